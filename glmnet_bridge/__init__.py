@@ -1,0 +1,19 @@
+"""Generalised linear models and neural networks from one formula, on one compiled core."""
+
+from glmnet_bridge.errors import (
+    AliasingWarning,
+    ConvergenceWarning,
+    DataError,
+    DataWarning,
+    FormulaError,
+    SeparationWarning,
+)
+
+__all__ = [
+    "AliasingWarning",
+    "ConvergenceWarning",
+    "DataError",
+    "DataWarning",
+    "FormulaError",
+    "SeparationWarning",
+]

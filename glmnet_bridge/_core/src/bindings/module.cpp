@@ -1,0 +1,7 @@
+#include "bindings/common.hpp"
+
+NB_MODULE(_native, module) {
+    nb::set_leak_warnings(false);  // results that outlive the interpreter are not leaks
+    gb::borrow_blas();
+    gb::bind_dispatch(module);
+}

@@ -1,0 +1,63 @@
+"""The package's errors and warnings."""
+
+import difflib
+import sys
+import warnings
+from collections.abc import Collection, Iterable
+from types import FrameType
+
+
+class DataError(ValueError):
+    """The data cannot be modelled as asked. The message names the column and the way out."""
+
+
+class FormulaError(ValueError):
+    """The formula is malformed, or would not mean what it appears to."""
+
+
+class DataWarning(UserWarning):
+    """The data can be modelled, but look as if they hold a mistake."""
+
+
+class SeparationWarning(UserWarning):
+    """Some rows are predicted perfectly, so some estimates are infinite."""
+
+
+class AliasingWarning(UserWarning):
+    """Some columns are combinations of earlier ones, so their coefficients are left NaN."""
+
+
+class ConvergenceWarning(UserWarning):
+    """The solver stopped short of the optimum, or the optimum lies on a boundary."""
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn from the user's own line, however deep in the package the cause was found."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame and frame.f_globals.get("__name__", "").split(".")[0] == __package__:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def listed(items: Iterable[object], most: int = 8) -> str:
+    """Quote the first few items for a message, and count the rest."""
+    quoted = [repr(item) for item in items]
+    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest
+
+
+def suggestion(name: object, known: Iterable[object]) -> str:
+    """Return " Did you mean ...?" if a known name is close to `name`, else nothing."""
+    by_lower_case = {str(option).lower(): option for option in known}
+    close = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
+    return f" Did you mean {by_lower_case[close[0]]!r}?" if close else ""
+
+
+def check_choice(argument: str, value: object, choices: Collection[str]) -> None:
+    """Refuse a value that is not one of an argument's choices."""
+    if not (isinstance(value, str) and value in choices):
+        raise ValueError(
+            f"Unknown {argument} {value!r}.{suggestion(value, choices)} "
+            f"Choose from {listed(choices, most=20)}."
+        )

@@ -1,0 +1,1 @@
+"""Covariances, tests, effects and summary tables."""
