@@ -36,7 +36,7 @@ function(add_kernels isa)
   target_compile_definitions(kernels_${isa} PRIVATE GB_ISA=${isa})
   # Fused multiply-adds are written out where wanted: compensated sums break under implicit ones.
   target_compile_options(kernels_${isa} PRIVATE
-    -Wall -Wextra -Wno-maybe-uninitialized -ffp-contract=off -fno-math-errno ${ARGN})
+    -Wall -Wextra -Wno-uninitialized -Wno-maybe-uninitialized -ffp-contract=off -fno-math-errno ${ARGN})
   target_sources(_native PRIVATE $<TARGET_OBJECTS:kernels_${isa}>)
 endfunction()
 

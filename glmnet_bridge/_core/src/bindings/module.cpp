@@ -4,4 +4,6 @@ NB_MODULE(_native, module) {
     nb::set_leak_warnings(false);  // results that outlive the interpreter are not leaks
     gb::borrow_blas();
     gb::bind_dispatch(module);
+    gb::bind_design(module);
+    gb::bind_cholesky(module);
 }

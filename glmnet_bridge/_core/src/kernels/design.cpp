@@ -1,1 +1,117 @@
-#include "kernels/simd.hpp"
+// Products with a design, a tile at a time.
+#include "blas.hpp"
+#include "kernels/gram.hpp"
+
+namespace gb::GB_ISA {
+namespace {
+
+void copy_padded(const double* from, const Tile& tile, double* to) {
+    for (Index i = 0; i < tile.padded; ++i) to[i] = i < tile.count ? from[i] : 0;
+}
+
+void matvec(const DesignView& design, Index start, Index stop, const double* coefs, double* out) {
+    Tile tile(design);
+    alignas(64) double product[kTileRows];
+    for (Index at = start; at < stop; at += kTileRows) {
+        tile.load_rows(at, stop);
+        tile.matvec(coefs, product);
+        std::memcpy(out + (at - start), product, tile.count * sizeof(double));
+    }
+}
+
+void accumulate(const DesignView& design, Index start, Index stop, const double* v, double* sums,
+                const double* w, double* packed) {
+    Tile tile(design);
+    Gram gram(tile, w ? packed : nullptr);
+    alignas(64) double values[kTileRows];
+    for (Index at = start; at < stop; at += kTileRows) {
+        tile.load_rows(at, stop);
+        if (v) {
+            copy_padded(v + (at - start), tile, values);
+            tile.add_transpose_matvec(values, sums, !w);
+        }
+        if (w) {
+            copy_padded(w + (at - start), tile, values);
+            gram.add(values);
+        }
+    }
+    gram.finish();
+}
+
+// What the coded blocks add to row i's quadratic form.
+double coded_form(const Tile& tile, Index i, const double* matrix) {
+    const DesignView& design = tile.design;
+    const auto slot = [&](Index b) { return design.blocks[b].first_slot + tile.codes(b)[i]; };
+    const auto value = [&](Index b) { return tile.multiplier(b) ? tile.multiplier(b)[i] : 1.0; };
+    double form = 0;
+    for (Index a = 0; a < design.n_blocks; ++a) {
+        const double* row = matrix + slot(a) * design.n_slots;
+        double earlier = 0;
+        for (Index j = 0; j < design.n_dense; ++j) earlier += row[j] * tile.column(j)[i];
+        for (Index b = 0; b < a; ++b) earlier += row[slot(b)] * value(b);
+        form += value(a) * (2 * earlier + row[slot(a)] * value(a));
+    }
+    return form;
+}
+
+void quadratic_forms(const DesignView& design, Index start, Index stop, const double* matrix, double* out) {
+    Tile tile(design);
+    const Index width = design.n_dense;
+    Scratch<double> product(width * kTilePitch);
+    for (Index at = start; at < stop; at += kTileRows) {
+        tile.load_rows(at, stop);
+        double* forms = out + (at - start);
+        for (Index i = 0; i < tile.count; ++i) forms[i] = coded_form(tile, i, matrix);
+        blas::gemm('N', 'N', tile.count, width, width, 1.0, tile.column(0), kTilePitch, matrix,
+                   design.n_slots, 0.0, product.data(), kTilePitch);
+        for (Index j = 0; j < width; ++j)
+            for (Index i = 0; i < tile.count; ++i) forms[i] += product[j * kTilePitch + i] * tile.column(j)[i];
+    }
+}
+
+void expand(const DesignView& design, Index start, Index stop, const Index* position, Index width, double* out) {
+    Tile tile(design);
+    for (Index at = start; at < stop; at += kTileRows) {
+        tile.load_rows(at, stop);
+        for (Index i = 0; i < tile.count; ++i) {
+            double* row = out + (at - start + i) * width;
+            for (Index j = 0; j < design.n_dense; ++j)
+                if (position[j] >= 0) row[position[j]] = tile.column(j)[i];
+            for (Index b = 0; b < design.n_blocks; ++b) {
+                const Index to = position[design.blocks[b].first_slot + tile.codes(b)[i]];
+                if (to >= 0) row[to] = tile.multiplier(b) ? tile.multiplier(b)[i] : 1.0;
+            }
+        }
+    }
+}
+
+ColumnSummary summarise(const Column& column, Index length) {
+    Vec missing = 0.0, infinite = 0.0, largest = 0.0;
+    const auto see = [&](Vec value) {
+        const Vec size = xsimd::abs(value);
+        missing = xsimd::select(size != size, missing + 1.0, missing);
+        infinite = xsimd::select(size == kInfinity, infinite + 1.0, infinite);
+        largest = xsimd::max(largest, xsimd::select(size < kInfinity, size, Vec(0.0)));
+    };
+    Index at = 0;
+    if (column.storage == Storage::f64 && column.stride == 8)
+        for (; at + kLanes <= length; at += kLanes) {
+            __builtin_prefetch(column.data + 8 * at + 2048);
+            see(load(reinterpret_cast<const double*>(column.data) + at));
+        }
+    alignas(64) double values[kTileRows];
+    for (; at < length; at += kTileRows) {
+        const Index count = lesser(kTileRows, length - at);
+        read(column, at, count, values);
+        for (Index i = count; i % kLanes; ++i) values[i] = 0;
+        for (Index i = 0; i < count; i += kLanes) see(load(values + i));
+    }
+    return {static_cast<Index>(xsimd::reduce_add(missing)), static_cast<Index>(xsimd::reduce_add(infinite)),
+            xsimd::reduce_max(largest)};
+}
+
+}  // namespace
+
+const DesignKernels design_kernels{matvec, accumulate, quadratic_forms, expand, summarise};
+
+}  // namespace gb::GB_ISA

@@ -1,0 +1,175 @@
+#include "bindings/design.hpp"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+
+using namespace nb::literals;
+
+namespace gb {
+namespace {
+
+Storage storage_of(const AnyColumn& array) {
+    const auto type = array.dtype();
+    if (type == nb::dtype<double>()) return Storage::f64;
+    if (type == nb::dtype<float>()) return Storage::f32;
+    if (type == nb::dtype<std::int8_t>()) return Storage::i8;
+    if (type == nb::dtype<std::int16_t>()) return Storage::i16;
+    if (type == nb::dtype<std::int32_t>()) return Storage::i32;
+    if (type == nb::dtype<std::int64_t>()) return Storage::i64;
+    if (type == nb::dtype<std::uint8_t>() || type == nb::dtype<bool>()) return Storage::u8;
+    if (type == nb::dtype<std::uint16_t>()) return Storage::u16;
+    if (type == nb::dtype<std::uint32_t>()) return Storage::u32;
+    require(type == nb::dtype<std::uint64_t>(), "a column must hold float64, float32, integers or bools");
+    return Storage::u64;
+}
+
+Column plain_column(const AnyColumn& array) {
+    return {storage_of(array), static_cast<const char*>(array.data()),
+            array.stride(0) * static_cast<Index>(array.itemsize()), nullptr};
+}
+
+// The Gram of the chosen slots, in full.
+void unpack_gram(const Design& design, In<double> packed, In<Index> slots, Out<double, 2> out) {
+    const DesignView& view = design.view;
+    const Index width = extent(slots);
+    require(extent(packed) == view.packed_size, "the packed Gram has the wrong size");
+    require(extent(out, 0) == width && extent(out, 1) == width, "the output has the wrong shape");
+    std::vector<Index> position(view.n_slots, -1);
+    for (Index j = 0; j < width; ++j) {
+        require(0 <= slots(j) && slots(j) < view.n_slots, "a slot is out of range");
+        position[slots(j)] = j;
+    }
+    nb::gil_scoped_release released;
+    std::fill_n(out.data(), width * width, 0.0);
+    const auto put = [&](Index s, Index t, double value) {
+        if (position[s] >= 0 && position[t] >= 0)
+            out(position[s], position[t]) = out(position[t], position[s]) = value;
+    };
+    const double* sums = packed.data();
+    for (Index s = 0; s < view.n_slots; ++s) {
+        for (Index t = 0; t < std::min(s + 1, view.n_dense); ++t) put(s, t, sums[s * view.pitch + t]);
+        if (s >= view.n_dense) put(s, s, sums[view.n_slots * view.pitch + s]);
+    }
+    for (Index a = 0; a < view.n_blocks; ++a)
+        for (Index b = 0; b < a; ++b) {
+            const Block &down = view.blocks[a], &across = view.blocks[b];
+            const double* table = sums + view.cross[a * view.n_blocks + b];
+            for (Index s = 0; s < down.n_cells; ++s)
+                for (Index t = 0; t < across.n_cells; ++t) put(down.first_slot + s, across.first_slot + t, *table++);
+        }
+}
+
+void matvec(const Design& design, Index start, Index stop, In<double> coefs, Out<double> out) {
+    design.check_rows(start, stop);
+    require(extent(coefs) == design.view.n_slots && extent(out) == stop - start, "wrong length");
+    nb::gil_scoped_release released;
+    active_design_kernels().matvec(design.view, start, stop, coefs.data(), out.data());
+}
+
+void accumulate(const Design& design, Index start, Index stop, std::optional<In<double>> v,
+                std::optional<In<double>> w, Out<double> out) {
+    design.check_rows(start, stop);
+    const DesignView& view = design.view;
+    require(extent(out) == view.n_slots + (w ? view.packed_size : 0), "the output has the wrong length");
+    const double *values = per_row(v, stop - start), *weights = per_row(w, stop - start);
+    nb::gil_scoped_release released;
+    active_design_kernels().accumulate(view, start, stop, values, out.data(), weights, out.data() + view.n_slots);
+}
+
+void quadratic_forms(const Design& design, Index start, Index stop, In<double, 2> matrix, Out<double> out) {
+    design.check_rows(start, stop);
+    const Index n_slots = design.view.n_slots;
+    require(extent(matrix, 0) == n_slots && extent(matrix, 1) == n_slots && extent(out) == stop - start,
+            "wrong shape");
+    nb::gil_scoped_release released;
+    active_design_kernels().quadratic_forms(design.view, start, stop, matrix.data(), out.data());
+}
+
+void expand(const Design& design, Index start, Index stop, In<Index> position, Out<double, 2> out) {
+    design.check_rows(start, stop);
+    require(extent(position) == design.view.n_slots && extent(out) == stop - start, "wrong shape");
+    for (Index s = 0; s < extent(position); ++s) require(position(s) < extent(out, 1), "a position is out of range");
+    nb::gil_scoped_release released;
+    active_design_kernels().expand(design.view, start, stop, position.data(), extent(out, 1), out.data());
+}
+
+std::tuple<Index, Index, double> summarise(AnyColumn array) {
+    const Column column = plain_column(array);
+    nb::gil_scoped_release released;
+    const ColumnSummary found = active_design_kernels().summarise(column, extent(array));
+    return {found.n_missing, found.n_infinite, found.largest};
+}
+
+}  // namespace
+
+Design::Design(Index n_rows, std::vector<MaybeColumn> raw, std::vector<BlockSource> blocks,
+               std::optional<In<Index>> rows, In<double> shift, std::optional<In<double, 2>> derived)
+    : view{}, raw_arrays_(std::move(raw)), block_arrays_(std::move(blocks)), rows_(std::move(rows)),
+      shift_(std::move(shift)), derived_(std::move(derived)) {
+    require(n_rows >= 0 && (!rows_ || extent(*rows_) == n_rows), "rows needs one position for each row");
+    view.n_rows = n_rows;
+    if (rows_ && n_rows) {
+        const auto [lowest, highest] = std::minmax_element(rows_->data(), rows_->data() + n_rows);
+        require(*lowest >= 0, "a row position is negative");
+        rows_reach_ = *highest;
+    }
+    for (const auto& array : raw_arrays_) raw_.push_back(column_of(array));
+    view.n_raw = static_cast<Index>(raw_.size());
+    view.n_slots = view.n_dense = view.n_raw + (derived_ ? extent(*derived_) : 0);
+    for (const auto& [codes, n_cells, multiplier] : block_arrays_) {
+        require(0 <= n_cells && n_cells < (Index{1} << 28), "a factor has too many cells");
+        require(storage_of(codes) >= Storage::i8, "codes must be integers");
+        blocks_.push_back({column_of(codes), column_of(multiplier), n_cells, view.n_slots});
+        view.n_slots += n_cells;
+    }
+    require(view.n_slots < (Index{1} << 30), "the design has too many cells");
+    require(extent(shift_) == view.n_dense, "shift needs one value for each dense slot");
+    require(!derived_ || extent(*derived_, 1) == view.n_slots, "derived needs a column for each slot");
+    view.n_blocks = static_cast<Index>(blocks_.size());
+    view.raw = raw_.data();
+    view.blocks = blocks_.data();
+    view.shift = shift_.data();
+    view.derived = derived_ ? derived_->data() : nullptr;
+    lay_out_gram();
+}
+
+Column Design::column_of(const MaybeColumn& array) const {
+    if (!array) return {};
+    Column column = plain_column(*array);
+    if (extent(*array) != view.n_rows) {
+        require(rows_ && rows_reach_ < extent(*array), "a column does not cover the rows");
+        column.rows = rows_->data();
+    }
+    return column;
+}
+
+void Design::lay_out_gram() {
+    view.pitch = (view.n_dense + 7) / 8 * 8;
+    view.packed_size = view.n_slots * (view.pitch + 1);
+    cross_.resize(view.n_blocks * view.n_blocks);
+    for (Index a = 0; a < view.n_blocks; ++a)
+        for (Index b = 0; b < a; ++b) {
+            cross_[a * view.n_blocks + b] = view.packed_size;
+            view.packed_size += blocks_[a].n_cells * blocks_[b].n_cells;
+        }
+    view.cross = cross_.data();
+}
+
+void bind_design(nb::module_& module) {
+    nb::class_<Design>(module, "Design")
+        .def(nb::init<Index, std::vector<MaybeColumn>, std::vector<BlockSource>, std::optional<In<Index>>,
+                      In<double>, std::optional<In<double, 2>>>(),
+             "n_rows"_a, "raw"_a, "blocks"_a, "rows"_a.none(), "shift"_a, "derived"_a.none())
+        .def_prop_ro("packed_size", [](const Design& design) { return design.view.packed_size; })
+        .def("matvec", matvec, "start"_a, "stop"_a, "coefs"_a, "out"_a.noconvert())
+        .def("accumulate", accumulate, "start"_a, "stop"_a, "v"_a.none(), "w"_a.none(), "out"_a.noconvert())
+        .def("unpack_gram", unpack_gram, "packed"_a, "slots"_a, "out"_a.noconvert())
+        .def("quadratic_forms", quadratic_forms, "start"_a, "stop"_a, "matrix"_a, "out"_a.noconvert())
+        .def("expand", expand, "start"_a, "stop"_a, "position"_a, "out"_a.noconvert());
+    module.def("summarise", summarise);
+}
+
+}  // namespace gb

@@ -1,0 +1,51 @@
+// A DesignView, with the arrays that it points into kept alive.
+#pragma once
+
+#include <optional>
+#include <tuple>
+#include <vector>
+
+#include "../design.hpp"
+#include "bindings/common.hpp"
+
+namespace gb {
+
+using AnyColumn = nb::ndarray<nb::ro, nb::ndim<1>, nb::device::cpu>;
+using MaybeColumn = std::optional<AnyColumn>;
+using BlockSource = std::tuple<AnyColumn, Index, MaybeColumn>;  // codes, cells, multiplier
+
+class Design {
+public:
+    Design(Index n_rows, std::vector<MaybeColumn> raw, std::vector<BlockSource> blocks,
+           std::optional<In<Index>> rows, In<double> shift, std::optional<In<double, 2>> derived);
+    Design(const Design&) = delete;
+
+    void check_rows(Index start, Index stop) const {
+        require(0 <= start && start <= stop && stop <= view.n_rows, "rows out of range");
+    }
+
+    DesignView view;
+
+private:
+    Column column_of(const MaybeColumn& array) const;
+    void lay_out_gram();
+
+    std::vector<MaybeColumn> raw_arrays_;
+    std::vector<BlockSource> block_arrays_;
+    std::optional<In<Index>> rows_;
+    In<double> shift_;
+    std::optional<In<double, 2>> derived_;
+    Index rows_reach_ = 0;
+    std::vector<Column> raw_;
+    std::vector<Block> blocks_;
+    std::vector<Index> cross_;
+};
+
+// The data of an optional vector that must have a value for each row.
+inline const double* per_row(const std::optional<In<double>>& values, Index n_rows, Index start = 0) {
+    if (!values) return nullptr;
+    require(extent(*values) == n_rows, "a vector needs one value for each row");
+    return values->data() + start;
+}
+
+}  // namespace gb

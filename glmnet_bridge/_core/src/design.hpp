@@ -1,0 +1,61 @@
+// A design matrix as the kernels see it: views of the caller's own columns.
+//
+// Kernels work on slots: the raw numeric columns, then the derived ones, then one indicator for
+// every cell of every coded block. Python maps slots to coefficients.
+#pragma once
+
+#include "dispatch.hpp"
+
+namespace gb {
+
+enum class Storage { ones, f64, f32, i8, i16, i32, i64, u8, u16, u32, u64 };
+
+struct Column {
+    Storage storage = Storage::ones;
+    const char* data = nullptr;
+    Index stride = 0;             // in bytes
+    const Index* rows = nullptr;  // if set, row i is element rows[i]
+};
+
+struct Block {
+    Column codes;
+    Column multiplier;
+    Index n_cells;
+    Index first_slot;
+};
+
+struct DesignView {
+    Index n_rows, n_raw, n_dense, n_blocks, n_slots;
+    const Column* raw;
+    const Block* blocks;
+    const double* shift;    // subtracted from each dense slot
+    const double* derived;  // a row of n_slots multiples of unshifted slots, for each derived slot
+
+    // A Gram is packed as: each slot's products with the dense slots, `pitch` apart; the diagonal;
+    // and for each pair of blocks a > b, at cross[a * n_blocks + b], a table of their cells.
+    Index pitch;
+    const Index* cross;
+    Index packed_size;
+};
+
+struct ColumnSummary {
+    Index n_missing, n_infinite;
+    double largest;
+};
+
+// Each works on rows [start, stop); vectors with a value for each row begin at `start`.
+struct DesignKernels {
+    void (*matvec)(const DesignView&, Index start, Index stop, const double* coefs, double* out);
+    // Adds X'v to `sums` and X' diag(w) X to `packed`. Either input may be null.
+    void (*accumulate)(const DesignView&, Index start, Index stop, const double* v, double* sums,
+                       const double* w, double* packed);
+    void (*quadratic_forms)(const DesignView&, Index start, Index stop, const double* matrix, double* out);
+    // Writes slot s to column position[s] of zeroed rows, unless that is negative.
+    void (*expand)(const DesignView&, Index start, Index stop, const Index* position, Index width,
+                   double* out);
+    ColumnSummary (*summarise)(const Column&, Index length);
+};
+
+GB_KERNELS(DesignKernels, design_kernels)
+
+}  // namespace gb

@@ -1,0 +1,134 @@
+#include "kernels/gram.hpp"
+
+#include "blas.hpp"
+
+namespace gb::GB_ISA {
+namespace {
+
+// Up to this many columns a register-blocked kernel beats dsyrk, which spends its time packing.
+constexpr Index kWidestNarrow = kLanes == 8 ? 112 : kLanes == 4 ? 64 : 24;
+// The block of sums held in registers: 32 of them with AVX-512, otherwise 16.
+constexpr int kDown = kLanes == 8 ? 4 : 3, kAcross = 4;
+constexpr Index kBlockSize = kDown * kAcross * kLanes;
+
+Index lane_sums_size(Index n_dense) {
+    return round_up(n_dense, kDown) / kDown * (round_up(n_dense, kAcross) / kAcross) * kBlockSize;
+}
+
+// Sums stay spread over the lanes until the last tile, which saves a reduction for each tile.
+void add_block(const double* weighted, const double* plain, Index rows, double* lanes, const char* ahead) {
+    Vec sum[kDown][kAcross];
+    for (int a = 0; a < kDown; ++a)
+        for (int b = 0; b < kAcross; ++b) sum[a][b] = 0.0;
+    for (Index i = 0; i < rows; i += kLanes) {
+        __builtin_prefetch(ahead + 8 * i, 0, 2);
+        Vec left[kDown];
+        for (int a = 0; a < kDown; ++a) left[a] = load(weighted + a * kTilePitch + i);
+        for (int b = 0; b < kAcross; ++b) {
+            const Vec right = load(plain + b * kTilePitch + i);
+            for (int a = 0; a < kDown; ++a) sum[a][b] = xsimd::fma(left[a], right, sum[a][b]);
+        }
+    }
+#pragma GCC unroll 4
+    for (int a = 0; a < kDown; ++a)
+#pragma GCC unroll 4
+        for (int b = 0; b < kAcross; ++b) {
+            double* to = lanes + (a * kAcross + b) * kLanes;
+            store(to, load(to) + sum[a][b]);
+        }
+}
+
+void scale_columns(const Tile& tile, Index first, Index count, const double* by, double* out) {
+    for (Index j = 0; j < count; ++j)
+        for (Index i = 0; i < tile.padded; i += kLanes)
+            store(out + j * kTilePitch + i, load(tile.column(first + j) + i) * load(by + i));
+}
+
+}  // namespace
+
+Gram::Gram(const Tile& tile, double* packed)
+    : tile_(tile),
+      design_(tile.design),
+      packed_(packed),
+      narrow_(design_.n_dense <= kWidestNarrow),
+      lane_sums_(packed && narrow_ ? lane_sums_size(design_.n_dense) : 0),
+      weighted_(!packed ? 0 : (narrow_ ? kDown : design_.n_dense) * kTilePitch),
+      by_row_(packed && design_.n_blocks ? design_.pitch * kTileRows : 0) {}
+
+void Gram::add(const double* weights) {
+    narrow_ ? add_narrow(weights) : add_wide(weights);
+    if (design_.n_blocks) add_coded(weights);
+}
+
+void Gram::add_narrow(const double* weights) {
+    double* lanes = lane_sums_;
+    Index prefetched = 0;
+    for (Index j = 0; j < design_.n_dense; j += kDown) {
+        scale_columns(tile_, j, kDown, weights, weighted_);
+        for (Index k = 0; k < lesser(j + kDown, design_.n_dense); k += kAcross, lanes += kBlockSize)
+            add_block(weighted_, tile_.column(k), tile_.padded, lanes, tile_.upcoming(prefetched++));
+    }
+}
+
+void Gram::finish() {
+    if (!packed_ || !narrow_) return;
+    const double* lanes = lane_sums_;
+    for (Index j = 0; j < design_.n_dense; j += kDown)
+        for (Index k = 0; k < lesser(j + kDown, design_.n_dense); k += kAcross, lanes += kBlockSize)
+            for (int a = 0; a < kDown && j + a < design_.n_dense; ++a)
+                for (int b = 0; b < kAcross && k + b <= j + a; ++b)
+                    packed_[(j + a) * design_.pitch + k + b] +=
+                        xsimd::reduce_add(load(lanes + (a * kAcross + b) * kLanes));
+}
+
+void Gram::add_wide(const double* weights) {
+    const Index width = design_.n_dense;
+    alignas(64) double roots[kTileRows];
+    bool negative = false;
+    for (Index i = 0; i < tile_.padded; i += kLanes) {
+        negative |= xsimd::any(load(weights + i) < 0.0);
+        store(roots + i, xsimd::sqrt(load(weights + i)));
+    }
+    scale_columns(tile_, 0, width, negative ? weights : roots, weighted_);
+    if (negative)
+        blas::gemm('T', 'N', width, width, tile_.count, 1.0, weighted_.data(), kTilePitch,
+                   tile_.column(0), kTilePitch, 1.0, packed_, design_.pitch);
+    else
+        blas::syrk('U', 'T', width, tile_.count, 1.0, weighted_.data(), kTilePitch, 1.0, packed_,
+                   design_.pitch);
+}
+
+void Gram::add_coded(const double* weights) {
+    const Index rows = tile_.count, pitch = design_.pitch, width = round_up(design_.n_dense, kLanes);
+    double* __restrict by_row = by_row_;
+    for (Index j = 0; j < design_.n_dense; ++j)
+        for (Index i = 0; i < rows; ++i) by_row[i * pitch + j] = tile_.column(j)[i];
+
+    alignas(64) double scaled[kTileRows];
+    for (Index a = 0; a < design_.n_blocks; ++a) {
+        const Index first = design_.blocks[a].first_slot;
+        const std::int32_t* cells = tile_.codes(a);
+        const double* times = tile_.multiplier(a);
+        for (Index i = 0; i < rows; ++i) scaled[i] = times ? weights[i] * times[i] : weights[i];
+
+        double* with_dense = packed_ + first * pitch;
+        double* diagonal = packed_ + design_.n_slots * pitch + first;
+        for (Index i = 0; i < rows; ++i) {
+            double* to = with_dense + cells[i] * pitch;
+            for (Index j = 0; j < width; j += kLanes)
+                store(to + j, xsimd::fma(load(by_row + i * pitch + j), Vec(scaled[i]), load(to + j)));
+            diagonal[cells[i]] += times ? scaled[i] * times[i] : scaled[i];
+        }
+        for (Index b = 0; b < a; ++b) {
+            double* table = packed_ + design_.cross[a * design_.n_blocks + b];
+            const Index across = design_.blocks[b].n_cells;
+            const std::int32_t* others = tile_.codes(b);
+            if (const double* other_times = tile_.multiplier(b))
+                for (Index i = 0; i < rows; ++i) table[cells[i] * across + others[i]] += scaled[i] * other_times[i];
+            else
+                for (Index i = 0; i < rows; ++i) table[cells[i] * across + others[i]] += scaled[i];
+        }
+    }
+}
+
+}  // namespace gb::GB_ISA

@@ -1,0 +1,192 @@
+#include "kernels/tile.hpp"
+
+namespace gb::GB_ISA {
+namespace {
+
+template <class From, class To>
+void convert(const Column& column, Index start, Index count, To* __restrict out) {
+    const auto at = [data = column.data](Index bytes) {
+        From value;
+        std::memcpy(&value, data + bytes, sizeof value);  // the caller's array may be unaligned
+        return static_cast<To>(value);
+    };
+    const Index stride = column.stride, size = sizeof(From);
+    const Index* rows = column.rows;
+    if (rows && stride == size)
+        for (Index i = 0; i < count; ++i) out[i] = at(rows[start + i] * size);
+    else if (rows)
+        for (Index i = 0; i < count; ++i) out[i] = at(rows[start + i] * stride);
+    else if (stride == size)
+        for (Index i = 0; i < count; ++i) out[i] = at((start + i) * size);
+    else
+        for (Index i = 0; i < count; ++i) out[i] = at((start + i) * stride);
+}
+
+template <class To>
+void read_integers(const Column& column, Index start, Index count, To* out) {
+    switch (column.storage) {
+        case Storage::i8: return convert<std::int8_t>(column, start, count, out);
+        case Storage::i16: return convert<std::int16_t>(column, start, count, out);
+        case Storage::i32: return convert<std::int32_t>(column, start, count, out);
+        case Storage::i64: return convert<std::int64_t>(column, start, count, out);
+        case Storage::u8: return convert<std::uint8_t>(column, start, count, out);
+        case Storage::u16: return convert<std::uint16_t>(column, start, count, out);
+        case Storage::u32: return convert<std::uint32_t>(column, start, count, out);
+        default: return convert<std::uint64_t>(column, start, count, out);
+    }
+}
+
+// The rounding error of the product p = a * b, exactly.
+Vec product_error(Vec a, Vec b, Vec p) {
+#if defined(__FMA__) || defined(__aarch64__)
+    return xsimd::fma(a, b, -p);
+#else
+    const auto upper_half = [](Vec x) {
+        const Vec spread = x * 134217729.0;  // 2^27 + 1, after Dekker
+        return spread - (spread - x);
+    };
+    const Vec a1 = upper_half(a), a2 = a - a1, b1 = upper_half(b), b2 = b - b1;
+    return ((a1 * b1 - p) + a1 * b2 + a2 * b1) + a2 * b2;
+#endif
+}
+
+// (high, low) += a * b, in twice the working precision.
+void add_product(Vec a, Vec b, double* high, double* low) {
+    const Vec product = a * b, before = load(high), sum = before + product, taken = sum - before;
+    const Vec sum_error = (before - (sum - taken)) + (product - taken);
+    store(high, sum);
+    store(low, load(low) + (sum_error + product_error(a, b, product)));
+}
+
+}  // namespace
+
+void read(const Column& column, Index start, Index count, double* out) {
+    switch (column.storage) {
+        case Storage::ones:
+            for (Index i = 0; i < count; ++i) out[i] = 1;
+            return;
+        case Storage::f64: return convert<double>(column, start, count, out);
+        case Storage::f32: return convert<float>(column, start, count, out);
+        default: return read_integers(column, start, count, out);
+    }
+}
+
+Tile::Tile(const DesignView& view)
+    : design(view),
+      dense_((view.n_dense + kSpareColumns) * kTilePitch),
+      multipliers_(view.n_blocks * kTileRows),
+      codes_(view.n_blocks * kTileRows) {}
+
+void Tile::load_rows(Index start, Index stop) {
+    start_ = start;
+    count = lesser(kTileRows, stop - start);
+    padded = round_up(count, 4 * kLanes);
+    for (Index block = 0; block < design.n_blocks; ++block) load_block(block);
+    for (Index slot = 0; slot < design.n_dense; ++slot) load_dense(slot);
+}
+
+void Tile::load_block(Index block) {
+    const Block& source = design.blocks[block];
+    std::int32_t* cells = codes_ + block * kTileRows;
+    read_integers(source.codes, start_, count, cells);
+    std::uint32_t highest = 0;
+    for (Index i = 0; i < count; ++i) {
+        const auto cell = static_cast<std::uint32_t>(cells[i]);
+        highest = cell > highest ? cell : highest;
+    }
+    if (highest >= source.n_cells) throw std::out_of_range("a factor's code is out of range");
+    if (multiplier(block)) read(source.multiplier, start_, count, multipliers_ + block * kTileRows);
+}
+
+void Tile::load_dense(Index slot) {
+    double* __restrict out = dense_ + slot * kTilePitch;
+    const double shift = design.shift[slot];
+    const Index rows = count;
+    const Column* raw = slot < design.n_raw ? design.raw + slot : nullptr;
+    if (raw && raw->storage == Storage::f64 && raw->stride == 8 && !raw->rows) {
+        const char* from = raw->data + 8 * start_;
+        for (Index i = 0; i < rows; ++i) {
+            double value;
+            std::memcpy(&value, from + 8 * i, 8);
+            out[i] = value - shift;
+        }
+    } else {
+        raw ? read(*raw, start_, rows, out) : derive(slot);
+        for (Index i = 0; i < rows; ++i) out[i] -= shift;
+    }
+    for (Index i = rows; i < padded; ++i) out[i] = 0;
+}
+
+// A derived column is what is left when nearly collinear columns cancel, so it is summed in twice
+// the working precision, from the columns as they were given.
+void Tile::derive(Index slot) {
+    const double* multiples = design.derived + (slot - design.n_raw) * design.n_slots;
+    alignas(64) double high[kTileRows]{}, low[kTileRows]{}, values[kTileRows]{};
+    for (Index j = 0; j < design.n_raw; ++j) {
+        if (multiples[j] == 0) continue;
+        read(design.raw[j], start_, count, values);
+        for (Index i = 0; i < padded; i += kLanes) add_product(load(values + i), multiples[j], high + i, low + i);
+    }
+    for (Index block = 0; block < design.n_blocks; ++block) {
+        const double* of_cell = multiples + design.blocks[block].first_slot;
+        const double* times = multiplier(block);
+        for (Index i = 0; i < count; ++i) values[i] = of_cell[codes(block)[i]];
+        for (Index i = 0; i < padded; i += kLanes)
+            add_product(load(values + i), times ? load(times + i) : Vec(1.0), high + i, low + i);
+    }
+    double* out = dense_ + slot * kTilePitch;
+    for (Index i = 0; i < count; ++i) out[i] = high[i] + low[i];
+}
+
+const char* Tile::upcoming(Index slot) const {
+    const Index next = start_ + kTileRows;
+    if (slot < design.n_raw && next + kTileRows <= design.n_rows) {
+        const Column& raw = design.raw[slot];
+        if (raw.data) return raw.data + (raw.rows ? raw.rows[next] : next) * raw.stride;
+    }
+    return reinterpret_cast<const char*>(column(0));
+}
+
+void Tile::matvec(const double* coefs, double* __restrict out) const {
+    for (Index i = 0; i < padded; i += 4 * kLanes) {
+        Vec sum[4] = {0.0, 0.0, 0.0, 0.0};
+        for (Index j = 0; j < design.n_dense; ++j)
+            for (int k = 0; k < 4; ++k)
+                sum[k] = xsimd::fma(load(column(j) + i + k * kLanes), Vec(coefs[j]), sum[k]);
+        for (int k = 0; k < 4; ++k) store(out + i + k * kLanes, sum[k]);
+    }
+    const Index rows = count;
+    for (Index block = 0; block < design.n_blocks; ++block) {
+        const double* of_cell = coefs + design.blocks[block].first_slot;
+        const std::int32_t* cells = codes(block);
+        if (const double* times = multiplier(block))
+            for (Index i = 0; i < rows; ++i) out[i] += of_cell[cells[i]] * times[i];
+        else
+            for (Index i = 0; i < rows; ++i) out[i] += of_cell[cells[i]];
+    }
+}
+
+void Tile::add_transpose_matvec(const double* v, double* sums, bool prefetch) const {
+    for (Index j = 0; j < design.n_dense; ++j) {
+        const char* ahead = upcoming(prefetch ? j : design.n_dense);
+        Vec sum[4] = {0.0, 0.0, 0.0, 0.0};
+        for (Index i = 0; i < padded; i += 4 * kLanes)
+            for (int k = 0; k < 4; ++k) {
+                const Index row = i + k * kLanes;
+                if (k * kLanes % 8 == 0) __builtin_prefetch(ahead + 8 * row, 0, 2);
+                sum[k] = xsimd::fma(load(column(j) + row), load(v + row), sum[k]);
+            }
+        sums[j] += xsimd::reduce_add((sum[0] + sum[1]) + (sum[2] + sum[3]));
+    }
+    const Index rows = count;
+    for (Index block = 0; block < design.n_blocks; ++block) {
+        double* of_cell = sums + design.blocks[block].first_slot;
+        const std::int32_t* cells = codes(block);
+        if (const double* times = multiplier(block))
+            for (Index i = 0; i < rows; ++i) of_cell[cells[i]] += v[i] * times[i];
+        else
+            for (Index i = 0; i < rows; ++i) of_cell[cells[i]] += v[i];
+    }
+}
+
+}  // namespace gb::GB_ISA

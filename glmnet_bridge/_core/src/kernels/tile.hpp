@@ -1,0 +1,53 @@
+// A few hundred rows of a design, converted, centred and held in cache while kernels use them.
+#pragma once
+
+#include <stdexcept>
+
+#include "design.hpp"
+#include "kernels/simd.hpp"
+
+namespace gb::GB_ISA {
+
+constexpr Index kTileRows = 256;
+constexpr Index kTilePitch = kTileRows + 8;  // not a power of two, or columns share cache sets
+
+// Copy elements [start, start + count) of a column, converting them.
+void read(const Column& column, Index start, Index count, double* out);
+
+class Tile {
+public:
+    static constexpr Index kSpareColumns = 8;  // zeros, for register blocks that overhang
+
+    explicit Tile(const DesignView& design);
+
+    // Load the tile that begins at `start`. Rows from `count` up to `padded` are zero.
+    void load_rows(Index start, Index stop);
+
+    const double* column(Index slot) const { return dense_ + slot * kTilePitch; }
+    const std::int32_t* codes(Index block) const { return codes_ + block * kTileRows; }
+    // Null for a block without one.
+    const double* multiplier(Index block) const {
+        const bool plain = design.blocks[block].multiplier.storage == Storage::ones;
+        return plain ? nullptr : multipliers_ + block * kTileRows;
+    }
+    // Memory that the next tile will read for this slot, for prefetching during arithmetic.
+    const char* upcoming(Index slot) const;
+
+    void matvec(const double* coefs, double* out) const;
+    // `v` must be zero in the padding.
+    void add_transpose_matvec(const double* v, double* sums, bool prefetch) const;
+
+    const DesignView& design;
+    Index count = 0, padded = 0;
+
+private:
+    void load_dense(Index slot);
+    void load_block(Index block);
+    void derive(Index slot);
+
+    Index start_ = 0;
+    Scratch<double> dense_, multipliers_;
+    Scratch<std::int32_t> codes_;
+};
+
+}  // namespace gb::GB_ISA

@@ -1,0 +1,72 @@
+"""The working columns that a fit uses in place of a design's own."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats, Indices
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Working columns Z = X T that span the same space as X, but are well conditioned.
+
+    Attributes
+    ----------
+    n_columns : int
+        The width of X.
+    kept : array of int
+        The columns of X that have a working column, in order. The others are aliased.
+    intercept : int or None
+        Which column of X is all ones.
+    shift : array
+        What is subtracted from each column of X that is not replaced. Only dense columns are
+        shifted, and only when there is an intercept.
+    replaced : array of int
+        Columns of X, in order, that are nearly combinations of earlier ones.
+    recipes : array
+        A row for each of those: the multiples of X's columns that make its working column.
+    """
+
+    n_columns: int
+    kept: Indices
+    intercept: int | None
+    shift: Floats
+    replaced: Indices
+    recipes: Floats
+
+    @classmethod
+    def shifted(cls, shift: Floats, intercept: int | None) -> "Basis":
+        """Return the basis that keeps every column and subtracts `shift`."""
+        width = len(shift)
+        nothing = np.empty(0, dtype=np.int64)
+        return cls(width, np.arange(width), intercept, shift, nothing, np.empty((0, width)))
+
+    @property
+    def aliased(self) -> Indices:
+        return np.setdiff1d(np.arange(self.n_columns), self.kept)
+
+    def to_original(self, working: Floats) -> Floats:
+        """Return T times a vector or matrix: working coefficients as coefficients of X."""
+        original = np.zeros((self.n_columns, *working.shape[1:]))
+        original[self.kept] = working
+        if len(self.replaced):
+            of_replaced = original[self.replaced]
+            original[self.replaced] = 0
+        if self.intercept is not None:
+            original[self.intercept] -= self.shift @ original
+        if len(self.replaced):
+            original += self.recipes.T @ of_replaced
+        return original
+
+    def to_working_rows(self, rows: Floats) -> Floats:
+        """Return `rows` times T: linear functions of X's coefficients, on the working ones."""
+        working = np.array(rows, dtype=np.float64)
+        if self.intercept is not None:
+            working -= rows[..., self.intercept, None] * self.shift
+        working[..., self.replaced] = rows @ self.recipes.T
+        return working[..., self.kept]
+
+    def covariance_to_original(self, working: Floats) -> Floats:
+        """Return T V T'."""
+        return self.to_original(self.to_original(working).T)

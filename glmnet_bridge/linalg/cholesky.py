@@ -1,0 +1,38 @@
+"""Solves with an information matrix."""
+
+import numpy as np
+
+from glmnet_bridge._core import native
+from glmnet_bridge._typing import Floats
+
+
+class Cholesky:
+    """The factor of a symmetric matrix, with `damping` times its diagonal added.
+
+    Only a factor that is `positive` can solve or invert.
+    """
+
+    def __init__(self, matrix: Floats, damping: float = 0.0) -> None:
+        self._factor = native.Cholesky(matrix, damping)
+        self._size = len(matrix)
+        self.positive = self._factor.positive
+
+    def solve(self, rhs: Floats) -> Floats:
+        """Solve for a vector, or for each row of a matrix."""
+        solution = np.array(rhs, dtype=np.float64, order="C")
+        self._factor.solve(solution)
+        return solution
+
+    def inverse(self) -> Floats:
+        out = np.empty((self._size, self._size))
+        self._factor.invert(out)
+        return out
+
+
+def least_damped(matrix: Floats) -> Cholesky:
+    """Factor a matrix that rounding may have left short of positive definite."""
+    for damping in (0.0, 1e-14, 1e-11, 1e-8, 1e-4, 1.0):
+        factor = Cholesky(matrix, damping)
+        if factor.positive:
+            break
+    return factor

@@ -1,0 +1,77 @@
+"""The map between a design's coefficients and the slots that the core works on."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge.linalg.blocks import CodedBlock, DenseColumn
+
+
+class SlotMap:
+    """A linear map S from coefficients to slots: the design is (a column for each slot) times S.
+
+    Slots are the dense columns, then any derived ones, then every cell of every coded block.
+    Usually each coefficient has one slot, listed in `picks`, and `matrix` is None. Contrasts such
+    as Helmert's need S in full, as a sparse `matrix`.
+    """
+
+    def __init__(self, n_slots: int, picks: Indices, matrix: Any = None) -> None:
+        self.n_slots = n_slots
+        self.picks = picks
+        self.matrix = matrix
+
+    @classmethod
+    def of(
+        cls,
+        n_columns: int,
+        dense: Sequence[DenseColumn],
+        coded: Sequence[CodedBlock],
+        n_derived: int,
+    ) -> "SlotMap":
+        picks = np.full(n_columns, -1, dtype=np.int64)
+        picks[[column.position for column in dense]] = np.arange(len(dense))
+        first = len(dense) + n_derived
+        contrasts = []
+        for block in coded:
+            if block.cells is None:
+                contrasts.append((first, block))
+            else:
+                picks[block.positions] = first + block.cells
+            first += block.n_cells
+        return cls(first, picks, _sparse_map(first, picks, contrasts) if contrasts else None)
+
+    def with_derived(self, columns: Indices, first_slot: int, kept: Indices) -> "SlotMap":
+        """Point `columns` at consecutive derived slots, then keep only the columns `kept`."""
+        picks = self.picks.copy()
+        picks[columns] = first_slot + np.arange(len(columns))
+        if self.matrix is None:
+            return SlotMap(self.n_slots, picks[kept])
+        contrasts = self.matrix.multiply(picks < 0)
+        matrix = (contrasts + _sparse_map(self.n_slots, picks, [])).tocsc()
+        return SlotMap(self.n_slots, picks[kept], matrix[:, kept])
+
+    def spread(self, coefs: Floats) -> Floats:
+        """Return S times a vector or matrix."""
+        if self.matrix is not None:
+            return self.matrix @ coefs
+        slots = np.zeros((self.n_slots, *coefs.shape[1:]))
+        slots[self.picks] = coefs
+        return slots
+
+    def gather(self, slots: Floats) -> Floats:
+        """Return S' times a vector or matrix."""
+        return slots[self.picks] if self.matrix is None else self.matrix.T @ slots
+
+
+def _sparse_map(n_slots: int, picks: Indices, contrasts: list[tuple[int, CodedBlock]]) -> Any:
+    from scipy import sparse
+
+    picked = np.flatnonzero(picks >= 0)
+    pieces = [(np.ones(len(picked)), picks[picked], picked)]
+    for first, block in contrasts:
+        entries = sparse.coo_array(block.contrast)
+        pieces.append((entries.data, first + entries.row, block.positions[entries.col]))
+    values, slots, columns = map(np.concatenate, zip(*pieces, strict=True))
+    return sparse.csc_array((values, (slots, columns)), shape=(n_slots, len(picks)))
