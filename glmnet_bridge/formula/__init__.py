@@ -1,1 +1,17 @@
 """From a formula and a frame to a design: the only layer that imports patsy."""
+
+from glmnet_bridge.formula.factors import Variable
+from glmnet_bridge.formula.frame import ModelFrame, build_frame
+from glmnet_bridge.formula.layout import Term
+from glmnet_bridge.formula.namespace import caller_namespace
+from glmnet_bridge.formula.spec import DesignSpec, NewRows
+
+__all__ = [
+    "DesignSpec",
+    "ModelFrame",
+    "NewRows",
+    "Term",
+    "Variable",
+    "build_frame",
+    "caller_namespace",
+]

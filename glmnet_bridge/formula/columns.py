@@ -1,0 +1,194 @@
+"""One column of any type, reduced to numbers or to codes and levels."""
+
+import datetime
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Array, Floats, Indices, Mask
+from glmnet_bridge.errors import DataError
+
+CODED = frozenset(["text", "category", "ordered"])
+CATEGORICAL = CODED | {"bool"}
+_BOOL_LEVELS = (False, True)
+_GLANCE = 32_768  # rows that usually show every level
+
+
+class Column(NamedTuple):
+    """A column, whose `dtype` says what its `values` are.
+
+    "float": numbers, NaN where missing. "integer" and "bool": as they are, missing where `gaps`
+    says. "date": days since 1970, or of a duration, with the original in `dates`. "text",
+    "category" and "ordered": positions among `levels`, -1 where missing.
+    """
+
+    dtype: str
+    values: Array
+    levels: tuple[Any, ...] = ()
+    gaps: Mask | None = None
+    dates: Any = None
+
+    def take(self, positions: Indices) -> "Column":
+        gaps = None if self.gaps is None else self.gaps[positions]
+        dates = None if self.dates is None else self.dates[positions]
+        return Column(self.dtype, self.values[positions], self.levels, gaps, dates)
+
+    def copy(self) -> "Column":
+        dates = None if self.dates is None else self.dates.copy()
+        return self._replace(values=self.values.copy(), dates=dates)
+
+    def missing(self) -> Mask | None:
+        """Mark the rows without a value, or return None if every row has one."""
+        if self.dtype in CODED:
+            return self.values < 0 if self.values.size and self.values.min() < 0 else None
+        if self.dtype in ("integer", "bool"):
+            return self.gaps if self.gaps is not None and self.gaps.any() else None
+        gaps = np.isnan(self.values)
+        gaps = gaps if gaps.ndim == 1 else np.asarray(gaps.any(axis=1))
+        return gaps if gaps.any() else None
+
+    def floats(self) -> Floats:
+        return np.asarray(self.values, dtype=np.float64)
+
+    def coded(self) -> "Column":
+        """Return the column as codes and levels, whatever it holds."""
+        if self.dtype in CODED:
+            return self
+        if self.dtype == "bool":
+            codes, levels = self.values.view(np.int8), _BOOL_LEVELS
+        else:
+            codes, distinct = pd.factorize(self.values if self.dates is None else self.dates)
+            levels = tuple(distinct.tolist())
+        if self.gaps is not None:
+            codes = np.where(self.gaps, -1, codes)
+        return Column("text", codes, levels)
+
+    def used_levels(self) -> tuple[Any, ...]:
+        """Return the levels that occur in a coded column without gaps."""
+        size = len(self.levels)
+        counts = np.bincount(self.values[:_GLANCE], minlength=size)
+        if np.count_nonzero(counts) == size:
+            return self.levels
+        counts += np.bincount(self.values[_GLANCE:], minlength=size)
+        return tuple(self.levels[at] for at in np.flatnonzero(counts))
+
+    def to_pandas(self) -> Any:
+        """Return the values of a column without gaps, as an array that pandas can hold."""
+        if self.dtype == "text":
+            return np.fromiter(self.levels, object, len(self.levels))[self.values]
+        if self.dtype in CODED:
+            ordered = self.dtype == "ordered"
+            return pd.Categorical.from_codes(self.values, list(self.levels), ordered=ordered)
+        return self.values if self.dates is None else self.dates
+
+
+def code_type(n_levels: int) -> type:
+    return np.int8 if n_levels < 2**7 else np.int16 if n_levels < 2**15 else np.int64
+
+
+def recode(column: Column, levels: Sequence[Any]) -> tuple[Array, list[Any]]:
+    """Return a coded column's positions among `levels`, matched by value, and the misfits."""
+    if column.levels == levels:
+        return column.values, []
+    position = {level: at for at, level in enumerate(levels)}
+    found = [position.get(level, -2) for level in column.levels]
+    codes: Array = np.array([*found, -1], dtype=code_type(len(levels)))[column.values]
+    if -2 not in found:
+        return codes, []
+    return codes, [column.levels[at] for at in np.unique(column.values[codes == -2])]
+
+
+def read_column(name: str, values: Any) -> Column:
+    """Read a NumPy or pandas array, a Series or a list. Plain numbers are not copied."""
+    if isinstance(values, pd.Series | pd.Index):
+        values = values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
+    if type(values) is np.ndarray:
+        return _read_numpy(name, values)
+    if isinstance(values, pd.Categorical):
+        dtype = "ordered" if values.ordered else "category"
+        return Column(dtype, values.codes, tuple(values.categories.tolist()))
+    if isinstance(values, pd.api.extensions.ExtensionArray):
+        return _read_extension(name, values)
+    if isinstance(values, list | tuple | range | np.ma.MaskedArray) and np.ndim(values[:1]) == 1:
+        return read_column(name, pd.Series(values))  # NumPy would turn [1, "a", nan] into text
+    return _read_numpy(name, np.asarray(values))
+
+
+def _read_numpy(name: str, values: Array) -> Column:
+    kind = values.dtype.kind
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    if values.ndim == 2 and kind in "fiub":
+        return Column("float", values.astype(np.float64, copy=False))
+    if values.ndim != 1:
+        raise DataError(f"{name!r} must have one value for each row; its shape is {values.shape}.")
+    if not (values.dtype.isnative and values.flags.aligned):
+        values = values.astype(values.dtype.newbyteorder("="))
+    if kind == "f":
+        return Column("float", values if values.itemsize in (4, 8) else values.astype(np.float64))
+    if kind in "iu":
+        return Column("integer", values)
+    if kind == "b":
+        return Column("bool", values, _BOOL_LEVELS)
+    if kind in "mM":
+        return _read_dates(pd.Series(values).array)
+    if kind in "OUST":
+        return _read_objects(name, values.astype(object, copy=False))
+    raise DataError(f"{name!r} holds {values.dtype} values. Use real numbers, dates or labels.")
+
+
+def _read_extension(name: str, values: Any) -> Column:
+    dtype, kind = values.dtype, values.dtype.kind
+    if isinstance(dtype, pd.PeriodDtype):
+        return _read_dates(values.to_timestamp())
+    if isinstance(dtype, pd.SparseDtype) or type(values) is pd.arrays.NumpyExtensionArray:
+        return _read_numpy(name, np.asarray(values))
+    if isinstance(dtype, pd.ArrowDtype) and (kind in "mM" or dtype.name.startswith("dictionary")):
+        return read_column(name, values.__arrow_array__().to_pandas(date_as_object=False))
+    if kind in "mM":
+        return _read_dates(values)
+    if kind == "f":
+        return Column("float", values.to_numpy(dtype=np.float64, na_value=np.nan))
+    if kind in "iub":
+        filled = values.to_numpy(dtype=dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0))
+        return _read_numpy(name, filled)._replace(gaps=np.array(values.isna()))
+    return _read_objects(name, values)
+
+
+def _read_dates(dates: Any) -> Column:
+    if dates.dtype.kind == "m":
+        elapsed = np.asarray(dates)
+    else:
+        instants = dates if dates.tz is None else dates.tz_convert(None)
+        elapsed = np.asarray(instants) - np.datetime64(0, "s")
+    return Column("date", elapsed / np.timedelta64(1, "D"), dates=dates)
+
+
+def _read_objects(name: str, values: Any) -> Column:
+    """Code the values, then see from the distinct ones whether they are labels after all."""
+    try:
+        codes, distinct = pd.factorize(values)
+    except (TypeError, NotImplementedError) as error:
+        raise DataError(f"{name!r} must hold one number, date or label in each row.") from error
+    distinct = np.asarray(distinct, dtype=object)
+    held = pd.api.types.infer_dtype(distinct)
+    if held == "boolean" or (held == "integer" and np.abs(distinct).max() < 2**63):
+        filled = np.append(distinct, 0).astype(bool if held == "boolean" else np.int64)
+        return _read_numpy(name, filled[codes])._replace(gaps=codes < 0)
+    if held != "string" and all(map(_is_real, distinct)):
+        return Column("float", np.append(distinct, np.nan).astype(np.float64)[codes])
+    if held != "string" and all(isinstance(v, datetime.date | np.datetime64) for v in distinct):
+        zones = {getattr(value, "tzinfo", None) for value in distinct}
+        dates = pd.to_datetime(distinct, utc=len(zones) > 1).array
+        return _read_dates(dates.take(codes, allow_fill=True))
+    if held in ("timedelta", "timedelta64"):
+        return _read_dates(pd.to_timedelta(distinct).array.take(codes, allow_fill=True))
+    if held != "string" or isinstance(distinct[0], np.generic):
+        distinct = [value.item() if isinstance(value, np.generic) else value for value in distinct]
+    return Column("text", codes.astype(code_type(len(distinct))), tuple(distinct))
+
+
+def _is_real(value: object) -> bool:
+    return pd.api.types.is_number(value) and not pd.api.types.is_complex(value)

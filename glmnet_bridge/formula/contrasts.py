@@ -1,0 +1,118 @@
+"""How a factor's levels become columns."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glmnet_bridge._typing import Indices
+from glmnet_bridge.errors import DataError, FormulaError, listed, suggestion
+from glmnet_bridge.formula import _patsy
+
+MOST_DENSE_ENTRIES = 25_000_000
+
+
+class Coding(NamedTuple):
+    """A factor's columns: indicators of the levels at `cells`, or else those of `matrix`."""
+
+    suffixes: tuple[str, ...]
+    cells: Indices | None = None
+    matrix: Any = None
+
+
+class Contrast(NamedTuple):
+    """ "treatment" or "sum" about the level at `reference`, or "matrix" with both codings given.
+
+    The first two are kept implicit, since a dense matrix for thousands of levels is slow.
+    """
+
+    kind: str = "treatment"
+    reference: int = 0
+    reduced: Coding | None = None
+    full: Coding | None = None
+
+    def width(self, n_levels: int, full: bool) -> int:
+        given = self.full if full else self.reduced
+        return n_levels - (not full) if given is None else len(given.suffixes)
+
+    def coding(self, labels: tuple[str, ...], full: bool) -> Coding:
+        """Code the levels in full, or less the one dimension that earlier terms span."""
+        if given := self.full if full else self.reduced:
+            return given
+        cells = np.arange(len(labels))
+        if self.kind == "treatment" and full:
+            return Coding(tuple(f"[{text}]" for text in labels), cells)
+        cells = cells[cells != self.reference]
+        if self.kind == "treatment":
+            return Coding(tuple(f"[T.{labels[at]}]" for at in cells), cells)
+        from scipy import sparse
+
+        last = indicators(np.full(len(cells), self.reference), len(labels))
+        matrix = indicators(cells, len(labels)) - last
+        suffixes = tuple(f"[S.{labels[at]}]" for at in cells)
+        if full:
+            suffixes, matrix = (
+                ("[mean]", *suffixes),
+                sparse.hstack([np.ones((len(labels), 1)), matrix]),
+            )
+        return Coding(suffixes, matrix=sparse.csr_array(matrix))
+
+
+TREATMENT = Contrast()
+
+
+def indicators(cells: Indices, n_cells: int) -> Any:
+    """Return the sparse matrix whose column j indicates ``cells[j]``."""
+    from scipy import sparse
+
+    entries = np.ones(len(cells)), (cells, np.arange(len(cells)))
+    return sparse.csr_array(entries, shape=(n_cells, len(cells)))
+
+
+def is_implicit(given: Any) -> bool:
+    """Whether a contrast given to C() can do with any number of levels."""
+    kind = given if isinstance(given, type) else type(given)
+    return given is None or kind in (_patsy.Treatment, _patsy.Sum)
+
+
+def read_contrast(name: str, given: Any, levels: tuple[Any, ...]) -> Contrast:
+    """Turn whatever patsy accepts as a contrast into plain data."""
+    if given is None:
+        return TREATMENT
+    if is_implicit(given):
+        given = given() if isinstance(given, type) else given
+        if isinstance(given, _patsy.Treatment):
+            return Contrast("treatment", _position(name, given.reference, levels, default=0))
+        return Contrast("sum", _position(name, given.omit, levels, default=len(levels) - 1))
+    if len(levels) ** 2 > MOST_DENSE_ENTRIES:
+        raise DataError(f"{name} has too many levels ({len(levels):,}). Use Treatment or Sum.")
+    return Contrast("matrix", 0, *(_dense(name, given, levels, full) for full in (False, True)))
+
+
+def _position(name: str, level: Any, levels: tuple[Any, ...], default: int) -> int:
+    if level is None:
+        return default
+    if level in levels:
+        return levels.index(level)
+    if isinstance(level, int) and -len(levels) <= level < len(levels):
+        return level % len(levels)
+    raise DataError(
+        f"In {name}, the level {level!r} is not among those in the rows used: "
+        f"{listed(levels)}.{suggestion(level, levels)}"
+    )
+
+
+def _dense(name: str, given: Any, levels: tuple[Any, ...], full: bool) -> Coding:
+    try:
+        coded = _patsy.code_contrast_matrix(full, list(levels), given)
+        matrix = np.array(coded.matrix, dtype=np.float64)
+    except (_patsy.PatsyError, AttributeError, IndexError, TypeError, ValueError) as error:
+        raise FormulaError(
+            f"The contrast in {name} cannot be used: {error}. "
+            "To choose the reference level, write C(x, Treatment('level'))."
+        ) from error
+    if len(matrix) != len(levels) or not np.isfinite(matrix).all():
+        raise FormulaError(
+            f"The contrast in {name} needs a row of finite numbers for each of the "
+            f"{len(levels):,} levels in the rows used: {listed(levels)}."
+        )
+    return Coding(tuple(coded.column_suffixes), matrix=matrix)

@@ -1,0 +1,194 @@
+"""The Python code between a formula's operators: which names are columns, and which are not."""
+
+import ast
+import re
+from collections.abc import Collection
+from typing import NamedTuple
+
+from glmnet_bridge.errors import FormulaError, suggestion
+from glmnet_bridge.formula import _patsy
+from glmnet_bridge.formula.syntax import QUOTED
+
+_GAP_FUNCTIONS = frozenset(
+    ["fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num", "ffill", "bfill"]
+)
+
+
+class Expression(NamedTuple):
+    """One factor of a formula, with its columns found."""
+
+    name: str
+    code: str  # every column is spelt Q('name'), and an outer C() or offset() is taken off
+    columns: tuple[str, ...]
+    bare: bool = False  # the code is one column and nothing else
+    wrapper: str | None = None  # "C" or "offset"
+    options: str | None = None  # the call of C(), with None for its data
+
+
+class Uses(NamedTuple):
+    """The names in an expression that are not columns, by how they are used."""
+
+    called: set[str]
+    values: set[str]
+    options: set[str]  # keyword arguments and the like, which are never taken for columns
+
+
+def bare_column(column: str) -> Expression:
+    return Expression(column, f"Q({column!r})", (column,), bare=True)
+
+
+def column_of(node: ast.AST) -> str | None:
+    """Return the name in ``Q('name')``, or None if the node is anything else."""
+    match node:
+        case ast.Call(ast.Name("Q"), [ast.Constant(str() | int() as name)], []):
+            return str(name)
+    return None
+
+
+def columns_in(node: ast.AST) -> tuple[str, ...]:
+    names = (column_of(part) for part in ast.walk(node))
+    return tuple(dict.fromkeys(name for name in names if name is not None))
+
+
+def dotted_name(node: ast.AST) -> str | None:
+    """Return "a.b.c" for a chain of attributes that starts at a name, else None."""
+    if isinstance(node, ast.Attribute):
+        base = dotted_name(node.value)
+        return base and f"{base}.{node.attr}"
+    return node.id if isinstance(node, ast.Name) else None
+
+
+def unknown_column(name: str, columns: Collection[str]) -> str:
+    close = suggestion(name, columns)
+    if close and not close.split("'", 1)[-1].removesuffix("'?").isidentifier():
+        close += " Put such a name in `backticks`."
+    return f"The data have no column {name!r}.{close}"
+
+
+class _FindColumns(ast.NodeTransformer):
+    """Spells each column as Q('name'), and notes the other names."""
+
+    def __init__(self, tree: ast.AST, columns: Collection[str], uses: Uses) -> None:
+        self._columns, self._uses = columns, uses
+        self._in_option = False
+        self._local = {node.arg for node in ast.walk(tree) if isinstance(node, ast.arg)} | {
+            node.id
+            for node in ast.walk(tree)
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+        }
+
+    def _column(self, name: str) -> ast.expr:
+        if name not in self._columns:
+            raise FormulaError(unknown_column(name, self._columns))
+        return ast.Call(ast.Name("Q", ast.Load()), [ast.Constant(name)], [])
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        if node.id in self._local:
+            return node
+        if node.id in self._columns and not (self._in_option and node.id in _patsy.CONTRASTS):
+            return self._column(node.id)
+        (self._uses.options if self._in_option else self._uses.values).add(node.id)
+        return node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        if (name := dotted_name(node)) and name in self._columns:  # Sepal.Length
+            return self._column(name)
+        if isinstance(node.value, ast.Name) and node.value.id in ("np", "pd"):
+            self._uses.options.add(node.value.id)
+            return node
+        return self.generic_visit(node)
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        if isinstance(node.op, ast.BitXor):
+            power = ast.unparse(node).replace(" ^ ", "**")
+            raise FormulaError(
+                f"In Python '^' is exclusive or. For a power, write I({power}); "
+                "for exclusive or, use '!='."
+            )
+        return self.generic_visit(node)
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        function = dotted_name(node.func)
+        if function == "Q":
+            if (name := column_of(node)) is None:
+                raise FormulaError("Q() takes a column's name in quotes: Q('my column').")
+            return self._column(name)
+        if function == "offset":
+            raise FormulaError("offset() takes one argument and must be a term of its own.")
+        if not isinstance(node.func, ast.Name):
+            node.func = self.visit(node.func)
+        elif node.func.id not in self._local:
+            self._uses.called.add(node.func.id)
+        n_data = 1 if function == "C" else len(node.args)
+        data = [self.visit(argument) for argument in node.args[:n_data]]
+        before, self._in_option = self._in_option, True
+        node.args = data + [self.visit(argument) for argument in node.args[n_data:]]
+        node.keywords = [self.visit(keyword) for keyword in node.keywords]
+        self._in_option = before
+        _refuse_gap_filling(node)
+        return node
+
+
+def _refuse_gap_filling(call: ast.Call) -> None:
+    if isinstance(call.func, ast.Attribute) and call.func.attr in _GAP_FUNCTIONS:
+        for operand in (call.func.value, *call.args[:1]):
+            if (name := column_of(operand)) is not None:
+                raise FormulaError(
+                    f"Rows where {name!r} is missing are dropped before any term is computed, so "
+                    f"{call.func.attr}() would never see them. Make this column in the data."
+                )
+
+
+def _spaced_as_patsy(text: str) -> str:
+    """Space the code as patsy does in coefficient names, leaving backticks as they are."""
+    quoted: list[str] = []
+
+    def hide(match: re.Match[str]) -> str:
+        quoted.append(match.group())
+        return "''"
+
+    spaced = _patsy.normalize_token_spacing(" ".join(re.sub(QUOTED, hide, text).split()))
+    return re.sub("''", lambda _: quoted.pop(0), spaced)
+
+
+def _parse(text: str, columns: Collection[str]) -> ast.expr:
+    def unquote(match: re.Match[str]) -> str:
+        piece = match.group()
+        return f"Q({piece[1:-1]!r})" if piece[0] == "`" else piece
+
+    try:
+        return ast.parse(re.sub(QUOTED, unquote, text).replace("\n", " "), mode="eval").body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        raise FormulaError(
+            f"{text!r} is neither a column nor Python code.{suggestion(text, columns)} Join terms "
+            "with '+', and put a name that holds spaces or symbols in `backticks`."
+        ) from None
+
+
+def read_expression(text: str, columns: Collection[str], uses: Uses) -> Expression:
+    """Read one factor's code, adding the names that are not columns to `uses`."""
+    if text in columns and "(" not in text:
+        return bare_column(text)
+    if text[0] == text[-1] == "`" and text[1:-1] in columns:
+        return bare_column(text[1:-1])
+    tree = _parse(text, columns)
+    finder = _FindColumns(tree, columns, uses)
+    wrapper = options = None
+    match tree:
+        case ast.BinOp(op=ast.BitOr()):
+            raise FormulaError(
+                "Random effects are not supported: use C(group) or cluster=. "
+                "For a logical or, wrap the term in I()."
+            )
+        case ast.Call(ast.Name("offset"), [inner], []):
+            wrapper, tree = "offset", finder.visit(inner)
+        case _:
+            tree = finder.visit(tree)
+    used = columns_in(tree)
+    match tree:
+        case ast.Call(ast.Name("C"), [inner, *rest], keywords) if wrapper is None:
+            if rest or keywords:
+                options = ast.unparse(ast.Call(tree.func, [ast.Constant(None), *rest], keywords))
+            wrapper, tree = "C", inner
+    bare = column_of(tree) is not None and len(used) == 1
+    return Expression(_spaced_as_patsy(text), ast.unparse(tree), used, bare, wrapper, options)

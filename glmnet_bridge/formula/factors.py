@@ -1,0 +1,129 @@
+"""Variables and factors as learnt from the training rows, and their values on any rows."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Array
+from glmnet_bridge.errors import DataError, listed, suggestion
+from glmnet_bridge.formula.columns import CODED, Column, read_column, recode
+from glmnet_bridge.formula.contrasts import TREATMENT, Contrast
+from glmnet_bridge.formula.evaluation import Evaluator
+from glmnet_bridge.formula.expressions import Expression
+from glmnet_bridge.formula.rows import Rows, check_numbers
+from glmnet_bridge.formula.transforms import State
+
+
+class Variable(NamedTuple):
+    """A raw column that the formula reads.
+
+    Its `kind` is "numeric", "date" (durations too) or "categorical", which has `levels` with the
+    reference first. `stepwise` marks a number that also feeds a factor, as in ``I(x > 0)``.
+    """
+
+    name: str
+    kind: str
+    dtype: str  # as in Column
+    levels: tuple[Any, ...] = ()
+    categories: tuple[Any, ...] = ()  # all that a Categorical declared, in its order
+    stepwise: bool = False
+
+    def conform(self, column: Column) -> Column:
+        """Give a column of new data the type that it had in training, or refuse it."""
+        if column.dtype == self.dtype and (not self.categories or column.levels == self.categories):
+            return column
+        gaps = column.missing()
+        if len(column.values) == 0 or (gaps is not None and gaps.all()):
+            return column
+        if self.dtype in CODED:
+            return self._as_labels(column.coded())
+        if column.dtype in CODED:
+            column = self._from_labels(column)
+        if (column.dtype == "date") != (self.dtype == "date"):
+            held = "dates" if self.dtype == "date" else "numbers"
+            raise DataError(
+                f"{self.name!r} held {held} when the model was fitted, but now does not."
+            )
+        if column.dtype == self.dtype or column.values.ndim > 1:
+            return column
+        values = column.floats() if gaps is None else np.where(gaps, 0, column.floats())
+        if self.dtype == "bool":
+            if (odd := (values != 0) & (values != 1)).any():
+                raise unseen_levels(self.name, np.unique(values[odd]).tolist(), (False, True))
+            return Column("bool", values == 1, (False, True), gaps)
+        if self.dtype == "integer" and ((values == np.rint(values)) & (abs(values) < 2**63)).all():
+            return Column("integer", values.astype(np.int64), gaps=gaps)
+        return Column("float", values if gaps is None else np.where(gaps, np.nan, values))
+
+    def _as_labels(self, column: Column) -> Column:
+        if not self.categories:
+            return column._replace(dtype="text")
+        known = set(self.categories)  # the rest are refused later, if a row that is used has them
+        levels = (*self.categories, *(level for level in column.levels if level not in known))
+        return Column(self.dtype, recode(column, levels)[0], levels)
+
+    def _from_labels(self, column: Column) -> Column:
+        values = np.fromiter((*column.levels, None), object)[column.values]
+        if self.dtype == "date":
+            try:
+                return read_column(self.name, pd.to_datetime(values, format="ISO8601"))
+            except (TypeError, ValueError):
+                way_out = "Convert it with pd.to_datetime."
+        elif (read := read_column(self.name, values)).dtype not in CODED:
+            return read
+        else:
+            way_out = "Convert it to the type that it had."
+        raise DataError(
+            f"{self.name!r} was not text when the model was fitted, but now holds "
+            f"{listed(column.levels, most=3)}. {way_out}"
+        )
+
+
+def unseen_levels(name: str, unseen: list[Any], levels: tuple[Any, ...]) -> DataError:
+    return DataError(
+        f"{name!r} has {listed(unseen)}, which the model has not seen. Its levels are "
+        f"{listed(levels)}.{suggestion(unseen[0], levels)}"
+    )
+
+
+class Factor(NamedTuple):
+    """An expression with all that it learnt. It is categorical if it has `levels`."""
+
+    expression: Expression
+    levels: tuple[Any, ...] | None = None
+    contrast: Contrast = TREATMENT
+    width: int = 1
+    states: tuple[State, ...] = ()
+    native: tuple[str, ...] = ()  # see Evaluator
+    row_wise: bool = True
+
+    def column(self, rows: Rows, constants: Mapping[str, Any]) -> Column:
+        """Compute the expression on the used rows."""
+        if self.expression.bare or rows.n == 0:
+            return rows.column(self.expression.columns[0])
+        return Evaluator(self.expression, constants, self.native).evaluate(self.states, rows)
+
+    def values(self, rows: Rows, constants: Mapping[str, Any], any_size: bool = False) -> Array:
+        """Return codes or numbers. A bare numeric column keeps its unused rows, to save a copy."""
+        name, first = self.expression.name, self.expression.columns[0]
+        if rows.n == 0:
+            shape = (0,) if self.width == 1 else (0, self.width)
+            return np.empty(shape, np.float64 if self.levels is None else np.int8)
+        if self.levels is not None:
+            bare = self.expression.bare
+            coded = rows.coded(first) if bare else self.column(rows, constants).coded()
+            codes, unseen = recode(coded, self.levels)
+            if unseen:
+                raise unseen_levels(name, unseen, self.levels)
+            return codes
+        if self.expression.bare and self.width == 1:
+            whole = rows.source.columns[first]
+            if first in rows.ordinary or whole.dtype == "integer":
+                return whole.values
+        column = self.column(rows, constants)
+        if column.dtype in CODED or column.values.size != rows.n * self.width:
+            raise DataError(f"{name!r} must give {self.width} number(s) for each row.")
+        check_numbers(name, column.values, rows, any_size)
+        return column.values

@@ -1,0 +1,269 @@
+"""From a formula and a table to everything that a fit needs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Array, Floats, Indices
+from glmnet_bridge.errors import DataError, FormulaError, check_choice, listed
+from glmnet_bridge.formula.layout import assemble, lay_out
+from glmnet_bridge.formula.learning import Gather, Learner
+from glmnet_bridge.formula.namespace import resolve
+from glmnet_bridge.formula.plan import Plan
+from glmnet_bridge.formula.response import Response, refuse_event
+from glmnet_bridge.formula.rows import Rows, complete_rows, numeric_argument
+from glmnet_bridge.formula.spec import DesignSpec
+from glmnet_bridge.formula.tables import Source, Table
+from glmnet_bridge.linalg.design import Design
+
+MAX_COLUMNS = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """What was asked for, before anything is learnt. It holds no rows."""
+
+    plan: Plan
+    constants: dict[str, Any]
+    arguments: dict[str, str | None]
+    response: str
+    event: Any
+    missing: str
+    max_columns: int
+
+    def rows(self, source: Source) -> Rows:
+        """Choose the rows of one partition."""
+        rows = _weighted_rows(source, self.missing, self.arguments)
+        parts = self.plan.response
+        first = source.columns[parts[0].columns[0]]
+        may_be_grouped = len(parts) > 1 or not parts[0].bare or first.values.ndim > 1
+        if rows.n and self.response == "binomial" and may_be_grouped:
+            learner = Learner(self.plan, self.constants, lambda find: [find(rows)])
+            response = Response(self.response, tuple(map(learner.numbers, parts)))
+            _drop_empty_groups(rows, response, self.constants)
+        return rows
+
+    def learn(self, gather: Gather, like: DesignSpec | None = None) -> DesignSpec:
+        """Learn a spec from the partitions that `gather` reaches, keeping the classes of `like`."""
+        plan, constants = self.plan, self.constants
+        learner = Learner(plan, constants, gather, wary=like is None)
+        response = Response(self.response, tuple(map(learner.numbers, plan.response)))
+        if like is not None:
+            response = response._replace(classes=like.classes)
+        else:
+            if response.grouped or response.kind != "binomial":
+                refuse_event(self.event, f"{response.name!r} is not read as two values")
+            if not response.grouped and response.kind != "numeric":
+                observe = response.observe
+                response = response.learn(gather(lambda rows: observe(rows, constants)), self.event)
+        factors = {each.name: learner.predictor(each, self.max_columns) for each in plan.factors}
+        offsets = tuple(map(learner.numbers, plan.offsets))
+        for offset in offsets:
+            if offset.width > 1:
+                raise FormulaError(f"{offset.expression.name} must be one number for each row.")
+        layout = lay_out(plan.terms, factors, self.max_columns)
+        inputs = learner.variables(factors)
+        return DesignSpec(
+            plan.formula, response, factors, offsets, layout, inputs, self.arguments, constants
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class ModelFrame:
+    """The design, response and row arguments on the rows used, which are at `kept` in `source`."""
+
+    spec: DesignSpec
+    design: Design
+    y: Array
+    trials: Floats | None
+    weights: Floats | None
+    freq_weights: Floats | None
+    offset: Floats | None
+    cluster: Indices | None
+    kept: Indices | None
+    n_missing: int
+    n_zero_weight: int
+    source: Source
+    _values: dict[str, Array] = field(repr=False)
+
+    @property
+    def index(self) -> pd.Index:
+        """The labels of the rows used."""
+        return self.source.index if self.kept is None else self.source.index[self.kept]
+
+    @property
+    def variables(self) -> pd.DataFrame:
+        """A copy of the raw predictor columns on the rows used."""
+        rows = Rows(self.source, self.kept)
+        columns = {name: rows.column(name).to_pandas() for name in self.spec.variables}
+        if matrices := [name for name, values in columns.items() if values.ndim > 1]:
+            raise DataError(f"{listed(matrices)} must be given as separate columns for this.")
+        return pd.DataFrame(columns, index=self.index)
+
+    def take(self, positions: Any) -> "ModelFrame":
+        """Return some of the used rows, by position, under the same spec."""
+        at, in_source = self._locate(positions)
+        rows = Rows(self.source.take(in_source))
+        values = {
+            name: each[at if len(each) == len(self.y) else in_source]
+            for name, each in self._values.items()
+        }
+        vectors: dict[str, Any] = {
+            name: vector[at]
+            for name in ("y", "trials", "weights", "freq_weights", "offset")
+            if (vector := getattr(self, name)) is not None
+        }
+        return replace(
+            self,
+            design=assemble(self.spec.layout, values, rows, any_size=True),
+            cluster=_cluster_codes(rows),
+            kept=None,
+            n_missing=0,
+            n_zero_weight=0,
+            source=rows.source,
+            _values=values,
+            **vectors,
+        )
+
+    def refit_on(self, positions: Any) -> "ModelFrame":
+        """Return some of the used rows, with levels and transforms learnt afresh from them."""
+        rows = Rows(self.source.take(self._locate(positions)[1]))
+        recipe = _recipe_of(self.spec)
+        spec = recipe.learn(lambda find: [find(rows)] if rows.n else [], like=self.spec)
+        return _build(spec, rows)
+
+    def under(self, spec: DesignSpec) -> "ModelFrame":
+        """Return these rows under the spec of a refit, as for scoring a held-out fold."""
+        spec.require_row_wise((*spec.factors.values(), *spec.offsets, *spec.response.parts))
+        return _build(spec, Rows(spec.conformed(self.source), self.kept))
+
+    def _locate(self, positions: Any) -> tuple[Indices, Indices]:
+        at = np.arange(len(self.y))[positions]
+        return at, at if self.kept is None else self.kept[at]
+
+
+def build_frame(
+    formula: str,
+    data: Any,
+    *,
+    response: Literal["numeric", "binomial", "classes"],
+    event: Any = None,
+    weights: Any = None,
+    freq_weights: Any = None,
+    offset: Any = None,
+    exposure: Any = None,
+    cluster: Any = None,
+    missing: str = "drop",
+    namespace: Mapping[str, Any],
+    max_columns: int = MAX_COLUMNS,
+) -> ModelFrame:
+    """Learn a formula's levels and transforms from a table, and build its design.
+
+    Examples
+    --------
+    >>> data = {"y": ["no", "yes", "yes"], "g": ["a", "b", None]}
+    >>> frame = build_frame("y ~ g", data, response="binomial", namespace={})
+    >>> frame.spec.column_names, frame.spec.event, frame.n_missing
+    (('Intercept', 'g[T.b]'), 'yes', 1)
+    """
+    if not isinstance(formula, str):
+        raise FormulaError(
+            f"The formula must be text such as 'y ~ x', not {type(formula).__name__}. "
+            "It comes first, and the data second."
+        )
+    check_choice("missing", missing, ("drop", "raise"))
+    given = {"weights": weights, "freq_weights": freq_weights, "cluster": cluster}
+    given |= {"offset": offset, "exposure": exposure}
+    given = {name: value for name, value in given.items() if value is not None}
+    named = {name: value if isinstance(value, str) else None for name, value in given.items()}
+    table = Table(data)
+    if len(table.index) == 0:
+        raise DataError("The data are empty: there are no rows to fit.")
+    plan, constants = resolve(formula, table, tuple(filter(None, named.values())), namespace)
+    recipe = Recipe(plan, constants, named, response, event, missing, max_columns)
+    rows = recipe.rows(table.snapshot(plan.columns, given))
+    _require_rows(rows)
+    return _build(recipe.learn(lambda find: [find(rows)]), rows)
+
+
+def frame_under(spec: DesignSpec, source: Source, missing: str, allow_empty: bool) -> ModelFrame:
+    """Choose rows as a fit does, and build them under a spec already learnt."""
+    check_choice("missing", missing, ("drop", "raise"))
+    rows = _weighted_rows(source, missing, spec.arguments)
+    _drop_empty_groups(rows, spec.response, spec.constants)
+    if not allow_empty:
+        _require_rows(rows)
+    return _build(spec, rows)
+
+
+def _recipe_of(spec: DesignSpec) -> Recipe:
+    """Recover the plan behind a spec, with '.' and the caller's variables as they were."""
+    factors = tuple(factor.expression for factor in spec.factors.values())
+    plan = Plan(
+        spec.formula,
+        tuple(part.expression for part in spec.response.parts),
+        factors,
+        tuple(offset.expression for offset in spec.offsets),
+        tuple(term.factors for term in spec.terms.values()),
+    )
+    limit = max(MAX_COLUMNS, len(spec.column_names))
+    return Recipe(plan, spec.constants, spec.arguments, spec.response.kind, None, "drop", limit)
+
+
+def _weighted_rows(source: Source, missing: str, named: Mapping[str, str | None]) -> Rows:
+    rows = complete_rows(source, missing)
+    for name in ("weights", "freq_weights"):
+        if (weights := numeric_argument(rows, name, named.get(name))) is not None:
+            rows.drop_weightless(weights == 0)
+    return rows
+
+
+def _drop_empty_groups(rows: Rows, response: Response, constants: Mapping[str, Any]) -> None:
+    if rows.n and response.grouped:
+        rows.drop_weightless(response.counts(rows, constants)[1] == 0)
+
+
+def _require_rows(rows: Rows) -> None:
+    if rows.n:
+        return
+    columns = rows.source.columns | rows.source.arguments
+    masks = {name: column.missing() for name, column in columns.items()}
+    gaps = {name: int(mask.sum()) for name, mask in masks.items() if mask is not None}
+    worst = sorted(gaps, key=gaps.__getitem__, reverse=True)
+    counts = ", ".join(f"{gaps[name]:,} in {name!r}" for name in worst[:5])
+    raise DataError(
+        f"No rows are left to fit: {rows.n_missing:,} have missing values"
+        f"{f' ({counts})' if counts else ''} and {rows.n_zero_weight:,} have no weight or trials."
+    )
+
+
+def _cluster_codes(rows: Rows) -> Indices | None:
+    column = rows.argument("cluster")
+    if column is None:
+        return None
+    if column.values.ndim > 1:
+        raise DataError("cluster= must be one label for each row.")
+    return pd.factorize(column.values)[0].astype(np.int64, copy=False)
+
+
+def _build(spec: DesignSpec, rows: Rows) -> ModelFrame:
+    y, trials = spec.response.values(rows, spec.constants)
+    values = spec.factor_values(rows)
+    return ModelFrame(
+        spec,
+        assemble(spec.layout, values, rows),
+        y,
+        trials,
+        numeric_argument(rows, "weights", spec.arguments.get("weights")),
+        numeric_argument(rows, "freq_weights", spec.arguments.get("freq_weights")),
+        spec.offset_of(rows),
+        _cluster_codes(rows),
+        rows.kept,
+        rows.n_missing,
+        rows.n_zero_weight,
+        rows.source,
+        values,
+    )

@@ -1,0 +1,225 @@
+"""Where each term's columns go, what they are called, and how they are made from factors."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from functools import lru_cache, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glmnet_bridge._typing import Array, Indices
+from glmnet_bridge.errors import DataError, listed
+from glmnet_bridge.formula import _patsy
+from glmnet_bridge.formula.columns import code_type
+from glmnet_bridge.formula.contrasts import MOST_DENSE_ENTRIES, Coding, Contrast, indicators
+from glmnet_bridge.formula.factors import Factor
+from glmnet_bridge.formula.levels import label
+from glmnet_bridge.formula.rows import Rows, check_numbers
+from glmnet_bridge.formula.syntax import Factors
+from glmnet_bridge.linalg.blocks import CodedBlock, DenseColumn
+from glmnet_bridge.linalg.design import Design
+
+_MOST_CROSSED = 10  # choosing the codings takes time exponential in this
+
+
+class Term(NamedTuple):
+    """A term's factors, by name, and the positions of its coefficients."""
+
+    factors: Factors
+    positions: range
+
+
+class Block(NamedTuple):
+    """A product of numeric columns (factor, column or None), alone or within factors' cells."""
+
+    positions: Any  # one position if there are no categorical factors, else an array
+    numeric: tuple[tuple[str, int | None], ...]
+    categorical: tuple[tuple[str, int], ...] = ()  # with their numbers of levels
+    cells: Indices | None = None
+    contrast: Any = None
+
+
+class Layout(NamedTuple):
+    column_names: tuple[str, ...]
+    terms: dict[str, Term]
+    blocks: tuple[Block, ...]
+
+
+class _Levels(NamedTuple):
+    labels: tuple[str, ...]
+    contrast: Contrast
+
+
+_Shapes = Mapping[str, int | _Levels]  # a numeric factor's width, or a categorical's levels
+
+
+def lay_out(terms: tuple[Factors, ...], factors: Mapping[str, Factor], max_columns: int) -> Layout:
+    """Order, code and name the terms as patsy does."""
+    shapes: Any = tuple(
+        (name, f.width if f.levels is None else _Levels(tuple(map(label, f.levels)), f.contrast))
+        for name, f in factors.items()
+    )
+    hashable = all(factor.contrast.kind != "matrix" for factor in factors.values())
+    return (_lay_out if hashable else _lay_out.__wrapped__)(terms, shapes, max_columns)
+
+
+@lru_cache(maxsize=32)
+def _lay_out(
+    terms: tuple[Factors, ...], pairs: tuple[tuple[str, int | _Levels], ...], max_columns: int
+) -> Layout:
+    shapes = dict(pairs)
+    coded = list(_coded_terms(terms, shapes))
+    widths = [sum(_width(part, shapes) for part in parts) for _, parts in coded]
+    if sum(widths) > max_columns:
+        widest = max(range(len(coded)), key=widths.__getitem__)
+        raise too_wide(":".join(coded[widest][0]), widths[widest], sum(widths), max_columns)
+    names: list[str] = []
+    blocks: list[Block] = []
+    placed = {}
+    for term, parts in coded:
+        start = len(names)
+        for part in parts:
+            _add_part(part, shapes, names, blocks)
+        placed[":".join(term) or "Intercept"] = Term(term, range(start, len(names)))
+    if not names:
+        raise DataError("The formula leaves nothing to estimate. Add a term or the intercept.")
+    if len(set(names)) < len(names):
+        repeated = [name for name, count in Counter(names).items() if count > 1]
+        raise DataError(
+            f"Several coefficients would be named {listed(repeated)}. "
+            "Rename the column, or give its levels one type."
+        )
+    return Layout(tuple(names), placed, tuple(blocks))
+
+
+def too_wide(term: str, width: int, total: int, max_columns: int) -> DataError:
+    cause = (
+        f"{term!r} needs {width:,} of them. If it is an identifier, leave it out or pass it as "
+        "cluster=; otherwise merge its rare levels."
+        if width > 1
+        else "Use fewer terms."
+    )
+    return DataError(
+        f"The model would have at least {total:,} coefficients, over the limit of "
+        f"{max_columns:,}. {cause}"
+    )
+
+
+def _coded_terms(
+    terms: tuple[Factors, ...], shapes: _Shapes
+) -> Iterator[tuple[Factors, list[dict[str, bool]]]]:
+    """Yield each term with its parts: their factors, and whether each is coded in full."""
+    numeric = {name for name, shape in shapes.items() if isinstance(shape, int)}
+    buckets: dict[frozenset[str], list[Factors]] = {frozenset(): []}
+    for term in terms:
+        buckets.setdefault(frozenset(term) & numeric, []).append(term)
+    for shared, bucket in buckets.items():
+        if len(bucket) == 1 and len(bucket[0]) == len(shared):
+            yield bucket[0], [dict.fromkeys(bucket[0], True)]
+            continue
+        spanned: set[Any] = set()
+        for term in sorted(bucket, key=len):
+            if len(term) - len(shared) > _MOST_CROSSED:
+                raise DataError(f"{':'.join(term)!r} crosses more than {_MOST_CROSSED} factors.")
+            parts = [
+                {name: full.get(name, True) for name in term if name in full or name in shared}
+                for full in _patsy.choose_codings(term, numeric, spanned)
+            ]
+            yield term, parts
+
+
+def _width(part: dict[str, bool], shapes: _Shapes) -> int:
+    return math.prod(
+        shape if isinstance(shape, int) else shape.contrast.width(len(shape.labels), part[name])
+        for name, shape in zip(part, map(shapes.__getitem__, part), strict=True)
+    )
+
+
+def _add_part(
+    part: dict[str, bool], shapes: _Shapes, names: list[str], blocks: list[Block]
+) -> None:
+    """Add the columns of one part of a term, in which the leftmost factor varies fastest."""
+    if all(shapes[name] == 1 for name in part):
+        blocks.append(Block(len(names), tuple((name, None) for name in part)))
+        names.append(":".join(part) or "Intercept")
+        return
+    pieces: list[list[str]] = []
+    choices: list[Any] = []
+    codings: dict[tuple[str, int], Coding] = {}
+    for name, full in part.items():
+        shape = shapes[name]
+        if isinstance(shape, int):
+            pieces.append([name] if shape == 1 else [f"{name}[{at}]" for at in range(shape)])
+            choices.append(range(shape))
+        else:
+            coding = codings[name, len(shape.labels)] = shape.contrast.coding(shape.labels, full)
+            pieces.append([name + suffix for suffix in coding.suffixes])
+            choices.append([slice(None)])
+    start = len(names)
+    names += (":".join(reversed(each)) for each in itertools.product(*reversed(pieces)))
+    if len(names) == start:
+        return
+    grid = np.arange(start, len(names)).reshape([len(each) for each in pieces], order="F")
+    crossed = _cross(codings) if codings else ()
+    for choice in itertools.product(*choices):
+        numeric = tuple(
+            (name, None if shapes[name] == 1 else at)
+            for name, at in zip(part, choice, strict=True)
+            if isinstance(at, int)
+        )
+        positions = grid[choice].flatten(order="F") if codings else int(grid[choice])
+        blocks.append(Block(positions, numeric, tuple(codings), *crossed))
+
+
+def _cross(codings: dict[tuple[str, int], Coding]) -> tuple[Indices | None, Any]:
+    """Return the cells or the contrast matrix of the product of some factors' codings."""
+    if all(coding.cells is not None for coding in codings.values()):
+        cells, stride = np.zeros(1, np.int64), 1
+        for (_, size), coding in codings.items():
+            cells, stride = (np.c_[coding.cells] * stride + cells).ravel(), stride * size
+        return cells, None
+    from scipy import sparse
+
+    matrices = [
+        coding.matrix if coding.cells is None else indicators(coding.cells, size)
+        for (_, size), coding in codings.items()
+    ]
+    if math.prod(matrix.size for matrix in matrices) > MOST_DENSE_ENTRIES:
+        term = ":".join(name for name, _ in codings)
+        raise DataError(f"{term!r} has too many cells for its contrasts. Use Treatment.")
+    return None, reduce(lambda fast, slow: sparse.kron(slow, fast, format="csr"), matrices)
+
+
+def assemble(
+    layout: Layout, values: Mapping[str, Array], rows: Rows, any_size: bool = False
+) -> Design:
+    """Make the design from each factor's numbers or codes."""
+
+    def product(numeric: tuple[tuple[str, int | None], ...]) -> Array | None:
+        columns = [values[name] if at is None else values[name][:, at] for name, at in numeric]
+        if len(columns) < 2:
+            return columns[0] if columns else None
+        result = np.ones(rows.n)
+        with np.errstate(all="ignore"):
+            for column in columns:
+                result *= column if len(column) == rows.n else column[rows.kept]
+        check_numbers(":".join(name for name, _ in numeric), result, rows, any_size)
+        return result
+
+    dense, coded = [], []
+    cell_codes: dict[Any, Array] = {}
+    for positions, numeric, categorical, cells, contrast in layout.blocks:
+        if not categorical:
+            dense.append(DenseColumn(positions, product(numeric)))
+            continue
+        n_cells = math.prod(size for _, size in categorical)
+        if categorical not in cell_codes:
+            codes = values[categorical[-1][0]]
+            for name, size in categorical[-2::-1]:
+                codes = codes.astype(code_type(n_cells), copy=False) * size + values[name]
+            cell_codes[categorical] = codes
+        codes = cell_codes[categorical]
+        coded.append(CodedBlock(positions, codes, n_cells, cells, contrast, product(numeric)))
+    return Design(rows.n, len(layout.column_names), dense, coded, rows.kept)

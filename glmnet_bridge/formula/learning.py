@@ -1,0 +1,221 @@
+"""Learning a spec from rows that may lie in several partitions.
+
+Rows are reached only through `gather`, which runs a function on each partition that has any
+and returns the findings. Those are merged here.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+from glmnet_bridge.errors import DataError, DataWarning, FormulaError, listed, warn
+from glmnet_bridge.formula.columns import CATEGORICAL, CODED, Column
+from glmnet_bridge.formula.contrasts import is_implicit, read_contrast
+from glmnet_bridge.formula.evaluation import Evaluator
+from glmnet_bridge.formula.expressions import Expression
+from glmnet_bridge.formula.factors import Factor, Variable
+from glmnet_bridge.formula.layout import too_wide
+from glmnet_bridge.formula.levels import in_order, refuse_false_factor, warn_of_lookalikes
+from glmnet_bridge.formula.plan import Plan
+from glmnet_bridge.formula.rows import Rows
+from glmnet_bridge.formula.transforms import State
+
+Gather = Callable[[Callable[[Rows], Any]], list[Any]]
+
+
+class Found(NamedTuple):
+    """What a column holds."""
+
+    dtype: str
+    width: int = 1
+    used: tuple[Any, ...] | None = None  # its levels, if it is to be a factor
+    declared: tuple[Any, ...] = ()
+
+    def levels(self) -> tuple[Any, ...]:
+        if self.dtype == "bool":
+            return (False, True)
+        if not self.declared:
+            return in_order(self.used or ())
+        used = set(self.used or ())
+        return tuple(level for level in self.declared if level in used)
+
+
+_PLAIN = {dtype: Found(dtype) for dtype in ("float", "integer", "date")}
+
+
+def _describe(name: str, column: Column, coded: Callable[[], Column] | None) -> Found:
+    if column.values.ndim > 1:
+        if coded:
+            raise FormulaError(f"{name} must be a single column to be a factor.")
+        return Found(column.dtype, column.values.shape[1])
+    if coded is None:
+        return _PLAIN[column.dtype]
+    declared = column.levels if column.dtype in ("category", "ordered") else ()
+    return Found(column.dtype, 1, coded().used_levels(), declared)
+
+
+def _survey(plan: Plan, rows: Rows) -> tuple[int, dict[str, Found]]:
+    found = {}
+    for name in plan.columns:
+        column = rows.source.columns[name]
+        is_factor = column.dtype in CATEGORICAL or name in plan.factor_columns
+        found[name] = _describe(name, column, partial(rows.coded, name) if is_factor else None)
+    return rows.n, found
+
+
+def _merge(name: str, findings: list[Found]) -> Found:
+    first = findings[0]
+    if len(findings) == 1:
+        return first
+    dtypes = {found.dtype for found in findings}
+    if (len(dtypes) > 1 and dtypes != {"integer", "float"}) or len({f.width for f in findings}) > 1:
+        raise DataError(f"{name!r} differs in type between partitions: {listed(sorted(dtypes))}.")
+    used = tuple(dict.fromkeys(level for found in findings for level in found.used or ()))
+    declared = tuple(dict.fromkeys(level for found in findings for level in found.declared))
+    if any(found.declared != declared for found in findings):
+        if first.dtype == "ordered":
+            raise DataError(f"The order of the levels of {name!r} differs between partitions.")
+        declared = in_order(declared)
+    return Found(min(dtypes), first.width, None if first.used is None else used, declared)
+
+
+class Learner:
+    """Learns the factors of a plan. Only a `wary` one questions data that it can fit."""
+
+    def __init__(
+        self, plan: Plan, constants: Mapping[str, Any], gather: Gather, wary: bool = True
+    ) -> None:
+        self._plan, self._constants, self._gather, self._wary = plan, constants, gather, wary
+        surveys = gather(partial(_survey, plan))
+        if not surveys:
+            raise DataError("There are no rows to fit.")
+        self._n_rows = sum(n for n, _ in surveys)
+        self._columns = surveys[0][1]
+        if len(surveys) > 1:
+            self._columns = {
+                name: _merge(name, [found[name] for _, found in surveys]) for name in plan.columns
+            }
+
+    def numbers(self, expression: Expression) -> Factor:
+        """Learn an expression whose levels, if it has any, are not this layer's to code."""
+        return self._compute(expression)[0]
+
+    def predictor(self, expression: Expression, max_columns: int) -> Factor:
+        factor, found = self._compute(expression)
+        if found.used is None or not (found.dtype in CATEGORICAL or expression.wrapper == "C"):
+            return factor
+        name = expression.name
+        if self._wary and expression.bare and not expression.wrapper and found.dtype == "text":
+            refuse_false_factor(expression.columns[0], found.used, self._n_rows)
+        if len(found.used) > max_columns + 1:
+            raise too_wide(name, len(found.used) - 1, len(found.used) - 1, max_columns)
+        levels, contrast = found.levels(), None
+        if expression.options:
+            evaluator = Evaluator(expression, self._constants, ("integer", "date"))
+            contrast, given = self._gather(evaluator.options)[0]
+            if given is not None:
+                levels = _given_levels(name, given, found.used, is_implicit(contrast))
+        if self._wary and found.dtype in CODED:
+            warn_of_lookalikes(name, levels)
+        if self._wary and len(levels) == 1:
+            warn(
+                f"{name!r} is always {levels[0]!r} in the rows used, so it has no effect to "
+                "estimate.",
+                DataWarning,
+            )
+        contrast = read_contrast(name, contrast, levels)
+        return Factor(expression, levels, contrast, 1, *factor[4:])
+
+    def variables(self, factors: Mapping[str, Factor]) -> dict[str, Variable]:
+        """Describe every raw column, in the light of the factors that it feeds."""
+        alone: dict[str, tuple[Any, ...]] = {}
+        stepwise: set[str] = set()
+        computed: set[str] = set()
+        for factor in factors.values():
+            expression, levels, at = factor.expression, factor.levels, factor.contrast.reference
+            if levels is not None:
+                stepwise.update(expression.columns)
+            if levels is not None and expression.bare:
+                at = at if factor.contrast.kind == "treatment" else 0
+                alone.setdefault(
+                    expression.columns[0], (levels[at], *levels[:at], *levels[at + 1 :])
+                )
+            else:
+                computed.update(expression.columns)
+        variables = {}
+        for name, found in self._columns.items():
+            if found.dtype in CATEGORICAL or (name in alone and name not in computed):
+                levels = alone.get(name) or found.levels()
+                variables[name] = Variable(name, "categorical", found.dtype, levels, found.declared)
+            else:
+                kind = "date" if found.dtype == "date" else "numeric"
+                variables[name] = Variable(name, kind, found.dtype, (), (), name in stepwise)
+        return variables
+
+    def _compute(self, expression: Expression) -> tuple[Factor, Found]:
+        if expression.bare:
+            found = self._columns[expression.columns[0]]
+            return Factor(expression, width=found.width), found
+        dtypes = frozenset(self._columns[name].dtype for name in expression.columns)
+        failures = []
+        for native in _attempts(expression, dtypes):
+            try:
+                return self._run(Evaluator(expression, self._constants, native), native)
+            except FormulaError as error:
+                failures.append(error)
+        text = [name for name in expression.columns if self._columns[name].dtype in CODED]
+        if text and isinstance(failures[0].__cause__, TypeError):
+            held = listed((self._columns[text[0]].used or ())[:3])
+            raise DataError(f"{failures[0]} {text[0]!r} holds labels: {held}.") from failures[0]
+        raise failures[0]
+
+    def _run(self, evaluator: Evaluator, native: tuple[str, ...]) -> tuple[Factor, Found]:
+        expression = evaluator.expression
+        states: tuple[State, ...] = ()
+        for step in range(len(evaluator.program.steps)):
+            findings = self._gather(partial(evaluator.observe, states))
+            states += (evaluator.guarded(evaluator.transform(step).merge, findings),)
+        findings = self._gather(partial(_try_out, evaluator, states))
+        row_wise = all(each for _, each in findings)
+        if not row_wise and len(findings) > 1:
+            raise DataError(
+                f"{expression.name} depends on other rows, so it cannot be partitioned."
+            )
+        found = _merge(expression.name, [each for each, _ in findings])
+        factor = Factor(expression, width=found.width, states=states, native=native)
+        return factor._replace(row_wise=row_wise), found
+
+
+def _try_out(evaluator: Evaluator, states: tuple[State, ...], rows: Rows) -> tuple[Found, bool]:
+    expression, column = evaluator.expression, evaluator.evaluate(states, rows)
+    is_factor = column.dtype in CATEGORICAL or expression.wrapper == "C"
+    if is_factor and (gaps := column.missing()) is not None:
+        raise DataError(
+            f"{expression.name!r} is NaN in {rows.where(gaps)}, where no input is missing."
+        )
+    found = _describe(expression.name, column, column.coded if is_factor else None)
+    return found, evaluator.is_row_wise(states, rows)
+
+
+@lru_cache(maxsize=1024)
+def _attempts(expression: Expression, dtypes: frozenset[str]) -> list[tuple[str, ...]]:
+    """List the dtypes to leave as they are, best first.
+
+    Integers are best as floats, except where they become labels: 1 and not 1.0.
+    """
+    integers: list[tuple[str, ...]] = [(), ("integer",)] if "integer" in dtypes else [()]
+    if expression.wrapper == "C" or "(str" in expression.code or "('str" in expression.code:
+        integers.reverse()
+    dates: list[tuple[str, ...]] = [("date",), ()] if "date" in dtypes else [()]
+    return [first + second for first in dates for second in integers]
+
+
+def _given_levels(
+    name: str, given: tuple[Any, ...], used: tuple[Any, ...], drop_unused: bool
+) -> tuple[Any, ...]:
+    known, present = set(given), set(used)
+    if len(known) < len(given):
+        raise FormulaError(f"The levels in {name} repeat a value.")
+    if unlisted := [level for level in used if level not in known]:
+        raise DataError(f"The data have {listed(unlisted)}, which {name} does not list.")
+    return tuple(level for level in given if level in present or not drop_unused)

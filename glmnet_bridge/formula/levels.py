@@ -1,0 +1,99 @@
+"""The order of a factor's levels, and the signs that text is not the factor it seems."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterable
+from numbers import Real
+from typing import Any
+
+from glmnet_bridge.errors import DataError, DataWarning, listed, warn
+
+_MANY_NUMBERS = 10
+_MANY_LABELS = 100
+_SAMPLE = 2000
+_NUMBER = re.compile(
+    r"[-+−–(<>≤≥~'=\"\s]*(?:[$€£¥₹]|R\$|USD|EUR|GBP|CHF)?[-+−\s]*[.,]?\d[\d.,'’_\s]*"
+    r"(?:[eE][-+]?\d+)?\s*(?:[%$€£¥₹]|USD|EUR|GBP|CHF|kg|g|cm|mm|km|m|[kKM])?[-)*\"\s]*"
+)
+_DATE = re.compile(
+    r"\s*(?:\d{1,4}[-/. ]+(?:\d{1,2}|[A-Za-z]{3,9})[-/., ]+\d{1,4}"
+    r"|[A-Za-z]{3,9}\.? \d{1,2},? \d{4})(?:[T ,]+\d{1,2}:\d\d.*)?\s*"
+)
+_PLACEHOLDERS = frozenset(
+    ["", ".", "..", "-", "--", "–", "—", "?", "na", "n/a", "n.a.", "nan", "null", "none", "missing"]
+)
+
+
+def label(level: object) -> str:
+    """Write a level as patsy does in a coefficient's name."""
+    if isinstance(level, bytes):
+        return level.decode(errors="backslashreplace")
+    return level if isinstance(level, str) else repr(level)
+
+
+def in_order(levels: Iterable[Any]) -> tuple[Any, ...]:
+    """Sort levels; where they cannot be compared, numbers come first and the rest by type."""
+    levels = list(levels)
+    try:
+        return tuple(sorted(levels))
+    except TypeError:
+        numbers = sorted(level for level in levels if isinstance(level, Real))
+        others = (level for level in levels if not isinstance(level, Real))
+        return (*numbers, *sorted(others, key=lambda level: (type(level).__name__, label(level))))
+
+
+def refuse_false_factor(name: str, levels: Collection[Any], n_rows: int) -> None:
+    """Refuse text that holds numbers, dates or an identifier, and warn of near misses."""
+    texts = [str(level) for level, _ in zip(levels, range(_SAMPLE), strict=False)]
+    as_factor = f"or write C({name if name.isidentifier() else f'`{name}`'}) if it is a factor"
+    dates = [text for text in texts if _DATE.fullmatch(text)]
+    if len(dates) > _MANY_NUMBERS and 2 * len(dates) > len(texts):
+        raise DataError(
+            f"{name!r} is text that looks like dates, such as {listed(dates[:3])}. "
+            f"Convert it with pd.to_datetime, {as_factor}."
+        )
+    numbers = [text for text in texts if _NUMBER.fullmatch(text)]
+    others = [text for text in texts if not _NUMBER.fullmatch(text)] if numbers else texts
+    way_out = (
+        f"Convert it (see pd.to_numeric, and read_csv's decimal= and na_values=), {as_factor}."
+    )
+    if len(numbers) > max(_MANY_NUMBERS, len(others)):
+        strays = f", along with {listed(others, most=3)}" if others else ""
+        raise DataError(
+            f"{name!r} is text, but holds many distinct numbers, such as {listed(numbers[:3])}"
+            f"{strays}. {way_out}"
+        )
+    if len(levels) > max(_MANY_LABELS, 0.9 * n_rows):
+        raise DataError(
+            f"{name!r} has {len(levels):,} distinct values in {n_rows:,} rows, like an identifier. "
+            f"Leave it out, {as_factor}."
+        )
+    if len(numbers) > 1 and all(map(_is_placeholder, others)):
+        if others or any(re.search(r"\d[.,]\d", text) for text in numbers):
+            shown = listed([*numbers[:3], *others])
+            warn(f"{name!r} is text ({shown}), so it is a factor. {way_out}", DataWarning)
+    elif any(not text.strip() for text in others):
+        warn(
+            f"{name!r} has a blank level, which is fitted like any other. If it means a missing "
+            f"value, replace it with None, {as_factor} level.",
+            DataWarning,
+        )
+
+
+def _is_placeholder(text: str) -> bool:
+    return text.strip().casefold() in _PLACEHOLDERS or text.startswith("#")
+
+
+def warn_of_lookalikes(name: str, levels: Iterable[Any]) -> None:
+    """Point out levels that differ only in case, spaces, Unicode form or type."""
+    groups: dict[str, list[Any]] = {}
+    for level in levels:
+        key = "".join(unicodedata.normalize("NFKC", str(level)).casefold().split())
+        groups.setdefault(key.replace("\u200b", "").replace("\ufeff", ""), []).append(level)
+    alike = [listed(group) for group in groups.values() if len(group) > 1]
+    if alike:
+        warn(
+            f"{name!r} has levels that differ only in case or spacing, and are fitted apart: "
+            f"{'; '.join(alike[:5])}. If they are the same, tidy them, as with .str.strip().",
+            DataWarning,
+        )

@@ -1,0 +1,155 @@
+"""The names in a formula that are not columns: our functions, and the caller's own."""
+
+import builtins
+import copy
+import importlib
+import sys
+from collections import ChainMap
+from collections.abc import Mapping
+from types import FrameType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge.errors import suggestion
+from glmnet_bridge.formula import _patsy
+from glmnet_bridge.formula.expressions import unknown_column
+from glmnet_bridge.formula.plan import Plan, make_plan
+from glmnet_bridge.formula.tables import Table
+from glmnet_bridge.formula.transforms import TRANSFORMS
+
+_PACKAGE = __name__.partition(".")[0]
+_MATHS = ("log", "log2", "log10", "log1p", "exp", "expm1", "sqrt", "abs", "sin", "cos", "tan")
+_BUILTINS = ("bool", "float", "int", "len", "max", "min", "round", "str", "sum")
+_FROM_R = {
+    "factor": "C(x)",
+    "relevel": "C(x, Treatment('level'))",
+    "poly": "x + I(x**2), or a spline such as bs(x, df=4)",
+    "ns": "cr(x, df=4, constraints='center')",
+    "s": "cr(x, df=4, constraints='center')",
+    "ifelse": "np.where(condition, a, b)",
+    "cut": "pd.cut(x, edges)",
+    "c": "a list, [a, b]",
+    "ln": "log(x)",
+}
+
+
+def _identity(x: Any) -> Any:
+    return x
+
+
+def _side_by_side(*columns: Any) -> Any:
+    return np.column_stack(columns)
+
+
+def _categorical(data: Any) -> Any:
+    """C() inside another call. The outermost C() is taken off when the formula is read."""
+    return pd.Categorical(data)
+
+
+ELEMENTWISE: dict[str, Any] = {"I": _identity} | {name: getattr(np, name) for name in _MATHS}
+FUNCTIONS: dict[str, Any] = (
+    ELEMENTWISE
+    | {name: getattr(builtins, name) for name in _BUILTINS}
+    | _patsy.CONTRASTS
+    | {"np": np, "pd": pd, "C": _categorical, "cbind": _side_by_side}
+)
+
+
+class Module(NamedTuple):
+    """Stands for a module among the constants, as modules cannot be pickled."""
+
+    name: str
+
+
+def caller_namespace() -> Mapping[str, Any]:
+    """Return the variables of the nearest caller outside this package."""
+    frame: FrameType = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == _PACKAGE:
+        frame = frame.f_back
+    return ChainMap(frame.f_locals, frame.f_globals)
+
+
+def scope_of(constants: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the globals in which a term's code runs."""
+    return FUNCTIONS | {
+        name: importlib.import_module(value.name) if isinstance(value, Module) else value
+        for name, value in constants.items()
+    }
+
+
+def resolve(
+    formula: str, table: Table, reserved: tuple[str, ...], namespace: Mapping[str, Any]
+) -> tuple[Plan, dict[str, Any]]:
+    """Read a formula, and copy what it uses from the caller.
+
+    An array of the caller's with a value for each row joins the table as a column, so that it is
+    masked with the rest and must be supplied for prediction.
+    """
+    plan = make_plan(formula, table.names, reserved)
+    borrowed = sorted(name for name in plan.uses.values if _is_column(namespace.get(name), table))
+    if borrowed:
+        for name in borrowed:
+            table.add(name, namespace[name])
+        plan = make_plan(formula, table.names, (*reserved, *borrowed))
+    constants: dict[str, Any] = {}
+    for name in sorted(set().union(*plan.uses)):
+        if name in namespace and not _means_ours(name, namespace[name], plan):
+            constants[name] = _captured(name, namespace[name], plan, table)
+        elif name in plan.uses.called and hasattr(builtins, name):
+            continue
+        elif name not in FUNCTIONS and name not in TRANSFORMS:
+            raise plan.error_at(name, _unknown(name, plan, table))
+    for part in (*plan.response, *plan.factors, *plan.offsets) if any(plan.uses) else ():
+        if not part.columns:
+            raise plan.error_at(part.name, _without_columns(part.code, table))
+    return plan, constants
+
+
+def _is_column(value: object, table: Table) -> bool:
+    if isinstance(value, np.ndarray | list | pd.Categorical | pd.Index):
+        return getattr(value, "ndim", 1) > 0 and len(value) == len(table.index)
+    if not isinstance(value, pd.Series):
+        return False
+    # A shorter Series is a table to look values up in; a longer one is aligned.
+    return len(value) == len(table.index) or bool(table.index.isin(value.index).all())
+
+
+def _means_ours(name: str, value: object, plan: Plan) -> bool:
+    """Whether the formula means our function, although the caller has a variable of that name."""
+    if name not in FUNCTIONS and name not in TRANSFORMS:
+        return False
+    if name in plan.uses.called and (name in ("C", "I") or not callable(value)):
+        return True
+    library = (getattr(value, "__module__", None) or "").partition(".")[0]
+    return value is FUNCTIONS.get(name) or library in ("patsy", "math")
+
+
+def _captured(name: str, value: Any, plan: Plan, table: Table) -> Any:
+    if isinstance(value, ModuleType):
+        return Module(value.__name__)
+    if isinstance(value, pd.DataFrame) and len(value) >= len(table.index):
+        message = f"{name!r} is a whole table. Name its columns alone, and pass it as data=."
+        raise plan.error_at(name, message)
+    plain = list | tuple | dict | set | np.ndarray | pd.Series | pd.DataFrame
+    return copy.deepcopy(value) if isinstance(value, plain) else value
+
+
+def _unknown(name: str, plan: Plan, table: Table) -> str:
+    if name not in plan.uses.called:
+        return unknown_column(name, table.names)
+    if name in _FROM_R:
+        return f"There is no function {name!r}. Write {_FROM_R[name]}."
+    if hasattr(np, name):
+        return f"There is no function {name!r}. Write np.{name}."
+    return f"There is no function {name!r}.{suggestion(name, [*FUNCTIONS, *TRANSFORMS, 'offset'])}"
+
+
+def _without_columns(code: str, table: Table) -> str:
+    if code.isidentifier():
+        return (
+            f"{unknown_column(code, table.names)} The variable of that name does not have "
+            f"one value for each of the {len(table.index):,} rows."
+        )
+    return f"{code} uses no column of the data. Put a name that holds symbols in `backticks`."

@@ -1,0 +1,138 @@
+"""A formula read against the names of a table's columns, before any value is looked at."""
+
+import re
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+
+from glmnet_bridge.errors import FormulaError
+from glmnet_bridge.formula.expressions import Expression, Uses, bare_column, read_expression
+from glmnet_bridge.formula.syntax import Factors, Parser, Token, error_at, tokenise
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """What a formula asks for."""
+
+    formula: str
+    response: tuple[Expression, ...]
+    factors: tuple[Expression, ...]
+    offsets: tuple[Expression, ...]
+    terms: tuple[Factors, ...]  # the intercept is the empty term
+    uses: Uses = field(default_factory=lambda: Uses(set(), set(), set()))
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        return columns_of(self.response + self.factors + self.offsets)
+
+    @cached_property
+    def factor_columns(self) -> frozenset[str]:
+        """The columns that stand alone inside C()."""
+        return frozenset(f.columns[0] for f in self.factors if f.bare and f.wrapper == "C")
+
+    def error_at(self, name: str, message: str) -> FormulaError:
+        """Make an error that points at the first use of a name."""
+        found = re.search(rf"(?<!\w){re.escape(name)}(?!\w)", self.formula)
+        return error_at(self.formula, *found.span(), message) if found else FormulaError(message)
+
+
+def columns_of(expressions: tuple[Expression, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for each in expressions for name in each.columns))
+
+
+def _sides(formula: str) -> tuple[list[Token], list[Token]]:
+    """Return the tokens of each side, each with a closing token."""
+    tokens = tokenise(formula)
+    tildes = [at for at, token in enumerate(tokens) if token.kind == "~"]
+    if not tildes or tildes[0] == 0:
+        raise error_at(formula, 0, 0, "A formula needs a response and a '~', as in 'y ~ x1 + x2'.")
+    if len(tildes) > 1:
+        extra = tokens[tildes[1]]
+        raise error_at(formula, extra.start, extra.stop, "A formula has only one '~'.")
+    return tokens[: tildes[0] + 1], tokens[tildes[0] + 1 :]
+
+
+class _Factors:
+    """The distinct factors of a formula. Of two spellings of one factor, the first names it."""
+
+    def __init__(self, formula: str, columns: tuple[str, ...]) -> None:
+        self._formula, self._columns = formula, dict.fromkeys(columns)
+        self._by_meaning: dict[object, Expression] = {}
+        self.by_name: dict[str, Expression] = {}
+        self.names: dict[str, str] = {}
+        self.uses = Uses(set(), set(), set())
+
+    def add(self, expression: Expression) -> Expression:
+        expression = self._by_meaning.setdefault(expression[1:], expression)
+        if self.by_name.setdefault(expression.name, expression) != expression:
+            raise FormulaError(f"{expression.name!r} is both a column and a term. Rename it.")
+        return expression
+
+    def read(self, tokens: list[Token]) -> tuple[Expression, ...]:
+        found = []
+        for token in tokens:
+            if token.kind == "code" and not token.text.startswith("^"):
+                try:
+                    expression = read_expression(token.text, self._columns, self.uses)
+                except FormulaError as error:
+                    raise error_at(self._formula, token.start, token.stop, str(error)) from None
+                except RecursionError:
+                    message = "This term is too long. Compute it as a column of the data."
+                    raise error_at(self._formula, token.start, token.stop, message) from None
+                found.append(self.add(expression))
+                self.names[token.text] = found[-1].name
+            elif token.kind == "code":
+                message = "Write (a + b)**2 for interactions, or I((a + b)**2) for a power."
+                raise error_at(self._formula, token.start, token.stop, message)
+        return tuple(found)
+
+
+def _check_response(formula: str, tokens: list[Token], response: tuple[Expression, ...]) -> None:
+    kinds = [token.kind for token in tokens[:-1] if token.kind not in ("(", ")")]
+    if kinds not in (["code"], ["code", "+", "code"]) or any(
+        part.wrapper == "offset" for part in response
+    ):
+        message = (
+            "The response is one term, or 'successes + failures'. Wrap arithmetic in I(), "
+            "and put a name that holds symbols in `backticks`."
+        )
+        raise error_at(formula, tokens[0].start, tokens[-2].stop, message)
+
+
+def _check_terms(
+    terms: list[Factors], by_name: dict[str, Expression], response: tuple[Expression, ...]
+) -> None:
+    for term in terms:
+        for name in term:
+            if by_name[name].wrapper == "offset":
+                raise FormulaError(f"{name} cannot be part of the interaction {':'.join(term)}.")
+            if by_name[name] in response:
+                raise FormulaError(f"The response {name!r} is also on the right of the '~'.")
+    if not terms:
+        raise FormulaError("The formula leaves nothing to estimate. Add a term or the intercept.")
+
+
+@lru_cache(maxsize=128)
+def make_plan(formula: str, columns: tuple[str, ...], reserved: tuple[str, ...]) -> Plan:
+    """Read a formula. '.' stands for the columns not in the response, an offset or `reserved`."""
+    left, right = _sides(formula)
+    found = _Factors(formula, columns)
+    response = found.read(left)
+    _check_response(formula, left, response)
+    Parser(formula, left, found.names, ()).parse()  # for its check of the brackets
+    offsets = tuple(each for each in found.read(right) if each.wrapper == "offset")
+    dot = []
+    if any(token.kind == "dot" for token in right):
+        taken = {*reserved, *columns_of(response + offsets)}
+        dot = [found.add(bare_column(name)).name for name in columns if name not in taken]
+    parsed = Parser(formula, right, found.names, dot).parse()
+
+    offsets = tuple(
+        each for each in dict.fromkeys(offsets) if frozenset([each.name]) in parsed.terms
+    )
+    offset_terms = {(each.name,) for each in offsets}
+    terms = [term for term in parsed.terms.values() if term not in offset_terms]
+    if parsed.intercept is not False:
+        terms.insert(0, ())
+    _check_terms(terms, found.by_name, response)
+    factors = tuple({name: found.by_name[name] for term in terms for name in term}.values())
+    return Plan(formula, response, factors, offsets, tuple(terms), found.uses)

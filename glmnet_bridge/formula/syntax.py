@@ -1,0 +1,217 @@
+"""The formula's own operators: from text to lists of terms.
+
+The grammar is patsy's. Its parser recurses once for each ``+`` and copies the terms each time,
+so it cannot take thousands of them; this one is linear.
+"""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, NoReturn
+
+from glmnet_bridge.errors import FormulaError
+
+QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`"""
+_PIECE = re.compile(QUOTED + r"|[^\W\d]\w*|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|\*\*|//|\S")
+_NUMBER = re.compile(r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+_OPERATORS = frozenset(["~", "+", "-", "*", "/", ":", "**", ")"])
+_MOST_TERMS = 2_000_000
+_DEEPEST = 100
+
+Factors = tuple[str, ...]
+
+
+class Token(NamedTuple):
+    """An operator (its own kind), or a "number", "dot", "code" or the "end"."""
+
+    kind: str
+    text: str
+    start: int
+    stop: int
+
+
+def error_at(formula: str, start: int, stop: int, message: str) -> FormulaError:
+    """Make an error that points at a stretch of the formula."""
+    left, right = max(start - 40, 0), min(stop + 40, start + 120)
+    before = ("..." if left else "") + formula[left:start]
+    shown = re.sub(r"\s", " ", before + formula[start:right]) + "..." * (right < len(formula))
+    carets = "^" * max(min(stop, right) - start, 1)
+    return FormulaError(f"{message}\n    {shown}\n    {' ' * len(before)}{carets}")
+
+
+def tokenise(formula: str) -> list[Token]:
+    """Cut a formula at its operators, leaving the Python code between them whole."""
+    tokens: list[Token] = []
+    start, stop, depth = -1, 0, 0
+
+    def end_code() -> None:
+        text = formula[start:stop]
+        kind = "dot" if text == "." else "number" if _NUMBER.fullmatch(text) else "code"
+        tokens.append(Token(kind, text, start, stop))
+
+    for match in _PIECE.finditer(formula):
+        piece = match.group()
+        if piece in ("'", '"', "`"):
+            raise error_at(formula, *match.span(), "This quotation mark is never closed.")
+        if piece == "#":
+            raise error_at(formula, *match.span(), "Put a name that holds '#' in `backticks`.")
+        if depth == 0 and (piece in _OPERATORS or (piece == "(" and start < 0)):
+            if start >= 0:
+                end_code()
+            tokens.append(Token(piece, piece, *match.span()))
+            start = -1
+            continue
+        start, stop = (match.start() if start < 0 else start), match.end()
+        depth += (piece in ("(", "[", "{")) - (piece in (")", "]", "}"))
+        if depth < 0:
+            raise error_at(formula, *match.span(), "This bracket was never opened.")
+    if depth:
+        raise error_at(formula, start, stop, "A bracket here is never closed.")
+    if start >= 0:
+        end_code()
+    return [*tokens, Token("end", "", len(formula), len(formula))]
+
+
+class Terms(NamedTuple):
+    """Terms in order of appearance, and whether an intercept was asked for, refused or neither."""
+
+    terms: dict[frozenset[str], Factors]
+    intercept: bool | None = None
+
+
+def _distinct(terms: Iterable[Factors]) -> Terms:
+    found: dict[frozenset[str], Factors] = {}
+    for term in terms:
+        found.setdefault(frozenset(term), tuple(dict.fromkeys(term)))
+    return Terms(found)
+
+
+class Parser:
+    """Expands one side of a formula. `names` gives the factor that each piece of code means."""
+
+    def __init__(
+        self, formula: str, tokens: Sequence[Token], names: Mapping[str, str], dot: Sequence[str]
+    ) -> None:
+        self._formula, self._tokens, self._names, self._dot = formula, tokens, names, dot
+        self._has_dot = any(token.kind == "dot" for token in tokens)
+        self._at = 0
+        self._depth = 0
+
+    def parse(self) -> Terms:
+        result = self._sum()
+        if self._at < len(self._tokens) - 1:
+            token = self._tokens[self._at]
+            if token.kind == ")":
+                self._fail(token, "This bracket was never opened.")
+            self._fail(token, "An operator such as '+' is missing before this.")
+        return result
+
+    def _fail(self, token: Token, message: str) -> NoReturn:
+        raise error_at(self._formula, token.start, token.stop, message)
+
+    def _accept(self, *kinds: str) -> Token | None:
+        token = self._tokens[self._at]
+        if token.kind not in kinds:
+            return None
+        self._at += 1
+        return token
+
+    def _sum(self) -> Terms:
+        terms: dict[frozenset[str], Factors] = {}
+        intercept = None
+        while True:
+            sign = None
+            negative = False
+            while token := self._accept("+", "-"):
+                sign, negative = token, negative != (token.kind == "-")
+            part = self._product()
+            if part.intercept is not None:
+                intercept = part.intercept != negative
+            for key, term in part.terms.items():
+                if not (sign and negative):
+                    terms.setdefault(key, term)
+                elif terms.pop(key, None) is None and not self._has_dot:
+                    name = ":".join(term)
+                    self._fail(
+                        sign,
+                        f"'-' removes a term, and {name!r} is not among the terms before it. "
+                        f"To subtract, write I(... - {name}).",
+                    )
+            if self._tokens[self._at].kind not in ("+", "-"):
+                return Terms(terms, intercept)
+
+    def _product(self) -> Terms:
+        left = self._interaction()
+        while operator := self._accept("*", "/"):
+            right = self._interaction()
+            if operator.kind == "*":
+                added = [*right.terms.values(), *self._cross(left, right, operator).terms.values()]
+            else:
+                whole = _distinct([tuple(name for term in left.terms.values() for name in term)])
+                whole = whole._replace(intercept=left.intercept)
+                added = list(self._cross(whole, right, operator).terms.values())
+            left = _distinct([*left.terms.values(), *added])
+        return left
+
+    def _interaction(self) -> Terms:
+        left = self._power()
+        while operator := self._accept(":"):
+            left = self._cross(left, self._power(), operator)
+        return left
+
+    def _cross(self, left: Terms, right: Terms, operator: Token) -> Terms:
+        if left.intercept or right.intercept or not (left.terms and right.terms):
+            self._fail(operator, "0 and 1 cannot interact. For arithmetic, wrap the term in I().")
+        if len(left.terms) == 1 and left.terms.keys() == right.terms.keys():
+            name = ":".join(*left.terms.values())
+            self._fail(operator, f"A term crossed with itself is unchanged. Write I({name}**2).")
+        if len(left.terms) * len(right.terms) > _MOST_TERMS:
+            self._fail(operator, f"This expands to more than {_MOST_TERMS:,} terms.")
+        return _distinct(a + b for a in left.terms.values() for b in right.terms.values())
+
+    def _power(self) -> Terms:
+        is_dot = self._tokens[self._at].kind == "dot"
+        base = self._operand()
+        while operator := self._accept("**"):
+            exponent = self._tokens[self._at]
+            if len(base.terms) == 1 and not is_dot:
+                name = ":".join(*base.terms.values())
+                power = exponent.text if exponent.kind in ("number", "code") else "..."
+                self._fail(
+                    operator,
+                    f"Outside I(), '**' crosses terms, and would leave {name} as it is. "
+                    f"For a power, write I({name}**{power}).",
+                )
+            if not (exponent.text.isdecimal() and int(exponent.text) > 0) or base.intercept:
+                self._fail(operator, "'**' needs terms and a positive whole number: (a + b)**2.")
+            self._at += 1
+            terms, crossed = list(base.terms.values()), base
+            for _ in range(1, min(int(exponent.text), len(base.terms))):
+                crossed = self._cross(base, crossed, operator)
+                terms += crossed.terms.values()
+            base = _distinct(terms)
+        return base
+
+    def _operand(self) -> Terms:
+        token = self._accept("code", "dot", "number", "(")
+        if token is None:
+            self._fail(self._tokens[self._at], "A term is missing here.")
+        if token.kind == "code":
+            return _distinct([(self._names[token.text],)])
+        if token.kind == "dot":
+            return _distinct((name,) for name in self._dot)
+        if token.kind == "number":
+            if token.text not in ("0", "1"):
+                self._fail(
+                    token,
+                    "The only numbers that are terms are 0 and 1. Wrap arithmetic in I(), "
+                    "and put a column with such a name in `backticks`.",
+                )
+            return Terms({}, token.text == "1")
+        self._depth += 1
+        if self._depth > _DEEPEST:
+            self._fail(token, f"Brackets are nested more than {_DEEPEST} deep.")
+        inside = self._sum()
+        self._depth -= 1
+        if not self._accept(")"):
+            self._fail(token, "This bracket is never closed.")
+        return inside

@@ -1,0 +1,167 @@
+"""Transforms that learn from the training rows, and then treat every row alike.
+
+Each one `observe`s a partition of the rows, `merge`s the findings into a plain state, and
+`apply`s that state. `observe` and `apply` take the arguments written in the formula.
+"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.errors import DataWarning, warn
+from glmnet_bridge.formula import _patsy
+from glmnet_bridge.formula.columns import CODED, read_column
+
+State = dict[str, Any]
+
+
+def _numbers(x: Any) -> Floats:
+    column = read_column("its argument", x)
+    if column.dtype in CODED:
+        raise TypeError("it needs numbers, not labels")
+    return column.floats()
+
+
+class Standardise:
+    """``standardize(x, center=True, rescale=True, ddof=0)``, and ``scale``."""
+
+    def observe(self, x: Any, center: bool = True, rescale: bool = True, ddof: int = 0) -> Any:
+        x = _numbers(x)
+        mean = x.mean(axis=0)
+        return len(x), mean, ((x - mean) ** 2).sum(axis=0), (center, rescale, ddof)
+
+    def merge(self, findings: list[Any]) -> State:
+        center, rescale, ddof = findings[0][3]
+        total = sum(n for n, *_ in findings)
+        mean = sum(n / total * part for n, part, *_ in findings)
+        squares = sum(within + n * (part - mean) ** 2 for n, part, within, _ in findings)
+        spread = np.sqrt(squares / (total - ddof))
+        if rescale and np.any(spread <= 4 * np.finfo(float).eps * np.abs(mean)):
+            raise ValueError("its argument is constant")
+        return {"shift": mean if center else 0.0, "scale": spread if rescale else 1.0}
+
+    def apply(self, state: State, x: Any, *_: Any, **__: Any) -> Floats:
+        return (_numbers(x) - state["shift"]) / state["scale"]
+
+
+class Centre(Standardise):
+    """``center(x)``."""
+
+    def observe(self, x: Any) -> Any:  # type: ignore[override]
+        return super().observe(x, rescale=False)
+
+
+class Spline:
+    """``bs``, ``cr`` and ``cc``, with patsy's arguments and knots."""
+
+    def __init__(self, kind: str, *parameters: str) -> None:
+        self._kind, self._parameters = kind, parameters
+
+    def observe(self, x: Any, *positional: Any, **options: Any) -> Any:
+        x = _numbers(x)
+        if not np.isfinite(x).all():
+            raise ValueError("its argument is not finite in every row")
+        options |= dict(zip(self._parameters[: len(positional)], positional, strict=True))
+        if (options.get("df") or 0) > max(len(x), 1000):
+            raise ValueError("df is greater than the number of rows")
+        # Knots at quantiles, and a centring constraint, are all that need more than the range.
+        needs_all = options.get("knots") is None or isinstance(options.get("constraints"), str)
+        return (x if needs_all else np.array([x.min(), x.max()])), options
+
+    def merge(self, findings: list[Any]) -> State:
+        options = findings[0][1]
+        state = _patsy.learn_spline(self._kind, np.concatenate([x for x, _ in findings]), options)
+        if state["knots"][0] == state["knots"][-1]:
+            raise ValueError("its argument is constant")
+        return state | {"first": 0 if options.get("include_intercept") else 1}
+
+    def apply(self, state: State, x: Any, *_: Any, **__: Any) -> Floats:
+        from scipy.interpolate import splev
+
+        x, knots = _numbers(x), state["knots"]
+        if self._kind != "cc" and (outside := np.count_nonzero((x < knots[0]) | (x > knots[-1]))):
+            warn(
+                f"{self._kind}() is extrapolating: {outside:,} of {len(x):,} values lie outside "
+                f"its knots, which run from {knots[0]:g} to {knots[-1]:g}.",
+                DataWarning,
+            )
+        if self._kind != "bs":
+            return _patsy.cubic_basis(x, knots, state["constraints"], cyclic=self._kind == "cc")
+        degree = state["degree"]
+        units = np.eye(len(knots) - degree - 1)[state["first"] :]
+        return np.array([splev(x, (knots, unit, degree)) for unit in units]).T
+
+
+class Tensor:
+    """``te(basis, ..., constraints=None)``."""
+
+    def observe(self, *bases: Any, constraints: Any = None) -> Any:
+        if not (isinstance(constraints, str) and constraints == "center"):
+            return 0, constraints
+        return len(bases[0]), _patsy.tensor_product(self._matrices(bases)).sum(axis=0)
+
+    def merge(self, findings: list[Any]) -> State:
+        total, given = sum(n for n, _ in findings), findings[0][1]
+        if total:
+            given = sum(sums for _, sums in findings) / total
+        return {"constraints": None if given is None else np.atleast_2d(given).astype(float)}
+
+    def apply(self, state: State, *bases: Any, **_: Any) -> Floats:
+        return _patsy.tensor_basis(self._matrices(bases), state["constraints"])
+
+    def _matrices(self, bases: tuple[Any, ...]) -> list[Floats]:
+        return [_numbers(basis).reshape(len(basis), -1) for basis in bases]
+
+
+class Statistic:
+    """A summary such as ``x.mean()``, held at its value on the training rows."""
+
+    def observe(self, value: Any) -> Any:
+        return value
+
+    def merge(self, findings: list[Any]) -> State:
+        if len(findings) > 1:
+            raise ValueError(
+                "a statistic cannot be merged over partitions: use center() or scale()"
+            )
+        value = findings[0]
+        return {"value": value.copy() if isinstance(value, pd.Series) else value}
+
+    def apply(self, state: State) -> Any:
+        return state["value"]
+
+
+class Custom:
+    """The caller's own ``patsy.stateful_transform``."""
+
+    def __init__(self, function: object) -> None:
+        self._class = _patsy.transform_class(function)
+
+    def observe(self, *arguments: Any, **options: Any) -> Any:
+        return arguments, options
+
+    def merge(self, findings: list[Any]) -> State:
+        transform = self._class()
+        for arguments, options in findings:
+            transform.memorize_chunk(*arguments, **options)
+        transform.memorize_finish()
+        return dict(vars(transform))
+
+    def apply(self, state: State, *arguments: Any, **options: Any) -> Any:
+        transform = self._class()
+        vars(transform).update(state)
+        return transform.transform(*arguments, **options)
+
+
+_BOUNDS = ("lower_bound", "upper_bound")
+TRANSFORMS: dict[str, Any] = {
+    "center": Centre(),
+    "standardize": Standardise(),
+    "scale": Standardise(),
+    "bs": Spline("bs", "df", "knots", "degree", "include_intercept", *_BOUNDS),
+    "cr": Spline("cr", "df", "knots", *_BOUNDS, "constraints"),
+    "cc": Spline("cc", "df", "knots", *_BOUNDS, "constraints"),
+    "te": Tensor(),
+}
