@@ -1,5 +1,6 @@
 """Generalised linear models and neural networks from one formula, on one compiled core."""
 
+from glmnet_bridge import nn
 from glmnet_bridge.errors import (
     AliasingWarning,
     ConvergenceWarning,
@@ -16,4 +17,5 @@ __all__ = [
     "DataWarning",
     "FormulaError",
     "SeparationWarning",
+    "nn",
 ]

@@ -4,6 +4,7 @@ import difflib
 import sys
 import warnings
 from collections.abc import Collection, Iterable
+from numbers import Integral
 from types import FrameType
 
 
@@ -61,3 +62,10 @@ def check_choice(argument: str, value: object, choices: Collection[str]) -> None
             f"Unknown {argument} {value!r}.{suggestion(value, choices)} "
             f"Choose from {listed(choices, most=20)}."
         )
+
+
+def check_count(argument: str, value: object, least: int = 1) -> int:
+    """Return a whole number of at least `least` as an int, and refuse anything else."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{argument} must be a whole number of at least {least}; got {value!r}.")
+    return int(value)

@@ -1,4 +1,6 @@
 from collections.abc import Sequence
+from enum import Enum
+from typing import Any
 
 from glmnet_bridge._typing import Array, Floats, Indices
 
@@ -32,3 +34,61 @@ class Cholesky:
     def __init__(self, matrix: Floats, damping: float, /) -> None: ...
     def solve(self, rhs: Floats) -> None: ...
     def invert(self, out: Floats) -> None: ...
+
+class OpKind(Enum):
+    linear = ...
+    activate = ...
+    place = ...
+    max_pool = ...
+    dropout = ...
+    moments = ...
+    normalise = ...
+
+class Nonlinearity(Enum):
+    logistic = ...
+    tanh = ...
+    relu = ...
+    softplus = ...
+    link = ...
+
+class Program:
+    def __init__(
+        self,
+        ops: list[Any],
+        n_features: int,
+        n_params: int,
+        n_state: int,
+        input: tuple[int, int],
+        output: tuple[int, int],
+        /,
+    ) -> None: ...
+
+class Tape64:
+    def __init__(self, program: Program, n_rows: int, staged: bool, /) -> None: ...
+    def forward(
+        self,
+        params: Array,
+        state: Array,
+        begin: int,
+        end: int,
+        noise: int | None,
+        inputs: Array | None = None,
+        outputs: Array | None = None,
+        moments: Array | None = None,
+    ) -> None: ...
+    def backward(
+        self,
+        params: Array,
+        state: Array,
+        begin: int,
+        end: int,
+        noise: int | None,
+        seed: Array | None = None,
+        gradient: Array | None = None,
+        pull: Array | None = None,
+        input_gradient: Array | None = None,
+        jacobian: Array | None = None,
+        gram: Array | None = None,
+    ) -> None: ...
+
+class Tape32(Tape64): ...

@@ -4,6 +4,7 @@ NB_MODULE(_native, module) {
     nb::set_leak_warnings(false);  // results that outlive the interpreter are not leaks
     gb::borrow_blas();
     gb::bind_dispatch(module);
+    gb::bind_network(module);
     gb::bind_design(module);
     gb::bind_cholesky(module);
 }

@@ -1,0 +1,33 @@
+"""Layers, and the graph that joins them."""
+
+from glmnet_bridge.nn.backprop import Backprop
+from glmnet_bridge.nn.graph import Graph
+from glmnet_bridge.nn.layers import (
+    Activation,
+    Add,
+    BatchNorm,
+    Concatenate,
+    Convolution,
+    Dense,
+    Dropout,
+    Flatten,
+    Input,
+    MaxPool,
+)
+from glmnet_bridge.nn.tape import Tape
+
+__all__ = [
+    "Activation",
+    "Add",
+    "Backprop",
+    "BatchNorm",
+    "Concatenate",
+    "Convolution",
+    "Dense",
+    "Dropout",
+    "Flatten",
+    "Graph",
+    "Input",
+    "MaxPool",
+    "Tape",
+]

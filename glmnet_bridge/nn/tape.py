@@ -1,0 +1,104 @@
+"""One chunk of rows run forwards, with what backpropagation needs kept."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from glmnet_bridge._core import native
+from glmnet_bridge._typing import Array
+from glmnet_bridge.nn.layers import Shape
+from glmnet_bridge.nn.program import Program
+
+
+class Tape:
+    """A forward pass, from which any number of backward passes can start. See `Graph.forward`.
+
+    A backward pass starts from a `seed` of the output's shape, and differentiates each row's
+    ``sum(seed[i] * output[i])``. So a seed of scores gives the score of the parameters, and a seed
+    of square-root working weights gives the weighted Jacobian and Fisher's information. With one
+    output the seed may be a vector. The passes release the GIL; use a tape from one thread.
+
+    Attributes
+    ----------
+    output : ndarray
+        The last layer's values, a row for each row of input.
+
+    Examples
+    --------
+    >>> from glmnet_bridge import nn
+    >>> line = nn.Graph.chain(nn.Input(1), nn.Dense(1))
+    >>> tape = line.forward(np.array([2.0, 1.0]), [[3.0], [4.0]])
+    >>> tape.output.ravel(), tape.gradient([1.0, 1.0])
+    (array([7., 9.]), array([7., 2.]))
+    """
+
+    def __init__(
+        self, program: Program, shapes: tuple[Shape, Shape], params: Array, state: Array, x: Array
+    ) -> None:
+        self._input_shape, self._output_shape = shapes
+        self._params = params
+        self._walk = (params, state, 0, program.n_ops, None)
+        self._native = new_tape(program, len(x), params.dtype)
+        output = np.empty((len(x), math.prod(self._output_shape)), params.dtype)
+        self._native.forward(*self._walk, to_features(x, params.dtype), output)
+        self.output = from_features(output, self._output_shape)
+
+    def gradient(self, seed: ArrayLike) -> Array:
+        """Return the gradient in the parameters, summed over rows."""
+        gradient = np.zeros(len(self._params), self._params.dtype)
+        self._native.backward(*self._walk, self._features(seed), gradient)
+        return gradient
+
+    def input_gradient(self, seed: ArrayLike) -> Array:
+        """Return each row's gradient in its own inputs."""
+        slopes = np.empty((len(self.output), math.prod(self._input_shape)), self._params.dtype)
+        self._native.backward(*self._walk, self._features(seed), input_gradient=slopes)
+        return from_features(slopes, self._input_shape)
+
+    def jacobian(self, seed: ArrayLike) -> Array:
+        """Return each row's gradient in the parameters, as (rows, parameters) in Fortran order."""
+        jacobian = np.empty((len(self._params), len(self.output)), self._params.dtype)
+        self._native.backward(*self._walk, self._features(seed), jacobian=jacobian)
+        return jacobian.T
+
+    def gram(self, seed: ArrayLike) -> Array:
+        """Return ``J.T @ J`` for ``J = jacobian(seed)``, without holding `J`."""
+        gram = np.zeros((len(self._params),) * 2, self._params.dtype)
+        self._native.backward(*self._walk, self._features(seed), gram=gram)
+        return gram
+
+    def _features(self, seed: ArrayLike) -> Array:
+        return seed_features(seed, self.output)
+
+
+def new_tape(program: Program, n_rows: int, dtype: Any, staged: bool = False) -> native.Tape64:
+    """Allocate the core's working memory for a chunk of rows."""
+    kind = native.Tape32 if dtype == np.float32 else native.Tape64
+    return kind(program.native, n_rows, staged)
+
+
+def seed_features(seed: ArrayLike, output: Array) -> Array:
+    """Check a seed against the output that it belongs to, and lay it out for the core."""
+    seed = np.asarray(seed)
+    if seed.ndim == 1 and output.shape == (len(seed), 1):
+        seed = seed[:, None]
+    if seed.shape != output.shape:
+        raise ValueError(f"seed has shape {seed.shape}, and the output has {output.shape}.")
+    return to_features(seed, output.dtype)
+
+
+def to_features(rows: Array, dtype: Any) -> Array:
+    """Lay rows out as the core numbers their features. Tables of the right type are not copied."""
+    if rows.ndim == 4:
+        by_channel = np.ascontiguousarray(rows.transpose(0, 3, 1, 2), dtype)
+        rows = by_channel.reshape(len(rows), math.prod(rows.shape[1:]))
+    return rows.astype(dtype, copy=not rows.flags.aligned)
+
+
+def from_features(features: Array, shape: Shape) -> Array:
+    """Undo `to_features`."""
+    if len(shape) == 1:
+        return features
+    return features.reshape(len(features), shape[2], *shape[:2]).transpose(0, 2, 3, 1)

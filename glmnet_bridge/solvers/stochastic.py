@@ -1,0 +1,228 @@
+"""Mini-batch descent, by SGD with momentum or by Adam, stopped early on held-out deviance."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Array, Indices
+from glmnet_bridge.errors import check_choice, check_count
+from glmnet_bridge.linalg.threads import serial_blas
+from glmnet_bridge.solvers.objective import Evaluation, Status
+
+_QUIET_SECONDS = 2.0
+
+
+class HeldOut(NamedTuple):
+    """The mean deviance of the held-out rows and, for classes, the share predicted wrongly."""
+
+    deviance: float
+    error: float = math.nan
+
+
+class BatchObjective(Protocol):
+    """A deviance that can be evaluated on some of its training rows."""
+
+    @property
+    def n_rows(self) -> int:
+        """The number of training rows."""
+
+    def evaluate_batch(self, params: Array, rows: Indices, noise: int) -> Evaluation:
+        """Return the deviance and score summed over `rows`, with their share of any penalty.
+
+        `rows` ascend, and `noise` seeds anything random. The solver overwrites the score.
+        """
+
+    def held_out(self, params: Array) -> HeldOut | None:
+        """Score the held-out rows, or return None if there are none."""
+
+
+class Epoch(NamedTuple):
+    """One row of the history. Deviance (for each row) and gradient norm are means over batches."""
+
+    deviance: float
+    gradient_norm: float
+    step_size: float
+    held_out_deviance: float
+    held_out_error: float
+
+
+@dataclass(frozen=True)
+class StochasticSolution:
+    """The parameters after `best_epoch`, which is 0 if no epoch improved on the start.
+
+    The status is CONVERGED if the held-out deviance stopped falling, and MAXITER if all epochs ran.
+    """
+
+    params: Array
+    status: Status
+    history: tuple[Epoch, ...]
+    best_epoch: int
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How to descend. The learning rate falls to zero along a cosine over the `epochs`.
+
+    `momentum` is SGD's, or Adam's first decay rate. Descent stops after `patience` epochs without
+    a new lowest held-out deviance; None runs every epoch.
+    """
+
+    method: str = "adam"
+    epochs: int = 10
+    batch_size: int = 128
+    learning_rate: float | None = None
+    momentum: float = 0.9
+    patience: int | None = 5
+
+    def __post_init__(self) -> None:
+        check_choice("method", self.method, _RULES)
+        check_count("epochs", self.epochs)
+        check_count("batch_size", self.batch_size)
+        if self.patience is not None:
+            check_count("patience", self.patience)
+        if not (isinstance(self.peak_rate, Real) and 0 < self.peak_rate < math.inf):
+            raise ValueError(f"learning_rate must be a positive number; got {self.peak_rate!r}.")
+        if not (isinstance(self.momentum, Real) and 0 <= self.momentum < 1):
+            raise ValueError(f"momentum must be at least 0 and below 1; got {self.momentum!r}.")
+
+    @property
+    def peak_rate(self) -> float:
+        """The learning rate at the start."""
+        rate = self.learning_rate
+        return _RULES[self.method].default_rate if rate is None else rate
+
+
+class _Momentum:
+    default_rate = 0.03
+
+    def __init__(self, params: Array, momentum: float) -> None:
+        self._momentum = momentum
+        self._velocity = np.zeros_like(params)
+
+    def step(self, params: Array, score: Array, rate: float) -> None:
+        self._accumulate(score)
+        params += np.multiply(self._velocity, rate, out=score)
+
+    def _accumulate(self, score: Array) -> None:
+        self._velocity *= self._momentum
+        self._velocity += score
+        self._velocity += 1e-30  # or a dead unit's would decay into slow, subnormal numbers
+
+
+class _Adam(_Momentum):
+    default_rate = 0.003
+    _DECAY = 0.999
+
+    def __init__(self, params: Array, momentum: float) -> None:
+        super().__init__(params, momentum)
+        self._squares = np.zeros_like(params)
+        self._count = 0
+
+    def step(self, params: Array, score: Array, rate: float) -> None:
+        # Both moments are kept as decayed sums; dividing by the sums of the decays unbiases them.
+        self._count += 1
+        first = (1 - self._momentum**self._count) / (1 - self._momentum)
+        second = math.sqrt((1 - self._DECAY**self._count) / (1 - self._DECAY))
+        self._accumulate(score)
+        self._squares *= self._DECAY
+        self._squares += np.square(score, out=score)
+        step = np.sqrt(self._squares, out=score)
+        step += 1e-8 * second
+        np.divide(self._velocity, step, out=step)
+        step *= rate * second / first
+        params += step
+
+
+_RULES = {"adam": _Adam, "sgd": _Momentum}
+
+
+def minimise(
+    objective: BatchObjective,
+    start: Array,
+    schedule: Schedule,
+    seed: Any = 0,
+    progress: bool | None = None,
+) -> StochasticSolution:
+    """Descend from `start`, in its precision, and keep the epoch of lowest held-out deviance.
+
+    With `progress=None` a bar appears once the work has taken two seconds. Ctrl-C is heard
+    between batches, and raises KeyboardInterrupt as usual.
+    """
+    descent = _Descent(objective, start, schedule, seed)
+    history: list[Epoch] = []
+    best, best_epoch, status = start.copy(), 0, Status.MAXITER
+    with serial_blas, _progress_bar(descent.n_steps, progress) as bar:
+        at_start = objective.held_out(start)
+        lowest = math.inf if at_start is None else at_start.deviance
+        for number in range(1, schedule.epochs + 1):
+            epoch = descent.run_epoch(bar)
+            if epoch is None:
+                status = Status.DIVERGED
+                break
+            history.append(epoch)
+            bar.set_postfix_str(_describe(number, epoch), refresh=False)
+            if at_start is None or epoch.held_out_deviance < lowest:
+                best, best_epoch, lowest = descent.params.copy(), number, epoch.held_out_deviance
+            elif schedule.patience is not None and number - best_epoch >= schedule.patience:
+                status = Status.CONVERGED
+                break
+    return StochasticSolution(best, status, tuple(history), best_epoch)
+
+
+def epoch_frame(history: tuple[Epoch, ...]) -> pd.DataFrame:
+    """Lay a history out as users see it."""
+    index = pd.RangeIndex(1, len(history) + 1, name="epoch")
+    return pd.DataFrame(list(history), index, Epoch._fields, dtype=float)
+
+
+class _Descent:
+    def __init__(
+        self, objective: BatchObjective, start: Array, schedule: Schedule, seed: Any
+    ) -> None:
+        self.params = start.copy()
+        self._objective, self._schedule = objective, schedule
+        self._rule = _RULES[schedule.method](start, float(schedule.momentum))
+        self._rng = np.random.default_rng(seed)
+        self._n_batches = math.ceil(objective.n_rows / schedule.batch_size)
+        self.n_steps = self._n_batches * schedule.epochs
+        self._taken = 0
+
+    def run_epoch(self, bar: Any) -> Epoch | None:
+        """Visit every row once, and return None on divergence."""
+        n_rows = self._objective.n_rows
+        deviance = norms = rate = 0.0
+        # Batches are of nearly equal size, since a last one of a few rows would give a wild step.
+        for rows in np.array_split(self._rng.permutation(n_rows), self._n_batches):
+            noise = int(self._rng.integers(2**56))
+            batch = self._objective.evaluate_batch(self.params, np.sort(rows), noise)
+            score = batch.score
+            with np.errstate(over="ignore", invalid="ignore"):
+                score *= 1 / len(rows)
+                deviance += batch.deviance
+                norms += math.sqrt(score @ score)
+                if not math.isfinite(deviance + norms):
+                    return None
+                fraction = self._taken / self.n_steps
+                rate = float(self._schedule.peak_rate) * (1 + math.cos(math.pi * fraction)) / 2
+                self._rule.step(self.params, score, rate)
+            self._taken += 1
+            bar.update()
+        held_out = self._objective.held_out(self.params) or HeldOut(math.nan)
+        return Epoch(deviance / n_rows, norms / self._n_batches, rate, *held_out)
+
+
+def _progress_bar(total: int, progress: bool | None) -> Any:
+    from tqdm import tqdm
+
+    delay = _QUIET_SECONDS if progress is None else 0
+    return tqdm(total=total, unit="batch", delay=delay, disable=progress is False)
+
+
+def _describe(number: int, epoch: Epoch) -> str:
+    held_out = epoch.held_out_deviance
+    ending = "" if math.isnan(held_out) else f", held out {held_out:.4g}"
+    return f"epoch {number}: deviance {epoch.deviance:.4g}{ending}"
