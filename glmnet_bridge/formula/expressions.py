@@ -180,6 +180,8 @@ def read_expression(text: str, columns: Collection[str], uses: Uses) -> Expressi
                 "Random effects are not supported: use C(group) or cluster=. "
                 "For a logical or, wrap the term in I()."
             )
+        case ast.Tuple():
+            raise FormulaError("Join terms with '+', not with commas.")
         case ast.Call(ast.Name("offset"), [inner], []):
             wrapper, tree = "offset", finder.visit(inner)
         case _:

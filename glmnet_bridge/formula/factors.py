@@ -60,8 +60,12 @@ class Variable(NamedTuple):
     def _as_labels(self, column: Column) -> Column:
         if not self.categories:
             return column._replace(dtype="text")
-        known = set(self.categories)  # the rest are refused later, if a row that is used has them
-        levels = (*self.categories, *(level for level in column.levels if level not in known))
+        codes, unseen = recode(column, self.categories)
+        if not unseen:
+            return Column(self.dtype, codes, self.categories)
+        if self.dtype == "ordered":  # they would have no place in a comparison
+            raise unseen_levels(self.name, unseen, self.categories)
+        levels = (*self.categories, *unseen)  # refused later, if a factor needs them
         return Column(self.dtype, recode(column, levels)[0], levels)
 
     def _from_labels(self, column: Column) -> Column:

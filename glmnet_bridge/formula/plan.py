@@ -88,9 +88,8 @@ class _Factors:
 
 def _check_response(formula: str, tokens: list[Token], response: tuple[Expression, ...]) -> None:
     kinds = [token.kind for token in tokens[:-1] if token.kind not in ("(", ")")]
-    if kinds not in (["code"], ["code", "+", "code"]) or any(
-        part.wrapper == "offset" for part in response
-    ):
+    distinct = {part for part in response if part.wrapper != "offset"}
+    if kinds not in (["code"], ["code", "+", "code"]) or len(distinct) < len(response):
         message = (
             "The response is one term, or 'successes + failures'. Wrap arithmetic in I(), "
             "and put a name that holds symbols in `backticks`."

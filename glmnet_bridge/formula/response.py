@@ -161,7 +161,8 @@ def refuse_event(event: Any, reason: str) -> None:
 def _observe_numbers(column: Column) -> Seen:
     values = column.values
     low, high = values.min(), values.max()
-    if np.count_nonzero(values == low) + np.count_nonzero(values == high) >= len(values):
+    no_room_between = column.dtype != "float" and int(high) - int(low) <= 1
+    if no_room_between or np.count_nonzero((values == low) | (values == high)) == len(values):
         distinct = [low.item(), high.item()]
     else:
         distinct = pd.unique(values)[: _MOST_CLASSES + 1].tolist()

@@ -1,6 +1,6 @@
 """All that a formula learnt from its training rows, as plain data."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -122,6 +122,19 @@ class DesignSpec:
         arguments = self._row_arguments(given | {"offset": offset, "exposure": exposure})
         source = self._read(data, tuple(self.inputs), arguments)
         return frame_under(self, source, missing, allow_empty)
+
+    def to_state(self) -> dict[str, Any]:
+        """Return the spec as nested dicts and lists of JSON values and numeric arrays."""
+        from glmnet_bridge.formula.state import to_state
+
+        return to_state(self)
+
+    @staticmethod
+    def from_state(state: Any, functions: Mapping[str, Any] | None = None) -> "DesignSpec":
+        """Rebuild a spec, running no code but allowed formula functions and `functions`."""
+        from glmnet_bridge.formula.state import from_state
+
+        return from_state(state, functions or {})
 
     def factor_values(self, rows: Rows, any_size: bool = False) -> dict[str, Array]:
         return {

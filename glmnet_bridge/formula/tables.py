@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from glmnet_bridge.formula.columns import Column, read_column
 from glmnet_bridge.linalg.threads import parallel_map
 
 _ALWAYS_COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
-_ROWS_WORTH_THREADS = 50_000
+_MANY_ROWS = 50_000
 _LAZY_LIBRARIES = ("dask", "dask_expr", "pyspark", "duckdb", "_duckdb", "ibis")
 
 
@@ -55,6 +56,9 @@ class Table:
             labels, self.index = list(self._mapping), _index_of(self._mapping)
         self.names = tuple(map(str, labels))
         self._labels = dict(zip(self.names, labels, strict=True))
+        # Making a Series of each column would be a quarter of a small fit's time.
+        is_small = len(self.index) < _MANY_ROWS and hasattr(type(data), "_get_column_array")
+        self._positions = dict(zip(self.names, count())) if is_small else None
 
     def __contains__(self, name: str) -> bool:
         return name in self._labels or name in self._added
@@ -72,11 +76,7 @@ class Table:
             self._named(key, value) for key, value in arguments.items() if isinstance(value, str)
         ]
         held = {name: self._fetch(name) for name in dict.fromkeys([*names, *named])}
-        if len(self.index) < _ROWS_WORTH_THREADS:
-            columns = {name: read_column(name, values) for name, values in held.items()}
-        else:
-            read = parallel_map(lambda name: read_column(name, held[name]), held)
-            columns = dict(zip(held, list(read), strict=True))
+        columns = _read_columns(held, threaded=len(self.index) >= _MANY_ROWS)
         guarded = self._frame is not None and (
             _ALWAYS_COPY_ON_WRITE or pd.options.mode.copy_on_write is True
         )
@@ -89,7 +89,10 @@ class Table:
             else read_column(key, self._aligned(f"{key}=", value)).copy()
             for key, value in arguments.items()
         }
-        return Source({name: columns[name] for name in names}, given, self.index, guarded and held)
+        guard = None
+        if self._frame is not None and guarded:
+            guard = self._frame.copy(deep=False) if self._positions else held
+        return Source({name: columns[name] for name in names}, given, self.index, guard)
 
     def _named(self, argument: str, name: str) -> str:
         if name not in self:
@@ -103,6 +106,8 @@ class Table:
         if len(self._labels) + len(self._added) < len(self.names) and self.names.count(name) > 1:
             raise DataError(f"The data have more than one column named {name!r}. Rename one.")
         if self._frame is not None:
+            if self._positions:
+                return self._frame._get_column_array(self._positions[name])
             return self._frame[self._labels[name]]
         return self._aligned(f"Column {name!r}", self._mapping[self._labels[name]])
 
@@ -133,6 +138,16 @@ class Table:
             )
         library = type(values).__module__.partition(".")[0]
         return _foreign_series(values) if library in ("polars", "pyarrow") else values
+
+
+def _read_columns(held: dict[str, Any], threaded: bool) -> dict[str, Column]:
+    """Read each column. Text and nullable columns take a pass, so they are worth a thread."""
+    read: dict[str, Column] = {}
+    if threaded:
+        slow = [name for name in held if not isinstance(getattr(held[name], "dtype", 0), np.dtype)]
+        found = list(parallel_map(lambda name: read_column(name, held[name]), slow))
+        read = dict(zip(slow, found, strict=True))
+    return {name: read.get(name) or read_column(name, values) for name, values in held.items()}
 
 
 def _index_of(columns: Mapping[Any, Any]) -> pd.Index:
@@ -175,7 +190,7 @@ def _foreign_series(values: Any) -> Any:
         return values.to_pandas()
     series = narwhals.from_native(values, series_only=True)
     if series.dtype == narwhals.Enum:
-        return pd.Categorical(series.to_numpy(), series.cat.get_categories().to_list(), True)
+        return pd.Categorical(series.to_numpy(), list(series.dtype.categories), True)
     if series.dtype.is_integer() and series.null_count():
         return pd.arrays.IntegerArray(series.fill_null(0).to_numpy(), series.is_null().to_numpy())
     return series.to_numpy()

@@ -78,7 +78,7 @@ class Spline:
         return state | {"first": 0 if options.get("include_intercept") else 1}
 
     def apply(self, state: State, x: Any, *_: Any, **__: Any) -> Floats:
-        from scipy.interpolate import splev
+        from scipy.interpolate import BSpline
 
         x, knots = _numbers(x), state["knots"]
         if self._kind != "cc" and (outside := np.count_nonzero((x < knots[0]) | (x > knots[-1]))):
@@ -90,8 +90,8 @@ class Spline:
         if self._kind != "bs":
             return _patsy.cubic_basis(x, knots, state["constraints"], cyclic=self._kind == "cc")
         degree = state["degree"]
-        units = np.eye(len(knots) - degree - 1)[state["first"] :]
-        return np.array([splev(x, (knots, unit, degree)) for unit in units]).T
+        units = np.eye(len(knots) - degree - 1)[:, state["first"] :]
+        return np.asfortranarray(BSpline(knots, units, degree)(x))
 
 
 class Tensor:

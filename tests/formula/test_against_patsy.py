@@ -78,3 +78,8 @@ def test_random_formulas(formula, seed):
 )
 def test_operators(right):
     check(f"y ~ {right}", table(1))
+
+
+@pytest.mark.parametrize("term", ["bs(k, df=6)", "bs(k, df=9)", "bs(k, df=4, degree=1)"])
+def test_knots_that_coincide(term):
+    check(f"y ~ {term}", table(2).assign(k=np.resize([0, 0, 0, 0, 1, 2, 3, 3, 3, 3], 60)))

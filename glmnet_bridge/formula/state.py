@@ -1,0 +1,168 @@
+"""A spec as JSON values and arrays, for saving. The layout is derived again on loading."""
+
+from collections.abc import Iterable, Mapping
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from glmnet_bridge.errors import DataError, FormulaError, listed
+from glmnet_bridge.formula.contrasts import Coding, Contrast
+from glmnet_bridge.formula.encoding import decode, encode
+from glmnet_bridge.formula.expressions import Expression
+from glmnet_bridge.formula.factors import Factor, Variable
+from glmnet_bridge.formula.layout import lay_out
+from glmnet_bridge.formula.namespace import Module
+from glmnet_bridge.formula.response import Response
+from glmnet_bridge.formula.safety import outside_names
+from glmnet_bridge.formula.spec import DesignSpec
+
+_VERSION = 1
+_LIBRARIES = ("numpy", "pandas")
+_DAMAGE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, SyntaxError)
+
+
+def to_state(spec: DesignSpec) -> dict[str, Any]:
+    modules, data, functions = {}, {}, []
+    for name, value in spec.constants.items():
+        if isinstance(value, Module) and value.name in _LIBRARIES:
+            modules[name] = value.name
+            continue
+        try:
+            data[name] = encode(value)
+        except TypeError:
+            functions.append(name)
+    everything = (*spec.response.parts, *spec.factors.values(), *spec.offsets)
+    _required(everything, modules, data, functions)  # so that what is saved can be loaded
+    return {
+        "version": _VERSION,
+        "formula": spec.formula,
+        "response": {
+            "kind": spec.response.kind,
+            "parts": [_factor_state(part) for part in spec.response.parts],
+            "classes": _encoded(spec.classes, f"The classes of {spec.response_name!r}"),
+        },
+        "factors": [_factor_state(factor) for factor in spec.factors.values()],
+        "offsets": [_factor_state(offset) for offset in spec.offsets],
+        "terms": [list(term.factors) for term in spec.terms.values()],
+        "column_names": list(spec.column_names),
+        "inputs": [_record(each, repr(name)) for name, each in spec.inputs.items()],
+        "arguments": dict(spec.arguments),
+        "modules": modules,
+        "constants": data,
+        "functions": functions,
+    }
+
+
+def _encoded(value: Any, what: str) -> Any:
+    try:
+        return encode(value)
+    except TypeError as error:
+        raise DataError(f"{what} cannot be saved: {error}. Use numbers, text or dates.") from None
+
+
+def _record(record: Any, what: str, **given: Any) -> dict[str, Any]:
+    fields = record._asdict().items()
+    return {key: given[key] if key in given else _encoded(value, what) for key, value in fields}
+
+
+def _factor_state(factor: Factor) -> dict[str, Any]:
+    name, contrast = factor.expression.name, factor.contrast
+    codings = {key: getattr(contrast, key) for key in ("reduced", "full")}
+    codings = {key: coding and _record(coding, name) for key, coding in codings.items()}
+    expression, contrast_state = (
+        _record(factor.expression, name),
+        _record(contrast, name, **codings),
+    )
+    return _record(factor, name, expression=expression, contrast=contrast_state)
+
+
+def from_state(state: Any, functions: Mapping[str, Any]) -> DesignSpec:
+    try:
+        return _from_state(state, functions)
+    except FormulaError:
+        raise
+    except (*_DAMAGE, RecursionError) as error:
+        raise DataError(f"The saved formula is damaged: {error!r}.") from error
+
+
+def _from_state(state: Any, functions: Mapping[str, Any]) -> DesignSpec:
+    if state["version"] != _VERSION:
+        raise FormulaError("The formula was saved by a newer release. Upgrade glmnet_bridge.")
+    parts = tuple(map(_read_factor, state["response"]["parts"]))
+    factors = {factor.expression.name: factor for factor in map(_read_factor, state["factors"])}
+    offsets = tuple(map(_read_factor, state["offsets"]))
+    everything = (*parts, *factors.values(), *offsets)
+    inputs = {each["name"]: Variable(**_decoded(each)) for each in state["inputs"]}
+    names = tuple(state["column_names"])
+    layout = lay_out(tuple(map(tuple, state["terms"])), factors, len(names))
+    used = {name for factor in everything for name in factor.expression.columns}
+    if len(layout.column_names) != len(names) or used != inputs.keys() or not parts:
+        raise ValueError("its terms do not match its columns")
+    return DesignSpec(
+        str(state["formula"]),
+        Response(state["response"]["kind"], parts, decode(state["response"]["classes"])),
+        factors,
+        offsets,
+        layout._replace(column_names=names),  # as they were, however levels are now printed
+        inputs,
+        dict(state["arguments"]),
+        _read_constants(state, everything, functions),
+    )
+
+
+def _decoded(record: dict[str, Any], **given: Any) -> dict[str, Any]:
+    return {key: given[key] if key in given else decode(value) for key, value in record.items()}
+
+
+def _read_factor(record: dict[str, Any]) -> Factor:
+    saved = record["contrast"]
+    codings = {key: saved[key] and Coding(**_decoded(saved[key])) for key in ("reduced", "full")}
+    contrast = Contrast(**_decoded(saved, **codings))
+    expression = Expression(**_decoded(record["expression"]))
+    factor = Factor(**_decoded(record, expression=expression, contrast=contrast))
+    n_levels = len(factor.levels or ())
+    shapes_agree = all(
+        coding is None or np.shape(coding.matrix) == (n_levels, len(coding.suffixes))
+        for coding in codings.values()
+    )
+    if not (shapes_agree and expression.columns and 0 <= contrast.reference < max(n_levels, 1)):
+        raise ValueError(f"the parts of {expression.name} do not agree")
+    return factor
+
+
+def _required(
+    factors: Iterable[Factor], modules: dict[str, str], data: Mapping[str, Any], own: list[str]
+) -> set[str]:
+    """Check every expression, and return the names that the user must supply."""
+    defaults = {"np": "numpy", "pd": "pandas"}
+    modules = {k: v for k, v in defaults.items() if k not in own and k not in data} | modules
+    needed: set[str] = set()
+    for factor in factors:
+        for code in filter(None, (factor.expression.code, factor.expression.options)):
+            needed |= outside_names(code, modules, data, own)
+    return needed
+
+
+def _read_constants(
+    state: Any, factors: Iterable[Factor], functions: Mapping[str, Any]
+) -> dict[str, Any]:
+    modules, data = dict(state["modules"]), dict(state["constants"])
+    if not set(modules.values()) <= set(_LIBRARIES):
+        raise FormulaError(f"A saved model may not import {listed(modules.values())}.")
+    needed = _required(factors, modules, data, list(state["functions"]))
+    if absent := sorted(needed - functions.keys()):
+        example = ", ".join(f"{name!r}: ..." for name in absent)
+        raise FormulaError(
+            f"The formula uses {listed(absent)}, which a saved model does not hold. "
+            f"If you trust it, pass functions={{{example}}}."
+        )
+    own = SimpleNamespace()
+    for name in sorted(needed, reverse=True):  # only the named attributes of a module are reachable
+        *path, last = name.split(".")
+        holder = own
+        for step in path:
+            holder = vars(holder).setdefault(step, SimpleNamespace())
+        vars(holder)[last] = functions[name]
+    constants = {name: decode(value) for name, value in data.items()}
+    return constants | {name: Module(library) for name, library in modules.items()} | vars(own)
