@@ -2,7 +2,7 @@
 
 import os
 
-import glmnet_bridge._core._native as native
+from glmnet_bridge._core import _native as native
 from glmnet_bridge.errors import check_choice
 
 __all__ = ["native"]

@@ -2,6 +2,7 @@ from collections.abc import Sequence
 from enum import Enum
 from typing import Any
 
+
 from glmnet_bridge._typing import Array, Floats, Indices
 
 def instruction_sets() -> list[str]: ...
@@ -92,3 +93,47 @@ class Tape64:
     ) -> None: ...
 
 class Tape32(Tape64): ...
+
+class Link(Enum):
+    logit = 0
+    probit = 1
+    cloglog = 2
+    cauchit = 3
+    log = 4
+    identity = 5
+    inverse = 6
+    inverse_squared = 7
+    sqrt = 8
+
+class LinkQuantity(Enum):
+    mean = 0
+    slope = 1
+    turn = 2
+    log_mean = 3
+    log_rest = 4
+
+class Family(Enum):
+    gaussian = 0
+    binomial = 1
+    power = 2
+    negative_binomial = 3
+
+class Likelihood:
+    def __init__(self, family: Family, shape: float, link: Link, /) -> None: ...
+    def row_terms(
+        self, curvature: int, y: Floats, weights: Floats | None, eta: Floats, out: Floats
+    ) -> None: ...
+    def fused_pass(
+        self,
+        curvature: int,
+        design: Design,
+        start: int,
+        stop: int,
+        y: Floats,
+        weights: Floats | None,
+        offset: Floats | None,
+        coefs: Floats,
+        out: Floats,
+    ) -> None: ...
+
+def link_values(link: Link, quantity: LinkQuantity, eta: Floats, out: Floats) -> None: ...

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from glmnet_bridge._core._native import Design as NativeDesign
+from glmnet_bridge._core import native
 from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.blocks import CodedBlock, DenseColumn
@@ -47,7 +47,7 @@ class Design:
             if n_derived or len(basis.kept) < n_columns:
                 self.slots = self.slots.with_derived(basis.replaced, len(dense), basis.kept)
         self.n_columns = len(self.slots.picks)
-        self.native = NativeDesign(
+        self.native = native.Design(
             n_rows,
             [column.values for column in dense],
             [(block.codes, block.n_cells, block.multiplier) for block in coded],
@@ -61,7 +61,8 @@ class Design:
     @classmethod
     def from_array(cls, matrix: Array) -> "Design":
         """View the columns of a two-dimensional array."""
-        return cls(*matrix.shape, [DenseColumn(*column) for column in enumerate(matrix.T)], [])
+        dense = [DenseColumn(*column) for column in enumerate(matrix.T)]
+        return cls(len(matrix), len(dense), dense, [])
 
     def __reduce__(self) -> tuple[Any, ...]:
         parts = (self.n_rows, self._given_columns, self.dense, self.coded, self.rows, self.basis)

@@ -32,5 +32,6 @@ void bind_dispatch(nb::module_& module);
 void bind_network(nb::module_& module);
 void bind_design(nb::module_& module);
 void bind_cholesky(nb::module_& module);
+void bind_family(nb::module_& module);
 
 }  // namespace gb

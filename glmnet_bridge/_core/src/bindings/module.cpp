@@ -7,4 +7,5 @@ NB_MODULE(_native, module) {
     gb::bind_network(module);
     gb::bind_design(module);
     gb::bind_cholesky(module);
+    gb::bind_family(module);
 }

@@ -1,0 +1,152 @@
+"""Families for measurements and amounts."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.families.base import CompiledFamily
+from glmnet_bridge.families.discrete import Poisson
+from glmnet_bridge.families.links import Link
+from glmnet_bridge.families.logs import log_factorial_excess
+
+
+class Gaussian(CompiledFamily):
+    """Constant variance: least squares. The default link is the identity.
+
+    Examples
+    --------
+    >>> from glmnet_bridge.families import Gaussian
+    >>> Gaussian().kl([3.0], [1.0], scale=4.0)
+    array([0.5])
+    """
+
+    name = "gaussian"
+    _kernel = "gaussian"
+    _default_link = _canonical_link = "identity"
+    _mean_range = (-np.inf, np.inf)
+    _support = "a finite response"
+
+    def variance(self, mean: ArrayLike) -> Floats:
+        return np.ones(np.shape(mean))
+
+    def _supports(self, y: Floats) -> Any:
+        return np.isfinite(y)
+
+    def _kl(self, y: Floats, eta: Floats, link: Link) -> Floats:
+        return (y - link.inverse(eta)) ** 2 / 2
+
+    def _saturated_log_likelihood(self, y: Floats, weights: Floats, dispersion: float) -> Floats:
+        return -0.5 * np.log(2 * np.pi * dispersion / weights)
+
+    def _likelihood_weights(self, weights: Floats) -> Floats:
+        return np.ones(len(weights))
+
+
+class _PowerVariance(CompiledFamily):
+    _kernel = "power"
+
+    def variance(self, mean: ArrayLike) -> Floats:
+        return np.asarray(mean, dtype=np.float64) ** self._shape
+
+
+class Gamma(_PowerVariance):
+    """Positive amounts with a constant coefficient of variation. The default link is the inverse.
+
+    Examples
+    --------
+    >>> from glmnet_bridge.families import Gamma
+    >>> Gamma(link="log").variance([3.0])
+    array([9.])
+    """
+
+    name = "gamma"
+    _default_link = _canonical_link = "inverse"
+    _shape = 2.0
+
+    def _kl(self, y: Floats, eta: Floats, link: Link) -> Floats:
+        ratio = y / link.inverse(eta)
+        return ratio - 1 - np.log(ratio)
+
+    def _saturated_log_likelihood(self, y: Floats, weights: Floats, dispersion: float) -> Floats:
+        shape = np.array(1 / dispersion)
+        return weights * (np.log(shape / y) - log_factorial_excess(shape))
+
+
+class InverseGaussian(_PowerVariance):
+    """Positive amounts with variance mean³. The default link is the inverse square.
+
+    Examples
+    --------
+    >>> from glmnet_bridge.families import InverseGaussian
+    >>> InverseGaussian().unit_deviance([1.0], [2.0])
+    array([0.25])
+    """
+
+    name = "inverse_gaussian"
+    _default_link = _canonical_link = "inverse_squared"
+    _shape = 3.0
+
+    def _kl(self, y: Floats, eta: Floats, link: Link) -> Floats:
+        return y * (1 / link.inverse(eta) - 1 / y) ** 2 / 2
+
+    def _saturated_log_likelihood(self, y: Floats, weights: Floats, dispersion: float) -> Floats:
+        return -0.5 * weights * (np.log(2 * np.pi * dispersion) + 3 * np.log(y))
+
+
+class Tweedie(_PowerVariance):
+    """Variance mean^var_power. The default link is the log.
+
+    Powers between 1 and 2 allow exact zeros, as in insurance claims. As in R, there is no
+    log-likelihood or AIC.
+
+    Parameters
+    ----------
+    link : str, optional
+    var_power : float, default 1.5
+        At least 1.
+
+    Examples
+    --------
+    >>> from glmnet_bridge.families import Tweedie
+    >>> Tweedie(var_power=1.5).unit_deviance([0.0], [4.0]).round(6)
+    array([8.])
+    """
+
+    name = "tweedie"
+    _default_link = "log"
+
+    def __init__(self, link: str | Link | None = None, *, var_power: float = 1.5) -> None:
+        super().__init__(link)
+        if not (isinstance(var_power, Real) and 1 <= var_power < np.inf):
+            raise ValueError(
+                f"var_power must be at least 1; got {var_power!r}. For 0, use family='gaussian'."
+            )
+        self.var_power: float = float(var_power)
+        if var_power < 2:
+            self._support = "a response of zero or more"
+
+    @property
+    def _shape(self) -> float:
+        return self.var_power
+
+    @property
+    def _label(self) -> str:
+        return f"{self.name}({self.var_power:g})"
+
+    def _settings(self) -> dict[str, Any]:
+        return {"var_power": self.var_power}
+
+    def _supports(self, y: Floats) -> Any:
+        return y >= 0 if self.var_power < 2 else y > 0
+
+    def _kl(self, y: Floats, eta: Floats, link: Link) -> Floats:
+        if self.var_power in (1, 2):
+            return (Poisson() if self.var_power == 1 else Gamma())._kl(y, eta, link)
+        # The natural parameter is mean^a / a, and the cumulant function mean^b / b.
+        a, b, log_mean = 1 - self.var_power, 2 - self.var_power, link.log_mean(eta)
+        with np.errstate(all="ignore"):
+            natural = np.where(y == 0, 0.0, y * (y**a - np.exp(a * log_mean)) / a)
+        return natural - (y**b - np.exp(b * log_mean)) / b

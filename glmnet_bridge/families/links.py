@@ -1,0 +1,99 @@
+"""Link functions. Their inverses are also the activations of hidden units."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from glmnet_bridge._core import native
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.errors import check_choice
+
+
+def _normal_quantile(mean: Floats) -> Floats:
+    from scipy.special import ndtri
+
+    return ndtri(mean)
+
+
+def _cauchy_quantile(mean: Floats) -> Floats:
+    return np.sign(mean - 0.5) / np.tan(np.pi * np.minimum(mean, 1 - mean))
+
+
+_LINKS: dict[str, Callable[[Floats], Floats]] = {
+    "logit": lambda mean: np.log(mean) - np.log1p(-mean),
+    "probit": _normal_quantile,
+    "cloglog": lambda mean: np.log(-np.log1p(-mean)),
+    "cauchit": _cauchy_quantile,
+    "log": np.log,
+    "identity": np.positive,
+    "inverse": np.reciprocal,
+    "inverse_squared": lambda mean: mean**-2.0,
+    "sqrt": np.sqrt,
+}
+LINK_NAMES = tuple(_LINKS)
+PROBABILITY_LINKS = LINK_NAMES[:4]
+
+
+@dataclass(frozen=True)
+class Link:
+    """A link function g, which takes the mean to the linear predictor.
+
+    Parameters
+    ----------
+    name : str
+        "logit", "probit", "cloglog", "cauchit", "log", "identity", "inverse", "inverse_squared" or
+        "sqrt".
+
+    Examples
+    --------
+    >>> from glmnet_bridge.families import Link
+    >>> Link("logit").inverse([0.0, 2.0]).round(3)
+    array([0.5  , 0.881])
+    """
+
+    name: str
+
+    def __post_init__(self) -> None:
+        check_choice("link", self.name, LINK_NAMES)
+
+    def __call__(self, mean: ArrayLike) -> Floats:
+        """Return the linear predictor of a mean."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return _LINKS[self.name](np.asarray(mean, dtype=np.float64))
+
+    def inverse(self, eta: ArrayLike) -> Floats:
+        """Return the mean of a linear predictor."""
+        return self._values("mean", eta)
+
+    def inverse_derivative(self, eta: ArrayLike) -> Floats:
+        """Return the slope of the mean in the linear predictor."""
+        return self._values("slope", eta)
+
+    def log_mean(self, eta: ArrayLike) -> Floats:
+        """Return the log of the mean, accurately where the mean itself underflows."""
+        return self._values("log_mean", eta)
+
+    def log_complement(self, eta: ArrayLike) -> Floats:
+        """Return log(1 - mean), accurately where the mean rounds to 1."""
+        return self._values("log_rest", eta)
+
+    def _turn(self, eta: ArrayLike) -> Floats:
+        """Return the mean's second derivative over its first."""
+        return self._values("turn", eta)
+
+    def _values(self, quantity: str, eta: ArrayLike) -> Floats:
+        eta = np.asarray(eta, dtype=np.float64)
+        out = np.empty(eta.size)
+        native.link_values(native.Link[self.name], native.LinkQuantity[quantity], eta.ravel(), out)
+        return out.reshape(eta.shape)[()]
+
+    def _eta_range(self, lowest_mean: float, highest_mean: float) -> tuple[float, float]:
+        """Return the open interval of linear predictors whose means lie in a range."""
+        if lowest_mean == -np.inf and self.name in ("identity", "inverse"):
+            return -np.inf, np.inf
+        top = min(highest_mean, 1.0) if self.name in PROBABILITY_LINKS else highest_mean
+        bottom = lowest_mean if self.name == "identity" else max(lowest_mean, 0.0)
+        low, high = sorted(self([bottom, top]).tolist())
+        return low, high
