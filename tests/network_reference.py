@@ -11,6 +11,14 @@ FUNCTIONS = {
     "tanh": np.tanh,
     "relu": lambda x: np.maximum(x, 0),
     "softplus": lambda x: np.logaddexp(0, x),
+    "logit": special.expit,
+    "probit": special.ndtr,
+    "cloglog": lambda x: -np.expm1(-np.exp(x)),
+    "cauchit": lambda x: 0.5 + np.arctan(x) / np.pi,
+    "log": np.exp,
+    "inverse": lambda x: 1 / x,
+    "inverse_squared": lambda x: x**-0.5,
+    "sqrt": np.square,
 }
 
 

@@ -15,6 +15,7 @@ from glmnet_bridge.nn.layers import (
     MaxPool,
 )
 from glmnet_bridge.nn.tape import Tape
+from glmnet_bridge.nn.toeplitz import convolution_matrix
 
 __all__ = [
     "Activation",
@@ -30,4 +31,5 @@ __all__ = [
     "Input",
     "MaxPool",
     "Tape",
+    "convolution_matrix",
 ]

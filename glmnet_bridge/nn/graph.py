@@ -81,6 +81,11 @@ class Graph:
         return int(self._steps[-1].params.stop)
 
     @property
+    def n_state(self) -> int:
+        """The number of means and variances that the `BatchNorm` layers predict with."""
+        return self._program.n_state
+
+    @property
     def layers(self) -> dict[str, Layer]:
         """The layers after the input, by name, in the order in which they run."""
         return {step.name: step.layer for step in self._steps if step.layer is not None}
@@ -136,9 +141,9 @@ class Graph:
         """
         params, x = self._checked_params(params), self._checked_rows(x)
         state = np.ascontiguousarray(() if state is None else state, params.dtype)
-        if state.shape != (self._program.n_state,):
+        if state.shape != (self.n_state,):
             raise ValueError(
-                f"state must hold the {self._program.n_state} means and variances of the graph's "
+                f"state must hold the {self.n_state} means and variances of the graph's "
                 f"BatchNorm layers, as Backprop.state returns them; got {state.size}."
             )
         return Tape(self._program, (self.input_shape, self.output_shape), params, state, x)

@@ -8,10 +8,15 @@ from typing import ClassVar, TypeAlias
 import numpy as np
 
 from glmnet_bridge.errors import check_choice, check_count
-from glmnet_bridge.nn.activations import ACTIVATIONS
+from glmnet_bridge.families.links import LINK_NAMES
 
 Shape: TypeAlias = tuple[int, ...]
 Pair: TypeAlias = int | tuple[int, int]
+
+ACTIVATIONS = (
+    *("logistic", "tanh", "relu", "softplus"),
+    *(name for name in LINK_NAMES if name != "identity"),
+)
 
 
 @dataclass(frozen=True)
@@ -122,7 +127,8 @@ class Activation(Layer):
     Parameters
     ----------
     function : str
-        "logistic", "tanh", "relu", "softplus", or the name of a link, whose inverse is applied.
+        "logistic", "tanh", "relu", "softplus", or the name of a nonlinear link, whose inverse is
+        applied. Beware that "inverse" has a pole at zero, and "inverse_squared" is NaN below it.
 
     Examples
     --------

@@ -13,7 +13,6 @@ import numpy as np
 from glmnet_bridge._core import native
 from glmnet_bridge._typing import Indices
 from glmnet_bridge.nn import layers
-from glmnet_bridge.nn.activations import ACTIVATIONS
 from glmnet_bridge.nn.layers import Layer, Shape, as_pair
 
 VARIANCE_FLOOR = 1e-5
@@ -49,7 +48,7 @@ class Op(NamedTuple):
     corners: Indices = _NO_TABLE
     patch: Indices = _NO_TABLE
     function: native.Nonlinearity = native.Nonlinearity.relu
-    link: int = 0
+    link: native.Link = native.Link.identity
     rate: float = 0.0
     biased: bool = False
     first_write: bool = False
@@ -180,14 +179,14 @@ class Program:
         return self._emit(_Kind.max_pool, source, target, corners=corners, patch=patch[0])
 
     def _activation(self, step: Step, layer: layers.Activation, source: Slot) -> Slot:
-        function, link = ACTIVATIONS[layer.function]
-        in_place = (
-            function != native.Nonlinearity.link
-            and self._readers[step.sources[0]] == 1
-            and isinstance(self._steps[step.sources[0]].layer, _OVERWRITABLE)
-        )
-        target = source if in_place else self._allocate(step.shape)
-        return self._emit(_Kind.activate, source, target, function=function, link=link)
+        if layer.function in native.Link.__members__:
+            link = {"function": native.Nonlinearity.link, "link": native.Link[layer.function]}
+            return self._emit(_Kind.activate, source, self._allocate(step.shape), **link)
+        before = step.sources[0]
+        spare = self._readers[before] == 1 and isinstance(self._steps[before].layer, _OVERWRITABLE)
+        target = source if spare else self._allocate(step.shape)
+        function = native.Nonlinearity[layer.function]
+        return self._emit(_Kind.activate, source, target, function=function)
 
     def _merge(self, step: Step, side_by_side: bool) -> Slot:
         target, start = self._allocate(step.shape), 0

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from glmnet_bridge import nn
 from glmnet_bridge.linalg.threads import set_num_threads
+from glmnet_bridge.nn.layers import ACTIVATIONS
 
 
 def mlp(function):
@@ -51,7 +52,7 @@ def normalised():
     return nn.Graph(nn.Dense(2)(nn.Add()(units, bent)))
 
 
-GRAPHS = {name: mlp(name) for name in ("logistic", "tanh", "relu", "softplus")}
+GRAPHS = {name: mlp(name) for name in ("logistic", "tanh", "relu", "softplus", "probit")}
 GRAPHS |= {make.__name__: make() for make in (tangle, convolutions, residual, normalised)}
 
 
@@ -165,6 +166,18 @@ def test_dropout_keeps_the_mean_and_draws_afresh(each_instruction_set, tiny_chun
     assert_array_equal(first, mask(0))
     for other in (mask(1), np.roll(first, 1, 0), np.roll(first, 16, 0), np.roll(first, 1, 1)):
         assert abs(np.corrcoef(first.ravel(), other.ravel())[0, 1]) < 0.02
+
+
+@pytest.mark.parametrize("function", ACTIVATIONS)
+def test_every_activation_and_its_slope(each_instruction_set, function):
+    graph = nn.Graph.chain(nn.Input(1), nn.Dense(1), nn.Activation(function))
+    x, exact = np.linspace(0.3, 3, 21)[:, None], reference.FUNCTIONS[function]
+    slope = (exact(x + 1e-6) - exact(x - 1e-6)) / 2e-6
+    for dtype in (np.float32, np.float64):
+        tape = graph.forward(np.array([1, 0], dtype), x)
+        assert_allclose(tape.output, exact(x), rtol=8 * np.finfo(dtype).eps)
+        assert_allclose(tape.input_gradient(np.ones_like(x)), slope, atol=1e-5)
+        assert_allclose(tape.gradient(np.ones_like(x))[1], slope.sum(), rtol=1e-5)
 
 
 def test_tied_maxima_pass_the_gradient_on_once(each_instruction_set):

@@ -4,7 +4,7 @@
 // across rows, and are full however few channels or units a layer has.
 #pragma once
 
-#include "dispatch.hpp"
+#include "family.hpp"
 
 namespace gb {
 
@@ -33,7 +33,7 @@ struct Op {
     Index params, state;     // where this operation's entries start in the flat vectors
     Table corners, patch;
     Nonlinearity function;
-    int link;
+    Link link;
     double rate;
     bool biased;
     bool first_write;        // of the target, going forwards

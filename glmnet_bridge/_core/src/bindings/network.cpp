@@ -59,7 +59,7 @@ private:
         return {nb::cast<OpKind>(op.attr("kind")), read_slot(op.attr("source")), read_slot(op.attr("target")),
                 index("units"), index("params"), index("state"),
                 read_table(op.attr("corners")), read_table(op.attr("patch")),
-                nb::cast<Nonlinearity>(op.attr("function")), nb::cast<int>(op.attr("link")),
+                nb::cast<Nonlinearity>(op.attr("function")), nb::cast<Link>(op.attr("link")),
                 nb::cast<double>(op.attr("rate")),
                 flag("biased"), flag("first_write"), flag("last_read"), flag("fixed_source")};
     }

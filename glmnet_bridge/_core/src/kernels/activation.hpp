@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/layer_tile.hpp"
+#include "kernels/links.hpp"
 
 namespace gb::GB_ISA::layers {
 
@@ -25,9 +26,24 @@ inline void with_function(Nonlinearity function, Visit visit) {
     }
 }
 
+// Call visit(position, the inverse link's values there). Links work in double precision.
+template <class T, class Visit>
+inline void with_link(Link link, const T* eta, Index count, Visit visit) {
+    const InverseLink inverse = inverse_of(link);
+    LinkValues values;
+    for (Index i = 0; i < count; i += kLanes) {
+        inverse(Vec::load_unaligned(eta + i), Needs::mean, values);
+        visit(i, values);
+    }
+}
+
 template <class T>
 void activate_forward(const Op& op, const LayerTile<T> tile) {
     const Index count = op.source.size * tile.rows;
+    if (op.function == Nonlinearity::link)
+        return with_link(op.link, tile.source, count, [=](Index i, const LinkValues& values) {
+            values.mean.store_unaligned(tile.target + i);
+        });
     with_function<T>(op.function, [=](auto value, auto) {
         for (Index i = 0; i < count; i += kWidth<T>) store(tile.target + i, value(load(tile.source + i)));
     });
@@ -36,6 +52,11 @@ void activate_forward(const Op& op, const LayerTile<T> tile) {
 template <class T>
 void activate_backward(const Op& op, const LayerTile<T> tile) {
     const Index count = op.source.size * tile.rows;
+    if (op.function == Nonlinearity::link)
+        return with_link(op.link, tile.source, count, [=](Index i, const LinkValues& values) {
+            const Vec term = Vec::load_unaligned(tile.target_adjoint + i) * values.slope;
+            (term + Vec::load_unaligned(tile.source_adjoint + i)).store_unaligned(tile.source_adjoint + i);
+        });
     const bool in_place = tile.source == tile.target;
     with_function<T>(op.function, [=](auto, auto slope) {
         for (Index i = 0; i < count; i += kWidth<T>) {
