@@ -153,9 +153,10 @@ class Evaluator:
         except (MemoryError, Warning):
             raise
         except Exception as error:
-            raise FormulaError(
-                f"{self.expression.name} cannot be computed: {error} ({type(error).__name__})."
-            ) from error
+            reason = f"{error} ({type(error).__name__})"
+            if "truth value" in reason:
+                reason = "on columns, use (a) & (b), (a) | (b), np.where, np.maximum or np.minimum"
+            raise FormulaError(f"{self.expression.name} cannot be computed: {reason}.") from error
 
     def observe(self, states: tuple[State, ...], rows: Rows) -> Any:
         """Return what the first step without a state finds in these rows."""
@@ -166,11 +167,11 @@ class Evaluator:
     def options(self, rows: Rows) -> tuple[Any, Any]:
         """Return the contrast and levels given to C()."""
 
-        def read(data: None, contrast: Any = None, levels: Any = None) -> tuple[Any, Any]:
+        def arguments(data: None, contrast: Any = None, levels: Any = None) -> tuple[Any, Any]:
             return contrast, None if levels is None else tuple(pd.Index(levels).tolist())
 
         code = compile(self.expression.options or "C(None)", "<formula>", "eval")
-        return self._run(code, (), rows, C=read)
+        return self._run(code, (), rows, C=arguments)
 
     def evaluate(self, states: tuple[State, ...], rows: Rows) -> Column:
         key = (self.expression.code, self._native)

@@ -3,12 +3,15 @@
 import ast
 import re
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from glmnet_bridge.errors import FormulaError, suggestion
 from glmnet_bridge.formula import _patsy
 from glmnet_bridge.formula.syntax import QUOTED
 
+# Tables and edges among the arguments are not columns, even when they are as long as the data.
+_LOOK_UPS = ("map", "isin", "replace")
+_DATA_ARGUMENTS = dict.fromkeys(["C", "bs", "cr", "cc", "pd.cut", "np.isin", "np.interp"], 1)
 _GAP_FUNCTIONS = frozenset(
     ["fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num", "ffill", "bfill"]
 )
@@ -82,6 +85,17 @@ class _FindColumns(ast.NodeTransformer):
             raise FormulaError(unknown_column(name, self._columns))
         return ast.Call(ast.Name("Q", ast.Load()), [ast.Constant(name)], [])
 
+    def _option(self, node: ast.AST) -> Any:
+        before, self._in_option = self._in_option, True
+        visited = self.visit(node)
+        self._in_option = before
+        return visited
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
+        node.slice = self.visit(node.slice)
+        node.value = self._option(node.value) if columns_in(node.slice) else self.visit(node.value)
+        return node
+
     def visit_Name(self, node: ast.Name) -> ast.expr:
         if node.id in self._local:
             return node
@@ -119,12 +133,12 @@ class _FindColumns(ast.NodeTransformer):
             node.func = self.visit(node.func)
         elif node.func.id not in self._local:
             self._uses.called.add(node.func.id)
-        n_data = 1 if function == "C" else len(node.args)
+        n_data = _DATA_ARGUMENTS.get(function or "", len(node.args))
+        if getattr(node.func, "attr", None) in _LOOK_UPS and function != "np.isin":
+            n_data = 0
         data = [self.visit(argument) for argument in node.args[:n_data]]
-        before, self._in_option = self._in_option, True
-        node.args = data + [self.visit(argument) for argument in node.args[n_data:]]
-        node.keywords = [self.visit(keyword) for keyword in node.keywords]
-        self._in_option = before
+        node.args = data + [self._option(argument) for argument in node.args[n_data:]]
+        node.keywords = [self._option(keyword) for keyword in node.keywords]
         _refuse_gap_filling(node)
         return node
 

@@ -19,9 +19,9 @@ _DATE = re.compile(
     r"\s*(?:\d{1,4}[-/. ]+(?:\d{1,2}|[A-Za-z]{3,9})[-/., ]+\d{1,4}"
     r"|[A-Za-z]{3,9}\.? \d{1,2},? \d{4})(?:[T ,]+\d{1,2}:\d\d.*)?\s*"
 )
-_PLACEHOLDERS = frozenset(
-    ["", ".", "..", "-", "--", "–", "—", "?", "na", "n/a", "n.a.", "nan", "null", "none", "missing"]
-)
+_MARKERS = frozenset(["", ".", "..", "?", "n/a", "n.a.", "#n/a", "nan", "<na>", "null"])
+# These are fair labels among other labels, but not among numbers.
+_PLACEHOLDERS = _MARKERS | {"-", "--", "–", "—", "na", "none", "missing", "unknown"}
 
 
 def label(level: object) -> str:
@@ -47,11 +47,12 @@ def refuse_false_factor(name: str, levels: Collection[Any], n_rows: int) -> None
     texts = [str(level) for level, _ in zip(levels, range(_SAMPLE), strict=False)]
     as_factor = f"or write C({name if name.isidentifier() else f'`{name}`'}) if it is a factor"
     dates = [text for text in texts if _DATE.fullmatch(text)]
+    dates_advice = (
+        f"{name!r} is text that looks like dates, such as {listed(dates[:3])}. "
+        f"Convert it with pd.to_datetime, {as_factor}."
+    )
     if len(dates) > _MANY_NUMBERS and 2 * len(dates) > len(texts):
-        raise DataError(
-            f"{name!r} is text that looks like dates, such as {listed(dates[:3])}. "
-            f"Convert it with pd.to_datetime, {as_factor}."
-        )
+        raise DataError(dates_advice)
     numbers = [text for text in texts if _NUMBER.fullmatch(text)]
     others = [text for text in texts if not _NUMBER.fullmatch(text)] if numbers else texts
     way_out = (
@@ -72,12 +73,14 @@ def refuse_false_factor(name: str, levels: Collection[Any], n_rows: int) -> None
         if others or any(re.search(r"\d[.,]\d", text) for text in numbers):
             shown = listed([*numbers[:3], *others])
             warn(f"{name!r} is text ({shown}), so it is a factor. {way_out}", DataWarning)
-    elif any(not text.strip() for text in others):
+    elif markers := [text for text in others if text.strip().casefold() in _MARKERS]:
         warn(
-            f"{name!r} has a blank level, which is fitted like any other. If it means a missing "
-            f"value, replace it with None, {as_factor} level.",
+            f"{name!r} has {listed(markers)}, which is fitted as a level like any other. If it "
+            f"means a missing value, replace it with None, {as_factor} level.",
             DataWarning,
         )
+    elif 2 * len(dates) > len(texts):
+        warn(f"{dates_advice} As it is, each date is a level.", DataWarning)
 
 
 def _is_placeholder(text: str) -> bool:
@@ -85,15 +88,16 @@ def _is_placeholder(text: str) -> bool:
 
 
 def warn_of_lookalikes(name: str, levels: Iterable[Any]) -> None:
-    """Point out levels that differ only in case, spaces, Unicode form or type."""
+    """Point out levels that differ only in case, spaces, a last full stop, encoding or type."""
     groups: dict[str, list[Any]] = {}
     for level in levels:
         key = "".join(unicodedata.normalize("NFKC", str(level)).casefold().split())
-        groups.setdefault(key.replace("\u200b", "").replace("\ufeff", ""), []).append(level)
+        groups.setdefault("".join(filter(str.isprintable, key)).rstrip(".,;"), []).append(level)
     alike = [listed(group) for group in groups.values() if len(group) > 1]
     if alike:
         warn(
-            f"{name!r} has levels that differ only in case or spacing, and are fitted apart: "
-            f"{'; '.join(alike[:5])}. If they are the same, tidy them, as with .str.strip().",
+            f"{name!r} has levels that differ only in case, spaces or stray marks: "
+            f"{'; '.join(alike[:5])}. They are fitted apart. If they are the same, tidy them, "
+            "as with .str.strip().",
             DataWarning,
         )

@@ -20,6 +20,7 @@ from glmnet_bridge.formula.tables import Table
 from glmnet_bridge.formula.transforms import TRANSFORMS
 
 _PACKAGE = __name__.partition(".")[0]
+_COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>")  # frames of their own in Python 3.11
 _MATHS = ("log", "log2", "log10", "log1p", "exp", "expm1", "sqrt", "abs", "sin", "cos", "tan")
 _BUILTINS = ("bool", "float", "int", "len", "max", "min", "round", "str", "sum")
 _FROM_R = {
@@ -68,7 +69,11 @@ def caller_namespace() -> Mapping[str, Any]:
     frame: FrameType = sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == _PACKAGE:
         frame = frame.f_back
-    return ChainMap(frame.f_locals, frame.f_globals)
+    scopes = [frame.f_locals]
+    while frame.f_back and frame.f_code.co_name in _COMPREHENSIONS:
+        frame = frame.f_back
+        scopes.append(frame.f_locals)
+    return ChainMap(*scopes, frame.f_globals)
 
 
 def scope_of(constants: Mapping[str, Any]) -> dict[str, Any]:
@@ -101,7 +106,7 @@ def resolve(
             continue
         elif name not in FUNCTIONS and name not in TRANSFORMS:
             raise plan.error_at(name, _unknown(name, plan, table))
-    for part in (*plan.response, *plan.factors, *plan.offsets) if any(plan.uses) else ():
+    for part in (*plan.response, *plan.factors, *plan.offsets):
         if not part.columns:
             raise plan.error_at(part.name, _without_columns(part.code, table))
     return plan, constants

@@ -26,7 +26,7 @@ _MODULES = {
     | {name for name, value in vars(np).items() if isinstance(value, np.ufunc)}
     | {"pi", "e", "inf", "nan", "float32", "float64", "int32", "int64", "datetime64", "timedelta64"}
     | {"where", "select", "clip", "round", "isin", "digitize", "interp", "sinc", "isclose"}
-    | {"array", "asarray", "column_stack", "nan_to_num"},
+    | {"array", "asarray", "c_", "column_stack", "nan_to_num"},
     "pandas": {"cut", "Categorical", "Timestamp", "Timedelta", "to_datetime", "to_numeric"},
 }
 _ATTRIBUTES = STATISTICS | {

@@ -51,6 +51,8 @@ from glmnet_bridge.formula import build_frame, caller_namespace
         ("y ~ factor(k)", r"C\(x\)"),
         ("y ~ tanh(x)", "np.tanh"),
         ("y ~ x.fillna(0)", "dropped before"),
+        ("y ~ I(x > 0 and z > 2)", r"\(a\) & \(b\)"),
+        ("'y' ~ x", "uses no column"),
         ("y ~ x.mean()", "one value for each row"),
         ("y ~ x.sort_values()", "reorders"),
         ("y ~ C(g, 'a')", "Treatment"),
@@ -242,3 +244,16 @@ def test_width_limit(build):
     with pytest.raises(DataError, match=r"'C\(a\):C\(b\)' needs"):
         build("y ~ C(a) * C(b)", data)
     assert build("y ~ C(id)", data, max_columns=30_000).design.n_columns == 30_000
+
+
+def test_callers_variables_are_seen_from_a_comprehension():
+    cutoff = 3
+    assert [caller_namespace()["cutoff"] for _ in range(1)] == [cutoff]
+
+
+@pytest.mark.parametrize("term", ["k.map(rates)", "rates[k]"])
+def test_look_up_table_as_long_as_the_data_is_not_a_column(build, df, term):
+    rates = pd.Series(np.arange(len(df)) ** 2.0)
+    frame = build(f"y ~ 0 + {term}", df, namespace={"rates": rates})
+    assert_array_equal(frame.design.to_dense()[:, 0], df.k**2)
+    assert frame.spec.new_rows({"k": [7]}).design.to_dense().item() == 49

@@ -127,10 +127,14 @@ def test_numeric_text_is_a_factor_inside_C(build, df):
     [
         (["north", "North ", "south"], "'North ', 'north'"),
         (["caf\u00e9", "cafe\u0301"], "differ only"),
-        (["a", "b", " "], "blank level"),
+        (["a", "b", " "], "means a missing value"),
+        (["a", "b", "N/A"], "means a missing value"),
+        (["2024-01-01", "2024-07-01"], "each date is a level"),
         (["1", "2", "?"], "is text"),
         (["0,5", "1,5"], "is text"),
         (["a"], "always 'a'"),
+        (["north", "north."], "differ only"),
+        (["north", "north\u200b"], "differ only"),
     ],
 )
 def test_doubtful_levels_draw_a_warning(build, df, levels, message):
