@@ -69,3 +69,10 @@ def check_count(argument: str, value: object, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{argument} must be a whole number of at least {least}; got {value!r}.")
     return int(value)
+
+
+def check_flag(argument: str, value: object) -> bool:
+    """Refuse anything but True or False: "no" would otherwise count as true."""
+    if isinstance(value, str) or value not in (True, False):
+        raise ValueError(f"{argument} must be True or False; got {value!r}.")
+    return bool(value)

@@ -2,7 +2,6 @@ from collections.abc import Sequence
 from enum import Enum
 from typing import Any
 
-
 from glmnet_bridge._typing import Array, Floats, Indices
 
 def instruction_sets() -> list[str]: ...

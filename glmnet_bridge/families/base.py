@@ -115,6 +115,10 @@ class Family(ABC):
     def _kl(self, y: Floats, eta: Floats, link: Link) -> Floats:
         """Return each row's KL divergence at unit dispersion."""
 
+    def _residual_and_variance(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+        mean = self.link.inverse(eta)
+        return y - mean, self.variance(mean)
+
     def _supports(self, y: Floats) -> Any:
         """Return which responses the family can produce, as `_support` says in words."""
         return y > 0

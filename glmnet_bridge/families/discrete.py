@@ -33,6 +33,10 @@ class Binomial(CompiledFamily):
         mean = np.asarray(mean, dtype=np.float64)
         return mean * (1 - mean)
 
+    def _residual_and_variance(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+        mean, rest = self.link.inverse(eta), np.exp(self.link.log_complement(eta))
+        return y * rest - (1 - y) * mean, mean * rest
+
     def _supports(self, y: Floats) -> Any:
         return (y >= 0) & (y <= 1)
 

@@ -44,6 +44,8 @@ class Basis:
 
     @property
     def aliased(self) -> Indices:
+        if len(self.kept) == self.n_columns:
+            return self.kept[:0]
         return np.setdiff1d(np.arange(self.n_columns), self.kept)
 
     def to_original(self, working: Floats) -> Floats:

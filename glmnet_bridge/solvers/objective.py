@@ -58,12 +58,16 @@ class Iteration(NamedTuple):
 
 @dataclass(frozen=True)
 class Solution:
-    """Where a solver stopped, the objective there, and how it got there."""
+    """Where a solver stopped, the objective there, and how it got there.
+
+    `curvature` says which exact information `evaluation` holds.
+    """
 
     params: Floats
     evaluation: Evaluation
     status: Status
     history: tuple[Iteration, ...]
+    curvature: Curvature = Curvature.NONE
 
     @property
     def converged(self) -> bool:

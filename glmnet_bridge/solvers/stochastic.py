@@ -12,8 +12,7 @@ from glmnet_bridge._typing import Array, Indices
 from glmnet_bridge.errors import check_choice, check_count
 from glmnet_bridge.linalg.threads import serial_blas
 from glmnet_bridge.solvers.objective import Evaluation, Status
-
-_QUIET_SECONDS = 2.0
+from glmnet_bridge.solvers.progress import Progress
 
 
 class HeldOut(NamedTuple):
@@ -155,7 +154,7 @@ def minimise(
     descent = _Descent(objective, start, schedule, seed)
     history: list[Epoch] = []
     best, best_epoch, status = start.copy(), 0, Status.MAXITER
-    with serial_blas, _progress_bar(descent.n_steps, progress) as bar:
+    with serial_blas, Progress(progress, "batch", descent.n_steps) as bar:
         at_start = objective.held_out(start)
         lowest = math.inf if at_start is None else at_start.deviance
         for number in range(1, schedule.epochs + 1):
@@ -164,7 +163,7 @@ def minimise(
                 status = Status.DIVERGED
                 break
             history.append(epoch)
-            bar.set_postfix_str(_describe(number, epoch), refresh=False)
+            bar.note = _describe(number, epoch)
             if at_start is None or epoch.held_out_deviance < lowest:
                 best, best_epoch, lowest = descent.params.copy(), number, epoch.held_out_deviance
             elif schedule.patience is not None and number - best_epoch >= schedule.patience:
@@ -191,7 +190,7 @@ class _Descent:
         self.n_steps = self._n_batches * schedule.epochs
         self._taken = 0
 
-    def run_epoch(self, bar: Any) -> Epoch | None:
+    def run_epoch(self, bar: Progress) -> Epoch | None:
         """Visit every row once, and return None on divergence."""
         n_rows = self._objective.n_rows
         deviance = norms = rate = 0.0
@@ -210,16 +209,9 @@ class _Descent:
                 rate = float(self._schedule.peak_rate) * (1 + math.cos(math.pi * fraction)) / 2
                 self._rule.step(self.params, score, rate)
             self._taken += 1
-            bar.update()
+            bar.advance()
         held_out = self._objective.held_out(self.params) or HeldOut(math.nan)
         return Epoch(deviance / n_rows, norms / self._n_batches, rate, *held_out)
-
-
-def _progress_bar(total: int, progress: bool | None) -> Any:
-    from tqdm import tqdm
-
-    delay = _QUIET_SECONDS if progress is None else 0
-    return tqdm(total=total, unit="batch", delay=delay, disable=progress is False)
 
 
 def _describe(number: int, epoch: Epoch) -> str:

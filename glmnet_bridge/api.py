@@ -1,0 +1,150 @@
+"""One call for every model of a formula."""
+
+import inspect
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Any, ParamSpec, TypeVar
+
+from glmnet_bridge.errors import listed, suggestion
+from glmnet_bridge.models.glm import GLM
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_OTHER_NAMES = {
+    "var_weights": "weights",
+    "sample_weight": "weights",
+    "groups": "cluster",
+    "solver": "method",
+    "theta": "family=gb.families.NegativeBinomial(theta=...)",
+    "var_power": "family=gb.families.Tweedie(var_power=...)",
+}
+
+
+@cache
+def _parameters(function: Callable[..., Any]) -> frozenset[str]:
+    return frozenset(inspect.signature(function).parameters)
+
+
+def _naming_unknown_arguments(function: Callable[P, R]) -> Callable[P, R]:
+    """Follow Python's complaint about an unknown argument with the way out."""
+
+    @wraps(function)
+    def checked(*args: P.args, **kwargs: P.kwargs) -> R:
+        known = _parameters(function)
+        for name in kwargs.keys() - known:
+            hint = f" Use {_OTHER_NAMES[name]}." if name in _OTHER_NAMES else suggestion(name, known)
+            raise TypeError(
+                f"{function.__name__}() got an unknown argument {name!r}.{hint} "
+                f"Its arguments are {listed(sorted(known), most=40)}."
+            )
+        return function(*args, **kwargs)
+
+    return checked
+
+
+@_naming_unknown_arguments
+def fit(
+    formula: str,
+    data: Any,
+    *,
+    family: Any = "binomial",
+    link: Any = None,
+    method: str | None = None,
+    weights: Any = None,
+    freq_weights: Any = None,
+    offset: Any = None,
+    exposure: Any = None,
+    event: Any = None,
+    missing: str = "drop",
+    firth: bool | None = None,
+    tol: float | None = None,
+    maxiter: int | None = None,
+    learning_rate: float | None = None,
+    start_params: Any = None,
+    progress: bool | None = None,
+) -> Any:
+    """Fit a model of a formula: by default, logistic regression by IRLS.
+
+    An argument that the chosen model would ignore is an error.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"y ~ x + C(g)"``. A grouped binomial response is ``successes + failures``.
+    data : table
+        A pandas, Polars or PyArrow table, or a dict of columns.
+    family : str or family, default "binomial"
+        "binomial", "gaussian", "poisson", "gamma", "inverse_gaussian", "negative_binomial",
+        "tweedie", "quasibinomial" or "quasipoisson"; or an object from `glmnet_bridge.families`
+        or ``statsmodels.api.families``.
+    link : str, optional
+        "logit", "probit", "cloglog", "cauchit", "log", "identity", "inverse", "inverse_squared" or
+        "sqrt". The default is the family's, as in R.
+    method : {"irls", "newton", "gd", "lbfgs"}, default "irls"
+    weights : column name, array or Series, optional
+        Prior weights, as in R: a row's variance is divided by its weight. An array is read by
+        position, and a Series by index.
+    freq_weights : column name, array or Series, optional
+        Each row stands for this many rows.
+    offset, exposure : column name, array or Series, optional
+        Added to the linear predictor, `exposure` as its log.
+    event : optional
+        Which of two response values is modelled. The default is the later.
+    missing : {"drop", "raise"}, default "drop"
+    firth : bool, default False
+        Reduce bias by Firth's method, whose estimates are finite under separation.
+    tol : float, default 1e-8
+        The distance left to the optimum, in standard errors.
+    maxiter : int, optional
+        By default 100 for IRLS and Newton, 2,000 for L-BFGS and 20,000 for gradient descent.
+    learning_rate : float, optional
+        A fixed step for gradient descent, on the mean loss with standardised columns.
+    start_params : array or Series, optional
+        Coefficients to start from.
+    progress : bool, optional
+        Show a progress bar. By default one appears after two seconds.
+
+    Returns
+    -------
+    GLMResults
+
+    Examples
+    --------
+    >>> import glmnet_bridge as gb
+    >>> from statsmodels.datasets import spector
+    >>> fit = gb.fit("GRADE ~ GPA + PSI", spector.load_pandas().data)
+    >>> fit.params.round(3).to_dict()
+    {'Intercept': -11.602, 'GPA': 3.063, 'PSI': 2.338}
+    """
+    model_arguments = {
+        "family": family,
+        "link": link,
+        "weights": weights,
+        "freq_weights": freq_weights,
+        "offset": offset,
+        "exposure": exposure,
+        "event": event,
+        "missing": missing,
+    }
+    fit_arguments = {
+        "method": method,
+        "firth": firth,
+        "tol": tol,
+        "maxiter": maxiter,
+        "learning_rate": learning_rate,
+        "start_params": start_params,
+        "progress": progress,
+    }
+    model: Any = GLM
+    model_arguments = _given(model_arguments, model, model)
+    fit_arguments = _given(fit_arguments, model.fit, model)
+    return model(formula, data, **model_arguments).fit(**fit_arguments)
+
+
+def _given(arguments: dict[str, Any], taker: Callable[..., Any], model: type) -> dict[str, Any]:
+    """Drop the arguments left at None, and refuse any other that `taker` has no use for."""
+    given = {name: value for name, value in arguments.items() if value is not None}
+    if unused := sorted(given.keys() - _parameters(taker)):
+        raise ValueError(f"{model.__name__} would ignore {listed(unused)}. Leave that out.")
+    return given

@@ -1,0 +1,81 @@
+"""The negative binomial's shape, by maximum likelihood at given means."""
+
+import math
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.estimation.observations import Dataset, Observations
+from glmnet_bridge.families import Link
+
+_LARGEST = 1e8  # times the mean: beyond this the extra variance is lost in rounding
+
+
+def _with_means(part: Observations, link: Link, coefs: Floats) -> Observations:
+    """Keep the means where the offset was, for many evaluations at one set of coefficients."""
+    return Observations(
+        part.design, part.y, part.weights, link.inverse(part.linear_predictor(coefs))
+    )
+
+
+def _moments(part: Observations) -> Floats:
+    y, mean, weights = part.y, part.offset, part.weights_or_ones()
+    assert mean is not None
+    return np.array([weights.dot((y - mean) ** 2 - y), weights.dot(mean**2), weights.dot(mean)])
+
+
+def _count_table(part: Observations) -> tuple[Floats, Floats]:
+    values, which = np.unique(part.y, return_inverse=True)
+    return values, np.bincount(which, part.weights, len(values)).astype(np.float64)
+
+
+def _mean_terms(part: Observations, theta: float) -> Floats:
+    y, mean, weights = part.y, part.offset, part.weights_or_ones()
+    assert mean is not None
+    gap = (y - mean) / (mean + theta)
+    return np.array([weights.dot(np.log1p(gap) - gap), weights.dot(gap**2 / (y + theta))])
+
+
+def _digamma_excess(x: Floats) -> Floats:
+    """Return digamma(x) - log(x) and its slope, whose terms cancel for large x."""
+    from scipy.special import digamma, polygamma
+
+    r = 1 / np.maximum(x, 50.0)
+    z = r * r
+    value = -r / 2 - z * (1 / 12 - z * (1 / 120 - z * (1 / 252 - z / 240)))
+    slope = z / 2 + r * z * (1 / 6 - z * (1 / 30 - z * (1 / 42 - z / 30)))
+    return np.where(x < 50, [digamma(x) - np.log(x), polygamma(1, x) - 1 / x], [value, slope])
+
+
+class ShapeLikelihood:
+    """The likelihood of theta for one response."""
+
+    def __init__(self, data: Dataset, link: Link) -> None:
+        self._data, self._link = data, link
+        tables = zip(*data.gather(_count_table), strict=True)
+        self._values, self._weights = map(np.concatenate, tables)
+
+    def maximise(self, coefs: Floats, start: float) -> tuple[float, float]:
+        """Return theta and its standard error. Without overdispersion, theta is infinite."""
+        rows = self._data.apply(_with_means, self._link, coefs)
+        excess, squares, means = rows.total(_moments)
+        if excess <= 0 and start == math.inf:
+            return math.inf, math.nan
+        theta = squares / excess if start == math.inf else start
+        low, high = 0.0, math.inf
+        for _ in range(200):
+            if theta > _LARGEST * max(1.0, squares / means):
+                return math.inf, math.nan
+            slope, bend = self._derivatives(rows, theta)
+            low, high = (theta, high) if slope > 0 else (low, theta)
+            step = -slope / (theta * bend) if bend < 0 else math.copysign(1.0, slope)
+            proposal = theta * math.exp(min(max(step, -1.5), 1.5))
+            if abs(step) < 1e-7 or high < low * (1 + 1e-12):
+                theta = proposal
+                break
+            theta = proposal if low < proposal < high else math.sqrt(low * high)
+        return theta, 1 / math.sqrt(-bend) if bend < 0 else math.nan
+
+    def _derivatives(self, rows: Dataset, theta: float) -> Floats:
+        gains = _digamma_excess(self._values + theta) - _digamma_excess(np.array([theta]))
+        return gains @ self._weights + rows.total(_mean_terms, theta)

@@ -1,0 +1,135 @@
+"""Residuals, likelihoods and KL divergences: how well any model of a mean fits its rows."""
+
+import math
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.estimation.fit import estimate_glm
+from glmnet_bridge.estimation.objective import Totals
+from glmnet_bridge.estimation.observations import Dataset, Observations
+from glmnet_bridge.families import Family
+from glmnet_bridge.linalg.blocks import DenseColumn
+from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.threads import sum_over
+from glmnet_bridge.solvers.control import Control
+
+
+class Predictor(Protocol):
+    """A fitted GLM or network."""
+
+    def linear_predictor(self, design: Design, offset: Floats | None) -> Floats: ...
+
+
+class Goodness(NamedTuple):
+    """The sums over rows that a summary shows beside the deviance. `kl` is at unit dispersion."""
+
+    null_deviance: float
+    llf: float
+    llnull: float
+    kl: float
+
+
+def _prior_weights(part: Observations) -> Floats:
+    """Return the weight of one observation: a row stands for `frequencies` of them."""
+    weights = part.weights_or_ones()
+    return weights if part.frequencies is None else weights / part.frequencies
+
+
+def residuals(part: Observations, family: Family, eta: Floats, kind: str) -> Floats:
+    """Return the "response", "pearson", "deviance" or "working" residuals."""
+    gap, variance = family._residual_and_variance(part.y, eta)
+    if kind == "response":
+        return gap
+    if kind == "deviance":
+        deviance = family._row_terms(part.y, eta, _prior_weights(part), 0).deviance
+        return np.where(np.isinf(eta), 0.0, np.sign(gap) * np.sqrt(deviance))
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        if kind == "working":
+            return gap / family.link.inverse_derivative(eta)
+        return np.where(gap == 0, 0.0, gap * np.sqrt(_prior_weights(part) / variance))
+
+
+def kl_terms(part: Observations, family: Family, eta: Floats) -> Floats:
+    """Return each row's share of KL(saturated ‖ fitted), at unit dispersion."""
+    return part.weights_or_ones() * family._kl(part.y, eta, family.link)
+
+
+def pearson_chi2(part: Observations, family: Family, predictor: Predictor) -> float:
+    eta, weights = predictor.linear_predictor(part.design, part.offset), part.weights
+
+    def add_chunk(at: slice) -> float:
+        gap, variance = family._residual_and_variance(part.y[at], eta[at])
+        with np.errstate(divide="ignore", over="ignore"):
+            scaled = np.divide(gap, variance, out=np.zeros(len(gap)), where=gap != 0)
+        return float(scaled.dot(gap if weights is None else gap * weights[at]))
+
+    return sum_over(add_chunk, part.design.chunks)
+
+
+def measure(
+    data: Dataset,
+    family: Family,
+    predictor: Predictor,
+    deviance: float,
+    has_intercept: bool,
+    firth: bool = False,
+) -> Goodness:
+    null = null_deviance(data, family, has_intercept, firth)
+    likelihoods = [log_likelihood(data, family, each) for each in (deviance, null)]
+    return Goodness(null, likelihoods[0], likelihoods[1], data.total(_kl, family, predictor))
+
+
+def _kl(part: Observations, family: Family, predictor: Predictor) -> float:
+    return float(kl_terms(part, family, predictor.linear_predictor(part.design, part.offset)).sum())
+
+
+def null_deviance(data: Dataset, family: Family, has_intercept: bool, firth: bool = False) -> float:
+    """Return the deviance of the intercept and offset, or as in R of the offset alone."""
+    if not has_intercept:
+        return data.total(_deviance_of_offset, family)
+    if not firth and not data.total(_has_offset):
+        mean = data.total(Totals.of).mean
+        if np.isfinite(family.link(mean)) or family._supports(np.array(mean)) & (mean in (0, 1)):
+            return data.total(_deviance_from, family, mean)
+    rows = data.apply(_intercept_only)
+    return estimate_glm(rows, 1, 0, family, Control(progress=False), firth)[0].deviance
+
+
+def _has_offset(part: Observations) -> int:
+    return int(part.offset is not None)
+
+
+def _deviance_from(part: Observations, family: Family, mean: float) -> float:
+    return float(part.weights_or_ones().dot(family.unit_deviance(part.y, np.full(part.n_rows, mean))))
+
+
+def _deviance_of_offset(part: Observations, family: Family) -> float:
+    eta = np.zeros(part.n_rows) if part.offset is None else part.offset
+    return float(family._row_terms(part.y, eta, part.weights, 0).deviance.sum())
+
+
+def _intercept_only(part: Observations) -> Observations:
+    design = Design(part.n_rows, 1, [DenseColumn(0, None)], [])
+    return Observations(design, part.y, part.weights, part.offset, frequencies=part.frequencies)
+
+
+def log_likelihood(data: Dataset, family: Family, deviance: float) -> float:
+    """Return the log-likelihood of a fit with this deviance, which also sets any dispersion."""
+    dispersion = deviance / data.total(_dispersion_count, family) if family.estimates_scale else 1.0
+    if not 0 < dispersion < math.inf:
+        limit = math.inf if dispersion == 0 else -math.inf
+        return math.nan if math.isnan(data.total(_saturated, family, 1.0)) else limit
+    return data.total(_saturated, family, dispersion) - deviance / (2 * dispersion)
+
+
+def _dispersion_count(part: Observations, family: Family) -> float:
+    return float(part.frequencies_or_ones().dot(family._likelihood_weights(_prior_weights(part))))
+
+
+def _saturated(part: Observations, family: Family, dispersion: float) -> float:
+    weights, repeats = _prior_weights(part), part.frequencies_or_ones()
+    if part.trials is not None:  # weights then repeat whole groups, as in R
+        weights, repeats = part.trials, repeats * weights / part.trials
+    return float(repeats.dot(family._saturated_log_likelihood(part.y, weights, dispersion)))

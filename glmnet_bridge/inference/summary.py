@@ -1,0 +1,199 @@
+"""A model's summary, as text, HTML and LaTeX."""
+
+import html
+import math
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Any
+
+_LEAST_WIDTH = 78
+_LATEX_ESCAPES = str.maketrans(
+    {character: f"\\{character}" for character in "#$%&_{}"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "[": "{[}",  # or a row that begins with one is read as an argument of the line break
+        "*": "{*}",
+    }
+)
+
+
+def format_number(value: float, digits: int = 4) -> str:
+    """Write an estimate to `digits` decimals, or in scientific form if that would hide it."""
+    if math.isnan(value):
+        return "nan"
+    if value == 0 or 10.0 ** (1 - digits) <= abs(value) < 1e6:
+        return f"{value:.{digits}f}"
+    return f"{value:.3e}"
+
+
+def format_total(value: float) -> str:
+    """Write a deviance or the like to seven significant digits."""
+    if math.isnan(value):
+        return "n/a"
+    return f"{value:.1f}" if 1e6 <= abs(value) < 1e12 else f"{value:.7g}"
+
+
+def format_count(value: float) -> str:
+    return f"{value:,.0f}" if value == round(value) else f"{value:,.2f}"
+
+
+def format_pvalue(value: float) -> str:
+    if value < 1e-300:
+        return "<1e-300"
+    return f"{value:.1e}" if value < 0.001 else f"{value:.3f}"
+
+
+@dataclass(frozen=True)
+class Table:
+    """Text in rows. The first cell of each row is its label, and has a heading like the rest."""
+
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    caption: str = ""
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """Facts about a fit, its tables and notes. It prints as text, and renders in a notebook.
+
+    Examples
+    --------
+    >>> import glmnet_bridge as gb
+    >>> summary = gb.fit("y ~ x", {"y": [0, 1, 0, 1], "x": [1, 2, 3, 4]}).summary()
+    >>> "Intercept" in summary.as_text(), summary.as_html()[:4]
+    (True, '<div')
+    """
+
+    title: str
+    left: Sequence[tuple[str, str]] = ()
+    right: Sequence[tuple[str, str]] = ()
+    body: Sequence[Table] = ()
+    notes: Sequence[str] = ()
+
+    @property
+    def tables(self) -> list[Any]:
+        """The facts and then each table, as statsmodels' `SimpleTable`."""
+        from statsmodels.iolib.table import SimpleTable
+
+        facts = [SimpleTable(self._fact_rows())] if self.left or self.right else []
+        return facts + [
+            SimpleTable([list(row) for row in table.rows], list(table.headings))
+            for table in self.body
+            if table.rows
+        ]
+
+    def as_text(self) -> str:
+        """Return the summary as plain text."""
+        grids = [[table.headings, *table.rows] for table in self.body]
+        facts = self._fact_rows()
+        width = max([_LEAST_WIDTH, *(sum(_widths(grid)) - 2 for grid in [facts, *grids])])
+        lines = [self.title.center(width).rstrip(), "=" * width]
+        if facts:
+            lines += [*_text_rows(facts, width, labels=(0, 2)), "=" * width]
+        for table, grid in zip(self.body, grids, strict=True):
+            heading, *rows = _text_rows(grid, width, labels=(0,))
+            lines += [*textwrap.wrap(table.caption, width), heading, "-" * width, *rows, "=" * width]
+        for note in self.notes:
+            lines += textwrap.wrap(note, width, subsequent_indent="  ", break_on_hyphens=False)
+        return "\n".join(lines)
+
+    def as_html(self) -> str:
+        """Return the summary as HTML."""
+        parts = [f"<p><strong>{_html(self.title)}</strong></p>"]
+        if facts := self._fact_rows():
+            parts.append(_html_table("", [_html_row(row, labels=(0, 2)) for row in facts]))
+        for table in self.body:
+            heading = "".join(f'<th style="text-align: right">{_html(h)}</th>' for h in table.headings)
+            rows = [_html_row(row, labels=(0,)) for row in table.rows]
+            parts.append(_html_table(table.caption, [f"<tr>{heading}</tr>", *rows]))
+        parts += [f"<p>{_html(note)}</p>" for note in self.notes]
+        return '<div class="tex2jax_ignore mathjax_ignore">\n' + "\n".join(parts) + "\n</div>"
+
+    def as_latex(self) -> str:
+        """Return the summary as LaTeX, for a document that loads the booktabs package."""
+        parts = [rf"\textbf{{{_latex(self.title)}}}"]
+        if facts := self._fact_rows():
+            parts.append(_latex_table("lrlr", list(map(_latex_row, facts))))
+        for table in self.body:
+            if table.caption:
+                parts.append(_latex(table.caption))
+            rows = [_latex_row(table.headings), r"\midrule", *map(_latex_row, table.rows)]
+            parts.append(_latex_table("l" + "r" * (len(table.headings) - 1), rows))
+        centred = "\\begin{center}\n" + "\n\n\\medskip\n".join(parts) + "\n\\end{center}"
+        return "\n\n".join([centred, *map(_latex, self.notes)])
+
+    def __repr__(self) -> str:
+        return self.as_text()
+
+    def _repr_html_(self) -> str:
+        return self.as_html()
+
+    def _fact_rows(self) -> list[list[str]]:
+        pairs = zip_longest(self.left, self.right, fillvalue=("", ""))
+        return [
+            [cell for label, value in pair for cell in (label and f"{label}:", value)]
+            for pair in pairs
+        ]
+
+
+def _one_line(text: str) -> str:
+    return text if text.isprintable() else repr(text)[1:-1]
+
+
+def _widths(grid: Sequence[Sequence[str]]) -> list[int]:
+    return [2 + max(len(_one_line(cell)) for cell in column) for column in zip(*grid, strict=True)]
+
+
+def _text_rows(grid: Sequence[Sequence[str]], width: int, labels: tuple[int, ...]) -> list[str]:
+    widths = _widths(grid)
+    widths[0] -= 2
+    share, rest = divmod(width - sum(widths), len(widths))
+    widths = [each + share for each in widths]
+    widths[0] += rest
+
+    def cell(position: int, text: str) -> str:
+        if position in labels:
+            return (("  " if position else "") + _one_line(text)).ljust(widths[position])
+        return _one_line(text).rjust(widths[position])
+
+    return ["".join(cell(*each) for each in enumerate(row)).rstrip() for row in grid]
+
+
+def _html(text: str) -> str:
+    # A dollar sign in an element of its own cannot open a formula in a notebook.
+    return html.escape(text).replace("$", "<span>$</span>")
+
+
+def _html_row(row: Sequence[str], labels: tuple[int, ...]) -> str:
+    cells = (
+        f'<th style="text-align: left">{_html(text)}</th>'
+        if position in labels
+        else f'<td style="text-align: right">{_html(text)}</td>'
+        for position, text in enumerate(row)
+    )
+    return f"<tr>{''.join(cells)}</tr>"
+
+
+def _html_table(caption: str, rows: list[str]) -> str:
+    heading = f'<caption style="caption-side: top">{_html(caption)}</caption>' if caption else ""
+    return f'<table class="simpletable dataframe">{heading}\n' + "\n".join(rows) + "\n</table>"
+
+
+def _latex(text: str) -> str:
+    return _one_line(text).translate(_LATEX_ESCAPES)
+
+
+def _latex_row(row: Sequence[str]) -> str:
+    return " & ".join(map(_latex, row)) + r" \\"
+
+
+def _latex_table(alignment: str, rows: list[str]) -> str:
+    begin, end = rf"\begin{{tabular}}{{{alignment}}}", r"\end{tabular}"
+    return "\n".join([begin, r"\toprule", *rows, r"\bottomrule", end])

@@ -1,0 +1,62 @@
+"""Wald statistics, p-values and intervals, from estimates and their standard errors."""
+
+import math
+from numbers import Real
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.inference.summary import Table, format_number, format_pvalue
+
+
+def critical_value(alpha: float, df: float = math.inf) -> float:
+    """Return the two-sided critical value of t on `df` degrees of freedom; infinity is normal."""
+    from scipy.special import ndtri, stdtrit
+
+    if not (isinstance(alpha, Real) and 0 < alpha < 1):
+        raise ValueError(f"alpha must lie between 0 and 1, as 0.05 gives 95%; got {alpha!r}.")
+    return -float(ndtri(alpha / 2) if df == math.inf else stdtrit(df, alpha / 2))
+
+
+def two_sided_pvalues(statistics: Floats, df: float = math.inf) -> Floats:
+    from scipy.special import ndtr, stdtr
+
+    tail = -np.abs(statistics)
+    return 2 * (ndtr(tail) if df == math.inf else stdtr(df, tail))
+
+
+def wald_frame(
+    index: pd.Index, estimates: Floats, errors: Floats, alpha: float = 0.05, df: float = math.inf
+) -> pd.DataFrame:
+    """Return the columns of `tidy()`."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        statistics = estimates / errors
+    margin = critical_value(alpha, df) * errors
+    columns = {
+        "estimate": estimates,
+        "std_error": errors,
+        "statistic": statistics,
+        "pvalue": two_sided_pvalues(statistics, df),
+        "conf_low": estimates - margin,
+        "conf_high": estimates + margin,
+    }
+    return pd.DataFrame(columns, index=index)
+
+
+def wald_table(frame: pd.DataFrame, alpha: float, letter: str, caption: str = "") -> Table:
+    """Lay out a `wald_frame` for a summary. `letter` names the statistic: z or t."""
+    limits = f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"
+    rows = [
+        (
+            str(name),
+            format_number(estimate),
+            format_number(error),
+            format_number(statistic, 3) if abs(statistic) >= 0.01 else f"{statistic:.3f}",
+            format_pvalue(pvalue),
+            format_number(low),
+            format_number(high),
+        )
+        for name, estimate, error, statistic, pvalue, low, high in frame.itertuples()
+    ]
+    return Table(("", "coef", "std err", letter, f"P>|{letter}|", *limits), rows, caption)

@@ -1,0 +1,231 @@
+"""A fitted GLM."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import pandas as pd
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.errors import DataWarning, listed, warn
+from glmnet_bridge.estimation.estimate import Estimate
+from glmnet_bridge.estimation.fit import estimate_glm
+from glmnet_bridge.families import Family
+from glmnet_bridge.formula import ModelFrame, NewRows
+from glmnet_bridge.inference import goodness
+from glmnet_bridge.inference.summary import Summary, format_count, format_total
+from glmnet_bridge.inference.wald import wald_table
+from glmnet_bridge.models.coefficients import Coefficients
+from glmnet_bridge.models.glm.cautions import Caution, glm_cautions
+from glmnet_bridge.models.mean_results import MeanResults
+from glmnet_bridge.models.training import Training
+from glmnet_bridge.solvers.control import METHOD_NAMES, Control
+from glmnet_bridge.solvers.objective import Status, history_frame
+
+
+@dataclass(frozen=True)
+class GLMOptions:
+    """What was asked for. `family` is as given, before any shape was estimated."""
+
+    family: Family
+    control: Control
+    firth: bool = False
+    cov_type: str = "nonrobust"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GLMResults(MeanResults, Coefficients):
+    """A fitted GLM, as `GLM.fit` and `fit` return it.
+
+    Attributes
+    ----------
+    family : families.Family
+        With its link and, for the negative binomial, its estimated `theta`.
+
+    Examples
+    --------
+    >>> import glmnet_bridge as gb
+    >>> fit = gb.fit("y ~ x", {"y": [2, 3, 6, 7], "x": [0, 0, 1, 1]}, family="poisson")
+    >>> fit.params.round(3).to_dict()
+    {'Intercept': 0.916, 'x': 0.956}
+    >>> round(fit.deviance, 4), round(2 * fit.kl_divergence, 4)
+    (0.2784, 0.2784)
+    """
+
+    _estimate: Estimate
+    _options: GLMOptions
+
+    @classmethod
+    def _fit(
+        cls, training: Training, options: GLMOptions, start_params: Floats | None = None
+    ) -> "GLMResults":
+        spec = training.spec
+        estimate, family = estimate_glm(
+            training.data,
+            len(spec.column_names),
+            spec.intercept,
+            options.family,
+            options.control,
+            options.firth,
+            start_params,
+        )
+        return cls(spec, training.counts, training, family, estimate, options)
+
+    def _refit(self, frame: ModelFrame) -> "GLMResults":
+        control = replace(self._options.control, progress=False)
+        return self._fit(Training.of(frame), replace(self._options, control=control))
+
+    @property
+    def deviance(self) -> float:
+        """Twice the log-likelihood by which the fit falls short of the saturated model's."""
+        return self._estimate.deviance
+
+    @property
+    def df_model(self) -> int:
+        """The number of coefficients estimated, less the intercept."""
+        return self._estimate.rank - (self._spec.intercept is not None)
+
+    @property
+    def df_resid(self) -> float:
+        """The number of observations less the number of coefficients estimated."""
+        return self.nobs - self._estimate.rank
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion. As in R, an estimated dispersion or shape counts as a parameter."""
+        return -2 * self.llf + 2 * self._n_parameters
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion, from the log-likelihood."""
+        return -2 * self.llf + math.log(self.nobs) * self._n_parameters
+
+    @property
+    def aliased(self) -> list[str]:
+        """The coefficients whose columns are combinations of earlier ones. They are NaN."""
+        return [self._names[j] for j in self._estimate.aliased]
+
+    @property
+    def separated(self) -> list[str]:
+        """The coefficients that have no finite estimate. Their errors and p-values are NaN."""
+        return [self._names[j] for j in self._estimate.separated]
+
+    @property
+    def on_boundary(self) -> bool:
+        """Whether some fitted means are at the limit of what the link allows."""
+        return self._estimate.on_boundary
+
+    @property
+    def converged(self) -> bool:
+        """Whether the solver reached the optimum."""
+        return self._estimate.status is Status.CONVERGED
+
+    @property
+    def method(self) -> str:
+        """The solver: "irls", "newton", "gd" or "lbfgs"."""
+        return self._options.control.method
+
+    @property
+    def cov_type(self) -> str:
+        """How the covariance of the estimates is found."""
+        return self._options.cov_type
+
+    @property
+    def n_iter(self) -> int:
+        """The number of steps that the solver took."""
+        return max(len(self._estimate.history) - 1, 0)
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """The deviance, gradient norm and step size at each iteration. Row 0 is the start."""
+        return history_frame(self._estimate.history)
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """Return a summary that prints as text, and renders in a notebook.
+
+        Parameters
+        ----------
+        alpha : float
+            The intervals cover 1 - alpha.
+        """
+        method = METHOD_NAMES[self.method] + (", Firth" if self._options.firth else "")
+        left = [
+            *self._response_facts(),
+            *self._family_facts(),
+            ("Method", method),
+            ("Converged", "yes" if self.converged else "NO"),
+            ("No. Iterations", format_count(self.n_iter)),
+            ("Covariance Type", self.cov_type),
+            *self._row_facts(),
+        ]
+        right = [
+            ("Df Residuals", format_count(self.df_resid)),
+            ("Df Model", format_count(self.df_model)),
+            *self._deviance_facts(),
+            ("Pearson chi2", format_total(self.pearson_chi2)),
+            ("AIC", format_total(self.aic)),
+            ("BIC", format_total(self.bic)),
+        ]
+        table = wald_table(self.tidy(alpha=alpha), alpha, "t" if self.use_t else "z")
+        notes = [caution.message for caution in self._cautions()]
+        notes += self._shape_notes() + self._row_notes() + self._kl_notes()
+        return Summary("Generalized Linear Model Regression Results", left, right, [table], notes)
+
+    @property
+    def _predictor(self) -> Estimate:
+        return self._estimate
+
+    @property
+    def _names(self) -> tuple[str, ...]:
+        return self._spec.column_names
+
+    @cached_property
+    def _estimates(self) -> Floats:
+        return self._estimate.params()
+
+    @cached_property
+    def _working_covariance(self) -> Floats:
+        """The covariance of `_estimate.coefs`, which is where to do arithmetic with it."""
+        return self.scale * self._estimate.inverse_information
+
+    @cached_property
+    def _covariance(self) -> Floats:
+        return self._estimate.covariance_of_params(self._working_covariance)
+
+    @property
+    def _wald_df(self) -> float:
+        return self.df_resid if self.family.estimates_scale else math.inf
+
+    @property
+    def _n_parameters(self) -> int:
+        estimate = self._estimate
+        return estimate.rank + self.family.estimates_scale + (estimate.theta_se is not None)
+
+    @cached_property
+    def _goodness(self) -> goodness.Goodness:
+        fitted = self.family, self._estimate, self.deviance
+        has_intercept = self._spec.intercept is not None
+        return goodness.measure(self._rows().data, *fitted, has_intercept, self._options.firth)
+
+    def _cautions(self) -> list[Caution]:
+        return glm_cautions(self._estimate, self._names, self.family, self.method, self.df_resid)
+
+    def _shape_notes(self) -> list[str]:
+        error = self._estimate.theta_se
+        if error is None or math.isnan(error):
+            return []
+        theta = self.family._settings()["theta"]
+        return [
+            f"Variance = mean + mean^2 / theta, with theta estimated as {theta:.6g} (standard "
+            f"error {error:.4g}; alpha = 1 / theta = {1 / theta:.6g})."
+        ]
+
+    def _predict_linear(self, rows: NewRows) -> Floats:
+        if count := self._estimate.count_inestimable(rows.design):
+            warn(
+                f"{count:,} of the new rows break the dependence that aliased {listed(self.aliased)}"
+                ", so the training data do not determine their predictions. Aliased coefficients "
+                "were taken as zero.",
+                DataWarning,
+            )
+        return super()._predict_linear(rows)

@@ -1,0 +1,95 @@
+"""What every fit of a formula has in common."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from glmnet_bridge._typing import Array, Floats
+from glmnet_bridge.errors import DataError
+from glmnet_bridge.formula import DesignSpec, ModelFrame
+from glmnet_bridge.inference.summary import Summary, format_count, format_total
+from glmnet_bridge.models.training import RowCounts, Training
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Results(ABC):
+    """A fitted model of a formula. It is immutable, and keeps its own view of the rows."""
+
+    _spec: DesignSpec
+    _counts: RowCounts
+    _training: Training | None  # None in a model loaded from a file
+
+    @property
+    def formula(self) -> str:
+        """The formula, as given."""
+        return self._spec.formula
+
+    @property
+    def nobs(self) -> float:
+        """The number of observations used, counting frequency weights."""
+        return self._counts.nobs
+
+    @property
+    def n_dropped(self) -> int:
+        """The number of rows left out, for a missing value or for having no weight."""
+        return self._counts.n_missing + self._counts.n_zero_weight
+
+    @property
+    def event(self) -> Any:
+        """The value of a two-valued response whose probability is modelled, otherwise None."""
+        return self._spec.event
+
+    @abstractmethod
+    def predict(self, new: Any = None, which: str = "mean") -> Any:
+        """Return a prediction for each row of `new`."""
+
+    @abstractmethod
+    def summary(self) -> Summary:
+        """Return a summary that prints as text, and renders in a notebook."""
+
+    @abstractmethod
+    def _refit(self, frame: ModelFrame) -> "Results":
+        """Fit the same model, with the same options, to other rows: silently, tuning afresh."""
+
+    @abstractmethod
+    def _score(self, frame: ModelFrame) -> tuple[Array, Floats]:
+        """Return the means and weighted deviances of rows built under this model's spec."""
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {self.formula!r}, {format_count(self.nobs)} observations>"
+
+    def _rows(self) -> Training:
+        if self._training is None:
+            raise DataError("This needs the training rows, which a saved model lacks. Pass data=.")
+        return self._training
+
+    def _by_row(self, values: Array) -> pd.Series:
+        return pd.Series(values, index=self._rows().frame.index.view())
+
+    def _response_facts(self) -> list[tuple[str, str]]:
+        event = [] if self.event is None else [("Modelled Event", str(self.event))]
+        return [("Dep. Variable", self._spec.response_name), *event]
+
+    def _row_facts(self) -> list[tuple[str, str]]:
+        return [
+            ("No. Observations", format_count(self.nobs)),
+            ("Rows Dropped", format_count(self.n_dropped)),
+        ]
+
+    def _row_notes(self) -> list[str]:
+        _, _, missing, weightless = self._counts
+        reasons = {"with missing values": missing, "with no weight or trials": weightless}
+        dropped = " and ".join(f"{count:,} {why}" for why, count in reasons.items() if count)
+        return [f"Rows dropped: {dropped}."] if dropped else []
+
+
+def kl_identity_note(kl: float, scale: float | None = None) -> str:
+    """Work the deviance out from the KL sum, for the reader to hold against the one above."""
+    factors = [2, kl] if scale is None else [2, scale, kl]
+    return (
+        f"Deviance = 2 x {'' if scale is None else 'scale x '}KL(saturated || fitted) = "
+        f"{' x '.join(map(format_total, factors))} = {format_total(math.prod(factors))}."
+    )

@@ -1,0 +1,69 @@
+"""The rows that a model was fitted to."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.errors import DataError
+from glmnet_bridge.estimation.observations import Dataset, Observations
+from glmnet_bridge.families import Binomial, Family
+from glmnet_bridge.formula import DesignSpec, ModelFrame, build_frame, caller_namespace
+
+
+
+class RowCounts(NamedTuple):
+    """How many rows were used and left out. `nobs` counts frequency weights."""
+
+    nobs: float
+    n_rows: int
+    n_missing: int
+    n_zero_weight: int
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """A spec, the rows under it as a dataset, and the frame that they came from."""
+
+    spec: DesignSpec
+    data: Dataset
+    counts: RowCounts
+    frame: ModelFrame
+
+    @classmethod
+    def of(cls, frame: ModelFrame) -> "Training":
+        n_rows = len(frame.y)
+        nobs = n_rows if frame.freq_weights is None else float(frame.freq_weights.sum())
+        nobs = int(nobs) if nobs == int(nobs) else nobs
+        counts = RowCounts(nobs, n_rows, frame.n_missing, frame.n_zero_weight)
+        return cls(frame.spec, Observations.of(frame), counts, frame)
+
+
+def read_training(formula: str, data: Any, family: Family | None, **arguments: Any) -> Training:
+    """Build the rows for a family, or with None for classes. `arguments` are `build_frame`'s."""
+    kind: Any = "classes" if family is None else "binomial" if isinstance(family, Binomial) else "numeric"
+    frame = build_frame(formula, data, response=kind, namespace=caller_namespace(), **arguments)
+    training = Training.of(frame)
+    if kind == "numeric":
+        assert family is not None
+        _check_response(training, family)
+    return training
+
+
+def _outside(part: Observations, family: Family) -> tuple[int, Floats]:
+    outside = part.y[~family._supports(part.y)]
+    return len(outside), outside[:1]
+
+
+def _check_response(training: Training, family: Family) -> None:
+    counts, examples = zip(*training.data.gather(_outside, family), strict=True)
+    if not sum(counts):
+        return
+    example = np.concatenate(examples)[0]
+    way_out = "family='tweedie', which allows zeros" if example == 0 else "family='gaussian'"
+    raise DataError(
+        f"The {family.name} family needs {family._support}, but {training.spec.response_name!r} "
+        f"has {sum(counts):,} other value{'s' * (sum(counts) > 1)}, such as {example:g}. "
+        f"Correct or drop those rows, or pass {way_out}."
+    )

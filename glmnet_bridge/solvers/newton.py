@@ -1,0 +1,141 @@
+"""IRLS and Newton-Raphson: one iteration, on the expected or the observed information."""
+
+import math
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.linalg.cholesky import Cholesky, least_damped
+from glmnet_bridge.solvers.control import Control
+from glmnet_bridge.solvers.line_search import Step, backtrack
+from glmnet_bridge.solvers.objective import Curvature, Evaluation, Objective, Solution, Status
+from glmnet_bridge.solvers.progress import Progress
+
+# Within this many standard errors of the optimum, a lack of progress is rounding, not failure.
+ROUNDING_FLOOR = 1e-5
+_CRAWL = 0.3  # a step that leaves more of the distance than this is slow
+_BRISK = 0.03  # an old information that leaves less is good for another step
+
+
+def minimise(
+    objective: Objective,
+    start: Floats,
+    control: Control,
+    first: Evaluation | None = None,
+    thrifty: bool = False,
+) -> Solution:
+    """Step until the Newton decrement, the distance left in standard errors, is below `tol`.
+
+    Parameters
+    ----------
+    first : Evaluation, optional
+        The objective at `start`, if known. With `thrifty`, its information may be approximate.
+    thrifty : bool
+        Keep an information matrix for as long as it gives fast progress. This pays when the
+        matrix costs far more than the score. The last one is always exact.
+    """
+    with Progress(control.progress, "iteration") as progress:
+        return _Newton(objective, start, control, first, thrifty).run(progress)
+
+
+class _Newton:
+    def __init__(
+        self,
+        objective: Objective,
+        start: Floats,
+        control: Control,
+        first: Evaluation | None,
+        thrifty: bool,
+    ) -> None:
+        self.objective, self.control, self.thrifty = objective, control, thrifty
+        self.kind = Curvature.OBSERVED if control.method == "newton" else Curvature.EXPECTED
+        self.here = Step(start, first or objective.evaluate(start, self.kind), math.nan)
+        self.history = [self.here.record()]
+        self.factor = self._factorise()
+        self.exact = not (thrifty and first)  # whether the factor belongs to this very point
+        self.distance = math.inf
+
+    def run(self, progress: Progress) -> Solution:
+        while self.factor.positive:
+            before = self.distance
+            direction = self._direction()
+            ratio = self.distance / before if before else 0.0
+            if self._arrived(ratio):
+                if self.exact:
+                    return self._solution(Status.CONVERGED, direction)
+                self._refresh(before)
+                continue
+            if len(self.history) > self.control.limit:
+                return self._solution(Status.MAXITER)
+            if ratio > _CRAWL and len(self.history) > 5:
+                # Fisher scoring converges only linearly under a non-canonical link.
+                self.kind = Curvature.OBSERVED
+            if self._advance(direction, self._can_keep_factor(ratio)):
+                progress.advance(f"deviance {self.here.evaluation.deviance:.8g}")
+            elif self.exact:
+                near = self.distance <= ROUNDING_FLOOR
+                return self._solution(Status.CONVERGED if near else Status.STALLED)
+            else:
+                self._refresh(before)
+        return self._solution(Status.STALLED)
+
+    def _direction(self) -> Floats:
+        deviance, score, _ = self.here.evaluation
+        direction = self.factor.solve(score)
+        self.distance = math.sqrt(abs(score.dot(direction)) / self.objective.dispersion(deviance))
+        return direction
+
+    def _arrived(self, ratio: float) -> bool:
+        # The last direction is added too, which leaves about `ratio` of the distance.
+        tol = self.control.tol
+        if self.distance <= tol and self.distance * ratio <= tol / 30:
+            return True
+        return self.distance <= ROUNDING_FLOOR and ratio > 0.95 and self.kind == Curvature.OBSERVED
+
+    def _can_keep_factor(self, ratio: float) -> bool:
+        if not self.thrifty or ratio > 3 * _BRISK or self.distance > 10:
+            return False
+        if self.exact:
+            return self.distance > 100 * math.sqrt(self.control.tol) * ratio
+        return ratio < _BRISK and 2 * self.distance * ratio > self.control.tol
+
+    def _advance(self, direction: Floats, keep_factor: bool) -> bool:
+        wanted = Curvature.NONE if keep_factor else self.kind
+        step = backtrack(self.objective, self.here, direction, 1.0, wanted)
+        if step is None:
+            return False
+        self.here, self.exact = step, False
+        self.history.append(step.record())
+        if not keep_factor:
+            self._refresh(self.distance)
+        return True
+
+    def _refresh(self, distance: float) -> None:
+        """Factor the exact information at this point."""
+        if self.here.evaluation.information is None or len(self.history) == 1:
+            self._evaluate(self.kind)
+        self.factor, self.exact, self.distance = self._factorise(), True, distance
+
+    def _evaluate(self, kind: Curvature) -> Floats:
+        evaluation = self.objective.evaluate(self.here.params, kind)
+        self.here = self.here._replace(evaluation=evaluation)
+        assert evaluation.information is not None
+        return evaluation.information
+
+    def _factorise(self) -> Cholesky:
+        information = self.here.evaluation.information
+        assert information is not None
+        factor = Cholesky(information)
+        if factor.positive:
+            return factor
+        if self.kind == Curvature.OBSERVED:  # which can be indefinite, far from the optimum
+            factor = Cholesky(information, 1e-12)
+            if factor.positive:
+                return factor
+            information = self._evaluate(Curvature.EXPECTED)
+        return least_damped(information)
+
+    def _solution(self, status: Status, last_direction: Floats | None = None) -> Solution:
+        params, evaluation, _ = self.here
+        if last_direction is not None and self.distance <= ROUNDING_FLOOR:
+            params = params + last_direction
+        curvature = self.kind if self.exact else Curvature.NONE
+        return Solution(params, evaluation, status, tuple(self.history), curvature)
