@@ -1,6 +1,7 @@
 """Generalised linear models and neural networks from one formula, on one compiled core."""
 
-from glmnet_bridge import nn
+from glmnet_bridge import families, nn
+from glmnet_bridge.api import fit
 from glmnet_bridge.errors import (
     AliasingWarning,
     ConvergenceWarning,
@@ -9,13 +10,25 @@ from glmnet_bridge.errors import (
     FormulaError,
     SeparationWarning,
 )
+from glmnet_bridge.inference.summary import Summary
+from glmnet_bridge.linalg.threads import get_num_threads, set_num_threads
+from glmnet_bridge.models.glm import GLM, GLMResults
+
+__version__ = "0.1.0"
 
 __all__ = [
+    "GLM",
     "AliasingWarning",
     "ConvergenceWarning",
     "DataError",
     "DataWarning",
     "FormulaError",
+    "GLMResults",
     "SeparationWarning",
+    "Summary",
+    "families",
+    "fit",
+    "get_num_threads",
     "nn",
+    "set_num_threads",
 ]

@@ -33,7 +33,9 @@ def _naming_unknown_arguments(function: Callable[P, R]) -> Callable[P, R]:
     def checked(*args: P.args, **kwargs: P.kwargs) -> R:
         known = _parameters(function)
         for name in kwargs.keys() - known:
-            hint = f" Use {_OTHER_NAMES[name]}." if name in _OTHER_NAMES else suggestion(name, known)
+            hint = (
+                f" Use {_OTHER_NAMES[name]}." if name in _OTHER_NAMES else suggestion(name, known)
+            )
             raise TypeError(
                 f"{function.__name__}() got an unknown argument {name!r}.{hint} "
                 f"Its arguments are {listed(sorted(known), most=40)}."

@@ -102,7 +102,9 @@ def _has_offset(part: Observations) -> int:
 
 
 def _deviance_from(part: Observations, family: Family, mean: float) -> float:
-    return float(part.weights_or_ones().dot(family.unit_deviance(part.y, np.full(part.n_rows, mean))))
+    return float(
+        part.weights_or_ones().dot(family.unit_deviance(part.y, np.full(part.n_rows, mean)))
+    )
 
 
 def _deviance_of_offset(part: Observations, family: Family) -> float:

@@ -93,13 +93,19 @@ class Summary:
         """Return the summary as plain text."""
         grids = [[table.headings, *table.rows] for table in self.body]
         facts = self._fact_rows()
-        width = max([_LEAST_WIDTH, *(sum(_widths(grid)) - 2 for grid in [facts, *grids])])
+        width = max(_LEAST_WIDTH, sum(_widths(facts)) - 2, *(sum(_widths(g)) - 2 for g in grids))
         lines = [self.title.center(width).rstrip(), "=" * width]
         if facts:
             lines += [*_text_rows(facts, width, labels=(0, 2)), "=" * width]
         for table, grid in zip(self.body, grids, strict=True):
             heading, *rows = _text_rows(grid, width, labels=(0,))
-            lines += [*textwrap.wrap(table.caption, width), heading, "-" * width, *rows, "=" * width]
+            lines += [
+                *textwrap.wrap(table.caption, width),
+                heading,
+                "-" * width,
+                *rows,
+                "=" * width,
+            ]
         for note in self.notes:
             lines += textwrap.wrap(note, width, subsequent_indent="  ", break_on_hyphens=False)
         return "\n".join(lines)
@@ -110,7 +116,9 @@ class Summary:
         if facts := self._fact_rows():
             parts.append(_html_table("", [_html_row(row, labels=(0, 2)) for row in facts]))
         for table in self.body:
-            heading = "".join(f'<th style="text-align: right">{_html(h)}</th>' for h in table.headings)
+            heading = "".join(
+                f'<th style="text-align: right">{_html(h)}</th>' for h in table.headings
+            )
             rows = [_html_row(row, labels=(0,)) for row in table.rows]
             parts.append(_html_table(table.caption, [f"<tr>{heading}</tr>", *rows]))
         parts += [f"<p>{_html(note)}</p>" for note in self.notes]

@@ -59,7 +59,9 @@ class Results(ABC):
         """Return the means and weighted deviances of rows built under this model's spec."""
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} of {self.formula!r}, {format_count(self.nobs)} observations>"
+        return (
+            f"<{type(self).__name__} of {self.formula!r}, {format_count(self.nobs)} observations>"
+        )
 
     def _rows(self) -> Training:
         if self._training is None:

@@ -12,7 +12,6 @@ from glmnet_bridge.families import Binomial, Family
 from glmnet_bridge.formula import DesignSpec, ModelFrame, build_frame, caller_namespace
 
 
-
 class RowCounts(NamedTuple):
     """How many rows were used and left out. `nobs` counts frequency weights."""
 
@@ -42,7 +41,9 @@ class Training:
 
 def read_training(formula: str, data: Any, family: Family | None, **arguments: Any) -> Training:
     """Build the rows for a family, or with None for classes. `arguments` are `build_frame`'s."""
-    kind: Any = "classes" if family is None else "binomial" if isinstance(family, Binomial) else "numeric"
+    kind: Any = (
+        "classes" if family is None else "binomial" if isinstance(family, Binomial) else "numeric"
+    )
     frame = build_frame(formula, data, response=kind, namespace=caller_namespace(), **arguments)
     training = Training.of(frame)
     if kind == "numeric":

@@ -1,4 +1,4 @@
-"""What a user must be told about a fit. Each caution is both a warning and a note in the summary."""
+"""What a user must be told about a fit. Each is both a warning and a note in the summary."""
 
 import math
 from collections.abc import Sequence
@@ -45,8 +45,8 @@ def separation_caution(names: Sequence[str], n_rows: int, suggest_firth: bool) -
 
 def convergence_caution(method: str, status: Status, n_iter: int) -> Caution:
     return Caution(
-        f"The fit has not converged, so its numbers are not to be trusted: at iteration {n_iter:,}, "
-        f"{METHOD_NAMES[method]} {status.value}.",
+        f"The fit has not converged, so its numbers are not to be trusted: at iteration "
+        f"{n_iter:,}, {METHOD_NAMES[method]} {status.value}.",
         ConvergenceWarning,
     )
 
@@ -69,7 +69,11 @@ def glm_cautions(
             f"there and are left NaN. The {family._default_link} link may avoid this."
         )
         found.append(Caution(message, ConvergenceWarning))
-    if estimate.theta_se is not None and isinstance(family, NegativeBinomial) and family.theta == math.inf:
+    if (
+        estimate.theta_se is not None
+        and isinstance(family, NegativeBinomial)
+        and family.theta == math.inf
+    ):
         message = (
             "The optimum lies on the boundary: the counts show no overdispersion, so theta is "
             "infinite and this is the Poisson fit. Pass family='poisson'."

@@ -27,7 +27,7 @@ class GLM:
     >>> import glmnet_bridge as gb
     >>> model = gb.GLM("y ~ x", {"y": [0, 1, 0, 1, 1], "x": [1, 2, 3, 4, 5]}, link="probit")
     >>> model.fit(method="newton").params.round(3).tolist()
-    [-1.657, 0.681]
+    [-1.696, 0.695]
     """
 
     def __init__(

@@ -223,9 +223,9 @@ class GLMResults(MeanResults, Coefficients):
     def _predict_linear(self, rows: NewRows) -> Floats:
         if count := self._estimate.count_inestimable(rows.design):
             warn(
-                f"{count:,} of the new rows break the dependence that aliased {listed(self.aliased)}"
-                ", so the training data do not determine their predictions. Aliased coefficients "
-                "were taken as zero.",
+                f"{count:,} of the new rows break the dependence that aliased "
+                f"{listed(self.aliased)}, so the training data do not determine their predictions. "
+                "Aliased coefficients were taken as zero.",
                 DataWarning,
             )
         return super()._predict_linear(rows)
