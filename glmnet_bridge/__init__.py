@@ -13,6 +13,7 @@ from glmnet_bridge.errors import (
 from glmnet_bridge.inference.summary import Summary
 from glmnet_bridge.linalg.threads import get_num_threads, set_num_threads
 from glmnet_bridge.models.glm import GLM, GLMResults
+from glmnet_bridge.models.images import ImageResults, character_images, fit_images
 
 __version__ = "0.1.0"
 
@@ -24,10 +25,13 @@ __all__ = [
     "DataWarning",
     "FormulaError",
     "GLMResults",
+    "ImageResults",
     "SeparationWarning",
     "Summary",
+    "character_images",
     "families",
     "fit",
+    "fit_images",
     "get_num_threads",
     "nn",
     "set_num_threads",

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import TypeAlias
 
 import numpy as np
@@ -39,7 +40,13 @@ class Backprop:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._tapes: dict[tuple[int, int, str], native.Tape64] = {}
+        program = graph._program
+
+        @lru_cache(maxsize=2 * _MOST_CHUNKS)
+        def tape_for(start: int, stop: int, dtype: np.dtype) -> native.Tape64:
+            return new_tape(program, stop - start, dtype, staged=bool(program.pauses))
+
+        self._tape_for = tape_for
 
     def run(
         self, params: ArrayLike, x: ArrayLike, loss: Loss, noise: int = 0
@@ -73,13 +80,8 @@ class Backprop:
         program = self._graph._program
         least = max(_CHUNK_PRODUCTS / max(program.products_per_row, 1), len(x) / _MOST_CHUNKS)
         size = 16 * math.ceil(least / 16)
-        chunks = []
-        for start in range(0, len(x), size):
-            count = min(size, len(x) - start)
-            key = (start, count, params.dtype.char)
-            if key not in self._tapes:
-                self._tapes[key] = new_tape(program, count, params.dtype, bool(program.pauses))
-            chunks.append((slice(start, start + count), self._tapes[key]))
+        spans = [(start, min(start + size, len(x))) for start in range(0, len(x), size)]
+        chunks = [(slice(*span), self._tape_for(*span, params.dtype)) for span in spans]
         return _Batch(self._graph, params, x, noise, chunks)
 
 

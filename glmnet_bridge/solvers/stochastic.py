@@ -79,10 +79,8 @@ class Schedule:
 
     def __post_init__(self) -> None:
         check_choice("method", self.method, _RULES)
-        check_count("epochs", self.epochs)
-        check_count("batch_size", self.batch_size)
-        if self.patience is not None:
-            check_count("patience", self.patience)
+        for name in ["epochs", "batch_size"] + ["patience"] * (self.patience is not None):
+            object.__setattr__(self, name, check_count(name, getattr(self, name)))
         if not (isinstance(self.peak_rate, Real) and 0 < self.peak_rate < math.inf):
             raise ValueError(f"learning_rate must be a positive number; got {self.peak_rate!r}.")
         if not (isinstance(self.momentum, Real) and 0 <= self.momentum < 1):

@@ -1,0 +1,118 @@
+"""The multinomial deviance of a network on images, summed over the positions of their labels."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glmnet_bridge._typing import Array, Indices
+from glmnet_bridge.errors import DataError
+from glmnet_bridge.families.multinomial import softmax_terms
+from glmnet_bridge.linalg.threads import for_each
+from glmnet_bridge.models.images.labels import LabelCoding, as_labels
+from glmnet_bridge.models.images.pixels import PixelScale, as_images
+from glmnet_bridge.nn import Backprop, Graph
+from glmnet_bridge.solvers.objective import Evaluation
+from glmnet_bridge.solvers.stochastic import HeldOut
+
+_CALIBRATION_IMAGES = 1024
+
+
+class Sample(NamedTuple):
+    """Some `rows` of an array of images, and the codes of those rows' labels."""
+
+    images: Array
+    rows: Indices
+    codes: Indices
+
+    @classmethod
+    def of(cls, images: Any, labels: Any, shape: tuple[int, ...], coding: LabelCoding) -> "Sample":
+        """Check new labelled images against the shape and classes that a network knows."""
+        pixels = as_images(images, shape)
+        if len(pixels) == 0:
+            raise DataError("There are no images to score.")
+        return cls(pixels, np.arange(len(pixels)), coding.encode(as_labels(labels, len(pixels))))
+
+
+class Score(NamedTuple):
+    """The summed deviance of a sample, and the shares of labels and of characters read wrongly."""
+
+    nobs: int
+    deviance: float
+    error: float
+    character_error: float
+
+
+def linear_predictors(
+    graph: Graph, params: Array, state: Array, scale: PixelScale, images: Array, rows: Indices
+) -> Array:
+    """Run the network on `rows`, reading a few images at a time."""
+    eta = np.empty((len(rows), *graph.output_shape))
+
+    def fill(chunk: slice) -> None:
+        eta[chunk] = graph.forward(params, scale.apply(images, rows[chunk]), state).output
+
+    for_each(fill, graph.chunks(len(rows)))
+    return eta
+
+
+def score_predictors(eta: Array, codes: Indices) -> Score:
+    """Score linear predictors against the labels' codes."""
+    eta = eta.reshape(codes.size, -1)
+    wrong = eta.argmax(axis=1).reshape(codes.shape) != codes
+    deviance = _terms(eta, codes)[0]
+    return Score(len(codes), deviance, float(wrong.any(axis=1).mean()), float(wrong.mean()))
+
+
+def null_deviance(codes: Indices) -> float:
+    """Return the deviance of predicting each position's observed shares, whatever the image."""
+    counts = np.concatenate([np.unique(column, return_counts=True)[1] for column in codes.T])
+    return float(2 * counts @ np.log(len(codes) / counts))
+
+
+def _terms(eta: Array, codes: Indices) -> tuple[float, Array]:
+    with np.errstate(over="ignore", invalid="ignore"):  # the solver reports divergence
+        deviances, score = softmax_terms(eta.reshape(codes.size, -1), codes.ravel())
+        return float(deviances.sum()), score.reshape(eta.shape)
+
+
+class ImageObjective:
+    """What the stochastic solver sees."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        scale: PixelScale,
+        training: Sample,
+        held_out: Sample | None,
+        rng: np.random.Generator,
+    ) -> None:
+        self.n_rows = len(training.rows)
+        self._graph, self._scale, self._training, self._held_out = graph, scale, training, held_out
+        self._backprop = Backprop(graph)
+        self._calibration = rng.permutation(training.rows)[:_CALIBRATION_IMAGES]
+
+    def evaluate_batch(self, params: Array, rows: Indices, noise: int) -> Evaluation:
+        images, positions, codes = self._training
+        x, codes = self._scale.apply(images, positions[rows]), codes[rows]
+
+        def loss(eta: Array, part: slice) -> tuple[float, Array]:
+            return _terms(eta, codes[part])
+
+        return Evaluation(*self._backprop.run(params, x, loss, noise))
+
+    def held_out(self, params: Array) -> HeldOut | None:
+        if self._held_out is None:
+            return None
+        score = self.score(params, self.state(params), self._held_out)
+        return HeldOut(score.deviance / score.nobs, score.error)
+
+    def state(self, params: Array) -> Array:
+        """Measure the moments for batch normalisation afresh: running averages lag the weights."""
+        if not self._graph.n_state:
+            return np.empty(0)
+        x = self._scale.apply(self._training.images, self._calibration)
+        return self._backprop.state(params, x)
+
+    def score(self, params: Array, state: Array, sample: Sample) -> Score:
+        eta = linear_predictors(self._graph, params, state, self._scale, sample.images, sample.rows)
+        return score_predictors(eta, sample.codes)

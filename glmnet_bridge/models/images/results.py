@@ -1,0 +1,180 @@
+"""A network fitted to images."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Array
+from glmnet_bridge.errors import check_choice
+from glmnet_bridge.families.multinomial import softmax
+from glmnet_bridge.inference.summary import Summary
+from glmnet_bridge.models.images.labels import LabelCoding
+from glmnet_bridge.models.images.objective import (
+    Sample,
+    Score,
+    linear_predictors,
+    score_predictors,
+)
+from glmnet_bridge.models.images.pixels import PixelScale, as_images
+from glmnet_bridge.models.images.summary import summarise
+from glmnet_bridge.nn import Convolution, Graph
+from glmnet_bridge.solvers.objective import Status
+from glmnet_bridge.solvers.stochastic import Epoch, Schedule, epoch_frame
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ImageResults:
+    """What `fit_images` returns. It holds no training image.
+
+    Attributes
+    ----------
+    graph : nn.Graph
+        The layers. They take pixels standardised by `pixel_scale`.
+    params, state : ndarray
+        The graph's parameters (see ``graph.unpack``), and its moments for batch normalisation.
+    best_epoch : int
+        The epoch whose parameters were kept.
+    null_deviance : float
+        The training deviance of predicting the observed shares, whatever the image.
+
+    Examples
+    --------
+    >>> import glmnet_bridge as gb
+    >>> images, labels = gb.character_images(600, length=1, alphabet="OX")
+    >>> result = gb.fit_images(images, labels, epochs=5, batch_size=32)
+    >>> result.predict(images[:3], which="mean").columns.tolist()
+    ['O', 'X']
+    >>> result.filters().shape, result.feature_maps(images[:3]).shape
+    ((6, 5, 5, 1), (3, 24, 24, 6))
+    """
+
+    network: str
+    graph: Graph
+    params: Array
+    state: Array
+    pixel_scale: PixelScale
+    coding: LabelCoding
+    schedule: Schedule
+    status: Status
+    epochs: tuple[Epoch, ...]
+    best_epoch: int
+    null_deviance: float
+    training: Score
+    held_out: Score | None
+
+    def __post_init__(self) -> None:
+        for array in (self.params, self.state, self.pixel_scale.mean, self.pixel_scale.deviation):
+            array.flags.writeable = False
+
+    @property
+    def classes(self) -> tuple[Any, ...]:
+        """The classes, or the characters of labels that are read by character."""
+        return self.coding.classes
+
+    @property
+    def nobs(self) -> int:
+        """The number of training images, without those held out."""
+        return self.training.nobs
+
+    @property
+    def deviance(self) -> float:
+        """The multinomial deviance, summed over the training images and their labels' positions."""
+        return self.training.deviance
+
+    @property
+    def kl_divergence(self) -> float:
+        """The summed KL divergence of the fit from the saturated model: half the deviance."""
+        return self.deviance / 2
+
+    @property
+    def llf(self) -> float:
+        """The log-likelihood of the training labels."""
+        return -self.deviance / 2
+
+    @property
+    def held_out_error(self) -> float:
+        """The share of held-out labels that are not wholly right; NaN if none were held out."""
+        return np.nan if self.held_out is None else self.held_out.error
+
+    @property
+    def n_iter(self) -> int:
+        """The number of epochs that ran."""
+        return len(self.epochs)
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """By epoch: deviance for each image, gradient norm, step size and held-out scores."""
+        return epoch_frame(self.epochs)
+
+    def predict(self, images: Any, which: str = "class") -> pd.Series | pd.DataFrame:
+        """Return each image's label ("class"), probabilities ("mean") or predictors ("linear").
+
+        The last two have a column for each class, or for each (position, character).
+        """
+        check_choice("which", which, ("class", "mean", "linear"))
+        eta = self._predictors(as_images(images, self.graph.input_shape))
+        by_position = eta.reshape(len(eta), *self.coding.shape)
+        if which == "class":
+            return self.coding.decode(by_position.argmax(axis=-1))
+        values = softmax(by_position).reshape(eta.shape) if which == "mean" else eta
+        return pd.DataFrame(values, columns=self.coding.columns())
+
+    def evaluate(self, images: Any, labels: Any) -> pd.Series:
+        """Return the summed `deviance` and `kl_divergence` of labelled images, and their `error`.
+
+        That is the share of labels not wholly right. Strings also have a `character_error`.
+        """
+        sample = Sample.of(images, labels, self.graph.input_shape, self.coding)
+        score = score_predictors(self._predictors(sample.images), sample.codes)
+        figures = {
+            "nobs": score.nobs,
+            "deviance": score.deviance,
+            "kl_divergence": score.deviance / 2,
+            "error": score.error,
+        }
+        if self.coding.length is not None:
+            figures["character_error"] = score.character_error
+        return pd.Series(figures)
+
+    def summary(self) -> Summary:
+        """Return the layers, their shapes and parameter counts, the deviance and the errors."""
+        return summarise(self)
+
+    def filters(self, layer: str | None = None) -> Array:
+        """Return a convolution's weights as (filters, height, width, channels).
+
+        `layer` is a name from ``graph.layers``; by default the first convolution.
+        """
+        name = self._convolutions()[0] if layer is None else layer
+        check_choice("convolution", name, self._convolutions())
+        return self.graph.unpack(self.params)[name]["weights"].transpose(0, 2, 3, 1)
+
+    def feature_maps(self, images: Any, layer: str | None = None) -> Array:
+        """Return a layer's values, as (n, height, width, channels) or (n, units).
+
+        `layer` is a name from ``graph.layers``; by default the first convolution.
+        """
+        pixels = as_images(images, self.graph.input_shape)
+        self.pixel_scale.check_alike(pixels)
+        x = self.pixel_scale.apply(pixels, np.arange(len(pixels)))
+        name = self._convolutions()[0] if layer is None else layer
+        return self.graph.values_at(name, self.params, x, self.state)
+
+    def __repr__(self) -> str:
+        return (
+            f"<ImageResults: {self.network}, {self.graph.n_params:,} parameters, "
+            f"{self.nobs:,} images; see summary()>"
+        )
+
+    def _convolutions(self) -> list[str]:
+        names = [key for key, layer in self.graph.layers.items() if isinstance(layer, Convolution)]
+        if not names:
+            raise ValueError("The network has no convolution; graph.layers lists what it has.")
+        return names
+
+    def _predictors(self, pixels: Array) -> Array:
+        scale, rows = self.pixel_scale, np.arange(len(pixels))
+        scale.check_alike(pixels)
+        return linear_predictors(self.graph, self.params, self.state, scale, pixels, rows)
