@@ -59,6 +59,8 @@ def fit(
     exposure: Any = None,
     event: Any = None,
     missing: str = "drop",
+    cov_type: str | None = None,
+    cluster: Any = None,
     firth: bool | None = None,
     tol: float | None = None,
     maxiter: int | None = None,
@@ -94,6 +96,11 @@ def fit(
     event : optional
         Which of two response values is modelled. The default is the later.
     missing : {"drop", "raise"}, default "drop"
+    cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3"}, default "nonrobust"
+        The HC types are sandwich covariances, which hold even if the variance function is wrong.
+    cluster : column name, array or Series, optional
+        Labels of groups whose rows may be correlated. It selects cluster-robust errors, as R's
+        ``vcovCL(type="HC1")``; with ``cov_type="HC0"``, as ``type="HC0"``.
     firth : bool, default False
         Reduce bias by Firth's method, whose estimates are finite under separation.
     tol : float, default 1e-8
@@ -126,11 +133,13 @@ def fit(
         "freq_weights": freq_weights,
         "offset": offset,
         "exposure": exposure,
+        "cluster": cluster,
         "event": event,
         "missing": missing,
     }
     fit_arguments = {
         "method": method,
+        "cov_type": cov_type,
         "firth": firth,
         "tol": tol,
         "maxiter": maxiter,

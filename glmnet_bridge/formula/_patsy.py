@@ -5,6 +5,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from patsy import ContrastMatrix, Diff, Helmert, PatsyError, Poly, Sum, Treatment
+from patsy.constraint import linear_constraint
 from patsy.contrasts import code_contrast_matrix
 from patsy.mgcv_cubic_splines import CC, CR, _get_crs_dmatrix, _get_te_dmatrix, _row_tensor_product
 from patsy.redundancy import pick_contrasts_for_term
@@ -13,7 +14,14 @@ from patsy.tokens import normalize_token_spacing
 
 from glmnet_bridge._typing import Floats
 
-__all__ = ["PatsyError", "Sum", "Treatment", "code_contrast_matrix", "normalize_token_spacing"]
+__all__ = [
+    "PatsyError",
+    "Sum",
+    "Treatment",
+    "code_contrast_matrix",
+    "linear_constraint",
+    "normalize_token_spacing",
+]
 
 CONTRASTS = {
     contrast.__name__: contrast

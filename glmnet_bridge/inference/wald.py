@@ -27,7 +27,12 @@ def two_sided_pvalues(statistics: Floats, df: float = math.inf) -> Floats:
 
 
 def wald_frame(
-    index: pd.Index, estimates: Floats, errors: Floats, alpha: float = 0.05, df: float = math.inf
+    index: pd.Index,
+    estimates: Floats,
+    errors: Floats,
+    alpha: float = 0.05,
+    df: float = math.inf,
+    exponentiate: bool = False,
 ) -> pd.DataFrame:
     """Return the columns of `tidy()`."""
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -41,6 +46,9 @@ def wald_frame(
         "conf_low": estimates - margin,
         "conf_high": estimates + margin,
     }
+    if exponentiate:
+        with np.errstate(over="ignore"):
+            columns |= {key: np.exp(columns[key]) for key in ("estimate", "conf_low", "conf_high")}
     return pd.DataFrame(columns, index=index)
 
 

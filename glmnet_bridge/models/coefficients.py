@@ -3,11 +3,15 @@
 import math
 from abc import ABC, abstractmethod
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Floats
+from glmnet_bridge.errors import DataError, check_flag, listed
+from glmnet_bridge.formula.constraints import read_constraints
+from glmnet_bridge.inference import hypotheses
 from glmnet_bridge.inference.wald import wald_frame
 
 
@@ -88,12 +92,77 @@ class Coefficients(ABC):
         >>> odds.loc["exposed", ["estimate", "conf_low", "conf_high"]].round(2).tolist()
         [4.0, 1.58, 10.13]
         """
-        table = wald_frame(self._index, self._estimates, self._errors, alpha, self._wald_df)
-        if exponentiate:
-            ratios = ["estimate", "conf_low", "conf_high"]
-            with np.errstate(over="ignore"):
-                table[ratios] = np.exp(table[ratios])
-        return table
+        estimates, errors = self._estimates, self._errors
+        return wald_frame(self._index, estimates, errors, alpha, self._wald_df, exponentiate)
+
+    def t_test(self, r_matrix: Any) -> hypotheses.Contrasts:
+        """Estimate linear functions of the coefficients, and test each on its own.
+
+        Parameters
+        ----------
+        r_matrix : str, list of str, array, or (array, array)
+            Constraints as patsy writes them, such as ``"a = b, 2 * c = 1"``; or a matrix R, for
+            R times `params` = 0; or (R, q). A function of an aliased or separated coefficient is
+            NaN.
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> fit = gb.fit("y ~ x", {"y": [2, 3, 6, 7], "x": [0, 0, 1, 1]}, family="poisson")
+        >>> fit.t_test("Intercept + x").tidy(exponentiate=True)["estimate"].round(3).to_dict()
+        {'Intercept + x = 0': 6.5}
+        """
+        rows, values = read_constraints(r_matrix, self._names)
+        functions = self._combinations(rows)
+        void = np.where(rows[:, ~np.isfinite(self._estimates)].any(axis=1), np.nan, 0.0)
+        labels = (
+            hypotheses.describe(*each, self._names) for each in zip(rows, values, strict=True)
+        )
+        estimates, errors = functions.estimates() + void, functions.errors() + void
+        return hypotheses.Contrasts(tuple(labels), estimates, errors, values, self._wald_df)
+
+    def wald_test(
+        self, r_matrix: Any, *, use_f: bool | None = None, scalar: bool = True
+    ) -> hypotheses.JointTest:
+        """Test linear constraints on the coefficients together.
+
+        Parameters
+        ----------
+        r_matrix
+            As for `t_test`. Constraints that follow from the others are not counted.
+        use_f : bool, optional
+            Give F, not chi-squared. The default is F where the dispersion is estimated.
+        scalar : True
+            Accepted as in statsmodels. The statistic is always a number.
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> fit = gb.fit("y ~ x", {"y": [2, 3, 6, 7], "x": [0, 0, 1, 1]}, family="poisson")
+        >>> round(fit.wald_test("x = 0").pvalue, 4)
+        0.0694
+        """
+        if scalar is not True:
+            raise ValueError("The statistic is always a number, so leave scalar= out.")
+        use_f = self.use_t if use_f is None else check_flag("use_f", use_f)
+        if use_f and not self.use_t:
+            raise ValueError("use_f=True needs a family whose dispersion is estimated.")
+        rows, values = hypotheses.independent_constraints(*read_constraints(r_matrix, self._names))
+        if len(lost := np.flatnonzero(rows.any(axis=0) & ~np.isfinite(self._estimates))):
+            raise DataError(
+                f"There is no finite estimate of {listed(self._names[j] for j in lost)}, so no "
+                "Wald test. Leave that out of the hypothesis, or use a likelihood-ratio test."
+            )
+        statistic, df = hypotheses.wald_statistic(self._combinations(rows), values), len(rows)
+        if use_f:
+            return hypotheses.JointTest("Wald test", statistic / df, df, self._wald_df)
+        return hypotheses.JointTest("Wald test", statistic, df)
+
+    def _combinations(self, rows: Floats) -> hypotheses.Combinations:
+        """Return `rows` times the finite estimates. Override this to use a working basis."""
+        finite = np.isfinite(self._estimates)
+        covariance = self._covariance[np.ix_(finite, finite)]
+        return hypotheses.Combinations(rows[:, finite], self._estimates[finite], covariance)
 
     @property
     def _errors(self) -> Floats:

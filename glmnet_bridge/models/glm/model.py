@@ -9,6 +9,7 @@ from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import check_flag, listed, warn
 from glmnet_bridge.estimation.firth import check_firth
 from glmnet_bridge.families.lookup import resolve_family
+from glmnet_bridge.inference.robust import resolve_cov_type
 from glmnet_bridge.models.glm.results import GLMOptions, GLMResults
 from glmnet_bridge.models.training import read_training
 from glmnet_bridge.solvers.control import Control
@@ -19,7 +20,7 @@ class GLM:
 
     Parameters
     ----------
-    formula, data, family, link, weights, freq_weights, offset, exposure, event, missing
+    formula, data, family, link, weights, freq_weights, offset, exposure, cluster, event, missing
         As for `fit`.
 
     Examples
@@ -41,6 +42,7 @@ class GLM:
         freq_weights: Any = None,
         offset: Any = None,
         exposure: Any = None,
+        cluster: Any = None,
         event: Any = None,
         missing: str = "drop",
     ) -> None:
@@ -53,6 +55,7 @@ class GLM:
             freq_weights=freq_weights,
             offset=offset,
             exposure=exposure,
+            cluster=cluster,
             event=event,
             missing=missing,
         )
@@ -61,6 +64,7 @@ class GLM:
         self,
         method: str = "irls",
         *,
+        cov_type: str | None = None,
         firth: bool = False,
         tol: float = Control.tol,
         maxiter: int | None = None,
@@ -72,14 +76,21 @@ class GLM:
 
         Parameters
         ----------
-        method, firth, tol, maxiter, learning_rate, start_params, progress
+        method, cov_type, firth, tol, maxiter, learning_rate, start_params, progress
             As for `glmnet_bridge.fit`.
         """
         control = Control(method, tol, maxiter, learning_rate, progress)
+        cov_type = resolve_cov_type(cov_type, "cluster" in self._training.spec.arguments)
         if check_flag("firth", firth):
             check_firth(self.family, control)
+            if cov_type != "nonrobust":
+                raise ValueError(
+                    "Robust errors come from residuals, which all but vanish in the rows that "
+                    "firth=True is for, so would be far too small. Leave out one or the other."
+                )
         start = _start_values(start_params, self._training.spec.column_names)
-        results = GLMResults._fit(self._training, GLMOptions(self.family, control, firth), start)
+        options = GLMOptions(self.family, control, bool(firth), cov_type)
+        results = GLMResults._fit(self._training, options, start)
         for caution in results._cautions():
             warn(*caution)
         return results

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import pandas as pd
 
@@ -12,7 +12,9 @@ from glmnet_bridge.estimation.estimate import Estimate
 from glmnet_bridge.estimation.fit import estimate_glm
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import ModelFrame, NewRows
-from glmnet_bridge.inference import goodness
+from glmnet_bridge.inference import goodness, robust
+from glmnet_bridge.inference.hypotheses import Combinations
+from glmnet_bridge.inference.leverage import glm_scores
 from glmnet_bridge.inference.summary import Summary, format_count, format_total
 from glmnet_bridge.inference.wald import wald_table
 from glmnet_bridge.models.coefficients import Coefficients
@@ -155,7 +157,7 @@ class GLMResults(MeanResults, Coefficients):
             ("Method", method),
             ("Converged", "yes" if self.converged else "NO"),
             ("No. Iterations", format_count(self.n_iter)),
-            ("Covariance Type", self.cov_type),
+            *robust.covariance_facts(self.cov_type, self._sandwich),
             *self._row_facts(),
         ]
         right = [
@@ -168,6 +170,7 @@ class GLMResults(MeanResults, Coefficients):
         ]
         table = wald_table(self.tidy(alpha=alpha), alpha, "t" if self.use_t else "z")
         notes = [caution.message for caution in self._cautions()]
+        notes += self._sandwich.notes() if self._sandwich else []
         notes += self._shape_notes() + self._row_notes() + self._kl_notes()
         return Summary("Generalized Linear Model Regression Results", left, right, [table], notes)
 
@@ -186,7 +189,25 @@ class GLMResults(MeanResults, Coefficients):
     @cached_property
     def _working_covariance(self) -> Floats:
         """The covariance of `_estimate.coefs`, which is where to do arithmetic with it."""
+        if self._sandwich is not None:
+            return self._sandwich.covariance
         return self.scale * self._estimate.inverse_information
+
+    @cached_property
+    def _sandwich(self) -> robust.Sandwich | None:
+        kind, estimate = self.cov_type, self._estimate
+        if kind == "nonrobust":
+            return None
+        with_leverages = kind in robust.LEVERAGE_POWERS
+        scorer = partial(
+            glm_scores, family=self.family, estimate=estimate, with_leverages=with_leverages
+        )
+        bread = estimate.inverse_information
+        return robust.sandwich(self._rows().data, scorer, bread, kind, self.nobs, estimate.rank)
+
+    def _combinations(self, rows: Floats) -> Combinations:
+        working = self._estimate.basis.to_working_rows(rows)
+        return Combinations(working, self._estimate.coefs, self._working_covariance)
 
     @cached_property
     def _covariance(self) -> Floats:
@@ -208,7 +229,10 @@ class GLMResults(MeanResults, Coefficients):
         return goodness.measure(self._rows().data, *fitted, has_intercept, self._options.firth)
 
     def _cautions(self) -> list[Caution]:
-        return glm_cautions(self._estimate, self._names, self.family, self.method, self.df_resid)
+        found = glm_cautions(self._estimate, self._names, self.family, self.method, self.df_resid)
+        if self._sandwich is not None:
+            found += [Caution(message, DataWarning) for message in self._sandwich.cautions()]
+        return found
 
     def _shape_notes(self) -> list[str]:
         error = self._estimate.theta_se

@@ -1,0 +1,144 @@
+"""Sandwich covariances, for any model whose score is a sum of multiples of a design's rows."""
+
+import math
+from collections.abc import Callable
+from itertools import combinations_with_replacement
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge.errors import DataError, check_choice
+from glmnet_bridge.estimation.observations import Dataset, Observations
+from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.grouped import GroupSums
+
+COV_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster")
+#: The power of (1 - leverage) that divides a squared score.
+LEVERAGE_POWERS = {"HC2": 1, "HC3": 2}
+FULL_LEVERAGE = 1 - 1e-9
+_FEW_CLUSTERS = 30
+
+
+class Scores(NamedTuple):
+    """Row i's score for the k-th set of coefficients is ``values[k, i]`` times row i of `design`.
+
+    The values include every weight. HC2 and HC3 need the `leverages` of single observations.
+    """
+
+    design: Design
+    values: Floats
+    leverages: Floats | None = None
+
+
+Scorer = Callable[[Observations], Scores]
+
+
+class Sandwich(NamedTuple):
+    """A robust covariance, with how many clusters it rests on and how many rows spoilt it."""
+
+    covariance: Floats
+    n_clusters: int | None = None
+    n_full_leverage: int = 0
+
+    def cautions(self) -> list[str]:
+        if self.n_full_leverage:
+            return [
+                f"A leverage of 1 in {self.n_full_leverage:,} of the rows leaves HC2 and HC3 "
+                "undefined, so standard errors are NaN. Merge levels that have only one row."
+            ]
+        return []
+
+    def notes(self) -> list[str]:
+        if self.n_clusters is None or self.n_clusters >= _FEW_CLUSTERS:
+            return []
+        return [f"With only {self.n_clusters} clusters, standard errors tend to be too small."]
+
+
+def resolve_cov_type(cov_type: Any, clustered: bool) -> str:
+    """Return a name in `COV_TYPES`, or "cluster-HC0". "cluster" has HC1's correction."""
+    if cov_type is None:
+        return "cluster" if clustered else "nonrobust"
+    check_choice("cov_type", cov_type, COV_TYPES)
+    if not clustered:
+        if cov_type == "cluster":
+            raise ValueError("cov_type='cluster' needs the clusters: pass cluster=.")
+        return cov_type
+    if cov_type not in ("cluster", "HC0", "HC1"):
+        raise ValueError(
+            f"cov_type={cov_type!r} would ignore cluster=. Leave cov_type out, or pass 'HC0' or "
+            "'HC1' to choose the clusters' small-sample correction."
+        )
+    return "cluster-HC0" if cov_type == "HC0" else "cluster"
+
+
+def covariance_facts(cov_type: str, found: Sandwich | None) -> list[tuple[str, str]]:
+    """Return the lines of a summary."""
+    clusters = [("No. Clusters", f"{found.n_clusters:,}")] if found and found.n_clusters else []
+    return [("Covariance Type", cov_type), *clusters]
+
+
+def sandwich(
+    data: Dataset, scorer: Scorer, bread: Floats, cov_type: str, nobs: float, rank: int
+) -> Sandwich:
+    """Return ``bread @ meat @ bread.T``, with the corrections of R's vcovHC and vcovCL.
+
+    `bread` is the inverse information at unit dispersion, with a column for each column of the
+    scores' design in each set. `cov_type` comes from `resolve_cov_type`.
+    """
+    n_clusters, n_full = None, 0
+    per_residual = 1 / (nobs - rank) if nobs > rank else math.nan
+    if cov_type.startswith("cluster"):
+        meat, n_clusters = _cluster_meat(data, scorer)
+        factor = n_clusters / (n_clusters - 1)
+        factor *= (nobs - 1) * per_residual if cov_type == "cluster" else 1
+    else:
+        meat, n_full = data.total(_row_meat, scorer, LEVERAGE_POWERS.get(cov_type, 0))
+        factor = nobs * per_residual if cov_type == "HC1" else 1
+    if n_full or nobs <= rank:  # residuals that are bound to be zero say nothing of the variance
+        factor = math.nan
+    covariance = bread @ meat @ bread.T
+    return Sandwich(factor / 2 * (covariance + covariance.T), n_clusters, n_full)
+
+
+def _row_meat(part: Observations, scorer: Scorer, power: int) -> tuple[Floats, int]:
+    design, values, leverages = scorer(part)
+    weights, n_full = 1 / part.frequencies_or_ones(), 0
+    if power:
+        assert leverages is not None
+        n_full = int(np.count_nonzero(leverages > FULL_LEVERAGE))
+        weights /= (1 - np.minimum(leverages, FULL_LEVERAGE)) ** power
+    width, size = len(values), design.n_columns
+    meat = np.empty((width, size, width, size))
+    for j, k in combinations_with_replacement(range(width), 2):
+        meat[j, :, k] = meat[k, :, j] = design.sandwich(weights * values[j] * values[k])
+    return meat.reshape(width * size, width * size), n_full
+
+
+def _cluster_meat(data: Dataset, scorer: Scorer) -> tuple[Floats, int]:
+    """Only the clusters that span parts have their sums brought together."""
+    labels, n_parts = np.unique(np.concatenate(data.gather(_labels)), return_counts=True)
+    if len(labels) < 2:
+        raise DataError("cluster= has only one value, and robust errors need at least two.")
+    found = data.gather(_cluster_sums, scorer, labels[n_parts > 1])
+    meats, shared, their_labels = zip(*found, strict=True)
+    meat = sum(meats[1:], meats[0])
+    if n_parts.max() > 1:
+        meat += GroupSums.merged(shared, np.concatenate(their_labels)).gram()
+    return meat, len(labels)
+
+
+def _labels(part: Observations) -> Indices:
+    return pd.unique(part.cluster)
+
+
+def _cluster_sums(
+    part: Observations, scorer: Scorer, spanning: Indices
+) -> tuple[Floats, GroupSums, Indices]:
+    design, values, _ = scorer(part)
+    codes, labels = pd.factorize(part.cluster)
+    sums = GroupSums.of(design, values, codes, len(labels))
+    shared = np.isin(labels, spanning)
+    own = sums.take(np.flatnonzero(~shared)) if shared.any() else sums
+    return own.gram(), sums.take(np.flatnonzero(shared)), labels[shared]

@@ -1,0 +1,96 @@
+"""Sums of a design's rows within groups, with its factors still coded."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Array, Floats, Indices
+from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.slots import SlotMap
+from glmnet_bridge.linalg.threads import row_chunks
+
+_MOST_ENTRIES = 2**19  # of the rows that are formed at one time
+
+
+class GroupSums(NamedTuple):
+    """A row for each group. `dense` has the dense slots and `coded`, which is sparse, the cells.
+
+    Each holds `width` sets of columns side by side, one for each vector of multipliers.
+    """
+
+    dense: Floats
+    coded: Any
+    slots: SlotMap
+    width: int
+
+    @classmethod
+    def of(cls, design: Design, values: Floats, groups: Indices, n_groups: int) -> "GroupSums":
+        """Add up rows times each of `values`, which has shape (width, rows), within groups."""
+        from scipy import sparse
+
+        coded = [sparse.csr_array((n_groups, 0))] + [
+            sparse.csr_array(
+                (
+                    each if block.multiplier is None else each * _used(design, block.multiplier),
+                    (groups, _used(design, block.codes).astype(np.int64)),
+                ),
+                shape=(n_groups, block.n_cells),
+            )
+            for each in values
+            for block in design.coded
+        ]
+        dense = _dense_sums(design, values, groups, n_groups)
+        return cls(dense, sparse.hstack(coded, format="csr"), design.slots, len(values))
+
+    @classmethod
+    def merged(cls, parts: Sequence["GroupSums"], groups: Indices) -> "GroupSums":
+        """Stack some sums, and add up the rows that `groups` gives the same label."""
+        from scipy import sparse
+
+        adder = _adder(np.ones(len(groups)), *pd.factorize(groups))
+        return parts[0]._replace(
+            dense=adder @ np.concatenate([part.dense for part in parts]),
+            coded=adder @ sparse.vstack([part.coded for part in parts], format="csr"),
+        )
+
+    def take(self, positions: Indices) -> "GroupSums":
+        return self._replace(dense=self.dense[positions], coded=self.coded[positions])
+
+    def gram(self) -> Floats:
+        """Return the sum of the rows' outer products, over `width` sets of coefficients."""
+        mixed = self.coded.T @ self.dense
+        cells = (self.coded.T @ self.coded).toarray()
+        wide = np.block([[self.dense.T @ self.dense, mixed.T], [mixed, cells]])
+        return self._to_coefficients(self._to_coefficients(wide).T)
+
+    def _to_coefficients(self, wide: Floats) -> Floats:
+        dense, coded = (np.split(x, self.width) for x in np.split(wide, [self.dense.shape[1]]))
+        sets = zip(dense, coded, strict=True)
+        return np.concatenate([self.slots.gather(np.concatenate(each)) for each in sets])
+
+
+def _used(design: Design, values: Array) -> Array:
+    return values if len(values) == design.n_rows else values[design.rows]
+
+
+def _adder(values: Floats, codes: Indices, labels: Array) -> Any:
+    from scipy import sparse
+
+    count = len(codes)
+    return sparse.csc_array((values, codes, np.arange(count + 1)), shape=(len(labels), count))
+
+
+def _dense_sums(design: Design, values: Floats, groups: Indices, n_groups: int) -> Floats:
+    n_dense = design.slots.n_slots - sum(block.n_cells for block in design.coded)
+    position = np.arange(design.slots.n_slots)
+    position[n_dense:] = -1
+    sums = np.zeros((n_groups, len(values), n_dense))
+    for at in row_chunks(design.n_rows, at_most=_MOST_ENTRIES // max(n_dense, 1)):
+        rows = np.zeros((at.stop - at.start, n_dense))
+        design.native.expand(at.start, at.stop, position, rows)
+        codes, present = pd.factorize(groups[at])
+        for which, each in enumerate(values):
+            sums[present, which] += _adder(each[at], codes, present) @ rows
+    return sums.reshape(n_groups, len(values) * n_dense)
