@@ -10,14 +10,15 @@ from glmnet_bridge.errors import DataError
 from glmnet_bridge.estimation.estimate import Estimate
 from glmnet_bridge.estimation.objective import evaluate_part
 from glmnet_bridge.estimation.observations import Dataset, Observations
-from glmnet_bridge.estimation.problem import Problem, centred, least_squares, prepare, prior_gram
+from glmnet_bridge.estimation.polish import polish
+from glmnet_bridge.estimation.problem import Problem, prepare
 from glmnet_bridge.estimation.separation import Separation, can_separate, find_separation
 from glmnet_bridge.estimation.shape import ShapeLikelihood
 from glmnet_bridge.estimation.solve import Solved, continued, solve
 from glmnet_bridge.estimation.start import given_start
 from glmnet_bridge.families import Custom, Family, NegativeBinomial
 from glmnet_bridge.linalg.basis import Basis
-from glmnet_bridge.linalg.conditioning import condition, is_well_conditioned
+from glmnet_bridge.linalg.conditioning import inflation
 from glmnet_bridge.linalg.threads import serial_blas
 from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.solvers.objective import Curvature, Status
@@ -51,8 +52,7 @@ def estimate_glm(
             separation, solved = _resolve_separation(solved, family, control)
         if free_shape:
             family, theta_se, solved = _estimate_shape(solved, family, control)
-        if not (solved.on_boundary or is_well_conditioned(solved.information, solved.inverse)):
-            solved = _recondition(solved, family, control, firth)
+        solved = polish(solved, family, control, firth)
         return _estimate(whole, solved, separation, theta_se), family
 
 
@@ -112,8 +112,7 @@ def _may_be_separated(solved: Solved, control: Control) -> bool:
         return True
     # A converging Newton iteration doubles its digits; a drifting one gains one in five steps.
     slow = len(solution.history) > 15
-    inflation = inverse.diagonal() * solved.problem.gram.diagonal()
-    return slow or inflation.max(initial=0) > _SUSPICIOUS_VARIANCE
+    return slow or inflation(solved.problem.gram, inverse) > _SUSPICIOUS_VARIANCE
 
 
 def _resolve_separation(
@@ -154,26 +153,3 @@ def _estimate_shape(
         if math.isclose(theta, before, rel_tol=control.tol):
             return family, error, solved
     return family, error, solved._replace(solution=replace(solved.solution, status=Status.MAXITER))
-
-
-def _reweighted(part: Observations, family: Family, coefs: Floats) -> Observations:
-    """Return the last step's regression: the linear predictor, under the working weights."""
-    weights = family._row_terms(part.y, part.linear_predictor(coefs), part.weights).curvature
-    return Observations(part.design, part.design.matvec(coefs), weights)
-
-
-def _recondition(solved: Solved, family: Family, control: Control, firth: bool) -> Solved:
-    """Find a basis that suits the working weights, which can differ vastly from the prior ones."""
-    old, data = solved.problem.basis, solved.problem.data
-    if not np.isfinite(solved.information).all() or not solved.information.diagonal().all():
-        return solved
-    if not solved.solution.converged and (control.maxiter or control.learning_rate):
-        return solved  # these are the steps that the user asked for
-    weighted = data.apply(_reweighted, family, solved.solution.params)
-    shifted = centred(weighted, old.n_columns, old.intercept, old.kept)
-    basis = condition(shifted, lambda basis: weighted.total(prior_gram, basis), False).basis
-    start = least_squares(weighted.apply(Observations.rebased, basis))
-    rebased = data.apply(Observations.rebased, basis)
-    problem = Problem(rebased, basis, rebased.total(prior_gram))
-    again = solve(problem, family, control, start, firth)
-    return again._replace(solution=continued(solved.solution, again.solution))

@@ -36,9 +36,14 @@ class Conditioned(NamedTuple):
 
 def is_well_conditioned(gram: Floats, inverse: Floats | None) -> bool:
     """Say whether `inverse`, which is None if the factoring failed, has kept its digits."""
+    return inflation(gram, inverse) < _MOST_INFLATION
+
+
+def inflation(gram: Floats, inverse: Floats | None) -> float:
+    """Return the largest factor by which collinearity inflates a variance."""
     if inverse is None:
-        return False
-    return bool((gram.diagonal() * inverse.diagonal()).max(initial=0) < _MOST_INFLATION)
+        return np.inf
+    return max((gram.diagonal() * inverse.diagonal()).tolist(), default=0.0)
 
 
 def inverse_or_none(gram: Floats) -> Floats | None:

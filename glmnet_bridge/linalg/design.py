@@ -100,6 +100,12 @@ class Design:
         """Return X' times `values`."""
         return self.accumulate(values, None)[0]
 
+    def precise_transpose_matvec(self, values: Floats) -> Floats:
+        """Return X' times `values`, correctly rounded however much its terms cancel."""
+        halves = np.zeros((2, self.slots.n_slots))
+        self.native.precise_transpose_matvec(values, halves)
+        return self.slots.gather(halves[0] + halves[1])
+
     def sandwich(self, weights: Floats) -> Floats:
         """Return X' diag(`weights`) X."""
         return self.accumulate(None, weights)[1]

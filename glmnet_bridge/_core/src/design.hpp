@@ -49,6 +49,9 @@ struct DesignKernels {
     // Adds X'v to `sums` and X' diag(w) X to `packed`. Either input may be null.
     void (*accumulate)(const DesignView&, Index start, Index stop, const double* v, double* sums,
                        const double* w, double* packed);
+    // Adds X'v to `high` + `low`, in twice the working precision.
+    void (*precise_transpose_matvec)(const DesignView&, Index start, Index stop, const double* v, double* high,
+                                     double* low);
     void (*quadratic_forms)(const DesignView&, Index start, Index stop, const double* matrix, double* out);
     // Writes slot s to column position[s] of zeroed rows, unless that is negative.
     void (*expand)(const DesignView&, Index start, Index stop, const Index* position, Index width,

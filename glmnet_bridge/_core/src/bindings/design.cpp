@@ -79,6 +79,14 @@ void accumulate(const Design& design, Index start, Index stop, std::optional<In<
     active_design_kernels().accumulate(view, start, stop, values, out.data(), weights, out.data() + view.n_slots);
 }
 
+void precise_transpose_matvec(const Design& design, In<double> v, Out<double, 2> out) {
+    const DesignView& view = design.view;
+    require(extent(v) == view.n_rows && extent(out, 0) == 2 && extent(out, 1) == view.n_slots, "wrong shape");
+    nb::gil_scoped_release released;
+    active_design_kernels().precise_transpose_matvec(view, 0, view.n_rows, v.data(), out.data(),
+                                                     out.data() + view.n_slots);
+}
+
 void quadratic_forms(const Design& design, Index start, Index stop, In<double, 2> matrix, Out<double> out) {
     design.check_rows(start, stop);
     const Index n_slots = design.view.n_slots;
@@ -166,6 +174,7 @@ void bind_design(nb::module_& module) {
         .def_prop_ro("packed_size", [](const Design& design) { return design.view.packed_size; })
         .def("matvec", matvec, "start"_a, "stop"_a, "coefs"_a, "out"_a.noconvert())
         .def("accumulate", accumulate, "start"_a, "stop"_a, "v"_a.none(), "w"_a.none(), "out"_a.noconvert())
+        .def("precise_transpose_matvec", precise_transpose_matvec, "v"_a, "out"_a.noconvert())
         .def("unpack_gram", unpack_gram, "packed"_a, "slots"_a, "out"_a.noconvert())
         .def("quadratic_forms", quadratic_forms, "start"_a, "stop"_a, "matrix"_a, "out"_a.noconvert())
         .def("expand", expand, "start"_a, "stop"_a, "position"_a, "out"_a.noconvert());

@@ -13,7 +13,7 @@ void matvec(const DesignView& design, Index start, Index stop, const double* coe
     Tile tile(design);
     alignas(64) double product[kTileRows];
     for (Index at = start; at < stop; at += kTileRows) {
-        tile.load_rows(at, stop);
+        tile.load_rows(at, stop, false);
         tile.matvec(coefs, product);
         std::memcpy(out + (at - start), product, tile.count * sizeof(double));
     }
@@ -25,10 +25,10 @@ void accumulate(const DesignView& design, Index start, Index stop, const double*
     Gram gram(tile, w ? packed : nullptr);
     alignas(64) double values[kTileRows];
     for (Index at = start; at < stop; at += kTileRows) {
-        tile.load_rows(at, stop);
+        tile.load_rows(at, stop, w != nullptr);
         if (v) {
             copy_padded(v + (at - start), tile, values);
-            tile.add_transpose_matvec(values, sums, !w);
+            tile.add_transpose_matvec(values, sums);
         }
         if (w) {
             copy_padded(w + (at - start), tile, values);
@@ -85,6 +85,17 @@ void expand(const DesignView& design, Index start, Index stop, const Index* posi
     }
 }
 
+void precise_transpose_matvec(const DesignView& design, Index start, Index stop, const double* v, double* high,
+                              double* low) {
+    Tile tile(design);
+    alignas(64) double values[kTileRows];
+    for (Index at = start; at < stop; at += kTileRows) {
+        tile.load_rows(at, stop);
+        copy_padded(v + (at - start), tile, values);
+        tile.add_precise_transpose_matvec(values, high, low);
+    }
+}
+
 ColumnSummary summarise(const Column& column, Index length) {
     Vec missing = 0.0, infinite = 0.0, largest = 0.0;
     const auto see = [&](Vec value) {
@@ -112,6 +123,6 @@ ColumnSummary summarise(const Column& column, Index length) {
 
 }  // namespace
 
-const DesignKernels design_kernels{matvec, accumulate, quadratic_forms, expand, summarise};
+const DesignKernels design_kernels{matvec, accumulate, precise_transpose_matvec, quadratic_forms, expand, summarise};
 
 }  // namespace gb::GB_ISA

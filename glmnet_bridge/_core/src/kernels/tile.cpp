@@ -58,6 +58,14 @@ void add_product(Vec a, Vec b, double* high, double* low) {
     store(low, load(low) + (sum_error + product_error(a, b, product)));
 }
 
+// The same for one product.
+void add_one_product(double a, double b, double& high, double& low) {
+    double highs[kLanes] = {high}, lows[kLanes] = {low};
+    add_product(a, b, highs, lows);
+    high = highs[0];
+    low = lows[0];
+}
+
 }  // namespace
 
 void read(const Column& column, Index start, Index count, double* out) {
@@ -75,14 +83,16 @@ Tile::Tile(const DesignView& view)
     : design(view),
       dense_((view.n_dense + kSpareColumns) * kTilePitch),
       multipliers_(view.n_blocks * kTileRows),
-      codes_(view.n_blocks * kTileRows) {}
+      codes_(view.n_blocks * kTileRows),
+      sources_(view.n_dense) {}
 
-void Tile::load_rows(Index start, Index stop) {
+void Tile::load_rows(Index start, Index stop, bool copy) {
     start_ = start;
+    copied_ = copy;
     count = lesser(kTileRows, stop - start);
     padded = round_up(count, 4 * kLanes);
     for (Index block = 0; block < design.n_blocks; ++block) load_block(block);
-    for (Index slot = 0; slot < design.n_dense; ++slot) load_dense(slot);
+    for (Index slot = 0; slot < design.n_dense; ++slot) load_dense(slot, copy || count < padded);
 }
 
 void Tile::load_block(Index block) {
@@ -98,13 +108,19 @@ void Tile::load_block(Index block) {
     if (multiplier(block)) read(source.multiplier, start_, count, multipliers_ + block * kTileRows);
 }
 
-void Tile::load_dense(Index slot) {
+void Tile::load_dense(Index slot, bool copy) {
     double* __restrict out = dense_ + slot * kTilePitch;
     const double shift = design.shift[slot];
     const Index rows = count;
     const Column* raw = slot < design.n_raw ? design.raw + slot : nullptr;
+    sources_[slot] = {out, 0.0, find_upcoming(slot)};
     if (raw && raw->storage == Storage::f64 && raw->stride == 8 && !raw->rows) {
         const char* from = raw->data + 8 * start_;
+        if (!copy) {
+            sources_[slot].values = reinterpret_cast<const double*>(from);
+            sources_[slot].shift = shift;
+            return;
+        }
         for (Index i = 0; i < rows; ++i) {
             double value;
             std::memcpy(&value, from + 8 * i, 8);
@@ -138,7 +154,7 @@ void Tile::derive(Index slot) {
     for (Index i = 0; i < count; ++i) out[i] = high[i] + low[i];
 }
 
-const char* Tile::upcoming(Index slot) const {
+const char* Tile::find_upcoming(Index slot) const {
     const Index next = start_ + kTileRows;
     if (slot < design.n_raw && next + kTileRows <= design.n_rows) {
         const Column& raw = design.raw[slot];
@@ -150,9 +166,14 @@ const char* Tile::upcoming(Index slot) const {
 void Tile::matvec(const double* coefs, double* __restrict out) const {
     for (Index i = 0; i < padded; i += 4 * kLanes) {
         Vec sum[4] = {0.0, 0.0, 0.0, 0.0};
-        for (Index j = 0; j < design.n_dense; ++j)
+        for (Index j = 0; j < design.n_dense; ++j) {
+            const Source& source = sources_[j];
+            if (!copied_)  // otherwise a Gram follows, which has more time to hide the wait in
+                for (Index byte = 0; byte < 32 * kLanes; byte += 64)
+                    __builtin_prefetch(source.upcoming + 8 * i + byte, 0, 2);
             for (int k = 0; k < 4; ++k)
-                sum[k] = xsimd::fma(load(column(j) + i + k * kLanes), Vec(coefs[j]), sum[k]);
+                sum[k] = xsimd::fma(load(source.values + i + k * kLanes) - source.shift, Vec(coefs[j]), sum[k]);
+        }
         for (int k = 0; k < 4; ++k) store(out + i + k * kLanes, sum[k]);
     }
     const Index rows = count;
@@ -166,16 +187,16 @@ void Tile::matvec(const double* coefs, double* __restrict out) const {
     }
 }
 
-void Tile::add_transpose_matvec(const double* v, double* sums, bool prefetch) const {
+void Tile::add_transpose_matvec(const double* v, double* sums) const {
     for (Index j = 0; j < design.n_dense; ++j) {
-        const char* ahead = upcoming(prefetch ? j : design.n_dense);
+        const Source source = sources_[j];
         Vec sum[4] = {0.0, 0.0, 0.0, 0.0};
-        for (Index i = 0; i < padded; i += 4 * kLanes)
+        for (Index i = 0; i < padded; i += 4 * kLanes) {
             for (int k = 0; k < 4; ++k) {
                 const Index row = i + k * kLanes;
-                if (k * kLanes % 8 == 0) __builtin_prefetch(ahead + 8 * row, 0, 2);
-                sum[k] = xsimd::fma(load(column(j) + row), load(v + row), sum[k]);
+                sum[k] = xsimd::fma(load(source.values + row) - source.shift, load(v + row), sum[k]);
             }
+        }
         sums[j] += xsimd::reduce_add((sum[0] + sum[1]) + (sum[2] + sum[3]));
     }
     const Index rows = count;
@@ -187,6 +208,22 @@ void Tile::add_transpose_matvec(const double* v, double* sums, bool prefetch) co
         else
             for (Index i = 0; i < rows; ++i) of_cell[cells[i]] += v[i];
     }
+}
+
+void Tile::add_precise_transpose_matvec(const double* v, double* high, double* low) const {
+    for (Index j = 0; j < design.n_dense; ++j) {
+        double highs[kLanes]{}, lows[kLanes]{};
+        for (Index i = 0; i < padded; i += kLanes) add_product(load(column(j) + i), load(v + i), highs, lows);
+        for (Index lane = 0; lane < kLanes; ++lane) {
+            add_one_product(highs[lane], 1, high[j], low[j]);
+            low[j] += lows[lane];
+        }
+    }
+    for (Index block = 0; block < design.n_blocks; ++block)
+        for (Index i = 0; i < count; ++i) {
+            const Index slot = design.blocks[block].first_slot + codes(block)[i];
+            add_one_product(v[i], multiplier(block) ? multiplier(block)[i] : 1, high[slot], low[slot]);
+        }
 }
 
 }  // namespace gb::GB_ISA

@@ -21,7 +21,9 @@ public:
     explicit Tile(const DesignView& design);
 
     // Load the tile that begins at `start`. Rows from `count` up to `padded` are zero.
-    void load_rows(Index start, Index stop);
+    // Without `copy`, plain float64 columns stay where they are: then only the two products with a
+    // vector may be used, and not `column`.
+    void load_rows(Index start, Index stop, bool copy = true);
 
     const double* column(Index slot) const { return dense_ + slot * kTilePitch; }
     const std::int32_t* codes(Index block) const { return codes_ + block * kTileRows; }
@@ -31,23 +33,36 @@ public:
         return plain ? nullptr : multipliers_ + block * kTileRows;
     }
     // Memory that the next tile will read for this slot, for prefetching during arithmetic.
-    const char* upcoming(Index slot) const;
+    const char* upcoming(Index slot) const {
+        return slot < design.n_dense ? sources_[slot].upcoming : reinterpret_cast<const char*>(column(0));
+    }
 
     void matvec(const double* coefs, double* out) const;
     // `v` must be zero in the padding.
-    void add_transpose_matvec(const double* v, double* sums, bool prefetch) const;
+    void add_transpose_matvec(const double* v, double* sums) const;
+    void add_precise_transpose_matvec(const double* v, double* high, double* low) const;
 
     const DesignView& design;
     Index count = 0, padded = 0;
 
 private:
-    void load_dense(Index slot);
+    // Where the products find a dense slot's values, and what is still to be subtracted from them.
+    struct Source {
+        const double* values;
+        double shift;
+        const char* upcoming;
+    };
+
+    void load_dense(Index slot, bool copy);
+    const char* find_upcoming(Index slot) const;
     void load_block(Index block);
     void derive(Index slot);
 
     Index start_ = 0;
+    bool copied_ = true;
     Scratch<double> dense_, multipliers_;
     Scratch<std::int32_t> codes_;
+    Scratch<Source> sources_;
 };
 
 }  // namespace gb::GB_ISA
