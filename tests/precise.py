@@ -78,7 +78,7 @@ def fit(family, design, y, start, weights=None, offset=None, digits=90):
             deviance, score, observed, expected, pearson = zip(*rows, strict=True)
             step = mp.lu_solve(gram(observed), x.T * mp.matrix(score))
             coefs += step
-            if all(abs(s) <= 1e-13 * abs(c) for s, c in zip(step, coefs, strict=True)):
+            if all(abs(s) <= 1e-25 * abs(c) for s, c in zip(step, coefs, strict=True)):
                 break
         else:
             raise AssertionError("the reference did not converge")

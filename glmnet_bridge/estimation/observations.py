@@ -76,6 +76,11 @@ class Observations:
     def frequencies_or_ones(self) -> Floats:
         return np.ones(self.n_rows) if self.frequencies is None else self.frequencies
 
+    def prior_weights(self) -> Floats:
+        """Return the weight of one observation: a row stands for `frequencies` of them."""
+        weights = self.weights_or_ones()
+        return weights if self.frequencies is None else weights / self.frequencies
+
     def linear_predictor(self, coefs: Floats) -> Floats:
         eta = self.design.matvec(coefs)
         if self.offset is not None:

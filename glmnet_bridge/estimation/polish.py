@@ -71,7 +71,9 @@ def _refine(solved: Solved, family: Family) -> Solved:
     """Take one more step, on a score summed in twice the precision from the unshifted columns."""
     solution, problem = solved.solution, solved.problem
     assert solved.inverse is not None
-    score = problem.basis.to_working_rows(problem.data.total(_precise_score, family, solution.params))
+    score = problem.basis.to_working_rows(
+        problem.data.total(_precise_score, family, solution.params)
+    )
     step = solved.inverse @ score
     dispersion = solved.objective.dispersion(solution.evaluation.deviance)
     if math.sqrt(abs(step.dot(score)) / dispersion) > ROUNDING_FLOOR:

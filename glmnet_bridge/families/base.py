@@ -66,6 +66,11 @@ class Family(ABC):
         y, mean = np.asarray(y, dtype=np.float64), np.asarray(mean, dtype=np.float64)
         return self._kl(y, mean, Link("identity")) / np.asarray(scale)
 
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in self.__dict__:  # results share their family, so it must not change under them
+            raise AttributeError(f"A family's {name} cannot be changed. Make a new family.")
+        super().__setattr__(name, value)
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Family) and self._identity() == other._identity()
 

@@ -31,24 +31,18 @@ class Goodness(NamedTuple):
     kl: float
 
 
-def _prior_weights(part: Observations) -> Floats:
-    """Return the weight of one observation: a row stands for `frequencies` of them."""
-    weights = part.weights_or_ones()
-    return weights if part.frequencies is None else weights / part.frequencies
-
-
 def residuals(part: Observations, family: Family, eta: Floats, kind: str) -> Floats:
     """Return the "response", "pearson", "deviance" or "working" residuals."""
     gap, variance = family._residual_and_variance(part.y, eta)
     if kind == "response":
         return gap
     if kind == "deviance":
-        deviance = family._row_terms(part.y, eta, _prior_weights(part), 0).deviance
-        return np.where(np.isinf(eta), 0.0, np.sign(gap) * np.sqrt(deviance))
+        deviance = family._row_terms(part.y, eta, part.prior_weights(), 0).deviance
+        return np.sign(gap) * np.sqrt(deviance)
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         if kind == "working":
             return gap / family.link.inverse_derivative(eta)
-        return np.where(gap == 0, 0.0, gap * np.sqrt(_prior_weights(part) / variance))
+        return np.where(gap == 0, 0.0, gap * np.sqrt(part.prior_weights() / variance))
 
 
 def kl_terms(part: Observations, family: Family, eta: Floats) -> Floats:
@@ -127,11 +121,11 @@ def log_likelihood(data: Dataset, family: Family, deviance: float) -> float:
 
 
 def _dispersion_count(part: Observations, family: Family) -> float:
-    return float(part.frequencies_or_ones().dot(family._likelihood_weights(_prior_weights(part))))
+    return float(part.frequencies_or_ones().dot(family._likelihood_weights(part.prior_weights())))
 
 
 def _saturated(part: Observations, family: Family, dispersion: float) -> float:
-    weights, repeats = _prior_weights(part), part.frequencies_or_ones()
+    weights, repeats = part.prior_weights(), part.frequencies_or_ones()
     if part.trials is not None:  # weights then repeat whole groups, as in R
         weights, repeats = part.trials, repeats * weights / part.trials
     return float(repeats.dot(family._saturated_log_likelihood(part.y, weights, dispersion)))

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.errors import DataError
+from glmnet_bridge.errors import DataError, DataWarning, warn
 from glmnet_bridge.estimation.observations import Dataset, Observations
-from glmnet_bridge.families import Binomial, Family
+from glmnet_bridge.families import Binomial, Custom, Family
 from glmnet_bridge.formula import DesignSpec, ModelFrame, build_frame, caller_namespace
 
 
@@ -49,6 +49,8 @@ def read_training(formula: str, data: Any, family: Family | None, **arguments: A
     if kind == "numeric":
         assert family is not None
         _check_response(training, family)
+    if family is not None and not family.estimates_scale and not isinstance(family, Custom):
+        _check_counts(training, family)
     return training
 
 
@@ -68,3 +70,23 @@ def _check_response(training: Training, family: Family) -> None:
         f"has {sum(counts):,} other value{'s' * (sum(counts) > 1)}, such as {example:g}. "
         f"Correct or drop those rows, or pass {way_out}."
     )
+
+
+def _has_fractions(part: Observations) -> int:
+    """Say whether the counts are fractional, both as given and times their prior weights."""
+    if (part.y == np.rint(part.y)).all():
+        return 0
+    counts = part.y * (part.prior_weights() if part.trials is None else part.trials)
+    return int(not np.allclose(counts, np.rint(counts), rtol=1e-9, atol=0.01))
+
+
+def _check_counts(training: Training, family: Family) -> None:
+    if training.data.total(_has_fractions):
+        binomial = isinstance(family, Binomial)
+        warn(
+            f"The {'successes' if binomial else 'counts'} in {training.spec.response_name!r} are "
+            f"not whole numbers, so the {family.name} variance and standard errors may not hold. "
+            f"Pass the {'trials as weights=' if binomial else 'counts with exposure='}, or use "
+            f"family='quasi{'binomial' if binomial else 'poisson'}'.",
+            DataWarning,
+        )

@@ -82,8 +82,8 @@ void probit(Vec eta, Needs, LinkValues& out) {
 }
 
 void cauchit(Vec eta, Needs, LinkValues& out) {
-    const Vec x = magnitude(eta), angle = xsimd::atan(1.0 / xsimd::abs(eta)), spread = 1.0 + x * x;
-    const Vec tail = angle * 0.3183098861837907;
+    const Vec x = magnitude(eta), angle = xsimd::atan(1.0 / x), spread = 1.0 + x * x;
+    const Vec tail = select(xsimd::isinf(eta), Vec(0.0), angle * 0.3183098861837907);
     out.turn = -2.0 * eta / spread;
     set_tails(eta, tail, xsimd::log(tail), xsimd::log1p(-tail), 1.0 / (spread * angle), out);
 }

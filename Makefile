@@ -1,0 +1,46 @@
+# Each target sets up what it needs, in the virtual environment $(VENV).
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+CORE := pyproject.toml CMakeLists.txt $(shell find glmnet_bridge/_core/src -type f)
+BUILD_TOOLS := scikit-build-core nanobind pythran cmake ninja
+
+.PHONY: demo test lint sanitize bench clean
+
+demo: $(VENV)/installed
+	$(BIN)/python docs/demo.py
+
+test: $(VENV)/installed $(VENV)/with-test
+	$(BIN)/python -m pytest -n auto --dist loadfile -q
+
+lint: $(VENV)/installed $(VENV)/with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/installed $(VENV)/with-bench
+	$(BIN)/python -m benchmarks.glm
+
+# The core's tests under AddressSanitizer and UBSan, on a build of their own. It needs GCC.
+sanitize: $(VENV)/installed $(VENV)/with-test
+	PYTHON=$(BIN)/python tests/sanitize.sh
+
+clean:
+	rm -rf $(VENV) build dist docs/_build docs/generated
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --upgrade pip $(BUILD_TOOLS)
+
+# The core is compiled in build/, so that only what has changed is compiled again.
+INSTALL = PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pip install --quiet \
+	--no-build-isolation --config-settings=build-dir=build/$(notdir $(VENV)) --editable
+
+$(VENV)/installed: $(CORE) | $(BIN)/python
+	$(INSTALL) .
+	touch $@
+
+$(VENV)/with-%: pyproject.toml | $(VENV)/installed
+	$(INSTALL) ".[$*]"
+	touch $@

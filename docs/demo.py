@@ -1,0 +1,12 @@
+"""What `make demo` runs: a logistic regression of Fair's survey, which statsmodels ships."""
+
+from statsmodels.datasets import fair
+
+import glmnet_bridge as gb
+
+survey = fair.load_pandas().data
+survey["affair"] = survey.affairs > 0
+formula = "affair ~ rate_marriage + age + yrs_married + religious"
+
+glm = gb.fit(formula, survey)
+print(glm.summary())

@@ -1,0 +1,157 @@
+import warnings
+
+import numpy as np
+import pandas as pd
+import patsy
+import pytest
+from glm_data import ROWS
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy.optimize import linprog
+
+import glmnet_bridge as gb
+
+ALIASED = ROWS.assign(
+    total=(ROWS.x + ROWS.z).round(3),
+    is_b=(ROWS.g == "b") * 1.0,
+    seven=7.1,
+    zero=0.0,
+    almost=np.where(ROWS.binary, 0.3, 0.1 + 0.2),
+    h=ROWS.g.map({"a": "p", "b": "q", "c": "q"}),
+    big=1e9 + ROWS.z,
+)
+
+
+@pytest.mark.parametrize(
+    ("terms", "lost", "without"),
+    [
+        ("x + z + total + w", ["total"], "x + z + w"),
+        ("total + z + x", ["x"], "total + z"),
+        ("g + is_b + x", ["is_b"], "g + x"),
+        ("seven + zero + almost + x", ["seven", "zero", "almost"], "x"),
+        ("g + h", ["h[T.q]"], "g"),
+        ("h + g", ["g[T.c]"], "h + is_b"),
+        ("0 + g + seven", ["seven"], "0 + g"),
+        ("C(g, Sum) + is_b", ["is_b"], "C(g, Sum)"),
+        ("big + z", ["z"], "big"),
+    ],
+)
+def test_later_aliased_column_is_named_and_left_nan(terms, lost, without):
+    with pytest.warns(gb.AliasingWarning, match=lost[0].replace("[", r"\[")):
+        result = gb.fit(f"count ~ {terms}", ALIASED, family="quasipoisson")
+    wanted = gb.fit(f"count ~ {without}", ALIASED, family="quasipoisson")
+    assert result.aliased == lost
+    assert result.tidy().loc[lost].isna().all(axis=None)
+    assert_allclose(result.tidy().drop(lost), wanted.tidy(), rtol=1e-7)
+    assert result.df_resid == wanted.df_resid
+    assert_allclose(result.predict(ALIASED), wanted.fittedvalues)
+
+
+def test_more_columns_than_rows():
+    with pytest.warns(gb.AliasingWarning):
+        result = gb.fit("count ~ x + z + w + years", ROWS[:3], family="poisson")
+    assert result.aliased == ["w", "years"]
+    assert_allclose(result.fittedvalues, ROWS["count"][:3])
+
+
+def test_prediction_for_an_empty_cell_is_pointed_out():
+    rows = ROWS[(ROWS.g != "c") | (ROWS.k != 4)]
+    with pytest.warns(gb.AliasingWarning):
+        result = gb.fit("count ~ g * C(k)", rows, family="poisson")
+    with pytest.warns(gb.DataWarning, match="1 of the new rows"):
+        result.predict({"g": ["c", "c"], "k": [3, 4]})
+
+
+@pytest.mark.parametrize("method", ["irls", "newton", "gd", "lbfgs"])
+@pytest.mark.parametrize(
+    ("response", "options"),
+    [
+        *(("split", {"link": link}) for link in ("logit", "probit", "cloglog", "cauchit")),
+        *(("sparse", {"family": name}) for name in ("poisson", "negative_binomial", "tweedie")),
+    ],
+)
+def test_level_of_zeros_leaves_the_others_their_limits(response, options, method):
+    with pytest.warns(gb.SeparationWarning, match=r"g\[T.c\]"):
+        result = gb.fit(f"{response} ~ g + x", ROWS, method=method, **options)
+    limit = gb.fit(f"{response} ~ g + x", ROWS[ROWS.g != "c"], **options)
+    assert result.separated == ["g[T.c]"]
+    assert result.params["g[T.c]"] == -np.inf
+    assert result.tidy().loc["g[T.c]"].iloc[1:].isna().all()
+    assert_allclose(result.params.drop("g[T.c]"), limit.params, rtol=1e-7)
+    assert_allclose(result.bse.dropna() / result.scale**0.5, limit.bse / limit.scale**0.5, 1e-7)
+    assert result.deviance == pytest.approx(limit.deviance)
+    assert result.deviance == pytest.approx(2 * result.scale * result.kl_divergence)
+    assert (result.predict(ROWS)[ROWS.g == "c"] == 0).all()
+    assert np.isfinite([*result.resid_pearson, *result.resid_deviance]).all()
+
+
+def test_separated_reference_level_takes_the_whole_factor():
+    with pytest.warns(gb.SeparationWarning, match="firth=True"):
+        result = gb.fit("split ~ h + x", ROWS.assign(h=ROWS.g.replace("c", "0th")))
+    assert result.params.iloc[:3].tolist() == [-np.inf, np.inf, np.inf]
+    assert result.separated == ["Intercept", "h[T.a]", "h[T.b]"]
+    assert result.params["x"] == pytest.approx(
+        gb.fit("split ~ g + x", ROWS[ROWS.g != "c"]).params["x"]
+    )
+
+
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog", "cauchit"])
+@pytest.mark.parametrize("origin", [0, 1.7e9])
+def test_complete_separation(link, origin):
+    rows = ROWS.assign(x=ROWS.x + origin)
+    with pytest.warns(gb.SeparationWarning, match="120 rows"):
+        result = gb.fit("sign ~ x", rows, link=link)
+    assert result.separated == ["Intercept", "x"]
+    assert result.deviance == 0
+    assert (result.predict(rows) == ROWS.sign).all()
+    assert "firth=True" in str(result.summary())
+
+
+def test_response_that_never_varies():
+    with pytest.warns(gb.SeparationWarning):
+        result = gb.fit("y ~ x", ROWS.assign(y=0))
+    assert result.params["Intercept"] == -np.inf
+    assert result.null_deviance == 0
+
+
+def test_one_narrow_overlap_is_not_separation():
+    x = np.r_[np.linspace(-5, -1, 50), 1e-6, -1e-6, np.linspace(1, 5, 50)]
+    result = gb.fit("y ~ x", {"x": x, "y": np.arange(102) > 50})
+    assert not result.separated
+    assert np.isfinite(result.bse).all()
+
+
+def infinite_by_brute_force(design, sides):
+    """A coefficient is lost if some direction of rising likelihood moves it."""
+    fixed = sides == 0
+    constraints = {"A_ub": -(design * sides[:, None]), "b_ub": np.zeros(len(design))}
+    if fixed.any():
+        constraints |= {"A_eq": design[fixed], "b_eq": np.zeros(fixed.sum())}
+    return [
+        any(linprog(way * unit, bounds=(-1, 1), **constraints).fun < -1e-7 for way in (1, -1))
+        for unit in np.eye(design.shape[1])
+    ]
+
+
+@settings(max_examples=120)
+@given(
+    seed=st.integers(0, 10**6),
+    kind=st.sampled_from(["logit", "probit", "cloglog", "cauchit", "poisson"]),
+    terms=st.sampled_from(["a + b", "g + a", "g * a", "0 + a + b", "g + a + b"]),
+)
+def test_separation_is_exact(seed, kind, terms):
+    rng = np.random.default_rng(seed)
+    n = rng.integers(8, 25)
+    rows = pd.DataFrame({"a": rng.integers(-2, 3, n), "b": rng.normal(size=n).round(1)})
+    rows["g"] = rng.choice(list("pqr"), n)
+    rows["y"] = 1 * (rows.a + rng.logistic(size=n) > 0.5)
+    design = patsy.dmatrix(terms, rows)
+    options = {"family": kind} if kind == "poisson" else {"link": kind}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", (gb.SeparationWarning, gb.AliasingWarning))
+        result = gb.fit(f"y ~ {terms}", rows, **options)
+    kept = ~result.params.index.isin(result.aliased)
+    sides = np.where(rows.y == 0, -1, 0 if kind == "poisson" else 1)
+    lost = infinite_by_brute_force(np.asarray(design)[:, kept], sides)
+    assert result.separated == list(result.params.index[kept][lost])
