@@ -14,6 +14,7 @@ from glmnet_bridge.inference.summary import Summary
 from glmnet_bridge.linalg.threads import get_num_threads, set_num_threads
 from glmnet_bridge.models.glm import GLM, GLMResults
 from glmnet_bridge.models.images import ImageResults, character_images, fit_images
+from glmnet_bridge.models.multinomial import Multinomial, MultinomialResults
 
 __version__ = "0.1.0"
 
@@ -26,6 +27,8 @@ __all__ = [
     "FormulaError",
     "GLMResults",
     "ImageResults",
+    "Multinomial",
+    "MultinomialResults",
     "SeparationWarning",
     "Summary",
     "character_images",

@@ -7,6 +7,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from glmnet_bridge.errors import listed, suggestion
 from glmnet_bridge.models.glm import GLM
+from glmnet_bridge.models.multinomial import Multinomial
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -58,6 +59,7 @@ def fit(
     offset: Any = None,
     exposure: Any = None,
     event: Any = None,
+    reference: Any = None,
     missing: str = "drop",
     cov_type: str | None = None,
     cluster: Any = None,
@@ -80,8 +82,8 @@ def fit(
         A pandas, Polars or PyArrow table, or a dict of columns.
     family : str or family, default "binomial"
         "binomial", "gaussian", "poisson", "gamma", "inverse_gaussian", "negative_binomial",
-        "tweedie", "quasibinomial" or "quasipoisson"; or an object from `glmnet_bridge.families`
-        or ``statsmodels.api.families``.
+        "tweedie", "quasibinomial", "quasipoisson" or "multinomial"; or an object from
+        `glmnet_bridge.families` or ``statsmodels.api.families``.
     link : str, optional
         "logit", "probit", "cloglog", "cauchit", "log", "identity", "inverse", "inverse_squared" or
         "sqrt". The default is the family's, as in R.
@@ -95,6 +97,8 @@ def fit(
         Added to the linear predictor, `exposure` as its log.
     event : optional
         Which of two response values is modelled. The default is the later.
+    reference : optional
+        The multinomial's class against which the others are modelled. The default is the first.
     missing : {"drop", "raise"}, default "drop"
     cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3"}, default "nonrobust"
         The HC types are sandwich covariances, which hold even if the variance function is wrong.
@@ -116,7 +120,7 @@ def fit(
 
     Returns
     -------
-    GLMResults
+    GLMResults or MultinomialResults
 
     Examples
     --------
@@ -135,6 +139,7 @@ def fit(
         "exposure": exposure,
         "cluster": cluster,
         "event": event,
+        "reference": reference,
         "missing": missing,
     }
     fit_arguments = {
@@ -148,6 +153,8 @@ def fit(
         "progress": progress,
     }
     model: Any = GLM
+    if isinstance(family, str) and family == "multinomial":
+        model, model_arguments["family"] = Multinomial, None
     model_arguments = _given(model_arguments, model, model)
     fit_arguments = _given(fit_arguments, model.fit, model)
     return model(formula, data, **model_arguments).fit(**fit_arguments)

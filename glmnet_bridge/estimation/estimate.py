@@ -75,6 +75,10 @@ class Estimate:
             eta += drift(design, self.separation.direction)
         return eta
 
+    def pull_back(self, design: Design, cotangent: Floats) -> Floats:
+        """Return the gradient in `coefs` of the sum of `cotangent` times the linear predictor."""
+        return design.rebased(self.basis).transpose_matvec(cotangent)
+
     def count_inestimable(self, design: Design) -> int:
         """Count rows whose prediction depends on which aliased column was dropped."""
         if self.alias_probe is None:

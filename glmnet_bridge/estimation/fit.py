@@ -21,7 +21,7 @@ from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.conditioning import inflation
 from glmnet_bridge.linalg.threads import serial_blas
 from glmnet_bridge.solvers.control import Control
-from glmnet_bridge.solvers.objective import Curvature, Status
+from glmnet_bridge.solvers.objective import Curvature, Solution, Status
 
 # Separation shrinks the information in some direction to about the square of the tolerance.
 _SUSPICIOUS_VARIANCE = 1e8
@@ -48,7 +48,8 @@ def estimate_glm(
         if isinstance(family, Custom):
             data.gather(_check_custom, family, whole.basis, solved.solution.params)
         separation = theta_se = None
-        if not firth and _may_be_separated(solved, control):
+        squares = whole.gram.diagonal()
+        if not firth and may_be_separated(solved.solution, solved.inverse, squares, control):
             separation, solved = _resolve_separation(solved, family, control)
         if free_shape:
             family, theta_se, solved = _estimate_shape(solved, family, control)
@@ -72,14 +73,14 @@ def _estimate(
         status,
         solution.history,
         whole.basis.aliased,
-        _alias_probe(whole),
+        alias_probe(whole),
         separation,
         solved.on_boundary,
         theta_se,
     )
 
 
-def _alias_probe(problem: Problem) -> Floats | None:
+def alias_probe(problem: Problem) -> Floats | None:
     """Blend the dependencies into one, scaled so that breaking any gives a large value."""
     if problem.found is None or not len(problem.found.dependencies):
         return None
@@ -105,14 +106,15 @@ def _check_custom(part: Observations, family: Custom, basis: Basis, coefs: Float
     )
 
 
-def _may_be_separated(solved: Solved, control: Control) -> bool:
+def may_be_separated(
+    solution: Solution, inverse: Floats | None, squares: Floats, control: Control
+) -> bool:
     """Say whether a fit looks at all as a separated one would. It costs nothing to ask."""
-    solution, inverse = solved.solution, solved.inverse
     if inverse is None or not solution.converged or control.tol > Control.tol:
         return True
     # A converging Newton iteration doubles its digits; a drifting one gains one in five steps.
     slow = len(solution.history) > 15
-    return slow or inflation(solved.problem.gram, inverse) > _SUSPICIOUS_VARIANCE
+    return slow or (inverse.diagonal() * squares).max(initial=0) > _SUSPICIOUS_VARIANCE
 
 
 def _resolve_separation(

@@ -18,7 +18,7 @@ from glmnet_bridge.linalg.threads import row_chunks
 
 _FITTED_EXACTLY = 1e-4  # a row's deviance, in units of dispersion; generous, since it only suggests
 # Directions are scaled so that the least separated row moves by 1.
-_MOVED = 1e-3
+MOVED = 1e-3
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,11 @@ class Separation:
 
 def drift(design: Design, direction: Floats) -> Floats:
     """Return what the direction adds to each row's linear predictor: 0 or an infinity."""
-    moves = _along(design, direction[None]).matvec(np.ones(1))
-    return np.where(np.abs(moves) > _MOVED, np.copysign(np.inf, moves), 0.0)
+    moves = along(design, direction[None]).matvec(np.ones(1))
+    return np.where(np.abs(moves) > MOVED, np.copysign(np.inf, moves), 0.0)
 
 
-def _along(design: Design, directions: Floats) -> Design:
+def along(design: Design, directions: Floats) -> Design:
     """Return the design times each of some directions, free of cancellation."""
     count, width = directions.shape
     first = np.arange(count)
@@ -122,7 +122,7 @@ def _unmoved(part: Observations, direction: Floats) -> Observations:
 
 
 def _least_move(part: Observations, family: Family, direction: Floats) -> float:
-    moves = _along(part.design, direction[None]).matvec(np.ones(1))
+    moves = along(part.design, direction[None]).matvec(np.ones(1))
     return float((_sides(part, family) * moves).min(initial=np.inf))
 
 
@@ -130,7 +130,7 @@ def _distinct_moves(
     part: Observations, family: Family, free: Floats, coefs: Floats
 ) -> tuple[Floats, Floats]:
     """Return how each direction moves the distinct rows their own way, and how far they are."""
-    design, sides = _along(part.design, free), _sides(part, family)
+    design, sides = along(part.design, free), _sides(part, family)
     raw, reached = part.design.rebased(None), sides * part.design.matvec(coefs)
     moves, distances = [np.empty((0, len(free)))], [np.empty(0)]
     for at in row_chunks(part.n_rows, at_most=max(16, 2**21 // free.shape[1])):

@@ -12,15 +12,16 @@ import pandas as pd
 from glmnet_bridge._typing import Array, Floats
 from glmnet_bridge.errors import DataWarning, check_choice, warn
 from glmnet_bridge.estimation.observations import Observations
-from glmnet_bridge.families import Family
+from glmnet_bridge.families import Family, Link
 from glmnet_bridge.formula import ModelFrame, NewRows
 from glmnet_bridge.inference import goodness
 from glmnet_bridge.inference.summary import format_total
-from glmnet_bridge.models.results import Results, kl_identity_note
+from glmnet_bridge.models.marginal import MarginalEffects
+from glmnet_bridge.models.results import kl_identity_note
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MeanResults(Results):
+class MeanResults(MarginalEffects):
     """Predictions, residuals, deviance and KL divergence, from a linear predictor."""
 
     family: Family
@@ -132,6 +133,10 @@ class MeanResults(Results):
         """Each row's term of `kl_divergence`."""
         terms = goodness.kl_terms(self._observations, self.family, self._eta)
         return self._by_row(terms / (self.scale or 1.0))
+
+    @property
+    def _link(self) -> Link:
+        return self.family.link
 
     @property
     def _observations(self) -> Observations:

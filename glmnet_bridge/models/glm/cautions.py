@@ -33,6 +33,15 @@ def aliasing_caution(names: Sequence[str]) -> Caution:
     )
 
 
+def inestimable_caution(n_rows: int, aliased: Sequence[str]) -> Caution:
+    return Caution(
+        f"{n_rows:,} of the new rows break the dependence that aliased {listed(aliased)}, so the "
+        "training data do not determine their predictions. Aliased coefficients were taken as "
+        "zero.",
+        DataWarning,
+    )
+
+
 def separation_caution(names: Sequence[str], n_rows: int, suggest_firth: bool) -> Caution:
     way_out = "Pass firth=True for finite estimates, or merge" if suggest_firth else "Merge"
     return Caution(

@@ -7,18 +7,19 @@ from functools import cached_property, partial
 import pandas as pd
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.errors import DataWarning, listed, warn
+from glmnet_bridge.errors import DataWarning, warn
 from glmnet_bridge.estimation.estimate import Estimate
 from glmnet_bridge.estimation.fit import estimate_glm
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import ModelFrame, NewRows
 from glmnet_bridge.inference import goodness, robust
+from glmnet_bridge.inference.effects import Surface
 from glmnet_bridge.inference.hypotheses import Combinations
 from glmnet_bridge.inference.leverage import glm_scores
 from glmnet_bridge.inference.summary import Summary, format_count, format_total
 from glmnet_bridge.inference.wald import wald_table
 from glmnet_bridge.models.coefficients import Coefficients
-from glmnet_bridge.models.glm.cautions import Caution, glm_cautions
+from glmnet_bridge.models.glm.cautions import Caution, glm_cautions, inestimable_caution
 from glmnet_bridge.models.mean_results import MeanResults
 from glmnet_bridge.models.training import Training
 from glmnet_bridge.solvers.control import METHOD_NAMES, Control
@@ -179,6 +180,11 @@ class GLMResults(MeanResults, Coefficients):
         return self._estimate
 
     @property
+    def _surface(self) -> Surface:
+        estimate = self._estimate
+        return Surface(estimate, self._link, estimate.alias_probe, estimate.separated)
+
+    @property
     def _names(self) -> tuple[str, ...]:
         return self._spec.column_names
 
@@ -246,10 +252,5 @@ class GLMResults(MeanResults, Coefficients):
 
     def _predict_linear(self, rows: NewRows) -> Floats:
         if count := self._estimate.count_inestimable(rows.design):
-            warn(
-                f"{count:,} of the new rows break the dependence that aliased "
-                f"{listed(self.aliased)}, so the training data do not determine their predictions. "
-                "Aliased coefficients were taken as zero.",
-                DataWarning,
-            )
+            warn(*inestimable_caution(count, self.aliased))
         return super()._predict_linear(rows)

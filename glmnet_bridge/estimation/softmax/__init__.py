@@ -1,0 +1,1 @@
+"""The multinomial GLM: one linear predictor for each class, under the softmax."""

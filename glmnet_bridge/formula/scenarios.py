@@ -1,0 +1,129 @@
+"""The rows of a fit as they would be if some raw variables had other values."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Array, Floats
+from glmnet_bridge.errors import DataError, listed, suggestion
+from glmnet_bridge.formula.columns import CODED, Column, read_column
+from glmnet_bridge.formula.factors import Factor, Variable
+from glmnet_bridge.formula.frame import ModelFrame
+from glmnet_bridge.formula.layout import assemble
+from glmnet_bridge.formula.rows import Rows
+from glmnet_bridge.formula.spec import DesignSpec
+from glmnet_bridge.formula.tables import Source
+from glmnet_bridge.linalg.design import Design
+
+_PROBED_ROWS = 3
+_PROBED_POINTS = 257
+
+
+@dataclass(frozen=True, eq=False)
+class Scenario:
+    """Rows without gaps. A change computes again only the factors that read what changed."""
+
+    spec: DesignSpec
+    source: Source
+    values: dict[str, Array]
+    offset: Floats | None
+
+    @classmethod
+    def of(cls, frame: ModelFrame) -> "Scenario":
+        whole = frame if frame.kept is None else frame.take(slice(None))
+        return cls(frame.spec, whole.source, whole._values, whole.offset)
+
+    def design(self) -> Design:
+        return assemble(self.spec.layout, self.values, Rows(self.source), any_size=True)
+
+    def variable(self, name: str) -> Variable:
+        """Return a variable of the terms, and refuse any other name."""
+        known = self.spec.variables
+        if not isinstance(name, str) or name not in known:
+            raise DataError(
+                f"{name!r} is not a variable of the model, which has {listed(known, 20)}."
+                f"{suggestion(name, known)}"
+            )
+        return known[name]
+
+    def numbers(self, name: str) -> Floats:
+        """Return a numeric variable, or a date as days."""
+        return self.source.columns[name].floats()
+
+    def is_computed_with(self, name: str) -> bool:
+        """Say whether a variable goes through some function, which may have a limited domain."""
+        bare = all(factor.expression.bare for factor in self._readers(name).values())
+        return not bare or self._feeds_offset(name)
+
+    def with_value(self, name: str, value: Any) -> "Scenario":
+        """Give every row the same value of a variable, as it would be written in the data."""
+        variable = self.variable(name)
+        if not pd.api.types.is_scalar(value) or pd.isna(value):
+            raise DataError(f"{name!r} must be set to one value at a time; got {value!r}.")
+        column = variable.conform(read_column(name, [value]))
+        return self._with_column(name, column.take(np.zeros(len(self.source.index), np.int64)))
+
+    def with_numbers(self, name: str, numbers: Floats) -> "Scenario":
+        """Give each row its own value of a numeric variable, or of a date in days."""
+        return self._with_column(name, _moved(name, self.source.columns[name], numbers))
+
+    def jumps(self, name: str) -> bool:
+        """Say whether some term is a step function of a variable, as ``np.floor(x)`` is."""
+        computed = [each for each in self._readers(name).values() if not each.expression.bare]
+        if self.variable(name).stepwise or not computed:
+            return self.variable(name).stepwise
+        self.spec.require_row_wise(computed)
+        numbers = self.numbers(name)
+        rows = np.linspace(0, len(numbers) - 1, _PROBED_ROWS).astype(np.int64)
+        ends = float(numbers.min()), float(numbers.max())
+        return any(
+            self._jumps(factor, name, row, *ends)
+            for factor in computed
+            for row in rows[: 1 if len(factor.expression.columns) == 1 else None]
+        )
+
+    def _jumps(self, factor: Factor, name: str, row: int, low: float, high: float) -> bool:
+        """Close in on the steepest stretch. Only a jump stays as high while it narrows."""
+        source = self.source.take(np.full(_PROBED_POINTS, row))
+        heights = []
+        for _ in range(4):
+            grid = np.linspace(low, high, _PROBED_POINTS)
+            columns = source.columns | {name: _moved(name, source.columns[name], grid)}
+            try:
+                values = factor.values(
+                    Rows(replace(source, columns=columns)), self.spec.constants, any_size=True
+                )
+            except DataError:  # this row cannot take the others' values
+                return False
+            rises = np.abs(np.diff(values.reshape(len(grid), -1) * 1.0, axis=0)).max(axis=1)
+            steepest = int(rises.argmax())
+            low, high = grid[steepest : steepest + 2]
+            heights.append(rises[steepest])
+        return bool(heights[-1] > 0.99 * heights[-2] and heights[-1] > 1e-3 * heights[0])
+
+    def _readers(self, name: str) -> dict[str, Factor]:
+        factors = self.spec.factors.items()
+        return {key: factor for key, factor in factors if name in factor.expression.columns}
+
+    def _feeds_offset(self, name: str) -> bool:
+        named = (self.spec.arguments.get(argument) for argument in ("offset", "exposure"))
+        return name in named or any(name in each.expression.columns for each in self.spec.offsets)
+
+    def _with_column(self, name: str, column: Column) -> "Scenario":
+        spec, readers = self.spec, self._readers(name)
+        spec.require_row_wise(readers.values())
+        named = {key: column for key in ("offset", "exposure") if spec.arguments.get(key) == name}
+        columns, arguments = self.source.columns | {name: column}, self.source.arguments | named
+        rows = Rows(replace(self.source, columns=columns, arguments=arguments))
+        changed = {key: each.values(rows, spec.constants, True) for key, each in readers.items()}
+        offset = spec.offset_of(rows) if self._feeds_offset(name) else self.offset
+        return Scenario(spec, rows.source, self.values | changed, offset)
+
+
+def _moved(name: str, column: Column, numbers: Floats) -> Column:
+    assert column.dtype not in CODED
+    if column.dates is None:
+        return Column("float", numbers)
+    return read_column(name, column.dates + pd.to_timedelta(numbers - column.values, "D").array)

@@ -1,0 +1,161 @@
+"""Average effects and effect curves, as methods of any results."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.errors import DataWarning, check_count, listed, warn
+from glmnet_bridge.families import Link
+from glmnet_bridge.formula import ModelFrame
+from glmnet_bridge.inference.effects import Averages, Surface, average_effects, average_predictions
+from glmnet_bridge.inference.wald import critical_value, wald_frame
+from glmnet_bridge.models.results import Results
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MarginalEffects(Results):
+    """Results with a `_predictor`. Errors are NaN unless they override `_working_covariance`."""
+
+    @property
+    @abstractmethod
+    def _predictor(self) -> Any: ...
+
+    @property
+    @abstractmethod
+    def _link(self) -> Link | None:
+        """The link, or None for the softmax."""
+
+    def effects(
+        self,
+        variables: str | Sequence[str] | None = None,
+        *,
+        at: Mapping[str, Any] | None = None,
+        alpha: float = 0.05,
+        data: Any = None,
+    ) -> pd.DataFrame:
+        """Return the average marginal effect of each raw variable on the mean.
+
+        A number's effect is the slope of the mean, through every term that reads it. A factor has
+        a row for each level, such as ``race[black]``: the change from its reference level. A number
+        that is only 0 or 1 gets the change from 0 to 1.
+
+        Parameters
+        ----------
+        variables : str or list of str, optional
+            By default, all of them.
+        at : dict, optional
+            Values to give some variables in every row. A list of values adds a level to the index.
+        alpha : float
+            The intervals cover 1 - alpha.
+        data : table, optional
+            The rows to average over, with their responses. By default, those of the fit.
+
+        Returns
+        -------
+        DataFrame
+            With the columns of ``tidy()``. For a multinomial, the index begins with the class.
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> from statsmodels.datasets import spector
+        >>> fit = gb.fit("GRADE ~ GPA + TUCE + PSI", spector.load_pandas().data)
+        >>> fit.effects()["estimate"].round(3).to_dict()
+        {'GPA': 0.363, 'TUCE': 0.012, 'PSI': 0.358}
+        """
+        names = [variables] if isinstance(variables, str) else variables
+        covariance, frame = self._working_covariance, self._averaged_rows(data)
+        found = average_effects(frame, self._surface, names, at, covariance is not None)
+        _warn_if_undetermined(found)
+        errors = found.errors(covariance)
+        return wald_frame(found.index, found.estimates, errors, alpha, self._wald_df)
+
+    def effect_curve(
+        self,
+        variable: str,
+        values: Any = None,
+        *,
+        points: int = 50,
+        at: Mapping[str, Any] | None = None,
+        alpha: float = 0.05,
+        data: Any = None,
+    ) -> pd.DataFrame:
+        """Return the average prediction as one variable moves, with a pointwise band.
+
+        Parameters
+        ----------
+        variable : str
+        values : list, optional
+            By default a factor's levels, or up to `points` values over a number's range.
+        points : int
+        at, alpha, data
+            As for `effects`.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by value, with `estimate`, `std_error`, `conf_low` and `conf_high`. For a
+            multinomial, the index begins with the class.
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> from statsmodels.datasets import spector
+        >>> fit = gb.fit("GRADE ~ GPA + TUCE + PSI", spector.load_pandas().data)
+        >>> fit.effect_curve("PSI")["estimate"].round(3).to_dict()
+        {0.0: 0.18, 1.0: 0.537}
+        """
+        points, critical = check_count("points", points, 2), critical_value(alpha, self._wald_df)
+        covariance, frame = self._working_covariance, self._averaged_rows(data)
+        found = average_predictions(
+            frame, self._surface, variable, values, at, covariance is not None, points
+        )
+        _warn_if_undetermined(found)
+        errors = found.errors(covariance)
+        low, high = _band(found.estimates, critical * errors, self._link)
+        columns = {"estimate": found.estimates, "std_error": errors}
+        return pd.DataFrame(columns | {"conf_low": low, "conf_high": high}, index=found.index)
+
+    @property
+    def _surface(self) -> Surface:
+        return Surface(self._predictor, self._link)
+
+    @cached_property
+    def _working_covariance(self) -> Floats | None:
+        """The covariance of the parameters that the predictor's `pull_back` differentiates in."""
+        return None
+
+    @property
+    def _wald_df(self) -> float:
+        return math.inf
+
+    def _averaged_rows(self, data: Any) -> ModelFrame:
+        return self._rows().frame if data is None else self._spec.model_frame(data)
+
+
+def _warn_if_undetermined(found: Averages) -> None:
+    if len(lost := found.index[np.isnan(found.estimates)]):
+        warn(
+            f"The data do not determine {listed(lost)}, so the result is NaN there: it rests on an "
+            "aliased or infinite coefficient, or the variable is not one varying column.",
+            DataWarning,
+        )
+
+
+def _band(means: Floats, margins: Floats, link: Link | None) -> tuple[Floats, Floats]:
+    """Return limits that are symmetric on a scale where they cannot leave the mean's range."""
+    if link is None or link.name in ("logit", "probit", "cloglog", "cauchit"):
+        scale = Link("logit")
+    else:
+        scale = Link("log" if link.name in ("log", "sqrt", "inverse_squared") else "identity")
+    centres = scale(means)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        widths = margins / scale.inverse_derivative(centres)
+        return scale.inverse(centres - widths), scale.inverse(centres + widths)
