@@ -15,6 +15,7 @@ from glmnet_bridge.linalg.threads import get_num_threads, set_num_threads
 from glmnet_bridge.models.glm import GLM, GLMResults
 from glmnet_bridge.models.images import ImageResults, character_images, fit_images
 from glmnet_bridge.models.multinomial import Multinomial, MultinomialResults
+from glmnet_bridge.models.iterated import IteratedGLM, IteratedGLMResults, IteratedMultinomialResults
 
 __version__ = "0.1.0"
 
@@ -29,6 +30,9 @@ __all__ = [
     "ImageResults",
     "Multinomial",
     "MultinomialResults",
+    "IteratedGLM",
+    "IteratedGLMResults",
+    "IteratedMultinomialResults",
     "SeparationWarning",
     "Summary",
     "character_images",

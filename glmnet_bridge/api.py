@@ -8,6 +8,8 @@ from typing import Any, ParamSpec, TypeVar
 from glmnet_bridge.errors import listed, suggestion
 from glmnet_bridge.models.glm import GLM
 from glmnet_bridge.models.multinomial import Multinomial
+from glmnet_bridge.models.iterated import IteratedGLM
+from glmnet_bridge.models.iterated.network import hidden_sizes
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -64,6 +66,13 @@ def fit(
     cov_type: str | None = None,
     cluster: Any = None,
     firth: bool | None = None,
+    hidden: Any = None,
+    activation: Any = None,
+    skip: bool | None = None,
+    penalty: float | str | None = None,
+    seed: int | None = None,
+    restarts: int | None = None,
+    batch_size: int | None = None,
     tol: float | None = None,
     maxiter: int | None = None,
     learning_rate: float | None = None,
@@ -88,6 +97,7 @@ def fit(
         "logit", "probit", "cloglog", "cauchit", "log", "identity", "inverse", "inverse_squared" or
         "sqrt". The default is the family's, as in R.
     method : {"irls", "newton", "gd", "lbfgs"}, default "irls"
+        Networks also take "sgd" and "adam", and not "newton". Their default depends on their size.
     weights : column name, array or Series, optional
         Prior weights, as in R: a row's variance is divided by its weight. An array is read by
         position, and a Series by index.
@@ -107,8 +117,14 @@ def fit(
         ``vcovCL(type="HC1")``; with ``cov_type="HC0"``, as ``type="HC0"``.
     firth : bool, default False
         Reduce bias by Firth's method, whose estimates are finite under separation.
+    hidden : int or tuple of int, optional
+        The units in each hidden layer of a network. None, 0 or () is the GLM.
+    activation, skip
+        The shape of a network: see `IteratedGLM`.
+    penalty, seed, restarts, batch_size
+        How a network is trained: see `IteratedGLM.fit`.
     tol : float, default 1e-8
-        The distance left to the optimum, in standard errors.
+        The distance left to the optimum, in standard errors. For networks the default is 0.03.
     maxiter : int, optional
         By default 100 for IRLS and Newton, 2,000 for L-BFGS and 20,000 for gradient descent.
     learning_rate : float, optional
@@ -120,7 +136,7 @@ def fit(
 
     Returns
     -------
-    GLMResults or MultinomialResults
+    GLMResults, MultinomialResults, IteratedGLMResults or IteratedMultinomialResults
 
     Examples
     --------
@@ -141,11 +157,18 @@ def fit(
         "event": event,
         "reference": reference,
         "missing": missing,
+        "hidden": hidden_sizes(hidden) or None,
+        "activation": activation,
+        "skip": skip,
     }
     fit_arguments = {
         "method": method,
         "cov_type": cov_type,
         "firth": firth,
+        "penalty": penalty,
+        "seed": seed,
+        "restarts": restarts,
+        "batch_size": batch_size,
         "tol": tol,
         "maxiter": maxiter,
         "learning_rate": learning_rate,
@@ -153,7 +176,9 @@ def fit(
         "progress": progress,
     }
     model: Any = GLM
-    if isinstance(family, str) and family == "multinomial":
+    if model_arguments["hidden"]:
+        model = IteratedGLM
+    elif isinstance(family, str) and family == "multinomial":
         model, model_arguments["family"] = Multinomial, None
     model_arguments = _given(model_arguments, model, model)
     fit_arguments = _given(fit_arguments, model.fit, model)

@@ -69,6 +69,10 @@ class Scenario:
         """Give each row its own value of a numeric variable, or of a date in days."""
         return self._with_column(name, _moved(name, self.source.columns[name], numbers))
 
+    def shuffled(self, name: str, order: Array) -> "Scenario":
+        """Give each row the value of a variable that the row at `order` has."""
+        return self._with_column(name, self.source.columns[name].take(order))
+
     def jumps(self, name: str) -> bool:
         """Say whether some term is a step function of a variable, as ``np.floor(x)`` is."""
         computed = [each for each in self._readers(name).values() if not each.expression.bare]

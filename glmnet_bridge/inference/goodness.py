@@ -87,7 +87,7 @@ def null_deviance(data: Dataset, family: Family, has_intercept: bool, firth: boo
         mean = data.total(Totals.of).mean
         if np.isfinite(family.link(mean)) or family._supports(np.array(mean)) & (mean in (0, 1)):
             return data.total(_deviance_from, family, mean)
-    rows = data.apply(_intercept_only)
+    rows = data.apply(intercept_only)
     return estimate_glm(rows, 1, 0, family, Control(progress=False), firth)[0].deviance
 
 
@@ -106,7 +106,7 @@ def _deviance_of_offset(part: Observations, family: Family) -> float:
     return float(family._row_terms(part.y, eta, part.weights, 0).deviance.sum())
 
 
-def _intercept_only(part: Observations) -> Observations:
+def intercept_only(part: Observations) -> Observations:
     design = Design(part.n_rows, 1, [DenseColumn(0, None)], [])
     return Observations(design, part.y, part.weights, part.offset, frequencies=part.frequencies)
 

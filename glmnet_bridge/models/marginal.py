@@ -2,9 +2,9 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -71,10 +71,9 @@ class MarginalEffects(Results):
         {'GPA': 0.363, 'TUCE': 0.012, 'PSI': 0.358}
         """
         names = [variables] if isinstance(variables, str) else variables
-        covariance, frame = self._working_covariance, self._averaged_rows(data)
-        found = average_effects(frame, self._surface, names, at, covariance is not None)
+        frame = self._averaged_rows(data)
+        found, errors = self._with_errors(partial(average_effects, frame, variables=names, at=at))
         _warn_if_undetermined(found)
-        errors = found.errors(covariance)
         return wald_frame(found.index, found.estimates, errors, alpha, self._wald_df)
 
     def effect_curve(
@@ -113,12 +112,11 @@ class MarginalEffects(Results):
         {0.0: 0.18, 1.0: 0.537}
         """
         points, critical = check_count("points", points, 2), critical_value(alpha, self._wald_df)
-        covariance, frame = self._working_covariance, self._averaged_rows(data)
-        found = average_predictions(
-            frame, self._surface, variable, values, at, covariance is not None, points
+        settings: dict[str, Any] = {"variable": variable, "values": values, "at": at}
+        found, errors = self._with_errors(
+            partial(average_predictions, self._averaged_rows(data), points=points, **settings)
         )
         _warn_if_undetermined(found)
-        errors = found.errors(covariance)
         low, high = _band(found.estimates, critical * errors, self._link)
         columns = {"estimate": found.estimates, "std_error": errors}
         return pd.DataFrame(columns | {"conf_low": low, "conf_high": high}, index=found.index)
@@ -135,6 +133,12 @@ class MarginalEffects(Results):
     @property
     def _wald_df(self) -> float:
         return math.inf
+
+    def _with_errors(self, average: Callable[..., Averages]) -> tuple[Averages, Floats]:
+        """Return what `average` finds on this model's surface, and its standard errors."""
+        covariance = self._working_covariance
+        found = average(self._surface, gradients=covariance is not None)
+        return found, found.errors(covariance)
 
     def _averaged_rows(self, data: Any) -> ModelFrame:
         return self._rows().frame if data is None else self._spec.model_frame(data)

@@ -1,0 +1,178 @@
+"""One network trained from one random start, under a sequence of ever stronger penalties.
+
+The order matters: zero is always a local minimum, so a unit that a penalty has silenced never
+comes back.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.linalg.cholesky import least_damped
+from glmnet_bridge.models.iterated.objective import Penalised, Restricted
+from glmnet_bridge.models.iterated.task import Task
+from glmnet_bridge.solvers import first_order
+from glmnet_bridge.solvers.control import Control
+from glmnet_bridge.solvers.gauss_newton import GaussNewton
+from glmnet_bridge.solvers.line_search import Step, backtrack
+from glmnet_bridge.solvers.objective import Curvature, Status
+
+_SAMPLE_ROWS, _SAMPLE_ROWS_FOR_EACH_WEIGHT = 8_000, 40
+_ROUGH_TOL = 0.3
+_ROUGH_STEPS = {"irls": 40, "lbfgs": 150, "gd": 500}
+_STEPS_A_ROUND, _MOST_ROUNDS = 4, 25
+_LEAST_PENALTY, _MOST_PENALTY, _MOST_CHANGE = 1e-3, 1e4, 5.0
+
+
+class Rule(NamedTuple):
+    """How the penalties are set.
+
+    A "ridge" of `strength` is the same for all weights. Under "evidence" each group's maximises
+    the marginal likelihood, with each effective weight charged `strength` times the usual.
+    """
+
+    kind: str
+    strength: float
+
+
+class Trained(NamedTuple):
+    """Where a descent has got to."""
+
+    params: Floats
+    penalties: Floats
+    status: Status
+    history: tuple[Any, ...]
+
+
+class Descent:
+    """A network in training. `control` chooses the solver."""
+
+    def __init__(self, task: Task, control: Control, params: Floats) -> None:
+        self._task, self._control = task, control
+        self.params, self.penalties = params, np.ones(task.n_groups)
+        self._history: tuple[Any, ...] = ()
+        self._status = Status.MAXITER
+        self._gauss_newton = GaussNewton(task.progress)
+        enough = max(_SAMPLE_ROWS, _SAMPLE_ROWS_FOR_EACH_WEIGHT * task.n_params)
+        self._likelihood = task.likelihood(
+            task.data.n_rows // enough if control.second_order else 1
+        )
+
+    @classmethod
+    def resumed(cls, task: Task, control: Control, trained: Trained) -> "Descent":
+        """Carry a trained network over to other rows, or to another loss."""
+        descent = cls(task, control, trained.params)
+        descent.penalties, descent._history = trained.penalties, trained.history
+        return descent
+
+    @property
+    def trained(self) -> Trained:
+        return Trained(self.params, self.penalties, self._status, self._history)
+
+    def follow(self, rules: Sequence[Rule]) -> Iterator[Floats]:
+        """Yield a rough optimum under each rule in turn."""
+        for number, (kind, strength) in enumerate(rules):
+            if kind == "evidence":
+                self._learn_penalties(strength, _MOST_ROUNDS // (3 if number else 1))
+            else:
+                self.penalties = np.full(self._task.n_groups, strength)
+            self.descend(_ROUGH_TOL, _ROUGH_STEPS[self._control.method])
+            yield self.params
+
+    def finish(self) -> Trained:
+        """Go on to the optimum under the present penalties."""
+        self.descend(self._control.tol, self._control.limit)
+        return self.trained
+
+    def descend(self, tol: float, limit: int) -> None:
+        task, objective = self._task, self._objective
+        if self._control.second_order:
+            if not self._history:
+                self._fit_output_layer(objective)
+                limit -= len(self._history) > 1
+            found = self._gauss_newton.minimise(objective, self.params, tol, limit)
+        else:
+            control = replace(self._control, tol=tol, maxiter=limit, progress=False)
+            metric = np.full(task.n_params, 1 / task.mass)
+            found = first_order.minimise(_Counted(objective, task), self.params, control, metric)
+        self.params, self._status = found.params, found.status
+        self._history += found.history[bool(self._history) :]
+        if self._status is Status.STALLED and task.network.architecture.activation == "relu":
+            self._status = Status.CONVERGED  # at a kink, where the slope need not vanish
+
+    def cost(self, noise: float, with_evidence: bool) -> float:
+        """Return the penalised deviance or, to compare unlike penalties, -2 log evidence."""
+        objective = self._objective
+        deviance, _, information = objective.evaluate(self.params, Curvature(with_evidence))
+        if information is None:
+            return deviance
+        prior = np.log(objective.ridge[objective.ridge > 0]).sum()
+        return deviance / (noise * objective.unit) + np.linalg.slogdet(information)[1] - prior
+
+    @property
+    def _objective(self) -> Penalised:
+        return self._task.penalised(self._likelihood, self.penalties)
+
+    def _fit_output_layer(self, whole: Penalised) -> None:
+        """Take a first step with the hidden units held.
+
+        While the output weights are zero, a full step would see only the units' penalty.
+        """
+        free = self._task.groups < 0
+        free[self._task.network.positions["output"]["weights"]] = True
+        objective = Restricted(whole, self.params, np.flatnonzero(free))
+        start = self.params[free]
+        here = Step(start, objective.evaluate(start, Curvature.EXPECTED), math.nan)
+        _, score, information = here.evaluation
+        assert information is not None
+        self._history = (here.record(),)
+        factor = least_damped(information + 1e-3 * np.diag(information.diagonal()))
+        if factor.positive and (step := backtrack(objective, here, factor.solve(score))):
+            self.params = objective.filled(step.params)
+            self._history += (step.record(),)
+
+    def _learn_penalties(self, charge: float, rounds: int) -> None:
+        """Alternate a few steps with MacKay's update: effective weights over squared weights."""
+        task, penalised = self._task, self._task.groups >= 0
+        groups = task.groups[penalised]
+        if not self._history:
+            self.penalties = self.penalties * task.noise(self.params, 0)
+            self.descend(_ROUGH_TOL, 2 * _STEPS_A_ROUND)
+        for _ in range(rounds):
+            self.descend(_ROUGH_TOL, _STEPS_A_ROUND)
+            shares = effective_shares(self._objective, self.params)
+            noise = task.noise(self.params, shares.sum())
+            counts = np.bincount(groups, shares[penalised], task.n_groups)
+            squares = np.bincount(groups, self.params[penalised] ** 2, task.n_groups)
+            wanted = np.clip(charge * counts / (squares + 1e-100), _LEAST_PENALTY, _MOST_PENALTY)
+            wanted[-1] = min(wanted[-1], 1.0)  # biases at zero would leave only odd functions
+            change = np.clip(noise * wanted / self.penalties, 1 / _MOST_CHANGE, _MOST_CHANGE)
+            self.penalties = self.penalties * change
+            if np.abs(np.log(change)) @ counts < 0.5 and self._status is Status.CONVERGED:
+                break
+
+
+def effective_shares(objective: Penalised, params: Floats) -> Floats:
+    """Return how far the data, not the penalty, determine each weight: from 0 to 1."""
+    information = objective.evaluate(params, Curvature.EXPECTED).information
+    assert information is not None
+    factor = least_damped(information + np.diag(information.diagonal() == 0))
+    return np.clip(1 - objective.ridge * factor.inverse().diagonal(), 1e-12, 1)
+
+
+class _Counted(NamedTuple):
+    """Shows a first-order solver's evaluations on the one bar of the whole fit."""
+
+    objective: Penalised
+    task: Task
+
+    def evaluate(self, params: Floats, curvature: Curvature) -> Any:
+        self.task.progress.advance()
+        return self.objective.evaluate(params, curvature)
+
+    def dispersion(self, deviance: float) -> float:
+        return self.objective.unit

@@ -1,0 +1,293 @@
+"""The whole of a network's fit: choose the penalty, train from several starts, keep the best."""
+
+import math
+from dataclasses import dataclass, replace
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.errors import DataError
+from glmnet_bridge.estimation.observations import Dataset
+from glmnet_bridge.estimation.shape import ShapeLikelihood
+from glmnet_bridge.families import Family, NegativeBinomial
+from glmnet_bridge.linalg.cholesky import least_damped
+from glmnet_bridge.models.iterated import objective
+from glmnet_bridge.models.iterated.descent import Descent, Rule, Trained
+from glmnet_bridge.models.iterated.inputs import ScaledRows, fold_of, resampled
+from glmnet_bridge.models.iterated.losses import Loss, MeanLoss
+from glmnet_bridge.models.iterated.network import Architecture, Network
+from glmnet_bridge.models.iterated.options import STOCHASTIC, Options
+from glmnet_bridge.models.iterated.task import Task, set_task
+from glmnet_bridge.models.iterated.baseline import fit_baseline
+from glmnet_bridge.models.training import Training
+from glmnet_bridge.linalg.threads import serial_blas
+from glmnet_bridge.solvers.progress import Progress
+from glmnet_bridge.models.iterated.tuning import N_FOLDS, Choice, choose, for_all
+from glmnet_bridge.solvers import stochastic
+from glmnet_bridge.solvers.control import Control
+from glmnet_bridge.solvers.objective import Curvature, Iteration, Status
+
+MOST_PARAMS_FOR_MATRICES = 3_000
+_MOST_COST_FOR_IRLS = 800**2
+_RESTARTS = 3
+_FEWEST_TO_HOLD_OUT = 50
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkEstimate:
+    """What training found, as plain data.
+
+    Attributes
+    ----------
+    penalties : array
+        One for each of `Task.groups`. They are infinite if no hidden unit was of use.
+    inverse_information : array or None
+        Of the penalised deviance. It is None if there are too many weights to form it.
+    restart_deviances : array
+        Those of the networks trained from each random start.
+    restart_spread : (float, float)
+        The root mean square and the largest difference between two restarts' fitted means.
+    replicates : tuple of Network
+        Bootstrap replicates, which if there are any give the standard errors.
+    """
+
+    network: Network
+    penalties: Floats
+    choice: Choice
+    inverse_information: Floats | None
+    effective_df: float
+    deviance: float
+    glm_deviance: float
+    glm_separated: bool
+    alias_probe: Floats | None
+    on_boundary: bool
+    method: str
+    status: Status
+    history: tuple[Any, ...]
+    restart_deviances: Floats
+    restart_spread: tuple[float, float]
+    replicates: tuple[Network, ...] = ()
+
+
+def estimate_network(
+    training: Training, family: Family | None, architecture: Architecture, options: Options
+) -> tuple[NetworkEstimate, Loss]:
+    """Train silently, for a family or with None for classes. The loss has any shape filled in."""
+    with serial_blas, Progress(options.progress, "step") as progress:
+        glm = fit_baseline(training.data, training.spec, family)
+        task = set_task(training, architecture, glm, progress)
+        method, glm_deviance = _method(task, options), glm.deviance
+        choice = _choice(task, options, method)
+        restarts, best = _train(task, options, method, choice)
+        if isinstance(family, NegativeBinomial) and family.theta is None and choice.rules:
+            task, best = _estimate_shape(task, options, method, best)
+            glm_deviance = fit_baseline(training.data, training.spec, _family(task)).deviance
+        params = _balanced(task, method, best)
+        network = replace(task.network, params=params)
+        estimate = NetworkEstimate(
+            network,
+            best.penalties,
+            choice,
+            *_laplace(task, params, best.penalties),
+            _deviance(task, params),
+            glm_deviance,
+            glm.coefs is None,
+            glm.alias_probe,
+            bool(task.data.total(_count_on_boundary, network, task.loss)),
+            method,
+            best.status,
+            best.history,
+            np.array([_deviance(task, each) for each in restarts]),
+            _spread(task, restarts),
+        )
+    return estimate, task.loss
+
+
+def bootstrap_networks(
+    training: Training,
+    estimate: NetworkEstimate,
+    loss: Loss,
+    options: Options,
+    count: int,
+    seed: int,
+) -> tuple[Network, ...]:
+    """Train afresh on reweighted rows, each from its own start, under the rules already chosen."""
+    with serial_blas, Progress(options.progress, "replicate", count) as progress:
+        family = loss.family if isinstance(loss, MeanLoss) else None
+        glm = fit_baseline(training.data, training.spec, family)
+        whole = set_task(training, estimate.network.architecture, glm, Progress(False, "step"))
+
+        def replicate(number: int) -> Network:
+            task = whole.on(whole.data.apply(resampled, (seed, number)))
+            once = replace(options, seed=seed * count + number, restarts=1, progress=False)
+            if estimate.choice.rules:
+                _, best = _train(task, once, estimate.method, estimate.choice)
+                params = _balanced(task, estimate.method, best)
+            else:
+                params = task.refit_glm_part(task.network.params)
+            progress.advance()
+            return replace(task.network, params=params)
+
+        return tuple(for_all(whole, replicate, range(count)))
+
+
+def _balanced(task: Task, method: str, trained: Trained) -> Floats:
+    """Solve exactly for the intercept, so that under a canonical link the totals match.
+
+    After IRLS, whose matrices were affordable, so does the total of every column.
+    """
+    if trained.status is not Status.CONVERGED:
+        return trained.params
+    return task.refit_glm_part(trained.params, slopes=method == "irls")
+
+
+def _family(task: Task) -> Family:
+    assert isinstance(task.loss, MeanLoss)
+    return task.loss.family
+
+
+def _count_on_boundary(part: ScaledRows, network: Network, loss: Loss) -> int:
+    if not isinstance(loss, MeanLoss) or np.isinf(loss.family._eta_range).all():
+        return 0
+    gaps = np.abs(network.on_inputs(part.inputs, part.offset) - loss.family._eta_range)
+    return int(np.count_nonzero(gaps < 1e-6 * network.gain))
+
+
+def _deviance(task: Task, params: Floats) -> float:
+    return task.data.total(objective.deviance, task.network, task.loss, params)
+
+
+def _method(task: Task, options: Options) -> str:
+    if options.method == "irls" and task.n_params > MOST_PARAMS_FOR_MATRICES:
+        raise ValueError(
+            f"IRLS needs a matrix over all {task.n_params:,} weights, and its limit is "
+            f"{MOST_PARAMS_FOR_MATRICES:,}. Pass method='lbfgs' or 'adam', or use fewer units."
+        )
+    if options.method in STOCHASTIC and not isinstance(task.data, ScaledRows):
+        raise DataError(f"method={options.method!r} needs the rows in memory. Use 'lbfgs'.")
+    return options.method or _fastest(task)
+
+
+def _fastest(task: Task) -> str:
+    return "irls" if task.gram_cost <= _MOST_COST_FOR_IRLS else "lbfgs"
+
+
+def _choice(task: Task, options: Options, method: str) -> Choice:
+    if not isinstance(options.penalty, str):
+        return Choice((Rule("ridge", options.penalty),))
+    if method in STOCHASTIC:  # for which stopping early does the work
+        return Choice((Rule("ridge", 0.1),))
+    control = Control("irls" if method == "irls" else _fastest(task))
+    return choose(task, control, options.seed, with_evidence=method == "irls")
+
+
+def _train(
+    task: Task, options: Options, method: str, choice: Choice
+) -> tuple[list[Floats], Trained]:
+    """Return every restart's weights, and the best."""
+    if not choice.rules:
+        params = task.network.params
+        at_glm = Iteration(_deviance(task, params), 0.0, math.nan)
+        return [], Trained(params, np.full(task.n_groups, np.inf), Status.CONVERGED, (at_glm,))
+    count = options.restarts or (_RESTARTS if task.gram_cost <= _MOST_COST_FOR_IRLS else 1)
+    starts = [task.random_start((options.seed, 0, number)) for number in range(count)]
+    if method in STOCHASTIC:
+        runs = [_in_batches(task, options, choice.rules[0].strength, start) for start in starts]
+        return [run.params for _, run in runs], min(runs, key=lambda run: run[0])[1]
+
+    def train(start: Floats) -> Descent:
+        descent = Descent(task, options.control(method), start)
+        if isinstance(options.penalty, str):
+            list(descent.follow(choice.rules))
+        else:
+            descent.penalties = np.full(task.n_groups, options.penalty)
+            descent.finish()
+        return descent
+
+    descents = for_all(task, train, starts)
+    noise = min(task.noise(each.params, 0) for each in descents)
+    best = min(descents, key=lambda each: each.cost(noise, choice.rules[-1].kind == "evidence"))
+    trained = best.finish() if isinstance(options.penalty, str) else best.trained
+    return [each.params for each in descents], trained
+
+
+def _in_batches(
+    task: Task, options: Options, penalty: float, start: Floats
+) -> tuple[float, Trained]:
+    """Descend in mini-batches. Return the deviance by which to rank restarts, and the network."""
+    rows, held_out = task.data, None
+    assert isinstance(rows, ScaledRows)
+    if rows.n_rows >= _FEWEST_TO_HOLD_OUT:
+        n_folds = N_FOLDS if rows.n_rows < 10_000 else 2 * N_FOLDS
+        rows, held_out = (fold_of(rows, 0, n_folds, options.seed, held) for held in (False, True))
+    ridge, pace = task.unit * task.ridge(penalty), task.data.n_rows / task.mass
+    batches = objective.Batches(rows, held_out, task.network, task.loss, ridge, pace)
+    schedule = options.schedule(rows.n_rows)
+    found = stochastic.minimise(batches, start, schedule, options.seed, options.progress)
+    status, trail = found.status, [epoch.deviance for epoch in found.history]
+    if status is Status.MAXITER and len(trail) >= 8:
+        # The schedule ran its course, which is enough if its last quarter changed little.
+        flat = trail[-1 - len(trail) // 4] - trail[-1] < 0.01 * trail[0]
+        status = Status.CONVERGED if flat else status
+    scored = batches.held_out(found.params)
+    trained = Trained(found.params, np.full(task.n_groups, penalty), status, found.history)
+    return _deviance(task, found.params) if scored is None else scored.deviance, trained
+
+
+def _at_fit(part: ScaledRows, network: Network) -> ScaledRows:
+    """Put the network's linear predictor where the offset was."""
+    return replace(part, offset=network.on_inputs(part.inputs, part.offset)[:, 0])
+
+
+def _estimate_shape(
+    task: Task, options: Options, method: str, best: Trained
+) -> tuple[Task, Trained]:
+    """Alternate between theta and the weights: the GLM's theta took the bends for noise."""
+    link, zeros = _family(task).link, np.zeros(task.network.scaling.basis.n_columns)
+    for rounds_left in (2, 1, 0):
+        fitted: Dataset = task.data.apply(_at_fit, replace(task.network, params=best.params))
+        theta, _ = ShapeLikelihood(fitted, link).maximise(zeros, math.inf)
+        task = replace(task, loss=MeanLoss(NegativeBinomial(link, theta=theta)))
+        if method in STOCHASTIC or best.status is not Status.CONVERGED or not rounds_left:
+            break
+        best = Descent.resumed(task, options.control(method), best).finish()
+    return task, best
+
+
+def _laplace(task: Task, params: Floats, penalties: Floats) -> tuple[Floats | None, float]:
+    """Return the inverse of the penalised information, and the effective degrees of freedom."""
+    if task.n_params > MOST_PARAMS_FOR_MATRICES:
+        return None, math.nan
+    information = task.likelihood().evaluate(params, Curvature.EXPECTED).information
+    assert information is not None
+    ridge = task.unit * task.ridge(penalties)
+    live = np.isfinite(ridge)
+    block = np.ix_(live, live)
+    # Without a penalty, the weights have directions that change nothing.
+    ridge = np.where(task.groups < 0, ridge, np.maximum(ridge, 1e-9 * task.mass))
+    factor, inverse = (
+        least_damped(information[block] + np.diag(ridge[live])),
+        np.zeros_like(information),
+    )
+    inverse[block] = factor.inverse() if factor.positive else np.nan
+    return inverse, float(np.sum(inverse * information))
+
+
+def _differences(part: ScaledRows, pair: tuple[Network, Network], loss: Loss) -> Floats:
+    first, second = (loss.means(each.on_inputs(part.inputs, part.offset)) for each in pair)
+    gaps, counts = np.abs(first - second).max(axis=1), part.frequencies_or_ones()
+    return np.array([counts @ gaps**2, gaps.max(initial=0)])
+
+
+def _spread(task: Task, restarts: list[Floats]) -> tuple[float, float]:
+    if len(restarts) < 2:
+        return math.nan, math.nan
+    networks = [replace(task.network, params=params) for params in restarts[:5]]
+    pairs = np.array(
+        [task.data.gather(_differences, p, task.loss) for p in combinations(networks, 2)]
+    )
+    return math.sqrt(pairs[..., 0].sum() / len(pairs) / task.totals.nobs), float(
+        pairs[..., 1].max()
+    )

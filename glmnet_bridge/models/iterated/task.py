@@ -1,0 +1,241 @@
+"""All that is fixed before the hidden units are trained: the rows, the scales and the GLM."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge.errors import DataError
+from glmnet_bridge.estimation.objective import Totals
+from glmnet_bridge.estimation.observations import Dataset
+from glmnet_bridge.families import Binomial
+from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.linalg.basis import Basis
+from glmnet_bridge.models.iterated.baseline import Baseline
+from glmnet_bridge.models.iterated.inputs import ScaledRows, Scaling
+from glmnet_bridge.models.iterated.losses import ClassLoss, Loss, MeanLoss
+from glmnet_bridge.models.iterated.network import Architecture, Network
+from glmnet_bridge.models.iterated.objective import Likelihood, Penalised, score_sizes
+from glmnet_bridge.models.training import Training
+from glmnet_bridge.solvers import newton
+from glmnet_bridge.solvers.control import Control
+from glmnet_bridge.solvers.progress import Progress
+
+_MOST_PARAMS = 5_000_000
+_SEPARATED_RIDGE = 1 / 2.5**2  # a normal prior of standard deviation 2.5 on each scaled input
+_LINKS_WITH_UNITS = ("identity", "inverse", "inverse_squared", "sqrt")
+_LINEAR = Architecture(())
+_CONSTANT = Scaling(Basis.shifted(np.zeros(1), None), np.zeros(1), np.ones(1))
+_EXACTLY = Control(maxiter=30, progress=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """A network to train.
+
+    Attributes
+    ----------
+    network : Network
+        With its hidden layers at zero, so that it is the GLM, or without `skip` the null model.
+    unit : float
+        The GLM's dispersion, by which penalties are multiplied.
+    fixed_ridge : array
+        The penalty on the direct path, which is zero unless the GLM is separated.
+    groups : array of int
+        Which penalty each parameter takes, or -1 for none. There is one for each term's weights
+        into the first layer, then one each for deeper weights, output weights and hidden biases.
+    mass : float
+        What the deviance is divided by to give a mean loss of like curvature for any response.
+    """
+
+    data: Dataset
+    loss: Loss
+    network: Network
+    totals: Totals
+    unit: float
+    fixed_ridge: Floats
+    groups: Indices
+    mass: float
+    progress: Progress
+
+    @property
+    def n_params(self) -> int:
+        return len(self.groups)
+
+    @property
+    def n_groups(self) -> int:
+        return int(self.groups.max()) + 1
+
+    @property
+    def gram_cost(self) -> float:
+        """The products in the information of one row."""
+        return self.n_params**2 * len(self.network.gain)
+
+    def on(self, data: Dataset) -> "Task":
+        """Return the same task on other rows."""
+        totals = data.total(Totals.of)
+        mass = self.mass * totals.weight / self.totals.weight
+        return replace(self, data=data, totals=totals, mass=mass)
+
+    def ridge(self, penalties: Floats | float) -> Floats:
+        """Spread one penalty, or one for each group, over the parameters."""
+        each = penalties if np.ndim(penalties) == 0 else np.asarray(penalties)[self.groups]
+        return np.where(self.groups < 0, self.fixed_ridge, each)
+
+    def likelihood(self, thinning: int = 1) -> Likelihood:
+        return Likelihood(self.data, self.network, self.loss, thinning)
+
+    def penalised(self, likelihood: Likelihood, penalties: Floats | float) -> Penalised:
+        return Penalised(likelihood, self.unit * self.ridge(penalties), self.unit)
+
+    def noise(self, params: Floats, df: float) -> float:
+        """Return the scores' variance over what the information says it should be, in `unit`s.
+
+        This is the dispersion, and it also shows overdispersed counts and survey weights, which
+        would otherwise pass for a wealth of evidence.
+        """
+        squares, curvature = self.data.total(score_sizes, self.network, self.loss, params)
+        nobs = self.totals.nobs
+        ratio = squares / curvature * nobs / max(nobs - df, 1) / self.unit if curvature else 1.0
+        if isinstance(self.loss, MeanLoss) and self.loss.family.estimates_scale:
+            return max(ratio, 1e-6)
+        return max(ratio, min(1.0, self.totals.weight / nobs))
+
+    def random_start(self, seed: tuple[int, ...]) -> Floats:
+        """Draw the hidden layers. The output weights stay at zero, so the fit is unchanged."""
+        rng, params = np.random.default_rng(seed), self.network.params.copy()
+        layers = self.network.graph.unpack(params)
+        activation = self.network.architecture.activation
+        for depth in range(1, len(self.network.architecture.hidden) + 1):
+            weights, bias = layers[f"hidden_{depth}"].values()
+            weights[...] = rng.standard_normal(weights.shape) / math.sqrt(weights.shape[1])
+            bias[...] = 0.5 * rng.standard_normal(bias.shape)
+            if activation in ("logistic", "logit"):  # which is tanh, twice as wide
+                weights *= 2
+            elif activation in ("log", "sqrt"):  # which grow fast
+                weights *= 0.3
+            elif activation in ("inverse", "inverse_squared"):  # which have a pole at zero
+                reach = max(self.data.gather(_largest_input)) if depth == 1 else 1.0
+                weights /= reach * np.abs(weights).sum(axis=1, keepdims=True)
+                bias[...] = 2
+        return params
+
+    def refit_glm_part(self, params: Floats, slopes: bool = True) -> Floats:
+        """Solve for the intercept and the direct path, which given the hidden units are a GLM."""
+        network = self.network
+        layer = network.positions["direct" if network.architecture.skip else "output"]
+        slopes = network.architecture.skip and (slopes or "bias" not in layer)
+        at = np.concatenate([part.ravel() for part in layer.values()]) if slopes else layer["bias"]
+        rest = params.copy()
+        rest[at] = 0
+        data = self.data.apply(_as_offset, replace(network, params=rest), slopes)
+        linear = replace(network, architecture=_LINEAR)
+        if not slopes:
+            linear = replace(linear, scaling=_CONSTANT)
+        ridge = self.unit * self.fixed_ridge[at]
+        objective = Penalised(Likelihood(data, linear, self.loss), ridge, self.unit)
+        rest[at] = newton.minimise(objective, params[at], _EXACTLY).params
+        return rest
+
+
+def _largest_input(part: ScaledRows) -> float:
+    return float(np.abs(part.inputs).max(initial=0))
+
+
+def _as_offset(part: ScaledRows, network: Network, with_inputs: bool) -> ScaledRows:
+    offset = network.on_inputs(part.inputs, part.offset)
+    inputs = part.inputs if with_inputs else np.ones((part.n_rows, 1))
+    return replace(part, offset=offset - network.level, inputs=inputs)
+
+
+def set_task(
+    training: Training, architecture: Architecture, glm: Baseline, progress: Progress
+) -> Task:
+    data, spec, loss = training.data, training.spec, glm.loss
+    scaling = Scaling.learn(data, glm.basis)
+    _check_size(scaling, architecture, loss)
+    if not glm.null_deviance > 0:
+        raise DataError(f"{spec.response_name!r} does not vary, so there is nothing to learn.")
+    rows, totals = data.apply(ScaledRows.under, scaling), data.total(Totals.of)
+    network, mass = _glm_as_network(rows, scaling, architecture, glm, totals)
+    groups, fixed_ridge = _groups(network, spec), np.zeros(len(network.params))
+    unit = _dispersion(loss, glm, totals)
+    task = Task(rows, loss, network, totals, unit, fixed_ridge, groups, mass, progress)
+    if glm.coefs is not None or not architecture.skip:
+        return task
+    fixed_ridge[network.positions["direct"]["weights"]] = _SEPARATED_RIDGE
+    return replace(task, network=replace(network, params=task.refit_glm_part(network.params)))
+
+
+def _check_size(scaling: Scaling, architecture: Architecture, loss: Loss) -> None:
+    n_inputs = len(scaling.spread)
+    if not n_inputs:
+        raise DataError("Hidden units need a term that varies. Add one, or leave out hidden=.")
+    n_outputs = loss.n_classes - 1 if isinstance(loss, ClassLoss) else 1
+    if (n_params := architecture.count_params(n_inputs, n_outputs)) > _MOST_PARAMS:
+        raise ValueError(
+            f"This network has {n_params:,} weights, and the limit is {_MOST_PARAMS:,}. "
+            "Use fewer hidden units."
+        )
+
+
+def _glm_as_network(
+    rows: Dataset,
+    scaling: Scaling,
+    architecture: Architecture,
+    glm: Baseline,
+    totals: Totals,
+) -> tuple[Network, float]:
+    from scipy.linalg import helmert
+
+    loss, level, slopes = glm.loss, glm.null_level, None
+    if architecture.skip and glm.coefs is not None:
+        slopes = glm.coefs[len(glm.coefs) - len(scaling.spread) :]
+        level = scaling.centre @ slopes + (0 if glm.basis.intercept is None else glm.coefs[0])
+    elif architecture.skip and glm.basis.intercept is None:
+        level = np.zeros_like(level)
+
+    def with_gain(gain: Floats) -> Network:
+        network = Network(architecture, scaling, level, gain, np.empty(0))
+        params = np.zeros(network.graph.n_params)
+        if slopes is not None:
+            direct = network.graph.unpack(params)["direct"]["weights"]
+            direct[...] = (scaling.spread[:, None] * slopes @ np.linalg.pinv(gain)).T
+        return replace(network, params=params)
+
+    if isinstance(loss, ClassLoss):
+        contrasts = helmert(loss.n_classes) / math.sqrt(2)  # two classes give plain log odds
+        return with_gain(contrasts - contrasts[:, :1]), totals.weight
+    network = with_gain(np.ones((1, 1)))
+    if isinstance(loss.family, Binomial) and loss.family.link.name not in _LINKS_WITH_UNITS:
+        return network, totals.weight
+    _, curvature = rows.total(score_sizes, network, loss, network.params)
+    if loss.family.link.name not in _LINKS_WITH_UNITS:
+        return network, curvature
+    gain = math.sqrt(glm.null_deviance / curvature)
+    return with_gain(np.full((1, 1), gain)), glm.null_deviance
+
+
+def _dispersion(loss: Loss, glm: Baseline, totals: Totals) -> float:
+    if isinstance(loss, ClassLoss) or not loss.family.estimates_scale:
+        return 1.0
+    spare = totals.nobs - len(glm.basis.kept)
+    if spare < 1:
+        return glm.null_deviance / totals.nobs
+    return max(glm.deviance, 1e-12 * glm.null_deviance) / spare
+
+
+def _groups(network: Network, spec: DesignSpec) -> Indices:
+    n_terms, term_of = len(spec.terms), np.empty(len(spec.column_names), np.int64)
+    for number, term in enumerate(spec.terms.values()):
+        term_of[term.positions] = number
+    groups = np.full(len(network.params), -1)
+    for name, layer in network.graph.unpack(groups).items():
+        if name == "output":
+            layer["weights"][...] = n_terms + 1
+        elif name != "direct":
+            first = name == "hidden_1"
+            layer["weights"][...] = term_of[network.scaling.columns] if first else n_terms
+            layer["bias"][...] = n_terms + 2
+    return groups
