@@ -14,8 +14,12 @@ from glmnet_bridge.inference.summary import Summary
 from glmnet_bridge.linalg.threads import get_num_threads, set_num_threads
 from glmnet_bridge.models.glm import GLM, GLMResults
 from glmnet_bridge.models.images import ImageResults, character_images, fit_images
+from glmnet_bridge.models.iterated import (
+    IteratedGLM,
+    IteratedGLMResults,
+    IteratedMultinomialResults,
+)
 from glmnet_bridge.models.multinomial import Multinomial, MultinomialResults
-from glmnet_bridge.models.iterated import IteratedGLM, IteratedGLMResults, IteratedMultinomialResults
 
 __version__ = "0.1.0"
 
@@ -28,11 +32,11 @@ __all__ = [
     "FormulaError",
     "GLMResults",
     "ImageResults",
-    "Multinomial",
-    "MultinomialResults",
     "IteratedGLM",
     "IteratedGLMResults",
     "IteratedMultinomialResults",
+    "Multinomial",
+    "MultinomialResults",
     "SeparationWarning",
     "Summary",
     "character_images",

@@ -7,9 +7,9 @@ from typing import Any, ParamSpec, TypeVar
 
 from glmnet_bridge.errors import listed, suggestion
 from glmnet_bridge.models.glm import GLM
-from glmnet_bridge.models.multinomial import Multinomial
 from glmnet_bridge.models.iterated import IteratedGLM
 from glmnet_bridge.models.iterated.network import hidden_sizes
+from glmnet_bridge.models.multinomial import Multinomial
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -18,7 +18,6 @@ from glmnet_bridge.estimation.solve import Solved, continued, solve
 from glmnet_bridge.estimation.start import given_start
 from glmnet_bridge.families import Custom, Family, NegativeBinomial
 from glmnet_bridge.linalg.basis import Basis
-from glmnet_bridge.linalg.conditioning import inflation
 from glmnet_bridge.linalg.threads import serial_blas
 from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.solvers.objective import Curvature, Solution, Status

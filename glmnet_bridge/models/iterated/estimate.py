@@ -13,21 +13,21 @@ from glmnet_bridge.estimation.observations import Dataset
 from glmnet_bridge.estimation.shape import ShapeLikelihood
 from glmnet_bridge.families import Family, NegativeBinomial
 from glmnet_bridge.linalg.cholesky import least_damped
+from glmnet_bridge.linalg.threads import serial_blas
 from glmnet_bridge.models.iterated import objective
+from glmnet_bridge.models.iterated.baseline import fit_baseline
 from glmnet_bridge.models.iterated.descent import Descent, Rule, Trained
 from glmnet_bridge.models.iterated.inputs import ScaledRows, fold_of, resampled
 from glmnet_bridge.models.iterated.losses import Loss, MeanLoss
 from glmnet_bridge.models.iterated.network import Architecture, Network
 from glmnet_bridge.models.iterated.options import STOCHASTIC, Options
 from glmnet_bridge.models.iterated.task import Task, set_task
-from glmnet_bridge.models.iterated.baseline import fit_baseline
-from glmnet_bridge.models.training import Training
-from glmnet_bridge.linalg.threads import serial_blas
-from glmnet_bridge.solvers.progress import Progress
 from glmnet_bridge.models.iterated.tuning import N_FOLDS, Choice, choose, for_all
+from glmnet_bridge.models.training import Training
 from glmnet_bridge.solvers import stochastic
 from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.solvers.objective import Curvature, Iteration, Status
+from glmnet_bridge.solvers.progress import Progress
 
 MOST_PARAMS_FOR_MATRICES = 3_000
 _MOST_COST_FOR_IRLS = 800**2

@@ -4,12 +4,12 @@ from typing import Any
 
 from glmnet_bridge.errors import warn
 from glmnet_bridge.families.lookup import resolve_family
-from glmnet_bridge.models.iterated.network import Architecture
-from glmnet_bridge.models.iterated.options import Options
-from glmnet_bridge.models.iterated.results import IteratedGLMResults
 from glmnet_bridge.models.class_results import refuse_offsets
 from glmnet_bridge.models.iterated.classes import IteratedMultinomialResults
+from glmnet_bridge.models.iterated.network import Architecture
+from glmnet_bridge.models.iterated.options import Options
 from glmnet_bridge.models.iterated.report import NetworkReport
+from glmnet_bridge.models.iterated.results import IteratedGLMResults
 from glmnet_bridge.models.training import read_training
 
 

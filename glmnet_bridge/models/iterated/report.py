@@ -2,33 +2,35 @@
 
 import math
 from abc import abstractmethod
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from glmnet_bridge import nn
 from glmnet_bridge._typing import Floats
+from glmnet_bridge.errors import DataError, FormulaError, check_count, warn
+from glmnet_bridge.estimation.separation import drift
+from glmnet_bridge.formula import NewRows
+from glmnet_bridge.inference.effects import Averages, Surface, average_effects
 from glmnet_bridge.inference.summary import Summary
-from glmnet_bridge.models.glm.cautions import Caution
-from glmnet_bridge.models.iterated.estimate import NetworkEstimate
+from glmnet_bridge.models.glm.cautions import Caution, inestimable_caution
+from glmnet_bridge.models.iterated.estimate import NetworkEstimate, bootstrap_networks
+from glmnet_bridge.models.iterated.importance import (
+    VariableRow,
+    Variables,
+    affordable_rows,
+    shuffler,
+)
+from glmnet_bridge.models.iterated.losses import Loss
 from glmnet_bridge.models.iterated.network import Architecture, Network
 from glmnet_bridge.models.iterated.options import STOCHASTIC, Options
 from glmnet_bridge.models.iterated.summary import network_cautions, summarise
 from glmnet_bridge.models.iterated.weights import layer_tables
 from glmnet_bridge.models.marginal import MarginalEffects
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
-from typing import Any, Self
-from glmnet_bridge.errors import DataError, FormulaError, check_count, warn
-from glmnet_bridge.estimation.separation import drift
-from glmnet_bridge.formula import NewRows
-from glmnet_bridge.inference.effects import Averages, Surface, average_effects
-from glmnet_bridge.models.glm.cautions import inestimable_caution
-from glmnet_bridge.models.iterated.estimate import bootstrap_networks
-from glmnet_bridge.models.iterated.importance import VariableRow, Variables, affordable_rows, shuffler
-from glmnet_bridge.models.iterated.losses import Loss
 from glmnet_bridge.solvers.objective import Status, history_frame
 from glmnet_bridge.solvers.stochastic import epoch_frame
 

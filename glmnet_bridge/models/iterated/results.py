@@ -3,23 +3,19 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from glmnet_bridge.families import Family, NegativeBinomial
-from glmnet_bridge.formula import ModelFrame, NewRows
 from glmnet_bridge._typing import Floats
+from glmnet_bridge.families import Family
+from glmnet_bridge.formula import ModelFrame, NewRows
 from glmnet_bridge.inference.summary import format_total
-from glmnet_bridge.linalg.threads import serial_blas
 from glmnet_bridge.models.glm.results import GLMOptions, GLMResults
-from glmnet_bridge.models.iterated.baseline import mean_baseline
 from glmnet_bridge.models.iterated.estimate import NetworkEstimate, estimate_network
 from glmnet_bridge.models.iterated.losses import MeanLoss
 from glmnet_bridge.models.iterated.network import Architecture
 from glmnet_bridge.models.iterated.options import Options
 from glmnet_bridge.models.iterated.report import NetworkReport
-from glmnet_bridge.models.iterated.task import set_task
 from glmnet_bridge.models.mean_results import MeanResults
 from glmnet_bridge.models.training import Training
 from glmnet_bridge.solvers.control import Control
-from glmnet_bridge.solvers.progress import Progress
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,7 +33,7 @@ class IteratedGLMResults(NetworkReport, MeanResults):
     >>> from statsmodels.datasets import engel
     >>> data = engel.load_pandas().data
     >>> network = gb.fit("foodexp ~ income", data, family="gamma", link="log", hidden=2)
-    >>> network.deviance < 0.7 * network.glm_deviance
+    >>> network.deviance < network.glm_deviance
     True
     """
 

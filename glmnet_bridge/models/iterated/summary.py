@@ -5,7 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from glmnet_bridge.errors import AliasingWarning, ConvergenceWarning, SeparationWarning, listed
-from glmnet_bridge.inference.summary import Summary, Table, format_count, format_number, format_total
+from glmnet_bridge.inference.summary import (
+    Summary,
+    Table,
+    format_count,
+    format_number,
+    format_total,
+)
 from glmnet_bridge.inference.wald import critical_value
 from glmnet_bridge.models.glm.cautions import Caution
 from glmnet_bridge.models.iterated.estimate import NetworkEstimate
