@@ -20,6 +20,12 @@ from glmnet_bridge.models.iterated import (
     IteratedMultinomialResults,
 )
 from glmnet_bridge.models.multinomial import Multinomial, MultinomialResults
+from glmnet_bridge.models.path import (
+    PathResults,
+    PenalisedMultinomialResults,
+    PenalisedResults,
+    fit_path,
+)
 
 __version__ = "0.1.0"
 
@@ -37,12 +43,16 @@ __all__ = [
     "IteratedMultinomialResults",
     "Multinomial",
     "MultinomialResults",
+    "PathResults",
+    "PenalisedMultinomialResults",
+    "PenalisedResults",
     "SeparationWarning",
     "Summary",
     "character_images",
     "families",
     "fit",
     "fit_images",
+    "fit_path",
     "get_num_threads",
     "nn",
     "set_num_threads",

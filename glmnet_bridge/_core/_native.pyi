@@ -30,6 +30,31 @@ class Design:
 
 def summarise(array: Array, /) -> tuple[int, int, float]: ...
 
+class Selection:
+    def __init__(
+        self, design: Design, slots: Indices, centres: Floats, blocks: Indices, /
+    ) -> None: ...
+    def combine(self, start: int, stop: int, coefs: Floats, out: Floats) -> None: ...
+    def correlate(self, start: int, stop: int, values: Floats, out: Floats) -> None: ...
+
+def column_moments(design: Design, first: int, weights: Floats, out: Floats) -> None: ...
+def descend_gram(
+    penalty: Floats, state: Floats, stopping: tuple[float, float, int], gram: Floats
+) -> bool: ...
+def descend_rows(
+    penalty: Floats,
+    state: Floats,
+    stopping: tuple[float, float, int],
+    dense: Selection,
+    sparse: tuple[Indices, Indices, Floats],
+    columns: Indices,
+    outputs: Indices,
+    scales: Floats,
+    curvature: Floats,
+    shares: Floats | None,
+    diagonal: Floats,
+) -> bool: ...
+
 class Cholesky:
     positive: bool
     def __init__(self, matrix: Floats, damping: float, /) -> None: ...

@@ -31,6 +31,7 @@ void borrow_blas();
 void bind_dispatch(nb::module_& module);
 void bind_network(nb::module_& module);
 void bind_design(nb::module_& module);
+void bind_coordinate(nb::module_& module);
 void bind_cholesky(nb::module_& module);
 void bind_family(nb::module_& module);
 

@@ -6,6 +6,7 @@ NB_MODULE(_native, module) {
     gb::bind_dispatch(module);
     gb::bind_network(module);
     gb::bind_design(module);
+    gb::bind_coordinate(module);
     gb::bind_cholesky(module);
     gb::bind_family(module);
 }

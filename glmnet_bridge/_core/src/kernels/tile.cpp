@@ -79,6 +79,16 @@ void read(const Column& column, Index start, Index count, double* out) {
     }
 }
 
+void read_codes(const Block& block, Index start, Index count, std::int32_t* cells) {
+    read_integers(block.codes, start, count, cells);
+    std::uint32_t highest = 0;
+    for (Index i = 0; i < count; ++i) {
+        const auto cell = static_cast<std::uint32_t>(cells[i]);
+        highest = cell > highest ? cell : highest;
+    }
+    if (highest >= block.n_cells) throw std::out_of_range("a factor's code is out of range");
+}
+
 Tile::Tile(const DesignView& view)
     : design(view),
       dense_((view.n_dense + kSpareColumns) * kTilePitch),
@@ -97,14 +107,7 @@ void Tile::load_rows(Index start, Index stop, bool copy) {
 
 void Tile::load_block(Index block) {
     const Block& source = design.blocks[block];
-    std::int32_t* cells = codes_ + block * kTileRows;
-    read_integers(source.codes, start_, count, cells);
-    std::uint32_t highest = 0;
-    for (Index i = 0; i < count; ++i) {
-        const auto cell = static_cast<std::uint32_t>(cells[i]);
-        highest = cell > highest ? cell : highest;
-    }
-    if (highest >= source.n_cells) throw std::out_of_range("a factor's code is out of range");
+    read_codes(source, start_, count, codes_ + block * kTileRows);
     if (multiplier(block)) read(source.multiplier, start_, count, multipliers_ + block * kTileRows);
 }
 

@@ -13,6 +13,8 @@ constexpr Index kTilePitch = kTileRows + 8;  // not a power of two, or columns s
 
 // Copy elements [start, start + count) of a column, converting them.
 void read(const Column& column, Index start, Index count, double* out);
+// The same for a block's codes, which are checked against its number of cells.
+void read_codes(const Block& block, Index start, Index count, std::int32_t* cells);
 
 class Tile {
 public:

@@ -1,0 +1,80 @@
+"""From rows and options to a path, with its cross-validation."""
+
+import threading
+from dataclasses import dataclass
+
+from glmnet_bridge.errors import DataError
+from glmnet_bridge.estimation.fit import estimate_glm
+from glmnet_bridge.estimation.observations import Observations
+from glmnet_bridge.families import Family, NegativeBinomial
+from glmnet_bridge.models.path.options import PathOptions
+from glmnet_bridge.models.path.trace import Trace, Tracer
+from glmnet_bridge.models.path.validation import Validation, assign_folds, cross_validate
+from glmnet_bridge.models.training import Training
+from glmnet_bridge.solvers.control import Control
+from glmnet_bridge.solvers.progress import Progress
+
+_WIDEST_FOR_SHAPE = 5000
+
+
+@dataclass(frozen=True, eq=False)
+class PathEstimate:
+    """`family` has any estimated shape filled in, and is None for classes."""
+
+    family: Family | None
+    trace: Trace
+    validation: Validation | None
+
+
+def estimate_path(training: Training, options: PathOptions, show: bool | None) -> PathEstimate:
+    """Fit a path, with no warnings."""
+    rows, spec = Observations.of(training.frame), training.spec
+    n_folds = options.n_folds
+    folds = None if n_folds is None else assign_folds(rows, spec, n_folds, options.seed)
+    family = _with_shape(training, options.family)
+    count = options.n_lambdas if options.lambdas is None else len(options.lambdas)
+    with _SharedProgress(show, "lambda", count) as progress:
+        trace = Tracer(rows, spec, family, options).follow(options.lambdas, progress.advance)
+        progress.expect(len(trace.lambdas) * (1 + (n_folds or 0)))
+        if folds is None:
+            return PathEstimate(family, trace, None)
+        fitted = rows, spec, family, options
+        validation = cross_validate(*fitted, folds, trace.lambdas, progress.advance)
+    return PathEstimate(family, trace, validation)
+
+
+def _with_shape(training: Training, family: Family | None) -> Family | None:
+    """Take theta from the unpenalised fit. One value keeps the path's deviances comparable."""
+    if not isinstance(family, NegativeBinomial) or family.theta is not None:
+        return family
+    spec, width = training.spec, len(training.spec.column_names)
+    if width > min(training.counts.n_rows / 2, _WIDEST_FOR_SHAPE):
+        raise DataError(
+            f"theta is estimated without a penalty, which {width:,} coefficients on "
+            f"{training.counts.n_rows:,} rows do not allow. Give it: "
+            "family=gb.families.NegativeBinomial(theta=...)."
+        )
+    return estimate_glm(training.data, width, spec.intercept, family, Control(progress=False))[1]
+
+
+class _SharedProgress(Progress):
+    """A bar that the folds' threads advance. Once it closes, as on Ctrl-C, it stops them."""
+
+    def __enter__(self) -> "_SharedProgress":
+        self._lock, self._closed = threading.Lock(), False
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._closed = True
+        super().__exit__(*exception)
+
+    def expect(self, total: int) -> None:
+        self._total = total
+        if self._bar is not None:
+            self._bar.total = total
+
+    def advance(self, note: str | None = None) -> None:
+        with self._lock:
+            if self._closed:
+                raise InterruptedError
+            super().advance(note)

@@ -1,0 +1,199 @@
+"""The entry point for elastic-net paths."""
+
+from dataclasses import replace
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+from glmnet_bridge.errors import DataError, FormulaError, check_count, check_flag, warn
+from glmnet_bridge.families import Family
+from glmnet_bridge.families.lookup import resolve_family
+from glmnet_bridge.models.class_results import refuse_offsets
+from glmnet_bridge.models.path.options import (
+    ByName,
+    PathOptions,
+    fraction,
+    number,
+    read_lambdas,
+)
+from glmnet_bridge.models.path.results import PathResults
+from glmnet_bridge.models.training import Training, read_training
+
+MAX_COLUMNS = 200_000
+_MOST_LAMBDAS = 10_000
+
+
+def fit_path(
+    formula: str,
+    data: Any,
+    *,
+    family: Any = "binomial",
+    link: Any = None,
+    l1_ratio: float = 1.0,
+    lambdas: Any = None,
+    n_lambdas: int | None = None,
+    lambda_min_ratio: float | None = None,
+    penalty_factor: Any = None,
+    lower_limits: Any = None,
+    upper_limits: Any = None,
+    standardize: bool = True,
+    folds: Any = None,
+    groups: Any = None,
+    seed: int | None = None,
+    weights: Any = None,
+    freq_weights: Any = None,
+    offset: Any = None,
+    exposure: Any = None,
+    event: Any = None,
+    missing: str = "drop",
+    tol: float = 1e-11,
+    maxiter: int = 100,
+    progress: bool | None = None,
+) -> PathResults:
+    """Fit the lasso, ridge or elastic net along a path of penalties, as R's glmnet does.
+
+    At each lambda this minimises half the mean deviance plus
+    ``lambda * sum(l1_ratio * abs(b) + (1 - l1_ratio) * b**2 / 2)``, where ``b`` holds the
+    coefficients of the standardised columns. The intercept is not penalised.
+
+    Parameters
+    ----------
+    formula, data, family, link, weights, freq_weights, offset, exposure, event, missing
+        As for `fit`.
+    l1_ratio : float, default 1
+        1 is the lasso and 0 is ridge regression. glmnet calls it alpha.
+    lambdas : number or list of numbers, optional
+        They are fitted, and reported, from the largest down. By default they fall geometrically
+        from where the first coefficient enters, and end early if the fit levels off.
+    n_lambdas : int, default 100
+        The most lambdas in the default sequence.
+    lambda_min_ratio : float, optional
+        Its last over its first: 0.0001, or 0.01 with more columns than rows.
+    penalty_factor : dict or list, optional
+        Multiplies the penalty of terms or coefficients by name, or of each coefficient but the
+        intercept in order. 0 leaves one unpenalised, and infinity leaves it out. The factors are
+        rescaled to a mean of 1.
+    lower_limits, upper_limits : number, dict or list, optional
+        Bounds on coefficients, on their original scale. They must allow zero.
+    standardize : bool, default True
+        If False, penalise the coefficients in the columns' own units.
+    folds : int, column name, array or Series, optional
+        Cross-validate in this many folds, or in the folds that these labels give the rows.
+    groups : column name, array or Series, optional
+        With a number of folds, keep the rows of each group in one fold.
+    seed : int, default 0
+        For dealing rows or groups into folds.
+    tol : float, default 1e-11
+        Stop at each lambda when a Newton step would lower the objective by less than this share.
+    maxiter : int, default 100
+        The most Newton steps at each lambda.
+    progress : bool, optional
+        Show a progress bar. By default one appears after two seconds.
+
+    Returns
+    -------
+    PathResults
+
+    Examples
+    --------
+    >>> import glmnet_bridge as gb
+    >>> from statsmodels.datasets import spector
+    >>> path = gb.fit_path("GRADE ~ GPA + TUCE + PSI", spector.load_pandas().data)
+    >>> path.at(0.15).params.round(2).to_dict()
+    {'Intercept': -3.42, 'GPA': 0.82, 'TUCE': 0.0, 'PSI': 0.42}
+    """
+    resolved = _family_of(family, link)
+    if not 0 <= number("l1_ratio", l1_ratio) <= 1:
+        raise ValueError(f"l1_ratio must be from 0 (ridge) to 1 (lasso); got {l1_ratio!r}.")
+    sequence = _sequence(lambdas, n_lambdas, lambda_min_ratio)
+    labelled = not (folds is None or isinstance(folds, Number))
+    if (folds is None or labelled) and (groups is not None or seed is not None):
+        unused = "groups" if groups is not None else "seed"
+        raise ValueError(f"{unused}= would be ignored: it needs a number of folds, as in folds=10.")
+    rows = {"weights": weights, "freq_weights": freq_weights, "offset": offset}
+    rows |= {"exposure": exposure, "event": event, "missing": missing}
+    labels = ("folds", folds) if labelled else ("groups", groups)
+    training = _read(formula, data, resolved, *labels, rows)
+    spec = training.spec
+    options = PathOptions(
+        resolved,
+        float(l1_ratio),
+        *sequence,
+        ByName.read("penalty_factor", penalty_factor, 1.0, spec).require(
+            0, np.inf, "penalty_factor cannot be negative"
+        ),
+        ByName.read("lower_limits", lower_limits, -np.inf, spec).require(
+            -np.inf, 0, "A path starts from zero, so lower_limits cannot be above it"
+        ),
+        ByName.read("upper_limits", upper_limits, np.inf, spec).require(
+            0, np.inf, "A path starts from zero, so upper_limits cannot be below it"
+        ),
+        check_flag("standardize", standardize),
+        None if folds is None or labelled else check_count("folds", folds, least=2),
+        0 if seed is None else check_count("seed", seed, least=0),
+        fraction("tol", tol),
+        check_count("maxiter", maxiter),
+    )
+    if labelled:
+        options = replace(options, n_folds=_count_labels(training))
+    _check_something_is_penalised(training, options)
+    results = PathResults._fit(training, options, progress)
+    for caution in results._cautions():
+        warn(*caution)
+    return results
+
+
+def _family_of(family: Any, link: Any) -> Family | None:
+    if not (isinstance(family, str) and family == "multinomial"):
+        return resolve_family(family, link)
+    if link not in (None, "logit"):
+        raise ValueError(f"A multinomial has only the logit link; got link={link!r}.")
+    return None
+
+
+def _sequence(
+    lambdas: Any, n_lambdas: int | None, ratio: float | None
+) -> tuple[tuple[float, ...] | None, int, float | None]:
+    if lambdas is not None and not (n_lambdas is None and ratio is None):
+        raise ValueError("With lambdas given, n_lambdas and lambda_min_ratio would be ignored.")
+    given = None if lambdas is None else read_lambdas(lambdas)
+    count = (
+        len(given) if given else 100 if n_lambdas is None else check_count("n_lambdas", n_lambdas)
+    )
+    if count > _MOST_LAMBDAS:
+        raise ValueError(f"A path can have at most {_MOST_LAMBDAS:,} lambdas; got {count:,}.")
+    return given, count, None if ratio is None else fraction("lambda_min_ratio", ratio)
+
+
+def _read(
+    formula: str, data: Any, family: Family | None, argument: str, labels: Any, rows: dict[str, Any]
+) -> Training:
+    """Build the rows. Labels travel as their clusters, and so follow them into any refit."""
+    try:
+        training = read_training(
+            formula, data, family, cluster=labels, max_columns=MAX_COLUMNS, **rows
+        )
+    except DataError as error:
+        if labels is None or not str(error).startswith("cluster"):
+            raise
+        raise DataError(str(error).replace("cluster", argument, 1)) from None
+    if family is None:
+        refuse_offsets(training.spec)
+    if len(training.spec.column_names) == (training.spec.intercept is not None):
+        raise FormulaError(f"{formula!r} has no term to penalise. Add one, or use gb.fit.")
+    return training
+
+
+def _count_labels(training: Training) -> int:
+    assert training.frame.cluster is not None
+    if (count := int(training.frame.cluster.max()) + 1) < 2:
+        raise DataError("folds= gives every row the same label. It needs at least two.")
+    return count
+
+
+def _check_something_is_penalised(training: Training, options: PathOptions) -> None:
+    spec = training.spec
+    factors = options.penalty_factor.values(spec)[spec.intercept is not None :]
+    if not np.any((factors > 0) & np.isfinite(factors)):
+        raise ValueError("penalty_factor leaves no term penalised. For that model, use gb.fit.")

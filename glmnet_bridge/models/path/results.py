@@ -1,0 +1,234 @@
+"""A fitted path."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.errors import DataError, check_choice, warn
+from glmnet_bridge.families import Family
+from glmnet_bridge.formula import ModelFrame
+from glmnet_bridge.inference.summary import Summary, Table, format_count, format_total
+from glmnet_bridge.models.glm.cautions import Caution
+from glmnet_bridge.models.path.estimate import PathEstimate, estimate_path
+from glmnet_bridge.models.path.notes import (
+    penalty_name,
+    shape_notes,
+    trace_cautions,
+    validation_cautions,
+)
+from glmnet_bridge.models.path.options import PathOptions, number, read_lambdas
+from glmnet_bridge.models.path.point import (
+    PenalisedMultinomialResults,
+    PenalisedResults,
+    Point,
+    penalised,
+)
+from glmnet_bridge.models.path.validation import RULES, Validation
+from glmnet_bridge.models.results import Results
+from glmnet_bridge.models.training import Training
+
+_ROWS_SHOWN = 15
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PathResults(Results):
+    """Penalised fits for a falling sequence of lambdas, as `fit_path` returns them.
+
+    Examples
+    --------
+    >>> import glmnet_bridge as gb
+    >>> data = {"y": [1, 2, 4, 5], "x": [0, 0, 1, 1]}
+    >>> path = gb.fit_path("y ~ x", data, family="gaussian", lambdas=[1.5, 1, 0])
+    >>> path.params["x"].round(3).to_dict()
+    {1.5: 0.0, 1.0: 1.0, 0.0: 3.0}
+    """
+
+    _estimate: PathEstimate
+    _options: PathOptions
+
+    @classmethod
+    def _fit(cls, training: Training, options: PathOptions, show: bool | None) -> "PathResults":
+        estimate = estimate_path(training, options, show)
+        return cls(training.spec, training.counts, training, estimate, options)
+
+    @property
+    def family(self) -> Family | None:
+        """The family with its link, or None for a multinomial."""
+        return self._estimate.family
+
+    @property
+    def l1_ratio(self) -> float:
+        """The lasso's share of the penalty."""
+        return self._options.l1_ratio
+
+    @property
+    def lambdas(self) -> Floats:
+        """The sizes of the penalty, largest first."""
+        return self._estimate.trace.lambdas.copy()
+
+    @property
+    def params(self) -> pd.DataFrame:
+        """The coefficients on the original scale, with a row for each lambda.
+
+        A multinomial's columns are by class and then by coefficient.
+        """
+        names = self._spec.column_names
+        coefs = self._estimate.trace.in_full(len(names))
+        columns: Any = names
+        if self.family is None:
+            columns = pd.MultiIndex.from_product([self._spec.classes, names], names=["class", None])
+        return pd.DataFrame(coefs.reshape(len(coefs), -1), self._index, columns, copy=False)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each lambda.
+
+        The columns are `df` (coefficients that are not zero, apart from the intercept), `deviance`,
+        `deviance_ratio` (the share of the null deviance explained) and `converged`. With folds
+        there are also `cv_deviance` (the held-out mean, per unit of weight) and `cv_std_error`.
+        """
+        trace, validation = self._estimate.trace, self._estimate.validation
+        slopes = trace.coefs[..., trace.positions != self._spec.intercept]
+        columns = {
+            "df": slopes.any(axis=1).sum(axis=1),
+            "deviance": trace.deviance,
+            "deviance_ratio": 1 - trace.deviance / (trace.null_deviance or np.nan),
+            "converged": trace.converged,
+        }
+        if validation is not None:
+            columns |= {"cv_deviance": validation.mean, "cv_std_error": validation.std_error}
+        return pd.DataFrame(columns, self._index, copy=True)
+
+    @property
+    def null_deviance(self) -> float:
+        """The deviance with only the offset and, if the formula has one, the intercept."""
+        return self._estimate.trace.null_deviance
+
+    @property
+    def converged(self) -> bool:
+        """Whether the solver reached the optimum at every lambda."""
+        return bool(self._estimate.trace.converged.all())
+
+    @property
+    def n_folds(self) -> int | None:
+        """The number of folds, or None if the path was not cross-validated."""
+        return self._options.n_folds
+
+    @property
+    def lambda_min(self) -> float:
+        """The lambda with the least cross-validated deviance."""
+        return float(self.lambdas[self._validation("lambda_min").choose("min")])
+
+    @property
+    def lambda_1se(self) -> float:
+        """The largest lambda whose cross-validated deviance is within one error of the least."""
+        return float(self.lambdas[self._validation("lambda_1se").choose("1se")])
+
+    def at(self, lam: float | str) -> PenalisedResults | PenalisedMultinomialResults:
+        """Return the fit at one lambda.
+
+        Parameters
+        ----------
+        lam : float, "min" or "1se"
+            A number that is not among `lambdas` is fitted exactly, which needs the training rows.
+            "min" and "1se", like the values `lambda_min` and `lambda_1se`, count as chosen by
+            cross-validation: `compare` chooses them again inside each of its folds.
+        """
+        trace, rule = self._estimate.trace, None
+        if isinstance(lam, str):
+            rule = lam.removeprefix("lambda_").removeprefix("lambda.")
+            check_choice("lam", rule, RULES)
+            trace = trace.only(self._validation(f"at({lam!r})").choose(rule))
+        else:
+            (lam,) = read_lambdas(number("lam", lam), "lam")
+            at = int(np.argmin(np.abs(trace.lambdas - lam)))
+            if abs(trace.lambdas[at] - lam) > 1e-10 * lam:
+                return self._between(lam)
+            if (validation := self._estimate.validation) is not None:
+                rule = next((each for each in RULES if validation.choose(each) == at), None)
+            trace = trace.only(at)
+        return self._fit_of(Point(self._options, trace, rule))
+
+    def predict(self, new: Any = None, which: str = "mean") -> NoReturn:
+        """Refuse: a path is many models. Choose one, as in ``path.at(lam).predict(new)``."""
+        self._choose_first("predict")
+
+    def summary(self) -> Summary:
+        """Return a summary that prints as text, and renders in a notebook."""
+        family, table = self.family, self.table
+        left = [
+            *self._response_facts(),
+            ("Model Family", "multinomial" if family is None else family._label),
+            ("Link Function", "logit" if family is None else family.link.name),
+            ("Penalty", penalty_name(self.l1_ratio)),
+            ("Converged", "yes" if self.converged else "NO"),
+        ]
+        right = [*self._row_facts(), ("No. Lambdas", format_count(len(table)))]
+        right.append(("Null Deviance", format_total(self.null_deviance)))
+        if self.n_folds:
+            right.append(("Folds", format_count(self.n_folds)))
+        shown = self._shown(table)
+        notes = [caution.message for caution in self._cautions()]
+        if len(shown.rows) < len(table):
+            notes.append(f"{len(shown.rows)} of the lambdas are shown. All are in .table.")
+        notes += shape_notes(self._options.family, family) + self._row_notes()
+        return Summary("Elastic-Net Path", left, right, [shown], notes)
+
+    def _shown(self, table: pd.DataFrame) -> Table:
+        validation, marks = self._estimate.validation, dict[int, str]()
+        for rule in RULES if validation else ():
+            at = self._validation(rule).choose(rule)
+            marks[at] = f"{marks.get(at, '')} ({rule})"
+        evenly = np.linspace(0, len(table) - 1, _ROWS_SHOWN).round().astype(int)
+        headings = ["lambda", "df", "deviance", "explained"]
+        rows = []
+        for at in sorted({*evenly, *marks}):
+            row = table.iloc[at]
+            label = f"{table.index[at]:.4g}{marks.get(at, '')}"
+            fit = format_total(row["deviance"]), f"{row['deviance_ratio']:.2%}"
+            held_out = [f"{row['cv_deviance']:.5g}", f"{row['cv_std_error']:.3g}"] if marks else []
+            rows.append([label, format_count(row["df"]), *fit, *held_out])
+        return Table(headings + ["cv deviance", "std err"] * bool(marks), rows)
+
+    @property
+    def _index(self) -> pd.Index:
+        return pd.Index(self.lambdas, name="lambda")
+
+    def _validation(self, wanted: str) -> Validation:
+        if self._estimate.validation is None:
+            raise ValueError(f"{wanted} needs cross-validation: pass folds= to fit_path.")
+        return self._estimate.validation
+
+    def _between(self, lam: float) -> PenalisedResults | PenalisedMultinomialResults:
+        if self._training is None:
+            nearest = self.lambdas[np.argmin(np.abs(self.lambdas - lam))]
+            raise DataError(
+                f"{lam:g} is not among the path's lambdas, and a saved path lacks the rows to fit "
+                f"it. The nearest is {float(nearest)!r}."
+            )
+        options = replace(self._options, family=self.family, lambdas=(lam,), n_folds=None)
+        trace = estimate_path(self._training, options, False).trace
+        for caution in trace_cautions(trace):
+            warn(*caution)
+        return self._fit_of(Point(self._options, trace, None))
+
+    def _fit_of(self, point: Point) -> PenalisedResults | PenalisedMultinomialResults:
+        return penalised(self._spec, self._counts, self._training, self.family, point)
+
+    def _cautions(self) -> list[Caution]:
+        trace, validation = self._estimate.trace, self._estimate.validation
+        in_folds = validation_cautions(validation, trace.lambdas) if validation else []
+        return trace_cautions(trace) + in_folds
+
+    def _refit(self, frame: ModelFrame) -> NoReturn:
+        self._choose_first("compare")
+
+    def _score(self, frame: ModelFrame) -> NoReturn:
+        self._choose_first("compare")
+
+    def _choose_first(self, verb: str) -> NoReturn:
+        example = "'1se'" if self.n_folds else "lam"
+        raise ValueError(f"A path is many models. To {verb}, choose one: path.at({example}).")
