@@ -22,6 +22,7 @@ class Progress:
 
     def __exit__(self, *exception: object) -> None:
         if self._bar is not None:
+            self._bar.set_postfix_str(self.note, refresh=False)
             self._bar.close()
 
     def advance(self, note: str | None = None) -> None:
