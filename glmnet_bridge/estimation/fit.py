@@ -53,7 +53,15 @@ def estimate_glm(
         if free_shape:
             family, theta_se, solved = _estimate_shape(solved, family, control)
         solved = polish(solved, family, control, firth)
-        return _estimate(whole, solved, separation, theta_se), family
+        estimate = _estimate(whole, solved, separation, theta_se)
+        if separation is not None:  # a response beyond the mean's limit keeps some deviance there
+            estimate = replace(estimate, deviance=data.total(_deviance, family, estimate))
+        return estimate, family
+
+
+def _deviance(part: Observations, family: Family, estimate: Estimate) -> float:
+    eta = estimate.linear_predictor(part.design, part.offset)
+    return float(family._row_terms(part.y, eta, part.weights, 0).deviance.sum())
 
 
 def _estimate(

@@ -52,7 +52,7 @@ def _recondition(solved: Solved, family: Family, control: Control, firth: bool) 
 
 
 def _has_tiny_estimate(solved: Solved) -> bool:
-    """Say whether an estimate is so far below its standard error that rounding in the score shows."""
+    """Say whether an estimate is so far below its error that rounding in the score shows."""
     if solved.inverse is None:
         return False
     basis, solution = solved.problem.basis, solved.solution

@@ -45,6 +45,8 @@ def along(design: Design, directions: Floats) -> Design:
 
 def _limits(family: Family) -> dict[int, float]:
     """Return the finite means that a linear predictor can tend to, by the sign of its infinity."""
+    if family.link.name == "inverse" and family._eta_range[0] < 0:
+        return {}  # the mean passes through zero at infinity, and comes back from the other side
     ends = zip((-1, 1), family._eta_range, strict=True)
     limits = {side: float(family.link.inverse(end)) for side, end in ends if np.isinf(end)}
     return {side: limit for side, limit in limits.items() if np.isfinite(limit)}

@@ -69,6 +69,7 @@ def test_prediction_for_an_empty_cell_is_pointed_out():
     [
         *(("split", {"link": link}) for link in ("logit", "probit", "cloglog", "cauchit")),
         *(("sparse", {"family": name}) for name in ("poisson", "negative_binomial", "tweedie")),
+        ("sparse", {"family": "poisson", "link": "inverse"}),
     ],
 )
 def test_level_of_zeros_leaves_the_others_their_limits(response, options, method):
@@ -76,7 +77,7 @@ def test_level_of_zeros_leaves_the_others_their_limits(response, options, method
         result = gb.fit(f"{response} ~ g + x", ROWS, method=method, **options)
     limit = gb.fit(f"{response} ~ g + x", ROWS[ROWS.g != "c"], **options)
     assert result.separated == ["g[T.c]"]
-    assert result.params["g[T.c]"] == -np.inf
+    assert result.family.link.inverse(result.params["g[T.c]"]) == 0
     assert result.tidy().loc["g[T.c]"].iloc[1:].isna().all()
     assert_allclose(result.params.drop("g[T.c]"), limit.params, rtol=1e-7)
     assert_allclose(result.bse.dropna() / result.scale**0.5, limit.bse / limit.scale**0.5, 1e-7)
@@ -106,6 +107,13 @@ def test_complete_separation(link, origin):
     assert result.deviance == 0
     assert (result.predict(rows) == ROWS.sign).all()
     assert "firth=True" in str(result.summary())
+
+
+def test_negative_measurements_under_the_log_link_keep_their_deviance():
+    rows = {"g": list("aabb"), "y": [1.0, 3.0, -1.0, -2.0]}
+    with pytest.warns(gb.SeparationWarning):
+        result = gb.fit("y ~ g", rows, family="gaussian", link="log")
+    assert result.deviance == pytest.approx(1 + 1 + 1 + 4)
 
 
 def test_response_that_never_varies():

@@ -91,7 +91,10 @@ void terms_of(const Likelihood& model, Curvature kind, Index n, const double* y,
     for (Index i = 0; i < n; i += kLanes) {
         inverse(load(eta + i), needs, link);
         const Terms terms = family(load(y + i), link, model.shape);
-        const Vec weight = load(weights + i), bend = kind == Curvature::observed ? terms.observed : terms.expected;
+        // A separated row has reached its response, in the limit, and adds nothing.
+        const auto arrived = (xsimd::abs(load(eta + i)) == kInfinity) & (link.mean == load(y + i));
+        const Vec weight = select(arrived, Vec(0.0), load(weights + i));
+        const Vec bend = kind == Curvature::observed ? terms.observed : terms.expected;
         const auto sound = link.feasible & (terms.deviance < kInfinity) & (xsimd::abs(terms.score) < kInfinity);
         store(deviance + i, times(weight, select(sound, xsimd::max(terms.deviance, Vec(0.0)), Vec(kInfinity))));
         store(score + i, times(weight, terms.score));
