@@ -120,7 +120,9 @@ def main() -> None:
     parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=list(PEERS))
     arguments = parser.parse_args()
     print(machine())
-    print(f"{'workload':<13}{'fitter':<15}{'seconds':>9}{'x ours':>9}{'peak MB':>9}{'difference':>12}")
+    print(
+        f"{'workload':<13}{'fitter':<15}{'seconds':>9}{'x ours':>9}{'peak MB':>9}{'difference':>12}"
+    )
     for asked in arguments.cases:
         for name in list(CASES)[2:] if asked == "variants" else [asked]:
             race_small() if name == "small" else race(name, arguments.peers)

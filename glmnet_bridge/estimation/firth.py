@@ -16,11 +16,11 @@ from glmnet_bridge.families import Family
 from glmnet_bridge.families.links import PROBABILITY_LINKS
 from glmnet_bridge.linalg.cholesky import Cholesky
 from glmnet_bridge.solvers.control import Control
-from glmnet_bridge.solvers.first_order import Secants
 from glmnet_bridge.solvers.line_search import Step
 from glmnet_bridge.solvers.newton import ROUNDING_FLOOR
 from glmnet_bridge.solvers.objective import Curvature, Evaluation, Solution, Status
 from glmnet_bridge.solvers.progress import Progress
+from glmnet_bridge.solvers.secants import Secants
 
 _MAXITER = 300
 

@@ -10,9 +10,9 @@ from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.threads import TILE_ROWS
 
 T = TypeVar("T")
-_RUN = 64  # neighbouring rows are sampled together, since memory is read a line at a time
 
 
 class Dataset(Protocol):
@@ -97,7 +97,7 @@ class Observations:
         return Observations(self.design.take(positions), **taken)
 
     def thinned(self, factor: int) -> "Observations":
-        """Return one row in `factor`, spread evenly."""
-        starts = np.arange(0, self.n_rows, _RUN * factor)
-        positions = (starts[:, None] + np.arange(_RUN)).ravel()
+        """Return one row in `factor`, in whole tiles spread evenly: scattered rows are slow to read."""
+        starts = np.arange(0, self.n_rows, TILE_ROWS * factor)
+        positions = (starts[:, None] + np.arange(TILE_ROWS)).ravel()
         return self.take(positions[positions < self.n_rows])

@@ -18,7 +18,6 @@ from glmnet_bridge.solvers import newton
 from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.solvers.objective import Curvature, Evaluation
 
-_PILOT = Control(tol=1.0, maxiter=12, progress=False)
 _PRIOR_ROWS = 4  # that hold each factor level near zero in the pilot, where it may be separated
 
 
@@ -110,17 +109,21 @@ def feasible_start(
     )
 
 
+def _ridged(evaluation: Evaluation, ridge: Floats, params: Floats) -> Evaluation:
+    deviance, score, information = evaluation
+    if information is not None:
+        information.flat[:: len(params) + 1] += ridge
+    pull = ridge * params
+    return Evaluation(deviance + pull.dot(params), score - pull, information)
+
+
 @dataclass(frozen=True)
 class _Ridged:
     objective: GLMObjective
     ridge: Floats
 
     def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
-        deviance, score, information = self.objective.evaluate(params, curvature)
-        if information is not None:
-            information.flat[:: len(params) + 1] += self.ridge
-        pull = self.ridge * params
-        return Evaluation(deviance + pull.dot(params), score - pull, information)
+        return _ridged(self.objective.evaluate(params, curvature), self.ridge, params)
 
     def dispersion(self, deviance: float) -> float:
         return self.objective.dispersion(deviance)
@@ -134,22 +137,25 @@ def warm_start(
     assert sample is not None
     totals = sample.total(Totals.of)
     pilot = GLMObjective(sample, family, Yardstick.of(family, totals))
-    point, _ = cold_start(problem, family, totals, pilot, Curvature.EXPECTED)
+    point, begun = cold_start(problem, family, totals, pilot, Curvature.EXPECTED)
     levels = sample.gather(_level_columns)[0][problem.basis.kept]
     mean = typical_mean(family, totals)
     row = family._row_terms(np.array([mean]), family.link([mean]), None).curvature[0]
     ridge = levels * (_PRIOR_ROWS * row * totals.weight / sample.n_rows)
-    rough = newton.minimise(_Ridged(pilot, ridge), point, _PILOT)
+    # The sample's own optimum is sqrt(columns) of its standard errors from the whole's.
+    control = Control(tol=2 * math.sqrt(problem.size), maxiter=12, progress=False)
+    rough = newton.minimise(_Ridged(pilot, ridge), point, control, _ridged(begun, ridge, point))
+    _, score, information = rough.evaluation
+    assert information is not None
+    point = rough.params + least_damped(information).solve(score)
 
     growth = objective.data.n_rows / sample.n_rows
     # The sample's information will do for one step, unless it may have missed rare levels.
     borrow = not levels.any() and rough.converged
-    first = objective.evaluate(rough.params, Curvature.NONE if borrow else kind)
+    first = objective.evaluate(point, Curvature.NONE if borrow else kind)
     if not first.deviance <= 3 * growth * rough.evaluation.deviance:
         return None
-    if borrow and rough.evaluation.information is not None:
-        first = first._replace(information=growth * rough.evaluation.information)
-    return rough.params, first
+    return point, first._replace(information=growth * information) if borrow else first
 
 
 def _level_columns(part: Observations) -> Floats:

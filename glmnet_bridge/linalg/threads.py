@@ -18,6 +18,7 @@ from threadpoolctl import ThreadpoolController
 T = TypeVar("T")
 R = TypeVar("R")
 
+TILE_ROWS = 256  # that the core reads at a time
 _MIN_CHUNK_ROWS = 8192
 _MAX_CHUNK_ROWS = 131_072
 _CHUNKS_WANTED = 16
@@ -149,7 +150,9 @@ def row_chunks(n_rows: int, at_least: int = 0, at_most: int = _MAX_CHUNK_ROWS) -
     if n_rows <= size:
         return [slice(0, n_rows)]
     count = 2 * -(-n_rows // (2 * size))
-    return [slice(n_rows * k // count, n_rows * (k + 1) // count) for k in range(count)]
+    unit = TILE_ROWS if size >= _MIN_CHUNK_ROWS else 1
+    cuts = [n_rows * k // (count * unit) * unit for k in range(count)]
+    return list(map(slice, cuts, [*cuts[1:], n_rows]))
 
 
 def sum_over(work: Callable[[T], Any], items: list[T]) -> Any:

@@ -8,11 +8,13 @@ from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.solvers.line_search import Step, backtrack
 from glmnet_bridge.solvers.objective import Curvature, Evaluation, Objective, Solution, Status
 from glmnet_bridge.solvers.progress import Progress
+from glmnet_bridge.solvers.secants import Secants
 
 # Within this many standard errors of the optimum, a lack of progress is rounding, not failure.
 ROUNDING_FLOOR = 1e-5
 _CRAWL = 0.3  # a step that leaves more of the distance than this is slow
-_BRISK = 0.03  # an old information that leaves less is good for another step
+_BRISK = 0.2  # an old information that leaves less is good for another step
+_FAR = 20.0  # standard errors, over which the information changes too much to keep
 
 
 def minimise(
@@ -51,6 +53,7 @@ class _Newton:
         self.history = [self.here.record()]
         self.factor = self._factorise()
         self.exact = not (thrifty and first)  # whether the factor belongs to this very point
+        self.secants = Secants()  # which correct a factor kept from an earlier point
         self.distance = math.inf
 
     def run(self, progress: Progress) -> Solution:
@@ -79,29 +82,34 @@ class _Newton:
 
     def _direction(self) -> Floats:
         deviance, score, _ = self.here.evaluation
-        direction = self.factor.solve(score)
+        solve = self.factor.solve
+        direction = solve(score) if self.exact else self.secants.direction(score, solve)
         self.distance = math.sqrt(abs(score.dot(direction)) / self.objective.dispersion(deviance))
         return direction
 
     def _arrived(self, ratio: float) -> bool:
         # The last direction is added too, which leaves about `ratio` of the distance.
         tol = self.control.tol
-        if self.distance <= tol and self.distance * ratio <= tol / 30:
+        if self.distance <= tol and (self.distance * ratio <= tol / 10 or tol > ROUNDING_FLOOR):
             return True
         return self.distance <= ROUNDING_FLOOR and ratio > 0.95 and self.kind == Curvature.OBSERVED
 
     def _can_keep_factor(self, ratio: float) -> bool:
-        if not self.thrifty or ratio > 3 * _BRISK or self.distance > 10:
+        """Say whether the next point needs no new information, being neither far nor the last."""
+        if not self.thrifty or self.distance > _FAR or ratio > _BRISK:
             return False
         if self.exact:
-            return self.distance > 100 * math.sqrt(self.control.tol) * ratio
-        return ratio < _BRISK and 2 * self.distance * ratio > self.control.tol
+            return self.distance > 100 * self.control.tol
+        return 2 * self.distance * ratio > self.control.tol
 
     def _advance(self, direction: Floats, keep_factor: bool) -> bool:
         wanted = Curvature.NONE if keep_factor else self.kind
         step = backtrack(self.objective, self.here, direction, 1.0, wanted)
         if step is None:
             return False
+        if keep_factor:
+            fall = self.here.evaluation.score - step.evaluation.score
+            self.secants.remember(step.params - self.here.params, fall)
         self.here, self.exact = step, False
         self.history.append(step.record())
         if not keep_factor:
@@ -113,6 +121,7 @@ class _Newton:
         if self.here.evaluation.information is None or len(self.history) == 1:
             self._evaluate(self.kind)
         self.factor, self.exact, self.distance = self._factorise(), True, distance
+        self.secants = Secants()
 
     def _evaluate(self, kind: Curvature) -> Floats:
         evaluation = self.objective.evaluate(self.here.params, kind)

@@ -36,6 +36,8 @@ struct DesignView {
     Index pitch;
     const Index* cross;
     Index packed_size;
+
+    bool rows_ascend;  // strictly, in the columns that are read through positions
 };
 
 struct ColumnSummary {

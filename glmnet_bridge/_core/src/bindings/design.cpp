@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <functional>
 
 using namespace nb::literals;
 
@@ -123,6 +124,8 @@ Design::Design(Index n_rows, std::vector<MaybeColumn> raw, std::vector<BlockSour
         const auto [lowest, highest] = std::minmax_element(rows_->data(), rows_->data() + n_rows);
         require(*lowest >= 0, "a row position is negative");
         rows_reach_ = *highest;
+        const Index *first = rows_->data(), *last = first + n_rows;
+        view.rows_ascend = std::adjacent_find(first, last, std::greater_equal<Index>()) == last;
     }
     for (const auto& array : raw_arrays_) raw_.push_back(column_of(array));
     view.n_raw = static_cast<Index>(raw_.size());
@@ -155,7 +158,7 @@ Column Design::column_of(const MaybeColumn& array) const {
 }
 
 void Design::lay_out_gram() {
-    view.pitch = (view.n_dense + 7) / 8 * 8;
+    view.pitch = view.n_dense / 8 * 8 + 8;  // whole vectors, with a place to spare
     view.packed_size = view.n_slots * (view.pitch + 1);
     cross_.resize(view.n_blocks * view.n_blocks);
     for (Index a = 0; a < view.n_blocks; ++a)

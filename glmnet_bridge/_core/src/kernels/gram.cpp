@@ -71,7 +71,15 @@ void Gram::add_narrow(const double* weights) {
 }
 
 void Gram::finish() {
-    if (!packed_ || !narrow_) return;
+    if (!packed_) return;
+    double* diagonal = packed_ + design_.n_slots * design_.pitch;
+    for (Index b = 0; b < design_.n_blocks; ++b) {
+        const Block& block = design_.blocks[b];
+        if (tile_.multiplier(b)) continue;
+        for (Index slot = block.first_slot; slot < block.first_slot + block.n_cells; ++slot)
+            diagonal[slot] = packed_[slot * design_.pitch + design_.n_dense];
+    }
+    if (!narrow_) return;
     const double* lanes = lane_sums_;
     for (Index j = 0; j < design_.n_dense; j += kDown)
         for (Index k = 0; k < lesser(j + kDown, design_.n_dense); k += kAcross, lanes += kBlockSize)
@@ -98,36 +106,65 @@ void Gram::add_wide(const double* weights) {
                    design_.pitch);
 }
 
+// Adds each row of the dense slots, weighted, to its cell in every block. Rows are the outer loop:
+// a small factor's cells recur at once, and the other blocks fill the wait for each to be stored.
+template <int kVectors>
+void Gram::add_dense_to_cells(Index first_column) {
+    const Index pitch = design_.pitch, rows = tile_.count, n_blocks = design_.n_blocks;
+    const Block* blocks = design_.blocks;
+    const std::int32_t* cells = tile_.codes(0);
+    double* const sums = packed_ + first_column;
+    for (Index i = 0; i < rows; ++i) {
+        Vec row[kVectors];
+        for (int k = 0; k < kVectors; ++k) row[k] = load(by_row_ + i * pitch + first_column + k * kLanes);
+        for (Index b = 0; b < n_blocks; ++b) {
+            double* to = sums + (blocks[b].first_slot + cells[b * kTileRows + i]) * pitch;
+            const double* times = tile_.multiplier(b);
+            const Vec factor = times ? times[i] : 1.0;
+            for (int k = 0; k < kVectors; ++k)
+                store(to + k * kLanes, xsimd::fma(row[k], factor, load(to + k * kLanes)));
+        }
+    }
+}
+
 void Gram::add_coded(const double* weights) {
-    const Index rows = tile_.count, pitch = design_.pitch, width = round_up(design_.n_dense, kLanes);
+    const Index rows = tile_.count, pitch = design_.pitch, width = design_.n_dense;
     double* __restrict by_row = by_row_;
-    for (Index j = 0; j < design_.n_dense; ++j)
-        for (Index i = 0; i < rows; ++i) by_row[i * pitch + j] = tile_.column(j)[i];
+    for (Index j = 0; j < width; ++j)
+        for (Index i = 0; i < rows; ++i) by_row[i * pitch + j] = tile_.column(j)[i] * weights[i];
+    // The weight rides in a spare place, and so sums to the diagonal of a block of indicators.
+    for (Index i = 0; i < rows; ++i) by_row[i * pitch + width] = weights[i];
+    for (Index j = 0; j <= width; j += 4 * kLanes) switch ((width - j) / kLanes) {
+        case 0: add_dense_to_cells<1>(j); break;
+        case 1: add_dense_to_cells<2>(j); break;
+        case 2: add_dense_to_cells<3>(j); break;
+        default: add_dense_to_cells<4>(j);
+    }
+    for (Index block = 0; block < design_.n_blocks; ++block) add_cell_products(block, weights);
+}
 
+// Adds a block's products with earlier blocks and, if it has a multiplier, with itself.
+void Gram::add_cell_products(Index a, const double* weights) {
+    const Index rows = tile_.count;
+    const std::int32_t* cells = tile_.codes(a);
     alignas(64) double scaled[kTileRows];
-    for (Index a = 0; a < design_.n_blocks; ++a) {
-        const Index first = design_.blocks[a].first_slot;
-        const std::int32_t* cells = tile_.codes(a);
-        const double* times = tile_.multiplier(a);
-        for (Index i = 0; i < rows; ++i) scaled[i] = times ? weights[i] * times[i] : weights[i];
-
-        double* with_dense = packed_ + first * pitch;
-        double* diagonal = packed_ + design_.n_slots * pitch + first;
+    if (const double* times = tile_.multiplier(a)) {
+        double* diagonal = packed_ + design_.n_slots * design_.pitch + design_.blocks[a].first_slot;
         for (Index i = 0; i < rows; ++i) {
-            double* to = with_dense + cells[i] * pitch;
-            for (Index j = 0; j < width; j += kLanes)
-                store(to + j, xsimd::fma(load(by_row + i * pitch + j), Vec(scaled[i]), load(to + j)));
-            diagonal[cells[i]] += times ? scaled[i] * times[i] : scaled[i];
+            scaled[i] = weights[i] * times[i];
+            diagonal[cells[i]] += scaled[i] * times[i];
         }
-        for (Index b = 0; b < a; ++b) {
-            double* table = packed_ + design_.cross[a * design_.n_blocks + b];
-            const Index across = design_.blocks[b].n_cells;
-            const std::int32_t* others = tile_.codes(b);
-            if (const double* other_times = tile_.multiplier(b))
-                for (Index i = 0; i < rows; ++i) table[cells[i] * across + others[i]] += scaled[i] * other_times[i];
-            else
-                for (Index i = 0; i < rows; ++i) table[cells[i] * across + others[i]] += scaled[i];
-        }
+        weights = scaled;
+    }
+    for (Index b = 0; b < a; ++b) {
+        double* table = packed_ + design_.cross[a * design_.n_blocks + b];
+        const Index across = design_.blocks[b].n_cells;
+        const std::int32_t* others = tile_.codes(b);
+        if (const double* times = tile_.multiplier(b))
+            for (Index i = 0; i < rows; ++i) table[cells[i] * across + others[i]] += weights[i] * times[i];
+        else
+#pragma GCC unroll 4
+            for (Index i = 0; i < rows; ++i) table[cells[i] * across + others[i]] += weights[i];
     }
 }
 

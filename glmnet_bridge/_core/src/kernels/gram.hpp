@@ -19,6 +19,9 @@ private:
     void add_narrow(const double* weights);
     void add_wide(const double* weights);
     void add_coded(const double* weights);
+    template <int kVectors>
+    void add_dense_to_cells(Index first_column);
+    void add_cell_products(Index block, const double* weights);
 
     const Tile& tile_;
     const DesignView& design_;

@@ -111,14 +111,22 @@ void Tile::load_block(Index block) {
     if (multiplier(block)) read(source.multiplier, start_, count, multipliers_ + block * kTileRows);
 }
 
+// Where this tile's positions are consecutive, the column can be read without them.
+Column Tile::as_run(const Column& column) const {
+    const Index* rows = column.rows;
+    if (!rows || !design.rows_ascend || rows[start_ + count - 1] - rows[start_] != count - 1) return column;
+    return {column.storage, column.data + (rows[start_] - start_) * column.stride, column.stride, nullptr};
+}
+
 void Tile::load_dense(Index slot, bool copy) {
     double* __restrict out = dense_ + slot * kTilePitch;
     const double shift = design.shift[slot];
     const Index rows = count;
     const Column* raw = slot < design.n_raw ? design.raw + slot : nullptr;
     sources_[slot] = {out, 0.0, find_upcoming(slot)};
-    if (raw && raw->storage == Storage::f64 && raw->stride == 8 && !raw->rows) {
-        const char* from = raw->data + 8 * start_;
+    const Column run = raw ? as_run(*raw) : Column{};
+    if (run.storage == Storage::f64 && run.stride == 8 && !run.rows) {
+        const char* from = run.data + 8 * start_;
         if (!copy) {
             sources_[slot].values = reinterpret_cast<const double*>(from);
             sources_[slot].shift = shift;
@@ -130,7 +138,7 @@ void Tile::load_dense(Index slot, bool copy) {
             out[i] = value - shift;
         }
     } else {
-        raw ? read(*raw, start_, rows, out) : derive(slot);
+        raw ? read(run, start_, rows, out) : derive(slot);
         for (Index i = 0; i < rows; ++i) out[i] -= shift;
     }
     for (Index i = rows; i < padded; ++i) out[i] = 0;

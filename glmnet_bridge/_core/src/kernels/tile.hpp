@@ -55,6 +55,7 @@ private:
         const char* upcoming;
     };
 
+    Column as_run(const Column& column) const;
     void load_dense(Index slot, bool copy);
     const char* find_upcoming(Index slot) const;
     void load_block(Index block);
