@@ -26,6 +26,7 @@ from glmnet_bridge.models.path import (
     PenalisedResults,
     fit_path,
 )
+from glmnet_bridge.models.several import anova, side_by_side
 
 __version__ = "0.1.0"
 
@@ -48,6 +49,7 @@ __all__ = [
     "PenalisedResults",
     "SeparationWarning",
     "Summary",
+    "anova",
     "character_images",
     "families",
     "fit",
@@ -56,4 +58,5 @@ __all__ = [
     "get_num_threads",
     "nn",
     "set_num_threads",
+    "side_by_side",
 ]

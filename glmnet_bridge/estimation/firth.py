@@ -40,7 +40,7 @@ def check_firth(family: Family, control: Control) -> None:
         raise ValueError(f"firth=True has its own solver, so leave out method={control.method!r}.")
 
 
-def _adjustment(part: Observations, family: Family, coefs: Floats, inverse: Floats) -> Floats:
+def firth_adjustment(part: Observations, family: Family, coefs: Floats, inverse: Floats) -> Floats:
     eta = part.linear_predictor(coefs)
     weights = family._row_terms(part.y, eta, part.weights).curvature
     leverages = weights * part.design.quadratic_forms(inverse)
@@ -58,7 +58,7 @@ def _visit(objective: GLMObjective, family: Family, coefs: Floats, size: float) 
     assert information is not None
     if not (math.isfinite(deviance) and (factor := Cholesky(information)).positive):
         return None
-    score = score + objective.data.total(_adjustment, family, coefs, factor.inverse())
+    score = score + objective.data.total(firth_adjustment, family, coefs, factor.inverse())
     return _Point(Step(coefs, Evaluation(deviance, score, information), size), factor)
 
 

@@ -105,7 +105,7 @@ def find_separation(
         if mixture is None:
             return None
         direction = mixture @ free
-    rest = _identified(data.apply(_unmoved, direction), basis)
+    rest = _identified(data.apply(unmoved, direction), basis)
     lost = np.flatnonzero(_dependencies(rest).any(axis=0))
     return Separation(direction, lost, data.n_rows - rest.data.n_rows), rest
 
@@ -119,7 +119,8 @@ def _dependencies(problem: Problem) -> Floats:
     return problem.found.dependencies
 
 
-def _unmoved(part: Observations, direction: Floats) -> Observations:
+def unmoved(part: Observations, direction: Floats) -> Observations:
+    """Return the rows that a separation leaves."""
     return part.take(np.flatnonzero(drift(part.design, direction) == 0))
 
 

@@ -90,6 +90,26 @@ class Design:
         ]
         return Design(len(positions), self._given_columns, dense, coded, through, self.basis)
 
+    def select(self, columns: Indices) -> "Design":
+        """Return some of the design's own columns, in the order given, with factors still coded."""
+        place = np.full(self._given_columns, -1)
+        place[columns] = np.arange(len(columns))
+        dense = [DenseColumn(int(place[j]), values) for j, values in self.dense if place[j] >= 0]
+        coded = [
+            block._replace(
+                positions=place[block.positions[at]],
+                cells=None if block.cells is None else block.cells[at],
+                contrast=None if block.cells is not None else block.contrast[:, at],
+            )
+            for block in self.coded
+            if len(at := np.flatnonzero(place[block.positions] >= 0))
+        ]
+        return Design(self.n_rows, len(columns), dense, coded, self.rows)
+
+    def used(self, values: Array) -> Array:
+        """Return one of the blocks' arrays on the design's own rows."""
+        return values if len(values) == self.n_rows else values[self.rows]
+
     def matvec(self, coefs: Floats) -> Floats:
         """Return X times `coefs`."""
         slots, out = self.slots.spread(coefs), np.empty(self.n_rows)

@@ -33,8 +33,8 @@ class GroupSums(NamedTuple):
         coded = [sparse.csr_array((n_groups, 0))] + [
             sparse.csr_array(
                 (
-                    each if block.multiplier is None else each * _used(design, block.multiplier),
-                    (groups, _used(design, block.codes).astype(np.int64)),
+                    each if block.multiplier is None else each * design.used(block.multiplier),
+                    (groups, design.used(block.codes).astype(np.int64)),
                 ),
                 shape=(n_groups, block.n_cells),
             )
@@ -69,10 +69,6 @@ class GroupSums(NamedTuple):
         dense, coded = (np.split(x, self.width) for x in np.split(wide, [self.dense.shape[1]]))
         sets = zip(dense, coded, strict=True)
         return np.concatenate([self.slots.gather(np.concatenate(each)) for each in sets])
-
-
-def _used(design: Design, values: Array) -> Array:
-    return values if len(values) == design.n_rows else values[design.rows]
 
 
 def _adder(values: Floats, codes: Indices, labels: Array) -> Any:

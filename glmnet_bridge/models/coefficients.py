@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Floats
-from glmnet_bridge.errors import DataError, check_flag, listed
+from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge.errors import DataError, check_choice, check_flag, listed
 from glmnet_bridge.formula.constraints import read_constraints
 from glmnet_bridge.inference import hypotheses
 from glmnet_bridge.inference.wald import wald_frame
@@ -69,9 +69,13 @@ class Coefficients(ABC):
         """Return the covariance of the estimates."""
         return pd.DataFrame(self._covariance, self._index, self._index, copy=True)
 
-    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return Wald intervals, with the lower limits in column 0 and the upper in column 1."""
-        return self.tidy(alpha=alpha)[["conf_low", "conf_high"]].set_axis([0, 1], axis=1)
+    def conf_int(self, alpha: float = 0.05, cols: Any = None) -> pd.DataFrame:
+        """Return Wald intervals, with the lower limits in column 0 and the upper in column 1.
+
+        `cols` names the coefficients wanted. By default, all.
+        """
+        limits = self.tidy(alpha=alpha)[["conf_low", "conf_high"]].set_axis([0, 1], axis=1)
+        return limits.iloc[self._positions(cols)]
 
     def tidy(self, exponentiate: bool = False, alpha: float = 0.05) -> pd.DataFrame:
         """Return the coefficient table as a frame.
@@ -157,6 +161,14 @@ class Coefficients(ABC):
         if use_f:
             return hypotheses.JointTest("Wald test", statistic / df, df, self._wald_df)
         return hypotheses.JointTest("Wald test", statistic, df)
+
+    def _positions(self, names: Any) -> Indices:
+        if names is None:
+            return np.arange(len(self._names))
+        names = list(names) if pd.api.types.is_list_like(names) else [names]
+        for name in names:
+            check_choice("coefficient", name, self._names)
+        return np.array([self._names.index(name) for name in names], np.int64)
 
     def _combinations(self, rows: Floats) -> hypotheses.Combinations:
         """Return `rows` times the finite estimates. Override this to use a working basis."""

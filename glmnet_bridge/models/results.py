@@ -2,8 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
@@ -11,7 +12,15 @@ from glmnet_bridge._typing import Array, Floats
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.formula import DesignSpec, ModelFrame
 from glmnet_bridge.inference.summary import Summary, format_count, format_total
-from glmnet_bridge.models.training import RowCounts, Training
+from glmnet_bridge.models.training import RowCounts, Training, fingerprint
+
+
+class ModelNames(NamedTuple):
+    """What statsmodels keeps on the model of its results."""
+
+    formula: str
+    endog_names: str
+    exog_names: list[str]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,6 +51,50 @@ class Results(ABC):
         """The value of a two-valued response whose probability is modelled, otherwise None."""
         return self._spec.event
 
+    @property
+    def model(self) -> ModelNames:
+        """The names that statsmodels' tools, such as `summary_col`, look for."""
+        return ModelNames(self.formula, self._spec.response_name, list(self._spec.column_names))
+
+    def with_data(
+        self,
+        data: Any,
+        *,
+        weights: Any = None,
+        freq_weights: Any = None,
+        offset: Any = None,
+        exposure: Any = None,
+        cluster: Any = None,
+    ) -> Self:
+        """Return this fit with its training rows, which a model loaded from a file lacks.
+
+        Parameters
+        ----------
+        data : table
+            The rows that were fitted, in any order. Other rows are refused.
+        weights, freq_weights, offset, exposure, cluster : array or Series, optional
+            Needed if the fit had them as values. Named columns are read from `data`.
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> table = pd.DataFrame({"y": [2, 3, 6, 7], "x": [0, 0, 1, 1]})
+        >>> fit = gb.fit("y ~ x", table, family="poisson")
+        >>> fit.with_data(table[::-1]).resid_response.round(3).tolist()
+        [0.5, -0.5, 0.5, -0.5]
+        """
+        given = {"weights": weights, "freq_weights": freq_weights, "cluster": cluster}
+        given |= {"offset": offset, "exposure": exposure}
+        for name, column in self._spec.arguments.items():
+            if column is None and given[name] is None:
+                raise DataError(
+                    f"The fit had {name}= as values, not as a column's name. Give them again "
+                    f"first: fit.with_data(data, {name}=...)."
+                )
+        training = Training.of(self._spec.model_frame(data, **given))
+        training.require_same(self._counts, self._fingerprint)
+        return replace(self, _training=training)
+
     @abstractmethod
     def predict(self, new: Any = None, which: str = "mean") -> Any:
         """Return a prediction for each row of `new`."""
@@ -65,8 +118,19 @@ class Results(ABC):
 
     def _rows(self) -> Training:
         if self._training is None:
-            raise DataError("This needs the training rows, which a saved model lacks. Pass data=.")
+            raise DataError(
+                "This needs the training rows, which a saved model lacks. Pass them as data= to "
+                "the method or to load(), or use fit.with_data(data)."
+            )
         return self._training
+
+    def _given(self, data: Any) -> Self:
+        """Take a method's `data=`."""
+        return self if data is None else self.with_data(data)
+
+    @cached_property
+    def _fingerprint(self) -> tuple[float, float]:
+        return self._rows().data.total(fingerprint)
 
     def _by_row(self, values: Array) -> pd.Series:
         return pd.Series(values, index=self._rows().frame.index.view())

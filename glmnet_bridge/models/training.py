@@ -1,5 +1,6 @@
 """The rows that a model was fitted to."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -37,6 +38,36 @@ class Training:
         nobs = int(nobs) if nobs == int(nobs) else nobs
         counts = RowCounts(nobs, n_rows, frame.n_missing, frame.n_zero_weight)
         return cls(frame.spec, Observations.of(frame), counts, frame)
+
+    def require_same(self, counts: RowCounts, mark: tuple[float, float]) -> None:
+        """Refuse to stand for rows that had other counts, or another `fingerprint`."""
+        if self.counts.n_rows != counts.n_rows:
+            fault = f"it used {counts.n_rows:,} rows, and these give {self.counts.n_rows:,}"
+        elif math.dist(self.data.total(fingerprint), mark) > 1e-12 * (counts.n_rows + 100):
+            fault = "some of their values differ"
+        else:
+            return
+        raise DataError(f"These are not the rows that the model was fitted to: {fault}.")
+
+
+def fingerprint(part: Observations) -> tuple[float, float]:
+    """Give each row an angle that depends on all its values, and add up the unit vectors.
+
+    Unlike a hash, this survives reordering, partitioning and rounding. Saved models hold it, so
+    it must never change.
+    """
+    design = part.design
+    vectors = enumerate([part.y, part.weights, part.offset, part.frequencies], start=-4)
+    angles = np.zeros(part.n_rows)
+    for position, values in [*vectors, *design.dense]:
+        if values is not None:
+            angles += (2 + math.sin(position)) * np.arcsinh(design.used(values), dtype=np.float64)
+    for block in design.coded:
+        turns = np.sqrt(design.used(block.codes).astype(np.float64) + 2)
+        if block.multiplier is not None:
+            turns += np.arcsinh(design.used(block.multiplier), dtype=np.float64)
+        angles += (2 + math.sin(block.positions[0])) * turns
+    return float(np.cos(angles).sum()), float(np.sin(angles).sum())
 
 
 def read_training(formula: str, data: Any, family: Family | None, **arguments: Any) -> Training:

@@ -10,7 +10,8 @@ from glmnet_bridge.errors import check_flag, listed, warn
 from glmnet_bridge.estimation.firth import check_firth
 from glmnet_bridge.families.lookup import resolve_family
 from glmnet_bridge.inference.robust import resolve_cov_type
-from glmnet_bridge.models.glm.results import GLMOptions, GLMResults
+from glmnet_bridge.models.glm.options import GLMOptions
+from glmnet_bridge.models.glm.results import GLMResults
 from glmnet_bridge.models.training import read_training
 from glmnet_bridge.solvers.control import Control
 

@@ -10,7 +10,6 @@ from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import DataWarning, warn
 from glmnet_bridge.estimation.estimate import Estimate
 from glmnet_bridge.estimation.fit import estimate_glm
-from glmnet_bridge.families import Family
 from glmnet_bridge.formula import ModelFrame, NewRows
 from glmnet_bridge.inference import goodness, robust
 from glmnet_bridge.inference.effects import Surface
@@ -18,26 +17,16 @@ from glmnet_bridge.inference.hypotheses import Combinations
 from glmnet_bridge.inference.leverage import glm_scores
 from glmnet_bridge.inference.summary import Summary, format_count, format_total
 from glmnet_bridge.inference.wald import wald_table
-from glmnet_bridge.models.coefficients import Coefficients
+from glmnet_bridge.models.glm.analysis import GLMAnalysis
 from glmnet_bridge.models.glm.cautions import Caution, glm_cautions, inestimable_caution
-from glmnet_bridge.models.mean_results import MeanResults
+from glmnet_bridge.models.glm.options import GLMOptions
 from glmnet_bridge.models.training import Training
-from glmnet_bridge.solvers.control import METHOD_NAMES, Control
+from glmnet_bridge.solvers.control import METHOD_NAMES
 from glmnet_bridge.solvers.objective import Status, history_frame
 
 
-@dataclass(frozen=True)
-class GLMOptions:
-    """What was asked for. `family` is as given, before any shape was estimated."""
-
-    family: Family
-    control: Control
-    firth: bool = False
-    cov_type: str = "nonrobust"
-
-
 @dataclass(frozen=True, eq=False, repr=False)
-class GLMResults(MeanResults, Coefficients):
+class GLMResults(GLMAnalysis):
     """A fitted GLM, as `GLM.fit` and `fit` return it.
 
     Attributes
@@ -54,9 +43,6 @@ class GLMResults(MeanResults, Coefficients):
     >>> round(fit.deviance, 4), round(2 * fit.kl_divergence, 4)
     (0.2784, 0.2784)
     """
-
-    _estimate: Estimate
-    _options: GLMOptions
 
     @classmethod
     def _fit(

@@ -1,0 +1,74 @@
+"""Analysis of deviance: tests of whole terms, and the check that two fits are nested."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge.estimation.observations import Observations
+from glmnet_bridge.estimation.problem import least_squares, prepare
+from glmnet_bridge.formula import ModelFrame, Term
+from glmnet_bridge.inference.hypotheses import upper_tail
+from glmnet_bridge.inference.submodels import Submodel
+
+
+def type_two(terms: Mapping[str, Term], fit_columns: Callable[[Indices], Submodel]) -> pd.DataFrame:
+    """Return the `df` and `statistic` that each term gains over all that do not contain it."""
+
+    @cache
+    def having(names: tuple[str, ...]) -> Submodel:
+        return fit_columns(np.array([j for name in names for j in terms[name].positions], np.int64))
+
+    rows = {}
+    for name, term in terms.items():
+        if term.factors:
+            larger = [key for key in terms if not set(term.factors) < set(terms[key].factors)]
+            big, small = having(tuple(larger)), having(tuple(key for key in larger if key != name))
+            rows[name] = big.rank - small.rank, small.deviance - big.deviance
+    return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="term"), ["df", "statistic"])
+
+
+def deviance_tests(
+    df: ArrayLike, gain: ArrayLike, scale: float, df_denom: float
+) -> dict[str, Floats]:
+    """Return the `statistic` and `pvalue` of falls in deviance: F if `df_denom` is finite."""
+    df = np.asarray(df, np.float64)
+    df = np.where(df > 0, df, np.nan)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        statistic = np.maximum(gain, 0 * df) / (scale if df_denom == math.inf else scale * df)
+    return {"statistic": statistic, "pvalue": upper_tail(statistic, df, df_denom)}
+
+
+def same_rows(one: ModelFrame, other: ModelFrame) -> bool:
+    """Say whether two frames have the same responses and weights, in the same order."""
+    a, b = Observations.of(one), Observations.of(other)
+    return (
+        np.array_equal(a.y, b.y)
+        and np.array_equal(a.weights_or_ones(), b.weights_or_ones())
+        and np.array_equal(a.frequencies_or_ones(), b.frequencies_or_ones())
+    )
+
+
+def is_nested(small: ModelFrame, big: ModelFrame) -> bool:
+    """Say whether the big model can give every linear predictor that the small one can."""
+    inner, outer = (
+        prepare(Observations(f.design, np.zeros(len(f.y))), f.design.n_columns, f.spec.intercept)
+        for f in (small, big)
+    )
+    blend = (2 + np.sin(np.arange(inner.size))) / np.sqrt(inner.gram.diagonal())
+    offsets = [np.zeros(len(f.y)) if f.offset is None else f.offset for f in (small, big)]
+    columns = big.design.rebased(outer.basis)
+    targets = [
+        (probe := small.design.rebased(inner.basis).matvec(blend), np.abs(probe).max()),
+        (offsets[0] - offsets[1], np.abs(offsets).max()),
+    ]
+    rows = Observations(columns, probe)
+    return all(
+        np.abs(target - columns.matvec(least_squares(replace(rows, y=target)))).max() <= 1e-6 * size
+        for target, size in targets
+    )

@@ -1,0 +1,80 @@
+"""Predictions with standard errors and intervals."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.estimation.estimate import Estimate
+from glmnet_bridge.estimation.separation import drift
+from glmnet_bridge.families import Family
+from glmnet_bridge.inference.wald import critical_value
+from glmnet_bridge.linalg.design import Design
+
+
+def linear_errors(design: Design, estimate: Estimate, working_covariance: Floats) -> Floats:
+    """Return the linear predictor's standard errors: NaN where the data do not determine it."""
+    if not len(estimate.coefs):
+        return np.full(design.n_rows, np.nan)
+    variances = design.rebased(estimate.basis).quadratic_forms(working_covariance)
+    separating = None if estimate.separation is None else estimate.separation.direction
+    for direction in (estimate.alias_probe, separating):
+        if direction is not None:
+            variances[drift(design, direction) != 0] = np.nan
+    return np.sqrt(np.maximum(variances, 0))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Prediction:
+    """Predicted means and their uncertainty, as `get_prediction` returns them.
+
+    Intervals are for the mean, not for a new observation. They are made for the linear predictor
+    and carried through the link, so they stay within the means that the family allows.
+
+    Examples
+    --------
+    >>> import glmnet_bridge as gb
+    >>> fit = gb.fit("y ~ x", {"y": [2, 3, 6, 7], "x": [0, 0, 1, 1]}, family="poisson")
+    >>> fit.get_prediction({"x": [1]}).summary_frame().round(2)
+       mean  mean_se  mean_ci_lower  mean_ci_upper
+    0   6.5      1.8           3.77          11.19
+    """
+
+    _index: pd.Index
+    _eta: Floats
+    _errors: Floats
+    _family: Family
+    _df: float
+
+    @property
+    def predicted_mean(self) -> Floats:
+        """The prediction for each row."""
+        return self._family.link.inverse(self._eta)
+
+    @property
+    def se_mean(self) -> Floats:
+        """Its standard error, by the delta method."""
+        return np.abs(self._family.link.inverse_derivative(self._eta)) * self._errors
+
+    predicted, se = predicted_mean, se_mean
+
+    def conf_int(self, alpha: float = 0.05) -> Floats:
+        """Return the lower and upper limit for each row."""
+        link, eta, (low, high) = self._family.link, self._eta[:, None], self._family._eta_range
+        ends = eta + np.outer(self._errors, [-1, 1]) * critical_value(alpha, self._df)
+        ends = np.where((eta > low) & (eta < high), np.clip(ends, low, high), ends)
+        limits = np.sort(link.inverse(ends), axis=1)
+        if link.name == "inverse":  # the mean passes through infinity where the predictor is zero
+            limits[ends[:, 0] * ends[:, 1] < 0] = -math.inf, math.inf
+        return limits
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return `mean`, `mean_se`, `mean_ci_lower` and `mean_ci_upper` for each row."""
+        values = np.column_stack([self.predicted_mean, self.se_mean, self.conf_int(alpha)])
+        columns = ["mean", "mean_se", "mean_ci_lower", "mean_ci_upper"]
+        return pd.DataFrame(values, self._index.view(), columns)
+
+    def __repr__(self) -> str:
+        return f"<Prediction for {len(self._index):,} rows; see summary_frame()>"

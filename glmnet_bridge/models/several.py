@@ -1,0 +1,189 @@
+"""Several fits at once: tests of nested ones, and their coefficients side by side."""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge.errors import DataError, check_count, check_flag
+from glmnet_bridge.inference.anova import deviance_tests, is_nested, same_rows
+from glmnet_bridge.inference.summary import (
+    Summary,
+    Table,
+    format_count,
+    format_number,
+    format_total,
+)
+from glmnet_bridge.models.coefficients import Coefficients
+from glmnet_bridge.models.glm import GLMResults
+
+_STARS = (0.05, 0.01, 0.001)
+
+
+def anova(*fits: Any, data: Any = None) -> pd.DataFrame:
+    """Test nested fits of the same rows against one another, by their likelihood ratio.
+
+    Parameters
+    ----------
+    *fits : results
+        Two or more, in any order. Each must be a special case of the next larger.
+    data : table, optional
+        The training rows, for models loaded from files.
+
+    Returns
+    -------
+    DataFrame
+        A row for each fit, from the smallest: `df_resid` and `deviance`, then the `df`,
+        `statistic` and `pvalue` of its gain over the row above. The statistic is F, at the largest
+        fit's dispersion, where that is estimated. Otherwise it is chi-squared.
+
+    Examples
+    --------
+    >>> import glmnet_bridge as gb
+    >>> table = {"y": [2, 3, 6, 7, 4, 5], "g": list("aabbcc")}
+    >>> small, big = (gb.fit(f, table, family="poisson") for f in ("y ~ 1", "y ~ g"))
+    >>> gb.anova(small, big).loc["y ~ g", ["df", "statistic", "pvalue"]].round(3).tolist()
+    [2.0, 3.683, 0.159]
+    """
+    if len(fits) < 2:
+        raise TypeError("Pass two or more fits: anova(small, big). For one, use its .anova().")
+    for fit in fits:
+        _require_maximum_likelihood(fit)
+    ordered = sorted((fit._given(data) for fit in fits), key=lambda fit: -fit.df_resid)
+    for small, big in pairwise(ordered):
+        _require_nested(small, big)
+    largest, index = ordered[-1], pd.Index([fit.formula for fit in ordered], name="model")
+    table = pd.DataFrame(
+        [(f.df_resid, f.deviance) for f in ordered], index, ["df_resid", "deviance"]
+    )
+    df, gain = -table.diff().to_numpy().T
+    if len({getattr(fit, "family", None) for fit in ordered}) > 1:
+        # Each negative binomial has its own shape, so its own saturated model.
+        gain = 2 * np.diff([fit.llf for fit in ordered], prepend=np.nan)
+    scale = largest.scale if largest.use_t else 1.0
+    return table.assign(df=df + 0.0, **deviance_tests(df, gain, scale, largest._wald_df))
+
+
+def _require_maximum_likelihood(fit: Any) -> None:
+    if not isinstance(fit, Coefficients):
+        raise TypeError(
+            f"anova() tests GLMs and multinomial fits, not a {type(fit).__name__}. For networks "
+            "and penalised fits the test does not hold: use compare()."
+        )
+    fitted: Any = fit
+    if fitted.cov_type != "nonrobust":
+        raise ValueError(
+            "A likelihood-ratio test would ignore the robust errors. Use the larger fit's "
+            "wald_test(), or its anova(test='wald')."
+        )
+    if isinstance(fit, GLMResults) and fit._options.firth:
+        raise ValueError("Firth fits each have their own penalty. Use the larger fit's .anova().")
+    if not fitted.converged:
+        raise DataError(f"The fit of {fitted.formula!r} has not converged, so cannot be tested.")
+
+
+def _require_nested(small: Any, big: Any) -> None:
+    pair = f"{small.formula!r} and {big.formula!r}"
+    kinds = [fit._options.family if isinstance(fit, GLMResults) else None for fit in (small, big)]
+    if kinds[0] != kinds[1]:
+        raise ValueError(f"{pair} differ in family or link, so are not nested. Use compare().")
+    frames = small._rows().frame, big._rows().frame
+    if not same_rows(*frames):
+        raise DataError(
+            f"{pair} were fitted to different rows, responses or weights "
+            f"({format_count(small.nobs)} and {format_count(big.nobs)} observations). Drop the "
+            "rows that have missing values first, and fit both to what is left."
+        )
+    if not is_nested(*frames):
+        raise DataError(
+            f"{pair} are not nested: neither is a special case of the other on these rows. "
+            "Use their aic, or compare()."
+        )
+
+
+def side_by_side(
+    fits: Mapping[str, Any] | Sequence[Any],
+    *,
+    exponentiate: bool = False,
+    alpha: float | None = None,
+    stars: bool = False,
+    digits: int = 3,
+) -> Summary:
+    """Lay out the coefficients of several fits in columns, as text, HTML or LaTeX.
+
+    Parameters
+    ----------
+    fits : dict or list of results
+        A dict's keys head the columns.
+    exponentiate : bool
+        Show odds or rate ratios, with intervals.
+    alpha : float, optional
+        Show intervals that cover 1 - alpha, in place of standard errors.
+    stars : bool
+        Mark p-values below 0.05, 0.01 and 0.001.
+    digits : int
+        Decimal places.
+
+    Examples
+    --------
+    >>> import glmnet_bridge as gb
+    >>> table = {"y": [2, 3, 6, 7], "x": [0, 0, 1, 1]}
+    >>> fits = {f: gb.fit(f, table, family="poisson") for f in ("y ~ 1", "y ~ x")}
+    >>> gb.side_by_side(fits).body[0].rows[2:4]
+    [('x', '', '0.956'), ('', '', '(0.526)')]
+    """
+    if not isinstance(fits, Mapping | list | tuple) or not fits:
+        raise TypeError("Pass a list of fits, or a dict of them by name.")
+    named = fits if isinstance(fits, Mapping) else {f"({k})": f for k, f in enumerate(fits, 1)}
+    for name, fit in named.items():
+        if not isinstance(fit, Coefficients):
+            raise TypeError(f"{name!r} is a {type(fit).__name__}, which has no standard errors.")
+    check_count("digits", digits)
+    if check_flag("exponentiate", exponentiate) and alpha is None:
+        alpha = 0.05
+    columns = [_cells(fit, exponentiate, alpha, stars, digits) for fit in named.values()]
+    rows = []
+    for name in dict.fromkeys(name for column in columns for name in column):
+        estimates, spreads = zip(*(column.get(name, ("", "")) for column in columns), strict=True)
+        rows += [(name, *estimates), ("", *spreads)]
+    facts = [_facts(fit) for fit in named.values()]
+    rows.append(("",) * (len(named) + 1))
+    rows += [(label, *(each[label] for each in facts)) for label in facts[0]]
+    notes = ["Standard errors are in parentheses."]
+    if alpha is not None:
+        notes = [f"{100 * (1 - alpha):g}% Wald intervals are in brackets."]
+    if check_flag("stars", stars):
+        notes.append(", ".join(f"{'*' * k} p < {p}" for k, p in enumerate(_STARS, 1)) + ".")
+    notes += [f"{name}: {each.message}" for name, f in named.items() for each in f._cautions()]
+    title = "Exponentiated Coefficients" if exponentiate else "Coefficients"
+    return Summary(title, body=[Table(("", *map(str, named)), rows)], notes=notes)
+
+
+def _cells(
+    fit: Coefficients, exponentiate: bool, alpha: float | None, stars: bool, digits: int
+) -> dict[str, tuple[str, str]]:
+    cells = {}
+    table = fit.tidy(exponentiate, 0.05 if alpha is None else alpha)
+    for name, row in zip(fit._names, table.itertuples(), strict=True):
+        figures = row.estimate, row.std_error, row.conf_low, row.conf_high
+        estimate, error, low, high = (format_number(each, digits) for each in figures)
+        marks = "*" * sum(row.pvalue < level for level in _STARS) if stars else ""
+        spread = f"({error})" if alpha is None else f"[{low}, {high}]"
+        cells[name] = estimate + marks, "" if math.isnan(row.std_error) else spread
+    return cells
+
+
+def _facts(fit: Any) -> dict[str, str]:
+    family = getattr(fit, "family", None)
+    return {
+        "Dep. Variable": fit._spec.response_name,
+        "Family": "multinomial" if family is None else family._label,
+        "Link": "logit" if family is None else family.link.name,
+        "Covariance Type": fit.cov_type,
+        "No. Observations": format_count(fit.nobs),
+        "Deviance": format_total(fit.deviance),
+        "AIC": format_total(fit.aic),
+    }
