@@ -1,6 +1,7 @@
 """Generalised linear models and neural networks from one formula, on one compiled core."""
 
 from glmnet_bridge import families, nn
+from glmnet_bridge._version import __version__ as __version__
 from glmnet_bridge.api import fit
 from glmnet_bridge.errors import (
     AliasingWarning,
@@ -27,8 +28,7 @@ from glmnet_bridge.models.path import (
     fit_path,
 )
 from glmnet_bridge.models.several import anova, side_by_side
-
-__version__ = "0.1.0"
+from glmnet_bridge.storage import load
 
 __all__ = [
     "GLM",
@@ -56,6 +56,7 @@ __all__ = [
     "fit_images",
     "fit_path",
     "get_num_threads",
+    "load",
     "nn",
     "set_num_threads",
     "side_by_side",

@@ -12,7 +12,18 @@ from glmnet_bridge._typing import Array, Floats
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.formula import DesignSpec, ModelFrame
 from glmnet_bridge.inference.summary import Summary, format_count, format_total
+from glmnet_bridge.models.savable import Savable
 from glmnet_bridge.models.training import RowCounts, Training, fingerprint
+
+#: Cached properties that need the rows, and so are saved, by their names in a file.
+_STATISTICS = {
+    "fingerprint": "_fingerprint",
+    "goodness": "_goodness",
+    "pearson_chi2": "pearson_chi2",
+    "sandwich": "_sandwich",
+    "variables": "_variables",
+    "by_lambda": "_statistics_by_lambda",
+}
 
 
 class ModelNames(NamedTuple):
@@ -24,7 +35,7 @@ class ModelNames(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Results(ABC):
+class Results(Savable, ABC):
     """A fitted model of a formula. It is immutable, and keeps its own view of the rows."""
 
     _spec: DesignSpec
@@ -93,7 +104,8 @@ class Results(ABC):
                 )
         training = Training.of(self._spec.model_frame(data, **given))
         training.require_same(self._counts, self._fingerprint)
-        return replace(self, _training=training)
+        known = {key: vars(self)[name] for key, name in _STATISTICS.items() if name in vars(self)}
+        return replace(self, _training=training)._knowing(known)
 
     @abstractmethod
     def predict(self, new: Any = None, which: str = "mean") -> Any:
@@ -131,6 +143,16 @@ class Results(ABC):
     @cached_property
     def _fingerprint(self) -> tuple[float, float]:
         return self._rows().data.total(fingerprint)
+
+    def _statistics(self) -> dict[str, Any]:
+        """Compute all that a summary needs from the rows."""
+        mine = {key: name for key, name in _STATISTICS.items() if hasattr(type(self), name)}
+        return {key: getattr(self, name) for key, name in mine.items()}
+
+    def _knowing(self, statistics: dict[str, Any]) -> Self:
+        """Fill the caches of results that have just been made."""
+        vars(self).update({_STATISTICS[key]: value for key, value in statistics.items()})
+        return self
 
     def _by_row(self, values: Array) -> pd.Series:
         return pd.Series(values, index=self._rows().frame.index.view())

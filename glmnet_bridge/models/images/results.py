@@ -19,13 +19,14 @@ from glmnet_bridge.models.images.objective import (
 )
 from glmnet_bridge.models.images.pixels import PixelScale, as_images
 from glmnet_bridge.models.images.summary import summarise
+from glmnet_bridge.models.savable import Savable
 from glmnet_bridge.nn import Convolution, Graph
 from glmnet_bridge.solvers.objective import Status
 from glmnet_bridge.solvers.stochastic import Epoch, Schedule, epoch_frame
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ImageResults:
+class ImageResults(Savable):
     """What `fit_images` returns. It holds no training image.
 
     Attributes
@@ -67,6 +68,10 @@ class ImageResults:
     def __post_init__(self) -> None:
         for array in (self.params, self.state, self.pixel_scale.mean, self.pixel_scale.deviation):
             array.flags.writeable = False
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()  # a copy's arrays are writable
 
     @property
     def classes(self) -> tuple[Any, ...]:

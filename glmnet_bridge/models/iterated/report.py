@@ -178,7 +178,12 @@ class NetworkReport(MarginalEffects):
         return "bootstrap" if self._estimate.replicates else "laplace"
 
     def bootstrap(
-        self, replicates: int = 100, *, seed: int = 0, progress: bool | None = None
+        self,
+        replicates: int = 100,
+        *,
+        seed: int = 0,
+        progress: bool | None = None,
+        data: Any = None,
     ) -> Self:
         """Return the same fit, with bootstrap errors in its effects, curves and summary.
 
@@ -190,6 +195,8 @@ class NetworkReport(MarginalEffects):
         seed : int
         progress : bool, optional
             Show a progress bar. By default one appears after two seconds.
+        data : table, optional
+            The training rows, for a network loaded from a file.
 
         Examples
         --------
@@ -202,9 +209,10 @@ class NetworkReport(MarginalEffects):
         """
         count, seed = check_count("replicates", replicates, 2), check_count("seed", seed, 0)
         options, estimate = replace(self._options, progress=progress), self._estimate
-        networks = bootstrap_networks(self._rows(), estimate, self._loss, options, count, seed)
+        rows = self._given(data)._rows()
+        networks = bootstrap_networks(rows, estimate, self._loss, options, count, seed)
         changes: dict[str, Any] = {"_estimate": replace(estimate, replicates=networks)}
-        return replace(self, **changes)
+        return replace(self, _training=rows, **changes)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Return a summary that prints as text, and renders in a notebook.

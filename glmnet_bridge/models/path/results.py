@@ -1,6 +1,7 @@
 """A fitted path."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
@@ -127,7 +128,9 @@ class PathResults(Results):
         """The largest lambda whose cross-validated deviance is within one error of the least."""
         return float(self.lambdas[self._validation("lambda_1se").choose("1se")])
 
-    def at(self, lam: float | str) -> PenalisedResults | PenalisedMultinomialResults:
+    def at(
+        self, lam: float | str, *, data: Any = None
+    ) -> PenalisedResults | PenalisedMultinomialResults:
         """Return the fit at one lambda.
 
         Parameters
@@ -136,12 +139,16 @@ class PathResults(Results):
             A number that is not among `lambdas` is fitted exactly, which needs the training rows.
             "min" and "1se", like the values `lambda_min` and `lambda_1se`, count as chosen by
             cross-validation: `compare` chooses them again inside each of its folds.
+        data : table, optional
+            The training rows, for a path loaded from a file.
         """
+        if data is not None:
+            return self.with_data(data).at(lam)
         trace, rule = self._estimate.trace, None
         if isinstance(lam, str):
             rule = lam.removeprefix("lambda_").removeprefix("lambda.")
             check_choice("lam", rule, RULES)
-            trace = trace.only(self._validation(f"at({lam!r})").choose(rule))
+            at = self._validation(f"at({lam!r})").choose(rule)
         else:
             (lam,) = read_lambdas(number("lam", lam), "lam")
             at = int(np.argmin(np.abs(trace.lambdas - lam)))
@@ -149,8 +156,10 @@ class PathResults(Results):
                 return self._between(lam)
             if (validation := self._estimate.validation) is not None:
                 rule = next((each for each in RULES if validation.choose(each) == at), None)
-            trace = trace.only(at)
-        return self._fit_of(Point(self._options, trace, rule))
+        fit = self._fit_of(Point(self._options, trace.only(at), rule))
+        if self._training is None:
+            fit._knowing(self._statistics_by_lambda[at] | {"fingerprint": self._fingerprint})
+        return fit
 
     def predict(self, new: Any = None, which: str = "mean") -> NoReturn:
         """Refuse: a path is many models. Choose one, as in ``path.at(lam).predict(new)``."""
@@ -207,7 +216,7 @@ class PathResults(Results):
             nearest = self.lambdas[np.argmin(np.abs(self.lambdas - lam))]
             raise DataError(
                 f"{lam:g} is not among the path's lambdas, and a saved path lacks the rows to fit "
-                f"it. The nearest is {float(nearest)!r}."
+                f"it. Pass data=, or take the nearest: {float(nearest)!r}."
             )
         options = replace(self._options, family=self.family, lambdas=(lam,), n_folds=None)
         trace = estimate_path(self._training, options, False).trace
@@ -217,6 +226,13 @@ class PathResults(Results):
 
     def _fit_of(self, point: Point) -> PenalisedResults | PenalisedMultinomialResults:
         return penalised(self._spec, self._counts, self._training, self.family, point)
+
+    @cached_property
+    def _statistics_by_lambda(self) -> list[dict[str, Any]]:
+        """What the summary at each lambda needs from the rows."""
+        known = {"fingerprint": self._fingerprint}
+        points = (self.at(lam)._knowing(known)._statistics() for lam in self.lambdas)
+        return [{key: each[key] for key in each if key not in known} for each in points]
 
     def _cautions(self) -> list[Caution]:
         trace, validation = self._estimate.trace, self._estimate.validation

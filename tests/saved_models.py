@@ -1,0 +1,108 @@
+"""One fit of each kind. Run this file to save them as tests/saved/RELEASE, with what they give.
+
+Every later release must open those files, so never run it again for a release that has shipped.
+"""
+
+import json
+import warnings
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from inference_cases import DATA, NEW, SEPARATED
+
+import glmnet_bridge as gb
+
+FOLDER = Path(__file__).parent / "saved"
+ROWS, NEW_ROWS = (
+    each.assign(day=pd.Timestamp("2024-03-01") + pd.to_timedelta(each["t"] * 10, "D"))
+    for each in (DATA, NEW.assign(x=[-1, 0.5, 1], twice=[-2, 1, 2], z=[1.5, 2, 2.5]))
+)
+IMAGES = np.sin(np.arange(4 * 144).reshape(4, 12, 12) ** 1.5)
+
+
+def halve(x):
+    return x / 2
+
+
+def squared_error(y, mean):
+    return (y - mean) ** 2
+
+
+FUNCTIONS = {"halve": halve, "family.deviance": squared_error, "family.variance": np.ones_like}
+
+
+def images():
+    x = gb.nn.Input(12, 12, 1)
+    layers = gb.nn.Convolution(2, 3), gb.nn.BatchNorm(), gb.nn.Activation("relu"), gb.nn.MaxPool(2)
+    graph = gb.nn.Graph.chain(x, *layers, gb.nn.Flatten(), gb.nn.Dense(4))
+    labels = ["ab", "ba", "aa", "bb"] * 10
+    return gb.fit_images(np.tile(IMAGES, (10, 1, 1)), labels, network=graph, epochs=3)
+
+
+def path(formula, **arguments):
+    return gb.fit_path(formula, ROWS, folds=3, n_lambdas=8, **arguments)
+
+
+MAKERS = {
+    "glm": lambda: gb.fit("yes ~ bs(x, df=4) + C(g, Sum) * scale(z) + np.log(t)", ROWS),
+    "glm_clustered": lambda: gb.fit(
+        "amount ~ g + cr(z, df=3, constraints='center') + day",
+        ROWS,
+        family="gamma",
+        link="log",
+        weights="w",
+        cluster="id",
+    ),
+    "glm_negative_binomial": lambda: gb.fit(
+        "count ~ x + twice + pd.cut(z, [0, 2, 4])", ROWS, family="negative_binomial", exposure="t"
+    ),
+    "glm_separated": lambda: gb.fit("yes ~ g + x", SEPARATED, freq_weights="f", cov_type="HC3"),
+    "glm_firth": lambda: gb.fit("wins + losses ~ g + offset(x)", ROWS, firth=True),
+    "glm_custom": lambda: gb.fit(
+        "level ~ halve(x)", ROWS, family=gb.families.Custom(squared_error, np.ones_like)
+    ),
+    "multinomial": lambda: gb.fit("g ~ x + z", ROWS, family="multinomial", cluster="id"),
+    "network": lambda: gb.fit("level ~ x + z + g", ROWS, family="gaussian", hidden=2),
+    "network_bootstrap": lambda: gb.fit(
+        "count ~ x + z", ROWS, family="tweedie", hidden=(2, 2), penalty=1, method="adam", maxiter=5
+    ).bootstrap(2),
+    "network_multinomial": lambda: gb.fit("g ~ x", ROWS, family="multinomial", hidden=2, penalty=1),
+    "path": lambda: path("amount ~ x + z + g", family="gamma", link="log", penalty_factor={"z": 2}),
+    "penalised": lambda: path("yes ~ x + z + g").at("min"),
+    "penalised_multinomial": lambda: path("g ~ x + z", family="multinomial").at(0.01),
+    "images": images,
+}
+
+
+@cache
+def fit_of(name):
+    with warnings.catch_warnings():
+        for category in (gb.AliasingWarning, gb.SeparationWarning, gb.ConvergenceWarning):
+            warnings.simplefilter("ignore", category)
+        return MAKERS[name]()
+
+
+def rows_of(name):
+    return SEPARATED if name == "glm_separated" else ROWS
+
+
+def answers(results):
+    """Return the summary, and the numbers that the results give without their rows."""
+    summary = results.summary().as_text()
+    if isinstance(results, gb.PathResults):
+        at_one = answers(results.at("min"))
+        return at_one | {"summary": summary + "\n" + at_one["summary"]}
+    new = IMAGES if isinstance(results, gb.ImageResults) else NEW_ROWS
+    numbers = [results.predict(new, "mean"), getattr(results, "bse", [])]
+    return {"summary": summary, "numbers": np.concatenate([np.ravel(x) for x in numbers]).tolist()}
+
+
+if __name__ == "__main__":
+    folder = FOLDER / gb.__version__
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in MAKERS:
+        fit_of(name).save(folder / f"{name}.gb")
+    expected = {name: answers(fit_of(name)) for name in MAKERS}
+    (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
