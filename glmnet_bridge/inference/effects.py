@@ -236,10 +236,11 @@ class _Averager:
         low, high = min(observed.min(), here.min()), max(observed.max(), here.max())
         if self.observed.jumps(name):
             step = _WINDOW * spread
-        elif low >= 0 or high <= 0:  # a log or a root bends on the scale of the value itself
-            step = np.where(
-                here == 0, step / 100, np.clip(10 * _STEP * abs(here), step / 1e7, step)
-            )
+        else:
+            if low >= 0 or high <= 0:  # a log or a root bends on the scale of the value itself
+                step = np.where(here == 0, step, np.clip(10 * _STEP * abs(here), step / 1e7, step))
+            # At the ends the difference is one-sided, so its error is of the order of the step.
+            step = np.where((here == low) | (here == high), step / 100, step)
         return np.maximum(here - step, low), np.minimum(here + step, high)
 
     def _sum(self, rows: Scenario, weights: Floats) -> _Sum:
@@ -280,7 +281,7 @@ def _cotangents(link: Link | None, eta: Floats, means: Floats, weights: Floats) 
 
 
 def _is_indicator(numbers: Floats) -> bool:
-    return numbers.min() == 0 and numbers.max() == 1 and bool((numbers == np.rint(numbers)).all())
+    return bool(((numbers == 0) | (numbers == 1)).all())
 
 
 def _moves(before: _Sum, after: _Sum) -> bool:

@@ -13,7 +13,6 @@ import pandas as pd
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import DataWarning, check_count, listed, warn
 from glmnet_bridge.families import Link
-from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.inference.effects import Averages, Surface, average_effects, average_predictions
 from glmnet_bridge.inference.wald import critical_value, wald_frame
 from glmnet_bridge.models.results import Results
@@ -55,7 +54,7 @@ class MarginalEffects(Results):
         alpha : float
             The intervals cover 1 - alpha.
         data : table, optional
-            The rows to average over, with their responses. By default, those of the fit.
+            The training rows, for a model loaded from a file.
 
         Returns
         -------
@@ -71,7 +70,7 @@ class MarginalEffects(Results):
         {'GPA': 0.363, 'TUCE': 0.012, 'PSI': 0.358}
         """
         names = [variables] if isinstance(variables, str) else variables
-        frame = self._averaged_rows(data)
+        frame = self._given(data)._rows().frame
         found, errors = self._with_errors(partial(average_effects, frame, variables=names, at=at))
         _warn_if_undetermined(found)
         return wald_frame(found.index, found.estimates, errors, alpha, self._wald_df)
@@ -114,7 +113,7 @@ class MarginalEffects(Results):
         points, critical = check_count("points", points, 2), critical_value(alpha, self._wald_df)
         settings: dict[str, Any] = {"variable": variable, "values": values, "at": at}
         found, errors = self._with_errors(
-            partial(average_predictions, self._averaged_rows(data), points=points, **settings)
+            partial(average_predictions, self._given(data)._rows().frame, points=points, **settings)
         )
         _warn_if_undetermined(found)
         low, high = _band(found.estimates, critical * errors, self._link)
@@ -139,9 +138,6 @@ class MarginalEffects(Results):
         covariance = self._working_covariance
         found = average(self._surface, gradients=covariance is not None)
         return found, found.errors(covariance)
-
-    def _averaged_rows(self, data: Any) -> ModelFrame:
-        return self._rows().frame if data is None else self._spec.model_frame(data)
 
 
 def _warn_if_undetermined(found: Averages) -> None:

@@ -24,6 +24,7 @@ from glmnet_bridge.linalg.threads import row_chunks
 
 _UNLIKELY = 1e-4  # a rival's probability; generous, since it only suggests
 _SINGULAR = 1e-11  # a pivot of a Gram with a unit diagonal
+_ROUNDING = 1e-9  # in a direction's moves, relative to the largest
 _NOISE = 1e-7  # a share of a null vector
 
 
@@ -37,7 +38,7 @@ class Limit(NamedTuple):
 
 def class_moves(design: Design, directions: Floats) -> Floats:
     """Return how a direction, with a row for each class, moves each linear predictor."""
-    return along(design, directions).to_dense()
+    return np.column_stack([along(design, each[None]).matvec(np.ones(1)) for each in directions])
 
 
 def ruled_out(design: Design, directions: Floats) -> Floats:
@@ -53,10 +54,11 @@ def find_separation(problem: Problem, classes: Classes, coefs: Floats) -> Limit 
     if direction is None:
         return None
     directions = basis.to_original(classes.by_class(direction).T).T
-    rest = data.apply(_without_rivals, directions)
-    n_rows, n_contradicted = rest.total(_count_separated)
-    if n_contradicted or not n_rows:  # the classes overlap, if only just
+    lag, lead = np.max(data.gather(_extreme_leads, directions), axis=0)
+    if lag > min(_ROUNDING * lead, MOVED):  # the classes overlap, if only just
         return None
+    rest = data.apply(_without_rivals, directions)
+    n_rows = rest.total(_count_separated)
     free, null = _null_space(rest.total(_remaining_gram, classes))
     return Limit(Separation(directions, _involved(problem, classes, null), n_rows), rest, free)
 
@@ -142,11 +144,16 @@ def _without_rivals(part: Observations, directions: Floats) -> Observations:
     return replace(part, offset=ruled_out(part.design, directions))
 
 
-def _count_separated(part: Observations) -> tuple[int, int]:
-    """Count the rows that have lost a class, and those that have lost their own."""
+def _extreme_leads(part: Observations, directions: Floats) -> tuple[float, float]:
+    """Return the most that a row's own class falls behind another, and the most that it leads."""
+    moves = class_moves(part.design, directions)
+    leads = moves[_own(part)][:, None] - moves
+    return -leads.min(initial=0), leads.max(initial=0)
+
+
+def _count_separated(part: Observations) -> int:
     assert part.offset is not None
-    lost = np.isinf(part.offset)
-    return int(lost.any(axis=1).sum()), int(lost[_own(part)].sum())
+    return int(np.isinf(part.offset).any(axis=1).sum())
 
 
 def _involved(problem: Problem, classes: Classes, null: Floats) -> Indices:

@@ -30,6 +30,7 @@ from glmnet_bridge.models.glm.cautions import (
     convergence_caution,
     inestimable_caution,
 )
+from glmnet_bridge.models.multinomial.terms import term_tests
 from glmnet_bridge.models.training import Training
 from glmnet_bridge.solvers.control import METHOD_NAMES, Control
 from glmnet_bridge.solvers.objective import Status, history_frame
@@ -207,6 +208,24 @@ class MultinomialResults(ClassResults, Coefficients):
         notes += self._sandwich.notes() if self._sandwich else []
         notes += self._row_notes() + self._kl_notes()
         return Summary("Multinomial Logistic Regression Results", left, right, tables, notes)
+
+    def anova(self, test: str = "lr", *, data: Any = None) -> pd.DataFrame:
+        """Test each term, in all classes at once, after the others that do not contain it.
+
+        Parameters
+        ----------
+        test, data
+            As for `GLMResults.anova`.
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> from statsmodels.datasets import anes96
+        >>> fit = gb.fit("PID ~ selfLR + age", anes96.load_pandas().data, family="multinomial")
+        >>> fit.anova()["df"].to_dict()
+        {'selfLR': 6, 'age': 6}
+        """
+        return term_tests(self, test, data)
 
     @property
     def _others(self) -> list[Any]:
