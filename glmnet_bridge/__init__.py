@@ -3,6 +3,7 @@
 from glmnet_bridge import families, nn
 from glmnet_bridge._version import __version__ as __version__
 from glmnet_bridge.api import fit
+from glmnet_bridge.comparison import Comparison, compare
 from glmnet_bridge.errors import (
     AliasingWarning,
     ConvergenceWarning,
@@ -33,6 +34,7 @@ from glmnet_bridge.storage import load
 __all__ = [
     "GLM",
     "AliasingWarning",
+    "Comparison",
     "ConvergenceWarning",
     "DataError",
     "DataWarning",
@@ -51,6 +53,7 @@ __all__ = [
     "Summary",
     "anova",
     "character_images",
+    "compare",
     "families",
     "fit",
     "fit_images",

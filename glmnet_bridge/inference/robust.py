@@ -129,6 +129,10 @@ def _cluster_meat(data: Dataset, scorer: Scorer) -> tuple[Floats, int]:
     return meat, len(labels)
 
 
+def count_clusters(data: Dataset) -> int:
+    return len(np.unique(np.concatenate(data.gather(_labels))))
+
+
 def _labels(part: Observations) -> Indices:
     return pd.unique(part.cluster)
 

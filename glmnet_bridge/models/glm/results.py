@@ -3,17 +3,18 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any
 
 import pandas as pd
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.errors import DataWarning, warn
+from glmnet_bridge.errors import DataError, DataWarning, check_count, warn
 from glmnet_bridge.estimation.estimate import Estimate
 from glmnet_bridge.estimation.fit import estimate_glm
 from glmnet_bridge.formula import ModelFrame, NewRows
-from glmnet_bridge.inference import goodness, robust
+from glmnet_bridge.inference import goodness, nonlinearity, robust
 from glmnet_bridge.inference.effects import Surface
-from glmnet_bridge.inference.hypotheses import Combinations
+from glmnet_bridge.inference.hypotheses import Combinations, JointTest
 from glmnet_bridge.inference.leverage import glm_scores
 from glmnet_bridge.inference.summary import Summary, format_count, format_total
 from glmnet_bridge.inference.wald import wald_table
@@ -160,6 +161,61 @@ class GLMResults(GLMAnalysis):
         notes += self._sandwich.notes() if self._sandwich else []
         notes += self._shape_notes() + self._row_notes() + self._kl_notes()
         return Summary("Generalized Linear Model Regression Results", left, right, [table], notes)
+
+    def nonlinearity_test(
+        self,
+        *,
+        units: int | None = None,
+        components: int | None = None,
+        seed: int = 0,
+        data: Any = None,
+    ) -> JointTest:
+        """Test whether hidden units would help, by the score test of Lee, White and Granger.
+
+        No network is fitted. A small p-value points to a bend, an interaction or a wrong link.
+
+        Parameters
+        ----------
+        units : int, optional
+            How many random hidden units to draw. By default 48 to 256, by the number of terms.
+        components : int, optional
+            How many of their principal components to test. The default grows with the terms, as far
+            as the rows allow.
+        seed : int
+            Decides the units.
+        data : table, optional
+            The training rows, for a model loaded from a file.
+
+        Returns
+        -------
+        JointTest
+            With `statistic`, `df` and `pvalue`. The statistic is F if the dispersion is estimated
+            or the fit has robust errors, which the test then follows. Otherwise it is chi-squared.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import glmnet_bridge as gb
+        >>> x = np.linspace(-2, 2, 100)
+        >>> counts = {"x": x, "y": np.random.default_rng(0).poisson(np.exp(2 - x**2))}
+        >>> gb.fit("y ~ x", counts, family="poisson").nonlinearity_test().pvalue < 0.001
+        True
+        """
+        units = None if units is None else check_count("units", units)
+        components = None if components is None else check_count("components", components)
+        if not self.converged or self.on_boundary:
+            raise DataError("The test needs a fit that converged, and not on a boundary.")
+        fit = self._given(data)
+        null = nonlinearity.NullFit(
+            fit._rows().data,
+            self.family,
+            self._estimate,
+            [term.positions for term in self._spec.terms.values() if term.factors],
+            self.cov_type,
+            self.nobs,
+            fit.pearson_chi2 if self.family.estimates_scale else None,
+        )
+        return nonlinearity.nonlinearity_test(null, units, components, check_count("seed", seed, 0))
 
     @property
     def _predictor(self) -> Estimate:

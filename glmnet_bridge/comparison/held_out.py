@@ -1,0 +1,114 @@
+"""Refits on each training set, and their predictions and deviances on the rows held out."""
+
+import warnings
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge.errors import DataError, DataWarning, FormulaError
+from glmnet_bridge.estimation.observations import Observations
+from glmnet_bridge.families import Binomial, Family
+from glmnet_bridge.formula import DesignSpec, ModelFrame
+from glmnet_bridge.models.results import Results
+
+
+@dataclass
+class HeldOut:
+    """One model's record over the folds. `means` are coded as the baseline's response is."""
+
+    means: Floats
+    deviances: Floats
+    seconds: list[float] = field(default_factory=list)
+    events: Counter[str] = field(default_factory=Counter)
+
+    @classmethod
+    def empty(cls, baseline: ModelFrame) -> "HeldOut":
+        spec, n_rows = baseline.spec, len(baseline.y)
+        width = (len(spec.classes or ()),) if spec.response.kind == "classes" else ()
+        return cls(np.full((n_rows, *width), np.nan), np.full(n_rows, np.nan))
+
+
+def family_of(fit: Results) -> Family | None:
+    """Return a fit's family, or None if it is a model of classes."""
+    return getattr(fit, "family", None) if fit._spec.response.kind != "classes" else None
+
+
+def same_deviance(first: Family | None, second: Family | None) -> bool:
+    """Say whether two families, whatever their links, score a mean alike."""
+    if first is None or second is None:
+        return first is second
+    return type(first) is type(second) and first._settings() == second._settings()
+
+
+def run_fold(
+    name: Any,
+    fit: Results,
+    frame: ModelFrame,
+    fold: tuple[Indices, Indices],
+    groups: Indices | None,
+    baseline: tuple[Results, ModelFrame] | None,
+    record: HeldOut,
+) -> tuple[Results, ModelFrame]:
+    """Refit on a fold's training rows and score its others. Return the refit and those rows.
+
+    `baseline` is what this returned for the first model, by whose deviance every model is scored.
+    """
+    train, test = fold
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DataWarning)  # as when a spline extrapolates
+            start = perf_counter()
+            rows = frame.refit_on(train)
+            if groups is not None:  # so that tuning keeps groups together too
+                rows = replace(rows, cluster=np.unique(groups[train], return_inverse=True)[1])
+            refit = fit._refit(rows)
+            record.seconds.append(perf_counter() - start)
+            held = frame.take(test).under(refit._spec)
+    except (DataError, FormulaError) as error:
+        raise type(error)(f"{name!r} cannot be cross-validated. {error}") from error
+    record.events["separated"] += bool(getattr(refit, "separated", False))
+    record.events["unconverged"] += not getattr(refit, "converged", True)
+    judge, judged = baseline or (refit, held)
+    means, deviances = refit._score(held)
+    means, family = _recoded(means, refit._spec, judge._spec), family_of(judge)
+    if not same_deviance(family_of(refit), family):
+        deviances = _deviances(judged, family, means)
+    if (impossible := ~np.isfinite(deviances)).any():
+        eased = _deviances(judged, family, _eased(judged, family, means, refit.nobs))
+        deviances = np.where(impossible, eased, deviances)
+        record.events["impossible"] += int(impossible.sum())
+    record.means[test], record.deviances[test] = means, deviances
+    return refit, held
+
+
+def _recoded(means: Floats, own: DesignSpec, wanted: DesignSpec) -> Floats:
+    """Give probabilities the classes, or the event, of another spec."""
+    if (own.response.kind, own.classes) == (wanted.response.kind, wanted.classes):
+        return means
+    if own.classes is None and wanted.classes is None:
+        return means
+    table = means if means.ndim > 1 else np.column_stack([1 - means, means])
+    table = table[:, [(own.classes or (0, 1)).index(each) for each in wanted.classes or (0, 1)]]
+    return table if wanted.response.kind == "classes" else table[:, 1]
+
+
+def _deviances(rows: ModelFrame, family: Family | None, means: Floats) -> Floats:
+    weights = Observations.of(rows).weights_or_ones()
+    if family is None:
+        own = means[np.arange(len(means)), rows.y]
+        return weights * Binomial().unit_deviance(1.0, own)
+    return weights * family.unit_deviance(rows.y, means)
+
+
+def _eased(rows: ModelFrame, family: Family | None, means: Floats, nobs: float) -> Floats:
+    """Move each mean into range, and towards its response by the worth of half a training row."""
+    if family is None:
+        observed, means = rows.y[:, None] == np.arange(means.shape[1]), np.clip(means, 0, 1)
+    else:
+        observed, means = rows.y, np.clip(means, *family._mean_range)
+    with np.errstate(invalid="ignore"):
+        return means + (observed - means) / (2 * nobs)

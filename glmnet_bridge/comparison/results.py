@@ -1,0 +1,111 @@
+"""The outcome of a comparison."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from glmnet_bridge.inference.summary import Summary, Table, format_number
+
+BASELINE, BETTER, WORSE = "baseline", "better", "worse"
+UNDECIDED, UNSCORED = "no evidence of a gain", "not scored"
+
+_MEASURES = {
+    "calibration_slope": "calibration slope",
+    "observed_expected": "observed / expected",
+    "auc": "AUC",
+    "fit_time": "seconds a fit",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """Models scored on the same held-out rows, as `compare` returns them.
+
+    Attributes
+    ----------
+    table : DataFrame
+        A row for each model: `cv_deviance` (the mean per row), its `difference` from the
+        baseline's with `conf_low` and `conf_high`, `calibration_slope`, `observed_expected`,
+        `auc`, `fit_time` (seconds for one refit) and `verdict`. Lower deviance is better.
+    fold_deviances : DataFrame
+        The mean deviance per row, with a row for each fold and a column for each model.
+    rows : DataFrame
+        The rows held out: their `fold`, `observed` response and `weight`. A two-valued response is
+        1 for the baseline's event.
+    predictions : dict
+        Each model's means for those rows: a Series, or for classes a DataFrame.
+    alpha : float
+        The intervals cover 1 - alpha.
+
+    Examples
+    --------
+    >>> import glmnet_bridge as gb
+    >>> from statsmodels.datasets import anes96
+    >>> votes = anes96.load_pandas().data
+    >>> fits = {name: gb.fit(f"vote ~ {name}", votes) for name in ("age", "PID")}
+    >>> gb.compare(fits).table["verdict"].tolist()
+    ['baseline', 'better']
+    """
+
+    table: pd.DataFrame
+    fold_deviances: pd.DataFrame
+    rows: pd.DataFrame
+    predictions: dict[Any, Any]
+    alpha: float
+    _facts: tuple[tuple[str, str], ...]
+    _notes: tuple[str, ...]
+
+    @property
+    def baseline(self) -> Any:
+        """The name of the model that the others are held against."""
+        return self.table.index[0]
+
+    @property
+    def verdict(self) -> str:
+        """A sentence on each model but the baseline."""
+        return " ".join(self._verdicts())
+
+    def summary(self) -> Summary:
+        """Return a summary that prints as text, and renders in a notebook."""
+        limits = f"[{self.alpha / 2:g}", f"{1 - self.alpha / 2:g}]"
+        scores = [
+            (str(name), *map(format_number, numbers[: 1 if at == 0 else 4]), *[""] * 3 * (at == 0))
+            for at, (name, *numbers) in enumerate(self.table.itertuples())
+        ]
+        shown = [key for key in _MEASURES if self.table[key].notna().any()]
+        measures = [
+            (str(name), *("n/a" if math.isnan(each) else f"{each:.3f}" for each in row))
+            for name, *row in self.table[shown].itertuples()
+        ]
+        caption = "Held-out deviance per row (lower is better)"
+        tables = [
+            Table(("", "deviance", "difference", *limits), scores, caption),
+            Table(("", *(_MEASURES[key] for key in shown)), measures),
+        ]
+        half = (len(self._facts) + 1) // 2
+        facts = self._facts[:half], self._facts[half:]
+        return Summary("Model Comparison", *facts, tables, [*self._verdicts(), *self._notes])
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
+
+    def _verdicts(self) -> list[str]:
+        return [self._sentence(name, row) for name, row in self.table.iloc[1:].iterrows()]
+
+    def _sentence(self, name: Any, row: pd.Series) -> str:
+        pair = f"{name!r} against {self.baseline!r}"
+        if row["verdict"] == UNSCORED:
+            return f"{pair}: not scored, as some held-out mean was infinite or undefined."
+        whole = self.table["cv_deviance"].iloc[0] or math.nan
+        change, low, high = (
+            f"{100 * row[key] / whole:+.1f}%" for key in ("difference", "conf_low", "conf_high")
+        )
+        return (
+            f"{pair}: {row['verdict']}. Held-out deviance changes by {change} "
+            f"({100 * (1 - self.alpha):g}% interval {low} to {high})."
+        )

@@ -1,0 +1,102 @@
+"""The rows that every model in a comparison must share, and the groups that they fall in."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Array, Indices
+from glmnet_bridge.errors import DataError
+from glmnet_bridge.estimation.observations import Observations
+from glmnet_bridge.formula import ModelFrame
+from glmnet_bridge.formula.tables import Table
+from glmnet_bridge.models.results import Results
+
+
+def shared_frames(fits: Mapping[Any, Results], data: Any) -> dict[Any, ModelFrame]:
+    """Return each fit's rows, and refuse fits whose rows, response or weights differ."""
+    frames = {name: _frame_of(name, fit, data) for name, fit in fits.items()}
+    (first, baseline), *others = frames.items()
+    for name, frame in others:
+        if reason := _difference(baseline, frame):
+            raise DataError(f"{first!r} and {name!r} cannot be compared: {reason}")
+    return frames
+
+
+def _frame_of(name: Any, fit: Results, data: Any) -> ModelFrame:
+    if fit._training is None:
+        if data is None:
+            raise DataError(f"{name!r} was loaded from a file, so has no rows. Pass data=.")
+        return fit.with_data(data)._rows().frame
+    frame = fit._rows().frame
+    if data is not None and not _holds(Table(data), frame):
+        raise DataError(
+            f"data= is not the table that {name!r} was fitted to. Models are compared by "
+            "cross-validation on their own rows; to use other rows, fit the models to those."
+        )
+    return frame
+
+
+def _holds(table: Table, frame: ModelFrame) -> bool:
+    """Say whether a table has the rows of a fit, as far as their labels and response show."""
+    names = [name for part in frame.spec.response.parts for name in part.expression.columns]
+    if not (table.index.equals(frame.source.index) and all(name in table for name in names)):
+        return False
+    given = frame.spec.conformed(table.snapshot(names, {}, lasting=False)).columns
+    return all(
+        np.array_equal(given[name].values, frame.source.columns[name].values, equal_nan=True)
+        for name in names
+    )
+
+
+def _difference(first: ModelFrame, second: ModelFrame) -> str | None:
+    if not first.index.equals(second.index):
+        sizes = len(first.y), len(second.y)
+        counted = f" ({sizes[0]:,} and {sizes[1]:,})" if sizes[0] != sizes[1] else ""
+        return (
+            f"they were fitted to different rows{counted}. Fit both to one table, after dropping "
+            "the rows with a missing value in any variable that either uses."
+        )
+    if not _same_response(first, second):
+        names = first.spec.response_name, second.spec.response_name
+        return f"their responses, {names[0]!r} and {names[1]!r}, have different values."
+    ours, theirs = Observations.of(first), Observations.of(second)
+    for weights in (Observations.weights_or_ones, Observations.frequencies_or_ones):
+        if not np.allclose(weights(ours), weights(theirs), rtol=1e-12, atol=0):
+            return "their rows have different weights. Give both the same."
+    return None
+
+
+def _same_response(first: ModelFrame, second: ModelFrame) -> bool:
+    kinds = first.spec.classes is None, second.spec.classes is None
+    if all(kinds):
+        return np.allclose(first.y, second.y, rtol=1e-12, atol=0)
+    if any(kinds) and set(first.spec.classes or second.spec.classes or ()) != {0, 1}:
+        return False  # a mean of class labels is no probability
+    return np.array_equal(labels(first), labels(second))
+
+
+def labels(frame: ModelFrame) -> Array:
+    """Return the response as it was written."""
+    classes = frame.spec.classes
+    if classes is None:
+        return frame.y
+    return np.fromiter(classes, object, len(classes))[frame.y.astype(np.intp)]
+
+
+def group_codes(groups: Any, frames: Mapping[Any, ModelFrame], data: Any) -> Indices | None:
+    """Return a code for each row used: from `groups`, or else from a fit's clusters."""
+    if groups is None:
+        return next((each.cluster for each in frames.values() if each.cluster is not None), None)
+    frame = next(iter(frames.values()))
+    if isinstance(groups, str) and data is None:
+        raise DataError(
+            f"A fit keeps only the columns that it uses, so groups={groups!r} needs data= too."
+        )
+    table = Table(pd.DataFrame(index=frame.source.index) if data is None else data)
+    column = table.snapshot((), {"groups": groups}).arguments["groups"]
+    column = column if frame.kept is None else column.take(frame.kept)
+    if column.values.ndim > 1 or column.missing() is not None:
+        raise DataError("groups= must have one label for each row used, and none missing.")
+    return pd.factorize(column.values)[0].astype(np.int64)
