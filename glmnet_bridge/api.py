@@ -124,7 +124,7 @@ def fit(
     penalty, seed, restarts, batch_size
         How a network is trained: see `IteratedGLM.fit`.
     tol : float, default 1e-8
-        The distance left to the optimum, in standard errors. For networks the default is 0.03.
+        The distance left to the optimum, in standard errors. For networks the default is 0.1.
     maxiter : int, optional
         By default 100 for IRLS and Newton, 2,000 for L-BFGS and 20,000 for gradient descent.
     learning_rate : float, optional

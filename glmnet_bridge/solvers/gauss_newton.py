@@ -15,9 +15,9 @@ from glmnet_bridge.solvers.line_search import Step, backtrack
 from glmnet_bridge.solvers.objective import Curvature, Objective, Solution, Status
 from glmnet_bridge.solvers.progress import Progress
 
-_STEPS_A_FACTOR = 4
+STEPS_A_FACTOR = 5
 _FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 1e-2, 1e-12, 1e6  # of the mean curvature
-_FLAT_STEPS = 20
+_FLAT_STEPS, _FLAT_FALL = 10, 3
 
 
 class GaussNewton:
@@ -33,11 +33,11 @@ class GaussNewton:
     def minimise(self, objective: Objective, start: Floats, tol: float, limit: int) -> Solution:
         """Step until the optimum is within `tol` standard errors, or the deviance is flat.
 
-        Flat means that twenty steps have lowered it by less than `tol` dispersions. That ends a
+        Flat means that ten steps have lowered it by under 3 `tol` dispersions. That ends a
         descent at a kink, or along a valley with no lowest point.
         """
         here = Step(start, objective.evaluate(start, Curvature.NONE), math.nan)
-        history, secants = [here.record()], Secants()
+        history = [here.record()]
 
         def finished(status: Status) -> Solution:
             return Solution(here.params, here.evaluation, status, tuple(history))
@@ -54,21 +54,22 @@ class GaussNewton:
             ):
                 return finished(Status.CONVERGED)
             if len(history) > _FLAT_STEPS and (
-                history[-1 - _FLAT_STEPS].deviance - deviance <= tol * unit
+                history[-1 - _FLAT_STEPS].deviance - deviance <= _FLAT_FALL * tol * unit
             ):
                 return finished(Status.CONVERGED)
-            for _ in range(min(_STEPS_A_FACTOR, limit + 1 - len(history))):
+            secants = Secants()
+            for _ in range(min(STEPS_A_FACTOR, limit + 1 - len(history))):
                 score = here.evaluation.score
                 step = backtrack(objective, here, secants.direction(score, factor.solve))
-                if step is None:  # rounding or a kink: no step along a descent direction helps
-                    return finished(Status.CONVERGED)
+                if step is None:  # which so near the optimum is rounding
+                    near = _within(factor, score, tol * unit)
+                    return finished(Status.CONVERGED if near else Status.STALLED)
                 secants.remember(step.params - here.params, score - step.evaluation.score)
                 here = step
                 history.append(step.record())
                 self._progress.advance()
                 self._adapt(step.size)
                 if step.size < 0.5:
-                    secants = Secants()
                     break
         return finished(Status.MAXITER)
 

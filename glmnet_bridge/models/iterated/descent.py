@@ -5,7 +5,7 @@ comes back.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -17,14 +17,16 @@ from glmnet_bridge.models.iterated.objective import Penalised, Restricted
 from glmnet_bridge.models.iterated.task import Task
 from glmnet_bridge.solvers import first_order
 from glmnet_bridge.solvers.control import Control
-from glmnet_bridge.solvers.gauss_newton import GaussNewton
+from glmnet_bridge.solvers.gauss_newton import STEPS_A_FACTOR, GaussNewton
 from glmnet_bridge.solvers.line_search import Step, backtrack
 from glmnet_bridge.solvers.objective import Curvature, Status
 
-_SAMPLE_ROWS, _SAMPLE_ROWS_FOR_EACH_WEIGHT = 8_000, 40
+_SINGLE_PRECISION_SUFFICES = 1e7  # of the whole information, in dispersions
 _ROUGH_TOL = 0.3
 _ROUGH_STEPS = {"irls": 40, "lbfgs": 150, "gd": 500}
-_STEPS_A_ROUND, _MOST_ROUNDS = 4, 25
+_MOST_ROUNDS = 20
+_NEGLIGIBLE = 0.04  # a round's gain in dispersions, for each effective weight
+_LEAST_OUTPUT_PENALTY = 0.3
 _LEAST_PENALTY, _MOST_PENALTY, _MOST_CHANGE = 1e-3, 1e4, 5.0
 
 
@@ -51,16 +53,18 @@ class Trained(NamedTuple):
 class Descent:
     """A network in training. `control` chooses the solver."""
 
-    def __init__(self, task: Task, control: Control, params: Floats) -> None:
+    def __init__(
+        self, task: Task, control: Control, params: Floats, penalties: Floats | None = None
+    ) -> None:
         self._task, self._control = task, control
-        self.params, self.penalties = params, np.ones(task.n_groups)
+        self.params, self.penalties = (
+            params,
+            np.ones(task.n_groups) if penalties is None else penalties,
+        )
         self._history: tuple[Any, ...] = ()
         self._status = Status.MAXITER
         self._gauss_newton = GaussNewton(task.progress)
-        enough = max(_SAMPLE_ROWS, _SAMPLE_ROWS_FOR_EACH_WEIGHT * task.n_params)
-        self._likelihood = task.likelihood(
-            task.data.n_rows // enough if control.second_order else 1
-        )
+        self._likelihood = task.likelihood(task.thinning if control.second_order else 1)
 
     @classmethod
     def resumed(cls, task: Task, control: Control, trained: Trained) -> "Descent":
@@ -73,25 +77,31 @@ class Descent:
     def trained(self) -> Trained:
         return Trained(self.params, self.penalties, self._status, self._history)
 
-    def follow(self, rules: Sequence[Rule]) -> Iterator[Floats]:
-        """Yield a rough optimum under each rule in turn."""
+    def follow(self, rules: Sequence[Rule]) -> list[Floats]:
+        """Find a rough optimum under each rule in turn, and return them."""
+        task, optima = self._task, []
+        precise = task.mass > _SINGLE_PRECISION_SUFFICES * task.unit
+        self._likelihood.set_rough(task.thinning > 0 and not precise)
         for number, (kind, strength) in enumerate(rules):
             if kind == "evidence":
                 self._learn_penalties(strength, _MOST_ROUNDS // (3 if number else 1))
             else:
-                self.penalties = np.full(self._task.n_groups, strength)
+                self.penalties = np.full(task.n_groups, strength)
             self.descend(_ROUGH_TOL, _ROUGH_STEPS[self._control.method])
-            yield self.params
+            optima.append(self.params)
+        return optima
 
     def finish(self) -> Trained:
         """Go on to the optimum under the present penalties."""
+        self._likelihood.set_rough(False)
         self.descend(self._control.tol, self._control.limit)
         return self.trained
 
-    def descend(self, tol: float, limit: int) -> None:
+    def descend(self, tol: float, limit: int) -> float:
+        """Take up to `limit` steps, and return the fall in dispersions."""
         task, objective = self._task, self._objective
         if self._control.second_order:
-            if not self._history:
+            if self._is_at_start:
                 self._fit_output_layer(objective)
                 limit -= len(self._history) > 1
             found = self._gauss_newton.minimise(objective, self.params, tol, limit)
@@ -103,6 +113,8 @@ class Descent:
         self._history += found.history[bool(self._history) :]
         if self._status is Status.STALLED and task.network.architecture.activation == "relu":
             self._status = Status.CONVERGED  # at a kink, where the slope need not vanish
+        first, last = found.history[0].deviance, found.history[-1].deviance
+        return (first - last) / objective.dispersion(last)
 
     def cost(self, noise: float, with_evidence: bool) -> float:
         """Return the penalised deviance or, to compare unlike penalties, -2 log evidence."""
@@ -111,7 +123,12 @@ class Descent:
         if information is None:
             return deviance
         prior = np.log(objective.ridge[objective.ridge > 0]).sum()
-        return deviance / (noise * objective.unit) + np.linalg.slogdet(information)[1] - prior
+        return deviance / (noise * self._task.unit) + np.linalg.slogdet(information)[1] - prior
+
+    @property
+    def _is_at_start(self) -> bool:
+        output = self._task.network.positions["output"]["weights"]
+        return not self._history and not self.params[output].any()
 
     @property
     def _objective(self) -> Penalised:
@@ -139,20 +156,22 @@ class Descent:
         """Alternate a few steps with MacKay's update: effective weights over squared weights."""
         task, penalised = self._task, self._task.groups >= 0
         groups = task.groups[penalised]
-        if not self._history:
+        if self._is_at_start:
             self.penalties = self.penalties * task.noise(self.params, 0)
-            self.descend(_ROUGH_TOL, 2 * _STEPS_A_ROUND)
+            self.descend(_ROUGH_TOL, 2 * STEPS_A_FACTOR)
         for _ in range(rounds):
-            self.descend(_ROUGH_TOL, _STEPS_A_ROUND)
+            gain = self.descend(_ROUGH_TOL, STEPS_A_FACTOR)
             shares = effective_shares(self._objective, self.params)
-            noise = task.noise(self.params, shares.sum())
+            noise = task.noise(self.params, shares.sum(), self._likelihood.sample)
             counts = np.bincount(groups, shares[penalised], task.n_groups)
             squares = np.bincount(groups, self.params[penalised] ** 2, task.n_groups)
             wanted = np.clip(charge * counts / (squares + 1e-100), _LEAST_PENALTY, _MOST_PENALTY)
             wanted[-1] = min(wanted[-1], 1.0)  # biases at zero would leave only odd functions
+            # Or huge output weights on tiny inputs would mimic polynomials, and fit slowly.
+            wanted[-2] = max(wanted[-2], _LEAST_OUTPUT_PENALTY)
             change = np.clip(noise * wanted / self.penalties, 1 / _MOST_CHANGE, _MOST_CHANGE)
             self.penalties = self.penalties * change
-            if np.abs(np.log(change)) @ counts < 0.5 and self._status is Status.CONVERGED:
+            if np.log(change) ** 2 @ counts / 2 + gain < _NEGLIGIBLE * shares.sum():
                 break
 
 
@@ -175,4 +194,4 @@ class _Counted(NamedTuple):
         return self.objective.evaluate(params, curvature)
 
     def dispersion(self, deviance: float) -> float:
-        return self.objective.unit
+        return self.objective.dispersion(deviance)

@@ -14,25 +14,20 @@ from glmnet_bridge.estimation.shape import ShapeLikelihood
 from glmnet_bridge.families import Family, NegativeBinomial
 from glmnet_bridge.linalg.cholesky import least_damped
 from glmnet_bridge.linalg.threads import serial_blas
-from glmnet_bridge.models.iterated import objective
 from glmnet_bridge.models.iterated.baseline import fit_baseline
-from glmnet_bridge.models.iterated.descent import Descent, Rule, Trained
-from glmnet_bridge.models.iterated.inputs import ScaledRows, fold_of, resampled
+from glmnet_bridge.models.iterated.descent import Descent, Trained
+from glmnet_bridge.models.iterated.inputs import ScaledRows, resampled
 from glmnet_bridge.models.iterated.losses import Loss, MeanLoss
 from glmnet_bridge.models.iterated.network import Architecture, Network
 from glmnet_bridge.models.iterated.options import STOCHASTIC, Options
+from glmnet_bridge.models.iterated.restarts import choose_rules, default_method, is_screened, train
 from glmnet_bridge.models.iterated.task import Task, set_task
-from glmnet_bridge.models.iterated.tuning import N_FOLDS, Choice, choose, for_all
+from glmnet_bridge.models.iterated.tuning import Choice, for_all
 from glmnet_bridge.models.training import Training
-from glmnet_bridge.solvers import stochastic
-from glmnet_bridge.solvers.control import Control
-from glmnet_bridge.solvers.objective import Curvature, Iteration, Status
+from glmnet_bridge.solvers.objective import Curvature, Status
 from glmnet_bridge.solvers.progress import Progress
 
 MOST_PARAMS_FOR_MATRICES = 3_000
-_MOST_COST_FOR_IRLS = 800**2
-_RESTARTS = 3
-_FEWEST_TO_HOLD_OUT = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +44,8 @@ class NetworkEstimate:
         Those of the networks trained from each random start.
     restart_spread : (float, float)
         The root mean square and the largest difference between two restarts' fitted means.
+    screened : bool
+        Whether the restarts were compared part of the way, on a sample of the rows.
     replicates : tuple of Network
         Bootstrap replicates, which if there are any give the standard errors.
     """
@@ -68,6 +65,7 @@ class NetworkEstimate:
     history: tuple[Any, ...]
     restart_deviances: Floats
     restart_spread: tuple[float, float]
+    screened: bool = False
     replicates: tuple[Network, ...] = ()
 
 
@@ -79,8 +77,8 @@ def estimate_network(
         glm = fit_baseline(training.data, training.spec, family)
         task = set_task(training, architecture, glm, progress)
         method, glm_deviance = _method(task, options), glm.deviance
-        choice = _choice(task, options, method)
-        restarts, best = _train(task, options, method, choice)
+        choice = choose_rules(task, options, method)
+        restarts, best = train(task, options, method, choice)
         if isinstance(family, NegativeBinomial) and family.theta is None and choice.rules:
             task, best = _estimate_shape(task, options, method, best)
             glm_deviance = fit_baseline(training.data, training.spec, _family(task)).deviance
@@ -91,7 +89,7 @@ def estimate_network(
             best.penalties,
             choice,
             *_laplace(task, params, best.penalties),
-            _deviance(task, params),
+            task.deviance(params),
             glm_deviance,
             glm.coefs is None,
             glm.alias_probe,
@@ -99,8 +97,9 @@ def estimate_network(
             method,
             best.status,
             best.history,
-            np.array([_deviance(task, each) for each in restarts]),
+            np.array([task.deviance(each) for each in restarts]),
             _spread(task, restarts),
+            is_screened(task, choice),
         )
     return estimate, task.loss
 
@@ -123,7 +122,7 @@ def bootstrap_networks(
             task = whole.on(whole.data.apply(resampled, (seed, number)))
             once = replace(options, seed=seed * count + number, restarts=1, progress=False)
             if estimate.choice.rules:
-                _, best = _train(task, once, estimate.method, estimate.choice)
+                _, best = train(task, once, estimate.method, estimate.choice)
                 params = _balanced(task, estimate.method, best)
             else:
                 params = task.refit_glm_part(task.network.params)
@@ -155,10 +154,6 @@ def _count_on_boundary(part: ScaledRows, network: Network, loss: Loss) -> int:
     return int(np.count_nonzero(gaps < 1e-6 * network.gain))
 
 
-def _deviance(task: Task, params: Floats) -> float:
-    return task.data.total(objective.deviance, task.network, task.loss, params)
-
-
 def _method(task: Task, options: Options) -> str:
     if options.method == "irls" and task.n_params > MOST_PARAMS_FOR_MATRICES:
         raise ValueError(
@@ -167,73 +162,7 @@ def _method(task: Task, options: Options) -> str:
         )
     if options.method in STOCHASTIC and not isinstance(task.data, ScaledRows):
         raise DataError(f"method={options.method!r} needs the rows in memory. Use 'lbfgs'.")
-    return options.method or _fastest(task)
-
-
-def _fastest(task: Task) -> str:
-    return "irls" if task.gram_cost <= _MOST_COST_FOR_IRLS else "lbfgs"
-
-
-def _choice(task: Task, options: Options, method: str) -> Choice:
-    if not isinstance(options.penalty, str):
-        return Choice((Rule("ridge", options.penalty),))
-    if method in STOCHASTIC:  # for which stopping early does the work
-        return Choice((Rule("ridge", 0.1),))
-    control = Control("irls" if method == "irls" else _fastest(task))
-    return choose(task, control, options.seed, with_evidence=method == "irls")
-
-
-def _train(
-    task: Task, options: Options, method: str, choice: Choice
-) -> tuple[list[Floats], Trained]:
-    """Return every restart's weights, and the best."""
-    if not choice.rules:
-        params = task.network.params
-        at_glm = Iteration(_deviance(task, params), 0.0, math.nan)
-        return [], Trained(params, np.full(task.n_groups, np.inf), Status.CONVERGED, (at_glm,))
-    count = options.restarts or (_RESTARTS if task.gram_cost <= _MOST_COST_FOR_IRLS else 1)
-    starts = [task.random_start((options.seed, 0, number)) for number in range(count)]
-    if method in STOCHASTIC:
-        runs = [_in_batches(task, options, choice.rules[0].strength, start) for start in starts]
-        return [run.params for _, run in runs], min(runs, key=lambda run: run[0])[1]
-
-    def train(start: Floats) -> Descent:
-        descent = Descent(task, options.control(method), start)
-        if isinstance(options.penalty, str):
-            list(descent.follow(choice.rules))
-        else:
-            descent.penalties = np.full(task.n_groups, options.penalty)
-            descent.finish()
-        return descent
-
-    descents = for_all(task, train, starts)
-    noise = min(task.noise(each.params, 0) for each in descents)
-    best = min(descents, key=lambda each: each.cost(noise, choice.rules[-1].kind == "evidence"))
-    trained = best.finish() if isinstance(options.penalty, str) else best.trained
-    return [each.params for each in descents], trained
-
-
-def _in_batches(
-    task: Task, options: Options, penalty: float, start: Floats
-) -> tuple[float, Trained]:
-    """Descend in mini-batches. Return the deviance by which to rank restarts, and the network."""
-    rows, held_out = task.data, None
-    assert isinstance(rows, ScaledRows)
-    if rows.n_rows >= _FEWEST_TO_HOLD_OUT:
-        n_folds = N_FOLDS if rows.n_rows < 10_000 else 2 * N_FOLDS
-        rows, held_out = (fold_of(rows, 0, n_folds, options.seed, held) for held in (False, True))
-    ridge, pace = task.unit * task.ridge(penalty), task.data.n_rows / task.mass
-    batches = objective.Batches(rows, held_out, task.network, task.loss, ridge, pace)
-    schedule = options.schedule(rows.n_rows)
-    found = stochastic.minimise(batches, start, schedule, options.seed, options.progress)
-    status, trail = found.status, [epoch.deviance for epoch in found.history]
-    if status is Status.MAXITER and len(trail) >= 8:
-        # The schedule ran its course, which is enough if its last quarter changed little.
-        flat = trail[-1 - len(trail) // 4] - trail[-1] < 0.01 * trail[0]
-        status = Status.CONVERGED if flat else status
-    scored = batches.held_out(found.params)
-    trained = Trained(found.params, np.full(task.n_groups, penalty), status, found.history)
-    return _deviance(task, found.params) if scored is None else scored.deviance, trained
+    return options.method or default_method(task)
 
 
 def _at_fit(part: ScaledRows, network: Network) -> ScaledRows:

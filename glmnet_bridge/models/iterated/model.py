@@ -98,7 +98,7 @@ class IteratedGLM:
             Fixes the random starts, folds and batches.
         restarts : int, optional
             How many random starts to train from. By default 3, or 1 beyond 800 weights.
-        tol : float, default 0.03
+        tol : float, default 0.1
             The distance left to the optimum, in standard errors.
         maxiter : int, optional
             The most steps once the penalty is settled; for "sgd" and "adam", the epochs.

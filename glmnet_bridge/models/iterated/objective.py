@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from glmnet_bridge._typing import Array, Floats, Indices
+from glmnet_bridge.estimation.objective import Yardstick
 from glmnet_bridge.estimation.observations import Dataset
 from glmnet_bridge.linalg.threads import sum_over
 from glmnet_bridge.models.iterated.inputs import ScaledRows
@@ -15,7 +16,6 @@ from glmnet_bridge.models.iterated.losses import Loss
 from glmnet_bridge.models.iterated.network import Network
 from glmnet_bridge.nn import Tape
 from glmnet_bridge.solvers.objective import Curvature, Evaluation
-from glmnet_bridge.solvers.stochastic import HeldOut
 
 _Rows = tuple[Array, Floats, Floats | None]  # responses, linear predictors and weights
 
@@ -86,21 +86,26 @@ class Likelihood:
 
     def __init__(self, data: Dataset, network: Network, loss: Loss, thinning: int = 1) -> None:
         self.data, self.network, self.loss = data, network, loss
-        self._sample, self._inflation = data, 1.0
+        self.sample, self._inflation, self._rough = data, 1.0, False
         if thinning > 1:
-            self._sample = data.apply(ScaledRows.thinned, thinning)
-            self._inflation = data.total(_total_weight) / self._sample.total(_total_weight)
+            self.sample = data.apply(ScaledRows.thinned, thinning)
+            self._inflation = data.total(_total_weight) / self.sample.total(_total_weight)
         self._last: tuple[Floats, Evaluation] | None = None
 
+    def set_rough(self, rough: bool) -> None:
+        """Choose single precision for the deviance and score, which halves the cost of a pass."""
+        if rough != self._rough:
+            self._rough, self._last = rough, None
+
     def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
-        arguments = self.network, self.loss, params
         if self._last is not None and self._last[0] is params:
             found = self._last[1]
         else:
-            sums = self.data.total(deviance_and_score, *arguments)
+            cast = params.astype(np.float32) if self._rough else params
+            sums = self.data.total(deviance_and_score, self.network, self.loss, cast)
             found = Evaluation(float(sums[0]) if np.isfinite(sums).all() else math.inf, sums[1:])
         if curvature and found.information is None:
-            gram = self._sample.total(information, *arguments)
+            gram = self.sample.total(information, self.network, self.loss, params)
             found = found._replace(information=self._inflation * gram)
         self._last = params, found
         return found
@@ -108,20 +113,22 @@ class Likelihood:
 
 @dataclass(frozen=True, eq=False)
 class Penalised:
-    """The deviance plus ``sum(ridge * params**2)``. `unit` is the dispersion."""
+    """The deviance plus ``sum(ridge * params**2)``."""
 
     likelihood: Likelihood
     ridge: Floats
-    unit: float
+    yardstick: Yardstick
 
     def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
         deviance, score, gram = self.likelihood.evaluate(params, curvature)
+        if math.isinf(deviance):
+            return Evaluation(deviance, np.zeros_like(score), gram)
         pull = self.ridge * params
         gram = gram + np.diag(self.ridge) if curvature and gram is not None else None
         return Evaluation(deviance + float(pull.dot(params)), score - pull, gram)
 
     def dispersion(self, deviance: float) -> float:
-        return self.unit
+        return self.yardstick.dispersion(deviance)
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,31 +150,4 @@ class Restricted:
         return Evaluation(deviance, score[self.free], block)
 
     def dispersion(self, deviance: float) -> float:
-        return self.whole.unit
-
-
-@dataclass(frozen=True, eq=False)
-class Batches:
-    """Rows in memory, for mini-batch descent. Scores are multiplied by `pace`."""
-
-    training: ScaledRows
-    validation: ScaledRows | None
-    network: Network
-    loss: Loss
-    ridge: Floats
-    pace: float
-
-    @property
-    def n_rows(self) -> int:
-        return self.training.n_rows
-
-    def evaluate_batch(self, params: Array, rows: Indices, noise: int) -> Evaluation:
-        sums = deviance_and_score(self.training, self.network, self.loss, params, [rows])
-        pull = len(rows) / self.n_rows * self.ridge * params
-        return Evaluation(float(sums[0] + pull.dot(params)), self.pace * (sums[1:] - pull))
-
-    def held_out(self, params: Array) -> HeldOut | None:
-        if self.validation is None:
-            return None
-        total = deviance(self.validation, self.network, self.loss, params)
-        return HeldOut(total / self.validation.frequencies_or_ones().sum())
+        return self.whole.dispersion(deviance)

@@ -16,7 +16,7 @@ METHOD_NAMES = {
     "adam": "Adam",
 }
 STOCHASTIC = ("sgd", "adam")
-_DEFAULT_TOL = 0.03
+_DEFAULT_TOL = 0.1
 _DEFAULT_MAXITER = {"irls": 2_000, "lbfgs": 5_000, "gd": 20_000}
 _DEFAULT_RATE = {"sgd": 0.05, "adam": 0.01}
 

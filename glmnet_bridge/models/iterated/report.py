@@ -201,11 +201,10 @@ class NetworkReport(MarginalEffects):
         Examples
         --------
         >>> import glmnet_bridge as gb
-        >>> from statsmodels.datasets import engel
-        >>> data = engel.load_pandas().data
-        >>> network = gb.fit("foodexp ~ income", data, family="gamma", link="log", hidden=2)
+        >>> from statsmodels.datasets import spector
+        >>> network = gb.fit("GRADE ~ GPA + PSI", spector.load_pandas().data, hidden=2)
         >>> network.bootstrap(20).effects().index.tolist()
-        ['income']
+        ['GPA', 'PSI']
         """
         count, seed = check_count("replicates", replicates, 2), check_count("seed", seed, 0)
         options, estimate = replace(self._options, progress=progress), self._estimate

@@ -29,11 +29,12 @@ class IteratedGLMResults(NetworkReport, MeanResults):
 
     Examples
     --------
+    >>> import numpy as np
     >>> import glmnet_bridge as gb
-    >>> from statsmodels.datasets import engel
-    >>> data = engel.load_pandas().data
-    >>> network = gb.fit("foodexp ~ income", data, family="gamma", link="log", hidden=2)
-    >>> network.deviance < network.glm_deviance
+    >>> x = np.linspace(-3, 3, 200)
+    >>> wave = {"x": x, "y": np.sin(x) + np.random.default_rng(0).normal(0, 0.1, 200)}
+    >>> network = gb.fit("y ~ x", wave, family="gaussian", hidden=4)
+    >>> network.deviance < 0.1 * network.glm_deviance
     True
     """
 

@@ -143,11 +143,9 @@ def _penalty_note(fit: Any) -> str:
         return "The penalty was given, not chosen from the data."
     if fit.method in STOCHASTIC:
         stopped = not math.isnan(fit.history["held_out_deviance"].sum(skipna=False))
-        return "The penalty is a light default" + (
-            "; the epoch with the lowest deviance on held-out rows was kept."
-            if stopped
-            else ", as there are too few rows to hold some out and stop early."
-        )
+        if stopped:
+            return "The penalty and the epoch were chosen by the deviance of held-out rows."
+        return "The penalty is a default, as there are too few rows to hold some out."
     by_evidence = "Each term's penalty was set by marginal likelihood"
     if not candidates:
         return f"{by_evidence}; see .penalties."
@@ -171,7 +169,9 @@ def _restart_notes(estimate: NetworkEstimate) -> list[str]:
     deviances, (typical, largest) = estimate.restart_deviances, estimate.restart_spread
     if len(deviances) < 2:
         return []
+    opening = "Trained on a sample before the best went on, the" if estimate.screened else "The"
     return [
-        f"The restarts' deviances run from {deviances.min():.6g} to {deviances.max():.6g}. Their "
+        f"{opening} restarts' deviances run from {deviances.min():.6g} to "
+        f"{deviances.max():.6g}. Their "
         f"fitted means differ by {typical:.2g} (root mean square), and at most by {largest:.2g}."
     ]

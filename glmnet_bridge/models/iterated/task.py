@@ -7,7 +7,7 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.errors import DataError
-from glmnet_bridge.estimation.objective import Totals
+from glmnet_bridge.estimation.objective import Totals, Yardstick
 from glmnet_bridge.estimation.observations import Dataset
 from glmnet_bridge.families import Binomial
 from glmnet_bridge.formula import DesignSpec
@@ -16,12 +16,14 @@ from glmnet_bridge.models.iterated.baseline import Baseline
 from glmnet_bridge.models.iterated.inputs import ScaledRows, Scaling
 from glmnet_bridge.models.iterated.losses import ClassLoss, Loss, MeanLoss
 from glmnet_bridge.models.iterated.network import Architecture, Network
-from glmnet_bridge.models.iterated.objective import Likelihood, Penalised, score_sizes
+from glmnet_bridge.models.iterated.objective import Likelihood, Penalised, deviance, score_sizes
 from glmnet_bridge.models.training import Training
 from glmnet_bridge.solvers import newton
 from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.solvers.progress import Progress
 
+_SAMPLE_ROWS, _SAMPLE_ROWS_FOR_EACH_WEIGHT = 8_000, 40
+_LEAST_NOISE = 1e-4  # of the GLM's; data without noise would otherwise be chased for ever
 _MOST_PARAMS = 5_000_000
 _SEPARATED_RIDGE = 1 / 2.5**2  # a normal prior of standard deviation 2.5 on each scaled input
 _LINKS_WITH_UNITS = ("identity", "inverse", "inverse_squared", "sqrt")
@@ -72,6 +74,19 @@ class Task:
         """The products in the information of one row."""
         return self.n_params**2 * len(self.network.gain)
 
+    @property
+    def thinning(self) -> int:
+        """One row in this many is enough to estimate the information."""
+        return self.data.n_rows // max(_SAMPLE_ROWS, _SAMPLE_ROWS_FOR_EACH_WEIGHT * self.n_params)
+
+    @property
+    def yardstick(self) -> Yardstick:
+        """Measures standard errors by the network's own dispersion, down to a floor."""
+        nobs, weight, _ = self.totals
+        if isinstance(self.loss, MeanLoss) and self.loss.family.estimates_scale:
+            return Yardstick(1 / nobs, _LEAST_NOISE * self.unit)
+        return Yardstick(1 / nobs, min(1.0, weight / nobs))
+
     def on(self, data: Dataset) -> "Task":
         """Return the same task on other rows."""
         totals = data.total(Totals.of)
@@ -86,21 +101,28 @@ class Task:
     def likelihood(self, thinning: int = 1) -> Likelihood:
         return Likelihood(self.data, self.network, self.loss, thinning)
 
-    def penalised(self, likelihood: Likelihood, penalties: Floats | float) -> Penalised:
-        return Penalised(likelihood, self.unit * self.ridge(penalties), self.unit)
+    def deviance(self, params: Floats) -> float:
+        return self.data.total(deviance, self.network, self.loss, params)
 
-    def noise(self, params: Floats, df: float) -> float:
+    def plain_ridge(self) -> float:
+        """Return, to one digit, the penalty that is a standard normal prior on each weight."""
+        noise = self.noise(self.network.params, int(np.sum(self.groups < 0)))
+        return float(f"{noise:.1g}")
+
+    def penalised(self, likelihood: Likelihood, penalties: Floats | float) -> Penalised:
+        return Penalised(likelihood, self.unit * self.ridge(penalties), self.yardstick)
+
+    def noise(self, params: Floats, df: float, sample: Dataset | None = None) -> float:
         """Return the scores' variance over what the information says it should be, in `unit`s.
 
         This is the dispersion, and it also shows overdispersed counts and survey weights, which
         would otherwise pass for a wealth of evidence.
         """
-        squares, curvature = self.data.total(score_sizes, self.network, self.loss, params)
+        rows = self.data if sample is None else sample
+        squares, curvature = rows.total(score_sizes, self.network, self.loss, params)
         nobs = self.totals.nobs
         ratio = squares / curvature * nobs / max(nobs - df, 1) / self.unit if curvature else 1.0
-        if isinstance(self.loss, MeanLoss) and self.loss.family.estimates_scale:
-            return max(ratio, 1e-6)
-        return max(ratio, min(1.0, self.totals.weight / nobs))
+        return max(ratio, self.yardstick.least / self.unit)
 
     def random_start(self, seed: tuple[int, ...]) -> Floats:
         """Draw the hidden layers. The output weights stay at zero, so the fit is unchanged."""
@@ -134,7 +156,7 @@ class Task:
         if not slopes:
             linear = replace(linear, scaling=_CONSTANT)
         ridge = self.unit * self.fixed_ridge[at]
-        objective = Penalised(Likelihood(data, linear, self.loss), ridge, self.unit)
+        objective = Penalised(Likelihood(data, linear, self.loss), ridge, self.yardstick)
         rest[at] = newton.minimise(objective, params[at], _EXACTLY).params
         return rest
 

@@ -20,9 +20,9 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 N_FOLDS = 5
-_RIDGES = (0.03, 0.3, 1.0, 3.0, 10.0)
-_CHARGES = (1.0, 2.0, 3.0)
-_AMPLE_ROWS_FOR_EACH_WEIGHT = 50
+_RIDGES = (0.03, 0.3, 1.0, 3.0, 10.0, 30.0)
+_CHARGES = (1.0, 2.0, 3.0, 5.0)
+_AMPLE_ROWS_FOR_EACH_WEIGHT, _CHARGE_IF_AMPLE = 50, 2.0
 _AFFORDABLE_FOLDS = 3e8  # products in one information matrix
 _SMALL = 2e9
 
@@ -53,8 +53,8 @@ def for_all(task: Task, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
 def choose(task: Task, control: Control, seed: int, with_evidence: bool) -> Choice:
     """Choose the rules. The marginal likelihood is trusted alone only where rows are ample."""
     if with_evidence and _informative_rows(task) >= _AMPLE_ROWS_FOR_EACH_WEIGHT * task.n_params:
-        return Choice((Rule("evidence", 1.0),))
-    noise = float(f"{task.noise(task.network.params, int(np.sum(task.groups < 0))):.1g}")
+        return Choice((Rule("evidence", _CHARGE_IF_AMPLE),))
+    noise = task.plain_ridge()
     paths = [[Rule("ridge", noise * ridge) for ridge in _RIDGES]]
     if with_evidence:
         paths.append([Rule("evidence", charge) for charge in _CHARGES])
