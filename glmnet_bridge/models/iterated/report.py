@@ -25,7 +25,7 @@ from glmnet_bridge.models.iterated.importance import (
     affordable_rows,
     shuffler,
 )
-from glmnet_bridge.models.iterated.losses import Loss
+from glmnet_bridge.models.iterated.losses import Loss, MeanLoss
 from glmnet_bridge.models.iterated.network import Architecture, Network
 from glmnet_bridge.models.iterated.options import STOCHASTIC, Options
 from glmnet_bridge.models.iterated.summary import network_cautions, summarise
@@ -242,6 +242,15 @@ class NetworkReport(MarginalEffects):
         if inverse is None or self._estimate.on_boundary:
             return None
         return getattr(self, "scale", 1.0) * inverse
+
+    @property
+    def _wald_df(self) -> float:
+        """Errors that are themselves estimated, from replicates or a dispersion, call for t."""
+        if self._estimate.replicates:
+            return len(self._estimate.replicates) - 1
+        loss = self._loss
+        estimated = isinstance(loss, MeanLoss) and loss.family.estimates_scale
+        return self.df_resid if estimated else math.inf
 
     def _with_errors(self, average: Callable[..., Averages]) -> tuple[Averages, Floats]:
         if not self._estimate.replicates:

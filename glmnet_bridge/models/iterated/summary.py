@@ -81,7 +81,7 @@ def summarise(fit: Any, alpha: float) -> Summary:
 
 def _effect_tables(fit: Any, alpha: float) -> Iterator[Table]:
     rows, importance, _ = fit._variables
-    critical, name = critical_value(alpha), fit._spec.response_name
+    critical, name = critical_value(alpha, fit._wald_df), fit._spec.response_name
     headings = ("", "effect", "std err", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]", "importance")
     outcomes = fit.classes if fit._link is None else [fit.event]
     for position, outcome in enumerate(outcomes):
