@@ -32,13 +32,24 @@ class ConvergenceWarning(UserWarning):
     """The solver stopped short of the optimum, or the optimum lies on a boundary."""
 
 
+def _own_calls() -> list[str]:
+    """Name the functions that lie between the caller and the user's code, innermost first."""
+    frame: FrameType | None = sys._getframe(1)
+    names = []
+    while frame and frame.f_globals.get("__name__", "").split(".")[0] in (__package__, "functools"):
+        names.append(frame.f_code.co_name)
+        frame = frame.f_back
+    return names
+
+
 def warn(message: str, category: type[Warning]) -> None:
     """Warn from the user's own line, however deep in the package the cause was found."""
-    frame: FrameType | None = sys._getframe()
-    level = 1
-    while frame and frame.f_globals.get("__name__", "").split(".")[0] == __package__:
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    warnings.warn(message, category, stacklevel=len(_own_calls()) + 1)
+
+
+def public_call() -> str:
+    """Name the function or attribute that the user asked for."""
+    return [name for name in _own_calls() if name[0] not in "_<"][-1]
 
 
 def listed(items: Iterable[object], most: int = 8) -> str:

@@ -1,4 +1,4 @@
-"""The rows of a fit, and the three things that estimation may ask of them."""
+"""The rows of a fit, and the few things that estimation may ask of them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -30,6 +30,12 @@ class Dataset(Protocol):
 
     def apply(self, function: Callable[..., "Observations"], *args: Any) -> "Dataset":
         """Make a new part from each part."""
+
+    def rebased(self, basis: Basis | None) -> "Dataset":
+        """Return the same rows in other working columns."""
+
+    def thinned(self, factor: int) -> "Dataset":
+        """Return one row in `factor`, to be passed over many times."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,8 +102,11 @@ class Observations:
         taken = {name: values[positions] for name, values in given.items() if values is not None}
         return Observations(self.design.take(positions), **taken)
 
+    def compacted(self) -> "Observations":
+        return replace(self, design=self.design.compacted())
+
     def thinned(self, factor: int) -> "Observations":
-        """Return one row in `factor`, in whole tiles spread evenly: scattered rows are slow to read."""
+        """Return one row in `factor`, in whole tiles, since scattered rows are slow to read."""
         starts = np.arange(0, self.n_rows, TILE_ROWS * factor)
         positions = (starts[:, None] + np.arange(TILE_ROWS)).ravel()
         return self.take(positions[positions < self.n_rows])

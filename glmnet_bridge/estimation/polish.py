@@ -45,8 +45,8 @@ def _recondition(solved: Solved, family: Family, control: Control, firth: bool) 
     weighted = data.apply(_reweighted, family, solved.solution.params)
     shifted = centred(weighted, old.n_columns, old.intercept, old.kept)
     basis = condition(shifted, lambda basis: weighted.total(prior_gram, basis), False).basis
-    start = least_squares(weighted.apply(Observations.rebased, basis))
-    rebased = data.apply(Observations.rebased, basis)
+    start = least_squares(weighted.rebased(basis))
+    rebased = data.rebased(basis)
     again = solve(Problem(rebased, basis, rebased.total(prior_gram)), family, control, start, firth)
     return again._replace(solution=continued(solved.solution, again.solution))
 

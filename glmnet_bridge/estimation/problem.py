@@ -12,6 +12,7 @@ from glmnet_bridge.linalg.conditioning import Conditioned, condition, needs_no_c
 
 _THINNING = 16
 _LEAST_SAMPLE = 4_000
+_AMPLE_SAMPLE = 1_000_000
 _LEAST_SAMPLE_FOR_EACH_COLUMN = 30
 
 
@@ -41,18 +42,19 @@ def prepare(data: Dataset, n_columns: int, intercept: int | None) -> Problem:
     """
     least = max(_LEAST_SAMPLE, _LEAST_SAMPLE_FOR_EACH_COLUMN * n_columns)
     large = data.n_rows >= _THINNING * least
-    sample = data.apply(Observations.thinned, _THINNING) if large else data
+    thinning = max(_THINNING, data.n_rows // max(least, _AMPLE_SAMPLE))
+    sample = data.thinned(thinning) if large else data
     basis = centred(sample, n_columns, intercept)
-    sample = sample.apply(Observations.rebased, basis)
+    sample = sample.rebased(basis)
     gram = sample.total(prior_gram)
     if needs_no_change(basis, gram):
         if not large:
             return Problem(sample, basis, gram)
-        return Problem(data.apply(Observations.rebased, basis), basis, gram, sample)
+        return Problem(data.rebased(basis), basis, gram, sample)
     problem = identify(data, basis)
     if not large:
         return problem
-    sample = sample.apply(Observations.rebased, problem.basis)
+    sample = sample.rebased(problem.basis)
     return replace(problem, gram=sample.total(prior_gram), sample=sample)
 
 
@@ -60,7 +62,7 @@ def identify(data: Dataset, shifted: Basis) -> Problem:
     """Find which of a shifted basis's columns these rows can estimate."""
     found = condition(shifted, lambda basis: data.total(prior_gram, basis))
     return Problem(
-        data.apply(Observations.rebased, found.basis), found.basis, found.gram, None, found
+        data.rebased(found.basis), found.basis, found.gram, None, found
     )
 
 

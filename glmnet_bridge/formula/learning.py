@@ -20,6 +20,9 @@ from glmnet_bridge.formula.plan import Plan
 from glmnet_bridge.formula.rows import Rows
 from glmnet_bridge.formula.transforms import State
 
+_MOST_ROWS_COLLECTED = 1_000_000  # of one column, from partitions, to place a spline's knots
+_FEW_ROWS = 100  # so few could be mistaken for a summary
+
 Gather = Callable[[Callable[[Rows], Any]], list[Any]]
 
 
@@ -90,6 +93,7 @@ class Learner:
         if not surveys:
             raise DataError("There are no rows to fit.")
         self._n_rows = sum(n for n, _ in surveys)
+        self._may_collect = len(surveys) == 1 or self._n_rows <= _MOST_ROWS_COLLECTED
         self._columns = surveys[0][1]
         if len(surveys) > 1:
             self._columns = {
@@ -173,7 +177,7 @@ class Learner:
         expression = evaluator.expression
         states: tuple[State, ...] = ()
         for step in range(len(evaluator.program.steps)):
-            findings = self._gather(partial(evaluator.observe, states))
+            findings = self._gather(partial(_observe, evaluator, states, self._may_collect))
             states += (evaluator.guarded(evaluator.transform(step).merge, findings),)
         findings = self._gather(partial(_try_out, evaluator, states))
         row_wise = all(each for _, each in findings)
@@ -184,6 +188,23 @@ class Learner:
         found = _merge(expression.name, [each for each, _ in findings])
         factor = Factor(expression, width=found.width, states=states, native=native)
         return factor._replace(row_wise=row_wise), found
+
+
+def _observe(evaluator: Evaluator, states: tuple[State, ...], may_collect: bool, rows: Rows) -> Any:
+    found = evaluator.observe(states, rows)
+    if not may_collect and rows.n > _FEW_ROWS and _holds_rows(found, rows.n):
+        raise DataError(
+            f"{evaluator.expression.name} learns from every value of a column, which over "
+            f"partitions is limited to {_MOST_ROWS_COLLECTED:,} rows. For a spline, give knots= "
+            "in place of df=, and no centring constraint."
+        )
+    return found
+
+
+def _holds_rows(found: Any, n_rows: int) -> bool:
+    if isinstance(found, tuple):
+        return any(_holds_rows(part, n_rows) for part in found)
+    return getattr(found, "shape", ())[:1] == (n_rows,)
 
 
 def _try_out(evaluator: Evaluator, states: tuple[State, ...], rows: Rows) -> tuple[Found, bool]:

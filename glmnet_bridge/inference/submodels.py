@@ -97,7 +97,7 @@ def penalised_deviance(fit: Fitted, rows: Floats, moves: Floats) -> float:
     origin = estimate.coefs
     if len(rows):
         origin = origin + held @ solve_triangular(upper[: len(rows)], moves, trans="T")
-    data = fit.data.apply(Observations.rebased, estimate.basis)
+    data = fit.data.rebased(estimate.basis)
     objective, start = _Penalised(data, fit.family, origin, free), np.zeros(free.shape[1])
     with serial_blas:
         if not len(start):

@@ -1,6 +1,6 @@
 """A design matrix that is never formed: dense columns and coded factors, read where they lie."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -76,19 +76,29 @@ class Design:
         """Return the rows at `positions`. Fewer rows than there were are views, not copies."""
         through = positions if self.rows is None else self.rows[positions]
 
-        def narrow(values: Any) -> Any:
-            if values is None:
-                return None
+        def narrow(values: Array) -> Array:
             if self.rows is not None and len(values) == self.n_rows:
                 return values[positions]
             return values if len(values) > len(positions) else values[through]
 
-        dense = [DenseColumn(column.position, narrow(column.values)) for column in self.dense]
+        return self._with_arrays(narrow, len(positions), through)
+
+    def compacted(self) -> "Design":
+        """Return the same design, without its hold on rows that it does not use."""
+        return self._with_arrays(self.used, self.n_rows, None)
+
+    def _with_arrays(
+        self, change: Callable[[Array], Array], n_rows: int, rows: Indices | None
+    ) -> "Design":
+        def changed(values: Array | None) -> Any:
+            return None if values is None else change(values)
+
+        dense = [DenseColumn(column.position, changed(column.values)) for column in self.dense]
         coded = [
-            block._replace(codes=narrow(block.codes), multiplier=narrow(block.multiplier))
+            block._replace(codes=change(block.codes), multiplier=changed(block.multiplier))
             for block in self.coded
         ]
-        return Design(len(positions), self._given_columns, dense, coded, through, self.basis)
+        return Design(n_rows, self._given_columns, dense, coded, rows, self.basis)
 
     def select(self, columns: Indices) -> "Design":
         """Return some of the design's own columns, in the order given, with factors still coded."""

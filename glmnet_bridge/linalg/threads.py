@@ -9,6 +9,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from numbers import Integral
 from typing import Any, TypeVar
@@ -99,6 +100,17 @@ serial_blas = _SerialBlas()
 
 def _mark_as_worker() -> None:
     _this_thread.is_worker = True
+
+
+@contextmanager
+def single_threaded() -> Iterator[None]:
+    """Keep this thread's work on this thread, BLAS included."""
+    before, _this_thread.is_worker = getattr(_this_thread, "is_worker", False), True
+    try:
+        with serial_blas:
+            yield
+    finally:
+        _this_thread.is_worker = before
 
 
 _pools: dict[int, ThreadPoolExecutor] = {}

@@ -47,7 +47,7 @@ class ClassResults(MarginalEffects):
         Parameters
         ----------
         new : table, optional
-            By default, the rows that the fit used.
+            By default, the rows that the fit used. A Dask frame gives a lazy result.
         which : {"mean", "linear", "class"}
             "mean" gives probabilities and "linear" the linear predictors, as a DataFrame with a
             column for each class. "class" gives the most probable class, as a Series.
@@ -61,6 +61,8 @@ class ClassResults(MarginalEffects):
         {'bus': 0.3, 'car': 0.5, 'foot': 0.2}
         """
         check_choice("which", which, ("mean", "linear", "class"))
+        if (lazy := self._dask_frame(new)) is not None:
+            return self._predict_lazily(lazy, which)
         if new is None:
             frame = self._rows().frame
             rows = NewRows(frame.design, None, frame.index.view(), None, frame.source)

@@ -48,7 +48,7 @@ class MeanResults(MarginalEffects):
         Parameters
         ----------
         new : table, optional
-            By default, the rows that the fit used.
+            By default, the rows that the fit used. A Dask frame gives a lazy series.
         which : {"mean", "linear", "class"}
             "class" is the more probable of a two-valued response's values.
         offset, exposure : column name, array or Series, optional
@@ -64,6 +64,8 @@ class MeanResults(MarginalEffects):
         check_choice("which", which, ("mean", "linear", "class"))
         if which == "class" and self._spec.classes is None:
             raise ValueError("which='class' needs a two-valued response. Use which='mean'.")
+        if (lazy := self._dask_frame(new)) is not None:
+            return self._predict_lazily(lazy, which, offset=offset, exposure=exposure)
         if new is None:
             if offset is not None or exposure is not None:
                 raise ValueError("offset= and exposure= describe new rows: pass those rows too.")

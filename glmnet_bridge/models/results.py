@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 import pandas as pd
 
 from glmnet_bridge._typing import Array, Floats
+from glmnet_bridge.distributed import is_dask_frame
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.formula import DesignSpec, ModelFrame
 from glmnet_bridge.inference.summary import Summary, format_count, format_total
@@ -153,6 +154,18 @@ class Results(Savable, ABC):
         """Fill the caches of results that have just been made."""
         vars(self).update({_STATISTICS[key]: value for key, value in statistics.items()})
         return self
+
+    def _dask_frame(self, new: Any) -> Any:
+        """Return the Dask frame that `predict(new)` is about, or None if it is about a table."""
+        if new is None and self._training is not None:
+            new = self._training.origin
+        return new if is_dask_frame(new) else None
+
+    def _predict_lazily(self, frame: Any, which: str, **row_arguments: Any) -> Any:
+        from glmnet_bridge.distributed.prediction import predict_lazily
+
+        predict = replace(self, _training=None).predict
+        return predict_lazily(predict, self._spec, frame, which, **row_arguments)
 
     def _by_row(self, values: Array) -> pd.Series:
         return pd.Series(values, index=self._rows().frame.index.view())

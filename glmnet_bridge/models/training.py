@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.errors import DataError, DataWarning, warn
+from glmnet_bridge.errors import DataError, DataWarning, public_call, warn
+from glmnet_bridge.distributed import is_dask_frame, needs_memory
 from glmnet_bridge.estimation.observations import Dataset, Observations
 from glmnet_bridge.families import Binomial, Custom, Family
 from glmnet_bridge.formula import DesignSpec, ModelFrame, build_frame, caller_namespace
@@ -24,12 +25,23 @@ class RowCounts(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Training:
-    """A spec, the rows under it as a dataset, and the frame that they came from."""
+    """A spec, the rows under it as a dataset, and their `origin`: a model frame or a Dask frame."""
 
     spec: DesignSpec
     data: Dataset
     counts: RowCounts
-    frame: ModelFrame
+    origin: Any
+
+    @property
+    def in_memory(self) -> bool:
+        return isinstance(self.origin, ModelFrame)
+
+    @property
+    def frame(self) -> ModelFrame:
+        """The rows themselves, for work that cannot be done as a sum over partitions."""
+        if not self.in_memory:
+            raise needs_memory(public_call())
+        return self.origin
 
     @classmethod
     def of(cls, frame: ModelFrame) -> "Training":
@@ -75,8 +87,15 @@ def read_training(formula: str, data: Any, family: Family | None, **arguments: A
     kind: Any = (
         "classes" if family is None else "binomial" if isinstance(family, Binomial) else "numeric"
     )
-    frame = build_frame(formula, data, response=kind, namespace=caller_namespace(), **arguments)
-    training = Training.of(frame)
+    arguments |= {"response": kind, "namespace": caller_namespace()}
+    if is_dask_frame(data):
+        from glmnet_bridge.distributed.reading import read_partitions
+
+        spec, partitions, census = read_partitions(formula, data, **arguments)
+        nobs = int(census.nobs) if census.nobs == int(census.nobs) else census.nobs
+        training = Training(spec, partitions, RowCounts(nobs, *census[1:]), data)
+    else:
+        training = Training.of(build_frame(formula, data, **arguments))
     if kind == "numeric":
         assert family is not None
         _check_response(training, family)

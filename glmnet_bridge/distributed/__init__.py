@@ -1,0 +1,16 @@
+"""Fits of Dask frames. Workers return sums over their partitions, so no solver knows of them."""
+
+from glmnet_bridge.errors import DataError
+
+
+def is_dask_frame(data: object) -> bool:
+    """Recognise one without importing Dask."""
+    kind = type(data)
+    return kind.__name__ == "DataFrame" and kind.__module__.startswith("dask")
+
+
+def needs_memory(what: str) -> DataError:
+    return DataError(
+        f"{what} needs the rows in one place, and a Dask frame is never collected for you. "
+        "Use a sample that fits in memory, such as frame.sample(frac=0.01).compute()."
+    )

@@ -1,0 +1,95 @@
+"""A dataset whose parts are made, used and let go on Dask's workers."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, TypeVar
+
+import dask
+import numpy as np
+
+from glmnet_bridge.estimation.observations import Observations
+from glmnet_bridge.linalg.basis import Basis
+from glmnet_bridge.linalg.threads import single_threaded
+
+T = TypeVar("T")
+Step = tuple[Callable[..., Any], tuple[Any, ...]]
+_FAN_IN = 8
+
+
+class _Chain:
+    """Functions applied in turn, as one task. Dask does not look inside it."""
+
+    def __init__(self, steps: tuple[Step, ...]) -> None:
+        self.steps = steps
+
+
+def _run(chain: _Chain, value: Any) -> Any:
+    with single_threaded():  # the worker's own threads already share out its cores
+        for function, args in chain.steps:
+            value = function(value, *args)
+    return value
+
+
+def _add(left: Any, right: Any) -> Any:
+    if isinstance(left, tuple):
+        sums = map(_add, left, right)
+        return left._make(sums) if hasattr(left, "_make") else tuple(sums)
+    return None if left is None else left + right
+
+
+def _add_all(*parts: Any) -> Any:
+
+
+    with np.errstate(invalid="ignore", over="ignore"):  # the sums of an infeasible trial
+        return reduce(_add, parts)
+
+
+def _count_rows(part: Observations) -> int:
+    return part.n_rows
+
+
+class Partitions:
+    """Delayed sources, and the steps that make a part of each.
+
+    Nothing is kept between passes. So the data may exceed memory, and Dask can remake whatever a
+    lost worker held.
+    """
+
+    def __init__(
+        self, sources: list[Any], steps: tuple[Step, ...] = (), n_rows: int | None = None
+    ) -> None:
+        self._sources, self._steps, self._n_rows = sources, steps, n_rows
+
+    @property
+    def n_rows(self) -> int:
+        if self._n_rows is None:
+            self._n_rows = self.total(_count_rows)
+        return self._n_rows
+
+    def total(self, function: Callable[..., T], *args: Any) -> T:
+        """Add the parts' results on the workers, in a tree whose order is fixed."""
+        level = self._tasks(function, args)
+        while len(level) > 1:
+            groups = (level[at : at + _FAN_IN] for at in range(0, len(level), _FAN_IN))
+            level = [dask.delayed(_add_all)(*group) for group in groups]
+        return level[0].compute()
+
+    def gather(self, function: Callable[..., T], *args: Any) -> list[T]:
+        return list(dask.compute(*self._tasks(function, args)))
+
+    def apply(self, function: Callable[..., Any], *args: Any) -> "Partitions":
+        return Partitions(self._sources, (*self._steps, (function, args)))
+
+    def rebased(self, basis: Basis | None) -> "Partitions":
+        steps = (*self._steps, (Observations.rebased, (basis,)))
+        return Partitions(self._sources, steps, self._n_rows)
+
+    def thinned(self, factor: int) -> "Partitions":
+        """Return a sample that stays on the workers, so that passes over it read no files."""
+        tasks = self.apply(Observations.thinned, factor)._tasks(Observations.compacted, ())
+        return Partitions(list(dask.persist(*tasks)))
+
+    def _tasks(self, function: Callable[..., Any], args: tuple[Any, ...]) -> list[Any]:
+        # As a node of its own, the chain is sent once and not with every task.
+        chain = dask.delayed(_Chain((*self._steps, (function, args))), traverse=False)
+        return [dask.delayed(_run)(chain, source) for source in self._sources]

@@ -1,0 +1,27 @@
+"""Lazy predictions for a Dask frame."""
+
+from collections.abc import Callable
+from typing import Any
+
+import pandas as pd
+
+from glmnet_bridge.distributed.reading import column_arguments, needed_columns
+from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.linalg.threads import single_threaded
+
+
+def predict_lazily(
+    predict: Callable[..., Any], spec: DesignSpec, frame: Any, which: str, **row_arguments: Any
+) -> Any:
+    """Map `predict` over the partitions. A missing column is reported now, not on computing."""
+    named = column_arguments(frame, row_arguments)
+    wanted = [*spec.inputs, *filter(None, spec.arguments.values()), *named.values()]
+    frame = needed_columns(frame, wanted)
+
+    def on_partition(partition: pd.DataFrame) -> Any:
+        with single_threaded():
+            predicted = predict(partition, which, **named)
+        # Missing rows would otherwise give partitions of classes different types.
+        return predicted.astype(pd.CategoricalDtype(spec.classes)) if which == "class" else predicted
+
+    return frame.map_partitions(on_partition, meta=on_partition(frame._meta))

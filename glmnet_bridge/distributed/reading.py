@@ -1,0 +1,102 @@
+"""From a formula and a Dask frame to a spec learnt over all its partitions."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge.distributed.partitions import Partitions
+from glmnet_bridge.errors import DataError, check_choice, listed, suggestion
+from glmnet_bridge.estimation.observations import Observations
+from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.formula.frame import MAX_COLUMNS, Recipe
+from glmnet_bridge.formula.namespace import resolve
+from glmnet_bridge.formula.rows import Rows
+from glmnet_bridge.formula.tables import Table
+
+
+class Census(NamedTuple):
+    """A count of rows, in the order of a fit's `RowCounts`."""
+
+    nobs: float
+    n_rows: int
+    n_missing: int
+    n_zero_weight: int
+
+
+def read_partitions(
+    formula: str,
+    frame: Any,
+    *,
+    response: str,
+    namespace: Mapping[str, Any],
+    event: Any = None,
+    missing: str = "drop",
+    max_columns: int = MAX_COLUMNS,
+    **row_arguments: Any,
+) -> tuple[DesignSpec, Partitions, Census]:
+    """Do for a Dask frame what `build_frame` does for a table."""
+    check_choice("missing", missing, ("drop", "raise"))
+    named = column_arguments(frame, row_arguments)
+    table = Table(frame._meta)
+    plan, constants = resolve(formula, table, tuple(named.values()), namespace)
+    if borrowed := [name for name in plan.columns if name not in map(str, frame.columns)]:
+        raise DataError(f"With a Dask frame, {listed(borrowed)} must be among its columns.")
+    recipe = Recipe(plan, constants, dict(named), response, event, missing, max_columns)
+    sources = needed_columns(frame, [*plan.columns, *named.values()]).to_delayed()
+
+    surveys = Partitions(sources, ((_rows, (recipe,)),)).gather(_survey)
+    counts, labels = zip(*surveys, strict=True)
+    census = Census(*map(sum, zip(*counts, strict=True)))
+    if not census.n_rows:
+        raise DataError(
+            f"No rows are left to fit: {census.n_missing:,} have missing values and "
+            f"{census.n_zero_weight:,} have no weight or trials."
+        )
+    sources = [source for source, each in zip(sources, counts, strict=True) if each.n_rows]
+    spec = recipe.learn(Partitions(sources, ((_rows, (recipe,)),)).gather)
+    clusters = pd.Index(np.concatenate(labels)).unique() if "cluster" in named else None
+    return spec, Partitions(sources, ((_observe, (spec, clusters)),), census.n_rows), census
+
+
+def column_arguments(frame: Any, arguments: Mapping[str, Any]) -> dict[str, str]:
+    """Return the row arguments that were given. Each must name a column."""
+    named = {key: value for key, value in arguments.items() if value is not None}
+    known = list(map(str, frame.columns))
+    for key, value in named.items():
+        if not isinstance(value, str):
+            raise DataError(
+                f"With a Dask frame, {key}= must be a column's name. Add it with frame.assign()."
+            )
+        if value not in known:
+            raise DataError(f"{key}={value!r} is not a column of the data.{suggestion(value, known)}")
+    return named
+
+
+def needed_columns(frame: Any, names: list[str]) -> Any:
+    """Select columns, so that Dask reads no others from the files."""
+    return frame[[label for label in frame.columns if str(label) in names]]
+
+
+def _rows(partition: pd.DataFrame, recipe: Recipe) -> Rows:
+    return recipe.rows(Table(partition).snapshot(recipe.plan.columns, recipe.arguments))
+
+
+def _survey(rows: Rows) -> tuple[Census, Any]:
+    repeats, cluster = rows.argument("freq_weights"), rows.argument("cluster")
+    nobs = rows.n if repeats is None else float(repeats.floats().sum())
+    labels = None if cluster is None else pd.unique(np.asarray(cluster.to_pandas()))
+    return Census(nobs, rows.n, rows.n_missing, rows.n_zero_weight), labels
+
+
+def _observe(partition: pd.DataFrame, spec: DesignSpec, clusters: pd.Index | None) -> Observations:
+    frame = spec.model_frame(partition)
+    part = Observations.of(frame)
+    if clusters is None:
+        return part
+    # A cluster may span partitions, so its code must not depend on which it is in.
+    labels = Rows(frame.source, frame.kept).argument("cluster")
+    assert labels is not None
+    return replace(part, cluster=clusters.get_indexer(np.asarray(labels.to_pandas())))
