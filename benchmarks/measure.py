@@ -19,7 +19,7 @@ class Measured(NamedTuple):
     answer: Any
 
 
-def _megabytes(field: str) -> float:
+def megabytes(field: str) -> float:
     status = Path("/proc/self/status").read_text()
     return int(re.findall(rf"{field}:\s+(\d+)", status)[0]) * 1024 / 1e6
 
@@ -29,12 +29,12 @@ def measure(call: Callable[[], Any], repeats: int = 5, patience: float = 8.0) ->
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)  # or memory freed earlier would be reused unseen
     Path("/proc/self/clear_refs").write_text("5")
-    before, peak, times = _megabytes("VmRSS"), None, []
+    before, peak, times = megabytes("VmRSS"), None, []
     while len(times) < repeats and sum(times) < patience:
         start = time.perf_counter()
         answer = call()
         times.append(time.perf_counter() - start)
-        peak = _megabytes("VmHWM") - before if peak is None else peak
+        peak = megabytes("VmHWM") - before if peak is None else peak
     return Measured(sorted(times)[(len(times) - 1) // 2], peak, answer)
 
 

@@ -39,7 +39,6 @@ def _add(left: Any, right: Any) -> Any:
 
 def _add_all(*parts: Any) -> Any:
 
-
     with np.errstate(invalid="ignore", over="ignore"):  # the sums of an infeasible trial
         return reduce(_add, parts)
 

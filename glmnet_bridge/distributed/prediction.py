@@ -22,6 +22,8 @@ def predict_lazily(
         with single_threaded():
             predicted = predict(partition, which, **named)
         # Missing rows would otherwise give partitions of classes different types.
-        return predicted.astype(pd.CategoricalDtype(spec.classes)) if which == "class" else predicted
+        return (
+            predicted.astype(pd.CategoricalDtype(spec.classes)) if which == "class" else predicted
+        )
 
     return frame.map_partitions(on_partition, meta=on_partition(frame._meta))

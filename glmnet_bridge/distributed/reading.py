@@ -71,7 +71,9 @@ def column_arguments(frame: Any, arguments: Mapping[str, Any]) -> dict[str, str]
                 f"With a Dask frame, {key}= must be a column's name. Add it with frame.assign()."
             )
         if value not in known:
-            raise DataError(f"{key}={value!r} is not a column of the data.{suggestion(value, known)}")
+            raise DataError(
+                f"{key}={value!r} is not a column of the data.{suggestion(value, known)}"
+            )
     return named
 
 

@@ -61,9 +61,7 @@ def prepare(data: Dataset, n_columns: int, intercept: int | None) -> Problem:
 def identify(data: Dataset, shifted: Basis) -> Problem:
     """Find which of a shifted basis's columns these rows can estimate."""
     found = condition(shifted, lambda basis: data.total(prior_gram, basis))
-    return Problem(
-        data.rebased(found.basis), found.basis, found.gram, None, found
-    )
+    return Problem(data.rebased(found.basis), found.basis, found.gram, None, found)
 
 
 def centred(

@@ -91,7 +91,8 @@ class Spline:
             return _patsy.cubic_basis(x, knots, state["constraints"], cyclic=self._kind == "cc")
         degree = state["degree"]
         units = np.eye(len(knots) - degree - 1)[:, state["first"] :]
-        return np.asfortranarray(BSpline(knots, units, degree)(x))
+        # SciPy refuses read-only knots, which is how they arrive on a Dask worker.
+        return np.asfortranarray(BSpline(knots.copy(), units, degree)(x))
 
 
 class Tensor:

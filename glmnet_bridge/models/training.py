@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.errors import DataError, DataWarning, public_call, warn
 from glmnet_bridge.distributed import is_dask_frame, needs_memory
+from glmnet_bridge.errors import DataError, DataWarning, public_call, warn
 from glmnet_bridge.estimation.observations import Dataset, Observations
 from glmnet_bridge.families import Binomial, Custom, Family
 from glmnet_bridge.formula import DesignSpec, ModelFrame, build_frame, caller_namespace

@@ -143,9 +143,9 @@ def test_what_needs_the_rows_in_one_place_is_refused_by_name(lazy_fit, name, ask
 
 
 def test_quantile_knots_are_refused_on_many_rows():
-    rows = pd.DataFrame({"x": np.arange(1_000_001.0)}).assign(y=1.0)
+    frame = dd.from_map(lambda k: pd.DataFrame({"x": np.arange(500_001.0) + k, "y": 1.0}), [0, 1])
     with pytest.raises(gb.DataError, match="knots="):
-        gb.fit("y ~ bs(x, df=4)", dd.from_pandas(rows, npartitions=2), family="gaussian")
+        gb.fit("y ~ bs(x, df=4)", frame, family="gaussian")
 
 
 def test_losing_a_worker_in_mid_fit_changes_nothing(client, monkeypatch, tmp_path):

@@ -12,6 +12,7 @@ import pandas as pd
 
 from glmnet_bridge import nn
 from glmnet_bridge._typing import Floats
+from glmnet_bridge.distributed import needs_memory
 from glmnet_bridge.errors import DataError, FormulaError, check_count, warn
 from glmnet_bridge.estimation.separation import drift
 from glmnet_bridge.formula import NewRows
@@ -170,6 +171,8 @@ class NetworkReport(MarginalEffects):
     @property
     def importance(self) -> pd.Series:
         """The rise in mean deviance, on the training rows, when each raw variable is shuffled."""
+        if not self._variables.n_rows:
+            raise needs_memory("importance")
         return pd.Series(self._variables.importance, name="importance").rename_axis("variable")
 
     @property
@@ -264,7 +267,9 @@ class NetworkReport(MarginalEffects):
 
     @cached_property
     def _variables(self) -> Variables:
-        """What the summary says of each raw variable."""
+        """What the summary says of each raw variable: nothing, if the rows are partitioned."""
+        if not self._rows().in_memory:
+            return Variables((), {}, 0)
         n_outputs = len(self._predictor.level)
         frame = affordable_rows(self._rows().frame, n_outputs + len(self._estimate.replicates))
         rise, rows, importance = shuffler(frame, self._predictor, self._loss), [], {}

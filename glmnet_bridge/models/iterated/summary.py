@@ -80,7 +80,9 @@ def summarise(fit: Any, alpha: float) -> Summary:
 
 
 def _effect_tables(fit: Any, alpha: float) -> Iterator[Table]:
-    rows, importance, _ = fit._variables
+    rows, importance, n_rows = fit._variables
+    if not n_rows:
+        return
     critical, name = critical_value(alpha, fit._wald_df), fit._spec.response_name
     headings = ("", "effect", "std err", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]", "importance")
     outcomes = fit.classes if fit._link is None else [fit.event]
@@ -95,6 +97,8 @@ def _effect_tables(fit: Any, alpha: float) -> Iterator[Table]:
 
 
 def _variables_note(fit: Any) -> str:
+    if not fit._variables.n_rows:
+        return "The rows are partitioned. For average effects, call effects(data=) on a sample."
     if replicates := len(fit._estimate.replicates):
         source = f"Intervals are from {replicates:,} bootstrap replicates."
     elif fit._working_covariance is None:
