@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 CORE := pyproject.toml CMakeLists.txt $(shell find glmnet_bridge/_core/src -type f)
 BUILD_TOOLS := scikit-build-core nanobind pythran cmake ninja
 
-.PHONY: demo test lint sanitize bench clean
+.PHONY: demo test lint docs bench sanitize oldest release clean
 
 demo: $(VENV)/installed
 	$(BIN)/python docs/demo.py
@@ -19,6 +19,9 @@ lint: $(VENV)/installed $(VENV)/with-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: $(VENV)/installed $(VENV)/with-docs
+	PATH="$(abspath $(BIN)):$$PATH" sphinx-build -q -W --keep-going docs docs/_build/html
+
 bench: $(VENV)/installed $(VENV)/with-bench
 	$(BIN)/python -m benchmarks.glm
 
@@ -26,8 +29,16 @@ bench: $(VENV)/installed $(VENV)/with-bench
 sanitize: $(VENV)/installed $(VENV)/with-test
 	PYTHON=$(BIN)/python tests/sanitize.sh
 
+# The tests again, on the oldest dependencies that pyproject.toml allows. It needs Python 3.11.
+oldest:
+	PIP_CONSTRAINT=$(abspath tests/oldest.txt) $(MAKE) test VENV=.venv-oldest
+
+release: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet build
+	$(BIN)/python tests/release.py $(ROUTES)
+
 clean:
-	rm -rf $(VENV) build dist docs/_build docs/generated
+	rm -rf $(VENV) .venv-oldest build dist docs/_build docs/generated docs/notebooks
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,4 +1,4 @@
-"""What `make demo` runs: a logistic regression of Fair's survey, which statsmodels ships."""
+"""What `make demo` runs: a GLM and a network of Fair's survey, which statsmodels ships."""
 
 from statsmodels.datasets import fair
 
@@ -9,4 +9,6 @@ survey["affair"] = survey.affairs > 0
 formula = "affair ~ rate_marriage + age + yrs_married + religious"
 
 glm = gb.fit(formula, survey)
-print(glm.summary())
+network = gb.fit(formula, survey, hidden=8)
+comparison = gb.compare({"glm": glm, "network": network})
+print(glm.summary(), network.summary(), comparison, sep="\n\n")
