@@ -64,7 +64,7 @@ def mixed(rng, n):
 
 DESIGNS = {
     "2 normals, 200 rows": lambda rng: plain(rng, 200, 2),
-    "10 normals, 1,000 rows": lambda rng: plain(rng, 1000, 10),
+    "6 normals, 600 rows": lambda rng: plain(rng, 600, 6),
     "skewed and a factor, 500 rows": lambda rng: mixed(rng, 500),
 }
 
@@ -89,14 +89,14 @@ def size(repeats=1000):
             row(case, *(rejections(design, case, repeats) for design in DESIGNS.values()))
 
 
-def power(repeats=200):
+def power(repeats=100):
     bends = {
         "0.3 x0²": lambda data: 0.3 * data.x0**2,
         "0.5 x0 x1": lambda data: 0.5 * data.x0 * data.x1,
         "sin(2 x0)": lambda data: np.sin(2 * data.x0),
         "0.8 \\|x1\\|": lambda data: 0.8 * data.x1.abs(),
     }
-    shapes = [(1000, 2), (1000, 5), (1000, 10), (5000, 10)]
+    shapes = [(1000, 2), (1000, 5), (1000, 10), (3000, 10)]
     row("added to the log odds", *(f"{p} normals, {n:,} rows" for n, p in shapes))
     for name, bend in bends.items():
         designs = (lambda rng, shape=shape: plain(rng, *shape) for shape in shapes)

@@ -16,7 +16,7 @@ from glmnet_bridge.families.links import PROBABILITY_LINKS
 from glmnet_bridge.linalg.cholesky import least_damped
 from glmnet_bridge.solvers import newton
 from glmnet_bridge.solvers.control import Control
-from glmnet_bridge.solvers.objective import Curvature, Evaluation
+from glmnet_bridge.solvers.objective import Curvature, Evaluation, Objective
 
 _PRIOR_ROWS = 4  # that hold each factor level near zero in the pilot, where it may be separated
 
@@ -118,8 +118,10 @@ def _ridged(evaluation: Evaluation, ridge: Floats, params: Floats) -> Evaluation
 
 
 @dataclass(frozen=True)
-class _Ridged:
-    objective: GLMObjective
+class Ridged:
+    """An objective with a pull towards zero, which keeps a pilot fit finite."""
+
+    objective: Objective
     ridge: Floats
 
     def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
@@ -138,13 +140,13 @@ def warm_start(
     totals = sample.total(Totals.of)
     pilot = GLMObjective(sample, family, Yardstick.of(family, totals))
     point, begun = cold_start(problem, family, totals, pilot, Curvature.EXPECTED)
-    levels = sample.gather(_level_columns)[0][problem.basis.kept]
+    levels = sample.gather(level_columns)[0][problem.basis.kept]
     mean = typical_mean(family, totals)
     row = family._row_terms(np.array([mean]), family.link([mean]), None).curvature[0]
     ridge = levels * (_PRIOR_ROWS * row * totals.weight / sample.n_rows)
     # The sample's own optimum is sqrt(columns) of its standard errors from the whole's.
     control = Control(tol=2 * math.sqrt(problem.size), maxiter=12, progress=False)
-    rough = newton.minimise(_Ridged(pilot, ridge), point, control, _ridged(begun, ridge, point))
+    rough = newton.minimise(Ridged(pilot, ridge), point, control, _ridged(begun, ridge, point))
     _, score, information = rough.evaluation
     assert information is not None
     point = rough.params + least_damped(information).solve(score)
@@ -158,7 +160,7 @@ def warm_start(
     return point, first._replace(information=growth * information) if borrow else first
 
 
-def _level_columns(part: Observations) -> Floats:
+def level_columns(part: Observations) -> Floats:
     design = part.design
     assert design.basis is not None
     levels = np.zeros(design.basis.n_columns)

@@ -46,6 +46,10 @@ class Scenario:
                 f"{name!r} is not a variable of the model, which has {listed(known, 20)}."
                 f"{suggestion(name, known)}"
             )
+        for factor in self._readers(name).values():
+            if factor.expression.bare and factor.levels and known[name].kind != "categorical":
+                # As in C(x) + x:z, where x can take no value between its levels.
+                return known[name]._replace(kind="categorical", levels=factor.levels)
         return known[name]
 
     def numbers(self, name: str) -> Floats:
@@ -74,7 +78,7 @@ class Scenario:
         return self._with_column(name, self.source.columns[name].take(order))
 
     def jumps(self, name: str) -> bool:
-        """Say whether some term is a step function of a variable, as ``np.floor(x)`` is."""
+        """Say whether some term has an infinite slope: a step, or the root of a zero."""
         computed = [each for each in self._readers(name).values() if not each.expression.bare]
         if self.variable(name).stepwise or not computed:
             return self.variable(name).stepwise
@@ -89,7 +93,7 @@ class Scenario:
         )
 
     def _jumps(self, factor: Factor, name: str, row: int, low: float, high: float) -> bool:
-        """Close in on the steepest stretch. Only a jump stays as high while it narrows."""
+        """Close in on the steepest stretch. If its slope is finite, it falls as it narrows."""
         source = self.source.take(np.full(_PROBED_POINTS, row))
         heights = []
         for _ in range(4):
@@ -105,7 +109,7 @@ class Scenario:
             steepest = int(rises.argmax())
             low, high = grid[steepest : steepest + 2]
             heights.append(rises[steepest])
-        return bool(heights[-1] > 0.99 * heights[-2] and heights[-1] > 1e-3 * heights[0])
+        return bool(heights[-1] > 0.02 * heights[-2] and heights[-1] > 1e-6 * heights[0])
 
     def _readers(self, name: str) -> dict[str, Factor]:
         factors = self.spec.factors.items()

@@ -145,6 +145,21 @@ def test_a_jump_is_spread_over_a_window(people, term):
     assert_allclose(fit.effects().estimate, fit.params.iloc[1] * crossings.mean())
 
 
+def test_the_root_of_a_zero_is_taken_over_a_window_too(people):
+    fit = gb.fit("years ~ np.sqrt(n)", people, family="gaussian")
+    half = people.n.std(ddof=0) / 2
+    low, high = (np.clip(people.n + step, 0, people.n.max()) for step in (-half, half))
+    slopes = (high**0.5 - low**0.5) / (high - low)
+    assert_allclose(fit.effects().estimate, fit.params.iloc[1] * slopes.mean())
+
+
+def test_a_number_that_is_also_a_factor_has_levels(people):
+    people["k"] = people.age // 30
+    fit = gb.fit("y ~ C(k) + k:years", people)
+    change = fit.predict(people.assign(k=2)) - fit.predict(people.assign(k=0))
+    assert fit.effects().estimate["k[2]"] == pytest.approx(change.mean())
+
+
 def test_a_hinge_is_not_a_jump(people):
     fit = gb.fit("dose ~ np.where(years > 3, years - 3, 0)", people, family="gaussian")
     assert_allclose(fit.effects().estimate, fit.params.iloc[1] * (people.years > 3).mean(), 1e-8)

@@ -13,7 +13,7 @@ from glmnet_bridge.estimation.problem import Problem, prepare, prior_gram
 from glmnet_bridge.estimation.softmax.estimate import SoftmaxEstimate
 from glmnet_bridge.estimation.softmax.objective import Classes, SoftmaxObjective, class_weights
 from glmnet_bridge.estimation.softmax.separation import Limit, find_separation
-from glmnet_bridge.estimation.start import given_start
+from glmnet_bridge.estimation.start import Ridged, given_start, level_columns
 from glmnet_bridge.linalg.conditioning import inverse_or_none
 from glmnet_bridge.linalg.threads import serial_blas
 from glmnet_bridge.solvers import first_order, newton
@@ -46,6 +46,8 @@ def estimate_softmax(
         start = cold = _marginal_start(problem, classes, totals)
         if start_params is not None:
             start = np.concatenate([given_start(problem, each) for each in start_params])
+        elif problem.sample is not None and control.second_order:
+            start = _warm_start(problem, objective, cold, totals)
         solved, limit = _solve(problem, objective, control, start), None
         squares = np.tile(problem.gram.diagonal(), classes.n_classes - 1)
         if may_be_separated(solved.solution, solved.inverse, squares, control):
@@ -60,6 +62,21 @@ def _marginal_start(problem: Problem, classes: Classes, totals: Floats) -> Float
         logs = np.log(np.maximum(totals, totals[totals > 0].min() / 2))
         start[:, 0] = logs[classes.others] - logs[classes.reference]
     return start.ravel()
+
+
+def _warm_start(
+    problem: Problem, objective: SoftmaxObjective, cold: Floats, totals: Floats
+) -> Floats:
+    """Fit the sample roughly, with the worth of one row holding each coefficient near zero."""
+    sample = problem.sample
+    assert sample is not None
+    levels = sample.gather(level_columns)[0][problem.basis.kept]
+    squares = problem.gram.diagonal() / sample.n_rows
+    ridge = np.where(levels, totals.sum() / problem.data.n_rows, squares)
+    pilot = Ridged(replace(objective, data=sample), np.tile(ridge, len(totals) - 1))
+    rough = newton.minimise(pilot, cold, Control(tol=1.0, maxiter=12, progress=False)).params
+    # A sample of sorted rows, say, may not stand for the rest.
+    return min(cold, rough, key=lambda point: objective.evaluate(point, Curvature.NONE).deviance)
 
 
 def _solve(

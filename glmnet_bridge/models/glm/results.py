@@ -205,6 +205,8 @@ class GLMResults(GLMAnalysis):
         components = None if components is None else check_count("components", components)
         if not self.converged or self.on_boundary:
             raise DataError("The test needs a fit that converged, and not on a boundary.")
+        if not len(self._estimate.coefs):
+            raise DataError("Every row is fitted exactly, so hidden units have nothing to add.")
         fit = self._given(data)
         null = nonlinearity.NullFit(
             fit._rows().data,
