@@ -67,6 +67,14 @@ def test_the_bootstrap_sees_a_variance_that_the_family_does_not():
     assert network.effects().std_error["noise"] == pytest.approx(robust, rel=0.2)
 
 
+def test_the_bootstrap_of_a_network_stopped_at_once_is_the_glms():
+    data = DATA.assign(y=np.random.default_rng(0).normal(DATA.noise))
+    with pytest.warns(gb.ConvergenceWarning):
+        network = gb.fit("y ~ noise", data, family="gaussian", hidden=1, method="sgd", maxiter=1)
+    error = network.bootstrap(60).effects().std_error["noise"]
+    assert error == pytest.approx(network.glm.bse["noise"], rel=0.3)
+
+
 def test_results_survive_pickling_and_refitting(fit):
     for twin in (
         pickle.loads(pickle.dumps(fit)),

@@ -121,11 +121,12 @@ def bootstrap_networks(
         def replicate(number: int) -> Network:
             task = whole.on(whole.data.apply(resampled, (seed, number)))
             once = replace(options, seed=seed * count + number, restarts=1, progress=False)
+            # Start from this replicate's own GLM, or stopping early would hide its variation.
+            params = task.refit_glm_part(task.network.params)
             if estimate.choice.rules:
+                task = replace(task, network=replace(task.network, params=params))
                 _, best = train(task, once, estimate.method, estimate.choice)
                 params = _balanced(task, estimate.method, best)
-            else:
-                params = task.refit_glm_part(task.network.params)
             progress.advance()
             return replace(task.network, params=params)
 
