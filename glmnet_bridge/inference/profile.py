@@ -44,7 +44,8 @@ def _profile(fit: Fitted, j: int, centre: float, height: float) -> tuple[Rise, f
     """Return the profile of a finite coefficient, and a guess at how far off its limits are."""
     estimate = fit.estimate
     if estimate.on_boundary:
-        return lambda move: _rise_at(fit, j, centre + move), 0.01 / _spread(fit, j)
+        step = 1 / (_spread(fit, j) * math.sqrt(fit.data.n_rows))
+        return lambda move: _rise_at(fit, j, centre + move), step
     row = estimate.basis.to_working_rows(np.arange(estimate.basis.n_columns) == j)
     line = estimate.inverse_information @ row
     variance = row @ line

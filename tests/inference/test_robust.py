@@ -1,7 +1,6 @@
-from functools import partial
-
 import numpy as np
 import pytest
+import statsmodels.formula.api as smf
 from inference_cases import (
     BOUNDARY,
     CASES,
@@ -98,8 +97,15 @@ def test_several_scores_over_parts_that_split_clusters(kind, cuts):
         scores = np.array([scores[whole.cluster == k].sum(axis=0) for k in set(whole.cluster)])
         factor = len(scores) / (len(scores) - 1)
     bread = np.eye(scores.shape[1])
-    found = robust.sandwich(Parts(whole, cuts), partial(two_scores), bread, kind, 59, 9)
+    found = robust.sandwich(Parts(whole, cuts), two_scores, bread, kind, 59, 9)
     assert_allclose(found.covariance, factor * scores.T @ scores, atol=1e-9)
+
+
+def test_robust_errors_reach_the_effects():
+    formula = "count ~ x + z"
+    theirs = smf.poisson(formula, DATA).fit(cov_type="HC0", disp=False).get_margeff()
+    ours = gb.fit(formula, DATA, family="poisson", cov_type="HC0").effects()
+    assert_allclose(ours["std_error"], theirs.margeff_se, rtol=1e-6)
 
 
 def test_a_row_that_fits_itself_leaves_hc3_undefined():

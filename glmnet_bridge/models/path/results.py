@@ -30,6 +30,7 @@ from glmnet_bridge.models.path.point import (
 from glmnet_bridge.models.path.validation import RULES, Validation
 from glmnet_bridge.models.results import Results
 from glmnet_bridge.models.training import Training
+from glmnet_bridge.solvers.progress import Progress
 
 _ROWS_SHOWN = 15
 
@@ -158,7 +159,7 @@ class PathResults(Results):
                 rule = next((each for each in RULES if validation.choose(each) == at), None)
         fit = self._fit_of(Point(self._options, trace.only(at), rule))
         if self._training is None:
-            fit._knowing(self._statistics_by_lambda[at] | {"fingerprint": self._fingerprint})
+            fit._knowing(self._statistics_by_lambda[at])
         return fit
 
     def predict(self, new: Any = None, which: str = "mean") -> NoReturn:
@@ -230,9 +231,12 @@ class PathResults(Results):
     @cached_property
     def _statistics_by_lambda(self) -> list[dict[str, Any]]:
         """What the summary at each lambda needs from the rows."""
-        known = {"fingerprint": self._fingerprint}
-        points = (self.at(lam)._knowing(known)._statistics() for lam in self.lambdas)
-        return [{key: each[key] for key in each if key not in known} for each in points]
+        known, found = {"fingerprint": self._fingerprint}, []
+        with Progress(None, "lambda") as progress:
+            for lam in self.lambdas:
+                found.append(self.at(lam)._knowing(known)._statistics())
+                progress.advance()
+        return found
 
     def _cautions(self) -> list[Caution]:
         trace, validation = self._estimate.trace, self._estimate.validation
