@@ -73,6 +73,7 @@ MAKERS = {
     "penalised": lambda: path("yes ~ x + z + g").at("min"),
     "penalised_multinomial": lambda: path("g ~ x + z", family="multinomial").at(0.01),
     "images": images,
+    "comparison": lambda: gb.compare({"x": gb.fit("yes ~ x", ROWS), (2, "z"): fit_of("penalised")}),
 }
 
 
@@ -94,9 +95,16 @@ def answers(results):
     if isinstance(results, gb.PathResults):
         at_one = answers(results.at("min"))
         return at_one | {"summary": summary + "\n" + at_one["summary"]}
+    if isinstance(results, gb.Comparison):
+        numbers = [results.table.select_dtypes(float), results.fold_deviances]
+        return {"summary": summary, "numbers": _flat(numbers)}
     new = IMAGES if isinstance(results, gb.ImageResults) else NEW_ROWS
     numbers = [results.predict(new, "mean"), getattr(results, "bse", [])]
-    return {"summary": summary, "numbers": np.concatenate([np.ravel(x) for x in numbers]).tolist()}
+    return {"summary": summary, "numbers": _flat(numbers)}
+
+
+def _flat(tables):
+    return np.concatenate([np.ravel(table) for table in tables]).tolist()
 
 
 if __name__ == "__main__":

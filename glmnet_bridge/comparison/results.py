@@ -6,7 +6,9 @@ from typing import Any
 
 import pandas as pd
 
+from glmnet_bridge.errors import DataError
 from glmnet_bridge.inference.summary import Summary, Table, format_number
+from glmnet_bridge.models.savable import Savable
 
 BASELINE, BETTER, WORSE = "baseline", "better", "worse"
 UNDECIDED, UNSCORED = "no evidence of a gain", "not scored"
@@ -20,7 +22,7 @@ _MEASURES = {
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class Comparison(Savable):
     """Models scored on the same held-out rows, as `compare` returns them.
 
     Attributes
@@ -49,13 +51,28 @@ class Comparison:
     ['baseline', 'better']
     """
 
-    table: pd.DataFrame
-    fold_deviances: pd.DataFrame
-    rows: pd.DataFrame
-    predictions: dict[Any, Any]
+    _table: pd.DataFrame
+    _fold_deviances: pd.DataFrame
+    _held_out: tuple[pd.DataFrame, dict[Any, Any]] | None  # None if loaded from a file
     alpha: float
     _facts: tuple[tuple[str, str], ...]
     _notes: tuple[str, ...]
+
+    @property
+    def table(self) -> pd.DataFrame:
+        return self._table.copy()
+
+    @property
+    def fold_deviances(self) -> pd.DataFrame:
+        return self._fold_deviances.copy()
+
+    @property
+    def rows(self) -> pd.DataFrame:
+        return self._by_row()[0].copy()
+
+    @property
+    def predictions(self) -> dict[Any, Any]:
+        return {name: means.copy() for name, means in self._by_row()[1].items()}
 
     @property
     def baseline(self) -> Any:
@@ -93,6 +110,11 @@ class Comparison:
 
     def _repr_html_(self) -> str:
         return self.summary().as_html()
+
+    def _by_row(self) -> tuple[pd.DataFrame, dict[Any, Any]]:
+        if self._held_out is None:
+            raise DataError("A saved comparison holds no rows or predictions. Run compare() again.")
+        return self._held_out
 
     def _verdicts(self) -> list[str]:
         return [self._sentence(name, row) for name, row in self.table.iloc[1:].iterrows()]

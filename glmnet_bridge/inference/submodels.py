@@ -13,6 +13,9 @@ from glmnet_bridge.estimation.firth import firth_adjustment
 from glmnet_bridge.estimation.fit import estimate_glm
 from glmnet_bridge.estimation.objective import evaluate_part
 from glmnet_bridge.estimation.observations import Dataset, Observations
+from glmnet_bridge.estimation.softmax.estimate import SoftmaxEstimate
+from glmnet_bridge.estimation.softmax.fit import estimate_softmax
+from glmnet_bridge.estimation.softmax.objective import class_weights
 from glmnet_bridge.families import Family
 from glmnet_bridge.linalg.cholesky import Cholesky
 from glmnet_bridge.linalg.threads import serial_blas
@@ -60,6 +63,20 @@ def fit_columns(fit: Fitted, columns: Indices) -> Submodel:
     intercept = fit.intercept if columns[0] == fit.intercept else None
     rows_of = fit.data.apply(_select, columns)
     found, _ = estimate_glm(rows_of, len(columns), intercept, fit.family, Control(progress=False))
+    return Submodel(found.deviance if found.status is Status.CONVERGED else math.nan, found.rank)
+
+
+def fit_class_columns(
+    data: Dataset, found: SoftmaxEstimate, intercept: int | None, columns: Indices
+) -> Submodel:
+    """Fit a multinomial to only these columns, in every class."""
+    if not len(columns):
+        total = data.total(class_weights, found.classes.n_classes).sum()
+        return Submodel(2 * total * math.log(found.classes.n_classes), 0)
+    if len(columns) < found.basis.n_columns:
+        intercept = intercept if columns[0] == intercept else None
+        rows, control = data.apply(_select, columns), Control(progress=False)
+        found = estimate_softmax(rows, len(columns), intercept, found.classes, control)
     return Submodel(found.deviance if found.status is Status.CONVERGED else math.nan, found.rank)
 
 

@@ -5,6 +5,7 @@ less any leading underscore, and a new field needs a default. tests/saved holds 
 """
 
 from glmnet_bridge import families
+from glmnet_bridge.comparison import Comparison
 from glmnet_bridge.estimation.estimate import Estimate
 from glmnet_bridge.estimation.separation import Separation
 from glmnet_bridge.estimation.softmax.estimate import SoftmaxEstimate
@@ -44,6 +45,7 @@ RESULTS: dict[str, type] = {
     "penalised": path.PenalisedResults,
     "penalised multinomial": path.PenalisedMultinomialResults,
     "images": images.ImageResults,
+    "comparison": Comparison,
 }
 
 #: Dataclasses and named tuples.
@@ -97,4 +99,4 @@ FAMILIES: dict[str, type[families.Family]] = {
 }
 
 #: Fields that hold training rows. They are never written, and are None once loaded.
-ROW_FIELDS = frozenset({"_training"})
+ROW_FIELDS = frozenset({"_training", "_held_out"})

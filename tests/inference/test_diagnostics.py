@@ -158,6 +158,9 @@ def test_pseudo_r_squared():
     share = DATA["yes"].mean()
     most = 1 - np.exp(-2 * (special.entr(share) + special.entr(1 - share)))
     assert fit.pseudo_rsquared("nagelkerke") == pytest.approx(theirs.pseudo_rsquared() / most)
+    classes = smf.mnlogit("f ~ x + z", DATA).fit(disp=False)
+    ours = gb.fit("f ~ x + z", DATA, family="multinomial")
+    assert ours.pseudo_rsquared("mcfadden") == pytest.approx(classes.prsquared, abs=1e-8)
     expected = smf.wls("level ~ g + x * z", DATA, weights=DATA["w"]).fit().rsquared
     for kind in ("cs", "deviance"):
         assert fit_case("gaussian").pseudo_rsquared(kind) == pytest.approx(expected)

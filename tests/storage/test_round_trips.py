@@ -35,7 +35,7 @@ def test_every_public_kind_of_result_is_saved_here():
     public = {
         kind
         for kind in map(vars(gb).get, gb.__all__)
-        if inspect.isclass(kind) and (kind.__name__.endswith("Results") or hasattr(kind, "save"))
+        if inspect.isclass(kind) and hasattr(kind, "summary")
     }
     assert public == set(registry.RESULTS.values()) == {type(fit_of(name)) for name in MAKERS}
     families = (vars(gb.families)[name] for name in gb.families.__all__)
@@ -136,6 +136,14 @@ def test_a_file_holds_no_rows(tmp_path):
         assert {Path(each).suffix for each in archive.namelist()} == {".json", ".npy"}
 
 
+def test_a_comparison_keeps_its_tables_but_not_its_rows(reloaded):
+    found, loaded = fit_of("comparison"), reloaded(fit_of("comparison"))
+    pd.testing.assert_frame_equal(loaded.table, found.table)
+    pd.testing.assert_frame_equal(loaded.fold_deviances, found.fold_deviances)
+    with pytest.raises(gb.DataError, match="holds no rows"):
+        _ = loaded.predictions
+
+
 NEED_ROWS = [
     ("glm", lambda fit, **given: fit.conf_int(cols="np.log(t)", method="profile", **given)),
     ("glm", lambda fit, **given: fit.anova(**given)),
@@ -143,6 +151,8 @@ NEED_ROWS = [
     ("glm_clustered", lambda fit, **given: fit.get_influence(**given).summary_frame()),
     ("glm_firth", lambda fit, **given: fit.overdispersion_test(**given).pvalue),
     ("glm", lambda fit, **given: gb.anova(gb.fit("yes ~ g", ROWS), fit, **given)),
+    ("glm", lambda fit, **given: fit.nonlinearity_test(**given).pvalue),
+    ("penalised", lambda fit, **given: gb.compare({1: fit, 2: fit}, **given).fold_deviances),
     ("multinomial", lambda fit, **given: fit.effects(**given)),
     ("network", lambda fit, **given: fit.bootstrap(2, **given).effects()),
     ("path", lambda fit, **given: fit.at(0.0123, **given).params),

@@ -2,31 +2,28 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Floats, Indices
-from glmnet_bridge.errors import ConvergenceWarning, DataError, check_choice, listed, warn
+from glmnet_bridge.errors import DataError, check_choice
 from glmnet_bridge.estimation.estimate import Estimate
 from glmnet_bridge.families import Gaussian
-from glmnet_bridge.inference import adequacy, anova, submodels
-from glmnet_bridge.inference.hypotheses import wald_statistic
+from glmnet_bridge.inference import adequacy, submodels
 from glmnet_bridge.inference.influence import Influence, inflation_factors
 from glmnet_bridge.inference.prediction import Prediction, linear_errors
 from glmnet_bridge.inference.profile import profile_limits
 from glmnet_bridge.inference.quantile import quantile_residuals
 from glmnet_bridge.inference.wald import critical_value
-from glmnet_bridge.models.coefficients import Coefficients
 from glmnet_bridge.models.glm.options import GLMOptions
+from glmnet_bridge.models.likelihood import LikelihoodResults, warn_of_failures
 from glmnet_bridge.models.mean_results import MeanResults
-from glmnet_bridge.solvers.objective import Status
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GLMAnalysis(MeanResults, Coefficients):
+class GLMAnalysis(MeanResults, LikelihoodResults):
     """The part of `GLMResults` that goes beyond its summary.
 
     `data` is always the training rows, which only a model loaded from a file needs to be given.
@@ -73,48 +70,8 @@ class GLMAnalysis(MeanResults, Coefficients):
         limits = profile_limits(self._given(data)._fitted, columns, height)
         failed = np.setdiff1d(columns[np.isnan(limits).any(axis=1)], self._estimate.aliased)
         if height >= 0:
-            _warn_of_failures([self._names[j] for j in failed])
+            warn_of_failures([self._names[j] for j in failed])
         return pd.DataFrame(limits, self._index[columns])
-
-    def anova(self, test: str = "lr", *, data: Any = None) -> pd.DataFrame:
-        """Test each term after all the others that do not contain it: type II, as in R's car.
-
-        Parameters
-        ----------
-        test : {"lr", "wald"}
-            Likelihood-ratio tests refit the model. Wald tests use the fit's own covariance, so
-            they are the ones for robust errors.
-        data : table, optional
-            The training rows, for the likelihood-ratio tests of a loaded model.
-
-        Returns
-        -------
-        DataFrame
-            `df`, `statistic` and `pvalue` by term. The statistic is F where the dispersion is
-            estimated, and otherwise chi-squared.
-
-        Examples
-        --------
-        >>> import glmnet_bridge as gb
-        >>> fit = gb.fit("y ~ g", {"y": [2, 3, 6, 7, 4, 5], "g": list("aabbcc")}, family="poisson")
-        >>> fit.anova().round(3).to_dict("index")
-        {'g': {'df': 2, 'statistic': 3.683, 'pvalue': 0.159}}
-        """
-        check_choice("test", test, ("lr", "wald"))
-        if test == "wald":
-            if data is not None:
-                raise ValueError("Wald tests would ignore data=. Leave it out.")
-            self._require_unaliased("Wald tests of terms")
-            table, scale = anova.type_two(self._spec.terms, self._wald_submodel), 1.0
-        else:
-            self._require_likelihood("Likelihood-ratio tests", "test='wald'")
-            if self._options.firth:
-                self._require_unaliased("Penalised likelihood-ratio tests")
-            refit = partial(submodels.fit_columns, self._given(data)._fitted)
-            table, scale = anova.type_two(self._spec.terms, refit), self.scale
-            _warn_of_failures(table.index[table["statistic"].isna()].tolist())
-        gains = table["statistic"].to_numpy(np.float64)
-        return table.assign(**anova.deviance_tests(table["df"], gains, scale, self._wald_df))
 
     def get_prediction(
         self,
@@ -222,61 +179,25 @@ class GLMAnalysis(MeanResults, Coefficients):
             )
         return adequacy.overdispersion(self._given(data)._fitted, self.pearson_chi2, self.df_resid)
 
-    def pseudo_rsquared(self, kind: str = "cs") -> float:
-        """Return a pseudo R².
-
-        Parameters
-        ----------
-        kind : {"cs", "mcfadden", "nagelkerke", "deviance"}
-            "cs" is Cox and Snell's. "deviance", the share of the null deviance explained, suits
-            every family.
-
-        Examples
-        --------
-        >>> import glmnet_bridge as gb
-        >>> fit = gb.fit("y ~ x", {"y": [1, 3, 2, 4], "x": [1, 2, 3, 4]}, family="gaussian")
-        >>> round(fit.pseudo_rsquared("deviance"), 4)
-        0.64
-        """
-        discrete = not self.family.estimates_scale
-        return adequacy.pseudo_rsquared(kind, self.deviance, self._goodness, self.nobs, discrete)
-
     @property
     def _fitted(self) -> submodels.Fitted:
         facts = self.family, self._estimate, self._spec.intercept, self._options.firth
         return submodels.Fitted(self._rows().data, *facts)
 
-    def _wald_submodel(self, columns: Indices) -> submodels.Submodel:
-        """Stand in for a refit: the rise in deviance that the covariance implies."""
-        dropped = np.delete(np.eye(len(self._names)), columns, axis=0)
-        rise = np.nan if dropped[:, self._estimate.separated].any() else 0.0
-        if len(dropped) and rise == 0:
-            rise = wald_statistic(self._combinations(dropped), np.zeros(len(dropped)))
-        return submodels.Submodel(rise, len(columns))
+    def _submodel(self, columns: Indices) -> submodels.Submodel:
+        if self._options.firth:
+            self._require_unaliased("Penalised likelihood-ratio tests")
+        return submodels.fit_columns(self._fitted, columns)
 
     def _require_likelihood(self, what: str, way_out: str) -> None:
-        if self._options.cov_type != "nonrobust":
-            raise ValueError(f"{what} would ignore this fit's robust errors. Pass {way_out}.")
+        super()._require_likelihood(what, way_out)
         if self._options.firth and not self.family._is_canonical:
             raise ValueError(
                 f"{what} need a penalised likelihood, which Firth's method has only under the "
                 f"logit or, for the Poisson, the log link. Pass {way_out}."
             )
-        if self._estimate.status is not Status.CONVERGED:
-            raise DataError(f"{what} need a fit that has converged. Its summary says what to do.")
 
     def _require_information(self, what: str) -> None:
         inverse = self._estimate.inverse_information
         if not (inverse.size and np.isfinite(inverse).all()):
             raise DataError(f"{what} need standard errors. The summary says why there are none.")
-
-    def _require_unaliased(self, what: str) -> None:
-        if len(aliased := self._estimate.aliased):
-            names = listed(self._names[j] for j in aliased)
-            raise DataError(f"{what} need a fit without aliasing. Remove {names} from it.")
-
-
-def _warn_of_failures(names: list[str]) -> None:
-    if names:
-        message = f"A refit for {listed(names)} did not converge, so that result is NaN."
-        warn(message, ConvergenceWarning)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Floats
+from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.errors import SeparationWarning, listed, warn
 from glmnet_bridge.estimation.observations import Observations
 from glmnet_bridge.estimation.softmax.estimate import SoftmaxEstimate
@@ -19,18 +19,18 @@ from glmnet_bridge.formula import ModelFrame, NewRows
 from glmnet_bridge.inference import robust
 from glmnet_bridge.inference.effects import Surface
 from glmnet_bridge.inference.hypotheses import Combinations
+from glmnet_bridge.inference.submodels import Submodel, fit_class_columns
 from glmnet_bridge.inference.summary import Summary, format_count, format_total
 from glmnet_bridge.inference.wald import wald_table
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.models.class_results import ClassResults
-from glmnet_bridge.models.coefficients import Coefficients
 from glmnet_bridge.models.glm.cautions import (
     Caution,
     aliasing_caution,
     convergence_caution,
     inestimable_caution,
 )
-from glmnet_bridge.models.multinomial.terms import term_tests
+from glmnet_bridge.models.likelihood import LikelihoodResults
 from glmnet_bridge.models.training import Training
 from glmnet_bridge.solvers.control import METHOD_NAMES, Control
 from glmnet_bridge.solvers.objective import Status, history_frame
@@ -46,7 +46,7 @@ class MultinomialOptions:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MultinomialResults(ClassResults, Coefficients):
+class MultinomialResults(ClassResults, LikelihoodResults):
     """A fitted multinomial GLM, as `Multinomial.fit` and `fit` return it.
 
     `params`, `bse`, `tvalues` and `pvalues` have a row for each column of the design, and a column
@@ -209,24 +209,6 @@ class MultinomialResults(ClassResults, Coefficients):
         notes += self._row_notes() + self._kl_notes()
         return Summary("Multinomial Logistic Regression Results", left, right, tables, notes)
 
-    def anova(self, test: str = "lr", *, data: Any = None) -> pd.DataFrame:
-        """Test each term, in all classes at once, after the others that do not contain it.
-
-        Parameters
-        ----------
-        test, data
-            As for `GLMResults.anova`.
-
-        Examples
-        --------
-        >>> import glmnet_bridge as gb
-        >>> from statsmodels.datasets import anes96
-        >>> fit = gb.fit("PID ~ selfLR + age", anes96.load_pandas().data, family="multinomial")
-        >>> fit.anova()["df"].to_dict()
-        {'selfLR': 6, 'age': 6}
-        """
-        return term_tests(self, test, data)
-
     @property
     def _others(self) -> list[Any]:
         classes = self.classes
@@ -278,6 +260,9 @@ class MultinomialResults(ClassResults, Coefficients):
         return Combinations(
             working.reshape(len(rows), -1), estimate.coefs, self._working_covariance
         )
+
+    def _submodel(self, columns: Indices) -> Submodel:
+        return fit_class_columns(self._rows().data, self._estimate, self._spec.intercept, columns)
 
     def _by_class(self, values: Floats) -> pd.DataFrame:
         by_column = values.reshape(len(self._others), -1).T
