@@ -185,6 +185,9 @@ class Parts:
     def apply(self, function, *args):
         return Parts(self.gather(function, *args))
 
+    def rebased(self, basis):
+        return Parts([part.rebased(basis) for part in self.parts])
+
     def total(self, function, *args):
         found = self.gather(function, *args)
         if not isinstance(found[0], tuple):
