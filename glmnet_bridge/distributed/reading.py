@@ -87,10 +87,9 @@ def _rows(partition: pd.DataFrame, recipe: Recipe) -> Rows:
 
 
 def _survey(rows: Rows) -> tuple[Census, Any]:
-    repeats, cluster = rows.argument("freq_weights"), rows.argument("cluster")
-    nobs = rows.n if repeats is None else float(repeats.floats().sum())
+    cluster = rows.argument("cluster")
     labels = None if cluster is None else pd.unique(np.asarray(cluster.to_pandas()))
-    return Census(nobs, rows.n, rows.n_missing, rows.n_zero_weight), labels
+    return Census(rows.nobs, rows.n, rows.n_missing, rows.n_zero_weight), labels
 
 
 def _observe(partition: pd.DataFrame, spec: DesignSpec, clusters: pd.Index | None) -> Observations:

@@ -19,7 +19,7 @@ from glmnet_bridge.formula.spec import DesignSpec
 from glmnet_bridge.formula.tables import Source, Table
 from glmnet_bridge.linalg.design import Design
 
-MAX_COLUMNS = 20_000
+MAX_COLUMNS = 10_000  # a fit holds about five matrices of this size squared: 4 GB
 
 
 @dataclass(frozen=True, eq=False)

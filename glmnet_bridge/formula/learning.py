@@ -21,6 +21,7 @@ from glmnet_bridge.formula.rows import Rows
 from glmnet_bridge.formula.transforms import State
 
 _MOST_ROWS_COLLECTED = 1_000_000  # of one column, from partitions, to place a spline's knots
+_MOST_REPEATS = 10_000_000  # beyond which a transform sees each row once, whatever its frequency
 _FEW_ROWS = 100  # so few could be mistaken for a summary
 
 Gather = Callable[[Callable[[Rows], Any]], list[Any]]
@@ -57,13 +58,13 @@ def _describe(name: str, column: Column, coded: Callable[[], Column] | None) -> 
     return Found(column.dtype, 1, coded().used_levels(), declared)
 
 
-def _survey(plan: Plan, rows: Rows) -> tuple[int, dict[str, Found]]:
+def _survey(plan: Plan, rows: Rows) -> tuple[int, float, dict[str, Found]]:
     found = {}
     for name in plan.columns:
         column = rows.source.columns[name]
         is_factor = column.dtype in CATEGORICAL or name in plan.factor_columns
         found[name] = _describe(name, column, partial(rows.coded, name) if is_factor else None)
-    return rows.n, found
+    return rows.n, rows.nobs, found
 
 
 def _merge(name: str, findings: list[Found]) -> Found:
@@ -92,12 +93,14 @@ class Learner:
         surveys = gather(partial(_survey, plan))
         if not surveys:
             raise DataError("There are no rows to fit.")
-        self._n_rows = sum(n for n, _ in surveys)
-        self._may_collect = len(surveys) == 1 or self._n_rows <= _MOST_ROWS_COLLECTED
-        self._columns = surveys[0][1]
+        counts, nobs, columns = zip(*surveys, strict=True)
+        self._n_rows, self._repeat = sum(counts), sum(nobs) <= _MOST_REPEATS
+        n_seen = sum(nobs) if self._repeat else self._n_rows
+        self._may_collect = len(surveys) == 1 or n_seen <= _MOST_ROWS_COLLECTED
+        self._columns = columns[0]
         if len(surveys) > 1:
             self._columns = {
-                name: _merge(name, [found[name] for _, found in surveys]) for name in plan.columns
+                name: _merge(name, [found[name] for found in columns]) for name in plan.columns
             }
 
     def numbers(self, expression: Expression) -> Factor:
@@ -177,7 +180,8 @@ class Learner:
         expression = evaluator.expression
         states: tuple[State, ...] = ()
         for step in range(len(evaluator.program.steps)):
-            findings = self._gather(partial(_observe, evaluator, states, self._may_collect))
+            observe = partial(_observe, evaluator, states, self._repeat, self._may_collect)
+            findings = self._gather(observe)
             states += (evaluator.guarded(evaluator.transform(step).merge, findings),)
         findings = self._gather(partial(_try_out, evaluator, states))
         row_wise = all(each for _, each in findings)
@@ -190,7 +194,10 @@ class Learner:
         return factor._replace(row_wise=row_wise), found
 
 
-def _observe(evaluator: Evaluator, states: tuple[State, ...], may_collect: bool, rows: Rows) -> Any:
+def _observe(
+    evaluator: Evaluator, states: tuple[State, ...], repeat: bool, may_collect: bool, rows: Rows
+) -> Any:
+    rows = rows.repeated() if repeat else rows
     found = evaluator.observe(states, rows)
     if not may_collect and rows.n > _FEW_ROWS and _holds_rows(found, rows.n):
         raise DataError(

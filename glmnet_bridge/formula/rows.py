@@ -46,6 +46,20 @@ class Rows:
         """Turn positions among the used rows into positions in the source."""
         return among_used if self.kept is None else self.kept[among_used]
 
+    @property
+    def nobs(self) -> float:
+        """The number of observations that the rows stand for."""
+        repeats = self.argument("freq_weights")
+        return self.n if repeats is None else float(repeats.floats().sum())
+
+    def repeated(self) -> "Rows":
+        """Return each row as often as its frequency weight says."""
+        repeats = self.argument("freq_weights")
+        if repeats is None:
+            return self
+        positions = np.repeat(np.arange(self.n), repeats.floats().astype(np.int64))
+        return Rows(self.source, self.positions(positions))
+
     def drop_weightless(self, weightless: Mask) -> None:
         if weightless.any():
             self.kept = self.positions(np.flatnonzero(~weightless))

@@ -30,7 +30,7 @@ class Progress:
         if self._bar is None and self._due is not None and monotonic() >= self._due:
             from tqdm import tqdm
 
-            self._bar = tqdm(total=self._total, initial=self._done, unit=self._unit)
+            self._bar = tqdm(total=self._total, initial=self._done, unit=f" {self._unit}")
         self._done += 1
         self.note = self.note if note is None else note
         if self._bar is not None:

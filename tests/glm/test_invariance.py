@@ -55,7 +55,7 @@ def test_rescaling(model, exponent, shift):
 
 @given(MODELS, SEEDS)
 def test_frequency_weights_are_repeated_rows(model, seed):
-    formula, options = f"{model[0]} ~ g + x", model[1]
+    formula, options = f"{model[0]} ~ g + scale(x) + bs(z, df=4) + I(w - w.mean())", model[1]
     repeats = np.random.default_rng(seed).integers(0, 4, len(ROWS))
     repeated = gb.fit(formula, ROWS.loc[ROWS.index.repeat(repeats)], **options)
     assert_same(gb.fit(formula, ROWS, freq_weights=repeats, **options), repeated)
