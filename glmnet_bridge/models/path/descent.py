@@ -5,12 +5,14 @@ always exact, so neither shortcut changes the answer.
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.errors import DataError
+from glmnet_bridge.linalg.threads import parallel_map
 from glmnet_bridge.models.path.columns import Columns, Selection
 from glmnet_bridge.models.path.losses import Evaluated, Loss
 from glmnet_bridge.models.path.screening import Screen
@@ -125,6 +127,12 @@ class Descent:
     def _evaluate(self, point: Floats) -> Evaluated:
         return self.loss.evaluate(self.set.selection, self.set.by_column(point))
 
+    def _linear_predictor(self, point: Floats) -> Floats:
+        selection = self.set.selection
+        spread = selection.spread(self.set.by_column(point))
+        parts = partial(self.loss.linear_predictor, selection, spread=spread)
+        return np.hstack(list(parallel_map(parts, selection.chunks)))
+
     def _find_scores(self, limits: Floats) -> None:
         here = self.here
         self.scores = self._screen.scores(here.residuals, limits, self.set.has_column, here.scores)
@@ -139,8 +147,8 @@ class Descent:
             return False
         coefs = self.set.in_full(self.point)
         self._use(self._with_spares(wanted | (coefs != 0) | self._unpenalised, entry))
-        self.here.scores = self.set.selection.products(self.here.residuals)
-        self.move_to(coefs[self.set.chosen], self.here)
+        scores = self.set.selection.products(self.here.residuals)
+        self.move_to(coefs[self.set.chosen], self.here._replace(scores=scores))
         return True
 
     def _with_spares(self, needed: Mask, entry: Floats) -> Mask:
@@ -194,15 +202,16 @@ class Descent:
         most = min(max(2 * self.columns.design.n_rows, _SMALL_GRAM), _LARGEST_GRAM)
         if not len(places):
             return GramQuadratic(np.zeros((0, 0)))
+        eta = self._linear_predictor(self.point)
         if len(places) <= most:
-            return GramQuadratic(self.loss.gram(selection, self.here.eta, outputs, places))
+            return GramQuadratic(self.loss.gram(selection, eta, outputs, places))
         coordinates: tuple[Indices, Indices] = selection.places[places], outputs
         return RowQuadratic(
             selection.native,
             selection.sparse,
             *coordinates,
             selection.scales[places],
-            *self.loss.curvature(self.here.eta),
+            *self.loss.curvature(eta),
         )
 
     def _step(self, proposal: Proposal, penalty: Penalty) -> float:

@@ -4,7 +4,7 @@ import itertools
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,24 +18,13 @@ from glmnet_bridge.models.path.columns import Selection
 from glmnet_bridge.solvers.objective import Curvature
 
 
-@dataclass(eq=False)
-class Evaluated:
+class Evaluated(NamedTuple):
     """A loss at one point. Arrays have a row for each output: one, or one for each class."""
 
     value: float
-    scores: Floats  # minus the gradient, over the selected columns
+    scores: Floats  # minus the gradient in the selected columns' coefficients
+    residuals: Floats  # minus the gradient in each row's linear predictor
     total_curvature: float
-    _etas: tuple[Floats, ...]
-    _residuals: tuple[Floats, ...]
-
-    @cached_property
-    def eta(self) -> Floats:
-        return np.hstack(self._etas)
-
-    @cached_property
-    def residuals(self) -> Floats:
-        """Minus the gradient in each row's linear predictor."""
-        return np.hstack(self._residuals)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,23 +51,27 @@ class Loss(ABC):
     def starts(self) -> list[Floats]:
         """Return intercepts to start from, of which the first that is feasible will do."""
 
+    def linear_predictor(self, selection: Selection, at: slice, spread: Floats) -> Floats:
+        eta = selection.combine(at, spread)
+        if self.offset is not None:
+            eta += self.offset[at]
+        return eta
+
     def evaluate(self, selection: Selection, coefs: Floats) -> Evaluated:
-        spread = selection.spread(coefs)
+        spread, residuals = selection.spread(coefs), np.empty((len(coefs), len(self.y)))
 
-        def of_chunk(at: slice) -> tuple[float, Floats, float, Floats, Floats]:
-            eta = selection.combine(at, spread)
-            if self.offset is not None:
-                eta += self.offset[at]
-            deviance, residuals, curvature = self.row_terms(at, eta)
-            return deviance.sum(), selection.correlate(at, residuals), curvature, eta, residuals
+        def of_chunk(at: slice) -> tuple[float, Floats, float]:
+            eta = self.linear_predictor(selection, at, spread)
+            deviance, part, curvature = self.row_terms(at, eta)
+            residuals[:, at] = part
+            return deviance.sum(), selection.correlate(at, part), curvature
 
-        chunks = selection.chunks
-        each = parallel_map if len(chunks) > 1 else map
-        deviances, sums, curvatures, etas, residuals = zip(*each(of_chunk, chunks), strict=True)
+        each = parallel_map if len(selection.chunks) > 1 else map
+        deviances, sums, curvatures = zip(*each(of_chunk, selection.chunks), strict=True)
         if not math.isfinite(value := sum(deviances) / 2):
-            return Evaluated(math.inf, np.zeros(coefs.shape), math.nan, etas, residuals)
+            return Evaluated(math.inf, np.zeros(coefs.shape), residuals, math.nan)
         scores = selection.gather(sum(sums[1:], sums[0]))
-        return Evaluated(value, scores, sum(curvatures), etas, residuals)
+        return Evaluated(value, scores, residuals, sum(curvatures))
 
     def gram(self, selection: Selection, eta: Floats, outputs: Indices, places: Indices) -> Floats:
         """Return the curvature of coordinates: the columns at `places`, in those `outputs`."""

@@ -107,7 +107,6 @@ def _held_out_deviance(
     spread = selection.spread(coefs.reshape(len(coefs) * loss.n_outputs, -1))
     totals = np.zeros(len(coefs))
     for at in row_chunks(held.n_rows, at_most=4096):
-        etas = selection.combine(at, spread).reshape(len(coefs), loss.n_outputs, -1)
-        etas += 0 if held.offset is None else held.offset[at]
+        etas = loss.linear_predictor(selection, at, spread).reshape(len(coefs), loss.n_outputs, -1)
         totals += [loss.row_terms(at, eta)[0].sum() for eta in etas]
     return totals

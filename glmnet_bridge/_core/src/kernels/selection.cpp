@@ -49,7 +49,7 @@ struct Group {
 };
 
 // Call on_group(group, first row, rows) for the dense columns that are `wanted`, and
-// on_block(first place, cells, multipliers, first row, rows) for the blocks, a run at a time.
+// on_block(first place, cells, multipliers or null, first row, rows) for the blocks, a run at a time.
 template <class Wanted, class OnGroup, class OnBlock>
 void visit(const SelectionView& chosen, Index start, Index stop, Wanted wanted, OnGroup on_group, OnBlock on_block) {
     const Index longest = lesser(kRun, stop - start);
@@ -69,7 +69,9 @@ void visit(const SelectionView& chosen, Index start, Index stop, Wanted wanted, 
         for (Index b = 0; b < chosen.n_blocks; ++b) {
             const Block& block = chosen.design->blocks[chosen.blocks[b]];
             read_codes(block, at, rows, cells);
-            on_block(place, cells.data(), doubles(block.multiplier, at, rows, buffers), at - start, rows);
+            const bool plain = block.multiplier.storage == Storage::ones;
+            const double* times = plain ? nullptr : doubles(block.multiplier, at, rows, buffers);
+            on_block(place, cells.data(), times, at - start, rows);
             place += block.n_cells;
         }
     }
@@ -91,7 +93,7 @@ void combine(const SelectionView& chosen, Index start, Index stop, Index count, 
         for (Index k = 0; k < count; ++k) {
             const double* of_cell = coefs + k * width + place;
             double* __restrict to = out + k * length + at;
-            for (Index i = 0; i < rows; ++i) to[i] += of_cell[cells[i]] * times[i];
+            for (Index i = 0; i < rows; ++i) to[i] += of_cell[cells[i]] * (times ? times[i] : 1);
         }
     };
     visit(chosen, start, stop, in_use, on_group, on_block);
@@ -106,7 +108,7 @@ void correlate(const SelectionView& chosen, Index start, Index stop, Index count
         for (Index k = 0; k < count; ++k) {
             const double* from = values + k * length + at;
             double* __restrict of_cell = out + k * width + place;
-            for (Index i = 0; i < rows; ++i) of_cell[cells[i]] += from[i] * times[i];
+            for (Index i = 0; i < rows; ++i) of_cell[cells[i]] += from[i] * (times ? times[i] : 1);
         }
     };
     visit(chosen, start, stop, [](Index) { return true; }, on_group, on_block);
