@@ -164,6 +164,24 @@ class Selection:
         return Design(design.n_rows, len(positions), dense, coded, design.rows, basis)
 
 
+def packed(design: Design) -> Design:
+    """Copy any dense column that is strided or has rows to skip: a path reads it many times."""
+
+    def is_scattered(values: Any) -> bool:
+        return values is not None and (len(values) > design.n_rows or not values.flags.contiguous)
+
+    def pack(column: DenseColumn) -> DenseColumn:
+        if not is_scattered(column.values):
+            return column
+        return DenseColumn(column.position, np.ascontiguousarray(_used(design, column.values)))
+
+    if not any(is_scattered(column.values) for column in design.dense):
+        return design
+    each = parallel_map if len(design.chunks) > 1 else map
+    dense = list(each(pack, design.dense))
+    return Design(design.n_rows, design.n_columns, dense, design.coded, design.rows)
+
+
 def _narrow(block: CodedBlock, positions: Indices) -> CodedBlock:
     """Keep a block's columns that are among `positions`, renumbered by their places there."""
     kept = np.flatnonzero(np.isin(block.positions, positions))

@@ -27,6 +27,10 @@ from glmnet_bridge.solvers.coordinate import (
 _SMALL_GRAM, _LARGEST_GRAM = 256, 3000  # coordinates; between these, twice the rows is the limit
 _SLOW = 0.01  # a step that leaves more of the gap than this calls for a fresh curvature
 _HALVINGS = 40
+CAP=1.1
+EXACT=1e-5
+ROWS=1e-4
+SPARE=1.15
 
 
 class Solved(NamedTuple):
@@ -69,6 +73,7 @@ class Descent:
     def __init__(self, columns: Columns, loss: Loss, unit: Penalty, tol: float, maxiter: int):
         self.columns, self.loss, self._tol, self._maxiter = columns, loss, tol, maxiter
         self._unit, self._screen = unit, Screen(columns, loss.weights)
+        self._can_rise, self._can_fall = unit.upper > 0, unit.lower < 0
         self._movable = unit.lower < unit.upper
         self._unpenalised = self._movable & (unit.l1 == 0) & (unit.l2 == 0)
         self._limits = np.where(self._movable, unit.l1, np.inf)
@@ -91,13 +96,13 @@ class Descent:
     def solve(self, lam: float, previous: float) -> Solved:
         """Solve for `lam`, from the solution for `previous`."""
         # The strong rule of Tibshirani and others (2012): scores seldom move faster than lambda.
-        self._admit(max(2 * lam - previous, 0.7 * lam))
+        self._admit(max(2 * lam - previous, 0.7 * lam), surely=previous)
         while True:
             solved = self._converge(lam)
             if not np.any(self._movable & ~self.set.chosen):
                 return solved
             self._find_scores(lam * self._limits if lam else np.where(self._movable, 0, np.inf))
-            if not self._admit(lam):
+            if not self._admit(lam, surely=lam):
                 return solved
 
     def move_to(self, point: Floats, evaluated: Evaluated) -> None:
@@ -137,12 +142,18 @@ class Descent:
         here = self.here
         self.scores = self._screen.scores(here.residuals, limits, self.set.has_column, here.scores)
 
-    def _admit(self, lam: float) -> bool:
-        """Bring in the coordinates that would leave zero at `lam`. Return whether there are any."""
-        room = np.where(self.scores > 0, self._unit.upper, self._unit.lower) != 0
+    def _admit(self, lam: float, surely: float) -> bool:
+        """Bring in coordinates whose scores exceed `lam`, and return whether there were any.
+
+        Correlated columns crowd just below the threshold, so short of `surely` only some are taken.
+        """
+        room = np.where(self.scores > 0, self._can_rise, self._can_fall)
         with np.errstate(divide="ignore", invalid="ignore"):
-            entry = np.where(room, np.abs(self.scores) / self._limits, 0.0)
+            entry = np.abs(self.scores) * room / self._limits
         wanted = entry > lam
+        most = int(CAP * np.count_nonzero(self.point)) + 20
+        if lam < surely and np.count_nonzero(wanted) > most:
+            wanted = entry > min(np.partition(entry[wanted], -most)[-most], surely)
         if not np.any(wanted & ~self.set.chosen):
             return False
         coefs = self.set.in_full(self.point)
@@ -154,7 +165,7 @@ class Descent:
     def _with_spares(self, needed: Mask, entry: Floats) -> Mask:
         """Add the coordinates likely to enter next, since a new set needs a new curvature."""
         count, n_rows = np.count_nonzero(needed), self.columns.design.n_rows
-        size = int(count * (2 if n_rows > 20 * count else 1.15)) + 12
+        size = int(count * (2 if n_rows > 20 * count else SPARE)) + 12
         if 1.3 * size >= np.count_nonzero(self._movable) and size < n_rows:
             return self._movable
         rank = np.where(needed, np.inf, np.nan_to_num(entry, posinf=1e300)).ravel()
@@ -193,7 +204,7 @@ class Descent:
     def _propose(self, penalty: Penalty) -> Proposal:
         if self._quadratic is None:
             self._quadratic = self._curvature_here()
-        exactness = 1e-7 if isinstance(self._quadratic, GramQuadratic) else 1e-4
+        exactness = EXACT if isinstance(self._quadratic, GramQuadratic) else ROWS
         enough = 1e-3 * self._tolerance(penalty)
         return self._quadratic.minimise(self.point, self._score, penalty, enough, exactness)
 

@@ -1,12 +1,13 @@
 """From rows and options to a path, with its cross-validation."""
 
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.estimation.fit import estimate_glm
 from glmnet_bridge.estimation.observations import Observations
 from glmnet_bridge.families import Family, NegativeBinomial
+from glmnet_bridge.models.path.columns import packed
 from glmnet_bridge.models.path.options import PathOptions
 from glmnet_bridge.models.path.trace import Trace, Tracer
 from glmnet_bridge.models.path.validation import Validation, assign_folds, cross_validate
@@ -29,6 +30,7 @@ class PathEstimate:
 def estimate_path(training: Training, options: PathOptions, show: bool | None) -> PathEstimate:
     """Fit a path, with no warnings."""
     rows, spec = Observations.of(training.frame), training.spec
+    rows = replace(rows, design=packed(rows.design))
     n_folds = options.n_folds
     folds = None if n_folds is None else assign_folds(rows, spec, n_folds, options.seed)
     family = _with_shape(training, options.family)

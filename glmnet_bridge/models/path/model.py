@@ -47,7 +47,7 @@ def fit_path(
     exposure: Any = None,
     event: Any = None,
     missing: str = "drop",
-    tol: float = 1e-11,
+    tol: float = 1e-9,
     maxiter: int = 100,
     progress: bool | None = None,
 ) -> PathResults:
@@ -84,7 +84,7 @@ def fit_path(
         With a number of folds, keep the rows of each group in one fold.
     seed : int, default 0
         For dealing rows or groups into folds.
-    tol : float, default 1e-11
+    tol : float, default 1e-9
         Stop at each lambda when a Newton step would lower the objective by less than this share.
     maxiter : int, default 100
         The most Newton steps at each lambda.
