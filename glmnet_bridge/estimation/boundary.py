@@ -48,7 +48,7 @@ def may_be_jammed(objective: GLMObjective, family: Family, solution: Solution) -
 
 
 @dataclass(frozen=True)
-class _Barrier:
+class Barrier:
     family: Family
     height: float
     _compiled = None
@@ -75,7 +75,7 @@ def follow_barrier(objective: GLMObjective, family: Family, start: Floats) -> tu
     history: list[Iteration] = []
     unit = objective.dispersion(objective.evaluate(start, Curvature.NONE).deviance)
     for height in unit * _STAGES:
-        stage = newton.minimise(replace(objective, loss=_Barrier(family, height)), point, _STAGE)
+        stage = newton.minimise(replace(objective, loss=Barrier(family, height)), point, _STAGE)
         if math.isfinite(objective.evaluate(stage.params, Curvature.NONE).deviance):
             point = stage.params
         history += stage.history[1:] if history else stage.history

@@ -48,7 +48,7 @@ class Quadratic(ABC):
     ) -> Proposal:
         """Descend until what is left to gain is below `absolute`, or `relative` times the gain."""
         state = np.array([point, score])
-        sweeps = int(min(max(_SECONDS_WORTH / (self._sweep_cost + 1), 20), 5000))
+        sweeps = int(min(max(_SECONDS_WORTH / (self._sweep_cost + 1), 50), 5000))
         solved = self._descend(np.array(penalty), state, (absolute, relative, sweeps))
         loss_fall = float((state[0] - point).dot(score + state[1])) / 2
         return Proposal(state[0], loss_fall, loss_fall - penalty.rise(point, state[0]), solved)

@@ -46,17 +46,17 @@ class Columns:
         cells = [block.n_cells for block in design.coded]
         self.first_slots = len(positions) + np.cumsum([0, *cells])
 
-    def to_original(self, coefs: Floats) -> Floats:
-        """Return coefficients of the design's own columns, along the last axis."""
-        original = coefs * self.scales
+    def to_original(self, coefs: Floats, positions: Indices) -> Floats:
+        """Undo the standardisation of the columns at `positions`, which begin with any intercept."""
+        original = coefs * self.scales[positions]
         if self.intercept is not None:
-            original[..., self.intercept] -= original @ self.centres
+            original[..., 0] -= original @ self.centres[positions]
         return original
 
-    def from_original(self, original: Floats) -> Floats:
-        coefs = np.divide(original, self.scales, np.zeros(original.shape), where=self.scales > 0)
+    def from_original(self, original: Floats, positions: Indices) -> Floats:
+        coefs = original / self.scales[positions]
         if self.intercept is not None:
-            coefs[..., self.intercept] += original @ self.centres
+            coefs[..., 0] += original @ self.centres[positions]
         return coefs
 
 

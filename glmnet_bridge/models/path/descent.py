@@ -27,10 +27,7 @@ from glmnet_bridge.solvers.coordinate import (
 _SMALL_GRAM, _LARGEST_GRAM = 256, 3000  # coordinates; between these, twice the rows is the limit
 _SLOW = 0.01  # a step that leaves more of the gap than this calls for a fresh curvature
 _HALVINGS = 40
-CAP=1.1
-EXACT=1e-5
-ROWS=1e-4
-SPARE=1.15
+_INEXACTNESS = 1e-5  # the share of a step's gain that coordinate descent may leave
 
 
 class Solved(NamedTuple):
@@ -73,39 +70,39 @@ class Descent:
     def __init__(self, columns: Columns, loss: Loss, unit: Penalty, tol: float, maxiter: int):
         self.columns, self.loss, self._tol, self._maxiter = columns, loss, tol, maxiter
         self._unit, self._screen = unit, Screen(columns, loss.weights)
-        self._can_rise, self._can_fall = unit.upper > 0, unit.lower < 0
         self._movable = unit.lower < unit.upper
         self._unpenalised = self._movable & (unit.l1 == 0) & (unit.l2 == 0)
         self._limits = np.where(self._movable, unit.l1, np.inf)
+        per_score = 1 / np.maximum(self._limits, 1e-150)
+        self._entry_rates = per_score * (unit.upper > 0), -per_score * (unit.lower < 0)
         self._quadratic: Quadratic | None = None
         self._use(self._unpenalised)
         self._start()
-        self._least_scale = 1e-8 * self.here.value
+        self._first_loss = self.here.value
         self.scores = np.zeros(unit.l1.shape)
-        self.last_step = np.zeros(len(self.point))
 
     def solve_unpenalised(self) -> Solved:
         """Solve for an infinite lambda, to full precision: the sequence of lambdas hangs on it."""
-        solved = self._converge(0.0)
-        for _ in range(2):
-            self._quadratic = None
-            self._step(self._propose(self._penalty(0.0)), self._penalty(0.0))
-        self._find_scores(np.where(self._movable, 0.0, np.inf))
-        return Solved(self.set.in_full(self.point), self.here.value, solved.converged)
+        solved = self._polish(self._converge(0.0))
+        self._find_scores(0.0)
+        return solved
 
     def solve(self, lam: float, previous: float) -> Solved:
         """Solve for `lam`, from the solution for `previous`."""
         # The strong rule of Tibshirani and others (2012): scores seldom move faster than lambda.
-        self._admit(max(2 * lam - previous, 0.7 * lam), surely=previous)
+        if self._is_partial:
+            self._admit(max(2 * lam - previous, 0.7 * lam), surely=previous)
         while True:
             solved = self._converge(lam)
-            if not np.any(self._movable & ~self.set.chosen):
-                return solved
-            self._find_scores(lam * self._limits if lam else np.where(self._movable, 0, np.inf))
-            if not self._admit(lam, surely=lam):
-                return solved
+            if not (self._is_partial and self._find_breaches(lam)):
+                return solved if lam else self._polish(solved)
 
-    def move_to(self, point: Floats, evaluated: Evaluated) -> None:
+    def _find_breaches(self, lam: float) -> bool:
+        """Check the optimality (KKT) conditions outside the set, and admit what fails them."""
+        self._find_scores(lam)
+        return self._admit(lam, surely=lam)
+
+    def _move_to(self, point: Floats, evaluated: Evaluated) -> None:
         self.point, self.here = point, evaluated
         self._score = evaluated.scores[self.set.outputs, self.set.places]
 
@@ -113,7 +110,7 @@ class Descent:
         is_intercept = self.set.positions == self.columns.intercept
         for intercepts in self.loss.starts():
             point = np.where(is_intercept, intercepts[self.set.outputs], 0.0)
-            self.move_to(point, self._evaluate(point))
+            self._move_to(point, self._evaluate(point))
             if math.isfinite(self.here.value):
                 return
         raise DataError(
@@ -123,6 +120,7 @@ class Descent:
 
     def _use(self, chosen: Mask) -> None:
         self.set, self._quadratic = WorkingSet(self.columns, chosen), None
+        self._is_partial = bool(np.any(self._movable & ~chosen))
         self._working_unit = Penalty(*(part[chosen] for part in self._unit))
 
     def _penalty(self, lam: float) -> Penalty:
@@ -138,8 +136,9 @@ class Descent:
         parts = partial(self.loss.linear_predictor, selection, spread=spread)
         return np.hstack(list(parallel_map(parts, selection.chunks)))
 
-    def _find_scores(self, limits: Floats) -> None:
+    def _find_scores(self, lam: float) -> None:
         here = self.here
+        limits = lam * self._limits if lam else np.where(self._movable, 0.0, np.inf)
         self.scores = self._screen.scores(here.residuals, limits, self.set.has_column, here.scores)
 
     def _admit(self, lam: float, surely: float) -> bool:
@@ -147,11 +146,10 @@ class Descent:
 
         Correlated columns crowd just below the threshold, so short of `surely` only some are taken.
         """
-        room = np.where(self.scores > 0, self._can_rise, self._can_fall)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            entry = np.abs(self.scores) * room / self._limits
+        rising, falling = self._entry_rates
+        entry = np.maximum(self.scores * rising, self.scores * falling)
         wanted = entry > lam
-        most = int(CAP * np.count_nonzero(self.point)) + 20
+        most = int(1.1 * np.count_nonzero(self.point)) + 20
         if lam < surely and np.count_nonzero(wanted) > most:
             wanted = entry > min(np.partition(entry[wanted], -most)[-most], surely)
         if not np.any(wanted & ~self.set.chosen):
@@ -159,16 +157,16 @@ class Descent:
         coefs = self.set.in_full(self.point)
         self._use(self._with_spares(wanted | (coefs != 0) | self._unpenalised, entry))
         scores = self.set.selection.products(self.here.residuals)
-        self.move_to(coefs[self.set.chosen], self.here._replace(scores=scores))
+        self._move_to(coefs[self.set.chosen], self.here._replace(scores=scores))
         return True
 
     def _with_spares(self, needed: Mask, entry: Floats) -> Mask:
         """Add the coordinates likely to enter next, since a new set needs a new curvature."""
         count, n_rows = np.count_nonzero(needed), self.columns.design.n_rows
-        size = int(count * (2 if n_rows > 20 * count else SPARE)) + 12
+        size = int(count * (2 if n_rows > 20 * count else 1.15)) + 12
         if 1.3 * size >= np.count_nonzero(self._movable) and size < n_rows:
             return self._movable
-        rank = np.where(needed, np.inf, np.nan_to_num(entry, posinf=1e300)).ravel()
+        rank = np.where(needed, np.inf, entry).ravel()
         chosen = needed.copy()
         chosen.flat[np.argpartition(-rank, min(size, rank.size) - 1)[:size]] = True
         return (chosen | needed) & self._movable
@@ -190,23 +188,38 @@ class Descent:
                 break
             if share < 1:
                 self._quadratic = None
-        return Solved(self.set.in_full(self.point), self.here.value, False)
+        return self._solved(False)
 
     def _tolerance(self, penalty: Penalty) -> float:
-        return self._tol * max(self.here.value + penalty.at(self.point), self._least_scale) + 1e-300
+        objective = max(self.here.value + penalty.at(self.point), 1e-8 * self._first_loss)
+        return self._tol * objective + 1e-300
+
+    def _solved(self, converged: bool) -> Solved:
+        return Solved(self.set.in_full(self.point), self.here.value, converged)
+
+    def _polish(self, solved: Solved) -> Solved:
+        """Take fresh Newton steps with no penalty. They vanish, unless rows are separated."""
+        if solved.on_boundary or not solved.converged:
+            return solved
+        penalty = self._penalty(0.0)
+        for _ in range(2):
+            self._quadratic = None
+            start, proposal = self.point, self._propose(penalty)
+            self._step(proposal, penalty)
+        moves = self._linear_predictor(proposal.point) - self._linear_predictor(start)
+        running = np.abs(moves[:, self.loss.weights > 0]).max() > 0.01
+        return self._solved(True)._replace(separated=running and self.loss.can_separate)
 
     def _finish(self, proposal: Proposal) -> Solved:
         """Report the last step too. It is so short that the model's word on it can be taken."""
-        self.last_step = proposal.point - self.point
         loss = max(self.here.value - proposal.loss_fall, 0.0)
         return Solved(self.set.in_full(proposal.point), loss, True)
 
     def _propose(self, penalty: Penalty) -> Proposal:
         if self._quadratic is None:
             self._quadratic = self._curvature_here()
-        exactness = EXACT if isinstance(self._quadratic, GramQuadratic) else ROWS
         enough = 1e-3 * self._tolerance(penalty)
-        return self._quadratic.minimise(self.point, self._score, penalty, enough, exactness)
+        return self._quadratic.minimise(self.point, self._score, penalty, enough, _INEXACTNESS)
 
     def _curvature_here(self) -> Quadratic:
         selection, outputs, places = self.set.selection, self.set.outputs, self.set.places
@@ -236,7 +249,7 @@ class Descent:
                 after = there.scores[self.set.outputs, self.set.places]
                 fall = (point - start).dot(score + after) / 2
             if fall - penalty.rise(start, point) >= 0.1 * share * proposal.fall:
-                self.move_to(point, there)
+                self._move_to(point, there)
                 self._learn(point - start, score - self._score, before)
                 return share
             if proposal.fall <= self._tolerance(penalty):

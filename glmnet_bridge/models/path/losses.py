@@ -12,6 +12,8 @@ from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.estimation.objective import Totals
 from glmnet_bridge.estimation.start import typical_mean
 from glmnet_bridge.families import Family
+from glmnet_bridge.families.base import RowTerms
+from glmnet_bridge.families.links import PROBABILITY_LINKS
 from glmnet_bridge.families.multinomial import softmax, softmax_terms
 from glmnet_bridge.linalg.threads import parallel_map
 from glmnet_bridge.models.path.columns import Selection
@@ -38,6 +40,11 @@ class Loss(ABC):
     @property
     @abstractmethod
     def n_outputs(self) -> int: ...
+
+    @property
+    def can_separate(self) -> bool:
+        """Whether a row's best linear predictor can be infinite."""
+        return True
 
     @abstractmethod
     def row_terms(self, at: slice, eta: Floats) -> tuple[Floats, Floats, float]:
@@ -96,18 +103,21 @@ class MeanLoss(Loss):
     def n_outputs(self) -> int:
         return 1
 
+    @property
+    def can_separate(self) -> bool:
+        return self.family.link.name in (*PROBABILITY_LINKS, "log")
+
     def row_terms(self, at: slice, eta: Floats) -> tuple[Floats, Floats, float]:
-        terms = self.family._row_terms(self.y[at], eta[0], self.weights[at], Curvature.EXPECTED)
+        terms = self._terms(at, eta[0], Curvature.EXPECTED)
         with np.errstate(over="ignore", invalid="ignore"):  # at an infeasible trial
             return terms.deviance, terms.score[None], terms.curvature.sum()
 
     def curvature(self, eta: Floats) -> tuple[Floats, None]:
-        rows = self.y, eta[0], self.weights
-        expected = self.family._row_terms(*rows, Curvature.EXPECTED).curvature
+        expected = self._terms(slice(None), eta[0], Curvature.EXPECTED).curvature
         if self.family._is_canonical:
             return expected[None], None
         # Newton's curvature converges faster than Fisher's, but must be kept above zero.
-        observed = self.family._row_terms(*rows, Curvature.OBSERVED).curvature
+        observed = self._terms(slice(None), eta[0], Curvature.OBSERVED).curvature
         least = 0.01 * np.minimum(expected, np.median(expected[self.weights > 0]))
         return np.maximum(observed, least)[None], None
 
@@ -118,6 +128,9 @@ class MeanLoss(Loss):
             return [level]
         offset = self.offset[self.weights > 0]
         return [level - each for each in (self.weights @ self.offset, offset.max(), offset.min())]
+
+    def _terms(self, at: slice, eta: Floats, kind: int) -> RowTerms:
+        return self.family._row_terms(self.y[at], eta, self.weights[at], kind)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,8 @@
 """The entry point for elastic-net paths."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Number
 from typing import Any
@@ -47,7 +50,7 @@ def fit_path(
     exposure: Any = None,
     event: Any = None,
     missing: str = "drop",
-    tol: float = 1e-9,
+    tol: float = 1e-10,
     maxiter: int = 100,
     progress: bool | None = None,
 ) -> PathResults:
@@ -84,7 +87,7 @@ def fit_path(
         With a number of folds, keep the rows of each group in one fold.
     seed : int, default 0
         For dealing rows or groups into folds.
-    tol : float, default 1e-9
+    tol : float, default 1e-10
         Stop at each lambda when a Newton step would lower the objective by less than this share.
     maxiter : int, default 100
         The most Newton steps at each lambda.
@@ -171,9 +174,10 @@ def _read(
 ) -> Training:
     """Build the rows. Labels travel as their clusters, and so follow them into any refit."""
     try:
-        training = read_training(
-            formula, data, family, cluster=labels, max_columns=MAX_COLUMNS, **rows
-        )
+        with _collector_paused():
+            training = read_training(
+                formula, data, family, cluster=labels, max_columns=MAX_COLUMNS, **rows
+            )
     except DataError as error:
         if labels is None or not str(error).startswith("cluster"):
             raise
@@ -182,7 +186,23 @@ def _read(
         refuse_offsets(training.spec)
     if len(training.spec.column_names) == (training.spec.intercept is not None):
         raise FormulaError(f"{formula!r} has no term to penalise. Add one, or use gb.fit.")
+    frame = training.frame
+    if frame.offset is None and training.spec.intercept is not None and np.ptp(frame.y) == 0:
+        name = training.spec.response_name
+        raise DataError(f"{name!r} is the same in every row used, so there is nothing to fit.")
     return training
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Thousands of terms make many small objects, and scanning them would double the time."""
+    was_running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_running:
+            gc.enable()
 
 
 def _count_labels(training: Training) -> int:

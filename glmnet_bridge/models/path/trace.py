@@ -8,12 +8,14 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.errors import DataError
+from glmnet_bridge.estimation.boundary import has_edges
 from glmnet_bridge.estimation.observations import Observations
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.linalg.threads import serial_blas
 from glmnet_bridge.models.path.columns import Columns
 from glmnet_bridge.models.path.descent import Descent, Solved
+from glmnet_bridge.models.path.edges import EdgeDescent
 from glmnet_bridge.models.path.losses import ClassLoss, Loss, MeanLoss
 from glmnet_bridge.models.path.options import PathOptions
 from glmnet_bridge.solvers.coordinate import Penalty
@@ -74,7 +76,7 @@ class Tracer:
         """Solve for each of `lambdas`, or for the default sequence until the fit levels off."""
         with serial_blas:
             options = self._options
-            descent = Descent(self.columns, self.loss, self._unit, options.tol, options.maxiter)
+            descent = self._descent(self._unit)
             first = descent.solve_unpenalised()
             null = self._null_loss(first)
             largest = self._largest_lambda(descent.scores)
@@ -95,6 +97,10 @@ class Tracer:
                 if lambdas is None and self._has_levelled_off(path, null):
                     break
             return self._trace(np.array(sequence[: len(path)]), path, null, first.separated)
+
+    def _descent(self, unit: Penalty) -> Descent:
+        kind = EdgeDescent if self._family is not None and has_edges(self._family) else Descent
+        return kind(self.columns, self.loss, unit, self._options.tol, self._options.maxiter)
 
     def _unit_penalty(self) -> Penalty:
         """Return the penalty on the standardised coefficients, at a lambda of 1."""
@@ -134,9 +140,7 @@ class Tracer:
         if not first.coefs[:, slopes].any():
             return first.loss
         unit = self._unit._replace(l1=self._unit.l1 + slopes)
-        options = self._options
-        descent = Descent(self.columns, self.loss, unit, options.tol, options.maxiter)
-        return descent.solve_unpenalised().loss
+        return self._descent(unit).solve_unpenalised().loss
 
     def _largest_lambda(self, scores: Floats) -> float:
         options, (l1, l2, lower, upper) = self._options, self._unit
@@ -180,14 +184,17 @@ class Tracer:
     def _trace(
         self, lambdas: Floats, path: list[Solved], null: float, separated_anyway: bool
     ) -> Trace:
-        coefs = self.columns.to_original(np.array([each.coefs for each in path]))
-        coefs[..., self._floating] -= coefs[..., self._floating].mean(axis=1, keepdims=True)
-        positions = np.flatnonzero(coefs.any(axis=(0, 1)))
+        used = np.arange(len(self.columns.scales)) == self._spec.intercept
+        for each in path:
+            used |= each.coefs.any(axis=0)
+        positions, floating = np.flatnonzero(used), self._floating[used]
+        coefs = self.columns.to_original(np.array([each.coefs[:, used] for each in path]), positions)
+        coefs[..., floating] -= coefs[..., floating].mean(axis=1, keepdims=True)
         total = 2 * self._total_weight
         deviance = total * np.array([each.loss for each in path])
         flags = np.array([(each.converged, each.on_boundary, each.separated) for each in path])
         converged, on_boundary, separated = flags.T.copy()
-        fits = lambdas, positions, coefs[..., positions], deviance
+        fits = lambdas, positions, coefs, deviance
         return Trace(*fits, converged, on_boundary, separated | separated_anyway, total * null)
 
 

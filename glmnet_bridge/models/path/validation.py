@@ -103,8 +103,8 @@ def _held_out_deviance(
     held = rows.take(np.flatnonzero(held_out))
     loss = make_loss(held, held.weights_or_ones(), spec, family)
     selection = Selection(tracer.columns, trace.positions, held.design)
-    coefs = tracer.columns.from_original(trace.in_full(held.design.n_columns))[..., trace.positions]
-    spread = selection.spread(coefs.reshape(len(coefs) * loss.n_outputs, -1))
+    coefs = tracer.columns.from_original(trace.coefs, trace.positions)
+    spread = selection.spread(coefs.reshape(len(coefs) * loss.n_outputs, coefs.shape[-1]))
     totals = np.zeros(len(coefs))
     for at in row_chunks(held.n_rows, at_most=4096):
         etas = loss.linear_predictor(selection, at, spread).reshape(len(coefs), loss.n_outputs, -1)

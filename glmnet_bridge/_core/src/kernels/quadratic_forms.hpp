@@ -1,0 +1,186 @@
+// The two ways in which coordinate descent holds a curvature H.
+#pragma once
+
+#include "blas.hpp"
+#include "kernels/selection.hpp"
+
+namespace gb::GB_ISA {
+
+constexpr Index kCheapToFactor = 96;  // free coordinates
+constexpr Index kMostConjugateSteps = 100;
+
+inline void subtract_multiple(double times, const double* from, Index n, double* __restrict to) {
+    Index i = 0;
+    for (; i + kLanes <= n; i += kLanes) store(to + i, xsimd::fnma(Vec(times), load(from + i), load(to + i)));
+    for (; i < n; ++i) to[i] -= times * from[i];
+}
+
+// Some coordinates, with a value for each.
+struct Listed {
+    const Index* which;
+    Index count;
+    double* values;
+};
+
+// A form holds H, and the score as the point moves. Besides single moves it can `stage` a joint
+// one, which returns step' H step, then `commit` it, and can `solve` with H + l2 on some coordinates.
+
+// H in full: a move costs one of its rows.
+class GramForm {
+public:
+    GramForm(const Subproblem& task, const double* gram) : task_(task), gram_(gram), staged_(task.size) {}
+
+    double score(Index j) const { return task_.score[j]; }
+    double diagonal(Index j) const { return row(j)[j]; }
+    void move(Index j, double step) { subtract_multiple(step, row(j), task_.size, task_.score); }
+
+    double stage(Listed step) {
+        std::memset(staged_, 0, task_.size * sizeof(double));
+        for (Index a = 0; a < step.count; ++a) subtract_multiple(-step.values[a], row(step.which[a]), task_.size, staged_);
+        double bend = 0;
+        for (Index a = 0; a < step.count; ++a) bend += step.values[a] * staged_[step.which[a]];
+        return bend;
+    }
+    void commit() { subtract_multiple(1, staged_, task_.size, task_.score); }
+
+    static double solve_cost(Index count) { return count <= kCheapToFactor ? 0 : count / 8.0; }  // in sweeps
+
+    bool solve(Listed rhs, double, Index&) const {
+        const Index n = rhs.count;
+        Scratch<double> factor(n * n);
+        for (Index a = 0; a < n; ++a) {
+            const Index j = rhs.which[a];
+            for (Index c = a; c < n; ++c) factor[a * n + c] = row(j)[rhs.which[c]];
+            // A little damping lets collinear columns through.
+            factor[a * n + a] = (row(j)[j] + task_.l2[j]) * (1 + 1e-12) + 1e-300;
+        }
+        return blas::potrf(n, factor) == 0 && blas::potrs(n, 1, factor, rhs.values) == 0;
+    }
+
+private:
+    const double* row(Index j) const { return gram_ + j * task_.size; }
+
+    const Subproblem& task_;
+    const double* gram_;
+    Scratch<double> staged_;
+};
+
+// H as a sum over rows: a move costs one column of the design. A change is held as each output's
+// change in linear predictor times its curvature, then for classes the shares' mean of the changes.
+class RowForm {
+public:
+    RowForm(const Subproblem& task, const RowCurvature& rows, double* diagonal)
+        : task_(task), rows_(rows), n_(rows.dense.design->n_rows), length_((rows.n_outputs + !!rows.shares) * n_),
+          diagonal_(diagonal), moved_(length_), staged_(length_), buffer_(n_) {}
+
+    double score(Index j) { return task_.score[j] - product(j, moved_); }
+
+    double diagonal(Index j) {
+        if (diagonal_[j] >= 0) return diagonal_[j];
+        const double *curvature = rows_.curvature + offset(j), *shares = rows_.shares;
+        const double* own = shares ? shares + offset(j) : nullptr;
+        const double sum = own ? total(j, [=](auto x, auto get) { return x * x * get(curvature) * (1.0 - get(own)); })
+                               : total(j, [=](auto x, auto get) { return x * x * get(curvature); });
+        return diagonal_[j] = sum * rows_.scales[j] * rows_.scales[j];
+    }
+
+    void move(Index j, double step) { record(j, step, moved_); }
+
+    double stage(Listed step) {
+        record_all(step);
+        double bend = 0;
+        for (Index a = 0; a < step.count; ++a) bend += step.values[a] * product(step.which[a], staged_);
+        return bend;
+    }
+    void commit() { subtract_multiple(-1, staged_, length_, moved_); }
+
+    static double solve_cost(Index) { return 2; }
+
+    // Conjugate gradients, scaled by the diagonal, until a step gains less than `enough`.
+    bool solve(Listed rhs, double enough, Index& sweeps) {
+        const Index n = rhs.count;
+        Scratch<double> residual(n), direction(n), image(n), scaling(n);
+        for (Index a = 0; a < n; ++a) {
+            const double bend = diagonal(rhs.which[a]) + task_.l2[rhs.which[a]];
+            residual[a] = rhs.values[a], rhs.values[a] = 0, scaling[a] = bend > 0 ? 1 / bend : 0;
+        }
+        double before = kInfinity, gained = 0;
+        for (Index turn = 0; turn < kMostConjugateSteps; ++turn, ++sweeps) {
+            const double size = sum_of(n, [&](auto get) { return get(residual) * get(residual) * get(scaling); });
+            for (Index a = 0; a < n; ++a) direction[a] = scaling[a] * residual[a] + size / before * direction[a];
+            record_all({rhs.which, n, direction});
+            for (Index a = 0; a < n; ++a)
+                image[a] = product(rhs.which[a], staged_) + task_.l2[rhs.which[a]] * direction[a];
+            const double bend = sum_of(n, [&](auto get) { return get(direction) * get(image); });
+            if (!(bend > 0 && size > 0)) break;
+            subtract_multiple(-size / bend, direction, n, rhs.values);
+            subtract_multiple(size / bend, image, n, residual);
+            const double gain = size * size / bend / 2;
+            gained += gain, before = size;
+            if (gain <= enough + task_.relative * gained) break;
+        }
+        return true;
+    }
+
+private:
+    Index offset(Index j) const { return rows_.outputs[j] * n_; }
+
+    // Row j of H, times the step that made `change`.
+    double product(Index j, const double* change) {
+        const double *own = change + offset(j), *curvature = rows_.curvature + offset(j), *mean = change + length_ - n_;
+        const double sum =
+            rows_.shares ? total(j, [=](auto x, auto get) { return x * (get(own) - get(curvature) * get(mean)); })
+                         : total(j, [=](auto x, auto get) { return x * get(own); });
+        return rows_.scales[j] * sum;
+    }
+
+    void record(Index j, double step, double* change) {
+        add(j, step * rows_.scales[j], rows_.curvature + offset(j), change + offset(j));
+        if (rows_.shares) add(j, step * rows_.scales[j], rows_.shares + offset(j), change + length_ - n_);
+    }
+
+    void record_all(Listed step) {
+        std::memset(staged_, 0, length_ * sizeof(double));
+        for (Index a = 0; a < step.count; ++a) record(step.which[a], step.values[a], staged_);
+    }
+
+    const double* dense(Index column) {
+        if (column != loaded_) values_ = doubles(rows_.dense.design->raw[rows_.dense.slots[column]], 0, n_, buffer_);
+        loaded_ = column;
+        return values_;
+    }
+
+    template <class Term>
+    double total(Index j, Term term) {
+        const Index column = rows_.columns[j], sparse = column - rows_.dense.n_dense;
+        if (sparse < 0) {
+            const double *x = dense(column), centre = rows_.dense.centres[column];
+            return sum_of(n_, [=](auto get) { return term(get(x) - centre, get); });
+        }
+        double sum = 0;
+        for (Index at = rows_.sparse_starts[sparse]; at < rows_.sparse_starts[sparse + 1]; ++at)
+            sum += term(rows_.sparse_values[at], [i = rows_.sparse_rows[at]](const double* p) { return p[i]; });
+        return sum;
+    }
+
+    void add(Index j, double times, const double* by, double* __restrict to) {
+        const Index column = rows_.columns[j], sparse = column - rows_.dense.n_dense, n = n_;
+        if (sparse < 0) {
+            const double *x = dense(column), centre = rows_.dense.centres[column];
+            for (Index i = 0; i < n; ++i) to[i] += times * (x[i] - centre) * by[i];
+            return;
+        }
+        for (Index at = rows_.sparse_starts[sparse]; at < rows_.sparse_starts[sparse + 1]; ++at)
+            to[rows_.sparse_rows[at]] += times * rows_.sparse_values[at] * by[rows_.sparse_rows[at]];
+    }
+
+    const Subproblem& task_;
+    const RowCurvature& rows_;
+    const Index n_, length_;
+    double* diagonal_;
+    Scratch<double> moved_, staged_, buffer_;
+    Index loaded_ = -1;
+    const double* values_ = nullptr;
+};
+
+}  // namespace gb::GB_ISA
