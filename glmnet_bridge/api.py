@@ -1,54 +1,17 @@
 """One call for every model of a formula."""
 
-import inspect
 from collections.abc import Callable
-from functools import cache, wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
-from glmnet_bridge.errors import listed, suggestion
+from glmnet_bridge.errors import listed
+from glmnet_bridge.models.arguments import naming_unknown_arguments, parameters
 from glmnet_bridge.models.glm import GLM
 from glmnet_bridge.models.iterated import IteratedGLM
 from glmnet_bridge.models.iterated.network import hidden_sizes
 from glmnet_bridge.models.multinomial import Multinomial
 
-P = ParamSpec("P")
-R = TypeVar("R")
 
-_OTHER_NAMES = {
-    "var_weights": "weights",
-    "sample_weight": "weights",
-    "groups": "cluster",
-    "solver": "method",
-    "theta": "family=gb.families.NegativeBinomial(theta=...)",
-    "var_power": "family=gb.families.Tweedie(var_power=...)",
-}
-
-
-@cache
-def _parameters(function: Callable[..., Any]) -> frozenset[str]:
-    return frozenset(inspect.signature(function).parameters)
-
-
-def _naming_unknown_arguments(function: Callable[P, R]) -> Callable[P, R]:
-    """Follow Python's complaint about an unknown argument with the way out."""
-
-    @wraps(function)
-    def checked(*args: P.args, **kwargs: P.kwargs) -> R:
-        known = _parameters(function)
-        for name in kwargs.keys() - known:
-            hint = (
-                f" Use {_OTHER_NAMES[name]}." if name in _OTHER_NAMES else suggestion(name, known)
-            )
-            raise TypeError(
-                f"{function.__name__}() got an unknown argument {name!r}.{hint} "
-                f"Its arguments are {listed(sorted(known), most=40)}."
-            )
-        return function(*args, **kwargs)
-
-    return checked
-
-
-@_naming_unknown_arguments
+@naming_unknown_arguments
 def fit(
     formula: str,
     data: Any,
@@ -188,6 +151,6 @@ def fit(
 def _given(arguments: dict[str, Any], taker: Callable[..., Any], model: type) -> dict[str, Any]:
     """Drop the arguments left at None, and refuse any other that `taker` has no use for."""
     given = {name: value for name, value in arguments.items() if value is not None}
-    if unused := sorted(given.keys() - _parameters(taker)):
+    if unused := sorted(given.keys() - parameters(taker)):
         raise ValueError(f"{model.__name__} would ignore {listed(unused)}. Leave that out.")
     return given

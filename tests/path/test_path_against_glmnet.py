@@ -52,7 +52,11 @@ def test_default_path_matches_glmnet(name):
     terms, data = (".", WIDE) if "wide" in name else (DUMMIES if "origin" in name else TERMS, DATA)
     path = gb.fit_path(f"{response} ~ {terms}", data, **arguments)
 
-    assert_allclose(path.lambdas, expected["lambdas"], rtol=1e-7)
+    lambdas = path.lambdas
+    if name == "binomial_limits":  # glmnet ends at a pause, when two coefficients sit at limits
+        assert path.table["df"].iloc[-1] == 8
+        lambdas = lambdas[: len(expected["lambdas"])]
+    assert_allclose(lambdas, expected["lambdas"], rtol=1e-7)
     params = np.array(expected["params"])[:, "origin" in name :]
     found = path.params.to_numpy()[expected["kept"]]
     assert_allclose(found, params, rtol=1e-5, atol=2e-6)

@@ -30,7 +30,9 @@ def test_selected_products(n):
     chosen = np.array([0, 1, 2, 3, 4, 7])
     selection, z = Selection(Columns(design, 0, np.full(n, 1 / n)), chosen), z[:, chosen]
     coefs, rows = rng.normal(size=(2, 6)) * [1, 0, 1, 1, 1, 1], rng.normal(size=(2, n))
-    assert_allclose(selection.combine(slice(0, n), selection.spread(coefs)), coefs @ z.T, atol=1e-12)
+    assert_allclose(
+        selection.combine(slice(0, n), selection.spread(coefs)), coefs @ z.T, atol=1e-12
+    )
     assert_allclose(selection.products(rows), rows @ z, atol=1e-10)
     assert_allclose(selection.gram(rows[0]), z.T * rows[0] @ z, atol=1e-9)
 

@@ -69,7 +69,9 @@ def models():
 
 
 def label(value):
-    return value if isinstance(value, str) else f"{type(value).__name__}-{type(value.link).__name__}"
+    return (
+        value if isinstance(value, str) else f"{type(value).__name__}-{type(value.link).__name__}"
+    )
 
 
 @pytest.mark.parametrize(("response", "family"), list(models()), ids=label)

@@ -58,7 +58,7 @@ def test_a_multinomial_point_predicts_from_its_coefficients(data):
 def test_a_lambda_between_others_is_fitted_exactly(data, path):
     expected = gb.fit_path(FORMULA, data, lambdas=[0.2, 0.0314, 0.001], tol=1e-15).params
     assert_allclose(path.at(0.0314).params, expected.loc[0.0314], atol=1e-6)
-    with pytest.raises(gb.DataError, match="nearest is"):
+    with pytest.raises(gb.DataError, match="the nearest"):
         replace(path, _training=None).at(0.0314)
 
 
@@ -79,8 +79,8 @@ def test_summaries_have_no_p_values(path):
 
 
 def test_results_are_immutable_and_can_be_copied(data, path):
-    path.lambdas[:] = 0
-    path.params.iloc[:] = 0
+    lambdas, params = path.lambdas, path.params
+    lambdas[:] = params.iloc[:] = 0
     for twin in (pickle.loads(pickle.dumps(path)), copy.deepcopy(path)):
         assert twin.lambdas[0] > 0
         assert twin.at("min").params["a"] > 0
@@ -248,5 +248,5 @@ def test_what_a_path_cannot_do_points_to_what_can(data):
         path.at(-1)
     with pytest.raises(ValueError, match=r"path\.at"):
         path.predict(data)
-    with pytest.raises(TypeError, match="l1_ratio"):
+    with pytest.raises(TypeError, match="Use l1_ratio"):
         gb.fit_path(FORMULA, data, alpha=0.5)

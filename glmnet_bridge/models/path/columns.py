@@ -47,7 +47,7 @@ class Columns:
         self.first_slots = len(positions) + np.cumsum([0, *cells])
 
     def to_original(self, coefs: Floats, positions: Indices) -> Floats:
-        """Undo the standardisation of the columns at `positions`, which begin with any intercept."""
+        """Undo the standardisation of the columns at `positions`, led by any intercept."""
         original = coefs * self.scales[positions]
         if self.intercept is not None:
             original[..., 0] -= original @ self.centres[positions]

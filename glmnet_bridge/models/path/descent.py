@@ -78,7 +78,7 @@ class Descent:
         self._quadratic: Quadratic | None = None
         self._use(self._unpenalised)
         self._start()
-        self._first_loss = self.here.value
+        self._first_coefs, self._first_loss = self.set.in_full(self.point), self.here.value
         self.scores = np.zeros(unit.l1.shape)
 
     def solve_unpenalised(self) -> Solved:

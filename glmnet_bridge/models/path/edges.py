@@ -27,7 +27,9 @@ class _BarrierLoss(MeanLoss):
     def _terms(self, at: slice, eta: Floats, kind: int) -> RowTerms:
         used, terms = self.weights[at] > 0, np.zeros((3, len(eta)))
         barrier = Barrier(self.family, self.height)
-        terms[:, used] = barrier._row_terms(self.y[at][used], eta[used], self.weights[at][used], kind)
+        terms[:, used] = barrier._row_terms(
+            self.y[at][used], eta[used], self.weights[at][used], kind
+        )
         return RowTerms(*terms)
 
 
@@ -70,6 +72,8 @@ class EdgeDescent(Descent):
         rows = self.loss.y, self.loss.weights, self.loss.offset, self.loss.family
         plain, tol, n_rows = MeanLoss(*rows), self._tol, len(self.loss.y)
         clearances = []
+        # Newton's steps leave a barrier slowly, so back away from it towards the first point.
+        self.point = 0.98 * self.point + 0.02 * self._first_coefs[self.set.chosen]
         for share in _HEIGHTS / n_rows:
             self._change_loss(_BarrierLoss(*rows, share * self._first_loss))
             self._tol = min(tol, 0.01 * share)

@@ -12,6 +12,7 @@ import numpy as np
 from glmnet_bridge.errors import DataError, FormulaError, check_count, check_flag, warn
 from glmnet_bridge.families import Family
 from glmnet_bridge.families.lookup import resolve_family
+from glmnet_bridge.models.arguments import naming_unknown_arguments
 from glmnet_bridge.models.class_results import refuse_offsets
 from glmnet_bridge.models.path.options import (
     ByName,
@@ -27,6 +28,7 @@ MAX_COLUMNS = 200_000
 _MOST_LAMBDAS = 10_000
 
 
+@naming_unknown_arguments
 def fit_path(
     formula: str,
     data: Any,

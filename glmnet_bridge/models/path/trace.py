@@ -123,6 +123,7 @@ class Tracer:
         # Adding a number to every class's coefficient changes nothing, so hold the first at zero.
         self._floating = (factors == 0) & np.isinf(bounds).all(axis=0) & (self._family is None)
         unit.lower[0, self._floating] = unit.upper[0, self._floating] = 0
+        self._penalised = (factors > 0) & (unit.lower < unit.upper)
         return unit
 
     def _response_scale(self) -> float:
@@ -143,14 +144,13 @@ class Tracer:
         return self._descent(unit).solve_unpenalised().loss
 
     def _largest_lambda(self, scores: Floats) -> float:
-        options, (l1, l2, lower, upper) = self._options, self._unit
+        options, l1, l2 = self._options, self._unit.l1, self._unit.l2
         if options.l1_ratio == 0:
             size = 1.0 if options.standardize else np.maximum(self.columns.scales, 1e-300)
             factors = l2 * self._response_scale() / size
         else:
             factors = l1 / options.l1_ratio
-        penalised = (factors > 0) & (lower < upper)
-        entries = np.abs(scores[penalised]) / factors[penalised]
+        entries = np.abs(scores[self._penalised]) / factors[self._penalised]
         return float(entries.max(initial=0.0)) / max(options.l1_ratio, _LEAST_L1_RATIO)
 
     def _default_lambdas(self, largest: float) -> list[float]:
@@ -165,7 +165,7 @@ class Tracer:
         return (largest * ratio ** np.linspace(0, 1, options.n_lambdas)).tolist()
 
     def _has_levelled_off(self, path: list[Solved], null: float) -> bool:
-        """Apply glmnet's rules for ending early. At a limit of zero a path may pause, not end."""
+        """Apply glmnet's rules for ending early. A path held by its limits has only paused."""
         if len(path) < _FEWEST_LAMBDAS or null == 0:
             return False
         explained = [1 - each.loss / null for each in path[-_FEWEST_LAMBDAS:]]
@@ -173,6 +173,9 @@ class Tracer:
             return True
         limits = self._options.lower_limits, self._options.upper_limits
         if any(0 in (each.default, *each.named.values()) for each in limits):
+            return False
+        coefs, unit = path[-2].coefs, self._unit
+        if not np.any((coefs != 0) & (unit.lower < coefs) & (coefs < unit.upper) & self._penalised):
             return False
         family = self._family
         if is_least_squares(family):
@@ -188,7 +191,16 @@ class Tracer:
         for each in path:
             used |= each.coefs.any(axis=0)
         positions, floating = np.flatnonzero(used), self._floating[used]
-        coefs = self.columns.to_original(np.array([each.coefs[:, used] for each in path]), positions)
+        standard = np.array([each.coefs[:, used] for each in path])
+        coefs = self.columns.to_original(standard, positions)
+        options = self._options
+        for limits, bound in (
+            (options.lower_limits, self._unit.lower),
+            (options.upper_limits, self._unit.upper),
+        ):
+            # Undoing the scaling rounds, which could carry a coefficient past its limit.
+            at_limit = (standard == bound[:, used]) & (standard != 0)
+            coefs = np.where(at_limit, limits.values(self._spec)[used], coefs)
         coefs[..., floating] -= coefs[..., floating].mean(axis=1, keepdims=True)
         total = 2 * self._total_weight
         deviance = total * np.array([each.loss for each in path])

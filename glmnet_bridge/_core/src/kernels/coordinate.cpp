@@ -4,6 +4,8 @@
 namespace gb::GB_ISA {
 namespace {
 
+constexpr Index kCheapToFactor = 96;  // free coordinates
+
 double size_of(double x) { return x < 0 ? -x : x; }
 double clamp(double x, double low, double high) { return x < low ? low : x > high ? high : x; }
 
@@ -12,6 +14,10 @@ bool is_free(const Subproblem& task, Index j) {
     const double b = task.point[j];
     return (b != 0 || task.l1[j] == 0) && task.lower[j] < b && b < task.upper[j];
 }
+
+// In sweeps.
+double jump_cost(const GramForm&, Index count) { return count <= kCheapToFactor ? 0 : count / 8.0; }
+double jump_cost(const RowForm&, Index) { return 2; }
 
 template <class Form>
 class Descent {
@@ -48,7 +54,7 @@ private:
 
     // Sweeps crawl when columns are correlated. Once they have cost as much as a solve, jump.
     bool settle(Index count, double fall) {
-        const double budget = can_jump_ ? Form::solve_cost(count) : kInfinity;
+        const double budget = can_jump_ ? jump_cost(form_, count) : kInfinity;
         for (Index spent = 0; spent < budget || spent < 2; ++spent) {
             const double before = fall;
             fall = sweep(free_, count);
@@ -57,12 +63,28 @@ private:
             if (budget > 0 && (done || fall <= 1e-4 * enough())) return true;
             if (sweeps_ >= task_.max_sweeps) return false;
         }
-        return jump(list_free());
+        return jump(form_, list_free());
     }
 
-    // A Newton step on the free coordinates. Returns whether it went all the way, with no kink.
-    bool jump(Index count) {
+    // An active-set method: step, drop the coordinates that met a kink, and step again.
+    bool jump(GramForm& form, Index count) {
         if (count == 0) return true;
+        Factor factor = form.factor({free_, count, nullptr});
+        can_jump_ = factor.positive;
+        for (; can_jump_; count = list_free(), ++sweeps_) {
+            if (newton_step(count, [&](Listed rhs) { factor.solve(rhs); })) return true;
+            if (sweeps_ >= task_.max_sweeps) break;
+        }
+        return false;
+    }
+
+    bool jump(RowForm& form, Index count) {
+        return newton_step(count, [&](Listed rhs) { form.solve(rhs, enough(), sweeps_); });
+    }
+
+    // Step on the free coordinates. Returns whether it went all the way, with no kink.
+    template <class Solve>
+    bool newton_step(Index count, Solve solve) {
         Scratch<double> scores(count), direction(count), target(count);
         for (Index a = 0; a < count; ++a) {
             const Index j = free_[a];
@@ -70,7 +92,7 @@ private:
             scores[a] = form_.score(j);
             direction[a] = scores[a] - task_.l2[j] * b - (b > 0 ? task_.l1[j] : -task_.l1[j]);
         }
-        if (!form_.solve({free_, count, direction}, enough(), sweeps_)) return can_jump_ = false;
+        solve({free_, count, direction});
         const auto share_to_kink = [&](Index a) {
             const double b = task_.point[free_[a]];
             return target[a] == b + direction[a] ? 1 : (target[a] - b) / direction[a];

@@ -6,7 +6,6 @@
 
 namespace gb::GB_ISA {
 
-constexpr Index kCheapToFactor = 96;  // free coordinates
 constexpr Index kMostConjugateSteps = 100;
 
 inline void subtract_multiple(double times, const double* from, Index n, double* __restrict to) {
@@ -22,8 +21,71 @@ struct Listed {
     double* values;
 };
 
+// The Cholesky factor of H + l2 on some coordinates, which can then be dropped one by one.
+class Factor {
+public:
+    Factor(const Subproblem& task, const double* gram, Listed on)
+        : n_(on.count), which_(n_), lower_(n_ * n_), work_(n_) {
+        std::memcpy(which_, on.which, n_ * sizeof(Index));
+        // A little damping lets collinear columns through.
+        for (double damping = 1e-12; !positive && damping < 1e-5; damping *= 1e3) {
+            for (Index a = 0; a < n_; ++a) {
+                const double* row = gram + which_[a] * task.size;
+                for (Index c = a; c < n_; ++c) column(a)[c] = row[which_[c]];
+                column(a)[a] = (row[which_[a]] + task.l2[which_[a]]) * (1 + damping) + 1e-300;
+            }
+            positive = blas::potrf(n_, lower_) == 0;
+        }
+    }
+
+    // Solve on the coordinates of `rhs`, which must be among those last solved on, and in order.
+    void solve(Listed rhs) {
+        for (Index a = 0, at = 0; a < n_; ++a)
+            if (at < rhs.count && which_[a] == rhs.which[at]) ++at;
+            else if (which_[a] >= 0) drop(a);
+        for (Index a = 0, at = 0; a < n_; ++a) work_[a] = which_[a] < 0 ? 0 : rhs.values[at++];
+        for (Index a = 0; a < n_; ++a) {
+            work_[a] /= column(a)[a];
+            subtract_multiple(work_[a], column(a) + a + 1, n_ - a - 1, work_ + a + 1);
+        }
+        for (Index a = n_ - 1, at = rhs.count; a >= 0; --a) {
+            const double *below = column(a) + a + 1, *solved = work_ + a + 1;
+            work_[a] -= sum_of(n_ - a - 1, [=](auto get) { return get(below) * get(solved); });
+            work_[a] /= column(a)[a];
+            if (which_[a] >= 0) rhs.values[--at] = work_[a];
+        }
+    }
+
+    bool positive = false;
+
+private:
+    double* column(Index a) const { return lower_ + a * n_; }
+
+    // Rotate column a into the later ones, and leave a row and column of the identity in its place.
+    void drop(Index a) {
+        double* __restrict spare = column(a);
+        for (Index c = a + 1; c < n_; ++c) {
+            double* __restrict kept = column(c);
+            const double length = __builtin_sqrt(kept[c] * kept[c] + spare[c] * spare[c]);
+            const double cosine = kept[c] / length, sine = spare[c] / length;
+            for (Index i = c; i < n_; ++i) {
+                const double before = kept[i];
+                kept[i] = cosine * before + sine * spare[i];
+                spare[i] = cosine * spare[i] - sine * before;
+            }
+            spare[c] = 0;
+        }
+        for (Index c = 0; c <= a; ++c) column(c)[a] = c == a;
+        which_[a] = -1;
+    }
+
+    const Index n_;
+    Scratch<Index> which_;
+    Scratch<double> lower_, work_;
+};
+
 // A form holds H, and the score as the point moves. Besides single moves it can `stage` a joint
-// one, which returns step' H step, then `commit` it, and can `solve` with H + l2 on some coordinates.
+// one, which returns step' H step, and then `commit` it.
 
 // H in full: a move costs one of its rows.
 class GramForm {
@@ -43,19 +105,7 @@ public:
     }
     void commit() { subtract_multiple(1, staged_, task_.size, task_.score); }
 
-    static double solve_cost(Index count) { return count <= kCheapToFactor ? 0 : count / 8.0; }  // in sweeps
-
-    bool solve(Listed rhs, double, Index&) const {
-        const Index n = rhs.count;
-        Scratch<double> factor(n * n);
-        for (Index a = 0; a < n; ++a) {
-            const Index j = rhs.which[a];
-            for (Index c = a; c < n; ++c) factor[a * n + c] = row(j)[rhs.which[c]];
-            // A little damping lets collinear columns through.
-            factor[a * n + a] = (row(j)[j] + task_.l2[j]) * (1 + 1e-12) + 1e-300;
-        }
-        return blas::potrf(n, factor) == 0 && blas::potrs(n, 1, factor, rhs.values) == 0;
-    }
+    Factor factor(Listed on) const { return Factor(task_, gram_, on); }
 
 private:
     const double* row(Index j) const { return gram_ + j * task_.size; }
@@ -94,10 +144,8 @@ public:
     }
     void commit() { subtract_multiple(-1, staged_, length_, moved_); }
 
-    static double solve_cost(Index) { return 2; }
-
-    // Conjugate gradients, scaled by the diagonal, until a step gains less than `enough`.
-    bool solve(Listed rhs, double enough, Index& sweeps) {
+    // Solve with H + l2 by conjugate gradients, until a step gains less than `enough`.
+    void solve(Listed rhs, double enough, Index& sweeps) {
         const Index n = rhs.count;
         Scratch<double> residual(n), direction(n), image(n), scaling(n);
         for (Index a = 0; a < n; ++a) {
@@ -119,7 +167,6 @@ public:
             gained += gain, before = size;
             if (gain <= enough + task_.relative * gained) break;
         }
-        return true;
     }
 
 private:

@@ -1,0 +1,48 @@
+"""Helpful errors for arguments that an entry point does not have."""
+
+import inspect
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Any, ParamSpec, TypeVar
+
+from glmnet_bridge.errors import listed, suggestion
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_OTHER_NAMES = {
+    "var_weights": "weights",
+    "sample_weight": "weights",
+    "groups": "cluster",
+    "solver": "method",
+    "alpha": "l1_ratio",
+    "nfolds": "folds",
+    "foldid": "folds",
+    "cv": "folds",
+    "thresh": "tol",
+    "theta": "family=gb.families.NegativeBinomial(theta=...)",
+    "var_power": "family=gb.families.Tweedie(var_power=...)",
+}
+
+
+@cache
+def parameters(function: Callable[..., Any]) -> frozenset[str]:
+    return frozenset(inspect.signature(function).parameters)
+
+
+def naming_unknown_arguments(function: Callable[P, R]) -> Callable[P, R]:
+    """Follow Python's complaint about an unknown argument with the way out."""
+
+    @wraps(function)
+    def checked(*args: P.args, **kwargs: P.kwargs) -> R:
+        known = parameters(function)
+        for name in kwargs.keys() - known:
+            ours = _OTHER_NAMES.get(name, "")
+            hint = f" Use {ours}." if ours.partition("=")[0] in known else suggestion(name, known)
+            raise TypeError(
+                f"{function.__name__}() got an unknown argument {name!r}.{hint} "
+                f"Its arguments are {listed(sorted(known), most=40)}."
+            )
+        return function(*args, **kwargs)
+
+    return checked
