@@ -120,7 +120,12 @@ class Family(ABC):
     def _kl(self, y: Floats, eta: Floats, link: Link) -> Floats:
         """Return each row's KL divergence at unit dispersion."""
 
-    def _residual_and_variance(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+    def _kl_terms(self, y: Floats, eta: Floats, weights: Floats) -> Floats:
+        return weights * self._kl(y, eta, self.link)
+
+    def _residual_and_variance(
+        self, y: Floats, eta: Floats, weights: Floats | None = None
+    ) -> tuple[Floats, Floats]:
         mean = self.link.inverse(eta)
         return y - mean, self.variance(mean)
 

@@ -12,6 +12,15 @@ from glmnet_bridge.families.links import Link
 from glmnet_bridge.families.logs import log_factorial_excess, x_log_ratio
 
 
+def _failure_share(y: Floats, weights: Floats | None) -> Floats:
+    """Return 1 - y, from a whole number of failures if the weights give one, as the core does."""
+    plain = 1 - y
+    if weights is None:
+        return plain
+    counted = np.rint(plain * weights) / weights
+    return np.where(np.abs(counted - plain) <= 1.2e-16, counted, plain)
+
+
 class Binomial(CompiledFamily):
     """Binary outcomes, and proportions of trials. The default link is the logit.
 
@@ -33,28 +42,32 @@ class Binomial(CompiledFamily):
         mean = np.asarray(mean, dtype=np.float64)
         return mean * (1 - mean)
 
-    def _residual_and_variance(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+    def _residual_and_variance(
+        self, y: Floats, eta: Floats, weights: Floats | None = None
+    ) -> tuple[Floats, Floats]:
         mean, rest = self.link.inverse(eta), np.exp(self.link.log_complement(eta))
-        return y * rest - (1 - y) * mean, mean * rest
+        return y * rest - _failure_share(y, weights) * mean, mean * rest
 
     def _supports(self, y: Floats) -> Any:
         return (y >= 0) & (y <= 1)
 
-    def _kl(self, y: Floats, eta: Floats, link: Link) -> Floats:
-        mean, log_rest = link.inverse(eta), link.log_complement(eta)
-        with np.errstate(all="ignore"):
-            # Rounding 1 - y would lose a rare event's whole divergence.
-            rare = (1 - y) * np.log1p((mean - y) / (1 - mean))
-            common = np.where(y == 1, 0.0, (1 - y) * (np.log1p(-y) - log_rest))
-        failures = np.where((mean < 0.5) & (y < 0.5), rare, common)
-        return x_log_ratio(y, mean, link.log_mean(eta)) + failures
+    def _kl(self, y: Floats, eta: Floats, link: Link, weights: Floats | None = None) -> Floats:
+        log_mean, log_rest = link.log_mean(eta), link.log_complement(eta)
+        mean, rest, other = link.inverse(eta), np.exp(log_rest), _failure_share(y, weights)
+        # The rarer outcome's gap is the accurate one, and serves the commoner's term too.
+        gap = np.where(mean < 0.5, y - mean, rest - other)
+        return x_log_ratio(y, mean, log_mean, gap) + x_log_ratio(other, rest, log_rest, -gap)
+
+    def _kl_terms(self, y: Floats, eta: Floats, weights: Floats) -> Floats:
+        return weights * self._kl(y, eta, self.link, weights)
 
     def _saturated_log_likelihood(self, y: Floats, weights: Floats, dispersion: float) -> Floats:
         # Here `weights` are the trials. Rows with one kind of outcome have likelihood 1.
         out = np.zeros(len(y))
         mixed = (y > 0) & (y < 1)
         trials, share = weights[mixed], y[mixed]
-        outcomes = log_factorial_excess(trials * share) + log_factorial_excess(trials * (1 - share))
+        counts = trials * share, trials * _failure_share(share, trials)
+        outcomes = log_factorial_excess(counts[0]) + log_factorial_excess(counts[1])
         out[mixed] = log_factorial_excess(trials) - outcomes
         return out
 
@@ -103,7 +116,7 @@ class Poisson(_Counts):
 
     def _kl(self, y: Floats, eta: Floats, link: Link) -> Floats:
         mean = link.inverse(eta)
-        return x_log_ratio(y, mean, link.log_mean(eta)) - (y - mean)
+        return x_log_ratio(y, mean, link.log_mean(eta), y - mean) - (y - mean)
 
     def _saturated_log_likelihood(self, y: Floats, weights: Floats, dispersion: float) -> Floats:
         return -weights * log_factorial_excess(y)

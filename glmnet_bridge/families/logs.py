@@ -5,10 +5,13 @@ import numpy as np
 from glmnet_bridge._typing import Floats
 
 
-def x_log_ratio(x: Floats, other: Floats, log_other: Floats) -> Floats:
-    """Return x log(x / other), with 0 log 0 = 0, whether `other` is next to x or underflows."""
+def x_log_ratio(x: Floats, other: Floats, log_other: Floats, excess: Floats) -> Floats:
+    """Return x log(x / other), with 0 log 0 = 0, whether `other` is next to x or underflows.
+
+    `excess` is x - other.
+    """
     with np.errstate(all="ignore"):
-        gap = (x - other) / other
+        gap = excess / other
         logs = np.where(np.abs(gap) < 0.5, np.log1p(gap), np.log(x) - log_other)
         return np.where(x == 0, 0.0, x * logs)
 

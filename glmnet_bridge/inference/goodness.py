@@ -33,7 +33,7 @@ class Goodness(NamedTuple):
 
 def residuals(part: Observations, family: Family, eta: Floats, kind: str) -> Floats:
     """Return the "response", "pearson", "deviance" or "working" residuals."""
-    gap, variance = family._residual_and_variance(part.y, eta)
+    gap, variance = family._residual_and_variance(part.y, eta, part.weights)
     if kind == "response":
         return gap
     if kind == "deviance":
@@ -47,17 +47,18 @@ def residuals(part: Observations, family: Family, eta: Floats, kind: str) -> Flo
 
 def kl_terms(part: Observations, family: Family, eta: Floats) -> Floats:
     """Return each row's share of KL(saturated ‖ fitted), at unit dispersion."""
-    return part.weights_or_ones() * family._kl(part.y, eta, family.link)
+    return family._kl_terms(part.y, eta, part.weights_or_ones())
 
 
 def pearson_chi2(part: Observations, family: Family, predictor: Predictor) -> float:
-    eta, weights = predictor.linear_predictor(part.design, part.offset), part.weights
+    eta = predictor.linear_predictor(part.design, part.offset)
 
     def add_chunk(at: slice) -> float:
-        gap, variance = family._residual_and_variance(part.y[at], eta[at])
+        weights = None if part.weights is None else part.weights[at]
+        gap, variance = family._residual_and_variance(part.y[at], eta[at], weights)
         with np.errstate(divide="ignore", over="ignore"):
             scaled = np.divide(gap, variance, out=np.zeros(len(gap)), where=gap != 0)
-        return float(scaled.dot(gap if weights is None else gap * weights[at]))
+        return float(scaled.dot(gap if weights is None else gap * weights))
 
     return sum_over(add_chunk, part.design.chunks)
 
@@ -85,7 +86,9 @@ def null_deviance(data: Dataset, family: Family, has_intercept: bool, firth: boo
         return data.total(_deviance_of_offset, family)
     if not firth and not data.total(_has_offset):
         mean = data.total(Totals.of).mean
-        if np.isfinite(family.link(mean)) or family._supports(np.array(mean)) & (mean in (0, 1)):
+        reachable = np.isfinite(family.link(mean)) or mean == 0
+        # A mean this near its limit has lost digits that a linear predictor keeps.
+        if reachable and family._mean_range[1] - mean > 1e-4:
             return data.total(_deviance_from, family, mean)
     rows = data.apply(intercept_only)
     return estimate_glm(rows, 1, 0, family, Control(progress=False), firth)[0].deviance

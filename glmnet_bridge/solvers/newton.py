@@ -88,9 +88,13 @@ class _Newton:
         return direction
 
     def _arrived(self, ratio: float) -> bool:
-        # The last direction is added too, which leaves about `ratio` of the distance.
         tol = self.control.tol
-        if self.distance <= tol and (self.distance * ratio <= tol / 10 or tol > ROUNDING_FLOOR):
+        if tol > ROUNDING_FLOOR:
+            return self.distance <= tol
+        # With few rows a standard error is a long way, and another step is cheap.
+        near, nearer = (tol, tol / 10) if self.thrifty else (tol / 10, tol / 1000)
+        # The last direction is added too, which leaves about `ratio` of the distance.
+        if self.distance <= near and self.distance * ratio <= nearer:
             return True
         return self.distance <= ROUNDING_FLOOR and ratio > 0.95 and self.kind == Curvature.OBSERVED
 

@@ -111,6 +111,18 @@ def test_rare_events(link):
     assert 2 * result.kl_divergence == pytest.approx(result.deviance, rel=1e-8)
 
 
+@pytest.mark.parametrize("link", ["logit", "probit", "cauchit"])
+def test_rare_failures_mirror_rare_events(link):
+    rng = np.random.default_rng(1)
+    x, trials = rng.normal(size=N), rng.integers(10**13, 10**14, N)
+    rare = rng.poisson(trials * 1e-13 * np.exp(0.2 * x))
+    rows = {"x": x, "rare": rare, "common": trials - rare}
+    low, high = (gb.fit(f"{y} ~ x", rows, link=link) for y in ("rare + common", "common + rare"))
+    assert_allclose(high.params, -low.params, rtol=1e-8)
+    for name in ("bse", "deviance", "null_deviance", "llf", "kl_divergence", "pearson_chi2"):
+        assert_allclose(getattr(high, name), getattr(low, name), rtol=1e-8, err_msg=name)
+
+
 @pytest.mark.parametrize("link", ["logit", "probit", "cloglog", "cauchit"])
 def test_one_row_deep_in_the_wrong_tail(link):
     x = np.r_[np.linspace(-2, 2, N - 1), -25]

@@ -23,18 +23,25 @@ Vec divergence(Vec y, Vec excess, Vec log_mean) {
     return excess - times(y, log_ratio(excess / y, log_mean - xsimd::log(y)));
 }
 
-Terms gaussian(Vec y, const LinkValues& link, double) {
+Terms gaussian(Vec y, Vec, const LinkValues& link, double) {
     const Vec residual = y - link.mean, expected = link.slope * link.slope;
     return {residual * residual, residual * link.slope, expected, expected - residual * link.slope * link.turn};
 }
 
-Terms binomial(Vec y, const LinkValues& link, double) {
+// 1 - y. A proportion near 1 has lost the digits of its rare failures, but if the weight makes those
+// a whole number to within that rounding, the whole number has them.
+Vec failure_share(Vec y, Vec weight) {
+    const Vec plain = 1.0 - y, counted = xsimd::nearbyint(plain * weight) / weight;
+    return select(xsimd::abs(counted - plain) <= 1.2e-16, counted, plain);
+}
+
+Terms binomial(Vec y, Vec weight, const LinkValues& link, double) {
     const Vec expected = link.rate * link.rest_rate;
     const auto event = y == 1.0;
     if (xsimd::all(event | (y == 0.0)))
         return {-2.0 * select(event, link.log_mean, link.log_rest), select(event, link.rate, -link.rest_rate),
                 expected, select(event, link.bend_mean, link.bend_rest)};
-    const Vec other = 1.0 - y;
+    const Vec other = failure_share(y, weight);
     const Vec excess = select(link.mean < 0.5, link.mean - y, other - xsimd::exp(link.log_rest));
     const Vec mixed = divergence(y, excess, link.log_mean) + divergence(other, -excess, link.log_rest);
     return {2.0 * select(event, -link.log_mean, select(y == 0.0, -link.log_rest, mixed)),
@@ -49,21 +56,21 @@ Terms with_derivatives(Vec deviance, Vec residual, Vec precision, Vec elasticity
     return {deviance, score, expected, expected - score * (link.turn - link.rate * elasticity)};
 }
 
-Terms poisson(Vec y, const LinkValues& link, double) {
+Terms poisson(Vec y, Vec, const LinkValues& link, double) {
     return with_derivatives(2.0 * divergence(y, link.mean - y, link.log_mean), y - link.mean, link.mean, 1.0, link);
 }
 
-Terms gamma(Vec y, const LinkValues& link, double) {
+Terms gamma(Vec y, Vec, const LinkValues& link, double) {
     const Vec gap = (y - link.mean) / link.mean;
     return with_derivatives(2.0 * (gap - log_ratio(gap, xsimd::log(y) - link.log_mean)), gap, 1.0, 2.0, link);
 }
 
-Terms inverse_gaussian(Vec y, const LinkValues& link, double) {
+Terms inverse_gaussian(Vec y, Vec, const LinkValues& link, double) {
     const Vec reciprocal = 1.0 / link.mean, gap = (y - link.mean) * reciprocal;
     return with_derivatives(gap * gap / y, gap * reciprocal, reciprocal, 3.0, link);
 }
 
-Terms tweedie(Vec y, const LinkValues& link, double power) {
+Terms tweedie(Vec y, Vec, const LinkValues& link, double power) {
     const double a = 1 - power, b = 2 - power;
     const Vec mean_a = xsimd::exp(a * link.log_mean), mean_b = xsimd::exp(b * link.log_mean);
     const Vec r = log_ratio((y - link.mean) / link.mean, xsimd::log(y) - link.log_mean);
@@ -72,7 +79,7 @@ Terms tweedie(Vec y, const LinkValues& link, double power) {
     return with_derivatives(2.0 * select(y == 0.0, mean_b / b, half), scaled_y - mean_b, mean_b, power, link);
 }
 
-Terms negative_binomial(Vec y, const LinkValues& link, double theta) {
+Terms negative_binomial(Vec y, Vec, const LinkValues& link, double theta) {
     const Vec residual = y - link.mean, total = link.mean + theta, share = theta / total;
     const Vec log_totals = log_ratio(residual / total, xsimd::log((y + theta) / total));
     // log(y / m) - log_totals, as one ratio: the two cancel when counts are far above theta.
@@ -83,14 +90,14 @@ Terms negative_binomial(Vec y, const LinkValues& link, double theta) {
 }
 
 // `n` is a whole number of vectors.
-template <Terms (*family)(Vec, const LinkValues&, double), Needs needs>
+template <Terms (*family)(Vec, Vec, const LinkValues&, double), Needs needs>
 void terms_of(const Likelihood& model, Curvature kind, Index n, const double* y, const double* weights,
               const double* eta, double* deviance, double* score, double* curvature) {
     const InverseLink inverse = inverse_of(model.link);
     LinkValues link;
     for (Index i = 0; i < n; i += kLanes) {
         inverse(load(eta + i), needs, link);
-        const Terms terms = family(load(y + i), link, model.shape);
+        const Terms terms = family(load(y + i), load(weights + i), link, model.shape);
         // A separated row has reached its response, in the limit, and adds nothing.
         const auto arrived = (xsimd::abs(load(eta + i)) == kInfinity) & (link.mean == load(y + i));
         const Vec weight = select(arrived, Vec(0.0), load(weights + i));
