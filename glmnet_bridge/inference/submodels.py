@@ -44,7 +44,7 @@ class Submodel(NamedTuple):
     rank: int
 
 
-def _select(part: Observations, columns: Indices) -> Observations:
+def select_columns(part: Observations, columns: Indices) -> Observations:
     return replace(part, design=part.design.select(columns))
 
 
@@ -61,7 +61,7 @@ def fit_columns(fit: Fitted, columns: Indices) -> Submodel:
         nothing = np.zeros(basis.n_columns)
         return Submodel(fit.data.total(evaluate_part, fit.family, nothing, Curvature.NONE)[0], 0)
     intercept = fit.intercept if columns[0] == fit.intercept else None
-    rows_of = fit.data.apply(_select, columns)
+    rows_of = fit.data.apply(select_columns, columns)
     found, _ = estimate_glm(rows_of, len(columns), intercept, fit.family, Control(progress=False))
     return Submodel(found.deviance if found.status is Status.CONVERGED else math.nan, found.rank)
 
@@ -75,7 +75,7 @@ def fit_class_columns(
         return Submodel(2 * total * math.log(found.classes.n_classes), 0)
     if len(columns) < found.basis.n_columns:
         intercept = intercept if columns[0] == intercept else None
-        rows, control = data.apply(_select, columns), Control(progress=False)
+        rows, control = data.apply(select_columns, columns), Control(progress=False)
         found = estimate_softmax(rows, len(columns), intercept, found.classes, control)
     return Submodel(found.deviance if found.status is Status.CONVERGED else math.nan, found.rank)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -10,6 +11,7 @@ import pandas as pd
 
 from glmnet_bridge.errors import DataError, check_count, check_flag
 from glmnet_bridge.inference.anova import deviance_tests, is_nested, same_rows
+from glmnet_bridge.inference.submodels import select_columns
 from glmnet_bridge.inference.summary import (
     Summary,
     Table,
@@ -90,6 +92,8 @@ def _require_nested(small: Any, big: Any) -> None:
     kinds = [fit._options.family if isinstance(fit, GLMResults) else None for fit in (small, big)]
     if kinds[0] != kinds[1]:
         raise ValueError(f"{pair} differ in family or link, so are not nested. Use compare().")
+    if not (small._rows().in_memory and big._rows().in_memory) and _has_columns_of(big, small):
+        return
     frames = small._rows().frame, big._rows().frame
     if not same_rows(*frames):
         raise DataError(
@@ -102,6 +106,20 @@ def _require_nested(small: Any, big: Any) -> None:
             f"{pair} are not nested: neither is a special case of the other on these rows. "
             "Use their aic, or compare()."
         )
+
+
+def _has_columns_of(big: Any, small: Any) -> bool:
+    """Say whether one fit only adds columns to another's rows, which sums over parts can show."""
+    places = pd.Index(big._spec.column_names).get_indexer(small._spec.column_names)
+    if (places < 0).any():
+        return False
+    rows = big._rows()
+    try:
+        cut = replace(rows, data=rows.data.apply(select_columns, places))
+        cut.require_same(small._counts, small._fingerprint)
+    except DataError:
+        return False
+    return True
 
 
 def side_by_side(

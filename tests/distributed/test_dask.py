@@ -142,6 +142,25 @@ def test_what_needs_the_rows_in_one_place_is_refused_by_name(lazy_fit, name, ask
         ask(lazy_fit)
 
 
+def test_inference_by_refits_and_sums(lazy_fit):
+    def answers(data):
+        small, big = (gb.fit(f"count ~ {x}", data, family="poisson") for x in ("g", "g + z"))
+        limits = big.conf_int(cols="z", method="profile")
+        return gb.anova(small, big), big.anova(), limits, big.overdispersion_test().statistic
+
+    for lazy, eager in zip(answers(partitioned(ROWS)), answers(ROWS), strict=True):
+        assert_allclose(lazy, eager, rtol=1e-7)
+    with pytest.raises(gb.DataError, match="anova"):
+        gb.anova(gb.fit("binary ~ z", partitioned(ROWS)), lazy_fit)  # which has fewer rows
+
+
+def test_a_saved_fit_knows_its_rows_in_memory(lazy_fit, tmp_path):
+    lazy_fit.save(tmp_path / "model")
+    loaded = gb.load(tmp_path / "model", data=ROWS)
+    assert loaded.summary() == lazy_fit.summary()
+    assert_allclose((loaded.resid_pearson**2).sum(), lazy_fit.pearson_chi2)
+
+
 def test_quantile_knots_are_refused_on_many_rows():
     frame = dd.from_map(lambda k: pd.DataFrame({"x": np.arange(500_001.0) + k, "y": 1.0}), [0, 1])
     with pytest.raises(gb.DataError, match="knots="):
