@@ -1,6 +1,6 @@
 """Generalised linear models and neural networks from one formula, on one compiled core."""
 
-from glmnet_bridge import families, nn
+from glmnet_bridge import classic, families, nn
 from glmnet_bridge._version import __version__ as __version__
 from glmnet_bridge.api import fit
 from glmnet_bridge.comparison import Comparison, compare
@@ -53,6 +53,7 @@ __all__ = [
     "Summary",
     "anova",
     "character_images",
+    "classic",
     "compare",
     "families",
     "fit",

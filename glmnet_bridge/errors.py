@@ -1,10 +1,11 @@
 """The package's errors and warnings."""
 
 import difflib
+import math
 import sys
 import warnings
 from collections.abc import Collection, Iterable
-from numbers import Integral
+from numbers import Integral, Real
 from types import FrameType
 
 
@@ -80,6 +81,12 @@ def check_count(argument: str, value: object, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{argument} must be a whole number of at least {least}; got {value!r}.")
     return int(value)
+
+
+def check_positive(argument: str, value: object) -> None:
+    """Refuse anything but a finite number above zero."""
+    if not (isinstance(value, Real) and 0 < float(value) < math.inf):
+        raise ValueError(f"{argument} must be a positive number; got {value!r}.")
 
 
 def check_flag(argument: str, value: object) -> bool:

@@ -1,10 +1,8 @@
 """How a full-batch solver is told to run."""
 
-import math
 from dataclasses import dataclass
-from numbers import Real
 
-from glmnet_bridge.errors import check_choice, check_count
+from glmnet_bridge.errors import check_choice, check_count, check_positive
 
 METHOD_NAMES = {
     "irls": "IRLS",
@@ -27,11 +25,11 @@ class Control:
 
     def __post_init__(self) -> None:
         check_choice("method", self.method, METHOD_NAMES)
-        _check_positive("tol", self.tol)
+        check_positive("tol", self.tol)
         if self.maxiter is not None:
             check_count("maxiter", self.maxiter)
         if self.learning_rate is not None:
-            _check_positive("learning_rate", self.learning_rate)
+            check_positive("learning_rate", self.learning_rate)
             if self.method != "gd":
                 raise ValueError(
                     f"method={self.method!r} chooses its own steps, so learning_rate would be "
@@ -46,8 +44,3 @@ class Control:
     @property
     def second_order(self) -> bool:
         return self.method in ("irls", "newton")
-
-
-def _check_positive(argument: str, value: object) -> None:
-    if not (isinstance(value, Real) and 0 < float(value) < math.inf):
-        raise ValueError(f"{argument} must be a positive number; got {value!r}.")

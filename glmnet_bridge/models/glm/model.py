@@ -89,7 +89,8 @@ class GLM:
                     "Robust errors come from residuals, which all but vanish in the rows that "
                     "firth=True is for, so would be far too small. Leave out one or the other."
                 )
-        start = _start_values(start_params, self._training.spec.column_names)
+        names = self._training.spec.column_names
+        start = None if start_params is None else read_params(start_params, names)
         options = GLMOptions(self.family, control, bool(firth), cov_type)
         results = GLMResults._fit(self._training, options, start)
         for caution in results._cautions():
@@ -97,12 +98,11 @@ class GLM:
         return results
 
 
-def _start_values(given: Any, names: tuple[str, ...]) -> Floats | None:
-    if given is None:
-        return None
+def read_params(given: Any, names: tuple[str, ...], argument: str = "start_params") -> Floats:
+    """Return a user's coefficients, given in order or by name."""
     if isinstance(given, pd.Series | dict):
         given = pd.Series(given).reindex(names) if len(given) == len(names) else ()
     values = np.asarray(given, dtype=np.float64)
     if values.shape != (len(names),) or not np.isfinite(values).all():
-        raise ValueError(f"start_params needs one finite number for each of {listed(names)}.")
+        raise ValueError(f"{argument} needs one finite number for each of {listed(names)}.")
     return values

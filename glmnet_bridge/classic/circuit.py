@@ -1,0 +1,99 @@
+"""Threshold units wired together by name."""
+
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+import pandas as pd
+
+from glmnet_bridge.classic.reading import every_pattern
+from glmnet_bridge.classic.results import ThresholdResults, truth_tables
+from glmnet_bridge.errors import listed
+from glmnet_bridge.formula.tables import Table as Columns
+from glmnet_bridge.inference.summary import Summary, Table
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Circuit:
+    """Units that feed one another: a unit's response is an input of any unit that names it.
+
+    Parameters
+    ----------
+    units : sequence of results
+        Of `McCullochPitts` or `Perceptron`, in any order.
+
+    Examples
+    --------
+    >>> import glmnet_bridge as gb
+    >>> wiring = ["m ~ a + b", "p ~ a + m", "q ~ b + m", "xor ~ p + q"]
+    >>> nands = [gb.classic.Perceptron.from_weights(each, [-2, -2], bias=3) for each in wiring]
+    >>> gb.classic.Circuit(nands).truth_table()["xor"].tolist()
+    [0, 1, 1, 0]
+    """
+
+    units: tuple[ThresholdResults, ...]
+
+    def __post_init__(self) -> None:
+        units = tuple(self.units) if isinstance(self.units, list | tuple) else ()
+        if not units or not all(isinstance(unit, ThresholdResults) for unit in units):
+            raise TypeError(
+                "Circuit takes a list of units: what McCullochPitts(...).fit(), "
+                "Perceptron(...).fit() or Perceptron.from_weights(...) returns."
+            )
+        object.__setattr__(self, "units", _in_firing_order(units))
+
+    @property
+    def inputs(self) -> list[str]:
+        """The names that some unit reads and none produces."""
+        read = dict.fromkeys(name for unit in self.units for name in unit._spec.variables)
+        return [name for name in read if name not in self._by_output]
+
+    def predict(self, new: Any) -> pd.DataFrame:
+        """Return every unit's output for each row of `new`: NaN where an input is missing."""
+        table, outputs = Columns(new), self._by_output
+        given = table.snapshot(tuple(name for name in self.inputs if name in table), {}, False)
+        wires = pd.DataFrame({name: each.to_pandas() for name, each in given.columns.items()})
+        for name, unit in outputs.items():
+            wires[name] = unit.predict(wires)
+        return wires[list(outputs)].set_axis(table.index)
+
+    def truth_table(self) -> pd.DataFrame:
+        """Return every unit's output for every way of setting the inputs to 0 or 1."""
+        for unit in self.units:
+            unit._wires()
+        table = every_pattern(self.inputs)
+        return table.join(self.predict(table))
+
+    def summary(self) -> Summary:
+        """Return the wiring and the truth table."""
+        wiring = [
+            (name, ", ".join(unit._spec.variables), ", ".join(f"{w:g}" for w in unit.params))
+            for name, unit in self._by_output.items()
+        ]
+        tables = [Table(("", "inputs", "bias and weights"), wiring)]
+        variables = [each for unit in self.units for each in unit._spec.variables.values()]
+        if all(each.dtype in ("bool", "integer", "float") for each in variables):
+            tables += truth_tables(self, len(self.inputs))
+        facts = [("No. Inputs", f"{len(self.inputs):,}")], [("No. Units", f"{len(self.units):,}")]
+        return Summary("Circuit of Threshold Units", *facts, tables)
+
+    def __repr__(self) -> str:
+        return f"<Circuit from {listed(self.inputs)} to {listed(self._by_output)}>"
+
+    @property
+    def _by_output(self) -> dict[str, ThresholdResults]:
+        return {unit._spec.response_name: unit for unit in self.units}
+
+
+def _in_firing_order(units: tuple[ThresholdResults, ...]) -> tuple[ThresholdResults, ...]:
+    by_output: dict[str, ThresholdResults] = {}
+    for unit in units:
+        if (name := unit._spec.response_name) in by_output:
+            raise ValueError(f"Two units produce {name!r}. Give each a response of its own.")
+        by_output[name] = unit
+    sources = {name: list(unit._spec.variables) for name, unit in by_output.items()}
+    try:
+        order = list(TopologicalSorter(sources).static_order())
+    except CycleError as error:
+        raise ValueError(f"The units form a loop, through {listed(error.args[1])}.") from None
+    return tuple(by_output[name] for name in order if name in by_output)

@@ -1,0 +1,190 @@
+"""The nearest class mean, in the feature space of a kernel."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.classic import reading
+from glmnet_bridge.classic.kernels import Kernel
+from glmnet_bridge.classic.results import ClassifierResults, unit_normal, weight_table
+from glmnet_bridge.errors import FormulaError
+from glmnet_bridge.formula import ModelFrame
+from glmnet_bridge.inference.summary import Summary, format_number
+from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.solvers.progress import Progress
+
+_ROWS_A_STEP = 2048
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class KernelMeanResults(ClassifierResults):
+    """A fitted kernel mean classifier. Any kernel but the linear predicts from the training rows.
+
+    Attributes
+    ----------
+    bias : float
+        Half of the negatives' mean kernel value among themselves less the positives'.
+    n_errors : int
+        The training rows put in the wrong class.
+
+    Examples
+    --------
+    >>> import glmnet_bridge as gb
+    >>> table = {"y": [0, 0, 1, 1], "x": [0, 2, 4, 6]}
+    >>> gb.classic.KernelMeanClassifier("y ~ x", table).fit().boundary.to_dict()
+    {'Intercept': -3.0, 'x': 1.0}
+    """
+
+    bias: float
+    _kernel: Kernel
+    _means: Floats  # of the design's columns, with a row for each class
+
+    @property
+    def kernel(self) -> str:
+        """The kernel's name: "linear", "polynomial", "rbf" or "callable"."""
+        return self._kernel.name
+
+    @property
+    def class_means(self) -> pd.DataFrame:
+        """The mean of each input, with a row for each class."""
+        return pd.DataFrame(
+            self._means[:, 1:], self.classes, reading.input_names(self._spec), copy=True
+        )
+
+    @property
+    def params(self) -> pd.Series:
+        """For the linear kernel, the bias as "Intercept" and the difference of the class means."""
+        if self.kernel != "linear":
+            raise AttributeError(
+                f"The {self.kernel} kernel's weights and boundary lie in its feature space. Use "
+                "predict(which='linear'), or gb.plots.decision_boundary."
+            )
+        return pd.Series(_linear_weights(self._means), list(self._spec.column_names))
+
+    @property
+    def boundary(self) -> pd.Series:
+        """`params` scaled so that the weighted sum is a point's distance from the boundary."""
+        return unit_normal(self.params, self.params.to_numpy()[1:])
+
+    def summary(self) -> Summary:
+        """Return the kernel, the bias and the class means."""
+        settings = [(key, f"{value:g}") for key, value in self._kernel.settings.items()]
+        table = self.class_means.T.rename(columns=lambda label: f"mean of {label}")
+        if self.kernel == "linear":
+            table["weight"] = self.params.to_numpy()[1:]
+        rule = (
+            f"A row x is classed as {self.event} where mean k(x, those rows) - mean k(x, the "
+            "others) + bias is above zero."
+        )
+        return Summary(
+            "Kernel Mean Classifier",
+            self._response_facts() + self._error_facts(),
+            [("Kernel", self.kernel), *settings, ("Bias", format_number(self.bias))],
+            [weight_table(table)],
+            [rule, *self._row_notes()],
+        )
+
+    @cached_property
+    def _points(self) -> Floats:
+        return reading.input_values(self._spec, self._rows().frame.design)
+
+    def _linear(self, design: Design) -> Floats:
+        if self.kernel == "linear":
+            return design.matvec(_linear_weights(self._means))
+        shares, x = _shares(self._rows().frame), reading.input_values(self._spec, design)
+        negatives, positives = self._kernel.sums(x, self._points, shares).T
+        return positives - negatives + self.bias
+
+
+class KernelMeanClassifier:
+    """Give each row the class whose mean is nearest in a kernel's feature space.
+
+    Parameters
+    ----------
+    formula, data, event, missing
+        As for `glmnet_bridge.fit`. The response has two values, and the event is the positive.
+    kernel : {"linear", "polynomial", "rbf"} or callable, default "linear"
+        These are x·z, (gamma x·z + coef0) ** degree and exp(-gamma ‖x - z‖²). A callable takes two
+        arrays of rows, and returns the matrix of their kernel values.
+    gamma : float, optional
+        By default, one over the number of inputs.
+    degree : int, default 3
+    coef0 : float, default 1
+
+    Examples
+    --------
+    >>> import glmnet_bridge as gb
+    >>> xor = {"a": [0, 0, 1, 1], "b": [0, 1, 0, 1], "y": [0, 1, 1, 0]}
+    >>> gb.classic.KernelMeanClassifier("y ~ a + b", xor, "rbf").fit().predict().tolist()
+    [0, 1, 1, 0]
+    """
+
+    def __init__(
+        self,
+        formula: str,
+        data: Any,
+        kernel: str | Callable[[Floats, Floats], Any] = "linear",
+        *,
+        gamma: float | None = None,
+        degree: int | None = None,
+        coef0: float | None = None,
+        event: Any = None,
+        missing: str = "drop",
+    ) -> None:
+        self._training = reading.read_classes(formula, data, event, missing, several=False)
+        spec = self._training.spec
+        if spec.intercept is None:
+            raise FormulaError(
+                "This classifier always has a bias, so keep the formula's intercept."
+            )
+        n_inputs = len(spec.column_names) - 1
+        self._kernel = Kernel.of(kernel, n_inputs, gamma=gamma, degree=degree, coef0=coef0)
+
+    def fit(self, *, progress: bool | None = None) -> KernelMeanResults:
+        """Find the bias. But for the linear kernel, the time grows with the square of the rows.
+
+        Parameters
+        ----------
+        progress : bool, optional
+            Show a progress bar. By default one appears after two seconds.
+        """
+        training, frame = self._training, self._training.frame
+        sums = np.array([frame.design.transpose_matvec(1.0 * (frame.y == y)) for y in (0, 1)])
+        means = sums / sums[:, :1]
+        if self._kernel.name == "linear":
+            weights = _linear_weights(means)
+            bias, linear = weights[0], frame.design.matvec(weights)
+        else:
+            shares = _shares(frame)
+            negatives, positives = self._mean_kernels(shares, progress).T
+            bias = (negatives @ shares[:, 0] - positives @ shares[:, 1]) / 2
+            linear = positives - negatives + bias
+        fitted = training.spec, training.counts, training, reading.count_errors(frame, linear)
+        return KernelMeanResults(*fitted, float(bias), self._kernel, means)
+
+    def _mean_kernels(self, shares: Floats, show: bool | None) -> Floats:
+        """Return each training row's mean kernel value with each class."""
+        points = reading.input_values(self._training.spec, self._training.frame.design)
+        starts, parts = range(0, len(points), _ROWS_A_STEP), []
+        with Progress(show, "block", len(starts)) as progress:
+            for start in starts:
+                parts.append(self._kernel.sums(points[start:][:_ROWS_A_STEP], points, shares))
+                progress.advance()
+        return np.concatenate(parts)
+
+
+def _shares(frame: ModelFrame) -> Floats:
+    """Return the weights, a column for each class, that average over its rows."""
+    members = frame.y[:, None] == [0, 1]
+    return members / members.sum(axis=0)
+
+
+def _linear_weights(means: Floats) -> Floats:
+    weights = means[1] - means[0]
+    weights[0] = 0.0 - weights[1:] @ means[:, 1:].mean(axis=0)
+    return weights
