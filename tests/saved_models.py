@@ -74,6 +74,15 @@ MAKERS = {
     "penalised_multinomial": lambda: path("g ~ x + z", family="multinomial").at(0.01),
     "images": images,
     "comparison": lambda: gb.compare({"x": gb.fit("yes ~ x", ROWS), (2, "z"): fit_of("penalised")}),
+    "mcculloch_pitts": lambda: gb.classic.McCullochPitts(
+        "yes ~ I(x > 0) + I(z > 2.2)", ROWS, threshold=1, inhibitory="I(z > 2.2)"
+    ).fit(),
+    "perceptron": lambda: gb.classic.Perceptron("yes ~ x + g", ROWS).fit(maxiter=5),
+    "circuit": lambda: gb.classic.Circuit(
+        [gb.classic.Perceptron.from_weights(f, [-2, -2], 3) for f in ("m ~ x + z", "n ~ m + x")]
+    ),
+    "sigmoid_neuron": lambda: gb.classic.SigmoidNeuron("yes ~ x + g", ROWS).fit(),
+    "kernel_mean": lambda: gb.classic.KernelMeanClassifier("yes ~ x + z", ROWS).fit(),
 }
 
 
@@ -98,6 +107,8 @@ def answers(results):
     if isinstance(results, gb.Comparison):
         numbers = [results.table.select_dtypes(float), results.fold_deviances]
         return {"summary": summary, "numbers": _flat(numbers)}
+    if isinstance(results, gb.classic.Circuit):
+        return {"summary": summary, "numbers": np.ravel(results.predict(NEW_ROWS)).tolist()}
     new = IMAGES if isinstance(results, gb.ImageResults) else NEW_ROWS
     numbers = [results.predict(new, "mean"), getattr(results, "bse", [])]
     return {"summary": summary, "numbers": _flat(numbers)}

@@ -9,12 +9,14 @@ import pandas as pd
 from glmnet_bridge.classic.reading import every_pattern
 from glmnet_bridge.classic.results import ThresholdResults, truth_tables
 from glmnet_bridge.errors import listed
+from glmnet_bridge.formula.columns import Column
 from glmnet_bridge.formula.tables import Table as Columns
 from glmnet_bridge.inference.summary import Summary, Table
+from glmnet_bridge.models.savable import Savable
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Circuit:
+class Circuit(Savable):
     """Units that feed one another: a unit's response is an input of any unit that names it.
 
     Parameters
@@ -52,7 +54,7 @@ class Circuit:
         """Return every unit's output for each row of `new`: NaN where an input is missing."""
         table, outputs = Columns(new), self._by_output
         given = table.snapshot(tuple(name for name in self.inputs if name in table), {}, False)
-        wires = pd.DataFrame({name: each.to_pandas() for name, each in given.columns.items()})
+        wires = pd.DataFrame({name: _with_gaps(each) for name, each in given.columns.items()})
         for name, unit in outputs.items():
             wires[name] = unit.predict(wires)
         return wires[list(outputs)].set_axis(table.index)
@@ -83,6 +85,11 @@ class Circuit:
     @property
     def _by_output(self) -> dict[str, ThresholdResults]:
         return {unit._spec.response_name: unit for unit in self.units}
+
+
+def _with_gaps(column: Column) -> pd.Series:
+    values, gaps = pd.Series(column.to_pandas()), column.missing()
+    return values if gaps is None else values.mask(gaps)
 
 
 def _in_firing_order(units: tuple[ThresholdResults, ...]) -> tuple[ThresholdResults, ...]:

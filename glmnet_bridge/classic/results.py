@@ -77,6 +77,9 @@ class ClassifierResults(Results):
             raise DataError("This unit was built without data, so it has no rows. Pass some.")
         return super()._rows()
 
+    def _statistics(self) -> dict[str, Any]:
+        return super()._statistics() if self._counts.n_rows else {}
+
     def _refit(self, frame: ModelFrame) -> Results:
         self._refuse_deviance()
 

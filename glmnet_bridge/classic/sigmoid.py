@@ -263,5 +263,5 @@ def _count_saturated(cost: _QuadraticCost, linear: Floats) -> int:
 
 def _has_full_rank(rows: Observations, among: Mask) -> bool:
     scale = np.sqrt(prior_gram(rows).diagonal())
-    gram = rows.design.sandwich(1.0 * among) / np.outer(scale, scale)
+    gram = rows.design.sandwich(among.astype(np.float64)) / np.outer(scale, scale)
     return bool(np.linalg.eigvalsh(gram)[0] > 1e-12)

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Array
+from glmnet_bridge.classic.kernels import Kernel
 from glmnet_bridge.errors import DataError, FormulaError
 from glmnet_bridge.families import Custom, Family
 from glmnet_bridge.formula import DesignSpec, encoding
@@ -91,6 +92,7 @@ _TAKEN_APART: dict[str, tuple[type, Callable[[Any], Any]]] = {
     "graph": (Graph, Graph.to_dict),
     "formula": (DesignSpec, DesignSpec.to_state),
     "frame": (pd.DataFrame, _frame_parts),
+    "kernel": (Kernel, lambda kernel: [kernel.name, kernel.settings]),
 }
 
 
@@ -108,6 +110,7 @@ class Decoder:
             "graph": Graph.from_dict,
             "formula": lambda state: DesignSpec.from_state(state, functions),
             "frame": _frame,
+            "kernel": lambda pair: self._kernel(*pair),
             "family": lambda pair: self._family(*pair),
         }
 
@@ -120,6 +123,14 @@ class Decoder:
             return {key: self(item) for key, item in state.items()}
         kind, parts = state["$"], self(state["value"])
         return self._builders[kind](parts) if kind in self._builders else _record(kind, parts)
+
+    def _kernel(self, name: str, settings: dict[str, Any]) -> Kernel:
+        if name == "callable" and "kernel" not in self._functions:
+            raise FormulaError(
+                "The kernel is a function of your own, which a saved model does not hold. Pass "
+                "functions={'kernel': ...}."
+            )
+        return Kernel.of(self._functions["kernel"] if name == "callable" else name, 1, **settings)
 
     def _family(self, name: str, settings: dict[str, Any]) -> Family:
         if FAMILIES[name] is Custom:

@@ -43,8 +43,8 @@ def load(
         them; predictions and the summary do not.
     functions : dict, optional
         Your own functions, by the names that the formula calls them. Those of a custom family are
-        "family.deviance" and "family.variance". Nothing else is run but an allow-list of formula
-        functions and operators.
+        "family.deviance" and "family.variance", and a classifier's kernel is "kernel". Nothing else
+        is run but an allow-list of formula functions and operators.
     max_bytes : int, default 4 GiB
         A larger file is refused.
 

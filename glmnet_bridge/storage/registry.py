@@ -4,7 +4,7 @@ These names are for ever, whatever the classes come to be called. So are the nam
 less any leading underscore, and a new field needs a default. tests/saved holds files that check it.
 """
 
-from glmnet_bridge import families
+from glmnet_bridge import classic, families
 from glmnet_bridge.comparison import Comparison
 from glmnet_bridge.estimation.estimate import Estimate
 from glmnet_bridge.estimation.separation import Separation
@@ -46,6 +46,11 @@ RESULTS: dict[str, type] = {
     "penalised multinomial": path.PenalisedMultinomialResults,
     "images": images.ImageResults,
     "comparison": Comparison,
+    "mcculloch-pitts": classic.McCullochPittsResults,
+    "perceptron": classic.PerceptronResults,
+    "circuit": classic.Circuit,
+    "sigmoid neuron": classic.SigmoidNeuronResults,
+    "kernel mean": classic.KernelMeanResults,
 }
 
 #: Dataclasses and named tuples.

@@ -88,6 +88,23 @@ def test_bad_kernels_are_named(options, message):
         KernelMeanClassifier("y ~ a + b", XOR, **options).fit()
 
 
+@pytest.mark.parametrize(
+    "options", [{"kernel": "rbf", "gamma": 2}, {"kernel": "polynomial"}, {"kernel": laplace}]
+)
+def test_a_saved_kernel_needs_its_rows_to_predict(options, tmp_path):
+    table, file, functions = rings(50), tmp_path / "model", {"kernel": laplace}
+    fit = KernelMeanClassifier("y ~ a + b", table, **options).fit()
+    fit.save(file)
+    assert str(gb.load(file, functions=functions).summary()) == str(fit.summary())
+    with pytest.raises(gb.DataError, match="needs the training rows"):
+        gb.load(file, functions=functions).predict(table)
+    loaded = gb.load(file, data=table[::-1], functions=functions)
+    np.testing.assert_allclose(loaded.predict(table, "linear"), fit.predict(table, "linear"))
+    if fit.kernel == "callable":
+        with pytest.raises(gb.FormulaError, match="'kernel'"):
+            gb.load(file)
+
+
 def test_the_bias_cannot_be_removed():
     with pytest.raises(gb.FormulaError, match="always has a bias"):
         KernelMeanClassifier("y ~ a + b - 1", XOR)

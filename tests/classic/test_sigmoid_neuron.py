@@ -39,6 +39,15 @@ def test_each_fit_wins_on_its_own_loss(table):
     assert neuron.cost < (glm.resid_response**2).mean() / 2
 
 
+def test_it_enters_a_comparison_by_its_binomial_deviance(table):
+    fits = {"glm": gb.fit("y ~ u + v", table), "neuron": SigmoidNeuron("y ~ u + v", table).fit()}
+    found = gb.compare(fits)
+    chances = np.where(table["y"], found.predictions["neuron"], 1 - found.predictions["neuron"])
+    assert found.table.loc["neuron", "cv_deviance"] == pytest.approx(-2 * np.log(chances).mean())
+    with pytest.raises(ValueError, match="no deviance"):
+        gb.compare(fits | {"means": gb.classic.KernelMeanClassifier("y ~ u + v", table).fit()})
+
+
 def test_several_outputs_have_one_target_each(table):
     fit = SigmoidNeuron("kind ~ u + v", table).fit()
     best = {kind: least_cost(table, 1.0 * (table["kind"] == kind)) for kind in "abc"}

@@ -73,6 +73,12 @@ def test_minus_two_minus_two_and_three_give_nand_and_nands_give_xor():
     )
 
 
+@pytest.mark.parametrize("dtype", ["Int64", "boolean"])
+def test_a_circuit_keeps_the_gaps_of_nullable_columns(dtype):
+    new = pd.DataFrame({"a": [1, None, 0], "b": [1, 1, 1]}).astype(dtype)
+    np.testing.assert_equal(Circuit([nand("y ~ a + b")]).predict(new)["y"].tolist(), [0, np.nan, 1])
+
+
 def test_two_hidden_units_learn_xor():
     fit = gb.fit("xor ~ a + b", pd.concat([GATES] * 25), hidden=2)
     assert fit.predict(GATES, which="class").tolist() == [0, 1, 1, 0]

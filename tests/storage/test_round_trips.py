@@ -34,7 +34,8 @@ def reloaded(tmp_path):
 def test_every_public_kind_of_result_is_saved_here():
     public = {
         kind
-        for kind in map(vars(gb).get, gb.__all__)
+        for module in (gb, gb.classic)
+        for kind in map(vars(module).get, module.__all__)
         if inspect.isclass(kind) and hasattr(kind, "summary")
     }
     assert public == set(registry.RESULTS.values()) == {type(fit_of(name)) for name in MAKERS}
@@ -87,7 +88,7 @@ def test_copies_give_the_same_and_keep_their_rows(name, clone, reloaded):
     fit = fit_of(name)
     assert_equal(answers(clone(fit)), answers(fit))
     assert_equal(answers(clone(reloaded(fit))), answers(fit))
-    if hasattr(fit, "fittedvalues"):
+    if hasattr(fit, "resid_response"):
         assert clone(fit).resid_response.equals(fit.resid_response)
 
 
