@@ -140,6 +140,11 @@ def test_an_inflated_deviance_is_not_taken_for_evidence(kind):
     assert fit.effective_df < 12
 
 
+def test_one_wild_input_does_not_hide_the_bend():
+    fit = gb.fit(FORMULA, DATA.assign(noise=DATA.noise.where(DATA.index > 0, 1e9)), hidden=3)
+    assert error(fit, expit(FRESH.eta)) < 0.5 * error(fit.glm, expit(FRESH.eta))
+
+
 def test_the_textbook_network_learns_xor():
     options = {"skip": False, "penalty": 0, "activation": "logistic", "method": "gd"}
     fit = gb.fit("y ~ a + b", XOR, hidden=3, **options)

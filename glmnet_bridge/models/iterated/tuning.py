@@ -24,7 +24,8 @@ _RIDGES = (0.03, 0.3, 1.0, 3.0, 10.0, 30.0)
 _CHARGES = (1.0, 2.0, 3.0, 5.0)
 _AMPLE_ROWS_FOR_EACH_WEIGHT, _CHARGE_IF_AMPLE = 50, 2.0
 _AFFORDABLE_FOLDS = 3e8  # products in one information matrix
-_SMALL = 2e9
+_SHORT_FIT = 2e9  # the same
+_CLEAR_ERRORS, _LEAST_GAIN = 1.645, 1e-3
 
 
 class Candidate(NamedTuple):
@@ -46,7 +47,7 @@ class Choice(NamedTuple):
 
 def for_all(task: Task, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """Share whole fits among the threads if they are short. Long ones share their rows."""
-    short = task.data.n_rows <= 10_000 and task.data.n_rows * task.gram_cost < _SMALL
+    short = task.data.n_rows <= 10_000 and task.data.n_rows * task.gram_cost < _SHORT_FIT
     return list((parallel_map if short else map)(work, items))
 
 
@@ -84,6 +85,8 @@ def _try_fold(
 ) -> Floats:
     held_out = task.data.apply(fold_of, fold, N_FOLDS, seed, True)
     task = task.on(task.data.apply(fold_of, fold, N_FOLDS, seed, False))
+    lows, highs = zip(*task.data.gather(_input_range), strict=True)
+    held_out = held_out.apply(_within_reach, np.min(lows, axis=0), np.max(highs, axis=0))
     glm = task.refit_glm_part(task.network.params)
     # The descents start from the GLM of all the rows, since a fold of them may be separated.
     fits = [glm]
@@ -92,6 +95,16 @@ def _try_fold(
     return held_out.total(
         _paired_moments, [replace(task.network, params=p) for p in fits], task.loss
     )
+
+
+def _input_range(part: ScaledRows) -> tuple[Floats, Floats]:
+    return part.inputs.min(axis=0, initial=np.inf), part.inputs.max(axis=0, initial=-np.inf)
+
+
+def _within_reach(part: ScaledRows, low: Floats, high: Floats) -> ScaledRows:
+    """Drop rows far outside the training rows: one wild guess would drown every comparison."""
+    near = np.abs(part.inputs - (low + high) / 2) <= high - low
+    return part.take(np.flatnonzero(near.all(axis=1)))
 
 
 def _paired_moments(part: ScaledRows, networks: list[Network], loss: Loss) -> Floats:
@@ -120,7 +133,7 @@ def _best(candidates: tuple[Candidate, ...]) -> int:
     first = candidates[0].deviance
     clear = [
         number
-        for number, each in enumerate(candidates)
-        if each.deviance < (first if math.isinf(first) else first * (1 - 1e-3) - each.std_error)
+        for number, (_, _, deviance, error) in enumerate(candidates)
+        if deviance + (_CLEAR_ERRORS * error if first < math.inf else 0) < (1 - _LEAST_GAIN) * first
     ]
     return min(clear, key=lambda number: candidates[number].deviance, default=0)
