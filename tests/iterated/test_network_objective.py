@@ -82,6 +82,9 @@ class Parts:
     def apply(self, function, *args):
         return Parts(self.gather(function, *args))
 
+    def rebased(self, basis):
+        return Parts([part.rebased(basis) for part in self._parts])
+
     def total(self, function, *args):
         def add(values):
             if not isinstance(values[0], tuple):
@@ -97,7 +100,7 @@ def test_rows_in_parts_give_the_same_network(family):
     model = gb.IteratedGLM(FORMULA, bent(), family, hidden=2)
     whole = model._training
     pieces = [whole.data.take(at) for at in np.split(np.arange(600), [100, 100, 350])]
-    parted = replace(whole, data=Parts(pieces), frame=None)
+    parted = replace(whole, data=Parts(pieces), origin=None)
 
     def estimate(training, **options):
         return estimate_network(training, model.family, model._architecture, Options(**options))[0]
