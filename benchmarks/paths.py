@@ -97,15 +97,18 @@ def measure(case: Case, repeats: int) -> dict[str, Any]:
     theirs, lambdas, their_coefs = run_glmnet(inputs, case, repeats)
     arguments = {"family": case.family, "l1_ratio": case.l1_ratio, "lambdas": lambdas}
     seconds = []
-    for _ in range(repeats):
+    for turn in range(repeats):
+        # New names, or the parsed formula would be remembered from the last turn.
+        renamed = data.rename(columns=lambda name, turn=turn: name.replace("x", f"x{turn}_"))
         start = time.perf_counter()
-        params = gb.fit_path(formula, data, **arguments, progress=False).params
+        params = gb.fit_path(
+            formula.replace("x", f"x{turn}_"), renamed, **arguments, progress=False
+        ).params
         seconds.append(time.perf_counter() - start)
     return {
         "lambdas": len(lambdas),
         "glmnet s": f"{theirs:.2f}",
         "ours s": f"{min(seconds):.2f}",
-        "first s": f"{seconds[0]:.2f}",
         "speed-up": f"{theirs / min(seconds):.1f}",
         "glmnet gap": f"{kkt_gap(inputs, case, lambdas, their_coefs):.0e}",
         "our gap": f"{kkt_gap(inputs, case, lambdas, params.to_numpy()):.0e}",

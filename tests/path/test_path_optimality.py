@@ -128,6 +128,24 @@ def test_large_factors_on_many_rows_whatever_the_threads():
     assert worst_breach(paths[0], x, np.ravel(y), F.Poisson()) < 1e-4
 
 
+@pytest.mark.parametrize("intercept", ["1", "0"])
+def test_wide_ridge_is_the_closed_form(intercept):
+    rng = np.random.default_rng(4)
+    data = {"x": rng.normal(size=(40, 300)), "g": rng.choice(list("pqr"), 40)}
+    data |= {"y": rng.normal(size=40), "free": rng.normal(size=40)}
+    arguments = {"l1_ratio": 0, "lambdas": [5, 1e-3], "penalty_factor": {"free": 0, "g": 3}}
+    formula = f"y ~ {intercept} + g + free + x"
+    path = gb.fit_path(formula, data, family="gaussian", standardize=False, **arguments)
+    y, x = map(np.asarray, patsy.dmatrices(formula, data))
+    factors = np.r_[0 if intercept == "1" else 3, 3, 3, 0, np.ones(300)]
+    factors /= factors[int(intercept) :].mean() * np.sqrt(
+        np.mean((y - int(intercept) * y.mean()) ** 2)
+    )
+    for lam, row in path.params.iterrows():
+        expected = np.linalg.solve(x.T @ x / 40 + lam * np.diag(factors), x.T @ y / 40)
+        assert_allclose(row, expected.ravel(), atol=1e-8)
+
+
 def test_copied_and_nearly_copied_columns():
     data = table().assign(same=lambda d: d.a, near=lambda d: d.a + 1e-5 * d.d)
     terms = "a + same + near + b + c"

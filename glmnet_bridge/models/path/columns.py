@@ -111,6 +111,9 @@ class Selection:
     def _products(self, values: Floats) -> Floats:
         return self.gather(sum_over(lambda at: self.correlate(at, values[:, at]), self.chunks))
 
+    def to_dense(self) -> Floats:
+        return self._narrowed.to_dense() * self.scales
+
     def gram(self, weights: Floats) -> Floats:
         """Return Z' diag(`weights`) Z."""
         gram = self._narrowed.sandwich(weights)

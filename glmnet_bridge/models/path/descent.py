@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glmnet_bridge._typing import Floats, Indices, Mask
+from glmnet_bridge._typing import Floats, Mask
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.linalg.threads import parallel_map
 from glmnet_bridge.models.path.columns import Columns, Selection
+from glmnet_bridge.models.path.dual import DualQuadratic, RidgeKernel
 from glmnet_bridge.models.path.losses import Evaluated, Loss
 from glmnet_bridge.models.path.screening import Screen
 from glmnet_bridge.solvers.coordinate import (
@@ -69,13 +70,13 @@ class Descent:
 
     def __init__(self, columns: Columns, loss: Loss, unit: Penalty, tol: float, maxiter: int):
         self.columns, self.loss, self._tol, self._maxiter = columns, loss, tol, maxiter
-        self._unit, self._screen = unit, Screen(columns, loss.weights)
+        self._unit, self._screen = unit, Screen(columns, loss.weights, loss.n_outputs)
         self._movable = unit.lower < unit.upper
         self._unpenalised = self._movable & (unit.l1 == 0) & (unit.l2 == 0)
         self._limits = np.where(self._movable, unit.l1, np.inf)
         per_score = 1 / np.maximum(self._limits, 1e-150)
         self._entry_rates = per_score * (unit.upper > 0), -per_score * (unit.lower < 0)
-        self._quadratic: Quadratic | None = None
+        self._quadratic: Quadratic | DualQuadratic | None = None
         self._use(self._unpenalised)
         self._start()
         self._first_coefs, self._first_loss = self.set.in_full(self.point), self.here.value
@@ -120,6 +121,7 @@ class Descent:
 
     def _use(self, chosen: Mask) -> None:
         self.set, self._quadratic = WorkingSet(self.columns, chosen), None
+        self._kernel: RidgeKernel | None = None
         self._is_partial = bool(np.any(self._movable & ~chosen))
         self._working_unit = Penalty(*(part[chosen] for part in self._unit))
 
@@ -173,13 +175,16 @@ class Descent:
 
     def _converge(self, lam: float) -> Solved:
         penalty, before, age = self._penalty(lam), math.inf, 2
-        for _ in range(self._maxiter):
+        if not isinstance(self._quadratic, GramQuadratic):  # the others are cheap to make
+            self._quadratic = None
+        for turn in range(self._maxiter):
             fresh = self._quadratic is None
             age = 0 if fresh else age + 1
             proposal = self._propose(penalty)
             if proposal.solved and proposal.fall <= self._tolerance(penalty):
                 return self._finish(proposal)
-            if proposal.fall > _SLOW * before and age > 1:
+            # If fresh curvatures have not helped, as where the loss is not convex, learn for longer.
+            if proposal.fall > _SLOW * before and age > 1 + turn // 5:
                 self._quadratic = None
                 continue
             before = proposal.fall
@@ -217,11 +222,11 @@ class Descent:
 
     def _propose(self, penalty: Penalty) -> Proposal:
         if self._quadratic is None:
-            self._quadratic = self._curvature_here()
+            self._quadratic = self._curvature_here(penalty)
         enough = 1e-3 * self._tolerance(penalty)
         return self._quadratic.minimise(self.point, self._score, penalty, enough, _INEXACTNESS)
 
-    def _curvature_here(self) -> Quadratic:
+    def _curvature_here(self, penalty: Penalty) -> Quadratic | DualQuadratic:
         selection, outputs, places = self.set.selection, self.set.outputs, self.set.places
         most = min(max(2 * self.columns.design.n_rows, _SMALL_GRAM), _LARGEST_GRAM)
         if not len(places):
@@ -229,14 +234,26 @@ class Descent:
         eta = self._linear_predictor(self.point)
         if len(places) <= most:
             return GramQuadratic(self.loss.gram(selection, eta, outputs, places))
-        coordinates: tuple[Indices, Indices] = selection.places[places], outputs
+        if self._suits_dual(penalty):
+            self._kernel = self._kernel or RidgeKernel(
+                self.columns, selection, self._working_unit.l2
+            )
+            return DualQuadratic(self._kernel, self.loss.curvature(eta)[0][0])
         return RowQuadratic(
             selection.native,
             selection.sparse,
-            *coordinates,
+            selection.places[places],
+            outputs,
             selection.scales[places],
             *self.loss.curvature(eta),
         )
+
+    def _suits_dual(self, penalty: Penalty) -> bool:
+        smooth = (
+            not penalty.l1.any() and np.isinf(penalty.upper).all() and np.isinf(penalty.lower).all()
+        )
+        small = len(self.loss.y) <= _LARGEST_GRAM and np.sum(penalty.l2 == 0) < _SMALL_GRAM
+        return bool(smooth and small and self.loss.n_outputs == 1)
 
     def _step(self, proposal: Proposal, penalty: Penalty) -> float:
         """Go as far towards a proposal as lowers the objective. Return the share of the way."""

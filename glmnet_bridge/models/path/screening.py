@@ -1,14 +1,12 @@
 """The scores of columns outside the working set, found without reading most of them."""
 
-from collections import deque
-
 import numpy as np
 
 from glmnet_bridge._typing import Floats, Mask
 from glmnet_bridge.models.path.columns import Columns, Selection
 
 _REFERENCES = 4
-_MOST_DOUBTFUL = 0.25  # of the columns; any more, and all are read to make a new reference
+_MOST_DOUBTFUL = 0.15  # of the columns; any more, and all are read to make a new reference
 
 
 class Screen:
@@ -19,11 +17,12 @@ class Screen:
     (Cauchy-Schwarz). Only a column that this leaves in doubt need be read.
     """
 
-    def __init__(self, columns: Columns, weights: Floats) -> None:
+    def __init__(self, columns: Columns, weights: Floats, n_outputs: int = 1) -> None:
         self._columns = columns
         self._per_root = np.divide(1, np.sqrt(weights), np.zeros(len(weights)), where=weights > 0)
-        self._residuals: deque[Floats] = deque(maxlen=_REFERENCES)
-        self._scores: deque[Floats] = deque(maxlen=_REFERENCES)
+        self._residuals = np.zeros((_REFERENCES, n_outputs * len(weights)))
+        self._scores = np.zeros((_REFERENCES, n_outputs * len(columns.scales)))
+        self._n_renewals = 0
 
     def scores(self, residuals: Floats, limits: Floats, known: Mask, values: Floats) -> Floats:
         """Return every column's scores, exactly unless they are surely within `limits` of zero.
@@ -35,21 +34,22 @@ class Screen:
         clear = np.abs(scores) + slack[:, None] * self._columns.norms < limits
         unknown = ~known & (self._columns.scales > 0)
         wanted = unknown & ~clear.all(axis=0)
-        renew = np.count_nonzero(wanted) > _MOST_DOUBTFUL * np.count_nonzero(unknown)
+        renew = not self._n_renewals or np.count_nonzero(
+            wanted
+        ) > _MOST_DOUBTFUL * np.count_nonzero(unknown)
         positions = np.flatnonzero(unknown if renew else wanted)
         scores[:, known] = values
         if len(positions):
             scores[:, positions] = Selection(self._columns, positions).products(residuals)
         if renew:
-            self._residuals.append(scaled.ravel())
-            self._scores.append(scores.copy())
+            oldest = self._n_renewals % _REFERENCES
+            self._residuals[oldest], self._scores[oldest] = scaled.ravel(), scores.ravel()
+            self._n_renewals += 1
         return scores
 
     def _mix(self, scaled: Floats) -> tuple[Floats, Floats]:
-        if not self._residuals:
-            return np.zeros((len(scaled), len(self._columns.scales))), np.full(len(scaled), 1e150)
-        earlier = np.array(self._residuals)
+        earlier = self._residuals
         mix = np.linalg.lstsq(earlier @ earlier.T, earlier @ scaled.ravel(), rcond=1e-13)[0]
         remainder = scaled - (mix @ earlier).reshape(scaled.shape)
         slack = np.sqrt(np.einsum("ij,ij->i", remainder, remainder))
-        return np.tensordot(mix, np.array(self._scores), 1), slack
+        return (mix @ self._scores).reshape(len(scaled), -1), slack

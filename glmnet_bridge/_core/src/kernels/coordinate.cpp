@@ -16,7 +16,7 @@ bool is_free(const Subproblem& task, Index j) {
 }
 
 // In sweeps.
-double jump_cost(const GramForm&, Index count) { return count <= kCheapToFactor ? 0 : count / 8.0; }
+double jump_cost(const GramForm&, Index count) { return count <= kCheapToFactor ? 0 : count / 24.0; }
 double jump_cost(const RowForm&, Index) { return 2; }
 
 template <class Form>
