@@ -24,7 +24,7 @@ class Case(NamedTuple):
 
 
 def _wide() -> tuple[str, pd.DataFrame]:
-    return "y ~ .", workloads.path(500, 20_000)[1]
+    return workloads.path(500, 20_000)
 
 
 CASES = {

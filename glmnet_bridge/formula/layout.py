@@ -71,7 +71,10 @@ def _lay_out(
 ) -> Layout:
     shapes = dict(pairs)
     coded = list(_coded_terms(terms, shapes))
-    widths = [sum(_width(part, shapes) for part in parts) for _, parts in coded]
+    plain = {(name,) for name, shape in pairs if shape == 1}  # there may be many thousands
+    widths = [
+        1 if term in plain else sum(_width(part, shapes) for part in parts) for term, parts in coded
+    ]
     if sum(widths) > max_columns:
         widest = max(range(len(coded)), key=widths.__getitem__)
         raise too_wide(":".join(coded[widest][0]), widths[widest], sum(widths), max_columns)
@@ -80,8 +83,12 @@ def _lay_out(
     placed = {}
     for term, parts in coded:
         start = len(names)
-        for part in parts:
-            _add_part(part, shapes, names, blocks)
+        if term in plain:
+            blocks.append(Block(start, ((term[0], None),)))
+            names.append(term[0])
+        else:
+            for part in parts:
+                _add_part(part, shapes, names, blocks)
         placed[":".join(term) or "Intercept"] = Term(term, range(start, len(names)))
     if not names:
         raise DataError("The formula leaves nothing to estimate. Add a term or the intercept.")

@@ -140,6 +140,11 @@ class Parser:
                 return Terms(terms, intercept)
 
     def _product(self) -> Terms:
+        token = self._tokens[self._at]
+        if token.kind == "code" and self._tokens[self._at + 1].kind == "+":
+            self._at += 1  # a short cut, for sums of thousands of columns
+            name = self._names[token.text]
+            return Terms({frozenset([name]): (name,)})
         left = self._interaction()
         while operator := self._accept("*", "/"):
             right = self._interaction()

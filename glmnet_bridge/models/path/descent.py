@@ -183,7 +183,7 @@ class Descent:
             proposal = self._propose(penalty)
             if proposal.solved and proposal.fall <= self._tolerance(penalty):
                 return self._finish(proposal)
-            # If fresh curvatures have not helped, as where the loss is not convex, learn for longer.
+            # If fresh curvatures have not helped, as on a loss that is not convex, wait longer.
             if proposal.fall > _SLOW * before and age > 1 + turn // 5:
                 self._quadratic = None
                 continue
