@@ -34,7 +34,7 @@ def naming_unknown_arguments(function: Callable[P, R]) -> Callable[P, R]:
     """Follow Python's complaint about an unknown argument with the way out."""
 
     @wraps(function)
-    def checked(*args: P.args, **kwargs: P.kwargs) -> R:
+    def _checked(*args: P.args, **kwargs: P.kwargs) -> R:
         known = parameters(function)
         for name in kwargs.keys() - known:
             ours = _OTHER_NAMES.get(name, "")
@@ -45,4 +45,4 @@ def naming_unknown_arguments(function: Callable[P, R]) -> Callable[P, R]:
             )
         return function(*args, **kwargs)
 
-    return checked
+    return _checked

@@ -136,6 +136,31 @@ def test_groups_stay_together(data):
     assert_allclose(by_group.table["cv_deviance"], by_label.table["cv_deviance"])
 
 
+def test_labels_given_as_values_are_not_asked_for_again(data, tmp_path):
+    path = gb.fit_path(FORMULA, data, folds=np.arange(200) % 3, n_lambdas=5)
+    path.save(tmp_path / "path")
+    loaded = gb.load(tmp_path / "path")
+    assert loaded.lambda_1se == path.lambda_1se
+    assert loaded.at(0.0314, data=data).params.equals(path.at(0.0314).params)
+    assert path.at("min").effects(data=data).equals(path.at("min").effects())
+
+
+def test_a_comparison_chooses_lambda_again():
+    rng = np.random.default_rng(5)
+    data = {"x": rng.normal(size=(60, 40)), "y": rng.normal(size=60)}
+    path = gb.fit_path("y ~ x", data, family="gaussian", folds=3, n_lambdas=10)
+    chosen = path.at("min")
+    fixed = gb.fit_path("y ~ x", data, family="gaussian", lambdas=chosen.lam).at(chosen.lam)
+    assert_allclose(chosen.params, fixed.params, atol=1e-6)
+    scores = gb.compare({"chosen": chosen, "fixed": fixed}, folds=3).table["cv_deviance"]
+    assert abs(scores["chosen"] - scores["fixed"]) > 1e-3
+
+
+def test_folds_in_parallel_are_the_same(data, path, monkeypatch):
+    monkeypatch.setattr("glmnet_bridge.models.path.validation._WORTH_THREADS", 0)
+    assert gb.fit_path(FORMULA, data, folds=5, n_lambdas=30).table.equals(path.table)
+
+
 def test_folds_follow_the_seed_and_show_progress(data, capsys):
     arguments = {"folds": 3, "lambdas": [0.1, 0.01], "progress": True}
     first, again, other = (gb.fit_path(FORMULA, data, seed=s, **arguments).table for s in (1, 1, 2))

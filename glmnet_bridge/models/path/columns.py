@@ -136,8 +136,8 @@ class Selection:
         design, n = self._design, self._design.n_rows
         by_cell = [sparse.csc_array((n, len(self._slots)))]
         for block in (design.coded[at] for at in self._blocks):
-            values = np.ones(n) if block.multiplier is None else _used(design, block.multiplier)
-            entries = values.astype(np.float64), (np.arange(n), _used(design, block.codes))
+            values = np.ones(n) if block.multiplier is None else design.used(block.multiplier)
+            entries = values.astype(np.float64), (np.arange(n), design.used(block.codes))
             by_cell.append(sparse.csc_array(entries, shape=(n, block.n_cells)))
         matrix = self._map.gather(sparse.hstack(by_cell, format="csc").T)
         coded = sparse.csr_array(matrix)[np.flatnonzero(~self._is_dense)]
@@ -174,9 +174,9 @@ def packed(design: Design) -> Design:
         return values is not None and (len(values) > design.n_rows or not values.flags.contiguous)
 
     def pack(column: DenseColumn) -> DenseColumn:
-        if not is_scattered(column.values):
+        if column.values is None or not is_scattered(column.values):
             return column
-        return DenseColumn(column.position, np.ascontiguousarray(_used(design, column.values)))
+        return DenseColumn(column.position, np.ascontiguousarray(design.used(column.values)))
 
     if not any(is_scattered(column.values) for column in design.dense):
         return design
@@ -200,10 +200,6 @@ def _narrow(block: CodedBlock, positions: Indices) -> CodedBlock:
     return block._replace(codes=codes, n_cells=len(kept) + 1, cells=np.arange(len(kept)))
 
 
-def _used(design: Design, values: Any) -> Any:
-    return values if len(values) == design.n_rows else values[design.rows]
-
-
 def _dense_moments(design: Design, weights: Floats) -> Floats:
     out = np.empty((len(design.dense), 2))
     step = max(_WORTH_A_THREAD // design.n_rows, 1)
@@ -215,10 +211,10 @@ def _dense_moments(design: Design, weights: Floats) -> Floats:
 
 
 def _coded_moments(design: Design, block: CodedBlock, weights: Floats) -> tuple[Floats, Floats]:
-    codes = _used(design, block.codes).astype(np.intp)
+    codes = design.used(block.codes).astype(np.intp)
     first = second = shares = np.bincount(codes, weights, block.n_cells)
     if block.multiplier is not None:
-        values = _used(design, block.multiplier)
+        values = design.used(block.multiplier)
         first = np.bincount(codes, weights * values, block.n_cells)
         second = np.bincount(codes, weights * values * values, block.n_cells)
     if block.cells is None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from glmnet_bridge.distributed import is_dask_frame, needs_memory
 from glmnet_bridge.errors import DataError, FormulaError, check_count, check_flag, warn
 from glmnet_bridge.families import Family
 from glmnet_bridge.families.lookup import resolve_family
@@ -120,6 +121,7 @@ def fit_path(
     rows |= {"exposure": exposure, "event": event, "missing": missing}
     labels = ("folds", folds) if labelled else ("groups", groups)
     training = _read(formula, data, resolved, *labels, rows)
+    _check_has_path(training, resolved)
     spec = training.spec
     options = PathOptions(
         resolved,
@@ -175,6 +177,8 @@ def _read(
     formula: str, data: Any, family: Family | None, argument: str, labels: Any, rows: dict[str, Any]
 ) -> Training:
     """Build the rows. Labels travel as their clusters, and so follow them into any refit."""
+    if is_dask_frame(data):
+        raise needs_memory("fit_path")
     try:
         with _collector_paused():
             training = read_training(
@@ -184,15 +188,24 @@ def _read(
         if labels is None or not str(error).startswith("cluster"):
             raise
         raise DataError(str(error).replace("cluster", argument, 1)) from None
+    if labels is not None and not isinstance(labels, str):
+        # Only cross-validation uses them, so other rows must not be asked for labels of their own.
+        kept = {name: each for name, each in training.spec.arguments.items() if name != "cluster"}
+        training = Training.of(replace(training.frame, spec=replace(training.spec, arguments=kept)))
+    return training
+
+
+def _check_has_path(training: Training, family: Family | None) -> None:
     if family is None:
         refuse_offsets(training.spec)
     if len(training.spec.column_names) == (training.spec.intercept is not None):
-        raise FormulaError(f"{formula!r} has no term to penalise. Add one, or use gb.fit.")
+        raise FormulaError(
+            f"{training.spec.formula!r} has no term to penalise. Add one, or use gb.fit."
+        )
     frame = training.frame
     if frame.offset is None and training.spec.intercept is not None and np.ptp(frame.y) == 0:
         name = training.spec.response_name
         raise DataError(f"{name!r} is the same in every row used, so there is nothing to fit.")
-    return training
 
 
 @contextmanager

@@ -136,7 +136,8 @@ class _Penalised(Results):
         if rule is None:
             options = replace(options, lambdas=(self.lam,), n_folds=None)
         elif frame.cluster is not None:
-            options = replace(options, n_folds=min(options.n_folds or 0, frame.cluster.max() + 1))
+            n_groups = max(int(frame.cluster.max()) + 1, 2)
+            options = replace(options, n_folds=min(options.n_folds or 0, n_groups))
         found = estimate_path(training, options, False)
         at = 0 if rule is None or found.validation is None else found.validation.choose(rule)
         point = Point(self._point.options, found.trace.only(at), rule)

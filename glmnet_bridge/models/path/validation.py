@@ -16,6 +16,7 @@ from glmnet_bridge.models.path.options import PathOptions
 from glmnet_bridge.models.path.trace import Trace, Tracer, make_loss
 
 RULES = ("min", "1se")
+_WORTH_THREADS = 300_000  # rows times columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +80,9 @@ def cross_validate(
         return _held_out_deviance(tracer, trace, rows, spec, family, held_out), trace.converged
 
     sizes = np.bincount(folds, weights)
-    totals, converged = zip(*parallel_map(of_fold, range(len(sizes))), strict=True)
+    # On small data the time goes in Python, where threads only get in each other's way.
+    each = parallel_map if rows.n_rows * rows.design.n_columns > _WORTH_THREADS else map
+    totals, converged = zip(*each(of_fold, range(len(sizes))), strict=True)
     means, shares = np.array(totals) / sizes[:, None], sizes / sizes.sum()
     mean = shares @ means
     if np.isinf(mean).all():
