@@ -1,6 +1,6 @@
 """Generalised linear models and neural networks from one formula, on one compiled core."""
 
-from glmnet_bridge import classic, families, nn
+from glmnet_bridge import classic, families, nn, plots
 from glmnet_bridge._version import __version__ as __version__
 from glmnet_bridge.api import fit
 from glmnet_bridge.comparison import Comparison, compare
@@ -62,6 +62,7 @@ __all__ = [
     "get_num_threads",
     "load",
     "nn",
+    "plots",
     "set_num_threads",
     "side_by_side",
 ]

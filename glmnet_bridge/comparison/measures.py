@@ -51,7 +51,7 @@ def fit_measures(
     return {
         "calibration_slope": _calibration_slope(rows, family, means, folds),
         "observed_expected": float(weights @ y) / expected if is_ratio else math.nan,
-        "auc": _auc(y, weights, means, folds) if isinstance(family, Binomial) else math.nan,
+        "auc": auc(y, weights, means, folds) if isinstance(family, Binomial) else math.nan,
     }
 
 
@@ -71,7 +71,7 @@ def _calibration_slope(rows: Observations, family: Family, means: Floats, folds:
     return float(estimate_glm(data, 2, 0, family, Control(progress=False))[0].params()[1])
 
 
-def _auc(y: Floats, weights: Floats, means: Floats, folds: Indices) -> float:
+def auc(y: Floats, weights: Floats, means: Floats, folds: Indices) -> float:
     """Return the share of pairs in the right order, among pairs that one refit scored."""
     concordant = pairs = 0.0
     for fold in np.unique(folds):

@@ -56,9 +56,8 @@ class Influence:
     @property
     def cooks_distance(self) -> tuple[Floats, Floats]:
         """Cook's distances and, as in statsmodels, their places in the F distribution's tail."""
-        rank = self._estimate.rank
-        distances = self.resid_studentized**2 * self._leverages / self._rest / rank
-        return distances, upper_tail(distances, rank, self._df_resid)
+        distances = self._cooks_distances
+        return distances, upper_tail(distances, self._estimate.rank, self._df_resid)
 
     @property
     def resid_studentized(self) -> Floats:
@@ -95,7 +94,7 @@ class Influence:
         deviance, pearson = self._residuals("deviance"), self._residuals("pearson")
         student = np.sign(deviance) * np.sqrt(deviance**2 + pearson**2 * (1 / self._rest - 1))
         columns = {
-            "cooks_d": self.cooks_distance[0],
+            "cooks_d": self._cooks_distances,
             "standard_resid": self.resid_studentized,
             "hat_diag": self.hat_matrix_diag,
             "student_resid": student / self._sigmas if self._family.estimates_scale else student,
@@ -118,6 +117,10 @@ class Influence:
         leverages = glm_scores(self._rows, self._family, self._estimate, True).leverages
         assert leverages is not None
         return np.where(np.isinf(self._eta), np.nan, np.clip(leverages, 0, 1))
+
+    @property
+    def _cooks_distances(self) -> Floats:
+        return self.resid_studentized**2 * self._leverages / self._rest / self._estimate.rank
 
     @property
     def _rest(self) -> Floats:

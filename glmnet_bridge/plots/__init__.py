@@ -1,0 +1,29 @@
+"""Plots of results. They need matplotlib, and return the axes that they drew on."""
+
+from glmnet_bridge.plots.boundaries import decision_boundary
+from glmnet_bridge.plots.curves import effect_curve
+from glmnet_bridge.plots.diagnostics import residuals
+from glmnet_bridge.plots.diagrams import graph
+from glmnet_bridge.plots.images import feature_maps, filters
+from glmnet_bridge.plots.intervals import comparison, effects, forest
+from glmnet_bridge.plots.paths import cross_validation, path
+from glmnet_bridge.plots.predictions import calibration, roc
+from glmnet_bridge.plots.training import convergence, learning_curves
+
+__all__ = [
+    "calibration",
+    "comparison",
+    "convergence",
+    "cross_validation",
+    "decision_boundary",
+    "effect_curve",
+    "effects",
+    "feature_maps",
+    "filters",
+    "forest",
+    "graph",
+    "learning_curves",
+    "path",
+    "residuals",
+    "roc",
+]

@@ -1,0 +1,115 @@
+"""Axes, colours and text, as every plot uses them."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Axes: TypeAlias = Any  # matplotlib is an extra
+
+# Okabe and Ito's colours, which stay distinct under colour blindness, less their pale yellow.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+BLUE, RED = COLOURS[:2]
+GREY = "#777777"
+GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.9, "linestyle": ":", "zorder": 1}
+#: Keeps a user's dollar signs from opening a formula.
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+
+_DASHES = ("-", "--", "-.", ":")
+_MARKERS = "os^Dv<>PX*h"
+_LONGEST_LABEL = 44
+_MOST_LEGEND_ENTRIES = 24
+
+
+def colour(number: int) -> str:
+    return COLOURS[number % len(COLOURS)]
+
+
+def marker(number: int) -> str:
+    return _MARKERS[number % len(_MARKERS)]
+
+
+def stroke(number: int) -> dict[str, Any]:
+    """Return a line's style, which differs from its neighbours' in print as well as in colour."""
+    return {"color": colour(number), "linestyle": _DASHES[number % len(_DASHES)]}
+
+
+def one_axes(ax: Axes, size: tuple[float, float] = (6.0, 4.2)) -> Axes:
+    """Return the user's axes, or those of a new figure."""
+    return panels(ax, 1, size=size)[0]
+
+
+def panels(ax: Any, count: int, columns: int = 2, size: tuple[float, float] = (4.4, 3.4)) -> Any:
+    """Return a flat array of `count` axes: the user's, or a new figure's, each of `size` inches."""
+    try:
+        from matplotlib import axes
+    except ImportError as error:
+        raise ImportError("Plots need matplotlib: pip install 'glmnet_bridge[plot]'.") from error
+    if ax is not None:
+        given = np.ravel(np.array(ax, dtype=object))
+        if len(given) != count or not all(isinstance(each, axes.Axes) for each in given):
+            wanted = "one matplotlib Axes" if count == 1 else f"a sequence of {count} Axes"
+            raise ValueError(f"This plot needs ax= to be {wanted}.")
+        return given
+    from matplotlib import pyplot
+
+    columns = min(columns, count)
+    rows = -(-count // columns)
+    figure = pyplot.figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
+    made = [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
+    for each in made:
+        each.spines[["top", "right"]].set_visible(False)
+    return np.array(made, dtype=object)
+
+
+def short(text: object, most: int = _LONGEST_LABEL) -> str:
+    """Cut the middle from a long name, since its two ends tell it from others."""
+    text = str(text)
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+
+
+def label(ax: Axes, x: str, y: str, title: str = "") -> Axes:
+    ax.set_xlabel(x, **LITERAL)
+    ax.set_ylabel(y, **LITERAL)
+    if title:
+        ax.set_title(title, fontsize="medium", **LITERAL)
+    return ax
+
+
+def legend(
+    ax: Axes, entries: Iterable[tuple[Any, object]], outside: bool = False, **place: Any
+) -> None:
+    """Name artists. The names are set afterwards, or those with a leading underscore would go."""
+    entries = list(entries)
+    if not entries:
+        return
+    if outside or len(entries) > 6:
+        place |= {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "frameon": False}
+    if (hidden := len(entries) - _MOST_LEGEND_ENTRIES) > 0:
+        entries, place = entries[:-hidden], place | {"title": f"{hidden:,} more are not listed"}
+    artists = [artist for artist, _ in entries]
+    box = ax.legend(artists, ["-"] * len(entries), fontsize="small", **place)
+    box.get_title().set(fontsize="small", **LITERAL)
+    for text, (_, name) in zip(box.get_texts(), entries, strict=True):
+        text.set(text=short(name, 60), **LITERAL)
+
+
+def require(fit: Any, kind: Any, wanted: str) -> None:
+    """Refuse what a plot cannot draw."""
+    if not isinstance(fit, kind):
+        raise TypeError(f"This plot needs {wanted}; got {type(fit).__name__}.")
+
+
+def named(fits: Any, kind: Any, wanted: str) -> dict[Any, Any]:
+    """Read one fit, which has the name None, or a dict of them."""
+    fits = dict(fits) if isinstance(fits, Mapping) else {None: fits}
+    if not fits:
+        raise ValueError("There are no fits to draw.")
+    for fit in fits.values():
+        require(fit, kind, f"{wanted}, or a dict of them by name")
+    return fits
+
+
+def joined(*parts: object) -> str:
+    """Name a series by those of its model and class that it has."""
+    return ": ".join(str(part) for part in parts if part is not None)

@@ -1,0 +1,120 @@
+"""The average prediction as one variable moves."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge.models.iterated.report import NetworkReport
+from glmnet_bridge.models.marginal import MarginalEffects
+from glmnet_bridge.plots import canvas
+from glmnet_bridge.plots.canvas import LITERAL, Axes
+
+_MOST_LEVELS_NAMED = 40
+
+
+def effect_curve(
+    fits: Any,
+    variable: str,
+    values: Any = None,
+    *,
+    points: int = 50,
+    at: Mapping[str, Any] | None = None,
+    alpha: float = 0.05,
+    data: Any = None,
+    ax: Axes = None,
+) -> Axes:
+    """Draw the average prediction as one variable moves, with a pointwise band.
+
+    Parameters
+    ----------
+    fits : results or dict of results
+        A network on its own has its GLM overlaid, if it still has its training rows. Put it in a
+        dict to draw it alone. Each class, and each value in a list under `at`, has its own line.
+    variable, values, points, at, alpha, data
+        As for the results' ``effect_curve()``.
+    ax : Axes, optional
+
+    Examples
+    --------
+    >>> import glmnet_bridge as gb
+    >>> fit = gb.fit("y ~ x", {"y": [2, 3, 6, 7], "x": [0, 0, 1, 1]}, family="poisson")
+    >>> gb.plots.effect_curve(fit, "x").lines[0].get_ydata().round(3).tolist()
+    [2.5, 6.5]
+    """
+    if isinstance(fits, NetworkReport) and fits._training is not None:
+        fits = {"network": fits, "GLM": fits.glm}  # type: ignore[attr-defined]
+    fits = canvas.named(fits, MarginalEffects, "a GLM, a network or path.at(lam)")
+    settings = {"points": points, "at": at, "alpha": alpha, "data": data}
+    series = [
+        (position, group, canvas.joined(name, key), curve)
+        for position, (name, fit) in enumerate(fits.items())
+        for group, (key, curve) in enumerate(_lines(fit.effect_curve(variable, values, **settings)))
+    ]
+    first = next(iter(fits.values()))
+    ax, entries = canvas.one_axes(ax), []
+    is_factor = any(fit._spec.variables[variable].kind == "categorical" for fit in fits.values())
+    levels = pd.Index(dict.fromkeys(x for *_, curve in series for x in curve.index), dtype=object)
+    has_groups = len(series) > len(fits)
+    for number, (position, group, name, curve) in enumerate(series):
+        style = canvas.stroke(position) | {"color": canvas.colour(group if has_groups else number)}
+        if is_factor:
+            x = levels.get_indexer(curve.index) + 0.5 * (number + 0.5) / len(series) - 0.25
+            ax.vlines(x, curve["conf_low"], curve["conf_high"], color=style["color"])
+            style |= {"linestyle": "none", "marker": canvas.marker(position)}
+        else:
+            curve = curve.sort_index()
+            x = curve.index / pd.Timedelta(days=1) if _is_duration(curve) else curve.index
+            band = {"color": style["color"], "alpha": 0.15, "linewidth": 0}
+            ax.fill_between(x, curve["conf_low"], curve["conf_high"], **band)
+            style["marker"] = canvas.marker(position) if len(curve) <= 3 else None
+        entries.append((ax.plot(x, curve["estimate"].to_numpy(), **style)[0], name))
+    if is_factor:
+        _name_levels(ax, levels)
+    elif isinstance(series[0][-1].index, pd.DatetimeIndex):
+        from matplotlib.dates import ConciseDateFormatter
+
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
+    canvas.legend(ax, [entry for entry in entries if entry[1]], outside=len(entries) > 4)
+    banded = any(curve["conf_low"].notna().any() for *_, curve in series)
+    title = "Average prediction" + f", with {100 * (1 - alpha):g}% intervals" * banded
+    unit = " (days)" * _is_duration(series[0][-1])
+    return canvas.label(ax, variable + unit, _mean_name(first), title)
+
+
+def _lines(table: pd.DataFrame) -> list[tuple[str | None, pd.DataFrame]]:
+    """Split a table by every level of its index but the last, which is the variable's."""
+    *outer, _ = names = table.index.names
+    if not outer:
+        return [(None, table)]
+    groups = table.groupby([table.index.get_level_values(j) for j in range(len(outer))], sort=False)
+    return [
+        (
+            ", ".join(
+                str(value) if name == "class" else f"{name} = {value}"
+                for name, value in zip(outer, key, strict=True)
+            ),
+            curve.droplevel(list(range(len(names) - 1))),
+        )
+        for key, curve in groups
+    ]
+
+
+def _is_duration(curve: pd.DataFrame) -> bool:
+    return isinstance(curve.index, pd.TimedeltaIndex)
+
+
+def _name_levels(ax: Axes, levels: pd.Index) -> None:
+    at = np.arange(0, len(levels), -(-len(levels) // _MOST_LEVELS_NAMED))
+    names = [canvas.short(level, 24) for level in levels[at]]
+    crowded = len(names) * max(map(len, names)) > 50
+    ax.set_xticks(at, names, rotation=90 * crowded, **LITERAL)
+    ax.set_xlim(-0.5, len(levels) - 0.5)
+
+
+def _mean_name(fit: Any) -> str:
+    response, kind = canvas.short(fit._spec.response_name), fit._spec.response.kind
+    if fit.event is not None:
+        return f"Probability that {response} = {fit.event}"
+    return f"Mean of {response}" if kind == "numeric" else "Probability"

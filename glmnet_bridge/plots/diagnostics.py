@@ -1,0 +1,142 @@
+"""Residual diagnostics."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.estimation.observations import Observations
+from glmnet_bridge.inference.quantile import quantile_residuals
+from glmnet_bridge.models.class_results import ClassResults
+from glmnet_bridge.models.glm import GLMResults
+from glmnet_bridge.models.mean_results import MeanResults
+from glmnet_bridge.plots import canvas
+from glmnet_bridge.plots.canvas import BLUE, GUIDE, LITERAL, RED, Axes
+from glmnet_bridge.plots.thinning import MOST_POINTS, binned_means, dots, some_rows
+
+_MOST_COPIES = 1_000_000
+_NAMED_ROWS = 3
+
+
+def residuals(fit: Any, *, data: Any = None, seed: int = 0, ax: Any = None) -> Any:
+    """Draw residuals against the linear predictor, their normal Q-Q plot, and their spread.
+
+    A GLM has a fourth panel, of leverage, which names the rows of greatest Cook's distance. A model
+    of classes has one panel, of each class's mean residual. Lines use every row, while the points
+    of large data are a sample with the extremes.
+
+    Parameters
+    ----------
+    fit : results
+        A GLM, a multinomial, a network or a point on a path.
+    data : table, optional
+        The training rows, for a model loaded from a file.
+    seed : int
+        Decides the quantile residuals of a discrete response.
+    ax : sequence of Axes, optional
+        One for each panel.
+
+    Returns
+    -------
+    array of Axes
+
+    Examples
+    --------
+    >>> import glmnet_bridge as gb
+    >>> fit = gb.fit("y ~ x", {"y": [2, 3, 6, 7, 8], "x": [0, 1, 2, 3, 4]}, family="poisson")
+    >>> gb.plots.residuals(fit)[3].get_xlabel()
+    'Leverage'
+    """
+    canvas.require(fit, MeanResults | ClassResults, "a GLM, a network or path.at(lam)")
+    fit = fit._given(data)
+    rows = Observations.of(fit._rows().frame)
+    bins = int(np.clip(math.sqrt(rows.n_rows) / 2, 2, 30))
+    if isinstance(fit, ClassResults):
+        axes = canvas.panels(ax, 1, size=(6.0, 4.2))
+        _by_class(axes[0], fit, rows.weights_or_ones(), bins)
+        return axes
+    eta, pearson = fit._eta, fit.resid_pearson.to_numpy() / math.sqrt(fit.scale or math.nan)
+    is_glm, counts = isinstance(fit, GLMResults), rows.frequencies_or_ones()
+    kind, normal = _normal_residuals(fit, rows, seed)
+    axes = canvas.panels(ax, 3 + is_glm, 2 if is_glm else 3)
+    _with_trend(axes[0], eta, pearson, binned_means(eta, pearson, counts, bins), "binned mean")
+    axes[0].axhline(0, **GUIDE)
+    canvas.label(axes[0], "Linear predictor", "Scaled Pearson residual", _title("Residuals", eta))
+    _quantiles(axes[1], np.sort(normal[np.isfinite(normal)]), kind)
+    centres, squares = binned_means(eta, pearson**2, counts, bins)
+    _with_trend(axes[2], eta, abs(pearson), (centres, np.sqrt(squares)), "root mean square")
+    axes[2].axhline(1, **GUIDE)
+    canvas.label(axes[2], "Linear predictor", "|Scaled Pearson residual|", "Spread")
+    if is_glm:
+        _leverage(axes[3], fit)
+    return axes
+
+
+def _title(title: str, eta: Floats) -> str:
+    if separated := np.count_nonzero(np.isinf(eta)):
+        return f"{title}, less {separated:,} separated rows"
+    return f"{title}: a sample of {len(eta):,} rows" if len(eta) > MOST_POINTS else title
+
+
+def _with_trend(ax: Axes, x: Floats, y: Floats, trend: tuple[Floats, Floats], name: str) -> None:
+    shown = some_rows(x, y)
+    ax.scatter(x[shown], y[shown], color=BLUE, **dots(len(shown)))
+    canvas.legend(ax, [(ax.plot(*trend, color=RED, marker=".")[0], name)])
+
+
+def _normal_residuals(fit: MeanResults, rows: Observations, seed: int) -> tuple[str, Floats]:
+    """Return a residual for each observation: a row with a frequency has one for each copy."""
+    at, rng = np.arange(rows.n_rows), np.random.default_rng(seed)
+    if (counts := rows.frequencies) is not None:
+        if counts.sum() <= _MOST_COPIES:
+            at = np.repeat(at, counts.astype(np.int64))
+        else:
+            at = rng.choice(at, _MOST_COPIES, p=counts / counts.sum())
+        rows = replace(rows, weights=rows.prior_weights(), frequencies=None).take(at)
+    try:
+        return "Quantile", quantile_residuals(rows, fit.family, fit._eta[at], fit.scale, rng)
+    except ValueError:  # the family has no distribution, or these responses have no place in it
+        return "Scaled deviance", fit.resid_deviance.to_numpy()[at] / math.sqrt(fit.scale or 1)
+
+
+def _quantiles(ax: Axes, ordered: Floats, kind: str) -> None:
+    from scipy.special import ndtr, ndtri
+
+    count, ranks = len(ordered), np.arange(len(ordered))
+    if count > MOST_POINTS:  # evenly along the axis, which keeps every row of the tails
+        edge = -ndtri(0.5 / count)
+        ranks = np.unique((ndtr(np.linspace(-edge, edge, 1000)) * count).astype(np.int64))
+    ax.scatter(ndtri((ranks + 0.5) / count), ordered[ranks], color=BLUE, **dots(len(ranks)))
+    ax.axline((0, 0), slope=1, **GUIDE)
+    canvas.label(ax, "Normal quantile", f"{kind} residual", "Normal Q-Q")
+
+
+def _leverage(ax: Axes, fit: GLMResults) -> None:
+    influence, index = fit.get_influence(), fit._rows().frame.index
+    x, y = influence.hat_matrix_diag, influence.resid_studentized
+    distances = influence._cooks_distances
+    worst = np.argsort(-distances)[:_NAMED_ROWS]
+    worst = worst[np.isfinite(distances[worst])]
+    shown = some_rows(x, y)
+    ax.scatter(x[shown], y[shown], color=BLUE, **dots(len(shown)))
+    ax.scatter(x[worst], y[worst], s=60, facecolors="none", edgecolors=RED)
+    for row, lift in zip(worst[np.argsort(y[worst])], (-11, -3, 5), strict=False):
+        place = {"xytext": (6, lift), "textcoords": "offset points", "fontsize": "small"}
+        ax.annotate(canvas.short(index[row], 20), (x[row], y[row]), **place, **LITERAL)
+    ax.axhline(0, **GUIDE)
+    ax.margins(x=0.12, y=0.1)
+    ax.locator_params(axis="x", nbins=5)
+    canvas.label(ax, "Leverage", "Standardised Pearson residual", "Greatest Cook's distances")
+
+
+def _by_class(ax: Axes, fit: ClassResults, weights: Floats, bins: int) -> None:
+    means, gaps, entries = fit.fittedvalues.to_numpy(), fit.resid_response.to_numpy(), []
+    for code, name in enumerate(fit.classes):
+        trend = binned_means(means[:, code], gaps[:, code], weights, bins)
+        style = canvas.stroke(code) | {"marker": canvas.marker(code), "markersize": 4}
+        entries.append((ax.plot(*trend, **style)[0], name))
+    ax.axhline(0, **GUIDE)
+    canvas.legend(ax, entries)
+    canvas.label(ax, "Fitted probability", "Mean response residual", "Binned residuals")

@@ -1,0 +1,288 @@
+"""Estimates with their intervals, one to a row: coefficients, effects and compared models."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge.comparison.results import Comparison
+from glmnet_bridge.errors import check_choice, check_count, check_flag
+from glmnet_bridge.models.coefficients import Coefficients
+from glmnet_bridge.models.glm import GLMResults
+from glmnet_bridge.models.iterated.report import NetworkReport
+from glmnet_bridge.models.marginal import MarginalEffects
+from glmnet_bridge.plots import canvas
+from glmnet_bridge.plots.canvas import GREY, GUIDE, LITERAL, Axes
+
+_COLUMNS = ["estimate", "conf_low", "conf_high"]
+_RATIOS = {"logit": "Odds ratio", "cloglog": "Hazard ratio", "log": "Ratio of means"}
+_LARGEST_LOG = 30.0  # an axis of ratios reaches no further than exp of this
+_WANTED = "a GLM, a multinomial, a network or path.at(lam)"
+
+
+def forest(
+    fits: Any,
+    terms: str | Sequence[str] | None = None,
+    *,
+    exponentiate: bool | None = None,
+    alpha: float = 0.05,
+    method: str = "wald",
+    top: int = 40,
+    ax: Axes = None,
+) -> Axes:
+    """Draw coefficients with their intervals: as odds or rate ratios, where the link gives those.
+
+    An aliased coefficient is named as such, and a separated one is an arrow at the edge. A
+    penalised fit has no intervals.
+
+    Parameters
+    ----------
+    fits : results or dict of results
+        GLMs, multinomials or points on a path. For networks, see `effects`.
+    terms : str or list of str, optional
+        Terms or coefficients. By default, all but the intercept.
+    exponentiate : bool, optional
+        By default, true for the logit, log and cloglog links.
+    alpha : float
+        The intervals cover 1 - alpha.
+    method : {"wald", "profile"}
+        Profile intervals are for GLMs.
+    top : int, default 40
+        Of more rows than this, draw those farthest from zero for their intervals' width, or
+        without intervals the largest.
+    ax : Axes, optional
+
+    Examples
+    --------
+    >>> import glmnet_bridge as gb
+    >>> table = {"ill": [10, 20], "well": [40, 20], "exposed": [0, 1]}
+    >>> gb.plots.forest(gb.fit("ill + well ~ exposed", table)).get_xlabel()
+    'Odds ratio (95% interval)'
+    """
+    check_choice("method", method, ("wald", "profile"))
+    fits = canvas.named(fits, MarginalEffects, _WANTED)
+    if any(isinstance(fit, NetworkReport) for fit in fits.values()):
+        raise TypeError("A network's weights are not odds ratios. Use gb.plots.effects.")
+    scales = {_ratio_name(fit) for fit in fits.values()}
+    if exponentiate is None:
+        exponentiate = None not in scales
+    quantity = "Coefficient"
+    if check_flag("exponentiate", exponentiate):
+        quantity = (len(scales) == 1 and scales.pop()) or "exp(coefficient)"
+    tables = {
+        name: _coefficients(fits[name], columns, alpha, method)
+        for name, columns in _chosen_columns(fits, terms).items()
+    }
+    return _draw(ax, tables, (quantity, "Term"), alpha, top, exponentiate)
+
+
+def effects(
+    fits: Any,
+    variables: str | Sequence[str] | None = None,
+    *,
+    alpha: float = 0.05,
+    top: int = 40,
+    data: Any = None,
+    ax: Axes = None,
+) -> Axes:
+    """Draw average marginal effects with their intervals, for GLMs and networks alike.
+
+    Parameters
+    ----------
+    fits : results or dict of results
+    variables, alpha, data
+        As for the results' ``effects()``.
+    top : int, default 40
+        As for `forest`.
+    ax : Axes, optional
+
+    Examples
+    --------
+    >>> import glmnet_bridge as gb
+    >>> fit = gb.fit("y ~ x", {"y": [2, 3, 6, 7], "x": [0, 0, 1, 1]}, family="poisson")
+    >>> gb.plots.effects(fit).get_xlabel()
+    'Average marginal effect (95% interval)'
+    """
+    tables = {
+        name: _flat(fit.effects(variables, alpha=alpha, data=data)).assign(gap="undetermined")
+        for name, fit in canvas.named(fits, MarginalEffects, _WANTED).items()
+    }
+    return _draw(ax, tables, ("Average marginal effect", "Variable"), alpha, top, False)
+
+
+def comparison(result: Comparison, *, ax: Axes = None) -> Axes:
+    """Draw each model's held-out deviance less the baseline's, with its interval and its folds.
+
+    Parameters
+    ----------
+    result : Comparison
+        What `glmnet_bridge.compare` returns.
+    ax : Axes, optional
+
+    Examples
+    --------
+    >>> import glmnet_bridge as gb
+    >>> from statsmodels.datasets import anes96
+    >>> votes = anes96.load_pandas().data
+    >>> fits = {name: gb.fit(f"vote ~ {name}", votes) for name in ("age", "PID")}
+    >>> gb.plots.comparison(gb.compare(fits)).get_title()
+    'Against age: lower is better'
+    """
+    canvas.require(result, Comparison, "what gb.compare returns")
+    others = result.table.iloc[1:]
+    names = [f"{canvas.short(name, 24)}\n{row['verdict']}" for name, row in others.iterrows()]
+    table = others.rename(columns={"difference": "estimate"}).assign(gap="not scored")
+    table = table.set_axis(range(len(table)))
+    ax = canvas.one_axes(ax, (6.4, 1.8 + 0.55 * len(table)))
+    _draw(
+        ax,
+        {None: table},
+        ("Change in held-out deviance per row", "Model"),
+        result.alpha,
+        len(table),
+        False,
+    )
+    folds = result.fold_deviances.to_numpy()
+    with np.errstate(invalid="ignore"):
+        gaps = folds[:, 1:] - folds[:, :1]
+    heights = np.broadcast_to(np.arange(len(table)) + 0.2, gaps.shape)
+    marks = ax.scatter(gaps.ravel(), heights.ravel(), marker="|", color=GREY)
+    ax.set_yticks(range(len(names)), names, **LITERAL)
+    canvas.legend(ax, [(marks, "one fold")], outside=True)
+    title = f"Against {canvas.short(result.baseline)}: lower is better"
+    return canvas.label(ax, ax.get_xlabel(), "Model", title)
+
+
+def _ratio_name(fit: Any) -> str | None:
+    if fit._link is None:
+        return f"Odds ratio against {fit.reference}" if hasattr(fit, "reference") else None
+    if fit._link.name == "log" and fit._spec.response.kind == "binomial":
+        return "Risk ratio"
+    if fit._link.name == "log" and fit.family.name.endswith(("poisson", "negative_binomial")):
+        return "Rate ratio"
+    return _RATIOS.get(fit._link.name)
+
+
+def _chosen_columns(fits: dict[Any, Any], terms: Any) -> dict[Any, list[str]]:
+    """List each fit's coefficients under the terms asked for, which some fit must have."""
+    if terms is None:
+        specs = {name: fit._spec for name, fit in fits.items()}
+        return {name: list(s.column_names[s.intercept is not None :]) for name, s in specs.items()}
+    terms, known = [terms] if isinstance(terms, str) else list(terms), {}
+    for name, fit in fits.items():
+        columns = fit._spec.column_names
+        known[name] = {column: [column] for column in columns} | {
+            key: [columns[j] for j in term.positions] for key, term in fit._spec.terms.items()
+        }
+    for term in terms:
+        check_choice("term", term, {key: None for own in known.values() for key in own})
+    return {
+        name: list(dict.fromkeys(column for term in terms for column in own.get(term, ())))
+        for name, own in known.items()
+    }
+
+
+def _coefficients(fit: Any, columns: list[str], alpha: float, method: str) -> pd.DataFrame:
+    if method == "profile" and not isinstance(fit, GLMResults):
+        raise ValueError(f"Only a GLM has profile intervals; got {type(fit).__name__}.")
+    if isinstance(fit, Coefficients):
+        table = fit.tidy(alpha=alpha)
+    else:
+        estimates = fit.params if fit.params.ndim == 1 else fit.params.unstack()
+        table = estimates.to_frame("estimate").reindex(columns=_COLUMNS)
+    names = table.index.get_level_values(-1)
+    table = pd.concat([table.iloc[:0], table.iloc[names.get_indexer_for(columns)]])
+    if method == "profile":
+        table[_COLUMNS[1:]] = fit.conf_int(alpha, columns, method="profile").to_numpy()
+    is_aliased = table.index.get_level_values(-1).isin(getattr(fit, "aliased", ()))
+    return _flat(table).assign(gap=np.where(is_aliased, "aliased", "separated"))
+
+
+def _flat(table: pd.DataFrame) -> pd.DataFrame:
+    if table.index.nlevels == 1:
+        return table
+    return table.set_axis([canvas.joined(*key) for key in table.index])
+
+
+def _draw(
+    ax: Axes,
+    tables: dict[Any, pd.DataFrame],
+    labels: tuple[str, str],
+    alpha: float,
+    top: int,
+    as_ratios: bool,
+) -> Axes:
+    """Draw tables of `_COLUMNS` and `gap`, which says why an estimate would be missing."""
+    everything = pd.concat(tables.values())
+    names = _strongest(everything, check_count("top", top))
+    if names.empty:
+        raise ValueError("There is nothing to draw: the model has only an intercept.")
+    ax = canvas.one_axes(ax, (6.8, 1.4 + len(names) * (0.14 + 0.09 * min(len(tables), 5))))
+    ax.axvline(float(as_ratios), **GUIDE)
+    if as_ratios:
+        _ratio_axis(ax)
+    entries, step = [], 0.7 / len(tables)
+    for number, (name, table) in enumerate(tables.items()):
+        table = table[table.index.isin(names)]
+        heights = names.get_indexer(table.index) + step * (number - (len(tables) - 1) / 2)
+        entries.append((_series(ax, table, heights, number, as_ratios), name))
+    ax.set_yticks(range(len(names)), map(canvas.short, names), **LITERAL)
+    ax.set_ylim(len(names) - 0.4, -0.6)
+    canvas.legend(ax, [entry for entry in entries if entry[1] is not None], outside=True)
+    total = everything.index.nunique()
+    interval = f" ({100 * (1 - alpha):g}% interval)" * bool(everything["conf_low"].notna().any())
+    title = f"The {len(names)} strongest of {total:,}" * (len(names) < total)
+    return canvas.label(ax, labels[0] + interval, labels[1], title)
+
+
+def _strongest(table: pd.DataFrame, top: int) -> pd.Index:
+    """Return up to `top` names in their own order. Infinite estimates count as the strongest."""
+    width = (table["conf_high"] - table["conf_low"]).replace([0, np.inf], np.nan).fillna(1.0)
+    strength = (table["estimate"].abs() / width).fillna(-1).groupby(level=0, sort=False).max()
+    return strength.index[strength.index.isin(strength.nlargest(top).index)]
+
+
+def _series(ax: Axes, table: pd.DataFrame, heights: Any, number: int, as_ratios: bool) -> Any:
+    values, colour = table[_COLUMNS].to_numpy(np.float64), canvas.colour(number)
+    beyond = abs(values) > (_LARGEST_LOG if as_ratios else np.finfo(float).max)
+    shown = np.where(beyond, np.nan, values)
+    shown = np.exp(shown) if as_ratios else shown
+    (points,) = ax.plot(shown[:, 0], heights, canvas.marker(number), color=colour, markersize=5)
+    whole = np.isfinite(shown[:, 1:]).all(axis=1)
+    ax.hlines(heights[whole], *shown[whole, 1:].T, color=colour)
+    edge = ax.get_yaxis_transform()  # x from 0 to 1 across the axes
+    for row in np.flatnonzero(beyond.any(axis=1) | np.isnan(values[:, 0])):
+        estimate, height = values[row, 0], heights[row]
+        for side in {int(value > 0) for value in values[row, beyond[row]]}:
+            ax.plot(side, height, "<>"[side], color=colour, transform=edge, clip_on=False)
+        if len(ends := shown[row, np.isfinite(shown[row])]):  # an interval open at one end or both
+            ax.plot(ends, [height] * len(ends), "|", color=colour)
+            for side in {int(value > 0) for value in values[row, beyond[row]]}:
+                line = {"arrowstyle": "-", "color": colour, "shrinkA": 0, "shrinkB": 0, "lw": 1.5}
+                start = ends.min() if side else ends.max()
+                ax.annotate("", (start, height), (side, height), textcoords=edge, arrowprops=line)
+        if np.isnan(shown[row, 0]):
+            why = "off the scale" if np.isfinite(estimate) else table["gap"].iloc[row]
+            x, align = (0.98, "right") if estimate > 0 else (0.02, "left")
+            style = {"color": colour, "fontsize": "small", "va": "center", "ha": align}
+            backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
+            ax.text(x, height, why, transform=edge, bbox=backing, zorder=4, **style)
+    return points
+
+
+def _ratio_axis(ax: Axes) -> None:
+    """Space ratios by their logs, and label them as plain numbers."""
+    from matplotlib import ticker
+
+    class Ratios(ticker.Locator):
+        def __call__(self) -> Any:
+            low, high = sorted(self.axis.get_view_interval())
+            if high / low < 5:
+                return ticker.MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(low, high)
+            multiples = (1, 2, 5) if high / low < 500 else (1,)
+            return ticker.LogLocator(subs=multiples, numticks=7).tick_values(low, high)
+
+    ax.set_xscale("log")
+    ax.xaxis.set(major_locator=Ratios(), minor_locator=ticker.NullLocator())
+    ax.xaxis.set_major_formatter("{x:g}")

@@ -1,0 +1,163 @@
+"""Predictions against outcomes: calibration and the ROC curve."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge.classic.results import ClassifierResults
+from glmnet_bridge.classic.sigmoid import SigmoidNeuronResults
+from glmnet_bridge.comparison.measures import auc
+from glmnet_bridge.comparison.results import Comparison
+from glmnet_bridge.errors import DataError, check_count
+from glmnet_bridge.estimation.observations import Observations
+from glmnet_bridge.models.marginal import MarginalEffects
+from glmnet_bridge.plots import canvas
+from glmnet_bridge.plots.canvas import GUIDE, Axes
+from glmnet_bridge.plots.thinning import binned_means
+
+_ROC_STEPS = 2000
+
+
+class _Scored(NamedTuple):
+    """One model's predictions of a response, or of one class against the rest."""
+
+    name: str
+    y: Floats
+    predicted: Floats
+    weights: Floats
+    folds: Indices
+    is_chance: bool
+
+
+def calibration(fits: Any, *, data: Any = None, bins: int = 10, ax: Axes = None) -> Axes:
+    """Draw the observed mean against the predicted, in bins of about equal weight.
+
+    Parameters
+    ----------
+    fits : results, dict of results, or Comparison
+        A comparison gives held-out predictions. Classes have a line each.
+    data : table, optional
+        Rows to predict, with their responses. By default, those of each fit.
+    bins : int, default 10
+    ax : Axes, optional
+
+    Examples
+    --------
+    >>> import glmnet_bridge as gb
+    >>> fit = gb.fit("y ~ x", {"y": [2, 3, 6, 7], "x": [0, 0, 1, 1]}, family="poisson")
+    >>> gb.plots.calibration(fit).lines[0].get_ydata().tolist()
+    [2.5, 6.5]
+    """
+    bins = check_count("bins", bins)
+    series = _read(fits, data, MarginalEffects | SigmoidNeuronResults, "a model of the mean")
+    ax, entries = canvas.one_axes(ax, (5.4, 4.6)), []
+    for number, each in enumerate(series):
+        style = canvas.stroke(number) | {"marker": canvas.marker(number), "markersize": 5}
+        points = binned_means(each.predicted, each.y, each.weights, bins)
+        entries.append((ax.plot(*points, **style)[0], each.name))
+    corner = float(np.mean(ax.get_xlim()))
+    ax.axline((corner, corner), slope=1, **GUIDE)
+    canvas.legend(ax, [entry for entry in entries if entry[1]], loc="upper left")
+    words = ("probability", "proportion") if series[0].is_chance else ("mean", "mean")
+    title = f"Calibration on {_rows_name(fits, data)}"
+    return canvas.label(ax, f"Predicted {words[0]}", f"Observed {words[1]}", title)
+
+
+def roc(fits: Any, *, data: Any = None, ax: Axes = None) -> Axes:
+    """Draw the ROC curve, with the area under it in the legend.
+
+    Parameters
+    ----------
+    fits : results, dict of results, or Comparison
+        Models of two or more classes, those of `gb.classic` included. Of several classes, each is
+        held against the rest. A comparison's curve pools the folds, while its area, as in its
+        table, counts only pairs within a fold.
+    data : table, optional
+        Rows to predict, with their responses. By default, those of each fit.
+    ax : Axes, optional
+
+    Examples
+    --------
+    >>> import glmnet_bridge as gb
+    >>> fit = gb.fit("y ~ x", {"y": [0, 1, 0, 1], "x": [1, 2, 3, 4]})
+    >>> gb.plots.roc(fit).get_legend().get_texts()[0].get_text()
+    'AUC 0.750'
+    """
+    series = _read(fits, data, MarginalEffects | ClassifierResults, "a classifier", ranks=True)
+    if not all(each.is_chance for each in series):
+        raise ValueError("An ROC curve needs a binomial or multinomial model. Try calibration().")
+    curves = list(map(_roc_points, series))
+    ax, entries = canvas.one_axes(ax, (5.4, 4.8)), []
+    for number, (each, curve) in enumerate(zip(series, curves, strict=True)):
+        area = f"AUC {auc(each.y, each.weights, each.predicted, each.folds):.3f}"
+        name = f"{canvas.short(each.name)} ({area})" if each.name else area
+        entries.append((ax.plot(*curve, **canvas.stroke(number))[0], name))
+    ax.plot([0, 1], [0, 1], **GUIDE)
+    ax.set_aspect("equal")
+    canvas.legend(ax, entries, loc="lower right")
+    title = f"ROC on {_rows_name(fits, data)}"
+    return canvas.label(ax, "False positive rate", "True positive rate", title)
+
+
+def _roc_points(scored: _Scored) -> tuple[Floats, Floats]:
+    _, ranks = np.unique(-scored.predicted, return_inverse=True)
+    false, true = (
+        np.append(0, np.cumsum(np.bincount(ranks, scored.weights * share)))
+        for share in (1 - scored.y, scored.y)
+    )
+    if not (false[-1] and true[-1]):
+        subject = f" of {scored.name!r}" if scored.name else ""
+        raise DataError(f"The ROC curve{subject} needs rows with the outcome, and rows without.")
+    false, true = false / false[-1], true / true[-1]
+    if len(false) <= _ROC_STEPS:
+        return false, true
+    # Both ends of any step that crosses a mark, so that long runs of ties keep their corners.
+    crossings = np.flatnonzero(np.diff(np.floor((false + true) * _ROC_STEPS / 2)))
+    kept = np.unique(np.concatenate([[0], crossings, crossings + 1]))
+    return false[kept], true[kept]
+
+
+def _rows_name(fits: Any, data: Any) -> str:
+    if isinstance(fits, Comparison):
+        return "held-out rows"
+    return "the training rows" if data is None else "the rows given"
+
+
+def _read(fits: Any, data: Any, kind: Any, wanted: str, ranks: bool = False) -> list[_Scored]:
+    if isinstance(fits, Comparison):
+        if data is not None:
+            raise ValueError("A comparison has its own held-out rows. Leave out data=.")
+        return list(_held_out(fits))
+    pairs = canvas.named(fits, kind, wanted).items()
+    return [each for name, fit in pairs for each in _predicted(name, fit, data, ranks)]
+
+
+def _predicted(name: Any, fit: Any, data: Any, ranks: bool) -> Iterator[_Scored]:
+    frame = fit._rows().frame if data is None else fit._spec.model_frame(data)
+    if isinstance(fit, ClassifierResults):
+        linear = fit._linear(frame.design)
+        values = linear if ranks else fit._output(linear)
+    else:
+        values = fit._score(frame)[0]
+    shared = Observations.of(frame).weights_or_ones(), np.zeros(len(frame.y), np.int64)
+    if values.ndim == 1:
+        is_chance = fit._spec.response.kind == "binomial"
+        yield _Scored(canvas.joined(name), frame.y, values, *shared, is_chance)
+        return
+    for code, each in enumerate(fit.classes):
+        y = (frame.y == code).astype(np.float64)
+        yield _Scored(canvas.joined(name, each), y, values[:, code], *shared, True)
+
+
+def _held_out(found: Comparison) -> Iterator[_Scored]:
+    observed, is_chance = found.rows["observed"], bool(found.table["auc"].notna().any())
+    shared = found.rows["weight"].to_numpy(), found.rows["fold"].to_numpy()
+    for name, means in found.predictions.items():
+        if means.ndim == 1:
+            yield _Scored(str(name), observed.to_numpy(), means.to_numpy(), *shared, is_chance)
+            continue
+        for each, column in means.items():
+            y = (observed == each).to_numpy(np.float64)
+            yield _Scored(canvas.joined(name, each), y, column.to_numpy(), *shared, True)

@@ -1,0 +1,96 @@
+"""Any model of weighted sums as units in columns, and the weights between them."""
+
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from glmnet_bridge.classic import Circuit, KernelMeanResults, SigmoidNeuronResults
+from glmnet_bridge.classic.results import ThresholdResults
+from glmnet_bridge.models.iterated.report import NetworkReport
+
+Unit = tuple[int, int]  # a column, and a place in it
+
+
+class Column(NamedTuple):
+    """Units side by side, and what each does to its weighted sum."""
+
+    names: list[str]
+    caption: str
+
+
+class Block(NamedTuple):
+    """The weights from some units, by row, to others, by column."""
+
+    sources: list[Unit]
+    targets: list[Unit]
+    weights: Any
+
+
+class Wiring(NamedTuple):
+    columns: list[Column]
+    blocks: list[Block]
+
+
+def wiring_of(model: Any) -> Wiring:
+    """Lay out a model. Biases are left out, but for that of a lone layer."""
+    if isinstance(model, Circuit):
+        return _circuit(model)
+    if isinstance(model, NetworkReport):
+        return _network(model)
+    if isinstance(model, KernelMeanResults) and model.kernel != "linear":
+        raise ValueError(
+            f"The {model.kernel} kernel has no weights to draw. Try decision_boundary()."
+        )
+    weights = model.params
+    if weights.ndim == 1:
+        weights = weights.to_frame(model._spec.response_name)
+    columns = [_column(weights.index, "inputs"), _column(weights.columns, _output_caption(model))]
+    return Wiring(columns, [Block(_units(columns, 0), _units(columns, 1), weights.to_numpy())])
+
+
+def _column(names: Any, caption: str) -> Column:
+    return Column(list(map(str, names)), caption)
+
+
+def _units(columns: list[Column], depth: int) -> list[Unit]:
+    return [(depth, place) for place in range(len(columns[depth].names))]
+
+
+def _output_caption(model: Any) -> str:
+    if isinstance(model, ThresholdResults | KernelMeanResults):
+        return "threshold"
+    if isinstance(model, SigmoidNeuronResults):
+        return "logistic"
+    return "softmax" if model._link is None else f"{model._link.name} link"
+
+
+def _network(model: NetworkReport) -> Wiring:
+    tables: list[pd.DataFrame] = [table.iloc[1:] for table in model.layer_weights.values()]
+    columns = [_column(tables[0].index, "inputs")]
+    columns += [_column([""] * size, f"{size:,} {model.activation}") for size in model.hidden]
+    columns.append(_column(tables[-1].columns, _output_caption(model)))
+    blocks = []
+    for depth, table in enumerate(tables):
+        direct = _units(columns, 0) if model.skip and table is tables[-1] else []
+        sources = direct + _units(columns, depth)
+        blocks.append(Block(sources, _units(columns, depth + 1), table.to_numpy()))
+    return Wiring(columns, blocks)
+
+
+def _circuit(circuit: Circuit) -> Wiring:
+    columns, blocks = [_column(circuit.inputs, "inputs")], []
+    places = dict(zip(circuit.inputs, _units(columns, 0), strict=True))
+    for name, unit in circuit._by_output.items():
+        spec = unit._spec
+        wires = list(spec.variables)
+        terms = [term for term in spec.terms if term != "Intercept"]
+        if terms != wires or len(unit.params) != len(spec.terms):
+            raise ValueError(f"The unit {name!r} transforms its inputs. Draw it on its own.")
+        depth = 1 + max(places[wire][0] for wire in wires)
+        if depth == len(columns):
+            columns.append(Column([], "threshold"))
+        places[name] = depth, len(columns[depth].names)
+        columns[depth].names.append(f"{name}\nbias {unit.params.get('Intercept', 0):g}")
+        weights = unit.params.to_numpy()[-len(wires) :, None]
+        blocks.append(Block([places[wire] for wire in wires], [places[name]], weights))
+    return Wiring(columns, blocks)
