@@ -13,6 +13,7 @@ import pandas as pd
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import DataWarning, check_count, listed, warn
 from glmnet_bridge.families import Link
+from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.inference.effects import Averages, Surface, average_effects, average_predictions
 from glmnet_bridge.inference.wald import critical_value, wald_frame
 from glmnet_bridge.models.results import Results
@@ -110,10 +111,15 @@ class MarginalEffects(Results):
         >>> fit.effect_curve("PSI")["estimate"].round(3).to_dict()
         {0.0: 0.18, 1.0: 0.537}
         """
+        return self._curve(self._given(data)._rows().frame, variable, values, points, at, alpha)
+
+    def _curve(
+        self, frame: ModelFrame, variable: str, values: Any, points: int, at: Any, alpha: float
+    ) -> pd.DataFrame:
         points, critical = check_count("points", points, 2), critical_value(alpha, self._wald_df)
         settings: dict[str, Any] = {"variable": variable, "values": values, "at": at}
         found, errors = self._with_errors(
-            partial(average_predictions, self._given(data)._rows().frame, points=points, **settings)
+            partial(average_predictions, frame, points=points, **settings)
         )
         _warn_if_undetermined(found)
         low, high = _band(found.estimates, critical * errors, self._link)

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.models.iterated.report import NetworkReport
 from glmnet_bridge.models.marginal import MarginalEffects
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import LITERAL, Axes
 
 _MOST_LEVELS_NAMED = 40
+_MOST_NETWORK_ROWS = 50_000  # each point of a band runs them all forwards and backwards
 
 
 def effect_curve(
@@ -30,8 +32,9 @@ def effect_curve(
     Parameters
     ----------
     fits : results or dict of results
-        A network on its own has its GLM overlaid, if it still has its training rows. Put it in a
-        dict to draw it alone. Each class, and each value in a list under `at`, has its own line.
+        A network on its own has its GLM overlaid. Put it in a dict to draw it alone.
+        Each class, and each value in a list under `at`, has its own line.
+        With a network, the average is over a sample of at most 50,000 rows.
     variable, values, points, at, alpha, data
         As for the results' ``effect_curve()``.
     ax : Axes, optional
@@ -43,14 +46,20 @@ def effect_curve(
     >>> gb.plots.effect_curve(fit, "x").lines[0].get_ydata().round(3).tolist()
     [2.5, 6.5]
     """
-    if isinstance(fits, NetworkReport) and fits._training is not None:
-        fits = {"network": fits, "GLM": fits.glm}  # type: ignore[attr-defined]
     fits = canvas.named(fits, MarginalEffects, "a GLM, a network or path.at(lam)")
-    settings = {"points": points, "at": at, "alpha": alpha, "data": data}
+    fits = {name: fit._given(data) for name, fit in fits.items()}
+    if isinstance(fits.get(None), NetworkReport):
+        fits = {"network": fits[None], "GLM": fits[None].glm}
+    frames = {name: fit._rows().frame for name, fit in fits.items()}
+    has_network = any(isinstance(fit, NetworkReport) for fit in fits.values())
+    sampled = has_network and any(len(frame.y) > _MOST_NETWORK_ROWS for frame in frames.values())
+    if sampled:
+        frames = {name: _sample(frame) for name, frame in frames.items()}
+    settings = variable, values, points, at, alpha
     series = [
         (position, group, canvas.joined(name, key), curve)
         for position, (name, fit) in enumerate(fits.items())
-        for group, (key, curve) in enumerate(_lines(fit.effect_curve(variable, values, **settings)))
+        for group, (key, curve) in enumerate(_lines(fit._curve(frames[name], *settings)))
     ]
     first = next(iter(fits.values()))
     ax, entries = canvas.one_axes(ax), []
@@ -78,9 +87,15 @@ def effect_curve(
         ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
     canvas.legend(ax, [entry for entry in entries if entry[1]], outside=len(entries) > 4)
     banded = any(curve["conf_low"].notna().any() for *_, curve in series)
-    title = "Average prediction" + f", with {100 * (1 - alpha):g}% intervals" * banded
+    title = "Average prediction" + f" over {_MOST_NETWORK_ROWS:,} sampled rows" * sampled
+    title += f", with {100 * (1 - alpha):g}% intervals" * banded
     unit = " (days)" * _is_duration(series[0][-1])
     return canvas.label(ax, variable + unit, _mean_name(first), title)
+
+
+def _sample(frame: ModelFrame) -> ModelFrame:
+    chosen = np.random.default_rng(0).permutation(len(frame.y))[:_MOST_NETWORK_ROWS]
+    return frame.take(np.sort(chosen))
 
 
 def _lines(table: pd.DataFrame) -> list[tuple[str | None, pd.DataFrame]]:

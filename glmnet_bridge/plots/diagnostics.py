@@ -77,7 +77,7 @@ def residuals(fit: Any, *, data: Any = None, seed: int = 0, ax: Any = None) -> A
 def _title(title: str, eta: Floats) -> str:
     if separated := np.count_nonzero(np.isinf(eta)):
         return f"{title}, less {separated:,} separated rows"
-    return f"{title}: a sample of {len(eta):,} rows" if len(eta) > MOST_POINTS else title
+    return f"{title}, thinned from {len(eta):,} rows" if len(eta) > MOST_POINTS else title
 
 
 def _with_trend(ax: Axes, x: Floats, y: Floats, trend: tuple[Floats, Floats], name: str) -> None:

@@ -5,19 +5,25 @@ import numpy as np
 from glmnet_bridge._typing import Floats, Indices
 
 MOST_POINTS = 4000
-_EXTREMES = 50
+_CELLS = 60
 
 
-def some_rows(*coordinates: Floats) -> Indices:
-    """Return the rows to draw: a fixed random sample, and the extremes of each coordinate."""
-    finite = np.flatnonzero(np.logical_and.reduce([np.isfinite(each) for each in coordinates]))
+def some_rows(x: Floats, y: Floats) -> Indices:
+    """Return the rows to draw: a fixed random sample, and one from each cell of a grid.
+
+    The sample shows where the rows are dense, and the grid keeps every outlier in view.
+    """
+    finite = np.flatnonzero(np.isfinite(x) & np.isfinite(y))
     if len(finite) <= MOST_POINTS:
         return finite
-    chosen = [np.random.default_rng(0).choice(len(finite), MOST_POINTS, replace=False)]
-    for values in coordinates:
-        order = np.argpartition(values[finite], [_EXTREMES, -_EXTREMES])
-        chosen += [order[:_EXTREMES], order[-_EXTREMES:]]
-    return finite[np.unique(np.concatenate(chosen))]
+    one_in_cell = np.full((_CELLS + 1, _CELLS + 1), finite[0])
+    one_in_cell[_cells(x[finite]), _cells(y[finite])] = finite
+    sample = np.random.default_rng(0).choice(finite, MOST_POINTS, replace=False)
+    return np.union1d(sample, one_in_cell)
+
+
+def _cells(values: Floats) -> Indices:
+    return ((values - values.min()) / (np.ptp(values) or 1) * _CELLS).astype(np.int64)
 
 
 def dots(count: int) -> dict[str, float]:

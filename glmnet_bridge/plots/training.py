@@ -111,17 +111,17 @@ def learning_curves(fit: Any, *, ax: Any = None) -> Any:
     entries = [(_line(axes[0], history[loss], 0), "training")]
     if "held_out_deviance" in history:
         entries.append((_line(axes[0], history["held_out_deviance"], 1), "held out"))
-    if isinstance(fit, ImageResults) and fit.held_out is not None:
-        entries.append((axes[0].axvline(fit.best_epoch, **GUIDE), "epoch kept"))
-        axes[1].axvline(fit.best_epoch, **GUIDE)
-    canvas.legend(axes[0], entries if len(entries) > 1 else [])
-    per_row = loss == "deviance" and step == "Epoch"
-    penalised = isinstance(fit, NetworkReport) and not per_row
-    canvas.label(axes[0], step, _LOSSES[loss] + " per row" * per_row + " plus penalty" * penalised)
     if len(axes) > 1:
         _line(axes[1], history["held_out_error"], 1)
         axes[1].set_ylim(bottom=0)
         canvas.label(axes[1], step, "Share of held-out labels wrong")
+    if isinstance(fit, ImageResults) and fit.held_out is not None:
+        marks = [each.axvline(fit.best_epoch, **GUIDE) for each in axes]
+        entries.append((marks[0], "epoch kept"))
+    canvas.legend(axes[0], entries if len(entries) > 1 else [])
+    per_row = loss == "deviance" and step == "Epoch"
+    penalised = isinstance(fit, NetworkReport) and not per_row
+    canvas.label(axes[0], step, _LOSSES[loss] + " per row" * per_row + " plus penalty" * penalised)
     if loss == "errors":
         axes[0].locator_params(axis="y", integer=True)
     for each in axes:

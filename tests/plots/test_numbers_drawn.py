@@ -58,7 +58,7 @@ def test_many_rows_are_thinned_but_keep_their_outlier_and_area():
     big = table(60_000)
     big.loc[123, "z"] = 40
     for ax in plots.residuals(gb.fit("z ~ x", big, family="gaussian")):
-        assert len(points(ax)) < 4500
+        assert len(points(ax)) < 4000 + 61**2
         assert points(ax)[:, 1].max() > 35
     x, y = plots.roc(gb.fit("y ~ x", big)).lines[0].get_data()
     ill, well = (big.loc[big["y"] == value, "x"] for value in (1, 0))
@@ -144,6 +144,16 @@ def test_a_networks_curve_has_its_glm_overlaid(peer):
     for line, fit in zip(ax.lines, (network, peer), strict=True):
         means = [fit.predict(DATA.assign(z=value)).mean() for value in values]
         assert_allclose(line.get_xydata(), np.c_[values, means], rtol=1e-7)
+
+
+def test_a_networks_curve_over_many_rows_says_that_it_sampled():
+    big = table(60_000)
+    with pytest.warns(gb.ConvergenceWarning):
+        network = gb.fit("y ~ x + z", big, hidden=1, penalty=1, maxiter=2)
+    ax = plots.effect_curve(network, "z", [0.0, 1.0])
+    means = [network.predict(big.assign(z=value)).mean() for value in (0, 1)]
+    assert "over 50,000 sampled rows" in ax.get_title()
+    assert_allclose(ax.lines[0].get_ydata(), means, atol=2e-3)  # four sampling errors
 
 
 def test_the_band_is_the_mean_responses_interval():
