@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from glmnet_bridge._typing import Floats
+from glmnet_bridge.errors import DataError
 from glmnet_bridge.estimation.observations import Observations
 from glmnet_bridge.inference.quantile import quantile_residuals
 from glmnet_bridge.models.class_results import ClassResults
@@ -59,6 +60,8 @@ def residuals(fit: Any, *, data: Any = None, seed: int = 0, ax: Any = None) -> A
         return axes
     eta, pearson = fit._eta, fit.resid_pearson.to_numpy() / math.sqrt(fit.scale or math.nan)
     is_glm, counts = isinstance(fit, GLMResults), rows.frequencies_or_ones()
+    if not np.isfinite(eta).any():
+        raise DataError("Every row is separated, so there are no residuals to draw.")
     kind, normal = _normal_residuals(fit, rows, seed)
     axes = canvas.panels(ax, 3 + is_glm, 2 if is_glm else 3)
     _with_trend(axes[0], eta, pearson, binned_means(eta, pearson, counts, bins), "binned mean")
@@ -114,7 +117,12 @@ def _quantiles(ax: Axes, ordered: Floats, kind: str) -> None:
 
 
 def _leverage(ax: Axes, fit: GLMResults) -> None:
-    influence, index = fit.get_influence(), fit._rows().frame.index
+    canvas.label(ax, "Leverage", "Standardised Pearson residual", "Greatest Cook's distances")
+    try:
+        influence, index = fit.get_influence(), fit._rows().frame.index
+    except DataError:  # as on a boundary, where the other panels still hold
+        ax.text(0.5, 0.5, "This fit has no standard errors", ha="center", transform=ax.transAxes)
+        return
     x, y = influence.hat_matrix_diag, influence.resid_studentized
     distances = influence._cooks_distances
     worst = np.argsort(-distances)[:_NAMED_ROWS]
@@ -128,7 +136,6 @@ def _leverage(ax: Axes, fit: GLMResults) -> None:
     ax.axhline(0, **GUIDE)
     ax.margins(x=0.12, y=0.1)
     ax.locator_params(axis="x", nbins=5)
-    canvas.label(ax, "Leverage", "Standardised Pearson residual", "Greatest Cook's distances")
 
 
 def _by_class(ax: Axes, fit: ClassResults, weights: Floats, bins: int) -> None:

@@ -233,13 +233,19 @@ def _draw(
     total = everything.index.nunique()
     interval = f" ({100 * (1 - alpha):g}% interval)" * bool(everything["conf_low"].notna().any())
     title = f"The {len(names)} strongest of {total:,}" * (len(names) < total)
+    left_out = everything[~everything.index.isin(names)]
+    if lost := left_out.index[~np.isfinite(left_out["estimate"])].nunique():
+        title += f"\n({lost:,} of the rest have no finite estimate)"
+    if not np.isfinite(everything[_COLUMNS]).any(axis=None):
+        ax.set_xlim((0.1, 10) if as_ratios else (-1, 1))
     return canvas.label(ax, labels[0] + interval, labels[1], title)
 
 
 def _strongest(table: pd.DataFrame, top: int) -> pd.Index:
-    """Return up to `top` names in their own order. Infinite estimates count as the strongest."""
+    """Return up to `top` names in their own order. Those with no finite estimate come last."""
     width = (table["conf_high"] - table["conf_low"]).replace([0, np.inf], np.nan).fillna(1.0)
-    strength = (table["estimate"].abs() / width).fillna(-1).groupby(level=0, sort=False).max()
+    strength = (table["estimate"].abs() / width).replace(np.inf, -1).fillna(-2)
+    strength = strength.groupby(level=0, sort=False).max()
     return strength.index[strength.index.isin(strength.nlargest(top).index)]
 
 

@@ -95,13 +95,15 @@ def _coefficients(ax: Axes, lambdas: Any, slopes: Any, order: Any, top: int) -> 
         for number, column in enumerate(order[:top])
     ]
     rest = np.stack(np.broadcast_arrays(lambdas, slopes[:, order[top:]].T), axis=-1)
-    ax.add_collection(LineCollection(rest, colors=GREY, linewidths=0.6, alpha=0.5, zorder=1))
+    if len(rest):
+        ax.add_collection(LineCollection(rest, colors=GREY, linewidths=0.6, alpha=0.5, zorder=1))
     ax.axhline(0, **GUIDE)
     return lines
 
 
 def _lambda_axis(ax: Axes, result: PathResults) -> None:
     lambdas = result.lambdas
+    ax.update_datalim(np.column_stack([lambdas, lambdas]), updatey=False)  # there may be no line
     if lambdas[-1] > 0:
         ax.set_xscale("log")
     elif len(lambdas) > 1:

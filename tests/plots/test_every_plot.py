@@ -102,3 +102,28 @@ def test_matplotlib_is_needed_only_to_draw():
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.stderr.strip().endswith("pip install 'glmnet_bridge[plot]'.")
+
+
+def test_a_path_on_which_nothing_enters_still_has_its_axis():
+    ax = gb.plots.path(gb.fit_path("y ~ x + z", DATA, lambdas=[9, 8]))
+    ax.figure.draw_without_rendering()
+    assert 7 < ax.get_xlim()[0] <= 8 < 9 <= ax.get_xlim()[1] < 10
+
+
+def test_separated_levels_do_not_crowd_out_finite_estimates():
+    ax = gb.plots.forest(fit_of("separated"), top=2)
+    assert [text.get_text() for text in ax.get_yticklabels()] == ["x", "z"]
+    assert "2 of the rest have no finite estimate" in ax.get_title()
+
+
+def test_residuals_of_a_wholly_separated_fit_are_refused():
+    with pytest.warns(gb.SeparationWarning):
+        fit = gb.fit("y ~ x", {"y": [0, 0, 1, 1], "x": [1, 2, 3, 4]})
+    with pytest.raises(gb.DataError, match="Every row is separated"):
+        gb.plots.residuals(fit)
+
+
+def test_a_fit_on_a_boundary_keeps_the_panels_that_hold():
+    with pytest.warns(gb.ConvergenceWarning):
+        fit = gb.fit("y ~ x", {"y": [0, 1, 0, 1, 1, 1], "x": range(6)}, link="log")
+    assert [ax.has_data() for ax in gb.plots.residuals(fit)] == [True, True, True, False]
