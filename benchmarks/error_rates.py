@@ -86,7 +86,8 @@ def size(repeats=1000):
     row("family", *DESIGNS)
     for case in RESPONSES:
         if case != "multinomial":
-            row(case, *(rejections(design, case, repeats) for design in DESIGNS.values()))
+            count = repeats * (3 if "rare" in case else 1)  # the case nearest to the limit
+            row(case, *(rejections(design, case, count) for design in DESIGNS.values()))
 
 
 def power(repeats=100):
@@ -184,7 +185,7 @@ def compare(repeats=500):
         judge("adds a needed square", "binomial", n, *curved)
 
 
-def networks(repeats=100):
+def networks(repeats=30):
     row(*HEADINGS)
     formula = "y ~ x0 + x1"
     signals = {

@@ -22,6 +22,7 @@ from glmnet_bridge.inference import robust
 from glmnet_bridge.inference.hypotheses import JointTest
 from glmnet_bridge.inference.leverage import score_and_weight
 from glmnet_bridge.linalg.basis import Basis
+from glmnet_bridge.linalg.cholesky import least_damped
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.threads import row_chunks, serial_blas, sum_over
 
@@ -65,18 +66,22 @@ def nonlinearity_test(
         n_units = min(max(4 * _second_order(fit), _FEWEST_UNITS), _MOST_UNITS)
     with serial_blas:
         units = _draw_units(fit, n_units, np.random.default_rng(seed))
-        sums = data.total(_unit_sums, fit.family, estimate, units)
+        sums, information = data.total(_unit_sums, fit.family, estimate, units)
         # Split the sums of [X, units]' W units and of [X, units]' score.
         cross, gram = np.split(sums[:, :-1], [len(estimate.coefs)])
-        slopes = estimate.inverse_information @ cross
+        # The fit's own information is one small step old, which would leave false components.
+        slopes = least_damped(information).solve(cross.T).T
         sizes, axes = eigh(gram - cross.T @ slopes)
         count = _count_components(fit, components, int((sizes > _NEGLIGIBLE * gram.trace()).sum()))
         axes = axes[:, -count:] / np.sqrt(sizes[-count:])
         recipe = np.concatenate([-slopes @ axes, axes])
         score = sums[:, -1] @ recipe
-        if fit.cov_type == "nonrobust":
-            return _model_based(fit, float(score @ score), count)
-        return _robust(fit, units, recipe, score)
+        if fit.cov_type != "nonrobust":
+            return _robust(fit, units, recipe, score)
+        if fit.pearson_chi2 is None:
+            return JointTest(_NAME, float(score @ score), count)
+        df = fit.nobs - estimate.rank - count
+        return _f_test(float(score @ score), fit.pearson_chi2, count, df)
 
 
 def _draw_units(fit: NullFit, n_units: int, rng: np.random.Generator) -> _Units:
@@ -112,7 +117,9 @@ def _chunks(design: Design, units: _Units) -> list[slice]:
     return row_chunks(design.n_rows, at_most=max(64, 2**19 // sum(units.weights.shape)))
 
 
-def _unit_sums(part: Observations, family: Family, estimate: Estimate, units: _Units) -> Floats:
+def _unit_sums(
+    part: Observations, family: Family, estimate: Estimate, units: _Units
+) -> tuple[Floats, Floats]:
     score, weight = score_and_weight(part, family, estimate)
     inputs, design = part.design.rebased(units.basis), part.design.rebased(estimate.basis)
 
@@ -121,7 +128,7 @@ def _unit_sums(part: Observations, family: Family, estimate: Estimate, units: _U
         right = np.column_stack([outputs * weight[at, None], score[at]])
         return np.concatenate([design.to_dense(at).T @ right, outputs.T @ right])
 
-    return sum_over(add_chunk, _chunks(design, units))
+    return sum_over(add_chunk, _chunks(design, units)), design.sandwich(weight)
 
 
 def _second_order(fit: NullFit) -> int:
@@ -161,12 +168,9 @@ def _information(part: Observations, family: Family, estimate: Estimate) -> floa
     return float(part.weights_or_ones() @ family.variance(mean))
 
 
-def _model_based(fit: NullFit, explained: float, count: int) -> JointTest:
-    if fit.pearson_chi2 is None:
-        return JointTest(_NAME, explained, count)
-    df = fit.nobs - fit.estimate.rank - count
-    left = fit.pearson_chi2 - explained
-    return JointTest(_NAME, explained / count * df / left if left > 0 else math.inf, count, df)
+def _f_test(explained: float, total: float, count: int, df: float) -> JointTest:
+    statistic = explained / count * df / (total - explained) if total > explained else math.inf
+    return JointTest(_NAME, statistic, count, df)
 
 
 def _robust(fit: NullFit, units: _Units, recipe: Floats, score: Floats) -> JointTest:
@@ -179,15 +183,16 @@ def _robust(fit: NullFit, units: _Units, recipe: Floats, score: Floats) -> Joint
         raise DataError(f"{n} clusters are too few for {count} components. Lower components=.")
     meat = found.covariance * ((n - 1) / n if found.n_clusters else 1)
     explained = float(score @ np.linalg.lstsq(meat, score, rcond=None)[0])
-    return JointTest(_NAME, explained / count * (n - count) / (n - explained), count, n - count)
+    return _f_test(explained, n, count, n - count)
 
 
 def _scores(
     part: Observations, family: Family, estimate: Estimate, units: _Units, recipe: Floats
 ) -> robust.Scores:
     inputs, design = part.design.rebased(units.basis), part.design.rebased(estimate.basis)
+    of_design, of_units = np.split(recipe, [design.n_columns])
     components = [
-        np.column_stack([design.to_dense(at), units.outputs(inputs, at)]) @ recipe
+        design.to_dense(at) @ of_design + units.outputs(inputs, at) @ of_units
         for at in _chunks(design, units)
     ]
     score, _ = score_and_weight(part, family, estimate)
