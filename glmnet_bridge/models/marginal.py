@@ -55,7 +55,8 @@ class MarginalEffects(Results):
         alpha : float
             The intervals cover 1 - alpha.
         data : table, optional
-            The training rows, for a model loaded from a file.
+            Other rows to average over, with their responses. A model loaded from a file or fitted
+            on Dask needs some.
 
         Returns
         -------
@@ -71,7 +72,7 @@ class MarginalEffects(Results):
         {'GPA': 0.363, 'TUCE': 0.012, 'PSI': 0.358}
         """
         names = [variables] if isinstance(variables, str) else variables
-        frame = self._given(data)._rows().frame
+        frame = self._averaged_rows(data)
         found, errors = self._with_errors(partial(average_effects, frame, variables=names, at=at))
         _warn_if_undetermined(found)
         return wald_frame(found.index, found.estimates, errors, alpha, self._wald_df)
@@ -111,7 +112,7 @@ class MarginalEffects(Results):
         >>> fit.effect_curve("PSI")["estimate"].round(3).to_dict()
         {0.0: 0.18, 1.0: 0.537}
         """
-        return self._curve(self._given(data)._rows().frame, variable, values, points, at, alpha)
+        return self._curve(self._averaged_rows(data), variable, values, points, at, alpha)
 
     def _curve(
         self, frame: ModelFrame, variable: str, values: Any, points: int, at: Any, alpha: float
@@ -144,6 +145,12 @@ class MarginalEffects(Results):
         covariance = self._working_covariance
         found = average(self._surface, gradients=covariance is not None)
         return found, found.errors(covariance)
+
+    def _averaged_rows(self, data: Any) -> ModelFrame:
+        if data is not None and None not in self._spec.arguments.values():
+            return self._spec.model_frame(data)
+        # Row arguments that were given as values belong to the training rows alone.
+        return self._given(data)._rows().frame
 
 
 def _warn_if_undetermined(found: Averages) -> None:

@@ -128,6 +128,16 @@ def test_at_chosen_values(people):
     assert fit.effects(at={"age": 30}).index.tolist() == fit.effects().index.tolist()
 
 
+def test_other_rows_can_be_averaged_over(people):
+    fit, old = gb.fit("y ~ age + smoke", people), people[(people.age > 60) & (people.smoke == 1)]
+    risks = fit.predict(old)
+    slope, change = (
+        risks * (1 - risks) * fit.params["age"],
+        risks - fit.predict(old.assign(smoke=0)),
+    )
+    assert_allclose(fit.effects(data=old).estimate, [slope.mean(), change.mean()], rtol=1e-7)
+
+
 def test_a_fit_without_its_rows_takes_them_as_data(people):
     fit = gb.fit("y ~ age + smoke", people)
     bare = copy.copy(fit)
