@@ -29,7 +29,9 @@ numpydoc_show_class_members = False
 html_theme = "pydata_sphinx_theme"
 html_title = project
 html_show_sourcelink = False
-html_theme_options = {"navbar_align": "left", "show_prev_next": True}
+html_theme_options = {"navbar_align": "left", "secondary_sidebar_items": []}
+html_static_path = ["_static"]
+html_css_files = ["tables.css"]
 
 # Sphinx reads only from its own folder, and the notebooks live beside it for users to run.
 _here = Path(__file__).parent

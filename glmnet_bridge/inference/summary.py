@@ -116,11 +116,8 @@ class Summary:
         if facts := self._fact_rows():
             parts.append(_html_table("", [_html_row(row, labels=(0, 2)) for row in facts]))
         for table in self.body:
-            heading = "".join(
-                f'<th style="text-align: right">{_html(h)}</th>' for h in table.headings
-            )
             rows = [_html_row(row, labels=(0,)) for row in table.rows]
-            parts.append(_html_table(table.caption, [f"<tr>{heading}</tr>", *rows]))
+            parts.append(_html_table(table.caption, [_html_row(table.headings, (0,), "th"), *rows]))
         parts += [f"<p>{_html(note)}</p>" for note in self.notes]
         return '<div class="tex2jax_ignore mathjax_ignore">\n' + "\n".join(parts) + "\n</div>"
 
@@ -179,19 +176,20 @@ def _html(text: str) -> str:
     return html.escape(text).replace("$", "<span>$</span>")
 
 
-def _html_row(row: Sequence[str], labels: tuple[int, ...]) -> str:
-    cells = (
-        f'<th style="text-align: left">{_html(text)}</th>'
-        if position in labels
-        else f'<td style="text-align: right">{_html(text)}</td>'
-        for position, text in enumerate(row)
-    )
-    return f"<tr>{''.join(cells)}</tr>"
+def _html_row(row: Sequence[str], labels: tuple[int, ...], tag: str = "td") -> str:
+    def cell(position: int, text: str) -> str:
+        name, side = ("th", "left") if position in labels else (tag, "right")
+        style = f"text-align: {side}; padding: 0.15em 0.6em; white-space: nowrap"
+        return f'<{name} style="{style}">{_html(text)}</{name}>'
+
+    return f"<tr>{''.join(cell(*each) for each in enumerate(row))}</tr>"
 
 
 def _html_table(caption: str, rows: list[str]) -> str:
-    heading = f'<caption style="caption-side: top">{_html(caption)}</caption>' if caption else ""
-    return f'<table class="simpletable dataframe">{heading}\n' + "\n".join(rows) + "\n</table>"
+    style = "caption-side: top; text-align: left"
+    heading = f'<caption style="{style}">{_html(caption)}</caption>' if caption else ""
+    opening = '<table class="simpletable dataframe" style="margin: 0 0 1em 0">'
+    return "\n".join([opening + heading, *rows, "</table>"])
 
 
 def _latex(text: str) -> str:

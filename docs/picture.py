@@ -1,0 +1,17 @@
+"""Draws the README's picture: python docs/picture.py"""
+
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+from statsmodels.datasets import fair
+
+import glmnet_bridge as gb
+
+survey = fair.load_pandas().data.eval("affair = affairs > 0")
+formula = "affair ~ rate_marriage + age + yrs_married + religious"
+fits = {"GLM": gb.fit(formula, survey), "network": gb.fit(formula, survey, hidden=8)}
+
+figure, (left, right) = plt.subplots(1, 2, figsize=(11, 3.6), layout="constrained")
+gb.plots.effect_curve(fits, "yrs_married", ax=left)
+gb.plots.comparison(gb.compare(fits), ax=right)
+figure.savefig(Path(__file__).parent / "_static" / "bridge.png", dpi=100)
