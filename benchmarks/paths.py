@@ -31,6 +31,7 @@ CASES = {
     "path": Case(workloads.path),
     "path_gaussian": Case(workloads.path, "gaussian"),
     "wide": Case(_wide),
+    "wide_dot": Case(lambda: ("y ~ .", _wide()[1])),
     "wide_net": Case(_wide, l1_ratio=0.5),
     "wide_ridge": Case(_wide, l1_ratio=0.0),
     "factors": Case(workloads.factors),
