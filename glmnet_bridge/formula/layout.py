@@ -70,8 +70,12 @@ def _lay_out(
     terms: tuple[Factors, ...], pairs: tuple[tuple[str, int | _Levels], ...], max_columns: int
 ) -> Layout:
     shapes = dict(pairs)
-    coded = list(_coded_terms(terms, shapes))
     plain = {(name,) for name, shape in pairs if shape == 1}  # there may be many thousands
+    coded: list[tuple[Factors, list[dict[str, bool]]]]
+    if terms[0] == () and plain.issuperset(terms[1:]):  # nothing to order or to code
+        coded = [((), [{}]), *zip(terms[1:], itertools.repeat([]))]
+    else:
+        coded = list(_coded_terms(terms, shapes))
     widths = [
         1 if term in plain else sum(_width(part, shapes) for part in parts) for term, parts in coded
     ]

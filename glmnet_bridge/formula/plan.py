@@ -110,9 +110,28 @@ def _check_terms(
         raise FormulaError("The formula leaves nothing to estimate. Add a term or the intercept.")
 
 
+def _plain_sum(formula: str, columns: tuple[str, ...], reserved: tuple[str, ...]) -> Plan | None:
+    """Read ``y ~ a + b + ...`` or ``y ~ .`` of bare columns, which may be many thousands."""
+    left, _, right = map(str.strip, formula.partition("~"))
+    if right == ".":
+        names = [name for name in columns if name != left and name not in reserved]
+    else:
+        names = list(map(str.strip, right.split("+")))
+    used = {left, *names}
+    distinct = len(used) > len(names)
+    if not (distinct and used.issubset(columns) and all(map(str.isidentifier, used))):
+        return None
+    factors = tuple(map(bare_column, names))
+    return Plan(formula, (bare_column(left),), factors, (), ((), *zip(names, strict=True)))
+
+
 @lru_cache(maxsize=128)
 def make_plan(formula: str, columns: tuple[str, ...], reserved: tuple[str, ...]) -> Plan:
     """Read a formula. '.' stands for the columns not in the response, an offset or `reserved`."""
+    return _plain_sum(formula, columns, reserved) or _parse(formula, columns, reserved)
+
+
+def _parse(formula: str, columns: tuple[str, ...], reserved: tuple[str, ...]) -> Plan:
     left, right = _sides(formula)
     found = _Factors(formula, columns)
     response = found.read(left)

@@ -1,6 +1,7 @@
 """Formulas mean what they seem to, or are refused."""
 
 import math
+from dataclasses import astuple
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from glmnet_bridge import DataError, DataWarning, FormulaError
 from glmnet_bridge.formula import build_frame, caller_namespace
+from glmnet_bridge.formula.plan import _parse, make_plan
 
 
 @pytest.mark.parametrize(
@@ -257,3 +259,9 @@ def test_look_up_table_as_long_as_the_data_is_not_a_column(build, df, term):
     frame = build(f"y ~ 0 + {term}", df, namespace={"rates": rates})
     assert_array_equal(frame.design.to_dense()[:, 0], df.k**2)
     assert frame.spec.new_rows({"k": [7]}).design.to_dense().item() == 49
+
+
+@pytest.mark.parametrize("formula", ["y ~ a + g + b", "y~.", " y ~ b\n+ a ", "y ~ a + a"])
+def test_plain_sum_is_read_as_the_parser_reads_it(formula):
+    arguments = formula, ("a", "y", "w", "g", "b"), ("w",)
+    assert astuple(make_plan(*arguments)) == astuple(_parse(*arguments))
