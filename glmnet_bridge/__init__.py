@@ -1,9 +1,11 @@
 """Generalised linear models and neural networks from one formula, on one compiled core."""
 
-from glmnet_bridge import classic, families, nn, plots
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from glmnet_bridge import families, nn
 from glmnet_bridge._version import __version__ as __version__
 from glmnet_bridge.api import fit
-from glmnet_bridge.comparison import Comparison, compare
 from glmnet_bridge.errors import (
     AliasingWarning,
     ConvergenceWarning,
@@ -15,21 +17,25 @@ from glmnet_bridge.errors import (
 from glmnet_bridge.inference.summary import Summary
 from glmnet_bridge.linalg.threads import get_num_threads, set_num_threads
 from glmnet_bridge.models.glm import GLM, GLMResults
-from glmnet_bridge.models.images import ImageResults, character_images, fit_images
 from glmnet_bridge.models.iterated import (
     IteratedGLM,
     IteratedGLMResults,
     IteratedMultinomialResults,
 )
 from glmnet_bridge.models.multinomial import Multinomial, MultinomialResults
-from glmnet_bridge.models.path import (
-    PathResults,
-    PenalisedMultinomialResults,
-    PenalisedResults,
-    fit_path,
-)
 from glmnet_bridge.models.several import anova, side_by_side
-from glmnet_bridge.storage import load
+
+if TYPE_CHECKING:
+    from glmnet_bridge import classic, plots
+    from glmnet_bridge.comparison import Comparison, compare
+    from glmnet_bridge.models.images import ImageResults, character_images, fit_images
+    from glmnet_bridge.models.path import (
+        PathResults,
+        PenalisedMultinomialResults,
+        PenalisedResults,
+        fit_path,
+    )
+    from glmnet_bridge.storage import load
 
 __all__ = [
     "GLM",
@@ -66,3 +72,24 @@ __all__ = [
     "set_num_threads",
     "side_by_side",
 ]
+
+# What `fit` does not need is imported on first use, which keeps `import glmnet_bridge` quick.
+_DEFERRED = {
+    "comparison": ("Comparison", "compare"),
+    "models.images": ("ImageResults", "character_images", "fit_images"),
+    "models.path": ("PathResults", "PenalisedMultinomialResults", "PenalisedResults", "fit_path"),
+    "storage": ("load",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("classic", "plots"):
+        return import_module(f"{__name__}.{name}")
+    for module, names in _DEFERRED.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
