@@ -8,6 +8,7 @@ import numpy as np
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.estimation.estimate import Estimate
+from glmnet_bridge.estimation.masking import unmask
 from glmnet_bridge.estimation.objective import evaluate_part
 from glmnet_bridge.estimation.observations import Dataset, Observations
 from glmnet_bridge.estimation.polish import polish
@@ -49,7 +50,7 @@ def estimate_glm(
         separation = theta_se = None
         squares = whole.gram.diagonal()
         if not firth and may_be_separated(solved.solution, solved.inverse, squares, control):
-            separation, solved = _resolve_separation(solved, family, control)
+            separation, solved = _resolve_exact_rows(solved, family, control)
         if free_shape:
             family, theta_se, solved = _estimate_shape(solved, family, control)
         solved = polish(solved, family, control, firth)
@@ -124,12 +125,25 @@ def may_be_separated(
     return slow or (inverse.diagonal() * squares).max(initial=0) > _SUSPICIOUS_VARIANCE
 
 
+def _resolve_exact_rows(
+    solved: Solved, family: Family, control: Control
+) -> tuple[Separation | None, Solved]:
+    """Meet rows that are fitted exactly: they are separated, or hide the optimum, or neither."""
+    if not can_separate(family):
+        return None, solved
+    separation, solved = _resolve_separation(solved, family, control)
+    if not solved.problem.size:
+        return separation, solved
+    better = unmask(polish(solved, family, control, firth=False), family, control)
+    if separation is None and better.problem is not solved.problem:  # that may have been hidden too
+        return _resolve_separation(better, family, control)
+    return separation, better
+
+
 def _resolve_separation(
     solved: Solved, family: Family, control: Control
 ) -> tuple[Separation | None, Solved]:
     """If there is separation, fit the rows that it leaves: they give the limits of the rest."""
-    if not can_separate(family):
-        return None, solved
     thorough, pushed = Control(progress=control.progress), solved
     if control != thorough:
         pushed = solve(solved.problem, family, thorough)

@@ -65,19 +65,20 @@ def _sides(part: Observations, family: Family) -> Floats:
     return sides
 
 
-def _suspects(part: Observations, family: Family, coefs: Floats, unit: float) -> Mask:
+def fitted_exactly(part: Observations, family: Family, coefs: Floats, least: float) -> Mask:
+    """Mark the rows whose deviance is below `least`, and only falls towards an infinity."""
     eta = part.linear_predictor(coefs)
     sides = _sides(part, family)
     deviance = family._row_terms(part.y, eta, part.weights, 0).deviance
     # Where the response lies beyond the limit, the deviance does not vanish but the mean arrives.
     beyond = np.abs(family.link.inverse_derivative(eta)) < 1e-8 * np.abs(part.y)
-    return (sides != 0) & ((deviance < _FITTED_EXACTLY * unit) | beyond)
+    return (sides != 0) & ((deviance < least) | beyond)
 
 
 def _split(
     part: Observations, family: Family, coefs: Floats, unit: float, wanted: bool
 ) -> Observations:
-    chosen = np.flatnonzero(_suspects(part, family, coefs, unit) == wanted)
+    chosen = np.flatnonzero(fitted_exactly(part, family, coefs, _FITTED_EXACTLY * unit) == wanted)
     return replace(part.take(chosen), weights=None)
 
 
@@ -97,7 +98,7 @@ def find_separation(
     if others.n_rows == 0 and (least := min(suspects.gather(_least_move, family, direction))) > 1:
         direction /= least  # the fit itself separates every row
     else:
-        free = _dependencies(_identified(others, basis))
+        free = _dependencies(identified(others, basis))
         if not len(free):
             return None
         moves = suspects.gather(_distinct_moves, family, free, coefs)
@@ -105,12 +106,13 @@ def find_separation(
         if mixture is None:
             return None
         direction = mixture @ free
-    rest = _identified(data.apply(unmoved, direction), basis)
+    rest = identified(data.apply(unmoved, direction), basis)
     lost = np.flatnonzero(_dependencies(rest).any(axis=0))
     return Separation(direction, lost, data.n_rows - rest.data.n_rows), rest
 
 
-def _identified(data: Dataset, like: Basis) -> Problem:
+def identified(data: Dataset, like: Basis) -> Problem:
+    """Find which of the columns that `like` keeps these rows can estimate."""
     return identify(data, centred(data, like.n_columns, like.intercept, like.kept))
 
 

@@ -33,7 +33,10 @@ def _mean_terms(part: Observations, theta: float) -> Floats:
     y, mean, weights = part.y, part.offset, part.weights_or_ones()
     assert mean is not None
     gap = (y - mean) / (mean + theta)
-    return np.array([weights.dot(np.log1p(gap) - gap), weights.dot(gap**2 / (y + theta))])
+    log_ratio = np.log1p(np.maximum(gap, -0.5))
+    far = np.flatnonzero(gap < -0.5)  # where 1 + gap loses its digits, and at last is 0
+    log_ratio[far] = np.log((y[far] + theta) / (mean[far] + theta))
+    return np.array([weights.dot(log_ratio - gap), weights.dot(gap**2 / (y + theta))])
 
 
 def _digamma_excess(x: Floats) -> Floats:

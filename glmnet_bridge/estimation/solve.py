@@ -95,7 +95,12 @@ def _descend(
         begun = warm_start(problem, family, objective, kind)
     point, first = begun or cold_start(problem, family, totals, objective, kind)
     if control.second_order:
-        return newton.minimise(objective, point, control, first, thrifty=large)
+        solution = newton.minimise(objective, point, control, first, thrifty=large)
+        if solution.status is Status.STALLED and kind == Curvature.EXPECTED:
+            # A row far on the wrong side has a vast score, but may have no expected information.
+            rescue = newton.minimise(objective, point, replace(control, method="newton"))
+            return rescue if rescue.converged else solution
+        return solution
     squares = problem.data.total(prior_gram).diagonal() if large else problem.gram.diagonal()
     return first_order.minimise(objective, point, control, 1 / squares)
 
