@@ -112,7 +112,10 @@ def read_column(name: str, values: Any) -> Column:
     if isinstance(values, pd.api.extensions.ExtensionArray):
         return _read_extension(name, values)
     if isinstance(values, list | tuple | range | np.ma.MaskedArray) and np.ndim(values[:1]) == 1:
-        return read_column(name, pd.Series(values))  # NumPy would turn [1, "a", nan] into text
+        series = pd.Series(values)  # NumPy would turn [1, "a", nan] into text
+        if series.dtype == np.float64 and (np.abs(series.to_numpy()) >= 2**53).any():
+            series = pd.Series(values, dtype=object)  # a gap makes floats, which merge long labels
+        return read_column(name, series)
     return _read_numpy(name, np.asarray(values))
 
 

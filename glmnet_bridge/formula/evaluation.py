@@ -1,6 +1,7 @@
 """Running a term's code on rows of data."""
 
 import ast
+import threading
 import warnings
 from collections.abc import Callable, Mapping
 from functools import lru_cache
@@ -16,6 +17,7 @@ from glmnet_bridge.formula import _patsy
 from glmnet_bridge.formula.columns import CATEGORICAL, CODED, Column, read_column
 from glmnet_bridge.formula.expressions import Expression, column_of, columns_in, dotted_name
 from glmnet_bridge.formula.namespace import ELEMENTWISE, scope_of
+from glmnet_bridge.formula.operations import OPERATIONS
 from glmnet_bridge.formula.rows import Rows
 from glmnet_bridge.formula.transforms import TRANSFORMS, Custom, State, Statistic
 
@@ -28,6 +30,8 @@ STATISTICS = _QUANTILES | {
 }
 _WINDOWS = frozenset(["groupby", "rolling", "expanding", "ewm", "str"])
 _PROBED_ROWS = 50
+# The filters are the whole process's: two threads that swap them at once can leave them swapped.
+_ONE_AT_A_TIME = threading.RLock()
 
 
 class Program(NamedTuple):
@@ -71,6 +75,22 @@ class _NumberSteps(ast.NodeTransformer):
             node.left = _call("_counted", node.left)
         elif isinstance(node.op, ast.Pow):
             node.left = _call("_real", node.left)
+        elif isinstance(node.op, ast.Mod) and column_of(node.left) is not None:
+            node.left = _call("_exact", node.left)
+        return node
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.op, ast.USub):
+            node.operand = _call("_counted", node.operand)
+        return _call("_negated", node.operand) if isinstance(node.op, ast.Invert) else node
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        self.generic_visit(node)
+        if column_of(node.left) is not None:
+            node.comparators[0] = _call("_like", node.left, node.comparators[0])
+        elif column_of(node.comparators[0]) is not None:
+            node.left = _call("_like", node.comparators[0], node.left)
         return node
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
@@ -79,6 +99,9 @@ class _NumberSteps(ast.NodeTransformer):
         name = dotted_name(node.func) or ""
         is_statistic = name not in self._callers and _is_statistic(node)
         self.generic_visit(node)
+        match node:
+            case ast.Call(ast.Attribute(owner, "isin" | "between")) if column_of(owner) is not None:
+                node.args[:2] = [_call("_like", owner, each) for each in node.args[:2]]
         step = ast.Constant(len(self.steps))
         if name in self._stateful:
             self.elementwise &= name not in self._callers
@@ -89,10 +112,30 @@ class _NumberSteps(ast.NodeTransformer):
             self.steps.append((None, _compile(_call("_see", node))))
             return _call("_step", step)
         function = getattr(np, name[3:], None) if name.startswith("np.") else ELEMENTWISE.get(name)
-        self.elementwise &= name.partition(".")[0] not in self._callers and (
-            name == "I" or (isinstance(function, np.ufunc) and function.signature is None)
+        if name.partition(".")[0] in self._callers:
+            function = None
+        if isinstance(function, np.ufunc):
+            _check_arguments(name, function, len(node.args))
+            # Of conditions, NumPy's exp() is good to three digits and its add() is an 'or'.
+            if function in (np.add, np.subtract) or not function.types[0].startswith("?"):
+                node.args = [
+                    each if isinstance(each, ast.Starred) else _call("_counted", each)
+                    for each in node.args
+                ]
+        self.elementwise &= function is ELEMENTWISE["I"] or (
+            isinstance(function, np.ufunc) and function.signature is None
         )
         return node
+
+
+def _check_arguments(name: str, function: np.ufunc, count: int) -> None:
+    """Refuse an extra argument, which NumPy would take for a place to write the answer."""
+    if count > function.nin:
+        advice = "For another base, write I(log(x) / log(base))" * (function is np.log)
+        raise FormulaError(
+            f"{name}() takes {function.nin} argument{'s' * (function.nin > 1)}, not {count}. "
+            f"{advice or 'Nest the calls, or leave the rest out'}."
+        )
 
 
 def _is_statistic(call: ast.Call) -> bool:
@@ -113,16 +156,6 @@ def _program(code: str, callers: frozenset[str], stateful: frozenset[str]) -> Pr
     numberer = _NumberSteps(callers, stateful)
     tree = numberer.visit(ast.parse(code, mode="eval").body)
     return Program(_compile(tree), tuple(numberer.steps), numberer.elementwise)
-
-
-def _counted(value: Any) -> Any:
-    """Make True + True equal 2, where NumPy would give True."""
-    return value.astype(np.int64) if getattr(value, "dtype", None) == np.bool_ else value
-
-
-def _real(value: Any) -> Any:
-    """Keep a power of Python integers from growing without bound."""
-    return float(value) if type(value) is int else value
 
 
 class Evaluator:
@@ -153,7 +186,8 @@ class Evaluator:
         except (MemoryError, Warning):
             raise
         except Exception as error:
-            reason = f"{error} ({type(error).__name__})"
+            own = isinstance(error, FormulaError)
+            reason = str(error) if own else f"{error} ({type(error).__name__})"
             if "truth value" in reason:
                 reason = "on columns, use (a) & (b), (a) | (b), np.where, np.maximum or np.minimum"
             raise FormulaError(f"{self.expression.name} cannot be computed: {reason}.") from error
@@ -201,7 +235,7 @@ class Evaluator:
         extremes = np.array([first.argmin(), first.argmax()])
         for sample in (scattered, extremes[:1], extremes[1:], extremes[[0, 0, 1]]):
             try:
-                with warnings.catch_warnings(action="ignore"):
+                with _ONE_AT_A_TIME, warnings.catch_warnings(action="ignore"):
                     part = self.evaluate(states, Rows(rows.source, rows.positions(sample)))
             except (FormulaError, DataError):
                 return False
@@ -217,14 +251,15 @@ class Evaluator:
         plain = code is self.program.code and self.program.elementwise
         plain = plain and not any(c.dtype in CODED or c.dtype == "date" for c in columns.values())
         shown = {name: self._shown(name, column, plain) for name, column in columns.items()}
-        helpers = {"Q": shown.__getitem__, "_step": step, "_counted": _counted, "_real": _real}
+        helpers = OPERATIONS | {"Q": shown.__getitem__, "_step": step}
         return self.guarded(eval, code, scope_of(self._constants) | helpers | extra)
 
     def _shown(self, name: str, column: Column, plain: bool) -> Any:
         """Return a column as the code sees it. The code cannot write to the caller's data."""
         values: Array
         if column.dtype == "integer" and "integer" in self._native:
-            values = column.values.astype(np.int64)
+            fits = column.values.dtype != np.uint64 or column.values.max(initial=0) < 2**63
+            values = column.values.astype(np.int64 if fits else np.uint64)
         elif column.dtype in CATEGORICAL or column.dtype in self._native:
             values = column.to_pandas()
         else:

@@ -121,6 +121,22 @@ class _FindColumns(ast.NodeTransformer):
             )
         return self.generic_visit(node)
 
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        between = node.comparators[:-1]
+        if any(isinstance(getattr(part, "op", None), ast.BitAnd | ast.BitOr) for part in between):
+            raise FormulaError(
+                "In Python '&' and '|' come before comparisons. Put each condition in brackets, "
+                "as in I((x > 1) & (x < 4))."
+            )
+        self.generic_visit(node)
+        whole = any(isinstance(op, ast.In | ast.NotIn | ast.Is | ast.IsNot) for op in node.ops)
+        if whole and any(map(column_of, (node.left, *node.comparators))):
+            raise FormulaError(
+                "'in' and 'is' give one answer for a whole column. For one in each row, write "
+                "x.isin([a, b]), x.str.contains('a') or I(x == a)."
+            )
+        return node
+
     def visit_Call(self, node: ast.Call) -> ast.expr:
         function = dotted_name(node.func)
         if function == "Q":

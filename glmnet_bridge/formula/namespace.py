@@ -143,7 +143,7 @@ def _captured(name: str, value: Any, plan: Plan, table: Table) -> Any:
 
 def _unknown(name: str, plan: Plan, table: Table) -> str:
     if name not in plan.uses.called:
-        return unknown_column(name, table.names)
+        return unknown_column(name, table.names) + table.index_advice(name)
     if name in _FROM_R:
         return f"There is no function {name!r}. Write {_FROM_R[name]}."
     if hasattr(np, name):

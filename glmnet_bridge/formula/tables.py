@@ -63,6 +63,10 @@ class Table:
     def __contains__(self, name: str) -> bool:
         return name in self._labels or name in self._added
 
+    def index_advice(self, name: str) -> str:
+        """Return the way out if a name that is not a column belongs to the index."""
+        return " It is in the index: pass data.reset_index()." * (name in self.index.names)
+
     def add(self, name: str, values: Any) -> None:
         """Treat one of the caller's arrays as a column."""
         self._added[name] = values
@@ -96,7 +100,7 @@ class Table:
 
     def _named(self, argument: str, name: str) -> str:
         if name not in self:
-            close = suggestion(name, self.names)
+            close = self.index_advice(name) or suggestion(name, self.names)
             raise DataError(f"{argument}={name!r} is not a column of the data.{close}")
         return name
 
@@ -172,7 +176,10 @@ def _foreign_columns(data: Any) -> dict[str, Any]:
     import narwhals
 
     _refuse_lazy(data, "data")
-    frame = narwhals.from_native(data, eager_only=True, pass_through=True)
+    try:
+        frame = narwhals.from_native(data, eager_only=True, pass_through=True)
+    except narwhals.exceptions.DuplicateError as error:
+        raise DataError(f"Rename the columns that share a name. {error}") from error
     if not isinstance(frame, narwhals.DataFrame):
         advice = " For one row, use data.iloc[[i]]." if isinstance(data, pd.Series) else ""
         raise DataError(
@@ -187,8 +194,16 @@ def _foreign_series(values: Any) -> Any:
     import narwhals
 
     if type(values).__module__.startswith("pyarrow"):
-        return values.to_pandas()
+        import pyarrow
+
+        # As floats, which is how to_pandas() holds a null, long identifiers would be merged.
+        exact = values.null_count and pyarrow.types.is_integer(values.type)
+        return values.to_pandas(types_mapper=pd.ArrowDtype if exact else None).array
     series = narwhals.from_native(values, series_only=True)
+    if series.dtype in (narwhals.Int128, narwhals.UInt128):
+        return series.to_list()
+    if zone := getattr(series.dtype, "time_zone", None):  # NumPy's dates are all in UTC
+        return pd.DatetimeIndex(series.to_numpy(), tz="UTC").tz_convert(zone).array
     if series.dtype == narwhals.Enum:
         return pd.Categorical(series.to_numpy(), list(series.dtype.categories), True)
     if series.dtype.is_integer() and series.null_count():

@@ -13,6 +13,7 @@ R = TypeVar("R")
 _OTHER_NAMES = {
     "var_weights": "weights",
     "sample_weight": "weights",
+    "disp": "progress",
     "groups": "cluster",
     "solver": "method",
     "alpha": "l1_ratio",
@@ -23,6 +24,7 @@ _OTHER_NAMES = {
     "theta": "family=gb.families.NegativeBinomial(theta=...)",
     "var_power": "family=gb.families.Tweedie(var_power=...)",
 }
+_ELSEWHERE = {"cov_kwds": " For clusters, pass cluster= beside the formula and data."}
 
 
 @cache
@@ -39,9 +41,10 @@ def naming_unknown_arguments(function: Callable[P, R]) -> Callable[P, R]:
         for name in kwargs.keys() - known:
             ours = _OTHER_NAMES.get(name, "")
             hint = f" Use {ours}." if ours.partition("=")[0] in known else suggestion(name, known)
+            called = function.__qualname__.removesuffix(".__init__")
             raise TypeError(
-                f"{function.__name__}() got an unknown argument {name!r}.{hint} "
-                f"Its arguments are {listed(sorted(known), most=40)}."
+                f"{called}() got an unknown argument {name!r}.{_ELSEWHERE.get(name, hint)} "
+                f"Its arguments are {listed(sorted(known - {'self'}), most=40)}."
             )
         return function(*args, **kwargs)
 

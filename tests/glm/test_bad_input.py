@@ -77,3 +77,10 @@ def test_prediction_outside_the_links_range_is_pointed_out():
     result = gb.fit("count ~ x", ROWS, family="poisson", link="identity")
     with pytest.warns(gb.DataWarning, match="1 of the new rows"):
         result.predict({"x": [0, -50]})
+
+
+def test_the_model_classes_translate_the_arguments_of_statsmodels():
+    with pytest.raises(TypeError, match=r"GLM\(\).*Use weights"):
+        gb.GLM("binary ~ x", ROWS, var_weights="w")
+    with pytest.raises(TypeError, match="cluster="):
+        gb.GLM("binary ~ x", ROWS).fit(cov_kwds={"groups": ROWS["x"]})

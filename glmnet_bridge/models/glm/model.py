@@ -10,6 +10,7 @@ from glmnet_bridge.errors import check_flag, listed, warn
 from glmnet_bridge.estimation.firth import check_firth
 from glmnet_bridge.families.lookup import resolve_family
 from glmnet_bridge.inference.robust import resolve_cov_type
+from glmnet_bridge.models.arguments import naming_unknown_arguments
 from glmnet_bridge.models.glm.options import GLMOptions
 from glmnet_bridge.models.glm.results import GLMResults
 from glmnet_bridge.models.training import read_training
@@ -32,6 +33,7 @@ class GLM:
     [-1.696, 0.695]
     """
 
+    @naming_unknown_arguments
     def __init__(
         self,
         formula: str,
@@ -61,6 +63,7 @@ class GLM:
             missing=missing,
         )
 
+    @naming_unknown_arguments
     def fit(
         self,
         method: str = "irls",

@@ -4,6 +4,7 @@ from typing import Any
 
 from glmnet_bridge.errors import warn
 from glmnet_bridge.families.lookup import resolve_family
+from glmnet_bridge.models.arguments import naming_unknown_arguments
 from glmnet_bridge.models.class_results import refuse_offsets
 from glmnet_bridge.models.iterated.classes import IteratedMultinomialResults
 from glmnet_bridge.models.iterated.network import Architecture
@@ -36,6 +37,7 @@ class IteratedGLM:
     [0, 1, 1, 0]
     """
 
+    @naming_unknown_arguments
     def __init__(
         self,
         formula: str,
@@ -72,6 +74,7 @@ class IteratedGLM:
         if of_classes:
             refuse_offsets(self._training.spec)
 
+    @naming_unknown_arguments
     def fit(
         self,
         method: str | None = None,

@@ -10,6 +10,7 @@ from glmnet_bridge.errors import DataError, listed, suggestion, warn
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.frame import MAX_COLUMNS
 from glmnet_bridge.inference.robust import LEVERAGE_POWERS, resolve_cov_type
+from glmnet_bridge.models.arguments import naming_unknown_arguments
 from glmnet_bridge.models.class_results import refuse_offsets
 from glmnet_bridge.models.multinomial.results import MultinomialOptions, MultinomialResults
 from glmnet_bridge.models.training import read_training
@@ -35,6 +36,7 @@ class Multinomial:
     (3, 6)
     """
 
+    @naming_unknown_arguments
     def __init__(
         self,
         formula: str,
@@ -60,6 +62,7 @@ class Multinomial:
         _check_size(spec)
         self._reference = _reference_code(reference, spec)
 
+    @naming_unknown_arguments
     def fit(
         self,
         method: str = "irls",
