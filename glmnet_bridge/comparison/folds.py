@@ -10,6 +10,7 @@ from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.errors import DataError, listed
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.columns import Column
+from glmnet_bridge.models.folds import assign_rows, require_enough, share_copies
 
 #: The fold of rows that are never held out.
 NEVER = -1
@@ -60,36 +61,12 @@ def _deal(
     frame: ModelFrame, n_folds: int, groups: Indices | None, rng: np.random.Generator
 ) -> Split:
     rows, copies = np.arange(len(frame.y)), frame.freq_weights
-    if groups is not None:
-        sizes = np.bincount(groups, copies)
-        _require(len(sizes), "groups", n_folds)
-        return Split(rows, _balanced(sizes, n_folds, rng)[groups], copies, groups)
-    if copies is not None:
-        # Holding all of a row's copies out together would remove a whole cell of a table.
-        _require(int(copies.sum()), "rows", n_folds)
-        shares = rng.multinomial(copies.astype(np.int64), np.full(n_folds, 1 / n_folds))
-        rows, folds = np.nonzero(shares)
-        return Split(rows, folds, shares[rows, folds].astype(np.float64), None)
-    _require(len(rows), "rows", n_folds)
-    return Split(rows, _balanced(frame.y, n_folds, rng), None, None)
-
-
-def _require(count: int, what: str, n_folds: int) -> None:
-    if count < n_folds:
-        raise DataError(f"folds={n_folds} needs at least as many {what}, but there are {count:,}.")
-
-
-def _balanced(keys: Array, n_folds: int, rng: np.random.Generator) -> Indices:
-    """Deal in order of `keys`, one to each fold in a round, so that every fold gets its share."""
-    shuffled = rng.permutation(len(keys))
-    order = shuffled[np.argsort(keys[shuffled], kind="stable")]
-    rounds = np.tile(np.arange(n_folds), (-(-len(keys) // n_folds), 1))
-    # Ties are already in random order. Distinct keys need each round shuffled.
-    if np.count_nonzero(np.diff(keys[order])) > len(rounds) / 2:
-        rounds = rng.permuted(rounds, axis=1)
-    folds = np.empty(len(keys), np.int64)
-    folds[order] = rounds.ravel()[: len(keys)]
-    return folds
+    if copies is None or groups is not None:
+        return Split(rows, assign_rows(frame.y, groups, n_folds, rng, copies), copies, groups)
+    require_enough(int(copies.sum()), "rows", n_folds)
+    shares = share_copies(copies, n_folds, rng)
+    rows, folds = np.nonzero(shares)
+    return Split(rows, folds, shares[rows, folds], None)
 
 
 def _categories(frames: list[ModelFrame]) -> Iterable[tuple[str, Array]]:

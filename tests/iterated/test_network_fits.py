@@ -71,7 +71,9 @@ def test_layer_weights_give_the_predictions(activation):
     hidden = 3 if activation.startswith("inverse") else (3, 2)  # poles make depth hard to train
     fit = gb.fit(FORMULA, DATA, hidden=hidden, activation=activation, penalty=0.1, restarts=1)
     eta = by_hand(fit, patsy.dmatrices(FORMULA, DATA, return_type="dataframe")[1])
-    np.testing.assert_allclose(eta["y"], fit.predict(which="linear"), atol=1e-7)
+    off_pole = eta["y"].abs() < 1e3  # on one, a unit's input is all rounding
+    assert off_pole.mean() > 0.99
+    np.testing.assert_allclose(eta["y"][off_pole], fit.predict(which="linear")[off_pole], atol=1e-7)
     assert fit.deviance < fit.glm_deviance - 30
 
 
@@ -165,6 +167,15 @@ def test_a_table_of_counts_is_cross_validated_by_observation():
     table = pd.concat([table, table.assign(y=1 - table.y, n=10)])
     fit = gb.fit("y ~ a + b", table, freq_weights="n", hidden=4)
     np.testing.assert_allclose(fit.predict(XOR), [0.2, 0.8, 0.8, 0.2], atol=0.06)
+
+
+def test_the_noise_in_a_table_of_counts_is_not_held_out_as_well_as_learnt():
+    rng = np.random.default_rng(0)
+    cells = pd.DataFrame(rng.normal(size=(30, 3)), columns=list("abc"))
+    ill = rng.binomial(30, expit(cells.a))
+    table = pd.concat([cells.assign(y=1, n=ill), cells.assign(y=0, n=30 - ill)])
+    scores = gb.fit("y ~ a + b + c", table, freq_weights="n", hidden=8).tuning.cv_deviance
+    assert scores[1] > scores[0]  # the least penalty, and the GLM
 
 
 def test_units_of_measurement_change_nothing():

@@ -9,6 +9,7 @@ from glmnet_bridge.estimation.observations import Dataset, Observations
 from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.threads import for_each, row_chunks
+from glmnet_bridge.models.folds import deal, share_copies
 
 _CHUNK_ENTRIES = 2**20
 
@@ -105,22 +106,16 @@ def _with_counts(part: ScaledRows, counts: Floats) -> ScaledRows:
     """Let each row stand for `counts` observations, in place of its frequency."""
     kept = np.flatnonzero(counts)
     weights = (part.weights_or_ones() * counts / part.frequencies_or_ones())[kept]
-    return replace(part.take(kept), weights=weights, frequencies=counts[kept].astype(np.float64))
+    return replace(part.take(kept), weights=weights, frequencies=counts[kept])
 
 
 def fold_of(part: ScaledRows, fold: int, n_folds: int, seed: int, held_out: bool) -> ScaledRows:
     """Return the observations in a fold, or those outside it. Folds have like responses."""
     rng = np.random.default_rng(seed)
-    order = np.lexsort((rng.random(part.n_rows), part.y))
-    # Observations are dealt out in turn, so a row with a frequency is shared among the folds.
-    counts = part.frequencies_or_ones()
-    ends = np.empty(part.n_rows)
-    ends[order] = np.cumsum(counts[order]) + fold
-    inside = ends // n_folds - (ends - counts) // n_folds
-    chosen = inside if held_out else counts - inside
     if part.frequencies is None:
-        return part.take(np.flatnonzero(chosen))
-    return _with_counts(part, chosen)
+        return part.take(np.flatnonzero((deal(part.y, n_folds, rng) == fold) == held_out))
+    inside = share_copies(part.frequencies, n_folds, rng)[:, fold]
+    return _with_counts(part, inside if held_out else part.frequencies - inside)
 
 
 def resampled(part: ScaledRows, seed: tuple[int, ...]) -> ScaledRows:

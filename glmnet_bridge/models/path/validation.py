@@ -11,6 +11,7 @@ from glmnet_bridge.estimation.observations import Observations
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.linalg.threads import parallel_map, row_chunks
+from glmnet_bridge.models.folds import assign_rows
 from glmnet_bridge.models.path.columns import Selection
 from glmnet_bridge.models.path.options import PathOptions
 from glmnet_bridge.models.path.trace import Trace, Tracer, make_loss
@@ -37,19 +38,9 @@ class Validation:
 
 def assign_folds(rows: Observations, spec: DesignSpec, n_folds: int, seed: int) -> Indices:
     """Deal out whole groups if there are any, or else rows, sharing each class evenly."""
-    random = np.random.default_rng(seed)
-    if rows.cluster is not None:
-        n_units, unit = int(rows.cluster.max()) + 1, "groups"
-        folds = (random.permutation(n_units) % n_folds)[rows.cluster]
-    else:
-        n_units, unit = rows.n_rows, "rows"
-        order = random.permutation(n_units)
-        if spec.classes:
-            order = order[np.argsort(rows.y[order], kind="stable")]
-        folds = np.empty(n_units, dtype=np.int64)
-        folds[order] = np.arange(n_units) % n_folds
-    if n_units < n_folds:
-        raise DataError(f"{n_folds} folds need as many {unit}, but there are {n_units}.")
+    # Stratifying by a number would shrink the folds' spread, on which `lambda_1se` rests.
+    strata = rows.y if spec.classes else np.zeros(rows.n_rows)
+    folds = assign_rows(strata, rows.cluster, n_folds, np.random.default_rng(seed))
     for code, label in enumerate(spec.classes or ()):
         holders = folds[rows.y == code]
         if len(holders) and holders.min() == holders.max():
