@@ -122,7 +122,10 @@ def _with_information(solved: Solved, family: Family, control: Control) -> Solve
         and not solved.on_boundary
     ):
         # A first-order solver can only guess how far it has left; now that can be checked.
-        distance = math.sqrt(abs(score @ inverse @ score) / solved.objective.dispersion(deviance))
-        if distance > max(1e3 * control.tol, newton.ROUNDING_FLOOR):
+        rest = inverse @ score
+        distance = math.sqrt(abs(score.dot(rest)) / solved.objective.dispersion(deviance))
+        if control.tol < distance <= newton.ROUNDING_FLOOR:  # too short to change the information
+            solution = replace(solution, params=solution.params + rest)
+        elif distance > max(1e3 * control.tol, newton.ROUNDING_FLOOR):
             solution = replace(solution, status=Status.STALLED)
     return solved._replace(solution=solution, information=information, inverse=inverse)

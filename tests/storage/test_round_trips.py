@@ -35,7 +35,7 @@ def test_every_public_kind_of_result_is_saved_here():
     public = {
         kind
         for module in (gb, gb.classic)
-        for kind in map(vars(module).get, module.__all__)
+        for kind in (getattr(module, name) for name in module.__all__)
         if inspect.isclass(kind) and hasattr(kind, "summary")
     }
     assert public == set(registry.RESULTS.values()) == {type(fit_of(name)) for name in MAKERS}
