@@ -102,10 +102,11 @@ def recode(column: Column, levels: Sequence[Any]) -> tuple[Array, list[Any]]:
 
 def read_column(name: str, values: Any) -> Column:
     """Read a NumPy or pandas array, a Series or a list. Plain numbers are not copied."""
-    if isinstance(values, pd.Series | pd.Index):
-        values = values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
     if type(values) is np.ndarray:
         return _read_numpy(name, values)
+    if isinstance(values, pd.Series | pd.Index):
+        plain = isinstance(values.dtype, np.dtype)
+        return read_column(name, values.to_numpy() if plain else values.array)
     if isinstance(values, pd.Categorical):
         dtype = "ordered" if values.ordered else "category"
         return Column(dtype, values.codes, tuple(values.categories.tolist()))

@@ -70,12 +70,10 @@ def _lay_out(
     terms: tuple[Factors, ...], pairs: tuple[tuple[str, int | _Levels], ...], max_columns: int
 ) -> Layout:
     shapes = dict(pairs)
-    plain = {(name,) for name, shape in pairs if shape == 1}  # there may be many thousands
-    coded: list[tuple[Factors, list[dict[str, bool]]]]
-    if terms[0] == () and plain.issuperset(terms[1:]):  # nothing to order or to code
-        coded = [((), [{}]), *zip(terms[1:], itertools.repeat([]))]
-    else:
-        coded = list(_coded_terms(terms, shapes))
+    numbers = [(name,) for name, shape in pairs if shape == 1]
+    if terms == ((), *numbers) and len(terms) <= max_columns and "Intercept" not in shapes:
+        return _plain_layout(terms)
+    plain, coded = set(numbers), list(_coded_terms(terms, shapes))
     widths = [
         1 if term in plain else sum(_width(part, shapes) for part in parts) for term, parts in coded
     ]
@@ -103,6 +101,15 @@ def _lay_out(
             "Rename the column, or give its levels one type."
         )
     return Layout(tuple(names), placed, tuple(blocks))
+
+
+def _plain_layout(terms: tuple[Factors, ...]) -> Layout:
+    """Lay out the intercept and single numeric columns, of which there may be many thousands."""
+    names = ("Intercept", *(name for (name,) in terms[1:]))
+    spans = map(range, itertools.count(), itertools.count(1))
+    slopes = [Block(at, ((name, None),)) for at, name in enumerate(names[1:], 1)]
+    placed = dict(zip(names, map(Term, terms, spans), strict=True))
+    return Layout(names, placed, (Block(0, ()), *slopes))
 
 
 def too_wide(term: str, width: int, total: int, max_columns: int) -> DataError:
@@ -209,6 +216,8 @@ def assemble(
     """Make the design from each factor's numbers or codes."""
 
     def product(numeric: tuple[tuple[str, int | None], ...]) -> Array | None:
+        if len(numeric) == 1 and numeric[0][1] is None:
+            return values[numeric[0][0]]
         columns = [values[name] if at is None else values[name][:, at] for name, at in numeric]
         if len(columns) < 2:
             return columns[0] if columns else None
