@@ -46,7 +46,7 @@ def test_screened_scores_are_exact_or_truly_within_their_limits():
         residuals += 0.03 * rng.normal(size=50)
         exact = residuals * weights @ x * columns.scales
         limit = np.quantile(np.abs(exact), 0.98)
-        found = screen.scores(residuals * weights, limit, np.zeros(400, bool), exact[:, :0])
+        found = screen.scores(residuals * weights, limit, np.arange(0), exact[:, :0])
         estimated = np.abs(found - exact) > 1e-12
         assert (np.abs(exact[estimated]) < limit).all()
         skipped += estimated.sum()

@@ -28,7 +28,7 @@ from glmnet_bridge.solvers.coordinate import (
 _SMALL_GRAM, _LARGEST_GRAM = 256, 3000  # coordinates; between these, twice the rows is the limit
 _SLOW = 0.01  # a step that leaves more of the gap than this calls for a fresh curvature
 _HALVINGS = 40
-_INEXACTNESS = 1e-5  # the share of a step's gain that coordinate descent may leave
+_INEXACTNESS = 1e-3  # the share of a step's gain that coordinate descent may leave
 
 
 class Solved(NamedTuple):
@@ -45,8 +45,8 @@ class WorkingSet:
     """The coordinates that are `chosen`, in order of output and then of column."""
 
     def __init__(self, columns: Columns, chosen: Mask) -> None:
-        self.chosen, self.has_column = chosen, np.logical_or.reduce(chosen)
-        self.selection = Selection(columns, np.flatnonzero(self.has_column))
+        self.chosen = chosen
+        self.selection = Selection(columns, np.flatnonzero(chosen.any(axis=0)))
         self.outputs, self.places = np.nonzero(chosen[:, self.selection.positions])
         self.positions = self.selection.positions[self.places]
 
@@ -80,7 +80,7 @@ class Descent:
         self._use(self._unpenalised)
         self._start()
         self._first_coefs, self._first_loss = self.set.in_full(self.point), self.here.value
-        self.scores = np.zeros(unit.l1.shape)
+        self.scores = self._entry = np.zeros(unit.l1.shape)
 
     def solve_unpenalised(self) -> Solved:
         """Solve for an infinite lambda, to full precision: the sequence of lambdas hangs on it."""
@@ -141,15 +141,18 @@ class Descent:
     def _find_scores(self, lam: float) -> None:
         here = self.here
         limits = lam * self._limits if lam else np.where(self._movable, 0.0, np.inf)
-        self.scores = self._screen.scores(here.residuals, limits, self.set.has_column, here.scores)
+        self.scores = self._screen.scores(
+            here.residuals, limits, self.set.selection.positions, here.scores
+        )
+        rising, falling = self._entry_rates
+        self._entry = np.maximum(self.scores * rising, self.scores * falling)  # as a lambda
 
     def _admit(self, lam: float, surely: float) -> bool:
         """Bring in coordinates whose scores exceed `lam`, and return whether there were any.
 
         Correlated columns crowd just below the threshold, so short of `surely` only some are taken.
         """
-        rising, falling = self._entry_rates
-        entry = np.maximum(self.scores * rising, self.scores * falling)
+        entry = self._entry
         wanted = entry > lam
         most = int(1.1 * np.count_nonzero(self.point)) + 20
         if lam < surely and np.count_nonzero(wanted) > most:

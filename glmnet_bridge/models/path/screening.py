@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from glmnet_bridge._typing import Floats, Mask
+from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.models.path.columns import Columns, Selection
 
 _REFERENCES = 4
@@ -18,26 +18,27 @@ class Screen:
     """
 
     def __init__(self, columns: Columns, weights: Floats, n_outputs: int = 1) -> None:
-        self._columns = columns
+        self._columns, self._varying = columns, columns.scales > 0
         self._per_root = np.divide(1, np.sqrt(weights), np.zeros(len(weights)), where=weights > 0)
         self._residuals = np.zeros((_REFERENCES, n_outputs * len(weights)))
         self._scores = np.zeros((_REFERENCES, n_outputs * len(columns.scales)))
         self._n_renewals = 0
 
-    def scores(self, residuals: Floats, limits: Floats, known: Mask, values: Floats) -> Floats:
+    def scores(self, residuals: Floats, limits: Floats, known: Indices, values: Floats) -> Floats:
         """Return every column's scores, exactly unless they are surely within `limits` of zero.
 
-        The columns that are `known` have the scores `values`.
+        The columns at `known` have the scores `values`.
         """
         scaled = residuals * self._per_root
         scores, slack = self._mix(scaled)
-        clear = np.abs(scores) + slack[:, None] * self._columns.norms < limits
-        unknown = ~known & (self._columns.scales > 0)
-        wanted = unknown & ~clear.all(axis=0)
-        renew = not self._n_renewals or np.count_nonzero(
-            wanted
-        ) > _MOST_DOUBTFUL * np.count_nonzero(unknown)
-        positions = np.flatnonzero(unknown if renew else wanted)
+        largest = np.multiply.outer(slack, self._columns.norms)
+        largest += np.abs(scores)
+        unknown = self._varying.copy()
+        unknown[known] = False
+        doubtful = unknown & ~(largest < limits).all(axis=0)
+        too_many = np.count_nonzero(doubtful) > _MOST_DOUBTFUL * np.count_nonzero(unknown)
+        renew = too_many or not self._n_renewals
+        positions = np.flatnonzero(unknown if renew else doubtful)
         scores[:, known] = values
         if len(positions):
             scores[:, positions] = Selection(self._columns, positions).products(residuals)

@@ -9,6 +9,7 @@ constexpr int kTogether = 4;  // columns at a time, which share each load of the
 // Up to kTogether centred columns. Spare places repeat the first.
 struct Group {
     const double* values[kTogether];
+    const double* upcoming[kTogether];  // the next group's, to prefetch
     double centres[kTogether];
     Index places[kTogether];
     int size = 0;
@@ -16,8 +17,10 @@ struct Group {
     void add(const SelectionView& chosen, Index place, Index start, Index rows, double* buffers) {
         const Column& column = chosen.design->raw[chosen.slots[place]];
         const double* found = doubles(column, start, rows, buffers + size * rows);
+        const Column& later = chosen.design->raw[chosen.slots[lesser(place + kTogether, chosen.n_dense - 1)]];
+        const double* next = is_plain(later) ? doubles(later, start, rows, nullptr) : found;
         for (int g = size; g < (size ? size + 1 : kTogether); ++g)
-            values[g] = found, centres[g] = chosen.centres[place], places[g] = place;
+            values[g] = found, upcoming[g] = next, centres[g] = chosen.centres[place], places[g] = place;
         ++size;
     }
 
@@ -38,8 +41,10 @@ struct Group {
         Vec sums[kTogether] = {0.0, 0.0, 0.0, 0.0};
         Index i = 0;
         for (; i + kLanes <= rows; i += kLanes)
-            for (int g = 0; g < kTogether; ++g)
+            for (int g = 0; g < kTogether; ++g) {
+                __builtin_prefetch(upcoming[g] + i, 0, 2);
                 sums[g] = xsimd::fma(load(values[g] + i) - centres[g], load(with + i), sums[g]);
+            }
         for (int g = 0; g < size; ++g) {
             double total = xsimd::reduce_add(sums[g]);
             for (Index rest = i; rest < rows; ++rest) total += (values[g][rest] - centres[g]) * with[rest];

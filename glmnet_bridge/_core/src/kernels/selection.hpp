@@ -6,11 +6,14 @@
 
 namespace gb::GB_ISA {
 
+inline bool is_plain(const Column& column) {
+    const bool aligned = reinterpret_cast<std::uintptr_t>(column.data) % 8 == 0;
+    return column.storage == Storage::f64 && column.stride == 8 && !column.rows && aligned;
+}
+
 // Rows [start, start + count) of a column as doubles: in place if they can be, else in `buffer`.
 inline const double* doubles(const Column& column, Index start, Index count, double* buffer) {
-    const bool aligned = reinterpret_cast<std::uintptr_t>(column.data) % 8 == 0;
-    if (column.storage == Storage::f64 && column.stride == 8 && !column.rows && aligned)
-        return reinterpret_cast<const double*>(column.data) + start;
+    if (is_plain(column)) return reinterpret_cast<const double*>(column.data) + start;
     read(column, start, count, buffer);
     return buffer;
 }
