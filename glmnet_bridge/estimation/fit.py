@@ -93,7 +93,7 @@ def alias_probe(problem: Problem) -> Floats | None:
     if problem.found is None or not len(problem.found.dependencies):
         return None
     _, _, dependencies, sizes = problem.found
-    typical = np.abs(dependencies) @ sizes / math.sqrt(problem.data.n_rows)
+    typical = np.abs(dependencies) @ sizes / math.sqrt(problem.data.n_rows or 1)
     blend = 1e5 * (2 + np.sin(np.arange(len(typical))))  # unrelated, so that none cancel
     return blend / np.where(typical > 0, typical, 1.0) @ dependencies
 
@@ -155,7 +155,7 @@ def _resolve_separation(
     limit = solve(rest, family, control)
     if not limit.solution.history:
         limit = limit._replace(solution=replace(limit.solution, history=solved.solution.history))
-    return separation, limit
+    return replace(separation, probe=alias_probe(rest)), limit
 
 
 def _estimate_shape(

@@ -23,16 +23,35 @@ MOVED = 1e-3
 
 @dataclass(frozen=True)
 class Separation:
-    """The `direction` (in the design's columns), the `columns` lost, and how many rows it fits."""
+    """The `direction` (in the design's columns), the `columns` lost, and how many rows it fits.
+
+    A GLM's `probe` is to the rows that are left as `Estimate.alias_probe` is to all of them.
+    """
 
     direction: Floats
     columns: Indices
     n_rows: int
+    probe: Floats | None = None
+
+    def moves(self, design: Design) -> Floats:
+        """Return how far the direction moves each row: NaN if it has no limit and no estimate."""
+        moves = _moves(design, self.direction)
+        free = self.probe is not None and drift(design, self.probe) != 0
+        return np.where(np.abs(moves) > MOVED, moves, np.where(free, np.nan, 0.0))
+
+    def spares(self, rows: Floats) -> Mask:
+        """Mark the linear functions of the coefficients in which all that is infinite cancels."""
+        assert self.probe is not None
+        return np.abs(rows @ self.probe) <= 1e-12 * (np.abs(rows) @ np.abs(self.probe))
+
+
+def _moves(design: Design, direction: Floats) -> Floats:
+    return along(design, direction[None]).matvec(np.ones(1))
 
 
 def drift(design: Design, direction: Floats) -> Floats:
     """Return what the direction adds to each row's linear predictor: 0 or an infinity."""
-    moves = along(design, direction[None]).matvec(np.ones(1))
+    moves = _moves(design, direction)
     return np.where(np.abs(moves) > MOVED, np.copysign(np.inf, moves), 0.0)
 
 
@@ -94,10 +113,8 @@ def find_separation(
     if others.n_rows == data.n_rows:
         return None
     suspects = data.apply(_split, family, coefs, unit, True)
-    direction = basis.to_original(coefs)
-    if others.n_rows == 0 and (least := min(suspects.gather(_least_move, family, direction))) > 1:
-        direction /= least  # the fit itself separates every row
-    else:
+    direction = None if others.n_rows else _moving_every_row(suspects, family, basis, coefs)
+    if direction is None:
         free = _dependencies(identified(others, basis))
         if not len(free):
             return None
@@ -105,10 +122,25 @@ def find_separation(
         mixture = rising_direction(*map(np.concatenate, zip(*moves, strict=True)))
         if mixture is None:
             return None
-        direction = mixture @ free
+        direction = _without_rounding(mixture @ free, np.abs(mixture) @ np.abs(free))
     rest = identified(data.apply(unmoved, direction), basis)
     lost = np.flatnonzero(_dependencies(rest).any(axis=0))
     return Separation(direction, lost, data.n_rows - rest.data.n_rows), rest
+
+
+def _moving_every_row(data: Dataset, family: Family, basis: Basis, coefs: Floats) -> Floats | None:
+    """Try the fit's intercept alone, as for a response that never varies, and then the fit."""
+    level = np.zeros(basis.n_columns)
+    if basis.intercept is not None:
+        level[basis.intercept] = coefs[0]
+    for direction in (level, basis.to_original(coefs)):
+        if (least := min(data.gather(_least_move, family, direction))) > 1:
+            return direction / least
+    return None
+
+
+def _without_rounding(values: Floats, sizes: Floats) -> Floats:
+    return np.where(np.abs(values) > 1e-13 * sizes, values, 0.0)
 
 
 def identified(data: Dataset, like: Basis) -> Problem:
@@ -127,8 +159,7 @@ def unmoved(part: Observations, direction: Floats) -> Observations:
 
 
 def _least_move(part: Observations, family: Family, direction: Floats) -> float:
-    moves = along(part.design, direction[None]).matvec(np.ones(1))
-    return float((_sides(part, family) * moves).min(initial=np.inf))
+    return float((_sides(part, family) * _moves(part.design, direction)).min(initial=np.inf))
 
 
 def _distinct_moves(
@@ -152,6 +183,8 @@ def rising_direction(moves: Floats, hint: Floats) -> Floats | None:
     """Return c with `moves` c >= 0, and >= 1 in as many rows as can be; None if that is no rows.
 
     `hint` is a guess at `moves` c. If its projection is positive throughout, that settles it.
+    Equal moves are tried first: they leave out the slopes within a separated level, whose signs
+    would mean nothing.
     """
     from scipy import sparse
     from scipy.linalg import lstsq
@@ -162,8 +195,11 @@ def rising_direction(moves: Floats, hint: Floats) -> Floats | None:
     scale = np.abs(moves).max(axis=0)
     scale[scale == 0] = 1
     moves = moves / scale
-    mixture = lstsq(moves, hint)[0]
-    if not (moves @ mixture > 1e-6 * np.abs(mixture).max()).all():
+    for guess in lstsq(moves, np.column_stack([np.ones(len(hint)), hint]))[0].T:
+        mixture = np.where(np.abs(guess) > 1e-9 * np.abs(guess).max(), guess, 0.0)
+        if (moves @ mixture > 1e-6 * np.abs(mixture).max()).all():
+            break
+    else:
         rows = np.unique(moves / np.abs(moves).max(axis=1, keepdims=True), axis=0)
         count, width = rows.shape
         # Maximise the sum of s, where 0 <= s <= 1 and s <= rows c.

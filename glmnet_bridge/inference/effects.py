@@ -5,13 +5,13 @@ whatever the formula does to that variable, and their gradients give errors by t
 """
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.estimation.observations import Observations
 from glmnet_bridge.estimation.separation import drift
@@ -40,14 +40,14 @@ class Differentiable(Protocol):
 class Surface(NamedTuple):
     """A mean as a function of the design.
 
-    `link` is None for the softmax. `alias_probe` is as in `Estimate`, and `separated` lists the
-    columns of the design whose coefficients are infinite.
+    `link` is None for the softmax. `alias_probe` is as in `Estimate`. Under separation,
+    `unbounded` gives each row's multiple of what is infinite, or NaN if that is not determined.
     """
 
     predictor: Differentiable
     link: Link | None
     alias_probe: Floats | None = None
-    separated: Indices | None = None
+    unbounded: Callable[[Design], Floats] | None = None
 
 
 class Averages(NamedTuple):
@@ -158,7 +158,7 @@ class _Sum(NamedTuple):
     value: Floats
     gradient: Floats | None
     estimable: bool = True
-    unbounded: Floats | None = None  # changes wherever a separated column does
+    unbounded: Floats | None = None  # as in Surface
 
     def without_error(self) -> "_Sum":
         return self._replace(gradient=None if self.gradient is None else self.gradient * np.nan)
@@ -172,16 +172,11 @@ class _Averager:
         self.observed, self.surface, self.gradients = Scenario.of(frame), surface, gradients
         weights = Observations.of(frame).weights_or_ones()
         self.shares = weights / weights.sum()
+        self._unbounded = surface.unbounded(self.observed.design()) if surface.unbounded else None
 
     def level(self, rows: Scenario) -> _Sum:
         found = self._sum(rows, self.shares)
-        if not found.estimable:
-            return found.undetermined()
-        if found.unbounded is None:
-            return found
-        # A mean that is at its limit only by extrapolation would seem to be known exactly.
-        moved = found.unbounded != self._unbounded(self.observed.design())
-        return found.without_error() if found.unbounded[moved].any() else found
+        return found if found.estimable else found.undetermined()
 
     def effects(self, rows: Scenario, name: str) -> Iterator[tuple[str, _Sum]]:
         variable = rows.variable(name)
@@ -244,7 +239,7 @@ class _Averager:
         return np.maximum(here - step, low), np.minimum(here + step, high)
 
     def _sum(self, rows: Scenario, weights: Floats) -> _Sum:
-        predictor, link, alias_probe, _ = self.surface
+        predictor, link, alias_probe, find_unbounded = self.surface
         design = rows.design()
         eta = predictor.linear_predictor(design, rows.offset)
         means = softmax(eta) if link is None else link.inverse(eta)[:, None]
@@ -257,15 +252,13 @@ class _Averager:
                     gradient = np.vstack([gradient, -gradient.sum(axis=0)])
             value = weights @ means
         estimable = alias_probe is None or not drift(design, alias_probe).any()
-        return _Sum(value, gradient, estimable, self._unbounded(design))
-
-    def _unbounded(self, design: Design) -> Floats | None:
-        separated = self.surface.separated
-        if separated is None or not len(separated):
-            return None
-        blend = np.zeros(design.n_columns)
-        blend[separated] = 2 + np.sin(separated)  # unrelated, so that none cancel
-        return design.matvec(blend)
+        if find_unbounded is None:
+            return _Sum(value, gradient, estimable)
+        unbounded = find_unbounded(design)
+        found = _Sum(value, gradient, estimable and not np.isnan(unbounded).any(), unbounded)
+        # A mean that is at its limit only by extrapolation would seem to be known exactly.
+        extrapolated = unbounded[unbounded != self._unbounded].any()
+        return found.without_error() if extrapolated or np.isinf(eta).all() else found
 
 
 def _cotangents(link: Link | None, eta: Floats, means: Floats, weights: Floats) -> Iterator[Floats]:
@@ -285,7 +278,7 @@ def _is_indicator(numbers: Floats) -> bool:
 
 
 def _moves(before: _Sum, after: _Sum) -> bool:
-    """Say whether two scenarios differ in a column whose coefficient is infinite."""
+    """Say whether two scenarios differ in their multiples of what is infinite."""
     return before.unbounded is not None and bool(np.any(before.unbounded != after.unbounded))
 
 

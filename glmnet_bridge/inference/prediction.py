@@ -19,10 +19,10 @@ def linear_errors(design: Design, estimate: Estimate, working_covariance: Floats
     if not len(estimate.coefs):
         return np.full(design.n_rows, np.nan)
     variances = design.rebased(estimate.basis).quadratic_forms(working_covariance)
-    separating = None if estimate.separation is None else estimate.separation.direction
-    for direction in (estimate.alias_probe, separating):
-        if direction is not None:
-            variances[drift(design, direction) != 0] = np.nan
+    if estimate.alias_probe is not None:
+        variances[drift(design, estimate.alias_probe) != 0] = np.nan
+    if estimate.separation is not None:
+        variances[estimate.separation.moves(design) != 0] = np.nan
     return np.sqrt(np.maximum(variances, 0))
 
 

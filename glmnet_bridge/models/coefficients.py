@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.errors import DataError, check_choice, check_flag, listed
 from glmnet_bridge.formula.constraints import read_constraints
 from glmnet_bridge.inference import hypotheses
@@ -106,8 +106,8 @@ class Coefficients(ABC):
         ----------
         r_matrix : str, list of str, array, or (array, array)
             Constraints as patsy writes them, such as ``"a = b, 2 * c = 1"``; or a matrix R, for
-            R times `params` = 0; or (R, q). A function of an aliased or separated coefficient is
-            NaN.
+            R times `params` = 0; or (R, q). A function of an aliased coefficient is NaN. So is
+            one of separated coefficients, unless they are a GLM's and cancel.
 
         Examples
         --------
@@ -118,7 +118,7 @@ class Coefficients(ABC):
         """
         rows, values = read_constraints(r_matrix, self._names)
         functions = self._combinations(rows)
-        void = np.where(rows[:, ~np.isfinite(self._estimates)].any(axis=1), np.nan, 0.0)
+        void = np.where(self._estimable(rows), 0.0, np.nan)
         labels = (
             hypotheses.describe(*each, self._names) for each in zip(rows, values, strict=True)
         )
@@ -152,7 +152,8 @@ class Coefficients(ABC):
         if use_f and not self.use_t:
             raise ValueError("use_f=True needs a family whose dispersion is estimated.")
         rows, values = hypotheses.independent_constraints(*read_constraints(r_matrix, self._names))
-        if len(lost := np.flatnonzero(rows.any(axis=0) & ~np.isfinite(self._estimates))):
+        involved = rows[~self._estimable(rows)].any(axis=0)
+        if len(lost := np.flatnonzero(involved & ~np.isfinite(self._estimates))):
             raise DataError(
                 f"There is no finite estimate of {listed(self._names[j] for j in lost)}, so no "
                 "Wald test. Leave that out of the hypothesis, or use a likelihood-ratio test."
@@ -169,6 +170,10 @@ class Coefficients(ABC):
         for name in names:
             check_choice("coefficient", name, self._names)
         return np.array([self._names.index(name) for name in names], np.int64)
+
+    def _estimable(self, rows: Floats) -> Mask:
+        """Mark the linear functions of the coefficients that have a finite estimate."""
+        return ~rows[:, ~np.isfinite(self._estimates)].any(axis=1)
 
     def _combinations(self, rows: Floats) -> hypotheses.Combinations:
         """Return `rows` times the finite estimates. Override this to use a working basis."""

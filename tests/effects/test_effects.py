@@ -266,3 +266,30 @@ def test_a_model_without_variables_has_no_rows(people):
 def test_bad_arguments_are_refused(people, ask, error, message):
     with pytest.raises(error, match=message):
         ask(gb.fit("y ~ age + race", people))
+
+
+@pytest.mark.parametrize("terms", ["race + age", "race * age", "C(race, Sum) * age + race:smoke"])
+@pytest.mark.parametrize("empty", ["black", "other"])
+def test_the_other_levels_keep_their_errors_whichever_is_separated(people, terms, empty):
+    rows = people.assign(y=people.y * (people.race != empty))
+    with pytest.warns(gb.SeparationWarning):
+        fit = gb.fit(f"y ~ {terms}", rows)
+    rest = rows[rows.race != empty]
+    limit, curve = gb.fit(f"y ~ {terms}", rest), fit.effect_curve("race")
+    wanted = limit.effect_curve("race", data=rows.assign(race="white"))
+    assert_allclose(curve.drop(empty), wanted, rtol=1e-6)
+    assert curve.estimate[empty] == 0
+    assert np.isnan(curve.std_error[empty])
+    slopes = [each.effects("age").iloc[0, :2] for each in (fit, limit)]
+    assert_allclose(slopes[0], slopes[1] * len(rest) / len(rows), rtol=1e-6)
+    assert np.isnan(fit.effects("age", at={"race": empty}).std_error).all()
+
+
+def test_a_number_that_varies_only_in_separated_rows_has_no_slope(people):
+    empty = people.race == "other"
+    with pytest.warns(gb.SeparationWarning):
+        fit = gb.fit(
+            "y ~ race + dose", people.assign(y=people.y * ~empty, dose=people.dose * empty)
+        )
+    with pytest.warns(gb.DataWarning, match="do not determine 'dose'"):
+        assert fit.effects("dose").isna().all(axis=None)

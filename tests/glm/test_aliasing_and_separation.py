@@ -97,6 +97,34 @@ def test_separated_reference_level_takes_the_whole_factor():
     )
 
 
+def test_differences_between_the_other_levels_can_still_be_tested():
+    with pytest.warns(gb.SeparationWarning):
+        result = gb.fit("split ~ h + x", ROWS.assign(h=ROWS.g.replace("c", "0th")))
+    limit = gb.fit("split ~ g + x", ROWS[ROWS.g != "c"])
+    found = result.t_test("h[T.b] = h[T.a], Intercept + h[T.a], h[T.a] + h[T.b]").tidy()
+    assert_allclose(found[:2], limit.tidy().loc[["g[T.b]", "Intercept"]], rtol=1e-7)
+    assert found.iloc[2].isna().all()
+    joint = result.wald_test("h[T.b] = h[T.a], x = 0")
+    assert joint.statistic == pytest.approx(limit.wald_test("g[T.b], x").statistic)
+
+
+@pytest.mark.parametrize("origin", [0, 2000])
+def test_slope_within_a_level_of_zeros_has_no_sign(origin):
+    with pytest.warns(gb.SeparationWarning):
+        result = gb.fit("split ~ g * x", ROWS.assign(x=ROWS.x + origin))
+    assert_allclose(result.params[result.separated], [-np.inf, np.nan])
+    assert result.predict({"g": "c", "x": [-1e6, 1e6]}).tolist() == [0, 0]
+
+
+def test_prediction_between_the_sides_of_a_separation_is_pointed_out():
+    rows = {"s": [3, 0, 5], "f": [4, 5, 0], "a": [0, 1, 0], "b": [0, 0, 1]}
+    with pytest.warns(gb.SeparationWarning):
+        result = gb.fit("s + f ~ a + b", rows)
+    with pytest.warns(gb.SeparationWarning, match="1 of the new rows"):
+        found = result.get_prediction({"a": [0, 1], "b": [0, 1]})
+    assert_allclose(found.se_mean, [np.sqrt(3 * 4 / 7**3), np.nan])
+
+
 @pytest.mark.parametrize("link", ["logit", "probit", "cloglog", "cauchit"])
 @pytest.mark.parametrize("origin", [0, 1.7e9])
 def test_complete_separation(link, origin):
@@ -119,7 +147,7 @@ def test_negative_measurements_under_the_log_link_keep_their_deviance():
 def test_response_that_never_varies():
     with pytest.warns(gb.SeparationWarning):
         result = gb.fit("y ~ x", ROWS.assign(y=0))
-    assert result.params["Intercept"] == -np.inf
+    assert_allclose(result.params, [-np.inf, np.nan])
     assert result.null_deviance == 0
 
 

@@ -42,6 +42,14 @@ def inestimable_caution(n_rows: int, aliased: Sequence[str]) -> Caution:
     )
 
 
+def unsettled_caution(n_rows: int, separated: Sequence[str]) -> Caution:
+    return Caution(
+        f"{n_rows:,} of the new rows lie between the sides of the separation in "
+        f"{listed(separated)}, so the training data do not determine their predictions.",
+        SeparationWarning,
+    )
+
+
 def separation_caution(names: Sequence[str], n_rows: int, suggest_firth: bool) -> Caution:
     way_out = "Pass firth=True for finite estimates, or merge" if suggest_firth else "Merge"
     return Caution(

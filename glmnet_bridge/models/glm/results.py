@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Floats
+from glmnet_bridge._typing import Floats, Mask
 from glmnet_bridge.errors import DataError, DataWarning, check_count, warn
 from glmnet_bridge.estimation.estimate import Estimate
 from glmnet_bridge.estimation.fit import estimate_glm
@@ -19,7 +20,12 @@ from glmnet_bridge.inference.leverage import glm_scores
 from glmnet_bridge.inference.summary import Summary, format_count, format_total
 from glmnet_bridge.inference.wald import wald_table
 from glmnet_bridge.models.glm.analysis import GLMAnalysis
-from glmnet_bridge.models.glm.cautions import Caution, glm_cautions, inestimable_caution
+from glmnet_bridge.models.glm.cautions import (
+    Caution,
+    glm_cautions,
+    inestimable_caution,
+    unsettled_caution,
+)
 from glmnet_bridge.models.glm.options import GLMOptions
 from glmnet_bridge.models.training import Training
 from glmnet_bridge.solvers.control import METHOD_NAMES
@@ -226,7 +232,8 @@ class GLMResults(GLMAnalysis):
     @property
     def _surface(self) -> Surface:
         estimate = self._estimate
-        return Surface(estimate, self._link, estimate.alias_probe, estimate.separated)
+        unbounded = None if estimate.separation is None else estimate.separation.moves
+        return Surface(estimate, self._link, estimate.alias_probe, unbounded)
 
     @property
     def _names(self) -> tuple[str, ...]:
@@ -258,6 +265,11 @@ class GLMResults(GLMAnalysis):
     def _combinations(self, rows: Floats) -> Combinations:
         working = self._estimate.basis.to_working_rows(rows)
         return Combinations(working, self._estimate.coefs, self._working_covariance)
+
+    def _estimable(self, rows: Floats) -> Mask:
+        separation = self._estimate.separation
+        unaliased = ~rows[:, self._estimate.aliased].any(axis=1)
+        return unaliased if separation is None else unaliased & separation.spares(rows)
 
     @cached_property
     def _covariance(self) -> Floats:
@@ -297,4 +309,7 @@ class GLMResults(GLMAnalysis):
     def _predict_linear(self, rows: NewRows) -> Floats:
         if count := self._estimate.count_inestimable(rows.design):
             warn(*inestimable_caution(count, self.aliased))
+        separation = self._estimate.separation
+        if separation and (count := np.count_nonzero(np.isnan(separation.moves(rows.design)))):
+            warn(*unsettled_caution(count, self.separated))
         return super()._predict_linear(rows)

@@ -252,7 +252,10 @@ class MultinomialResults(ClassResults, LikelihoodResults):
     @property
     def _surface(self) -> Surface:
         separated = np.unique(self._estimate.separated % len(self._spec.column_names))
-        return Surface(self._estimate, None, self._estimate.alias_probe, separated)
+        blend = np.zeros(len(self._spec.column_names))
+        blend[separated] = 2 + np.sin(separated)  # unrelated, so that none cancel
+        unbounded = (lambda design: design.matvec(blend)) if len(separated) else None
+        return Surface(self._estimate, None, self._estimate.alias_probe, unbounded)
 
     def _combinations(self, rows: Floats) -> Combinations:
         estimate = self._estimate
