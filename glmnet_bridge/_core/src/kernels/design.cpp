@@ -13,7 +13,7 @@ void matvec(const DesignView& design, Index start, Index stop, const double* coe
     Tile tile(design);
     alignas(64) double product[kTileRows];
     for (Index at = start; at < stop; at += kTileRows) {
-        tile.load_rows(at, stop, false);
+        tile.load_rows(at, stop);
         tile.matvec(coefs, product);
         std::memcpy(out + (at - start), product, tile.count * sizeof(double));
     }
@@ -23,17 +23,12 @@ void accumulate(const DesignView& design, Index start, Index stop, const double*
                 const double* w, double* packed) {
     Tile tile(design);
     Gram gram(tile, w ? packed : nullptr);
-    alignas(64) double values[kTileRows];
+    alignas(64) double values[kTileRows]{}, weights[kTileRows];
     for (Index at = start; at < stop; at += kTileRows) {
-        tile.load_rows(at, stop, w != nullptr);
-        if (v) {
-            copy_padded(v + (at - start), tile, values);
-            tile.add_transpose_matvec(values, sums);
-        }
-        if (w) {
-            copy_padded(w + (at - start), tile, values);
-            gram.add(values);
-        }
+        tile.load_rows(at, stop);
+        if (v) copy_padded(v + (at - start), tile, values);
+        if (w) copy_padded(w + (at - start), tile, weights);
+        w ? gram.add(weights, values, sums) : tile.add_transpose_matvec(values, sums);
     }
     gram.finish();
 }
@@ -60,6 +55,7 @@ void quadratic_forms(const DesignView& design, Index start, Index stop, const do
     Scratch<double> product(width * kTilePitch);
     for (Index at = start; at < stop; at += kTileRows) {
         tile.load_rows(at, stop);
+        tile.hold_all();
         double* forms = out + (at - start);
         for (Index i = 0; i < tile.count; ++i) forms[i] = coded_form(tile, i, matrix);
         blas::gemm('N', 'N', tile.count, width, width, 1.0, tile.column(0), kTilePitch, matrix,
@@ -73,6 +69,7 @@ void expand(const DesignView& design, Index start, Index stop, const Index* posi
     Tile tile(design);
     for (Index at = start; at < stop; at += kTileRows) {
         tile.load_rows(at, stop);
+        tile.hold_all();
         for (Index i = 0; i < tile.count; ++i) {
             double* row = out + (at - start + i) * width;
             for (Index j = 0; j < design.n_dense; ++j)
@@ -91,6 +88,7 @@ void precise_transpose_matvec(const DesignView& design, Index start, Index stop,
     alignas(64) double values[kTileRows];
     for (Index at = start; at < stop; at += kTileRows) {
         tile.load_rows(at, stop);
+        tile.hold_all();
         copy_padded(v + (at - start), tile, values);
         tile.add_precise_transpose_matvec(values, high, low);
     }

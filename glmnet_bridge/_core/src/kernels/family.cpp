@@ -158,14 +158,13 @@ double fused_pass(const Likelihood& model, Curvature kind, const DesignView& des
     Rows rows;
     double deviance = 0;
     for (Index at = start; at < stop && deviance < kInfinity; at += kTileRows) {
-        tile.load_rows(at, stop, with_gram);
-        tile.matvec(coefs, rows.eta);
+        tile.load_rows(at, stop);
+        tile.matvec(coefs, rows.eta, !with_gram);
         rows.evaluate(model, kind, response, at - start, tile.count);
         Vec sum = 0.0;
         for (Index i = 0; i < tile.padded; i += kLanes) sum += load(rows.deviance + i);
         deviance += xsimd::reduce_add(sum);
-        tile.add_transpose_matvec(rows.score, score);
-        if (with_gram) gram.add(rows.curvature);
+        with_gram ? gram.add(rows.curvature, rows.score, score) : tile.add_transpose_matvec(rows.score, score);
     }
     gram.finish();
     return deviance;

@@ -16,12 +16,12 @@ Index lane_sums_size(Index n_dense) {
 }
 
 // Sums stay spread over the lanes until the last tile, which saves a reduction for each tile.
-void add_block(const double* weighted, const double* plain, Index rows, double* lanes, const char* ahead) {
+void add_block(const double* weighted, const double* plain, Index rows, double* lanes, Ahead ahead) {
     Vec sum[kDown][kAcross];
     for (int a = 0; a < kDown; ++a)
         for (int b = 0; b < kAcross; ++b) sum[a][b] = 0.0;
     for (Index i = 0; i < rows; i += kLanes) {
-        __builtin_prefetch(ahead + 8 * i, 0, 2);
+        ahead.prefetch(i);
         Vec left[kDown];
         for (int a = 0; a < kDown; ++a) left[a] = load(weighted + a * kTilePitch + i);
         for (int b = 0; b < kAcross; ++b) {
@@ -46,24 +46,32 @@ void scale_columns(const Tile& tile, Index first, Index count, const double* by,
 
 }  // namespace
 
-Gram::Gram(const Tile& tile, double* packed)
+Gram::Gram(Tile& tile, double* packed)
     : tile_(tile),
       design_(tile.design),
       packed_(packed),
       narrow_(design_.n_dense <= kWidestNarrow),
       lane_sums_(packed && narrow_ ? lane_sums_size(design_.n_dense) : 0),
       weighted_(!packed ? 0 : (narrow_ ? kDown : design_.n_dense) * kTilePitch),
-      by_row_(packed && design_.n_blocks ? design_.pitch * kTileRows : 0) {}
+      by_row_(packed && design_.n_blocks ? design_.pitch * kTileRows : 0),
+      cell_sums_(packed ? (design_.n_slots - design_.n_dense) * design_.pitch : 0) {}
 
-void Gram::add(const double* weights) {
-    narrow_ ? add_narrow(weights) : add_wide(weights);
+void Gram::add(const double* weights, const double* v, double* sums) {
+    if (narrow_) {
+        add_narrow(weights, v, sums);
+    } else {
+        for (Index j = 0; j < design_.n_dense; ++j) sums[j] += tile_.hold(j, v);
+        add_wide(weights);
+    }
+    tile_.add_cell_totals(v, sums);
     if (design_.n_blocks) add_coded(weights);
 }
 
-void Gram::add_narrow(const double* weights) {
+void Gram::add_narrow(const double* weights, const double* v, double* sums) {
     double* lanes = lane_sums_;
     Index prefetched = 0;
     for (Index j = 0; j < design_.n_dense; j += kDown) {
+        for (Index k = j; k < lesser(j + kDown, design_.n_dense); ++k) sums[k] += tile_.hold(k, v);
         scale_columns(tile_, j, kDown, weights, weighted_);
         for (Index k = 0; k < lesser(j + kDown, design_.n_dense); k += kAcross, lanes += kBlockSize)
             add_block(weighted_, tile_.column(k), tile_.padded, lanes, tile_.upcoming(prefetched++));
@@ -72,6 +80,8 @@ void Gram::add_narrow(const double* weights) {
 
 void Gram::finish() {
     if (!packed_) return;
+    const Index first = design_.n_dense * design_.pitch;
+    for (Index k = first; k < design_.n_slots * design_.pitch; ++k) packed_[k] += cell_sums_[k - first];
     double* diagonal = packed_ + design_.n_slots * design_.pitch;
     for (Index b = 0; b < design_.n_blocks; ++b) {
         const Block& block = design_.blocks[b];
@@ -113,12 +123,13 @@ void Gram::add_dense_to_cells(Index first_column) {
     const Index pitch = design_.pitch, rows = tile_.count, n_blocks = design_.n_blocks;
     const Block* blocks = design_.blocks;
     const std::int32_t* cells = tile_.codes(0);
-    double* const sums = packed_ + first_column;
+    double* const sums = cell_sums_ + first_column;
+    const Index n_dense = design_.n_dense;
     for (Index i = 0; i < rows; ++i) {
         Vec row[kVectors];
         for (int k = 0; k < kVectors; ++k) row[k] = load(by_row_ + i * pitch + first_column + k * kLanes);
         for (Index b = 0; b < n_blocks; ++b) {
-            double* to = sums + (blocks[b].first_slot + cells[b * kTileRows + i]) * pitch;
+            double* to = sums + (blocks[b].first_slot - n_dense + cells[b * kTileRows + i]) * pitch;
             const double* times = tile_.multiplier(b);
             const Vec factor = times ? times[i] : 1.0;
             for (int k = 0; k < kVectors; ++k)

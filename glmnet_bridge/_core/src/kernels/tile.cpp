@@ -96,19 +96,20 @@ Tile::Tile(const DesignView& view)
       codes_(view.n_blocks * kTileRows),
       sources_(view.n_dense) {}
 
-void Tile::load_rows(Index start, Index stop, bool copy) {
+void Tile::load_rows(Index start, Index stop) {
     start_ = start;
-    copied_ = copy;
     count = lesser(kTileRows, stop - start);
     padded = round_up(count, 4 * kLanes);
     for (Index block = 0; block < design.n_blocks; ++block) load_block(block);
-    for (Index slot = 0; slot < design.n_dense; ++slot) load_dense(slot, copy || count < padded);
+    for (Index slot = 0; slot < design.n_dense; ++slot) load_dense(slot);
 }
 
 void Tile::load_block(Index block) {
     const Block& source = design.blocks[block];
-    read_codes(source, start_, count, codes_ + block * kTileRows);
-    if (multiplier(block)) read(source.multiplier, start_, count, multipliers_ + block * kTileRows);
+    read_codes({as_run(source.codes), {}, source.n_cells, 0}, start_, count, codes_ + block * kTileRows);
+    if (multiplier(block)) read(as_run(source.multiplier), start_, count, multipliers_ + block * kTileRows);
+    const Ahead codes = announce(source.codes);
+    for (Index row = 0; row < kTileRows; row += 64) codes.prefetch(row);
 }
 
 // Where this tile's positions are consecutive, the column can be read without them.
@@ -118,30 +119,47 @@ Column Tile::as_run(const Column& column) const {
     return {column.storage, column.data + (rows[start_] - start_) * column.stride, column.stride, nullptr};
 }
 
-void Tile::load_dense(Index slot, bool copy) {
+void Tile::load_dense(Index slot) {
     double* __restrict out = dense_ + slot * kTilePitch;
     const double shift = design.shift[slot];
     const Index rows = count;
     const Column* raw = slot < design.n_raw ? design.raw + slot : nullptr;
-    sources_[slot] = {out, 0.0, find_upcoming(slot)};
+    sources_[slot] = {out, 0.0, raw ? announce(*raw) : nowhere()};
     const Column run = raw ? as_run(*raw) : Column{};
-    if (run.storage == Storage::f64 && run.stride == 8 && !run.rows) {
-        const char* from = run.data + 8 * start_;
-        if (!copy) {
-            sources_[slot].values = reinterpret_cast<const double*>(from);
-            sources_[slot].shift = shift;
-            return;
-        }
-        for (Index i = 0; i < rows; ++i) {
-            double value;
-            std::memcpy(&value, from + 8 * i, 8);
-            out[i] = value - shift;
-        }
-    } else {
-        raw ? read(run, start_, rows, out) : derive(slot);
-        for (Index i = 0; i < rows; ++i) out[i] -= shift;
+    sources_[slot].shift = shift;
+    if (run.storage == Storage::f64 && run.stride == 8 && !run.rows && rows == padded) {
+        sources_[slot].values = reinterpret_cast<const double*>(run.data + 8 * start_);
+        return;
     }
-    for (Index i = rows; i < padded; ++i) out[i] = 0;
+    raw ? read(run, start_, rows, out) : derive(slot);
+    for (Index i = rows; i < padded; ++i) out[i] = shift;
+}
+
+template <bool kHold>
+double Tile::product(Index slot, const double* v) const {
+    const double* values = sources_[slot].values;
+    const Vec shift = sources_[slot].shift;
+    double* held = dense_ + slot * kTilePitch;
+    Vec sum[4] = {0.0, 0.0, 0.0, 0.0};
+    for (Index i = 0, rows = padded; i < rows; i += 4 * kLanes)
+        for (int k = 0; k < 4; ++k) {
+            const Index row = i + k * kLanes;
+            const Vec value = load(values + row) - shift;
+            if (kHold) store(held + row, value);
+            sum[k] = xsimd::fma(value, load(v + row), sum[k]);
+        }
+    return xsimd::reduce_add((sum[0] + sum[1]) + (sum[2] + sum[3]));
+}
+
+double Tile::hold(Index slot, const double* v) {
+    const double sum = product<true>(slot, v);
+    sources_[slot].values = column(slot);
+    sources_[slot].shift = 0;
+    return sum;
+}
+
+void Tile::hold_all() {
+    for (Index slot = 0; slot < design.n_dense; ++slot) hold(slot, column(design.n_dense));
 }
 
 // A derived column is what is left when nearly collinear columns cancel, so it is summed in twice
@@ -165,23 +183,24 @@ void Tile::derive(Index slot) {
     for (Index i = 0; i < count; ++i) out[i] = high[i] + low[i];
 }
 
-const char* Tile::find_upcoming(Index slot) const {
-    const Index next = start_ + kTileRows;
-    if (slot < design.n_raw && next + kTileRows <= design.n_rows) {
-        const Column& raw = design.raw[slot];
-        if (raw.data) return raw.data + (raw.rows ? raw.rows[next] : next) * raw.stride;
-    }
-    return reinterpret_cast<const char*>(column(0));
+// Some processors drop a prefetch to the second cache unless its page is known. One to the first
+// cache looks the page up.
+Ahead Tile::announce(const Column& column) const {
+    const Index next = start_ + kTileRows, last = next + kTileRows - 1;
+    if (!column.data || last >= design.n_rows) return nowhere();
+    const auto at = [&](Index row) { return column.data + (column.rows ? column.rows[row] : row) * column.stride; };
+    __builtin_prefetch(at(next));
+    __builtin_prefetch(at(last));
+    return {at(next), column.stride};
 }
 
-void Tile::matvec(const double* coefs, double* __restrict out) const {
+void Tile::matvec(const double* coefs, double* __restrict out, bool prefetch) const {
     for (Index i = 0; i < padded; i += 4 * kLanes) {
         Vec sum[4] = {0.0, 0.0, 0.0, 0.0};
         for (Index j = 0; j < design.n_dense; ++j) {
             const Source& source = sources_[j];
-            if (!copied_)  // otherwise a Gram follows, which has more time to hide the wait in
-                for (Index byte = 0; byte < 32 * kLanes; byte += 64)
-                    __builtin_prefetch(source.upcoming + 8 * i + byte, 0, 2);
+            if (prefetch)
+                for (Index row = 0; row < 4 * kLanes; row += 8) source.upcoming.prefetch(i + row);
             for (int k = 0; k < 4; ++k)
                 sum[k] = xsimd::fma(load(source.values + i + k * kLanes) - source.shift, Vec(coefs[j]), sum[k]);
         }
@@ -199,17 +218,11 @@ void Tile::matvec(const double* coefs, double* __restrict out) const {
 }
 
 void Tile::add_transpose_matvec(const double* v, double* sums) const {
-    for (Index j = 0; j < design.n_dense; ++j) {
-        const Source source = sources_[j];
-        Vec sum[4] = {0.0, 0.0, 0.0, 0.0};
-        for (Index i = 0; i < padded; i += 4 * kLanes) {
-            for (int k = 0; k < 4; ++k) {
-                const Index row = i + k * kLanes;
-                sum[k] = xsimd::fma(load(source.values + row) - source.shift, load(v + row), sum[k]);
-            }
-        }
-        sums[j] += xsimd::reduce_add((sum[0] + sum[1]) + (sum[2] + sum[3]));
-    }
+    for (Index j = 0; j < design.n_dense; ++j) sums[j] += product<false>(j, v);
+    add_cell_totals(v, sums);
+}
+
+void Tile::add_cell_totals(const double* v, double* sums) const {
     const Index rows = count;
     for (Index block = 0; block < design.n_blocks; ++block) {
         double* of_cell = sums + design.blocks[block].first_slot;

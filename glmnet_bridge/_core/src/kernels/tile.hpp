@@ -16,6 +16,14 @@ void read(const Column& column, Index start, Index count, double* out);
 // The same for a block's codes, which are checked against its number of cells.
 void read_codes(const Block& block, Index start, Index count, std::int32_t* cells);
 
+// A column's values in the next tile.
+struct Ahead {
+    const char* data;
+    Index stride;
+
+    void prefetch(Index row) const { __builtin_prefetch(data + row * stride, 0, 2); }
+};
+
 class Tile {
 public:
     static constexpr Index kSpareColumns = 8;  // zeros, for register blocks that overhang
@@ -23,9 +31,11 @@ public:
     explicit Tile(const DesignView& design);
 
     // Load the tile that begins at `start`. Rows from `count` up to `padded` are zero.
-    // Without `copy`, plain float64 columns stay where they are: then only the two products with a
-    // vector may be used, and not `column`.
-    void load_rows(Index start, Index stop, bool copy = true);
+    // Plain float64 columns stay where they are, so `column` must wait for `hold`.
+    void load_rows(Index start, Index stop);
+    // Copy a dense slot into the tile, and return its product with `v`, which must be zero in the padding.
+    double hold(Index slot, const double* v);
+    void hold_all();
 
     const double* column(Index slot) const { return dense_ + slot * kTilePitch; }
     const std::int32_t* codes(Index block) const { return codes_ + block * kTileRows; }
@@ -35,13 +45,13 @@ public:
         return plain ? nullptr : multipliers_ + block * kTileRows;
     }
     // Memory that the next tile will read for this slot, for prefetching during arithmetic.
-    const char* upcoming(Index slot) const {
-        return slot < design.n_dense ? sources_[slot].upcoming : reinterpret_cast<const char*>(column(0));
-    }
+    Ahead upcoming(Index slot) const { return slot < design.n_dense ? sources_[slot].upcoming : nowhere(); }
 
-    void matvec(const double* coefs, double* out) const;
+    // A Gram that follows has more time to hide a `prefetch` in.
+    void matvec(const double* coefs, double* out, bool prefetch = true) const;
     // `v` must be zero in the padding.
     void add_transpose_matvec(const double* v, double* sums) const;
+    void add_cell_totals(const double* v, double* sums) const;  // the coded slots' part of that
     void add_precise_transpose_matvec(const double* v, double* high, double* low) const;
 
     const DesignView& design;
@@ -52,17 +62,19 @@ private:
     struct Source {
         const double* values;
         double shift;
-        const char* upcoming;
+        Ahead upcoming;
     };
 
     Column as_run(const Column& column) const;
-    void load_dense(Index slot, bool copy);
-    const char* find_upcoming(Index slot) const;
+    void load_dense(Index slot);
+    Ahead announce(const Column& column) const;
+    Ahead nowhere() const { return {reinterpret_cast<const char*>(column(0)), 0}; }
+    template <bool kHold>
+    double product(Index slot, const double* v) const;
     void load_block(Index block);
     void derive(Index slot);
 
     Index start_ = 0;
-    bool copied_ = true;
     Scratch<double> dense_, multipliers_;
     Scratch<std::int32_t> codes_;
     Scratch<Source> sources_;
