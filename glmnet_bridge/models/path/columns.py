@@ -167,6 +167,16 @@ class Selection:
         return Design(design.n_rows, len(positions), dense, coded, design.rows, basis)
 
 
+def sparse_matvec(design: Design, coefs: Floats) -> Floats:
+    """Return the design times each row of `coefs`, reading only the columns that they use."""
+    used = np.asarray(coefs.any(axis=0))
+    positions, places = np.flatnonzero(used), np.where(used, used.cumsum() - 1, -1).tolist()
+    dense = [DenseColumn(places[at], values) for at, values in design.dense if places[at] >= 0]
+    coded = [_narrow(block, positions) for block in design.coded if used[block.positions].any()]
+    narrowed = Design(design.n_rows, len(positions), dense, coded, design.rows)
+    return np.column_stack([narrowed.matvec(row[positions]) for row in coefs])
+
+
 def packed(design: Design) -> Design:
     """Copy any dense column that is strided or has rows to skip: a path reads it many times."""
 

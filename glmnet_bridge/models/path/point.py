@@ -9,6 +9,7 @@ import pandas as pd
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.formula import DesignSpec, ModelFrame
+from glmnet_bridge.inference.goodness import Goodness, kl_terms, log_likelihood
 from glmnet_bridge.inference.summary import (
     Summary,
     Table,
@@ -19,6 +20,7 @@ from glmnet_bridge.inference.summary import (
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.models.class_results import ClassResults
 from glmnet_bridge.models.mean_results import MeanResults
+from glmnet_bridge.models.path.columns import sparse_matvec
 from glmnet_bridge.models.path.estimate import estimate_path
 from glmnet_bridge.models.path.notes import penalty_name, shape_notes, trace_cautions
 from glmnet_bridge.models.path.options import PathOptions
@@ -37,8 +39,8 @@ class Linear:
 
     def linear_predictor(self, design: Design, offset: Floats | None) -> Floats:
         if self.coefs.ndim == 2:
-            return np.column_stack([design.matvec(row) for row in self.coefs])
-        eta = design.matvec(self.coefs)
+            return sparse_matvec(design, self.coefs)
+        eta = sparse_matvec(design, self.coefs[None])[:, 0]
         return eta if offset is None else eta + offset
 
 
@@ -172,6 +174,14 @@ class PenalisedResults(_Penalised, MeanResults):
     @property
     def _predictor(self) -> Linear:
         return Linear(self._coefs[0])
+
+    @cached_property
+    def _goodness(self) -> Goodness:
+        """Take the null deviance from the path, which has fitted that model already."""
+        data, null = self._rows().data, self._point.trace.null_deviance
+        llf, llnull = (log_likelihood(data, self.family, each) for each in (self.deviance, null))
+        kl = kl_terms(self._observations, self.family, self._eta).sum()
+        return Goodness(null, llf, llnull, float(kl))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -12,6 +12,7 @@ from glmnet_bridge.errors import DataError, check_choice, warn
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.inference.summary import Summary, Table, format_count, format_total
+from glmnet_bridge.linalg.threads import parallel_map
 from glmnet_bridge.models.glm.cautions import Caution
 from glmnet_bridge.models.path.estimate import PathEstimate, estimate_path
 from glmnet_bridge.models.path.notes import (
@@ -232,9 +233,13 @@ class PathResults(Results):
     def _statistics_by_lambda(self) -> list[dict[str, Any]]:
         """What the summary at each lambda needs from the rows."""
         known, found = {"fingerprint": self._fingerprint}, []
-        with Progress(None, "lambda") as progress:
-            for lam in self.lambdas:
-                found.append(self.at(lam)._knowing(known)._statistics())
+
+        def of_lambda(lam: float) -> dict[str, Any]:
+            return self.at(lam)._knowing(known)._statistics()
+
+        with Progress(None, "lambda", len(self.lambdas)) as progress:
+            for statistics in parallel_map(of_lambda, self.lambdas):
+                found.append(statistics)
                 progress.advance()
         return found
 
