@@ -2,11 +2,13 @@
 
 python -m benchmarks.coverage [--runs 200] [--replicates 30] [case ...]
 
-The targets are the true average effects over each simulated set of rows, and the true effect curve.
+The targets are the true average effects over each simulated set of rows, the true effect curve,
+and the true means of fresh rows.
 """
 
 import argparse
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +34,7 @@ class Case(NamedTuple):
     family: str
     eta: Callable[[pd.DataFrame], pd.Series]
     uneven_variance: bool = False
+    cluster_size: int = 1
 
     def mean(self, rows: pd.DataFrame) -> pd.Series:
         return expit(self.eta(rows)) if self.family == "binomial" else self.eta(rows)
@@ -42,6 +45,10 @@ class Case(NamedTuple):
         rows["group"] = rng.integers(2, size=n)
         if self.family == "binomial":
             return rows.assign(y=rng.binomial(1, self.mean(rows)))
+        if self.cluster_size > 1:  # a person's rows share `slope`, and half their variance
+            rows["person"] = np.arange(n) // self.cluster_size
+            rows["slope"], shared = rng.standard_normal((2, n))[:, rows.person]
+            return rows.assign(y=rng.normal(self.mean(rows) + 0.7 * shared, 0.7))
         spread = np.abs(rows.slope) if self.uneven_variance else 1.0
         return rows.assign(y=rng.normal(self.mean(rows), spread))
 
@@ -63,6 +70,7 @@ CASES = {
     "large": Case(3_000, "binomial", bent),
     "gaussian": Case(500, "gaussian", bent),
     "uneven": Case(500, "gaussian", bent, uneven_variance=True),
+    "clustered": Case(500, "gaussian", bent, cluster_size=5),
 }
 
 
@@ -70,16 +78,29 @@ def covers(table: pd.DataFrame, truth: pd.Series) -> pd.Series:
     return table.conf_low.le(truth) & table.conf_high.ge(truth)
 
 
+def row_limits(fit: gb.IteratedGLMResults, rows: pd.DataFrame) -> pd.DataFrame:
+    return pd.DataFrame(fit.get_prediction(rows).conf_int(), columns=["conf_low", "conf_high"])
+
+
 def one_run(case: Case, seed: int, replicates: int) -> pd.DataFrame:
     rows = case.draw(seed)
-    fits = {"Laplace": gb.fit(FORMULA, rows, family=case.family, hidden=6, progress=False)}
+    fit = partial(gb.fit, FORMULA, rows, family=case.family, hidden=6, progress=False)
+    fits = {"Laplace": fit()}
+    if case.uneven_variance:
+        fits["HC1"] = fit(cov_type="HC1")
+    if case.cluster_size > 1:
+        fits["cluster"] = fit(cluster="person")
     if replicates:
-        fits["bootstrap"] = fits["Laplace"].bootstrap(replicates, progress=False)
+        fits["bootstrap"] = fits.get("cluster", fits["Laplace"]).bootstrap(
+            replicates, progress=False
+        )
+    fresh = case.draw(10**6 + seed)
     curve = pd.Series({value: case.mean(rows.assign(bend=value)).mean() for value in CURVE})
     found = {
         name: {
             **covers(fit.effects(), case.effects(rows)),
             "curve": covers(fit.effect_curve("bend", CURVE), curve).mean(),
+            "row": covers(row_limits(fit, fresh), case.mean(fresh)).mean(),
             "GLM chosen": fit.n_iter == 0,
         }
         for name, fit in fits.items()

@@ -65,6 +65,7 @@ MAKERS = {
     ),
     "multinomial": lambda: gb.fit("g ~ x + z", ROWS, family="multinomial", cluster="id"),
     "network": lambda: gb.fit("level ~ x + z + g", ROWS, family="gaussian", hidden=2),
+    "network_clustered": lambda: gb.fit("yes ~ x + z", ROWS, hidden=2, penalty=1, cluster="id"),
     "network_bootstrap": lambda: gb.fit(
         "count ~ x + z", ROWS, family="tweedie", hidden=(2, 2), penalty=1, method="adam", maxiter=5
     ).bootstrap(2),

@@ -123,6 +123,11 @@ class Comparison(Savable):
         pair = f"{name!r} against {self.baseline!r}"
         if row["verdict"] == UNSCORED:
             return f"{pair}: not scored, as some held-out mean was infinite or undefined."
+        if row["conf_low"] == row["conf_high"] == 0:
+            return (
+                f"{pair}: {row['verdict']}. The two made the same predictions in every fold, as "
+                "when a network's tuning chooses the GLM, so there is no interval to give."
+            )
         whole = self.table["cv_deviance"].iloc[0] or math.nan
         change, low, high = (
             f"{100 * row[key] / whole:+.1f}%" for key in ("difference", "conf_low", "conf_high")

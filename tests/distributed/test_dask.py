@@ -90,9 +90,12 @@ def test_parquet_large_enough_for_a_warm_start(tmp_path):
     assert_same(gb.fit(formula, dd.read_parquet(tmp_path)), gb.fit(formula, rows))
 
 
-def test_network():
-    options = {"hidden": 2, "penalty": 0.1, "restarts": 1}
-    lazy, eager = (gb.fit("binary ~ z + x", data, **options) for data in (partitioned(ROWS), ROWS))
+@pytest.mark.parametrize("errors", [{}, {"cov_type": "HC1"}, {"cluster": "person"}], ids=str)
+def test_network(errors):
+    rows = ROWS.assign(person=np.arange(len(ROWS)) % 50)
+    options = {"hidden": 2, "penalty": 0.1, "restarts": 1, **errors}
+    lazy, eager = (gb.fit("binary ~ z + x", data, **options) for data in (partitioned(rows), rows))
+    assert_allclose(lazy.effects(data=rows), eager.effects(data=rows), rtol=1e-5)
     assert lazy.deviance == pytest.approx(eager.deviance, rel=1e-8)
     assert_allclose(lazy.predict(ROWS), eager.predict(ROWS), rtol=1e-6)
     assert "effects(data=" in " ".join(lazy.summary().notes)

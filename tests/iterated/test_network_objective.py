@@ -10,8 +10,8 @@ from scipy.optimize import least_squares
 import glmnet_bridge as gb
 from glmnet_bridge.models.iterated.baseline import fit_baseline
 from glmnet_bridge.models.iterated.estimate import estimate_network
-from glmnet_bridge.models.iterated.inputs import fold_of
 from glmnet_bridge.models.iterated.options import Options
+from glmnet_bridge.models.iterated.resampling import Folds, fold_of
 from glmnet_bridge.models.iterated.task import set_task
 from glmnet_bridge.solvers.gauss_newton import GaussNewton
 from glmnet_bridge.solvers.objective import Curvature, Evaluation
@@ -64,9 +64,9 @@ def test_folds_hold_out_every_observation_once(counts):
     def tally(part):
         return part.weights_or_ones() @ np.c_[np.ones(part.n_rows), part.y, part.inputs**2]
 
-    held = [tally(fold_of(rows, k, 5, 0, True)) for k in range(5)]
+    held = [tally(fold_of(rows, Folds(5, 0), k, True)) for k in range(5)]
     np.testing.assert_allclose(sum(held), tally(rows))
-    np.testing.assert_allclose(held[2] + tally(fold_of(rows, 2, 5, 0, False)), tally(rows))
+    np.testing.assert_allclose(held[2] + tally(fold_of(rows, Folds(5, 0), 2, False)), tally(rows))
     assert counts is not None or np.ptp([each[0] for each in held]) <= 1
 
 
@@ -81,6 +81,9 @@ class Parts:
 
     def apply(self, function, *args):
         return Parts(self.gather(function, *args))
+
+    def thinned(self, step):
+        return Parts([part.thinned(step) for part in self._parts])
 
     def rebased(self, basis):
         return Parts([part.rebased(basis) for part in self._parts])
@@ -107,7 +110,8 @@ def test_rows_in_parts_give_the_same_network(family):
 
     first, second = (estimate(each, penalty=1, tol=1e-7, restarts=1) for each in (whole, parted))
     assert second.deviance == pytest.approx(first.deviance, rel=1e-8)
-    assert estimate(parted).deviance < first.glm_deviance - 50
+    with pytest.warns(gb.DataWarning, match="cross-validation"):
+        assert estimate(parted).deviance < first.glm_deviance - 50
 
 
 def test_gauss_newton_agrees_with_minpack():

@@ -172,7 +172,7 @@ def test_a_handful_of_rows_can_be_fitted(rows):
         ({"batch_size": 10}, "ignored"),
         ({"method": "adam", "tol": 0.1}, "ignored"),
         ({"firth": True}, "ignore 'firth'"),
-        ({"cov_type": "HC1"}, "ignore 'cov_type'"),
+        ({"cov_type": "HC3"}, "Pass 'HC0' or 'HC1'"),
         ({"hidden": None, "penalty": 1}, "ignore 'penalty'"),
         ({"family": "multinomial", "link": "probit"}, "ignore link"),
         ({"family": "multinomial", "offset": "age"}, "cancel"),

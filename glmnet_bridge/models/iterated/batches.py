@@ -6,11 +6,12 @@ import numpy as np
 
 from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.models.iterated.descent import Trained
-from glmnet_bridge.models.iterated.inputs import ScaledRows, fold_of
+from glmnet_bridge.models.iterated.inputs import ScaledRows
 from glmnet_bridge.models.iterated.losses import Loss
 from glmnet_bridge.models.iterated.network import Network
 from glmnet_bridge.models.iterated.objective import deviance, deviance_and_score
 from glmnet_bridge.models.iterated.options import Options
+from glmnet_bridge.models.iterated.resampling import Folds, fold_of
 from glmnet_bridge.models.iterated.task import Task
 from glmnet_bridge.solvers import stochastic
 from glmnet_bridge.solvers.objective import Evaluation, Status
@@ -67,8 +68,8 @@ def train_in_batches(
     rows, held_out = task.data, None
     assert isinstance(rows, ScaledRows)
     if rows.n_rows >= _FEWEST_TO_HOLD_OUT:
-        n_folds = 5 if rows.n_rows < 10_000 else 10
-        rows, held_out = (fold_of(rows, 0, n_folds, options.seed, held) for held in (False, True))
+        folds = Folds.over(rows, 5 if rows.n_rows < 10_000 else 10, options.seed)
+        rows, held_out = (fold_of(rows, folds, 0, held) for held in (False, True))
     ridge, pace = task.unit * task.ridge(penalty), task.data.n_rows / task.mass
     batches = _Batches(rows, held_out, task.network, task.loss, ridge, pace)
     schedule = options.schedule(rows.n_rows)

@@ -1,6 +1,6 @@
 """A fitted network of classes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from glmnet_bridge.formula import ModelFrame, NewRows
@@ -43,13 +43,14 @@ class IteratedMultinomialResults(NetworkReport, ClassResults):
         return cls(training.spec, training.counts, training, estimate, options)
 
     def _refit(self, frame: ModelFrame) -> "IteratedMultinomialResults":
-        options = replace(self._options, progress=False)
+        options = self._options.for_refit()
         return self._fit(Training.of(frame), self._architecture, options)
 
     @cached_property
     def glm(self) -> MultinomialResults:
         """The multinomial GLM of the same formula and rows."""
-        return MultinomialResults._fit(self._rows(), MultinomialOptions(Control(progress=False)))
+        options = MultinomialOptions(Control(progress=False), cov_type=self._options.cov_type)
+        return MultinomialResults._fit(self._rows(), options)
 
     @property
     def _loss(self) -> ClassLoss:

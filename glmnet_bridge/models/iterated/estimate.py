@@ -12,22 +12,24 @@ from glmnet_bridge.errors import DataError
 from glmnet_bridge.estimation.observations import Dataset
 from glmnet_bridge.estimation.shape import ShapeLikelihood
 from glmnet_bridge.families import Family, NegativeBinomial
-from glmnet_bridge.linalg.cholesky import least_damped
+from glmnet_bridge.inference.robust import Sandwich
 from glmnet_bridge.linalg.threads import serial_blas
 from glmnet_bridge.models.iterated.baseline import fit_baseline
+from glmnet_bridge.models.iterated.covariance import MOST_PARAMS_FOR_MATRICES, uncertainty
 from glmnet_bridge.models.iterated.descent import Descent, Trained
-from glmnet_bridge.models.iterated.inputs import ScaledRows, resampled
+from glmnet_bridge.models.iterated.inputs import ScaledRows
 from glmnet_bridge.models.iterated.losses import Loss, MeanLoss
 from glmnet_bridge.models.iterated.network import Architecture, Network
 from glmnet_bridge.models.iterated.options import STOCHASTIC, Options
+from glmnet_bridge.models.iterated.resampling import resampled
 from glmnet_bridge.models.iterated.restarts import choose_rules, default_method, is_screened, train
 from glmnet_bridge.models.iterated.task import Task, set_task
 from glmnet_bridge.models.iterated.tuning import Choice, for_all
 from glmnet_bridge.models.training import Training
-from glmnet_bridge.solvers.objective import Curvature, Status
+from glmnet_bridge.solvers.objective import Status
 from glmnet_bridge.solvers.progress import Progress
 
-MOST_PARAMS_FOR_MATRICES = 3_000
+_RESTARTS_COMPARED = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +50,10 @@ class NetworkEstimate:
         Whether the restarts were compared part of the way, on a sample of the rows.
     replicates : tuple of Network
         Bootstrap replicates, which if there are any give the standard errors.
+    sandwich : Sandwich or None
+        The robust covariance of the weights, if one was asked for.
+    restart_params : tuple of array
+        The weights that the first few restarts reached, unless they were screened.
     """
 
     network: Network
@@ -67,6 +73,8 @@ class NetworkEstimate:
     restart_spread: tuple[float, float]
     screened: bool = False
     replicates: tuple[Network, ...] = ()
+    sandwich: Sandwich | None = None
+    restart_params: tuple[Floats, ...] = ()
 
 
 def estimate_network(
@@ -84,11 +92,14 @@ def estimate_network(
             glm_deviance = fit_baseline(training.data, training.spec, _family(task)).deviance
         params = _balanced(task, method, best)
         network = replace(task.network, params=params)
+        inverse, df, sandwich = uncertainty(task, network, best.penalties, options.cov_type)
+        screened = is_screened(task, choice)
         estimate = NetworkEstimate(
             network,
             best.penalties,
             choice,
-            *_laplace(task, params, best.penalties),
+            inverse,
+            df,
             task.deviance(params),
             glm_deviance,
             glm.coefs is None,
@@ -99,7 +110,9 @@ def estimate_network(
             best.history,
             np.array([task.deviance(each) for each in restarts]),
             _spread(task, restarts),
-            is_screened(task, choice),
+            screened,
+            sandwich=sandwich,
+            restart_params=() if screened else tuple(restarts[:_RESTARTS_COMPARED]),
         )
     return estimate, task.loss
 
@@ -161,6 +174,11 @@ def _method(task: Task, options: Options) -> str:
             f"IRLS needs a matrix over all {task.n_params:,} weights, and its limit is "
             f"{MOST_PARAMS_FOR_MATRICES:,}. Pass method='lbfgs' or 'adam', or use fewer units."
         )
+    if options.cov_type.startswith("HC") and task.n_params > MOST_PARAMS_FOR_MATRICES:
+        raise ValueError(
+            f"cov_type= needs a matrix over all {task.n_params:,} weights, and its limit is "
+            f"{MOST_PARAMS_FOR_MATRICES:,}. Leave it out, and call .bootstrap()."
+        )
     if options.method in STOCHASTIC and not isinstance(task.data, ScaledRows):
         raise DataError(f"method={options.method!r} needs the rows in memory. Use 'lbfgs'.")
     return options.method or default_method(task)
@@ -186,25 +204,6 @@ def _estimate_shape(
     return task, best
 
 
-def _laplace(task: Task, params: Floats, penalties: Floats) -> tuple[Floats | None, float]:
-    """Return the inverse of the penalised information, and the effective degrees of freedom."""
-    if task.n_params > MOST_PARAMS_FOR_MATRICES:
-        return None, math.nan
-    information = task.likelihood().evaluate(params, Curvature.EXPECTED).information
-    assert information is not None
-    ridge = task.unit * task.ridge(penalties)
-    live = np.isfinite(ridge)
-    block = np.ix_(live, live)
-    # Without a penalty, the weights have directions that change nothing.
-    ridge = np.where(task.groups < 0, ridge, np.maximum(ridge, 1e-9 * task.mass))
-    factor, inverse = (
-        least_damped(information[block] + np.diag(ridge[live])),
-        np.zeros_like(information),
-    )
-    inverse[block] = factor.inverse() if factor.positive else np.nan
-    return inverse, float(np.sum(inverse * information))
-
-
 def _differences(part: ScaledRows, pair: tuple[Network, Network], loss: Loss) -> Floats:
     first, second = (loss.means(each.on_inputs(part.inputs, part.offset)) for each in pair)
     gaps, counts = np.abs(first - second).max(axis=1), part.frequencies_or_ones()
@@ -214,10 +213,9 @@ def _differences(part: ScaledRows, pair: tuple[Network, Network], loss: Loss) ->
 def _spread(task: Task, restarts: list[Floats]) -> tuple[float, float]:
     if len(restarts) < 2:
         return math.nan, math.nan
-    networks = [replace(task.network, params=params) for params in restarts[:5]]
+    networks = [replace(task.network, params=params) for params in restarts[:_RESTARTS_COMPARED]]
     pairs = np.array(
         [task.data.gather(_differences, p, task.loss) for p in combinations(networks, 2)]
     )
-    return math.sqrt(pairs[..., 0].sum() / len(pairs) / task.totals.nobs), float(
-        pairs[..., 1].max()
-    )
+    mean_square = pairs[..., 0].sum() / len(pairs) / task.totals.nobs
+    return math.sqrt(mean_square), float(pairs[..., 1].max())

@@ -1,6 +1,6 @@
-"""A design's columns as a network reads them, and the ways in which their rows are divided."""
+"""A design's columns as a network reads them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,9 +9,9 @@ from glmnet_bridge.estimation.observations import Dataset, Observations
 from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.threads import for_each, row_chunks
-from glmnet_bridge.models.folds import deal, share_copies
 
 _CHUNK_ENTRIES = 2**20
+_ENTRIES_TO_KEEP = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,27 +102,8 @@ class ScaledRows(Observations):
         return ScaledRows(**vars(super().take(positions)), inputs=self.inputs.T[:, positions].T)
 
 
-def _with_counts(part: ScaledRows, counts: Floats) -> ScaledRows:
-    """Let each row stand for `counts` observations, in place of its frequency."""
-    kept = np.flatnonzero(counts)
-    weights = (part.weights_or_ones() * counts / part.frequencies_or_ones())[kept]
-    return replace(part.take(kept), weights=weights, frequencies=counts[kept])
-
-
-def fold_of(part: ScaledRows, fold: int, n_folds: int, seed: int, held_out: bool) -> ScaledRows:
-    """Return the observations in a fold, or those outside it. Folds have like responses."""
-    rng = np.random.default_rng(seed)
-    if part.frequencies is None:
-        return part.take(np.flatnonzero((deal(part.y, n_folds, rng) == fold) == held_out))
-    inside = share_copies(part.frequencies, n_folds, rng)[:, fold]
-    return _with_counts(part, inside if held_out else part.frequencies - inside)
-
-
-def resampled(part: ScaledRows, seed: tuple[int, ...]) -> ScaledRows:
-    """Weight each observation by an exponential draw: Rubin's Bayesian bootstrap.
-
-    No row is ever left out, so a rare level cannot vanish from a replicate.
-    """
-    counts = part.frequencies_or_ones()
-    draws = np.random.default_rng(seed).gamma(counts) / counts
-    return replace(part, weights=part.weights_or_ones() * draws)
+def kept_if_small(rows: Dataset, scaling: Scaling) -> Dataset:
+    """Leave a few partitioned rows on their workers, or every pass would form them again."""
+    if isinstance(rows, ScaledRows) or rows.n_rows * len(scaling.spread) > _ENTRIES_TO_KEEP:
+        return rows
+    return rows.thinned(1)

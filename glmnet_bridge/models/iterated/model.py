@@ -4,6 +4,7 @@ from typing import Any
 
 from glmnet_bridge.errors import warn
 from glmnet_bridge.families.lookup import resolve_family
+from glmnet_bridge.inference.robust import resolve_cov_type
 from glmnet_bridge.models.arguments import naming_unknown_arguments
 from glmnet_bridge.models.class_results import refuse_offsets
 from glmnet_bridge.models.iterated.classes import IteratedMultinomialResults
@@ -21,6 +22,9 @@ class IteratedGLM:
     ----------
     formula, data, family, link, weights, freq_weights, offset, exposure, event, missing
         As for `fit`.
+    cluster : column name, array or Series, optional
+        Labels of groups whose rows may be correlated. The standard errors allow for that, and a
+        group stays whole in the folds that choose the penalty and in the bootstrap.
     hidden : int or tuple of int, default 8
         The units in each hidden layer.
     activation : str, default "tanh"
@@ -52,6 +56,7 @@ class IteratedGLM:
         freq_weights: Any = None,
         offset: Any = None,
         exposure: Any = None,
+        cluster: Any = None,
         event: Any = None,
         missing: str = "drop",
     ) -> None:
@@ -68,6 +73,7 @@ class IteratedGLM:
             freq_weights=freq_weights,
             offset=offset,
             exposure=exposure,
+            cluster=cluster,
             event=event,
             missing=missing,
         )
@@ -79,6 +85,7 @@ class IteratedGLM:
         self,
         method: str | None = None,
         *,
+        cov_type: str | None = None,
         penalty: float | str = "auto",
         seed: int = 0,
         restarts: int | None = None,
@@ -94,6 +101,8 @@ class IteratedGLM:
         ----------
         method : {"irls", "lbfgs", "gd", "sgd", "adam"}, optional
             By default damped IRLS up to 800 weights, and L-BFGS beyond.
+        cov_type : {"nonrobust", "HC0", "HC1"}, default "nonrobust"
+            The HC types give intervals that hold even if the variance function is wrong.
         penalty : float or "auto"
             What multiplies the sum of squared weights, on scaled inputs, before it is added to the
             deviance over the GLM's dispersion. The direct path and the intercept are spared.
@@ -116,9 +125,9 @@ class IteratedGLM:
         -------
         IteratedGLMResults or IteratedMultinomialResults
         """
-        options = Options(
-            method, penalty, seed, restarts, tol, maxiter, learning_rate, batch_size, progress
-        )
+        cov_type = resolve_cov_type(cov_type, "cluster" in self._training.spec.arguments)
+        solving = tol, maxiter, learning_rate, batch_size, progress
+        options = Options(method, penalty, seed, restarts, *solving, cov_type)
         results: NetworkReport
         if self.family is None:
             results = IteratedMultinomialResults._fit(self._training, self._architecture, options)

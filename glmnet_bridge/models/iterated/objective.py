@@ -88,7 +88,7 @@ class Likelihood:
         self.data, self.network, self.loss = data, network, loss
         self.sample, self._inflation, self._rough = data, 1.0, False
         if thinning > 1:
-            self.sample = data.apply(ScaledRows.thinned, thinning)
+            self.sample = data.thinned(thinning)
             self._inflation = data.total(_total_weight) / self.sample.total(_total_weight)
         self._last: tuple[Floats, Evaluation] | None = None
 

@@ -1,10 +1,11 @@
 """How a network is told to train."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 
 from glmnet_bridge.errors import check_choice, check_count
+from glmnet_bridge.inference.robust import LEVERAGE_POWERS
 from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.solvers.stochastic import Schedule
 
@@ -34,12 +35,18 @@ class Options:
     learning_rate: float | None = None
     batch_size: int | None = None
     progress: bool | None = None
+    cov_type: str = "nonrobust"
 
     def __post_init__(self) -> None:
         if self.method == "newton":
             raise ValueError(
                 "A network's Hessian is not positive definite, so Newton-Raphson would not "
                 "descend. Pass method='irls', its damped Gauss-Newton form."
+            )
+        if self.cov_type in LEVERAGE_POWERS:
+            raise ValueError(
+                f"A network does not offer cov_type={self.cov_type!r}. Pass 'HC0' or 'HC1', or "
+                "call .bootstrap() on the fit."
             )
         if self.method is not None:
             check_choice("method", self.method, METHOD_NAMES)
@@ -59,6 +66,10 @@ class Options:
             self.control(self.method or "irls")
             if self.batch_size is not None:
                 raise ValueError("batch_size would be ignored unless method is 'sgd' or 'adam'.")
+
+    def for_refit(self) -> "Options":
+        """Return the options of a fit that is wanted only for its predictions."""
+        return replace(self, progress=False, cov_type="nonrobust")
 
     def control(self, method: str) -> Control:
         """Return the settings of a full-batch solver."""

@@ -42,6 +42,11 @@ class NetworkReport(MarginalEffects):
     _estimate: NetworkEstimate
     _options: Options
 
+    @cached_property
+    @abstractmethod
+    def glm(self) -> MarginalEffects:
+        """The GLM of the same formula and rows."""
+
     @property
     @abstractmethod
     def _output_names(self) -> list[object]: ...
@@ -177,8 +182,10 @@ class NetworkReport(MarginalEffects):
 
     @property
     def cov_type(self) -> str:
-        """Where standard errors come from: "laplace" or "bootstrap"."""
-        return "bootstrap" if self._estimate.replicates else "laplace"
+        """Where standard errors come from: "laplace", "bootstrap", "HC0", "HC1" or "cluster"."""
+        if self._estimate.replicates:
+            return "bootstrap"
+        return "laplace" if self._estimate.sandwich is None else self._options.cov_type
 
     def bootstrap(
         self,
@@ -190,7 +197,8 @@ class NetworkReport(MarginalEffects):
     ) -> Self:
         """Return the same fit, with bootstrap errors in its effects, curves and summary.
 
-        Each replicate is trained from its own random start on randomly reweighted rows.
+        Each replicate is trained from its own random start on randomly reweighted rows, or
+        clusters if the fit has them.
 
         Parameters
         ----------
@@ -240,10 +248,12 @@ class NetworkReport(MarginalEffects):
 
     @cached_property
     def _working_covariance(self) -> Floats | None:
-        """Laplace's approximation to the covariance of the network's `params`."""
+        """The covariance of the network's `params`, by Laplace's approximation or its sandwich."""
         inverse = self._estimate.inverse_information
         if inverse is None or self._estimate.on_boundary:
             return None
+        if self._estimate.sandwich is not None:
+            return self._estimate.sandwich.covariance
         return getattr(self, "scale", 1.0) * inverse
 
     @property

@@ -7,7 +7,6 @@ import numpy as np
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.models.iterated.batches import ridge_for_batches, train_in_batches
 from glmnet_bridge.models.iterated.descent import Descent, Rule, Trained
-from glmnet_bridge.models.iterated.inputs import ScaledRows
 from glmnet_bridge.models.iterated.options import STOCHASTIC, Options
 from glmnet_bridge.models.iterated.task import Task
 from glmnet_bridge.models.iterated.tuning import Choice, choose, for_all
@@ -71,7 +70,7 @@ def train(
 
 
 def _on_sample(task: Task) -> tuple[Task, tuple[Rule, ...]]:
-    sample = task.on(task.data.apply(ScaledRows.thinned, task.thinning))
+    sample = task.on(task.data.thinned(task.thinning))
     return sample, (Rule("ridge", sample.plain_ridge()),)
 
 

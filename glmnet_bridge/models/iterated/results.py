@@ -2,12 +2,20 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
+
+import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families import Family
+from glmnet_bridge.errors import check_choice
+from glmnet_bridge.estimation.separation import drift
+from glmnet_bridge.families import Family, Gaussian
 from glmnet_bridge.formula import ModelFrame, NewRows
+from glmnet_bridge.inference.prediction import Prediction
 from glmnet_bridge.inference.summary import format_total
+from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.models.glm.results import GLMOptions, GLMResults
+from glmnet_bridge.models.iterated.covariance import disagreement, linear_variances
 from glmnet_bridge.models.iterated.estimate import NetworkEstimate, estimate_network
 from glmnet_bridge.models.iterated.losses import MeanLoss
 from glmnet_bridge.models.iterated.network import Architecture
@@ -51,14 +59,61 @@ class IteratedGLMResults(NetworkReport, MeanResults):
         return cls(training.spec, training.counts, training, loss.family, estimate, options, given)
 
     def _refit(self, frame: ModelFrame) -> "IteratedGLMResults":
-        options = replace(self._options, progress=False)
+        options = self._options.for_refit()
         return self._fit(Training.of(frame), self._given_family, self._architecture, options)
 
     @cached_property
     def glm(self) -> GLMResults:
         """The GLM of the same formula and rows."""
-        options = GLMOptions(self._given_family, Control(progress=False))
+        control, cov_type = Control(progress=False), self._options.cov_type
+        options = GLMOptions(self._given_family, control, cov_type=cov_type)
         return GLMResults._fit(self._rows(), options)
+
+    def get_prediction(
+        self, new: Any = None, which: str = "mean", *, offset: Any = None, exposure: Any = None
+    ) -> Prediction:
+        """Return predictions with standard errors and intervals, under the fit's `cov_type`.
+
+        The errors include how far networks from other random starts disagree about each row.
+
+        Parameters
+        ----------
+        new, offset, exposure
+            As for `predict`.
+        which : {"mean", "linear"}
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> from statsmodels.datasets import spector
+        >>> network = gb.fit("GRADE ~ GPA", spector.load_pandas().data, hidden=2, penalty=1)
+        >>> network.get_prediction({"GPA": [3.0]}).summary_frame().columns.tolist()
+        ['mean', 'mean_se', 'mean_ci_lower', 'mean_ci_upper']
+        """
+        check_choice("which", which, ("mean", "linear"))
+        if new is None:
+            errors = self._linear_errors(self._rows().frame.design)
+            eta = self.predict(None, "linear", offset=offset, exposure=exposure)
+        else:
+            rows = self._spec.new_rows(new, offset=offset, exposure=exposure)
+            eta = rows.in_place(self._predict_linear(rows))
+            errors = rows.in_place(self._linear_errors(rows.design)).to_numpy()
+        family = self.family if which == "mean" else Gaussian()
+        return Prediction(eta.index, eta.to_numpy(), errors, family, self._wald_df)
+
+    def _linear_errors(self, design: Design) -> Floats:
+        estimate, network = self._estimate, self._predictor
+        if estimate.replicates:
+            variances = disagreement(estimate.replicates, design)
+        elif self._working_covariance is None:
+            variances = np.full(design.n_rows, np.nan)
+        else:
+            variances = linear_variances(network, design, self._working_covariance)
+            restarts = [replace(network, params=params) for params in estimate.restart_params]
+            variances += disagreement(restarts, design)
+        if estimate.alias_probe is not None:
+            variances[drift(design, estimate.alias_probe) != 0] = np.nan
+        return np.sqrt(variances)
 
     @property
     def _output_names(self) -> list[object]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from glmnet_bridge.errors import AliasingWarning, ConvergenceWarning, SeparationWarning, listed
+from glmnet_bridge.inference.robust import covariance_facts
 from glmnet_bridge.inference.summary import (
     Summary,
     Table,
@@ -70,10 +71,11 @@ def summarise(fit: Any, alpha: float) -> Summary:
         ("Effective Df", _tenths(fit.effective_df)),
         ("Df Residuals", _tenths(fit.df_resid)),
         *fit._fit_facts(),
-        ("Intervals", fit.cov_type.capitalize()),
+        *covariance_facts(fit.cov_type, estimate.sandwich),
     ]
     notes = [caution.message for caution in fit._cautions()]
-    notes += [_penalty_note(fit), *_restart_notes(estimate), _variables_note(fit)]
+    notes += [_penalty_note(fit), *_restart_notes(fit), _variables_note(fit)]
+    notes += estimate.sandwich.notes() if estimate.sandwich else []
     notes += fit._row_notes() + fit._kl_notes()
     tables = [_deviance_table(fit), *_effect_tables(fit, alpha)]
     return Summary("Iterated GLM Results", left, right, tables, notes)
@@ -103,10 +105,12 @@ def _variables_note(fit: Any) -> str:
         source = f"Intervals are from {replicates:,} bootstrap replicates."
     elif fit._working_covariance is None:
         source = "Laplace's approximation is not available here; .bootstrap() gives intervals."
+    elif fit._estimate.sandwich is not None:
+        source = "Intervals are from a sandwich covariance, which takes the penalty as known."
     else:
         source = (
-            "Intervals are Laplace's approximation, which takes the penalty as known and can be "
-            "narrow; see .bootstrap()."
+            "Intervals are Laplace's approximation, which takes the penalty and the family's "
+            "variance as right and can be narrow; see cov_type='HC1' and .bootstrap()."
         )
     n_rows = fit._variables.n_rows
     sample = f" Both are from a sample of {n_rows:,} rows." * (n_rows < fit._counts.n_rows)
@@ -169,13 +173,19 @@ def _penalty_note(fit: Any) -> str:
     )
 
 
-def _restart_notes(estimate: NetworkEstimate) -> list[str]:
+def _restart_notes(fit: Any) -> list[str]:
+    estimate = fit._estimate
     deviances, (typical, largest) = estimate.restart_deviances, estimate.restart_spread
     if len(deviances) < 2:
         return []
     opening = "Trained on a sample before the best went on, the" if estimate.screened else "The"
-    return [
-        f"{opening} restarts' deviances run from {deviances.min():.6g} to "
-        f"{deviances.max():.6g}. Their "
-        f"fitted means differ by {typical:.2g} (root mean square), and at most by {largest:.2g}."
-    ]
+    note = (
+        f"{opening} restarts' deviances run from {deviances.min():.6g} to {deviances.max():.6g}. "
+        f"Their fitted means differ by {typical:.2g} (root mean square), and at most by "
+        f"{largest:.2g}."
+    )
+    if not estimate.screened:
+        note += " Another seed can move a prediction as far."
+        if hasattr(fit, "get_prediction"):
+            note += " Before relying on one row's, see its interval from .get_prediction()."
+    return [note]

@@ -13,7 +13,7 @@ from glmnet_bridge.families import Binomial
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.models.iterated.baseline import Baseline
-from glmnet_bridge.models.iterated.inputs import ScaledRows, Scaling
+from glmnet_bridge.models.iterated.inputs import ScaledRows, Scaling, kept_if_small
 from glmnet_bridge.models.iterated.losses import ClassLoss, Loss, MeanLoss
 from glmnet_bridge.models.iterated.network import Architecture, Network
 from glmnet_bridge.models.iterated.objective import Likelihood, Penalised, deviance, score_sizes
@@ -179,7 +179,8 @@ def set_task(
     _check_size(scaling, architecture, loss)
     if not glm.null_deviance > 0:
         raise DataError(f"{spec.response_name!r} does not vary, so there is nothing to learn.")
-    rows, totals = data.apply(ScaledRows.under, scaling), data.total(Totals.of)
+    rows = kept_if_small(data.apply(ScaledRows.under, scaling), scaling)
+    totals = data.total(Totals.of)
     network, mass = _glm_as_network(rows, scaling, architecture, glm, totals)
     groups, fixed_ridge = _groups(network, spec), np.zeros(len(network.params))
     unit = _dispersion(loss, glm, totals)

@@ -8,11 +8,13 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from glmnet_bridge._typing import Floats
+from glmnet_bridge.errors import DataWarning, warn
 from glmnet_bridge.linalg.threads import parallel_map
 from glmnet_bridge.models.iterated.descent import Descent, Rule
-from glmnet_bridge.models.iterated.inputs import ScaledRows, fold_of
+from glmnet_bridge.models.iterated.inputs import ScaledRows, kept_if_small
 from glmnet_bridge.models.iterated.losses import Loss
 from glmnet_bridge.models.iterated.network import Network
+from glmnet_bridge.models.iterated.resampling import Folds, fold_of
 from glmnet_bridge.models.iterated.task import Task
 from glmnet_bridge.solvers.control import Control
 
@@ -26,6 +28,9 @@ _AMPLE_ROWS_FOR_EACH_WEIGHT, _CHARGE_IF_AMPLE = 50, 2.0
 _AFFORDABLE_FOLDS = 3e8  # products in one information matrix
 _SHORT_FIT = 2e9  # the same
 _CLEAR_ERRORS, _LEAST_GAIN = 1.645, 1e-3
+# The lowest of many close scores is mostly luck, and would change with the seed. So one rule
+# stands unless another beats it by this many standard errors.
+_USUAL, _ERRORS_TO_UNSEAT = Rule("evidence", 3.0), 2.0
 
 
 class Candidate(NamedTuple):
@@ -53,26 +58,38 @@ def for_all(task: Task, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
 
 def choose(task: Task, control: Control, seed: int, with_evidence: bool) -> Choice:
     """Choose the rules. The marginal likelihood is trusted alone only where rows are ample."""
-    if with_evidence and _informative_rows(task) >= _AMPLE_ROWS_FOR_EACH_WEIGHT * task.n_params:
+    folds = Folds.over(task.data, min(N_FOLDS, int(task.totals.nobs)), seed)
+    if with_evidence and _informative(task, folds) >= _AMPLE_ROWS_FOR_EACH_WEIGHT * task.n_params:
         return Choice((Rule("evidence", _CHARGE_IF_AMPLE),))
+    if not isinstance(task.data, ScaledRows):
+        warn(
+            f"With {task.data.n_rows:,} rows the penalty is chosen by cross-validation, which can "
+            "take 2,000 passes over a Dask frame. To be quicker, fit frame.compute() if it fits "
+            "in memory, or give penalty=.",
+            DataWarning,
+        )
     noise = task.plain_ridge()
     paths = [[Rule("ridge", noise * ridge) for ridge in _RIDGES]]
     if with_evidence:
         paths.append([Rule("evidence", charge) for charge in _CHARGES])
     affordable = task.data.n_rows * task.gram_cost < _AFFORDABLE_FOLDS or task.data.n_rows < 2_000
-    folds = range(min(N_FOLDS, int(task.totals.nobs)) if affordable else 1)
-    moments = sum(for_all(task, lambda k: _try_fold(task, control, paths, k, seed), folds))
+    tried = range(folds.n_folds if affordable else 1)
+    scored = for_all(task, lambda k: _try_fold(task, control, paths, folds, k), tried)
     rules = [Rule("none", math.inf), *(rule for path in paths for rule in path)]
-    candidates = _candidates(rules, np.asarray(moments))
-    best = rules[_best(candidates)]
+    means, errors = _means_and_errors(np.sum(scored, axis=0))
+    candidates = tuple(
+        Candidate(*rule, float(mean), float(error))
+        for rule, mean, error in zip(rules, means, errors[0], strict=True)
+    )
+    best = rules[_best(means, errors, rules.index(_USUAL) if with_evidence else None)]
     followed = [tuple(path[: path.index(best) + 1]) for path in paths if best in path]
-    return Choice(followed[0] if followed else (), len(folds), candidates)
+    return Choice(followed[0] if followed else (), len(tried), candidates)
 
 
-def _informative_rows(task: Task) -> float:
-    """Count the observations, of which a rare outcome leaves few that say anything."""
-    tables = task.data.gather(_commonest)
-    return min(task.totals.nobs, 2 * (task.totals.nobs - sum(tables)))
+def _informative(task: Task, folds: Folds) -> float:
+    """Count the independent observations, of which a rare outcome leaves few that say anything."""
+    units = task.totals.nobs if folds.of_clusters is None else len(folds.of_clusters)
+    return min(units, 2 * (task.totals.nobs - task.data.total(_commonest)))
 
 
 def _commonest(part: ScaledRows) -> float:
@@ -81,20 +98,24 @@ def _commonest(part: ScaledRows) -> float:
 
 
 def _try_fold(
-    task: Task, control: Control, paths: list[list[Rule]], fold: int, seed: int
+    task: Task, control: Control, paths: list[list[Rule]], folds: Folds, fold: int
 ) -> Floats:
-    held_out = task.data.apply(fold_of, fold, N_FOLDS, seed, True)
-    task = task.on(task.data.apply(fold_of, fold, N_FOLDS, seed, False))
+    held_out = task.data.apply(fold_of, folds, fold, True)
+    task = task.on(
+        kept_if_small(task.data.apply(fold_of, folds, fold, False), task.network.scaling)
+    )
     lows, highs = zip(*task.data.gather(_input_range), strict=True)
     held_out = held_out.apply(_within_reach, np.min(lows, axis=0), np.max(highs, axis=0))
     glm = task.refit_glm_part(task.network.params)
     # The descents start from the GLM of all the rows, since a fold of them may be separated.
     fits = [glm]
     for path in paths:
-        fits += Descent(task, control, task.random_start((seed, 1, fold))).follow(path)
-    return held_out.total(
-        _paired_moments, [replace(task.network, params=p) for p in fits], task.loss
-    )
+        fits += Descent(task, control, task.random_start((folds.seed, 1, fold))).follow(path)
+    networks = [replace(task.network, params=params) for params in fits]
+    if folds.of_clusters is None:
+        return held_out.total(_moments_of_rows, networks, task.loss)
+    sums = held_out.total(_cluster_sums, networks, task.loss, len(folds.of_clusters))
+    return _moments(sums[0], sums[1:], np.ones(len(folds.of_clusters)))
 
 
 def _input_range(part: ScaledRows) -> tuple[Floats, Floats]:
@@ -107,33 +128,51 @@ def _within_reach(part: ScaledRows, low: Floats, high: Floats) -> ScaledRows:
     return part.take(np.flatnonzero(near.all(axis=1)))
 
 
-def _paired_moments(part: ScaledRows, networks: list[Network], loss: Loss) -> Floats:
-    """Sum each network's count, deviance, and squared excess over the first network's."""
-    counts = part.frequencies_or_ones()
+def _deviances(part: ScaledRows, networks: list[Network], loss: Loss) -> Floats:
     with np.errstate(over="ignore", invalid="ignore"):
         etas = [each.on_inputs(part.inputs, part.offset) for each in networks]
-        deviances = np.array([loss.terms(part.y, eta, part.weights)[0] for eta in etas])
-        squares = (deviances - deviances[0]) ** 2 @ (1 / counts)
-    return np.array([np.full(len(networks), counts.sum()), deviances.sum(axis=1), squares])
+        return np.array([loss.terms(part.y, eta, part.weights)[0] for eta in etas])
 
 
-def _candidates(rules: list[Rule], moments: Floats) -> tuple[Candidate, ...]:
-    counts, sums, squares = moments
+def _moments_of_rows(part: ScaledRows, networks: list[Network], loss: Loss) -> Floats:
+    counts = part.frequencies_or_ones()
+    return _moments(counts, _deviances(part, networks, loss), counts)
+
+
+def _cluster_sums(part: ScaledRows, networks: list[Network], loss: Loss, count: int) -> Floats:
+    """Add up the observations in each cluster, and then each network's deviance there."""
+    assert part.cluster is not None
+    rows = part.frequencies_or_ones(), *_deviances(part, networks, loss)
+    return np.array([np.bincount(part.cluster, row, count) for row in rows], np.float64)
+
+
+def _moments(sizes: Floats, deviances: Floats, copies: Floats) -> Floats:
+    """Return the cross-products of the sizes and the deviances, and a last row of their sums.
+
+    Each column sums `copies` independent units, which hold `sizes` observations in all.
+    """
+    values = np.vstack([sizes, deviances])
     with np.errstate(over="ignore", invalid="ignore"):
-        means = np.where(np.isnan(sums), np.inf, sums / counts)
-        errors = np.sqrt(np.maximum(squares / counts - (means - means[0]) ** 2, 0) / counts)
-    return tuple(
-        Candidate(*rule, float(mean), float(error))
-        for rule, mean, error in zip(rules, means, errors, strict=True)
-    )
+        return np.vstack([values / copies @ values.T, values.sum(axis=1)])
 
 
-def _best(candidates: tuple[Candidate, ...]) -> int:
-    """Return the lowest of those that beat the first by more than chance would."""
-    first = candidates[0].deviance
-    clear = [
-        number
-        for number, (_, _, deviance, error) in enumerate(candidates)
-        if deviance + (_CLEAR_ERRORS * error if first < math.inf else 0) < (1 - _LEAST_GAIN) * first
-    ]
-    return min(clear, key=lambda number: candidates[number].deviance, default=0)
+def _means_and_errors(moments: Floats) -> tuple[Floats, Floats]:
+    """Return each network's mean deviance, and the standard error of each pair's difference."""
+    products, count, sums = moments[:-1], moments[-1, 0], moments[-1, 1:]
+    with np.errstate(over="ignore", invalid="ignore"):
+        means = np.where(np.isnan(sums), np.inf, sums / count)
+        mixed = np.outer(means, products[0, 1:])
+        centred = products[1:, 1:] - mixed - mixed.T + products[0, 0] * np.outer(means, means)
+        squares = np.add.outer(centred.diagonal(), centred.diagonal()) - 2 * centred
+        return means, np.sqrt(np.maximum(squares, 0)) / count
+
+
+def _best(means: Floats, errors: Floats, usual: int | None) -> int:
+    """Choose among those that beat the first by more than chance would."""
+    margins = _CLEAR_ERRORS * errors[0] if means[0] < math.inf else 0
+    clear = means + margins < (1 - _LEAST_GAIN) * means[0]
+    lowest = int(np.argmin(np.where(clear, means, np.inf)))
+    if usual is None or not clear[usual]:
+        return lowest
+    unseated = means[lowest] + _ERRORS_TO_UNSEAT * errors[usual, lowest] < means[usual]
+    return lowest if unseated else usual
