@@ -49,8 +49,10 @@ def solve(
         solution = solve_firth(objective, family, start, control)
     else:
         solution = _descend(problem, family, totals, objective, control, start)
-        stopped_by_user = solution.status is Status.MAXITER and control.maxiter is not None
-        if has_edges(family) and not stopped_by_user and may_be_jammed(objective, family, solution):
+        cut_short = (
+            solution.status is Status.MAXITER and control.limit < Control(control.method).limit
+        )
+        if has_edges(family) and not cut_short and may_be_jammed(objective, family, solution):
             inside, _ = cold_start(problem, family, totals, objective, Curvature.NONE)
             solution, on_boundary = follow_barrier(objective, family, inside)
             if not on_boundary:

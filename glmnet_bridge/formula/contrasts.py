@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glmnet_bridge._typing import Indices
-from glmnet_bridge.errors import DataError, FormulaError, listed, suggestion
+from glmnet_bridge.errors import DataError, DataWarning, FormulaError, listed, suggestion, warn
 from glmnet_bridge.formula import _patsy
 
 MOST_DENSE_ENTRIES = 25_000_000
@@ -94,6 +94,12 @@ def _position(name: str, level: Any, levels: tuple[Any, ...], default: int) -> i
     if level in levels:
         return levels.index(level)
     if isinstance(level, int) and -len(levels) <= level < len(levels):
+        if level > 0 and all(type(each) in (int, float) for each in levels):
+            warn(
+                f"In {name}, {level} is not a level in the rows used, so it is read as a position, "
+                f"which is that of the level {levels[level]!r}. Write the level that you mean.",
+                DataWarning,
+            )
         return level % len(levels)
     raise DataError(
         f"In {name}, the level {level!r} is not among those in the rows used: "

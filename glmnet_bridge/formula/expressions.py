@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from glmnet_bridge.errors import FormulaError, suggestion
+from glmnet_bridge.errors import FormulaError, listed, suggestion
 from glmnet_bridge.formula import _patsy
 from glmnet_bridge.formula.syntax import QUOTED
 
@@ -65,6 +65,12 @@ def unknown_column(name: str, columns: Collection[str]) -> str:
     close = suggestion(name, columns)
     if close and not close.split("'", 1)[-1].removesuffix("'?").isidentifier():
         close += " Put such a name in `backticks`."
+    if not close and len(columns) == 1:
+        close = (
+            f" Their only column is {str(*columns)[:60]!r}: check read_csv's sep= and skiprows=."
+        )
+    elif not close:
+        close = f" They have {listed(columns)}."
     return f"The data have no column {name!r}.{close}"
 
 

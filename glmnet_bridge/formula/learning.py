@@ -89,7 +89,7 @@ class Learner:
     def __init__(
         self, plan: Plan, constants: Mapping[str, Any], gather: Gather, wary: bool = True
     ) -> None:
-        self._plan, self._constants, self._gather, self._wary = plan, constants, gather, wary
+        self._constants, self._gather, self._wary = constants, gather, wary
         surveys = gather(partial(_survey, plan))
         if not surveys:
             raise DataError("There are no rows to fit.")

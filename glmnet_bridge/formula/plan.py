@@ -136,13 +136,13 @@ def _parse(formula: str, columns: tuple[str, ...], reserved: tuple[str, ...]) ->
     found = _Factors(formula, columns)
     response = found.read(left)
     _check_response(formula, left, response)
-    Parser(formula, left, found.names, ()).parse()  # for its check of the brackets
+    Parser(formula, left, found.names).parse()  # for its check of the brackets
     offsets = tuple(each for each in found.read(right) if each.wrapper == "offset")
-    dot = []
+    dot, taken = [], set()
     if any(token.kind == "dot" for token in right):
         taken = {*reserved, *columns_of(response + offsets)}
         dot = [found.add(bare_column(name)).name for name in columns if name not in taken]
-    parsed = Parser(formula, right, found.names, dot).parse()
+    parsed = Parser(formula, right, found.names, dot, taken).parse()
 
     offsets = tuple(
         each for each in dict.fromkeys(offsets) if frozenset([each.name]) in parsed.terms

@@ -43,7 +43,7 @@ class Scenario:
         known = self.spec.variables
         if not isinstance(name, str) or name not in known:
             raise DataError(
-                f"{name!r} is not a variable of the model, which has {listed(known, 20)}."
+                f"{name!r} is not a variable of the model, which has {listed(known, 20) or 'none'}."
                 f"{suggestion(name, known)}"
             )
         for factor in self._readers(name).values():

@@ -1,7 +1,7 @@
 """All that a formula learnt from its training rows, as plain data."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -122,6 +122,17 @@ class DesignSpec:
         arguments = self._row_arguments(given | {"offset": offset, "exposure": exposure})
         source = self._read(data, tuple(self.inputs), arguments)
         return frame_under(self, source, missing, allow_empty)
+
+    def other_rows(self, data: Any) -> "ModelFrame":
+        """Build rows to score or to average over, which need a response but no clusters."""
+        named = {name: column for name, column in self.arguments.items() if name != "cluster"}
+        for name, column in named.items():
+            if column is None:
+                raise DataError(
+                    f"The fit had {name}= as values, so data= has none. Fit with {name}= as a "
+                    f"column's name, or for the training rows use fit.with_data(data, {name}=...)."
+                )
+        return replace(self, arguments=named).model_frame(data)
 
     def to_state(self) -> dict[str, Any]:
         """Return the spec as nested dicts and lists of JSON values and numeric arrays."""

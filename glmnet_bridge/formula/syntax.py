@@ -5,10 +5,10 @@ so it cannot take thousands of them; this one is linear.
 """
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import NamedTuple, NoReturn
 
-from glmnet_bridge.errors import FormulaError
+from glmnet_bridge.errors import FormulaError, suggestion
 
 QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`"""
 _PIECE = re.compile(QUOTED + r"|[^\W\d]\w*|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|\*\*|//|\S")
@@ -86,13 +86,22 @@ def _distinct(terms: Iterable[Factors]) -> Terms:
 
 
 class Parser:
-    """Expands one side of a formula. `names` gives the factor that each piece of code means."""
+    """Expands one side of a formula.
+
+    `names` gives the factor that each piece of code means. '.' stands for the columns in `dot`,
+    having left out those `taken`, which it does no harm to remove again.
+    """
 
     def __init__(
-        self, formula: str, tokens: Sequence[Token], names: Mapping[str, str], dot: Sequence[str]
+        self,
+        formula: str,
+        tokens: Sequence[Token],
+        names: Mapping[str, str],
+        dot: Sequence[str] = (),
+        taken: Set[str] = frozenset(),
     ) -> None:
-        self._formula, self._tokens, self._names, self._dot = formula, tokens, names, dot
-        self._has_dot = any(token.kind == "dot" for token in tokens)
+        self._formula, self._tokens, self._names = formula, tokens, names
+        self._dot, self._taken = dot, taken
         self._at = 0
         self._depth = 0
 
@@ -129,11 +138,12 @@ class Parser:
             for key, term in part.terms.items():
                 if not (sign and negative):
                     terms.setdefault(key, term)
-                elif terms.pop(key, None) is None and not self._has_dot:
+                elif terms.pop(key, None) is None and key.isdisjoint(self._taken):
                     name = ":".join(term)
+                    hint = suggestion(name, map(":".join, terms.values()))
                     self._fail(
                         sign,
-                        f"'-' removes a term, and {name!r} is not among the terms before it. "
+                        f"'-' removes a term, and {name!r} is not among the terms before it.{hint} "
                         f"To subtract, write I(... - {name}).",
                     )
             if self._tokens[self._at].kind not in ("+", "-"):

@@ -9,7 +9,8 @@ from glmnet_bridge._typing import Floats
 from glmnet_bridge.estimation.fit import estimate_glm
 from glmnet_bridge.estimation.objective import Totals
 from glmnet_bridge.estimation.observations import Dataset, Observations
-from glmnet_bridge.families import Family
+from glmnet_bridge.estimation.shape import ShapeLikelihood
+from glmnet_bridge.families import Family, Link, NegativeBinomial, Poisson
 from glmnet_bridge.linalg.blocks import DenseColumn
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.threads import sum_over
@@ -92,6 +93,19 @@ def null_deviance(data: Dataset, family: Family, has_intercept: bool, firth: boo
             return data.total(_deviance_from, family, mean)
     rows = data.apply(intercept_only)
     return estimate_glm(rows, 1, 0, family, Control(progress=False), firth)[0].deviance
+
+
+def null_log_likelihood_of_shape(data: Dataset, link: Link, has_intercept: bool) -> float:
+    """Return the log-likelihood of the null negative binomial, at a theta of its own."""
+    rows = data.apply(intercept_only)
+    if has_intercept:
+        found, family = estimate_glm(rows, 1, 0, NegativeBinomial(link), Control(progress=False))
+        return log_likelihood(data, family, found.deviance)
+    theta = math.inf
+    if math.isfinite(data.total(_deviance_of_offset, Poisson(link))):
+        theta, _ = ShapeLikelihood(rows, link).maximise(np.zeros(1), theta)
+    family = NegativeBinomial(link, theta=theta)
+    return log_likelihood(data, family, data.total(_deviance_of_offset, family))
 
 
 def _has_offset(part: Observations) -> int:

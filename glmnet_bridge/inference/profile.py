@@ -29,7 +29,7 @@ def profile_limits(fit: Fitted, columns: Indices, height: float) -> Floats:
     params, finite = estimate.params(), fit
     if estimate.separation is not None:
         finite = fit._replace(data=fit.data.apply(unmoved, estimate.separation.direction))
-    with serial_blas, Progress(None, "coefficient") as progress:
+    with serial_blas, Progress(None, "coefficient", len(columns)) as progress:
         for at, j in enumerate(columns):
             if j in estimate.separated:
                 limits[at] = _separated_limits(fit, j, params[j], height)

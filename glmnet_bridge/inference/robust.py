@@ -18,7 +18,7 @@ COV_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster")
 #: The power of (1 - leverage) that divides a squared score.
 LEVERAGE_POWERS = {"HC2": 1, "HC3": 2}
 FULL_LEVERAGE = 1 - 1e-9
-_FEW_CLUSTERS = 30
+_FEW_CLUSTERS, _TOO_FEW_CLUSTERS = 30, 10
 
 
 class Scores(NamedTuple):
@@ -48,10 +48,15 @@ class Sandwich(NamedTuple):
                 f"A leverage of 1 in {self.n_full_leverage:,} of the rows leaves HC2 and HC3 "
                 "undefined, so standard errors are NaN. Merge levels that have only one row."
             ]
+        if self.n_clusters is not None and self.n_clusters < _TOO_FEW_CLUSTERS:
+            return [
+                f"With only {self.n_clusters} clusters, standard errors can be far too small. "
+                "Check cluster=, or make so few groups a term of the formula instead."
+            ]
         return []
 
     def notes(self) -> list[str]:
-        if self.n_clusters is None or self.n_clusters >= _FEW_CLUSTERS:
+        if self.n_clusters is None or not _TOO_FEW_CLUSTERS <= self.n_clusters < _FEW_CLUSTERS:
             return []
         return [f"With only {self.n_clusters} clusters, standard errors tend to be too small."]
 
@@ -80,7 +85,7 @@ def covariance_facts(cov_type: str, found: Sandwich | None) -> list[tuple[str, s
 
 
 def sandwich(
-    data: Dataset, scorer: Scorer, bread: Floats, cov_type: str, nobs: float, rank: int
+    data: Dataset, scorer: Scorer, bread: Floats, cov_type: str, nobs: float, rank: float
 ) -> Sandwich:
     """Return ``bread @ meat @ bread.T``, with the corrections of R's vcovHC and vcovCL.
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Floats
+from glmnet_bridge.errors import check_flag
 from glmnet_bridge.inference.summary import Table, format_number, format_pvalue
 
 
@@ -46,7 +47,7 @@ def wald_frame(
         "conf_low": estimates - margin,
         "conf_high": estimates + margin,
     }
-    if exponentiate:
+    if check_flag("exponentiate", exponentiate):
         with np.errstate(over="ignore"):
             columns |= {key: np.exp(columns[key]) for key in ("estimate", "conf_low", "conf_high")}
     return pd.DataFrame(columns, index=index)

@@ -173,7 +173,7 @@ class Coefficients(ABC):
 
     def _estimable(self, rows: Floats) -> Mask:
         """Mark the linear functions of the coefficients that have a finite estimate."""
-        return ~rows[:, ~np.isfinite(self._estimates)].any(axis=1)
+        return np.count_nonzero(rows[:, ~np.isfinite(self._estimates)], axis=1) == 0
 
     def _combinations(self, rows: Floats) -> hypotheses.Combinations:
         """Return `rows` times the finite estimates. Override this to use a working basis."""

@@ -123,13 +123,17 @@ class MarginalEffects(Results):
             partial(average_predictions, frame, points=points, **settings)
         )
         _warn_if_undetermined(found)
-        low, high = _band(found.estimates, critical * errors, self._link)
+        low, high = _band(found.estimates, critical * errors, self._link, self._mean_range)
         columns = {"estimate": found.estimates, "std_error": errors}
         return pd.DataFrame(columns | {"conf_low": low, "conf_high": high}, index=found.index)
 
     @property
     def _surface(self) -> Surface:
         return Surface(self._predictor, self._link)
+
+    @property
+    def _mean_range(self) -> tuple[float, float]:
+        return 0.0, 1.0
 
     @cached_property
     def _working_covariance(self) -> Floats | None:
@@ -147,10 +151,7 @@ class MarginalEffects(Results):
         return found, found.errors(covariance)
 
     def _averaged_rows(self, data: Any) -> ModelFrame:
-        if data is not None and None not in self._spec.arguments.values():
-            return self._spec.model_frame(data)
-        # Row arguments that were given as values belong to the training rows alone.
-        return self._given(data)._rows().frame
+        return self._rows().frame if data is None else self._spec.other_rows(data)
 
 
 def _warn_if_undetermined(found: Averages) -> None:
@@ -162,8 +163,10 @@ def _warn_if_undetermined(found: Averages) -> None:
         )
 
 
-def _band(means: Floats, margins: Floats, link: Link | None) -> tuple[Floats, Floats]:
-    """Return limits that are symmetric on a scale where they cannot leave the mean's range."""
+def _band(
+    means: Floats, margins: Floats, link: Link | None, allowed: tuple[float, float]
+) -> Floats:
+    """Return limits, symmetric on a scale that suits the link, cut to the `allowed` means."""
     if link is None or link.name in ("logit", "probit", "cloglog", "cauchit"):
         scale = Link("logit")
     else:
@@ -171,4 +174,5 @@ def _band(means: Floats, margins: Floats, link: Link | None) -> tuple[Floats, Fl
     centres = scale(means)
     with np.errstate(divide="ignore", invalid="ignore"):
         widths = margins / scale.inverse_derivative(centres)
-        return scale.inverse(centres - widths), scale.inverse(centres + widths)
+        limits = scale.inverse([centres - widths, centres + widths])
+    return np.where(means == np.clip(means, *allowed), np.clip(limits, *allowed), limits)

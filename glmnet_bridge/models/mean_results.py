@@ -122,7 +122,7 @@ class MeanResults(MarginalEffects):
 
     @property
     def llnull(self) -> float:
-        """The log-likelihood of the null model."""
+        """The log-likelihood of the null model. A GLM's estimated theta is estimated again."""
         return self._goodness.llnull
 
     @property
@@ -139,6 +139,10 @@ class MeanResults(MarginalEffects):
     @property
     def _link(self) -> Link:
         return self.family.link
+
+    @property
+    def _mean_range(self) -> tuple[float, float]:
+        return self.family._mean_range
 
     @property
     def _observations(self) -> Observations:

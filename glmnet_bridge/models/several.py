@@ -99,7 +99,7 @@ def _require_nested(small: Any, big: Any) -> None:
         raise DataError(
             f"{pair} were fitted to different rows, responses or weights "
             f"({format_count(small.nobs)} and {format_count(big.nobs)} observations). Drop the "
-            "rows that have missing values first, and fit both to what is left."
+            "rows that have missing values first, and fit both to what is left, in one order."
         )
     if not is_nested(*frames):
         raise DataError(
@@ -169,7 +169,8 @@ def side_by_side(
         rows += [(name, *estimates), ("", *spreads)]
     facts = [_facts(fit) for fit in named.values()]
     rows.append(("",) * (len(named) + 1))
-    rows += [(label, *(each[label] for each in facts)) for label in facts[0]]
+    shown = [label for label in facts[0] if any(each[label] for each in facts)]
+    rows += [(label, *(each[label] for each in facts)) for label in shown]
     notes = ["Standard errors are in parentheses."]
     if alpha is not None:
         notes = [f"{100 * (1 - alpha):g}% Wald intervals are in brackets."]
@@ -198,6 +199,7 @@ def _facts(fit: Any) -> dict[str, str]:
     family = getattr(fit, "family", None)
     return {
         "Dep. Variable": fit._spec.response_name,
+        "Modelled Event": "" if fit.event is None else str(fit.event),
         "Family": "multinomial" if family is None else family._label,
         "Link": "logit" if family is None else family.link.name,
         "Covariance Type": fit.cov_type,

@@ -101,6 +101,8 @@ def read_training(formula: str, data: Any, family: Family | None, **arguments: A
         _check_response(training, family)
     if family is not None and not family.estimates_scale and not isinstance(family, Custom):
         _check_counts(training, family)
+    if family is not None and "exposure" in training.spec.arguments:
+        _check_exposure(family)
     return training
 
 
@@ -120,6 +122,16 @@ def _check_response(training: Training, family: Family) -> None:
         f"has {sum(counts):,} other value{'s' * (sum(counts) > 1)}, such as {example:g}. "
         f"Correct or drop those rows, or pass {way_out}."
     )
+
+
+def _check_exposure(family: Family) -> None:
+    if family.link.name not in ("log", "logit", "cloglog"):  # a mean, its odds or its hazard
+        warn(
+            f"The log of exposure= is added to the linear predictor, so under the "
+            f"{family.link.name} link the mean is not proportional to it. Pass link='log', or if "
+            "that sum is what you mean, pass the log as offset=.",
+            DataWarning,
+        )
 
 
 def _has_fractions(part: Observations) -> int:

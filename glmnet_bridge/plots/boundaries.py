@@ -111,7 +111,7 @@ def _scene(fit: Any, data: Any) -> _Scene:
             raise ValueError("A circuit is drawn over its truth table. Leave out data=.")
         table = fit.truth_table()
         return _Scene(table, table.iloc[:, -1].to_numpy(np.float64), [0, 1])
-    frame = fit._rows().frame if data is None else fit._spec.model_frame(data)
+    frame = fit._rows().frame if data is None else fit._spec.other_rows(data)
     classes = list(fit._spec.classes or ("half or fewer", "more than half"))
     codes = frame.y if fit._spec.classes else frame.y > 0.5
     offset = None if frame.offset is None else float(np.median(frame.offset))

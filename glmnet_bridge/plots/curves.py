@@ -32,7 +32,8 @@ def effect_curve(
     Parameters
     ----------
     fits : results or dict of results
-        A network on its own has its GLM overlaid. Put it in a dict to draw it alone.
+        A network on its own has its GLM overlaid, for which a loaded one needs its training rows.
+        Put it in a dict to draw it alone.
         Each class, and each value in a list under `at`, has its own line.
         With a network, the average is over a sample of at most 50,000 rows.
     variable, values, points, at, alpha, data
@@ -47,10 +48,10 @@ def effect_curve(
     [2.5, 6.5]
     """
     fits = canvas.named(fits, MarginalEffects, "a GLM, a network or path.at(lam)")
-    fits = {name: fit._given(data) for name, fit in fits.items()}
-    if isinstance(fits.get(None), NetworkReport):
-        fits = {"network": fits[None], "GLM": fits[None].glm}
-    frames = {name: fit._rows().frame for name, fit in fits.items()}
+    if isinstance(network := fits.get(None), NetworkReport):
+        fitted = network._given(data) if network._training is None else network
+        fits = {"network": network, "GLM": fitted.glm}
+    frames = {name: fit._averaged_rows(data) for name, fit in fits.items()}
     has_network = any(isinstance(fit, NetworkReport) for fit in fits.values())
     sampled = has_network and any(len(frame.y) > _MOST_NETWORK_ROWS for frame in frames.values())
     if sampled:

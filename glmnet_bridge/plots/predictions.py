@@ -135,7 +135,7 @@ def _read(fits: Any, data: Any, kind: Any, wanted: str, ranks: bool = False) -> 
 
 
 def _predicted(name: Any, fit: Any, data: Any, ranks: bool) -> Iterator[_Scored]:
-    frame = fit._rows().frame if data is None else fit._spec.model_frame(data)
+    frame = fit._rows().frame if data is None else fit._spec.other_rows(data)
     if isinstance(fit, ClassifierResults):
         linear = fit._linear(frame.design)
         values = linear if ranks else fit._output(linear)

@@ -293,3 +293,24 @@ def test_a_number_that_varies_only_in_separated_rows_has_no_slope(people):
         )
     with pytest.warns(gb.DataWarning, match="do not determine 'dose'"):
         assert fit.effects("dose").isna().all(axis=None)
+
+
+@pytest.mark.parametrize(("family", "link"), [("binomial", "log"), ("poisson", "identity")])
+def test_bands_stay_among_the_familys_means(family, link):
+    fit = gb.fit("y ~ g", {"y": [0, 1, 0, 1, 1], "g": list("aabbb")}, family=family, link=link)
+    wanted = fit.get_prediction({"g": ["a", "b"]}).conf_int()
+    assert np.isin(wanted, (0, 1)).any()
+    assert_allclose(fit.effect_curve("g")[["conf_low", "conf_high"]], wanted, atol=1e-12)
+
+
+def test_other_rows_need_their_weights_but_no_clusters(people):
+    some, plain = people[:50], gb.fit("y ~ age", people)
+    clustered = gb.fit("y ~ age", people, cluster=np.arange(len(people)) // 4)
+    assert_allclose(clustered.effects(data=some).estimate, plain.effects(data=some).estimate)
+    with pytest.raises(gb.DataError, match="weights= as a column's name"):
+        gb.fit("y ~ age", people, weights=people.age).effects(data=some)
+
+
+def test_a_model_without_variables_has_no_curve(people):
+    with pytest.raises(gb.DataError, match="which has none"):
+        gb.fit("y ~ 1", people).effect_curve("age")

@@ -47,6 +47,9 @@ from glmnet_bridge.formula.plan import _parse, make_plan
         ("y ~ I(offset(z))", "term of its own"),
         ("y ~ X", "Did you mean 'x'"),
         ("y ~ . - zz", "Did you mean 'z'"),
+        ("y ~ . - C(k)", r"'C\(k\)' is not among the terms"),
+        ("y ~ . - offset(z)", "is not among the terms"),
+        ("y ~ weight", "They have 'y', 'x', 'z', 'k', 'g'"),
         ("y ~ type", "no column 'type'"),
         ("y ~ sum", "no column 'sum'"),
         ("y ~ lgo(z)", "Did you mean 'log'"),
@@ -265,3 +268,17 @@ def test_look_up_table_as_long_as_the_data_is_not_a_column(build, df, term):
 def test_plain_sum_is_read_as_the_parser_reads_it(formula):
     arguments = formula, ("a", "y", "w", "g", "b"), ("w",)
     assert astuple(make_plan(*arguments)) == astuple(_parse(*arguments))
+
+
+def test_removing_what_the_dot_already_leaves_out_does_no_harm(build, df):
+    assert list(build("y ~ . - k - y - g", df, weights="k").spec.variables) == ["x", "z"]
+
+
+def test_a_file_read_with_the_wrong_separator_is_pointed_out(build):
+    with pytest.raises(FormulaError, match=r"only column is 'ill;age;dose'.*sep="):
+        build("ill ~ age", {"ill;age;dose": ["1;40;2"]})
+
+
+def test_an_absent_numeric_reference_is_not_silently_a_position(build, df):
+    with pytest.warns(DataWarning, match="that of the level 3"):
+        build("y ~ C(k, Treatment(1))", df[df.k > 1])

@@ -19,7 +19,7 @@ from inference_cases import (
     timestamps,
 )
 from numpy.testing import assert_allclose
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 import glmnet_bridge as gb
 
@@ -166,9 +166,34 @@ def test_pseudo_r_squared():
         assert fit_case("gaussian").pseudo_rsquared(kind) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("intercept", [0, 1])
+def test_the_null_negative_binomial_has_a_theta_of_its_own(intercept):
+    rng = np.random.default_rng(0)
+    x, years = rng.normal(size=200), rng.uniform(1, 3, 200)
+    y = rng.poisson(years * np.exp(x) * rng.gamma(2, 0.5, 200))
+    fit = gb.fit(
+        f"y ~ {intercept} + x", {"y": y, "x": x}, family="negative_binomial", exposure=years
+    )
+
+    def loss(logs):
+        theta, mean = np.exp(logs[0]), years * np.exp(intercept * logs[1])
+        return -stats.nbinom.logpmf(y, theta, theta / (theta + mean)).sum()
+
+    assert fit.llnull == pytest.approx(-optimize.minimize(loss, [0, 0]).fun, 1e-9)
+
+
+def test_dfbetas_have_the_sign_of_the_change_under_a_falling_link():
+    fit = gb.fit("amount ~ x", DATA, family="gamma")
+    moves = fit.get_influence().summary_frame()["dfb_x"]
+    for row in (moves.idxmin(), moves.idxmax()):
+        without = gb.fit("amount ~ x", DATA.drop(row), family="gamma")
+        assert (fit.params["x"] - without.params["x"]) * moves[row] > 0
+
+
 @pytest.mark.parametrize(
     ("ask", "message"),
     [
+        (lambda: fit_case("logit").tidy(0.1), "exponentiate must be True or False"),
         (lambda: fit_case("aliased").vif(), "Remove 'twice'"),
         (lambda: fit_case("logit", SEPARATED).vif(), "finite estimates"),
         (lambda: quietly("y ~ x", BOUNDARY, link="log").get_influence(), "need standard errors"),

@@ -81,8 +81,10 @@ def test_coefficients_without_an_estimate_get_no_test():
 
 
 def test_more_constraints_than_clusters_are_refused():
+    with pytest.warns(gb.DataWarning, match="only 3 clusters"):
+        fit = fit_case("logit", cluster="f")
     with pytest.raises(gb.DataError, match="no more clusters"):
-        fit_case("logit", cluster="f").wald_test("x, z, g[T.b]")
+        fit.wald_test("x, z, g[T.b]")
 
 
 @pytest.mark.parametrize(

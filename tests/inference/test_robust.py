@@ -55,7 +55,7 @@ def test_separated_coefficients_get_no_error_and_the_rest_their_limits(kind):
 
 @each_type
 def test_no_errors_under_complete_separation_or_on_a_boundary(kind):
-    data = BOUNDARY.assign(id=np.arange(10) % 4)
+    data = BOUNDARY.assign(id=np.arange(10))
     assert quietly("y ~ x", data, link="log", **TYPES[kind]).bse.isna().all()
     assert quietly("I(x > 4) ~ x", data, **TYPES[kind]).pvalues.isna().all()
 
@@ -135,3 +135,9 @@ def test_the_summary_counts_the_clusters():
 def test_refusals(arguments, message):
     with pytest.raises(ValueError, match=message):
         fit_case("logit", **arguments)
+
+
+def test_a_handful_of_clusters_draws_a_warning():
+    with pytest.warns(gb.DataWarning, match="only 3 clusters"):
+        fit = gb.fit("yes ~ x", DATA, cluster="g")
+    assert str(fit.summary()).count("only 3 clusters") == 1

@@ -279,3 +279,12 @@ def test_learning_curves_pass_through_the_epoch_kept(images):
     )
     assert dict(error.lines[0].get_xydata())[fit.best_epoch] == fit.held_out_error
     assert rows_of(plots.graph(fit)) == ["input", *fit.graph.layers]
+
+
+def test_other_rows_are_drawn_without_their_clusters():
+    fit, some = gb.fit("y ~ x", DATA, cluster=np.arange(len(DATA)) // 2), DATA[:60]
+    drawn = plots.effect_curve(fit, "x", data=some).lines[0].get_xydata()
+    assert_allclose(drawn[[0, -1], 0], [some.x.min(), some.x.max()])
+    assert_allclose(drawn[:, 1], fit.predict({"x": drawn[:, 0]}))
+    observed = plots.calibration(fit, data=some, bins=1).lines[0].get_ydata()
+    assert_allclose(observed, some.y.mean())

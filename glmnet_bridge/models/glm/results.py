@@ -268,7 +268,7 @@ class GLMResults(GLMAnalysis):
 
     def _estimable(self, rows: Floats) -> Mask:
         separation = self._estimate.separation
-        unaliased = ~rows[:, self._estimate.aliased].any(axis=1)
+        unaliased = np.count_nonzero(rows[:, self._estimate.aliased], axis=1) == 0
         return unaliased if separation is None else unaliased & separation.spares(rows)
 
     @cached_property
@@ -286,9 +286,14 @@ class GLMResults(GLMAnalysis):
 
     @cached_property
     def _goodness(self) -> goodness.Goodness:
+        data, has_intercept = self._rows().data, self._spec.intercept is not None
         fitted = self.family, self._estimate, self.deviance
-        has_intercept = self._spec.intercept is not None
-        return goodness.measure(self._rows().data, *fitted, has_intercept, self._options.firth)
+        found = goodness.measure(data, *fitted, has_intercept, self._options.firth)
+        if self._estimate.theta_se is None:
+            return found
+        return found._replace(
+            llnull=goodness.null_log_likelihood_of_shape(data, self._link, has_intercept)
+        )
 
     def _cautions(self) -> list[Caution]:
         found = glm_cautions(self._estimate, self._names, self.family, self.method, self.df_resid)
@@ -310,6 +315,6 @@ class GLMResults(GLMAnalysis):
         if count := self._estimate.count_inestimable(rows.design):
             warn(*inestimable_caution(count, self.aliased))
         separation = self._estimate.separation
-        if separation and (count := np.count_nonzero(np.isnan(separation.moves(rows.design)))):
+        if separation and (count := int(np.isnan(separation.moves(rows.design)).sum())):
             warn(*unsettled_caution(count, self.separated))
         return super()._predict_linear(rows)
