@@ -41,7 +41,7 @@ def filters(result: ImageResults, layer: str | None = None, *, ax: Axes = None) 
     ax = canvas.one_axes(ax, (7.0, height))
     _mosaic(ax, tiles, columns, "Weight", row_step=1 if channels > 1 else columns)
     is_wrapped = channels == 1 and count > columns
-    words = ("Place in row", "First filter of row") if is_wrapped else ("Filter", "Input channel")
+    words = _wrapped_labels("Filter") if is_wrapped else ("Filter", "Input channel")
     return canvas.label(ax, *words, f"Filters of {layer or result._convolutions()[0]}")
 
 
@@ -88,8 +88,13 @@ def feature_maps(
     columns = min(math.ceil(math.sqrt(count * height / width)), count)
     _mosaic(axes[1], maps.transpose(2, 0, 1), columns, "Value", row_step=columns)
     title = f"Feature maps of {layer or result._convolutions()[0]}"
-    canvas.label(axes[1], "Place in row", "First channel of row", title)
+    canvas.label(axes[1], *_wrapped_labels("Channel"), title)
     return axes
+
+
+def _wrapped_labels(noun: str) -> tuple[str, str]:
+    """Label tiles that run on from row to row."""
+    return f"{noun} number: add this to the row's", f"{noun} number at the row's start"
 
 
 def _mosaic(ax: Axes, tiles: Array, columns: int, quantity: str, row_step: int) -> None:

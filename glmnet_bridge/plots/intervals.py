@@ -143,6 +143,7 @@ def comparison(result: Comparison, *, ax: Axes = None) -> Axes:
         len(table),
         False,
     )
+    ax.locator_params(axis="x", nbins=5)  # small differences have long labels
     folds = result.fold_deviances.to_numpy()
     with np.errstate(invalid="ignore"):
         gaps = folds[:, 1:] - folds[:, :1]
