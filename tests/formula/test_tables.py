@@ -18,7 +18,7 @@ FORMS = {
     "polars": pl.from_pandas,
     "pyarrow": lambda d: pa.Table.from_pandas(d, preserve_index=False),
     "arrow-backed": lambda d: pa.Table.from_pandas(d).to_pandas(types_mapper=pd.ArrowDtype),
-    "lists": lambda d: d.to_dict("list"),
+    "lists": lambda d: {name: d[name].tolist() for name in d},
     "series": lambda d: d.to_dict("series"),
     "records": lambda d: d.to_records(index=False),
 }

@@ -159,7 +159,7 @@ def _moments(sizes: Floats, deviances: Floats, copies: Floats) -> Floats:
 def _means_and_errors(moments: Floats) -> tuple[Floats, Floats]:
     """Return each network's mean deviance, and the standard error of each pair's difference."""
     products, count, sums = moments[:-1], moments[-1, 0], moments[-1, 1:]
-    with np.errstate(over="ignore", invalid="ignore"):
+    with np.errstate(all="ignore"):  # with no held-out row within reach, NaN leaves the GLM chosen
         means = np.where(np.isnan(sums), np.inf, sums / count)
         mixed = np.outer(means, products[0, 1:])
         centred = products[1:, 1:] - mixed - mixed.T + products[0, 0] * np.outer(means, means)
