@@ -27,12 +27,15 @@ class Progress:
 
     def advance(self, note: str | None = None) -> None:
         """Count one step, and show `note` beside the bar from now on."""
-        if self._bar is None and self._due is not None and monotonic() >= self._due:
-            from tqdm import tqdm
-
-            self._bar = tqdm(total=self._total, initial=self._done, unit=f" {self._unit}")
         self._done += 1
         self.note = self.note if note is None else note
         if self._bar is not None:
             self._bar.set_postfix_str(self.note, refresh=False)
             self._bar.update()
+        elif self._due is not None and monotonic() >= self._due:
+            from tqdm import tqdm
+
+            # The bar did not time this step, so it must not enter the rate.
+            self._bar = tqdm(
+                total=self._total, initial=self._done, unit=f" {self._unit}", postfix=self.note
+            )
