@@ -7,11 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from glmnet_bridge._typing import Array
 from glmnet_bridge.distributed.partitions import Partitions
 from glmnet_bridge.errors import DataError, check_choice, listed, suggestion
 from glmnet_bridge.estimation.observations import Observations
 from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.formula.columns import Column
 from glmnet_bridge.formula.frame import MAX_COLUMNS, Recipe
+from glmnet_bridge.formula.levels import in_order
 from glmnet_bridge.formula.namespace import resolve
 from glmnet_bridge.formula.rows import Rows
 from glmnet_bridge.formula.tables import Table
@@ -57,8 +60,34 @@ def read_partitions(
         )
     sources = [source for source, each in zip(sources, counts, strict=True) if each.n_rows]
     spec = recipe.learn(Partitions(sources, ((_rows, (recipe,)),)).gather)
+    if event is None and _has_unknown_order(frame, spec):
+        _refuse_order_of_rows(spec, Partitions(sources[:1]))
     clusters = pd.Index(np.concatenate(labels)).unique() if "cluster" in named else None
     return spec, Partitions(sources, ((_observe, (spec, clusters)),), census.n_rows), census
+
+
+def _has_unknown_order(frame: Any, spec: DesignSpec) -> bool:
+    """Whether the event was chosen by categories that only the partitions know."""
+    response = spec.response.parts[0].expression
+    if spec.event is None or not response.bare or spec.classes == in_order(spec.classes or ()):
+        return False
+    (column,) = (frame[label] for label in frame.columns if str(label) in response.columns)
+    return spec.inputs[response.columns[0]].dtype == "category" and not column.cat.known
+
+
+def _refuse_order_of_rows(spec: DesignSpec, first: Partitions) -> None:
+    """A file's categories may have been declared, or only listed as they first appeared."""
+    name = spec.response.parts[0].expression.columns[0]
+    if first.gather(_follows_rows, name)[0]:
+        raise DataError(
+            f"{name!r} has unknown categories, which are in the order of its rows, so it is not "
+            f"clear which of {listed(spec.classes or ())} to model. Pass event=."
+        )
+
+
+def _follows_rows(partition: pd.DataFrame, name: str) -> bool:
+    codes = Table(partition).snapshot([name], {}, lasting=False).columns[name].values
+    return pd.Index(pd.unique(codes[codes >= 0])).is_monotonic_increasing
 
 
 def column_arguments(frame: Any, arguments: Mapping[str, Any]) -> dict[str, str]:
@@ -86,9 +115,13 @@ def _rows(partition: pd.DataFrame, recipe: Recipe) -> Rows:
     return recipe.rows(Table(partition).snapshot(recipe.plan.columns, recipe.arguments))
 
 
+def _labels(column: Column) -> Array:
+    return np.asarray(column.to_pandas() if column.exact is None else column.exact)
+
+
 def _survey(rows: Rows) -> tuple[Census, Any]:
     cluster = rows.argument("cluster")
-    labels = None if cluster is None else pd.unique(np.asarray(cluster.to_pandas()))
+    labels = None if cluster is None else pd.unique(_labels(cluster))
     return Census(rows.nobs, rows.n, rows.n_missing, rows.n_zero_weight), labels
 
 
@@ -100,4 +133,4 @@ def _observe(partition: pd.DataFrame, spec: DesignSpec, clusters: pd.Index | Non
     # A cluster may span partitions, so its code must not depend on which it is in.
     labels = Rows(frame.source, frame.kept).argument("cluster")
     assert labels is not None
-    return replace(part, cluster=clusters.get_indexer(np.asarray(labels.to_pandas())))
+    return replace(part, cluster=clusters.get_indexer(_labels(labels)))

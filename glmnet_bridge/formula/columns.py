@@ -2,6 +2,7 @@
 
 import datetime
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +10,11 @@ import pandas as pd
 
 from glmnet_bridge._typing import Array, Floats, Indices, Mask
 from glmnet_bridge.errors import DataError
+from glmnet_bridge.formula.foreign import Unordered, from_foreign
+from glmnet_bridge.formula.precision import NARROW, as_written, is_long
 
-CODED = frozenset(["text", "category", "ordered"])
+CODED = frozenset(["text", "dictionary", "category", "ordered"])
+DECLARED = frozenset(["category", "ordered"])  # whose levels are in an order that someone chose
 CATEGORICAL = CODED | {"bool"}
 _BOOL_LEVELS = (False, True)
 _GLANCE = 32_768  # rows that usually show every level
@@ -20,8 +24,11 @@ class Column(NamedTuple):
     """A column, whose `dtype` says what its `values` are.
 
     "float": numbers, NaN where missing. "integer" and "bool": as they are, missing where `gaps`
-    says. "date": days since 1970, or of a duration, with the original in `dates`. "text",
-    "category" and "ordered": positions among `levels`, -1 where missing.
+    says. "date": days since 1970, or of a duration, with the original in `dates`. Those in `CODED`:
+    positions among `levels`, -1 where missing.
+
+    `exact` holds what the floats or dates only stand for: Decimals, long integers or periods.
+    `narrow` names a type of float, less precise than float64, in which the numbers are compared.
     """
 
     dtype: str
@@ -29,15 +36,48 @@ class Column(NamedTuple):
     levels: tuple[Any, ...] = ()
     gaps: Mask | None = None
     dates: Any = None
+    exact: Any = None
+    narrow: str = ""
 
     def take(self, positions: Indices) -> "Column":
-        gaps = None if self.gaps is None else self.gaps[positions]
-        dates = None if self.dates is None else self.dates[positions]
-        return Column(self.dtype, self.values[positions], self.levels, gaps, dates)
+        gaps, dates, exact = (
+            None if each is None else each[positions]
+            for each in (self.gaps, self.dates, self.exact)
+        )
+        values = self.values[positions]
+        return Column(self.dtype, values, self.levels, gaps, dates, exact, self.narrow)
 
     def copy(self) -> "Column":
-        dates = None if self.dates is None else self.dates.copy()
-        return self._replace(values=self.values.copy(), dates=dates)
+        dates, exact = (None if each is None else each.copy() for each in (self.dates, self.exact))
+        return self._replace(values=self.values.copy(), dates=dates, exact=exact)
+
+    @property
+    def stored(self) -> str:
+        """The type that new data are given where `dtype` leaves a choice, without any time zone."""
+        if self.dates is None:
+            return self.narrow
+        if self.exact is not None:
+            return str(self.exact.dtype)
+        return f"{self.dates.dtype.kind}8[{self.dates.unit}]"
+
+    def original(self) -> Any:
+        """Return numbers or times in the type that decides which of them are equal."""
+        if self.narrow and self.dtype == "float":
+            return self.values.astype(self.narrow, copy=False)
+        if self.exact is not None:
+            return self.exact
+        return self.values if self.dates is None else self.dates
+
+    def identities(self) -> Any:
+        """Return values that are equal only in rows with the same label."""
+        return self.values if self.narrow else self.original()
+
+    def moved(self, days: Floats) -> "Column":
+        """Return dates, periods or durations that are later by some days."""
+        moved = _read_dates(self.dates + pd.to_timedelta(days, "D").array)
+        if self.exact is None:
+            return moved
+        return moved._replace(exact=moved.dates.to_period(self.exact.freq))
 
     def missing(self) -> Mask | None:
         """Mark the rows without a value, or return None if every row has one."""
@@ -59,11 +99,10 @@ class Column(NamedTuple):
         if self.dtype == "bool":
             codes, levels = self.values.view(np.int8), _BOOL_LEVELS
         else:
-            codes, distinct = pd.factorize(self.values if self.dates is None else self.dates)
-            levels = tuple(distinct.tolist())
+            codes, levels = _factorise(self.original())
         if self.gaps is not None:
             codes = np.where(self.gaps, -1, codes)
-        return Column("text", codes, levels)
+        return Column("text", codes, levels, narrow=self.narrow)
 
     def used_levels(self) -> tuple[Any, ...]:
         """Return the levels that occur in a coded column without gaps."""
@@ -75,13 +114,28 @@ class Column(NamedTuple):
         return tuple(self.levels[at] for at in np.flatnonzero(counts))
 
     def to_pandas(self) -> Any:
-        """Return the values of a column without gaps, as an array that pandas can hold."""
-        if self.dtype == "text":
-            return np.fromiter(self.levels, object, len(self.levels))[self.values]
+        """Return the values as an array that pandas can hold, ignoring `gaps`."""
+        if self.dtype in CODED - DECLARED:
+            return np.fromiter((*self.levels, np.nan), object)[self.values]
         if self.dtype in CODED:
             ordered = self.dtype == "ordered"
             return pd.Categorical.from_codes(self.values, list(self.levels), ordered=ordered)
         return self.values if self.dates is None else self.dates
+
+
+def levels_of(distinct: Any) -> tuple[Any, ...]:
+    """Return an array or Index of distinct values as plain Python values."""
+    if distinct.dtype.kind == "f":
+        return tuple(as_written(np.asarray(distinct, getattr(distinct.dtype, "numpy_dtype", None))))
+    return tuple(distinct.tolist())
+
+
+def _factorise(values: Any) -> tuple[Array, tuple[Any, ...]]:
+    if values.dtype == np.float16:  # which pandas cannot hash
+        distinct, codes = np.unique(values, return_inverse=True)
+        return np.where(np.isnan(values), -1, codes), levels_of(distinct[~np.isnan(distinct)])
+    codes, distinct = pd.factorize(values)
+    return codes, tuple(as_written(distinct)) if values.dtype == object else levels_of(distinct)
 
 
 def code_type(n_levels: int) -> type:
@@ -94,10 +148,23 @@ def recode(column: Column, levels: Sequence[Any]) -> tuple[Array, list[Any]]:
         return column.values, []
     position = {level: at for at, level in enumerate(levels)}
     found = [position.get(level, -2) for level in column.levels]
+    if -2 in found:
+        found = _match_rounded(column, levels, found)
     codes: Array = np.array([*found, -1], dtype=code_type(len(levels)))[column.values]
     if -2 not in found:
         return codes, []
     return codes, [column.levels[at] for at in np.unique(column.values[codes == -2])]
+
+
+def _match_rounded(column: Column, levels: Sequence[Any], found: list[int]) -> list[int]:
+    """Match what is left to levels that are floats, in the precision of the less precise side."""
+    rounded = np.dtype(column.narrow or np.float64).type
+    with np.errstate(over="ignore"):
+        position = {rounded(each): at for at, each in enumerate(levels) if type(each) is float}
+        return [
+            position.get(rounded(level), -2) if at == -2 and _is_real(level) else at
+            for level, at in zip(column.levels, found, strict=True)
+        ]
 
 
 def read_column(name: str, values: Any) -> Column:
@@ -109,15 +176,22 @@ def read_column(name: str, values: Any) -> Column:
         return read_column(name, values.to_numpy() if plain else values.array)
     if isinstance(values, pd.Categorical):
         dtype = "ordered" if values.ordered else "category"
-        return Column(dtype, values.codes, tuple(values.categories.tolist()))
+        categories = values.categories
+        return Column(dtype, values.codes, levels_of(categories), narrow=_narrow(categories.dtype))
+    if isinstance(values, Unordered):
+        return read_column(name, values.labels)._replace(dtype="dictionary")
     if isinstance(values, pd.api.extensions.ExtensionArray):
         return _read_extension(name, values)
     if isinstance(values, list | tuple | range | np.ma.MaskedArray) and np.ndim(values[:1]) == 1:
         series = pd.Series(values)  # NumPy would turn [1, "a", nan] into text
-        if series.dtype == np.float64 and (np.abs(series.to_numpy()) >= 2**53).any():
+        if series.dtype == np.float64 and is_long(series.dropna().to_numpy()):
             series = pd.Series(values, dtype=object)  # a gap makes floats, which merge long labels
         return read_column(name, series)
     return _read_numpy(name, np.asarray(values))
+
+
+def _narrow(dtype: Any) -> str:
+    return f"float{8 * dtype.itemsize}" if dtype.kind == "f" and dtype.itemsize < 8 else ""
 
 
 def _read_numpy(name: str, values: Array) -> Column:
@@ -131,7 +205,10 @@ def _read_numpy(name: str, values: Array) -> Column:
     if not (values.dtype.isnative and values.flags.aligned):
         values = values.astype(values.dtype.newbyteorder("="))
     if kind == "f":
-        return Column("float", values if values.itemsize in (4, 8) else values.astype(np.float64))
+        if values.itemsize == 8:
+            return Column("float", values)
+        usable = values if values.itemsize == 4 else values.astype(np.float64)
+        return Column("float", usable, narrow=_narrow(values.dtype))
     if kind in "iu":
         return Column("integer", values)
     if kind == "b":
@@ -146,27 +223,30 @@ def _read_numpy(name: str, values: Array) -> Column:
 def _read_extension(name: str, values: Any) -> Column:
     dtype, kind = values.dtype, values.dtype.kind
     if isinstance(dtype, pd.PeriodDtype):
-        return _read_dates(values.to_timestamp())
+        return _read_dates(values.to_timestamp())._replace(exact=values)
     if isinstance(dtype, pd.SparseDtype) or type(values) is pd.arrays.NumpyExtensionArray:
         return _read_numpy(name, np.asarray(values))
     if isinstance(dtype, pd.ArrowDtype) and (kind in "mM" or dtype.name.startswith("dictionary")):
-        return read_column(name, values.__arrow_array__().to_pandas(date_as_object=False))
+        return read_column(name, from_foreign(values.__arrow_array__()))
     if kind in "mM":
         return _read_dates(values)
     if kind == "f":
-        return Column("float", values.to_numpy(dtype=np.float64, na_value=np.nan))
+        return _read_numpy(name, values.to_numpy(dtype=dtype.numpy_dtype, na_value=np.nan))
     if kind in "iub":
         filled = values.to_numpy(dtype=dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0))
         return _read_numpy(name, filled)._replace(gaps=np.array(values.isna()))
     return _read_objects(name, values)
 
 
+def instants(dates: Any) -> Array:
+    """Return pandas' durations or dates as NumPy's, which are in UTC."""
+    return np.asarray(dates if getattr(dates, "tz", None) is None else dates.tz_convert(None))
+
+
 def _read_dates(dates: Any) -> Column:
-    if dates.dtype.kind == "m":
-        elapsed = np.asarray(dates)
-    else:
-        instants = dates if dates.tz is None else dates.tz_convert(None)
-        elapsed = np.asarray(instants) - np.datetime64(0, "s")
+    elapsed = instants(dates)
+    if dates.dtype.kind == "M":
+        elapsed = elapsed - np.datetime64(0, "s")
     return Column("date", elapsed / np.timedelta64(1, "D"), dates=dates)
 
 
@@ -182,7 +262,7 @@ def _read_objects(name: str, values: Any) -> Column:
         filled = np.append(distinct, 0).astype(bool if held == "boolean" else np.int64)
         return _read_numpy(name, filled[codes])._replace(gaps=codes < 0)
     if held != "string" and all(map(_is_real, distinct)):
-        return Column("float", np.append(distinct, np.nan).astype(np.float64)[codes])
+        return _read_reals(name, distinct, codes)
     if held != "string" and all(isinstance(v, datetime.date | np.datetime64) for v in distinct):
         zones = {getattr(value, "tzinfo", None) for value in distinct}
         dates = pd.to_datetime(distinct, utc=len(zones) > 1).array
@@ -192,6 +272,15 @@ def _read_objects(name: str, values: Any) -> Column:
     if held != "string" or isinstance(distinct[0], np.generic):
         distinct = [value.item() if isinstance(value, np.generic) else value for value in distinct]
     return Column("text", codes.astype(code_type(len(distinct))), tuple(distinct))
+
+
+def _read_reals(name: str, distinct: Array, codes: Array) -> Column:
+    types, padded = set(map(type, distinct)), np.append(distinct, np.nan)
+    if len(types) == 1 and (only := types.pop().__name__) in NARROW:
+        return _read_numpy(name, padded.astype(only)[codes])
+    floats = padded.astype(np.float64)
+    is_rounded = is_long(floats[:-1]) or any(isinstance(each, Decimal) for each in distinct)
+    return Column("float", floats[codes], exact=padded[codes] if is_rounded else None)
 
 
 def _is_real(value: object) -> bool:

@@ -1,12 +1,17 @@
 """How a factor's levels become columns."""
 
+from contextlib import suppress
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from glmnet_bridge._typing import Indices
 from glmnet_bridge.errors import DataError, DataWarning, FormulaError, listed, suggestion, warn
 from glmnet_bridge.formula import _patsy
+from glmnet_bridge.formula.precision import plain_number
+from glmnet_bridge.formula.times import TIMES, kinds_in, of_one_type
 
 MOST_DENSE_ENTRIES = 25_000_000
 
@@ -88,23 +93,60 @@ def read_contrast(name: str, given: Any, levels: tuple[Any, ...]) -> Contrast:
     return Contrast("matrix", 0, *(_dense(name, given, levels, full) for full in (False, True)))
 
 
+def as_level(given: Any, levels: tuple[Any, ...]) -> Any:
+    """Return the level that is the same number or time as `given`, or else `given`."""
+    if not pd.api.types.is_scalar(given) or not levels:
+        return given
+    if isinstance(given, np.floating | Decimal):
+        return plain_number(given) if plain_number(given) in levels else given
+    if isinstance(given, float) and not given.is_integer():  # as a float32 is, once widened
+        with np.errstate(over="ignore"):
+            narrow = np.float32(given)
+        is_widened = float(narrow) == given and given not in levels
+        return as_level(narrow, levels) if is_widened else given
+    if kinds_in(levels[0]) & TIMES and kinds_in(given) & {"text", *TIMES}:
+        with suppress(ValueError, TypeError):
+            ours, theirs = of_one_type([pd.Series(levels), given], matching=True)
+            return levels[list(ours).index(theirs)]
+    return given
+
+
 def _position(name: str, level: Any, levels: tuple[Any, ...], default: int) -> int:
     if level is None:
         return default
-    if level in levels:
+    if (level := as_level(level, levels)) in levels:
         return levels.index(level)
     if isinstance(level, int) and -len(levels) <= level < len(levels):
-        if level > 0 and all(type(each) in (int, float) for each in levels):
-            warn(
-                f"In {name}, {level} is not a level in the rows used, so it is read as a position, "
-                f"which is that of the level {levels[level]!r}. Write the level that you mean.",
-                DataWarning,
-            )
+        _question_position(name, level, levels)
         return level % len(levels)
     raise DataError(
         f"In {name}, the level {level!r} is not among those in the rows used: "
         f"{listed(levels)}.{suggestion(level, levels)}"
     )
+
+
+def _question_position(name: str, position: int, levels: tuple[Any, ...]) -> None:
+    """Warn where a number that is read as a position could have been meant as a level."""
+    numbers = list(map(_spelt_number, levels))
+    if numbers[position] == position:
+        return
+    if position in numbers or (position > 0 and None not in numbers):
+        example = f", as in {levels[numbers.index(position)]!r}" if position in numbers else ""
+        warn(
+            f"In {name}, {position} is not a level in the rows used, so it is read as a position, "
+            f"which is that of the level {levels[position]!r}. Write the level that you mean"
+            f"{example}.",
+            DataWarning,
+        )
+
+
+def _spelt_number(level: Any) -> float | None:
+    if isinstance(level, pd.Timedelta):
+        return level / pd.Timedelta(days=1)
+    try:
+        return None if isinstance(level, bool) else float(level)
+    except (TypeError, ValueError):
+        return None
 
 
 def _dense(name: str, given: Any, levels: tuple[Any, ...], full: bool) -> Coding:

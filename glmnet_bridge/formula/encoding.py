@@ -7,42 +7,98 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import ExtensionArray
+
+from glmnet_bridge._typing import Array
+from glmnet_bridge.formula.foreign import as_array
 
 _TEXTUAL = (datetime.date, datetime.time)
 
 
 def encode(value: Any) -> Any:
+    """Encode as `encode_typed` does, but a NumPy number or string as Python's own."""
+    if isinstance(value, np.generic) and value.dtype.kind in "fiubUS":
+        value = float(value) if value.dtype.kind == "f" else value.item()
+    return encode_typed(value)
+
+
+def is_encodable(value: Any) -> bool:
+    try:
+        encode_typed(value)
+    except TypeError:
+        return False
+    return True
+
+
+def encode_typed(value: Any) -> Any:
     """Encode a level, a constant or a transform's state. Anything else is a TypeError.
 
     What JSON lacks becomes ``{"type": ..., "value": ...}``.
     """
-    if isinstance(value, np.datetime64 | np.timedelta64):
-        return _tagged("numpy time", [value.dtype.name, int(value.astype(np.int64))])
-    if isinstance(value, np.generic) and value.dtype.kind in "fiubUS":
-        value = float(value) if value.dtype.kind == "f" else value.item()
     if value is None or type(value) in (bool, int, str):
         return value
     if type(value) is float:
         return value if math.isfinite(value) else _tagged("float", repr(value))
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return _parts("numpy time", value.dtype.name, int(value.astype(np.int64)))
+    if isinstance(value, np.generic):
+        return _tagged("numpy scalar", _encode_numpy(np.array([value])))
     if isinstance(value, np.ndarray):
-        is_numeric = value.dtype.kind in "fiub"
-        return np.array(value) if is_numeric else _tagged("objects", encode(list(value)))
+        return _encode_numpy(value)
     if isinstance(value, list):
-        return [encode(item) for item in value]
+        return [encode_typed(item) for item in value]
     if type(value) in (tuple, set, frozenset):
-        return _tagged("tuple" if type(value) is tuple else "set", encode(list(value)))
+        return _parts("tuple" if type(value) is tuple else "set", *value)
     if type(value) is dict:
-        return _tagged("dict", encode([list(pair) for pair in value.items()]))
+        return _parts("dict", *map(list, value.items()))
     if type(value) is range:
-        return _tagged("range", [value.start, value.stop, value.step])
+        return _parts("range", value.start, value.stop, value.step)
+    if isinstance(value, pd.Series | pd.Index | pd.CategoricalDtype | ExtensionArray):
+        return _encode_pandas(value)
     return _encode_special(value)
 
 
-def _encode_special(value: Any) -> Any:
+def _encode_numpy(array: Array) -> Any:
+    kind = array.dtype.kind
+    if isinstance(array, np.ma.MaskedArray):
+        return _parts("masked", array.data, np.ma.getmaskarray(array))
+    if kind in "fiub":
+        return np.array(array)
+    if kind in "mM":
+        return _parts("numpy times", array.dtype.name, array.astype(np.int64))
+    if kind not in "OUS":
+        raise TypeError(f"an array of {array.dtype} cannot be saved")
+    return _parts("numpy objects", kind, list(array.shape), array.ravel().tolist())
+
+
+def _encode_pandas(value: Any) -> Any:
     if isinstance(value, pd.Series):
-        return _tagged("series", encode([value.tolist(), value.index.tolist()]))
+        return _parts("typed series", value.array, value.index, value.name)
+    if isinstance(value, pd.MultiIndex):
+        return _parts("multi-index", *map(value.get_level_values, range(value.nlevels)))
     if isinstance(value, pd.Index):
-        return _tagged("index", encode(value.tolist()))
+        return _parts("typed index", value.array, value.name)
+    if isinstance(value, pd.CategoricalDtype):
+        return _parts("categories", value.categories, value.ordered)
+    if isinstance(value, pd.Categorical):
+        return _parts("categorical", value.codes, value.dtype)
+    if isinstance(value.dtype, pd.IntervalDtype):
+        return _parts("intervals", value.left, value.right, value.closed)
+    if isinstance(value.dtype, pd.PeriodDtype):
+        return _parts("periods", value.asi8, value.freqstr)
+    if isinstance(value.dtype, pd.DatetimeTZDtype):
+        return _parts("zoned", np.asarray(value.tz_convert(None)), pd.Timestamp(0, tz=value.tz))
+    if isinstance(value.dtype, pd.ArrowDtype) and value.dtype.kind not in "fiub":
+        return encode_typed(as_array(value.__arrow_array__()))
+    if value.dtype.kind in "fiub" and getattr(value.dtype, "na_value", None) is pd.NA:
+        held = value.dtype.numpy_dtype
+        return _parts("nullable", value.to_numpy(held, na_value=held.type(0)), value.isna())
+    return _parts("pandas array", np.asarray(value))
+
+
+def _encode_special(value: Any) -> Any:
+    if value is pd.NA:
+        return _parts("NA")
     if isinstance(value, pd.Interval):
         return _tagged("interval", encode([value.left, value.right, value.closed]))
     if isinstance(value, pd.Period):
@@ -65,6 +121,26 @@ def _tagged(tag: str, value: Any) -> dict[str, Any]:
     return {"type": tag, "value": value}
 
 
+def _parts(tag: str, *parts: Any) -> dict[str, Any]:
+    return _tagged(tag, encode_typed(list(parts)))
+
+
+def _objects(kind: str, shape: list[int], items: list[Any]) -> Array:
+    return (
+        np.fromiter(items, object).astype({"O": object, "U": str, "S": bytes}[kind]).reshape(shape)
+    )
+
+
+def _nullable(values: Array, gaps: Array) -> Any:
+    array = pd.array(values)
+    array[gaps] = pd.NA
+    return array
+
+
+def _zoned(instants: Array, example: pd.Timestamp) -> Any:
+    return pd.DatetimeIndex(instants, tz="UTC").tz_convert(example.tz).array
+
+
 def _timestamp(text: str, zone: str | None) -> pd.Timestamp:
     import zoneinfo
 
@@ -73,15 +149,26 @@ def _timestamp(text: str, zone: str | None) -> pd.Timestamp:
 
 
 _DECODERS: dict[str, Any] = {
-    "numpy time": lambda pair: np.int64(pair[1]).astype(_time_type(pair[0])),
     "float": float,
-    "objects": lambda items: np.fromiter(items, object),
+    "NA": lambda _: pd.NA,
+    "numpy scalar": lambda array: array[0],
+    "numpy times": lambda pair: pair[1].astype(_time_type(pair[0])),
+    "numpy objects": lambda parts: _objects(*parts),
+    "masked": lambda pair: np.ma.MaskedArray(pair[0], pair[1]),
+    "pandas array": lambda parts: pd.Series(parts[0]).array,
+    "nullable": lambda pair: _nullable(*pair),
+    "categories": lambda pair: pd.CategoricalDtype(pair[0], pair[1]),
+    "categorical": lambda pair: pd.Categorical.from_codes(pair[0], dtype=_categories(pair[1])),
+    "intervals": lambda parts: pd.arrays.IntervalArray.from_arrays(parts[0], parts[1], parts[2]),
+    "periods": lambda pair: pd.PeriodIndex.from_ordinals(pair[0], freq=pair[1]).array,
+    "zoned": lambda pair: _zoned(*pair),
+    "typed series": lambda parts: pd.Series(parts[0], parts[1], name=parts[2]),
+    "typed index": lambda pair: pd.Index(pair[0], name=pair[1], tupleize_cols=False),
+    "multi-index": pd.MultiIndex.from_arrays,
     "tuple": tuple,
     "set": set,
     "dict": dict,
     "range": lambda bounds: range(*bounds),
-    "series": lambda pair: pd.Series(pair[0], index=pair[1]),
-    "index": pd.Index,
     "interval": lambda parts: pd.Interval(*parts),
     "period": lambda pair: pd.Period(ordinal=pair[0], freq=pair[1]),
     "timestamp": lambda pair: _timestamp(*pair),
@@ -90,7 +177,18 @@ _DECODERS: dict[str, Any] = {
     "time": datetime.time.fromisoformat,
     "decimal": decimal.Decimal,
     "bytes": bytes.fromhex,
+    "numpy time": lambda pair: np.int64(pair[1]).astype(_time_type(pair[0])),
+    # Read, but no longer written.
+    "objects": lambda items: np.fromiter(items, object),
+    "series": lambda pair: pd.Series(pair[0], index=pair[1]),
+    "index": pd.Index,
 }
+
+
+def _categories(dtype: object) -> pd.CategoricalDtype:
+    if not isinstance(dtype, pd.CategoricalDtype):  # pandas would look up any type by its name
+        raise TypeError(f"{dtype!r} are not categories")
+    return dtype
 
 
 def _time_type(name: str) -> np.dtype[Any]:

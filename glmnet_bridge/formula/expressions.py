@@ -12,7 +12,7 @@ from glmnet_bridge.formula.syntax import QUOTED
 # Tables and edges among the arguments are not columns, even when they are as long as the data.
 _LOOK_UPS = ("map", "isin", "replace")
 _DATA_ARGUMENTS = dict.fromkeys(["C", "bs", "cr", "cc", "pd.cut", "np.isin", "np.interp"], 1)
-_GAP_FUNCTIONS = frozenset(
+GAP_FUNCTIONS = frozenset(
     ["fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num", "ffill", "bfill"]
 )
 
@@ -127,9 +127,26 @@ class _FindColumns(ast.NodeTransformer):
             )
         return self.generic_visit(node)
 
+    def _lacks_brackets(self, node: ast.Compare) -> bool:
+        """Whether '&' or '|' has taken a side of what reads as a comparison of rows."""
+        left, *between, right = node.left, *node.comparators
+        if between:
+            return any(map(_is_logical, between))
+        nearest = [left, right]
+        # A side in brackets starts after the comparison does, or ends before it.
+        while _is_logical(nearest[0]) and left.col_offset == node.col_offset:
+            nearest[0] = nearest[0].right  # type: ignore[attr-defined]
+        while _is_logical(nearest[1]) and right.end_col_offset == node.end_col_offset:
+            nearest[1] = nearest[1].left  # type: ignore[attr-defined]
+        # In k & 4 == 4, the other reading compares two constants, so it was not meant.
+        return nearest != [left, right] and any(map(self._varies, nearest))
+
+    def _varies(self, node: ast.AST) -> bool:
+        names = {dotted_name(part) or "" for part in ast.walk(node)}
+        return any(name == "Q" or name in self._columns or name in self._local for name in names)
+
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
-        between = node.comparators[:-1]
-        if any(isinstance(getattr(part, "op", None), ast.BitAnd | ast.BitOr) for part in between):
+        if self._lacks_brackets(node):
             raise FormulaError(
                 "In Python '&' and '|' come before comparisons. Put each condition in brackets, "
                 "as in I((x > 1) & (x < 4))."
@@ -165,8 +182,12 @@ class _FindColumns(ast.NodeTransformer):
         return node
 
 
+def _is_logical(node: ast.AST) -> bool:
+    return isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitAnd | ast.BitOr)
+
+
 def _refuse_gap_filling(call: ast.Call) -> None:
-    if isinstance(call.func, ast.Attribute) and call.func.attr in _GAP_FUNCTIONS:
+    if isinstance(call.func, ast.Attribute) and call.func.attr in GAP_FUNCTIONS:
         for operand in (call.func.value, *call.args[:1]):
             if (name := column_of(operand)) is not None:
                 raise FormulaError(

@@ -1,6 +1,7 @@
 """Variables and factors as learnt from the training rows, and their values on any rows."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from glmnet_bridge.formula.columns import CODED, Column, read_column, recode
 from glmnet_bridge.formula.contrasts import TREATMENT, Contrast
 from glmnet_bridge.formula.evaluation import Evaluator
 from glmnet_bridge.formula.expressions import Expression
+from glmnet_bridge.formula.precision import NARROW, is_long
 from glmnet_bridge.formula.rows import Rows, check_numbers
 from glmnet_bridge.formula.transforms import State
 
@@ -29,9 +31,31 @@ class Variable(NamedTuple):
     levels: tuple[Any, ...] = ()
     categories: tuple[Any, ...] = ()  # all that a Categorical declared, in its order
     stepwise: bool = False
+    stored: str = ""  # as in Column
 
     def conform(self, column: Column) -> Column:
         """Give a column of new data the type that it had in training, or refuse it."""
+        if self.stored in NARROW and not column.narrow:
+            column = column._replace(narrow=self.stored)
+        column = self._of_dtype(column)
+        is_other_time = self.dtype == column.dtype == "date" and column.stored != self.stored
+        return self._of_time_type(column) if is_other_time else column
+
+    def _of_time_type(self, column: Column) -> Column:
+        dates = column.dates
+        if self.stored and self.stored.startswith("m8") != (dates.dtype.kind == "m"):
+            held = "durations" if self.stored.startswith("m8") else "dates"
+            raise DataError(
+                f"{self.name!r} held {held} when the model was fitted, but now does not."
+            )
+        if self.stored.startswith("period"):
+            local = dates.tz_localize(None)
+            return column._replace(exact=local.to_period(pd.PeriodDtype(self.stored).freq))
+        with suppress(ValueError):  # a finer resolution is kept if it is used
+            dates = dates.as_unit(self.stored[3:-1] or dates.unit, round_ok=False)
+        return column._replace(dates=dates, exact=None)
+
+    def _of_dtype(self, column: Column) -> Column:
         if column.dtype == self.dtype and (not self.categories or column.levels == self.categories):
             return column
         gaps = column.missing()
@@ -48,6 +72,12 @@ class Variable(NamedTuple):
             )
         if column.dtype == self.dtype or column.values.ndim > 1:
             return column
+        if (
+            self.dtype != "bool"
+            and column.dtype != "bool"
+            and is_long(np.nan_to_num(column.values))
+        ):
+            return column  # a conversion would merge identifiers
         values = column.floats() if gaps is None else np.where(gaps, 0, column.floats())
         if self.dtype == "bool":
             if (odd := (values != 0) & (values != 1)).any():
@@ -55,7 +85,8 @@ class Variable(NamedTuple):
             return Column("bool", values == 1, (False, True), gaps)
         if self.dtype == "integer" and ((values == np.rint(values)) & (abs(values) < 2**63)).all():
             return Column("integer", values.astype(np.int64), gaps=gaps)
-        return Column("float", values if gaps is None else np.where(gaps, np.nan, values))
+        values = values if gaps is None else np.where(gaps, np.nan, values)
+        return Column("float", values, narrow=column.narrow)
 
     def _as_labels(self, column: Column) -> Column:
         if not self.categories:
@@ -71,12 +102,14 @@ class Variable(NamedTuple):
     def _from_labels(self, column: Column) -> Column:
         values = np.fromiter((*column.levels, None), object)[column.values]
         if self.dtype == "date":
-            try:
+            with suppress(TypeError, ValueError):
                 return read_column(self.name, pd.to_datetime(values, format="ISO8601"))
-            except (TypeError, ValueError):
-                way_out = "Convert it with pd.to_datetime."
+            if self.stored.startswith("period"):
+                with suppress(TypeError, ValueError):
+                    return read_column(self.name, pd.array(values, pd.PeriodDtype(self.stored)))
+            way_out = "Convert it with pd.to_datetime."
         elif (read := read_column(self.name, values)).dtype not in CODED:
-            return read
+            return read._replace(narrow=column.narrow)
         else:
             way_out = "Convert it to the type that it had."
         raise DataError(

@@ -9,6 +9,7 @@ import pandas as pd
 
 from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.errors import DataError, FormulaError, check_choice, listed
+from glmnet_bridge.formula.gaps import warn_of_unseen_gaps
 from glmnet_bridge.formula.layout import assemble, lay_out
 from glmnet_bridge.formula.learning import Gather, Learner
 from glmnet_bridge.formula.namespace import resolve
@@ -64,6 +65,8 @@ class Recipe:
         for offset in offsets:
             if offset.width > 1:
                 raise FormulaError(f"{offset.expression.name} must be one number for each row.")
+        if like is None and not all(part.bare for part in plan.expressions):
+            warn_of_unseen_gaps([*response.parts, *factors.values(), *offsets], constants, gather)
         layout = lay_out(plan.terms, factors, self.max_columns)
         inputs = learner.variables(factors)
         return DesignSpec(
@@ -246,7 +249,7 @@ def _cluster_codes(rows: Rows) -> Indices | None:
         return None
     if column.values.ndim > 1:
         raise DataError("cluster= must be one label for each row.")
-    return pd.factorize(column.values)[0].astype(np.int64, copy=False)
+    return pd.factorize(column.identities())[0].astype(np.int64, copy=False)
 
 
 def _build(spec: DesignSpec, rows: Rows) -> ModelFrame:

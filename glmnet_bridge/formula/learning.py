@@ -9,15 +9,21 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from glmnet_bridge.errors import DataError, DataWarning, FormulaError, listed, warn
-from glmnet_bridge.formula.columns import CATEGORICAL, CODED, Column
-from glmnet_bridge.formula.contrasts import is_implicit, read_contrast
+from glmnet_bridge.formula.columns import CATEGORICAL, CODED, DECLARED, Column
+from glmnet_bridge.formula.contrasts import as_level, is_implicit, read_contrast
 from glmnet_bridge.formula.evaluation import Evaluator
 from glmnet_bridge.formula.expressions import Expression
 from glmnet_bridge.formula.factors import Factor, Variable
 from glmnet_bridge.formula.layout import too_wide
-from glmnet_bridge.formula.levels import in_order, refuse_false_factor, warn_of_lookalikes
+from glmnet_bridge.formula.levels import (
+    common_order,
+    in_order,
+    refuse_false_factor,
+    warn_of_lookalikes,
+)
 from glmnet_bridge.formula.plan import Plan
 from glmnet_bridge.formula.rows import Rows
+from glmnet_bridge.formula.times import UnknownMeaningError
 from glmnet_bridge.formula.transforms import State
 
 _MOST_ROWS_COLLECTED = 1_000_000  # of one column, from partitions, to place a spline's knots
@@ -34,6 +40,7 @@ class Found(NamedTuple):
     width: int = 1
     used: tuple[Any, ...] | None = None  # its levels, if it is to be a factor
     declared: tuple[Any, ...] = ()
+    stored: str = ""
 
     def levels(self) -> tuple[Any, ...]:
         if self.dtype == "bool":
@@ -44,7 +51,7 @@ class Found(NamedTuple):
         return tuple(level for level in self.declared if level in used)
 
 
-_PLAIN = {dtype: Found(dtype) for dtype in ("float", "integer", "date")}
+_PLAIN = {dtype: Found(dtype) for dtype in ("float", "integer")}
 
 
 def _describe(name: str, column: Column, coded: Callable[[], Column] | None) -> Found:
@@ -53,9 +60,10 @@ def _describe(name: str, column: Column, coded: Callable[[], Column] | None) -> 
             raise FormulaError(f"{name} must be a single column to be a factor.")
         return Found(column.dtype, column.values.shape[1])
     if coded is None:
-        return _PLAIN[column.dtype]
-    declared = column.levels if column.dtype in ("category", "ordered") else ()
-    return Found(column.dtype, 1, coded().used_levels(), declared)
+        stored = column.stored
+        return Found(column.dtype, stored=stored) if stored else _PLAIN[column.dtype]
+    declared = column.levels if column.dtype in DECLARED else ()
+    return Found(column.dtype, 1, coded().used_levels(), declared, column.stored)
 
 
 def _survey(plan: Plan, rows: Rows) -> tuple[int, float, dict[str, Found]]:
@@ -75,12 +83,8 @@ def _merge(name: str, findings: list[Found]) -> Found:
     if (len(dtypes) > 1 and dtypes != {"integer", "float"}) or len({f.width for f in findings}) > 1:
         raise DataError(f"{name!r} differs in type between partitions: {listed(sorted(dtypes))}.")
     used = tuple(dict.fromkeys(level for found in findings for level in found.used or ()))
-    declared = tuple(dict.fromkeys(level for found in findings for level in found.declared))
-    if any(found.declared != declared for found in findings):
-        if first.dtype == "ordered":
-            raise DataError(f"The order of the levels of {name!r} differs between partitions.")
-        declared = in_order(declared)
-    return Found(min(dtypes), first.width, None if first.used is None else used, declared)
+    declared = common_order(name, [found.declared for found in findings], first.dtype == "ordered")
+    return first._replace(dtype=min(dtypes), used=first.used and used, declared=declared)
 
 
 class Learner:
@@ -118,7 +122,7 @@ class Learner:
             raise too_wide(name, len(found.used) - 1, len(found.used) - 1, max_columns)
         levels, contrast = found.levels(), None
         if expression.options:
-            evaluator = Evaluator(expression, self._constants, ("integer", "date"))
+            evaluator = Evaluator(expression, self._constants, ("integer", "date", "period"))
             contrast, given = self._gather(evaluator.options)[0]
             if given is not None:
                 levels = _given_levels(name, given, found.used, is_implicit(contrast))
@@ -153,22 +157,26 @@ class Learner:
         for name, found in self._columns.items():
             if found.dtype in CATEGORICAL or (name in alone and name not in computed):
                 levels = alone.get(name) or found.levels()
-                variables[name] = Variable(name, "categorical", found.dtype, levels, found.declared)
+                described = "categorical", found.dtype, levels, found.declared, False
             else:
                 kind = "date" if found.dtype == "date" else "numeric"
-                variables[name] = Variable(name, kind, found.dtype, (), (), name in stepwise)
+                described = kind, found.dtype, (), (), name in stepwise
+            variables[name] = Variable(name, *described, found.stored)
         return variables
 
     def _compute(self, expression: Expression) -> tuple[Factor, Found]:
         if expression.bare:
             found = self._columns[expression.columns[0]]
             return Factor(expression, width=found.width), found
-        dtypes = frozenset(self._columns[name].dtype for name in expression.columns)
+        inputs = [self._columns[name] for name in expression.columns]
+        dtypes = frozenset("period" if "period" in each.stored else each.dtype for each in inputs)
         failures = []
         for native in _attempts(expression, dtypes):
             try:
                 return self._run(Evaluator(expression, self._constants, native), native)
             except FormulaError as error:
+                if isinstance(error.__cause__, UnknownMeaningError):
+                    raise
                 failures.append(error)
         text = [name for name in expression.columns if self._columns[name].dtype in CODED]
         if text and isinstance(failures[0].__cause__, TypeError):
@@ -234,14 +242,18 @@ def _attempts(expression: Expression, dtypes: frozenset[str]) -> list[tuple[str,
     integers: list[tuple[str, ...]] = [(), ("integer",)] if "integer" in dtypes else [()]
     if expression.wrapper == "C" or "(str" in expression.code or "('str" in expression.code:
         integers.reverse()
-    dates: list[tuple[str, ...]] = [("date",), ()] if "date" in dtypes else [()]
+    dates: list[tuple[str, ...]] = [("date",), ()] if dtypes & {"date", "period"} else [()]
+    if "period" in dtypes:
+        dates.insert(0, ("date", "period"))
     return [first + second for first in dates for second in integers]
 
 
 def _given_levels(
     name: str, given: tuple[Any, ...], used: tuple[Any, ...], drop_unused: bool
 ) -> tuple[Any, ...]:
-    known, present = set(given), set(used)
+    present = set(used)
+    given = tuple(level if level in present else as_level(level, used) for level in given)
+    known = set(given)
     if len(known) < len(given):
         raise FormulaError(f"The levels in {name} repeat a value.")
     if unlisted := [level for level in used if level not in known]:

@@ -42,6 +42,20 @@ def in_order(levels: Iterable[Any]) -> tuple[Any, ...]:
         return (*numbers, *sorted(others, key=lambda level: (type(level).__name__, label(level))))
 
 
+def common_order(name: str, orders: list[tuple[Any, ...]], is_ordered: bool) -> tuple[Any, ...]:
+    """Merge the categories that partitions declare. If they differ, the order was not chosen."""
+    longest = max(orders, key=len)
+    if all(order == longest for order in orders):
+        return longest
+    if not is_ordered:
+        return in_order({level: None for order in orders for level in order})
+    for order in orders:
+        rest = iter(longest)
+        if not all(level in rest for level in order):
+            raise DataError(f"The order of the levels of {name!r} differs between partitions.")
+    return longest
+
+
 def refuse_false_factor(name: str, levels: Collection[Any], n_rows: int) -> None:
     """Refuse text that holds numbers, dates or an identifier, and warn of near misses."""
     texts = [str(level) for level, _ in zip(levels, range(_SAMPLE), strict=False)]

@@ -1,20 +1,21 @@
 """The names in a formula that are not columns: our functions, and the caller's own."""
 
 import builtins
-import copy
 import importlib
 import sys
 from collections import ChainMap
 from collections.abc import Mapping
-from types import FrameType, ModuleType
-from typing import Any, NamedTuple
+from types import FrameType
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from glmnet_bridge.errors import suggestion
-from glmnet_bridge.formula import _patsy
+from glmnet_bridge.formula import _patsy, idioms
+from glmnet_bridge.formula.captured import Module, capture
 from glmnet_bridge.formula.expressions import unknown_column
+from glmnet_bridge.formula.foreign import is_foreign
 from glmnet_bridge.formula.plan import Plan, make_plan
 from glmnet_bridge.formula.tables import Table
 from glmnet_bridge.formula.transforms import TRANSFORMS
@@ -23,17 +24,6 @@ _PACKAGE = __name__.partition(".")[0]
 _COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>")  # frames of their own in Python 3.11
 _MATHS = ("log", "log2", "log10", "log1p", "exp", "expm1", "sqrt", "abs", "sin", "cos", "tan")
 _BUILTINS = ("bool", "float", "int", "len", "max", "min", "round", "str", "sum")
-_FROM_R = {
-    "factor": "C(x)",
-    "relevel": "C(x, Treatment('level'))",
-    "poly": "x + I(x**2), or a spline such as bs(x, df=4)",
-    "ns": "cr(x, df=4, constraints='center')",
-    "s": "cr(x, df=4, constraints='center')",
-    "ifelse": "np.where(condition, a, b)",
-    "cut": "pd.cut(x, edges)",
-    "c": "a list, [a, b]",
-    "ln": "log(x)",
-}
 
 
 def _identity(x: Any) -> Any:
@@ -56,12 +46,6 @@ FUNCTIONS: dict[str, Any] = (
     | _patsy.CONTRASTS
     | {"np": np, "pd": pd, "C": _categorical, "cbind": _side_by_side}
 )
-
-
-class Module(NamedTuple):
-    """Stands for a module among the constants, as modules cannot be pickled."""
-
-    name: str
 
 
 def caller_namespace() -> Mapping[str, Any]:
@@ -105,15 +89,16 @@ def resolve(
         elif name in plan.uses.called and hasattr(builtins, name):
             continue
         elif name not in FUNCTIONS and name not in TRANSFORMS:
-            raise plan.error_at(name, _unknown(name, plan, table))
-    for part in (*plan.response, *plan.factors, *plan.offsets):
+            error = plan.error_at(name, _unknown(name, plan, table))
+            raise idioms.explain_syntax(formula, table.names) or error
+    for part in plan.expressions:
         if not part.columns:
             raise plan.error_at(part.name, _without_columns(part.code, table))
     return plan, constants
 
 
-def _is_column(value: object, table: Table) -> bool:
-    if isinstance(value, np.ndarray | list | pd.Categorical | pd.Index):
+def _is_column(value: Any, table: Table) -> bool:
+    if isinstance(value, np.ndarray | list | pd.Categorical | pd.Index) or is_foreign(value):
         return getattr(value, "ndim", 1) > 0 and len(value) == len(table.index)
     if not isinstance(value, pd.Series):
         return False
@@ -123,8 +108,8 @@ def _is_column(value: object, table: Table) -> bool:
 
 def _means_ours(name: str, value: object, plan: Plan) -> bool:
     """Whether the formula means our function, although the caller has a variable of that name."""
-    if name not in FUNCTIONS and name not in TRANSFORMS:
-        return False
+    if name not in FUNCTIONS and name not in TRANSFORMS:  # R's c(), say, beside a number c
+        return name in idioms.FUNCTIONS and name in plan.uses.called and not callable(value)
     if name in plan.uses.called and (name in ("C", "I") or not callable(value)):
         return True
     library = (getattr(value, "__module__", None) or "").partition(".")[0]
@@ -132,20 +117,20 @@ def _means_ours(name: str, value: object, plan: Plan) -> bool:
 
 
 def _captured(name: str, value: Any, plan: Plan, table: Table) -> Any:
-    if isinstance(value, ModuleType):
-        return Module(value.__name__)
     if isinstance(value, pd.DataFrame) and len(value) >= len(table.index):
         message = f"{name!r} is a whole table. Name its columns alone, and pass it as data=."
         raise plan.error_at(name, message)
-    plain = list | tuple | dict | set | np.ndarray | pd.Series | pd.DataFrame
-    return copy.deepcopy(value) if isinstance(value, plain) else value
+    return capture(name, value, plan.expressions)
 
 
 def _unknown(name: str, plan: Plan, table: Table) -> str:
     if name not in plan.uses.called:
-        return unknown_column(name, table.names) + table.index_advice(name)
-    if name in _FROM_R:
-        return f"There is no function {name!r}. Write {_FROM_R[name]}."
+        from_r = (
+            f" For R's {name}, write {idioms.CONSTANTS[name]}." if name in idioms.CONSTANTS else ""
+        )
+        return unknown_column(name, table.names) + table.index_advice(name) + from_r
+    if name in idioms.FUNCTIONS:
+        return f"There is no function {name!r}. Write {idioms.FUNCTIONS[name]}."
     if hasattr(np, name):
         return f"There is no function {name!r}. Write np.{name}."
     return f"There is no function {name!r}.{suggestion(name, [*FUNCTIONS, *TRANSFORMS, 'offset'])}"

@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache
 
 from glmnet_bridge.errors import FormulaError
 from glmnet_bridge.formula.expressions import Expression, Uses, bare_column, read_expression
+from glmnet_bridge.formula.idioms import explain_syntax
 from glmnet_bridge.formula.syntax import Factors, Parser, Token, error_at, tokenise
 
 
@@ -20,9 +21,13 @@ class Plan:
     terms: tuple[Factors, ...]  # the intercept is the empty term
     uses: Uses = field(default_factory=lambda: Uses(set(), set(), set()))
 
+    @property
+    def expressions(self) -> tuple[Expression, ...]:
+        return self.response + self.factors + self.offsets
+
     @cached_property
     def columns(self) -> tuple[str, ...]:
-        return columns_of(self.response + self.factors + self.offsets)
+        return columns_of(self.expressions)
 
     @cached_property
     def factor_columns(self) -> frozenset[str]:
@@ -128,7 +133,10 @@ def _plain_sum(formula: str, columns: tuple[str, ...], reserved: tuple[str, ...]
 @lru_cache(maxsize=128)
 def make_plan(formula: str, columns: tuple[str, ...], reserved: tuple[str, ...]) -> Plan:
     """Read a formula. '.' stands for the columns not in the response, an offset or `reserved`."""
-    return _plain_sum(formula, columns, reserved) or _parse(formula, columns, reserved)
+    try:
+        return _plain_sum(formula, columns, reserved) or _parse(formula, columns, reserved)
+    except FormulaError as error:
+        raise explain_syntax(formula, columns) or error from None
 
 
 def _parse(formula: str, columns: tuple[str, ...], reserved: tuple[str, ...]) -> Plan:

@@ -8,9 +8,11 @@ import pandas as pd
 
 from glmnet_bridge._typing import Array, Floats
 from glmnet_bridge.errors import DataError, FormulaError, listed, suggestion
-from glmnet_bridge.formula.columns import CODED, Column, recode
+from glmnet_bridge.formula.columns import CODED, DECLARED, Column, recode
+from glmnet_bridge.formula.contrasts import as_level
 from glmnet_bridge.formula.factors import Factor, unseen_levels
-from glmnet_bridge.formula.levels import in_order, warn_of_lookalikes
+from glmnet_bridge.formula.levels import common_order, in_order, warn_of_lookalikes
+from glmnet_bridge.formula.precision import as_written
 from glmnet_bridge.formula.rows import Rows, check_numbers
 
 _MOST_CLASSES = 1000
@@ -70,7 +72,8 @@ class Response(NamedTuple):
                 raise DataError(f"{self.name!r} is not a proportion in {rows.where(outside)}.")
             return y, None
         column = self.parts[0].column(rows, constants)
-        if self.kind == "binomial" and column.dtype not in CODED and column.dates is None:
+        is_plain = column.dtype not in CODED and column.dates is None and column.exact is None
+        if self.kind == "binomial" and is_plain:
             other, event = (column.values == value for value in self.classes)
             if np.count_nonzero(other) + np.count_nonzero(event) == rows.n:
                 return event.astype(np.float64), None
@@ -82,7 +85,7 @@ class Response(NamedTuple):
     def observe(self, rows: Rows, constants: Mapping[str, Any]) -> Seen:
         column = self.parts[0].column(rows, constants)
         if column.dtype in CODED:
-            declared = () if column.dtype == "text" else column.levels
+            declared = column.levels if column.dtype in DECLARED else ()
             return Seen(column.dtype, column.used_levels(), declared)
         if column.dtype == "date":
             raise DataError(f"The response {self.name!r} holds dates. Pass family='gaussian'.")
@@ -93,7 +96,8 @@ class Response(NamedTuple):
         """Settle the classes of a response that is neither grouped nor plain numbers."""
         first = findings[0]
         values = dict.fromkeys(value for seen in findings for value in seen.values)
-        declared = tuple(dict.fromkeys(level for seen in findings for level in seen.declared))
+        orders = [seen.declared for seen in findings]
+        declared = common_order(self.name, orders, first.dtype == "ordered")
         levels = tuple(v for v in declared if v in values) if declared else in_order(values)
         low, high = min(seen.low for seen in findings), max(seen.high for seen in findings)
         if self.kind == "classes":
@@ -107,10 +111,11 @@ class Response(NamedTuple):
             levels = declared
         elif len(levels) != 2:
             raise DataError(self._not_binary(levels, first.dtype, low))
-        elif first.dtype == "text":
+        elif first.dtype in CODED - DECLARED:
             warn_of_lookalikes(self.name, levels)
             if all(isinstance(level, str) for level in levels):  # "Yes" comes after "no"
                 levels = tuple(sorted(levels, key=lambda level: level.strip().casefold()))
+        event = as_level(event, levels)
         if event is not None and not (pd.api.types.is_scalar(event) and event in levels):
             raise DataError(
                 f"event={event!r} is not a value of {self.name!r}, which has "
@@ -162,11 +167,13 @@ def _observe_numbers(column: Column) -> Seen:
     values = column.values
     low, high = values.min(), values.max()
     no_room_between = column.dtype != "float" and int(high) - int(low) <= 1
-    if no_room_between or np.count_nonzero((values == low) | (values == high)) == len(values):
-        distinct = [low.item(), high.item()]
+    if column.exact is not None:
+        distinct = pd.unique(column.exact)[: _MOST_CLASSES + 1]
+    elif no_room_between or np.count_nonzero((values == low) | (values == high)) == len(values):
+        distinct = np.array([low, high], column.narrow or None)
     else:
-        distinct = pd.unique(values)[: _MOST_CLASSES + 1].tolist()
-    return Seen(column.dtype, tuple(distinct), (), float(low), float(high))
+        distinct = np.asarray(pd.unique(values)[: _MOST_CLASSES + 1], column.narrow or None)
+    return Seen(column.dtype, tuple(as_written(distinct)), (), float(low), float(high))
 
 
 def _numbers(part: Factor, rows: Rows, constants: Mapping[str, Any]) -> Floats:

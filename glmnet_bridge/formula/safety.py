@@ -10,9 +10,9 @@ from collections.abc import Collection
 import numpy as np
 
 from glmnet_bridge.errors import FormulaError
-from glmnet_bridge.formula.evaluation import STATISTICS
 from glmnet_bridge.formula.expressions import column_of, dotted_name
 from glmnet_bridge.formula.namespace import FUNCTIONS
+from glmnet_bridge.formula.program import STATISTICS
 from glmnet_bridge.formula.transforms import TRANSFORMS
 
 _SYNTAX = (
@@ -27,7 +27,8 @@ _MODULES = {
     | {"pi", "e", "inf", "nan", "float32", "float64", "int32", "int64", "datetime64", "timedelta64"}
     | {"where", "select", "clip", "round", "isin", "digitize", "interp", "sinc", "isclose"}
     | {"array", "asarray", "c_", "column_stack", "nan_to_num"},
-    "pandas": {"cut", "Categorical", "Timestamp", "Timedelta", "to_datetime", "to_numeric"},
+    "pandas": {"cut", "Categorical", "Timestamp", "Timedelta", "to_datetime", "to_numeric"}
+    | {"Period", "to_timedelta"},
 }
 _ATTRIBUTES = STATISTICS | {
     *("abs", "astype", "between", "clip", "fillna", "isin", "map", "mask", "replace", "round"),
@@ -35,6 +36,7 @@ _ATTRIBUTES = STATISTICS | {
     *("dt", "year", "quarter", "month", "day", "hour", "minute", "second", "days", "weekday"),
     *("dayofweek", "day_of_week", "dayofyear", "day_of_year", "day_name", "month_name"),
     *("total_seconds", "str", "lower", "upper", "title", "casefold", "strip", "lstrip", "rstrip"),
+    *("qyear", "start_time", "end_time", "to_period", "to_timestamp", "date", "normalize"),
     *("startswith", "endswith", "contains", "slice"),
 }
 

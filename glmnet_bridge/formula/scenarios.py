@@ -134,4 +134,4 @@ def _moved(name: str, column: Column, numbers: Floats) -> Column:
     assert column.dtype not in CODED
     if column.dates is None:
         return Column("float", numbers)
-    return read_column(name, column.dates + pd.to_timedelta(numbers - column.values, "D").array)
+    return column.moved(numbers - column.values)

@@ -1,36 +1,40 @@
 """A spec as JSON values and arrays, for saving. The layout is derived again on loading."""
 
 from collections.abc import Iterable, Mapping
-from types import SimpleNamespace
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from glmnet_bridge.errors import DataError, FormulaError, listed
+from glmnet_bridge.formula.captured import LIBRARIES, Attributes, Module, flattened
 from glmnet_bridge.formula.contrasts import Coding, Contrast
-from glmnet_bridge.formula.encoding import decode, encode
+from glmnet_bridge.formula.encoding import decode, encode_typed
+from glmnet_bridge.formula.evaluation import VERSION_1
 from glmnet_bridge.formula.expressions import Expression
 from glmnet_bridge.formula.factors import Factor, Variable
+from glmnet_bridge.formula.foreign import as_array, is_foreign
 from glmnet_bridge.formula.layout import lay_out
-from glmnet_bridge.formula.namespace import Module
 from glmnet_bridge.formula.response import Response
 from glmnet_bridge.formula.safety import outside_names
 from glmnet_bridge.formula.spec import DesignSpec
 
-_VERSION = 1
-_LIBRARIES = ("numpy", "pandas")
+_VERSION = 2
 _DAMAGE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, SyntaxError)
 
 
 def to_state(spec: DesignSpec) -> dict[str, Any]:
     modules, data, functions = {}, {}, []
     for name, value in spec.constants.items():
-        if isinstance(value, Module) and value.name in _LIBRARIES:
+        if isinstance(value, Module) and value.name in LIBRARIES:
             modules[name] = value.name
             continue
-        try:
-            data[name] = encode(value)
-        except TypeError:
+        for key, part in flattened(name, value).items():
+            with suppress(TypeError):
+                data[key] = encode_typed(_as_series(part))
+        if name not in data:
             functions.append(name)
     everything = (*spec.response.parts, *spec.factors.values(), *spec.offsets)
     _required(everything, modules, data, functions)  # so that what is saved can be loaded
@@ -54,9 +58,14 @@ def to_state(spec: DesignSpec) -> dict[str, Any]:
     }
 
 
+def _as_series(value: Any) -> Any:
+    """Save a Polars or PyArrow column as pandas holds it, so that loading needs neither."""
+    return pd.Series(as_array(value)) if is_foreign(value) else value
+
+
 def _encoded(value: Any, what: str) -> Any:
     try:
-        return encode(value)
+        return encode_typed(value)
     except TypeError as error:
         raise DataError(f"{what} cannot be saved: {error}. Use numbers, text or dates.") from None
 
@@ -87,11 +96,12 @@ def from_state(state: Any, functions: Mapping[str, Any]) -> DesignSpec:
 
 
 def _from_state(state: Any, functions: Mapping[str, Any]) -> DesignSpec:
-    if state["version"] != _VERSION:
+    if state["version"] not in range(1, _VERSION + 1):
         raise FormulaError("The formula was saved by a newer release. Upgrade glmnet_bridge.")
-    parts = tuple(map(_read_factor, state["response"]["parts"]))
-    factors = {factor.expression.name: factor for factor in map(_read_factor, state["factors"])}
-    offsets = tuple(map(_read_factor, state["offsets"]))
+    read = partial(_read_factor, version=state["version"])
+    parts = tuple(map(read, state["response"]["parts"]))
+    factors = {factor.expression.name: factor for factor in map(read, state["factors"])}
+    offsets = tuple(map(read, state["offsets"]))
     everything = (*parts, *factors.values(), *offsets)
     inputs = {each["name"]: Variable(**_decoded(each)) for each in state["inputs"]}
     names = tuple(state["column_names"])
@@ -115,7 +125,7 @@ def _decoded(record: dict[str, Any], **given: Any) -> dict[str, Any]:
     return {key: given[key] if key in given else decode(value) for key, value in record.items()}
 
 
-def _read_factor(record: dict[str, Any]) -> Factor:
+def _read_factor(record: dict[str, Any], version: int) -> Factor:
     saved = record["contrast"]
     codings = {key: saved[key] and Coding(**_decoded(saved[key])) for key in ("reduced", "full")}
     contrast = Contrast(**_decoded(saved, **codings))
@@ -128,7 +138,7 @@ def _read_factor(record: dict[str, Any]) -> Factor:
     )
     if not (shapes_agree and expression.columns and 0 <= contrast.reference < max(n_levels, 1)):
         raise ValueError(f"the parts of {expression.name} do not agree")
-    return factor
+    return factor._replace(native=(*factor.native, VERSION_1)) if version == 1 else factor
 
 
 def _required(
@@ -148,21 +158,23 @@ def _read_constants(
     state: Any, factors: Iterable[Factor], functions: Mapping[str, Any]
 ) -> dict[str, Any]:
     modules, data = dict(state["modules"]), dict(state["constants"])
-    if not set(modules.values()) <= set(_LIBRARIES):
+    if not set(modules.values()) <= set(LIBRARIES):
         raise FormulaError(f"A saved model may not import {listed(modules.values())}.")
     needed = _required(factors, modules, data, list(state["functions"]))
-    if absent := sorted(needed - functions.keys()):
+    # An attribute of what is itself supplied would be looked up on it, whatever the file holds.
+    held = {name for name in needed & data.keys() if needed.isdisjoint(_owners(name))}
+    if absent := sorted(needed - held - functions.keys()):
         example = ", ".join(f"{name!r}: ..." for name in absent)
         raise FormulaError(
             f"The formula uses {listed(absent)}, which a saved model does not hold. "
             f"If you trust it, pass functions={{{example}}}."
         )
-    own = SimpleNamespace()
-    for name in sorted(needed, reverse=True):  # only the named attributes of a module are reachable
-        *path, last = name.split(".")
-        holder = own
-        for step in path:
-            holder = vars(holder).setdefault(step, SimpleNamespace())
-        vars(holder)[last] = functions[name]
-    constants = {name: decode(value) for name, value in data.items()}
+    values = {name: decode(value) for name, value in data.items()}
+    # Only the named attributes of a module are reachable.
+    own = Attributes.of({name: (values if name in held else functions)[name] for name in needed})
+    constants = {name: value for name, value in values.items() if "." not in name}
     return constants | {name: Module(library) for name, library in modules.items()} | vars(own)
+
+
+def _owners(name: str) -> list[str]:
+    return [name[:at] for at, character in enumerate(name) if character == "."]

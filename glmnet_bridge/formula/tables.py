@@ -11,6 +11,7 @@ import pandas as pd
 from glmnet_bridge._typing import Indices
 from glmnet_bridge.errors import DataError, listed, suggestion
 from glmnet_bridge.formula.columns import Column, read_column
+from glmnet_bridge.formula.foreign import as_array, declared_categoricals, from_foreign, is_foreign
 from glmnet_bridge.linalg.threads import parallel_map
 
 _ALWAYS_COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
@@ -140,8 +141,7 @@ class Table:
             raise DataError(
                 f"{what} has {len(values):,} values, but the data have {len(self.index):,} rows."
             )
-        library = type(values).__module__.partition(".")[0]
-        return _foreign_series(values) if library in ("polars", "pyarrow") else values
+        return from_foreign(values) if is_foreign(values) else values
 
 
 def _read_columns(held: dict[str, Any], threaded: bool) -> dict[str, Column]:
@@ -186,26 +186,7 @@ def _foreign_columns(data: Any) -> dict[str, Any]:
             "data must be a pandas, Polars or PyArrow table or a dict of columns, "
             f"not {type(data).__name__}.{advice}"
         )
-    return {name: frame[name].to_native() for name in frame.columns}
-
-
-def _foreign_series(values: Any) -> Any:
-    """Convert a Polars or PyArrow column. Polars' own to_pandas() would need PyArrow."""
-    import narwhals
-
-    if type(values).__module__.startswith("pyarrow"):
-        import pyarrow
-
-        # As floats, which is how to_pandas() holds a null, long identifiers would be merged.
-        exact = values.null_count and pyarrow.types.is_integer(values.type)
-        return values.to_pandas(types_mapper=pd.ArrowDtype if exact else None).array
-    series = narwhals.from_native(values, series_only=True)
-    if series.dtype in (narwhals.Int128, narwhals.UInt128):
-        return series.to_list()
-    if zone := getattr(series.dtype, "time_zone", None):  # NumPy's dates are all in UTC
-        return pd.DatetimeIndex(series.to_numpy(), tz="UTC").tz_convert(zone).array
-    if series.dtype == narwhals.Enum:
-        return pd.Categorical(series.to_numpy(), list(series.dtype.categories), True)
-    if series.dtype.is_integer() and series.null_count():
-        return pd.arrays.IntegerArray(series.fill_null(0).to_numpy(), series.is_null().to_numpy())
-    return series.to_numpy()
+    columns = {name: frame[name].to_native() for name in frame.columns}
+    return columns | {
+        name: as_array(columns[name]) for name in declared_categoricals(data) & columns.keys()
+    }

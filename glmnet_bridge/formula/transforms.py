@@ -13,6 +13,7 @@ from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import DataWarning, warn
 from glmnet_bridge.formula import _patsy
 from glmnet_bridge.formula.columns import CODED, read_column
+from glmnet_bridge.formula.times import TIMES, in_days, kinds_in
 
 State = dict[str, Any]
 
@@ -22,6 +23,11 @@ def _numbers(x: Any) -> Floats:
     if column.dtype in CODED:
         raise TypeError("it needs numbers, not labels")
     return column.floats()
+
+
+def _in_days(option: Any) -> Any:
+    """Read knots and bounds that are times as their column is read."""
+    return option if TIMES.isdisjoint(kinds_in(option)) else in_days(option)
 
 
 class Standardise:
@@ -71,10 +77,12 @@ class Spline:
         return (x if needs_all else np.array([x.min(), x.max()])), options
 
     def merge(self, findings: list[Any]) -> State:
-        options = findings[0][1]
+        options = {key: _in_days(value) for key, value in findings[0][1].items()}
         state = _patsy.learn_spline(self._kind, np.concatenate([x for x, _ in findings]), options)
         if state["knots"][0] == state["knots"][-1]:
             raise ValueError("its argument is constant")
+        if self._kind == "bs" and state["degree"]:
+            state["knots"] = _without_knots_on_bounds(state["knots"], state["degree"])
         return state | {"first": 0 if options.get("include_intercept") else 1}
 
     def apply(self, state: State, x: Any, *_: Any, **__: Any) -> Floats:
@@ -93,6 +101,15 @@ class Spline:
         units = np.eye(len(knots) - degree - 1)[:, state["first"] :]
         # SciPy refuses read-only knots, which is how they arrive on a Dask worker.
         return np.asfortranarray(BSpline(knots.copy(), units, degree)(x))
+
+
+def _without_knots_on_bounds(knots: Floats, degree: int) -> Floats:
+    """Drop inner knots that ties have put on a bound, where they add nothing to the basis.
+
+    At the upper bound they would make every function zero, as they all are at the lower one.
+    """
+    inner = knots[(knots > knots[0]) & (knots < knots[-1])]
+    return np.r_[knots[: degree + 1], inner, knots[-degree - 1 :]]
 
 
 class Tensor:

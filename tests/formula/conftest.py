@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import glmnet_bridge as gb
 from glmnet_bridge.formula import build_frame
 
 
@@ -27,3 +28,12 @@ def build():
         return build_frame(formula, data, response=response, namespace=namespace or {}, **options)
 
     return build
+
+
+@pytest.fixture
+def reloaded(tmp_path):
+    def reloaded(results, **options):
+        results.save(tmp_path / "model.gb")
+        return gb.load(tmp_path / "model.gb", **options)
+
+    return reloaded

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import glmnet_bridge as gb
 from glmnet_bridge.formula import build_frame
 
 FACTORS = [
@@ -82,4 +83,27 @@ def test_operators(right):
 
 @pytest.mark.parametrize("term", ["bs(k, df=6)", "bs(k, df=9)", "bs(k, df=4, degree=1)"])
 def test_knots_that_coincide(term):
+    check(f"y ~ {term}", table(2).assign(k=np.resize([0, 1, 2, 2, 2, 2, 2, 2, 3, 4], 60)))
+
+
+@pytest.mark.parametrize("term", ["cr(k, df=4)", "cc(k, df=3)"])
+def test_cubic_splines_with_many_rows_at_each_end(term):
     check(f"y ~ {term}", table(2).assign(k=np.resize([0, 0, 0, 0, 1, 2, 3, 3, 3, 3], 60)))
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("df=6", [0.0123493785353332, 0.753256465696404, 4.9539400729598]),
+        ("df=4, degree=1", [-0.0794827863215763, 0.877087994755569, 4.89453014562827]),
+        ("df=5, degree=2", [-0.0215507427432247, 0.746369039877277, 4.93370179140025]),
+    ],
+)
+@pytest.mark.parametrize("sign", [1, -1])
+def test_b_spline_with_many_rows_at_each_end_is_rs(options, expected, sign):
+    """patsy is wrong here. These are R's predict(lm(y ~ bs(k, ...))) at 0, 2.5 and 7."""
+    k = np.tile([0, 0, 0, 0, 1, 2, 3, 4, 5, 6, 7, 7, 7, 7, 7], 4)
+    data = {"y": np.sin(np.arange(1, 61)) + k**2 / 10, "k": sign * k}
+    fit = gb.fit(f"y ~ bs(k, {options})", data, family="gaussian")
+    predicted = fit.predict({"k": sign * np.array([0, 2.5, 7])})
+    np.testing.assert_allclose(predicted, expected, rtol=1e-9)

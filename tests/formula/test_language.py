@@ -55,6 +55,16 @@ from glmnet_bridge.formula.plan import _parse, make_plan
         ("y ~ lgo(z)", "Did you mean 'log'"),
         ("y ~ factor(k)", r"C\(x\)"),
         ("y ~ tanh(x)", "np.tanh"),
+        ("y ~ as.factor(k)", r"'as.factor' is R's. Write C\(x\)"),
+        ("y ~ I(k %in% c(1, 2))", r"x\.isin"),
+        ("y ~ pmin(x, 1)", "np.minimum"),
+        ("y ~ I(k %% 2)", r"I\(a % b\)"),
+        ("y ~ is.na(x)", "isna"),
+        ("y ~ I(!(x > 0))", "~"),
+        ("y ~ splines::ns(x, 3)", r"cr\(x"),
+        ("y ~ C(k, contr.sum)", r"C\(x, Sum\)"),
+        ("y ~ scale(x, center=FALSE)", "write False"),
+        ("y ~ I(g == 'wow!') + zz", "no column 'zz'"),
         ("y ~ x.fillna(0)", "dropped before"),
         ("y ~ I(x > 0 and z > 2)", r"\(a\) & \(b\)"),
         ("'y' ~ x", "uses no column"),
@@ -282,3 +292,19 @@ def test_a_file_read_with_the_wrong_separator_is_pointed_out(build):
 def test_an_absent_numeric_reference_is_not_silently_a_position(build, df):
     with pytest.warns(DataWarning, match="that of the level 3"):
         build("y ~ C(k, Treatment(1))", df[df.k > 1])
+
+
+@pytest.mark.parametrize("contrast", ["Treatment(2)", "Sum(2)", "Sum(omit=2)"])
+@pytest.mark.parametrize("spelling", ["{}", "0{}", "{}.0"])
+def test_a_number_among_digits_held_as_text_is_not_silently_a_position(
+    build, df, contrast, spelling
+):
+    data = df.assign(k=df.k.map(spelling.format))
+    with pytest.warns(DataWarning, match=f"position.*as in '{spelling.format(2)}'"):
+        build(f"y ~ C(k, {contrast})", data)
+
+
+@pytest.mark.parametrize("term", ["C(g, Treatment(1))", "C(k, Treatment(0))", "C(k, Sum(-1))"])
+def test_a_position_that_could_be_nothing_else_draws_no_warning(build, df, term):
+    data = df.astype({"k": str})
+    assert_array_equal(build(f"y ~ {term}", data).design.to_dense(), patsy.dmatrix(term, data))

@@ -107,7 +107,7 @@ def test_what_could_not_be_loaded_is_not_saved(build, df):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "newer"),
+        ({"version": 3}, "newer"),
         ({"modules": {"np": "math"}}, "may not import"),
         ({"terms": [["absent"]]}, "damaged"),
         ({"column_names": ["Intercept"]}, "damaged"),

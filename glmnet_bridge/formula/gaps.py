@@ -1,0 +1,122 @@
+"""Noticing a term that was written to deal with missing values, which it never sees."""
+
+import ast
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Mask
+from glmnet_bridge.errors import DataError, DataWarning, FormulaError, listed, warn
+from glmnet_bridge.formula.captured import flattened
+from glmnet_bridge.formula.columns import Column
+from glmnet_bridge.formula.evaluation import Evaluator, probing
+from glmnet_bridge.formula.expressions import GAP_FUNCTIONS, columns_in, dotted_name
+from glmnet_bridge.formula.factors import Factor
+from glmnet_bridge.formula.operations import is_library_function
+from glmnet_bridge.formula.rows import Rows
+
+_GAP_NAMES = GAP_FUNCTIONS | {
+    *("nan", "NA", "NaT", "isnat", "isfinite", "interpolate", "combine_first", "fmax", "fmin"),
+    *("nanmean", "nanmedian", "nansum", "nanmax", "nanmin"),
+}
+_COMPANY = 100  # complete rows, for a function that fills gaps from the others
+
+
+def warn_of_unseen_gaps(
+    factors: list[Factor],
+    constants: Mapping[str, Any],
+    gather: Callable[[Callable[[Rows], Any]], list[Any]],
+) -> None:
+    """Say if rows were dropped for a gap that a function would have given a value for."""
+    handed = [_handed_columns(each, constants) for each in factors]
+    # A row that lacks one of these would be dropped whatever the functions did.
+    needed = {
+        name
+        for factor, names in zip(factors, handed, strict=True)
+        for name in factor.expression.columns
+        if not names
+    }
+    for factor, columns in zip(factors, handed, strict=True):
+        if not (names := [name for name in columns if name not in needed]):
+            continue
+        count = sum(gather(partial(_count_filled, factor, names, needed, constants)))
+        if count:
+            warn(
+                f"{factor.expression.name} gives a value where {listed(names)} is missing, but "
+                f"rows with missing values are dropped before any term is computed, so {count:,} "
+                "such rows are left out. To keep them, compute the term as a column of the data. "
+                "To leave them out without this warning, drop them first.",
+                DataWarning,
+            )
+
+
+def _handed_columns(factor: Factor, constants: Mapping[str, Any]) -> tuple[str, ...]:
+    """Name the columns that go to a function of the user's, or to one that looks for gaps."""
+    if factor.expression.bare:
+        return ()
+    values = {key: v for name in constants for key, v in flattened(name, constants[name]).items()}
+
+    def may_see_gaps(node: ast.AST) -> bool:
+        value = values.get(dotted_name(node) or "")
+        return (
+            isinstance(node, ast.Lambda)
+            or getattr(node, "attr", None) in _GAP_NAMES
+            or (isinstance(node, ast.Dict) and any(map(_is_gap, node.keys)))
+            or (isinstance(value, dict) and pd.Series(list(value), dtype=object).hasnans)
+            or (callable(value) and not is_library_function(value))
+        )
+
+    tree = ast.parse(factor.expression.code, mode="eval")
+    calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
+    seeing = [
+        call
+        for call in calls
+        if any(map(may_see_gaps, (call.func, *call.args, *(k.value for k in call.keywords))))
+        and dotted_name(call.func) not in ("np.where", "np.select")
+    ]
+    return tuple(dict.fromkeys(name for call in seeing for name in columns_in(call)))
+
+
+def _is_gap(key: ast.AST | None) -> bool:
+    return getattr(key, "attr", None) in _GAP_NAMES or getattr(key, "value", 0) is None
+
+
+def _count_filled(
+    factor: Factor, names: list[str], needed: set[str], constants: Mapping[str, Any], rows: Rows
+) -> int:
+    """Count the rows that lack only some of `names`, and for which the term has a value."""
+    if not rows.n_missing:
+        return 0
+    source, size = rows.source, len(rows.source.index)
+    others = [*(source.columns[name] for name in needed), *source.arguments.values()]
+    lost = _any_missing([source.columns[name] for name in names], size)
+    at = np.flatnonzero(lost & ~_any_missing(others, size))
+    if not len(at):
+        return 0
+    sample = source.take(np.r_[at, rows.positions(np.arange(min(rows.n, _COMPANY)))])
+    columns = {name: _showing_gaps(column) for name, column in sample.columns.items()}
+    evaluator = Evaluator(factor.expression, constants, factor.native)
+    try:
+        with probing():
+            result = evaluator.compute(factor.states, Rows(replace(sample, columns=columns)))
+    except (FormulaError, DataError):  # so it was not written for them
+        return 0
+    return int(np.count_nonzero(~_any_missing([result], len(sample.index))[: len(at)]))
+
+
+def _any_missing(columns: list[Column], size: int) -> Mask:
+    masks = [gaps for column in columns if (gaps := column.missing()) is not None]
+    return np.logical_or.reduce([np.zeros(size, bool), *masks])
+
+
+def _showing_gaps(column: Column) -> Column:
+    """Hold gaps as pandas does by default: among integers, as NaN."""
+    if column.gaps is None or not column.gaps.any():
+        return column
+    if column.dtype == "bool":
+        return column.coded()
+    return Column("float", np.where(column.gaps, np.nan, column.floats()))
