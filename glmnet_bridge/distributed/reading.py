@@ -71,8 +71,8 @@ def _has_unknown_order(frame: Any, spec: DesignSpec) -> bool:
     response = spec.response.parts[0].expression
     if spec.event is None or not response.bare or spec.classes == in_order(spec.classes or ()):
         return False
-    (column,) = (frame[label] for label in frame.columns if str(label) in response.columns)
-    return spec.inputs[response.columns[0]].dtype == "category" and not column.cat.known
+    known = _column(frame._meta, response.columns[0])
+    return known.dtype == "category" and spec.event not in known.levels
 
 
 def _refuse_order_of_rows(spec: DesignSpec, first: Partitions) -> None:
@@ -86,8 +86,12 @@ def _refuse_order_of_rows(spec: DesignSpec, first: Partitions) -> None:
 
 
 def _follows_rows(partition: pd.DataFrame, name: str) -> bool:
-    codes = Table(partition).snapshot([name], {}, lasting=False).columns[name].values
+    codes = _column(partition, name).values
     return pd.Index(pd.unique(codes[codes >= 0])).is_monotonic_increasing
+
+
+def _column(table: pd.DataFrame, name: str) -> Column:
+    return Table(table).snapshot([name], {}, lasting=False).columns[name]
 
 
 def column_arguments(frame: Any, arguments: Mapping[str, Any]) -> dict[str, str]:

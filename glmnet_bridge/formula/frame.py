@@ -65,7 +65,7 @@ class Recipe:
         for offset in offsets:
             if offset.width > 1:
                 raise FormulaError(f"{offset.expression.name} must be one number for each row.")
-        if like is None and not all(part.bare for part in plan.expressions):
+        if like is None and learner.has_gaps:
             warn_of_unseen_gaps([*response.parts, *factors.values(), *offsets], constants, gather)
         layout = lay_out(plan.terms, factors, self.max_columns)
         inputs = learner.variables(factors)

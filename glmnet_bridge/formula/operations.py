@@ -154,6 +154,8 @@ class Operations:
         positions: tuple[int, ...] | None = None,
     ) -> Any:
         """Call a function, having made its operands agree."""
+        if not options and name not in _MEMBERSHIPS and all(map(_is_plain, arguments)):
+            return function(*arguments)
         given: dict[Any, Any] = dict(enumerate(arguments)) | options
         places = [at for at in given if _is_operand(name, at, given[at], positions)]
 
@@ -238,6 +240,13 @@ def is_library_function(function: Any) -> bool:
     return library == "numpy" and bool(name) and not is_conversion
 
 
+def _is_plain(value: Any) -> bool:
+    """Whether an operand is floats or a short integer, with which nothing can go wrong."""
+    if type(value) is int:
+        return abs(value) < LONG
+    return type(value) is float or _dtype_kind(value) == "f"
+
+
 def _is_operand(name: str, place: int | str, value: Any, positions: Any) -> bool:
     if name == "cut" and pd.api.types.is_integer(value):  # a number of bins
         return False
@@ -263,8 +272,14 @@ def _holds_times(value: Any) -> bool:
 
 
 def _are_alike(operands: list[Any], kinds: set[str | None]) -> bool:
-    """Whether times have nothing to be reconciled with."""
-    return len(operands) == 1 and len(kinds) == 1 and _dtype_kind(operands[0]) in ("m", "M")
+    """Whether times are all of one kind, in pandas' own types and without time zones."""
+    return len(kinds) == 1 and all(map(_is_naive, operands))
+
+
+def _is_naive(value: Any) -> bool:
+    if isinstance(value, pd.Timestamp | pd.Timedelta):
+        return getattr(value, "tz", None) is None
+    return _dtype_kind(value) in ("m", "M") and isinstance(value.dtype, np.dtype)
 
 
 def _without_decimal(piece: Any) -> Any:

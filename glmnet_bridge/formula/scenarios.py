@@ -132,6 +132,4 @@ class Scenario:
 
 def _moved(name: str, column: Column, numbers: Floats) -> Column:
     assert column.dtype not in CODED
-    if column.dates is None:
-        return Column("float", numbers)
-    return column.moved(numbers - column.values)
+    return column.moved_to(numbers)

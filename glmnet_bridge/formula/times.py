@@ -86,7 +86,7 @@ def converted(value: Any, convert: Callable[[Any], Any]) -> Any:
         return convert(value[()])
     if np.ndim(value) > 1:
         return np.array([converted(row, convert) for row in value])
-    array = pd.Series(value).array
+    array = (value if isinstance(value, pd.Series) else pd.Series(value)).array
     if array.dtype.kind in "fiub":
         return value
     if isinstance(array, pd.Categorical):
@@ -95,8 +95,10 @@ def converted(value: Any, convert: Callable[[Any], Any]) -> Any:
         is_arrow = isinstance(array.dtype, pd.ArrowDtype)
         result = convert(read_column("An operand", array).dates if is_arrow else array)
     else:
-        codes, distinct = pd.factorize(array)
+        codes, distinct = pd.factorize(np.asarray(array, object))
         result = _converted_at(list(distinct), codes, convert)
+    if result is array:
+        return value
     return pd.Series(result, value.index) if isinstance(value, pd.Series) else result
 
 
@@ -254,7 +256,9 @@ def for_numpy(operands: Any) -> Any:
 
 def among(column: Any, values: Any) -> Any:
     """Say which times of a column are among others of their type, whatever the resolutions."""
-    ours, theirs = (read_column("An operand", pd.Series(each)) for each in (column, values))
-    if ours.dates is None or theirs.dates is None:
-        return np.zeros(len(column), bool)
-    return np.isin(instants(ours.dates), instants(theirs.dates))
+    ours, theirs = (pd.Index(each) for each in (column, values))
+    if theirs.dropna().empty:
+        return np.zeros(len(ours), bool)
+    if isinstance(ours, pd.PeriodIndex):
+        return ours.isin(theirs)
+    return np.isin(instants(ours), instants(theirs))

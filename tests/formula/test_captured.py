@@ -5,6 +5,8 @@ import pickle
 import threading
 from types import ModuleType, SimpleNamespace
 
+from zoneinfo import ZoneInfo
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -88,7 +90,7 @@ def test_another_librarys_values_are_saved(df, reloaded, hold):
         pd.array([True, None, False], "boolean"),
         ["a", "b", "c"],
         DAYS,
-        DAYS.tz_localize("Europe/Berlin"),
+        DAYS.tz_localize(ZoneInfo("Europe/Berlin")),
         DAYS - DAYS[0],
         DAYS.to_period("Q-MAR"),
         pd.IntervalIndex.from_breaks([0, 1, 2, 5], "left"),
@@ -121,13 +123,13 @@ def test_other_saved_values_keep_their_types(value):
 def test_a_spec_of_version_1_keeps_the_arithmetic_that_it_was_fitted_with(build):
     data = pd.DataFrame({"y": [0, 1], "dose": np.float32([0.1, 0.05])})
     data["stay"] = pd.to_timedelta([1, 2], "D").as_unit("s")
-    state = build("y ~ 0 + I(1 * (dose > 0.1)) + np.minimum(stay, 864) + I(1 * (stay == 2))", data)
+    state = build("y ~ 0 + I(1 * (dose > 0.1)) + I(stay // 4) + I(1 * (stay == 2))", data)
     state = state.spec.to_state() | {"version": 1}
     for variable in state["inputs"]:
         del variable["stored"]
     old = DesignSpec.from_state(state)
     for spec in (old, DesignSpec.from_state(old.to_state())):
-        assert_array_equal(spec.new_rows(data).design.to_dense(), [[1, 0.01, 0], [0, 0.01, 1]])
+        assert_array_equal(spec.new_rows(data).design.to_dense(), [[1, 0.25, 0], [0, 0.5, 1]])
 
 
 def band(values):

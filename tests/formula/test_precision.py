@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import glmnet_bridge as gb
+from glmnet_bridge.formula.scenarios import Scenario
 
 K = np.resize([0, 1, 2, 3, 1, 2, 0], 28)
 DOSE = np.array([0.05, 0.1, 0.3, 0.7])[K]
@@ -68,6 +69,12 @@ def test_conditions_on_narrow_floats(held, term):
 def test_a_look_up_that_pandas_would_miss_is_refused(build, term):
     with pytest.raises(gb.FormulaError, match=r"0\.1 in no row of float32"):
         build(f"y ~ {term}", {"y": Y, "dose": NARROW["float32"]}, "numeric")
+
+
+def test_scenarios_keep_conditions_on_narrow_floats(build):
+    rows = Scenario.of(build("y ~ I(dose == 0.1)", {"y": Y, "dose": NARROW["float32"]}, "numeric"))
+    reversed_rows = rows.with_numbers("dose", rows.numbers("dose")[::-1])
+    assert_array_equal(reversed_rows.design().to_dense()[:, 1], K[::-1] == 1)
 
 
 def test_event_among_narrow_floats(build):
