@@ -4,7 +4,6 @@ import datetime
 import pickle
 import threading
 from types import ModuleType, SimpleNamespace
-
 from zoneinfo import ZoneInfo
 
 import dask.dataframe as dd
