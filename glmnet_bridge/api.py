@@ -93,7 +93,7 @@ def fit(
     learning_rate : float, optional
         A fixed step for gradient descent, on the mean loss with standardised columns.
     start_params : array or Series, optional
-        Coefficients to start from.
+        Coefficients to start from, by name or in the order of the results' `params`.
     progress : bool, optional
         Show a progress bar. By default one appears after two seconds.
 

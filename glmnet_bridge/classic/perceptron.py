@@ -14,6 +14,7 @@ from glmnet_bridge.errors import ConvergenceWarning, check_count, check_positive
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.inference.summary import Summary
 from glmnet_bridge.models.glm.model import read_params
+from glmnet_bridge.models.positional import warn_if_order_matters
 from glmnet_bridge.solvers.progress import Progress
 
 _LOOK_AHEAD = 64  # rows tried at once, since the weights change only at a mistake
@@ -176,6 +177,7 @@ class Perceptron:
             check_count("maxiter", maxiter),
             progress,
         )
+        warn_if_order_matters("start_params", start_params, training.spec)
         fitted = training.spec, training.counts, training, int(tallies[-1, 1]), path[-1]
         results = PerceptronResults(*fitted, float(learning_rate), path, tallies)
         if not results.converged:

@@ -119,6 +119,8 @@ class Tweedie(_PowerVariance):
     _default_link = "log"
 
     def __init__(self, link: str | Link | None = None, *, var_power: float = 1.5) -> None:
+        if isinstance(link, Real):
+            raise ValueError(f"The first argument is the link. Write Tweedie(var_power={link}).")
         super().__init__(link)
         if not (isinstance(var_power, Real) and 1 <= var_power < np.inf):
             raise ValueError(

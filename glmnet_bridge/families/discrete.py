@@ -165,6 +165,11 @@ class NegativeBinomial(_Counts):
         theta: float | None = None,
         alpha: float | None = None,
     ) -> None:
+        if isinstance(link, Real):
+            raise ValueError(
+                f"The first argument is the link. Write NegativeBinomial(theta={link}) for R's "
+                f"shape, or NegativeBinomial(alpha={link}) for statsmodels', which is 1 / theta."
+            )
         super().__init__(link)
         if theta is not None and alpha is not None:
             raise ValueError("Give theta or alpha (which is 1 / theta), not both.")

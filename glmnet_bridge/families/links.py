@@ -34,6 +34,8 @@ _LINKS: dict[str, Callable[[Floats], Floats]] = {
 }
 LINK_NAMES = tuple(_LINKS)
 PROBABILITY_LINKS = LINK_NAMES[:4]
+#: The links under which the exponential of a coefficient is a ratio, and what it is called.
+RATIO_LINKS = {"logit": "Odds ratio", "cloglog": "Hazard ratio", "log": "Ratio of means"}
 
 
 @dataclass(frozen=True)

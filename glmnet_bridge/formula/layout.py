@@ -45,6 +45,7 @@ class Layout(NamedTuple):
     column_names: tuple[str, ...]
     terms: dict[str, Term]
     blocks: tuple[Block, ...]
+    written: tuple[Factors, ...] = ()  # the terms as they were given, if that may be another order
 
 
 class _Levels(NamedTuple):
@@ -100,7 +101,7 @@ def _lay_out(
             f"Several coefficients would be named {listed(repeated)}. "
             "Rename the column, or give its levels one type."
         )
-    return Layout(tuple(names), placed, tuple(blocks))
+    return Layout(tuple(names), placed, tuple(blocks), terms)
 
 
 def _plain_layout(terms: tuple[Factors, ...]) -> Layout:

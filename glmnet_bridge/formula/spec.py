@@ -155,15 +155,19 @@ class DesignSpec:
 
     def offset_of(self, rows: Rows) -> Floats | None:
         """Add up the offset() terms, offset= and the log of exposure=."""
-        parts = []
+        parts = self.offset_parts(rows)
+        return sum(parts.values(), np.zeros(rows.n)) if parts else None
+
+    def offset_parts(self, rows: Rows) -> dict[str, Floats]:
+        parts = {}
         for factor in self.offsets:
             values = factor.values(rows, self.constants, any_size=True)
-            parts.append(values if len(values) == rows.n else values[rows.kept])
+            parts[factor.expression.name] = values if len(values) == rows.n else values[rows.kept]
         for name in ("offset", "exposure"):
             given = numeric_argument(rows, name, self.arguments.get(name))
             if given is not None:
-                parts.append(given if name == "offset" else np.log(given))
-        return sum(parts, np.zeros(rows.n)) if parts else None
+                parts[f"{name}="] = given if name == "offset" else np.log(given)
+        return parts
 
     def require_row_wise(self, factors: Iterable[Factor]) -> None:
         for factor in factors:

@@ -17,6 +17,7 @@ from glmnet_bridge.inference.submodels import Fitted
 from glmnet_bridge.inference.summary import format_pvalue
 
 _SHORT_NAMES = {"cs": "cox-snell", "mcf": "mcfadden"}
+_SMALL_RATIO, _LARGE_RATIO, _LEVEL = 1.1, 1.2, 0.05  # where the two figures seem to disagree
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,7 +30,8 @@ class Overdispersion:
         Pearson's statistic over the residual degrees of freedom: about 1 if they do not.
     statistic, df, pvalue : float
         Dean's score test, corrected for leverage and referred to a matching chi-squared
-        distribution. Unlike a test of `ratio`, it holds when the means are small.
+        distribution. Unlike a test of `ratio`, it holds when the means are small. Where the two
+        seem to disagree, the printed result says why.
 
     Examples
     --------
@@ -46,8 +48,22 @@ class Overdispersion:
     def __repr__(self) -> str:
         return (
             f"<Overdispersion: Pearson chi2 / df = {self.ratio:.3g}, "
-            f"score test p = {format_pvalue(self.pvalue)}>"
+            f"score test p = {format_pvalue(self.pvalue)}{self._disagreement()}>"
         )
+
+    def _disagreement(self) -> str:
+        if self.ratio > _LARGE_RATIO and self.pvalue > _LEVEL:
+            return (
+                ". The p-value is not a test of the ratio, which chance or a few events in rows "
+                "with tiny means can inflate. See resid_pearson for such rows; cov_type='HC1' "
+                "allows for them"
+            )
+        if self.ratio < _SMALL_RATIO and self.pvalue < _LEVEL:
+            return (
+                ". The p-value is not a test of the ratio, which counts all rows alike: the "
+                "score test looks most at the rows with large means"
+            )
+        return ""
 
 
 def overdispersion(fit: Fitted, pearson_chi2: float, df_resid: float) -> Overdispersion:

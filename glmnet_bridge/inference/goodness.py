@@ -32,6 +32,20 @@ class Goodness(NamedTuple):
     kl: float
 
 
+class ResponseTotals(NamedTuple):
+    """The weighted sums of the response and its fitted mean, and the rows that are not 0 or 1."""
+
+    observed: float
+    fitted: float
+    n_not_binary: float
+
+
+def response_totals(part: Observations, family: Family, predictor: Predictor) -> Floats:
+    means = family.link.inverse(predictor.linear_predictor(part.design, part.offset))
+    weights, not_binary = part.weights_or_ones(), (part.y != 0) & (part.y != 1)
+    return np.array([weights @ part.y, weights @ means, np.count_nonzero(not_binary)])
+
+
 def residuals(part: Observations, family: Family, eta: Floats, kind: str) -> Floats:
     """Return the "response", "pearson", "deviance" or "working" residuals."""
     gap, variance = family._residual_and_variance(part.y, eta, part.weights)

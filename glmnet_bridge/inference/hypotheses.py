@@ -11,6 +11,7 @@ from scipy.linalg import eigh, qr, solve_triangular
 
 from glmnet_bridge._typing import Array, Floats
 from glmnet_bridge.errors import DataError, FormulaError
+from glmnet_bridge.families import Link
 from glmnet_bridge.inference.summary import Summary, format_count, format_number, format_pvalue
 from glmnet_bridge.inference.wald import critical_value, two_sided_pvalues, wald_frame, wald_table
 
@@ -98,6 +99,7 @@ class Contrasts:
     sd: Floats
     value: Floats
     df_denom: float
+    _link: Link | None = None
 
     @property
     def tvalue(self) -> Floats:
@@ -121,7 +123,9 @@ class Contrasts:
     def tidy(self, exponentiate: bool = False, alpha: float = 0.05) -> pd.DataFrame:
         """Return a frame with the columns of a fit's `tidy`."""
         index = pd.Index(self.labels)
-        table = wald_frame(index, self.effect, self.sd, alpha, self.df_denom, exponentiate)
+        table = wald_frame(
+            index, self.effect, self.sd, alpha, self.df_denom, exponentiate, self._link
+        )
         return table.assign(statistic=self.tvalue, pvalue=self.pvalue)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.errors import check_flag
+from glmnet_bridge.errors import DataWarning, check_flag, warn
+from glmnet_bridge.families.links import RATIO_LINKS, Link
 from glmnet_bridge.inference.summary import Table, format_number, format_pvalue
 
 
@@ -34,6 +35,7 @@ def wald_frame(
     alpha: float = 0.05,
     df: float = math.inf,
     exponentiate: bool = False,
+    link: Link | None = None,
 ) -> pd.DataFrame:
     """Return the columns of `tidy()`."""
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -48,9 +50,20 @@ def wald_frame(
         "conf_high": estimates + margin,
     }
     if check_flag("exponentiate", exponentiate):
+        warn_unless_ratios(link)
         with np.errstate(over="ignore"):
             columns |= {key: np.exp(columns[key]) for key in ("estimate", "conf_low", "conf_high")}
     return pd.DataFrame(columns, index=index)
+
+
+def warn_unless_ratios(link: Link | None) -> None:
+    """Warn of exponentiating coefficients under a link, which is None for the softmax."""
+    if link is not None and link.name not in RATIO_LINKS:
+        warn(
+            f"Under the {link.name} link, exponentiate=True gives no ratio of means, odds or "
+            "hazards. Leave it out and see effects(), or fit with the log or logit link.",
+            DataWarning,
+        )
 
 
 def wald_table(frame: pd.DataFrame, alpha: float, letter: str, caption: str = "") -> Table:

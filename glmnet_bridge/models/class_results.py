@@ -68,7 +68,7 @@ class ClassResults(MarginalEffects):
             rows = NewRows(frame.design, None, frame.index.view(), None, frame.source)
         else:
             rows = self._spec.new_rows(new)
-            self._check_new_rows(rows)
+        self._check_new_rows(rows)
         if which == "linear":
             return rows.in_place(self._shown_linear(rows.design), self.classes)
         eta = self._predictor.linear_predictor(rows.design, None)
@@ -80,7 +80,11 @@ class ClassResults(MarginalEffects):
     @property
     def fittedvalues(self) -> pd.DataFrame:
         """The fitted probability of each class, for each row used."""
-        return self.predict()
+        if self._dask_frame(None) is not None:
+            return self.predict()
+        frame = self._rows().frame
+        means = softmax(self._predictor.linear_predictor(frame.design, None))
+        return pd.DataFrame(means, frame.index.view(), self.classes)
 
     @property
     def resid_response(self) -> pd.DataFrame:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.errors import DataError, check_choice, check_flag, listed
+from glmnet_bridge.families import Link
 from glmnet_bridge.formula.constraints import read_constraints
 from glmnet_bridge.inference import hypotheses
 from glmnet_bridge.inference.wald import wald_frame
@@ -34,6 +35,10 @@ class Coefficients(ABC):
     @property
     @abstractmethod
     def _covariance(self) -> Floats: ...
+
+    @property
+    @abstractmethod
+    def _link(self) -> Link | None: ...
 
     @property
     def _wald_df(self) -> float:
@@ -83,8 +88,9 @@ class Coefficients(ABC):
         Parameters
         ----------
         exponentiate : bool
-            Give estimates and limits as odds ratios (logit link) or rate ratios (log link). The
-            standard error and the test stay on the scale of the coefficients, as in R's broom.
+            Give estimates and limits as odds ratios (logit link), ratios of means (log) or hazard
+            ratios (cloglog). Other links draw a warning. The standard error and the test stay on
+            the scale of the coefficients, as in R's broom.
         alpha : float
             The intervals cover 1 - alpha.
 
@@ -97,7 +103,9 @@ class Coefficients(ABC):
         [4.0, 1.58, 10.13]
         """
         estimates, errors = self._estimates, self._errors
-        return wald_frame(self._index, estimates, errors, alpha, self._wald_df, exponentiate)
+        return wald_frame(
+            self._index, estimates, errors, alpha, self._wald_df, exponentiate, self._link
+        )
 
     def t_test(self, r_matrix: Any) -> hypotheses.Contrasts:
         """Estimate linear functions of the coefficients, and test each on its own.
@@ -123,7 +131,9 @@ class Coefficients(ABC):
             hypotheses.describe(*each, self._names) for each in zip(rows, values, strict=True)
         )
         estimates, errors = functions.estimates() + void, functions.errors() + void
-        return hypotheses.Contrasts(tuple(labels), estimates, errors, values, self._wald_df)
+        return hypotheses.Contrasts(
+            tuple(labels), estimates, errors, values, self._wald_df, self._link
+        )
 
     def wald_test(
         self, r_matrix: Any, *, use_f: bool | None = None, scalar: bool = True

@@ -17,6 +17,7 @@ from glmnet_bridge.formula import ModelFrame, NewRows
 from glmnet_bridge.inference import goodness
 from glmnet_bridge.inference.summary import format_total
 from glmnet_bridge.models.marginal import MarginalEffects
+from glmnet_bridge.models.offsets import count_offsets, imbalance_notes
 from glmnet_bridge.models.results import kl_identity_note
 
 
@@ -69,6 +70,7 @@ class MeanResults(MarginalEffects):
         if new is None:
             if offset is not None or exposure is not None:
                 raise ValueError("offset= and exposure= describe new rows: pass those rows too.")
+            self._check_training_rows()
             return self._by_row(self._on_scale(self._eta.copy(), which))
         rows = self._spec.new_rows(new, offset=offset, exposure=exposure)
         return rows.in_place(self._on_scale(self._predict_linear(rows), which))
@@ -76,7 +78,9 @@ class MeanResults(MarginalEffects):
     @property
     def fittedvalues(self) -> pd.Series:
         """The fitted mean of each row used."""
-        return self.predict()
+        if self._dask_frame(None) is not None:
+            return self.predict()
+        return self._by_row(self.family.link.inverse(self._eta))
 
     @property
     def resid_response(self) -> pd.Series:
@@ -158,6 +162,25 @@ class MeanResults(MarginalEffects):
         has_intercept = self._spec.intercept is not None
         data = self._rows().data
         return goodness.measure(data, self.family, self._predictor, self.deviance, has_intercept)
+
+    @cached_property
+    def _response_totals(self) -> tuple[float, ...] | None:
+        """The fields of `ResponseTotals`."""
+        if self._training is None:
+            return None
+        sums = self._training.data.total(goodness.response_totals, self.family, self._predictor)
+        return tuple(sums.tolist())
+
+    def _imbalance_notes(self) -> list[str]:
+        if not count_offsets(self._spec) or self._response_totals is None:
+            return []
+        return imbalance_notes(goodness.ResponseTotals(*self._response_totals), self.family)
+
+    def _row_notes(self) -> list[str]:
+        return self._imbalance_notes() + super()._row_notes()
+
+    def _check_training_rows(self) -> None:
+        """Warn of fitted rows whose predictions are not what they seem."""
 
     def _residuals(self, kind: str) -> pd.Series:
         return self._by_row(goodness.residuals(self._observations, self.family, self._eta, kind))

@@ -15,6 +15,7 @@ from glmnet_bridge.formula import DesignSpec, ModelFrame
 from glmnet_bridge.inference.summary import Summary, format_count, format_total
 from glmnet_bridge.models.savable import Savable
 from glmnet_bridge.models.training import RowCounts, Training, fingerprint
+from glmnet_bridge.models.weighting import mean_sampling_weight
 
 #: Cached properties that need the rows, and so are saved, by their names in a file.
 _STATISTICS = {
@@ -24,6 +25,9 @@ _STATISTICS = {
     "sandwich": "_sandwich",
     "variables": "_variables",
     "by_lambda": "_statistics_by_lambda",
+    # Older files lack these, which are then None until the rows are given.
+    "response_totals": "_response_totals",
+    "sampling_weight": "_sampling_weight",
 }
 
 
@@ -105,7 +109,8 @@ class Results(Savable, ABC):
                 )
         training = Training.of(self._spec.model_frame(data, **given))
         training.require_same(self._counts, self._fingerprint)
-        known = {key: vars(self)[name] for key, name in _STATISTICS.items() if name in vars(self)}
+        cached = {key: vars(self).get(name) for key, name in _STATISTICS.items()}
+        known = {key: value for key, value in cached.items() if value is not None}
         return replace(self, _training=training)._knowing(known)
 
     @abstractmethod
@@ -144,6 +149,13 @@ class Results(Savable, ABC):
     @cached_property
     def _fingerprint(self) -> tuple[float, float]:
         return self._rows().data.total(fingerprint)
+
+    @cached_property
+    def _sampling_weight(self) -> float | None:
+        """The mean of `weights=`, if they look like a survey's."""
+        if "weights" not in self._spec.arguments or self._training is None:
+            return None
+        return mean_sampling_weight(self._training.data)
 
     def _statistics(self) -> dict[str, Any]:
         """Compute all that a summary needs from the rows."""

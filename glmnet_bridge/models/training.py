@@ -11,7 +11,9 @@ from glmnet_bridge.distributed import is_dask_frame, needs_memory
 from glmnet_bridge.errors import DataError, DataWarning, public_call, warn
 from glmnet_bridge.estimation.observations import Dataset, Observations
 from glmnet_bridge.families import Binomial, Custom, Family
+from glmnet_bridge.families.links import RATIO_LINKS
 from glmnet_bridge.formula import DesignSpec, ModelFrame, build_frame, caller_namespace
+from glmnet_bridge.models.offsets import count_offsets, warn_of_repeated_offset
 
 
 class RowCounts(NamedTuple):
@@ -42,6 +44,14 @@ class Training:
         if not self.in_memory:
             raise needs_memory(public_call())
         return self.origin
+
+    def representative_rows(self) -> ModelFrame:
+        """Return the rows or, if they are partitioned, a sample that includes their extremes."""
+        if self.in_memory:
+            return self.origin
+        from glmnet_bridge.distributed.sampling import sample_with_extremes
+
+        return self.spec.other_rows(sample_with_extremes(self.spec, self.origin))
 
     @classmethod
     def of(cls, frame: ModelFrame) -> "Training":
@@ -103,6 +113,8 @@ def read_training(formula: str, data: Any, family: Family | None, **arguments: A
         _check_counts(training, family)
     if family is not None and "exposure" in training.spec.arguments:
         _check_exposure(family)
+    if family is not None and count_offsets(training.spec) > 1:
+        warn_of_repeated_offset(training.representative_rows())
     return training
 
 
@@ -125,7 +137,7 @@ def _check_response(training: Training, family: Family) -> None:
 
 
 def _check_exposure(family: Family) -> None:
-    if family.link.name not in ("log", "logit", "cloglog"):  # a mean, its odds or its hazard
+    if family.link.name not in RATIO_LINKS:
         warn(
             f"The log of exposure= is added to the linear predictor, so under the "
             f"{family.link.name} link the mean is not proportional to it. Pass link='log', or if "

@@ -83,7 +83,8 @@ def test_level_of_zeros_leaves_the_others_their_limits(response, options, method
     assert_allclose(result.bse.dropna() / result.scale**0.5, limit.bse / limit.scale**0.5, 1e-7)
     assert result.deviance == pytest.approx(limit.deviance)
     assert result.deviance == pytest.approx(2 * result.scale * result.kl_divergence)
-    assert (result.predict(ROWS)[ROWS.g == "c"] == 0).all()
+    with pytest.warns(gb.SeparationWarning, match="at a limit"):
+        assert (result.predict(ROWS)[ROWS.g == "c"] == 0).all()
     assert np.isfinite([*result.resid_pearson, *result.resid_deviance]).all()
 
 
@@ -113,7 +114,8 @@ def test_slope_within_a_level_of_zeros_has_no_sign(origin):
     with pytest.warns(gb.SeparationWarning):
         result = gb.fit("split ~ g * x", ROWS.assign(x=ROWS.x + origin))
     assert_allclose(result.params[result.separated], [-np.inf, np.nan])
-    assert result.predict({"g": "c", "x": [-1e6, 1e6]}).tolist() == [0, 0]
+    with pytest.warns(gb.SeparationWarning, match="at a limit"):
+        assert result.predict({"g": "c", "x": [-1e6, 1e6]}).tolist() == [0, 0]
 
 
 def test_prediction_between_the_sides_of_a_separation_is_pointed_out():
@@ -133,7 +135,8 @@ def test_complete_separation(link, origin):
         result = gb.fit("sign ~ x", rows, link=link)
     assert result.separated == ["Intercept", "x"]
     assert result.deviance == 0
-    assert (result.predict(rows) == ROWS.sign).all()
+    with pytest.warns(gb.SeparationWarning, match="at a limit"):
+        assert (result.predict(rows) == ROWS.sign).all()
     assert "firth=True" in str(result.summary())
 
 

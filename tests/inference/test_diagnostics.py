@@ -45,7 +45,8 @@ def test_intervals_are_those_of_statsmodels(cov_type):
 
 def test_rows_that_the_data_do_not_determine_get_no_interval():
     new = pd.DataFrame({"g": ["a", "d", None], "x": 0.0, "z": 2.0}, index=[7, 7, 5])
-    table = fit_case("logit", SEPARATED).get_prediction(new).summary_frame()
+    with pytest.warns(gb.SeparationWarning, match="at a limit"):
+        table = fit_case("logit", SEPARATED).get_prediction(new).summary_frame()
     assert table.index.tolist() == [7, 7, 5]
     assert table.notna().sum(axis=1).tolist() == [4, 1, 0]
     with pytest.warns(gb.DataWarning, match="aliased"):

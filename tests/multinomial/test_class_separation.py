@@ -72,8 +72,10 @@ def test_an_empty_cell_leaves_the_other_log_odds_exact(method):
     assert_allclose(found.params, [[np.log(2), np.log(0.5)], [np.log(0.25), -np.inf]], 1e-7)
     variances = [[1 / 10 + 1 / 20, 1 / 10 + 1 / 5], [1 / 10 + 1 / 20 + 1 / 8 + 1 / 4, np.nan]]
     assert_allclose(found.bse**2, variances, 1e-7)
-    assert_allclose(found.predict({"g": ["q"]}), [[2 / 3, 1 / 3, 0]], 1e-7)
-    assert_allclose(found.predict({"g": ["q"]}, "linear"), [[0, np.log(0.5), -np.inf]], 1e-7)
+    with pytest.warns(gb.SeparationWarning, match="at a limit"):
+        assert_allclose(found.predict({"g": ["q"]}), [[2 / 3, 1 / 3, 0]], 1e-7)
+    with pytest.warns(gb.SeparationWarning, match="at a limit"):
+        assert_allclose(found.predict({"g": ["q"]}, "linear"), [[0, np.log(0.5), -np.inf]], 1e-7)
 
 
 def test_a_separated_reference_still_predicts_the_other_classes():
@@ -81,7 +83,8 @@ def test_a_separated_reference_still_predicts_the_other_classes():
     with pytest.warns(gb.SeparationWarning):
         found = fit("y ~ g", table, freq_weights="n", cov_type="HC0")
     assert found.params.loc["g[T.q]"].tolist() == [np.inf, np.inf]
-    assert_allclose(found.predict({"g": ["q"]}), [[0, 2 / 3, 1 / 3]], 1e-7)
+    with pytest.warns(gb.SeparationWarning, match="at a limit"):
+        assert_allclose(found.predict({"g": ["q"]}), [[0, 2 / 3, 1 / 3]], 1e-7)
     assert np.isfinite(found.bse.loc["Intercept"]).all()
 
 

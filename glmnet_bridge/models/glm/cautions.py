@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from glmnet_bridge.errors import (
     AliasingWarning,
@@ -48,6 +48,32 @@ def unsettled_caution(n_rows: int, separated: Sequence[str]) -> Caution:
         f"{listed(separated)}, so the training data do not determine their predictions.",
         SeparationWarning,
     )
+
+
+def limit_caution(n_rows: int, separated: Sequence[str]) -> Caution:
+    return Caution(
+        f"Separation: {n_rows:,} of the predictions are at a limit, such as exactly 0 or 1, since "
+        f"there is no finite estimate for {listed(separated)}. The training rows had no "
+        "exception there, but new rows may. Refit with firth=True where it applies, or merge "
+        "rare levels.",
+        SeparationWarning,
+    )
+
+
+def weight_cautions(fit: Any) -> list[Caution]:
+    """Point out sampling weights, if the errors rest on a dispersion of 1."""
+    family = getattr(fit, "family", None)
+    if fit.cov_type not in ("nonrobust", "laplace") or (family and family.estimates_scale):
+        return []
+    if (mean := fit._sampling_weight) is None:
+        return []
+    message = (
+        f"weights= average {mean:,.5g}, and the standard errors count each row as that many "
+        f"observations. For survey or sampling weights they are far too "
+        f"{'small' if mean > 1 else 'large'}: pass cov_type='HC1' or cluster=. If the weights do "
+        "count observations, pass them as freq_weights=."
+    )
+    return [Caution(message, DataWarning)]
 
 
 def separation_caution(names: Sequence[str], n_rows: int, suggest_firth: bool) -> Caution:

@@ -13,6 +13,7 @@ from glmnet_bridge.inference.robust import resolve_cov_type
 from glmnet_bridge.models.arguments import naming_unknown_arguments
 from glmnet_bridge.models.glm.options import GLMOptions
 from glmnet_bridge.models.glm.results import GLMResults
+from glmnet_bridge.models.positional import warn_if_order_matters
 from glmnet_bridge.models.training import read_training
 from glmnet_bridge.solvers.control import Control
 
@@ -96,6 +97,8 @@ class GLM:
         start = None if start_params is None else read_params(start_params, names)
         options = GLMOptions(self.family, control, bool(firth), cov_type)
         results = GLMResults._fit(self._training, options, start)
+        if not results.converged:  # otherwise the start has left no trace
+            warn_if_order_matters("start_params", start_params, self._training.spec)
         for caution in results._cautions():
             warn(*caution)
         return results

@@ -24,7 +24,9 @@ from glmnet_bridge.models.glm.cautions import (
     Caution,
     glm_cautions,
     inestimable_caution,
+    limit_caution,
     unsettled_caution,
+    weight_cautions,
 )
 from glmnet_bridge.models.glm.options import GLMOptions
 from glmnet_bridge.models.training import Training
@@ -299,7 +301,7 @@ class GLMResults(GLMAnalysis):
         found = glm_cautions(self._estimate, self._names, self.family, self.method, self.df_resid)
         if self._sandwich is not None:
             found += [Caution(message, DataWarning) for message in self._sandwich.cautions()]
-        return found
+        return found + weight_cautions(self)
 
     def _shape_notes(self) -> list[str]:
         error = self._estimate.theta_se
@@ -314,7 +316,14 @@ class GLMResults(GLMAnalysis):
     def _predict_linear(self, rows: NewRows) -> Floats:
         if count := self._estimate.count_inestimable(rows.design):
             warn(*inestimable_caution(count, self.aliased))
-        separation = self._estimate.separation
-        if separation and (count := int(np.isnan(separation.moves(rows.design)).sum())):
-            warn(*unsettled_caution(count, self.separated))
+        if (separation := self._estimate.separation) is not None:
+            moves = separation.moves(rows.design)
+            if count := int(np.isnan(moves).sum()):
+                warn(*unsettled_caution(count, self.separated))
+            if count := int(np.count_nonzero(np.abs(moves) > 0)):
+                warn(*limit_caution(count, self.separated))
         return super()._predict_linear(rows)
+
+    def _check_training_rows(self) -> None:
+        if (separation := self._estimate.separation) is not None:
+            warn(*limit_caution(separation.n_rows, self.separated))

@@ -154,8 +154,11 @@ class NetworkReport(MarginalEffects):
 
     @property
     def restart_deviances(self) -> pd.Series:
-        """The deviance reached from each random start."""
-        return pd.Series(self._estimate.restart_deviances, copy=True).rename_axis("restart")
+        """The deviance reached from each random start that was trained on all the rows."""
+        reached = pd.Series(self._estimate.restart_deviances, copy=True).rename_axis("restart")
+        if self._estimate.screened:
+            return pd.Series(self.deviance, reached.nsmallest(1).index)
+        return reached
 
     @property
     def layer_weights(self) -> dict[str, pd.DataFrame]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import AliasingWarning, ConvergenceWarning, SeparationWarning, listed
 from glmnet_bridge.inference.robust import covariance_facts
 from glmnet_bridge.inference.summary import (
@@ -14,7 +15,7 @@ from glmnet_bridge.inference.summary import (
     format_total,
 )
 from glmnet_bridge.inference.wald import critical_value
-from glmnet_bridge.models.glm.cautions import Caution
+from glmnet_bridge.models.glm.cautions import Caution, weight_cautions
 from glmnet_bridge.models.iterated.estimate import NetworkEstimate
 from glmnet_bridge.models.iterated.options import METHOD_NAMES, STOCHASTIC
 
@@ -47,7 +48,7 @@ def network_cautions(fit: Any) -> list[Caution]:
             f"{fit.n_iter:,}, {METHOD_NAMES[fit.method]} {estimate.status.value}."
         )
         found.append(Caution(message, ConvergenceWarning))
-    return found
+    return found + weight_cautions(fit)
 
 
 def summarise(fit: Any, alpha: float) -> Summary:
@@ -178,14 +179,23 @@ def _restart_notes(fit: Any) -> list[str]:
     deviances, (typical, largest) = estimate.restart_deviances, estimate.restart_spread
     if len(deviances) < 2:
         return []
-    opening = "Trained on a sample before the best went on, the" if estimate.screened else "The"
+    if estimate.screened:
+        # The others stopped while overfitted to the sample, so say nothing about other optima.
+        return [
+            "The restarts were tried on a sample of the rows, and only the best was trained to "
+            "the end. To see how far another start would differ, fit with another seed."
+        ]
     note = (
-        f"{opening} restarts' deviances run from {deviances.min():.6g} to {deviances.max():.6g}. "
-        f"Their fitted means differ by {typical:.2g} (root mean square), and at most by "
-        f"{largest:.2g}."
+        f"{_restart_range(deviances, fit.null_deviance)} Their fitted means differ by "
+        f"{typical:.2g} (root mean square), and at most by {largest:.2g}. Another seed can move a "
+        "prediction as far."
     )
-    if not estimate.screened:
-        note += " Another seed can move a prediction as far."
-        if hasattr(fit, "get_prediction"):
-            note += " Before relying on one row's, see its interval from .get_prediction()."
+    if hasattr(fit, "get_prediction"):
+        note += " Before relying on one row's, see its interval from .get_prediction()."
     return [note]
+
+
+def _restart_range(deviances: Floats, null_deviance: float) -> str:
+    if failures := int((~(deviances <= null_deviance)).sum()):
+        return f"Of the {len(deviances)} restarts, {failures} did no better than the null model."
+    return f"The restarts' deviances run from {deviances.min():.6g} to {deviances.max():.6g}."

@@ -13,6 +13,7 @@ from glmnet_bridge.inference.robust import LEVERAGE_POWERS, resolve_cov_type
 from glmnet_bridge.models.arguments import naming_unknown_arguments
 from glmnet_bridge.models.class_results import refuse_offsets
 from glmnet_bridge.models.multinomial.results import MultinomialOptions, MultinomialResults
+from glmnet_bridge.models.positional import warn_if_order_matters
 from glmnet_bridge.models.training import read_training
 from glmnet_bridge.solvers.control import Control
 
@@ -94,6 +95,8 @@ class Multinomial:
         start = _start_values(start_params, self._training.spec, self._reference)
         options = MultinomialOptions(control, self._reference, cov_type)
         results = MultinomialResults._fit(self._training, options, start)
+        if not results.converged:  # otherwise the start has left no trace
+            warn_if_order_matters("start_params", start_params, self._training.spec)
         for caution in results._cautions():
             warn(*caution)
         return results

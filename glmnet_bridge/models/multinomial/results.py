@@ -14,6 +14,7 @@ from glmnet_bridge.estimation.observations import Observations
 from glmnet_bridge.estimation.softmax.estimate import SoftmaxEstimate
 from glmnet_bridge.estimation.softmax.fit import estimate_softmax
 from glmnet_bridge.estimation.softmax.objective import Classes
+from glmnet_bridge.estimation.softmax.separation import ruled_out
 from glmnet_bridge.families.multinomial import softmax_terms
 from glmnet_bridge.formula import ModelFrame, NewRows
 from glmnet_bridge.inference import robust
@@ -29,6 +30,8 @@ from glmnet_bridge.models.glm.cautions import (
     aliasing_caution,
     convergence_caution,
     inestimable_caution,
+    limit_caution,
+    weight_cautions,
 )
 from glmnet_bridge.models.likelihood import LikelihoodResults
 from glmnet_bridge.models.training import Training
@@ -283,11 +286,15 @@ class MultinomialResults(ClassResults, LikelihoodResults):
             found.append(Caution(message, SeparationWarning))
         if not self.converged:
             found.append(convergence_caution(self.method, self._estimate.status, self.n_iter))
-        return found
+        return found + weight_cautions(self)
 
     def _check_new_rows(self, rows: NewRows) -> None:
         if count := self._estimate.count_inestimable(rows.design):
             warn(*inestimable_caution(count, self.aliased))
+        if (separation := self._estimate.separation) is not None:
+            at_limit = ruled_out(rows.design, separation.direction).any(axis=1)
+            if count := int(np.count_nonzero(at_limit)):
+                warn(*limit_caution(count, self.separated))
 
     def _shown_linear(self, design: Design) -> Floats:
         return self._estimate.log_odds(design)

@@ -78,8 +78,8 @@ def fit_path(
         Its last over its first: 0.0001, or 0.01 with more columns than rows.
     penalty_factor : dict or list, optional
         Multiplies the penalty of terms or coefficients by name, or of each coefficient but the
-        intercept in order. 0 leaves one unpenalised, and infinity leaves it out. The factors are
-        rescaled to a mean of 1.
+        intercept in the order of `params`. 0 leaves one unpenalised, and infinity leaves it out.
+        The factors are rescaled to a mean of 1.
     lower_limits, upper_limits : number, dict or list, optional
         Bounds on coefficients, on their original scale. They must allow zero.
     standardize : bool, default True

@@ -13,6 +13,7 @@ from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import listed, suggestion
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.models.positional import warn_if_order_matters
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,9 @@ class ByName:
                     f"{argument} must be a dict by term, such as {{{names[0]!r}: 0}}, or one "
                     f"number for each of the {len(names):,} coefficients: {listed(names)}."
                 )
-            given = dict(zip(names, given, strict=True))
+            in_order = cls.read(argument, dict(zip(names, given, strict=True)), default, spec)
+            warn_if_order_matters(argument, given, spec)
+            return in_order
         known = {*names, *(name for name, term in spec.terms.items() if term.factors)}
         for name, _ in given.items():
             if name == "Intercept" and name not in known:
