@@ -142,12 +142,16 @@ def _assemble(
     sums = pd.DataFrame(np.column_stack(list(deviances.values())), columns=names).groupby(folds)
     by_fold = sums.sum().div(pd.Series(copies).groupby(folds).sum(), axis=0)
     observed = labels(frame)[scored] if family is None else rows.y
-    described = {"fold": folds, "observed": observed, "weight": rows.weights_or_ones()}
+    described = pd.DataFrame(
+        {"fold": folds, "observed": observed, "weight": rows.weights_or_ones()}, index
+    )
+    if family is not None and rows.offset is not None:
+        described["offset"], described.attrs["link"] = rows.offset, family.link.name
     means = {name: _labelled(each.means[scored], index, frame) for name, each in records.items()}
     return results.Comparison(
         pd.DataFrame(table, names).assign(verdict=verdicts),
         by_fold.rename_axis("fold"),
-        (pd.DataFrame(described, index), means),
+        (described, means),
         alpha,
         _facts(frame, split, copies.sum(), len(by_fold)),
         tuple(_notes(fits, split, records)),

@@ -35,7 +35,7 @@ class Comparison(Savable):
         The mean deviance per row, with a row for each fold and a column for each model.
     rows : DataFrame
         The rows held out: their `fold`, `observed` response and `weight`. A two-valued response is
-        1 for the baseline's event.
+        1 for the baseline's event. If the baseline has an offset or exposure, so do they: `offset`.
     predictions : dict
         Each model's means for those rows: a Series, or for classes a DataFrame.
     alpha : float

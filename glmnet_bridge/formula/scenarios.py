@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Array, Floats
+from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.errors import DataError, listed, suggestion
 from glmnet_bridge.formula.columns import CODED, Column, read_column
 from glmnet_bridge.formula.factors import Factor, Variable
@@ -46,7 +46,7 @@ class Scenario:
                 f"{name!r} is not a variable of the model, which has {listed(known, 20) or 'none'}."
                 f"{suggestion(name, known)}"
             )
-        for factor in self._readers(name).values():
+        for factor in self.readers(name).values():
             if factor.expression.bare and factor.levels and known[name].kind != "categorical":
                 # As in C(x) + x:z, where x can take no value between its levels.
                 return known[name]._replace(kind="categorical", levels=factor.levels)
@@ -58,8 +58,8 @@ class Scenario:
 
     def is_computed_with(self, name: str) -> bool:
         """Say whether a variable goes through some function, which may have a limited domain."""
-        bare = all(factor.expression.bare for factor in self._readers(name).values())
-        return not bare or self._feeds_offset(name)
+        bare = all(factor.expression.bare for factor in self.readers(name).values())
+        return not bare or self.feeds_offset(name)
 
     def with_value(self, name: str, value: Any) -> "Scenario":
         """Give every row the same value of a variable, as it would be written in the data."""
@@ -69,6 +69,12 @@ class Scenario:
         column = variable.conform(read_column(name, [value]))
         return self._with_column(name, column.take(np.zeros(len(self.source.index), np.int64)))
 
+    def with_number(self, name: str, number: float) -> "Scenario":
+        """Give every row the same value of a numeric variable, or of a date in days."""
+        if self.source.columns[name].dates is None:
+            return self.with_value(name, number)
+        return self.with_numbers(name, np.full(len(self.source.index), number))
+
     def with_numbers(self, name: str, numbers: Floats) -> "Scenario":
         """Give each row its own value of a numeric variable, or of a date in days."""
         return self._with_column(name, _moved(name, self.source.columns[name], numbers))
@@ -77,56 +83,61 @@ class Scenario:
         """Give each row the value of a variable that the row at `order` has."""
         return self._with_column(name, self.source.columns[name].take(order))
 
-    def jumps(self, name: str) -> bool:
-        """Say whether some term has an infinite slope: a step, or the root of a zero."""
-        computed = [each for each in self._readers(name).values() if not each.expression.bare]
-        if self.variable(name).stepwise or not computed:
-            return self.variable(name).stepwise
-        self.spec.require_row_wise(computed)
+    def evaluate(self, factor: Factor, name: str, at: Indices, column: Column) -> Floats:
+        """Return a factor's columns on some rows, with a variable replaced."""
+        source = self.source.take(at)
+        rows = Rows(replace(source, columns=source.columns | {name: column}))
+        return factor.values(rows, self.spec.constants, any_size=True).reshape(len(at), -1) * 1.0
+
+    def probe(self, factor: Factor, name: str, at: Indices, numbers: Floats) -> Floats:
+        """Do as `evaluate` does, with numbers or a date's days."""
+        column = _moved(name, self.source.columns[name].take(at), numbers)
+        return self.evaluate(factor, name, at, column)
+
+    def sharpness(self, name: str) -> float:
+        """Return how much of a term's steepest rise is left in a far narrower stretch.
+
+        That is all of a step, a sixteenth of the root of a zero, and 1/256 of a finite slope.
+        """
         numbers = self.numbers(name)
         rows = np.linspace(0, len(numbers) - 1, _PROBED_ROWS).astype(np.int64)
         ends = float(numbers.min()), float(numbers.max())
-        return any(
-            self._jumps(factor, name, row, *ends)
-            for factor in computed
+        return max(
+            self._sharpness(factor, name, row, *ends)
+            for factor in self.readers(name).values()
             for row in rows[: 1 if len(factor.expression.columns) == 1 else None]
         )
 
-    def _jumps(self, factor: Factor, name: str, row: int, low: float, high: float) -> bool:
-        """Close in on the steepest stretch. If its slope is finite, it falls as it narrows."""
-        source = self.source.take(np.full(_PROBED_POINTS, row))
+    def _sharpness(self, factor: Factor, name: str, row: int, low: float, high: float) -> float:
         heights = []
         for _ in range(4):
             grid = np.linspace(low, high, _PROBED_POINTS)
-            columns = source.columns | {name: _moved(name, source.columns[name], grid)}
             try:
-                values = factor.values(
-                    Rows(replace(source, columns=columns)), self.spec.constants, any_size=True
-                )
+                values = self.probe(factor, name, np.full(_PROBED_POINTS, row), grid)
             except DataError:  # this row cannot take the others' values
-                return False
-            rises = np.abs(np.diff(values.reshape(len(grid), -1) * 1.0, axis=0)).max(axis=1)
+                return 0.0
+            rises = np.abs(np.diff(values, axis=0)).max(axis=1)
             steepest = int(rises.argmax())
             low, high = grid[steepest : steepest + 2]
             heights.append(rises[steepest])
-        return bool(heights[-1] > 0.02 * heights[-2] and heights[-1] > 1e-6 * heights[0])
+        return float(heights[-1] / heights[-2]) if min(heights[-2:]) > 1e-6 * heights[0] else 0.0
 
-    def _readers(self, name: str) -> dict[str, Factor]:
+    def readers(self, name: str) -> dict[str, Factor]:
         factors = self.spec.factors.items()
         return {key: factor for key, factor in factors if name in factor.expression.columns}
 
-    def _feeds_offset(self, name: str) -> bool:
+    def feeds_offset(self, name: str) -> bool:
         named = (self.spec.arguments.get(argument) for argument in ("offset", "exposure"))
         return name in named or any(name in each.expression.columns for each in self.spec.offsets)
 
     def _with_column(self, name: str, column: Column) -> "Scenario":
-        spec, readers = self.spec, self._readers(name)
+        spec, readers = self.spec, self.readers(name)
         spec.require_row_wise(readers.values())
         named = {key: column for key in ("offset", "exposure") if spec.arguments.get(key) == name}
         columns, arguments = self.source.columns | {name: column}, self.source.arguments | named
         rows = Rows(replace(self.source, columns=columns, arguments=arguments))
         changed = {key: each.values(rows, spec.constants, True) for key, each in readers.items()}
-        offset = spec.offset_of(rows) if self._feeds_offset(name) else self.offset
+        offset = spec.offset_of(rows) if self.feeds_offset(name) else self.offset
         return Scenario(spec, rows.source, self.values | changed, offset)
 
 

@@ -1,6 +1,7 @@
 """All that a formula learnt from its training rows, as plain data."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Array, Floats, Indices
-from glmnet_bridge.errors import DataError, FormulaError, listed, suggestion
+from glmnet_bridge.errors import DataError, DataWarning, FormulaError, listed, suggestion, warn
 from glmnet_bridge.formula.factors import Factor, Variable
 from glmnet_bridge.formula.layout import Layout, Term, assemble
 from glmnet_bridge.formula.plan import columns_of
@@ -40,6 +41,17 @@ class NewRows:
         if self.kept is not None:
             result = result.set_axis(self.kept).reindex(range(len(self.index)))
         return result.set_axis(self.index)
+
+
+class _Unread(Response):
+    """A response that needs no columns."""
+
+    @property
+    def grouped(self) -> bool:
+        return False
+
+    def values(self, rows: Rows, constants: Mapping[str, Any]) -> tuple[Array, Floats | None]:
+        return np.full(rows.n, np.nan), None
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,7 +136,7 @@ class DesignSpec:
         return frame_under(self, source, missing, allow_empty)
 
     def other_rows(self, data: Any) -> "ModelFrame":
-        """Build rows to score or to average over, which need a response but no clusters."""
+        """Build rows to score, which need a response but no clusters."""
         named = {name: column for name, column in self.arguments.items() if name != "cluster"}
         for name, column in named.items():
             if column is None:
@@ -133,6 +145,21 @@ class DesignSpec:
                     f"column's name, or for the training rows use fit.with_data(data, {name}=...)."
                 )
         return replace(self, arguments=named).model_frame(data)
+
+    def rows_to_average(self, data: Any) -> "ModelFrame":
+        """Build rows as `other_rows` does, whether or not they have a response. `y` is void."""
+        needed = _columns((*self.factors.values(), *self.offsets))
+        response = _Unread(*self.response)
+        inputs = {name: self.inputs[name] for name in needed}
+        frame = replace(self, response=response, inputs=inputs).other_rows(data)
+        table = Table(data)
+        if self.response.grouped and all(name in table for name in _columns(self.response.parts)):
+            with suppress(DataError):  # no row has trials
+                if (counted := self.other_rows(data)).n_missing == frame.n_missing:
+                    return counted
+            message = f"{self.response_name!r} lacks trials in some rows, so all count alike."
+            warn(message, DataWarning)
+        return replace(frame, spec=replace(frame.spec, response=self.response))
 
     def to_state(self) -> dict[str, Any]:
         """Return the spec as nested dicts and lists of JSON values and numeric arrays."""

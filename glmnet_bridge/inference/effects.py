@@ -18,6 +18,7 @@ from glmnet_bridge.estimation.separation import drift
 from glmnet_bridge.families import Link
 from glmnet_bridge.families.multinomial import softmax
 from glmnet_bridge.formula import ModelFrame
+from glmnet_bridge.formula.domains import Domain, learn_domains
 from glmnet_bridge.formula.levels import label
 from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.linalg.design import Design
@@ -74,12 +75,14 @@ def average_effects(
     variables: Sequence[str] | None = None,
     at: Mapping[str, Any] | None = None,
     gradients: bool = True,
+    domains: Mapping[str, Domain] | None = None,
 ) -> Averages:
     """Return each variable's effect on the mean, averaged over the rows of `frame`.
 
     With `gradients=False` the predictor needs no `pull_back`, and half the work is saved.
+    `domains` describe the training rows. By default, those of `frame` stand in.
     """
-    rows = _Averager(frame, surface, gradients)
+    rows = _Averager(frame, surface, gradients, domains)
     names = list(frame.spec.variables if variables is None else variables)
     found: dict[tuple[Any, ...], _Sum] = {}
     with serial_blas:
@@ -97,11 +100,12 @@ def average_predictions(
     at: Mapping[str, Any] | None = None,
     gradients: bool = True,
     points: int = 50,
+    domains: Mapping[str, Domain] | None = None,
 ) -> Averages:
     """Return the average mean with `variable` set to each of `values`: by default, its `grid`."""
-    rows = _Averager(frame, surface, gradients)
+    rows = _Averager(frame, surface, gradients, domains)
     if values is None:
-        values = grid(rows.observed, variable, points)
+        values = grid(rows.observed, variable, points, rows.domains)
     if isinstance(at, Mapping) and variable in at:
         raise ValueError(f"at= cannot hold {variable!r}, which the curve varies. Pass values=.")
     at = {**_checked(at), variable: values if pd.api.types.is_list_like(values) else [values]}
@@ -110,21 +114,23 @@ def average_predictions(
     return rows.collect(found, _varied(at))
 
 
-def grid(rows: Scenario, name: str, points: int) -> list[Any]:
+def grid(rows: Scenario, name: str, points: int, domains: Mapping[str, Domain]) -> list[Any]:
     """Return a variable's levels, its values if they are few and whole, or a spread of points."""
     variable = rows.variable(name)
     if variable.kind == "categorical":
         return list(variable.levels)
-    numbers = rows.numbers(name)
-    if numbers.ndim > 1:
+    if name not in domains:
         raise DataError(f"{name!r} has several columns. Give them separately, for their effects.")
+    domain = domains[name]
     if variable.kind == "date":
-        dates = rows.source.columns[name].dates
+        dates, days = rows.source.columns[name].dates, rows.numbers(name)
+        first = dates.min() + pd.to_timedelta(domain.low - days.min(), "D")
+        last = dates.max() + pd.to_timedelta(domain.high - days.max(), "D")
         spaced = pd.timedelta_range if dates.dtype.kind == "m" else pd.date_range
-        return list(spaced(dates.min(), dates.max(), periods=points).unique())
-    if (numbers == np.rint(numbers)).all() and len(distinct := pd.unique(numbers)) <= points:
-        return np.sort(distinct).tolist()
-    return np.unique(np.linspace(numbers.min(), numbers.max(), points)).tolist()
+        return list(spaced(first, last, periods=points).unique())
+    if 0 < len(domain.values) <= points:
+        return list(domain.values)
+    return np.unique(np.linspace(domain.low, domain.high, points)).tolist()
 
 
 def _checked(at: Any) -> Mapping[str, Any]:
@@ -168,7 +174,14 @@ class _Sum(NamedTuple):
 
 
 class _Averager:
-    def __init__(self, frame: ModelFrame, surface: Surface, gradients: bool) -> None:
+    def __init__(
+        self,
+        frame: ModelFrame,
+        surface: Surface,
+        gradients: bool,
+        domains: Mapping[str, Domain] | None,
+    ) -> None:
+        self.domains = learn_domains(frame) if domains is None else domains
         self.observed, self.surface, self.gradients = Scenario.of(frame), surface, gradients
         weights = Observations.of(frame).weights_or_ones()
         self.shares = weights / weights.sum()
@@ -181,18 +194,25 @@ class _Averager:
     def effects(self, rows: Scenario, name: str) -> Iterator[tuple[str, _Sum]]:
         variable = rows.variable(name)
         if variable.kind == "categorical":
-            base = self._sum(rows.with_value(name, variable.levels[0]), self.shares)
-            for level in variable.levels[1:]:
-                other = self._sum(rows.with_value(name, level), self.shares)
-                yield f"{name}[{label(level)}]", _change(base, other)
-            return
-        observed = self.observed.numbers(name)
-        if observed.ndim > 1:  # a matrix of columns has no one slope
+            levels = ((label(level), rows.with_value(name, level)) for level in variable.levels)
+            yield from self._contrasts(name, levels)
+        elif (domain := self.domains.get(name)) is None:  # a matrix of columns has no one slope
             yield name, self._sum(rows, self.shares).undetermined()
-        elif variable.kind == "numeric" and _is_indicator(observed):
+        elif variable.kind == "numeric" and domain.is_indicator:
             yield name, _change(*(self._sum(rows.with_value(name, v), self.shares) for v in (0, 1)))
+        elif domain.bands:
+            bands = ((text, rows.with_number(name, value)) for text, value in domain.bands)
+            yield from self._contrasts(name, bands)
         else:
-            yield name, self._slope(rows, name, observed)
+            yield name, self._slope(rows, name, domain)
+
+    def _contrasts(
+        self, name: str, settings: Iterator[tuple[str, Scenario]]
+    ) -> Iterator[tuple[str, _Sum]]:
+        """Yield the change from the first of some labelled settings to each of the others."""
+        base = self._sum(next(settings)[1], self.shares)
+        for text, rows in settings:
+            yield f"{name}[{text}]", _change(base, self._sum(rows, self.shares))
 
     def collect(self, found: dict[tuple[Any, ...], _Sum], names: list[str]) -> Averages:
         """Lay the sums out as rows: for classes, one class after another."""
@@ -209,8 +229,8 @@ class _Averager:
         stacked = np.stack(gradients, axis=1).reshape(len(keys), -1) if gradients else None
         return Averages(index, estimates, stacked)
 
-    def _slope(self, rows: Scenario, name: str, observed: Floats) -> _Sum:
-        sides = [rows.with_numbers(name, each) for each in self._straddle(rows, name, observed)]
+    def _slope(self, rows: Scenario, name: str, domain: Domain) -> _Sum:
+        sides = [rows.with_numbers(name, each) for each in self._straddle(rows, name, domain)]
         gaps = sides[1].numbers(name) - sides[0].numbers(name)
         if not gaps.all():
             return self._sum(rows, self.shares).undetermined()
@@ -220,16 +240,16 @@ class _Averager:
             _change(below, above).undetermined() if _moves(below, above) else _change(below, above)
         )
 
-    def _straddle(self, rows: Scenario, name: str, observed: Floats) -> tuple[Floats, Floats]:
+    def _straddle(self, rows: Scenario, name: str, domain: Domain) -> tuple[Floats, Floats]:
         """Return values a little below and above each row's."""
         here = rows.numbers(name)
-        spread = float(observed.std()) or abs(float(observed[0])) or 1.0
+        spread = domain.spread or abs(domain.low) or 1.0
         step: Any = _STEP * spread
         if not self.observed.is_computed_with(name):
             return here - step, here + step
         # Past the observed range, a spline would extrapolate and a root might not exist.
-        low, high = min(observed.min(), here.min()), max(observed.max(), here.max())
-        if self.observed.jumps(name):
+        low, high = min(domain.low, here.min()), max(domain.high, here.max())
+        if domain.steep:
             step = _WINDOW * spread
         else:
             if low >= 0 or high <= 0:  # a log or a root bends on the scale of the value itself
@@ -271,10 +291,6 @@ def _cotangents(link: Link | None, eta: Floats, means: Floats, weights: Floats) 
         seed = means * -own[:, None]
         seed[:, code] += own
         yield seed
-
-
-def _is_indicator(numbers: Floats) -> bool:
-    return bool(((numbers == 0) | (numbers == 1)).all())
 
 
 def _moves(before: _Sum, after: _Sum) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -14,6 +14,7 @@ from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import DataWarning, check_count, listed, warn
 from glmnet_bridge.families import Link
 from glmnet_bridge.formula import ModelFrame
+from glmnet_bridge.formula.domains import Domain, learn_domains
 from glmnet_bridge.inference.effects import Averages, Surface, average_effects, average_predictions
 from glmnet_bridge.inference.wald import critical_value, wald_frame
 from glmnet_bridge.models.results import Results
@@ -44,7 +45,8 @@ class MarginalEffects(Results):
 
         A number's effect is the slope of the mean, through every term that reads it. A factor has
         a row for each level, such as ``race[black]``: the change from its reference level. A number
-        that is only 0 or 1 gets the change from 0 to 1.
+        that is only 0 or 1 gets the change from 0 to 1. One that acts only through conditions, as
+        in ``I(age >= 65)``, has a row for each band of values, such as ``age[65 to 89]``.
 
         Parameters
         ----------
@@ -55,8 +57,8 @@ class MarginalEffects(Results):
         alpha : float
             The intervals cover 1 - alpha.
         data : table, optional
-            Other rows to average over, with their responses. A model loaded from a file or fitted
-            on Dask needs some.
+            Other rows to average over, which need no response. A model loaded from a file or
+            fitted on Dask needs some.
 
         Returns
         -------
@@ -73,7 +75,12 @@ class MarginalEffects(Results):
         """
         names = [variables] if isinstance(variables, str) else variables
         frame = self._averaged_rows(data)
-        found, errors = self._with_errors(partial(average_effects, frame, variables=names, at=at))
+        domains = self._domains or learn_domains(frame)
+        found, errors = self._with_errors(
+            partial(average_effects, frame, variables=names, at=at, domains=domains)
+        )
+        for message in chord_notes(domains, found.index.get_level_values(-1)):
+            warn(message, DataWarning)
         _warn_if_undetermined(found)
         return wald_frame(found.index, found.estimates, errors, alpha, self._wald_df)
 
@@ -93,7 +100,7 @@ class MarginalEffects(Results):
         ----------
         variable : str
         values : list, optional
-            By default a factor's levels, or up to `points` values over a number's range.
+            By default a factor's levels, or up to `points` values over a number's training range.
         points : int
         at, alpha, data
             As for `effects`.
@@ -112,15 +119,24 @@ class MarginalEffects(Results):
         >>> fit.effect_curve("PSI")["estimate"].round(3).to_dict()
         {0.0: 0.18, 1.0: 0.537}
         """
-        return self._curve(self._averaged_rows(data), variable, values, points, at, alpha)
+        frame = self._averaged_rows(data)
+        return self._curve(frame, variable, values, points, at, alpha, self._domains)
 
     def _curve(
-        self, frame: ModelFrame, variable: str, values: Any, points: int, at: Any, alpha: float
+        self,
+        frame: ModelFrame,
+        variable: str,
+        values: Any,
+        points: int,
+        at: Any,
+        alpha: float,
+        domains: Mapping[str, Domain] | None = None,
     ) -> pd.DataFrame:
+        """Without `domains`, the curve spans the rows of `frame`."""
         points, critical = check_count("points", points, 2), critical_value(alpha, self._wald_df)
         settings: dict[str, Any] = {"variable": variable, "values": values, "at": at}
         found, errors = self._with_errors(
-            partial(average_predictions, frame, points=points, **settings)
+            partial(average_predictions, frame, points=points, domains=domains, **settings)
         )
         _warn_if_undetermined(found)
         low, high = _band(found.estimates, critical * errors, self._link, self._mean_range)
@@ -150,8 +166,33 @@ class MarginalEffects(Results):
         found = average(self._surface, gradients=covariance is not None)
         return found, found.errors(covariance)
 
+    @cached_property
+    def _domain_fields(self) -> dict[str, tuple[Any, ...]] | None:
+        return None if self._training is None else self._training.domains()
+
+    @property
+    def _domains(self) -> dict[str, Domain] | None:
+        """What the training rows said of each number, if that is known."""
+        fields = self._domain_fields
+        return None if fields is None else {name: Domain(*each) for name, each in fields.items()}
+
     def _averaged_rows(self, data: Any) -> ModelFrame:
-        return self._rows().frame if data is None else self._spec.other_rows(data)
+        return self._rows().frame if data is None else self._spec.rows_to_average(data)
+
+
+def chord_notes(domains: Mapping[str, Domain], labels: Collection[str]) -> list[str]:
+    """Point out the effects, among `labels`, that are slopes across a step."""
+    stepped = [
+        name
+        for name, each in domains.items()
+        if each.stepped and not each.is_indicator and name in labels
+    ]
+    note = (
+        f"The mean jumps at some values of {listed(stepped)}, so the effect is a slope that "
+        "spreads each step over a standard deviation, and not the size of a step. For that, "
+        "take effect_curve() at values on either side, or the condition's own coefficient."
+    )
+    return [note] if stepped else []
 
 
 def _warn_if_undetermined(found: Averages) -> None:

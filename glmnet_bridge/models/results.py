@@ -26,6 +26,7 @@ _STATISTICS = {
     "variables": "_variables",
     "by_lambda": "_statistics_by_lambda",
     # Older files lack these, which are then None until the rows are given.
+    "domains": "_domain_fields",
     "response_totals": "_response_totals",
     "sampling_weight": "_sampling_weight",
 }

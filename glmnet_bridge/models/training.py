@@ -13,6 +13,7 @@ from glmnet_bridge.estimation.observations import Dataset, Observations
 from glmnet_bridge.families import Binomial, Custom, Family
 from glmnet_bridge.families.links import RATIO_LINKS
 from glmnet_bridge.formula import DesignSpec, ModelFrame, build_frame, caller_namespace
+from glmnet_bridge.formula.domains import learn_domains
 from glmnet_bridge.models.offsets import count_offsets, warn_of_repeated_offset
 
 
@@ -44,6 +45,11 @@ class Training:
         if not self.in_memory:
             raise needs_memory(public_call())
         return self.origin
+
+    def domains(self) -> dict[str, tuple[Any, ...]]:
+        """Return the fields of each number's `Domain`, as a file can hold them."""
+        found = learn_domains(self.representative_rows())
+        return {name: tuple(domain) for name, domain in found.items()}
 
     def representative_rows(self) -> ModelFrame:
         """Return the rows or, if they are partitioned, a sample that includes their extremes."""

@@ -1,6 +1,6 @@
 """Estimates with their intervals, one to a row: coefficients, effects and compared models."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,15 +8,16 @@ import pandas as pd
 
 from glmnet_bridge.comparison.results import Comparison
 from glmnet_bridge.errors import check_choice, check_count, check_flag
+from glmnet_bridge.inference.wald import warn_unless_ratios
 from glmnet_bridge.models.coefficients import Coefficients
 from glmnet_bridge.models.glm import GLMResults
 from glmnet_bridge.models.iterated.report import NetworkReport
 from glmnet_bridge.models.marginal import MarginalEffects
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import GREY, GUIDE, LITERAL, Axes
+from glmnet_bridge.plots.ratios import basis_columns, ratio_name
 
 _COLUMNS = ["estimate", "conf_low", "conf_high"]
-_RATIOS = {"logit": "Odds ratio", "cloglog": "Hazard ratio", "log": "Ratio of means"}
 _LARGEST_LOG = 30.0  # an axis of ratios reaches no further than exp of this
 _WANTED = "a GLM, a multinomial, a network or path.at(lam)"
 
@@ -34,7 +35,8 @@ def forest(
     """Draw coefficients with their intervals: as odds or rate ratios, where the link gives those.
 
     An aliased coefficient is named as such, and a separated one is an arrow at the edge. A
-    penalised fit has no intervals.
+    penalised fit has no intervals. The coefficients of a spline or a polynomial are no ratios, and
+    are shaded.
 
     Parameters
     ----------
@@ -64,17 +66,26 @@ def forest(
     fits = canvas.named(fits, MarginalEffects, _WANTED)
     if any(isinstance(fit, NetworkReport) for fit in fits.values()):
         raise TypeError("A network's weights are not odds ratios. Use gb.plots.effects.")
-    scales = {_ratio_name(fit) for fit in fits.values()}
+    scales = {ratio_name(fit) for fit in fits.values()}
     if exponentiate is None:
         exponentiate = None not in scales
     quantity = "Coefficient"
     if check_flag("exponentiate", exponentiate):
         quantity = (len(scales) == 1 and scales.pop()) or "exp(coefficient)"
+        for link in {fit._link for fit in fits.values()}:
+            warn_unless_ratios(link)
     tables = {
         name: _coefficients(fits[name], columns, alpha, method)
         for name, columns in _chosen_columns(fits, terms).items()
     }
-    return _draw(ax, tables, (quantity, "Term"), alpha, top, exponentiate)
+    everything = pd.concat(tables.values())
+    bases = everything.index[everything["is_basis"]]
+    if exponentiate and everything["is_basis"].all():
+        quantity = "exp(coefficient)"
+    ax = _draw(ax, tables, (quantity, "Term"), alpha, top, exponentiate)
+    if exponentiate:
+        _shade_bases(ax, _strongest(everything, top), bases)
+    return ax
 
 
 def effects(
@@ -155,14 +166,14 @@ def comparison(result: Comparison, *, ax: Axes = None) -> Axes:
     return canvas.label(ax, ax.get_xlabel(), "Model", title)
 
 
-def _ratio_name(fit: Any) -> str | None:
-    if fit._link is None:
-        return f"Odds ratio against {fit.reference}" if hasattr(fit, "reference") else None
-    if fit._link.name == "log" and fit._spec.response.kind == "binomial":
-        return "Risk ratio"
-    if fit._link.name == "log" and fit.family.name.endswith(("poisson", "negative_binomial")):
-        return "Rate ratio"
-    return _RATIOS.get(fit._link.name)
+def _shade_bases(ax: Axes, names: pd.Index, bases: Collection[str]) -> None:
+    """Mark the rows that are on an axis of ratios without being ratios."""
+    rows = np.flatnonzero(names.isin(bases))
+    for row in rows:
+        ax.axhspan(row - 0.5, row + 0.5, color=GREY, alpha=0.2, linewidth=0, zorder=0)
+    if len(rows):
+        note = "Shaded: spline or polynomial basis,\nnot ratios. See effect_curve."
+        ax.set_title(f"{ax.get_title()}\n{note}".strip(), fontsize="medium")
 
 
 def _chosen_columns(fits: dict[Any, Any], terms: Any) -> dict[Any, list[str]]:
@@ -197,7 +208,8 @@ def _coefficients(fit: Any, columns: list[str], alpha: float, method: str) -> pd
     if method == "profile":
         table[_COLUMNS[1:]] = fit.conf_int(alpha, columns, method="profile").to_numpy()
     is_aliased = table.index.get_level_values(-1).isin(getattr(fit, "aliased", ()))
-    return _flat(table).assign(gap=np.where(is_aliased, "aliased", "separated"))
+    is_basis = table.index.get_level_values(-1).isin(basis_columns(fit._spec))
+    return _flat(table).assign(gap=np.where(is_aliased, "aliased", "separated"), is_basis=is_basis)
 
 
 def _flat(table: pd.DataFrame) -> pd.DataFrame:

@@ -12,6 +12,7 @@ from glmnet_bridge.comparison.measures import auc
 from glmnet_bridge.comparison.results import Comparison
 from glmnet_bridge.errors import DataError, check_count
 from glmnet_bridge.estimation.observations import Observations
+from glmnet_bridge.families import Link
 from glmnet_bridge.models.marginal import MarginalEffects
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import GUIDE, Axes
@@ -29,10 +30,19 @@ class _Scored(NamedTuple):
     weights: Floats
     folds: Indices
     is_chance: bool
+    offset: Floats | None = None
+    link: Link | None = None
+
+    @property
+    def has_rates(self) -> bool:
+        return self.offset is not None and self.link == Link("log")
 
 
 def calibration(fits: Any, *, data: Any = None, bins: int = 10, ax: Axes = None) -> Axes:
     """Draw the observed mean against the predicted, in bins of about equal weight.
+
+    Rows are binned by their predictions without any offset or exposure, which would pass for
+    skill. Under the log link the points are then rates, for one unit of exposure.
 
     Parameters
     ----------
@@ -52,15 +62,17 @@ def calibration(fits: Any, *, data: Any = None, bins: int = 10, ax: Axes = None)
     """
     bins = check_count("bins", bins)
     series = _read(fits, data, MarginalEffects | SigmoidNeuronResults, "a model of the mean")
+    as_rates = all(each.has_rates for each in series)
     ax, entries = canvas.one_axes(ax, (5.4, 4.6)), []
     for number, each in enumerate(series):
         style = canvas.stroke(number) | {"marker": canvas.marker(number), "markersize": 5}
-        points = binned_means(each.predicted, each.y, each.weights, bins)
+        points = _calibration_points(each, bins, as_rates)
         entries.append((ax.plot(*points, **style)[0], each.name))
     corner = float(np.mean(ax.get_xlim()))
     ax.axline((corner, corner), slope=1, **GUIDE)
     canvas.legend(ax, [entry for entry in entries if entry[1]], loc="upper left")
     words = ("probability", "proportion") if series[0].is_chance else ("mean", "mean")
+    words = ("rate per unit of exposure", "rate") if as_rates else words
     title = f"Calibration on {_rows_name(fits, data)}"
     return canvas.label(ax, f"Predicted {words[0]}", f"Observed {words[1]}", title)
 
@@ -99,6 +111,17 @@ def roc(fits: Any, *, data: Any = None, ax: Axes = None) -> Axes:
     canvas.legend(ax, entries, loc="lower right")
     title = f"ROC on {_rows_name(fits, data)}"
     return canvas.label(ax, "False positive rate", "True positive rate", title)
+
+
+def _calibration_points(scored: _Scored, bins: int, as_rates: bool) -> tuple[Floats, Floats]:
+    if scored.offset is None or scored.link is None:
+        return binned_means(scored.predicted, scored.y, scored.weights, bins)
+    eta = scored.link(scored.predicted)
+    size = np.abs(eta[np.isfinite(eta)]).max(initial=0) or 1.0
+    skill = ((eta - scored.offset) / size).round(9)  # or rounding errors would split ties
+    exposure = np.exp(scored.offset) if as_rates else 1.0
+    rates = scored.predicted / exposure, scored.y / exposure
+    return binned_means(*rates, scored.weights * exposure, bins, by=skill)
 
 
 def _roc_points(scored: _Scored) -> tuple[Floats, Floats]:
@@ -144,7 +167,15 @@ def _predicted(name: Any, fit: Any, data: Any, ranks: bool) -> Iterator[_Scored]
     shared = Observations.of(frame).weights_or_ones(), np.zeros(len(frame.y), np.int64)
     if values.ndim == 1:
         is_chance = fit._spec.response.kind == "binomial"
-        yield _Scored(canvas.joined(name), frame.y, values, *shared, is_chance)
+        yield _Scored(
+            canvas.joined(name),
+            frame.y,
+            values,
+            *shared,
+            is_chance,
+            frame.offset,
+            getattr(fit, "_link", None),
+        )
         return
     for code, each in enumerate(fit.classes):
         y = (frame.y == code).astype(np.float64)
@@ -154,9 +185,13 @@ def _predicted(name: Any, fit: Any, data: Any, ranks: bool) -> Iterator[_Scored]
 def _held_out(found: Comparison) -> Iterator[_Scored]:
     observed, is_chance = found.rows["observed"], bool(found.table["auc"].notna().any())
     shared = found.rows["weight"].to_numpy(), found.rows["fold"].to_numpy()
+    offset = found.rows["offset"].to_numpy() if "offset" in found.rows else None
+    link = None if offset is None else Link(found.rows.attrs["link"])
     for name, means in found.predictions.items():
         if means.ndim == 1:
-            yield _Scored(str(name), observed.to_numpy(), means.to_numpy(), *shared, is_chance)
+            yield _Scored(
+                str(name), observed.to_numpy(), means.to_numpy(), *shared, is_chance, offset, link
+            )
             continue
         for each, column in means.items():
             y = (observed == each).to_numpy(np.float64)

@@ -32,13 +32,15 @@ def dots(count: int) -> dict[str, float]:
     return {"s": size, "alpha": alpha, "linewidths": 0}
 
 
-def binned_means(x: Floats, y: Floats, weights: Floats, bins: int) -> tuple[Floats, Floats]:
-    """Average x and y in bins of x that have about equal weight. Ties share a bin."""
+def binned_means(
+    x: Floats, y: Floats, weights: Floats, bins: int, by: Floats | None = None
+) -> tuple[Floats, Floats]:
+    """Average x and y in bins of x, or of `by`, that have about equal weight. Ties share a bin."""
     finite = np.isfinite(x) & np.isfinite(y)
     x, y, weights = x[finite], y[finite], weights[finite]
     if not len(x):
         return x, y
-    _, ranks = np.unique(x, return_inverse=True)
+    _, ranks = np.unique(x if by is None else by[finite], return_inverse=True)
     mass = np.bincount(ranks, weights)
     codes = ((np.cumsum(mass) - mass / 2) / mass.sum() * bins).astype(np.int64)[ranks]
     totals, x_sums, y_sums = (np.bincount(codes, weights * each) for each in (1.0, x, y))

@@ -148,11 +148,13 @@ def test_a_fit_without_its_rows_takes_them_as_data(people):
 
 
 @pytest.mark.parametrize("term", ["I(age >= 50)", "I(1.0 * (age >= 50))", "np.floor(age / 50)"])
-def test_a_jump_is_spread_over_a_window(people, term):
-    fit = gb.fit(f"years ~ {term}", people, family="gaussian")
+def test_a_jump_beside_a_slope_is_spread_over_a_window(people, term):
+    fit = gb.fit(f"years ~ {term} + age", people, family="gaussian")
     low, high = (np.clip(people.age + s * people.age.std(ddof=0) / 2, 20, 79) for s in (-1, 1))
     crossings = ((low < 50) & (high >= 50)) / (high - low)
-    assert_allclose(fit.effects().estimate, fit.params.iloc[1] * crossings.mean())
+    with pytest.warns(gb.DataWarning, match="jumps at some values of 'age'"):
+        table = fit.effects()
+    assert_allclose(table.estimate, fit.params.iloc[1] * crossings.mean() + fit.params["age"])
 
 
 def test_the_root_of_a_zero_is_taken_over_a_window_too(people):

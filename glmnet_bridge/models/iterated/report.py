@@ -286,9 +286,10 @@ class NetworkReport(MarginalEffects):
         n_outputs = len(self._predictor.level)
         frame = affordable_rows(self._rows().frame, n_outputs + len(self._estimate.replicates))
         rise, rows, importance = shuffler(frame, self._predictor, self._loss), [], {}
+        average = partial(average_effects, frame, domains=self._domains)
         for name in self._spec.variables:
             try:
-                found, errors = self._with_errors(partial(average_effects, frame, variables=[name]))
+                found, errors = self._with_errors(partial(average, variables=[name]))
                 importance[name] = rise(name)
             except (DataError, FormulaError):  # the formula cannot be evaluated at other values
                 rows += [VariableRow(k, name, name, math.nan, math.nan) for k in range(n_outputs)]

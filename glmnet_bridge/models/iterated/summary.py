@@ -18,6 +18,7 @@ from glmnet_bridge.inference.wald import critical_value
 from glmnet_bridge.models.glm.cautions import Caution, weight_cautions
 from glmnet_bridge.models.iterated.estimate import NetworkEstimate
 from glmnet_bridge.models.iterated.options import METHOD_NAMES, STOCHASTIC
+from glmnet_bridge.models.marginal import chord_notes
 
 
 def network_cautions(fit: Any) -> list[Caution]:
@@ -74,8 +75,10 @@ def summarise(fit: Any, alpha: float) -> Summary:
         *fit._fit_facts(),
         *covariance_facts(fit.cov_type, estimate.sandwich),
     ]
+    labels = {row.label for row in fit._variables.rows}
     notes = [caution.message for caution in fit._cautions()]
     notes += [_penalty_note(fit), *_restart_notes(fit), _variables_note(fit)]
+    notes += chord_notes(fit._domains or {}, labels) if labels else []
     notes += estimate.sandwich.notes() if estimate.sandwich else []
     notes += fit._row_notes() + fit._kl_notes()
     tables = [_deviance_table(fit), *_effect_tables(fit, alpha)]

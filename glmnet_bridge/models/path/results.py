@@ -160,7 +160,7 @@ class PathResults(Results):
                 rule = next((each for each in RULES if validation.choose(each) == at), None)
         fit = self._fit_of(Point(self._options, trace.only(at), rule))
         if self._training is None:
-            fit._knowing(self._statistics_by_lambda[at])
+            fit._knowing(self._statistics_by_lambda[at] | {"domains": self._domain_fields})
         return fit
 
     def predict(self, new: Any = None, which: str = "mean") -> NoReturn:
@@ -230,9 +230,14 @@ class PathResults(Results):
         return penalised(self._spec, self._counts, self._training, self.family, point)
 
     @cached_property
+    def _domain_fields(self) -> dict[str, tuple[Any, ...]] | None:
+        return None if self._training is None else self._training.domains()
+
+    @cached_property
     def _statistics_by_lambda(self) -> list[dict[str, Any]]:
         """What the summary at each lambda needs from the rows."""
-        known, found = {"fingerprint": self._fingerprint}, []
+        # The path holds the domains once, for all its lambdas.
+        known, found = {"fingerprint": self._fingerprint, "domains": None}, []
 
         def of_lambda(lam: float) -> dict[str, Any]:
             return self.at(lam)._knowing(known)._statistics()

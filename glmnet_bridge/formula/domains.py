@@ -1,0 +1,163 @@
+"""What the training rows say of each number: its range, and the steps that terms make of it.
+
+Effects over any other rows go by this, so that a variable means there what it meant in the fit.
+"""
+
+import warnings
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Array, Indices
+from glmnet_bridge.errors import DataError, DataWarning, FormulaError
+from glmnet_bridge.formula.factors import Factor
+from glmnet_bridge.formula.frame import ModelFrame
+from glmnet_bridge.formula.scenarios import Scenario
+
+_MOST_VALUES, _MOST_BANDS, _MOST_RUNS_NAMED = 256, 31, 3
+_NUDGED_ROWS, _MOST_PROBES = 20_000, 16
+_NUDGE = 3.7e-5  # of the range; not a round number, so that it lands on no threshold
+
+
+class Domain(NamedTuple):
+    """A number, or a date in days. Every field is plain data.
+
+    Attributes
+    ----------
+    values : tuple of float
+        Its distinct values, if they are few, and whole or picked out by steps.
+    steep : bool
+        Whether some term has an infinite slope: a step, or the root of a zero.
+    stepped : bool
+        Whether some term has a step.
+    bands : tuple of (label, value)
+        If it acts only through a few steps, the sets of values that the terms cannot tell apart,
+        each with one member. The reference is first.
+    """
+
+    low: float
+    high: float
+    spread: float
+    values: tuple[float, ...] = ()
+    steep: bool = False
+    stepped: bool = False
+    bands: tuple[tuple[str, float], ...] = ()
+
+    @property
+    def is_indicator(self) -> bool:
+        return bool(self.values) and set(self.values) <= {0, 1}
+
+
+def learn_domains(frame: ModelFrame) -> dict[str, Domain]:
+    """Describe each variable that is one column of numbers or dates."""
+    rows, spec, domains = Scenario.of(frame), frame.spec, {}
+    expressions = [factor.expression for factor in spec.factors.values()]
+    computed = {name for each in expressions if not each.bare for name in each.columns}
+    for name, variable in spec.variables.items():
+        if variable.kind == "categorical" or (numbers := rows.numbers(name)).ndim > 1:
+            continue
+        domain = Domain(float(numbers.min()), float(numbers.max()), float(numbers.std()))
+        if name in computed:
+            # A term that cannot take other values is refused when its effect is asked for.
+            with suppress(DataError, FormulaError), warnings.catch_warnings():
+                warnings.simplefilter("ignore", DataWarning)  # made-up rows may extrapolate
+                domain = _with_steps(domain, rows, name)
+        if domain.stepped or (numbers == np.rint(numbers)).all():
+            distinct = pd.unique(numbers)
+            if len(distinct) <= _MOST_VALUES:
+                domain = domain._replace(values=tuple(np.sort(distinct).tolist()))
+        domains[name] = domain
+    return domains
+
+
+def _with_steps(domain: Domain, rows: Scenario, name: str) -> Domain:
+    readers = list(rows.readers(name).values())
+    rows.spec.require_row_wise(readers)
+    shapes = [_local_shape(domain, rows, name, factor) for factor in readers]
+    only_steps = all(shape.flat for shape in shapes) and not rows.feeds_offset(name)
+    bands = _bands(rows, name, readers) if only_steps else ()
+    sharpness = 1.0 if bands or any(shape.leaps for shape in shapes) else rows.sharpness(name)
+    return domain._replace(steep=sharpness > 0.02, stepped=sharpness > 0.9, bands=bands)
+
+
+class _Shape(NamedTuple):
+    """Whether a factor has no slope at any row, and whether it leaps as some row's value moves."""
+
+    flat: bool
+    leaps: bool
+
+
+def _local_shape(domain: Domain, rows: Scenario, name: str, factor: Factor) -> _Shape:
+    if factor.levels is not None or factor.expression.bare:
+        return _Shape(factor.levels is not None, factor.levels is not None)
+    numbers = rows.numbers(name)
+    at = np.arange(0, len(numbers), -(-len(numbers) // _NUDGED_ROWS))
+    here, size = numbers[at], _NUDGE * (domain.high - domain.low)
+    nudge = np.where(here + 3 * size > domain.high, -size, size)
+    try:
+        heights = np.stack([rows.probe(factor, name, at, here + k * nudge) for k in range(4)])
+    except (DataError, FormulaError):  # a look-up, with no value between those that it lists
+        return _Shape(True, True)
+    first, second, third = np.abs(np.diff(heights, axis=0))
+    leaps = (first > 0.01 * np.ptp(heights, axis=(0, 1))) & (first > 100 * second)
+    # A step lies in one stretch, and a slope in both.
+    return _Shape(not ((second > 0) & (third > 0)).any(), bool(leaps.any()))
+
+
+def _bands(rows: Scenario, name: str, readers: list[Factor]) -> tuple[tuple[str, float], ...]:
+    """Group the values that every factor treats alike, or give up if the groups are many."""
+    distinct, holders, ranks = np.unique(rows.numbers(name), return_index=True, return_inverse=True)
+    everyone = np.arange(len(ranks))
+    observed, seen, witness = _outcomes(rows, name, readers, everyone, everyone), [], 0
+    # A step may show only in some rows, as in I((age > 65) & retired). Find them as needed.
+    for _ in range(_MOST_PROBES):
+        seen.append(_outcomes(rows, name, readers, np.full(len(holders), witness), holders))
+        codes = np.unique(np.hstack(seen), axis=0, return_inverse=True)[1].ravel()
+        if codes.max() >= _MOST_BANDS:
+            break
+        groups = [np.flatnonzero(codes == code) for code in range(codes.max() + 1)]
+        members = np.array([group[len(group) // 2] for group in groups])
+        stand_ins = holders[members[codes[ranks]]]
+        wrong = (_outcomes(rows, name, readers, everyone, stand_ins) != observed).any(axis=1)
+        if wrong.any():
+            witness = int(wrong.argmax())
+            continue
+        order = [0, *sorted(range(1, len(groups)), key=lambda code: groups[code][0])]
+        bands = [
+            (_label(rows, name, holders, groups[k]), float(distinct[members[k]])) for k in order
+        ]
+        return tuple(bands) if len(bands) > 1 else ()
+    return ()
+
+
+def _outcomes(
+    rows: Scenario, name: str, readers: list[Factor], at: Indices, donors: Indices
+) -> Array:
+    """Return the factors on some rows, given the donors' values. Reference levels sort first."""
+    column, found = rows.source.columns[name].take(donors), []
+    for factor in readers:
+        values = rows.evaluate(factor, name, at, column)
+        if factor.levels is not None and factor.contrast.kind == "treatment":
+            values = np.where(values == factor.contrast.reference, -1, values)
+        found.append(values)
+    return np.hstack(found)
+
+
+def _label(rows: Scenario, name: str, holders: Indices, group: Indices) -> str:
+    """Name a band by its runs of neighbouring values, as in "20 to 29, 66 to 89"."""
+    column = rows.source.columns[name]
+    values = column.values if column.dates is None else column.dates
+    runs = np.split(group, np.flatnonzero(np.diff(group) > 1) + 1)
+    ends = [
+        dict.fromkeys(_text(values[holders[at]]) for at in run[[0, -1]])
+        for run in runs[:_MOST_RUNS_NAMED]
+    ]
+    return ", ".join([*map(" to ".join, ends), *["..."] * (len(runs) > _MOST_RUNS_NAMED)])
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, float | np.floating):
+        return f"{value:.0f}" if float(value).is_integer() else f"{value:.6g}"
+    return str(value).partition(" 00:00:00")[0]
