@@ -10,11 +10,10 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
 from numbers import Integral
 from typing import Any, TypeVar
 
-from threadpoolctl import ThreadpoolController
+from glmnet_bridge.linalg.blas_threads import serial_blas
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -34,7 +33,7 @@ def set_num_threads(count: int | None) -> None:
     Parameters
     ----------
     count : int or None
-        None restores the default: the number of CPUs that this process may run on.
+        None restores the default, which `get_num_threads` describes.
 
     Examples
     --------
@@ -53,6 +52,10 @@ def set_num_threads(count: int | None) -> None:
 def get_num_threads() -> int:
     """Return how many threads a fit may use.
 
+    Unless `set_num_threads` says otherwise, it is the least of the CPUs that this process may use,
+    a container's quota, ``OMP_NUM_THREADS``, and any limit that threadpoolctl or joblib has set on
+    BLAS.
+
     Examples
     --------
     >>> import glmnet_bridge as gb
@@ -61,45 +64,21 @@ def get_num_threads() -> int:
     """
     if _requested is not None:
         return _requested
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    return min([_usable_cpus(), *_openmp_limit(), *serial_blas.limits()])
 
 
-@cache
-def _blas_libraries() -> list[Any]:
-    return ThreadpoolController().select(user_api="blas").lib_controllers
+def _usable_cpus() -> int:
+    try:
+        from joblib import cpu_count  # slow to import, and small fits never ask
+    except RuntimeError:  # it cannot be imported once Python is shutting down, nor a pool used
+        return 1
+    return cpu_count()
 
 
-class _SerialBlas:
-    """Holds BLAS to one thread while anyone is inside: its own threads would fight the pool's."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._holders = 0
-        self._before: list[int] = []
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if self._holders == 0:
-                self._before = [library.get_num_threads() for library in _blas_libraries()]
-                for library in _blas_libraries():
-                    library.set_num_threads(1)
-            self._holders += 1
-
-    def __exit__(self, *exception: object) -> None:
-        with self._lock:
-            self._holders -= 1
-            if self._holders == 0:
-                for library, count in zip(_blas_libraries(), self._before, strict=True):
-                    library.set_num_threads(count)
-
-
-serial_blas = _SerialBlas()
-
-
-def _mark_as_worker() -> None:
-    _this_thread.is_worker = True
+def _openmp_limit() -> list[int]:
+    """Read the variable itself, since not every BLAS heeds it."""
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return [int(outermost)] if outermost.isdecimal() and int(outermost) else []
 
 
 @contextmanager
@@ -120,32 +99,47 @@ def _pool(size: int) -> ThreadPoolExecutor:
     pool = _pools.get(size)
     if pool is None:
         _pools.clear()  # a pool's threads end once nothing refers to it
-        pool = _pools[size] = ThreadPoolExecutor(size, "glmnet_bridge", _mark_as_worker)
+        pool = _pools[size] = ThreadPoolExecutor(size, "glmnet_bridge")
     return pool
 
 
-def _forget_parents_threads() -> None:
-    _pools.clear()
-    serial_blas._lock = threading.Lock()
-
-
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_parents_threads)
+    os.register_at_fork(after_in_child=_pools.clear)
+
+
+def _run_alone(work: Callable[[T], R], item: T) -> R:
+    with single_threaded():
+        return work(item)
+
+
+def _submit(pool: ThreadPoolExecutor, work: Callable[[T], R], item: T) -> Future[R]:
+    try:
+        return pool.submit(_run_alone, work, item)
+    except RuntimeError as error:
+        # Python closes every pool when the main thread ends, which may be in the middle of a fit.
+        if "cannot schedule" not in str(error):
+            raise
+    done: Future[R] = Future()
+    done.set_result(_run_alone(work, item))
+    return done
 
 
 def parallel_map(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Yield ``work(item)`` in order, computed on the pool. Inside the pool it runs serially."""
     items = list(items)
-    size = get_num_threads() if len(items) > 1 else 1
-    with serial_blas:
-        if size == 1 or getattr(_this_thread, "is_worker", False):
+    is_serial = len(items) < 2 or getattr(_this_thread, "is_worker", False)
+    size = 1 if is_serial else get_num_threads()
+    # Named now, since an abandoned generator may be closed from any thread.
+    process_hold, thread_hold = serial_blas.holds
+    with process_hold, thread_hold:
+        if size == 1:
             yield from map(work, items)
             return
         pool = _pool(size)
         pending: deque[Future[R]] = deque()
         try:
             for item in items:
-                pending.append(pool.submit(work, item))
+                pending.append(_submit(pool, work, item))
                 if len(pending) > 2 * size:  # bounds the memory held by unread results
                     yield pending.popleft().result()
             while pending:
