@@ -1,20 +1,24 @@
 """A progress bar for long work."""
 
+import sys
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, TextIO
+
+if TYPE_CHECKING:
+    from glmnet_bridge.solvers.bar import Bar
 
 _QUIET_SECONDS = 2.0
 
 
 class Progress:
-    """Counts steps. With `show=None` the bar appears once the work has taken two seconds."""
+    """Counts steps. With `show=None` a terminal or notebook gets a bar after two seconds."""
 
     def __init__(self, show: bool | None, unit: str, total: int | None = None) -> None:
         if show not in (None, True, False):
             raise ValueError(f"progress must be True, False or None; got {show!r}.")
         self._due = None if show is False else monotonic() + (0 if show else _QUIET_SECONDS)
-        self._unit, self._total, self._done = unit, total, 0
-        self._bar: Any = None
+        self._asked, self._unit, self._total, self._done = bool(show), unit, total, 0
+        self._bar: Bar | None = None
         self.note = ""
 
     def __enter__(self) -> "Progress":
@@ -33,9 +37,22 @@ class Progress:
             self._bar.set_postfix_str(self.note, refresh=False)
             self._bar.update()
         elif self._due is not None and monotonic() >= self._due:
-            from tqdm import tqdm
+            self._due = None
+            self._open(sys.stderr)
+
+    def _open(self, stream: TextIO | None) -> None:
+        if stream is None or getattr(stream, "closed", False):
+            return
+        if self._asked or _is_watched(stream):
+            from glmnet_bridge.solvers.bar import Bar
 
             # The bar did not time this step, so it must not enter the rate.
-            self._bar = tqdm(
-                total=self._total, initial=self._done, unit=f" {self._unit}", postfix=self.note
-            )
+            self._bar = Bar(stream, self._unit, self._total, self._done, self.note)
+
+
+def _is_watched(stream: TextIO) -> bool:
+    """Whether a stream is a terminal's or a notebook's, and not a log."""
+    kernel = sys.modules.get("ipykernel.iostream")
+    if kernel is not None and isinstance(stream, kernel.OutStream):
+        return True
+    return hasattr(stream, "isatty") and stream.isatty()
