@@ -4,21 +4,21 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from functools import lru_cache, reduce
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from glmnet_bridge._typing import Array, Indices
+from glmnet_bridge._typing import Array
 from glmnet_bridge.errors import DataError, listed
 from glmnet_bridge.formula import _patsy
-from glmnet_bridge.formula.columns import code_type
-from glmnet_bridge.formula.contrasts import MOST_DENSE_ENTRIES, Coding, Contrast, indicators
+from glmnet_bridge.formula.blocks import Block, BlockValues
+from glmnet_bridge.formula.crossing import Crossing
+from glmnet_bridge.formula.contrasts import Coding, Contrast
 from glmnet_bridge.formula.factors import Factor
 from glmnet_bridge.formula.levels import label
-from glmnet_bridge.formula.rows import Rows, check_numbers
+from glmnet_bridge.formula.rows import Rows
 from glmnet_bridge.formula.syntax import Factors
-from glmnet_bridge.linalg.blocks import CodedBlock, DenseColumn
 from glmnet_bridge.linalg.design import Design
 
 _MOST_CROSSED = 10  # choosing the codings takes time exponential in this
@@ -31,20 +31,11 @@ class Term(NamedTuple):
     positions: range
 
 
-class Block(NamedTuple):
-    """A product of numeric columns (factor, column or None), alone or within factors' cells."""
-
-    positions: Any  # one position if there are no categorical factors, else an array
-    numeric: tuple[tuple[str, int | None], ...]
-    categorical: tuple[tuple[str, int], ...] = ()  # with their numbers of levels
-    cells: Indices | None = None
-    contrast: Any = None
-
-
 class Layout(NamedTuple):
     column_names: tuple[str, ...]
     terms: dict[str, Term]
     blocks: tuple[Block, ...]
+    compact: bool = True  # see `lay_out`
 
 
 class _Levels(NamedTuple):
@@ -55,19 +46,31 @@ class _Levels(NamedTuple):
 _Shapes = Mapping[str, int | _Levels]  # a numeric factor's width, or a categorical's levels
 
 
-def lay_out(terms: tuple[Factors, ...], factors: Mapping[str, Factor], max_columns: int) -> Layout:
-    """Order, code and name the terms as patsy does."""
+def lay_out(
+    terms: tuple[Factors, ...],
+    factors: Mapping[str, Factor],
+    max_columns: int,
+    compact: bool = True,
+) -> Layout:
+    """Order, code and name the terms as patsy does.
+
+    Unless `compact`, interactions keep a code for every cell. The columns are the same, but a saved
+    model knows its training rows by their blocks, so it must be laid out as it was when fitted.
+    """
     shapes: Any = tuple(
         (name, f.width if f.levels is None else _Levels(tuple(map(label, f.levels)), f.contrast))
         for name, f in factors.items()
     )
     hashable = all(factor.contrast.kind != "matrix" for factor in factors.values())
-    return (_lay_out if hashable else _lay_out.__wrapped__)(terms, shapes, max_columns)
+    return (_lay_out if hashable else _lay_out.__wrapped__)(terms, shapes, max_columns, compact)
 
 
 @lru_cache(maxsize=32)
 def _lay_out(
-    terms: tuple[Factors, ...], pairs: tuple[tuple[str, int | _Levels], ...], max_columns: int
+    terms: tuple[Factors, ...],
+    pairs: tuple[tuple[str, int | _Levels], ...],
+    max_columns: int,
+    compact: bool,
 ) -> Layout:
     shapes = dict(pairs)
     numbers = [(name,) for name, shape in pairs if shape == 1]
@@ -90,7 +93,7 @@ def _lay_out(
             names.append(term[0])
         else:
             for part in parts:
-                _add_part(part, shapes, names, blocks)
+                _add_part(part, shapes, names, blocks, compact)
         placed[":".join(term) or "Intercept"] = Term(term, range(start, len(names)))
     if not names:
         raise DataError("The formula leaves nothing to estimate. Add a term or the intercept.")
@@ -100,7 +103,7 @@ def _lay_out(
             f"Several coefficients would be named {listed(repeated)}. "
             "Rename the column, or give its levels one type."
         )
-    return Layout(tuple(names), placed, tuple(blocks))
+    return Layout(tuple(names), placed, tuple(blocks), compact)
 
 
 def _plain_layout(terms: tuple[Factors, ...]) -> Layout:
@@ -137,15 +140,28 @@ def _coded_terms(
         if len(bucket) == 1 and len(bucket[0]) == len(shared):
             yield bucket[0], [dict.fromkeys(bucket[0], True)]
             continue
+        bucket.sort(key=len)
+        if bucket and len(bucket[-1]) - len(shared) > _MOST_CROSSED:
+            raise DataError(
+                f"{':'.join(bucket[-1])!r} crosses more than {_MOST_CROSSED} factors, which is "
+                "the limit. Use lower orders, as in (a + b + c)**2, or join them in one column."
+            )
+        if _has_every_margin(bucket, shared):
+            yield from ((term, [{name: name in shared for name in term}]) for term in bucket)
+            continue
         spanned: set[Any] = set()
-        for term in sorted(bucket, key=len):
-            if len(term) - len(shared) > _MOST_CROSSED:
-                raise DataError(f"{':'.join(term)!r} crosses more than {_MOST_CROSSED} factors.")
+        for term in bucket:
             parts = [
                 {name: full.get(name, True) for name in term if name in full or name in shared}
                 for full in _patsy.choose_codings(term, numeric, spanned)
             ]
             yield term, parts
+
+
+def _has_every_margin(bucket: list[Factors], numeric: frozenset[str]) -> bool:
+    """Whether no factor needs coding in full, which spares patsy's search of every subset."""
+    terms = set(map(frozenset, bucket))
+    return all(term - {name} in terms for term in terms for name in term - numeric)
 
 
 def _width(part: dict[str, bool], shapes: _Shapes) -> int:
@@ -156,7 +172,7 @@ def _width(part: dict[str, bool], shapes: _Shapes) -> int:
 
 
 def _add_part(
-    part: dict[str, bool], shapes: _Shapes, names: list[str], blocks: list[Block]
+    part: dict[str, bool], shapes: _Shapes, names: list[str], blocks: list[Block], compact: bool
 ) -> None:
     """Add the columns of one part of a term, in which the leftmost factor varies fastest."""
     if all(shapes[name] == 1 for name in part):
@@ -180,66 +196,22 @@ def _add_part(
     if len(names) == start:
         return
     grid = np.arange(start, len(names)).reshape([len(each) for each in pieces], order="F")
-    crossed = _cross(codings) if codings else ()
+    crossing = Crossing.of(codings, len(part) > len(codings), compact) if codings else None
     for choice in itertools.product(*choices):
         numeric = tuple(
             (name, None if shapes[name] == 1 else at)
             for name, at in zip(part, choice, strict=True)
             if isinstance(at, int)
         )
-        positions = grid[choice].flatten(order="F") if codings else int(grid[choice])
-        blocks.append(Block(positions, numeric, tuple(codings), *crossed))
-
-
-def _cross(codings: dict[tuple[str, int], Coding]) -> tuple[Indices | None, Any]:
-    """Return the cells or the contrast matrix of the product of some factors' codings."""
-    if all(coding.cells is not None for coding in codings.values()):
-        cells, stride = np.zeros(1, np.int64), 1
-        for (_, size), coding in codings.items():
-            cells, stride = (np.c_[coding.cells] * stride + cells).ravel(), stride * size
-        return cells, None
-    from scipy import sparse
-
-    matrices = [
-        coding.matrix if coding.cells is None else indicators(coding.cells, size)
-        for (_, size), coding in codings.items()
-    ]
-    if math.prod(matrix.size for matrix in matrices) > MOST_DENSE_ENTRIES:
-        term = ":".join(name for name, _ in codings)
-        raise DataError(f"{term!r} has too many cells for its contrasts. Use Treatment.")
-    return None, reduce(lambda fast, slow: sparse.kron(slow, fast, format="csr"), matrices)
+        at = grid[choice]
+        blocks += crossing.blocks(at, numeric) if crossing else [Block(int(at), numeric)]
 
 
 def assemble(
     layout: Layout, values: Mapping[str, Array], rows: Rows, any_size: bool = False
 ) -> Design:
     """Make the design from each factor's numbers or codes."""
-
-    def product(numeric: tuple[tuple[str, int | None], ...]) -> Array | None:
-        if len(numeric) == 1 and numeric[0][1] is None:
-            return values[numeric[0][0]]
-        columns = [values[name] if at is None else values[name][:, at] for name, at in numeric]
-        if len(columns) < 2:
-            return columns[0] if columns else None
-        result = np.ones(rows.n)
-        with np.errstate(all="ignore"):
-            for column in columns:
-                result *= column if len(column) == rows.n else column[rows.kept]
-        check_numbers(":".join(name for name, _ in numeric), result, rows, any_size)
-        return result
-
-    dense, coded = [], []
-    cell_codes: dict[Any, Array] = {}
-    for positions, numeric, categorical, cells, contrast in layout.blocks:
-        if not categorical:
-            dense.append(DenseColumn(positions, product(numeric)))
-            continue
-        n_cells = math.prod(size for _, size in categorical)
-        if categorical not in cell_codes:
-            codes = values[categorical[-1][0]]
-            for name, size in categorical[-2::-1]:
-                codes = codes.astype(code_type(n_cells), copy=False) * size + values[name]
-            cell_codes[categorical] = codes
-        codes = cell_codes[categorical]
-        coded.append(CodedBlock(positions, codes, n_cells, cells, contrast, product(numeric)))
+    made = BlockValues(values, rows, any_size)
+    dense = [made.dense(block) for block in layout.blocks if block.coded is None]
+    coded = [made.coded(block) for block in layout.blocks if block.coded is not None]
     return Design(rows.n, len(layout.column_names), dense, coded, rows.kept)

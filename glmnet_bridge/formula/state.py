@@ -46,6 +46,7 @@ def to_state(spec: DesignSpec) -> dict[str, Any]:
         "offsets": [_factor_state(offset) for offset in spec.offsets],
         "terms": [list(term.factors) for term in spec.terms.values()],
         "column_names": list(spec.column_names),
+        "compact": spec.layout.compact,
         "inputs": [_record(each, repr(name)) for name, each in spec.inputs.items()],
         "arguments": dict(spec.arguments),
         "modules": modules,
@@ -95,7 +96,8 @@ def _from_state(state: Any, functions: Mapping[str, Any]) -> DesignSpec:
     everything = (*parts, *factors.values(), *offsets)
     inputs = {each["name"]: Variable(**_decoded(each)) for each in state["inputs"]}
     names = tuple(state["column_names"])
-    layout = lay_out(tuple(map(tuple, state["terms"])), factors, len(names))
+    compact = bool(state.get("compact"))
+    layout = lay_out(tuple(map(tuple, state["terms"])), factors, len(names), compact)
     used = {name for factor in everything for name in factor.expression.columns}
     if len(layout.column_names) != len(names) or used != inputs.keys() or not parts:
         raise ValueError("its terms do not match its columns")
