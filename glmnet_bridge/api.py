@@ -95,7 +95,7 @@ def fit(
     start_params : array or Series, optional
         Coefficients to start from.
     progress : bool, optional
-        Show a progress bar. By default one appears after two seconds.
+        Show a progress bar. By default a terminal or notebook gets one after two seconds.
 
     Returns
     -------

@@ -76,10 +76,12 @@ def check_choice(argument: str, value: object, choices: Collection[str]) -> None
         )
 
 
-def check_count(argument: str, value: object, least: int = 1) -> int:
-    """Return a whole number of at least `least` as an int, and refuse anything else."""
+def check_count(argument: str, value: object, least: int = 1, most: float = math.inf) -> int:
+    """Return a whole number from `least` to `most` as an int, and refuse anything else."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{argument} must be a whole number of at least {least}; got {value!r}.")
+    if int(value) > most:
+        raise ValueError(f"{argument} is {int(value):,}, over the limit of {most:,}. Lower it.")
     return int(value)
 
 

@@ -151,7 +151,7 @@ class KernelMeanClassifier:
         Parameters
         ----------
         progress : bool, optional
-            Show a progress bar. By default one appears after two seconds.
+            Show a progress bar. By default a terminal or notebook gets one after two seconds.
         """
         training, frame = self._training, self._training.frame
         sums = np.array([frame.design.transpose_matvec(1.0 * (frame.y == y)) for y in (0, 1)])

@@ -165,7 +165,7 @@ class Perceptron:
         start_params : sequence or dict, optional
             The first weights, bias first. By default zeros.
         progress : bool, optional
-            Show a progress bar. By default one appears after two seconds.
+            Show a progress bar. By default a terminal or notebook gets one after two seconds.
         """
         check_positive("learning_rate", learning_rate)
         training, names = self._training, self._training.spec.column_names

@@ -56,7 +56,7 @@ def compare(
     alpha : float, default 0.05
         The intervals cover 1 - alpha.
     progress : bool, optional
-        Show a progress bar. By default one appears after two seconds.
+        Show a progress bar. By default a terminal or notebook gets one after two seconds.
 
     Returns
     -------

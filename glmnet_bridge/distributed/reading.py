@@ -41,7 +41,7 @@ def read_partitions(
     check_choice("missing", missing, ("drop", "raise"))
     named = column_arguments(frame, row_arguments)
     table = Table(frame._meta)
-    plan, constants = resolve(formula, table, tuple(named.values()), namespace)
+    plan, constants = resolve(formula, table, tuple(named.values()), namespace, max_columns)
     if borrowed := [name for name in plan.columns if name not in map(str, frame.columns)]:
         raise DataError(f"With a Dask frame, {listed(borrowed)} must be among its columns.")
     recipe = Recipe(plan, constants, dict(named), response, event, missing, max_columns)

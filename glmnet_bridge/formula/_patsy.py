@@ -16,6 +16,7 @@ from glmnet_bridge._typing import Floats
 
 __all__ = [
     "PatsyError",
+    "Poly",
     "Sum",
     "Treatment",
     "code_contrast_matrix",

@@ -9,6 +9,8 @@ from glmnet_bridge.errors import DataError, DataWarning, FormulaError, listed, s
 from glmnet_bridge.formula import _patsy
 
 MOST_DENSE_ENTRIES = 25_000_000
+_MOST_DENSE_LEVELS = 5_000
+_MOST_POLY_LEVELS = 162  # beyond which the powers of their scores overflow
 
 
 class Coding(NamedTuple):
@@ -83,8 +85,12 @@ def read_contrast(name: str, given: Any, levels: tuple[Any, ...]) -> Contrast:
         if isinstance(given, _patsy.Treatment):
             return Contrast("treatment", _position(name, given.reference, levels, default=0))
         return Contrast("sum", _position(name, given.omit, levels, default=len(levels) - 1))
-    if len(levels) ** 2 > MOST_DENSE_ENTRIES:
-        raise DataError(f"{name} has too many levels ({len(levels):,}). Use Treatment or Sum.")
+    is_poly = given is _patsy.Poly or (isinstance(given, _patsy.Poly) and given.scores is None)
+    if len(levels) > (most := _MOST_POLY_LEVELS if is_poly else _MOST_DENSE_LEVELS):
+        raise DataError(
+            f"{name} has too many levels ({len(levels):,}), over this contrast's limit of "
+            f"{most:,}. Use Treatment or Sum."
+        )
     return Contrast("matrix", 0, *(_dense(name, given, levels, full) for full in (False, True)))
 
 

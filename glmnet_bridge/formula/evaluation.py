@@ -4,7 +4,7 @@ import ast
 import threading
 import warnings
 from collections.abc import Callable, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from glmnet_bridge.errors import DataError, FormulaError
 from glmnet_bridge.formula import _patsy
 from glmnet_bridge.formula.columns import CATEGORICAL, CODED, Column, read_column
 from glmnet_bridge.formula.expressions import Expression, column_of, columns_in, dotted_name
+from glmnet_bridge.formula.extent import observe_within
 from glmnet_bridge.formula.namespace import ELEMENTWISE, scope_of
 from glmnet_bridge.formula.operations import OPERATIONS
 from glmnet_bridge.formula.rows import Rows
@@ -166,8 +167,13 @@ class Evaluator:
     """
 
     def __init__(
-        self, expression: Expression, constants: Mapping[str, Any], native: tuple[str, ...]
+        self,
+        expression: Expression,
+        constants: Mapping[str, Any],
+        native: tuple[str, ...],
+        max_columns: int | None = None,
     ) -> None:
+        self._max_columns = max_columns
         self.expression, self._constants, self._native = expression, constants, native
         stateful = frozenset(key for key in constants if _patsy.transform_class(constants[key]))
         self.program = _program(expression.code, frozenset(constants), stateful)
@@ -196,7 +202,8 @@ class Evaluator:
         """Return what the first step without a state finds in these rows."""
         step = len(states)
         code = self.program.steps[step][1]
-        return self._run(code, states, rows, _see=self.transform(step).observe)
+        see = partial(observe_within, self._max_columns, self.transform(step))
+        return self._run(code, states, rows, _see=see)
 
     def options(self, rows: Rows) -> tuple[Any, Any]:
         """Return the contrast and levels given to C()."""

@@ -41,7 +41,9 @@ class Recipe:
         first = source.columns[parts[0].columns[0]]
         may_be_grouped = len(parts) > 1 or not parts[0].bare or first.values.ndim > 1
         if rows.n and self.response == "binomial" and may_be_grouped:
-            learner = Learner(self.plan, self.constants, lambda find: [find(rows)])
+            learner = Learner(
+                self.plan, self.constants, lambda find: [find(rows)], self.max_columns
+            )
             response = Response(self.response, tuple(map(learner.numbers, parts)))
             _drop_empty_groups(rows, response, self.constants)
         return rows
@@ -49,7 +51,7 @@ class Recipe:
     def learn(self, gather: Gather, like: DesignSpec | None = None) -> DesignSpec:
         """Learn a spec from the partitions that `gather` reaches, keeping the classes of `like`."""
         plan, constants = self.plan, self.constants
-        learner = Learner(plan, constants, gather, wary=like is None)
+        learner = Learner(plan, constants, gather, self.max_columns, wary=like is None)
         response = Response(self.response, tuple(map(learner.numbers, plan.response)))
         if like is not None:
             response = response._replace(classes=like.classes)
@@ -59,7 +61,7 @@ class Recipe:
             if not response.grouped and response.kind != "numeric":
                 observe = response.observe
                 response = response.learn(gather(lambda rows: observe(rows, constants)), self.event)
-        factors = {each.name: learner.predictor(each, self.max_columns) for each in plan.factors}
+        factors = {each.name: learner.predictor(each) for each in plan.factors}
         offsets = tuple(map(learner.numbers, plan.offsets))
         for offset in offsets:
             if offset.width > 1:
@@ -182,7 +184,8 @@ def build_frame(
     table = Table(data)
     if len(table.index) == 0:
         raise DataError("The data are empty: there are no rows to fit.")
-    plan, constants = resolve(formula, table, tuple(filter(None, named.values())), namespace)
+    reserved = tuple(filter(None, named.values()))
+    plan, constants = resolve(formula, table, reserved, namespace, max_columns)
     recipe = Recipe(plan, constants, named, response, event, missing, max_columns)
     rows = recipe.rows(table.snapshot(plan.columns, given))
     _require_rows(rows)

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -13,8 +13,8 @@ from glmnet_bridge._typing import Array
 from glmnet_bridge.errors import DataError, listed
 from glmnet_bridge.formula import _patsy
 from glmnet_bridge.formula.blocks import Block, BlockValues
-from glmnet_bridge.formula.crossing import Crossing
 from glmnet_bridge.formula.contrasts import Coding, Contrast
+from glmnet_bridge.formula.crossing import Crossing
 from glmnet_bridge.formula.factors import Factor
 from glmnet_bridge.formula.levels import label
 from glmnet_bridge.formula.rows import Rows
@@ -80,9 +80,7 @@ def _lay_out(
     widths = [
         1 if term in plain else sum(_width(part, shapes) for part in parts) for term, parts in coded
     ]
-    if sum(widths) > max_columns:
-        widest = max(range(len(coded)), key=widths.__getitem__)
-        raise too_wide(":".join(coded[widest][0]), widths[widest], sum(widths), max_columns)
+    check_widths([term for term, _ in coded], widths, max_columns)
     names: list[str] = []
     blocks: list[Block] = []
     placed = {}
@@ -115,10 +113,17 @@ def _plain_layout(terms: tuple[Factors, ...]) -> Layout:
     return Layout(names, placed, (Block(0, ()), *slopes))
 
 
+def check_widths(terms: Sequence[Factors], widths: list[int], max_columns: int) -> None:
+    """Refuse terms that have more than `max_columns` between them, and name the widest."""
+    if sum(widths) > max_columns:
+        widest = widths.index(max(widths))
+        raise too_wide(":".join(terms[widest]), widths[widest], sum(widths), max_columns)
+
+
 def too_wide(term: str, width: int, total: int, max_columns: int) -> DataError:
     cause = (
         f"{term!r} needs {width:,} of them. If it is an identifier, leave it out or pass it as "
-        "cluster=; otherwise merge its rare levels."
+        "cluster=; otherwise merge rare levels, lower a spline's df, or cross fewer terms."
         if width > 1
         else "Use fewer terms."
     )

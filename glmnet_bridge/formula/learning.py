@@ -14,6 +14,7 @@ from glmnet_bridge.formula.contrasts import is_implicit, read_contrast
 from glmnet_bridge.formula.evaluation import Evaluator
 from glmnet_bridge.formula.expressions import Expression
 from glmnet_bridge.formula.factors import Factor, Variable
+from glmnet_bridge.formula.forecast import check_stated_widths
 from glmnet_bridge.formula.layout import too_wide
 from glmnet_bridge.formula.levels import in_order, refuse_false_factor, warn_of_lookalikes
 from glmnet_bridge.formula.plan import Plan
@@ -87,9 +88,15 @@ class Learner:
     """Learns the factors of a plan. Only a `wary` one questions data that it can fit."""
 
     def __init__(
-        self, plan: Plan, constants: Mapping[str, Any], gather: Gather, wary: bool = True
+        self,
+        plan: Plan,
+        constants: Mapping[str, Any],
+        gather: Gather,
+        max_columns: int,
+        wary: bool = True,
     ) -> None:
         self._constants, self._gather, self._wary = constants, gather, wary
+        self._max_columns = max_columns
         surveys = gather(partial(_survey, plan))
         if not surveys:
             raise DataError("There are no rows to fit.")
@@ -102,20 +109,22 @@ class Learner:
             self._columns = {
                 name: _merge(name, [found[name] for found in columns]) for name in plan.columns
             }
+        n_levels = {name: len(found.used) for name, found in self._columns.items() if found.used}
+        check_stated_widths(plan, constants, n_levels, max_columns)
 
     def numbers(self, expression: Expression) -> Factor:
         """Learn an expression whose levels, if it has any, are not this layer's to code."""
         return self._compute(expression)[0]
 
-    def predictor(self, expression: Expression, max_columns: int) -> Factor:
+    def predictor(self, expression: Expression) -> Factor:
         factor, found = self._compute(expression)
         if found.used is None or not (found.dtype in CATEGORICAL or expression.wrapper == "C"):
             return factor
         name = expression.name
         if self._wary and expression.bare and not expression.wrapper and found.dtype == "text":
             refuse_false_factor(expression.columns[0], found.used, self._n_rows)
-        if len(found.used) > max_columns + 1:
-            raise too_wide(name, len(found.used) - 1, len(found.used) - 1, max_columns)
+        if len(found.used) > self._max_columns + 1:
+            raise too_wide(name, len(found.used) - 1, len(found.used) - 1, self._max_columns)
         levels, contrast = found.levels(), None
         if expression.options:
             evaluator = Evaluator(expression, self._constants, ("integer", "date"))
@@ -167,7 +176,8 @@ class Learner:
         failures = []
         for native in _attempts(expression, dtypes):
             try:
-                return self._run(Evaluator(expression, self._constants, native), native)
+                evaluator = Evaluator(expression, self._constants, native, self._max_columns)
+                return self._run(evaluator, native)
             except FormulaError as error:
                 failures.append(error)
         text = [name for name in expression.columns if self._columns[name].dtype in CODED]

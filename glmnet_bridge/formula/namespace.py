@@ -85,19 +85,23 @@ def scope_of(constants: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def resolve(
-    formula: str, table: Table, reserved: tuple[str, ...], namespace: Mapping[str, Any]
+    formula: str,
+    table: Table,
+    reserved: tuple[str, ...],
+    namespace: Mapping[str, Any],
+    most_terms: int,
 ) -> tuple[Plan, dict[str, Any]]:
     """Read a formula, and copy what it uses from the caller.
 
     An array of the caller's with a value for each row joins the table as a column, so that it is
     masked with the rest and must be supplied for prediction.
     """
-    plan = make_plan(formula, table.names, reserved)
+    plan = make_plan(formula, table.names, reserved, most_terms)
     borrowed = sorted(name for name in plan.uses.values if _is_column(namespace.get(name), table))
     if borrowed:
         for name in borrowed:
             table.add(name, namespace[name])
-        plan = make_plan(formula, table.names, (*reserved, *borrowed))
+        plan = make_plan(formula, table.names, (*reserved, *borrowed), most_terms)
     constants: dict[str, Any] = {}
     for name in sorted(set().union(*plan.uses)):
         if name in namespace and not _means_ours(name, namespace[name], plan):

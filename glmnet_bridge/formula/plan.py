@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 
 from glmnet_bridge.errors import FormulaError
 from glmnet_bridge.formula.expressions import Expression, Uses, bare_column, read_expression
-from glmnet_bridge.formula.syntax import Factors, Parser, Token, error_at, tokenise
+from glmnet_bridge.formula.syntax import MOST_TERMS, Factors, Parser, Token, error_at, tokenise
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,12 +126,16 @@ def _plain_sum(formula: str, columns: tuple[str, ...], reserved: tuple[str, ...]
 
 
 @lru_cache(maxsize=128)
-def make_plan(formula: str, columns: tuple[str, ...], reserved: tuple[str, ...]) -> Plan:
+def make_plan(
+    formula: str, columns: tuple[str, ...], reserved: tuple[str, ...], most_terms: int = MOST_TERMS
+) -> Plan:
     """Read a formula. '.' stands for the columns not in the response, an offset or `reserved`."""
-    return _plain_sum(formula, columns, reserved) or _parse(formula, columns, reserved)
+    return _plain_sum(formula, columns, reserved) or _parse(formula, columns, reserved, most_terms)
 
 
-def _parse(formula: str, columns: tuple[str, ...], reserved: tuple[str, ...]) -> Plan:
+def _parse(
+    formula: str, columns: tuple[str, ...], reserved: tuple[str, ...], most_terms: int = MOST_TERMS
+) -> Plan:
     left, right = _sides(formula)
     found = _Factors(formula, columns)
     response = found.read(left)
@@ -142,7 +146,7 @@ def _parse(formula: str, columns: tuple[str, ...], reserved: tuple[str, ...]) ->
     if any(token.kind == "dot" for token in right):
         taken = {*reserved, *columns_of(response + offsets)}
         dot = [found.add(bare_column(name)).name for name in columns if name not in taken]
-    parsed = Parser(formula, right, found.names, dot, taken).parse()
+    parsed = Parser(formula, right, found.names, dot, taken, most_terms).parse()
 
     offsets = tuple(
         each for each in dict.fromkeys(offsets) if frozenset([each.name]) in parsed.terms

@@ -125,7 +125,8 @@ class Response(NamedTuple):
         if is_measured or len(levels) > _MOST_CLASSES:
             raise DataError(
                 f"The response {self.name!r} has too many values to be classes "
-                f"({listed(levels[:4])}, ...). For measurements, pass family='gaussian'."
+                f"({listed(levels[:4])}, ...): the limit is {_MOST_CLASSES:,}, or 20 if they have "
+                "fractions. For measurements, pass family='gaussian'."
             )
         if dtype in CODED:
             warn_of_lookalikes(self.name, levels)

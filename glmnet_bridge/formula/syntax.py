@@ -4,8 +4,10 @@ The grammar is patsy's. Its parser recurses once for each ``+`` and copies the t
 so it cannot take thousands of them; this one is linear.
 """
 
+import math
 import re
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
+from itertools import pairwise
 from typing import NamedTuple, NoReturn
 
 from glmnet_bridge.errors import FormulaError, suggestion
@@ -14,7 +16,8 @@ QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`"""
 _PIECE = re.compile(QUOTED + r"|[^\W\d]\w*|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|\*\*|//|\S")
 _NUMBER = re.compile(r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 _OPERATORS = frozenset(["~", "+", "-", "*", "/", ":", "**", ")"])
-_MOST_TERMS = 2_000_000
+MOST_TERMS = 200_000  # as many as any model can fit
+_MOST_PAIRS = 2_000_000
 _DEEPEST = 100
 
 Factors = tuple[str, ...]
@@ -85,11 +88,34 @@ def _distinct(terms: Iterable[Factors]) -> Terms:
     return Terms(found)
 
 
+def _count_unshared(terms: Collection[frozenset[str]], earlier: set[str]) -> int:
+    """Count the terms that have none of the `earlier` factors, and then add theirs to those.
+
+    Crossing such terms with earlier ones never repeats a term, which bounds an expansion.
+    """
+    count = sum(map(earlier.isdisjoint, terms))
+    earlier.update(*terms)
+    return count
+
+
+def _least_terms_in_power(base: Terms, order: int) -> int:
+    """Count the choices of up to `order` terms that share no factor, till there are too many."""
+    earlier: set[str] = set()
+    unshared = sum(_count_unshared([term], earlier) for term in base.terms)
+    count = 0
+    for size in range(1, min(order, unshared) + 1):
+        count += math.comb(unshared, size)
+        if count > MOST_TERMS:
+            break
+    return count
+
+
 class Parser:
     """Expands one side of a formula.
 
     `names` gives the factor that each piece of code means. '.' stands for the columns in `dot`,
-    having left out those `taken`, which it does no harm to remove again.
+    having left out those `taken`, which it does no harm to remove again. An expansion is refused
+    as soon as it is known to pass `most_terms`.
     """
 
     def __init__(
@@ -99,11 +125,14 @@ class Parser:
         names: Mapping[str, str],
         dot: Sequence[str] = (),
         taken: Set[str] = frozenset(),
+        most_terms: int = MOST_TERMS,
     ) -> None:
         self._formula, self._tokens, self._names = formula, tokens, names
         self._dot, self._taken = dot, taken
         self._at = 0
         self._depth = 0
+        removes = any(a.kind == "-" and b.kind != "number" for a, b in pairwise(tokens))
+        self._most_terms = MOST_TERMS if removes else most_terms  # '-' may bring it back under
 
     def parse(self) -> Terms:
         result = self._sum()
@@ -116,6 +145,15 @@ class Parser:
 
     def _fail(self, token: Token, message: str) -> NoReturn:
         raise error_at(self._formula, token.start, token.stop, message)
+
+    def _check_count(self, count: int, operator: Token) -> None:
+        if count > self._most_terms:
+            self._fail(
+                operator,
+                f"This expands to at least {min(count, 10**12):,} terms, over the limit of "
+                f"{self._most_terms:,}. Cross fewer terms, or only to a lower order, as in "
+                "(a + b + c)**2.",
+            )
 
     def _accept(self, *kinds: str) -> Token | None:
         token = self._tokens[self._at]
@@ -146,6 +184,8 @@ class Parser:
                         f"'-' removes a term, and {name!r} is not among the terms before it.{hint} "
                         f"To subtract, write I(... - {name}).",
                     )
+            if sign and len(part.terms) > 1:
+                self._check_count(len(terms), sign)
             if self._tokens[self._at].kind not in ("+", "-"):
                 return Terms(terms, intercept)
 
@@ -155,9 +195,8 @@ class Parser:
             self._at += 1  # a short cut, for sums of thousands of columns
             name = self._names[token.text]
             return Terms({frozenset([name]): (name,)})
-        left = self._interaction()
-        while operator := self._accept("*", "/"):
-            right = self._interaction()
+        left, rest = self._chain(self._interaction, "*", "/")
+        for operator, right in rest:
             if operator.kind == "*":
                 added = [*right.terms.values(), *self._cross(left, right, operator).terms.values()]
             else:
@@ -165,13 +204,28 @@ class Parser:
                 whole = whole._replace(intercept=left.intercept)
                 added = list(self._cross(whole, right, operator).terms.values())
             left = _distinct([*left.terms.values(), *added])
+            self._check_count(len(left.terms), operator)
         return left
 
     def _interaction(self) -> Terms:
-        left = self._power()
-        while operator := self._accept(":"):
-            left = self._cross(left, self._power(), operator)
+        left, rest = self._chain(self._power, ":")
+        for operator, right in rest:
+            left = self._cross(left, right, operator)
         return left
+
+    def _chain(
+        self, read: Callable[[], Terms], *kinds: str
+    ) -> tuple[Terms, list[tuple[Token, Terms]]]:
+        """Read an operand and those that follow it, counting the expansion before it is made."""
+        first, rest = read(), []
+        count, earlier = len(first.terms), set[str]().union(*first.terms)
+        while operator := self._accept(*kinds):
+            rest.append((operator, operand := read()))
+            new = _count_unshared(operand.terms, earlier)
+            crossed, kept = count * new, count + new
+            count = {":": crossed, "/": kept, "*": kept + crossed}[operator.kind]
+            self._check_count(count, operator)
+        return first, rest
 
     def _cross(self, left: Terms, right: Terms, operator: Token) -> Terms:
         if left.intercept or right.intercept or not (left.terms and right.terms):
@@ -179,9 +233,19 @@ class Parser:
         if len(left.terms) == 1 and left.terms.keys() == right.terms.keys():
             name = ":".join(*left.terms.values())
             self._fail(operator, f"A term crossed with itself is unchanged. Write I({name}**2).")
-        if len(left.terms) * len(right.terms) > _MOST_TERMS:
-            self._fail(operator, f"This expands to more than {_MOST_TERMS:,} terms.")
-        return _distinct(a + b for a in left.terms.values() for b in right.terms.values())
+        if (pairs := len(left.terms) * len(right.terms)) > _MOST_PAIRS:
+            self._fail(
+                operator,
+                f"This crosses {pairs:,} pairs of terms, over the limit of {_MOST_PAIRS:,}. "
+                "Cross fewer terms.",
+            )
+        crossed: dict[frozenset[str], Factors] = {}
+        for left_key, a in left.terms.items():
+            for right_key, b in right.terms.items():
+                if (key := left_key | right_key) not in crossed:
+                    crossed[key] = tuple(dict.fromkeys(a + b))
+            self._check_count(len(crossed), operator)
+        return Terms(crossed)
 
     def _power(self) -> Terms:
         is_dot = self._tokens[self._at].kind == "dot"
@@ -199,11 +263,13 @@ class Parser:
             if not (exponent.text.isdecimal() and int(exponent.text) > 0) or base.intercept:
                 self._fail(operator, "'**' needs terms and a positive whole number: (a + b)**2.")
             self._at += 1
-            terms, crossed = list(base.terms.values()), base
+            self._check_count(_least_terms_in_power(base, int(exponent.text)), operator)
+            terms, crossed = dict(base.terms), base
             for _ in range(1, min(int(exponent.text), len(base.terms))):
                 crossed = self._cross(base, crossed, operator)
-                terms += crossed.terms.values()
-            base = _distinct(terms)
+                for key, term in crossed.terms.items():
+                    terms.setdefault(key, term)
+            base = Terms(terms)
         return base
 
     def _operand(self) -> Terms:

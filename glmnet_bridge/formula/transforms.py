@@ -4,6 +4,7 @@ Each one `observe`s a partition of the rows, `merge`s the findings into a plain 
 `apply`s that state. `observe` and `apply` take the arguments written in the formula.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import DataWarning, warn
 from glmnet_bridge.formula import _patsy
 from glmnet_bridge.formula.columns import CODED, read_column
+from glmnet_bridge.formula.extent import Extent
 
 State = dict[str, Any]
 
@@ -59,13 +61,21 @@ class Spline:
     def __init__(self, kind: str, *parameters: str) -> None:
         self._kind, self._parameters = kind, parameters
 
+    def extent(self, x: Any, *positional: Any, **options: Any) -> Extent:
+        options |= dict(zip(self._parameters, positional, strict=False))
+        if (width := options.get("df")) is None and self._kind == "bs":
+            width = np.size(options.get("knots", ())) + options.get("degree", 3)
+        elif width is None:
+            width = np.unique(options.get("knots", ())).size
+        return Extent(np.size(x), int(width), squared=True)
+
     def observe(self, x: Any, *positional: Any, **options: Any) -> Any:
         x = _numbers(x)
         if not np.isfinite(x).all():
             raise ValueError("its argument is not finite in every row")
         options |= dict(zip(self._parameters[: len(positional)], positional, strict=True))
         if (options.get("df") or 0) > max(len(x), 1000):
-            raise ValueError("df is greater than the number of rows")
+            raise ValueError(f"df is greater than the number of rows, over the limit of {len(x):,}")
         # Knots at quantiles, and a centring constraint, are all that need more than the range.
         needs_all = options.get("knots") is None or isinstance(options.get("constraints"), str)
         return (x if needs_all else np.array([x.min(), x.max()])), options
@@ -97,6 +107,10 @@ class Spline:
 
 class Tensor:
     """``te(basis, ..., constraints=None)``."""
+
+    def extent(self, *bases: Any, constraints: Any = None) -> Extent:
+        width = math.prod(math.prod(np.shape(basis)[1:]) for basis in bases)
+        return Extent(len(bases[0]), width, squared=constraints is not None)
 
     def observe(self, *bases: Any, constraints: Any = None) -> Any:
         if not (isinstance(constraints, str) and constraints == "center"):

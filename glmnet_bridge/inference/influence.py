@@ -72,7 +72,7 @@ class Influence:
         if rows.n_rows * len(self._names) > _MOST_ENTRIES:
             raise DataError(
                 f"A value for each of {rows.n_rows:,} rows and {len(self._names):,} coefficients "
-                "is too many. Use summary_frame(dfbetas=False)."
+                f"is too many: the limit is {_MOST_ENTRIES:,}. Use summary_frame(dfbetas=False)."
             )
         inverse, design = estimate.inverse_information, rows.design.rebased(estimate.basis)
         errors = np.sqrt(estimate.covariance_of_params(inverse).diagonal())

@@ -112,9 +112,9 @@ def _run_alone(work: Callable[[T], R], item: T) -> R:
         return work(item)
 
 
-def _submit(pool: ThreadPoolExecutor, work: Callable[[T], R], item: T) -> Future[R]:
+def _submit(size: int, work: Callable[[T], R], item: T) -> Future[R]:
     try:
-        return pool.submit(_run_alone, work, item)
+        return _pool(size).submit(_run_alone, work, item)
     except RuntimeError as error:
         # Python closes every pool when the main thread ends, which may be in the middle of a fit.
         if "cannot schedule" not in str(error):
@@ -135,11 +135,10 @@ def parallel_map(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         if size == 1:
             yield from map(work, items)
             return
-        pool = _pool(size)
         pending: deque[Future[R]] = deque()
         try:
             for item in items:
-                pending.append(_submit(pool, work, item))
+                pending.append(_submit(size, work, item))
                 if len(pending) > 2 * size:  # bounds the memory held by unread results
                     yield pending.popleft().result()
             while pending:

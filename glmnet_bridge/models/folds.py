@@ -3,7 +3,9 @@
 import numpy as np
 
 from glmnet_bridge._typing import Array, Floats, Indices
-from glmnet_bridge.errors import DataError
+from glmnet_bridge.errors import DataError, check_count
+
+_MOST_SHARES = 2**28  # one for each row in each fold
 
 
 def deal(keys: Array, n_folds: int, rng: np.random.Generator) -> Indices:
@@ -41,6 +43,7 @@ def share_copies(copies: Floats, n_folds: int, rng: np.random.Generator) -> Floa
     Holding them all out together would remove a whole cell of a table, and sharing them evenly
     would make the held-out table a copy of the training one.
     """
+    check_count("folds", n_folds, most=max(_MOST_SHARES // len(copies), 100))
     shares = rng.multinomial(copies.astype(np.int64), np.full(n_folds, 1 / n_folds))
     return shares.astype(np.float64)
 

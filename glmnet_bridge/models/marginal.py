@@ -117,7 +117,8 @@ class MarginalEffects(Results):
     def _curve(
         self, frame: ModelFrame, variable: str, values: Any, points: int, at: Any, alpha: float
     ) -> pd.DataFrame:
-        points, critical = check_count("points", points, 2), critical_value(alpha, self._wald_df)
+        points = check_count("points", points, 2, most=1_000_000)
+        critical = critical_value(alpha, self._wald_df)
         settings: dict[str, Any] = {"variable": variable, "values": values, "at": at}
         found, errors = self._with_errors(
             partial(average_predictions, frame, points=points, **settings)

@@ -67,7 +67,10 @@ def convolution_matrix(
     n_rows = math.prod(Convolution(len(filters), size, stride)(Input(*extended)).shape)
     n_columns = math.prod(image)
     if n_rows * math.prod(extended) > _MOST_ENTRIES:
-        raise ValueError(f"A {n_rows:,} by {n_columns:,} matrix is too large; use a smaller shape.")
+        raise ValueError(
+            f"A {n_rows:,} by {n_columns:,} matrix is too large: with its padding, the limit is "
+            f"{_MOST_ENTRIES:,} entries. Use a smaller shape."
+        )
 
     # The column that each feature of the extended image stands for; zeros go to a spare one.
     if circular:

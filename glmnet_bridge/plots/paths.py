@@ -41,7 +41,10 @@ def path(result: PathResults, *, top: int = 7, ax: Any = None) -> Any:
     top, params, spec = check_count("top", top, 0), result.params, result._spec
     classes = [None] if result.family is not None else list(spec.classes or ())
     if ax is None and len(classes) > _MOST_PANELS:
-        raise ValueError(f"{len(classes):,} classes are too many for one figure. Pass ax=.")
+        raise ValueError(
+            f"{len(classes):,} classes are too many for one figure, whose limit is "
+            f"{_MOST_PANELS}. Pass ax=."
+        )
     skip, names = int(spec.intercept is not None), pd.Index(spec.column_names)
     slopes = params.to_numpy().reshape(len(params), len(classes), -1)[..., skip:]
     sizes = abs(slopes).max(axis=1)

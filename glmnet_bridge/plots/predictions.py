@@ -50,7 +50,7 @@ def calibration(fits: Any, *, data: Any = None, bins: int = 10, ax: Axes = None)
     >>> gb.plots.calibration(fit).lines[0].get_ydata().tolist()
     [2.5, 6.5]
     """
-    bins = check_count("bins", bins)
+    bins = check_count("bins", bins, most=1_000_000)
     series = _read(fits, data, MarginalEffects | SigmoidNeuronResults, "a model of the mean")
     ax, entries = canvas.one_axes(ax, (5.4, 4.6)), []
     for number, each in enumerate(series):

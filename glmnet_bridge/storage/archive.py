@@ -23,18 +23,28 @@ _BLOCK = 2**20
 
 
 def write(path: Path, document: Any, arrays: list[Array]) -> None:
-    """Write beside `path`, then move into place, so that no reader sees half a file."""
+    """Write a document and its arrays. An error names `path` as it was given."""
     text = json.dumps(document, allow_nan=False, separators=(",", ":")).encode()
     if len(text) > MOST_JSON_BYTES:
         raise DataError(
             f"This model needs {len(text):,} bytes of names and levels, over the limit of "
             f"{MOST_JSON_BYTES:,}. Shorten them, or shrink the tables that its formula looks up."
         )
-    path = path.resolve()
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"There is no folder {str(path.parent)!r} to save into.")
-    if path.exists() and not path.is_file():
-        raise ValueError(f"{str(path)!r} is not a file. Give the name of a file to save to.")
+    target = path.resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(
+            f"There is no folder {str(target.parent)!r} to save {path.name!r} into."
+        )
+    if target.exists() and not target.is_file():
+        raise ValueError(f"{str(target)!r} is not a file. Give the name of a file to save to.")
+    try:
+        _replace(target, text, arrays)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from None
+
+
+def _replace(path: Path, text: bytes, arrays: list[Array]) -> None:
+    """Write beside `path`, then move into place, so that no reader sees half a file."""
     draft = path.with_name(f".{secrets.token_hex(8)}.tmp")
     try:
         with draft.open("x+b") as file:

@@ -207,7 +207,7 @@ class GLMResults(GLMAnalysis):
         >>> gb.fit("y ~ x", counts, family="poisson").nonlinearity_test().pvalue < 0.001
         True
         """
-        units = None if units is None else check_count("units", units)
+        units = None if units is None else check_count("units", units, most=10_000)
         components = None if components is None else check_count("components", components)
         if not self.converged or self.on_boundary:
             raise DataError("The test needs a fit that converged, and not on a boundary.")

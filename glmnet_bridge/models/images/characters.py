@@ -46,7 +46,7 @@ def character_images(
     ((5, 24, 72), 4)
     """
     n, length = check_count("n", n, least=0), check_count("length", length)
-    height = check_count("height", height, least=8)
+    height = check_count("height", height, least=8, most=4_096)
     if not (isinstance(alphabet, str) and alphabet and set(alphabet) <= _DRAWABLE):
         raise ValueError(
             f"alphabet must be a string of visible ASCII characters; got {alphabet!r}."

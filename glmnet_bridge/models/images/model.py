@@ -61,7 +61,7 @@ def fit_images(
     seed : int
         Fixes the split, the starting weights, the batches and dropout.
     progress : bool, optional
-        By default a bar appears after two seconds.
+        By default a terminal or notebook gets a bar after two seconds.
 
     Returns
     -------

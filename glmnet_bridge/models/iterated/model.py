@@ -79,6 +79,7 @@ class IteratedGLM:
         )
         if of_classes:
             refuse_offsets(self._training.spec)
+        self._architecture.check_size(self._training.spec, of_classes)
 
     @naming_unknown_arguments
     def fit(
@@ -119,7 +120,7 @@ class IteratedGLM:
         batch_size : int, optional
             The rows in each step of "sgd" or "adam".
         progress : bool, optional
-            Show a progress bar. By default one appears after two seconds.
+            Show a progress bar. By default a terminal or notebook gets one after two seconds.
 
         Returns
         -------

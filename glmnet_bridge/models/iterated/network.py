@@ -12,19 +12,22 @@ from glmnet_bridge import nn
 from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.errors import check_choice, check_count, check_flag
 from glmnet_bridge.families import Link
+from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.threads import sum_over
 from glmnet_bridge.models.iterated.inputs import Scaling
+from glmnet_bridge.models.sizes import check_class_coefficients
 from glmnet_bridge.nn.layers import ACTIVATIONS
 
 _MOST_LAYERS = 100
+_MOST_PARAMS = 5_000_000
 
 
 def hidden_sizes(hidden: Any) -> tuple[int, ...]:
     """Read `hidden=`. None, 0 and () all mean no hidden layer."""
     if hidden is None or (isinstance(hidden, Integral) and hidden is not False and hidden == 0):
         return ()
-    sizes = list(hidden) if isinstance(hidden, tuple | list | range | np.ndarray) else [hidden]
+    sizes = hidden if isinstance(hidden, tuple | list | range | np.ndarray) else [hidden]
     if len(sizes) > _MOST_LAYERS:
         raise ValueError(f"hidden may list up to {_MOST_LAYERS} layers; got {len(sizes):,}.")
     return tuple(check_count("hidden (the units in a layer)", size) for size in sizes)
@@ -51,6 +54,18 @@ class Architecture:
     def count_params(self, n_inputs: int, n_outputs: int) -> int:
         sizes = (n_inputs, *self.hidden, n_outputs)
         return sum((a + 1) * b for a, b in pairwise(sizes)) + self.skip * n_inputs * n_outputs
+
+    def check_size(self, spec: DesignSpec, of_classes: bool) -> None:
+        """Refuse a network that is too large, or whose baseline is, before either is fitted."""
+        n_inputs = len(spec.column_names) - (spec.intercept is not None)
+        n_outputs = len(spec.classes or ()) - 1 if of_classes else 1
+        if (n_params := self.count_params(n_inputs, n_outputs)) > _MOST_PARAMS:
+            raise ValueError(
+                f"This network has {n_params:,} weights, and the limit is {_MOST_PARAMS:,}. "
+                "Use fewer hidden units."
+            )
+        if of_classes:
+            check_class_coefficients(spec)
 
 
 @lru_cache(maxsize=32)

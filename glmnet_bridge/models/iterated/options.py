@@ -52,9 +52,9 @@ class Options:
             check_choice("method", self.method, METHOD_NAMES)
         object.__setattr__(self, "penalty", _read_penalty(self.penalty))
         object.__setattr__(self, "seed", check_count("seed", self.seed, least=0))
-        for name in ("restarts", "maxiter", "batch_size"):
+        for name, most in (("restarts", 100_000), ("maxiter", math.inf), ("batch_size", math.inf)):
             if (value := getattr(self, name)) is not None:
-                object.__setattr__(self, name, check_count(name, value))
+                object.__setattr__(self, name, check_count(name, value, most=most))
         if self.method in STOCHASTIC:
             self.schedule(1)
             if self.tol is not None:

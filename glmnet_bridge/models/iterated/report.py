@@ -205,7 +205,7 @@ class NetworkReport(MarginalEffects):
         replicates : int
         seed : int
         progress : bool, optional
-            Show a progress bar. By default one appears after two seconds.
+            Show a progress bar. By default a terminal or notebook gets one after two seconds.
         data : table, optional
             The training rows, for a network loaded from a file.
 
@@ -217,7 +217,8 @@ class NetworkReport(MarginalEffects):
         >>> network.bootstrap(20).effects().index.tolist()
         ['GPA', 'PSI']
         """
-        count, seed = check_count("replicates", replicates, 2), check_count("seed", seed, 0)
+        count = check_count("replicates", replicates, 2, most=100_000)
+        seed = check_count("seed", seed, 0)
         options, estimate = replace(self._options, progress=progress), self._estimate
         rows = self._given(data)._rows()
         networks = bootstrap_networks(rows, estimate, self._loss, options, count, seed)

@@ -24,7 +24,6 @@ from glmnet_bridge.solvers.progress import Progress
 
 _SAMPLE_ROWS, _SAMPLE_ROWS_FOR_EACH_WEIGHT = 8_000, 40
 _LEAST_NOISE = 1e-4  # of the GLM's; data without noise would otherwise be chased for ever
-_MOST_PARAMS = 5_000_000
 _SEPARATED_RIDGE = 1 / 2.5**2  # a normal prior of standard deviation 2.5 on each scaled input
 _LINKS_WITH_UNITS = ("identity", "inverse", "inverse_squared", "sqrt")
 _LINEAR = Architecture(())
@@ -176,7 +175,8 @@ def set_task(
 ) -> Task:
     data, spec, loss = training.data, training.spec, glm.loss
     scaling = Scaling.learn(data, glm.basis)
-    _check_size(scaling, architecture, loss)
+    if not len(scaling.spread):
+        raise DataError("Hidden units need a term that varies. Add one, or leave out hidden=.")
     if not glm.null_deviance > 0:
         raise DataError(f"{spec.response_name!r} does not vary, so there is nothing to learn.")
     rows = kept_if_small(data.apply(ScaledRows.under, scaling), scaling)
@@ -189,18 +189,6 @@ def set_task(
         return task
     fixed_ridge[network.positions["direct"]["weights"]] = _SEPARATED_RIDGE
     return replace(task, network=replace(network, params=task.refit_glm_part(network.params)))
-
-
-def _check_size(scaling: Scaling, architecture: Architecture, loss: Loss) -> None:
-    n_inputs = len(scaling.spread)
-    if not n_inputs:
-        raise DataError("Hidden units need a term that varies. Add one, or leave out hidden=.")
-    n_outputs = loss.n_classes - 1 if isinstance(loss, ClassLoss) else 1
-    if (n_params := architecture.count_params(n_inputs, n_outputs)) > _MOST_PARAMS:
-        raise ValueError(
-            f"This network has {n_params:,} weights, and the limit is {_MOST_PARAMS:,}. "
-            "Use fewer hidden units."
-        )
 
 
 def _glm_as_network(

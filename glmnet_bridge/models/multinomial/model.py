@@ -8,11 +8,11 @@ import pandas as pd
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import DataError, listed, suggestion, warn
 from glmnet_bridge.formula import DesignSpec
-from glmnet_bridge.formula.frame import MAX_COLUMNS
 from glmnet_bridge.inference.robust import LEVERAGE_POWERS, resolve_cov_type
 from glmnet_bridge.models.arguments import naming_unknown_arguments
 from glmnet_bridge.models.class_results import refuse_offsets
 from glmnet_bridge.models.multinomial.results import MultinomialOptions, MultinomialResults
+from glmnet_bridge.models.sizes import check_class_coefficients
 from glmnet_bridge.models.training import read_training
 from glmnet_bridge.solvers.control import Control
 
@@ -59,7 +59,7 @@ class Multinomial:
         )
         spec = self._training.spec
         refuse_offsets(spec)
-        _check_size(spec)
+        check_class_coefficients(spec)
         self._reference = _reference_code(reference, spec)
 
     @naming_unknown_arguments
@@ -97,16 +97,6 @@ class Multinomial:
         for caution in results._cautions():
             warn(*caution)
         return results
-
-
-def _check_size(spec: DesignSpec) -> None:
-    n_classes, width = len(spec.classes or ()), len(spec.column_names)
-    if (n_classes - 1) * width > MAX_COLUMNS:
-        raise DataError(
-            f"{n_classes:,} classes of {spec.response_name!r} and {width:,} columns make "
-            f"{(n_classes - 1) * width:,} coefficients, over the limit of {MAX_COLUMNS:,}. "
-            "Merge rare classes, or use fewer terms."
-        )
 
 
 def _reference_code(reference: Any, spec: DesignSpec) -> int:

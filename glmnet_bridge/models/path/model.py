@@ -23,10 +23,12 @@ from glmnet_bridge.models.path.options import (
     read_lambdas,
 )
 from glmnet_bridge.models.path.results import PathResults
+from glmnet_bridge.models.sizes import check_class_coefficients
 from glmnet_bridge.models.training import Training, read_training
 
 MAX_COLUMNS = 200_000
 _MOST_LAMBDAS = 10_000
+_MOST_CLASS_COEFFICIENTS = 10_000_000
 
 
 @naming_unknown_arguments
@@ -95,7 +97,7 @@ def fit_path(
     maxiter : int, default 100
         The most Newton steps at each lambda.
     progress : bool, optional
-        Show a progress bar. By default one appears after two seconds.
+        Show a progress bar. By default a terminal or notebook gets one after two seconds.
 
     Returns
     -------
@@ -198,6 +200,7 @@ def _read(
 def _check_has_path(training: Training, family: Family | None) -> None:
     if family is None:
         refuse_offsets(training.spec)
+        check_class_coefficients(training.spec, _MOST_CLASS_COEFFICIENTS)
     if len(training.spec.column_names) == (training.spec.intercept is not None):
         raise FormulaError(
             f"{training.spec.formula!r} has no term to penalise. Add one, or use gb.fit."
