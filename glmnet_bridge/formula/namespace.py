@@ -16,6 +16,7 @@ from glmnet_bridge.errors import suggestion
 from glmnet_bridge.formula import _patsy
 from glmnet_bridge.formula.expressions import unknown_column
 from glmnet_bridge.formula.plan import Plan, make_plan
+from glmnet_bridge.formula.syntax import MOST_TERMS
 from glmnet_bridge.formula.tables import Table
 from glmnet_bridge.formula.transforms import TRANSFORMS
 
@@ -89,7 +90,7 @@ def resolve(
     table: Table,
     reserved: tuple[str, ...],
     namespace: Mapping[str, Any],
-    most_terms: int,
+    most_terms: int = MOST_TERMS,
 ) -> tuple[Plan, dict[str, Any]]:
     """Read a formula, and copy what it uses from the caller.
 

@@ -10,7 +10,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import lru_cache
 from numbers import Integral
+from time import monotonic
 from typing import Any, TypeVar
 
 from glmnet_bridge.linalg.blas_threads import serial_blas
@@ -62,12 +64,19 @@ def get_num_threads() -> int:
     >>> gb.get_num_threads() >= 1
     True
     """
+    _usable_cpus.cache_clear()
+    return _allowed_threads()
+
+
+def _allowed_threads() -> int:
     if _requested is not None:
         return _requested
-    return min([_usable_cpus(), *_openmp_limit(), *serial_blas.limits()])
+    return min([_usable_cpus(int(monotonic())), *_openmp_limit(), *serial_blas.limits()])
 
 
-def _usable_cpus() -> int:
+@lru_cache(maxsize=1)
+def _usable_cpus(second: int) -> int:
+    """Count them once in each `second`: reading the quota takes as long as a pass over a chunk."""
     try:
         from joblib import cpu_count  # slow to import, and small fits never ask
     except RuntimeError:  # it cannot be imported once Python is shutting down, nor a pool used
@@ -128,7 +137,7 @@ def parallel_map(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Yield ``work(item)`` in order, computed on the pool. Inside the pool it runs serially."""
     items = list(items)
     is_serial = len(items) < 2 or getattr(_this_thread, "is_worker", False)
-    size = 1 if is_serial else get_num_threads()
+    size = 1 if is_serial else _allowed_threads()
     # Named now, since an abandoned generator may be closed from any thread.
     process_hold, thread_hold = serial_blas.holds
     with process_hold, thread_hold:

@@ -17,6 +17,7 @@ from glmnet_bridge.linalg.threads import parallel_map, serial_blas
 def _eight_cpus(monkeypatch):
     monkeypatch.setattr(joblib, "cpu_count", lambda: 8)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    gb.get_num_threads()  # which counts the CPUs afresh
     yield
     gb.set_num_threads(None)
 
