@@ -133,7 +133,8 @@ class MarginalEffects(Results):
         domains: Mapping[str, Domain] | None = None,
     ) -> pd.DataFrame:
         """Without `domains`, the curve spans the rows of `frame`."""
-        points, critical = check_count("points", points, 2), critical_value(alpha, self._wald_df)
+        points = check_count("points", points, 2, most=1_000_000)
+        critical = critical_value(alpha, self._wald_df)
         settings: dict[str, Any] = {"variable": variable, "values": values, "at": at}
         found, errors = self._with_errors(
             partial(average_predictions, frame, points=points, domains=domains, **settings)
