@@ -15,6 +15,7 @@ from glmnet_bridge.errors import DataError, FormulaError
 from glmnet_bridge.formula import _patsy
 from glmnet_bridge.formula.columns import CATEGORICAL, CODED, Column, levels_of, read_column
 from glmnet_bridge.formula.expressions import Expression
+from glmnet_bridge.formula.extent import observe_within
 from glmnet_bridge.formula.foreign import as_array
 from glmnet_bridge.formula.namespace import scope_of
 from glmnet_bridge.formula.operations import Operations
@@ -47,8 +48,13 @@ class Evaluator:
     """
 
     def __init__(
-        self, expression: Expression, constants: Mapping[str, Any], native: tuple[str, ...]
+        self,
+        expression: Expression,
+        constants: Mapping[str, Any],
+        native: tuple[str, ...],
+        max_columns: int | None = None,
     ) -> None:
+        self._max_columns = max_columns
         self.expression, self._constants, self._native = expression, constants, native
         stateful = frozenset(key for key in constants if _patsy.transform_class(constants[key]))
         is_factor = expression.wrapper == "C"
@@ -78,7 +84,8 @@ class Evaluator:
         """Return what the first step without a state finds in these rows."""
         step = len(states)
         code = self.program.steps[step][1]
-        return self._run(code, states, rows, _see=self.transform(step).observe)
+        see = partial(observe_within, self._max_columns, self.transform(step))
+        return self._run(code, states, rows, _see=see)
 
     def options(self, rows: Rows) -> tuple[Any, Any]:
         """Return the contrast and levels given to C()."""

@@ -154,8 +154,11 @@ class NetworkReport(MarginalEffects):
 
     @property
     def restart_deviances(self) -> pd.Series:
-        """The deviance reached from each random start."""
-        return pd.Series(self._estimate.restart_deviances, copy=True).rename_axis("restart")
+        """The deviance reached from each random start that was trained on all the rows."""
+        reached = pd.Series(self._estimate.restart_deviances, copy=True).rename_axis("restart")
+        if self._estimate.screened:
+            return pd.Series(self.deviance, reached.nsmallest(1).index)
+        return reached
 
     @property
     def layer_weights(self) -> dict[str, pd.DataFrame]:
@@ -205,7 +208,7 @@ class NetworkReport(MarginalEffects):
         replicates : int
         seed : int
         progress : bool, optional
-            Show a progress bar. By default one appears after two seconds.
+            Show a progress bar. By default a terminal or notebook gets one after two seconds.
         data : table, optional
             The training rows, for a network loaded from a file.
 
@@ -217,7 +220,8 @@ class NetworkReport(MarginalEffects):
         >>> network.bootstrap(20).effects().index.tolist()
         ['GPA', 'PSI']
         """
-        count, seed = check_count("replicates", replicates, 2), check_count("seed", seed, 0)
+        count = check_count("replicates", replicates, 2, most=100_000)
+        seed = check_count("seed", seed, 0)
         options, estimate = replace(self._options, progress=progress), self._estimate
         rows = self._given(data)._rows()
         networks = bootstrap_networks(rows, estimate, self._loss, options, count, seed)
@@ -283,9 +287,10 @@ class NetworkReport(MarginalEffects):
         n_outputs = len(self._predictor.level)
         frame = affordable_rows(self._rows().frame, n_outputs + len(self._estimate.replicates))
         rise, rows, importance = shuffler(frame, self._predictor, self._loss), [], {}
+        average = partial(average_effects, frame, domains=self._domains)
         for name in self._spec.variables:
             try:
-                found, errors = self._with_errors(partial(average_effects, frame, variables=[name]))
+                found, errors = self._with_errors(partial(average, variables=[name]))
                 importance[name] = rise(name)
             except (DataError, FormulaError):  # the formula cannot be evaluated at other values
                 rows += [VariableRow(k, name, name, math.nan, math.nan) for k in range(n_outputs)]

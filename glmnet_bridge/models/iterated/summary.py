@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import AliasingWarning, ConvergenceWarning, SeparationWarning, listed
 from glmnet_bridge.inference.robust import covariance_facts
 from glmnet_bridge.inference.summary import (
@@ -14,9 +15,10 @@ from glmnet_bridge.inference.summary import (
     format_total,
 )
 from glmnet_bridge.inference.wald import critical_value
-from glmnet_bridge.models.glm.cautions import Caution
+from glmnet_bridge.models.glm.cautions import Caution, weight_cautions
 from glmnet_bridge.models.iterated.estimate import NetworkEstimate
 from glmnet_bridge.models.iterated.options import METHOD_NAMES, STOCHASTIC
+from glmnet_bridge.models.marginal import chord_notes
 
 
 def network_cautions(fit: Any) -> list[Caution]:
@@ -47,7 +49,7 @@ def network_cautions(fit: Any) -> list[Caution]:
             f"{fit.n_iter:,}, {METHOD_NAMES[fit.method]} {estimate.status.value}."
         )
         found.append(Caution(message, ConvergenceWarning))
-    return found
+    return found + weight_cautions(fit)
 
 
 def summarise(fit: Any, alpha: float) -> Summary:
@@ -73,8 +75,10 @@ def summarise(fit: Any, alpha: float) -> Summary:
         *fit._fit_facts(),
         *covariance_facts(fit.cov_type, estimate.sandwich),
     ]
+    labels = {row.label for row in fit._variables.rows}
     notes = [caution.message for caution in fit._cautions()]
     notes += [_penalty_note(fit), *_restart_notes(fit), _variables_note(fit)]
+    notes += chord_notes(fit._domains or {}, labels) if labels else []
     notes += estimate.sandwich.notes() if estimate.sandwich else []
     notes += fit._row_notes() + fit._kl_notes()
     tables = [_deviance_table(fit), *_effect_tables(fit, alpha)]
@@ -178,14 +182,23 @@ def _restart_notes(fit: Any) -> list[str]:
     deviances, (typical, largest) = estimate.restart_deviances, estimate.restart_spread
     if len(deviances) < 2:
         return []
-    opening = "Trained on a sample before the best went on, the" if estimate.screened else "The"
+    if estimate.screened:
+        # The others stopped while overfitted to the sample, so say nothing about other optima.
+        return [
+            "The restarts were tried on a sample of the rows, and only the best was trained to "
+            "the end. To see how far another start would differ, fit with another seed."
+        ]
     note = (
-        f"{opening} restarts' deviances run from {deviances.min():.6g} to {deviances.max():.6g}. "
-        f"Their fitted means differ by {typical:.2g} (root mean square), and at most by "
-        f"{largest:.2g}."
+        f"{_restart_range(deviances, fit.null_deviance)} Their fitted means differ by "
+        f"{typical:.2g} (root mean square), and at most by {largest:.2g}. Another seed can move a "
+        "prediction as far."
     )
-    if not estimate.screened:
-        note += " Another seed can move a prediction as far."
-        if hasattr(fit, "get_prediction"):
-            note += " Before relying on one row's, see its interval from .get_prediction()."
+    if hasattr(fit, "get_prediction"):
+        note += " Before relying on one row's, see its interval from .get_prediction()."
     return [note]
+
+
+def _restart_range(deviances: Floats, null_deviance: float) -> str:
+    if failures := int((~(deviances <= null_deviance)).sum()):
+        return f"Of the {len(deviances)} restarts, {failures} did no better than the null model."
+    return f"The restarts' deviances run from {deviances.min():.6g} to {deviances.max():.6g}."
