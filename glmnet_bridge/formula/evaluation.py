@@ -20,7 +20,7 @@ from glmnet_bridge.formula.foreign import as_array
 from glmnet_bridge.formula.namespace import scope_of
 from glmnet_bridge.formula.operations import Operations
 from glmnet_bridge.formula.precision import is_long
-from glmnet_bridge.formula.program import compile_term
+from glmnet_bridge.formula.program import compile_term, spelling
 from glmnet_bridge.formula.rows import Rows
 from glmnet_bridge.formula.transforms import TRANSFORMS, Custom, State, Statistic
 
@@ -154,7 +154,8 @@ class Evaluator:
         dates = [column.dates for column in columns.values() if column.dates is not None]
         helpers = Operations(dates, comparisons_only=not is_exact).helpers()
         helpers |= {"Q": show, "_smooth": partial(show, smooth=True), "_step": step}
-        return self.guarded(eval, code, scope_of(self._constants) | helpers | extra)
+        spelt = {spelling(name): each for name, each in (helpers | extra).items()}
+        return self.guarded(eval, code, scope_of(self._constants) | spelt)
 
     def _shown(self, column: Column, smooth: bool, whole: bool) -> Any:
         """Return a column as a part of the code sees it, with integers as such if `whole`."""

@@ -57,8 +57,13 @@ def compile_term(
     return Program(_compile(tree), tuple(rewriter.steps), rewriter.elementwise)
 
 
+def spelling(name: str) -> str:
+    """Give a helper a name that no formula can write, so that a saved one cannot call it."""
+    return f"<{name}>" if name.startswith("_") else name
+
+
 def _call(name: str, *arguments: ast.expr, keywords: list[ast.keyword] | None = None) -> ast.Call:
-    return ast.Call(ast.Name(name, ast.Load()), list(arguments), keywords or [])
+    return ast.Call(ast.Name(spelling(name), ast.Load()), list(arguments), keywords or [])
 
 
 def _compile(node: ast.expr) -> CodeType:

@@ -99,6 +99,14 @@ def test_code_off_the_allow_list_is_not_loaded(build, df, field, code):
         DesignSpec.from_state(state)
 
 
+def test_a_saved_formula_cannot_call_the_helpers_of_its_code(build, df):
+    state = build("y ~ I(x)", df).spec.to_state()
+    state["factors"][0]["expression"]["code"] = "_method(Q('x'), 'cumsum', True)"
+    state["constants"]["_method"] = 0
+    with pytest.raises(FormulaError, match="not callable"):
+        DesignSpec.from_state(state).new_rows(df)
+
+
 def test_what_could_not_be_loaded_is_not_saved(build, df):
     with pytest.raises(FormulaError, match="function of your own"):
         build("y ~ x.apply(lambda v: v + 1)", df).spec.to_state()
