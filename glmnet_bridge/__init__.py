@@ -16,18 +16,18 @@ from glmnet_bridge.errors import (
 )
 from glmnet_bridge.inference.summary import Summary
 from glmnet_bridge.linalg.threads import get_num_threads, set_num_threads
-from glmnet_bridge.models.glm import GLM, GLMResults
+from glmnet_bridge.models.glm import GLM, GLMResults, Multinomial, MultinomialResults
 from glmnet_bridge.models.iterated import (
     IteratedGLM,
     IteratedGLMResults,
     IteratedMultinomialResults,
 )
-from glmnet_bridge.models.multinomial import Multinomial, MultinomialResults
 from glmnet_bridge.models.several import anova, side_by_side
 
 if TYPE_CHECKING:
     from glmnet_bridge import classic, plots
     from glmnet_bridge.comparison import Comparison, compare
+    from glmnet_bridge.loading import load
     from glmnet_bridge.models.images import ImageResults, character_images, fit_images
     from glmnet_bridge.models.path import (
         PathResults,
@@ -35,7 +35,6 @@ if TYPE_CHECKING:
         PenalisedResults,
         fit_path,
     )
-    from glmnet_bridge.storage import load
 
 __all__ = [
     "GLM",
@@ -78,7 +77,7 @@ _DEFERRED = {
     "comparison": ("Comparison", "compare"),
     "models.images": ("ImageResults", "character_images", "fit_images"),
     "models.path": ("PathResults", "PenalisedMultinomialResults", "PenalisedResults", "fit_path"),
-    "storage": ("load",),
+    "loading": ("load",),
 }
 
 

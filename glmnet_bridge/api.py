@@ -1,36 +1,120 @@
 """One call for every model of a formula."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeAlias, TypedDict, Unpack, overload
 
+from glmnet_bridge import families
+from glmnet_bridge._typing import Label, RowValues, TableLike
 from glmnet_bridge.errors import listed
+from glmnet_bridge.families import Link
+from glmnet_bridge.families.lookup import FamilyLike, LinkLike
 from glmnet_bridge.models.arguments import naming_unknown_arguments, parameters
-from glmnet_bridge.models.glm import GLM
-from glmnet_bridge.models.iterated import IteratedGLM
-from glmnet_bridge.models.iterated.network import hidden_sizes
-from glmnet_bridge.models.multinomial import Multinomial
+from glmnet_bridge.models.glm import GLM, GLMResults, Multinomial, MultinomialResults
+from glmnet_bridge.models.glm.model import StartParams
+from glmnet_bridge.models.iterated import (
+    IteratedGLM,
+    IteratedGLMResults,
+    IteratedMultinomialResults,
+)
+from glmnet_bridge.predictors.network import hidden_sizes
+
+Hidden: TypeAlias = int | Sequence[int]
+_Classes: TypeAlias = Literal["multinomial"] | families.Multinomial
+_NoLayers: TypeAlias = Literal[0] | tuple[()] | None
+
+
+class _Options(TypedDict, total=False):
+    """The arguments of `fit` that do not decide what kind of results it returns."""
+
+    link: LinkLike
+    method: str | None
+    weights: RowValues
+    freq_weights: RowValues
+    offset: RowValues
+    exposure: RowValues
+    event: Label
+    reference: Label
+    missing: str
+    cov_type: str | None
+    cluster: RowValues
+    firth: bool | None
+    activation: str | Link | None
+    skip: bool | None
+    penalty: float | str | None
+    seed: int | None
+    restarts: int | None
+    batch_size: int | None
+    tol: float | None
+    maxiter: int | None
+    learning_rate: float | None
+    start_params: StartParams
+    progress: bool | None
+
+
+@overload
+def fit(  # type: ignore[overload-overlap]
+    formula: str,
+    data: TableLike,
+    *,
+    family: _Classes,
+    hidden: _NoLayers = ...,
+    **options: Unpack[_Options],
+) -> MultinomialResults: ...
+
+
+@overload
+def fit(  # type: ignore[overload-overlap]
+    formula: str,
+    data: TableLike,
+    *,
+    family: FamilyLike = ...,
+    hidden: _NoLayers = ...,
+    **options: Unpack[_Options],
+) -> GLMResults: ...
+
+
+@overload
+def fit(  # type: ignore[overload-overlap]
+    formula: str,
+    data: TableLike,
+    *,
+    family: _Classes,
+    hidden: Hidden,
+    **options: Unpack[_Options],
+) -> IteratedMultinomialResults: ...
+
+
+@overload
+def fit(
+    formula: str,
+    data: TableLike,
+    *,
+    family: FamilyLike = ...,
+    hidden: Hidden,
+    **options: Unpack[_Options],
+) -> IteratedGLMResults: ...
 
 
 @naming_unknown_arguments
 def fit(
     formula: str,
-    data: Any,
+    data: TableLike,
     *,
-    family: Any = "binomial",
-    link: Any = None,
+    family: FamilyLike = "binomial",
+    link: LinkLike = None,
     method: str | None = None,
-    weights: Any = None,
-    freq_weights: Any = None,
-    offset: Any = None,
-    exposure: Any = None,
-    event: Any = None,
-    reference: Any = None,
+    weights: RowValues = None,
+    freq_weights: RowValues = None,
+    offset: RowValues = None,
+    exposure: RowValues = None,
+    event: Label = None,
+    reference: Label = None,
     missing: str = "drop",
     cov_type: str | None = None,
-    cluster: Any = None,
+    cluster: RowValues = None,
     firth: bool | None = None,
-    hidden: Any = None,
-    activation: Any = None,
+    hidden: Hidden | None = None,
+    activation: str | Link | None = None,
     skip: bool | None = None,
     penalty: float | str | None = None,
     seed: int | None = None,
@@ -39,9 +123,9 @@ def fit(
     tol: float | None = None,
     maxiter: int | None = None,
     learning_rate: float | None = None,
-    start_params: Any = None,
+    start_params: StartParams = None,
     progress: bool | None = None,
-) -> Any:
+) -> GLMResults | MultinomialResults | IteratedGLMResults | IteratedMultinomialResults:
     """Fit a model of a formula: by default, logistic regression by IRLS.
 
     An argument that the chosen model would ignore is an error.
@@ -109,7 +193,7 @@ def fit(
     >>> fit.params.round(3).to_dict()
     {'Intercept': -11.602, 'GPA': 3.063, 'PSI': 2.338}
     """
-    model_arguments = {
+    model_arguments: dict[str, object] = {
         "family": family,
         "link": link,
         "weights": weights,
@@ -124,7 +208,7 @@ def fit(
         "activation": activation,
         "skip": skip,
     }
-    fit_arguments = {
+    fit_arguments: dict[str, object] = {
         "method": method,
         "cov_type": cov_type,
         "firth": firth,
@@ -143,12 +227,19 @@ def fit(
         model = IteratedGLM
     elif isinstance(family, str) and family == "multinomial":
         model, model_arguments["family"] = Multinomial, None
+    elif isinstance(family, families.Multinomial):
+        if not (reference is None or family.reference is None):
+            raise ValueError("Give reference= in one place: to fit(), or to the family.")
+        model, model_arguments["family"] = Multinomial, None
+        model_arguments["reference"] = family.reference if reference is None else reference
     model_arguments = _given(model_arguments, model, model)
     fit_arguments = _given(fit_arguments, model.fit, model)
     return model(formula, data, **model_arguments).fit(**fit_arguments)
 
 
-def _given(arguments: dict[str, Any], taker: Callable[..., Any], model: type) -> dict[str, Any]:
+def _given(
+    arguments: dict[str, object], taker: Callable[..., object], model: type
+) -> dict[str, object]:
     """Drop the arguments left at None, and refuse any other that `taker` has no use for."""
     given = {name: value for name, value in arguments.items() if value is not None}
     if unused := sorted(given.keys() - parameters(taker)):

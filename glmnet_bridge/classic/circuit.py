@@ -2,17 +2,25 @@
 
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
-from typing import Any
+from typing import ClassVar
 
 import pandas as pd
 
+from glmnet_bridge._typing import TableLike
+from glmnet_bridge.classic.mcculloch_pitts import McCullochPittsResults
+from glmnet_bridge.classic.perceptron import PerceptronResults
 from glmnet_bridge.classic.reading import every_pattern
 from glmnet_bridge.classic.results import ThresholdResults, truth_tables
 from glmnet_bridge.errors import listed
 from glmnet_bridge.formula.columns import Column
 from glmnet_bridge.formula.tables import Table as Columns
 from glmnet_bridge.inference.summary import Summary, Table
-from glmnet_bridge.models.savable import Savable
+from glmnet_bridge.results.savable import Savable, Saved
+from glmnet_bridge.results.summary import Layout
+from glmnet_bridge.storage.schema import (
+    Many,
+    Schema,
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,6 +43,9 @@ class Circuit(Savable):
 
     units: tuple[ThresholdResults, ...]
 
+    _kind = "circuit"
+    _schema: ClassVar[Schema] = {"units": Many(Saved(McCullochPittsResults, PerceptronResults))}
+
     def __post_init__(self) -> None:
         units = tuple(self.units) if isinstance(self.units, list | tuple) else ()
         if not units or not all(isinstance(unit, ThresholdResults) for unit in units):
@@ -50,7 +61,7 @@ class Circuit(Savable):
         read = dict.fromkeys(name for unit in self.units for name in unit._spec.variables)
         return [name for name in read if name not in self._by_output]
 
-    def predict(self, new: Any) -> pd.DataFrame:
+    def predict(self, new: TableLike) -> pd.DataFrame:
         """Return every unit's output for each row of `new`: NaN where an input is missing."""
         table, outputs = Columns(new), self._by_output
         given = table.snapshot(tuple(name for name in self.inputs if name in table), {}, False)
@@ -75,9 +86,9 @@ class Circuit(Savable):
         tables = [Table(("", "inputs", "bias and weights"), wiring)]
         variables = [each for unit in self.units for each in unit._spec.variables.values()]
         if all(each.dtype in ("bool", "integer", "float") for each in variables):
-            tables += truth_tables(self, len(self.inputs))
-        facts = [("No. Inputs", f"{len(self.inputs):,}")], [("No. Units", f"{len(self.units):,}")]
-        return Summary("Circuit of Threshold Units", *facts, tables)
+            tables += truth_tables(self.truth_table, len(self.inputs))
+        layout = Layout("Circuit of Threshold Units", ["No. Inputs"], ["No. Units"])
+        return layout.filled({"No. Inputs": len(self.inputs), "No. Units": len(self.units)}, tables)
 
     def __repr__(self) -> str:
         return f"<Circuit from {listed(self.inputs)} to {listed(self._by_output)}>"

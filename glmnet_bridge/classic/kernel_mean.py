@@ -3,20 +3,27 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from glmnet_bridge._typing import Floats
+from glmnet_bridge._typing import Floats, Label, TableLike
 from glmnet_bridge.classic import reading
-from glmnet_bridge.classic.kernels import Kernel
-from glmnet_bridge.classic.results import ClassifierResults, unit_normal, weight_table
+from glmnet_bridge.classic.kernels import KERNEL, Kernel
+from glmnet_bridge.classic.results import ERRORS, ClassifierResults, unit_normal, weight_table
 from glmnet_bridge.errors import FormulaError
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.inference.summary import Summary, format_number
 from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.results.summary import RESPONSE, Layout
 from glmnet_bridge.solvers.progress import Progress
+from glmnet_bridge.storage.schema import (
+    ARRAY,
+    NUMBER,
+    Schema,
+)
 
 _ROWS_A_STEP = 2048
 
@@ -43,6 +50,13 @@ class KernelMeanResults(ClassifierResults):
     bias: float
     _kernel: Kernel
     _means: Floats  # of the design's columns, with a row for each class
+
+    _kind = "kernel mean"
+    _schema: ClassVar[Schema] = ClassifierResults._schema | {
+        "bias": NUMBER,
+        "kernel": KERNEL,
+        "means": ARRAY,
+    }
 
     @property
     def kernel(self) -> str:
@@ -73,7 +87,7 @@ class KernelMeanResults(ClassifierResults):
 
     def summary(self) -> Summary:
         """Return the kernel, the bias and the class means."""
-        settings = [(key, f"{value:g}") for key, value in self._kernel.settings.items()]
+        settings = {key: f"{value:g}" for key, value in self._kernel.settings.items()}
         table = self.class_means.T.rename(columns=lambda label: f"mean of {label}")
         if self.kernel == "linear":
             table["weight"] = self.params.to_numpy()[1:]
@@ -81,13 +95,11 @@ class KernelMeanResults(ClassifierResults):
             f"A row x is classed as {self.event} where mean k(x, those rows) - mean k(x, the "
             "others) + bias is above zero."
         )
-        return Summary(
-            "Kernel Mean Classifier",
-            self._response_facts() + self._error_facts(),
-            [("Kernel", self.kernel), *settings, ("Bias", format_number(self.bias))],
-            [weight_table(table)],
-            [rule, *self._row_notes()],
+        layout = Layout(
+            "Kernel Mean Classifier", (*RESPONSE, *ERRORS), ("Kernel", *settings, "Bias")
         )
+        facts = {"Kernel": self.kernel, "Bias": format_number(self.bias), **settings}
+        return self._summarise(layout, facts, [weight_table(table)], [rule])
 
     @cached_property
     def _points(self) -> Floats:
@@ -127,13 +139,13 @@ class KernelMeanClassifier:
     def __init__(
         self,
         formula: str,
-        data: Any,
-        kernel: str | Callable[[Floats, Floats], Any] = "linear",
+        data: TableLike,
+        kernel: str | Callable[[Floats, Floats], ArrayLike] = "linear",
         *,
         gamma: float | None = None,
         degree: int | None = None,
         coef0: float | None = None,
-        event: Any = None,
+        event: Label = None,
         missing: str = "drop",
     ) -> None:
         self._training = reading.read_classes(formula, data, event, missing, several=False)

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from glmnet_bridge._typing import Floats
-from glmnet_bridge.errors import DataError, check_choice, check_count, check_positive
+from glmnet_bridge._typing import Floats, Functions, Plain
+from glmnet_bridge.errors import DataError, FormulaError, check_choice, check_count, check_positive
 from glmnet_bridge.linalg.threads import for_each
+from glmnet_bridge.storage.schema import NUMBER, TEXT, Converted, Keyed, Record
 
 _BLOCK = 512
 _SETTINGS = {"linear": (), "polynomial": ("gamma", "degree", "coef0"), "rbf": ("gamma",)}
@@ -81,6 +82,24 @@ class Kernel:
                 f"shape {(len(x), len(z))} here, not {values.shape}."
             )
         return values
+
+
+def _restored(saved: Plain, functions: Functions) -> Kernel:
+    own = saved["name"] == "callable"
+    if own and "kernel" not in functions:
+        raise FormulaError(
+            "The kernel is a function of your own, which a saved model does not hold. Pass "
+            "functions={'kernel': ...}."
+        )
+    return Kernel.of(functions["kernel"] if own else saved["name"], 1, **saved["settings"])
+
+
+KERNEL = Converted(
+    Record(dict, name=TEXT, settings=Keyed(NUMBER)),
+    lambda kernel: {"name": kernel.name, "settings": kernel.settings},
+    _restored,
+    takes_functions=True,
+)
 
 
 def _blocks(n_rows: int) -> list[slice]:

@@ -2,17 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from glmnet_bridge._typing import Floats
+from glmnet_bridge._typing import Floats, Label, TableLike
 from glmnet_bridge.classic import reading
-from glmnet_bridge.classic.results import ThresholdResults, truth_tables
+from glmnet_bridge.classic.results import ERRORS, ThresholdResults, truth_tables
 from glmnet_bridge.errors import DataError, FormulaError, check_choice, check_count
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.inference.summary import Summary, Table
 from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.results.summary import RESPONSE, Layout
+from glmnet_bridge.storage.schema import (
+    INTEGER,
+    TEXT,
+    Many,
+    Schema,
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,6 +44,13 @@ class McCullochPittsResults(ThresholdResults):
     excitatory: tuple[str, ...]
     inhibitory: tuple[str, ...]
 
+    _kind = "mcculloch-pitts"
+    _schema: ClassVar[Schema] = ThresholdResults._schema | {
+        "threshold": INTEGER,
+        "excitatory": Many(TEXT),
+        "inhibitory": Many(TEXT),
+    }
+
     def summary(self) -> Summary:
         """Return the inputs' roles and the truth table."""
         roles = [(name, "excitatory") for name in self.excitatory]
@@ -46,13 +60,10 @@ class McCullochPittsResults(ThresholdResults):
             "one is. It does not learn."
         )
         are_wires = {name for name, _ in roles} == set(self._spec.variables)
-        return Summary(
-            "McCulloch-Pitts Neuron",
-            [*self._response_facts(), ("Threshold", str(self.threshold))],
-            self._error_facts(),
-            [Table(("", "role"), roles), *(truth_tables(self, len(roles)) if are_wires else [])],
-            [rule, *self._row_notes()],
-        )
+        truth = truth_tables(self.truth_table, len(roles)) if are_wires else []
+        layout = Layout("McCulloch-Pitts Neuron", (*RESPONSE, "Threshold"), ERRORS)
+        facts = {"Threshold": str(self.threshold)}
+        return self._summarise(layout, facts, [Table(("", "role"), roles), *truth], [rule])
 
     def _linear(self, design: Design) -> Floats:
         _require_binary(self._spec, design)
@@ -86,11 +97,11 @@ class McCullochPitts:
     def __init__(
         self,
         formula: str,
-        data: Any = None,
+        data: TableLike | None = None,
         *,
         threshold: int,
         inhibitory: str | Sequence[str] = (),
-        event: Any = None,
+        event: Label = None,
         missing: str = "drop",
     ) -> None:
         if data is not None:

@@ -1,21 +1,28 @@
 """Rosenblatt's perceptron."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from glmnet_bridge._typing import Floats
+from glmnet_bridge._typing import Floats, Label, TableLike
 from glmnet_bridge.classic import reading
-from glmnet_bridge.classic.results import ThresholdResults, weight_table
+from glmnet_bridge.classic.results import ERRORS, ThresholdResults, weight_table
 from glmnet_bridge.errors import ConvergenceWarning, check_count, check_positive, warn
 from glmnet_bridge.formula import ModelFrame
+from glmnet_bridge.formula.positional import warn_if_order_matters
 from glmnet_bridge.inference.summary import Summary
-from glmnet_bridge.models.glm.model import read_params
-from glmnet_bridge.models.positional import warn_if_order_matters
+from glmnet_bridge.models.glm.model import StartParams, read_params
+from glmnet_bridge.results.summary import RESPONSE, Facts, Layout
 from glmnet_bridge.solvers.progress import Progress
+from glmnet_bridge.storage.schema import (
+    ARRAY,
+    NUMBER,
+    Maybe,
+    Schema,
+)
 
 _LOOK_AHEAD = 64  # rows tried at once, since the weights change only at a mistake
 
@@ -43,6 +50,13 @@ class PerceptronResults(ThresholdResults):
     _path: Floats  # the weights at the start and after each epoch
     _tallies: Floats  # beside them, the updates made and the errors left
 
+    _kind = "perceptron"
+    _schema: ClassVar[Schema] = ThresholdResults._schema | {
+        "learning_rate": Maybe(NUMBER),
+        "path": ARRAY,
+        "tallies": ARRAY,
+    }
+
     @property
     def converged(self) -> bool:
         """Whether every training row is classed rightly, so that the rule has stopped."""
@@ -67,19 +81,17 @@ class PerceptronResults(ThresholdResults):
 
     def summary(self) -> Summary:
         """Return the weights, and say whether the rule converged."""
-        learning = [
-            ("Learning Rate", f"{self.learning_rate or 0:g}"),
-            ("Epochs", f"{self.n_iter:,}"),
-            ("Updates", f"{self._tallies[:, 0].sum():,.0f}"),
-            ("Converged", "yes" if self.converged else "no"),
-        ]
-        return Summary(
-            "Perceptron",
-            self._response_facts() + self._error_facts(),
-            [] if self.learning_rate is None else learning,
-            [weight_table(self.params.to_frame("weight"))],
-            [self._outcome(), "It fires where the weighted sum is above zero.", *self._row_notes()],
+        facts: Facts = {
+            "Learning Rate": f"{self.learning_rate or 0:g}",
+            "Epochs": self.n_iter,
+            "Updates": int(self._tallies[:, 0].sum()),
+            "Converged": "yes" if self.converged else "no",
+        }
+        layout = Layout(
+            "Perceptron", (*RESPONSE, *ERRORS), list(facts) if self.learning_rate else ()
         )
+        notes = self._outcome(), "It fires where the weighted sum is above zero."
+        return self._summarise(layout, facts, [weight_table(self.params.to_frame("weight"))], notes)
 
     def _outcome(self) -> str:
         if self.learning_rate is None:
@@ -117,7 +129,7 @@ class Perceptron:
     """
 
     def __init__(
-        self, formula: str, data: Any, *, event: Any = None, missing: str = "drop"
+        self, formula: str, data: TableLike, *, event: Label = None, missing: str = "drop"
     ) -> None:
         self._training = reading.read_classes(formula, data, event, missing, several=False)
 
@@ -152,7 +164,7 @@ class Perceptron:
         *,
         learning_rate: float = 1.0,
         maxiter: int = 1000,
-        start_params: Any = None,
+        start_params: StartParams = None,
         progress: bool | None = None,
     ) -> PerceptronResults:
         """Pass over the rows in order, until none is wrong or the weights repeat.

@@ -7,9 +7,9 @@ import pandas as pd
 
 from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.errors import DataError, FormulaError, listed
+from glmnet_bridge.fitting.training import RowCounts, Training
 from glmnet_bridge.formula import DesignSpec, ModelFrame, build_frame, caller_namespace
 from glmnet_bridge.linalg.design import Design
-from glmnet_bridge.models.training import RowCounts, Training
 
 NO_ROWS = RowCounts(0, 0, 0, 0)
 _MOST_TRUTH_INPUTS = 16

@@ -1,23 +1,38 @@
 """What the classic models' results share."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import ClassVar, NoReturn
 
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Array, Floats
+from glmnet_bridge._typing import Array, Floats, Indices, Label
 from glmnet_bridge.classic.reading import every_pattern, input_columns
-from glmnet_bridge.errors import DataError, check_choice, listed
+from glmnet_bridge.errors import DataError, listed
+from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import ModelFrame, NewRows
-from glmnet_bridge.inference.summary import Table, format_count, format_number
+from glmnet_bridge.inference.summary import Table, format_number
 from glmnet_bridge.linalg.design import Design
-from glmnet_bridge.models.results import Results
-from glmnet_bridge.models.training import Training
 from glmnet_bridge.nn import Dense, Graph, Input
+from glmnet_bridge.results.base import Results, Statistics
+from glmnet_bridge.results.prediction import Output, Which
+from glmnet_bridge.results.summary import ROWS, Facts
+from glmnet_bridge.storage.schema import ARRAY, INTEGER, Schema
 
 _MOST_PRINTED_INPUTS = 5
+ERRORS = (*ROWS, "Training Errors")
+
+
+class Threshold:
+    """Fires where one linear predictor is above zero, or chooses the greatest of several."""
+
+    def mean(self, eta: Floats) -> Array:
+        return (eta > 0).astype(np.int64)
+
+    def _most_likely(self, eta: Floats) -> Indices:
+        return (eta > 0).astype(np.int64) if eta.ndim == 1 else eta.argmax(axis=1)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -26,58 +41,34 @@ class ClassifierResults(Results):
 
     n_errors: int  # among the training rows
 
+    _schema: ClassVar[Schema] = Results._schema | {"n_errors": INTEGER}
+
     @property
-    def classes(self) -> list[Any]:
+    def classes(self) -> list[Label]:
         """The values of the response. Of two, the event is the second."""
         return list(self._spec.classes or ())
 
     @property
-    def fittedvalues(self) -> Any:
+    def fittedvalues(self) -> pd.Series | pd.DataFrame:
         """The output for each row used."""
         return self.predict()
-
-    def predict(self, new: Any = None, which: str = "mean") -> Any:
-        """Return a prediction for each row of `new`: NaN where an input is missing.
-
-        Parameters
-        ----------
-        new : table, optional
-            By default, the rows that the fit used.
-        which : {"mean", "linear", "class"}
-            "mean" is the output, from 0 to 1 for the event; "linear" is what the output is a
-            function of; and "class" is a value of the response.
-
-        Examples
-        --------
-        >>> import glmnet_bridge as gb
-        >>> fit = gb.classic.Perceptron("y ~ x", {"y": ["no", "yes"], "x": [-1, 1]}).fit()
-        >>> fit.predict({"x": [-3, 3]}, which="class").tolist()
-        ['no', 'yes']
-        """
-        check_choice("which", which, ("mean", "linear", "class"))
-        if new is None:
-            frame = self._rows().frame
-            rows = NewRows(frame.design, None, frame.index.view(), None, frame.source)
-        else:
-            rows = self._spec.new_rows(new)
-        linear = self._linear(rows.design)
-        if which != "class":
-            return rows.in_place(self._output(linear) if which == "mean" else linear, self.classes)
-        codes = (linear > 0).astype(np.intp) if linear.ndim == 1 else linear.argmax(axis=1)
-        return rows.in_place(pd.Index(self.classes, tupleize_cols=False).take(codes).array)
 
     @abstractmethod
     def _linear(self, design: Design) -> Floats: ...
 
-    def _output(self, linear: Floats) -> Array:
-        return (linear > 0).astype(np.int64)
+    def _linear_predictor(self, rows: NewRows, which: Which) -> Floats:
+        return self._linear(rows.design)
+
+    @property
+    def _output(self) -> Output:
+        return Threshold()
 
     def _rows(self) -> Training:
         if not self._counts.n_rows:
             raise DataError("This unit was built without data, so it has no rows. Pass some.")
         return super()._rows()
 
-    def _statistics(self) -> dict[str, Any]:
+    def _statistics(self) -> Statistics:
         return super()._statistics() if self._counts.n_rows else {}
 
     def _refit(self, frame: ModelFrame) -> Results:
@@ -92,10 +83,11 @@ class ClassifierResults(Results):
             "to compare. Count its errors on held-out rows with predict(new, which='class')."
         )
 
-    def _error_facts(self) -> list[tuple[str, str]]:
-        if not self._counts.n_rows:
-            return []
-        return [*self._row_facts(), ("Training Errors", format_count(self.n_errors))]
+    def _facts(self) -> Facts:
+        return {
+            **super()._facts(),
+            "Training Errors": self.n_errors if self._counts.n_rows else None,
+        }
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -103,6 +95,8 @@ class ThresholdResults(ClassifierResults):
     """A unit that fires where a weighted sum of its inputs is above zero."""
 
     _weights: Floats
+
+    _schema: ClassVar[Schema] = ClassifierResults._schema | {"weights": ARRAY}
 
     @property
     def params(self) -> pd.Series:
@@ -157,10 +151,10 @@ def weight_table(weights: pd.DataFrame) -> Table:
     return Table(("", *map(str, weights.columns)), rows)
 
 
-def truth_tables(unit: Any, n_inputs: int) -> list[Table]:
+def truth_tables(truth_table: Callable[[], pd.DataFrame], n_inputs: int) -> list[Table]:
     """Return a unit's or circuit's truth table for its summary, if that is short enough."""
     if n_inputs > _MOST_PRINTED_INPUTS:
         return []
-    table = unit.truth_table()
+    table = truth_table()
     rows = [("", *map(str, row)) for row in table.itertuples(index=False, name=None)]
     return [Table(("", *table.columns), rows, "Truth table")]

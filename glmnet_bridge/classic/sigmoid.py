@@ -1,36 +1,49 @@
 """The sigmoid neuron: logistic regression's mean, fitted to the quadratic cost."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Array, Floats, Indices, Mask
+from glmnet_bridge._typing import Array, Floats, Indices, Label, Mask, TableLike
 from glmnet_bridge.classic import reading
-from glmnet_bridge.classic.results import ClassifierResults, weight_table
+from glmnet_bridge.classic.results import ERRORS, ClassifierResults, Threshold, weight_table
 from glmnet_bridge.errors import (
     AliasingWarning,
     ConvergenceWarning,
     SeparationWarning,
     listed,
-    warn,
 )
-from glmnet_bridge.estimation.objective import evaluate_part
-from glmnet_bridge.estimation.observations import Observations
-from glmnet_bridge.estimation.problem import prepare, prior_gram
-from glmnet_bridge.families import Binomial, Family, Gaussian
+from glmnet_bridge.families import Binomial, Gaussian
+from glmnet_bridge.families.base import Curvature
+from glmnet_bridge.fitting.problem import prepare, prior_gram
+from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import ModelFrame
-from glmnet_bridge.inference.summary import Summary, format_total
+from glmnet_bridge.inference.summary import Summary
 from glmnet_bridge.linalg.design import Design
-from glmnet_bridge.models.training import Training
+from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.nn import Activation, Dense, Graph, Input
+from glmnet_bridge.predictors.linear import LinearPredictor
+from glmnet_bridge.results.cautions import Caution
+from glmnet_bridge.results.summary import RESPONSE, Layout
 from glmnet_bridge.solvers import first_order
 from glmnet_bridge.solvers.control import Control
-from glmnet_bridge.solvers.objective import Curvature, Evaluation, Status
+from glmnet_bridge.solvers.objective import Evaluation, Status
+from glmnet_bridge.storage.parts import CONTROL, STATUS
+from glmnet_bridge.storage.schema import (
+    ARRAY,
+    INTEGER,
+    Schema,
+)
 
 _SQUARED_ERROR = Gaussian(link="logit")
 _SATURATED = 1e-3  # a slope of the logistic function at which a row has stopped teaching
+
+
+class _Logistic(Threshold):
+    def mean(self, eta: Floats) -> Array:
+        return _SQUARED_ERROR.link.inverse(eta)
 
 
 class _QuadraticCost(NamedTuple):
@@ -40,7 +53,10 @@ class _QuadraticCost(NamedTuple):
 
     def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
         pairs = zip(self.outputs, params.reshape(len(self.outputs), -1), strict=True)
-        parts = [evaluate_part(rows, _SQUARED_ERROR, own, Curvature.NONE) for rows, own in pairs]
+        parts = [
+            LinearPredictor().evaluate(rows, _SQUARED_ERROR, own, Curvature.NONE)
+            for rows, own in pairs
+        ]
         scores = np.concatenate([part.score for part in parts])
         return Evaluation(sum(part.deviance for part in parts), scores)
 
@@ -72,8 +88,18 @@ class SigmoidNeuronResults(ClassifierResults):
     _history: Floats
     _n_saturated: int
 
+    _kind = "sigmoid neuron"
+    _schema: ClassVar[Schema] = ClassifierResults._schema | {
+        "weights": ARRAY,
+        "aliased": ARRAY,
+        "control": CONTROL,
+        "status": STATUS,
+        "history": ARRAY,
+        "n_saturated": INTEGER,
+    }
+
     @property
-    def params(self) -> Any:
+    def params(self) -> pd.Series | pd.DataFrame:
         """The weights, with the bias as "Intercept": a Series, or a column for each class."""
         weights = self._weights.copy()
         weights[self._aliased] = np.nan
@@ -110,7 +136,7 @@ class SigmoidNeuronResults(ClassifierResults):
         return pd.DataFrame(scaled, columns=columns).rename_axis("iteration")
 
     @property
-    def family(self) -> Family:
+    def family(self) -> Binomial:
         """The family whose deviance `compare` scores a single output by."""
         if not self._is_single:
             self._refuse_deviance()
@@ -129,17 +155,16 @@ class SigmoidNeuronResults(ClassifierResults):
 
     def summary(self) -> Summary:
         """Return the weights and the cost. There are no standard errors."""
-        descent = [
-            ("Method", "gradient descent"),
-            ("No. Outputs", f"{self._weights.shape[1]:,}"),
-            ("No. Iterations", f"{self.n_iter:,}"),
-            ("Converged", "yes" if self.converged else "no"),
-            ("Quadratic Cost", format_total(self.cost)),
-        ]
+        facts = {
+            "Method": "gradient descent",
+            "No. Outputs": self._weights.shape[1],
+            "No. Iterations": self.n_iter,
+            "Converged": "yes" if self.converged else "no",
+            "Quadratic Cost": self.cost,
+        }
         weights = self.params.to_frame("weight") if self._is_single else self.params
-        notes = [message for message, _ in self._cautions()] + self._row_notes()
-        facts = self._response_facts() + self._error_facts()
-        return Summary("Sigmoid Neuron", facts, descent, [weight_table(weights)], notes)
+        layout = Layout("Sigmoid Neuron", (*RESPONSE, *ERRORS), list(facts))
+        return self._summarise(layout, facts, [weight_table(weights)])
 
     @property
     def _is_single(self) -> bool:
@@ -148,30 +173,31 @@ class SigmoidNeuronResults(ClassifierResults):
     def _linear(self, design: Design) -> Floats:
         return _linear(design, self._weights)
 
-    def _output(self, linear: Floats) -> Array:
-        return _SQUARED_ERROR.link.inverse(linear)
+    @property
+    def _output(self) -> Threshold:
+        return _Logistic()
 
     def _refit(self, frame: ModelFrame) -> "SigmoidNeuronResults":
         return _descend(Training.of(frame), replace(self._control, progress=False))
 
     def _score(self, frame: ModelFrame) -> tuple[Array, Floats]:
         linear = self._linear(frame.design)
-        return self._output(linear), self.family._row_terms(frame.y, linear, None, 0).deviance
+        return self._output.mean(linear), self.family._row_terms(frame.y, linear, None, 0).deviance
 
-    def _cautions(self) -> list[tuple[str, type[Warning]]]:
-        cautions: list[tuple[str, type[Warning]]] = []
+    def _cautions(self) -> list[Caution]:
+        cautions: list[Caution] = []
         if self.aliased:
             message = f"These columns are combinations of earlier ones: {listed(self.aliased)}."
-            cautions.append((f"{message} Their weights are left NaN.", AliasingWarning))
+            cautions.append(Caution(f"{message} Their weights are left NaN.", AliasingWarning))
         if not self.converged:
-            cautions.append((f"Gradient descent {self._status.value}.", ConvergenceWarning))
+            cautions.append(Caution(f"Gradient descent {self._status.value}.", ConvergenceWarning))
         if self._n_saturated:
             message = (
                 f"The output is saturated in {self._n_saturated:,} rows, and larger weights would "
                 "cost no more. The classes that it gives are usable, but the weights' size is "
                 "only where descent stopped."
             )
-            cautions.append((message, SeparationWarning))
+            cautions.append(Caution(message, SeparationWarning))
         return cautions
 
 
@@ -193,7 +219,7 @@ class SigmoidNeuron:
     """
 
     def __init__(
-        self, formula: str, data: Any, *, event: Any = None, missing: str = "drop"
+        self, formula: str, data: TableLike, *, event: Label = None, missing: str = "drop"
     ) -> None:
         self._training = reading.read_classes(formula, data, event, missing, several=True)
 
@@ -214,10 +240,8 @@ class SigmoidNeuron:
         tol, maxiter, progress
             As for `glmnet_bridge.fit`.
         """
-        results = _descend(self._training, Control("gd", tol, maxiter, learning_rate, progress))
-        for caution in results._cautions():
-            warn(*caution)
-        return results
+        control = Control("gd", tol, maxiter, learning_rate, progress)
+        return _descend(self._training, control)._announced()
 
 
 def _descend(training: Training, control: Control) -> SigmoidNeuronResults:

@@ -7,29 +7,29 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge._typing import Floats, Indices, Label, RowValues, TableLike
 from glmnet_bridge.comparison import results
-from glmnet_bridge.comparison.folds import NEVER, Split, split_rows
-from glmnet_bridge.comparison.held_out import HeldOut, family_of, run_fold, same_deviance
+from glmnet_bridge.comparison.folds import NEVER, SharedSplit, split_rows
+from glmnet_bridge.comparison.held_out import HeldOut, family_of, run_fold
 from glmnet_bridge.comparison.measures import fit_measures, paired_margin
 from glmnet_bridge.comparison.rows import group_codes, labels, shared_frames
 from glmnet_bridge.errors import ConvergenceWarning, check_count, listed, warn
-from glmnet_bridge.estimation.observations import Observations
+from glmnet_bridge.families import Family
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.inference.summary import format_count
 from glmnet_bridge.inference.wald import critical_value
-from glmnet_bridge.models.results import Results
+from glmnet_bridge.results.base import Results
 from glmnet_bridge.solvers.progress import Progress
 
 _TIE = 1e-6  # a relative difference that two solvers of one model might show
 
 
 def compare(
-    fits: Mapping[Any, Any],
+    fits: Mapping[Any, Results],
     *,
-    data: Any = None,
+    data: TableLike | None = None,
     folds: int = 5,
-    groups: Any = None,
+    groups: RowValues = None,
     seed: int = 0,
     alpha: float = 0.05,
     progress: bool | None = None,
@@ -75,13 +75,14 @@ def compare(
     folds, seed = check_count("folds", folds, 2), check_count("seed", seed, 0)
     critical_value(alpha)  # refuses a bad alpha before the work
     frames = shared_frames(fits, data)
+    _check_can_be_scored(fits)
     split = split_rows(list(frames.values()), folds, group_codes(groups, frames, data), seed)
     frames = {name: split.arrange(frame) for name, frame in frames.items()}
     records = _cross_validate(fits, frames, split, progress)
     return _assemble(fits, next(iter(frames.values())), split, records, alpha)
 
 
-def _check_fits(fits: Any) -> None:
+def _check_fits(fits: object) -> None:
     if not isinstance(fits, Mapping):
         raise TypeError("fits must map names to results, as in {'glm': glm, 'mlp': mlp}.")
     if len(fits) < 2:
@@ -96,9 +97,24 @@ def _check_fits(fits: Any) -> None:
             )
 
 
+def _check_can_be_scored(fits: Mapping[Any, Results]) -> None:
+    baseline, *others = fits.values()
+    family = getattr(baseline, "family", None)
+    if not isinstance(family, Family) or family._has_saturated_model:
+        return
+    if not all(family._same_deviance(family_of(fit)) for fit in others):
+        raise ValueError(
+            f"The {family.name} deviance needs more than a mean, so it cannot score models of "
+            "another family. Put one of those first, as the baseline."
+        )
+
+
 def _cross_validate(
-    fits: Mapping[Any, Results], frames: dict[Any, ModelFrame], split: Split, show: bool | None
-) -> dict[Any, HeldOut]:
+    fits: Mapping[Any, Results],
+    frames: dict[Label, ModelFrame],
+    split: SharedSplit,
+    show: bool | None,
+) -> dict[Label, HeldOut]:
     records = {name: HeldOut.empty(next(iter(frames.values()))) for name in fits}
     numbers = np.unique(split.folds[split.folds != NEVER])
     with Progress(show, "fit", len(numbers) * len(fits)) as progress:
@@ -117,13 +133,13 @@ def _cross_validate(
 def _assemble(
     fits: Mapping[Any, Results],
     frame: ModelFrame,
-    split: Split,
-    records: dict[Any, HeldOut],
+    split: SharedSplit,
+    records: dict[Label, HeldOut],
     alpha: float,
 ) -> results.Comparison:
     scored = np.flatnonzero(split.folds != NEVER)
     rows, folds, index = (
-        Observations.of(frame).take(scored),
+        frame.observations.take(scored),
         split.folds[scored],
         frame.index[scored],
     )
@@ -141,11 +157,11 @@ def _assemble(
     names = pd.Index(list(fits), tupleize_cols=False)
     sums = pd.DataFrame(np.column_stack(list(deviances.values())), columns=names).groupby(folds)
     by_fold = sums.sum().div(pd.Series(copies).groupby(folds).sum(), axis=0)
-    observed = labels(frame)[scored] if family is None else rows.y
+    observed = labels(frame)[scored] if family._outcomes else rows.y
     described = pd.DataFrame(
         {"fold": folds, "observed": observed, "weight": rows.weights_or_ones()}, index
     )
-    if family is not None and rows.offset is not None:
+    if rows.offset is not None:
         described["offset"], described.attrs["link"] = rows.offset, family.link.name
     means = {name: _labelled(each.means[scored], index, frame) for name, each in records.items()}
     return results.Comparison(
@@ -155,6 +171,7 @@ def _assemble(
         alpha,
         _facts(frame, split, copies.sum(), len(by_fold)),
         tuple(_notes(fits, split, records)),
+        family._has_saturated_model,
     )
 
 
@@ -169,7 +186,7 @@ def _paired(
     difference = margin = math.nan
     if np.isfinite(deviances).all() and np.isfinite(baseline).all():
         gaps = deviances - baseline
-        if np.abs(gaps).sum() <= _TIE * baseline.sum():
+        if np.abs(gaps).sum() <= _TIE * np.abs(baseline).sum():
             gaps[:] = 0
         difference = gaps.sum() / copies.sum()
         margin = paired_margin(gaps, copies, groups, n_folds, alpha)
@@ -189,14 +206,14 @@ def _verdict(row: dict[str, float]) -> str:
     return results.WORSE if row["conf_low"] > 0 else results.UNDECIDED
 
 
-def _labelled(means: Floats, index: pd.Index, frame: ModelFrame) -> Any:
+def _labelled(means: Floats, index: pd.Index, frame: ModelFrame) -> pd.Series | pd.DataFrame:
     if means.ndim == 1:
         return pd.Series(means, index)
     return pd.DataFrame(means, index, list(frame.spec.classes or ()))
 
 
 def _facts(
-    frame: ModelFrame, split: Split, nobs: float, n_folds: int
+    frame: ModelFrame, split: SharedSplit, nobs: float, n_folds: int
 ) -> tuple[tuple[str, str], ...]:
     dealt = "stratified" if split.copies is None else "at random"
     if split.groups is not None:
@@ -208,12 +225,14 @@ def _facts(
     )
 
 
-def _notes(fits: Mapping[Any, Results], split: Split, records: dict[Any, HeldOut]) -> list[str]:
+def _notes(
+    fits: Mapping[Any, Results], split: SharedSplit, records: dict[Label, HeldOut]
+) -> list[str]:
     notes, family = [], family_of(next(iter(fits.values())))
-    if others := [name for name, fit in fits.items() if not same_deviance(family_of(fit), family)]:
+    if others := [name for name, fit in fits.items() if not family._same_deviance(family_of(fit))]:
         notes.append(
             f"The means of {listed(others)} are scored by the baseline's "
-            f"{family.name if family else 'multinomial'} deviance, not their own."
+            f"{family.name} deviance, not their own."
         )
     if split.sole:
         never = split.folds == NEVER
@@ -229,7 +248,7 @@ def _notes(fits: Mapping[Any, Results], split: Split, records: dict[Any, HeldOut
     return notes
 
 
-def _events(name: Any, record: HeldOut) -> list[str]:
+def _events(name: Label, record: HeldOut) -> list[str]:
     notes, events, n_folds = [], record.events, len(record.seconds)
     if events["separated"]:
         notes.append(f"{name!r} was separated in {events['separated']} of {n_folds} folds.")

@@ -8,25 +8,25 @@ import numpy as np
 
 from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.errors import DataError, listed
+from glmnet_bridge.fitting.folds import Folds
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.columns import Column
-from glmnet_bridge.models.folds import assign_rows, require_enough, share_copies
 
 #: The fold of rows that are never held out.
 NEVER = -1
 
 
-class Split(NamedTuple):
-    """The fold of each of `rows`. A row appears again for each fold that has some of its `copies`.
+class SharedSplit(NamedTuple):
+    """A `Split`, with the rows' `groups` and the variables that had a level in only one fold.
 
-    `sole` names the variables with a level that only one fold held. Its rows are in fold `NEVER`.
+    The rows of such a level are in fold `NEVER`.
     """
 
     rows: Indices
     folds: Indices
     copies: Floats | None
     groups: Indices | None
-    sole: tuple[str, ...] = ()
+    sole: tuple[str, ...]
 
     def arrange(self, frame: ModelFrame) -> ModelFrame:
         """Return a frame with an entry for each of `rows`."""
@@ -38,9 +38,12 @@ class Split(NamedTuple):
         return replace(frame, freq_weights=self.copies, source=source)
 
 
-def split_rows(frames: list[ModelFrame], n_folds: int, groups: Indices | None, seed: int) -> Split:
+def split_rows(
+    frames: list[ModelFrame], n_folds: int, groups: Indices | None, seed: int
+) -> SharedSplit:
     """Deal the rows into folds, so that every training set has every level and class."""
-    split = _deal(frames[0], n_folds, groups, np.random.default_rng(seed))
+    rows = replace(frames[0].observations, cluster=groups)
+    split = Folds.exactly(rows, n_folds, seed).split(rows)
     folds = split.folds.copy()
     sole: dict[str, None] = {}
     for name, codes in _categories(frames):
@@ -54,19 +57,7 @@ def split_rows(frames: list[ModelFrame], n_folds: int, groups: Indices | None, s
             f"Too few rows can be held out: most have a level of {listed(sole)} that no other fold "
             "has, so no model could predict them. Merge rare levels, or leave that term out."
         )
-    return split._replace(folds=folds, sole=tuple(sole))
-
-
-def _deal(
-    frame: ModelFrame, n_folds: int, groups: Indices | None, rng: np.random.Generator
-) -> Split:
-    rows, copies = np.arange(len(frame.y)), frame.freq_weights
-    if copies is None or groups is not None:
-        return Split(rows, assign_rows(frame.y, groups, n_folds, rng, copies), copies, groups)
-    require_enough(int(copies.sum()), "rows", n_folds)
-    shares = share_copies(copies, n_folds, rng)
-    rows, folds = np.nonzero(shares)
-    return Split(rows, folds, shares[rows, folds], None)
+    return SharedSplit(split.rows, folds, split.copies, groups, tuple(sole))
 
 
 def _categories(frames: list[ModelFrame]) -> Iterable[tuple[str, Array]]:

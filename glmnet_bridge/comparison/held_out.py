@@ -4,16 +4,14 @@ import warnings
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from time import perf_counter
-from typing import Any
 
 import numpy as np
 
-from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge._typing import Floats, Indices, Label
 from glmnet_bridge.errors import DataError, DataWarning, FormulaError
-from glmnet_bridge.estimation.observations import Observations
-from glmnet_bridge.families import Binomial, Family
+from glmnet_bridge.families import Family
 from glmnet_bridge.formula import DesignSpec, ModelFrame
-from glmnet_bridge.models.results import Results
+from glmnet_bridge.results.base import Results
 
 
 @dataclass
@@ -32,20 +30,17 @@ class HeldOut:
         return cls(np.full((n_rows, *width), np.nan), np.full(n_rows, np.nan))
 
 
-def family_of(fit: Results) -> Family | None:
-    """Return a fit's family, or None if it is a model of classes."""
-    return getattr(fit, "family", None) if fit._spec.response.kind != "classes" else None
-
-
-def same_deviance(first: Family | None, second: Family | None) -> bool:
-    """Say whether two families, whatever their links, score a mean alike."""
-    if first is None or second is None:
-        return first is second
-    return type(first) is type(second) and first._settings() == second._settings()
+def family_of(fit: Results) -> Family:
+    """Return the family by whose deviance a fit is scored."""
+    family = getattr(fit, "family", None)
+    if not isinstance(family, Family):  # a path or a classifier, which says why it cannot be scored
+        fit._score(fit._rows().frame)
+    assert isinstance(family, Family)
+    return family
 
 
 def run_fold(
-    name: Any,
+    name: Label,
     fit: Results,
     frame: ModelFrame,
     fold: tuple[Indices, Indices],
@@ -75,9 +70,9 @@ def run_fold(
     judge, judged = baseline or (refit, held)
     means, deviances = refit._score(held)
     means, family = _recoded(means, refit._spec, judge._spec), family_of(judge)
-    if not same_deviance(family_of(refit), family):
+    if not family._same_deviance(family_of(refit)):
         deviances = _deviances(judged, family, means)
-    if (impossible := ~np.isfinite(deviances)).any():
+    if (impossible := ~np.isfinite(deviances)).any() and family._has_saturated_model:
         eased = _deviances(judged, family, _eased(judged, family, means, refit.nobs))
         deviances = np.where(impossible, eased, deviances)
         record.events["impossible"] += int(impossible.sum())
@@ -96,19 +91,12 @@ def _recoded(means: Floats, own: DesignSpec, wanted: DesignSpec) -> Floats:
     return table if wanted.response.kind == "classes" else table[:, 1]
 
 
-def _deviances(rows: ModelFrame, family: Family | None, means: Floats) -> Floats:
-    weights = Observations.of(rows).weights_or_ones()
-    if family is None:
-        own = means[np.arange(len(means)), rows.y]
-        return weights * Binomial().unit_deviance(1.0, own)
-    return weights * family.unit_deviance(rows.y, means)
+def _deviances(rows: ModelFrame, family: Family, means: Floats) -> Floats:
+    return rows.observations.weights_or_ones() * family.unit_deviance(rows.y, means)
 
 
-def _eased(rows: ModelFrame, family: Family | None, means: Floats, nobs: float) -> Floats:
+def _eased(rows: ModelFrame, family: Family, means: Floats, nobs: float) -> Floats:
     """Move each mean into range, and towards its response by the worth of half a training row."""
-    if family is None:
-        observed, means = rows.y[:, None] == np.arange(means.shape[1]), np.clip(means, 0, 1)
-    else:
-        observed, means = rows.y, np.clip(means, *family._mean_range)
+    means = np.clip(means, *family._mean_range)
     with np.errstate(invalid="ignore"):
-        return means + (observed - means) / (2 * nobs)
+        return means + (family._observed(rows.y) - means) / (2 * nobs)

@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from glmnet_bridge._typing import Floats, Indices
-from glmnet_bridge.estimation.fit import estimate_glm
-from glmnet_bridge.estimation.observations import Observations
 from glmnet_bridge.families import Binomial, Family
+from glmnet_bridge.families.exponential import ExponentialFamily
+from glmnet_bridge.fitting.glm import estimate_glm
 from glmnet_bridge.inference.wald import critical_value
 from glmnet_bridge.linalg.blocks import DenseColumn
 from glmnet_bridge.linalg.design import Design
-from glmnet_bridge.solvers.control import Control
+from glmnet_bridge.linalg.observations import Observations
 
 
 def paired_margin(
@@ -34,11 +34,11 @@ def paired_margin(
 
 
 def fit_measures(
-    rows: Observations, family: Family | None, means: Floats, folds: Indices
+    rows: Observations, family: Family, means: Floats, folds: Indices
 ) -> dict[str, float]:
     """Return calibration and AUC. For classes, average those of each class against the rest."""
     y, weights = rows.y, rows.weights_or_ones()
-    if family is None:
+    if family._outcomes:
         each = [
             fit_measures(Observations(rows.design, 1.0 * (y == code), weights), Binomial(), *pair)
             for code, pair in enumerate((column, folds) for column in means.T)
@@ -57,6 +57,8 @@ def fit_measures(
 
 def _calibration_slope(rows: Observations, family: Family, means: Floats, folds: Indices) -> float:
     """Regress the response on the linked predictions, where those are finite."""
+    if not isinstance(family, ExponentialFamily):
+        return math.nan
     eta, (low, high) = family.link(means), family._eta_range
     usable = np.flatnonzero((eta > low) & (eta < high))
     rows, eta, folds = rows.take(usable), eta[usable], folds[usable]
@@ -68,7 +70,7 @@ def _calibration_slope(rows: Observations, family: Family, means: Floats, folds:
         return math.nan
     design = Design(len(eta), 2, [DenseColumn(0, None), DenseColumn(1, eta)], [])
     data = Observations(design, rows.y, rows.weights, rows.offset)
-    return float(estimate_glm(data, 2, 0, family, Control(progress=False))[0].params()[1])
+    return float(estimate_glm(data, 2, 0, family)[0].params()[1])
 
 
 def auc(y: Floats, weights: Floats, means: Floats, folds: Indices) -> float:

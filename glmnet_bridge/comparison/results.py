@@ -2,23 +2,43 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import ClassVar, Self, TypeAlias
 
 import pandas as pd
 
+from glmnet_bridge._typing import Functions, Label, Plain
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.inference.summary import Summary, Table, format_number
-from glmnet_bridge.models.savable import Savable
+from glmnet_bridge.results.savable import Savable
+from glmnet_bridge.results.summary import Layout
+from glmnet_bridge.storage.schema import FLAG, NUMBER, TEXT, VALUE, Converted, Many, Record, Schema
 
 BASELINE, BETTER, WORSE = "baseline", "better", "worse"
 UNDECIDED, UNSCORED = "no evidence of a gain", "not scored"
 
+Predictions: TypeAlias = dict[Label, pd.Series | pd.DataFrame]
+_LAYOUT = Layout("Model Comparison", ("Dep. Variable", "Folds"), ("Rows Scored",))
 _MEASURES = {
     "calibration_slope": "calibration slope",
     "observed_expected": "observed / expected",
     "auc": "AUC",
     "fit_time": "seconds a fit",
 }
+
+
+def _frame_parts(frame: pd.DataFrame) -> Plain:
+    axes = [[axis.tolist(), axis.name] for axis in frame.axes]
+    return {"axes": axes, "columns": [column.tolist() for _, column in frame.items()]}
+
+
+def _frame(parts: Plain) -> pd.DataFrame:
+    index, labels = (
+        pd.Index(items, name=name, tupleize_cols=False) for items, name in parts["axes"]
+    )
+    return pd.DataFrame(dict(enumerate(parts["columns"])), index).set_axis(labels, axis=1)
+
+
+_FRAME = Converted(Record(dict, axes=VALUE, columns=VALUE), _frame_parts, _frame)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,10 +73,25 @@ class Comparison(Savable):
 
     _table: pd.DataFrame
     _fold_deviances: pd.DataFrame
-    _held_out: tuple[pd.DataFrame, dict[Any, Any]] | None  # None if loaded from a file
+    _held_out: tuple[pd.DataFrame, Predictions] | None  # None if loaded from a file
     alpha: float
     _facts: tuple[tuple[str, str], ...]
     _notes: tuple[str, ...]
+    _relative: bool = True  # whether the deviance has a natural zero, for a change to be a share of
+
+    _kind = "comparison"
+    _schema: ClassVar[Schema] = {
+        "table": _FRAME,
+        "fold_deviances": _FRAME,
+        "alpha": NUMBER,
+        "facts": Many(Many(TEXT)),
+        "notes": Many(TEXT),
+        "relative": FLAG,
+    }
+
+    @classmethod
+    def _restored(cls, saved: Plain, functions: Functions) -> Self:
+        return Record(cls, **cls._schema).read(saved, functions, _held_out=None)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -71,11 +106,11 @@ class Comparison(Savable):
         return self._by_row()[0].copy()
 
     @property
-    def predictions(self) -> dict[Any, Any]:
+    def predictions(self) -> Predictions:
         return {name: means.copy() for name, means in self._by_row()[1].items()}
 
     @property
-    def baseline(self) -> Any:
+    def baseline(self) -> Label:
         """The name of the model that the others are held against."""
         return self.table.index[0]
 
@@ -101,9 +136,7 @@ class Comparison(Savable):
             Table(("", "deviance", "difference", *limits), scores, caption),
             Table(("", *(_MEASURES[key] for key in shown)), measures),
         ]
-        half = (len(self._facts) + 1) // 2
-        facts = self._facts[:half], self._facts[half:]
-        return Summary("Model Comparison", *facts, tables, [*self._verdicts(), *self._notes])
+        return _LAYOUT.filled(dict(self._facts), tables, [*self._verdicts(), *self._notes])
 
     def __repr__(self) -> str:
         return self.summary().as_text()
@@ -111,7 +144,7 @@ class Comparison(Savable):
     def _repr_html_(self) -> str:
         return self.summary().as_html()
 
-    def _by_row(self) -> tuple[pd.DataFrame, dict[Any, Any]]:
+    def _by_row(self) -> tuple[pd.DataFrame, Predictions]:
         if self._held_out is None:
             raise DataError("A saved comparison holds no rows or predictions. Run compare() again.")
         return self._held_out
@@ -119,7 +152,7 @@ class Comparison(Savable):
     def _verdicts(self) -> list[str]:
         return [self._sentence(name, row) for name, row in self.table.iloc[1:].iterrows()]
 
-    def _sentence(self, name: Any, row: pd.Series) -> str:
+    def _sentence(self, name: Label, row: pd.Series) -> str:
         pair = f"{name!r} against {self.baseline!r}"
         if row["verdict"] == UNSCORED:
             return f"{pair}: not scored, as some held-out mean was infinite or undefined."
@@ -130,7 +163,8 @@ class Comparison(Savable):
             )
         whole = self.table["cv_deviance"].iloc[0] or math.nan
         change, low, high = (
-            f"{100 * row[key] / whole:+.1f}%" for key in ("difference", "conf_low", "conf_high")
+            f"{100 * row[key] / whole:+.1f}%" if self._relative else f"{row[key]:+.3g}"
+            for key in ("difference", "conf_low", "conf_high")
         )
         return (
             f"{pair}: {row['verdict']}. Held-out deviance changes by {change} "

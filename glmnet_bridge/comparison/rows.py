@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Array, Indices
+from glmnet_bridge._typing import Array, Indices, Label, RowValues, TableLike
 from glmnet_bridge.errors import DataError
-from glmnet_bridge.estimation.observations import Observations
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.tables import Table
-from glmnet_bridge.models.results import Results
+from glmnet_bridge.linalg.observations import Observations
+from glmnet_bridge.results.base import Results
 
 
-def shared_frames(fits: Mapping[Any, Results], data: Any) -> dict[Any, ModelFrame]:
+def shared_frames(fits: Mapping[Any, Results], data: TableLike | None) -> dict[Label, ModelFrame]:
     """Return each fit's rows, and refuse fits whose rows, response or weights differ."""
     frames = {name: _frame_of(name, fit, data) for name, fit in fits.items()}
     (first, baseline), *others = frames.items()
@@ -24,7 +24,7 @@ def shared_frames(fits: Mapping[Any, Results], data: Any) -> dict[Any, ModelFram
     return frames
 
 
-def _frame_of(name: Any, fit: Results, data: Any) -> ModelFrame:
+def _frame_of(name: Label, fit: Results, data: TableLike | None) -> ModelFrame:
     if fit._training is None:
         if data is None:
             raise DataError(f"{name!r} was loaded from a file, so has no rows. Pass data=.")
@@ -61,7 +61,7 @@ def _difference(first: ModelFrame, second: ModelFrame) -> str | None:
     if not _same_response(first, second):
         names = first.spec.response_name, second.spec.response_name
         return f"their responses, {names[0]!r} and {names[1]!r}, have different values."
-    ours, theirs = Observations.of(first), Observations.of(second)
+    ours, theirs = first.observations, second.observations
     for weights in (Observations.weights_or_ones, Observations.frequencies_or_ones):
         if not np.allclose(weights(ours), weights(theirs), rtol=1e-12, atol=0):
             return "their rows have different weights. Give both the same."
@@ -85,7 +85,9 @@ def labels(frame: ModelFrame) -> Array:
     return np.fromiter(classes, object, len(classes))[frame.y.astype(np.intp)]
 
 
-def group_codes(groups: Any, frames: Mapping[Any, ModelFrame], data: Any) -> Indices | None:
+def group_codes(
+    groups: RowValues, frames: Mapping[Label, ModelFrame], data: TableLike | None
+) -> Indices | None:
     """Return a code for each row used: from `groups`, or else from a fit's clusters."""
     if groups is None:
         return next((each.cluster for each in frames.values() if each.cluster is not None), None)

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 import dask
 import numpy as np
 
-from glmnet_bridge.estimation.observations import Observations
 from glmnet_bridge.linalg.basis import Basis
+from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.linalg.threads import single_threaded
 
 T = TypeVar("T")

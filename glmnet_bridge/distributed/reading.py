@@ -10,14 +10,15 @@ import pandas as pd
 from glmnet_bridge._typing import Array
 from glmnet_bridge.distributed.partitions import Partitions
 from glmnet_bridge.errors import DataError, check_choice, listed, suggestion
-from glmnet_bridge.estimation.observations import Observations
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.columns import Column
 from glmnet_bridge.formula.frame import MAX_COLUMNS, Recipe
 from glmnet_bridge.formula.levels import in_order
 from glmnet_bridge.formula.namespace import resolve
+from glmnet_bridge.formula.other_rows import model_frame
 from glmnet_bridge.formula.rows import Rows
 from glmnet_bridge.formula.tables import Table
+from glmnet_bridge.linalg.observations import Observations
 
 
 class Census(NamedTuple):
@@ -38,6 +39,7 @@ def read_partitions(
     event: Any = None,
     missing: str = "drop",
     max_columns: int = MAX_COLUMNS,
+    max_levels: int = 0,
     **row_arguments: Any,
 ) -> tuple[DesignSpec, Partitions, Census]:
     """Do for a Dask frame what `build_frame` does for a table."""
@@ -47,7 +49,7 @@ def read_partitions(
     plan, constants = resolve(formula, table, tuple(named.values()), namespace, max_columns)
     if borrowed := [name for name in plan.columns if name not in map(str, frame.columns)]:
         raise DataError(f"With a Dask frame, {listed(borrowed)} must be among its columns.")
-    recipe = Recipe(plan, constants, dict(named), response, event, missing, max_columns)
+    recipe = Recipe(plan, constants, dict(named), response, event, missing, max_columns, max_levels)
     sources = needed_columns(frame, [*plan.columns, *named.values()]).to_delayed()
 
     surveys = Partitions(sources, ((_rows, (recipe,)),)).gather(_survey)
@@ -130,8 +132,8 @@ def _survey(rows: Rows) -> tuple[Census, Any]:
 
 
 def _observe(partition: pd.DataFrame, spec: DesignSpec, clusters: pd.Index | None) -> Observations:
-    frame = spec.model_frame(partition)
-    part = Observations.of(frame)
+    frame = model_frame(spec, partition)
+    part = frame.observations
     if clusters is None:
         return part
     # A cluster may span partitions, so its code must not depend on which it is in.

@@ -1,4 +1,4 @@
-"""Families and links: each a deviance, a variance function and a KL divergence."""
+"""Families and links: each a deviance, with its derivatives and a KL divergence."""
 
 from glmnet_bridge.families.base import Family
 from glmnet_bridge.families.continuous import Gamma, Gaussian, InverseGaussian, Tweedie
@@ -11,6 +11,7 @@ from glmnet_bridge.families.discrete import (
     QuasiPoisson,
 )
 from glmnet_bridge.families.links import Link
+from glmnet_bridge.families.multinomial import Multinomial
 
 __all__ = [
     "Binomial",
@@ -20,6 +21,7 @@ __all__ = [
     "Gaussian",
     "InverseGaussian",
     "Link",
+    "Multinomial",
     "NegativeBinomial",
     "Poisson",
     "QuasiBinomial",

@@ -1,29 +1,88 @@
-"""What every family provides."""
+"""What the engine asks of every family."""
 
 from abc import ABC, abstractmethod
-from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from enum import IntEnum
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from glmnet_bridge._core import native
-from glmnet_bridge._typing import Floats
+from glmnet_bridge._typing import Array, Floats, Indices, Mask
+from glmnet_bridge.families.curvature import DenseCurvature, RowCurvature
 from glmnet_bridge.families.links import Link
+from glmnet_bridge.linalg.observations import Observations
+
+C = TypeVar("C", bound=Floats | RowCurvature, covariant=True)
+ResponseKind = Literal["numeric", "binomial", "classes"]
+_STEP = 1e-6  # of a central difference, relative to the linear predictor
 
 
-class RowTerms(NamedTuple):
-    """Each row's weighted deviance, and the derivatives of half of it in the linear predictor."""
+class Curvature(IntEnum):
+    """Which second derivative an evaluation should include."""
+
+    NONE = 0
+    EXPECTED = 1  # Fisher's information, as IRLS and Gauss-Newton use
+    OBSERVED = 2  # the Hessian, as Newton-Raphson uses
+
+
+class RowTerms(NamedTuple, Generic[C]):
+    """Each row's weighted deviance, and the derivatives of half of it in its linear predictors.
+
+    With one linear predictor all three are vectors.
+    """
 
     deviance: Floats
     score: Floats  # minus the first derivative
-    curvature: Floats  # the second: expected (the IRLS weight) or observed
+    curvature: C  # the second
+
+
+class Loss(Protocol):
+    """A family, or anything else that scores rows by their linear predictors."""
+
+    @property
+    def _compiled(self) -> native.Likelihood | None: ...
+
+    def _row_terms(
+        self, y: Array, eta: Floats, weights: Floats | None, kind: int = ...
+    ) -> RowTerms[Floats | RowCurvature]: ...
+
+
+class Totals(NamedTuple):
+    """Sums over rows that describe a response. A family chooses its own `sums`."""
+
+    nobs: float  # counting frequencies
+    weight: float
+    sums: Floats
+
+    @classmethod
+    def of(cls, part: Observations, family: "Family") -> "Totals":
+        count = part.n_rows if part.frequencies is None else float(part.frequencies.sum())
+        weight = part.n_rows if part.weights is None else float(part.weights.sum())
+        return cls(count, weight, family._response_sums(part.y, part.weights))
+
+    @property
+    def mean(self) -> float:
+        """The mean of a numeric response."""
+        return float(self.sums[0]) / self.weight
 
 
 class Family(ABC):
-    """A deviance, a variance function and a link.
+    """The distribution of a response, given one or more linear predictors for each row.
 
-    To define your own, see `Custom`.
+    To add a family, subclass this: give it a `name`, name its `predictors`, and write `terms`. It
+    can then be fitted as a GLM, along a path and as a network. For a family of one mean with a
+    variance function, `Custom` is shorter.
+
+    Attributes
+    ----------
+    name : str
+    predictors : tuple
+        The names of the linear predictors. Each has its own coefficients, and an offset is added to
+        the first.
+    link : Link
+        Takes the mean to the first linear predictor, unless `mean` says otherwise.
 
     Examples
     --------
@@ -37,25 +96,56 @@ class Family(ABC):
 
     name: str
     link: Link
+    predictors: tuple[Hashable, ...] = ("mean",)
     #: Whether the dispersion is estimated (from Pearson's statistic) or is 1.
-    estimates_scale: bool = True
+    estimates_scale: bool = False
 
-    _default_link: ClassVar[str]
-    _canonical_link: str | None = None
-    _mean_range: tuple[float, float] = (0.0, np.inf)
-    _support = "a positive response"
+    _default_link: ClassVar[str] = "identity"
+    _response: ClassVar[ResponseKind] = "numeric"
+    _support = "a finite response"
+    _mean_range: tuple[float, float] = (-np.inf, np.inf)
+    #: If so, a deviance is measured from that model's, so is positive and is a KL divergence.
+    _has_saturated_model: ClassVar[bool] = False
 
     def __init__(self, link: str | Link | None = None) -> None:
         link = self._default_link if link is None else link
         self.link = link if isinstance(link, Link) else Link(link)
 
     @abstractmethod
+    def terms(self, y: Array, eta: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return each row's deviance, score and expected information, for a weight of 1.
+
+        Parameters
+        ----------
+        y : array of shape (n,)
+        eta : array of shape (n, K)
+            The linear predictors. If there is only one, this and all three results are vectors.
+
+        Returns
+        -------
+        deviance : array of shape (n,)
+            Minus twice the log-likelihood. Where it is not finite, `eta` is taken to be infeasible.
+        score : array of shape (n, K)
+            The gradient of the log-likelihood in `eta`.
+        information : array of shape (n, K, K)
+            The covariance of the score.
+        """
+
+    def mean(self, eta: Floats) -> Floats:
+        """Return the mean response of rows with these linear predictors."""
+        return self.link.inverse(eta if eta.ndim == 1 else eta[:, 0])
+
+    def start(self, mean: float, variance: float) -> Sequence[float]:
+        """Return linear predictors that roughly suit a response of this mean and variance."""
+        return [float(self.link(mean))] + [0.0] * (len(self.predictors) - 1)
+
     def variance(self, mean: ArrayLike) -> Floats:
         """Return the variance at a mean, for a dispersion of 1."""
+        raise self._lacks("variance")
 
-    @abstractmethod
     def unit_deviance(self, y: ArrayLike, mean: ArrayLike) -> Floats:
         """Return the deviance of each observation from its mean, for a weight of 1."""
+        raise self._lacks("deviance")
 
     def kl(self, y: ArrayLike, mean: ArrayLike, scale: ArrayLike = 1.0) -> Floats:
         """Return KL(P ‖ Q), where P has mean `y`, Q has mean `mean`, and both have `scale`.
@@ -63,8 +153,7 @@ class Family(ABC):
         This comes from the distributions' own formula. That it equals the unit deviance over twice
         the scale is a theorem, which the summary of every fit puts to the test.
         """
-        y, mean = np.asarray(y, dtype=np.float64), np.asarray(mean, dtype=np.float64)
-        return self._kl(y, mean, Link("identity")) / np.asarray(scale)
+        raise self._lacks("KL divergence")
 
     def __setattr__(self, name: str, value: object) -> None:
         if name in self.__dict__:  # results share their family, so it must not change under them
@@ -81,97 +170,169 @@ class Family(ABC):
         settings = {**self._settings(), "link": self.link.name}
         return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in settings.items())})"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, (type(self), self._settings(), self.link.name)
+    def _lacks(self, what: str) -> ValueError:
+        return ValueError(f"The {what} of the {self.name} family is not a function of its mean.")
 
-    def _identity(self) -> tuple[Any, ...]:
+    def _identity(self) -> tuple[object, ...]:
         return type(self), self.link, *self._settings().values()
 
     def _settings(self) -> dict[str, Any]:
         """Return the constructor's arguments, but for the link."""
-        return {}
+        return {key: value for key, value in vars(self).items() if key[0] != "_" and key != "link"}
 
-    def _with_link(self, link: str | Link) -> "Family":
-        return _rebuild(type(self), self._settings(), link)
+    def _with_link(self, link: str | Link) -> Self:
+        return type(self)(**self._settings(), link=link)
+
+    def _same_deviance(self, other: "Family") -> bool:
+        """Say whether two families, whatever their links, score a row alike."""
+        return type(self) is type(other) and self._settings() == other._settings()
 
     @property
     def _label(self) -> str:
         return self.name
 
-    @property
-    def _is_canonical(self) -> bool:
-        return self.link.name == self._canonical_link
+    # The linear predictors
 
-    @cached_property
+    @property
+    def _held(self) -> int | None:
+        """The predictor to hold at zero, if adding one number to them all would change nothing."""
+        return None
+
+    @property
+    def _free(self) -> list[int]:
+        return [k for k in range(len(self.predictors)) if k != self._held]
+
+    def _coefficient_names(self, columns: tuple[str, ...]) -> tuple[str, ...]:
+        """Name the coefficients of a design's columns in each free predictor."""
+        return columns + tuple(f"{each}:{name}" for each in self.predictors[1:] for name in columns)
+
+    @property
     def _eta_range(self) -> tuple[float, float]:
         """The open interval of feasible linear predictors."""
-        return self.link._eta_range(*self._mean_range)
+        return -np.inf, np.inf
+
+    def _units(
+        self, curvatures: Callable[[], Floats], weight: float, null_deviance: float
+    ) -> tuple[Floats, float]:
+        """Return a matrix that turns values of order 1 into linear predictors of a natural size.
+
+        Also return the information on one such value. `curvatures` gives that on each predictor.
+        """
+        return np.diag(np.sqrt(weight / curvatures())), weight
+
+    # The response
+
+    @property
+    def _outcomes(self) -> tuple[Hashable, ...] | None:
+        """The labels of the mean's columns, or None if a row's mean is one number."""
+        return None
+
+    def _for_response(self, name: str, classes: tuple[Hashable, ...] | None) -> Self:
+        """Return the family that is to be fitted to a response with these classes."""
+        return self
+
+    def _supports(self, y: Floats) -> Mask:
+        """Return which responses the family can produce, as `_support` says in words."""
+        return np.isfinite(y)
+
+    def _observed(self, y: Array) -> Floats:
+        """Return responses in the form of their means."""
+        return y
+
+    def _most_likely(self, eta: Floats) -> Indices:
+        """Return the code of each row's most probable class."""
+        return (self.mean(eta) > 0.5).astype(np.int64)
+
+    def _response_sums(self, y: Array, weights: Floats | None) -> Floats:
+        weighted = y if weights is None else weights * y
+        return np.array([weighted.sum(), weighted.dot(y)])
+
+    def _level(self, totals: Totals) -> Floats:
+        """Return feasible linear predictors that suit every row roughly."""
+        squares = totals.sums[1] / totals.weight
+        variance = max(squares - totals.mean**2, 1e-14 * squares) or 1.0
+        return np.array(self.start(totals.mean, variance), np.float64)
+
+    def _least_dispersion(self, totals: Totals) -> float:
+        """Return a floor for the dispersion by which a solver measures standard errors.
+
+        Tiny weights would make those errors huge, and so too easy a target.
+        """
+        return min(1.0, totals.weight)
+
+    def _null_deviance(self, totals: Totals) -> float | None:
+        """Return the deviance of intercepts alone, if the totals settle it."""
+        return None
+
+    # The deviance and its derivatives
 
     @property
     def _compiled(self) -> native.Likelihood | None:
         """The core's twin of this family, if it has one."""
         return None
 
-    @abstractmethod
-    def _row_terms(self, y: Floats, eta: Floats, weights: Floats | None, kind: int = 1) -> RowTerms:
-        """Evaluate rows, with the curvature of `kind`: a `solvers.objective.Curvature`."""
+    @property
+    def _is_canonical(self) -> bool:
+        """Whether the observed curvature is the expected one, or there is no other."""
+        return True
 
-    @abstractmethod
-    def _kl(self, y: Floats, eta: Floats, link: Link) -> Floats:
-        """Return each row's KL divergence at unit dispersion."""
+    @property
+    def _separates(self) -> Literal["by means", "by rivals"] | None:
+        """How a row can come to be fitted exactly, as some coefficients grow without bound."""
+        return None
 
-    def _kl_terms(self, y: Floats, eta: Floats, weights: Floats) -> Floats:
-        return weights * self._kl(y, eta, self.link)
+    def _row_terms(
+        self, y: Array, eta: Floats, weights: Floats | None, kind: int = Curvature.EXPECTED
+    ) -> RowTerms[Floats | RowCurvature]:
+        """Evaluate weighted rows. An infeasible one has an infinite deviance, unless weightless."""
+        n, width = len(y), len(self.predictors)
+        with np.errstate(all="ignore"):  # a line search may try any linear predictor
+            found = [np.asarray(each, np.float64) for each in self.terms(y, eta)]
+            if (shapes := [each.shape for each in found]) != [
+                (n,),
+                eta.shape,
+                eta.shape + eta.shape[1:],
+            ]:
+                raise ValueError(
+                    f"For {n} rows, {type(self).__name__}.terms() must return arrays of shapes "
+                    f"({n},), {eta.shape} and {eta.shape + eta.shape[1:]}; got {shapes}."
+                )
+            terms = np.column_stack([found[0], found[1], found[2].reshape(n, width**2)])
+            terms[~np.isfinite(terms).all(axis=1)] = [np.inf] + [0.0] * (width + width**2)
+            if weights is not None:
+                terms = np.where(weights[:, None] > 0, terms * weights[:, None], 0.0)
+        if eta.ndim == 1:
+            return RowTerms(*np.ascontiguousarray(terms.T))
+        matrices = terms[:, 1 + width :].reshape(n, width, width)
+        return RowTerms(terms[:, 0], terms[:, 1 : 1 + width], DenseCurvature(matrices))
 
-    def _residual_and_variance(
-        self, y: Floats, eta: Floats, weights: Floats | None = None
-    ) -> tuple[Floats, Floats]:
-        mean = self.link.inverse(eta)
-        return y - mean, self.variance(mean)
+    def _mean_gradients(
+        self, eta: Floats, weights: Floats, pull_back: Callable[[Floats], Floats]
+    ) -> Floats:
+        """Return a gradient of the weighted sum of means, for each column of the mean.
 
-    def _supports(self, y: Floats) -> Any:
-        """Return which responses the family can produce, as `_support` says in words."""
-        return y > 0
+        `pull_back` turns slopes in the linear predictors into slopes in the parameters.
+        """
+        table = eta.reshape(len(eta), -1)
+        steps = _STEP * np.maximum(np.abs(table), 1)
+        slopes = np.empty_like(table)
+        for k, unit in enumerate(np.eye(table.shape[1])):
+            below, above = (
+                self.mean((table + way * steps * unit).reshape(eta.shape)) for way in (-1, 1)
+            )
+            slopes[:, k] = weights * (above - below) / (2 * steps[:, k])
+        return pull_back(slopes.reshape(eta.shape))[None]
 
-    def _saturated_log_likelihood(self, y: Floats, weights: Floats, dispersion: float) -> Floats:
-        """Return each row's log-likelihood when its mean is `y`: NaN if there is no likelihood."""
+    # The likelihood
+
+    def _kl_terms(self, y: Array, eta: Floats, weights: Floats) -> Floats:
+        """Return each row's share of KL(saturated ‖ fitted), at unit dispersion."""
         return np.full(len(y), np.nan)
+
+    def _saturated_log_likelihood(self, y: Array, weights: Floats, dispersion: float) -> Floats:
+        """Return the log-likelihood of each row at a deviance of 0: NaN if there is none."""
+        return np.zeros(len(y))
 
     def _likelihood_weights(self, weights: Floats) -> Floats:
         """Return how many observations each row counts for in the likelihood's dispersion."""
         return weights
-
-
-def _rebuild(kind: type[Family], settings: dict[str, Any], link: str | Link) -> Family:
-    return kind(**settings, link=link)
-
-
-class CompiledFamily(Family):
-    """A family whose deviance and derivatives the core computes."""
-
-    _kernel: ClassVar[str]
-
-    @property
-    def _shape(self) -> float:
-        return 0.0
-
-    def _likelihood(self, link: str) -> native.Likelihood:
-        return native.Likelihood(native.Family[self._kernel], self._shape, native.Link[link])
-
-    @cached_property
-    def _compiled(self) -> native.Likelihood:
-        return self._likelihood(self.link.name)
-
-    def _row_terms(self, y: Floats, eta: Floats, weights: Floats | None, kind: int = 1) -> RowTerms:
-        out = np.empty((3, len(y)))
-        self._compiled.row_terms(kind, y, weights, eta, out)
-        return RowTerms(*out)
-
-    def unit_deviance(self, y: ArrayLike, mean: ArrayLike) -> Floats:
-        """Return the deviance of each observation from its mean, for a weight of 1."""
-        y, mean = np.broadcast_arrays(np.asarray(y, np.float64), np.asarray(mean, np.float64))
-        out = np.empty((3, y.size))
-        self._likelihood("identity").row_terms(0, y.flatten(), None, mean.flatten(), out)
-        low, high = self._mean_range
-        deviance = np.where(y == mean, 0.0, out[0].reshape(y.shape))
-        return np.where(self._supports(y) & (mean >= low) & (mean <= high), deviance, np.nan)[()]

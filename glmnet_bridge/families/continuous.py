@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families.base import CompiledFamily
 from glmnet_bridge.families.discrete import Poisson
+from glmnet_bridge.families.exponential import CompiledFamily
 from glmnet_bridge.families.links import Link
 from glmnet_bridge.families.logs import log_factorial_excess
 

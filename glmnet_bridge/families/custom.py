@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families.base import Family, RowTerms
+from glmnet_bridge.families.base import Curvature, RowTerms
+from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.families.links import Link
 
 
-class Custom(Family):
+class Custom(ExponentialFamily):
     """A quasi-likelihood family of your own.
 
     Parameters
@@ -85,13 +86,15 @@ class Custom(Family):
     def _kl(self, y: Floats, eta: Floats, link: Link) -> Floats:
         return self.unit_deviance(y, link.inverse(eta)) / 2
 
-    def _row_terms(self, y: Floats, eta: Floats, weights: Floats | None, kind: int = 1) -> RowTerms:
+    def _row_terms(
+        self, y: Floats, eta: Floats, weights: Floats | None, kind: int = Curvature.EXPECTED
+    ) -> RowTerms[Floats]:
         mean, slope = self.link.inverse(eta), self.link.inverse_derivative(eta)
         low, high = self._eta_range
         with np.errstate(all="ignore"):
             deviance, variance = self.unit_deviance(y, mean), self.variance(mean)
             score, curvature = (y - mean) * slope / variance, slope**2 / variance
-            if kind == 2:
+            if kind == Curvature.OBSERVED:
                 variance_slope = self._slope(self.variance, mean, 1e-6 * np.abs(mean) + 1e-100)
                 curvature -= score * (self.link._turn(eta) - slope * variance_slope / variance)
         feasible = np.isfinite(deviance) & (variance > 0) & (eta > low) & (eta < high)

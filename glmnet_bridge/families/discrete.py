@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families.base import CompiledFamily, Family
+from glmnet_bridge.families.exponential import CompiledFamily, ExponentialFamily
 from glmnet_bridge.families.links import Link
 from glmnet_bridge.families.logs import log_factorial_excess, x_log_ratio
 
@@ -36,6 +36,7 @@ class Binomial(CompiledFamily):
     _kernel = "binomial"
     _default_link = _canonical_link = "logit"
     _mean_range = (0.0, 1.0)
+    _response = "binomial"
     _support = "a response from 0 to 1"
 
     def variance(self, mean: ArrayLike) -> Floats:
@@ -84,7 +85,7 @@ class QuasiBinomial(Binomial):
 
     name = "quasibinomial"
     estimates_scale = True
-    _saturated_log_likelihood = Family._saturated_log_likelihood
+    _saturated_log_likelihood = ExponentialFamily._saturated_log_likelihood
 
 
 class _Counts(CompiledFamily):
@@ -134,7 +135,7 @@ class QuasiPoisson(Poisson):
 
     name = "quasipoisson"
     estimates_scale = True
-    _saturated_log_likelihood = Family._saturated_log_likelihood
+    _saturated_log_likelihood = ExponentialFamily._saturated_log_likelihood
 
 
 class NegativeBinomial(_Counts):

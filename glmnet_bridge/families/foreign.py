@@ -7,9 +7,10 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import check_choice, listed
-from glmnet_bridge.families.base import CompiledFamily, Family
+from glmnet_bridge.families.base import Family
 from glmnet_bridge.families.continuous import Tweedie
 from glmnet_bridge.families.discrete import NegativeBinomial
+from glmnet_bridge.families.exponential import CompiledFamily
 from glmnet_bridge.families.links import LINK_NAMES, Link
 
 _LINKS = {name: name for name in ("logit", "probit", "cloglog", "log")} | {"cauchy": "cauchit"}
@@ -71,7 +72,9 @@ def family_from_statsmodels(family: Any, kinds: Mapping[str, type[Family]]) -> F
 def refuse_customised(family: Family) -> None:
     """Refuse changes to our own stock classes, which the compiled core would not see."""
     if isinstance(family, CompiledFamily):
-        _refuse_overrides(family, "glmnet_bridge", ("variance", "unit_deviance"), _OWN_FAMILY)
+        _refuse_overrides(
+            family, "glmnet_bridge", ("variance", "unit_deviance", "terms", "mean"), _OWN_FAMILY
+        )
     _refuse_overrides(family.link, "glmnet_bridge", _LINK_METHODS, _OTHER_LINK)
 
 

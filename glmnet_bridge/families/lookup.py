@@ -1,6 +1,8 @@
 """From what a user passes as `family=` and `link=` to a family."""
 
-from typing import Any
+from typing import Protocol, TypeAlias
+
+from numpy.typing import ArrayLike
 
 from glmnet_bridge.errors import check_choice
 from glmnet_bridge.families.base import Family
@@ -18,6 +20,8 @@ from glmnet_bridge.families.foreign import (
     link_from_statsmodels,
     refuse_customised,
 )
+from glmnet_bridge.families.links import Link
+from glmnet_bridge.families.multinomial import Multinomial
 
 _KINDS: tuple[type[Family], ...] = (
     Binomial,
@@ -29,24 +33,38 @@ _KINDS: tuple[type[Family], ...] = (
     Tweedie,
     QuasiBinomial,
     QuasiPoisson,
+    Multinomial,
 )
 FAMILIES = {kind.name: kind for kind in _KINDS}
 _BY_CLASS_NAME = {kind.__name__: kind for kind in _KINDS}
 
 
-def resolve_family(family: Any, link: Any = None) -> Family:
+class _ForeignLink(Protocol):
+    def inverse(self, z: ArrayLike, /) -> ArrayLike: ...
+
+
+class _ForeignFamily(Protocol):
+    def starting_mu(self, y: ArrayLike, /) -> ArrayLike: ...
+
+
+#: A name, one of our objects, or one of statsmodels'.
+FamilyLike: TypeAlias = str | Family | _ForeignFamily
+LinkLike: TypeAlias = str | Link | _ForeignLink | None
+
+
+def resolve_family(family: FamilyLike, link: LinkLike = None) -> Family:
     """Return the family that a name, one of our objects or a statsmodels object stands for."""
-    if link is not None and is_statsmodels(link):
+    if is_statsmodels(link):
         link = link_from_statsmodels(link)
+    elif not isinstance(link, Link | None):
+        link = Link(link)  # type: ignore[arg-type]  # which refuses anything but a name
     if isinstance(family, type):
         raise TypeError(f"family must be a name or an object: write {family.__name__}().")
     if is_statsmodels(family):
         family = family_from_statsmodels(family, _BY_CLASS_NAME)
     if not isinstance(family, Family):
-        check_choice("family", family, [*FAMILIES, "multinomial"])
-        if family == "multinomial":
-            raise ValueError("This model has one mean. For classes, use gb.Multinomial or gb.fit.")
-        family, link = FAMILIES[family](link), None
+        check_choice("family", family, FAMILIES)
+        family, link = FAMILIES[str(family)](link), None
     refuse_customised(family)
     if link is None:
         return family

@@ -1,8 +1,182 @@
-"""The multinomial deviance, as a function of one linear predictor for each class."""
+"""The multinomial: a linear predictor for each class, under the softmax."""
+
+import math
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, Self
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 
-from glmnet_bridge._typing import Array
+from glmnet_bridge._typing import Array, Floats, Indices
+from glmnet_bridge.errors import DataError, listed, suggestion
+from glmnet_bridge.families.base import Curvature, Family, RowTerms, Totals
+from glmnet_bridge.families.curvature import RowCurvature
+from glmnet_bridge.families.links import Link
+
+
+class Multinomial(Family):
+    """Classes without an order. A row's mean is its probability of each.
+
+    Parameters
+    ----------
+    link : "logit", optional
+    reference : optional
+        The class against which a GLM models the others' log odds. The default is the first.
+    classes : tuple, optional
+        A fit takes them from the response. Responses are coded by their positions here.
+
+    Examples
+    --------
+    >>> from glmnet_bridge.families import Multinomial
+    >>> Multinomial().unit_deviance([0, 2], [[0.5, 0.3, 0.2], [0.5, 0.3, 0.2]]).round(3)
+    array([1.386, 3.219])
+    """
+
+    name = "multinomial"
+    _default_link = "logit"
+    _response = "classes"
+    _mean_range = (0.0, 1.0)
+    _has_saturated_model = True
+
+    def __init__(
+        self,
+        link: str | Link | None = None,
+        *,
+        reference: Hashable = None,
+        classes: tuple[Hashable, ...] = (),
+    ) -> None:
+        if link not in (None, "logit", Link("logit")):
+            raise ValueError("A multinomial has only the logit link, so would ignore link=.")
+        super().__init__(link)
+        self.reference, self.predictors = reference, tuple(classes)
+
+    def terms(self, y: Array, eta: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return each row's deviance, score and expected information, for a weight of 1."""
+        deviance, score, curvature = self._row_terms(np.asarray(y), np.asarray(eta, float), None)
+        every = range(score.shape[1])
+        return deviance, score, np.array([[curvature.entry(j, k) for j in every] for k in every]).T
+
+    def mean(self, eta: Array) -> Array:
+        """Return the probabilities of the classes, along the last axis."""
+        _, exponentials, total = _shifted_exponentials(eta)
+        return exponentials / total
+
+    def unit_deviance(self, y: ArrayLike, mean: ArrayLike) -> Floats:
+        """Return the deviance of each class code from its row of probabilities."""
+        own = np.take_along_axis(np.asarray(mean, np.float64), np.c_[y].astype(np.intp), 1)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return 0.0 - 2 * np.log(own[:, 0])
+
+    def kl(self, y: ArrayLike, mean: ArrayLike, scale: ArrayLike = 1.0) -> Floats:
+        """Return KL(P ‖ Q), where P is certain of the class coded `y`, and Q is `mean`."""
+        from scipy.special import rel_entr
+
+        certain = np.c_[y] == np.arange(np.shape(mean)[1])
+        return rel_entr(certain, mean).sum(axis=1) / np.asarray(scale)
+
+    def _settings(self) -> dict[str, Any]:
+        return {"reference": self.reference, "classes": self.predictors}
+
+    def _same_deviance(self, other: Family) -> bool:
+        return isinstance(other, Multinomial)
+
+    @property
+    def _held(self) -> int:
+        return 0 if self.reference is None else self.predictors.index(self.reference)
+
+    def _coefficient_names(self, columns: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(f"{self.predictors[k]}:{name}" for k in self._free for name in columns)
+
+    def _units(
+        self, curvatures: Callable[[], Floats], weight: float, null_deviance: float
+    ) -> tuple[Floats, float]:
+        from scipy.linalg import helmert
+
+        # These treat all classes alike, and for two they give plain log odds.
+        contrasts = helmert(len(self.predictors)) / math.sqrt(2)
+        return contrasts - contrasts[:, [self._held]], weight
+
+    @property
+    def _outcomes(self) -> tuple[Hashable, ...]:
+        return self.predictors
+
+    def _for_response(self, name: str, classes: tuple[Hashable, ...] | None) -> Self:
+        reference, classes = self.reference, classes or ()
+        if reference is not None and not (
+            pd.api.types.is_scalar(reference) and reference in classes
+        ):
+            raise DataError(
+                f"reference={reference!r} is not a value of {name!r}, which has "
+                f"{listed(classes)}.{suggestion(reference, classes)}"
+            )
+        own = None if reference is None else classes[classes.index(reference)]
+        return type(self)(reference=own, classes=classes)
+
+    def _observed(self, y: Array) -> Floats:
+        return 1.0 * (y[:, None] == np.arange(len(self.predictors)))
+
+    def _most_likely(self, eta: Floats) -> Indices:
+        return eta.argmax(axis=-1)
+
+    def _response_sums(self, y: Array, weights: Floats | None) -> Floats:
+        return np.bincount(y.astype(np.intp), weights, len(self.predictors)).astype(np.float64)
+
+    def _level(self, totals: Totals) -> Floats:
+        logs = np.log(np.maximum(totals.sums, totals.sums[totals.sums > 0].min() / 2))
+        return logs - logs[self._held]
+
+    def _least_dispersion(self, totals: Totals) -> float:
+        return min(1.0, float(totals.sums[totals.sums > 0].min()))
+
+    def _null_deviance(self, totals: Totals) -> float:
+        present = totals.sums[totals.sums > 0]
+        return -2 * float(present @ np.log(present / present.sum()))
+
+    @property
+    def _separates(self) -> Literal["by rivals"]:
+        return "by rivals"
+
+    def _row_terms(
+        self, y: Array, eta: Array, weights: Floats | None, kind: int = Curvature.EXPECTED
+    ) -> RowTerms[RowCurvature]:
+        with np.errstate(over="ignore", invalid="ignore"):  # as in a wild trial step
+            shifted, score, total = _shifted_exponentials(eta)
+            # Unless they are wanted, the probabilities are not worth a copy.
+            curvature = SoftmaxCurvature(score / total if kind else score[:0], weights)
+            observed = np.arange(len(y)), y.astype(np.intp, copy=False)
+            # The other classes' share is summed, not taken from 1, so that it survives when tiny.
+            own = score[observed]
+            score[observed] = 0
+            others = score.sum(axis=-1)
+            deviance = 2 * (np.log1p(np.minimum(own, others) + (np.maximum(own, others) - 1)))
+            deviance -= 2 * shifted[observed]
+            score[observed] = -others
+            score /= -total
+            if weights is not None:
+                deviance *= weights
+                score *= weights[:, None]
+        return RowTerms(deviance, score, curvature)
+
+    def _mean_gradients(
+        self, eta: Floats, weights: Floats, pull_back: Callable[[Floats], Floats]
+    ) -> Floats:
+        means, gradients = self.mean(eta), []
+        for code in range(means.shape[1] - 1):
+            own = weights * means[:, code]
+            slopes = means * -own[:, None]
+            slopes[:, code] += own
+            gradients.append(pull_back(slopes))
+        return np.array([*gradients, -np.sum(gradients, axis=0)])  # the probabilities sum to 1
+
+    def _kl_terms(self, y: Array, eta: Floats, weights: Floats) -> Floats:
+        """The saturated model is certain of each row's class, so that term is the only one."""
+        from scipy.special import log_softmax
+
+        logs = log_softmax(eta, axis=1) if len(y) else eta
+        return 0.0 - weights * logs[np.arange(len(y)), y]
 
 
 def _shifted_exponentials(eta: Array) -> tuple[Array, Array, Array]:
@@ -11,25 +185,41 @@ def _shifted_exponentials(eta: Array) -> tuple[Array, Array, Array]:
     return shifted, exponentials, exponentials.sum(axis=-1, keepdims=True)
 
 
-def softmax(eta: Array) -> Array:
-    """Return class probabilities along the last axis."""
-    _, exponentials, total = _shifted_exponentials(eta)
-    return exponentials / total
+@dataclass(frozen=True, eq=False)
+class SoftmaxCurvature(RowCurvature):
+    """A weight times diag(p) - p p', held as the probabilities p."""
 
+    shares: Floats
+    weights: Floats | None
 
-def softmax_terms(eta: Array, codes: Array, weights: Array | None = None) -> tuple[Array, Array]:
-    """Return each row's weighted deviance, and minus the gradient of half of it in `eta`."""
-    shifted, score, total = _shifted_exponentials(eta)
-    observed = np.arange(len(codes)), codes
-    # The other classes' share is summed, not taken from 1, so that it survives when tiny.
-    own = score[observed]
-    score[observed] = 0
-    others = score.sum(axis=-1)
-    deviance = 2 * (np.log1p(np.minimum(own, others) + (np.maximum(own, others) - 1)))
-    deviance -= 2 * shifted[observed]
-    score[observed] = -others
-    score /= -total
-    if weights is not None:
-        deviance *= weights
-        score *= weights[:, None]
-    return deviance, score
+    def entry(self, j: int, k: int) -> Floats:
+        return self._weighted[:, j] * (self._complements[:, j] if j == k else -self.shares[:, k])
+
+    def roots(self) -> Iterator[Floats]:
+        # The Cholesky factor: each class in turn, against those after it.
+        shares = np.maximum(self.shares, 1e-150)
+        onwards = np.cumsum(shares[:, ::-1], axis=1)[:, ::-1]
+        for k in range(shares.shape[1] - 1):
+            root = -shares / onwards[:, k + 1, None]
+            root[:, :k], root[:, k] = 0, 1
+            size = shares[:, k] * onwards[:, k + 1] / onwards[:, k]
+            yield root * np.sqrt(size if self.weights is None else size * self.weights)[:, None]
+
+    def for_coordinates(self) -> tuple[Floats, Floats]:
+        return np.ascontiguousarray(self._weighted.T), np.ascontiguousarray(self.shares.T)
+
+    @cached_property
+    def _weighted(self) -> Floats:
+        return self.shares if self.weights is None else self.shares * self.weights[:, None]
+
+    @cached_property
+    def _complements(self) -> Floats:
+        """The sum of the other classes' shares, which keeps its digits as one share nears 1."""
+        sums = np.zeros_like(self.shares)
+        for k in range(1, sums.shape[1]):
+            sums[:, k] = sums[:, k - 1] + self.shares[:, k - 1]
+        after = np.zeros(len(sums))
+        for k in reversed(range(sums.shape[1])):
+            sums[:, k] += after
+            after += self.shares[:, k]
+        return sums

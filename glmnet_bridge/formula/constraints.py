@@ -3,15 +3,18 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, groupby
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import FormulaError, listed
 from glmnet_bridge.formula import _patsy
 
+#: Text, a matrix R, or R with the values that R times the coefficients should have.
+Hypothesis: TypeAlias = str | Sequence[str] | ArrayLike | pd.DataFrame | tuple[ArrayLike, ArrayLike]
 _NUMBER = r"[0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]+)?"  # as patsy reads one
 
 

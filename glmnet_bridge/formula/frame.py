@@ -9,6 +9,7 @@ import pandas as pd
 
 from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.errors import DataError, FormulaError, check_choice, listed
+from glmnet_bridge.formula.factors import Factor
 from glmnet_bridge.formula.gaps import warn_of_unseen_gaps
 from glmnet_bridge.formula.layout import assemble, lay_out
 from glmnet_bridge.formula.learning import Gather, Learner
@@ -18,9 +19,11 @@ from glmnet_bridge.formula.response import Response, refuse_event
 from glmnet_bridge.formula.rows import Rows, complete_rows, numeric_argument
 from glmnet_bridge.formula.spec import DesignSpec
 from glmnet_bridge.formula.tables import Source, Table
-from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.covariance import MOST_DENSE_COLUMNS
+from glmnet_bridge.linalg.design import LEAST_LEVELS_ELIMINATED, Design
+from glmnet_bridge.linalg.observations import Observations
 
-MAX_COLUMNS = 10_000  # a fit holds about five matrices of this size squared: 4 GB
+MAX_COLUMNS = MOST_DENSE_COLUMNS
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +37,7 @@ class Recipe:
     event: Any
     missing: str
     max_columns: int
+    max_levels: int = 0  # of one factor, whose columns then do not count towards the others' limit
 
     def rows(self, source: Source) -> Rows:
         """Choose the rows of one partition."""
@@ -43,7 +47,11 @@ class Recipe:
         may_be_grouped = len(parts) > 1 or not parts[0].bare or first.values.ndim > 1
         if rows.n and self.response == "binomial" and may_be_grouped:
             learner = Learner(
-                self.plan, self.constants, lambda find: [find(rows)], self.max_columns
+                self.plan,
+                self.constants,
+                lambda find: [find(rows)],
+                self.max_columns,
+                self.max_levels,
             )
             response = Response(self.response, tuple(map(learner.numbers, parts)))
             _drop_empty_groups(rows, response, self.constants)
@@ -52,7 +60,9 @@ class Recipe:
     def learn(self, gather: Gather, like: DesignSpec | None = None) -> DesignSpec:
         """Learn a spec from the partitions that `gather` reaches, keeping the classes of `like`."""
         plan, constants = self.plan, self.constants
-        learner = Learner(plan, constants, gather, self.max_columns, wary=like is None)
+        learner = Learner(
+            plan, constants, gather, self.max_columns, self.max_levels, wary=like is None
+        )
         response = Response(self.response, tuple(map(learner.numbers, plan.response)))
         if like is not None:
             response = response._replace(classes=like.classes)
@@ -69,11 +79,22 @@ class Recipe:
                 raise FormulaError(f"{offset.expression.name} must be one number for each row.")
         if like is None and learner.has_gaps:
             warn_of_unseen_gaps([*response.parts, *factors.values(), *offsets], constants, gather)
-        layout = lay_out(plan.terms, factors, self.max_columns)
+        layout = lay_out(plan.terms, factors, self._most_columns(factors))
         inputs = learner.variables(factors)
         return DesignSpec(
             plan.formula, response, factors, offsets, layout, inputs, self.arguments, constants
         )
+
+    def _most_columns(self, factors: Mapping[str, Factor]) -> int:
+        """A fit that eliminates one factor holds its levels times the other columns."""
+        if not self.max_levels:
+            return self.max_columns
+        alone = (factors[term[0]] for term in self.plan.terms if len(term) == 1)
+        indicated = [f.levels for f in alone if f.levels and f.contrast.kind == "treatment"]
+        n_levels = max(map(len, indicated), default=0)
+        if n_levels < LEAST_LEVELS_ELIMINATED + 1:
+            return self.max_columns
+        return n_levels + min(self.max_columns, self.max_columns**2 // n_levels) - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +119,16 @@ class ModelFrame:
     def index(self) -> pd.Index:
         """The labels of the rows used."""
         return self.source.index if self.kept is None else self.source.index[self.kept]
+
+    @property
+    def observations(self) -> Observations:
+        """The rows as a fit reads them."""
+        weights = None
+        for part in (self.weights, self.trials, self.freq_weights):
+            if part is not None:
+                weights = np.ascontiguousarray(part) if weights is None else weights * part
+        extras = (self.offset, self.trials, self.freq_weights, self.cluster)
+        return Observations(self.design, self.y, weights, *extras)
 
     @property
     def variables(self) -> pd.DataFrame:
@@ -164,6 +195,7 @@ def build_frame(
     missing: str = "drop",
     namespace: Mapping[str, Any],
     max_columns: int = MAX_COLUMNS,
+    max_levels: int = 0,
 ) -> ModelFrame:
     """Learn a formula's levels and transforms from a table, and build its design.
 
@@ -189,7 +221,7 @@ def build_frame(
         raise DataError("The data are empty: there are no rows to fit.")
     reserved = tuple(filter(None, named.values()))
     plan, constants = resolve(formula, table, reserved, namespace, max_columns)
-    recipe = Recipe(plan, constants, named, response, event, missing, max_columns)
+    recipe = Recipe(plan, constants, named, response, event, missing, max_columns, max_levels)
     rows = recipe.rows(table.snapshot(plan.columns, given))
     _require_rows(rows)
     return _build(recipe.learn(lambda find: [find(rows)]), rows)

@@ -97,6 +97,7 @@ class Learner:
         constants: Mapping[str, Any],
         gather: Gather,
         max_columns: int,
+        max_levels: int = 0,
         wary: bool = True,
     ) -> None:
         self._constants, self._gather, self._wary = constants, gather, wary
@@ -115,7 +116,11 @@ class Learner:
                 name: _merge(name, [found[name] for found in columns]) for name in plan.columns
             }
         n_levels = {name: len(found.used) for name, found in self._columns.items() if found.used}
-        check_stated_widths(plan, constants, n_levels, max_columns)
+        # With nearly a level for each row, a factor is an identifier.
+        self._max_levels = max(min(max_levels, int(0.9 * self._n_rows)), max_columns + 1)
+        alone = (f.columns[0] for f in plan.factors if f.bare and (f.name,) in plan.terms)
+        widest = min(max((n_levels.get(name, 0) for name in alone), default=0), max_levels)
+        check_stated_widths(plan, constants, n_levels, max_columns + widest)
 
     def numbers(self, expression: Expression) -> Factor:
         """Learn an expression whose levels, if it has any, are not this layer's to code."""
@@ -128,8 +133,8 @@ class Learner:
         name = expression.name
         if self._wary and expression.bare and not expression.wrapper and found.dtype == "text":
             refuse_false_factor(expression.columns[0], found.used, self._n_rows)
-        if len(found.used) > self._max_columns + 1:
-            raise too_wide(name, len(found.used) - 1, len(found.used) - 1, self._max_columns)
+        if len(found.used) > self._max_levels:
+            raise too_wide(name, len(found.used) - 1, len(found.used) - 1, self._max_levels - 1)
         levels, contrast = found.levels(), None
         if expression.options:
             evaluator = Evaluator(expression, self._constants, ("integer", "date", "period"))

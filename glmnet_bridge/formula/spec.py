@@ -1,15 +1,14 @@
 """All that a formula learnt from its training rows, as plain data."""
 
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Array, Floats, Indices
-from glmnet_bridge.errors import DataError, DataWarning, FormulaError, listed, suggestion, warn
+from glmnet_bridge.errors import DataError, FormulaError, listed, suggestion
 from glmnet_bridge.formula.factors import Factor, Variable
 from glmnet_bridge.formula.layout import Layout, Term, assemble
 from glmnet_bridge.formula.plan import columns_of
@@ -17,9 +16,6 @@ from glmnet_bridge.formula.response import Response
 from glmnet_bridge.formula.rows import Rows, complete_rows, numeric_argument
 from glmnet_bridge.formula.tables import Source, Table
 from glmnet_bridge.linalg.design import Design
-
-if TYPE_CHECKING:
-    from glmnet_bridge.formula.frame import ModelFrame
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,17 +37,6 @@ class NewRows:
         if self.kept is not None:
             result = result.set_axis(self.kept).reindex(range(len(self.index)))
         return result.set_axis(self.index)
-
-
-class _Unread(Response):
-    """A response that needs no columns."""
-
-    @property
-    def grouped(self) -> bool:
-        return False
-
-    def values(self, rows: Rows, constants: Mapping[str, Any]) -> tuple[Array, Floats | None]:
-        return np.full(rows.n, np.nan), None
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,82 +82,23 @@ class DesignSpec:
     @property
     def variables(self) -> dict[str, Variable]:
         """The raw columns that the terms read."""
-        return {name: self.inputs[name] for name in _columns(self.factors.values())}
+        return {name: self.inputs[name] for name in columns_read_by(self.factors.values())}
 
     def new_rows(self, data: Any, *, offset: Any = None, exposure: Any = None) -> NewRows:
         """Build the design and offset of rows to predict for."""
         parts = (*self.factors.values(), *self.offsets)
         self.require_row_wise(parts)
-        arguments = self._row_arguments({"offset": offset, "exposure": exposure})
-        rows = complete_rows(self._read(data, _columns(parts), arguments))
+        arguments = self.row_arguments({"offset": offset, "exposure": exposure})
+        rows = complete_rows(self.read(data, columns_read_by(parts), arguments))
         design = assemble(self.layout, self.factor_values(rows, True), rows, any_size=True)
         return NewRows(design, self.offset_of(rows), rows.source.index, rows.kept, rows.source)
 
     def design_for(self, data: Any) -> Design:
         """Build the design alone, for rows without gaps. It reads `data` in place."""
         self.require_row_wise(self.factors.values())
-        source = self._read(data, _columns(self.factors.values()), {}, lasting=False)
+        source = self.read(data, columns_read_by(self.factors.values()), {}, lasting=False)
         rows = complete_rows(source, "raise")
         return assemble(self.layout, self.factor_values(rows, True), rows, any_size=True)
-
-    def model_frame(
-        self,
-        data: Any,
-        *,
-        weights: Any = None,
-        freq_weights: Any = None,
-        offset: Any = None,
-        exposure: Any = None,
-        cluster: Any = None,
-        missing: str = "drop",
-        allow_empty: bool = False,
-    ) -> "ModelFrame":
-        """Build a model frame without learning anything. Named row arguments are read again."""
-        from glmnet_bridge.formula.frame import frame_under
-
-        given = {"weights": weights, "freq_weights": freq_weights, "cluster": cluster}
-        arguments = self._row_arguments(given | {"offset": offset, "exposure": exposure})
-        source = self._read(data, tuple(self.inputs), arguments)
-        return frame_under(self, source, missing, allow_empty)
-
-    def other_rows(self, data: Any) -> "ModelFrame":
-        """Build rows to score, which need a response but no clusters."""
-        named = {name: column for name, column in self.arguments.items() if name != "cluster"}
-        for name, column in named.items():
-            if column is None:
-                raise DataError(
-                    f"The fit had {name}= as values, so data= has none. Fit with {name}= as a "
-                    f"column's name, or for the training rows use fit.with_data(data, {name}=...)."
-                )
-        return replace(self, arguments=named).model_frame(data)
-
-    def rows_to_average(self, data: Any) -> "ModelFrame":
-        """Build rows as `other_rows` does, whether or not they have a response. `y` is void."""
-        needed = _columns((*self.factors.values(), *self.offsets))
-        response = _Unread(*self.response)
-        inputs = {name: self.inputs[name] for name in needed}
-        frame = replace(self, response=response, inputs=inputs).other_rows(data)
-        table = Table(data)
-        if self.response.grouped and all(name in table for name in _columns(self.response.parts)):
-            with suppress(DataError):  # no row has trials
-                if (counted := self.other_rows(data)).n_missing == frame.n_missing:
-                    return counted
-            message = f"{self.response_name!r} lacks trials in some rows, so all count alike."
-            warn(message, DataWarning)
-        return replace(frame, spec=replace(frame.spec, response=self.response))
-
-    def to_state(self) -> dict[str, Any]:
-        """Return the spec as nested dicts and lists of JSON values and numeric arrays."""
-        from glmnet_bridge.formula.state import to_state
-
-        return to_state(self)
-
-    @staticmethod
-    def from_state(state: Any, functions: Mapping[str, Any] | None = None) -> "DesignSpec":
-        """Rebuild a spec, running no code but allowed formula functions and `functions`."""
-        from glmnet_bridge.formula.state import from_state
-
-        return from_state(state, functions or {})
 
     def factor_values(self, rows: Rows, any_size: bool = False) -> dict[str, Array]:
         return {
@@ -209,7 +135,7 @@ class DesignSpec:
         columns = {name: self.inputs[name].conform(each) for name, each in source.columns.items()}
         return Source(columns, source.arguments, source.index, source.guard)
 
-    def _row_arguments(self, given: dict[str, Any]) -> dict[str, Any]:
+    def row_arguments(self, given: dict[str, Any]) -> dict[str, Any]:
         arguments = {}
         for name, value in given.items():
             if name not in self.arguments:
@@ -224,7 +150,7 @@ class DesignSpec:
                 arguments[name] = self.arguments[name] if value is None else value
         return arguments
 
-    def _read(
+    def read(
         self, data: Any, names: tuple[str, ...], arguments: dict[str, Any], lasting: bool = True
     ) -> Source:
         table = Table(data)
@@ -234,5 +160,5 @@ class DesignSpec:
         return self.conformed(table.snapshot(names, arguments, lasting))
 
 
-def _columns(factors: Iterable[Factor]) -> tuple[str, ...]:
+def columns_read_by(factors: Iterable[Factor]) -> tuple[str, ...]:
     return columns_of(tuple(factor.expression for factor in factors))

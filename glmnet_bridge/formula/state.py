@@ -87,9 +87,10 @@ def _factor_state(factor: Factor) -> dict[str, Any]:
     return _record(factor, name, expression=expression, contrast=contrast_state)
 
 
-def from_state(state: Any, functions: Mapping[str, Any]) -> DesignSpec:
+def from_state(state: Any, functions: Mapping[str, Any] | None = None) -> DesignSpec:
+    """Rebuild a spec, running no code but allowed formula functions and `functions`."""
     try:
-        return _from_state(state, functions)
+        return _from_state(state, functions or {})
     except FormulaError:
         raise
     except (*_DAMAGE, RecursionError) as error:

@@ -7,14 +7,15 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import DataError, check_choice
-from glmnet_bridge.estimation.estimate import Estimate
-from glmnet_bridge.estimation.observations import Observations
 from glmnet_bridge.families import Binomial, Family, Poisson
+from glmnet_bridge.families.exponential import ExponentialFamily
+from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.inference.goodness import Goodness
 from glmnet_bridge.inference.hypotheses import upper_tail
 from glmnet_bridge.inference.leverage import glm_scores
 from glmnet_bridge.inference.submodels import Fitted
 from glmnet_bridge.inference.summary import format_pvalue
+from glmnet_bridge.linalg.observations import Observations
 
 _SHORT_NAMES = {"cs": "cox-snell", "mcf": "mcfadden"}
 _SMALL_RATIO, _LARGE_RATIO, _LEVEL = 1.1, 1.2, 0.05  # where the two figures seem to disagree
@@ -83,7 +84,7 @@ def overdispersion(fit: Fitted, pearson_chi2: float, df_resid: float) -> Overdis
     return Overdispersion(pearson_chi2 / df_resid, statistic, df, float(upper_tail(statistic, df)))
 
 
-def _excess_variance(part: Observations, family: Family, estimate: Estimate) -> Floats:
+def _excess_variance(part: Observations, family: ExponentialFamily, estimate: Estimate) -> Floats:
     """Sum squared residuals beyond their variances, less the part that is linear in the count."""
     eta, size = estimate.linear_predictor(part.design, part.offset), part.prior_weights()
     gap, variance = (size * each for each in family._residual_and_variance(part.y, eta))
@@ -99,15 +100,18 @@ def _excess_variance(part: Observations, family: Family, estimate: Estimate) -> 
 
 
 def pseudo_rsquared(
-    kind: str, deviance: float, sums: Goodness, nobs: float, discrete: bool
+    kind: str, deviance: float, sums: Goodness, nobs: float, family: Family
 ) -> float:
     check_choice("kind", kind, (*_SHORT_NAMES, *_SHORT_NAMES.values(), "nagelkerke", "deviance"))
     kind = _SHORT_NAMES.get(kind, kind)
+    discrete, saturates = not family.estimates_scale, family._has_saturated_model
     if kind != "deviance" and (math.isnan(sums.llf) or not (discrete or kind == "cox-snell")):
         raise ValueError(
             f"kind={kind!r} needs the likelihood of {'a' if kind == 'cox-snell' else 'a discrete'} "
             "response, which this family lacks. Use kind='deviance'."
         )
+    if kind != "cox-snell" and not saturates:
+        raise ValueError(f"kind={kind!r} needs a family with a saturated model. Use kind='cs'.")
     if not sums.null_deviance:
         return math.nan
     if kind == "deviance":

@@ -10,11 +10,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from glmnet_bridge._typing import Floats, Indices
-from glmnet_bridge.estimation.observations import Observations
-from glmnet_bridge.estimation.problem import least_squares, prepare
+from glmnet_bridge.fitting.problem import least_squares, prepare
 from glmnet_bridge.formula import ModelFrame, Term
 from glmnet_bridge.inference.hypotheses import upper_tail
 from glmnet_bridge.inference.submodels import Submodel
+from glmnet_bridge.linalg.observations import Observations
 
 
 def type_two(terms: Mapping[str, Term], fit_columns: Callable[[Indices], Submodel]) -> pd.DataFrame:
@@ -46,7 +46,7 @@ def deviance_tests(
 
 def same_rows(one: ModelFrame, other: ModelFrame) -> bool:
     """Say whether two frames have the same responses and weights, in the same order."""
-    a, b = Observations.of(one), Observations.of(other)
+    a, b = one.observations, other.observations
     return (
         np.array_equal(a.y, b.y)
         and np.array_equal(a.weights_or_ones(), b.weights_or_ones())

@@ -5,50 +5,29 @@ whatever the formula does to that variable, and their gradients give errors by t
 """
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Floats
+from glmnet_bridge._typing import Floats, Label
 from glmnet_bridge.errors import DataError
-from glmnet_bridge.estimation.observations import Observations
-from glmnet_bridge.estimation.separation import drift
-from glmnet_bridge.families import Link
-from glmnet_bridge.families.multinomial import softmax
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.domains import Domain, learn_domains
 from glmnet_bridge.formula.levels import label
 from glmnet_bridge.formula.scenarios import Scenario
-from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.inference.surface import Surface
+from glmnet_bridge.linalg.covariance import MOST_DENSE_COLUMNS, Covariance
 from glmnet_bridge.linalg.threads import serial_blas
 
 _STEP = 1e-5  # of a standard deviation: balances a central difference's truncation and rounding
 _WINDOW = 0.5  # the same, for a variable with jumps, which a derivative would miss
 
-
-class Differentiable(Protocol):
-    """A fitted GLM, multinomial or network."""
-
-    def linear_predictor(self, design: Design, offset: Floats | None) -> Floats:
-        """Return one value for each row, or for classes a column of them for each class."""
-
-    def pull_back(self, design: Design, cotangent: Floats) -> Floats:
-        """Return the gradient in the parameters of sum(`cotangent` * linear predictor)."""
-
-
-class Surface(NamedTuple):
-    """A mean as a function of the design.
-
-    `link` is None for the softmax. `alias_probe` is as in `Estimate`. Under separation,
-    `unbounded` gives each row's multiple of what is infinite, or NaN if that is not determined.
-    """
-
-    predictor: Differentiable
-    link: Link | None
-    alias_probe: Floats | None = None
-    unbounded: Callable[[Design], Floats] | None = None
+#: One value of a variable or several, and those of some variables by name.
+Values: TypeAlias = Label | Iterable[Label]
+Settings: TypeAlias = Mapping[str, Values] | None
 
 
 class Averages(NamedTuple):
@@ -61,19 +40,18 @@ class Averages(NamedTuple):
     estimates: Floats
     gradients: Floats | None
 
-    def errors(self, covariance: Floats | None) -> Floats:
+    def errors(self, covariance: Covariance | None) -> Floats:
         """Return standard errors by the delta method, or NaN if there is no covariance."""
         if covariance is None or self.gradients is None or not len(self.estimates):
             return np.full(len(self.estimates), np.nan)
-        variances = np.einsum("ij,ij->i", self.gradients @ covariance, self.gradients)
-        return np.sqrt(np.maximum(variances, 0))
+        return np.sqrt(covariance.variances(self.gradients))
 
 
 def average_effects(
     frame: ModelFrame,
     surface: Surface,
     variables: Sequence[str] | None = None,
-    at: Mapping[str, Any] | None = None,
+    at: Settings = None,
     gradients: bool = True,
     domains: Mapping[str, Domain] | None = None,
 ) -> Averages:
@@ -84,7 +62,9 @@ def average_effects(
     """
     rows = _Averager(frame, surface, gradients, domains)
     names = list(frame.spec.variables if variables is None else variables)
-    found: dict[tuple[Any, ...], _Sum] = {}
+    for name in names:
+        _check_levels(rows.observed, name)
+    found: dict[tuple[Label, ...], _Sum] = {}
     with serial_blas:
         for key, scenario in _settings(rows.observed, at):
             for name in names:
@@ -96,8 +76,8 @@ def average_predictions(
     frame: ModelFrame,
     surface: Surface,
     variable: str,
-    values: Any = None,
-    at: Mapping[str, Any] | None = None,
+    values: Values = None,
+    at: Settings = None,
     gradients: bool = True,
     points: int = 50,
     domains: Mapping[str, Domain] | None = None,
@@ -105,16 +85,18 @@ def average_predictions(
     """Return the average mean with `variable` set to each of `values`: by default, its `grid`."""
     rows = _Averager(frame, surface, gradients, domains)
     if values is None:
+        _check_levels(rows.observed, variable)
         values = grid(rows.observed, variable, points, rows.domains)
     if isinstance(at, Mapping) and variable in at:
         raise ValueError(f"at= cannot hold {variable!r}, which the curve varies. Pass values=.")
-    at = {**_checked(at), variable: values if pd.api.types.is_list_like(values) else [values]}
+    listed_values = values if pd.api.types.is_list_like(values) else [cast(Label, values)]
+    at = {**_checked(at), variable: listed_values}
     with serial_blas:
         found = {key: rows.level(scenario) for key, scenario in _settings(rows.observed, at)}
     return rows.collect(found, _varied(at))
 
 
-def grid(rows: Scenario, name: str, points: int, domains: Mapping[str, Domain]) -> list[Any]:
+def grid(rows: Scenario, name: str, points: int, domains: Mapping[str, Domain]) -> list[Label]:
     """Return a variable's levels, its values if they are few and whole, or a spread of points."""
     variable = rows.variable(name)
     if variable.kind == "categorical":
@@ -133,19 +115,28 @@ def grid(rows: Scenario, name: str, points: int, domains: Mapping[str, Domain]) 
     return np.unique(np.linspace(domain.low, domain.high, points)).tolist()
 
 
-def _checked(at: Any) -> Mapping[str, Any]:
+def _check_levels(rows: Scenario, name: str) -> None:
+    """Each level takes a pass over the rows, and a gradient in every coefficient."""
+    if (count := len(rows.variable(name).levels)) > MOST_DENSE_COLUMNS:
+        raise DataError(
+            f"{name!r} has {count:,} levels, over the limit of {MOST_DENSE_COLUMNS:,} for effects. "
+            "Name the other variables, or some levels in effect_curve(values=)."
+        )
+
+
+def _checked(at: Settings) -> Mapping[str, Values]:
     if at is not None and not isinstance(at, Mapping):
         raise TypeError(f"at must map variables to values, as in {{'age': [40, 60]}}; got {at!r}.")
     return at or {}
 
 
-def _varied(at: Mapping[str, Any] | None) -> list[str]:
+def _varied(at: Settings) -> list[str]:
     return [name for name, values in _checked(at).items() if pd.api.types.is_list_like(values)]
 
 
-def _settings(rows: Scenario, at: Any) -> Iterator[tuple[tuple[Any, ...], Scenario]]:
+def _settings(rows: Scenario, at: Settings) -> Iterator[tuple[tuple[Label, ...], Scenario]]:
     """Yield each combination of the listed values, and the rows with those and the single ones."""
-    varied = {name: list(at[name]) for name in _varied(at)}
+    varied = {name: list(cast(Iterable[Label], _checked(at)[name])) for name in _varied(at)}
     for name, value in _checked(at).items():
         if name not in varied:
             rows = rows.with_value(name, value)
@@ -164,7 +155,7 @@ class _Sum(NamedTuple):
     value: Floats
     gradient: Floats | None
     estimable: bool = True
-    unbounded: Floats | None = None  # as in Surface
+    unbounded: Floats | None = None  # as from Separation.unbounded
 
     def without_error(self) -> "_Sum":
         return self._replace(gradient=None if self.gradient is None else self.gradient * np.nan)
@@ -183,9 +174,10 @@ class _Averager:
     ) -> None:
         self.domains = learn_domains(frame) if domains is None else domains
         self.observed, self.surface, self.gradients = Scenario.of(frame), surface, gradients
-        weights = Observations.of(frame).weights_or_ones()
+        weights = frame.observations.weights_or_ones()
         self.shares = weights / weights.sum()
-        self._unbounded = surface.unbounded(self.observed.design()) if surface.unbounded else None
+        if surface.separation is not None:
+            self._unbounded = surface.separation.unbounded(self.observed.design())
 
     def level(self, rows: Scenario) -> _Sum:
         found = self._sum(rows, self.shares)
@@ -214,11 +206,11 @@ class _Averager:
         for text, rows in settings:
             yield f"{name}[{text}]", _change(base, self._sum(rows, self.shares))
 
-    def collect(self, found: dict[tuple[Any, ...], _Sum], names: list[str]) -> Averages:
+    def collect(self, found: dict[tuple[Label, ...], _Sum], names: list[str]) -> Averages:
         """Lay the sums out as rows: for classes, one class after another."""
         keys, sums = list(found), list(found.values())
-        if self.surface.link is None:
-            keys = [(each, *key) for each in self.observed.spec.classes or () for key in keys]
+        if classes := self.surface.family._outcomes:
+            keys = [(each, *key) for each in classes for key in keys]
             names = ["class", *names]
         index = pd.MultiIndex.from_tuples(keys, names=names)
         index = index if len(names) > 1 else index.get_level_values(0)
@@ -237,14 +229,16 @@ class _Averager:
         below, above = (self._sum(side, self.shares / gaps) for side in sides)
         # An infinite coefficient makes the mean a step, which has no slope.
         return (
-            _change(below, above).undetermined() if _moves(below, above) else _change(below, above)
+            _change(below, above).undetermined()
+            if _differ_infinitely(below, above)
+            else _change(below, above)
         )
 
     def _straddle(self, rows: Scenario, name: str, domain: Domain) -> tuple[Floats, Floats]:
         """Return values a little below and above each row's."""
         here = rows.numbers(name)
         spread = domain.spread or abs(domain.low) or 1.0
-        step: Any = _STEP * spread
+        step: float | Floats = _STEP * spread
         if not self.observed.is_computed_with(name):
             return here - step, here + step
         # Past the observed range, a spline would extrapolate and a root might not exist.
@@ -259,41 +253,26 @@ class _Averager:
         return np.maximum(here - step, low), np.minimum(here + step, high)
 
     def _sum(self, rows: Scenario, weights: Floats) -> _Sum:
-        predictor, link, alias_probe, find_unbounded = self.surface
+        predictor, family, alias_probe, separation = self.surface
         design = rows.design()
-        eta = predictor.linear_predictor(design, rows.offset)
-        means = softmax(eta) if link is None else link.inverse(eta)[:, None]
-        gradient = None
+        eta, gradient = predictor.linear_predictor(design, rows.offset), None
         with np.errstate(invalid="ignore"):  # separation can make a mean infinite
             if self.gradients:
-                seeds = _cotangents(link, eta, means, weights)
-                gradient = np.array([predictor.pull_back(design, seed) for seed in seeds])
-                if link is None:  # the probabilities sum to 1
-                    gradient = np.vstack([gradient, -gradient.sum(axis=0)])
-            value = weights @ means
-        estimable = alias_probe is None or not drift(design, alias_probe).any()
-        if find_unbounded is None:
+                gradient = family._mean_gradients(
+                    eta, weights, partial(predictor.pull_back, design)
+                )
+            value = np.atleast_1d(weights @ family.mean(eta))
+        estimable = alias_probe is None or not self.surface.inestimable(design).any()
+        if separation is None:
             return _Sum(value, gradient, estimable)
-        unbounded = find_unbounded(design)
+        unbounded = separation.unbounded(design)
         found = _Sum(value, gradient, estimable and not np.isnan(unbounded).any(), unbounded)
         # A mean that is at its limit only by extrapolation would seem to be known exactly.
         extrapolated = unbounded[unbounded != self._unbounded].any()
         return found.without_error() if extrapolated or np.isinf(eta).all() else found
 
 
-def _cotangents(link: Link | None, eta: Floats, means: Floats, weights: Floats) -> Iterator[Floats]:
-    """Yield the derivative in `eta` of the weighted sum of means: for each class but the last."""
-    if link is not None:
-        yield weights * np.where(np.isinf(eta), 0.0, link.inverse_derivative(eta))
-        return
-    for code in range(means.shape[1] - 1):
-        own = weights * means[:, code]
-        seed = means * -own[:, None]
-        seed[:, code] += own
-        yield seed
-
-
-def _moves(before: _Sum, after: _Sum) -> bool:
+def _differ_infinitely(before: _Sum, after: _Sum) -> bool:
     """Say whether two scenarios differ in their multiples of what is infinite."""
     return before.unbounded is not None and bool(np.any(before.unbounded != after.unbounded))
 
@@ -306,4 +285,4 @@ def _change(before: _Sum, after: _Sum) -> _Sum:
         change = _Sum(after.value - before.value, gradient)
     if not (before.estimable and after.estimable):
         return change.undetermined()
-    return change.without_error() if _moves(before, after) else change
+    return change.without_error() if _differ_infinitely(before, after) else change

@@ -14,6 +14,7 @@ from glmnet_bridge.errors import DataError, FormulaError
 from glmnet_bridge.families import Link
 from glmnet_bridge.inference.summary import Summary, format_count, format_number, format_pvalue
 from glmnet_bridge.inference.wald import critical_value, two_sided_pvalues, wald_frame, wald_table
+from glmnet_bridge.linalg.covariance import Covariance
 
 _SINGULAR = 1e-12
 
@@ -23,13 +24,13 @@ class Combinations(NamedTuple):
 
     rows: Floats
     coefs: Floats
-    covariance: Floats
+    covariance: Covariance
 
     def estimates(self) -> Floats:
         return self.rows @ self.coefs
 
     def errors(self) -> Floats:
-        return np.sqrt(np.maximum(((self.rows @ self.covariance) * self.rows).sum(axis=1), 0))
+        return np.sqrt(self.covariance.variances(self.rows))
 
 
 def upper_tail(statistic: Array | float, df: Array | float, df_denom: float = math.inf) -> Array:
@@ -179,7 +180,7 @@ def independent_constraints(rows: Floats, values: Floats) -> tuple[Floats, Float
 def wald_statistic(functions: Combinations, values: Floats) -> float:
     """Return the chi-squared statistic of independent constraints."""
     used = functions.rows.any(axis=0)
-    covariance = functions.covariance[np.ix_(used, used)]
+    covariance = functions.covariance.block(np.flatnonzero(used))
     if not np.isfinite(covariance).all():
         raise DataError("This fit has no standard errors to test with. Its summary says why.")
     scale = np.sqrt(np.where(covariance.diagonal() > 0, covariance.diagonal(), 1.0))

@@ -10,14 +10,14 @@ from scipy.linalg import qr, solve_triangular
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import DataError
-from glmnet_bridge.estimation.estimate import Estimate
-from glmnet_bridge.estimation.observations import Observations
-from glmnet_bridge.families import Family
+from glmnet_bridge.families.exponential import ExponentialFamily
+from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula import Term
 from glmnet_bridge.inference import goodness
 from glmnet_bridge.inference.hypotheses import upper_tail
 from glmnet_bridge.inference.leverage import glm_scores, score_and_weight
 from glmnet_bridge.inference.robust import FULL_LEVERAGE
+from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.linalg.threads import row_chunks
 
 _MOST_ENTRIES = 2**28
@@ -43,7 +43,7 @@ class Influence:
     _rows: Observations
     _index: pd.Index
     _names: tuple[str, ...]
-    _family: Family
+    _family: ExponentialFamily
     _estimate: Estimate
     _scale: float
     _df_resid: float
@@ -75,8 +75,7 @@ class Influence:
                 f"is too many: the limit is {_MOST_ENTRIES:,}. Use summary_frame(dfbetas=False)."
             )
         inverse, design = estimate.inverse_information, rows.design.rebased(estimate.basis)
-        errors = np.sqrt(estimate.covariance_of_params(inverse).diagonal())
-        pulls = estimate.basis.to_original(inverse).T / errors
+        pulls = estimate.basis.to_original(inverse.dense()).T / estimate.errors(inverse)
         weights = score_and_weight(rows, self._family, estimate)[1] / rows.frequencies_or_ones()
         slopes = np.sign(self._family.link.inverse_derivative(self._eta))
         sizes = slopes * np.sqrt(weights) * self._deleted
@@ -147,9 +146,9 @@ def inflation_factors(estimate: Estimate, terms: Mapping[str, Term]) -> pd.DataF
 
     It is the determinant of the term's covariance, times that of its information.
     """
-    skip = int(estimate.basis.intercept is not None)
+    skip, inverse = int(estimate.basis.intercept is not None), estimate.inverse_information.dense()
     to_params = estimate.basis.to_original(np.eye(len(estimate.coefs)))[skip:, skip:]
-    root = np.linalg.cholesky(estimate.inverse_information[skip:, skip:])
+    root = np.linalg.cholesky(inverse[skip:, skip:])
     of_covariance = (to_params @ root).T
     of_information = np.linalg.solve(root, solve_triangular(to_params, np.eye(len(root))))
 

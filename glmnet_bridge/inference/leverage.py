@@ -3,18 +3,20 @@
 import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.estimation.estimate import Estimate
-from glmnet_bridge.estimation.observations import Observations
-from glmnet_bridge.families import Family
+from glmnet_bridge.families.base import Curvature, Family
+from glmnet_bridge.families.curvature import as_matrices
+from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.inference.robust import Scores
+from glmnet_bridge.linalg.observations import Observations
 
 
 def score_and_weight(
     part: Observations, family: Family, estimate: Estimate
 ) -> tuple[Floats, Floats]:
-    """Return each row's score and working weight. Both are zero where it is separated."""
+    """Return those of a family of one predictor. Both are zero where a row is separated."""
     eta = estimate.linear_predictor(part.design, part.offset)
-    _, score, weight = family._row_terms(part.y, eta, part.weights)
+    _, score, curvature = family._row_terms(part.y, eta, part.weights)
+    weight = as_matrices(curvature).entry(0, 0)
     if estimate.separation is not None:
         score[np.isinf(eta)] = weight[np.isinf(eta)] = 0
     return score, weight
@@ -25,8 +27,12 @@ def glm_scores(
 ) -> Scores:
     """Return the scores of the working coefficients. A leverage is of one of a row's copies."""
     design = part.design.rebased(estimate.basis)
+    if len(family.predictors) > 1:
+        eta = estimate.linear_predictor(part.design, part.offset)
+        terms = family._row_terms(part.y, eta, part.weights, Curvature.NONE)
+        return Scores(design, terms.score.T[family._free])
     score, weight = score_and_weight(part, family, estimate)
     if not with_leverages:
         return Scores(design, score[None])
-    spread = design.quadratic_forms(estimate.inverse_information)
+    spread = design.variances(estimate.inverse_information)
     return Scores(design, score[None], spread * weight / part.frequencies_or_ones())

@@ -14,16 +14,17 @@ from scipy.linalg import eigh
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import DataError
-from glmnet_bridge.estimation.estimate import Estimate
-from glmnet_bridge.estimation.observations import Dataset, Observations
-from glmnet_bridge.estimation.problem import centred
 from glmnet_bridge.families import Family
+from glmnet_bridge.fitting.estimate import Estimate
+from glmnet_bridge.fitting.problem import centred
 from glmnet_bridge.inference import robust
 from glmnet_bridge.inference.hypotheses import JointTest
 from glmnet_bridge.inference.leverage import score_and_weight
 from glmnet_bridge.linalg.basis import Basis
-from glmnet_bridge.linalg.cholesky import least_damped
+from glmnet_bridge.linalg.covariance import DenseCovariance, require_dense
 from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.information import Information
+from glmnet_bridge.linalg.observations import Dataset, Observations
 from glmnet_bridge.linalg.threads import row_chunks, serial_blas, sum_over
 
 _NAME = "Nonlinearity test"
@@ -62,6 +63,7 @@ def nonlinearity_test(
 ) -> JointTest:
     """Test the leading principal components of what random units add to the design."""
     data, estimate = fit.data, fit.estimate
+    require_dense(estimate.basis.n_columns)
     if n_units is None:
         n_units = min(max(4 * _second_order(fit), _FEWEST_UNITS), _MOST_UNITS)
     with serial_blas:
@@ -70,7 +72,7 @@ def nonlinearity_test(
         # Split the sums of [X, units]' W units and of [X, units]' score.
         cross, gram = np.split(sums[:, :-1], [len(estimate.coefs)])
         # The fit's own information is one small step old, which would leave false components.
-        slopes = least_damped(information).solve(cross.T).T
+        slopes = information.least_damped().solve(cross.T).T
         sizes, axes = eigh(gram - cross.T @ slopes)
         count = _count_components(fit, components, int((sizes > _NEGLIGIBLE * gram.trace()).sum()))
         axes = axes[:, -count:] / np.sqrt(sizes[-count:])
@@ -85,9 +87,10 @@ def nonlinearity_test(
 
 
 def _draw_units(fit: NullFit, n_units: int, rng: np.random.Generator) -> _Units:
-    """Give each unit one to three terms, equally loud, since real bends involve few variables."""
+    """Give each unit one to three terms, of equal variance, as real departures involve few."""
     basis = centred(fit.data, fit.estimate.basis.n_columns, fit.estimate.basis.intercept)
-    total, sums, gram = fit.data.total(_moments, basis)
+    total, sums, products = fit.data.total(_cross_products, basis)
+    gram = products.dense()
     means = sums / total
     covariance = gram / total - np.outer(means, means)
     varies = covariance.diagonal() > 1e-12 * gram.diagonal() / total
@@ -108,9 +111,9 @@ def _deviations(weights: Floats, covariance: Floats) -> Floats:
     return np.sqrt(np.einsum("ij,ij->j", weights, covariance @ weights))
 
 
-def _moments(part: Observations, basis: Basis) -> tuple[float, Floats, Floats]:
+def _cross_products(part: Observations, basis: Basis) -> tuple[float, Floats, Information]:
     weights = part.weights_or_ones()
-    return float(weights.sum()), *part.design.rebased(basis).accumulate(weights, weights)
+    return float(weights.sum()), *part.design.rebased(basis).normal_equations(weights, weights)
 
 
 def _chunks(design: Design, units: _Units) -> list[slice]:
@@ -119,7 +122,7 @@ def _chunks(design: Design, units: _Units) -> list[slice]:
 
 def _unit_sums(
     part: Observations, family: Family, estimate: Estimate, units: _Units
-) -> tuple[Floats, Floats]:
+) -> tuple[Floats, Information]:
     score, weight = score_and_weight(part, family, estimate)
     inputs, design = part.design.rebased(units.basis), part.design.rebased(estimate.basis)
 
@@ -128,7 +131,7 @@ def _unit_sums(
         right = np.column_stack([outputs * weight[at, None], score[at]])
         return np.concatenate([design.to_dense(at).T @ right, outputs.T @ right])
 
-    return sum_over(add_chunk, _chunks(design, units)), design.sandwich(weight)
+    return sum_over(add_chunk, _chunks(design, units)), design.gram(weight)
 
 
 def _second_order(fit: NullFit) -> int:
@@ -177,11 +180,11 @@ def _robust(fit: NullFit, units: _Units, recipe: Floats, score: Floats) -> Joint
     """Hotelling's test that the rows' or clusters' scores have a mean of zero."""
     count, kind = len(score), "cluster-HC0" if fit.cov_type.startswith("cluster") else "HC0"
     scorer = partial(_scores, family=fit.family, estimate=fit.estimate, units=units, recipe=recipe)
-    found = robust.sandwich(fit.data, scorer, np.eye(count), kind, fit.nobs, 0)
+    found = robust.sandwich(fit.data, scorer, DenseCovariance(np.eye(count)), kind, fit.nobs, 0)
     n = found.n_clusters or fit.nobs
     if n <= count + 1:
         raise DataError(f"{n} clusters are too few for {count} components. Lower components=.")
-    meat = found.covariance * ((n - 1) / n if found.n_clusters else 1)
+    meat = found.covariance.dense() * ((n - 1) / n if found.n_clusters else 1)
     explained = float(score @ np.linalg.lstsq(meat, score, rcond=None)[0])
     return _f_test(explained, n, count, n - count)
 

@@ -7,23 +7,21 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.estimation.estimate import Estimate
-from glmnet_bridge.estimation.separation import drift
 from glmnet_bridge.families import Family
+from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.inference.wald import critical_value
+from glmnet_bridge.linalg.covariance import Covariance
 from glmnet_bridge.linalg.design import Design
 
 
-def linear_errors(design: Design, estimate: Estimate, working_covariance: Floats) -> Floats:
-    """Return the linear predictor's standard errors: NaN where the data do not determine it."""
-    if not len(estimate.coefs):
+def linear_variances(design: Design, estimate: Estimate, covariance: Covariance) -> Floats:
+    """Return those of a GLM's linear predictor: NaN where a separation leaves it unbounded."""
+    if not len(estimate.coefs) or np.isnan(covariance.diagonal()).all():
         return np.full(design.n_rows, np.nan)
-    variances = design.rebased(estimate.basis).quadratic_forms(working_covariance)
-    if estimate.alias_probe is not None:
-        variances[drift(design, estimate.alias_probe) != 0] = np.nan
+    variances = design.rebased(estimate.basis).variances(covariance)
     if estimate.separation is not None:
-        variances[estimate.separation.moves(design) != 0] = np.nan
-    return np.sqrt(np.maximum(variances, 0))
+        variances[estimate.separation.unbounded(design) != 0] = np.nan
+    return np.maximum(variances, 0)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -9,12 +9,19 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.errors import DataError
-from glmnet_bridge.estimation.observations import Observations
-from glmnet_bridge.estimation.problem import centred, identify
-from glmnet_bridge.estimation.separation import unmoved
-from glmnet_bridge.estimation.solve import solve
-from glmnet_bridge.inference.submodels import FOR_DEVIANCE, Fitted, fit_columns, penalised_deviance
+from glmnet_bridge.fitting.problem import centred, identify
+from glmnet_bridge.fitting.separation.means import unmoved
+from glmnet_bridge.fitting.solve import solve
+from glmnet_bridge.inference.submodels import (
+    FOR_DEVIANCE,
+    Fitted,
+    fit_columns,
+    penalised_deviance,
+    select_columns,
+)
 from glmnet_bridge.linalg.basis import Basis
+from glmnet_bridge.linalg.observations import Observations
+from glmnet_bridge.linalg.standardiser import Standardiser
 from glmnet_bridge.linalg.threads import serial_blas
 from glmnet_bridge.solvers.progress import Progress
 
@@ -45,15 +52,15 @@ def _profile(fit: Fitted, j: int, centre: float, height: float) -> tuple[Rise, f
     estimate = fit.estimate
     if estimate.on_boundary:
         step = 1 / (_spread(fit, j) * math.sqrt(fit.data.n_rows))
-        return lambda move: _rise_at(fit, j, centre + move), step
+        return lambda change: _rise_at(fit, j, centre + change), step
     row = estimate.basis.to_working_rows(np.arange(estimate.basis.n_columns) == j)
-    line = estimate.inverse_information @ row
+    line = estimate.inverse_information.times(row)
     variance = row @ line
     step = math.sqrt(height * variance)
     if fit.firth:
         held = partial(penalised_deviance, fit, row[None])
         least = held(np.zeros(1))
-        return lambda move: held(np.array([move])) - least, step
+        return lambda change: held(np.array([change])) - least, step
     return _finite_rise(fit, j, line / variance), step
 
 
@@ -68,8 +75,8 @@ def _finite_rise(fit: Fitted, j: int, line: Floats) -> Rise:
     if len(others):
         problem = identify(fit.data, centred(fit.data, basis.n_columns, intercept, others))
 
-    def rise(move: float) -> float:
-        point = estimate.coefs + move * line
+    def rise(change: float) -> float:
+        point = estimate.coefs + change * line
         if not len(others):
             moved = fit._replace(data=fit.data.apply(_with_offset, basis, point))
             return fit_columns(moved, others).deviance - estimate.deviance
@@ -111,25 +118,19 @@ def _separated_limits(fit: Fitted, j: int, estimate: float, height: float) -> li
     else:
         return [math.nan, math.nan]
     limit = inside + _crossing(
-        lambda move: rise(inside + move), -(inside / 2 or step), height, False
+        lambda change: rise(inside + change), -(inside / 2 or step), height, False
     )
     return [limit, estimate] if estimate > 0 else [estimate, limit]
 
 
 def _spread(fit: Fitted, j: int) -> float:
     """Return a column's standard deviation, or its size if it is constant."""
-    count, total, _ = fit.data.total(_moments, j, 0.0)
-    squares = fit.data.total(_moments, j, total / count)[2]
-    return math.sqrt(squares / count) or abs(total / count)
-
-
-def _moments(part: Observations, j: int, about: float) -> Floats:
-    values = part.design.select(np.array([j])).matvec(np.ones(1)) - about
-    return np.array([len(values), values.sum(), values @ values])
+    moments = Standardiser.learn(fit.data.apply(select_columns, np.array([j])))
+    return float(moments.deviation[0] or abs(moments.mean[0]))
 
 
 def _crossing(rise: Rise, step: float, height: float, from_optimum: bool = True) -> float:
-    """Return the move, in the direction of `step`, at which the rise reaches `height`."""
+    """Return the change, in the direction of `step`, at which the rise reaches `height`."""
     from scipy.optimize import brentq
 
     if step == 0 or math.isnan(step):
@@ -140,7 +141,7 @@ def _crossing(rise: Rise, step: float, height: float, from_optimum: bool = True)
         found = 0.0 if from_optimum and not steps else rise(steps * step)
         if math.isnan(found):
             raise FloatingPointError
-        return math.sqrt(min(max(found / height, 0), 100)) - 1  # nearly straight in the move
+        return math.sqrt(min(max(found / height, 0), 100)) - 1  # nearly straight in the change
 
     inside, outside = 0.0, 1.0
     try:

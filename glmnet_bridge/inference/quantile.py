@@ -1,15 +1,15 @@
 """Dunn and Smyth's quantile residuals, which are standard normal if the model is right."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from glmnet_bridge._typing import Floats
+from glmnet_bridge._typing import Floats, Seed
 from glmnet_bridge.errors import DataError
-from glmnet_bridge.estimation.observations import Observations
 from glmnet_bridge.families import Custom, Family
+from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.inference.goodness import residuals
+from glmnet_bridge.linalg.observations import Observations
 
 #: The chances of a lower value, of the value observed, and of a higher value.
 _Chances = tuple[Floats, Floats, Floats]
@@ -18,7 +18,7 @@ _MOST_CLAIMS = 1e6
 
 
 def quantile_residuals(
-    rows: Observations, family: Family, eta: Floats, scale: float, seed: Any
+    rows: Observations, family: ExponentialFamily, eta: Floats, scale: float, seed: Seed
 ) -> Floats:
     """Return a residual for each row. A response that has a chance of its own is spread over it."""
     from scipy.special import ndtri

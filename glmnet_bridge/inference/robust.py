@@ -1,18 +1,31 @@
 """Sandwich covariances, for any model whose score is a sum of multiples of a design's rows."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
-from itertools import combinations_with_replacement
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.errors import DataError, check_choice
-from glmnet_bridge.estimation.observations import Dataset, Observations
+from glmnet_bridge.families.curvature import block_matrix
+from glmnet_bridge.linalg.covariance import (
+    Covariance,
+    DenseCovariance,
+    LowRankCovariance,
+    sparse_diagonal,
+)
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.grouped import GroupSums
+from glmnet_bridge.linalg.information import DenseInformation, Information
+from glmnet_bridge.linalg.observations import Dataset, Observations
+from glmnet_bridge.linalg.threads import row_chunks
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 COV_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster")
 #: The power of (1 - leverage) that divides a squared score.
@@ -38,7 +51,7 @@ Scorer = Callable[[Observations], Scores]
 class Sandwich(NamedTuple):
     """A robust covariance, with how many clusters it rests on and how many rows spoilt it."""
 
-    covariance: Floats
+    covariance: Covariance
     n_clusters: int | None = None
     n_full_leverage: int = 0
 
@@ -61,7 +74,7 @@ class Sandwich(NamedTuple):
         return [f"With only {self.n_clusters} clusters, standard errors tend to be too small."]
 
 
-def resolve_cov_type(cov_type: Any, clustered: bool) -> str:
+def resolve_cov_type(cov_type: str | None, clustered: bool) -> str:
     """Return a name in `COV_TYPES`, or "cluster-HC0". "cluster" has HC1's correction."""
     if cov_type is None:
         return "cluster" if clustered else "nonrobust"
@@ -78,24 +91,22 @@ def resolve_cov_type(cov_type: Any, clustered: bool) -> str:
     return "cluster-HC0" if cov_type == "HC0" else "cluster"
 
 
-def covariance_facts(cov_type: str, found: Sandwich | None) -> list[tuple[str, str]]:
-    """Return the lines of a summary."""
-    clusters = [("No. Clusters", f"{found.n_clusters:,}")] if found and found.n_clusters else []
-    return [("Covariance Type", cov_type), *clusters]
-
-
 def sandwich(
-    data: Dataset, scorer: Scorer, bread: Floats, cov_type: str, nobs: float, rank: float
+    data: Dataset, scorer: Scorer, bread: Covariance, cov_type: str, nobs: float, rank: float
 ) -> Sandwich:
-    """Return ``bread @ meat @ bread.T``, with the corrections of R's vcovHC and vcovCL.
+    """Return ``bread @ meat @ bread``, with the corrections of R's vcovHC and vcovCL.
 
     `bread` is the inverse information at unit dispersion, with a column for each column of the
     scores' design in each set. `cov_type` comes from `resolve_cov_type`.
     """
     n_clusters, n_full = None, 0
     per_residual = 1 / (nobs - rank) if nobs > rank else math.nan
-    if cov_type.startswith("cluster"):
-        meat, n_clusters = _cluster_meat(data, scorer)
+    meat: Information | csr_array
+    clustered = cov_type.startswith("cluster")
+    if np.isnan(bread.diagonal()).any():
+        return Sandwich(bread, count_clusters(data) if clustered else None)
+    if clustered:
+        meat, n_clusters = _cluster_meat(data, scorer, isinstance(bread, LowRankCovariance))
         factor = n_clusters / (n_clusters - 1)
         factor *= (nobs - 1) * per_residual if cov_type == "cluster" else 1
     else:
@@ -103,35 +114,54 @@ def sandwich(
         factor = nobs * per_residual if cov_type == "HC1" else 1
     if n_full or nobs <= rank:  # residuals that are bound to be zero say nothing of the variance
         factor = math.nan
-    covariance = bread @ meat @ bread.T
-    return Sandwich(factor / 2 * (covariance + covariance.T), n_clusters, n_full)
+    return Sandwich(_around(bread, meat).scaled(factor), n_clusters, n_full)
 
 
-def _row_meat(part: Observations, scorer: Scorer, power: int) -> tuple[Floats, int]:
+def _around(bread: Covariance, meat: Information | csr_array) -> Covariance:
+    """Put the bread on both sides of a meat, which may be given by its sparse root."""
+    if not isinstance(bread, LowRankCovariance):
+        product = bread.times(bread.times(meat.dense()).T)
+        return DenseCovariance((product + product.T) / 2)
+    if isinstance(meat, Information):
+        return bread.around(meat.times, sparse_diagonal(np.sqrt(meat.diagonal()[bread.levels])))
+    batches = [meat[at] for at in row_chunks(meat.shape[0], at_most=2**22 // len(bread.core) + 1)]
+
+    def times(x: Floats) -> Floats:
+        return sum((each.T @ (each @ x) for each in batches), np.zeros(x.shape))
+
+    return bread.around(times, meat[:, bread.levels])
+
+
+def _row_meat(part: Observations, scorer: Scorer, power: int) -> tuple[Information, int]:
     design, values, leverages = scorer(part)
     weights, n_full = 1 / part.frequencies_or_ones(), 0
     if power:
         assert leverages is not None
         n_full = int(np.count_nonzero(leverages > FULL_LEVERAGE))
         weights /= (1 - np.minimum(leverages, FULL_LEVERAGE)) ** power
-    width, size = len(values), design.n_columns
-    meat = np.empty((width, size, width, size))
-    for j, k in combinations_with_replacement(range(width), 2):
-        meat[j, :, k] = meat[k, :, j] = design.sandwich(weights * values[j] * values[k])
-    return meat.reshape(width * size, width * size), n_full
+    if len(values) == 1:
+        return design.gram(weights * values[0] ** 2), n_full
+    sets = range(len(values))
+    meat = block_matrix(sets, lambda j, k: design.sandwich(weights * values[j] * values[k]))
+    return DenseInformation(meat), n_full
 
 
-def _cluster_meat(data: Dataset, scorer: Scorer) -> tuple[Floats, int]:
-    """Only the clusters that span parts have their sums brought together."""
+def _cluster_meat(
+    data: Dataset, scorer: Scorer, as_root: bool
+) -> tuple[Information | csr_array, int]:
+    """Only the clusters that span parts have their sums brought together, unless `as_root`."""
     labels, n_parts = np.unique(np.concatenate(data.gather(_labels)), return_counts=True)
     if len(labels) < 2:
         raise DataError("cluster= has only one value, and robust errors need at least two.")
-    found = data.gather(_cluster_sums, scorer, labels[n_parts > 1])
-    meats, shared, their_labels = zip(*found, strict=True)
-    meat = sum(meats[1:], meats[0])
-    if n_parts.max() > 1:
-        meat += GroupSums.merged(shared, np.concatenate(their_labels)).gram()
-    return meat, len(labels)
+    found = data.gather(_cluster_sums, scorer, labels if as_root else labels[n_parts > 1])
+    grams, shared, their_labels = zip(*found, strict=True)
+    meats = [gram for gram in grams if gram is not None]
+    if as_root or n_parts.max() > 1:
+        merged = GroupSums.merged(shared, np.concatenate(their_labels))
+        if as_root:
+            return merged.matrix(), len(labels)
+        meats.append(merged.gram())
+    return DenseInformation(sum(meats[1:], meats[0])), len(labels)
 
 
 def count_clusters(data: Dataset) -> int:
@@ -144,10 +174,10 @@ def _labels(part: Observations) -> Indices:
 
 def _cluster_sums(
     part: Observations, scorer: Scorer, spanning: Indices
-) -> tuple[Floats, GroupSums, Indices]:
+) -> tuple[Floats | None, GroupSums, Indices]:
     design, values, _ = scorer(part)
     codes, labels = pd.factorize(part.cluster)
     sums = GroupSums.of(design, values, codes, len(labels))
     shared = np.isin(labels, spanning)
     own = sums.take(np.flatnonzero(~shared)) if shared.any() else sums
-    return own.gram(), sums.take(np.flatnonzero(shared)), labels[shared]
+    return None if shared.all() else own.gram(), sums.take(np.flatnonzero(shared)), labels[shared]

@@ -8,20 +8,19 @@ import numpy as np
 from scipy.linalg import qr, solve_triangular
 
 from glmnet_bridge._typing import Floats, Indices
-from glmnet_bridge.estimation.estimate import Estimate
-from glmnet_bridge.estimation.firth import firth_adjustment
-from glmnet_bridge.estimation.fit import estimate_glm
-from glmnet_bridge.estimation.objective import evaluate_part
-from glmnet_bridge.estimation.observations import Dataset, Observations
-from glmnet_bridge.estimation.softmax.estimate import SoftmaxEstimate
-from glmnet_bridge.estimation.softmax.fit import estimate_softmax
-from glmnet_bridge.estimation.softmax.objective import class_weights
-from glmnet_bridge.families import Family
-from glmnet_bridge.linalg.cholesky import Cholesky
+from glmnet_bridge.families.base import Curvature, Family
+from glmnet_bridge.fitting.estimate import Estimate
+from glmnet_bridge.fitting.firth import Adjusted
+from glmnet_bridge.fitting.glm import estimate_glm
+from glmnet_bridge.fitting.null import deviance_of_offset
+from glmnet_bridge.fitting.objective import Deviance, Dispersion
+from glmnet_bridge.linalg.covariance import require_dense
+from glmnet_bridge.linalg.information import DenseInformation
+from glmnet_bridge.linalg.observations import Dataset, Observations
 from glmnet_bridge.linalg.threads import serial_blas
 from glmnet_bridge.solvers import newton
 from glmnet_bridge.solvers.control import Control
-from glmnet_bridge.solvers.objective import Curvature, Evaluation, Status
+from glmnet_bridge.solvers.objective import Evaluation, Status
 
 #: Only the deviance is wanted, and its error is the square of this tolerance.
 FOR_DEVIANCE = Control(tol=1e-5, maxiter=1000, progress=False)
@@ -52,70 +51,54 @@ def fit_columns(fit: Fitted, columns: Indices) -> Submodel:
     """Fit only these columns. After Firth's method, the deviance keeps the whole fit's penalty."""
     basis = fit.estimate.basis
     if fit.firth:
+        require_dense(basis.n_columns)
         rows = basis.to_working_rows(np.eye(basis.n_columns)[np.setdiff1d(basis.kept, columns)])
         deviance = penalised_deviance(fit, rows, -rows @ fit.estimate.coefs)
         return Submodel(deviance, len(basis.kept) - len(rows))
     if len(columns) == basis.n_columns:
         return Submodel(fit.estimate.deviance, fit.estimate.rank)
     if not len(columns):
-        nothing = np.zeros(basis.n_columns)
-        return Submodel(fit.data.total(evaluate_part, fit.family, nothing, Curvature.NONE)[0], 0)
+        return Submodel(fit.data.total(deviance_of_offset, fit.family), 0)
     intercept = fit.intercept if columns[0] == fit.intercept else None
     rows_of = fit.data.apply(select_columns, columns)
-    found, _ = estimate_glm(rows_of, len(columns), intercept, fit.family, Control(progress=False))
-    return Submodel(found.deviance if found.status is Status.CONVERGED else math.nan, found.rank)
-
-
-def fit_class_columns(
-    data: Dataset, found: SoftmaxEstimate, intercept: int | None, columns: Indices
-) -> Submodel:
-    """Fit a multinomial to only these columns, in every class."""
-    if not len(columns):
-        total = data.total(class_weights, found.classes.n_classes).sum()
-        return Submodel(2 * total * math.log(found.classes.n_classes), 0)
-    if len(columns) < found.basis.n_columns:
-        intercept = intercept if columns[0] == intercept else None
-        rows, control = data.apply(select_columns, columns), Control(progress=False)
-        found = estimate_softmax(rows, len(columns), intercept, found.classes, control)
+    found, _ = estimate_glm(rows_of, len(columns), intercept, fit.family)
     return Submodel(found.deviance if found.status is Status.CONVERGED else math.nan, found.rank)
 
 
 @dataclass(frozen=True)
-class _Penalised:
+class _Jeffreys:
     """The deviance less the log-determinant of the information, on ``origin + axes @ params``."""
 
-    data: Dataset
-    family: Family
+    adjusted: Adjusted
     origin: Floats
     axes: Floats
 
     def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
-        coefs, family = self.origin + self.axes @ params, self.family
-        deviance, score, information = self.data.total(
-            evaluate_part, family, coefs, Curvature.EXPECTED
+        found = self.adjusted.evaluate(self.origin + self.axes @ params, curvature)
+        if not math.isfinite(found.deviance):
+            return Evaluation(math.inf, 0 * params, DenseInformation(np.diag(0 * params)))
+        information = DenseInformation(self.axes.T @ found.matrix.times(self.axes))
+        return Evaluation(
+            found.deviance - found.matrix.logdet(), found.score @ self.axes, information
         )
-        assert information is not None
-        if not (math.isfinite(deviance) and (factor := Cholesky(information)).positive):
-            return Evaluation(math.inf, 0 * params, np.zeros((len(params), len(params))))
-        score = score + self.data.total(firth_adjustment, family, coefs, factor.inverse())
-        deviance -= np.linalg.slogdet(information)[1]
-        return Evaluation(deviance, score @ self.axes, self.axes.T @ information @ self.axes)
 
     def dispersion(self, deviance: float) -> float:
         return 1.0
 
 
-def penalised_deviance(fit: Fitted, rows: Floats, moves: Floats) -> float:
-    """Return Firth's least penalised deviance when `rows` times the working coefficients move."""
+def penalised_deviance(fit: Fitted, rows: Floats, changes: Floats) -> float:
+    """Return Firth's least penalised deviance when `rows` times the working coefficients change."""
     estimate = fit.estimate
-    root = np.linalg.cholesky(estimate.inverse_information)
+    root = np.linalg.cholesky(estimate.inverse_information.dense())
     turn, upper = qr((rows @ root).T)
     held, free = np.split(root @ turn, [len(rows)], axis=1)
     origin = estimate.coefs
     if len(rows):
-        origin = origin + held @ solve_triangular(upper[: len(rows)], moves, trans="T")
-    data = fit.data.rebased(estimate.basis)
-    objective, start = _Penalised(data, fit.family, origin, free), np.zeros(free.shape[1])
+        origin = origin + held @ solve_triangular(upper[: len(rows)], changes, trans="T")
+    plain = Deviance(
+        fit.data.rebased(estimate.basis), fit.family, estimate.linear, Dispersion(0, 1)
+    )
+    objective, start = _Jeffreys(Adjusted(plain, fit.family), origin, free), np.zeros(free.shape[1])
     with serial_blas:
         if not len(start):
             return objective.evaluate(start, Curvature.NONE).deviance

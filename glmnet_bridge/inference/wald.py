@@ -57,7 +57,7 @@ def wald_frame(
 
 
 def warn_unless_ratios(link: Link | None) -> None:
-    """Warn of exponentiating coefficients under a link, which is None for the softmax."""
+    """Warn of exponentiating coefficients under a link where that gives no ratio."""
     if link is not None and link.name not in RATIO_LINKS:
         warn(
             f"Under the {link.name} link, exponentiate=True gives no ratio of means, odds or "

@@ -49,7 +49,13 @@ class Basis:
         return np.setdiff1d(np.arange(self.n_columns), self.kept)
 
     def to_original(self, working: Floats) -> Floats:
-        """Return T times a vector or matrix: working coefficients as coefficients of X."""
+        """Return T times a vector or matrix: working coefficients as coefficients of X.
+
+        Those of several linear predictors may come one set after another.
+        """
+        if len(working) > len(self.kept):
+            sets = np.split(working, len(working) // len(self.kept))
+            return np.concatenate(list(map(self.to_original, sets)))
         original = np.zeros((self.n_columns, *working.shape[1:]))
         original[self.kept] = working
         if len(self.replaced):
@@ -63,12 +69,10 @@ class Basis:
 
     def to_working_rows(self, rows: Floats) -> Floats:
         """Return `rows` times T: linear functions of X's coefficients, on the working ones."""
-        working = np.array(rows, dtype=np.float64)
+        n_sets = rows.shape[-1] // self.n_columns
+        sets = rows.reshape(*rows.shape[:-1], n_sets, self.n_columns)
+        working = np.array(sets, dtype=np.float64)
         if self.intercept is not None:
-            working -= rows[..., self.intercept, None] * self.shift
-        working[..., self.replaced] = rows @ self.recipes.T
-        return working[..., self.kept]
-
-    def covariance_to_original(self, working: Floats) -> Floats:
-        """Return T V T'."""
-        return self.to_original(self.to_original(working).T)
+            working -= sets[..., self.intercept, None] * self.shift
+        working[..., self.replaced] = sets @ self.recipes.T
+        return working[..., self.kept].reshape(*rows.shape[:-1], n_sets * len(self.kept))

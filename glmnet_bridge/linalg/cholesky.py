@@ -1,9 +1,10 @@
-"""Solves with an information matrix."""
+"""Solves with a dense symmetric matrix."""
 
 import numpy as np
 
 from glmnet_bridge._core import native
 from glmnet_bridge._typing import Floats
+from glmnet_bridge.linalg.covariance import DenseCovariance
 
 
 class Cholesky:
@@ -23,16 +24,7 @@ class Cholesky:
         self._factor.solve(solution)
         return solution
 
-    def inverse(self) -> Floats:
+    def inverse(self) -> DenseCovariance:
         out = np.empty((self._size, self._size))
         self._factor.invert(out)
-        return out
-
-
-def least_damped(matrix: Floats) -> Cholesky:
-    """Factor a matrix that rounding may have left short of positive definite."""
-    for damping in (0.0, 1e-14, 1e-11, 1e-8, 1e-4, 1.0):
-        factor = Cholesky(matrix, damping)
-        if factor.positive:
-            break
-    return factor
+        return DenseCovariance(out)

@@ -3,7 +3,7 @@
 A Gram squares the condition of a design. So a column that is nearly a combination of earlier ones
 is replaced by its residual, which the core forms in twice the working precision, and the Gram is
 taken again. Each round gains several digits. A residual that is only rounding marks an aliased
-column.
+column. The levels of a factor that the Gram eliminates count as earlier than all the rest.
 """
 
 from collections.abc import Callable
@@ -14,83 +14,100 @@ import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 from scipy.linalg.lapack import dpotrf, dtrtri
 
-from glmnet_bridge._typing import Floats, Mask
+from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.linalg.basis import Basis
-from glmnet_bridge.linalg.cholesky import Cholesky
+from glmnet_bridge.linalg.covariance import Covariance
+from glmnet_bridge.linalg.information import Information, SchurInformation
 
 _MOST_INFLATION = 1e6  # of a variance by collinearity; its relative error is this times 1e-16
 _SMALL_PIVOT = 1e-4
 _ALIASED = 1e-12  # a residual's size, relative to its column
 _ROUNDING = 1e-14  # or relative to the columns that cancelled in it
+_NEGLIGIBLE = 1e-9  # a column's share of a dependency
 _MOST_ROUNDS = 40
+
+GramOf = Callable[[Basis], Information]
 
 
 class Conditioned(NamedTuple):
-    """A basis, its Gram, and a row for each column dropped: multiples of X that sum to zero."""
+    """A basis, its Gram, and a row for each column dropped: multiples of X that sum to zero.
+
+    Eliminated levels that have no rows may be many, so they are only listed, as `empty`.
+    """
 
     basis: Basis
-    gram: Floats
+    gram: Information
     dependencies: Floats
     sizes: Floats  # the norm of each column of X
+    empty: Indices
 
 
-def is_well_conditioned(gram: Floats, inverse: Floats | None) -> bool:
+def is_well_conditioned(gram: Information, inverse: Covariance | None) -> bool:
     """Say whether `inverse`, which is None if the factoring failed, has kept its digits."""
-    return inflation(gram, inverse) < _MOST_INFLATION
+    return inverse is not None and gram.inflation(inverse) < _MOST_INFLATION
 
 
-def inflation(gram: Floats, inverse: Floats | None) -> float:
-    """Return the largest factor by which collinearity inflates a variance."""
-    if inverse is None:
-        return np.inf
-    return max((gram.diagonal() * inverse.diagonal()).tolist(), default=0.0)
-
-
-def inverse_or_none(gram: Floats) -> Floats | None:
-    factor = Cholesky(gram)
-    return factor.inverse() if factor.positive else None
-
-
-def needs_no_change(basis: Basis, gram: Floats) -> bool:
+def needs_no_change(basis: Basis, gram: Information) -> bool:
     """Say whether a merely shifted basis, with this Gram, is of full rank and well conditioned."""
     if basis.intercept is not None:
-        floors = (_ALIASED * basis.shift[basis.kept]) ** 2 * gram[0, 0]
-        if (gram.diagonal() <= floors).any():
+        squares = gram.diagonal()
+        if (squares <= (_ALIASED * basis.shift[basis.kept]) ** 2 * squares[0]).any():
             return False
-    return is_well_conditioned(gram, inverse_or_none(gram))
+    return is_well_conditioned(gram, gram.inverse())
 
 
-def condition(
-    basis: Basis, gram_of: Callable[[Basis], Floats], may_drop: bool = True
-) -> Conditioned:
+def condition(basis: Basis, gram_of: GramOf, may_drop: bool = True) -> Conditioned:
     """Improve a merely shifted `basis`. Of columns that are aliased, the later are dropped."""
     gram = gram_of(basis)
-    sizes = _column_sizes(basis, gram)
+    sizes, empty = _column_sizes(basis, gram), basis.kept[:0]
+    if not may_drop:
+        return Conditioned(*_improve(basis, gram, gram_of, None), sizes, empty)
+    if not isinstance(gram, SchurInformation):
+        return Conditioned(*_improve(basis, gram, gram_of, sizes), sizes, empty)
+    empty = basis.kept[gram.levels[gram.level_diagonal == 0]]
+    basis, gram = _without(basis, gram, np.isin(basis.kept, empty))
+    # With the levels first, the wrong columns are dropped, but their dependencies are right.
+    found, found_gram, dependencies = _improve(basis, gram, gram_of, sizes, keep_intercept=False)
+    if len(dependencies) or basis.intercept in found.replaced:
+        basis, gram = _without(basis, gram, np.isin(basis.kept, _last_columns(dependencies, sizes)))
+        found, found_gram, _ = _improve(basis, gram, gram_of, None)
+    return Conditioned(found, found_gram, dependencies, sizes, empty)
+
+
+def _improve(
+    basis: Basis,
+    gram: Information,
+    gram_of: GramOf,
+    sizes: Floats | None,
+    keep_intercept: bool = True,
+) -> tuple[Basis, Information, Floats]:
+    """Replace weak columns until there are none. Given `sizes`, drop those that vanish."""
     dependencies = [np.empty((0, basis.n_columns))]
     for _ in range(_MOST_ROUNDS):
-        if may_drop and (void := _void_columns(basis, gram, sizes)).any():
-            dependencies.append(_recipes_of(basis, void))
-            basis, gram = _without(basis, void), gram[np.ix_(~void, ~void)]
-        if is_well_conditioned(gram, inverse_or_none(gram)):
+        if sizes is not None and (void := _void_columns(basis, gram, sizes)).any():
+            dependencies.append(_cleaned(_recipes_of(basis, void), sizes))
+            basis, gram = _without(basis, gram, void)
+        if is_well_conditioned(gram, gram.inverse()):
             break
-        weak, residuals = _weak_columns(gram)
-        if not weak.any():
+        weak, residuals = _weak_columns(gram, keep_intercept and basis.intercept is not None)
+        if not len(weak):
             break
-        basis = _replacing(basis, weak, basis.to_original(residuals).T)
+        basis = _replacing(basis, basis.kept[weak], basis.to_original(residuals).T)
         gram = gram_of(basis)
-    return Conditioned(basis, gram, _cleaned(np.concatenate(dependencies), sizes), sizes)
+    return basis, gram, np.concatenate(dependencies)
 
 
-def _column_sizes(basis: Basis, gram: Floats) -> Floats:
+def _column_sizes(basis: Basis, gram: Information) -> Floats:
     squares, shift = gram.diagonal(), basis.shift[basis.kept]
-    if basis.intercept is not None and len(gram):
-        squares = squares + shift * (2 * gram[0] + shift * gram[0, 0])
+    if basis.intercept is not None and len(squares):
+        totals = gram.times(np.eye(1, len(squares))[0])
+        squares = squares + shift * (2 * totals + shift * totals[0])
     sizes = np.zeros(basis.n_columns)
     sizes[basis.kept] = np.sqrt(np.abs(squares))
     return sizes
 
 
-def _void_columns(basis: Basis, gram: Floats, sizes: Floats) -> Mask:
+def _void_columns(basis: Basis, gram: Information, sizes: Floats) -> Mask:
     floors = _ALIASED * sizes
     cancelled = np.abs(basis.recipes) @ sizes
     floors[basis.replaced] = np.maximum(floors[basis.replaced], _ROUNDING * cancelled)
@@ -106,44 +123,66 @@ def _recipes_of(basis: Basis, chosen: Mask) -> Floats:
 def _cleaned(dependencies: Floats, sizes: Floats) -> Floats:
     """Zero the multiples that are only rounding, so that the rest name the columns involved."""
     shares = np.abs(dependencies) * sizes
-    noise = shares < 1e-9 * shares.max(axis=1, keepdims=True, initial=0)
-    return np.where(noise, 0.0, dependencies)
+    rounding = shares < _NEGLIGIBLE * shares.max(axis=1, keepdims=True, initial=0)
+    return np.where(rounding, 0.0, dependencies)
 
 
-def _without(basis: Basis, void: Mask) -> Basis:
+def _last_columns(dependencies: Floats, sizes: Floats) -> Indices:
+    """Return the latest columns that break all the dependencies: pivots of their echelon form."""
+    rows = dependencies * np.where(sizes > 0, sizes, 1)
+    rows /= np.abs(rows).max(axis=1, keepdims=True, initial=0)
+    ends = np.array([np.flatnonzero(row)[-1] for row in rows], np.int64)
+    for _ in range(len(rows)):
+        columns, counts = np.unique(ends, return_counts=True)
+        if counts.max() == 1:
+            break
+        column = columns[counts > 1][-1]
+        sharing = np.flatnonzero(ends == column)
+        pivot = sharing[np.abs(rows[sharing, column]).argmax()]
+        for at in sharing[sharing != pivot]:
+            row = rows[at] - rows[at, column] / rows[pivot, column] * rows[pivot]
+            row /= np.abs(row).max()
+            rows[at] = np.where(np.abs(row) < _NEGLIGIBLE, 0.0, row)
+            ends[at] = np.flatnonzero(rows[at, :column])[-1]
+    return ends
+
+
+def _without(basis: Basis, gram: Information, void: Mask) -> tuple[Basis, Information]:
     stays = ~np.isin(basis.replaced, basis.kept[void])
-    return replace(
-        basis, kept=basis.kept[~void], replaced=basis.replaced[stays], recipes=basis.recipes[stays]
-    )
+    kept, replaced, recipes = basis.kept[~void], basis.replaced[stays], basis.recipes[stays]
+    return replace(basis, kept=kept, replaced=replaced, recipes=recipes), gram.among(~void)
 
 
-def _replacing(basis: Basis, weak: Mask, recipes: Floats) -> Basis:
-    stays = ~np.isin(basis.replaced, basis.kept[weak])
-    columns = np.concatenate([basis.replaced[stays], basis.kept[weak]])
+def _replacing(basis: Basis, weak: Indices, recipes: Floats) -> Basis:
+    stays = ~np.isin(basis.replaced, weak)
+    columns = np.concatenate([basis.replaced[stays], weak])
     order = np.argsort(columns)
     recipes = np.concatenate([basis.recipes[stays], recipes])
     return replace(basis, replaced=columns[order], recipes=recipes[order])
 
 
-def _weak_columns(gram: Floats) -> tuple[Mask, Floats]:
-    """Flag nearly dependent columns, and give each one's residual on the sound ones before it."""
-    present = gram.diagonal() > 0
-    scale = 1 / np.sqrt(np.where(present, gram.diagonal(), 1.0))
-    unit = gram * scale * scale[:, None]
-    weak = present & (_damped_factor(unit).diagonal() ** 2 < _SMALL_PIVOT)
+def _weak_columns(gram: Information, keep_first: bool) -> tuple[Indices, Floats]:
+    """List nearly dependent columns, and give each one's residual on the sound ones before it."""
+    reduced = gram.reduced()
+    squares = gram.diagonal()[reduced.rest]
+    present = squares > 0
+    scale = 1 / np.sqrt(np.where(present, squares, 1.0))
+    unit = reduced.matrix * scale * scale[:, None]
+    replaceable = present & ~(keep_first & (reduced.rest == 0))
+    weak = replaceable & (_damped_factor(unit).diagonal() ** 2 < _SMALL_PIVOT)
     # Pivots can all look safe while the inverse grows.
-    sound = present & ~weak
-    inverse, _ = dtrtri(_damped_factor(unit[np.ix_(sound, sound)]), lower=1)
-    weak[sound] = (inverse**2).sum(axis=1) > _MOST_INFLATION / 10
-    sound &= ~weak
-    lower = cholesky(unit[np.ix_(sound, sound)], lower=True)
-    half = solve_triangular(lower, unit[np.ix_(sound, weak)], lower=True)
-    half[np.flatnonzero(sound)[:, None] > np.flatnonzero(weak)] = 0
-    residuals = np.zeros((len(gram), weak.sum()))
-    residuals[sound] = -solve_triangular(lower, half, lower=True, trans="T")
+    if (sound := present & ~weak).any():
+        inverse, _ = dtrtri(_damped_factor(unit[np.ix_(sound, sound)]), lower=1)
+        weak[sound] = replaceable[sound] & ((inverse**2).sum(axis=1) > _MOST_INFLATION / 10)
+    residuals = np.zeros((len(unit), weak.sum()))
+    if (sound := present & ~weak).any():
+        lower = cholesky(unit[np.ix_(sound, sound)], lower=True)
+        half = solve_triangular(lower, unit[np.ix_(sound, weak)], lower=True)
+        half[np.flatnonzero(sound)[:, None] > np.flatnonzero(weak)] = 0
+        residuals[sound] = -solve_triangular(lower, half, lower=True, trans="T")
     residuals *= scale[:, None] / scale[weak]
     residuals[weak, np.arange(weak.sum())] = 1
-    return weak, residuals
+    return reduced.rest[weak], reduced.lift(residuals)
 
 
 def _damped_factor(unit: Floats) -> Floats:

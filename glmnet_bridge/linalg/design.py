@@ -1,7 +1,8 @@
 """A design matrix that is never formed: dense columns and coded factors, read where they lie."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,8 +10,21 @@ from glmnet_bridge._core import native
 from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.blocks import CodedBlock, DenseColumn
+from glmnet_bridge.linalg.covariance import Covariance, DenseCovariance
+from glmnet_bridge.linalg.information import DenseInformation, Information, SchurInformation
 from glmnet_bridge.linalg.slots import SlotMap
 from glmnet_bridge.linalg.threads import for_each, row_chunks, sum_over
+
+LEAST_LEVELS_ELIMINATED = 400  # with fewer, a dense matrix costs little beside a pass over the rows
+
+
+class WideFactor(NamedTuple):
+    """A coded `block` and its `slots`, the columns that are its `levels`, and the `rest`."""
+
+    block: int
+    slots: slice
+    levels: Indices
+    rest: Indices
 
 
 class Design:
@@ -64,7 +78,7 @@ class Design:
         dense = [DenseColumn(*column) for column in enumerate(matrix.T)]
         return cls(len(matrix), len(dense), dense, [])
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         parts = (self.n_rows, self._given_columns, self.dense, self.coded, self.rows, self.basis)
         return Design, parts
 
@@ -90,7 +104,7 @@ class Design:
     def _with_arrays(
         self, change: Callable[[Array], Array], n_rows: int, rows: Indices | None
     ) -> "Design":
-        def changed(values: Array | None) -> Any:
+        def changed(values: Array | None) -> Array | None:
             return None if values is None else change(values)
 
         dense = [DenseColumn(column.position, changed(column.values)) for column in self.dense]
@@ -121,14 +135,28 @@ class Design:
         return values if len(values) == self.n_rows else values[self.rows]
 
     def matvec(self, coefs: Floats) -> Floats:
-        """Return X times `coefs`."""
-        slots, out = self.slots.spread(coefs), np.empty(self.n_rows)
-        for_each(lambda at: self.native.matvec(at.start, at.stop, slots, out[at]), self.chunks)
-        return out
+        """Return X times a vector, or times each row of a matrix as columns that are contiguous."""
+        slots, out = self.spread(coefs), np.empty((*coefs.shape[:-1], self.n_rows))
+        for_each(lambda at: self.multiply(at, slots, out[..., at]), self.chunks)
+        return out.T
+
+    def spread(self, coefs: Floats) -> Floats:
+        """Turn a vector of coefficients, or each row of a matrix, into what the core takes."""
+        return np.ascontiguousarray(self.slots.spread(coefs.T).T)
+
+    def multiply(self, at: slice, slots: Floats, out: Floats) -> None:
+        """Write some rows' products with `spread` coefficients to `out`."""
+        if slots.ndim == 1:
+            return self.native.matvec(at.start, at.stop, slots, out)
+        for each, products in zip(slots, out, strict=True):
+            if each.any():
+                self.native.matvec(at.start, at.stop, each, products)
+            else:
+                products[:] = 0
 
     def transpose_matvec(self, values: Floats) -> Floats:
         """Return X' times `values`."""
-        return self.accumulate(values, None)[0]
+        return self.slots.gather(self._sums(values, None))
 
     def precise_transpose_matvec(self, values: Floats) -> Floats:
         """Return X' times `values`, correctly rounded however much its terms cancel."""
@@ -137,11 +165,19 @@ class Design:
         return self.slots.gather(halves[0] + halves[1])
 
     def sandwich(self, weights: Floats) -> Floats:
-        """Return X' diag(`weights`) X."""
-        return self.accumulate(None, weights)[1]
+        """Return X' diag(`weights`) X, as an array."""
+        return self.dense_gram(self._sums(None, weights))
 
-    def accumulate(self, values: Floats | None, weights: Floats | None) -> tuple[Floats, Any]:
-        """Return `transpose_matvec` and `sandwich` (None without weights) from one pass."""
+    def gram(self, weights: Floats) -> Information:
+        """Return X' diag(`weights`) X, in whichever form suits the design."""
+        return self.unpack_gram(self._sums(None, weights))
+
+    def normal_equations(self, values: Floats, weights: Floats) -> tuple[Floats, Information]:
+        """Return `transpose_matvec` and `gram` from one pass."""
+        sums = self._sums(values, weights)
+        return self.unpack_vector(sums), self.unpack_gram(sums)
+
+    def _sums(self, values: Floats | None, weights: Floats | None) -> Floats:
         if any(part is not None and len(part) != self.n_rows for part in (values, weights)):
             raise ValueError("A vector needs one value for each row.")
 
@@ -151,30 +187,71 @@ class Design:
             self.native.accumulate(at.start, at.stop, v, w, sums)
             return sums
 
-        return self.unpack(sum_over(add_chunk, self.chunks), weights is not None)
+        return sum_over(add_chunk, self.chunks)
 
     def sums_size(self, with_gram: bool) -> int:
         """Return the length of the core's sums: one for each slot, then the packed Gram."""
         return self.slots.n_slots + (self.native.packed_size if with_gram else 0)
 
-    def unpack(self, sums: Floats, with_gram: bool) -> tuple[Floats, Any]:
-        """Turn the core's sums into a vector and a Gram (or None) over the coefficients."""
-        slots = self.slots
-        vector = slots.gather(sums[: slots.n_slots])
-        if not with_gram:
-            return vector, None
-        picks = slots.picks if slots.matrix is None else np.arange(slots.n_slots)
-        gram = np.empty((len(picks), len(picks)))
-        self.native.unpack_gram(sums[slots.n_slots :], picks, gram)
-        return vector, gram if slots.matrix is None else slots.gather(slots.gather(gram).T)
+    def unpack_vector(self, sums: Floats) -> Floats:
+        return self.slots.gather(sums[: self.slots.n_slots])
+
+    def dense_gram(self, sums: Floats) -> Floats:
+        return self._gram_block(sums, self.slots, self.slots)
+
+    def unpack_gram(self, sums: Floats) -> Information:
+        if (wide := self.wide_factor) is None:
+            return DenseInformation(self.dense_gram(sums))
+        rest, squares = self.slots.among(wide.rest), np.empty(self.slots.n_slots)
+        self.native.unpack_diagonal(sums[len(squares) :], squares)
+        levels = SlotMap(len(squares), self.slots.picks[wide.levels])
+        corner, border = (self._gram_block(sums, rows, rest) for rows in (rest, levels))
+        return SchurInformation(wide.rest, wide.levels, corner, border, levels.gather(squares))
+
+    def _gram_block(self, sums: Floats, down: SlotMap, across: SlotMap) -> Floats:
+        rows, columns = down.read, across.read
+        block = np.empty((len(rows), len(columns)))
+        self.native.unpack_gram(sums[down.n_slots :], rows, columns, block)
+        return block if across.matrix is None else across.combine(down.combine(block).T).T
+
+    @cached_property
+    def wide_factor(self) -> WideFactor | None:
+        """The factor of most levels, if it has so many that a Gram should eliminate them."""
+        sizes = [
+            len(block.positions) * (block.cells is not None and block.multiplier is None)
+            for block in self.coded
+        ]
+        if max(sizes, default=0) < LEAST_LEVELS_ELIMINATED:
+            return None
+        block, picks = sizes.index(max(sizes)), self.slots.picks
+        first = self.slots.n_slots - sum(each.n_cells for each in self.coded[block:])
+        slots = slice(first, first + self.coded[block].n_cells)
+        inside = (picks >= slots.start) & (picks < slots.stop)
+        return WideFactor(block, slots, np.flatnonzero(inside), np.flatnonzero(~inside))
 
     def quadratic_forms(self, matrix: Floats) -> Floats:
         """Return x' `matrix` x for each row x. The matrix must be symmetric."""
-        wide = np.ascontiguousarray(self.slots.spread(self.slots.spread(matrix).T))
-        out = np.empty(self.n_rows)
-        for_each(
-            lambda at: self.native.quadratic_forms(at.start, at.stop, wide, out[at]), self.chunks
-        )
+        return self._forms(self.slots.spread(self.slots.spread(matrix).T))
+
+    def variances(self, covariance: Covariance) -> Floats:
+        """Return the variance of each row times the coefficients."""
+        if isinstance(covariance, DenseCovariance) or (wide := self.wide_factor) is None:
+            return self.quadratic_forms(covariance.dense())
+        units = np.zeros((self.n_columns, len(wide.rest)))
+        units[wide.rest, np.arange(len(wide.rest))] = 1
+        others = self.slots.among(wide.rest).without(wide.slots)
+        border = self.slots.spread(others.spread(covariance.times(units).T).T)
+        diagonal = np.zeros(self.slots.n_slots)
+        diagonal[self.slots.picks[wide.levels]] = covariance.diagonal()[wide.levels]
+        return self._forms(border, wide.block, diagonal[wide.slots])
+
+    def _forms(self, matrix: Floats, block: int = -1, diagonal: Floats | None = None) -> Floats:
+        matrix, out = np.ascontiguousarray(matrix), np.empty(self.n_rows)
+
+        def fill(at: slice) -> None:
+            self.native.quadratic_forms(at.start, at.stop, matrix, out[at], block, diagonal)
+
+        for_each(fill, self.chunks)
         return out
 
     def to_dense(self, at: slice = slice(None)) -> Floats:

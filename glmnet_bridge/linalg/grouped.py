@@ -1,7 +1,9 @@
 """Sums of a design's rows within groups, with its factors still coded."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,6 +12,9 @@ from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.slots import SlotMap
 from glmnet_bridge.linalg.threads import row_chunks
+
+if TYPE_CHECKING:
+    from scipy.sparse import csc_array, csr_array
 
 _MOST_ENTRIES = 2**19  # of the rows that are formed at one time
 
@@ -21,12 +26,12 @@ class GroupSums(NamedTuple):
     """
 
     dense: Floats
-    coded: Any
+    coded: csr_array
     slots: SlotMap
     width: int
 
     @classmethod
-    def of(cls, design: Design, values: Floats, groups: Indices, n_groups: int) -> "GroupSums":
+    def of(cls, design: Design, values: Floats, groups: Indices, n_groups: int) -> GroupSums:
         """Add up rows times each of `values`, which has shape (width, rows), within groups."""
         from scipy import sparse
 
@@ -45,7 +50,7 @@ class GroupSums(NamedTuple):
         return cls(dense, sparse.hstack(coded, format="csr"), design.slots, len(values))
 
     @classmethod
-    def merged(cls, parts: Sequence["GroupSums"], groups: Indices) -> "GroupSums":
+    def merged(cls, parts: Sequence[GroupSums], groups: Indices) -> GroupSums:
         """Stack some sums, and add up the rows that `groups` gives the same label."""
         from scipy import sparse
 
@@ -55,7 +60,7 @@ class GroupSums(NamedTuple):
             coded=adder @ sparse.vstack([part.coded for part in parts], format="csr"),
         )
 
-    def take(self, positions: Indices) -> "GroupSums":
+    def take(self, positions: Indices) -> GroupSums:
         return self._replace(dense=self.dense[positions], coded=self.coded[positions])
 
     def gram(self) -> Floats:
@@ -65,13 +70,20 @@ class GroupSums(NamedTuple):
         wide = np.block([[self.dense.T @ self.dense, mixed.T], [mixed, cells]])
         return self._to_coefficients(self._to_coefficients(wide).T)
 
+    def matrix(self) -> csr_array:
+        """Return the rows themselves, over one set of coefficients."""
+        from scipy import sparse
+
+        by_slot = sparse.hstack([sparse.csr_array(self.dense), self.coded], format="csc")
+        return sparse.csr_array(self.slots.gather(by_slot.T).T)
+
     def _to_coefficients(self, wide: Floats) -> Floats:
         dense, coded = (np.split(x, self.width) for x in np.split(wide, [self.dense.shape[1]]))
         sets = zip(dense, coded, strict=True)
         return np.concatenate([self.slots.gather(np.concatenate(each)) for each in sets])
 
 
-def _adder(values: Floats, codes: Indices, labels: Array) -> Any:
+def _adder(values: Floats, codes: Indices, labels: Array) -> csc_array:
     from scipy import sparse
 
     count = len(codes)

@@ -52,6 +52,26 @@ class SlotMap:
         matrix = (contrasts + _sparse_map(self.n_slots, picks, [])).tocsc()
         return SlotMap(self.n_slots, picks[kept], matrix[:, kept])
 
+    def among(self, columns: Indices) -> "SlotMap":
+        """Keep only some of the coefficients."""
+        matrix = None if self.matrix is None else self.matrix[:, columns]
+        return SlotMap(self.n_slots, self.picks[columns], matrix)
+
+    def without(self, unused: slice) -> "SlotMap":
+        """Close up a run of slots that no coefficient has."""
+        left = np.r_[: unused.start, unused.stop : self.n_slots]
+        matrix = None if self.matrix is None else self.matrix[left]
+        return SlotMap(len(left), np.searchsorted(left, self.picks), matrix)
+
+    @property
+    def read(self) -> Indices:
+        """The slots that some coefficient has."""
+        return self.picks if self.matrix is None else np.unique(self.matrix.tocoo().row).astype(int)
+
+    def combine(self, of_read: Floats) -> Floats:
+        """Do as `gather` does, given only the slots that are `read`."""
+        return of_read if self.matrix is None else self.matrix[self.read].T @ of_read
+
     def spread(self, coefs: Floats) -> Floats:
         """Return S times a vector or matrix."""
         if self.matrix is not None:

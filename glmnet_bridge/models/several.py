@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from glmnet_bridge._typing import TableLike
 from glmnet_bridge.errors import DataError, check_count, check_flag
 from glmnet_bridge.inference.anova import deviance_tests, is_nested, same_rows
 from glmnet_bridge.inference.submodels import select_columns
@@ -19,13 +20,14 @@ from glmnet_bridge.inference.summary import (
     format_number,
     format_total,
 )
-from glmnet_bridge.models.coefficients import Coefficients
-from glmnet_bridge.models.glm import GLMResults
+from glmnet_bridge.models.glm.linear import LinearResults
+from glmnet_bridge.results.summary import Layout
 
+Fit = LinearResults[Any]
 _STARS = (0.05, 0.01, 0.001)
 
 
-def anova(*fits: Any, data: Any = None) -> pd.DataFrame:
+def anova(*fits: Fit, data: TableLike | None = None) -> pd.DataFrame:
     """Test nested fits of the same rows against one another, by their likelihood ratio.
 
     Parameters
@@ -62,35 +64,34 @@ def anova(*fits: Any, data: Any = None) -> pd.DataFrame:
         [(f.df_resid, f.deviance) for f in ordered], index, ["df_resid", "deviance"]
     )
     df, gain = -table.diff().to_numpy().T
-    if len({getattr(fit, "family", None) for fit in ordered}) > 1:
+    if not all(fit.family._same_deviance(largest.family) for fit in ordered):
         # Each negative binomial has its own shape, so its own saturated model.
         gain = 2 * np.diff([fit.llf for fit in ordered], prepend=np.nan)
-    scale = largest.scale if largest.use_t else 1.0
+    scale = largest.scale
     return table.assign(df=df + 0.0, **deviance_tests(df, gain, scale, largest._wald_df))
 
 
-def _require_maximum_likelihood(fit: Any) -> None:
-    if not isinstance(fit, Coefficients):
+def _require_maximum_likelihood(fit: Fit) -> None:
+    if not isinstance(fit, LinearResults):
         raise TypeError(
             f"anova() tests GLMs and multinomial fits, not a {type(fit).__name__}. For networks "
             "and penalised fits the test does not hold: use compare()."
         )
-    fitted: Any = fit
-    if fitted.cov_type != "nonrobust":
+    if fit.cov_type != "nonrobust":
         raise ValueError(
             "A likelihood-ratio test would ignore the robust errors. Use the larger fit's "
             "wald_test(), or its anova(test='wald')."
         )
-    if isinstance(fit, GLMResults) and fit._options.firth:
+    if fit._options.firth:
         raise ValueError("Firth fits each have their own penalty. Use the larger fit's .anova().")
-    if not fitted.converged:
-        raise DataError(f"The fit of {fitted.formula!r} has not converged, so cannot be tested.")
+    if not fit.converged:
+        raise DataError(f"The fit of {fit.formula!r} has not converged, so cannot be tested.")
 
 
-def _require_nested(small: Any, big: Any) -> None:
+def _require_nested(small: Fit, big: Fit) -> None:
     pair = f"{small.formula!r} and {big.formula!r}"
-    kinds = [fit._options.family if isinstance(fit, GLMResults) else None for fit in (small, big)]
-    if kinds[0] != kinds[1]:
+    first, second = small._options.family, big._options.family
+    if not first._same_deviance(second) or first.link != second.link:
         raise ValueError(f"{pair} differ in family or link, so are not nested. Use compare().")
     if not (small._rows().in_memory and big._rows().in_memory) and _has_columns_of(big, small):
         return
@@ -108,7 +109,7 @@ def _require_nested(small: Any, big: Any) -> None:
         )
 
 
-def _has_columns_of(big: Any, small: Any) -> bool:
+def _has_columns_of(big: Fit, small: Fit) -> bool:
     """Say whether one fit only adds columns to another's rows, which sums over parts can show."""
     places = pd.Index(big._spec.column_names).get_indexer(small._spec.column_names)
     if (places < 0).any():
@@ -123,7 +124,7 @@ def _has_columns_of(big: Any, small: Any) -> bool:
 
 
 def side_by_side(
-    fits: Mapping[str, Any] | Sequence[Any],
+    fits: Mapping[str, Fit] | Sequence[Fit],
     *,
     exponentiate: bool = False,
     alpha: float | None = None,
@@ -157,7 +158,7 @@ def side_by_side(
         raise TypeError("Pass a list of fits, or a dict of them by name.")
     named = fits if isinstance(fits, Mapping) else {f"({k})": f for k, f in enumerate(fits, 1)}
     for name, fit in named.items():
-        if not isinstance(fit, Coefficients):
+        if not isinstance(fit, LinearResults):
             raise TypeError(f"{name!r} is a {type(fit).__name__}, which has no standard errors.")
     check_count("digits", digits)
     if check_flag("exponentiate", exponentiate) and alpha is None:
@@ -178,11 +179,11 @@ def side_by_side(
         notes.append(", ".join(f"{'*' * k} p < {p}" for k, p in enumerate(_STARS, 1)) + ".")
     notes += [f"{name}: {each.message}" for name, f in named.items() for each in f._cautions()]
     title = "Exponentiated Coefficients" if exponentiate else "Coefficients"
-    return Summary(title, body=[Table(("", *map(str, named)), rows)], notes=notes)
+    return Layout(title).filled({}, [Table(("", *map(str, named)), rows)], notes)
 
 
 def _cells(
-    fit: Coefficients, exponentiate: bool, alpha: float | None, stars: bool, digits: int
+    fit: Fit, exponentiate: bool, alpha: float | None, stars: bool, digits: int
 ) -> dict[str, tuple[str, str]]:
     cells = {}
     table = fit.tidy(exponentiate, 0.05 if alpha is None else alpha)
@@ -195,13 +196,12 @@ def _cells(
     return cells
 
 
-def _facts(fit: Any) -> dict[str, str]:
-    family = getattr(fit, "family", None)
+def _facts(fit: Fit) -> dict[str, str]:
     return {
         "Dep. Variable": fit._spec.response_name,
         "Modelled Event": "" if fit.event is None else str(fit.event),
-        "Family": "multinomial" if family is None else family._label,
-        "Link": "logit" if family is None else family.link.name,
+        "Family": fit.family._label,
+        "Link": fit.family.link.name,
         "Covariance Type": fit.cov_type,
         "No. Observations": format_count(fit.nobs),
         "Deviance": format_total(fit.deviance),

@@ -10,12 +10,12 @@ from glmnet_bridge._typing import Floats
 from glmnet_bridge.classic import Circuit, McCullochPittsResults
 from glmnet_bridge.classic.results import ClassifierResults, ThresholdResults
 from glmnet_bridge.errors import DataError, check_choice, check_count, listed
-from glmnet_bridge.families.multinomial import softmax
 from glmnet_bridge.formula import DesignSpec, Variable
-from glmnet_bridge.models.marginal import MarginalEffects
+from glmnet_bridge.formula.other_rows import other_rows
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import Axes
 from glmnet_bridge.plots.thinning import dots, some_rows
+from glmnet_bridge.results.model import ModelResults
 
 _MOST_RESOLUTION = 2000
 
@@ -63,7 +63,7 @@ def decision_boundary(
     >>> gb.plots.decision_boundary(nand).get_xlabel()
     'a'
     """
-    canvas.require(fit, MarginalEffects | ClassifierResults | Circuit, "a classifier")
+    canvas.require(fit, ModelResults | ClassifierResults | Circuit, "a classifier")
     specs = [unit._spec for unit in (fit.units if isinstance(fit, Circuit) else [fit])]
     if specs[-1].response.kind == "numeric":
         raise ValueError("Only a model of classes has a decision boundary. Try effect_curve().")
@@ -111,7 +111,7 @@ def _scene(fit: Any, data: Any) -> _Scene:
             raise ValueError("A circuit is drawn over its truth table. Leave out data=.")
         table = fit.truth_table()
         return _Scene(table, table.iloc[:, -1].to_numpy(np.float64), [0, 1])
-    frame = fit._rows().frame if data is None else fit._spec.other_rows(data)
+    frame = fit._rows().frame if data is None else other_rows(fit._spec, data)
     classes = list(fit._spec.classes or ("half or fewer", "more than half"))
     codes = frame.y if fit._spec.classes else frame.y > 0.5
     offset = None if frame.offset is None else float(np.median(frame.offset))
@@ -161,7 +161,7 @@ def _scores(fit: Any, grid: pd.DataFrame, offset: float | None) -> Floats:
     else:
         offsets = None if offset is None else np.full(len(grid), offset)
         eta = fit._predictor.linear_predictor(fit._spec.design_for(grid), offsets)
-        lead = softmax(eta) if fit._link is None else fit._link.inverse(eta) - 0.5
+        lead = fit.family.mean(eta) - (0 if fit.family._outcomes else 0.5)
     return lead if lead.ndim == 2 else np.column_stack([np.zeros(len(lead)), lead])
 
 

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge.formula import ModelFrame
-from glmnet_bridge.models.iterated.report import NetworkReport
-from glmnet_bridge.models.marginal import MarginalEffects
+from glmnet_bridge.models.iterated import IteratedGLMResults, IteratedMultinomialResults
+from glmnet_bridge.models.iterated.report import NetworkResults
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import LITERAL, Axes
+from glmnet_bridge.results.model import ModelResults
 
 _MOST_LEVELS_NAMED = 40
 _MOST_NETWORK_ROWS = 50_000  # each point of a band runs them all forwards and backwards
@@ -47,20 +48,23 @@ def effect_curve(
     >>> gb.plots.effect_curve(fit, "x").lines[0].get_ydata().round(3).tolist()
     [2.5, 6.5]
     """
-    fits = canvas.named(fits, MarginalEffects, "a GLM, a network or path.at(lam)")
-    if isinstance(network := fits.get(None), NetworkReport):
+    fits = canvas.named(fits, ModelResults, "a GLM, a network or path.at(lam)")
+    if isinstance(network := fits.get(None), IteratedGLMResults | IteratedMultinomialResults):
         fitted = network._given(data) if network._training is None else network
         fits = {"network": network, "GLM": fitted.glm}
-    frames = {name: fit._averaged_rows(data) for name, fit in fits.items()}
-    has_network = any(isinstance(fit, NetworkReport) for fit in fits.values())
+    margins = {name: fit._margins(data) for name, fit in fits.items()}
+    frames = {name: each.frame for name, each in margins.items()}
+    has_network = any(isinstance(fit, NetworkResults) for fit in fits.values())
     sampled = has_network and any(len(frame.y) > _MOST_NETWORK_ROWS for frame in frames.values())
     if sampled:
         frames = {name: _sample(frame) for name, frame in frames.items()}
     settings = variable, values, points, at, alpha
     series = [
         (position, group, canvas.joined(name, key), curve)
-        for position, (name, fit) in enumerate(fits.items())
-        for group, (key, curve) in enumerate(_lines(fit._curve(frames[name], *settings)))
+        for position, (name, each) in enumerate(margins.items())
+        for group, (key, curve) in enumerate(
+            _lines(each._replace(frame=frames[name], domains=None).curve(*settings))
+        )
     ]
     first = next(iter(fits.values()))
     ax, entries = canvas.one_axes(ax), []

@@ -8,14 +8,13 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import DataError
-from glmnet_bridge.estimation.observations import Observations
 from glmnet_bridge.inference.quantile import quantile_residuals
-from glmnet_bridge.models.class_results import ClassResults
+from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.models.glm import GLMResults
-from glmnet_bridge.models.mean_results import MeanResults
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import BLUE, GUIDE, LITERAL, RED, Axes
 from glmnet_bridge.plots.thinning import MOST_POINTS, binned_means, dots, some_rows
+from glmnet_bridge.results.model import ModelResults
 
 _MOST_COPIES = 1_000_000
 _NAMED_ROWS = 3
@@ -50,11 +49,11 @@ def residuals(fit: Any, *, data: Any = None, seed: int = 0, ax: Any = None) -> A
     >>> gb.plots.residuals(fit)[3].get_xlabel()
     'Leverage'
     """
-    canvas.require(fit, MeanResults | ClassResults, "a GLM, a network or path.at(lam)")
+    canvas.require(fit, ModelResults, "a GLM, a network or path.at(lam)")
     fit = fit._given(data)
-    rows = Observations.of(fit._rows().frame)
+    rows = fit._rows().frame.observations
     bins = int(np.clip(math.sqrt(rows.n_rows) / 2, 2, 30))
-    if isinstance(fit, ClassResults):
+    if fit.family._outcomes:
         axes = canvas.panels(ax, 1, size=(6.0, 4.2))
         _by_class(axes[0], fit, rows.weights_or_ones(), bins)
         return axes
@@ -89,7 +88,7 @@ def _with_trend(ax: Axes, x: Floats, y: Floats, trend: tuple[Floats, Floats], na
     canvas.legend(ax, [(ax.plot(*trend, color=RED, marker=".")[0], name)])
 
 
-def _normal_residuals(fit: MeanResults, rows: Observations, seed: int) -> tuple[str, Floats]:
+def _normal_residuals(fit: ModelResults, rows: Observations, seed: int) -> tuple[str, Floats]:
     """Return a residual for each observation: a row with a frequency has one for each copy."""
     at, rng = np.arange(rows.n_rows), np.random.default_rng(seed)
     if (counts := rows.frequencies) is not None:
@@ -99,7 +98,9 @@ def _normal_residuals(fit: MeanResults, rows: Observations, seed: int) -> tuple[
             at = rng.choice(at, _MOST_COPIES, p=counts / counts.sum())
         rows = replace(rows, weights=rows.prior_weights(), frequencies=None).take(at)
     try:
-        return "Quantile", quantile_residuals(rows, fit.family, fit._eta[at], fit.scale, rng)
+        return "Quantile", quantile_residuals(
+            rows, fit._with_variance(), fit._eta[at], fit.scale, rng
+        )
     except ValueError:  # the family has no distribution, or these responses have no place in it
         return "Scaled deviance", fit.resid_deviance.to_numpy()[at] / math.sqrt(fit.scale or 1)
 
@@ -138,9 +139,9 @@ def _leverage(ax: Axes, fit: GLMResults) -> None:
     ax.locator_params(axis="x", nbins=5)
 
 
-def _by_class(ax: Axes, fit: ClassResults, weights: Floats, bins: int) -> None:
+def _by_class(ax: Axes, fit: ModelResults, weights: Floats, bins: int) -> None:
     means, gaps, entries = fit.fittedvalues.to_numpy(), fit.resid_response.to_numpy(), []
-    for code, name in enumerate(fit.classes):
+    for code, name in enumerate(fit.family.predictors):
         trend = binned_means(means[:, code], gaps[:, code], weights, bins)
         style = canvas.stroke(code) | {"marker": canvas.marker(code), "markersize": 4}
         entries.append((ax.plot(*trend, **style)[0], name))

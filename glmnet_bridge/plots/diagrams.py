@@ -7,11 +7,11 @@ import numpy as np
 from glmnet_bridge.classic import Circuit
 from glmnet_bridge.classic.results import ClassifierResults
 from glmnet_bridge.models.images import ImageResults
-from glmnet_bridge.models.marginal import MarginalEffects
 from glmnet_bridge.nn import Graph
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import BLUE, GREY, LITERAL, RED, Axes
 from glmnet_bridge.plots.wiring import Unit, Wiring, wiring_of
+from glmnet_bridge.results.model import ModelResults
 
 _MOST_UNITS = 12
 _MOST_LABELLED_EDGES = 14
@@ -41,7 +41,7 @@ def graph(model: Any, *, ax: Axes = None) -> Axes:
     if isinstance(model, Graph | ImageResults):
         return _layers(ax, model if isinstance(model, Graph) else model.graph)
     wanted = "results, path.at(lam), a Circuit or an nn.Graph"
-    canvas.require(model, MarginalEffects | ClassifierResults | Circuit, wanted)
+    canvas.require(model, ModelResults | ClassifierResults | Circuit, wanted)
     wiring = wiring_of(model)
     tallest = min(max(len(column.names) for column in wiring.columns), _MOST_UNITS)
     size = min(4.5 + 1.2 * len(wiring.columns), 16), max(3.4, 1.2 + 0.42 * tallest)

@@ -9,13 +9,13 @@ import pandas as pd
 from glmnet_bridge.comparison.results import Comparison
 from glmnet_bridge.errors import check_choice, check_count, check_flag
 from glmnet_bridge.inference.wald import warn_unless_ratios
-from glmnet_bridge.models.coefficients import Coefficients
 from glmnet_bridge.models.glm import GLMResults
-from glmnet_bridge.models.iterated.report import NetworkReport
-from glmnet_bridge.models.marginal import MarginalEffects
+from glmnet_bridge.models.glm.linear import LinearResults
+from glmnet_bridge.models.iterated.report import NetworkResults
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import GREY, GUIDE, LITERAL, Axes
 from glmnet_bridge.plots.ratios import basis_columns, ratio_name
+from glmnet_bridge.results.model import ModelResults
 
 _COLUMNS = ["estimate", "conf_low", "conf_high"]
 _LARGEST_LOG = 30.0  # an axis of ratios reaches no further than exp of this
@@ -63,8 +63,8 @@ def forest(
     'Odds ratio (95% interval)'
     """
     check_choice("method", method, ("wald", "profile"))
-    fits = canvas.named(fits, MarginalEffects, _WANTED)
-    if any(isinstance(fit, NetworkReport) for fit in fits.values()):
+    fits = canvas.named(fits, ModelResults, _WANTED)
+    if any(isinstance(fit, NetworkResults) for fit in fits.values()):
         raise TypeError("A network's weights are not odds ratios. Use gb.plots.effects.")
     scales = {ratio_name(fit) for fit in fits.values()}
     if exponentiate is None:
@@ -72,7 +72,7 @@ def forest(
     quantity = "Coefficient"
     if check_flag("exponentiate", exponentiate):
         quantity = (len(scales) == 1 and scales.pop()) or "exp(coefficient)"
-        for link in {fit._link for fit in fits.values()}:
+        for link in {fit.family.link for fit in fits.values()}:
             warn_unless_ratios(link)
     tables = {
         name: _coefficients(fits[name], columns, alpha, method)
@@ -117,7 +117,7 @@ def effects(
     """
     tables = {
         name: _flat(fit.effects(variables, alpha=alpha, data=data)).assign(gap="undetermined")
-        for name, fit in canvas.named(fits, MarginalEffects, _WANTED).items()
+        for name, fit in canvas.named(fits, ModelResults, _WANTED).items()
     }
     return _draw(ax, tables, ("Average marginal effect", "Variable"), alpha, top, False)
 
@@ -198,7 +198,7 @@ def _chosen_columns(fits: dict[Any, Any], terms: Any) -> dict[Any, list[str]]:
 def _coefficients(fit: Any, columns: list[str], alpha: float, method: str) -> pd.DataFrame:
     if method == "profile" and not isinstance(fit, GLMResults):
         raise ValueError(f"Only a GLM has profile intervals; got {type(fit).__name__}.")
-    if isinstance(fit, Coefficients):
+    if isinstance(fit, LinearResults):
         table = fit.tidy(alpha=alpha)
     else:
         estimates = fit.params if fit.params.ndim == 1 else fit.params.unstack()

@@ -11,12 +11,12 @@ from glmnet_bridge.classic.sigmoid import SigmoidNeuronResults
 from glmnet_bridge.comparison.measures import auc
 from glmnet_bridge.comparison.results import Comparison
 from glmnet_bridge.errors import DataError, check_count
-from glmnet_bridge.estimation.observations import Observations
 from glmnet_bridge.families import Link
-from glmnet_bridge.models.marginal import MarginalEffects
+from glmnet_bridge.formula.other_rows import other_rows
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import GUIDE, Axes
 from glmnet_bridge.plots.thinning import binned_means
+from glmnet_bridge.results.model import ModelResults
 
 _ROC_STEPS = 2000
 
@@ -61,7 +61,7 @@ def calibration(fits: Any, *, data: Any = None, bins: int = 10, ax: Axes = None)
     [2.5, 6.5]
     """
     bins = check_count("bins", bins, most=1_000_000)
-    series = _read(fits, data, MarginalEffects | SigmoidNeuronResults, "a model of the mean")
+    series = _read(fits, data, ModelResults | SigmoidNeuronResults, "a model of the mean")
     as_rates = all(each.has_rates for each in series)
     ax, entries = canvas.one_axes(ax, (5.4, 4.6)), []
     for number, each in enumerate(series):
@@ -97,7 +97,7 @@ def roc(fits: Any, *, data: Any = None, ax: Axes = None) -> Axes:
     >>> gb.plots.roc(fit).get_legend().get_texts()[0].get_text()
     'AUC 0.750'
     """
-    series = _read(fits, data, MarginalEffects | ClassifierResults, "a classifier", ranks=True)
+    series = _read(fits, data, ModelResults | ClassifierResults, "a classifier", ranks=True)
     if not all(each.is_chance for each in series):
         raise ValueError("An ROC curve needs a binomial or multinomial model. Try calibration().")
     curves = list(map(_roc_points, series))
@@ -158,13 +158,13 @@ def _read(fits: Any, data: Any, kind: Any, wanted: str, ranks: bool = False) -> 
 
 
 def _predicted(name: Any, fit: Any, data: Any, ranks: bool) -> Iterator[_Scored]:
-    frame = fit._rows().frame if data is None else fit._spec.other_rows(data)
+    frame = fit._rows().frame if data is None else other_rows(fit._spec, data)
     if isinstance(fit, ClassifierResults):
         linear = fit._linear(frame.design)
-        values = linear if ranks else fit._output(linear)
+        values = linear if ranks else fit._output.mean(linear)
     else:
         values = fit._score(frame)[0]
-    shared = Observations.of(frame).weights_or_ones(), np.zeros(len(frame.y), np.int64)
+    shared = frame.observations.weights_or_ones(), np.zeros(len(frame.y), np.int64)
     if values.ndim == 1:
         is_chance = fit._spec.response.kind == "binomial"
         yield _Scored(
@@ -174,7 +174,7 @@ def _predicted(name: Any, fit: Any, data: Any, ranks: bool) -> Iterator[_Scored]
             *shared,
             is_chance,
             frame.offset,
-            getattr(fit, "_link", None),
+            fit.family.link if isinstance(fit, ModelResults) else None,
         )
         return
     for code, each in enumerate(fit.classes):

@@ -7,17 +7,17 @@ from glmnet_bridge.families.links import RATIO_LINKS
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.factors import Factor
 from glmnet_bridge.inference.goodness import ResponseTotals
-from glmnet_bridge.models.offsets import count_offsets
+from glmnet_bridge.inference.offsets import count_offsets
 
 
 def ratio_name(fit: Any) -> str | None:
-    if fit._link is None:
+    if fit.family._outcomes:
         return f"Odds ratio against {fit.reference}" if hasattr(fit, "reference") else None
-    if fit._link.name == "log" and _models_a_risk(fit):
+    if fit.family.link.name == "log" and _models_a_risk(fit):
         return "Risk ratio"
-    if fit._link.name == "log" and fit.family.name.endswith(("poisson", "negative_binomial")):
+    if fit.family.link.name == "log" and fit.family.name.endswith(("poisson", "negative_binomial")):
         return "Rate ratio"
-    return RATIO_LINKS.get(fit._link.name)
+    return RATIO_LINKS.get(fit.family.link.name)
 
 
 def _models_a_risk(fit: Any) -> bool:

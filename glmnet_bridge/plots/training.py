@@ -7,15 +7,14 @@ import pandas as pd
 
 from glmnet_bridge.classic import PerceptronResults, SigmoidNeuronResults
 from glmnet_bridge.errors import check_choice
-from glmnet_bridge.models.glm import GLMResults
+from glmnet_bridge.models.glm import GLMResults, MultinomialResults
 from glmnet_bridge.models.images import ImageResults
-from glmnet_bridge.models.iterated.report import NetworkReport
-from glmnet_bridge.models.multinomial import MultinomialResults
+from glmnet_bridge.models.iterated.report import NetworkResults
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import GUIDE, Axes
 from glmnet_bridge.solvers.control import METHOD_NAMES
 
-_SOLVED = GLMResults | MultinomialResults | NetworkReport | SigmoidNeuronResults
+_SOLVED = GLMResults | MultinomialResults | NetworkResults | SigmoidNeuronResults
 _MOST_MARKED = 40
 _LOSSES = {
     "deviance": "Deviance",
@@ -45,7 +44,7 @@ def convergence(fits: Any, *, which: str | None = None, ax: Axes = None) -> Axes
     2
     """
     fits = canvas.named(fits, _SOLVED, "a GLM, a multinomial, a network or a sigmoid neuron")
-    has_network = any(isinstance(fit, NetworkReport) for fit in fits.values())
+    has_network = any(isinstance(fit, NetworkResults) for fit in fits.values())
     which = ("gradient_norm" if has_network else "excess") if which is None else which
     check_choice("which", which, ("excess", "gradient_norm"))
     if has_network and which == "excess":
@@ -120,7 +119,7 @@ def learning_curves(fit: Any, *, ax: Any = None) -> Any:
         entries.append((marks[0], "epoch kept"))
     canvas.legend(axes[0], entries if len(entries) > 1 else [])
     per_row = loss == "deviance" and step == "Epoch"
-    penalised = isinstance(fit, NetworkReport) and not per_row
+    penalised = isinstance(fit, NetworkResults) and not per_row
     canvas.label(axes[0], step, _LOSSES[loss] + " per row" * per_row + " plus penalty" * penalised)
     if loss == "errors":
         axes[0].locator_params(axis="y", integer=True)
@@ -143,7 +142,7 @@ def _same_problem(first: Any, second: Any) -> bool:
     if type(first) is not type(second) or not isinstance(first, GLMResults | MultinomialResults):
         return False
     keys = [
-        (fit._spec.column_names, getattr(fit, "family", None), getattr(fit._options, "firth", None))
-        for fit in (first, second)
+        (fit._spec.column_names, fit.family.link, fit._options.firth) for fit in (first, second)
     ]
-    return keys[0] == keys[1] and np.allclose(first._fingerprint, second._fingerprint, 1e-10)
+    alike = keys[0] == keys[1] and first.family._same_deviance(second.family)
+    return alike and np.allclose(first._fingerprint, second._fingerprint, 1e-10)

@@ -6,7 +6,7 @@ import pandas as pd
 
 from glmnet_bridge.classic import Circuit, KernelMeanResults, SigmoidNeuronResults
 from glmnet_bridge.classic.results import ThresholdResults
-from glmnet_bridge.models.iterated.report import NetworkReport
+from glmnet_bridge.models.iterated.report import NetworkResults
 
 Unit = tuple[int, int]  # a column, and a place in it
 
@@ -35,7 +35,7 @@ def wiring_of(model: Any) -> Wiring:
     """Lay out a model. Biases are left out, but for that of a lone layer."""
     if isinstance(model, Circuit):
         return _circuit(model)
-    if isinstance(model, NetworkReport):
+    if isinstance(model, NetworkResults):
         return _network(model)
     if isinstance(model, KernelMeanResults) and model.kernel != "linear":
         raise ValueError(
@@ -61,10 +61,10 @@ def _output_caption(model: Any) -> str:
         return "threshold"
     if isinstance(model, SigmoidNeuronResults):
         return "logistic"
-    return "softmax" if model._link is None else f"{model._link.name} link"
+    return "softmax" if model.family._outcomes else f"{model.family.link.name} link"
 
 
-def _network(model: NetworkReport) -> Wiring:
+def _network(model: NetworkResults) -> Wiring:
     tables: list[pd.DataFrame] = [table.iloc[1:] for table in model.layer_weights.values()]
     columns = [_column(tables[0].index, "inputs")]
     columns += [_column([""] * size, f"{size:,} {model.activation}") for size in model.hidden]

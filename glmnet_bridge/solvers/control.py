@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from glmnet_bridge.errors import check_choice, check_count, check_positive
+from glmnet_bridge.families.base import Curvature
 
 METHOD_NAMES = {
     "irls": "IRLS",
@@ -11,6 +12,7 @@ METHOD_NAMES = {
     "lbfgs": "L-BFGS",
 }
 _DEFAULT_MAXITER = {"irls": 100, "newton": 100, "gd": 20_000, "lbfgs": 2_000}
+_CURVATURES = {"irls": Curvature.EXPECTED, "newton": Curvature.OBSERVED}
 
 
 @dataclass(frozen=True)
@@ -43,4 +45,9 @@ class Control:
 
     @property
     def second_order(self) -> bool:
-        return self.method in ("irls", "newton")
+        return self.method in _CURVATURES
+
+    @property
+    def curvature(self) -> Curvature:
+        """The second derivative that the solver uses."""
+        return _CURVATURES.get(self.method, Curvature.NONE)

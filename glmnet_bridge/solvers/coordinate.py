@@ -1,4 +1,4 @@
-"""Coordinate descent on a quadratic model of a loss, plus an elastic-net penalty within bounds."""
+"""Coordinate descent on a quadratic model of a deviance, plus a penalty."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -9,49 +9,45 @@ from scipy.linalg.blas import dger
 
 from glmnet_bridge._core import native
 from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge.penalties import Penalty
 
 _Stopping = tuple[float, float, int]
 _SECONDS_WORTH = 2e9  # multiplications: the core returns this often, so that Ctrl-C is heard
 
 
-class Penalty(NamedTuple):
-    """The sum of l1 |b| + l2 b² / 2, for b between `lower` and `upper`."""
-
-    l1: Floats
-    l2: Floats
-    lower: Floats
-    upper: Floats
-
-    def at(self, point: Floats) -> float:
-        return float(self.l1.dot(np.abs(point)) + self.l2.dot(point * point) / 2)
-
-    def rise(self, point: Floats, to: Floats) -> float:
-        """Return ``at(to) - at(point)`` without cancellation."""
-        lasso = self.l1.dot(np.abs(to) - np.abs(point))
-        return float(lasso + self.l2.dot((to - point) * (to + point)) / 2)
-
-
-class Proposal(NamedTuple):
-    """The minimum of a penalised model, and how far the model's loss and objective fall there."""
+class Minimum(NamedTuple):
+    """The minimum of a penalised model, and how far its deviance and objective decrease there."""
 
     point: Floats
-    loss_fall: float
-    fall: float
+    deviance_decrease: float
+    decrease: float
     solved: bool
 
 
 class Quadratic(ABC):
-    """A curvature, which with the score at a point makes a model of the loss about that point."""
+    """A curvature, which with the score at a point makes a model of the deviance about it."""
 
+    @abstractmethod
     def minimise(
         self, point: Floats, score: Floats, penalty: Penalty, absolute: float, relative: float
-    ) -> Proposal:
+    ) -> Minimum:
         """Descend until what is left to gain is below `absolute`, or `relative` times the gain."""
+
+    def update(self, step: Floats, score_change: Floats, growth: float) -> bool:
+        """Carry the curvature over a step, in which it grew by a factor. Say if it can be."""
+        return False
+
+
+class _ByCoordinates(Quadratic):
+    def minimise(
+        self, point: Floats, score: Floats, penalty: Penalty, absolute: float, relative: float
+    ) -> Minimum:
         state = np.array([point, score])
         sweeps = int(min(max(_SECONDS_WORTH / (self._sweep_cost + 1), 50), 5000))
-        solved = self._descend(np.array(penalty), state, (absolute, relative, sweeps))
-        loss_fall = float((state[0] - point).dot(score + state[1])) / 2
-        return Proposal(state[0], loss_fall, loss_fall - penalty.rise(point, state[0]), solved)
+        # The core works on half the deviance.
+        solved = self._descend(penalty.proximal_terms(), state, (absolute / 2, relative, sweeps))
+        decrease = float((state[0] - point).dot(score + state[1]))
+        return Minimum(state[0], decrease, decrease - penalty.change(point, state[0]), solved)
 
     @property
     @abstractmethod
@@ -62,19 +58,22 @@ class Quadratic(ABC):
 
 
 @dataclass(eq=False)
-class GramQuadratic(Quadratic):
+class GramQuadratic(_ByCoordinates):
     """A curvature held as a matrix. Its sweeps never read the rows."""
 
     gram: Floats
 
-    def learn(self, step: Floats, score_fall: Floats, growth: float) -> None:
+    def update(self, step: Floats, score_change: Floats, growth: float) -> bool:
         """Scale by `growth`, then make the matrix agree with an observed step, as BFGS does."""
+        if not len(step):
+            return True
         self.gram *= growth
         expected = self.gram @ step
-        modelled, observed = step.dot(expected), step.dot(score_fall)
+        modelled, observed = step.dot(expected), step.dot(score_change)
         if 0 < 0.2 * modelled < observed < 5 * modelled:
-            for vector, size in ((score_fall, observed), (expected, -modelled)):
+            for vector, size in ((score_change, observed), (expected, -modelled)):
                 self.gram = dger(1 / size, vector, vector, a=self.gram.T, overwrite_a=True).T
+        return True
 
     @property
     def _sweep_cost(self) -> int:
@@ -85,11 +84,12 @@ class GramQuadratic(Quadratic):
 
 
 @dataclass(eq=False)
-class RowQuadratic(Quadratic):
+class RowQuadratic(_ByCoordinates):
     """A curvature left as a sum over rows, for more coordinates than a matrix should hold.
 
     Coordinate i is `scales[i]` times column `columns[i]`, counting `dense` and then `sparse`, in
-    the linear predictor `outputs[i]`. For classes, `shares` holds their probabilities.
+    the linear predictor `outputs[i]`. `curvature` and `shares` are as from
+    `RowCurvature.for_coordinates`.
     """
 
     dense: native.Selection

@@ -1,88 +1,83 @@
 """Damped IRLS, for a deviance that is not convex: Gauss-Newton with the Jacobian as the design.
 
-The information leaves out the curvature of the predictor itself, so plain steps crawl near the
-optimum. Each factor therefore serves for several steps, corrected by the slopes met on the way.
+The information leaves out the curvature of the predictor itself, so plain steps converge slowly
+near the optimum. Each factor therefore serves for several steps, corrected by secants.
 """
-
-import math
 
 import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.linalg.cholesky import Cholesky, least_damped
-from glmnet_bridge.solvers.first_order import Secants
-from glmnet_bridge.solvers.line_search import Step, backtrack
-from glmnet_bridge.solvers.objective import Curvature, Objective, Solution, Status
-from glmnet_bridge.solvers.progress import Progress
+from glmnet_bridge.families.base import Curvature
+from glmnet_bridge.linalg.information import Factorisation
+from glmnet_bridge.solvers.descent import Method
+from glmnet_bridge.solvers.line_search import Point, Step
+from glmnet_bridge.solvers.objective import Objective, Status
+from glmnet_bridge.solvers.secants import Secants
 
 STEPS_A_FACTOR = 5
-_FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 1e-2, 1e-12, 1e6  # of the mean curvature
-_FLAT_STEPS, _FLAT_FALL = 10, 3
+FIRST_DAMPING = 1e-2  # of the median curvature
+_LEAST_DAMPING, _MOST_DAMPING = 1e-12, 1e6
+_FLAT_STEPS, _FLAT_DECREASE = 10, 3
 
 
-class GaussNewton:
-    """A descent that remembers its damping, so that it can go on after the objective changes.
+class GaussNewton(Method):
+    """Steps until the optimum is within `tol` standard errors, or the deviance is flat.
 
-    Damping is the same in every direction, so the parameters should be on like scales.
+    Flat means that ten steps have lowered it by under 3 `tol` dispersions. That ends a descent at a
+    kink, or along a valley with no lowest point. The `damping` is the same in every direction, so
+    the parameters should be on like scales. A later descent may go on from where it ends.
     """
 
-    def __init__(self, progress: Progress) -> None:
-        self._progress = progress
-        self._damping = _FIRST_DAMPING
+    _factor: Factorisation
 
-    def minimise(self, objective: Objective, start: Floats, tol: float, limit: int) -> Solution:
-        """Step until the optimum is within `tol` standard errors, or the deviance is flat.
+    def __init__(
+        self,
+        objective: Objective,
+        start: Floats,
+        tol: float,
+        limit: int,
+        damping: float = FIRST_DAMPING,
+    ) -> None:
+        super().__init__(objective, Point(start, objective.evaluate(start, Curvature.NONE)), limit)
+        self.damping, self._tol = damping, tol
+        self._steps_left, self._unit, self._secants = 0, 1.0, Secants()
 
-        Flat means that ten steps have lowered it by under 3 `tol` dispersions. That ends a
-        descent at a kink, or along a valley with no lowest point.
-        """
-        here = Step(start, objective.evaluate(start, Curvature.NONE), math.nan)
-        history = [here.record()]
+    def propose(self) -> Step | Status:
+        if self.is_spent:
+            return Status.MAXITER
+        if not self._steps_left and (status := self._refresh()) is not None:
+            return status
+        return Step(self._secants.direction(self.here.evaluation.score, self._factor.solve))
 
-        def finished(status: Status) -> Solution:
-            return Solution(here.params, here.evaluation, status, tuple(history))
+    def learn(self, before: Point) -> None:
+        self._secants.remember(before, self.here)
+        size = self.here.size
+        change = 0.7 if size == 1 else min(1 / size, 30)
+        self.damping = min(max(self.damping * change, _LEAST_DAMPING), _MOST_DAMPING)
+        self._steps_left = 0 if size < 0.5 else self._steps_left - 1
 
-        while len(history) <= limit:
-            deviance, score, information = objective.evaluate(here.params, Curvature.EXPECTED)
-            assert information is not None
-            unit = objective.dispersion(deviance)
-            factor = self._factorise(information)
-            if not factor.positive:
-                return finished(Status.STALLED)
-            if _within(factor, score, tol**2 * unit) and _within(
-                least_damped(information), score, tol**2 * unit
-            ):
-                return finished(Status.CONVERGED)
-            if len(history) > _FLAT_STEPS and (
-                history[-1 - _FLAT_STEPS].deviance - deviance <= _FLAT_FALL * tol * unit
-            ):
-                return finished(Status.CONVERGED)
-            secants = Secants()
-            for _ in range(min(STEPS_A_FACTOR, limit + 1 - len(history))):
-                score = here.evaluation.score
-                step = backtrack(objective, here, secants.direction(score, factor.solve))
-                if step is None:  # which so near the optimum is rounding
-                    near = _within(factor, score, tol * unit)
-                    return finished(Status.CONVERGED if near else Status.STALLED)
-                secants.remember(step.params - here.params, score - step.evaluation.score)
-                here = step
-                history.append(step.record())
-                self._progress.advance()
-                self._adapt(step.size)
-                if step.size < 0.5:
-                    break
-        return finished(Status.MAXITER)
+    def recover(self) -> Status:
+        near = self._promises_at_most(self._factor, self._tol)  # where failure is rounding
+        return Status.CONVERGED if near else Status.STALLED
 
-    def _factorise(self, information: Floats) -> Cholesky:
-        size = len(information)
-        damped = information.copy()
-        damped.flat[:: size + 1] += self._damping * np.median(information.diagonal())
-        return least_damped(damped)
+    def _refresh(self) -> Status | None:
+        """Factor the damped information here, unless it shows that the descent is over."""
+        found = self.objective.evaluate(self.here.params, Curvature.EXPECTED)
+        information, tol = found.matrix, self._tol
+        damped = information.plus_diagonal(self.damping * float(np.median(information.diagonal())))
+        self._factor, self._unit = damped.least_damped(), self.objective.dispersion(found.deviance)
+        self._steps_left, self._secants = STEPS_A_FACTOR, Secants()
+        if not self._factor.positive:
+            return Status.STALLED
+        if self._promises_at_most(self._factor, tol**2) and self._promises_at_most(
+            information.least_damped(), tol**2
+        ):
+            return Status.CONVERGED
+        if len(self.history) <= _FLAT_STEPS:
+            return None
+        decrease = self.history[-1 - _FLAT_STEPS].deviance - found.deviance
+        return Status.CONVERGED if decrease <= _FLAT_DECREASE * tol * self._unit else None
 
-    def _adapt(self, step_size: float) -> None:
-        change = 0.7 if step_size == 1 else min(1 / step_size, 30)
-        self._damping = min(max(self._damping * change, _LEAST_DAMPING), _MOST_DAMPING)
-
-
-def _within(factor: Cholesky, score: Floats, fall: float) -> bool:
-    return factor.positive and abs(score.dot(factor.solve(score))) <= fall
+    def _promises_at_most(self, factor: Factorisation, dispersions: float) -> bool:
+        score = self.here.evaluation.score
+        return factor.positive and abs(score.dot(factor.solve(score))) <= dispersions * self._unit

@@ -1,51 +1,89 @@
-"""The step rule that all full-batch solvers share: halve until the deviance falls."""
+"""The line search of every full-batch solver: halve a step until it meets Armijo's condition."""
 
 import math
 from typing import NamedTuple
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.solvers.objective import Curvature, Evaluation, Iteration, Objective
+from glmnet_bridge.families.base import Curvature
+from glmnet_bridge.penalties import Penalty
+from glmnet_bridge.solvers.objective import Evaluation, Iteration, Objective
 
-_MOST_HALVINGS = 100
-_SUFFICIENT = 1e-4  # of the fall that the slope promises
 _RESOLVED = 1e-7  # a change of the deviance, relative to itself, that rounding cannot fake
 
 
-class Step(NamedTuple):
-    """A point reached by moving `size` times a direction."""
+class Point(NamedTuple):
+    """Parameters, the objective there, and the size of the step that reached them."""
 
     params: Floats
     evaluation: Evaluation
-    size: float
+    size: float = math.nan
 
     def record(self) -> Iteration:
         score = self.evaluation.score
         return Iteration(self.evaluation.deviance, math.sqrt(score.dot(score)), self.size)
 
+    def secant(self, end: "Point") -> tuple[Floats, Floats]:
+        """Return the step to another point, and the change in the gradient of half the deviance."""
+        return end.params - self.params, self.evaluation.score - end.evaluation.score
 
-def backtrack(
-    objective: Objective,
-    here: Step,
-    direction: Floats,
-    size: float = 1.0,
-    curvature: Curvature = Curvature.NONE,
-) -> Step | None:
-    """Return the first acceptable step of `size`, `size` / 2, ..., or None if there is none.
 
-    Only the first trial, which is usually taken, is evaluated with `curvature`.
+class Proximal(NamedTuple):
+    """Where a full step ends, and the decrease that it promises in deviance plus `penalty`."""
+
+    penalty: Penalty
+    end: Floats
+    decrease: float
+
+
+class Step(NamedTuple):
+    """A direction, and how to search along it.
+
+    Attributes
+    ----------
+    curvature : Curvature
+        What the first trial, which is usually taken, is evaluated with.
+    armijo : float
+        The share of the promised decrease that a trial must achieve.
+    most_increase : float, optional
+        Set if the score is not the deviance's slope. Trials are then judged by their scores, as
+        long as the deviance increases by no more than this.
+    proximal : Proximal, optional
+        Set if the objective leaves out a penalty that has no slope.
     """
+
+    direction: Floats
+    size: float = 1.0
+    curvature: Curvature = Curvature.NONE
+    armijo: float = 1e-4
+    trials: int = 100
+    most_increase: float | None = None
+    proximal: Proximal | None = None
+
+
+def backtrack(objective: Objective, here: Point, step: Step) -> Point | None:
+    """Return the first acceptable trial of `size`, `size` / 2, ..., or None if there is none."""
+    direction, size, curvature, armijo, trials, most_increase, proximal = step
     before = here.evaluation
-    slope = before.score.dot(direction)
-    for _ in range(_MOST_HALVINGS):
-        params = here.params + size * direction
+    slope = float(before.score.dot(direction))
+    for _ in range(trials):
+        # The full proximal step is taken as given, since rounding could carry it past a bound.
+        params = proximal.end if proximal and size == 1 else here.params + size * direction
         after = objective.evaluate(params, curvature)
-        promised, fall = 2 * size * slope, before.deviance - after.deviance
-        if max(promised, abs(fall)) <= _RESOLVED * abs(before.deviance):
-            # Too small to read from two deviances, but their slopes still give it.
-            fall = size * (slope + after.score.dot(direction))
-        if fall >= _SUFFICIENT * promised:
-            return Step(params, after, size)
+        promised = size * (proximal.decrease if proximal else 2 * slope)
+        decrease = before.deviance - after.deviance
+        if most_increase is None:
+            by_slopes = max(promised, abs(decrease)) <= _RESOLVED * abs(before.deviance)
+        else:
+            by_slopes = -decrease <= most_increase
+        if by_slopes:  # the trapezoid rule gives what cannot be read from two deviances
+            decrease = size * (slope + float(after.score.dot(direction)))
+        if proximal:
+            decrease -= proximal.penalty.change(here.params, params)
+        if decrease >= armijo * promised and (by_slopes or most_increase is None):
+            return Point(params, after, size)
         if (params == here.params).all():
             break
-        size, curvature = size / 2, Curvature.NONE
+        size /= 2
+        if most_increase is None:
+            curvature = Curvature.NONE
     return None

@@ -1,20 +1,21 @@
-"""IRLS and Newton-Raphson: one iteration, on the expected or the observed information."""
+"""IRLS and Newton-Raphson: one method, on the expected or the observed information."""
 
 import math
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.linalg.cholesky import Cholesky, least_damped
+from glmnet_bridge.families.base import Curvature
+from glmnet_bridge.linalg.information import Factorisation
 from glmnet_bridge.solvers.control import Control
-from glmnet_bridge.solvers.line_search import Step, backtrack
-from glmnet_bridge.solvers.objective import Curvature, Evaluation, Objective, Solution, Status
+from glmnet_bridge.solvers.descent import ROUNDING_FLOOR, Method, stalled_at
+from glmnet_bridge.solvers.line_search import Point, Step
+from glmnet_bridge.solvers.objective import Evaluation, Objective, Solution, Status
 from glmnet_bridge.solvers.progress import Progress
 from glmnet_bridge.solvers.secants import Secants
 
-# Within this many standard errors of the optimum, a lack of progress is rounding, not failure.
-ROUNDING_FLOOR = 1e-5
-_CRAWL = 0.3  # a step that leaves more of the distance than this is slow
-_BRISK = 0.2  # an old information that leaves less is good for another step
-_FAR = 20.0  # standard errors, over which the information changes too much to keep
+# Rates of convergence: the share of the distance that a step leaves.
+_SLOW_RATE = 0.3
+_RATE_TO_REUSE = 0.2  # an old information that does this well is good for another step
+_FAR = 20.0  # standard errors, over which the information changes too much to reuse
 
 
 def minimise(
@@ -22,133 +23,117 @@ def minimise(
     start: Floats,
     control: Control,
     first: Evaluation | None = None,
-    thrifty: bool = False,
+    reuse: bool = False,
 ) -> Solution:
     """Step until the Newton decrement, the distance left in standard errors, is below `tol`.
 
     Parameters
     ----------
     first : Evaluation, optional
-        The objective at `start`, if known. With `thrifty`, its information may be approximate.
-    thrifty : bool
+        The objective at `start`, if known. With `reuse`, its information may be approximate.
+    reuse : bool
         Keep an information matrix for as long as it gives fast progress. This pays when the
         matrix costs far more than the score. The last one is always exact.
     """
     with Progress(control.progress, "iteration") as progress:
-        return _Newton(objective, start, control, first, thrifty).run(progress)
+        return Newton(objective, start, control, first, reuse).descend(progress)
 
 
-class _Newton:
+class Newton(Method):
     def __init__(
         self,
         objective: Objective,
         start: Floats,
         control: Control,
         first: Evaluation | None,
-        thrifty: bool,
+        reuse: bool,
     ) -> None:
-        self.objective, self.control, self.thrifty = objective, control, thrifty
-        self.kind = Curvature.OBSERVED if control.method == "newton" else Curvature.EXPECTED
-        self.here = Step(start, first or objective.evaluate(start, self.kind), math.nan)
-        self.history = [self.here.record()]
-        self.factor = self._factorise()
-        self.exact = not (thrifty and first)  # whether the factor belongs to this very point
-        self.secants = Secants()  # which correct a factor kept from an earlier point
-        self.distance = math.inf
+        self._kind, self._tol, self._reuse = control.curvature, control.tol, reuse
+        here = Point(start, first or objective.evaluate(start, self._kind))
+        super().__init__(objective, here, control.limit)
+        self._factor = self._factorise()
+        self._exact = not (reuse and first)  # whether the factor belongs to this very point
+        self._secants = Secants()  # which correct a factor kept from an earlier point
+        self._keeps_factor, self._last_direction = False, start * 0
+        self._distance = self._distance_before = math.inf
 
-    def run(self, progress: Progress) -> Solution:
-        while self.factor.positive:
-            before = self.distance
-            direction = self._direction()
-            ratio = self.distance / before if before else 0.0
-            if self._arrived(ratio):
-                if self.exact:
-                    return self._solution(Status.CONVERGED, direction)
-                self._refresh(before)
-                continue
-            if len(self.history) > self.control.limit:
-                return self._solution(Status.MAXITER)
-            if ratio > _CRAWL and len(self.history) > 5:
-                # Fisher scoring converges only linearly under a non-canonical link.
-                self.kind = Curvature.OBSERVED
-            if self._advance(direction, self._can_keep_factor(ratio)):
-                progress.advance(f"deviance {self.here.evaluation.deviance:.8g}")
-            elif self.exact:
-                near = self.distance <= ROUNDING_FLOOR
-                return self._solution(Status.CONVERGED if near else Status.STALLED)
-            else:
-                self._refresh(before)
-        return self._solution(Status.STALLED)
+    def propose(self) -> Step | Status:
+        if not self._factor.positive:
+            return Status.STALLED
+        direction = self._direction()
+        rate = self._distance / self._distance_before if self._distance_before else 0.0
+        if self._has_arrived(rate):
+            if not self._exact:
+                self._refresh()
+                return self.propose()
+            if self._distance <= ROUNDING_FLOOR:
+                self._last_direction = direction
+            return Status.CONVERGED
+        if rate > _SLOW_RATE and len(self.history) > 5 and not self.is_spent:
+            # Fisher scoring converges only linearly under a non-canonical link.
+            self._kind = Curvature.OBSERVED
+        self._keeps_factor = self._can_keep_factor(rate)
+        return Step(direction, 1.0, Curvature.NONE if self._keeps_factor else self._kind)
+
+    def learn(self, before: Point) -> None:
+        self._exact, self._distance_before = False, self._distance
+        if self._keeps_factor:
+            self._secants.remember(before, self.here)
+        else:
+            self._refresh()
+
+    def recover(self) -> Status | None:
+        if self._exact:
+            return stalled_at(self._distance)
+        self._refresh()
+        return None
+
+    def solution(self, status: Status) -> Solution:
+        params, kind = self.here.params + self._last_direction, self._kind
+        curvature = kind if self._exact else Curvature.NONE
+        return Solution(params, self.here.evaluation, status, tuple(self.history), curvature)
 
     def _direction(self) -> Floats:
-        deviance, score, _ = self.here.evaluation
-        solve = self.factor.solve
-        direction = solve(score) if self.exact else self.secants.direction(score, solve)
-        self.distance = math.sqrt(abs(score.dot(direction)) / self.objective.dispersion(deviance))
+        found, solve = self.here.evaluation, self._factor.solve
+        score, unit = found.score, self.objective.dispersion(found.deviance)
+        direction = solve(score) if self._exact else self._secants.direction(score, solve)
+        self._distance = math.sqrt(abs(score.dot(direction)) / unit)
         return direction
 
-    def _arrived(self, ratio: float) -> bool:
-        tol = self.control.tol
+    def _has_arrived(self, rate: float) -> bool:
+        tol, distance = self._tol, self._distance
         if tol > ROUNDING_FLOOR:
-            return self.distance <= tol
+            return distance <= tol
         # With few rows a standard error is a long way, and another step is cheap.
-        near, nearer = (tol, tol / 10) if self.thrifty else (tol / 10, tol / 1000)
-        # The last direction is added too, which leaves about `ratio` of the distance.
-        if self.distance <= near and self.distance * ratio <= nearer:
+        near, nearer = (tol, tol / 10) if self._reuse else (tol / 10, tol / 1000)
+        # The last direction is added too, which leaves about `rate` of the distance.
+        if distance <= near and distance * rate <= nearer:
             return True
-        return self.distance <= ROUNDING_FLOOR and ratio > 0.95 and self.kind == Curvature.OBSERVED
+        return distance <= ROUNDING_FLOOR and rate > 0.95 and self._kind == Curvature.OBSERVED
 
-    def _can_keep_factor(self, ratio: float) -> bool:
+    def _can_keep_factor(self, rate: float) -> bool:
         """Say whether the next point needs no new information, being neither far nor the last."""
-        if not self.thrifty or self.distance > _FAR or ratio > _BRISK:
+        if not self._reuse or self._distance > _FAR or rate > _RATE_TO_REUSE:
             return False
-        if self.exact:
-            return self.distance > 100 * self.control.tol
-        return 2 * self.distance * ratio > self.control.tol
+        if self._exact:
+            return self._distance > 100 * self._tol
+        return 2 * self._distance * rate > self._tol
 
-    def _advance(self, direction: Floats, keep_factor: bool) -> bool:
-        wanted = Curvature.NONE if keep_factor else self.kind
-        step = backtrack(self.objective, self.here, direction, 1.0, wanted)
-        if step is None:
-            return False
-        if keep_factor:
-            fall = self.here.evaluation.score - step.evaluation.score
-            self.secants.remember(step.params - self.here.params, fall)
-        self.here, self.exact = step, False
-        self.history.append(step.record())
-        if not keep_factor:
-            self._refresh(self.distance)
-        return True
-
-    def _refresh(self, distance: float) -> None:
+    def _refresh(self) -> None:
         """Factor the exact information at this point."""
         if self.here.evaluation.information is None or len(self.history) == 1:
-            self._evaluate(self.kind)
-        self.factor, self.exact, self.distance = self._factorise(), True, distance
-        self.secants = Secants()
+            self._evaluate(self._kind)
+        self._factor, self._exact, self._secants = self._factorise(), True, Secants()
 
-    def _evaluate(self, kind: Curvature) -> Floats:
-        evaluation = self.objective.evaluate(self.here.params, kind)
-        self.here = self.here._replace(evaluation=evaluation)
-        assert evaluation.information is not None
-        return evaluation.information
+    def _evaluate(self, kind: Curvature) -> None:
+        self.here = self.here._replace(evaluation=self.objective.evaluate(self.here.params, kind))
 
-    def _factorise(self) -> Cholesky:
-        information = self.here.evaluation.information
-        assert information is not None
-        factor = Cholesky(information)
-        if factor.positive:
+    def _factorise(self) -> Factorisation:
+        information = self.here.evaluation.matrix
+        if (factor := information.factorise()).positive:
             return factor
-        if self.kind == Curvature.OBSERVED:  # which can be indefinite, far from the optimum
-            factor = Cholesky(information, 1e-12)
-            if factor.positive:
+        if self._kind == Curvature.OBSERVED:  # which can be indefinite, far from the optimum
+            if (factor := information.factorise(1e-12)).positive:
                 return factor
-            information = self._evaluate(Curvature.EXPECTED)
-        return least_damped(information)
-
-    def _solution(self, status: Status, last_direction: Floats | None = None) -> Solution:
-        params, evaluation, _ = self.here
-        if last_direction is not None and self.distance <= ROUNDING_FLOOR:
-            params = params + last_direction
-        curvature = self.kind if self.exact else Curvature.NONE
-        return Solution(params, evaluation, status, tuple(self.history), curvature)
+            self._evaluate(Curvature.EXPECTED)
+        return self.here.evaluation.matrix.least_damped()

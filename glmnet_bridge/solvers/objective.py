@@ -1,23 +1,19 @@
 """What a solver sees, and what it gives back."""
 
-from dataclasses import dataclass
-from enum import Enum, IntEnum
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import Enum
 from typing import NamedTuple, Protocol
 
 import pandas as pd
 
 from glmnet_bridge._typing import Floats
+from glmnet_bridge.families.base import Curvature
+from glmnet_bridge.linalg.information import Information
 
 
-class Curvature(IntEnum):
-    """Which second derivative an evaluation should include."""
-
-    NONE = 0
-    EXPECTED = 1  # Fisher's information, as IRLS and Gauss-Newton use
-    OBSERVED = 2  # the Hessian, as Newton-Raphson uses
-
-
-class Evaluation(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Evaluation:
     """An objective at one point, as sums over rows.
 
     `score` is minus the gradient of half the deviance, and `information` is half its curvature.
@@ -26,7 +22,18 @@ class Evaluation(NamedTuple):
 
     deviance: float
     score: Floats
-    information: Floats | None = None
+    information: Information | None = None
+
+    def __add__(self, other: "Evaluation") -> "Evaluation":
+        """Add that of other rows."""
+        information = None if self.information is None else self.information + other.matrix
+        return Evaluation(self.deviance + other.deviance, self.score + other.score, information)
+
+    @property
+    def matrix(self) -> Information:
+        """The information, of an evaluation that was asked for one."""
+        assert self.information is not None
+        return self.information
 
 
 class Objective(Protocol):
@@ -36,7 +43,7 @@ class Objective(Protocol):
         """Return the deviance, the score and the curvature asked for."""
 
     def dispersion(self, deviance: float) -> float:
-        """Return the fall in deviance that a move of one standard error is worth."""
+        """Return the decrease in deviance that a step of one standard error is worth."""
 
 
 class Status(Enum):
@@ -73,7 +80,11 @@ class Solution:
     def converged(self) -> bool:
         return self.status is Status.CONVERGED
 
+    def after(self, earlier: "Solution") -> "Solution":
+        """Put the history of the solution that this one went on from before its own."""
+        return replace(self, history=earlier.history + self.history[1:])
 
-def history_frame(history: tuple[Iteration, ...]) -> pd.DataFrame:
+
+def history_frame(history: Sequence[tuple[float, ...]]) -> pd.DataFrame:
     """Lay a history out as users see it."""
     return pd.DataFrame(list(history), columns=Iteration._fields).rename_axis("iteration")

@@ -1,14 +1,15 @@
 """Mini-batch descent, by SGD with momentum or by Adam, stopped early on held-out deviance."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Array, Indices
+from glmnet_bridge._typing import Array, Indices, Seed
 from glmnet_bridge.errors import check_choice, check_count
 from glmnet_bridge.linalg.threads import serial_blas
 from glmnet_bridge.solvers.objective import Evaluation, Status
@@ -29,10 +30,10 @@ class BatchObjective(Protocol):
     def n_rows(self) -> int:
         """The number of training rows."""
 
-    def evaluate_batch(self, params: Array, rows: Indices, noise: int) -> Evaluation:
+    def evaluate_batch(self, params: Array, rows: Indices, seed: int) -> Evaluation:
         """Return the deviance and score summed over `rows`, with their share of any penalty.
 
-        `rows` ascend, and `noise` seeds anything random. The solver overwrites the score.
+        `rows` ascend, and `seed` fixes anything random. The solver overwrites the score.
         """
 
     def held_out(self, params: Array) -> HeldOut | None:
@@ -141,7 +142,7 @@ def minimise(
     objective: BatchObjective,
     start: Array,
     schedule: Schedule,
-    seed: Any = 0,
+    seed: Seed = 0,
     progress: bool | None = None,
 ) -> StochasticSolution:
     """Descend from `start`, in its precision, and keep the epoch of lowest held-out deviance.
@@ -170,7 +171,7 @@ def minimise(
     return StochasticSolution(best, status, tuple(history), best_epoch)
 
 
-def epoch_frame(history: tuple[Epoch, ...]) -> pd.DataFrame:
+def epoch_frame(history: Sequence[tuple[float, ...]]) -> pd.DataFrame:
     """Lay a history out as users see it."""
     index = pd.RangeIndex(1, len(history) + 1, name="epoch")
     return pd.DataFrame(list(history), index, Epoch._fields, dtype=float)
@@ -178,7 +179,7 @@ def epoch_frame(history: tuple[Epoch, ...]) -> pd.DataFrame:
 
 class _Descent:
     def __init__(
-        self, objective: BatchObjective, start: Array, schedule: Schedule, seed: Any
+        self, objective: BatchObjective, start: Array, schedule: Schedule, seed: Seed
     ) -> None:
         self.params = start.copy()
         self._objective, self._schedule = objective, schedule
@@ -194,8 +195,8 @@ class _Descent:
         deviance = norms = rate = 0.0
         # Batches are of nearly equal size, since a last one of a few rows would give a wild step.
         for rows in np.array_split(self._rng.permutation(n_rows), self._n_batches):
-            noise = int(self._rng.integers(2**56))
-            batch = self._objective.evaluate_batch(self.params, np.sort(rows), noise)
+            seed = int(self._rng.integers(2**56))
+            batch = self._objective.evaluate_batch(self.params, np.sort(rows), seed)
             score = batch.score
             with np.errstate(over="ignore", invalid="ignore"):
                 score *= 1 / len(rows)

@@ -1,5 +1,1 @@
-"""Results as files of JSON and arrays."""
-
-from glmnet_bridge.storage.files import load
-
-__all__ = ["load"]
+"""The file format: its container, its schema, and the migration of older files."""

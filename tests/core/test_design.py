@@ -133,9 +133,9 @@ def test_cholesky_ignores_units(size):
     rows, scale = rng.normal(size=(30, size)), np.logspace(-30, 30, size)
     inverse = np.linalg.inv(rows.T @ rows) / np.outer(scale, scale)
     factor = Cholesky(rows.T @ rows * np.outer(scale, scale))
-    assert_allclose(factor.inverse(), inverse, rtol=1e-10)
+    assert_allclose(factor.inverse().dense(), inverse, rtol=1e-10)
     assert_allclose(factor.solve(scale), inverse @ scale, rtol=1e-10)
-    assert_array_equal(factor.inverse(), factor.inverse().T)
+    assert_array_equal(factor.inverse().dense(), factor.inverse().dense().T)
 
 
 @pytest.mark.parametrize("corner", [-1.0, 0.0, np.nan])

@@ -7,7 +7,6 @@ from numpy.testing import assert_allclose
 from precise import INVERSE_LINKS, unit_deviance, variance
 
 from glmnet_bridge import families
-from glmnet_bridge.families.multinomial import softmax, softmax_terms
 
 pytestmark = pytest.mark.usefixtures("each_instruction_set")
 
@@ -104,8 +103,9 @@ def test_no_rows():
 def test_softmax_of_two_classes_is_the_logit():
     eta, codes = np.array([-60.0, -1, 0.5, 60, 60]), np.array([0, 1, 0, 1, 0])
     both = np.column_stack([np.zeros(5), eta])
-    deviance, score = softmax_terms(both, codes, np.full(5, 2.0))
+    multinomial = families.Multinomial(classes=(0, 1))
+    deviance, score, _ = multinomial._row_terms(codes, both, np.full(5, 2.0))
     wanted = families.Binomial()._row_terms(codes * 1.0, eta, np.full(5, 2.0))
     assert_allclose(deviance, wanted.deviance, rtol=1e-13)
     assert_allclose(score, np.outer(wanted.score, [-1, 1]), rtol=1e-13)
-    assert_allclose(softmax(both)[:, 1], 1 / (1 + np.exp(-eta)))
+    assert_allclose(multinomial.mean(both)[:, 1], 1 / (1 + np.exp(-eta)))

@@ -184,7 +184,7 @@ def test_losing_a_worker_in_mid_fit_changes_nothing(client, monkeypatch, tmp_pat
 
     def interrupted(self, function, *args):
         passes.append(function.__name__)
-        is_third_step = passes.count("evaluate_part") == 3
+        is_third_step = passes.count("evaluate") == 3
         return total(self.apply(end_this_worker_once) if is_third_step else self, function, *args)
 
     monkeypatch.setattr(Partitions, "total", interrupted)

@@ -18,7 +18,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from glmnet_bridge import DataWarning
-from glmnet_bridge.formula import DesignSpec, build_frame
+from glmnet_bridge.formula import build_frame
+from glmnet_bridge.formula.state import from_state, to_state
 
 N = 24
 DOSES = [0.05, 0.1, 0.3, 0.7, 1.5, 2.0]
@@ -156,9 +157,9 @@ def in_pandas(code, frame):
 
 def reloaded(spec):
     arrays = []
-    text = json.dumps(spec.to_state(), default=lambda a: arrays.append(a) or {"$": len(arrays) - 1})
+    text = json.dumps(to_state(spec), default=lambda a: arrays.append(a) or {"$": len(arrays) - 1})
     state = json.loads(text, object_hook=lambda d: arrays[d["$"]] if "$" in d else d)
-    return DesignSpec.from_state(state)
+    return from_state(state)
 
 
 @settings(max_examples=150)

@@ -15,8 +15,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import glmnet_bridge as gb
-from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.encoding import decode, encode_typed
+from glmnet_bridge.formula.state import from_state, to_state
 
 DAYS = pd.to_datetime(["2020-01-01", None, "2020-07-01"]).as_unit("s")
 GRADES = pd.CategoricalDtype(["low", "mid", "high"], ordered=True)
@@ -66,11 +66,11 @@ def test_only_the_attributes_named_are_kept_and_they_are_saved(df, reloaded):
 
 def test_a_file_cannot_reach_a_method_through_a_saved_attribute(build, df):
     own = SimpleNamespace(edges=np.zeros(1))
-    state = build("y ~ I(x + own.edges)", df, namespace={"own": own}).spec.to_state()
+    state = to_state(build("y ~ I(x + own.edges)", df, namespace={"own": own}).spec)
     state["factors"][0]["expression"]["code"] = "I(Q('x') + own.edges + own.edges.cumsum())"
     state["constants"]["own.edges.cumsum"] = 0
     with pytest.raises(gb.FormulaError, match=r"own\.edges\.cumsum"):
-        DesignSpec.from_state(state)
+        from_state(state)
 
 
 @pytest.mark.parametrize("hold", [pl.Series, pa.array])
@@ -123,11 +123,11 @@ def test_a_spec_of_version_1_keeps_the_arithmetic_that_it_was_fitted_with(build)
     data = pd.DataFrame({"y": [0, 1], "dose": np.float32([0.1, 0.05])})
     data["stay"] = pd.to_timedelta([1, 2], "D").as_unit("s")
     state = build("y ~ 0 + I(1 * (dose > 0.1)) + I(stay // 4) + I(1 * (stay == 2))", data)
-    state = state.spec.to_state() | {"version": 1}
+    state = to_state(state.spec) | {"version": 1}
     for variable in state["inputs"]:
         del variable["stored"]
-    old = DesignSpec.from_state(state)
-    for spec in (old, DesignSpec.from_state(old.to_state())):
+    old = from_state(state)
+    for spec in (old, from_state(to_state(old))):
         assert_array_equal(spec.new_rows(data).design.to_dense(), [[1, 0.25, 0], [0, 0.5, 1]])
 
 

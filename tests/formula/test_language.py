@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from glmnet_bridge import DataError, DataWarning, FormulaError
 from glmnet_bridge.formula import build_frame, caller_namespace
+from glmnet_bridge.formula.other_rows import model_frame
 from glmnet_bridge.formula.plan import _parse, make_plan
 
 
@@ -207,7 +208,7 @@ def test_terms_that_depend_on_other_rows_fit_but_do_not_predict(build, df, term)
         "capped": lambda v: v.clip(v.quantile(0.01)),
     }
     frame = build(f"y ~ {term}", df, namespace=own)
-    assert_array_equal(frame.spec.model_frame(df).design.to_dense(), frame.design.to_dense())
+    assert_array_equal(model_frame(frame.spec, df).design.to_dense(), frame.design.to_dense())
     with pytest.raises(FormulaError, match="depends on the other rows"):
         frame.spec.new_rows(df.iloc[:9])
 

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from glmnet_bridge import DataError
 from glmnet_bridge.formula.frame import Recipe
 from glmnet_bridge.formula.namespace import resolve
+from glmnet_bridge.formula.other_rows import model_frame
 from glmnet_bridge.formula.tables import Table
 
 
@@ -124,7 +125,7 @@ def test_spec_learnt_from_partitions_equals_that_of_the_whole(build, df):
         return [find(rows) for rows in each if rows.n]
 
     spec = recipe.learn(gather)
-    frames = [spec.model_frame(part, allow_empty=True) for part in parts]
+    frames = [model_frame(spec, part, allow_empty=True) for part in parts]
     assert spec.column_names == whole.spec.column_names
     stacked = np.vstack([frame.design.to_dense() for frame in frames])
     assert_allclose(stacked, whole.design.to_dense(), atol=1e-12)

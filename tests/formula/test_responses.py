@@ -4,6 +4,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from glmnet_bridge import DataError, FormulaError
+from glmnet_bridge.formula.other_rows import model_frame
 
 
 @pytest.mark.parametrize(
@@ -44,7 +45,7 @@ def test_groups_without_trials_are_dropped_before_learning(build, left):
     assert (frame.y.tolist(), frame.trials.tolist()) == ([0.25, 1], [4, 3])
     assert frame.n_zero_weight == 1
     assert frame.design.to_dense().ravel().tolist() == [-1, 1]
-    assert frame.spec.model_frame(data).kept.tolist() == [0, 2]
+    assert model_frame(frame.spec, data).kept.tolist() == [0, 2]
 
 
 def test_classes(build, df):

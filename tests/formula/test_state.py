@@ -11,7 +11,8 @@ from numpy.testing import assert_array_equal
 from scipy import special
 
 from glmnet_bridge import DataError, FormulaError
-from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.formula.other_rows import model_frame
+from glmnet_bridge.formula.state import from_state, to_state
 
 
 def through_json(state):
@@ -43,9 +44,9 @@ def test_round_trips(build, df, right):
     constants = {"knots": np.array([0.0]), "order": ["c", "b", "a"], "numpy": np}
     constants |= {"scores": {"a": 1, "b": 2.5, "c": 4}, "start": pd.Timestamp("1970-01-02")}
     frame = build(f"y ~ {right}", data, namespace=constants, event="no", weights="z")
-    loaded = DesignSpec.from_state(through_json(frame.spec.to_state()))
+    loaded = from_state(through_json(to_state(frame.spec)))
     for spec in (loaded, pickle.loads(pickle.dumps(frame.spec)), copy.deepcopy(frame.spec)):
-        again = spec.model_frame(data)
+        again = model_frame(spec, data)
         assert (spec.column_names, spec.event) == (frame.spec.column_names, "no")
         assert (spec.terms, spec.variables) == (frame.spec.terms, frame.spec.variables)
         assert_array_equal(again.design.to_dense(), frame.design.to_dense())
@@ -65,10 +66,10 @@ def test_pickled_frame_holds_only_the_columns_used(build, df):
 
 def test_own_functions_are_passed_by_name(build, df):
     frame = build("y ~ log(z) + sp.expit(x)", df, namespace={"log": np.log2, "sp": special})
-    state = through_json(frame.spec.to_state())
+    state = through_json(to_state(frame.spec))
     with pytest.raises(FormulaError, match=r"'log', 'sp\.expit'"):
-        DesignSpec.from_state(state)
-    spec = DesignSpec.from_state(state, {"log": np.log2, "sp.expit": special.expit})
+        from_state(state)
+    spec = from_state(state, {"log": np.log2, "sp.expit": special.expit})
     assert_array_equal(spec.new_rows(df).design.to_dense(), frame.design.to_dense())
 
 
@@ -93,23 +94,23 @@ def test_own_functions_are_passed_by_name(build, df):
     ],
 )
 def test_code_off_the_allow_list_is_not_loaded(build, df, field, code):
-    state = build("y ~ I(x)", df).spec.to_state()
+    state = to_state(build("y ~ I(x)", df).spec)
     state["factors"][0]["expression"][field] = code
     with pytest.raises(FormulaError, match="saved model"):
-        DesignSpec.from_state(state)
+        from_state(state)
 
 
 def test_a_saved_formula_cannot_call_the_helpers_of_its_code(build, df):
-    state = build("y ~ I(x)", df).spec.to_state()
+    state = to_state(build("y ~ I(x)", df).spec)
     state["factors"][0]["expression"]["code"] = "_method(Q('x'), 'cumsum', True)"
     state["constants"]["_method"] = 0
     with pytest.raises(FormulaError, match="not callable"):
-        DesignSpec.from_state(state).new_rows(df)
+        from_state(state).new_rows(df)
 
 
 def test_what_could_not_be_loaded_is_not_saved(build, df):
     with pytest.raises(FormulaError, match="function of your own"):
-        build("y ~ x.apply(lambda v: v + 1)", df).spec.to_state()
+        to_state(build("y ~ x.apply(lambda v: v + 1)", df).spec)
 
 
 @pytest.mark.parametrize(
@@ -125,4 +126,4 @@ def test_what_could_not_be_loaded_is_not_saved(build, df):
 )
 def test_altered_state(build, df, change, message):
     with pytest.raises((DataError, FormulaError), match=message):
-        DesignSpec.from_state(build("y ~ x + g", df).spec.to_state() | change)
+        from_state(to_state(build("y ~ x + g", df).spec) | change)

@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import glmnet_bridge as gb
+from glmnet_bridge.formula.other_rows import model_frame
 from glmnet_bridge.formula.scenarios import Scenario
 
 N = np.array([0, 3, 10, 45, 91, 400, 30, 7])
@@ -145,7 +146,7 @@ def test_effects_keep_the_calendar_of_periods():
     assert_allclose(curve["estimate"], np.polyval(line, [1, 3]))
 
     rows = ROWS[N == 91]
-    moved = Scenario.of(fit._spec.model_frame(rows))
+    moved = Scenario.of(model_frame(fit._spec, rows))
     earlier = moved.with_numbers("term", moved.numbers("term") - 1)
     assert earlier.design().to_dense()[0, 1] == (rows.term - 1).dt.quarter.item()
 

@@ -16,9 +16,11 @@ from inference_cases import (
     timestamps,
 )
 from numpy.testing import assert_allclose
+from parts import Parts
 
 import glmnet_bridge as gb
 from glmnet_bridge.inference import robust
+from glmnet_bridge.linalg.covariance import DenseCovariance
 
 TYPES = {name: {"cov_type": name} for name in ("HC0", "HC1", "HC2", "HC3")} | {
     "cluster": {"cluster": "id"},
@@ -69,17 +71,6 @@ def test_raw_powers_keep_their_digits(kind):
     assert_allclose(raw.tvalues.iloc[[1, 2, -1]], unit.tvalues.iloc[[1, 2, -1]], rtol=1e-7)
 
 
-class Parts:
-    def __init__(self, whole, cuts):
-        self.parts = [whole.take(at) for at in np.split(np.arange(whole.n_rows), cuts)]
-
-    def gather(self, function, *args):
-        return [function(part, *args) for part in self.parts]
-
-    def total(self, function, *args):
-        return tuple(map(sum, zip(*self.gather(function, *args), strict=True)))
-
-
 def two_scores(part):
     return robust.Scores(part.design, np.array([part.y - 2, np.cos(part.y)]))
 
@@ -96,9 +87,9 @@ def test_several_scores_over_parts_that_split_clusters(kind, cuts):
     if kind != "HC0":
         scores = np.array([scores[whole.cluster == k].sum(axis=0) for k in set(whole.cluster)])
         factor = len(scores) / (len(scores) - 1)
-    bread = np.eye(scores.shape[1])
-    found = robust.sandwich(Parts(whole, cuts), two_scores, bread, kind, 59, 9)
-    assert_allclose(found.covariance, factor * scores.T @ scores, atol=1e-9)
+    bread = DenseCovariance(np.eye(scores.shape[1]))
+    found = robust.sandwich(Parts.of(whole, cuts), two_scores, bread, kind, 59, 9)
+    assert_allclose(found.covariance.dense(), factor * scores.T @ scores, atol=1e-9)
 
 
 def test_robust_errors_reach_the_effects():

@@ -7,7 +7,7 @@ from network_cases import FORMULA, bent
 from numpy.testing import assert_allclose
 
 import glmnet_bridge as gb
-from glmnet_bridge.models.iterated import covariance
+from glmnet_bridge.inference import laplace
 
 DATA = bent().assign(person=np.arange(600) % 40)
 KINDS = [{}, {"cov_type": "HC0"}, {"cov_type": "HC1"}, {"cluster": "person"}]
@@ -35,7 +35,7 @@ def test_so_are_those_of_a_network_of_classes():
 @pytest.mark.parametrize("kind", KINDS[2:], ids=str)
 def test_the_sandwich_does_not_depend_on_where_the_rows_are_cut(kind, monkeypatch):
     whole = gb.fit(FORMULA, DATA, hidden=2, penalty=1, **kind)
-    monkeypatch.setattr(covariance, "_JACOBIAN_ROWS", 37)
+    monkeypatch.setattr(laplace, "_JACOBIAN_ROWS", 37)
     assert_allclose(gb.fit(FORMULA, DATA, hidden=2, penalty=1, **kind).effects(), whole.effects())
 
 

@@ -1,17 +1,17 @@
 import copy
 import pickle
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
+from parts import Parts
 from scipy.special import softmax
 from statsmodels.datasets import anes96
 
 import glmnet_bridge as gb
-from glmnet_bridge.estimation.softmax.fit import estimate_softmax
+from glmnet_bridge.fitting.glm import estimate_glm
 
 
 def fit(formula, data, **options):
@@ -169,40 +169,13 @@ def test_many_rows_reach_the_optimum_on_any_number_of_threads():
         gb.set_num_threads(None)
 
 
-@dataclass
-class Parts:
-    """A dataset in several parts, as a cluster would hold it."""
-
-    parts: list
-
-    @property
-    def n_rows(self):
-        return sum(part.n_rows for part in self.parts)
-
-    def gather(self, function, *args):
-        return [function(part, *args) for part in self.parts]
-
-    def apply(self, function, *args):
-        return Parts(self.gather(function, *args))
-
-    def rebased(self, basis):
-        return Parts([part.rebased(basis) for part in self.parts])
-
-    def total(self, function, *args):
-        found = self.gather(function, *args)
-        if not isinstance(found[0], tuple):
-            return sum(found)
-        sums = [None if each[0] is None else sum(each) for each in zip(*found, strict=True)]
-        return getattr(type(found[0]), "_make", tuple)(sums)
-
-
 @pytest.mark.filterwarnings("ignore::glmnet_bridge.SeparationWarning")
 @pytest.mark.parametrize("separated", [False, True])
 def test_the_fit_is_a_sum_over_parts(trips, separated):
     whole = fit("y ~ g + x", trips[(trips.g != "c") | (trips.y != "car") | (not separated)])
     rows, expected = whole._training.data, whole._estimate
     parts = Parts([rows.take(at) for at in np.split(np.arange(rows.n_rows), [0, 2, 100])])
-    found = estimate_softmax(parts, 4, 0, expected.classes, whole._options.control)
+    found, _ = estimate_glm(parts, 4, 0, whole.family, whole._options.control)
     assert np.isinf(found.params()).any() == separated
     assert_allclose(found.params(), expected.params(), rtol=1e-8)
 

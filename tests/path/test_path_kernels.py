@@ -6,11 +6,12 @@ from numpy.testing import assert_allclose
 from scipy import optimize
 
 from glmnet_bridge._core import native
+from glmnet_bridge.fitting.path.columns import Columns, Selection
+from glmnet_bridge.fitting.path.screening import Screen
 from glmnet_bridge.linalg.blocks import CodedBlock, DenseColumn
 from glmnet_bridge.linalg.design import Design
-from glmnet_bridge.models.path.columns import Columns, Selection
-from glmnet_bridge.models.path.screening import Screen
-from glmnet_bridge.solvers.coordinate import GramQuadratic, Penalty
+from glmnet_bridge.penalties import ElasticNet
+from glmnet_bridge.solvers.coordinate import GramQuadratic
 
 pytestmark = pytest.mark.usefixtures("each_instruction_set")
 NONE = np.zeros(0, np.int64)
@@ -58,14 +59,14 @@ def test_descent_on_a_gram_matches_bounded_least_squares(size):
     rng = np.random.default_rng(size)
     x, y = rng.normal(size=(300, size)) + 3 * rng.normal(size=(300, 1)), rng.normal(size=300)
     gram, ones = x.T @ x, np.ones(size)
-    penalty = Penalty(2 * ones, ones, 0 * ones, 0.05 * ones)
+    penalty = ElasticNet(2 * ones, ones, 0 * ones, 0.05 * ones)
     found = GramQuadratic(gram).minimise(0 * ones, x.T @ y, penalty, 1e-20, 0)
     # On positive coefficients the lasso term is linear, so this is a bounded least squares.
     root = np.linalg.cholesky(gram + np.eye(size))
     expected = optimize.lsq_linear(root.T, np.linalg.solve(root, x.T @ y - 2), (0, 0.05), "bvls")
     assert found.solved
     assert_allclose(found.point, expected.x, atol=1e-9)
-    assert_allclose(found.loss_fall, (y @ y - np.sum((y - x @ found.point) ** 2)) / 2)
+    assert_allclose(found.deviance_decrease, y @ y - np.sum((y - x @ found.point) ** 2))
 
 
 def test_bindings_refuse_what_would_be_out_of_bounds():

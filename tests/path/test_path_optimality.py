@@ -12,7 +12,7 @@ from scipy import optimize
 from scipy.special import expit, softmax
 
 import glmnet_bridge as gb
-from glmnet_bridge.models.path import descent
+from glmnet_bridge.fitting.path import loss
 
 F, L = sm.families, sm.families.links
 
@@ -87,7 +87,7 @@ def test_every_family_and_link_is_optimal(response, family):
 @pytest.fixture(params=["gram", "rows"])
 def each_form(request, monkeypatch):
     if request.param == "rows":
-        monkeypatch.setattr(descent, "_LARGEST_GRAM", 0)
+        monkeypatch.setattr(loss, "_LARGEST_GRAM", 0)
 
 
 @pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])

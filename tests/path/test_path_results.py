@@ -157,7 +157,7 @@ def test_a_comparison_chooses_lambda_again():
 
 
 def test_folds_in_parallel_are_the_same(data, path, monkeypatch):
-    monkeypatch.setattr("glmnet_bridge.models.path.validation._WORTH_THREADS", 0)
+    monkeypatch.setattr("glmnet_bridge.fitting.path.validation._WORTH_THREADS", 0)
     assert gb.fit_path(FORMULA, data, folds=5, n_lambdas=30).table.equals(path.table)
 
 

@@ -58,18 +58,19 @@ def test_an_oversized_file_is_refused(file, monkeypatch):
 def test_a_newer_file_asks_for_an_upgrade(file):
     reseal(file, f'"release": "{gb.__version__}"', '"release": "99.0"')
     assert gb.load(file).nobs == 60
-    reseal(file, '"$": "glm"', '"$": "survival"')
+    reseal(file, '"kind": "glm"', '"kind": "survival"')
     with pytest.raises(gb.DataError, match=r"Release 99\.0 saved it.*upgrade"):
         gb.load(file)
-    reseal(file, '"format": 1', '"format": 2')
-    with pytest.raises(gb.DataError, match=r"format 2, from the newer release 99\.0"):
+    reseal(file, '"format": 2', '"format": 3')
+    with pytest.raises(gb.DataError, match=r"format 3, from the newer release 99\.0"):
         gb.load(file)
 
 
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        ('"$": "basis"', '"$": "pathlib.Path"'),
+        ('"$": "array"', '"$": "pathlib.Path"'),
+        ('"form": "dense"', '"form": "pathlib.Path"'),
         ('"fingerprint"', '"predict"'),
         ('"n_columns": 2', '"n_columns": 7'),
         ('"n_columns": 2', '"n_columns": "two"'),

@@ -16,8 +16,9 @@ from numpy.testing import assert_allclose, assert_equal
 from saved_models import FOLDER, FUNCTIONS, MAKERS, ROWS, answers, fit_of, rows_of
 
 import glmnet_bridge as gb
-from glmnet_bridge.models.results import Results
-from glmnet_bridge.storage import registry
+from glmnet_bridge.families.lookup import FAMILIES
+from glmnet_bridge.loading import MODEL
+from glmnet_bridge.results.base import Results
 
 each_kind = pytest.mark.parametrize("name", MAKERS)
 
@@ -38,10 +39,10 @@ def test_every_public_kind_of_result_is_saved_here():
         for kind in (getattr(module, name) for name in module.__all__)
         if inspect.isclass(kind) and hasattr(kind, "summary")
     }
-    assert public == set(registry.RESULTS.values()) == {type(fit_of(name)) for name in MAKERS}
+    assert public == set(MODEL.kinds.values()) == {type(fit_of(name)) for name in MAKERS}
     families = (vars(gb.families)[name] for name in gb.families.__all__)
     concrete = {kind for kind in families if inspect.isclass(kind) and not inspect.isabstract(kind)}
-    assert concrete - {gb.families.Link} == set(registry.FAMILIES.values())
+    assert concrete - {gb.families.Link, gb.families.Custom} == set(FAMILIES.values())
 
 
 @each_kind

@@ -45,6 +45,15 @@ struct ColumnSummary {
     double largest;
 };
 
+// A symmetric matrix over the slots, as far as a row's quadratic form reads it. A row has one cell of
+// each block, so of one wide `block` the columns may be left out, and only its `diagonal` given.
+struct Bordered {
+    const double* entries;  // a row for each slot, `width` long
+    Index width;
+    Index block;  // or -1
+    const double* diagonal;
+};
+
 // Each works on rows [start, stop); vectors with a value for each row begin at `start`.
 struct DesignKernels {
     void (*matvec)(const DesignView&, Index start, Index stop, const double* coefs, double* out);
@@ -54,7 +63,7 @@ struct DesignKernels {
     // Adds X'v to `high` + `low`, in twice the working precision.
     void (*precise_transpose_matvec)(const DesignView&, Index start, Index stop, const double* v, double* high,
                                      double* low);
-    void (*quadratic_forms)(const DesignView&, Index start, Index stop, const double* matrix, double* out);
+    void (*quadratic_forms)(const DesignView&, Index start, Index stop, const Bordered&, double* out);
     // Writes slot s to column position[s] of zeroed rows, unless that is negative.
     void (*expand)(const DesignView&, Index start, Index stop, const Index* position, Index width,
                    double* out);

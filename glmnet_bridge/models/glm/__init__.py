@@ -1,6 +1,7 @@
-"""Generalised linear models."""
+"""The linear predictor without a penalty: GLMs and multinomials."""
 
-from glmnet_bridge.models.glm.model import GLM
+from glmnet_bridge.models.glm.classes import MultinomialResults
+from glmnet_bridge.models.glm.model import GLM, Multinomial
 from glmnet_bridge.models.glm.results import GLMResults
 
-__all__ = ["GLM", "GLMResults"]
+__all__ = ["GLM", "GLMResults", "Multinomial", "MultinomialResults"]

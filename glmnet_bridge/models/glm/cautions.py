@@ -1,110 +1,55 @@
-"""What a user must be told about a fit. Each is both a warning and a note in the summary."""
+"""What a user must be told about a GLM. Each is both a warning and a note in the summary."""
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
-from glmnet_bridge.errors import (
-    AliasingWarning,
-    ConvergenceWarning,
-    DataWarning,
-    SeparationWarning,
-    listed,
-)
-from glmnet_bridge.estimation.estimate import Estimate
-from glmnet_bridge.estimation.firth import firth_applies
+from glmnet_bridge.errors import ConvergenceWarning, DataWarning, SeparationWarning, listed
 from glmnet_bridge.families import Family, NegativeBinomial
+from glmnet_bridge.fitting.estimate import Estimate
+from glmnet_bridge.fitting.firth import firth_applies
+from glmnet_bridge.results.cautions import (
+    MOST_NAMES,
+    Caution,
+    aliasing_caution,
+    convergence_caution,
+)
 from glmnet_bridge.solvers.control import METHOD_NAMES
 from glmnet_bridge.solvers.objective import Status
 
-_MOST_NAMES = 30
+_LEFT_NAN = "cannot be estimated and is left NaN. The other coefficients are those without it."
 
 
-class Caution(NamedTuple):
-    message: str
-    category: type[Warning]
-
-
-def aliasing_caution(names: Sequence[str]) -> Caution:
+def _separation_caution(names: Sequence[str], n_rows: int, family: Family) -> Caution:
+    if family._outcomes:
+        finding = f"some class has a fitted probability of exactly 0 in {n_rows:,} of the rows"
+        way_out = "Merge rare classes or levels,"
+    else:
+        finding = f"{n_rows:,} row{' is' if n_rows == 1 else 's are'} fitted exactly"
+        way_out = (
+            "Pass firth=True for finite estimates, or merge" if firth_applies(family) else "Merge"
+        )
     return Caution(
-        f"Aliased: {listed(names, _MOST_NAMES)}. Each is a combination of earlier columns, so "
-        "cannot be estimated and is left NaN. The other coefficients are those without it.",
-        AliasingWarning,
-    )
-
-
-def inestimable_caution(n_rows: int, aliased: Sequence[str]) -> Caution:
-    return Caution(
-        f"{n_rows:,} of the new rows break the dependence that aliased {listed(aliased)}, so the "
-        "training data do not determine their predictions. Aliased coefficients were taken as "
-        "zero.",
-        DataWarning,
-    )
-
-
-def unsettled_caution(n_rows: int, separated: Sequence[str]) -> Caution:
-    return Caution(
-        f"{n_rows:,} of the new rows lie between the sides of the separation in "
-        f"{listed(separated)}, so the training data do not determine their predictions.",
+        f"Separation: {finding}, so there is no finite estimate or p-value for "
+        f"{listed(names, MOST_NAMES)}. The other coefficients keep their limiting values. "
+        f"{way_out} or drop the terms concerned.",
         SeparationWarning,
-    )
-
-
-def limit_caution(n_rows: int, separated: Sequence[str]) -> Caution:
-    return Caution(
-        f"Separation: {n_rows:,} of the predictions are at a limit, such as exactly 0 or 1, since "
-        f"there is no finite estimate for {listed(separated)}. The training rows had no "
-        "exception there, but new rows may. Refit with firth=True where it applies, or merge "
-        "rare levels.",
-        SeparationWarning,
-    )
-
-
-def weight_cautions(fit: Any) -> list[Caution]:
-    """Point out sampling weights, if the errors rest on a dispersion of 1."""
-    family = getattr(fit, "family", None)
-    if fit.cov_type not in ("nonrobust", "laplace") or (family and family.estimates_scale):
-        return []
-    if (mean := fit._sampling_weight) is None:
-        return []
-    message = (
-        f"weights= average {mean:,.5g}, and the standard errors count each row as that many "
-        f"observations. For survey or sampling weights they are far too "
-        f"{'small' if mean > 1 else 'large'}: pass cov_type='HC1' or cluster=. If the weights do "
-        "count observations, pass them as freq_weights=."
-    )
-    return [Caution(message, DataWarning)]
-
-
-def separation_caution(names: Sequence[str], n_rows: int, suggest_firth: bool) -> Caution:
-    way_out = "Pass firth=True for finite estimates, or merge" if suggest_firth else "Merge"
-    return Caution(
-        f"Separation: {n_rows:,} row{' is' if n_rows == 1 else 's are'} fitted exactly, so there "
-        f"is no finite estimate or p-value for {listed(names, _MOST_NAMES)}. The other "
-        f"coefficients keep their limiting values. {way_out} or drop the terms concerned.",
-        SeparationWarning,
-    )
-
-
-def convergence_caution(method: str, status: Status, n_iter: int) -> Caution:
-    return Caution(
-        f"The fit has not converged, so its numbers are not to be trusted: at iteration "
-        f"{n_iter:,}, {METHOD_NAMES[method]} {status.value}.",
-        ConvergenceWarning,
     )
 
 
 def glm_cautions(
-    estimate: Estimate, names: Sequence[str], family: Family, method: str, df_resid: float
+    estimate: Estimate,
+    aliased: Sequence[str],
+    separated: Sequence[str],
+    family: Family,
+    method: str,
+    df_resid: float,
 ) -> list[Caution]:
-    found = []
-    if len(estimate.aliased):
-        found.append(aliasing_caution([names[j] for j in estimate.aliased]))
+    found = [aliasing_caution(aliased, _LEFT_NAN)] if aliased else []
     if estimate.separation is not None:
-        lost = [names[j] for j in estimate.separated]
-        found.append(separation_caution(lost, estimate.separation.n_rows, firth_applies(family)))
+        found.append(_separation_caution(separated, estimate.separation.n_rows, family))
     if estimate.status is not Status.CONVERGED:
-        found.append(convergence_caution(method, estimate.status, len(estimate.history) - 1))
+        n_iter = len(estimate.history) - 1
+        found.append(convergence_caution(METHOD_NAMES[method], estimate.status, n_iter))
     if estimate.on_boundary:
         message = (
             f"The optimum lies on the boundary: some fitted means are at the limit of what the "

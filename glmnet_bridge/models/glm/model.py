@@ -1,21 +1,27 @@
-"""A GLM, ready to fit."""
+"""A GLM or a multinomial, ready to fit."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from glmnet_bridge._typing import Floats
-from glmnet_bridge.errors import check_flag, listed, warn
-from glmnet_bridge.estimation.firth import check_firth
-from glmnet_bridge.families.lookup import resolve_family
-from glmnet_bridge.inference.robust import resolve_cov_type
+from glmnet_bridge import families
+from glmnet_bridge._typing import Floats, Label, RowValues, TableLike
+from glmnet_bridge.errors import listed
+from glmnet_bridge.families.lookup import FamilyLike, LinkLike, resolve_family
+from glmnet_bridge.formula.positional import warn_if_order_matters
 from glmnet_bridge.models.arguments import naming_unknown_arguments
+from glmnet_bridge.models.glm.classes import MultinomialResults
 from glmnet_bridge.models.glm.options import GLMOptions
 from glmnet_bridge.models.glm.results import GLMResults
-from glmnet_bridge.models.positional import warn_if_order_matters
-from glmnet_bridge.models.training import read_training
+from glmnet_bridge.models.reading import read_training
 from glmnet_bridge.solvers.control import Control
+
+_MOST_LEVELS = 1_000_000
+StartParams: TypeAlias = ArrayLike | Mapping[str, float] | pd.Series | pd.DataFrame | None
+Fitted = TypeVar("Fitted", GLMResults, MultinomialResults)
 
 
 class GLM:
@@ -38,23 +44,25 @@ class GLM:
     def __init__(
         self,
         formula: str,
-        data: Any,
-        family: Any = "binomial",
+        data: TableLike,
+        family: FamilyLike = "binomial",
         *,
-        link: Any = None,
-        weights: Any = None,
-        freq_weights: Any = None,
-        offset: Any = None,
-        exposure: Any = None,
-        cluster: Any = None,
-        event: Any = None,
+        link: LinkLike = None,
+        weights: RowValues = None,
+        freq_weights: RowValues = None,
+        offset: RowValues = None,
+        exposure: RowValues = None,
+        cluster: RowValues = None,
+        event: Label = None,
         missing: str = "drop",
     ) -> None:
-        self.family = resolve_family(family, link)
-        self._training = read_training(
+        resolved = resolve_family(family, link)
+        if resolved._outcomes is not None:
+            raise ValueError("This model has one mean. For classes, use gb.Multinomial or gb.fit.")
+        self._training, self.family = read_training(
             formula,
             data,
-            self.family,
+            resolved,
             weights=weights,
             freq_weights=freq_weights,
             offset=offset,
@@ -62,6 +70,7 @@ class GLM:
             cluster=cluster,
             event=event,
             missing=missing,
+            max_levels=_MOST_LEVELS if len(resolved.predictors) == 1 else 0,
         )
 
     @naming_unknown_arguments
@@ -74,7 +83,7 @@ class GLM:
         tol: float = Control.tol,
         maxiter: int | None = None,
         learning_rate: float | None = None,
-        start_params: Any = None,
+        start_params: StartParams = None,
         progress: bool | None = None,
     ) -> GLMResults:
         """Fit the model.
@@ -85,26 +94,105 @@ class GLM:
             As for `glmnet_bridge.fit`.
         """
         control = Control(method, tol, maxiter, learning_rate, progress)
-        cov_type = resolve_cov_type(cov_type, "cluster" in self._training.spec.arguments)
-        if check_flag("firth", firth):
-            check_firth(self.family, control)
-            if cov_type != "nonrobust":
-                raise ValueError(
-                    "Robust errors come from residuals, which all but vanish in the rows that "
-                    "firth=True is for, so would be far too small. Leave out one or the other."
-                )
-        names = self._training.spec.column_names
+        options = GLMOptions.read(self._training, self.family, control, firth, cov_type)
+        names = self.family._coefficient_names(self._training.spec.column_names)
         start = None if start_params is None else read_params(start_params, names)
-        options = GLMOptions(self.family, control, bool(firth), cov_type)
-        results = GLMResults._fit(self._training, options, start)
-        if not results.converged:  # otherwise the start has left no trace
-            warn_if_order_matters("start_params", start_params, self._training.spec)
-        for caution in results._cautions():
-            warn(*caution)
-        return results
+        return _announce(GLMResults._fit(self._training, options, start), start_params)
 
 
-def read_params(given: Any, names: tuple[str, ...], argument: str = "start_params") -> Floats:
+class Multinomial:
+    """Multinomial logistic (softmax) regression of a formula and a table.
+
+    Parameters
+    ----------
+    formula, data, weights, freq_weights, cluster, missing
+        As for `fit`. The response holds the classes: text, a Categorical or whole numbers.
+    reference : optional
+        The class against which the others' log odds are modelled. The default is the first.
+
+    Examples
+    --------
+    >>> import glmnet_bridge as gb
+    >>> from statsmodels.datasets import anes96
+    >>> fit = gb.Multinomial("PID ~ selfLR + age", anes96.load_pandas().data, reference=3).fit()
+    >>> fit.params.shape
+    (3, 6)
+    """
+
+    @naming_unknown_arguments
+    def __init__(
+        self,
+        formula: str,
+        data: TableLike,
+        *,
+        reference: Label = None,
+        weights: RowValues = None,
+        freq_weights: RowValues = None,
+        cluster: RowValues = None,
+        missing: str = "drop",
+    ) -> None:
+        self._training, self.family = read_training(
+            formula,
+            data,
+            families.Multinomial(reference=reference),
+            weights=weights,
+            freq_weights=freq_weights,
+            cluster=cluster,
+            missing=missing,
+        )
+
+    @naming_unknown_arguments
+    def fit(
+        self,
+        method: str = "irls",
+        *,
+        cov_type: str | None = None,
+        tol: float = Control.tol,
+        maxiter: int | None = None,
+        learning_rate: float | None = None,
+        start_params: StartParams = None,
+        progress: bool | None = None,
+    ) -> MultinomialResults:
+        """Fit the model.
+
+        Parameters
+        ----------
+        method, tol, maxiter, learning_rate, progress
+            As for `glmnet_bridge.fit`.
+        cov_type : {"nonrobust", "HC0", "HC1"}, default "nonrobust"
+        start_params : array or DataFrame, optional
+            Coefficients to start from, laid out as the results' `params`.
+        """
+        control = Control(method, tol, maxiter, learning_rate, progress)
+        options = GLMOptions.read(self._training, self.family, control, False, cov_type)
+        start = None if start_params is None else _read_by_class(start_params, self)
+        return _announce(MultinomialResults._fit(self._training, options, start), start_params)
+
+
+def _announce(results: Fitted, start_params: StartParams) -> Fitted:
+    if not results.converged:  # otherwise the start has left no trace
+        warn_if_order_matters("start_params", start_params, results._spec)
+    return results._announced()
+
+
+def _read_by_class(given: StartParams, model: Multinomial) -> Floats:
+    names, family = model._training.spec.column_names, model.family
+    others = [family.predictors[code] for code in family._free]
+    shape = len(names), len(others)
+    if isinstance(given, pd.DataFrame) and given.shape == shape:
+        given = given.reindex(index=names, columns=others)
+    values = np.asarray(given, dtype=np.float64)
+    if values.shape != shape or not np.isfinite(values).all():
+        raise ValueError(
+            f"start_params needs finite numbers, in a row for each of {listed(names)} and a "
+            f"column for each of {listed(others)}."
+        )
+    return values.T.ravel()
+
+
+def read_params(
+    given: StartParams, names: tuple[str, ...], argument: str = "start_params"
+) -> Floats:
     """Return a user's coefficients, given in order or by name."""
     if isinstance(given, pd.Series | dict):
         given = pd.Series(given).reindex(names) if len(given) == len(names) else ()

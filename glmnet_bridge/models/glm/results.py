@@ -1,41 +1,34 @@
 """A fitted GLM."""
 
-import math
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Floats, Mask
-from glmnet_bridge.errors import DataError, DataWarning, check_count, warn
-from glmnet_bridge.estimation.estimate import Estimate
-from glmnet_bridge.estimation.fit import estimate_glm
-from glmnet_bridge.formula import ModelFrame, NewRows
-from glmnet_bridge.inference import goodness, nonlinearity, robust
-from glmnet_bridge.inference.effects import Surface
-from glmnet_bridge.inference.hypotheses import Combinations, JointTest
-from glmnet_bridge.inference.leverage import glm_scores
-from glmnet_bridge.inference.summary import Summary, format_count, format_total
-from glmnet_bridge.inference.wald import wald_table
-from glmnet_bridge.models.glm.analysis import GLMAnalysis
-from glmnet_bridge.models.glm.cautions import (
-    Caution,
-    glm_cautions,
-    inestimable_caution,
-    limit_caution,
-    unsettled_caution,
-    weight_cautions,
+from glmnet_bridge._typing import Floats, RowValues, Seed, TableLike
+from glmnet_bridge.errors import DataError, check_choice, check_count
+from glmnet_bridge.inference import adequacy, nonlinearity
+from glmnet_bridge.inference.hypotheses import JointTest
+from glmnet_bridge.inference.influence import Influence, inflation_factors
+from glmnet_bridge.inference.prediction import Prediction, linear_variances
+from glmnet_bridge.inference.profile import profile_limits
+from glmnet_bridge.inference.quantile import quantile_residuals
+from glmnet_bridge.inference.summary import Summary
+from glmnet_bridge.inference.wald import critical_value, wald_table
+from glmnet_bridge.models.glm.linear import LinearResults, warn_of_failures
+from glmnet_bridge.results.summary import COVARIANCE, DEVIANCES, FAMILY, RESPONSE, ROWS, Layout
+
+_LAYOUT = Layout(
+    "Generalized Linear Model Regression Results",
+    (*RESPONSE, *FAMILY, "Method", "Converged", "No. Iterations", *COVARIANCE, *ROWS),
+    ("Df Residuals", "Df Model", *DEVIANCES, "Pearson chi2", "AIC", "BIC"),
 )
-from glmnet_bridge.models.glm.options import GLMOptions
-from glmnet_bridge.models.training import Training
-from glmnet_bridge.solvers.control import METHOD_NAMES
-from glmnet_bridge.solvers.objective import Status, history_frame
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GLMResults(GLMAnalysis):
+class GLMResults(LinearResults[pd.Series]):
     """A fitted GLM, as `GLM.fit` and `fit` return it.
 
     Attributes
@@ -53,90 +46,7 @@ class GLMResults(GLMAnalysis):
     (0.2784, 0.2784)
     """
 
-    @classmethod
-    def _fit(
-        cls, training: Training, options: GLMOptions, start_params: Floats | None = None
-    ) -> "GLMResults":
-        spec = training.spec
-        estimate, family = estimate_glm(
-            training.data,
-            len(spec.column_names),
-            spec.intercept,
-            options.family,
-            options.control,
-            options.firth,
-            start_params,
-        )
-        return cls(spec, training.counts, training, family, estimate, options)
-
-    def _refit(self, frame: ModelFrame) -> "GLMResults":
-        control = replace(self._options.control, progress=False)
-        return self._fit(Training.of(frame), replace(self._options, control=control))
-
-    @property
-    def deviance(self) -> float:
-        """Twice the log-likelihood by which the fit falls short of the saturated model's."""
-        return self._estimate.deviance
-
-    @property
-    def df_model(self) -> int:
-        """The number of coefficients estimated, less the intercept."""
-        return self._estimate.rank - (self._spec.intercept is not None)
-
-    @property
-    def df_resid(self) -> float:
-        """The number of observations less the number of coefficients estimated."""
-        return self.nobs - self._estimate.rank
-
-    @property
-    def aic(self) -> float:
-        """Akaike's criterion. As in R, an estimated dispersion or shape counts as a parameter."""
-        return -2 * self.llf + 2 * self._n_parameters
-
-    @property
-    def bic(self) -> float:
-        """Schwarz's criterion, from the log-likelihood."""
-        return -2 * self.llf + math.log(self.nobs) * self._n_parameters
-
-    @property
-    def aliased(self) -> list[str]:
-        """The coefficients whose columns are combinations of earlier ones. They are NaN."""
-        return [self._names[j] for j in self._estimate.aliased]
-
-    @property
-    def separated(self) -> list[str]:
-        """The coefficients that have no finite estimate. Their errors and p-values are NaN."""
-        return [self._names[j] for j in self._estimate.separated]
-
-    @property
-    def on_boundary(self) -> bool:
-        """Whether some fitted means are at the limit of what the link allows."""
-        return self._estimate.on_boundary
-
-    @property
-    def converged(self) -> bool:
-        """Whether the solver reached the optimum."""
-        return self._estimate.status is Status.CONVERGED
-
-    @property
-    def method(self) -> str:
-        """The solver: "irls", "newton", "gd" or "lbfgs"."""
-        return self._options.control.method
-
-    @property
-    def cov_type(self) -> str:
-        """How the covariance of the estimates is found."""
-        return self._options.cov_type
-
-    @property
-    def n_iter(self) -> int:
-        """The number of steps that the solver took."""
-        return max(len(self._estimate.history) - 1, 0)
-
-    @property
-    def history(self) -> pd.DataFrame:
-        """The deviance, gradient norm and step size at each iteration. Row 0 is the start."""
-        return history_frame(self._estimate.history)
+    _kind = "glm"
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Return a summary that prints as text, and renders in a notebook.
@@ -146,29 +56,155 @@ class GLMResults(GLMAnalysis):
         alpha : float
             The intervals cover 1 - alpha.
         """
-        method = METHOD_NAMES[self.method] + (", Firth" if self._options.firth else "")
-        left = [
-            *self._response_facts(),
-            *self._family_facts(),
-            ("Method", method),
-            ("Converged", "yes" if self.converged else "NO"),
-            ("No. Iterations", format_count(self.n_iter)),
-            *robust.covariance_facts(self.cov_type, self._sandwich),
-            *self._row_facts(),
-        ]
-        right = [
-            ("Df Residuals", format_count(self.df_resid)),
-            ("Df Model", format_count(self.df_model)),
-            *self._deviance_facts(),
-            ("Pearson chi2", format_total(self.pearson_chi2)),
-            ("AIC", format_total(self.aic)),
-            ("BIC", format_total(self.bic)),
-        ]
         table = wald_table(self.tidy(alpha=alpha), alpha, "t" if self.use_t else "z")
-        notes = [caution.message for caution in self._cautions()]
-        notes += self._sandwich.notes() if self._sandwich else []
-        notes += self._shape_notes() + self._row_notes() + self._kl_notes()
-        return Summary("Generalized Linear Model Regression Results", left, right, [table], notes)
+        return self._summarise(_LAYOUT, {}, [table])
+
+    def conf_int(
+        self,
+        alpha: float = 0.05,
+        cols: str | Sequence[str] | None = None,
+        *,
+        method: str = "wald",
+        data: TableLike | None = None,
+    ) -> pd.DataFrame:
+        """Return intervals, with the lower limits in column 0 and the upper in column 1.
+
+        Parameters
+        ----------
+        alpha : float
+            The intervals cover 1 - alpha.
+        cols : str or list of str, optional
+            The coefficients wanted. By default, all.
+        method : {"wald", "profile"}
+            Profile-likelihood intervals, as from R's ``confint``, refit the model for each limit.
+            They are better in small samples, and give a separated coefficient its finite limit.
+        data : table, optional
+            The training rows, for the profile of a loaded model.
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> fit = gb.fit("ill + well ~ exposed", {"ill": [1, 6], "well": [9, 4], "exposed": [0, 1]})
+        >>> fit.conf_int(method="profile").loc["exposed"].round(2).tolist()
+        [0.47, 5.72]
+        """
+        check_choice("method", method, ("wald", "profile"))
+        if method == "wald":
+            if data is not None:
+                raise ValueError("Wald intervals would ignore data=. Pass method='profile' too.")
+            return super().conf_int(alpha, cols)
+        self._with_variance()
+        self._require_likelihood("Profile intervals", "method='wald'")
+        columns, height = self._positions(cols), critical_value(alpha) ** 2 * self.scale
+        limits = profile_limits(self._given(data)._fitted, columns, height)
+        failed = np.setdiff1d(columns[np.isnan(limits).any(axis=1)], self._estimate.aliased)
+        if height >= 0:
+            warn_of_failures([self._names[j] for j in failed])
+        return pd.DataFrame(limits, self._index[columns])
+
+    def get_prediction(
+        self,
+        new: TableLike | None = None,
+        which: str = "mean",
+        *,
+        offset: RowValues = None,
+        exposure: RowValues = None,
+    ) -> Prediction:
+        """Return predictions with standard errors and intervals, under the fit's `cov_type`.
+
+        Parameters
+        ----------
+        new, offset, exposure
+            As for `predict`.
+        which : {"mean", "linear"}
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> fit = gb.fit("y ~ x", {"y": [2, 3, 6, 7], "x": [0, 0, 1, 1]}, family="poisson")
+        >>> fit.get_prediction({"x": [0]}).conf_int().round(2).tolist()
+        [[1.04, 6.01]]
+        """
+        variances = partial(
+            linear_variances, estimate=self._estimate, covariance=self._coefficients.covariance
+        )
+        return self._prediction(self._rows_to_predict(new, offset, exposure), which, variances)
+
+    def get_influence(self, *, data: TableLike | None = None) -> Influence:
+        """Return leverages, Cook's distances and the like. A loaded model needs its `data`.
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> fit = gb.fit("y ~ x", {"y": [2, 3, 6, 7], "x": [0, 0, 1, 1]}, family="poisson")
+        >>> fit.get_influence().summary_frame()["hat_diag"].round(3).tolist()
+        [0.5, 0.5, 0.5, 0.5]
+        """
+        self._require_information("Influence measures")
+        fit = self._given(data)
+        rows = fit._observations, fit._rows().frame.index
+        return Influence(
+            *rows, self._names, self._with_variance(), self._estimate, self.scale, self.df_resid
+        )
+
+    def vif(self) -> pd.DataFrame:
+        """Return how much the other terms inflate each term's variance, as R's car does.
+
+        Returns
+        -------
+        DataFrame
+            By term: the generalised variance inflation factor `gvif`, `df`, and `se_factor`, which
+            is gvif^(1 / (2 df)) and can be compared between terms of any size.
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> table = {"y": [1, 3, 2, 5], "a": [1, 2, 3, 4], "b": [1, 2, 4, 3]}
+        >>> gb.fit("y ~ a + b", table, family="gaussian").vif()["gvif"].round(2).to_dict()
+        {'a': 2.78, 'b': 2.78}
+        """
+        self._with_variance()
+        self._require_unaliased("Variance inflation factors")
+        if self._estimate.separation is not None:
+            raise DataError("Variance inflation factors need finite estimates. Pass firth=True.")
+        self._require_information("Variance inflation factors")
+        return inflation_factors(self._estimate, self._spec.terms)
+
+    def quantile_residuals(self, seed: Seed = 0, *, data: TableLike | None = None) -> pd.Series:
+        """Return residuals that are standard normal if the model is right, even for counts.
+
+        Those of a discrete response are randomised, by `seed`. A loaded model needs its `data`.
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> fit = gb.fit("y ~ 1", {"y": [1.0, 2.0, 6.0]}, family="gamma")
+        >>> fit.quantile_residuals().round(2).tolist()
+        [-0.74, -0.13, 1.17]
+        """
+        fit = self._given(data)
+        rows = fit._observations
+        return fit._by_row(
+            quantile_residuals(rows, self._with_variance(), fit._eta, self.scale, seed)
+        )
+
+    def overdispersion_test(self, *, data: TableLike | None = None) -> adequacy.Overdispersion:
+        """Test whether counts vary more than the family allows. A loaded model needs its `data`.
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> fit = gb.fit("y ~ 1", {"y": [0, 1, 9, 2, 0, 12]}, family="poisson")
+        >>> round(fit.overdispersion_test().ratio, 3)
+        6.7
+        """
+        self._require_information("Tests of overdispersion")
+        if self._spec.classes is not None:
+            raise DataError(
+                "Overdispersion cannot be seen in single binary outcomes. For correlated "
+                "outcomes, pass cluster= to the fit."
+            )
+        return adequacy.overdispersion(self._given(data)._fitted, self.pearson_chi2, self.df_resid)
 
     def nonlinearity_test(
         self,
@@ -176,7 +212,7 @@ class GLMResults(GLMAnalysis):
         units: int | None = None,
         components: int | None = None,
         seed: int = 0,
-        data: Any = None,
+        data: TableLike | None = None,
     ) -> JointTest:
         """Test whether hidden units would help, by the score test of Lee, White and Granger.
 
@@ -218,7 +254,7 @@ class GLMResults(GLMAnalysis):
         fit = self._given(data)
         null = nonlinearity.NullFit(
             fit._rows().data,
-            self.family,
+            self._with_variance(),
             self._estimate,
             [term.positions for term in self._spec.terms.values() if term.factors],
             self.cov_type,
@@ -227,103 +263,10 @@ class GLMResults(GLMAnalysis):
         )
         return nonlinearity.nonlinearity_test(null, units, components, check_count("seed", seed, 0))
 
-    @property
-    def _predictor(self) -> Estimate:
-        return self._estimate
+    def _labelled(self, values: Floats) -> pd.Series:
+        return pd.Series(values.copy(), index=self._index, copy=False)
 
-    @property
-    def _surface(self) -> Surface:
-        estimate = self._estimate
-        unbounded = None if estimate.separation is None else estimate.separation.moves
-        return Surface(estimate, self._link, estimate.alias_probe, unbounded)
-
-    @property
-    def _names(self) -> tuple[str, ...]:
-        return self._spec.column_names
-
-    @cached_property
-    def _estimates(self) -> Floats:
-        return self._estimate.params()
-
-    @cached_property
-    def _working_covariance(self) -> Floats:
-        """The covariance of `_estimate.coefs`, which is where to do arithmetic with it."""
-        if self._sandwich is not None:
-            return self._sandwich.covariance
-        return self.scale * self._estimate.inverse_information
-
-    @cached_property
-    def _sandwich(self) -> robust.Sandwich | None:
-        kind, estimate = self.cov_type, self._estimate
-        if kind == "nonrobust":
-            return None
-        with_leverages = kind in robust.LEVERAGE_POWERS
-        scorer = partial(
-            glm_scores, family=self.family, estimate=estimate, with_leverages=with_leverages
-        )
-        bread = estimate.inverse_information
-        return robust.sandwich(self._rows().data, scorer, bread, kind, self.nobs, estimate.rank)
-
-    def _combinations(self, rows: Floats) -> Combinations:
-        working = self._estimate.basis.to_working_rows(rows)
-        return Combinations(working, self._estimate.coefs, self._working_covariance)
-
-    def _estimable(self, rows: Floats) -> Mask:
-        separation = self._estimate.separation
-        unaliased = np.count_nonzero(rows[:, self._estimate.aliased], axis=1) == 0
-        return unaliased if separation is None else unaliased & separation.spares(rows)
-
-    @cached_property
-    def _covariance(self) -> Floats:
-        return self._estimate.covariance_of_params(self._working_covariance)
-
-    @property
-    def _wald_df(self) -> float:
-        return self.df_resid if self.family.estimates_scale else math.inf
-
-    @property
-    def _n_parameters(self) -> int:
-        estimate = self._estimate
-        return estimate.rank + self.family.estimates_scale + (estimate.theta_se is not None)
-
-    @cached_property
-    def _goodness(self) -> goodness.Goodness:
-        data, has_intercept = self._rows().data, self._spec.intercept is not None
-        fitted = self.family, self._estimate, self.deviance
-        found = goodness.measure(data, *fitted, has_intercept, self._options.firth)
-        if self._estimate.theta_se is None:
-            return found
-        return found._replace(
-            llnull=goodness.null_log_likelihood_of_shape(data, self._link, has_intercept)
-        )
-
-    def _cautions(self) -> list[Caution]:
-        found = glm_cautions(self._estimate, self._names, self.family, self.method, self.df_resid)
-        if self._sandwich is not None:
-            found += [Caution(message, DataWarning) for message in self._sandwich.cautions()]
-        return found + weight_cautions(self)
-
-    def _shape_notes(self) -> list[str]:
-        error = self._estimate.theta_se
-        if error is None or math.isnan(error):
-            return []
-        theta = self.family._settings()["theta"]
-        return [
-            f"Variance = mean + mean^2 / theta, with theta estimated as {theta:.6g} (standard "
-            f"error {error:.4g}; alpha = 1 / theta = {1 / theta:.6g})."
-        ]
-
-    def _predict_linear(self, rows: NewRows) -> Floats:
-        if count := self._estimate.count_inestimable(rows.design):
-            warn(*inestimable_caution(count, self.aliased))
-        if (separation := self._estimate.separation) is not None:
-            moves = separation.moves(rows.design)
-            if count := int(np.isnan(moves).sum()):
-                warn(*unsettled_caution(count, self.separated))
-            if count := int(np.count_nonzero(np.abs(moves) > 0)):
-                warn(*limit_caution(count, self.separated))
-        return super()._predict_linear(rows)
-
-    def _check_training_rows(self) -> None:
-        if (separation := self._estimate.separation) is not None:
-            warn(*limit_caution(separation.n_rows, self.separated))
+    def _require_information(self, what: str) -> None:
+        variances = self._estimate.inverse_information.diagonal()
+        if not (variances.size and np.isfinite(variances).all()):
+            raise DataError(f"{what} need standard errors. The summary says why there are none.")

@@ -1,12 +1,14 @@
 """Fitting a network to labelled images."""
 
 from numbers import Real
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from glmnet_bridge._typing import Array, Indices, Mask
+from glmnet_bridge._typing import Array, Indices
 from glmnet_bridge.errors import ConvergenceWarning, DataError, check_count, warn
+from glmnet_bridge.fitting.folds import hold_out
 from glmnet_bridge.models.images.labels import LabelCoding, as_labels
 from glmnet_bridge.models.images.networks import build_graph
 from glmnet_bridge.models.images.objective import ImageObjective, Sample, null_deviance
@@ -16,17 +18,19 @@ from glmnet_bridge.nn import Graph
 from glmnet_bridge.solvers.objective import Status
 from glmnet_bridge.solvers.stochastic import Schedule, minimise
 
+Validation: TypeAlias = float | tuple[ArrayLike, ArrayLike] | None
+
 
 def fit_images(
-    images: Any,
-    labels: Any,
+    images: ArrayLike,
+    labels: ArrayLike,
     *,
     network: str | Graph = "lenet5",
     epochs: int = 10,
     batch_size: int = 128,
     method: str = "adam",
     learning_rate: float | None = None,
-    validation: float | tuple[Any, Any] | None = 0.1,
+    validation: Validation = 0.1,
     patience: int | None = 5,
     by_character: bool | None = None,
     seed: int = 0,
@@ -82,10 +86,10 @@ def fit_images(
     pixels = as_images(images)
     if len(pixels) < 2:
         raise DataError(f"At least two images are needed; got {len(pixels)}.")
-    labels = as_labels(labels, len(pixels))
-    coding = LabelCoding.learn(labels, by_character)
+    given = as_labels(labels, len(pixels))
+    coding = LabelCoding.learn(given, by_character)
     graph = build_graph(network, pixels.shape[1:], coding)
-    training, held_out = _split(pixels, coding.encode(labels), coding, validation, rng)
+    training, held_out = _split(pixels, coding.encode(given), coding, validation, rng)
     if held_out is None and patience not in (None, Schedule.patience):
         raise ValueError("patience needs held-out images; give validation, or leave patience out.")
     scale = PixelScale.learn(pixels, training.rows)
@@ -115,7 +119,11 @@ def fit_images(
 
 
 def _split(
-    pixels: Array, codes: Indices, coding: LabelCoding, validation: Any, rng: np.random.Generator
+    pixels: Array,
+    codes: Indices,
+    coding: LabelCoding,
+    validation: Validation,
+    rng: np.random.Generator,
 ) -> tuple[Sample, Sample | None]:
     everything = Sample(pixels, np.arange(len(pixels)), codes)
     if isinstance(validation, tuple | list) and len(validation) == 2:
@@ -127,22 +135,11 @@ def _split(
         return everything, None
     if not (isinstance(validation, Real) and 0 <= float(validation) < 1):
         raise ValueError("validation must be a share below 1, a pair (images, labels), or None.")
-    held = _hold_out(codes[:, 0], float(validation), rng)
+    held = hold_out(codes[:, 0], float(validation), rng)
     if not held.any():
         return everything, None
     kept, aside = (Sample(pixels, np.flatnonzero(part), codes[part]) for part in (~held, held))
     return kept, aside
-
-
-def _hold_out(strata: Indices, share: float, rng: np.random.Generator) -> Mask:
-    """Choose a share of each stratum at random, leaving at least one of each to train on."""
-    order = np.lexsort((rng.random(len(strata)), strata))
-    chosen = np.diff(np.floor(np.arange(len(order) + 1) * share + 0.5)) > 0
-    _, starts = np.unique(strata[order], return_index=True)
-    chosen[starts[np.logical_and.reduceat(chosen, starts)]] = False
-    held = np.empty(len(order), bool)
-    held[order] = chosen
-    return held
 
 
 def _warn_of_failure(result: ImageResults) -> None:

@@ -1,12 +1,15 @@
 """The multinomial deviance of a network on images, summed over the positions of their labels."""
 
-from typing import Any, NamedTuple
+import math
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from glmnet_bridge._typing import Array, Indices
 from glmnet_bridge.errors import DataError
-from glmnet_bridge.families.multinomial import softmax_terms
+from glmnet_bridge.families import Multinomial
+from glmnet_bridge.families.base import Curvature
 from glmnet_bridge.linalg.threads import for_each
 from glmnet_bridge.models.images.labels import LabelCoding, as_labels
 from glmnet_bridge.models.images.pixels import PixelScale, as_images
@@ -14,6 +17,7 @@ from glmnet_bridge.nn import Backprop, Graph
 from glmnet_bridge.solvers.objective import Evaluation
 from glmnet_bridge.solvers.stochastic import HeldOut
 
+SOFTMAX = Multinomial()  # of each position in a label
 _CALIBRATION_IMAGES = 1024
 
 
@@ -25,7 +29,9 @@ class Sample(NamedTuple):
     codes: Indices
 
     @classmethod
-    def of(cls, images: Any, labels: Any, shape: tuple[int, ...], coding: LabelCoding) -> "Sample":
+    def of(
+        cls, images: ArrayLike, labels: ArrayLike, shape: tuple[int, ...], coding: LabelCoding
+    ) -> "Sample":
         """Check new labelled images against the shape and classes that a network knows."""
         pixels = as_images(images, shape)
         if len(pixels) == 0:
@@ -40,6 +46,11 @@ class Score(NamedTuple):
     deviance: float
     error: float
     character_error: float
+    kl: float = math.nan  # which older files lack
+
+    @property
+    def kl_divergence(self) -> float:
+        return self.deviance / 2 if math.isnan(self.kl) else self.kl
 
 
 def linear_predictors(
@@ -59,8 +70,10 @@ def score_predictors(eta: Array, codes: Indices) -> Score:
     """Score linear predictors against the labels' codes."""
     eta = eta.reshape(codes.size, -1)
     wrong = eta.argmax(axis=1).reshape(codes.shape) != codes
-    deviance = _terms(eta, codes)[0]
-    return Score(len(codes), deviance, float(wrong.any(axis=1).mean()), float(wrong.mean()))
+    errors = float(wrong.any(axis=1).mean()), float(wrong.mean())
+    with np.errstate(over="ignore", invalid="ignore"):
+        kl = SOFTMAX._kl_terms(codes.ravel(), eta, np.ones(codes.size)).sum()
+    return Score(len(codes), _terms(eta, codes)[0], *errors, float(kl))
 
 
 def null_deviance(codes: Indices) -> float:
@@ -70,9 +83,9 @@ def null_deviance(codes: Indices) -> float:
 
 
 def _terms(eta: Array, codes: Indices) -> tuple[float, Array]:
+    terms = SOFTMAX._row_terms(codes.ravel(), eta.reshape(codes.size, -1), None, Curvature.NONE)
     with np.errstate(over="ignore", invalid="ignore"):  # the solver reports divergence
-        deviances, score = softmax_terms(eta.reshape(codes.size, -1), codes.ravel())
-        return float(deviances.sum()), score.reshape(eta.shape)
+        return float(terms.deviance.sum()), terms.score.reshape(eta.shape)
 
 
 class ImageObjective:
@@ -91,14 +104,14 @@ class ImageObjective:
         self._backprop = Backprop(graph)
         self._calibration = rng.permutation(training.rows)[:_CALIBRATION_IMAGES]
 
-    def evaluate_batch(self, params: Array, rows: Indices, noise: int) -> Evaluation:
+    def evaluate_batch(self, params: Array, rows: Indices, seed: int) -> Evaluation:
         images, positions, codes = self._training
         x, codes = self._scale.apply(images, positions[rows]), codes[rows]
 
         def loss(eta: Array, part: slice) -> tuple[float, Array]:
             return _terms(eta, codes[part])
 
-        return Evaluation(*self._backprop.run(params, x, loss, noise))
+        return Evaluation(*self._backprop.run(params, x, loss, seed))
 
     def held_out(self, params: Array) -> HeldOut | None:
         if self._held_out is None:

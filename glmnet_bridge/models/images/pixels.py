@@ -1,18 +1,21 @@
 """Images as users give them, and as a network takes them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.errors import DataError, DataWarning, warn
+from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.standardiser import Standardiser
 
 _SAMPLE_VALUES = 2_000_000
 _WANTED = "(n, height, width) or (n, height, width, channels)"
 
 
-def as_images(images: Any, shape: tuple[int, ...] | None = None) -> Array:
+def as_images(images: ArrayLike, shape: tuple[int, ...] | None = None) -> Array:
     """View images as (n, height, width, channels). An array is neither read nor copied."""
     if isinstance(images, list | tuple):
         _check_one_size(images)
@@ -41,7 +44,7 @@ def describe(shape: tuple[int, ...]) -> str:
     return f"{height}×{width} pixels in {channels} channel{'s' if channels != 1 else ''}"
 
 
-def _check_one_size(images: list[Any] | tuple[Any, ...]) -> None:
+def _check_one_size(images: Sequence[ArrayLike]) -> None:
     shapes = [np.shape(image) for image in images]
     for position, shape in enumerate(shapes):
         if shape != shapes[0]:
@@ -63,11 +66,10 @@ class PixelScale:
     @classmethod
     def learn(cls, images: Array, rows: Indices) -> "PixelScale":
         """Measure an evenly spread sample of `rows`."""
-        sample = _sample(images, rows).astype(np.float64)
-        deviation = sample.std(axis=(0, 1, 2))
-        constant = np.ptp(sample, axis=(0, 1, 2)) == 0
-        mean, low, high = sample.mean(axis=(0, 1, 2)), float(sample.min()), float(sample.max())
-        return cls(mean, np.where(constant, 1.0, deviation), low, high)
+        sample = _sample(images, rows).astype(np.float64).reshape(-1, images.shape[-1])
+        moments = Standardiser.of(Design.from_array(sample), np.ones(len(sample)))
+        deviation = np.where(moments.variance > 0, moments.deviation, 1.0)
+        return cls(moments.mean.copy(), deviation, float(sample.min()), float(sample.max()))
 
     def apply(self, images: Array, rows: Indices) -> Array:
         """Read the images at `rows`, and standardise them as float32."""

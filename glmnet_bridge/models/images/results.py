@@ -1,28 +1,32 @@
 """A network fitted to images."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from glmnet_bridge._typing import Array
+from glmnet_bridge._typing import Array, Label
 from glmnet_bridge.errors import check_choice
-from glmnet_bridge.families.multinomial import softmax
 from glmnet_bridge.inference.summary import Summary
+from glmnet_bridge.models.images import summary
 from glmnet_bridge.models.images.labels import LabelCoding
 from glmnet_bridge.models.images.objective import (
+    SOFTMAX,
     Sample,
     Score,
     linear_predictors,
     score_predictors,
 )
 from glmnet_bridge.models.images.pixels import PixelScale, as_images
-from glmnet_bridge.models.images.summary import summarise
-from glmnet_bridge.models.savable import Savable
+from glmnet_bridge.models.images.schema import SCHEMA
 from glmnet_bridge.nn import Convolution, Graph
+from glmnet_bridge.results.prediction import Which, check_which, on_scale
+from glmnet_bridge.results.savable import Savable
 from glmnet_bridge.solvers.objective import Status
 from glmnet_bridge.solvers.stochastic import Epoch, Schedule, epoch_frame
+from glmnet_bridge.storage.schema import Schema
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,16 +69,19 @@ class ImageResults(Savable):
     training: Score
     held_out: Score | None
 
+    _kind = "images"
+    _schema: ClassVar[Schema] = SCHEMA
+
     def __post_init__(self) -> None:
         for array in (self.params, self.state, self.pixel_scale.mean, self.pixel_scale.deviation):
             array.flags.writeable = False
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
         self.__post_init__()  # a copy's arrays are writable
 
     @property
-    def classes(self) -> tuple[Any, ...]:
+    def classes(self) -> tuple[Label, ...]:
         """The classes, or the characters of labels that are read by character."""
         return self.coding.classes
 
@@ -91,7 +98,7 @@ class ImageResults(Savable):
     @property
     def kl_divergence(self) -> float:
         """The summed KL divergence of the fit from the saturated model: half the deviance."""
-        return self.deviance / 2
+        return self.training.kl_divergence
 
     @property
     def llf(self) -> float:
@@ -113,20 +120,19 @@ class ImageResults(Savable):
         """By epoch: deviance for each image, gradient norm, step size and held-out scores."""
         return epoch_frame(self.epochs)
 
-    def predict(self, images: Any, which: str = "class") -> pd.Series | pd.DataFrame:
+    def predict(self, images: ArrayLike, which: Which = "class") -> pd.Series | pd.DataFrame:
         """Return each image's label ("class"), probabilities ("mean") or predictors ("linear").
 
         The last two have a column for each class, or for each (position, character).
         """
-        check_choice("which", which, ("class", "mean", "linear"))
+        check_which(which, has_classes=True)
         eta = self._predictors(as_images(images, self.graph.input_shape))
-        by_position = eta.reshape(len(eta), *self.coding.shape)
+        values = on_scale(eta.reshape(len(eta), *self.coding.shape), which, SOFTMAX)
         if which == "class":
-            return self.coding.decode(by_position.argmax(axis=-1))
-        values = softmax(by_position).reshape(eta.shape) if which == "mean" else eta
-        return pd.DataFrame(values, columns=self.coding.columns())
+            return self.coding.decode(values)
+        return pd.DataFrame(values.reshape(eta.shape), columns=self.coding.columns())
 
-    def evaluate(self, images: Any, labels: Any) -> pd.Series:
+    def evaluate(self, images: ArrayLike, labels: ArrayLike) -> pd.Series:
         """Return the summed `deviance` and `kl_divergence` of labelled images, and their `error`.
 
         That is the share of labels not wholly right. Strings also have a `character_error`.
@@ -136,7 +142,7 @@ class ImageResults(Savable):
         figures = {
             "nobs": score.nobs,
             "deviance": score.deviance,
-            "kl_divergence": score.deviance / 2,
+            "kl_divergence": score.kl_divergence,
             "error": score.error,
         }
         if self.coding.length is not None:
@@ -145,7 +151,21 @@ class ImageResults(Savable):
 
     def summary(self) -> Summary:
         """Return the layers, their shapes and parameter counts, the deviance and the errors."""
-        return summarise(self)
+        facts = {
+            "Network": self.network,
+            "Parameters": self.graph.n_params,
+            "Training images": self.nobs,
+            "Deviance": self.deviance,
+            "Null deviance": self.null_deviance,
+            "KL divergence": self.kl_divergence,
+            **summary.training_facts(self.schedule, self.status, self.n_iter, self.best_epoch),
+        }
+        tables = (
+            summary.layers(self.graph),
+            summary.scores(self.coding, self.training, self.held_out),
+        )
+        notes = summary.notes(self.coding, self.held_out, self.best_epoch)
+        return summary.LAYOUT.filled(facts, tables, notes)
 
     def filters(self, layer: str | None = None) -> Array:
         """Return a convolution's weights as (filters, height, width, channels).
@@ -156,7 +176,7 @@ class ImageResults(Savable):
         check_choice("convolution", name, self._convolutions())
         return self.graph.unpack(self.params)[name]["weights"].transpose(0, 2, 3, 1)
 
-    def feature_maps(self, images: Any, layer: str | None = None) -> Array:
+    def feature_maps(self, images: ArrayLike, layer: str | None = None) -> Array:
         """Return a layer's values, as (n, height, width, channels) or (n, units).
 
         `layer` is a name from ``graph.layers``; by default the first convolution.

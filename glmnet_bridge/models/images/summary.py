@@ -1,52 +1,38 @@
 """The summary of a network fitted to images."""
 
-from typing import TYPE_CHECKING
-
 from glmnet_bridge import nn
 from glmnet_bridge.errors import listed
-from glmnet_bridge.inference.summary import (
-    Summary,
-    Table,
-    format_count,
-    format_number,
-    format_total,
-)
+from glmnet_bridge.inference.summary import Table, format_count, format_number
+from glmnet_bridge.models.images.labels import LabelCoding
+from glmnet_bridge.models.images.objective import Score
 from glmnet_bridge.nn.layers import Layer
+from glmnet_bridge.results.summary import Facts, Layout
 from glmnet_bridge.solvers.objective import Status
+from glmnet_bridge.solvers.stochastic import Schedule
 
-if TYPE_CHECKING:
-    from glmnet_bridge.models.images.results import ImageResults
-
+LAYOUT = Layout(
+    "Image Network Results",
+    ("Network", "Parameters", "Training images", "Deviance", "Null deviance", "KL divergence"),
+    ("Method", "Learning rate", "Batch size", "Epochs run", "Stopped", "Epoch kept"),
+)
 _STOPPED = {Status.CONVERGED: "early", Status.MAXITER: "at last epoch", Status.DIVERGED: "diverged"}
 
 
-def summarise(result: "ImageResults") -> Summary:
-    """Lay out the training, the layers and the scores."""
-    schedule = result.schedule
-    left = [
-        ("Network", result.network),
-        ("Parameters", format_count(result.graph.n_params)),
-        ("Training images", format_count(result.nobs)),
-        ("Deviance", format_total(result.deviance)),
-        ("Null deviance", format_total(result.null_deviance)),
-        ("KL divergence", format_total(result.kl_divergence)),
-    ]
-    right = [
-        ("Method", "Adam" if schedule.method == "adam" else "SGD"),
-        ("Learning rate", f"{float(schedule.peak_rate):g}"),
-        ("Batch size", format_count(schedule.batch_size)),
-        ("Epochs run", f"{result.n_iter} of {schedule.epochs}"),
-        ("Stopped", _STOPPED[result.status]),
-        ("Epoch kept", str(result.best_epoch)),
-    ]
-    tables = [_layers(result.graph), _scores(result)]
-    return Summary("Image Network Results", left, right, tables, _notes(result))
+def training_facts(schedule: Schedule, status: Status, n_epochs: int, best_epoch: int) -> Facts:
+    return {
+        "Method": "Adam" if schedule.method == "adam" else "SGD",
+        "Learning rate": f"{float(schedule.peak_rate):g}",
+        "Batch size": schedule.batch_size,
+        "Epochs run": f"{n_epochs} of {schedule.epochs}",
+        "Stopped": _STOPPED[status],
+        "Epoch kept": str(best_epoch),
+    }
 
 
-def _layers(graph: nn.Graph) -> Table:
-    table, layers = graph.table(), graph.layers
+def layers(graph: nn.Graph) -> Table:
+    table, by_name = graph.table(), graph.layers
     rows = [
-        [name, _settings(layers.get(name)), _by(shape), format_count(count), sources]
+        [name, _settings(by_name.get(name)), _by(shape), format_count(count), sources]
         for name, _, sources, shape, count in table.itertuples()
     ]
     is_chain = list(table.sources[1:]) == list(table.index[:-1])
@@ -72,24 +58,24 @@ def _by(sizes: object) -> str:
     return "x".join(map(str, sizes)) if isinstance(sizes, tuple) else str(sizes)
 
 
-def _scores(result: "ImageResults") -> Table:
-    errors = ["error"] if result.coding.length is None else ["string error", "character error"]
+def scores(coding: LabelCoding, training: Score, held_out: Score | None) -> Table:
+    errors = ["error"] if coding.length is None else ["string error", "character error"]
     rows = [
         [
             name,
             format_count(score.nobs),
             format_number(score.deviance / score.nobs),
-            format_number(score.deviance / score.nobs / 2),
+            format_number(score.kl_divergence / score.nobs),
             *(f"{share:.2%}" for share in (score.error, score.character_error)[: len(errors)]),
         ]
-        for name, score in [("training", result.training), ("held out", result.held_out)]
+        for name, score in [("training", training), ("held out", held_out)]
         if score is not None
     ]
     return Table(["", "images", "mean deviance", "mean KL", *errors], rows)
 
 
-def _notes(result: "ImageResults") -> list[str]:
-    length, classes = result.coding.length, result.classes
+def notes(coding: LabelCoding, held_out: Score | None, best_epoch: int) -> list[str]:
+    length, classes = coding.length, coding.classes
     if length is None:
         notes = [f"Labels are {len(classes):,} classes: {listed(classes, most=10)}."]
     else:
@@ -97,10 +83,10 @@ def _notes(result: "ImageResults") -> list[str]:
             f"Labels are strings of length {length}, with a softmax at each position over "
             f"{len(classes):,} characters: {listed(classes, most=10)}."
         ]
-    if result.held_out is None:
+    if held_out is None:
         notes.append("No images were held out; use evaluate() on fresh ones to judge the fit.")
     else:
         notes.append("The held-out images chose the epoch, so their figures flatter it a little.")
-    if result.best_epoch == 0:
+    if best_epoch == 0:
         notes.append("No epoch improved on the start: these weights are untrained.")
     return notes

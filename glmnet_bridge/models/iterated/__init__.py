@@ -1,7 +1,6 @@
-"""Iterated GLMs: networks whose every unit is a GLM."""
+"""Iterated GLMs: networks with a GLM's vocabulary."""
 
-from glmnet_bridge.models.iterated.classes import IteratedMultinomialResults
 from glmnet_bridge.models.iterated.model import IteratedGLM
-from glmnet_bridge.models.iterated.results import IteratedGLMResults
+from glmnet_bridge.models.iterated.results import IteratedGLMResults, IteratedMultinomialResults
 
 __all__ = ["IteratedGLM", "IteratedGLMResults", "IteratedMultinomialResults"]

@@ -3,29 +3,28 @@
 import math
 from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import DataError
-from glmnet_bridge.estimation.observations import Dataset
-from glmnet_bridge.estimation.shape import ShapeLikelihood
 from glmnet_bridge.families import Family, NegativeBinomial
+from glmnet_bridge.fitting.boundary import has_edges
+from glmnet_bridge.fitting.network.baseline import fit_baseline
+from glmnet_bridge.fitting.network.descent import Descent, History, Trained
+from glmnet_bridge.fitting.network.options import STOCHASTIC, Options
+from glmnet_bridge.fitting.network.restarts import choose_rules, default_method, is_screened, train
+from glmnet_bridge.fitting.network.task import Task, set_task
+from glmnet_bridge.fitting.network.tuning import Choice, for_all
+from glmnet_bridge.fitting.shape import ShapeLikelihood, has_free_shape
+from glmnet_bridge.fitting.training import Training
+from glmnet_bridge.inference.laplace import MOST_PARAMS_FOR_MATRICES, approximate
 from glmnet_bridge.inference.robust import Sandwich
+from glmnet_bridge.linalg.covariance import Covariance
+from glmnet_bridge.linalg.observations import Dataset
 from glmnet_bridge.linalg.threads import serial_blas
-from glmnet_bridge.models.iterated.baseline import fit_baseline
-from glmnet_bridge.models.iterated.covariance import MOST_PARAMS_FOR_MATRICES, uncertainty
-from glmnet_bridge.models.iterated.descent import Descent, Trained
-from glmnet_bridge.models.iterated.inputs import ScaledRows
-from glmnet_bridge.models.iterated.losses import Loss, MeanLoss
-from glmnet_bridge.models.iterated.network import Architecture, Network
-from glmnet_bridge.models.iterated.options import STOCHASTIC, Options
-from glmnet_bridge.models.iterated.resampling import resampled
-from glmnet_bridge.models.iterated.restarts import choose_rules, default_method, is_screened, train
-from glmnet_bridge.models.iterated.task import Task, set_task
-from glmnet_bridge.models.iterated.tuning import Choice, for_all
-from glmnet_bridge.models.training import Training
+from glmnet_bridge.predictors.inputs import ScaledRows
+from glmnet_bridge.predictors.network import Architecture, Network
 from glmnet_bridge.solvers.objective import Status
 from glmnet_bridge.solvers.progress import Progress
 
@@ -40,7 +39,7 @@ class NetworkEstimate:
     ----------
     penalties : array
         One for each of `Task.groups`. They are infinite if no hidden unit was of use.
-    inverse_information : array or None
+    inverse_information : Covariance or None
         Of the penalised deviance. It is None if there are too many weights to form it.
     restart_deviances : array
         Those of the networks trained from each random start.
@@ -59,7 +58,7 @@ class NetworkEstimate:
     network: Network
     penalties: Floats
     choice: Choice
-    inverse_information: Floats | None
+    inverse_information: Covariance | None
     effective_df: float
     deviance: float
     glm_deviance: float
@@ -68,7 +67,7 @@ class NetworkEstimate:
     on_boundary: bool
     method: str
     status: Status
-    history: tuple[Any, ...]
+    history: History
     restart_deviances: Floats
     restart_spread: tuple[float, float]
     screened: bool = False
@@ -78,21 +77,21 @@ class NetworkEstimate:
 
 
 def estimate_network(
-    training: Training, family: Family | None, architecture: Architecture, options: Options
-) -> tuple[NetworkEstimate, Loss]:
-    """Train silently, for a family or with None for classes. The loss has any shape filled in."""
+    training: Training, family: Family, architecture: Architecture, options: Options
+) -> tuple[NetworkEstimate, Family]:
+    """Train silently. Return the estimate, and the family with any shape filled in."""
     with serial_blas, Progress(options.progress, "step") as progress:
         glm = fit_baseline(training.data, training.spec, family)
-        task = set_task(training, architecture, glm, progress)
+        task = set_task(training.data, training.spec, architecture, glm, progress)
         method, glm_deviance = _method(task, options), glm.deviance
         choice = choose_rules(task, options, method)
         restarts, best = train(task, options, method, choice)
-        if isinstance(family, NegativeBinomial) and family.theta is None and choice.rules:
+        if has_free_shape(family) and choice.rules:
             task, best = _estimate_shape(task, options, method, best)
-            glm_deviance = fit_baseline(training.data, training.spec, _family(task)).deviance
+            glm_deviance = fit_baseline(training.data, training.spec, task.family).deviance
         params = _balanced(task, method, best)
         network = replace(task.network, params=params)
-        inverse, df, sandwich = uncertainty(task, network, best.penalties, options.cov_type)
+        inverse, df, sandwich = approximate(task, network, best.penalties, options.cov_type)
         screened = is_screened(task, choice)
         estimate = NetworkEstimate(
             network,
@@ -104,7 +103,7 @@ def estimate_network(
             glm_deviance,
             glm.coefs is None,
             glm.alias_probe,
-            bool(task.data.total(_count_on_boundary, network, task.loss)),
+            bool(task.data.total(_count_on_boundary, network, task.family)),
             method,
             best.status,
             best.history,
@@ -114,25 +113,30 @@ def estimate_network(
             sandwich=sandwich,
             restart_params=() if screened else tuple(restarts[:_RESTARTS_COMPARED]),
         )
-    return estimate, task.loss
+    return estimate, task.family
 
 
 def bootstrap_networks(
     training: Training,
     estimate: NetworkEstimate,
-    loss: Loss,
+    family: Family,
     options: Options,
     count: int,
     seed: int,
 ) -> tuple[Network, ...]:
     """Train afresh on reweighted rows, each from its own start, under the rules already chosen."""
     with serial_blas, Progress(options.progress, "replicate", count) as progress:
-        family = loss.family if isinstance(loss, MeanLoss) else None
         glm = fit_baseline(training.data, training.spec, family)
-        whole = set_task(training, estimate.network.architecture, glm, Progress(False, "step"))
+        whole = set_task(
+            training.data,
+            training.spec,
+            estimate.network.architecture,
+            glm,
+            Progress(False, "step"),
+        )
 
         def replicate(number: int) -> Network:
-            task = whole.on(whole.data.apply(resampled, (seed, number)))
+            task = whole.on(whole.data.apply(_reweighted, (seed, number)))
             once = replace(options, seed=seed * count + number, restarts=1, progress=False)
             # Start from this replicate's own GLM, or stopping early would hide its variation.
             params = task.refit_glm_part(task.network.params)
@@ -146,6 +150,19 @@ def bootstrap_networks(
         return tuple(for_all(whole, replicate, range(count)))
 
 
+def _reweighted(part: ScaledRows, seed: tuple[int, ...]) -> ScaledRows:
+    """Weight each observation or cluster by an exponential draw: Rubin's Bayesian bootstrap.
+
+    No row is ever left out, so a rare level cannot vanish from a replicate.
+    """
+    rng, counts = np.random.default_rng(seed), part.frequencies_or_ones()
+    if part.cluster is None:
+        draws = rng.gamma(counts) / counts
+    else:  # the k-th draw is the same in every partition, however many are made
+        draws = rng.exponential(size=part.cluster.max(initial=0) + 1)[part.cluster]
+    return replace(part, weights=part.weights_or_ones() * draws)
+
+
 def _balanced(task: Task, method: str, trained: Trained) -> Floats:
     """Solve exactly for the intercept, so that under a canonical link the totals match.
 
@@ -156,15 +173,10 @@ def _balanced(task: Task, method: str, trained: Trained) -> Floats:
     return task.refit_glm_part(trained.params, slopes=method == "irls")
 
 
-def _family(task: Task) -> Family:
-    assert isinstance(task.loss, MeanLoss)
-    return task.loss.family
-
-
-def _count_on_boundary(part: ScaledRows, network: Network, loss: Loss) -> int:
-    if not isinstance(loss, MeanLoss) or np.isinf(loss.family._eta_range).all():
+def _count_on_boundary(part: ScaledRows, network: Network, family: Family) -> int:
+    if not has_edges(family):
         return 0
-    gaps = np.abs(network.on_inputs(part.inputs, part.offset) - loss.family._eta_range)
+    gaps = np.abs(network.on_rows(part)[:, None] - family._eta_range)
     return int(np.count_nonzero(gaps < 1e-6 * network.gain))
 
 
@@ -186,26 +198,26 @@ def _method(task: Task, options: Options) -> str:
 
 def _at_fit(part: ScaledRows, network: Network) -> ScaledRows:
     """Put the network's linear predictor where the offset was."""
-    return replace(part, offset=network.on_inputs(part.inputs, part.offset)[:, 0])
+    return replace(part, offset=network.on_rows(part))
 
 
 def _estimate_shape(
     task: Task, options: Options, method: str, best: Trained
 ) -> tuple[Task, Trained]:
     """Alternate between theta and the weights: the GLM's theta took the bends for noise."""
-    link, zeros = _family(task).link, np.zeros(task.network.scaling.basis.n_columns)
+    link, zeros = task.family.link, np.zeros(task.network.scaling.basis.n_columns)
     for rounds_left in (2, 1, 0):
         fitted: Dataset = task.data.apply(_at_fit, replace(task.network, params=best.params))
         theta, _ = ShapeLikelihood(fitted, link).maximise(zeros, math.inf)
-        task = replace(task, loss=MeanLoss(NegativeBinomial(link, theta=theta)))
+        task = replace(task, family=NegativeBinomial(link, theta=theta))
         if method in STOCHASTIC or best.status is not Status.CONVERGED or not rounds_left:
             break
         best = Descent.resumed(task, options.control(method), best).finish()
     return task, best
 
 
-def _differences(part: ScaledRows, pair: tuple[Network, Network], loss: Loss) -> Floats:
-    first, second = (loss.means(each.on_inputs(part.inputs, part.offset)) for each in pair)
+def _differences(part: ScaledRows, pair: tuple[Network, Network], family: Family) -> Floats:
+    first, second = (np.c_[family.mean(each.on_rows(part))] for each in pair)
     gaps, counts = np.abs(first - second).max(axis=1), part.frequencies_or_ones()
     return np.array([counts @ gaps**2, gaps.max(initial=0)])
 
@@ -215,7 +227,7 @@ def _spread(task: Task, restarts: list[Floats]) -> tuple[float, float]:
         return math.nan, math.nan
     networks = [replace(task.network, params=params) for params in restarts[:_RESTARTS_COMPARED]]
     pairs = np.array(
-        [task.data.gather(_differences, p, task.loss) for p in combinations(networks, 2)]
+        [task.data.gather(_differences, p, task.family) for p in combinations(networks, 2)]
     )
     mean_square = pairs[..., 0].sum() / len(pairs) / task.totals.nobs
     return math.sqrt(mean_square), float(pairs[..., 1].max())

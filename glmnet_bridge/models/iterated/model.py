@@ -1,18 +1,16 @@
 """A network, ready to fit."""
 
-from typing import Any
+from collections.abc import Sequence
 
-from glmnet_bridge.errors import warn
-from glmnet_bridge.families.lookup import resolve_family
-from glmnet_bridge.inference.robust import resolve_cov_type
+from glmnet_bridge._typing import Label, RowValues, TableLike
+from glmnet_bridge.families import Link
+from glmnet_bridge.families.lookup import FamilyLike, LinkLike, resolve_family
+from glmnet_bridge.fitting.network.options import Options
+from glmnet_bridge.inference.robust import LEVERAGE_POWERS, resolve_cov_type
 from glmnet_bridge.models.arguments import naming_unknown_arguments
-from glmnet_bridge.models.class_results import refuse_offsets
-from glmnet_bridge.models.iterated.classes import IteratedMultinomialResults
-from glmnet_bridge.models.iterated.network import Architecture
-from glmnet_bridge.models.iterated.options import Options
-from glmnet_bridge.models.iterated.report import NetworkReport
-from glmnet_bridge.models.iterated.results import IteratedGLMResults
-from glmnet_bridge.models.training import read_training
+from glmnet_bridge.models.iterated.results import IteratedGLMResults, IteratedMultinomialResults
+from glmnet_bridge.models.reading import read_training, refuse_reference
+from glmnet_bridge.predictors.network import Architecture
 
 
 class IteratedGLM:
@@ -45,30 +43,28 @@ class IteratedGLM:
     def __init__(
         self,
         formula: str,
-        data: Any,
-        family: Any = "binomial",
+        data: TableLike,
+        family: FamilyLike = "binomial",
         *,
-        hidden: Any = 8,
-        activation: Any = "tanh",
+        hidden: int | Sequence[int] = 8,
+        activation: str | Link = "tanh",
         skip: bool = True,
-        link: Any = None,
-        weights: Any = None,
-        freq_weights: Any = None,
-        offset: Any = None,
-        exposure: Any = None,
-        cluster: Any = None,
-        event: Any = None,
+        link: LinkLike = None,
+        weights: RowValues = None,
+        freq_weights: RowValues = None,
+        offset: RowValues = None,
+        exposure: RowValues = None,
+        cluster: RowValues = None,
+        event: Label = None,
         missing: str = "drop",
     ) -> None:
         self._architecture = Architecture.read(hidden, activation, skip)
-        of_classes = isinstance(family, str) and family == "multinomial"
-        if of_classes and (link is not None or event is not None):
-            raise ValueError("A multinomial would ignore link= and event=. Leave them out.")
-        self.family = None if of_classes else resolve_family(family, link)
-        self._training = read_training(
+        resolved = resolve_family(family, link)
+        refuse_reference(resolved, "A network")
+        self._training, self.family = read_training(
             formula,
             data,
-            self.family,
+            resolved,
             weights=weights,
             freq_weights=freq_weights,
             offset=offset,
@@ -77,9 +73,9 @@ class IteratedGLM:
             event=event,
             missing=missing,
         )
-        if of_classes:
-            refuse_offsets(self._training.spec)
-        self._architecture.check_size(self._training.spec, of_classes)
+        spec = self._training.spec
+        n_inputs = len(spec.column_names) - (spec.intercept is not None)
+        self._architecture.check_size(n_inputs, len(self.family._free))
 
     @naming_unknown_arguments
     def fit(
@@ -95,7 +91,7 @@ class IteratedGLM:
         learning_rate: float | None = None,
         batch_size: int | None = None,
         progress: bool | None = None,
-    ) -> Any:
+    ) -> IteratedGLMResults | IteratedMultinomialResults:
         """Train the network.
 
         Parameters
@@ -127,15 +123,12 @@ class IteratedGLM:
         IteratedGLMResults or IteratedMultinomialResults
         """
         cov_type = resolve_cov_type(cov_type, "cluster" in self._training.spec.arguments)
+        if cov_type in LEVERAGE_POWERS:
+            raise ValueError(
+                f"A network does not offer cov_type={cov_type!r}. Pass 'HC0' or 'HC1', or call "
+                ".bootstrap() on the fit."
+            )
         solving = tol, maxiter, learning_rate, batch_size, progress
         options = Options(method, penalty, seed, restarts, *solving, cov_type)
-        results: NetworkReport
-        if self.family is None:
-            results = IteratedMultinomialResults._fit(self._training, self._architecture, options)
-        else:
-            results = IteratedGLMResults._fit(
-                self._training, self.family, self._architecture, options
-            )
-        for caution in results._cautions():
-            warn(*caution)
-        return results
+        kind = IteratedMultinomialResults if self.family._outcomes else IteratedGLMResults
+        return kind._fit(self._training, self.family, self._architecture, options)._announced()

@@ -1,87 +1,98 @@
-"""What every fitted network reports, whether it predicts a mean or classes."""
+"""What every fitted network reports, under any family."""
 
 import math
-from abc import abstractmethod
-from collections.abc import Callable
-from dataclasses import replace
-from functools import cached_property, partial
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
 from glmnet_bridge import nn
-from glmnet_bridge._typing import Floats
+from glmnet_bridge._typing import TableLike
 from glmnet_bridge.distributed import needs_memory
-from glmnet_bridge.errors import DataError, FormulaError, check_count, warn
-from glmnet_bridge.estimation.separation import drift
-from glmnet_bridge.formula import NewRows
-from glmnet_bridge.inference.effects import Averages, Surface, average_effects
+from glmnet_bridge.errors import check_count
+from glmnet_bridge.families import Family
+from glmnet_bridge.fitting.glm import QUIETLY
+from glmnet_bridge.fitting.network.options import STOCHASTIC, Options
+from glmnet_bridge.fitting.training import Training
+from glmnet_bridge.formula import ModelFrame
+from glmnet_bridge.inference.importance import Variables, describe_variables
+from glmnet_bridge.inference.marginal import chord_notes
 from glmnet_bridge.inference.summary import Summary
-from glmnet_bridge.models.glm.cautions import Caution, inestimable_caution
-from glmnet_bridge.models.iterated.estimate import NetworkEstimate, bootstrap_networks
-from glmnet_bridge.models.iterated.importance import (
-    VariableRow,
-    Variables,
-    affordable_rows,
-    shuffler,
+from glmnet_bridge.inference.surface import Surface, Uncertainty
+from glmnet_bridge.inference.wald import critical_value
+from glmnet_bridge.models.glm.options import GLMOptions
+from glmnet_bridge.models.iterated import summary
+from glmnet_bridge.models.iterated.estimate import (
+    NetworkEstimate,
+    bootstrap_networks,
+    estimate_network,
 )
-from glmnet_bridge.models.iterated.losses import Loss, MeanLoss
-from glmnet_bridge.models.iterated.network import Architecture, Network
-from glmnet_bridge.models.iterated.options import STOCHASTIC, Options
-from glmnet_bridge.models.iterated.summary import network_cautions, summarise
+from glmnet_bridge.models.iterated.schema import ESTIMATE, OPTIONS, VARIABLES
 from glmnet_bridge.models.iterated.weights import layer_tables
-from glmnet_bridge.models.marginal import MarginalEffects
+from glmnet_bridge.predictors.network import Architecture, Network
+from glmnet_bridge.results.cautions import Caution, weight_cautions
+from glmnet_bridge.results.model import ModelResults
+from glmnet_bridge.results.summary import Facts
 from glmnet_bridge.solvers.objective import Status, history_frame
 from glmnet_bridge.solvers.stochastic import epoch_frame
+from glmnet_bridge.storage.families import FAMILY
+from glmnet_bridge.storage.schema import Schema
 
 
-class NetworkReport(MarginalEffects):
+@dataclass(frozen=True, eq=False, repr=False)
+class NetworkResults(ModelResults):
     """The architecture, training and weights of a network."""
 
     _estimate: NetworkEstimate
     _options: Options
+    _given_family: Family  # before any shape was estimated
 
-    @cached_property
-    @abstractmethod
-    def glm(self) -> MarginalEffects:
-        """The GLM of the same formula and rows."""
+    _schema: ClassVar[Schema] = ModelResults._schema | {
+        "estimate": ESTIMATE,
+        "options": OPTIONS,
+        "given_family": FAMILY,
+    }
+    _statistics_schema: ClassVar[Schema] = ModelResults._statistics_schema | {
+        "variables": VARIABLES
+    }
 
-    @property
-    @abstractmethod
-    def _output_names(self) -> list[object]: ...
+    @classmethod
+    def _fit(
+        cls, training: Training, given: Family, architecture: Architecture, options: Options
+    ) -> Self:
+        estimate, family = estimate_network(training, given, architecture, options)
+        return cls(training.spec, training.counts, training, family, estimate, options, given)
 
-    @property
-    @abstractmethod
-    def _loss(self) -> Loss: ...
-
-    @abstractmethod
-    def _fit_facts(self) -> list[tuple[str, str]]: ...
+    def _refit(self, frame: ModelFrame) -> Self:
+        architecture, options = self._network.architecture, self._options.for_refit()
+        return self._fit(Training.of(frame), self._given_family, architecture, options)
 
     @property
     def hidden(self) -> tuple[int, ...]:
         """The units in each hidden layer."""
-        return self._architecture.hidden
+        return self._network.architecture.hidden
 
     @property
     def activation(self) -> str:
         """The function that each hidden unit applies to its linear predictor."""
-        return self._architecture.activation
+        return self._network.architecture.activation
 
     @property
     def skip(self) -> bool:
         """Whether a direct linear path joins the inputs to the output."""
-        return self._architecture.skip
+        return self._network.architecture.skip
 
     @property
     def graph(self) -> nn.Graph:
         """The layers, and how they are joined."""
-        return self._predictor.graph
+        return self._network.graph
 
     @property
     def n_params(self) -> int:
         """The number of weights and biases."""
-        return len(self._predictor.params)
+        return len(self._network.params)
 
     @property
     def deviance(self) -> float:
@@ -102,7 +113,7 @@ class NetworkReport(MarginalEffects):
     def df_model(self) -> float:
         """The effective degrees of freedom, less the intercept's."""
         has_intercept = self._spec.intercept is not None or not self.skip
-        return self.effective_df - has_intercept * len(self._predictor.gain)
+        return self.effective_df - has_intercept * len(self._network.gain)
 
     @property
     def df_resid(self) -> float:
@@ -112,7 +123,7 @@ class NetworkReport(MarginalEffects):
     @property
     def aliased(self) -> list[str]:
         """The columns that are combinations of earlier ones, and so are not inputs."""
-        return [self._spec.column_names[j] for j in self._predictor.scaling.basis.aliased]
+        return [self._spec.column_names[j] for j in self._network.scaling.basis.aliased]
 
     @property
     def converged(self) -> bool:
@@ -174,7 +185,11 @@ class NetworkReport(MarginalEffects):
         >>> layers["hidden_1"].shape, layers["output"].index.tolist()
         ((3, 2), ['Intercept', 'a', 'b', 'h1[1]', 'h1[2]'])
         """
-        return layer_tables(self._predictor, self._spec.column_names, self._output_names)
+        family, one = self.family, [self._spec.response_name]
+        outputs = (
+            [family.predictors[k] for k in family._free] if len(family.predictors) > 1 else one
+        )
+        return layer_tables(self._network, self._spec.column_names, outputs)
 
     @property
     def importance(self) -> pd.Series:
@@ -196,7 +211,7 @@ class NetworkReport(MarginalEffects):
         *,
         seed: int = 0,
         progress: bool | None = None,
-        data: Any = None,
+        data: TableLike | None = None,
     ) -> Self:
         """Return the same fit, with bootstrap errors in its effects, curves and summary.
 
@@ -224,9 +239,8 @@ class NetworkReport(MarginalEffects):
         seed = check_count("seed", seed, 0)
         options, estimate = replace(self._options, progress=progress), self._estimate
         rows = self._given(data)._rows()
-        networks = bootstrap_networks(rows, estimate, self._loss, options, count, seed)
-        changes: dict[str, Any] = {"_estimate": replace(estimate, replicates=networks)}
-        return replace(self, _training=rows, **changes)
+        networks = bootstrap_networks(rows, estimate, self.family, options, count, seed)
+        return replace(self, _training=rows, _estimate=replace(estimate, replicates=networks))
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Return a summary that prints as text, and renders in a notebook.
@@ -236,79 +250,74 @@ class NetworkReport(MarginalEffects):
         alpha : float
             The intervals cover 1 - alpha.
         """
-        return summarise(self, alpha)
+        estimate, variables = self._estimate, self._variables
+        critical, outcomes = critical_value(alpha, self._uncertainty.df), self.family._outcomes
+        deviances = {
+            "Null model": self.null_deviance,
+            "GLM": self.glm_deviance,
+            "Network": self.deviance,
+        }
+        tables = [
+            summary.deviance_table(deviances, self.kl_divergence, self.scale, self.family),
+            *summary.effect_tables(
+                variables, self._spec, outcomes or [self.event], alpha, critical
+            ),
+        ]
+        notes = [
+            summary.penalty_note(estimate, self._options),
+            *summary.restart_notes(estimate, self.null_deviance, self.family),
+            summary.variables_note(estimate, variables.n_rows, self._counts.n_rows),
+            *chord_notes(
+                self._domains or {} if variables.rows else {}, {row.label for row in variables.rows}
+            ),
+            *(estimate.sandwich.notes() if estimate.sandwich else []),
+        ]
+        facts: Facts = {
+            "Converged": self.converged,
+            "No. Epochs" if self.method in STOCHASTIC else "No. Iterations": self.n_iter,
+            "Effective Df": summary.tenths(self.effective_df),
+            "Df Residuals": summary.tenths(self.df_resid),
+            "Covariance Type": self.cov_type,
+        }
+        return self._summarise(summary.LAYOUT, {**summary.facts(estimate), **facts}, tables, notes)
 
     @property
-    def _predictor(self) -> Network:
+    def _network(self) -> Network:
         return self._estimate.network
 
     @property
-    def _architecture(self) -> Architecture:
-        return self._predictor.architecture
+    def _glm_options(self) -> GLMOptions:
+        return GLMOptions(self._given_family, QUIETLY, cov_type=self._options.cov_type)
 
     @property
     def _surface(self) -> Surface:
-        return Surface(self._predictor, self._link, self._estimate.alias_probe)
+        return Surface(self._network, self.family, self._estimate.alias_probe)
 
     @cached_property
-    def _working_covariance(self) -> Floats | None:
-        """The covariance of the network's `params`, by Laplace's approximation or its sandwich."""
-        inverse = self._estimate.inverse_information
-        if inverse is None or self._estimate.on_boundary:
-            return None
-        if self._estimate.sandwich is not None:
-            return self._estimate.sandwich.covariance
-        return getattr(self, "scale", 1.0) * inverse
-
-    @property
-    def _wald_df(self) -> float:
+    def _uncertainty(self) -> Uncertainty:
         """Errors that are themselves estimated, from replicates or a dispersion, call for t."""
-        if self._estimate.replicates:
-            return len(self._estimate.replicates) - 1
-        loss = self._loss
-        estimated = isinstance(loss, MeanLoss) and loss.family.estimates_scale
-        return self.df_resid if estimated else math.inf
-
-    def _with_errors(self, average: Callable[..., Averages]) -> tuple[Averages, Floats]:
-        if not self._estimate.replicates:
-            return super()._with_errors(average)
-        # Replicates' weights are not comparable with each other, so only their effects are used.
-        found, *again = (
-            average(self._surface._replace(predictor=network), gradients=False)
-            for network in (self._predictor, *self._estimate.replicates)
-        )
-        return found, np.std([each.estimates for each in again], axis=0, ddof=1)
+        estimate = self._estimate
+        if estimate.replicates:
+            return Uncertainty(None, len(estimate.replicates) - 1, estimate.replicates)
+        df = self.df_resid if self.family.estimates_scale else math.inf
+        if estimate.inverse_information is None or estimate.on_boundary:
+            return Uncertainty(None, df)
+        if estimate.sandwich is not None:
+            return Uncertainty(estimate.sandwich.covariance, df)
+        return Uncertainty(estimate.inverse_information.scaled(self.scale), df)
 
     @cached_property
     def _variables(self) -> Variables:
         """What the summary says of each raw variable: nothing, if the rows are partitioned."""
         if not self._rows().in_memory:
             return Variables((), {}, 0)
-        n_outputs = len(self._predictor.level)
-        frame = affordable_rows(self._rows().frame, n_outputs + len(self._estimate.replicates))
-        rise, rows, importance = shuffler(frame, self._predictor, self._loss), [], {}
-        average = partial(average_effects, frame, domains=self._domains)
-        for name in self._spec.variables:
-            try:
-                found, errors = self._with_errors(partial(average, variables=[name]))
-                importance[name] = rise(name)
-            except (DataError, FormulaError):  # the formula cannot be evaluated at other values
-                rows += [VariableRow(k, name, name, math.nan, math.nan) for k in range(n_outputs)]
-                importance[name] = math.nan
-                continue
-            labels = found.index.get_level_values(-1)
-            rows += [
-                VariableRow(at * n_outputs // len(labels), name, label, float(value), float(error))
-                for at, (label, value, error) in enumerate(
-                    zip(labels, found.estimates, errors, strict=True)
-                )
-            ]
-        return Variables(tuple(rows), importance, len(frame.y))
+        return describe_variables(self._margins(None))
 
-    def _warn_if_inestimable(self, rows: NewRows) -> None:
-        probe = self._estimate.alias_probe
-        if probe is not None and (count := int(np.count_nonzero(drift(rows.design, probe)))):
-            warn(*inestimable_caution(count, self.aliased))
+    @property
+    def _lost(self) -> tuple[list[str], list[str]]:
+        return self.aliased, []
 
     def _cautions(self) -> list[Caution]:
-        return network_cautions(self)
+        found = summary.network_cautions(self._estimate, self.aliased, self.family, self.n_iter)
+        trusts_weights = self.cov_type == "laplace" and not self.family.estimates_scale
+        return found + (weight_cautions(self._sampling_weight) if trusts_weights else [])

@@ -1,35 +1,37 @@
 """A network's summary, and what a user must be told about its fit."""
 
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-from glmnet_bridge._typing import Floats
-from glmnet_bridge.errors import AliasingWarning, ConvergenceWarning, SeparationWarning, listed
-from glmnet_bridge.inference.robust import covariance_facts
-from glmnet_bridge.inference.summary import (
-    Summary,
-    Table,
-    format_count,
-    format_number,
-    format_total,
-)
-from glmnet_bridge.inference.wald import critical_value
-from glmnet_bridge.models.glm.cautions import Caution, weight_cautions
+from glmnet_bridge._typing import Floats, Label
+from glmnet_bridge.errors import ConvergenceWarning, SeparationWarning
+from glmnet_bridge.families import Family
+from glmnet_bridge.families.exponential import ExponentialFamily
+from glmnet_bridge.fitting.network.options import METHOD_NAMES, STOCHASTIC, Options
+from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.inference.importance import Variables
+from glmnet_bridge.inference.summary import Table, format_number, format_total
 from glmnet_bridge.models.iterated.estimate import NetworkEstimate
-from glmnet_bridge.models.iterated.options import METHOD_NAMES, STOCHASTIC
-from glmnet_bridge.models.marginal import chord_notes
+from glmnet_bridge.results.cautions import Caution, aliasing_caution, convergence_caution
+from glmnet_bridge.results.summary import COVARIANCE, FAMILY, RESPONSE, ROWS, Facts, Layout
+from glmnet_bridge.solvers.objective import Status
+
+LAYOUT = Layout(
+    "Iterated GLM Results",
+    (*RESPONSE, *FAMILY, "Layers", "Activation", "Direct Path", "Penalty", *ROWS),
+    (
+        *("Method", "Converged", "No. Epochs", "No. Iterations", "Restarts", "No. Weights"),
+        *("Effective Df", "Df Residuals", "Scale", "Log-Likelihood", *COVARIANCE),
+    ),
+)
+_NOT_AN_INPUT = "is not an input to the network, and its weights are left NaN."
 
 
-def network_cautions(fit: Any) -> list[Caution]:
-    estimate, found = fit._estimate, []
-    if fit.aliased:
-        message = (
-            f"Aliased: {listed(fit.aliased, 30)}. Each is a combination of earlier columns, so is "
-            "not an input to the network, and its weights are left NaN."
-        )
-        found.append(Caution(message, AliasingWarning))
-    if estimate.glm_separated and fit.skip:
+def network_cautions(
+    estimate: NetworkEstimate, aliased: Sequence[str], family: Family, n_iter: int
+) -> list[Caution]:
+    found = [aliasing_caution(aliased, _NOT_AN_INPUT)] if aliased else []
+    if estimate.glm_separated and estimate.network.architecture.skip:
         message = (
             "Separation: the GLM fits some rows exactly, so has no finite estimate. The network's "
             "direct path was given a light penalty, which decides the predictions for such rows."
@@ -37,61 +39,41 @@ def network_cautions(fit: Any) -> list[Caution]:
         found.append(Caution(message, SeparationWarning))
     if estimate.on_boundary:
         message = (
-            f"Some fitted means are at the limit of what the {fit.family.link.name} link allows, "
+            f"Some fitted means are at the limit of what the {family.link.name} link allows, "
             "where training can stick and standard errors do not hold. The "
-            f"{fit.family._default_link} link may avoid this."
+            f"{family._default_link} link may avoid this."
         )
         found.append(Caution(message, ConvergenceWarning))
-    if not fit.converged:
-        step = "epoch" if fit.method in STOCHASTIC else "iteration"
-        message = (
-            f"The fit has not converged, so its numbers are not to be trusted: at {step} "
-            f"{fit.n_iter:,}, {METHOD_NAMES[fit.method]} {estimate.status.value}."
+    if estimate.status is not Status.CONVERGED:
+        step = "epoch" if estimate.method in STOCHASTIC else "iteration"
+        found.append(
+            convergence_caution(METHOD_NAMES[estimate.method], estimate.status, n_iter, step)
         )
-        found.append(Caution(message, ConvergenceWarning))
-    return found + weight_cautions(fit)
+    return found
 
 
-def summarise(fit: Any, alpha: float) -> Summary:
-    estimate, network = fit._estimate, fit._predictor
-    sizes = (len(network.scaling.spread), *fit.hidden, len(network.level))
-    left = [
-        *fit._response_facts(),
-        *fit._family_facts(),
-        ("Layers", " - ".join(map(str, sizes))),
-        ("Activation", fit.activation),
-        ("Direct Path", "yes" if fit.skip else "no"),
-        ("Penalty", _penalty_fact(estimate)),
-        *fit._row_facts(),
-    ]
-    right = [
-        ("Method", METHOD_NAMES[fit.method]),
-        ("Converged", "yes" if fit.converged else "NO"),
-        ("No. Epochs" if fit.method in STOCHASTIC else "No. Iterations", format_count(fit.n_iter)),
-        ("Restarts", format_count(len(estimate.restart_deviances))),
-        ("No. Weights", format_count(fit.n_params)),
-        ("Effective Df", _tenths(fit.effective_df)),
-        ("Df Residuals", _tenths(fit.df_resid)),
-        *fit._fit_facts(),
-        *covariance_facts(fit.cov_type, estimate.sandwich),
-    ]
-    labels = {row.label for row in fit._variables.rows}
-    notes = [caution.message for caution in fit._cautions()]
-    notes += [_penalty_note(fit), *_restart_notes(fit), _variables_note(fit)]
-    notes += chord_notes(fit._domains or {}, labels) if labels else []
-    notes += estimate.sandwich.notes() if estimate.sandwich else []
-    notes += fit._row_notes() + fit._kl_notes()
-    tables = [_deviance_table(fit), *_effect_tables(fit, alpha)]
-    return Summary("Iterated GLM Results", left, right, tables, notes)
+def facts(estimate: NetworkEstimate) -> Facts:
+    network, architecture = estimate.network, estimate.network.architecture
+    sizes = (len(network.scaling.spread), *architecture.hidden, len(network.level))
+    return {
+        "Layers": " - ".join(map(str, sizes)),
+        "Activation": architecture.activation,
+        "Direct Path": architecture.skip,
+        "Penalty": _penalty_fact(estimate),
+        "Method": METHOD_NAMES[estimate.method],
+        "Restarts": len(estimate.restart_deviances),
+        "No. Weights": len(network.params),
+        "No. Clusters": estimate.sandwich.n_clusters if estimate.sandwich else None,
+    }
 
 
-def _effect_tables(fit: Any, alpha: float) -> Iterator[Table]:
-    rows, importance, n_rows = fit._variables
+def effect_tables(
+    variables: Variables, spec: DesignSpec, outcomes: Sequence[Label], alpha: float, critical: float
+) -> Iterator[Table]:
+    (rows, importance, n_rows), name = variables, spec.response_name
     if not n_rows:
         return
-    critical, name = critical_value(alpha, fit._wald_df), fit._spec.response_name
     headings = ("", "effect", "std err", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]", "importance")
-    outcomes = fit.classes if fit._link is None else [fit.event]
     for position, outcome in enumerate(outcomes):
         # Importance belongs to a variable, so only its first row shows it.
         lines, unshown = [], {key: format_number(value) for key, value in importance.items()}
@@ -102,44 +84,43 @@ def _effect_tables(fit: Any, alpha: float) -> Iterator[Table]:
         yield Table(headings, lines, f"Average effects on {mean}")
 
 
-def _variables_note(fit: Any) -> str:
-    if not fit._variables.n_rows:
+def variables_note(estimate: NetworkEstimate, n_rows: int, n_fitted: int) -> str:
+    if not n_rows:
         return "The rows are partitioned. For average effects, call effects(data=) on a sample."
-    if replicates := len(fit._estimate.replicates):
+    if replicates := len(estimate.replicates):
         source = f"Intervals are from {replicates:,} bootstrap replicates."
-    elif fit._working_covariance is None:
+    elif estimate.inverse_information is None or estimate.on_boundary:
         source = "Laplace's approximation is not available here; .bootstrap() gives intervals."
-    elif fit._estimate.sandwich is not None:
+    elif estimate.sandwich is not None:
         source = "Intervals are from a sandwich covariance, which takes the penalty as known."
     else:
         source = (
             "Intervals are Laplace's approximation, which takes the penalty and the family's "
             "variance as right and can be narrow; see cov_type='HC1' and .bootstrap()."
         )
-    n_rows = fit._variables.n_rows
-    sample = f" Both are from a sample of {n_rows:,} rows." * (n_rows < fit._counts.n_rows)
+    sample = f" Both are from a sample of {n_rows:,} rows." * (n_rows < n_fitted)
     return (
         f"{source} An effect can average to zero and still matter: importance is the rise in mean "
         f"deviance when the variable is shuffled.{sample}"
     )
 
 
-def _tenths(value: float) -> str:
+def tenths(value: float) -> str:
     return "n/a" if math.isnan(value) else f"{value:,.1f}"
 
 
-def _deviance_table(fit: Any) -> Table:
-    scale, null = getattr(fit, "scale", 1.0) or 1.0, fit.null_deviance
-    models = [
-        ("Null model", null, null / (2 * scale)),
-        ("GLM", fit.glm_deviance, fit.glm_deviance / (2 * scale)),
-        ("Network", fit.deviance, fit.kl_divergence),
+def deviance_table(deviances: dict[str, float], kl: float, scale: float, family: Family) -> Table:
+    """Lay out those of the null model, the GLM and the network, whose KL divergence is `kl`."""
+    if not family._has_saturated_model:
+        rows = [(name, format_total(deviance)) for name, deviance in deviances.items()]
+        return Table(("On the training rows", "deviance"), rows)
+    null, glm, _ = deviances.values()
+    kls = null / (2 * (scale or 1.0)), glm / (2 * (scale or 1.0)), kl
+    shown = [
+        (name, format_total(deviance), format_total(each), f"{1 - deviance / null:.1%}")
+        for (name, deviance), each in zip(deviances.items(), kls, strict=True)
     ]
-    rows = [
-        (name, format_total(deviance), format_total(kl), f"{1 - deviance / null:.1%}")
-        for name, deviance, kl in models
-    ]
-    return Table(("On the training rows", "deviance", "KL divergence", "explained"), rows)
+    return Table(("On the training rows", "deviance", "KL divergence", "explained"), shown)
 
 
 def _penalty_fact(estimate: NetworkEstimate) -> str:
@@ -149,20 +130,21 @@ def _penalty_fact(estimate: NetworkEstimate) -> str:
     return f"{strength:.3g}" if kind == "ridge" else "one for each term"
 
 
-def _penalty_note(fit: Any) -> str:
-    rules, n_folds, candidates = fit._estimate.choice
-    if fit._options.penalty != "auto":
+def penalty_note(estimate: NetworkEstimate, options: Options) -> str:
+    rules, n_folds, candidates = estimate.choice
+    if options.penalty != "auto":
         return "The penalty was given, not chosen from the data."
-    if fit.method in STOCHASTIC:
-        stopped = not math.isnan(fit.history["held_out_deviance"].sum(skipna=False))
-        if stopped:
+    if estimate.method in STOCHASTIC:
+        if not any(
+            math.isnan(getattr(epoch, "held_out_deviance", 0)) for epoch in estimate.history
+        ):
             return "The penalty and the epoch were chosen by the deviance of held-out rows."
         return "The penalty is a default, as there are too few rows to hold some out."
     by_evidence = "Each term's penalty was set by marginal likelihood"
     if not candidates:
         return f"{by_evidence}; see .penalties."
     how = f"{n_folds}-fold cross-validation" if n_folds > 1 else "a held-out fifth of the rows"
-    simpler = "the GLM" if fit.skip else "the null model"
+    simpler = "the GLM" if estimate.network.architecture.skip else "the null model"
     if not rules:
         return (
             f"In {how} no network clearly beat {simpler}, so the hidden units are switched off "
@@ -177,8 +159,7 @@ def _penalty_note(fit: Any) -> str:
     )
 
 
-def _restart_notes(fit: Any) -> list[str]:
-    estimate = fit._estimate
+def restart_notes(estimate: NetworkEstimate, null_deviance: float, family: Family) -> list[str]:
     deviances, (typical, largest) = estimate.restart_deviances, estimate.restart_spread
     if len(deviances) < 2:
         return []
@@ -189,11 +170,11 @@ def _restart_notes(fit: Any) -> list[str]:
             "the end. To see how far another start would differ, fit with another seed."
         ]
     note = (
-        f"{_restart_range(deviances, fit.null_deviance)} Their fitted means differ by "
+        f"{_restart_range(deviances, null_deviance)} Their fitted means differ by "
         f"{typical:.2g} (root mean square), and at most by {largest:.2g}. Another seed can move a "
         "prediction as far."
     )
-    if hasattr(fit, "get_prediction"):
+    if isinstance(family, ExponentialFamily):
         note += " Before relying on one row's, see its interval from .get_prediction()."
     return [note]
 

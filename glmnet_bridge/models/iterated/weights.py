@@ -1,13 +1,16 @@
 """A network's weights as labelled tables, in the units of the data."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge.models.iterated.network import Network
+from glmnet_bridge._typing import Label
+from glmnet_bridge.predictors.network import Network
 
 
 def layer_tables(
-    network: Network, columns: tuple[str, ...], outputs: list[object]
+    network: Network, columns: tuple[str, ...], outputs: Sequence[Label]
 ) -> dict[str, pd.DataFrame]:
     """Return a table for each layer. `outputs` names the last of the linear predictors."""
     scaling, layers = network.scaling, network.graph.unpack(network.params)

@@ -4,15 +4,14 @@ import threading
 from dataclasses import dataclass, replace
 
 from glmnet_bridge.errors import DataError
-from glmnet_bridge.estimation.fit import estimate_glm
-from glmnet_bridge.estimation.observations import Observations
-from glmnet_bridge.families import Family, NegativeBinomial
-from glmnet_bridge.models.path.columns import packed
-from glmnet_bridge.models.path.options import PathOptions
-from glmnet_bridge.models.path.trace import Trace, Tracer
-from glmnet_bridge.models.path.validation import Validation, assign_folds, cross_validate
-from glmnet_bridge.models.training import Training
-from glmnet_bridge.solvers.control import Control
+from glmnet_bridge.families import Family
+from glmnet_bridge.fitting.glm import estimate_glm
+from glmnet_bridge.fitting.path.columns import packed
+from glmnet_bridge.fitting.path.options import PathOptions
+from glmnet_bridge.fitting.path.trace import Trace, Tracer
+from glmnet_bridge.fitting.path.validation import Validation, cross_validate, split_rows
+from glmnet_bridge.fitting.shape import has_free_shape
+from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.solvers.progress import Progress
 
 _WIDEST_FOR_SHAPE = 5000
@@ -20,19 +19,28 @@ _WIDEST_FOR_SHAPE = 5000
 
 @dataclass(frozen=True, eq=False)
 class PathEstimate:
-    """`family` has any estimated shape filled in, and is None for classes."""
+    """`family` has any estimated shape filled in."""
 
-    family: Family | None
+    family: Family
     trace: Trace
     validation: Validation | None
 
 
+@dataclass(frozen=True, eq=False)
+class Point:
+    """A `trace` of one lambda. `rule` is "min" or "1se" if cross-validation chose it."""
+
+    options: PathOptions
+    trace: Trace
+    rule: str | None
+
+
 def estimate_path(training: Training, options: PathOptions, show: bool | None) -> PathEstimate:
     """Fit a path, with no warnings."""
-    rows, spec = Observations.of(training.frame), training.spec
+    rows, spec = training.frame.observations, training.spec
     rows = replace(rows, design=packed(rows.design))
     n_folds = options.n_folds
-    folds = None if n_folds is None else assign_folds(rows, spec, n_folds, options.seed)
+    folds = None if n_folds is None else split_rows(rows, spec, n_folds, options.seed)
     family = _with_shape(training, options.family)
     count = options.n_lambdas if options.lambdas is None else len(options.lambdas)
     with _SharedProgress(show, "lambda", count) as progress:
@@ -45,9 +53,9 @@ def estimate_path(training: Training, options: PathOptions, show: bool | None) -
     return PathEstimate(family, trace, validation)
 
 
-def _with_shape(training: Training, family: Family | None) -> Family | None:
+def _with_shape(training: Training, family: Family) -> Family:
     """Take theta from the unpenalised fit. One value keeps the path's deviances comparable."""
-    if not isinstance(family, NegativeBinomial) or family.theta is not None:
+    if not has_free_shape(family):
         return family
     spec, width = training.spec, len(training.spec.column_names)
     if width > min(training.counts.n_rows / 2, _WIDEST_FOR_SHAPE):
@@ -56,7 +64,7 @@ def _with_shape(training: Training, family: Family | None) -> Family | None:
             f"{training.counts.n_rows:,} rows do not allow. Give it: "
             "family=gb.families.NegativeBinomial(theta=...)."
         )
-    return estimate_glm(training.data, width, spec.intercept, family, Control(progress=False))[1]
+    return estimate_glm(training.data, width, spec.intercept, family)[1]
 
 
 class _SharedProgress(Progress):

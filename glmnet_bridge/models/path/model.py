@@ -8,52 +8,54 @@ from numbers import Number
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from glmnet_bridge._typing import Label, RowValues, TableLike
 from glmnet_bridge.distributed import is_dask_frame, needs_memory
-from glmnet_bridge.errors import DataError, FormulaError, check_count, check_flag, warn
+from glmnet_bridge.errors import DataError, FormulaError, check_count, check_flag
 from glmnet_bridge.families import Family
-from glmnet_bridge.families.lookup import resolve_family
-from glmnet_bridge.models.arguments import naming_unknown_arguments
-from glmnet_bridge.models.class_results import refuse_offsets
-from glmnet_bridge.models.path.options import (
+from glmnet_bridge.families.lookup import FamilyLike, LinkLike, resolve_family
+from glmnet_bridge.fitting.path.options import (
+    ByCoefficient,
     ByName,
     PathOptions,
     fraction,
     number,
     read_lambdas,
 )
+from glmnet_bridge.fitting.training import Training
+from glmnet_bridge.models.arguments import naming_unknown_arguments
 from glmnet_bridge.models.path.results import PathResults
-from glmnet_bridge.models.sizes import check_class_coefficients
-from glmnet_bridge.models.training import Training, read_training
+from glmnet_bridge.models.reading import read_training, refuse_reference
 
 MAX_COLUMNS = 200_000
 _MOST_LAMBDAS = 10_000
-_MOST_CLASS_COEFFICIENTS = 10_000_000
+_MOST_COEFFICIENTS = 10_000_000
 
 
 @naming_unknown_arguments
 def fit_path(
     formula: str,
-    data: Any,
+    data: TableLike,
     *,
-    family: Any = "binomial",
-    link: Any = None,
+    family: FamilyLike = "binomial",
+    link: LinkLike = None,
     l1_ratio: float = 1.0,
-    lambdas: Any = None,
+    lambdas: ArrayLike | None = None,
     n_lambdas: int | None = None,
     lambda_min_ratio: float | None = None,
-    penalty_factor: Any = None,
-    lower_limits: Any = None,
-    upper_limits: Any = None,
+    penalty_factor: ByCoefficient = None,
+    lower_limits: ByCoefficient = None,
+    upper_limits: ByCoefficient = None,
     standardize: bool = True,
-    folds: Any = None,
-    groups: Any = None,
+    folds: int | RowValues = None,
+    groups: RowValues = None,
     seed: int | None = None,
-    weights: Any = None,
-    freq_weights: Any = None,
-    offset: Any = None,
-    exposure: Any = None,
-    event: Any = None,
+    weights: RowValues = None,
+    freq_weights: RowValues = None,
+    offset: RowValues = None,
+    exposure: RowValues = None,
+    event: Label = None,
     missing: str = "drop",
     tol: float = 1e-10,
     maxiter: int = 100,
@@ -111,7 +113,8 @@ def fit_path(
     >>> path.at(0.15).params.round(2).to_dict()
     {'Intercept': -3.42, 'GPA': 0.82, 'TUCE': 0.0, 'PSI': 0.42}
     """
-    resolved = _family_of(family, link)
+    resolved = resolve_family(family, link)
+    refuse_reference(resolved, "A path")
     if not 0 <= number("l1_ratio", l1_ratio) <= 1:
         raise ValueError(f"l1_ratio must be from 0 (ridge) to 1 (lasso); got {l1_ratio!r}.")
     sequence = _sequence(lambdas, n_lambdas, lambda_min_ratio)
@@ -122,8 +125,8 @@ def fit_path(
     rows = {"weights": weights, "freq_weights": freq_weights, "offset": offset}
     rows |= {"exposure": exposure, "event": event, "missing": missing}
     labels = ("folds", folds) if labelled else ("groups", groups)
-    training = _read(formula, data, resolved, *labels, rows)
-    _check_has_path(training, resolved)
+    training, resolved = _read(formula, data, resolved, *labels, rows)
+    _check_has_path(training)
     spec = training.spec
     options = PathOptions(
         resolved,
@@ -147,22 +150,11 @@ def fit_path(
     if labelled:
         options = replace(options, n_folds=_count_labels(training))
     _check_something_is_penalised(training, options)
-    results = PathResults._fit(training, options, progress)
-    for caution in results._cautions():
-        warn(*caution)
-    return results
-
-
-def _family_of(family: Any, link: Any) -> Family | None:
-    if not (isinstance(family, str) and family == "multinomial"):
-        return resolve_family(family, link)
-    if link not in (None, "logit"):
-        raise ValueError(f"A multinomial has only the logit link; got link={link!r}.")
-    return None
+    return PathResults._fit(training, options, progress)._announced()
 
 
 def _sequence(
-    lambdas: Any, n_lambdas: int | None, ratio: float | None
+    lambdas: ArrayLike | None, n_lambdas: int | None, ratio: float | None
 ) -> tuple[tuple[float, ...] | None, int, float | None]:
     if lambdas is not None and not (n_lambdas is None and ratio is None):
         raise ValueError("With lambdas given, n_lambdas and lambda_min_ratio would be ignored.")
@@ -176,16 +168,20 @@ def _sequence(
 
 
 def _read(
-    formula: str, data: Any, family: Family | None, argument: str, labels: Any, rows: dict[str, Any]
-) -> Training:
+    formula: str,
+    data: TableLike,
+    family: Family,
+    argument: str,
+    labels: RowValues,
+    rows: dict[str, Any],
+) -> tuple[Training, Family]:
     """Build the rows. Labels travel as their clusters, and so follow them into any refit."""
     if is_dask_frame(data):
         raise needs_memory("fit_path")
     try:
         with _collector_paused():
-            training = read_training(
-                formula, data, family, cluster=labels, max_columns=MAX_COLUMNS, **rows
-            )
+            rows = rows | {"max_columns": MAX_COLUMNS, "max_coefficients": _MOST_COEFFICIENTS}
+            training, family = read_training(formula, data, family, cluster=labels, **rows)
     except DataError as error:
         if labels is None or not str(error).startswith("cluster"):
             raise
@@ -194,13 +190,10 @@ def _read(
         # Only cross-validation uses them, so other rows must not be asked for labels of their own.
         kept = {name: each for name, each in training.spec.arguments.items() if name != "cluster"}
         training = Training.of(replace(training.frame, spec=replace(training.spec, arguments=kept)))
-    return training
+    return training, family
 
 
-def _check_has_path(training: Training, family: Family | None) -> None:
-    if family is None:
-        refuse_offsets(training.spec)
-        check_class_coefficients(training.spec, _MOST_CLASS_COEFFICIENTS)
+def _check_has_path(training: Training) -> None:
     if len(training.spec.column_names) == (training.spec.intercept is not None):
         raise FormulaError(
             f"{training.spec.formula!r} has no term to penalise. Add one, or use gb.fit."

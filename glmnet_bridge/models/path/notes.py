@@ -5,9 +5,9 @@ import numpy as np
 from glmnet_bridge._typing import Floats, Mask
 from glmnet_bridge.errors import ConvergenceWarning, SeparationWarning
 from glmnet_bridge.families import Family
-from glmnet_bridge.models.glm.cautions import Caution
-from glmnet_bridge.models.path.trace import Trace
-from glmnet_bridge.models.path.validation import Validation
+from glmnet_bridge.fitting.path.trace import Trace
+from glmnet_bridge.fitting.path.validation import Validation
+from glmnet_bridge.results.cautions import Caution
 
 
 def penalty_name(l1_ratio: float) -> str:
@@ -49,8 +49,8 @@ def validation_cautions(validation: Validation, lambdas: Floats) -> list[Caution
     return [Caution(message, ConvergenceWarning)]
 
 
-def shape_notes(asked: Family | None, fitted: Family | None) -> list[str]:
-    if fitted is None or asked == fitted:
+def shape_notes(asked: Family, fitted: Family) -> list[str]:
+    if asked == fitted:
         return []
     theta = fitted._settings()["theta"]
     return [f"theta = {theta:.6g} was estimated without a penalty, and is held at every lambda."]

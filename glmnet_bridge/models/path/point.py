@@ -2,61 +2,41 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Floats
+from glmnet_bridge._typing import Floats, Label
+from glmnet_bridge.families import Family
+from glmnet_bridge.fitting.training import RowCounts, Training
 from glmnet_bridge.formula import DesignSpec, ModelFrame
-from glmnet_bridge.inference.goodness import Goodness, kl_terms, log_likelihood
-from glmnet_bridge.inference.summary import (
-    Summary,
-    Table,
-    format_count,
-    format_number,
-    format_total,
-)
-from glmnet_bridge.linalg.design import Design
-from glmnet_bridge.models.class_results import ClassResults
-from glmnet_bridge.models.mean_results import MeanResults
-from glmnet_bridge.models.path.columns import sparse_matvec
-from glmnet_bridge.models.path.estimate import estimate_path
+from glmnet_bridge.inference.summary import Summary, Table, format_count, format_number
+from glmnet_bridge.inference.surface import Surface
+from glmnet_bridge.models.path.estimate import Point, estimate_path
 from glmnet_bridge.models.path.notes import penalty_name, shape_notes, trace_cautions
-from glmnet_bridge.models.path.options import PathOptions
-from glmnet_bridge.models.path.trace import Trace
-from glmnet_bridge.models.results import Results
-from glmnet_bridge.models.training import RowCounts, Training
+from glmnet_bridge.models.path.schema import POINT
+from glmnet_bridge.predictors.linear import LinearPredictor
+from glmnet_bridge.results.cautions import Caution
+from glmnet_bridge.results.model import ModelResults
+from glmnet_bridge.results.summary import DEVIANCES, FAMILY, RESPONSE, ROWS, Facts, Layout
+from glmnet_bridge.storage.schema import Schema
 
 _MOST_ZEROS_SHOWN = 30
+_LAYOUT = Layout(
+    "Penalised Regression Results",
+    (*RESPONSE, *FAMILY, "Penalty", "Lambda", "Chosen By", "Converged"),
+    (*ROWS, "Selected", *DEVIANCES),
+)
 
 
-@dataclass(frozen=True, eq=False)
-class Linear:
-    """Coefficients on the original scale: a vector, or a row for each class."""
-
-    coefs: Floats
-
-    def linear_predictor(self, design: Design, offset: Floats | None) -> Floats:
-        if self.coefs.ndim == 2:
-            return sparse_matvec(design, self.coefs)
-        eta = sparse_matvec(design, self.coefs[None])[:, 0]
-        return eta if offset is None else eta + offset
-
-
-@dataclass(frozen=True, eq=False)
-class Point:
-    """A `trace` of one lambda. `rule` is "min" or "1se" if cross-validation chose it."""
-
-    options: PathOptions
-    trace: Trace
-    rule: str | None
-
-
-class _Penalised(Results):
-    """What penalised fits of a mean and of classes share."""
+@dataclass(frozen=True, eq=False, repr=False)
+class PointResults(ModelResults):
+    """A penalised GLM, under any family."""
 
     _point: Point
+
+    _schema: ClassVar[Schema] = ModelResults._schema | {"point": POINT}
 
     @property
     def lam(self) -> float:
@@ -90,33 +70,40 @@ class _Penalised(Results):
         """How many coefficients are `selected`."""
         return len(self.selected)
 
-    def summary(self: Any) -> Summary:
+    @property
+    def df_resid(self) -> float:
+        """The number of observations less the intercepts and the coefficients that are not zero."""
+        slopes = np.count_nonzero(self._coefs[:, self._spec.intercept is not None :])
+        return self.nobs - int(slopes) - (self._spec.intercept is not None) * len(self.family._free)
+
+    def summary(self) -> Summary:
         """Return a summary that prints as text, and renders in a notebook. It has no p-values."""
-        point, width = self._point, len(self._spec.column_names)
-        chosen = f"{point.options.n_folds}-fold CV, {point.rule}" if point.rule else "user"
-        left = [
-            *self._response_facts(),
-            *self._family_facts(),
-            ("Penalty", penalty_name(self.l1_ratio)),
-            ("Lambda", format_total(self.lam)),
-            ("Chosen By", chosen),
-            ("Converged", "yes" if self.converged else "NO"),
-        ]
-        slopes = width - (self._spec.intercept is not None)
-        right = [
-            *self._row_facts(),
-            ("Selected", f"{format_count(self.df_model)} of {format_count(slopes)}"),
-            *self._deviance_facts(),
-        ]
+        point = self._point
+        slopes = len(self._spec.column_names) - (self._spec.intercept is not None)
+        facts: Facts = {
+            "Penalty": penalty_name(self.l1_ratio),
+            "Lambda": self.lam,
+            "Chosen By": f"{point.options.n_folds}-fold CV, {point.rule}" if point.rule else "user",
+            "Converged": self.converged,
+            "Selected": f"{format_count(self.df_model)} of {format_count(slopes)}",
+        }
         table, notes = self._table()
-        notes += [caution.message for caution in trace_cautions(point.trace)]
-        notes += [
+        notes.append(
             "Coefficients are on the original scale. The penalty shrinks and selects them, so the "
             "usual standard errors and p-values would be wrong, and none are given."
-        ]
-        notes += shape_notes(point.options.family, getattr(self, "family", None))
-        notes += self._row_notes() + self._kl_notes()
-        return Summary("Penalised Regression Results", left, right, [table], notes)
+        )
+        notes += shape_notes(point.options.family, self.family)
+        return self._summarise(_LAYOUT, facts, [table], notes)
+
+    @property
+    def _surface(self) -> Surface:
+        return Surface(LinearPredictor(len(self._coefs), params=self._coefs.ravel()), self.family)
+
+    def _null_deviance(self) -> float:
+        return self._point.trace.null_deviance  # the path has fitted that model already
+
+    def _cautions(self) -> list[Caution]:
+        return trace_cautions(self._point.trace)
 
     def _table(self) -> tuple[Table, list[str]]:
         names, used = self._spec.column_names, self._coefs.any(axis=0)
@@ -125,7 +112,7 @@ class _Penalised(Results):
         rows = [
             [names[j], *(format_number(b) if b else "0" for b in self._coefs[:, j])] for j in shown
         ]
-        headings = ["coef"] if len(self._coefs) == 1 else map(str, self._spec.classes or ())
+        headings = ["coef"] if len(self._coefs) == 1 else map(str, self.family.predictors)
         hidden = [f"{zeros:,} coefficients of zero are not shown."] * (zeros > _MOST_ZEROS_SHOWN)
         return Table(["", *headings], rows), hidden
 
@@ -133,7 +120,7 @@ class _Penalised(Results):
     def _coefs(self) -> Floats:
         return self._point.trace.in_full(len(self._spec.column_names), 0)
 
-    def _refit(self, frame: ModelFrame) -> Results:
+    def _refit(self, frame: ModelFrame) -> "PointResults":
         training, options, rule = Training.of(frame), self._point.options, self._point.rule
         if rule is None:
             options = replace(options, lambdas=(self.lam,), n_folds=None)
@@ -147,7 +134,7 @@ class _Penalised(Results):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PenalisedResults(_Penalised, MeanResults):
+class PenalisedResults(PointResults):
     """A penalised GLM, as `PathResults.at` returns it.
 
     Examples
@@ -159,33 +146,17 @@ class PenalisedResults(_Penalised, MeanResults):
     ({'Intercept': 2.0, 'x': 2.0, 'z': 0.0}, ['x'])
     """
 
-    _point: Point
+    _kind = "penalised"
 
     @property
     def params(self) -> pd.Series:
         """The coefficients, on the original scale."""
-        return pd.Series(self._coefs[0], self._spec.column_names, copy=True)
-
-    @property
-    def df_resid(self) -> float:
-        """The number of observations less the intercept and the coefficients `selected`."""
-        return self.nobs - self.df_model - (self._spec.intercept is not None)
-
-    @property
-    def _predictor(self) -> Linear:
-        return Linear(self._coefs[0])
-
-    @cached_property
-    def _goodness(self) -> Goodness:
-        """Take the null deviance from the path, which has fitted that model already."""
-        data, null = self._rows().data, self._point.trace.null_deviance
-        llf, llnull = (log_likelihood(data, self.family, each) for each in (self.deviance, null))
-        kl = kl_terms(self._observations, self.family, self._eta).sum()
-        return Goodness(null, llf, llnull, float(kl))
+        names = self.family._coefficient_names(self._spec.column_names)
+        return pd.Series(self._coefs.ravel(), names, copy=True)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PenalisedMultinomialResults(_Penalised, ClassResults):
+class PenalisedMultinomialResults(PointResults):
     """A penalised multinomial GLM, as `PathResults.at` returns it. No class is a reference.
 
     Examples
@@ -197,21 +168,21 @@ class PenalisedMultinomialResults(_Penalised, ClassResults):
     ['foot', 'bus', 'car']
     """
 
-    _point: Point
+    _kind = "penalised multinomial"
+
+    @property
+    def classes(self) -> list[Label]:
+        """The values of the response, in the order of `predict`'s columns."""
+        return list(self.family.predictors)
 
     @property
     def params(self) -> pd.DataFrame:
         """The coefficients on the original scale, with a column for each class."""
         return pd.DataFrame(self._coefs.T, self._spec.column_names, self.classes, copy=True)
 
-    @property
-    def _predictor(self) -> Linear:
-        return Linear(self._coefs)
-
 
 def penalised(
-    spec: DesignSpec, counts: RowCounts, training: Training | None, family: Any, point: Point
+    spec: DesignSpec, counts: RowCounts, training: Training | None, family: Family, point: Point
 ) -> PenalisedResults | PenalisedMultinomialResults:
-    if family is None:
-        return PenalisedMultinomialResults(spec, counts, training, point)
-    return PenalisedResults(spec, counts, training, family, point)
+    kind = PenalisedMultinomialResults if family._outcomes else PenalisedResults
+    return kind(spec, counts, training, family, point)

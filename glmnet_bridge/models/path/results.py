@@ -2,38 +2,49 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import ClassVar, NoReturn
 
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Floats
+from glmnet_bridge._typing import Floats, RowValues, TableLike
 from glmnet_bridge.errors import DataError, check_choice, warn
 from glmnet_bridge.families import Family
-from glmnet_bridge.formula import ModelFrame
+from glmnet_bridge.fitting.path.options import PathOptions, number, read_lambdas
+from glmnet_bridge.fitting.path.validation import RULES, Validation
+from glmnet_bridge.fitting.training import Training
+from glmnet_bridge.formula import ModelFrame, NewRows
 from glmnet_bridge.inference.summary import Summary, Table, format_count, format_total
 from glmnet_bridge.linalg.threads import parallel_map
-from glmnet_bridge.models.glm.cautions import Caution
-from glmnet_bridge.models.path.estimate import PathEstimate, estimate_path
+from glmnet_bridge.models.path.estimate import PathEstimate, Point, estimate_path
 from glmnet_bridge.models.path.notes import (
     penalty_name,
     shape_notes,
     trace_cautions,
     validation_cautions,
 )
-from glmnet_bridge.models.path.options import PathOptions, number, read_lambdas
 from glmnet_bridge.models.path.point import (
     PenalisedMultinomialResults,
     PenalisedResults,
-    Point,
+    PointResults,
     penalised,
 )
-from glmnet_bridge.models.path.validation import RULES, Validation
-from glmnet_bridge.models.results import Results
-from glmnet_bridge.models.training import Training
+from glmnet_bridge.models.path.schema import ESTIMATE, OPTIONS
+from glmnet_bridge.results.base import Results, Statistics
+from glmnet_bridge.results.cautions import Caution
+from glmnet_bridge.results.model import family_facts
+from glmnet_bridge.results.prediction import Which
+from glmnet_bridge.results.summary import RESPONSE, ROWS, Layout
 from glmnet_bridge.solvers.progress import Progress
+from glmnet_bridge.storage.parts import DOMAINS
+from glmnet_bridge.storage.schema import Many, Record, Schema
 
 _ROWS_SHOWN = 15
+_LAYOUT = Layout(
+    "Elastic-Net Path",
+    (*RESPONSE, "Model Family", "Link Function", "Penalty", "Converged"),
+    (*ROWS, "No. Lambdas", "Null Deviance", "Folds"),
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,6 +63,13 @@ class PathResults(Results):
     _estimate: PathEstimate
     _options: PathOptions
 
+    _kind = "path"
+    _schema: ClassVar[Schema] = Results._schema | {"estimate": ESTIMATE, "options": OPTIONS}
+    _statistics_schema: ClassVar[Schema] = Results._statistics_schema | {
+        "domains": DOMAINS,
+        "by_lambda": Many(Record(dict, **PointResults._statistics_schema)),
+    }
+
     @classmethod
     def _fit(cls, training: Training, options: PathOptions, show: bool | None) -> "PathResults":
         estimate = estimate_path(training, options, show)
@@ -60,7 +78,7 @@ class PathResults(Results):
     @property
     def family(self) -> Family | None:
         """The family with its link, or None for a multinomial."""
-        return self._estimate.family
+        return None if self._estimate.family._outcomes else self._estimate.family
 
     @property
     def l1_ratio(self) -> float:
@@ -80,9 +98,10 @@ class PathResults(Results):
         """
         names = self._spec.column_names
         coefs = self._estimate.trace.in_full(len(names))
-        columns: Any = names
-        if self.family is None:
-            columns = pd.MultiIndex.from_product([self._spec.classes, names], names=["class", None])
+        if classes := self._estimate.family._outcomes:
+            columns = pd.MultiIndex.from_product([classes, names], names=["class", None])
+        else:
+            columns = pd.Index(self._estimate.family._coefficient_names(names))
         return pd.DataFrame(coefs.reshape(len(coefs), -1), self._index, columns, copy=False)
 
     @property
@@ -95,10 +114,11 @@ class PathResults(Results):
         """
         trace, validation = self._estimate.trace, self._estimate.validation
         slopes = trace.coefs[..., trace.positions != self._spec.intercept]
+        null = trace.null_deviance if self._estimate.family._has_saturated_model else np.nan
         columns = {
             "df": slopes.any(axis=1).sum(axis=1),
             "deviance": trace.deviance,
-            "deviance_ratio": 1 - trace.deviance / (trace.null_deviance or np.nan),
+            "deviance_ratio": 1 - trace.deviance / (null or np.nan),
             "converged": trace.converged,
         }
         if validation is not None:
@@ -131,7 +151,7 @@ class PathResults(Results):
         return float(self.lambdas[self._validation("lambda_1se").choose("1se")])
 
     def at(
-        self, lam: float | str, *, data: Any = None
+        self, lam: float | str, *, data: TableLike | None = None
     ) -> PenalisedResults | PenalisedMultinomialResults:
         """Return the fit at one lambda.
 
@@ -160,33 +180,35 @@ class PathResults(Results):
                 rule = next((each for each in RULES if validation.choose(each) == at), None)
         fit = self._fit_of(Point(self._options, trace.only(at), rule))
         if self._training is None:
-            fit._knowing(self._statistics_by_lambda[at] | {"domains": self._domain_fields})
+            fit._knowing({**self._by_lambda[at], "domains": self._domains})
         return fit
-
-    def predict(self, new: Any = None, which: str = "mean") -> NoReturn:
-        """Refuse: a path is many models. Choose one, as in ``path.at(lam).predict(new)``."""
-        self._choose_first("predict")
 
     def summary(self) -> Summary:
         """Return a summary that prints as text, and renders in a notebook."""
-        family, table = self.family, self.table
-        left = [
-            *self._response_facts(),
-            ("Model Family", "multinomial" if family is None else family._label),
-            ("Link Function", "logit" if family is None else family.link.name),
-            ("Penalty", penalty_name(self.l1_ratio)),
-            ("Converged", "yes" if self.converged else "NO"),
-        ]
-        right = [*self._row_facts(), ("No. Lambdas", format_count(len(table)))]
-        right.append(("Null Deviance", format_total(self.null_deviance)))
-        if self.n_folds:
-            right.append(("Folds", format_count(self.n_folds)))
-        shown = self._shown(table)
-        notes = [caution.message for caution in self._cautions()]
+        family, table = self._estimate.family, self.table
+        facts = {
+            **family_facts(family),
+            "Penalty": penalty_name(self.l1_ratio),
+            "Converged": self.converged,
+            "No. Lambdas": len(table),
+            "Null Deviance": self.null_deviance,
+            "Folds": self.n_folds,
+        }
+        shown, notes = self._shown(table), shape_notes(self._options.family, family)
         if len(shown.rows) < len(table):
-            notes.append(f"{len(shown.rows)} of the lambdas are shown. All are in .table.")
-        notes += shape_notes(self._options.family, family) + self._row_notes()
-        return Summary("Elastic-Net Path", left, right, [shown], notes)
+            notes.insert(0, f"{len(shown.rows)} of the lambdas are shown. All are in .table.")
+        return self._summarise(_LAYOUT, facts, [shown], notes)
+
+    def predict(
+        self,
+        new: TableLike | None = None,
+        which: Which = "mean",
+        *,
+        offset: RowValues = None,
+        exposure: RowValues = None,
+    ) -> NoReturn:
+        """Refuse: a path is many models. Choose one, as in ``path.at(lam).predict(new)``."""
+        self._choose_first("predict")
 
     def _shown(self, table: pd.DataFrame) -> Table:
         validation, marks = self._estimate.validation, dict[int, str]()
@@ -199,7 +221,10 @@ class PathResults(Results):
         for at in sorted({*evenly, *marks}):
             row = table.iloc[at]
             label = f"{table.index[at]:.4g}{marks.get(at, '')}"
-            fit = format_total(row["deviance"]), f"{row['deviance_ratio']:.2%}"
+            fit = (
+                format_total(row["deviance"]),
+                f"{row['deviance_ratio']:.2%}".replace("nan%", "n/a"),
+            )
             held_out = [f"{row['cv_deviance']:.5g}", f"{row['cv_std_error']:.3g}"] if marks else []
             rows.append([label, format_count(row["df"]), *fit, *held_out])
         return Table(headings + ["cv deviance", "std err"] * bool(marks), rows)
@@ -220,38 +245,41 @@ class PathResults(Results):
                 f"{lam:g} is not among the path's lambdas, and a saved path lacks the rows to fit "
                 f"it. Pass data=, or take the nearest: {float(nearest)!r}."
             )
-        options = replace(self._options, family=self.family, lambdas=(lam,), n_folds=None)
+        options = replace(self._options, family=self._estimate.family, lambdas=(lam,), n_folds=None)
         trace = estimate_path(self._training, options, False).trace
         for caution in trace_cautions(trace):
             warn(*caution)
         return self._fit_of(Point(self._options, trace, None))
 
     def _fit_of(self, point: Point) -> PenalisedResults | PenalisedMultinomialResults:
-        return penalised(self._spec, self._counts, self._training, self.family, point)
+        return penalised(self._spec, self._counts, self._training, self._estimate.family, point)
 
     @cached_property
-    def _domain_fields(self) -> dict[str, tuple[Any, ...]] | None:
-        return None if self._training is None else self._training.domains()
-
-    @cached_property
-    def _statistics_by_lambda(self) -> list[dict[str, Any]]:
+    def _by_lambda(self) -> tuple[Statistics, ...]:
         """What the summary at each lambda needs from the rows."""
         # The path holds the domains once, for all its lambdas.
         known, found = {"fingerprint": self._fingerprint, "domains": None}, []
 
-        def of_lambda(lam: float) -> dict[str, Any]:
+        def of_lambda(lam: float) -> Statistics:
             return self.at(lam)._knowing(known)._statistics()
 
         with Progress(None, "lambda", len(self.lambdas)) as progress:
             for statistics in parallel_map(of_lambda, self.lambdas):
                 found.append(statistics)
                 progress.advance()
-        return found
+        return tuple(found)
 
     def _cautions(self) -> list[Caution]:
         trace, validation = self._estimate.trace, self._estimate.validation
         in_folds = validation_cautions(validation, trace.lambdas) if validation else []
         return trace_cautions(trace) + in_folds
+
+    def _linear_predictor(self, rows: NewRows, which: Which) -> NoReturn:
+        self._choose_first("predict")
+
+    @property
+    def _output(self) -> Family:
+        return self._estimate.family
 
     def _refit(self, frame: ModelFrame) -> NoReturn:
         self._choose_first("compare")

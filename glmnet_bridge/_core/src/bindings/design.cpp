@@ -32,22 +32,34 @@ Column plain_column(const AnyColumn& array) {
             array.stride(0) * static_cast<Index>(array.itemsize()), nullptr};
 }
 
-// The Gram of the chosen slots, in full.
-void unpack_gram(const Design& design, In<double> packed, In<Index> slots, Out<double, 2> out) {
-    const DesignView& view = design.view;
-    const Index width = extent(slots);
-    require(extent(packed) == view.packed_size, "the packed Gram has the wrong size");
-    require(extent(out, 0) == width && extent(out, 1) == width, "the output has the wrong shape");
-    std::vector<Index> position(view.n_slots, -1);
-    for (Index j = 0; j < width; ++j) {
+// Where each slot comes among `slots`, or -1.
+std::vector<Index> places_of(const DesignView& view, const In<Index>& slots) {
+    std::vector<Index> place(view.n_slots, -1);
+    for (Index j = 0; j < extent(slots); ++j) {
         require(0 <= slots(j) && slots(j) < view.n_slots, "a slot is out of range");
-        position[slots(j)] = j;
+        place[slots(j)] = j;
     }
+    return place;
+}
+
+void unpack_diagonal(const Design& design, In<double> packed, Out<double> out) {
+    const DesignView& view = design.view;
+    require(extent(packed) == view.packed_size && extent(out) == view.n_slots, "wrong length");
+    for (Index s = 0; s < view.n_slots; ++s)
+        out(s) = packed(s < view.n_dense ? s * view.pitch + s : view.n_slots * view.pitch + s);
+}
+
+// The products of the slots `rows` with the slots `columns`.
+void unpack_gram(const Design& design, In<double> packed, In<Index> rows, In<Index> columns, Out<double, 2> out) {
+    const DesignView& view = design.view;
+    require(extent(packed) == view.packed_size, "the packed Gram has the wrong size");
+    require(extent(out, 0) == extent(rows) && extent(out, 1) == extent(columns), "the output has the wrong shape");
+    const std::vector<Index> row = places_of(view, rows), column = places_of(view, columns);
     nb::gil_scoped_release released;
-    std::fill_n(out.data(), width * width, 0.0);
+    std::fill_n(out.data(), extent(rows) * extent(columns), 0.0);
     const auto put = [&](Index s, Index t, double value) {
-        if (position[s] >= 0 && position[t] >= 0)
-            out(position[s], position[t]) = out(position[t], position[s]) = value;
+        if (row[s] >= 0 && column[t] >= 0) out(row[s], column[t]) = value;
+        if (row[t] >= 0 && column[s] >= 0) out(row[t], column[s]) = value;
     };
     const double* sums = packed.data();
     for (Index s = 0; s < view.n_slots; ++s) {
@@ -88,13 +100,18 @@ void precise_transpose_matvec(const Design& design, In<double> v, Out<double, 2>
                                                      out.data() + view.n_slots);
 }
 
-void quadratic_forms(const Design& design, Index start, Index stop, In<double, 2> matrix, Out<double> out) {
+void quadratic_forms(const Design& design, Index start, Index stop, In<double, 2> matrix, Out<double> out,
+                     Index block, std::optional<In<double>> diagonal) {
     design.check_rows(start, stop);
-    const Index n_slots = design.view.n_slots;
-    require(extent(matrix, 0) == n_slots && extent(matrix, 1) == n_slots && extent(out) == stop - start,
+    const DesignView& view = design.view;
+    require(diagonal ? 0 <= block && block < view.n_blocks : block == -1, "the block is out of range");
+    const Index left_out = diagonal ? view.blocks[block].n_cells : 0, width = view.n_slots - left_out;
+    require(extent(matrix, 0) == view.n_slots && extent(matrix, 1) == width && extent(out) == stop - start &&
+                (!diagonal || extent(*diagonal) == left_out),
             "wrong shape");
+    const Bordered bordered{matrix.data(), width, block, diagonal ? diagonal->data() : nullptr};
     nb::gil_scoped_release released;
-    active_design_kernels().quadratic_forms(design.view, start, stop, matrix.data(), out.data());
+    active_design_kernels().quadratic_forms(view, start, stop, bordered, out.data());
 }
 
 void expand(const Design& design, Index start, Index stop, In<Index> position, Out<double, 2> out) {
@@ -178,8 +195,10 @@ void bind_design(nb::module_& module) {
         .def("matvec", matvec, "start"_a, "stop"_a, "coefs"_a, "out"_a.noconvert())
         .def("accumulate", accumulate, "start"_a, "stop"_a, "v"_a.none(), "w"_a.none(), "out"_a.noconvert())
         .def("precise_transpose_matvec", precise_transpose_matvec, "v"_a, "out"_a.noconvert())
-        .def("unpack_gram", unpack_gram, "packed"_a, "slots"_a, "out"_a.noconvert())
-        .def("quadratic_forms", quadratic_forms, "start"_a, "stop"_a, "matrix"_a, "out"_a.noconvert())
+        .def("unpack_gram", unpack_gram, "packed"_a, "rows"_a, "columns"_a, "out"_a.noconvert())
+        .def("unpack_diagonal", unpack_diagonal, "packed"_a, "out"_a.noconvert())
+        .def("quadratic_forms", quadratic_forms, "start"_a, "stop"_a, "matrix"_a, "out"_a.noconvert(),
+             "block"_a = -1, "diagonal"_a.none() = nb::none())
         .def("expand", expand, "start"_a, "stop"_a, "position"_a, "out"_a.noconvert());
     module.def("summarise", summarise);
 }

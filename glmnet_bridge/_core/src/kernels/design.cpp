@@ -34,22 +34,26 @@ void accumulate(const DesignView& design, Index start, Index stop, const double*
 }
 
 // What the coded blocks add to row i's quadratic form.
-double coded_form(const Tile& tile, Index i, const double* matrix) {
+double coded_form(const Tile& tile, Index i, const Bordered& matrix) {
     const DesignView& design = tile.design;
+    const Index wide = matrix.block, left_out = design.n_slots - matrix.width;
     const auto slot = [&](Index b) { return design.blocks[b].first_slot + tile.codes(b)[i]; };
     const auto value = [&](Index b) { return tile.multiplier(b) ? tile.multiplier(b)[i] : 1.0; };
+    const auto row = [&](Index b) { return matrix.entries + slot(b) * matrix.width; };
+    const auto column = [&](Index b) { return b > wide ? slot(b) - left_out : slot(b); };
     double form = 0;
     for (Index a = 0; a < design.n_blocks; ++a) {
-        const double* row = matrix + slot(a) * design.n_slots;
+        const double* own = row(a);
         double earlier = 0;
-        for (Index j = 0; j < design.n_dense; ++j) earlier += row[j] * tile.column(j)[i];
-        for (Index b = 0; b < a; ++b) earlier += row[slot(b)] * value(b);
-        form += value(a) * (2 * earlier + row[slot(a)] * value(a));
+        for (Index j = 0; j < design.n_dense; ++j) earlier += own[j] * tile.column(j)[i];
+        for (Index b = 0; b < a; ++b) earlier += (b == wide ? row(b)[column(a)] : own[column(b)]) * value(b);
+        const double square = a == wide ? matrix.diagonal[tile.codes(a)[i]] : own[column(a)];
+        form += value(a) * (2 * earlier + square * value(a));
     }
     return form;
 }
 
-void quadratic_forms(const DesignView& design, Index start, Index stop, const double* matrix, double* out) {
+void quadratic_forms(const DesignView& design, Index start, Index stop, const Bordered& matrix, double* out) {
     Tile tile(design);
     const Index width = design.n_dense;
     Scratch<double> product(width * kTilePitch);
@@ -58,8 +62,8 @@ void quadratic_forms(const DesignView& design, Index start, Index stop, const do
         tile.hold_all();
         double* forms = out + (at - start);
         for (Index i = 0; i < tile.count; ++i) forms[i] = coded_form(tile, i, matrix);
-        blas::gemm('N', 'N', tile.count, width, width, 1.0, tile.column(0), kTilePitch, matrix,
-                   design.n_slots, 0.0, product.data(), kTilePitch);
+        blas::gemm('N', 'N', tile.count, width, width, 1.0, tile.column(0), kTilePitch, matrix.entries,
+                   matrix.width, 0.0, product.data(), kTilePitch);
         for (Index j = 0; j < width; ++j)
             for (Index i = 0; i < tile.count; ++i) forms[i] += product[j * kTilePitch + i] * tile.column(j)[i];
     }

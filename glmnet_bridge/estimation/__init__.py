@@ -1,1 +1,0 @@
-"""Maximum likelihood for a GLM: from rows to an estimate, through every hard case."""

@@ -1,1 +1,0 @@
-"""The multinomial GLM: one linear predictor for each class, under the softmax."""

@@ -1,0 +1,163 @@
+"""Families of one mean with a variance function: exponential dispersion models."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from glmnet_bridge._core import native
+from glmnet_bridge._typing import Floats, Mask
+from glmnet_bridge.families.base import Curvature, Family, RowTerms, Totals
+from glmnet_bridge.families.links import PROBABILITY_LINKS, Link
+
+_LINKS_WITH_UNITS = ("identity", "inverse", "inverse_squared", "sqrt")
+
+
+class ExponentialFamily(Family):
+    """A deviance, a variance function and a link."""
+
+    estimates_scale = True
+
+    _canonical_link: str | None = None
+    _mean_range = (0.0, np.inf)
+    _support = "a positive response"
+    _has_saturated_model = True
+
+    def terms(self, y: Floats, eta: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return each row's deviance, score and expected information, for a weight of 1."""
+        return self._row_terms(np.array(y, np.float64), np.array(eta, np.float64), None)
+
+    def kl(self, y: ArrayLike, mean: ArrayLike, scale: ArrayLike = 1.0) -> Floats:
+        y, mean = np.asarray(y, dtype=np.float64), np.asarray(mean, dtype=np.float64)
+        return self._kl(y, mean, Link("identity")) / np.asarray(scale)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _rebuild, (type(self), self._settings(), self.link.name)
+
+    def _settings(self) -> dict[str, Any]:
+        return {}
+
+    @abstractmethod
+    def _row_terms(
+        self, y: Floats, eta: Floats, weights: Floats | None, kind: int = Curvature.EXPECTED
+    ) -> RowTerms[Floats]: ...
+
+    @abstractmethod
+    def _kl(self, y: Floats, eta: Floats, link: Link) -> Floats:
+        """Return each row's KL divergence at unit dispersion."""
+
+    @property
+    def _is_canonical(self) -> bool:
+        return self.link.name == self._canonical_link
+
+    @cached_property
+    def _eta_range(self) -> tuple[float, float]:
+        return self.link._eta_range(*self._mean_range)
+
+    @cached_property
+    def _limits(self) -> dict[int, float]:
+        """The finite means that a linear predictor can tend to, by the sign of its infinity."""
+        if self.link.name == "inverse" and self._eta_range[0] < 0:
+            return {}  # the mean passes through zero at infinity, and comes back on the other side
+        ends = zip((-1, 1), self._eta_range, strict=True)
+        limits = {side: float(self.link.inverse(end)) for side, end in ends if math.isinf(end)}
+        return {side: limit for side, limit in limits.items() if math.isfinite(limit)}
+
+    @property
+    def _separates(self) -> Literal["by means"] | None:
+        reachable = any(self._supports(np.array(limit)) for limit in self._limits.values())
+        return "by means" if reachable else None
+
+    def _units(
+        self, curvatures: Callable[[], Floats], weight: float, null_deviance: float
+    ) -> tuple[Floats, float]:
+        if self.link.name in _LINKS_WITH_UNITS:
+            return np.sqrt(null_deviance / curvatures())[None], null_deviance
+        return np.ones((1, 1)), weight if self._response == "binomial" else float(curvatures()[0])
+
+    def _supports(self, y: Floats) -> Mask:
+        return y > 0
+
+    def _response_sums(self, y: Floats, weights: Floats | None) -> Floats:
+        return np.array([y.sum() if weights is None else weights.dot(y)])
+
+    def _typical_mean(self, totals: Totals) -> float:
+        """Return the mean response, moved if need be to where the link is finite."""
+        mean, (low, high) = totals.mean, self._eta_range
+        if low < self.link(mean) < high and self.variance(mean) > 0:
+            return mean
+        margin = 0.5 / (totals.nobs + 1)
+        if self.link.name in PROBABILITY_LINKS or self._mean_range[1] == 1:
+            return min(max(mean, margin), 1 - margin)
+        return abs(mean) or margin
+
+    def _level(self, totals: Totals) -> Floats:
+        return self.link([self._typical_mean(totals)])
+
+    def _least_dispersion(self, totals: Totals) -> float:
+        if not self.estimates_scale:
+            return min(1.0, abs(float(totals.sums[0])) or totals.weight)
+        # An exact fit has no dispersion to measure by, only the rounding of its means.
+        mean = totals.mean
+        variance = float(self.variance(mean))
+        signal = mean**2 / variance if mean and variance > 0 else 1e-20
+        return 1e-18 * signal * totals.weight / totals.nobs
+
+    def _mean_gradients(
+        self, eta: Floats, weights: Floats, pull_back: Callable[[Floats], Floats]
+    ) -> Floats:
+        slopes = np.where(np.isinf(eta), 0.0, self.link.inverse_derivative(eta))
+        return pull_back(weights * slopes)[None]
+
+    def _kl_terms(self, y: Floats, eta: Floats, weights: Floats) -> Floats:
+        return weights * self._kl(y, eta, self.link)
+
+    def _residual_and_variance(
+        self, y: Floats, eta: Floats, weights: Floats | None = None
+    ) -> tuple[Floats, Floats]:
+        mean = self.link.inverse(eta)
+        return y - mean, self.variance(mean)
+
+    def _saturated_log_likelihood(self, y: Floats, weights: Floats, dispersion: float) -> Floats:
+        return np.full(len(y), np.nan)
+
+
+def _rebuild(kind: type[Family], settings: dict[str, Any], link: str) -> Family:
+    return kind(**settings, link=link)
+
+
+class CompiledFamily(ExponentialFamily):
+    """A family whose deviance and derivatives the core computes."""
+
+    _kernel: ClassVar[str]
+
+    @property
+    def _shape(self) -> float:
+        return 0.0
+
+    def _likelihood(self, link: str) -> native.Likelihood:
+        return native.Likelihood(native.Family[self._kernel], self._shape, native.Link[link])
+
+    @cached_property
+    def _compiled(self) -> native.Likelihood:
+        return self._likelihood(self.link.name)
+
+    def _row_terms(
+        self, y: Floats, eta: Floats, weights: Floats | None, kind: int = Curvature.EXPECTED
+    ) -> RowTerms[Floats]:
+        out = np.empty((3, len(y)))
+        self._compiled.row_terms(kind, y, weights, eta, out)
+        return RowTerms(*out)
+
+    def unit_deviance(self, y: ArrayLike, mean: ArrayLike) -> Floats:
+        """Return the deviance of each observation from its mean, for a weight of 1."""
+        y, mean = np.broadcast_arrays(np.asarray(y, np.float64), np.asarray(mean, np.float64))
+        out = np.empty((3, y.size))
+        self._likelihood("identity").row_terms(0, y.flatten(), None, mean.flatten(), out)
+        low, high = self._mean_range
+        deviance = np.where(y == mean, 0.0, out[0].reshape(y.shape))
+        return np.where(self._supports(y) & (mean >= low) & (mean <= high), deviance, np.nan)[()]

@@ -1,0 +1,93 @@
+"""Optima at the edge of what a link allows, such as a fitted risk of 1 under the log link.
+
+Halving steps can jam against such an edge, short of the optimum. A logarithmic barrier, lowered by
+stages, follows the interior instead.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from glmnet_bridge._typing import Array, Floats
+from glmnet_bridge.families.base import Curvature, Family, RowTerms
+from glmnet_bridge.families.curvature import as_matrices
+from glmnet_bridge.fitting.objective import Deviance
+from glmnet_bridge.linalg.observations import Observations
+from glmnet_bridge.solvers import newton
+from glmnet_bridge.solvers.control import Control
+from glmnet_bridge.solvers.objective import Iteration, Solution
+
+_STAGES = 0.1 ** np.arange(1, 12)
+_STAGE = Control("newton", tol=1e-7, maxiter=50, progress=False)
+_CLOSE = 1e-5  # to the edge, relative to the row furthest from it
+
+
+def has_edges(family: Family) -> bool:
+    return any(map(math.isfinite, family._eta_range))
+
+
+def _gaps(family: Family, eta: Floats) -> tuple[Floats, Floats]:
+    low, high = family._eta_range
+    return eta - low, high - eta
+
+
+def _extreme_gaps(part: Observations, family: Family, coefs: Floats) -> tuple[float, float]:
+    gaps = np.minimum(*_gaps(family, part.linear_predictor(coefs)))
+    return gaps.min(initial=np.inf), gaps.max(initial=0.0)
+
+
+def _clearance(objective: Deviance, family: Family, coefs: Floats) -> tuple[float, float]:
+    least, most = zip(*objective.data.gather(_extreme_gaps, family, coefs), strict=True)
+    return min(least), max(most)
+
+
+def may_be_jammed(objective: Deviance, family: Family, solution: Solution) -> bool:
+    least, most = _clearance(objective, family, solution.params)
+    return least <= _CLOSE * most or most < 1e-10
+
+
+@dataclass(frozen=True)
+class Barrier:
+    """A family's deviance, plus a barrier on the rows that have any weight."""
+
+    family: Family
+    height: float
+    _compiled = None
+
+    def _row_terms(
+        self, y: Array, eta: Floats, weights: Floats | None, kind: int = Curvature.EXPECTED
+    ) -> RowTerms[Floats]:
+        deviance, score, plain = self.family._row_terms(y, eta, weights, kind)
+        if not np.isfinite(deviance).all():
+            return RowTerms(np.full(len(y), np.inf), np.zeros(len(y)), np.zeros(len(y)))
+        curvature, ends = as_matrices(plain).entry(0, 0), self.family._eta_range
+        for edge, gap, sign in zip(ends, _gaps(self.family, eta), (1, -1), strict=True):
+            if math.isfinite(edge):
+                gap = gap if weights is None else np.where(weights > 0, gap, np.inf)
+                # gap / (1 + gap) levels off, so the barrier cannot itself drive rows to infinity.
+                deviance += 2 * self.height * np.log1p(1 / gap)
+                push = self.height / (gap * (1 + gap))
+                score += sign * push
+                curvature += push * (1 / gap + 1 / (1 + gap))
+        return RowTerms(deviance, score, curvature)
+
+
+def closes_in(clearances: list[float]) -> bool:
+    """An interior optimum stays put as the barrier falls; one on the edge keeps closing in."""
+    return clearances[-1] < 0.5 * clearances[-3]
+
+
+def follow_barrier(objective: Deviance, family: Family, start: Floats) -> tuple[Solution, bool]:
+    """Return the optimum over the closed feasible region, and whether it lies on the edge."""
+    point, clearances = start, []
+    history: list[Iteration] = []
+    unit = objective.dispersion(objective.evaluate(start, Curvature.NONE).deviance)
+    for height in unit * _STAGES:
+        stage = newton.minimise(replace(objective, loss=Barrier(family, height)), point, _STAGE)
+        if math.isfinite(objective.evaluate(stage.params, Curvature.NONE).deviance):
+            point = stage.params
+        history += stage.history[1:] if history else stage.history
+        clearances.append(_clearance(objective, family, point)[0])
+    evaluation = objective.evaluate(point, Curvature.NONE)
+    return Solution(point, evaluation, stage.status, tuple(history)), closes_in(clearances)

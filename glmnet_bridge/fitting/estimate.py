@@ -1,0 +1,96 @@
+"""What a GLM fit found, as plain data."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge.fitting.separation.base import Separation
+from glmnet_bridge.linalg.basis import Basis
+from glmnet_bridge.linalg.covariance import Covariance
+from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.predictors.linear import LinearPredictor
+from glmnet_bridge.solvers.objective import Iteration, Status
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """Coefficients in working columns, where arithmetic on them is accurate.
+
+    Attributes
+    ----------
+    inverse_information : Covariance
+        Their covariance at unit dispersion. It is NaN where that would not be valid.
+    aliased_columns : array of int
+        The design's columns that no data of this shape could estimate.
+    alias_probe : array or None
+        Multiples of the design's columns that sum to zero on rows whose prediction is estimable.
+    separation : Separation or None
+        If set, the rest describes the rows that it leaves.
+    theta_se : float or None
+        Set if the negative binomial's shape was estimated.
+    """
+
+    linear: LinearPredictor
+    inverse_information: Covariance
+    deviance: float
+    status: Status
+    history: tuple[Iteration, ...]
+    aliased_columns: Indices
+    alias_probe: Floats | None = None
+    separation: Separation | None = None
+    on_boundary: bool = False
+    theta_se: float | None = None
+
+    @property
+    def basis(self) -> Basis:
+        assert self.linear.basis is not None
+        return self.linear.basis
+
+    @property
+    def coefs(self) -> Floats:
+        return self.linear.params
+
+    @property
+    def rank(self) -> int:
+        return (self.basis.n_columns - len(self.aliased_columns)) * len(self.linear.free)
+
+    @property
+    def aliased(self) -> Indices:
+        """The positions in `params()` of the aliased columns."""
+        starts = self.basis.n_columns * np.arange(len(self.linear.free))
+        return (starts[:, None] + self.aliased_columns).ravel()
+
+    @property
+    def separated(self) -> Indices:
+        return self.aliased_columns[:0] if self.separation is None else self.separation.columns
+
+    def params(self) -> Floats:
+        """Return the coefficients of the design's own columns, for each free predictor in turn."""
+        params = self._without_lost(self.basis.to_original(self.coefs))
+        if self.separation is not None:
+            way = np.atleast_2d(self.separation.direction)[self.linear.free].ravel()[self.separated]
+            params[self.separated] = np.where(way == 0, np.nan, np.copysign(np.inf, way))
+        return params
+
+    def errors(self, working: Covariance) -> Floats:
+        """Return the standard errors of `params`, from a covariance of `coefs`."""
+        variances = working.to_original(self.basis).diagonal()
+        return self._without_lost(np.sqrt(np.maximum(variances, 0)))
+
+    def covariance_of_params(self, working: Covariance) -> Floats:
+        """Carry a covariance of `coefs` over to `params`, in full."""
+        return self._without_lost(self._without_lost(working.to_original(self.basis).dense()).T)
+
+    def linear_predictor(self, design: Design, offset: Floats | None) -> Floats:
+        """Return the linear predictors of any rows: infinite where a separation takes them."""
+        eta = self.linear.linear_predictor(design, offset)
+        return eta if self.separation is None else eta + self.separation.limits(design)
+
+    def pull_back(self, design: Design, cotangent: Floats) -> Floats:
+        return self.linear.pull_back(design, cotangent)
+
+    def _without_lost(self, values: Floats) -> Floats:
+        if len(self.aliased_columns) or self.separation is not None:
+            values[self.aliased] = values[self.separated] = np.nan
+        return values

@@ -1,0 +1,70 @@
+"""Firth's bias reduction: the root of the score plus half the leverages times the link's turn.
+
+Only under a canonical link is that the slope of anything, so steps are judged by the adjusted score
+itself.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.families.base import Curvature, Family
+from glmnet_bridge.families.curvature import as_matrices
+from glmnet_bridge.families.links import PROBABILITY_LINKS
+from glmnet_bridge.fitting.objective import Deviance
+from glmnet_bridge.linalg.covariance import Covariance
+from glmnet_bridge.linalg.observations import Observations
+from glmnet_bridge.solvers.control import Control
+from glmnet_bridge.solvers.objective import Evaluation, Solution
+from glmnet_bridge.solvers.progress import Progress
+from glmnet_bridge.solvers.scoring import Scoring
+
+_MAXITER = 300
+
+
+def firth_applies(family: Family) -> bool:
+    links = {"binomial": PROBABILITY_LINKS, "poisson": ("log",)}
+    return family.link.name in links.get(family.name, ())
+
+
+def check_firth(family: Family, control: Control) -> None:
+    if not firth_applies(family):
+        raise ValueError(
+            f"firth=True is not available for the {family.name} family with the {family.link.name} "
+            f"link. Use the binomial with {', '.join(PROBABILITY_LINKS)}, or the Poisson with log."
+        )
+    if control.method != "irls":
+        raise ValueError(f"firth=True has its own solver, so leave out method={control.method!r}.")
+
+
+@dataclass(frozen=True)
+class Adjusted:
+    """A deviance with Firth's score. It is infeasible where the information is singular."""
+
+    plain: Deviance
+    family: Family
+
+    def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
+        found = self.plain.evaluate(params, Curvature.EXPECTED)
+        if not math.isfinite(found.deviance) or (inverse := found.matrix.inverse()) is None:
+            return replace(found, deviance=math.inf)
+        adjustment = self.plain.data.total(_adjustment, self.family, params, inverse)
+        return replace(found, score=found.score + adjustment)
+
+    def dispersion(self, deviance: float) -> float:
+        return self.plain.dispersion(deviance)
+
+
+def _adjustment(part: Observations, family: Family, coefs: Floats, inverse: Covariance) -> Floats:
+    eta = part.linear_predictor(coefs)
+    weights = as_matrices(family._row_terms(part.y, eta, part.weights).curvature).entry(0, 0)
+    leverages = weights * part.design.variances(inverse)
+    return part.design.transpose_matvec(leverages * family.link._turn(eta) / 2)
+
+
+def solve_firth(objective: Deviance, family: Family, start: Floats, control: Control) -> Solution:
+    """Find the root by scoring steps, corrected by secants for the adjustment's own slope."""
+    limit, adjusted = control.maxiter or _MAXITER, Adjusted(objective, family)
+    method = Scoring(adjusted, start, control.tol / 30, limit, 5, most_increase=2 * len(start))
+    with Progress(control.progress, "iteration") as progress:
+        return replace(method.descend(progress), curvature=Curvature.EXPECTED)

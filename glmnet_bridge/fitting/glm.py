@@ -1,0 +1,131 @@
+"""The whole of a GLM fit: identify the columns, solve, then meet whatever the solution shows."""
+
+import math
+from dataclasses import replace
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.errors import DataError
+from glmnet_bridge.families import Custom, NegativeBinomial
+from glmnet_bridge.families.base import Curvature, Family
+from glmnet_bridge.families.exponential import ExponentialFamily
+from glmnet_bridge.fitting.estimate import Estimate
+from glmnet_bridge.fitting.polish import polish
+from glmnet_bridge.fitting.problem import Problem, prepare
+from glmnet_bridge.fitting.separation.base import Separation
+from glmnet_bridge.fitting.separation.resolve import solve_to_limit
+from glmnet_bridge.fitting.shape import ShapeLikelihood, has_free_shape
+from glmnet_bridge.fitting.solve import Solved, solve
+from glmnet_bridge.fitting.start import given_start
+from glmnet_bridge.linalg.covariance import undefined_covariance
+from glmnet_bridge.linalg.observations import Dataset, Observations
+from glmnet_bridge.linalg.threads import serial_blas
+from glmnet_bridge.predictors.base import FittedPredictor
+from glmnet_bridge.predictors.linear import LinearPredictor
+from glmnet_bridge.solvers.control import Control
+from glmnet_bridge.solvers.objective import Status
+
+QUIETLY = Control(progress=False)
+_SHAPE_ROUNDS = 100
+
+
+def estimate_glm(
+    data: Dataset,
+    n_columns: int,
+    intercept: int | None,
+    family: Family,
+    control: Control = QUIETLY,
+    firth: bool = False,
+    start_params: Floats | None = None,
+) -> tuple[Estimate, Family]:
+    """Fit a GLM, silently. Return the estimate, and the family with any shape filled in."""
+    with serial_blas:
+        whole = prepare(data, n_columns, intercept)
+        if free_shape := has_free_shape(family):
+            family = NegativeBinomial(family.link, theta=math.inf)
+        start = None if start_params is None else _checked_start(whole, family, start_params)
+        separation = theta_se = None
+        if firth:
+            solved = solve(whole, family, control, start, firth)
+        else:
+            separation, solved = solve_to_limit(whole, family, control, start)
+        if isinstance(family, Custom):
+            solved.problem.data.gather(_check_custom, family, solved.solution.params)
+        if free_shape:
+            family, theta_se, solved = _estimate_shape(solved, family, control)
+        if isinstance(family, ExponentialFamily):
+            solved = polish(solved, family, control, firth)
+        estimate = _estimate(whole, family, solved, separation, theta_se)
+        if separation is not None:  # a response beyond the mean's limit keeps some deviance there
+            estimate = replace(estimate, deviance=data.total(deviance_of, family, estimate))
+        return estimate, family
+
+
+def row_deviances(part: Observations, family: Family, predictor: FittedPredictor) -> Floats:
+    eta = predictor.linear_predictor(part.design, part.offset)
+    return family._row_terms(part.y, eta, part.weights, Curvature.NONE).deviance
+
+
+def deviance_of(part: Observations, family: Family, predictor: FittedPredictor) -> float:
+    return float(row_deviances(part, family, predictor).sum())
+
+
+def _estimate(
+    whole: Problem,
+    family: Family,
+    solved: Solved,
+    separation: Separation | None,
+    theta_se: float | None,
+) -> Estimate:
+    solution, inverse, status = solved.solution, solved.inverse, solved.solution.status
+    if inverse is None and solution.converged and not solved.on_boundary:
+        status = Status.STALLED
+    if inverse is None or solved.on_boundary:
+        inverse = undefined_covariance(len(solution.params))
+    return Estimate(
+        LinearPredictor(
+            len(family.predictors), family._held, solved.problem.basis, solution.params
+        ),
+        inverse,
+        solved.deviance,
+        status,
+        solution.history,
+        whole.basis.aliased,
+        whole.alias_probe(),
+        separation,
+        solved.on_boundary,
+        theta_se,
+    )
+
+
+def _checked_start(problem: Problem, family: Family, params: Floats) -> Floats:
+    start = given_start(problem, params)
+    there = replace(LinearPredictor.of(family), basis=problem.basis, params=start)
+    if not math.isfinite(problem.data.total(deviance_of, family, there)):
+        raise DataError(
+            f"start_params gives some rows a mean that the {family.name} family does not allow. "
+            "Leave it out, and a feasible start is found."
+        )
+    return start
+
+
+def _check_custom(part: Observations, family: Custom, coefs: Floats) -> None:
+    family._check_consistent(part.y, family.mean(part.linear_predictor(coefs)))
+
+
+def _estimate_shape(
+    solved: Solved, family: Family, control: Control
+) -> tuple[Family, float, Solved]:
+    """Alternate between theta and the coefficients, which are nearly independent."""
+    theta, error = math.inf, math.nan
+    if not solved.problem.data.n_rows:
+        return family, error, solved
+    likelihood = ShapeLikelihood(solved.problem.data, family.link)
+    for _ in range(_SHAPE_ROUNDS):
+        before, (theta, error) = theta, likelihood.maximise(solved.solution.params, theta)
+        if theta == before == math.inf:
+            return family, error, solved
+        family = NegativeBinomial(family.link, theta=theta)
+        solved = solve(solved.problem, family, control, solved.solution.params).after(solved)
+        if math.isclose(theta, before, rel_tol=control.tol):
+            return family, error, solved
+    return family, error, solved._replace(solution=replace(solved.solution, status=Status.MAXITER))

@@ -1,0 +1,47 @@
+"""The GLM that a network starts from."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.families.base import Family, Totals
+from glmnet_bridge.fitting.glm import estimate_glm
+from glmnet_bridge.fitting.null import intercept_only
+from glmnet_bridge.fitting.problem import prepare
+from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.linalg.basis import Basis
+from glmnet_bridge.linalg.observations import Dataset
+
+
+class Baseline(NamedTuple):
+    """A GLM and its null model, with any shape estimated in `family`.
+
+    `coefs` has a column for each linear predictor, and is None under separation.
+    """
+
+    family: Family
+    basis: Basis
+    coefs: Floats | None
+    alias_probe: Floats | None
+    deviance: float
+    null_level: Floats
+    null_deviance: float
+
+
+def fit_baseline(data: Dataset, spec: DesignSpec, family: Family) -> Baseline:
+    shape = len(spec.column_names), spec.intercept
+    glm, family = estimate_glm(data, *shape, family)
+    if glm.separation is None:
+        basis, coefs = glm.basis, np.atleast_2d(glm.linear.table(glm.coefs)).T
+    else:
+        basis, coefs = prepare(data, *shape).basis, None
+    return Baseline(family, basis, coefs, glm.alias_probe, glm.deviance, *_null(data, family))
+
+
+def _null(data: Dataset, family: Family) -> tuple[Floats, float]:
+    totals = data.total(Totals.of, family)
+    if (deviance := family._null_deviance(totals)) is not None:
+        return family._level(totals), deviance
+    null, _ = estimate_glm(data.apply(intercept_only), 1, 0, family)
+    return null.linear.table(null.params()).ravel(), null.deviance

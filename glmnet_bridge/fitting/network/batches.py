@@ -1,0 +1,95 @@
+"""Training by SGD or Adam, stopped early on held-out rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from glmnet_bridge._typing import Array, Floats, Indices
+from glmnet_bridge.families.base import Curvature, Family
+from glmnet_bridge.fitting.folds import Folds, fold_of
+from glmnet_bridge.fitting.network.descent import Trained
+from glmnet_bridge.fitting.network.options import Options
+from glmnet_bridge.fitting.network.task import Task
+from glmnet_bridge.fitting.objective import with_penalty
+from glmnet_bridge.linalg.observations import Observations
+from glmnet_bridge.penalties import Ridge
+from glmnet_bridge.predictors.network import Network
+from glmnet_bridge.solvers import stochastic
+from glmnet_bridge.solvers.objective import Evaluation, Status
+from glmnet_bridge.solvers.stochastic import HeldOut
+
+_FEWEST_TO_HOLD_OUT = 50
+_RIDGES = (1.0, 0.03, 5.0)
+_CLEAR_GAIN = 0.03  # one set of held-out rows is too noisy to settle smaller differences
+
+
+@dataclass(frozen=True, eq=False)
+class _Batches:
+    """Rows in memory, for mini-batch descent. Scores are multiplied by `pace`."""
+
+    training: Observations
+    validation: Observations | None
+    network: Network
+    family: Family
+    penalty: Ridge
+    pace: float
+
+    @property
+    def n_rows(self) -> int:
+        return self.training.n_rows
+
+    def evaluate_batch(self, params: Array, rows: Indices, seed: int) -> Evaluation:
+        found = self.network.evaluate(self.training, self.family, params, Curvature.NONE, rows)
+        share = Ridge(len(rows) / self.n_rows * self.penalty.strengths)
+        with np.errstate(over="ignore", invalid="ignore"):  # the solver reports divergence
+            found = with_penalty(found, share, params, Curvature.NONE)
+            found.score *= self.pace
+        return found
+
+    def held_out(self, params: Array) -> HeldOut | None:
+        if self.validation is None:
+            return None
+        total = self.network.deviance(self.validation, self.family, params)
+        return HeldOut(total / self.validation.frequencies_or_ones().sum())
+
+
+def ridge_for_batches(task: Task, options: Options) -> float:
+    """Return the plain penalty, unless another does clearly better on the held-out rows."""
+    plain = task.plain_ridge()
+    if task.data.n_rows < _FEWEST_TO_HOLD_OUT:
+        return plain
+    start, ridges = task.random_start((options.seed, 1)), [plain * each for each in _RIDGES]
+    scores = [train_in_batches(task, options, ridge, start)[0] for ridge in ridges]
+    scores[0] = task.lowered(scores[0], _CLEAR_GAIN)
+    return ridges[int(np.argmin(scores))]
+
+
+def train_in_batches(
+    task: Task, options: Options, penalty: float, start: Floats
+) -> tuple[float, Trained]:
+    """Return the network, after the deviance by which to rank it: held out, if rows allow."""
+    rows, held_out = task.data, None
+    assert isinstance(rows, Observations)
+    if rows.n_rows >= _FEWEST_TO_HOLD_OUT:
+        folds = Folds.over(rows, 5 if rows.n_rows < 10_000 else 10, options.seed)
+        rows, held_out = (fold_of(rows, folds, 0, held) for held in (False, True))
+    pace = task.data.n_rows / task.mass
+    batches = _Batches(rows, held_out, task.network, task.family, task.penalty(penalty), pace)
+    schedule = options.schedule(rows.n_rows)
+    found = stochastic.minimise(batches, start, schedule, options.seed, options.progress)
+    at_start = batches.evaluate_batch(start, np.arange(rows.n_rows), 0).deviance / rows.n_rows
+    status = _status(found, max(at_start, task.unit))
+    trained = Trained(found.params, np.full(task.n_groups, penalty), status, found.history)
+    scored = batches.held_out(found.params)
+    return task.deviance(found.params) if scored is None else scored.deviance, trained
+
+
+def _status(found: stochastic.StochasticSolution, at_start: float) -> Status:
+    trail = [epoch.deviance for epoch in found.history]
+    if found.status is Status.DIVERGED or trail[-1] > 10 * at_start:
+        return Status.DIVERGED
+    if found.status is Status.MAXITER and len(trail) >= 8:
+        # The schedule ran its course, which is enough if its last quarter changed little.
+        flat = trail[-1 - len(trail) // 4] - trail[-1] < 0.01 * abs(trail[0])
+        return Status.CONVERGED if flat else Status.MAXITER
+    return found.status

@@ -1,0 +1,97 @@
+"""What a solver minimises: a family's deviance through a predictor, and a penalty."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats, Mask
+from glmnet_bridge.families.base import Curvature, Family, Loss, Totals
+from glmnet_bridge.linalg.observations import Dataset
+from glmnet_bridge.penalties import Penalty
+from glmnet_bridge.predictors.base import Predictor
+from glmnet_bridge.predictors.linear import LinearPredictor
+from glmnet_bridge.solvers.objective import Evaluation, Objective
+
+
+class Dispersion(NamedTuple):
+    """Estimates from a deviance the dispersion, by which a solver measures standard errors."""
+
+    per_deviance: float
+    least: float
+
+    @classmethod
+    def of(cls, family: Family, totals: Totals) -> "Dispersion":
+        return cls(family.estimates_scale / totals.nobs, family._least_dispersion(totals))
+
+    def at(self, deviance: float) -> float:
+        estimate = self.per_deviance * deviance
+        return max(estimate, self.least) if math.isfinite(estimate) else self.least
+
+
+@dataclass(frozen=True)
+class Deviance:
+    """A loss of a predictor, summed over a dataset."""
+
+    data: Dataset
+    loss: Loss
+    predictor: Predictor
+    scale: Dispersion
+
+    @classmethod
+    def linear(cls, data: Dataset, family: Family, totals: Totals) -> "Deviance":
+        return cls(data, family, LinearPredictor.of(family), Dispersion.of(family, totals))
+
+    def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
+        return self.data.total(self.predictor.evaluate, self.loss, params, curvature)
+
+    def dispersion(self, deviance: float) -> float:
+        return self.scale.at(deviance)
+
+
+@dataclass(frozen=True)
+class Penalised:
+    """An objective plus a penalty that has a slope everywhere."""
+
+    plain: Objective
+    penalty: Penalty
+
+    def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
+        found = self.plain.evaluate(params, curvature)
+        return with_penalty(found, self.penalty, params, curvature)
+
+    def dispersion(self, deviance: float) -> float:
+        return self.plain.dispersion(deviance)
+
+
+def with_penalty(
+    found: Evaluation, penalty: Penalty, params: Floats, curvature: Curvature
+) -> Evaluation:
+    information = penalty.added_to(found.matrix) if curvature else None
+    if not math.isfinite(found.deviance):
+        return Evaluation(math.inf, np.zeros_like(params), information)
+    score = found.score - penalty.gradient(params)
+    return Evaluation(found.deviance + penalty.value(params), score, information)
+
+
+@dataclass(frozen=True, eq=False)
+class Restricted:
+    """An objective in the parameters that are `free`, with the rest held as in `params`."""
+
+    whole: Objective
+    params: Floats
+    free: Mask
+
+    def filled(self, values: Floats) -> Floats:
+        params = self.params.copy()
+        params[self.free] = values
+        return params
+
+    def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
+        found = self.whole.evaluate(self.filled(params), curvature)
+        information = found.matrix.among(self.free) if curvature else None
+        return Evaluation(found.deviance, found.score[self.free], information)
+
+    def dispersion(self, deviance: float) -> float:
+        return self.whole.dispersion(deviance)

@@ -1,0 +1,1 @@
+"""Following an elastic-net path: working sets, screening and cross-validation."""

@@ -1,0 +1,197 @@
+"""A design's columns, standardised as they are read, and products with a few of them."""
+
+from functools import cached_property
+
+import numpy as np
+
+from glmnet_bridge._core import native
+from glmnet_bridge._typing import Array, Floats, Indices
+from glmnet_bridge.linalg.basis import Basis
+from glmnet_bridge.linalg.blocks import CodedBlock, DenseColumn
+from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.slots import SlotMap
+from glmnet_bridge.linalg.standardiser import Standardiser
+from glmnet_bridge.linalg.threads import parallel_map, row_chunks, sum_over
+
+_CACHED_VALUES = 1 << 19  # a chunk is read twice in a row, the second time from cache
+_WORTH_A_THREAD = 1 << 19  # values
+_SMALL_BLOCK = 64  # cells
+
+
+class Columns:
+    """Each column of a design, less its `centres` and times its `scales`.
+
+    A scale is one over the standard deviation under `weights`. Constant columns have
+    a scale of zero, and the intercept of one. Only dense columns are centred, and only beside
+    an intercept, which absorbs the difference.
+    """
+
+    def __init__(self, design: Design, intercept: int | None, weights: Floats) -> None:
+        self.design, self.intercept = design, intercept
+        positions = np.array([column.position for column in design.dense], dtype=np.int64)
+        self.slot_of, self.block_of = np.full((2, design.n_columns), -1)
+        self.slot_of[positions] = np.arange(len(positions))
+        for at, block in enumerate(design.coded):
+            self.block_of[block.positions] = at
+        moments = Standardiser.of(design, weights)
+        self.scales = moments.scales
+        self.centres = np.where((self.slot_of >= 0) & (intercept is not None), moments.mean, 0.0)
+        if intercept is not None:
+            self.scales[intercept], self.centres[intercept] = 1.0, 0.0
+        #: The root mean square of each standardised column.
+        self.norms = self.scales * moments.spread_about(self.centres)
+        cells = [block.n_cells for block in design.coded]
+        self.first_slots = len(positions) + np.cumsum([0, *cells])
+
+    def to_original(self, coefs: Floats, positions: Indices) -> Floats:
+        """Undo the standardisation of the columns at `positions`, led by any intercept."""
+        original = coefs * self.scales[positions]
+        if self.intercept is not None:
+            original[..., 0] -= original @ self.centres[positions]
+        return original
+
+    def from_original(self, original: Floats, positions: Indices) -> Floats:
+        coefs = original / self.scales[positions]
+        if self.intercept is not None:
+            coefs[..., 0] += original @ self.centres[positions]
+        return coefs
+
+
+class Selection:
+    """The standardised columns at `positions`, which ascend, on their own rows or on `rows`.
+
+    Vectors come as the rows of a matrix.
+    """
+
+    def __init__(self, columns: Columns, positions: Indices, rows: Design | None = None) -> None:
+        self._columns, self._design, self.positions = columns, rows or columns.design, positions
+        self.scales = columns.scales[positions]
+        self._is_dense = columns.slot_of[positions] >= 0
+        dense = positions[self._is_dense]
+        self._slots = columns.slot_of[dense]
+        self._blocks = np.unique(columns.block_of[positions[~self._is_dense]])
+        self.native = native.Selection(
+            self._design.native, self._slots, columns.centres[dense], self._blocks
+        )
+        self._map = self._slot_map()
+        self.row_cost = len(dense) + 4 * len(self._blocks) + 8
+        most = max(_CACHED_VALUES // self.row_cost, 2048, self._map.n_slots - len(dense))
+        self.chunks = row_chunks(self._design.n_rows, at_most=most)
+
+    def spread(self, coefs: Floats) -> Floats:
+        """Turn coefficients into what the core's `combine` takes."""
+        return np.ascontiguousarray(self._map.spread((coefs * self.scales).T).T)
+
+    def gather(self, sums: Floats) -> Floats:
+        """Turn what the core's `correlate` gives into a product for each column."""
+        return self._map.gather(sums.T).T * self.scales
+
+    def combine(self, at: slice, spread: Floats) -> Floats:
+        out = np.zeros((len(spread), at.stop - at.start))
+        self.native.combine(at.start, at.stop, spread, out)
+        return out
+
+    def correlate(self, at: slice, values: Floats) -> Floats:
+        out = np.zeros((len(values), self._map.n_slots))
+        self.native.correlate(at.start, at.stop, values, out)
+        return out
+
+    def products(self, values: Floats) -> Floats:
+        """Return each row of `values` times each column."""
+        pieces = min(len(self._slots) * self._design.n_rows // _WORTH_A_THREAD, 4)
+        if len(self.chunks) == 1 and pieces > 1 and len(self._blocks) < pieces:
+            split = np.array_split(self.positions, pieces)
+            parts = [Selection(self._columns, each, self._design) for each in split]
+            return np.hstack(list(parallel_map(lambda part: part._products(values), parts)))
+        return self._products(values)
+
+    def _products(self, values: Floats) -> Floats:
+        return self.gather(sum_over(lambda at: self.correlate(at, values[:, at]), self.chunks))
+
+    def to_dense(self) -> Floats:
+        return self._narrowed.to_dense() * self.scales
+
+    def gram(self, weights: Floats) -> Floats:
+        """Return Z' diag(`weights`) Z."""
+        gram = self._narrowed.sandwich(weights)
+        gram *= self.scales
+        gram *= self.scales[:, None]
+        return gram
+
+    @cached_property
+    def places(self) -> Indices:
+        """Where each column comes when the dense ones are put before the coded ones."""
+        return np.argsort(np.argsort(~self._is_dense, kind="stable"))
+
+    @cached_property
+    def sparse(self) -> tuple[Indices, Indices, Floats]:
+        """The coded columns, unscaled and compressed: their starts, rows and values."""
+        if not len(self._blocks):
+            return np.zeros(1, np.int64), np.zeros(0, np.int64), np.zeros(0)
+        from scipy import sparse
+
+        design, n = self._design, self._design.n_rows
+        by_cell = [sparse.csc_array((n, len(self._slots)))]
+        for block in (design.coded[at] for at in self._blocks):
+            values = np.ones(n) if block.multiplier is None else design.used(block.multiplier)
+            entries = values.astype(np.float64), (np.arange(n), design.used(block.codes))
+            by_cell.append(sparse.csc_array(entries, shape=(n, block.n_cells)))
+        matrix = self._map.gather(sparse.hstack(by_cell, format="csc").T)
+        coded = sparse.csr_array(matrix)[np.flatnonzero(~self._is_dense)]
+        return coded.indptr.astype(np.int64), coded.indices.astype(np.int64), coded.data
+
+    def _slot_map(self) -> SlotMap:
+        whole, first = self._design.slots, self._columns.first_slots
+        if not len(self._blocks):
+            return SlotMap(len(self._slots), np.arange(len(self._slots)))
+        cells = [np.arange(first[at], first[at + 1]) for at in self._blocks]
+        slots = np.concatenate([self._slots, *cells])
+        picks = np.searchsorted(slots, whole.picks[self.positions])
+        picks[self._is_dense] = np.arange(len(self._slots))
+        matrix = None if whole.matrix is None else whole.matrix[:, self.positions][slots]
+        return SlotMap(len(slots), picks, matrix)
+
+    @cached_property
+    def _narrowed(self) -> Design:
+        design, positions = self._design, self.positions
+        places = np.flatnonzero(self._is_dense).tolist()
+        dense = [
+            DenseColumn(place, design.dense[slot].values)
+            for place, slot in zip(places, self._slots.tolist(), strict=True)
+        ]
+        coded = [_narrow(design.coded[at], positions) for at in self._blocks]
+        basis = Basis.shifted(self._columns.centres[positions], None)
+        return Design(design.n_rows, len(positions), dense, coded, design.rows, basis)
+
+
+def packed(design: Design) -> Design:
+    """Copy any dense column that is strided or has rows to skip: a path reads it many times."""
+
+    def is_scattered(values: Array | None) -> bool:
+        return values is not None and (len(values) > design.n_rows or not values.flags.contiguous)
+
+    def pack(column: DenseColumn) -> DenseColumn:
+        if column.values is None or not is_scattered(column.values):
+            return column
+        return DenseColumn(column.position, np.ascontiguousarray(design.used(column.values)))
+
+    if not any(is_scattered(column.values) for column in design.dense):
+        return design
+    each = parallel_map if len(design.chunks) > 1 else map
+    dense = list(each(pack, design.dense))
+    return Design(design.n_rows, design.n_columns, dense, design.coded, design.rows)
+
+
+def _narrow(block: CodedBlock, positions: Indices) -> CodedBlock:
+    """Keep a block's columns that are among `positions`, renumbered by their places there."""
+    kept = np.flatnonzero(np.isin(block.positions, positions))
+    block = block._replace(positions=np.searchsorted(positions, block.positions[kept]))
+    if block.cells is None:
+        return block._replace(contrast=block.contrast[:, kept])
+    if block.n_cells <= max(2 * len(kept), _SMALL_BLOCK):
+        return block._replace(cells=block.cells[kept])
+    # Pool the other cells, or two large factors would still be crossed in full.
+    pooled = np.full(block.n_cells, len(kept), dtype=np.int32)
+    pooled[block.cells[kept]] = np.arange(len(kept))
+    codes = pooled.take(block.codes, mode="clip")  # rows that are not used may hold any code
+    return block._replace(codes=codes, n_cells=len(kept) + 1, cells=np.arange(len(kept)))

@@ -1,0 +1,177 @@
+"""A path's mean deviance in the coordinates of a working set: its scores and its curvature."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from glmnet_bridge._typing import Array, Floats, Mask
+from glmnet_bridge.families.base import Curvature, Family, Loss, RowTerms, Totals
+from glmnet_bridge.families.curvature import RowCurvature, as_matrices, block_matrix
+from glmnet_bridge.fitting.path.columns import Columns, Selection
+from glmnet_bridge.fitting.path.dual import DualQuadratic, RidgeKernel
+from glmnet_bridge.linalg.threads import parallel_map
+from glmnet_bridge.penalties import ElasticNet, Penalty
+from glmnet_bridge.solvers.coordinate import GramQuadratic, Quadratic, RowQuadratic
+from glmnet_bridge.solvers.objective import Evaluation
+
+_SMALL_GRAM, _LARGEST_GRAM = 256, 3000  # coordinates; between these, twice the rows is the limit
+
+
+@dataclass(frozen=True, eq=False)
+class PathRows:
+    """A response with `weights` that sum to 1, scored by the `family` or by a barrier about it.
+
+    Rows held out of a fit have no weight. Arrays over rows have a row for each linear predictor.
+    """
+
+    y: Array
+    weights: Floats
+    offset: Floats | None
+    family: Family
+    barrier: Loss | None = None
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.family.predictors)
+
+    def linear_predictor(self, selection: Selection, at: slice, spread: Floats) -> Floats:
+        """Return them for one fit, or for one after another."""
+        eta = selection.combine(at, spread)
+        if self.offset is not None:
+            eta[:: self.n_outputs] += self.offset[at]
+        return eta
+
+    def terms(self, at: slice, eta: Floats, kind: Curvature) -> RowTerms[Floats | RowCurvature]:
+        columns = eta[0] if len(eta) == 1 else eta.T
+        return (self.barrier or self.family)._row_terms(self.y[at], columns, self.weights[at], kind)
+
+    def curvature(self, eta: Floats) -> RowCurvature:
+        expected = as_matrices(self.terms(slice(None), eta, Curvature.EXPECTED).curvature)
+        if self.family._is_canonical:
+            return expected
+        # Newton's curvature converges faster than Fisher's, but must be kept above zero.
+        observed = as_matrices(self.terms(slice(None), eta, Curvature.OBSERVED).curvature)
+        fisher = expected.entry(0, 0)
+        least = 0.01 * np.minimum(fisher, np.median(fisher[self.weights > 0]))
+        return as_matrices(np.maximum(observed.entry(0, 0), least))
+
+    def starts(self) -> list[Floats]:
+        """Return intercepts to start from, of which the first that is feasible will do."""
+        sums = self.family._response_sums(self.y, self.weights)
+        level = self.family._level(Totals(len(self.y), 1.0, sums))
+        if self.offset is None:
+            return [level]
+        offset, first = self.offset[self.weights > 0], np.eye(1, len(level))[0]
+        shifts = self.weights @ self.offset, offset.max(), offset.min()
+        return [level - shift * first for shift in shifts]
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class PathEvaluation(Evaluation):
+    """With what screening needs: the scores of whole selected columns, and those of the rows."""
+
+    column_scores: Floats
+    residuals: Floats
+    total_curvature: float
+
+
+class WorkingSet:
+    """The deviance in the coordinates that are `chosen`, in order of output and then of column."""
+
+    def __init__(self, columns: Columns, rows: PathRows, chosen: Mask, unit: ElasticNet) -> None:
+        self.rows, self.chosen, self.unit = rows, chosen, unit.among(chosen)
+        self.selection = Selection(columns, np.flatnonzero(chosen.any(axis=0)))
+        self.outputs, self.places = np.nonzero(chosen[:, self.selection.positions])
+        self.positions = self.selection.positions[self.places]
+        self._columns = columns
+        self._kernel: RidgeKernel | None = None
+
+    def in_full(self, point: Floats) -> Floats:
+        coefs = np.zeros(self.chosen.shape)
+        coefs[self.outputs, self.positions] = point
+        return coefs
+
+    def linear_predictor(self, point: Floats) -> Floats:
+        parts = partial(self.rows.linear_predictor, self.selection, spread=self._spread(point))
+        return np.hstack(list(parallel_map(parts, self.selection.chunks)))
+
+    def evaluate(self, params: Floats, curvature: Curvature = Curvature.NONE) -> PathEvaluation:
+        selection, rows, spread = self.selection, self.rows, self._spread(params)
+        residuals = np.empty((rows.n_outputs, len(rows.y)))
+        # One predictor's curvature is nearly free, and its total tells how an old Gram has aged.
+        kind = Curvature(rows.n_outputs == 1)
+
+        def of_chunk(at: slice) -> tuple[float, Floats, float]:
+            terms = rows.terms(at, rows.linear_predictor(selection, at, spread), kind)
+            residuals[:, at] = scores = np.ascontiguousarray(np.atleast_2d(terms.score.T))
+            with np.errstate(over="ignore", invalid="ignore"):  # at an infeasible trial
+                total = terms.curvature.sum() if isinstance(terms.curvature, np.ndarray) else 1.0
+            return terms.deviance.sum(), selection.correlate(at, scores), total
+
+        each = parallel_map if len(selection.chunks) > 1 else map
+        deviances, sums, curvatures = zip(*each(of_chunk, selection.chunks), strict=True)
+        if not math.isfinite(deviance := sum(deviances)):
+            return self.evaluation(math.inf, 0 * self._by_column(params), residuals, math.nan)
+        scores = selection.gather(sum(sums[1:], sums[0]))
+        return self.evaluation(deviance, scores, residuals, sum(curvatures))
+
+    def evaluation(
+        self, deviance: float, scores: Floats, residuals: Floats, total_curvature: float
+    ) -> PathEvaluation:
+        own = scores[self.outputs, self.places]
+        return PathEvaluation(
+            deviance,
+            own,
+            column_scores=scores,
+            residuals=residuals,
+            total_curvature=total_curvature,
+        )
+
+    def dispersion(self, deviance: float) -> float:
+        return 1.0
+
+    def growth(self, before: Evaluation, after: Evaluation) -> float:
+        assert isinstance(before, PathEvaluation)
+        assert isinstance(after, PathEvaluation)
+        growth = after.total_curvature / (before.total_curvature or math.inf)
+        return growth if 0.5 < growth < 2 else 1.0
+
+    def quadratic(self, params: Floats, penalty: Penalty) -> Quadratic:
+        """Choose the cheapest form: a matrix over coordinates or over rows, or the rows alone."""
+        selection, places = self.selection, self.places
+        if not len(places):
+            return GramQuadratic(np.zeros((0, 0)))
+        curvature = self.rows.curvature(self.linear_predictor(params))
+        if len(places) <= min(max(2 * len(self.rows.y), _SMALL_GRAM), _LARGEST_GRAM):
+            return GramQuadratic(self._gram(curvature))
+        if self._suits_dual(penalty):
+            self._kernel = self._kernel or RidgeKernel(self._columns, selection, self.unit.l2)
+            return DualQuadratic(self._kernel, curvature.entry(0, 0))
+        coordinates = selection.places[places], self.outputs, selection.scales[places]
+        sizes, shares = curvature.for_coordinates()
+        return RowQuadratic(selection.native, selection.sparse, *coordinates, sizes, shares)
+
+    def _gram(self, curvature: RowCurvature) -> Floats:
+        if self.rows.n_outputs == 1:
+            return self.selection.gram(curvature.entry(0, 0))
+
+        def block(j: int, k: int) -> Floats:
+            whole = self.selection.gram(curvature.entry(j, k))
+            return whole[np.ix_(self.places[self.outputs == j], self.places[self.outputs == k])]
+
+        return np.ascontiguousarray(block_matrix(np.unique(self.outputs).tolist(), block))
+
+    def _suits_dual(self, penalty: Penalty) -> bool:
+        l1, l2, *bounds = penalty.proximal_terms()
+        small = len(self.rows.y) <= _LARGEST_GRAM and np.sum(l2 == 0) < _SMALL_GRAM
+        return bool(not l1.any() and np.isinf(bounds).all() and small and self.rows.n_outputs == 1)
+
+    def _by_column(self, point: Floats) -> Floats:
+        coefs = np.zeros((len(self.chosen), len(self.selection.positions)))
+        coefs[self.outputs, self.places] = point
+        return coefs
+
+    def _spread(self, point: Floats) -> Floats:
+        return self.selection.spread(self._by_column(point))

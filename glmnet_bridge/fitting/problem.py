@@ -1,0 +1,113 @@
+"""Rows in a basis of full rank that is fit to solve in."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats, Indices, Mask
+from glmnet_bridge.linalg.basis import Basis
+from glmnet_bridge.linalg.conditioning import Conditioned, condition, needs_no_change
+from glmnet_bridge.linalg.information import Information
+from glmnet_bridge.linalg.observations import Dataset, Observations
+from glmnet_bridge.linalg.standardiser import dense_totals
+
+_THINNING = 16
+_LEAST_SAMPLE = 4_000
+_AMPLE_SAMPLE = 1_000_000
+_LEAST_SAMPLE_FOR_EACH_COLUMN = 30
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A dataset in the working columns of `basis`.
+
+    `sample` is a thinned copy of a large dataset, and `gram` is the weighted Gram of the sample if
+    there is one, or else of the whole. `found` is set if the basis is more than a shift. If only
+    some coefficients are `free`, the others are held at zero.
+    """
+
+    data: Dataset
+    basis: Basis
+    gram: Information
+    sample: Dataset | None = None
+    found: Conditioned | None = None
+    free: Mask | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.basis.kept)
+
+    def alias_probe(self) -> Floats | None:
+        """Blend the dependencies into one, scaled so that breaking any gives a large value."""
+        if self.found is None or not (len(self.found.dependencies) or len(self.found.empty)):
+            return None
+        _, _, dependencies, sizes, empty = self.found
+        typical = np.abs(dependencies) @ sizes / math.sqrt(self.data.n_rows or 1)
+        blend = 1e5 * (2 + np.sin(np.arange(len(typical) + len(empty))))  # so that none cancel
+        probe = blend[: len(typical)] / np.where(typical > 0, typical, 1.0) @ dependencies
+        probe[empty] += blend[len(typical) :]
+        return probe
+
+
+def prepare(data: Dataset, n_columns: int, intercept: int | None) -> Problem:
+    """Centre the columns, drop the aliased ones and mend any near collinearity.
+
+    A sample that is of full rank shows that the whole is, so usually only a sample is read.
+    """
+    least = max(_LEAST_SAMPLE, _LEAST_SAMPLE_FOR_EACH_COLUMN * n_columns)
+    large = data.n_rows >= _THINNING * least
+    thinning = max(_THINNING, data.n_rows // max(least, _AMPLE_SAMPLE))
+    sample = data.thinned(thinning) if large else data
+    basis = centred(sample, n_columns, intercept)
+    sample = sample.rebased(basis)
+    gram = sample.total(prior_gram)
+    if needs_no_change(basis, gram):
+        if not large:
+            return Problem(sample, basis, gram)
+        return Problem(data.rebased(basis), basis, gram, sample)
+    problem = identify(data, basis)
+    if not large:
+        return problem
+    sample = sample.rebased(problem.basis)
+    return replace(problem, gram=sample.total(prior_gram), sample=sample)
+
+
+def identify(data: Dataset, shifted: Basis) -> Problem:
+    """Find which of a shifted basis's columns these rows can estimate."""
+    found = condition(shifted, lambda basis: data.total(prior_gram, basis))
+    return Problem(data.rebased(found.basis), found.basis, found.gram, None, found)
+
+
+def identified(data: Dataset, like: Basis) -> Problem:
+    """Find which of the columns that `like` keeps these rows can estimate."""
+    return identify(data, centred(data, like.n_columns, like.intercept, like.kept))
+
+
+def centred(
+    data: Dataset, n_columns: int, intercept: int | None, kept: Indices | None = None
+) -> Basis:
+    """Return the basis that centres the dense columns, of all columns or those `kept`."""
+    shift = np.zeros(n_columns)
+    if intercept is not None and data.n_rows:
+        totals = data.total(dense_totals)
+        shift = totals / totals[intercept]
+        shift[intercept] = 0
+    basis = Basis.shifted(shift, intercept)
+    return basis if kept is None else replace(basis, kept=kept)
+
+
+def prior_gram(part: Observations, basis: Basis | None = None) -> Information:
+    design = part.design if basis is None else part.design.rebased(basis)
+    return design.gram(part.weights_or_ones())
+
+
+def least_squares(data: Dataset) -> Floats:
+    """Return the weighted regression of a dataset's response on its design."""
+    moments, gram = data.total(_normal_equations)
+    return gram.least_damped().solve(moments)
+
+
+def _normal_equations(part: Observations) -> tuple[Floats, Information]:
+    weights = part.weights_or_ones()
+    return part.design.normal_equations(weights * part.y, weights)

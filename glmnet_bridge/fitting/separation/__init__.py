@@ -1,0 +1,1 @@
+"""Separation: a direction in which the likelihood rises for ever."""

@@ -1,0 +1,87 @@
+"""A separation as a fit keeps it, and the linear program that settles whether there is one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats, Indices, Mask
+from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.directions import MOVED, displacement, drift
+
+
+@dataclass(frozen=True, eq=False)
+class Separation:
+    """The `direction` (in the design's columns), the `columns` lost, and how many rows it fits.
+
+    With one linear predictor, `probe` is to the rows that are left as `Estimate.alias_probe` is to
+    all of them. Among rival predictors, the direction has a row for each, and there is no probe.
+    """
+
+    direction: Floats
+    columns: Indices
+    n_rows: int
+    probe: Floats | None = None
+
+    def limits(self, design: Design) -> Floats:
+        """Return what the direction adds to the linear predictors: 0 or an infinity."""
+        if self.direction.ndim == 1:
+            return drift(design, self.direction)
+        return ruled_out(design, self.direction)
+
+    def unbounded(self, design: Design) -> Floats:
+        """Return each row's multiple of what is infinite: NaN if it has no limit or estimate."""
+        if self.probe is None:
+            lost = np.unique(self.columns % design.n_columns)
+            return design.select(lost).matvec(2 + np.sin(lost))  # unrelated, so that none cancel
+        shifts, free = displacement(design, self.direction), drift(design, self.probe) != 0
+        return np.where(np.abs(shifts) > MOVED, shifts, np.where(free, np.nan, 0.0))
+
+    def spares(self, rows: Floats) -> Mask:
+        """Mark the linear functions of the coefficients in which all that is infinite cancels."""
+        if self.probe is None:
+            return np.count_nonzero(rows[:, self.columns], axis=1) == 0
+        return np.abs(rows @ self.probe) <= 1e-12 * (np.abs(rows) @ np.abs(self.probe))
+
+
+def ruled_out(design: Design, directions: Floats) -> Floats:
+    """Return minus infinity for the rivals that a direction leaves behind, and otherwise 0."""
+    shifts = displacement(design, directions)
+    return np.where(shifts < shifts.max(axis=1, keepdims=True) - MOVED, -np.inf, 0.0)
+
+
+def rising_direction(shifts: Floats, hint: Floats) -> Floats | None:
+    """Return c with `shifts` c >= 0, and >= 1 in as many rows as can be; None if that is no rows.
+
+    `hint` is a guess at `shifts` c. If its projection is positive throughout, that settles it.
+    Equal shifts are tried first: they leave out the slopes within a separated level, whose signs
+    would mean nothing.
+    """
+    from scipy import sparse
+    from scipy.linalg import lstsq
+    from scipy.optimize import linprog
+
+    if not len(shifts):
+        return None
+    scale = np.abs(shifts).max(axis=0)
+    scale[scale == 0] = 1
+    shifts = shifts / scale
+    for guess in lstsq(shifts, np.column_stack([np.ones(len(hint)), hint]))[0].T:
+        mixture = np.where(np.abs(guess) > 1e-9 * np.abs(guess).max(), guess, 0.0)
+        if (shifts @ mixture > 1e-6 * np.abs(mixture).max()).all():
+            break
+    else:
+        rows = np.unique(shifts / np.abs(shifts).max(axis=1, keepdims=True), axis=0)
+        count, width = rows.shape
+        # Maximise the sum of s, where 0 <= s <= 1 and s <= rows c.
+        answer = linprog(
+            np.r_[np.zeros(width), -np.ones(count)],
+            A_ub=sparse.hstack([sparse.csr_array(-rows), sparse.eye_array(count)]),
+            b_ub=np.zeros(count),
+            bounds=[(None, None)] * width + [(0, 1)] * count,
+        )
+        if not answer.success or answer.fun > -0.5:
+            return None
+        mixture = answer.x[:width]
+    reach = shifts @ mixture
+    moved = reach > 1e-9 * (np.abs(shifts) @ np.abs(mixture))
+    return mixture / scale / reach[moved].min()

@@ -1,0 +1,64 @@
+"""Rows so far out that they hide the optimum, such as a fill value of 1e37 in a predictor.
+
+Each Newton step fits such a row a little better. Its deviance is soon nothing, yet it still holds
+all the information on its column, so the distance left looks like nothing too and the solver stops
+with that coefficient near zero. The optimum is that of the other rows, if it suits this one too.
+"""
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.families.exponential import ExponentialFamily
+from glmnet_bridge.fitting.problem import Problem, identified
+from glmnet_bridge.fitting.separation.means import fitted_exactly
+from glmnet_bridge.fitting.solve import Solved, solve
+from glmnet_bridge.linalg.basis import Basis
+from glmnet_bridge.linalg.covariance import Covariance
+from glmnet_bridge.linalg.observations import Observations
+from glmnet_bridge.solvers.control import Control
+
+_NOTHING = 1e-9  # a row's deviance, in units of dispersion
+_LEVERAGE = 0.1  # of all such rows together, below which they hide nothing
+_ROUNDS = 10
+
+
+def unmask(solved: Solved, family: ExponentialFamily, control: Control) -> Solved:
+    """Return a better solution than one that has converged, if such rows were hiding it."""
+    if not solved.solution.converged:
+        return solved
+    data, basis, coefs = solved.problem.data, solved.problem.basis, solved.solution.params
+    least = _NOTHING * max(solved.dispersion, 1e-6)
+    if solved.inverse is not None:
+        leverage = data.total(_leverage, family, coefs, least, solved.inverse)
+        if abs(leverage) < _LEVERAGE:
+            return solved
+    points, n_rows = [(basis, coefs)], 0
+    for _ in range(_ROUNDS):  # a row that a trial does not suit is put back for the next
+        others = data.apply(_informative, family, points, least)
+        if others.n_rows == data.n_rows or not others.n_rows:
+            return solved
+        if others.n_rows == n_rows:
+            break
+        problem, n_rows = identified(others, basis), others.n_rows
+        if problem.size < solved.problem.size:
+            return solved
+        trial = solve(problem, family, Control(progress=False))
+        points.append((problem.basis, trial.solution.params))
+    whole = Problem(data.rebased(problem.basis), problem.basis, problem.gram, None, problem.found)
+    again = solve(whole, family, control, trial.solution.params)
+    return again.after(solved) if again.deviance < solved.deviance - least else solved
+
+
+def _leverage(
+    part: Observations, family: ExponentialFamily, coefs: Floats, least: float, inverse: Covariance
+) -> float:
+    part = part.take(np.flatnonzero(fitted_exactly(part, family, coefs, least)))
+    weights = family._row_terms(part.y, part.linear_predictor(coefs), part.weights).curvature
+    return float(weights.dot(part.design.variances(inverse)))
+
+
+def _informative(
+    part: Observations, family: ExponentialFamily, points: list[tuple[Basis, Floats]], least: float
+) -> Observations:
+    exact = [fitted_exactly(part.rebased(basis), family, coefs, least) for basis, coefs in points]
+    return part.take(np.flatnonzero(~np.all(exact, axis=0)))

@@ -1,0 +1,91 @@
+"""Solves a problem whose optimum may be infinite, by fitting what any separation leaves."""
+
+from dataclasses import replace
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.families.base import Family
+from glmnet_bridge.families.exponential import ExponentialFamily
+from glmnet_bridge.fitting.polish import polish
+from glmnet_bridge.fitting.problem import Problem
+from glmnet_bridge.fitting.separation import classes, means
+from glmnet_bridge.fitting.separation.base import Separation
+from glmnet_bridge.fitting.separation.masking import unmask
+from glmnet_bridge.fitting.solve import Solved, solve
+from glmnet_bridge.fitting.start import given_start
+from glmnet_bridge.solvers.control import Control
+
+# Separation shrinks the information in some direction to about the square of the tolerance.
+_SUSPICIOUS_VARIANCE = 1e8
+
+Resolved = tuple[Separation | None, Solved]
+
+
+def solve_to_limit(
+    whole: Problem, family: Family, control: Control, start: Floats | None
+) -> Resolved:
+    """Return any separation, and the solution of what it leaves, which gives the others' limits."""
+    separation, problem = None, whole
+    if (direction := means.separated_levels(whole, family)) is not None:
+        separation, problem = means.limit_along(whole, direction)
+        if start is not None and problem.size:
+            start = given_start(problem, whole.basis.to_original(start))
+    solved = solve(problem, family, control, start)
+    if not (problem.size and _may_be_separated(solved, control) and family._separates):
+        return separation, solved
+    if isinstance(family, ExponentialFamily):
+        return _resolve_exact_rows(whole, family, control, (separation, solved))
+    found = classes.find_limit(whole, family, _pushed(solved, family, control).solution.params)
+    return (None, solved) if found is None else _at_limit(*found, family, control, solved)
+
+
+def _may_be_separated(solved: Solved, control: Control) -> bool:
+    """Say whether a fit looks at all as a separated one would. It costs nothing to ask."""
+    if solved.inverse is None or not solved.solution.converged or control.tol > Control.tol:
+        return True
+    # A converging Newton iteration doubles its digits; a drifting one gains one in five steps.
+    slow = len(solved.solution.history) > 15
+    variances = solved.inverse.diagonal().reshape(-1, solved.problem.size)
+    return slow or (variances * solved.problem.gram.diagonal() > _SUSPICIOUS_VARIANCE).any().item()
+
+
+def _pushed(solved: Solved, family: Family, control: Control) -> Solved:
+    """Return where Newton's method ends, which shows best the rows that may be separated."""
+    thorough = Control(progress=control.progress)
+    return solved if control == thorough else solve(solved.problem, family, thorough)
+
+
+def _at_limit(
+    separation: Separation, rest: Problem, family: Family, control: Control, first: Solved
+) -> Resolved:
+    limit = solve(rest, family, control)
+    if not limit.solution.history:
+        limit = limit._replace(solution=replace(limit.solution, history=first.solution.history))
+    return separation, limit
+
+
+def _resolve_exact_rows(
+    whole: Problem, family: ExponentialFamily, control: Control, so_far: Resolved
+) -> Resolved:
+    """Meet rows that are fitted exactly: they are separated, or hide the optimum, or neither."""
+    separation, solved = _extend(whole, family, control, so_far)
+    if not solved.problem.size:
+        return separation, solved
+    better = unmask(polish(solved, family, control, firth=False), family, control)
+    if separation is so_far[0] and better.problem is not solved.problem:  # that may be hidden too
+        return _extend(whole, family, control, (separation, better))
+    return separation, better
+
+
+def _extend(
+    whole: Problem, family: ExponentialFamily, control: Control, so_far: Resolved
+) -> Resolved:
+    """Look for separation among the rows that are left."""
+    known, solved = so_far
+    pushed = _pushed(solved, family, control)
+    unit = max(pushed.dispersion, 1e-6)
+    direction = means.find_direction(solved.problem, family, pushed.solution.params, unit)
+    if direction is None:
+        return so_far
+    if known is not None:
+        direction = means.combined(whole, known.direction, direction)
+    return _at_limit(*means.limit_along(whole, direction), family, control, solved)

@@ -1,0 +1,166 @@
+"""One maximisation of a likelihood whose optimum is finite, by the solver asked for."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.families.base import Curvature, Family, Totals
+from glmnet_bridge.fitting.boundary import follow_barrier, has_edges, may_be_jammed
+from glmnet_bridge.fitting.firth import solve_firth
+from glmnet_bridge.fitting.objective import Deviance, Restricted
+from glmnet_bridge.fitting.problem import Problem, prior_gram
+from glmnet_bridge.fitting.start import cold_start, warm_start
+from glmnet_bridge.linalg.covariance import Covariance, DenseCovariance
+from glmnet_bridge.linalg.information import DenseInformation, Information
+from glmnet_bridge.solvers import first_order, newton
+from glmnet_bridge.solvers.control import Control
+from glmnet_bridge.solvers.descent import ROUNDING_FLOOR
+from glmnet_bridge.solvers.objective import Evaluation, Objective, Solution, Status
+
+_POLISH = Control("newton", progress=False)
+
+
+class Solved(NamedTuple):
+    """A solution, with the dispersion and expected information there, and its inverse if any."""
+
+    problem: Problem
+    solution: Solution
+    dispersion: float
+    information: Information
+    inverse: Covariance | None
+    on_boundary: bool = False
+
+    @property
+    def deviance(self) -> float:
+        return self.solution.evaluation.deviance
+
+    def after(self, earlier: "Solved") -> "Solved":
+        return self._replace(solution=self.solution.after(earlier.solution))
+
+
+def solve(
+    problem: Problem,
+    family: Family,
+    control: Control,
+    start: Floats | None = None,
+    firth: bool = False,
+) -> Solved:
+    """Maximise the likelihood, from `start` or else from a point of our choosing."""
+    totals = problem.data.total(Totals.of, family)
+    if not totals.weight:  # separation left no rows
+        return _without_coefficients(problem, 0.0)
+    objective, on_boundary = Deviance.linear(problem.data, family, totals), False
+    if problem.free is not None:
+        return _solve_restricted(problem, family, objective, control)
+    if firth:
+        if start is None:
+            start, _ = cold_start(problem, family, totals, objective, Curvature.NONE)
+        solution = solve_firth(objective, family, start, control)
+    else:
+        begun = _begin(problem, family, totals, objective, control, start)
+        solution = _descend(problem, family, objective, control, *begun)
+        cut_short = (
+            solution.status is Status.MAXITER and control.limit < Control(control.method).limit
+        )
+        if has_edges(family) and not cut_short and may_be_jammed(objective, family, solution):
+            inside, _ = cold_start(problem, family, totals, objective, Curvature.NONE)
+            solution, on_boundary = follow_barrier(objective, family, inside)
+            if not on_boundary:
+                solution = newton.minimise(objective, solution.params, _POLISH).after(solution)
+    return _with_information(problem, family, objective, control, solution, on_boundary)
+
+
+def _without_coefficients(problem: Problem, deviance: float) -> Solved:
+    nothing = np.empty((0, 0))
+    solution = Solution(np.empty(0), Evaluation(deviance, np.empty(0)), Status.CONVERGED, ())
+    return Solved(problem, solution, 1.0, DenseInformation(nothing), DenseCovariance(nothing))
+
+
+def _solve_restricted(
+    problem: Problem, family: Family, whole: Deviance, control: Control
+) -> Solved:
+    """Fit the coefficients that are free. The others are zero, with no variance."""
+    free = problem.free
+    assert free is not None
+    objective, start = Restricted(whole, np.zeros(len(free)), free), np.zeros(free.sum())
+    first = objective.evaluate(start, control.curvature)
+    if free.any():
+        solution = _descend(problem, family, objective, control, start, first)
+        solved = _with_information(problem, family, objective, control, solution, False)
+    else:
+        solved = _without_coefficients(problem, first.deviance)
+    solution = replace(solved.solution, params=objective.filled(solved.solution.params))
+    if solved.inverse is None:
+        return solved._replace(solution=solution)
+    inverse = np.zeros((len(free), len(free)))
+    inverse[np.ix_(free, free)] = solved.inverse.dense()
+    return solved._replace(solution=solution, inverse=DenseCovariance(inverse))
+
+
+def _begin(
+    problem: Problem,
+    family: Family,
+    totals: Totals,
+    objective: Deviance,
+    control: Control,
+    start: Floats | None,
+) -> tuple[Floats, Evaluation]:
+    kind = control.curvature
+    if start is not None:
+        if math.isfinite((first := objective.evaluate(start, kind)).deviance):
+            return start, first
+    elif (
+        problem.sample is not None
+        and kind
+        and (warm := warm_start(problem, family, objective, kind))
+    ):
+        return warm
+    return cold_start(problem, family, totals, objective, kind)
+
+
+def _descend(
+    problem: Problem,
+    family: Family,
+    objective: Objective,
+    control: Control,
+    start: Floats,
+    first: Evaluation,
+) -> Solution:
+    large = problem.sample is not None
+    if not control.second_order:
+        gram = problem.data.total(prior_gram) if large else problem.gram
+        metric = np.tile(1 / gram.diagonal(), len(family._free))
+        metric = metric if problem.free is None else metric[problem.free]
+        return first_order.minimise(objective, start, control, metric)
+    solution = newton.minimise(objective, start, control, first, reuse=large)
+    if solution.status is Status.STALLED and control.method == "irls":
+        # A row far on the wrong side has a vast score, but may have no expected information.
+        rescue = newton.minimise(objective, start, replace(control, method="newton"))
+        return rescue if rescue.converged else solution
+    return solution
+
+
+def _with_information(
+    problem: Problem,
+    family: Family,
+    objective: Objective,
+    control: Control,
+    solution: Solution,
+    on_boundary: bool,
+) -> Solved:
+    found, kind = solution.evaluation, solution.curvature
+    if not (kind == Curvature.EXPECTED or (kind and family._is_canonical)):
+        found = objective.evaluate(solution.params, Curvature.EXPECTED)
+    inverse, dispersion = found.matrix.inverse(), objective.dispersion(found.deviance)
+    if solution.converged and not control.second_order and inverse is not None and not on_boundary:
+        # A first-order solver can only guess how far it has left; now that can be checked.
+        rest = inverse.times(found.score)
+        distance = math.sqrt(abs(found.score.dot(rest)) / dispersion)
+        if control.tol < distance <= ROUNDING_FLOOR:  # too short to change the information
+            solution = replace(solution, params=solution.params + rest)
+        elif distance > max(1e3 * control.tol, ROUNDING_FLOOR):
+            solution = replace(solution, status=Status.STALLED)
+    return Solved(problem, solution, dispersion, found.matrix, inverse, on_boundary)

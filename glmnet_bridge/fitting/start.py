@@ -1,0 +1,162 @@
+"""Where a solver starts: somewhere feasible, and for large data near the optimum already."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from glmnet_bridge._typing import Array, Floats
+from glmnet_bridge.errors import DataError
+from glmnet_bridge.families.base import Curvature, Family, RowTerms, Totals
+from glmnet_bridge.families.curvature import as_matrices
+from glmnet_bridge.families.exponential import ExponentialFamily
+from glmnet_bridge.fitting.objective import Deviance, Dispersion, Penalised, with_penalty
+from glmnet_bridge.fitting.problem import Problem, least_squares, prior_gram
+from glmnet_bridge.linalg.observations import Observations
+from glmnet_bridge.penalties import Ridge
+from glmnet_bridge.solvers import newton
+from glmnet_bridge.solvers.control import Control
+from glmnet_bridge.solvers.objective import Evaluation
+
+_PRIOR_ROWS = 4  # that hold each factor level near zero in the pilot, where it may be separated
+
+
+def cold_start(
+    problem: Problem, family: Family, totals: Totals, objective: Deviance, kind: Curvature
+) -> tuple[Floats, Evaluation]:
+    """Return a feasible point, with the objective there.
+
+    Solvers that use curvature also try a regression of the linked response, which is far closer
+    when means span many orders of magnitude. Proportions gain little from that.
+    """
+    data, level = objective.data, family._level(totals)[family._free]
+    flat = np.zeros((len(level), problem.size))
+    if problem.basis.intercept is not None:
+        flat[:, 0] = level
+        flat[0, 0] -= data.total(_offset_total) / totals.weight
+    candidates, mean = [flat.ravel()], None
+    if isinstance(family, ExponentialFamily) and kind and family._mean_range[1] > 1:
+        mean = family._typical_mean(totals)
+    if mean is not None or problem.basis.intercept is None:
+        moments = data.total(_linked_moments, family, mean, level)
+        gram = problem.gram if problem.sample in (None, data) else data.total(prior_gram)
+        candidates.append(gram.least_damped().solve(moments).ravel())
+    tried = [(objective.evaluate(point, kind), point) for point in candidates]
+    evaluation, point = min(tried, key=lambda pair: pair[0].deviance)
+    if math.isfinite(evaluation.deviance):
+        return point, evaluation
+    if not isinstance(family, ExponentialFamily):
+        raise DataError(
+            f"The deviance of the {family.name} family is not finite at its start, "
+            f"{level.tolist()}. Check the response, correct the family's start(), or pass "
+            "start_params=."
+        )
+    return _feasible_start(objective, family, point, float(level[0]), kind)
+
+
+def _offset_total(part: Observations) -> float:
+    return 0.0 if part.offset is None else float(part.weights_or_ones().dot(part.offset))
+
+
+def _linked_moments(
+    part: Observations, family: Family, mean: float | None, level: Floats
+) -> Floats:
+    targets = np.repeat(level[:, None], part.n_rows, axis=1)
+    if mean is not None:
+        low, high = family._eta_range
+        for candidate in ((part.y + mean) / 2, part.y):
+            linked = family.link(candidate)
+            np.copyto(targets[0], linked, where=(linked > low) & (linked < high))
+    if part.offset is not None:
+        targets[0] -= part.offset
+    return np.array(
+        [part.design.transpose_matvec(part.weights_or_ones() * each) for each in targets]
+    )
+
+
+@dataclass(frozen=True)
+class _Infeasibility:
+    """The squared distance of each linear predictor from an interval."""
+
+    low: float
+    high: float
+    _compiled = None
+
+    def _row_terms(
+        self, y: Array, eta: Floats, weights: Floats | None, kind: int = Curvature.EXPECTED
+    ) -> RowTerms[Floats]:
+        gap = np.clip(eta, self.low, self.high) - eta
+        return RowTerms(gap**2, gap, (gap != 0) + 1e-6)
+
+
+def _feasible_start(
+    objective: Deviance, family: Family, point: Floats, level: float, kind: Curvature
+) -> tuple[Floats, Evaluation]:
+    """Pull the linear predictors into an interval about `level`, widened until they all fit."""
+    low, high = family._eta_range
+    for share in 0.1 ** np.arange(0.5, 13, 2):
+        bottom = low + share * (level - low) if low > -np.inf else level - 10 / share**0.2
+        top = high - share * (high - level) if high < np.inf else level + 10 / share**0.2
+        if math.isfinite(low) != math.isfinite(high):
+            bottom, top = (bottom, np.inf) if math.isfinite(low) else (-np.inf, top)
+        scale = Dispersion(0, 1e-12 * share**2)
+        pull = replace(objective, loss=_Infeasibility(bottom, top), scale=scale)
+        point = newton.minimise(pull, point, Control(maxiter=30, progress=False)).params
+        evaluation = objective.evaluate(point, kind)
+        if math.isfinite(evaluation.deviance):
+            return point, evaluation
+    raise DataError(
+        f"No coefficients give every row a mean that the {family.name} family allows under the "
+        f"{family.link.name} link. Add an intercept, check the offset, or choose another link."
+    )
+
+
+def warm_start(
+    problem: Problem, family: Family, objective: Deviance, kind: Curvature
+) -> tuple[Floats, Evaluation] | None:
+    """Fit the sample roughly. Return None if that fit does not carry over to the other rows."""
+    sample = problem.sample
+    assert sample is not None
+    totals = sample.total(Totals.of, family)
+    pilot = Deviance.linear(sample, family, totals)
+    point, begun = cold_start(problem, family, totals, pilot, Curvature.EXPECTED)
+    of_a_row = sample.gather(_curvature_of_levels, family, family._level(totals))[0]
+    ridge = Ridge(of_a_row * (_PRIOR_ROWS * totals.weight / sample.n_rows))
+    # The sample's own optimum is sqrt(coefficients) of its standard errors from the whole's.
+    control = Control(tol=2 * math.sqrt(len(point)), maxiter=12, progress=False)
+    begun = with_penalty(begun, ridge, point, Curvature.EXPECTED)
+    rough = newton.minimise(Penalised(pilot, ridge), point, control, begun)
+    found = rough.evaluation
+    point = rough.params + found.matrix.least_damped().solve(found.score)
+
+    growth = objective.data.n_rows / sample.n_rows
+    # The sample's information will do for one step, unless it may have missed rare levels.
+    borrow = not of_a_row.any() and rough.converged
+    first = objective.evaluate(point, Curvature.NONE if borrow else kind)
+    if not first.deviance <= growth * (found.deviance + 2 * abs(found.deviance)):
+        return None
+    return point, replace(first, information=found.matrix.scaled(growth)) if borrow else first
+
+
+def _curvature_of_levels(part: Observations, family: Family, level: Floats) -> Floats:
+    """Return a typical row's curvature for the coefficient of each factor level, and else zero."""
+    basis = part.design.basis
+    assert basis is not None
+    is_level = np.zeros(basis.n_columns)
+    for block in part.design.coded:
+        is_level[block.positions] = block.multiplier is None
+    is_level[basis.replaced] = 0
+    eta = level if len(level) == 1 else level[None]
+    curvature = as_matrices(family._row_terms(part.y[:1], eta, None).curvature)
+    return np.outer([curvature.entry(k, k) for k in family._free], is_level[basis.kept]).ravel()
+
+
+def given_start(problem: Problem, params: Floats) -> Floats:
+    """Return the working coefficients with the same linear predictors as the user's `params`."""
+    sets = params.reshape(-1, problem.basis.n_columns)
+    rows = (problem.data.apply(_with_predictor_as_response, each) for each in sets)
+    return np.concatenate(list(map(least_squares, rows)))
+
+
+def _with_predictor_as_response(part: Observations, params: Floats) -> Observations:
+    return replace(part, y=part.design.rebased(None).matvec(params))

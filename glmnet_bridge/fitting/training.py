@@ -1,0 +1,90 @@
+"""The rows that a model was fitted to."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from glmnet_bridge._typing import TableLike
+from glmnet_bridge.distributed import needs_memory
+from glmnet_bridge.errors import DataError, public_call
+from glmnet_bridge.formula import DesignSpec, ModelFrame
+from glmnet_bridge.formula.other_rows import other_rows
+from glmnet_bridge.linalg.observations import Dataset, Observations
+
+
+class RowCounts(NamedTuple):
+    """How many rows were used and left out. `nobs` counts frequency weights."""
+
+    nobs: float
+    n_rows: int
+    n_missing: int
+    n_zero_weight: int
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """A spec, the rows under it as a dataset, and their `origin`: a model frame or a Dask frame."""
+
+    spec: DesignSpec
+    data: Dataset
+    counts: RowCounts
+    origin: ModelFrame | TableLike
+
+    @property
+    def in_memory(self) -> bool:
+        return isinstance(self.origin, ModelFrame)
+
+    @property
+    def frame(self) -> ModelFrame:
+        """The rows themselves, for work that cannot be done as a sum over partitions."""
+        if not isinstance(self.origin, ModelFrame):
+            raise needs_memory(public_call())
+        return self.origin
+
+    def representative_rows(self) -> ModelFrame:
+        """Return the rows or, if they are partitioned, a sample that includes their extremes."""
+        if isinstance(self.origin, ModelFrame):
+            return self.origin
+        from glmnet_bridge.distributed.sampling import sample_with_extremes
+
+        return other_rows(self.spec, sample_with_extremes(self.spec, self.origin))
+
+    @classmethod
+    def of(cls, frame: ModelFrame) -> "Training":
+        n_rows = len(frame.y)
+        nobs = n_rows if frame.freq_weights is None else float(frame.freq_weights.sum())
+        nobs = int(nobs) if nobs == int(nobs) else nobs
+        counts = RowCounts(nobs, n_rows, frame.n_missing, frame.n_zero_weight)
+        return cls(frame.spec, frame.observations, counts, frame)
+
+    def require_same(self, counts: RowCounts, mark: tuple[float, float]) -> None:
+        """Refuse to stand for rows that had other counts, or another `fingerprint`."""
+        if self.counts.n_rows != counts.n_rows:
+            fault = f"it used {counts.n_rows:,} rows, and these give {self.counts.n_rows:,}"
+        elif math.dist(self.data.total(fingerprint), mark) > 1e-12 * (counts.n_rows + 100):
+            fault = "some of their values differ"
+        else:
+            return
+        raise DataError(f"These are not the rows that the model was fitted to: {fault}.")
+
+
+def fingerprint(part: Observations) -> tuple[float, float]:
+    """Give each row an angle that depends on all its values, and add up the unit vectors.
+
+    Unlike a hash, this survives reordering, partitioning and rounding. Saved models hold it, so
+    it must never change.
+    """
+    design = part.design
+    vectors = enumerate([part.y, part.weights, part.offset, part.frequencies], start=-4)
+    angles = np.zeros(part.n_rows)
+    for position, values in [*vectors, *design.dense]:
+        if values is not None:
+            angles += (2 + math.sin(position)) * np.arcsinh(design.used(values), dtype=np.float64)
+    for block in design.coded:
+        turns = np.sqrt(design.used(block.codes).astype(np.float64) + 2)
+        if block.multiplier is not None:
+            turns += np.arcsinh(design.used(block.multiplier), dtype=np.float64)
+        angles += (2 + math.sin(block.positions[0])) * turns
+    return float(np.cos(angles).sum()), float(np.sin(angles).sum())

@@ -1,0 +1,75 @@
+"""Model frames of any rows, under a spec that is learnt already."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from glmnet_bridge._typing import Array, Floats, RowValues, TableLike
+from glmnet_bridge.errors import DataError, DataWarning, warn
+from glmnet_bridge.formula.frame import ModelFrame, frame_under
+from glmnet_bridge.formula.response import Response
+from glmnet_bridge.formula.rows import Rows
+from glmnet_bridge.formula.spec import DesignSpec, columns_read_by
+from glmnet_bridge.formula.tables import Table
+
+
+def model_frame(
+    spec: DesignSpec,
+    data: TableLike,
+    *,
+    weights: RowValues = None,
+    freq_weights: RowValues = None,
+    offset: RowValues = None,
+    exposure: RowValues = None,
+    cluster: RowValues = None,
+    missing: str = "drop",
+    allow_empty: bool = False,
+) -> ModelFrame:
+    """Build a model frame without learning anything. Named row arguments are read again."""
+    given = {"weights": weights, "freq_weights": freq_weights, "cluster": cluster}
+    arguments = spec.row_arguments(given | {"offset": offset, "exposure": exposure})
+    source = spec.read(data, tuple(spec.inputs), arguments)
+    return frame_under(spec, source, missing, allow_empty)
+
+
+def other_rows(spec: DesignSpec, data: TableLike) -> ModelFrame:
+    """Build rows to score, which need a response but no clusters."""
+    named = {name: column for name, column in spec.arguments.items() if name != "cluster"}
+    for name, column in named.items():
+        if column is None:
+            raise DataError(
+                f"The fit had {name}= as values, so data= has none. Fit with {name}= as a "
+                f"column's name, or for the training rows use fit.with_data(data, {name}=...)."
+            )
+    return model_frame(replace(spec, arguments=named), data)
+
+
+def rows_to_average(spec: DesignSpec, data: TableLike) -> ModelFrame:
+    """Build rows as `other_rows` does, whether or not they have a response. `y` is void."""
+    needed = columns_read_by((*spec.factors.values(), *spec.offsets))
+    response = _Unread(*spec.response)
+    inputs = {name: spec.inputs[name] for name in needed}
+    frame = other_rows(replace(spec, response=response, inputs=inputs), data)
+    table = Table(data)
+    if spec.response.grouped and all(
+        name in table for name in columns_read_by(spec.response.parts)
+    ):
+        with suppress(DataError):  # no row has trials
+            if (counted := other_rows(spec, data)).n_missing == frame.n_missing:
+                return counted
+        message = f"{spec.response_name!r} lacks trials in some rows, so all count alike."
+        warn(message, DataWarning)
+    return replace(frame, spec=replace(frame.spec, response=spec.response))
+
+
+class _Unread(Response):
+    """A response that needs no columns."""
+
+    @property
+    def grouped(self) -> bool:
+        return False
+
+    def values(self, rows: Rows, constants: Mapping[str, object]) -> tuple[Array, Floats | None]:
+        return np.full(rows.n, np.nan), None

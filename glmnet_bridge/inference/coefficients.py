@@ -1,0 +1,73 @@
+"""A GLM's coefficients with their covariance, and Wald tests of them."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from glmnet_bridge._typing import Floats, Indices, Mask
+from glmnet_bridge.errors import DataError, listed
+from glmnet_bridge.families import Link
+from glmnet_bridge.fitting.estimate import Estimate
+from glmnet_bridge.formula.constraints import Hypothesis, read_constraints
+from glmnet_bridge.inference import hypotheses
+from glmnet_bridge.inference.submodels import Submodel
+from glmnet_bridge.linalg.covariance import Covariance, require_dense
+
+
+@dataclass(frozen=True, eq=False)
+class Coefficients:
+    """`covariance` is of the working coefficients. `df` is that of t, or infinite for z."""
+
+    names: tuple[str, ...]
+    estimate: Estimate
+    covariance: Covariance
+    df: float
+
+    @cached_property
+    def errors(self) -> Floats:
+        return self.estimate.errors(self.covariance)
+
+    def contrasts(self, hypothesis: Hypothesis, link: Link) -> hypotheses.Contrasts:
+        rows, values = read_constraints(hypothesis, self.names)
+        functions, void = self._combinations(rows), np.where(self._estimable(rows), 0.0, np.nan)
+        labels = (hypotheses.describe(*each, self.names) for each in zip(rows, values, strict=True))
+        estimates, errors = functions.estimates() + void, functions.errors() + void
+        return hypotheses.Contrasts(tuple(labels), estimates, errors, values, self.df, link)
+
+    def joint_test(self, hypothesis: Hypothesis, use_f: bool) -> hypotheses.JointTest:
+        if use_f and self.df == math.inf:
+            raise ValueError("use_f=True needs a family whose dispersion is estimated.")
+        rows, values = hypotheses.independent_constraints(*read_constraints(hypothesis, self.names))
+        involved = rows[~self._estimable(rows)].any(axis=0)
+        if len(lost := np.flatnonzero(involved & ~np.isfinite(self.estimate.params()))):
+            raise DataError(
+                f"There is no finite estimate of {listed(self.names[j] for j in lost)}, so no "
+                "Wald test. Leave that out of the hypothesis, or use a likelihood-ratio test."
+            )
+        statistic, df = hypotheses.wald_statistic(self._combinations(rows), values), len(rows)
+        if use_f:
+            return hypotheses.JointTest("Wald test", statistic / df, df, self.df)
+        return hypotheses.JointTest("Wald test", statistic, df)
+
+    def submodel(self, columns: Indices) -> Submodel:
+        """In place of a refit of some columns, give the rise in deviance that Wald implies."""
+        require_dense(len(self.names), "Pass test='lr'.")
+        width, n_sets = self.estimate.basis.n_columns, len(self.estimate.linear.free)
+        dropped = block_diag(*[np.delete(np.eye(width), columns, axis=0)] * n_sets)
+        rise = np.nan if dropped[:, ~np.isfinite(self.estimate.params())].any() else 0.0
+        if len(dropped) and rise == 0:
+            rise = hypotheses.wald_statistic(self._combinations(dropped), np.zeros(len(dropped)))
+        return Submodel(rise, len(columns) * n_sets)
+
+    def _estimable(self, rows: Floats) -> Mask:
+        """Mark the linear functions of the coefficients that have a finite estimate."""
+        separation = self.estimate.separation
+        unaliased = np.count_nonzero(rows[:, self.estimate.aliased], axis=1) == 0
+        return unaliased if separation is None else unaliased & separation.spares(rows)
+
+    def _combinations(self, rows: Floats) -> hypotheses.Combinations:
+        working = self.estimate.basis.to_working_rows(rows)
+        return hypotheses.Combinations(working, self.estimate.coefs, self.covariance)

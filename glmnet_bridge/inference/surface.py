@@ -1,0 +1,41 @@
+"""A fitted model as a function of any rows, and how sure that is."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats, Mask
+from glmnet_bridge.families import Family
+from glmnet_bridge.fitting.separation.base import Separation
+from glmnet_bridge.linalg.covariance import Covariance
+from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.directions import drift
+from glmnet_bridge.predictors.base import FittedPredictor
+
+
+class Surface(NamedTuple):
+    """A mean as a function of the design. `alias_probe` and `separation` are as in `Estimate`."""
+
+    predictor: FittedPredictor
+    family: Family
+    alias_probe: Floats | None = None
+    separation: Separation | None = None
+
+    def inestimable(self, design: Design) -> Mask:
+        """Mark the rows whose prediction depends on which aliased column was dropped."""
+        if self.alias_probe is None:
+            return np.zeros(design.n_rows, bool)
+        return drift(design, self.alias_probe) != 0
+
+
+class Uncertainty(NamedTuple):
+    """What gives standard errors: bootstrap `replicates`, or else a `covariance`, or neither.
+
+    The covariance is of the parameters that the predictor's `pull_back` differentiates in. `df` is
+    that of the t statistics, and infinity makes them z statistics.
+    """
+
+    covariance: Covariance | None = None
+    df: float = math.inf
+    replicates: tuple[FittedPredictor, ...] = ()

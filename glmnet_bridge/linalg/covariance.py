@@ -1,0 +1,149 @@
+"""The covariance of some coefficients: a matrix, or for a factor of many levels a short recipe."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge.errors import DataError, public_call
+from glmnet_bridge.linalg.basis import Basis
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+MOST_DENSE_COLUMNS = 10_000  # a fit holds about five matrices of this size squared: 4 GB
+
+
+def require_dense(size: int, way_out: str = "") -> None:
+    """Refuse work that needs a full matrix over too many coefficients."""
+    if size > MOST_DENSE_COLUMNS:
+        raise DataError(
+            f"{public_call()} needs a matrix over all {size:,} coefficients, and its limit is "
+            f"{MOST_DENSE_COLUMNS:,}. {way_out or 'Merge rare levels of the largest factor.'}"
+        )
+
+
+class Covariance(ABC):
+    """A symmetric matrix, of which only the entries that are asked for are formed."""
+
+    @abstractmethod
+    def diagonal(self) -> Floats: ...
+
+    @abstractmethod
+    def times(self, columns: Floats) -> Floats:
+        """Multiply a vector or a matrix."""
+
+    @abstractmethod
+    def block(self, columns: Indices) -> Floats:
+        """Return the entries among some of the coefficients."""
+
+    @abstractmethod
+    def dense(self) -> Floats: ...
+
+    @abstractmethod
+    def scaled(self, factor: float) -> Covariance: ...
+
+    @abstractmethod
+    def to_original(self, basis: Basis) -> Covariance:
+        """Carry a covariance of working coefficients over to the design's own."""
+
+    def variances(self, rows: Floats) -> Floats:
+        """Return the variance of each of `rows` times the coefficients."""
+        return np.maximum(np.einsum("ij,ji->i", rows, self.times(rows.T)), 0)
+
+
+@dataclass(frozen=True, eq=False)
+class DenseCovariance(Covariance):
+    matrix: Floats
+
+    def diagonal(self) -> Floats:
+        return self.matrix.diagonal()
+
+    def times(self, columns: Floats) -> Floats:
+        return self.matrix @ columns
+
+    def block(self, columns: Indices) -> Floats:
+        return self.matrix[np.ix_(columns, columns)]
+
+    def dense(self) -> Floats:
+        return self.matrix
+
+    def scaled(self, factor: float) -> DenseCovariance:
+        return self if factor == 1 else DenseCovariance(factor * self.matrix)
+
+    def to_original(self, basis: Basis) -> DenseCovariance:
+        return DenseCovariance(basis.to_original(basis.to_original(self.matrix).T))
+
+
+@dataclass(frozen=True, eq=False)
+class LowRankCovariance(Covariance):
+    """``loadings @ core @ loadings.T``, plus ``root.T @ root`` among the coefficients `levels`.
+
+    The root is sparse, and usually diagonal: each level varies alone, and with a few others.
+    """
+
+    loadings: Floats
+    core: Floats
+    levels: Indices
+    root: csr_array
+
+    def diagonal(self) -> Floats:
+        variances = np.einsum("ij,ij->i", self.loadings @ self.core, self.loadings)
+        variances[self.levels] += self.root.power(2).sum(axis=0)
+        return variances
+
+    def times(self, columns: Floats) -> Floats:
+        product = self.loadings @ (self.core @ (self.loadings.T @ columns))
+        product[self.levels] += self.root.T @ (self.root @ columns[self.levels])
+        return product
+
+    def block(self, columns: Indices) -> Floats:
+        require_dense(len(columns), "Ask about fewer of them, as t_test() and bse do.")
+        loadings = self.loadings[columns]
+        matrix = loadings @ self.core @ loadings.T
+        _, among, places = np.intersect1d(columns, self.levels, return_indices=True)
+        root = self.root[:, places]
+        entries = (root.T @ root).tocoo()
+        matrix[among[entries.row], among[entries.col]] += entries.data
+        return matrix
+
+    def dense(self) -> Floats:
+        return self.block(np.arange(len(self.loadings)))
+
+    def scaled(self, factor: float) -> LowRankCovariance:
+        return replace(self, core=factor * self.core, root=self.root * np.sqrt(factor))
+
+    def to_original(self, basis: Basis) -> LowRankCovariance:
+        # A level's working column is its own, so only the loadings are mixed.
+        loadings = basis.to_original(self.loadings)
+        return replace(self, loadings=loadings, levels=basis.kept[self.levels])
+
+    def around(self, meat: Callable[[Floats], Floats], level_root: csr_array) -> LowRankCovariance:
+        """Return this inverse information on both sides of a matrix, as in a sandwich.
+
+        `meat` multiplies by that matrix, and `level_root` is a root of its block of levels.
+        """
+        alone, pulled = self.root.diagonal() ** 2, meat(self.loadings)
+        mixed = np.zeros_like(pulled)
+        mixed[self.levels] = alone[:, None] * pulled[self.levels]
+        inner = self.core @ (self.loadings.T @ pulled) @ self.core
+        core = np.block([[(inner + inner.T) / 2, self.core], [self.core, 0 * inner]])
+        root = level_root.multiply(alone).tocsr()
+        return LowRankCovariance(np.hstack([self.loadings, mixed]), core, self.levels, root)
+
+
+def sparse_diagonal(values: Floats) -> csr_array:
+    from scipy import sparse
+
+    return sparse.diags_array(values, format="csr", shape=(len(values), len(values)))
+
+
+def undefined_covariance(size: int) -> Covariance:
+    """Return a covariance that is NaN throughout, however many coefficients there are."""
+    no_levels = np.empty(0, np.int64), sparse_diagonal(np.empty(0))
+    return LowRankCovariance(np.full((size, 1), np.nan), np.ones((1, 1)), *no_levels)

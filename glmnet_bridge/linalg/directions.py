@@ -1,0 +1,30 @@
+"""How far a direction among the coefficients moves each row, free of cancellation."""
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.linalg.basis import Basis
+from glmnet_bridge.linalg.design import Design
+
+# Directions are scaled so that a row which moves at all moves by at least 1.
+MOVED = 1e-3
+
+
+def along(design: Design, directions: Floats) -> Design:
+    """Return the design times each of some directions."""
+    count, width = directions.shape
+    first = np.arange(count)
+    return design.rebased(Basis(width, first, None, np.zeros(width), first, directions))
+
+
+def displacement(design: Design, direction: Floats) -> Floats:
+    """Return the design times a direction, or as columns times each row of a matrix."""
+    if direction.ndim == 2:
+        return np.column_stack([displacement(design, each) for each in direction])
+    return along(design, direction[None]).matvec(np.ones(1))
+
+
+def drift(design: Design, direction: Floats) -> Floats:
+    """Return what following a direction for ever adds to each row: 0 or an infinity."""
+    shifts = displacement(design, direction)
+    return np.where(np.abs(shifts) > MOVED, np.copysign(np.inf, shifts), 0.0)

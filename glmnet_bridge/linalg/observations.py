@@ -1,0 +1,116 @@
+"""The rows of a fit, and the few things that a fit may ask of them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Protocol, Self, TypeVar
+
+import numpy as np
+
+from glmnet_bridge._typing import Array, Floats, Indices
+from glmnet_bridge.linalg.basis import Basis
+from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.threads import TILE_ROWS
+
+T = TypeVar("T")
+
+
+class Dataset(Protocol):
+    """Rows, held here or in partitions elsewhere. Each function takes one part, then `args`."""
+
+    @property
+    def n_rows(self) -> int:
+        """How many rows there are in all."""
+
+    def total(self, function: Callable[..., T], *args: object) -> T:
+        """Add up anything that adds, or a tuple of such (None stays None), over the parts."""
+
+    def gather(self, function: Callable[..., T], *args: object) -> list[T]:
+        """List a small result from each part."""
+
+    def apply(self, function: Callable[..., "Observations"], *args: object) -> "Dataset":
+        """Make a new part from each part."""
+
+    def rebased(self, basis: Basis | None) -> "Dataset":
+        """Return the same rows in other working columns."""
+
+    def thinned(self, factor: int) -> "Dataset":
+        """Return one row in `factor`, to be passed over many times."""
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """Rows in memory: a dataset of one part.
+
+    `weights` is the product of the prior weights, the `trials` and the `frequencies`. Any of these
+    vectors, and `offset` and `cluster`, may be None.
+    """
+
+    design: Design
+    y: Array
+    weights: Floats | None = None
+    offset: Floats | None = None
+    trials: Floats | None = None
+    frequencies: Floats | None = None
+    cluster: Indices | None = None
+
+    @property
+    def n_rows(self) -> int:
+        return self.design.n_rows
+
+    def total(self, function: Callable[..., T], *args: object) -> T:
+        return function(self, *args)
+
+    def gather(self, function: Callable[..., T], *args: object) -> list[T]:
+        return [function(self, *args)]
+
+    def apply(self, function: Callable[..., "Observations"], *args: object) -> "Observations":
+        return function(self, *args)
+
+    def weights_or_ones(self) -> Floats:
+        return np.ones(self.n_rows) if self.weights is None else self.weights
+
+    def frequencies_or_ones(self) -> Floats:
+        return np.ones(self.n_rows) if self.frequencies is None else self.frequencies
+
+    def prior_weights(self) -> Floats:
+        """Return the weight of one observation: a row stands for `frequencies` of them."""
+        weights = self.weights_or_ones()
+        return weights if self.frequencies is None else weights / self.frequencies
+
+    def linear_predictor(self, coefs: Floats) -> Floats:
+        """Return it for a vector of coefficients, or as columns for each row of a matrix."""
+        return add_offset(self.design.matvec(coefs), self.offset)
+
+    def rebased(self, basis: Basis | None) -> "Observations":
+        return replace(self, design=self.design.rebased(basis))
+
+    def take(self, positions: Indices) -> Self:
+        names = ("y", "weights", "offset", "trials", "frequencies", "cluster")
+        given = {name: getattr(self, name) for name in names}
+        taken = {name: values[positions] for name, values in given.items() if values is not None}
+        return replace(self, design=self.design.take(positions), **taken)
+
+    def with_frequencies(self, counts: Floats) -> Self:
+        """Let each row stand for `counts` observations, and drop those that stand for none."""
+        kept = np.flatnonzero(counts)
+        if self.frequencies is None and counts.max(initial=0) <= 1:
+            return self.take(kept)
+        weights = (self.prior_weights() * counts)[kept]
+        return replace(self.take(kept), weights=weights, frequencies=counts[kept])
+
+    def compacted(self) -> "Observations":
+        return replace(self, design=self.design.compacted())
+
+    def thinned(self, factor: int) -> "Observations":
+        """Return one row in `factor`, in whole tiles, since scattered rows are slow to read."""
+        starts = np.arange(0, self.n_rows, TILE_ROWS * factor)
+        positions = (starts[:, None] + np.arange(TILE_ROWS)).ravel()
+        return self.take(positions[positions < self.n_rows])
+
+
+def add_offset(eta: Floats, offset: Floats | None) -> Floats:
+    """Add an offset in place: to the first of several linear predictors, unless it has them all."""
+    if offset is not None:
+        target = eta if offset.ndim == eta.ndim else eta[:, 0]
+        target += offset
+    return eta

@@ -1,0 +1,106 @@
+"""The weighted mean and spread of a design's columns, by which every model standardises them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from glmnet_bridge._core import native
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.linalg.basis import Basis
+from glmnet_bridge.linalg.blocks import CodedBlock, DenseColumn
+from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.observations import Dataset, Observations
+from glmnet_bridge.linalg.threads import for_each
+
+_WORTH_A_THREAD = 1 << 19  # values
+
+
+class Standardiser(NamedTuple):
+    """The moments of each column. A constant one has a variance of exactly zero."""
+
+    weight: float
+    mean: Floats
+    variance: Floats
+
+    @classmethod
+    def of(cls, design: Design, weights: Floats) -> "Standardiser":
+        """Measure a design's own columns."""
+        weight, (mean, variance) = float(weights.sum()), np.zeros((2, design.n_columns))
+        if weight:
+            shares, dense = weights / weight, [column.position for column in design.dense]
+            mean[dense], variance[dense] = _dense_moments(design, shares).T
+            for block in design.coded:
+                mean[block.positions], variance[block.positions] = _coded_moments(
+                    design, block, shares
+                )
+        return cls(weight, mean, variance)
+
+    @classmethod
+    def learn(cls, data: Dataset, basis: Basis | None = None) -> "Standardiser":
+        """Measure the working columns of a basis, or else the design's own, over all the parts."""
+        parts = data.gather(_of_part, basis)
+        weights, means, variances = map(np.array, zip(*parts, strict=True))
+        shares, origin = weights / weights.sum(), means[weights.argmax()]
+        mean = origin + shares @ (means - origin)
+        return cls(float(weights.sum()), mean, shares @ (variances + (means - mean) ** 2))
+
+    @property
+    def deviation(self) -> Floats:
+        return np.sqrt(self.variance)
+
+    @property
+    def scales(self) -> Floats:
+        """One over each standard deviation, or zero for a constant column."""
+        return np.divide(1, self.deviation, np.zeros(len(self.mean)), where=self.variance > 0)
+
+    def spread_about(self, centre: Floats) -> Floats:
+        """Return the root mean square distance of each column from its `centre`."""
+        return np.sqrt(self.variance + (self.mean - centre) ** 2)
+
+
+def dense_totals(part: Observations) -> Floats:
+    """Add up the dense columns in one pass, for centring alone. The coded ones get zero."""
+    design = part.design if part.design.basis is None else part.design.rebased(None)
+    totals = design.transpose_matvec(part.weights_or_ones())
+    for block in design.coded:
+        totals[block.positions] = 0
+    return totals
+
+
+def _of_part(part: Observations, basis: Basis | None) -> Standardiser:
+    weights = part.weights_or_ones()
+    weight, mean, variance = Standardiser.of(part.design.rebased(None), weights)
+    if basis is None:
+        return Standardiser(weight, mean, variance)
+    mean, working = mean - basis.shift, part.design.rebased(basis)
+    for column in basis.replaced:
+        residual = DenseColumn(0, working.matvec(1.0 * (basis.kept == column)))
+        found = Standardiser.of(Design(part.n_rows, 1, [residual], []), weights)
+        mean[column], variance[column] = found.mean[0], found.variance[0]
+    return Standardiser(weight, mean[basis.kept], variance[basis.kept])
+
+
+def _dense_moments(design: Design, weights: Floats) -> Floats:
+    out = np.empty((len(design.dense), 2))
+    step = max(_WORTH_A_THREAD // design.n_rows, 1)
+    for_each(
+        lambda first: native.column_moments(design.native, first, weights, out[first:][:step]),
+        list(range(0, len(out), step)),
+    )
+    return out
+
+
+def _coded_moments(design: Design, block: CodedBlock, weights: Floats) -> tuple[Floats, Floats]:
+    codes = design.used(block.codes).astype(np.intp)
+    first = second = shares = np.bincount(codes, weights, block.n_cells)
+    if block.multiplier is not None:
+        values = design.used(block.multiplier)
+        first = np.bincount(codes, weights * values, block.n_cells)
+        second = np.bincount(codes, weights * values * values, block.n_cells)
+    if block.cells is None:
+        first, second = first @ block.contrast, second @ (block.contrast * block.contrast)
+    else:
+        first, second = first[block.cells], second[block.cells]
+    mean, square = first / shares.sum(), second / shares.sum()
+    variance = square - mean**2
+    return mean, np.where(variance > 1e-12 * square, variance, 0.0)

@@ -1,0 +1,94 @@
+"""Opening saved results."""
+
+import os
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from glmnet_bridge import classic
+from glmnet_bridge._typing import Functions, TableLike
+from glmnet_bridge._version import __version__
+from glmnet_bridge.comparison import Comparison
+from glmnet_bridge.errors import DataError, FormulaError, check_count
+from glmnet_bridge.models import glm, images, iterated, path
+from glmnet_bridge.results.base import Results
+from glmnet_bridge.results.savable import Saved
+from glmnet_bridge.storage import archive
+from glmnet_bridge.storage.files import read_model
+
+MODEL = Saved(
+    *(glm.GLMResults, glm.MultinomialResults),
+    *(iterated.IteratedGLMResults, iterated.IteratedMultinomialResults),
+    *(path.PathResults, path.PenalisedResults, path.PenalisedMultinomialResults),
+    *(images.ImageResults, Comparison, classic.Circuit, classic.KernelMeanResults),
+    *(classic.McCullochPittsResults, classic.PerceptronResults, classic.SigmoidNeuronResults),
+)
+_DAMAGE = (
+    *(LookupError, TypeError, ValueError, AttributeError, ArithmeticError, AssertionError),
+    *(RuntimeError, MemoryError, EOFError, zipfile.BadZipFile),
+)
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    data: TableLike | None = None,
+    functions: Functions | None = None,
+    max_bytes: int = 2**32,
+) -> Any:
+    """Open the results that `save` wrote, in this release or any earlier one.
+
+    Parameters
+    ----------
+    path : str or path
+    data : table, optional
+        The training rows, which the file does not hold. Residuals, fitted values and refits need
+        them; predictions and the summary do not.
+    functions : dict, optional
+        Your own functions, by the names that the formula calls them. Those of a custom family are
+        "family.deviance" and "family.variance", a family of your own class is "family", and a
+        classifier's kernel is "kernel". Nothing else is run but an allow-list of formula functions
+        and operators.
+    max_bytes : int, default 4 GiB
+        A larger file is refused.
+
+    Raises
+    ------
+    DataError
+        If the file is truncated, altered, too large, or from a newer release.
+    FormulaError
+        If a function is missing from `functions`, or the formula would run what is not allowed.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import glmnet_bridge as gb
+    >>> fit = gb.fit("y ~ log(x)", {"y": [2, 3, 6, 7], "x": [1, 1, 2, 2]}, family="poisson")
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     fit.save(f"{folder}/claims.gb")
+    ...     loaded = gb.load(f"{folder}/claims.gb")
+    >>> loaded.predict({"x": [2]}).round(3).tolist()
+    [6.5]
+    """
+    if not isinstance(functions, Mapping | None):
+        raise TypeError("functions must map names to functions, as in {'logit': logit}.")
+    check_count("max_bytes", max_bytes)
+    source, release = Path(path).expanduser(), __version__
+    with source.open("rb") as file:
+        try:
+            document, arrays = archive.read(file, max_bytes)
+            release = str(document["release"])
+            results = MODEL.read(read_model(document, arrays), functions or {})
+            results.summary()  # which reads nearly every field, so any that disagree fail here
+        except (DataError, FormulaError) as error:
+            raise type(error)(f"Cannot load {str(source)!r}. {error}") from None
+        except _DAMAGE as error:
+            newer = f" Release {release} saved it: if that is newer, upgrade glmnet_bridge."
+            raise DataError(
+                f"Cannot load {str(source)!r}. Its contents are not those of a model ({error!r})."
+                + newer * (release != __version__)
+            ) from error
+    if data is not None and not isinstance(results, Results):
+        raise ValueError(f"A {type(results).__name__} would ignore data=. Leave it out.")
+    return results if data is None else results.with_data(data)

@@ -1,0 +1,456 @@
+"""Results of the linear predictor without a penalty, under any family."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
+from typing import ClassVar, Generic, Self, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Floats, Indices, TableLike
+from glmnet_bridge.errors import (
+    ConvergenceWarning,
+    DataError,
+    DataWarning,
+    check_choice,
+    check_flag,
+    listed,
+    warn,
+)
+from glmnet_bridge.fitting.estimate import Estimate
+from glmnet_bridge.fitting.glm import estimate_glm
+from glmnet_bridge.fitting.null import null_deviance
+from glmnet_bridge.fitting.training import Training
+from glmnet_bridge.formula import ModelFrame, NewRows
+from glmnet_bridge.formula.constraints import Hypothesis
+from glmnet_bridge.inference import adequacy, goodness, hypotheses, robust, submodels
+from glmnet_bridge.inference.anova import deviance_tests, type_two
+from glmnet_bridge.inference.coefficients import Coefficients
+from glmnet_bridge.inference.leverage import glm_scores
+from glmnet_bridge.inference.summary import format_count
+from glmnet_bridge.inference.surface import Surface, Uncertainty
+from glmnet_bridge.inference.wald import wald_frame
+from glmnet_bridge.linalg.directions import drift
+from glmnet_bridge.models.glm.cautions import glm_cautions
+from glmnet_bridge.models.glm.options import GLMOptions
+from glmnet_bridge.models.glm.schema import ESTIMATE, OPTIONS
+from glmnet_bridge.results.cautions import Caution, weight_cautions
+from glmnet_bridge.results.model import ModelResults
+from glmnet_bridge.results.prediction import Which
+from glmnet_bridge.results.summary import Facts
+from glmnet_bridge.solvers.control import METHOD_NAMES
+from glmnet_bridge.solvers.objective import Status, history_frame
+from glmnet_bridge.storage.parts import SANDWICH
+from glmnet_bridge.storage.schema import Maybe, Schema
+
+#: How a value for each coefficient is laid out.
+Labelled = TypeVar("Labelled", pd.Series, pd.DataFrame)
+
+
+@lru_cache(maxsize=16)
+def _shared_index(names: tuple[str, ...]) -> pd.Index:
+    return pd.Index(names)  # costs as much as a small fit's arithmetic
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LinearResults(ModelResults, Generic[Labelled]):
+    """Coefficients by maximum likelihood, in statsmodels' vocabulary, and tests of them."""
+
+    _estimate: Estimate
+    _options: GLMOptions
+
+    _schema: ClassVar[Schema] = ModelResults._schema | {"estimate": ESTIMATE, "options": OPTIONS}
+    _statistics_schema: ClassVar[Schema] = ModelResults._statistics_schema | {
+        "sandwich": Maybe(SANDWICH)
+    }
+
+    @classmethod
+    def _fit(cls, training: Training, options: GLMOptions, start: Floats | None = None) -> Self:
+        spec = training.spec
+        shape = len(spec.column_names), spec.intercept
+        estimate, family = estimate_glm(
+            training.data, *shape, options.family, options.control, options.firth, start
+        )
+        return cls(spec, training.counts, training, family, estimate, options)
+
+    def _refit(self, frame: ModelFrame) -> Self:
+        control = replace(self._options.control, progress=False)
+        return self._fit(Training.of(frame), replace(self._options, control=control))
+
+    @property
+    def params(self) -> Labelled:
+        """The estimates: NaN if aliased, and infinite if separated."""
+        return self._labelled(self._estimate.params())
+
+    @property
+    def bse(self) -> Labelled:
+        """The standard errors."""
+        return self._labelled(self._coefficients.errors)
+
+    @property
+    def tvalues(self) -> Labelled:
+        """Each estimate over its standard error."""
+        return self._labelled(self.tidy()["statistic"].to_numpy())
+
+    @property
+    def pvalues(self) -> Labelled:
+        """Two-sided Wald p-values: from t where the dispersion is estimated, otherwise normal."""
+        return self._labelled(self.tidy()["pvalue"].to_numpy())
+
+    @property
+    def use_t(self) -> bool:
+        """Whether p-values and intervals use the t distribution."""
+        return self.family.estimates_scale
+
+    @property
+    def deviance(self) -> float:
+        """Twice the log-likelihood by which the fit falls short of the saturated model's."""
+        return self._estimate.deviance
+
+    @property
+    def df_model(self) -> int:
+        """The number of coefficients estimated, less the intercepts."""
+        return self._estimate.rank - (self._spec.intercept is not None) * len(self.family._free)
+
+    @property
+    def df_resid(self) -> float:
+        """The number of observations less the number of coefficients estimated."""
+        return self.nobs - self._estimate.rank
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion. As in R, an estimated dispersion or shape counts as a parameter."""
+        return -2 * self.llf + 2 * self._n_parameters
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion, from the log-likelihood."""
+        return -2 * self.llf + math.log(self.nobs) * self._n_parameters
+
+    @property
+    def aliased(self) -> list[str]:
+        """The columns that are combinations of earlier ones. Their coefficients are NaN."""
+        return [self._spec.column_names[j] for j in self._estimate.aliased_columns]
+
+    @property
+    def separated(self) -> list[str]:
+        """The coefficients that have no finite estimate. Their errors and p-values are NaN."""
+        return [self._names[j] for j in self._estimate.separated]
+
+    @property
+    def on_boundary(self) -> bool:
+        """Whether some fitted means are at the limit of what the link allows."""
+        return self._estimate.on_boundary
+
+    @property
+    def converged(self) -> bool:
+        """Whether the solver reached the optimum."""
+        return self._estimate.status is Status.CONVERGED
+
+    @property
+    def method(self) -> str:
+        """The solver: "irls", "newton", "gd" or "lbfgs"."""
+        return self._options.control.method
+
+    @property
+    def cov_type(self) -> str:
+        """How the covariance of the estimates is found."""
+        return self._options.cov_type
+
+    @property
+    def n_iter(self) -> int:
+        """The number of steps that the solver took."""
+        return max(len(self._estimate.history) - 1, 0)
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """The deviance, gradient norm and step size at each iteration. Row 0 is the start."""
+        return history_frame(self._estimate.history)
+
+    def cov_params(self) -> pd.DataFrame:
+        """Return the covariance of the estimates, of which there may be up to 10,000."""
+        covariance = self._estimate.covariance_of_params(self._coefficients.covariance)
+        return pd.DataFrame(covariance, self._index, self._index, copy=False)
+
+    def conf_int(
+        self, alpha: float = 0.05, cols: str | Sequence[str] | None = None
+    ) -> pd.DataFrame:
+        """Return Wald intervals, with the lower limits in column 0 and the upper in column 1.
+
+        `cols` names the coefficients wanted. By default, all.
+        """
+        limits = self.tidy(alpha=alpha)[["conf_low", "conf_high"]].set_axis([0, 1], axis=1)
+        return limits.iloc[self._positions(cols)]
+
+    def tidy(self, exponentiate: bool = False, alpha: float = 0.05) -> pd.DataFrame:
+        """Return the coefficient table as a frame.
+
+        Parameters
+        ----------
+        exponentiate : bool
+            Give estimates and limits as odds ratios (logit link), ratios of means (log) or hazard
+            ratios (cloglog). Other links draw a warning. The standard error and the test stay on
+            the scale of the coefficients, as in R's broom.
+        alpha : float
+            The intervals cover 1 - alpha.
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> table = {"ill": [10, 20], "well": [40, 20], "exposed": [0, 1]}
+        >>> odds = gb.fit("ill + well ~ exposed", table).tidy(exponentiate=True)
+        >>> odds.loc["exposed", ["estimate", "conf_low", "conf_high"]].round(2).tolist()
+        [4.0, 1.58, 10.13]
+        """
+        figures, df = (self._estimate.params(), self._coefficients.errors), self._coefficients.df
+        return wald_frame(self._index, *figures, alpha, df, exponentiate, self.family.link)
+
+    def t_test(self, r_matrix: Hypothesis) -> hypotheses.Contrasts:
+        """Estimate linear functions of the coefficients, and test each on its own.
+
+        Parameters
+        ----------
+        r_matrix : str, list of str, array, or (array, array)
+            Constraints as patsy writes them, such as ``"a = b, 2 * c = 1"``; or a matrix R, for
+            R times `params` = 0; or (R, q). A function of an aliased coefficient is NaN. So is
+            one of separated coefficients, unless they are a GLM's and cancel.
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> fit = gb.fit("y ~ x", {"y": [2, 3, 6, 7], "x": [0, 0, 1, 1]}, family="poisson")
+        >>> fit.t_test("Intercept + x").tidy(exponentiate=True)["estimate"].round(3).to_dict()
+        {'Intercept + x = 0': 6.5}
+        """
+        return self._coefficients.contrasts(r_matrix, self.family.link)
+
+    def wald_test(
+        self, r_matrix: Hypothesis, *, use_f: bool | None = None, scalar: bool = True
+    ) -> hypotheses.JointTest:
+        """Test linear constraints on the coefficients together.
+
+        Parameters
+        ----------
+        r_matrix
+            As for `t_test`. Constraints that follow from the others are not counted.
+        use_f : bool, optional
+            Give F, not chi-squared. The default is F where the dispersion is estimated.
+        scalar : True
+            Accepted as in statsmodels. The statistic is always a number.
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> fit = gb.fit("y ~ x", {"y": [2, 3, 6, 7], "x": [0, 0, 1, 1]}, family="poisson")
+        >>> round(fit.wald_test("x = 0").pvalue, 4)
+        0.0694
+        """
+        if scalar is not True:
+            raise ValueError("The statistic is always a number, so leave scalar= out.")
+        use_f = self.use_t if use_f is None else check_flag("use_f", use_f)
+        return self._coefficients.joint_test(r_matrix, use_f)
+
+    def anova(self, test: str = "lr", *, data: TableLike | None = None) -> pd.DataFrame:
+        """Test each term after all the others that do not contain it: type II, as in R's car.
+
+        Parameters
+        ----------
+        test : {"lr", "wald"}
+            Likelihood-ratio tests refit the model. Wald tests use the fit's own covariance, so
+            they are the ones for robust errors.
+        data : table, optional
+            The training rows, for the likelihood-ratio tests of a loaded model.
+
+        Returns
+        -------
+        DataFrame
+            `df`, `statistic` and `pvalue` by term. The statistic is F where the dispersion is
+            estimated, and otherwise chi-squared.
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> fit = gb.fit("y ~ g", {"y": [2, 3, 6, 7, 4, 5], "g": list("aabbcc")}, family="poisson")
+        >>> fit.anova().round(3).to_dict("index")
+        {'g': {'df': 2, 'statistic': 3.683, 'pvalue': 0.159}}
+        """
+        check_choice("test", test, ("lr", "wald"))
+        if test == "wald":
+            if data is not None:
+                raise ValueError("Wald tests would ignore data=. Leave it out.")
+            self._require_converged("Tests of terms")
+            self._require_unaliased("Wald tests of terms")
+            table, scale = type_two(self._spec.terms, self._coefficients.submodel), 1.0
+        else:
+            self._require_likelihood("Likelihood-ratio tests", "test='wald'")
+            if self._options.firth:
+                self._require_unaliased("Penalised likelihood-ratio tests")
+            refit = partial(submodels.fit_columns, self._given(data)._fitted)
+            table, scale = type_two(self._spec.terms, refit), self.scale
+            warn_of_failures(table.index[table["statistic"].isna()].tolist())
+        gains = table["statistic"].to_numpy(np.float64)
+        return table.assign(**deviance_tests(table["df"], gains, scale, self._wald_df))
+
+    def pseudo_rsquared(self, kind: str = "cs") -> float:
+        """Return a pseudo R².
+
+        Parameters
+        ----------
+        kind : {"cs", "mcfadden", "nagelkerke", "deviance"}
+            "cs" is Cox and Snell's. "deviance", the share of the null deviance explained, suits
+            every family.
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> fit = gb.fit("y ~ x", {"y": [1, 3, 2, 4], "x": [1, 2, 3, 4]}, family="gaussian")
+        >>> round(fit.pseudo_rsquared("deviance"), 4)
+        0.64
+        """
+        return adequacy.pseudo_rsquared(kind, self.deviance, self._goodness, self.nobs, self.family)
+
+    @abstractmethod
+    def _labelled(self, values: Floats) -> Labelled: ...
+
+    @cached_property
+    def _names(self) -> tuple[str, ...]:
+        return self.family._coefficient_names(self._spec.column_names)
+
+    @property
+    def _index(self) -> pd.Index:
+        return _shared_index(self._names).view()
+
+    @cached_property
+    def _coefficients(self) -> Coefficients:
+        if self._sandwich is None:
+            covariance = self._estimate.inverse_information.scaled(self.scale)
+        else:
+            covariance = self._sandwich.covariance
+        return Coefficients(self._names, self._estimate, covariance, self._wald_df)
+
+    @cached_property
+    def _sandwich(self) -> robust.Sandwich | None:
+        kind, estimate = self.cov_type, self._estimate
+        if kind == "nonrobust":
+            return None
+        leverages = kind in robust.LEVERAGE_POWERS
+        scorer = partial(
+            glm_scores, family=self.family, estimate=estimate, with_leverages=leverages
+        )
+        bread = estimate.inverse_information
+        return robust.sandwich(self._rows().data, scorer, bread, kind, self.nobs, estimate.rank)
+
+    @property
+    def _wald_df(self) -> float:
+        return self.df_resid if self.use_t else math.inf
+
+    @property
+    def _surface(self) -> Surface:
+        estimate = self._estimate
+        return Surface(estimate, self.family, estimate.alias_probe, estimate.separation)
+
+    @property
+    def _uncertainty(self) -> Uncertainty:
+        return Uncertainty(self._coefficients.covariance, self._wald_df)
+
+    @property
+    def _lost(self) -> tuple[list[str], list[str]]:
+        return self.aliased, self.separated
+
+    @property
+    def _fitted(self) -> submodels.Fitted:
+        facts = self.family, self._estimate, self._spec.intercept, self._options.firth
+        return submodels.Fitted(self._rows().data, *facts)
+
+    @property
+    def _n_parameters(self) -> int:
+        estimate = self._estimate
+        return estimate.rank + self.family.estimates_scale + (estimate.theta_se is not None)
+
+    def _null_deviance(self) -> float:
+        has_intercept = self._spec.intercept is not None
+        return null_deviance(self._rows().data, self.family, has_intercept, self._options.firth)
+
+    @cached_property
+    def _goodness(self) -> goodness.Goodness:
+        found = super()._goodness
+        if self._estimate.theta_se is None:
+            return found
+        rows, has_intercept = self._rows().data, self._spec.intercept is not None
+        llnull = goodness.null_log_likelihood_of_shape(rows, self.family.link, has_intercept)
+        return found._replace(llnull=llnull)
+
+    def _linear_predictor(self, rows: NewRows, which: Which) -> Floats:
+        eta, separation = super()._linear_predictor(rows, which), self._estimate.separation
+        if which != "linear" or separation is None:
+            return eta
+        # The mean needs only differences between rival predictors, but users see each one's limit.
+        finite = self._estimate.linear.linear_predictor(rows.design, rows.offset)
+        return finite + drift(rows.design, separation.direction)
+
+    def _positions(self, names: str | Sequence[str] | None) -> Indices:
+        if names is None:
+            return np.arange(len(self._names))
+        chosen = list(names) if pd.api.types.is_list_like(names) else [names]
+        for name in chosen:
+            check_choice("coefficient", name, self._names)
+        return np.array([self._names.index(name) for name in chosen], np.int64)
+
+    def _cautions(self) -> list[Caution]:
+        found = glm_cautions(self._estimate, *self._lost, self.family, self.method, self.df_resid)
+        if self._sandwich is not None:
+            return found + [Caution(message, DataWarning) for message in self._sandwich.cautions()]
+        return found + ([] if self.use_t else weight_cautions(self._sampling_weight))
+
+    def _facts(self) -> Facts:
+        return {
+            **super()._facts(),
+            "Method": METHOD_NAMES[self.method] + ", Firth" * self._options.firth,
+            "Converged": self.converged,
+            "No. Iterations": self.n_iter,
+            "Covariance Type": self.cov_type,
+            "No. Clusters": self._sandwich.n_clusters if self._sandwich else None,
+            "Df Residuals": format_count(self.df_resid),
+            "Df Model": self.df_model,
+            "Pearson chi2": self._pearson_chi2,
+            "AIC": self.aic,
+            "BIC": self.bic,
+        }
+
+    def _closing_notes(self) -> list[str]:
+        notes = self._sandwich.notes() if self._sandwich else []
+        error = self._estimate.theta_se
+        if error is not None and not math.isnan(error):
+            theta = self.family._settings()["theta"]
+            notes.append(
+                f"Variance = mean + mean^2 / theta, with theta estimated as {theta:.6g} (standard "
+                f"error {error:.4g}; alpha = 1 / theta = {1 / theta:.6g})."
+            )
+        return notes + super()._closing_notes()
+
+    def _require_likelihood(self, what: str, way_out: str) -> None:
+        if self.cov_type != "nonrobust":
+            raise ValueError(f"{what} would ignore this fit's robust errors. Pass {way_out}.")
+        self._require_converged(what)
+        if self._options.firth and not self.family._is_canonical:
+            raise ValueError(
+                f"{what} need a penalised likelihood, which Firth's method has only under the "
+                f"logit or, for the Poisson, the log link. Pass {way_out}."
+            )
+
+    def _require_converged(self, what: str) -> None:
+        if not self.converged:
+            raise DataError(f"{what} need a fit that has converged. Its summary says what to do.")
+
+    def _require_unaliased(self, what: str) -> None:
+        if self.aliased:
+            raise DataError(f"{what} need a fit without aliasing. Remove {listed(self.aliased)}.")
+
+
+def warn_of_failures(names: list[str]) -> None:
+    if names:
+        message = f"A refit for {listed(names)} did not converge, so that result is NaN."
+        warn(message, ConvergenceWarning)

@@ -1,0 +1,148 @@
+"""The rows that a model is to be fitted to, checked against its family."""
+
+from typing import Any
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats, Label, RowValues, TableLike
+from glmnet_bridge.distributed import is_dask_frame
+from glmnet_bridge.errors import DataError, DataWarning, warn
+from glmnet_bridge.families import Binomial, Family, NegativeBinomial, Poisson
+from glmnet_bridge.families.links import RATIO_LINKS
+from glmnet_bridge.fitting.training import RowCounts, Training
+from glmnet_bridge.formula import DesignSpec, build_frame, caller_namespace
+from glmnet_bridge.formula.frame import MAX_COLUMNS
+from glmnet_bridge.inference.offsets import count_offsets, warn_of_repeated_offset
+from glmnet_bridge.linalg.observations import Observations
+
+
+def read_training(
+    formula: str,
+    data: TableLike,
+    family: Family,
+    *,
+    event: Label = None,
+    missing: str = "drop",
+    max_columns: int = MAX_COLUMNS,
+    max_levels: int = 0,
+    max_coefficients: int = MAX_COLUMNS,
+    **by_row: RowValues,
+) -> tuple[Training, Family]:
+    """Build the rows, and give the family whatever it takes from their response.
+
+    `max_coefficients` is over all of several linear predictors.
+    """
+    read = _read_partitioned if is_dask_frame(data) else _read_table
+    training = read(
+        formula,
+        data,
+        response=family._response,
+        namespace=caller_namespace(),
+        event=event,
+        missing=missing,
+        max_columns=max_columns,
+        max_levels=max_levels,
+        **by_row,
+    )
+    spec = training.spec
+    family = family._for_response(spec.response_name, spec.classes)
+    if family._response == "numeric":
+        _check_response(training, family)
+    if isinstance(family, Binomial | Poisson | NegativeBinomial) and not family.estimates_scale:
+        _check_counts(training, family)
+    _check_offsets(training, family)
+    _check_size(spec, family, max_coefficients)
+    return training, family
+
+
+def _read_table(formula: str, data: TableLike, **arguments: Any) -> Training:
+    return Training.of(build_frame(formula, data, **arguments))
+
+
+def _read_partitioned(formula: str, data: TableLike, **arguments: Any) -> Training:
+    from glmnet_bridge.distributed.reading import read_partitions
+
+    spec, partitions, census = read_partitions(formula, data, **arguments)
+    nobs = int(census.nobs) if census.nobs == int(census.nobs) else census.nobs
+    return Training(spec, partitions, RowCounts(nobs, *census[1:]), data)
+
+
+def refuse_reference(family: Family, model: str) -> None:
+    if family._settings().get("reference") is not None:
+        raise ValueError(f"{model} treats all classes alike, so would ignore reference=.")
+
+
+def _check_offsets(training: Training, family: Family) -> None:
+    spec = training.spec
+    if not (count := count_offsets(spec)):
+        return
+    if family._held is not None:
+        given = [offset.expression.name for offset in spec.offsets]
+        given += [f"{name}=" for name in ("offset", "exposure") if name in spec.arguments]
+        raise DataError(
+            f"A {family.name} has no use for {given[0]}: added to every class, it would cancel. "
+            "Leave it out, or make it a predictor."
+        )
+    if "exposure" in spec.arguments:
+        _check_exposure(family)
+    if count > 1:
+        warn_of_repeated_offset(training.representative_rows())
+
+
+def _check_size(spec: DesignSpec, family: Family, most: int) -> None:
+    count, width = len(family.predictors), len(spec.column_names)
+    if count > 1 and (total := len(family._free) * width) > most:
+        what = f"classes of {spec.response_name!r}" if family._outcomes else "linear predictors"
+        rare = "classes" if family._outcomes else "levels"
+        raise DataError(
+            f"{count:,} {what} and {width:,} columns make {total:,} coefficients, over the limit "
+            f"of {most:,}. Merge rare {rare}, or use fewer terms."
+        )
+
+
+def _outside(part: Observations, family: Family) -> tuple[int, Floats]:
+    outside = part.y[~family._supports(part.y)]
+    return len(outside), outside[:1]
+
+
+def _check_response(training: Training, family: Family) -> None:
+    counts, examples = zip(*training.data.gather(_outside, family), strict=True)
+    if not sum(counts):
+        return
+    example = np.concatenate(examples)[0]
+    way_out = "family='tweedie', which allows zeros" if example == 0 else "family='gaussian'"
+    raise DataError(
+        f"The {family.name} family needs {family._support}, but {training.spec.response_name!r} "
+        f"has {sum(counts):,} other value{'s' * (sum(counts) > 1)}, such as {example:g}. "
+        f"Correct or drop those rows, or pass {way_out}."
+    )
+
+
+def _check_exposure(family: Family) -> None:
+    if family.link.name not in RATIO_LINKS:
+        warn(
+            f"The log of exposure= is added to the linear predictor, so under the "
+            f"{family.link.name} link the mean is not proportional to it. Pass link='log', or if "
+            "that sum is what you mean, pass the log as offset=.",
+            DataWarning,
+        )
+
+
+def _has_fractions(part: Observations) -> int:
+    """Say whether the counts are fractional, both as given and times their prior weights."""
+    if (part.y == np.rint(part.y)).all():
+        return 0
+    counts = part.y * (part.prior_weights() if part.trials is None else part.trials)
+    return int(not np.allclose(counts, np.rint(counts), rtol=1e-9, atol=0.01))
+
+
+def _check_counts(training: Training, family: Family) -> None:
+    if training.data.total(_has_fractions):
+        binomial = isinstance(family, Binomial)
+        warn(
+            f"The {'successes' if binomial else 'counts'} in {training.spec.response_name!r} are "
+            f"not whole numbers, so the {family.name} variance and standard errors may not hold. "
+            f"Pass the {'trials as weights=' if binomial else 'counts with exposure='}, or use "
+            f"family='quasi{'binomial' if binomial else 'poisson'}'.",
+            DataWarning,
+        )

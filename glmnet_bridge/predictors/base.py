@@ -1,0 +1,28 @@
+"""What the engine asks of every predictor."""
+
+from typing import Protocol
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.families.base import Curvature, Loss
+from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.observations import Observations
+from glmnet_bridge.solvers.objective import Evaluation
+
+
+class FittedPredictor(Protocol):
+    """A predictor at its own parameters, on any rows."""
+
+    def linear_predictor(self, design: Design, offset: Floats | None) -> Floats:
+        """Return a vector, or a column for each of several linear predictors."""
+
+    def pull_back(self, design: Design, cotangent: Floats) -> Floats:
+        """Return the gradient in the parameters of sum(`cotangent` * linear predictor)."""
+
+
+class Predictor(FittedPredictor, Protocol):
+    """One that can also be tried at other parameters, on rows that were prepared for it."""
+
+    def evaluate(
+        self, part: Observations, loss: Loss, params: Floats, kind: Curvature
+    ) -> Evaluation:
+        """Sum the rows' deviances, and pull their scores and curvatures back to the parameters."""

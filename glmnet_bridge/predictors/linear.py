@@ -1,0 +1,130 @@
+"""The design times coefficients, with a set of them for each linear predictor."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from glmnet_bridge._core import native
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.families.base import Curvature, Family, Loss
+from glmnet_bridge.families.curvature import as_matrices, block_matrix, pairs_of
+from glmnet_bridge.linalg.basis import Basis
+from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.information import DenseInformation
+from glmnet_bridge.linalg.observations import Observations, add_offset
+from glmnet_bridge.linalg.threads import sum_over
+from glmnet_bridge.solvers.objective import Evaluation
+
+
+@dataclass(frozen=True, eq=False)
+class LinearPredictor:
+    """`n_predictors` linear predictors, of which the one `held`, if any, is zero.
+
+    `params` has the coefficients of each of the others in turn: of the working columns of `basis`,
+    or without one of the design's own.
+    """
+
+    n_predictors: int = 1
+    held: int | None = None
+    basis: Basis | None = None
+    params: Floats = field(default_factory=lambda: np.empty(0))
+
+    @classmethod
+    def of(cls, family: Family) -> "LinearPredictor":
+        return cls(len(family.predictors), family._held)
+
+    @property
+    def free(self) -> list[int]:
+        return [k for k in range(self.n_predictors) if k != self.held]
+
+    def table(self, params: Floats) -> Floats:
+        """Return coefficients with a row for each linear predictor, if there are several."""
+        if self.n_predictors == 1:
+            return params
+        rows = params.reshape(len(self.free), len(params) // len(self.free))
+        return rows if self.held is None else np.insert(rows, self.held, 0.0, axis=0)
+
+    def linear_predictor(self, design: Design, offset: Floats | None) -> Floats:
+        coefs = self.table(self.params)
+        if self.basis is not None:
+            return add_offset(design.rebased(self.basis).matvec(coefs), offset)
+        used = np.flatnonzero(np.atleast_2d(coefs).any(axis=0))  # few, after a lasso
+        return add_offset(design.select(used).matvec(coefs[..., used]), offset)
+
+    def pull_back(self, design: Design, cotangent: Floats) -> Floats:
+        working, columns = design.rebased(self.basis), np.atleast_2d(cotangent.T)
+        return np.concatenate(
+            [working.transpose_matvec(np.ascontiguousarray(columns[k])) for k in self.free]
+        )
+
+    def evaluate(
+        self, part: Observations, loss: Loss, params: Floats, kind: Curvature
+    ) -> Evaluation:
+        """Sum a loss and its derivatives over rows that are in the working columns already."""
+        design, compiled = part.design, loss._compiled
+        slots, free = design.spread(self.table(params)), self.free
+        n_sums = 1 if self.n_predictors == 1 else len(pairs_of(free)) if kind else len(free)
+        size = 1 + n_sums * design.sums_size(bool(kind))
+
+        def add_chunk(at: slice) -> Floats:
+            sums = np.zeros(size)
+            if compiled is None:
+                self._add_terms(part, at, loss, slots, kind, sums)
+            else:
+                _add_fused(part, at, compiled, slots, kind, sums)
+            return sums
+
+        if len(design.chunks) == 1:
+            total = add_chunk(design.chunks[0])
+        else:
+            with np.errstate(invalid="ignore", over="ignore"):  # the sums of an infeasible trial
+                total = sum_over(add_chunk, design.chunks)
+        if self.n_predictors == 1:
+            information = design.unpack_gram(total[1:]) if kind else None
+            return Evaluation(float(total[0]), design.unpack_vector(total[1:]), information)
+        by_pair = dict(zip(self._pairs(kind), total[1:].reshape(n_sums, -1), strict=True))
+        score = np.concatenate([design.unpack_vector(by_pair[k, k]) for k in free])
+        if not kind:
+            return Evaluation(float(total[0]), score)
+        matrix = block_matrix(free, lambda j, k: design.dense_gram(by_pair[j, k]))
+        return Evaluation(float(total[0]), score, DenseInformation(matrix))
+
+    def _pairs(self, kind: Curvature) -> list[tuple[int, int]]:
+        """The sums to take. That of a predictor with itself holds its score too."""
+        return pairs_of(self.free) if kind else [(k, k) for k in self.free]
+
+    def _add_terms(
+        self,
+        part: Observations,
+        at: slice,
+        loss: Loss,
+        slots: Floats,
+        kind: Curvature,
+        sums: Floats,
+    ) -> None:
+        design, eta = part.design, np.empty((*slots.shape[:-1], at.stop - at.start))
+        design.multiply(at, slots, eta)
+        offset, weights = (
+            None if each is None else each[at] for each in (part.offset, part.weights)
+        )
+        with np.errstate(invalid="ignore", over="ignore"):  # as in an infeasible trial
+            terms = loss._row_terms(part.y[at], add_offset(eta.T, offset), weights, kind)
+            sums[0], scores = terms.deviance.sum(), np.atleast_2d(terms.score.T)
+            pairs, curvature = self._pairs(kind), as_matrices(terms.curvature)
+            for (j, k), out in zip(pairs, sums[1:].reshape(len(pairs), -1), strict=True):
+                values = np.ascontiguousarray(scores[j]) if j == k else None
+                entry = curvature.entry(j, k) if kind else None
+                design.native.accumulate(at.start, at.stop, values, entry, out)
+
+
+def _add_fused(
+    part: Observations,
+    at: slice,
+    compiled: native.Likelihood,
+    slots: Floats,
+    kind: Curvature,
+    sums: Floats,
+) -> None:
+    """Do the same for a family that the core knows, reading each row once."""
+    rows = part.y, part.weights, part.offset
+    compiled.fused_pass(kind, part.design.native, at.start, at.stop, *rows, slots, sums)

@@ -1,0 +1,1 @@
+"""What a fit knows, composed of the parts that it holds."""

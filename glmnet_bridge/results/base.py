@@ -1,0 +1,286 @@
+"""What every fit of a formula has in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self
+
+import pandas as pd
+
+from glmnet_bridge._typing import Array, Floats, Functions, Label, Plain, RowValues, TableLike
+from glmnet_bridge.distributed import is_dask_frame
+from glmnet_bridge.errors import DataError, warn
+from glmnet_bridge.fitting.training import RowCounts, Training, fingerprint
+from glmnet_bridge.formula import DesignSpec, ModelFrame, NewRows
+from glmnet_bridge.formula.domains import Domain, learn_domains
+from glmnet_bridge.formula.other_rows import model_frame
+from glmnet_bridge.inference.summary import Summary, Table, format_count
+from glmnet_bridge.results.cautions import Caution
+from glmnet_bridge.results.prediction import Output, Which, check_which, on_scale
+from glmnet_bridge.results.savable import Savable
+from glmnet_bridge.results.summary import Facts, Layout
+from glmnet_bridge.storage.parts import COUNTS, FORMULA
+from glmnet_bridge.storage.schema import NUMBER, Many, Record, Schema
+
+Statistics = Mapping[str, object]
+
+
+class ModelNames(NamedTuple):
+    """What statsmodels keeps on the model of its results."""
+
+    formula: str
+    endog_names: str
+    exog_names: list[str]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Results(Savable, ABC):
+    """A fitted model of a formula. It is immutable, and keeps its own view of the rows."""
+
+    _spec: DesignSpec
+    _counts: RowCounts
+    _training: Training | None  # None in a model loaded from a file
+
+    _schema: ClassVar[Schema] = {"formula": FORMULA.at("_spec"), "counts": COUNTS}
+    #: What is worked out from the rows, and so is saved. Each is cached under "_" and its key.
+    _statistics_schema: ClassVar[Schema] = {"fingerprint": Many(NUMBER)}
+
+    @property
+    def formula(self) -> str:
+        """The formula, as given."""
+        return self._spec.formula
+
+    @property
+    def nobs(self) -> float:
+        """The number of observations used, counting frequency weights."""
+        return self._counts.nobs
+
+    @property
+    def n_dropped(self) -> int:
+        """The number of rows left out, for a missing value or for having no weight."""
+        return self._counts.n_missing + self._counts.n_zero_weight
+
+    @property
+    def event(self) -> Label:
+        """The value of a two-valued response whose probability is modelled, otherwise None."""
+        return self._spec.event
+
+    @property
+    def model(self) -> ModelNames:
+        """The names that statsmodels' tools, such as `summary_col`, look for."""
+        return ModelNames(self.formula, self._spec.response_name, list(self._spec.column_names))
+
+    def with_data(
+        self,
+        data: TableLike,
+        *,
+        weights: RowValues = None,
+        freq_weights: RowValues = None,
+        offset: RowValues = None,
+        exposure: RowValues = None,
+        cluster: RowValues = None,
+    ) -> Self:
+        """Return this fit with its training rows, which a model loaded from a file lacks.
+
+        Parameters
+        ----------
+        data : table
+            The rows that were fitted, in any order. Other rows are refused.
+        weights, freq_weights, offset, exposure, cluster : array or Series, optional
+            Needed if the fit had them as values. Named columns are read from `data`.
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> table = pd.DataFrame({"y": [2, 3, 6, 7], "x": [0, 0, 1, 1]})
+        >>> fit = gb.fit("y ~ x", table, family="poisson")
+        >>> fit.with_data(table[::-1]).resid_response.round(3).tolist()
+        [0.5, -0.5, 0.5, -0.5]
+        """
+        given: dict[str, Any] = {"weights": weights, "freq_weights": freq_weights}
+        given |= {"offset": offset, "exposure": exposure, "cluster": cluster}
+        for name, column in self._spec.arguments.items():
+            if column is None and given[name] is None:
+                raise DataError(
+                    f"The fit had {name}= as values, not as a column's name. Give them again "
+                    f"first: fit.with_data(data, {name}=...)."
+                )
+        training = Training.of(model_frame(self._spec, data, **given))
+        training.require_same(self._counts, self._fingerprint)
+        # An older file lacks some statistics, which are None until its rows are given.
+        cached = {key: vars(self).get(f"_{key}") for key in self._statistics_schema}
+        known = {key: value for key, value in cached.items() if value is not None}
+        return replace(self, _training=training)._knowing(known)
+
+    def predict(
+        self,
+        new: TableLike | None = None,
+        which: Which = "mean",
+        *,
+        offset: RowValues = None,
+        exposure: RowValues = None,
+    ) -> pd.Series | pd.DataFrame:
+        """Return a prediction for each row of `new`: NaN where an input is missing.
+
+        Parameters
+        ----------
+        new : table, optional
+            By default, the rows that the fit used. A Dask frame gives a lazy result.
+        which : {"mean", "linear", "class"}
+            "linear" is what the mean is a function of. "class" is the most probable value of a
+            response that has classes.
+        offset, exposure : column name, array or Series, optional
+            Needed if the fit had them as values. Named columns are read from `new`.
+
+        Returns
+        -------
+        Series or DataFrame
+            A DataFrame has a column for each of several classes, or of several linear predictors.
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> fit = gb.fit("y ~ x", {"y": ["no", "yes", "no", "yes"], "x": [1, 2, 3, 4]})
+        >>> fit.predict({"x": [1, 4]}, which="class").tolist()
+        ['no', 'yes']
+        """
+        check_which(which, self._spec.classes is not None)
+        if (lazy := self._dask_frame(new)) is not None:
+            from glmnet_bridge.distributed.prediction import predict_lazily
+
+            predict = replace(self, _training=None).predict
+            return predict_lazily(
+                predict, self._spec, lazy, which, offset=offset, exposure=exposure
+            )
+        rows = self._rows_to_predict(new, offset, exposure)
+        values = on_scale(self._linear_predictor(rows, which), which, self._output)
+        if which == "class":
+            return rows.in_place(
+                pd.Index(self._spec.classes, tupleize_cols=False).take(values).array
+            )
+        return rows.in_place(values, self._predictor_names)
+
+    @abstractmethod
+    def summary(self) -> Summary:
+        """Return a summary that prints as text, and renders in a notebook."""
+
+    @abstractmethod
+    def _linear_predictor(self, rows: NewRows, which: Which) -> Floats:
+        """Return that of some rows, and warn of any whose predictions are not what they seem."""
+
+    @property
+    @abstractmethod
+    def _output(self) -> Output: ...
+
+    @abstractmethod
+    def _refit(self, frame: ModelFrame) -> "Results":
+        """Fit the same model, with the same options, to other rows: silently, tuning afresh."""
+
+    @abstractmethod
+    def _score(self, frame: ModelFrame) -> tuple[Array, Floats]:
+        """Return the means and weighted deviances of rows built under this model's spec."""
+
+    def __repr__(self) -> str:
+        return (
+            f"<{type(self).__name__} of {self.formula!r}, {format_count(self.nobs)} observations>"
+        )
+
+    def _rows(self) -> Training:
+        if self._training is None:
+            raise DataError(
+                "This needs the training rows, which a saved model lacks. Pass them as data= to "
+                "the method or to load(), or use fit.with_data(data)."
+            )
+        return self._training
+
+    def _given(self, data: TableLike | None) -> Self:
+        """Take a method's `data=`."""
+        return self if data is None else self.with_data(data)
+
+    @cached_property
+    def _fingerprint(self) -> tuple[float, float]:
+        return self._rows().data.total(fingerprint)
+
+    @cached_property
+    def _domains(self) -> dict[str, Domain] | None:
+        """What the training rows said of each number, if that is known."""
+        return (
+            None if self._training is None else learn_domains(self._training.representative_rows())
+        )
+
+    def _statistics(self) -> Statistics:
+        return {key: getattr(self, f"_{key}") for key in self._statistics_schema}
+
+    def _knowing(self, statistics: Statistics) -> Self:
+        """Fill the caches of results that have just been made."""
+        vars(self).update({f"_{key}": value for key, value in statistics.items()})
+        return self
+
+    def _saved(self) -> Plain:
+        statistics = Record(dict, **self._statistics_schema).write(self._statistics())
+        return super()._saved() | {"statistics": statistics}
+
+    @classmethod
+    def _restored(cls, saved: Plain, functions: Functions) -> Self:
+        statistics = Record(dict, **cls._statistics_schema).read(saved.pop("statistics"), functions)
+        return (
+            Record(cls, **cls._schema).read(saved, functions, _training=None)._knowing(statistics)
+        )
+
+    @classmethod
+    def _layout(cls) -> Plain:
+        return super()._layout() | {"statistics": Record(dict, **cls._statistics_schema).describe()}
+
+    @property
+    def _predictor_names(self) -> tuple[Label, ...] | None:
+        """The labels of several linear predictors, which a mean of several columns shares."""
+        return self._spec.classes
+
+    def _dask_frame(self, new: TableLike | None) -> TableLike | None:
+        """Return the Dask frame that `predict(new)` is about, or None if it is about a table."""
+        origin = self._training.origin if new is None and self._training is not None else new
+        return origin if is_dask_frame(origin) else None
+
+    def _rows_to_predict(
+        self, new: TableLike | None, offset: RowValues, exposure: RowValues
+    ) -> NewRows:
+        if new is not None:
+            return self._spec.new_rows(new, offset=offset, exposure=exposure)
+        if offset is not None or exposure is not None:
+            raise ValueError("offset= and exposure= describe new rows: pass those rows too.")
+        frame = self._rows().frame
+        return NewRows(frame.design, frame.offset, frame.index.view(), None, frame.source)
+
+    def _by_row(self, values: Array) -> pd.Series | pd.DataFrame:
+        return self._rows_to_predict(None, None, None).in_place(values, self._predictor_names)
+
+    def _cautions(self) -> list[Caution]:
+        """What a user must be told: as warnings when fitting, and in the summary."""
+        return []
+
+    def _announced(self) -> Self:
+        for caution in self._cautions():
+            warn(*caution)
+        return self
+
+    def _summarise(
+        self, layout: Layout, facts: Facts, tables: Iterable[Table], notes: Iterable[str] = ()
+    ) -> Summary:
+        cautions = [caution.message for caution in self._cautions()]
+        closing = self._closing_notes()
+        return layout.filled({**self._facts(), **facts}, tables, [*cautions, *notes, *closing])
+
+    def _facts(self) -> Facts:
+        return {
+            "Dep. Variable": self._spec.response_name,
+            "Modelled Event": None if self.event is None else str(self.event),
+            "No. Observations": format_count(self.nobs) if self._counts.n_rows else None,
+            "Rows Dropped": self.n_dropped if self._counts.n_rows else None,
+        }
+
+    def _closing_notes(self) -> list[str]:
+        _, _, missing, weightless = self._counts
+        reasons = {"with missing values": missing, "with no weight or trials": weightless}
+        dropped = " and ".join(f"{count:,} {why}" for why, count in reasons.items() if count)
+        return [f"Rows dropped: {dropped}."] if dropped else []

@@ -1,0 +1,99 @@
+"""What a user must be told about a fit or its predictions."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.errors import (
+    AliasingWarning,
+    ConvergenceWarning,
+    DataWarning,
+    SeparationWarning,
+    listed,
+)
+from glmnet_bridge.families import Family
+from glmnet_bridge.inference.surface import Surface
+from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.solvers.objective import Status
+
+MOST_NAMES = 30
+
+
+class Caution(NamedTuple):
+    message: str
+    category: type[Warning]
+
+
+def aliasing_caution(names: Sequence[str], outcome: str) -> Caution:
+    return Caution(
+        f"Aliased: {listed(names, MOST_NAMES)}. Each is a combination of earlier columns, "
+        f"so {outcome}",
+        AliasingWarning,
+    )
+
+
+def convergence_caution(
+    solver: str, status: Status, n_iter: int, step: str = "iteration"
+) -> Caution:
+    return Caution(
+        f"The fit has not converged, so its numbers are not to be trusted: at {step} {n_iter:,}, "
+        f"{solver} {status.value}.",
+        ConvergenceWarning,
+    )
+
+
+def weight_cautions(mean: float | None) -> list[Caution]:
+    """Point out sampling weights of this mean, for errors that rest on a dispersion of 1."""
+    if mean is None:
+        return []
+    message = (
+        f"weights= average {mean:,.5g}, and the standard errors count each row as that many "
+        f"observations. For survey or sampling weights they are far too "
+        f"{'small' if mean > 1 else 'large'}: pass cov_type='HC1' or cluster=. If the weights do "
+        "count observations, pass them as freq_weights=."
+    )
+    return [Caution(message, DataWarning)]
+
+
+def prediction_cautions(
+    surface: Surface, design: Design, eta: Floats, aliased: Sequence[str], separated: Sequence[str]
+) -> Iterator[Caution]:
+    """Point out the rows whose predictions are not what they seem."""
+    family, separation = surface.family, surface.separation
+    if surface.alias_probe is not None and (count := surface.inestimable(design).sum()):
+        yield Caution(
+            f"{count:,} of the new rows break the dependence that aliased {listed(aliased)}, so "
+            "the training data do not determine their predictions. Aliased coefficients were taken "
+            "as zero.",
+            DataWarning,
+        )
+    if separation is not None and (count := np.isnan(separation.unbounded(design)).sum()):
+        yield Caution(
+            f"{count:,} of the new rows lie between the sides of the separation in "
+            f"{listed(separated)}, so the training data do not determine their predictions.",
+            SeparationWarning,
+        )
+    if separation is not None and (count := np.isinf(np.c_[eta]).any(axis=1).sum()):
+        yield Caution(
+            f"Separation: {count:,} of the predictions are at a limit, such as exactly 0 or 1, "
+            f"since there is no finite estimate for {listed(separated)}. The training rows had no "
+            "exception there, but new rows may. Refit with firth=True where it applies, or merge "
+            "rare levels.",
+            SeparationWarning,
+        )
+    if count := _count_infeasible(family, eta):
+        yield Caution(
+            f"{count:,} of the new rows lie beyond where the {family.link.name} link gives a valid "
+            f"{family.name} mean. Their predictions are not meaningful.",
+            DataWarning,
+        )
+
+
+def _count_infeasible(family: Family, eta: Floats) -> int:
+    low, high = family._eta_range
+    if math.isinf(low) and math.isinf(high):
+        return 0
+    return int(np.count_nonzero((eta < low - 1e-9) | (eta > high + 1e-9)))

@@ -1,0 +1,375 @@
+"""Results of a family and a predictor: a GLM, a penalised GLM or a network."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Array, Floats, Label, TableLike
+from glmnet_bridge.errors import check_choice, public_call, warn
+from glmnet_bridge.families import Family, Gaussian
+from glmnet_bridge.families.base import Curvature
+from glmnet_bridge.families.exponential import ExponentialFamily
+from glmnet_bridge.fitting.null import null_deviance
+from glmnet_bridge.formula import ModelFrame, NewRows
+from glmnet_bridge.formula.other_rows import rows_to_average
+from glmnet_bridge.inference import goodness
+from glmnet_bridge.inference.effects import Settings, Values
+from glmnet_bridge.inference.marginal import Margins
+from glmnet_bridge.inference.offsets import count_offsets, imbalance_notes
+from glmnet_bridge.inference.prediction import Prediction
+from glmnet_bridge.inference.summary import format_total
+from glmnet_bridge.inference.surface import Surface, Uncertainty
+from glmnet_bridge.inference.weighting import mean_sampling_weight
+from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.observations import Observations
+from glmnet_bridge.predictors.base import FittedPredictor
+from glmnet_bridge.results.base import Results
+from glmnet_bridge.results.cautions import prediction_cautions
+from glmnet_bridge.results.prediction import Which
+from glmnet_bridge.results.summary import Facts
+from glmnet_bridge.storage.families import FAMILY
+from glmnet_bridge.storage.parts import DOMAINS, GOODNESS
+from glmnet_bridge.storage.schema import NUMBER, Many, Maybe, Schema
+
+_NEED_A_VARIANCE = frozenset(["pearson_chi2", "resid_deviance", "resid_pearson", "resid_working"])
+
+
+class _Unavailable(AttributeError, ValueError):
+    """A method or attribute that this fit's family gives no meaning to."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ModelResults(Results):
+    """Predictions, effects, residuals and deviances, from the `_surface` that a model holds."""
+
+    family: Family
+
+    _schema: ClassVar[Schema] = Results._schema | {"family": FAMILY}
+    _statistics_schema: ClassVar[Schema] = Results._statistics_schema | {
+        "goodness": GOODNESS,
+        "pearson_chi2": Maybe(NUMBER),
+        "response_totals": Maybe(Many(NUMBER)),
+        "sampling_weight": Maybe(NUMBER),
+        "domains": DOMAINS,
+    }
+
+    @property
+    @abstractmethod
+    def deviance(self) -> float:
+        """Twice the log-likelihood by which the fit falls short of the saturated model's."""
+
+    @property
+    @abstractmethod
+    def df_resid(self) -> float:
+        """The residual degrees of freedom."""
+
+    @property
+    def fittedvalues(self) -> pd.Series | pd.DataFrame:
+        """The fitted mean of each row used: for several classes, the probability of each."""
+        if self._dask_frame(None) is not None:
+            return self.predict()
+        return self._by_row(self.family.mean(self._eta))
+
+    @property
+    def resid_response(self) -> pd.Series | pd.DataFrame:
+        """The response, or the indicator of each class, less its fitted mean."""
+        if isinstance(self.family, ExponentialFamily):
+            return self._residuals("response")
+        return self._by_row(
+            self.family._observed(self._observations.y) - self.family.mean(self._eta)
+        )
+
+    @property
+    def resid_pearson(self) -> pd.Series:
+        """Response residuals over their standard deviations at unit dispersion."""
+        return self._residuals("pearson")
+
+    @property
+    def resid_deviance(self) -> pd.Series:
+        """The signed square root of each observation's deviance."""
+        return self._residuals("deviance")
+
+    @property
+    def resid_working(self) -> pd.Series:
+        """Response residuals on the scale of the linear predictor."""
+        return self._residuals("working")
+
+    @property
+    def pearson_chi2(self) -> float:
+        """The sum of squared Pearson residuals."""
+        self._with_variance()
+        assert self._pearson_chi2 is not None
+        return self._pearson_chi2
+
+    @property
+    def scale(self) -> float:
+        """The dispersion: 1, or Pearson's statistic over the residual degrees of freedom."""
+        if not self.family.estimates_scale:
+            return 1.0
+        return self.pearson_chi2 / self.df_resid if self.df_resid > 0 else math.nan
+
+    @property
+    def null_deviance(self) -> float:
+        """The deviance with only the offset and, if the formula has one, the intercept."""
+        return self._goodness.null_deviance
+
+    @property
+    def llf(self) -> float:
+        """The log-likelihood, as R gives it. It is NaN for families that have none."""
+        return self._goodness.llf
+
+    @property
+    def llnull(self) -> float:
+        """The log-likelihood of the null model. A GLM's estimated theta is estimated again."""
+        return self._goodness.llnull
+
+    @property
+    def kl_divergence(self) -> float:
+        """The sum over rows of KL(saturated ‖ fitted), at the dispersion `scale`."""
+        return self._goodness.kl / (self.scale or 1.0)
+
+    @property
+    def kl_contributions(self) -> pd.Series:
+        """Each row's term of `kl_divergence`."""
+        terms = goodness.kl_terms(self._observations, self.family, self._eta)
+        return self._by_row(terms / (self.scale or 1.0))
+
+    def effects(
+        self,
+        variables: str | Sequence[str] | None = None,
+        *,
+        at: Settings = None,
+        alpha: float = 0.05,
+        data: TableLike | None = None,
+    ) -> pd.DataFrame:
+        """Return the average marginal effect of each raw variable on the mean.
+
+        A number's effect is the slope of the mean, through every term that reads it. A factor has
+        a row for each level, such as ``race[black]``: the change from its reference level. A number
+        that is only 0 or 1 gets the change from 0 to 1. One that acts only through conditions, as
+        in ``I(age >= 65)``, has a row for each band of values, such as ``age[65 to 89]``.
+
+        Parameters
+        ----------
+        variables : str or list of str, optional
+            By default, all of them.
+        at : dict, optional
+            Values to give some variables in every row. A list of values adds a level to the index.
+        alpha : float
+            The intervals cover 1 - alpha.
+        data : table, optional
+            Other rows to average over, which need no response. A model loaded from a file or
+            fitted on Dask needs some.
+
+        Returns
+        -------
+        DataFrame
+            With the columns of ``tidy()``. For a multinomial, the index begins with the class.
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> from statsmodels.datasets import spector
+        >>> fit = gb.fit("GRADE ~ GPA + TUCE + PSI", spector.load_pandas().data)
+        >>> fit.effects()["estimate"].round(3).to_dict()
+        {'GPA': 0.363, 'TUCE': 0.012, 'PSI': 0.358}
+        """
+        names = [variables] if isinstance(variables, str) else variables
+        return self._margins(data).effects(names, at, alpha)
+
+    def effect_curve(
+        self,
+        variable: str,
+        values: Values = None,
+        *,
+        points: int = 50,
+        at: Settings = None,
+        alpha: float = 0.05,
+        data: TableLike | None = None,
+    ) -> pd.DataFrame:
+        """Return the average prediction as one variable moves, with a pointwise band.
+
+        Parameters
+        ----------
+        variable : str
+        values : list, optional
+            By default a factor's levels, or up to `points` values over a number's training range.
+        points : int
+        at, alpha, data
+            As for `effects`.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by value, with `estimate`, `std_error`, `conf_low` and `conf_high`. For a
+            multinomial, the index begins with the class.
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> from statsmodels.datasets import spector
+        >>> fit = gb.fit("GRADE ~ GPA + TUCE + PSI", spector.load_pandas().data)
+        >>> fit.effect_curve("PSI")["estimate"].round(3).to_dict()
+        {0.0: 0.18, 1.0: 0.537}
+        """
+        return self._margins(data).curve(variable, values, points, at, alpha)
+
+    def __dir__(self) -> list[str]:
+        lacking = () if isinstance(self.family, ExponentialFamily) else _NEED_A_VARIANCE
+        return [name for name in super().__dir__() if name not in lacking]
+
+    @property
+    @abstractmethod
+    def _surface(self) -> Surface: ...
+
+    @property
+    def _uncertainty(self) -> Uncertainty:
+        return Uncertainty()
+
+    @property
+    def _predictor(self) -> FittedPredictor:
+        return self._surface.predictor
+
+    @property
+    def _output(self) -> Family:
+        return self.family
+
+    @property
+    def _predictor_names(self) -> tuple[Label, ...]:
+        return self.family.predictors
+
+    @property
+    def _observations(self) -> Observations:
+        return self._rows().frame.observations
+
+    @cached_property
+    def _eta(self) -> Floats:
+        frame = self._rows().frame
+        return self._predictor.linear_predictor(frame.design, frame.offset)
+
+    @cached_property
+    def _goodness(self) -> goodness.Goodness:
+        data, null = self._rows().data, self._null_deviance()
+        return goodness.measure(data, self.family, self._predictor, self.deviance, null)
+
+    def _null_deviance(self) -> float:
+        return null_deviance(self._rows().data, self.family, self._spec.intercept is not None)
+
+    @cached_property
+    def _pearson_chi2(self) -> float | None:
+        if not isinstance(self.family, ExponentialFamily):
+            return None
+        return self._rows().data.total(goodness.pearson_chi2, self.family, self._predictor)
+
+    @cached_property
+    def _response_totals(self) -> tuple[float, ...] | None:
+        """The fields of `ResponseTotals`."""
+        if self._training is None or self.family._outcomes:
+            return None
+        sums = self._training.data.total(goodness.response_totals, self.family, self._predictor)
+        return tuple(sums.tolist())
+
+    @cached_property
+    def _sampling_weight(self) -> float | None:
+        """The mean of `weights=`, if they look like a survey's."""
+        if "weights" not in self._spec.arguments or self._training is None:
+            return None
+        return mean_sampling_weight(self._training.data)
+
+    def _with_variance(self) -> ExponentialFamily:
+        """Return the family, and refuse one that has no variance function."""
+        if not isinstance(self.family, ExponentialFamily):
+            raise _Unavailable(
+                f"{public_call()} needs a family of one mean with a variance function, which the "
+                f"{self.family.name} family is not."
+            )
+        return self.family
+
+    def _residuals(self, kind: str) -> pd.Series:
+        family = self._with_variance()
+        return self._by_row(goodness.residuals(self._observations, family, self._eta, kind))
+
+    def _margins(self, data: TableLike | None) -> Margins:
+        frame = self._rows().frame if data is None else rows_to_average(self._spec, data)
+        return Margins(self._surface, self._uncertainty, frame, self._domains)
+
+    def _linear_predictor(self, rows: NewRows, which: Which) -> Floats:
+        eta = self._predictor.linear_predictor(rows.design, rows.offset)
+        for caution in prediction_cautions(self._surface, rows.design, eta, *self._lost):
+            warn(*caution)
+        return eta
+
+    @property
+    def _lost(self) -> tuple[list[str], list[str]]:
+        """The names of what is aliased, and of what is separated."""
+        return [], []
+
+    def _prediction(
+        self, rows: NewRows, which: str, linear_variances: Callable[[Design], Floats]
+    ) -> Prediction:
+        check_choice("which", which, ("mean", "linear"))
+        family = self._with_variance()
+        eta = rows.in_place(self._linear_predictor(rows, "linear"))
+        variances = linear_variances(rows.design)
+        variances[self._surface.inestimable(rows.design)] = np.nan
+        errors = rows.in_place(np.sqrt(variances)).to_numpy()
+        return Prediction(
+            eta.index,
+            eta.to_numpy(),
+            errors,
+            family if which == "mean" else Gaussian(),
+            self._uncertainty.df,
+        )
+
+    def _score(self, frame: ModelFrame) -> tuple[Array, Floats]:
+        eta = self._predictor.linear_predictor(frame.design, frame.offset)
+        terms = self.family._row_terms(frame.y, eta, frame.observations.weights, Curvature.NONE)
+        return self.family.mean(eta), terms.deviance
+
+    def _facts(self) -> Facts:
+        family = self.family
+        return {
+            **super()._facts(),
+            **family_facts(family),
+            "Scale": self.scale if isinstance(family, ExponentialFamily) else None,
+            "Log-Likelihood": self.llf,
+            "Deviance": self.deviance,
+            "Null Deviance": self.null_deviance,
+            "KL Divergence": self.kl_divergence,
+        }
+
+    def _closing_notes(self) -> list[str]:
+        notes = super()._closing_notes()
+        if count_offsets(self._spec) and self._response_totals is not None:
+            totals = goodness.ResponseTotals(*self._response_totals)
+            notes = imbalance_notes(totals, self.family) + notes
+        if not self.family._has_saturated_model:
+            return [*notes, "The deviance is minus twice the log-likelihood, so can be negative."]
+        if math.isnan(self.kl_divergence):
+            return notes
+        scale = self.scale if self.family.estimates_scale else None
+        return [*notes, _kl_identity_note(self.kl_divergence, scale)]
+
+
+def family_facts(family: Family) -> Facts:
+    n_classes = len(family._outcomes) if family._outcomes else None
+    return {
+        "Model Family": family._label,
+        "Link Function": family.link.name,
+        "No. Classes": n_classes,
+    }
+
+
+def _kl_identity_note(kl: float, scale: float | None) -> str:
+    """Work the deviance out from the KL sum, for the reader to hold against the one above."""
+    factors = [2, kl] if scale is None else [2, scale, kl]
+    return (
+        f"Deviance = 2 x {'' if scale is None else 'scale x '}KL(saturated || fitted) = "
+        f"{' x '.join(map(format_total, factors))} = {format_total(math.prod(factors))}."
+    )

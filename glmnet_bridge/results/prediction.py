@@ -1,0 +1,29 @@
+"""From linear predictors to what `predict` gives, for every model."""
+
+from typing import Literal, Protocol, TypeAlias, get_args
+
+from glmnet_bridge._typing import Array, Floats, Indices
+from glmnet_bridge.errors import check_choice
+
+Which: TypeAlias = Literal["mean", "linear", "class"]
+
+
+class Output(Protocol):
+    """A family, or any other rule that turns linear predictors into answers."""
+
+    def mean(self, eta: Floats) -> Array: ...
+
+    def _most_likely(self, eta: Floats) -> Indices: ...
+
+
+def check_which(which: str, has_classes: bool) -> None:
+    check_choice("which", which, get_args(Which))
+    if which == "class" and not has_classes:
+        raise ValueError("which='class' needs a two-valued response. Use which='mean'.")
+
+
+def on_scale(eta: Floats, which: Which, output: Output) -> Array:
+    """Return the linear predictors themselves, the means, or the codes of the classes."""
+    if which == "linear":
+        return eta
+    return output.mean(eta) if which == "mean" else output._most_likely(eta)

@@ -1,0 +1,61 @@
+"""Saving: each kind of results declares the schema of what it holds."""
+
+import os
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from glmnet_bridge._typing import Functions, Plain
+from glmnet_bridge.storage.files import write_model
+from glmnet_bridge.storage.schema import Field, Record, Schema
+
+
+class Savable:
+    """A dataclass that files know as `_kind`, and whose fields they hold as `_schema` says."""
+
+    _kind: ClassVar[str]
+    _schema: ClassVar[Schema]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file, with no pickle and no training rows in it, for `glmnet_bridge.load`.
+
+        A file already at `path` is replaced only once the new one is whole.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> import glmnet_bridge as gb
+        >>> fit = gb.fit("y ~ x", {"y": [0, 1, 0, 1], "x": [1, 2, 3, 4]})
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     fit.save(f"{folder}/risk.gb")
+        ...     gb.load(f"{folder}/risk.gb").params.equals(fit.params)
+        True
+        """
+        write_model(Path(path).expanduser(), Saved().write(self))
+
+    def _saved(self) -> Plain:
+        return Record(type(self), **self._schema).write(self)
+
+    @classmethod
+    def _restored(cls, saved: Plain, functions: Functions) -> Self:
+        return Record(cls, **cls._schema).read(saved, functions)
+
+    @classmethod
+    def _layout(cls) -> Plain:
+        return Record(cls, **cls._schema).describe()
+
+
+class Saved(Field):
+    """Results of one of some kinds, which the key "kind" tells apart."""
+
+    def __init__(self, *kinds: type[Savable]) -> None:
+        self.kinds = {each._kind: each for each in kinds}
+
+    def write(self, value: Savable) -> Plain:
+        return {"kind": value._kind, **value._saved()}
+
+    def read(self, saved: Plain, functions: Functions) -> Any:
+        rest = {key: each for key, each in saved.items() if key != "kind"}
+        return self.kinds[saved["kind"]]._restored(rest, functions)
+
+    def describe(self) -> Plain:
+        return {f"kind {name}": each._layout() for name, each in self.kinds.items()}

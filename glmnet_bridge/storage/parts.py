@@ -1,0 +1,110 @@
+"""The schema of the parts that models share. Each kind of results adds those that are its own."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from glmnet_bridge._typing import Plain
+from glmnet_bridge.fitting.training import RowCounts
+from glmnet_bridge.formula.domains import Domain
+from glmnet_bridge.formula.state import from_state, to_state
+from glmnet_bridge.inference.goodness import Goodness
+from glmnet_bridge.inference.robust import Sandwich
+from glmnet_bridge.linalg.basis import Basis
+from glmnet_bridge.linalg.covariance import DenseCovariance, LowRankCovariance
+from glmnet_bridge.solvers.control import Control
+from glmnet_bridge.solvers.objective import Iteration, Status
+from glmnet_bridge.solvers.stochastic import Epoch
+from glmnet_bridge.storage.schema import (
+    ARRAY,
+    FLAG,
+    INTEGER,
+    NUMBER,
+    TEXT,
+    VALUE,
+    Converted,
+    Keyed,
+    Leaf,
+    Many,
+    Maybe,
+    OneOf,
+    Record,
+)
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+_MOST_SPARSE_ROWS = 2**27
+
+
+def _sparse_parts(matrix: csr_array) -> dict[str, Plain]:
+    entries = matrix.tocoo()
+    return {
+        "shape": matrix.shape,
+        "rows": entries.row,
+        "columns": entries.col,
+        "values": entries.data,
+    }
+
+
+def _sparse(parts: dict[str, Plain]) -> csr_array:
+    from scipy import sparse
+
+    if max(parts["shape"]) > _MOST_SPARSE_ROWS:  # or a few bytes could ask for any memory
+        raise ValueError("a sparse matrix is too large")
+    return sparse.csr_array((parts["values"], (parts["rows"], parts["columns"])), parts["shape"])
+
+
+def _progress(row: tuple[float, ...]) -> Iteration | Epoch:
+    return (Iteration if len(row) == len(Iteration._fields) else Epoch)._make(row)
+
+
+FORMULA = Converted(Leaf("formula", dict), to_state, from_state, takes_functions=True)
+COUNTS = Record(RowCounts, nobs=NUMBER, n_rows=INTEGER, n_missing=INTEGER, n_zero_weight=INTEGER)
+BASIS = Record(
+    Basis,
+    n_columns=INTEGER,
+    kept=ARRAY,
+    intercept=Maybe(INTEGER),
+    shift=ARRAY,
+    replaced=ARRAY,
+    recipes=ARRAY,
+)
+_SPARSE = Converted(
+    Record(dict, shape=Many(INTEGER), rows=ARRAY, columns=ARRAY, values=ARRAY),
+    _sparse_parts,
+    _sparse,
+)
+COVARIANCE = OneOf(
+    {
+        "dense": Record(DenseCovariance, matrix=ARRAY),
+        "low rank": Record(
+            LowRankCovariance, loadings=ARRAY, core=ARRAY, levels=ARRAY, root=_SPARSE
+        ),
+    }
+)
+SANDWICH = Record(
+    Sandwich, covariance=COVARIANCE, n_clusters=Maybe(INTEGER), n_full_leverage=INTEGER
+)
+GOODNESS = Record(Goodness, null_deviance=NUMBER, llf=NUMBER, llnull=NUMBER, kl=NUMBER)
+_DOMAIN = Record(
+    Domain,
+    low=NUMBER,
+    high=NUMBER,
+    spread=NUMBER,
+    values=Many(NUMBER),
+    steep=FLAG,
+    stepped=FLAG,
+    bands=Many(Many(VALUE)),
+)
+DOMAINS = Maybe(Keyed(_DOMAIN))
+STATUS = Converted(TEXT, lambda status: status.name, Status.__getitem__)
+HISTORY = Many(Converted(Many(NUMBER), tuple, _progress))
+CONTROL = Record(
+    Control,
+    method=TEXT,
+    tol=NUMBER,
+    maxiter=Maybe(INTEGER),
+    learning_rate=Maybe(NUMBER),
+    progress=VALUE,
+)

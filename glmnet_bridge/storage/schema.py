@@ -1,0 +1,183 @@
+"""The language in which the file's schema is written.
+
+A field turns a value into plain data and back. The schema alone decides what is built on reading,
+so a file names no class, and its keys stay as they are whatever the classes come to be called.
+"""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from glmnet_bridge._typing import Functions, Plain
+
+
+class Field(ABC):
+    #: Where a record finds the value, if not under its key or under "_" and its key.
+    attribute: str | None = None
+
+    @abstractmethod
+    def write(self, value: Any) -> Plain: ...
+
+    @abstractmethod
+    def read(self, saved: Plain, functions: Functions) -> Any: ...
+
+    @abstractmethod
+    def describe(self) -> Plain:
+        """Return the layout that this gives a file."""
+
+    def at(self, attribute: str) -> "Field":
+        moved = Converted(self, _same, _same)
+        moved.attribute = attribute
+        return moved
+
+
+Schema = dict[str, Field]
+
+
+@dataclass
+class Leaf(Field):
+    """A value that is plain already."""
+
+    name: str
+    types: type | tuple[type, ...]
+
+    def write(self, value: Plain) -> Plain:
+        return value
+
+    def read(self, saved: Plain, functions: Functions) -> Plain:
+        if not isinstance(saved, self.types):
+            raise TypeError(f"{type(saved).__name__} in place of {self.name}")
+        return saved
+
+    def describe(self) -> str:
+        return self.name
+
+
+ARRAY, FLAG, TEXT = Leaf("array", np.ndarray), Leaf("flag", bool), Leaf("text", str)
+INTEGER, NUMBER, VALUE = Leaf("integer", int), Leaf("number", Real), Leaf("value", object)
+
+
+@dataclass
+class Maybe(Field):
+    field: Field
+
+    def write(self, value: object) -> Plain:
+        return None if value is None else self.field.write(value)
+
+    def read(self, saved: Plain, functions: Functions) -> object:
+        return None if saved is None else self.field.read(saved, functions)
+
+    def describe(self) -> Plain:
+        return {"null or": self.field.describe()}
+
+
+@dataclass
+class Many(Field):
+    """A list in the file, and a tuple once read."""
+
+    field: Field
+
+    def write(self, value: tuple[object, ...]) -> Plain:
+        return list(map(self.field.write, value))
+
+    def read(self, saved: Plain, functions: Functions) -> tuple[object, ...]:
+        if not isinstance(saved, list | tuple):
+            raise TypeError(f"{type(saved).__name__} in place of a list")
+        return tuple(self.field.read(each, functions) for each in saved)
+
+    def describe(self) -> Plain:
+        return [self.field.describe()]
+
+
+@dataclass
+class Keyed(Field):
+    """A dict whose keys are the user's."""
+
+    field: Field
+
+    def write(self, value: dict[str, object]) -> Plain:
+        return {name: self.field.write(each) for name, each in value.items()}
+
+    def read(self, saved: Plain, functions: Functions) -> dict[str, object]:
+        return {name: self.field.read(each, functions) for name, each in saved.items()}
+
+    def describe(self) -> Plain:
+        return {"each name": self.field.describe()}
+
+
+@dataclass
+class Converted(Field):
+    """A value that is saved as another. `restore` may also take the user's functions."""
+
+    field: Field
+    reduce: Callable[[Any], object]
+    restore: Callable[..., object]
+    takes_functions: bool = False
+
+    def write(self, value: object) -> Plain:
+        return self.field.write(self.reduce(value))
+
+    def read(self, saved: Plain, functions: Functions) -> object:
+        return self.restore(self.field.read(saved, functions), *[functions] * self.takes_functions)
+
+    def describe(self) -> Plain:
+        return self.field.describe()
+
+
+class Record(Field):
+    """A dataclass, a named tuple or a dict. A key that an older file lacks takes its default."""
+
+    def __init__(self, kind: type, /, **fields: Field) -> None:
+        self.kind, self._fields = kind, fields
+        declared = getattr(kind, "_fields", ())
+        if dataclasses.is_dataclass(kind):
+            declared = tuple(each.name for each in dataclasses.fields(kind))
+        self._attributes = {
+            key: field.attribute or (f"_{key}" if f"_{key}" in declared else key)
+            for key, field in fields.items()
+        }
+
+    def write(self, value: object) -> Plain:
+        if isinstance(value, dict):
+            return {key: self._fields[key].write(each) for key, each in value.items()}
+        return {
+            key: field.write(getattr(value, self._attributes[key]))
+            for key, field in self._fields.items()
+        }
+
+    def read(self, saved: Plain, functions: Functions, **others: object) -> Any:
+        read = {
+            self._attributes[key]: self._fields[key].read(each, functions)
+            for key, each in saved.items()
+        }
+        return self.kind(**read, **others)
+
+    def describe(self) -> Plain:
+        return {key: field.describe() for key, field in self._fields.items()}
+
+
+@dataclass
+class OneOf(Field):
+    """One of several records, which the key "form" tells apart."""
+
+    forms: Mapping[str, Record]
+
+    def write(self, value: object) -> Plain:
+        form = next(name for name, record in self.forms.items() if type(value) is record.kind)
+        return {"form": form, **self.forms[form].write(value)}
+
+    def read(self, saved: Plain, functions: Functions) -> object:
+        rest = {key: each for key, each in saved.items() if key != "form"}
+        return self.forms[saved["form"]].read(rest, functions)
+
+    def describe(self) -> Plain:
+        return {f"form {name}": record.describe() for name, record in self.forms.items()}
+
+
+def _same(value: object) -> object:
+    return value
