@@ -36,7 +36,7 @@ def type_two(terms: Mapping[str, Term], fit_columns: Callable[[Indices], Submode
 def deviance_tests(
     df: ArrayLike, gain: ArrayLike, scale: float, df_denom: float
 ) -> dict[str, Floats]:
-    """Return the `statistic` and `pvalue` of falls in deviance: F if `df_denom` is finite."""
+    """Return the `statistic` and `pvalue` of decreases in deviance: F if `df_denom` is finite."""
     df = np.asarray(df, np.float64)
     df = np.where(df > 0, df, np.nan)
     with np.errstate(divide="ignore", invalid="ignore"):

@@ -246,7 +246,7 @@ class _Averager:
         if domain.steep:
             step = _WINDOW * spread
         else:
-            if low >= 0 or high <= 0:  # a log or a root bends on the scale of the value itself
+            if low >= 0 or high <= 0:  # a log or a root curves on the scale of the value itself
                 step = np.where(here == 0, step, np.clip(10 * _STEP * abs(here), step / 1e7, step))
             # At the ends the difference is one-sided, so its error is of the order of the step.
             step = np.where((here == low) | (here == high), step / 100, step)

@@ -28,7 +28,9 @@ from glmnet_bridge.linalg.observations import Dataset, Observations
 from glmnet_bridge.linalg.threads import row_chunks, serial_blas, sum_over
 
 _NAME = "Nonlinearity test"
-_SPREAD = 0.6  # the standard deviation of a unit's input: a gentle bend over the bulk of the rows
+_SPREAD = (
+    0.6  # the standard deviation of a unit's input: gentle curvature over the bulk of the rows
+)
 _FEWEST_UNITS, _MOST_UNITS = 48, 256
 _MOST_COMPONENTS = 100
 _ROWS_FOR_EACH, _CLUSTERS_FOR_EACH, _INFORMATION_FOR_EACH = 15, 5, 3  # component
@@ -137,7 +139,7 @@ def _unit_sums(
 def _second_order(fit: NullFit) -> int:
     """Count the terms' squares, cubes and products.
 
-    The leading components are bends in single terms. To see an interaction takes about this many.
+    The leading components are curves in single terms. To see an interaction takes about this many.
     """
     return len(fit.terms) * (len(fit.terms) + 3) // 2
 

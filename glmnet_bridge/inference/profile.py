@@ -10,7 +10,7 @@ import numpy as np
 from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.fitting.problem import centred, identify
-from glmnet_bridge.fitting.separation.means import unmoved
+from glmnet_bridge.fitting.separation.means import unseparated
 from glmnet_bridge.fitting.solve import solve
 from glmnet_bridge.inference.submodels import (
     FOR_DEVIANCE,
@@ -35,7 +35,7 @@ def profile_limits(fit: Fitted, columns: Indices, height: float) -> Floats:
     estimate, limits = fit.estimate, np.full((len(columns), 2), np.nan)
     params, finite = estimate.params(), fit
     if estimate.separation is not None:
-        finite = fit._replace(data=fit.data.apply(unmoved, estimate.separation.direction))
+        finite = fit._replace(data=fit.data.apply(unseparated, estimate.separation.direction))
     with serial_blas, Progress(None, "coefficient", len(columns)) as progress:
         for at, j in enumerate(columns):
             if j in estimate.separated:

@@ -7,7 +7,7 @@ from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.design import Design
 
 # Directions are scaled so that a row which moves at all moves by at least 1.
-MOVED = 1e-3
+LEAST_SHIFT = 1e-3
 
 
 def along(design: Design, directions: Floats) -> Design:
@@ -27,4 +27,4 @@ def displacement(design: Design, direction: Floats) -> Floats:
 def drift(design: Design, direction: Floats) -> Floats:
     """Return what following a direction for ever adds to each row: 0 or an infinity."""
     shifts = displacement(design, direction)
-    return np.where(np.abs(shifts) > MOVED, np.copysign(np.inf, shifts), 0.0)
+    return np.where(np.abs(shifts) > LEAST_SHIFT, np.copysign(np.inf, shifts), 0.0)

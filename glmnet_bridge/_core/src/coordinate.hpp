@@ -21,7 +21,7 @@ struct Subproblem {
     Index size;
     const double *l1, *l2, *lower, *upper;
     double *point, *score;
-    // Stop once the fall still to come is below `absolute`, or `relative` times the fall so far.
+    // Stop once the decrease still to come is below `absolute`, or `relative` times the decrease so far.
     double absolute, relative;
     Index max_sweeps;
 };

@@ -66,8 +66,8 @@ struct Walk {
     const T* params;
     const T* state;            // each normalised channel's mean, then each one's variance
     bool training;
-    std::uint64_t noise;       // seeds the dropout masks
-    Strided<const T> given;       // the inputs going forwards, the seed going backwards
+    std::uint64_t seed;        // of the dropout masks
+    Strided<const T> given;       // the inputs going forwards, the cotangent going backwards
     Strided<T> result;            // the outputs going forwards, the inputs' gradient going backwards
     double* moments;           // laid out as `state`; so is `pull`
     const T* pull;             // intercept and slope, in the source, of the gradient through moments

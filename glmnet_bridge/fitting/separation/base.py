@@ -6,7 +6,7 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.linalg.design import Design
-from glmnet_bridge.linalg.directions import MOVED, displacement, drift
+from glmnet_bridge.linalg.directions import LEAST_SHIFT, displacement, drift
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +34,7 @@ class Separation:
             lost = np.unique(self.columns % design.n_columns)
             return design.select(lost).matvec(2 + np.sin(lost))  # unrelated, so that none cancel
         shifts, free = displacement(design, self.direction), drift(design, self.probe) != 0
-        return np.where(np.abs(shifts) > MOVED, shifts, np.where(free, np.nan, 0.0))
+        return np.where(np.abs(shifts) > LEAST_SHIFT, shifts, np.where(free, np.nan, 0.0))
 
     def spares(self, rows: Floats) -> Mask:
         """Mark the linear functions of the coefficients in which all that is infinite cancels."""
@@ -46,7 +46,7 @@ class Separation:
 def ruled_out(design: Design, directions: Floats) -> Floats:
     """Return minus infinity for the rivals that a direction leaves behind, and otherwise 0."""
     shifts = displacement(design, directions)
-    return np.where(shifts < shifts.max(axis=1, keepdims=True) - MOVED, -np.inf, 0.0)
+    return np.where(shifts < shifts.max(axis=1, keepdims=True) - LEAST_SHIFT, -np.inf, 0.0)
 
 
 def rising_direction(shifts: Floats, hint: Floats) -> Floats | None:
@@ -83,5 +83,5 @@ def rising_direction(shifts: Floats, hint: Floats) -> Floats | None:
             return None
         mixture = answer.x[:width]
     reach = shifts @ mixture
-    moved = reach > 1e-9 * (np.abs(shifts) @ np.abs(mixture))
-    return mixture / scale / reach[moved].min()
+    shifted = reach > 1e-9 * (np.abs(shifts) @ np.abs(mixture))
+    return mixture / scale / reach[shifted].min()

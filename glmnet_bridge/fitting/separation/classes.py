@@ -18,7 +18,7 @@ from glmnet_bridge.fitting.problem import Problem, prior_gram
 from glmnet_bridge.fitting.separation.base import Separation, rising_direction, ruled_out
 from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.design import Design
-from glmnet_bridge.linalg.directions import MOVED, displacement
+from glmnet_bridge.linalg.directions import LEAST_SHIFT, displacement
 from glmnet_bridge.linalg.observations import Dataset, Observations
 from glmnet_bridge.linalg.threads import row_chunks
 from glmnet_bridge.predictors.linear import LinearPredictor
@@ -42,7 +42,7 @@ def find_limit(
         return None
     directions = basis.to_original(direction.T).T
     lag, lead = np.max(data.gather(_extreme_leads, directions), axis=0)
-    if lag > min(_ROUNDING * lead, MOVED):  # the classes overlap, if only just
+    if lag > min(_ROUNDING * lead, LEAST_SHIFT):  # the classes overlap, if only just
         return None
     rest = data.apply(_without_rivals, directions)
     n_rows = rest.total(_count_separated)
@@ -129,10 +129,10 @@ def _distinct_shifts(
         gains, sizes = (dense @ flat).reshape(shape), (abs(dense) @ abs(flat)).reshape(shape)
         block = gains[row, own] - gains[row, rival]
         block[np.abs(block) <= 1e-9 * (sizes[row, own] + sizes[row, rival])] = 0
-        moved = block.any(axis=1)
-        block, first = np.unique(block[moved], axis=0, return_index=True)
+        shifted = block.any(axis=1)
+        block, first = np.unique(block[shifted], axis=0, return_index=True)
         shifts.append(block)
-        leads.append((eta[at][row, own] - eta[at][row, rival])[moved][first])
+        leads.append((eta[at][row, own] - eta[at][row, rival])[shifted][first])
     return np.concatenate(shifts), np.concatenate(leads)
 
 

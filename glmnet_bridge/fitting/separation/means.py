@@ -111,7 +111,7 @@ def _largest_shift(part: Observations, direction: Floats) -> float:
 
 def limit_along(problem: Problem, direction: Floats) -> tuple[Separation, Problem]:
     """Return the separation in a direction, and the problem of the rows that it leaves."""
-    rest = identified(problem.data.apply(unmoved, direction), problem.basis)
+    rest = identified(problem.data.apply(unseparated, direction), problem.basis)
     assert rest.found is not None
     lost = np.union1d(np.flatnonzero(rest.found.dependencies.any(axis=0)), rest.found.empty)
     n_rows = problem.data.n_rows - rest.data.n_rows
@@ -146,7 +146,7 @@ def _null_space(problem: Problem) -> Floats:
     return np.vstack([problem.found.dependencies, empty[:, None] == np.arange(width)])
 
 
-def unmoved(part: Observations, direction: Floats) -> Observations:
+def unseparated(part: Observations, direction: Floats) -> Observations:
     """Return the rows that a separation leaves."""
     return part.take(np.flatnonzero(drift(part.design, direction) == 0))
 
@@ -165,8 +165,8 @@ def _distinct_shifts(
     for at in row_chunks(part.n_rows, at_most=max(16, 2**21 // free.shape[1])):
         block = design.to_dense(at)
         block[np.abs(block) <= 1e-11 * (np.abs(raw.to_dense(at)) @ np.abs(free).T)] = 0
-        moved = block.any(axis=1)
-        block, first = np.unique((block * sides[at, None])[moved], axis=0, return_index=True)
+        shifted = block.any(axis=1)
+        block, first = np.unique((block * sides[at, None])[shifted], axis=0, return_index=True)
         shifts.append(block)
-        distances.append(reached[at][moved][first])
+        distances.append(reached[at][shifted][first])
     return np.concatenate(shifts), np.concatenate(distances)

@@ -216,7 +216,7 @@ class GLMResults(LinearResults[pd.Series]):
     ) -> JointTest:
         """Test whether hidden units would help, by the score test of Lee, White and Granger.
 
-        No network is fitted. A small p-value points to a bend, an interaction or a wrong link.
+        No network is fitted. A small p-value points to curvature, an interaction or a wrong link.
 
         Parameters
         ----------

@@ -204,7 +204,7 @@ def _at_fit(part: ScaledRows, network: Network) -> ScaledRows:
 def _estimate_shape(
     task: Task, options: Options, method: str, best: Trained
 ) -> tuple[Task, Trained]:
-    """Alternate between theta and the weights: the GLM's theta took the bends for noise."""
+    """Alternate between theta and the weights: the GLM's theta took the curvature for noise."""
     link, zeros = task.family.link, np.zeros(task.network.scaling.basis.n_columns)
     for rounds_left in (2, 1, 0):
         fitted: Dataset = task.data.apply(_at_fit, replace(task.network, params=best.params))

@@ -132,10 +132,10 @@ public:
         walk_.adjoint_stride = staged ? tile_size : 0;
     }
 
-    void forward(In<T> params, In<T> state, Index begin, Index end, std::optional<std::uint64_t> noise,
+    void forward(In<T> params, In<T> state, Index begin, Index end, std::optional<std::uint64_t> seed,
                  Given inputs, Result outputs, std::optional<Out<double>> moments) const {
         const Network& network = walk_.network;
-        Walk<T> walk = start(params, state, begin, end, noise);
+        Walk<T> walk = start(params, state, begin, end, seed);
         walk.given = rows_of<const T>(inputs, network.input);
         walk.result = rows_of<T>(outputs, network.output);
         walk.moments = data_of(moments, network.n_state);
@@ -143,12 +143,12 @@ public:
         walker().forward(walk);
     }
 
-    void backward(In<T> params, In<T> state, Index begin, Index end, std::optional<std::uint64_t> noise,
-                  Given seed, std::optional<Out<T>> gradient, std::optional<In<T>> pull,
+    void backward(In<T> params, In<T> state, Index begin, Index end, std::optional<std::uint64_t> seed,
+                  Given cotangent, std::optional<Out<T>> gradient, std::optional<In<T>> pull,
                   Result input_gradient, Result jacobian, Result gram) const {
         const Network& network = walk_.network;
-        Walk<T> walk = start(params, state, begin, end, noise);
-        walk.given = rows_of<const T>(seed, network.output);
+        Walk<T> walk = start(params, state, begin, end, seed);
+        walk.given = rows_of<const T>(cotangent, network.output);
         walk.result = rows_of<T>(input_gradient, network.input);
         walk.gradient = data_of(gradient, network.n_params);
         walk.pull = data_of(pull, network.n_state);
@@ -184,7 +184,7 @@ private:
         return {array->data(), array->stride(0), array->stride(1)};
     }
 
-    Walk<T> start(In<T> params, In<T> state, Index begin, Index end, std::optional<std::uint64_t> noise) const {
+    Walk<T> start(In<T> params, In<T> state, Index begin, Index end, std::optional<std::uint64_t> seed) const {
         const Network& network = walk_.network;
         require(extent(params) == network.n_params && extent(state) == network.n_state,
                 "the parameters do not match the network");
@@ -194,8 +194,8 @@ private:
         walk.end = end;
         walk.params = params.data();
         walk.state = state.data();
-        walk.training = noise.has_value();
-        walk.noise = noise.value_or(0);
+        walk.training = seed.has_value();
+        walk.seed = seed.value_or(0);
         return walk;
     }
 
@@ -208,10 +208,10 @@ void bind_tape(nb::module_& module, const char* name) {
     const auto optional = [](const char* argument) { return nb::arg(argument).noconvert() = nb::none(); };
     nb::class_<Tape<T>>(module, name)
         .def(nb::init<const Program&, Index, bool>(), nb::keep_alive<1, 2>())
-        .def("forward", &Tape<T>::forward, "params"_a, "state"_a, "begin"_a, "end"_a, "noise"_a.none(),
+        .def("forward", &Tape<T>::forward, "params"_a, "state"_a, "begin"_a, "end"_a, "seed"_a.none(),
              optional("inputs"), optional("outputs"), optional("moments"))
-        .def("backward", &Tape<T>::backward, "params"_a, "state"_a, "begin"_a, "end"_a, "noise"_a.none(),
-             optional("seed"), optional("gradient"), optional("pull"), optional("input_gradient"),
+        .def("backward", &Tape<T>::backward, "params"_a, "state"_a, "begin"_a, "end"_a, "seed"_a.none(),
+             optional("cotangent"), optional("gradient"), optional("pull"), optional("input_gradient"),
              optional("jacobian"), optional("gram"));
 }
 

@@ -31,19 +31,19 @@ public:
         bool settled = false;
         Index count = 0, doubts = 0;
         while (sweeps_ < task_.max_sweeps) {
-            const double fall = sweep(all_, task_.size);
+            const double decrease = sweep(all_, task_.size);
             const Index before = count;
             count = list_free();
             // A coordinate that has only just come free may gain little alone, but much with others.
-            if (settled && fall <= enough() && (count <= before || ++doubts > 2)) return true;
-            settled = settle(count, fall);
+            if (settled && decrease <= enough() && (count <= before || ++doubts > 2)) return true;
+            settled = settle(count, decrease);
             count = list_free();
         }
         return false;
     }
 
 private:
-    double enough() const { return task_.absolute + task_.relative * fallen_; }
+    double enough() const { return task_.absolute + task_.relative * decreased_; }
 
     Index list_free() {
         Index count = 0;
@@ -53,14 +53,14 @@ private:
     }
 
     // Sweeps crawl when columns are correlated. Once they have cost as much as a solve, jump.
-    bool settle(Index count, double fall) {
+    bool settle(Index count, double decrease) {
         const double budget = can_jump_ ? jump_cost(form_, count) : kInfinity;
         for (Index spent = 0; spent < budget || spent < 2; ++spent) {
-            const double before = fall;
-            fall = sweep(free_, count);
-            // Falls shrink geometrically, so those to come sum to fall / (before / fall - 1).
-            const bool done = fall <= enough() && fall * fall <= enough() * (before - fall);
-            if (budget > 0 && (done || fall <= 1e-4 * enough())) return true;
+            const double before = decrease;
+            decrease = sweep(free_, count);
+            // Decreases shrink geometrically, so those to come sum to decrease / (before / decrease - 1).
+            const bool done = decrease <= enough() && decrease * decrease <= enough() * (before - decrease);
+            if (budget > 0 && (done || decrease <= 1e-4 * enough())) return true;
             if (sweeps_ >= task_.max_sweeps) return false;
         }
         return jump(form_, list_free());
@@ -115,21 +115,22 @@ private:
         return clamp(crosses ? 0 : value, task_.lower[j], task_.upper[j]);
     }
 
-    // Move to `target` if that lowers the objective.
+    // Step to `target` if that lowers the objective.
     bool try_move(Listed target, const double* scores) {
         Scratch<double> step(target.count);
-        double fall = 0;
+        double decrease = 0;
         for (Index a = 0; a < target.count; ++a) {
             const Index j = target.which[a];
             const double b = task_.point[j], to = target.values[a];
             step[a] = to - b;
-            fall += step[a] * (scores[a] - task_.l2[j] * (to + b) / 2) - task_.l1[j] * (size_of(to) - size_of(b));
+            decrease += step[a] * (scores[a] - task_.l2[j] * (to + b) / 2) -
+                        task_.l1[j] * (size_of(to) - size_of(b));
         }
-        fall -= form_.stage({target.which, target.count, step}) / 2;
-        if (!(fall > 0 && fall < kInfinity)) return false;
+        decrease -= form_.stage({target.which, target.count, step}) / 2;
+        if (!(decrease > 0 && decrease < kInfinity)) return false;
         for (Index a = 0; a < target.count; ++a) task_.point[target.which[a]] = target.values[a];
         form_.commit();
-        fallen_ += fall;
+        decreased_ += decrease;
         return true;
     }
 
@@ -140,32 +141,32 @@ private:
             const Index other = static_cast<Index>((random_ >> 32) * (a + 1) >> 32), held = order[a];
             order[a] = order[other], order[other] = held;
         }
-        double fall = 0;
-        for (Index a = 0; a < count; ++a) fall += update(order[a]);
+        double decrease = 0;
+        for (Index a = 0; a < count; ++a) decrease += update(order[a]);
         ++sweeps_;
-        fallen_ += fall;
-        return fall;
+        decreased_ += decrease;
+        return decrease;
     }
 
-    // Minimise in one coordinate by soft thresholding. Returns a lower bound on the fall.
+    // Minimise in one coordinate by soft thresholding. Returns a lower bound on the decrease.
     double update(Index j) {
         const double b = task_.point[j], score = form_.score(j), l1 = task_.l1[j];
         if (b == 0 && size_of(score) <= l1) return 0;
-        const double own = form_.diagonal(j), bend = own + task_.l2[j], pull = score + own * b;
+        const double own = form_.diagonal(j), curvature = own + task_.l2[j], pull = score + own * b;
         const double shrunk = pull - clamp(pull, -l1, l1);
-        if (!(bend > 0) && shrunk != 0) return 0;
-        const double to = shrunk == 0 ? 0 : clamp(shrunk / bend, task_.lower[j], task_.upper[j]);
+        if (!(curvature > 0) && shrunk != 0) return 0;
+        const double to = shrunk == 0 ? 0 : clamp(shrunk / curvature, task_.lower[j], task_.upper[j]);
         if (to == b) return 0;
         task_.point[j] = to;
-        form_.move(j, to - b);
-        return bend * (to - b) * (to - b) / 2;
+        form_.take_step(j, to - b);
+        return curvature * (to - b) * (to - b) / 2;
     }
 
     const Subproblem& task_;
     Form& form_;
     Scratch<Index> all_, free_;
     Index sweeps_ = 0;
-    double fallen_ = 0;
+    double decreased_ = 0;
     bool can_jump_ = true;
     std::uint64_t random_ = 0;
 };

@@ -40,13 +40,13 @@ Terms binomial(Vec y, Vec weight, const LinkValues& link, double) {
     const auto event = y == 1.0;
     if (xsimd::all(event | (y == 0.0)))
         return {-2.0 * select(event, link.log_mean, link.log_rest), select(event, link.rate, -link.rest_rate),
-                expected, select(event, link.bend_mean, link.bend_rest)};
+                expected, select(event, link.mean_curvature, link.rest_curvature)};
     const Vec other = failure_share(y, weight);
     const Vec excess = select(link.mean < 0.5, link.mean - y, other - xsimd::exp(link.log_rest));
     const Vec mixed = divergence(y, excess, link.log_mean) + divergence(other, -excess, link.log_rest);
     return {2.0 * select(event, -link.log_mean, select(y == 0.0, -link.log_rest, mixed)),
             times(y, link.rate) - times(other, link.rest_rate), expected,
-            times(y, link.bend_mean) + times(other, link.bend_rest)};
+            times(y, link.mean_curvature) + times(other, link.rest_curvature)};
 }
 
 // The derivatives of any family with a positive mean m and variance V, from the residual times
@@ -101,11 +101,11 @@ void terms_of(const Likelihood& model, Curvature kind, Index n, const double* y,
         // A separated row has reached its response, in the limit, and adds nothing.
         const auto arrived = (xsimd::abs(load(eta + i)) == kInfinity) & (link.mean == load(y + i));
         const Vec weight = select(arrived, Vec(0.0), load(weights + i));
-        const Vec bend = kind == Curvature::observed ? terms.observed : terms.expected;
+        const Vec second = kind == Curvature::observed ? terms.observed : terms.expected;
         const auto sound = link.feasible & (terms.deviance < kInfinity) & (xsimd::abs(terms.score) < kInfinity);
         store(deviance + i, times(weight, select(sound, xsimd::max(terms.deviance, Vec(0.0)), Vec(kInfinity))));
         store(score + i, times(weight, terms.score));
-        store(curvature + i, times(weight, bend));
+        store(curvature + i, times(weight, second));
     }
 }
 

@@ -6,8 +6,8 @@ namespace {
 using xsimd::select;
 
 void set_bends(LinkValues& out) {
-    out.bend_mean = out.rate * (out.rate - out.turn);
-    out.bend_rest = out.rest_rate * (out.rest_rate + out.turn);
+    out.mean_curvature = out.rate * (out.rate - out.turn);
+    out.rest_curvature = out.rest_rate * (out.rest_rate + out.turn);
 }
 
 // Completes a link whose mean is not confined to (0, 1).
@@ -46,7 +46,7 @@ void logit(Vec eta, Needs needs, LinkValues& out) {
     const Vec odds = xsimd::exp(-xsimd::abs(eta)), bulk = 1.0 / (1.0 + odds), tail = odds * bulk;
     out.rest_rate = out.mean = select(low, tail, bulk);
     out.rate = select(low, bulk, tail);
-    out.bend_mean = out.bend_rest = out.slope = tail * bulk;
+    out.mean_curvature = out.rest_curvature = out.slope = tail * bulk;
     out.turn = out.rate - out.mean;
     out.feasible = eta == eta;
     if (needs == Needs::mean) return;
@@ -100,8 +100,9 @@ void cloglog(Vec eta, Needs, LinkValues& out) {
     out.log_mean = select(tiny, eta, log_of_rest(rest, out.mean));
     out.log_rest = -hazard;
     out.rate = select(tiny, Vec(1.0), out.slope / out.mean);
-    out.bend_rest = out.rest_rate = hazard;
-    out.bend_mean = select(hazard < 1e-5, hazard * (0.5 - hazard / 6.0), out.rate * (out.rate - out.turn));
+    out.rest_curvature = out.rest_rate = hazard;
+    out.mean_curvature =
+        select(hazard < 1e-5, hazard * (0.5 - hazard / 6.0), out.rate * (out.rate - out.turn));
     out.feasible = eta == eta;
 }
 

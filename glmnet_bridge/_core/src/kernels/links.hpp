@@ -17,7 +17,7 @@ struct LinkValues {
     // Filled only for probabilities.
     Vec log_rest;
     Vec rest_rate;             // m' / r
-    Vec bend_mean, bend_rest;  // -(log m)'', -(log r)''
+    Vec mean_curvature, rest_curvature;  // -(log m)'', -(log r)''
 };
 
 enum class Needs { mean, logs, probability };  // each includes those before it

@@ -84,24 +84,24 @@ private:
     Scratch<double> lower_, work_;
 };
 
-// A form holds H, and the score as the point moves. Besides single moves it can `stage` a joint
+// A form holds H, and the score as the point changes. Besides single steps it can `stage` a joint
 // one, which returns step' H step, and then `commit` it.
 
-// H in full: a move costs one of its rows.
+// H in full: a step costs one of its rows.
 class GramForm {
 public:
     GramForm(const Subproblem& task, const double* gram) : task_(task), gram_(gram), staged_(task.size) {}
 
     double score(Index j) const { return task_.score[j]; }
     double diagonal(Index j) const { return row(j)[j]; }
-    void move(Index j, double step) { subtract_multiple(step, row(j), task_.size, task_.score); }
+    void take_step(Index j, double step) { subtract_multiple(step, row(j), task_.size, task_.score); }
 
     double stage(Listed step) {
         std::memset(staged_, 0, task_.size * sizeof(double));
         for (Index a = 0; a < step.count; ++a) subtract_multiple(-step.values[a], row(step.which[a]), task_.size, staged_);
-        double bend = 0;
-        for (Index a = 0; a < step.count; ++a) bend += step.values[a] * staged_[step.which[a]];
-        return bend;
+        double curvature = 0;
+        for (Index a = 0; a < step.count; ++a) curvature += step.values[a] * staged_[step.which[a]];
+        return curvature;
     }
     void commit() { subtract_multiple(1, staged_, task_.size, task_.score); }
 
@@ -115,15 +115,15 @@ private:
     Scratch<double> staged_;
 };
 
-// H as a sum over rows: a move costs one column of the design. A change is held as each output's
+// H as a sum over rows: a step costs one column of the design. A change is held as each output's
 // change in linear predictor times its curvature, then for classes the shares' mean of the changes.
 class RowForm {
 public:
     RowForm(const Subproblem& task, const RowCurvature& rows, double* diagonal)
         : task_(task), rows_(rows), n_(rows.dense.design->n_rows), length_((rows.n_outputs + !!rows.shares) * n_),
-          diagonal_(diagonal), moved_(length_), staged_(length_), buffer_(n_) {}
+          diagonal_(diagonal), stepped_(length_), staged_(length_), buffer_(n_) {}
 
-    double score(Index j) { return task_.score[j] - product(j, moved_); }
+    double score(Index j) { return task_.score[j] - product(j, stepped_); }
 
     double diagonal(Index j) {
         if (diagonal_[j] >= 0) return diagonal_[j];
@@ -134,23 +134,23 @@ public:
         return diagonal_[j] = sum * rows_.scales[j] * rows_.scales[j];
     }
 
-    void move(Index j, double step) { record(j, step, moved_); }
+    void take_step(Index j, double step) { record(j, step, stepped_); }
 
     double stage(Listed step) {
         record_all(step);
-        double bend = 0;
-        for (Index a = 0; a < step.count; ++a) bend += step.values[a] * product(step.which[a], staged_);
-        return bend;
+        double curvature = 0;
+        for (Index a = 0; a < step.count; ++a) curvature += step.values[a] * product(step.which[a], staged_);
+        return curvature;
     }
-    void commit() { subtract_multiple(-1, staged_, length_, moved_); }
+    void commit() { subtract_multiple(-1, staged_, length_, stepped_); }
 
     // Solve with H + l2 by conjugate gradients, until a step gains less than `enough`.
     void solve(Listed rhs, double enough, Index& sweeps) {
         const Index n = rhs.count;
         Scratch<double> residual(n), direction(n), image(n), scaling(n);
         for (Index a = 0; a < n; ++a) {
-            const double bend = diagonal(rhs.which[a]) + task_.l2[rhs.which[a]];
-            residual[a] = rhs.values[a], rhs.values[a] = 0, scaling[a] = bend > 0 ? 1 / bend : 0;
+            const double curvature = diagonal(rhs.which[a]) + task_.l2[rhs.which[a]];
+            residual[a] = rhs.values[a], rhs.values[a] = 0, scaling[a] = curvature > 0 ? 1 / curvature : 0;
         }
         double before = kInfinity, gained = 0;
         for (Index turn = 0; turn < kMostConjugateSteps; ++turn, ++sweeps) {
@@ -159,11 +159,11 @@ public:
             record_all({rhs.which, n, direction});
             for (Index a = 0; a < n; ++a)
                 image[a] = product(rhs.which[a], staged_) + task_.l2[rhs.which[a]] * direction[a];
-            const double bend = sum_of(n, [&](auto get) { return get(direction) * get(image); });
-            if (!(bend > 0 && size > 0)) break;
-            subtract_multiple(-size / bend, direction, n, rhs.values);
-            subtract_multiple(size / bend, image, n, residual);
-            const double gain = size * size / bend / 2;
+            const double curvature = sum_of(n, [&](auto get) { return get(direction) * get(image); });
+            if (!(curvature > 0 && size > 0)) break;
+            subtract_multiple(-size / curvature, direction, n, rhs.values);
+            subtract_multiple(size / curvature, image, n, residual);
+            const double gain = size * size / curvature / 2;
             gained += gain, before = size;
             if (gain <= enough + task_.relative * gained) break;
         }
@@ -225,7 +225,7 @@ private:
     const RowCurvature& rows_;
     const Index n_, length_;
     double* diagonal_;
-    Scratch<double> moved_, staged_, buffer_;
+    Scratch<double> stepped_, staged_, buffer_;
     Index loaded_ = -1;
     const double* values_ = nullptr;
 };

@@ -70,7 +70,7 @@ void add_thinned(const Op& op, const LayerTile<T> tile, const Walk<T>& walk, con
     const double rate = walk.training ? op.rate : 0;
     const auto threshold = static_cast<std::uint32_t>(rate * 4294967296.0);
     const T boost = T(1 / (1 - rate));
-    const std::uint32_t seed = scramble(std::uint32_t(walk.noise)) ^ std::uint32_t(walk.noise >> 32);
+    const std::uint32_t seed = scramble(std::uint32_t(walk.seed)) ^ std::uint32_t(walk.seed >> 32);
     for (Index i = 0; i < op.source.size; ++i, from += tile.rows, to += tile.rows) {
         const std::uint32_t feature = scramble(scramble(std::uint32_t(op.target.start + i)) + seed);
         for (Index r = 0; r < tile.rows; ++r) {
