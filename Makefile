@@ -17,6 +17,7 @@ lint: $(VENV)/installed $(VENV)/with-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy tests/typed_calls.py
 	$(BIN)/lint-imports
 
 docs: $(VENV)/installed $(VENV)/with-docs

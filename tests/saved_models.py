@@ -13,6 +13,7 @@ import pandas as pd
 from inference_cases import DATA, NEW, SEPARATED
 
 import glmnet_bridge as gb
+from glmnet_bridge.loading import MODEL
 
 FOLDER = Path(__file__).parent / "saved"
 ROWS, NEW_ROWS = (
@@ -124,5 +125,6 @@ if __name__ == "__main__":
     folder.mkdir(parents=True, exist_ok=True)
     for name in MAKERS:
         fit_of(name).save(folder / f"{name}.gb")
+    (folder / "schema.json").write_text(json.dumps(MODEL.describe(), indent=1) + "\n")
     expected = {name: answers(fit_of(name)) for name in MAKERS}
     (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")

@@ -79,9 +79,21 @@ def test_family_from_a_deviance_and_a_variance(link, method):
     mine = families.Custom(gamma_deviance, np.square, link, name="mine")
     result = gb.fit("amount ~ x + g", ROWS, family=mine, weights="w", method=method)
     wanted = gb.fit("amount ~ x + g", ROWS, family="gamma", link=link, weights="w")
-    for name in ("params", "bse", "deviance", "null_deviance", "kl_divergence"):
+    for name in ("params", "bse", "deviance", "null_deviance"):
         assert_allclose(getattr(result, name), getattr(wanted, name), rtol=1e-7)
     assert "mine" in str(result.summary())
+
+
+def test_a_custom_kl_is_that_of_the_distribution():
+    mine = families.Custom(gamma_deviance, np.square, "log")
+    result = gb.fit("amount ~ x + g", ROWS, family=mine)
+
+    def by_integration(y, mean):
+        p, q = (stats.gamma(1 / result.scale, scale=each * result.scale) for each in (y, mean))
+        return p.expect(lambda t: p.logpdf(t) - q.logpdf(t))
+
+    wanted = list(map(by_integration, ROWS["amount"][:4], result.fittedvalues[:4]))
+    assert_allclose(result.kl_contributions[:4], wanted, rtol=1e-6)
 
 
 def test_deviance_that_contradicts_the_variance_is_refused():

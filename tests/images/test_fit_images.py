@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import signal
+from scipy import signal, stats
 
 import glmnet_bridge as gb
 from glmnet_bridge import nn
@@ -52,7 +52,10 @@ def test_lenet3_reads_strings(spelt):
     shares = spelt.predict(images, which="mean")
     assert_allclose(shares[1].sum(axis=1), 1)
     own = [shares.at[i, place] for i, label in enumerate(labels) for place in enumerate(label)]
-    assert score.deviance == pytest.approx(-2 * np.log(own).sum()) == 2 * score.kl_divergence
+    assert score.deviance == pytest.approx(-2 * np.log(own).sum())
+    certain = [[each == label[at] for at, each in shares.columns] for label in labels]
+    by_position = (np.reshape(each, (600, 3)) for each in (certain, shares))
+    assert score.kl_divergence == pytest.approx(stats.entropy(*by_position, axis=1).sum())
 
 
 def test_the_ready_networks_have_their_published_sizes():

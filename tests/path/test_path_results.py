@@ -87,6 +87,20 @@ def test_results_are_immutable_and_can_be_copied(data, path):
         assert twin.at("min").predict(data).equals(path.at("min").predict(data))
 
 
+def test_cross_validation_deals_out_the_copies_of_a_row_as_compare_does():
+    cells = pd.DataFrame(
+        {"g": list("aabbcc"), "y": [0, 1] * 3, "n": [900, 100, 500, 500, 200, 800]}
+    )
+    tabled = gb.fit_path("y ~ g", cells, freq_weights="n", folds=5, seed=3, lambdas=[0.05, 0.001])
+    fits = {lam: tabled.at(lam) for lam in tabled.lambdas}
+    compared = gb.compare(fits, folds=5, seed=3).table["cv_deviance"]
+    assert_allclose(tabled.table["cv_deviance"], compared, rtol=1e-7)
+    # Holding out whole cells would score each by a fit that had never seen its outcome there.
+    shares = np.array([0.1, 0.5, 0.8])
+    entropy = -np.mean(shares * np.log(shares) + (1 - shares) * np.log(1 - shares))
+    assert tabled.table["cv_deviance"].iloc[-1] == pytest.approx(2 * entropy, abs=0.005)
+
+
 def test_frequencies_are_repeated_rows(data):
     weighted = gb.fit_path(FORMULA, data, freq_weights="n", l1_ratio=0.5)
     repeated = gb.fit_path(FORMULA, data.loc[data.index.repeat(data.n)], l1_ratio=0.5)

@@ -1,0 +1,16 @@
+"""What mypy and an editor know of `fit`. `make lint` checks this file, and nothing runs it."""
+
+from typing import assert_type
+
+import glmnet_bridge as gb
+
+ROWS = {"y": [0, 1], "x": [1, 2]}
+
+assert_type(gb.fit("y ~ x", ROWS), gb.GLMResults)
+assert_type(gb.fit("y ~ x", ROWS, family="poisson", exposure="x"), gb.GLMResults)
+assert_type(gb.fit("y ~ x", ROWS, family=gb.families.Gamma("log"), hidden=None), gb.GLMResults)
+assert_type(gb.fit("y ~ x", ROWS, family="multinomial"), gb.MultinomialResults)
+assert_type(gb.fit("y ~ x", ROWS, hidden=8), gb.IteratedGLMResults)
+assert_type(gb.fit("y ~ x", ROWS, hidden=(8, 4), family="gaussian"), gb.IteratedGLMResults)
+assert_type(gb.fit("y ~ x", ROWS, hidden=8, family="multinomial"), gb.IteratedMultinomialResults)
+gb.fit("y ~ x", ROWS, hiden=8)  # type: ignore[call-overload]
