@@ -1,11 +1,12 @@
-"""How a GLM fit scales with rows, threads and instruction sets, and what importing costs.
+"""How a GLM fit scales with rows, levels, threads and instruction sets, and what importing costs.
 
-python -m benchmarks.scaling [rows threads import]
+python -m benchmarks.scaling [rows levels threads import]
 """
 
 import statistics
 import subprocess
 import sys
+import warnings
 from functools import partial
 
 import glmnet_bridge as gb
@@ -27,6 +28,20 @@ def rows() -> None:
             f"{workload.__name__}: {one.seconds:.3f} s for 1 million rows, {ten.seconds:.3f} s for "
             f"10 million ({ten.seconds / one.seconds:.1f} times), in {ten.megabytes:.0f} MB "
             f"({ten.megabytes / 80:.1f} vectors of length n)"
+        )
+
+
+def levels() -> None:
+    first = None
+    for count in (500, 5_000, 100_000):
+        formula, data = workloads.factors(levels=(count,))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", gb.SeparationWarning)  # of the rarest levels
+            found = time_fit(formula, data, repeats=5)
+        first = first or found.seconds
+        print(
+            f"{count:,} levels ({len(found.answer):,} coefficients): {found.seconds:.3f} s "
+            f"({found.seconds / first:.1f} times), in {found.megabytes:.0f} MB"
         )
 
 
@@ -57,6 +72,6 @@ def importing() -> None:
 
 if __name__ == "__main__":
     print(machine())
-    parts = {"rows": rows, "threads": threads, "import": importing}
+    parts = {"rows": rows, "levels": levels, "threads": threads, "import": importing}
     for part in sys.argv[1:] or parts:
         parts[part]()

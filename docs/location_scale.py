@@ -1,5 +1,3 @@
-"""A family of your own: a normal response whose mean and spread both have a linear predictor."""
-
 import numpy as np
 
 import glmnet_bridge as gb
