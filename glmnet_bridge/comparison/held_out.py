@@ -96,7 +96,7 @@ def _deviances(rows: ModelFrame, family: Family, means: Floats) -> Floats:
 
 
 def _eased(rows: ModelFrame, family: Family, means: Floats, nobs: float) -> Floats:
-    """Move each mean into range, and towards its response by the worth of half a training row."""
+    """Clip each mean, and shrink it towards its response by the worth of half a training row."""
     means = np.clip(means, *family._mean_range)
     with np.errstate(invalid="ignore"):
         return means + (family._observed(rows.y) - means) / (2 * nobs)

@@ -72,15 +72,16 @@ class Column(NamedTuple):
         """Return values that are equal only in rows with the same label."""
         return self.values if self.narrow else self.original()
 
-    def moved_to(self, numbers: Floats) -> "Column":
+    def with_numbers(self, numbers: Floats) -> "Column":
         """Return a column of this type with other numbers, which for times are days."""
+        assert self.dtype not in CODED
         if self.dates is None:  # a step too small for a narrow type must not be rounded away
             fits = self.narrow and np.array_equal(numbers, numbers.astype(self.narrow))
             return Column("float", numbers, narrow=self.narrow if fits else "")
-        moved = _read_dates(self.dates + pd.to_timedelta(numbers - self.values, "D").array)
+        shifted = _read_dates(self.dates + pd.to_timedelta(numbers - self.values, "D").array)
         if self.exact is None:
-            return moved
-        return moved._replace(exact=moved.dates.to_period(self.exact.freq))
+            return shifted
+        return shifted._replace(exact=shifted.dates.to_period(self.exact.freq))
 
     def missing(self) -> Mask | None:
         """Mark the rows without a value, or return None if every row has one."""

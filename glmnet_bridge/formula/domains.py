@@ -83,7 +83,7 @@ def _with_steps(domain: Domain, rows: Scenario, name: str) -> Domain:
 
 
 class _Shape(NamedTuple):
-    """Whether a factor has no slope at any row, and whether it leaps as some row's value moves."""
+    """Whether a factor has no slope at any row, and whether it leaps near some row's value."""
 
     flat: bool
     leaps: bool

@@ -8,7 +8,7 @@ import pandas as pd
 
 from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.errors import DataError, listed, suggestion
-from glmnet_bridge.formula.columns import CODED, Column, read_column
+from glmnet_bridge.formula.columns import Column, read_column
 from glmnet_bridge.formula.factors import Factor, Variable
 from glmnet_bridge.formula.frame import ModelFrame
 from glmnet_bridge.formula.layout import assemble
@@ -77,7 +77,7 @@ class Scenario:
 
     def with_numbers(self, name: str, numbers: Floats) -> "Scenario":
         """Give each row its own value of a numeric variable, or of a date in days."""
-        return self._with_column(name, _moved(name, self.source.columns[name], numbers))
+        return self._with_column(name, self.source.columns[name].with_numbers(numbers))
 
     def shuffled(self, name: str, order: Array) -> "Scenario":
         """Give each row the value of a variable that the row at `order` has."""
@@ -91,7 +91,7 @@ class Scenario:
 
     def probe(self, factor: Factor, name: str, at: Indices, numbers: Floats) -> Floats:
         """Do as `evaluate` does, with numbers or a date's days."""
-        column = _moved(name, self.source.columns[name].take(at), numbers)
+        column = self.source.columns[name].take(at).with_numbers(numbers)
         return self.evaluate(factor, name, at, column)
 
     def sharpness(self, name: str) -> float:
@@ -139,8 +139,3 @@ class Scenario:
         changed = {key: each.values(rows, spec.constants, True) for key, each in readers.items()}
         offset = spec.offset_of(rows) if self.feeds_offset(name) else self.offset
         return Scenario(spec, rows.source, self.values | changed, offset)
-
-
-def _moved(name: str, column: Column, numbers: Floats) -> Column:
-    assert column.dtype not in CODED
-    return column.moved_to(numbers)

@@ -13,7 +13,7 @@ from glmnet_bridge._typing import Array
 from glmnet_bridge.linalg.threads import for_each
 from glmnet_bridge.nn.graph import Graph
 from glmnet_bridge.nn.program import VARIANCE_FLOOR, Pause
-from glmnet_bridge.nn.tape import from_features, new_tape, seed_features, to_features
+from glmnet_bridge.nn.tape import cotangent_features, from_features, new_tape, to_features
 
 Loss: TypeAlias = Callable[[Array, slice], tuple[float, ArrayLike]]
 
@@ -51,10 +51,11 @@ class Backprop:
     def run(
         self, params: ArrayLike, x: ArrayLike, loss: Loss, noise: int = 0
     ) -> tuple[float, Array]:
-        """Return a loss summed over the rows `x`, and its seed carried back to the parameters.
+        """Return a loss summed over the rows `x`, and its gradient in the parameters.
 
         ``loss(output, rows)`` is called, perhaps from several threads, for each slice of the
-        batch. It returns a number and a seed, as for `Tape`. `noise` fixes the dropout masks.
+        batch. It returns a number and a cotangent, as for `Tape`. `noise` is the random seed of
+        the dropout masks.
         """
         batch = self._start(params, x, noise)
         batch.normalise()
@@ -73,7 +74,7 @@ class Backprop:
             pooled[pause.variance] += states[:, pause.mean].var(axis=0)
         return pooled
 
-    def _start(self, params: ArrayLike, x: ArrayLike, noise: int | None) -> "_Batch":
+    def _start(self, params: ArrayLike, x: ArrayLike, seed: int | None) -> "_Batch":
         params, x = self._graph._checked_params(params), self._graph._checked_rows(x)
         if len(x) == 0:
             raise ValueError("A batch needs at least one row.")
@@ -82,7 +83,7 @@ class Backprop:
         size = 16 * math.ceil(least / 16)
         spans = [(start, min(start + size, len(x))) for start in range(0, len(x), size)]
         chunks = [(slice(*span), self._tape_for(*span, params.dtype)) for span in spans]
-        return _Batch(self._graph, params, x, noise, chunks)
+        return _Batch(self._graph, params, x, seed, chunks)
 
 
 class _Batch:
@@ -93,11 +94,11 @@ class _Batch:
         graph: Graph,
         params: Array,
         x: Array,
-        noise: int | None,
+        seed: int | None,
         chunks: list[tuple[slice, native.Tape64]],
     ) -> None:
         self._program, self._output_shape = graph._program, graph.output_shape
-        self._params, self._x, self._noise = params, to_features(x, params.dtype), noise
+        self._params, self._x, self._seed = params, to_features(x, params.dtype), seed
         self._chunks = chunks
         self._state = np.zeros(self._program.n_state, params.dtype)
         self._bounds = [0, *(pause.op for pause in self._program.pauses), self._program.n_ops]
@@ -124,9 +125,9 @@ class _Batch:
             features = np.empty((rows.stop - rows.start, math.prod(self._output_shape)), dtype)
             self._forward(k, last, features, None)
             output = from_features(features, self._output_shape)
-            losses[k], seed = loss(output, rows)
+            losses[k], cotangent = loss(output, rows)
             gradients[k] = 0
-            tape.backward(*self._walk(k, last), seed_features(seed, output), gradients[k])
+            tape.backward(*self._walk(k, last), cotangent_features(cotangent, output), gradients[k])
 
         def go_back(k: int, stage: int) -> None:
             self._chunks[k][1].backward(*self._walk(k, stage), None, gradients[k], pull)
@@ -148,8 +149,8 @@ class _Batch:
         for_each(work, list(range(len(self._chunks))))
 
     def _walk(self, k: int, stage: int) -> tuple[Array, Array, int, int, int | None]:
-        noise = None if self._noise is None else (int(self._noise) * _MOST_CHUNKS + k) % 2**64
-        return self._params, self._state, self._bounds[stage], self._bounds[stage + 1], noise
+        seed = None if self._seed is None else (int(self._seed) * _MOST_CHUNKS + k) % 2**64
+        return self._params, self._state, self._bounds[stage], self._bounds[stage + 1], seed
 
     def _forward(self, k: int, stage: int, outputs: Array | None, moments: Array | None) -> None:
         rows, tape = self._chunks[k]

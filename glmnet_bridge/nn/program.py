@@ -213,11 +213,12 @@ class Program:
     def _with_flags(self) -> list[Op]:
         """Mark where going backwards must clear an adjoint, and where it may stop."""
         last_reader = {op.source: position for position, op in enumerate(self._ops)}
-        moved: set[Slot] = set()
+        trainable: set[Slot] = set()  # those that depend on some parameter
         flagged = []
         for position, op in enumerate(self._ops):
             last_read = last_reader[op.source] == position and op.source != op.target
-            flagged.append(op._replace(last_read=last_read, fixed_source=op.source not in moved))
-            if op.source in moved or op.kind in (_Kind.linear, _Kind.normalise):
-                moved.add(op.target)
+            fixed_source = op.source not in trainable
+            flagged.append(op._replace(last_read=last_read, fixed_source=fixed_source))
+            if op.source in trainable or op.kind in (_Kind.linear, _Kind.normalise):
+                trainable.add(op.target)
         return flagged

@@ -15,10 +15,11 @@ from glmnet_bridge.nn.program import Program
 class Tape:
     """A forward pass, from which any number of backward passes can start. See `Graph.forward`.
 
-    A backward pass starts from a `seed` of the output's shape, and differentiates each row's
-    ``sum(seed[i] * output[i])``. So a seed of scores gives the score of the parameters, and a seed
-    of square-root working weights gives the weighted Jacobian and Fisher's information. With one
-    output the seed may be a vector. The passes release the GIL; use a tape from one thread.
+    A backward pass starts from a cotangent of the output's shape, the argument `seed`, and
+    differentiates each row's ``sum(cotangent[i] * output[i])``. So the rows' scores give the score
+    of the parameters, and square-root working weights give the weighted Jacobian and Fisher's
+    information. With one output the cotangent may be a vector. The passes release the GIL; use a
+    tape from one thread.
 
     Attributes
     ----------
@@ -69,8 +70,8 @@ class Tape:
         self._native.backward(*self._walk, self._features(seed), gram=gram)
         return gram
 
-    def _features(self, seed: ArrayLike) -> Array:
-        return seed_features(seed, self.output)
+    def _features(self, cotangent: ArrayLike) -> Array:
+        return cotangent_features(cotangent, self.output)
 
 
 def new_tape(program: Program, n_rows: int, dtype: Any, staged: bool = False) -> native.Tape64:
@@ -79,14 +80,14 @@ def new_tape(program: Program, n_rows: int, dtype: Any, staged: bool = False) ->
     return kind(program.native, n_rows, staged)
 
 
-def seed_features(seed: ArrayLike, output: Array) -> Array:
-    """Check a seed against the output that it belongs to, and lay it out for the core."""
-    seed = np.asarray(seed)
-    if seed.ndim == 1 and output.shape == (len(seed), 1):
-        seed = seed[:, None]
-    if seed.shape != output.shape:
-        raise ValueError(f"seed has shape {seed.shape}, and the output has {output.shape}.")
-    return to_features(seed, output.dtype)
+def cotangent_features(cotangent: ArrayLike, output: Array) -> Array:
+    """Check a cotangent against the output that it belongs to, and lay it out for the core."""
+    cotangent = np.asarray(cotangent)
+    if cotangent.ndim == 1 and output.shape == (len(cotangent), 1):
+        cotangent = cotangent[:, None]
+    if cotangent.shape != output.shape:
+        raise ValueError(f"seed has shape {cotangent.shape}, and the output has {output.shape}.")
+    return to_features(cotangent, output.dtype)
 
 
 def to_features(rows: Array, dtype: Any) -> Array:

@@ -109,8 +109,8 @@ def _curve(start: Any, end: Any, along: Any) -> Any:
     line = start + along * (end - start)
     if end[0] - start[0] == 1:
         return line
-    bend = np.array([(start[0] + end[0]) / 2, -0.3 if start[1] <= 0.5 else 1.3])
-    return (1 - along) ** 2 * start + 2 * along * (1 - along) * bend + along**2 * end
+    control = np.array([(start[0] + end[0]) / 2, -0.3 if start[1] <= 0.5 else 1.3])
+    return (1 - along) ** 2 * start + 2 * along * (1 - along) * control + along**2 * end
 
 
 def _operation(layer: Any) -> str:
@@ -139,7 +139,7 @@ def _layers(ax: Axes, network: Graph) -> Axes:
             arrow = {"arrowstyle": "->", "color": GREY, "shrinkA": 1, "shrinkB": 1}
             arrow |= {"patchA": source.get_bbox_patch(), "patchB": box.get_bbox_patch()}
             if row - above > 1:
-                arrow["connectionstyle"] = f"arc3,rad={0.9}"
+                arrow["connectionstyle"] = "arc3,rad=0.9"
             ax.annotate("", (0, row), (0, above), arrowprops=arrow, zorder=4)
     ax.set_yticks(range(len(table)), map(canvas.short, table.index), **LITERAL)
     ax.set_xticks([0, 1.3], ["operation", "output"])
