@@ -9,12 +9,7 @@ import pandas as pd
 from glmnet_bridge._typing import Array, Floats, Indices, Label, Mask, TableLike
 from glmnet_bridge.classic import reading
 from glmnet_bridge.classic.results import ERRORS, ClassifierResults, Threshold, weight_table
-from glmnet_bridge.errors import (
-    AliasingWarning,
-    ConvergenceWarning,
-    SeparationWarning,
-    listed,
-)
+from glmnet_bridge.errors import AliasingWarning, ConvergenceWarning, SeparationWarning, listed
 from glmnet_bridge.families import Binomial, Gaussian
 from glmnet_bridge.families.base import Curvature
 from glmnet_bridge.fitting.problem import prepare, prior_gram
@@ -31,11 +26,7 @@ from glmnet_bridge.solvers import first_order
 from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.solvers.objective import Evaluation, Status
 from glmnet_bridge.storage.parts import CONTROL, STATUS
-from glmnet_bridge.storage.schema import (
-    ARRAY,
-    INTEGER,
-    Schema,
-)
+from glmnet_bridge.storage.schema import ARRAY, INTEGER, Schema
 
 _SQUARED_ERROR = Gaussian(link="logit")
 _SATURATED = 1e-3  # a slope of the logistic function at which a row has stopped teaching
@@ -246,9 +237,8 @@ class SigmoidNeuron:
 
 def _descend(training: Training, control: Control) -> SigmoidNeuronResults:
     spec, frame = training.spec, training.frame
-    basis = prepare(
-        Observations(frame.design, frame.y), len(spec.column_names), spec.intercept
-    ).basis
+    rows = Observations(frame.design, frame.y)
+    basis = prepare(rows, len(spec.column_names), spec.intercept).basis
     codes = [1] if spec.event is not None else range(len(spec.classes or ()))
     working = frame.design.rebased(basis)
     cost = _QuadraticCost([Observations(working, 1.0 * (frame.y == code)) for code in codes])

@@ -138,11 +138,7 @@ def _assemble(
     alpha: float,
 ) -> results.Comparison:
     scored = np.flatnonzero(split.folds != NEVER)
-    rows, folds, index = (
-        frame.observations.take(scored),
-        split.folds[scored],
-        frame.index[scored],
-    )
+    rows, folds, index = frame.observations.take(scored), split.folds[scored], frame.index[scored]
     groups = None if split.groups is None else split.groups[scored]
     copies, family = rows.frequencies_or_ones(), family_of(next(iter(fits.values())))
     deviances = {name: record.deviances[scored] for name, record in records.items()}

@@ -101,4 +101,4 @@ def group_codes(
     column = column if frame.kept is None else column.take(frame.kept)
     if column.values.ndim > 1 or column.missing() is not None:
         raise DataError("groups= must have one label for each row used, and none missing.")
-    return pd.factorize(column.identities())[0].astype(np.int64)
+    return column.group_codes()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import reduce
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import dask
@@ -38,13 +39,8 @@ def _add(left: Any, right: Any) -> Any:
 
 
 def _add_all(*parts: Any) -> Any:
-
     with np.errstate(invalid="ignore", over="ignore"):  # the sums of an infeasible trial
         return reduce(_add, parts)
-
-
-def _count_rows(part: Observations) -> int:
-    return part.n_rows
 
 
 class Partitions:
@@ -62,7 +58,7 @@ class Partitions:
     @property
     def n_rows(self) -> int:
         if self._n_rows is None:
-            self._n_rows = self.total(_count_rows)
+            self._n_rows = self.total(attrgetter("n_rows"))
         return self._n_rows
 
     def total(self, function: Callable[..., T], *args: Any) -> T:

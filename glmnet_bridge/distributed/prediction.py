@@ -17,13 +17,12 @@ def predict_lazily(
     named = column_arguments(frame, row_arguments)
     wanted = [*spec.inputs, *filter(None, spec.arguments.values()), *named.values()]
     frame = needed_columns(frame, wanted)
+    # Missing rows would otherwise give partitions of classes different types.
+    class_type = pd.CategoricalDtype(spec.classes) if which == "class" else None
 
     def on_partition(partition: pd.DataFrame) -> Any:
         with single_threaded():
             predicted = predict(partition, which, **named)
-        # Missing rows would otherwise give partitions of classes different types.
-        return (
-            predicted.astype(pd.CategoricalDtype(spec.classes)) if which == "class" else predicted
-        )
+        return predicted if class_type is None else predicted.astype(class_type)
 
     return frame.map_partitions(on_partition, meta=on_partition(frame._meta))

@@ -52,7 +52,7 @@ def read_partitions(
     recipe = Recipe(plan, constants, dict(named), response, event, missing, max_columns, max_levels)
     sources = needed_columns(frame, [*plan.columns, *named.values()]).to_delayed()
 
-    surveys = Partitions(sources, ((_rows, (recipe,)),)).gather(_survey)
+    surveys = Partitions(sources).apply(_rows, recipe).gather(_survey)
     counts, labels = zip(*surveys, strict=True)
     census = Census(*map(sum, zip(*counts, strict=True)))
     if not census.n_rows:
@@ -61,7 +61,7 @@ def read_partitions(
             f"{census.n_zero_weight:,} have no weight or trials."
         )
     sources = [source for source, each in zip(sources, counts, strict=True) if each.n_rows]
-    spec = recipe.learn(Partitions(sources, ((_rows, (recipe,)),)).gather)
+    spec = recipe.learn(Partitions(sources).apply(_rows, recipe).gather)
     if event is None and _has_unknown_order(frame, spec):
         _refuse_order_of_rows(spec, Partitions(sources[:1]))
     clusters = pd.Index(np.concatenate(labels)).unique() if "cluster" in named else None

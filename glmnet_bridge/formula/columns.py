@@ -68,9 +68,10 @@ class Column(NamedTuple):
             return self.exact
         return self.values if self.dates is None else self.dates
 
-    def identities(self) -> Any:
-        """Return values that are equal only in rows with the same label."""
-        return self.values if self.narrow else self.original()
+    def group_codes(self) -> Indices:
+        """Number the distinct labels, in the order in which they appear."""
+        labels = self.values if self.narrow else self.original()
+        return pd.factorize(labels)[0].astype(np.int64, copy=False)
 
     def with_numbers(self, numbers: Floats) -> "Column":
         """Return a column of this type with other numbers, which for times are days."""

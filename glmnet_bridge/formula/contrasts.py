@@ -57,10 +57,8 @@ class Contrast(NamedTuple):
         matrix = indicators(cells, len(labels)) - last
         suffixes = tuple(f"[S.{labels[at]}]" for at in cells)
         if full:
-            suffixes, matrix = (
-                ("[mean]", *suffixes),
-                sparse.hstack([np.ones((len(labels), 1)), matrix]),
-            )
+            suffixes = ("[mean]", *suffixes)
+            matrix = sparse.hstack([np.ones((len(labels), 1)), matrix])
         return Coding(suffixes, matrix=sparse.csr_array(matrix))
 
 

@@ -126,9 +126,8 @@ def _parts(tag: str, *parts: Any) -> dict[str, Any]:
 
 
 def _objects(kind: str, shape: list[int], items: list[Any]) -> Array:
-    return (
-        np.fromiter(items, object).astype({"O": object, "U": str, "S": bytes}[kind]).reshape(shape)
-    )
+    dtype = {"O": object, "U": str, "S": bytes}[kind]
+    return np.fromiter(items, object).astype(dtype).reshape(shape)
 
 
 def _nullable(values: Array, gaps: Array) -> Any:

@@ -15,7 +15,6 @@ from glmnet_bridge.errors import DataError, FormulaError
 from glmnet_bridge.formula import _patsy
 from glmnet_bridge.formula.columns import CATEGORICAL, CODED, Column, levels_of, read_column
 from glmnet_bridge.formula.expressions import Expression
-from glmnet_bridge.formula.extent import observe_within
 from glmnet_bridge.formula.foreign import as_array
 from glmnet_bridge.formula.namespace import scope_of
 from glmnet_bridge.formula.operations import Operations
@@ -81,11 +80,15 @@ class Evaluator:
             raise FormulaError(f"{self.expression.name} cannot be computed: {reason}.") from error
 
     def observe(self, states: tuple[State, ...], rows: Rows) -> Any:
-        """Return what the first step without a state finds in these rows."""
-        step = len(states)
-        code = self.program.steps[step][1]
-        see = partial(observe_within, self._max_columns, self.transform(step))
-        return self._run(code, states, rows, _see=see)
+        """Return what the first step without a state finds in these rows, if its basis fits."""
+        transform = self.transform(len(states))
+
+        def see(*arguments: Any, **options: Any) -> Any:
+            if self._max_columns is not None and hasattr(transform, "extent"):
+                transform.extent(*arguments, **options).check(self._max_columns)
+            return transform.observe(*arguments, **options)
+
+        return self._run(self.program.steps[len(states)][1], states, rows, _see=see)
 
     def options(self, rows: Rows) -> tuple[Any, Any]:
         """Return the contrast and levels given to C()."""

@@ -1,6 +1,6 @@
 """Refuses a basis that is too large, from its arguments, before any of it is computed."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from glmnet_bridge.errors import FormulaError
 
@@ -29,12 +29,3 @@ class Extent(NamedTuple):
                 f"its {width:,} columns need {entries:,} numbers, over the limit of "
                 f"{_MOST_WIDE_ENTRIES:,} for a basis of more than {_WIDE:,} columns. {way_out}"
             )
-
-
-def observe_within(
-    max_columns: int | None, transform: Any, /, *arguments: Any, **options: Any
-) -> Any:
-    """Let a transform observe its arguments, once any basis that it makes is known to fit."""
-    if max_columns is not None and hasattr(transform, "extent"):
-        transform.extent(*arguments, **options).check(max_columns)
-    return transform.observe(*arguments, **options)

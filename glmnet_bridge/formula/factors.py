@@ -41,13 +41,13 @@ class Variable(NamedTuple):
         is_other_time = self.dtype == column.dtype == "date" and column.stored != self.stored
         return self._of_time_type(column) if is_other_time else column
 
+    def _no_longer(self, held: str) -> DataError:
+        return DataError(f"{self.name!r} held {held} when the model was fitted, but now does not.")
+
     def _of_time_type(self, column: Column) -> Column:
         dates = column.dates
         if self.stored and self.stored.startswith("m8") != (dates.dtype.kind == "m"):
-            held = "durations" if self.stored.startswith("m8") else "dates"
-            raise DataError(
-                f"{self.name!r} held {held} when the model was fitted, but now does not."
-            )
+            raise self._no_longer("durations" if self.stored.startswith("m8") else "dates")
         if self.stored.startswith("period"):
             local = dates.tz_localize(None)
             return column._replace(exact=local.to_period(pd.PeriodDtype(self.stored).freq))
@@ -66,17 +66,10 @@ class Variable(NamedTuple):
         if column.dtype in CODED:
             column = self._from_labels(column)
         if (column.dtype == "date") != (self.dtype == "date"):
-            held = "dates" if self.dtype == "date" else "numbers"
-            raise DataError(
-                f"{self.name!r} held {held} when the model was fitted, but now does not."
-            )
+            raise self._no_longer("dates" if self.dtype == "date" else "numbers")
         if column.dtype == self.dtype or column.values.ndim > 1:
             return column
-        if (
-            self.dtype != "bool"
-            and column.dtype != "bool"
-            and is_long(np.nan_to_num(column.values))
-        ):
+        if "bool" not in (self.dtype, column.dtype) and is_long(np.nan_to_num(column.values)):
             return column  # a conversion would merge identifiers
         values = column.floats() if gaps is None else np.where(gaps, 0, column.floats())
         if self.dtype == "bool":

@@ -46,13 +46,7 @@ class Recipe:
         first = source.columns[parts[0].columns[0]]
         may_be_grouped = len(parts) > 1 or not parts[0].bare or first.values.ndim > 1
         if rows.n and self.response == "binomial" and may_be_grouped:
-            learner = Learner(
-                self.plan,
-                self.constants,
-                lambda find: [find(rows)],
-                self.max_columns,
-                self.max_levels,
-            )
+            learner = self._learner(lambda find: [find(rows)])
             response = Response(self.response, tuple(map(learner.numbers, parts)))
             _drop_empty_groups(rows, response, self.constants)
         return rows
@@ -60,9 +54,7 @@ class Recipe:
     def learn(self, gather: Gather, like: DesignSpec | None = None) -> DesignSpec:
         """Learn a spec from the partitions that `gather` reaches, keeping the classes of `like`."""
         plan, constants = self.plan, self.constants
-        learner = Learner(
-            plan, constants, gather, self.max_columns, self.max_levels, wary=like is None
-        )
+        learner = self._learner(gather, wary=like is None)
         response = Response(self.response, tuple(map(learner.numbers, plan.response)))
         if like is not None:
             response = response._replace(classes=like.classes)
@@ -84,6 +76,9 @@ class Recipe:
         return DesignSpec(
             plan.formula, response, factors, offsets, layout, inputs, self.arguments, constants
         )
+
+    def _learner(self, gather: Gather, wary: bool = True) -> Learner:
+        return Learner(self.plan, self.constants, gather, self.max_columns, self.max_levels, wary)
 
     def _most_columns(self, factors: Mapping[str, Factor]) -> int:
         """A fit that eliminates one factor holds its levels times the other columns."""
@@ -284,7 +279,7 @@ def _cluster_codes(rows: Rows) -> Indices | None:
         return None
     if column.values.ndim > 1:
         raise DataError("cluster= must be one label for each row.")
-    return pd.factorize(column.identities())[0].astype(np.int64, copy=False)
+    return column.group_codes()
 
 
 def _build(spec: DesignSpec, rows: Rows) -> ModelFrame:

@@ -1,7 +1,7 @@
 """Noticing a term that was written to deal with missing values, which it never sees."""
 
 import ast
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -26,11 +26,7 @@ _GAP_NAMES = GAP_FUNCTIONS | {
 _COMPANY = 100  # complete rows, for a function that fills gaps from the others
 
 
-def warn_of_unseen_gaps(
-    factors: list[Factor],
-    constants: Mapping[str, Any],
-    gather: Callable[[Callable[[Rows], Any]], list[Any]],
-) -> None:
+def warn_of_unseen_gaps(factors: list[Factor], constants: Mapping[str, Any], gather: Any) -> None:
     """Say if rows were dropped for a gap that a function would have given a value for."""
     handed = [_handed_columns(each, constants) for each in factors]
     # A row that lacks one of these would be dropped whatever the functions did.

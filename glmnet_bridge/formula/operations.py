@@ -259,11 +259,9 @@ def _collection(values: Any) -> Any:
     """Return the values of ``isin`` as a list or an array: NumPy would take a set for one value."""
     if isinstance(values, pd.Series):
         return values.array if isinstance(values.dtype, ExtensionDtype) else values.to_numpy()
-    return (
-        list(values)
-        if isinstance(values, Set | Mapping | Iterator | ValuesView)
-        else as_array(values)
-    )
+    if isinstance(values, Set | Mapping | Iterator | ValuesView):
+        return list(values)
+    return as_array(values)
 
 
 def _holds_times(value: Any) -> bool:

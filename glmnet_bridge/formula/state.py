@@ -80,10 +80,8 @@ def _factor_state(factor: Factor) -> dict[str, Any]:
     name, contrast = factor.expression.name, factor.contrast
     codings = {key: getattr(contrast, key) for key in ("reduced", "full")}
     codings = {key: coding and _record(coding, name) for key, coding in codings.items()}
-    expression, contrast_state = (
-        _record(factor.expression, name),
-        _record(contrast, name, **codings),
-    )
+    expression = _record(factor.expression, name)
+    contrast_state = _record(contrast, name, **codings)
     return _record(factor, name, expression=expression, contrast=contrast_state)
 
 

@@ -109,9 +109,7 @@ class Graph:
 
         Unpacking ``np.arange(n_params)`` gives each parameter's position.
         """
-        if np.shape(params) != (self.n_params,):
-            raise ValueError(f"params must have shape ({self.n_params},); got {np.shape(params)}.")
-        params = np.asarray(params)
+        params = self._flat(params)
         views: dict[str, dict[str, Array]] = {}
         for step in self._steps[1:]:
             start = step.params.start
@@ -229,10 +227,14 @@ class Graph:
         spans = [range(pause.mean.start, pause.variance.stop) for pause in self._program.pauses]
         return dict(zip(names, spans, strict=True))
 
-    def _checked_params(self, params: ArrayLike) -> Array:
+    def _flat(self, params: ArrayLike) -> Array:
         params = np.asarray(params)
         if params.shape != (self.n_params,):
             raise ValueError(f"params must have shape ({self.n_params},); got {params.shape}.")
+        return params
+
+    def _checked_params(self, params: ArrayLike) -> Array:
+        params = self._flat(params)
         # A copy, so that a tape is unaffected when a solver updates its vector in place.
         return params.astype(np.float32 if params.dtype == np.float32 else np.float64)
 

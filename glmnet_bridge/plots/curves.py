@@ -105,7 +105,7 @@ def _sample(frame: ModelFrame) -> ModelFrame:
 
 def _lines(table: pd.DataFrame) -> list[tuple[str | None, pd.DataFrame]]:
     """Split a table by every level of its index but the last, which is the variable's."""
-    *outer, _ = names = table.index.names
+    *outer, _ = table.index.names
     if not outer:
         return [(None, table)]
     groups = table.groupby([table.index.get_level_values(j) for j in range(len(outer))], sort=False)
@@ -115,7 +115,7 @@ def _lines(table: pd.DataFrame) -> list[tuple[str | None, pd.DataFrame]]:
                 str(value) if name == "class" else f"{name} = {value}"
                 for name, value in zip(outer, key, strict=True)
             ),
-            curve.droplevel(list(range(len(names) - 1))),
+            curve.droplevel(list(range(len(outer)))),
         )
         for key, curve in groups
     ]

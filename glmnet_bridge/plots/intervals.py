@@ -146,14 +146,8 @@ def comparison(result: Comparison, *, ax: Axes = None) -> Axes:
     table = others.rename(columns={"difference": "estimate"}).assign(gap="not scored")
     table = table.set_axis(range(len(table)))
     ax = canvas.one_axes(ax, (6.4, 1.8 + 0.55 * len(table)))
-    _draw(
-        ax,
-        {None: table},
-        ("Change in held-out deviance per row", "Model"),
-        result.alpha,
-        len(table),
-        False,
-    )
+    labels = "Change in held-out deviance per row", "Model"
+    _draw(ax, {None: table}, labels, result.alpha, len(table), False)
     ax.locator_params(axis="x", nbins=5)  # small differences have long labels
     folds = result.fold_deviances.to_numpy()
     with np.errstate(invalid="ignore"):
@@ -273,11 +267,12 @@ def _series(ax: Axes, table: pd.DataFrame, heights: Any, number: int, as_ratios:
     edge = ax.get_yaxis_transform()  # x from 0 to 1 across the axes
     for row in np.flatnonzero(beyond.any(axis=1) | np.isnan(values[:, 0])):
         estimate, height = values[row, 0], heights[row]
-        for side in {int(value > 0) for value in values[row, beyond[row]]}:
+        sides = {int(value > 0) for value in values[row, beyond[row]]}
+        for side in sides:
             ax.plot(side, height, "<>"[side], color=colour, transform=edge, clip_on=False)
         if len(ends := shown[row, np.isfinite(shown[row])]):  # an interval open at one end or both
             ax.plot(ends, [height] * len(ends), "|", color=colour)
-            for side in {int(value > 0) for value in values[row, beyond[row]]}:
+            for side in sides:
                 line = {"arrowstyle": "-", "color": colour, "shrinkA": 0, "shrinkB": 0, "lw": 1.5}
                 start = ends.min() if side else ends.max()
                 ax.annotate("", (start, height), (side, height), textcoords=edge, arrowprops=line)

@@ -167,15 +167,8 @@ def _predicted(name: Any, fit: Any, data: Any, ranks: bool) -> Iterator[_Scored]
     shared = frame.observations.weights_or_ones(), np.zeros(len(frame.y), np.int64)
     if values.ndim == 1:
         is_chance = fit._spec.response.kind == "binomial"
-        yield _Scored(
-            canvas.joined(name),
-            frame.y,
-            values,
-            *shared,
-            is_chance,
-            frame.offset,
-            fit.family.link if isinstance(fit, ModelResults) else None,
-        )
+        link = fit.family.link if isinstance(fit, ModelResults) else None
+        yield _Scored(canvas.joined(name), frame.y, values, *shared, is_chance, frame.offset, link)
         return
     for code, each in enumerate(fit.classes):
         y = (frame.y == code).astype(np.float64)

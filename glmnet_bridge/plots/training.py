@@ -16,11 +16,7 @@ from glmnet_bridge.solvers.control import METHOD_NAMES
 
 _SOLVED = GLMResults | MultinomialResults | NetworkResults | SigmoidNeuronResults
 _MOST_MARKED = 40
-_LOSSES = {
-    "deviance": "Deviance",
-    "cost": "Quadratic cost",
-    "errors": "Rows classed wrongly",
-}
+_LOSSES = {"deviance": "Deviance", "cost": "Quadratic cost", "errors": "Rows classed wrongly"}
 
 
 def convergence(fits: Any, *, which: str | None = None, ax: Axes = None) -> Axes:
