@@ -29,3 +29,9 @@ Label: TypeAlias = Hashable
 Plain: TypeAlias = Any
 #: The user's own code that a saved model needs, by name.
 Functions: TypeAlias = Mapping[str, Any]
+#: Whatever a part of a user's formula evaluates to.
+Operand: TypeAlias = Any
+#: One column as a user holds it: an array, Series or list of any library, or a single value.
+ColumnLike: TypeAlias = Any
+#: A NumPy matrix or a SciPy sparse one. SciPy is not imported to name it, as that is slow.
+Matrix: TypeAlias = Any

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from glmnet_bridge._typing import Floats, Functions, Plain
 from glmnet_bridge.errors import DataError, FormulaError, check_choice, check_count, check_positive
@@ -24,10 +24,15 @@ class Kernel:
     gamma: float = 1.0
     degree: int = 3
     coef0: float = 1.0
-    function: Callable[[Floats, Floats], Any] | None = None
+    function: Callable[[Floats, Floats], ArrayLike] | None = None
 
     @classmethod
-    def of(cls, kernel: Any, n_inputs: int, **settings: Any) -> "Kernel":
+    def of(
+        cls,
+        kernel: str | Callable[[Floats, Floats], ArrayLike],
+        n_inputs: int,
+        **settings: float | None,
+    ) -> "Kernel":
         """Check a user's choice. Settings of None take their defaults."""
         if not callable(kernel):
             check_choice("kernel", kernel, _SETTINGS)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from glmnet_bridge._typing import Floats, Label, TableLike
 from glmnet_bridge.classic import reading
 from glmnet_bridge.classic.results import ERRORS, ThresholdResults, truth_tables
 from glmnet_bridge.errors import DataError, FormulaError, check_choice, check_count
+from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.inference.summary import Summary, Table
 from glmnet_bridge.linalg.design import Design
@@ -106,7 +107,7 @@ class McCullochPitts:
     ) -> None:
         if data is not None:
             training = reading.read_rows(formula, data, "binomial", event, missing)
-            self._training: Any = training
+            self._training: Training | None = training
             self._spec = training.spec
         elif event is not None or missing != "drop":
             raise ValueError("event= and missing= describe data. Pass data, or leave them out.")

@@ -1,13 +1,13 @@
 """Rosenblatt's perceptron."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from glmnet_bridge._typing import Floats, Label, TableLike
+from glmnet_bridge._typing import Floats, Label, Mask, TableLike
 from glmnet_bridge.classic import reading
 from glmnet_bridge.classic.results import ERRORS, ThresholdResults, weight_table
 from glmnet_bridge.errors import ConvergenceWarning, check_count, check_positive, warn
@@ -222,7 +222,7 @@ def _learn(
             progress.advance(f"{len(wrong):,} errors")
 
 
-def _sweep(x: Floats, targets: Any, weights: Floats, rate: float) -> int:
+def _sweep(x: Floats, targets: Mask, weights: Floats, rate: float) -> int:
     """Apply the rule to each row in turn, changing `weights` in place. Count the updates."""
     row = updates = 0
     while row < len(x):

@@ -1,21 +1,22 @@
 """The rows of a classifier, and the spec of a unit that is built without any."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge._typing import Floats, Indices, Label, TableLike
 from glmnet_bridge.errors import DataError, FormulaError, listed
 from glmnet_bridge.fitting.training import RowCounts, Training
 from glmnet_bridge.formula import DesignSpec, ModelFrame, build_frame, caller_namespace
+from glmnet_bridge.formula.frame import ResponseKind
 from glmnet_bridge.linalg.design import Design
 
 NO_ROWS = RowCounts(0, 0, 0, 0)
 _MOST_TRUTH_INPUTS = 16
 
 
-def read_rows(formula: str, data: Any, kind: Any, event: Any, missing: str) -> Training:
+def read_rows(
+    formula: str, data: TableLike, kind: ResponseKind, event: Label, missing: str
+) -> Training:
     """Build rows whose response is of a `kind` that `build_frame` knows."""
     frame = build_frame(
         formula, data, response=kind, event=event, missing=missing, namespace=caller_namespace()
@@ -36,7 +37,9 @@ def read_rows(formula: str, data: Any, kind: Any, event: Any, missing: str) -> T
     return Training.of(frame)
 
 
-def read_classes(formula: str, data: Any, event: Any, missing: str, several: bool) -> Training:
+def read_classes(
+    formula: str, data: TableLike, event: Label, missing: str, several: bool
+) -> Training:
     """Build rows of two classes, coded 1 for the event, or if allowed of `several`."""
     training = read_rows(formula, data, "classes", None, missing)
     classes = training.spec.classes or ()

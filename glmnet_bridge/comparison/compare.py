@@ -97,7 +97,7 @@ def _check_fits(fits: object) -> None:
             )
 
 
-def _check_can_be_scored(fits: Mapping[Any, Results]) -> None:
+def _check_can_be_scored(fits: Mapping[Label, Results]) -> None:
     baseline, *others = fits.values()
     family = getattr(baseline, "family", None)
     if not isinstance(family, Family) or family._has_saturated_model:
@@ -110,7 +110,7 @@ def _check_can_be_scored(fits: Mapping[Any, Results]) -> None:
 
 
 def _cross_validate(
-    fits: Mapping[Any, Results],
+    fits: Mapping[Label, Results],
     frames: dict[Label, ModelFrame],
     split: SharedSplit,
     show: bool | None,
@@ -131,7 +131,7 @@ def _cross_validate(
 
 
 def _assemble(
-    fits: Mapping[Any, Results],
+    fits: Mapping[Label, Results],
     frame: ModelFrame,
     split: SharedSplit,
     records: dict[Label, HeldOut],
@@ -222,7 +222,7 @@ def _facts(
 
 
 def _notes(
-    fits: Mapping[Any, Results], split: SharedSplit, records: dict[Label, HeldOut]
+    fits: Mapping[Label, Results], split: SharedSplit, records: dict[Label, HeldOut]
 ) -> list[str]:
     notes, family = [], family_of(next(iter(fits.values())))
     if others := [name for name, fit in fits.items() if not family._same_deviance(family_of(fit))]:

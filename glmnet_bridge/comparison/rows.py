@@ -1,7 +1,6 @@
 """The rows that every model in a comparison must share, and the groups that they fall in."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +13,7 @@ from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.results.base import Results
 
 
-def shared_frames(fits: Mapping[Any, Results], data: TableLike | None) -> dict[Label, ModelFrame]:
+def shared_frames(fits: Mapping[Label, Results], data: TableLike | None) -> dict[Label, ModelFrame]:
     """Return each fit's rows, and refuse fits whose rows, response or weights differ."""
     frames = {name: _frame_of(name, fit, data) for name, fit in fits.items()}
     (first, baseline), *others = frames.items()

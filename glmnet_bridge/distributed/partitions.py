@@ -3,17 +3,20 @@
 from collections.abc import Callable
 from functools import reduce
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import dask
 import numpy as np
+from dask.delayed import Delayed
 
 from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.linalg.threads import single_threaded
 
 T = TypeVar("T")
-Step = tuple[Callable[..., Any], tuple[Any, ...]]
+Step = tuple[Callable[..., object], tuple[object, ...]]
+#: A number, an array, None, or a tuple of such: whatever a part returns to be added up.
+Sums: TypeAlias = Any
 _FAN_IN = 8
 
 
@@ -24,21 +27,21 @@ class _Chain:
         self.steps = steps
 
 
-def _run(chain: _Chain, value: Any) -> Any:
+def _run(chain: _Chain, value: object) -> object:
     with single_threaded():  # the worker's own threads already share out its cores
         for function, args in chain.steps:
             value = function(value, *args)
     return value
 
 
-def _add(left: Any, right: Any) -> Any:
+def _add(left: Sums, right: Sums) -> Sums:
     if isinstance(left, tuple):
         sums = map(_add, left, right)
         return left._make(sums) if hasattr(left, "_make") else tuple(sums)
     return None if left is None else left + right
 
 
-def _add_all(*parts: Any) -> Any:
+def _add_all(*parts: Sums) -> Sums:
     with np.errstate(invalid="ignore", over="ignore"):  # the sums of an infeasible trial
         return reduce(_add, parts)
 
@@ -51,7 +54,7 @@ class Partitions:
     """
 
     def __init__(
-        self, sources: list[Any], steps: tuple[Step, ...] = (), n_rows: int | None = None
+        self, sources: list[Delayed], steps: tuple[Step, ...] = (), n_rows: int | None = None
     ) -> None:
         self._sources, self._steps, self._n_rows = sources, steps, n_rows
 
@@ -61,7 +64,7 @@ class Partitions:
             self._n_rows = self.total(attrgetter("n_rows"))
         return self._n_rows
 
-    def total(self, function: Callable[..., T], *args: Any) -> T:
+    def total(self, function: Callable[..., T], *args: object) -> T:
         """Add the parts' results on the workers, in a tree whose order is fixed."""
         level = self._tasks(function, args)
         while len(level) > 1:
@@ -69,10 +72,10 @@ class Partitions:
             level = [dask.delayed(_add_all)(*group) for group in groups]
         return level[0].compute()
 
-    def gather(self, function: Callable[..., T], *args: Any) -> list[T]:
+    def gather(self, function: Callable[..., T], *args: object) -> list[T]:
         return list(dask.compute(*self._tasks(function, args)))
 
-    def apply(self, function: Callable[..., Any], *args: Any) -> "Partitions":
+    def apply(self, function: Callable[..., object], *args: object) -> "Partitions":
         return Partitions(self._sources, (*self._steps, (function, args)))
 
     def rebased(self, basis: Basis | None) -> "Partitions":
@@ -84,7 +87,7 @@ class Partitions:
         tasks = self.apply(Observations.thinned, factor)._tasks(Observations.compacted, ())
         return Partitions(list(dask.persist(*tasks)))
 
-    def _tasks(self, function: Callable[..., Any], args: tuple[Any, ...]) -> list[Any]:
+    def _tasks(self, function: Callable[..., object], args: tuple[object, ...]) -> list[Delayed]:
         # As a node of its own, the chain is sent once and not with every task.
         chain = dask.delayed(_Chain((*self._steps, (function, args))), traverse=False)
         return [dask.delayed(_run)(chain, source) for source in self._sources]

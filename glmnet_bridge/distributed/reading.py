@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Array
+from glmnet_bridge._typing import Array, Label, RowValues
 from glmnet_bridge.distributed.partitions import Partitions
 from glmnet_bridge.errors import DataError, check_choice, listed, suggestion
 from glmnet_bridge.formula import DesignSpec
@@ -32,15 +33,15 @@ class Census(NamedTuple):
 
 def read_partitions(
     formula: str,
-    frame: Any,
+    frame: dd.DataFrame,
     *,
     response: str,
-    namespace: Mapping[str, Any],
-    event: Any = None,
+    namespace: Mapping[str, object],
+    event: Label = None,
     missing: str = "drop",
     max_columns: int = MAX_COLUMNS,
     max_levels: int = 0,
-    **row_arguments: Any,
+    **row_arguments: RowValues,
 ) -> tuple[DesignSpec, Partitions, Census]:
     """Do for a Dask frame what `build_frame` does for a table."""
     check_choice("missing", missing, ("drop", "raise"))
@@ -68,7 +69,7 @@ def read_partitions(
     return spec, Partitions(sources, ((_observe, (spec, clusters)),), census.n_rows), census
 
 
-def _has_unknown_order(frame: Any, spec: DesignSpec) -> bool:
+def _has_unknown_order(frame: dd.DataFrame, spec: DesignSpec) -> bool:
     """Whether the event was chosen by categories that only the partitions know."""
     response = spec.response.parts[0].expression
     if spec.event is None or not response.bare or spec.classes == in_order(spec.classes or ()):
@@ -96,7 +97,7 @@ def _column(table: pd.DataFrame, name: str) -> Column:
     return Table(table).snapshot([name], {}, lasting=False).columns[name]
 
 
-def column_arguments(frame: Any, arguments: Mapping[str, Any]) -> dict[str, str]:
+def column_arguments(frame: dd.DataFrame, arguments: Mapping[str, Any]) -> dict[str, str]:
     """Return the row arguments that were given. Each must name a column."""
     named = {key: value for key, value in arguments.items() if value is not None}
     known = list(map(str, frame.columns))
@@ -112,7 +113,7 @@ def column_arguments(frame: Any, arguments: Mapping[str, Any]) -> dict[str, str]
     return named
 
 
-def needed_columns(frame: Any, names: list[str]) -> Any:
+def needed_columns(frame: dd.DataFrame, names: list[str]) -> dd.DataFrame:
     """Select columns, so that Dask reads no others from the files."""
     return frame[[label for label in frame.columns if str(label) in names]]
 
@@ -125,7 +126,7 @@ def _labels(column: Column) -> Array:
     return np.asarray(column.to_pandas() if column.exact is None else column.exact)
 
 
-def _survey(rows: Rows) -> tuple[Census, Any]:
+def _survey(rows: Rows) -> tuple[Census, Array | None]:
     cluster = rows.argument("cluster")
     labels = None if cluster is None else pd.unique(_labels(cluster))
     return Census(rows.nobs, rows.n, rows.n_missing, rows.n_zero_weight), labels

@@ -1,7 +1,6 @@
 """A few rows of a Dask frame, for questions about the kind of values that it holds."""
 
-from typing import Any
-
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
@@ -11,7 +10,7 @@ from glmnet_bridge.formula import DesignSpec
 _ROWS = 20_000
 
 
-def sample_with_extremes(spec: DesignSpec, frame: Any) -> pd.DataFrame:
+def sample_with_extremes(spec: DesignSpec, frame: dd.DataFrame) -> pd.DataFrame:
     """Return complete rows from every partition, with each number's least and greatest."""
     frame = needed_columns(frame, [*spec.inputs, *filter(None, spec.arguments.values())])
     numbers = {name for name, each in spec.variables.items() if each.kind != "categorical"}

@@ -2,7 +2,6 @@
 
 from collections.abc import Container
 from types import SimpleNamespace
-from typing import Any
 
 from patsy import ContrastMatrix, Diff, Helmert, PatsyError, Poly, Sum, Treatment
 from patsy.constraint import linear_constraint
@@ -12,7 +11,7 @@ from patsy.redundancy import pick_contrasts_for_term
 from patsy.splines import BS
 from patsy.tokens import normalize_token_spacing
 
-from glmnet_bridge._typing import Floats
+from glmnet_bridge._typing import Floats, Operand, Plain
 
 __all__ = [
     "PatsyError",
@@ -34,13 +33,13 @@ tensor_product = _row_tensor_product
 
 
 def choose_codings(
-    factors: tuple[str, ...], numeric: Container[str], spanned: set[Any]
+    factors: tuple[str, ...], numeric: Container[str], spanned: set[object]
 ) -> list[dict[str, bool]]:
     """Split a term into the parts not yet `spanned`; each says which factors are coded in full."""
     return pick_contrasts_for_term(SimpleNamespace(factors=factors), numeric, spanned)
 
 
-def learn_spline(kind: str, x: Floats, options: dict[str, Any]) -> dict[str, Any]:
+def learn_spline(kind: str, x: Floats, options: dict[str, Operand]) -> dict[str, Plain]:
     """Place the knots of ``bs``, ``cr`` or ``cc``."""
     spline = {"bs": BS, "cr": CR, "cc": CC}[kind]()
     spline.memorize_chunk(x, **options)
@@ -50,6 +49,6 @@ def learn_spline(kind: str, x: Floats, options: dict[str, Any]) -> dict[str, Any
     return {"knots": spline._all_knots, "constraints": spline._constraints}
 
 
-def transform_class(function: object) -> Any:
+def transform_class(function: object) -> Operand:
     """Return the class behind a function made by ``patsy.stateful_transform``, else None."""
     return getattr(function, "__patsy_stateful_transform__", None)

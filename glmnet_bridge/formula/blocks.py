@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from glmnet_bridge._typing import Array, Indices
+from glmnet_bridge._typing import Array, Indices, Matrix
 from glmnet_bridge.formula.columns import code_type
 from glmnet_bridge.formula.rows import Rows, check_numbers
 from glmnet_bridge.linalg.blocks import CodedBlock, DenseColumn
@@ -34,7 +34,7 @@ class Cells:
     factors: tuple[tuple[str, int], ...]
     count: int
     indicated: Indices | None = None
-    contrast: Any = None
+    contrast: Matrix = None
     pooling: Array | None = None
 
 

@@ -5,8 +5,9 @@ import copy
 from collections.abc import Iterable, Iterator, KeysView, ValuesView
 from functools import reduce
 from types import ModuleType, SimpleNamespace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from glmnet_bridge._typing import Operand
 from glmnet_bridge.formula.encoding import is_encodable
 from glmnet_bridge.formula.expressions import Expression, dotted_name
 
@@ -23,7 +24,7 @@ class Attributes(SimpleNamespace):
     """Stands for an object, with only those of its attributes that the formula names."""
 
     @classmethod
-    def of(cls, values: dict[str, Any]) -> "Attributes":
+    def of(cls, values: dict[str, object]) -> "Attributes":
         """Nest values by their dotted names. One that is named whole replaces its parts."""
         root = cls()
         for name in sorted(values, reverse=True):
@@ -35,7 +36,7 @@ class Attributes(SimpleNamespace):
         return root
 
 
-def flattened(name: str, value: Any) -> dict[str, Any]:
+def flattened(name: str, value: object) -> dict[str, object]:
     """Undo `Attributes.of`."""
     if not isinstance(value, Attributes):
         return {name: value}
@@ -43,7 +44,7 @@ def flattened(name: str, value: Any) -> dict[str, Any]:
     return {key: each for part in parts for key, each in part.items()}
 
 
-def capture(name: str, value: Any, expressions: Iterable[Expression]) -> Any:
+def capture(name: str, value: object, expressions: Iterable[Expression]) -> object:
     """Copy a variable. Of an object such as ``settings`` in ``settings.cutoff``, copy that part."""
     if isinstance(value, ModuleType) and value.__name__ in LIBRARIES:
         return Module(value.__name__)
@@ -70,7 +71,7 @@ def _references(expressions: Iterable[Expression]) -> set[str]:
     return found
 
 
-def _copied(value: Any) -> Any:
+def _copied(value: Operand) -> object:
     if isinstance(value, KeysView | ValuesView | Iterator):
         value = list(value)
     if type(value) is object:  # a marker, which equals only itself

@@ -3,12 +3,13 @@
 import datetime
 from collections.abc import Sequence
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import ExtensionArray, ExtensionDtype
 
-from glmnet_bridge._typing import Array, Floats, Indices, Mask
+from glmnet_bridge._typing import Array, ColumnLike, Floats, Indices, Label, Mask
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.formula.foreign import Unordered, from_foreign
 from glmnet_bridge.formula.precision import NARROW, as_written, is_long
@@ -16,8 +17,10 @@ from glmnet_bridge.formula.precision import NARROW, as_written, is_long
 CODED = frozenset(["text", "dictionary", "category", "ordered"])
 DECLARED = frozenset(["category", "ordered"])  # whose levels are in an order that someone chose
 CATEGORICAL = CODED | {"bool"}
-_BOOL_LEVELS = (False, True)
+_BOOL_LEVELS: tuple[Label, ...] = (False, True)
 _GLANCE = 32_768  # rows that usually show every level
+
+Times: TypeAlias = pd.arrays.DatetimeArray | pd.arrays.TimedeltaArray
 
 
 class Column(NamedTuple):
@@ -33,7 +36,7 @@ class Column(NamedTuple):
 
     dtype: str
     values: Array
-    levels: tuple[Any, ...] = ()
+    levels: tuple[Label, ...] = ()
     gaps: Mask | None = None
     dates: Any = None
     exact: Any = None
@@ -60,7 +63,7 @@ class Column(NamedTuple):
             return str(self.exact.dtype)
         return f"{self.dates.dtype.kind}8[{self.dates.unit}]"
 
-    def original(self) -> Any:
+    def original(self) -> Array | ExtensionArray:
         """Return numbers or times in the type that decides which of them are equal."""
         if self.narrow and self.dtype == "float":
             return self.values.astype(self.narrow, copy=False)
@@ -109,7 +112,7 @@ class Column(NamedTuple):
             codes = np.where(self.gaps, -1, codes)
         return Column("text", codes, levels, narrow=self.narrow)
 
-    def used_levels(self) -> tuple[Any, ...]:
+    def used_levels(self) -> tuple[Label, ...]:
         """Return the levels that occur in a coded column without gaps."""
         size = len(self.levels)
         counts = np.bincount(self.values[:_GLANCE], minlength=size)
@@ -118,7 +121,7 @@ class Column(NamedTuple):
         counts += np.bincount(self.values[_GLANCE:], minlength=size)
         return tuple(self.levels[at] for at in np.flatnonzero(counts))
 
-    def to_pandas(self) -> Any:
+    def to_pandas(self) -> Array | ExtensionArray:
         """Return the values as an array that pandas can hold, ignoring `gaps`."""
         if self.dtype in CODED - DECLARED:
             return np.fromiter((*self.levels, np.nan), object)[self.values]
@@ -128,14 +131,14 @@ class Column(NamedTuple):
         return self.values if self.dates is None else self.dates
 
 
-def levels_of(distinct: Any) -> tuple[Any, ...]:
+def levels_of(distinct: Array | pd.Index) -> tuple[Label, ...]:
     """Return an array or Index of distinct values as plain Python values."""
     if distinct.dtype.kind == "f":
         return tuple(as_written(np.asarray(distinct, getattr(distinct.dtype, "numpy_dtype", None))))
     return tuple(distinct.tolist())
 
 
-def _factorise(values: Any) -> tuple[Array, tuple[Any, ...]]:
+def _factorise(values: Array | ExtensionArray) -> tuple[Array, tuple[Label, ...]]:
     if values.dtype == np.float16:  # which pandas cannot hash
         distinct, codes = np.unique(values, return_inverse=True)
         return np.where(np.isnan(values), -1, codes), levels_of(distinct[~np.isnan(distinct)])
@@ -147,7 +150,7 @@ def code_type(n_levels: int) -> type:
     return np.int8 if n_levels < 2**7 else np.int16 if n_levels < 2**15 else np.int64
 
 
-def recode(column: Column, levels: Sequence[Any]) -> tuple[Array, list[Any]]:
+def recode(column: Column, levels: Sequence[Label]) -> tuple[Array, list[Label]]:
     """Return a coded column's positions among `levels`, matched by value, and the misfits."""
     if column.levels == levels:
         return column.values, []
@@ -161,9 +164,9 @@ def recode(column: Column, levels: Sequence[Any]) -> tuple[Array, list[Any]]:
     return codes, [column.levels[at] for at in np.unique(column.values[codes == -2])]
 
 
-def _match_rounded(column: Column, levels: Sequence[Any], found: list[int]) -> list[int]:
+def _match_rounded(column: Column, levels: Sequence[Label], found: list[int]) -> list[int]:
     """Match what is left to levels that are floats, in the precision of the less precise side."""
-    rounded = np.dtype(column.narrow or np.float64).type
+    rounded: type = np.dtype(column.narrow or np.float64).type
     with np.errstate(over="ignore"):
         position = {rounded(each): at for at, each in enumerate(levels) if type(each) is float}
         return [
@@ -172,7 +175,7 @@ def _match_rounded(column: Column, levels: Sequence[Any], found: list[int]) -> l
         ]
 
 
-def read_column(name: str, values: Any) -> Column:
+def read_column(name: str, values: ColumnLike) -> Column:
     """Read a NumPy or pandas array, a Series or a list. Plain numbers are not copied."""
     if type(values) is np.ndarray:
         return _read_numpy(name, values)
@@ -185,7 +188,7 @@ def read_column(name: str, values: Any) -> Column:
         return Column(dtype, values.codes, levels_of(categories), narrow=_narrow(categories.dtype))
     if isinstance(values, Unordered):
         return read_column(name, values.labels)._replace(dtype="dictionary")
-    if isinstance(values, pd.api.extensions.ExtensionArray):
+    if isinstance(values, ExtensionArray):
         return _read_extension(name, values)
     if isinstance(values, list | tuple | range | np.ma.MaskedArray) and np.ndim(values[:1]) == 1:
         series = pd.Series(values)  # NumPy would turn [1, "a", nan] into text
@@ -195,7 +198,7 @@ def read_column(name: str, values: Any) -> Column:
     return _read_numpy(name, np.asarray(values))
 
 
-def _narrow(dtype: Any) -> str:
+def _narrow(dtype: np.dtype | ExtensionDtype) -> str:
     return f"float{8 * dtype.itemsize}" if dtype.kind == "f" and dtype.itemsize < 8 else ""
 
 
@@ -225,7 +228,7 @@ def _read_numpy(name: str, values: Array) -> Column:
     raise DataError(f"{name!r} holds {values.dtype} values. Use real numbers, dates or labels.")
 
 
-def _read_extension(name: str, values: Any) -> Column:
+def _read_extension(name: str, values: ExtensionArray) -> Column:
     dtype, kind = values.dtype, values.dtype.kind
     if isinstance(dtype, pd.PeriodDtype):
         return _read_dates(values.to_timestamp())._replace(exact=values)
@@ -243,19 +246,19 @@ def _read_extension(name: str, values: Any) -> Column:
     return _read_objects(name, values)
 
 
-def instants(dates: Any) -> Array:
+def instants(dates: Times) -> Array:
     """Return pandas' durations or dates as NumPy's, which are in UTC."""
     return np.asarray(dates if getattr(dates, "tz", None) is None else dates.tz_convert(None))
 
 
-def _read_dates(dates: Any) -> Column:
+def _read_dates(dates: Times) -> Column:
     elapsed = instants(dates)
     if dates.dtype.kind == "M":
         elapsed = elapsed - np.datetime64(0, "s")
     return Column("date", elapsed / np.timedelta64(1, "D"), dates=dates)
 
 
-def _read_objects(name: str, values: Any) -> Column:
+def _read_objects(name: str, values: Array | ExtensionArray) -> Column:
     """Code the values, then see from the distinct ones whether they are labels after all."""
     try:
         codes, distinct = pd.factorize(values)

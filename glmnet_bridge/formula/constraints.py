@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, groupby
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ Hypothesis: TypeAlias = str | Sequence[str] | ArrayLike | pd.DataFrame | tuple[A
 _NUMBER = r"[0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]+)?"  # as patsy reads one
 
 
-def read_constraints(given: Any, names: Sequence[str]) -> tuple[Floats, Floats]:
+def read_constraints(given: Hypothesis, names: Sequence[str]) -> tuple[Floats, Floats]:
     """Return R and q, of R times the coefficients = q.
 
     Examples
@@ -47,7 +47,7 @@ def read_constraints(given: Any, names: Sequence[str]) -> tuple[Floats, Floats]:
     return rows, values
 
 
-def _numbers_apart(given: Any, names: Sequence[str]) -> tuple[Any, list[str]]:
+def _numbers_apart(given: Hypothesis, names: Sequence[str]) -> tuple[Hypothesis, list[str]]:
     """Put names that are numbers in backticks, lest patsy take those numbers for them."""
     numeric = {name for name in names if re.fullmatch(f"[-+]?{_NUMBER}", name)}
     texts = [given] if isinstance(given, str) else given
@@ -89,7 +89,7 @@ def _spellings(number: str) -> Iterator[str]:
     return (np.format_float_positional(float(number), min_digits=n) for n in count(1))
 
 
-def _by_name(given: Any, names: Sequence[str]) -> Any:
+def _by_name(given: Hypothesis, names: Sequence[str]) -> Hypothesis:
     """Line labelled multipliers up with the coefficients, which patsy would take by position."""
     table = given.to_frame().T if isinstance(given, pd.Series) else given
     if not isinstance(table, pd.DataFrame) or isinstance(table.columns, pd.RangeIndex):

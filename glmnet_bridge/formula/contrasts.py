@@ -2,12 +2,12 @@
 
 from contextlib import suppress
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Indices
+from glmnet_bridge._typing import Indices, Label, Matrix, Operand
 from glmnet_bridge.errors import DataError, DataWarning, FormulaError, listed, suggestion, warn
 from glmnet_bridge.formula import _patsy
 from glmnet_bridge.formula.precision import plain_number
@@ -23,7 +23,7 @@ class Coding(NamedTuple):
 
     suffixes: tuple[str, ...]
     cells: Indices | None = None
-    matrix: Any = None
+    matrix: Matrix = None
 
 
 class Contrast(NamedTuple):
@@ -65,7 +65,7 @@ class Contrast(NamedTuple):
 TREATMENT = Contrast()
 
 
-def indicators(cells: Indices, n_cells: int) -> Any:
+def indicators(cells: Indices, n_cells: int) -> Matrix:
     """Return the sparse matrix whose column j indicates ``cells[j]``."""
     from scipy import sparse
 
@@ -73,13 +73,13 @@ def indicators(cells: Indices, n_cells: int) -> Any:
     return sparse.csr_array(entries, shape=(n_cells, len(cells)))
 
 
-def is_implicit(given: Any) -> bool:
+def is_implicit(given: Operand) -> bool:
     """Whether a contrast given to C() can do with any number of levels."""
     kind = given if isinstance(given, type) else type(given)
     return given is None or kind in (_patsy.Treatment, _patsy.Sum)
 
 
-def read_contrast(name: str, given: Any, levels: tuple[Any, ...]) -> Contrast:
+def read_contrast(name: str, given: Operand, levels: tuple[Label, ...]) -> Contrast:
     """Turn whatever patsy accepts as a contrast into plain data."""
     if given is None:
         return TREATMENT
@@ -97,7 +97,7 @@ def read_contrast(name: str, given: Any, levels: tuple[Any, ...]) -> Contrast:
     return Contrast("matrix", 0, *(_dense(name, given, levels, full) for full in (False, True)))
 
 
-def as_level(given: Any, levels: tuple[Any, ...]) -> Any:
+def as_level(given: Operand, levels: tuple[Label, ...]) -> Label:
     """Return the level that is the same number or time as `given`, or else `given`."""
     if not pd.api.types.is_scalar(given) or not levels:
         return given
@@ -115,7 +115,7 @@ def as_level(given: Any, levels: tuple[Any, ...]) -> Any:
     return given
 
 
-def _position(name: str, level: Any, levels: tuple[Any, ...], default: int) -> int:
+def _position(name: str, level: Operand, levels: tuple[Label, ...], default: int) -> int:
     if level is None:
         return default
     if (level := as_level(level, levels)) in levels:
@@ -129,7 +129,7 @@ def _position(name: str, level: Any, levels: tuple[Any, ...], default: int) -> i
     )
 
 
-def _question_position(name: str, position: int, levels: tuple[Any, ...]) -> None:
+def _question_position(name: str, position: int, levels: tuple[Label, ...]) -> None:
     """Warn where a number that is read as a position could have been meant as a level."""
     numbers = list(map(_spelt_number, levels))
     if numbers[position] == position:
@@ -144,7 +144,7 @@ def _question_position(name: str, position: int, levels: tuple[Any, ...]) -> Non
         )
 
 
-def _spelt_number(level: Any) -> float | None:
+def _spelt_number(level: Operand) -> float | None:
     if isinstance(level, pd.Timedelta):
         return level / pd.Timedelta(days=1)
     try:
@@ -153,7 +153,7 @@ def _spelt_number(level: Any) -> float | None:
         return None
 
 
-def _dense(name: str, given: Any, levels: tuple[Any, ...], full: bool) -> Coding:
+def _dense(name: str, given: Operand, levels: tuple[Label, ...], full: bool) -> Coding:
     try:
         coded = _patsy.code_contrast_matrix(full, list(levels), given)
         matrix = np.array(coded.matrix, dtype=np.float64)

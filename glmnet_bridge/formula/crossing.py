@@ -7,12 +7,13 @@ would save nothing a factor is spelt out: its coding's columns multiply the rest
 
 import itertools
 import math
+from collections.abc import Iterable
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from glmnet_bridge._typing import Array, Indices
+from glmnet_bridge._typing import Array, Indices, Matrix
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.formula.blocks import Block, Cells, Numeric, Score
 from glmnet_bridge.formula.columns import code_type
@@ -40,7 +41,7 @@ class Crossing(NamedTuple):
 
     def blocks(self, grid: Indices, numeric: Numeric) -> list[Block]:
         """Return the blocks of the columns at `grid`, which has an axis for each factor."""
-        choices: list[Any] = [
+        choices: list[Iterable[tuple[slice | int, Score | None]]] = [
             [(slice(None), None)] if each is None else enumerate(each) for each in self.scores
         ]
         blocks = []
@@ -93,7 +94,7 @@ def _cells(codings: Codings) -> Cells:
     return Cells(tuple(codings), stride, cells)
 
 
-def _contrast(codings: Codings) -> Any:
+def _contrast(codings: Codings) -> Matrix:
     from scipy import sparse
 
     matrices = [

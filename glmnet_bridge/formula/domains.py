@@ -5,7 +5,7 @@ Effects over any other rows go by this, so that a variable means there what it m
 
 import warnings
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -157,7 +157,7 @@ def _label(rows: Scenario, name: str, holders: Indices, group: Indices) -> str:
     return ", ".join([*map(" to ".join, ends), *["..."] * (len(runs) > _MOST_RUNS_NAMED)])
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     if isinstance(value, float | np.floating):
         return f"{value:.0f}" if float(value).is_integer() else f"{value:.6g}"
     return str(value).partition(" 00:00:00")[0]

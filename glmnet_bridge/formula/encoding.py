@@ -3,26 +3,26 @@
 import datetime
 import decimal
 import math
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 from pandas.api.extensions import ExtensionArray
 
-from glmnet_bridge._typing import Array
+from glmnet_bridge._typing import Array, Operand, Plain
 from glmnet_bridge.formula.foreign import as_array
 
 _TEXTUAL = (datetime.date, datetime.time)
 
 
-def encode(value: Any) -> Any:
+def encode(value: object) -> Plain:
     """Encode as `encode_typed` does, but a NumPy number or string as Python's own."""
     if isinstance(value, np.generic) and value.dtype.kind in "fiubUS":
         value = float(value) if value.dtype.kind == "f" else value.item()
     return encode_typed(value)
 
 
-def is_encodable(value: Any) -> bool:
+def is_encodable(value: object) -> bool:
     try:
         encode_typed(value)
     except TypeError:
@@ -30,7 +30,7 @@ def is_encodable(value: Any) -> bool:
     return True
 
 
-def encode_typed(value: Any) -> Any:
+def encode_typed(value: Operand) -> Plain:
     """Encode a level, a constant or a transform's state. Anything else is a TypeError.
 
     What JSON lacks becomes ``{"type": ..., "value": ...}``.
@@ -58,7 +58,7 @@ def encode_typed(value: Any) -> Any:
     return _encode_special(value)
 
 
-def _encode_numpy(array: Array) -> Any:
+def _encode_numpy(array: Array) -> Plain:
     kind = array.dtype.kind
     if isinstance(array, np.ma.MaskedArray):
         return _parts("masked", array.data, np.ma.getmaskarray(array))
@@ -71,7 +71,7 @@ def _encode_numpy(array: Array) -> Any:
     return _parts("numpy objects", kind, list(array.shape), array.ravel().tolist())
 
 
-def _encode_pandas(value: Any) -> Any:
+def _encode_pandas(value: pd.Series | pd.Index | pd.CategoricalDtype | ExtensionArray) -> Plain:
     if isinstance(value, pd.Series):
         return _parts("typed series", value.array, value.index, value.name)
     if isinstance(value, pd.MultiIndex):
@@ -96,7 +96,7 @@ def _encode_pandas(value: Any) -> Any:
     return _parts("pandas array", np.asarray(value))
 
 
-def _encode_special(value: Any) -> Any:
+def _encode_special(value: Operand) -> Plain:
     if value is pd.NA:
         return _parts("NA")
     if isinstance(value, pd.Interval):
@@ -117,26 +117,26 @@ def _encode_special(value: Any) -> Any:
     raise TypeError(f"a value of type {type(value).__name__} cannot be saved")
 
 
-def _tagged(tag: str, value: Any) -> dict[str, Any]:
+def _tagged(tag: str, value: Plain) -> dict[str, Plain]:
     return {"type": tag, "value": value}
 
 
-def _parts(tag: str, *parts: Any) -> dict[str, Any]:
+def _parts(tag: str, *parts: object) -> dict[str, Plain]:
     return _tagged(tag, encode_typed(list(parts)))
 
 
-def _objects(kind: str, shape: list[int], items: list[Any]) -> Array:
+def _objects(kind: str, shape: list[int], items: list[object]) -> Array:
     dtype = {"O": object, "U": str, "S": bytes}[kind]
     return np.fromiter(items, object).astype(dtype).reshape(shape)
 
 
-def _nullable(values: Array, gaps: Array) -> Any:
+def _nullable(values: Array, gaps: Array) -> ExtensionArray:
     array = pd.array(values)
     array[gaps] = pd.NA
     return array
 
 
-def _zoned(instants: Array, example: pd.Timestamp) -> Any:
+def _zoned(instants: Array, example: pd.Timestamp) -> ExtensionArray:
     return pd.DatetimeIndex(instants, tz="UTC").tz_convert(example.tz).array
 
 
@@ -147,7 +147,7 @@ def _timestamp(text: str, zone: str | None) -> pd.Timestamp:
     return pd.Timestamp(text).tz_convert(zoneinfo.ZoneInfo(zone)) if zone else pd.Timestamp(text)
 
 
-_DECODERS: dict[str, Any] = {
+_DECODERS: dict[str, Callable[[Plain], object]] = {
     "float": float,
     "NA": lambda _: pd.NA,
     "numpy scalar": lambda array: array[0],
@@ -190,13 +190,13 @@ def _categories(dtype: object) -> pd.CategoricalDtype:
     return dtype
 
 
-def _time_type(name: str) -> np.dtype[Any]:
+def _time_type(name: str) -> np.dtype:
     if not name.startswith(("datetime64", "timedelta64")):
         raise ValueError(f"{name!r} is not a type of time")
     return np.dtype(name)
 
 
-def decode(state: Any) -> Any:
+def decode(state: Plain) -> Plain:
     """Undo `encode`."""
     if isinstance(state, list):
         return [decode(item) for item in state]

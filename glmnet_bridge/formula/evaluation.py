@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from types import CodeType
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
+from glmnet_bridge._typing import Array, Label, Operand
 from glmnet_bridge.errors import DataError, FormulaError
 from glmnet_bridge.formula import _patsy
 from glmnet_bridge.formula.columns import CATEGORICAL, CODED, Column, levels_of, read_column
@@ -21,7 +22,14 @@ from glmnet_bridge.formula.operations import Operations
 from glmnet_bridge.formula.precision import is_long
 from glmnet_bridge.formula.program import compile_term, spelling
 from glmnet_bridge.formula.rows import Rows
-from glmnet_bridge.formula.transforms import TRANSFORMS, Custom, State, Statistic
+from glmnet_bridge.formula.transforms import (
+    TRANSFORMS,
+    Custom,
+    Finding,
+    State,
+    Statistic,
+    Transform,
+)
 
 #: Among a factor's `native` types, this keeps the arithmetic of a spec saved in version 1:
 #: float64 throughout, and NumPy's own for durations. Its coefficients hold for no other.
@@ -29,6 +37,9 @@ VERSION_1 = "version 1"
 _PROBED_ROWS = 50
 # The filters are the whole process's: two threads that swap them at once can leave them swapped.
 _ONE_AT_A_TIME = threading.RLock()
+
+T = TypeVar("T")
+_Options = tuple[Operand, tuple[Label, ...] | None]
 
 
 @contextmanager
@@ -49,7 +60,7 @@ class Evaluator:
     def __init__(
         self,
         expression: Expression,
-        constants: Mapping[str, Any],
+        constants: Mapping[str, object],
         native: tuple[str, ...],
         max_columns: int | None = None,
     ) -> None:
@@ -59,13 +70,13 @@ class Evaluator:
         is_factor = expression.wrapper == "C"
         self.program = compile_term(expression.code, is_factor, frozenset(constants), stateful)
 
-    def transform(self, step: int) -> Any:
+    def transform(self, step: int) -> Transform:
         name = self.program.steps[step][0]
         if name is None:
             return Statistic()
         return Custom(self._constants[name]) if name in self._constants else TRANSFORMS[name]
 
-    def guarded(self, work: Callable[..., Any], *arguments: Any) -> Any:
+    def guarded(self, work: Callable[..., T], *arguments: object) -> T:
         """Do some of the expression's work, naming it in any error."""
         try:
             with np.errstate(all="ignore"):  # what is not finite is reported later, with its rows
@@ -79,21 +90,21 @@ class Evaluator:
                 reason = "on columns, use (a) & (b), (a) | (b), np.where, np.maximum or np.minimum"
             raise FormulaError(f"{self.expression.name} cannot be computed: {reason}.") from error
 
-    def observe(self, states: tuple[State, ...], rows: Rows) -> Any:
+    def observe(self, states: tuple[State, ...], rows: Rows) -> Finding:
         """Return what the first step without a state finds in these rows, if its basis fits."""
         transform = self.transform(len(states))
 
-        def see(*arguments: Any, **options: Any) -> Any:
+        def see(*arguments: Operand, **options: Operand) -> Operand:
             if self._max_columns is not None and hasattr(transform, "extent"):
                 transform.extent(*arguments, **options).check(self._max_columns)
             return transform.observe(*arguments, **options)
 
         return self._run(self.program.steps[len(states)][1], states, rows, _see=see)
 
-    def options(self, rows: Rows) -> tuple[Any, Any]:
+    def options(self, rows: Rows) -> _Options:
         """Return the contrast and levels given to C()."""
 
-        def arguments(data: None, contrast: Any = None, levels: Any = None) -> tuple[Any, Any]:
+        def arguments(data: None, contrast: Operand = None, levels: Operand = None) -> _Options:
             return contrast, None if levels is None else levels_of(pd.Index(as_array(levels)))
 
         code = compile(self.expression.options or "C(None)", "<formula>", "eval")
@@ -138,8 +149,10 @@ class Evaluator:
                 return False
         return True
 
-    def _run(self, code: CodeType, states: tuple[State, ...], rows: Rows, **extra: Any) -> Any:
-        def step(number: int, /, *arguments: Any, **options: Any) -> Any:
+    def _run(
+        self, code: CodeType, states: tuple[State, ...], rows: Rows, **extra: object
+    ) -> Operand:
+        def step(number: int, /, *arguments: Operand, **options: Operand) -> Operand:
             return self.transform(number).apply(states[number], *arguments, **options)
 
         columns = {name: rows.column(name) for name in self.expression.columns}
@@ -147,9 +160,9 @@ class Evaluator:
         plain = plain and not any(c.dtype in CODED or c.dtype == "date" for c in columns.values())
         is_exact = VERSION_1 not in self._native
         whole = "integer" in self._native or (is_exact and any(map(_has_long, columns.values())))
-        shown: dict[tuple[str, bool], Any] = {}
+        shown: dict[tuple[str, bool], Operand] = {}
 
-        def show(name: str, smooth: bool = False) -> Any:
+        def show(name: str, smooth: bool = False) -> Operand:
             if (key := (str(name), smooth)) not in shown:
                 shown[key] = _protected(key[0], self._shown(columns[key[0]], smooth, whole), plain)
             return shown[key]
@@ -160,7 +173,7 @@ class Evaluator:
         spelt = {spelling(name): each for name, each in (helpers | extra).items()}
         return self.guarded(eval, code, scope_of(self._constants) | spelt)
 
-    def _shown(self, column: Column, smooth: bool, whole: bool) -> Any:
+    def _shown(self, column: Column, smooth: bool, whole: bool) -> Operand:
         """Return a column as a part of the code sees it, with integers as such if `whole`."""
         if column.dtype in CATEGORICAL:
             return column.to_pandas()
@@ -176,7 +189,7 @@ class Evaluator:
                 return _long_numbers(column)
         return column.floats()
 
-    def _shown_times(self, column: Column, smooth: bool) -> Any:
+    def _shown_times(self, column: Column, smooth: bool) -> Operand:
         if "period" in self._native and column.exact is not None:
             # A slope is taken between dates inside a period.
             is_inside = smooth and (column.exact.to_timestamp() != column.dates).any()
@@ -190,7 +203,7 @@ def _has_long(column: Column) -> bool:
     return is_exact and is_long(column.values)
 
 
-def _long_numbers(column: Column) -> Any:
+def _long_numbers(column: Column) -> Array:
     """Return Decimals or Python's integers as integers if they are whole, else as floats."""
     if not (np.isfinite(column.values).all() and all(each == int(each) for each in column.exact)):
         return column.values
@@ -198,7 +211,7 @@ def _long_numbers(column: Column) -> Any:
     return integers.astype(np.int64) if np.abs(column.values).max() < 2**62 else integers
 
 
-def _protected(name: str, values: Any, plain: bool) -> Any:
+def _protected(name: str, values: Operand, plain: bool) -> Operand:
     """Keep the code from writing to the caller's data."""
     if plain or values.ndim > 1:
         values = values.view()

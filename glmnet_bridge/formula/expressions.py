@@ -3,7 +3,7 @@
 import ast
 import re
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 from glmnet_bridge.errors import FormulaError, listed, suggestion
 from glmnet_bridge.formula import _patsy
@@ -15,6 +15,7 @@ _DATA_ARGUMENTS = dict.fromkeys(["C", "bs", "cr", "cc", "pd.cut", "np.isin", "np
 GAP_FUNCTIONS = frozenset(
     ["fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num", "ffill", "bfill"]
 )
+Node = TypeVar("Node", bound=ast.AST)
 
 
 class Expression(NamedTuple):
@@ -91,7 +92,7 @@ class _FindColumns(ast.NodeTransformer):
             raise FormulaError(unknown_column(name, self._columns))
         return ast.Call(ast.Name("Q", ast.Load()), [ast.Constant(name)], [])
 
-    def _option(self, node: ast.AST) -> Any:
+    def _option(self, node: Node) -> Node:
         before, self._in_option = self._in_option, True
         visited = self.visit(node)
         self._in_option = before

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Array
+from glmnet_bridge._typing import Array, Label
 from glmnet_bridge.errors import DataError, listed, suggestion
 from glmnet_bridge.formula.columns import CODED, Column, read_column, recode
 from glmnet_bridge.formula.contrasts import TREATMENT, Contrast
@@ -28,8 +28,8 @@ class Variable(NamedTuple):
     name: str
     kind: str
     dtype: str  # as in Column
-    levels: tuple[Any, ...] = ()
-    categories: tuple[Any, ...] = ()  # all that a Categorical declared, in its order
+    levels: tuple[Label, ...] = ()
+    categories: tuple[Label, ...] = ()  # all that a Categorical declared, in its order
     stepwise: bool = False
     stored: str = ""  # as in Column
 
@@ -111,7 +111,7 @@ class Variable(NamedTuple):
         )
 
 
-def unseen_levels(name: str, unseen: list[Any], levels: tuple[Any, ...]) -> DataError:
+def unseen_levels(name: str, unseen: list[Label], levels: tuple[Label, ...]) -> DataError:
     return DataError(
         f"{name!r} has {listed(unseen)}, which the model has not seen. Its levels are "
         f"{listed(levels)}.{suggestion(unseen[0], levels)}"
@@ -122,20 +122,20 @@ class Factor(NamedTuple):
     """An expression with all that it learnt. It is categorical if it has `levels`."""
 
     expression: Expression
-    levels: tuple[Any, ...] | None = None
+    levels: tuple[Label, ...] | None = None
     contrast: Contrast = TREATMENT
     width: int = 1
     states: tuple[State, ...] = ()
     native: tuple[str, ...] = ()  # see Evaluator
     row_wise: bool = True
 
-    def column(self, rows: Rows, constants: Mapping[str, Any]) -> Column:
+    def column(self, rows: Rows, constants: Mapping[str, object]) -> Column:
         """Compute the expression on the used rows."""
         if self.expression.bare or rows.n == 0:
             return rows.column(self.expression.columns[0])
         return Evaluator(self.expression, constants, self.native).evaluate(self.states, rows)
 
-    def values(self, rows: Rows, constants: Mapping[str, Any], any_size: bool = False) -> Array:
+    def values(self, rows: Rows, constants: Mapping[str, object], any_size: bool = False) -> Array:
         """Return codes or numbers. A bare numeric column keeps its unused rows, to save a copy."""
         name, first = self.expression.name, self.expression.columns[0]
         if rows.n == 0:

@@ -1,9 +1,11 @@
 """Polars and PyArrow data, as NumPy and pandas hold them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+
+from glmnet_bridge._typing import Array, ColumnLike
 
 
 class Unordered(NamedTuple):
@@ -11,7 +13,7 @@ class Unordered(NamedTuple):
 
     labels: pd.Categorical
 
-    def __array__(self, *_: object, **__: object) -> Any:
+    def __array__(self, *_: object, **__: object) -> Array:
         return np.asarray(self.labels)
 
 
@@ -22,7 +24,7 @@ def is_foreign(values: object) -> bool:
     return library in ("polars", "pyarrow") and kind.__name__.endswith(("Series", "Array"))
 
 
-def as_array(values: Any) -> Any:
+def as_array(values: ColumnLike) -> ColumnLike:
     """Return a Polars or PyArrow column as an array or a list, and anything else as it is."""
     if not is_foreign(values):
         return values
@@ -30,20 +32,20 @@ def as_array(values: Any) -> Any:
     return converted.labels if isinstance(converted, Unordered) else converted
 
 
-def from_foreign(values: Any) -> Any:
+def from_foreign(values: ColumnLike) -> ColumnLike:
     """Convert a Polars or PyArrow column."""
     is_arrow = type(values).__module__.startswith("pyarrow")
     return _from_arrow(values) if is_arrow else _from_polars(values)
 
 
-def declared_categoricals(table: Any) -> set[str]:
+def declared_categoricals(table: object) -> set[str]:
     """Name the dictionaries of an Arrow table that were Categoricals, and are in their order."""
     notes = getattr(getattr(table, "schema", None), "pandas_metadata", None) or {}
     columns = notes.get("columns", ())
     return {each["field_name"] for each in columns if each["pandas_type"] == "categorical"}
 
 
-def _from_arrow(values: Any) -> Any:
+def _from_arrow(values: ColumnLike) -> ColumnLike:
     import pyarrow
 
     if pyarrow.types.is_dictionary(values.type):
@@ -56,7 +58,7 @@ def _from_arrow(values: Any) -> Any:
     ).array
 
 
-def _from_dictionary(values: Any) -> pd.Categorical:
+def _from_dictionary(values: ColumnLike) -> pd.Categorical:
     """Each chunk has its own dictionary, which may hold nulls and repeats."""
     import pyarrow
 
@@ -72,7 +74,7 @@ def _from_dictionary(values: Any) -> pd.Categorical:
     return pd.Categorical.from_codes(np.concatenate(codes), categories, values.type.ordered)
 
 
-def _from_polars(values: Any) -> Any:
+def _from_polars(values: ColumnLike) -> ColumnLike:
     """Polars' own to_pandas() would need PyArrow."""
     import narwhals
 

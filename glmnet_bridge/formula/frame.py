@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Array, Floats, Indices
+from glmnet_bridge._typing import Array, Floats, Indices, Label, Mask, Plain, RowValues, TableLike
 from glmnet_bridge.errors import DataError, FormulaError, check_choice, listed
 from glmnet_bridge.formula.factors import Factor
 from glmnet_bridge.formula.gaps import warn_of_unseen_gaps
@@ -24,6 +24,7 @@ from glmnet_bridge.linalg.design import LEAST_LEVELS_ELIMINATED, Design
 from glmnet_bridge.linalg.observations import Observations
 
 MAX_COLUMNS = MOST_DENSE_COLUMNS
+ResponseKind = Literal["numeric", "binomial", "classes"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,10 +32,10 @@ class Recipe:
     """What was asked for, before anything is learnt. It holds no rows."""
 
     plan: Plan
-    constants: dict[str, Any]
+    constants: dict[str, object]
     arguments: dict[str, str | None]
     response: str
-    event: Any
+    event: Label
     missing: str
     max_columns: int
     max_levels: int = 0  # of one factor, whose columns then do not count towards the others' limit
@@ -134,7 +135,7 @@ class ModelFrame:
             raise DataError(f"{listed(matrices)} must be given as separate columns for this.")
         return pd.DataFrame(columns, index=self.index)
 
-    def take(self, positions: Any) -> "ModelFrame":
+    def take(self, positions: Indices | Mask | slice) -> "ModelFrame":
         """Return some of the used rows, by position, under the same spec."""
         at, in_source = self._locate(positions)
         rows = Rows(self.source.take(in_source))
@@ -142,7 +143,7 @@ class ModelFrame:
             name: each[at if len(each) == len(self.y) else in_source]
             for name, each in self._values.items()
         }
-        vectors: dict[str, Any] = {
+        vectors: dict[str, Plain] = {
             name: vector[at]
             for name in ("y", "trials", "weights", "freq_weights", "offset")
             if (vector := getattr(self, name)) is not None
@@ -159,7 +160,7 @@ class ModelFrame:
             **vectors,
         )
 
-    def refit_on(self, positions: Any) -> "ModelFrame":
+    def refit_on(self, positions: Indices | Mask | slice) -> "ModelFrame":
         """Return some of the used rows, with levels and transforms learnt afresh from them."""
         rows = Rows(self.source.take(self._locate(positions)[1]))
         recipe = _recipe_of(self.spec)
@@ -171,24 +172,24 @@ class ModelFrame:
         spec.require_row_wise((*spec.factors.values(), *spec.offsets, *spec.response.parts))
         return _build(spec, Rows(spec.conformed(self.source), self.kept))
 
-    def _locate(self, positions: Any) -> tuple[Indices, Indices]:
+    def _locate(self, positions: Indices | Mask | slice) -> tuple[Indices, Indices]:
         at = np.arange(len(self.y))[positions]
         return at, at if self.kept is None else self.kept[at]
 
 
 def build_frame(
     formula: str,
-    data: Any,
+    data: TableLike,
     *,
-    response: Literal["numeric", "binomial", "classes"],
-    event: Any = None,
-    weights: Any = None,
-    freq_weights: Any = None,
-    offset: Any = None,
-    exposure: Any = None,
-    cluster: Any = None,
+    response: ResponseKind,
+    event: Label = None,
+    weights: RowValues = None,
+    freq_weights: RowValues = None,
+    offset: RowValues = None,
+    exposure: RowValues = None,
+    cluster: RowValues = None,
     missing: str = "drop",
-    namespace: Mapping[str, Any],
+    namespace: Mapping[str, object],
     max_columns: int = MAX_COLUMNS,
     max_levels: int = 0,
 ) -> ModelFrame:
@@ -254,7 +255,7 @@ def _weighted_rows(source: Source, missing: str, named: Mapping[str, str | None]
     return rows
 
 
-def _drop_empty_groups(rows: Rows, response: Response, constants: Mapping[str, Any]) -> None:
+def _drop_empty_groups(rows: Rows, response: Response, constants: Mapping[str, object]) -> None:
     if rows.n and response.grouped:
         rows.drop_weightless(response.counts(rows, constants)[1] == 0)
 

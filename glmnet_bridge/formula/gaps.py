@@ -4,7 +4,6 @@ import ast
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,6 +15,7 @@ from glmnet_bridge.formula.columns import Column
 from glmnet_bridge.formula.evaluation import Evaluator, probing
 from glmnet_bridge.formula.expressions import GAP_FUNCTIONS, columns_in, dotted_name
 from glmnet_bridge.formula.factors import Factor
+from glmnet_bridge.formula.learning import Gather
 from glmnet_bridge.formula.operations import is_library_function
 from glmnet_bridge.formula.rows import Rows
 
@@ -26,7 +26,9 @@ _GAP_NAMES = GAP_FUNCTIONS | {
 _COMPANY = 100  # complete rows, for a function that fills gaps from the others
 
 
-def warn_of_unseen_gaps(factors: list[Factor], constants: Mapping[str, Any], gather: Any) -> None:
+def warn_of_unseen_gaps(
+    factors: list[Factor], constants: Mapping[str, object], gather: Gather
+) -> None:
     """Say if rows were dropped for a gap that a function would have given a value for."""
     handed = [_handed_columns(each, constants) for each in factors]
     # A row that lacks one of these would be dropped whatever the functions did.
@@ -50,7 +52,7 @@ def warn_of_unseen_gaps(factors: list[Factor], constants: Mapping[str, Any], gat
             )
 
 
-def _handed_columns(factor: Factor, constants: Mapping[str, Any]) -> tuple[str, ...]:
+def _handed_columns(factor: Factor, constants: Mapping[str, object]) -> tuple[str, ...]:
     """Name the columns that go to a function of the user's, or to one that looks for gaps."""
     if factor.expression.bare:
         return ()
@@ -82,7 +84,7 @@ def _is_gap(key: ast.AST | None) -> bool:
 
 
 def _count_filled(
-    factor: Factor, names: list[str], needed: set[str], constants: Mapping[str, Any], rows: Rows
+    factor: Factor, names: list[str], needed: set[str], constants: Mapping[str, object], rows: Rows
 ) -> int:
     """Count the rows that lack only some of `names`, and for which the term has a value."""
     if not rows.n_missing:

@@ -155,7 +155,7 @@ def _coded_terms(
         if _has_every_margin(bucket, shared):
             yield from ((term, [{name: name in shared for name in term}]) for term in bucket)
             continue
-        spanned: set[Any] = set()
+        spanned: set[object] = set()
         for term in bucket:
             parts = [
                 {name: full.get(name, True) for name in term if name in full or name in shared}
@@ -186,7 +186,7 @@ def _add_part(
         names.append(":".join(part) or "Intercept")
         return
     pieces: list[list[str]] = []
-    choices: list[Any] = []
+    choices: list[Sequence[int | slice]] = []
     codings: dict[tuple[str, int], Coding] = {}
     for name, full in part.items():
         shape = shapes[name]

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
+from glmnet_bridge._typing import Label
 from glmnet_bridge.errors import DataError, DataWarning, FormulaError, listed, warn
 from glmnet_bridge.formula.columns import CATEGORICAL, CODED, DECLARED, Column
 from glmnet_bridge.formula.contrasts import as_level, is_implicit, read_contrast
@@ -25,7 +26,7 @@ from glmnet_bridge.formula.levels import (
 from glmnet_bridge.formula.plan import Plan
 from glmnet_bridge.formula.rows import Rows
 from glmnet_bridge.formula.times import UnknownMeaningError
-from glmnet_bridge.formula.transforms import State
+from glmnet_bridge.formula.transforms import Finding, State
 
 _MOST_ROWS_COLLECTED = 1_000_000  # of one column, from partitions, to place a spline's knots
 _MOST_REPEATS = 10_000_000  # beyond which a transform sees each row once, whatever its frequency
@@ -39,11 +40,11 @@ class Found(NamedTuple):
 
     dtype: str
     width: int = 1
-    used: tuple[Any, ...] | None = None  # its levels, if it is to be a factor
-    declared: tuple[Any, ...] = ()
+    used: tuple[Label, ...] | None = None  # its levels, if it is to be a factor
+    declared: tuple[Label, ...] = ()
     stored: str = ""
 
-    def levels(self) -> tuple[Any, ...]:
+    def levels(self) -> tuple[Label, ...]:
         if self.dtype == "bool":
             return (False, True)
         if not self.declared:
@@ -94,7 +95,7 @@ class Learner:
     def __init__(
         self,
         plan: Plan,
-        constants: Mapping[str, Any],
+        constants: Mapping[str, object],
         gather: Gather,
         max_columns: int,
         max_levels: int = 0,
@@ -154,7 +155,7 @@ class Learner:
 
     def variables(self, factors: Mapping[str, Factor]) -> dict[str, Variable]:
         """Describe every raw column, in the light of the factors that it feeds."""
-        alone: dict[str, tuple[Any, ...]] = {}
+        alone: dict[str, tuple[Label, ...]] = {}
         stepwise: set[str] = set()
         computed: set[str] = set()
         for factor in factors.values():
@@ -220,7 +221,7 @@ class Learner:
 
 def _observe(
     evaluator: Evaluator, states: tuple[State, ...], repeat: bool, may_collect: bool, rows: Rows
-) -> Any:
+) -> Finding:
     rows = rows.repeated() if repeat else rows
     found = evaluator.observe(states, rows)
     if not may_collect and rows.n > _FEW_ROWS and _holds_rows(found, rows.n):
@@ -232,7 +233,7 @@ def _observe(
     return found
 
 
-def _holds_rows(found: Any, n_rows: int) -> bool:
+def _holds_rows(found: object, n_rows: int) -> bool:
     if isinstance(found, tuple):
         return any(_holds_rows(part, n_rows) for part in found)
     return getattr(found, "shape", ())[:1] == (n_rows,)
@@ -265,8 +266,8 @@ def _attempts(expression: Expression, dtypes: frozenset[str]) -> list[tuple[str,
 
 
 def _given_levels(
-    name: str, given: tuple[Any, ...], used: tuple[Any, ...], drop_unused: bool
-) -> tuple[Any, ...]:
+    name: str, given: tuple[Label, ...], used: tuple[Label, ...], drop_unused: bool
+) -> tuple[Label, ...]:
     present = set(used)
     given = tuple(level if level in present else as_level(level, used) for level in given)
     known = set(given)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from numbers import Real
 from typing import Any
 
+from glmnet_bridge._typing import Label
 from glmnet_bridge.errors import DataError, DataWarning, listed, warn
 
 _MANY_NUMBERS = 10
@@ -31,18 +32,18 @@ def label(level: object) -> str:
     return level if isinstance(level, str) else repr(level)
 
 
-def in_order(levels: Iterable[Any]) -> tuple[Any, ...]:
+def in_order(levels: Iterable[Any]) -> tuple[Label, ...]:
     """Sort levels; where they cannot be compared, numbers come first and the rest by type."""
     levels = list(levels)
     try:
         return tuple(sorted(levels))
     except TypeError:
-        numbers = sorted(level for level in levels if isinstance(level, Real))
+        numbers: list[Any] = sorted(level for level in levels if isinstance(level, Real))
         others = (level for level in levels if not isinstance(level, Real))
         return (*numbers, *sorted(others, key=lambda level: (type(level).__name__, label(level))))
 
 
-def common_order(name: str, orders: list[tuple[Any, ...]], is_ordered: bool) -> tuple[Any, ...]:
+def common_order(name: str, orders: list[tuple[Label, ...]], is_ordered: bool) -> tuple[Label, ...]:
     """Merge the categories that partitions declare. If they differ, the order was not chosen."""
     longest = max(orders, key=len)
     if all(order == longest for order in orders):
@@ -56,7 +57,7 @@ def common_order(name: str, orders: list[tuple[Any, ...]], is_ordered: bool) -> 
     return longest
 
 
-def refuse_false_factor(name: str, levels: Collection[Any], n_rows: int) -> None:
+def refuse_false_factor(name: str, levels: Collection[Label], n_rows: int) -> None:
     """Refuse text that holds numbers, dates or an identifier, and warn of near misses."""
     texts = [str(level) for level, _ in zip(levels, range(_SAMPLE), strict=False)]
     as_factor = f"or write C({name if name.isidentifier() else f'`{name}`'}) if it is a factor"
@@ -101,9 +102,9 @@ def _is_placeholder(text: str) -> bool:
     return text.strip().casefold() in _PLACEHOLDERS or text.startswith("#")
 
 
-def warn_of_lookalikes(name: str, levels: Iterable[Any]) -> None:
+def warn_of_lookalikes(name: str, levels: Iterable[Label]) -> None:
     """Point out levels that differ only in case, spaces, a last full stop, encoding or type."""
-    groups: dict[str, list[Any]] = {}
+    groups: dict[str, list[Label]] = {}
     for level in levels:
         key = "".join(unicodedata.normalize("NFKC", str(level)).casefold().split())
         groups.setdefault("".join(filter(str.isprintable, key)).rstrip(".,;"), []).append(level)

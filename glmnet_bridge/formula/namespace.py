@@ -6,11 +6,11 @@ import sys
 from collections import ChainMap
 from collections.abc import Mapping
 from types import FrameType
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from glmnet_bridge._typing import Array, Operand
 from glmnet_bridge.errors import suggestion
 from glmnet_bridge.formula import _patsy, idioms
 from glmnet_bridge.formula.captured import Module, capture
@@ -27,21 +27,21 @@ _MATHS = ("log", "log2", "log10", "log1p", "exp", "expm1", "sqrt", "abs", "sin",
 _BUILTINS = ("bool", "float", "int", "len", "max", "min", "round", "str", "sum")
 
 
-def _identity(x: Any) -> Any:
+def _identity(x: Operand) -> Operand:
     return x
 
 
-def _side_by_side(*columns: Any) -> Any:
+def _side_by_side(*columns: Operand) -> Array:
     return np.column_stack(columns)
 
 
-def _categorical(data: Any) -> Any:
+def _categorical(data: Operand) -> pd.Categorical:
     """C() inside another call. The outermost C() is taken off when the formula is read."""
     return pd.Categorical(data)
 
 
-ELEMENTWISE: dict[str, Any] = {"I": _identity} | {name: getattr(np, name) for name in _MATHS}
-FUNCTIONS: dict[str, Any] = (
+ELEMENTWISE: dict[str, object] = {"I": _identity} | {name: getattr(np, name) for name in _MATHS}
+FUNCTIONS: dict[str, object] = (
     ELEMENTWISE
     | {name: getattr(builtins, name) for name in _BUILTINS}
     | _patsy.CONTRASTS
@@ -49,7 +49,7 @@ FUNCTIONS: dict[str, Any] = (
 )
 
 
-def caller_namespace() -> Mapping[str, Any]:
+def caller_namespace() -> Mapping[str, object]:
     """Return the variables of the nearest caller outside this package."""
     frame: FrameType = sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == _PACKAGE:
@@ -61,7 +61,7 @@ def caller_namespace() -> Mapping[str, Any]:
     return ChainMap(*scopes, frame.f_globals)
 
 
-def scope_of(constants: Mapping[str, Any]) -> dict[str, Any]:
+def scope_of(constants: Mapping[str, object]) -> dict[str, object]:
     """Return the globals in which a term's code runs."""
     return FUNCTIONS | {
         name: importlib.import_module(value.name) if isinstance(value, Module) else value
@@ -73,9 +73,9 @@ def resolve(
     formula: str,
     table: Table,
     reserved: tuple[str, ...],
-    namespace: Mapping[str, Any],
+    namespace: Mapping[str, object],
     most_terms: int = MOST_TERMS,
-) -> tuple[Plan, dict[str, Any]]:
+) -> tuple[Plan, dict[str, object]]:
     """Read a formula, and copy what it uses from the caller.
 
     An array of the caller's with a value for each row joins the table as a column, so that it is
@@ -87,7 +87,7 @@ def resolve(
         for name in borrowed:
             table.add(name, namespace[name])
         plan = make_plan(formula, table.names, (*reserved, *borrowed), most_terms)
-    constants: dict[str, Any] = {}
+    constants: dict[str, object] = {}
     for name in sorted(set().union(*plan.uses)):
         if name in namespace and not _means_ours(name, namespace[name], plan):
             constants[name] = _captured(name, namespace[name], plan, table)
@@ -102,7 +102,7 @@ def resolve(
     return plan, constants
 
 
-def _is_column(value: Any, table: Table) -> bool:
+def _is_column(value: Operand, table: Table) -> bool:
     if isinstance(value, np.ndarray | list | pd.Categorical | pd.Index) or is_foreign(value):
         return getattr(value, "ndim", 1) > 0 and len(value) == len(table.index)
     if not isinstance(value, pd.Series):
@@ -121,7 +121,7 @@ def _means_ours(name: str, value: object, plan: Plan) -> bool:
     return value is FUNCTIONS.get(name) or library in ("patsy", "math")
 
 
-def _captured(name: str, value: Any, plan: Plan, table: Table) -> Any:
+def _captured(name: str, value: object, plan: Plan, table: Table) -> object:
     if isinstance(value, pd.DataFrame) and len(value) >= len(table.index):
         message = f"{name!r} is a whole table. Name its columns alone, and pass it as data=."
         raise plan.error_at(name, message)

@@ -4,14 +4,15 @@ import operator
 from collections.abc import Callable, Iterator, Mapping, Set, ValuesView
 from decimal import Decimal
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api.extensions import ExtensionArray, ExtensionDtype
 
+from glmnet_bridge._typing import Operand
 from glmnet_bridge.errors import FormulaError
 from glmnet_bridge.formula import times
+from glmnet_bridge.formula.columns import Times
 from glmnet_bridge.formula.foreign import as_array
 from glmnet_bridge.formula.precision import LONG, plain_number
 from glmnet_bridge.formula.times import TIMES, UnknownMeaningError, kinds_in
@@ -44,12 +45,12 @@ _MOST_BITS = 512
 _LONGEST_DAYS = 100_000  # that nanoseconds can count
 
 
-def _counted(value: Any) -> Any:
+def _counted(value: Operand) -> Operand:
     """Make True + True equal 2, where NumPy would give True."""
     return value.astype(np.int64) if getattr(value, "dtype", None) == np.bool_ else value
 
 
-def _negated(value: Any) -> Any:
+def _negated(value: Operand) -> Operand:
     """Make ~ mean 'not' on a flag of 0s and 1s too, which NumPy would turn into -1s and -2s."""
     if np.asarray(value).dtype.kind == "b":
         return np.logical_not(value)
@@ -58,24 +59,24 @@ def _negated(value: Any) -> Any:
     return 1 - value
 
 
-def _signed(value: Any) -> Any:
+def _signed(value: Operand) -> Operand:
     """Prepare for a minus sign, under which unsigned integers would wrap round."""
     return value.astype(object) if _dtype_kind(value) == "u" else _counted(value)
 
 
-def _exact(value: Any) -> Any:
+def _exact(value: Operand) -> Operand:
     """Refuse the remainder of rounded numbers. A column of integers is then tried as it is."""
     if _dtype_kind(value) == "f" and (np.abs(value) >= LONG).any():
         raise FormulaError("numbers beyond 2**53 have no remainder unless they are integers")
     return value
 
 
-def _widened(value: Any) -> Any:
+def _widened(value: Operand) -> Operand:
     is_narrow = _dtype_kind(value) == "f" and value.dtype.itemsize < 8
     return value.astype(np.float64) if is_narrow else value
 
 
-def _dtype_kind(value: Any) -> str | None:
+def _dtype_kind(value: object) -> str | None:
     return getattr(getattr(value, "dtype", None), "kind", None)
 
 
@@ -86,34 +87,38 @@ class Operations:
     operations are left to NumPy and pandas.
     """
 
-    def __init__(self, dates: list[Any], comparisons_only: bool = False) -> None:
+    def __init__(self, dates: list[Times], comparisons_only: bool = False) -> None:
         self._is_timed = bool(dates) and not comparisons_only
         self._zone = next(filter(None, (getattr(each, "tz", None) for each in dates)), None)
         self._comparisons_only = comparisons_only
 
-    def helpers(self) -> dict[str, Any]:
+    def helpers(self) -> dict[str, Callable[..., Operand]]:
         methods = self._operator, self._function, self._method, self._stacked, self._elapsed
         functions = _counted, _exact, _negated, _signed, _widened
         return {each.__name__: each for each in (*functions, *methods)}
 
-    def _operator(self, name: str, smooth: bool, left: Any, right: Any) -> Any:
+    def _operator(self, name: str, smooth: bool, left: Operand, right: Operand) -> Operand:
         if name == "pow" and type(left) is int:
             # Python's integers would grow without bound, but 10**18 + 1 needs every digit.
             is_short = type(right) is int and right * left.bit_length() <= _MOST_BITS
             left = left if is_short and not self._comparisons_only else float(left)
         return self._apply(getattr(operator, name), name, smooth, [left, right], {})
 
-    def _function(self, function: Any, smooth: bool, /, *arguments: Any, **options: Any) -> Any:
+    def _function(
+        self, function: Operand, smooth: bool, /, *arguments: Operand, **options: Operand
+    ) -> Operand:
         if not is_library_function(function):  # the user's own sees the columns as they are
             return function(*arguments, **options)
         name = function.__name__.lstrip("_")
         return self._apply(function, name, smooth, [*arguments], options, _POSITIONS.get(name))
 
-    def _method(self, owner: Any, name: str, smooth: bool, /, *values: Any, **options: Any) -> Any:
+    def _method(
+        self, owner: Operand, name: str, smooth: bool, /, *values: Operand, **options: Operand
+    ) -> Operand:
         if not (isinstance(owner, pd.Series | pd.Index | np.ndarray) and hasattr(owner, name)):
             return getattr(owner, name)(*values, **options)
 
-        def method(owner: Any, /, *values: Any, **options: Any) -> Any:
+        def method(owner: Operand, /, *values: Operand, **options: Operand) -> Operand:
             is_array = isinstance(owner, ExtensionArray)
             return getattr(pd.Series(owner) if is_array else owner, name)(*values, **options)
 
@@ -122,18 +127,20 @@ class Operations:
         positions = (0, 2) if name in ("where", "mask") else _POSITIONS.get(name)
         return self._apply(method, name, smooth, [owner, *values], options, positions)
 
-    def _stacked(self, columns: Any) -> Any:
+    def _stacked(self, columns: Operand) -> Operand:
         """Prepare the columns in ``np.c_[...]``."""
         is_timed = self._is_timed and isinstance(columns, tuple)
         return tuple(times.in_days(columns, self._zone)) if is_timed else columns
 
-    def _elapsed(self, value: Any) -> Any:
+    def _elapsed(self, value: Operand) -> Operand:
         """Turn days back into the duration that ``.dt`` needs."""
         if self._is_timed and _dtype_kind(value) == "f":
             return pd.to_timedelta(pd.Series(value), unit="D").dt.round("us")
         return value
 
-    def _look_up(self, column: Any, table: Any, *arguments: Any, **options: Any) -> Any:
+    def _look_up(
+        self, column: Operand, table: Operand, *arguments: Operand, **options: Operand
+    ) -> Operand:
         """``column.map(table)``, in which only the keys meet the column."""
         if type(table) is dict or isinstance(table, pd.Series):
             keys = table.index if isinstance(table, pd.Series) else list(table)
@@ -146,20 +153,20 @@ class Operations:
 
     def _apply(
         self,
-        function: Callable[..., Any],
+        function: Callable[..., Operand],
         name: str,
         smooth: bool,
-        arguments: list[Any],
-        options: dict[str, Any],
+        arguments: list[Operand],
+        options: dict[str, Operand],
         positions: tuple[int, ...] | None = None,
-    ) -> Any:
+    ) -> Operand:
         """Call a function, having made its operands agree."""
         if not options and name not in _MEMBERSHIPS and all(map(_is_plain, arguments)):
             return function(*arguments)
-        given: dict[Any, Any] = dict(enumerate(arguments)) | options
+        given: dict[int | str, Operand] = dict(enumerate(arguments)) | options
         places = [at for at in given if _is_operand(name, at, given[at], positions)]
 
-        def call(*operands: Any) -> Any:
+        def call(*operands: Operand) -> Operand:
             now = given | dict(zip(places, operands, strict=True))
             return function(*map(now.get, range(len(arguments))), **{k: now[k] for k in options})
 
@@ -173,7 +180,7 @@ class Operations:
             return self._on_times(call, name, operands, is_library_function(function))
         return _on_numbers(call, name, operands)
 
-    def _prepared(self, name: str, smooth: bool, operands: list[Any]) -> list[Any]:
+    def _prepared(self, name: str, smooth: bool, operands: list[Operand]) -> list[Operand]:
         kinds = kinds_in(operands)
         if "decimal" in kinds:  # as the columns that held them were read
             operands, kinds = times.converted(operands, _without_decimal), kinds | {"number"}
@@ -202,7 +209,9 @@ class Operations:
             operands = times.of_one_type(operands, name in _MATCHING)
         return times.in_days(operands, self._zone)
 
-    def _members(self, call: Callable[..., Any], column: Any, values: Any, invert: bool) -> Any:
+    def _members(
+        self, call: Callable[..., Operand], column: Operand, values: Operand, invert: bool
+    ) -> Operand:
         """``isin``, whose values are a collection even when a Series holds them."""
         column, values = self._prepared("isin", False, [column, _collection(values)])
         if not _holds_times(column):
@@ -212,8 +221,8 @@ class Operations:
         return pd.Series(found, column.index) if isinstance(column, pd.Series) else found
 
     def _on_times(
-        self, call: Callable[..., Any], name: str, operands: list[Any], is_numpy: bool
-    ) -> Any:
+        self, call: Callable[..., Operand], name: str, operands: list[Operand], is_numpy: bool
+    ) -> Operand:
         kinds = [kinds_in(each) for each in operands]
         if name in ("sub", "subtract", "rsub") and kinds == [{"period"}] * 2:
             operands = times.converted(operands, lambda periods: periods.to_timestamp())
@@ -227,7 +236,7 @@ class Operations:
         return pd.Series(result.tolist()) if is_boxed else result
 
 
-def is_library_function(function: Any) -> bool:
+def is_library_function(function: object) -> bool:
     """Whether a function is one of NumPy's that compute with values, or the like."""
     if isinstance(function, np.ufunc) or any(
         function is each for each in (pd.cut, round, min, max)
@@ -240,14 +249,16 @@ def is_library_function(function: Any) -> bool:
     return library == "numpy" and bool(name) and not is_conversion
 
 
-def _is_plain(value: Any) -> bool:
+def _is_plain(value: object) -> bool:
     """Whether an operand is floats or a short integer, with which nothing can go wrong."""
     if type(value) is int:
         return abs(value) < LONG
     return type(value) is float or _dtype_kind(value) == "f"
 
 
-def _is_operand(name: str, place: int | str, value: Any, positions: Any) -> bool:
+def _is_operand(
+    name: str, place: int | str, value: object, positions: tuple[int, ...] | None
+) -> bool:
     if name == "cut" and pd.api.types.is_integer(value):  # a number of bins
         return False
     if isinstance(place, str):
@@ -255,7 +266,7 @@ def _is_operand(name: str, place: int | str, value: Any, positions: Any) -> bool
     return positions is None or place in positions
 
 
-def _collection(values: Any) -> Any:
+def _collection(values: Operand) -> Operand:
     """Return the values of ``isin`` as a list or an array: NumPy would take a set for one value."""
     if isinstance(values, pd.Series):
         return values.array if isinstance(values.dtype, ExtensionDtype) else values.to_numpy()
@@ -264,30 +275,30 @@ def _collection(values: Any) -> Any:
     return as_array(values)
 
 
-def _holds_times(value: Any) -> bool:
+def _holds_times(value: object) -> bool:
     is_array = getattr(value, "ndim", 0) == 1
     return is_array and not TIMES.isdisjoint(kinds_in(value))
 
 
-def _are_alike(operands: list[Any], kinds: set[str | None]) -> bool:
+def _are_alike(operands: list[Operand], kinds: set[str | None]) -> bool:
     """Whether times are all of one kind, in pandas' own types and without time zones."""
     return len(kinds) == 1 and all(map(_is_naive, operands))
 
 
-def _is_naive(value: Any) -> bool:
+def _is_naive(value: Operand) -> bool:
     if isinstance(value, pd.Timestamp | pd.Timedelta):
         return getattr(value, "tz", None) is None
     return _dtype_kind(value) in ("m", "M") and isinstance(value.dtype, np.dtype)
 
 
-def _without_decimal(piece: Any) -> Any:
+def _without_decimal(piece: Operand) -> Operand:
     if not isinstance(piece, Decimal):
         return piece
     number = plain_number(piece)
     return float(number) if isinstance(number, Decimal) else number
 
 
-def _as_steps(operand: Any) -> Any:
+def _as_steps(operand: Operand) -> Operand:
     """A number added to a period counts periods, and so must be whole."""
     if _dtype_kind(operand) != "f":
         return operand
@@ -296,7 +307,7 @@ def _as_steps(operand: Any) -> Any:
     return operand.astype(np.int64)
 
 
-def _scales_safely(name: str, operands: list[Any]) -> bool:
+def _scales_safely(name: str, operands: list[Operand]) -> bool:
     """Whether a multiple of a duration can stay a duration without overflowing."""
     kinds = [kinds_in(each) for each in operands]
     if name.startswith("mul") and {"duration"} in kinds and {"number"} in kinds:
@@ -308,7 +319,7 @@ def _scales_safely(name: str, operands: list[Any]) -> bool:
     return bool(np.max(np.abs(scale(*times.in_days(operands)))) < _LONGEST_DAYS)
 
 
-def _refuse_wider_values(column: Any, values: Any) -> None:
+def _refuse_wider_values(column: Operand, values: Operand) -> None:
     """Unlike ``==``, ``isin`` and ``map`` compare in float64, where no float32 is 0.1."""
     if _dtype_kind(column) != "f" or column.dtype.itemsize == 8 or kinds_in(values) != {"number"}:
         return
@@ -320,7 +331,7 @@ def _refuse_wider_values(column: Any, values: Any) -> None:
         )
 
 
-def _on_numbers(call: Callable[..., Any], name: str, operands: list[Any]) -> Any:
+def _on_numbers(call: Callable[..., Operand], name: str, operands: list[Operand]) -> Operand:
     """Compute with integers exactly, unless they would overflow or the function needs floats."""
     dtypes = {"O" if _is_long_integer(each) else _dtype_kind(each) for each in operands}
     if dtypes.isdisjoint("iuO") or not kinds_in(operands) <= {"number", None}:
@@ -343,19 +354,19 @@ def _on_numbers(call: Callable[..., Any], name: str, operands: list[Any]) -> Any
         return call(*in_floats())
 
 
-def _is_integer(value: Any) -> bool:
+def _is_integer(value: object) -> bool:
     return isinstance(value, int) or _dtype_kind(value) in ("i", "u", "b", "O")
 
 
-def _is_long_integer(value: Any) -> bool:
+def _is_long_integer(value: object) -> bool:
     return type(value) is int and abs(value) >= LONG
 
 
-def _as_floats(value: Any) -> Any:
+def _as_floats(value: Operand) -> Operand:
     if type(value) is int:
         return float(value)
     return value.astype(np.float64) if _dtype_kind(value) in ("i", "u", "O") else value
 
 
-def _as_objects(value: Any) -> Any:
+def _as_objects(value: Operand) -> Operand:
     return value.astype(object) if _dtype_kind(value) in ("i", "u", "b") else value

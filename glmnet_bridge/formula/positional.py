@@ -1,17 +1,19 @@
 """Numbers given one for each coefficient, in an order that may not be the formula's."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from glmnet_bridge._typing import Indices
 from glmnet_bridge.errors import DataWarning, listed, warn
 from glmnet_bridge.formula import DesignSpec
 
 
-def warn_if_order_matters(argument: str, given: Any, spec: DesignSpec) -> None:
+def warn_if_order_matters(
+    argument: str, given: ArrayLike | Mapping[str, float] | pd.Series, spec: DesignSpec
+) -> None:
     """Warn of a list, already checked, that would mean something else in the formula's order.
 
     It has an entry for each coefficient, or for each but the intercept.

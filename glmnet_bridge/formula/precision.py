@@ -1,17 +1,16 @@
 """Numbers that float64 would misrepresent: those with fewer digits, and those with more."""
 
 from decimal import Decimal
-from typing import Any
 
 import numpy as np
 
-from glmnet_bridge._typing import Array
+from glmnet_bridge._typing import Array, Operand
 
 LONG = 2**53  # from here on, float64 skips whole numbers
 NARROW = ("float32", "float16")
 
 
-def as_written(values: Array) -> list[Any]:
+def as_written(values: Array) -> list[float | Decimal]:
     """Return distinct numbers as levels: the float32 nearest to 0.1 is 0.1."""
     if values.dtype == object:
         return list(map(plain_number, values))
@@ -21,7 +20,7 @@ def as_written(values: Array) -> list[Any]:
     return values.tolist()
 
 
-def plain_number(value: Any) -> Any:
+def plain_number(value: Operand) -> float | Decimal:
     """Return a number as a float, unless that would merge it with its neighbours."""
     if isinstance(value, np.generic):
         value = as_written(np.array([value]))[0]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Array, Floats
+from glmnet_bridge._typing import Array, Floats, Label
 from glmnet_bridge.errors import DataError, FormulaError, listed, suggestion
 from glmnet_bridge.formula.columns import CODED, DECLARED, Column, recode
 from glmnet_bridge.formula.contrasts import as_level
@@ -22,8 +22,8 @@ class Seen(NamedTuple):
     """What one partition's response holds."""
 
     dtype: str
-    values: tuple[Any, ...]  # distinct; cut short once there are too many to be classes
-    declared: tuple[Any, ...] = ()
+    values: tuple[Label, ...]  # distinct; cut short once there are too many to be classes
+    declared: tuple[Label, ...] = ()
     low: float = np.nan
     high: float = np.nan
 
@@ -33,7 +33,7 @@ class Response(NamedTuple):
 
     kind: str  # "numeric", "binomial" or "classes"
     parts: tuple[Factor, ...]
-    classes: tuple[Any, ...] | None = None
+    classes: tuple[Label, ...] | None = None
 
     @property
     def name(self) -> str:
@@ -43,7 +43,7 @@ class Response(NamedTuple):
     def grouped(self) -> bool:
         return len(self.parts) > 1 or self.parts[0].width > 1
 
-    def counts(self, rows: Rows, constants: Mapping[str, Any]) -> tuple[Floats, Floats]:
+    def counts(self, rows: Rows, constants: Mapping[str, object]) -> tuple[Floats, Floats]:
         """Return the successes and trials of a grouped response."""
         if self.kind != "binomial" or sum(part.width for part in self.parts) != 2:
             raise FormulaError(
@@ -58,7 +58,7 @@ class Response(NamedTuple):
             )
         return counts[:, 0], counts[:, 0] + counts[:, 1]
 
-    def values(self, rows: Rows, constants: Mapping[str, Any]) -> tuple[Array, Floats | None]:
+    def values(self, rows: Rows, constants: Mapping[str, object]) -> tuple[Array, Floats | None]:
         """Return the response on the used rows, and the trials if it is grouped."""
         if rows.n == 0:
             empty = np.empty(0, np.int64 if self.kind == "classes" else np.float64)
@@ -82,7 +82,7 @@ class Response(NamedTuple):
             raise unseen_levels(self.name, unseen, self.classes)
         return codes.astype(np.int64 if self.kind == "classes" else np.float64), None
 
-    def observe(self, rows: Rows, constants: Mapping[str, Any]) -> Seen:
+    def observe(self, rows: Rows, constants: Mapping[str, object]) -> Seen:
         column = self.parts[0].column(rows, constants)
         if column.dtype in CODED:
             declared = column.levels if column.dtype in DECLARED else ()
@@ -92,12 +92,13 @@ class Response(NamedTuple):
         check_numbers(self.name, column.values, rows)
         return _observe_numbers(column)
 
-    def learn(self, findings: list[Seen], event: Any) -> "Response":
+    def learn(self, findings: list[Seen], event: Label) -> "Response":
         """Settle the classes of a response that is neither grouped nor plain numbers."""
         first = findings[0]
         values = dict.fromkeys(value for seen in findings for value in seen.values)
         orders = [seen.declared for seen in findings]
         declared = common_order(self.name, orders, first.dtype == "ordered")
+        levels: tuple[Any, ...]
         levels = tuple(v for v in declared if v in values) if declared else in_order(values)
         low, high = min(seen.low for seen in findings), max(seen.high for seen in findings)
         if self.kind == "classes":
@@ -123,7 +124,7 @@ class Response(NamedTuple):
             )
         return self._replace(classes=levels[::-1] if event == levels[0] else levels)
 
-    def _classes(self, levels: tuple[Any, ...], dtype: str) -> tuple[Any, ...]:
+    def _classes(self, levels: tuple[Any, ...], dtype: str) -> tuple[Label, ...]:
         if len(levels) < 2:
             raise DataError(f"The response {self.name!r} is always {levels[0]!r} in the rows used.")
         is_measured = dtype == "float" and len(levels) > 20 and any(v % 1 for v in levels)
@@ -159,7 +160,7 @@ class Response(NamedTuple):
         )
 
 
-def refuse_event(event: Any, reason: str) -> None:
+def refuse_event(event: Label, reason: str) -> None:
     if event is not None:
         raise DataError(f"event= chooses between two response values, but {reason}. Leave it out.")
 
@@ -177,7 +178,7 @@ def _observe_numbers(column: Column) -> Seen:
     return Seen(column.dtype, tuple(as_written(distinct)), (), float(low), float(high))
 
 
-def _numbers(part: Factor, rows: Rows, constants: Mapping[str, Any]) -> Floats:
+def _numbers(part: Factor, rows: Rows, constants: Mapping[str, object]) -> Floats:
     name, column = part.expression.name, part.column(rows, constants)
     if rows.n and (column.dtype in CODED or part.expression.wrapper == "C"):
         raise DataError(

@@ -9,7 +9,7 @@ from glmnet_bridge._typing import Array, Floats, Indices, Mask
 from glmnet_bridge.errors import DataError, listed
 from glmnet_bridge.formula.columns import CODED, Column
 from glmnet_bridge.formula.tables import Source
-from glmnet_bridge.linalg.columns import summarise
+from glmnet_bridge.linalg.columns import ColumnSummary, summarise
 
 # Sums of squares of anything within these bounds neither overflow nor vanish.
 _LARGEST, _SMALLEST = 1e100, 1e-100
@@ -25,7 +25,7 @@ class Rows:
         self.n_missing = 0
         self.n_zero_weight = 0
         self.ordinary: set[str] = set()  # columns known to be finite and of a workable size
-        self.computed: dict[Any, Any] = {}  # shared by learning and building
+        self.computed: dict[object, Any] = {}  # shared by learning and building
 
     def column(self, name: str) -> Column:
         return self._used(self.source.columns[name])
@@ -104,7 +104,7 @@ def complete_rows(source: Source, missing: str = "drop") -> Rows:
     return rows
 
 
-def _is_ordinary(summary: Any) -> bool:
+def _is_ordinary(summary: ColumnSummary) -> bool:
     largest = summary.largest
     return not summary.n_infinite and (_SMALLEST <= largest <= _LARGEST or largest == 0)
 

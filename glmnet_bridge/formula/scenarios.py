@@ -1,7 +1,6 @@
 """The rows of a fit as they would be if some raw variables had other values."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -61,7 +60,7 @@ class Scenario:
         bare = all(factor.expression.bare for factor in self.readers(name).values())
         return not bare or self.feeds_offset(name)
 
-    def with_value(self, name: str, value: Any) -> "Scenario":
+    def with_value(self, name: str, value: object) -> "Scenario":
         """Give every row the same value of a variable, as it would be written in the data."""
         variable = self.variable(name)
         if not pd.api.types.is_scalar(value) or pd.isna(value):

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
+from pandas.api.extensions import ExtensionArray
 
-from glmnet_bridge._typing import Array, Floats, Indices
+from glmnet_bridge._typing import Array, Floats, Indices, Label, RowValues, TableLike
 from glmnet_bridge.errors import DataError, FormulaError, listed, suggestion
 from glmnet_bridge.formula.factors import Factor, Variable
 from glmnet_bridge.formula.layout import Layout, Term, assemble
@@ -28,7 +29,9 @@ class NewRows:
     kept: Indices | None
     source: Source  # keeps the arrays that the design reads safe from later edits
 
-    def in_place(self, values: Any, columns: Iterable[Any] | None = None) -> Any:
+    def in_place(
+        self, values: ArrayLike | ExtensionArray, columns: Iterable[Label] | None = None
+    ) -> pd.Series | pd.DataFrame:
         """Return a Series or DataFrame with an entry for each input row, NaN if it was left out."""
         if np.ndim(values) == 1:
             result = pd.Series(values)
@@ -50,7 +53,7 @@ class DesignSpec:
     layout: Layout
     inputs: dict[str, Variable]  # every raw column, the response's and offsets' included
     arguments: dict[str, str | None]  # the row arguments given: a column, or None for an array
-    constants: dict[str, Any]
+    constants: dict[str, object]
 
     @property
     def column_names(self) -> tuple[str, ...]:
@@ -70,12 +73,12 @@ class DesignSpec:
         return self.response.name
 
     @property
-    def classes(self) -> tuple[Any, ...] | None:
+    def classes(self) -> tuple[Label, ...] | None:
         """The response's values by code; for a two-valued binomial, (the other, the event)."""
         return self.response.classes
 
     @property
-    def event(self) -> Any:
+    def event(self) -> Label:
         """The value modelled, or None unless the response is a two-valued binomial."""
         return self.classes[1] if self.classes and self.response.kind == "binomial" else None
 
@@ -84,7 +87,9 @@ class DesignSpec:
         """The raw columns that the terms read."""
         return {name: self.inputs[name] for name in columns_read_by(self.factors.values())}
 
-    def new_rows(self, data: Any, *, offset: Any = None, exposure: Any = None) -> NewRows:
+    def new_rows(
+        self, data: TableLike, *, offset: RowValues = None, exposure: RowValues = None
+    ) -> NewRows:
         """Build the design and offset of rows to predict for."""
         parts = (*self.factors.values(), *self.offsets)
         self.require_row_wise(parts)
@@ -93,7 +98,7 @@ class DesignSpec:
         design = assemble(self.layout, self.factor_values(rows, True), rows, any_size=True)
         return NewRows(design, self.offset_of(rows), rows.source.index, rows.kept, rows.source)
 
-    def design_for(self, data: Any) -> Design:
+    def design_for(self, data: TableLike) -> Design:
         """Build the design alone, for rows without gaps. It reads `data` in place."""
         self.require_row_wise(self.factors.values())
         source = self.read(data, columns_read_by(self.factors.values()), {}, lasting=False)
@@ -135,7 +140,7 @@ class DesignSpec:
         columns = {name: self.inputs[name].conform(each) for name, each in source.columns.items()}
         return Source(columns, source.arguments, source.index, source.guard)
 
-    def row_arguments(self, given: dict[str, Any]) -> dict[str, Any]:
+    def row_arguments(self, given: dict[str, RowValues]) -> dict[str, RowValues]:
         arguments = {}
         for name, value in given.items():
             if name not in self.arguments:
@@ -151,7 +156,11 @@ class DesignSpec:
         return arguments
 
     def read(
-        self, data: Any, names: tuple[str, ...], arguments: dict[str, Any], lasting: bool = True
+        self,
+        data: TableLike,
+        names: tuple[str, ...],
+        arguments: dict[str, RowValues],
+        lasting: bool = True,
     ) -> Source:
         table = Table(data)
         if absent := [name for name in names if name not in table]:

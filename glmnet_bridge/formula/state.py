@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from glmnet_bridge._typing import Functions, Plain
 from glmnet_bridge.errors import DataError, FormulaError, listed
 from glmnet_bridge.formula.captured import LIBRARIES, Attributes, Module, flattened
 from glmnet_bridge.formula.contrasts import Coding, Contrast
@@ -25,7 +26,7 @@ _VERSION = 2
 _DAMAGE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, SyntaxError)
 
 
-def to_state(spec: DesignSpec) -> dict[str, Any]:
+def to_state(spec: DesignSpec) -> dict[str, Plain]:
     modules, data, functions = {}, {}, []
     for name, value in spec.constants.items():
         if isinstance(value, Module) and value.name in LIBRARIES:
@@ -59,24 +60,24 @@ def to_state(spec: DesignSpec) -> dict[str, Any]:
     }
 
 
-def _as_series(value: Any) -> Any:
+def _as_series(value: object) -> object:
     """Save a Polars or PyArrow column as pandas holds it, so that loading needs neither."""
     return pd.Series(as_array(value)) if is_foreign(value) else value
 
 
-def _encoded(value: Any, what: str) -> Any:
+def _encoded(value: object, what: str) -> Plain:
     try:
         return encode_typed(value)
     except TypeError as error:
         raise DataError(f"{what} cannot be saved: {error}. Use numbers, text or dates.") from None
 
 
-def _record(record: Any, what: str, **given: Any) -> dict[str, Any]:
+def _record(record: NamedTuple, what: str, **given: Plain) -> dict[str, Plain]:
     fields = record._asdict().items()
     return {key: given[key] if key in given else _encoded(value, what) for key, value in fields}
 
 
-def _factor_state(factor: Factor) -> dict[str, Any]:
+def _factor_state(factor: Factor) -> dict[str, Plain]:
     name, contrast = factor.expression.name, factor.contrast
     codings = {key: getattr(contrast, key) for key in ("reduced", "full")}
     codings = {key: coding and _record(coding, name) for key, coding in codings.items()}
@@ -85,7 +86,7 @@ def _factor_state(factor: Factor) -> dict[str, Any]:
     return _record(factor, name, expression=expression, contrast=contrast_state)
 
 
-def from_state(state: Any, functions: Mapping[str, Any] | None = None) -> DesignSpec:
+def from_state(state: Plain, functions: Functions | None = None) -> DesignSpec:
     """Rebuild a spec, running no code but allowed formula functions and `functions`."""
     try:
         return _from_state(state, functions or {})
@@ -95,7 +96,7 @@ def from_state(state: Any, functions: Mapping[str, Any] | None = None) -> Design
         raise DataError(f"The saved formula is damaged: {error!r}.") from error
 
 
-def _from_state(state: Any, functions: Mapping[str, Any]) -> DesignSpec:
+def _from_state(state: Plain, functions: Functions) -> DesignSpec:
     if state["version"] not in range(1, _VERSION + 1):
         raise FormulaError("The formula was saved by a newer release. Upgrade glmnet_bridge.")
     read = partial(_read_factor, version=state["version"])
@@ -122,11 +123,11 @@ def _from_state(state: Any, functions: Mapping[str, Any]) -> DesignSpec:
     )
 
 
-def _decoded(record: dict[str, Any], **given: Any) -> dict[str, Any]:
+def _decoded(record: dict[str, Plain], **given: Plain) -> dict[str, Plain]:
     return {key: given[key] if key in given else decode(value) for key, value in record.items()}
 
 
-def _read_factor(record: dict[str, Any], version: int) -> Factor:
+def _read_factor(record: dict[str, Plain], version: int) -> Factor:
     saved = record["contrast"]
     codings = {key: saved[key] and Coding(**_decoded(saved[key])) for key in ("reduced", "full")}
     contrast = Contrast(**_decoded(saved, **codings))
@@ -143,7 +144,7 @@ def _read_factor(record: dict[str, Any], version: int) -> Factor:
 
 
 def _required(
-    factors: Iterable[Factor], modules: dict[str, str], data: Mapping[str, Any], own: list[str]
+    factors: Iterable[Factor], modules: dict[str, str], data: Mapping[str, Plain], own: list[str]
 ) -> set[str]:
     """Check every expression, and return the names that the user must supply."""
     defaults = {"np": "numpy", "pd": "pandas"}
@@ -156,8 +157,8 @@ def _required(
 
 
 def _read_constants(
-    state: Any, factors: Iterable[Factor], functions: Mapping[str, Any]
-) -> dict[str, Any]:
+    state: Plain, factors: Iterable[Factor], functions: Functions
+) -> dict[str, object]:
     modules, data = dict(state["modules"]), dict(state["constants"])
     if not set(modules.values()) <= set(LIBRARIES):
         raise FormulaError(f"A saved model may not import {listed(modules.values())}.")

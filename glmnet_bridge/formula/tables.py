@@ -1,14 +1,13 @@
 """Tables of any library, and the snapshot that a fit keeps of the columns it uses."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import count
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Indices
+from glmnet_bridge._typing import ColumnLike, Indices, RowValues, TableLike
 from glmnet_bridge.errors import DataError, listed, suggestion
 from glmnet_bridge.formula.columns import Column, read_column
 from glmnet_bridge.formula.foreign import as_array, declared_categoricals, from_foreign, is_foreign
@@ -36,17 +35,17 @@ class Source:
             self.index[positions],
         )
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Source, (self.columns, self.arguments, self.index)
 
 
 class Table:
     """A pandas, Polars or PyArrow table or a dict of columns, read by name."""
 
-    def __init__(self, data: Any) -> None:
+    def __init__(self, data: TableLike) -> None:
         self._frame = data if isinstance(data, pd.DataFrame) else None
-        self._added: dict[str, Any] = {}
-        if self._frame is not None:
+        self._added: dict[str, ColumnLike] = {}
+        if isinstance(data, pd.DataFrame):
             labels, self.index = data.columns.tolist(), data.index
             if isinstance(data.columns, pd.MultiIndex):
                 raise DataError("The columns have several levels of names. Flatten them first.")
@@ -54,7 +53,7 @@ class Table:
             if isinstance(data, np.ndarray) and data.dtype.names:
                 data = {name: data[name] for name in data.dtype.names}
             self._mapping = data if isinstance(data, Mapping) else _foreign_columns(data)
-            labels, self.index = list(self._mapping), _index_of(self._mapping)
+            labels, self.index = list(self._mapping), _index_of(self._mapping.values())
         self.names = tuple(map(str, labels))
         self._labels = dict(zip(self.names, labels, strict=True))
         self._read_array = _array_reader(self._frame, self.names)
@@ -66,13 +65,13 @@ class Table:
         """Return the way out if a name that is not a column belongs to the index."""
         return " It is in the index: pass data.reset_index()." * (name in self.index.names)
 
-    def add(self, name: str, values: Any) -> None:
+    def add(self, name: str, values: ColumnLike) -> None:
         """Treat one of the caller's arrays as a column."""
         self._added[name] = values
         self.names += (name,)
 
     def snapshot(
-        self, names: Iterable[str], arguments: Mapping[str, Any], lasting: bool = True
+        self, names: Iterable[str], arguments: Mapping[str, RowValues], lasting: bool = True
     ) -> Source:
         """Read columns and row arguments. Unless `lasting`, later edits may show through."""
         named = [
@@ -103,7 +102,7 @@ class Table:
             raise DataError(f"{argument}={name!r} is not a column of the data.{close}")
         return name
 
-    def _fetch(self, name: str) -> Any:
+    def _fetch(self, name: str) -> ColumnLike:
         if name in self._added:
             return self._aligned(repr(name), self._added[name])
         if len(self._labels) + len(self._added) < len(self.names) and self.names.count(name) > 1:
@@ -114,7 +113,7 @@ class Table:
             return self._frame[self._labels[name]]
         return self._aligned(f"Column {name!r}", self._mapping[self._labels[name]])
 
-    def _aligned(self, what: str, values: Any) -> Any:
+    def _aligned(self, what: str, values: ColumnLike) -> ColumnLike:
         """Match a Series to the rows by its index, and anything else by position."""
         if isinstance(values, pd.Series | pd.DataFrame):
             if values.index.equals(self.index):
@@ -144,7 +143,7 @@ class Table:
 
 def _array_reader(
     frame: pd.DataFrame | None, names: tuple[str, ...]
-) -> Callable[[str], Any] | None:
+) -> Callable[[str], ColumnLike] | None:
     """Return a quick way to the arrays of a short frame, if this version of pandas has one."""
     # The method is private. The public frame[name] makes a Series of each column, which measured
     # 23% more time for a fit of 1,000 rows by 10 columns, and 22% for a path of 200 by 5,000.
@@ -155,7 +154,7 @@ def _array_reader(
     return lambda name: read(frame, positions[name])
 
 
-def _read_columns(held: dict[str, Any], threaded: bool) -> dict[str, Column]:
+def _read_columns(held: dict[str, ColumnLike], threaded: bool) -> dict[str, Column]:
     """Read each column. Text and nullable columns take a pass, so they are worth a thread."""
     read: dict[str, Column] = {}
     if threaded:
@@ -165,9 +164,9 @@ def _read_columns(held: dict[str, Any], threaded: bool) -> dict[str, Column]:
     return {name: read.get(name) or read_column(name, values) for name, values in held.items()}
 
 
-def _index_of(columns: Mapping[Any, Any]) -> pd.Index:
+def _index_of(columns: Collection[ColumnLike]) -> pd.Index:
     """Return the index of the first Series, or else count the rows of the first array."""
-    arrays = [values for values in columns.values() if pd.api.types.is_list_like(values)]
+    arrays = [values for values in columns if pd.api.types.is_list_like(values)]
     for values in arrays:
         if isinstance(values, pd.Series):
             return values.index
@@ -183,7 +182,7 @@ def _refuse_lazy(data: object, what: str) -> None:
         )
 
 
-def _foreign_columns(data: Any) -> dict[str, Any]:
+def _foreign_columns(data: TableLike) -> dict[str, ColumnLike]:
     import narwhals
 
     _refuse_lazy(data, "data")

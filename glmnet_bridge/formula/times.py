@@ -6,15 +6,17 @@ to the same date held in another type. So operands are first given one type, or 
 
 import datetime
 import re
-from collections.abc import Callable, KeysView, ValuesView
+from collections.abc import Callable, Iterable, KeysView, ValuesView
 from decimal import Decimal
 from functools import lru_cache, partial
 from numbers import Real
-from typing import Any
+from types import UnionType
 
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import ExtensionArray
 
+from glmnet_bridge._typing import Array, Mask, Operand
 from glmnet_bridge.errors import FormulaError
 from glmnet_bridge.formula.columns import instants, read_column
 from glmnet_bridge.formula.foreign import as_array, is_foreign
@@ -23,7 +25,7 @@ TIMES = frozenset(["date", "period", "duration"])
 _COLLECTIONS = (list, tuple, set, frozenset, KeysView, ValuesView)
 _ARRAYS = (np.ndarray, pd.Series, pd.Index, pd.api.extensions.ExtensionArray)
 _KINDS_OF_DTYPE = {"M": "date", "m": "duration", "U": "text"} | dict.fromkeys("fiu", "number")
-_KINDS_OF_TYPE: tuple[tuple[Any, str | None], ...] = (
+_KINDS_OF_TYPE: tuple[tuple[type | UnionType, str | None], ...] = (
     (bool | type(pd.NaT), None),
     (datetime.timedelta | np.timedelta64, "duration"),  # which NumPy counts among the integers
     (datetime.date | np.datetime64, "date"),
@@ -40,11 +42,11 @@ class UnknownMeaningError(FormulaError):
 
 
 @lru_cache(maxsize=256)
-def _kind_of_type(held: Any) -> str | None:
+def _kind_of_type(held: type) -> str | None:
     return next((kind for types, kind in _KINDS_OF_TYPE if issubclass(held, types)), None)
 
 
-def kinds_in(value: Any) -> set[str | None]:
+def kinds_in(value: Operand) -> set[str | None]:
     """Say what a value or a container holds: "number", "decimal", "text", or one of `TIMES`."""
     if isinstance(value, _ARRAYS):
         dtype = value.dtype
@@ -64,8 +66,8 @@ def kinds_in(value: Any) -> set[str | None]:
     return kinds_in(as_array(value)) if is_foreign(value) else {_kind_of_type(value.__class__)}
 
 
-def _kinds_among(items: Any) -> set[str | None]:
-    types: set[Any] = set(map(type, items))
+def _kinds_among(items: Iterable[Operand]) -> set[str | None]:
+    types: set[type] = set(map(type, items))
     # A container says nothing by its type, and a float among other things may be a gap.
     unclear = {each for each in types if hasattr(each, "__len__") and not _kind_of_type(each)}
     unclear |= types & {float} if len(types) > 1 else set()
@@ -73,7 +75,7 @@ def _kinds_among(items: Any) -> set[str | None]:
     return set(map(_kind_of_type, types - unclear)).union(*inner)
 
 
-def converted(value: Any, convert: Callable[[Any], Any]) -> Any:
+def converted(value: Operand, convert: Callable[[Operand], Operand]) -> Operand:
     """Convert each single value and typed array in an operand, however it is nested."""
     value = as_array(value)
     if isinstance(value, _COLLECTIONS):
@@ -102,15 +104,17 @@ def converted(value: Any, convert: Callable[[Any], Any]) -> Any:
     return pd.Series(result, value.index) if isinstance(value, pd.Series) else result
 
 
-def _converted_at(distinct: Any, codes: Any, convert: Callable[[Any], Any]) -> Any:
+def _converted_at(
+    distinct: Operand, codes: Array, convert: Callable[[Operand], Operand]
+) -> ExtensionArray:
     return pd.Series(converted(distinct, convert)).array.take(codes, allow_fill=True)
 
 
-def _pieces(operands: Any) -> list[Any]:
+def _pieces(operands: Operand) -> list[Operand]:
     """List the single values and typed arrays in some operands."""
-    pieces: list[Any] = []
+    pieces: list[Operand] = []
 
-    def note(piece: Any) -> Any:
+    def note(piece: Operand) -> Operand:
         pieces.append(piece)
         return piece
 
@@ -118,14 +122,14 @@ def _pieces(operands: Any) -> list[Any]:
     return pieces
 
 
-def _kind(piece: Any) -> str | None:
+def _kind(piece: Operand) -> str | None:
     return next(iter(kinds_in(piece)), None)
 
 
-def in_days(operands: Any, zone: Any = None) -> Any:
+def in_days(operands: Operand, zone: datetime.tzinfo | None = None) -> Operand:
     """Turn durations into days, and dates and periods into days since 1970."""
 
-    def days(piece: Any) -> Any:
+    def days(piece: Operand) -> Operand:
         if _kind(piece) not in TIMES:
             return np.nan if piece is pd.NaT else piece
         piece = _as_date(piece, zone) if _kind(piece) == "date" else piece
@@ -136,7 +140,7 @@ def in_days(operands: Any, zone: Any = None) -> Any:
     return converted(operands, days)
 
 
-def of_one_type(operands: list[Any], matching: bool) -> list[Any]:
+def of_one_type(operands: list[Operand], matching: bool) -> list[Operand]:
     """Give times, and text that spells times, the type and time zone of the first operand.
 
     If they are `matching`, as for ``==``, what could equal nothing is refused.
@@ -149,7 +153,7 @@ def of_one_type(operands: list[Any], matching: bool) -> list[Any]:
     _refuse_mixed_orders([piece for piece in pieces if isinstance(piece, str)])
     read = _reader(operands, times, matching)
 
-    def convert(piece: Any) -> Any:
+    def convert(piece: Operand) -> Operand:
         if isinstance(piece, str):
             return _parsed(piece, read) if matching or re.search(r"\d", piece) else piece
         if _kind(piece) == "duration":
@@ -159,7 +163,9 @@ def of_one_type(operands: list[Any], matching: bool) -> list[Any]:
     return converted(operands, convert)
 
 
-def _reader(operands: list[Any], times: list[Any], matching: bool) -> Callable[[Any], Any]:
+def _reader(
+    operands: list[Operand], times: list[Operand], matching: bool
+) -> Callable[[Operand], Operand]:
     """Choose the type of some times. Periods meet what is not of their calendar as their starts."""
     frequencies = list(
         {each.freqstr: each.freq for each in times if _kind(each) == "period"}.values()
@@ -176,7 +182,7 @@ def _reader(operands: list[Any], times: list[Any], matching: bool) -> Callable[[
     return partial(_as_period, frequency=frequencies[0]) if frequencies else _as_duration
 
 
-def _parsed(text: str, read: Callable[[Any], Any]) -> Any:
+def _parsed(text: str, read: Callable[[Operand], Operand]) -> Operand:
     try:
         return read(text)
     except ValueError as error:
@@ -186,15 +192,15 @@ def _parsed(text: str, read: Callable[[Any], Any]) -> Any:
         ) from error
 
 
-def _as_duration(piece: Any) -> Any:
+def _as_duration(piece: Operand) -> Operand:
     return piece if isinstance(piece, _ARRAYS) else pd.Timedelta(piece)
 
 
-def _as_period(piece: Any, frequency: Any) -> Any:
+def _as_period(piece: Operand, frequency: pd.DateOffset) -> Operand:
     return pd.Period(piece, frequency) if isinstance(piece, str) else piece
 
 
-def _as_date(piece: Any, zone: Any) -> Any:
+def _as_date(piece: Operand, zone: datetime.tzinfo | None) -> Operand:
     if _kind(piece) == "period":
         piece = piece.to_timestamp()
     elif not isinstance(piece, _ARRAYS):
@@ -206,7 +212,7 @@ def _as_date(piece: Any, zone: Any) -> Any:
     return piece.tz_convert(zone)
 
 
-def _common_zone(operands: list[Any], times: list[Any]) -> Any:
+def _common_zone(operands: list[Operand], times: list[Operand]) -> datetime.tzinfo | None:
     """Return the time zone of the dates. Constants without one take it; a column cannot."""
     zones = [getattr(each, "tzinfo", None) or getattr(each, "tz", None) for each in times]
     zone = next(filter(None, zones), None)
@@ -221,7 +227,7 @@ def _common_zone(operands: list[Any], times: list[Any]) -> Any:
     return zone
 
 
-def _require_starts(times: list[Any], frequency: Any) -> None:
+def _require_starts(times: list[Operand], frequency: pd.DateOffset) -> None:
     """A period is read as its start, but a date inside it may be meant to match it too."""
     for piece in times:
         if _kind(piece) == "date":
@@ -244,17 +250,17 @@ def _refuse_mixed_orders(texts: list[str]) -> None:
         )
 
 
-def for_numpy(operands: Any) -> Any:
+def for_numpy(operands: Operand) -> Operand:
     """Give single times NumPy's types: beside an array, it would make objects of pandas' own."""
 
-    def convert(piece: Any) -> Any:
+    def convert(piece: Operand) -> Operand:
         is_single = isinstance(piece, pd.Timestamp | pd.Timedelta)
         return piece.to_numpy() if is_single and getattr(piece, "tz", None) is None else piece
 
     return converted(operands, convert)
 
 
-def among(column: Any, values: Any) -> Any:
+def among(column: Operand, values: Operand) -> Mask:
     """Say which times of a column are among others of their type, whatever the resolutions."""
     ours, theirs = (pd.Index(each) for each in (column, values))
     if theirs.dropna().empty:

@@ -5,29 +5,31 @@ Each one `observe`s a partition of the rows, `merge`s the findings into a plain 
 """
 
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Floats
+from glmnet_bridge._typing import Floats, Operand, Plain
 from glmnet_bridge.errors import DataWarning, warn
 from glmnet_bridge.formula import _patsy
 from glmnet_bridge.formula.columns import CODED, read_column
 from glmnet_bridge.formula.extent import Extent
 from glmnet_bridge.formula.times import TIMES, in_days, kinds_in
 
-State = dict[str, Any]
+State = dict[str, Plain]
+#: What a transform sees in one partition. Only its own `merge` knows the form.
+Finding: TypeAlias = Any
 
 
-def _numbers(x: Any) -> Floats:
+def _numbers(x: Operand) -> Floats:
     column = read_column("its argument", x)
     if column.dtype in CODED:
         raise TypeError("it needs numbers, not labels")
     return column.floats()
 
 
-def _in_days(option: Any) -> Any:
+def _in_days(option: Operand) -> Operand:
     """Read knots and bounds that are times as their column is read."""
     return option if TIMES.isdisjoint(kinds_in(option)) else in_days(option)
 
@@ -35,12 +37,14 @@ def _in_days(option: Any) -> Any:
 class Standardise:
     """``standardize(x, center=True, rescale=True, ddof=0)``, and ``scale``."""
 
-    def observe(self, x: Any, center: bool = True, rescale: bool = True, ddof: int = 0) -> Any:
+    def observe(
+        self, x: Operand, center: bool = True, rescale: bool = True, ddof: int = 0
+    ) -> Finding:
         x = _numbers(x)
         mean = x.mean(axis=0)
         return len(x), mean, ((x - mean) ** 2).sum(axis=0), (center, rescale, ddof)
 
-    def merge(self, findings: list[Any]) -> State:
+    def merge(self, findings: list[Finding]) -> State:
         center, rescale, ddof = findings[0][3]
         total = sum(n for n, *_ in findings)
         mean = sum(n / total * part for n, part, *_ in findings)
@@ -50,14 +54,14 @@ class Standardise:
             raise ValueError("its argument is constant")
         return {"shift": mean if center else 0.0, "scale": spread if rescale else 1.0}
 
-    def apply(self, state: State, x: Any, *_: Any, **__: Any) -> Floats:
+    def apply(self, state: State, x: Operand, *_: object, **__: object) -> Floats:
         return (_numbers(x) - state["shift"]) / state["scale"]
 
 
 class Centre(Standardise):
     """``center(x)``."""
 
-    def observe(self, x: Any) -> Any:  # type: ignore[override]
+    def observe(self, x: Operand) -> Finding:  # type: ignore[override]
         return super().observe(x, rescale=False)
 
 
@@ -67,7 +71,7 @@ class Spline:
     def __init__(self, kind: str, *parameters: str) -> None:
         self._kind, self._parameters = kind, parameters
 
-    def extent(self, x: Any, *positional: Any, **options: Any) -> Extent:
+    def extent(self, x: Operand, *positional: Operand, **options: Operand) -> Extent:
         options |= dict(zip(self._parameters, positional, strict=False))
         if (width := options.get("df")) is None and self._kind == "bs":
             width = np.size(options.get("knots", ())) + options.get("degree", 3)
@@ -75,7 +79,7 @@ class Spline:
             width = np.unique(options.get("knots", ())).size
         return Extent(np.size(x), int(width), squared=True)
 
-    def observe(self, x: Any, *positional: Any, **options: Any) -> Any:
+    def observe(self, x: Operand, *positional: Operand, **options: Operand) -> Finding:
         x = _numbers(x)
         if not np.isfinite(x).all():
             raise ValueError("its argument is not finite in every row")
@@ -86,7 +90,7 @@ class Spline:
         needs_all = options.get("knots") is None or isinstance(options.get("constraints"), str)
         return (x if needs_all else np.array([x.min(), x.max()])), options
 
-    def merge(self, findings: list[Any]) -> State:
+    def merge(self, findings: list[Finding]) -> State:
         options = {key: _in_days(value) for key, value in findings[0][1].items()}
         state = _patsy.learn_spline(self._kind, np.concatenate([x for x, _ in findings]), options)
         if state["knots"][0] == state["knots"][-1]:
@@ -95,7 +99,7 @@ class Spline:
             state["knots"] = _without_knots_on_bounds(state["knots"], state["degree"])
         return state | {"first": 0 if options.get("include_intercept") else 1}
 
-    def apply(self, state: State, x: Any, *_: Any, **__: Any) -> Floats:
+    def apply(self, state: State, x: Operand, *_: object, **__: object) -> Floats:
         from scipy.interpolate import BSpline
 
         x, knots = _numbers(x), state["knots"]
@@ -125,35 +129,35 @@ def _without_knots_on_bounds(knots: Floats, degree: int) -> Floats:
 class Tensor:
     """``te(basis, ..., constraints=None)``."""
 
-    def extent(self, *bases: Any, constraints: Any = None) -> Extent:
+    def extent(self, *bases: Operand, constraints: Operand = None) -> Extent:
         width = math.prod(math.prod(np.shape(basis)[1:]) for basis in bases)
         return Extent(len(bases[0]), width, squared=constraints is not None)
 
-    def observe(self, *bases: Any, constraints: Any = None) -> Any:
+    def observe(self, *bases: Operand, constraints: Operand = None) -> Finding:
         if not (isinstance(constraints, str) and constraints == "center"):
             return 0, constraints
         return len(bases[0]), _patsy.tensor_product(self._matrices(bases)).sum(axis=0)
 
-    def merge(self, findings: list[Any]) -> State:
+    def merge(self, findings: list[Finding]) -> State:
         total, given = sum(n for n, _ in findings), findings[0][1]
         if total:
             given = sum(sums for _, sums in findings) / total
         return {"constraints": None if given is None else np.atleast_2d(given).astype(float)}
 
-    def apply(self, state: State, *bases: Any, **_: Any) -> Floats:
+    def apply(self, state: State, *bases: Operand, **_: object) -> Floats:
         return _patsy.tensor_basis(self._matrices(bases), state["constraints"])
 
-    def _matrices(self, bases: tuple[Any, ...]) -> list[Floats]:
+    def _matrices(self, bases: tuple[Operand, ...]) -> list[Floats]:
         return [_numbers(basis).reshape(len(basis), -1) for basis in bases]
 
 
 class Statistic:
     """A summary such as ``x.mean()``, held at its value on the training rows."""
 
-    def observe(self, value: Any) -> Any:
+    def observe(self, value: Operand) -> Finding:
         return value
 
-    def merge(self, findings: list[Any]) -> State:
+    def merge(self, findings: list[Finding]) -> State:
         if len(findings) > 1:
             raise ValueError(
                 "a statistic cannot be merged over partitions: use center() or scale()"
@@ -161,7 +165,7 @@ class Statistic:
         value = findings[0]
         return {"value": value.copy() if isinstance(value, pd.Series) else value}
 
-    def apply(self, state: State) -> Any:
+    def apply(self, state: State) -> Operand:
         return state["value"]
 
 
@@ -171,24 +175,25 @@ class Custom:
     def __init__(self, function: object) -> None:
         self._class = _patsy.transform_class(function)
 
-    def observe(self, *arguments: Any, **options: Any) -> Any:
+    def observe(self, *arguments: Operand, **options: Operand) -> Finding:
         return arguments, options
 
-    def merge(self, findings: list[Any]) -> State:
+    def merge(self, findings: list[Finding]) -> State:
         transform = self._class()
         for arguments, options in findings:
             transform.memorize_chunk(*arguments, **options)
         transform.memorize_finish()
         return dict(vars(transform))
 
-    def apply(self, state: State, *arguments: Any, **options: Any) -> Any:
+    def apply(self, state: State, *arguments: Operand, **options: Operand) -> Operand:
         transform = self._class()
         vars(transform).update(state)
         return transform.transform(*arguments, **options)
 
 
+Transform = Standardise | Spline | Tensor | Statistic | Custom
 _BOUNDS = ("lower_bound", "upper_bound")
-TRANSFORMS: dict[str, Any] = {
+TRANSFORMS: dict[str, Transform] = {
     "center": Centre(),
     "standardize": Standardise(),
     "scale": Standardise(),

@@ -5,13 +5,12 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, DTypeLike
 
-from glmnet_bridge._typing import Array
+from glmnet_bridge._typing import Array, Plain, Seed
 from glmnet_bridge.errors import check_choice
 from glmnet_bridge.linalg.threads import for_each, row_chunks
 from glmnet_bridge.nn import layers
@@ -119,7 +118,7 @@ class Graph:
                 start = stop
         return views
 
-    def initial_params(self, seed: Any = 0, dtype: DTypeLike = np.float64) -> Array:
+    def initial_params(self, seed: Seed = 0, dtype: DTypeLike = np.float64) -> Array:
         """Draw weights of variance 1 / inputs. Biases and shifts start at 0, and scales at 1."""
         rng = np.random.default_rng(seed)
         params = np.zeros(self.n_params, dtype)
@@ -181,7 +180,7 @@ class Graph:
             state = np.asarray(state)[[i for key in part._state_positions() for i in held[key]]]
         return part.predict(self._checked_params(params)[own], x, state)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Plain]:
         """Describe the graph in JSON values."""
         first = self._steps[0]
         entries = [{"name": first.name, "kind": "Input", "shape": list(first.shape)}]
@@ -195,7 +194,7 @@ class Graph:
         return {"layers": entries}
 
     @classmethod
-    def from_dict(cls, description: Mapping[str, Any]) -> "Graph":
+    def from_dict(cls, description: Mapping[str, Plain]) -> "Graph":
         """Rebuild a graph from what `to_dict` returned."""
         try:
             *_, output = _rebuild(description["layers"]).values()
@@ -209,7 +208,7 @@ class Graph:
     def __hash__(self) -> int:
         return hash(tuple(step[:-1] for step in self._steps))
 
-    def __reduce__(self) -> tuple[Callable[..., "Graph"], tuple[dict[str, Any]]]:
+    def __reduce__(self) -> tuple[Callable[..., "Graph"], tuple[dict[str, Plain]]]:
         return Graph.from_dict, (self.to_dict(),)
 
     def __repr__(self) -> str:
@@ -287,7 +286,7 @@ def _lay_out(nodes: list[Node]) -> tuple[Step, ...]:
     return tuple(steps.values())
 
 
-def _rebuild(entries: Sequence[Mapping[str, Any]]) -> dict[str, Node]:
+def _rebuild(entries: Sequence[Mapping[str, Plain]]) -> dict[str, Node]:
     nodes: dict[str, Node] = {}
     for entry in entries:
         settings = dict(entry)

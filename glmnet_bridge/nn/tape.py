@@ -1,10 +1,9 @@
 """One chunk of rows run forwards, with what backpropagation needs kept."""
 
 import math
-from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from glmnet_bridge._core import native
 from glmnet_bridge._typing import Array
@@ -74,7 +73,9 @@ class Tape:
         return cotangent_features(cotangent, self.output)
 
 
-def new_tape(program: Program, n_rows: int, dtype: Any, staged: bool = False) -> native.Tape64:
+def new_tape(
+    program: Program, n_rows: int, dtype: DTypeLike, staged: bool = False
+) -> native.Tape64:
     """Allocate the core's working memory for a chunk of rows."""
     kind = native.Tape32 if dtype == np.float32 else native.Tape64
     return kind(program.native, n_rows, staged)
@@ -90,7 +91,7 @@ def cotangent_features(cotangent: ArrayLike, output: Array) -> Array:
     return to_features(cotangent, output.dtype)
 
 
-def to_features(rows: Array, dtype: Any) -> Array:
+def to_features(rows: Array, dtype: DTypeLike) -> Array:
     """Lay rows out as the core numbers their features. Tables of the right type are not copied."""
     if rows.ndim == 4:
         by_channel = np.ascontiguousarray(rows.transpose(0, 3, 1, 2), dtype)

@@ -1,12 +1,12 @@
 """A classifier's regions in the plane of two variables."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Floats
+from glmnet_bridge._typing import Floats, Label, TableLike
 from glmnet_bridge.classic import Circuit, McCullochPittsResults
 from glmnet_bridge.classic.results import ClassifierResults, ThresholdResults
 from glmnet_bridge.errors import DataError, check_choice, check_count, listed
@@ -18,6 +18,7 @@ from glmnet_bridge.plots.thinning import dots, some_rows
 from glmnet_bridge.results.model import ModelResults
 
 _MOST_RESOLUTION = 2000
+_Classifier = ModelResults | ClassifierResults | Circuit
 
 
 class _Scene(NamedTuple):
@@ -25,19 +26,19 @@ class _Scene(NamedTuple):
 
     points: pd.DataFrame
     codes: Floats
-    classes: list[Any]
+    classes: list[Label]
     offset: float | None = None
 
 
 def decision_boundary(
-    fit: Any,
+    fit: _Classifier,
     x: str | None = None,
     y: str | None = None,
     *,
-    at: Mapping[str, Any] | None = None,
-    data: Any = None,
+    at: Mapping[str, Label] | None = None,
+    data: TableLike | None = None,
     resolution: int = 200,
-    ax: Axes = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """Shade the class that a model gives each point of a plane, and draw the rows on top.
 
@@ -63,7 +64,7 @@ def decision_boundary(
     >>> gb.plots.decision_boundary(nand).get_xlabel()
     'a'
     """
-    canvas.require(fit, ModelResults | ClassifierResults | Circuit, "a classifier")
+    canvas.require(fit, _Classifier, "a classifier")
     specs = [unit._spec for unit in (fit.units if isinstance(fit, Circuit) else [fit])]
     if specs[-1].response.kind == "numeric":
         raise ValueError("Only a model of classes has a decision boundary. Try effect_curve().")
@@ -105,10 +106,11 @@ def _plane(variables: dict[str, Variable], x: str | None, y: str | None) -> tupl
     return x, y
 
 
-def _scene(fit: Any, data: Any) -> _Scene:
+def _scene(fit: _Classifier, data: TableLike | None) -> _Scene:
     if isinstance(fit, Circuit) or (data is None and not fit._counts.n_rows):
         if data is not None:
             raise ValueError("A circuit is drawn over its truth table. Leave out data=.")
+        assert isinstance(fit, Circuit | ThresholdResults)  # the others always have rows
         table = fit.truth_table()
         return _Scene(table, table.iloc[:, -1].to_numpy(np.float64), [0, 1])
     frame = fit._rows().frame if data is None else other_rows(fit._spec, data)
@@ -118,14 +120,16 @@ def _scene(fit: Any, data: Any) -> _Scene:
     return _Scene(frame.variables, codes.astype(np.float64), classes, offset)
 
 
-def _held_values(points: pd.DataFrame, others: dict[str, Variable], at: Any) -> dict[str, Any]:
+def _held_values(
+    points: pd.DataFrame, others: dict[str, Variable], at: Mapping[str, Label] | None
+) -> dict[str, Label]:
     at = {} if at is None else at
     if not isinstance(at, Mapping) or any(map(pd.api.types.is_list_like, at.values())):
         raise TypeError(f"at must give variables one value each, as in {{'age': 40}}; got {at!r}.")
     if unused := [name for name in at if name not in others]:
         raise ValueError(f"at= names {listed(unused)}, but the others are: {listed(others)}.")
 
-    def typical(name: str) -> Any:
+    def typical(name: str) -> Label:
         if others[name].kind == "categorical":
             return points[name].value_counts().index[0]
         return points[name].quantile(0.5, interpolation="lower")
@@ -144,13 +148,13 @@ def _side(values: pd.Series, specs: list[DesignSpec], resolution: int) -> Floats
     return np.linspace(low - margin, high + margin, resolution)
 
 
-def _is_switch(fit: Any, name: str) -> bool:
+def _is_switch(fit: _Classifier, name: str) -> bool:
     """Say whether a circuit refuses any value of an input but 0 and 1."""
     units = [unit for unit in getattr(fit, "units", ()) if isinstance(unit, McCullochPittsResults)]
     return any(name in unit._spec.terms for unit in units)
 
 
-def _scores(fit: Any, grid: pd.DataFrame, offset: float | None) -> Floats:
+def _scores(fit: _Classifier, grid: pd.DataFrame, offset: float | None) -> Floats:
     """Return a column for each class, of which the greatest wins."""
     if isinstance(fit, Circuit):
         lead = fit.predict(grid).iloc[:, -1].to_numpy() - 0.5

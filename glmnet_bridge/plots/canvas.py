@@ -1,19 +1,32 @@
 """Axes, colours and text, as every plot uses them."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from types import UnionType
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
-Axes: TypeAlias = Any  # matplotlib is an extra
+from glmnet_bridge._typing import Array, Label
+
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+else:  # matplotlib is an extra
+    Artist = Axes = object
+
+Fit = TypeVar("Fit")
+#: One fit, or several by name. A mapping's keys are invariant, so they are left open.
+Fits: TypeAlias = Fit | Mapping[Any, Fit]
+Panels: TypeAlias = Axes | Sequence[Axes] | Array | None
+Style: TypeAlias = dict[str, object]
 
 # Okabe and Ito's colours, which stay distinct under colour blindness, less their pale yellow.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 BLUE, RED = COLOURS[:2]
 GREY = "#777777"
-GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.9, "linestyle": ":", "zorder": 1}
+GUIDE: Style = {"color": GREY, "linewidth": 0.9, "linestyle": ":", "zorder": 1}
 #: Keeps a user's dollar signs from opening a formula.
-LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+LITERAL: Style = {"parse_math": False, "usetex": False}
 
 _DASHES = ("-", "--", "-.", ":")
 _MARKERS = "os^Dv<>PX*h"
@@ -29,17 +42,19 @@ def marker(number: int) -> str:
     return _MARKERS[number % len(_MARKERS)]
 
 
-def stroke(number: int) -> dict[str, Any]:
+def stroke(number: int) -> Style:
     """Return a line's style, which differs from its neighbours' in print as well as in colour."""
     return {"color": colour(number), "linestyle": _DASHES[number % len(_DASHES)]}
 
 
-def one_axes(ax: Axes, size: tuple[float, float] = (6.0, 4.2)) -> Axes:
+def one_axes(ax: Axes | None, size: tuple[float, float] = (6.0, 4.2)) -> Axes:
     """Return the user's axes, or those of a new figure."""
     return panels(ax, 1, size=size)[0]
 
 
-def panels(ax: Any, count: int, columns: int = 2, size: tuple[float, float] = (4.4, 3.4)) -> Any:
+def panels(
+    ax: Panels, count: int, columns: int = 2, size: tuple[float, float] = (4.4, 3.4)
+) -> Array:
     """Return a flat array of `count` axes: the user's, or a new figure's, each of `size` inches."""
     try:
         from matplotlib import axes
@@ -77,7 +92,7 @@ def label(ax: Axes, x: str, y: str, title: str = "") -> Axes:
 
 
 def legend(
-    ax: Axes, entries: Iterable[tuple[Any, object]], outside: bool = False, **place: Any
+    ax: Axes, entries: Iterable[tuple[Artist, object]], outside: bool = False, **place: object
 ) -> None:
     """Name artists. The names are set afterwards, or those with a leading underscore would go."""
     entries = list(entries)
@@ -94,13 +109,13 @@ def legend(
         text.set(text=short(name, 60), **LITERAL)
 
 
-def require(fit: Any, kind: Any, wanted: str) -> None:
+def require(fit: object, kind: type | UnionType, wanted: str) -> None:
     """Refuse what a plot cannot draw."""
     if not isinstance(fit, kind):
         raise TypeError(f"This plot needs {wanted}; got {type(fit).__name__}.")
 
 
-def named(fits: Any, kind: Any, wanted: str) -> dict[Any, Any]:
+def named(fits: Fits[Fit], kind: type | UnionType, wanted: str) -> dict[Label, Fit]:
     """Read one fit, which has the name None, or a dict of them."""
     fits = dict(fits) if isinstance(fits, Mapping) else {None: fits}
     if not fits:

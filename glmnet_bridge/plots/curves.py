@@ -1,12 +1,11 @@
 """The average prediction as one variable moves."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
+from glmnet_bridge._typing import TableLike
 from glmnet_bridge.formula import ModelFrame
+from glmnet_bridge.inference.effects import Settings, Values
 from glmnet_bridge.models.iterated import IteratedGLMResults, IteratedMultinomialResults
 from glmnet_bridge.models.iterated.report import NetworkResults
 from glmnet_bridge.plots import canvas
@@ -18,15 +17,15 @@ _MOST_NETWORK_ROWS = 50_000  # each point of a band runs them all forwards and b
 
 
 def effect_curve(
-    fits: Any,
+    fits: canvas.Fits[ModelResults],
     variable: str,
-    values: Any = None,
+    values: Values = None,
     *,
     points: int = 50,
-    at: Mapping[str, Any] | None = None,
+    at: Settings = None,
     alpha: float = 0.05,
-    data: Any = None,
-    ax: Axes = None,
+    data: TableLike | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """Draw the average prediction as one variable moves, with a pointwise band.
 
@@ -133,7 +132,7 @@ def _name_levels(ax: Axes, levels: pd.Index) -> None:
     ax.set_xlim(-0.5, len(levels) - 0.5)
 
 
-def _mean_name(fit: Any) -> str:
+def _mean_name(fit: ModelResults) -> str:
     response, kind = canvas.short(fit._spec.response_name), fit._spec.response.kind
     if fit.event is not None:
         return f"Probability that {response} = {fit.event}"

@@ -2,17 +2,16 @@
 
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from glmnet_bridge._typing import Floats
+from glmnet_bridge._typing import Array, Floats, TableLike
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.inference.quantile import quantile_residuals
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.models.glm import GLMResults
 from glmnet_bridge.plots import canvas
-from glmnet_bridge.plots.canvas import BLUE, GUIDE, LITERAL, RED, Axes
+from glmnet_bridge.plots.canvas import BLUE, GUIDE, LITERAL, RED, Axes, Panels
 from glmnet_bridge.plots.thinning import MOST_POINTS, binned_means, dots, some_rows
 from glmnet_bridge.results.model import ModelResults
 
@@ -20,7 +19,9 @@ _MOST_COPIES = 1_000_000
 _NAMED_ROWS = 3
 
 
-def residuals(fit: Any, *, data: Any = None, seed: int = 0, ax: Any = None) -> Any:
+def residuals(
+    fit: ModelResults, *, data: TableLike | None = None, seed: int = 0, ax: Panels = None
+) -> Array:
     """Draw residuals against the linear predictor, their normal Q-Q plot, and their spread.
 
     A GLM has a fourth panel, of leverage, which names the rows of greatest Cook's distance. A model
@@ -71,7 +72,7 @@ def residuals(fit: Any, *, data: Any = None, seed: int = 0, ax: Any = None) -> A
     _with_trend(axes[2], eta, abs(pearson), (centres, np.sqrt(squares)), "root mean square")
     axes[2].axhline(1, **GUIDE)
     canvas.label(axes[2], "Linear predictor", "|Scaled Pearson residual|", "Spread")
-    if is_glm:
+    if isinstance(fit, GLMResults):
         _leverage(axes[3], fit)
     return axes
 

@@ -1,17 +1,14 @@
 """A model drawn as its graph."""
 
-from typing import Any
-
 import numpy as np
 
-from glmnet_bridge.classic import Circuit
-from glmnet_bridge.classic.results import ClassifierResults
+from glmnet_bridge._typing import Floats
 from glmnet_bridge.models.images import ImageResults
 from glmnet_bridge.nn import Graph
+from glmnet_bridge.nn.layers import Layer
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import BLUE, GREY, LITERAL, RED, Axes
-from glmnet_bridge.plots.wiring import Unit, Wiring, wiring_of
-from glmnet_bridge.results.model import ModelResults
+from glmnet_bridge.plots.wiring import Unit, Wired, Wiring, wiring_of
 
 _MOST_UNITS = 12
 _MOST_LABELLED_EDGES = 14
@@ -19,7 +16,7 @@ _KINDS = {"positive": (BLUE, "-"), "negative": (RED, "--"), "zero or no estimate
 _BACKING = {"facecolor": "white", "edgecolor": "none", "pad": 1}
 
 
-def graph(model: Any, *, ax: Axes = None) -> Axes:
+def graph(model: Wired | ImageResults | Graph, *, ax: Axes | None = None) -> Axes:
     """Draw a model as units and the weights between them, or a convolutional network as layers.
 
     A GLM is one unit, and a network is several columns of them. Edges show each weight's sign, and
@@ -41,7 +38,7 @@ def graph(model: Any, *, ax: Axes = None) -> Axes:
     if isinstance(model, Graph | ImageResults):
         return _layers(ax, model if isinstance(model, Graph) else model.graph)
     wanted = "results, path.at(lam), a Circuit or an nn.Graph"
-    canvas.require(model, ModelResults | ClassifierResults | Circuit, wanted)
+    canvas.require(model, Wired, wanted)
     wiring = wiring_of(model)
     tallest = min(max(len(column.names) for column in wiring.columns), _MOST_UNITS)
     size = min(4.5 + 1.2 * len(wiring.columns), 16), max(3.4, 1.2 + 0.42 * tallest)
@@ -104,7 +101,7 @@ def _edges(ax: Axes, wiring: Wiring, places: dict[Unit, tuple[float, float]]) ->
     canvas.legend(ax, entries, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
 
 
-def _curve(start: Any, end: Any, along: Any) -> Any:
+def _curve(start: Floats, end: Floats, along: Floats) -> Floats:
     """Join two units. An edge that skips a column bows out, so as to pass around it."""
     line = start + along * (end - start)
     if end[0] - start[0] == 1:
@@ -113,7 +110,7 @@ def _curve(start: Any, end: Any, along: Any) -> Any:
     return (1 - along) ** 2 * start + 2 * along * (1 - along) * control + along**2 * end
 
 
-def _operation(layer: Any) -> str:
+def _operation(layer: Layer | None) -> str:
     """Name a layer briefly. Its width shows in the shape beside it."""
     if layer is None:
         return "Input"

@@ -1,21 +1,21 @@
 """What a convolutional network looks for, and what it finds."""
 
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from glmnet_bridge._typing import Array
 from glmnet_bridge.models.images import ImageResults
 from glmnet_bridge.plots import canvas
-from glmnet_bridge.plots.canvas import Axes
+from glmnet_bridge.plots.canvas import Axes, Panels
 
 _WANTED = "what gb.fit_images returns"
 _MOST_TICKS = 16
 _LEAST_SIDE = 12  # smaller tiles are enlarged, or the line between them would look like a value
 
 
-def filters(result: ImageResults, layer: str | None = None, *, ax: Axes = None) -> Axes:
+def filters(result: ImageResults, layer: str | None = None, *, ax: Axes | None = None) -> Axes:
     """Draw a convolution's weights as tiles: for several channels, a column for each filter.
 
     Parameters
@@ -46,8 +46,8 @@ def filters(result: ImageResults, layer: str | None = None, *, ax: Axes = None) 
 
 
 def feature_maps(
-    result: ImageResults, image: Any, layer: str | None = None, *, ax: Any = None
-) -> Any:
+    result: ImageResults, image: ArrayLike, layer: str | None = None, *, ax: Panels = None
+) -> Array:
     """Draw one image, and beside it a layer's response in each channel.
 
     Parameters

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from glmnet_bridge._typing import Floats, Label, TableLike
 from glmnet_bridge.comparison.results import Comparison
 from glmnet_bridge.errors import check_choice, check_count, check_flag
 from glmnet_bridge.inference.wald import warn_unless_ratios
@@ -13,7 +14,7 @@ from glmnet_bridge.models.glm import GLMResults
 from glmnet_bridge.models.glm.linear import LinearResults
 from glmnet_bridge.models.iterated.report import NetworkResults
 from glmnet_bridge.plots import canvas
-from glmnet_bridge.plots.canvas import GREY, GUIDE, LITERAL, Axes
+from glmnet_bridge.plots.canvas import GREY, GUIDE, LITERAL, Artist, Axes
 from glmnet_bridge.plots.ratios import basis_columns, ratio_name
 from glmnet_bridge.results.model import ModelResults
 
@@ -23,14 +24,14 @@ _WANTED = "a GLM, a multinomial, a network or path.at(lam)"
 
 
 def forest(
-    fits: Any,
+    fits: canvas.Fits[ModelResults],
     terms: str | Sequence[str] | None = None,
     *,
     exponentiate: bool | None = None,
     alpha: float = 0.05,
     method: str = "wald",
     top: int = 40,
-    ax: Axes = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """Draw coefficients with their intervals: as odds or rate ratios, where the link gives those.
 
@@ -89,13 +90,13 @@ def forest(
 
 
 def effects(
-    fits: Any,
+    fits: canvas.Fits[ModelResults],
     variables: str | Sequence[str] | None = None,
     *,
     alpha: float = 0.05,
     top: int = 40,
-    data: Any = None,
-    ax: Axes = None,
+    data: TableLike | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """Draw average marginal effects with their intervals, for GLMs and networks alike.
 
@@ -122,7 +123,7 @@ def effects(
     return _draw(ax, tables, ("Average marginal effect", "Variable"), alpha, top, False)
 
 
-def comparison(result: Comparison, *, ax: Axes = None) -> Axes:
+def comparison(result: Comparison, *, ax: Axes | None = None) -> Axes:
     """Draw each model's held-out deviance less the baseline's, with its interval and its folds.
 
     Parameters
@@ -170,7 +171,9 @@ def _shade_bases(ax: Axes, names: pd.Index, bases: Collection[str]) -> None:
         ax.set_title(f"{ax.get_title()}\n{note}".strip(), fontsize="medium")
 
 
-def _chosen_columns(fits: dict[Any, Any], terms: Any) -> dict[Any, list[str]]:
+def _chosen_columns(
+    fits: dict[Label, ModelResults], terms: str | Sequence[str] | None
+) -> dict[Label, list[str]]:
     """List each fit's coefficients under the terms asked for, which some fit must have."""
     if terms is None:
         specs = {name: fit._spec for name, fit in fits.items()}
@@ -214,7 +217,7 @@ def _flat(table: pd.DataFrame) -> pd.DataFrame:
 
 def _draw(
     ax: Axes,
-    tables: dict[Any, pd.DataFrame],
+    tables: dict[Label, pd.DataFrame],
     labels: tuple[str, str],
     alpha: float,
     top: int,
@@ -256,7 +259,7 @@ def _strongest(table: pd.DataFrame, top: int) -> pd.Index:
     return strength.index[strength.index.isin(strength.nlargest(top).index)]
 
 
-def _series(ax: Axes, table: pd.DataFrame, heights: Any, number: int, as_ratios: bool) -> Any:
+def _series(ax: Axes, table: pd.DataFrame, heights: Floats, number: int, as_ratios: bool) -> Artist:
     values, colour = table[_COLUMNS].to_numpy(np.float64), canvas.colour(number)
     beyond = abs(values) > (_LARGEST_LOG if as_ratios else np.finfo(float).max)
     shown = np.where(beyond, np.nan, values)
@@ -290,7 +293,7 @@ def _ratio_axis(ax: Axes) -> None:
     from matplotlib import ticker
 
     class Ratios(ticker.Locator):
-        def __call__(self) -> Any:
+        def __call__(self) -> Floats:
             low, high = sorted(self.axis.get_view_interval())
             if high / low < 5:
                 return ticker.MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(low, high)

@@ -1,20 +1,21 @@
 """An elastic-net path, and its cross-validation."""
 
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 
+from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.errors import check_count
 from glmnet_bridge.models.path import PathResults
 from glmnet_bridge.plots import canvas
-from glmnet_bridge.plots.canvas import BLUE, GREY, GUIDE, Axes
+from glmnet_bridge.plots.canvas import BLUE, GREY, GUIDE, Artist, Axes, Panels
 
 _MOST_PANELS = 24
 _WANTED = "what gb.fit_path returns"
 
 
-def path(result: PathResults, *, top: int = 7, ax: Any = None) -> Any:
+def path(result: PathResults, *, top: int = 7, ax: Panels = None) -> Axes | Array:
     """Draw each coefficient against lambda, with the number that are not zero along the top.
 
     Parameters
@@ -61,7 +62,7 @@ def path(result: PathResults, *, top: int = 7, ax: Any = None) -> Any:
     return axes[0] if result.family is not None else axes
 
 
-def cross_validation(result: PathResults, *, ax: Axes = None) -> Axes:
+def cross_validation(result: PathResults, *, ax: Axes | None = None) -> Axes:
     """Draw the held-out deviance against lambda, with one standard error either side.
 
     Parameters
@@ -89,7 +90,9 @@ def cross_validation(result: PathResults, *, ax: Axes = None) -> Axes:
     return canvas.label(ax, "Lambda", "Held-out deviance per row")
 
 
-def _coefficients(ax: Axes, lambdas: Any, slopes: Any, order: Any, top: int) -> list[Any]:
+def _coefficients(
+    ax: Axes, lambdas: Floats, slopes: Floats, order: Indices, top: int
+) -> list[Artist]:
     from matplotlib.collections import LineCollection
 
     dot = {"marker": "o"} if len(lambdas) == 1 else {}
@@ -119,7 +122,7 @@ def _lambda_axis(ax: Axes, result: PathResults) -> None:
     counts.set_xlabel("Coefficients that are not zero")
 
 
-def _choices(axes: Any, result: PathResults) -> list[tuple[Any, str]]:
+def _choices(axes: Iterable[Axes], result: PathResults) -> list[tuple[Artist, str]]:
     if result.n_folds is None:
         return []
     entries = []

@@ -1,11 +1,12 @@
 """Predictions against outcomes: calibration and the ROC curve."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from types import UnionType
+from typing import NamedTuple
 
 import numpy as np
 
-from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge._typing import Floats, Indices, Label, TableLike
 from glmnet_bridge.classic.results import ClassifierResults
 from glmnet_bridge.classic.sigmoid import SigmoidNeuronResults
 from glmnet_bridge.comparison.measures import auc
@@ -19,6 +20,7 @@ from glmnet_bridge.plots.thinning import binned_means
 from glmnet_bridge.results.model import ModelResults
 
 _ROC_STEPS = 2000
+_Predictive = ModelResults | ClassifierResults
 
 
 class _Scored(NamedTuple):
@@ -38,7 +40,13 @@ class _Scored(NamedTuple):
         return self.offset is not None and self.link == Link("log")
 
 
-def calibration(fits: Any, *, data: Any = None, bins: int = 10, ax: Axes = None) -> Axes:
+def calibration(
+    fits: canvas.Fits[_Predictive] | Comparison,
+    *,
+    data: TableLike | None = None,
+    bins: int = 10,
+    ax: Axes | None = None,
+) -> Axes:
     """Draw the observed mean against the predicted, in bins of about equal weight.
 
     Rows are binned by their predictions without any offset or exposure, which would pass for
@@ -77,7 +85,12 @@ def calibration(fits: Any, *, data: Any = None, bins: int = 10, ax: Axes = None)
     return canvas.label(ax, f"Predicted {words[0]}", f"Observed {words[1]}", title)
 
 
-def roc(fits: Any, *, data: Any = None, ax: Axes = None) -> Axes:
+def roc(
+    fits: canvas.Fits[_Predictive] | Comparison,
+    *,
+    data: TableLike | None = None,
+    ax: Axes | None = None,
+) -> Axes:
     """Draw the ROC curve, with the area under it in the legend.
 
     Parameters
@@ -97,7 +110,7 @@ def roc(fits: Any, *, data: Any = None, ax: Axes = None) -> Axes:
     >>> gb.plots.roc(fit).get_legend().get_texts()[0].get_text()
     'AUC 0.750'
     """
-    series = _read(fits, data, ModelResults | ClassifierResults, "a classifier", ranks=True)
+    series = _read(fits, data, _Predictive, "a classifier", ranks=True)
     if not all(each.is_chance for each in series):
         raise ValueError("An ROC curve needs a binomial or multinomial model. Try calibration().")
     curves = list(map(_roc_points, series))
@@ -142,22 +155,30 @@ def _roc_points(scored: _Scored) -> tuple[Floats, Floats]:
     return false[kept], true[kept]
 
 
-def _rows_name(fits: Any, data: Any) -> str:
+def _rows_name(fits: canvas.Fits[_Predictive] | Comparison, data: TableLike | None) -> str:
     if isinstance(fits, Comparison):
         return "held-out rows"
     return "the training rows" if data is None else "the rows given"
 
 
-def _read(fits: Any, data: Any, kind: Any, wanted: str, ranks: bool = False) -> list[_Scored]:
+def _read(
+    fits: canvas.Fits[_Predictive] | Comparison,
+    data: TableLike | None,
+    kind: type | UnionType,
+    wanted: str,
+    ranks: bool = False,
+) -> list[_Scored]:
     if isinstance(fits, Comparison):
         if data is not None:
             raise ValueError("A comparison has its own held-out rows. Leave out data=.")
         return list(_held_out(fits))
-    pairs = canvas.named(fits, kind, wanted).items()
-    return [each for name, fit in pairs for each in _predicted(name, fit, data, ranks)]
+    named: dict[Label, _Predictive] = canvas.named(fits, kind, wanted)
+    return [each for name, fit in named.items() for each in _predicted(name, fit, data, ranks)]
 
 
-def _predicted(name: Any, fit: Any, data: Any, ranks: bool) -> Iterator[_Scored]:
+def _predicted(
+    name: Label, fit: _Predictive, data: TableLike | None, ranks: bool
+) -> Iterator[_Scored]:
     frame = fit._rows().frame if data is None else other_rows(fit._spec, data)
     if isinstance(fit, ClassifierResults):
         linear = fit._linear(frame.design)
@@ -170,7 +191,7 @@ def _predicted(name: Any, fit: Any, data: Any, ranks: bool) -> Iterator[_Scored]
         link = fit.family.link if isinstance(fit, ModelResults) else None
         yield _Scored(canvas.joined(name), frame.y, values, *shared, is_chance, frame.offset, link)
         return
-    for code, each in enumerate(fit.classes):
+    for code, each in enumerate(fit.classes):  # type: ignore[union-attr]
         y = (frame.y == code).astype(np.float64)
         yield _Scored(canvas.joined(name, each), y, values[:, code], *shared, True)
 

@@ -1,16 +1,16 @@
 """What the exponential of a coefficient is a ratio of, if anything."""
 
 from collections import Counter
-from typing import Any
 
 from glmnet_bridge.families.links import RATIO_LINKS
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.factors import Factor
 from glmnet_bridge.inference.goodness import ResponseTotals
 from glmnet_bridge.inference.offsets import count_offsets
+from glmnet_bridge.results.model import ModelResults
 
 
-def ratio_name(fit: Any) -> str | None:
+def ratio_name(fit: ModelResults) -> str | None:
     if fit.family._outcomes:
         return f"Odds ratio against {fit.reference}" if hasattr(fit, "reference") else None
     if fit.family.link.name == "log" and _models_a_risk(fit):
@@ -20,7 +20,7 @@ def ratio_name(fit: Any) -> str | None:
     return RATIO_LINKS.get(fit.family.link.name)
 
 
-def _models_a_risk(fit: Any) -> bool:
+def _models_a_risk(fit: ModelResults) -> bool:
     if fit._spec.response.kind == "binomial":
         return True
     if count_offsets(fit._spec) or fit._response_totals is None:  # events over time are a rate

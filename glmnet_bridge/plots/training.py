@@ -5,21 +5,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from glmnet_bridge._typing import Array
 from glmnet_bridge.classic import PerceptronResults, SigmoidNeuronResults
 from glmnet_bridge.errors import check_choice
 from glmnet_bridge.models.glm import GLMResults, MultinomialResults
 from glmnet_bridge.models.images import ImageResults
 from glmnet_bridge.models.iterated.report import NetworkResults
 from glmnet_bridge.plots import canvas
-from glmnet_bridge.plots.canvas import GUIDE, Axes
+from glmnet_bridge.plots.canvas import GUIDE, Artist, Axes, Panels
 from glmnet_bridge.solvers.control import METHOD_NAMES
 
-_SOLVED = GLMResults | MultinomialResults | NetworkResults | SigmoidNeuronResults
+_Solved = GLMResults | MultinomialResults | NetworkResults | SigmoidNeuronResults
 _MOST_MARKED = 40
 _LOSSES = {"deviance": "Deviance", "cost": "Quadratic cost", "errors": "Rows classed wrongly"}
 
 
-def convergence(fits: Any, *, which: str | None = None, ax: Axes = None) -> Axes:
+def convergence(
+    fits: canvas.Fits[_Solved], *, which: str | None = None, ax: Axes | None = None
+) -> Axes:
     """Draw how fast solvers close on the optimum, on a log scale.
 
     Parameters
@@ -39,7 +42,7 @@ def convergence(fits: Any, *, which: str | None = None, ax: Axes = None) -> Axes
     >>> len(gb.plots.convergence({name: model.fit(name) for name in ("irls", "gd")}).lines)
     2
     """
-    fits = canvas.named(fits, _SOLVED, "a GLM, a multinomial, a network or a sigmoid neuron")
+    fits = canvas.named(fits, _Solved, "a GLM, a multinomial, a network or a sigmoid neuron")
     has_network = any(isinstance(fit, NetworkResults) for fit in fits.values())
     which = ("gradient_norm" if has_network else "excess") if which is None else which
     check_choice("which", which, ("excess", "gradient_norm"))
@@ -76,7 +79,7 @@ def convergence(fits: Any, *, which: str | None = None, ax: Axes = None) -> Axes
     return canvas.label(ax, "Iteration", excess if which == "excess" else "Gradient norm")
 
 
-def learning_curves(fit: Any, *, ax: Any = None) -> Any:
+def learning_curves(fit: _Solved | ImageResults | PerceptronResults, *, ax: Panels = None) -> Array:
     """Draw the training loss by epoch, beside the held-out deviance and error where there are any.
 
     Parameters
@@ -97,7 +100,7 @@ def learning_curves(fit: Any, *, ax: Any = None) -> Any:
     >>> gb.plots.learning_curves(fit)[0].lines[0].get_ydata().tolist()
     [1, 1, 0]
     """
-    canvas.require(fit, _SOLVED | ImageResults | PerceptronResults, "results with a history")
+    canvas.require(fit, _Solved | ImageResults | PerceptronResults, "results with a history")
     history = fit.history.dropna(axis=1, how="all")
     if not fit.n_iter:
         raise ValueError("This fit took no steps, so it has no learning curve.")
@@ -124,7 +127,7 @@ def learning_curves(fit: Any, *, ax: Any = None) -> Any:
     return axes
 
 
-def _line(ax: Axes, values: pd.Series, number: int) -> Any:
+def _line(ax: Axes, values: pd.Series, number: int) -> Artist:
     marks = (
         {"marker": canvas.marker(number), "markersize": 4} if len(values) <= _MOST_MARKED else {}
     )

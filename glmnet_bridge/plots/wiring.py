@@ -1,14 +1,18 @@
 """Any model of weighted sums as units in columns, and the weights between them."""
 
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import pandas as pd
 
+from glmnet_bridge._typing import Floats
 from glmnet_bridge.classic import Circuit, KernelMeanResults, SigmoidNeuronResults
-from glmnet_bridge.classic.results import ThresholdResults
+from glmnet_bridge.classic.results import ClassifierResults
 from glmnet_bridge.models.iterated.report import NetworkResults
+from glmnet_bridge.results.model import ModelResults
 
 Unit = tuple[int, int]  # a column, and a place in it
+Wired = ModelResults | ClassifierResults | Circuit
 
 
 class Column(NamedTuple):
@@ -23,7 +27,7 @@ class Block(NamedTuple):
 
     sources: list[Unit]
     targets: list[Unit]
-    weights: Any
+    weights: Floats
 
 
 class Wiring(NamedTuple):
@@ -31,7 +35,7 @@ class Wiring(NamedTuple):
     blocks: list[Block]
 
 
-def wiring_of(model: Any) -> Wiring:
+def wiring_of(model: Wired) -> Wiring:
     """Lay out a model. Biases are left out, but for that of a lone layer."""
     if isinstance(model, Circuit):
         return _circuit(model)
@@ -41,14 +45,14 @@ def wiring_of(model: Any) -> Wiring:
         raise ValueError(
             f"The {model.kernel} kernel has no weights to draw. Try decision_boundary()."
         )
-    weights = model.params
+    weights = model.params  # type: ignore[union-attr]  # which each concrete class has
     if weights.ndim == 1:
         weights = weights.to_frame(model._spec.response_name)
     columns = [_column(weights.index, "inputs"), _column(weights.columns, _output_caption(model))]
     return Wiring(columns, [Block(_units(columns, 0), _units(columns, 1), weights.to_numpy())])
 
 
-def _column(names: Any, caption: str) -> Column:
+def _column(names: Iterable[object], caption: str) -> Column:
     return Column(list(map(str, names)), caption)
 
 
@@ -56,11 +60,9 @@ def _units(columns: list[Column], depth: int) -> list[Unit]:
     return [(depth, place) for place in range(len(columns[depth].names))]
 
 
-def _output_caption(model: Any) -> str:
-    if isinstance(model, ThresholdResults | KernelMeanResults):
-        return "threshold"
-    if isinstance(model, SigmoidNeuronResults):
-        return "logistic"
+def _output_caption(model: ModelResults | ClassifierResults) -> str:
+    if isinstance(model, ClassifierResults):
+        return "logistic" if isinstance(model, SigmoidNeuronResults) else "threshold"
     return "softmax" if model.family._outcomes else f"{model.family.link.name} link"
 
 
