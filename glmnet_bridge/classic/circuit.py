@@ -17,10 +17,7 @@ from glmnet_bridge.formula.tables import Table as Columns
 from glmnet_bridge.inference.summary import Summary, Table
 from glmnet_bridge.results.savable import Savable, Saved
 from glmnet_bridge.results.summary import Layout
-from glmnet_bridge.storage.schema import (
-    Many,
-    Schema,
-)
+from glmnet_bridge.storage.schema import Many, Schema
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,17 +1,15 @@
 """The nearest class mean, in the feature space of a kernel."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from glmnet_bridge._typing import Floats, Label, TableLike
 from glmnet_bridge.classic import reading
-from glmnet_bridge.classic.kernels import KERNEL, Kernel
+from glmnet_bridge.classic.kernels import KERNEL, Kernel, KernelFunction
 from glmnet_bridge.classic.results import ERRORS, ClassifierResults, unit_normal, weight_table
 from glmnet_bridge.errors import FormulaError
 from glmnet_bridge.formula import ModelFrame
@@ -19,11 +17,7 @@ from glmnet_bridge.inference.summary import Summary, format_number
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.results.summary import RESPONSE, Layout
 from glmnet_bridge.solvers.progress import Progress
-from glmnet_bridge.storage.schema import (
-    ARRAY,
-    NUMBER,
-    Schema,
-)
+from glmnet_bridge.storage.schema import ARRAY, NUMBER, Schema
 
 _ROWS_A_STEP = 2048
 
@@ -66,9 +60,8 @@ class KernelMeanResults(ClassifierResults):
     @property
     def class_means(self) -> pd.DataFrame:
         """The mean of each input, with a row for each class."""
-        return pd.DataFrame(
-            self._means[:, 1:], self.classes, reading.input_names(self._spec), copy=True
-        )
+        inputs = list(self._spec.column_names[1:])
+        return pd.DataFrame(self._means[:, 1:], self.classes, inputs, copy=True)
 
     @property
     def params(self) -> pd.Series:
@@ -140,7 +133,7 @@ class KernelMeanClassifier:
         self,
         formula: str,
         data: TableLike,
-        kernel: str | Callable[[Floats, Floats], ArrayLike] = "linear",
+        kernel: str | KernelFunction = "linear",
         *,
         gamma: float | None = None,
         degree: int | None = None,

@@ -14,6 +14,7 @@ from glmnet_bridge.storage.schema import NUMBER, TEXT, Converted, Keyed, Record
 
 _BLOCK = 512
 _SETTINGS = {"linear": (), "polynomial": ("gamma", "degree", "coef0"), "rbf": ("gamma",)}
+KernelFunction = Callable[[Floats, Floats], ArrayLike]
 
 
 @dataclass(frozen=True)
@@ -24,15 +25,10 @@ class Kernel:
     gamma: float = 1.0
     degree: int = 3
     coef0: float = 1.0
-    function: Callable[[Floats, Floats], ArrayLike] | None = None
+    function: KernelFunction | None = None
 
     @classmethod
-    def of(
-        cls,
-        kernel: str | Callable[[Floats, Floats], ArrayLike],
-        n_inputs: int,
-        **settings: float | None,
-    ) -> "Kernel":
+    def of(cls, kernel: str | KernelFunction, n_inputs: int, **settings: float | None) -> "Kernel":
         """Check a user's choice. Settings of None take their defaults."""
         if not callable(kernel):
             check_choice("kernel", kernel, _SETTINGS)

@@ -15,12 +15,7 @@ from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.inference.summary import Summary, Table
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.results.summary import RESPONSE, Layout
-from glmnet_bridge.storage.schema import (
-    INTEGER,
-    TEXT,
-    Many,
-    Schema,
-)
+from glmnet_bridge.storage.schema import INTEGER, TEXT, Many, Schema
 
 
 @dataclass(frozen=True, eq=False, repr=False)

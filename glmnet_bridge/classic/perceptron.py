@@ -17,12 +17,7 @@ from glmnet_bridge.inference.summary import Summary
 from glmnet_bridge.models.glm.model import StartParams, read_params
 from glmnet_bridge.results.summary import RESPONSE, Facts, Layout
 from glmnet_bridge.solvers.progress import Progress
-from glmnet_bridge.storage.schema import (
-    ARRAY,
-    NUMBER,
-    Maybe,
-    Schema,
-)
+from glmnet_bridge.storage.schema import ARRAY, NUMBER, Maybe, Schema
 
 _LOOK_AHEAD = 64  # rows tried at once, since the weights change only at a mistake
 

@@ -74,12 +74,8 @@ def input_columns(spec: DesignSpec) -> Indices:
     return np.arange(spec.intercept is not None, len(spec.column_names))
 
 
-def input_names(spec: DesignSpec) -> list[str]:
-    return [spec.column_names[position] for position in input_columns(spec)]
-
-
-def input_values(spec: DesignSpec, design: Design, at: slice = slice(None)) -> Floats:
-    return design.to_dense(at)[:, spec.intercept is not None :]
+def input_values(spec: DesignSpec, design: Design) -> Floats:
+    return design.to_dense(slice(None))[:, spec.intercept is not None :]
 
 
 def count_errors(frame: ModelFrame, linear: Floats) -> int:

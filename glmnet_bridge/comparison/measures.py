@@ -40,9 +40,9 @@ def fit_measures(
     y, weights = rows.y, rows.weights_or_ones()
     if family._outcomes:
         each = [
-            fit_measures(Observations(rows.design, 1.0 * (y == code), weights), Binomial(), *pair)
-            for code, pair in enumerate((column, folds) for column in means.T)
-            if (y == code).any()
+            fit_measures(Observations(rows.design, 1.0 * hits, weights), Binomial(), column, folds)
+            for code, column in enumerate(means.T)
+            if (hits := y == code).any()
         ]
         measures = {key: float(np.mean([found[key] for found in each])) for key in each[0]}
         return measures | {"observed_expected": math.nan}

@@ -35,6 +35,7 @@ _KINDS_OF_TYPE: tuple[tuple[type | UnionType, str | None], ...] = (
     (Real | range, "number"),
 )
 _DAY_AND_MONTH = re.compile(r"\s*(\d\d?)[/.-](\d\d?)[/.-]")
+_Conversion = Callable[[Operand], Operand]
 
 
 class UnknownMeaningError(FormulaError):
@@ -75,7 +76,7 @@ def _kinds_among(items: Iterable[Operand]) -> set[str | None]:
     return set(map(_kind_of_type, types - unclear)).union(*inner)
 
 
-def converted(value: Operand, convert: Callable[[Operand], Operand]) -> Operand:
+def converted(value: Operand, convert: _Conversion) -> Operand:
     """Convert each single value and typed array in an operand, however it is nested."""
     value = as_array(value)
     if isinstance(value, _COLLECTIONS):
@@ -104,9 +105,7 @@ def converted(value: Operand, convert: Callable[[Operand], Operand]) -> Operand:
     return pd.Series(result, value.index) if isinstance(value, pd.Series) else result
 
 
-def _converted_at(
-    distinct: Operand, codes: Array, convert: Callable[[Operand], Operand]
-) -> ExtensionArray:
+def _converted_at(distinct: Operand, codes: Array, convert: _Conversion) -> ExtensionArray:
     return pd.Series(converted(distinct, convert)).array.take(codes, allow_fill=True)
 
 
@@ -163,13 +162,10 @@ def of_one_type(operands: list[Operand], matching: bool) -> list[Operand]:
     return converted(operands, convert)
 
 
-def _reader(
-    operands: list[Operand], times: list[Operand], matching: bool
-) -> Callable[[Operand], Operand]:
+def _reader(operands: list[Operand], times: list[Operand], matching: bool) -> _Conversion:
     """Choose the type of some times. Periods meet what is not of their calendar as their starts."""
-    frequencies = list(
-        {each.freqstr: each.freq for each in times if _kind(each) == "period"}.values()
-    )
+    by_name = {each.freqstr: each.freq for each in times if _kind(each) == "period"}
+    frequencies = list(by_name.values())
     has_dates = "date" in map(_kind, times)
     if matching and len(frequencies) > 1:
         raise UnknownMeaningError(
@@ -182,7 +178,7 @@ def _reader(
     return partial(_as_period, frequency=frequencies[0]) if frequencies else _as_duration
 
 
-def _parsed(text: str, read: Callable[[Operand], Operand]) -> Operand:
+def _parsed(text: str, read: _Conversion) -> Operand:
     try:
         return read(text)
     except ValueError as error:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from types import UnionType
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from glmnet_bridge.results.model import ModelResults
 
 _ROC_STEPS = 2000
 _Predictive = ModelResults | ClassifierResults
+_Models: TypeAlias = canvas.Fits[_Predictive] | Comparison
 
 
 class _Scored(NamedTuple):
@@ -41,11 +42,7 @@ class _Scored(NamedTuple):
 
 
 def calibration(
-    fits: canvas.Fits[_Predictive] | Comparison,
-    *,
-    data: TableLike | None = None,
-    bins: int = 10,
-    ax: Axes | None = None,
+    fits: _Models, *, data: TableLike | None = None, bins: int = 10, ax: Axes | None = None
 ) -> Axes:
     """Draw the observed mean against the predicted, in bins of about equal weight.
 
@@ -85,12 +82,7 @@ def calibration(
     return canvas.label(ax, f"Predicted {words[0]}", f"Observed {words[1]}", title)
 
 
-def roc(
-    fits: canvas.Fits[_Predictive] | Comparison,
-    *,
-    data: TableLike | None = None,
-    ax: Axes | None = None,
-) -> Axes:
+def roc(fits: _Models, *, data: TableLike | None = None, ax: Axes | None = None) -> Axes:
     """Draw the ROC curve, with the area under it in the legend.
 
     Parameters
@@ -155,18 +147,14 @@ def _roc_points(scored: _Scored) -> tuple[Floats, Floats]:
     return false[kept], true[kept]
 
 
-def _rows_name(fits: canvas.Fits[_Predictive] | Comparison, data: TableLike | None) -> str:
+def _rows_name(fits: _Models, data: TableLike | None) -> str:
     if isinstance(fits, Comparison):
         return "held-out rows"
     return "the training rows" if data is None else "the rows given"
 
 
 def _read(
-    fits: canvas.Fits[_Predictive] | Comparison,
-    data: TableLike | None,
-    kind: type | UnionType,
-    wanted: str,
-    ranks: bool = False,
+    fits: _Models, data: TableLike | None, kind: type | UnionType, wanted: str, ranks: bool = False
 ) -> list[_Scored]:
     if isinstance(fits, Comparison):
         if data is not None:
@@ -203,9 +191,8 @@ def _held_out(found: Comparison) -> Iterator[_Scored]:
     link = None if offset is None else Link(found.rows.attrs["link"])
     for name, means in found.predictions.items():
         if means.ndim == 1:
-            yield _Scored(
-                str(name), observed.to_numpy(), means.to_numpy(), *shared, is_chance, offset, link
-            )
+            y = observed.to_numpy()
+            yield _Scored(str(name), y, means.to_numpy(), *shared, is_chance, offset, link)
             continue
         for each, column in means.items():
             y = (observed == each).to_numpy(np.float64)
