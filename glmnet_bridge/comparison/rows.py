@@ -1,7 +1,6 @@
 """The rows that every model in a comparison must share, and the groups that they fall in."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +13,7 @@ from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.results.base import Results
 
 
-def shared_frames(fits: Mapping[Any, Results], data: TableLike | None) -> dict[Label, ModelFrame]:
+def shared_frames(fits: Mapping[Label, Results], data: TableLike | None) -> dict[Label, ModelFrame]:
     """Return each fit's rows, and refuse fits whose rows, response or weights differ."""
     frames = {name: _frame_of(name, fit, data) for name, fit in fits.items()}
     (first, baseline), *others = frames.items()
@@ -101,4 +100,4 @@ def group_codes(
     column = column if frame.kept is None else column.take(frame.kept)
     if column.values.ndim > 1 or column.missing() is not None:
         raise DataError("groups= must have one label for each row used, and none missing.")
-    return pd.factorize(column.identities())[0].astype(np.int64)
+    return column.group_codes()
