@@ -102,6 +102,7 @@ def sandwich(
     n_clusters, n_full = None, 0
     per_residual = 1 / (nobs - rank) if nobs > rank else math.nan
     meat: Information | csr_array
+    first = None
     clustered = cov_type.startswith("cluster")
     if np.isnan(bread.diagonal()).any():
         return Sandwich(bread, count_clusters(data) if clustered else None)
@@ -110,29 +111,37 @@ def sandwich(
         factor = n_clusters / (n_clusters - 1)
         factor *= (nobs - 1) * per_residual if cov_type == "cluster" else 1
     else:
-        meat, n_full = data.total(_row_meat, scorer, LEVERAGE_POWERS.get(cov_type, 0))
+        loading = bread.loadings[:, :1] if isinstance(bread, LowRankCovariance) else None
+        meat, first, n_full = data.total(
+            _row_meat, scorer, LEVERAGE_POWERS.get(cov_type, 0), loading
+        )
         factor = nobs * per_residual if cov_type == "HC1" else 1
     if n_full or nobs <= rank:  # residuals that are bound to be zero say nothing of the variance
         factor = math.nan
-    return Sandwich(_around(bread, meat).scaled(factor), n_clusters, n_full)
+    return Sandwich(_around(bread, meat, first).scaled(factor), n_clusters, n_full)
 
 
-def _around(bread: Covariance, meat: Information | csr_array) -> Covariance:
-    """Put the bread on both sides of a meat, which may be given by its sparse root."""
+def _around(bread: Covariance, meat: Information | csr_array, first: Floats | None) -> Covariance:
+    """Put the bread on both sides of a meat, which may be given by its sparse root.
+
+    `first` is the meat times the first loading, as summed over the rows. That loading is the
+    intercept less all the levels, so the matrix would give it only by cancellation.
+    """
     if not isinstance(bread, LowRankCovariance):
         product = bread.times(bread.times(meat.dense()).T)
         return DenseCovariance((product + product.T) / 2)
     if isinstance(meat, Information):
-        return bread.around(meat.times, sparse_diagonal(np.sqrt(meat.diagonal()[bread.levels])))
+        assert first is not None
+        pulled = np.hstack([first, meat.times(bread.loadings[:, 1:])])
+        return bread.around(pulled, sparse_diagonal(np.sqrt(meat.diagonal()[bread.levels])))
     batches = [meat[at] for at in row_chunks(meat.shape[0], at_most=2**22 // len(bread.core) + 1)]
-
-    def times(x: Floats) -> Floats:
-        return sum((each.T @ (each @ x) for each in batches), np.zeros(x.shape))
-
-    return bread.around(times, meat[:, bread.levels])
+    products = (each.T @ (each @ bread.loadings) for each in batches)
+    return bread.around(sum(products, np.zeros(bread.loadings.shape)), meat[:, bread.levels])
 
 
-def _row_meat(part: Observations, scorer: Scorer, power: int) -> tuple[Information, int]:
+def _row_meat(
+    part: Observations, scorer: Scorer, power: int, loading: Floats | None
+) -> tuple[Information, Floats | None, int]:
     design, values, leverages = scorer(part)
     weights, n_full = 1 / part.frequencies_or_ones(), 0
     if power:
@@ -140,10 +149,14 @@ def _row_meat(part: Observations, scorer: Scorer, power: int) -> tuple[Informati
         n_full = int(np.count_nonzero(leverages > FULL_LEVERAGE))
         weights /= (1 - np.minimum(leverages, FULL_LEVERAGE)) ** power
     if len(values) == 1:
-        return design.gram(weights * values[0] ** 2), n_full
+        weights *= values[0] ** 2
+        if loading is None or not loading.size:
+            return design.gram(weights), loading, n_full
+        first, meat = design.normal_equations(weights * design.matvec(loading[:, 0]), weights)
+        return meat, first[:, None], n_full
     sets = range(len(values))
-    meat = block_matrix(sets, lambda j, k: design.sandwich(weights * values[j] * values[k]))
-    return DenseInformation(meat), n_full
+    blocks = block_matrix(sets, lambda j, k: design.sandwich(weights * values[j] * values[k]))
+    return DenseInformation(blocks), None, n_full
 
 
 def _cluster_meat(

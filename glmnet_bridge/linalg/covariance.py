@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -123,15 +122,16 @@ class LowRankCovariance(Covariance):
         loadings = basis.to_original(self.loadings)
         return replace(self, loadings=loadings, levels=basis.kept[self.levels])
 
-    def around(self, meat: Callable[[Floats], Floats], level_root: csr_array) -> LowRankCovariance:
+    def around(self, pulled: Floats, level_root: csr_array) -> LowRankCovariance:
         """Return this inverse information on both sides of a matrix, as in a sandwich.
 
-        `meat` multiplies by that matrix, and `level_root` is a root of its block of levels.
+        `pulled` is that matrix times the loadings, and `level_root` a root of its block of levels.
         """
-        alone, pulled = self.root.diagonal() ** 2, meat(self.loadings)
+        alone = self.root.diagonal() ** 2
         mixed = np.zeros_like(pulled)
         mixed[self.levels] = alone[:, None] * pulled[self.levels]
-        inner = self.core @ (self.loadings.T @ pulled) @ self.core
+        lower = np.tril(self.loadings.T @ pulled)  # whose first column keeps the most digits
+        inner = self.core @ (lower + np.tril(lower, -1).T) @ self.core
         core = np.block([[(inner + inner.T) / 2, self.core], [self.core, 0 * inner]])
         root = level_root.multiply(alone).tocsr()
         return LowRankCovariance(np.hstack([self.loadings, mixed]), core, self.levels, root)

@@ -166,3 +166,13 @@ def test_a_hundred_thousand_levels_agree_with_the_within_estimator():
     assert_allclose(fit.bse[1:], np.sqrt([*variances, *covariance.diagonal()]), rtol=1e-6)
     with pytest.raises(gb.DataError, match=r"cov_params needs a matrix over all 100,002"):
         fit.cov_params()
+
+
+@pytest.mark.parametrize("weight", [1e-3, 1e-6])
+@pytest.mark.parametrize("options", [{"cov_type": "HC0"}, {"cov_type": "HC3"}, {"cluster": "id"}])
+def test_robust_errors_of_a_reference_level_that_says_little(weight, options, eliminating):
+    rows = ROWS.assign(w=np.where(ROWS.code == 0, weight, 1))
+    expected = gb.fit("amount ~ g + x", rows, family="gaussian", weights="w", **options).bse
+    eliminating()
+    found = gb.fit("amount ~ g + x", rows, family="gaussian", weights="w", **options).bse
+    assert_allclose(found, expected, rtol=1e-6)
