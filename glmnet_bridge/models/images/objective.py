@@ -1,6 +1,5 @@
 """The multinomial deviance of a network on images, summed over the positions of their labels."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -46,11 +45,10 @@ class Score(NamedTuple):
     deviance: float
     error: float
     character_error: float
-    kl: float = math.nan  # which older files lack
 
     @property
     def kl_divergence(self) -> float:
-        return self.deviance / 2 if math.isnan(self.kl) else self.kl
+        return self.deviance / 2
 
 
 def linear_predictors(
@@ -71,9 +69,7 @@ def score_predictors(eta: Array, codes: Indices) -> Score:
     eta = eta.reshape(codes.size, -1)
     wrong = eta.argmax(axis=1).reshape(codes.shape) != codes
     errors = float(wrong.any(axis=1).mean()), float(wrong.mean())
-    with np.errstate(over="ignore", invalid="ignore"):
-        kl = SOFTMAX._kl_terms(codes.ravel(), eta, np.ones(codes.size)).sum()
-    return Score(len(codes), _terms(eta, codes)[0], *errors, float(kl))
+    return Score(len(codes), _terms(eta, codes)[0], *errors)
 
 
 def null_deviance(codes: Indices) -> float:

@@ -20,9 +20,7 @@ from glmnet_bridge.storage.schema import (
     Schema,
 )
 
-_SCORE = Record(
-    Score, nobs=INTEGER, deviance=NUMBER, error=NUMBER, character_error=NUMBER, kl=NUMBER
-)
+_SCORE = Record(Score, nobs=INTEGER, deviance=NUMBER, error=NUMBER, character_error=NUMBER)
 SCHEMA: Schema = {
     "network": TEXT,
     "graph": Converted(Leaf("graph", dict), Graph.to_dict, Graph.from_dict),
