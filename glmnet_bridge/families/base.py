@@ -1,5 +1,6 @@
 """What the engine asks of every family."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from enum import IntEnum
@@ -95,7 +96,7 @@ class Family(ABC):
     """
 
     name: str
-    link: Link
+    link: Link = Link("identity")
     predictors: tuple[Hashable, ...] = ("mean",)
     #: Whether the dispersion is estimated (from Pearson's statistic) or is 1.
     estimates_scale: bool = False
@@ -161,10 +162,12 @@ class Family(ABC):
         super().__setattr__(name, value)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Family) and self._identity() == other._identity()
+        if not (isinstance(other, Family) and type(self) is type(other)):
+            return False
+        return self.link == other.link and _same_settings(self, other)
 
     def __hash__(self) -> int:
-        return hash(self._identity())
+        return hash((type(self), self.link))
 
     def __repr__(self) -> str:
         settings = {**self._settings(), "link": self.link.name}
@@ -173,19 +176,18 @@ class Family(ABC):
     def _lacks(self, what: str) -> ValueError:
         return ValueError(f"The {what} of the {self.name} family is not a function of its mean.")
 
-    def _identity(self) -> tuple[object, ...]:
-        return type(self), self.link, *self._settings().values()
-
     def _settings(self) -> dict[str, Any]:
         """Return the constructor's arguments, but for the link."""
         return {key: value for key, value in vars(self).items() if key[0] != "_" and key != "link"}
 
     def _with_link(self, link: str | Link) -> Self:
-        return type(self)(**self._settings(), link=link)
+        relinked = copy.copy(self)
+        vars(relinked)["link"] = link if isinstance(link, Link) else Link(link)
+        return relinked
 
     def _same_deviance(self, other: "Family") -> bool:
         """Say whether two families, whatever their links, score a row alike."""
-        return type(self) is type(other) and self._settings() == other._settings()
+        return type(self) is type(other) and _same_settings(self, other)
 
     @property
     def _label(self) -> str:
@@ -273,8 +275,8 @@ class Family(ABC):
 
     @property
     def _is_canonical(self) -> bool:
-        """Whether the observed curvature is the expected one, or there is no other."""
-        return True
+        """Whether the observed curvature is the expected one."""
+        return False
 
     @property
     def _separates(self) -> Literal["by means", "by rivals"] | None:
@@ -288,15 +290,15 @@ class Family(ABC):
         n, width = len(y), len(self.predictors)
         with np.errstate(all="ignore"):  # a line search may try any linear predictor
             found = [np.asarray(each, np.float64) for each in self.terms(y, eta)]
-            if (shapes := [each.shape for each in found]) != [
-                (n,),
-                eta.shape,
-                eta.shape + eta.shape[1:],
-            ]:
+            shapes = [each.shape for each in found]
+            if shapes != [(n,), eta.shape, eta.shape + eta.shape[1:]]:
                 raise ValueError(
                     f"For {n} rows, {type(self).__name__}.terms() must return arrays of shapes "
                     f"({n},), {eta.shape} and {eta.shape + eta.shape[1:]}; got {shapes}."
                 )
+            if kind == Curvature.OBSERVED:
+                hessian = -_slopes(lambda at: self.terms(y, at)[1], eta).reshape(n, width, width)
+                found[2] = (hessian + hessian.transpose(0, 2, 1)) / 2
             terms = np.column_stack([found[0], found[1], found[2].reshape(n, width**2)])
             terms[~np.isfinite(terms).all(axis=1)] = [np.inf] + [0.0] * (width + width**2)
             if weights is not None:
@@ -313,15 +315,7 @@ class Family(ABC):
 
         `pull_back` turns slopes in the linear predictors into slopes in the parameters.
         """
-        table = eta.reshape(len(eta), -1)
-        steps = _STEP * np.maximum(np.abs(table), 1)
-        slopes = np.empty_like(table)
-        for k, unit in enumerate(np.eye(table.shape[1])):
-            below, above = (
-                self.mean((table + way * steps * unit).reshape(eta.shape)) for way in (-1, 1)
-            )
-            slopes[:, k] = weights * (above - below) / (2 * steps[:, k])
-        return pull_back(slopes.reshape(eta.shape))[None]
+        return pull_back((weights[:, None] * _slopes(self.mean, eta)).reshape(eta.shape))[None]
 
     # The likelihood
 
@@ -336,3 +330,23 @@ class Family(ABC):
     def _likelihood_weights(self, weights: Floats) -> Floats:
         """Return how many observations each row counts for in the likelihood's dispersion."""
         return weights
+
+
+def _slopes(function: Callable[[Floats], Floats], eta: Floats) -> Floats:
+    """Return central differences in each linear predictor, along a new last axis."""
+    table = eta.reshape(len(eta), 1 if eta.ndim == 1 else eta.shape[1])
+    steps, slopes = _STEP * np.maximum(np.abs(table), 1), []
+    for k, unit in enumerate(np.eye(table.shape[1])):
+        below, above = (
+            function((table + way * steps * unit).reshape(eta.shape)) for way in (-1, 1)
+        )
+        slopes.append((np.subtract(above, below).T / (2 * steps[:, k])).T)
+    return np.stack(slopes, axis=-1)
+
+
+def _same_settings(one: Family, other: Family) -> bool:
+    ours, theirs = one._settings(), other._settings()
+    return ours.keys() == theirs.keys() and all(
+        np.array_equal(each, theirs[key]) if isinstance(each, np.ndarray) else each == theirs[key]
+        for key, each in ours.items()
+    )

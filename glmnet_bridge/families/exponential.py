@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -40,6 +40,9 @@ class ExponentialFamily(Family):
 
     def _settings(self) -> dict[str, Any]:
         return {}
+
+    def _with_link(self, link: str | Link) -> Self:
+        return type(self)(**self._settings(), link=link)
 
     @abstractmethod
     def _row_terms(

@@ -80,6 +80,9 @@ class Multinomial(Family):
     def _settings(self) -> dict[str, Any]:
         return {"reference": self.reference, "classes": self.predictors}
 
+    def _with_link(self, link: str | Link) -> Self:
+        return type(self)(link, **self._settings())
+
     def _same_deviance(self, other: Family) -> bool:
         return isinstance(other, Multinomial)
 
@@ -134,6 +137,10 @@ class Multinomial(Family):
     def _null_deviance(self, totals: Totals) -> float:
         present = totals.sums[totals.sums > 0]
         return -2 * float(present @ np.log(present / present.sum()))
+
+    @property
+    def _is_canonical(self) -> bool:
+        return True
 
     @property
     def _separates(self) -> Literal["by rivals"]:

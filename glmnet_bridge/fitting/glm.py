@@ -12,7 +12,7 @@ from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.polish import polish
 from glmnet_bridge.fitting.problem import Problem, prepare
 from glmnet_bridge.fitting.separation.base import Separation
-from glmnet_bridge.fitting.separation.resolve import solve_to_limit
+from glmnet_bridge.fitting.separation.resolve import is_drifting, solve_to_limit
 from glmnet_bridge.fitting.shape import ShapeLikelihood, has_free_shape
 from glmnet_bridge.fitting.solve import Solved, solve
 from glmnet_bridge.fitting.start import given_start
@@ -79,6 +79,8 @@ def _estimate(
     solution, inverse, status = solved.solution, solved.inverse, solved.solution.status
     if inverse is None and solution.converged and not solved.on_boundary:
         status = Status.STALLED
+    elif solution.converged and not family._has_saturated_model and is_drifting(solved):
+        status = Status.DRIFTING
     if inverse is None or solved.on_boundary:
         inverse = undefined_covariance(len(solution.params))
     return Estimate(

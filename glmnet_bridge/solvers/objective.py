@@ -52,6 +52,7 @@ class Status(Enum):
     CONVERGED = "converged"
     MAXITER = "ran out of iterations; raise maxiter"
     STALLED = "found no step that lowers the deviance"
+    DRIFTING = "was still drifting, as it does under separation: some estimates may be infinite"
     DIVERGED = "diverged; lower learning_rate"
 
 

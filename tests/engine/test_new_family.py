@@ -174,3 +174,39 @@ def test_terms_of_the_wrong_shape_are_named():
 
     with pytest.raises(ValueError, match=r"Flat\.terms\(\) must return arrays of shapes"):
         gb.fit(FORMULA, ROWS, family=Flat())
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_it_converges_on_a_wrong_model(seed):
+    x, z, error = np.random.default_rng(seed).normal(size=(3, 400))
+    rows = {"x": x, "z": z, "y": x + 0.7 * x * z + error}
+    fits = [gb.fit("y ~ x + z", rows, family=FAMILY, method=each) for each in ("irls", "lbfgs")]
+    assert_allclose(fits[0].params, fits[1].params, atol=1e-7)
+
+
+class Counts(gb.families.Family):
+    """A Poisson, written without thought for the base class."""
+
+    name = "counts"
+
+    def __init__(self, powers):
+        self.powers = np.array(powers)
+
+    def terms(self, y, eta):
+        return -2 * stats.poisson.logpmf(y, np.exp(eta)), y - np.exp(eta), np.exp(eta)
+
+
+def test_a_family_of_one_predictor_with_its_own_constructor():
+    rows = ROWS.assign(y=np.random.default_rng(0).poisson(np.exp(0.3 * ROWS.x)))
+    small, big = (gb.fit(f, rows, family=Counts([1, 2]), link="log") for f in ("y ~ 1", "y ~ x"))
+    stock = gb.fit("y ~ x", rows, family="poisson")
+    assert_allclose([*big.params, *big.bse, big.aic], [*stock.params, *stock.bse, stock.aic])
+    assert_allclose(big.predict(), stock.predict())
+    assert_allclose(gb.anova(small, big)["statistic"].iloc[1], stock.anova()["statistic"]["x"])
+    assert len({Counts([1, 2]), Counts([1, 2]), Counts([1, 3])}) == 2
+
+
+def test_separation_is_not_called_convergence():
+    rows = ROWS.assign(y=np.where(ROWS.g == "c", 0, np.arange(len(ROWS)) % 3))
+    with pytest.warns(gb.ConvergenceWarning, match="separation"):
+        assert not gb.fit("y ~ g + x", rows, family=Counts([]), link="log").converged

@@ -49,7 +49,7 @@ class PathRows:
 
     def curvature(self, eta: Floats) -> RowCurvature:
         expected = as_matrices(self.terms(slice(None), eta, Curvature.EXPECTED).curvature)
-        if self.family._is_canonical:
+        if self.family._is_canonical or self.n_outputs > 1:
             return expected
         # Newton's curvature converges faster than Fisher's, but must be kept above zero.
         observed = as_matrices(self.terms(slice(None), eta, Curvature.OBSERVED).curvature)

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.families.base import Family
 from glmnet_bridge.families.exponential import ExponentialFamily
@@ -16,6 +18,8 @@ from glmnet_bridge.solvers.control import Control
 
 # Separation shrinks the information in some direction to about the square of the tolerance.
 _SUSPICIOUS_VARIANCE = 1e8
+# A converging Newton iteration doubles its digits; a drifting one gains one in five steps.
+_SLOW = 15
 
 Resolved = tuple[Separation | None, Solved]
 
@@ -42,10 +46,25 @@ def _may_be_separated(solved: Solved, control: Control) -> bool:
     """Say whether a fit looks at all as a separated one would. It costs nothing to ask."""
     if solved.inverse is None or not solved.solution.converged or control.tol > Control.tol:
         return True
-    # A converging Newton iteration doubles its digits; a drifting one gains one in five steps.
-    slow = len(solved.solution.history) > 15
+    slow = len(solved.solution.history) > _SLOW
     variances = solved.inverse.diagonal().reshape(-1, solved.problem.size)
     return slow or (variances * solved.problem.gram.diagonal() > _SUSPICIOUS_VARIANCE).any().item()
+
+
+def is_drifting(solved: Solved) -> bool:
+    """Say whether a step that is worth nothing would still change some coefficients greatly.
+
+    That is the sign of separation in a family whose limits are not known.
+    """
+    if solved.inverse is None or len(solved.solution.history) <= _SLOW:
+        return False
+    step = solved.inverse.times(solved.solution.evaluation.score)
+    worth = abs(step.dot(solved.solution.evaluation.score)) / solved.dispersion
+    sizes = np.sqrt(solved.problem.gram.diagonal())
+    steps, params = (
+        np.abs(v.reshape(-1, len(sizes))) * sizes for v in (step, solved.solution.params)
+    )
+    return bool(worth < 1e-10 and np.any(steps.max(axis=1) > 1e-3 * params.max(axis=1)))
 
 
 def _pushed(solved: Solved, family: Family, control: Control) -> Solved:
