@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from glmnet_bridge import families, nn
+from glmnet_bridge import families
 from glmnet_bridge._version import __version__ as __version__
 from glmnet_bridge.api import fit
 from glmnet_bridge.errors import (
@@ -17,18 +17,18 @@ from glmnet_bridge.errors import (
 from glmnet_bridge.inference.summary import Summary
 from glmnet_bridge.linalg.threads import get_num_threads, set_num_threads
 from glmnet_bridge.models.glm import GLM, GLMResults, Multinomial, MultinomialResults
-from glmnet_bridge.models.iterated import (
-    IteratedGLM,
-    IteratedGLMResults,
-    IteratedMultinomialResults,
-)
 from glmnet_bridge.models.several import anova, side_by_side
 
 if TYPE_CHECKING:
-    from glmnet_bridge import classic, plots
+    from glmnet_bridge import classic, nn, plots
     from glmnet_bridge.comparison import Comparison, compare
     from glmnet_bridge.loading import load
     from glmnet_bridge.models.images import ImageResults, character_images, fit_images
+    from glmnet_bridge.models.iterated import (
+        IteratedGLM,
+        IteratedGLMResults,
+        IteratedMultinomialResults,
+    )
     from glmnet_bridge.models.path import (
         PathResults,
         PenalisedMultinomialResults,
@@ -72,17 +72,18 @@ __all__ = [
     "side_by_side",
 ]
 
-# What `fit` does not need is imported on first use, which keeps `import glmnet_bridge` quick.
+# What a GLM does not need is imported on first use, which keeps `import glmnet_bridge` quick.
 _DEFERRED = {
     "comparison": ("Comparison", "compare"),
     "models.images": ("ImageResults", "character_images", "fit_images"),
+    "models.iterated": ("IteratedGLM", "IteratedGLMResults", "IteratedMultinomialResults"),
     "models.path": ("PathResults", "PenalisedMultinomialResults", "PenalisedResults", "fit_path"),
     "loading": ("load",),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("classic", "plots"):
+    if name in ("classic", "nn", "plots"):
         return import_module(f"{__name__}.{name}")
     for module, names in _DEFERRED.items():
         if name in names:

@@ -1,7 +1,9 @@
 """One call for every model of a formula."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeAlias, TypedDict, Unpack, overload
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, Unpack, overload
 
 from glmnet_bridge import families
 from glmnet_bridge._typing import Label, RowValues, TableLike
@@ -11,14 +13,11 @@ from glmnet_bridge.families.lookup import FamilyLike, LinkLike
 from glmnet_bridge.models.arguments import naming_unknown_arguments, parameters
 from glmnet_bridge.models.glm import GLM, GLMResults, Multinomial, MultinomialResults
 from glmnet_bridge.models.glm.model import StartParams
-from glmnet_bridge.models.iterated import (
-    IteratedGLM,
-    IteratedGLMResults,
-    IteratedMultinomialResults,
-)
-from glmnet_bridge.predictors.network import hidden_sizes
 
-Hidden: TypeAlias = int | Sequence[int]
+if TYPE_CHECKING:
+    from glmnet_bridge.models.iterated import IteratedGLMResults, IteratedMultinomialResults
+    from glmnet_bridge.predictors.network import Hidden
+
 _Classes: TypeAlias = Literal["multinomial"] | families.Multinomial
 _NoLayers: TypeAlias = Literal[0] | tuple[()] | None
 
@@ -164,8 +163,9 @@ def fit(
         ``vcovCL(type="HC1")``; with ``cov_type="HC0"``, as ``type="HC0"``.
     firth : bool, default False
         Reduce bias by Firth's method, whose estimates are finite under separation.
-    hidden : int or tuple of int, optional
-        The units in each hidden layer of a network. None, 0 or () is the GLM.
+    hidden : int, tuple of int or "auto", optional
+        The units in each hidden layer of a network. None, 0 or () is the GLM. "auto" is an ensemble
+        of networks with nothing to tune, and predicts best.
     activation, skip
         The shape of a network: see `IteratedGLM`.
     penalty, seed, restarts, batch_size
@@ -204,7 +204,7 @@ def fit(
         "event": event,
         "reference": reference,
         "missing": missing,
-        "hidden": hidden_sizes(hidden) or None,
+        "hidden": hidden,
         "activation": activation,
         "skip": skip,
     }
@@ -223,6 +223,11 @@ def fit(
         "progress": progress,
     }
     model: Any = GLM
+    if hidden is not None:  # the networks' code is slow to import, and a GLM needs none of it
+        from glmnet_bridge.models.iterated import IteratedGLM
+        from glmnet_bridge.predictors.network import hidden_sizes, is_auto
+
+        model_arguments["hidden"] = hidden if is_auto(hidden) else hidden_sizes(hidden) or None
     if model_arguments["hidden"]:
         model = IteratedGLM
     elif isinstance(family, str) and family == "multinomial":

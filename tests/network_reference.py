@@ -11,6 +11,7 @@ FUNCTIONS = {
     "tanh": np.tanh,
     "relu": lambda x: np.maximum(x, 0),
     "softplus": lambda x: np.logaddexp(0, x),
+    "silu": lambda x: x * special.expit(x),
     "logit": special.expit,
     "probit": special.ndtr,
     "cloglog": lambda x: -np.expm1(-np.exp(x)),

@@ -71,6 +71,7 @@ MAKERS = {
         "count ~ x + z", ROWS, family="tweedie", hidden=(2, 2), penalty=1, method="adam", maxiter=5
     ).bootstrap(2),
     "network_multinomial": lambda: gb.fit("g ~ x", ROWS, family="multinomial", hidden=2, penalty=1),
+    "network_auto": lambda: gb.fit("level ~ x + z + g", ROWS, family="gaussian", hidden="auto"),
     "path": lambda: path("amount ~ x + z + g", family="gamma", link="log", penalty_factor={"z": 2}),
     "penalised": lambda: path("yes ~ x + z + g").at("min"),
     "penalised_multinomial": lambda: path("g ~ x + z", family="multinomial").at(0.01),

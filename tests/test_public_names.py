@@ -9,7 +9,9 @@ import glmnet_bridge as gb
 MODULES = [gb, gb.families, gb.nn, gb.classic, gb.plots]
 
 
-@pytest.mark.parametrize("name", ["classic", "plots", "compare", "fit_images", "fit_path", "load"])
+@pytest.mark.parametrize(
+    "name", ["classic", "nn", "IteratedGLM", "plots", "compare", "fit_images", "fit_path", "load"]
+)
 def test_deferred_name_can_be_the_first_used(name):
     subprocess.run([sys.executable, "-c", f"from glmnet_bridge import {name}"], check=True)
 

@@ -13,4 +13,5 @@ assert_type(gb.fit("y ~ x", ROWS, family="multinomial"), gb.MultinomialResults)
 assert_type(gb.fit("y ~ x", ROWS, hidden=8), gb.IteratedGLMResults)
 assert_type(gb.fit("y ~ x", ROWS, hidden=(8, 4), family="gaussian"), gb.IteratedGLMResults)
 assert_type(gb.fit("y ~ x", ROWS, hidden=8, family="multinomial"), gb.IteratedMultinomialResults)
+assert_type(gb.fit("y ~ x", ROWS, hidden="auto"), gb.IteratedGLMResults)
 gb.fit("y ~ x", ROWS, hiden=8)  # type: ignore[call-overload]

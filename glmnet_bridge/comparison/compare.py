@@ -238,10 +238,24 @@ def _notes(
             "of the rows stayed in every training set and were not scored."
         )
     for name, record in records.items():
-        notes += _events(name, record)
+        notes += _events(name, record) + _choices(name, fits[name], record)
     if len(fits) > 2:
         notes.append("The intervals make no allowance for comparing several models.")
     return notes
+
+
+def _choices(name: Label, fit: Results, record: HeldOut) -> list[str]:
+    """Say whether the folds' tuning chose the kind of model that the fit's own did."""
+    if fit._choice is None:
+        return []
+    n_folds, same = record.choices.total(), record.choices[fit._choice]
+    if same == n_folds:
+        return [f"{name!r} chose {fit._choice}, and so did all {n_folds} of its refits."]
+    other = next(each for each in record.choices if each != fit._choice)
+    return [
+        f"{name!r} chose {fit._choice}, but {n_folds - same} of its {n_folds} refits chose "
+        f"{other}. The choice is close, and the verdict is on the procedure, not on this one fit."
+    ]
 
 
 def _events(name: Label, record: HeldOut) -> list[str]:

@@ -22,6 +22,7 @@ class HeldOut:
     deviances: Floats
     seconds: list[float] = field(default_factory=list)
     events: Counter[str] = field(default_factory=Counter)
+    choices: Counter[str | None] = field(default_factory=Counter)
 
     @classmethod
     def empty(cls, baseline: ModelFrame) -> "HeldOut":
@@ -65,6 +66,7 @@ def run_fold(
             held = frame.take(test).under(refit._spec)
     except (DataError, FormulaError) as error:
         raise type(error)(f"{name!r} cannot be cross-validated. {error}") from error
+    record.choices[refit._choice] += 1
     record.events["separated"] += bool(getattr(refit, "separated", False))
     record.events["unconverged"] += not getattr(refit, "converged", True)
     judge, judged = baseline or (refit, held)

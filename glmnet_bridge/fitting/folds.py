@@ -1,6 +1,6 @@
 """Dealing rows, groups and a row's copies into folds, for every model that holds some out."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from glmnet_bridge._typing import Array, Floats, Indices, Mask
 from glmnet_bridge.errors import DataError, check_count
 from glmnet_bridge.linalg.observations import Dataset, Observations
 
+Rows = TypeVar("Rows", bound=Observations)
 _MOST_SHARES = 2**28  # one for each row in each fold
 
 
@@ -71,7 +72,7 @@ class Folds(NamedTuple):
         return Split(rows, folds, shares[rows, folds].astype(np.float64))
 
 
-def fold_of(part: Observations, folds: Folds, fold: int, held_out: bool) -> Observations:
+def fold_of(part: Rows, folds: Folds, fold: int, held_out: bool) -> Rows:
     """Return the observations in a fold, or those outside it."""
     split = folds.split(part)
     return part.with_frequencies(split.counts((split.folds == fold) == held_out))

@@ -21,6 +21,7 @@ from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.inference.surface import Surface
 from glmnet_bridge.linalg.covariance import MOST_DENSE_COLUMNS, Covariance
 from glmnet_bridge.linalg.threads import serial_blas
+from glmnet_bridge.predictors.base import Differentiable
 
 _STEP = 1e-5  # of a standard deviation: balances a central difference's truncation and rounding
 _WINDOW = 0.5  # the same, for a variable with jumps, which a derivative would miss
@@ -239,7 +240,7 @@ class _Averager:
         here = rows.numbers(name)
         spread = domain.spread or abs(domain.low) or 1.0
         step: float | Floats = _STEP * spread
-        if not self.observed.is_computed_with(name):
+        if not (self.surface.flat_outside or self.observed.is_computed_with(name)):
             return here - step, here + step
         # Past the observed range, a spline would extrapolate and a root might not exist.
         low, high = min(domain.low, here.min()), max(domain.high, here.max())
@@ -253,13 +254,13 @@ class _Averager:
         return np.maximum(here - step, low), np.minimum(here + step, high)
 
     def _sum(self, rows: Scenario, weights: Floats) -> _Sum:
-        predictor, family, alias_probe, separation = self.surface
+        predictor, family, alias_probe, separation, _ = self.surface
         design = rows.design()
         eta, gradient = predictor.linear_predictor(design, rows.offset), None
         with np.errstate(invalid="ignore"):  # separation can make a mean infinite
             if self.gradients:
                 gradient = family._mean_gradients(
-                    eta, weights, partial(predictor.pull_back, design)
+                    eta, weights, partial(cast(Differentiable, predictor).pull_back, design)
                 )
             value = np.atleast_1d(weights @ family.mean(eta))
         estimable = alias_probe is None or not self.surface.inestimable(design).any()

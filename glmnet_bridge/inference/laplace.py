@@ -21,6 +21,8 @@ from glmnet_bridge.predictors.network import Network
 
 T = TypeVar("T")
 MOST_PARAMS_FOR_MATRICES = 3_000
+# Beyond the size that IRLS takes, a sample of very many rows gives the information.
+_SMALL, _MOST_PRODUCTS = 800**2, 1e11
 _JACOBIAN_ROWS = 16_384
 
 
@@ -35,7 +37,14 @@ class Laplace(NamedTuple):
 def approximate(task: Task, network: Network, penalties: Floats, cov_type: str) -> Laplace:
     if task.n_params > MOST_PARAMS_FOR_MATRICES:
         return Laplace(None, math.nan)
-    information = task.likelihood().evaluate(network.params, Curvature.EXPECTED).matrix
+    thinning = (
+        int(task.data.n_rows * task.gram_cost / _MOST_PRODUCTS) if task.gram_cost > _SMALL else 1
+    )
+    information = (
+        task.likelihood(min(thinning, task.thinning))
+        .evaluate(network.params, Curvature.EXPECTED)
+        .matrix
+    )
     ridge = task.penalty(penalties).quadratic
     live = np.isfinite(ridge)
     # Without a penalty, the weights have directions that change nothing.
@@ -93,9 +102,9 @@ class _InChunks(NamedTuple):
     def gather(self, function: Callable[..., T], *args: object) -> list[T]:
         return [each for part in self.data.gather(_on_chunks, function, args) for each in part]
 
-    def total(self, function: Callable[..., tuple[T, ...]], *args: object) -> tuple[T, ...]:
+    def total(self, function: Callable[..., tuple[T, ...]], *args: object) -> tuple[T | None, ...]:
         columns = zip(*self.gather(function, *args), strict=True)
-        return tuple(reduce(operator.add, column) for column in columns)
+        return tuple(None if each[0] is None else reduce(operator.add, each) for each in columns)
 
 
 def _on_chunks(part: ScaledRows, function: Callable[..., T], args: tuple[object, ...]) -> list[T]:

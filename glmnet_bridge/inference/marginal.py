@@ -61,7 +61,7 @@ class Margins(NamedTuple):
 
     def _with_errors(self, average: Callable[..., Averages]) -> tuple[Averages, Floats]:
         average = partial(average, self.frame, domains=self.domains)
-        covariance, _, replicates = self.uncertainty
+        covariance, _, replicates, _ = self.uncertainty
         found = average(self.surface, gradients=covariance is not None and not replicates)
         if not replicates:
             return found, found.errors(covariance)
@@ -69,7 +69,7 @@ class Margins(NamedTuple):
         again = (
             average(self.surface._replace(predictor=each), gradients=False) for each in replicates
         )
-        return found, np.std([each.estimates for each in again], axis=0, ddof=1)
+        return found, np.sqrt(self.uncertainty.among_replicates(each.estimates for each in again))
 
 
 def chord_notes(domains: Mapping[str, Domain], labels: Collection[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """A fitted model as a function of any rows, and how sure that is."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +16,16 @@ from glmnet_bridge.predictors.base import FittedPredictor
 
 
 class Surface(NamedTuple):
-    """A mean as a function of the design. `alias_probe` and `separation` are as in `Estimate`."""
+    """A mean as a function of the design. `alias_probe` and `separation` are as in `Estimate`.
+
+    If it is `flat_outside` the training range, a slope at either end must be taken inwards.
+    """
 
     predictor: FittedPredictor
     family: Family
     alias_probe: Floats | None = None
     separation: Separation | None = None
+    flat_outside: bool = False
 
     def inestimable(self, design: Design) -> Mask:
         """Mark the rows whose prediction depends on which aliased column was dropped."""
@@ -30,12 +35,18 @@ class Surface(NamedTuple):
 
 
 class Uncertainty(NamedTuple):
-    """What gives standard errors: bootstrap `replicates`, or else a `covariance`, or neither.
+    """What gives standard errors: `replicates`, or else a `covariance`, or neither.
 
     The covariance is of the parameters that the predictor's `pull_back` differentiates in. `df` is
-    that of the t statistics, and infinity makes them z statistics.
+    that of the t statistics, and infinity makes them z statistics. The replicates' variance is
+    multiplied by `inflation`, as a jackknife needs.
     """
 
     covariance: Covariance | None = None
     df: float = math.inf
     replicates: tuple[FittedPredictor, ...] = ()
+    inflation: float = 1.0
+
+    def among_replicates(self, values: Iterable[Floats]) -> Floats:
+        """Return the variance of an estimate, given what each replicate makes of it."""
+        return self.inflation * np.var(list(values), axis=0, ddof=1)

@@ -14,7 +14,7 @@ Shape: TypeAlias = tuple[int, ...]
 Pair: TypeAlias = int | tuple[int, int]
 
 ACTIVATIONS = (
-    *("logistic", "tanh", "relu", "softplus"),
+    *("logistic", "tanh", "relu", "softplus", "silu"),
     *(name for name in LINK_NAMES if name != "identity"),
 )
 
@@ -121,14 +121,55 @@ class Dense(Layer):
 
 
 @dataclass(frozen=True)
+class Embedding(Layer):
+    """The sum of a row of weights for each input, which is a position among its own `sizes` rows.
+
+    A position between two rows interpolates them, and one beyond the ends takes the nearest. The
+    weights have shape (sum of the sizes, units).
+
+    Parameters
+    ----------
+    units : int
+    sizes : tuple of int
+        For each input, its number of levels or of knots.
+
+    Examples
+    --------
+    >>> from glmnet_bridge import nn
+    >>> line = nn.Graph.chain(Input(1), Embedding(1, (3,)))
+    >>> line.predict([10.0, 20.0, 50.0], [[0], [1.5], [9]]).ravel()
+    array([10., 35., 50.])
+    """
+
+    units: int
+    sizes: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        self._keep_count("units")
+        if not isinstance(self.sizes, tuple | list):
+            raise ValueError(f"sizes must be a tuple, with one for each input; got {self.sizes!r}.")
+        sizes = tuple(check_count("each of sizes", size) for size in self.sizes)
+        object.__setattr__(self, "sizes", sizes)
+
+    def _output_shape(self, *sources: Shape) -> Shape:
+        if sources[0] != (len(self.sizes),):
+            raise ValueError(f"Embedding has {len(self.sizes)} sizes, for rows of {sources[0]}.")
+        return (self.units,)
+
+    def _param_shapes(self, source: Shape) -> dict[str, Shape]:
+        return {"weights": (sum(self.sizes), self.units)}
+
+
+@dataclass(frozen=True)
 class Activation(Layer):
     """A nonlinear function of each entry.
 
     Parameters
     ----------
     function : str
-        "logistic", "tanh", "relu", "softplus", or the name of a nonlinear link, whose inverse is
-        applied. Beware that "inverse" has a pole at zero, and "inverse_squared" is NaN below it.
+        "logistic", "tanh", "relu", "softplus", "silu", or the name of a nonlinear link, whose
+        inverse is applied. Beware that "inverse" has a pole at zero, and "inverse_squared" is NaN
+        below it.
 
     Examples
     --------

@@ -20,7 +20,7 @@ VARIANCE_FLOOR = 1e-5
 _Kind = native.OpKind
 _NO_TABLE = np.empty(0, np.int64)
 # Their gradients do not need their own outputs, so an activation may overwrite those.
-_OVERWRITABLE = (layers.Dense, layers.Convolution, layers.Add, layers.BatchNorm)
+_OVERWRITABLE = (layers.Dense, layers.Convolution, layers.Embedding, layers.Add, layers.BatchNorm)
 
 
 class Step(NamedTuple):
@@ -127,6 +127,10 @@ class Program:
             case layers.Dense():
                 everything = np.arange(source.size, dtype=np.int64)
                 return self._linear(step, source, np.zeros(1, np.int64), everything, layer.bias)
+            case layers.Embedding():
+                starts, target = np.cumsum((0, *layer.sizes)), self._allocate(step.shape)
+                table = {"units": layer.units, "params": step.params.start, "corners": starts}
+                return self._emit(_Kind.embed, source, target, **table)
             case layers.Convolution():
                 return self._convolution(step, layer, source, shape)
             case layers.MaxPool():
@@ -184,7 +188,7 @@ class Program:
             return self._emit(_Kind.activate, source, self._allocate(step.shape), **link)
         before = step.sources[0]
         spare = self._readers[before] == 1 and isinstance(self._steps[before].layer, _OVERWRITABLE)
-        target = source if spare else self._allocate(step.shape)
+        target = source if spare and layer.function != "silu" else self._allocate(step.shape)
         function = native.Nonlinearity[layer.function]
         return self._emit(_Kind.activate, source, target, function=function)
 
@@ -219,6 +223,6 @@ class Program:
             last_read = last_reader[op.source] == position and op.source != op.target
             fixed_source = op.source not in trainable
             flagged.append(op._replace(last_read=last_read, fixed_source=fixed_source))
-            if op.source in trainable or op.kind in (_Kind.linear, _Kind.normalise):
+            if op.source in trainable or op.kind in (_Kind.linear, _Kind.embed, _Kind.normalise):
                 trainable.add(op.target)
         return flagged

@@ -67,6 +67,8 @@ def _output_caption(model: ModelResults | ClassifierResults) -> str:
 
 
 def _network(model: NetworkResults) -> Wiring:
+    if model._ensemble:
+        raise ValueError("hidden='auto' has too many weights to draw. Pass its .graph instead.")
     tables: list[pd.DataFrame] = [table.iloc[1:] for table in model.layer_weights.values()]
     columns = [_column(tables[0].index, "inputs")]
     columns += [_column([""] * size, f"{size:,} {model.activation}") for size in model.hidden]

@@ -15,11 +15,13 @@ class FittedPredictor(Protocol):
     def linear_predictor(self, design: Design, offset: Floats | None) -> Floats:
         """Return a vector, or a column for each of several linear predictors."""
 
+
+class Differentiable(FittedPredictor, Protocol):
     def pull_back(self, design: Design, cotangent: Floats) -> Floats:
         """Return the gradient in the parameters of sum(`cotangent` * linear predictor)."""
 
 
-class Predictor(FittedPredictor, Protocol):
+class Predictor(Differentiable, Protocol):
     """One that can also be tried at other parameters, on rows that were prepared for it."""
 
     def evaluate(

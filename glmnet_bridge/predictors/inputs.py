@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.observations import Dataset, Observations
@@ -89,14 +89,16 @@ def _extremes(part: Observations, basis: Basis) -> tuple[Floats, Floats]:
 class ScaledRows(Observations):
     """Observations with their inputs formed."""
 
-    inputs: Floats
+    inputs: Array
 
     @classmethod
     def under(cls, part: Observations, scaling: Scaling) -> "ScaledRows":
         return cls(**vars(part), inputs=scaling.inputs(part.design))
 
     def take(self, positions: Indices) -> Self:
-        return replace(super().take(positions), inputs=self.inputs.T[:, positions].T)
+        by_row = self.inputs.flags.c_contiguous  # which is kept as it is
+        inputs = self.inputs[positions] if by_row else self.inputs.T[:, positions].T
+        return replace(super().take(positions), inputs=inputs)
 
 
 def kept_if_small(rows: Dataset, scaling: Scaling) -> Dataset:

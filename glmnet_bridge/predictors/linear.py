@@ -1,6 +1,7 @@
 """The design times coefficients, with a set of them for each linear predictor."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -33,7 +34,7 @@ class LinearPredictor:
     def of(cls, family: Family) -> "LinearPredictor":
         return cls(len(family.predictors), family._held)
 
-    @property
+    @cached_property
     def free(self) -> list[int]:
         return [k for k in range(self.n_predictors) if k != self.held]
 

@@ -255,6 +255,11 @@ class Results(Savable, ABC):
     def _by_row(self, values: Array) -> pd.Series | pd.DataFrame:
         return self._rows_to_predict(None, None, None).in_place(values, self._predictor_names)
 
+    @property
+    def _choice(self) -> str | None:
+        """The kind of model that tuning chose, if it had a choice."""
+        return None
+
     def _cautions(self) -> list[Caution]:
         """What a user must be told: as warnings when fitting, and in the summary."""
         return []

@@ -40,7 +40,7 @@ from glmnet_bridge.storage.schema import NUMBER, Many, Maybe, Schema
 _NEED_A_VARIANCE = frozenset(["pearson_chi2", "resid_deviance", "resid_pearson", "resid_working"])
 
 
-class _Unavailable(AttributeError, ValueError):
+class Unavailable(AttributeError, ValueError):
     """A method or attribute that this fit's family gives no meaning to."""
 
 
@@ -285,7 +285,7 @@ class ModelResults(Results):
     def _with_variance(self) -> ExponentialFamily:
         """Return the family, and refuse one that has no variance function."""
         if not isinstance(self.family, ExponentialFamily):
-            raise _Unavailable(
+            raise Unavailable(
                 f"{public_call()} needs a family of one mean with a variance function, which the "
                 f"{self.family.name} family is not."
             )

@@ -1,7 +1,7 @@
 """Mini-batch descent, by SGD with momentum or by Adam, stopped early on held-out deviance."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import NamedTuple, Protocol
@@ -9,11 +9,15 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import pandas as pd
 
+from glmnet_bridge._core import native
 from glmnet_bridge._typing import Array, Indices, Seed
 from glmnet_bridge.errors import check_choice, check_count
 from glmnet_bridge.linalg.threads import serial_blas
 from glmnet_bridge.solvers.objective import Evaluation, Status
 from glmnet_bridge.solvers.progress import Progress
+
+#: Changes the parameters in place after a step at some learning rate, for a penalty with a kink.
+Proximal = Callable[[Array, float], None]
 
 
 class HeldOut(NamedTuple):
@@ -68,7 +72,8 @@ class Schedule:
     """How to descend. The learning rate falls to zero along a cosine over the `epochs`.
 
     `momentum` is SGD's, or Adam's first decay rate. Descent stops after `patience` epochs without
-    a new lowest held-out deviance; None runs every epoch.
+    a new lowest held-out deviance; None runs every epoch. Adam alone takes a `weight_decay`, and
+    judges and returns an average of the parameters over about `averaging` epochs.
     """
 
     method: str = "adam"
@@ -77,6 +82,8 @@ class Schedule:
     learning_rate: float | None = None
     momentum: float = 0.9
     patience: int | None = 5
+    weight_decay: float = 0.0
+    averaging: float = 0.0
 
     def __post_init__(self) -> None:
         check_choice("method", self.method, _RULES)
@@ -95,47 +102,46 @@ class Schedule:
 
 
 class _Momentum:
+    """SGD. `average` is the parameters themselves."""
+
     default_rate = 0.03
 
-    def __init__(self, params: Array, momentum: float) -> None:
-        self._momentum = momentum
+    def __init__(self, params: Array, schedule: Schedule, n_batches: int) -> None:
+        self.average, self._momentum = params, float(schedule.momentum)
         self._velocity = np.zeros_like(params)
 
-    def step(self, params: Array, score: Array, rate: float) -> None:
-        self._accumulate(score)
+    def step(self, params: Array, score: Array, n_rows: int, rate: float) -> None:
+        self._velocity *= self._momentum
+        self._velocity += np.multiply(score, 1 / n_rows, out=score)
+        self._velocity += 1e-30  # or a dead unit's would decay into slow, subnormal numbers
         params += np.multiply(self._velocity, rate, out=score)
 
-    def _accumulate(self, score: Array) -> None:
-        self._velocity *= self._momentum
-        self._velocity += score
-        self._velocity += 1e-30  # or a dead unit's would decay into slow, subnormal numbers
 
+class _Adam:
+    """Adam with decoupled weight decay, and a moving `average` of the parameters."""
 
-class _Adam(_Momentum):
     default_rate = 0.003
     _DECAY = 0.999
 
-    def __init__(self, params: Array, momentum: float) -> None:
-        super().__init__(params, momentum)
-        self._squares = np.zeros_like(params)
-        self._count = 0
+    def __init__(self, params: Array, schedule: Schedule, n_batches: int) -> None:
+        self._momentum, self._weight_decay = float(schedule.momentum), schedule.weight_decay
+        self._state, self._count = np.zeros((3, len(params)), params.dtype), 0
+        self._memory = max(schedule.averaging * n_batches, 1)
+        self.average = self._state[2]
 
-    def step(self, params: Array, score: Array, rate: float) -> None:
+    def step(self, params: Array, score: Array, n_rows: int, rate: float) -> None:
         # Both moments are kept as decayed sums; dividing by the sums of the decays unbiases them.
         self._count += 1
         first = (1 - self._momentum**self._count) / (1 - self._momentum)
         second = math.sqrt((1 - self._DECAY**self._count) / (1 - self._DECAY))
-        self._accumulate(score)
-        self._squares *= self._DECAY
-        self._squares += np.square(score, out=score)
-        step = np.sqrt(self._squares, out=score)
-        step += 1e-8 * second
-        np.divide(self._velocity, step, out=step)
-        step *= rate * second / first
-        params += step
+        moments = 1 / n_rows, self._momentum, self._DECAY, rate * second / first, 1e-8 * second
+        shares = 1 - rate * self._weight_decay, 1 / min(self._count, self._memory)
+        native.adam_step(
+            params, score.astype(params.dtype, copy=False), self._state, *moments, *shares
+        )
 
 
-_RULES = {"adam": _Adam, "sgd": _Momentum}
+_RULES: dict[str, type[_Adam | _Momentum]] = {"adam": _Adam, "sgd": _Momentum}
 
 
 def minimise(
@@ -144,13 +150,14 @@ def minimise(
     schedule: Schedule,
     seed: Seed = 0,
     progress: bool | None = None,
+    proximal: Proximal | None = None,
 ) -> StochasticSolution:
     """Descend from `start`, in its precision, and keep the epoch of lowest held-out deviance.
 
     With `progress=None` a bar appears once the work has taken two seconds. Ctrl-C is heard
     between batches, and raises KeyboardInterrupt as usual.
     """
-    descent = _Descent(objective, start, schedule, seed)
+    descent = _Descent(objective, start, schedule, seed, proximal)
     history: list[Epoch] = []
     best, best_epoch, status = start.copy(), 0, Status.MAXITER
     with serial_blas, Progress(progress, "batch", descent.n_steps) as bar:
@@ -164,7 +171,8 @@ def minimise(
             history.append(epoch)
             bar.note = _describe(number, epoch)
             if at_start is None or epoch.held_out_deviance < lowest:
-                best, best_epoch, lowest = descent.params.copy(), number, epoch.held_out_deviance
+                best, best_epoch = descent.rule.average.copy(), number
+                lowest = epoch.held_out_deviance
             elif schedule.patience is not None and number - best_epoch >= schedule.patience:
                 status = Status.CONVERGED
                 break
@@ -179,13 +187,18 @@ def epoch_frame(history: Sequence[tuple[float, ...]]) -> pd.DataFrame:
 
 class _Descent:
     def __init__(
-        self, objective: BatchObjective, start: Array, schedule: Schedule, seed: Seed
+        self,
+        objective: BatchObjective,
+        start: Array,
+        schedule: Schedule,
+        seed: Seed,
+        proximal: Proximal | None,
     ) -> None:
         self.params = start.copy()
-        self._objective, self._schedule = objective, schedule
-        self._rule = _RULES[schedule.method](start, float(schedule.momentum))
+        self._objective, self._schedule, self._proximal = objective, schedule, proximal
         self._rng = np.random.default_rng(seed)
         self._n_batches = math.ceil(objective.n_rows / schedule.batch_size)
+        self.rule = _RULES[schedule.method](self.params, schedule, self._n_batches)
         self.n_steps = self._n_batches * schedule.epochs
         self._taken = 0
 
@@ -199,17 +212,18 @@ class _Descent:
             batch = self._objective.evaluate_batch(self.params, np.sort(rows), seed)
             score = batch.score
             with np.errstate(over="ignore", invalid="ignore"):
-                score *= 1 / len(rows)
                 deviance += batch.deviance
-                norms += math.sqrt(score @ score)
+                norms += math.sqrt(score @ score) / len(rows)
                 if not math.isfinite(deviance + norms):
                     return None
                 fraction = self._taken / self.n_steps
                 rate = float(self._schedule.peak_rate) * (1 + math.cos(math.pi * fraction)) / 2
-                self._rule.step(self.params, score, rate)
+                self.rule.step(self.params, score, len(rows), rate)
+            if self._proximal is not None:
+                self._proximal(self.params, rate)
             self._taken += 1
             bar.advance()
-        held_out = self._objective.held_out(self.params) or HeldOut(math.nan)
+        held_out = self._objective.held_out(self.rule.average) or HeldOut(math.nan)
         return Epoch(deviance / n_rows, norms / self._n_batches, rate, *held_out)
 
 

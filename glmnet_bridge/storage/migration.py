@@ -76,7 +76,7 @@ FORMAT_1: Readers = {
     **dict.fromkeys(["iteration", "epoch"], lambda old: list(old.values())),
     **dict.fromkeys(["glm estimate", "multinomial estimate"], _glm_estimate),
     "network estimate": lambda old: (
-        old | {"inverse_information": _dense(old["inverse_information"])}
+        old | {"form": "single", "inverse_information": _dense(old["inverse_information"])}
     ),
     "sandwich": lambda old: old | {"covariance": _dense(old["covariance"])},
     "kernel": lambda pair: {"name": pair[0], "settings": pair[1]},

@@ -36,7 +36,7 @@ def test_a_file_names_no_class_or_module(tmp_path):
         fit_of(name).save(tmp_path / name)
         words = set(re.findall(r'"([\w.]+)"', document_of(tmp_path / name)))
         assert "format" in words
-        assert words & ours <= {*gb.nn.__all__, "Folds"}  # public layers, and a summary's label
+        assert words & ours <= {*gb.nn.__all__, "Folds", "GLM"}  # public layers, and two labels
         assert not any(word.startswith("glmnet_bridge") for word in words)
 
 

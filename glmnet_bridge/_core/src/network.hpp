@@ -8,10 +8,10 @@
 
 namespace gb {
 
-enum class OpKind { linear, activate, place, max_pool, dropout, moments, normalise };
+enum class OpKind { linear, activate, place, max_pool, dropout, moments, normalise, embed };
 
 // The first few have slopes that follow from their values, so they may overwrite their source.
-enum class Nonlinearity { logistic, tanh, relu, softplus, link };
+enum class Nonlinearity { logistic, tanh, relu, softplus, silu, link };
 
 struct Features {
     Index start, size;
@@ -25,6 +25,7 @@ struct Table {
 // linear     target[u, p] = bias[u] + sum over k of weight[u, k] * source[corners[p] + patch[k]]
 // max_pool   target[p] = max over k of source[corners[p] + patch[k]]
 // place      target[corners[i]] += source[i], which pads, adds and concatenates
+// embed      target[u] = sum over j of weight[corners[j] + source[j], u], interpolating between rows
 // moments    sums each channel and its squares, for a `normalise` that follows
 struct Op {
     OpKind kind;

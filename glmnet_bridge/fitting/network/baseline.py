@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from glmnet_bridge._typing import Floats
+from glmnet_bridge.errors import DataError
 from glmnet_bridge.families.base import Family, Totals
 from glmnet_bridge.fitting.glm import estimate_glm
 from glmnet_bridge.fitting.null import intercept_only
@@ -27,6 +28,12 @@ class Baseline(NamedTuple):
     deviance: float
     null_level: Floats
     null_deviance: float
+
+    def require_something_to_learn(self, spec: DesignSpec) -> None:
+        if len(self.basis.kept) == (self.basis.intercept is not None):
+            raise DataError("Hidden units need a term that varies. Add one, or leave out hidden=.")
+        if self.family._has_saturated_model and not self.null_deviance > 0:
+            raise DataError(f"{spec.response_name!r} does not vary, so there is nothing to learn.")
 
 
 def fit_baseline(data: Dataset, spec: DesignSpec, family: Family) -> Baseline:

@@ -1,37 +1,40 @@
 """Training by SGD or Adam, stopped early on held-out rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.families.base import Curvature, Family
 from glmnet_bridge.fitting.folds import Folds, fold_of
-from glmnet_bridge.fitting.network.descent import Trained
+from glmnet_bridge.fitting.network.descent import Rule, Trained
 from glmnet_bridge.fitting.network.options import Options
 from glmnet_bridge.fitting.network.task import Task
 from glmnet_bridge.fitting.objective import with_penalty
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.penalties import Ridge
-from glmnet_bridge.predictors.network import Network
+from glmnet_bridge.predictors.inputs import ScaledRows
+from glmnet_bridge.predictors.layered import LayeredPredictor
 from glmnet_bridge.solvers import stochastic
 from glmnet_bridge.solvers.objective import Evaluation, Status
 from glmnet_bridge.solvers.stochastic import HeldOut
 
 _FEWEST_TO_HOLD_OUT = 50
+AMPLE_ROWS = 50_000
+_FOR_LEVELS, _FOR_THE_REST = 30.0, 0.05
 _RIDGES = (1.0, 0.03, 5.0)
 _CLEAR_GAIN = 0.03  # one set of held-out rows is too noisy to settle smaller differences
 
 
 @dataclass(frozen=True, eq=False)
-class _Batches:
+class Batches:
     """Rows in memory, for mini-batch descent. Scores are multiplied by `pace`."""
 
-    training: Observations
+    training: ScaledRows
     validation: Observations | None
-    network: Network
+    network: LayeredPredictor
     family: Family
-    penalty: Ridge
+    penalty: Ridge | None
     pace: float
 
     @property
@@ -39,10 +42,11 @@ class _Batches:
         return self.training.n_rows
 
     def evaluate_batch(self, params: Array, rows: Indices, seed: int) -> Evaluation:
-        found = self.network.evaluate(self.training, self.family, params, Curvature.NONE, rows)
-        share = Ridge(len(rows) / self.n_rows * self.penalty.strengths)
         with np.errstate(over="ignore", invalid="ignore"):  # the solver reports divergence
-            found = with_penalty(found, share, params, Curvature.NONE)
+            found = self.network.evaluate_batch(self.training, self.family, params, rows)
+            if self.penalty is not None:
+                share = Ridge(len(rows) / self.n_rows * self.penalty.strengths)
+                found = with_penalty(found, share, params, Curvature.NONE)
             found.score *= self.pace
         return found
 
@@ -53,33 +57,55 @@ class _Batches:
         return HeldOut(total / self.validation.frequencies_or_ones().sum())
 
 
-def ridge_for_batches(task: Task, options: Options) -> float:
-    """Return the plain penalty, unless another does clearly better on the held-out rows."""
+def rule_for_batches(task: Task, options: Options) -> Rule:
+    """Return the plain ridge, unless another does clearly better on the held-out rows.
+
+    Among ample rows, numbers need almost none, and what overfits is the levels of factors.
+    """
     plain = task.plain_ridge()
-    if task.data.n_rows < _FEWEST_TO_HOLD_OUT:
-        return plain
-    start, ridges = task.random_start((options.seed, 1)), [plain * each for each in _RIDGES]
+    if not _FEWEST_TO_HOLD_OUT <= task.data.n_rows < AMPLE_ROWS:
+        return Rule("ridge" if task.data.n_rows < AMPLE_ROWS else "by type", plain)
+    start, ridges = (
+        task.random_start((options.seed, 1)),
+        [Rule("ridge", plain * each) for each in _RIDGES],
+    )
     scores = [train_in_batches(task, options, ridge, start)[0] for ridge in ridges]
     scores[0] = task.lowered(scores[0], _CLEAR_GAIN)
     return ridges[int(np.argmin(scores))]
 
 
+def _penalties(task: Task, rule: Rule) -> Floats:
+    penalties = np.full(task.n_groups, rule.strength)
+    if rule.kind == "ridge":
+        return penalties
+    assert isinstance(task.data, ScaledRows)
+    levels = [j for block in task.data.design.coded for j in block.positions]
+    groups = task.groups[task.network.positions["hidden_1"]["weights"][0]]
+    of_levels = np.isin(
+        np.arange(task.n_groups), groups[np.isin(task.network.scaling.columns, levels)]
+    )
+    return penalties * np.where(of_levels, _FOR_LEVELS, _FOR_THE_REST)
+
+
 def train_in_batches(
-    task: Task, options: Options, penalty: float, start: Floats
+    task: Task, options: Options, rule: Rule, start: Floats
 ) -> tuple[float, Trained]:
     """Return the network, after the deviance by which to rank it: held out, if rows allow."""
-    rows, held_out = task.data, None
-    assert isinstance(rows, Observations)
+    rows, held_out, penalty = task.data, None, _penalties(task, rule)
+    assert isinstance(rows, ScaledRows)
+    rows = replace(rows, inputs=np.ascontiguousarray(rows.inputs, np.float32))  # quick to gather
     if rows.n_rows >= _FEWEST_TO_HOLD_OUT:
         folds = Folds.over(rows, 5 if rows.n_rows < 10_000 else 10, options.seed)
         rows, held_out = (fold_of(rows, folds, 0, held) for held in (False, True))
     pace = task.data.n_rows / task.mass
-    batches = _Batches(rows, held_out, task.network, task.family, task.penalty(penalty), pace)
+    batches = Batches(rows, held_out, task.network, task.family, task.penalty(penalty), pace)
     schedule = options.schedule(rows.n_rows)
-    found = stochastic.minimise(batches, start, schedule, options.seed, options.progress)
+    found = stochastic.minimise(
+        batches, start.astype(np.float32), schedule, options.seed, options.progress
+    )
     at_start = batches.evaluate_batch(start, np.arange(rows.n_rows), 0).deviance / rows.n_rows
     status = _status(found, max(at_start, task.unit))
-    trained = Trained(found.params, np.full(task.n_groups, penalty), status, found.history)
+    trained = Trained(found.params.astype(np.float64), penalty, status, found.history)
     scored = batches.held_out(found.params)
     return task.deviance(found.params) if scored is None else scored.deviance, trained
 

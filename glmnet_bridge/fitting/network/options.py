@@ -16,6 +16,7 @@ METHOD_NAMES = {
     "adam": "Adam",
 }
 STOCHASTIC = ("sgd", "adam")
+_MANY_ROWS = 200_000
 _DEFAULT_TOL = 0.1
 _DEFAULT_MAXITER = {"irls": 2_000, "lbfgs": 5_000, "gd": 20_000}
 _DEFAULT_RATE = {"sgd": 0.05, "adam": 0.01}
@@ -73,11 +74,13 @@ class Options:
     def schedule(self, n_rows: int) -> Schedule:
         """Return the settings of mini-batch descent. Few rows need more epochs, and patience."""
         assert self.method is not None
-        batch_size = self.batch_size or min(max(n_rows // 32, 32), 256)
+        most = 256 if n_rows < _MANY_ROWS else 1024
+        batch_size = self.batch_size or min(max(n_rows // 32, 32), most)
         n_batches = math.ceil(n_rows / batch_size)
         rate = _DEFAULT_RATE[self.method] if self.learning_rate is None else self.learning_rate
-        epochs = self.maxiter or max(6_000 // n_batches, 30)
-        return Schedule(self.method, epochs, batch_size, rate, patience=max(1_500 // n_batches, 10))
+        epochs = self.maxiter or max(6_000 // n_batches, 50 if n_rows >= _MANY_ROWS else 30)
+        patience = max(1_500 // n_batches, 10)
+        return Schedule(self.method, epochs, batch_size, rate, patience=patience, averaging=1.0)
 
 
 def _read_penalty(penalty: object) -> float | str:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.fitting.network.batches import ridge_for_batches, train_in_batches
+from glmnet_bridge.fitting.network.batches import rule_for_batches, train_in_batches
 from glmnet_bridge.fitting.network.descent import Descent, Rule, Trained
 from glmnet_bridge.fitting.network.options import STOCHASTIC, Options
 from glmnet_bridge.fitting.network.task import Task
@@ -13,20 +13,20 @@ from glmnet_bridge.fitting.network.tuning import Choice, choose, for_all
 from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.solvers.objective import Iteration, Status
 
-_MOST_COST_FOR_IRLS = 800**2
+MOST_COST_FOR_IRLS = 800**2
 _RESTARTS = 3
 _WORTH_SCREENING = 3  # times as many rows as the sample
 
 
 def default_method(task: Task) -> str:
-    return "irls" if task.gram_cost <= _MOST_COST_FOR_IRLS else "lbfgs"
+    return "irls" if task.gram_cost <= MOST_COST_FOR_IRLS else "lbfgs"
 
 
 def choose_rules(task: Task, options: Options, method: str) -> Choice:
     if not isinstance(options.penalty, str):
         return Choice((Rule("ridge", options.penalty),))
     if method in STOCHASTIC:
-        return Choice((Rule("ridge", ridge_for_batches(task, options)),))
+        return Choice((rule_for_batches(task, options),))
     control = Control("irls" if method == "irls" else default_method(task))
     return choose(task, control, options.seed, with_evidence=method == "irls")
 
@@ -38,22 +38,20 @@ def is_screened(task: Task, choice: Choice) -> bool:
 
 
 def train(
-    task: Task, options: Options, method: str, choice: Choice
+    task: Task, options: Options, method: str, choice: Choice, penalties: Floats | None = None
 ) -> tuple[list[Floats], Trained]:
-    """Return every restart's weights, and the best network."""
+    """Return every restart's weights, and the best network. Given `penalties`, keep to them."""
     if not choice.rules:
-        params = task.network.params
-        at_glm = Iteration(task.deviance(params), 0.0, math.nan)
-        return [], Trained(params, np.full(task.n_groups, np.inf), Status.CONVERGED, (at_glm,))
+        return [], train_as_glm(task)
     count = options.restarts or (_RESTARTS if default_method(task) == "irls" else 1)
     starts = [task.random_start((options.seed, 0, number)) for number in range(count)]
     kind, strength = choice.rules[-1]
     if method in STOCHASTIC:
-        runs = [train_in_batches(task, options, strength, start) for start in starts]
+        runs = [train_in_batches(task, options, choice.rules[-1], start) for start in starts]
         return [run.params for _, run in runs], min(runs, key=lambda run: run[0])[1]
     control = options.control(method)
-    if options.penalty != "auto":
-        penalties = np.full(task.n_groups, strength)
+    if options.penalty != "auto" or penalties is not None:
+        penalties = np.full(task.n_groups, strength) if penalties is None else penalties
         done = for_all(task, lambda at: Descent(task, control, at, penalties).finish(), starts)
         return [each.params for each in done], min(done, key=lambda each: each.history[-1].deviance)
     if is_screened(task, choice):
@@ -67,6 +65,13 @@ def train(
         best = min(descents, key=lambda each: each.cost(dispersion, kind == "evidence"))
     trained = best.finish()
     return [each.params for each in descents], trained
+
+
+def train_as_glm(task: Task) -> Trained:
+    """Leave the hidden units switched off."""
+    params = task.network.params
+    at_glm = Iteration(task.deviance(params), 0.0, math.nan)
+    return Trained(params, np.full(task.n_groups, np.inf), Status.CONVERGED, (at_glm,))
 
 
 def _on_sample(task: Task) -> tuple[Task, tuple[Rule, ...]]:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from glmnet_bridge._typing import Floats, Indices
-from glmnet_bridge.errors import DataError
 from glmnet_bridge.families.base import Family, Totals
 from glmnet_bridge.families.curvature import as_matrices
 from glmnet_bridge.fitting.network.baseline import Baseline
@@ -188,16 +187,13 @@ def _score_sizes(part: ScaledRows, network: Network, family: Family) -> Floats:
 def set_task(
     data: Dataset, spec: DesignSpec, architecture: Architecture, glm: Baseline, progress: Progress
 ) -> Task:
+    glm.require_something_to_learn(spec)
     family, scaling = glm.family, Scaling.learn(data, glm.basis)
-    if not len(scaling.spread):
-        raise DataError("Hidden units need a term that varies. Add one, or leave out hidden=.")
-    if family._has_saturated_model and not glm.null_deviance > 0:
-        raise DataError(f"{spec.response_name!r} does not vary, so there is nothing to learn.")
     rows = kept_if_small(data.apply(ScaledRows.under, scaling), scaling)
     totals = data.total(Totals.of, family)
     network, mass = _glm_as_network(rows, scaling, architecture, glm, totals)
     groups, fixed_ridge = _groups(network, spec), np.zeros(len(network.params))
-    unit = _dispersion(glm, totals)
+    unit = dispersion_of(glm, totals)
     task = Task(rows, family, network, totals, unit, fixed_ridge, groups, mass, progress)
     if glm.coefs is not None or not architecture.skip:
         return task
@@ -234,7 +230,7 @@ def _glm_as_network(
     return with_gain(gain), mass
 
 
-def _dispersion(glm: Baseline, totals: Totals) -> float:
+def dispersion_of(glm: Baseline, totals: Totals) -> float:
     if not glm.family.estimates_scale:
         return 1.0
     spare = totals.nobs - len(glm.basis.kept)

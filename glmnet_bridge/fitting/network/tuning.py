@@ -27,7 +27,7 @@ _MULTIPLIERS = (1.0, 2.0, 3.0, 5.0)
 _AMPLE_ROWS_FOR_EACH_WEIGHT, _MULTIPLIER_IF_AMPLE = 50, 2.0
 _AFFORDABLE_FOLDS = 3e8  # products in one information matrix
 _SHORT_FIT = 2e9  # the same
-_CLEAR_ERRORS, _LEAST_GAIN = 1.645, 1e-3
+CLEAR_ERRORS, _LEAST_GAIN = 1.645, 1e-3
 # The lowest of many close scores is mostly luck, and would change with the seed. So one rule
 # stands unless another beats it by this many standard errors.
 _USUAL, _ERRORS_TO_UNSEAT = Rule("evidence", 3.0), 2.0
@@ -171,7 +171,7 @@ def _means_and_errors(moments: Floats) -> tuple[Floats, Floats]:
 
 def _best(means: Floats, errors: Floats, to_beat: float, usual: int | None) -> int:
     """Choose among those that beat the first by more than chance would."""
-    margins = _CLEAR_ERRORS * errors[0] if means[0] < math.inf else 0
+    margins = CLEAR_ERRORS * errors[0] if means[0] < math.inf else 0
     clear = means + margins < to_beat
     lowest = int(np.argmin(np.where(clear, means, np.inf)))
     if usual is None or not clear[usual]:

@@ -8,7 +8,7 @@ from glmnet_bridge.storage.families import FAMILY
 from glmnet_bridge.storage.parts import BASIS, CONTROL, COVARIANCE, HISTORY, STATUS
 from glmnet_bridge.storage.schema import ARRAY, FLAG, INTEGER, NUMBER, TEXT, Maybe, Record
 
-_PREDICTOR = Record(
+PREDICTOR = Record(
     LinearPredictor,
     n_predictors=INTEGER,
     held=Maybe(INTEGER),
@@ -17,7 +17,7 @@ _PREDICTOR = Record(
 )
 ESTIMATE = Record(
     Estimate,
-    predictor=_PREDICTOR.at("linear"),
+    predictor=PREDICTOR.at("linear"),
     inverse_information=COVARIANCE,
     deviance=NUMBER,
     status=STATUS,

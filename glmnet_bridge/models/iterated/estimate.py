@@ -6,16 +6,18 @@ from itertools import combinations
 
 import numpy as np
 
-from glmnet_bridge._typing import Floats
+from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Family, NegativeBinomial
 from glmnet_bridge.fitting.boundary import has_edges
 from glmnet_bridge.fitting.network.baseline import fit_baseline
+from glmnet_bridge.fitting.network.batches import AMPLE_ROWS
 from glmnet_bridge.fitting.network.descent import Descent, History, Trained
 from glmnet_bridge.fitting.network.options import STOCHASTIC, Options
 from glmnet_bridge.fitting.network.restarts import choose_rules, default_method, is_screened, train
 from glmnet_bridge.fitting.network.task import Task, set_task
-from glmnet_bridge.fitting.network.tuning import Choice, for_all
+from glmnet_bridge.fitting.network.tuning import Candidate, Choice, for_all
+from glmnet_bridge.fitting.network.widening import narrower, train_from
 from glmnet_bridge.fitting.shape import ShapeLikelihood, has_free_shape
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.inference.laplace import MOST_PARAMS_FOR_MATRICES, approximate
@@ -75,6 +77,18 @@ class NetworkEstimate:
     sandwich: Sandwich | None = None
     restart_params: tuple[Floats, ...] = ()
 
+    @property
+    def predictor(self) -> Network:
+        return self.network
+
+    @property
+    def aliased(self) -> Indices:
+        return self.network.scaling.basis.aliased
+
+    @property
+    def candidates(self) -> tuple[Candidate, ...]:
+        return self.choice.candidates
+
 
 def estimate_network(
     training: Training, family: Family, architecture: Architecture, options: Options
@@ -84,8 +98,18 @@ def estimate_network(
         glm = fit_baseline(training.data, training.spec, family)
         task = set_task(training.data, training.spec, architecture, glm, progress)
         method, glm_deviance = _method(task, options), glm.deviance
-        choice = choose_rules(task, options, method)
-        restarts, best = train(task, options, method, choice)
+        options = replace(options, method=method) if method in STOCHASTIC else options
+        by_default = options.method is None and options.restarts is None
+        if (
+            by_default
+            and (method, options.penalty) == ("lbfgs", "auto")
+            and (few := narrower(task))
+        ):
+            narrow = set_task(training.data, training.spec, few, glm, progress)
+            choice, restarts, best = train_from(narrow, task, options)
+        else:
+            choice = choose_rules(task, options, method)
+            restarts, best = train(task, options, method, choice)
         if has_free_shape(family) and choice.rules:
             task, best = _estimate_shape(task, options, method, best)
             glm_deviance = fit_baseline(training.data, training.spec, task.family).deviance
@@ -125,6 +149,7 @@ def bootstrap_networks(
     seed: int,
 ) -> tuple[Network, ...]:
     """Train afresh on reweighted rows, each from its own start, under the rules already chosen."""
+    options = replace(options, method=estimate.method)
     with serial_blas, Progress(options.progress, "replicate", count) as progress:
         glm = fit_baseline(training.data, training.spec, family)
         whole = set_task(
@@ -142,7 +167,8 @@ def bootstrap_networks(
             params = task.refit_glm_part(task.network.params)
             if estimate.choice.rules:
                 task = replace(task, network=replace(task.network, params=params))
-                _, best = train(task, once, estimate.method, estimate.choice)
+                held = estimate.penalties if estimate.method == "lbfgs" else None
+                _, best = train(task, once, estimate.method, estimate.choice, held)
                 params = _balanced(task, estimate.method, best)
             progress.advance()
             return replace(task.network, params=params)
@@ -193,7 +219,11 @@ def _method(task: Task, options: Options) -> str:
         )
     if options.method in STOCHASTIC and not isinstance(task.data, ScaledRows):
         raise DataError(f"method={options.method!r} needs the rows in memory. Use 'lbfgs'.")
-    return options.method or default_method(task)
+    # Adam takes no tol, and would read maxiter as epochs.
+    full_batch = options.tol is not None or options.maxiter is not None
+    method, ample = default_method(task), task.data.n_rows >= AMPLE_ROWS
+    by_adam = method == "lbfgs" and ample and isinstance(task.data, ScaledRows) and not full_batch
+    return options.method or ("adam" if by_adam else method)
 
 
 def _at_fit(part: ScaledRows, network: Network) -> ScaledRows:

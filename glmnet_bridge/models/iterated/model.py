@@ -1,16 +1,17 @@
 """A network, ready to fit."""
 
-from collections.abc import Sequence
-
 from glmnet_bridge._typing import Label, RowValues, TableLike
+from glmnet_bridge.distributed import is_dask_frame, needs_memory
+from glmnet_bridge.errors import listed
 from glmnet_bridge.families import Link
 from glmnet_bridge.families.lookup import FamilyLike, LinkLike, resolve_family
+from glmnet_bridge.fitting.ensemble.member import ARCHITECTURE
 from glmnet_bridge.fitting.network.options import Options
 from glmnet_bridge.inference.robust import LEVERAGE_POWERS, resolve_cov_type
 from glmnet_bridge.models.arguments import naming_unknown_arguments
 from glmnet_bridge.models.iterated.results import IteratedGLMResults, IteratedMultinomialResults
 from glmnet_bridge.models.reading import read_training, refuse_reference
-from glmnet_bridge.predictors.network import Architecture
+from glmnet_bridge.predictors.network import Architecture, Hidden, is_auto
 
 
 class IteratedGLM:
@@ -23,10 +24,12 @@ class IteratedGLM:
     cluster : column name, array or Series, optional
         Labels of groups whose rows may be correlated. The standard errors allow for that, and a
         group stays whole in the folds that choose the penalty and in the bootstrap.
-    hidden : int or tuple of int, default 8
-        The units in each hidden layer.
+    hidden : int, tuple of int or "auto", default 8
+        The units in each hidden layer. "auto" chooses the encodings, training and ensemble too, so
+        of the arguments below and those of `fit` it takes only `seed` and `progress`.
     activation : str, default "tanh"
-        "tanh", "logistic", "relu", "softplus", or a nonlinear link, whose inverse is applied.
+        "tanh", "logistic", "relu", "softplus", "silu", or a nonlinear link, whose inverse is
+        applied.
     skip : bool, default True
         Add a direct linear path from the inputs to the output, so that the network nests the GLM.
 
@@ -46,7 +49,7 @@ class IteratedGLM:
         data: TableLike,
         family: FamilyLike = "binomial",
         *,
-        hidden: int | Sequence[int] = 8,
+        hidden: Hidden = 8,
         activation: str | Link = "tanh",
         skip: bool = True,
         link: LinkLike = None,
@@ -58,7 +61,13 @@ class IteratedGLM:
         event: Label = None,
         missing: str = "drop",
     ) -> None:
-        self._architecture = Architecture.read(hidden, activation, skip)
+        self._architecture = (
+            None if is_auto(hidden) else Architecture.read(hidden, activation, skip)
+        )
+        if self._architecture is None:
+            _refuse_with_auto(activation=activation != "tanh", skip=skip is not True)
+            if is_dask_frame(data):
+                raise needs_memory("hidden='auto'")
         resolved = resolve_family(family, link)
         refuse_reference(resolved, "A network")
         self._training, self.family = read_training(
@@ -75,7 +84,7 @@ class IteratedGLM:
         )
         spec = self._training.spec
         n_inputs = len(spec.column_names) - (spec.intercept is not None)
-        self._architecture.check_size(n_inputs, len(self.family._free))
+        (self._architecture or ARCHITECTURE).check_size(n_inputs, len(self.family._free))
 
     @naming_unknown_arguments
     def fit(
@@ -97,7 +106,7 @@ class IteratedGLM:
         Parameters
         ----------
         method : {"irls", "lbfgs", "gd", "sgd", "adam"}, optional
-            By default damped IRLS up to 800 weights, and L-BFGS beyond.
+            By default damped IRLS up to 800 weights. Beyond, L-BFGS or from 50,000 rows Adam.
         cov_type : {"nonrobust", "HC0", "HC1"}, default "nonrobust"
             The HC types give intervals that hold even if the variance function is wrong.
         penalty : float or "auto"
@@ -122,6 +131,11 @@ class IteratedGLM:
         -------
         IteratedGLMResults or IteratedMultinomialResults
         """
+        if self._architecture is None:
+            given = {"method": method, "cov_type": cov_type, "restarts": restarts, "tol": tol}
+            given |= {"maxiter": maxiter, "learning_rate": learning_rate, "batch_size": batch_size}
+            chosen = {name: value is not None for name, value in given.items()}
+            _refuse_with_auto(**chosen, penalty=not is_auto(penalty))
         cov_type = resolve_cov_type(cov_type, "cluster" in self._training.spec.arguments)
         if cov_type in LEVERAGE_POWERS:
             raise ValueError(
@@ -132,3 +146,11 @@ class IteratedGLM:
         options = Options(method, penalty, seed, restarts, *solving, cov_type)
         kind = IteratedMultinomialResults if self.family._outcomes else IteratedGLMResults
         return kind._fit(self._training, self.family, self._architecture, options)._announced()
+
+
+def _refuse_with_auto(**given: bool) -> None:
+    if names := [name for name, is_given in given.items() if is_given]:
+        raise ValueError(
+            f"hidden='auto' makes its own choices, so would ignore {listed(names)}. Leave that "
+            "out, or give the hidden units, as in hidden=8."
+        )

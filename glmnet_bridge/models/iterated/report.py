@@ -11,19 +11,20 @@ import pandas as pd
 from glmnet_bridge import nn
 from glmnet_bridge._typing import TableLike
 from glmnet_bridge.distributed import needs_memory
-from glmnet_bridge.errors import check_count
+from glmnet_bridge.errors import check_count, public_call
 from glmnet_bridge.families import Family
+from glmnet_bridge.fitting.ensemble.fit import EnsembleEstimate, estimate_ensemble
 from glmnet_bridge.fitting.glm import QUIETLY
 from glmnet_bridge.fitting.network.options import STOCHASTIC, Options
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.inference.importance import Variables, describe_variables
 from glmnet_bridge.inference.marginal import chord_notes
-from glmnet_bridge.inference.summary import Summary
+from glmnet_bridge.inference.summary import Summary, Table
 from glmnet_bridge.inference.surface import Surface, Uncertainty
 from glmnet_bridge.inference.wald import critical_value
 from glmnet_bridge.models.glm.options import GLMOptions
-from glmnet_bridge.models.iterated import summary
+from glmnet_bridge.models.iterated import ensemble_summary, summary
 from glmnet_bridge.models.iterated.estimate import (
     NetworkEstimate,
     bootstrap_networks,
@@ -31,21 +32,24 @@ from glmnet_bridge.models.iterated.estimate import (
 )
 from glmnet_bridge.models.iterated.schema import ESTIMATE, OPTIONS, VARIABLES
 from glmnet_bridge.models.iterated.weights import layer_tables
-from glmnet_bridge.predictors.network import Architecture, Network
+from glmnet_bridge.predictors.blend import KINDS
+from glmnet_bridge.predictors.network import Architecture, EncodedNetwork, Network
 from glmnet_bridge.results.cautions import Caution, weight_cautions
-from glmnet_bridge.results.model import ModelResults
+from glmnet_bridge.results.model import ModelResults, Unavailable
 from glmnet_bridge.results.summary import Facts
 from glmnet_bridge.solvers.objective import Status, history_frame
 from glmnet_bridge.solvers.stochastic import epoch_frame
 from glmnet_bridge.storage.families import FAMILY
 from glmnet_bridge.storage.schema import Schema
 
+_OF_ONE_NETWORK = ("penalties", "restart_deviances", "layer_weights")
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class NetworkResults(ModelResults):
     """The architecture, training and weights of a network."""
 
-    _estimate: NetworkEstimate
+    _estimate: NetworkEstimate | EnsembleEstimate
     _options: Options
     _given_family: Family  # before any shape was estimated
 
@@ -60,18 +64,25 @@ class NetworkResults(ModelResults):
 
     @classmethod
     def _fit(
-        cls, training: Training, given: Family, architecture: Architecture, options: Options
+        cls, training: Training, given: Family, architecture: Architecture | None, options: Options
     ) -> Self:
-        estimate, family = estimate_network(training, given, architecture, options)
+        """Without an architecture, fit the ensemble of hidden="auto"."""
+        estimate: NetworkEstimate | EnsembleEstimate
+        if architecture is not None:
+            estimate, family = estimate_network(training, given, architecture, options)
+        else:
+            rows, spec = training.frame.observations, training.spec
+            estimate, family = estimate_ensemble(rows, spec, given, options.seed, options.progress)
         return cls(training.spec, training.counts, training, family, estimate, options, given)
 
     def _refit(self, frame: ModelFrame) -> Self:
-        architecture, options = self._network.architecture, self._options.for_refit()
+        architecture = None if self._ensemble else self._network.architecture
+        options = self._options.for_refit()
         return self._fit(Training.of(frame), self._given_family, architecture, options)
 
     @property
     def hidden(self) -> tuple[int, ...]:
-        """The units in each hidden layer."""
+        """The units in each hidden layer. Under "auto", those of each encoded network."""
         return self._network.architecture.hidden
 
     @property
@@ -92,7 +103,7 @@ class NetworkResults(ModelResults):
     @property
     def n_params(self) -> int:
         """The number of weights and biases."""
-        return len(self._network.params)
+        return self._ensemble.predictor.n_params if self._ensemble else len(self._network.params)
 
     @property
     def deviance(self) -> float:
@@ -123,7 +134,7 @@ class NetworkResults(ModelResults):
     @property
     def aliased(self) -> list[str]:
         """The columns that are combinations of earlier ones, and so are not inputs."""
-        return [self._spec.column_names[j] for j in self._network.scaling.basis.aliased]
+        return [self._spec.column_names[j] for j in self._estimate.aliased]
 
     @property
     def converged(self) -> bool:
@@ -155,19 +166,29 @@ class NetworkResults(ModelResults):
         names = [*self._spec.terms, "(deeper weights)", "(output weights)", "(hidden biases)"]
         unused = [0] * (self._spec.intercept is not None) + [-3] * (len(self.hidden) == 1)
         used = np.delete(np.arange(len(names)), unused)
-        return pd.Series(self._estimate.penalties, names, name="penalty").iloc[used].copy()
+        return pd.Series(self._single().penalties, names, name="penalty").iloc[used].copy()
 
     @property
     def tuning(self) -> pd.DataFrame:
-        """The held-out deviance under each rule for the penalty. It is empty if none was tried."""
+        """The held-out deviance under each rule for the penalty. It is empty if none was tried.
+
+        Under "auto" the rows are the kinds of model, and a strength is a sparsity.
+        """
         columns = ["rule", "strength", "cv_deviance", "std_error"]
-        return pd.DataFrame(list(self._estimate.choice.candidates), columns=columns)
+        return pd.DataFrame(list(self._estimate.candidates), columns=columns)
+
+    @property
+    def blend(self) -> pd.Series:
+        """Under hidden="auto", the weight of each kind of model in the linear predictor."""
+        if self._ensemble is None:
+            raise Unavailable("Only a fit with hidden='auto' is a blend.")
+        return pd.Series(self._ensemble.predictor.weights, KINDS, name="weight", copy=True)
 
     @property
     def restart_deviances(self) -> pd.Series:
         """The deviance reached from each random start that was trained on all the rows."""
-        reached = pd.Series(self._estimate.restart_deviances, copy=True).rename_axis("restart")
-        if self._estimate.screened:
+        reached = pd.Series(self._single().restart_deviances, copy=True).rename_axis("restart")
+        if self._single().screened:
             return pd.Series(self.deviance, reached.nsmallest(1).index)
         return reached
 
@@ -189,7 +210,7 @@ class NetworkResults(ModelResults):
         outputs = (
             [family.predictors[k] for k in family._free] if len(family.predictors) > 1 else one
         )
-        return layer_tables(self._network, self._spec.column_names, outputs)
+        return layer_tables(self._single().network, self._spec.column_names, outputs)
 
     @property
     def importance(self) -> pd.Series:
@@ -200,10 +221,15 @@ class NetworkResults(ModelResults):
 
     @property
     def cov_type(self) -> str:
-        """Where standard errors come from: "laplace", "bootstrap", "HC0", "HC1" or "cluster"."""
-        if self._estimate.replicates:
+        """Where standard errors come from: "laplace", "bootstrap", "HC0", "HC1" or "cluster".
+
+        Under hidden="auto" it is "jackknife".
+        """
+        if self._ensemble:
+            return "jackknife"
+        if self._single().replicates:
             return "bootstrap"
-        return "laplace" if self._estimate.sandwich is None else self._options.cov_type
+        return "laplace" if self._single().sandwich is None else self._options.cov_type
 
     def bootstrap(
         self,
@@ -237,7 +263,7 @@ class NetworkResults(ModelResults):
         """
         count = check_count("replicates", replicates, 2, most=100_000)
         seed = check_count("seed", seed, 0)
-        options, estimate = replace(self._options, progress=progress), self._estimate
+        options, estimate = replace(self._options, progress=progress), self._single()
         rows = self._given(data)._rows()
         networks = bootstrap_networks(rows, estimate, self.family, options, count, seed)
         return replace(self, _training=rows, _estimate=replace(estimate, replicates=networks))
@@ -257,21 +283,20 @@ class NetworkResults(ModelResults):
             "GLM": self.glm_deviance,
             "Network": self.deviance,
         }
+        own: tuple[Facts, list[Table], list[str]]
+        if isinstance(estimate, EnsembleEstimate):
+            own = ensemble_summary.parts(estimate, variables.n_rows, self._counts.n_rows)
+        else:
+            own = summary.facts(estimate), [], self._notes_on_training(estimate)
         tables = [
+            *own[1],
             summary.deviance_table(deviances, self.kl_divergence, self.scale, self.family),
             *summary.effect_tables(
                 variables, self._spec, outcomes or [self.event], alpha, critical
             ),
         ]
-        notes = [
-            summary.penalty_note(estimate, self._options),
-            *summary.restart_notes(estimate, self.null_deviance, self.family),
-            summary.variables_note(estimate, variables.n_rows, self._counts.n_rows),
-            *chord_notes(
-                self._domains or {} if variables.rows else {}, {row.label for row in variables.rows}
-            ),
-            *(estimate.sandwich.notes() if estimate.sandwich else []),
-        ]
+        labels = {row.label for row in variables.rows}
+        notes = own[2] + chord_notes(self._domains or {}, labels)
         facts: Facts = {
             "Converged": self.converged,
             "No. Epochs" if self.method in STOCHASTIC else "No. Iterations": self.n_iter,
@@ -279,11 +304,45 @@ class NetworkResults(ModelResults):
             "Df Residuals": summary.tenths(self.df_resid),
             "Covariance Type": self.cov_type,
         }
-        return self._summarise(summary.LAYOUT, {**summary.facts(estimate), **facts}, tables, notes)
+        return self._summarise(summary.LAYOUT, {**facts, **own[0]}, tables, notes)
+
+    def _notes_on_training(self, estimate: NetworkEstimate) -> list[str]:
+        return [
+            summary.penalty_note(estimate, self._options),
+            *summary.restart_notes(estimate, self.null_deviance, self.family),
+            summary.variables_note(estimate, self._variables.n_rows, self._counts.n_rows),
+            *(estimate.sandwich.notes() if estimate.sandwich else []),
+        ]
+
+    def __dir__(self) -> list[str]:
+        lacking = _OF_ONE_NETWORK if self._ensemble else ["blend"]
+        return [name for name in super().__dir__() if name not in lacking]
 
     @property
-    def _network(self) -> Network:
-        return self._estimate.network
+    def _ensemble(self) -> EnsembleEstimate | None:
+        return self._estimate if isinstance(self._estimate, EnsembleEstimate) else None
+
+    def _single(self) -> NetworkEstimate:
+        if isinstance(self._estimate, EnsembleEstimate):
+            raise Unavailable(
+                f"{public_call()} is about a single network, and hidden='auto' fits a blend of "
+                "several. See .blend and .tuning, or give the hidden units, as in hidden=8."
+            )
+        return self._estimate
+
+    @property
+    def _network(self) -> Network | EncodedNetwork:
+        """The network, or the first of an ensemble's encoded ones."""
+        return self._ensemble.predictor.encoded[0] if self._ensemble else self._single().network
+
+    @property
+    def _choice(self) -> str | None:
+        if self._options.penalty != "auto":
+            return None
+        if self._ensemble:
+            return "the GLM" if self._ensemble.predictor.is_glm else "a blend with networks"
+        simpler = "the GLM" if self.skip else "the null model"
+        return "a network" if self._single().choice.rules else simpler
 
     @property
     def _glm_options(self) -> GLMOptions:
@@ -291,12 +350,19 @@ class NetworkResults(ModelResults):
 
     @property
     def _surface(self) -> Surface:
-        return Surface(self._network, self.family, self._estimate.alias_probe)
+        estimate = self._estimate
+        return Surface(
+            estimate.predictor, self.family, estimate.alias_probe, None, bool(self._ensemble)
+        )
 
     @cached_property
     def _uncertainty(self) -> Uncertainty:
         """Errors that are themselves estimated, from replicates or a dispersion, call for t."""
         estimate = self._estimate
+        if isinstance(estimate, EnsembleEstimate):
+            # Each fold's blend leaves out one group of rows, so they are a grouped jackknife.
+            count = len(replicates := estimate.predictor.by_fold())
+            return Uncertainty(None, count - 1, replicates, (count - 1) ** 2 / count)
         if estimate.replicates:
             return Uncertainty(None, len(estimate.replicates) - 1, estimate.replicates)
         df = self.df_resid if self.family.estimates_scale else math.inf

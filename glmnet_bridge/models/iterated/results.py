@@ -70,9 +70,10 @@ class IteratedGLMResults(NetworkResults):
         return self._prediction(rows, which, self._linear_variances)
 
     def _linear_variances(self, design: Design) -> Floats:
-        estimate, network = self._estimate, self._network
-        if estimate.replicates:
-            return disagreement(estimate.replicates, design)
+        if replicates := self._uncertainty.replicates:
+            etas = (each.linear_predictor(design, None) for each in replicates)
+            return self._uncertainty.among_replicates(etas)
+        estimate, network = self._single(), self._single().network
         if (covariance := self._uncertainty.covariance) is None:
             return np.full(design.n_rows, np.nan)
         restarts = [replace(network, params=params) for params in estimate.restart_params]

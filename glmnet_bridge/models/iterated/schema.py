@@ -1,12 +1,16 @@
 """How a network's own parts are saved."""
 
+from glmnet_bridge.fitting.ensemble.fit import EnsembleEstimate
 from glmnet_bridge.fitting.network.descent import Rule
 from glmnet_bridge.fitting.network.options import Options
 from glmnet_bridge.fitting.network.tuning import Candidate, Choice
 from glmnet_bridge.inference.importance import VariableRow, Variables
+from glmnet_bridge.models.glm.schema import PREDICTOR
 from glmnet_bridge.models.iterated.estimate import NetworkEstimate
+from glmnet_bridge.predictors.blend import Blend
+from glmnet_bridge.predictors.encoding import Encoding
 from glmnet_bridge.predictors.inputs import Scaling
-from glmnet_bridge.predictors.network import Architecture, Network
+from glmnet_bridge.predictors.network import Architecture, EncodedNetwork, Network
 from glmnet_bridge.storage.parts import BASIS, COVARIANCE, HISTORY, SANDWICH, STATUS
 from glmnet_bridge.storage.schema import (
     ARRAY,
@@ -18,12 +22,15 @@ from glmnet_bridge.storage.schema import (
     Keyed,
     Many,
     Maybe,
+    OneOf,
     Record,
 )
 
+_ARCHITECTURE = Record(Architecture, hidden=Many(INTEGER), activation=TEXT, skip=FLAG)
+_CANDIDATE = Record(Candidate, kind=TEXT, strength=NUMBER, deviance=NUMBER, std_error=NUMBER)
 _NETWORK = Record(
     Network,
-    architecture=Record(Architecture, hidden=Many(INTEGER), activation=TEXT, skip=FLAG),
+    architecture=_ARCHITECTURE,
     scaling=Record(Scaling, basis=BASIS, centre=ARRAY, spread=ARRAY),
     level=ARRAY,
     gain=ARRAY,
@@ -33,11 +40,9 @@ _CHOICE = Record(
     Choice,
     rules=Many(Record(Rule, kind=TEXT, strength=NUMBER)),
     n_folds=INTEGER,
-    candidates=Many(
-        Record(Candidate, kind=TEXT, strength=NUMBER, deviance=NUMBER, std_error=NUMBER)
-    ),
+    candidates=Many(_CANDIDATE),
 )
-ESTIMATE = Record(
+_SINGLE = Record(
     NetworkEstimate,
     network=_NETWORK,
     penalties=ARRAY,
@@ -59,6 +64,36 @@ ESTIMATE = Record(
     sandwich=Maybe(SANDWICH),
     restart_params=Many(ARRAY),
 )
+_ENCODED = Record(
+    EncodedNetwork,
+    architecture=_ARCHITECTURE,
+    encoding=Record(Encoding, numbers=ARRAY, knots=Many(ARRAY), factors=Many(ARRAY)),
+    level=ARRAY,
+    gain=ARRAY,
+    params=ARRAY,
+)
+_BLEND = Record(
+    Blend,
+    glms=Many(PREDICTOR),
+    small=Many(_NETWORK),
+    encoded=Many(_ENCODED),
+    weights=ARRAY,
+    shift=ARRAY,
+    links=Maybe(Many(TEXT)),
+)
+_ENSEMBLE = Record(
+    EnsembleEstimate,
+    predictor=_BLEND,
+    candidates=Many(_CANDIDATE),
+    effective_df=NUMBER,
+    deviance=NUMBER,
+    glm_deviance=NUMBER,
+    aliased=ARRAY,
+    alias_probe=Maybe(ARRAY),
+    status=STATUS,
+    history=HISTORY,
+)
+ESTIMATE = OneOf({"single": _SINGLE, "ensemble": _ENSEMBLE})
 OPTIONS = Record(
     Options,
     method=Maybe(TEXT),

@@ -7,6 +7,7 @@ from glmnet_bridge._typing import Floats, Label
 from glmnet_bridge.errors import ConvergenceWarning, SeparationWarning
 from glmnet_bridge.families import Family
 from glmnet_bridge.families.exponential import ExponentialFamily
+from glmnet_bridge.fitting.ensemble.fit import EnsembleEstimate
 from glmnet_bridge.fitting.network.options import METHOD_NAMES, STOCHASTIC, Options
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.inference.importance import Variables
@@ -18,9 +19,17 @@ from glmnet_bridge.solvers.objective import Status
 
 LAYOUT = Layout(
     "Iterated GLM Results",
-    (*RESPONSE, *FAMILY, "Layers", "Activation", "Direct Path", "Penalty", *ROWS),
+    (*RESPONSE, *FAMILY, "Layers", "Activation", "Direct Path", "Penalty", "Sparsity", *ROWS),
     (
-        *("Method", "Converged", "No. Epochs", "No. Iterations", "Restarts", "No. Weights"),
+        *(
+            "Method",
+            "Converged",
+            "No. Epochs",
+            "No. Iterations",
+            "Restarts",
+            "Folds",
+            "No. Weights",
+        ),
         *("Effective Df", "Df Residuals", "Scale", "Log-Likelihood", *COVARIANCE),
     ),
 )
@@ -28,16 +37,23 @@ _NOT_AN_INPUT = "is not an input to the network, and its weights are left NaN."
 
 
 def network_cautions(
-    estimate: NetworkEstimate, aliased: Sequence[str], family: Family, n_iter: int
+    estimate: NetworkEstimate | EnsembleEstimate,
+    aliased: Sequence[str],
+    family: Family,
+    n_iter: int,
 ) -> list[Caution]:
     found = [aliasing_caution(aliased, _NOT_AN_INPUT)] if aliased else []
-    if estimate.glm_separated and estimate.network.architecture.skip:
+    if (
+        isinstance(estimate, NetworkEstimate)
+        and estimate.glm_separated
+        and estimate.network.architecture.skip
+    ):
         message = (
             "Separation: the GLM fits some rows exactly, so has no finite estimate. The network's "
             "direct path was given a light penalty, which decides the predictions for such rows."
         )
         found.append(Caution(message, SeparationWarning))
-    if estimate.on_boundary:
+    if isinstance(estimate, NetworkEstimate) and estimate.on_boundary:
         message = (
             f"Some fitted means are at the limit of what the {family.link.name} link allows, "
             "where training can stick and standard errors do not hold. The "
@@ -98,9 +114,13 @@ def variables_note(estimate: NetworkEstimate, n_rows: int, n_fitted: int) -> str
             "Intervals are Laplace's approximation, which takes the penalty and the family's "
             "variance as right and can be narrow; see cov_type='HC1' and .bootstrap()."
         )
+    return f"{source} {importance_note(n_rows, n_fitted)}"
+
+
+def importance_note(n_rows: int, n_fitted: int) -> str:
     sample = f" Both are from a sample of {n_rows:,} rows." * (n_rows < n_fitted)
     return (
-        f"{source} An effect can average to zero and still matter: importance is the rise in mean "
+        "An effect can average to zero and still matter: importance is the rise in mean "
         f"deviance when the variable is shuffled.{sample}"
     )
 
@@ -127,7 +147,9 @@ def _penalty_fact(estimate: NetworkEstimate) -> str:
     if not estimate.choice.rules:
         return "infinite"
     kind, strength = estimate.choice.rules[-1]
-    return f"{strength:.3g}" if kind == "ridge" else "one for each term"
+    return {"ridge": f"{strength:.3g}", "by type": "mostly on factors"}.get(
+        kind, "one for each term"
+    )
 
 
 def penalty_note(estimate: NetworkEstimate, options: Options) -> str:
@@ -135,6 +157,8 @@ def penalty_note(estimate: NetworkEstimate, options: Options) -> str:
     if options.penalty != "auto":
         return "The penalty was given, not chosen from the data."
     if estimate.method in STOCHASTIC:
+        if rules[-1].kind == "by type":
+            return "The penalties are defaults, and the epoch was chosen on held-out rows."
         if not any(
             math.isnan(getattr(epoch, "held_out_deviance", 0)) for epoch in estimate.history
         ):

@@ -5,6 +5,7 @@ NB_MODULE(_native, module) {
     gb::borrow_blas();
     gb::bind_dispatch(module);
     gb::bind_network(module);
+    gb::bind_stochastic(module);
     gb::bind_design(module);
     gb::bind_coordinate(module);
     gb::bind_cholesky(module);

@@ -92,6 +92,13 @@ private:
                 require(op.source.size % op.units == 0, "channels differ in size");
                 n_state = 2 * op.units;
                 break;
+            case OpKind::embed:
+                require(op.corners.size == op.source.size + 1, "each input needs its rows of the table");
+                for (Index j = 0; j < op.source.size; ++j)
+                    require(op.corners.at[j] < op.corners.at[j + 1], "an input has no rows in the table");
+                n_params = op.units * reach(op.corners);
+                n_targets = op.units;
+                break;
             case OpKind::dropout: require(op.rate >= 0 && op.rate < 1, "the rate is not in [0, 1)"); break;
             case OpKind::activate: break;
         }
@@ -225,12 +232,14 @@ void bind_network(nb::module_& module) {
         .value("max_pool", OpKind::max_pool)
         .value("dropout", OpKind::dropout)
         .value("moments", OpKind::moments)
-        .value("normalise", OpKind::normalise);
+        .value("normalise", OpKind::normalise)
+        .value("embed", OpKind::embed);
     nb::enum_<Nonlinearity>(module, "Nonlinearity")
         .value("logistic", Nonlinearity::logistic)
         .value("tanh", Nonlinearity::tanh)
         .value("relu", Nonlinearity::relu)
         .value("softplus", Nonlinearity::softplus)
+        .value("silu", Nonlinearity::silu)
         .value("link", Nonlinearity::link);
     nb::class_<Program>(module, "Program")
         .def(nb::init<const nb::list&, Index, Index, Index, nb::handle, nb::handle>());

@@ -22,8 +22,19 @@ inline void with_function(Nonlinearity function, Visit visit) {
         case Nonlinearity::softplus:
             return visit([=](B x) { return xsimd::max(x, zero) + xsimd::log1p(xsimd::exp(-xsimd::abs(x))); },
                          [](B z) { return -xsimd::expm1(-z); });
+        case Nonlinearity::silu:
         case Nonlinearity::link: return;
     }
+}
+
+// x times its logistic. It is not monotone, so its slope needs the source too.
+template <class T>
+inline Batch<T> silu(Batch<T> x) { return x / (T(1) + xsimd::exp(-x)); }
+
+template <class T>
+inline Batch<T> silu_slope(Batch<T> x, Batch<T> value) {
+    const Batch<T> logistic = xsimd::select(xsimd::abs(x) < T(1e-20), Batch<T>(T(0.5)), value / x);
+    return xsimd::fma(value, T(1) - logistic, logistic);
 }
 
 // Call visit(position, the inverse link's values there). Links work in double precision.
@@ -44,6 +55,8 @@ void activate_forward(const Op& op, const LayerTile<T> tile) {
         return with_link(op.link, tile.source, count, [=](Index i, const LinkValues& values) {
             values.mean.store_unaligned(tile.target + i);
         });
+    if (op.function == Nonlinearity::silu)
+        for (Index i = 0; i < count; i += kWidth<T>) store(tile.target + i, silu(load(tile.source + i)));
     with_function<T>(op.function, [=](auto value, auto) {
         for (Index i = 0; i < count; i += kWidth<T>) store(tile.target + i, value(load(tile.source + i)));
     });
@@ -57,6 +70,11 @@ void activate_backward(const Op& op, const LayerTile<T> tile) {
             const Vec term = Vec::load_unaligned(tile.target_adjoint + i) * values.slope;
             (term + Vec::load_unaligned(tile.source_adjoint + i)).store_unaligned(tile.source_adjoint + i);
         });
+    if (op.function == Nonlinearity::silu)
+        for (Index i = 0; i < count; i += kWidth<T>) {
+            const Batch<T> slope = silu_slope(load(tile.source + i), load(tile.target + i));
+            add_to(tile.source_adjoint + i, load(tile.target_adjoint + i) * slope);
+        }
     const bool in_place = tile.source == tile.target;
     with_function<T>(op.function, [=](auto, auto slope) {
         for (Index i = 0; i < count; i += kWidth<T>) {

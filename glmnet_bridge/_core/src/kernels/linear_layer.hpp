@@ -4,33 +4,16 @@
 // nothing is unrolled into a matrix, and blocks of sums stay in registers.
 #pragma once
 
-#include <type_traits>
-
 #include "blas.hpp"
 #include "kernels/layer_tile.hpp"
 
 namespace gb::GB_ISA::layers {
-
-// Sums stay in registers only if every loop over them is unrolled.
-#define GB_UNROLL _Pragma("GCC unroll 8")
 
 #if defined(__AVX512F__) || defined(__aarch64__)
 constexpr int kBlockSide = 4;  // by 6 sums, in 32 registers
 #else
 constexpr int kBlockSide = 2;
 #endif
-
-template <int N>
-using Count = std::integral_constant<int, N>;
-
-// Cover [begin, end) with blocks of each size in turn: visit(start, size as a type).
-template <int... Sizes, class Visit>
-inline void in_blocks(Index begin, Index end, Visit visit) {
-    const auto cover = [&](auto size) {
-        for (; begin + size <= end; begin += size) visit(begin, size);
-    };
-    (cover(Count<Sizes>{}), ...);
-}
 
 template <class T>
 class Linear {

@@ -1,5 +1,6 @@
 // Forward and backward walks of a network, a tile of rows at a time so that it stays in cache.
 #include "kernels/activation.hpp"
+#include "kernels/embedding_layer.hpp"
 #include "kernels/linear_layer.hpp"
 #include "kernels/simple_layers.hpp"
 
@@ -70,6 +71,7 @@ private:
         const T* const params = walk_.params + op.params;
         switch (op.kind) {
             case OpKind::linear: return Linear<T>(op, tile).forward(params);
+            case OpKind::embed: return Embedding<T>(op, tile).forward(params);
             case OpKind::activate: return activate_forward(op, tile);
             case OpKind::place: return place_forward(op, tile);
             case OpKind::max_pool: return max_pool_forward(op, tile);
@@ -88,6 +90,7 @@ private:
         if (op.last_read) clear(tile.source_adjoint, op.source.size * rows_);
         switch (op.kind) {
             case OpKind::linear: return Linear<T>(op, tile).backward(params);
+            case OpKind::embed: return Embedding<T>(op, tile).backward(params);
             case OpKind::activate: return activate_backward(op, tile);
             case OpKind::place: return place_backward(op, tile);
             case OpKind::max_pool: return max_pool_backward(op, tile);
@@ -101,11 +104,13 @@ private:
 
     void add_gradient(const Op& op, T* gradient) const {
         if (op.kind == OpKind::linear) Linear<T>(op, tile_of(op)).add_gradient(gradient);
+        if (op.kind == OpKind::embed) Embedding<T>(op, tile_of(op)).add_gradient(gradient);
         if (op.kind == OpKind::normalise) BatchNorm<T>(op, tile_of(op), walk_.state).add_gradient(gradient);
     }
 
     void write_jacobian(const Op& op, T* out) const {
         if (op.kind == OpKind::linear) Linear<T>(op, tile_of(op)).jacobian(out, kGramRows);
+        if (op.kind == OpKind::embed) Embedding<T>(op, tile_of(op)).jacobian(out, kGramRows);
         if (op.kind == OpKind::normalise) BatchNorm<T>(op, tile_of(op), walk_.state).jacobian(out, kGramRows);
     }
 

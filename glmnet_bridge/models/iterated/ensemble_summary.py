@@ -1,0 +1,62 @@
+"""What the summary says of hidden="auto": what was tried, and what was chosen."""
+
+from glmnet_bridge.fitting.ensemble.fit import EnsembleEstimate
+from glmnet_bridge.inference.summary import Table, format_number
+from glmnet_bridge.models.iterated.summary import importance_note
+from glmnet_bridge.predictors.blend import KINDS, Blend
+from glmnet_bridge.results.summary import Facts
+
+
+def parts(
+    estimate: EnsembleEstimate, n_rows: int, n_fitted: int
+) -> tuple[Facts, list[Table], list[str]]:
+    """Return the facts, tables and notes. Effects were averaged over `n_rows` of those fitted."""
+    blend, network = estimate.predictor, estimate.predictor.encoded[0]
+    sizes = (len(network.encoding.sizes), *network.architecture.hidden, len(network.level))
+    sparsity = next(each.strength for each in estimate.candidates if each.kind == KINDS[2])
+    facts: Facts = {
+        "Layers": " - ".join(map(str, sizes)),
+        "Activation": network.architecture.activation,
+        "Sparsity": f"{sparsity:g}",
+        "Method": "auto",
+        "No. Epochs": None,
+        "Folds": len(blend.glms),
+        "No. Weights": blend.n_params,
+    }
+    intervals = (
+        "Intervals are from the spread among the folds. They do not allow for bias, which "
+        "is greatest where a curve turns sharply."
+    )
+    notes = [_choice(blend), f"{intervals} {importance_note(n_rows, n_fitted)}"]
+    if blend.links is not None:
+        notes.append(f"To keep every mean valid, training used the {blend.links[0]} link.")
+    return facts, [_candidates(estimate)], notes
+
+
+def _candidates(estimate: EnsembleEstimate) -> Table:
+    weights, glm = dict(zip(KINDS, estimate.predictor.weights, strict=True)), estimate.candidates[0]
+    rows = [
+        (
+            kind[0].upper() + kind[1:],
+            format_number(deviance),
+            *(format_number(v) * (kind != glm.kind) for v in (deviance - glm.deviance, error)),
+            f"{weights[kind]:.0%}" if kind in weights else "",
+        )
+        for kind, _, deviance, error in estimate.candidates
+    ]
+    return Table(("On held-out rows", "mean deviance", "less GLM's", "std err", "weight"), rows)
+
+
+def _choice(blend: Blend) -> str:
+    folds = f"averaged over {len(blend.glms)} folds"
+    if blend.is_glm:
+        return (
+            f"No network clearly beat the GLM on held-out rows, so this fit is the GLM, {folds} "
+            "and with each factor's levels shrunk together."
+        )
+    shares = (f"{w:.0%} {kind}" for kind, w in zip(KINDS, blend.weights, strict=True) if w)
+    return (
+        f"This fit is {' + '.join(shares)}, {folds}. The encoded network reads each number "
+        "through a piecewise-linear curve, and is flat beyond the training range. Choosing "
+        "flatters the winner; gb.compare gives a fair verdict."
+    )

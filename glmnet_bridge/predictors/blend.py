@@ -1,0 +1,61 @@
+"""A weighted average of the linear predictors of three kinds of model, each fitted on folds."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.families import Link
+from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.observations import add_offset
+from glmnet_bridge.predictors.linear import LinearPredictor
+from glmnet_bridge.predictors.network import EncodedNetwork, Network
+
+Member = LinearPredictor | Network | EncodedNetwork
+KINDS = ("GLM", "small network", "encoded network")
+
+
+@dataclass(frozen=True, eq=False)
+class Blend:
+    """Each of the `KINDS` has one of `weights`, and a member for each fold unless that is zero.
+
+    `shift` is added to the average. If there are `links`, the average is under the first, and is
+    restated under the second.
+    """
+
+    glms: tuple[LinearPredictor, ...]
+    small: tuple[Network, ...]
+    encoded: tuple[EncodedNetwork, ...]
+    weights: Floats
+    shift: Floats
+    links: tuple[str, str] | None = None
+
+    @property
+    def is_glm(self) -> bool:
+        return not self.weights[1:].any()
+
+    @property
+    def n_params(self) -> int:
+        """Count those of every member that has any weight."""
+        return sum(len(member.params) for _, member in self._members())
+
+    def linear_predictor(self, design: Design, offset: Floats | None) -> Floats:
+        eta = np.zeros((design.n_rows, len(self.shift))) + self.shift
+        for weight, member in self._members():
+            eta += weight * np.c_[member.linear_predictor(design, None)]
+        eta = add_offset(eta[:, 0] if len(self.shift) == 1 else eta, offset)
+        return eta if self.links is None else Link(self.links[1])(Link(self.links[0]).inverse(eta))
+
+    def by_fold(self) -> tuple["Blend", ...]:
+        """Return the same blend of each fold's members alone."""
+        folds = (slice(k, k + 1) for k in range(len(self.glms)))
+        return tuple(
+            replace(self, glms=self.glms[at], small=self.small[at], encoded=self.encoded[at])
+            for at in folds
+        )
+
+    def _members(self) -> Iterator[tuple[float, Member]]:
+        kinds: list[Sequence[Member]] = [self.glms, self.small, self.encoded]
+        for weight, members in zip(self.weights, kinds, strict=True):
+            yield from ((weight / len(members), each) for each in members if weight)

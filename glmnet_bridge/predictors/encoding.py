@@ -1,0 +1,89 @@
+"""A design's columns as positions in an embedding: numbers among knots, and factors by level."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from glmnet_bridge._typing import Array, Floats, Indices
+from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.observations import Observations
+
+_MOST_ROWS_SORTED = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    """An input for each of the columns `numbers`, then one for each of the `factors`.
+
+    A factor is some indicator columns, of which a row has at most one. Position 0 is having none.
+    """
+
+    numbers: Indices
+    knots: tuple[Floats, ...]
+    factors: tuple[Indices, ...]
+
+    @classmethod
+    def learn(cls, rows: Observations, n_bins: int) -> "Encoding":
+        """Put the knots at quantiles, and leave out the numbers that never vary."""
+        design, counts = rows.design, rows.frequencies_or_ones()
+        indicated = (b for b in design.coded if b.cells is not None and b.multiplier is None)
+        factors = tuple(np.asarray(block.positions, np.int64) for block in indicated)
+        others = np.setdiff1d(np.arange(design.n_columns), np.concatenate([[], *factors]))
+        knots = {j: _knots(_column(design, j), counts, n_bins) for j in others.tolist()}
+        varying = {j: each for j, each in knots.items() if len(each) > 1}
+        return cls(np.array(list(varying), np.int64), tuple(varying.values()), factors)
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return (*map(len, self.knots), *(len(columns) + 1 for columns in self.factors))
+
+    def inputs(self, design: Design, dtype: DTypeLike = np.float64) -> Array:
+        """Return each row's positions. A number beyond the knots is at the nearest."""
+        inputs = np.empty((design.n_rows, len(self.sizes)), dtype)
+        for at, (j, knots) in enumerate(zip(self.numbers, self.knots, strict=True)):
+            inputs[:, at] = np.interp(_column(design, j), knots, np.arange(len(knots)))
+        for at, columns in enumerate(self.factors, len(self.numbers)):
+            inputs[:, at] = design.select(columns).matvec(np.arange(1.0, len(columns) + 1))
+        return inputs
+
+    def shares(self, inputs: Array, counts: Floats) -> Floats:
+        """Return the share that each row of the table has of its input's observations."""
+        shares = []
+        for positions, size in zip(inputs.T, self.sizes, strict=True):
+            above, rows = np.modf(positions)
+            rows = rows.astype(np.intp)
+            lower, upper = (np.bincount(rows, counts * each, size) for each in (1 - above, above))
+            shares.append(lower + np.r_[0, upper[:-1]])
+        return np.concatenate(shares) / counts.sum()
+
+    def table(self, coefs: Floats, means: Floats) -> Floats:
+        """Return the table that gives a linear predictor, less its value at the numbers' `means`.
+
+        `coefs` has a row for each of the design's columns. If there are many knots, the
+        outermost bins are flat, since they hold any outliers.
+        """
+        inner = (np.clip(each, *each[[1, -2]]) if len(each) > 8 else each for each in self.knots)
+        by_number = zip(self.numbers, inner, means, strict=True)
+        lines = [np.outer(knots - mean, coefs[j]) for j, knots, mean in by_number]
+        levels = [np.insert(coefs[columns], 0, 0.0, axis=0) for columns in self.factors]
+        return np.concatenate(lines + levels)
+
+
+def _column(design: Design, position: int) -> Floats:
+    return design.select(np.array([position])).matvec(np.ones(1))
+
+
+def _knots(column: Floats, counts: Floats, n_bins: int) -> Floats:
+    """Return observed values that share the rows evenly, apart from any value that is common."""
+    chosen: slice | Indices = slice(None)
+    if len(column) > _MOST_ROWS_SORTED:
+        chosen = np.random.default_rng(0).integers(len(column), size=_MOST_ROWS_SORTED)
+    values, which = np.unique(column[chosen], return_inverse=True)
+    if len(values) > n_bins + 1:
+        masses = np.bincount(which, counts[chosen])
+        for _ in range(5):  # a common value would take many of the quantiles, and needs one
+            masses = np.minimum(masses, masses.sum() / n_bins)
+        ends = np.cumsum(masses)
+        values = values[np.searchsorted(ends, np.linspace(0, ends[-1], n_bins + 1))]
+    return np.unique([column.min(), *values, column.max()])

@@ -1,0 +1,135 @@
+"""A graph of layers as a predictor, whatever its inputs."""
+
+import math
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import reduce
+
+import numpy as np
+
+from glmnet_bridge import nn
+from glmnet_bridge._typing import Array, Floats, Indices
+from glmnet_bridge.families.base import Curvature, Loss, RowTerms
+from glmnet_bridge.families.curvature import RowCurvature, as_matrices
+from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.information import DenseInformation
+from glmnet_bridge.linalg.observations import Observations, add_offset
+from glmnet_bridge.linalg.threads import row_chunks, sum_over
+from glmnet_bridge.nn import Tape
+from glmnet_bridge.predictors.inputs import ScaledRows
+from glmnet_bridge.solvers.objective import Evaluation
+
+_ROWS_AT_ONCE = 131_072
+_Terms = RowTerms[Floats | RowCurvature]
+
+
+class LayeredPredictor(ABC):
+    """The linear predictor ``offset + level + graph(inputs) @ gain``.
+
+    `level` and `gain` keep the weights near 1 whatever the response's units. There is an output
+    for each of the family's free predictors.
+    """
+
+    level: Floats
+    gain: Floats
+    params: Floats
+
+    @property
+    @abstractmethod
+    def graph(self) -> nn.Graph: ...
+
+    @abstractmethod
+    def inputs(self, design: Design) -> Array: ...
+
+    @property
+    def positions(self) -> dict[str, dict[str, Indices]]:
+        """Where each layer's weights and biases are in `params`."""
+        return self.graph.unpack(np.arange(self.graph.n_params))
+
+    def eta(self, outputs: Floats, offset: Floats | None) -> Floats:
+        """Turn the graph's outputs into linear predictors."""
+        eta = outputs[:, 0] * self.gain[0] if self.gain.size == 1 else outputs @ self.gain
+        eta += self.level
+        return add_offset(eta, offset)
+
+    def to_outputs(self, cotangent: Floats) -> Floats:
+        """Carry slopes in the linear predictors back to the graph's outputs."""
+        return cotangent * self.gain[0] if self.gain.size == 1 else cotangent @ self.gain.T
+
+    def on_inputs(self, inputs: Array, offset: Floats | None) -> Floats:
+        return self.eta(self.graph.predict(self.params, inputs), offset)
+
+    def on_rows(self, part: ScaledRows) -> Floats:
+        return self.on_inputs(part.inputs, part.offset)
+
+    def linear_predictor(self, design: Design, offset: Floats | None) -> Floats:
+        chunks = row_chunks(design.n_rows, at_least=_ROWS_AT_ONCE)  # whose inputs are formed
+        parts = (design.take(np.arange(at.start, at.stop)) for at in chunks)
+        etas = [self.on_inputs(self.inputs(each), None) for each in parts]
+        return add_offset(np.concatenate(etas), offset)
+
+    def pull_back(self, design: Design, cotangent: Floats) -> Floats:
+        graph, inputs, slopes = self.graph, self.inputs(design), self.to_outputs(cotangent)
+        return sum_over(
+            lambda at: graph.forward(self.params, inputs[at]).gradient(slopes[at]),
+            graph.chunks(design.n_rows),
+        )
+
+    def evaluate(
+        self, part: Observations, loss: Loss, params: Floats, kind: Curvature
+    ) -> Evaluation:
+        """Sum a loss and its derivatives over rows that have their inputs."""
+
+        def work(tape: Tape, terms: _Terms) -> Floats:
+            gradient = tape.gradient(self.to_outputs(terms.score))
+            return np.concatenate([[terms.deviance.sum()], gradient])
+
+        sums = self._sum(part, loss, params, Curvature.NONE, work)
+        information = self.information(part, loss, params) if kind else None
+        return Evaluation(float(sums[0]), sums[1:], information)
+
+    def evaluate_batch(
+        self, part: ScaledRows, loss: Loss, params: Array, batch: Indices
+    ) -> Evaluation:
+        """Do so for a few of the rows, in the precision of `params`."""
+        tape, terms = self._forward(part, loss, params, Curvature.NONE, batch)
+        return Evaluation(float(terms.deviance.sum()), tape.gradient(self.to_outputs(terms.score)))
+
+    def information(self, part: Observations, loss: Loss, params: Floats) -> DenseInformation:
+        """Return Gauss-Newton's: the Gram of the Jacobian, under the rows' expected curvatures."""
+
+        def work(tape: Tape, terms: _Terms) -> Floats:
+            roots = as_matrices(terms.curvature).roots()
+            return reduce(operator.iadd, (tape.gram(self.to_outputs(root)) for root in roots))
+
+        return DenseInformation(self._sum(part, loss, params, Curvature.EXPECTED, work))
+
+    def deviance(self, part: Observations, loss: Loss, params: Floats) -> float:
+        total = self._sum(part, loss, params, Curvature.NONE, lambda _, rows: rows.deviance.sum())
+        return math.inf if math.isnan(total) else float(total)
+
+    def _sum(
+        self,
+        part: Observations,
+        loss: Loss,
+        params: Floats,
+        kind: Curvature,
+        work: Callable[[Tape, _Terms], Floats],
+    ) -> Floats:
+        """Run each chunk of rows forwards, and add up what `work` makes of it."""
+        assert isinstance(part, ScaledRows)
+
+        def run(at: slice) -> Floats:
+            with np.errstate(over="ignore", invalid="ignore"):  # as in an infeasible trial
+                return work(*self._forward(part, loss, params, kind, at))
+
+        with np.errstate(over="ignore", invalid="ignore"):
+            return sum_over(run, self.graph.chunks(part.n_rows))
+
+    def _forward(
+        self, part: ScaledRows, loss: Loss, params: Array, kind: Curvature, at: slice | Indices
+    ) -> tuple[Tape, _Terms]:
+        tape = self.graph.forward(params, part.inputs[at])
+        offset, weights = (None if v is None else v[at] for v in (part.offset, part.weights))
+        return tape, loss._row_terms(part.y[at], self.eta(tape.output, offset), weights, kind)

@@ -1,0 +1,223 @@
+"""hidden="auto": what it finds, what it reports, and what it refuses."""
+
+import signal
+import threading
+import time
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import expit, softmax
+
+import glmnet_bridge as gb
+from glmnet_bridge.fitting.network.batches import Batches
+from glmnet_bridge.predictors.encoding import Encoding
+
+FORMULA = "y ~ a + b + g"
+
+
+def draw(n, seed=0):
+    rng = np.random.default_rng(seed)
+    rows = pd.DataFrame({"a": rng.lognormal(size=n), "b": rng.uniform(-2, 2, n)})
+    rows["g"], rows["t"] = rng.choice(list("pqr"), n), rng.uniform(0.2, 2, n)
+    rows["eta"] = 1.0 * (rows.a > 1) + 0.3 * rows.b + np.where(rows.g == "q", 0.5 * rows.b**2, 0)
+    return rows.assign(y=rng.poisson(rows.t * np.exp(rows.eta)), id=rng.integers(0, 40, n))
+
+
+ROWS, NEW = draw(1500), draw(1000, seed=1)
+SMALL = ROWS[:400]
+
+
+@cache
+def counts():
+    return gb.fit(FORMULA, ROWS, family="poisson", exposure="t", hidden="auto")
+
+
+def test_it_finds_a_step_and_an_interaction():
+    def error(fit):
+        return np.mean((fit.predict(NEW, "linear") - np.log(NEW.t) - NEW.eta) ** 2)
+
+    assert isinstance(counts(), gb.IteratedGLMResults)
+    assert counts().converged
+    assert error(counts()) < 0.15 * error(counts().glm)
+    assert counts().blend["encoded network"] > 0.3
+    assert counts().blend.sum() == pytest.approx(1)
+
+
+def test_totals_balance_and_the_deviance_is_that_of_the_predictions():
+    mean = counts().fittedvalues
+    assert mean.sum() == pytest.approx(ROWS.y.sum(), rel=1e-9)
+    expected = gb.families.Poisson().unit_deviance(ROWS.y, mean).sum()
+    assert counts().deviance == pytest.approx(expected)
+    assert counts().glm_deviance == pytest.approx(counts().glm.deviance)
+    assert_allclose(counts().predict(NEW.assign(t=2 * NEW.t)), 2 * counts().predict(NEW))
+
+
+def test_effects_and_intervals_hold_the_truth():
+    fit, mean = counts(), ROWS.t * np.exp(ROWS.eta)
+    slope = fit.effects().loc["b"]
+    assert slope.conf_low < np.mean(mean * (0.3 + (ROWS.g == "q") * ROWS.b)) < slope.conf_high
+    assert slope.std_error < 0.2 * slope.estimate
+    low, high = fit.get_prediction(NEW).conf_int().T
+    assert np.mean((low < NEW.t * np.exp(NEW.eta)) & (NEW.t * np.exp(NEW.eta) < high)) > 0.85
+    below, above = fit.effect_curve("a", [0.6, 1.6])["estimate"]
+    assert above / below == pytest.approx(np.e, rel=0.15)
+    assert (fit.importance > 0).all()
+
+
+def test_the_summary_says_what_was_chosen():
+    text = " ".join(counts().summary().as_text().split())
+    assert f"{counts().blend['encoded network']:.0%} encoded network" in text
+    assert "jackknife" in text
+    assert counts().tuning["rule"].tolist()[-2:] == ["encoded network", "blend"]
+
+
+def test_on_a_linear_truth_it_is_the_glm_and_compare_says_so():
+    rows = SMALL.assign(y=np.random.default_rng(9).normal(2 * SMALL.a - SMALL.b))
+    fit = gb.fit("y ~ a + b", rows, family="gaussian", hidden="auto")
+    assert fit.blend["GLM"] == 1
+    assert_allclose(fit.predict(NEW), fit.glm.predict(NEW), atol=0.03)
+    assert "this fit is the GLM" in " ".join(fit.summary().as_text().split())
+    text = " ".join(str(gb.compare({"glm": fit.glm, "auto": fit}, folds=2)).split())
+    assert "'auto' chose the GLM, and so did all 2 of its refits." in text
+
+
+def test_compare_says_when_the_refits_chose_otherwise():
+    x = np.linspace(-2, 2, 200)
+    noise = np.random.default_rng(0).normal(size=200)
+    curved, flat = ({"x": x, "y": size * x**2 + noise} for size in (2, 0))
+    network = gb.fit("y ~ x", flat, family="gaussian", hidden=2)
+    chosen = gb.fit("y ~ x", curved, family="gaussian", hidden=2)._estimate
+    object.__setattr__(network, "_estimate", chosen)  # as if luck had chosen a network
+    text = " ".join(str(gb.compare({"glm": network.glm, "net": network}, folds=2)).split())
+    assert "'net' chose a network, but 2 of its 2 refits chose the GLM." in text
+
+
+def test_a_seed_fixes_the_answer_on_any_number_of_threads():
+    def predictions(threads, seed):
+        gb.set_num_threads(threads)
+        try:
+            return gb.fit(FORMULA, SMALL, family="poisson", hidden="auto", seed=seed).predict(NEW)
+        finally:
+            gb.set_num_threads(None)
+
+    assert predictions(1, 0).equals(first := predictions(3, 0))
+    assert not predictions(3, 1).equals(first)
+
+
+def response(kind, rng):
+    mean = np.exp(SMALL.eta)
+    if kind == "classes":
+        shares = softmax(np.c_[0 * SMALL.eta, 4 * SMALL.eta - 4, 4 * SMALL.b**2 - 8], axis=1)
+        return np.array(list("xyz"))[rng.multinomial(1, shares).argmax(axis=1)]
+    return {
+        "binary": rng.random(400) < expit(5 * SMALL.eta - 4),
+        "count": rng.negative_binomial(8, 8 / (8 + 3 * mean)),
+        "amount": 1e6 * rng.gamma(20, mean / 20),
+    }[kind]
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("binary", {"cluster": "id"}),
+        ("binary", {"link": "log"}),
+        ("classes", {"family": "multinomial"}),
+        ("count", {"family": "negative_binomial"}),
+        ("count", {"family": "tweedie", "weights": "t"}),
+        ("amount", {"family": "gamma"}),
+        ("amount", {"family": "gaussian"}),
+    ],
+)
+def test_every_kind_of_family(kind, options, tmp_path):
+    rows = SMALL.assign(y=response(kind, np.random.default_rng(9)))
+    fit = gb.fit(FORMULA, rows, hidden="auto", **options)
+    assert fit.deviance < 0.8 * fit.glm_deviance
+    assert np.isfinite(fit.predict(NEW.assign(a=NEW.a * 3))).all(axis=None)
+    assert (fit.effects("b")["std_error"] > 0).all()
+    if kind == "count" and "weights" not in options:
+        assert 5 < fit.family.theta < 12
+    fit.save(tmp_path / "model")
+    assert gb.load(tmp_path / "model").predict(NEW).equals(fit.predict(NEW))
+
+
+def test_a_table_of_counts():
+    cells = pd.DataFrame({"a": [0, 0, 1, 1] * 2, "b": [0, 1] * 4, "y": [0] * 4 + [1] * 4})
+    cells["n"] = [900, 200, 300, 800, 100, 800, 700, 200]
+    fit = gb.fit("y ~ a + b", cells, freq_weights="n", hidden="auto")
+    assert_allclose(fit.predict(cells[:4]), [0.1, 0.8, 0.7, 0.2], atol=0.02)
+
+
+def test_a_factor_of_many_rare_levels_is_shrunk():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"g": pd.Categorical(np.arange(2400) % 600), "x": rng.normal(size=2400)})
+    truth = expit(rows.x + rng.normal(0, 0.5, 600)[rows.g.cat.codes])
+    fit = gb.fit("y ~ g + x", rows.assign(y=rng.random(2400) < truth), hidden="auto")
+    assert np.mean((fit.fittedvalues - truth) ** 2) < np.mean((expit(rows.x) - truth) ** 2)
+
+
+def test_inputs_are_one_column_for_each_variable():
+    rows = gb.GLM("y ~ g + a + I(b * 0)", SMALL, "poisson")._training.data
+    encoding = Encoding.learn(rows, 10)
+    inputs = encoding.inputs(rows.design)
+    assert encoding.sizes == (11, 3)
+    assert_allclose(np.interp(inputs[:, 0], np.arange(11), encoding.knots[0]), SMALL.a)
+    assert_allclose(np.histogram(inputs[:, 0], np.arange(11))[0], 40, atol=2)
+    assert_allclose(inputs[:, 1], pd.Categorical(SMALL.g).codes)
+
+
+def test_ctrl_c_stops_the_other_threads(monkeypatch):
+    calls, evaluate = [], Batches.evaluate_batch
+
+    def counted(*arguments):
+        calls.append(None)
+        if len(calls) == 20:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        time.sleep(0.005 * (len(calls) >= 20))
+        return evaluate(*arguments)
+
+    monkeypatch.setattr(Batches, "evaluate_batch", counted)
+    with pytest.raises(KeyboardInterrupt):
+        gb.fit(FORMULA, ROWS, family="poisson", hidden="auto")
+    stopped_at = len(calls)
+    gb.fit("y ~ b", draw(20_000), family="poisson")  # which waits for the pool
+    assert len(calls) <= stopped_at + gb.get_num_threads()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"penalty": 1}, "would ignore 'penalty'"),
+        ({"activation": "relu", "skip": False}, "would ignore 'activation', 'skip'"),
+        ({"method": "adam", "cov_type": "HC1"}, "would ignore 'method', 'cov_type'"),
+        ({"hidden": "Auto"}, "hidden must be 'auto'"),
+        ({"data": ROWS[:20]}, "at least 30"),
+        ({"link": "identity", "offset": "t"}, "Pass link='log'"),
+        ({"formula": "y ~ 1"}, "need a term"),
+    ],
+)
+def test_refusals(options, message):
+    with pytest.raises(ValueError, match=message):
+        gb.fit(
+            **{"formula": FORMULA, "data": ROWS, "family": "poisson", "hidden": "auto"} | options
+        )
+
+
+@pytest.mark.parametrize("name", ["penalties", "layer_weights", "restart_deviances", "bootstrap"])
+def test_what_belongs_to_one_network_is_refused_by_name(name):
+    with pytest.raises(ValueError, match=f"{name} is about a single network"):
+        getattr(counts(), name)()
+
+
+def test_more_units_than_irls_takes_keep_a_penalty_for_each_term():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.normal(size=(1300, 12))).add_prefix("x")
+    truth = np.sin(2 * rows.x0) + rows.x1 * rows.x2 / 2
+    rows["y"] = rng.normal(truth, 0.5)
+    few, many = (gb.fit("y ~ .", rows[:800], family="gaussian", hidden=units) for units in (8, 64))
+    errors = [np.mean((each.predict(rows[800:]) - truth[800:]) ** 2) for each in (few, many)]
+    assert (few.method, many.method) == ("irls", "lbfgs")
+    assert errors[1] < 1.2 * errors[0]
+    assert many.penalties["x11"] > 30 * many.penalties["x0"]
