@@ -24,12 +24,12 @@ class Encoding:
     factors: tuple[Indices, ...]
 
     @classmethod
-    def learn(cls, rows: Observations, n_bins: int) -> "Encoding":
-        """Put the knots at quantiles, and leave out the numbers that never vary."""
+    def learn(cls, rows: Observations, n_bins: int, kept: Indices) -> "Encoding":
+        """Put the knots at quantiles, of the numbers that vary and are among those `kept`."""
         design, counts = rows.design, rows.frequencies_or_ones()
         indicated = (b for b in design.coded if b.cells is not None and b.multiplier is None)
         factors = tuple(np.asarray(block.positions, np.int64) for block in indicated)
-        others = np.setdiff1d(np.arange(design.n_columns), np.concatenate([[], *factors]))
+        others = np.setdiff1d(kept, np.concatenate([[], *factors]))
         knots = {j: _knots(_column(design, j), counts, n_bins) for j in others.tolist()}
         varying = {j: each for j, each in knots.items() if len(each) > 1}
         return cls(np.array(list(varying), np.int64), tuple(varying.values()), factors)

@@ -90,11 +90,12 @@ class LayeredPredictor(ABC):
         return Evaluation(float(sums[0]), sums[1:], information)
 
     def evaluate_batch(
-        self, part: ScaledRows, loss: Loss, params: Array, batch: Indices
+        self, part: ScaledRows, loss: Loss, params: Array, batch: Indices, pace: float
     ) -> Evaluation:
-        """Do so for a few of the rows, in the precision of `params`."""
+        """Do so for a few rows, in the precision of `params`. `pace` brings the score near 1."""
         tape, terms = self._forward(part, loss, params, Curvature.NONE, batch)
-        return Evaluation(float(terms.deviance.sum()), tape.gradient(self.to_outputs(terms.score)))
+        score = tape.gradient(pace * self.to_outputs(terms.score))
+        return Evaluation(float(terms.deviance.sum()), score)
 
     def information(self, part: Observations, loss: Loss, params: Floats) -> DenseInformation:
         """Return Gauss-Newton's: the Gram of the Jacobian, under the rows' expected curvatures."""

@@ -143,6 +143,21 @@ def test_every_kind_of_family(kind, options, tmp_path):
     assert gb.load(tmp_path / "model").predict(NEW).equals(fit.predict(NEW))
 
 
+def test_the_units_of_the_data_do_not_matter():
+    rows = SMALL.assign(y=SMALL.eta + np.random.default_rng(9).normal(0, 0.2, 400))
+    fits = (
+        gb.fit(
+            "y ~ a + b",
+            rows.assign(a=rows.a / unit, y=rows.y * unit),
+            family="gaussian",
+            hidden="auto",
+        )
+        for unit in (1, 2.0**-130)
+    )
+    plain, tiny = (each.fittedvalues for each in fits)
+    assert_allclose(tiny * 2.0**130, plain, atol=1e-3)
+
+
 def test_a_table_of_counts():
     cells = pd.DataFrame({"a": [0, 0, 1, 1] * 2, "b": [0, 1] * 4, "y": [0] * 4 + [1] * 4})
     cells["n"] = [900, 200, 300, 800, 100, 800, 700, 200]
@@ -160,7 +175,7 @@ def test_a_factor_of_many_rare_levels_is_shrunk():
 
 def test_inputs_are_one_column_for_each_variable():
     rows = gb.GLM("y ~ g + a + I(b * 0)", SMALL, "poisson")._training.data
-    encoding = Encoding.learn(rows, 10)
+    encoding = Encoding.learn(rows, 10, np.arange(5))
     inputs = encoding.inputs(rows.design)
     assert encoding.sizes == (11, 3)
     assert_allclose(np.interp(inputs[:, 0], np.arange(11), encoding.knots[0]), SMALL.a)
@@ -195,6 +210,7 @@ def test_ctrl_c_stops_the_other_threads(monkeypatch):
         ({"hidden": "Auto"}, "hidden must be 'auto'"),
         ({"data": ROWS[:20]}, "at least 30"),
         ({"link": "identity", "offset": "t"}, "Pass link='log'"),
+        ({"cluster": np.zeros(1500)}, "only one value"),
         ({"formula": "y ~ 1"}, "need a term"),
     ],
 )

@@ -38,7 +38,7 @@ FEWEST_OBSERVATIONS = 30
 _MANY_ROWS = 200_000
 _SPARSITIES = (0.0, 0.55, 1.0)
 _ROWS_TO_JUDGE_BY, _MOST_FOLDS_RACED = 1_000, 3
-_PLAIN_GAIN = 0.1
+_PLAIN_GAIN = 0.1  # a share of the deviance that needs no test
 _WEIGHT_TO_GO_ON = 0.25  # the small network's, in the folds raced
 
 
@@ -123,6 +123,8 @@ def _folds(rows: Observations, seed: int) -> Folds:
             f"hidden='auto' chooses on held-out rows, so needs at least {FEWEST_OBSERVATIONS} "
             f"observations; there are {nobs:g}. Fit the GLM, or pass hidden=2 and a penalty."
         )
+    if rows.cluster is not None and not np.ptp(rows.cluster):
+        raise DataError("cluster= has only one value, and the folds need at least two.")
     return Folds.over(rows, 6 if rows.n_rows < _MANY_ROWS else 5, seed)
 
 

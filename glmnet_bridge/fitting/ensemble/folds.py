@@ -45,7 +45,7 @@ class FoldFitter:
         self, rows: Observations, spec: DesignSpec, glm: Baseline, folds: Folds, progress: Progress
     ) -> None:
         self._family, self._folds, self._progress = glm.family, folds, progress
-        encoding = Encoding.learn(rows, count_bins(rows.n_rows))
+        encoding = Encoding.learn(rows, count_bins(rows.n_rows), glm.basis.kept)
         self._rows = ScaledRows(**vars(rows), inputs=encoding.inputs(rows.design, np.float32))
         self.held_out = [fold_of(self._rows, folds, k, True) for k in range(folds.n_folds)]
         totals = Totals.of(rows, glm.family)

@@ -25,7 +25,7 @@ _EMBEDDINGS = ("hidden_1", "direct")
 _RATE, _WEIGHT_DECAY, _EPOCHS_AVERAGED = 0.008, 0.02, 2.0
 _STEPS = 8_000  # over which the learning rate falls to zero, unless that is under 10 epochs
 _FIRST_SPREAD = 5.0  # of the first weights; small ones would leave the units linear for too long
-_RANGE = 2.0
+_RANGE = 2.0  # the length of the vector of ramps that a number spans
 
 
 def count_bins(n_rows: int) -> int:

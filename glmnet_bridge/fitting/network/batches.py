@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from glmnet_bridge._typing import Array, Floats, Indices
-from glmnet_bridge.families.base import Curvature, Family
+from glmnet_bridge.families.base import Family
 from glmnet_bridge.fitting.folds import Folds, fold_of
 from glmnet_bridge.fitting.network.descent import Rule, Trained
 from glmnet_bridge.fitting.network.options import Options
 from glmnet_bridge.fitting.network.task import Task
-from glmnet_bridge.fitting.objective import with_penalty
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.penalties import Ridge
 from glmnet_bridge.predictors.inputs import ScaledRows
@@ -43,11 +42,11 @@ class Batches:
 
     def evaluate_batch(self, params: Array, rows: Indices, seed: int) -> Evaluation:
         with np.errstate(over="ignore", invalid="ignore"):  # the solver reports divergence
-            found = self.network.evaluate_batch(self.training, self.family, params, rows)
+            found = self.network.evaluate_batch(self.training, self.family, params, rows, self.pace)
             if self.penalty is not None:
-                share = Ridge(len(rows) / self.n_rows * self.penalty.strengths)
-                found = with_penalty(found, share, params, Curvature.NONE)
-            found.score *= self.pace
+                share = len(rows) / self.n_rows
+                found.deviance += share * self.penalty.value(params)
+                found.score -= share * self.pace * self.penalty.gradient(params)
         return found
 
     def held_out(self, params: Array) -> HeldOut | None:
