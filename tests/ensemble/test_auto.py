@@ -237,3 +237,13 @@ def test_more_units_than_irls_takes_keep_a_penalty_for_each_term():
     assert (few.method, many.method) == ("irls", "lbfgs")
     assert errors[1] < 1.2 * errors[0]
     assert many.penalties["x11"] > 30 * many.penalties["x0"]
+
+
+def test_on_ample_rows_adam_keeps_its_units_alive():
+    rng, n = np.random.default_rng(0), 50_000
+    rows = pd.DataFrame({"g": pd.Categorical(rng.integers(0, 100, n)), "x": rng.normal(size=n)})
+    truth = expit(np.cos(2 * rows.x) - 1)
+    fit = gb.fit("y ~ g + x", rows.assign(y=rng.random(n) < truth), hidden=8)
+    assert (fit.method, fit.converged) == ("adam", True)
+    assert np.mean((fit.fittedvalues - truth) ** 2) < 0.1 * np.var(truth)
+    assert "mostly on factors" in fit.summary().as_text()

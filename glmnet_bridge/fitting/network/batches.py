@@ -20,7 +20,7 @@ from glmnet_bridge.solvers.stochastic import HeldOut
 
 _FEWEST_TO_HOLD_OUT = 50
 AMPLE_ROWS = 50_000
-_FOR_LEVELS, _FOR_THE_REST = 30.0, 0.05
+_FOR_LEVELS, _FOR_NUMBERS, _FOR_LATER_LAYERS = 100.0, 0.05, 0.3
 _RIDGES = (1.0, 0.03, 5.0)
 _CLEAR_GAIN = 0.03  # one set of held-out rows is too noisy to settle smaller differences
 
@@ -83,7 +83,9 @@ def _penalties(task: Task, rule: Rule) -> Floats:
     of_levels = np.isin(
         np.arange(task.n_groups), groups[np.isin(task.network.scaling.columns, levels)]
     )
-    return penalties * np.where(of_levels, _FOR_LEVELS, _FOR_THE_REST)
+    multiples = np.where(of_levels, _FOR_LEVELS, _FOR_NUMBERS)
+    multiples[-3:] = _FOR_LATER_LAYERS
+    return penalties * multiples
 
 
 def train_in_batches(
@@ -100,13 +102,24 @@ def train_in_batches(
     batches = Batches(rows, held_out, task.network, task.family, task.penalty(penalty), pace)
     schedule = options.schedule(rows.n_rows)
     found = stochastic.minimise(
-        batches, start.astype(np.float32), schedule, options.seed, options.progress
+        batches, _awakened(task, start), schedule, options.seed, options.progress
     )
     at_start = batches.evaluate_batch(start, np.arange(rows.n_rows), 0).deviance / rows.n_rows
     status = _status(found, max(at_start, task.unit))
-    trained = Trained(found.params.astype(np.float64), penalty, status, found.history)
-    scored = batches.held_out(found.params)
-    return task.deviance(found.params) if scored is None else scored.deviance, trained
+    params = found.params.astype(np.float64) if found.best_epoch else start
+    trained = Trained(params, penalty, status, found.history)
+    scored = batches.held_out(params)
+    return task.deviance(params) if scored is None else scored.deviance, trained
+
+
+def _awakened(task: Task, start: Floats) -> Array:
+    """Give the output weights small values, in single precision.
+
+    While they are zero the hidden units feel only their penalty, and Adam would erase them.
+    """
+    params, output = start.astype(np.float32), task.network.positions["output"]["weights"]
+    params[output] = 0.3 / output.shape[1] ** 0.5 * (-1.0) ** output
+    return params
 
 
 def _status(found: stochastic.StochasticSolution, at_start: float) -> Status:
