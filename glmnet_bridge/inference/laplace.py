@@ -10,6 +10,7 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.families.base import Curvature, Family
+from glmnet_bridge.fitting.network.restarts import MOST_COST_FOR_IRLS
 from glmnet_bridge.fitting.network.task import Task
 from glmnet_bridge.inference import robust
 from glmnet_bridge.linalg.covariance import Covariance, DenseCovariance
@@ -22,7 +23,7 @@ from glmnet_bridge.predictors.network import Network
 T = TypeVar("T")
 MOST_PARAMS_FOR_MATRICES = 3_000
 # Beyond the size that IRLS takes, a sample of very many rows gives the information.
-_SMALL, _MOST_PRODUCTS = 800**2, 1e11
+_MOST_PRODUCTS = 1e11
 _JACOBIAN_ROWS = 16_384
 
 
@@ -38,7 +39,9 @@ def approximate(task: Task, network: Network, penalties: Floats, cov_type: str) 
     if task.n_params > MOST_PARAMS_FOR_MATRICES:
         return Laplace(None, math.nan)
     thinning = (
-        int(task.data.n_rows * task.gram_cost / _MOST_PRODUCTS) if task.gram_cost > _SMALL else 1
+        int(task.data.n_rows * task.gram_cost / _MOST_PRODUCTS)
+        if task.gram_cost > MOST_COST_FOR_IRLS
+        else 1
     )
     information = (
         task.likelihood(min(thinning, task.thinning))

@@ -13,6 +13,7 @@ from glmnet_bridge.fitting.ensemble.member import Trainer, count_bins
 from glmnet_bridge.fitting.folds import Folds, fold_of
 from glmnet_bridge.fitting.network.baseline import Baseline
 from glmnet_bridge.fitting.network.descent import Descent, Rule
+from glmnet_bridge.fitting.network.restarts import MOST_COST_FOR_IRLS
 from glmnet_bridge.fitting.network.task import dispersion_of, set_task
 from glmnet_bridge.fitting.problem import prepare
 from glmnet_bridge.formula import DesignSpec
@@ -27,7 +28,7 @@ from glmnet_bridge.solvers.progress import Progress
 from glmnet_bridge.solvers.stochastic import StochasticSolution
 
 SMALL = Architecture((8,))
-_MOST_SMALL_COST, _MOST_SMALL_INPUTS = 800**2, 4_000_000
+_MOST_SMALL_INPUTS = 4_000_000
 
 
 class Fitted(NamedTuple):
@@ -57,7 +58,7 @@ class FoldFitter:
         self.glms = [self._scored(each, k) for k, each in enumerate(refits)]
         self._task = None
         cost = (problem.size * (SMALL.hidden[0] + len(gain))) ** 2 * len(gain)
-        if cost <= _MOST_SMALL_COST and rows.n_rows * problem.size <= _MOST_SMALL_INPUTS:
+        if cost <= MOST_COST_FOR_IRLS and rows.n_rows * problem.size <= _MOST_SMALL_INPUTS:
             self._task = set_task(rows, spec, SMALL, glm, Progress(False, "step"))
 
     @property
