@@ -15,6 +15,9 @@ class Design:
         n_rows: int,
         raw: Sequence[Array | None],
         blocks: Sequence[tuple[Array, int, Array | None]],
+        splines: Sequence[
+            tuple[Sequence[tuple[Array, Floats, Floats]], Array | None, int, Array | None]
+        ],
         rows: Indices | None,
         shift: Floats,
         derived: Floats | None,
@@ -69,6 +72,7 @@ class Cholesky:
     def __init__(self, matrix: Floats, damping: float, /) -> None: ...
     def solve(self, rhs: Floats) -> None: ...
     def invert(self, out: Floats) -> None: ...
+    def logdet(self) -> float: ...
 
 class OpKind(Enum):
     linear = ...

@@ -9,9 +9,7 @@ import pandas as pd
 
 from glmnet_bridge._typing import Floats, Indices, Label, RowValues, TableLike
 from glmnet_bridge.comparison import results
-from glmnet_bridge.comparison.folds import NEVER, SharedSplit, split_rows
-from glmnet_bridge.comparison.held_out import HeldOut, family_of, run_fold
-from glmnet_bridge.comparison.measures import fit_measures, paired_margin
+from glmnet_bridge.comparison.measures import fit_measures
 from glmnet_bridge.comparison.rows import group_codes, labels, shared_frames
 from glmnet_bridge.errors import ConvergenceWarning, check_count, listed, warn
 from glmnet_bridge.families import Family
@@ -19,7 +17,8 @@ from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.inference.summary import format_count
 from glmnet_bridge.inference.wald import critical_value
 from glmnet_bridge.results.base import Results
-from glmnet_bridge.solvers.progress import Progress
+from glmnet_bridge.results.folds import NEVER, SharedSplit, split_rows
+from glmnet_bridge.results.held_out import HeldOut, cross_validate, family_of, paired_margin
 
 _TIE = 1e-6  # a relative difference that two solvers of one model might show
 
@@ -78,7 +77,7 @@ def compare(
     _check_can_be_scored(fits)
     split = split_rows(list(frames.values()), folds, group_codes(groups, frames, data), seed)
     frames = {name: split.arrange(frame) for name, frame in frames.items()}
-    records = _cross_validate(fits, frames, split, progress)
+    records = cross_validate(fits, frames, split, progress)
     return _assemble(fits, next(iter(frames.values())), split, records, alpha)
 
 
@@ -107,27 +106,6 @@ def _check_can_be_scored(fits: Mapping[Label, Results]) -> None:
             f"The {family.name} deviance needs more than a mean, so it cannot score models of "
             "another family. Put one of those first, as the baseline."
         )
-
-
-def _cross_validate(
-    fits: Mapping[Label, Results],
-    frames: dict[Label, ModelFrame],
-    split: SharedSplit,
-    show: bool | None,
-) -> dict[Label, HeldOut]:
-    records = {name: HeldOut.empty(next(iter(frames.values()))) for name in fits}
-    numbers = np.unique(split.folds[split.folds != NEVER])
-    with Progress(show, "fit", len(numbers) * len(fits)) as progress:
-        for number in numbers:
-            fold = np.flatnonzero(split.folds != number), np.flatnonzero(split.folds == number)
-            baseline = None
-            for name, fit in fits.items():
-                done = run_fold(
-                    name, fit, frames[name], fold, split.groups, baseline, records[name]
-                )
-                baseline = baseline or done
-                progress.advance()
-    return records
 
 
 def _assemble(

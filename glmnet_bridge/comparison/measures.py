@@ -1,4 +1,4 @@
-"""What held-out predictions say: a paired difference, calibration and discrimination."""
+"""What held-out predictions say: calibration and discrimination."""
 
 import math
 
@@ -8,29 +8,9 @@ from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.families import Binomial, Family
 from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.fitting.glm import estimate_glm
-from glmnet_bridge.inference.wald import critical_value
 from glmnet_bridge.linalg.blocks import DenseColumn
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.observations import Observations
-
-
-def paired_margin(
-    gaps: Floats, copies: Floats, groups: Indices | None, n_folds: int, alpha: float
-) -> float:
-    """Return half the width of the interval for the mean of `gaps`, each a sum over `copies`.
-
-    Every row also trains the models that score the other folds, so the gaps are correlated. The
-    variance of independent rows is raised by Nadeau and Bengio's factor, 1 + k / (k - 1).
-    """
-    total = copies.sum()
-    centred = gaps - copies * gaps.sum() / total
-    if groups is None:
-        squares, count = centred @ (centred / copies), total
-    else:
-        sums = np.bincount(groups, centred)
-        squares, count = sums @ sums, len(np.unique(groups))
-    variance = squares / total**2 * count / (count - 1) * (1 + n_folds / (n_folds - 1))
-    return critical_value(alpha, count - 1) * math.sqrt(variance)
 
 
 def fit_measures(

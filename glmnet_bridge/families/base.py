@@ -323,7 +323,9 @@ class Family(ABC):
         """Return each row's share of KL(saturated ‖ fitted), at unit dispersion."""
         return np.full(len(y), np.nan)
 
-    def _saturated_log_likelihood(self, y: Array, weights: Floats, dispersion: float) -> Floats:
+    def _saturated_log_likelihood(
+        self, y: Array, weights: Floats, dispersion: float | Floats
+    ) -> Floats:
         """Return the log-likelihood of each row at a deviance of 0: NaN if there is none."""
         return np.zeros(len(y))
 

@@ -38,7 +38,9 @@ class Gaussian(CompiledFamily):
     def _kl(self, y: Floats, eta: Floats, link: Link) -> Floats:
         return (y - link.inverse(eta)) ** 2 / 2
 
-    def _saturated_log_likelihood(self, y: Floats, weights: Floats, dispersion: float) -> Floats:
+    def _saturated_log_likelihood(
+        self, y: Floats, weights: Floats, dispersion: float | Floats
+    ) -> Floats:
         return -0.5 * np.log(2 * np.pi * dispersion / weights)
 
     def _likelihood_weights(self, weights: Floats) -> Floats:
@@ -70,7 +72,9 @@ class Gamma(_PowerVariance):
         ratio = y / link.inverse(eta)
         return ratio - 1 - np.log(ratio)
 
-    def _saturated_log_likelihood(self, y: Floats, weights: Floats, dispersion: float) -> Floats:
+    def _saturated_log_likelihood(
+        self, y: Floats, weights: Floats, dispersion: float | Floats
+    ) -> Floats:
         shape = np.array(1 / dispersion)
         return weights * (np.log(shape / y) - log_factorial_excess(shape))
 
@@ -92,7 +96,9 @@ class InverseGaussian(_PowerVariance):
     def _kl(self, y: Floats, eta: Floats, link: Link) -> Floats:
         return y * (1 / link.inverse(eta) - 1 / y) ** 2 / 2
 
-    def _saturated_log_likelihood(self, y: Floats, weights: Floats, dispersion: float) -> Floats:
+    def _saturated_log_likelihood(
+        self, y: Floats, weights: Floats, dispersion: float | Floats
+    ) -> Floats:
         return -0.5 * weights * (np.log(2 * np.pi * dispersion) + 3 * np.log(y))
 
 

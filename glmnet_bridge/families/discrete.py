@@ -62,7 +62,9 @@ class Binomial(CompiledFamily):
     def _kl_terms(self, y: Floats, eta: Floats, weights: Floats) -> Floats:
         return weights * self._kl(y, eta, self.link, weights)
 
-    def _saturated_log_likelihood(self, y: Floats, weights: Floats, dispersion: float) -> Floats:
+    def _saturated_log_likelihood(
+        self, y: Floats, weights: Floats, dispersion: float | Floats
+    ) -> Floats:
         # Here `weights` are the trials. Rows with one kind of outcome have likelihood 1.
         out = np.zeros(len(y))
         mixed = (y > 0) & (y < 1)
@@ -119,7 +121,9 @@ class Poisson(_Counts):
         mean = link.inverse(eta)
         return x_log_ratio(y, mean, link.log_mean(eta), y - mean) - (y - mean)
 
-    def _saturated_log_likelihood(self, y: Floats, weights: Floats, dispersion: float) -> Floats:
+    def _saturated_log_likelihood(
+        self, y: Floats, weights: Floats, dispersion: float | Floats
+    ) -> Floats:
         return -weights * log_factorial_excess(y)
 
 
@@ -219,7 +223,9 @@ class NegativeBinomial(_Counts):
             failures = y * np.where(np.abs(gap) < 0.5, np.log1p(gap), far)
         return theta * log_p_ratio + np.where(y == 0, 0.0, failures)
 
-    def _saturated_log_likelihood(self, y: Floats, weights: Floats, dispersion: float) -> Floats:
+    def _saturated_log_likelihood(
+        self, y: Floats, weights: Floats, dispersion: float | Floats
+    ) -> Floats:
         theta, poisson = self._shape, -log_factorial_excess(y)
         if theta == np.inf:
             return weights * poisson

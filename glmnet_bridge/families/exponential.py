@@ -125,7 +125,15 @@ class ExponentialFamily(Family):
         mean = self.link.inverse(eta)
         return y - mean, self.variance(mean)
 
-    def _saturated_log_likelihood(self, y: Floats, weights: Floats, dispersion: float) -> Floats:
+    def _pearson_chi2(self, y: Floats, eta: Floats, weights: Floats | None) -> float:
+        gap, variance = self._residual_and_variance(y, eta, weights)
+        with np.errstate(divide="ignore", over="ignore"):
+            scaled = np.divide(gap, variance, out=np.zeros(len(gap)), where=gap != 0)
+        return float(scaled.dot(gap if weights is None else gap * weights))
+
+    def _saturated_log_likelihood(
+        self, y: Floats, weights: Floats, dispersion: float | Floats
+    ) -> Floats:
         return np.full(len(y), np.nan)
 
 

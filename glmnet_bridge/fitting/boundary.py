@@ -12,8 +12,9 @@ import numpy as np
 from glmnet_bridge._typing import Array, Floats
 from glmnet_bridge.families.base import Curvature, Family, RowTerms
 from glmnet_bridge.families.curvature import as_matrices
-from glmnet_bridge.fitting.objective import Deviance
+from glmnet_bridge.fitting.objective import Deviance, Penalised
 from glmnet_bridge.linalg.observations import Observations
+from glmnet_bridge.penalties import Penalty
 from glmnet_bridge.solvers import newton
 from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.solvers.objective import Iteration, Solution
@@ -78,13 +79,16 @@ def closes_in(clearances: list[float]) -> bool:
     return clearances[-1] < 0.5 * clearances[-3]
 
 
-def follow_barrier(objective: Deviance, family: Family, start: Floats) -> tuple[Solution, bool]:
+def follow_barrier(
+    objective: Deviance, family: Family, start: Floats, penalty: Penalty | None = None
+) -> tuple[Solution, bool]:
     """Return the optimum over the closed feasible region, and whether it lies on the edge."""
     point, clearances = start, []
     history: list[Iteration] = []
     unit = objective.dispersion(objective.evaluate(start, Curvature.NONE).deviance)
     for height in unit * _STAGES:
-        stage = newton.minimise(replace(objective, loss=Barrier(family, height)), point, _STAGE)
+        barred = replace(objective, loss=Barrier(family, height))
+        stage = newton.minimise(Penalised(barred, penalty) if penalty else barred, point, _STAGE)
         if math.isfinite(objective.evaluate(stage.params, Curvature.NONE).deviance):
             point = stage.params
         history += stage.history[1:] if history else stage.history

@@ -1,6 +1,7 @@
 """What a GLM fit found, as plain data."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,8 +10,30 @@ from glmnet_bridge.fitting.separation.base import Separation
 from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.covariance import Covariance
 from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.information import Information
 from glmnet_bridge.predictors.linear import LinearPredictor
 from glmnet_bridge.solvers.objective import Iteration, Status
+
+
+class Smoothing(NamedTuple):
+    """The penalty of an additive model, and what it does to each working coefficient.
+
+    Attributes
+    ----------
+    penalty : array
+        The diagonal that is added to the information.
+    shrinkage : array
+        One less the coefficient's effective degrees of freedom.
+    test_shrinkage : array
+        The same for the degrees of freedom of a test, which allow for the penalty's bias.
+    extra_df : float
+        What estimating the strengths adds to the degrees of freedom of an information criterion.
+    """
+
+    penalty: Floats
+    shrinkage: Floats
+    test_shrinkage: Floats
+    extra_df: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +52,8 @@ class Estimate:
         If set, the rest describes the rows that it leaves.
     theta_se : float or None
         Set if the negative binomial's shape was estimated.
+    smoothing : Smoothing or None
+        If set, the inverse information includes its penalty: it is the posterior covariance.
     """
 
     linear: LinearPredictor
@@ -41,6 +66,7 @@ class Estimate:
     separation: Separation | None = None
     on_boundary: bool = False
     theta_se: float | None = None
+    smoothing: Smoothing | None = None
 
     @property
     def basis(self) -> Basis:
@@ -56,10 +82,30 @@ class Estimate:
         return (self.basis.n_columns - len(self.aliased_columns)) * len(self.linear.free)
 
     @property
+    def edf(self) -> float:
+        """The effective degrees of freedom. Without a penalty, they are the rank."""
+        return self.rank - (0 if self.smoothing is None else float(self.smoothing.shrinkage.sum()))
+
+    @property
+    def test_df(self) -> float:
+        lost = 0 if self.smoothing is None else float(self.smoothing.test_shrinkage.sum())
+        return self.rank - lost
+
+    def with_penalty(self, information: Information) -> Information:
+        """Add any penalty to the information on the working coefficients."""
+        if self.smoothing is None:
+            return information
+        return information.plus_diagonal(self.smoothing.penalty)
+
+    @property
     def aliased(self) -> Indices:
         """The positions in `params()` of the aliased columns."""
+        return self.positions(self.aliased_columns)
+
+    def positions(self, columns: Indices) -> Indices:
+        """Return the positions in `params()` of some of the design's columns."""
         starts = self.basis.n_columns * np.arange(len(self.linear.free))
-        return (starts[:, None] + self.aliased_columns).ravel()
+        return (starts[:, None] + columns).ravel()
 
     @property
     def separated(self) -> Indices:

@@ -72,7 +72,7 @@ def with_penalty(
     if not math.isfinite(found.deviance):
         return Evaluation(math.inf, np.zeros_like(params), information)
     score = found.score - penalty.gradient(params)
-    return Evaluation(found.deviance + penalty.value(params), score, information)
+    return Evaluation(found.deviance + penalty.value(params), score, information, found)
 
 
 @dataclass(frozen=True, eq=False)

@@ -55,10 +55,8 @@ def prepare(data: Dataset, n_columns: int, intercept: int | None) -> Problem:
 
     A sample that is of full rank shows that the whole is, so usually only a sample is read.
     """
-    least = max(_LEAST_SAMPLE, _LEAST_SAMPLE_FOR_EACH_COLUMN * n_columns)
-    large = data.n_rows >= _THINNING * least
-    thinning = max(_THINNING, data.n_rows // max(least, _AMPLE_SAMPLE))
-    sample = data.thinned(thinning) if large else data
+    sample = sample_of(data, n_columns) or data
+    large = sample is not data
     basis = centred(sample, n_columns, intercept)
     sample = sample.rebased(basis)
     gram = sample.total(prior_gram)
@@ -71,6 +69,14 @@ def prepare(data: Dataset, n_columns: int, intercept: int | None) -> Problem:
         return problem
     sample = sample.rebased(problem.basis)
     return replace(problem, gram=sample.total(prior_gram), sample=sample)
+
+
+def sample_of(data: Dataset, n_columns: int) -> Dataset | None:
+    """Return a thinned copy of the rows, if they are so many that it is worth fitting first."""
+    least = max(_LEAST_SAMPLE, _LEAST_SAMPLE_FOR_EACH_COLUMN * n_columns)
+    if data.n_rows < _THINNING * least:
+        return None
+    return data.thinned(max(_THINNING, data.n_rows // max(least, _AMPLE_SAMPLE)))
 
 
 def identify(data: Dataset, shifted: Basis) -> Problem:

@@ -87,4 +87,9 @@ def fingerprint(part: Observations) -> tuple[float, float]:
         if block.multiplier is not None:
             turns += np.arcsinh(design.used(block.multiplier), dtype=np.float64)
         angles += (2 + math.sin(block.positions[0])) * turns
+    for spline in design.splines:
+        for at, values in enumerate([*spline.variables, spline.codes, spline.multiplier]):
+            if values is not None:
+                turns = np.arcsinh(design.used(values), dtype=np.float64)
+                angles += (2 + math.sin(spline.positions[0] + at / 4)) * turns
     return float(np.cos(angles).sum()), float(np.sin(angles).sum())

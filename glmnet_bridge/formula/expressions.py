@@ -1,17 +1,19 @@
 """The Python code between a formula's operators: which names are columns, and which are not."""
 
 import ast
+import keyword
 import re
 from collections.abc import Collection
 from typing import NamedTuple, TypeVar
 
 from glmnet_bridge.errors import FormulaError, listed, suggestion
 from glmnet_bridge.formula import _patsy
+from glmnet_bridge.formula.smooth_calls import split_call
 from glmnet_bridge.formula.syntax import QUOTED
 
 # Tables and edges among the arguments are not columns, even when they are as long as the data.
 _LOOK_UPS = ("map", "isin", "replace")
-_DATA_ARGUMENTS = dict.fromkeys(["C", "bs", "cr", "cc", "pd.cut", "np.isin", "np.interp"], 1)
+_DATA_ARGUMENTS = dict.fromkeys(["C", "bs", "cr", "cc", "ns", "pd.cut", "np.isin", "np.interp"], 1)
 GAP_FUNCTIONS = frozenset(
     ["fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num", "ffill", "bfill"]
 )
@@ -25,8 +27,8 @@ class Expression(NamedTuple):
     code: str  # every column is spelt Q('name'), and an outer C() or offset() is taken off
     columns: tuple[str, ...]
     bare: bool = False  # the code is one column and nothing else
-    wrapper: str | None = None  # "C" or "offset"
-    options: str | None = None  # the call of C(), with None for its data
+    wrapper: str | None = None  # "C", "offset" or, until a plan takes it apart, "s"
+    options: str | None = None  # the call of C(), with None for its data, or that of s() without
 
 
 class Uses(NamedTuple):
@@ -178,7 +180,7 @@ class _FindColumns(ast.NodeTransformer):
             n_data = 0
         data = [self.visit(argument) for argument in node.args[:n_data]]
         node.args = data + [self._option(argument) for argument in node.args[n_data:]]
-        node.keywords = [self._option(keyword) for keyword in node.keywords]
+        node.keywords = list(map(self._option, node.keywords))
         _refuse_gap_filling(node)
         return node
 
@@ -223,8 +225,42 @@ def _parse(text: str, columns: Collection[str]) -> ast.expr:
         ) from None
 
 
-def read_expression(text: str, columns: Collection[str], uses: Uses) -> Expression:
-    """Read one factor's code, adding the names that are not columns to `uses`."""
+def _read_smooth(text: str, call: ast.Call, finder: _FindColumns, uses: Uses) -> Expression:
+    inputs, by, options = split_call(call)
+    keywords = [] if by is None else [ast.keyword("by", finder.visit(by))]
+    data = ast.Call(call.func, list(map(finder.visit, inputs)), keywords)
+    named = (node for option in options for node in ast.walk(option))
+    uses.options.update(node.id for node in named if isinstance(node, ast.Name))
+    rest = ast.unparse(ast.Call(call.func, [], options))
+    return Expression(_spaced_as_patsy(text), ast.unparse(data), columns_in(data), False, "s", rest)
+
+
+def smooth_arguments(
+    smooth: Expression, columns: Collection[str], uses: Uses
+) -> tuple[list[Expression], Expression | None]:
+    """Return the variables of a call of s() and its by=, as factors."""
+
+    def read(node: ast.expr) -> Expression:
+        if (column := column_of(node)) is not None:
+            return bare_column(column)
+        plain = re.sub(r"\bQ\('([^\W\d]\w*)'\)", _unquoted, ast.unparse(node))
+        return read_expression(plain, columns, uses)
+
+    inputs, by, _ = split_call(ast.parse(smooth.code, mode="eval").body)  # type: ignore[arg-type]
+    return list(map(read, inputs)), None if by is None else read(by)
+
+
+def _unquoted(column: re.Match[str]) -> str:
+    return column[0] if keyword.iskeyword(column[1]) else column[1]
+
+
+def read_expression(
+    text: str, columns: Collection[str], uses: Uses, smooths: bool = False
+) -> Expression:
+    """Read one factor's code, adding the names that are not columns to `uses`.
+
+    Unless `smooths`, s is a function like any other.
+    """
     if text in columns and "(" not in text:
         return bare_column(text)
     if text[0] == text[-1] == "`" and text[1:-1] in columns:
@@ -240,6 +276,8 @@ def read_expression(text: str, columns: Collection[str], uses: Uses) -> Expressi
             )
         case ast.Tuple():
             raise FormulaError("Join terms with '+', not with commas.")
+        case ast.Call(ast.Name("s")) if smooths:
+            return _read_smooth(text, tree, finder, uses)
         case ast.Call(ast.Name("offset"), [inner], []):
             wrapper, tree = "offset", finder.visit(inner)
         case _:

@@ -8,7 +8,7 @@ from numbers import Integral
 from glmnet_bridge.formula.layout import check_widths
 from glmnet_bridge.formula.plan import Plan
 
-_SPLINES = ("bs", "cr", "cc")
+_SPLINES = ("bs", "cr", "cc", "ns")
 _OPENINGS = tuple(f"{name}(" for name in (*_SPLINES, "te"))
 
 

@@ -12,11 +12,11 @@ from glmnet_bridge.errors import DataError, FormulaError, check_choice, listed
 from glmnet_bridge.formula.factors import Factor
 from glmnet_bridge.formula.gaps import warn_of_unseen_gaps
 from glmnet_bridge.formula.layout import assemble, lay_out
-from glmnet_bridge.formula.learning import Gather, Learner
-from glmnet_bridge.formula.namespace import resolve
-from glmnet_bridge.formula.plan import Plan
+from glmnet_bridge.formula.learning import Learner
+from glmnet_bridge.formula.namespace import resolve, with_smooth_options
+from glmnet_bridge.formula.plan import Plan, make_plan, response_text
 from glmnet_bridge.formula.response import Response, refuse_event
-from glmnet_bridge.formula.rows import Rows, complete_rows, numeric_argument
+from glmnet_bridge.formula.rows import Gather, Rows, complete_rows, numeric_argument
 from glmnet_bridge.formula.spec import DesignSpec
 from glmnet_bridge.formula.tables import Source, Table
 from glmnet_bridge.linalg.covariance import MOST_DENSE_COLUMNS
@@ -72,7 +72,8 @@ class Recipe:
                 raise FormulaError(f"{offset.expression.name} must be one number for each row.")
         if like is None and learner.has_gaps:
             warn_of_unseen_gaps([*response.parts, *factors.values(), *offsets], constants, gather)
-        layout = lay_out(plan.terms, factors, self._most_columns(factors))
+        smooths = learner.smooths(plan.smooths, factors)
+        layout = lay_out(plan.terms, factors, self._most_columns(factors), smooths=smooths)
         inputs = learner.variables(factors)
         return DesignSpec(
             plan.formula, response, factors, offsets, layout, inputs, self.arguments, constants
@@ -167,6 +168,19 @@ class ModelFrame:
         spec = recipe.learn(lambda find: [find(rows)] if rows.n else [], like=self.spec)
         return _build(spec, rows)
 
+    def reformulated(self, right_side: str) -> "ModelFrame":
+        """Return these rows under other terms, with the same response and row arguments."""
+        spec, rows = self.spec, Rows(self.source, self.kept)
+        rows.n_missing, rows.n_zero_weight = self.n_missing, self.n_zero_weight
+        offsets = (each.expression.name for each in spec.offsets)
+        formula = " + ".join([f"{response_text(spec.formula)} ~ {right_side}", *offsets])
+        plan = make_plan(formula, tuple(self.source.columns), ())
+        recipe = replace(_recipe_of(spec), plan=with_smooth_options(plan, spec.constants))
+        learnt = recipe.learn(lambda find: [find(rows)], like=spec)
+        columns = {name: self.source.columns[name] for name in learnt.inputs}
+        rows.source = replace(self.source, columns=columns)
+        return _build(learnt, rows)
+
     def under(self, spec: DesignSpec) -> "ModelFrame":
         """Return these rows under the spec of a refit, as for scoring a held-out fold."""
         spec.require_row_wise((*spec.factors.values(), *spec.offsets, *spec.response.parts))
@@ -241,7 +255,8 @@ def _recipe_of(spec: DesignSpec) -> Recipe:
         tuple(part.expression for part in spec.response.parts),
         factors,
         tuple(offset.expression for offset in spec.offsets),
-        tuple(term.factors for term in spec.terms.values()),
+        tuple(term.factors for term in spec.layout.parametric_terms.values()),
+        smooths=tuple(term.call for term in spec.layout.smooths),
     )
     limit = max(MAX_COLUMNS, len(spec.column_names))
     return Recipe(plan, spec.constants, spec.arguments, spec.response.kind, None, "drop", limit)

@@ -15,9 +15,8 @@ from glmnet_bridge.formula.columns import Column
 from glmnet_bridge.formula.evaluation import Evaluator, probing
 from glmnet_bridge.formula.expressions import GAP_FUNCTIONS, columns_in, dotted_name
 from glmnet_bridge.formula.factors import Factor
-from glmnet_bridge.formula.learning import Gather
 from glmnet_bridge.formula.operations import is_library_function
-from glmnet_bridge.formula.rows import Rows
+from glmnet_bridge.formula.rows import Gather, Rows
 
 _GAP_NAMES = GAP_FUNCTIONS | {
     *("nan", "NA", "NaT", "isnat", "isfinite", "interpolate", "combine_first", "fmax", "fmin"),

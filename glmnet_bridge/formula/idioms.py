@@ -6,17 +6,14 @@ from collections.abc import Collection
 from glmnet_bridge.errors import FormulaError
 from glmnet_bridge.formula.syntax import QUOTED, error_at
 
-_NATURAL_SPLINE = "cr(x, df=4, constraints='center')"
 _IN_THE_DATA = "it as a column of the data"
 FUNCTIONS = {
     "factor": "C(x)",
     "ordered": "C(x, Poly)",
     "relevel": "C(x, Treatment('level'))",
     "interaction": "C(a):C(b)",
-    "poly": "x + I(x**2), or a spline such as bs(x, df=4)",
-    "ns": _NATURAL_SPLINE,
-    "s": _NATURAL_SPLINE,
-    "rcs": _NATURAL_SPLINE,
+    "rcs": "ns(x, 4)",
+    "ti": "s(x) + s(z) + s(x, z), whose last term is then the interaction alone",
     "ifelse": "np.where(condition, a, b)",
     "cut": "pd.cut(x, edges)",
     "findInterval": "np.digitize(x, edges)",
@@ -55,7 +52,7 @@ _SYNTAX = {
     r"&&": "I((a) & (b))",
     r"\|\|": "I((a) | (b))",
     r"!(?!=)": "I(~(condition))",
-    r"\b\w+::(?=\w)": f"the function alone: bs(x, df=4), or {_NATURAL_SPLINE} for ns",
+    r"\b\w+::(?=\w)": "the function alone, as in ns(x, 4)",
     r"\b\w+\$(?=\w)": "the column's name alone, and pass its table as data=",
 }
 

@@ -18,6 +18,7 @@ from glmnet_bridge.formula.crossing import Crossing
 from glmnet_bridge.formula.factors import Factor
 from glmnet_bridge.formula.levels import label
 from glmnet_bridge.formula.rows import Rows
+from glmnet_bridge.formula.smooths import Smooth, SmoothTerm
 from glmnet_bridge.formula.syntax import Factors
 from glmnet_bridge.linalg.design import Design
 
@@ -37,6 +38,15 @@ class Layout(NamedTuple):
     blocks: tuple[Block, ...]
     written: tuple[Factors, ...] = ()  # the terms as they were given, if that may be another order
     compact: bool = True  # see `lay_out`
+    smooths: tuple[SmoothTerm, ...] = ()  # whose columns and terms come last
+
+    @property
+    def n_parametric(self) -> int:
+        return self.smooths[0].start if self.smooths else len(self.column_names)
+
+    @property
+    def parametric_terms(self) -> dict[str, Term]:
+        return dict(itertools.islice(self.terms.items(), len(self.terms) - len(self.smooths)))
 
 
 class _Levels(NamedTuple):
@@ -52,8 +62,9 @@ def lay_out(
     factors: Mapping[str, Factor],
     max_columns: int,
     compact: bool = True,
+    smooths: Sequence[Smooth] = (),
 ) -> Layout:
-    """Order, code and name the terms as patsy does.
+    """Order, code and name the terms as patsy does, and put any smooths after them.
 
     Unless `compact`, interactions keep a code for every cell. The columns are the same, but a saved
     model knows its training rows by their blocks, so it must be laid out as it was when fitted.
@@ -63,7 +74,21 @@ def lay_out(
         for name, f in factors.items()
     )
     hashable = all(factor.contrast.kind != "matrix" for factor in factors.values())
-    return (_lay_out if hashable else _lay_out.__wrapped__)(terms, shapes, max_columns, compact)
+    layout = (_lay_out if hashable else _lay_out.__wrapped__)(terms, shapes, max_columns, compact)
+    for smooth in smooths:
+        layout = _with_smooth(layout, SmoothTerm.of(smooth, len(layout.column_names), factors))
+    if not layout.column_names:
+        raise DataError("The formula leaves nothing to estimate. Add a term or the intercept.")
+    return layout
+
+
+def _with_smooth(layout: Layout, term: SmoothTerm) -> Layout:
+    names = [f"{name}[{at}]" for name, own in term.curves.items() for at in range(len(own))]
+    return layout._replace(
+        column_names=(*layout.column_names, *names),
+        terms=layout.terms | {term.call.name: Term(term.call.factors, term.positions)},
+        smooths=(*layout.smooths, term),
+    )
 
 
 @lru_cache(maxsize=32)
@@ -94,8 +119,6 @@ def _lay_out(
             for part in parts:
                 _add_part(part, shapes, names, blocks, compact)
         placed[":".join(term) or "Intercept"] = Term(term, range(start, len(names)))
-    if not names:
-        raise DataError("The formula leaves nothing to estimate. Add a term or the intercept.")
     if len(set(names)) < len(names):
         repeated = [name for name, count in Counter(names).items() if count > 1]
         raise DataError(
@@ -220,4 +243,5 @@ def assemble(
     made = BlockValues(values, rows, any_size)
     dense = [made.dense(block) for block in layout.blocks if block.coded is None]
     coded = [made.coded(block) for block in layout.blocks if block.coded is not None]
-    return Design(rows.n, len(layout.column_names), dense, coded, rows.kept)
+    splines = [term.block(values) for term in layout.smooths]
+    return Design(rows.n, len(layout.column_names), dense, coded, rows.kept, None, splines)

@@ -4,9 +4,9 @@ Rows are reached only through `gather`, which runs a function on each partition 
 and returns the findings. Those are merged here.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from glmnet_bridge._typing import Label
 from glmnet_bridge.errors import DataError, DataWarning, FormulaError, listed, warn
@@ -24,15 +24,15 @@ from glmnet_bridge.formula.levels import (
     warn_of_lookalikes,
 )
 from glmnet_bridge.formula.plan import Plan
-from glmnet_bridge.formula.rows import Rows
+from glmnet_bridge.formula.rows import Gather, Rows
+from glmnet_bridge.formula.smooth_calls import SmoothCall
+from glmnet_bridge.formula.smooths import Smooth, SmoothLearner
 from glmnet_bridge.formula.times import UnknownMeaningError
 from glmnet_bridge.formula.transforms import Finding, State
 
 _MOST_ROWS_COLLECTED = 1_000_000  # of one column, from partitions, to place a spline's knots
 _MOST_REPEATS = 10_000_000  # beyond which a transform sees each row once, whatever its frequency
 _FEW_ROWS = 100  # so few could be mistaken for a summary
-
-Gather = Callable[[Callable[[Rows], Any]], list[Any]]
 
 
 class Found(NamedTuple):
@@ -111,6 +111,8 @@ class Learner:
         self._n_rows, self._repeat = sum(counts), sum(nobs) <= _MOST_REPEATS
         n_seen = sum(nobs) if self._repeat else self._n_rows
         self._may_collect = len(surveys) == 1 or n_seen <= _MOST_ROWS_COLLECTED
+        self._stride = 1 if len(surveys) == 1 else -(-self._n_rows // _MOST_ROWS_COLLECTED)
+        self._unordered: set[str] = set()
         self._columns = columns[0]
         if len(surveys) > 1:
             self._columns = {
@@ -136,12 +138,14 @@ class Learner:
             refuse_false_factor(expression.columns[0], found.used, self._n_rows)
         if len(found.used) > self._max_levels:
             raise too_wide(name, len(found.used) - 1, len(found.used) - 1, self._max_levels - 1)
-        levels, contrast = found.levels(), None
+        levels, contrast, given = found.levels(), None, None
         if expression.options:
             evaluator = Evaluator(expression, self._constants, ("integer", "date", "period"))
             contrast, given = self._gather(evaluator.options)[0]
             if given is not None:
                 levels = _given_levels(name, given, found.used, is_implicit(contrast))
+        if found.dtype in CODED and found.dtype != "ordered" and given is None:
+            self._unordered.add(name)
         if self._wary and found.dtype in CODED:
             warn_of_lookalikes(name, levels)
         if self._wary and len(levels) == 1:
@@ -152,6 +156,21 @@ class Learner:
             )
         contrast = read_contrast(name, contrast, levels)
         return Factor(expression, levels, contrast, 1, *factor[4:])
+
+    def smooths(
+        self, calls: Sequence[SmoothCall], factors: Mapping[str, Factor]
+    ) -> tuple[Smooth, ...]:
+        """Learn the smooths of factors that are learnt already."""
+        for call in calls:
+            if wide := [name for name in call.factors if factors[name].width > 1]:
+                raise FormulaError(f"{call.name} needs {wide[0]!r} to be a single column.")
+            if labels := [name for name in call.inputs if name in self._unordered]:
+                raise DataError(
+                    f"{call.name} needs numbers, dates or an ordered Categorical, but "
+                    f"{labels[0]!r} holds labels in no order. Give its levels an order, or for a "
+                    f"curve in each of them write s(x, by={labels[0]})."
+                )
+        return SmoothLearner(calls, factors, self._constants, self._gather, self._stride).learn()
 
     def variables(self, factors: Mapping[str, Factor]) -> dict[str, Variable]:
         """Describe every raw column, in the light of the factors that it feeds."""

@@ -5,13 +5,14 @@ import importlib
 import sys
 from collections import ChainMap
 from collections.abc import Mapping
+from dataclasses import replace
 from types import FrameType
 
 import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Array, Operand
-from glmnet_bridge.errors import suggestion
+from glmnet_bridge.errors import FormulaError, suggestion
 from glmnet_bridge.formula import _patsy, idioms
 from glmnet_bridge.formula.captured import Module, capture
 from glmnet_bridge.formula.expressions import unknown_column
@@ -81,12 +82,13 @@ def resolve(
     An array of the caller's with a value for each row joins the table as a column, so that it is
     masked with the rest and must be supplied for prediction.
     """
-    plan = make_plan(formula, table.names, reserved, most_terms)
+    smooths = not callable(namespace.get("s"))
+    plan = make_plan(formula, table.names, reserved, most_terms, smooths)
     borrowed = sorted(name for name in plan.uses.values if _is_column(namespace.get(name), table))
     if borrowed:
         for name in borrowed:
             table.add(name, namespace[name])
-        plan = make_plan(formula, table.names, (*reserved, *borrowed), most_terms)
+        plan = make_plan(formula, table.names, (*reserved, *borrowed), most_terms, smooths)
     constants: dict[str, object] = {}
     for name in sorted(set().union(*plan.uses)):
         if name in namespace and not _means_ours(name, namespace[name], plan):
@@ -99,7 +101,20 @@ def resolve(
     for part in plan.expressions:
         if not part.columns:
             raise plan.error_at(part.name, _without_columns(part.code, table))
-    return plan, constants
+    return with_smooth_options(plan, constants) if plan.smooths else plan, constants
+
+
+def with_smooth_options(plan: Plan, constants: Mapping[str, object]) -> Plan:
+    calls = []
+    for call, expression in zip(plan.smooths, plan.smooth_code, strict=True):
+        try:
+            options = eval(str(expression.options), scope_of(constants) | {"s": dict})
+        except Exception as error:
+            raise FormulaError(
+                f"The options of {call.name} cannot be computed: {error}."
+            ) from error
+        calls.append(call.with_options(options))
+    return replace(plan, smooths=tuple(calls))
 
 
 def _is_column(value: Operand, table: Table) -> bool:
@@ -114,7 +129,8 @@ def _is_column(value: Operand, table: Table) -> bool:
 def _means_ours(name: str, value: object, plan: Plan) -> bool:
     """Whether the formula means our function, although the caller has a variable of that name."""
     if name not in FUNCTIONS and name not in TRANSFORMS:  # R's c(), say, beside a number c
-        return name in idioms.FUNCTIONS and name in plan.uses.called and not callable(value)
+        known = name in idioms.FUNCTIONS or name == "s"
+        return known and name in plan.uses.called and not callable(value)
     if name in plan.uses.called and (name in ("C", "I") or not callable(value)):
         return True
     library = (getattr(value, "__module__", None) or "").partition(".")[0]
@@ -134,6 +150,8 @@ def _unknown(name: str, plan: Plan, table: Table) -> str:
             f" For R's {name}, write {idioms.CONSTANTS[name]}." if name in idioms.CONSTANTS else ""
         )
         return unknown_column(name, table.names) + table.index_advice(name) + from_r
+    if name == "s":
+        return "s() must be a term of its own. Transform its variable instead, as in s(log(x))."
     if name in idioms.FUNCTIONS:
         return f"There is no function {name!r}. Write {idioms.FUNCTIONS[name]}."
     if hasattr(np, name):

@@ -5,14 +5,24 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
 from glmnet_bridge.errors import FormulaError
-from glmnet_bridge.formula.expressions import Expression, Uses, bare_column, read_expression
+from glmnet_bridge.formula.expressions import (
+    Expression,
+    Uses,
+    bare_column,
+    read_expression,
+    smooth_arguments,
+)
 from glmnet_bridge.formula.idioms import explain_syntax
+from glmnet_bridge.formula.smooth_calls import SmoothCall
 from glmnet_bridge.formula.syntax import MOST_TERMS, Factors, Parser, Token, error_at, tokenise
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """What a formula asks for."""
+    """What a formula asks for. The `smooths` are not among its `terms`, but read its `factors`.
+
+    Their options are still to be read from `smooth_code`, once the caller's variables are known.
+    """
 
     formula: str
     response: tuple[Expression, ...]
@@ -20,10 +30,12 @@ class Plan:
     offsets: tuple[Expression, ...]
     terms: tuple[Factors, ...]  # the intercept is the empty term
     uses: Uses = field(default_factory=lambda: Uses(set(), set(), set()))
+    smooths: tuple[SmoothCall, ...] = ()
+    smooth_code: tuple[Expression, ...] = ()
 
     @property
     def expressions(self) -> tuple[Expression, ...]:
-        return self.response + self.factors + self.offsets
+        return self.response + self.factors + self.offsets + self.smooth_code
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -56,11 +68,15 @@ def _sides(formula: str) -> tuple[list[Token], list[Token]]:
     return tokens[: tildes[0] + 1], tokens[tildes[0] + 1 :]
 
 
+def response_text(formula: str) -> str:
+    return formula[: _sides(formula)[0][-1].start].strip()
+
+
 class _Factors:
     """The distinct factors of a formula. Of two spellings of one factor, the first names it."""
 
-    def __init__(self, formula: str, columns: tuple[str, ...]) -> None:
-        self._formula, self._columns = formula, dict.fromkeys(columns)
+    def __init__(self, formula: str, columns: tuple[str, ...], smooths: bool) -> None:
+        self._formula, self._columns, self._smooths = formula, dict.fromkeys(columns), smooths
         self._by_meaning: dict[object, Expression] = {}
         self.by_name: dict[str, Expression] = {}
         self.names: dict[str, str] = {}
@@ -77,7 +93,9 @@ class _Factors:
         for token in tokens:
             if token.kind == "code" and not token.text.startswith("^"):
                 try:
-                    expression = read_expression(token.text, self._columns, self.uses)
+                    expression = read_expression(
+                        token.text, self._columns, self.uses, self._smooths
+                    )
                 except FormulaError as error:
                     raise error_at(self._formula, token.start, token.stop, str(error)) from None
                 except RecursionError:
@@ -90,10 +108,19 @@ class _Factors:
                 raise error_at(self._formula, token.start, token.stop, message)
         return tuple(found)
 
+    def take_apart(self, smooth: Expression) -> SmoothCall:
+        """Add the factors that a smooth reads."""
+        inputs, by = smooth_arguments(smooth, self._columns, self.uses)
+        names = tuple(self.add(each).name for each in inputs)
+        call = SmoothCall(smooth.name, names, None if by is None else self.add(by).name)
+        if len(set(call.factors)) < len(call.factors):
+            raise FormulaError(f"{smooth.name} reads one variable twice.")
+        return call
+
 
 def _check_response(formula: str, tokens: list[Token], response: tuple[Expression, ...]) -> None:
     kinds = [token.kind for token in tokens[:-1] if token.kind not in ("(", ")")]
-    distinct = {part for part in response if part.wrapper != "offset"}
+    distinct = {part for part in response if part.wrapper not in ("offset", "s")}
     if kinds not in (["code"], ["code", "+", "code"]) or len(distinct) < len(response):
         message = (
             "The response is one term, or 'successes + failures'. Wrap arithmetic in I(), "
@@ -109,6 +136,11 @@ def _check_terms(
         for name in term:
             if by_name[name].wrapper == "offset":
                 raise FormulaError(f"{name} cannot be part of the interaction {':'.join(term)}.")
+            if by_name[name].wrapper == "s" and len(term) > 1:
+                raise FormulaError(
+                    f"{name} cannot be part of the interaction {':'.join(term)}. Write "
+                    "g + s(x, by=g) for a curve in each group, or s(x, z) for a surface."
+                )
             if by_name[name] in response:
                 raise FormulaError(f"The response {name!r} is also on the right of the '~'.")
     if not terms:
@@ -132,22 +164,33 @@ def _plain_sum(formula: str, columns: tuple[str, ...], reserved: tuple[str, ...]
 
 @lru_cache(maxsize=128)
 def make_plan(
-    formula: str, columns: tuple[str, ...], reserved: tuple[str, ...], most_terms: int = MOST_TERMS
+    formula: str,
+    columns: tuple[str, ...],
+    reserved: tuple[str, ...],
+    most_terms: int = MOST_TERMS,
+    smooths: bool = True,
 ) -> Plan:
-    """Read a formula. '.' stands for the columns not in the response, an offset or `reserved`."""
+    """Read a formula. '.' stands for the columns not in the response, an offset or `reserved`.
+
+    Unless `smooths`, s() is the caller's own function.
+    """
     try:
         return _plain_sum(formula, columns, reserved) or _parse(
-            formula, columns, reserved, most_terms
+            formula, columns, reserved, most_terms, smooths
         )
     except FormulaError as error:
         raise explain_syntax(formula, columns) or error from None
 
 
 def _parse(
-    formula: str, columns: tuple[str, ...], reserved: tuple[str, ...], most_terms: int = MOST_TERMS
+    formula: str,
+    columns: tuple[str, ...],
+    reserved: tuple[str, ...],
+    most_terms: int,
+    smooths: bool,
 ) -> Plan:
     left, right = _sides(formula)
-    found = _Factors(formula, columns)
+    found = _Factors(formula, columns, smooths)
     response = found.read(left)
     _check_response(formula, left, response)
     Parser(formula, left, found.names).parse()  # for its check of the brackets
@@ -166,5 +209,11 @@ def _parse(
     if parsed.intercept is not False:
         terms.insert(0, ())
     _check_terms(terms, found.by_name, response)
-    factors = tuple({name: found.by_name[name] for term in terms for name in term}.values())
-    return Plan(formula, response, factors, offsets, tuple(terms), found.uses)
+    named = (found.by_name[name] for term in terms for name in term)
+    smooth_code = tuple(each for each in named if each.wrapper == "s")
+    calls = tuple(map(found.take_apart, smooth_code))
+    terms = [term for term in terms if not term or found.by_name[term[0]].wrapper != "s"]
+    read = [*terms, *(call.factors for call in calls)]
+    _check_terms(read, found.by_name, response)
+    factors = tuple({name: found.by_name[name] for term in read for name in term}.values())
+    return Plan(formula, response, factors, offsets, tuple(terms), found.uses, calls, smooth_code)

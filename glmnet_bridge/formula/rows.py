@@ -1,6 +1,6 @@
 """The one mask that says which rows are used, and the checks on the numbers in them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -74,6 +74,10 @@ class Rows:
         if len(at) == 1:
             return f"row {labels}"
         return f"{len(at):,} rows ({labels}{', ...' * (len(at) > 3)})"
+
+
+#: Runs a function on the rows of each partition, and lists the findings.
+Gather = Callable[[Callable[[Rows], Any]], list[Any]]
 
 
 def complete_rows(source: Source, missing: str = "drop") -> Rows:

@@ -1,5 +1,6 @@
 """The rows of a fit as they would be if some raw variables had other values."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -66,7 +67,7 @@ class Scenario:
         if not pd.api.types.is_scalar(value) or pd.isna(value):
             raise DataError(f"{name!r} must be set to one value at a time; got {value!r}.")
         column = variable.conform(read_column(name, [value]))
-        return self._with_column(name, column.take(np.zeros(len(self.source.index), np.int64)))
+        return self.with_column(name, column.take(np.zeros(len(self.source.index), np.int64)))
 
     def with_number(self, name: str, number: float) -> "Scenario":
         """Give every row the same value of a numeric variable, or of a date in days."""
@@ -76,11 +77,15 @@ class Scenario:
 
     def with_numbers(self, name: str, numbers: Floats) -> "Scenario":
         """Give each row its own value of a numeric variable, or of a date in days."""
-        return self._with_column(name, self.source.columns[name].with_numbers(numbers))
+        return self.with_column(name, self.source.columns[name].with_numbers(numbers))
+
+    def with_factors(self, values: Mapping[str, Array]) -> "Scenario":
+        """Give some factors other numbers or codes, whatever the variables that they read."""
+        return replace(self, values={**self.values, **values})
 
     def shuffled(self, name: str, order: Array) -> "Scenario":
         """Give each row the value of a variable that the row at `order` has."""
-        return self._with_column(name, self.source.columns[name].take(order))
+        return self.with_column(name, self.source.columns[name].take(order))
 
     def evaluate(self, factor: Factor, name: str, at: Indices, column: Column) -> Floats:
         """Return a factor's columns on some rows, with a variable replaced."""
@@ -129,7 +134,7 @@ class Scenario:
         named = (self.spec.arguments.get(argument) for argument in ("offset", "exposure"))
         return name in named or any(name in each.expression.columns for each in self.spec.offsets)
 
-    def _with_column(self, name: str, column: Column) -> "Scenario":
+    def with_column(self, name: str, column: Column) -> "Scenario":
         spec, readers = self.spec, self.readers(name)
         spec.require_row_wise(readers.values())
         named = {key: column for key in ("offset", "exposure") if spec.arguments.get(key) == name}

@@ -60,6 +60,11 @@ class DesignSpec:
         return self.layout.column_names
 
     @property
+    def parametric_names(self) -> tuple[str, ...]:
+        """The names of the columns that come before any smooths'."""
+        return self.layout.column_names[: self.layout.n_parametric]
+
+    @property
     def terms(self) -> dict[str, Term]:
         """The terms by name, in order, "Intercept" included."""
         return dict(self.layout.terms)

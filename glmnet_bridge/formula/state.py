@@ -1,5 +1,6 @@
 """A spec as JSON values and arrays, for saving. The layout is derived again on loading."""
 
+import math
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -20,7 +21,11 @@ from glmnet_bridge.formula.foreign import as_array, is_foreign
 from glmnet_bridge.formula.layout import lay_out
 from glmnet_bridge.formula.response import Response
 from glmnet_bridge.formula.safety import outside_names
+from glmnet_bridge.formula.smooth_calls import MOST_KNOTS, SmoothCall
+from glmnet_bridge.formula.smooths import Smooth
 from glmnet_bridge.formula.spec import DesignSpec
+from glmnet_bridge.linalg.bsplines import BSplines
+from glmnet_bridge.penalties.curvature import SmoothBasis
 
 _VERSION = 2
 _DAMAGE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, SyntaxError)
@@ -49,7 +54,8 @@ def to_state(spec: DesignSpec) -> dict[str, Plain]:
         },
         "factors": [_factor_state(factor) for factor in spec.factors.values()],
         "offsets": [_factor_state(offset) for offset in spec.offsets],
-        "terms": [list(term.factors) for term in spec.terms.values()],
+        "terms": [list(term.factors) for term in spec.layout.parametric_terms.values()],
+        "smooths": [_smooth_state(term.smooth) for term in spec.layout.smooths],
         "column_names": list(spec.column_names),
         "compact": spec.layout.compact,
         "inputs": [_record(each, repr(name)) for name, each in spec.inputs.items()],
@@ -86,6 +92,11 @@ def _factor_state(factor: Factor) -> dict[str, Plain]:
     return _record(factor, name, expression=expression, contrast=contrast_state)
 
 
+def _smooth_state(smooth: Smooth) -> dict[str, Plain]:
+    name = smooth.call.name
+    return _record(smooth, name, call=_record(smooth.call, name), basis=_record(smooth.basis, name))
+
+
 def from_state(state: Plain, functions: Functions | None = None) -> DesignSpec:
     """Rebuild a spec, running no code but allowed formula functions and `functions`."""
     try:
@@ -107,7 +118,8 @@ def _from_state(state: Plain, functions: Functions) -> DesignSpec:
     inputs = {each["name"]: Variable(**_decoded(each)) for each in state["inputs"]}
     names = tuple(state["column_names"])
     compact = bool(state.get("compact"))
-    layout = lay_out(tuple(map(tuple, state["terms"])), factors, len(names), compact)
+    smooths = tuple(map(_read_smooth, state.get("smooths", ())))
+    layout = lay_out(tuple(map(tuple, state["terms"])), factors, len(names), compact, smooths)
     used = {name for factor in everything for name in factor.expression.columns}
     if len(layout.column_names) != len(names) or used != inputs.keys() or not parts:
         raise ValueError("its terms do not match its columns")
@@ -141,6 +153,21 @@ def _read_factor(record: dict[str, Plain], version: int) -> Factor:
     if not (shapes_agree and expression.columns and 0 <= contrast.reference < max(n_levels, 1)):
         raise ValueError(f"the parts of {expression.name} do not agree")
     return factor._replace(native=(*factor.native, VERSION_1)) if version == 1 else factor
+
+
+def _read_smooth(record: dict[str, Plain]) -> Smooth:
+    call, basis = SmoothCall(**_decoded(record["call"])), SmoothBasis(**_decoded(record["basis"]))
+    smooth = Smooth(**_decoded(record, call=call, basis=basis))
+    n_splines = math.prod(len(BSplines(knots)) for knots in smooth.knots)
+    rising = all(1 < len(each) <= MOST_KNOTS and (np.diff(each) > 0).all() for each in smooth.knots)
+    counts = {len(each) for each in (call.inputs, call.periods, smooth.knots, basis.roughness)}
+    if (
+        not rising
+        or len(counts) > 1
+        or basis.columns.shape != (n_splines, basis.roughness.shape[1])
+    ):
+        raise ValueError(f"the parts of {call.name} do not agree")
+    return smooth
 
 
 def _required(

@@ -13,25 +13,13 @@ import pandas as pd
 from glmnet_bridge._typing import Floats, Operand, Plain
 from glmnet_bridge.errors import DataWarning, warn
 from glmnet_bridge.formula import _patsy
-from glmnet_bridge.formula.columns import CODED, read_column
+from glmnet_bridge.formula.bases import NaturalSpline, Polynomial
 from glmnet_bridge.formula.extent import Extent
-from glmnet_bridge.formula.times import TIMES, in_days, kinds_in
+from glmnet_bridge.formula.operands import days_of, numbers_of
 
 State = dict[str, Plain]
 #: What a transform sees in one partition. Only its own `merge` knows the form.
 Finding: TypeAlias = Any
-
-
-def _numbers(x: Operand) -> Floats:
-    column = read_column("its argument", x)
-    if column.dtype in CODED:
-        raise TypeError("it needs numbers, not labels")
-    return column.floats()
-
-
-def _in_days(option: Operand) -> Operand:
-    """Read knots and bounds that are times as their column is read."""
-    return option if TIMES.isdisjoint(kinds_in(option)) else in_days(option)
 
 
 class Standardise:
@@ -40,7 +28,7 @@ class Standardise:
     def observe(
         self, x: Operand, center: bool = True, rescale: bool = True, ddof: int = 0
     ) -> Finding:
-        x = _numbers(x)
+        x = numbers_of(x)
         mean = x.mean(axis=0)
         return len(x), mean, ((x - mean) ** 2).sum(axis=0), (center, rescale, ddof)
 
@@ -55,7 +43,7 @@ class Standardise:
         return {"shift": mean if center else 0.0, "scale": spread if rescale else 1.0}
 
     def apply(self, state: State, x: Operand, *_: object, **__: object) -> Floats:
-        return (_numbers(x) - state["shift"]) / state["scale"]
+        return (numbers_of(x) - state["shift"]) / state["scale"]
 
 
 class Centre(Standardise):
@@ -80,7 +68,7 @@ class Spline:
         return Extent(np.size(x), int(width), squared=True)
 
     def observe(self, x: Operand, *positional: Operand, **options: Operand) -> Finding:
-        x = _numbers(x)
+        x = numbers_of(x)
         if not np.isfinite(x).all():
             raise ValueError("its argument is not finite in every row")
         options |= dict(zip(self._parameters[: len(positional)], positional, strict=True))
@@ -91,7 +79,7 @@ class Spline:
         return (x if needs_all else np.array([x.min(), x.max()])), options
 
     def merge(self, findings: list[Finding]) -> State:
-        options = {key: _in_days(value) for key, value in findings[0][1].items()}
+        options = {key: days_of(value) for key, value in findings[0][1].items()}
         state = _patsy.learn_spline(self._kind, np.concatenate([x for x, _ in findings]), options)
         if state["knots"][0] == state["knots"][-1]:
             raise ValueError("its argument is constant")
@@ -102,7 +90,7 @@ class Spline:
     def apply(self, state: State, x: Operand, *_: object, **__: object) -> Floats:
         from scipy.interpolate import BSpline
 
-        x, knots = _numbers(x), state["knots"]
+        x, knots = numbers_of(x), state["knots"]
         if self._kind != "cc" and (outside := np.count_nonzero((x < knots[0]) | (x > knots[-1]))):
             warn(
                 f"{self._kind}() is extrapolating: {outside:,} of {len(x):,} values lie outside "
@@ -148,7 +136,7 @@ class Tensor:
         return _patsy.tensor_basis(self._matrices(bases), state["constraints"])
 
     def _matrices(self, bases: tuple[Operand, ...]) -> list[Floats]:
-        return [_numbers(basis).reshape(len(basis), -1) for basis in bases]
+        return [numbers_of(basis).reshape(len(basis), -1) for basis in bases]
 
 
 class Statistic:
@@ -191,7 +179,7 @@ class Custom:
         return transform.transform(*arguments, **options)
 
 
-Transform = Standardise | Spline | Tensor | Statistic | Custom
+Transform = Standardise | Spline | NaturalSpline | Polynomial | Tensor | Statistic | Custom
 _BOUNDS = ("lower_bound", "upper_bound")
 TRANSFORMS: dict[str, Transform] = {
     "center": Centre(),
@@ -200,5 +188,7 @@ TRANSFORMS: dict[str, Transform] = {
     "bs": Spline("bs", "df", "knots", "degree", "include_intercept", *_BOUNDS),
     "cr": Spline("cr", "df", "knots", *_BOUNDS, "constraints"),
     "cc": Spline("cc", "df", "knots", *_BOUNDS, "constraints"),
+    "ns": NaturalSpline(),
+    "poly": Polynomial(),
     "te": Tensor(),
 }

@@ -19,16 +19,32 @@ from glmnet_bridge.linalg.covariance import Covariance, require_dense
 
 @dataclass(frozen=True, eq=False)
 class Coefficients:
-    """`covariance` is of the working coefficients. `df` is that of t, or infinite for z."""
+    """`covariance` is of the working coefficients. `df` is that of t, or infinite for z.
+
+    The `names` are those of the first `n_parametric` columns in each linear predictor. The others
+    belong to smooths, and are not shown.
+    """
 
     names: tuple[str, ...]
     estimate: Estimate
     covariance: Covariance
     df: float
+    n_parametric: int
+
+    @cached_property
+    def shown(self) -> Indices:
+        return self.estimate.positions(np.arange(self.n_parametric))
 
     @cached_property
     def errors(self) -> Floats:
-        return self.estimate.errors(self.covariance)
+        return self.estimate.errors(self.covariance)[self.shown]
+
+    def params(self) -> Floats:
+        return self.estimate.params()[self.shown]
+
+    def matrix(self) -> Floats:
+        whole = self.estimate.covariance_of_params(self.covariance)
+        return whole if len(whole) == len(self.shown) else whole[np.ix_(self.shown, self.shown)]
 
     def contrasts(self, hypothesis: Hypothesis, link: Link) -> hypotheses.Contrasts:
         rows, values = read_constraints(hypothesis, self.names)
@@ -42,7 +58,7 @@ class Coefficients:
             raise ValueError("use_f=True needs a family whose dispersion is estimated.")
         rows, values = hypotheses.independent_constraints(*read_constraints(hypothesis, self.names))
         involved = rows[~self._estimable(rows)].any(axis=0)
-        if len(lost := np.flatnonzero(involved & ~np.isfinite(self.estimate.params()))):
+        if len(lost := np.flatnonzero(involved & ~np.isfinite(self.params()))):
             raise DataError(
                 f"There is no finite estimate of {listed(self.names[j] for j in lost)}, so no "
                 "Wald test. Leave that out of the hypothesis, or use a likelihood-ratio test."
@@ -55,19 +71,26 @@ class Coefficients:
     def submodel(self, columns: Indices) -> Submodel:
         """In place of a refit of some columns, give the rise in deviance that Wald implies."""
         require_dense(len(self.names), "Pass test='lr'.")
-        width, n_sets = self.estimate.basis.n_columns, len(self.estimate.linear.free)
+        width, n_sets = self.n_parametric, len(self.estimate.linear.free)
         dropped = block_diag(*[np.delete(np.eye(width), columns, axis=0)] * n_sets)
-        rise = np.nan if dropped[:, ~np.isfinite(self.estimate.params())].any() else 0.0
+        rise = np.nan if dropped[:, ~np.isfinite(self.params())].any() else 0.0
         if len(dropped) and rise == 0:
             rise = hypotheses.wald_statistic(self._combinations(dropped), np.zeros(len(dropped)))
         return Submodel(rise, len(columns) * n_sets)
 
     def _estimable(self, rows: Floats) -> Mask:
         """Mark the linear functions of the coefficients that have a finite estimate."""
-        separation = self.estimate.separation
+        separation, rows = self.estimate.separation, self._widened(rows)
         unaliased = np.count_nonzero(rows[:, self.estimate.aliased], axis=1) == 0
         return unaliased if separation is None else unaliased & separation.spares(rows)
 
+    def _widened(self, rows: Floats) -> Floats:
+        if self.n_parametric == self.estimate.basis.n_columns:
+            return rows
+        wide = np.zeros((len(rows), self.estimate.basis.n_columns * len(self.estimate.linear.free)))
+        wide[:, self.shown] = rows
+        return wide
+
     def _combinations(self, rows: Floats) -> hypotheses.Combinations:
-        working = self.estimate.basis.to_working_rows(rows)
+        working = self.estimate.basis.to_working_rows(self._widened(rows))
         return hypotheses.Combinations(working, self.estimate.coefs, self.covariance)

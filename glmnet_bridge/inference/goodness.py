@@ -66,10 +66,7 @@ def pearson_chi2(
 
     def add_chunk(at: slice) -> float:
         weights = None if part.weights is None else part.weights[at]
-        gap, variance = family._residual_and_variance(part.y[at], eta[at], weights)
-        with np.errstate(divide="ignore", over="ignore"):
-            scaled = np.divide(gap, variance, out=np.zeros(len(gap)), where=gap != 0)
-        return float(scaled.dot(gap if weights is None else gap * weights))
+        return family._pearson_chi2(part.y[at], eta[at], weights)
 
     return sum_over(add_chunk, part.design.chunks)
 

@@ -57,7 +57,7 @@ class Influence:
     def cooks_distance(self) -> tuple[Floats, Floats]:
         """Cook's distances and, as in statsmodels, their places in the F distribution's tail."""
         distances = self._cooks_distances
-        return distances, upper_tail(distances, self._estimate.rank, self._df_resid)
+        return distances, upper_tail(distances, self._estimate.edf, self._df_resid)
 
     @property
     def resid_studentized(self) -> Floats:
@@ -76,6 +76,7 @@ class Influence:
             )
         inverse, design = estimate.inverse_information, rows.design.rebased(estimate.basis)
         pulls = estimate.basis.to_original(inverse.dense()).T / estimate.errors(inverse)
+        pulls = pulls[:, : len(self._names)]  # a smooth's coefficients mean nothing one by one
         weights = score_and_weight(rows, self._family, estimate)[1] / rows.frequencies_or_ones()
         slopes = np.sign(self._family.link.inverse_derivative(self._eta))
         sizes = slopes * np.sqrt(weights) * self._deleted
@@ -119,7 +120,7 @@ class Influence:
 
     @property
     def _cooks_distances(self) -> Floats:
-        return self.resid_studentized**2 * self._leverages / self._rest / self._estimate.rank
+        return self.resid_studentized**2 * self._leverages / self._rest / self._estimate.edf
 
     @property
     def _rest(self) -> Floats:

@@ -4,7 +4,6 @@ Under the GLM a hidden unit's own weights are not identified, so they are drawn 
 its weight in the output is tested. The units never see the response, which keeps the test's size.
 """
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -12,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import eigh
 
-from glmnet_bridge._typing import Floats
+from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.estimate import Estimate
@@ -20,11 +19,12 @@ from glmnet_bridge.fitting.problem import centred
 from glmnet_bridge.inference import robust
 from glmnet_bridge.inference.hypotheses import JointTest
 from glmnet_bridge.inference.leverage import score_and_weight
+from glmnet_bridge.inference.score import NullFit, f_test
 from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.covariance import DenseCovariance, require_dense
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.information import Information
-from glmnet_bridge.linalg.observations import Dataset, Observations
+from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.linalg.threads import row_chunks, serial_blas, sum_over
 
 _NAME = "Nonlinearity test"
@@ -48,47 +48,42 @@ class _Units(NamedTuple):
         return np.tanh(inputs.to_dense(at) @ self.weights + self.biases)
 
 
-class NullFit(NamedTuple):
-    """The GLM under test. `pearson_chi2` is None if its dispersion is known to be 1."""
-
-    data: Dataset
-    family: Family
-    estimate: Estimate
-    terms: Sequence[range]  # the columns of each term but the intercept
-    cov_type: str
-    nobs: float
-    pearson_chi2: float | None
-
-
 def nonlinearity_test(
-    fit: NullFit, n_units: int | None, components: int | None, seed: int
+    fit: NullFit, terms: Sequence[Indices], n_units: int | None, components: int | None, seed: int
 ) -> JointTest:
-    """Test the leading principal components of what random units add to the design."""
+    """Test the leading principal components of what random units add to the design.
+
+    `terms` are the columns that the units may read, of each term but the intercept.
+    """
     data, estimate = fit.data, fit.estimate
     require_dense(estimate.basis.n_columns)
     if n_units is None:
-        n_units = min(max(4 * _second_order(fit), _FEWEST_UNITS), _MOST_UNITS)
+        n_units = min(max(4 * _second_order(terms), _FEWEST_UNITS), _MOST_UNITS)
     with serial_blas:
-        units = _draw_units(fit, n_units, np.random.default_rng(seed))
+        units = _draw_units(fit, terms, n_units, np.random.default_rng(seed))
         sums, information = data.total(_unit_sums, fit.family, estimate, units)
         # Split the sums of [X, units]' W units and of [X, units]' score.
         cross, gram = np.split(sums[:, :-1], [len(estimate.coefs)])
         # The fit's own information is one small step old, which would leave false components.
-        slopes = information.least_damped().solve(cross.T).T
+        slopes = estimate.with_penalty(information).least_damped().solve(cross.T).T
         sizes, axes = eigh(gram - cross.T @ slopes)
-        count = _count_components(fit, components, int((sizes > _NEGLIGIBLE * gram.trace()).sum()))
+        n_usable = int((sizes > _NEGLIGIBLE * gram.trace()).sum())
+        count = _count_components(fit, components, n_usable, _second_order(terms))
         axes = axes[:, -count:] / np.sqrt(sizes[-count:])
         recipe = np.concatenate([-slopes @ axes, axes])
+        if estimate.smoothing is not None:
+            sums[: len(cross), -1] -= estimate.smoothing.penalty * estimate.coefs
         score = sums[:, -1] @ recipe
         if fit.cov_type != "nonrobust":
             return _robust(fit, units, recipe, score)
         if fit.pearson_chi2 is None:
             return JointTest(_NAME, float(score @ score), count)
-        df = fit.nobs - estimate.rank - count
-        return _f_test(float(score @ score), fit.pearson_chi2, count, df)
+        return f_test(_NAME, float(score @ score), fit.pearson_chi2, count, fit.df_resid - count)
 
 
-def _draw_units(fit: NullFit, n_units: int, rng: np.random.Generator) -> _Units:
+def _draw_units(
+    fit: NullFit, inputs: Sequence[Indices], n_units: int, rng: np.random.Generator
+) -> _Units:
     """Give each unit one to three terms, of equal variance, as real departures involve few."""
     basis = centred(fit.data, fit.estimate.basis.n_columns, fit.estimate.basis.intercept)
     total, sums, products = fit.data.total(_cross_products, basis)
@@ -97,7 +92,7 @@ def _draw_units(fit: NullFit, n_units: int, rng: np.random.Generator) -> _Units:
     covariance = gram / total - np.outer(means, means)
     varies = covariance.diagonal() > 1e-12 * gram.diagonal() / total
     varies[np.setdiff1d(np.arange(basis.n_columns), fit.estimate.basis.kept)] = False
-    terms = [columns for term in fit.terms if len(columns := np.array(term, int)[varies[term]])]
+    terms = [columns for term in inputs if len(columns := term[varies[term]])]
     if not terms:
         raise DataError("The model has no predictors that vary, so hidden units have no inputs.")
     weights = np.zeros((basis.n_columns, n_units))
@@ -136,16 +131,16 @@ def _unit_sums(
     return sum_over(add_chunk, _chunks(design, units)), design.gram(weight)
 
 
-def _second_order(fit: NullFit) -> int:
+def _second_order(terms: Sequence[Indices]) -> int:
     """Count the terms' squares, cubes and products.
 
     The leading components are curves in single terms. To see an interaction takes about this many.
     """
-    return len(fit.terms) * (len(fit.terms) + 3) // 2
+    return len(terms) * (len(terms) + 3) // 2
 
 
-def _count_components(fit: NullFit, asked: int | None, n_usable: int) -> int:
-    df_resid = int(fit.nobs) - fit.estimate.rank
+def _count_components(fit: NullFit, asked: int | None, n_usable: int, wanted: int) -> int:
+    df_resid = int(fit.df_resid)
     most = min(n_usable, df_resid - (fit.pearson_chi2 is not None))
     if most < 1:
         raise DataError(
@@ -164,18 +159,13 @@ def _count_components(fit: NullFit, asked: int | None, n_usable: int) -> int:
     if fit.pearson_chi2 is None:
         information = fit.data.total(_information, fit.family, fit.estimate)
         affordable = min(affordable, int(information // _INFORMATION_FOR_EACH))
-    return min(most, _second_order(fit), max(affordable, 1), _MOST_COMPONENTS)
+    return min(most, wanted, max(affordable, 1), _MOST_COMPONENTS)
 
 
 def _information(part: Observations, family: Family, estimate: Estimate) -> float:
     """Sum the variances of the counts: about the number of events, if those are rare."""
     mean = family.link.inverse(estimate.linear_predictor(part.design, part.offset))
     return float(part.weights_or_ones() @ family.variance(mean))
-
-
-def _f_test(explained: float, total: float, count: int, df: float) -> JointTest:
-    statistic = explained / count * df / (total - explained) if total > explained else math.inf
-    return JointTest(_NAME, statistic, count, df)
 
 
 def _robust(fit: NullFit, units: _Units, recipe: Floats, score: Floats) -> JointTest:
@@ -188,7 +178,7 @@ def _robust(fit: NullFit, units: _Units, recipe: Floats, score: Floats) -> Joint
         raise DataError(f"{n} clusters are too few for {count} components. Lower components=.")
     meat = found.covariance.dense() * ((n - 1) / n if found.n_clusters else 1)
     explained = float(score @ np.linalg.lstsq(meat, score, rcond=None)[0])
-    return _f_test(explained, n, count, n - count)
+    return f_test(_NAME, explained, n, count, n - count)
 
 
 def _scores(

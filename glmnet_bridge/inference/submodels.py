@@ -1,7 +1,7 @@
 """A GLM fitted again with some coefficients held fixed, for likelihood-ratio inference."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from glmnet_bridge.fitting.null import deviance_of_offset
 from glmnet_bridge.fitting.objective import Deviance, Dispersion
 from glmnet_bridge.linalg.covariance import require_dense
 from glmnet_bridge.linalg.information import DenseInformation
-from glmnet_bridge.linalg.observations import Dataset, Observations
+from glmnet_bridge.linalg.observations import Dataset, select_columns
 from glmnet_bridge.linalg.threads import serial_blas
 from glmnet_bridge.solvers import newton
 from glmnet_bridge.solvers.control import Control
@@ -41,10 +41,6 @@ class Submodel(NamedTuple):
 
     deviance: float
     rank: int
-
-
-def select_columns(part: Observations, columns: Indices) -> Observations:
-    return replace(part, design=part.design.select(columns))
 
 
 def fit_columns(fit: Fitted, columns: Indices) -> Submodel:

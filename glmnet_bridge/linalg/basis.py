@@ -42,6 +42,13 @@ class Basis:
         nothing = np.empty(0, dtype=np.int64)
         return cls(width, np.arange(width), intercept, shift, nothing, np.empty((0, width)))
 
+    def embedded(self, columns: Indices, n_columns: int) -> "Basis":
+        """Return the basis of a wider X that has these `columns`. Its others stay as they are."""
+        shift, recipes = np.zeros(n_columns), np.zeros((len(self.replaced), n_columns))
+        shift[columns], recipes[:, columns] = self.shift, self.recipes
+        kept = np.setdiff1d(np.arange(n_columns), columns[self.aliased])
+        return Basis(n_columns, kept, self.intercept, shift, columns[self.replaced], recipes)
+
     @property
     def aliased(self) -> Indices:
         if len(self.kept) == self.n_columns:

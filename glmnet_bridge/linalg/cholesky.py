@@ -24,6 +24,9 @@ class Cholesky:
         self._factor.solve(solution)
         return solution
 
+    def logdet(self) -> float:
+        return self._factor.logdet()
+
     def inverse(self) -> DenseCovariance:
         out = np.empty((self._size, self._size))
         self._factor.invert(out)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.errors import DataError, public_call
@@ -48,8 +49,18 @@ class Covariance(ABC):
     def scaled(self, factor: float) -> Covariance: ...
 
     @abstractmethod
+    def plus_outer(self, root: Floats) -> Covariance:
+        """Add ``root @ root.T``."""
+
+    @abstractmethod
     def to_original(self, basis: Basis) -> Covariance:
         """Carry a covariance of working coefficients over to the design's own."""
+
+    def columns(self, chosen: Indices) -> Floats:
+        """Return the covariances of every coefficient with some of them."""
+        units = np.zeros((len(self.diagonal()), len(chosen)))
+        units[chosen, np.arange(len(chosen))] = 1
+        return self.times(units)
 
     def variances(self, rows: Floats) -> Floats:
         """Return the variance of each of `rows` times the coefficients."""
@@ -74,6 +85,9 @@ class DenseCovariance(Covariance):
 
     def scaled(self, factor: float) -> DenseCovariance:
         return self if factor == 1 else DenseCovariance(factor * self.matrix)
+
+    def plus_outer(self, root: Floats) -> DenseCovariance:
+        return DenseCovariance(self.matrix + root @ root.T)
 
     def to_original(self, basis: Basis) -> DenseCovariance:
         return DenseCovariance(basis.to_original(basis.to_original(self.matrix).T))
@@ -116,6 +130,10 @@ class LowRankCovariance(Covariance):
 
     def scaled(self, factor: float) -> LowRankCovariance:
         return replace(self, core=factor * self.core, root=self.root * np.sqrt(factor))
+
+    def plus_outer(self, root: Floats) -> LowRankCovariance:
+        core = block_diag(self.core, np.eye(root.shape[1]))
+        return replace(self, loadings=np.hstack([self.loadings, root]), core=core)
 
     def to_original(self, basis: Basis) -> LowRankCovariance:
         # A level's working column is its own, so only the loadings are mixed.

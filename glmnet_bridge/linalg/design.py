@@ -1,4 +1,4 @@
-"""A design matrix that is never formed: dense columns and coded factors, read where they lie."""
+"""A design matrix that is never formed: dense columns, coded factors and splines, read in place."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -9,7 +9,8 @@ import numpy as np
 from glmnet_bridge._core import native
 from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.linalg.basis import Basis
-from glmnet_bridge.linalg.blocks import CodedBlock, DenseColumn
+from glmnet_bridge.linalg.blocks import CodedBlock, DenseColumn, SplineBlock
+from glmnet_bridge.linalg.bsplines import ORDER
 from glmnet_bridge.linalg.covariance import Covariance, DenseCovariance
 from glmnet_bridge.linalg.information import DenseInformation, Information, SchurInformation
 from glmnet_bridge.linalg.slots import SlotMap
@@ -32,7 +33,7 @@ class Design:
 
     Parameters
     ----------
-    dense, coded : sequences of blocks
+    dense, coded, splines : sequences of blocks
         Together they give each column once.
     rows : array of int, optional
         An array longer than `n_rows` is read at these positions, which saves copying it.
@@ -48,11 +49,12 @@ class Design:
         coded: Sequence[CodedBlock],
         rows: Indices | None = None,
         basis: Basis | None = None,
+        splines: Sequence[SplineBlock] = (),
     ) -> None:
-        self.n_rows, self.dense, self.coded = n_rows, dense, coded
+        self.n_rows, self.dense, self.coded, self.splines = n_rows, dense, coded, splines
         self.rows, self.basis, self._given_columns = rows, basis, n_columns
         n_derived = 0 if basis is None else len(basis.replaced)
-        self.slots = SlotMap.of(n_columns, dense, coded, n_derived)
+        self.slots = SlotMap.of(n_columns, dense, coded, splines, n_derived)
         shift, derived = np.zeros(len(dense) + n_derived), None
         if basis is not None:
             shift[: len(dense)] = basis.shift[[column.position for column in dense]]
@@ -60,17 +62,19 @@ class Design:
                 derived = np.ascontiguousarray(self.slots.spread(basis.recipes.T).T)
             if n_derived or len(basis.kept) < n_columns:
                 self.slots = self.slots.with_derived(basis.replaced, len(dense), basis.kept)
-        self.n_columns = len(self.slots.picks)
+        self.n_columns, self.n_dense_slots = len(self.slots.picks), len(shift)
         self.native = native.Design(
             n_rows,
             [column.values for column in dense],
             [(block.codes, block.n_cells, block.multiplier) for block in coded],
+            [(_margins(each), each.codes, each.n_cells, each.multiplier) for each in splines],
             rows,
             shift,
             derived,
         )
         # A chunk must be worth the Gram that it fills and adds.
-        self.chunks = row_chunks(n_rows, at_least=self.native.packed_size // (8 + len(dense)))
+        work = 8 + len(dense) + sum(ORDER ** len(each.bases) for each in splines) ** 2 // 8
+        self.chunks = row_chunks(n_rows, at_least=self.native.packed_size // work)
 
     @classmethod
     def from_array(cls, matrix: Array) -> "Design":
@@ -80,11 +84,26 @@ class Design:
 
     def __reduce__(self) -> tuple[object, ...]:
         parts = (self.n_rows, self._given_columns, self.dense, self.coded, self.rows, self.basis)
-        return Design, parts
+        return Design, (*parts, self.splines)
 
     def rebased(self, basis: Basis | None) -> "Design":
         """Return the same rows in the working columns of `basis`."""
-        return Design(self.n_rows, self._given_columns, self.dense, self.coded, self.rows, basis)
+        blocks = self.dense, self.coded
+        return Design(self.n_rows, self._given_columns, *blocks, self.rows, basis, self.splines)
+
+    def beside(self, blocks: Sequence[DenseColumn | CodedBlock | SplineBlock], n: int) -> "Design":
+        """Add `n` columns after the design's own, in blocks whose positions count from zero."""
+        own, dense, coded, splines = self._given_columns, [], [], []
+        for block in blocks:
+            if isinstance(block, DenseColumn):
+                dense.append(block._replace(position=own + block.position))
+            elif isinstance(block, CodedBlock):
+                coded.append(block._replace(positions=own + block.positions))
+            else:
+                splines.append(block._replace(positions=own + block.positions))
+        basis = self.basis and self.basis.embedded(np.arange(own), own + n)
+        joined = [*self.dense, *dense], [*self.coded, *coded]
+        return Design(self.n_rows, own + n, *joined, self.rows, basis, [*self.splines, *splines])
 
     def take(self, positions: Indices) -> "Design":
         """Return the rows at `positions`. Fewer rows than there were are views, not copies."""
@@ -112,7 +131,15 @@ class Design:
             block._replace(codes=change(block.codes), multiplier=changed(block.multiplier))
             for block in self.coded
         ]
-        return Design(n_rows, self._given_columns, dense, coded, rows, self.basis)
+        splines = [
+            block._replace(
+                variables=tuple(map(change, block.variables)),
+                codes=changed(block.codes),
+                multiplier=changed(block.multiplier),
+            )
+            for block in self.splines
+        ]
+        return Design(n_rows, self._given_columns, dense, coded, rows, self.basis, splines)
 
     def select(self, columns: Indices) -> "Design":
         """Return some of the design's own columns, in the order given, with factors still coded."""
@@ -128,7 +155,12 @@ class Design:
             for block in self.coded
             if len(at := np.flatnonzero(place[block.positions] >= 0))
         ]
-        return Design(self.n_rows, len(columns), dense, coded, self.rows)
+        splines = [
+            block._replace(positions=place[block.positions[at]], contrast=block.contrast[:, at])
+            for block in self.splines
+            if len(at := np.flatnonzero(place[block.positions] >= 0))
+        ]
+        return Design(self.n_rows, len(columns), dense, coded, self.rows, None, splines)
 
     def used(self, values: Array) -> Array:
         """Return one of the blocks' arrays on the design's own rows."""
@@ -224,7 +256,7 @@ class Design:
         if max(sizes, default=0) < LEAST_LEVELS_ELIMINATED:
             return None
         block, picks = sizes.index(max(sizes)), self.slots.picks
-        first = self.slots.n_slots - sum(each.n_cells for each in self.coded[block:])
+        first = self.n_dense_slots + sum(each.n_cells for each in self.coded[:block])
         slots = slice(first, first + self.coded[block].n_cells)
         inside = (picks >= slots.start) & (picks < slots.stop)
         return WideFactor(block, slots, np.flatnonzero(inside), np.flatnonzero(~inside))
@@ -266,3 +298,8 @@ class Design:
         out = np.zeros((stop - start, width))
         self.native.expand(start, stop, position, out)
         return out if slots.matrix is None else np.ascontiguousarray(out @ slots.matrix)
+
+
+def _margins(block: SplineBlock) -> list[tuple[Array, Floats, Floats]]:
+    pairs = zip(block.variables, block.bases, strict=True)
+    return [(values, basis.knots, basis.pieces) for values, basis in pairs]

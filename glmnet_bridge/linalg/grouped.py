@@ -20,7 +20,7 @@ _MOST_ENTRIES = 2**19  # of the rows that are formed at one time
 
 
 class GroupSums(NamedTuple):
-    """A row for each group. `dense` has the dense slots and `coded`, which is sparse, the cells.
+    """A row for each group. `coded`, which is sparse, has the cells' slots, and `dense` the rest.
 
     Each holds `width` sets of columns side by side, one for each vector of multipliers.
     """
@@ -29,6 +29,7 @@ class GroupSums(NamedTuple):
     coded: csr_array
     slots: SlotMap
     width: int
+    n_before_cells: int
 
     @classmethod
     def of(cls, design: Design, values: Floats, groups: Indices, n_groups: int) -> GroupSums:
@@ -47,7 +48,8 @@ class GroupSums(NamedTuple):
             for block in design.coded
         ]
         dense = _dense_sums(design, values, groups, n_groups)
-        return cls(dense, sparse.hstack(coded, format="csr"), design.slots, len(values))
+        cells = sparse.hstack(coded, format="csr")
+        return cls(dense, cells, design.slots, len(values), design.n_dense_slots)
 
     @classmethod
     def merged(cls, parts: Sequence[GroupSums], groups: Indices) -> GroupSums:
@@ -74,12 +76,14 @@ class GroupSums(NamedTuple):
         """Return the rows themselves, over one set of coefficients."""
         from scipy import sparse
 
-        by_slot = sparse.hstack([sparse.csr_array(self.dense), self.coded], format="csc")
+        before, after = map(sparse.csr_array, np.hsplit(self.dense, [self.n_before_cells]))
+        by_slot = sparse.hstack([before, self.coded, after], format="csc")
         return sparse.csr_array(self.slots.gather(by_slot.T).T)
 
     def _to_coefficients(self, wide: Floats) -> Floats:
         dense, coded = (np.split(x, self.width) for x in np.split(wide, [self.dense.shape[1]]))
-        sets = zip(dense, coded, strict=True)
+        cut = self.n_before_cells
+        sets = ([own[:cut], cells, own[cut:]] for own, cells in zip(dense, coded, strict=True))
         return np.concatenate([self.slots.gather(np.concatenate(each)) for each in sets])
 
 
@@ -91,9 +95,9 @@ def _adder(values: Floats, codes: Indices, labels: Array) -> csc_array:
 
 
 def _dense_sums(design: Design, values: Floats, groups: Indices, n_groups: int) -> Floats:
-    n_dense = design.slots.n_slots - sum(block.n_cells for block in design.coded)
-    position = np.arange(design.slots.n_slots)
-    position[n_dense:] = -1
+    n_cells = sum(block.n_cells for block in design.coded)
+    n_dense = design.slots.n_slots - n_cells
+    position = np.insert(np.arange(n_dense), design.n_dense_slots, np.full(n_cells, -1))
     sums = np.zeros((n_groups, len(values), n_dense))
     for at in row_chunks(design.n_rows, at_most=_MOST_ENTRIES // max(n_dense, 1)):
         rows = np.zeros((at.stop - at.start, n_dense))

@@ -51,6 +51,10 @@ class Reduced(NamedTuple):
         lifted[self.rest], lifted[self.levels] = multiples, -self.slopes @ multiples
         return lifted
 
+    def residual(self, sums: Floats) -> Floats:
+        """Turn products with all the columns into products with those columns' residuals."""
+        return sums[self.rest] - self.slopes.T @ sums[self.levels]
+
 
 class Information(ABC):
     """A symmetric matrix that is a sum over rows."""
@@ -101,6 +105,16 @@ class Information(ABC):
         """Return the inverse, or None unless the matrix is positive definite."""
         factor = self.factorise()
         return factor.inverse() if factor.positive else None
+
+    def profiled(self, chosen: Mask) -> tuple[Reduced, Factorisation]:
+        """Eliminate all the columns but those `chosen`. Also return the factor of the others."""
+        rest, others = np.flatnonzero(chosen), np.flatnonzero(~chosen)
+        units = np.zeros((len(chosen), len(rest)))
+        units[rest, np.arange(len(rest))] = 1
+        columns, factor = self.times(units), self.among(~chosen).least_damped()
+        slopes = factor.solve(columns[others].T).T if factor.positive else columns[others] * np.nan
+        matrix = columns[rest] - columns[others].T @ slopes
+        return Reduced(rest, (matrix + matrix.T) / 2, others, slopes), factor
 
     def logdet(self) -> float:
         _, matrix, levels, _ = self.reduced()

@@ -108,6 +108,10 @@ class Observations:
         return self.take(positions[positions < self.n_rows])
 
 
+def select_columns(part: Observations, columns: Indices) -> Observations:
+    return replace(part, design=part.design.select(columns))
+
+
 def add_offset(eta: Floats, offset: Floats | None) -> Floats:
     """Add an offset in place: to the first of several linear predictors, unless it has them all."""
     if offset is not None:

@@ -1,20 +1,23 @@
 """The map between a design's coefficients and the slots that the core works on."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from glmnet_bridge._typing import Floats, Indices
-from glmnet_bridge.linalg.blocks import CodedBlock, DenseColumn
+from glmnet_bridge.linalg.blocks import CodedBlock, DenseColumn, SplineBlock
+
+_Contrasts = list[tuple[int, CodedBlock | SplineBlock]]  # each with its first slot
 
 
 class SlotMap:
     """A linear map S from coefficients to slots: the design is (a column for each slot) times S.
 
-    Slots are the dense columns, then any derived ones, then every cell of every coded block.
-    Usually each coefficient has one slot, listed in `picks`, and `matrix` is None. Contrasts such
-    as Helmert's need S in full, as a sparse `matrix`.
+    Slots are the dense columns, then any derived ones, then every cell of every coded block, then
+    every B-spline. Usually each coefficient has one slot, listed in `picks`, and `matrix` is None.
+    Splines, and contrasts such as Helmert's, need S in full, as a sparse `matrix`.
     """
 
     def __init__(self, n_slots: int, picks: Indices, matrix: Any = None) -> None:
@@ -28,18 +31,22 @@ class SlotMap:
         n_columns: int,
         dense: Sequence[DenseColumn],
         coded: Sequence[CodedBlock],
+        splines: Sequence[SplineBlock],
         n_derived: int,
     ) -> "SlotMap":
         picks = np.full(n_columns, -1, dtype=np.int64)
         picks[[column.position for column in dense]] = np.arange(len(dense))
         first = len(dense) + n_derived
-        contrasts = []
+        contrasts: _Contrasts = []
         for block in coded:
             if block.cells is None:
                 contrasts.append((first, block))
             else:
                 picks[block.positions] = first + block.cells
             first += block.n_cells
+        for spline in splines:
+            contrasts.append((first, spline))
+            first += spline.n_slots
         return cls(first, picks, _sparse_map(first, picks, contrasts) if contrasts else None)
 
     def with_derived(self, columns: Indices, first_slot: int, kept: Indices) -> "SlotMap":
@@ -63,14 +70,18 @@ class SlotMap:
         matrix = None if self.matrix is None else self.matrix[left]
         return SlotMap(len(left), np.searchsorted(left, self.picks), matrix)
 
-    @property
+    @cached_property
     def read(self) -> Indices:
         """The slots that some coefficient has."""
         return self.picks if self.matrix is None else np.unique(self.matrix.tocoo().row).astype(int)
 
     def combine(self, of_read: Floats) -> Floats:
         """Do as `gather` does, given only the slots that are `read`."""
-        return of_read if self.matrix is None else self.matrix[self.read].T @ of_read
+        return of_read if self.matrix is None else self._of_read @ of_read
+
+    @cached_property
+    def _of_read(self) -> Any:
+        return self.matrix[self.read].T
 
     def spread(self, coefs: Floats) -> Floats:
         """Return S times a vector or matrix."""
@@ -85,7 +96,7 @@ class SlotMap:
         return slots[self.picks] if self.matrix is None else self.matrix.T @ slots
 
 
-def _sparse_map(n_slots: int, picks: Indices, contrasts: list[tuple[int, CodedBlock]]) -> Any:
+def _sparse_map(n_slots: int, picks: Indices, contrasts: _Contrasts) -> Any:
     from scipy import sparse
 
     picked = np.flatnonzero(picks >= 0)

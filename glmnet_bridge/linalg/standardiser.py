@@ -59,11 +59,13 @@ class Standardiser(NamedTuple):
 
 
 def dense_totals(part: Observations) -> Floats:
-    """Add up the dense columns in one pass, for centring alone. The coded ones get zero."""
+    """Add up the dense columns in one pass, for centring alone. The others get zero."""
     design = part.design if part.design.basis is None else part.design.rebased(None)
     totals = design.transpose_matvec(part.weights_or_ones())
     for block in design.coded:
         totals[block.positions] = 0
+    for spline in design.splines:
+        totals[spline.positions] = 0
     return totals
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats, Label, RowValues, TableLike
 from glmnet_bridge.distributed import is_dask_frame
-from glmnet_bridge.errors import DataError, DataWarning, warn
+from glmnet_bridge.errors import DataError, DataWarning, FormulaError, warn
 from glmnet_bridge.families import Binomial, Family, NegativeBinomial, Poisson
 from glmnet_bridge.families.links import RATIO_LINKS
 from glmnet_bridge.fitting.training import RowCounts, Training
@@ -65,6 +65,13 @@ def _read_partitioned(formula: str, data: TableLike, **arguments: Any) -> Traini
     spec, partitions, census = read_partitions(formula, data, **arguments)
     nobs = int(census.nobs) if census.nobs == int(census.nobs) else census.nobs
     return Training(spec, partitions, RowCounts(nobs, *census[1:]), data)
+
+
+def refuse_smooths(spec: DesignSpec, model: str, way_out: str) -> None:
+    if smooths := spec.layout.smooths:
+        raise FormulaError(
+            f"{model} has no smooth terms, such as {smooths[0].call.name}. {way_out}."
+        )
 
 
 def refuse_reference(family: Family, model: str) -> None:

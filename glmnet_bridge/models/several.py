@@ -12,7 +12,6 @@ import pandas as pd
 from glmnet_bridge._typing import TableLike
 from glmnet_bridge.errors import DataError, check_count, check_flag
 from glmnet_bridge.inference.anova import deviance_tests, is_nested, same_rows
-from glmnet_bridge.inference.submodels import select_columns
 from glmnet_bridge.inference.summary import (
     Summary,
     Table,
@@ -20,6 +19,7 @@ from glmnet_bridge.inference.summary import (
     format_number,
     format_total,
 )
+from glmnet_bridge.linalg.observations import select_columns
 from glmnet_bridge.models.glm.linear import LinearResults
 from glmnet_bridge.results.summary import Layout
 
@@ -42,7 +42,8 @@ def anova(*fits: Fit, data: TableLike | None = None) -> pd.DataFrame:
     DataFrame
         A row for each fit, from the smallest: `df_resid` and `deviance`, then the `df`,
         `statistic` and `pvalue` of its gain over the row above. The statistic is F, at the largest
-        fit's dispersion, where that is estimated. Otherwise it is chi-squared.
+        fit's dispersion, where that is estimated. Otherwise it is chi-squared. With smooths the
+        test is approximate, and its `df` are those of the smooths' own tests, but at least 1.
 
     Examples
     --------
@@ -56,7 +57,7 @@ def anova(*fits: Fit, data: TableLike | None = None) -> pd.DataFrame:
         raise TypeError("Pass two or more fits: anova(small, big). For one, use its .anova().")
     for fit in fits:
         _require_maximum_likelihood(fit)
-    ordered = sorted((fit._given(data) for fit in fits), key=lambda fit: -fit.df_resid)
+    ordered = sorted((fit._given(data) for fit in fits), key=lambda fit: fit._estimate.rank)
     for small, big in pairwise(ordered):
         _require_nested(small, big)
     largest, index = ordered[-1], pd.Index([fit.formula for fit in ordered], name="model")
@@ -64,6 +65,10 @@ def anova(*fits: Fit, data: TableLike | None = None) -> pd.DataFrame:
         [(f.df_resid, f.deviance) for f in ordered], index, ["df_resid", "deviance"]
     )
     df, gain = -table.diff().to_numpy().T
+    if any(fit._spec.layout.smooths for fit in ordered):
+        # A smooth that shrinks to what the smaller fit has adds almost no degrees of freedom, and
+        # on so few a trivial gain would look significant.
+        df = np.maximum(np.diff([fit._estimate.test_df for fit in ordered], prepend=np.nan), 1)
     if not all(fit.family._same_deviance(largest.family) for fit in ordered):
         # Each negative binomial has its own shape, so its own saturated model.
         gain = 2 * np.diff([fit.llf for fit in ordered], prepend=np.nan)

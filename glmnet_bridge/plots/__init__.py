@@ -6,6 +6,7 @@ from glmnet_bridge.plots.diagnostics import residuals
 from glmnet_bridge.plots.diagrams import graph
 from glmnet_bridge.plots.images import feature_maps, filters
 from glmnet_bridge.plots.intervals import comparison, effects, forest
+from glmnet_bridge.plots.partial_effects import terms
 from glmnet_bridge.plots.paths import cross_validation, path
 from glmnet_bridge.plots.predictions import calibration, roc
 from glmnet_bridge.plots.training import convergence, learning_curves
@@ -26,4 +27,5 @@ __all__ = [
     "path",
     "residuals",
     "roc",
+    "terms",
 ]

@@ -11,8 +11,9 @@ from glmnet_bridge._typing import Array, Label
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
 else:  # matplotlib is an extra
-    Artist = Axes = object
+    Artist = Axes = Axis = object
 
 Fit = TypeVar("Fit")
 #: One fit, or several by name. A mapping's keys are invariant, so they are left open.
@@ -89,6 +90,21 @@ def label(ax: Axes, x: str, y: str, title: str = "") -> Axes:
     if title:
         ax.set_title(title, fontsize="medium", **LITERAL)
     return ax
+
+
+def name_levels(ax: Axes, levels: Sequence[object], most: int = 40) -> None:
+    """Label the positions 0, 1, ... along the bottom: at `most` so many of them."""
+    at = np.arange(0, len(levels), -(-len(levels) // most))
+    names = [short(levels[each], 24) for each in at.tolist()]
+    crowded = len(names) * max(map(len, names)) > 1.25 * most
+    ax.set_xticks(at, names, rotation=90 * crowded, **LITERAL)
+    ax.set_xlim(-0.5, len(levels) - 0.5)
+
+
+def concise_dates(axis: Axis) -> None:
+    from matplotlib.dates import ConciseDateFormatter
+
+    axis.set_major_formatter(ConciseDateFormatter(axis.get_major_locator()))
 
 
 def legend(

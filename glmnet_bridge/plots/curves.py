@@ -9,10 +9,9 @@ from glmnet_bridge.inference.effects import Settings, Values
 from glmnet_bridge.models.iterated import IteratedGLMResults, IteratedMultinomialResults
 from glmnet_bridge.models.iterated.report import NetworkResults
 from glmnet_bridge.plots import canvas
-from glmnet_bridge.plots.canvas import LITERAL, Axes
+from glmnet_bridge.plots.canvas import Axes
 from glmnet_bridge.results.model import ModelResults
 
-_MOST_LEVELS_NAMED = 40
 _MOST_NETWORK_ROWS = 50_000  # each point of a band runs them all forwards and backwards
 
 
@@ -84,11 +83,9 @@ def effect_curve(
             style["marker"] = canvas.marker(position) if len(curve) <= 3 else None
         entries.append((ax.plot(x, curve["estimate"].to_numpy(), **style)[0], name))
     if is_factor:
-        _name_levels(ax, levels)
+        canvas.name_levels(ax, list(levels))
     elif isinstance(series[0][-1].index, pd.DatetimeIndex):
-        from matplotlib.dates import ConciseDateFormatter
-
-        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
+        canvas.concise_dates(ax.xaxis)
     canvas.legend(ax, [entry for entry in entries if entry[1]], outside=len(entries) > 4)
     banded = any(curve["conf_low"].notna().any() for *_, curve in series)
     title = "Average prediction" + f" over {_MOST_NETWORK_ROWS:,} sampled rows" * sampled
@@ -122,14 +119,6 @@ def _lines(table: pd.DataFrame) -> list[tuple[str | None, pd.DataFrame]]:
 
 def _is_duration(curve: pd.DataFrame) -> bool:
     return isinstance(curve.index, pd.TimedeltaIndex)
-
-
-def _name_levels(ax: Axes, levels: pd.Index) -> None:
-    at = np.arange(0, len(levels), -(-len(levels) // _MOST_LEVELS_NAMED))
-    names = [canvas.short(level, 24) for level in levels[at]]
-    crowded = len(names) * max(map(len, names)) > 50
-    ax.set_xticks(at, names, rotation=90 * crowded, **LITERAL)
-    ax.set_xlim(-0.5, len(levels) - 0.5)
 
 
 def _mean_name(fit: ModelResults) -> str:

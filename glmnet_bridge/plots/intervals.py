@@ -177,12 +177,16 @@ def _chosen_columns(
     """List each fit's coefficients under the terms asked for, which some fit must have."""
     if terms is None:
         specs = {name: fit._spec for name, fit in fits.items()}
-        return {name: list(s.column_names[s.intercept is not None :]) for name, s in specs.items()}
+        return {
+            name: list(s.parametric_names[s.intercept is not None :]) for name, s in specs.items()
+        }
     terms, known = [terms] if isinstance(terms, str) else list(terms), {}
     for name, fit in fits.items():
-        columns = fit._spec.column_names
-        known[name] = {column: [column] for column in columns} | {
-            key: [columns[j] for j in term.positions] for key, term in fit._spec.terms.items()
+        columns, parametric = fit._spec.column_names, fit._spec.layout.parametric_terms
+        if smooths := [term for term in terms if term in fit._spec.terms.keys() - parametric]:
+            raise ValueError(f"{smooths[0]} is a curve, not a coefficient. Use gb.plots.terms.")
+        known[name] = {column: [column] for column in fit._spec.parametric_names} | {
+            key: [columns[j] for j in term.positions] for key, term in parametric.items()
         }
     for term in terms:
         check_choice("term", term, {key: None for own in known.values() for key in own})

@@ -17,7 +17,12 @@ from glmnet_bridge.solvers.control import METHOD_NAMES
 
 _Solved = GLMResults | MultinomialResults | NetworkResults | SigmoidNeuronResults
 _MOST_MARKED = 40
-_LOSSES = {"deviance": "Deviance", "cost": "Quadratic cost", "errors": "Rows classed wrongly"}
+_LOSSES = {
+    "deviance": "Deviance",
+    "reml": "REML criterion",
+    "cost": "Quadratic cost",
+    "errors": "Rows classed wrongly",
+}
 
 
 def convergence(

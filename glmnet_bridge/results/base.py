@@ -16,6 +16,7 @@ from glmnet_bridge.formula import DesignSpec, ModelFrame, NewRows
 from glmnet_bridge.formula.domains import Domain, learn_domains
 from glmnet_bridge.formula.other_rows import model_frame
 from glmnet_bridge.inference.summary import Summary, Table, format_count
+from glmnet_bridge.predictors.linear import LinearPredictor
 from glmnet_bridge.results.cautions import Caution
 from glmnet_bridge.results.prediction import Output, Which, check_which, on_scale
 from glmnet_bridge.results.savable import Savable
@@ -69,7 +70,7 @@ class Results(Savable, ABC):
     @property
     def model(self) -> ModelNames:
         """The names that statsmodels' tools, such as `summary_col`, look for."""
-        return ModelNames(self.formula, self._spec.response_name, list(self._spec.column_names))
+        return ModelNames(self.formula, self._spec.response_name, list(self._spec.parametric_names))
 
     def with_data(
         self,
@@ -127,9 +128,10 @@ class Results(Savable, ABC):
         ----------
         new : table, optional
             By default, the rows that the fit used. A Dask frame gives a lazy result.
-        which : {"mean", "linear", "class"}
+        which : {"mean", "linear", "class", "terms"}
             "linear" is what the mean is a function of. "class" is the most probable value of a
-            response that has classes.
+            response that has classes. "terms" splits "linear" into a column for each term, the
+            intercept included, and one for any offset.
         offset, exposure : column name, array or Series, optional
             Needed if the fit had them as values. Named columns are read from `new`.
 
@@ -145,7 +147,7 @@ class Results(Savable, ABC):
         >>> fit.predict({"x": [1, 4]}, which="class").tolist()
         ['no', 'yes']
         """
-        check_which(which, self._spec.classes is not None)
+        check_which(which, self._spec.classes is not None, self._sum_of_terms is not None)
         if (lazy := self._dask_frame(new)) is not None:
             from glmnet_bridge.distributed.prediction import predict_lazily
 
@@ -154,7 +156,10 @@ class Results(Savable, ABC):
                 predict, self._spec, lazy, which, offset=offset, exposure=exposure
             )
         rows = self._rows_to_predict(new, offset, exposure)
-        values = on_scale(self._linear_predictor(rows, which), which, self._output)
+        eta = self._linear_predictor(rows, which)
+        if which == "terms":
+            return self._terms(rows)
+        values = on_scale(eta, which, self._output)
         if which == "class":
             return rows.in_place(
                 pd.Index(self._spec.classes, tupleize_cols=False).take(values).array
@@ -180,6 +185,14 @@ class Results(Savable, ABC):
     @abstractmethod
     def _score(self, frame: ModelFrame) -> tuple[Array, Floats]:
         """Return the means and weighted deviances of rows built under this model's spec."""
+
+    @property
+    def _sum_of_terms(self) -> LinearPredictor | None:
+        """The predictor, if it is a sum of terms."""
+        return None
+
+    def _terms(self, rows: NewRows) -> pd.DataFrame:
+        raise NotImplementedError
 
     def __repr__(self) -> str:
         return (

@@ -15,6 +15,7 @@ from glmnet_bridge.errors import check_choice, public_call, warn
 from glmnet_bridge.families import Family, Gaussian
 from glmnet_bridge.families.base import Curvature
 from glmnet_bridge.families.exponential import ExponentialFamily
+from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.null import null_deviance
 from glmnet_bridge.formula import ModelFrame, NewRows
 from glmnet_bridge.formula.other_rows import rows_to_average
@@ -25,10 +26,12 @@ from glmnet_bridge.inference.offsets import count_offsets, imbalance_notes
 from glmnet_bridge.inference.prediction import Prediction
 from glmnet_bridge.inference.summary import format_total
 from glmnet_bridge.inference.surface import Surface, Uncertainty
+from glmnet_bridge.inference.terms import term_table
 from glmnet_bridge.inference.weighting import mean_sampling_weight
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.predictors.base import FittedPredictor
+from glmnet_bridge.predictors.linear import LinearPredictor
 from glmnet_bridge.results.base import Results
 from glmnet_bridge.results.cautions import prediction_cautions
 from glmnet_bridge.results.prediction import Which
@@ -235,6 +238,16 @@ class ModelResults(Results):
     @property
     def _predictor(self) -> FittedPredictor:
         return self._surface.predictor
+
+    @property
+    def _sum_of_terms(self) -> LinearPredictor | None:
+        predictor = self._predictor
+        linear = predictor.linear if isinstance(predictor, Estimate) else predictor
+        return linear if isinstance(linear, LinearPredictor) else None
+
+    def _terms(self, rows: NewRows) -> pd.DataFrame:
+        assert self._sum_of_terms is not None
+        return term_table(self._spec, self._surface, self._sum_of_terms, rows)
 
     @property
     def _output(self) -> Family:

@@ -5,7 +5,7 @@ from typing import Literal, Protocol, TypeAlias, get_args
 from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.errors import check_choice
 
-Which: TypeAlias = Literal["mean", "linear", "class"]
+Which: TypeAlias = Literal["mean", "linear", "class", "terms"]
 
 
 class Output(Protocol):
@@ -16,8 +16,13 @@ class Output(Protocol):
     def _most_likely(self, eta: Floats) -> Indices: ...
 
 
-def check_which(which: str, has_classes: bool) -> None:
-    check_choice("which", which, get_args(Which))
+def check_which(which: str, has_classes: bool, has_terms: bool = False) -> None:
+    if which == "terms" and not has_terms:
+        raise ValueError(
+            "which='terms' needs a linear predictor that is a sum of terms, as a GLM's or an "
+            "additive model's is. For one of those from a network, see distil()."
+        )
+    check_choice("which", which, get_args(Which)[: 3 + has_terms])
     if which == "class" and not has_classes:
         raise ValueError("which='class' needs a two-valued response. Use which='mean'.")
 

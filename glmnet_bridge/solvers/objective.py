@@ -17,12 +17,14 @@ class Evaluation:
     """An objective at one point, as sums over rows.
 
     `score` is minus the gradient of half the deviance, and `information` is half its curvature.
-    The deviance is infinite where the point is infeasible.
+    The deviance is infinite where the point is infeasible. If a penalty is included, `unpenalised`
+    is the rest, which subtraction would not recover.
     """
 
     deviance: float
     score: Floats
     information: Information | None = None
+    unpenalised: "Evaluation | None" = None
 
     def __add__(self, other: "Evaluation") -> "Evaluation":
         """Add that of other rows."""

@@ -1,7 +1,8 @@
 // A design matrix as the kernels see it: views of the caller's own columns.
 //
 // Kernels work on slots: the raw numeric columns, then the derived ones, then one indicator for
-// every cell of every coded block. Python maps slots to coefficients.
+// every cell of every coded block, then the B-splines of every spline block. Python maps slots to
+// coefficients.
 #pragma once
 
 #include "dispatch.hpp"
@@ -24,17 +25,42 @@ struct Block {
     Index first_slot;
 };
 
+constexpr Index kOrder = 4;                     // of cubic B-splines, so many are nonzero in a row
+constexpr Index kPiece = 2 + kOrder * kOrder;  // an origin, a scale, and a row for each power
+
+// The cubic B-splines of one variable. The knots cut its line into pieces, with one beyond each end.
+struct Margin {
+    Column x;
+    Index n_knots;
+    const double* knots;
+    const double* pieces;
+
+    Index n_splines() const { return n_knots + kOrder - 2; }
+};
+
+// The products of one or two margins' B-splines, the first varying fastest, within each cell.
+// A row's nonzeros come in runs of kOrder consecutive slots: one run, or kOrder of them for two margins.
+struct Spline {
+    Margin margins[2];
+    Index n_margins;
+    Block cells;
+};
+
 struct DesignView {
     Index n_rows, n_raw, n_dense, n_blocks, n_slots;
     const Column* raw;
     const Block* blocks;
+    Index n_splines, n_runs, first_spline_slot;
+    const Spline* splines;
     const double* shift;    // subtracted from each dense slot
     const double* derived;  // a row of n_slots multiples of unshifted slots, for each derived slot
 
     // A Gram is packed as: each slot's products with the dense slots, `pitch` apart; the diagonal;
-    // and for each pair of blocks a > b, at cross[a * n_blocks + b], a table of their cells.
+    // for each pair of blocks a > b, at cross[a * n_blocks + b], a table of their cells; and at
+    // `spline_table` a row for each slot, of its products with the splines' slots up to itself.
     Index pitch;
     const Index* cross;
+    Index spline_table;
     Index packed_size;
 
     bool rows_ascend;  // strictly, in the columns that are read through positions

@@ -44,7 +44,7 @@ def find_limit(
     lag, lead = np.max(data.gather(_extreme_leads, directions), axis=0)
     if lag > min(_ROUNDING * lead, LEAST_SHIFT):  # the classes overlap, if only just
         return None
-    rest = data.apply(_without_rivals, directions)
+    rest = data.apply(without_rivals, directions)
     n_rows = rest.total(_count_separated)
     free, null = _null_space(rest.total(_remaining_gram, family))
     separation = Separation(directions, _involved(problem, null), n_rows)
@@ -136,7 +136,7 @@ def _distinct_shifts(
     return np.concatenate(shifts), np.concatenate(leads)
 
 
-def _without_rivals(part: Observations, directions: Floats) -> Observations:
+def without_rivals(part: Observations, directions: Floats) -> Observations:
     return replace(part, offset=ruled_out(part.design, directions))
 
 

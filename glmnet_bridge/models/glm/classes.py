@@ -54,7 +54,7 @@ class MultinomialResults(LinearResults[pd.DataFrame]):
         alpha : float
             The intervals cover 1 - alpha.
         """
-        tidy, width = self.tidy(alpha=alpha).droplevel(0), len(self._spec.column_names)
+        tidy, width = self.tidy(alpha=alpha).droplevel(0), len(self._spec.parametric_names)
         tables = [
             wald_table(
                 tidy.iloc[at * width : (at + 1) * width],
@@ -64,7 +64,7 @@ class MultinomialResults(LinearResults[pd.DataFrame]):
             )
             for at, each in enumerate(self._others)
         ]
-        return self._summarise(_LAYOUT, {"Reference Class": str(self.reference)}, tables)
+        return self._summary(_LAYOUT, {"Reference Class": str(self.reference)}, tables)
 
     @property
     def _others(self) -> list[Label]:
@@ -72,9 +72,9 @@ class MultinomialResults(LinearResults[pd.DataFrame]):
 
     @property
     def _index(self) -> pd.Index:
-        levels = [self._others, self._spec.column_names]
+        levels = [self._others, self._spec.parametric_names]
         return pd.MultiIndex.from_product(levels, names=["class", "coefficient"])
 
     def _labelled(self, values: Floats) -> pd.DataFrame:
         by_column = values.reshape(len(self._others), -1).T
-        return pd.DataFrame(by_column, list(self._spec.column_names), self._others, copy=True)
+        return pd.DataFrame(by_column, list(self._spec.parametric_names), self._others, copy=True)

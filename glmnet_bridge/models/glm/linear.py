@@ -1,4 +1,4 @@
-"""Results of the linear predictor without a penalty, under any family."""
+"""Results of a GLM or an additive model, under any family."""
 
 import math
 from abc import abstractmethod
@@ -16,6 +16,7 @@ from glmnet_bridge.errors import (
     DataError,
     DataWarning,
     check_choice,
+    check_count,
     check_flag,
     listed,
     warn,
@@ -23,24 +24,31 @@ from glmnet_bridge.errors import (
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.glm import estimate_glm
 from glmnet_bridge.fitting.null import null_deviance
+from glmnet_bridge.fitting.smoothing.fit import estimate_additive
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import ModelFrame, NewRows
 from glmnet_bridge.formula.constraints import Hypothesis
+from glmnet_bridge.formula.writing import with_curves
 from glmnet_bridge.inference import adequacy, goodness, hypotheses, robust, submodels
 from glmnet_bridge.inference.anova import deviance_tests, type_two
 from glmnet_bridge.inference.coefficients import Coefficients
+from glmnet_bridge.inference.interactions import pair_tests, unjoined_pairs
 from glmnet_bridge.inference.leverage import glm_scores
-from glmnet_bridge.inference.summary import format_count
+from glmnet_bridge.inference.score import NullFit
+from glmnet_bridge.inference.smooths import SmoothTests, smooth_tests
+from glmnet_bridge.inference.summary import Summary, Table, format_count
 from glmnet_bridge.inference.surface import Surface, Uncertainty
 from glmnet_bridge.inference.wald import wald_frame
 from glmnet_bridge.linalg.directions import drift
 from glmnet_bridge.models.glm.cautions import glm_cautions
+from glmnet_bridge.models.glm.distilled import Distilled
 from glmnet_bridge.models.glm.options import GLMOptions
-from glmnet_bridge.models.glm.schema import ESTIMATE, OPTIONS
+from glmnet_bridge.models.glm.schema import DISTILLED, ESTIMATE, OPTIONS, SMOOTH_TESTS
+from glmnet_bridge.models.glm.smooths import SmoothReport, extrapolation_cautions, smooth_cautions
 from glmnet_bridge.results.cautions import Caution, weight_cautions
-from glmnet_bridge.results.model import ModelResults
+from glmnet_bridge.results.model import ModelResults, Unavailable
 from glmnet_bridge.results.prediction import Which
-from glmnet_bridge.results.summary import Facts
+from glmnet_bridge.results.summary import Facts, Layout
 from glmnet_bridge.solvers.control import METHOD_NAMES
 from glmnet_bridge.solvers.objective import Status, history_frame
 from glmnet_bridge.storage.parts import SANDWICH
@@ -57,23 +65,30 @@ def _shared_index(names: tuple[str, ...]) -> pd.Index:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LinearResults(ModelResults, Generic[Labelled]):
-    """Coefficients by maximum likelihood, in statsmodels' vocabulary, and tests of them."""
+    """Coefficients in statsmodels' vocabulary, any smooths beside them, and tests of both."""
 
     _estimate: Estimate
     _options: GLMOptions
+    _distilled: Distilled | None = None
 
-    _schema: ClassVar[Schema] = ModelResults._schema | {"estimate": ESTIMATE, "options": OPTIONS}
+    _schema: ClassVar[Schema] = ModelResults._schema | {
+        "estimate": ESTIMATE,
+        "options": OPTIONS,
+        "distilled": Maybe(DISTILLED),
+    }
     _statistics_schema: ClassVar[Schema] = ModelResults._statistics_schema | {
-        "sandwich": Maybe(SANDWICH)
+        "sandwich": Maybe(SANDWICH),
+        "smooth_tests": Maybe(SMOOTH_TESTS),
     }
 
     @classmethod
     def _fit(cls, training: Training, options: GLMOptions, start: Floats | None = None) -> Self:
         spec = training.spec
-        shape = len(spec.column_names), spec.intercept
-        estimate, family = estimate_glm(
-            training.data, *shape, options.family, options.control, options.firth, start
-        )
+        given = training.data, len(spec.column_names), spec.intercept, options.family
+        if spec.layout.smooths:
+            estimate, family = estimate_additive(*given, options.control, spec.layout.smooths)
+        else:
+            estimate, family = estimate_glm(*given, options.control, options.firth, start)
         return cls(spec, training.counts, training, family, estimate, options)
 
     def _refit(self, frame: ModelFrame) -> Self:
@@ -82,8 +97,8 @@ class LinearResults(ModelResults, Generic[Labelled]):
 
     @property
     def params(self) -> Labelled:
-        """The estimates: NaN if aliased, and infinite if separated."""
-        return self._labelled(self._estimate.params())
+        """The estimates: NaN if aliased, and infinite if separated. Smooths' are left out."""
+        return self._labelled(self._estimate.params()[self._shown])
 
     @property
     def bse(self) -> Labelled:
@@ -111,18 +126,51 @@ class LinearResults(ModelResults, Generic[Labelled]):
         return self._estimate.deviance
 
     @property
-    def df_model(self) -> int:
-        """The number of coefficients estimated, less the intercepts."""
-        return self._estimate.rank - (self._spec.intercept is not None) * len(self.family._free)
+    def edf(self) -> float:
+        """The effective degrees of freedom: without smooths, the number of coefficients."""
+        return self._estimate.edf
+
+    @property
+    def smooths(self) -> pd.DataFrame:
+        """A row for each smooth curve: its `edf`, and the `df`, `statistic` and `pvalue` of a test.
+
+        The test is that the curve is zero everywhere. Its statistic is F where the dispersion is
+        estimated, and otherwise chi-squared.
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> from statsmodels.datasets import nile
+        >>> fit = gb.fit("volume ~ s(year)", nile.load_pandas().data, family="gaussian")
+        >>> fit.smooths[["edf", "pvalue"]].round(1).to_dict("index")
+        {'s(year)': {'edf': 3.4, 'pvalue': 0.0}}
+        """
+        return self._smooth_report.frame()
+
+    @property
+    def share(self) -> float:
+        """Of a fit from `distil`, the part of the network's held-out gain that it keeps."""
+        if self._distilled is None:
+            raise Unavailable("Only a fit from a network's distil() has a share.")
+        return self._distilled.share
+
+    @property
+    def df_model(self) -> float:
+        """The effective degrees of freedom, less the intercepts."""
+        return self.edf - (self._spec.intercept is not None) * len(self.family._free)
 
     @property
     def df_resid(self) -> float:
-        """The number of observations less the number of coefficients estimated."""
-        return self.nobs - self._estimate.rank
+        """The number of observations less the effective degrees of freedom."""
+        return self.nobs - self.edf
 
     @property
     def aic(self) -> float:
-        """Akaike's criterion. As in R, an estimated dispersion or shape counts as a parameter."""
+        """Akaike's criterion. As in R, an estimated dispersion or shape counts as a parameter.
+
+        Smooths count for their effective degrees of freedom, and a little more for the choice of
+        their smoothness.
+        """
         return -2 * self.llf + 2 * self._n_parameters
 
     @property
@@ -133,12 +181,14 @@ class LinearResults(ModelResults, Generic[Labelled]):
     @property
     def aliased(self) -> list[str]:
         """The columns that are combinations of earlier ones. Their coefficients are NaN."""
-        return [self._spec.column_names[j] for j in self._estimate.aliased_columns]
+        names = self._spec.parametric_names
+        return [names[j] for j in self._estimate.aliased_columns if j < len(names)]
 
     @property
     def separated(self) -> list[str]:
         """The coefficients that have no finite estimate. Their errors and p-values are NaN."""
-        return [self._names[j] for j in self._estimate.separated]
+        names = self.family._coefficient_names(self._spec.column_names)
+        return [names[j] for j in self._estimate.separated]
 
     @property
     def on_boundary(self) -> bool:
@@ -167,13 +217,18 @@ class LinearResults(ModelResults, Generic[Labelled]):
 
     @property
     def history(self) -> pd.DataFrame:
-        """The deviance, gradient norm and step size at each iteration. Row 0 is the start."""
-        return history_frame(self._estimate.history)
+        """The deviance, gradient norm and step size at each iteration. Row 0 is the start.
+
+        With smooths, the steps are those of the search for their smoothness, and `reml`, the
+        criterion that it minimises, stands in place of the deviance.
+        """
+        frame, smoothing = history_frame(self._estimate.history), self._estimate.smoothing
+        is_search = smoothing is not None and smoothing.penalty.any()
+        return frame.rename(columns={"deviance": "reml"}) if is_search else frame
 
     def cov_params(self) -> pd.DataFrame:
         """Return the covariance of the estimates, of which there may be up to 10,000."""
-        covariance = self._estimate.covariance_of_params(self._coefficients.covariance)
-        return pd.DataFrame(covariance, self._index, self._index, copy=False)
+        return pd.DataFrame(self._coefficients.matrix(), self._index, self._index, copy=False)
 
     def conf_int(
         self, alpha: float = 0.05, cols: str | Sequence[str] | None = None
@@ -205,7 +260,10 @@ class LinearResults(ModelResults, Generic[Labelled]):
         >>> odds.loc["exposed", ["estimate", "conf_low", "conf_high"]].round(2).tolist()
         [4.0, 1.58, 10.13]
         """
-        figures, df = (self._estimate.params(), self._coefficients.errors), self._coefficients.df
+        figures, df = (
+            (self._coefficients.params(), self._coefficients.errors),
+            self._coefficients.df,
+        )
         return wald_frame(self._index, *figures, alpha, df, exponentiate, self.family.link)
 
     def t_test(self, r_matrix: Hypothesis) -> hypotheses.Contrasts:
@@ -253,14 +311,15 @@ class LinearResults(ModelResults, Generic[Labelled]):
         use_f = self.use_t if use_f is None else check_flag("use_f", use_f)
         return self._coefficients.joint_test(r_matrix, use_f)
 
-    def anova(self, test: str = "lr", *, data: TableLike | None = None) -> pd.DataFrame:
+    def anova(self, test: str | None = None, *, data: TableLike | None = None) -> pd.DataFrame:
         """Test each term after all the others that do not contain it: type II, as in R's car.
 
         Parameters
         ----------
-        test : {"lr", "wald"}
-            Likelihood-ratio tests refit the model. Wald tests use the fit's own covariance, so
-            they are the ones for robust errors.
+        test : {"lr", "wald"}, optional
+            Likelihood-ratio tests refit the model, and are the default. Wald tests use the fit's
+            own covariance, so they are the ones for robust errors. A model with smooths has only
+            those.
         data : table, optional
             The training rows, for the likelihood-ratio tests of a loaded model.
 
@@ -277,22 +336,65 @@ class LinearResults(ModelResults, Generic[Labelled]):
         >>> fit.anova().round(3).to_dict("index")
         {'g': {'df': 2, 'statistic': 3.683, 'pvalue': 0.159}}
         """
+        terms, smooths = self._spec.layout.parametric_terms, self._spec.layout.smooths
+        test = ("wald" if smooths else "lr") if test is None else test
         check_choice("test", test, ("lr", "wald"))
         if test == "wald":
             if data is not None:
                 raise ValueError("Wald tests would ignore data=. Leave it out.")
             self._require_converged("Tests of terms")
             self._require_unaliased("Wald tests of terms")
-            table, scale = type_two(self._spec.terms, self._coefficients.submodel), 1.0
+            table, scale = type_two(terms, self._coefficients.submodel), 1.0
         else:
             self._require_likelihood("Likelihood-ratio tests", "test='wald'")
             if self._options.firth:
                 self._require_unaliased("Penalised likelihood-ratio tests")
             refit = partial(submodels.fit_columns, self._given(data)._fitted)
-            table, scale = type_two(self._spec.terms, refit), self.scale
+            table, scale = type_two(terms, refit), self.scale
             warn_of_failures(table.index[table["statistic"].isna()].tolist())
         gains = table["statistic"].to_numpy(np.float64)
-        return table.assign(**deviance_tests(table["df"], gains, scale, self._wald_df))
+        tests = table.assign(**deviance_tests(table["df"], gains, scale, self._wald_df))
+        if not smooths:
+            return tests
+        return pd.concat([tests.astype(np.float64), self._smooth_report.by_term()])
+
+    def interactions(self, top: int | None = 10, *, data: TableLike | None = None) -> pd.DataFrame:
+        """Test each pair of variables that the formula does not join, by a score test.
+
+        Every number is first given a curve of its own, so that a bend that the formula misses is
+        not taken for an interaction.
+
+        Parameters
+        ----------
+        top : int or None
+            How many pairs to return. None gives them all.
+        data : table, optional
+            The training rows, for a model loaded from a file.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by pair, strongest first: `statistic`, `df` and `pvalue`. The p-values are
+            corrected for the number of pairs, by Holm's method. The statistic is F where the
+            dispersion is estimated and errors are not robust, and otherwise chi-squared.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import glmnet_bridge as gb
+        >>> a, b, c, noise = np.random.default_rng(0).normal(size=(4, 300))
+        >>> table = {"y": a * c + b**2 + noise, "a": a, "b": b, "c": c}
+        >>> pairs = gb.fit("y ~ a + b + c", table, family="gaussian").interactions()
+        >>> pairs.index[pairs["pvalue"] < 0.05].tolist()
+        [('a', 'c')]
+        """
+        top = None if top is None else check_count("top", top)
+        if not self.converged or self.on_boundary:
+            raise DataError("The tests need a fit that converged, and not on a boundary.")
+        frame = self._given(data)._rows().frame
+        pairs, flexible = unjoined_pairs(frame), with_curves(frame)
+        null = self._given(data) if flexible is frame or not pairs else self._refit(flexible)
+        return pair_tests(null._null_fit, frame, pairs).iloc[:top]
 
     def pseudo_rsquared(self, kind: str = "cs") -> float:
         """Return a pseudo R².
@@ -312,12 +414,19 @@ class LinearResults(ModelResults, Generic[Labelled]):
         """
         return adequacy.pseudo_rsquared(kind, self.deviance, self._goodness, self.nobs, self.family)
 
+    def __dir__(self) -> list[str]:
+        return [name for name in super().__dir__() if name != "share" or self._distilled]
+
     @abstractmethod
     def _labelled(self, values: Floats) -> Labelled: ...
 
     @cached_property
     def _names(self) -> tuple[str, ...]:
-        return self.family._coefficient_names(self._spec.column_names)
+        return self.family._coefficient_names(self._spec.parametric_names)
+
+    @property
+    def _shown(self) -> Indices:
+        return self._estimate.positions(np.arange(self._spec.layout.n_parametric))
 
     @property
     def _index(self) -> pd.Index:
@@ -329,7 +438,8 @@ class LinearResults(ModelResults, Generic[Labelled]):
             covariance = self._estimate.inverse_information.scaled(self.scale)
         else:
             covariance = self._sandwich.covariance
-        return Coefficients(self._names, self._estimate, covariance, self._wald_df)
+        n_shown = self._spec.layout.n_parametric
+        return Coefficients(self._names, self._estimate, covariance, self._wald_df, n_shown)
 
     @cached_property
     def _sandwich(self) -> robust.Sandwich | None:
@@ -341,7 +451,30 @@ class LinearResults(ModelResults, Generic[Labelled]):
             glm_scores, family=self.family, estimate=estimate, with_leverages=leverages
         )
         bread = estimate.inverse_information
-        return robust.sandwich(self._rows().data, scorer, bread, kind, self.nobs, estimate.rank)
+        found = robust.sandwich(self._rows().data, scorer, bread, kind, self.nobs, estimate.edf)
+        if estimate.smoothing is None:
+            return found
+        # The posterior covariance has a part for the smoothing bias, which the sandwich needs too.
+        at = np.flatnonzero(penalty := estimate.smoothing.penalty)
+        bias = bread.columns(at) * np.sqrt(self.scale * penalty[at])
+        return found._replace(covariance=found.covariance.plus_outer(bias))
+
+    @property
+    def _null_fit(self) -> NullFit:
+        pearson = self.pearson_chi2 if self.family.estimates_scale else None
+        facts = self.family, self._estimate, self.cov_type, self.nobs, pearson
+        return NullFit(self._rows().data, *facts)
+
+    @cached_property
+    def _smooth_tests(self) -> SmoothTests | None:
+        if not (terms := self._spec.layout.smooths):
+            return None
+        return smooth_tests(self._null_fit, terms, self._coefficients.covariance, self._wald_df)
+
+    @property
+    def _smooth_report(self) -> SmoothReport:
+        tests = self._smooth_tests or SmoothTests((), (), ())
+        return SmoothReport(self._spec, self.family, self._estimate, tests)
 
     @property
     def _wald_df(self) -> float:
@@ -366,9 +499,10 @@ class LinearResults(ModelResults, Generic[Labelled]):
         return submodels.Fitted(self._rows().data, *facts)
 
     @property
-    def _n_parameters(self) -> int:
+    def _n_parameters(self) -> float:
         estimate = self._estimate
-        return estimate.rank + self.family.estimates_scale + (estimate.theta_se is not None)
+        df = estimate.edf + (estimate.smoothing.extra_df if estimate.smoothing else 0)
+        return df + self.family.estimates_scale + (estimate.theta_se is not None)
 
     def _null_deviance(self) -> float:
         has_intercept = self._spec.intercept is not None
@@ -385,6 +519,8 @@ class LinearResults(ModelResults, Generic[Labelled]):
 
     def _linear_predictor(self, rows: NewRows, which: Which) -> Floats:
         eta, separation = super()._linear_predictor(rows, which), self._estimate.separation
+        for caution in extrapolation_cautions(self._spec, rows.design):
+            warn(*caution)
         if which != "linear" or separation is None:
             return eta
         # The mean needs only differences between rival predictors, but users see each one's limit.
@@ -401,9 +537,18 @@ class LinearResults(ModelResults, Generic[Labelled]):
 
     def _cautions(self) -> list[Caution]:
         found = glm_cautions(self._estimate, *self._lost, self.family, self.method, self.df_resid)
+        found += smooth_cautions(self._spec)
         if self._sandwich is not None:
             return found + [Caution(message, DataWarning) for message in self._sandwich.cautions()]
         return found + ([] if self.use_t else weight_cautions(self._sampling_weight))
+
+    def _summary(self, layout: Layout, facts: Facts, tables: list[Table]) -> Summary:
+        report = self._smooth_report
+        notes = self._distilled.notes() if self._distilled else []
+        if self._spec.layout.smooths:
+            title = layout.title.replace("Linear", "Additive").replace("Logistic", "Additive")
+            layout, tables = layout._replace(title=title), [each for each in tables if each.rows]
+        return self._summarise(layout, facts, tables + report.tables(), [*notes, *report.notes()])
 
     def _facts(self) -> Facts:
         return {
@@ -414,7 +559,7 @@ class LinearResults(ModelResults, Generic[Labelled]):
             "Covariance Type": self.cov_type,
             "No. Clusters": self._sandwich.n_clusters if self._sandwich else None,
             "Df Residuals": format_count(self.df_resid),
-            "Df Model": self.df_model,
+            "Df Model": format_count(self.df_model),
             "Pearson chi2": self._pearson_chi2,
             "AIC": self.aic,
             "BIC": self.bic,
@@ -432,6 +577,7 @@ class LinearResults(ModelResults, Generic[Labelled]):
         return notes + super()._closing_notes()
 
     def _require_likelihood(self, what: str, way_out: str) -> None:
+        self._require_no_smooths(what, f"Pass {way_out}")
         if self.cov_type != "nonrobust":
             raise ValueError(f"{what} would ignore this fit's robust errors. Pass {way_out}.")
         self._require_converged(what)
@@ -439,6 +585,12 @@ class LinearResults(ModelResults, Generic[Labelled]):
             raise ValueError(
                 f"{what} need a penalised likelihood, which Firth's method has only under the "
                 f"logit or, for the Poisson, the log link. Pass {way_out}."
+            )
+
+    def _require_no_smooths(self, what: str, way_out: str) -> None:
+        if smooths := self._spec.layout.smooths:
+            raise ValueError(
+                f"{what} do not allow for the penalty of {smooths[0].call.name}. {way_out}."
             )
 
     def _require_converged(self, what: str) -> None:

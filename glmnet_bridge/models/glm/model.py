@@ -11,6 +11,7 @@ from glmnet_bridge import families
 from glmnet_bridge._typing import Floats, Label, RowValues, TableLike
 from glmnet_bridge.errors import listed
 from glmnet_bridge.families.lookup import FamilyLike, LinkLike, resolve_family
+from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.positional import warn_if_order_matters
 from glmnet_bridge.models.arguments import naming_unknown_arguments
 from glmnet_bridge.models.glm.classes import MultinomialResults
@@ -25,7 +26,7 @@ Fitted = TypeVar("Fitted", GLMResults, MultinomialResults)
 
 
 class GLM:
-    """A generalised linear model of a formula and a table.
+    """A generalised linear model of a formula and a table: an additive one, if it has ``s()``.
 
     Parameters
     ----------
@@ -95,6 +96,7 @@ class GLM:
         """
         control = Control(method, tol, maxiter, learning_rate, progress)
         options = GLMOptions.read(self._training, self.family, control, firth, cov_type)
+        _check_start(self._training.spec, start_params)
         names = self.family._coefficient_names(self._training.spec.column_names)
         start = None if start_params is None else read_params(start_params, names)
         return _announce(GLMResults._fit(self._training, options, start), start_params)
@@ -165,8 +167,14 @@ class Multinomial:
         """
         control = Control(method, tol, maxiter, learning_rate, progress)
         options = GLMOptions.read(self._training, self.family, control, False, cov_type)
+        _check_start(self._training.spec, start_params)
         start = None if start_params is None else _read_by_class(start_params, self)
         return _announce(MultinomialResults._fit(self._training, options, start), start_params)
+
+
+def _check_start(spec: DesignSpec, start_params: StartParams) -> None:
+    if start_params is not None and spec.layout.smooths:
+        raise ValueError("A fit with smooths finds its own start. Leave start_params= out.")
 
 
 def _announce(results: Fitted, start_params: StartParams) -> Fitted:

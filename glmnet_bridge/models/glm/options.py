@@ -30,7 +30,10 @@ class GLMOptions:
                 f"cov_type={cov_type!r} needs one leverage for each row, which a {family.name} fit "
                 "does not have. Pass 'HC0' or 'HC1'."
             )
-        if firth := check_flag("firth", firth):
+        firth = check_flag("firth", firth)
+        if smooths := training.spec.layout.smooths:
+            _check_with_smooths(smooths[0].call.name, control, firth)
+        if firth:
             check_firth(family, control)
             if cov_type != "nonrobust":
                 raise ValueError(
@@ -38,3 +41,16 @@ class GLMOptions:
                     "firth=True is for, so would be far too small. Leave out one or the other."
                 )
         return cls(family, control, firth, cov_type)
+
+
+def _check_with_smooths(name: str, control: Control, firth: bool) -> None:
+    if not control.second_order:
+        raise ValueError(
+            f"The smoothness of {name} is chosen from the information matrix, which "
+            f"method={control.method!r} never forms. Pass 'irls' or 'newton'."
+        )
+    if firth:
+        raise ValueError(
+            f"firth=True cannot be combined with the penalty of {name}. Leave it out, or write "
+            "ns(x, df) for a spline that has none."
+        )

@@ -29,7 +29,7 @@ _LAYOUT = Layout(
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GLMResults(LinearResults[pd.Series]):
-    """A fitted GLM, as `GLM.fit` and `fit` return it.
+    """A fitted GLM or additive model, as `GLM.fit` and `fit` return it.
 
     Attributes
     ----------
@@ -57,7 +57,7 @@ class GLMResults(LinearResults[pd.Series]):
             The intervals cover 1 - alpha.
         """
         table = wald_table(self.tidy(alpha=alpha), alpha, "t" if self.use_t else "z")
-        return self._summarise(_LAYOUT, {}, [table])
+        return self._summary(_LAYOUT, {}, [table])
 
     def conf_int(
         self,
@@ -164,6 +164,7 @@ class GLMResults(LinearResults[pd.Series]):
         {'a': 2.78, 'b': 2.78}
         """
         self._with_variance()
+        self._require_no_smooths("Variance inflation factors", "Fit with ns(x, df) in its place")
         self._require_unaliased("Variance inflation factors")
         if self._estimate.separation is not None:
             raise DataError("Variance inflation factors need finite estimates. Pass firth=True.")
@@ -251,17 +252,20 @@ class GLMResults(LinearResults[pd.Series]):
             raise DataError("The test needs a fit that converged, and not on a boundary.")
         if not len(self._estimate.coefs):
             raise DataError("Every row is fitted exactly, so hidden units have nothing to add.")
-        fit = self._given(data)
-        null = nonlinearity.NullFit(
-            fit._rows().data,
-            self._with_variance(),
-            self._estimate,
-            [term.positions for term in self._spec.terms.values() if term.factors],
-            self.cov_type,
-            self.nobs,
-            fit.pearson_chi2 if self.family.estimates_scale else None,
+        self._with_variance()
+        layout, null, seed = (
+            self._spec.layout,
+            self._given(data)._null_fit,
+            check_count("seed", seed, 0),
         )
-        return nonlinearity.nonlinearity_test(null, units, components, check_count("seed", seed, 0))
+        parametric = (term for term in layout.parametric_terms.values() if term.factors)
+        inputs = [np.array(term.positions, np.int64) for term in parametric]
+        # A cyclic smooth has no line, so its two smoothest columns stand for its variable.
+        inputs += [
+            term.unpenalised if len(term.unpenalised) else np.array(term.positions[:2])
+            for term in layout.smooths
+        ]
+        return nonlinearity.nonlinearity_test(null, inputs, units, components, seed)
 
     def _labelled(self, values: Floats) -> pd.Series:
         return pd.Series(values.copy(), index=self._index, copy=False)

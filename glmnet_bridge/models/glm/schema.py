@@ -1,12 +1,14 @@
 """How a GLM's own parts are saved."""
 
-from glmnet_bridge.fitting.estimate import Estimate
+from glmnet_bridge.fitting.estimate import Estimate, Smoothing
 from glmnet_bridge.fitting.separation.base import Separation
+from glmnet_bridge.inference.smooths import SmoothTest, SmoothTests
+from glmnet_bridge.models.glm.distilled import Distilled
 from glmnet_bridge.models.glm.options import GLMOptions
 from glmnet_bridge.predictors.linear import LinearPredictor
 from glmnet_bridge.storage.families import FAMILY
 from glmnet_bridge.storage.parts import BASIS, CONTROL, COVARIANCE, HISTORY, STATUS
-from glmnet_bridge.storage.schema import ARRAY, FLAG, INTEGER, NUMBER, TEXT, Maybe, Record
+from glmnet_bridge.storage.schema import ARRAY, FLAG, INTEGER, NUMBER, TEXT, Many, Maybe, Record
 
 PREDICTOR = Record(
     LinearPredictor,
@@ -29,5 +31,15 @@ ESTIMATE = Record(
     ),
     on_boundary=FLAG,
     theta_se=Maybe(NUMBER),
+    smoothing=Maybe(
+        Record(Smoothing, penalty=ARRAY, shrinkage=ARRAY, test_shrinkage=ARRAY, extra_df=NUMBER)
+    ),
 )
 OPTIONS = Record(GLMOptions, family=FAMILY, control=CONTROL, firth=FLAG, cov_type=TEXT)
+_SMOOTH_TEST = Record(SmoothTest, edf=NUMBER, df=NUMBER, statistic=NUMBER, pvalue=NUMBER)
+SMOOTH_TESTS = Record(
+    SmoothTests, curves=Many(_SMOOTH_TEST), terms=Many(_SMOOTH_TEST), finer=Many(NUMBER)
+)
+DISTILLED = Record(
+    Distilled, glm=NUMBER, network=NUMBER, own=NUMBER, margin=NUMBER, n_held_out=NUMBER
+)

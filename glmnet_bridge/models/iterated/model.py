@@ -10,7 +10,7 @@ from glmnet_bridge.fitting.network.options import Options
 from glmnet_bridge.inference.robust import LEVERAGE_POWERS, resolve_cov_type
 from glmnet_bridge.models.arguments import naming_unknown_arguments
 from glmnet_bridge.models.iterated.results import IteratedGLMResults, IteratedMultinomialResults
-from glmnet_bridge.models.reading import read_training, refuse_reference
+from glmnet_bridge.models.reading import read_training, refuse_reference, refuse_smooths
 from glmnet_bridge.predictors.network import Architecture, Hidden, is_auto
 
 
@@ -83,6 +83,7 @@ class IteratedGLM:
             missing=missing,
         )
         spec = self._training.spec
+        refuse_smooths(spec, "A network", "It finds its own curves, so name the variables alone")
         n_inputs = len(spec.column_names) - (spec.intercept is not None)
         (self._architecture or ARCHITECTURE).check_size(n_inputs, len(self.family._free))
 

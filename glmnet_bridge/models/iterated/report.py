@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import ClassVar, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -22,15 +22,19 @@ from glmnet_bridge.inference.importance import Variables, describe_variables
 from glmnet_bridge.inference.marginal import chord_notes
 from glmnet_bridge.inference.summary import Summary, Table
 from glmnet_bridge.inference.surface import Surface, Uncertainty
+from glmnet_bridge.inference.surface_interactions import Decomposition
 from glmnet_bridge.inference.wald import critical_value
+from glmnet_bridge.models.glm import GLMResults, MultinomialResults
 from glmnet_bridge.models.glm.options import GLMOptions
 from glmnet_bridge.models.iterated import ensemble_summary, summary
+from glmnet_bridge.models.iterated.distillation import Distiller
 from glmnet_bridge.models.iterated.estimate import (
     NetworkEstimate,
     bootstrap_networks,
     estimate_network,
 )
 from glmnet_bridge.models.iterated.schema import ESTIMATE, OPTIONS, VARIABLES
+from glmnet_bridge.models.iterated.share import measure_share
 from glmnet_bridge.models.iterated.weights import layer_tables
 from glmnet_bridge.predictors.blend import KINDS
 from glmnet_bridge.predictors.network import Architecture, EncodedNetwork, Network
@@ -42,6 +46,7 @@ from glmnet_bridge.solvers.stochastic import epoch_frame
 from glmnet_bridge.storage.families import FAMILY
 from glmnet_bridge.storage.schema import Schema
 
+Linear = TypeVar("Linear", GLMResults, MultinomialResults)
 _OF_ONE_NETWORK = ("penalties", "restart_deviances", "layer_weights")
 
 
@@ -267,6 +272,41 @@ class NetworkResults(ModelResults):
         rows = self._given(data)._rows()
         networks = bootstrap_networks(rows, estimate, self.family, options, count, seed)
         return replace(self, _training=rows, _estimate=replace(estimate, replicates=networks))
+
+    def interactions(self, top: int | None = 10, *, data: TableLike | None = None) -> pd.DataFrame:
+        """Return the pairs of raw variables whose effects depend most on each other.
+
+        Parameters
+        ----------
+        top : int or None
+            How many pairs to return. None gives them all, among the 30 variables that matter most.
+        data : table, optional
+            Other rows to measure on, which need no response. A network loaded from a file or
+            fitted on Dask needs some.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by pair, strongest first. `strength` is the share of the linear predictor's
+            variance that the pair's interaction holds. It describes the network, and is no test.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import glmnet_bridge as gb
+        >>> a, b, c, noise = np.random.default_rng(0).normal(size=(4, 500))
+        >>> table = {"y": a * c + b + noise / 2, "a": a, "b": b, "c": c}
+        >>> gb.fit("y ~ a + b + c", table, family="gaussian", hidden=6).interactions(1).index[0]
+        ('a', 'c')
+        """
+        top = None if top is None else check_count("top", top)
+        return Decomposition(self._margins(data).frame, self._surface).pairs().to_frame().iloc[:top]
+
+    def _distil(self, glm: Linear, max_interactions: int, progress: bool | None) -> Linear:
+        most, frame = check_count("max_interactions", max_interactions, 0), self._rows().frame
+        found = Distiller.of(frame, glm._refit).distil(Decomposition(frame, self._surface), most)
+        kept = measure_share(glm, self, found, self._options.seed, progress)
+        return replace(found, _distilled=kept)._announced()
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Return a summary that prints as text, and renders in a notebook.

@@ -40,6 +40,39 @@ class IteratedGLMResults(NetworkResults):
         """The GLM of the same formula and rows."""
         return GLMResults._fit(self._rows(), self._glm_options)
 
+    def distil(
+        self,
+        max_interactions: int = 5,
+        *,
+        progress: bool | None = None,
+        data: TableLike | None = None,
+    ) -> GLMResults:
+        """Return an additive model of what the network found, fitted to the same rows.
+
+        Its `formula` has lines where lines do, smooths where the response bends, the pairs that
+        interact, and no variable that does nothing. Its `share` is the part of the network's gain
+        over the GLM that it keeps on held-out rows, for which all three are fitted again.
+
+        Parameters
+        ----------
+        max_interactions : int
+        progress : bool, optional
+            Show a progress bar. By default a terminal or notebook gets one after two seconds.
+        data : table, optional
+            The training rows, for a network loaded from a file.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import glmnet_bridge as gb
+        >>> a, b, c, noise = np.random.default_rng(0).normal(size=(4, 400))
+        >>> table = {"y": np.sin(2 * a) + b + noise / 2, "a": a, "b": b, "c": c}
+        >>> gb.fit("y ~ a + b + c", table, family="gaussian", hidden=4).distil().formula
+        'y ~ s(a) + b'
+        """
+        network = self._given(data)
+        return network._distil(network.glm, max_interactions, progress)
+
     def get_prediction(
         self,
         new: TableLike | None = None,
@@ -107,3 +140,24 @@ class IteratedMultinomialResults(NetworkResults):
     def glm(self) -> MultinomialResults:
         """The multinomial GLM of the same formula and rows."""
         return MultinomialResults._fit(self._rows(), self._glm_options)
+
+    def distil(
+        self,
+        max_interactions: int = 5,
+        *,
+        progress: bool | None = None,
+        data: TableLike | None = None,
+    ) -> MultinomialResults:
+        """Return an additive model of what the network found, as `IteratedGLMResults.distil` does.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import glmnet_bridge as gb
+        >>> x, z, noise = np.random.default_rng(0).normal(size=(3, 300))
+        >>> rings = {"ring": np.digitize(x**2 + noise / 2, [0.3, 1.5]), "x": x, "z": z}
+        >>> gb.fit("ring ~ x + z", rings, family="multinomial", hidden=3).distil().formula
+        'ring ~ s(x)'
+        """
+        network = self._given(data)
+        return network._distil(network.glm, max_interactions, progress)

@@ -49,6 +49,13 @@ public:
             for (Index i = j; i < size_; ++i) out(i, j) = out(j, i) = out(j, i) * scale_[i] * scale_[j];
     }
 
+    double logdet() const {
+        require(positive, "the matrix is not positive definite");
+        double sum = 0;
+        for (Index j = 0; j < size_; ++j) sum += 2 * std::log(factor_[j * size_ + j] / scale_[j]);
+        return sum;
+    }
+
     bool positive = false;
 
 private:
@@ -68,6 +75,7 @@ void bind_cholesky(nb::module_& module) {
         .def(nb::init<In<double, 2>, double>())
         .def_ro("positive", &Cholesky::positive)
         .def("solve", &Cholesky::solve, "rhs"_a.noconvert())
+        .def("logdet", &Cholesky::logdet)
         .def("invert", &Cholesky::invert, "out"_a.noconvert());
 }
 

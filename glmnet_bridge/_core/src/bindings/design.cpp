@@ -45,8 +45,10 @@ std::vector<Index> places_of(const DesignView& view, const In<Index>& slots) {
 void unpack_diagonal(const Design& design, In<double> packed, Out<double> out) {
     const DesignView& view = design.view;
     require(extent(packed) == view.packed_size && extent(out) == view.n_slots, "wrong length");
-    for (Index s = 0; s < view.n_slots; ++s)
+    const Index origin = view.first_spline_slot, width = view.n_slots - origin;
+    for (Index s = 0; s < origin; ++s)
         out(s) = packed(s < view.n_dense ? s * view.pitch + s : view.n_slots * view.pitch + s);
+    for (Index s = origin; s < view.n_slots; ++s) out(s) = packed(view.spline_table + s * width + s - origin);
 }
 
 // The products of the slots `rows` with the slots `columns`.
@@ -62,7 +64,11 @@ void unpack_gram(const Design& design, In<double> packed, In<Index> rows, In<Ind
         if (row[t] >= 0 && column[s] >= 0) out(row[t], column[s]) = value;
     };
     const double* sums = packed.data();
-    for (Index s = 0; s < view.n_slots; ++s) {
+    const Index origin = view.first_spline_slot, width = view.n_slots - origin;
+    for (Index s = 0; s < view.n_slots; ++s)
+        for (Index t = origin; t < (s < origin ? view.n_slots : s + 1); ++t)
+            put(s, t, sums[view.spline_table + s * width + t - origin]);
+    for (Index s = 0; s < origin; ++s) {
         for (Index t = 0; t < std::min(s + 1, view.n_dense); ++t) put(s, t, sums[s * view.pitch + t]);
         if (s >= view.n_dense) put(s, s, sums[view.n_slots * view.pitch + s]);
     }
@@ -132,9 +138,10 @@ std::tuple<Index, Index, double> summarise(AnyColumn array) {
 }  // namespace
 
 Design::Design(Index n_rows, std::vector<MaybeColumn> raw, std::vector<BlockSource> blocks,
-               std::optional<In<Index>> rows, In<double> shift, std::optional<In<double, 2>> derived)
-    : view{}, raw_arrays_(std::move(raw)), block_arrays_(std::move(blocks)), rows_(std::move(rows)),
-      shift_(std::move(shift)), derived_(std::move(derived)) {
+               std::vector<SplineSource> splines, std::optional<In<Index>> rows, In<double> shift,
+               std::optional<In<double, 2>> derived)
+    : view{}, raw_arrays_(std::move(raw)), block_arrays_(std::move(blocks)), spline_arrays_(std::move(splines)),
+      rows_(std::move(rows)), shift_(std::move(shift)), derived_(std::move(derived)) {
     require(n_rows >= 0 && (!rows_ || extent(*rows_) == n_rows), "rows needs one position for each row");
     view.n_rows = n_rows;
     if (rows_ && n_rows) {
@@ -148,17 +155,19 @@ Design::Design(Index n_rows, std::vector<MaybeColumn> raw, std::vector<BlockSour
     view.n_raw = static_cast<Index>(raw_.size());
     view.n_slots = view.n_dense = view.n_raw + (derived_ ? extent(*derived_) : 0);
     for (const auto& [codes, n_cells, multiplier] : block_arrays_) {
-        require(0 <= n_cells && n_cells < (Index{1} << 28), "a factor has too many cells");
-        require(storage_of(codes) >= Storage::i8, "codes must be integers");
-        blocks_.push_back({column_of(codes), column_of(multiplier), n_cells, view.n_slots});
+        blocks_.push_back(block_of(codes, n_cells, multiplier));
         view.n_slots += n_cells;
     }
+    view.first_spline_slot = view.n_slots;
+    for (const auto& source : spline_arrays_) add_spline(source);
     require(view.n_slots < (Index{1} << 30), "the design has too many cells");
     require(extent(shift_) == view.n_dense, "shift needs one value for each dense slot");
     require(!derived_ || extent(*derived_, 1) == view.n_slots, "derived needs a column for each slot");
     view.n_blocks = static_cast<Index>(blocks_.size());
     view.raw = raw_.data();
     view.blocks = blocks_.data();
+    view.n_splines = static_cast<Index>(splines_.size());
+    view.splines = splines_.data();
     view.shift = shift_.data();
     view.derived = derived_ ? derived_->data() : nullptr;
     lay_out_gram();
@@ -174,6 +183,30 @@ Column Design::column_of(const MaybeColumn& array) const {
     return column;
 }
 
+Block Design::block_of(const MaybeColumn& codes, Index n_cells, const MaybeColumn& multiplier) const {
+    require(0 <= n_cells && n_cells < (Index{1} << 28), "a factor has too many cells");
+    require(codes ? storage_of(*codes) >= Storage::i8 : n_cells == 1, "codes must be integers");
+    return {column_of(codes), column_of(multiplier), n_cells, view.n_slots};
+}
+
+void Design::add_spline(const SplineSource& source) {
+    const auto& [margins, codes, n_cells, multiplier] = source;
+    require(margins.size() == 1 || margins.size() == 2, "a spline has one or two margins");
+    Spline spline{{}, 0, block_of(codes, n_cells, multiplier)};
+    Index size = n_cells;
+    for (const auto& [x, knots, pieces] : margins) {
+        const Index n_knots = extent(knots);
+        require(2 <= n_knots && n_knots < (Index{1} << 16), "a spline has too few or too many knots");
+        require(extent(pieces, 0) == n_knots + 1 && extent(pieces, 1) == kPiece, "the pieces have the wrong shape");
+        spline.margins[spline.n_margins] = {column_of(x), n_knots, knots.data(), pieces.data()};
+        size *= spline.margins[spline.n_margins++].n_splines();
+    }
+    require(size < (Index{1} << 30), "a spline has too many cells");
+    splines_.push_back(spline);
+    view.n_runs += spline.n_margins == 1 ? 1 : kOrder;
+    view.n_slots += size;
+}
+
 void Design::lay_out_gram() {
     view.pitch = view.n_dense / 8 * 8 + 8;  // whole vectors, with a place to spare
     view.packed_size = view.n_slots * (view.pitch + 1);
@@ -184,13 +217,15 @@ void Design::lay_out_gram() {
             view.packed_size += blocks_[a].n_cells * blocks_[b].n_cells;
         }
     view.cross = cross_.data();
+    view.spline_table = view.packed_size;
+    view.packed_size += view.n_slots * (view.n_slots - view.first_spline_slot);
 }
 
 void bind_design(nb::module_& module) {
     nb::class_<Design>(module, "Design")
-        .def(nb::init<Index, std::vector<MaybeColumn>, std::vector<BlockSource>, std::optional<In<Index>>,
-                      In<double>, std::optional<In<double, 2>>>(),
-             "n_rows"_a, "raw"_a, "blocks"_a, "rows"_a.none(), "shift"_a, "derived"_a.none())
+        .def(nb::init<Index, std::vector<MaybeColumn>, std::vector<BlockSource>, std::vector<SplineSource>,
+                      std::optional<In<Index>>, In<double>, std::optional<In<double, 2>>>(),
+             "n_rows"_a, "raw"_a, "blocks"_a, "splines"_a, "rows"_a.none(), "shift"_a, "derived"_a.none())
         .def_prop_ro("packed_size", [](const Design& design) { return design.view.packed_size; })
         .def("matvec", matvec, "start"_a, "stop"_a, "coefs"_a, "out"_a.noconvert())
         .def("accumulate", accumulate, "start"_a, "stop"_a, "v"_a.none(), "w"_a.none(), "out"_a.noconvert())

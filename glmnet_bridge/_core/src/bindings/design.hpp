@@ -13,11 +13,14 @@ namespace gb {
 using AnyColumn = nb::ndarray<nb::ro, nb::ndim<1>, nb::device::cpu>;
 using MaybeColumn = std::optional<AnyColumn>;
 using BlockSource = std::tuple<AnyColumn, Index, MaybeColumn>;  // codes, cells, multiplier
+using MarginSource = std::tuple<AnyColumn, In<double>, In<double, 2>>;  // x, knots, pieces
+using SplineSource = std::tuple<std::vector<MarginSource>, MaybeColumn, Index, MaybeColumn>;
 
 class Design {
 public:
     Design(Index n_rows, std::vector<MaybeColumn> raw, std::vector<BlockSource> blocks,
-           std::optional<In<Index>> rows, In<double> shift, std::optional<In<double, 2>> derived);
+           std::vector<SplineSource> splines, std::optional<In<Index>> rows, In<double> shift,
+           std::optional<In<double, 2>> derived);
     Design(const Design&) = delete;
 
     void check_rows(Index start, Index stop) const {
@@ -28,16 +31,20 @@ public:
 
 private:
     Column column_of(const MaybeColumn& array) const;
+    Block block_of(const MaybeColumn& codes, Index n_cells, const MaybeColumn& multiplier) const;
+    void add_spline(const SplineSource& source);
     void lay_out_gram();
 
     std::vector<MaybeColumn> raw_arrays_;
     std::vector<BlockSource> block_arrays_;
+    std::vector<SplineSource> spline_arrays_;
     std::optional<In<Index>> rows_;
     In<double> shift_;
     std::optional<In<double, 2>> derived_;
     Index rows_reach_ = 0;
     std::vector<Column> raw_;
     std::vector<Block> blocks_;
+    std::vector<Spline> splines_;
     std::vector<Index> cross_;
 };
 

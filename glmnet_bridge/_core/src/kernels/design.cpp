@@ -53,6 +53,21 @@ double coded_form(const Tile& tile, Index i, const Bordered& matrix) {
     return form;
 }
 
+// What the splines add to it. Their slots come after any block whose columns are left out.
+double spline_form(const Tile& tile, Index i, const Bordered& matrix) {
+    const DesignView& design = tile.design;
+    const Index left_out = design.n_slots - matrix.width;
+    const auto product = [&](Index slot) {
+        return tile.splines.row_product(i, matrix.entries + slot * matrix.width, left_out);
+    };
+    double earlier = 0;
+    for (Index j = 0; j < design.n_dense; ++j) earlier += product(j) * tile.column(j)[i];
+    for (Index b = 0; b < design.n_blocks; ++b)
+        earlier += product(design.blocks[b].first_slot + tile.codes(b)[i]) *
+                   (tile.multiplier(b) ? tile.multiplier(b)[i] : 1.0);
+    return 2 * earlier + tile.splines.quadratic_form(i, matrix.entries, matrix.width, left_out);
+}
+
 void quadratic_forms(const DesignView& design, Index start, Index stop, const Bordered& matrix, double* out) {
     Tile tile(design);
     const Index width = design.n_dense;
@@ -62,6 +77,8 @@ void quadratic_forms(const DesignView& design, Index start, Index stop, const Bo
         tile.hold_all();
         double* forms = out + (at - start);
         for (Index i = 0; i < tile.count; ++i) forms[i] = coded_form(tile, i, matrix);
+        if (design.n_runs)
+            for (Index i = 0; i < tile.count; ++i) forms[i] += spline_form(tile, i, matrix);
         blas::gemm('N', 'N', tile.count, width, width, 1.0, tile.column(0), kTilePitch, matrix.entries,
                    matrix.width, 0.0, product.data(), kTilePitch);
         for (Index j = 0; j < width; ++j)
@@ -82,6 +99,9 @@ void expand(const DesignView& design, Index start, Index stop, const Index* posi
                 const Index to = position[design.blocks[b].first_slot + tile.codes(b)[i]];
                 if (to >= 0) row[to] = tile.multiplier(b) ? tile.multiplier(b)[i] : 1.0;
             }
+            tile.splines.for_each(i, [&](Index slot, double value) {
+                if (position[slot] >= 0) row[position[slot]] = value;
+            });
         }
     }
 }

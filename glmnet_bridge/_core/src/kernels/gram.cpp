@@ -54,7 +54,7 @@ Gram::Gram(Tile& tile, double* packed)
       lane_sums_(packed && narrow_ ? lane_sums_size(design_.n_dense) : 0),
       weighted_(!packed ? 0 : (narrow_ ? kDown : design_.n_dense) * kTilePitch),
       by_row_(packed && design_.n_blocks ? design_.pitch * kTileRows : 0),
-      cell_sums_(packed ? (design_.n_slots - design_.n_dense) * design_.pitch : 0) {}
+      cell_sums_(packed ? (design_.first_spline_slot - design_.n_dense) * design_.pitch : 0) {}
 
 void Gram::add(const double* weights, const double* v, double* sums) {
     if (narrow_) {
@@ -65,6 +65,22 @@ void Gram::add(const double* weights, const double* v, double* sums) {
     }
     tile_.add_cell_totals(v, sums);
     if (design_.n_blocks) add_coded(weights);
+    if (design_.n_runs) add_splines(weights);
+}
+
+void Gram::add_splines(const double* weights) {
+    const Index origin = design_.first_spline_slot, width = design_.n_slots - origin;
+    double* const table = packed_ + design_.spline_table;
+    for (Index i = 0; i < tile_.count; ++i) {
+        for (Index j = 0; j < design_.n_dense; ++j)
+            tile_.splines.add_row(i, weights[i] * tile_.column(j)[i], table + j * width, origin);
+        for (Index b = 0; b < design_.n_blocks; ++b) {
+            const double* times = tile_.multiplier(b);
+            const Index slot = design_.blocks[b].first_slot + tile_.codes(b)[i];
+            tile_.splines.add_row(i, times ? weights[i] * times[i] : weights[i], table + slot * width, origin);
+        }
+    }
+    tile_.splines.add_products(weights, table);
 }
 
 void Gram::add_narrow(const double* weights, const double* v, double* sums) {
@@ -81,7 +97,7 @@ void Gram::add_narrow(const double* weights, const double* v, double* sums) {
 void Gram::finish() {
     if (!packed_) return;
     const Index first = design_.n_dense * design_.pitch;
-    for (Index k = first; k < design_.n_slots * design_.pitch; ++k) packed_[k] += cell_sums_[k - first];
+    for (Index k = first; k < design_.first_spline_slot * design_.pitch; ++k) packed_[k] += cell_sums_[k - first];
     double* diagonal = packed_ + design_.n_slots * design_.pitch;
     for (Index b = 0; b < design_.n_blocks; ++b) {
         const Block& block = design_.blocks[b];

@@ -20,6 +20,7 @@ private:
     void add_narrow(const double* weights, const double* v, double* sums);
     void add_wide(const double* weights);
     void add_coded(const double* weights);
+    void add_splines(const double* weights);
     template <int kVectors>
     void add_dense_to_cells(Index first_column);
     void add_cell_products(Index block, const double* weights);

@@ -91,6 +91,7 @@ void read_codes(const Block& block, Index start, Index count, std::int32_t* cell
 
 Tile::Tile(const DesignView& view)
     : design(view),
+      splines(view),
       dense_((view.n_dense + kSpareColumns) * kTilePitch),
       multipliers_(view.n_blocks * kTileRows),
       codes_(view.n_blocks * kTileRows),
@@ -101,6 +102,7 @@ void Tile::load_rows(Index start, Index stop) {
     count = lesser(kTileRows, stop - start);
     padded = round_up(count, 4 * kLanes);
     for (Index block = 0; block < design.n_blocks; ++block) load_block(block);
+    splines.load_rows(start, count);
     for (Index slot = 0; slot < design.n_dense; ++slot) load_dense(slot);
 }
 
@@ -180,6 +182,7 @@ void Tile::derive(Index slot) {
             add_product(load(values + i), times ? load(times + i) : Vec(1.0), high + i, low + i);
     }
     double* out = dense_ + slot * kTilePitch;
+    if (design.n_runs) splines.add_matvec(multiples, high);
     for (Index i = 0; i < count; ++i) out[i] = high[i] + low[i];
 }
 
@@ -215,6 +218,7 @@ void Tile::matvec(const double* coefs, double* __restrict out, bool prefetch) co
         else
             for (Index i = 0; i < rows; ++i) out[i] += of_cell[cells[i]];
     }
+    if (design.n_runs) splines.add_matvec(coefs, out);
 }
 
 void Tile::add_transpose_matvec(const double* v, double* sums) const {
@@ -232,6 +236,7 @@ void Tile::add_cell_totals(const double* v, double* sums) const {
         else
             for (Index i = 0; i < rows; ++i) of_cell[cells[i]] += v[i];
     }
+    if (design.n_runs) splines.add_transpose_matvec(v, sums);
 }
 
 void Tile::add_precise_transpose_matvec(const double* v, double* high, double* low) const {
@@ -248,6 +253,8 @@ void Tile::add_precise_transpose_matvec(const double* v, double* high, double* l
             const Index slot = design.blocks[block].first_slot + codes(block)[i];
             add_one_product(v[i], multiplier(block) ? multiplier(block)[i] : 1, high[slot], low[slot]);
         }
+    for (Index i = 0; i < count; ++i)
+        splines.for_each(i, [&](Index slot, double value) { add_one_product(v[i], value, high[slot], low[slot]); });
 }
 
 }  // namespace gb::GB_ISA

@@ -5,6 +5,7 @@
 
 #include "design.hpp"
 #include "kernels/simd.hpp"
+#include "kernels/spline_runs.hpp"
 
 namespace gb::GB_ISA {
 
@@ -51,10 +52,11 @@ public:
     void matvec(const double* coefs, double* out, bool prefetch = true) const;
     // `v` must be zero in the padding.
     void add_transpose_matvec(const double* v, double* sums) const;
-    void add_cell_totals(const double* v, double* sums) const;  // the coded slots' part of that
+    void add_cell_totals(const double* v, double* sums) const;  // the coded and spline slots' part of that
     void add_precise_transpose_matvec(const double* v, double* high, double* low) const;
 
     const DesignView& design;
+    SplineRuns splines;
     Index count = 0, padded = 0;
 
 private:

@@ -1,7 +1,9 @@
 """Refits on each training set, and their predictions and deviances on the rows held out."""
 
+import math
 import warnings
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from time import perf_counter
 
@@ -11,7 +13,10 @@ from glmnet_bridge._typing import Floats, Indices, Label
 from glmnet_bridge.errors import DataError, DataWarning, FormulaError
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import DesignSpec, ModelFrame
+from glmnet_bridge.inference.wald import critical_value
 from glmnet_bridge.results.base import Results
+from glmnet_bridge.results.folds import NEVER, SharedSplit
+from glmnet_bridge.solvers.progress import Progress
 
 
 @dataclass
@@ -29,6 +34,28 @@ class HeldOut:
         spec, n_rows = baseline.spec, len(baseline.y)
         width = (len(spec.classes or ()),) if spec.response.kind == "classes" else ()
         return cls(np.full((n_rows, *width), np.nan), np.full(n_rows, np.nan))
+
+
+def cross_validate(
+    fits: Mapping[Label, Results],
+    frames: Mapping[Label, ModelFrame],
+    split: SharedSplit,
+    show: bool | None,
+) -> dict[Label, HeldOut]:
+    """Hold out each fold in turn. The `frames` are arranged by the split."""
+    records = {name: HeldOut.empty(next(iter(frames.values()))) for name in fits}
+    numbers = np.unique(split.folds[split.folds != NEVER])
+    with Progress(show, "fit", len(numbers) * len(fits)) as progress:
+        for number in numbers:
+            fold = np.flatnonzero(split.folds != number), np.flatnonzero(split.folds == number)
+            baseline = None
+            for name, fit in fits.items():
+                done = run_fold(
+                    name, fit, frames[name], fold, split.groups, baseline, records[name]
+                )
+                baseline = baseline or done
+                progress.advance()
+    return records
 
 
 def family_of(fit: Results) -> Family:
@@ -80,6 +107,25 @@ def run_fold(
         record.events["impossible"] += int(impossible.sum())
     record.means[test], record.deviances[test] = means, deviances
     return refit, held
+
+
+def paired_margin(
+    gaps: Floats, copies: Floats, groups: Indices | None, n_folds: int, alpha: float
+) -> float:
+    """Return half the width of the interval for the mean of `gaps`, each a sum over `copies`.
+
+    Every row also trains the models that score the other folds, so the gaps are correlated. The
+    variance of independent rows is raised by Nadeau and Bengio's factor, 1 + k / (k - 1).
+    """
+    total = copies.sum()
+    centred = gaps - copies * gaps.sum() / total
+    if groups is None:
+        squares, count = centred @ (centred / copies), total
+    else:
+        sums = np.bincount(groups, centred)
+        squares, count = sums @ sums, len(np.unique(groups))
+    variance = squares / total**2 * count / (count - 1) * (1 + n_folds / (n_folds - 1))
+    return critical_value(alpha, count - 1) * math.sqrt(variance)
 
 
 def _recoded(means: Floats, own: DesignSpec, wanted: DesignSpec) -> Floats:

@@ -1,0 +1,1 @@
+"""Penalties whose strengths maximise the marginal likelihood, and fits under them."""

@@ -1,0 +1,158 @@
+"""What a summary says of each smooth: its degrees of freedom, its test, and whether k sufficed."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import eigh
+
+from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge.fitting.estimate import Estimate
+from glmnet_bridge.formula.smooths import MOST_SMOOTH_COLUMNS, SmoothTerm
+from glmnet_bridge.inference.hypotheses import upper_tail
+from glmnet_bridge.inference.score import NullFit, at_fit, derivatives, score_tests
+from glmnet_bridge.linalg.blocks import SplineBlock
+from glmnet_bridge.linalg.cholesky import Cholesky
+from glmnet_bridge.linalg.covariance import Covariance
+from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.observations import Observations
+from glmnet_bridge.linalg.threads import serial_blas
+
+_SLOTS_IN_A_PASS = 400
+
+
+class SmoothTest(NamedTuple):
+    """Effective degrees of freedom, and a test on `df` that the function is zero everywhere."""
+
+    edf: float
+    df: float
+    statistic: float
+    pvalue: float
+
+
+class SmoothTests(NamedTuple):
+    """A test of each curve in each linear predictor, and of each term as a whole.
+
+    `finer` has for each term the p-value of a finer basis, which is NaN if none was tried.
+    """
+
+    curves: tuple[SmoothTest, ...]
+    terms: tuple[SmoothTest, ...]
+    finer: tuple[float, ...]
+
+
+class Tester:
+    """Tests any of the smooths' columns by Wood's (2013) Wald statistic of fractional rank."""
+
+    def __init__(self, fit: NullFit, first: int, covariance: Covariance, df_denom: float) -> None:
+        """The smooths' columns begin at `first`. `covariance` is of the working coefficients."""
+        estimate, basis = fit.estimate, fit.estimate.basis
+        assert estimate.smoothing is not None
+        self._first, self._df_denom = first, df_denom
+        own = np.arange(first, basis.n_columns)
+        self._places = np.arange(len(fit.family._free) * len(own)).reshape(-1, len(own))
+        at = estimate.positions(own)
+        self._coefs = basis.to_original(estimate.coefs)[at]
+        self._coefs[np.isin(at, estimate.separated)] = np.nan
+        self._covariance = covariance.to_original(basis).block(at)
+        shares = np.zeros((2, len(self._places), basis.n_columns))
+        for out, lost in zip(shares, estimate.smoothing[1:3], strict=True):
+            out[:, basis.kept] = 1 - lost.reshape(len(out), -1)
+        self._edf, self._test_df = shares[..., own].reshape(2, -1)
+        rows = fit.data.apply(_smooth_columns, estimate, own)
+        self._gram = rows.total(derivatives, fit.family).matrix.dense()
+
+    def test(self, columns: Sequence[int] | Indices, predictor: int | None = None) -> SmoothTest:
+        """Test some columns, in one of the free linear predictors or else in them all."""
+        sets = slice(None) if predictor is None else predictor
+        at = self._places[sets, np.subtract(columns, self._first)].ravel()
+        edf, among = float(self._edf[at].sum()), np.ix_(at, at)
+        parts = self._coefs[at], self._covariance[among], self._gram[among]
+        if not all(np.isfinite(each).all() for each in parts):
+            return SmoothTest(edf, math.nan, math.nan, math.nan)
+        components = _components(*parts)
+        if not len(components):
+            return SmoothTest(edf, 0.0, math.nan, math.nan)
+        rank = min(max(float(self._test_df[at].sum()), 1.0), len(components))
+        statistics = _fractional_sums(components, rank)
+        statistics /= 1 if self._df_denom == math.inf else rank
+        pvalue = upper_tail(statistics, rank, self._df_denom).mean()
+        return SmoothTest(edf, rank, float(statistics.mean()), float(pvalue))
+
+    def bend(self, penalised: Indices) -> float:
+        """Return a rough p-value for a smooth's departure from straight lines."""
+        at = self._places[:, penalised - self._first].ravel()
+        covariance, coefs = self._covariance[np.ix_(at, at)], self._coefs[at]
+        if not (len(at) and (factor := Cholesky(covariance)).positive):
+            return math.nan if len(at) else 1.0
+        return float(upper_tail(coefs @ factor.solve(coefs), max(self._edf[at].sum(), 1.0)))
+
+
+def smooth_tests(
+    fit: NullFit, terms: Sequence[SmoothTerm], covariance: Covariance, df_denom: float
+) -> SmoothTests:
+    with serial_blas:
+        tester = Tester(fit, terms[0].start, covariance, df_denom)
+        curves = [columns for term in terms for columns in term.curves.values()]
+        return SmoothTests(
+            tuple(tester.test(each, k) for k in range(len(fit.family._free)) for each in curves),
+            tuple(tester.test(term.positions) for term in terms),
+            tuple(finer_basis_pvalues(fit, terms)),
+        )
+
+
+def _smooth_columns(part: Observations, estimate: Estimate, columns: Indices) -> Observations:
+    return at_fit(part, estimate, part.design.select(columns))
+
+
+def _components(coefs: Floats, covariance: Floats, gram: Floats) -> Floats:
+    """Return the fitted values' principal components in standard errors, least penalised first."""
+    sizes, axes = eigh(gram)
+    root = (axes * np.sqrt(np.maximum(sizes, 0))).T
+    variances, axes = (each[..., ::-1] for each in eigh(root @ covariance @ root.T))
+    usable = variances > 1e-14 * abs(variances[0])
+    return root @ coefs @ axes[:, usable] / np.sqrt(variances[usable])
+
+
+def _fractional_sums(components: Floats, rank: float) -> Floats:
+    """Return two sums of squares that have the mean and variance of chi-squared on `rank`.
+
+    They differ in the sign of a product of two components, which is arbitrary.
+    """
+    whole = int(rank)
+    total, part = components[:whole] @ components[:whole], rank - whole
+    if not part:
+        return np.array([total, total])
+    product = math.sqrt(2 * part * (1 - part)) * components[whole - 1] * components[whole]
+    return total + part * components[whole] ** 2 + np.array([product, -product])
+
+
+def finer_basis_pvalues(fit: NullFit, terms: Sequence[SmoothTerm]) -> Floats:
+    """Test each smooth against splines with more knots between its own."""
+    batches: list[dict[int, int]] = [{}]
+    for at, term in enumerate(terms):
+        width = _refined(term.block(dict.fromkeys(term.call.factors, np.empty(0))), 0).n_slots
+        if term.has_all_knots and width * len(fit.family._free) <= MOST_SMOOTH_COLUMNS:
+            if sum(batches[-1].values()) + width > _SLOTS_IN_A_PASS:
+                batches.append({})
+            batches[-1][at] = width
+    pvalues = np.full(len(terms), np.nan)
+    for batch in filter(None, batches):
+        tests = score_tests(fit, partial(_refined_blocks, tuple(batch)), list(batch.values()))
+        pvalues[list(batch)] = [each.pvalue for each in tests]
+    return pvalues
+
+
+def _refined(block: SplineBlock, first: int) -> SplineBlock:
+    parts = 3 if len(block.bases) == 1 else 2
+    bases = tuple(each.refined(parts) for each in block.bases)
+    return block._replace(bases=bases).as_bsplines(first)
+
+
+def _refined_blocks(chosen: Sequence[int], design: Design) -> list[SplineBlock]:
+    blocks: list[SplineBlock] = []
+    for at in chosen:
+        blocks.append(_refined(design.splines[at], sum(each.n_slots for each in blocks)))
+    return blocks

@@ -1,0 +1,138 @@
+"""What a user is shown of an additive model's smooths, and told about them."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge.errors import DataWarning, listed
+from glmnet_bridge.families import Family
+from glmnet_bridge.fitting.estimate import Estimate
+from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.formula.smooths import SmoothTerm
+from glmnet_bridge.inference.smooths import SmoothTest, SmoothTests
+from glmnet_bridge.inference.summary import Table, format_number, format_pvalue
+from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.results.cautions import Caution
+
+TOO_COARSE = 0.001  # the p-value of a finer basis below which k is called too small
+_FAR_OUTSIDE = 0.1  # of a variable's training range
+
+
+class SmoothReport(NamedTuple):
+    spec: DesignSpec
+    family: Family
+    estimate: Estimate
+    tests: SmoothTests
+
+    def frame(self) -> pd.DataFrame:
+        index = pd.Index([name for term in self._terms for name in term.curves], name="smooth")
+        if len(self.family.predictors) > 1:
+            free = [self.family.predictors[k] for k in self.family._free]
+            outer = "class" if self.family._outcomes else "predictor"
+            index = pd.MultiIndex.from_product([free, index], names=[outer, "smooth"])
+        return pd.DataFrame(list(self.tests.curves), index, SmoothTest._fields, dtype=np.float64)
+
+    def by_term(self) -> pd.DataFrame:
+        index = pd.Index([term.call.name for term in self._terms], name="term")
+        return pd.DataFrame(list(self.tests.terms), index, SmoothTest._fields).drop(columns="edf")
+
+    def tables(self) -> list[Table]:
+        rows = [
+            (
+                ": ".join(map(str, name)) if isinstance(name, tuple) else name,
+                *(f"{each:.2f}" for each in (edf, df)),
+                format_number(statistic, 3) if statistic > 0.01 else f"{statistic:.3f}",
+                format_pvalue(pvalue),
+            )
+            for name, edf, df, statistic, pvalue in self.frame().itertuples()
+        ]
+        headings = "", "edf", "test df", "F" if self.family.estimates_scale else "chi2", "P-value"
+        return [Table(headings, rows, "Smooth terms")] if rows else []
+
+    def notes(self) -> Iterator[str]:
+        if self._terms:
+            yield (
+                "Smoothness was chosen by REML. An edf (effective degrees of freedom) of 1 is a "
+                "straight line. Each smooth's test is of no effect at all, and not of a line."
+            )
+        for term, pvalue in zip(self._terms, self.tests.finer, strict=True):
+            yield from _knot_notes(term, pvalue)
+        aliased = self.estimate.aliased_columns
+        if shared := [t.call.name for t in self._terms if np.isin(t.positions, aliased).any()]:
+            yield (
+                f"Earlier terms hold some of the straight-line part of {listed(shared)}, whose edf "
+                "and test are of what is left."
+            )
+        if shaped := [term.call.name for term in self._terms if term.call.shapes]:
+            yield (
+                f"The errors and tests of {listed(shaped)} take no credit for the shape, so err on "
+                "the side of caution."
+            )
+
+    @property
+    def _terms(self) -> Sequence[SmoothTerm]:
+        return self.spec.layout.smooths
+
+
+def _knot_notes(term: SmoothTerm, pvalue: float) -> Iterator[str]:
+    call, used = term.call, tuple(map(len, term.smooth.knots))
+    counts = zip(call.inputs, call.sizes, used, term.ordered_levels, strict=True)
+    for name, asked, size, n_levels in counts:
+        if size < asked and n_levels is None:
+            yield f"{name!r} has few distinct values, so {call.name} has k={size}, not {asked}."
+    if pvalue < TOO_COARSE:
+        doubled = tuple(2 * size for size in used)
+        yield (
+            f"k looks too small for {call.name}: a finer basis fits better (p = "
+            f"{format_pvalue(pvalue)}). Try k={doubled[0] if len(set(doubled)) == 1 else doubled}."
+        ).replace("= <", "< ")
+
+
+def smooth_cautions(spec: DesignSpec) -> list[Caution]:
+    """Point out curves by level that have no term for the levels' own heights."""
+    terms = [term.factors for term in spec.layout.parametric_terms.values()]
+    read = [
+        {name for each in term for name in spec.factors[each].expression.columns} for term in terms
+    ]
+    return [
+        Caution(
+            f"Each curve of {term.call.name} is centred, so nothing in the model lets the levels "
+            f"differ in height. Add {by} to the formula.",
+            DataWarning,
+        )
+        for term in spec.layout.smooths
+        if (by := term.call.by) is not None
+        and len(term.levels or ()) > 1
+        and set(spec.factors[by].expression.columns) not in read
+        and not any(other.call.inputs == (by,) for other in spec.layout.smooths)
+    ]
+
+
+def extrapolation_cautions(spec: DesignSpec, design: Design) -> Iterator[Caution]:
+    """Point out rows that lie far beyond the values that a smooth was fitted to."""
+    found = {}
+    for term, block in zip(spec.layout.smooths, design.splines, strict=True):
+        inputs = zip(term.call.inputs, block.variables, term.smooth.knots, strict=True)
+        for name, given, knots in inputs:
+            values, low, high = design.used(given), knots[0], knots[-1]
+            margin = _FAR_OUTSIDE * (high - low)
+            if count := np.count_nonzero((values < low - margin) | (values > high + margin)):
+                ends = " to ".join(_as_written(spec, name, each) for each in (low, high))
+                found[name] = f"{count:,} of the values of {name!r}, whose range was {ends}"
+    if found:
+        yield Caution(
+            f"Some rows lie far outside the training data: {'; '.join(found.values())}. Beyond "
+            "the data a smooth goes on as a straight line, which nothing supports.",
+            DataWarning,
+        )
+
+
+def _as_written(spec: DesignSpec, name: str, value: float) -> str:
+    expression = spec.factors[name].expression
+    variable = spec.inputs[expression.columns[0]]
+    if expression.bare and variable.kind == "date" and not variable.stored.startswith("m8"):
+        return str(np.datetime64(math.floor(value), "D"))
+    return f"{value:g}"

@@ -1,0 +1,182 @@
+"""Each term's part of the linear predictor."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from glmnet_bridge._typing import Array, Floats, TableLike
+from glmnet_bridge.errors import check_choice
+from glmnet_bridge.inference.wald import critical_value
+from glmnet_bridge.models.glm.linear import LinearResults
+from glmnet_bridge.plots import canvas
+from glmnet_bridge.plots.canvas import GREY, GUIDE, LITERAL, Axes, Panels
+from glmnet_bridge.plots.term_grids import Axis, TermGrid, TermGrids
+from glmnet_bridge.plots.thinning import some_rows
+
+_MOST_PANELS = 60
+_MOST_BANDS, _MOST_TICKS = 6, 400
+_NEAR = 0.1  # as a share of the axes: a surface is not drawn farther than this from every row
+_SCALES = {"logit": "log odds", "log": "log of the mean", "identity": "mean"}
+
+
+def terms(
+    fit: LinearResults[Any],
+    terms: str | Sequence[str] | None = None,
+    *,
+    alpha: float = 0.05,
+    data: TableLike | None = None,
+    ax: Panels = None,
+) -> Array:
+    """Draw each term's part of the linear predictor, with a pointwise band and a rug of the rows.
+
+    A curve is centred, and its band includes the error of the overall level. A factor is measured
+    from its reference. A term in two numbers is a surface, left blank far from the rows.
+
+    Parameters
+    ----------
+    fit : results
+        Of a GLM or an additive model. For a network, see `effect_curve`, or draw its `distil()`.
+    terms : str or list of str, optional
+        By default all: the smooths, then the others. Those in the same variables share a panel.
+    alpha : float
+        The bands cover 1 - alpha.
+    data : table, optional
+        The training rows, for a model loaded from a file.
+    ax : Axes or sequence of Axes, optional
+        One for each panel.
+
+    Examples
+    --------
+    >>> import glmnet_bridge as gb
+    >>> from statsmodels.datasets import nile
+    >>> fit = gb.fit("volume ~ s(year)", nile.load_pandas().data, family="gaussian")
+    >>> [ax.get_title() for ax in gb.plots.terms(fit)]
+    ['s(year), edf 3.4']
+    """
+    canvas.require(fit, LinearResults, "a GLM or an additive model, such as a network's distil()")
+    known = [name for name, term in fit._spec.terms.items() if term.factors]
+    names = known if terms is None else [terms] if isinstance(terms, str) else list(terms)
+    for name in names:
+        check_choice("term", name, known)
+    critical, fit = critical_value(alpha, fit._wald_df), fit._given(data)
+    grids = [] if len(names) > _MOST_PANELS else TermGrids(fit).of(names)
+    panels = [panel for grid in grids for panel in _panels(fit, grid)]
+    if not 0 < len(panels) <= _MOST_PANELS:
+        raise ValueError(
+            f"This plot draws from 1 to {_MOST_PANELS} panels, and the model has {len(names):,} "
+            "terms. Name some in terms=."
+        )
+    axes = canvas.panels(ax, len(panels), 2 if len(panels) in (2, 4) else 3, (4.0, 3.2))
+    scale = "Part of the " + _SCALES.get(fit.family.link.name, "linear predictor")
+    for each, panel in zip(axes, panels, strict=True):
+        _draw(each, panel, critical, scale)
+    return axes
+
+
+def _panels(fit: LinearResults[Any], grid: TermGrid) -> Iterator[TermGrid]:
+    """Yield a term in each linear predictor and, if it is a surface by level, in each level."""
+    if grid.reason:
+        yield grid
+        return
+    free, title = fit.family._free, canvas.short(grid.title, 36)
+    curves = {term.call.name: list(term.curves) for term in fit._spec.layout.smooths}
+    for at, k in enumerate(free):
+        own = canvas.joined(fit.family.predictors[k] if len(free) > 1 else None, title)
+        panel = grid._replace(title=own, estimates=grid.estimates[at], errors=grid.errors[at])
+        if len(grid.axes) == 3:
+            yield from _by_level(panel)
+        elif grid.title in curves:
+            table = (
+                fit.smooths["edf"]
+                if len(free) == 1
+                else fit.smooths["edf"].unstack(sort=False).iloc[at]
+            )
+            yield panel._replace(title=f"{own}, edf {table[curves[grid.title]].sum():.1f}")
+        else:
+            yield panel
+
+
+def _by_level(grid: TermGrid) -> Iterator[TermGrid]:
+    *axes, by = grid.axes
+    for at, level in enumerate(by.levels or ()):
+        own = [axis._replace(observed=axis.observed[by.observed == at]) for axis in axes]
+        title = f"{grid.title}\n{canvas.short(level, 30)}"
+        yield TermGrid(title, own, grid.estimates[..., at], grid.errors[..., at])
+
+
+def _draw(ax: Axes, grid: TermGrid, critical: float, scale: str) -> None:
+    if grid.reason:
+        ax.text(0.5, 0.5, grid.reason, ha="center", color=GREY, transform=ax.transAxes)
+        ax.set(xticks=[], yticks=[])
+        canvas.label(ax, "", "", canvas.short(grid.title, 36))
+        return
+    # A number runs along the bottom, or else the factor of more levels.
+    order = sorted(
+        range(len(grid.axes)), key=lambda j: (bool(grid.axes[j].levels), -len(grid.axes[j].grid))
+    )
+    across, *others = (grid.axes[j] for j in order)
+    estimates, margins = grid.estimates.transpose(order), critical * grid.errors.transpose(order)
+    if others and others[0].levels is None:
+        _surface(ax, across, others[0], estimates, scale)
+        canvas.label(ax, canvas.short(across.name), canvas.short(others[0].name), grid.title)
+    else:
+        _lines(ax, across, others[0] if others else None, estimates, margins)
+        canvas.label(ax, canvas.short(across.name), scale, grid.title)
+    if across.is_date:
+        canvas.concise_dates(ax.xaxis)
+
+
+def _lines(ax: Axes, across: Axis, by: Axis | None, estimates: Floats, margins: Floats) -> None:
+    names, entries = (by and by.levels) or [""], []
+    curves = (each.reshape(len(across.grid), -1).T for each in (estimates, margins))
+    ax.axhline(0, **GUIDE)
+    for at, (name, middle, margin) in enumerate(zip(names, *curves, strict=True)):
+        x, style = _shown(across, across.grid), canvas.stroke(at)
+        if across.levels is not None:
+            x = x + 0.6 * (at + 0.5) / len(names) - 0.3
+            ax.vlines(x, middle - margin, middle + margin, color=style["color"])
+            style |= {"linestyle": "none", "marker": canvas.marker(at), "markersize": 4}
+        else:
+            if len(names) <= _MOST_BANDS:
+                band = {"color": style["color"], "alpha": 0.18, "linewidth": 0}
+                ax.fill_between(x, middle - margin, middle + margin, **band)
+            _rug(ax, across, by, at)
+        entries.append((ax.plot(x, middle, **style)[0], name))
+    if across.levels is not None:
+        canvas.name_levels(ax, across.levels, 24)
+    if by is not None:
+        canvas.legend(ax, entries, title=canvas.short(by.name, 24))
+
+
+def _rug(ax: Axes, across: Axis, by: Axis | None, level: int) -> None:
+    values = np.sort(across.observed if by is None else across.observed[by.observed == level])
+    ticks = np.unique(values[np.linspace(0, len(values) - 1, _MOST_TICKS).astype(np.int64)])
+    colour = GREY if by is None else canvas.colour(level)
+    style = {"colors": colour, "linewidths": 0.5, "alpha": 0.5}
+    ax.vlines(_shown(across, ticks), 0, 0.03, transform=ax.get_xaxis_transform(), **style)
+
+
+def _surface(ax: Axes, across: Axis, up: Axis, estimates: Floats, scale: str) -> None:
+    from scipy.spatial import KDTree
+
+    def unit(axis: Axis, values: Array) -> Floats:
+        return (values - axis.grid[0]) / np.ptp(axis.grid)
+
+    some = some_rows(across.observed, up.observed)
+    rows = np.column_stack([unit(axis, axis.observed[some]) for axis in (across, up)])
+    points = np.meshgrid(*(unit(axis, axis.grid) for axis in (across, up)), indexing="ij")
+    is_far = KDTree(rows).query(np.stack(points, axis=-1))[0] > _NEAR
+    shown = np.ma.masked_invalid(np.where(is_far, np.nan, estimates))
+    reach = float(np.abs(shown.filled(0)).max()) or 1.0
+    x, y = _shown(across, across.grid), _shown(up, up.grid)
+    filled = ax.contourf(x, y, shown.T, 14, cmap="RdBu_r", vmin=-reach, vmax=reach)
+    dots = (_shown(axis, axis.observed[some]) for axis in (across, up))
+    ax.scatter(*dots, s=1.5, color="black", alpha=min(150 / len(some), 0.5) + 0.05, linewidths=0)
+    ax.figure.colorbar(filled, ax=ax).set_label(scale, **LITERAL)
+    if up.is_date:
+        canvas.concise_dates(ax.yaxis)
+
+
+def _shown(axis: Axis, values: Array) -> Array:
+    return (values * 86_400_000).astype("datetime64[ms]") if axis.is_date else values

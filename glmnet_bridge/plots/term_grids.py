@@ -1,0 +1,155 @@
+"""The values at which each term is drawn, and its estimates there."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Array, Floats, Indices
+from glmnet_bridge.errors import DataError, FormulaError
+from glmnet_bridge.formula.columns import Column
+from glmnet_bridge.formula.evaluation import probing
+from glmnet_bridge.formula.levels import label
+from glmnet_bridge.formula.scenarios import Scenario
+from glmnet_bridge.formula.smooths import SmoothTerm
+from glmnet_bridge.inference.terms import term_estimates
+from glmnet_bridge.models.glm.linear import LinearResults
+
+_POINTS = {1: 200, 2: 50}  # along a number, by how many of them a term has
+_MOST_LEVELS = 200
+
+
+class Axis(NamedTuple):
+    """A `grid` of numbers, or of positions among `levels`, and the same for the rows `observed`."""
+
+    name: str
+    grid: Array
+    observed: Array
+    levels: Sequence[str] | None = None
+    is_date: bool = False
+
+
+class TermGrid(NamedTuple):
+    """Estimates and errors by free predictor and then by axis, or else the `reason` for none."""
+
+    title: str
+    axes: Sequence[Axis] = ()
+    estimates: Floats = np.empty(0)
+    errors: Floats = np.empty(0)
+    reason: str = ""
+
+
+class TermGrids:
+    """The terms of a fit that has its rows. Those that read the same variables are added up."""
+
+    def __init__(self, fit: LinearResults[Any]) -> None:
+        self._fit, self._frame = fit, fit._rows().representative_rows()
+        self._rows, counts = (
+            Scenario.of(self._frame),
+            self._frame.observations.frequencies_or_ones(),
+        )
+        self._means = self._frame.design.transpose_matvec(counts / counts.sum())
+
+    def of(self, names: Sequence[str]) -> Iterator[TermGrid]:
+        spec, groups = self._fit._spec, dict[frozenset[str], list[str]]()
+        for name, term in spec.layout.parametric_terms.items():
+            if term.factors and term.positions:
+                groups.setdefault(frozenset(self._variables(name)), []).append(name)
+        smooths = (term for term in spec.layout.smooths if term.call.name in names)
+        yield from map(self._smooth, smooths)
+        yield from (self._parametric(own) for own in groups.values() if set(own) & set(names))
+
+    def _variables(self, term: str) -> list[str]:
+        spec = self._fit._spec
+        read = (spec.factors[name].expression.columns for name in spec.terms[term].factors)
+        return list(dict.fromkeys(name for columns in read for name in columns))
+
+    def _smooth(self, term: SmoothTerm) -> TermGrid:
+        call, count = term.call, _POINTS[len(term.call.inputs)]
+        axes = list(map(self._factor_axis, call.inputs, call.periods, [count] * 2))
+        if term.levels is not None and call.by is not None:
+            axes.append(self._factor_axis(call.by, None, count))
+        grids = _crossed([axis.grid for axis in axes])
+        values = dict(zip((axis.name for axis in axes), grids, strict=True))
+        varies = call.by is not None and term.levels is None
+        if varies:
+            values[str(call.by)] = np.ones(len(grids[0]))
+        rows, columns = self._copies(len(grids[0])).with_factors(values), np.array(term.positions)
+        matrix = rows.design().select(columns).to_dense()
+        means = None if varies else np.where(np.isin(self._all, columns), 0, self._means)
+        return self._estimated(call.name, axes, columns, matrix, means)
+
+    def _parametric(self, names: list[str]) -> TermGrid:
+        terms, title = self._fit._spec.terms, " + ".join(names)
+        variables = self._variables(names[0])
+        sources = [self._rows.source.columns[name] for name in variables]
+        if len(variables) > 2 or any(each.values.ndim > 1 for each in sources):
+            return TermGrid(title, reason="More than two variables")
+        n_numbers = sum(self._rows.variable(name).kind != "categorical" for name in variables)
+        axes, options = zip(*(self._variable_axis(n, n_numbers) for n in variables), strict=True)
+        if np.prod([len(axis.levels or "1") for axis in axes]) > _MOST_LEVELS:
+            return TermGrid(title, reason="Too many levels to draw")
+        places = _crossed([np.arange(len(axis.grid)) for axis in axes])
+        rows = self._copies(len(places[0]))
+        try:
+            with probing():
+                for name, column, at in zip(variables, options, places, strict=True):
+                    rows = rows.with_column(name, column.take(at))
+        except (DataError, FormulaError):
+            return TermGrid(title, reason="Not defined between the rows' values")
+        columns = np.array([j for name in names for j in terms[name].positions])
+        matrix = rows.design().select(columns).to_dense()
+        if n_numbers < len(variables):  # a factor is measured from its reference level
+            return self._estimated(title, axes, columns, matrix, None)
+        return self._estimated(title, axes, columns, matrix - self._means[columns], self._means)
+
+    def _estimated(
+        self, title: str, axes: Sequence[Axis], columns: Indices, rows: Floats, means: Floats | None
+    ) -> TermGrid:
+        fit, shape = self._fit, [-1, *(len(axis.grid) for axis in axes)]
+        found = term_estimates(fit._estimate, fit._coefficients.covariance, columns, rows, means)
+        return TermGrid(title, axes, found[0].reshape(shape), found[1].reshape(shape))
+
+    def _factor_axis(self, name: str, period: float | None, count: int) -> Axis:
+        factor, values = self._fit._spec.factors[name], self._rows.values[name]
+        if factor.levels is not None:
+            levels = list(map(label, factor.levels))
+            return Axis(name, np.arange(len(levels)), values, levels)
+        if period is not None:
+            return Axis(name, np.linspace(0, period, count), values % period)
+        is_date = factor.expression.bare and self._is_date(factor.expression.columns[0])
+        return Axis(name, np.linspace(values.min(), values.max(), count), values, None, is_date)
+
+    def _variable_axis(self, name: str, n_numbers: int) -> tuple[Axis, Column]:
+        """Return an axis, and a column that has the variable's value at each point of it."""
+        variable, column = self._rows.variable(name), self._rows.source.columns[name]
+        if variable.kind == "categorical":
+            coded = column.coded()
+            places = pd.Index(variable.levels, tupleize_cols=False).get_indexer(list(coded.levels))
+            present, holders = np.unique(places[coded.values], return_index=True)
+            levels = [label(variable.levels[at]) for at in present]
+            observed = np.searchsorted(present, places[coded.values])
+            return Axis(name, np.arange(len(levels)), observed, levels), column.take(holders)
+        values = column.floats()
+        grid, holders = np.unique(values, return_index=True)
+        chosen = column.take(holders)
+        if len(grid) > 2:
+            grid = np.linspace(grid[0], grid[-1], _POINTS[n_numbers])
+            chosen = column.take(np.zeros(len(grid), np.int64)).with_numbers(grid)
+        return Axis(name, grid, values, None, self._is_date(name)), chosen
+
+    def _is_date(self, name: str) -> bool:
+        dates = self._rows.source.columns[name].dates
+        return dates is not None and dates.dtype.kind == "M"
+
+    def _copies(self, count: int) -> Scenario:
+        return Scenario.of(self._frame.take(np.zeros(count, np.int64)))
+
+    @property
+    def _all(self) -> Indices:
+        return np.arange(len(self._means))
+
+
+def _crossed(grids: Sequence[Array]) -> list[Array]:
+    return [each.ravel() for each in np.meshgrid(*grids, indexing="ij")]
