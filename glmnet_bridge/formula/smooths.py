@@ -79,6 +79,10 @@ class SmoothTerm:
         is_straight = ~self.smooth.basis.roughness.any(axis=0)
         return np.array(self.positions)[np.tile(is_straight, self._n_curves)]
 
+    @property
+    def penalised(self) -> Indices:
+        return np.setdiff1d(self.positions, self.unpenalised)
+
     def constraints(self) -> Floats:
         """Return multiples of one curve's coefficients, which its shape keeps non-negative."""
         columns = self.smooth.basis.columns

@@ -1,36 +1,22 @@
-"""Score tests of every pair of variables that a GLM or an additive model does not join.
-
-Each number enters by low polynomials of its rank, and each factor by its commonest levels. No row
-then has much leverage, which keeps the far tails right, and a search is judged by those.
-"""
+"""Score tests of every pair of variables that a GLM or an additive model does not join."""
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.errors import DataError
-from glmnet_bridge.families.curvature import as_matrices
-from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.formula import ModelFrame
-from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.formula.writing import usable_variables
-from glmnet_bridge.inference import robust
 from glmnet_bridge.inference.hypotheses import JointTest
-from glmnet_bridge.inference.score import NullFit, score_tests
-from glmnet_bridge.linalg.blocks import CodedBlock, DenseColumn
+from glmnet_bridge.inference.pair_columns import Pair, PairColumns, Refit
+from glmnet_bridge.inference.score import NullFit
 
-Pair = tuple[str, str]
 MOST_PAIRS = 5_000
-_MOST_DEGREE, _MOST_LEVELS = 3, 25
-_INFORMATION_FOR_EACH = 15  # column of a test, in rows or in events
-_CLUSTERS_FOR_EACH = 5
-_COLUMNS_IN_A_PASS = 48
-_MOST_ENTRIES = 2**24
+_LEVEL, _MOST_ADDED = 0.05, 10
+_COLUMNS = ["statistic", "df", "pvalue"]
 
 
 def pair_index(pairs: Sequence[Pair]) -> pd.MultiIndex:
@@ -53,15 +39,30 @@ def unjoined_pairs(frame: ModelFrame) -> list[Pair]:
     return [pair for pair in pairs if not any(each.issuperset(pair) for each in joined)]
 
 
-def pair_tests(fit: NullFit, frame: ModelFrame, pairs: Sequence[Pair]) -> pd.DataFrame:
-    """Return the tests, strongest first, with Holm's correction. The fit is of these rows."""
-    tests = raw_pair_tests(fit, frame, pairs)
-    figures = [(each.statistic, each.df, each.pvalue) for each in tests]
-    table = pd.DataFrame(figures, pair_index(pairs), ["statistic", "df", "pvalue"], dtype=float)
-    table = table.astype({"df": np.int64}).iloc[np.argsort([-strength(t) for t in tests])]
-    pvalues = table["pvalue"].to_numpy()
-    left = np.count_nonzero(~np.isnan(pvalues)) - np.arange(len(table))
-    return table.assign(pvalue=np.minimum(np.maximum.accumulate(pvalues * left), 1))
+def pair_table(
+    fit: NullFit, frame: ModelFrame, pairs: Sequence[Pair], refit: Refit
+) -> pd.DataFrame:
+    """Return the tests, strongest first, with Holm's correction. The fit is of these rows.
+
+    A real interaction makes others appear, through correlated variables or through the link. So the
+    strongest is added to the model, and the rest that seemed real are tested again.
+    """
+    columns = PairColumns(fit, frame)
+    tests, found = dict(zip(pairs, columns.tests(fit, pairs), strict=True)), list[Pair]()
+    while True:
+        rest = sorted((p for p in pairs if p not in found), key=lambda p: -strength(tests[p]))
+        seeming = [pair for pair in rest if tests[pair].pvalue * len(rest) < _LEVEL]
+        if len(seeming) < 2 or len(found) == _MOST_ADDED:
+            break
+        if (larger := columns.added(fit, seeming[0], refit)) is None:
+            break
+        fit, found = larger, [*found, seeming[0]]
+        tests.update(zip(seeming[1:], columns.tests(fit, seeming[1:]), strict=True))
+    figures = [(tests[pair].statistic, tests[pair].df, tests[pair].pvalue) for pair in found + rest]
+    table = pd.DataFrame(figures, pair_index(found + rest), _COLUMNS, dtype=np.float64)
+    left = table["pvalue"].count() - np.arange(len(table))
+    corrected = np.minimum(np.maximum.accumulate(table["pvalue"].to_numpy() * left), 1)
+    return table.astype({"df": np.int64}).assign(pvalue=corrected)
 
 
 def strength(test: JointTest) -> float:
@@ -69,133 +70,3 @@ def strength(test: JointTest) -> float:
     if not test.pvalue < 1e-300:
         return -math.log(test.pvalue) if test.pvalue > 0 else -math.inf
     return 700 + test.statistic * (1 if test.distribution == "chi2" else test.df) - test.df
-
-
-def raw_pair_tests(fit: NullFit, frame: ModelFrame, pairs: Sequence[Pair]) -> list[JointTest]:
-    if not pairs:
-        return []
-    rows, information = Scenario.of(frame), _information(fit, frame)
-    budget = information.sum() / _INFORMATION_FOR_EACH
-    if fit.cov_type.startswith("cluster"):
-        budget = min(budget, robust.count_clusters(fit.data) / _CLUSTERS_FOR_EACH)
-    unit = information * budget / information.sum()  # in which one is enough for a column
-    names = dict.fromkeys(name for pair in pairs for name in pair)
-    sides = {name: _Side.of(rows, name, unit) for name in names}
-    products = (_product(sides[first], sides[second], unit) for first, second in pairs)
-    return [test for batch in _batches(products, len(unit)) for test in _test_batch(fit, batch)]
-
-
-def _information(fit: NullFit, frame: ModelFrame) -> Floats:
-    """Return what each row is worth: its observations or, if events are rare, those expected."""
-    part, family = frame.observations, fit.family
-    eta = fit.estimate.linear_predictor(fit.data.design, part.offset)  # type: ignore[attr-defined]
-    counts = part.frequencies_or_ones()
-    if isinstance(family, ExponentialFamily):
-        mean = family.mean(eta)
-        if family._mean_range[0] < 0:
-            return counts
-        # The square of the mean over its standard error: a skewed response has little of that.
-        dispersion = 1.0 if fit.pearson_chi2 is None else fit.pearson_chi2 / fit.df_resid
-        nearest = np.minimum(mean, family._mean_range[1] - mean)
-        with np.errstate(all="ignore"):
-            worth = np.nan_to_num(nearest**2 / family.variance(mean) / dispersion)
-        return np.minimum(worth * part.weights_or_ones(), counts * (1 + 99 * (dispersion == 1)))
-    if family._outcomes is None:
-        return counts
-    curvature = as_matrices(family._row_terms(part.y, eta, part.weights).curvature)
-    return min((curvature.entry(k, k) for k in range(len(family.predictors))), key=np.sum)
-
-
-class _Side(NamedTuple):
-    """A number as `ranks` from -1 to 1, or a factor as `codes`, with its count of either."""
-
-    ranks: Floats | None
-    codes: Indices | None
-    size: int
-
-    @classmethod
-    def of(cls, rows: Scenario, name: str, unit: Floats) -> "_Side":
-        column = rows.source.columns[name]
-        is_factor = rows.variable(name).kind == "categorical"
-        values = column.coded().values if is_factor else column.floats()
-        codes = np.unique(values, return_inverse=True)[1]
-        totals = np.bincount(codes, unit)
-        if not is_factor and len(totals) > 2:
-            middles = (np.cumsum(totals) - totals / 2) / totals.sum()
-            # Ties leave less to estimate a bend from than there are rows.
-            degree = min(_MOST_DEGREE, len(totals) - 1, math.isqrt(int(unit.sum() - totals.max())))
-            return cls((2 * middles - 1)[codes], None, max(degree, 1))
-        order = np.argsort(-totals, kind="stable")
-        count = min(max(int(np.count_nonzero(totals >= 1)), 1), _MOST_LEVELS)
-        merged = np.minimum(np.argsort(order), count)
-        return cls(None, merged[codes], int(merged.max()) + 1)
-
-    def polynomials(self, degree: int) -> Array:
-        assert self.ranks is not None
-        return np.polynomial.legendre.legvander(self.ranks, degree).T[1:]
-
-
-class _Product(NamedTuple):
-    """Each of some `numbers`, or None for 1, within each of the `cells` of any `codes`."""
-
-    numbers: Sequence[Floats | None]
-    codes: Array | None = None
-    cells: Indices | None = None
-
-    @property
-    def width(self) -> int:
-        return len(self.numbers) * (1 if self.cells is None else len(self.cells))
-
-    def blocks(self, first: int) -> Iterator[DenseColumn | CodedBlock]:
-        for at, values in enumerate(self.numbers):
-            if self.codes is None or self.cells is None:
-                yield DenseColumn(first + at, values)
-            elif count := len(self.cells):
-                positions = first + at * count + np.arange(count)
-                n_cells = int(self.codes.max()) + 1
-                yield CodedBlock(positions, self.codes, n_cells, self.cells, None, values)
-
-
-def _product(one: _Side, other: _Side, unit: Floats) -> _Product:
-    """Return a pair's columns, of which there are only as many as the information supports."""
-    one, other = sorted((one, other), key=lambda side: side.codes is not None)
-    if other.codes is None:
-        left, right = one.polynomials(one.size), other.polynomials(other.size)
-        return _Product([a * b for a in left for b in right])
-    if one.codes is None:
-        totals = np.bincount(other.codes, unit)
-        cells = np.flatnonzero(totals >= 0.5)
-        degree = int(np.clip(totals[cells].min(initial=_MOST_DEGREE), 1, one.size))
-        return _Product(list(one.polynomials(degree)), other.codes, _but_largest(cells, totals))
-    codes = one.codes * other.size + other.codes
-    totals = np.bincount(codes, unit, one.size * other.size).reshape(one.size, other.size)
-    # A cell is compared with those of the commonest levels, so all four need information.
-    ample = totals >= 0.4
-    tested = ample & ample[0] & ample[:, :1]
-    tested[0] = tested[:, 0] = False
-    return _Product([None], codes, np.flatnonzero(tested))
-
-
-def _but_largest(cells: Indices, totals: Array) -> Indices:
-    return cells[cells != totals.argmax()]
-
-
-def _batches(products: Iterator[_Product], n_rows: int) -> Iterator[list[_Product]]:
-    batch: list[_Product] = []
-    most = min(_COLUMNS_IN_A_PASS, _MOST_ENTRIES // n_rows)
-    for product in products:
-        batch.append(product)
-        if sum(len(each.numbers) + each.width // 16 for each in batch) >= most:
-            yield batch
-            batch = []
-    if batch:
-        yield batch
-
-
-def _test_batch(fit: NullFit, batch: list[_Product]) -> list[JointTest]:
-    widths = [each.width for each in batch]
-    firsts = itertools.accumulate(widths, initial=0)
-    blocks = [
-        block for each, first in zip(batch, firsts, strict=False) for block in each.blocks(first)
-    ]
-    return score_tests(fit, lambda design: blocks, widths)

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.linalg import eigh
 
 from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge.families.base import Totals
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula.smooths import MOST_SMOOTH_COLUMNS, SmoothTerm
 from glmnet_bridge.inference.hypotheses import upper_tail
@@ -131,6 +132,10 @@ def _fractional_sums(components: Floats, rank: float) -> Floats:
 
 def finer_basis_pvalues(fit: NullFit, terms: Sequence[SmoothTerm]) -> Floats:
     """Test each smooth against splines with more knots between its own."""
+    pvalues, totals = np.full(len(terms), np.nan), fit.data.total(Totals.of, fit.family)
+    rounding = fit.nobs * fit.family._least_dispersion(totals)
+    if fit.pearson_chi2 is not None and fit.pearson_chi2 <= rounding:
+        return pvalues
     batches: list[dict[int, int]] = [{}]
     for at, term in enumerate(terms):
         width = _refined(term.block(dict.fromkeys(term.call.factors, np.empty(0))), 0).n_slots
@@ -138,7 +143,6 @@ def finer_basis_pvalues(fit: NullFit, terms: Sequence[SmoothTerm]) -> Floats:
             if sum(batches[-1].values()) + width > _SLOTS_IN_A_PASS:
                 batches.append({})
             batches[-1][at] = width
-    pvalues = np.full(len(terms), np.nan)
     for batch in filter(None, batches):
         tests = score_tests(fit, partial(_refined_blocks, tuple(batch)), list(batch.values()))
         pvalues[list(batch)] = [each.pvalue for each in tests]

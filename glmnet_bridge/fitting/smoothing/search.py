@@ -95,10 +95,12 @@ class Search(Method):
     def __init__(self, reml: Reml, here: Point, tol: float, limit: int) -> None:
         super().__init__(reml, here, limit)
         self.model, self._tol, self._cautious = reml.accept(), tol, False
+        self._promise = math.inf
 
     def propose(self) -> Step | Status:
         here, model = self.here.params, self.model
-        self.logs = model.minimum(here, thorough=not self._cautious)
+        is_settled = self._promise < _NEGLIGIBLE  # so this model's minima are the last one's
+        self.logs = model.minimum(here, thorough=not (self._cautious or is_settled))
         direction = self.logs - here
         if self._cautious:
             found = model.evaluate(here, Curvature.EXPECTED)

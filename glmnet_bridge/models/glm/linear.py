@@ -22,9 +22,8 @@ from glmnet_bridge.errors import (
     warn,
 )
 from glmnet_bridge.fitting.estimate import Estimate
-from glmnet_bridge.fitting.glm import estimate_glm
+from glmnet_bridge.fitting.glm import QUIETLY
 from glmnet_bridge.fitting.null import null_deviance
-from glmnet_bridge.fitting.smoothing.fit import estimate_additive
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import ModelFrame, NewRows
 from glmnet_bridge.formula.constraints import Hypothesis
@@ -32,7 +31,7 @@ from glmnet_bridge.formula.writing import with_curves
 from glmnet_bridge.inference import adequacy, goodness, hypotheses, robust, submodels
 from glmnet_bridge.inference.anova import deviance_tests, type_two
 from glmnet_bridge.inference.coefficients import Coefficients
-from glmnet_bridge.inference.interactions import pair_tests, unjoined_pairs
+from glmnet_bridge.inference.interactions import pair_table, unjoined_pairs
 from glmnet_bridge.inference.leverage import glm_scores
 from glmnet_bridge.inference.score import NullFit
 from glmnet_bridge.inference.smooths import SmoothTests, smooth_tests
@@ -84,11 +83,7 @@ class LinearResults(ModelResults, Generic[Labelled]):
     @classmethod
     def _fit(cls, training: Training, options: GLMOptions, start: Floats | None = None) -> Self:
         spec = training.spec
-        given = training.data, len(spec.column_names), spec.intercept, options.family
-        if spec.layout.smooths:
-            estimate, family = estimate_additive(*given, options.control, spec.layout.smooths)
-        else:
-            estimate, family = estimate_glm(*given, options.control, options.firth, start)
+        estimate, family = options.estimate(training.data, len(spec.column_names), spec, start)
         return cls(spec, training.counts, training, family, estimate, options)
 
     def _refit(self, frame: ModelFrame) -> Self:
@@ -362,7 +357,7 @@ class LinearResults(ModelResults, Generic[Labelled]):
         """Test each pair of variables that the formula does not join, by a score test.
 
         Every number is first given a curve of its own, so that a bend that the formula misses is
-        not taken for an interaction.
+        not taken for an interaction. Each pair is tested after the significant ones above it.
 
         Parameters
         ----------
@@ -394,7 +389,13 @@ class LinearResults(ModelResults, Generic[Labelled]):
         frame = self._given(data)._rows().frame
         pairs, flexible = unjoined_pairs(frame), with_curves(frame)
         null = self._given(data) if flexible is frame or not pairs else self._refit(flexible)
-        return pair_tests(null._null_fit, frame, pairs).iloc[:top]
+        options = replace(self._options, control=QUIETLY, firth=False)
+        return pair_table(
+            null._null_fit,
+            frame,
+            pairs,
+            lambda rows: options.estimate(rows, rows.design.n_columns, null._spec),
+        ).iloc[:top]
 
     def pseudo_rsquared(self, kind: str = "cs") -> float:
         """Return a pseudo R².
@@ -537,7 +538,7 @@ class LinearResults(ModelResults, Generic[Labelled]):
 
     def _cautions(self) -> list[Caution]:
         found = glm_cautions(self._estimate, *self._lost, self.family, self.method, self.df_resid)
-        found += smooth_cautions(self._spec)
+        found += smooth_cautions(self._spec, self.family, self._estimate)
         if self._sandwich is not None:
             return found + [Caution(message, DataWarning) for message in self._sandwich.cautions()]
         return found + ([] if self.use_t else weight_cautions(self._sampling_weight))

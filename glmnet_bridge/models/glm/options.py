@@ -2,11 +2,17 @@
 
 from dataclasses import dataclass
 
+from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import check_flag
 from glmnet_bridge.families import Family
+from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.firth import check_firth
+from glmnet_bridge.fitting.glm import estimate_glm
+from glmnet_bridge.fitting.smoothing.fit import estimate_additive
 from glmnet_bridge.fitting.training import Training
+from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.inference.robust import LEVERAGE_POWERS, resolve_cov_type
+from glmnet_bridge.linalg.observations import Dataset
 from glmnet_bridge.solvers.control import Control
 
 
@@ -41,6 +47,15 @@ class GLMOptions:
                     "firth=True is for, so would be far too small. Leave out one or the other."
                 )
         return cls(family, control, firth, cov_type)
+
+    def estimate(
+        self, data: Dataset, n_columns: int, spec: DesignSpec, start: Floats | None = None
+    ) -> tuple[Estimate, Family]:
+        """Fit rows whose first columns are those of `spec`."""
+        given = data, n_columns, spec.intercept, self.family, self.control
+        if spec.layout.smooths:
+            return estimate_additive(*given, spec.layout.smooths)
+        return estimate_glm(*given, self.firth, start)
 
 
 def _check_with_smooths(name: str, control: Control, firth: bool) -> None:

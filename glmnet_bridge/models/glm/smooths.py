@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge.errors import DataWarning, listed
+from glmnet_bridge.errors import DataWarning, SeparationWarning, listed
 from glmnet_bridge.families import Family
+from glmnet_bridge.families.links import PROBABILITY_LINKS, RATIO_LINKS
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.smooths import SmoothTerm
@@ -18,6 +19,7 @@ from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.results.cautions import Caution
 
 TOO_COARSE = 0.001  # the p-value of a finer basis below which k is called too small
+_RUNAWAY = 30.0  # a standard error, on the log or logit scale, of a column of size one
 _FAR_OUTSIDE = 0.1  # of a variable's training range
 
 
@@ -79,10 +81,12 @@ class SmoothReport(NamedTuple):
 
 def _knot_notes(term: SmoothTerm, pvalue: float) -> Iterator[str]:
     call, used = term.call, tuple(map(len, term.smooth.knots))
-    counts = zip(call.inputs, call.sizes, used, term.ordered_levels, strict=True)
-    for name, asked, size, n_levels in counts:
-        if size < asked and n_levels is None:
-            yield f"{name!r} has few distinct values, so {call.name} has k={size}, not {asked}."
+    counts = zip(call.inputs, call.sizes, term.smooth.knots, term.ordered_levels, strict=True)
+    for name, asked, knots, n_levels in counts:
+        if len(knots) < asked and n_levels is None:
+            is_skewed = np.diff(knots).min() < 1e-6 * np.ptp(knots)
+            cause = "is extremely skewed (try its log)" if is_skewed else "has few distinct values"
+            yield f"{name!r} {cause}, so {call.name} has k={len(knots)}, not {asked}."
     if pvalue < TOO_COARSE:
         doubled = tuple(2 * size for size in used)
         yield (
@@ -91,7 +95,33 @@ def _knot_notes(term: SmoothTerm, pvalue: float) -> Iterator[str]:
         ).replace("= <", "< ")
 
 
-def smooth_cautions(spec: DesignSpec) -> list[Caution]:
+def smooth_cautions(spec: DesignSpec, family: Family, estimate: Estimate) -> list[Caution]:
+    if not spec.layout.smooths:
+        return []
+    return _height_cautions(spec) + _separation_cautions(spec, family, estimate)
+
+
+def _separation_cautions(spec: DesignSpec, family: Family, estimate: Estimate) -> list[Caution]:
+    """Point out curves that only their penalty keeps finite, and that only just."""
+    if family.estimates_scale or family.link.name not in (*RATIO_LINKS, *PROBABILITY_LINKS):
+        return []
+    variances = estimate.inverse_information.to_original(estimate.basis).diagonal()
+    variances = np.where(np.isin(np.arange(len(variances)), estimate.separated), 0, variances)
+    names = [
+        term.call.name
+        for term in spec.layout.smooths
+        if (term.call.by is None or term.levels)  # or its units are those of another variable
+        and (variances[estimate.positions(term.penalised)] > _RUNAWAY**2).any()
+    ]
+    message = (
+        f"Separation: the curve of {listed(names)} runs off towards infinity where the response "
+        "never varies, so its errors and its test mean nothing. Use bands of the variable, or "
+        "ns(x, df) with firth=True."
+    )
+    return [Caution(message, SeparationWarning)] if names else []
+
+
+def _height_cautions(spec: DesignSpec) -> list[Caution]:
     """Point out curves by level that have no term for the levels' own heights."""
     terms = [term.factors for term in spec.layout.parametric_terms.values()]
     read = [

@@ -13,10 +13,10 @@ import numpy as np
 from glmnet_bridge._typing import Array, Indices
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.scenarios import Scenario
-from glmnet_bridge.formula.smooths import SmoothTerm
 from glmnet_bridge.formula.writing import count_values, quoted, written
 from glmnet_bridge.inference.hypotheses import upper_tail
-from glmnet_bridge.inference.interactions import Pair, raw_pair_tests, strength
+from glmnet_bridge.inference.interactions import strength
+from glmnet_bridge.inference.pair_columns import Pair, PairColumns
 from glmnet_bridge.inference.smooths import Tester
 from glmnet_bridge.inference.surface_interactions import Decomposition
 from glmnet_bridge.models.glm.linear import LinearResults
@@ -107,8 +107,10 @@ class Distiller:
         self, terms: list[Term], fit: Fit, proposed: list[Pair]
     ) -> tuple[list[Term], Fit, list[Pair]]:
         """Add the proposed pair of the strongest evidence, if it gains enough."""
-        tests = raw_pair_tests(fit._null_fit, self.frame, proposed) if fit.converged else []
-        ranked = sorted(zip(tests, proposed, strict=False), key=lambda each: -strength(each[0]))
+        if not (proposed and fit.converged):
+            return terms, fit, []
+        tests = PairColumns(fit._null_fit, self.frame).tests(fit._null_fit, proposed)
+        ranked = sorted(zip(tests, proposed, strict=True), key=lambda each: -strength(each[0]))
         left = [pair for test, pair in ranked if test.pvalue < self._level / len(proposed)]
         explained = fit.null_deviance - fit.deviance
         while left:
@@ -146,7 +148,7 @@ class Distiller:
             tester = Tester(fit._null_fit, smooths[0].start, coefficients.covariance, fit._wald_df)
             for term, own in zip((each for each in terms if each.smooth), smooths, strict=True):
                 yield (term, "effect"), np.nan_to_num(tester.test(own.positions).pvalue)
-                yield (term, "bend"), np.nan_to_num(tester.bend(_penalised(own)), nan=0.0)
+                yield (term, "bend"), np.nan_to_num(tester.bend(own.penalised), nan=0.0)
         columns = {
             frozenset(
                 c for name in each.factors for c in spec.factors[name].expression.columns
@@ -159,10 +161,6 @@ class Distiller:
         for term in (each for each in terms if not each.smooth):
             own_columns = np.array(columns[frozenset(term.names)].positions, np.int64)
             yield (term, "effect"), _wald_pvalue(fit, own_columns, finite)
-
-
-def _penalised(term: SmoothTerm) -> Indices:
-    return np.setdiff1d(term.positions, term.unpenalised)
 
 
 def _wald_pvalue(fit: Fit, columns: Indices, finite: Array) -> float:
