@@ -64,6 +64,13 @@ MAKERS = {
     "glm_custom": lambda: gb.fit(
         "level ~ halve(x)", ROWS, family=gb.families.Custom(squared_error, np.ones_like)
     ),
+    "additive": lambda: gb.fit(
+        "level ~ g + s(x, by=g, k=4) + s(z, shape='convex') + ns(t, 2):poly(z, 2)",
+        ROWS,
+        family="gaussian",
+        cluster="id",
+    ),
+    "distilled": lambda: fit_of("network_multinomial").distil(),
     "multinomial": lambda: gb.fit("g ~ x + z", ROWS, family="multinomial", cluster="id"),
     "network": lambda: gb.fit("level ~ x + z + g", ROWS, family="gaussian", hidden=2),
     "network_clustered": lambda: gb.fit("yes ~ x + z", ROWS, hidden=2, penalty=1, cluster="id"),
