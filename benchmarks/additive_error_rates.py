@@ -8,6 +8,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtr
 
 import glmnet_bridge as gb
 from benchmarks.error_rates import CLUSTER_SIZE, RESPONSES, fit, row, shared
@@ -30,8 +31,6 @@ SCALES = {"gaussian": 1, "binomial": 1, "multinomial": 1}
 
 def uniforms(rng, n, names):
     """Half of each variable's variance is shared within clusters."""
-    from scipy.special import ndtr
-
     columns = {name: ndtr((rng.standard_normal(n) + shared(rng, n)) / 2**0.5) for name in names}
     return pd.DataFrame(columns).assign(site=np.arange(n) // CLUSTER_SIZE)
 
@@ -49,7 +48,7 @@ def percent(flags):
     return f"{100 * np.mean(flags):.1f}"
 
 
-def bands(repeats=300):
+def bands(repeats=200):
     """The share of each curve, along its rows' range, that its 95% band holds."""
     row("response", "rows", *CURVES, "not converged")
     formula = "y ~ s(wave) + s(bump) + s(line) + s(rise, shape='increasing')"
@@ -71,7 +70,7 @@ def bands(repeats=300):
         row(case, n, *map(percent, held.values()), sum(failed))
 
 
-def tests(repeats=1000):
+def tests(repeats=400):
     """Rejections at 5% of what is true, and how often a sufficient k is called too small."""
     row("response", "rows", "s(x)", "cyclic", "shaped", "surface", "factor", "gb.anova", "k note")
     formula = "y ~ g + s(a) + s(b) + s(c, period=1) + s(d, shape='increasing') + s(a, b)"
@@ -92,7 +91,7 @@ def tests(repeats=1000):
         row(case, n, *rates, percent(nested) if nested else "", percent(coarse))
 
 
-def pairs(repeats=1000):
+def pairs(repeats=400):
     """How often some pair of six variables is named at 5%, where none interacts."""
     row("response", "rows", "the GLM is true", "it misses a bend", "finds x0:x2")
     formula = "y ~ x0 + x1 + x2 + skewed + flag + g"

@@ -1,7 +1,8 @@
 """How much of a fitted surface's variance each variable, and each pair's interaction, holds.
 
-Both come of giving rows other rows' values. A variable's share is Sobol's total index, and a pair's
-is Liu and Owen's (2006) superset importance, which is exactly zero where the two add up.
+Both come of giving rows other rows' values. A variable's share is Sobol's total index. For a pair,
+the second difference is exactly zero where the two add up. Among correlated variables much of it
+comes from made-up rows that could not exist, so only the part that the real rows show is counted.
 """
 
 import itertools
@@ -10,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Floats
+from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.errors import DataError, FormulaError
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.evaluation import probing
@@ -19,7 +20,7 @@ from glmnet_bridge.formula.writing import usable_variables
 from glmnet_bridge.inference.interactions import pair_index
 from glmnet_bridge.inference.surface import Surface
 
-_ROWS = 8_000
+_ROWS, _BINS = 8_000, 24
 MOST_VARIABLES = 30  # those that matter most: no pair holds more than either of its variables
 
 
@@ -45,10 +46,11 @@ class Decomposition:
     def pairs(self) -> pd.Series:
         leading = set(self.variables().index[:MOST_VARIABLES])
         pairs = list(itertools.combinations([name for name in self._alone if name in leading], 2))
-        shares = [
-            self._share(self._fitted - self._alone[a] - self._alone[b] + self._swapped([a, b])) / 4
-            for a, b in pairs
-        ]
+        bins, shares = {name: _binned(self._rows, name) for name in leading}, []
+        for a, b in pairs:
+            second = self._fitted - self._alone[a] - self._alone[b] + self._swapped([a, b])
+            variance = _interaction_variance(second.reshape(_ROWS, -1), bins[a], bins[b])
+            shares.append(variance / self._variance if self._variance else 0.0)
         found = pd.Series(shares, pair_index(pairs), np.float64, "strength")
         return found.sort_values(ascending=False, kind="stable")
 
@@ -70,3 +72,30 @@ class Decomposition:
     def _share(self, changes: Floats) -> float:
         squares = float((changes**2).mean(axis=0).sum())
         return squares / self._variance if self._variance else 0.0
+
+
+def _binned(rows: Scenario, name: str) -> Indices:
+    """Return a number's quantile bins, or a factor's commonest levels and then all the others."""
+    if rows.variable(name).kind == "categorical":
+        _, codes, counts = np.unique(
+            rows.source.columns[name].coded().values, return_inverse=True, return_counts=True
+        )
+        return np.minimum(np.argsort(np.argsort(-counts, kind="stable")), 2 * _BINS)[codes]
+    _, codes, counts = np.unique(rows.numbers(name), return_inverse=True, return_counts=True)
+    middles = (np.cumsum(counts) - counts / 2) / len(codes)
+    return codes if len(counts) <= _BINS else (middles * _BINS).astype(np.int64)[codes]
+
+
+def _interaction_variance(values: Floats, down: Indices, across: Indices) -> float:
+    """Return the interaction's variance in a two-way analysis of each column, added up."""
+    if np.isnan(values).any():
+        return np.nan
+    width = across.max() + 1
+    cells, codes, counts = np.unique(down * width + across, return_inverse=True, return_counts=True)
+    means = np.column_stack([np.bincount(codes, each) for each in values.T]) / counts[:, None]
+    margins = np.hstack([np.eye(down.max() + 1)[cells // width], np.eye(width)[cells % width]])
+    roots = np.sqrt(counts)[:, None]
+    effects, _, rank, _ = np.linalg.lstsq(roots * margins, roots * means, rcond=None)
+    between = ((roots * (means - margins @ effects)) ** 2).sum()
+    within = ((values - means[codes]) ** 2).sum() / (len(values) - len(cells))
+    return max(float(between - (len(cells) - rank) * within), 0.0) / len(values)

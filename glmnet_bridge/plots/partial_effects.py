@@ -70,7 +70,8 @@ def terms(
     axes = canvas.panels(ax, len(panels), 2 if len(panels) in (2, 4) else 3, (4.0, 3.2))
     scale = "Part of the " + _SCALES.get(fit.family.link.name, "linear predictor")
     for each, panel in zip(axes, panels, strict=True):
-        _draw(each, panel, critical, scale)
+        coefficient = panel.multiplies and f"Coefficient of {canvas.short(panel.multiplies, 24)}"
+        _draw(each, panel, critical, coefficient or scale)
     return axes
 
 

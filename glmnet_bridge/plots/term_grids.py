@@ -10,7 +10,6 @@ from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.errors import DataError, FormulaError
 from glmnet_bridge.formula.columns import Column
 from glmnet_bridge.formula.evaluation import probing
-from glmnet_bridge.formula.levels import label
 from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.formula.smooths import SmoothTerm
 from glmnet_bridge.inference.terms import term_estimates
@@ -38,6 +37,7 @@ class TermGrid(NamedTuple):
     estimates: Floats = np.empty(0)
     errors: Floats = np.empty(0)
     reason: str = ""
+    multiplies: str | None = None  # the variable whose coefficient this is
 
 
 class TermGrids:
@@ -78,7 +78,8 @@ class TermGrids:
         rows, columns = self._copies(len(grids[0])).with_factors(values), np.array(term.positions)
         matrix = rows.design().select(columns).to_dense()
         means = None if varies else np.where(np.isin(self._all, columns), 0, self._means)
-        return self._estimated(call.name, axes, columns, matrix, means)
+        grid = self._estimated(call.name, axes, columns, matrix, means)
+        return grid._replace(multiplies=call.by if varies else None)
 
     def _parametric(self, names: list[str]) -> TermGrid:
         terms, title = self._fit._spec.terms, " + ".join(names)
@@ -114,7 +115,7 @@ class TermGrids:
     def _factor_axis(self, name: str, period: float | None, count: int) -> Axis:
         factor, values = self._fit._spec.factors[name], self._rows.values[name]
         if factor.levels is not None:
-            levels = list(map(label, factor.levels))
+            levels = list(map(str, factor.levels))
             return Axis(name, np.arange(len(levels)), values, levels)
         if period is not None:
             return Axis(name, np.linspace(0, period, count), values % period)
@@ -128,7 +129,7 @@ class TermGrids:
             coded = column.coded()
             places = pd.Index(variable.levels, tupleize_cols=False).get_indexer(list(coded.levels))
             present, holders = np.unique(places[coded.values], return_index=True)
-            levels = [label(variable.levels[at]) for at in present]
+            levels = [str(variable.levels[at]) for at in present]
             observed = np.searchsorted(present, places[coded.values])
             return Axis(name, np.arange(len(levels)), observed, levels), column.take(holders)
         values = column.floats()

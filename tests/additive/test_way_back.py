@@ -10,6 +10,7 @@ from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
 import glmnet_bridge as gb
+from glmnet_bridge.inference.surface_interactions import Decomposition
 
 
 def normals(n, names="abcd", seed=0):
@@ -100,6 +101,14 @@ def test_a_networks_strength_is_the_share_of_variance(network):
         (data["b"] * data["c"]).var() / signal.var(), rel=0.15
     )
     assert strengths.iloc[1] < 0.005
+
+
+def test_rows_that_could_not_exist_make_no_interaction():
+    data, _ = normals(2000, "ab")
+    data["b"] = data["a"] + data["b"] / 10
+    fit = gaussian("y ~ a + b + a:b", data.assign(y=data["a"] * data["b"]))
+    # Along the diagonal the product is a square, which either variable alone can hold.
+    assert Decomposition(fit._rows().frame, fit._surface).pairs().item() < 0.01
 
 
 def test_distilling_finds_the_true_terms(network, tmp_path):
