@@ -57,6 +57,11 @@ class Architecture:
         check_choice("activation", activation, ACTIVATIONS)
         return cls(sizes, activation, check_flag("skip", skip))
 
+    @property
+    def has_pole(self) -> bool:
+        """Whether the activation is infinite at zero."""
+        return self.activation in ("inverse", "inverse_squared")
+
     def count(self, n_inputs: int, n_outputs: int) -> int:
         """Return the number of weights."""
         sizes = (n_inputs, *self.hidden, n_outputs)

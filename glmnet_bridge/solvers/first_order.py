@@ -13,6 +13,7 @@ from glmnet_bridge.solvers.progress import Progress
 from glmnet_bridge.solvers.secants import Secants
 
 _DIVERGED = 1e100  # an increase of the deviance
+_FLAT_STEPS = 100
 
 
 def minimise(objective: Objective, start: Floats, control: Control, metric: Floats) -> Solution:
@@ -29,20 +30,23 @@ def minimise(objective: Objective, start: Floats, control: Control, metric: Floa
 
 
 class FirstOrder(Method):
+    """Given `flat`, it also stops once a hundred steps gain less than so many dispersions."""
+
     def __init__(
-        self, objective: Objective, start: Floats, control: Control, metric: Floats
+        self, objective: Objective, start: Floats, control: Control, metric: Floats, flat: float = 0
     ) -> None:
         here = Point(start, objective.evaluate(start, Curvature.NONE))
         super().__init__(objective, here, control.limit)
         self._control, self._metric, self._distance = control, metric, math.inf
         self._lengths, self._secants = _BarzilaiBorwein(self._first_length()), Secants()
+        self._flat = flat
 
     def propose(self) -> Step | Status:
         found, control, lengths = self.here.evaluation, self._control, self._lengths
         steepest = self._metric * found.score
         unit = self.objective.dispersion(found.deviance)
         self._distance = math.sqrt(lengths.longest * found.score.dot(steepest) / unit)
-        if self._distance <= control.tol / 10:
+        if self._distance <= control.tol / 10 or self._is_flat(unit):
             return Status.CONVERGED
         if (rate := control.learning_rate) is not None:
             return Step(steepest, rate, armijo=-math.inf, trials=1, most_increase=_DIVERGED)
@@ -61,6 +65,12 @@ class FirstOrder(Method):
         first, last = self.history[0].deviance, self.history[-1].deviance
         worse = self._control.learning_rate and last > first + 1e-3 * abs(first)
         return super().solution(Status.DIVERGED if worse else status)
+
+    def _is_flat(self, unit: float) -> bool:
+        if len(self.history) <= _FLAT_STEPS:
+            return False
+        decrease = self.history[-1 - _FLAT_STEPS].deviance - self.history[-1].deviance
+        return 0 <= decrease < self._flat * unit
 
     def _first_length(self) -> float:
         """Return the step that would, at the first slope, remove the whole deviance."""

@@ -26,6 +26,7 @@ _ROUGH_TOL = 0.3
 _ROUGH_STEPS = {"irls": 40, "lbfgs": 150, "gd": 500}
 _MOST_ROUNDS = 20
 _NEGLIGIBLE = 0.04  # a round's gain in dispersions, for each effective weight
+_FLAT_DECREASE, _FLAT_FOR_EACH_ROW = 30, 0.02  # in dispersions, and multiplied by tol
 _LEAST_OUTPUT_PENALTY = 0.3
 _LEAST_PENALTY, _MOST_PENALTY, _MOST_CHANGE = 1e-3, 1e4, 5.0
 
@@ -63,6 +64,8 @@ class Descent:
             params,
             np.ones(task.n_groups) if penalties is None else penalties,
         )
+        # A network with something learnt already is past the plateau around the GLM.
+        self._is_grown = bool(params[task.network.positions["output"]["weights"]].any())
         self._history: History = ()
         self._status = Status.MAXITER
         self._damping = FIRST_DAMPING
@@ -93,6 +96,10 @@ class Descent:
             optima.append(self.params)
         return optima
 
+    def settle(self) -> None:
+        """Take a few steps under the present penalties, so that no update meets random weights."""
+        self.descend(_ROUGH_TOL, 2 * STEPS_A_FACTOR)
+
     def finish(self) -> Trained:
         """Go on to the optimum under the present penalties."""
         self._likelihood.set_rough(False)
@@ -110,8 +117,12 @@ class Descent:
             found, self._damping = method.descend(task.progress), method.damping
         else:
             control = replace(self._control, tol=tol, maxiter=limit)
-            metric = np.full(task.n_params, 1 / task.mass)
-            found = FirstOrder(objective, self.params, control, metric).descend(task.progress)
+            metric, flat = np.full(task.n_params, 1 / task.mass), 0.0
+            if self._is_grown and control.method == "lbfgs":
+                metric = 1 / (task.mass + objective.penalty.quadratic)
+                flat = tol * max(_FLAT_DECREASE, _FLAT_FOR_EACH_ROW * task.totals.nobs)
+            solver = FirstOrder(objective, self.params, control, metric, flat)
+            found = solver.descend(task.progress)
         self.params, self._status = found.params, found.status
         self._history += found.history[bool(self._history) :]
         if self._status is Status.STALLED and task.network.architecture.activation == "relu":
@@ -133,8 +144,7 @@ class Descent:
 
     @property
     def _is_at_start(self) -> bool:
-        output = self._task.network.positions["output"]["weights"]
-        return not self._history and not self.params[output].any()
+        return not self._history and not self._is_grown
 
     @property
     def _objective(self) -> Penalised:
@@ -164,7 +174,7 @@ class Descent:
         groups = task.groups[penalised]
         if self._is_at_start:
             self.penalties = self.penalties * task.relative_dispersion(self.params, 0)
-            self.descend(_ROUGH_TOL, 2 * STEPS_A_FACTOR)
+            self.settle()
         for _ in range(rounds):
             gain = self.descend(_ROUGH_TOL, STEPS_A_FACTOR)
             shares = _effective_shares(self._objective, self.params)

@@ -95,6 +95,19 @@ class Task:
         mass = self.mass * totals.weight / self.totals.weight
         return replace(self, data=data, totals=totals, mass=mass)
 
+    def with_layers(self, hidden: tuple[int, ...]) -> "Task":
+        """Return the same task for other hidden layers. The groups keep their numbers."""
+        old = self.network
+        network = replace(old, architecture=replace(old.architecture, hidden=hidden))
+        params, fixed_ridge = np.zeros((2, network.graph.n_params))
+        for key, at in network.positions.get("direct", {}).items():
+            before = old.positions["direct"][key]
+            params[at], fixed_ridge[at] = old.params[before], self.fixed_ridge[before]
+        network = replace(network, params=params)
+        terms = self.groups[old.positions["hidden_1"]["weights"][0]]
+        groups = _groups(network, terms, self.n_groups - 3)
+        return replace(self, network=network, fixed_ridge=fixed_ridge, groups=groups)
+
     def ridge(self, penalties: Floats | float) -> Floats:
         """Spread one penalty, or one for each group, over the parameters."""
         each = penalties if np.ndim(penalties) == 0 else np.asarray(penalties)[self.groups]
@@ -141,7 +154,7 @@ class Task:
                 weights *= 2
             elif activation in ("log", "sqrt"):  # which grow fast
                 weights *= 0.3
-            elif activation in ("inverse", "inverse_squared"):  # which have a pole at zero
+            elif self.network.architecture.has_pole:
                 reach = max(self.data.gather(_largest_input)) if depth == 1 else 1.0
                 weights /= reach * np.abs(weights).sum(axis=1, keepdims=True)
                 bias[...] = 2
@@ -192,7 +205,8 @@ def set_task(
     rows = kept_if_small(data.apply(ScaledRows.under, scaling), scaling)
     totals = data.total(Totals.of, family)
     network, mass = _glm_as_network(rows, scaling, architecture, glm, totals)
-    groups, fixed_ridge = _groups(network, spec), np.zeros(len(network.params))
+    groups = _groups(network, _term_of_columns(spec)[scaling.columns], len(spec.terms))
+    fixed_ridge = np.zeros(len(network.params))
     unit = dispersion_of(glm, totals)
     task = Task(rows, family, network, totals, unit, fixed_ridge, groups, mass, progress)
     if glm.coefs is not None or not architecture.skip:
@@ -239,16 +253,20 @@ def dispersion_of(glm: Baseline, totals: Totals) -> float:
     return max(glm.deviance, 1e-12 * glm.null_deviance) / spare
 
 
-def _groups(network: Network, spec: DesignSpec) -> Indices:
-    n_terms, term_of = len(spec.terms), np.empty(len(spec.column_names), np.int64)
+def _term_of_columns(spec: DesignSpec) -> Indices:
+    term_of = np.empty(len(spec.column_names), np.int64)
     for number, term in enumerate(spec.terms.values()):
         term_of[term.positions] = number
+    return term_of
+
+
+def _groups(network: Network, term_of_inputs: Indices, n_terms: int) -> Indices:
     groups = np.full(len(network.params), -1)
     for name, layer in network.graph.unpack(groups).items():
         if name == "output":
             layer["weights"][...] = n_terms + 1
         elif name != "direct":
             first = name == "hidden_1"
-            layer["weights"][...] = term_of[network.scaling.columns] if first else n_terms
+            layer["weights"][...] = term_of_inputs if first else n_terms
             layer["bias"][...] = n_terms + 2
     return groups

@@ -20,6 +20,8 @@ from glmnet_bridge.solvers.control import Control
 
 T = TypeVar("T")
 R = TypeVar("R")
+#: Trains the networks to be compared, given the task without a fold and that fold's number.
+FoldFits = Callable[[Task, int], list[Network]]
 
 N_FOLDS = 5
 _RIDGES = (0.03, 0.3, 1.0, 3.0, 10.0, 30.0)
@@ -58,7 +60,7 @@ def for_all(task: Task, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
 
 def choose(task: Task, control: Control, seed: int, with_evidence: bool) -> Choice:
     """Choose the rules. The marginal likelihood is trusted alone only where rows are ample."""
-    folds = Folds.over(task.data, min(N_FOLDS, int(task.totals.nobs)), seed)
+    folds = _folds(task, seed)
     if with_evidence and _informative(task, folds) >= _AMPLE_ROWS_FOR_EACH_WEIGHT * task.n_params:
         return Choice((Rule("evidence", _MULTIPLIER_IF_AMPLE),))
     if not isinstance(task.data, ScaledRows):
@@ -72,11 +74,16 @@ def choose(task: Task, control: Control, seed: int, with_evidence: bool) -> Choi
     paths = [[Rule("ridge", plain * ridge) for ridge in _RIDGES]]
     if with_evidence:
         paths.append([Rule("evidence", each) for each in _MULTIPLIERS])
-    affordable = task.data.n_rows * task.gram_cost < _AFFORDABLE_FOLDS or task.data.n_rows < 2_000
-    tried = range(folds.n_folds if affordable else 1)
-    scored = for_all(task, lambda k: _try_fold(task, control, paths, folds, k), tried)
+
+    def fit_all(rest: Task, fold: int) -> list[Network]:
+        # The descents start from the GLM of all the rows, since a fold of them may be separated.
+        fits = [rest.refit_glm_part(rest.network.params)]
+        for path in paths:
+            fits += Descent(rest, control, rest.random_start((seed, 1, fold))).follow(path)
+        return [replace(rest.network, params=params) for params in fits]
+
     rules = [Rule("none", math.inf), *(rule for path in paths for rule in path)]
-    means, errors = _means_and_errors(np.sum(scored, axis=0))
+    n_tried, means, errors = _cross_validate(task, folds, fit_all)
     candidates = tuple(
         Candidate(*rule, float(mean), float(error))
         for rule, mean, error in zip(rules, means, errors[0], strict=True)
@@ -84,7 +91,30 @@ def choose(task: Task, control: Control, seed: int, with_evidence: bool) -> Choi
     usual = rules.index(_USUAL) if with_evidence else None
     best = rules[_best(means, errors, task.lowered(means[0], _LEAST_GAIN), usual)]
     followed = [tuple(path[: path.index(best) + 1]) for path in paths if best in path]
-    return Choice(followed[0] if followed else (), len(tried), candidates)
+    return Choice(followed[0] if followed else (), n_tried, candidates)
+
+
+def second_is_better(task: Task, seed: int, fit_both: FoldFits) -> bool:
+    """Say whether the second of two networks clearly beats the first on held-out rows."""
+    _, means, errors = _cross_validate(task, _folds(task, seed), fit_both)
+    return _best(means, errors, task.lowered(means[0], _LEAST_GAIN), None) == 1
+
+
+def is_cheap(task: Task) -> bool:
+    """Say whether training without each fold in turn takes little time."""
+    return task.data.n_rows * task.gram_cost < _AFFORDABLE_FOLDS
+
+
+def _folds(task: Task, seed: int) -> Folds:
+    return Folds.over(task.data, min(N_FOLDS, int(task.totals.nobs)), seed)
+
+
+def _cross_validate(task: Task, folds: Folds, fit: FoldFits) -> tuple[int, Floats, Floats]:
+    """Return how many folds were affordable, the mean deviances, and their differences' errors."""
+    affordable = is_cheap(task) or task.data.n_rows < 2_000
+    tried = range(folds.n_folds if affordable else 1)
+    scored = for_all(task, lambda fold: _try_fold(task, fit, folds, fold), tried)
+    return len(tried), *_means_and_errors(np.sum(scored, axis=0))
 
 
 def _informative(task: Task, folds: Folds) -> float:
@@ -98,21 +128,14 @@ def _commonest(part: ScaledRows) -> float:
     return float(np.bincount(which, part.frequencies).max(initial=0))
 
 
-def _try_fold(
-    task: Task, control: Control, paths: list[list[Rule]], folds: Folds, fold: int
-) -> Floats:
+def _try_fold(task: Task, fit: FoldFits, folds: Folds, fold: int) -> Floats:
     held_out = task.data.apply(fold_of, folds, fold, True)
     task = task.on(
         kept_if_small(task.data.apply(fold_of, folds, fold, False), task.network.scaling)
     )
     lows, highs = zip(*task.data.gather(_input_range), strict=True)
     held_out = held_out.apply(_within_reach, np.min(lows, axis=0), np.max(highs, axis=0))
-    glm = task.refit_glm_part(task.network.params)
-    # The descents start from the GLM of all the rows, since a fold of them may be separated.
-    fits = [glm]
-    for path in paths:
-        fits += Descent(task, control, task.random_start((folds.seed, 1, fold))).follow(path)
-    networks = [replace(task.network, params=params) for params in fits]
+    networks = fit(task, fold)
     if folds.of_clusters is None:
         return held_out.total(_moments_of_rows, networks, task.family)
     sums = held_out.total(_cluster_sums, networks, task.family, len(folds.of_clusters))

@@ -17,7 +17,7 @@ from glmnet_bridge.fitting.network.options import STOCHASTIC, Options
 from glmnet_bridge.fitting.network.restarts import choose_rules, default_method, is_screened, train
 from glmnet_bridge.fitting.network.task import Task, set_task
 from glmnet_bridge.fitting.network.tuning import Candidate, Choice, for_all
-from glmnet_bridge.fitting.network.widening import narrower, train_from
+from glmnet_bridge.fitting.network.widening import grow, pilot_of
 from glmnet_bridge.fitting.shape import ShapeLikelihood, has_free_shape
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.inference.laplace import MOST_PARAMS_FOR_MATRICES, approximate
@@ -99,14 +99,9 @@ def estimate_network(
         task = set_task(training.data, training.spec, architecture, glm, progress)
         method, glm_deviance = _method(task, options), glm.deviance
         options = replace(options, method=method) if method in STOCHASTIC else options
-        by_default = options.method is None and options.restarts is None
-        if (
-            by_default
-            and (method, options.penalty) == ("lbfgs", "auto")
-            and (few := narrower(task))
-        ):
-            narrow = set_task(training.data, training.spec, few, glm, progress)
-            choice, restarts, best = train_from(narrow, task, options)
+        if pilot := pilot_of(task, options, method):
+            choice = choose_rules(pilot, options, "irls")
+            restarts, best = grow(pilot, task, options, method, choice)
         else:
             choice = choose_rules(task, options, method)
             restarts, best = train(task, options, method, choice)
@@ -116,7 +111,7 @@ def estimate_network(
         params = _balanced(task, method, best)
         network = replace(task.network, params=params)
         inverse, df, sandwich = approximate(task, network, best.penalties, options.cov_type)
-        screened = is_screened(task, choice)
+        screened = is_screened(pilot or task, choice)
         estimate = NetworkEstimate(
             network,
             best.penalties,
@@ -149,7 +144,7 @@ def bootstrap_networks(
     seed: int,
 ) -> tuple[Network, ...]:
     """Train afresh on reweighted rows, each from its own start, under the rules already chosen."""
-    options = replace(options, method=estimate.method)
+    asked, options = options, replace(options, method=estimate.method)
     with serial_blas, Progress(options.progress, "replicate", count) as progress:
         glm = fit_baseline(training.data, training.spec, family)
         whole = set_task(
@@ -167,8 +162,12 @@ def bootstrap_networks(
             params = task.refit_glm_part(task.network.params)
             if estimate.choice.rules:
                 task = replace(task, network=replace(task.network, params=params))
-                held = estimate.penalties if estimate.method == "lbfgs" else None
-                _, best = train(task, once, estimate.method, estimate.choice, held)
+                deep = len(task.network.architecture.hidden) > 1
+                if deep and (pilot := pilot_of(task, asked, estimate.method)):
+                    _, best = grow(pilot, task, once, estimate.method, estimate.choice)
+                else:
+                    held = estimate.penalties if estimate.method == "lbfgs" else None
+                    _, best = train(task, once, estimate.method, estimate.choice, held)
                 params = _balanced(task, estimate.method, best)
             progress.advance()
             return replace(task.network, params=params)

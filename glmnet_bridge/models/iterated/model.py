@@ -117,6 +117,7 @@ class IteratedGLM:
             Fixes the random starts, folds and batches.
         restarts : int, optional
             How many random starts to train from. By default 3, or 1 beyond 800 weights.
+            A network that is grown from a pilot takes the pilot's.
         tol : float, default 0.1
             The distance left to the optimum, in standard errors.
         maxiter : int, optional
