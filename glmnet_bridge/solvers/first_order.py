@@ -13,7 +13,7 @@ from glmnet_bridge.solvers.progress import Progress
 from glmnet_bridge.solvers.secants import Secants
 
 _DIVERGED = 1e100  # an increase of the deviance
-_FLAT_STEPS = 100
+_FLAT_STEPS = 500  # since new units can take hundreds to come into use
 
 
 def minimise(objective: Objective, start: Floats, control: Control, metric: Floats) -> Solution:
@@ -30,7 +30,7 @@ def minimise(objective: Objective, start: Floats, control: Control, metric: Floa
 
 
 class FirstOrder(Method):
-    """Given `flat`, it also stops once a hundred steps gain less than so many dispersions."""
+    """Given `flat`, it also stops once many steps together gain less than so many dispersions."""
 
     def __init__(
         self, objective: Objective, start: Floats, control: Control, metric: Floats, flat: float = 0

@@ -26,7 +26,7 @@ _ROUGH_TOL = 0.3
 _ROUGH_STEPS = {"irls": 40, "lbfgs": 150, "gd": 500}
 _MOST_ROUNDS = 20
 _NEGLIGIBLE = 0.04  # a round's gain in dispersions, for each effective weight
-_FLAT_DECREASE, _FLAT_FOR_EACH_ROW = 30, 0.02  # in dispersions, and multiplied by tol
+_FLAT_DECREASE, _FLAT_FOR_EACH_ROW = 150, 0.1  # in dispersions, and multiplied by tol
 _LEAST_OUTPUT_PENALTY = 0.3
 _LEAST_PENALTY, _MOST_PENALTY, _MOST_CHANGE = 1e-3, 1e4, 5.0
 
