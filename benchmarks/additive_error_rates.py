@@ -1,6 +1,6 @@
 """Error rates of additive models and of interaction tests, by simulation.
 
-Run ``python -m benchmarks.additive_error_rates [bands] [tests] [pairs]``.
+Run ``python -m benchmarks.additive_error_rates [bands] [sizes] [pairs]``.
 """
 
 import sys
@@ -70,7 +70,7 @@ def bands(repeats=200):
         row(case, n, *map(percent, held.values()), sum(failed))
 
 
-def tests(repeats=400):
+def sizes(repeats=300):
     """Rejections at 5% of what is true, and how often a sufficient k is called too small."""
     row("response", "rows", "s(x)", "cyclic", "shaped", "surface", "factor", "gb.anova", "k note")
     formula = "y ~ g + s(a) + s(b) + s(c, period=1) + s(d, shape='increasing') + s(a, b)"
@@ -91,7 +91,7 @@ def tests(repeats=400):
         row(case, n, *rates, percent(nested) if nested else "", percent(coarse))
 
 
-def pairs(repeats=400):
+def pairs(repeats=300):
     """How often some pair of six variables is named at 5%, where none interacts."""
     row("response", "rows", "the GLM is true", "it misses a bend", "finds x0:x2")
     formula = "y ~ x0 + x1 + x2 + skewed + flag + g"
@@ -120,7 +120,7 @@ def pairs(repeats=400):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")  # a few of many thousand fits are separated
-    studies = {each.__name__: each for each in (bands, tests, pairs)}
+    studies = {each.__name__: each for each in (bands, sizes, pairs)}
     for name in sys.argv[1:] or studies:
         print(f"\n{name}")
         studies[name]()

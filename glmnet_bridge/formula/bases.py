@@ -87,7 +87,8 @@ class Polynomial:
     A partition reports the Gaussian quadrature of its values: a few points that have their moments.
     """
 
-    def extent(self, x: Operand, degree: Operand = 1, raw: bool = False) -> Extent:
+    def extent(self, x: Operand, *others: Operand, **options: Operand) -> Extent:
+        degree = others[0] if others else options.get("degree", 1)
         if np.ndim(degree):
             raise ValueError("it takes one variable. For two, write poly(x, 2) * poly(z, 2)")
         return Extent(np.size(x), _whole("degree", degree, _MOST_DEGREE))

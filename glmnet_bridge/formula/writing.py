@@ -1,6 +1,7 @@
 """Formulas written for a model's own variables, as a user would write them."""
 
 import keyword
+from collections.abc import Mapping
 
 import pandas as pd
 
@@ -44,15 +45,20 @@ def count_values(numbers: Array, enough: int) -> int:
     return min(count if count >= enough else len(pd.unique(numbers)), enough)
 
 
-def with_curves(frame: ModelFrame) -> ModelFrame:
-    """Return the rows under their formula, with a main effect of any shape for each variable."""
+def with_curves(frame: ModelFrame, sizes: Mapping[str, int]) -> ModelFrame:
+    """Return the rows under their formula, with a main effect of any shape for each variable.
+
+    `sizes` gives some variables, as written, a curve of so many knots, whatever terms they have.
+    """
     spec, rows = frame.spec, Scenario.of(frame)
     alone = [term.factors[0] for term in spec.terms.values() if len(term.factors) == 1]
     free = [
         name for name in alone if spec.factors[name].expression.bare and spec.factors[name].levels
     ]
     free += [term.call.inputs[0] for term in spec.layout.smooths if len(term.call.factors) == 1]
-    settled, added = [spec.factors[name].expression.columns for name in free], []
+    settled = [spec.factors[name].expression.columns for name in free]
+    settled += [(name,) for name in usable_variables(frame) if quoted(name) in sizes]
+    added = [f"s({text}, k={size})" for text, size in sizes.items()]
     for name in (each for each in usable_variables(frame) if (each,) not in settled):
         if rows.variable(name).kind == "categorical":
             added.append(f"C({quoted(name)})")

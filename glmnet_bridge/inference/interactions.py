@@ -8,13 +8,15 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge.errors import DataError
-from glmnet_bridge.formula import ModelFrame
-from glmnet_bridge.formula.writing import usable_variables
+from glmnet_bridge.formula import DesignSpec, ModelFrame
+from glmnet_bridge.formula.writing import usable_variables, written
 from glmnet_bridge.inference.hypotheses import JointTest
 from glmnet_bridge.inference.pair_columns import Pair, PairColumns, Refit
 from glmnet_bridge.inference.score import NullFit
+from glmnet_bridge.inference.smooths import finer_basis_pvalues
 
 MOST_PAIRS = 5_000
+_TOO_COARSE, _MOST_KNOTS = 0.02, 100
 _LEVEL, _MOST_ADDED = 0.05, 10
 _COLUMNS = ["statistic", "df", "pvalue"]
 
@@ -37,6 +39,20 @@ def unjoined_pairs(frame: ModelFrame) -> list[Pair]:
     ]
     pairs = itertools.combinations(names, 2)
     return [pair for pair in pairs if not any(each.issuperset(pair) for each in joined)]
+
+
+def finer_sizes(fit: NullFit, spec: DesignSpec) -> dict[str, int]:
+    """Return more knots for each variable, as written, whose finest curve is too coarse."""
+    if not (terms := spec.layout.smooths):
+        return {}
+    tested = zip(terms, finer_basis_pvalues(fit, terms), strict=True)
+    curves = [(t.call.sizes[0], t.call.inputs[0], p) for t, p in tested if not t.call.factors[1:]]
+    finest = {written(spec.factors[name]): (size, pvalue) for size, name, pvalue in sorted(curves)}
+    return {
+        text: max(2 * size, 20)
+        for text, (size, pvalue) in finest.items()
+        if pvalue < _TOO_COARSE and size < _MOST_KNOTS
+    }
 
 
 def pair_table(

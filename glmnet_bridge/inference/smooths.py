@@ -69,7 +69,7 @@ class Tester:
         """Test some columns, in one of the free linear predictors or else in them all."""
         sets = slice(None) if predictor is None else predictor
         at = self._places[sets, np.subtract(columns, self._first)].ravel()
-        edf, among = float(self._edf[at].sum()), np.ix_(at, at)
+        edf, among = float(np.maximum(self._edf[at].sum(), 0)), np.ix_(at, at)
         parts = self._coefs[at], self._covariance[among], self._gram[among]
         if not all(np.isfinite(each).all() for each in parts):
             return SmoothTest(edf, math.nan, math.nan, math.nan)

@@ -1,6 +1,5 @@
 """What an additive model's results say, and the plot of its terms."""
 
-import numpy as np
 import pandas as pd
 import pytest
 from additive_cases import DATA, gaussian

@@ -66,6 +66,29 @@ def test_units_do_not_matter(scale):
     assert_allclose(found.fittedvalues / 1e9, gaussian("level ~ s(x)").fittedvalues, atol=1e-6)
 
 
+def test_the_level_of_the_response_does_not_matter():
+    assert gaussian("I(level + 1e10) ~ s(x)").edf == pytest.approx(
+        gaussian("level ~ s(x)").edf, 1e-3
+    )
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_bend_among_crowded_knots_is_found(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.lognormal(0, 3, 2000)
+    assert gaussian("y ~ s(x)", {"x": x, "y": np.sin(np.log(x)) + rng.normal(0, 0.3, 2000)}).edf > 8
+    x = np.r_[rng.random(499), 1e6]
+    assert gaussian("y ~ s(x)", {"x": x, "y": np.sin(6 * x) + rng.normal(0, 0.3, 500)}).edf > 6
+
+
+def test_theta_is_that_of_the_shaped_curve():
+    data = DATA.assign(y=np.random.default_rng(0).poisson(np.exp(2 - 3 * DATA["x"] ** 2)))
+    flat = gb.fit("y ~ v + s(x, shape='increasing')", data, family="negative_binomial")
+    without = gb.fit("y ~ v", data, family="negative_binomial")
+    assert flat.family.theta == pytest.approx(without.family.theta, rel=1e-4)
+    assert flat.smooths["edf"].item() == pytest.approx(0, abs=1e-6)
+
+
 def test_rows_with_gaps_are_dropped():
     holed = DATA.assign(x=DATA["x"].mask(DATA["v"] > 1))
     formula = "level ~ g + s(x, by=g) + s(log(z), by=x) + s(x, period=2)"
@@ -296,7 +319,7 @@ def test_a_column_or_a_number_called_s_or_k_is_no_obstacle():
         ("s(x, z, k=100)", "over the limit of 3,000"),
         ("x + s(x, shape='increasing')", "cannot be held to a shape"),
         ("poly(copies, 3)", "number of distinct values"),
-        ("poly(x, z)", "takes one variable"),
+        ("poly(x, z, degree=2)", "takes one variable"),
         ("ns(x, 3, knots=[0.5])", "not both"),
         ("ns(x, knots=[2])", "must lie between"),
     ],

@@ -52,6 +52,14 @@ def test_real_pairs_are_named_and_a_missed_bend_is_not(options):
     assert found["pvalue"].is_monotonic_increasing
 
 
+@pytest.mark.parametrize("terms", ["a + b", "s(a, k=3) + b"])
+def test_a_sharp_bend_is_not_blamed_on_a_correlated_variable(terms):
+    data, _ = normals(3000, "ab")
+    data["b"] += 2 * data["a"]
+    data["y"] = 2 * np.exp(-4 * (data["a"] + 2).clip(0)) + 0.3 * data["noise"]
+    assert not named(gaussian(f"y ~ {terms}", data).interactions())
+
+
 def test_a_strong_pair_does_not_make_others_appear():
     data, rng = normals(20_000, "abc")
     data["y"] = 2 * data["a"] * data["b"] + 2 * data["c"] + rng.logistic(size=len(data)) > 0
@@ -59,8 +67,8 @@ def test_a_strong_pair_does_not_make_others_appear():
 
 
 def test_pvalues_have_holms_correction():
-    data = DATA.assign(high=DATA["z"] > 3, late=DATA["hour"] > 12)
-    table = gb.fit("binary ~ g + high + late", data).interactions()
+    data = DATA.assign(high=DATA["v"] + DATA["z"] > 3, late=DATA["hour"] > 12)
+    table = gb.fit("I(v * (hour - 12) > 0) ~ g + high + late", data).interactions()
     raw = stats.chi2.sf(table["statistic"], table["df"])
     assert_allclose(table["pvalue"], multipletests(raw, method="holm")[1])
     assert table["pvalue"].min() < 1
@@ -124,6 +132,15 @@ def test_distilling_finds_the_true_terms(network, tmp_path):
     additive = fit.distil(0)
     assert ":" not in additive.formula
     assert additive.share < 0.5
+
+
+def test_collinear_variables_and_few_clusters_keep_their_bend():
+    data, _ = normals(400, "a")
+    data = data.assign(b=data["a"] - 18, y=data["a"] ** 2 + data["noise"], site=np.arange(400) % 4)
+    with pytest.warns((gb.AliasingWarning, gb.DataWarning)):
+        back = gaussian("y ~ a + b", data, hidden=4, penalty=1, restarts=1, cluster="site").distil()
+    assert back.formula == "y ~ s(a)"
+    assert back.share > 0.9
 
 
 def test_distilling_keeps_the_rows_arguments_and_transforms():

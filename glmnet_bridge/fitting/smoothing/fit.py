@@ -17,7 +17,15 @@ from glmnet_bridge.fitting.estimate import Estimate, Smoothing
 from glmnet_bridge.fitting.glm import deviance_of
 from glmnet_bridge.fitting.objective import Deviance, Penalised
 from glmnet_bridge.fitting.shape import has_free_shape
-from glmnet_bridge.fitting.smoothing.strengths import AMPLE, EXACT, ROUGH, Chooser, Chosen
+from glmnet_bridge.fitting.smoothing.strengths import (
+    AMPLE,
+    EXACT,
+    MOST_ROUNDS,
+    ROUGH,
+    Chooser,
+    Chosen,
+    theta_of,
+)
 from glmnet_bridge.fitting.smoothing.unpenalised import Unpenalised, fit_unpenalised
 from glmnet_bridge.formula.smooths import SmoothTerm
 from glmnet_bridge.linalg.covariance import Covariance, undefined_covariance
@@ -61,6 +69,8 @@ def estimate_additive(
             base.data, base.sample, diagonals, base.held, *nuisance, precision, control.limit
         )
         chosen, final = _solve(base, chooser, rows, replace(control, progress=False), progress)
+        if chooser.free_shape and len(final.binding):
+            chosen, final = _with_own_theta(base, chooser, chosen, rows, control, final)
         estimate = _estimate(base, chooser, chosen, final)
         if estimate.separation is not None:
             estimate = replace(estimate, deviance=data.total(deviance_of, chosen.family, estimate))
@@ -113,6 +123,24 @@ def _solve(
         chosen = replace(chooser, barrier=True).choose(start, progress)
         final = _final(base, chooser, chosen, rows, control)
     return chosen, final
+
+
+def _with_own_theta(
+    base: Unpenalised,
+    chooser: Chooser,
+    chosen: Chosen,
+    rows: Floats,
+    control: Control,
+    final: _Final,
+) -> tuple[Chosen, _Final]:
+    """Estimate the negative binomial's shape again, since constraints have moved the means."""
+    for _ in range(MOST_ROUNDS):
+        before = theta_of(chosen.family)
+        chosen = chooser.with_shape(chosen._replace(params=final.solution.params))
+        final = _final(base, chooser, chosen, rows, replace(control, progress=False))
+        if math.isclose(before, theta_of(chosen.family), rel_tol=chooser.precision.nuisance):
+            return chosen, final
+    return chosen._replace(status=Status.MAXITER), final
 
 
 def _pilot(base: Unpenalised, chooser: Chooser, start: Chosen, progress: Progress) -> Chosen:

@@ -23,7 +23,7 @@ from glmnet_bridge.solvers.line_search import Point
 from glmnet_bridge.solvers.objective import Iteration, Objective, Status
 from glmnet_bridge.solvers.progress import Progress
 
-_ROUNDS = 50
+MOST_ROUNDS = 50
 _BARRIER = 1e-3  # in units of dispersion: it keeps the means inside their range, and little more
 
 
@@ -74,11 +74,11 @@ class Chooser:
         totals = self.data.total(Totals.of, chosen.family)
         n_unpenalised = int(np.count_nonzero(~self.diagonals.any(axis=0)))
         df = max(totals.nobs - n_unpenalised, 1.0) if chosen.family.estimates_scale else None
-        for _ in range(_ROUNDS):
+        for _ in range(MOST_ROUNDS):
             chosen = self._search(chosen, totals, df, progress)
             if self.free_shape:
-                before, chosen = _theta(chosen.family), self._with_shape(chosen)
-                after = _theta(chosen.family)
+                before, chosen = theta_of(chosen.family), self.with_shape(chosen)
+                after = theta_of(chosen.family)
             elif df is not None:
                 before, after = df, (df := self._df_resid(chosen, df, totals.nobs, n_unpenalised))
             else:
@@ -96,7 +96,7 @@ class Chooser:
         loss: Loss = family
         if last.model is None:
             first = plain.evaluate(last.params, Curvature.EXPECTED)
-            least = totals.nobs * family._least_dispersion(totals)
+            least = rounding_deviance(family, totals)
             criterion = Criterion.of(self.diagonals, first.matrix, df, least)
         else:
             criterion = last.model.criterion._replace(df_resid=df)
@@ -136,10 +136,10 @@ class Chooser:
         history = _joined(last.history, solution.history, reml.origin)
         return Chosen(logs, params, family, search.model, solution.status, history, last.theta_se)
 
-    def _with_shape(self, chosen: Chosen) -> Chosen:
+    def with_shape(self, chosen: Chosen) -> Chosen:
         link = chosen.family.link
         theta, error = ShapeLikelihood(self.data, link).maximise(
-            chosen.params, _theta(chosen.family)
+            chosen.params, theta_of(chosen.family)
         )
         return chosen._replace(family=NegativeBinomial(link, theta=theta), theta_se=error)
 
@@ -162,6 +162,11 @@ class Chooser:
         return df if math.isnan(count) else max(count - n_unpenalised, 1.0)
 
 
+def rounding_deviance(family: Family, totals: Totals) -> float:
+    """Return what rounding leaves of an exact fit's: far less than the floor of a solver."""
+    return 1e-10 * totals.nobs * family._least_dispersion(totals)
+
+
 def _joined(
     earlier: tuple[Iteration, ...], later: tuple[Iteration, ...], origin: float
 ) -> tuple[Iteration, ...]:
@@ -173,7 +178,7 @@ def _joined(
     return (*(each._replace(deviance=each.deviance + shift) for each in earlier), *later[1:])
 
 
-def _theta(family: Family) -> float:
+def theta_of(family: Family) -> float:
     return float(family._settings()["theta"])
 
 

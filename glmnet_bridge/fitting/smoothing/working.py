@@ -24,6 +24,7 @@ _SEARCH = Control("newton", tol=2e-5, maxiter=200, progress=False)
 _LONGEST_STEP = 4.0
 # A penalty so far below or above the information is as good as zero or infinite.
 _ZERO, _INFINITE = math.log(1e8), math.log(1e6)
+_UNEVEN = 10.0
 _FLAT = 2.0  # beyond this the criterion has almost no slope to follow back
 
 
@@ -124,9 +125,16 @@ class WorkingModel:
         return math.nan if solved is None else self._penalised_deviance(solved)
 
     def minimum(self, logs: Floats, thorough: bool) -> Floats:
-        """Descend from `logs` and, if `thorough`, from where every penalty is still felt."""
-        felt = np.clip(logs, self.criterion.weak - _FLAT, self.criterion.strong + _FLAT)
-        starts = [logs, felt] if thorough and (felt != logs).any() else [logs]
+        """Descend from `logs` and, if `thorough`, from where there may be a better minimum.
+
+        One such start is where every penalty is still felt. Another is for uneven knots, whose
+        columns differ so much in roughness that the criterion is flat between them.
+        """
+        weak, strong, starts = self.criterion.weak, self.criterion.strong, [logs]
+        felt = np.clip(logs, weak - _FLAT, strong + _FLAT)
+        for start in (felt, np.where(strong - weak > _UNEVEN, weak, felt)) if thorough else ():
+            if (start != starts[-1]).any():
+                starts.append(start)
         usable = (start for start in starts if math.isfinite(self.value(start)))
         ends = [newton.minimise(self, start, _SEARCH) for start in usable]
         return min(ends, key=lambda end: end.evaluation.deviance).params if ends else logs

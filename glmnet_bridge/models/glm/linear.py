@@ -21,6 +21,7 @@ from glmnet_bridge.errors import (
     listed,
     warn,
 )
+from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.glm import QUIETLY
 from glmnet_bridge.fitting.null import null_deviance
@@ -31,7 +32,7 @@ from glmnet_bridge.formula.writing import with_curves
 from glmnet_bridge.inference import adequacy, goodness, hypotheses, robust, submodels
 from glmnet_bridge.inference.anova import deviance_tests, type_two
 from glmnet_bridge.inference.coefficients import Coefficients
-from glmnet_bridge.inference.interactions import pair_table, unjoined_pairs
+from glmnet_bridge.inference.interactions import finer_sizes, pair_table, unjoined_pairs
 from glmnet_bridge.inference.leverage import glm_scores
 from glmnet_bridge.inference.score import NullFit
 from glmnet_bridge.inference.smooths import SmoothTests, smooth_tests
@@ -39,6 +40,7 @@ from glmnet_bridge.inference.summary import Summary, Table, format_count
 from glmnet_bridge.inference.surface import Surface, Uncertainty
 from glmnet_bridge.inference.wald import wald_frame
 from glmnet_bridge.linalg.directions import drift
+from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.models.glm.cautions import glm_cautions
 from glmnet_bridge.models.glm.distilled import Distilled
 from glmnet_bridge.models.glm.options import GLMOptions
@@ -386,16 +388,24 @@ class LinearResults(ModelResults, Generic[Labelled]):
         top = None if top is None else check_count("top", top)
         if not self.converged or self.on_boundary:
             raise DataError("The tests need a fit that converged, and not on a boundary.")
-        frame = self._given(data)._rows().frame
-        pairs, flexible = unjoined_pairs(frame), with_curves(frame)
-        null = self._given(data) if flexible is frame or not pairs else self._refit(flexible)
-        options = replace(self._options, control=QUIETLY, firth=False)
-        return pair_table(
-            null._null_fit,
-            frame,
-            pairs,
-            lambda rows: options.estimate(rows, rows.design.n_columns, null._spec),
-        ).iloc[:top]
+        fit = self._given(data)
+        frame, options = fit._rows().frame, replace(self._options, control=QUIETLY, firth=False)
+        null = fit._with_every_bend() if (pairs := unjoined_pairs(frame)) else fit
+
+        def refit(rows: Observations) -> tuple[Estimate, Family]:
+            return options.estimate(rows, rows.design.n_columns, null._spec)
+
+        return pair_table(null._null_fit, frame, pairs, refit).iloc[:top]
+
+    def _with_every_bend(self) -> Self:
+        """Give each variable a curve, and more knots for as long as a finer basis fits better."""
+        frame, sizes = self._rows().frame, dict[str, int]()
+        while True:
+            flexible = with_curves(frame, sizes)
+            fit = self if flexible is frame else self._refit(flexible)
+            if not (finer := finer_sizes(fit._null_fit, fit._spec)).items() - sizes.items():
+                return fit
+            sizes |= finer
 
     def pseudo_rsquared(self, kind: str = "cs") -> float:
         """Return a pseudo R².

@@ -13,6 +13,7 @@ import numpy as np
 from glmnet_bridge._typing import Array, Indices
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.scenarios import Scenario
+from glmnet_bridge.formula.spec import columns_read_by
 from glmnet_bridge.formula.writing import count_values, quoted, written
 from glmnet_bridge.inference.hypotheses import upper_tail
 from glmnet_bridge.inference.interactions import strength
@@ -52,9 +53,15 @@ class Distiller:
     inputs: dict[str, Input]
 
     @classmethod
-    def of(cls, frame: ModelFrame, fit_frame: Callable[[ModelFrame], Fit]) -> "Distiller":
-        rows = Scenario.of(frame)
-        return cls(frame, fit_frame, {name: _input(rows, name) for name in frame.spec.variables})
+    def of(
+        cls, frame: ModelFrame, fit_frame: Callable[[ModelFrame], Fit], aliased: Indices
+    ) -> "Distiller":
+        """Take the variables that the network read, which had some column not `aliased`."""
+        spec, rows = frame.spec, Scenario.of(frame)
+        terms = (term for term in spec.terms.values() if not np.isin(term.positions, aliased).all())
+        read = columns_read_by(spec.factors[name] for term in terms for name in term.factors)
+        inputs = {name: _input(rows, name) for name in spec.variables if name in read}
+        return cls(frame, fit_frame, inputs)
 
     def distil(self, network: Decomposition, max_interactions: int) -> Any:
         """Return what `fit_frame` makes of the formula that is found."""
@@ -64,8 +71,8 @@ class Distiller:
         proposed = [pair for pair in shares.index[shares > _LEAST_SHARE] if self._crossed(pair)]
         for _ in range(max_interactions):
             terms, fit, proposed = self._with_next_pair(terms, fit, proposed)
-        while (simpler := self._simpler(terms, fit)) != terms:
-            terms, fit = simpler, self._fit(simpler)
+        while (simpler := self._simpler(terms, fit)) is not None:
+            terms, fit = simpler
         return fit
 
     def _fit(self, terms: Sequence[Term]) -> Fit:
@@ -97,6 +104,8 @@ class Distiller:
 
     def _crossed(self, pair: Pair) -> Term | None:
         """Return the most flexible term for a pair that a reader could still take in."""
+        if not self.inputs.keys() >= set(pair):
+            return None
         inputs = [self.inputs[name] for name in pair]
         cells = math.prod(each.n_levels or 1 for each in inputs)
         if cells > _MOST_CELLS:
@@ -124,22 +133,36 @@ class Distiller:
             left = left if not is_sound else []
         return terms, fit, []
 
-    def _simpler(self, terms: list[Term], fit: Fit) -> list[Term]:
-        """Straighten the smooths that do not bend or, if all do, drop the term that does least."""
+    def _simpler(self, terms: list[Term], fit: Fit) -> tuple[list[Term], Fit] | None:
+        """Straighten smooths that do not bend or, if all do, drop the term that does least."""
         if not fit.converged or fit.on_boundary:
-            return terms
+            return None
         pvalues = dict(self._pvalues(terms, fit))
         straight = [term for term in terms if pvalues.get((term, "bend"), 0) > self._level]
         # A surface leaves to its variables' own smooths what they hold, so it is settled first.
         bent = {name for term in terms if term.smooth and term.names[1:] for name in term.names}
         if straight := [term for term in straight if term.names[1:] or term.names[0] not in bent]:
-            return [Term(term.names) if term in straight else term for term in terms]
+            straight.sort(key=lambda term: pvalues[term, "bend"])
+            return self._straightened(terms, straight, fit)
         joined = {name for term in terms if term.names[1:] for name in term.names}
         free = [term for term in terms if term.names[1:] or term.names[0] not in joined]
         least = max(free, key=lambda term: pvalues[term, "effect"], default=None)
         if least is None or pvalues[least, "effect"] <= self._level:
-            return terms
-        return [term for term in terms if term != least]
+            return None
+        fewer = [term for term in terms if term != least]
+        return fewer, self._fit(fewer)
+
+    def _straightened(
+        self, terms: list[Term], straight: list[Term], fit: Fit
+    ) -> tuple[list[Term], Fit]:
+        """Straighten them all or, if correlated variables hid each other's bends, the last."""
+        for chosen in (straight, straight[-1:]):
+            lines = [Term(term.names) if term in chosen else term for term in terms]
+            smaller = self._fit(lines)
+            rise, df = (smaller.deviance - fit.deviance) / fit.scale, fit.edf - smaller.edf
+            if len(chosen) == 1 or not upper_tail(max(rise, 0), max(df, 1)) <= self._level:
+                break
+        return lines, smaller
 
     def _pvalues(self, terms: list[Term], fit: Fit) -> Iterator[tuple[tuple[Term, str], float]]:
         """Test each term's whole effect, and each smooth's departure from straight lines."""

@@ -304,7 +304,8 @@ class NetworkResults(ModelResults):
 
     def _distil(self, glm: Linear, max_interactions: int, progress: bool | None) -> Linear:
         most, frame = check_count("max_interactions", max_interactions, 0), self._rows().frame
-        found = Distiller.of(frame, glm._refit).distil(Decomposition(frame, self._surface), most)
+        distiller = Distiller.of(frame, glm._refit, self._estimate.aliased)
+        found = distiller.distil(Decomposition(frame, self._surface), most)
         kept = measure_share(glm, self, found, self._options.seed, progress)
         return replace(found, _distilled=kept)._announced()
 

@@ -17,8 +17,10 @@ def measure_share(
 ) -> Distilled:
     fits: dict[Label, Results] = {"The GLM": glm, "The network": network, own.formula: own}
     frames = {name: fit._rows().frame for name, fit in fits.items()}
-    split = split_rows(list(frames.values()), _FOLDS, network._rows().frame.cluster, seed)
-    n_used = -(-_AMPLE * _FOLDS // int(own.nobs))
+    clusters = network._rows().frame.cluster
+    n_folds = min(_FOLDS, int(own.nobs) if clusters is None else int(clusters.max()) + 1)
+    split = split_rows(list(frames.values()), n_folds, clusters, seed)
+    n_used = -(-_AMPLE * n_folds // int(own.nobs))
     used = np.unique(split.folds[split.folds != NEVER])[:n_used]
     split = split._replace(folds=np.where(np.isin(split.folds, used), split.folds, NEVER))
     arranged = {name: split.arrange(frame) for name, frame in frames.items()}
@@ -28,6 +30,6 @@ def measure_share(
     copies = np.ones(len(scored)) if split.copies is None else split.copies[scored]
     groups = None if split.groups is None else split.groups[scored]
     gains = deviances[0, scored] - deviances[1, scored]
-    margin, count = paired_margin(gains, copies, groups, _FOLDS, 0.05), float(copies.sum())
+    margin, count = paired_margin(gains, copies, groups, n_folds, 0.05), float(copies.sum())
     of_glm, of_network, of_own = (deviances[:, scored].sum(axis=1) / count).tolist()
     return Distilled(of_glm, of_network, of_own, margin, count)
