@@ -67,6 +67,13 @@ def descend_rows(
     diagonal: Floats,
 ) -> bool: ...
 
+def subtract_sparse_gram(
+    starts: Indices, columns: Indices, values: Floats, out: Floats
+) -> None: ...
+def sampled_product(
+    starts: Indices, columns: Indices, values: Floats, matrix: Floats, out: Floats
+) -> None: ...
+
 class Cholesky:
     positive: bool
     def __init__(self, matrix: Floats, damping: float, /) -> None: ...

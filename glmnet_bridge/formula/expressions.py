@@ -271,7 +271,7 @@ def read_expression(
     match tree:
         case ast.BinOp(op=ast.BitOr()):
             raise FormulaError(
-                "Random effects are not supported: use C(group) or cluster=. "
+                "A random effect goes in brackets on the right of the '~', as in (1 | group). "
                 "For a logical or, wrap the term in I()."
             )
         case ast.Tuple():

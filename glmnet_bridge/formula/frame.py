@@ -11,7 +11,7 @@ from glmnet_bridge._typing import Array, Floats, Indices, Label, Mask, Plain, Ro
 from glmnet_bridge.errors import DataError, FormulaError, check_choice, listed
 from glmnet_bridge.formula.factors import Factor
 from glmnet_bridge.formula.gaps import warn_of_unseen_gaps
-from glmnet_bridge.formula.layout import assemble, lay_out
+from glmnet_bridge.formula.layout import assemble, lay_out, with_random
 from glmnet_bridge.formula.learning import Learner
 from glmnet_bridge.formula.namespace import resolve, with_smooth_options
 from glmnet_bridge.formula.plan import Plan, make_plan, response_text
@@ -74,10 +74,11 @@ class Recipe:
             warn_of_unseen_gaps([*response.parts, *factors.values(), *offsets], constants, gather)
         smooths = learner.smooths(plan.smooths, factors)
         layout = lay_out(plan.terms, factors, self._most_columns(factors), smooths=smooths)
-        inputs = learner.variables(factors)
-        return DesignSpec(
-            plan.formula, response, factors, offsets, layout, inputs, self.arguments, constants
-        )
+        groupings = learner.groupings(plan)
+        n_levels = {name: len(each.cells) for name, each in groupings.items()}
+        layout = with_random(layout, plan.random, factors, n_levels)
+        learnt = response, factors, offsets, layout, learner.variables(factors)
+        return DesignSpec(plan.formula, *learnt, self.arguments, constants, groupings)
 
     def _learner(self, gather: Gather, wary: bool = True) -> Learner:
         return Learner(self.plan, self.constants, gather, self.max_columns, self.max_levels, wary)
@@ -183,7 +184,7 @@ class ModelFrame:
 
     def under(self, spec: DesignSpec) -> "ModelFrame":
         """Return these rows under the spec of a refit, as for scoring a held-out fold."""
-        spec.require_row_wise((*spec.factors.values(), *spec.offsets, *spec.response.parts))
+        spec.require_row_wise((*spec.design_parts, *spec.offsets, *spec.response.parts))
         return _build(spec, Rows(spec.conformed(self.source), self.kept))
 
     def _locate(self, positions: Indices | Mask | slice) -> tuple[Indices, Indices]:
@@ -257,6 +258,8 @@ def _recipe_of(spec: DesignSpec) -> Recipe:
         tuple(offset.expression for offset in spec.offsets),
         tuple(term.factors for term in spec.layout.parametric_terms.values()),
         smooths=tuple(term.call for term in spec.layout.smooths),
+        random=tuple(term.call for term in spec.layout.random),
+        groups=tuple(part.expression for part in spec.design_parts[len(factors) :]),
     )
     limit = max(MAX_COLUMNS, len(spec.column_names))
     return Recipe(plan, spec.constants, spec.arguments, spec.response.kind, None, "drop", limit)

@@ -17,11 +17,14 @@ from glmnet_bridge.formula.contrasts import Coding, Contrast
 from glmnet_bridge.formula.crossing import Crossing
 from glmnet_bridge.formula.factors import Factor
 from glmnet_bridge.formula.levels import label
+from glmnet_bridge.formula.random_calls import RandomCall
+from glmnet_bridge.linalg.blocks import CodedBlock
 from glmnet_bridge.formula.rows import Rows
 from glmnet_bridge.formula.smooths import Smooth, SmoothTerm
 from glmnet_bridge.formula.syntax import Factors
 from glmnet_bridge.linalg.design import Design
 
+_MOST_SLOPES = 12
 _MOST_CROSSED = 10  # choosing the codings takes time exponential in this
 
 
@@ -32,6 +35,19 @@ class Term(NamedTuple):
     positions: range
 
 
+class RandomTerm(NamedTuple):
+    """The columns of `slopes` within each of `n_levels`: all the levels of one, then the next."""
+
+    call: RandomCall
+    slopes: "Layout"
+    start: int
+    n_levels: int
+
+    @property
+    def positions(self) -> range:
+        return range(self.start, self.start + self.n_levels * len(self.slopes.column_names))
+
+
 class Layout(NamedTuple):
     column_names: tuple[str, ...]
     terms: dict[str, Term]
@@ -39,10 +55,15 @@ class Layout(NamedTuple):
     written: tuple[Factors, ...] = ()  # the terms as they were given, if that may be another order
     compact: bool = True  # see `lay_out`
     smooths: tuple[SmoothTerm, ...] = ()  # whose columns and terms come last
+    random: tuple[RandomTerm, ...] = ()  # whose columns come after those, and are in no `terms`
 
     @property
     def n_parametric(self) -> int:
-        return self.smooths[0].start if self.smooths else len(self.column_names)
+        return self.smooths[0].start if self.smooths else self.n_fixed
+
+    @property
+    def n_fixed(self) -> int:
+        return self.random[0].start if self.random else len(self.column_names)
 
     @property
     def parametric_terms(self) -> dict[str, Term]:
@@ -80,6 +101,32 @@ def lay_out(
     if not layout.column_names:
         raise DataError("The formula leaves nothing to estimate. Add a term or the intercept.")
     return layout
+
+
+def with_random(
+    layout: Layout,
+    calls: Sequence[RandomCall],
+    factors: Mapping[str, Factor],
+    n_levels: Mapping[str, int],
+) -> Layout:
+    for call in calls:
+        own = {name: factors[name] for term in call.terms for name in term}
+        slopes = lay_out(call.terms, own, _MOST_SLOPES**2)
+        if len(slopes.column_names) > _MOST_SLOPES:
+            raise DataError(
+                f"{call.name} has {len(slopes.column_names):,} effects for each group, over the "
+                f"limit of {_MOST_SLOPES}. For a factor f, write (1 | {call.grouping}:f) instead."
+            )
+        term = RandomTerm(call, slopes, len(layout.column_names), n_levels[call.grouping])
+        # They are shown by grouping and level, so they need no names of their own.
+        names = (*layout.column_names, *[call.name] * len(term.positions))
+        layout = layout._replace(column_names=names, random=(*layout.random, term))
+    return layout
+
+
+def grouping_key(name: str) -> str:
+    """Name a grouping's codes among the factors' values."""
+    return f"| {name}"
 
 
 def _with_smooth(layout: Layout, term: SmoothTerm) -> Layout:
@@ -236,6 +283,18 @@ def _add_part(
         blocks += crossing.blocks(at, numeric) if crossing else [Block(int(at), numeric)]
 
 
+def _random_blocks(term: RandomTerm, values: Mapping[str, Array], rows: Rows) -> list[CodedBlock]:
+    """Give each slope a block, whose last cell is for unseen levels and has no column."""
+    codes, cells = values[grouping_key(term.call.grouping)], np.arange(term.n_levels)
+    slopes: list[Array | None] = [None]
+    if term.call.terms != ((),):
+        slopes = list(assemble(term.slopes, values, rows, any_size=True).to_dense().T)
+    return [
+        CodedBlock(term.start + at * len(cells) + cells, codes, len(cells) + 1, cells, None, slope)
+        for at, slope in enumerate(slopes)
+    ]
+
+
 def assemble(
     layout: Layout, values: Mapping[str, Array], rows: Rows, any_size: bool = False
 ) -> Design:
@@ -243,5 +302,6 @@ def assemble(
     made = BlockValues(values, rows, any_size)
     dense = [made.dense(block) for block in layout.blocks if block.coded is None]
     coded = [made.coded(block) for block in layout.blocks if block.coded is not None]
+    coded += [block for term in layout.random for block in _random_blocks(term, values, rows)]
     splines = [term.block(values) for term in layout.smooths]
     return Design(rows.n, len(layout.column_names), dense, coded, rows.kept, None, splines)

@@ -16,6 +16,7 @@ from glmnet_bridge.formula.evaluation import Evaluator
 from glmnet_bridge.formula.expressions import Expression
 from glmnet_bridge.formula.factors import Factor, Variable
 from glmnet_bridge.formula.forecast import check_stated_widths
+from glmnet_bridge.formula.groupings import Grouping
 from glmnet_bridge.formula.layout import too_wide
 from glmnet_bridge.formula.levels import (
     common_order,
@@ -171,6 +172,14 @@ class Learner:
                     f"curve in each of them write s(x, by={labels[0]})."
                 )
         return SmoothLearner(calls, factors, self._constants, self._gather, self._stride).learn()
+
+    def groupings(self, plan: Plan) -> dict[str, Grouping]:
+        parts = {each.name: self.numbers(each) for each in plan.groups}
+        crossed = {call.grouping: tuple(map(parts.__getitem__, call.groups)) for call in plan.random}
+        return {
+            name: Grouping.learn(own, self._constants, self._gather, self._wary)
+            for name, own in crossed.items()
+        }
 
     def variables(self, factors: Mapping[str, Factor]) -> dict[str, Variable]:
         """Describe every raw column, in the light of the factors that it feeds."""

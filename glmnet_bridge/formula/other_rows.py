@@ -48,7 +48,7 @@ def other_rows(spec: DesignSpec, data: TableLike) -> ModelFrame:
 
 def rows_to_average(spec: DesignSpec, data: TableLike) -> ModelFrame:
     """Build rows as `other_rows` does, whether or not they have a response. `y` is void."""
-    needed = columns_read_by((*spec.factors.values(), *spec.offsets))
+    needed = columns_read_by((*spec.design_parts, *spec.offsets))
     response = _Unread(*spec.response)
     inputs = {name: spec.inputs[name] for name in needed}
     frame = other_rows(replace(spec, response=response, inputs=inputs), data)

@@ -13,8 +13,9 @@ from glmnet_bridge.formula.expressions import (
     smooth_arguments,
 )
 from glmnet_bridge.formula.idioms import explain_syntax
+from glmnet_bridge.formula.random_calls import Bar, RandomCall, with_bars
 from glmnet_bridge.formula.smooth_calls import SmoothCall
-from glmnet_bridge.formula.syntax import MOST_TERMS, Factors, Parser, Token, error_at, tokenise
+from glmnet_bridge.formula.syntax import MOST_TERMS, Factors, Parser, Terms, Token, error_at, tokenise
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,10 +33,12 @@ class Plan:
     uses: Uses = field(default_factory=lambda: Uses(set(), set(), set()))
     smooths: tuple[SmoothCall, ...] = ()
     smooth_code: tuple[Expression, ...] = ()
+    random: tuple[RandomCall, ...] = ()  # whose terms read the factors too
+    groups: tuple[Expression, ...] = ()
 
     @property
     def expressions(self) -> tuple[Expression, ...]:
-        return self.response + self.factors + self.offsets + self.smooth_code
+        return self.response + self.factors + self.offsets + self.smooth_code + self.groups
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -107,6 +110,28 @@ class _Factors:
                 message = "Write (a + b)**2 for interactions, or I((a + b)**2) for a power."
                 raise error_at(self._formula, token.start, token.stop, message)
         return tuple(found)
+
+    def random_calls(self, bar: Bar) -> list[RandomCall]:
+        """Add the factors on each side of a bar, and return a call for each of its groupings."""
+        left, right = self._side(bar, bar.left), self._side(bar, bar.right)
+        terms = (*[()] * (left.intercept is not False), *left.terms.values())
+        if not terms or not right.terms or right.intercept is not None:
+            message = "A random effect needs terms on the left and a grouping on the right."
+            raise error_at(self._formula, bar.token.start, bar.token.stop, message)
+        text, mark = " ".join(bar.left.split()), "|" if bar.correlated else "||"
+        return [
+            RandomCall(f"({text} {mark} {':'.join(groups)})", terms, groups, bar.correlated)
+            for groups in right.terms.values()
+        ]
+
+    def _side(self, bar: Bar, text: str) -> Terms:
+        start = self._formula.index(text, bar.token.start)
+        shifted = ((t, t.start + start, t.stop + start) for t in tokenise(text))
+        tokens = [token._replace(start=first, stop=last) for token, first, last in shifted]
+        if any(each.wrapper in ("s", "offset") for each in self.read(tokens)) or "." == text:
+            message = "A random effect cannot hold s(), offset() or '.'."
+            raise error_at(self._formula, bar.token.start, bar.token.stop, message)
+        return Parser(self._formula, tokens, self.names).parse()
 
     def take_apart(self, smooth: Expression) -> SmoothCall:
         """Add the factors that a smooth reads."""
@@ -190,14 +215,20 @@ def _parse(
     smooths: bool,
 ) -> Plan:
     left, right = _sides(formula)
+    right, bars = with_bars(formula, right)
     found = _Factors(formula, columns, smooths)
     response = found.read(left)
     _check_response(formula, left, response)
     Parser(formula, left, found.names).parse()  # for its check of the brackets
     offsets = tuple(each for each in found.read(right) if each.wrapper == "offset")
+    random = {bar.token.text: found.random_calls(bar) for bar in bars}
+    found.names |= {text: text for text in random}
+    right = [token._replace(kind="code") if token.kind == "random" else token for token in right]
+    every_group = (name for own in random.values() for call in own for name in call.groups)
+    grouped = tuple(map(found.by_name.__getitem__, every_group))
     dot, taken = [], set()
     if any(token.kind == "dot" for token in right):
-        taken = {*reserved, *columns_of(response + offsets)}
+        taken = {*reserved, *columns_of(response + offsets + grouped)}
         dot = [found.add(bare_column(name)).name for name in columns if name not in taken]
     parsed = Parser(formula, right, found.names, dot, taken, most_terms).parse()
 
@@ -208,12 +239,31 @@ def _parse(
     terms = [term for term in parsed.terms.values() if term not in offset_terms]
     if parsed.intercept is not False:
         terms.insert(0, ())
+    terms, varying = _without_random(terms, random)
     _check_terms(terms, found.by_name, response)
     named = (found.by_name[name] for term in terms for name in term)
     smooth_code = tuple(each for each in named if each.wrapper == "s")
     calls = tuple(map(found.take_apart, smooth_code))
     terms = [term for term in terms if not term or found.by_name[term[0]].wrapper != "s"]
-    read = [*terms, *(call.factors for call in calls)]
+    read = [*terms, *(call.factors for call in calls), *(t for c in varying for t in c.terms)]
+    groups = tuple({name: found.by_name[name] for c in varying for name in c.groups}.values())
+    _check_terms([(), *(call.groups for call in varying)], found.by_name, response)
     _check_terms(read, found.by_name, response)
     factors = tuple({name: found.by_name[name] for term in read for name in term}.values())
-    return Plan(formula, response, factors, offsets, tuple(terms), found.uses, calls, smooth_code)
+    others = calls, smooth_code, varying, groups
+    return Plan(formula, response, factors, offsets, tuple(terms), found.uses, *others)
+
+
+def _without_random(
+    terms: list[Factors], random: dict[str, list[RandomCall]]
+) -> tuple[list[Factors], tuple[RandomCall, ...]]:
+    calls: dict[object, RandomCall] = {}
+    for term in terms:
+        if not random.keys().isdisjoint(term) and len(term) > 1:
+            raise FormulaError(
+                f"A random effect cannot be part of the interaction {':'.join(term)}. For a slope "
+                "that varies by group, write (x | g)."
+            )
+        for call in random.get("".join(term), ()):
+            calls.setdefault((frozenset(call.terms), frozenset(call.groups), call.correlated), call)
+    return [term for term in terms if random.keys().isdisjoint(term)], tuple(calls.values())

@@ -1,7 +1,7 @@
 """All that a formula learnt from its training rows, as plain data."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,8 @@ from pandas.api.extensions import ExtensionArray
 from glmnet_bridge._typing import Array, Floats, Indices, Label, RowValues, TableLike
 from glmnet_bridge.errors import DataError, FormulaError, listed, suggestion
 from glmnet_bridge.formula.factors import Factor, Variable
-from glmnet_bridge.formula.layout import Layout, Term, assemble
+from glmnet_bridge.formula.layout import Layout, Term, assemble, grouping_key
+from glmnet_bridge.formula.groupings import Grouping
 from glmnet_bridge.formula.plan import columns_of
 from glmnet_bridge.formula.response import Response
 from glmnet_bridge.formula.rows import Rows, complete_rows, numeric_argument
@@ -54,6 +55,13 @@ class DesignSpec:
     inputs: dict[str, Variable]  # every raw column, the response's and offsets' included
     arguments: dict[str, str | None]  # the row arguments given: a column, or None for an array
     constants: dict[str, object]
+    groupings: dict[str, Grouping] = field(default_factory=dict)  # of random effects
+
+    @property
+    def design_parts(self) -> tuple[Factor, ...]:
+        """All that the design is made from: the factors, then the groupings' parts."""
+        grouped = (part for each in self.groupings.values() for part in each.parts)
+        return *self.factors.values(), *grouped
 
     @property
     def column_names(self) -> tuple[str, ...]:
@@ -96,7 +104,7 @@ class DesignSpec:
         self, data: TableLike, *, offset: RowValues = None, exposure: RowValues = None
     ) -> NewRows:
         """Build the design and offset of rows to predict for."""
-        parts = (*self.factors.values(), *self.offsets)
+        parts = (*self.design_parts, *self.offsets)
         self.require_row_wise(parts)
         arguments = self.row_arguments({"offset": offset, "exposure": exposure})
         rows = complete_rows(self.read(data, columns_read_by(parts), arguments))
@@ -105,16 +113,19 @@ class DesignSpec:
 
     def design_for(self, data: TableLike) -> Design:
         """Build the design alone, for rows without gaps. It reads `data` in place."""
-        self.require_row_wise(self.factors.values())
-        source = self.read(data, columns_read_by(self.factors.values()), {}, lasting=False)
+        self.require_row_wise(self.design_parts)
+        source = self.read(data, columns_read_by(self.design_parts), {}, lasting=False)
         rows = complete_rows(source, "raise")
         return assemble(self.layout, self.factor_values(rows, True), rows, any_size=True)
 
     def factor_values(self, rows: Rows, any_size: bool = False) -> dict[str, Array]:
-        return {
+        values = {
             name: factor.values(rows, self.constants, any_size)
             for name, factor in self.factors.items()
         }
+        for name, grouping in self.groupings.items():
+            values[grouping_key(name)] = grouping.codes(rows, self.constants)
+        return values
 
     def offset_of(self, rows: Rows) -> Floats | None:
         """Add up the offset() terms, offset= and the log of exposure=."""

@@ -18,7 +18,9 @@ from glmnet_bridge.formula.evaluation import VERSION_1
 from glmnet_bridge.formula.expressions import Expression
 from glmnet_bridge.formula.factors import Factor, Variable
 from glmnet_bridge.formula.foreign import as_array, is_foreign
-from glmnet_bridge.formula.layout import lay_out
+from glmnet_bridge.formula.layout import lay_out, with_random
+from glmnet_bridge.formula.groupings import Grouping
+from glmnet_bridge.formula.random_calls import RandomCall
 from glmnet_bridge.formula.response import Response
 from glmnet_bridge.formula.safety import outside_names
 from glmnet_bridge.formula.smooth_calls import MOST_KNOTS, SmoothCall
@@ -42,7 +44,7 @@ def to_state(spec: DesignSpec) -> dict[str, Plain]:
                 data[key] = encode_typed(_as_series(part))
         if name not in data:
             functions.append(name)
-    everything = (*spec.response.parts, *spec.factors.values(), *spec.offsets)
+    everything = (*spec.response.parts, *spec.design_parts, *spec.offsets)
     _required(everything, modules, data, functions)  # so that what is saved can be loaded
     return {
         "version": _VERSION,
@@ -56,7 +58,12 @@ def to_state(spec: DesignSpec) -> dict[str, Plain]:
         "offsets": [_factor_state(offset) for offset in spec.offsets],
         "terms": [list(term.factors) for term in spec.layout.parametric_terms.values()],
         "smooths": [_smooth_state(term.smooth) for term in spec.layout.smooths],
-        "column_names": list(spec.column_names),
+        "random": [_record(term.call, term.call.name) for term in spec.layout.random],
+        "groupings": {
+            name: _record(each, repr(name), parts=list(map(_factor_state, each.parts)))
+            for name, each in spec.groupings.items()
+        },
+        "column_names": list(spec.column_names[: spec.layout.n_fixed]),
         "compact": spec.layout.compact,
         "inputs": [_record(each, repr(name)) for name, each in spec.inputs.items()],
         "arguments": dict(spec.arguments),
@@ -114,7 +121,12 @@ def _from_state(state: Plain, functions: Functions) -> DesignSpec:
     parts = tuple(map(read, state["response"]["parts"]))
     factors = {factor.expression.name: factor for factor in map(read, state["factors"])}
     offsets = tuple(map(read, state["offsets"]))
-    everything = (*parts, *factors.values(), *offsets)
+    groupings = {
+        name: Grouping(**_decoded(each, parts=tuple(map(read, each["parts"]))))
+        for name, each in state.get("groupings", {}).items()
+    }
+    grouped = (part for each in groupings.values() for part in each.parts)
+    everything = (*parts, *factors.values(), *offsets, *grouped)
     inputs = {each["name"]: Variable(**_decoded(each)) for each in state["inputs"]}
     names = tuple(state["column_names"])
     compact = bool(state.get("compact"))
@@ -123,15 +135,19 @@ def _from_state(state: Plain, functions: Functions) -> DesignSpec:
     used = {name for factor in everything for name in factor.expression.columns}
     if len(layout.column_names) != len(names) or used != inputs.keys() or not parts:
         raise ValueError("its terms do not match its columns")
+    layout = layout._replace(column_names=names)  # as they were, however levels are now printed
+    calls = [RandomCall(**_decoded(each)) for each in state.get("random", ())]
+    n_levels = {name: len(each.cells) for name, each in groupings.items()}
     return DesignSpec(
         str(state["formula"]),
         Response(state["response"]["kind"], parts, decode(state["response"]["classes"])),
         factors,
         offsets,
-        layout._replace(column_names=names),  # as they were, however levels are now printed
+        with_random(layout, calls, factors, n_levels),
         inputs,
         dict(state["arguments"]),
         _read_constants(state, everything, functions),
+        groupings,
     )
 
 

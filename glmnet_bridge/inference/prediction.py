@@ -11,6 +11,7 @@ from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.inference.wald import critical_value
 from glmnet_bridge.linalg.covariance import Covariance
+from glmnet_bridge.linalg.crossed_covariance import CrossedCovariance
 from glmnet_bridge.linalg.design import Design
 
 
@@ -18,7 +19,11 @@ def linear_variances(design: Design, estimate: Estimate, covariance: Covariance)
     """Return those of a GLM's linear predictor: NaN where a separation leaves it unbounded."""
     if not len(estimate.coefs) or np.isnan(covariance.diagonal()).all():
         return np.full(design.n_rows, np.nan)
-    variances = design.rebased(estimate.basis).variances(covariance)
+    working = design.rebased(estimate.basis)
+    if isinstance(covariance, CrossedCovariance):
+        variances = covariance.of_rows(working)
+    else:
+        variances = working.variances(covariance)
     if estimate.separation is not None:
         variances[estimate.separation.unbounded(design) != 0] = np.nan
     return np.maximum(variances, 0)

@@ -56,7 +56,7 @@ def estimate_additive(
     smooths: Sequence[SmoothTerm],
 ) -> tuple[Estimate, Family]:
     """Do as `estimate_glm` does, for a design that has smooths."""
-    diagonals = _diagonals(smooths, n_columns)
+    diagonals = penalty_diagonals(smooths, n_columns)
     with serial_blas, Progress(control.progress, "iteration") as progress:
         free = np.flatnonzero(~diagonals.any(axis=0))
         base = fit_unpenalised(data, free, n_columns, intercept, family)
@@ -77,9 +77,9 @@ def estimate_additive(
     return estimate, chosen.family
 
 
-def _diagonals(smooths: Sequence[SmoothTerm], n_columns: int) -> Floats:
+def penalty_diagonals(smooths: Sequence[SmoothTerm], n_columns: int) -> Floats:
     """Return a row for the roughness of each curve in each of its variables."""
-    found = []
+    found = [np.empty((0, n_columns))]
     for term in smooths:
         roughness = term.smooth.basis.roughness
         for columns in term.curves.values():
@@ -206,7 +206,7 @@ def _estimate(base: Unpenalised, chooser: Chooser, chosen: Chosen, final: _Final
     if inverse is None and solution.converged and not final.on_boundary:
         status = Status.STALLED
     extra = 0.0 if chosen.model is None else chosen.model.extra_df(chosen.logs)
-    smoothing = _smoothing(penalty, inverse, final.binding, extra)
+    smoothing = smoothing_of(penalty, inverse, final.binding, extra)
     if inverse is None or final.on_boundary:
         inverse = undefined_covariance(len(penalty))
     return replace(
@@ -222,7 +222,7 @@ def _estimate(base: Unpenalised, chooser: Chooser, chosen: Chosen, final: _Final
     )
 
 
-def _smoothing(
+def smoothing_of(
     penalty: Floats, inverse: Covariance | None, binding: Floats, extra: float
 ) -> Smoothing:
     if inverse is None:

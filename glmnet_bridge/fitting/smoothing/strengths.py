@@ -12,6 +12,7 @@ from glmnet_bridge.families import Family, NegativeBinomial
 from glmnet_bridge.families.base import Curvature, Loss, Totals
 from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.fitting.boundary import Barrier
+from glmnet_bridge.fitting.dispersion import effective_count
 from glmnet_bridge.fitting.objective import Deviance, Penalised
 from glmnet_bridge.fitting.shape import ShapeLikelihood
 from glmnet_bridge.fitting.smoothing.search import Reml, Search
@@ -153,7 +154,7 @@ class Chooser:
         assert model is not None
         assert logs is not None
         deviance = model.penalised_deviance(logs)
-        count = self.data.total(_effective_count, family, deviance / df)
+        count = self.data.total(effective_count, family, deviance / df)
         if math.isnan(count) and isinstance(family, ExponentialFamily):
             penalty = float(np.exp(logs) @ self.diagonals @ chosen.params**2)
             squares = self.data.total(_pearson, family, chosen.params) + penalty
@@ -186,16 +187,6 @@ def _is_convex(reml: Reml) -> bool:
     assert reml.latest is not None
     matrix = reml.latest.reduced.matrix
     return reml.family._is_canonical or np.linalg.eigvalsh(matrix)[0] > -1e-9 * matrix.trace()
-
-
-def _effective_count(part: Observations, family: Family, dispersion: float) -> float:
-    """Return minus twice the saturated log-likelihood's slope in the log of the dispersion."""
-    ones, each = np.ones(part.n_rows), dispersion / part.prior_weights()
-    below, above = (
-        family._saturated_log_likelihood(part.y, ones, each * math.exp(step))
-        for step in (-0.001, 0.001)
-    )
-    return 1000 * float(part.frequencies_or_ones() @ (below - above))
 
 
 def _pearson(part: Observations, family: ExponentialFamily, params: Floats) -> float:

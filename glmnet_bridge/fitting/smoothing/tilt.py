@@ -34,7 +34,7 @@ def logdet_gradient(
         for k, out in zip(linear.free, values[:, at], strict=True):
             moves = np.zeros(here.shape)
             own = moves.reshape(len(here), -1)[:, k]
-            own[:] = _steps(here.reshape(len(here), -1)[:, k], family)
+            own[:] = difference_steps(here.reshape(len(here), -1)[:, k], family)
             below, above = (
                 as_matrices(loss._row_terms(part.y[at], here + way * moves, weights, kind)[2])
                 for way in (-1, 1)
@@ -62,7 +62,7 @@ def _covariances(
     return found
 
 
-def _steps(eta: Floats, family: Family) -> Floats:
+def difference_steps(eta: Floats, family: Family) -> Floats:
     low, high = family._eta_range
     if np.isinf(low) and np.isinf(high):
         return _STEP * np.clip(np.abs(eta), 1, 1e100)

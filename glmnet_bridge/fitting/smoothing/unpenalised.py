@@ -50,7 +50,7 @@ def fit_unpenalised(
     found, fitted = glm(sample or data)
     if (is_large := sample is not None) and not _is_regular(found):
         (found, fitted), sample = glm(data), None
-    estimate = _embedded(found, columns, n_columns)
+    estimate = embedded(found, columns, n_columns)
     basis, held = estimate.basis, np.zeros(len(estimate.coefs))
     if (separation := estimate.separation) is not None:
         several = separation.direction.ndim > 1
@@ -71,7 +71,7 @@ def _is_regular(found: Estimate) -> bool:
     return is_finite and not len(found.aliased_columns)
 
 
-def _embedded(found: Estimate, columns: Indices, n_columns: int) -> Estimate:
+def embedded(found: Estimate, columns: Indices, n_columns: int) -> Estimate:
     def widened(values: Floats) -> Floats:
         wide = np.zeros((*values.shape[:-1], n_columns))
         wide[..., columns] = values

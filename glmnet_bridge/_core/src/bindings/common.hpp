@@ -34,6 +34,7 @@ void bind_stochastic(nb::module_& module);
 void bind_design(nb::module_& module);
 void bind_coordinate(nb::module_& module);
 void bind_cholesky(nb::module_& module);
+void bind_sparse(nb::module_& module);
 void bind_family(nb::module_& module);
 
 }  // namespace gb

@@ -9,5 +9,6 @@ NB_MODULE(_native, module) {
     gb::bind_design(module);
     gb::bind_coordinate(module);
     gb::bind_cholesky(module);
+    gb::bind_sparse(module);
     gb::bind_family(module);
 }

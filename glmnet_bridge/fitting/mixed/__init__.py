@@ -1,0 +1,1 @@
+"""Random effects, whose variances maximise Laplace's approximation to the likelihood."""

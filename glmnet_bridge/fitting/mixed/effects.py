@@ -1,0 +1,149 @@
+"""Random effects as spherical ones times a triangular factor, which may be singular.
+
+The factor acts on slopes that are first made orthonormal, so its entries are of a natural size.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from scipy.linalg import block_diag, solve_triangular
+
+from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge.errors import DataError
+from glmnet_bridge.formula.layout import RandomTerm
+from glmnet_bridge.linalg.covariance import MOST_DENSE_COLUMNS
+from glmnet_bridge.linalg.crossed import Levels, Pattern
+from glmnet_bridge.linalg.design import Design
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+
+class Component(NamedTuple):
+    """Slopes that are correlated with each other alone, at `columns` among all of a row's.
+
+    The orthonormal slopes are the user's times `whitener`. `places` has a row for each level, with
+    the position of each slope's coefficient among all the random ones.
+    """
+
+    term: int
+    slopes: range
+    columns: Indices
+    whitener: Floats
+    places: Indices
+
+
+class RandomEffects:
+    """The random terms on some rows. Parameters are the lower triangles of their factors."""
+
+    def __init__(self, terms: Sequence[RandomTerm], design: Design) -> None:
+        blocks = {int(block.positions[0]): block for block in design.coded if len(block.positions)}
+        self.components: list[Component] = []
+        levels, values = [], []
+        for members in _by_grouping(terms):
+            first, start = terms[members[0]], sum(each.shape[1] for each in values)
+            for at in members:
+                own = [blocks[place] for place in terms[at].positions[:: first.n_levels]]
+                ones = np.ones(design.n_rows)
+                slopes = [ones if b.multiplier is None else design.used(b.multiplier) for b in own]
+                values += self._add(terms, at, np.column_stack(slopes), values)
+            codes = design.used(blocks[first.start].codes).astype(np.int64)
+            levels.append(Levels(codes, first.n_levels, sum(v.shape[1] for v in values) - start))
+        _check_size(terms, levels)
+        self.components.sort(key=lambda each: (each.term, each.slopes.start))
+        self.values, self.pattern = np.hstack(values), Pattern(levels)
+        self._levels = levels
+        entries = [np.array(np.tril_indices(len(each.columns))) for each in self.components]
+        pairs = zip(self.components, entries, strict=True)
+        self.entries = tuple(np.hstack([each.columns[own] for each, own in pairs]))
+
+    def _add(
+        self, terms: Sequence[RandomTerm], at: int, slopes: Floats, earlier: list[Floats]
+    ) -> list[Floats]:
+        term, width, whitened = terms[at], slopes.shape[1], []
+        start = sum(each.shape[1] for each in earlier)
+        places = np.reshape(term.positions, (width, -1)).T - terms[0].start
+        for own in [range(width)] if term.call.correlated else map(range, range(width), range(1, width + 1)):
+            whitener = _whitener(term, slopes[:, own])
+            self.components.append(Component(at, own, start + np.array(own), whitener, places[:, own]))
+            whitened.append(slopes[:, own] @ whitener)
+        return whitened
+
+    @property
+    def size(self) -> int:
+        return int(self.pattern.edges[-1])
+
+    @property
+    def is_diagonal(self) -> Indices:
+        return np.equal(*self.entries)
+
+    def factor(self, params: Floats) -> Floats:
+        """Return the matrix that takes a row's spherical effects to its orthonormal slopes'."""
+        factor = np.zeros((self.values.shape[1],) * 2)
+        factor[self.entries] = params
+        return factor
+
+    def covariances(self, params: Floats) -> list[Floats]:
+        """Return each component's, for the user's slopes and a dispersion of 1."""
+        factor = self.factor(params)
+        roots = (own.whitener @ factor[np.ix_(own.columns, own.columns)] for own in self.components)
+        return [root @ root.T for root in roots]
+
+    def to_effects(self, params: Floats) -> csr_array:
+        """Return the map from all the spherical effects to the design's random coefficients."""
+        from scipy import sparse
+
+        factor, parts = self.factor(params), []
+        slots = self._slots_by_level()
+        for own in self.components:
+            root = own.whitener @ factor[np.ix_(own.columns, own.columns)]
+            spherical = np.column_stack([slots[column] for column in own.columns])
+            parts.append(np.broadcast_arrays(root, own.places[:, :, None], spherical[:, None]))
+        values, rows, columns = (np.concatenate(each, axis=None) for each in zip(*parts, strict=True))
+        return sparse.csr_array((values, (rows, columns)), (self.size, self.size))
+
+    def by_level(self, vector: Floats, matrix: Floats) -> Floats:
+        """Multiply each level's part of a vector over the slots by its block of `matrix`."""
+        parts, start = [], 0
+        for own, part in zip(self._levels, np.split(vector, self.pattern.edges[1:-1]), strict=True):
+            among = slice(start, start := start + own.width)
+            parts.append((part.reshape(own.count, -1) @ matrix[among, among].T).ravel())
+        return np.concatenate(parts)
+
+    def _slots_by_level(self) -> list[Indices]:
+        return [
+            edge + np.arange(own.count) * own.width + column
+            for edge, own in zip(self.pattern.edges, self._levels, strict=False)
+            for column in range(own.width)
+        ]
+
+
+def _by_grouping(terms: Sequence[RandomTerm]) -> list[list[int]]:
+    """Gather the terms of each grouping, with the one of most effects first."""
+    members: dict[str, list[int]] = {}
+    for at, term in enumerate(terms):
+        members.setdefault(term.call.grouping, []).append(at)
+    return sorted(members.values(), key=lambda own: -sum(len(terms[at].positions) for at in own))
+
+
+def _whitener(term: RandomTerm, slopes: Floats) -> Floats:
+    upper = np.linalg.qr(slopes, "r") / np.sqrt(len(slopes))
+    sizes = np.sqrt(np.mean(slopes**2, axis=0))
+    if len(upper) < len(sizes) or (np.abs(upper.diagonal()) <= 1e-10 * sizes).any():
+        raise DataError(
+            f"The slopes of {term.call.name} are collinear, or one is always zero, so their "
+            "variances cannot be told apart. Remove one."
+        )
+    return solve_triangular(upper * np.sign(upper.diagonal())[:, None], np.eye(len(upper)))
+
+
+def _check_size(terms: Sequence[RandomTerm], levels: Sequence[Levels]) -> None:
+    if (count := sum(each.count * each.width for each in levels[1:])) > MOST_DENSE_COLUMNS:
+        largest = terms[_by_grouping(terms)[0][0]].call.grouping
+        raise DataError(
+            f"The groupings other than {largest!r} have {count:,} random effects between them, "
+            f"over the limit of {MOST_DENSE_COLUMNS:,}. Merge their levels, or drop a term."
+        )

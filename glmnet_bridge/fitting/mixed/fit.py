@@ -1,0 +1,236 @@
+"""The whole of a mixed model's fit: its GLM, the search for its variances, then its errors."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge.errors import DataError
+from glmnet_bridge.families import Family, Gaussian
+from glmnet_bridge.families.base import Curvature, Totals
+from glmnet_bridge.families.exponential import ExponentialFamily
+from glmnet_bridge.fitting.estimate import Estimate, Smoothing
+from glmnet_bridge.fitting.glm import deviance_of
+from glmnet_bridge.fitting.mixed.effects import RandomEffects
+from glmnet_bridge.fitting.mixed.laplace import Laplace
+from glmnet_bridge.fitting.mixed.modes import Border
+from glmnet_bridge.fitting.mixed.uncertainty import (
+    Figures,
+    conditional_errors,
+    joint_covariance,
+    perturbations,
+)
+from glmnet_bridge.fitting.objective import Dispersion
+from glmnet_bridge.fitting.separation.means import unseparated
+from glmnet_bridge.fitting.shape import has_free_shape
+from glmnet_bridge.fitting.smoothing.fit import penalty_diagonals, smoothing_of
+from glmnet_bridge.fitting.smoothing.unpenalised import Unpenalised, embedded, fit_unpenalised
+from glmnet_bridge.fitting.smoothing.working import Criterion
+from glmnet_bridge.formula.layout import Layout
+from glmnet_bridge.linalg.information import DenseInformation
+from glmnet_bridge.linalg.observations import Observations, select_columns
+from glmnet_bridge.linalg.threads import serial_blas
+from glmnet_bridge.solvers.control import Control
+from glmnet_bridge.solvers.line_search import Point
+from glmnet_bridge.solvers.objective import Solution, Status
+from glmnet_bridge.solvers.progress import Progress
+from glmnet_bridge.solvers.quasi_newton import QuasiNewton
+
+_FINEST_TOL = 1e-4  # standard errors: the gradient is no better than the modes
+_AT_ZERO = 0.003  # standard errors, within which a parameter of a variance is on its boundary
+_MOST_ENTRIES = 2**28  # of the fixed columns, which are formed in full
+
+
+class Variances(NamedTuple):
+    """What a mixed model found beside its coefficients.
+
+    Attributes
+    ----------
+    covariances : tuple of arrays
+        That of each random term's slopes.
+    log_errors : array
+        The standard error of the log of each standard deviation, and last of the residual's.
+    errors, counts : array
+        For each random effect, its conditional error, and the observations that its level has.
+    sensitivities : array or None
+        For Satterthwaite's method: a Gaussian model's covariance of its working fixed effects, then
+        its change with each independent error of the variances.
+    """
+
+    covariances: tuple[Floats, ...]
+    log_errors: Floats
+    errors: Floats
+    counts: Floats
+    sensitivities: Floats | None
+    dispersion: float
+    llf: float
+    n_parameters: int
+
+
+class Mixed(NamedTuple):
+    estimate: Estimate
+    family: Family
+    variances: Variances
+
+
+def estimate_mixed(
+    rows: Observations,
+    layout: Layout,
+    intercept: int | None,
+    family: ExponentialFamily,
+    control: Control,
+    reml: bool,
+    n_nodes: int,
+) -> Mixed:
+    fixed = np.arange(layout.n_fixed)
+    _check_size(rows.n_rows, len(fixed))
+    diagonals = penalty_diagonals(layout.smooths, len(fixed))
+    free = np.flatnonzero(~diagonals.any(axis=0))
+    with serial_blas, Progress(control.progress, "iteration") as progress:
+        base = fit_unpenalised(select_columns(rows, fixed), free, len(fixed), intercept, family)
+        first = embedded(base.estimate, fixed, len(layout.column_names))
+        used = rows if first.separation is None else unseparated(rows, first.separation.direction)
+        effects = RandomEffects(layout.random, used.design)
+        laplace = _laplace(base, effects, diagonals, has_free_shape(family), reml, n_nodes)
+        solution = _search(laplace, _start(laplace, base), control, progress)
+        found = _conclude(laplace, solution, first, _counts(rows, layout))
+        deviance = rows.total(deviance_of, found.family, found.estimate)
+    return found._replace(estimate=replace(found.estimate, deviance=deviance))
+
+
+def _check_size(n_rows: int, n_fixed: int) -> None:
+    if n_rows * n_fixed > _MOST_ENTRIES:
+        raise DataError(
+            f"{n_rows:,} rows and {n_fixed:,} fixed coefficients are too many for a mixed model: "
+            f"the limit on their product is {_MOST_ENTRIES:,}. Make a large factor random too."
+        )
+
+
+def _laplace(
+    base: Unpenalised,
+    effects: RandomEffects,
+    diagonals: Floats,
+    free_shape: bool,
+    reml: bool,
+    n_nodes: int,
+) -> Laplace:
+    rows, family = base.data, base.family
+    assert isinstance(rows, Observations)
+    assert isinstance(family, ExponentialFamily)
+    totals, dense = Totals.of(rows, family), rows.design.to_dense()
+    diagonals, coefs = diagonals[:, base.estimate.basis.kept], base.estimate.coefs
+    weights = family._row_terms(rows.y, rows.linear_predictor(coefs), rows.weights).curvature
+    sizes = DenseInformation(np.diag(weights @ dense**2))
+    smooths = Criterion.of(diagonals, sizes, None, totals.nobs * family._least_dispersion(totals))
+    integrated = (diagonals.sum(axis=0) > 0) | reml
+    inner = integrated | (family == Gaussian())
+    given = rows, family, Dispersion.of(family, totals), dense, effects, smooths
+    start = np.r_[coefs[inner], np.zeros(effects.size)]
+    return Laplace(*given, inner, integrated, free_shape, n_nodes, start)
+
+
+def _start(laplace: Laplace, base: Unpenalised) -> Floats:
+    """Give each effect the variance of a few rows' noise, but no more than suits the link."""
+    rows, coefs, family = laplace.rows, base.estimate.coefs, laplace.family
+    weights = family._row_terms(rows.y, rows.linear_predictor(coefs), rows.weights).curvature
+    size = math.sqrt(rows.frequencies_or_ones().sum() / weights.sum())
+    if not family.estimates_scale and family._eta_range == (-math.inf, math.inf):
+        size = float(np.clip(size, 0.5, 1.2))
+    shape = [max(family._settings()["theta"] ** -0.5 / 2, 0.1)] if laplace.free_shape else []
+    logs = (laplace.smooths.weak + laplace.smooths.strong) / 2
+    return np.r_[size / 2 * laplace.effects.is_diagonal, logs, shape, coefs[~laplace.inner]]
+
+
+def _search(laplace: Laplace, start: Floats, control: Control, progress: Progress) -> Solution:
+    here = Point(start, laplace.evaluate(start, Curvature.EXPECTED))
+    if not math.isfinite(here.evaluation.deviance):
+        raise DataError(
+            f"The random effects have no proper modes under the {laplace.family.link.name} link: "
+            f"some group's mean reaches the limit of the {laplace.family.name} family, or its "
+            "likelihood has no curvature. Choose a link without bounds, such as the log or logit."
+        )
+    return QuasiNewton(laplace, here, max(control.tol, _FINEST_TOL), control.limit).descend(progress)
+
+
+def _on_boundary(laplace: Laplace, solution: Solution) -> Floats:
+    """Return the parameters, with exact zeros for those of variances that have come to rest there."""
+    params, distances = solution.params, np.sqrt(solution.evaluation.matrix.diagonal())
+    sizes = laplace.split(np.abs(params) * distances)
+    may_vanish = np.r_[sizes.factors, np.inf + sizes.logs, sizes.shape, np.inf + sizes.coefs]
+    return np.where(may_vanish < _AT_ZERO, 0.0, params) if solution.converged else params
+
+
+def _conclude(laplace: Laplace, solution: Solution, first: Estimate, counts: Floats) -> Mixed:
+    params = _on_boundary(laplace, solution)
+    found = replace(laplace.evaluate(params, Curvature.NONE), information=solution.evaluation.matrix)
+    point, parts = laplace.latest, laplace.split(params)
+    assert point is not None
+    # A smooth's errors take its smoothness as known, as an additive model's do.
+    varied = np.r_[parts.factors != 0, parts.logs * 0, parts.shape != 0, np.ones(len(parts.coefs))] > 0
+    here, (changes, is_maximum) = Figures.at(laplace, point), perturbations(laplace, params, found, varied)
+    covariance = joint_covariance(laplace, point, changes.coefs)
+    family, theta_se = laplace.family_at(parts.shape), None
+    if laplace.free_shape:
+        root = abs(float(parts.shape[0]))
+        theta_se = 2 * float(np.linalg.norm(changes.shape)) / root**3 if root else math.nan
+    estimate = replace(
+        first,
+        linear=replace(first.linear, params=here.coefs),
+        inverse_information=covariance,
+        status=solution.status if is_maximum or not solution.converged else Status.STALLED,
+        history=solution.history,
+        on_boundary=False,
+        theta_se=theta_se,
+        smoothing=_smoothing(laplace),
+    )
+    of_dispersion = math.sqrt(2 / point.count)  # the error of its log, given the rest
+    with np.errstate(divide="ignore", invalid="ignore"):
+        log_errors = np.hypot(np.linalg.norm(changes.variances, axis=0) / here.variances, of_dispersion) / 2
+    sensitivities = None
+    if family == Gaussian():
+        sensitivities = np.concatenate([[here.inner, of_dispersion * here.inner], changes.inner])
+    n_free = first.rank - laplace.effects.size - np.count_nonzero(laplace.smooths.diagonals.any(axis=0))
+    variances = Variances(
+        _by_term(laplace, parts.factors, point.dispersion),
+        log_errors,
+        conditional_errors(covariance, point.dispersion),
+        counts,
+        sensitivities,
+        point.dispersion,
+        -found.deviance / 2,
+        int(n_free + len(params) - len(parts.coefs) + family.estimates_scale),
+    )
+    return Mixed(estimate, family, variances)
+
+
+def _by_term(laplace: Laplace, factors: Floats, dispersion: float) -> tuple[Floats, ...]:
+    from scipy.linalg import block_diag
+
+    blocks: dict[int, list[Floats]] = {}
+    effects = laplace.effects
+    for own, covariance in zip(effects.components, effects.covariances(factors), strict=True):
+        blocks.setdefault(own.term, []).append(dispersion * covariance)
+    return tuple(block_diag(*each) for each in blocks.values())
+
+
+def _smoothing(laplace: Laplace) -> Smoothing:
+    """Count the degrees of freedom of the smooths and of the random effects."""
+    assert laplace.latest is not None
+    system, logs = laplace.latest.system, laplace.latest.params.logs
+    penalty = np.exp(logs) @ laplace.smooths.diagonals
+    border = Border(system, laplace.dense, penalty)
+    inverse = DenseInformation(border.matrix).least_damped().inverse()
+    dense = smoothing_of(penalty, inverse, np.empty((0, len(penalty))), 0.0)
+    random = system.crossed.inverse_diagonal() + inverse.variances(border.slopes)
+    pairs = zip(dense[:3], (0 * random, random, random), strict=True)
+    own, shrinkage, test_shrinkage = (np.r_[each] for each in pairs)
+    return Smoothing(own, shrinkage, test_shrinkage, 0.0)
+
+
+def _counts(rows: Observations, layout: Layout) -> Floats:
+    blocks = [b for b in rows.design.coded if len(b.positions) and b.positions[0] >= layout.n_fixed]
+    codes: list[Indices] = [rows.design.used(block.codes) for block in blocks]
+    pairs = zip(codes, blocks, strict=True)
+    return np.concatenate([np.bincount(c, rows.frequencies_or_ones(), len(b.positions)) for c, b in pairs])

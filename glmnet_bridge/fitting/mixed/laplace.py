@@ -1,0 +1,261 @@
+"""Minus twice the log marginal likelihood of a mixed model, with its exact gradient.
+
+The gradient allows for how the modes and the working weights move, by one adjoint solve.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple, cast
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from glmnet_bridge._typing import Floats, Mask
+from glmnet_bridge.families import Gaussian, NegativeBinomial
+from glmnet_bridge.families.base import Curvature
+from glmnet_bridge.families.exponential import ExponentialFamily
+from glmnet_bridge.fitting.dispersion import effective_count, saturated_log_likelihood
+from glmnet_bridge.fitting.mixed.effects import RandomEffects
+from glmnet_bridge.fitting.mixed.modes import Border, Modes, System
+from glmnet_bridge.fitting.mixed.quadrature import Integral, by_quadrature
+from glmnet_bridge.fitting.objective import Dispersion
+from glmnet_bridge.fitting.smoothing.tilt import difference_steps
+from glmnet_bridge.fitting.smoothing.working import Criterion
+from glmnet_bridge.linalg.cholesky import Cholesky
+from glmnet_bridge.linalg.information import DenseInformation
+from glmnet_bridge.linalg.observations import Observations
+from glmnet_bridge.solvers.control import Control
+from glmnet_bridge.solvers.newton import Newton
+from glmnet_bridge.solvers.objective import Evaluation
+
+_MODES = Control("newton", tol=2e-5, progress=False)
+_CHORD_STEPS = 3  # with the last factor, which cost far less than a new one
+
+
+class Parameters(NamedTuple):
+    """The factors' entries, the smooths' log strengths, any root of 1 / theta, and coefficients."""
+
+    factors: Floats
+    logs: Floats
+    shape: Floats
+    coefs: Floats
+
+
+class Point(NamedTuple):
+    """The modes at some parameters, and all that was found there."""
+
+    params: Parameters
+    system: System
+    modes: Floats
+    deviance: float  # with the penalties
+    dispersion: float
+    count: float  # what the dispersion divides that deviance by
+
+
+@dataclass(eq=False)
+class Laplace:
+    """An objective in `Parameters`, flattened. It keeps its `latest` point.
+
+    Of the `dense` columns, the coefficients of those `inner` are found with the modes, and those
+    `integrated` are integrated out with them. A Gaussian model's are all inner, since its
+    information does not depend on them.
+    """
+
+    rows: Observations
+    family: ExponentialFamily
+    scale: Dispersion
+    dense: Floats
+    effects: RandomEffects
+    smooths: Criterion
+    inner: Mask
+    integrated: Mask
+    free_shape: bool
+    n_nodes: int
+    start: Floats
+    latest: Point | None = None
+
+    def split(self, params: Floats) -> Parameters:
+        sizes = [len(self.effects.entries[0]), len(self.smooths.diagonals), self.free_shape]
+        return Parameters(*np.split(params, np.cumsum(sizes)))
+
+    def dispersion(self, deviance: float) -> float:
+        return 1.0
+
+    def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
+        if (point := self._find_modes(self.split(params))) is None:
+            return Evaluation(math.inf, 0 * params)
+        self.latest = point
+        slopes = _Slopes(self, point)
+        information = DenseInformation(slopes.average_information()) if curvature else None
+        return Evaluation(slopes.value(), -slopes.gradient / 2, information)
+
+    def family_at(self, shape: Floats) -> ExponentialFamily:
+        if not len(shape):
+            return self.family
+        theta = float(shape[0]) ** -2 if abs(shape[0]) > 1e-8 else math.inf
+        return NegativeBinomial(self.family.link, theta=theta)
+
+    def _objective(self, params: Parameters) -> Modes:
+        offset = self.dense[:, ~self.inner] @ params.coefs
+        offset += 0 if self.rows.offset is None else self.rows.offset
+        penalty = (np.exp(params.logs) @ self.smooths.diagonals)[self.inner]
+        values = self.effects.values @ self.effects.factor(params.factors)
+        given = self.rows, self.family_at(params.shape), self.scale, offset
+        return Modes(*given, self.dense[:, self.inner], penalty, self.effects.pattern, values)
+
+    def _find_modes(self, params: Parameters) -> Point | None:
+        objective = self._objective(params)
+        if (start := self._warm_start(objective)) is None:
+            return None
+        solver = Newton(objective, start, _MODES, None, reuse=False)
+        solution, (modes, found, _) = solver.descend(), solver.here
+        if solution.curvature != Curvature.OBSERVED:
+            found = objective.evaluate(modes, Curvature.OBSERVED)
+        if not (solution.converged and (system := cast(System, found.information)).positive):
+            return None
+        return Point(params, system, modes, found.deviance, *self._dispersion(found.deviance))
+
+    def _warm_start(self, objective: Modes) -> Floats | None:
+        for start in [self.latest.modes] * (self.latest is not None) + [self.start]:  # type: ignore[union-attr]
+            if math.isfinite((here := objective.evaluate(start, Curvature.NONE)).deviance):
+                break
+        else:
+            return None
+        if self.latest is None or objective.family == Gaussian():
+            return start
+        for _ in range(_CHORD_STEPS):
+            trial = start + self.latest.system.solve(here.score)
+            if not (there := objective.evaluate(trial, Curvature.NONE)).deviance <= here.deviance:
+                break
+            start, here = trial, there
+        return start
+
+    def _dispersion(self, deviance: float) -> tuple[float, float]:
+        """Maximise over the dispersion. Under REML the fixed effects use up some of the rows."""
+        if not self.family.estimates_scale:
+            return 1.0, math.inf
+        deviance = max(deviance, self.smooths.least_deviance)
+        count, used = self.rows.frequencies_or_ones().sum() - self.n_flat, math.inf
+        while self.family != Gaussian() and not math.isclose(count, used, rel_tol=1e-9):
+            used, count = count, effective_count(self.rows, self.family, deviance / count)
+        return deviance / count, count
+
+    @property
+    def n_flat(self) -> int:
+        """How many coefficients are integrated out under a flat prior."""
+        return int(np.count_nonzero(self.integrated & ~self.smooths.diagonals.any(axis=0)))
+
+
+class _Slopes:
+    """The criterion and its derivatives at one point."""
+
+    def __init__(self, laplace: Laplace, point: Point) -> None:
+        self._laplace, self._point, self._system = laplace, point, point.system
+        objective, effects = point.system.modes, laplace.effects
+        self._coefs, self._spherical = np.split(point.modes, [len(objective.penalty)])
+        self._eta = objective.offset + objective.times(point.modes)
+        self._terms = objective.terms(self._eta, Curvature.OBSERVED)
+        score, own = self._terms.score, self._spherical[effects.pattern.slots]
+        self._integral = Integral(point.deviance, score, score[:, None] * own)
+        if laplace.n_nodes > 1:
+            self._integral = by_quadrature(point.system, self._eta, point.modes, laplace.n_nodes)
+        self._kept = laplace.integrated[laplace.inner]
+        self._corner = Cholesky(point.system.border.matrix[np.ix_(self._kept, self._kept)])
+        self._inverse = self._corner.inverse().matrix
+        self._penalties = (np.exp(point.params.logs)[:, None] * laplace.smooths.diagonals)[:, laplace.inner]
+        self.gradient = self._gradient(own)
+
+    def value(self) -> float:
+        laplace, point, penalty = self._laplace, self._point, self._system.modes.penalty
+        logdet = self._system.crossed.logdet() + self._corner.logdet() - np.log(penalty[penalty > 0]).sum()
+        constant = 2 * saturated_log_likelihood(laplace.rows, self._system.modes.family, point.dispersion)
+        constant += laplace.n_flat * math.log(2 * math.pi * point.dispersion)
+        walls = laplace.smooths.walls(point.params.logs)[0]
+        return float(self._integral.deviance / point.dispersion + logdet - constant + walls)
+
+    def _products(self) -> tuple[Floats, Floats]:
+        """Return the inverse information times each row: in its slots, and times the row again."""
+        system, slots = self._system, self._system.modes.pattern.slots
+        products = system.crossed.row_products()
+        leverages = np.einsum("ij,ij->i", products, system.modes.values)
+        if self._kept.any():
+            residuals, slopes = system.border.residuals[:, self._kept], system.border.slopes[:, self._kept]
+            pulled = residuals @ self._inverse
+            leverages += np.einsum("ij,ij->i", pulled, residuals)
+            products -= np.column_stack([np.einsum("ij,ij->i", slopes[each], pulled) for each in slots.T])
+        shares = self._integral.logdet_shares
+        return (products.T * shares).T, leverages * shares
+
+    def _gradient(self, own: Floats) -> Floats:
+        laplace, system, integral, unit = self._laplace, self._system, self._integral, self._point.dispersion
+        objective, weights = system.modes, system.weights
+        products, leverages = self._products()
+        tilts, adjoint = np.zeros(len(weights)), np.zeros(len(self._point.modes))
+        if objective.family != Gaussian():
+            steps = difference_steps(self._eta, objective.family)
+            below, above = (objective.terms(self._eta + way * steps, Curvature.OBSERVED) for way in (-1, 1))
+            tilts = leverages * (above.curvature - below.curvature) / (2 * steps)
+            adjoint = system.solve(objective.pull_back(tilts) + integral.mode_slopes)
+        moved = objective.times(adjoint)
+        tilts -= weights * moved
+        of_coefs, of_effects = np.split(adjoint, [len(self._coefs)])
+        by_slot = tilts[:, None] * own + 2 * (weights[:, None] * products - integral.moments / unit)
+        by_slot += self._terms.score[:, None] * of_effects[objective.pattern.slots]
+        self._of_factor = laplace.effects.values.T @ by_slot
+        variances = np.zeros(len(self._coefs))
+        variances[self._kept] = self._inverse.diagonal()
+        priors = np.divide(1, objective.penalty, np.zeros(len(variances)), where=objective.penalty > 0)
+        self._of_logs = self._penalties @ (self._coefs * (self._coefs / unit - of_coefs) + variances - priors)
+        of_fixed = laplace.dense[:, ~laplace.inner].T @ (tilts - 2 * integral.score / unit)
+        walls, of_shape = laplace.smooths.walls(self._point.params.logs)[1], self._of_shape(leverages, moved)
+        return np.r_[self._of_factor[laplace.effects.entries], self._of_logs + walls, of_shape, of_fixed]
+
+    def _of_shape(self, leverages: Floats, moved: Floats) -> Floats:
+        """Return the slope in the negative binomial's shape, by differences at fixed means."""
+        laplace, shape, self._shape_curvature = self._laplace, self._point.params.shape, np.empty(0)
+        if not len(shape):
+            return shape
+        step, values = 1e-3 * max(abs(shape[0]), 0.01), []
+        for way in (-1, 0, 1):
+            family = laplace.family_at(shape + way * step)
+            terms = family._row_terms(laplace.rows.y, self._eta, laplace.rows.weights, Curvature.OBSERVED)
+            likelihood = terms.deviance.sum() - 2 * saturated_log_likelihood(laplace.rows, family, 1.0)
+            values.append(likelihood + leverages @ terms.curvature + moved @ terms.score)
+        self._shape_curvature = np.abs(np.diff(values, 2)) / step**2 / 2 + 1e-6
+        return np.array([values[2] - values[0]]) / (2 * step)
+
+    def average_information(self) -> Floats:
+        """Return a positive matrix that is near half the Hessian (Gilmour and others 1995)."""
+        laplace, system, unit = self._laplace, self._system, self._point.dispersion
+        effects, objective = laplace.effects, system.modes
+        factor, plain = effects.factor(self._point.params.factors), effects.pattern.matrix(effects.values)
+        scores, moves = plain.T @ self._terms.score, []
+        for change in map(effects.factor, np.eye(len(effects.entries[0]))):
+            moves.append(plain @ effects.by_level(scores, change @ factor.T + factor @ change.T))
+        shares = self._penalties / np.where(objective.penalty > 0, objective.penalty, 1)
+        columns = np.column_stack([*moves, objective.dense @ (shares * self._coefs).T])
+        stiffness = laplace.smooths.walls(self._point.params.logs)[2] + np.abs(self._of_logs)
+        of_variances = self._residual_gram(columns) / (2 * unit)
+        of_variances += block_diag(self._factor_curvature(factor), np.diag(stiffness / 2))
+        of_coefs = self._residual_gram(laplace.dense[:, ~laplace.inner]) / unit
+        return block_diag(of_variances, np.diag(self._shape_curvature), of_coefs)
+
+    def _residual_gram(self, columns: Floats) -> Floats:
+        """Return the information on some columns, with all the modes eliminated."""
+        system, border = self._system, Border(self._system, columns, np.zeros(columns.shape[1]))
+        cross = system.border.residuals.T * system.weights @ border.residuals
+        cross += system.border.slopes.T @ border.slopes
+        return border.matrix - system.corner.solve(cross.T) @ cross
+
+    def _factor_curvature(self, factor: Floats) -> Floats:
+        """Return what comes of a covariance being the square of its factor. At zero it is all."""
+        blocks = []
+        for own in self._laplace.effects.components:
+            among, (rows, columns) = np.ix_(own.columns, own.columns), np.tril_indices(len(own.columns))
+            slope = self._of_factor[among] @ np.linalg.pinv(factor[among], rcond=1e-10) / 2
+            sizes, axes = np.linalg.eigh((slope + slope.T) / 2)
+            positive = axes * (np.abs(sizes) + 1e-9) @ axes.T
+            blocks.append(positive[np.ix_(rows, rows)] * (columns[:, None] == columns))
+        return block_diag(*blocks)

@@ -1,0 +1,78 @@
+"""The covariance of fixed and random effects together, kept as the factor that gave it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge.linalg.basis import Basis
+from glmnet_bridge.linalg.covariance import Covariance, LowRankCovariance
+from glmnet_bridge.linalg.crossed import sparse_forms
+from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.grouped import GroupSums
+from glmnet_bridge.linalg.threads import row_chunks
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+_CHUNK_ROWS = 16_384
+
+
+@dataclass(frozen=True, eq=False)
+class CrossedCovariance(Covariance):
+    """A `low_rank` one, plus ``factor * spread @ inner @ spread.T`` among its `levels`."""
+
+    low_rank: LowRankCovariance
+    spread: csr_array
+    inner: Floats
+    factor: float = 1.0
+
+    def diagonal(self) -> Floats:
+        return self._diagonal
+
+    def times(self, columns: Floats) -> Floats:
+        product, levels = self.low_rank.times(columns), self.low_rank.levels
+        product[levels] += self.factor * self.spread @ (self.inner @ (self.spread.T @ columns[levels]))
+        return product
+
+    def block(self, columns: Indices) -> Floats:
+        matrix = self.low_rank.block(columns)
+        _, among, places = np.intersect1d(columns, self.low_rank.levels, return_indices=True)
+        spread = self.spread[places]
+        matrix[np.ix_(among, among)] += self.factor * (spread @ (spread @ self.inner).T)
+        return matrix
+
+    def dense(self) -> Floats:
+        return self.block(np.arange(len(self.low_rank.loadings)))
+
+    def scaled(self, factor: float) -> CrossedCovariance:
+        return replace(self, low_rank=self.low_rank.scaled(factor), factor=self.factor * factor)
+
+    def plus_outer(self, root: Floats) -> CrossedCovariance:
+        return replace(self, low_rank=self.low_rank.plus_outer(root))
+
+    def to_original(self, basis: Basis) -> CrossedCovariance:
+        return replace(self, low_rank=self.low_rank.to_original(basis))
+
+    def of_rows(self, design: Design) -> Floats:
+        """Return the variance of each row of a design times the coefficients."""
+        low, variances = self.low_rank, np.empty(design.n_rows)
+        for at in row_chunks(design.n_rows, at_most=_CHUNK_ROWS):
+            count = at.stop - at.start
+            part = design.take(np.arange(at.start, at.stop))
+            rows = GroupSums.of(part, np.ones((1, count)), np.arange(count), count).matrix()
+            loadings, of_levels = rows @ low.loadings, rows[:, low.levels]
+            variances[at] = np.einsum("ij,ij->i", loadings @ low.core, loadings)
+            variances[at] += (of_levels @ low.root.T).power(2).sum(axis=1)
+            variances[at] += self.factor * sparse_forms((of_levels @ self.spread).tocsr(), self.inner)
+        return variances
+
+    @cached_property
+    def _diagonal(self) -> Floats:
+        variances = self.low_rank.diagonal()
+        variances[self.low_rank.levels] += self.factor * sparse_forms(self.spread, self.inner)
+        return variances

@@ -1,0 +1,47 @@
+"""Newton's method on an approximate information, which the steps so far correct."""
+
+import math
+
+from glmnet_bridge.families.base import Curvature
+from glmnet_bridge.solvers.descent import Method
+from glmnet_bridge.solvers.line_search import Point, Step
+from glmnet_bridge.solvers.objective import Objective, Status
+from glmnet_bridge.solvers.secants import Secants
+
+_NEAR = 3.0  # standard errors, within which the curvature changes little over a step
+_NOISE = 0.01  # standard errors, within which a failed search is put down to rounding
+
+
+class QuasiNewton(Method):
+    """Steps until the optimum is within `tol` standard errors."""
+
+    def __init__(self, objective: Objective, here: Point, tol: float, limit: int) -> None:
+        super().__init__(objective, here, limit)
+        self._tol, self._secants, self._is_plain = tol, Secants(), True
+
+    def propose(self) -> Step | Status:
+        found = self.here.evaluation
+        if not (factor := found.matrix.least_damped()).positive:
+            return Status.STALLED
+        direction = self._secants.direction(found.score, factor.solve)
+        plain = factor.solve(found.score)
+        self._distance = math.sqrt(max(abs(found.score @ each) for each in (direction, plain)))
+        if self._distance <= self._tol:
+            return Status.CONVERGED
+        return Step(direction, 1.0, Curvature.EXPECTED, trials=20)
+
+    def learn(self, before: Point) -> None:
+        self._is_plain = self._distance >= _NEAR
+        if self._is_plain:
+            self._secants = Secants()
+        else:
+            self._secants.remember(before, self.here)
+        if self.here.evaluation.information is None:
+            found = self.objective.evaluate(self.here.params, Curvature.EXPECTED)
+            self.here = self.here._replace(evaluation=found)
+
+    def recover(self) -> Status | None:
+        if self._is_plain:
+            return Status.CONVERGED if self._distance <= _NOISE else Status.STALLED
+        self._secants, self._is_plain = Secants(), True
+        return None
