@@ -37,6 +37,8 @@ class _Options(TypedDict, total=False):
     cov_type: str | None
     cluster: RowValues
     firth: bool | None
+    reml: bool | None
+    quadrature: int | None
     activation: str | Link | None
     skip: bool | None
     penalty: float | str | None
@@ -112,6 +114,8 @@ def fit(
     cov_type: str | None = None,
     cluster: RowValues = None,
     firth: bool | None = None,
+    reml: bool | None = None,
+    quadrature: int | None = None,
     hidden: Hidden | None = None,
     activation: str | Link | None = None,
     skip: bool | None = None,
@@ -132,7 +136,8 @@ def fit(
     Parameters
     ----------
     formula : str
-        Such as ``"y ~ x + C(g)"``. A grouped binomial response is ``successes + failures``.
+        Such as ``"y ~ x + C(g)"``, with ``s(x)`` for a smooth and ``(1 | g)`` for a random effect.
+        A grouped binomial response is ``successes + failures``.
     data : table
         A pandas, Polars or PyArrow table, or a dict of columns.
     family : str or family, default "binomial"
@@ -163,6 +168,12 @@ def fit(
         ``vcovCL(type="HC1")``; with ``cov_type="HC0"``, as ``type="HC0"``.
     firth : bool, default False
         Reduce bias by Firth's method, whose estimates are finite under separation.
+    reml : bool, optional
+        With random effects: estimate a Gaussian model's variances by REML, which is the default,
+        or if false by maximum likelihood.
+    quadrature : int, optional
+        With one random effect: integrate it over this many nodes, in place of Laplace's
+        approximation.
     hidden : int, tuple of int or "auto", optional
         The units in each hidden layer of a network. None, 0 or () is the GLM. "auto" is an ensemble
         of networks with nothing to tune, and predicts best.
@@ -184,6 +195,7 @@ def fit(
     Returns
     -------
     GLMResults, MultinomialResults, IteratedGLMResults or IteratedMultinomialResults
+        With random effects it is `MixedResults`, a kind of `GLMResults`.
 
     Examples
     --------
@@ -212,6 +224,8 @@ def fit(
         "method": method,
         "cov_type": cov_type,
         "firth": firth,
+        "reml": reml,
+        "quadrature": quadrature,
         "penalty": penalty,
         "seed": seed,
         "restarts": restarts,

@@ -66,7 +66,6 @@ def descend_rows(
     shares: Floats | None,
     diagonal: Floats,
 ) -> bool: ...
-
 def subtract_sparse_gram(
     starts: Indices, columns: Indices, values: Floats, out: Floats
 ) -> None: ...

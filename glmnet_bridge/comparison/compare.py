@@ -208,6 +208,12 @@ def _notes(
             f"The means of {listed(others)} are scored by the baseline's "
             f"{family.name} deviance, not their own."
         )
+    if mixed := [name for name, fit in fits.items() if fit._spec.layout.random]:
+        held = "Single rows are held out, so other rows of their groups inform the predictions of"
+        way_out = "To predict for new groups, pass groups=."
+        if split.groups is not None:
+            held, way_out = "Whole groups are held out from", "An unseen level has no effect."
+        notes.append(f"{held} {listed(mixed)}. {way_out}")
     if split.sole:
         never = split.folds == NEVER
         count = never.sum() if split.copies is None else split.copies[never].sum()

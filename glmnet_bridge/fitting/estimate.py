@@ -124,10 +124,6 @@ class Estimate:
         variances = working.to_original(self.basis).diagonal()
         return self._without_lost(np.sqrt(np.maximum(variances, 0)))
 
-    def covariance_of_params(self, working: Covariance) -> Floats:
-        """Carry a covariance of `coefs` over to `params`, in full."""
-        return self._without_lost(self._without_lost(working.to_original(self.basis).dense()).T)
-
     def linear_predictor(self, design: Design, offset: Floats | None) -> Floats:
         """Return the linear predictors of any rows: infinite where a separation takes them."""
         eta = self.linear.linear_predictor(design, offset)

@@ -18,10 +18,10 @@ from glmnet_bridge.formula.crossing import Crossing
 from glmnet_bridge.formula.factors import Factor
 from glmnet_bridge.formula.levels import label
 from glmnet_bridge.formula.random_calls import RandomCall
-from glmnet_bridge.linalg.blocks import CodedBlock
 from glmnet_bridge.formula.rows import Rows
 from glmnet_bridge.formula.smooths import Smooth, SmoothTerm
 from glmnet_bridge.formula.syntax import Factors
+from glmnet_bridge.linalg.blocks import CodedBlock
 from glmnet_bridge.linalg.design import Design
 
 _MOST_SLOPES = 12

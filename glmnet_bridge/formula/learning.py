@@ -175,7 +175,9 @@ class Learner:
 
     def groupings(self, plan: Plan) -> dict[str, Grouping]:
         parts = {each.name: self.numbers(each) for each in plan.groups}
-        crossed = {call.grouping: tuple(map(parts.__getitem__, call.groups)) for call in plan.random}
+        crossed = {
+            call.grouping: tuple(map(parts.__getitem__, call.groups)) for call in plan.random
+        }
         return {
             name: Grouping.learn(own, self._constants, self._gather, self._wary)
             for name, own in crossed.items()

@@ -15,7 +15,15 @@ from glmnet_bridge.formula.expressions import (
 from glmnet_bridge.formula.idioms import explain_syntax
 from glmnet_bridge.formula.random_calls import Bar, RandomCall, with_bars
 from glmnet_bridge.formula.smooth_calls import SmoothCall
-from glmnet_bridge.formula.syntax import MOST_TERMS, Factors, Parser, Terms, Token, error_at, tokenise
+from glmnet_bridge.formula.syntax import (
+    MOST_TERMS,
+    Factors,
+    Parser,
+    Terms,
+    Token,
+    error_at,
+    tokenise,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,7 +136,7 @@ class _Factors:
         start = self._formula.index(text, bar.token.start)
         shifted = ((t, t.start + start, t.stop + start) for t in tokenise(text))
         tokens = [token._replace(start=first, stop=last) for token, first, last in shifted]
-        if any(each.wrapper in ("s", "offset") for each in self.read(tokens)) or "." == text:
+        if any(each.wrapper in ("s", "offset") for each in self.read(tokens)) or text == ".":
             message = "A random effect cannot hold s(), offset() or '.'."
             raise error_at(self._formula, bar.token.start, bar.token.stop, message)
         return Parser(self._formula, tokens, self.names).parse()

@@ -11,8 +11,8 @@ from pandas.api.extensions import ExtensionArray
 from glmnet_bridge._typing import Array, Floats, Indices, Label, RowValues, TableLike
 from glmnet_bridge.errors import DataError, FormulaError, listed, suggestion
 from glmnet_bridge.formula.factors import Factor, Variable
-from glmnet_bridge.formula.layout import Layout, Term, assemble, grouping_key
 from glmnet_bridge.formula.groupings import Grouping
+from glmnet_bridge.formula.layout import Layout, Term, assemble, grouping_key
 from glmnet_bridge.formula.plan import columns_of
 from glmnet_bridge.formula.response import Response
 from glmnet_bridge.formula.rows import Rows, complete_rows, numeric_argument

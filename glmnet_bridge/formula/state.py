@@ -18,8 +18,8 @@ from glmnet_bridge.formula.evaluation import VERSION_1
 from glmnet_bridge.formula.expressions import Expression
 from glmnet_bridge.formula.factors import Factor, Variable
 from glmnet_bridge.formula.foreign import as_array, is_foreign
-from glmnet_bridge.formula.layout import lay_out, with_random
 from glmnet_bridge.formula.groupings import Grouping
+from glmnet_bridge.formula.layout import lay_out, with_random
 from glmnet_bridge.formula.random_calls import RandomCall
 from glmnet_bridge.formula.response import Response
 from glmnet_bridge.formula.safety import outside_names

@@ -13,6 +13,7 @@ from glmnet_bridge.families import Link
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula.constraints import Hypothesis, read_constraints
 from glmnet_bridge.inference import hypotheses
+from glmnet_bridge.inference.satterthwaite import Satterthwaite
 from glmnet_bridge.inference.submodels import Submodel
 from glmnet_bridge.linalg.covariance import Covariance, require_dense
 
@@ -22,7 +23,8 @@ class Coefficients:
     """`covariance` is of the working coefficients. `df` is that of t, or infinite for z.
 
     The `names` are those of the first `n_parametric` columns in each linear predictor. The others
-    belong to smooths, and are not shown.
+    belong to smooths or random effects, and are not shown. With `satterthwaite`, each test has
+    degrees of freedom of its own.
     """
 
     names: tuple[str, ...]
@@ -30,6 +32,7 @@ class Coefficients:
     covariance: Covariance
     df: float
     n_parametric: int
+    satterthwaite: Satterthwaite | None = None
 
     @cached_property
     def shown(self) -> Indices:
@@ -39,19 +42,37 @@ class Coefficients:
     def errors(self) -> Floats:
         return self.estimate.errors(self.covariance)[self.shown]
 
+    @cached_property
+    def dfs(self) -> Floats | float:
+        return self.df if self.satterthwaite is None else self._dfs_of(np.eye(len(self.names)))
+
+    def joint_df(self, rows: Floats) -> float:
+        if self.satterthwaite is None:
+            return self.df
+        return self.satterthwaite.joint(self._combinations(rows).rows)
+
+    def _dfs_of(self, rows: Floats) -> Floats | float:
+        if self.satterthwaite is None:
+            return self.df
+        return self.satterthwaite.each(self._combinations(rows).rows)
+
     def params(self) -> Floats:
         return self.estimate.params()[self.shown]
 
     def matrix(self) -> Floats:
-        whole = self.estimate.covariance_of_params(self.covariance)
-        return whole if len(whole) == len(self.shown) else whole[np.ix_(self.shown, self.shown)]
+        matrix = self.covariance.to_original(self.estimate.basis).block(self.shown)
+        lost = ~np.isfinite(self.params())
+        matrix[lost] = matrix[:, lost] = np.nan
+        return matrix
 
     def contrasts(self, hypothesis: Hypothesis, link: Link) -> hypotheses.Contrasts:
         rows, values = read_constraints(hypothesis, self.names)
         functions, void = self._combinations(rows), np.where(self._estimable(rows), 0.0, np.nan)
         labels = (hypotheses.describe(*each, self.names) for each in zip(rows, values, strict=True))
         estimates, errors = functions.estimates() + void, functions.errors() + void
-        return hypotheses.Contrasts(tuple(labels), estimates, errors, values, self.df, link)
+        return hypotheses.Contrasts(
+            tuple(labels), estimates, errors, values, self._dfs_of(rows), link
+        )
 
     def joint_test(self, hypothesis: Hypothesis, use_f: bool) -> hypotheses.JointTest:
         if use_f and self.df == math.inf:
@@ -65,7 +86,7 @@ class Coefficients:
             )
         statistic, df = hypotheses.wald_statistic(self._combinations(rows), values), len(rows)
         if use_f:
-            return hypotheses.JointTest("Wald test", statistic / df, df, self.df)
+            return hypotheses.JointTest("Wald test", statistic / df, df, self.joint_df(rows))
         return hypotheses.JointTest("Wald test", statistic, df)
 
     def submodel(self, columns: Indices) -> Submodel:

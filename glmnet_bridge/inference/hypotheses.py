@@ -13,7 +13,7 @@ from glmnet_bridge._typing import Array, Floats
 from glmnet_bridge.errors import DataError, FormulaError
 from glmnet_bridge.families import Link
 from glmnet_bridge.inference.summary import Summary, format_count, format_number, format_pvalue
-from glmnet_bridge.inference.wald import critical_value, two_sided_pvalues, wald_frame, wald_table
+from glmnet_bridge.inference.wald import critical_values, two_sided_pvalues, wald_frame, wald_table
 from glmnet_bridge.linalg.covariance import Covariance
 
 _SINGULAR = 1e-12
@@ -85,7 +85,8 @@ class Contrasts:
     effect, sd, value : array
         Each function's estimate, its standard error, and its value under the hypothesis.
     df_denom : float
-        The degrees of freedom of t. Infinity is the normal distribution.
+        The degrees of freedom of t. Infinity is the normal distribution. A Gaussian mixed model
+        has an array of them.
 
     Examples
     --------
@@ -99,7 +100,7 @@ class Contrasts:
     effect: Floats
     sd: Floats
     value: Floats
-    df_denom: float
+    df_denom: Floats | float
     _link: Link | None = None
 
     @property
@@ -117,9 +118,8 @@ class Contrasts:
 
     def conf_int(self, alpha: float = 0.05) -> Floats:
         """Return the lower and upper limit of each function."""
-        return self.effect[:, None] + np.outer(self.sd, [-1, 1]) * critical_value(
-            alpha, self.df_denom
-        )
+        margins = self.sd * critical_values(alpha, self.df_denom)
+        return self.effect[:, None] + np.outer(margins, [-1, 1])
 
     def tidy(self, exponentiate: bool = False, alpha: float = 0.05) -> pd.DataFrame:
         """Return a frame with the columns of a fit's `tidy`."""
@@ -144,7 +144,7 @@ class Contrasts:
 
     @property
     def _letter(self) -> str:
-        return "z" if self.df_denom == math.inf else "t"
+        return "z" if np.isinf(self.df_denom).all() else "t"
 
     def __repr__(self) -> str:
         return self.summary().as_text()

@@ -47,12 +47,14 @@ class SmoothTests(NamedTuple):
 class Tester:
     """Tests any of the smooths' columns by Wood's (2013) Wald statistic of fractional rank."""
 
-    def __init__(self, fit: NullFit, first: int, covariance: Covariance, df_denom: float) -> None:
-        """The smooths' columns begin at `first`. `covariance` is of the working coefficients."""
+    def __init__(
+        self, fit: NullFit, terms: Sequence[SmoothTerm], covariance: Covariance, df_denom: float
+    ) -> None:
+        """`covariance` is of the working coefficients."""
         estimate, basis = fit.estimate, fit.estimate.basis
         assert estimate.smoothing is not None
-        self._first, self._df_denom = first, df_denom
-        own = np.arange(first, basis.n_columns)
+        self._first, self._df_denom = terms[0].start, df_denom
+        own = np.arange(self._first, terms[-1].positions.stop)
         self._places = np.arange(len(fit.family._free) * len(own)).reshape(-1, len(own))
         at = estimate.positions(own)
         self._coefs = basis.to_original(estimate.coefs)[at]
@@ -95,7 +97,7 @@ def smooth_tests(
     fit: NullFit, terms: Sequence[SmoothTerm], covariance: Covariance, df_denom: float
 ) -> SmoothTests:
     with serial_blas:
-        tester = Tester(fit, terms[0].start, covariance, df_denom)
+        tester = Tester(fit, terms, covariance, df_denom)
         curves = [columns for term in terms for columns in term.curves.values()]
         return SmoothTests(
             tuple(tester.test(each, k) for k in range(len(fit.family._free)) for each in curves),
@@ -132,6 +134,8 @@ def _fractional_sums(components: Floats, rank: float) -> Floats:
 
 def finer_basis_pvalues(fit: NullFit, terms: Sequence[SmoothTerm]) -> Floats:
     """Test each smooth against splines with more knots between its own."""
+    if fit.estimate.basis.n_columns > terms[-1].positions.stop:  # it has random effects
+        return np.full(len(terms), np.nan)
     pvalues, totals = np.full(len(terms), np.nan), fit.data.total(Totals.of, fit.family)
     rounding = fit.nobs * fit.family._least_dispersion(totals)
     if fit.pearson_chi2 is not None and fit.pearson_chi2 <= rounding:

@@ -45,8 +45,9 @@ def term_table(
     """Return a column for each term and for any offset. They add up to the linear predictor."""
     coefs = linear.params if linear.basis is None else linear.basis.to_original(linear.params)
     table, parts = linear.table(coefs), {}
-    for name, term in spec.terms.items():
-        columns = np.array(term.positions, np.int64)
+    spans = {name: term.positions for name, term in spec.terms.items()}
+    for name, positions in (spans | {t.call.name: t.positions for t in spec.layout.random}).items():
+        columns = np.array(positions, np.int64)
         design = rows.design.select(columns)
         parts[name] = design.matvec(table[..., columns])
         if surface.separation is not None and len(columns):

@@ -21,11 +21,17 @@ def critical_value(alpha: float, df: float = math.inf) -> float:
     return -float(ndtri(alpha / 2) if df == math.inf else stdtrit(df, alpha / 2))
 
 
-def two_sided_pvalues(statistics: Floats, df: float = math.inf) -> Floats:
+def critical_values(alpha: float, df: Floats | float) -> Floats | float:
+    if isinstance(df, np.ndarray):
+        return np.array([critical_value(alpha, each) for each in df.tolist()])
+    return critical_value(alpha, df)
+
+
+def two_sided_pvalues(statistics: Floats, df: Floats | float = math.inf) -> Floats:
     from scipy.special import ndtr, stdtr
 
     tail = -np.abs(statistics)
-    return 2 * (ndtr(tail) if df == math.inf else stdtr(df, tail))
+    return 2 * (ndtr(tail) if np.isinf(df).all() else stdtr(df, tail))
 
 
 def wald_frame(
@@ -33,14 +39,14 @@ def wald_frame(
     estimates: Floats,
     errors: Floats,
     alpha: float = 0.05,
-    df: float = math.inf,
+    df: Floats | float = math.inf,
     exponentiate: bool = False,
     link: Link | None = None,
 ) -> pd.DataFrame:
     """Return the columns of `tidy()`."""
     with np.errstate(divide="ignore", invalid="ignore"):
         statistics = estimates / errors
-    margin = critical_value(alpha, df) * errors
+    margin = critical_values(alpha, df) * errors
     columns = {
         "estimate": estimates,
         "std_error": errors,

@@ -62,7 +62,9 @@ class Pattern:
     def border(self, values: Floats) -> csr_array:
         from scipy import sparse
 
-        return sparse.csr_array((values, self.columns, self.starts), (self.first.count, self.n_rest))
+        return sparse.csr_array(
+            (values, self.columns, self.starts), (self.first.count, self.n_rest)
+        )
 
 
 class CrossedFactor:
@@ -119,7 +121,9 @@ class CrossedFactor:
         own, others = self._values[:, :width], self._values[:, width:]
         blocks, border = self._selected
         mixed, corner = border[pattern.pairs], self.corner_inverse
-        of_own = np.einsum("ijk,ik->ij", blocks[codes], own) + np.einsum("iej,ie->ij", mixed, others)
+        of_own = np.einsum("ijk,ik->ij", blocks[codes], own) + np.einsum(
+            "iej,ie->ij", mixed, others
+        )
         among = corner[pattern.rest[:, :, None], pattern.rest[:, None]]
         of_others = np.einsum("iej,ij->ie", mixed, own) + np.einsum("ief,if->ie", among, others)
         return np.hstack([of_own, of_others])
@@ -153,7 +157,9 @@ class CrossedFactor:
         """The inverse's blocks for the first grouping, and its entries where the border has any."""
         pattern, whitener, pulled = self.pattern, self._whitener, np.empty(self._border.shape)
         for entries, out in zip(self._border, pulled, strict=True):
-            native.sampled_product(pattern.starts, pattern.columns, entries, self.corner_inverse, out)
+            native.sampled_product(
+                pattern.starts, pattern.columns, entries, self.corner_inverse, out
+            )
         inner = _sums(pattern.owners, np.einsum("je,ke->ejk", pulled, self._border), len(whitener))
         blocks = whitener.transpose(0, 2, 1) @ (inner + np.eye(len(pulled))) @ whitener
         return blocks, -np.einsum("ekj,ke->ej", whitener[pattern.owners], pulled)

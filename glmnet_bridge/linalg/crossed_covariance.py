@@ -36,7 +36,9 @@ class CrossedCovariance(Covariance):
 
     def times(self, columns: Floats) -> Floats:
         product, levels = self.low_rank.times(columns), self.low_rank.levels
-        product[levels] += self.factor * self.spread @ (self.inner @ (self.spread.T @ columns[levels]))
+        product[levels] += (
+            self.factor * self.spread @ (self.inner @ (self.spread.T @ columns[levels]))
+        )
         return product
 
     def block(self, columns: Indices) -> Floats:
@@ -68,7 +70,9 @@ class CrossedCovariance(Covariance):
             loadings, of_levels = rows @ low.loadings, rows[:, low.levels]
             variances[at] = np.einsum("ij,ij->i", loadings @ low.core, loadings)
             variances[at] += (of_levels @ low.root.T).power(2).sum(axis=1)
-            variances[at] += self.factor * sparse_forms((of_levels @ self.spread).tocsr(), self.inner)
+            variances[at] += self.factor * sparse_forms(
+                (of_levels @ self.spread).tocsr(), self.inner
+            )
         return variances
 
     @cached_property

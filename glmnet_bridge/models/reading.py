@@ -67,7 +67,17 @@ def _read_partitioned(formula: str, data: TableLike, **arguments: Any) -> Traini
     return Training(spec, partitions, RowCounts(nobs, *census[1:]), data)
 
 
+def refuse_random(spec: DesignSpec, model: str) -> None:
+    if random := spec.layout.random:
+        raise FormulaError(
+            f"{model} has no random effects, such as {random[0].call.name}. Write the grouping as "
+            f"a factor, C({random[0].call.groups[0]}), or leave it out."
+        )
+
+
 def refuse_smooths(spec: DesignSpec, model: str, way_out: str) -> None:
+    """Refuse the terms whose penalties only a linear predictor's fit can choose."""
+    refuse_random(spec, model)
     if smooths := spec.layout.smooths:
         raise FormulaError(
             f"{model} has no smooth terms, such as {smooths[0].call.name}. {way_out}."
@@ -97,7 +107,7 @@ def _check_offsets(training: Training, family: Family) -> None:
 
 
 def _check_size(spec: DesignSpec, family: Family, most: int) -> None:
-    count, width = len(family.predictors), len(spec.column_names)
+    count, width = len(family.predictors), spec.layout.n_fixed
     if count > 1 and (total := len(family._free) * width) > most:
         what = f"classes of {spec.response_name!r}" if family._outcomes else "linear predictors"
         rare = "classes" if family._outcomes else "levels"

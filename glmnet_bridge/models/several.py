@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from glmnet_bridge.inference.summary import (
 )
 from glmnet_bridge.linalg.observations import select_columns
 from glmnet_bridge.models.glm.linear import LinearResults
+from glmnet_bridge.models.mixed_anova import fixed_frame, mixed_anova
 from glmnet_bridge.results.summary import Layout
 
 Fit = LinearResults[Any]
@@ -45,6 +47,10 @@ def anova(*fits: Fit, data: TableLike | None = None) -> pd.DataFrame:
         fit's dispersion, where that is estimated. Otherwise it is chi-squared. With smooths the
         test is approximate, and its `df` are those of the smooths' own tests, but at least 1.
 
+        With random effects the first two columns are `n_params` and `llf`. Fits by REML are fitted
+        again by maximum likelihood, unless they have the same fixed effects. The p-value of an added
+        variance allows for zero being its boundary.
+
     Examples
     --------
     >>> import glmnet_bridge as gb
@@ -57,9 +63,13 @@ def anova(*fits: Fit, data: TableLike | None = None) -> pd.DataFrame:
         raise TypeError("Pass two or more fits: anova(small, big). For one, use its .anova().")
     for fit in fits:
         _require_maximum_likelihood(fit)
-    ordered = sorted((fit._given(data) for fit in fits), key=lambda fit: fit._estimate.rank)
+    is_mixed = any(fit._spec.layout.random for fit in fits)
+    size = attrgetter("_n_parameters" if is_mixed else "_estimate.rank")
+    ordered = sorted((fit._given(data) for fit in fits), key=size)
     for small, big in pairwise(ordered):
         _require_nested(small, big)
+    if is_mixed:
+        return mixed_anova(ordered)
     largest, index = ordered[-1], pd.Index([fit.formula for fit in ordered], name="model")
     table = pd.DataFrame(
         [(f.df_resid, f.deviance) for f in ordered], index, ["df_resid", "deviance"]
@@ -100,7 +110,7 @@ def _require_nested(small: Fit, big: Fit) -> None:
         raise ValueError(f"{pair} differ in family or link, so are not nested. Use compare().")
     if not (small._rows().in_memory and big._rows().in_memory) and _has_columns_of(big, small):
         return
-    frames = small._rows().frame, big._rows().frame
+    frames = fixed_frame(small), fixed_frame(big)
     if not same_rows(*frames):
         raise DataError(
             f"{pair} were fitted to different rows, responses or weights "

@@ -9,10 +9,12 @@ from glmnet_bridge.plots.intervals import comparison, effects, forest
 from glmnet_bridge.plots.partial_effects import terms
 from glmnet_bridge.plots.paths import cross_validation, path
 from glmnet_bridge.plots.predictions import calibration, roc
+from glmnet_bridge.plots.random_effects import caterpillar
 from glmnet_bridge.plots.training import convergence, learning_curves
 
 __all__ = [
     "calibration",
+    "caterpillar",
     "comparison",
     "convergence",
     "cross_validation",

@@ -59,7 +59,8 @@ def residuals(
         _by_class(axes[0], fit, rows.weights_or_ones(), bins)
         return axes
     eta, pearson = fit._eta, fit.resid_pearson.to_numpy() / math.sqrt(fit.scale or math.nan)
-    is_glm, counts = isinstance(fit, GLMResults), rows.frequencies_or_ones()
+    is_glm = isinstance(fit, GLMResults) and not fit._spec.layout.random
+    counts = rows.frequencies_or_ones()
     if not np.isfinite(eta).any():
         raise DataError("Every row is separated, so there are no residuals to draw.")
     kind, normal = _normal_residuals(fit, rows, seed)
@@ -72,7 +73,7 @@ def residuals(
     _with_trend(axes[2], eta, abs(pearson), (centres, np.sqrt(squares)), "root mean square")
     axes[2].axhline(1, **GUIDE)
     canvas.label(axes[2], "Linear predictor", "|Scaled Pearson residual|", "Spread")
-    if isinstance(fit, GLMResults):
+    if is_glm and isinstance(fit, GLMResults):
         _leverage(axes[3], fit)
     return axes
 

@@ -12,6 +12,7 @@ from glmnet_bridge.inference.goodness import Goodness
 from glmnet_bridge.inference.robust import Sandwich
 from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.covariance import DenseCovariance, LowRankCovariance
+from glmnet_bridge.linalg.crossed_covariance import CrossedCovariance
 from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.solvers.objective import Iteration, Status
 from glmnet_bridge.solvers.stochastic import Epoch
@@ -75,11 +76,13 @@ _SPARSE = Converted(
     _sparse_parts,
     _sparse,
 )
+_LOW_RANK = Record(LowRankCovariance, loadings=ARRAY, core=ARRAY, levels=ARRAY, root=_SPARSE)
 COVARIANCE = OneOf(
     {
         "dense": Record(DenseCovariance, matrix=ARRAY),
-        "low rank": Record(
-            LowRankCovariance, loadings=ARRAY, core=ARRAY, levels=ARRAY, root=_SPARSE
+        "low rank": _LOW_RANK,
+        "crossed": Record(
+            CrossedCovariance, low_rank=_LOW_RANK, spread=_SPARSE, inner=ARRAY, factor=NUMBER
         ),
     }
 )

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag, solve_triangular
+from scipy.linalg import solve_triangular
 
 from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.errors import DataError
@@ -66,9 +66,15 @@ class RandomEffects:
         term, width, whitened = terms[at], slopes.shape[1], []
         start = sum(each.shape[1] for each in earlier)
         places = np.reshape(term.positions, (width, -1)).T - terms[0].start
-        for own in [range(width)] if term.call.correlated else map(range, range(width), range(1, width + 1)):
+        for own in (
+            [range(width)]
+            if term.call.correlated
+            else map(range, range(width), range(1, width + 1))
+        ):
             whitener = _whitener(term, slopes[:, own])
-            self.components.append(Component(at, own, start + np.array(own), whitener, places[:, own]))
+            self.components.append(
+                Component(at, own, start + np.array(own), whitener, places[:, own])
+            )
             whitened.append(slopes[:, own] @ whitener)
         return whitened
 
@@ -102,7 +108,9 @@ class RandomEffects:
             root = own.whitener @ factor[np.ix_(own.columns, own.columns)]
             spherical = np.column_stack([slots[column] for column in own.columns])
             parts.append(np.broadcast_arrays(root, own.places[:, :, None], spherical[:, None]))
-        values, rows, columns = (np.concatenate(each, axis=None) for each in zip(*parts, strict=True))
+        values, rows, columns = (
+            np.concatenate(each, axis=None) for each in zip(*parts, strict=True)
+        )
         return sparse.csr_array((values, (rows, columns)), (self.size, self.size))
 
     def by_level(self, vector: Floats, matrix: Floats) -> Floats:

@@ -26,6 +26,7 @@ from glmnet_bridge.fitting.objective import Dispersion
 from glmnet_bridge.fitting.separation.means import unseparated
 from glmnet_bridge.fitting.shape import has_free_shape
 from glmnet_bridge.fitting.smoothing.fit import penalty_diagonals, smoothing_of
+from glmnet_bridge.fitting.smoothing.strengths import rounding_deviance
 from glmnet_bridge.fitting.smoothing.unpenalised import Unpenalised, embedded, fit_unpenalised
 from glmnet_bridge.fitting.smoothing.working import Criterion
 from glmnet_bridge.formula.layout import Layout
@@ -123,7 +124,7 @@ def _laplace(
     diagonals, coefs = diagonals[:, base.estimate.basis.kept], base.estimate.coefs
     weights = family._row_terms(rows.y, rows.linear_predictor(coefs), rows.weights).curvature
     sizes = DenseInformation(np.diag(weights @ dense**2))
-    smooths = Criterion.of(diagonals, sizes, None, totals.nobs * family._least_dispersion(totals))
+    smooths = Criterion.of(diagonals, sizes, None, rounding_deviance(family, totals))
     integrated = (diagonals.sum(axis=0) > 0) | reml
     inner = integrated | (family == Gaussian())
     given = rows, family, Dispersion.of(family, totals), dense, effects, smooths
@@ -151,7 +152,9 @@ def _search(laplace: Laplace, start: Floats, control: Control, progress: Progres
             f"some group's mean reaches the limit of the {laplace.family.name} family, or its "
             "likelihood has no curvature. Choose a link without bounds, such as the log or logit."
         )
-    return QuasiNewton(laplace, here, max(control.tol, _FINEST_TOL), control.limit).descend(progress)
+    return QuasiNewton(laplace, here, max(control.tol, _FINEST_TOL), control.limit).descend(
+        progress
+    )
 
 
 def _on_boundary(laplace: Laplace, solution: Solution) -> Floats:
@@ -164,12 +167,19 @@ def _on_boundary(laplace: Laplace, solution: Solution) -> Floats:
 
 def _conclude(laplace: Laplace, solution: Solution, first: Estimate, counts: Floats) -> Mixed:
     params = _on_boundary(laplace, solution)
-    found = replace(laplace.evaluate(params, Curvature.NONE), information=solution.evaluation.matrix)
+    found = replace(
+        laplace.evaluate(params, Curvature.NONE), information=solution.evaluation.matrix
+    )
     point, parts = laplace.latest, laplace.split(params)
     assert point is not None
     # A smooth's errors take its smoothness as known, as an additive model's do.
-    varied = np.r_[parts.factors != 0, parts.logs * 0, parts.shape != 0, np.ones(len(parts.coefs))] > 0
-    here, (changes, is_maximum) = Figures.at(laplace, point), perturbations(laplace, params, found, varied)
+    varied = (
+        np.r_[parts.factors != 0, parts.logs * 0, parts.shape != 0, np.ones(len(parts.coefs))] > 0
+    )
+    here, (changes, is_maximum) = (
+        Figures.at(laplace, point),
+        perturbations(laplace, params, found, varied),
+    )
     covariance = joint_covariance(laplace, point, changes.coefs)
     family, theta_se = laplace.family_at(parts.shape), None
     if laplace.free_shape:
@@ -187,11 +197,15 @@ def _conclude(laplace: Laplace, solution: Solution, first: Estimate, counts: Flo
     )
     of_dispersion = math.sqrt(2 / point.count)  # the error of its log, given the rest
     with np.errstate(divide="ignore", invalid="ignore"):
-        log_errors = np.hypot(np.linalg.norm(changes.variances, axis=0) / here.variances, of_dispersion) / 2
+        log_errors = (
+            np.hypot(np.linalg.norm(changes.variances, axis=0) / here.variances, of_dispersion) / 2
+        )
     sensitivities = None
     if family == Gaussian():
         sensitivities = np.concatenate([[here.inner, of_dispersion * here.inner], changes.inner])
-    n_free = first.rank - laplace.effects.size - np.count_nonzero(laplace.smooths.diagonals.any(axis=0))
+    n_free = (
+        first.rank - laplace.effects.size - np.count_nonzero(laplace.smooths.diagonals.any(axis=0))
+    )
     variances = Variances(
         _by_term(laplace, parts.factors, point.dispersion),
         log_errors,
@@ -233,4 +247,6 @@ def _counts(rows: Observations, layout: Layout) -> Floats:
     blocks = [b for b in rows.design.coded if len(b.positions) and b.positions[0] >= layout.n_fixed]
     codes: list[Indices] = [rows.design.used(block.codes) for block in blocks]
     pairs = zip(codes, blocks, strict=True)
-    return np.concatenate([np.bincount(c, rows.frequencies_or_ones(), len(b.positions)) for c, b in pairs])
+    return np.concatenate(
+        [np.bincount(c, rows.frequencies_or_ones(), len(b.positions)) for c, b in pairs]
+    )

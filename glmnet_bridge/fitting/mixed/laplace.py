@@ -118,7 +118,7 @@ class Laplace:
         return Point(params, system, modes, found.deviance, *self._dispersion(found.deviance))
 
     def _warm_start(self, objective: Modes) -> Floats | None:
-        for start in [self.latest.modes] * (self.latest is not None) + [self.start]:  # type: ignore[union-attr]
+        for start in [self.start] if self.latest is None else [self.latest.modes, self.start]:
             if math.isfinite((here := objective.evaluate(start, Curvature.NONE)).deviance):
                 break
         else:
@@ -164,13 +164,21 @@ class _Slopes:
         self._kept = laplace.integrated[laplace.inner]
         self._corner = Cholesky(point.system.border.matrix[np.ix_(self._kept, self._kept)])
         self._inverse = self._corner.inverse().matrix
-        self._penalties = (np.exp(point.params.logs)[:, None] * laplace.smooths.diagonals)[:, laplace.inner]
+        self._penalties = (np.exp(point.params.logs)[:, None] * laplace.smooths.diagonals)[
+            :, laplace.inner
+        ]
         self.gradient = self._gradient(own)
 
     def value(self) -> float:
         laplace, point, penalty = self._laplace, self._point, self._system.modes.penalty
-        logdet = self._system.crossed.logdet() + self._corner.logdet() - np.log(penalty[penalty > 0]).sum()
-        constant = 2 * saturated_log_likelihood(laplace.rows, self._system.modes.family, point.dispersion)
+        logdet = (
+            self._system.crossed.logdet()
+            + self._corner.logdet()
+            - np.log(penalty[penalty > 0]).sum()
+        )
+        constant = 2 * saturated_log_likelihood(
+            laplace.rows, self._system.modes.family, point.dispersion
+        )
         constant += laplace.n_flat * math.log(2 * math.pi * point.dispersion)
         walls = laplace.smooths.walls(point.params.logs)[0]
         return float(self._integral.deviance / point.dispersion + logdet - constant + walls)
@@ -181,21 +189,33 @@ class _Slopes:
         products = system.crossed.row_products()
         leverages = np.einsum("ij,ij->i", products, system.modes.values)
         if self._kept.any():
-            residuals, slopes = system.border.residuals[:, self._kept], system.border.slopes[:, self._kept]
+            residuals, slopes = (
+                system.border.residuals[:, self._kept],
+                system.border.slopes[:, self._kept],
+            )
             pulled = residuals @ self._inverse
             leverages += np.einsum("ij,ij->i", pulled, residuals)
-            products -= np.column_stack([np.einsum("ij,ij->i", slopes[each], pulled) for each in slots.T])
+            products -= np.column_stack(
+                [np.einsum("ij,ij->i", slopes[each], pulled) for each in slots.T]
+            )
         shares = self._integral.logdet_shares
         return (products.T * shares).T, leverages * shares
 
     def _gradient(self, own: Floats) -> Floats:
-        laplace, system, integral, unit = self._laplace, self._system, self._integral, self._point.dispersion
+        laplace, system, integral, unit = (
+            self._laplace,
+            self._system,
+            self._integral,
+            self._point.dispersion,
+        )
         objective, weights = system.modes, system.weights
         products, leverages = self._products()
         tilts, adjoint = np.zeros(len(weights)), np.zeros(len(self._point.modes))
         if objective.family != Gaussian():
             steps = difference_steps(self._eta, objective.family)
-            below, above = (objective.terms(self._eta + way * steps, Curvature.OBSERVED) for way in (-1, 1))
+            below, above = (
+                objective.terms(self._eta + way * steps, Curvature.OBSERVED) for way in (-1, 1)
+            )
             tilts = leverages * (above.curvature - below.curvature) / (2 * steps)
             adjoint = system.solve(objective.pull_back(tilts) + integral.mode_slopes)
         moved = objective.times(adjoint)
@@ -206,11 +226,20 @@ class _Slopes:
         self._of_factor = laplace.effects.values.T @ by_slot
         variances = np.zeros(len(self._coefs))
         variances[self._kept] = self._inverse.diagonal()
-        priors = np.divide(1, objective.penalty, np.zeros(len(variances)), where=objective.penalty > 0)
-        self._of_logs = self._penalties @ (self._coefs * (self._coefs / unit - of_coefs) + variances - priors)
+        priors = np.divide(
+            1, objective.penalty, np.zeros(len(variances)), where=objective.penalty > 0
+        )
+        self._of_logs = self._penalties @ (
+            self._coefs * (self._coefs / unit - of_coefs) + variances - priors
+        )
         of_fixed = laplace.dense[:, ~laplace.inner].T @ (tilts - 2 * integral.score / unit)
-        walls, of_shape = laplace.smooths.walls(self._point.params.logs)[1], self._of_shape(leverages, moved)
-        return np.r_[self._of_factor[laplace.effects.entries], self._of_logs + walls, of_shape, of_fixed]
+        walls, of_shape = (
+            laplace.smooths.walls(self._point.params.logs)[1],
+            self._of_shape(leverages, moved),
+        )
+        return np.r_[
+            self._of_factor[laplace.effects.entries], self._of_logs + walls, of_shape, of_fixed
+        ]
 
     def _of_shape(self, leverages: Floats, moved: Floats) -> Floats:
         """Return the slope in the negative binomial's shape, by differences at fixed means."""
@@ -220,8 +249,12 @@ class _Slopes:
         step, values = 1e-3 * max(abs(shape[0]), 0.01), []
         for way in (-1, 0, 1):
             family = laplace.family_at(shape + way * step)
-            terms = family._row_terms(laplace.rows.y, self._eta, laplace.rows.weights, Curvature.OBSERVED)
-            likelihood = terms.deviance.sum() - 2 * saturated_log_likelihood(laplace.rows, family, 1.0)
+            terms = family._row_terms(
+                laplace.rows.y, self._eta, laplace.rows.weights, Curvature.OBSERVED
+            )
+            likelihood = terms.deviance.sum() - 2 * saturated_log_likelihood(
+                laplace.rows, family, 1.0
+            )
             values.append(likelihood + leverages @ terms.curvature + moved @ terms.score)
         self._shape_curvature = np.abs(np.diff(values, 2)) / step**2 / 2 + 1e-6
         return np.array([values[2] - values[0]]) / (2 * step)
@@ -230,7 +263,10 @@ class _Slopes:
         """Return a positive matrix that is near half the Hessian (Gilmour and others 1995)."""
         laplace, system, unit = self._laplace, self._system, self._point.dispersion
         effects, objective = laplace.effects, system.modes
-        factor, plain = effects.factor(self._point.params.factors), effects.pattern.matrix(effects.values)
+        factor, plain = (
+            effects.factor(self._point.params.factors),
+            effects.pattern.matrix(effects.values),
+        )
         scores, moves = plain.T @ self._terms.score, []
         for change in map(effects.factor, np.eye(len(effects.entries[0]))):
             moves.append(plain @ effects.by_level(scores, change @ factor.T + factor @ change.T))
@@ -253,7 +289,10 @@ class _Slopes:
         """Return what comes of a covariance being the square of its factor. At zero it is all."""
         blocks = []
         for own in self._laplace.effects.components:
-            among, (rows, columns) = np.ix_(own.columns, own.columns), np.tril_indices(len(own.columns))
+            among, (rows, columns) = (
+                np.ix_(own.columns, own.columns),
+                np.tril_indices(len(own.columns)),
+            )
             slope = self._of_factor[among] @ np.linalg.pinv(factor[among], rcond=1e-10) / 2
             sizes, axes = np.linalg.eigh((slope + slope.T) / 2)
             positive = axes * (np.abs(sizes) + 1e-9) @ axes.T

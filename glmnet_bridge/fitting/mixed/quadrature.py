@@ -44,4 +44,6 @@ def by_quadrature(system: System, eta: Floats, modes: Floats, n_nodes: int) -> I
         moments += (shares * (modes + step))[codes] * own
         slope = shares * (np.bincount(codes, loadings * own, count) - modes - step)
         slopes += [slope, slope * step]
-    return Integral(-2 * totals.sum(), score, moments[:, None], -2 * slopes[0], 1 + slopes[1][codes])
+    return Integral(
+        -2 * totals.sum(), score, moments[:, None], -2 * slopes[0], 1 + slopes[1][codes]
+    )

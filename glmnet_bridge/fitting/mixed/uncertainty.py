@@ -53,16 +53,25 @@ def perturbations(
     here, hessian, changes = Figures.at(laplace, point), [], []
     for at, size in zip(np.flatnonzero(varied), sizes, strict=True):
         moved = params + _STEP * size * (np.arange(len(params)) == at)
-        hessian.append((found.score - laplace.evaluate(moved, Curvature.NONE).score)[varied] * sizes)
+        hessian.append(
+            (found.score - laplace.evaluate(moved, Curvature.NONE).score)[varied] * sizes
+        )
         assert laplace.latest is not None
         there, laplace.latest = Figures.at(laplace, laplace.latest), point
-        changes.append([(after - before) / _STEP for before, after in zip(here, there, strict=True)])
+        changes.append(
+            [(after - before) / _STEP for before, after in zip(here, there, strict=True)]
+        )
     matrix = np.reshape(hessian, (len(sizes), len(sizes))) / _STEP
     # On the scale of the approximation, since strong collinearity would magnify the differences.
-    whitener = np.linalg.inv(np.linalg.cholesky(found.matrix.among(varied).dense() * np.outer(sizes, sizes)))
+    whitener = np.linalg.inv(
+        np.linalg.cholesky(found.matrix.among(varied).dense() * np.outer(sizes, sizes))
+    )
     values, axes = np.linalg.eigh(whitener @ (matrix + matrix.T) / 2 @ whitener.T)
     root = (axes[:, values > _FLAT] / np.sqrt(values[values > _FLAT])).T @ whitener
-    stacks = (np.reshape([each[k] for each in changes], (len(sizes), *own.shape)) for k, own in enumerate(here))
+    stacks = (
+        np.reshape([each[k] for each in changes], (len(sizes), *own.shape))
+        for k, own in enumerate(here)
+    )
     return Figures(*(np.tensordot(root, each, 1) for each in stacks)), bool((values > -0.01).all())
 
 
@@ -74,7 +83,9 @@ def joint_covariance(laplace: Laplace, point: Point, changes: Floats) -> Crossed
     lifted = np.vstack([np.eye(len(inner))[:, inner], -(to_effects @ system.border.slopes)])
     core = block_diag(system.corner.inverse().matrix, np.eye(len(changes)) / point.dispersion)
     levels = np.arange(len(inner), len(lifted))
-    low = LowRankCovariance(np.hstack([lifted, changes.T]), core, levels, (root @ to_effects.T).tocsr())
+    low = LowRankCovariance(
+        np.hstack([lifted, changes.T]), core, levels, (root @ to_effects.T).tocsr()
+    )
     return CrossedCovariance(low, (to_effects @ spread).tocsr(), system.crossed.corner_inverse)
 
 

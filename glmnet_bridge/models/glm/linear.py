@@ -257,11 +257,8 @@ class LinearResults(ModelResults, Generic[Labelled]):
         >>> odds.loc["exposed", ["estimate", "conf_low", "conf_high"]].round(2).tolist()
         [4.0, 1.58, 10.13]
         """
-        figures, df = (
-            (self._coefficients.params(), self._coefficients.errors),
-            self._coefficients.df,
-        )
-        return wald_frame(self._index, *figures, alpha, df, exponentiate, self.family.link)
+        own, link = self._coefficients, self.family.link
+        return wald_frame(self._index, own.params(), own.errors, alpha, own.dfs, exponentiate, link)
 
     def t_test(self, r_matrix: Hypothesis) -> hypotheses.Contrasts:
         """Estimate linear functions of the coefficients, and test each on its own.
@@ -386,6 +383,7 @@ class LinearResults(ModelResults, Generic[Labelled]):
         [('a', 'c')]
         """
         top = None if top is None else check_count("top", top)
+        self._require_no_random("Tests of interactions")
         if not self.converged or self.on_boundary:
             raise DataError("The tests need a fit that converged, and not on a boundary.")
         fit = self._given(data)
@@ -423,6 +421,7 @@ class LinearResults(ModelResults, Generic[Labelled]):
         >>> round(fit.pseudo_rsquared("deviance"), 4)
         0.64
         """
+        self._require_no_random("Pseudo R² measures", "Use compare(), or the aic")
         return adequacy.pseudo_rsquared(kind, self.deviance, self._goodness, self.nobs, self.family)
 
     def __dir__(self) -> list[str]:
@@ -553,13 +552,17 @@ class LinearResults(ModelResults, Generic[Labelled]):
             return found + [Caution(message, DataWarning) for message in self._sandwich.cautions()]
         return found + ([] if self.use_t else weight_cautions(self._sampling_weight))
 
-    def _summary(self, layout: Layout, facts: Facts, tables: list[Table]) -> Summary:
+    def _summary(
+        self, layout: Layout, facts: Facts, tables: list[Table], own_notes: Sequence[str] = ()
+    ) -> Summary:
         report = self._smooth_report
         notes = self._distilled.notes() if self._distilled else []
         if self._spec.layout.smooths:
             title = layout.title.replace("Linear", "Additive").replace("Logistic", "Additive")
             layout, tables = layout._replace(title=title), [each for each in tables if each.rows]
-        return self._summarise(layout, facts, tables + report.tables(), [*notes, *report.notes()])
+        return self._summarise(
+            layout, facts, tables + report.tables(), [*notes, *own_notes, *report.notes()]
+        )
 
     def _facts(self) -> Facts:
         return {
@@ -588,6 +591,7 @@ class LinearResults(ModelResults, Generic[Labelled]):
         return notes + super()._closing_notes()
 
     def _require_likelihood(self, what: str, way_out: str) -> None:
+        self._require_no_random(what, f"Pass {way_out}, or test two fits with gb.anova")
         self._require_no_smooths(what, f"Pass {way_out}")
         if self.cov_type != "nonrobust":
             raise ValueError(f"{what} would ignore this fit's robust errors. Pass {way_out}.")
@@ -596,6 +600,12 @@ class LinearResults(ModelResults, Generic[Labelled]):
             raise ValueError(
                 f"{what} need a penalised likelihood, which Firth's method has only under the "
                 f"logit or, for the Poisson, the log link. Pass {way_out}."
+            )
+
+    def _require_no_random(self, what: str, way_out: str = "Ask a fit without them") -> None:
+        if random := self._spec.layout.random:
+            raise ValueError(
+                f"{what} do not allow for random effects, such as {random[0].call.name}. {way_out}."
             )
 
     def _require_no_smooths(self, what: str, way_out: str) -> None:

@@ -15,9 +15,11 @@ from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.positional import warn_if_order_matters
 from glmnet_bridge.models.arguments import naming_unknown_arguments
 from glmnet_bridge.models.glm.classes import MultinomialResults
+from glmnet_bridge.models.glm.mixed import MixedResults
+from glmnet_bridge.models.glm.mixed_options import with_mixed_options
 from glmnet_bridge.models.glm.options import GLMOptions
 from glmnet_bridge.models.glm.results import GLMResults
-from glmnet_bridge.models.reading import read_training
+from glmnet_bridge.models.reading import read_training, refuse_random
 from glmnet_bridge.solvers.control import Control
 
 _MOST_LEVELS = 1_000_000
@@ -26,7 +28,7 @@ Fitted = TypeVar("Fitted", GLMResults, MultinomialResults)
 
 
 class GLM:
-    """A generalised linear model of a formula and a table: an additive one, if it has ``s()``.
+    """A generalised linear model of a formula and a table: perhaps additive, or mixed.
 
     Parameters
     ----------
@@ -86,12 +88,14 @@ class GLM:
         learning_rate: float | None = None,
         start_params: StartParams = None,
         progress: bool | None = None,
+        reml: bool | None = None,
+        quadrature: int | None = None,
     ) -> GLMResults:
         """Fit the model.
 
         Parameters
         ----------
-        method, cov_type, firth, tol, maxiter, learning_rate, start_params, progress
+        method, cov_type, firth, tol, maxiter, learning_rate, start_params, progress, reml, quadrature
             As for `glmnet_bridge.fit`.
         """
         control = Control(method, tol, maxiter, learning_rate, progress)
@@ -99,7 +103,9 @@ class GLM:
         _check_start(self._training.spec, start_params)
         names = self.family._coefficient_names(self._training.spec.column_names)
         start = None if start_params is None else read_params(start_params, names)
-        return _announce(GLMResults._fit(self._training, options, start), start_params)
+        options = with_mixed_options(options, self._training, reml, quadrature)
+        kind = MixedResults if self._training.spec.layout.random else GLMResults
+        return _announce(kind._fit(self._training, options, start), start_params)
 
 
 class Multinomial:
@@ -142,6 +148,7 @@ class Multinomial:
             cluster=cluster,
             missing=missing,
         )
+        refuse_random(self._training.spec, "A multinomial")
 
     @naming_unknown_arguments
     def fit(
@@ -173,8 +180,10 @@ class Multinomial:
 
 
 def _check_start(spec: DesignSpec, start_params: StartParams) -> None:
-    if start_params is not None and spec.layout.smooths:
-        raise ValueError("A fit with smooths finds its own start. Leave start_params= out.")
+    if start_params is not None and (spec.layout.smooths or spec.layout.random):
+        raise ValueError(
+            "A fit with smooths or random effects finds its own start. Leave start_params= out."
+        )
 
 
 def _announce(results: Fitted, start_params: StartParams) -> Fitted:

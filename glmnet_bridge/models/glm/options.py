@@ -24,6 +24,8 @@ class GLMOptions:
     control: Control
     firth: bool = False
     cov_type: str = "nonrobust"
+    reml: bool = False
+    quadrature: int = 1
 
     @classmethod
     def read(

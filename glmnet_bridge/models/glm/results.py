@@ -164,6 +164,7 @@ class GLMResults(LinearResults[pd.Series]):
         {'a': 2.78, 'b': 2.78}
         """
         self._with_variance()
+        self._require_no_random("Variance inflation factors")
         self._require_no_smooths("Variance inflation factors", "Fit with ns(x, df) in its place")
         self._require_unaliased("Variance inflation factors")
         if self._estimate.separation is not None:
@@ -246,6 +247,7 @@ class GLMResults(LinearResults[pd.Series]):
         >>> gb.fit("y ~ x", counts, family="poisson").nonlinearity_test().pvalue < 0.001
         True
         """
+        self._require_no_random("Tests of nonlinearity")
         units = None if units is None else check_count("units", units, most=10_000)
         components = None if components is None else check_count("components", components)
         if not self.converged or self.on_boundary:
@@ -271,6 +273,7 @@ class GLMResults(LinearResults[pd.Series]):
         return pd.Series(values.copy(), index=self._index, copy=False)
 
     def _require_information(self, what: str) -> None:
+        self._require_no_random(what)
         variances = self._estimate.inverse_information.diagonal()
         if not (variances.size and np.isfinite(variances).all()):
             raise DataError(f"{what} need standard errors. The summary says why there are none.")

@@ -1,6 +1,7 @@
 """How a GLM's own parts are saved."""
 
 from glmnet_bridge.fitting.estimate import Estimate, Smoothing
+from glmnet_bridge.fitting.mixed.fit import Variances
 from glmnet_bridge.fitting.separation.base import Separation
 from glmnet_bridge.inference.smooths import SmoothTest, SmoothTests
 from glmnet_bridge.models.glm.distilled import Distilled
@@ -35,10 +36,29 @@ ESTIMATE = Record(
         Record(Smoothing, penalty=ARRAY, shrinkage=ARRAY, test_shrinkage=ARRAY, extra_df=NUMBER)
     ),
 )
-OPTIONS = Record(GLMOptions, family=FAMILY, control=CONTROL, firth=FLAG, cov_type=TEXT)
+OPTIONS = Record(
+    GLMOptions,
+    family=FAMILY,
+    control=CONTROL,
+    firth=FLAG,
+    cov_type=TEXT,
+    reml=FLAG,
+    quadrature=INTEGER,
+)
 _SMOOTH_TEST = Record(SmoothTest, edf=NUMBER, df=NUMBER, statistic=NUMBER, pvalue=NUMBER)
 SMOOTH_TESTS = Record(
     SmoothTests, curves=Many(_SMOOTH_TEST), terms=Many(_SMOOTH_TEST), finer=Many(NUMBER)
+)
+VARIANCES = Record(
+    Variances,
+    covariances=Many(ARRAY),
+    log_errors=ARRAY,
+    errors=ARRAY,
+    counts=ARRAY,
+    sensitivities=Maybe(ARRAY),
+    dispersion=NUMBER,
+    llf=NUMBER,
+    n_parameters=INTEGER,
 )
 DISTILLED = Record(
     Distilled, glm=NUMBER, network=NUMBER, own=NUMBER, margin=NUMBER, n_held_out=NUMBER

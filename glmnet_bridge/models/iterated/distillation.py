@@ -168,7 +168,7 @@ class Distiller:
         """Test each term's whole effect, and each smooth's departure from straight lines."""
         spec, coefficients = fit._spec, fit._coefficients
         if smooths := spec.layout.smooths:
-            tester = Tester(fit._null_fit, smooths[0].start, coefficients.covariance, fit._wald_df)
+            tester = Tester(fit._null_fit, smooths, coefficients.covariance, fit._wald_df)
             for term, own in zip((each for each in terms if each.smooth), smooths, strict=True):
                 yield (term, "effect"), np.nan_to_num(tester.test(own.positions).pvalue)
                 yield (term, "bend"), np.nan_to_num(tester.bend(own.penalised), nan=0.0)

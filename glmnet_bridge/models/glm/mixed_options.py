@@ -1,0 +1,77 @@
+"""What a fit with random effects may be asked to do."""
+
+import math
+from dataclasses import replace
+
+from glmnet_bridge.errors import DataError, check_count, check_flag
+from glmnet_bridge.families import Gaussian
+from glmnet_bridge.families.exponential import ExponentialFamily
+from glmnet_bridge.fitting.dispersion import saturated_log_likelihood
+from glmnet_bridge.fitting.shape import has_free_shape
+from glmnet_bridge.fitting.training import Training
+from glmnet_bridge.models.glm.options import GLMOptions
+
+_MOST_NODES = 100
+
+
+def with_mixed_options(
+    options: GLMOptions, training: Training, reml: bool | None, quadrature: int | None
+) -> GLMOptions:
+    """Add `reml` and `quadrature`, and refuse what does not go with random effects."""
+    family, layout = options.family, training.spec.layout
+    if not layout.random:
+        if reml is not None or quadrature is not None:
+            given = "quadrature" if reml is None else "reml"
+            raise ValueError(f"{given}= is for random effects, such as (1 | g). Leave it out.")
+        return options
+    _check_options(options, training)
+    _check_rows(options, training)
+    reml = family == Gaussian() if reml is None else check_flag("reml", reml)
+    if reml and family != Gaussian():
+        raise ValueError("reml=True needs the Gaussian family and the identity link. Leave it out.")
+    nodes = 1 if quadrature is None else check_count("quadrature", quadrature, most=_MOST_NODES)
+    is_scalar = len(layout.random) == len(layout.random[0].slopes.column_names) == 1
+    if nodes > 1 and (not is_scalar or layout.smooths):
+        raise ValueError("quadrature= needs one random effect, such as (1 | g), and no smooths.")
+    if nodes > 1 and (family.estimates_scale or has_free_shape(family)):
+        raise ValueError(
+            "quadrature= is for families with no dispersion or shape to estimate, such as the "
+            "binomial and Poisson. Leave it out."
+        )
+    return replace(options, reml=reml, quadrature=nodes)
+
+
+def _check_options(options: GLMOptions, training: Training) -> None:
+    layout, name = training.spec.layout, training.spec.layout.random[0].call.name
+    refused = {
+        "firth=True": options.firth,
+        f"method={options.control.method!r}": not options.control.second_order,
+        "shape=": any(term.call.shapes for term in layout.smooths),
+    }
+    for what in filter(refused.get, refused):
+        raise ValueError(f"{what} cannot be combined with {name}. Leave out one or the other.")
+    if options.cov_type != "nonrobust":
+        raise ValueError(
+            f"{name} already models how rows are correlated, and has no robust errors. Leave out "
+            "cluster= and cov_type=, or else the random effects."
+        )
+
+
+def _check_rows(options: GLMOptions, training: Training) -> None:
+    family, layout, rows = options.family, training.spec.layout, training.frame.observations
+    if not isinstance(family, ExponentialFamily) or (
+        family.estimates_scale and math.isnan(saturated_log_likelihood(rows, family, 1.0))
+    ):
+        raise ValueError(
+            f"Random effects need one mean and a likelihood, which the {family.name} family lacks. "
+            "For counts that vary more than the Poisson's, use the negative binomial."
+        )
+    if not layout.n_fixed:
+        raise DataError("A mixed model needs a fixed term. Keep the intercept.")
+    for term in layout.random:
+        if family.estimates_scale and len(term.positions) >= training.counts.nobs:
+            raise DataError(
+                f"{term.call.name} has {len(term.positions):,} effects for "
+                f"{training.counts.nobs:,} observations, so its variance cannot be told from the "
+                "residual's. Use a grouping whose levels have several rows, or fewer slopes."
+            )

@@ -1,0 +1,125 @@
+"""A mixed model's variances and random effects, as tables."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.families import Family, Gaussian
+from glmnet_bridge.fitting.mixed.fit import Variances
+from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.formula.layout import RandomTerm
+from glmnet_bridge.inference.summary import Table, format_count, format_number
+from glmnet_bridge.inference.wald import critical_value
+
+#: The variance of the error of the latent variable whose sign a binary response is.
+_LATENT_VARIANCES = {"logit": math.pi**2 / 3, "probit": 1.0, "cloglog": math.pi**2 / 6}
+_SINGULAR = 1e-10
+
+
+class VarianceReport(NamedTuple):
+    spec: DesignSpec
+    family: Family
+    variances: Variances
+
+    def components(self, alpha: float) -> pd.DataFrame:
+        names = [_label(term, slope) for term in self._terms for slope in term.slopes.column_names]
+        values = [each.diagonal() for each in self.variances.covariances]
+        if self.family.estimates_scale:
+            names, values = [*names, "Residual"], [*values, np.array([self.variances.dispersion])]
+        variances = np.concatenate(values)
+        sds = np.sqrt(variances)
+        with np.errstate(over="ignore", invalid="ignore"):
+            ratios = np.exp(critical_value(alpha) * self.variances.log_errors[: len(sds)])
+            limits = {"conf_low": np.where(sds > 0, sds / ratios, 0), "conf_high": sds * ratios}
+        return pd.DataFrame(
+            {"variance": variances, "sd": sds, **limits}, pd.Index(names, name="effect")
+        )
+
+    def correlations(self) -> pd.Series:
+        found = {}
+        for term, covariance in zip(self._terms, self.variances.covariances, strict=True):
+            names, sds = term.slopes.column_names, np.sqrt(covariance.diagonal())
+            for j, k in itertools.combinations(range(len(names) * term.call.correlated), 2):
+                value = covariance[j, k] / (sds[j] * sds[k]) if sds[j] * sds[k] else math.nan
+                found[term.call.grouping, names[j], names[k]] = np.clip(value, -1, 1)
+        index = pd.MultiIndex.from_tuples(list(found), names=["grouping", "first", "second"])
+        return pd.Series(list(found.values()), index, np.float64, "correlation")
+
+    def effects(self, coefs: Floats) -> dict[str, pd.DataFrame]:
+        """Lay out the random `coefs`. A grouping with several slopes has a row for each of them."""
+        tables: dict[str, dict[str, pd.DataFrame]] = {}
+        columns = np.column_stack([coefs, self.variances.errors, self.variances.counts])
+        for term in self._terms:
+            index = self.spec.groupings[term.call.grouping].index
+            own = columns[np.subtract(term.positions, self._terms[0].start)]
+            for slope, part in zip(
+                term.slopes.column_names, np.split(own, len(own) // len(index)), strict=True
+            ):
+                table = pd.DataFrame(part, index, ["estimate", "std_error", "rows"])
+                tables.setdefault(term.call.grouping, {})[slope] = table.astype({"rows": np.int64})
+        return {
+            name: pd.concat(own, names=["slope"]) if len(own) > 1 else next(iter(own.values()))
+            for name, own in tables.items()
+        }
+
+    def intraclass(self) -> pd.Series:
+        """Return each grouping's share of the variance, where that is the same in every row."""
+        noise = self.variances.dispersion if self.family == Gaussian() else math.nan
+        if self.family._response == "binomial":
+            noise = _LATENT_VARIANCES.get(self.family.link.name, math.nan)
+        if any(term.call.terms != ((),) for term in self._terms):
+            noise = math.nan
+        own = pd.Series([float(each[0, 0]) for each in self.variances.covariances])
+        shares = own.groupby([term.call.grouping for term in self._terms], sort=False).sum()
+        return (shares / (own.sum() + noise)).rename("icc").rename_axis("grouping")
+
+    def singular(self) -> Iterator[str]:
+        """Describe each variance that is zero, and each set of slopes that move as one."""
+        for term, covariance in zip(self._terms, self.variances.covariances, strict=True):
+            names, sds = np.array(term.slopes.column_names), np.sqrt(covariance.diagonal())
+            yield from (f"the variance of {_label(term, name)} is zero" for name in names[sds == 0])
+            unit = covariance[np.ix_(sds > 0, sds > 0)] / np.outer(sds[sds > 0], sds[sds > 0])
+            if len(unit) == 2 and 1 - abs(unit[0, 1]) < _SINGULAR:
+                yield f"the correlation in {term.call.name} is {unit[0, 1]:+.0f}"
+            elif len(unit) > 2 and np.linalg.eigvalsh(unit)[0] < _SINGULAR:
+                yield f"one of the slopes in {term.call.name} is a combination of the others"
+
+    def tables(self, alpha: float) -> list[Table]:
+        counts = [format_count(t.n_levels) for t in self._terms for _ in t.slopes.column_names]
+        rows = [
+            (name, count, *map(format_number, figures))
+            for (name, *figures), count in zip(
+                self.components(alpha).itertuples(), [*counts, ""], strict=False
+            )
+        ]
+        headings = "", "groups", "variance", "sd", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"
+        pairs = [
+            (f"{grouping}: {first} with {second}", f"{value:.3f}")
+            for (grouping, first, second), value in self.correlations().items()
+        ]
+        tables = [Table(headings, rows, "Random effects, with intervals for sd")]
+        return tables + [Table(("", "correlation"), pairs)] * bool(pairs)
+
+    def notes(self) -> Iterator[str]:
+        if found := list(self.singular()):
+            yield (
+                f"Singular fit: {'; '.join(found)}. That is the best estimate, and no failure to "
+                "converge. The data may be too few to show such variation, so consider a simpler term."
+            )
+        if (shares := self.intraclass()).notna().all():
+            scale = "" if self.family == Gaussian() else ", on the latent scale"
+            listed = ", ".join(f"{value:.3f} for {name}" for name, value in shares.items())
+            yield f"Intraclass correlation{scale}: {listed}."
+
+    @property
+    def _terms(self) -> tuple[RandomTerm, ...]:
+        return self.spec.layout.random
+
+
+def _label(term: RandomTerm, slope: str) -> str:
+    return f"{term.call.grouping}: {slope}"

@@ -1,0 +1,75 @@
+"""Each group's random effect, in order."""
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Array
+from glmnet_bridge.errors import check_choice
+from glmnet_bridge.inference.wald import critical_value
+from glmnet_bridge.models.glm import MixedResults
+from glmnet_bridge.plots import canvas
+from glmnet_bridge.plots.canvas import BLUE, GUIDE, LITERAL, Axes, Panels
+
+_MOST_NAMED, _MOST_DRAWN = 40, 1_000
+
+
+def caterpillar(
+    fit: MixedResults, grouping: str | None = None, *, alpha: float = 0.05, ax: Panels = None
+) -> Array:
+    """Draw each level's random effect with its interval, from the least to the greatest.
+
+    Up to 40 levels are named. Of more than 1,000, an even spread through their order is drawn.
+
+    Parameters
+    ----------
+    fit : MixedResults
+    grouping : str, optional
+        By default, all of them. Each slope of each has a panel.
+    alpha : float
+        The intervals cover 1 - alpha.
+    ax : Axes or sequence of Axes, optional
+
+    Examples
+    --------
+    >>> import glmnet_bridge as gb
+    >>> table = {"y": [8.0, 10, 1, 3, 4, 6], "g": list("aabbcc")}
+    >>> (ax,) = gb.plots.caterpillar(gb.fit("y ~ (1 | g)", table, family="gaussian"))
+    >>> [label.get_text() for label in ax.get_yticklabels()]
+    ['b', 'c', 'a']
+    """
+    canvas.require(fit, MixedResults, "a fit with random effects")
+    critical, tables = critical_value(alpha), fit.random_effects
+    if grouping is not None:
+        check_choice("grouping", grouping, tables)
+    pairs = [(t.call.grouping, s) for t in fit._spec.layout.random for s in t.slopes.column_names]
+    names = [name for name, _ in pairs]
+    panels = [
+        (name, slope, tables[name].loc[slope] if names.count(name) > 1 else tables[name])
+        for name, slope in pairs
+        if grouping in (None, name)
+    ]
+    most = max(min(len(table), _MOST_NAMED) for *_, table in panels)
+    axes = canvas.panels(ax, len(panels), 3, (4.0, max(3.2, 1.2 + 0.16 * most)))
+    for each, (name, slope, table) in zip(axes, panels, strict=True):
+        _draw(each, table.sort_values("estimate"), critical)
+        quantity = f"Random effect ({100 * (1 - alpha):g}% interval)"
+        side = name if len(table) <= _MOST_NAMED else f"Rank among {len(table):,} levels"
+        canvas.label(each, quantity, canvas.short(side), canvas.short(f"{name}: {slope}"))
+    return axes
+
+
+def _draw(ax: Axes, table: pd.DataFrame, critical: float) -> None:
+    ranks = np.unique(np.linspace(0, len(table) - 1, _MOST_DRAWN).astype(np.int64))
+    estimates, errors = table[["estimate", "std_error"]].to_numpy()[ranks].T
+    is_named = len(table) <= _MOST_NAMED
+    limits = estimates - critical * errors, estimates + critical * errors
+    ax.hlines(ranks + 1, *limits, color=BLUE, linewidth=1 if is_named else 0.4, alpha=0.6)
+    ax.plot(estimates, ranks + 1, "o", color=BLUE, markersize=4 if is_named else 1.5)
+    ax.axvline(0, **GUIDE)
+    if is_named:
+        names = (
+            ":".join(map(str, each)) if isinstance(each, tuple) else each for each in table.index
+        )
+        ax.set_yticks(
+            ranks + 1, [canvas.short(name, 24) for name in names], fontsize="small", **LITERAL
+        )
