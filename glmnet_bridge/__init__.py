@@ -16,7 +16,14 @@ from glmnet_bridge.errors import (
 )
 from glmnet_bridge.inference.summary import Summary
 from glmnet_bridge.linalg.threads import get_num_threads, set_num_threads
-from glmnet_bridge.models.glm import GLM, GLMResults, MixedResults, Multinomial, MultinomialResults
+from glmnet_bridge.models.glm import (
+    GLM,
+    AbsorbedResults,
+    GLMResults,
+    MixedResults,
+    Multinomial,
+    MultinomialResults,
+)
 from glmnet_bridge.models.several import anova, side_by_side
 
 if TYPE_CHECKING:
@@ -38,6 +45,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "GLM",
+    "AbsorbedResults",
     "AliasingWarning",
     "Comparison",
     "ConvergenceWarning",

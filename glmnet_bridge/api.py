@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, Unpack, overload
 
 from glmnet_bridge import families
@@ -34,6 +34,7 @@ class _Options(TypedDict, total=False):
     event: Label
     reference: Label
     missing: str
+    absorb: str | Sequence[str] | None
     cov_type: str | None
     cluster: RowValues
     firth: bool | None
@@ -111,6 +112,7 @@ def fit(
     event: Label = None,
     reference: Label = None,
     missing: str = "drop",
+    absorb: str | Sequence[str] | None = None,
     cov_type: str | None = None,
     cluster: RowValues = None,
     firth: bool | None = None,
@@ -161,6 +163,9 @@ def fit(
     reference : optional
         The multinomial's class against which the others are modelled. The default is the first.
     missing : {"drop", "raise"}, default "drop"
+    absorb : str or list of str, optional
+        Groupings whose fixed effects are fitted but not tabulated, such as ``["firm", "year"]`` or
+        ``"firm:year"``.
     cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3"}, default "nonrobust"
         The HC types are sandwich covariances, which hold even if the variance function is wrong.
     cluster : column name, array or Series, optional
@@ -195,7 +200,8 @@ def fit(
     Returns
     -------
     GLMResults, MultinomialResults, IteratedGLMResults or IteratedMultinomialResults
-        With random effects it is `MixedResults`, a kind of `GLMResults`.
+        With random effects it is `MixedResults`, and with `absorb` it is `AbsorbedResults`. Both
+        are kinds of `GLMResults`.
 
     Examples
     --------
@@ -216,6 +222,7 @@ def fit(
         "event": event,
         "reference": reference,
         "missing": missing,
+        "absorb": absorb,
         "hidden": hidden,
         "activation": activation,
         "skip": skip,

@@ -54,6 +54,8 @@ class Estimate:
         Set if the negative binomial's shape was estimated.
     smoothing : Smoothing or None
         If set, the inverse information includes its penalty: it is the posterior covariance.
+    redundant : int
+        How many absorbed effects are combinations of the others.
     """
 
     linear: LinearPredictor
@@ -67,6 +69,7 @@ class Estimate:
     on_boundary: bool = False
     theta_se: float | None = None
     smoothing: Smoothing | None = None
+    redundant: int = 0
 
     @property
     def basis(self) -> Basis:
@@ -79,7 +82,8 @@ class Estimate:
 
     @property
     def rank(self) -> int:
-        return (self.basis.n_columns - len(self.aliased_columns)) * len(self.linear.free)
+        n_estimated = self.basis.n_columns - len(self.aliased_columns) - self.redundant
+        return n_estimated * len(self.linear.free)
 
     @property
     def edf(self) -> float:

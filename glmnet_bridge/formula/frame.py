@@ -1,6 +1,6 @@
 """From a formula and a table to everything that a fit needs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -9,6 +9,7 @@ import pandas as pd
 
 from glmnet_bridge._typing import Array, Floats, Indices, Label, Mask, Plain, RowValues, TableLike
 from glmnet_bridge.errors import DataError, FormulaError, check_choice, listed
+from glmnet_bridge.formula.absorbed import absorbed_calls, with_absorbed
 from glmnet_bridge.formula.factors import Factor
 from glmnet_bridge.formula.gaps import warn_of_unseen_gaps
 from glmnet_bridge.formula.layout import assemble, lay_out, with_random
@@ -207,6 +208,7 @@ def build_frame(
     namespace: Mapping[str, object],
     max_columns: int = MAX_COLUMNS,
     max_levels: int = 0,
+    absorb: Sequence[str] = (),
 ) -> ModelFrame:
     """Learn a formula's levels and transforms from a table, and build its design.
 
@@ -231,7 +233,10 @@ def build_frame(
     if len(table.index) == 0:
         raise DataError("The data are empty: there are no rows to fit.")
     reserved = tuple(filter(None, named.values()))
+    absorbed = absorbed_calls(absorb, table.names)
+    reserved += tuple(name for call in absorbed for name in call.groups)
     plan, constants = resolve(formula, table, reserved, namespace, max_columns)
+    plan = with_absorbed(plan, absorbed) if absorbed else plan
     recipe = Recipe(plan, constants, named, response, event, missing, max_columns, max_levels)
     rows = recipe.rows(table.snapshot(plan.columns, given))
     _require_rows(rows)
@@ -256,9 +261,9 @@ def _recipe_of(spec: DesignSpec) -> Recipe:
         tuple(part.expression for part in spec.response.parts),
         factors,
         tuple(offset.expression for offset in spec.offsets),
-        tuple(term.factors for term in spec.layout.parametric_terms.values()),
+        spec.layout.planned_terms,
         smooths=tuple(term.call for term in spec.layout.smooths),
-        random=tuple(term.call for term in spec.layout.random),
+        random=tuple(term.call for term in spec.layout.grouped),
         groups=tuple(part.expression for part in spec.design_parts[len(factors) :]),
     )
     limit = max(MAX_COLUMNS, len(spec.column_names))

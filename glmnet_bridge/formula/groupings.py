@@ -9,7 +9,7 @@ import pandas as pd
 
 from glmnet_bridge._typing import Indices, Label
 from glmnet_bridge.errors import DataError, DataWarning, FormulaError, warn
-from glmnet_bridge.formula.columns import DECLARED, recode
+from glmnet_bridge.formula.columns import DECLARED, Column, recode
 from glmnet_bridge.formula.factors import Factor
 from glmnet_bridge.formula.levels import in_order
 from glmnet_bridge.formula.rows import Gather, Rows
@@ -36,8 +36,8 @@ class Grouping(NamedTuple):
             grouping = grouping._replace(cells=np.unique(np.vstack(found), axis=0))
         if len(grouping.cells) < 2:
             raise DataError(
-                f"The grouping {name!r} has one level in the rows used, and a variance between "
-                "levels needs at least two. Remove its term."
+                f"The grouping {name!r} has one level in the rows used, so there is nothing to "
+                "compare it with. Remove it from the model."
             )
         if wary and (count := sum(gather(partial(_count_gaps, parts)))):
             warn(
@@ -70,14 +70,20 @@ class Grouping(NamedTuple):
 
     def _of_parts(self, rows: Rows, constants: Mapping[str, object]) -> Indices:
         pairs = zip(self.parts, self.levels, strict=True)
-        codes = [recode(part.column(rows, constants).coded(), own)[0] for part, own in pairs]
+        codes = [recode(_coded(part, rows, constants), own)[0] for part, own in pairs]
         return np.column_stack(codes).astype(np.int64)
+
+
+def _coded(part: Factor, rows: Rows, constants: Mapping[str, object]) -> Column:
+    if part.expression.bare:
+        return rows.coded(part.expression.columns[0])
+    return part.column(rows, constants).coded()
 
 
 def _levels(part: Factor, constants: Mapping[str, object], gather: Gather) -> tuple[Label, ...]:
     def used(rows: Rows) -> tuple[bool, tuple[Label, ...]]:
-        column = part.column(rows, constants)
-        return column.dtype in DECLARED, column.coded().used_levels()
+        is_declared = part.column(rows, constants).dtype in DECLARED
+        return is_declared, _coded(part, rows, constants).used_levels()
 
     declared, found = zip(*gather(used), strict=True)
     levels = tuple(dict.fromkeys(level for each in found for level in each))

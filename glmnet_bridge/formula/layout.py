@@ -55,7 +55,15 @@ class Layout(NamedTuple):
     written: tuple[Factors, ...] = ()  # the terms as they were given, if that may be another order
     compact: bool = True  # see `lay_out`
     smooths: tuple[SmoothTerm, ...] = ()  # whose columns and terms come last
-    random: tuple[RandomTerm, ...] = ()  # whose columns come after those, and are in no `terms`
+    grouped: tuple[RandomTerm, ...] = ()  # whose columns come after those, and are in no `terms`
+
+    @property
+    def random(self) -> tuple[RandomTerm, ...]:
+        return tuple(term for term in self.grouped if not term.call.absorbed)
+
+    @property
+    def absorbed(self) -> tuple[RandomTerm, ...]:
+        return tuple(term for term in self.grouped if term.call.absorbed)
 
     @property
     def n_parametric(self) -> int:
@@ -63,7 +71,13 @@ class Layout(NamedTuple):
 
     @property
     def n_fixed(self) -> int:
-        return self.random[0].start if self.random else len(self.column_names)
+        return self.grouped[0].start if self.grouped else len(self.column_names)
+
+    @property
+    def planned_terms(self) -> tuple[Factors, ...]:
+        """The parametric terms as `lay_out` took them, with any intercept that was then absorbed."""
+        own = (term.factors for term in self.parametric_terms.values())
+        return (*[()] * bool(self.absorbed), *own)
 
     @property
     def parametric_terms(self) -> dict[str, Term]:
@@ -109,6 +123,8 @@ def with_random(
     factors: Mapping[str, Factor],
     n_levels: Mapping[str, int],
 ) -> Layout:
+    if any(call.absorbed for call in calls):
+        layout = _without_intercept(layout)
     for call in calls:
         own = {name: factors[name] for term in call.terms for name in term}
         slopes = lay_out(call.terms, own, _MOST_SLOPES**2)
@@ -120,8 +136,19 @@ def with_random(
         term = RandomTerm(call, slopes, len(layout.column_names), n_levels[call.grouping])
         # They are shown by grouping and level, so they need no names of their own.
         names = (*layout.column_names, *[call.name] * len(term.positions))
-        layout = layout._replace(column_names=names, random=(*layout.random, term))
+        layout = layout._replace(column_names=names, grouped=(*layout.grouped, term))
     return layout
+
+
+def _without_intercept(layout: Layout) -> Layout:
+    """Leave the intercept to the absorbed effects, with factors still coded as if it were there."""
+    terms = {
+        name: Term(term.factors, range(term.positions.start - 1, term.positions.stop - 1))
+        for name, term in layout.terms.items()
+        if term.factors
+    }
+    blocks = tuple(block._replace(positions=block.positions - 1) for block in layout.blocks[1:])
+    return layout._replace(column_names=layout.column_names[1:], terms=terms, blocks=blocks)
 
 
 def grouping_key(name: str) -> str:
@@ -193,8 +220,9 @@ def check_widths(terms: Sequence[Factors], widths: list[int], max_columns: int) 
 
 def too_wide(term: str, width: int, total: int, max_columns: int) -> DataError:
     cause = (
-        f"{term!r} needs {width:,} of them. If it is an identifier, leave it out or pass it as "
-        "cluster=; otherwise merge rare levels, lower a spline's df, or cross fewer terms."
+        f"{term!r} needs {width:,} of them. If it is a grouping, write (1 | g) for random effects "
+        "or pass absorb= for fixed ones. If it is an identifier, leave it out or pass it as "
+        "cluster=. Otherwise merge rare levels, lower a spline's df, or cross fewer terms."
         if width > 1
         else "Use fewer terms."
     )
@@ -302,6 +330,6 @@ def assemble(
     made = BlockValues(values, rows, any_size)
     dense = [made.dense(block) for block in layout.blocks if block.coded is None]
     coded = [made.coded(block) for block in layout.blocks if block.coded is not None]
-    coded += [block for term in layout.random for block in _random_blocks(term, values, rows)]
+    coded += [block for term in layout.grouped for block in _random_blocks(term, values, rows)]
     splines = [term.block(values) for term in layout.smooths]
     return Design(rows.n, len(layout.column_names), dense, coded, rows.kept, None, splines)

@@ -14,6 +14,7 @@ class RandomCall(NamedTuple):
     terms: tuple[Factors, ...]
     groups: Factors
     correlated: bool = True
+    absorbed: bool = False  # so they are fixed effects, with no variance
 
     @property
     def grouping(self) -> str:

@@ -79,7 +79,8 @@ class DesignSpec:
 
     @property
     def intercept(self) -> int | None:
-        return None if next(iter(self.layout.terms.values())).factors else 0
+        first = next(iter(self.layout.terms.values()), None)
+        return None if first is None or first.factors else 0
 
     @property
     def response_name(self) -> str:
@@ -125,6 +126,13 @@ class DesignSpec:
         }
         for name, grouping in self.groupings.items():
             values[grouping_key(name)] = grouping.codes(rows, self.constants)
+        for term in self.layout.absorbed:
+            name = term.call.grouping
+            if (unseen := values[grouping_key(name)] == term.n_levels).any():
+                raise DataError(
+                    f"The absorbed {name!r} has levels that the model has not seen, and so has no "
+                    f"effects for, in {rows.where(unseen)}. Remove those rows."
+                )
         return values
 
     def offset_of(self, rows: Rows) -> Floats | None:

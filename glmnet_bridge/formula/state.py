@@ -56,14 +56,15 @@ def to_state(spec: DesignSpec) -> dict[str, Plain]:
         },
         "factors": [_factor_state(factor) for factor in spec.factors.values()],
         "offsets": [_factor_state(offset) for offset in spec.offsets],
-        "terms": [list(term.factors) for term in spec.layout.parametric_terms.values()],
+        "terms": list(map(list, spec.layout.planned_terms)),
         "smooths": [_smooth_state(term.smooth) for term in spec.layout.smooths],
-        "random": [_record(term.call, term.call.name) for term in spec.layout.random],
+        "random": [_record(term.call, term.call.name) for term in spec.layout.grouped],
         "groupings": {
             name: _record(each, repr(name), parts=list(map(_factor_state, each.parts)))
             for name, each in spec.groupings.items()
         },
-        "column_names": list(spec.column_names[: spec.layout.n_fixed]),
+        "column_names": ["Intercept"] * bool(spec.layout.absorbed)
+        + list(spec.column_names[: spec.layout.n_fixed]),
         "compact": spec.layout.compact,
         "inputs": [_record(each, repr(name)) for name, each in spec.inputs.items()],
         "arguments": dict(spec.arguments),

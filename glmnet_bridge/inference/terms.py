@@ -46,7 +46,9 @@ def term_table(
     coefs = linear.params if linear.basis is None else linear.basis.to_original(linear.params)
     table, parts = linear.table(coefs), {}
     spans = {name: term.positions for name, term in spec.terms.items()}
-    for name, positions in (spans | {t.call.name: t.positions for t in spec.layout.random}).items():
+    for name, positions in (
+        spans | {t.call.name: t.positions for t in spec.layout.grouped}
+    ).items():
         columns = np.array(positions, np.int64)
         design = rows.design.select(columns)
         parts[name] = design.matvec(table[..., columns])

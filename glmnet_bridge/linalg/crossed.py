@@ -36,7 +36,7 @@ class Pattern:
     """
 
     def __init__(self, groupings: Sequence[Levels]) -> None:
-        self.first = first = groupings[0]
+        self.groupings, self.first = groupings, (first := groupings[0])
         self.edges = np.cumsum([0, *(each.count * each.width for each in groupings)])
         self.slots = np.hstack(
             [

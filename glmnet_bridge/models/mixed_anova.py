@@ -10,14 +10,19 @@ import pandas as pd
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.inference.hypotheses import upper_tail
+from glmnet_bridge.linalg.blocks import DenseColumn
 from glmnet_bridge.models.glm.linear import LinearResults
 
 Fit = LinearResults[Any]
 
 
 def fixed_frame(fit: Fit) -> ModelFrame:
-    frame = fit._rows().frame
-    return replace(frame, design=frame.design.select(np.arange(fit._spec.layout.n_fixed)))
+    """Return the rows without their groupings, but with the intercept that any absorb."""
+    frame, layout = fit._rows().frame, fit._spec.layout
+    design = frame.design.select(np.arange(layout.n_fixed))
+    return replace(
+        frame, design=design.beside([DenseColumn(0, None)], 1) if layout.absorbed else design
+    )
 
 
 def mixed_anova(fits: Sequence[Fit]) -> pd.DataFrame:

@@ -1,11 +1,13 @@
 """The rows that a model is to be fitted to, checked against its family."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from glmnet_bridge._typing import Floats, Label, RowValues, TableLike
-from glmnet_bridge.distributed import is_dask_frame
+from glmnet_bridge.distributed import is_dask_frame, needs_memory
 from glmnet_bridge.errors import DataError, DataWarning, FormulaError, warn
 from glmnet_bridge.families import Binomial, Family, NegativeBinomial, Poisson
 from glmnet_bridge.families.links import RATIO_LINKS
@@ -26,13 +28,16 @@ def read_training(
     max_columns: int = MAX_COLUMNS,
     max_levels: int = 0,
     max_coefficients: int = MAX_COLUMNS,
+    absorb: Sequence[str] = (),
     **by_row: RowValues,
 ) -> tuple[Training, Family]:
     """Build the rows, and give the family whatever it takes from their response.
 
     `max_coefficients` is over all of several linear predictors.
     """
-    read = _read_partitioned if is_dask_frame(data) else _read_table
+    if absorb and is_dask_frame(data):
+        raise needs_memory("absorb=")
+    read = _read_partitioned if is_dask_frame(data) else partial(_read_table, absorb=absorb)
     training = read(
         formula,
         data,

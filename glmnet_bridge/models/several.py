@@ -110,6 +110,9 @@ def _require_nested(small: Fit, big: Fit) -> None:
         raise ValueError(f"{pair} differ in family or link, so are not nested. Use compare().")
     if not (small._rows().in_memory and big._rows().in_memory) and _has_columns_of(big, small):
         return
+    absorbed = [{frozenset(t.call.groups) for t in f._spec.layout.absorbed} for f in (small, big)]
+    if not absorbed[0] <= absorbed[1] or bool(absorbed[0]) != bool(absorbed[1]):
+        raise DataError(f"Of {pair}, both must have absorb=, and the larger all the smaller's.")
     frames = fixed_frame(small), fixed_frame(big)
     if not same_rows(*frames):
         raise DataError(

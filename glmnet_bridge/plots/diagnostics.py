@@ -59,7 +59,7 @@ def residuals(
         _by_class(axes[0], fit, rows.weights_or_ones(), bins)
         return axes
     eta, pearson = fit._eta, fit.resid_pearson.to_numpy() / math.sqrt(fit.scale or math.nan)
-    is_glm = isinstance(fit, GLMResults) and not fit._spec.layout.random
+    is_glm = isinstance(fit, GLMResults) and not fit._spec.layout.grouped
     counts = rows.frequencies_or_ones()
     if not np.isfinite(eta).any():
         raise DataError("Every row is separated, so there are no residuals to draw.")

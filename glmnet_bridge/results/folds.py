@@ -11,6 +11,7 @@ from glmnet_bridge.errors import DataError, listed
 from glmnet_bridge.fitting.folds import Folds
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.columns import Column
+from glmnet_bridge.formula.layout import grouping_key
 
 #: The fold of rows that are never held out.
 NEVER = -1
@@ -67,6 +68,8 @@ def _categories(frames: list[ModelFrame]) -> Iterable[tuple[str, Array]]:
         for name, factor in frame.spec.factors.items():
             if factor.levels is not None:
                 yield name, frame._values[name]
+        for term in frame.spec.layout.absorbed:
+            yield term.call.name, frame._values[grouping_key(term.call.grouping)]
 
 
 def _in_one_fold(codes: Array, folds: Indices) -> Array:

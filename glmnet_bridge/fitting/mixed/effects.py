@@ -55,7 +55,6 @@ class RandomEffects:
         _check_size(terms, levels)
         self.components.sort(key=lambda each: (each.term, each.slopes.start))
         self.values, self.pattern = np.hstack(values), Pattern(levels)
-        self._levels = levels
         entries = [np.array(np.tril_indices(len(each.columns))) for each in self.components]
         pairs = zip(self.components, entries, strict=True)
         self.entries = tuple(np.hstack([each.columns[own] for each, own in pairs]))
@@ -116,7 +115,9 @@ class RandomEffects:
     def by_level(self, vector: Floats, matrix: Floats) -> Floats:
         """Multiply each level's part of a vector over the slots by its block of `matrix`."""
         parts, start = [], 0
-        for own, part in zip(self._levels, np.split(vector, self.pattern.edges[1:-1]), strict=True):
+        for own, part in zip(
+            self.pattern.groupings, np.split(vector, self.pattern.edges[1:-1]), strict=True
+        ):
             among = slice(start, start := start + own.width)
             parts.append((part.reshape(own.count, -1) @ matrix[among, among].T).ravel())
         return np.concatenate(parts)
@@ -124,7 +125,7 @@ class RandomEffects:
     def _slots_by_level(self) -> list[Indices]:
         return [
             edge + np.arange(own.count) * own.width + column
-            for edge, own in zip(self.pattern.edges, self._levels, strict=False)
+            for edge, own in zip(self.pattern.edges, self.pattern.groupings, strict=False)
             for column in range(own.width)
         ]
 

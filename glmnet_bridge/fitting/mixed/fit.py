@@ -86,7 +86,7 @@ def estimate_mixed(
     n_nodes: int,
 ) -> Mixed:
     fixed = np.arange(layout.n_fixed)
-    _check_size(rows.n_rows, len(fixed))
+    check_size(rows.n_rows, len(fixed))
     diagonals = penalty_diagonals(layout.smooths, len(fixed))
     free = np.flatnonzero(~diagonals.any(axis=0))
     with serial_blas, Progress(control.progress, "iteration") as progress:
@@ -101,11 +101,11 @@ def estimate_mixed(
     return found._replace(estimate=replace(found.estimate, deviance=deviance))
 
 
-def _check_size(n_rows: int, n_fixed: int) -> None:
+def check_size(n_rows: int, n_fixed: int) -> None:
     if n_rows * n_fixed > _MOST_ENTRIES:
         raise DataError(
-            f"{n_rows:,} rows and {n_fixed:,} fixed coefficients are too many for a mixed model: "
-            f"the limit on their product is {_MOST_ENTRIES:,}. Make a large factor random too."
+            f"{n_rows:,} rows and {n_fixed:,} fixed coefficients are too many beside groupings: "
+            f"the limit on their product is {_MOST_ENTRIES:,}. Make a large factor a grouping too."
         )
 
 

@@ -1,11 +1,11 @@
-"""The penalised deviance at given variances, whose minimum is the random effects' modes."""
+"""The deviance in dense coefficients and grouped effects, which are random or else absorbed."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from glmnet_bridge._typing import Floats
 from glmnet_bridge.families.base import Curvature, RowTerms
 from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.fitting.objective import Dispersion
+from glmnet_bridge.linalg.absorption import AbsorbedFactor, indicator_products
 from glmnet_bridge.linalg.cholesky import Cholesky
 from glmnet_bridge.linalg.crossed import CrossedFactor, Pattern
 from glmnet_bridge.linalg.information import Information
@@ -23,17 +24,37 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 
+class Absorption(NamedTuple):
+    """The relative residuals to which absorbed effects are solved for: in a step, and in a border.
+
+    If the dense columns are `demeaned`, they are all but free of the effects already.
+    """
+
+    step: float
+    border: float
+    demeaned: bool
+
+
 class Border:
-    """Some dense columns, with the spherical effects eliminated from their information."""
+    """Some dense columns, with the grouped effects eliminated from their information."""
 
     def __init__(self, system: System, columns: Floats, penalty: Floats) -> None:
-        weighted = columns * system.weights[:, None]
-        cross = system.modes.grouped.T @ weighted
-        self.slopes = system.crossed.solve(cross) if columns.size else cross
-        # From the residuals, since the difference of two Grams cancels when a variance is large.
-        self.residuals = columns - system.modes.grouped @ self.slopes
-        gram = self.residuals.T * system.weights @ self.residuals + self.slopes.T @ self.slopes
-        self.matrix = gram + np.diag(penalty)
+        self._columns, self._modes, modes = columns, system.modes, system.modes
+        if modes.absorption:
+            gram, cross = indicator_products(modes.pattern, columns, system.weights)
+        else:
+            cross = modes.grouped.T @ (columns * system.weights[:, None])
+        self.slopes = system.solve_grouped(cross, in_border=True) if columns.size else cross
+        if modes.absorption and modes.absorption.demeaned:
+            gram -= cross.T @ self.slopes
+        else:  # that difference would cancel, where the effects hold most of a column
+            gram = self.residuals.T * system.weights @ self.residuals
+            gram += modes.prior * self.slopes.T @ self.slopes
+        self.matrix = (gram + gram.T) / 2 + np.diag(penalty)
+
+    @cached_property
+    def residuals(self) -> Floats:
+        return self._columns - self._modes.grouped @ self.slopes
 
 
 class System:
@@ -41,30 +62,48 @@ class System:
 
     def __init__(self, modes: Modes, weights: Floats) -> None:
         self.modes, self.weights = modes, weights
-        self.crossed = CrossedFactor(modes.pattern, modes.values, weights)
-        self.positive = self.crossed.positive
-        if self.positive:
+        self.factor: CrossedFactor | AbsorbedFactor
+        if modes.absorption is None:
+            self.factor = CrossedFactor(modes.pattern, modes.values, weights)
+        else:
+            self.factor = AbsorbedFactor(modes.pattern, weights)
+        if self.factor.positive:
             self.border = Border(self, modes.dense, modes.penalty)
             self.corner = Cholesky(self.border.matrix)
-            self.positive = self.corner.positive
+
+    @property
+    def positive(self) -> bool:
+        return self.factor.positive and self.corner.positive
+
+    @property
+    def crossed(self) -> CrossedFactor:
+        assert isinstance(self.factor, CrossedFactor)
+        return self.factor
 
     def factorise(self, damping: float = 0.0) -> System:
         return self
 
     least_damped = factorise
 
+    def solve_grouped(self, rhs: Floats, in_border: bool = False) -> Floats:
+        if isinstance(self.factor, CrossedFactor):
+            return self.factor.solve(rhs)
+        tolerances = cast(Absorption, self.modes.absorption)
+        return self.factor.solve(rhs, tolerances.border if in_border else tolerances.step)
+
     def solve(self, rhs: Floats) -> Floats:
         """Solve for a vector, or for each column of a matrix."""
         dense, grouped = np.split(rhs, [len(self.modes.penalty)])
         dense = self.corner.solve((dense - self.border.slopes.T @ grouped).T).T
-        return np.concatenate([dense, self.crossed.solve(grouped) - self.border.slopes @ dense])
+        return np.concatenate([dense, self.solve_grouped(grouped) - self.border.slopes @ dense])
 
 
 @dataclass(frozen=True, eq=False)
 class Modes:
     """An objective in the coefficients of some `dense` columns, then in the spherical effects.
 
-    `values` are each row's entries in the `pattern`, and `offset` holds all that is fixed.
+    `values` are each row's entries in the `pattern`, and `offset` holds all that is fixed. With
+    an `absorption` the effects have no prior, and are solved for by iteration.
     """
 
     rows: Observations
@@ -75,6 +114,11 @@ class Modes:
     penalty: Floats
     pattern: Pattern
     values: Floats
+    absorption: Absorption | None = None
+
+    @property
+    def prior(self) -> float:
+        return float(self.absorption is None)
 
     @cached_property
     def grouped(self) -> csr_array:
@@ -92,7 +136,7 @@ class Modes:
 
     def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
         terms = self.terms(self.offset + self.times(params), curvature)
-        pulls = params * np.r_[self.penalty, np.ones(len(params) - len(self.penalty))]
+        pulls = params * np.r_[self.penalty, np.full(len(params) - len(self.penalty), self.prior)]
         deviance = float(terms.deviance.sum() + pulls @ params)
         if not math.isfinite(deviance):
             return Evaluation(math.inf, 0 * params)

@@ -24,7 +24,7 @@ from glmnet_bridge.linalg.threads import row_chunks
 _FITTED_EXACTLY = 1e-4  # a row's deviance, in units of dispersion; generous, since it only suggests
 
 
-def _sides(part: Observations, family: ExponentialFamily) -> Floats:
+def sides_of(part: Observations, family: ExponentialFamily) -> Floats:
     """Return -1 or 1 for a row whose deviance only falls towards that infinity, otherwise 0."""
     sides = np.zeros(part.n_rows)
     for side, limit in family._limits.items():
@@ -38,7 +38,7 @@ def fitted_exactly(
 ) -> Mask:
     """Mark the rows whose deviance is below `least`, and only falls towards an infinity."""
     eta = part.linear_predictor(coefs)
-    sides = _sides(part, family)
+    sides = sides_of(part, family)
     deviance = family._row_terms(part.y, eta, part.weights, Curvature.NONE).deviance
     # Where the response lies beyond the limit, the deviance does not vanish but the mean arrives.
     beyond = np.abs(family.link.inverse_derivative(eta)) < 1e-8 * np.abs(part.y)
@@ -73,7 +73,7 @@ def separated_levels(problem: Problem, family: Family) -> Floats | None:
 def _sides_by_level(part: Observations, family: ExponentialFamily, levels: Indices) -> Floats:
     """Count the rows in each level and then in none, and add up their sides."""
     design = part.design.select(levels)
-    values = np.ones(part.n_rows), _sides(part, family)
+    values = np.ones(part.n_rows), sides_of(part, family)
     sums = [design.transpose_matvec(each) for each in values]
     return np.column_stack([sums, np.sum(values, axis=1) - np.sum(sums, axis=1)])
 
@@ -152,14 +152,16 @@ def unseparated(part: Observations, direction: Floats) -> Observations:
 
 
 def _least_shift(part: Observations, family: ExponentialFamily, direction: Floats) -> float:
-    return float((_sides(part, family) * displacement(part.design, direction)).min(initial=np.inf))
+    return float(
+        (sides_of(part, family) * displacement(part.design, direction)).min(initial=np.inf)
+    )
 
 
 def _distinct_shifts(
     part: Observations, family: ExponentialFamily, free: Floats, coefs: Floats
 ) -> tuple[Floats, Floats]:
     """Return how each direction moves the distinct rows their own way, and how far they are."""
-    design, sides = along(part.design, free), _sides(part, family)
+    design, sides = along(part.design, free), sides_of(part, family)
     raw, reached = part.design.rebased(None), sides * part.design.matvec(coefs)
     shifts, distances = [np.empty((0, len(free)))], [np.empty(0)]
     for at in row_chunks(part.n_rows, at_most=max(16, 2**21 // free.shape[1])):

@@ -1,8 +1,16 @@
 """The linear predictor without a penalty: GLMs and multinomials."""
 
+from glmnet_bridge.models.glm.absorbed import AbsorbedResults
 from glmnet_bridge.models.glm.classes import MultinomialResults
 from glmnet_bridge.models.glm.mixed import MixedResults
 from glmnet_bridge.models.glm.model import GLM, Multinomial
 from glmnet_bridge.models.glm.results import GLMResults
 
-__all__ = ["GLM", "GLMResults", "MixedResults", "Multinomial", "MultinomialResults"]
+__all__ = [
+    "GLM",
+    "AbsorbedResults",
+    "GLMResults",
+    "MixedResults",
+    "Multinomial",
+    "MultinomialResults",
+]

@@ -312,8 +312,8 @@ class LinearResults(ModelResults, Generic[Labelled]):
         ----------
         test : {"lr", "wald"}, optional
             Likelihood-ratio tests refit the model, and are the default. Wald tests use the fit's
-            own covariance, so they are the ones for robust errors. A model with smooths has only
-            those.
+            own covariance, so they are the ones for robust errors. A model with smooths, or with
+            random or absorbed effects, has only those.
         data : table, optional
             The training rows, for the likelihood-ratio tests of a loaded model.
 
@@ -331,7 +331,7 @@ class LinearResults(ModelResults, Generic[Labelled]):
         {'g': {'df': 2, 'statistic': 3.683, 'pvalue': 0.159}}
         """
         terms, smooths = self._spec.layout.parametric_terms, self._spec.layout.smooths
-        test = ("wald" if smooths else "lr") if test is None else test
+        test = ("wald" if smooths or self._spec.layout.grouped else "lr") if test is None else test
         check_choice("test", test, ("lr", "wald"))
         if test == "wald":
             if data is not None:
@@ -421,7 +421,8 @@ class LinearResults(ModelResults, Generic[Labelled]):
         >>> round(fit.pseudo_rsquared("deviance"), 4)
         0.64
         """
-        self._require_no_random("Pseudo R² measures", "Use compare(), or the aic")
+        if self._spec.layout.random:
+            self._require_no_random("Pseudo R² measures", "Use compare(), or the aic")
         return adequacy.pseudo_rsquared(kind, self.deviance, self._goodness, self.nobs, self.family)
 
     def __dir__(self) -> list[str]:
@@ -515,15 +516,19 @@ class LinearResults(ModelResults, Generic[Labelled]):
         return df + self.family.estimates_scale + (estimate.theta_se is not None)
 
     def _null_deviance(self) -> float:
-        has_intercept = self._spec.intercept is not None
-        return null_deviance(self._rows().data, self.family, has_intercept, self._options.firth)
+        return null_deviance(self._rows().data, self.family, self._has_level, self._options.firth)
+
+    @property
+    def _has_level(self) -> bool:
+        """Whether the null model has an intercept."""
+        return self._spec.intercept is not None
 
     @cached_property
     def _goodness(self) -> goodness.Goodness:
         found = super()._goodness
         if self._estimate.theta_se is None:
             return found
-        rows, has_intercept = self._rows().data, self._spec.intercept is not None
+        rows, has_intercept = self._rows().data, self._has_level
         llnull = goodness.null_log_likelihood_of_shape(rows, self.family.link, has_intercept)
         return found._replace(llnull=llnull)
 
@@ -546,11 +551,14 @@ class LinearResults(ModelResults, Generic[Labelled]):
         return np.array([self._names.index(name) for name in chosen], np.int64)
 
     def _cautions(self) -> list[Caution]:
-        found = glm_cautions(self._estimate, *self._lost, self.family, self.method, self.df_resid)
-        found += smooth_cautions(self._spec, self.family, self._estimate)
+        found = self._fit_cautions()
         if self._sandwich is not None:
             return found + [Caution(message, DataWarning) for message in self._sandwich.cautions()]
         return found + ([] if self.use_t else weight_cautions(self._sampling_weight))
+
+    def _fit_cautions(self) -> list[Caution]:
+        found = glm_cautions(self._estimate, *self._lost, self.family, self.method, self.df_resid)
+        return found + smooth_cautions(self._spec, self.family, self._estimate)
 
     def _summary(
         self, layout: Layout, facts: Facts, tables: list[Table], own_notes: Sequence[str] = ()
@@ -603,9 +611,10 @@ class LinearResults(ModelResults, Generic[Labelled]):
             )
 
     def _require_no_random(self, what: str, way_out: str = "Ask a fit without them") -> None:
-        if random := self._spec.layout.random:
+        if grouped := self._spec.layout.grouped:
+            kind = "absorbed" if grouped[0].call.absorbed else "random"
             raise ValueError(
-                f"{what} do not allow for random effects, such as {random[0].call.name}. {way_out}."
+                f"{what} do not allow for {kind} effects, such as {grouped[0].call.name}. {way_out}."
             )
 
     def _require_no_smooths(self, what: str, way_out: str) -> None:

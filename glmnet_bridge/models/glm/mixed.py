@@ -185,7 +185,7 @@ class MixedResults(GLMResults):
 
     def anova(self, test: str | None = None, *, data: TableLike | None = None) -> pd.DataFrame:
         """Return a Wald test of each fixed term, as a GLM does. An F test adds its `df_denom`."""
-        table = super().anova("wald" if test is None else test, data=data)
+        table = super().anova(test, data=data)
         if not self.use_t:
             return table
         units, terms = np.eye(len(self._names)), self._spec.layout.parametric_terms

@@ -1,4 +1,4 @@
-"""What a fit with random effects may be asked to do."""
+"""What a fit with random or absorbed effects may be asked to do."""
 
 import math
 from dataclasses import replace
@@ -9,6 +9,7 @@ from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.fitting.dispersion import saturated_log_likelihood
 from glmnet_bridge.fitting.shape import has_free_shape
 from glmnet_bridge.fitting.training import Training
+from glmnet_bridge.inference.robust import LEVERAGE_POWERS
 from glmnet_bridge.models.glm.options import GLMOptions
 
 _MOST_NODES = 100
@@ -23,6 +24,8 @@ def with_mixed_options(
         if reml is not None or quadrature is not None:
             given = "quadrature" if reml is None else "reml"
             raise ValueError(f"{given}= is for random effects, such as (1 | g). Leave it out.")
+        if layout.absorbed:
+            _check_absorbed(options)
         return options
     _check_options(options, training)
     _check_rows(options, training)
@@ -39,6 +42,19 @@ def with_mixed_options(
             "binomial and Poisson. Leave it out."
         )
     return replace(options, reml=reml, quadrature=nodes)
+
+
+def _check_absorbed(options: GLMOptions) -> None:
+    refused = {
+        "firth=True": options.firth,
+        f"method={options.control.method!r}": not options.control.second_order,
+        f"cov_type={options.cov_type!r}": options.cov_type in LEVERAGE_POWERS,
+        f"The {options.family.name} family": not isinstance(options.family, ExponentialFamily),
+    }
+    for what in filter(refused.get, refused):
+        raise ValueError(
+            f"{what} cannot be combined with absorb=. Write the groupings in the formula, as C(g)."
+        )
 
 
 def _check_options(options: GLMOptions, training: Training) -> None:

@@ -1,6 +1,6 @@
 """A GLM or a multinomial, ready to fit."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias, TypeVar
 
 import numpy as np
@@ -14,6 +14,7 @@ from glmnet_bridge.families.lookup import FamilyLike, LinkLike, resolve_family
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.positional import warn_if_order_matters
 from glmnet_bridge.models.arguments import naming_unknown_arguments
+from glmnet_bridge.models.glm.absorbed import AbsorbedResults
 from glmnet_bridge.models.glm.classes import MultinomialResults
 from glmnet_bridge.models.glm.mixed import MixedResults
 from glmnet_bridge.models.glm.mixed_options import with_mixed_options
@@ -33,6 +34,8 @@ class GLM:
     Parameters
     ----------
     formula, data, family, link, weights, freq_weights, offset, exposure, cluster, event, missing
+        As for `fit`.
+    absorb : str or list of str, optional
         As for `fit`.
 
     Examples
@@ -58,6 +61,7 @@ class GLM:
         cluster: RowValues = None,
         event: Label = None,
         missing: str = "drop",
+        absorb: str | Sequence[str] | None = None,
     ) -> None:
         resolved = resolve_family(family, link)
         if resolved._outcomes is not None:
@@ -73,6 +77,7 @@ class GLM:
             cluster=cluster,
             event=event,
             missing=missing,
+            absorb=[absorb] if isinstance(absorb, str) else [] if absorb is None else list(absorb),
             max_levels=_MOST_LEVELS if len(resolved.predictors) == 1 else 0,
         )
 
@@ -104,7 +109,9 @@ class GLM:
         names = self.family._coefficient_names(self._training.spec.column_names)
         start = None if start_params is None else read_params(start_params, names)
         options = with_mixed_options(options, self._training, reml, quadrature)
-        kind = MixedResults if self._training.spec.layout.random else GLMResults
+        layout, kind = self._training.spec.layout, GLMResults
+        if layout.grouped:
+            kind = MixedResults if layout.random else AbsorbedResults
         return _announce(kind._fit(self._training, options, start), start_params)
 
 
@@ -180,9 +187,9 @@ class Multinomial:
 
 
 def _check_start(spec: DesignSpec, start_params: StartParams) -> None:
-    if start_params is not None and (spec.layout.smooths or spec.layout.random):
+    if start_params is not None and (spec.layout.smooths or spec.layout.grouped):
         raise ValueError(
-            "A fit with smooths or random effects finds its own start. Leave start_params= out."
+            "A fit with smooths or groupings finds its own start. Leave start_params= out."
         )
 
 

@@ -32,6 +32,7 @@ ESTIMATE = Record(
     ),
     on_boundary=FLAG,
     theta_se=Maybe(NUMBER),
+    redundant=INTEGER,
     smoothing=Maybe(
         Record(Smoothing, penalty=ARRAY, shrinkage=ARRAY, test_shrinkage=ARRAY, extra_df=NUMBER)
     ),

@@ -46,10 +46,28 @@ void sampled_product(In<Index> starts, In<Index> columns, In<double> values, In<
         }
 }
 
+// Adds each row of `columns`, weighted, to the rows of `cross` that its `slots` name.
+void add_slot_sums(In<Index, 2> slots, In<double, 2> columns, In<double> weights, Out<double, 2> cross) {
+    const Index n_rows = extent(weights), n_slots = extent(slots, 1), width = extent(columns, 1);
+    require(extent(slots) == n_rows && extent(columns) == n_rows && extent(cross, 1) == width, "wrong shape");
+    const Index* slot = slots.data();
+    for (Index e = 0; e < n_rows * n_slots; ++e)
+        require(0 <= slot[e] && slot[e] < extent(cross), "a slot is out of range");
+    nb::gil_scoped_release released;
+    for (Index i = 0; i < n_rows; ++i, slot += n_slots) {
+        const double *__restrict row = columns.data() + i * width, weight = weights(i);
+        for (Index e = 0; e < n_slots; ++e) {
+            double* __restrict to = cross.data() + slot[e] * width;
+            for (Index j = 0; j < width; ++j) to[j] += weight * row[j];
+        }
+    }
+}
+
 }  // namespace
 
 void bind_sparse(nb::module_& module) {
     module.def("subtract_sparse_gram", subtract_sparse_gram, "starts"_a, "columns"_a, "values"_a, "out"_a.noconvert());
+    module.def("add_slot_sums", add_slot_sums, "slots"_a, "columns"_a, "weights"_a, "cross"_a.noconvert());
     module.def("sampled_product", sampled_product, "starts"_a, "columns"_a, "values"_a, "matrix"_a,
                "out"_a.noconvert());
 }

@@ -1,0 +1,88 @@
+"""The first step of a fit with absorbed effects, which also finds the columns that are aliased."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats, Indices, Mask
+from glmnet_bridge.errors import DataError
+from glmnet_bridge.families.base import Curvature, Totals
+from glmnet_bridge.families.exponential import ExponentialFamily
+from glmnet_bridge.fitting.mixed.modes import Absorption, Modes, System
+from glmnet_bridge.fitting.objective import Dispersion
+from glmnet_bridge.linalg.crossed import Pattern
+from glmnet_bridge.linalg.observations import Observations
+
+_ROUGH, _EXACT = Absorption(0.03, 0.03, False), Absorption(0.03, 1e-12, False)
+_STEPS = Absorption(1e-3, 0.1, True)
+# What the effects and the earlier columns leave of a column's sum of squares.
+_ALIASED, _DOUBTFUL = 1e-12, 0.01
+
+
+class Start(NamedTuple):
+    """A point, and the objective in the columns `kept`, less the effects times their `slopes`.
+
+    Each of the `dependencies` is multiples of all the columns and effects that add up to zero.
+    `sizes` are the kept columns' weighted sums of squares.
+    """
+
+    objective: Modes
+    params: Floats
+    kept: Indices
+    slopes: Floats
+    dependencies: Floats
+    sizes: Floats
+    is_exact: bool
+
+
+def start_of(
+    rows: Observations, family: ExponentialFamily, dense: Floats, pattern: Pattern, exact: bool
+) -> Start:
+    """Take a step of IRLS from means near the responses. Unless `exact`, aliasing may be missed."""
+    totals = Totals.of(rows, family)
+    offset = np.zeros(rows.n_rows) if rows.offset is None else rows.offset
+    level, (low, high) = float(family._level(totals)[0]), family._eta_range
+    eta = family.link((rows.y + family._typical_mean(totals)) / 2)
+    eta = np.where((eta > low) & (eta < high), eta, level)
+    given = rows, family, Dispersion.of(family, totals), offset, dense, np.zeros(dense.shape[1])
+    whole = Modes(*given, pattern, np.ones(pattern.slots.shape), _EXACT if exact else _ROUGH)
+    _, score, weights = whole.terms(eta, Curvature.EXPECTED)
+    border, sizes = System(whole, weights).border, weights @ dense**2
+    if not exact and is_doubtful(border.matrix, sizes):
+        return start_of(rows, family, dense, pattern, True)
+    is_kept, combinations = _independent(border.matrix, sizes, _ALIASED)
+    scales = np.sqrt(combinations**2 @ sizes / weights.sum())
+    combinations /= np.where(scales > 0, scales, 1)[:, None]
+    dependencies = np.hstack([combinations, -combinations @ border.slopes.T])
+    columns = border.residuals if is_kept.all() else border.residuals[:, is_kept]
+    objective = replace(whole, dense=columns, penalty=whole.penalty[is_kept], absorption=_STEPS)
+    flat = np.zeros(is_kept.sum() + pattern.edges[-1])
+    flat[is_kept.sum() :][: pattern.n_first] = level - np.average(offset, weights=weights)
+    moments = objective.pull_back(weights * (eta - offset) + score)
+    for params in (System(objective, weights).solve(moments), flat):
+        if math.isfinite(objective.evaluate(params, Curvature.NONE).deviance):
+            kept = np.flatnonzero(is_kept)
+            parts = border.slopes[:, kept], dependencies, sizes[kept]
+            return Start(objective, params, kept, *parts, exact)
+    raise DataError(
+        f"No start gives every row a mean that the {family.name} family allows under the "
+        f"{family.link.name} link. Check the offset, or choose another link."
+    )
+
+
+def is_doubtful(gram: Floats, sizes: Floats, least: float = _DOUBTFUL) -> bool:
+    return not _independent(gram, sizes, least)[0].all()
+
+
+def _independent(gram: Floats, sizes: Floats, least: float) -> tuple[Mask, Floats]:
+    """Mark the columns that add to earlier ones, and give the combination that each other one is."""
+    left, combinations, is_kept = gram.copy(), np.eye(len(gram)), np.ones(len(gram), bool)
+    for j in range(len(gram)):
+        is_kept[j] = left[j, j] > least * sizes[j]
+        if is_kept[j]:
+            multiples = left[j + 1 :, j] / left[j, j]
+            left[j + 1 :] -= np.outer(multiples, left[j])
+            combinations[j + 1 :] -= np.outer(multiples, combinations[j])
+    return is_kept, combinations[~is_kept]

@@ -1,0 +1,154 @@
+"""Absorbed effects against the fit with a dummy for each level."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from additive_cases import gaussian, notes_of
+from grouped_cases import DATA
+from numpy.testing import assert_allclose
+
+import glmnet_bridge as gb
+from glmnet_bridge.linalg import absorption
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*incidental-parameter")
+
+
+def both(formula, absorb, data=DATA, **options):
+    dummies = (":".join(f"C({part})" for part in name.split(":")) for name in absorb)
+    with pytest.MonkeyPatch.context() as quiet:
+        quiet.setattr("glmnet_bridge.results.base.warn", lambda *_: None)
+        wanted = gb.fit(
+            " + ".join([formula.replace("~", f"~ {' + '.join(dummies)} +")]), data, **options
+        )
+    return gb.fit(formula, data, absorb=absorb, **options), wanted
+
+
+def assert_same(fit, wanted):
+    assert fit.converged
+    assert_allclose(fit.tidy(), wanted.tidy().loc[fit.params.index], rtol=1e-5, atol=1e-12)
+    names = ["df_resid", "df_model", "llf", "aic", "deviance", "null_deviance", "scale", "llnull"]
+    assert_allclose(*([getattr(each, name) for name in names] for each in (fit, wanted)), rtol=1e-7)
+    assert_allclose(fit.fittedvalues, wanted.fittedvalues, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("response", "options"),
+    [
+        ("level", {"family": "gaussian", "weights": "w"}),
+        ("level", {"family": "gaussian", "cluster": "a"}),
+        ("count", {"family": "poisson", "exposure": "w", "cov_type": "HC1"}),
+        ("count", {"family": "tweedie", "freq_weights": "copies"}),
+        ("spread", {"family": "negative_binomial"}),
+        ("amount", {"family": "gamma", "link": "log", "method": "newton"}),
+        ("wins + losses", {"link": "probit"}),
+        ("binary", {"cluster": "b", "cov_type": "HC0"}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:With only 9 clusters")
+def test_it_is_the_dummy_variable_fit(response, options):
+    assert_same(*both(f"{response} ~ g + x", ["b", "a", "c"], **options))
+
+
+@pytest.mark.parametrize("absorb", [["a"], ["a:c", "b"], ["b:c", "c", "a"]])
+def test_interactions_and_nesting_take_their_true_degrees_of_freedom(absorb):
+    assert_same(*both("level ~ g + x", absorb, family="gaussian"))
+
+
+def test_the_effects_are_the_dummies_coefficients():
+    fit, wanted = both("level ~ x", ["b", "a"], family="gaussian")
+    of_b, of_a = (np.r_[0, wanted.params.filter(like=f"C({name})")] for name in "ba")
+    assert_allclose(fit.fixed_effects["b"], wanted.params["Intercept"] + of_b, atol=1e-7)
+    assert_allclose(fit.fixed_effects["a"], of_a, atol=1e-7)
+    assert fit.fixed_effects["b"].index.tolist() == list("abcdefghi")
+
+
+def test_connected_sets_are_counted_and_kept_apart(monkeypatch):
+    data = DATA.assign(b=DATA["b"] + (DATA["a"] % 3).astype(str))
+    fit, wanted = both("level ~ x", ["a", "b"], data, family="gaussian")
+    assert_same(fit, wanted)
+    with pytest.warns(gb.DataWarning, match="1 of the new rows break the dependence"):
+        fit.predict({"x": [0, 0], "a": [1, 1], "b": ["a1", "a2"]})
+    monkeypatch.setattr(absorption, "_MOST_FOR_EXACT_RANK", 0)
+    assert "at most" in notes_of(gaussian("level ~ x", data, absorb=["a", "b", "c"]))
+
+
+def test_a_long_chain_of_levels_converges():
+    rng = np.random.default_rng(0)
+    steps = np.repeat(np.arange(300), 3)
+    data = pd.DataFrame({"a": steps // 2, "b": (steps + 1) // 2, "x": rng.normal(size=900)})
+    data["trend"], data["y"] = np.sqrt(data["b"]), data["x"] + steps / 20 + rng.normal(size=900)
+    with pytest.warns(gb.AliasingWarning, match="'trend'"):
+        assert_same(*both("y ~ x + trend", ["a", "b"], data, family="gaussian"))
+
+
+def test_a_regressor_that_the_effects_hold_is_aliased():
+    with pytest.warns(gb.AliasingWarning, match="'z'.* the absorbed effects"):
+        fit, wanted = both("count ~ z + x", ["a", "b"], family="poisson")
+    assert_same(fit, wanted)
+    with pytest.warns(gb.DataWarning, match="do not determine 'z'"):
+        assert fit.effects()["estimate"].isna().tolist() == [True, False]
+
+
+def test_separated_groups_are_left_out_in_turn():
+    y = DATA["binary"].mask(DATA["b"] == "a", 1).mask((DATA["a"] > 28) & (DATA["b"] != "a"), 0)
+    fit, wanted = both("y ~ x", ["a", "b"], DATA.assign(y=y))
+    assert_same(fit, wanted)
+    assert fit.n_separated == wanted._estimate.separation.n_rows
+    assert fit.fixed_effects["a"][30] == -fit.fixed_effects["b"]["a"] == -np.inf
+    assert f"{fit.n_separated} rows" in notes_of(fit)
+
+
+def test_a_separating_regressor_is_not_called_converged():
+    data = DATA.assign(flag=1.0 * (DATA["count"] == 0) * (DATA["x"] > 2))
+    with pytest.warns(gb.ConvergenceWarning):
+        assert not gb.fit("count ~ flag + x", data, family="poisson", absorb="a").converged
+
+
+def test_small_binary_groups_are_warned_of():
+    with pytest.warns(gb.DataWarning, match="16.7 observations for each level of 'a'"):
+        gb.fit("binary ~ x", DATA, absorb="a")
+
+
+def test_effects_predictions_and_tests():
+    fit, wanted = both("count ~ g + x", ["a"], family="poisson")
+    assert_allclose(fit.get_prediction().se, wanted.get_prediction().se, rtol=1e-6)
+    assert_allclose(fit.anova(), wanted.anova("wald").loc[["g", "x"]], rtol=1e-6)
+    larger, dummies = both("count ~ g + x", ["a", "b"], family="poisson")
+    assert_allclose(larger.effects(), dummies.effects(["g", "x"]), rtol=1e-5)
+    assert_allclose(gb.anova(fit, larger), gb.anova(wanted, dummies), rtol=1e-6)
+    assert np.isfinite(gb.compare({"a": fit, "both": larger}).table["cv_deviance"]).all()
+    with pytest.raises(gb.DataError, match="has not seen"):
+        fit.predict(DATA.assign(a=99))
+
+
+def test_the_effects_alone_are_the_groups_means():
+    fit = gaussian("level ~ 1", DATA, absorb="b")
+    assert_allclose(fit.fixed_effects["b"], DATA.groupby("b")["level"].mean())
+    assert "Absorbed: b (9 levels)" in notes_of(fit)
+
+
+def test_a_saved_model_is_whole(tmp_path):
+    fit = gb.fit("binary ~ g * x", DATA, absorb=["a:c", "b"], cluster="a")
+    fit.save(tmp_path / "fit.gb")
+    loaded = gb.load(tmp_path / "fit.gb")
+    assert str(loaded.summary()) == str(fit.summary())
+    assert_allclose(loaded.with_data(DATA).fittedvalues, fit.fittedvalues)
+    pd.testing.assert_series_equal(loaded.fixed_effects["a:c"], fit.fixed_effects["a:c"])
+
+
+@pytest.mark.parametrize(
+    ("terms", "options", "message"),
+    [
+        ("x", {"absorb": "aa"}, "Did you mean 'a'"),
+        ("x", {"absorb": "count"}, "also in absorb"),
+        ("s(x)", {"absorb": "a"}, "cannot be combined"),
+        ("(1 | b)", {"absorb": "a"}, "cannot be combined"),
+        ("x", {"absorb": "a", "cov_type": "HC3"}, "cannot be combined"),
+        ("x", {"absorb": "a", "hidden": 2}, "would ignore 'absorb'"),
+        ("x", {"absorb": "zero"}, "nothing is left"),
+    ],
+)
+def test_bad_models_are_refused(terms, options, message):
+    data = DATA.assign(zero=DATA["a"], count=DATA["count"] * ("zero" not in options.values()))
+    with pytest.raises(ValueError, match=message):
+        gb.fit(f"count ~ {terms}", data, family="poisson", **options)

@@ -1,0 +1,223 @@
+"""What random effects mean, and what their results say."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from additive_cases import gaussian, notes_of
+from grouped_cases import DATA
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+import glmnet_bridge as gb
+from glmnet_bridge.linalg.crossed import CrossedFactor, Levels, Pattern
+
+FIT = gb.fit("count ~ g + x + (x | a) + (1 | b)", DATA, family="poisson", exposure="w")
+
+
+@pytest.mark.parametrize("widths", [(1,), (3,), (1, 1), (2, 3, 1)])
+def test_the_factor_is_that_of_the_dense_matrix(widths):
+    rng = np.random.default_rng(0)
+    pattern = Pattern([Levels(rng.integers(0, 6, 40), 7, width) for width in widths])
+    values, weights = rng.normal(size=(40, sum(widths))), rng.random(40)
+    factor, z = CrossedFactor(pattern, values, weights), pattern.matrix(values).toarray()
+    inverse = np.linalg.inv(z.T * weights @ z + np.eye(z.shape[1]))
+    root, spread = factor.inverse_parts()
+    assert factor.logdet() == pytest.approx(-np.linalg.slogdet(inverse)[1])
+    assert_allclose(factor.solve(np.eye(len(inverse))), inverse, atol=1e-12)
+    assert_allclose(factor.inverse_diagonal(), inverse.diagonal())
+    assert_allclose(factor.row_products(), np.take_along_axis(z @ inverse, pattern.slots, 1))
+    assert_allclose(root.T @ root + spread @ factor.corner_inverse @ spread.T, inverse, atol=1e-12)
+
+
+def test_a_balanced_layout_gives_the_analysis_of_variance():
+    y = np.random.default_rng(0).normal(size=(8, 5)) + 1e4 * np.arange(8)[:, None] ** 2
+    fit = gaussian("y ~ (1 | g)", {"y": y.ravel(), "g": np.repeat(np.arange(8), 5)})
+    within, between = y.var(axis=1, ddof=1).mean(), y.mean(axis=1).var(ddof=1)
+    assert_allclose(fit.variance_components["variance"], [between - within / 5, within], rtol=1e-4)
+    assert fit.icc.item() == pytest.approx(1 - within / (between + 0.8 * within))
+    assert fit.pvalues.item() == pytest.approx(
+        stats.ttest_1samp(y.mean(axis=1), 0).pvalue, rel=0.01
+    )
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson", "negative_binomial"])
+def test_frequency_weights_are_repeated_rows(family):
+    formula, repeated = (
+        "spread ~ x + (1 | a) + (1 | b)",
+        DATA.loc[DATA.index.repeat(DATA["copies"])],
+    )
+    one = gb.fit(formula, DATA, family=family, freq_weights="copies")
+    other = gb.fit(formula, repeated, family=family)
+    assert_allclose(one.tidy(), other.tidy(), rtol=1e-4, atol=1e-9)
+    assert one.llf == pytest.approx(other.llf)
+    assert_allclose(one.random_effects["a"], other.random_effects["a"], atol=1e-5)
+
+
+def test_a_slopes_origin_and_units_change_nothing():
+    far = gaussian("level ~ x + (x | a)", DATA.assign(x=1e3 * DATA["x"] + 2e6), reml=False)
+    assert far.llf == pytest.approx(gaussian("level ~ x + (x | a)", DATA, reml=False).llf)
+
+
+def test_a_variance_of_zero_is_named_and_leaves_the_glm():
+    data = DATA.assign(y=DATA["level"] - DATA.groupby("b")["level"].transform("mean"))
+    fit, glm = gaussian("y ~ x + (1 | b)", data), gaussian("y ~ x", data)
+    assert fit.converged
+    assert fit.singular == ["the variance of b: Intercept is zero"]
+    assert_allclose(fit.tidy(), glm.tidy(), rtol=1e-6)
+    assert "Singular fit" in notes_of(fit)
+    assert gb.anova(glm, fit)["pvalue"].iloc[1] == pytest.approx(1)
+
+
+def test_a_correlation_of_one_is_named():
+    rng = np.random.default_rng(0)
+    g, x, noise = np.repeat(np.arange(10), 4), np.tile([0, 0, 1, 1], 10), np.tile([1, -1], 20)
+    fit = gaussian(
+        "y ~ x + (x | g)", {"y": 3 * rng.normal(size=10)[g] * (1 + x) + noise, "x": x, "g": g}
+    )
+    assert fit.converged
+    assert fit.singular == ["the correlation in (x | g) is +1"]
+    assert fit.random_correlations.item() == pytest.approx(1)
+
+
+def test_counts_with_no_extra_spread_have_an_infinite_theta():
+    data = DATA.assign(y=np.random.default_rng(0).binomial(8, 0.2 + DATA["a"] / 50))
+    with pytest.warns(gb.ConvergenceWarning, match="no overdispersion"):
+        fit = gb.fit("y ~ x + (1 | a)", data, family="negative_binomial")
+    assert fit.llf == pytest.approx(gb.fit("y ~ x + (1 | a)", data, family="poisson").llf)
+
+
+def test_a_variance_is_tested_against_its_boundary():
+    fits = [gaussian(f"level ~ x{more}", DATA) for more in ("", " + (1 | c)", " + (x | c)")]
+    table = gb.anova(*fits[::-1])
+    first, second = table["statistic"][1:]
+    assert first > 0.01
+    assert table["pvalue"].iloc[1] == pytest.approx(stats.chi2.sf(first, 1) / 2)
+    assert table["pvalue"].iloc[2] == pytest.approx(stats.chi2.sf(second, [1, 2]).mean())
+    assert gb.anova(*fits[1:]).columns.name == "by REML"
+    with pytest.raises(gb.DataError, match="not nested"):
+        gb.anova(fits[1], gaussian("level ~ x + (x | a)", DATA))
+
+
+def test_predictions_for_seen_and_unseen_levels():
+    new = pd.DataFrame({"g": "p", "x": 2.0, "w": 1.0, "a": [3, 99, 99], "b": ["b", "b", "new"]})
+    fixed, effects = FIT.params["Intercept"] + 2 * FIT.params["x"], FIT.random_effects
+    of_a, of_b = effects["a"]["estimate"][:, 3] @ [1, 2], effects["b"]["estimate"]["b"]
+    assert_allclose(FIT.predict(new, "linear"), fixed + np.array([of_a + of_b, of_b, 0]))
+    assert_allclose(FIT.predict(new[["g", "x", "w"]], "linear", random=False), fixed)
+    assert_allclose(FIT.predict(random=False), FIT.predict(DATA.assign(a=0, b="new")))
+    assert_allclose(FIT.predict(new, "terms").sum(axis=1), FIT.predict(new, "linear"))
+    assert effects["b"]["rows"].to_dict() == DATA["b"].value_counts().to_dict()
+
+
+def test_effects_say_that_they_are_conditional():
+    table = FIT.effects()
+    assert (table.index.tolist(), table.columns.name) == (
+        ["g[q]", "g[r]", "x"],
+        "given each group's effect",
+    )
+    above, below = (FIT.predict(DATA.assign(x=DATA["x"] + h)).mean() for h in (1e-5, -1e-5))
+    assert table["estimate"]["x"] == pytest.approx((above - below) / 2e-5, rel=1e-6)
+
+
+def test_compare_says_what_it_holds_out():
+    fits = {"glm": gaussian("level ~ x", DATA), "mixed": gaussian("level ~ x + (1 | a)", DATA)}
+    by_row, by_group = gb.compare(fits), gb.compare(fits, groups="a")
+    assert "Single rows are held out" in notes_of(by_row)
+    assert "Whole groups are held out" in notes_of(by_group)
+    assert by_row.table["conf_high"]["mixed"] < 0 < by_group.table["conf_high"]["mixed"]
+
+
+def test_smooths_combine_with_random_effects():
+    data = DATA.assign(y=DATA["level"] + np.sin(2 * DATA["x"]))
+    plain = data.assign(y=data["y"] - data.groupby("c")["y"].transform("mean"))
+    with_none, alone = gaussian("y ~ s(x) + (1 | c)", plain), gaussian("y ~ s(x)", plain)
+    assert with_none.singular
+    assert_allclose(with_none.smooths, alone.smooths, rtol=1e-3, atol=1e-9)
+    counts = gb.fit("spread ~ s(x) + s(w) + (1 | a)", DATA, family="poisson")
+    assert counts.converged
+    assert counts.smooths["pvalue"]["s(x)"] < 1e-6
+    assert len(gb.plots.terms(counts)) == 2
+
+
+def test_separated_and_aliased_fixed_effects_are_named():
+    data = DATA.assign(y=DATA["binary"].where(DATA["g"] != "r", 0), twice=2 * DATA["x"])
+    with pytest.warns(gb.SeparationWarning), pytest.warns(gb.AliasingWarning):
+        fit = gb.fit("y ~ g + x + twice + (1 | a)", data)
+    rest = gb.fit("y ~ g + x + (1 | a)", data[data["g"] != "r"])
+    assert_allclose(fit.tidy().loc[rest.params.index], rest.tidy(), rtol=1e-3)
+
+
+def test_a_saved_model_is_whole(tmp_path):
+    fit = gaussian("level ~ x + s(w) + (x || a) + (1 | b/c)", DATA)
+    fit.save(tmp_path / "fit.gb")
+    loaded = gb.load(tmp_path / "fit.gb")
+    assert str(loaded.summary()) == str(fit.summary())
+    assert_array_equal(loaded.get_prediction(DATA).se, fit.get_prediction(DATA).se)
+    pd.testing.assert_frame_equal(loaded.random_effects["b:c"], fit.random_effects["b:c"])
+    assert_allclose(loaded.with_data(DATA[::-1]).fittedvalues[::-1], fit.fittedvalues)
+
+
+def test_the_caterpillar_is_in_order():
+    intercepts, slopes, of_b = gb.plots.caterpillar(FIT)
+    wanted = FIT.random_effects["b"]["estimate"].sort_values()
+    assert_array_equal(of_b.lines[0].get_xdata(), wanted)
+    assert [label.get_text() for label in of_b.get_yticklabels()] == wanted.index.tolist()
+    assert (intercepts.get_title(), slopes.get_title()) == ("a: Intercept", "a: x")
+    assert len(gb.plots.residuals(FIT)) == 3
+
+
+def test_gaps_in_a_grouping_are_pointed_out():
+    with pytest.warns(gb.DataWarning, match="'b' is missing in 3 of the rows"):
+        fit = gaussian("level ~ (1 | b)", DATA.assign(b=DATA["b"].mask(DATA.index < 3)))
+    assert fit.n_dropped == 3
+
+
+def test_a_bar_inside_a_call_is_pythons():
+    fit = gaussian("level ~ I((x > 3) | (w > 2)) + (1 | a)", DATA)
+    assert fit.params.index[1] == "I((x > 3) | (w > 2))[T.True]"
+
+
+@pytest.mark.parametrize(
+    ("terms", "options", "message"),
+    [
+        ("(1 | one)", {}, "has one level"),
+        ("(1 | row)", {}, "cannot be told from the residual's"),
+        ("(1 | a):x", {}, r"write \(x \| g\)"),
+        ("x | a", {}, "goes in brackets"),
+        ("(1 | a | b)", {}, "one bar"),
+        ("(0 | a)", {}, "needs terms"),
+        ("(1 | aa)", {}, "Did you mean 'a'"),
+        ("(s(x) | a)", {}, "cannot hold"),
+        ("(1 | level)", {}, "also on the right"),
+        ("(x + I(2 * x) | a)", {}, "collinear"),
+        ("(C(a) | b)", {}, "over the limit of 12"),
+        ("(1 | a)", {"cluster": "b"}, "no robust errors"),
+        ("(1 | a)", {"method": "gd"}, "cannot be combined"),
+        ("(1 | a)", {"hidden": 2}, "A network has no random effects"),
+        ("(1 | a)", {"quadrature": 5}, "no dispersion"),
+        ("(x | a)", {"quadrature": 5}, "one random effect"),
+        ("(1 | a)", {"family": "quasipoisson"}, "a likelihood"),
+        ("(1 | a)", {"family": "poisson", "reml": True}, "needs the Gaussian"),
+        ("x", {"reml": False}, "is for random effects"),
+    ],
+)
+def test_bad_models_are_refused(terms, options, message):
+    data = DATA.assign(one=1, row=DATA.index, level=DATA["count"])
+    with pytest.raises(ValueError, match=message):
+        gb.fit(f"level ~ {terms}", data, **{"family": "gaussian", **options})
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "vif",
+        "get_influence",
+        "nonlinearity_test",
+        "overdispersion_test",
+        "interactions",
+        "pseudo_rsquared",
+    ],
+)
+def test_what_ignores_the_groups_is_refused(name):
+    with pytest.raises(ValueError, match="do not allow for random effects"):
+        getattr(FIT, name)()

@@ -1,0 +1,12 @@
+"""The rows of the tests of random and absorbed effects, and what R makes of them."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+FIXTURES = Path(__file__).parent / "fixtures"
+R = json.loads((FIXTURES / "mixed.json").read_text())
+DATA = pd.read_csv(FIXTURES / "mixed.csv")
+DATA["copies"] = 1 + np.arange(len(DATA)) % 3
