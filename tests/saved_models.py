@@ -70,6 +70,8 @@ MAKERS = {
         family="gaussian",
         cluster="id",
     ),
+    "mixed": lambda: gb.fit("level ~ x + (1 | id) + (x | g)", ROWS, family="gaussian"),
+    "absorbed": lambda: gb.fit("count ~ x", ROWS, family="poisson", absorb="g", cov_type="HC1"),
     "distilled": lambda: fit_of("network_multinomial").distil(),
     "multinomial": lambda: gb.fit("g ~ x + z", ROWS, family="multinomial", cluster="id"),
     "network": lambda: gb.fit("level ~ x + z + g", ROWS, family="gaussian", hidden=2),

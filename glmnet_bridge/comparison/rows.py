@@ -8,6 +8,7 @@ import pandas as pd
 from glmnet_bridge._typing import Array, Indices, Label, RowValues, TableLike
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.formula import ModelFrame
+from glmnet_bridge.formula.rows import Rows
 from glmnet_bridge.formula.tables import Table
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.results.base import Results
@@ -92,6 +93,8 @@ def group_codes(
         return next((each.cluster for each in frames.values() if each.cluster is not None), None)
     frame = next(iter(frames.values()))
     if isinstance(groups, str) and data is None:
+        for own in (each for each in frames.values() if groups in each.spec.inputs):
+            return Rows(own.source, own.kept).column(groups).group_codes()
         raise DataError(
             f"A fit keeps only the columns that it uses, so groups={groups!r} needs data= too."
         )

@@ -42,7 +42,7 @@ class Grouping(NamedTuple):
         if wary and (count := sum(gather(partial(_count_gaps, parts)))):
             warn(
                 f"The grouping {name!r} is missing in {count:,} of the rows, which are dropped. To "
-                "keep them, fill it in: with one label if they are one group, or else a label each.",
+                "keep them, fill it in: with one label if they are one group, or else one each.",
                 DataWarning,
             )
         return grouping

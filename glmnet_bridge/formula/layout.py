@@ -75,7 +75,7 @@ class Layout(NamedTuple):
 
     @property
     def planned_terms(self) -> tuple[Factors, ...]:
-        """The parametric terms as `lay_out` took them, with any intercept that was then absorbed."""
+        """The parametric terms as `lay_out` took them, with any absorbed intercept."""
         own = (term.factors for term in self.parametric_terms.values())
         return (*[()] * bool(self.absorbed), *own)
 

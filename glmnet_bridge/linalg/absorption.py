@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from glmnet_bridge._core import native
-from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.linalg.crossed import Levels, Pattern
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.threads import parallel_map
@@ -93,7 +93,7 @@ def indicator_products(pattern: Pattern, columns: Floats, weights: Floats) -> tu
     return gram, cross
 
 
-def _reciprocals(values: Floats) -> Floats:
+def _reciprocals(values: Array) -> Floats:
     return np.divide(1, values, np.zeros(len(values)), where=values != 0)
 
 
@@ -102,17 +102,17 @@ def connected_sets(one: Levels, other: Levels) -> tuple[Indices, Indices]:
     from scipy import sparse
     from scipy.sparse.csgraph import connected_components
 
-    size, flags = one.count + other.count, np.ones(len(one.codes), bool)
-    links = sparse.coo_array((flags, (one.codes, one.count + other.codes)), (size, size))
+    size, flags = one.size + other.size, np.ones(len(one.codes), bool)
+    links = sparse.coo_array((flags, (one.codes, one.size + other.codes)), (size, size))
     labels = connected_components(links, directed=False)[1]
-    return labels[: one.count], labels[one.count :]
+    return labels[: one.size], labels[one.size :]
 
 
 def rank_of(groupings: Sequence[Levels]) -> tuple[int, bool]:
     """Return the rank of some groupings' indicators, and whether that is exact or a bound above."""
-    rank = sum(each.count for each in groupings)
-    if len(groupings) > 2 and rank - groupings[0].count <= _MOST_FOR_EXACT_RANK:
-        return groupings[0].count + _schur_rank(groupings), True
+    rank = sum(each.size for each in groupings)
+    if len(groupings) > 2 and rank - groupings[0].size <= _MOST_FOR_EXACT_RANK:
+        return groupings[0].size + _schur_rank(groupings), True
     shared = np.zeros(len(groupings), np.int64)
     for j, k in itertools.combinations(range(len(groupings)), 2):
         shared[k] = max(shared[k], connected_sets(groupings[j], groupings[k])[0].max() + 1)

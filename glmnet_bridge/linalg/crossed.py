@@ -21,10 +21,10 @@ if TYPE_CHECKING:
 
 
 class Levels(NamedTuple):
-    """Each row's level of a grouping, which has `count` of them and `width` columns for each."""
+    """Each row's level of a grouping, which has `size` of them and `width` columns for each."""
 
     codes: Indices
-    count: int
+    size: int
     width: int
 
 
@@ -37,7 +37,7 @@ class Pattern:
 
     def __init__(self, groupings: Sequence[Levels]) -> None:
         self.groupings, self.first = groupings, (first := groupings[0])
-        self.edges = np.cumsum([0, *(each.count * each.width for each in groupings)])
+        self.edges = np.cumsum([0, *(each.size * each.width for each in groupings)])
         self.slots = np.hstack(
             [
                 edge + each.codes[:, None] * each.width + np.arange(each.width)
@@ -49,7 +49,7 @@ class Pattern:
         keys, pairs = np.unique(first.codes[:, None] * self.n_rest + self.rest, return_inverse=True)
         self.pairs = pairs.reshape(self.rest.shape)
         self.owners, self.columns = np.divmod(keys, max(self.n_rest, 1))
-        self.starts = np.searchsorted(self.owners, np.arange(first.count + 1))
+        self.starts = np.searchsorted(self.owners, np.arange(first.size + 1))
 
     def matrix(self, values: Floats) -> csr_array:
         """Return Z, from each row's values in its `slots`."""
@@ -62,9 +62,7 @@ class Pattern:
     def border(self, values: Floats) -> csr_array:
         from scipy import sparse
 
-        return sparse.csr_array(
-            (values, self.columns, self.starts), (self.first.count, self.n_rest)
-        )
+        return sparse.csr_array((values, self.columns, self.starts), (self.first.size, self.n_rest))
 
 
 class CrossedFactor:

@@ -48,8 +48,8 @@ def anova(*fits: Fit, data: TableLike | None = None) -> pd.DataFrame:
         test is approximate, and its `df` are those of the smooths' own tests, but at least 1.
 
         With random effects the first two columns are `n_params` and `llf`. Fits by REML are fitted
-        again by maximum likelihood, unless they have the same fixed effects. The p-value of an added
-        variance allows for zero being its boundary.
+        again by maximum likelihood, unless they have the same fixed effects. The p-value of an
+        added variance allows for zero being its boundary.
 
     Examples
     --------

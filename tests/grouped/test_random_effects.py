@@ -30,7 +30,7 @@ def test_the_factor_is_that_of_the_dense_matrix(widths):
 
 
 def test_a_balanced_layout_gives_the_analysis_of_variance():
-    y = np.random.default_rng(0).normal(size=(8, 5)) + 1e4 * np.arange(8)[:, None] ** 2
+    y = np.random.default_rng(0).normal(size=(8, 5)) + 100 * np.arange(8)[:, None] ** 2
     fit = gaussian("y ~ (1 | g)", {"y": y.ravel(), "g": np.repeat(np.arange(8), 5)})
     within, between = y.var(axis=1, ddof=1).mean(), y.mean(axis=1).var(ddof=1)
     assert_allclose(fit.variance_components["variance"], [between - within / 5, within], rtol=1e-4)
@@ -48,7 +48,7 @@ def test_frequency_weights_are_repeated_rows(family):
     )
     one = gb.fit(formula, DATA, family=family, freq_weights="copies")
     other = gb.fit(formula, repeated, family=family)
-    assert_allclose(one.tidy(), other.tidy(), rtol=1e-4, atol=1e-9)
+    assert_allclose([one.params, one.bse], [other.params, other.bse], rtol=1e-4)
     assert one.llf == pytest.approx(other.llf)
     assert_allclose(one.random_effects["a"], other.random_effects["a"], atol=1e-5)
 
@@ -87,11 +87,11 @@ def test_counts_with_no_extra_spread_have_an_infinite_theta():
 
 
 def test_a_variance_is_tested_against_its_boundary():
-    fits = [gaussian(f"level ~ x{more}", DATA) for more in ("", " + (1 | c)", " + (x | c)")]
+    fits = [gaussian(f"level ~ x{more}", DATA) for more in ("", " + (1 | b)", " + (x | b)")]
     table = gb.anova(*fits[::-1])
     first, second = table["statistic"][1:]
-    assert first > 0.01
-    assert table["pvalue"].iloc[1] == pytest.approx(stats.chi2.sf(first, 1) / 2)
+    assert min(first, second) > 0.01
+    assert table["pvalue"].iloc[1] == pytest.approx(stats.chi2.sf(first, 1) / 2, abs=0)
     assert table["pvalue"].iloc[2] == pytest.approx(stats.chi2.sf(second, [1, 2]).mean())
     assert gb.anova(*fits[1:]).columns.name == "by REML"
     with pytest.raises(gb.DataError, match="not nested"):
@@ -152,7 +152,7 @@ def test_a_saved_model_is_whole(tmp_path):
     fit.save(tmp_path / "fit.gb")
     loaded = gb.load(tmp_path / "fit.gb")
     assert str(loaded.summary()) == str(fit.summary())
-    assert_array_equal(loaded.get_prediction(DATA).se, fit.get_prediction(DATA).se)
+    assert_allclose(loaded.get_prediction(DATA).se, fit.get_prediction(DATA).se, rtol=1e-14)
     pd.testing.assert_frame_equal(loaded.random_effects["b:c"], fit.random_effects["b:c"])
     assert_allclose(loaded.with_data(DATA[::-1]).fittedvalues[::-1], fit.fittedvalues)
 

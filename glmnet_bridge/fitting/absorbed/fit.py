@@ -53,7 +53,7 @@ def estimate_absorbed(
     groupings = [
         Levels(rows.design.used(b.codes).astype(np.int64), b.n_cells - 1, 1) for b in blocks
     ]
-    order = sorted(range(len(groupings)), key=lambda at: -groupings[at].count)
+    order = sorted(range(len(groupings)), key=lambda at: -groupings[at].size)
     if free_shape := has_free_shape(family):
         family = NegativeBinomial(family.link, theta=math.inf)
     directions, left = separated_levels(rows, family, groupings)
@@ -92,8 +92,8 @@ def estimate_absorbed(
 
 def _places(groupings: list[Levels], order: list[int]) -> Indices:
     """Return where each level, in the design's order, stands in the order of elimination."""
-    edges = dict(zip(order, np.cumsum([0, *(groupings[at].count for at in order)]), strict=False))
-    return np.concatenate([edges[at] + np.arange(each.count) for at, each in enumerate(groupings)])
+    edges = dict(zip(order, np.cumsum([0, *(groupings[at].size for at in order)]), strict=False))
+    return np.concatenate([edges[at] + np.arange(each.size) for at, each in enumerate(groupings)])
 
 
 def _solve(
@@ -124,10 +124,10 @@ def _estimate(
     core = system.corner.inverse().matrix if system.positive else np.full((len(kept),) * 2, np.nan)
     if solution.converged and _is_drifting(system, core):
         status = Status.DRIFTING
-    is_first = np.arange(len(places)) < groupings[0].count  # whose effects undo the centring
+    is_first = np.arange(len(places)) < groupings[0].size  # whose effects undo the centring
     coefs, slopes = solution.params[: len(kept)], (start.slopes + system.border.slopes)[places]
     effects = (solution.params[len(kept) :] - start.slopes @ coefs)[places]
-    edges = np.cumsum([each.count for each in groupings])[:-1]
+    edges = np.cumsum([each.size for each in groupings])[:-1]
     parts, probe = normalised(
         groupings, np.split(effects - is_first * (means[kept] @ coefs), edges)
     )
@@ -149,7 +149,7 @@ def _estimate(
 
 
 def _level_errors(system: System, places: Indices) -> Floats:
-    """Return the errors of the largest grouping's effects, given all else. The others' are left out."""
+    """Return the errors of the largest grouping's effects given all else, and zero for the rest."""
     pattern = system.modes.pattern
     totals = np.bincount(pattern.first.codes, system.weights, pattern.edges[-1])[places]
     return np.divide(1, np.sqrt(np.abs(totals)), np.zeros(len(places)), where=totals > 0)

@@ -19,7 +19,7 @@ def separated_levels(
 
     Also mark the rows left. Setting some aside can leave other levels at a limit, in turn.
     """
-    directions, left = [np.zeros(each.count) for each in groupings], np.ones(rows.n_rows, bool)
+    directions, left = [np.zeros(each.size) for each in groupings], np.ones(rows.n_rows, bool)
     sides, quiet = sides_of(rows, family), 0 if family._separates else len(groupings)
     for turn in range(len(groupings) * rows.n_rows):
         if quiet == len(groupings):
@@ -41,10 +41,10 @@ def normalised(groupings: Sequence[Levels], effects: list[Floats]) -> tuple[list
 
     Also return multiples of all the levels that add up to zero only within a connected set.
     """
-    first, probes = groupings[0], [np.zeros(each.count) for each in groupings]
+    first, probes = groupings[0], [np.zeros(each.size) for each in groupings]
     for at, other in enumerate(groupings[1:], 1):
         of_first, of_other = connected_sets(first, other)
-        shifts = np.zeros(first.count + other.count)
+        shifts = np.zeros(first.size + other.size)
         labels, references = np.unique(of_other, return_index=True)
         shifts[labels] = effects[at][references]
         effects[0], effects[at] = effects[0] + shifts[of_first], effects[at] - shifts[of_other]

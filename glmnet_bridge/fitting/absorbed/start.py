@@ -77,7 +77,7 @@ def is_doubtful(gram: Floats, sizes: Floats, least: float = _DOUBTFUL) -> bool:
 
 
 def _independent(gram: Floats, sizes: Floats, least: float) -> tuple[Mask, Floats]:
-    """Mark the columns that add to earlier ones, and give the combination that each other one is."""
+    """Mark the columns that add to earlier ones, and give the others' dependencies."""
     left, combinations, is_kept = gram.copy(), np.eye(len(gram)), np.ones(len(gram), bool)
     for j in range(len(gram)):
         is_kept[j] = left[j, j] > least * sizes[j]

@@ -42,7 +42,8 @@ class RandomEffects:
     def __init__(self, terms: Sequence[RandomTerm], design: Design) -> None:
         blocks = {int(block.positions[0]): block for block in design.coded if len(block.positions)}
         self.components: list[Component] = []
-        levels, values = [], []
+        levels: list[Levels] = []
+        values: list[Floats] = []
         for members in _by_grouping(terms):
             first, start = terms[members[0]], sum(each.shape[1] for each in values)
             for at in members:
@@ -119,12 +120,12 @@ class RandomEffects:
             self.pattern.groupings, np.split(vector, self.pattern.edges[1:-1]), strict=True
         ):
             among = slice(start, start := start + own.width)
-            parts.append((part.reshape(own.count, -1) @ matrix[among, among].T).ravel())
+            parts.append((part.reshape(own.size, -1) @ matrix[among, among].T).ravel())
         return np.concatenate(parts)
 
     def _slots_by_level(self) -> list[Indices]:
         return [
-            edge + np.arange(own.count) * own.width + column
+            edge + np.arange(own.size) * own.width + column
             for edge, own in zip(self.pattern.edges, self.pattern.groupings, strict=False)
             for column in range(own.width)
         ]
@@ -150,7 +151,7 @@ def _whitener(term: RandomTerm, slopes: Floats) -> Floats:
 
 
 def _check_size(terms: Sequence[RandomTerm], levels: Sequence[Levels]) -> None:
-    if (count := sum(each.count * each.width for each in levels[1:])) > MOST_DENSE_COLUMNS:
+    if (count := sum(each.size * each.width for each in levels[1:])) > MOST_DENSE_COLUMNS:
         largest = terms[_by_grouping(terms)[0][0]].call.grouping
         raise DataError(
             f"The groupings other than {largest!r} have {count:,} random effects between them, "

@@ -158,7 +158,7 @@ def _search(laplace: Laplace, start: Floats, control: Control, progress: Progres
 
 
 def _on_boundary(laplace: Laplace, solution: Solution) -> Floats:
-    """Return the parameters, with exact zeros for those of variances that have come to rest there."""
+    """Return the parameters, with exact zeros for the variances that have come to rest there."""
     params, distances = solution.params, np.sqrt(solution.evaluation.matrix.diagonal())
     sizes = laplace.split(np.abs(params) * distances)
     may_vanish = np.r_[sizes.factors, np.inf + sizes.logs, sizes.shape, np.inf + sizes.coefs]
@@ -195,7 +195,7 @@ def _conclude(laplace: Laplace, solution: Solution, first: Estimate, counts: Flo
         theta_se=theta_se,
         smoothing=_smoothing(laplace),
     )
-    of_dispersion = math.sqrt(2 / point.count)  # the error of its log, given the rest
+    of_dispersion = math.sqrt(2 / point.df_resid)  # the error of its log, given the rest
     with np.errstate(divide="ignore", invalid="ignore"):
         log_errors = (
             np.hypot(np.linalg.norm(changes.variances, axis=0) / here.variances, of_dispersion) / 2

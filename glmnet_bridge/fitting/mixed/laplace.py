@@ -51,7 +51,7 @@ class Point(NamedTuple):
     modes: Floats
     deviance: float  # with the penalties
     dispersion: float
-    count: float  # what the dispersion divides that deviance by
+    df_resid: float  # what the dispersion divides that deviance by
 
 
 @dataclass(eq=False)

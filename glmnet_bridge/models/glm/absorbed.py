@@ -96,7 +96,7 @@ class AbsorbedResults(GLMResults):
         offset: RowValues = None,
         exposure: RowValues = None,
     ) -> Prediction:
-        """Return predictions with errors, as a GLM does: for one grouping, without robust errors."""
+        """Return predictions with errors, as a GLM does: for one grouping, and plain errors."""
         if len(self._absorbed) > 1 or self.cov_type != "nonrobust":
             raise ValueError(
                 "The errors of single predictions need those of the absorbed effects, which are "
@@ -157,8 +157,8 @@ class AbsorbedResults(GLMResults):
         if (size := self._n_trials / finest.n_levels) < _FEW_OBSERVATIONS:
             message = (
                 f"With only {size:.1f} observations for each level of {finest.call.name!r}, the "
-                f"coefficients are biased away from zero, by roughly {1 / max(size - 1, 1):.0%} (the "
-                f"incidental-parameter problem). Consider (1 | {finest.call.name}) instead."
+                f"coefficients are biased away from zero, by roughly {1 / max(size - 1, 1):.0%} "
+                f"(the incidental-parameter problem). Consider (1 | {finest.call.name}) instead."
             )
             found.append(Caution(message, DataWarning))
         return found
@@ -173,7 +173,7 @@ class AbsorbedResults(GLMResults):
         if self.n_separated:
             notes.append(
                 f"{len(self._estimate.separated):,} levels of {listed(self.separated)}, with "
-                f"{self.n_separated:,} rows, have responses that all lie at one limit. They are fitted "
-                "exactly, and left out of the estimate of the coefficients."
+                f"{self.n_separated:,} rows, have responses that all lie at one limit. They are "
+                "fitted exactly, and left out of the estimate of the coefficients."
             )
         return notes + super()._closing_notes()

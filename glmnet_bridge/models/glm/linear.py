@@ -563,8 +563,8 @@ class LinearResults(ModelResults, Generic[Labelled]):
     def _summary(
         self, layout: Layout, facts: Facts, tables: list[Table], own_notes: Sequence[str] = ()
     ) -> Summary:
-        report = self._smooth_report
-        notes = self._distilled.notes() if self._distilled else []
+        report: SmoothReport = self._smooth_report
+        notes: list[str] = self._distilled.notes() if self._distilled else []
         if self._spec.layout.smooths:
             title = layout.title.replace("Linear", "Additive").replace("Logistic", "Additive")
             layout, tables = layout._replace(title=title), [each for each in tables if each.rows]
@@ -614,7 +614,8 @@ class LinearResults(ModelResults, Generic[Labelled]):
         if grouped := self._spec.layout.grouped:
             kind = "absorbed" if grouped[0].call.absorbed else "random"
             raise ValueError(
-                f"{what} do not allow for {kind} effects, such as {grouped[0].call.name}. {way_out}."
+                f"{what} do not allow for {kind} effects, such as {grouped[0].call.name}. "
+                f"{way_out}."
             )
 
     def _require_no_smooths(self, what: str, way_out: str) -> None:

@@ -100,8 +100,10 @@ class GLM:
 
         Parameters
         ----------
-        method, cov_type, firth, tol, maxiter, learning_rate, start_params, progress, reml, quadrature
+        method, cov_type, firth, tol, maxiter, learning_rate, start_params, progress
             As for `glmnet_bridge.fit`.
+        reml, quadrature
+            For random effects, as there.
         """
         control = Control(method, tol, maxiter, learning_rate, progress)
         options = GLMOptions.read(self._training, self.family, control, firth, cov_type)
@@ -109,7 +111,8 @@ class GLM:
         names = self.family._coefficient_names(self._training.spec.column_names)
         start = None if start_params is None else read_params(start_params, names)
         options = with_mixed_options(options, self._training, reml, quadrature)
-        layout, kind = self._training.spec.layout, GLMResults
+        layout = self._training.spec.layout
+        kind: type[GLMResults] = GLMResults
         if layout.grouped:
             kind = MixedResults if layout.random else AbsorbedResults
         return _announce(kind._fit(self._training, options, start), start_params)

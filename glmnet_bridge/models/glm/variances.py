@@ -109,7 +109,7 @@ class VarianceReport(NamedTuple):
         if found := list(self.singular()):
             yield (
                 f"Singular fit: {'; '.join(found)}. That is the best estimate, and no failure to "
-                "converge. The data may be too few to show such variation, so consider a simpler term."
+                "converge. The data may be too few to show such variation: try a simpler term."
             )
         if (shares := self.intraclass()).notna().all():
             scale = "" if self.family == Gaussian() else ", on the latent scale"
