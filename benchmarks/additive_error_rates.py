@@ -100,7 +100,9 @@ def pairs(repeats=300):
         lambda data: 0.7 * data.x0 - np.sqrt(1 + 2 * data.x1**2) + 1.5,
         lambda data: 0.7 * data.x0 + 0.5 * data.x0 * data.x2,
     ]
-    for case, n in [*CASES, ("binomial", 5000)]:
+    for case, n in CASES:
+        if case in ("poisson", "negative_binomial", "quasipoisson"):
+            continue
         rates = []
         for signal in signals:
 

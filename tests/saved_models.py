@@ -70,7 +70,7 @@ MAKERS = {
         family="gaussian",
         cluster="id",
     ),
-    "mixed": lambda: gb.fit("level ~ x + (1 | id) + (x | g)", ROWS, family="gaussian"),
+    "mixed": lambda: gb.fit("level ~ x + (x | g) + (1 | I(z > 2))", ROWS, family="gaussian"),
     "absorbed": lambda: gb.fit("count ~ x", ROWS, family="poisson", absorb="g", cov_type="HC1"),
     "distilled": lambda: fit_of("network_multinomial").distil(),
     "multinomial": lambda: gb.fit("g ~ x + z", ROWS, family="multinomial", cluster="id"),

@@ -9,7 +9,7 @@ from glmnet_bridge.fitting.training import RowCounts, Training
 from glmnet_bridge.formula import DesignSpec, ModelFrame, build_frame, caller_namespace
 from glmnet_bridge.formula.frame import ResponseKind
 from glmnet_bridge.linalg.design import Design
-from glmnet_bridge.models.reading import refuse_smooths
+from glmnet_bridge.models.reading import refuse_random, refuse_smooths
 
 NO_ROWS = RowCounts(0, 0, 0, 0)
 _MOST_TRUTH_INPUTS = 16
@@ -23,6 +23,7 @@ def read_rows(
         formula, data, response=kind, event=event, missing=missing, namespace=caller_namespace()
     )
     spec = frame.spec
+    refuse_random(spec, "This model")
     refuse_smooths(spec, "This model", "Write ns(x, df) for a spline, or use gb.fit")
     if spec.offsets:
         raise FormulaError(

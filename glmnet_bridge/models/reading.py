@@ -28,13 +28,14 @@ def read_training(
     max_columns: int = MAX_COLUMNS,
     max_levels: int = 0,
     max_coefficients: int = MAX_COLUMNS,
-    absorb: Sequence[str] = (),
+    absorb: str | Sequence[str] | None = None,
     **by_row: RowValues,
 ) -> tuple[Training, Family]:
     """Build the rows, and give the family whatever it takes from their response.
 
     `max_coefficients` is over all of several linear predictors.
     """
+    absorb = [absorb] if isinstance(absorb, str) else [] if absorb is None else list(absorb)
     if absorb and is_dask_frame(data):
         raise needs_memory("absorb=")
     read = _read_partitioned if is_dask_frame(data) else partial(_read_table, absorb=absorb)
@@ -82,7 +83,6 @@ def refuse_random(spec: DesignSpec, model: str) -> None:
 
 def refuse_smooths(spec: DesignSpec, model: str, way_out: str) -> None:
     """Refuse the terms whose penalties only a linear predictor's fit can choose."""
-    refuse_random(spec, model)
     if smooths := spec.layout.smooths:
         raise FormulaError(
             f"{model} has no smooth terms, such as {smooths[0].call.name}. {way_out}."

@@ -14,13 +14,12 @@ from glmnet_bridge.families.lookup import FamilyLike, LinkLike, resolve_family
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.positional import warn_if_order_matters
 from glmnet_bridge.models.arguments import naming_unknown_arguments
-from glmnet_bridge.models.glm.absorbed import AbsorbedResults
 from glmnet_bridge.models.glm.classes import MultinomialResults
-from glmnet_bridge.models.glm.mixed import MixedResults
+from glmnet_bridge.models.glm.kinds import glm_kind, multinomial_kind
 from glmnet_bridge.models.glm.mixed_options import with_mixed_options
 from glmnet_bridge.models.glm.options import GLMOptions
 from glmnet_bridge.models.glm.results import GLMResults
-from glmnet_bridge.models.reading import read_training, refuse_random
+from glmnet_bridge.models.reading import read_training
 from glmnet_bridge.solvers.control import Control
 
 _MOST_LEVELS = 1_000_000
@@ -77,7 +76,7 @@ class GLM:
             cluster=cluster,
             event=event,
             missing=missing,
-            absorb=[absorb] if isinstance(absorb, str) else [] if absorb is None else list(absorb),
+            absorb=absorb,
             max_levels=_MOST_LEVELS if len(resolved.predictors) == 1 else 0,
         )
 
@@ -111,10 +110,7 @@ class GLM:
         names = self.family._coefficient_names(self._training.spec.column_names)
         start = None if start_params is None else read_params(start_params, names)
         options = with_mixed_options(options, self._training, reml, quadrature)
-        layout = self._training.spec.layout
-        kind: type[GLMResults] = GLMResults
-        if layout.grouped:
-            kind = MixedResults if layout.random else AbsorbedResults
+        kind = glm_kind(self._training.spec)
         return _announce(kind._fit(self._training, options, start), start_params)
 
 
@@ -123,7 +119,7 @@ class Multinomial:
 
     Parameters
     ----------
-    formula, data, weights, freq_weights, cluster, missing
+    formula, data, weights, freq_weights, cluster, missing, absorb
         As for `fit`. The response holds the classes: text, a Categorical or whole numbers.
     reference : optional
         The class against which the others' log odds are modelled. The default is the first.
@@ -148,6 +144,7 @@ class Multinomial:
         freq_weights: RowValues = None,
         cluster: RowValues = None,
         missing: str = "drop",
+        absorb: str | Sequence[str] | None = None,
     ) -> None:
         self._training, self.family = read_training(
             formula,
@@ -157,8 +154,8 @@ class Multinomial:
             freq_weights=freq_weights,
             cluster=cluster,
             missing=missing,
+            absorb=absorb,
         )
-        refuse_random(self._training.spec, "A multinomial")
 
     @naming_unknown_arguments
     def fit(
@@ -186,7 +183,9 @@ class Multinomial:
         options = GLMOptions.read(self._training, self.family, control, False, cov_type)
         _check_start(self._training.spec, start_params)
         start = None if start_params is None else _read_by_class(start_params, self)
-        return _announce(MultinomialResults._fit(self._training, options, start), start_params)
+        options = with_mixed_options(options, self._training, None, None)
+        kind = multinomial_kind(self._training.spec)
+        return _announce(kind._fit(self._training, options, start), start_params)
 
 
 def _check_start(spec: DesignSpec, start_params: StartParams) -> None:

@@ -9,6 +9,7 @@ from glmnet_bridge.fitting.ensemble.member import ARCHITECTURE
 from glmnet_bridge.fitting.network.options import Options
 from glmnet_bridge.inference.robust import LEVERAGE_POWERS, resolve_cov_type
 from glmnet_bridge.models.arguments import naming_unknown_arguments
+from glmnet_bridge.models.iterated.kinds import network_kind
 from glmnet_bridge.models.iterated.results import IteratedGLMResults, IteratedMultinomialResults
 from glmnet_bridge.models.reading import read_training, refuse_reference, refuse_smooths
 from glmnet_bridge.predictors.network import Architecture, Hidden, is_auto
@@ -84,7 +85,7 @@ class IteratedGLM:
         )
         spec = self._training.spec
         refuse_smooths(spec, "A network", "It finds its own curves, so name the variables alone")
-        n_inputs = len(spec.column_names) - (spec.intercept is not None)
+        n_inputs = spec.layout.n_fixed - (spec.intercept is not None)
         (self._architecture or ARCHITECTURE).check_size(n_inputs, len(self.family._free))
 
     @naming_unknown_arguments
@@ -146,7 +147,7 @@ class IteratedGLM:
             )
         solving = tol, maxiter, learning_rate, batch_size, progress
         options = Options(method, penalty, seed, restarts, *solving, cov_type)
-        kind = IteratedMultinomialResults if self.family._outcomes else IteratedGLMResults
+        kind = network_kind(self._training.spec, self.family)
         return kind._fit(self._training, self.family, self._architecture, options)._announced()
 
 

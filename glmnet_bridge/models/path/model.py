@@ -26,7 +26,12 @@ from glmnet_bridge.fitting.path.options import (
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.models.arguments import naming_unknown_arguments
 from glmnet_bridge.models.path.results import PathResults
-from glmnet_bridge.models.reading import read_training, refuse_reference, refuse_smooths
+from glmnet_bridge.models.reading import (
+    read_training,
+    refuse_random,
+    refuse_reference,
+    refuse_smooths,
+)
 
 MAX_COLUMNS = 200_000
 _MOST_LAMBDAS = 10_000
@@ -186,6 +191,7 @@ def _read(
         if labels is None or not str(error).startswith("cluster"):
             raise
         raise DataError(str(error).replace("cluster", argument, 1)) from None
+    refuse_random(training.spec, "A path")
     refuse_smooths(training.spec, "A path", "Write ns(x, df) for a spline, or use gb.fit")
     if labels is not None and not isinstance(labels, str):
         # Only cross-validation uses them, so other rows must not be asked for labels of their own.

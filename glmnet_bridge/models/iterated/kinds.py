@@ -1,0 +1,13 @@
+"""Which results a network's family and terms call for."""
+
+from glmnet_bridge.families import Family
+from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.models.iterated.results import IteratedGLMResults, IteratedMultinomialResults
+from glmnet_bridge.models.reading import refuse_random
+
+
+def network_kind(
+    spec: DesignSpec, family: Family
+) -> type[IteratedGLMResults | IteratedMultinomialResults]:
+    refuse_random(spec, "A network")
+    return IteratedMultinomialResults if family._outcomes else IteratedGLMResults
