@@ -20,6 +20,7 @@ from glmnet_bridge.models.glm import (
     GLM,
     AbsorbedResults,
     GLMResults,
+    MixedMultinomialResults,
     MixedResults,
     Multinomial,
     MultinomialResults,
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from glmnet_bridge.models.iterated import (
         IteratedGLM,
         IteratedGLMResults,
+        IteratedMixedResults,
         IteratedMultinomialResults,
     )
     from glmnet_bridge.models.path import (
@@ -56,7 +58,9 @@ __all__ = [
     "ImageResults",
     "IteratedGLM",
     "IteratedGLMResults",
+    "IteratedMixedResults",
     "IteratedMultinomialResults",
+    "MixedMultinomialResults",
     "MixedResults",
     "Multinomial",
     "MultinomialResults",
@@ -85,7 +89,12 @@ __all__ = [
 _DEFERRED = {
     "comparison": ("Comparison", "compare"),
     "models.images": ("ImageResults", "character_images", "fit_images"),
-    "models.iterated": ("IteratedGLM", "IteratedGLMResults", "IteratedMultinomialResults"),
+    "models.iterated": (
+        "IteratedGLM",
+        "IteratedGLMResults",
+        "IteratedMixedResults",
+        "IteratedMultinomialResults",
+    ),
     "models.path": ("PathResults", "PenalisedMultinomialResults", "PenalisedResults", "fit_path"),
     "loading": ("load",),
 }

@@ -18,7 +18,8 @@ from glmnet_bridge.storage import archive
 from glmnet_bridge.storage.files import read_model
 
 MODEL = Saved(
-    *(glm.GLMResults, glm.MixedResults, glm.AbsorbedResults, glm.MultinomialResults),
+    *(glm.GLMResults, glm.AbsorbedResults, glm.MultinomialResults),
+    *(glm.MixedResults, glm.MixedMultinomialResults, iterated.IteratedMixedResults),
     *(iterated.IteratedGLMResults, iterated.IteratedMultinomialResults),
     *(path.PathResults, path.PenalisedResults, path.PenalisedMultinomialResults),
     *(images.ImageResults, Comparison, classic.Circuit, classic.KernelMeanResults),

@@ -71,6 +71,8 @@ MAKERS = {
         cluster="id",
     ),
     "mixed": lambda: gb.fit("level ~ x + (x | g) + (1 | I(z > 2))", ROWS, family="gaussian"),
+    "mixed_multinomial": lambda: gb.fit("g ~ x + (1 | I(z > 2))", ROWS, family="multinomial"),
+    "mixed_network": lambda: gb.fit("yes ~ x + (1 | g)", ROWS, hidden=2, penalty=1),
     "absorbed": lambda: gb.fit("count ~ x", ROWS, family="poisson", absorb="g", cov_type="HC1"),
     "distilled": lambda: fit_of("network_multinomial").distil(),
     "multinomial": lambda: gb.fit("g ~ x + z", ROWS, family="multinomial", cluster="id"),

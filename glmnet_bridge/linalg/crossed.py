@@ -66,12 +66,12 @@ class Pattern:
 
 
 class CrossedFactor:
-    """The factor of Z'WZ + I. Only one that is `positive` can be used."""
+    """The factor of Z'WZ + I, from the `values` of Z and of WZ. Use it only if it is `positive`."""
 
-    def __init__(self, pattern: Pattern, values: Floats, weights: Floats) -> None:
+    def __init__(self, pattern: Pattern, values: Floats, weighted_values: Floats) -> None:
         self.pattern, self._values, (codes, count, width) = pattern, values, pattern.first
         own, others = values[:, :width], values[:, width:]
-        weighted = own * weights[:, None]
+        weighted = weighted_values[:, :width]
         blocks = _sums(codes, weighted[:, :, None] * own[:, None], count) + np.eye(width)
         self.positive = bool(np.isfinite(blocks).all()) and self._whiten(blocks)
         if not self.positive:
@@ -80,7 +80,7 @@ class CrossedFactor:
         border = _sums(pattern.pairs.ravel(), products.reshape(-1, width), len(pattern.owners))
         # The border in the first grouping's whitened columns: a row of entries for each of them.
         self._border = np.einsum("ejk,ek->je", self._whitener[pattern.owners], border, order="C")
-        corner = _corner(pattern, others, weights)
+        corner = _corner(pattern, others, weighted_values[:, width:])
         for entries in self._border:
             native.subtract_sparse_gram(pattern.starts, pattern.columns, entries, corner)
         self._corner = Cholesky(corner)
@@ -170,10 +170,10 @@ def _sums(codes: Indices, values: Array, count: int) -> Floats:
     return sums.reshape(count, *values.shape[1:]).astype(np.float64, copy=False)
 
 
-def _corner(pattern: Pattern, values: Floats, weights: Floats) -> Floats:
+def _corner(pattern: Pattern, values: Floats, weighted: Floats) -> Floats:
     size, rest = pattern.n_rest, pattern.rest
     places = rest[:, :, None] * size + rest[:, None]
-    products = (values * weights[:, None])[:, :, None] * values[:, None]
+    products = weighted[:, :, None] * values[:, None]
     corner = np.bincount(places.ravel(), products.ravel(), size**2).astype(np.float64, copy=False)
     corner[:: size + 1] += 1
     return corner.reshape(size, size)

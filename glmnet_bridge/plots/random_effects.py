@@ -6,7 +6,7 @@ import pandas as pd
 from glmnet_bridge._typing import Array
 from glmnet_bridge.errors import check_choice
 from glmnet_bridge.inference.wald import critical_value
-from glmnet_bridge.models.glm import MixedResults
+from glmnet_bridge.models.glm.mixed_report import RandomEffectsResults
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import BLUE, GUIDE, LITERAL, Axes, Panels
 
@@ -14,7 +14,11 @@ _MOST_NAMED, _MOST_DRAWN = 40, 1_000
 
 
 def caterpillar(
-    fit: MixedResults, grouping: str | None = None, *, alpha: float = 0.05, ax: Panels = None
+    fit: RandomEffectsResults,
+    grouping: str | None = None,
+    *,
+    alpha: float = 0.05,
+    ax: Panels = None,
 ) -> Array:
     """Draw each level's random effect with its interval, from the least to the greatest.
 
@@ -22,7 +26,7 @@ def caterpillar(
 
     Parameters
     ----------
-    fit : MixedResults
+    fit : results with random effects
     grouping : str, optional
         By default, all of them. Each slope of each has a panel.
     alpha : float
@@ -37,11 +41,11 @@ def caterpillar(
     >>> [label.get_text() for label in ax.get_yticklabels()]
     ['b', 'c', 'a']
     """
-    canvas.require(fit, MixedResults, "a fit with random effects")
+    canvas.require(fit, RandomEffectsResults, "a fit with random effects")
     critical, tables = critical_value(alpha), fit.random_effects
     if grouping is not None:
         check_choice("grouping", grouping, tables)
-    pairs = [(t.call.grouping, s) for t in fit._spec.layout.random for s in t.slopes.column_names]
+    pairs = [(t.call.grouping, s) for t in fit._spec.layout.random for s in fit._report.slopes(t)]
     names = [name for name, _ in pairs]
     panels = [
         (name, slope, tables[name].loc[slope] if names.count(name) > 1 else tables[name])

@@ -244,7 +244,7 @@ def test_bad_arguments_are_refused(data):
         ({"folds": 1}, "at least 2"),
         ({"folds": 501}, "as many rows"),
         ({"alpha": 5}, "alpha"),
-        ({"groups": "site"}, "needs data="),
+        ({"groups": "kind"}, "needs data="),
         ({"groups": "stie", "data": data}, "Did you mean 'site'"),
         ({"groups": data.y}, "as many groups"),
         ({"groups": [1, 2]}, "has 2 values"),

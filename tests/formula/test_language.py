@@ -27,7 +27,7 @@ from glmnet_bridge.formula.plan import _parse, make_plan
         ("y ~ x - z", "removes a term"),
         ("y ~ 2*x", r"I\(\)"),
         ("y ~ 1/x", r"I\(\)"),
-        ("y ~ x + (1|g)", "Random effects"),
+        ("y ~ x * (1|g)", "random effect"),
         ("y ~ x +", "term is missing"),
         ("y ~", "term is missing"),
         ("", "needs a response"),
@@ -62,7 +62,7 @@ from glmnet_bridge.formula.plan import _parse, make_plan
         ("y ~ I(k %% 2)", r"I\(a % b\)"),
         ("y ~ is.na(x)", "isna"),
         ("y ~ I(!(x > 0))", "~"),
-        ("y ~ splines::ns(x, 3)", r"cr\(x"),
+        ("y ~ splines::ns(x, 3)", r"function alone, as in ns\(x"),
         ("y ~ C(k, contr.sum)", r"C\(x, Sum\)"),
         ("y ~ scale(x, center=FALSE)", "write False"),
         ("y ~ I(g == 'wow!') + zz", "no column 'zz'"),
@@ -278,7 +278,7 @@ def test_look_up_table_as_long_as_the_data_is_not_a_column(build, df, term):
 @pytest.mark.parametrize("formula", ["y ~ a + g + b", "y~.", " y ~ b\n+ a ", "y ~ a + a"])
 def test_plain_sum_is_read_as_the_parser_reads_it(formula):
     arguments = formula, ("a", "y", "w", "g", "b"), ("w",)
-    assert astuple(make_plan(*arguments)) == astuple(_parse(*arguments))
+    assert astuple(make_plan(*arguments)) == astuple(_parse(*arguments, 100, True))
 
 
 def test_removing_what_the_dot_already_leaves_out_does_no_harm(build, df):

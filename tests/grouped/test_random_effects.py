@@ -19,7 +19,8 @@ def test_the_factor_is_that_of_the_dense_matrix(widths):
     rng = np.random.default_rng(0)
     pattern = Pattern([Levels(rng.integers(0, 6, 40), 7, width) for width in widths])
     values, weights = rng.normal(size=(40, sum(widths))), rng.random(40)
-    factor, z = CrossedFactor(pattern, values, weights), pattern.matrix(values).toarray()
+    factor = CrossedFactor(pattern, values, weights[:, None] * values)
+    z = pattern.matrix(values).toarray()
     inverse = np.linalg.inv(z.T * weights @ z + np.eye(z.shape[1]))
     root, spread = factor.inverse_parts()
     assert factor.logdet() == pytest.approx(-np.linalg.slogdet(inverse)[1])
@@ -193,7 +194,6 @@ def test_a_bar_inside_a_call_is_pythons():
         ("(C(a) | b)", {}, "over the limit of 12"),
         ("(1 | a)", {"cluster": "b"}, "no robust errors"),
         ("(1 | a)", {"method": "gd"}, "cannot be combined"),
-        ("(1 | a)", {"hidden": 2}, "A network has no random effects"),
         ("(1 | a)", {"quadrature": 5}, "no dispersion"),
         ("(x | a)", {"quadrature": 5}, "one random effect"),
         ("(1 | a)", {"family": "quasipoisson"}, "a likelihood"),

@@ -13,6 +13,7 @@ from scipy.linalg import solve_triangular
 
 from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.errors import DataError
+from glmnet_bridge.families import Family
 from glmnet_bridge.formula.layout import RandomTerm
 from glmnet_bridge.linalg.covariance import MOST_DENSE_COLUMNS
 from glmnet_bridge.linalg.crossed import Levels, Pattern
@@ -37,9 +38,13 @@ class Component(NamedTuple):
 
 
 class RandomEffects:
-    """The random terms on some rows. Parameters are the lower triangles of their factors."""
+    """The random terms on some rows. Parameters are the lower triangles of their factors.
 
-    def __init__(self, terms: Sequence[RandomTerm], design: Design) -> None:
+    Several linear predictors are stacked. Each slope is repeated for each that has effects.
+    """
+
+    def __init__(self, terms: Sequence[RandomTerm], design: Design, family: Family) -> None:
+        self._carriers = np.eye(len(family._free), count_carriers(family))
         blocks = {int(block.positions[0]): block for block in design.coded if len(block.positions)}
         self.components: list[Component] = []
         levels: list[Levels] = []
@@ -52,6 +57,7 @@ class RandomEffects:
                 slopes = [ones if b.multiplier is None else design.used(b.multiplier) for b in own]
                 values += self._add(terms, at, np.column_stack(slopes), values)
             codes = design.used(blocks[first.start].codes).astype(np.int64)
+            codes = np.tile(codes, len(self._carriers))
             levels.append(Levels(codes, first.n_levels, sum(v.shape[1] for v in values) - start))
         _check_size(terms, levels)
         self.components.sort(key=lambda each: (each.term, each.slopes.start))
@@ -66,16 +72,18 @@ class RandomEffects:
         term, width, whitened = terms[at], slopes.shape[1], []
         start = sum(each.shape[1] for each in earlier)
         places = np.reshape(term.positions, (width, -1)).T - terms[0].start
-        for own in (
-            [range(width)]
-            if term.call.correlated
-            else map(range, range(width), range(1, width + 1))
-        ):
+        copies, n_random = self._carriers.shape[1], terms[-1].positions.stop - terms[0].start
+        places = (places[:, :, None] + n_random * np.arange(copies)).reshape(len(places), -1)
+        singly = [range(j, j + 1) for j in range(width)]
+        for own in [range(width)] if term.call.correlated else singly:
             whitener = _whitener(term, slopes[:, own])
+            columns = np.arange(own.start * copies, own.stop * copies)
+            of_copies = np.kron(whitener, np.eye(copies)).astype(np.float64)
             self.components.append(
-                Component(at, own, start + np.array(own), whitener, places[:, own])
+                Component(at, own, start + columns, of_copies, places[:, columns])
             )
-            whitened.append(slopes[:, own] @ whitener)
+            stacked = np.einsum("kc,ij->kijc", self._carriers, slopes[:, own] @ whitener)
+            whitened.append(stacked.reshape(-1, len(columns)))
         return whitened
 
     @property
@@ -129,6 +137,11 @@ class RandomEffects:
             for edge, own in zip(self.pattern.edges, self.pattern.groupings, strict=False)
             for column in range(own.width)
         ]
+
+
+def count_carriers(family: Family) -> int:
+    """Count the linear predictors that have effects: the first, or each that rivals a held one."""
+    return 1 if family._held is None else len(family._free)
 
 
 def _by_grouping(terms: Sequence[RandomTerm]) -> list[list[int]]:

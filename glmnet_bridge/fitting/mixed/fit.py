@@ -5,17 +5,18 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
-from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Family, Gaussian
 from glmnet_bridge.families.base import Curvature, Totals
-from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.fitting.estimate import Estimate, Smoothing
 from glmnet_bridge.fitting.glm import deviance_of
-from glmnet_bridge.fitting.mixed.effects import RandomEffects
+from glmnet_bridge.fitting.mixed.effects import RandomEffects, count_carriers
 from glmnet_bridge.fitting.mixed.laplace import Laplace
 from glmnet_bridge.fitting.mixed.modes import Border
+from glmnet_bridge.fitting.mixed.stacking import own_weights, stacked_offset, stacked_terms
 from glmnet_bridge.fitting.mixed.uncertainty import (
     Figures,
     conditional_errors,
@@ -23,13 +24,13 @@ from glmnet_bridge.fitting.mixed.uncertainty import (
     perturbations,
 )
 from glmnet_bridge.fitting.objective import Dispersion
-from glmnet_bridge.fitting.separation.means import unseparated
 from glmnet_bridge.fitting.shape import has_free_shape
 from glmnet_bridge.fitting.smoothing.fit import penalty_diagonals, smoothing_of
 from glmnet_bridge.fitting.smoothing.strengths import rounding_deviance
 from glmnet_bridge.fitting.smoothing.unpenalised import Unpenalised, embedded, fit_unpenalised
 from glmnet_bridge.fitting.smoothing.working import Criterion
 from glmnet_bridge.formula.layout import Layout
+from glmnet_bridge.linalg.directions import drift
 from glmnet_bridge.linalg.information import DenseInformation
 from glmnet_bridge.linalg.observations import Observations, select_columns
 from glmnet_bridge.linalg.threads import serial_blas
@@ -71,34 +72,49 @@ class Variances(NamedTuple):
 
 
 class Mixed(NamedTuple):
+    """A fit, with the objective that it left at its optimum, on the rows `used`."""
+
     estimate: Estimate
     family: Family
     variances: Variances
+    laplace: Laplace
+    used: Indices
+    places: Indices  # of its dense coefficients and then its random ones, among the estimate's
 
 
 def estimate_mixed(
     rows: Observations,
     layout: Layout,
     intercept: int | None,
-    family: ExponentialFamily,
+    family: Family,
     control: Control,
     reml: bool,
     n_nodes: int,
 ) -> Mixed:
     fixed = np.arange(layout.n_fixed)
-    check_size(rows.n_rows, len(fixed))
+    check_size(rows.n_rows, len(fixed) * len(family._free) ** 2)
     diagonals = penalty_diagonals(layout.smooths, len(fixed))
     free = np.flatnonzero(~diagonals.any(axis=0))
     with serial_blas, Progress(control.progress, "iteration") as progress:
         base = fit_unpenalised(select_columns(rows, fixed), free, len(fixed), intercept, family)
         first = embedded(base.estimate, fixed, len(layout.column_names))
-        used = rows if first.separation is None else unseparated(rows, first.separation.direction)
-        effects = RandomEffects(layout.random, used.design)
+        used, design = np.arange(rows.n_rows), rows.design
+        if first.separation is not None and first.separation.direction.ndim == 1:
+            design = design.take(used := used[drift(design, first.separation.direction) == 0])
+        effects = RandomEffects(layout.random, design, base.family)
         laplace = _laplace(base, effects, diagonals, has_free_shape(family), reml, n_nodes)
-        solution = _search(laplace, _start(laplace, base), control, progress)
-        found = _conclude(laplace, solution, first, _counts(rows, layout))
-        deviance = rows.total(deviance_of, found.family, found.estimate)
-    return found._replace(estimate=replace(found.estimate, deviance=deviance))
+        start = _start(laplace, base.estimate.coefs[base.held == 0])
+        solution, places = _search(laplace, start, control, progress), _places(base, first)
+        estimate, fitted, variances = _conclude(laplace, solution, first, places)
+        estimate = replace(estimate, deviance=rows.total(deviance_of, fitted, estimate))
+    variances = variances._replace(counts=_counts(rows, layout))
+    return Mixed(estimate, fitted, variances, laplace, used, places)
+
+
+def _places(base: Unpenalised, whole: Estimate) -> Indices:
+    by_predictor = np.arange(len(whole.coefs)).reshape(len(whole.linear.free), -1)
+    dense, random = np.hsplit(by_predictor, [len(base.estimate.basis.kept)])
+    return np.r_[dense.ravel()[base.held == 0], random[: count_carriers(base.family)].ravel()]
 
 
 def check_size(n_rows: int, n_fixed: int) -> None:
@@ -119,11 +135,13 @@ def _laplace(
 ) -> Laplace:
     rows, family = base.data, base.family
     assert isinstance(rows, Observations)
-    assert isinstance(family, ExponentialFamily)
-    totals, dense = Totals.of(rows, family), rows.design.to_dense()
-    diagonals, coefs = diagonals[:, base.estimate.basis.kept], base.estimate.coefs
-    weights = family._row_terms(rows.y, rows.linear_predictor(coefs), rows.weights).curvature
-    sizes = DenseInformation(np.diag(weights @ dense**2))
+    totals, dense, moving = Totals.of(rows, family), rows.design.to_dense(), base.held == 0
+    diagonals, coefs = diagonals[:, base.estimate.basis.kept], base.estimate.coefs[moving]
+    if len(family.predictors) > 1:
+        copies = len(family._free)
+        dense, diagonals = (block_diag(*[each] * copies)[:, moving] for each in (dense, diagonals))
+        diagonals = diagonals[diagonals.any(axis=1)]
+    sizes = DenseInformation(np.diag(_first_weights(rows, family, dense @ coefs) @ dense**2))
     smooths = Criterion.of(diagonals, sizes, None, rounding_deviance(family, totals))
     integrated = (diagonals.sum(axis=0) > 0) | reml
     inner = integrated | (family == Gaussian())
@@ -132,10 +150,15 @@ def _laplace(
     return Laplace(*given, inner, integrated, free_shape, n_nodes, start)
 
 
-def _start(laplace: Laplace, base: Unpenalised) -> Floats:
+def _first_weights(rows: Observations, family: Family, eta: Floats) -> Floats:
+    terms = stacked_terms(rows, family, eta + stacked_offset(rows, family), Curvature.EXPECTED)
+    return own_weights(terms.curvature)
+
+
+def _start(laplace: Laplace, coefs: Floats) -> Floats:
     """Give each effect the variance of a few rows' noise, but no more than suits the link."""
-    rows, coefs, family = laplace.rows, base.estimate.coefs, laplace.family
-    weights = family._row_terms(rows.y, rows.linear_predictor(coefs), rows.weights).curvature
+    rows, family = laplace.rows, laplace.family
+    weights = _first_weights(rows, family, laplace.dense @ coefs)[: rows.n_rows]
     size = math.sqrt(rows.frequencies_or_ones().sum() / weights.sum())
     if not family.estimates_scale and family._eta_range == (-math.inf, math.inf):
         size = float(np.clip(size, 0.5, 1.2))
@@ -165,7 +188,9 @@ def _on_boundary(laplace: Laplace, solution: Solution) -> Floats:
     return np.where(may_vanish < _AT_ZERO, 0.0, params) if solution.converged else params
 
 
-def _conclude(laplace: Laplace, solution: Solution, first: Estimate, counts: Floats) -> Mixed:
+def _conclude(
+    laplace: Laplace, solution: Solution, first: Estimate, places: Indices
+) -> tuple[Estimate, Family, Variances]:
     params = _on_boundary(laplace, solution)
     found = replace(
         laplace.evaluate(params, Curvature.NONE), information=solution.evaluation.matrix
@@ -180,20 +205,20 @@ def _conclude(laplace: Laplace, solution: Solution, first: Estimate, counts: Flo
         Figures.at(laplace, point),
         perturbations(laplace, params, found, varied),
     )
-    covariance = joint_covariance(laplace, point, changes.coefs)
+    covariance = joint_covariance(laplace, point, changes.coefs, places, len(first.coefs))
     family, theta_se = laplace.family_at(parts.shape), None
     if laplace.free_shape:
         root = abs(float(parts.shape[0]))
         theta_se = 2 * float(np.linalg.norm(changes.shape)) / root**3 if root else math.nan
     estimate = replace(
         first,
-        linear=replace(first.linear, params=here.coefs),
+        linear=replace(first.linear, params=_placed(here.coefs, places, first.coefs)),
         inverse_information=covariance,
         status=solution.status if is_maximum or not solution.converged else Status.STALLED,
         history=solution.history,
         on_boundary=False,
         theta_se=theta_se,
-        smoothing=_smoothing(laplace),
+        smoothing=_smoothing(laplace, first, places),
     )
     of_dispersion = math.sqrt(2 / point.df_resid)  # the error of its log, given the rest
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -203,25 +228,34 @@ def _conclude(laplace: Laplace, solution: Solution, first: Estimate, counts: Flo
     sensitivities = None
     if family == Gaussian():
         sensitivities = np.concatenate([[here.inner, of_dispersion * here.inner], changes.inner])
-    n_free = (
-        first.rank - laplace.effects.size - np.count_nonzero(laplace.smooths.diagonals.any(axis=0))
-    )
+    n_free = first.rank - np.count_nonzero(_is_grouped(laplace, first, places))
+    n_free -= np.count_nonzero(laplace.smooths.diagonals.any(axis=0))
     variances = Variances(
         _by_term(laplace, parts.factors, point.dispersion),
         log_errors,
         conditional_errors(covariance, point.dispersion),
-        counts,
+        np.empty(0),
         sensitivities,
         point.dispersion,
         -found.deviance / 2,
         int(n_free + len(params) - len(parts.coefs) + family.estimates_scale),
     )
-    return Mixed(estimate, family, variances)
+    return estimate, family, variances
+
+
+def _placed(values: Floats, places: Indices, among: Floats) -> Floats:
+    placed = among.copy()
+    placed[places] = values
+    return placed
+
+
+def _is_grouped(laplace: Laplace, whole: Estimate, places: Indices) -> Mask:
+    """Mark the coefficients of the groupings' columns, in the predictors without effects too."""
+    width, own = len(whole.basis.kept), places[len(laplace.inner) :]
+    return np.arange(len(whole.coefs)) % width >= own[0]
 
 
 def _by_term(laplace: Laplace, factors: Floats, dispersion: float) -> tuple[Floats, ...]:
-    from scipy.linalg import block_diag
-
     blocks: dict[int, list[Floats]] = {}
     effects = laplace.effects
     for own, covariance in zip(effects.components, effects.covariances(factors), strict=True):
@@ -229,7 +263,7 @@ def _by_term(laplace: Laplace, factors: Floats, dispersion: float) -> tuple[Floa
     return tuple(block_diag(*each) for each in blocks.values())
 
 
-def _smoothing(laplace: Laplace) -> Smoothing:
+def _smoothing(laplace: Laplace, whole: Estimate, places: Indices) -> Smoothing:
     """Count the degrees of freedom of the smooths and of the random effects."""
     assert laplace.latest is not None
     system, logs = laplace.latest.system, laplace.latest.params.logs
@@ -238,9 +272,13 @@ def _smoothing(laplace: Laplace) -> Smoothing:
     inverse = DenseInformation(border.matrix).least_damped().inverse()
     dense = smoothing_of(penalty, inverse, np.empty((0, len(penalty))), 0.0)
     random = system.crossed.inverse_diagonal() + inverse.variances(border.slopes)
-    pairs = zip(dense[:3], (0 * random, random, random), strict=True)
-    own, shrinkage, test_shrinkage = (np.r_[each] for each in pairs)
-    return Smoothing(own, shrinkage, test_shrinkage, 0.0)
+    unused = _is_grouped(laplace, whole, places).astype(np.float64)
+    return Smoothing(
+        _placed(np.r_[dense.penalty, 0 * random], places, 0 * unused),
+        _placed(np.r_[dense.shrinkage, random], places, unused),
+        _placed(np.r_[dense.test_shrinkage, random], places, unused),
+        0.0,
+    )
 
 
 def _counts(rows: Observations, layout: Layout) -> Floats:

@@ -14,14 +14,19 @@ from scipy.linalg import block_diag
 
 from glmnet_bridge._typing import Floats, Mask
 from glmnet_bridge.families import Gaussian, NegativeBinomial
-from glmnet_bridge.families.base import Curvature
-from glmnet_bridge.families.exponential import ExponentialFamily
+from glmnet_bridge.families.base import Curvature, Family
 from glmnet_bridge.fitting.dispersion import effective_count, saturated_log_likelihood
 from glmnet_bridge.fitting.mixed.effects import RandomEffects
 from glmnet_bridge.fitting.mixed.modes import Border, Modes, System
 from glmnet_bridge.fitting.mixed.quadrature import Integral, by_quadrature
+from glmnet_bridge.fitting.mixed.stacking import (
+    paired,
+    stacked_offset,
+    stacked_terms,
+    weigh,
+    weight_slopes,
+)
 from glmnet_bridge.fitting.objective import Dispersion
-from glmnet_bridge.fitting.smoothing.tilt import difference_steps
 from glmnet_bridge.fitting.smoothing.working import Criterion
 from glmnet_bridge.linalg.cholesky import Cholesky
 from glmnet_bridge.linalg.information import DenseInformation
@@ -64,7 +69,7 @@ class Laplace:
     """
 
     rows: Observations
-    family: ExponentialFamily
+    family: Family
     scale: Dispersion
     dense: Floats
     effects: RandomEffects
@@ -91,15 +96,14 @@ class Laplace:
         information = DenseInformation(slopes.average_information()) if curvature else None
         return Evaluation(slopes.value(), -slopes.gradient / 2, information)
 
-    def family_at(self, shape: Floats) -> ExponentialFamily:
+    def family_at(self, shape: Floats) -> Family:
         if not len(shape):
             return self.family
         theta = float(shape[0]) ** -2 if abs(shape[0]) > 1e-8 else math.inf
         return NegativeBinomial(self.family.link, theta=theta)
 
     def _objective(self, params: Parameters) -> Modes:
-        offset = self.dense[:, ~self.inner] @ params.coefs
-        offset += 0 if self.rows.offset is None else self.rows.offset
+        offset = self.dense[:, ~self.inner] @ params.coefs + stacked_offset(self.rows, self.family)
         penalty = (np.exp(params.logs) @ self.smooths.diagonals)[self.inner]
         values = self.effects.values @ self.effects.factor(params.factors)
         given = self.rows, self.family_at(params.shape), self.scale, offset
@@ -187,19 +191,19 @@ class _Slopes:
         """Return the inverse information times each row: in its slots, and times the row again."""
         system, slots = self._system, self._system.modes.pattern.slots
         products = system.crossed.row_products()
-        leverages = np.einsum("ij,ij->i", products, system.modes.values)
+        leverages = paired(products, system.modes.values, system.weights)
         if self._kept.any():
             residuals, slopes = (
                 system.border.residuals[:, self._kept],
                 system.border.slopes[:, self._kept],
             )
             pulled = residuals @ self._inverse
-            leverages += np.einsum("ij,ij->i", pulled, residuals)
+            leverages += paired(pulled, residuals, system.weights)
             products -= np.column_stack(
                 [np.einsum("ij,ij->i", slopes[each], pulled) for each in slots.T]
             )
-        shares = self._integral.logdet_shares
-        return (products.T * shares).T, leverages * shares
+        shares = np.atleast_1d(self._integral.logdet_shares)
+        return products * shares[:, None], leverages * shares[: leverages.shape[-1]]
 
     def _gradient(self, own: Floats) -> Floats:
         laplace, system, integral, unit = (
@@ -210,18 +214,14 @@ class _Slopes:
         )
         objective, weights = system.modes, system.weights
         products, leverages = self._products()
-        tilts, adjoint = np.zeros(len(weights)), np.zeros(len(self._point.modes))
+        tilts, adjoint = np.zeros(len(self._eta)), np.zeros(len(self._point.modes))
         if objective.family != Gaussian():
-            steps = difference_steps(self._eta, objective.family)
-            below, above = (
-                objective.terms(self._eta + way * steps, Curvature.OBSERVED) for way in (-1, 1)
-            )
-            tilts = leverages * (above.curvature - below.curvature) / (2 * steps)
+            tilts = weight_slopes(laplace.rows, objective.family, self._eta, leverages)
             adjoint = system.solve(objective.pull_back(tilts) + integral.mode_slopes)
         moved = objective.times(adjoint)
-        tilts -= weights * moved
+        tilts -= weigh(weights, moved)
         of_coefs, of_effects = np.split(adjoint, [len(self._coefs)])
-        by_slot = tilts[:, None] * own + 2 * (weights[:, None] * products - integral.moments / unit)
+        by_slot = tilts[:, None] * own + 2 * (weigh(weights, products) - integral.moments / unit)
         by_slot += self._terms.score[:, None] * of_effects[objective.pattern.slots]
         self._of_factor = laplace.effects.values.T @ by_slot
         variances = np.zeros(len(self._coefs))
@@ -249,9 +249,7 @@ class _Slopes:
         step, values = 1e-3 * max(abs(shape[0]), 0.01), []
         for way in (-1, 0, 1):
             family = laplace.family_at(shape + way * step)
-            terms = family._row_terms(
-                laplace.rows.y, self._eta, laplace.rows.weights, Curvature.OBSERVED
-            )
+            terms = stacked_terms(laplace.rows, family, self._eta, Curvature.OBSERVED)
             likelihood = terms.deviance.sum() - 2 * saturated_log_likelihood(
                 laplace.rows, family, 1.0
             )
@@ -281,7 +279,7 @@ class _Slopes:
     def _residual_gram(self, columns: Floats) -> Floats:
         """Return the information on some columns, with all the modes eliminated."""
         system, border = self._system, Border(self._system, columns, np.zeros(columns.shape[1]))
-        cross = system.border.residuals.T * system.weights @ border.residuals
+        cross = system.border.residuals.T @ weigh(system.weights, border.residuals)
         cross += system.border.slopes.T @ border.slopes
         return border.matrix - system.corner.solve(cross.T) @ cross
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families.base import Curvature, RowTerms
-from glmnet_bridge.families.exponential import ExponentialFamily
+from glmnet_bridge.families.base import Curvature, Family, RowTerms
+from glmnet_bridge.fitting.mixed.stacking import stacked_terms, weigh
 from glmnet_bridge.fitting.objective import Dispersion
 from glmnet_bridge.linalg.absorption import AbsorbedFactor, indicator_products
 from glmnet_bridge.linalg.cholesky import Cholesky
@@ -43,12 +43,12 @@ class Border:
         if modes.absorption:
             gram, cross = indicator_products(modes.pattern, columns, system.weights)
         else:
-            cross = modes.grouped.T @ (columns * system.weights[:, None])
+            cross = modes.grouped.T @ weigh(system.weights, columns)
         self.slopes = system.solve_grouped(cross, in_border=True) if columns.size else cross
         if modes.absorption and modes.absorption.demeaned:
             gram -= cross.T @ self.slopes
         else:  # that difference would cancel, where the effects hold most of a column
-            gram = self.residuals.T * system.weights @ self.residuals
+            gram = self.residuals.T @ weigh(system.weights, self.residuals)
             gram += modes.prior * self.slopes.T @ self.slopes
         self.matrix = (gram + gram.T) / 2 + np.diag(penalty)
 
@@ -64,7 +64,7 @@ class System:
         self.modes, self.weights = modes, weights
         self.factor: CrossedFactor | AbsorbedFactor
         if modes.absorption is None:
-            self.factor = CrossedFactor(modes.pattern, modes.values, weights)
+            self.factor = CrossedFactor(modes.pattern, modes.values, weigh(weights, modes.values))
         else:
             self.factor = AbsorbedFactor(modes.pattern, weights)
         if self.factor.positive:
@@ -103,11 +103,12 @@ class Modes:
     """An objective in the coefficients of some `dense` columns, then in the spherical effects.
 
     `values` are each row's entries in the `pattern`, and `offset` holds all that is fixed. With
-    an `absorption` the effects have no prior, and are solved for by iteration.
+    an `absorption` the effects have no prior, and are solved for by iteration. Several linear
+    predictors are stacked.
     """
 
     rows: Observations
-    family: ExponentialFamily
+    family: Family
     scale: Dispersion
     offset: Floats
     dense: Floats
@@ -132,7 +133,7 @@ class Modes:
         return np.concatenate([self.dense.T @ by_row, self.grouped.T @ by_row])
 
     def terms(self, eta: Floats, kind: Curvature) -> RowTerms[Floats]:
-        return self.family._row_terms(self.rows.y, eta, self.rows.weights, kind)
+        return stacked_terms(self.rows, self.family, eta, kind)
 
     def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
         terms = self.terms(self.offset + self.times(params), curvature)

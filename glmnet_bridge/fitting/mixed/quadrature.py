@@ -31,9 +31,9 @@ def by_quadrature(system: System, eta: Floats, modes: Floats, n_nodes: int) -> I
     objective, (codes, count, _) = system.modes, system.modes.pattern.first
     loadings, spreads = objective.values[:, 0], np.sqrt(system.crossed.inverse_diagonal())
     nodes, masses = np.polynomial.hermite_e.hermegauss(n_nodes)
-    steps = np.outer(nodes, spreads)
+    steps, by_row = np.outer(nodes, spreads), codes[: objective.rows.n_rows]
     terms = [objective.terms(eta + loadings * step[codes], Curvature.NONE) for step in steps]
-    deviances = np.array([np.bincount(codes, each.deviance, count) for each in terms])
+    deviances = np.array([np.bincount(by_row, each.deviance, count) for each in terms])
     priors = np.log(masses / masses.sum()) + nodes**2 / 2
     logs = priors[:, None] - (deviances + (modes + steps) ** 2) / 2
     totals = logsumexp(logs, axis=0)

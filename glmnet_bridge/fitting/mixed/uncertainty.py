@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import block_diag
 
-from glmnet_bridge._typing import Floats, Mask
+from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.families.base import Curvature
 from glmnet_bridge.fitting.mixed.laplace import Laplace, Point
 from glmnet_bridge.linalg.covariance import LowRankCovariance
@@ -75,17 +75,18 @@ def perturbations(
     return Figures(*(np.tensordot(root, each, 1) for each in stacks)), bool((values > -0.01).all())
 
 
-def joint_covariance(laplace: Laplace, point: Point, changes: Floats) -> CrossedCovariance:
-    """Return that of the dense coefficients and the random effects, over the dispersion."""
+def joint_covariance(
+    laplace: Laplace, point: Point, changes: Floats, places: Indices, size: int
+) -> CrossedCovariance:
+    """Return it over the dispersion. The dense, then the random coefficients are at `places`."""
     system, inner = point.system, laplace.inner
     to_effects = laplace.effects.to_effects(point.params.factors)
     root, spread = system.crossed.inverse_parts()
     lifted = np.vstack([np.eye(len(inner))[:, inner], -(to_effects @ system.border.slopes)])
     core = block_diag(system.corner.inverse().matrix, np.eye(len(changes)) / point.dispersion)
-    levels = np.arange(len(inner), len(lifted))
-    low = LowRankCovariance(
-        np.hstack([lifted, changes.T]), core, levels, (root @ to_effects.T).tocsr()
-    )
+    loadings = np.zeros((size, len(core)))
+    loadings[places] = np.hstack([lifted, changes.T])
+    low = LowRankCovariance(loadings, core, places[len(inner) :], (root @ to_effects.T).tocsr())
     return CrossedCovariance(low, (to_effects @ spread).tocsr(), system.crossed.corner_inverse)
 
 

@@ -2,7 +2,7 @@
 
 from glmnet_bridge.models.glm.absorbed import AbsorbedResults
 from glmnet_bridge.models.glm.classes import MultinomialResults
-from glmnet_bridge.models.glm.mixed import MixedResults
+from glmnet_bridge.models.glm.mixed import MixedMultinomialResults, MixedResults
 from glmnet_bridge.models.glm.model import GLM, Multinomial
 from glmnet_bridge.models.glm.results import GLMResults
 
@@ -10,6 +10,7 @@ __all__ = [
     "GLM",
     "AbsorbedResults",
     "GLMResults",
+    "MixedMultinomialResults",
     "MixedResults",
     "Multinomial",
     "MultinomialResults",

@@ -3,9 +3,8 @@
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.models.glm.absorbed import AbsorbedResults
 from glmnet_bridge.models.glm.classes import MultinomialResults
-from glmnet_bridge.models.glm.mixed import MixedResults
+from glmnet_bridge.models.glm.mixed import MixedMultinomialResults, MixedResults
 from glmnet_bridge.models.glm.results import GLMResults
-from glmnet_bridge.models.reading import refuse_random
 
 
 def glm_kind(spec: DesignSpec) -> type[GLMResults]:
@@ -15,5 +14,4 @@ def glm_kind(spec: DesignSpec) -> type[GLMResults]:
 
 
 def multinomial_kind(spec: DesignSpec) -> type[MultinomialResults]:
-    refuse_random(spec, "A multinomial")
-    return MultinomialResults
+    return MixedMultinomialResults if spec.layout.random else MultinomialResults

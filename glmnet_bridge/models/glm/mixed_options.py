@@ -7,12 +7,13 @@ from glmnet_bridge.errors import DataError, check_count, check_flag
 from glmnet_bridge.families import Gaussian
 from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.fitting.dispersion import saturated_log_likelihood
+from glmnet_bridge.fitting.mixed.effects import count_carriers
 from glmnet_bridge.fitting.shape import has_free_shape
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.inference.robust import LEVERAGE_POWERS
 from glmnet_bridge.models.glm.options import GLMOptions
 
-_MOST_NODES = 100
+_MOST_NODES, _MOST_EFFECTS = 100, 12
 
 
 def with_mixed_options(
@@ -75,16 +76,19 @@ def _check_options(options: GLMOptions, training: Training) -> None:
 
 def _check_rows(options: GLMOptions, training: Training) -> None:
     family, layout, rows = options.family, training.spec.layout, training.frame.observations
-    if not isinstance(family, ExponentialFamily) or (
-        family.estimates_scale and math.isnan(saturated_log_likelihood(rows, family, 1.0))
-    ):
+    if family.estimates_scale and math.isnan(saturated_log_likelihood(rows, family, 1.0)):
         raise ValueError(
-            f"Random effects need one mean and a likelihood, which the {family.name} family lacks. "
+            f"Random effects need a likelihood, which the {family.name} family lacks. "
             "For counts that vary more than the Poisson's, use the negative binomial."
         )
     if not layout.n_fixed:
         raise DataError("A mixed model needs a fixed term. Keep the intercept.")
     for term in layout.random:
+        if (width := len(term.slopes.column_names) * count_carriers(family)) > _MOST_EFFECTS:
+            raise DataError(
+                f"{term.call.name} has {width} effects for each group, over all the classes, and "
+                f"the limit is {_MOST_EFFECTS}. Merge rare classes, or use fewer slopes."
+            )
         if family.estimates_scale and len(term.positions) >= training.counts.nobs:
             raise DataError(
                 f"{term.call.name} has {len(term.positions):,} effects for "

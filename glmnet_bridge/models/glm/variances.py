@@ -10,6 +10,7 @@ import pandas as pd
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.families import Family, Gaussian
+from glmnet_bridge.fitting.mixed.effects import count_carriers
 from glmnet_bridge.fitting.mixed.fit import Variances
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.layout import RandomTerm
@@ -26,8 +27,15 @@ class VarianceReport(NamedTuple):
     family: Family
     variances: Variances
 
+    def slopes(self, term: RandomTerm) -> list[str]:
+        """Name a term's effects in one group. In a multinomial each class has its own."""
+        if self.family._held is None:
+            return list(term.slopes.column_names)
+        classes = [self.family.predictors[k] for k in self.family._free]
+        return [f"{each}:{slope}" for slope in term.slopes.column_names for each in classes]
+
     def components(self, alpha: float) -> pd.DataFrame:
-        names = [_label(term, slope) for term in self._terms for slope in term.slopes.column_names]
+        names = [_label(term, slope) for term in self._terms for slope in self.slopes(term)]
         values = [each.diagonal() for each in self.variances.covariances]
         if self.family.estimates_scale:
             names, values = [*names, "Residual"], [*values, np.array([self.variances.dispersion])]
@@ -43,23 +51,28 @@ class VarianceReport(NamedTuple):
     def correlations(self) -> pd.Series:
         found = {}
         for term, covariance in zip(self._terms, self.variances.covariances, strict=True):
-            names, sds = term.slopes.column_names, np.sqrt(covariance.diagonal())
-            for j, k in itertools.combinations(range(len(names) * term.call.correlated), 2):
+            names, sds = self.slopes(term), np.sqrt(covariance.diagonal())
+            for j, k in itertools.combinations(range(len(names)), 2):
+                if not (term.call.correlated or j // self._copies == k // self._copies):
+                    continue
                 value = covariance[j, k] / (sds[j] * sds[k]) if sds[j] * sds[k] else math.nan
                 found[term.call.grouping, names[j], names[k]] = np.clip(value, -1, 1)
         index = pd.MultiIndex.from_tuples(list(found), names=["grouping", "first", "second"])
         return pd.Series(list(found.values()), index, np.float64, "correlation")
 
     def effects(self, coefs: Floats) -> dict[str, pd.DataFrame]:
-        """Lay out the random `coefs`. A grouping with several slopes has a row for each of them."""
+        """Lay out the random ones among `coefs`, with a row for each level of each slope."""
         tables: dict[str, dict[str, pd.DataFrame]] = {}
-        columns = np.column_stack([coefs, self.variances.errors, self.variances.counts])
+        random = coefs.reshape(-1, len(self.spec.column_names))[
+            : self._copies, self._terms[0].start :
+        ]
+        errors = self.variances.errors.reshape(random.shape)
+        columns = np.stack(np.broadcast_arrays(random, errors, self.variances.counts), axis=-1)
         for term in self._terms:
             index = self.spec.groupings[term.call.grouping].index
-            own = columns[np.subtract(term.positions, self._terms[0].start)]
-            for slope, part in zip(
-                term.slopes.column_names, np.split(own, len(own) // len(index)), strict=True
-            ):
+            own = columns[:, np.subtract(term.positions, self._terms[0].start)]
+            own = own.reshape(self._copies, -1, len(index), 3).swapaxes(0, 1)
+            for slope, part in zip(self.slopes(term), np.concatenate(own), strict=True):
                 table = pd.DataFrame(part, index, ["estimate", "std_error", "rows"])
                 tables.setdefault(term.call.grouping, {})[slope] = table.astype({"rows": np.int64})
         return {
@@ -81,7 +94,7 @@ class VarianceReport(NamedTuple):
     def singular(self) -> Iterator[str]:
         """Describe each variance that is zero, and each set of slopes that move as one."""
         for term, covariance in zip(self._terms, self.variances.covariances, strict=True):
-            names, sds = np.array(term.slopes.column_names), np.sqrt(covariance.diagonal())
+            names, sds = np.array(self.slopes(term)), np.sqrt(covariance.diagonal())
             yield from (f"the variance of {_label(term, name)} is zero" for name in names[sds == 0])
             unit = covariance[np.ix_(sds > 0, sds > 0)] / np.outer(sds[sds > 0], sds[sds > 0])
             if len(unit) == 2 and 1 - abs(unit[0, 1]) < _SINGULAR:
@@ -90,7 +103,7 @@ class VarianceReport(NamedTuple):
                 yield f"one of the slopes in {term.call.name} is a combination of the others"
 
     def tables(self, alpha: float) -> list[Table]:
-        counts = [format_count(t.n_levels) for t in self._terms for _ in t.slopes.column_names]
+        counts = [format_count(t.n_levels) for t in self._terms for _ in self.slopes(t)]
         rows = [
             (name, count, *map(format_number, figures))
             for (name, *figures), count in zip(
@@ -115,6 +128,10 @@ class VarianceReport(NamedTuple):
             scale = "" if self.family == Gaussian() else ", on the latent scale"
             listed = ", ".join(f"{value:.3f} for {name}" for name, value in shares.items())
             yield f"Intraclass correlation{scale}: {listed}."
+
+    @property
+    def _copies(self) -> int:
+        return count_carriers(self.family)
 
     @property
     def _terms(self) -> tuple[RandomTerm, ...]:

@@ -2,6 +2,7 @@
 
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.models.iterated.mixed import IteratedMixedResults
 from glmnet_bridge.models.iterated.results import IteratedGLMResults, IteratedMultinomialResults
 from glmnet_bridge.models.reading import refuse_random
 
@@ -9,5 +10,8 @@ from glmnet_bridge.models.reading import refuse_random
 def network_kind(
     spec: DesignSpec, family: Family
 ) -> type[IteratedGLMResults | IteratedMultinomialResults]:
-    refuse_random(spec, "A network")
+    if spec.layout.random:
+        if family._held is not None:
+            refuse_random(spec, "A multinomial network")
+        return IteratedMixedResults
     return IteratedMultinomialResults if family._outcomes else IteratedGLMResults

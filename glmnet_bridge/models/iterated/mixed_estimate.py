@@ -1,0 +1,117 @@
+"""A network and random effects, fitted in turn, each with the other as its offset."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge.fitting.ensemble.fit import EnsembleEstimate
+from glmnet_bridge.fitting.estimate import Estimate
+from glmnet_bridge.fitting.mixed.fit import Mixed, estimate_mixed
+from glmnet_bridge.fitting.mixed.left_out import LeftOut, added_covariance
+from glmnet_bridge.fitting.training import Training
+from glmnet_bridge.formula import DesignSpec, ModelFrame
+from glmnet_bridge.formula.scenarios import Scenario
+from glmnet_bridge.formula.writing import count_values, quoted, right_side, usable_variables
+from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.observations import Observations
+from glmnet_bridge.models.glm.options import GLMOptions
+from glmnet_bridge.models.iterated.estimate import NetworkEstimate
+
+_MOST_ROUNDS = 3
+_SETTLED = 0.01  # the mean square of the effects' last move, as a share of the noise
+_MOSTLY = 0.5  # of a variable's variance, which lies between groups
+
+Trainer = Callable[[Training], NetworkEstimate | EnsembleEstimate]
+
+
+class Alternated(NamedTuple):
+    """The `network`, and the mixed model that has it as an offset.
+
+    The covariance of that model's estimate is what it adds to the network's, with the dispersion.
+    """
+
+    network: NetworkEstimate | EnsembleEstimate
+    mixed: Mixed
+
+
+def alternate(training: Training, options: GLMOptions, train: Trainer) -> Alternated:
+    """End on the mixed model, so that a network that finds nothing leaves exactly that model."""
+    frame, rows = training.frame, training.frame.observations
+
+    def mixed_model(rows: Observations, spec: DesignSpec = frame.spec) -> Mixed:
+        given = rows, spec.layout, spec.intercept, options.family, options.control
+        return estimate_mixed(*given, options.reml, options.quadrature)
+
+    linear, curved = mixed_model(rows), _with_curves_between_groups(frame)
+    first = linear if curved is frame else mixed_model(curved.observations, curved.spec)
+    left_out = LeftOut.of(first, rows.n_rows)
+    for _ in range(_MOST_ROUNDS):
+        network, before = train(_given_effects(training, left_out)), left_out
+        eta = network.predictor.linear_predictor(fixed_part(rows.design, frame.spec), rows.offset)
+        mixed = mixed_model(replace(rows, offset=eta))
+        left_out = LeftOut.of(mixed, rows.n_rows)
+        moved = left_out.weights @ (left_out.effects - before.effects) ** 2
+        if moved < _SETTLED * training.counts.nobs * mixed.variances.dispersion:
+            break
+    added = added_covariance(mixed, before).scaled(mixed.variances.dispersion)
+    groups = replace(mixed.estimate, inverse_information=added)
+    network = replace(
+        network,
+        deviance=groups.deviance,
+        glm_deviance=linear.estimate.deviance,
+        effective_df=network.effective_df + _random_df(groups, frame.spec),
+    )
+    return Alternated(network, mixed._replace(estimate=groups))
+
+
+def fixed_part(design: Design, spec: DesignSpec) -> Design:
+    return design.select(np.arange(spec.layout.n_fixed))
+
+
+def without_groupings(spec: DesignSpec) -> DesignSpec:
+    layout = spec.layout
+    layout = layout._replace(column_names=layout.column_names[: layout.n_fixed], grouped=())
+    return replace(spec, layout=layout, groupings={})
+
+
+def _random_df(groups: Estimate, spec: DesignSpec) -> float:
+    n_fixed = spec.layout.n_fixed - len(groups.aliased_columns)
+    return groups.edf - n_fixed * len(groups.linear.free)
+
+
+def _given_effects(training: Training, left_out: LeftOut) -> Training:
+    frame = training.frame
+    frame = replace(
+        frame,
+        spec=without_groupings(frame.spec),
+        design=fixed_part(frame.design, frame.spec),
+        offset=left_out.effects + (0 if frame.offset is None else frame.offset),
+        weights=left_out.shares * (1 if frame.weights is None else frame.weights),
+    )
+    return Training(frame.spec, frame.observations, training.counts, frame)
+
+
+def _with_curves_between_groups(frame: ModelFrame) -> ModelFrame:
+    """Give a smooth to each number that describes groups, or their effects would hide its bends."""
+    spec, rows = frame.spec, Scenario.of(frame)
+    blocks = frame.design.select(np.array([term.start for term in spec.layout.random])).coded
+    groupings = [frame.design.used(block.codes) for block in blocks if len(block.positions)]
+    curves = [
+        f"s({quoted(name)})"
+        for name in usable_variables(frame)
+        if rows.variable(name).kind != "categorical"
+        and count_values(numbers := rows.numbers(name), 5) == 5
+        and max(_share_between(numbers, codes) for codes in groupings) > _MOSTLY
+    ]
+    random = [term.call.name for term in spec.layout.random]
+    return frame.reformulated(" + ".join(right_side(spec) + curves + random)) if curves else frame
+
+
+def _share_between(numbers: Floats, codes: Indices) -> float:
+    counts = np.bincount(codes)
+    within = numbers - (np.bincount(codes, numbers) / np.maximum(counts, 1))[codes]
+    df = len(codes) - np.count_nonzero(counts)
+    return 1 - float(within @ within / df / numbers.var()) if df else 0.0
