@@ -70,6 +70,16 @@ def subtract_sparse_gram(
     starts: Indices, columns: Indices, values: Floats, out: Floats
 ) -> None: ...
 def add_slot_sums(slots: Indices, columns: Floats, weights: Floats, cross: Floats) -> None: ...
+def sweep(
+    starts: Indices,
+    slots: Indices,
+    weights: Floats,
+    inverses: Floats,
+    others: Floats,
+    first: Floats,
+    out: Floats,
+) -> None: ...
+def lowest_connected(one: Indices, other: Indices, out: Indices) -> None: ...
 def sampled_product(
     starts: Indices, columns: Indices, values: Floats, matrix: Floats, out: Floats
 ) -> None: ...

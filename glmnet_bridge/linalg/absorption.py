@@ -15,74 +15,79 @@ from glmnet_bridge._core import native
 from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.linalg.crossed import Levels, Pattern
 from glmnet_bridge.linalg.design import Design
-from glmnet_bridge.linalg.threads import parallel_map
+from glmnet_bridge.linalg.threads import parallel_map, row_chunks, sum_over
 
-_MOST_STEPS = 20_000
+_MOST_STEPS, _CHUNK_ROWS = 20_000, 250_000
 _MOST_FOR_EXACT_RANK = 1_500  # levels outside the first grouping
 
 
 class AbsorbedFactor:
-    """It stops being `positive` if a solve fails."""
+    """The rows are in order of the first grouping. It stops being `positive` if a solve fails."""
 
     def __init__(self, pattern: Pattern, weights: Floats) -> None:
-        self._pattern, n_others = pattern, pattern.rest.shape[1]
-        self._inverse = _reciprocals(np.bincount(pattern.first.codes, weights, pattern.n_first))
-        repeated = np.repeat(weights, n_others) if n_others != 1 else weights
-        entries = np.bincount(pattern.pairs.ravel(), repeated, len(pattern.owners)).astype(float)
-        self._border, self._weights = pattern.border(entries), weights
-        self._diagonal = np.bincount(pattern.columns, entries, pattern.n_rest).astype(float)
+        self._pattern, self._weights, codes = pattern, weights, pattern.first.codes
+        self._starts = pattern.row_starts
+        chunks = row_chunks(len(codes), at_least=max(_CHUNK_ROWS, 8 * pattern.n_rest))
+        cuts = [0, *(int(codes[at.start]) for at in chunks[1:]), pattern.n_first]
+        self._chunks = list(map(slice, cuts, cuts[1:]))
+        self._inverse = _reciprocals(np.bincount(codes, weights, pattern.n_first))
+        totals = (np.bincount(each, weights, pattern.n_rest) for each in pattern.rest.T)
+        self._diagonal = sum(totals, np.zeros(pattern.n_rest))
         self._guess = _reciprocals(self._diagonal)
         self.positive = bool(np.isfinite(self._inverse).all() and (self._inverse >= 0).all())
-        if n_others > 1:
-            self._others = pattern.matrix(np.ones(pattern.slots.shape))[:, pattern.n_first :]
 
     def solve(self, rhs: Floats, tol: float) -> Floats:
         """Solve for a vector or for each column, to a relative residual of `tol`."""
         top, rest = np.split(rhs.reshape(len(rhs), -1), [self._pattern.n_first])
-        top = self._inverse[:, None] * top
-        if len(rest):
-            rest = self._iterate(rest - self._border.T @ top, rest, tol)
-            top -= self._inverse[:, None] * (self._border @ rest)
-        return np.vstack([top, rest]).reshape(rhs.shape)
+        if not len(rest):
+            return (self._inverse[:, None] * top).reshape(rhs.shape)
+        first, found = top.copy(), np.zeros(rest.shape)
+        self._iterate(found, first, rest - self._sweep(found, first), rest, tol)
+        return np.vstack([first, found]).reshape(rhs.shape)
 
-    def schur_times(self, columns: Floats) -> Floats:
-        """Multiply by what is left of the matrix once the first grouping is eliminated."""
-        if self._pattern.rest.shape[1] == 1:
-            own = self._diagonal[:, None] * columns
-        else:
-            own = self._others.T @ (self._weights[:, None] * (self._others @ columns))
-        return own - self._border.T @ (self._inverse[:, None] * (self._border @ columns))
+    def _sweep(self, others: Floats, first: Floats) -> Floats:
+        """Solve the `first` grouping's equations in place, and return the left of the `others`'."""
 
-    def _iterate(self, residual: Floats, whole: Floats, tol: float) -> Floats:
-        guess, solution = self._guess[:, None], np.zeros(residual.shape)
+        def add_chunk(at: slice) -> Floats:
+            out, rows = np.zeros(others.shape), (self._pattern.rest, self._weights)
+            starts = self._starts[at.start : at.stop + 1]
+            native.sweep(starts, *rows, self._inverse[at], others, first[at], out)
+            return out
+
+        return sum_over(add_chunk, self._chunks)
+
+    def _iterate(
+        self, solution: Floats, first: Floats, residual: Floats, whole: Floats, tol: float
+    ) -> None:
+        """Move the `solution`, and with it the `first` grouping's effects."""
+        guess = self._guess[:, None]
         direction = guess * residual
         sizes = (direction * residual).sum(axis=0)
         # What elimination leaves may be only the rounding of the `whole` right-hand side.
         enough = np.maximum(tol**2 * sizes, 1e-27 * (guess * whole**2).sum(axis=0))
         for _ in range(_MOST_STEPS):
             if not (active := sizes > enough).any():
-                return solution
-            product = self.schur_times(direction)
+                return
+            product = self._sweep(direction, follows := np.zeros(first.shape))
             curvatures = (direction * product).sum(axis=0)
             # A direction without curvature is rounding, in a singular matrix's null space.
             active &= curvatures > 1e-14 * (self._diagonal[:, None] * direction**2).sum(axis=0)
             steps = np.divide(sizes, curvatures, np.zeros(len(sizes)), where=active)
             solution += steps * direction
+            first += steps * follows
             residual -= steps * product
             before, sizes = sizes, active * (guess * residual**2).sum(axis=0)
             direction = (
                 guess * residual + np.divide(sizes, before, 0 * sizes, where=active) * direction
             )
         self.positive = False
-        return solution
 
 
 def indicator_products(pattern: Pattern, columns: Floats, weights: Floats) -> tuple[Floats, Floats]:
     """Return X'WX and Z'WX."""
-    width = columns.shape[1]
 
     def of_indicators() -> Floats:
-        cross = np.zeros((pattern.edges[-1], width))
+        cross = np.zeros((pattern.edges[-1], columns.shape[1]))
         native.add_slot_sums(pattern.slots, columns, weights, cross)
         return cross
 
@@ -99,12 +104,9 @@ def _reciprocals(values: Array) -> Floats:
 
 def connected_sets(one: Levels, other: Levels) -> tuple[Indices, Indices]:
     """Label the levels of two groupings alike where some chain of rows joins them."""
-    from scipy import sparse
-    from scipy.sparse.csgraph import connected_components
-
-    size, flags = one.size + other.size, np.ones(len(one.codes), bool)
-    links = sparse.coo_array((flags, (one.codes, one.size + other.codes)), (size, size))
-    labels = connected_components(links, directed=False)[1]
+    lowest = np.empty(one.size + other.size, np.int64)
+    native.lowest_connected(one.codes, one.size + other.codes, lowest)
+    labels = np.unique(lowest, return_inverse=True)[1]
     return labels[: one.size], labels[one.size :]
 
 

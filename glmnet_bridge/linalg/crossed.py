@@ -31,8 +31,7 @@ class Levels(NamedTuple):
 class Pattern:
     """Where Z has its nonzeros. Its columns go by grouping, then by level.
 
-    `slots` has the columns of each row. `pairs` numbers each of its entries outside the first
-    grouping among the nonzeros of the border, which are in compressed rows.
+    `slots` has the columns of each row, and `rest` those beyond the first grouping's.
     """
 
     def __init__(self, groupings: Sequence[Levels]) -> None:
@@ -46,10 +45,11 @@ class Pattern:
         )
         self.n_first, self.n_rest = int(self.edges[1]), int(self.edges[-1] - self.edges[1])
         self.rest = self.slots[:, first.width :] - self.n_first
-        keys, pairs = np.unique(first.codes[:, None] * self.n_rest + self.rest, return_inverse=True)
-        self.pairs = pairs.reshape(self.rest.shape)
-        self.owners, self.columns = np.divmod(keys, max(self.n_rest, 1))
-        self.starts = np.searchsorted(self.owners, np.arange(first.size + 1))
+
+    @cached_property
+    def row_starts(self) -> Indices:
+        """Where each level of the first grouping begins, if the rows are in its order."""
+        return np.searchsorted(self.first.codes, np.arange(self.first.size + 1))
 
     def matrix(self, values: Floats) -> csr_array:
         """Return Z, from each row's values in its `slots`."""
@@ -58,6 +58,18 @@ class Pattern:
         starts = np.arange(len(values) + 1) * values.shape[1]
         shape = len(values), self.n_first + self.n_rest
         return sparse.csr_array((values.ravel(), self.slots.ravel(), starts), shape)
+
+
+class CrossedPattern(Pattern):
+    """`pairs` numbers each of `rest` among the nonzeros of the border, in compressed rows."""
+
+    def __init__(self, groupings: Sequence[Levels]) -> None:
+        super().__init__(groupings)
+        keys = self.first.codes[:, None] * self.n_rest + self.rest
+        keys, pairs = np.unique(keys, return_inverse=True)
+        self.pairs = pairs.reshape(self.rest.shape)
+        self.owners, self.columns = np.divmod(keys, max(self.n_rest, 1))
+        self.starts = np.searchsorted(self.owners, np.arange(self.first.size + 1))
 
     def border(self, values: Floats) -> csr_array:
         from scipy import sparse
@@ -68,7 +80,7 @@ class Pattern:
 class CrossedFactor:
     """The factor of Z'WZ + I, from the `values` of Z and of WZ. Use it only if it is `positive`."""
 
-    def __init__(self, pattern: Pattern, values: Floats, weighted_values: Floats) -> None:
+    def __init__(self, pattern: CrossedPattern, values: Floats, weighted_values: Floats) -> None:
         self.pattern, self._values, (codes, count, width) = pattern, values, pattern.first
         own, others = values[:, :width], values[:, width:]
         weighted = weighted_values[:, :width]

@@ -64,12 +64,12 @@ def estimate_absorbed(
         )
     # In order of the largest grouping, whose effects are then read and written in sequence.
     chosen = np.flatnonzero(left)
-    chosen = chosen[np.argsort(groupings[order[0]].codes[chosen], kind="stable")]
+    chosen = np.sort(groupings[order[0]].codes[chosen] * rows.n_rows + chosen) % rows.n_rows
     used = intercept_only(rows).take(chosen)
     remaining = [each._replace(codes=each.codes[chosen]) for each in groupings]
     with serial_blas:
-        dense = rows.design.select(np.arange(layout.n_fixed)).to_dense()[chosen]
-        dense -= (means := dense.mean(axis=0))
+        dense = rows.design.select(np.arange(layout.n_fixed)).take(chosen).to_dense()
+        dense -= (means := np.ones(len(dense)) @ dense / len(dense))
         pattern = Pattern([remaining[at] for at in order])
         for exact in (False, True):
             start = start_of(used, family, dense, pattern, exact)

@@ -48,7 +48,7 @@ def normalised(groupings: Sequence[Levels], effects: list[Floats]) -> tuple[list
         labels, references = np.unique(of_other, return_index=True)
         shifts[labels] = effects[at][references]
         effects[0], effects[at] = effects[0] + shifts[of_first], effects[at] - shifts[of_other]
-        if len(np.unique(of_first[first.codes])) > 1:
+        if np.ptp(of_first[first.codes]):
             probes[0] += of_first * np.sqrt(at + 1)
             probes[at] -= of_other * np.sqrt(at + 1)
     return effects, np.concatenate(probes)

@@ -12,10 +12,11 @@ from glmnet_bridge.families.base import Curvature, Totals
 from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.fitting.mixed.modes import Absorption, Modes, System
 from glmnet_bridge.fitting.objective import Dispersion
+from glmnet_bridge.linalg.cholesky import Cholesky
 from glmnet_bridge.linalg.crossed import Pattern
 from glmnet_bridge.linalg.observations import Observations
 
-_ROUGH, _EXACT = Absorption(0.03, 0.03, False), Absorption(0.03, 1e-12, False)
+_ROUGH, _EXACT = Absorption(0.03, 0.03, True), Absorption(0.03, 1e-12, False)
 _STEPS = Absorption(1e-3, 0.1, True)
 # What the effects and the earlier columns leave of a column's sum of squares.
 _ALIASED, _DOUBTFUL = 1e-12, 0.01
@@ -49,7 +50,8 @@ def start_of(
     given = rows, family, Dispersion.of(family, totals), offset, dense, np.zeros(dense.shape[1])
     whole = Modes(*given, pattern, np.ones(pattern.slots.shape), _EXACT if exact else _ROUGH)
     _, score, weights = whole.terms(eta, Curvature.EXPECTED)
-    border, sizes = System(whole, weights).border, weights @ dense**2
+    system, sizes = System(whole, weights), np.einsum("i,ij,ij->j", weights, dense, dense)
+    border = system.border
     if not exact and is_doubtful(border.matrix, sizes):
         return start_of(rows, family, dense, pattern, True)
     is_kept, combinations = _independent(border.matrix, sizes, _ALIASED)
@@ -61,8 +63,11 @@ def start_of(
     flat = np.zeros(is_kept.sum() + pattern.edges[-1])
     flat[is_kept.sum() :][: pattern.n_first] = level - np.average(offset, weights=weights)
     moments = objective.pull_back(weights * (eta - offset) + score)
-    for params in (System(objective, weights).solve(moments), flat):
-        if math.isfinite(objective.evaluate(params, Curvature.NONE).deviance):
+    coefs, effects = np.split(moments, [is_kept.sum()])
+    coefs = Cholesky(border.matrix[np.ix_(is_kept, is_kept)]).solve(coefs)
+    for params in (np.r_[coefs, system.solve_grouped(effects)], flat):
+        terms = objective.terms(offset + objective.times(params), Curvature.NONE)
+        if math.isfinite(terms.deviance.sum()):
             kept = np.flatnonzero(is_kept)
             parts = border.slopes[:, kept], dependencies, sizes[kept]
             return Start(objective, params, kept, *parts, exact)

@@ -16,7 +16,7 @@ from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula.layout import RandomTerm
 from glmnet_bridge.linalg.covariance import MOST_DENSE_COLUMNS
-from glmnet_bridge.linalg.crossed import Levels, Pattern
+from glmnet_bridge.linalg.crossed import CrossedPattern, Levels
 from glmnet_bridge.linalg.design import Design
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ class RandomEffects:
             levels.append(Levels(codes, first.n_levels, sum(v.shape[1] for v in values) - start))
         _check_size(terms, levels)
         self.components.sort(key=lambda each: (each.term, each.slopes.start))
-        self.values, self.pattern = np.hstack(values), Pattern(levels)
+        self.values, self.pattern = np.hstack(values), CrossedPattern(levels)
         entries = [np.array(np.tril_indices(len(each.columns))) for each in self.components]
         pairs = zip(self.components, entries, strict=True)
         self.entries = tuple(np.hstack([each.columns[own] for each, own in pairs]))

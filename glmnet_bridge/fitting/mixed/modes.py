@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, cast
 
@@ -15,7 +15,7 @@ from glmnet_bridge.fitting.mixed.stacking import stacked_terms, weigh
 from glmnet_bridge.fitting.objective import Dispersion
 from glmnet_bridge.linalg.absorption import AbsorbedFactor, indicator_products
 from glmnet_bridge.linalg.cholesky import Cholesky
-from glmnet_bridge.linalg.crossed import CrossedFactor, Pattern
+from glmnet_bridge.linalg.crossed import CrossedFactor, CrossedPattern, Pattern
 from glmnet_bridge.linalg.information import Information
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.solvers.objective import Evaluation
@@ -23,11 +23,13 @@ from glmnet_bridge.solvers.objective import Evaluation
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+_NEAR = 0.1  # a relative change in every weight
+
 
 class Absorption(NamedTuple):
     """The relative residuals to which absorbed effects are solved for: in a step, and in a border.
 
-    If the dense columns are `demeaned`, they are all but free of the effects already.
+    If the dense columns are `demeaned`, or a rough answer will do, no residuals are formed.
     """
 
     step: float
@@ -39,7 +41,8 @@ class Border:
     """Some dense columns, with the grouped effects eliminated from their information."""
 
     def __init__(self, system: System, columns: Floats, penalty: Floats) -> None:
-        self._columns, self._modes, modes = columns, system.modes, system.modes
+        self._columns, self._grouped, modes = columns, system.modes.grouped, system.modes
+        self.weights = system.weights
         if modes.absorption:
             gram, cross = indicator_products(modes.pattern, columns, system.weights)
         else:
@@ -54,7 +57,8 @@ class Border:
 
     @cached_property
     def residuals(self) -> Floats:
-        return self._columns - self._modes.grouped @ self.slopes
+        fitted = self._grouped @ self.slopes
+        return np.subtract(self._columns, fitted, out=fitted)
 
 
 class System:
@@ -63,13 +67,22 @@ class System:
     def __init__(self, modes: Modes, weights: Floats) -> None:
         self.modes, self.weights = modes, weights
         self.factor: CrossedFactor | AbsorbedFactor
-        if modes.absorption is None:
+        if isinstance(modes.pattern, CrossedPattern):
             self.factor = CrossedFactor(modes.pattern, modes.values, weigh(weights, modes.values))
         else:
             self.factor = AbsorbedFactor(modes.pattern, weights)
         if self.factor.positive:
-            self.border = Border(self, modes.dense, modes.penalty)
+            self.border = self._border()
             self.corner = Cholesky(self.border.matrix)
+
+    def _border(self) -> Border:
+        """Steps in absorbed effects are inexact anyway, so keep a border until the weights move."""
+        last = self.modes.last_border
+        if last and (np.abs(self.weights - last[0].weights) <= _NEAR * last[0].weights).all():
+            return last[0]
+        border = Border(self, self.modes.dense, self.modes.penalty)
+        last[:] = [border] if self.modes.absorption else []
+        return border
 
     @property
     def positive(self) -> bool:
@@ -116,6 +129,7 @@ class Modes:
     pattern: Pattern
     values: Floats
     absorption: Absorption | None = None
+    last_border: list[Border] = field(default_factory=list, init=False)
 
     @property
     def prior(self) -> float:

@@ -1,4 +1,8 @@
-// Products of a sparse matrix, in compressed rows, whose results are dense or have its own pattern.
+// Sums and products over grouped rows, and over sparse matrices in compressed rows.
+#include <algorithm>
+#include <array>
+#include <numeric>
+
 #include "bindings/common.hpp"
 
 using namespace nb::literals;
@@ -6,11 +10,17 @@ using namespace nb::literals;
 namespace gb {
 namespace {
 
+bool all_below(const Index* begin, const Index* end, Index size) {
+    Index signs = 0;
+    for (; begin < end; ++begin) signs |= *begin | (size - 1 - (*begin & INT64_MAX));
+    return signs >= 0;
+}
+
 void check(const In<Index>& starts, const In<Index>& columns, const In<double>& values, Index width) {
     const Index n_rows = extent(starts) - 1, count = extent(columns);
     require(n_rows >= 0 && starts(0) == 0 && starts(n_rows) == count && extent(values) == count, "wrong length");
     for (Index i = 0; i < n_rows; ++i) require(starts(i) <= starts(i + 1), "the rows are out of order");
-    for (Index e = 0; e < count; ++e) require(0 <= columns(e) && columns(e) < width, "a column is out of range");
+    require(all_below(columns.data(), columns.data() + count, width), "a column is out of range");
 }
 
 // out -= F'F
@@ -48,11 +58,10 @@ void sampled_product(In<Index> starts, In<Index> columns, In<double> values, In<
 
 // Adds each row of `columns`, weighted, to the rows of `cross` that its `slots` name.
 void add_slot_sums(In<Index, 2> slots, In<double, 2> columns, In<double> weights, Out<double, 2> cross) {
-    const Index n_rows = extent(weights), n_slots = extent(slots, 1), width = extent(columns, 1);
-    require(extent(slots) == n_rows && extent(columns) == n_rows && extent(cross, 1) == width, "wrong shape");
+    const Index n_rows = extent(slots), n_slots = extent(slots, 1), width = extent(columns, 1);
+    require(extent(weights) == n_rows && extent(columns) == n_rows && extent(cross, 1) == width, "wrong shape");
     const Index* slot = slots.data();
-    for (Index e = 0; e < n_rows * n_slots; ++e)
-        require(0 <= slot[e] && slot[e] < extent(cross), "a slot is out of range");
+    require(all_below(slot, slot + n_rows * n_slots, extent(cross)), "a slot is out of range");
     nb::gil_scoped_release released;
     for (Index i = 0; i < n_rows; ++i, slot += n_slots) {
         const double *__restrict row = columns.data() + i * width, weight = weights(i);
@@ -63,11 +72,98 @@ void add_slot_sums(In<Index, 2> slots, In<double, 2> columns, In<double> weights
     }
 }
 
+// Rows in order of a first grouping, of which level l has rows starts[l] to starts[l + 1].
+struct Sweep {
+    Index n_levels, n_slots, width;
+    const Index *starts, *slots;
+    const double *weights, *inverses, *others;
+    double *first, *out;
+};
+
+// Sweeps `Count` columns, from `column` on. If `Slots` is 0, their number is known only at run time.
+template <Index Count, Index Slots>
+void sweep_columns(const Sweep s, Index column) {
+    const Index n_slots = Slots ? Slots : s.n_slots;
+    const auto of_others = [&](Index i) {
+        std::array<double, Count> sum{};
+        for (Index e = 0; e < n_slots; ++e) {
+            const double* own = s.others + s.slots[i * n_slots + e] * s.width + column;
+            for (Index j = 0; j < Count; ++j) sum[j] = e ? sum[j] + own[j] : own[j];
+        }
+        return sum;
+    };
+    for (Index l = 0; l < s.n_levels; ++l) {
+        double effect[Count], *first = s.first + l * s.width + column;
+        for (Index j = 0; j < Count; ++j) effect[j] = first[j];
+        for (Index i = s.starts[l]; i < s.starts[l + 1]; ++i) {
+            const auto value = of_others(i);
+            for (Index j = 0; j < Count; ++j) effect[j] -= s.weights[i] * value[j];
+        }
+        for (Index j = 0; j < Count; ++j) first[j] = effect[j] *= s.inverses[l];
+        for (Index i = s.starts[l]; i < s.starts[l + 1]; ++i) {
+            auto value = of_others(i);
+            for (Index j = 0; j < Count; ++j) value[j] = s.weights[i] * (value[j] + effect[j]);
+            for (Index e = 0; e < n_slots; ++e) {
+                double* to = s.out + s.slots[i * n_slots + e] * s.width + column;
+                for (Index j = 0; j < Count; ++j) to[j] += value[j];
+            }
+        }
+    }
+}
+
+// Takes the columns in runs that fit in registers.
+template <Index Count>
+void sweep_runs(const Sweep& s, Index column) {
+    for (; s.width - column >= Count; column += Count)
+        (s.n_slots == 1 ? sweep_columns<Count, 1> : sweep_columns<Count, 0>)(s, column);
+    if constexpr (Count > 1) sweep_runs<Count - 1>(s, column);
+}
+
+// Solves the first grouping's normal equations in place, given the `others`' effects. Then adds to
+// `out` what all the effects give on the left of the others' equations.
+void sweep(In<Index> starts, In<Index, 2> slots, In<double> weights, In<double> inverses, In<double, 2> others,
+           Out<double, 2> first, Out<double, 2> out) {
+    const Index n_levels = extent(first), width = extent(first, 1), n_slots = extent(slots, 1), size = extent(out);
+    require(extent(starts) == n_levels + 1 && extent(inverses) == n_levels && extent(slots) == extent(weights) &&
+                extent(others) == size && extent(others, 1) == width && extent(out, 1) == width,
+            "wrong shape");
+    require(starts(0) >= 0 && starts(n_levels) <= extent(slots), "a row is out of range");
+    for (Index l = 0; l < n_levels; ++l) require(starts(l) <= starts(l + 1), "the rows are out of order");
+    const Sweep given{n_levels,       n_slots,         width,         starts.data(), slots.data(),
+                      weights.data(), inverses.data(), others.data(), first.data(),  out.data()};
+    nb::gil_scoped_release released;
+    require(all_below(given.slots + given.starts[0] * n_slots, given.slots + given.starts[n_levels] * n_slots, size),
+            "a slot is out of range");
+    sweep_runs<8>(given, 0);
+}
+
+// Gives each node the lowest one that some chain of links joins it to.
+void lowest_connected(In<Index> one, In<Index> other, Out<Index> out) {
+    const Index n_links = extent(one), size = extent(out), *from = one.data(), *to = other.data();
+    require(extent(other) == n_links, "wrong length");
+    require(all_below(from, from + n_links, size) && all_below(to, to + n_links, size), "a node is out of range");
+    nb::gil_scoped_release released;
+    Index* parent = out.data();
+    const auto root = [parent](Index node) {
+        while (parent[node] != node) node = parent[node] = parent[parent[node]];
+        return node;
+    };
+    std::iota(parent, parent + size, Index{0});
+    for (Index e = 0; e < n_links; ++e) {
+        const Index a = root(from[e]), b = root(to[e]);
+        parent[std::max(a, b)] = std::min(a, b);
+    }
+    for (Index node = 0; node < size; ++node) parent[node] = root(node);
+}
+
 }  // namespace
 
 void bind_sparse(nb::module_& module) {
     module.def("subtract_sparse_gram", subtract_sparse_gram, "starts"_a, "columns"_a, "values"_a, "out"_a.noconvert());
     module.def("add_slot_sums", add_slot_sums, "slots"_a, "columns"_a, "weights"_a, "cross"_a.noconvert());
+    module.def("sweep", sweep, "starts"_a, "slots"_a, "weights"_a, "inverses"_a, "others"_a, "first"_a.noconvert(),
+               "out"_a.noconvert());
+    module.def("lowest_connected", lowest_connected, "one"_a, "other"_a, "out"_a.noconvert());
     module.def("sampled_product", sampled_product, "starts"_a, "columns"_a, "values"_a, "matrix"_a,
                "out"_a.noconvert());
 }
