@@ -18,6 +18,7 @@ from glmnet_bridge.inference.summary import Summary
 from glmnet_bridge.linalg.threads import get_num_threads, set_num_threads
 from glmnet_bridge.models.glm import (
     GLM,
+    AbsorbedMultinomialResults,
     AbsorbedResults,
     GLMResults,
     MixedMultinomialResults,
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "GLM",
+    "AbsorbedMultinomialResults",
     "AbsorbedResults",
     "AliasingWarning",
     "Comparison",

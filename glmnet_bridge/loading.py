@@ -18,7 +18,7 @@ from glmnet_bridge.storage import archive
 from glmnet_bridge.storage.files import read_model
 
 MODEL = Saved(
-    *(glm.GLMResults, glm.AbsorbedResults, glm.MultinomialResults),
+    *(glm.GLMResults, glm.MultinomialResults, glm.AbsorbedResults, glm.AbsorbedMultinomialResults),
     *(glm.MixedResults, glm.MixedMultinomialResults, iterated.IteratedMixedResults),
     *(iterated.IteratedGLMResults, iterated.IteratedMultinomialResults),
     *(path.PathResults, path.PenalisedResults, path.PenalisedMultinomialResults),

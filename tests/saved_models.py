@@ -74,6 +74,7 @@ MAKERS = {
     "mixed_multinomial": lambda: gb.fit("g ~ x + (1 | I(z > 2))", ROWS, family="multinomial"),
     "mixed_network": lambda: gb.fit("yes ~ x + (1 | g)", ROWS, hidden=2, penalty=1),
     "absorbed": lambda: gb.fit("count ~ x", ROWS, family="poisson", absorb="g", cov_type="HC1"),
+    "absorbed_multinomial": lambda: gb.fit("g ~ x", ROWS, family="multinomial", absorb="I(z > 2)"),
     "distilled": lambda: fit_of("network_multinomial").distil(),
     "multinomial": lambda: gb.fit("g ~ x + z", ROWS, family="multinomial", cluster="id"),
     "network": lambda: gb.fit("level ~ x + z + g", ROWS, family="gaussian", hidden=2),

@@ -13,11 +13,12 @@ import numpy as np
 
 from glmnet_bridge._core import native
 from glmnet_bridge._typing import Array, Floats, Indices
+from glmnet_bridge.linalg.conjugate import ConjugateGradients
 from glmnet_bridge.linalg.crossed import Levels, Pattern
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.threads import parallel_map, row_chunks, sum_over
 
-_MOST_STEPS, _CHUNK_ROWS = 20_000, 250_000
+_CHUNK_ROWS = 250_000
 _MOST_FOR_EXACT_RANK = 1_500  # levels outside the first grouping
 
 
@@ -32,7 +33,7 @@ class AbsorbedFactor:
         self._chunks = list(map(slice, cuts, cuts[1:]))
         self._inverse = _reciprocals(np.bincount(codes, weights, pattern.n_first))
         totals = (np.bincount(each, weights, pattern.n_rest) for each in pattern.rest.T)
-        self._diagonal = sum(totals, np.zeros(pattern.n_rest))
+        self._diagonal: Floats = sum(totals, np.zeros(pattern.n_rest))
         self._guess = _reciprocals(self._diagonal)
         self.positive = bool(np.isfinite(self._inverse).all() and (self._inverse >= 0).all())
 
@@ -41,9 +42,11 @@ class AbsorbedFactor:
         top, rest = np.split(rhs.reshape(len(rhs), -1), [self._pattern.n_first])
         if not len(rest):
             return (self._inverse[:, None] * top).reshape(rhs.shape)
-        first, found = top.copy(), np.zeros(rest.shape)
-        self._iterate(found, first, rest - self._sweep(found, first), rest, tol)
-        return np.vstack([first, found]).reshape(rhs.shape)
+        solution = np.vstack([top, np.zeros(rest.shape)])
+        first, others = np.split(solution := np.ascontiguousarray(solution), [len(top)])
+        solver = ConjugateGradients(self._multiply, self._guess[:, None].__mul__, self._diagonal)
+        self.positive &= solver.improve(solution, rest - self._sweep(others, first), rest, tol)
+        return solution.reshape(rhs.shape)
 
     def _sweep(self, others: Floats, first: Floats) -> Floats:
         """Solve the `first` grouping's equations in place, and return the left of the `others`'."""
@@ -56,31 +59,10 @@ class AbsorbedFactor:
 
         return sum_over(add_chunk, self._chunks)
 
-    def _iterate(
-        self, solution: Floats, first: Floats, residual: Floats, whole: Floats, tol: float
-    ) -> None:
-        """Move the `solution`, and with it the `first` grouping's effects."""
-        guess = self._guess[:, None]
-        direction = guess * residual
-        sizes = (direction * residual).sum(axis=0)
-        # What elimination leaves may be only the rounding of the `whole` right-hand side.
-        enough = np.maximum(tol**2 * sizes, 1e-27 * (guess * whole**2).sum(axis=0))
-        for _ in range(_MOST_STEPS):
-            if not (active := sizes > enough).any():
-                return
-            product = self._sweep(direction, follows := np.zeros(first.shape))
-            curvatures = (direction * product).sum(axis=0)
-            # A direction without curvature is rounding, in a singular matrix's null space.
-            active &= curvatures > 1e-14 * (self._diagonal[:, None] * direction**2).sum(axis=0)
-            steps = np.divide(sizes, curvatures, np.zeros(len(sizes)), where=active)
-            solution += steps * direction
-            first += steps * follows
-            residual -= steps * product
-            before, sizes = sizes, active * (guess * residual**2).sum(axis=0)
-            direction = (
-                guess * residual + np.divide(sizes, before, 0 * sizes, where=active) * direction
-            )
-        self.positive = False
+    def _multiply(self, direction: Floats) -> tuple[Floats, Floats]:
+        moves = np.zeros((self._pattern.edges[-1], direction.shape[1]))
+        moves[self._pattern.n_first :] = direction
+        return self._sweep(direction, moves[: self._pattern.n_first]), moves
 
 
 def indicator_products(pattern: Pattern, columns: Floats, weights: Floats) -> tuple[Floats, Floats]:

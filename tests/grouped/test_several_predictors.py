@@ -120,3 +120,41 @@ def test_a_class_that_a_level_lacks_is_named_as_separated():
 def test_too_many_effects_for_a_group_are_refused():
     with pytest.raises(gb.DataError, match="14 effects for each group"):
         gb.fit("c ~ (x | g)", ROWS.assign(c=np.arange(600) % 8), family="multinomial")
+
+
+@pytest.mark.filterwarnings("ignore:.*incidental-parameter", "ignore:Separation")
+@pytest.mark.parametrize(
+    ("absorb", "options"),
+    [
+        (["g"], {}),
+        (["h", "g"], {"cluster": "g", "reference": 1}),
+        (["small", "h"], {"cov_type": "HC0"}),
+        (["small"], {"reference": 2}),
+    ],
+)
+def test_an_absorbed_multinomial_is_the_dummy_variable_fit(absorb, options):
+    """Many small groups lack a class, and some have only one."""
+    rows = ROWS.assign(h=ROWS.index % 4, small=ROWS.index // 8, z=np.cos(ROWS.index))[:320]
+    fit = gb.fit("c ~ x + z", rows, family="multinomial", absorb=absorb, **options)
+    dummies = " + ".join(f"C({name})" for name in absorb)
+    wanted = gb.fit(f"c ~ 0 + {dummies} + x + z", rows, family="multinomial", **options)
+    assert fit.converged
+    assert_allclose(fit.tidy(), wanted.tidy().loc[fit.tidy().index], rtol=1e-5)
+    assert_allclose([fit.llf, fit.df_resid], [wanted.llf, wanted.df_resid])
+    assert_allclose(fit.fittedvalues, wanted.fittedvalues, atol=1e-6)
+    assert ("lack a class" in " ".join(fit.summary().notes)) == bool(wanted.separated)
+    if absorb == ["g"]:
+        assert_allclose(
+            fit.fixed_effects["g"], wanted.params.filter(like="C(g)", axis=0), atol=1e-6
+        )
+        assert_allclose(fit.effects("x"), wanted.effects("x"), rtol=1e-4, atol=1e-12)
+
+
+def test_every_predictor_of_ones_own_family_has_absorbed_effects():
+    family, rows = runpy.run_path(str(EXAMPLE))["LocationScale"](), ROWS.assign(z=ROWS.g**2)
+    with pytest.warns(gb.AliasingWarning, match="'z'"):
+        fit = gb.fit("y ~ x + z", rows, family=family, absorb="g")
+    wanted = gb.fit("y ~ x + C(g)", rows, family=family)
+    found = fit.tidy().dropna()
+    assert len(found) == 2
+    assert_allclose(found, wanted.tidy().loc[found.index], rtol=1e-5, atol=1e-12)

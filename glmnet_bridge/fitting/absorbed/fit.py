@@ -2,38 +2,33 @@
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge._typing import Indices
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Family, NegativeBinomial
 from glmnet_bridge.families.base import Curvature
-from glmnet_bridge.families.exponential import ExponentialFamily
-from glmnet_bridge.fitting.absorbed.levels import normalised, separated_levels
+from glmnet_bridge.fitting.absorbed.estimate import tabulated
+from glmnet_bridge.fitting.absorbed.levels import separate_levels
 from glmnet_bridge.fitting.absorbed.start import Start, is_doubtful, start_of
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.mixed.fit import check_size
 from glmnet_bridge.fitting.mixed.modes import Absorption, Modes, System
 from glmnet_bridge.fitting.null import intercept_only
-from glmnet_bridge.fitting.separation.base import Separation
 from glmnet_bridge.fitting.shape import ShapeLikelihood, has_free_shape
 from glmnet_bridge.formula.layout import Layout
 from glmnet_bridge.linalg.absorption import rank_of
-from glmnet_bridge.linalg.basis import Basis
-from glmnet_bridge.linalg.covariance import LowRankCovariance, sparse_diagonal
 from glmnet_bridge.linalg.crossed import Levels, Pattern
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.linalg.threads import serial_blas
-from glmnet_bridge.predictors.linear import LinearPredictor
 from glmnet_bridge.solvers import newton
 from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.solvers.objective import Solution, Status
 
-_FOR_ERRORS = Absorption(1.0, 1e-6, True)
+_FOR_ERRORS = 1e-6  # a relative residual
 _DOUBTFUL = 1e-5  # of a column's sum of squares: with so little left, it may be aliased after all
-_SUSPICIOUS_SHRINKAGE = 1e8  # of the information on a coefficient, which separation drives to zero
 _SHAPE_ROUNDS = 100
 
 
@@ -46,9 +41,9 @@ class Absorbed(NamedTuple):
 
 
 def estimate_absorbed(
-    rows: Observations, layout: Layout, family: ExponentialFamily, control: Control
+    rows: Observations, layout: Layout, family: Family, control: Control
 ) -> Absorbed:
-    check_size(rows.n_rows, layout.n_fixed)
+    check_size(rows.n_rows, layout.n_fixed * len(family._free) ** 2)
     blocks = rows.design.coded[-len(layout.grouped) :]
     groupings = [
         Levels(rows.design.used(b.codes).astype(np.int64), b.n_cells - 1, 1) for b in blocks
@@ -56,7 +51,7 @@ def estimate_absorbed(
     order = sorted(range(len(groupings)), key=lambda at: -groupings[at].size)
     if free_shape := has_free_shape(family):
         family = NegativeBinomial(family.link, theta=math.inf)
-    directions, left = separated_levels(rows, family, groupings)
+    separation, left = separate_levels(rows, family, groupings, layout.n_fixed)
     if not left.any():
         raise DataError(
             "Every row is in an absorbed group whose responses all lie at one limit, such as all "
@@ -66,6 +61,8 @@ def estimate_absorbed(
     chosen = np.flatnonzero(left)
     chosen = np.sort(groupings[order[0]].codes[chosen] * rows.n_rows + chosen) % rows.n_rows
     used = intercept_only(rows).take(chosen)
+    if separation is not None and separation.direction.ndim > 1:
+        used = replace(used, offset=separation.limits(rows.design)[chosen])
     remaining = [each._replace(codes=each.codes[chosen]) for each in groupings]
     with serial_blas:
         dense = rows.design.select(np.arange(layout.n_fixed)).take(chosen).to_dense()
@@ -79,13 +76,9 @@ def estimate_absorbed(
                 break
         rank, is_exact = rank_of([groupings[at] for at in order])
         places = _places(groupings, order)
-        estimate = _estimate(start, system, solution, means, places, remaining)
-    n_levels, separation = len(places), None
-    if not left.all():
-        direction = np.concatenate([np.zeros(layout.n_fixed), *directions])
-        separation = Separation(direction, np.flatnonzero(direction), int(np.count_nonzero(~left)))
+        estimate = tabulated(start, system, solution, means, places, remaining)
     estimate = replace(
-        estimate, separation=separation, theta_se=theta_se, redundant=n_levels - rank
+        estimate, separation=separation, theta_se=theta_se, redundant=len(places) - rank
     )
     return Absorbed(estimate, objective.family, is_exact)
 
@@ -112,56 +105,8 @@ def _solve(
     return objective, replace(solution, status=Status.MAXITER) if free_shape else solution, error
 
 
-def _estimate(
-    start: Start,
-    system: System,
-    solution: Solution,
-    means: Floats,
-    places: Indices,
-    groupings: list[Levels],
-) -> Estimate:
-    kept, width, status = start.kept, len(means), solution.status
-    core = system.corner.inverse().matrix if system.positive else np.full((len(kept),) * 2, np.nan)
-    if solution.converged and _is_drifting(system, core):
-        status = Status.DRIFTING
-    is_first = np.arange(len(places)) < groupings[0].size  # whose effects undo the centring
-    coefs, slopes = solution.params[: len(kept)], (start.slopes + system.border.slopes)[places]
-    effects = (solution.params[len(kept) :] - start.slopes @ coefs)[places]
-    edges = np.cumsum([each.size for each in groupings])[:-1]
-    parts, probe = normalised(
-        groupings, np.split(effects - is_first * (means[kept] @ coefs), edges)
-    )
-    blend = 1e4 * (2 + np.sin(np.arange(len(start.dependencies)))) @ start.dependencies
-    probe = np.r_[blend[:width], probe + blend[width:][places] - is_first * (means @ blend[:width])]
-    loadings = np.vstack([np.eye(len(kept)), -slopes - np.outer(is_first, means[kept])])
-    basis = Basis.shifted(np.zeros(width + len(places)), None)
-    basis = replace(basis, kept=np.r_[kept, width + np.arange(len(places))])
-    levels, root = len(kept) + np.arange(len(places)), _level_errors(system, places)
-    return Estimate(
-        LinearPredictor(1, None, basis, np.concatenate([coefs, *parts])),
-        LowRankCovariance(loadings, core, levels, sparse_diagonal(root)),
-        solution.evaluation.deviance,
-        status,
-        solution.history,
-        basis.aliased,
-        probe if probe.any() else None,
-    )
-
-
-def _level_errors(system: System, places: Indices) -> Floats:
-    """Return the errors of the largest grouping's effects given all else, and zero for the rest."""
-    pattern = system.modes.pattern
-    totals = np.bincount(pattern.first.codes, system.weights, pattern.edges[-1])[places]
-    return np.divide(1, np.sqrt(np.abs(totals)), np.zeros(len(places)), where=totals > 0)
-
-
 def _exact_system(objective: Modes, solution: Solution) -> System:
     eta = objective.offset + objective.times(solution.params)
     weights = objective.terms(eta, Curvature.EXPECTED).curvature
-    return System(replace(objective, absorption=_FOR_ERRORS), weights)
-
-
-def _is_drifting(system: System, covariance: Floats) -> bool:
-    """Say whether the rows that inform some coefficient have all lost their weight."""
-    gram = system.weights.mean() * (system.modes.dense.T @ system.modes.dense)
-    return not np.trace(covariance @ gram) < _SUSPICIOUS_SHRINKAGE
+    absorption = cast(Absorption, objective.absorption)._replace(border=_FOR_ERRORS)
+    return System(replace(objective, absorption=absorption), weights)

@@ -1,27 +1,69 @@
 """The levels of absorbed groupings: which are separated, and which the rows tie together."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
 
-from glmnet_bridge._typing import Floats, Mask
+from glmnet_bridge._typing import Array, Floats, Mask
+from glmnet_bridge.families import Family
 from glmnet_bridge.families.exponential import ExponentialFamily
+from glmnet_bridge.fitting.separation.base import Separation
 from glmnet_bridge.fitting.separation.means import sides_of
 from glmnet_bridge.linalg.absorption import connected_sets
 from glmnet_bridge.linalg.crossed import Levels
 from glmnet_bridge.linalg.observations import Observations
 
 
-def separated_levels(
-    rows: Observations, family: ExponentialFamily, groupings: Sequence[Levels]
-) -> tuple[list[Floats], Mask]:
+def separate_levels(
+    rows: Observations, family: Family, groupings: Sequence[Levels], n_fixed: int
+) -> tuple[Separation | None, Mask]:
+    """Find the effects that have no finite estimate, and mark the rows that are left to fit."""
+    if family._separates == "by rivals":
+        return _absent_classes(rows, family, groupings, n_fixed)
+    if not (isinstance(family, ExponentialFamily) and family._separates):
+        return None, np.ones(rows.n_rows, bool)
+    directions, left = _levels_at_limits(sides_of(rows, family), groupings)
+    direction, count = np.concatenate([np.zeros(n_fixed), *directions]), np.count_nonzero(~left)
+    return Separation(direction, np.flatnonzero(direction), int(count)) if count else None, left
+
+
+def _absent_classes(
+    rows: Observations, family: Family, groupings: Sequence[Levels], n_fixed: int
+) -> tuple[Separation | None, Mask]:
+    """Rule a class out of each level where no row has it, but those that have no other choice."""
+    count, own = len(family.predictors), rows.y.astype(np.int64)
+    directions = [np.zeros((count, each.size)) for each in groupings]
+    is_open, quiet = np.ones((count, rows.n_rows), bool), 0
+    for turn in itertools.count():
+        if quiet == len(groupings):
+            break
+        codes, size, _ = groupings[at := turn % len(groupings)]
+        left = is_open.sum(axis=0) > 1
+        chosen = np.bincount(own * size + codes, left, count * size).reshape(count, size)
+        offered = np.array([np.bincount(codes, each & left, size) for each in is_open])
+        absent = (chosen == 0) & (offered > 0)
+        quiet = 0 if absent.any() else quiet + 1
+        if absent.any():
+            directions = [2 * each for each in directions]
+            directions[at] -= absent
+            is_open &= ~(absent[:, codes] & left)
+    direction, left = np.hstack([np.zeros((count, n_fixed)), *directions]), is_open.sum(axis=0) > 1
+    if is_open.all():
+        return None, left
+    held = direction[family._held]
+    lost, n_rows = np.flatnonzero(direction[family._free] + held), (~is_open).any(axis=0).sum()
+    return Separation(direction - held, lost, int(n_rows)), left
+
+
+def _levels_at_limits(sides: Array, groupings: Sequence[Levels]) -> tuple[list[Floats], Mask]:
     """Return a direction that fits exactly each level whose rows all lie at one limit.
 
     Also mark the rows left. Setting some aside can leave other levels at a limit, in turn.
     """
-    directions, left = [np.zeros(each.size) for each in groupings], np.ones(rows.n_rows, bool)
-    sides, quiet = sides_of(rows, family), 0 if family._separates else len(groupings)
-    for turn in range(len(groupings) * rows.n_rows):
+    directions, left = [np.zeros(each.size) for each in groupings], np.ones(len(sides), bool)
+    quiet = 0
+    for turn in itertools.count():
         if quiet == len(groupings):
             break
         codes, count, _ = groupings[at := turn % len(groupings)]

@@ -5,12 +5,16 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.errors import DataError
+from glmnet_bridge.families import Family, Gaussian
 from glmnet_bridge.families.base import Curvature, Totals
 from glmnet_bridge.families.exponential import ExponentialFamily
+from glmnet_bridge.fitting.absorbed.blocks import stacked_pattern
 from glmnet_bridge.fitting.mixed.modes import Absorption, Modes, System
+from glmnet_bridge.fitting.mixed.stacking import stacked_offset
 from glmnet_bridge.fitting.objective import Dispersion
 from glmnet_bridge.linalg.cholesky import Cholesky
 from glmnet_bridge.linalg.crossed import Pattern
@@ -39,9 +43,11 @@ class Start(NamedTuple):
 
 
 def start_of(
-    rows: Observations, family: ExponentialFamily, dense: Floats, pattern: Pattern, exact: bool
+    rows: Observations, family: Family, dense: Floats, pattern: Pattern, exact: bool
 ) -> Start:
     """Take a step of IRLS from means near the responses. Unless `exact`, aliasing may be missed."""
+    if not isinstance(family, ExponentialFamily):
+        return _level_start(rows, family, dense, pattern)
     totals = Totals.of(rows, family)
     offset = np.zeros(rows.n_rows) if rows.offset is None else rows.offset
     level, (low, high) = float(family._level(totals)[0]), family._eta_range
@@ -75,6 +81,20 @@ def start_of(
         f"No start gives every row a mean that the {family.name} family allows under the "
         f"{family.link.name} link. Check the offset, or choose another link."
     )
+
+
+def _level_start(rows: Observations, family: Family, dense: Floats, pattern: Pattern) -> Start:
+    """Give all rows the same linear predictors. Least squares tells which columns are aliased."""
+    plain = replace(rows, y=np.zeros(rows.n_rows), offset=None)
+    found, totals = start_of(plain, Gaussian(), dense, pattern, True), Totals.of(rows, family)
+    columns = block_diag(*[found.objective.dense] * (depth := len(family._free)))
+    stacked, offset = stacked_pattern(pattern, depth), stacked_offset(rows, family)
+    given = rows, family, Dispersion.of(family, totals), np.zeros(len(columns)) + offset, columns
+    zeros, ones = np.zeros(columns.shape[1]), np.ones(stacked.slots.shape)
+    effects = np.zeros(stacked.edges[-1])
+    effects[: stacked.n_first] = np.repeat(family._level(totals)[family._free], pattern.n_first)
+    objective = Modes(*given, zeros, stacked, ones, Absorption(1e-3, 1e-3, False))
+    return found._replace(objective=objective, params=np.r_[zeros, effects])
 
 
 def is_doubtful(gram: Floats, sizes: Floats, least: float = _DOUBTFUL) -> bool:

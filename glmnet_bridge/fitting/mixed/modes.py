@@ -11,6 +11,7 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.families.base import Curvature, Family, RowTerms
+from glmnet_bridge.fitting.absorbed.blocks import BlockFactor
 from glmnet_bridge.fitting.mixed.stacking import stacked_terms, weigh
 from glmnet_bridge.fitting.objective import Dispersion
 from glmnet_bridge.linalg.absorption import AbsorbedFactor, indicator_products
@@ -43,7 +44,7 @@ class Border:
     def __init__(self, system: System, columns: Floats, penalty: Floats) -> None:
         self._columns, self._grouped, modes = columns, system.modes.grouped, system.modes
         self.weights = system.weights
-        if modes.absorption:
+        if modes.absorption and system.weights.ndim == 1:
             gram, cross = indicator_products(modes.pattern, columns, system.weights)
         else:
             cross = modes.grouped.T @ weigh(system.weights, columns)
@@ -66,11 +67,12 @@ class System:
 
     def __init__(self, modes: Modes, weights: Floats) -> None:
         self.modes, self.weights = modes, weights
-        self.factor: CrossedFactor | AbsorbedFactor
+        self.factor: CrossedFactor | AbsorbedFactor | BlockFactor
         if isinstance(modes.pattern, CrossedPattern):
             self.factor = CrossedFactor(modes.pattern, modes.values, weigh(weights, modes.values))
         else:
-            self.factor = AbsorbedFactor(modes.pattern, weights)
+            kind = AbsorbedFactor if weights.ndim == 1 else BlockFactor
+            self.factor = kind(modes.pattern, weights)
         if self.factor.positive:
             self.border = self._border()
             self.corner = Cholesky(self.border.matrix)
@@ -78,7 +80,7 @@ class System:
     def _border(self) -> Border:
         """Steps in absorbed effects are inexact anyway, so keep a border until the weights move."""
         last = self.modes.last_border
-        if last and (np.abs(self.weights - last[0].weights) <= _NEAR * last[0].weights).all():
+        if last and (abs(self.weights - last[0].weights) <= _NEAR * abs(self.weights)).all():
             return last[0]
         border = Border(self, self.modes.dense, self.modes.penalty)
         last[:] = [border] if self.modes.absorption else []

@@ -1,7 +1,7 @@
 """Which results a linear predictor's terms call for."""
 
 from glmnet_bridge.formula import DesignSpec
-from glmnet_bridge.models.glm.absorbed import AbsorbedResults
+from glmnet_bridge.models.glm.absorbed import AbsorbedMultinomialResults, AbsorbedResults
 from glmnet_bridge.models.glm.classes import MultinomialResults
 from glmnet_bridge.models.glm.mixed import MixedMultinomialResults, MixedResults
 from glmnet_bridge.models.glm.results import GLMResults
@@ -14,4 +14,6 @@ def glm_kind(spec: DesignSpec) -> type[GLMResults]:
 
 
 def multinomial_kind(spec: DesignSpec) -> type[MultinomialResults]:
-    return MixedMultinomialResults if spec.layout.random else MultinomialResults
+    if not spec.layout.grouped:
+        return MultinomialResults
+    return MixedMultinomialResults if spec.layout.random else AbsorbedMultinomialResults

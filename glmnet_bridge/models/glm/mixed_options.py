@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from glmnet_bridge.errors import DataError, check_count, check_flag
 from glmnet_bridge.families import Gaussian
-from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.fitting.dispersion import saturated_log_likelihood
 from glmnet_bridge.fitting.mixed.effects import count_carriers
 from glmnet_bridge.fitting.shape import has_free_shape
@@ -50,7 +49,6 @@ def _check_absorbed(options: GLMOptions) -> None:
         "firth=True": options.firth,
         f"method={options.control.method!r}": not options.control.second_order,
         f"cov_type={options.cov_type!r}": options.cov_type in LEVERAGE_POWERS,
-        f"The {options.family.name} family": not isinstance(options.family, ExponentialFamily),
     }
     for what in filter(refused.get, refused):
         raise ValueError(
