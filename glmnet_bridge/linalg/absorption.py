@@ -32,8 +32,9 @@ class AbsorbedFactor:
         cuts = [0, *(int(codes[at.start]) for at in chunks[1:]), pattern.n_first]
         self._chunks = list(map(slice, cuts, cuts[1:]))
         self._inverse = _reciprocals(np.bincount(codes, weights, pattern.n_first))
-        totals = (np.bincount(each, weights, pattern.n_rest) for each in pattern.rest.T)
-        self._diagonal: Floats = sum(totals, np.zeros(pattern.n_rest))
+        self._diagonal = np.zeros(pattern.n_rest)
+        for slots in pattern.rest.T:
+            self._diagonal += np.bincount(slots, weights, pattern.n_rest)
         self._guess = _reciprocals(self._diagonal)
         self.positive = bool(np.isfinite(self._inverse).all() and (self._inverse >= 0).all())
 

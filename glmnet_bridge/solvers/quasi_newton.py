@@ -31,7 +31,9 @@ class QuasiNewton(Method):
         return Step(direction, 1.0, Curvature.EXPECTED, trials=20)
 
     def learn(self, before: Point) -> None:
-        self._is_plain = self._distance >= _NEAR
+        # Where the objective is concave, as beside a saddle, earlier secants would shorten steps.
+        step, change = before.secant(self.here)
+        self._is_plain = self._distance >= _NEAR or step @ change <= 0
         if self._is_plain:
             self._secants = Secants()
         else:

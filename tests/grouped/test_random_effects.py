@@ -69,6 +69,17 @@ def test_a_variance_of_zero_is_named_and_leaves_the_glm():
     assert gb.anova(glm, fit)["pvalue"].iloc[1] == pytest.approx(1)
 
 
+@pytest.mark.parametrize("ratio", [1.002, 1.005, 1.01, 1.02])
+def test_a_variance_just_above_zero_is_found(ratio):
+    """The search passes close to zero, which is a saddle. `ratio` is that of the mean squares."""
+    within, between = np.linspace(-1, 1, 12), np.linspace(-1, 1, 8)
+    y = within / within.std(ddof=1) + np.sqrt(ratio / 12) * between[:, None] / between.std(ddof=1)
+    fit = gaussian("y ~ (1 | g)", {"y": y.ravel(), "g": np.repeat(np.arange(8), 12)})
+    assert fit.converged
+    assert fit.n_iter < 20
+    assert_allclose(fit.variance_components["variance"], [(ratio - 1) / 12, 1], atol=1e-5)
+
+
 def test_a_correlation_of_one_is_named():
     rng = np.random.default_rng(0)
     g, x, noise = np.repeat(np.arange(10), 4), np.tile([0, 0, 1, 1], 10), np.tile([1, -1], 20)
