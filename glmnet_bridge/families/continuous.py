@@ -1,7 +1,7 @@
 """Families for measurements and amounts."""
 
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,9 @@ from glmnet_bridge.families.discrete import Poisson
 from glmnet_bridge.families.exponential import CompiledFamily
 from glmnet_bridge.families.links import Link
 from glmnet_bridge.families.logs import log_factorial_excess
+from glmnet_bridge.families.tweedie_density import log_density_at_mean
+
+_USUAL_POWER = 1.5
 
 
 class Gaussian(CompiledFamily):
@@ -103,58 +106,97 @@ class InverseGaussian(_PowerVariance):
 
 
 class Tweedie(_PowerVariance):
-    """Variance mean^var_power. The default link is the log.
+    """Variance mean^power. The default link is the log.
 
-    Powers between 1 and 2 allow exact zeros, as in insurance claims. As in R, there is no
-    log-likelihood or AIC.
+    Powers between 1 and 2 allow exact zeros, as in insurance claims. They have a likelihood, as do
+    the powers 2 and 3.
 
     Parameters
     ----------
     link : str, optional
-    var_power : float, default 1.5
-        At least 1.
+    power : float or "auto", default 1.5
+        At least 1. "auto" estimates it between 1 and 2, by profile likelihood. A fit's `family`
+        then has the estimate, and its `power_interval` the interval.
+    var_power
+        statsmodels' name for the same. Give one or the other.
 
     Examples
     --------
     >>> from glmnet_bridge.families import Tweedie
-    >>> Tweedie(var_power=1.5).unit_deviance([0.0], [4.0]).round(6)
+    >>> Tweedie(power=1.5).unit_deviance([0.0], [4.0]).round(6)
     array([8.])
     """
 
     name = "tweedie"
     _default_link = "log"
 
-    def __init__(self, link: str | Link | None = None, *, var_power: float = 1.5) -> None:
-        if isinstance(link, Real):
-            raise ValueError(f"The first argument is the link. Write Tweedie(var_power={link}).")
+    def __init__(
+        self,
+        link: str | Link | None = None,
+        *,
+        var_power: float | Literal["auto"] = _USUAL_POWER,
+        power: float | Literal["auto"] | None = None,
+    ) -> None:
+        if isinstance(link, Real) or link == "auto":
+            raise ValueError(f"The first argument is the link. Write Tweedie(var_power={link!r}).")
         super().__init__(link)
-        if not (isinstance(var_power, Real) and 1 <= var_power < np.inf):
+        if power is not None and var_power is not _USUAL_POWER:
+            raise ValueError("Give power or var_power (which is the same), not both.")
+        name, given = ("var_power", var_power) if power is None else ("power", power)
+        is_auto = isinstance(given, str) and given == "auto"
+        if not (is_auto or (isinstance(given, Real) and 1 <= given < np.inf)):
             raise ValueError(
-                f"var_power must be at least 1; got {var_power!r}. For 0, use family='gaussian'."
+                f"{name} must be at least 1, or 'auto'; got {given!r}. For 0, use "
+                "family='gaussian'."
             )
-        self.var_power: float = float(var_power)
-        if var_power < 2:
+        self.var_power: float | Literal["auto"] = "auto" if is_auto else float(given)
+        if self._allows_zero:
             self._support = "a response of zero or more"
 
     @property
-    def _shape(self) -> float:
+    def power(self) -> float | Literal["auto"]:
+        """The power of the mean that the variance goes as."""
         return self.var_power
 
     @property
+    def _shape(self) -> float:
+        if self.var_power == "auto":
+            raise ValueError("This needs a power: pass a number, or use the family of a result.")
+        return self.var_power
+
+    @property
+    def _allows_zero(self) -> bool:
+        return self.var_power == "auto" or self.var_power < 2
+
+    @property
     def _label(self) -> str:
-        return f"{self.name}({self.var_power:g})"
+        return self.name if self.var_power == "auto" else f"{self.name}({self.var_power:g})"
 
     def _settings(self) -> dict[str, Any]:
         return {"var_power": self.var_power}
 
     def _supports(self, y: Floats) -> Any:
-        return y >= 0 if self.var_power < 2 else y > 0
+        return y >= 0 if self._allows_zero else y > 0
+
+    def _saturated_log_likelihood(
+        self, y: Floats, weights: Floats, dispersion: float | Floats
+    ) -> Floats:
+        """A weight divides the dispersion, as an exposure does for a rate."""
+        each, power = dispersion / weights, self._shape
+        if power in (2, 3):
+            twin = Gamma() if power == 2 else InverseGaussian()
+            return twin._saturated_log_likelihood(y, np.ones(len(y)), each)
+        if not 1 < power < 2:
+            return np.full(len(y), np.nan)
+        found, some = np.zeros(len(y)), np.flatnonzero(y)
+        found[some] = log_density_at_mean(y[some], each[some], power)
+        return found
 
     def _kl(self, y: Floats, eta: Floats, link: Link) -> Floats:
-        if self.var_power in (1, 2):
-            return (Poisson() if self.var_power == 1 else Gamma())._kl(y, eta, link)
+        if self._shape in (1, 2):
+            return (Poisson() if self._shape == 1 else Gamma())._kl(y, eta, link)
         # The natural parameter is mean^a / a, and the cumulant function mean^b / b.
-        a, b, log_mean = 1 - self.var_power, 2 - self.var_power, link.log_mean(eta)
+        a, b, log_mean = 1 - self._shape, 2 - self._shape, link.log_mean(eta)
         with np.errstate(all="ignore"):
             natural = np.where(y == 0, 0.0, y * (y**a - np.exp(a * log_mean)) / a)
         return natural - (y**b - np.exp(b * log_mean)) / b

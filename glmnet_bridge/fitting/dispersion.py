@@ -1,11 +1,14 @@
 """The part of a likelihood that depends on the dispersion alone, with weights as precisions."""
 
 import math
+from functools import cache
 
 import numpy as np
 
 from glmnet_bridge.families import Family
-from glmnet_bridge.linalg.observations import Observations
+from glmnet_bridge.linalg.observations import Dataset, Observations
+
+_STEP, _FURTHEST = 1e-3, 100.0  # in the log of the dispersion
 
 
 def saturated_log_likelihood(part: Observations, family: Family, dispersion: float) -> float:
@@ -22,6 +25,22 @@ def effective_count(part: Observations, family: Family, dispersion: float) -> fl
     """Return minus twice its slope in the log of the dispersion: for a Gaussian, the rows."""
     below, above = (
         saturated_log_likelihood(part, family, dispersion * math.exp(step))
-        for step in (-0.001, 0.001)
+        for step in (-_STEP, _STEP)
     )
-    return 1000 * (below - above)
+    return (below - above) / _STEP
+
+
+def likeliest_dispersion(data: Dataset, family: Family, deviance: float, guess: float) -> float:
+    """Return the dispersion that maximises the likelihood of a fit with a positive deviance."""
+    from scipy.optimize import brentq
+
+    @cache
+    def slope(log: float) -> float:
+        return deviance / math.exp(log) - data.total(effective_count, family, math.exp(log))
+
+    ends, reach = [math.log(guess)] * 2, math.copysign(0.05, slope(math.log(guess)))
+    while slope(ends[1]) * reach > 0 and abs(reach) < _FURTHEST:
+        ends, reach = [ends[1], ends[1] + reach], 3 * reach
+    if not slope(ends[0]) * slope(ends[1]) < 0:
+        return math.exp(ends[1])
+    return math.exp(brentq(slope, *ends, xtol=1e-10))

@@ -15,7 +15,7 @@ from scipy.linalg import block_diag
 from glmnet_bridge._typing import Floats, Mask
 from glmnet_bridge.families import Gaussian, NegativeBinomial
 from glmnet_bridge.families.base import Curvature, Family
-from glmnet_bridge.fitting.dispersion import effective_count, saturated_log_likelihood
+from glmnet_bridge.fitting.dispersion import likeliest_dispersion, saturated_log_likelihood
 from glmnet_bridge.fitting.mixed.effects import RandomEffects
 from glmnet_bridge.fitting.mixed.modes import Border, Modes, System
 from glmnet_bridge.fitting.mixed.quadrature import Integral, by_quadrature
@@ -119,7 +119,8 @@ class Laplace:
             found = objective.evaluate(modes, Curvature.OBSERVED)
         if not (solution.converged and (system := cast(System, found.information)).positive):
             return None
-        return Point(params, system, modes, found.deviance, *self._dispersion(found.deviance))
+        dispersion = self._dispersion(objective.family, found.deviance)
+        return Point(params, system, modes, found.deviance, *dispersion)
 
     def _warm_start(self, objective: Modes) -> Floats | None:
         for start in [self.start] if self.latest is None else [self.latest.modes, self.start]:
@@ -136,15 +137,17 @@ class Laplace:
             start, here = trial, there
         return start
 
-    def _dispersion(self, deviance: float) -> tuple[float, float]:
+    def _dispersion(self, family: Family, deviance: float) -> tuple[float, float]:
         """Maximise over the dispersion. Under REML the fixed effects use up some of the rows."""
-        if not self.family.estimates_scale:
+        if not family.estimates_scale:
             return 1.0, math.inf
         deviance = max(deviance, self.smooths.least_deviance)
-        count, used = self.rows.frequencies_or_ones().sum() - self.n_flat, math.inf
-        while self.family != Gaussian() and not math.isclose(count, used, rel_tol=1e-9):
-            used, count = count, effective_count(self.rows, self.family, deviance / count)
-        return deviance / count, count
+        count = self.rows.frequencies_or_ones().sum() - self.n_flat
+        if family == Gaussian():
+            return deviance / count, count
+        guess = deviance / count if self.latest is None else self.latest.dispersion
+        dispersion = likeliest_dispersion(self.rows, family, deviance, guess)
+        return dispersion, deviance / dispersion
 
     @property
     def n_flat(self) -> int:

@@ -1,0 +1,59 @@
+"""The density of a sum of a Poisson number of gamma claims, at its own mean.
+
+Times the amount, it depends only on the power and on the expected number of claims.
+"""
+
+import math
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.families.logs import log_factorial_excess
+
+_REACH = 9  # standard deviations of the number of claims, over which the series is summed
+_GRID_STEP = 0.03  # in the log of that number, over 1 + shape, which leaves errors of 1e-9
+_MOST_TERMS = 2**20  # held at once
+
+
+def log_density_at_mean(y: Floats, dispersion: Floats, power: float) -> Floats:
+    """Return it for positive amounts, and a power between 1 and 2."""
+    from scipy.interpolate import CubicSpline
+
+    if not len(y):
+        return y
+    logs, shape = np.log(y), (2 - power) / (power - 1)
+    log_claims = (2 - power) * logs - np.log((2 - power) * dispersion)
+    step = _GRID_STEP / (1 + shape)
+    low, high = math.floor(log_claims.min() / step) - 8, math.ceil(log_claims.max() / step) + 8
+    if high - low > len(y):
+        return _series(log_claims, shape) - logs
+    grid = step * np.arange(low, high + 1)
+    return CubicSpline(grid, _series(grid, shape))(log_claims) - logs
+
+
+def _series(log_claims: Floats, shape: float) -> Floats:
+    """Sum over the numbers of claims that matter. Where they are many, a few evenly spaced do."""
+    claims = np.exp(np.minimum(log_claims, 50))
+    spreads = np.sqrt(claims / (1 + shape))
+    strides = np.maximum(np.floor(spreads / 3), 1)
+    reach = math.ceil(_REACH * (spreads / strides).max()) + 8
+    firsts, found = np.maximum(np.rint(claims) - reach * strides, 1), np.empty(len(claims))
+    for start in range(0, len(claims), size := _MOST_TERMS // (2 * reach)):
+        at = slice(start, start + size)
+        counts = firsts[at] + strides[at] * np.arange(2 * reach + 1)[:, None]
+        terms = _log_terms(counts, claims[at], log_claims[at], shape)
+        most = terms.max(axis=0)
+        found[at] = most + np.log(strides[at] * np.exp(terms - most).sum(axis=0))
+    # With countless claims the density is normal, and grows as their square root.
+    return found + np.maximum(log_claims - 50, 0) / 2
+
+
+def _log_terms(counts: Floats, claims: Floats, log_claims: Floats, shape: float) -> Floats:
+    """Write each Poisson chance and gamma density by Stirling's formula, so nothing cancels."""
+    gaps = counts - claims
+    near = np.log1p(gaps / np.maximum(claims, 1))
+    divergences = counts * np.where(claims > 1, near, np.log(counts) - log_claims) - gaps
+    is_few = counts.max() < counts.size
+    each = np.arange(1.0, counts.max() + 1) if is_few else counts
+    rest = np.log(each * shape) - log_factorial_excess(each) - log_factorial_excess(each * shape)
+    return (rest[counts.astype(np.int64) - 1] if is_few else rest) - (1 + shape) * divergences
