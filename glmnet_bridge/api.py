@@ -144,13 +144,14 @@ def fit(
         A pandas, Polars or PyArrow table, or a dict of columns.
     family : str or family, default "binomial"
         "binomial", "gaussian", "poisson", "gamma", "inverse_gaussian", "negative_binomial",
-        "tweedie", "quasibinomial", "quasipoisson" or "multinomial"; or an object from
+        "tweedie", "quasibinomial", "quasipoisson", "multinomial" or "ordinal"; or an object from
         `glmnet_bridge.families` or ``statsmodels.api.families``.
     link : str, optional
         "logit", "probit", "cloglog", "cauchit", "log", "identity", "inverse", "inverse_squared" or
         "sqrt". The default is the family's, as in R.
     method : {"irls", "newton", "gd", "lbfgs"}, default "irls"
-        Networks also take "sgd" and "adam", and not "newton". Their default depends on their size.
+        For ordinal, zero-inflated and hurdle models the default is "newton". Networks also take
+        "sgd" and "adam", and not "newton". Their default depends on their size.
     weights : column name, array or Series, optional
         Prior weights, as in R: a row's variance is divided by its weight. An array is read by
         position, and a Series by index.

@@ -13,9 +13,9 @@ from glmnet_bridge.distributed.partitions import Partitions
 from glmnet_bridge.errors import DataError, check_choice, listed, suggestion
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.columns import Column
-from glmnet_bridge.formula.frame import MAX_COLUMNS, Recipe
+from glmnet_bridge.formula.frame import MAX_COLUMNS, ConstantParts, Recipe
+from glmnet_bridge.formula.joining import resolve_all
 from glmnet_bridge.formula.levels import in_order
-from glmnet_bridge.formula.namespace import resolve
 from glmnet_bridge.formula.other_rows import model_frame
 from glmnet_bridge.formula.rows import Rows
 from glmnet_bridge.formula.tables import Table
@@ -41,16 +41,20 @@ def read_partitions(
     missing: str = "drop",
     max_columns: int = MAX_COLUMNS,
     max_levels: int = 0,
+    further: Mapping[str, str] | None = None,
+    constant_parts: ConstantParts = None,
     **row_arguments: RowValues,
 ) -> tuple[DesignSpec, Partitions, Census]:
     """Do for a Dask frame what `build_frame` does for a table."""
     check_choice("missing", missing, ("drop", "raise"))
     named = column_arguments(frame, row_arguments)
     table = Table(frame._meta)
-    plan, constants = resolve(formula, table, tuple(named.values()), namespace, max_columns)
+    reserved = tuple(named.values())
+    plan, constants = resolve_all(formula, further or {}, table, reserved, namespace, max_columns)
     if borrowed := [name for name in plan.columns if name not in map(str, frame.columns)]:
         raise DataError(f"With a Dask frame, {listed(borrowed)} must be among its columns.")
-    recipe = Recipe(plan, constants, dict(named), response, event, missing, max_columns, max_levels)
+    limits = max_columns, max_levels
+    recipe = Recipe(plan, constants, dict(named), response, event, missing, *limits, constant_parts)
     sources = needed_columns(frame, [*plan.columns, *named.values()]).to_delayed()
 
     surveys = Partitions(sources).apply(_rows, recipe).gather(_survey)

@@ -12,6 +12,7 @@ from glmnet_bridge.families.discrete import (
 )
 from glmnet_bridge.families.links import Link
 from glmnet_bridge.families.multinomial import Multinomial
+from glmnet_bridge.families.ordinal import Ordinal
 
 __all__ = [
     "Binomial",
@@ -23,6 +24,7 @@ __all__ = [
     "Link",
     "Multinomial",
     "NegativeBinomial",
+    "Ordinal",
     "Poisson",
     "QuasiBinomial",
     "QuasiPoisson",

@@ -69,6 +69,20 @@ class Totals(NamedTuple):
         return float(self.sums[0]) / self.weight
 
 
+class Restated(NamedTuple):
+    """Functions of a fit's coefficients, and their derivatives in them."""
+
+    values: Floats
+    jacobian: Floats
+
+    def with_lost(self, params: Floats) -> Floats:
+        """Return the values, but infinite or NaN where they rest on `params` that are."""
+        lost = np.flatnonzero(~np.isfinite(params))
+        slopes = self.jacobian[:, lost]
+        with np.errstate(invalid="ignore"):
+            return self.values + np.where(slopes == 0, 0.0, slopes * params[lost]).sum(axis=1)
+
+
 class Family(ABC):
     """The distribution of a response, given one or more linear predictors for each row.
 
@@ -107,6 +121,8 @@ class Family(ABC):
     _mean_range: tuple[float, float] = (-np.inf, np.inf)
     #: If so, a deviance is measured from that model's, so is positive and is a KL divergence.
     _has_saturated_model: ClassVar[bool] = False
+    #: The curvature whose inverse is the covariance of the estimates, and that steps by default.
+    _information: ClassVar[Curvature] = Curvature.EXPECTED
 
     def __init__(self, link: str | Link | None = None) -> None:
         link = self._default_link if link is None else link
@@ -208,6 +224,14 @@ class Family(ABC):
         """Name the coefficients of a design's columns in each free predictor."""
         return columns + tuple(f"{each}:{name}" for each in self.predictors[1:] for name in columns)
 
+    def _constants(self, classes: tuple[Hashable, ...] | None) -> tuple[str, ...]:
+        """Name the last linear predictors, which are the same in every row."""
+        return ()
+
+    def _restated(self, params: Floats) -> Restated | None:
+        """Return the coefficients that users are shown, if they are not those that are fitted."""
+        return None
+
     @property
     def _eta_range(self) -> tuple[float, float]:
         """The open interval of feasible linear predictors."""
@@ -279,7 +303,7 @@ class Family(ABC):
         return False
 
     @property
-    def _separates(self) -> Literal["by means", "by rivals"] | None:
+    def _separates(self) -> Literal["by means", "by rivals", "by drifting"] | None:
         """How a row can come to be fitted exactly, as some coefficients grow without bound."""
         return None
 

@@ -49,6 +49,33 @@ class DenseCurvature(RowCurvature):
         return np.ascontiguousarray(self.matrices.diagonal(axis1=1, axis2=2).T), None
 
 
+@dataclass(frozen=True, eq=False)
+class EntryCurvature(RowCurvature):
+    """A function that gives each entry (j, k) with j <= k, of matrices of a `size`."""
+
+    upper: Callable[[int, int], Floats]
+    size: int
+
+    def entry(self, j: int, k: int) -> Floats:
+        return self.upper(min(j, k), max(j, k))
+
+    def roots(self) -> Iterator[Floats]:
+        # The columns of Cholesky's factor. A pivot that is only rounding gives none.
+        found: list[Floats] = []
+        for k in range(self.size):
+            diagonal = self.upper(k, k)
+            column = np.zeros((self.size, len(diagonal)))
+            column[k:] = [self.upper(k, later) for later in range(k, self.size)]
+            for earlier in found:
+                column[k:] -= earlier[k:] * earlier[k]
+            is_sound = column[k] > 1e-12 * np.abs(diagonal)
+            found.append(column * is_sound / np.sqrt(np.where(is_sound, column[k], 1.0)))
+            yield found[-1].T
+
+    def for_coordinates(self) -> tuple[Floats, None]:
+        return np.array([self.upper(k, k) for k in range(self.size)]), None
+
+
 def as_matrices(curvature: Floats | RowCurvature) -> RowCurvature:
     """Give the curvature of a family of one predictor, which is a vector, the general form."""
     if isinstance(curvature, RowCurvature):

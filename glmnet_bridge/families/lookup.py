@@ -22,6 +22,7 @@ from glmnet_bridge.families.foreign import (
 )
 from glmnet_bridge.families.links import Link
 from glmnet_bridge.families.multinomial import Multinomial
+from glmnet_bridge.families.ordinal import Ordinal
 
 _KINDS: tuple[type[Family], ...] = (
     Binomial,
@@ -34,6 +35,7 @@ _KINDS: tuple[type[Family], ...] = (
     QuasiBinomial,
     QuasiPoisson,
     Multinomial,
+    Ordinal,
 )
 FAMILIES = {kind.name: kind for kind in _KINDS}
 _BY_CLASS_NAME = {kind.__name__: kind for kind in _KINDS}

@@ -8,16 +8,16 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.errors import DataError, listed, suggestion
 from glmnet_bridge.families.base import Curvature, Family, RowTerms, Totals
+from glmnet_bridge.families.classes import Classes
 from glmnet_bridge.families.curvature import RowCurvature
 from glmnet_bridge.families.links import Link
 
 
-class Multinomial(Family):
+class Multinomial(Classes):
     """Classes without an order. A row's mean is its probability of each.
 
     Parameters
@@ -37,9 +37,6 @@ class Multinomial(Family):
 
     name = "multinomial"
     _default_link = "logit"
-    _response = "classes"
-    _mean_range = (0.0, 1.0)
-    _has_saturated_model = True
 
     def __init__(
         self,
@@ -53,29 +50,10 @@ class Multinomial(Family):
         super().__init__(link)
         self.reference, self.predictors = reference, tuple(classes)
 
-    def terms(self, y: Array, eta: Floats) -> tuple[Floats, Floats, Floats]:
-        """Return each row's deviance, score and expected information, for a weight of 1."""
-        deviance, score, curvature = self._row_terms(np.asarray(y), np.asarray(eta, float), None)
-        every = range(score.shape[1])
-        return deviance, score, np.array([[curvature.entry(j, k) for j in every] for k in every]).T
-
     def mean(self, eta: Array) -> Array:
         """Return the probabilities of the classes, along the last axis."""
         _, exponentials, total = _shifted_exponentials(eta)
         return exponentials / total
-
-    def unit_deviance(self, y: ArrayLike, mean: ArrayLike) -> Floats:
-        """Return the deviance of each class code from its row of probabilities."""
-        own = np.take_along_axis(np.asarray(mean, np.float64), np.c_[y].astype(np.intp), 1)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return 0.0 - 2 * np.log(own[:, 0])
-
-    def kl(self, y: ArrayLike, mean: ArrayLike, scale: ArrayLike = 1.0) -> Floats:
-        """Return KL(P ‖ Q), where P is certain of the class coded `y`, and Q is `mean`."""
-        from scipy.special import rel_entr
-
-        certain = np.c_[y] == np.arange(np.shape(mean)[1])
-        return rel_entr(certain, mean).sum(axis=1) / np.asarray(scale)
 
     def _settings(self) -> dict[str, Any]:
         return {"reference": self.reference, "classes": self.predictors}
@@ -118,25 +96,12 @@ class Multinomial(Family):
         own = None if reference is None else classes[classes.index(reference)]
         return type(self)(reference=own, classes=classes)
 
-    def _observed(self, y: Array) -> Floats:
-        return 1.0 * (y[:, None] == np.arange(len(self.predictors)))
-
     def _most_likely(self, eta: Floats) -> Indices:
         return eta.argmax(axis=-1)
-
-    def _response_sums(self, y: Array, weights: Floats | None) -> Floats:
-        return np.bincount(y.astype(np.intp), weights, len(self.predictors)).astype(np.float64)
 
     def _level(self, totals: Totals) -> Floats:
         logs = np.log(np.maximum(totals.sums, totals.sums[totals.sums > 0].min() / 2))
         return logs - logs[self._held]
-
-    def _least_dispersion(self, totals: Totals) -> float:
-        return min(1.0, float(totals.sums[totals.sums > 0].min()))
-
-    def _null_deviance(self, totals: Totals) -> float:
-        present = totals.sums[totals.sums > 0]
-        return -2 * float(present @ np.log(present / present.sum()))
 
     @property
     def _is_canonical(self) -> bool:

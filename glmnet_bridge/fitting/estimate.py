@@ -56,6 +56,9 @@ class Estimate:
         If set, the inverse information includes its penalty: it is the posterior covariance.
     redundant : int
         How many absorbed effects are combinations of the others.
+    limits : array or None
+        Set if some coefficients drift without bound: for each of `params()`, 0 if it is finite, or
+        else an infinity or NaN. The working coefficients are then large enough to give the limit.
     """
 
     linear: LinearPredictor
@@ -70,6 +73,7 @@ class Estimate:
     theta_se: float | None = None
     smoothing: Smoothing | None = None
     redundant: int = 0
+    limits: Floats | None = None
 
     @property
     def basis(self) -> Basis:
@@ -83,7 +87,7 @@ class Estimate:
     @property
     def rank(self) -> int:
         n_estimated = self.basis.n_columns - len(self.aliased_columns) - self.redundant
-        return n_estimated * len(self.linear.free)
+        return n_estimated * self.linear.n_sets
 
     @property
     def edf(self) -> float:
@@ -108,11 +112,13 @@ class Estimate:
 
     def positions(self, columns: Indices) -> Indices:
         """Return the positions in `params()` of some of the design's columns."""
-        starts = self.basis.n_columns * np.arange(len(self.linear.free))
+        starts = self.basis.n_columns * np.arange(self.linear.n_sets)
         return (starts[:, None] + columns).ravel()
 
     @property
     def separated(self) -> Indices:
+        if self.limits is not None:
+            return np.flatnonzero(self.limits != 0)
         return self.aliased_columns[:0] if self.separation is None else self.separation.columns
 
     def params(self) -> Floats:
@@ -121,6 +127,8 @@ class Estimate:
         if self.separation is not None:
             way = np.atleast_2d(self.separation.direction)[self.linear.free].ravel()[self.separated]
             params[self.separated] = np.where(way == 0, np.nan, np.copysign(np.inf, way))
+        if self.limits is not None:
+            params[self.separated] = self.limits[self.separated]
         return params
 
     def errors(self, working: Covariance) -> Floats:
@@ -137,6 +145,6 @@ class Estimate:
         return self.linear.pull_back(design, cotangent)
 
     def _without_lost(self, values: Floats) -> Floats:
-        if len(self.aliased_columns) or self.separation is not None:
+        if len(self.aliased_columns) or len(self.separated):
             values[self.aliased] = values[self.separated] = np.nan
         return values

@@ -10,7 +10,7 @@ from glmnet_bridge.families.base import Curvature, Family
 from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.polish import polish
-from glmnet_bridge.fitting.problem import Problem, prepare
+from glmnet_bridge.fitting.problem import Problem, is_parted, prepare
 from glmnet_bridge.fitting.separation.base import Separation
 from glmnet_bridge.fitting.separation.resolve import is_drifting, solve_to_limit
 from glmnet_bridge.fitting.shape import ShapeLikelihood, has_free_shape
@@ -77,16 +77,16 @@ def _estimate(
     theta_se: float | None,
 ) -> Estimate:
     solution, inverse, status = solved.solution, solved.inverse, solved.solution.status
+    has_unknown_limits = not (family._has_saturated_model or family._separates)
     if inverse is None and solution.converged and not solved.on_boundary:
         status = Status.STALLED
-    elif solution.converged and not family._has_saturated_model and is_drifting(solved):
+    elif solution.converged and has_unknown_limits and is_drifting(solved):
         status = Status.DRIFTING
     if inverse is None or solved.on_boundary:
         inverse = undefined_covariance(len(solution.params))
+    linear = LinearPredictor.of(family, is_parted(whole.data, family))
     return Estimate(
-        LinearPredictor(
-            len(family.predictors), family._held, solved.problem.basis, solution.params
-        ),
+        replace(linear, basis=solved.problem.basis, params=solution.params),
         inverse,
         solved.deviance,
         status,
@@ -96,6 +96,7 @@ def _estimate(
         separation,
         solved.on_boundary,
         theta_se,
+        limits=solved.limits,
     )
 
 

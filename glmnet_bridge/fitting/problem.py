@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from glmnet_bridge._typing import Floats, Indices, Mask
+from glmnet_bridge.families import Family
+from glmnet_bridge.families.several import PartedFamily
 from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.conditioning import Conditioned, condition, needs_no_change
-from glmnet_bridge.linalg.information import Information
+from glmnet_bridge.linalg.information import DenseInformation, Information
 from glmnet_bridge.linalg.observations import Dataset, Observations
 from glmnet_bridge.linalg.standardiser import dense_totals
 
@@ -105,7 +107,24 @@ def centred(
 
 def prior_gram(part: Observations, basis: Basis | None = None) -> Information:
     design = part.design if basis is None else part.design.rebased(basis)
-    return design.gram(part.weights_or_ones())
+    gram = design.gram(part.weights_or_ones())
+    if design.owners is None:
+        return gram
+    owners = design.working_owners  # columns of two linear predictors are never aliased
+    return DenseInformation(gram.dense() * (owners[:, None] == owners))
+
+
+def owners_of(data: Dataset) -> Indices | None:
+    """Return the linear predictor of each working column, if they have their own."""
+    return data.gather(_owners)[0]
+
+
+def is_parted(data: Dataset, family: Family) -> bool:
+    return isinstance(family, PartedFamily) and owners_of(data) is not None
+
+
+def _owners(part: Observations) -> Indices | None:
+    return None if part.design.owners is None else part.design.working_owners
 
 
 def least_squares(data: Dataset) -> Floats:

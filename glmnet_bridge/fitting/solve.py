@@ -24,7 +24,10 @@ _POLISH = Control("newton", progress=False)
 
 
 class Solved(NamedTuple):
-    """A solution, with the dispersion and expected information there, and its inverse if any."""
+    """A solution, with the dispersion and the information there, and its inverse if any.
+
+    `limits` are as in `Estimate`.
+    """
 
     problem: Problem
     solution: Solution
@@ -32,6 +35,7 @@ class Solved(NamedTuple):
     information: Information
     inverse: Covariance | None
     on_boundary: bool = False
+    limits: Floats | None = None
 
     @property
     def deviance(self) -> float:
@@ -132,7 +136,9 @@ def _descend(
     large = problem.sample is not None
     if not control.second_order:
         gram = problem.data.total(prior_gram) if large else problem.gram
-        metric = np.tile(1 / gram.diagonal(), len(family._free))
+        metric = np.resize(
+            1 / gram.diagonal(), len(start if problem.free is None else problem.free)
+        )
         metric = metric if problem.free is None else metric[problem.free]
         return first_order.minimise(objective, start, control, metric)
     solution = newton.minimise(objective, start, control, first, reuse=large)
@@ -152,8 +158,8 @@ def _with_information(
     on_boundary: bool,
 ) -> Solved:
     found, kind = solution.evaluation, solution.curvature
-    if not (kind == Curvature.EXPECTED or (kind and family._is_canonical)):
-        found = objective.evaluate(solution.params, Curvature.EXPECTED)
+    if not (kind == family._information or (kind and family._is_canonical)):
+        found = objective.evaluate(solution.params, family._information)
     inverse, dispersion = found.matrix.inverse(), objective.dispersion(found.deviance)
     if solution.converged and not control.second_order and inverse is not None and not on_boundary:
         # A first-order solver can only guess how far it has left; now that can be checked.

@@ -5,14 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from glmnet_bridge._typing import Array, Floats
+from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families.base import Curvature, Family, RowTerms, Totals
 from glmnet_bridge.families.curvature import as_matrices
 from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.fitting.objective import Deviance, Dispersion, Penalised, with_penalty
-from glmnet_bridge.fitting.problem import Problem, least_squares, prior_gram
+from glmnet_bridge.fitting.problem import Problem, is_parted, least_squares, owners_of, prior_gram
 from glmnet_bridge.linalg.observations import Observations
+from glmnet_bridge.linalg.parts import Parts
 from glmnet_bridge.penalties import Ridge
 from glmnet_bridge.solvers import newton
 from glmnet_bridge.solvers.control import Control
@@ -34,10 +35,11 @@ def cold_start(
     if problem.basis.intercept is not None:
         flat[:, 0] = level
         flat[0, 0] -= data.total(_offset_total) / totals.weight
-    candidates, mean = [flat.ravel()], None
+    parted, mean = is_parted(data, family), None
+    candidates = [] if parted else [flat.ravel()]
     if isinstance(family, ExponentialFamily) and kind and family._mean_range[1] > 1:
         mean = family._typical_mean(totals)
-    if mean is not None or problem.basis.intercept is None:
+    if mean is not None or problem.basis.intercept is None or parted:
         moments = data.total(_linked_moments, family, mean, level)
         gram = problem.gram if problem.sample in (None, data) else data.total(prior_gram)
         candidates.append(gram.least_damped().solve(moments).ravel())
@@ -69,6 +71,8 @@ def _linked_moments(
             np.copyto(targets[0], linked, where=(linked > low) & (linked < high))
     if part.offset is not None:
         targets[0] -= part.offset
+    if part.design.owners is not None:
+        return Parts(part.design, len(level)).transpose_matvec(part.weights_or_ones() * targets)
     return np.array(
         [part.design.transpose_matvec(part.weights_or_ones() * each) for each in targets]
     )
@@ -148,14 +152,30 @@ def _curvature_of_levels(part: Observations, family: Family, level: Floats) -> F
     is_level[basis.replaced] = 0
     eta = level if len(level) == 1 else level[None]
     curvature = as_matrices(family._row_terms(part.y[:1], eta, None).curvature)
-    return np.outer([curvature.entry(k, k) for k in family._free], is_level[basis.kept]).ravel()
+    sizes = np.ravel([curvature.entry(k, k) for k in family._free])
+    if part.design.owners is not None:
+        return sizes[part.design.working_owners] * is_level[basis.kept]
+    return np.outer(sizes, is_level[basis.kept]).ravel()
 
 
 def given_start(problem: Problem, params: Floats) -> Floats:
     """Return the working coefficients with the same linear predictors as the user's `params`."""
+    if problem.size and (owners := owners_of(problem.data.rebased(None))) is not None:
+        return _given_in_parts(problem, params, owners)
     sets = params.reshape(-1, problem.basis.n_columns)
     rows = (problem.data.apply(_with_predictor_as_response, each) for each in sets)
     return np.concatenate(list(map(least_squares, rows)))
+
+
+def _given_in_parts(problem: Problem, params: Floats, owners: Indices) -> Floats:
+    count = int(owners.max()) + 1
+    moments = problem.data.total(_moments_of_parts, params, count)
+    return problem.data.total(prior_gram).least_damped().solve(moments)
+
+
+def _moments_of_parts(part: Observations, params: Floats, count: int) -> Floats:
+    eta = Parts(part.design.rebased(None), count).matvec(params)
+    return Parts(part.design, count).transpose_matvec(part.weights_or_ones() * eta.T)
 
 
 def _with_predictor_as_response(part: Observations, params: Floats) -> Observations:

@@ -1,6 +1,6 @@
 """From a formula and a table to everything that a fit needs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -12,9 +12,11 @@ from glmnet_bridge.errors import DataError, FormulaError, check_choice, listed
 from glmnet_bridge.formula.absorbed import absorbed_calls, with_absorbed
 from glmnet_bridge.formula.factors import Factor
 from glmnet_bridge.formula.gaps import warn_of_unseen_gaps
+from glmnet_bridge.formula.joining import resolve_all, with_parts_of
 from glmnet_bridge.formula.layout import assemble, lay_out, with_random
 from glmnet_bridge.formula.learning import Learner
-from glmnet_bridge.formula.namespace import resolve, with_smooth_options
+from glmnet_bridge.formula.namespace import with_smooth_options
+from glmnet_bridge.formula.parts import Part
 from glmnet_bridge.formula.plan import Plan, make_plan, response_text
 from glmnet_bridge.formula.response import Response, refuse_event
 from glmnet_bridge.formula.rows import Gather, Rows, complete_rows, numeric_argument
@@ -26,6 +28,8 @@ from glmnet_bridge.linalg.observations import Observations
 
 MAX_COLUMNS = MOST_DENSE_COLUMNS
 ResponseKind = Literal["numeric", "binomial", "classes"]
+#: Names the linear predictors that are constants, given the classes of the response.
+ConstantParts = Callable[[tuple[Label, ...] | None], tuple[str, ...]] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +44,7 @@ class Recipe:
     missing: str
     max_columns: int
     max_levels: int = 0  # of one factor, whose columns then do not count towards the others' limit
+    constant_parts: ConstantParts = None
 
     def rows(self, source: Source) -> Rows:
         """Choose the rows of one partition."""
@@ -74,7 +79,9 @@ class Recipe:
         if like is None and learner.has_gaps:
             warn_of_unseen_gaps([*response.parts, *factors.values(), *offsets], constants, gather)
         smooths = learner.smooths(plan.smooths, factors)
-        layout = lay_out(plan.terms, factors, self._most_columns(factors), smooths=smooths)
+        constant = self.constant_parts(response.classes) if self.constant_parts else ()
+        parts, most = (*plan.parts, *map(Part, constant)), self._most_columns(factors)
+        layout = lay_out(plan.terms, factors, most, smooths=smooths, parts=parts)
         groupings = learner.groupings(plan)
         n_levels = {name: len(each.cells) for name, each in groupings.items()}
         layout = with_random(layout, plan.random, factors, n_levels)
@@ -177,7 +184,8 @@ class ModelFrame:
         offsets = (each.expression.name for each in spec.offsets)
         formula = " + ".join([f"{response_text(spec.formula)} ~ {right_side}", *offsets])
         plan = make_plan(formula, tuple(self.source.columns), ())
-        recipe = replace(_recipe_of(spec), plan=with_smooth_options(plan, spec.constants))
+        plan = with_parts_of(with_smooth_options(plan, spec.constants), spec)
+        recipe = replace(_recipe_of(spec), plan=plan)
         learnt = recipe.learn(lambda find: [find(rows)], like=spec)
         columns = {name: self.source.columns[name] for name in learnt.inputs}
         rows.source = replace(self.source, columns=columns)
@@ -209,6 +217,8 @@ def build_frame(
     max_columns: int = MAX_COLUMNS,
     max_levels: int = 0,
     absorb: Sequence[str] = (),
+    further: Mapping[str, str] | None = None,
+    constant_parts: ConstantParts = None,
 ) -> ModelFrame:
     """Learn a formula's levels and transforms from a table, and build its design.
 
@@ -235,9 +245,10 @@ def build_frame(
     reserved = tuple(filter(None, named.values()))
     absorbed = absorbed_calls(absorb, table.names)
     reserved += tuple(name for call in absorbed for name in call.groups)
-    plan, constants = resolve(formula, table, reserved, namespace, max_columns)
+    plan, constants = resolve_all(formula, further or {}, table, reserved, namespace, max_columns)
     plan = with_absorbed(plan, absorbed) if absorbed else plan
-    recipe = Recipe(plan, constants, named, response, event, missing, max_columns, max_levels)
+    limits = max_columns, max_levels
+    recipe = Recipe(plan, constants, named, response, event, missing, *limits, constant_parts)
     rows = recipe.rows(table.snapshot(plan.columns, given))
     _require_rows(rows)
     return _build(recipe.learn(lambda find: [find(rows)]), rows)
@@ -265,6 +276,7 @@ def _recipe_of(spec: DesignSpec) -> Recipe:
         smooths=tuple(term.call for term in spec.layout.smooths),
         random=tuple(term.call for term in spec.layout.grouped),
         groups=tuple(part.expression for part in spec.design_parts[len(factors) :]),
+        parts=spec.layout.parts,
     )
     limit = max(MAX_COLUMNS, len(spec.column_names))
     return Recipe(plan, spec.constants, spec.arguments, spec.response.kind, None, "drop", limit)

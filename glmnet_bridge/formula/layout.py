@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from glmnet_bridge._typing import Array
+from glmnet_bridge._typing import Array, Indices
 from glmnet_bridge.errors import DataError, listed
 from glmnet_bridge.formula import _patsy
 from glmnet_bridge.formula.blocks import Block, BlockValues
@@ -17,6 +17,7 @@ from glmnet_bridge.formula.contrasts import Coding, Contrast
 from glmnet_bridge.formula.crossing import Crossing
 from glmnet_bridge.formula.factors import Factor
 from glmnet_bridge.formula.levels import label
+from glmnet_bridge.formula.parts import Part
 from glmnet_bridge.formula.random_calls import RandomCall
 from glmnet_bridge.formula.rows import Rows
 from glmnet_bridge.formula.smooths import Smooth, SmoothTerm
@@ -29,10 +30,11 @@ _MOST_CROSSED = 10  # choosing the codings takes time exponential in this
 
 
 class Term(NamedTuple):
-    """A term's factors, by name, and the positions of its coefficients."""
+    """A term's factors, by name, the positions of its coefficients, and their linear predictor."""
 
     factors: Factors
     positions: range
+    part: int = 0
 
 
 class RandomTerm(NamedTuple):
@@ -56,6 +58,23 @@ class Layout(NamedTuple):
     compact: bool = True  # see `lay_out`
     smooths: tuple[SmoothTerm, ...] = ()  # whose columns and terms come last
     grouped: tuple[RandomTerm, ...] = ()  # whose columns come after those, and are in no `terms`
+    parts: tuple[Part, ...] = ()  # whose parametric columns and terms come before the smooths
+
+    @property
+    def owners(self) -> Indices | None:
+        """The linear predictor of each column, if they have their own."""
+        if not self.parts:
+            return None
+        owners = np.zeros(len(self.column_names), np.int64)
+        for term in self.terms.values():
+            owners[term.positions] = term.part
+        return owners
+
+    @property
+    def intercepts(self) -> list[int]:
+        """The position of each linear predictor's intercept, if it has one."""
+        terms = self.terms.values() if self.parts else itertools.islice(self.terms.values(), 1)
+        return [term.positions.start for term in terms if not term.factors]
 
     @property
     def random(self) -> tuple[RandomTerm, ...]:
@@ -76,7 +95,7 @@ class Layout(NamedTuple):
     @property
     def planned_terms(self) -> tuple[Factors, ...]:
         """The parametric terms as `lay_out` took them, with any absorbed intercept."""
-        own = (term.factors for term in self.parametric_terms.values())
+        own = (term.factors for term in self.parametric_terms.values() if not term.part)
         return (*[()] * bool(self.absorbed), *own)
 
     @property
@@ -98,8 +117,9 @@ def lay_out(
     max_columns: int,
     compact: bool = True,
     smooths: Sequence[Smooth] = (),
+    parts: Sequence[Part] = (),
 ) -> Layout:
-    """Order, code and name the terms as patsy does, and put any smooths after them.
+    """Order, code and name the terms as patsy does, then any further parts', then any smooths.
 
     Unless `compact`, interactions keep a code for every cell. The columns are the same, but a saved
     model knows its training rows by their blocks, so it must be laid out as it was when fitted.
@@ -109,7 +129,10 @@ def lay_out(
         for name, f in factors.items()
     )
     hashable = all(factor.contrast.kind != "matrix" for factor in factors.values())
-    layout = (_lay_out if hashable else _lay_out.__wrapped__)(terms, shapes, max_columns, compact)
+    lay = _lay_out if hashable else _lay_out.__wrapped__
+    layout = lay(terms, shapes, max_columns, compact)
+    for part in parts:
+        layout = _with_part(layout, part, lay(part.terms, shapes, max_columns, compact))
     for smooth in smooths:
         layout = _with_smooth(layout, SmoothTerm.of(smooth, len(layout.column_names), factors))
     if not layout.column_names:
@@ -156,11 +179,31 @@ def grouping_key(name: str) -> str:
     return f"| {name}"
 
 
+def _with_part(layout: Layout, part: Part, own: Layout) -> Layout:
+    start, names = len(layout.column_names), tuple(map(part.label, own.column_names))
+    if taken := [name for name in names if name in layout.column_names]:
+        raise DataError(f"Several coefficients would be named {listed(taken)}. Rename the column.")
+    terms = {
+        part.label(name): Term(
+            factors, range(start + at.start, start + at.stop), len(layout.parts) + 1
+        )
+        for name, (factors, at, _) in own.terms.items()
+    }
+    blocks = (block._replace(positions=block.positions + start) for block in own.blocks)
+    return layout._replace(
+        column_names=layout.column_names + names,
+        terms=layout.terms | terms,
+        blocks=(*layout.blocks, *blocks),
+        parts=(*layout.parts, part),
+    )
+
+
 def _with_smooth(layout: Layout, term: SmoothTerm) -> Layout:
     names = [f"{name}[{at}]" for name, own in term.curves.items() for at in range(len(own))]
     return layout._replace(
         column_names=(*layout.column_names, *names),
-        terms=layout.terms | {term.call.name: Term(term.call.factors, term.positions)},
+        terms=layout.terms
+        | {term.call.name: Term(term.call.factors, term.positions, term.call.part)},
         smooths=(*layout.smooths, term),
     )
 
@@ -332,4 +375,5 @@ def assemble(
     coded = [made.coded(block) for block in layout.blocks if block.coded is not None]
     coded += [block for term in layout.grouped for block in _random_blocks(term, values, rows)]
     splines = [term.block(values) for term in layout.smooths]
-    return Design(rows.n, len(layout.column_names), dense, coded, rows.kept, None, splines)
+    width = len(layout.column_names)
+    return Design(rows.n, width, dense, coded, rows.kept, None, splines, layout.owners)

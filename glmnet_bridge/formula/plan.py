@@ -13,6 +13,7 @@ from glmnet_bridge.formula.expressions import (
     smooth_arguments,
 )
 from glmnet_bridge.formula.idioms import explain_syntax
+from glmnet_bridge.formula.parts import Part
 from glmnet_bridge.formula.random_calls import Bar, RandomCall, with_bars
 from glmnet_bridge.formula.smooth_calls import SmoothCall
 from glmnet_bridge.formula.syntax import (
@@ -43,6 +44,7 @@ class Plan:
     smooth_code: tuple[Expression, ...] = ()
     random: tuple[RandomCall, ...] = ()  # whose terms read the factors too
     groups: tuple[Expression, ...] = ()
+    parts: tuple[Part, ...] = ()  # whose terms read the factors too
 
     @property
     def expressions(self) -> tuple[Expression, ...]:

@@ -34,6 +34,7 @@ class Response(NamedTuple):
     kind: str  # "numeric", "binomial" or "classes"
     parts: tuple[Factor, ...]
     classes: tuple[Label, ...] | None = None
+    unordered: bool = False  # the classes are labels that were given no order; known only in a fit
 
     @property
     def name(self) -> str:
@@ -102,7 +103,8 @@ class Response(NamedTuple):
         levels = tuple(v for v in declared if v in values) if declared else in_order(values)
         low, high = min(seen.low for seen in findings), max(seen.high for seen in findings)
         if self.kind == "classes":
-            return self._replace(classes=self._classes(levels, first.dtype))
+            unordered = first.dtype in CODED - {"ordered"}
+            return self._replace(classes=self._classes(levels, first.dtype), unordered=unordered)
         if first.dtype not in CODED and values.keys() <= {0, 1}:
             levels = {"bool": (False, True), "float": (0.0, 1.0)}.get(first.dtype, (0, 1))
         elif low >= 0 and high <= 1 and (event is None or len(levels) > 2):
@@ -145,7 +147,10 @@ class Response(NamedTuple):
                 "and the binomial family needs two values."
             )
         if dtype in CODED:
-            way_out = "For several classes pass family='multinomial', or recode it to two values"
+            way_out = (
+                "For several classes pass family='multinomial', or if they have an order "
+                "family='ordinal', or recode it to two values"
+            )
         elif low >= 0 and not any(value % 1 for value in levels):
             way_out = (
                 "Pass family='poisson' for counts, family='multinomial' for classes or "

@@ -30,6 +30,7 @@ class SmoothCall(NamedTuple):
     sizes: tuple[int, ...] = ()
     periods: tuple[float | None, ...] = ()
     shapes: tuple[str, ...] = ()
+    part: int = 0  # the linear predictor that it enters
 
     @property
     def factors(self) -> tuple[str, ...]:

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import compress
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from pandas.api.extensions import ExtensionArray
 
-from glmnet_bridge._typing import Array, Floats, Indices, Label, RowValues, TableLike
+from glmnet_bridge._typing import Array, Floats, Indices, Label, Mask, RowValues, TableLike
 from glmnet_bridge.errors import DataError, FormulaError, listed, suggestion
 from glmnet_bridge.formula.factors import Factor, Variable
 from glmnet_bridge.formula.groupings import Grouping
@@ -80,7 +81,18 @@ class DesignSpec:
     @property
     def intercept(self) -> int | None:
         first = next(iter(self.layout.terms.values()), None)
-        return None if first is None or first.factors else 0
+        return None if first is None or first.factors or first.part else 0
+
+    @property
+    def slopes(self) -> Mask:
+        """Mark the columns that are not intercepts."""
+        marks = np.ones(len(self.column_names), bool)
+        marks[self.layout.intercepts] = False
+        return marks
+
+    @property
+    def slope_names(self) -> tuple[str, ...]:
+        return tuple(compress(self.parametric_names, self.slopes))
 
     @property
     def response_name(self) -> str:

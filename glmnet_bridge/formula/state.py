@@ -20,6 +20,7 @@ from glmnet_bridge.formula.factors import Factor, Variable
 from glmnet_bridge.formula.foreign import as_array, is_foreign
 from glmnet_bridge.formula.groupings import Grouping
 from glmnet_bridge.formula.layout import lay_out, with_random
+from glmnet_bridge.formula.parts import Part
 from glmnet_bridge.formula.random_calls import RandomCall
 from glmnet_bridge.formula.response import Response
 from glmnet_bridge.formula.safety import outside_names
@@ -57,6 +58,7 @@ def to_state(spec: DesignSpec) -> dict[str, Plain]:
         "factors": [_factor_state(factor) for factor in spec.factors.values()],
         "offsets": [_factor_state(offset) for offset in spec.offsets],
         "terms": list(map(list, spec.layout.planned_terms)),
+        "parts": [_record(part, part.name) for part in spec.layout.parts],
         "smooths": [_smooth_state(term.smooth) for term in spec.layout.smooths],
         "random": [_record(term.call, term.call.name) for term in spec.layout.grouped],
         "groupings": {
@@ -132,7 +134,9 @@ def _from_state(state: Plain, functions: Functions) -> DesignSpec:
     names = tuple(state["column_names"])
     compact = bool(state.get("compact"))
     smooths = tuple(map(_read_smooth, state.get("smooths", ())))
-    layout = lay_out(tuple(map(tuple, state["terms"])), factors, len(names), compact, smooths)
+    further = [Part(**_decoded(each)) for each in state.get("parts", ())]
+    terms = tuple(map(tuple, state["terms"]))
+    layout = lay_out(terms, factors, len(names), compact, smooths, further)
     used = {name for factor in everything for name in factor.expression.columns}
     if len(layout.column_names) != len(names) or used != inputs.keys() or not parts:
         raise ValueError("its terms do not match its columns")

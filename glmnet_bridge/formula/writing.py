@@ -28,9 +28,9 @@ def written(factor: Factor) -> str:
 
 def right_side(spec: DesignSpec) -> list[str]:
     """Return the terms, with '.' and every product multiplied out. The first is 1 or 0."""
-    parametric = (term.factors for term in spec.layout.parametric_terms.values() if term.factors)
+    parametric = filter(None, spec.layout.planned_terms)
     terms = [":".join(written(spec.factors[name]) for name in term) for term in parametric]
-    smooths = [term.call.name for term in spec.layout.smooths]
+    smooths = [term.call.name for term in spec.layout.smooths if not term.call.part]
     return ["0" if spec.intercept is None else "1", *terms, *smooths]
 
 
@@ -51,11 +51,12 @@ def with_curves(frame: ModelFrame, sizes: Mapping[str, int]) -> ModelFrame:
     `sizes` gives some variables, as written, a curve of so many knots, whatever terms they have.
     """
     spec, rows = frame.spec, Scenario.of(frame)
-    alone = [term.factors[0] for term in spec.terms.values() if len(term.factors) == 1]
+    alone = [t.factors[0] for t in spec.terms.values() if len(t.factors) == 1 and not t.part]
     free = [
         name for name in alone if spec.factors[name].expression.bare and spec.factors[name].levels
     ]
-    free += [term.call.inputs[0] for term in spec.layout.smooths if len(term.call.factors) == 1]
+    calls = (term.call for term in spec.layout.smooths if not term.call.part)
+    free += [call.inputs[0] for call in calls if len(call.factors) == 1]
     settled = [spec.factors[name].expression.columns for name in free]
     settled += [(name,) for name in usable_variables(frame) if quoted(name) in sizes]
     added = [f"s({text}, k={size})" for text, size in sizes.items()]

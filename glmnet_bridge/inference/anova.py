@@ -27,10 +27,14 @@ def type_two(terms: Mapping[str, Term], fit_columns: Callable[[Indices], Submode
     rows = {}
     for name, term in terms.items():
         if term.factors:
-            larger = [key for key in terms if not set(term.factors) < set(terms[key].factors)]
+            larger = [key for key, other in terms.items() if not _contains(other, term)]
             big, small = having(tuple(larger)), having(tuple(key for key in larger if key != name))
             rows[name] = big.rank - small.rank, small.deviance - big.deviance
     return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="term"), ["df", "statistic"])
+
+
+def _contains(term: Term, other: Term) -> bool:
+    return term.part == other.part and set(other.factors) < set(term.factors)
 
 
 def deviance_tests(
@@ -56,8 +60,24 @@ def same_rows(one: ModelFrame, other: ModelFrame) -> bool:
 
 def is_nested(small: ModelFrame, big: ModelFrame) -> bool:
     """Say whether the big model can give every linear predictor that the small one can."""
+    owners = [frame.design.owners for frame in (small, big)]
+    if owners[0] is None or owners[1] is None:
+        return _spans(small, big)
+    parts = ([_part(frame, k) for frame in (small, big)] for k in np.unique(owners[0]))
+    return all(outer.design.n_columns and _spans(inner, outer) for inner, outer in parts)
+
+
+def _part(frame: ModelFrame, k: int) -> ModelFrame:
+    return replace(frame, design=frame.design.owned_by(k), offset=None if k else frame.offset)
+
+
+def _intercept(frame: ModelFrame) -> int | None:
+    return next((position for position, values in frame.design.dense if values is None), None)
+
+
+def _spans(small: ModelFrame, big: ModelFrame) -> bool:
     inner, outer = (
-        prepare(Observations(f.design, np.zeros(len(f.y))), f.design.n_columns, f.spec.intercept)
+        prepare(Observations(f.design, np.zeros(len(f.y))), f.design.n_columns, _intercept(f))
         for f in (small, big)
     )
     blend = (2 + np.sin(np.arange(inner.size))) / np.sqrt(inner.gram.diagonal())

@@ -9,7 +9,9 @@ from scipy.linalg import block_diag
 
 from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.errors import DataError, listed
-from glmnet_bridge.families import Link
+from glmnet_bridge.families import Family, Link
+from glmnet_bridge.families.base import Restated
+from glmnet_bridge.families.several import PartedFamily
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula.constraints import Hypothesis, read_constraints
 from glmnet_bridge.inference import hypotheses
@@ -24,7 +26,8 @@ class Coefficients:
 
     The `names` are those of the first `n_parametric` columns in each linear predictor. The others
     belong to smooths or random effects, and are not shown. With `satterthwaite`, each test has
-    degrees of freedom of its own.
+    degrees of freedom of its own. If the `family` restates the coefficients, as thresholds, the
+    names are of what it makes of them, and errors are by the delta method.
     """
 
     names: tuple[str, ...]
@@ -33,6 +36,7 @@ class Coefficients:
     df: float
     n_parametric: int
     satterthwaite: Satterthwaite | None = None
+    family: Family | None = None
 
     @cached_property
     def shown(self) -> Indices:
@@ -40,6 +44,8 @@ class Coefficients:
 
     @cached_property
     def errors(self) -> Floats:
+        if self._restated is not None:
+            return np.sqrt(np.maximum(self.matrix().diagonal(), 0))
         return self.estimate.errors(self.covariance)[self.shown]
 
     @cached_property
@@ -57,10 +63,12 @@ class Coefficients:
         return self.satterthwaite.each(self._combinations(rows).rows)
 
     def params(self) -> Floats:
-        return self.estimate.params()[self.shown]
+        return shown_params(self.estimate, self.shown, self.family)
 
     def matrix(self) -> Floats:
         matrix = self.covariance.to_original(self.estimate.basis).block(self.shown)
+        if self._restated is not None:
+            matrix = self._restated.jacobian @ matrix @ self._restated.jacobian.T
         lost = ~np.isfinite(self.params())
         matrix[lost] = matrix[:, lost] = np.nan
         return matrix
@@ -92,8 +100,10 @@ class Coefficients:
     def submodel(self, columns: Indices) -> Submodel:
         """In place of a refit of some columns, give the rise in deviance that Wald implies."""
         require_dense(len(self.names), "Pass test='lr'.")
-        width, n_sets = self.n_parametric, len(self.estimate.linear.free)
+        width, n_sets = self.n_parametric, self.estimate.linear.n_sets
         dropped = block_diag(*[np.delete(np.eye(width), columns, axis=0)] * n_sets)
+        if self._restated is not None:  # which only moves the slopes to other places
+            dropped = 1.0 * (dropped @ self._restated.jacobian.T != 0)
         rise = np.nan if dropped[:, ~np.isfinite(self.params())].any() else 0.0
         if len(dropped) and rise == 0:
             rise = hypotheses.wald_statistic(self._combinations(dropped), np.zeros(len(dropped)))
@@ -103,15 +113,41 @@ class Coefficients:
         """Mark the linear functions of the coefficients that have a finite estimate."""
         separation, rows = self.estimate.separation, self._widened(rows)
         unaliased = np.count_nonzero(rows[:, self.estimate.aliased], axis=1) == 0
-        return unaliased if separation is None else unaliased & separation.spares(rows)
+        if separation is None:
+            return unaliased & ~rows[:, self.estimate.separated].any(axis=1)
+        return unaliased & separation.spares(rows)
+
+    @cached_property
+    def _own(self) -> Floats:
+        return self.estimate.basis.to_original(self.estimate.coefs)[self.shown]
+
+    @cached_property
+    def _restated(self) -> Restated | None:
+        return None if self.family is None else self.family._restated(self._own)
 
     def _widened(self, rows: Floats) -> Floats:
+        """Turn functions of the coefficients shown into functions of all the design's own."""
+        if self._restated is not None:
+            rows = rows @ self._restated.jacobian
         if self.n_parametric == self.estimate.basis.n_columns:
             return rows
-        wide = np.zeros((len(rows), self.estimate.basis.n_columns * len(self.estimate.linear.free)))
+        wide = np.zeros((len(rows), self.estimate.basis.n_columns * self.estimate.linear.n_sets))
         wide[:, self.shown] = rows
         return wide
 
     def _combinations(self, rows: Floats) -> hypotheses.Combinations:
         working = self.estimate.basis.to_working_rows(self._widened(rows))
-        return hypotheses.Combinations(working, self.estimate.coefs, self.covariance)
+        found = hypotheses.Combinations(working, self.estimate.coefs, self.covariance)
+        if self._restated is None:
+            return found
+        values, jacobian = self._restated
+        return found._replace(shift=rows @ (values - jacobian @ self._own))
+
+
+def shown_params(estimate: Estimate, shown: Indices, family: Family | None) -> Floats:
+    """Return the coefficients at some positions, as the family would have them shown."""
+    params = estimate.params()[shown]
+    if not isinstance(family, PartedFamily):
+        return params
+    restated = family._restated(estimate.basis.to_original(estimate.coefs)[shown])
+    return params if restated is None else restated.with_lost(params)

@@ -20,14 +20,15 @@ _SINGULAR = 1e-12
 
 
 class Combinations(NamedTuple):
-    """The functions ``rows @ coefs``, in whichever coordinates keep the most digits."""
+    """The functions ``rows @ coefs + shift``, in whichever coordinates keep the most digits."""
 
     rows: Floats
     coefs: Floats
     covariance: Covariance
+    shift: Floats | float = 0.0
 
     def estimates(self) -> Floats:
-        return self.rows @ self.coefs
+        return self.rows @ self.coefs + self.shift
 
     def errors(self) -> Floats:
         return np.sqrt(self.covariance.variances(self.rows))

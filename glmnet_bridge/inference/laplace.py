@@ -90,10 +90,10 @@ def disagreement(networks: Sequence[Network], design: Design) -> Floats:
 
 def _scores(part: Observations, network: Network, family: Family) -> robust.Scores:
     assert isinstance(part, ScaledRows)
-    tape = network.graph.forward(network.params, part.inputs)
+    tape = network.graph.forward(network.wired(network.params), part.inputs)
     eta = network.eta(tape.output, part.offset)
     score = family._row_terms(part.y, eta, part.weights, Curvature.NONE).score
-    jacobian = tape.jacobian(network.to_outputs(score))
+    jacobian = network.wired(tape.jacobian(network.to_outputs(score)))
     return robust.Scores(Design.from_array(jacobian), np.ones((1, part.n_rows)))
 
 

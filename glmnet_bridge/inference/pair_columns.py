@@ -90,7 +90,8 @@ def _information(fit: NullFit, frame: ModelFrame) -> Floats:
     if family._outcomes is None:
         return counts
     curvature = as_matrices(family._row_terms(part.y, eta, part.weights).curvature)
-    return min((curvature.entry(k, k) for k in range(len(family.predictors))), key=np.sum)
+    entered = range(1 if fit.estimate.linear.parted else len(family.predictors))
+    return min((curvature.entry(k, k) for k in entered), key=np.sum)
 
 
 class _Side(NamedTuple):

@@ -22,6 +22,7 @@ from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.grouped import GroupSums
 from glmnet_bridge.linalg.information import DenseInformation, Information
 from glmnet_bridge.linalg.observations import Dataset, Observations
+from glmnet_bridge.linalg.parts import Parts
 from glmnet_bridge.linalg.threads import row_chunks
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ _FEW_CLUSTERS, _TOO_FEW_CLUSTERS = 30, 10
 class Scores(NamedTuple):
     """Row i's score for the k-th set of coefficients is ``values[k, i]`` times row i of `design`.
 
+    If the design has `owners`, each column has a score only in its own linear predictor's set.
     The values include every weight. HC2 and HC3 need the `leverages` of single observations.
     """
 
@@ -148,6 +150,9 @@ def _row_meat(
         assert leverages is not None
         n_full = int(np.count_nonzero(leverages > FULL_LEVERAGE))
         weights /= (1 - np.minimum(leverages, FULL_LEVERAGE)) ** power
+    if design.owners is not None:
+        products = Parts(design, len(values)).outer_products(values * np.sqrt(weights))
+        return DenseInformation(products), None, n_full
     if len(values) == 1:
         weights *= values[0] ** 2
         if loading is None or not loading.size:

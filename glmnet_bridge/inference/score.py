@@ -50,23 +50,28 @@ def at_fit(part: Observations, estimate: Estimate, design: Design) -> Observatio
 
 def derivatives(part: Observations, family: Family) -> Evaluation:
     """Return the score and the information of rows from `at_fit`."""
-    zeros = np.zeros(part.design.n_columns * len(family._free))
-    return LinearPredictor.of(family).evaluate(part, family, zeros, Curvature.EXPECTED)
+    linear = LinearPredictor.of(family)
+    zeros = np.zeros(linear.n_params(part.design))
+    return linear.evaluate(part, family, zeros, Curvature.EXPECTED)
 
 
 def score_tests(
-    fit: NullFit, blocks_of: Callable[[Design], Blocks], widths: Sequence[int]
+    fit: NullFit,
+    blocks_of: Callable[[Design], Blocks],
+    widths: Sequence[int],
+    owners: Indices | int = 0,
 ) -> list[JointTest]:
     """Test each of some runs of new columns, alone. `blocks_of` makes them all for some rows.
 
+    Where linear predictors have their own columns, `owners` says which the new ones enter.
     A penalty counts as the prior that it is, so a score's variance allows for smoothing bias.
     """
-    estimate, n_sets, n_new = fit.estimate, len(fit.family._free), sum(widths)
+    estimate, n_sets, n_new = fit.estimate, fit.estimate.linear.n_sets, sum(widths)
 
     def padded(own: Floats) -> Floats:
         return np.pad(own.reshape(n_sets, -1), [(0, 0), (0, n_new)]).ravel()
 
-    rows = fit.data.apply(_with_new_columns, estimate, blocks_of, n_new)
+    rows = fit.data.apply(_with_new_columns, estimate, blocks_of, n_new, owners)
     penalty = padded(estimate.smoothing.penalty if estimate.smoothing else 0 * estimate.coefs)
     is_new = padded(np.ones(len(estimate.coefs))) == 0
     with serial_blas:
@@ -88,9 +93,13 @@ def f_test(name: str, explained: float, total: float, count: int, df: float) -> 
 
 
 def _with_new_columns(
-    part: Observations, estimate: Estimate, blocks_of: Callable[[Design], Blocks], n_new: int
+    part: Observations,
+    estimate: Estimate,
+    blocks_of: Callable[[Design], Blocks],
+    n_new: int,
+    owners: Indices | int,
 ) -> Observations:
-    design = part.design.rebased(estimate.basis).beside(blocks_of(part.design), n_new)
+    design = part.design.rebased(estimate.basis).beside(blocks_of(part.design), n_new, owners)
     return at_fit(part, estimate, design)
 
 

@@ -55,7 +55,7 @@ class Tester:
         assert estimate.smoothing is not None
         self._first, self._df_denom = terms[0].start, df_denom
         own = np.arange(self._first, terms[-1].positions.stop)
-        self._places = np.arange(len(fit.family._free) * len(own)).reshape(-1, len(own))
+        self._places = np.arange(estimate.linear.n_sets * len(own)).reshape(-1, len(own))
         at = estimate.positions(own)
         self._coefs = basis.to_original(estimate.coefs)[at]
         self._coefs[np.isin(at, estimate.separated)] = np.nan
@@ -100,7 +100,9 @@ def smooth_tests(
         tester = Tester(fit, terms, covariance, df_denom)
         curves = [columns for term in terms for columns in term.curves.values()]
         return SmoothTests(
-            tuple(tester.test(each, k) for k in range(len(fit.family._free)) for each in curves),
+            tuple(
+                tester.test(each, k) for k in range(fit.estimate.linear.n_sets) for each in curves
+            ),
             tuple(tester.test(term.positions) for term in terms),
             tuple(finer_basis_pvalues(fit, terms)),
         )
@@ -143,12 +145,14 @@ def finer_basis_pvalues(fit: NullFit, terms: Sequence[SmoothTerm]) -> Floats:
     batches: list[dict[int, int]] = [{}]
     for at, term in enumerate(terms):
         width = _refined(term.block(dict.fromkeys(term.call.factors, np.empty(0))), 0).n_slots
-        if term.has_all_knots and width * len(fit.family._free) <= MOST_SMOOTH_COLUMNS:
+        if term.has_all_knots and width * fit.estimate.linear.n_sets <= MOST_SMOOTH_COLUMNS:
             if sum(batches[-1].values()) + width > _SLOTS_IN_A_PASS:
                 batches.append({})
             batches[-1][at] = width
     for batch in filter(None, batches):
-        tests = score_tests(fit, partial(_refined_blocks, tuple(batch)), list(batch.values()))
+        widths, owners = list(batch.values()), [terms[at].call.part for at in batch]
+        blocks_of = partial(_refined_blocks, tuple(batch))
+        tests = score_tests(fit, blocks_of, widths, np.repeat(owners, widths))
         pvalues[list(batch)] = [each.pvalue for each in tests]
     return pvalues
 

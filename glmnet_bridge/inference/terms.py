@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge.families import Family, Ordinal
 from glmnet_bridge.fitting.estimate import Estimate
-from glmnet_bridge.formula import DesignSpec, NewRows
+from glmnet_bridge.formula import DesignSpec, NewRows, Term
 from glmnet_bridge.inference.surface import Surface
 from glmnet_bridge.linalg.covariance import Covariance
 from glmnet_bridge.linalg.directions import drift
@@ -26,7 +27,7 @@ def term_estimates(
     of the overall level. A centred curve's band would otherwise close where the curve is zero, and
     cover too seldom there (Marra and Wood 2012).
     """
-    basis, n_sets = estimate.basis, len(estimate.linear.free)
+    basis, n_sets = estimate.basis, estimate.linear.n_sets
     rows = np.zeros((len(values), basis.n_columns))
     rows[:, columns] = values
     coefs = basis.to_original(estimate.coefs).reshape(n_sets, -1)
@@ -39,13 +40,21 @@ def term_estimates(
     return estimates, np.sqrt([covariance.variances(each) for each in sets])
 
 
+def shown_terms(spec: DesignSpec, family: Family) -> dict[str, Term]:
+    """Leave out the family's constants, and an intercept that stands for a threshold."""
+    is_shown = [True, *(part.text is not None for part in spec.layout.parts)]
+    terms = ((name, term) for name, term in spec.terms.items() if is_shown[term.part])
+    return {name: term for name, term in terms if term.factors or not isinstance(family, Ordinal)}
+
+
 def term_table(
     spec: DesignSpec, surface: Surface, linear: LinearPredictor, rows: NewRows
 ) -> pd.DataFrame:
     """Return a column for each term and for any offset. They add up to the linear predictor."""
     coefs = linear.params if linear.basis is None else linear.basis.to_original(linear.params)
-    table, parts = linear.table(coefs), {}
-    spans = {name: term.positions for name, term in spec.terms.items()}
+    table, parts = coefs if linear.parted else linear.table(coefs), {}
+    shape = (rows.design.n_rows, *table.shape[:-1])
+    spans = {name: term.positions for name, term in shown_terms(spec, surface.family).items()}
     for name, positions in (
         spans | {t.call.name: t.positions for t in spec.layout.grouped}
     ).items():
@@ -55,8 +64,8 @@ def term_table(
         if surface.separation is not None and len(columns):
             parts[name] = parts[name] + drift(design, surface.separation.direction[..., columns])
     if rows.offset is not None:
-        parts["(offset)"] = add_offset(np.zeros_like(next(iter(parts.values()))), rows.offset)
-    values: Floats = np.stack(list(parts.values()), axis=-1)
+        parts["(offset)"] = add_offset(np.zeros(shape), rows.offset)
+    values = np.stack(list(parts.values()), axis=-1) if parts else np.empty((*shape, 0))
     if values.ndim == 2:
         return rows.in_place(values, parts)
     names = pd.MultiIndex.from_product([surface.family.predictors, parts], names=[None, "term"])

@@ -49,6 +49,14 @@ class Basis:
         kept = np.setdiff1d(np.arange(n_columns), columns[self.aliased])
         return Basis(n_columns, kept, self.intercept, shift, columns[self.replaced], recipes)
 
+    def among(self, columns: Indices) -> "Basis":
+        """Return the basis of some of X's `columns`, whose working columns need no others."""
+        kept = np.flatnonzero(np.isin(columns, self.kept))
+        intercept = next(iter(np.flatnonzero(columns == self.intercept).tolist()), None)
+        replaced = np.flatnonzero(np.isin(columns, self.replaced))
+        recipes = self.recipes[np.isin(self.replaced, columns)][:, columns]
+        return Basis(len(columns), kept, intercept, self.shift[columns], replaced, recipes)
+
     @property
     def aliased(self) -> Indices:
         if len(self.kept) == self.n_columns:

@@ -39,6 +39,8 @@ class Design:
         An array longer than `n_rows` is read at these positions, which saves copying it.
     basis : Basis, optional
         Stand for the working columns of this basis, of which there may be fewer.
+    owners : array of int, optional
+        The one linear predictor that each column enters. Without them, all share every column.
     """
 
     def __init__(
@@ -50,9 +52,11 @@ class Design:
         rows: Indices | None = None,
         basis: Basis | None = None,
         splines: Sequence[SplineBlock] = (),
+        owners: Indices | None = None,
     ) -> None:
         self.n_rows, self.dense, self.coded, self.splines = n_rows, dense, coded, splines
         self.rows, self.basis, self._given_columns = rows, basis, n_columns
+        self.owners, self._owned = owners, dict[tuple[int, ...], Design]()
         n_derived = 0 if basis is None else len(basis.replaced)
         self.slots = SlotMap.of(n_columns, dense, coded, splines, n_derived)
         shift, derived = np.zeros(len(dense) + n_derived), None
@@ -84,14 +88,35 @@ class Design:
 
     def __reduce__(self) -> tuple[object, ...]:
         parts = (self.n_rows, self._given_columns, self.dense, self.coded, self.rows, self.basis)
-        return Design, (*parts, self.splines)
+        return Design, (*parts, self.splines, self.owners)
 
     def rebased(self, basis: Basis | None) -> "Design":
         """Return the same rows in the working columns of `basis`."""
-        blocks = self.dense, self.coded
-        return Design(self.n_rows, self._given_columns, *blocks, self.rows, basis, self.splines)
+        blocks, rest = (self.dense, self.coded), (self.splines, self.owners)
+        return Design(self.n_rows, self._given_columns, *blocks, self.rows, basis, *rest)
 
-    def beside(self, blocks: Sequence[DenseColumn | CodedBlock | SplineBlock], n: int) -> "Design":
+    @property
+    def working_owners(self) -> Indices:
+        """The linear predictor of each working column."""
+        assert self.owners is not None
+        return self.owners if self.basis is None else self.owners[self.basis.kept]
+
+    def owned_by(self, *predictors: int) -> "Design":
+        """Return the working columns that enter some linear predictors, as a plain design."""
+        assert self.owners is not None
+        if predictors not in self._owned:
+            columns = np.flatnonzero(np.isin(self.owners, predictors))
+            own, basis = self.select(columns), self.basis and self.basis.among(columns)
+            blocks = own.dense, own.coded, own.rows, basis, own.splines
+            self._owned[predictors] = Design(self.n_rows, len(columns), *blocks)
+        return self._owned[predictors]
+
+    def beside(
+        self,
+        blocks: Sequence[DenseColumn | CodedBlock | SplineBlock],
+        n: int,
+        owners: Indices | int = 0,
+    ) -> "Design":
         """Add `n` columns after the design's own, in blocks whose positions count from zero."""
         own, dense, coded, splines = self._given_columns, [], [], []
         for block in blocks:
@@ -103,7 +128,9 @@ class Design:
                 splines.append(block._replace(positions=own + block.positions))
         basis = self.basis and self.basis.embedded(np.arange(own), own + n)
         joined = [*self.dense, *dense], [*self.coded, *coded]
-        return Design(self.n_rows, own + n, *joined, self.rows, basis, [*self.splines, *splines])
+        every = None if self.owners is None else np.r_[self.owners, np.broadcast_to(owners, n)]
+        splines = [*self.splines, *splines]
+        return Design(self.n_rows, own + n, *joined, self.rows, basis, splines, every)
 
     def take(self, positions: Indices) -> "Design":
         """Return the rows at `positions`. Fewer rows than there were are views, not copies."""
@@ -139,7 +166,8 @@ class Design:
             )
             for block in self.splines
         ]
-        return Design(n_rows, self._given_columns, dense, coded, rows, self.basis, splines)
+        rest = self.basis, splines, self.owners
+        return Design(n_rows, self._given_columns, dense, coded, rows, *rest)
 
     def select(self, columns: Indices) -> "Design":
         """Return some of the design's own columns, in the order given, with factors still coded."""
@@ -160,7 +188,8 @@ class Design:
             for block in self.splines
             if len(at := np.flatnonzero(place[block.positions] >= 0))
         ]
-        return Design(self.n_rows, len(columns), dense, coded, self.rows, None, splines)
+        owners = None if self.owners is None else self.owners[columns]
+        return Design(self.n_rows, len(columns), dense, coded, self.rows, None, splines, owners)
 
     def used(self, values: Array) -> Array:
         """Return one of the blocks' arrays on the design's own rows."""
@@ -253,7 +282,7 @@ class Design:
             len(block.positions) * (block.cells is not None and block.multiplier is None)
             for block in self.coded
         ]
-        if max(sizes, default=0) < LEAST_LEVELS_ELIMINATED:
+        if max(sizes, default=0) < LEAST_LEVELS_ELIMINATED or self.owners is not None:
             return None
         block, picks = sizes.index(max(sizes)), self.slots.picks
         first = self.n_dense_slots + sum(each.n_cells for each in self.coded[:block])

@@ -22,7 +22,8 @@ _MOST_ENTRIES = 2**19  # of the rows that are formed at one time
 class GroupSums(NamedTuple):
     """A row for each group. `coded`, which is sparse, has the cells' slots, and `dense` the rest.
 
-    Each holds `width` sets of columns side by side, one for each vector of multipliers.
+    Each holds `width` sets of columns side by side, one for each vector of multipliers. If the
+    design has `owners`, each column counts only in its own set.
     """
 
     dense: Floats
@@ -30,6 +31,7 @@ class GroupSums(NamedTuple):
     slots: SlotMap
     width: int
     n_before_cells: int
+    owners: Indices | None = None
 
     @classmethod
     def of(cls, design: Design, values: Floats, groups: Indices, n_groups: int) -> GroupSums:
@@ -49,7 +51,8 @@ class GroupSums(NamedTuple):
         ]
         dense = _dense_sums(design, values, groups, n_groups)
         cells = sparse.hstack(coded, format="csr")
-        return cls(dense, cells, design.slots, len(values), design.n_dense_slots)
+        owners = None if design.owners is None else design.working_owners
+        return cls(dense, cells, design.slots, len(values), design.n_dense_slots, owners)
 
     @classmethod
     def merged(cls, parts: Sequence[GroupSums], groups: Indices) -> GroupSums:
@@ -84,7 +87,10 @@ class GroupSums(NamedTuple):
         dense, coded = (np.split(x, self.width) for x in np.split(wide, [self.dense.shape[1]]))
         cut = self.n_before_cells
         sets = ([own[:cut], cells, own[cut:]] for own, cells in zip(dense, coded, strict=True))
-        return np.concatenate([self.slots.gather(np.concatenate(each)) for each in sets])
+        found = np.array([self.slots.gather(np.concatenate(each)) for each in sets])
+        if self.owners is None:
+            return np.concatenate(found)
+        return found[self.owners, np.arange(len(self.owners))]
 
 
 def _adder(values: Floats, codes: Indices, labels: Array) -> csc_array:

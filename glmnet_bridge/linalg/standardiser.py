@@ -66,6 +66,8 @@ def dense_totals(part: Observations) -> Floats:
         totals[block.positions] = 0
     for spline in design.splines:
         totals[spline.positions] = 0
+    if design.owners is not None:  # the intercept can take up only its own predictor's shifts
+        totals[design.owners > 0] = 0
     return totals
 
 

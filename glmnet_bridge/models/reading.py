@@ -1,6 +1,6 @@
 """The rows that a model is to be fitted to, checked against its family."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,9 +8,10 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats, Label, RowValues, TableLike
 from glmnet_bridge.distributed import is_dask_frame, needs_memory
-from glmnet_bridge.errors import DataError, DataWarning, FormulaError, warn
-from glmnet_bridge.families import Binomial, Family, NegativeBinomial, Poisson
+from glmnet_bridge.errors import DataError, DataWarning, FormulaError, listed, warn
+from glmnet_bridge.families import Binomial, Family, NegativeBinomial, Ordinal, Poisson
 from glmnet_bridge.families.links import RATIO_LINKS
+from glmnet_bridge.families.several import PartedFamily
 from glmnet_bridge.fitting.training import RowCounts, Training
 from glmnet_bridge.formula import DesignSpec, build_frame, caller_namespace
 from glmnet_bridge.formula.frame import MAX_COLUMNS
@@ -29,13 +30,20 @@ def read_training(
     max_levels: int = 0,
     max_coefficients: int = MAX_COLUMNS,
     absorb: str | Sequence[str] | None = None,
+    further: Mapping[str, str] | None = None,
     **by_row: RowValues,
 ) -> tuple[Training, Family]:
     """Build the rows, and give the family whatever it takes from their response.
 
-    `max_coefficients` is over all of several linear predictors.
+    `max_coefficients` is over all of several linear predictors. `further` has the formulas of
+    those after the first, by the names of their arguments.
     """
     absorb = [absorb] if isinstance(absorb, str) else [] if absorb is None else list(absorb)
+    if absorb and isinstance(family, PartedFamily):
+        raise ValueError(
+            f"The {family.name} family cannot be combined with absorb=. Write the groupings in the "
+            "formula, as C(g) or as (1 | g)."
+        )
     if absorb and is_dask_frame(data):
         raise needs_memory("absorb=")
     read = _read_partitioned if is_dask_frame(data) else partial(_read_table, absorb=absorb)
@@ -48,10 +56,14 @@ def read_training(
         missing=missing,
         max_columns=max_columns,
         max_levels=max_levels,
+        further=further,
+        constant_parts=family._constants,
         **by_row,
     )
     spec = training.spec
     family = family._for_response(spec.response_name, spec.classes)
+    if isinstance(family, Ordinal):
+        _check_ordinal(spec)
     if family._response == "numeric":
         _check_response(training, family)
     if isinstance(family, Binomial | Poisson | NegativeBinomial) and not family.estimates_scale:
@@ -94,6 +106,29 @@ def refuse_reference(family: Family, model: str) -> None:
         raise ValueError(f"{model} treats all classes alike, so would ignore reference=.")
 
 
+def require_intercepts(spec: DesignSpec, model: str) -> None:
+    """Refuse linear predictors with columns of their own, unless each has an intercept."""
+    if (parts := spec.layout.parts) and len(spec.layout.intercepts) <= len(parts):
+        raise FormulaError(
+            f"{model} needs an intercept in the formula and in {parts[0].name}=. Leave out the 0."
+        )
+
+
+def _check_ordinal(spec: DesignSpec) -> None:
+    if spec.response.unordered:
+        name = spec.response_name
+        raise DataError(
+            f"The classes of {name!r} have no order, and that of {listed(spec.classes or ())} may "
+            f"not be the one you mean. Give it with pd.Categorical(data[{name!r}], [lowest, ..., "
+            "highest], ordered=True), or pass family='multinomial'."
+        )
+    if spec.intercept is None:
+        raise FormulaError(
+            "An ordinal model's thresholds stand in for its intercept, which cannot be removed. "
+            "Leave out the 0 or the - 1."
+        )
+
+
 def _check_offsets(training: Training, family: Family) -> None:
     spec = training.spec
     if not (count := count_offsets(spec)):
@@ -105,6 +140,10 @@ def _check_offsets(training: Training, family: Family) -> None:
             f"A {family.name} has no use for {given[0]}: added to every class, it would cancel. "
             "Leave it out, or make it a predictor."
         )
+    if "exposure" in spec.arguments and isinstance(family, Ordinal):
+        raise DataError(
+            "Ordered classes have no rate, so no exposure=. Leave it out, or use offset=."
+        )
     if "exposure" in spec.arguments:
         _check_exposure(family)
     if count > 1:
@@ -113,7 +152,7 @@ def _check_offsets(training: Training, family: Family) -> None:
 
 def _check_size(spec: DesignSpec, family: Family, most: int) -> None:
     count, width = len(family.predictors), spec.layout.n_fixed
-    if count > 1 and (total := len(family._free) * width) > most:
+    if count > 1 and not spec.layout.parts and (total := len(family._free) * width) > most:
         what = f"classes of {spec.response_name!r}" if family._outcomes else "linear predictors"
         rare = "classes" if family._outcomes else "levels"
         raise DataError(

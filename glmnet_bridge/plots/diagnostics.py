@@ -143,7 +143,7 @@ def _leverage(ax: Axes, fit: GLMResults) -> None:
 
 def _by_class(ax: Axes, fit: ModelResults, weights: Floats, bins: int) -> None:
     means, gaps, entries = fit.fittedvalues.to_numpy(), fit.resid_response.to_numpy(), []
-    for code, name in enumerate(fit.family.predictors):
+    for code, name in enumerate(fit.family._outcomes or ()):
         trend = binned_means(means[:, code], gaps[:, code], weights, bins)
         style = canvas.stroke(code) | {"marker": canvas.marker(code), "markersize": 4}
         entries.append((ax.plot(*trend, **style)[0], name))

@@ -9,6 +9,7 @@ import pandas as pd
 from glmnet_bridge._typing import Floats, Label, TableLike
 from glmnet_bridge.comparison.results import Comparison
 from glmnet_bridge.errors import check_choice, check_count, check_flag
+from glmnet_bridge.inference.terms import shown_terms
 from glmnet_bridge.inference.wald import warn_unless_ratios
 from glmnet_bridge.models.glm import GLMResults
 from glmnet_bridge.models.glm.linear import LinearResults
@@ -176,18 +177,18 @@ def _chosen_columns(
 ) -> dict[Label, list[str]]:
     """List each fit's coefficients under the terms asked for, which some fit must have."""
     if terms is None:
-        specs = {name: fit._spec for name, fit in fits.items()}
-        return {
-            name: list(s.parametric_names[s.intercept is not None :]) for name, s in specs.items()
-        }
+        return {name: list(fit._spec.slope_names) for name, fit in fits.items()}
     terms, known = [terms] if isinstance(terms, str) else list(terms), {}
     for name, fit in fits.items():
         columns, parametric = fit._spec.column_names, fit._spec.layout.parametric_terms
         if smooths := [term for term in terms if term in fit._spec.terms.keys() - parametric]:
             raise ValueError(f"{smooths[0]} is a curve, not a coefficient. Use gb.plots.terms.")
-        known[name] = {column: [column] for column in fit._spec.parametric_names} | {
-            key: [columns[j] for j in term.positions] for key, term in parametric.items()
+        known[name] = {
+            key: [columns[j] for j in term.positions]
+            for key, term in shown_terms(fit._spec, fit.family).items()
+            if key in parametric
         }
+        known[name] = {each: [each] for own in known[name].values() for each in own} | known[name]
     for term in terms:
         check_choice("term", term, {key: None for own in known.values() for key in own})
     return {

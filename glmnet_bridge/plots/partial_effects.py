@@ -71,7 +71,9 @@ def terms(
     scale = "Part of the " + _SCALES.get(fit.family.link.name, "linear predictor")
     for each, panel in zip(axes, panels, strict=True):
         coefficient = panel.multiplies and f"Coefficient of {canvas.short(panel.multiplies, 24)}"
-        _draw(each, panel, critical, coefficient or scale)
+        _draw(
+            each, panel, critical, coefficient or ("Part of the log odds" if panel.part else scale)
+        )
     return axes
 
 
@@ -80,7 +82,7 @@ def _panels(fit: LinearResults[Any], grid: TermGrid) -> Iterator[TermGrid]:
     if grid.reason:
         yield grid
         return
-    free, title = fit.family._free, canvas.short(grid.title, 36)
+    free, title = fit.family._free[: fit._estimate.linear.n_sets], canvas.short(grid.title, 36)
     curves = {term.call.name: list(term.curves) for term in fit._spec.layout.smooths}
     for at, k in enumerate(free):
         own = canvas.joined(fit.family.predictors[k] if len(free) > 1 else None, title)
@@ -103,7 +105,7 @@ def _by_level(grid: TermGrid) -> Iterator[TermGrid]:
     for at, level in enumerate(by.levels or ()):
         own = [axis._replace(observed=axis.observed[by.observed == at]) for axis in axes]
         title = f"{grid.title}\n{canvas.short(level, 30)}"
-        yield TermGrid(title, own, grid.estimates[..., at], grid.errors[..., at])
+        yield TermGrid(title, own, grid.estimates[..., at], grid.errors[..., at], part=grid.part)
 
 
 def _draw(ax: Axes, grid: TermGrid, critical: float, scale: str) -> None:

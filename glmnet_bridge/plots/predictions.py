@@ -179,7 +179,7 @@ def _predicted(
         link = fit.family.link if isinstance(fit, ModelResults) else None
         yield _Scored(canvas.joined(name), frame.y, values, *shared, is_chance, frame.offset, link)
         return
-    for code, each in enumerate(fit.classes):  # type: ignore[union-attr]
+    for code, each in enumerate(fit._spec.classes or ()):
         y = (frame.y == code).astype(np.float64)
         yield _Scored(canvas.joined(name, each), y, values[:, code], *shared, True)
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from glmnet_bridge.families import Ordinal
 from glmnet_bridge.families.links import RATIO_LINKS
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.factors import Factor
@@ -11,6 +12,8 @@ from glmnet_bridge.results.model import ModelResults
 
 
 def ratio_name(fit: ModelResults) -> str | None:
+    if isinstance(fit.family, Ordinal):
+        return "Odds ratio of a higher class" if fit.family.link.name == "logit" else None
     if fit.family._outcomes:
         return f"Odds ratio against {fit.reference}" if hasattr(fit, "reference") else None
     if fit.family.link.name == "log" and _models_a_risk(fit):

@@ -38,6 +38,11 @@ class Encoding:
     def sizes(self) -> tuple[int, ...]:
         return (*map(len, self.knots), *(len(columns) + 1 for columns in self.factors))
 
+    @property
+    def columns(self) -> Indices:
+        """A column of the design behind each input."""
+        return np.array([*self.numbers, *(columns[0] for columns in self.factors)], np.int64)
+
     def inputs(self, design: Design, dtype: DTypeLike = np.float64) -> Array:
         """Return each row's positions. A number beyond the knots is at the nearest."""
         inputs = np.empty((design.n_rows, len(self.sizes)), dtype)

@@ -37,6 +37,7 @@ class Scaling:
         )
         spread = moments.spread_about(centre)
         spread = np.where(two_valued & (basis.intercept is not None), (high - low) / 2, spread)
+        spread[(low == high) & (spread == 0)] = 1  # a later predictor's intercept, which stays zero
         inputs = slice(basis.intercept is not None, None)
         return cls(basis, centre[inputs], spread[inputs])
 

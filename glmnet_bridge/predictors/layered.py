@@ -4,12 +4,12 @@ import math
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 
 from glmnet_bridge import nn
-from glmnet_bridge._typing import Array, Floats, Indices
+from glmnet_bridge._typing import Array, Floats, Indices, Mask
 from glmnet_bridge.families.base import Curvature, Loss, RowTerms
 from glmnet_bridge.families.curvature import RowCurvature, as_matrices
 from glmnet_bridge.linalg.design import Design
@@ -29,11 +29,15 @@ class LayeredPredictor(ABC):
 
     `level` and `gain` keep the weights near 1 whatever the response's units. There is an output
     for each of the family's free predictors.
+
+    If the inputs have `owners`, each enters only that linear predictor, and only the first has
+    hidden units. The weights that would break this are read as zero.
     """
 
     level: Floats
     gain: Floats
     params: Floats
+    owners: Indices | None
 
     @property
     @abstractmethod
@@ -47,6 +51,29 @@ class LayeredPredictor(ABC):
         """Where each layer's weights and biases are in `params`."""
         return self.graph.unpack(np.arange(self.graph.n_params))
 
+    @cached_property
+    def wiring(self) -> Mask | None:
+        """Mark the weights that count, unless they all do."""
+        if self.owners is None:
+            return None
+        wiring, owners = np.ones(self.graph.n_params, bool), self._owners_of_rows(self.owners)
+        layers = self.graph.unpack(wiring)
+        self._by_input(layers["direct"])[...] = owners[:, None] == np.arange(len(self.gain))
+        if "output" in layers:
+            self._by_input(layers["hidden_1"])[owners > 0] = layers["output"]["weights"][1:] = False
+        return wiring
+
+    def _owners_of_rows(self, owners: Indices) -> Indices:
+        return owners
+
+    def _by_input(self, layer: dict[str, Array]) -> Array:
+        """Return a view of a first layer's weights, with the inputs down its rows."""
+        return layer["weights"].T
+
+    def wired(self, values: Array) -> Array:
+        """Zero the weights that do not count, or the slopes in them."""
+        return values if self.wiring is None else values * self.wiring
+
     def eta(self, outputs: Floats, offset: Floats | None) -> Floats:
         """Turn the graph's outputs into linear predictors."""
         eta = outputs[:, 0] * self.gain[0] if self.gain.size == 1 else outputs @ self.gain
@@ -58,7 +85,7 @@ class LayeredPredictor(ABC):
         return cotangent * self.gain[0] if self.gain.size == 1 else cotangent @ self.gain.T
 
     def on_inputs(self, inputs: Array, offset: Floats | None) -> Floats:
-        return self.eta(self.graph.predict(self.params, inputs), offset)
+        return self.eta(self.graph.predict(self.wired(self.params), inputs), offset)
 
     def on_rows(self, part: ScaledRows) -> Floats:
         return self.on_inputs(part.inputs, part.offset)
@@ -71,9 +98,9 @@ class LayeredPredictor(ABC):
 
     def pull_back(self, design: Design, cotangent: Floats) -> Floats:
         graph, inputs, slopes = self.graph, self.inputs(design), self.to_outputs(cotangent)
-        return sum_over(
-            lambda at: graph.forward(self.params, inputs[at]).gradient(slopes[at]),
-            graph.chunks(design.n_rows),
+        params, chunks = self.wired(self.params), graph.chunks(design.n_rows)
+        return self.wired(
+            sum_over(lambda at: graph.forward(params, inputs[at]).gradient(slopes[at]), chunks)
         )
 
     def evaluate(
@@ -87,7 +114,7 @@ class LayeredPredictor(ABC):
 
         sums = self._sum(part, loss, params, Curvature.NONE, work)
         information = self.information(part, loss, params) if kind else None
-        return Evaluation(float(sums[0]), sums[1:], information)
+        return Evaluation(float(sums[0]), self.wired(sums[1:]), information)
 
     def evaluate_batch(
         self, part: ScaledRows, loss: Loss, params: Array, batch: Indices, pace: float
@@ -95,7 +122,7 @@ class LayeredPredictor(ABC):
         """Do so for a few rows, in the precision of `params`. `pace` brings the score near 1."""
         tape, terms = self._forward(part, loss, params, Curvature.NONE, batch)
         score = tape.gradient(pace * self.to_outputs(terms.score))
-        return Evaluation(float(terms.deviance.sum()), score)
+        return Evaluation(float(terms.deviance.sum()), self.wired(score))
 
     def information(self, part: Observations, loss: Loss, params: Floats) -> DenseInformation:
         """Return Gauss-Newton's: the Gram of the Jacobian, under the rows' expected curvatures."""
@@ -104,7 +131,8 @@ class LayeredPredictor(ABC):
             roots = as_matrices(terms.curvature).roots()
             return reduce(operator.iadd, (tape.gram(self.to_outputs(root)) for root in roots))
 
-        return DenseInformation(self._sum(part, loss, params, Curvature.EXPECTED, work))
+        gram = self._sum(part, loss, params, Curvature.EXPECTED, work)
+        return DenseInformation(self.wired(self.wired(gram).T).T)
 
     def deviance(self, part: Observations, loss: Loss, params: Floats) -> float:
         total = self._sum(part, loss, params, Curvature.NONE, lambda _, rows: rows.deviance.sum())
@@ -131,6 +159,6 @@ class LayeredPredictor(ABC):
     def _forward(
         self, part: ScaledRows, loss: Loss, params: Array, kind: Curvature, at: slice | Indices
     ) -> tuple[Tape, _Terms]:
-        tape = self.graph.forward(params, part.inputs[at])
+        tape = self.graph.forward(self.wired(params), part.inputs[at])
         offset, weights = (None if v is None else v[at] for v in (part.offset, part.weights))
         return tape, loss._row_terms(part.y[at], self.eta(tape.output, offset), weights, kind)

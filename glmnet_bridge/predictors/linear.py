@@ -6,13 +6,14 @@ from functools import cached_property
 import numpy as np
 
 from glmnet_bridge._core import native
-from glmnet_bridge._typing import Floats
-from glmnet_bridge.families.base import Curvature, Family, Loss
-from glmnet_bridge.families.curvature import as_matrices, block_matrix, pairs_of
+from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge.families.base import Curvature, Family, Loss, RowTerms
+from glmnet_bridge.families.curvature import RowCurvature, as_matrices, block_matrix, pairs_of
 from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.information import DenseInformation
 from glmnet_bridge.linalg.observations import Observations, add_offset
+from glmnet_bridge.linalg.parts import Parts
 from glmnet_bridge.linalg.threads import sum_over
 from glmnet_bridge.solvers.objective import Evaluation
 
@@ -22,30 +23,51 @@ class LinearPredictor:
     """`n_predictors` linear predictors, of which the one `held`, if any, is zero.
 
     `params` has the coefficients of each of the others in turn: of the working columns of `basis`,
-    or without one of the design's own.
+    or without one of the design's own. If it is `parted`, its designs have `owners`, and so each
+    column has just one coefficient.
     """
 
     n_predictors: int = 1
     held: int | None = None
     basis: Basis | None = None
     params: Floats = field(default_factory=lambda: np.empty(0))
+    parted: bool = False
 
     @classmethod
-    def of(cls, family: Family) -> "LinearPredictor":
-        return cls(len(family.predictors), family._held)
+    def of(cls, family: Family, parted: bool = False) -> "LinearPredictor":
+        return cls(len(family.predictors), family._held, parted=parted)
+
+    @property
+    def n_sets(self) -> int:
+        """How many coefficients each column has."""
+        return 1 if self.parted else len(self.free)
+
+    def n_params(self, design: Design) -> int:
+        return design.n_columns * (len(self.free) if design.owners is None else 1)
 
     @cached_property
     def free(self) -> list[int]:
         return [k for k in range(self.n_predictors) if k != self.held]
 
-    def table(self, params: Floats) -> Floats:
+    def table(self, params: Floats, owners: Indices | None = None) -> Floats:
         """Return coefficients with a row for each linear predictor, if there are several."""
         if self.n_predictors == 1:
             return params
+        if owners is not None:
+            return np.where(owners == np.arange(self.n_predictors)[:, None], params, 0.0)
         rows = params.reshape(len(self.free), len(params) // len(self.free))
         return rows if self.held is None else np.insert(rows, self.held, 0.0, axis=0)
 
+    def on_working(self, part: Observations, params: Floats) -> Floats:
+        """Return the linear predictors of rows that are in the working columns already."""
+        if part.design.owners is None:
+            return part.linear_predictor(self.table(params))
+        return add_offset(Parts(part.design, self.n_predictors).matvec(params), part.offset)
+
     def linear_predictor(self, design: Design, offset: Floats | None) -> Floats:
+        if design.owners is not None:
+            parts = Parts(design.rebased(self.basis), self.n_predictors)
+            return add_offset(parts.matvec(self.params), offset)
         coefs = self.table(self.params)
         if self.basis is not None:
             return add_offset(design.rebased(self.basis).matvec(coefs), offset)
@@ -53,7 +75,12 @@ class LinearPredictor:
         return add_offset(design.select(used).matvec(coefs[..., used]), offset)
 
     def pull_back(self, design: Design, cotangent: Floats) -> Floats:
-        working, columns = design.rebased(self.basis), np.atleast_2d(cotangent.T)
+        return self.from_rows(design.rebased(self.basis), np.atleast_2d(cotangent.T))
+
+    def from_rows(self, working: Design, columns: Floats) -> Floats:
+        """Do as `pull_back` does, given the working columns and a row for each linear predictor."""
+        if working.owners is not None:
+            return Parts(working, self.n_predictors).transpose_matvec(columns)
         return np.concatenate(
             [working.transpose_matvec(np.ascontiguousarray(columns[k])) for k in self.free]
         )
@@ -63,6 +90,8 @@ class LinearPredictor:
     ) -> Evaluation:
         """Sum a loss and its derivatives over rows that are in the working columns already."""
         design, compiled = part.design, loss._compiled
+        if design.owners is not None:
+            return _evaluate_parts(Parts(design, self.n_predictors), part, loss, params, kind)
         slots, free = design.spread(self.table(params)), self.free
         n_sums = 1 if self.n_predictors == 1 else len(pairs_of(free)) if kind else len(free)
         size = 1 + n_sums * design.sums_size(bool(kind))
@@ -105,17 +134,38 @@ class LinearPredictor:
     ) -> None:
         design, eta = part.design, np.empty((*slots.shape[:-1], at.stop - at.start))
         design.multiply(at, slots, eta)
-        offset, weights = (
-            None if each is None else each[at] for each in (part.offset, part.weights)
-        )
         with np.errstate(invalid="ignore", over="ignore"):  # as in an infeasible trial
-            terms = loss._row_terms(part.y[at], add_offset(eta.T, offset), weights, kind)
+            terms = _terms(part, at, loss, eta, kind)
             sums[0], scores = terms.deviance.sum(), np.atleast_2d(terms.score.T)
             pairs, curvature = self._pairs(kind), as_matrices(terms.curvature)
             for (j, k), out in zip(pairs, sums[1:].reshape(len(pairs), -1), strict=True):
                 values = np.ascontiguousarray(scores[j]) if j == k else None
                 entry = curvature.entry(j, k) if kind else None
                 design.native.accumulate(at.start, at.stop, values, entry, out)
+
+
+def _terms(
+    part: Observations, at: slice, loss: Loss, eta: Floats, kind: Curvature
+) -> RowTerms[Floats | RowCurvature]:
+    offset, weights = (None if each is None else each[at] for each in (part.offset, part.weights))
+    return loss._row_terms(part.y[at], add_offset(eta.T, offset), weights, kind)
+
+
+def _evaluate_parts(
+    parts: Parts, part: Observations, loss: Loss, params: Floats, kind: Curvature
+) -> Evaluation:
+    slots = parts.spread(params)
+
+    def add_chunk(at: slice) -> Floats:
+        with np.errstate(invalid="ignore", over="ignore"):  # as in an infeasible trial
+            terms = _terms(part, at, loss, parts.multiply(at, slots), kind)
+            entry = as_matrices(terms.curvature).entry if kind else None
+            return np.append(terms.deviance.sum(), parts.sums(at, terms.score.T, entry))
+
+    with np.errstate(invalid="ignore", over="ignore"):
+        total = sum_over(add_chunk, parts.chunks)
+        score, matrix = parts.unpack(total[1:], bool(kind))
+    return Evaluation(float(total[0]), score, DenseInformation(matrix) if kind else None)
 
 
 def _add_fused(

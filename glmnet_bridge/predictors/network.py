@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from glmnet_bridge import nn
-from glmnet_bridge._typing import Floats
+from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.errors import check_choice, check_count, check_flag
 from glmnet_bridge.families import Link
 from glmnet_bridge.linalg.design import Design
@@ -108,6 +108,7 @@ class Network(LayeredPredictor):
     level: Floats
     gain: Floats
     params: Floats
+    owners: Indices | None = None
 
     @cached_property
     def graph(self) -> nn.Graph:
@@ -127,6 +128,7 @@ class EncodedNetwork(LayeredPredictor):
     level: Floats
     gain: Floats
     params: Floats
+    owners: Indices | None = None
 
     @cached_property
     def graph(self) -> nn.Graph:
@@ -134,3 +136,9 @@ class EncodedNetwork(LayeredPredictor):
 
     def inputs(self, design: Design) -> Floats:
         return self.encoding.inputs(design)
+
+    def _owners_of_rows(self, owners: Indices) -> Indices:
+        return np.repeat(owners, self.encoding.sizes)
+
+    def _by_input(self, layer: dict[str, Array]) -> Array:
+        return layer["weights"]

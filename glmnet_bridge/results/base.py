@@ -164,7 +164,7 @@ class Results(Savable, ABC):
             return rows.in_place(
                 pd.Index(self._spec.classes, tupleize_cols=False).take(values).array
             )
-        return rows.in_place(values, self._predictor_names)
+        return self._linear_table(rows, eta) if which == "linear" else self._in_place(rows, values)
 
     @abstractmethod
     def summary(self) -> Summary:
@@ -245,10 +245,11 @@ class Results(Savable, ABC):
     def _layout(cls) -> Plain:
         return super()._layout() | {"statistics": Record(dict, **cls._statistics_schema).describe()}
 
-    @property
-    def _predictor_names(self) -> tuple[Label, ...] | None:
-        """The labels of several linear predictors, which a mean of several columns shares."""
-        return self._spec.classes
+    def _in_place(self, rows: NewRows, means: Array) -> pd.Series | pd.DataFrame:
+        return rows.in_place(means, self._spec.classes)
+
+    def _linear_table(self, rows: NewRows, eta: Floats) -> pd.Series | pd.DataFrame:
+        return self._in_place(rows, eta)
 
     def _dask_frame(self, new: TableLike | None) -> TableLike | None:
         """Return the Dask frame that `predict(new)` is about, or None if it is about a table."""
@@ -266,7 +267,7 @@ class Results(Savable, ABC):
         return NewRows(frame.design, frame.offset, frame.index.view(), None, frame.source)
 
     def _by_row(self, values: Array) -> pd.Series | pd.DataFrame:
-        return self._rows_to_predict(None, None, None).in_place(values, self._predictor_names)
+        return self._in_place(self._rows_to_predict(None, None, None), values)
 
     @property
     def _choice(self) -> str | None:

@@ -10,9 +10,9 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Array, Floats, Label, TableLike
+from glmnet_bridge._typing import Array, Floats, TableLike
 from glmnet_bridge.errors import check_choice, public_call, warn
-from glmnet_bridge.families import Family, Gaussian
+from glmnet_bridge.families import Family, Gaussian, Ordinal
 from glmnet_bridge.families.base import Curvature
 from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.fitting.estimate import Estimate
@@ -34,7 +34,7 @@ from glmnet_bridge.predictors.base import FittedPredictor
 from glmnet_bridge.predictors.linear import LinearPredictor
 from glmnet_bridge.results.base import Results
 from glmnet_bridge.results.cautions import prediction_cautions
-from glmnet_bridge.results.prediction import Which
+from glmnet_bridge.results.prediction import Which, linear_table
 from glmnet_bridge.results.summary import Facts
 from glmnet_bridge.storage.families import FAMILY
 from glmnet_bridge.storage.parts import DOMAINS, GOODNESS
@@ -250,12 +250,25 @@ class ModelResults(Results):
         return term_table(self._spec, self._surface, self._sum_of_terms, rows)
 
     @property
+    def _n_intercepts(self) -> int:
+        layout = self._spec.layout
+        return len(layout.intercepts) * (1 if layout.parts else len(self.family._free))
+
+    @property
     def _output(self) -> Family:
         return self.family
 
+    def _linear_table(self, rows: NewRows, eta: Floats) -> pd.Series | pd.DataFrame:
+        return linear_table(self._spec, self.family, rows, eta + self._first_threshold)
+
     @property
-    def _predictor_names(self) -> tuple[Label, ...]:
-        return self.family.predictors
+    def _first_threshold(self) -> float:
+        """What an ordinal model's first linear predictor lacks. A network's has no zero but it."""
+        linear = self._sum_of_terms
+        if linear is None or not isinstance(self.family, Ordinal):
+            return 0.0
+        coefs = linear.params if linear.basis is None else linear.basis.to_original(linear.params)
+        return -float(coefs[0])
 
     @property
     def _observations(self) -> Observations:

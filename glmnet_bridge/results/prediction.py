@@ -2,8 +2,12 @@
 
 from typing import Literal, Protocol, TypeAlias, get_args
 
+import pandas as pd
+
 from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.errors import check_choice
+from glmnet_bridge.families import Family
+from glmnet_bridge.formula import DesignSpec, NewRows
 
 Which: TypeAlias = Literal["mean", "linear", "class", "terms"]
 
@@ -25,6 +29,16 @@ def check_which(which: str, has_classes: bool, has_terms: bool = False) -> None:
     check_choice("which", which, get_args(Which)[: 3 + has_terms])
     if which == "class" and not has_classes:
         raise ValueError("which='class' needs a two-valued response. Use which='mean'.")
+
+
+def linear_table(
+    spec: DesignSpec, family: Family, rows: NewRows, eta: Floats
+) -> pd.Series | pd.DataFrame:
+    """Label the linear predictors, and leave out the last ones if they are constants."""
+    count = len(family.predictors) - len(family._constants(spec.classes))
+    if eta.ndim > 1:
+        eta = eta[:, :count] if count > 1 else eta[:, 0]
+    return rows.in_place(eta, family.predictors[:count])
 
 
 def on_scale(eta: Floats, which: Which, output: Output) -> Array:

@@ -12,6 +12,7 @@ from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Family, NegativeBinomial
 from glmnet_bridge.families.base import Totals
+from glmnet_bridge.families.several import PartedFamily
 from glmnet_bridge.fitting.boundary import has_edges
 from glmnet_bridge.fitting.ensemble.folds import Fitted, FoldFitter
 from glmnet_bridge.fitting.ensemble.stacking import Judge, blended
@@ -201,7 +202,7 @@ def _balanced(rows: Observations, family: Family, blend: Blend) -> tuple[Blend, 
     """Solve for the intercept, so that under a canonical link the totals match."""
     beside = intercept_only(replace(rows, offset=blend.linear_predictor(rows.design, rows.offset)))
     found, _ = estimate_glm(beside, 1, 0, family, start_params=np.zeros(len(family._free)))
-    return replace(blend, shift=found.linear.table(found.params()).ravel()), found.deviance
+    return replace(blend, shift=found.linear.table(found.coefs).ravel()), found.deviance
 
 
 def _with_shape(folds: list[ScaledRows], etas: list[Floats], family: Family) -> Family:
@@ -218,6 +219,7 @@ def _with_shape(folds: list[ScaledRows], etas: list[Floats], family: Family) -> 
 def _effective_df(
     nobs: float, deviance: float, held_out: float, family: Family, glm: Basis
 ) -> float:
+    n_sets = 1 if isinstance(family, PartedFamily) else len(family._free)
     dispersion = math.sqrt(held_out * deviance / nobs) if family.estimates_scale else 1.0
     optimism = (nobs * held_out - deviance) / (2 * dispersion) if dispersion else 0.0
-    return float(max(min(optimism, nobs / 2), len(glm.kept) * len(family._free)))
+    return float(max(min(optimism, nobs / 2), len(glm.kept) * n_sets))

@@ -51,7 +51,13 @@ class FoldFitter:
         self.held_out = [fold_of(self._rows, folds, k, True) for k in range(folds.n_folds)]
         totals = Totals.of(rows, glm.family)
         problem = prepare(rows, len(spec.column_names), spec.intercept)
-        self._glm = ShrunkGLM.fit(problem, glm.family, encoding.factors, dispersion_of(glm, totals))
+        self._glm = ShrunkGLM.fit(
+            problem,
+            glm.family,
+            encoding.factors,
+            spec.layout.intercepts,
+            dispersion_of(glm, totals),
+        )
         gain, mass = glm.family._units(self._curvatures, totals.weight, glm.null_deviance)
         self.trainer = Trainer(self._rows, glm.family, encoding, gain, mass)
         refits = (self._glm.refit(self._outside(k), glm.family) for k in range(folds.n_folds))

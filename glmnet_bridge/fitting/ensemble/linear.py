@@ -8,7 +8,7 @@ import numpy as np
 from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.families.base import Curvature, Family, Totals
 from glmnet_bridge.fitting.objective import Deviance, Penalised
-from glmnet_bridge.fitting.problem import Problem
+from glmnet_bridge.fitting.problem import Problem, is_parted
 from glmnet_bridge.fitting.start import cold_start
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.penalties import Ridge
@@ -30,7 +30,12 @@ class ShrunkGLM(NamedTuple):
 
     @classmethod
     def fit(
-        cls, problem: Problem, family: Family, factors: tuple[Indices, ...], dispersion: float
+        cls,
+        problem: Problem,
+        family: Family,
+        factors: tuple[Indices, ...],
+        intercepts: list[int],
+        dispersion: float,
     ) -> "ShrunkGLM":
         """Give each factor the penalty that maximises the marginal likelihood, as MacKay does."""
         totals, basis = problem.data.total(Totals.of, family), problem.basis
@@ -38,6 +43,9 @@ class ShrunkGLM(NamedTuple):
         params, first = cold_start(problem, family, totals, deviance, Curvature.EXPECTED)
         least = _LIGHT / totals.nobs * first.matrix.diagonal().reshape(-1, problem.size)
         least[:, : basis.intercept is not None] = 0
+        linear = LinearPredictor.of(family, is_parted(problem.data, family))
+        if linear.parted:  # a later predictor's intercept needs only to be kept finite
+            least[:, np.isin(basis.kept, intercepts[1:])] = _LIGHT / totals.nobs
         groups, strengths = [np.isin(basis.kept, each) for each in factors], least.copy()
         for rounds_left in range(_ROUNDS * bool(groups), -1, -1):
             penalty = Ridge(strengths.ravel().copy())
@@ -50,7 +58,7 @@ class ShrunkGLM(NamedTuple):
                 strengths = np.clip(strengths, least, _HEAVY / _LIGHT * least * totals.nobs)
                 if np.allclose(strengths.ravel(), penalty.strengths, rtol=0.05, atol=0):
                     break
-        return cls(replace(LinearPredictor.of(family), basis=basis, params=params), penalty)
+        return cls(replace(linear, basis=basis, params=params), penalty)
 
     def refit(self, rows: Observations, family: Family) -> LinearPredictor:
         totals, start = Totals.of(rows, family), self.predictor

@@ -53,8 +53,10 @@ class Trainer:
     def __init__(
         self, rows: ScaledRows, family: Family, encoding: Encoding, gain: Floats, mass: float
     ) -> None:
-        level = np.zeros(gain.shape[1])
-        self._blank = EncodedNetwork(ARCHITECTURE, encoding, level, gain, np.empty(0))
+        level, self._owners = np.zeros(gain.shape[1]), rows.design.owners
+        self._constants = [position for position, values in rows.design.dense if values is None]
+        owners = None if self._owners is None else self._owners[encoding.columns]
+        self._blank = EncodedNetwork(ARCHITECTURE, encoding, level, gain, np.empty(0), owners)
         self.cancelled = threading.Event()  # which stops members that are on other threads
         self._family, self._pace = family, rows.n_rows / mass
         # A number's increments are scaled so that its whole range has like weight for any knots.
@@ -103,10 +105,11 @@ class Trainer:
         """Return the network that is this GLM, but flat over the most extreme rows."""
         blank, encoding, basis = self._blank, self._blank.encoding, glm.basis
         assert basis is not None
-        coefs = basis.to_original(np.atleast_2d(glm.table(glm.params)).T)
+        owners = None if self._owners is None else self._owners[basis.kept]
+        coefs = basis.to_original(np.atleast_2d(glm.table(glm.params, owners)).T)
         middles = np.array([np.median(knots) for knots in encoding.knots])
         level = middles @ coefs[encoding.numbers]
-        level += 0 if basis.intercept is None else coefs[basis.intercept]
+        level += coefs[self._constants].sum(axis=0)
         params = np.zeros(blank.graph.n_params)
         direct = blank.graph.unpack(params)["direct"]["weights"]
         direct[...] = encoding.table(coefs, middles) @ np.linalg.pinv(blank.gain)

@@ -39,8 +39,11 @@ class Baseline(NamedTuple):
 def fit_baseline(data: Dataset, spec: DesignSpec, family: Family) -> Baseline:
     shape = len(spec.column_names), spec.intercept
     glm, family = estimate_glm(data, *shape, family)
-    if glm.separation is None:
-        basis, coefs = glm.basis, np.atleast_2d(glm.linear.table(glm.coefs)).T
+    owners = spec.layout.owners
+    is_slope = spec.slopes if owners is None else spec.slopes & (owners == 0)
+    if glm.separation is None and not is_slope[glm.separated].any():
+        table = glm.linear.table(glm.coefs, None if owners is None else owners[glm.basis.kept])
+        basis, coefs = glm.basis, np.atleast_2d(table).T
     else:
         basis, coefs = prepare(data, *shape).basis, None
     return Baseline(family, basis, coefs, glm.alias_probe, glm.deviance, *_null(data, family))
@@ -51,4 +54,4 @@ def _null(data: Dataset, family: Family) -> tuple[Floats, float]:
     if (deviance := family._null_deviance(totals)) is not None:
         return family._level(totals), deviance
     null, _ = estimate_glm(data.apply(intercept_only), 1, 0, family)
-    return null.linear.table(null.params()).ravel(), null.deviance
+    return null.linear.table(null.coefs).ravel(), null.deviance

@@ -24,6 +24,7 @@ from glmnet_bridge.solvers.progress import Progress
 _SAMPLE_ROWS, _SAMPLE_ROWS_FOR_EACH_WEIGHT = 8_000, 40
 _LEAST_DISPERSION = 1e-4  # of the GLM's; data without noise would otherwise be chased for ever
 _SEPARATED_RIDGE = 1 / 2.5**2  # a normal prior of standard deviation 2.5 on each scaled input
+_FAINT_RIDGE = 1e-4
 _LINEAR = Architecture(())
 _CONSTANT = Scaling(Basis.shifted(np.zeros(1), None), np.zeros(1), np.ones(1))
 _EXACTLY = Control(maxiter=30, progress=False)
@@ -124,7 +125,9 @@ class Task:
 
     def plain_ridge(self) -> float:
         """Return, to one digit, the penalty that is a standard normal prior on each weight."""
-        ratio = self.relative_dispersion(self.network.params, int(np.sum(self.groups < 0)))
+        ratio = self.relative_dispersion(
+            self.network.params, int(self.network.wired(self.groups < 0).sum())
+        )
         return float(f"{ratio:.1g}")
 
     def relative_dispersion(
@@ -158,7 +161,7 @@ class Task:
                 reach = max(self.data.gather(_largest_input)) if depth == 1 else 1.0
                 weights /= reach * np.abs(weights).sum(axis=1, keepdims=True)
                 bias[...] = 2
-        return params
+        return self.network.wired(params)
 
     def refit_glm_part(self, params: Floats, slopes: bool = True) -> Floats:
         """Solve for the intercept and the direct path, which given the hidden units are a GLM."""
@@ -171,7 +174,7 @@ class Task:
         data = self.data.apply(_as_offset, replace(network, params=rest), slopes)
         linear = replace(network, architecture=_LINEAR)
         if not slopes:
-            linear = replace(linear, scaling=_CONSTANT)
+            linear = replace(linear, scaling=_CONSTANT, owners=None)
         deviance = Likelihood(Deviance(data, self.family, linear, self.scale))
         objective = Penalised(deviance, Ridge(self.unit * self.fixed_ridge[at]))
         rest[at] = newton.minimise(objective, params[at], _EXACTLY).params
@@ -205,14 +208,26 @@ def set_task(
     rows = kept_if_small(data.apply(ScaledRows.under, scaling), scaling)
     totals = data.total(Totals.of, family)
     network, mass = _glm_as_network(rows, scaling, architecture, glm, totals)
+    if (owners := spec.layout.owners) is not None:
+        network = replace(network, owners=owners[scaling.columns])
     groups = _groups(network, _term_of_columns(spec)[scaling.columns], len(spec.terms))
-    fixed_ridge = np.zeros(len(network.params))
+    fixed_ridge = _ridge_of_parts(network, spec)
     unit = dispersion_of(glm, totals)
     task = Task(rows, family, network, totals, unit, fixed_ridge, groups, mass, progress)
     if glm.coefs is not None or not architecture.skip:
         return task
     fixed_ridge[network.positions["direct"]["weights"]] = _SEPARATED_RIDGE
     return replace(task, network=replace(network, params=task.refit_glm_part(network.params)))
+
+
+def _ridge_of_parts(network: Network, spec: DesignSpec) -> Floats:
+    """Hold the direct weights that do nothing, and stop those of later predictors from drifting."""
+    ridge = np.zeros(len(network.params))
+    if network.wiring is not None:
+        weights, bias = network.positions["direct"].values()
+        ridge[weights[1:]] = ridge[bias[1:]] = _FAINT_RIDGE
+        ridge[weights[:, ~spec.slopes[network.scaling.columns]]] = ridge[~network.wiring] = 1.0
+    return ridge
 
 
 def _glm_as_network(

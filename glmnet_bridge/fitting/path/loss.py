@@ -158,8 +158,10 @@ class WorkingSet:
             return self.selection.gram(curvature.entry(0, 0))
 
         def block(j: int, k: int) -> Floats:
-            whole = self.selection.gram(curvature.entry(j, k))
-            return whole[np.ix_(self.places[self.outputs == j], self.places[self.outputs == k])]
+            down, across = self.places[self.outputs == j], self.places[self.outputs == k]
+            if self.selection.positions[across].tolist() == [self._columns.intercept]:
+                return self.selection.products(curvature.entry(j, k)[None]).T[down]
+            return self.selection.gram(curvature.entry(j, k))[np.ix_(down, across)]
 
         return np.ascontiguousarray(block_matrix(np.unique(self.outputs).tolist(), block))
 

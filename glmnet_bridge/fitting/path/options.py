@@ -32,7 +32,7 @@ class ByName:
         cls, argument: str, given: ByCoefficient, default: float, spec: DesignSpec
     ) -> "ByName":
         """Read one number, numbers by name, or a number for each coefficient but the intercept."""
-        names = spec.column_names[spec.intercept is not None :]
+        names = spec.slope_names
         if given is None or isinstance(given, Real):
             return cls(default if given is None else number(argument, given), {})
         if not isinstance(given, Mapping | pd.Series):

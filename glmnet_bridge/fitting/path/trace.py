@@ -107,7 +107,7 @@ class Tracer:
         factors = options.penalty_factor.values(spec)
         excluded = np.isinf(factors)
         factors[excluded] = 1
-        slopes = np.arange(len(factors)) != spec.intercept
+        slopes = spec.slopes
         factors *= slopes / factors[slopes].mean()
         size = np.ones(len(scales)) if options.standardize else scales
         l1 = options.l1_ratio * factors * size
@@ -117,8 +117,12 @@ class Tracer:
             np.where(held, 0.0, limits.values(spec) / np.where(held, 1.0, scales))
             for limits in (options.lower_limits, options.upper_limits)
         ]
-        bounds[0][~slopes], bounds[1][~slopes] = -np.inf, np.inf
+        if spec.intercept is not None:  # which serves every linear predictor
+            bounds[0][spec.intercept], bounds[1][spec.intercept] = -np.inf, np.inf
         unit = ElasticNet(*(np.tile(part, (self._rows.n_outputs, 1)) for part in (l1, l2, *bounds)))
+        if (owners := spec.layout.owners) is not None:
+            is_foreign = slopes & (owners != np.arange(self._rows.n_outputs)[:, None])
+            unit.lower[is_foreign] = unit.upper[is_foreign] = 0
         # Where only differences between predictors matter, a free column needs one held at zero.
         anchor = self._family._held
         self._floating = (factors == 0) & np.isinf(bounds).all(axis=0) & (anchor is not None)
@@ -165,7 +169,8 @@ class Tracer:
         if not (options.lambda_min_ratio or self._family._has_saturated_model):
             # Its predictors may be in any units: go from all held back to all nearly free.
             curvature = self._rows.curvature(null.set.linear_predictor(null.point))
-            sizes = [curvature.entry(k, k).sum() for k in self._family._free]
+            n_varying = len(self._family._free) - len(self._family._constants(self._spec.classes))
+            sizes = [curvature.entry(k, k).sum() for k in self._family._free[:n_varying]]
             largest = largest if options.l1_ratio else max(largest, max(sizes) / _LEAST_L1_RATIO)
             ratio *= min(1.0, min(sizes) ** (0.5 if options.l1_ratio == 1 else 1) / largest)
         return (largest * ratio ** np.linspace(0, 1, options.n_lambdas)).tolist()

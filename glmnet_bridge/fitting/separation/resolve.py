@@ -11,6 +11,7 @@ from glmnet_bridge.fitting.polish import polish
 from glmnet_bridge.fitting.problem import Problem
 from glmnet_bridge.fitting.separation import classes, means
 from glmnet_bridge.fitting.separation.base import Separation
+from glmnet_bridge.fitting.separation.drift import follow_drift
 from glmnet_bridge.fitting.separation.masking import unmask
 from glmnet_bridge.fitting.solve import Solved, solve
 from glmnet_bridge.fitting.start import given_start
@@ -36,6 +37,8 @@ def solve_to_limit(
     solved = solve(problem, family, control, start)
     if not (problem.size and _may_be_separated(solved, control) and family._separates):
         return separation, solved
+    if family._separates == "by drifting":
+        return None, follow_drift(solved, family, control)
     if isinstance(family, ExponentialFamily):
         return _resolve_exact_rows(whole, family, control, (separation, solved))
     found = classes.find_limit(whole, family, _pushed(solved, family, control).solution.params)

@@ -16,6 +16,7 @@ from glmnet_bridge.fitting.boundary import follow_barrier, has_edges, may_be_jam
 from glmnet_bridge.fitting.estimate import Estimate, Smoothing
 from glmnet_bridge.fitting.glm import deviance_of
 from glmnet_bridge.fitting.objective import Deviance, Penalised
+from glmnet_bridge.fitting.separation.drift import limits_of
 from glmnet_bridge.fitting.shape import has_free_shape
 from glmnet_bridge.fitting.smoothing.strengths import (
     AMPLE,
@@ -60,7 +61,7 @@ def estimate_additive(
     with serial_blas, Progress(control.progress, "iteration") as progress:
         free = np.flatnonzero(~diagonals.any(axis=0))
         base = fit_unpenalised(data, free, n_columns, intercept, family)
-        kept, copies = base.estimate.basis.kept, len(family._free)
+        kept, copies = base.estimate.basis.kept, base.estimate.linear.n_sets
         diagonals = block_diag(*[diagonals[:, kept]] * copies)
         rows = block_diag(*[_constraints(smooths, base.estimate)[:, kept]] * copies)
         precision = AMPLE if base.is_large else EXACT
@@ -171,10 +172,9 @@ def _final(
     on_boundary = False
     if has_edges(family) and may_be_jammed(deviance, family, solution):
         solution, on_boundary = follow_barrier(deviance, family, chosen.params, ridge)
-    if solution.curvature != Curvature.EXPECTED and not (
-        solution.curvature and family._is_canonical
-    ):
-        found = objective.evaluate(solution.params, Curvature.EXPECTED)
+    kind = solution.curvature
+    if kind != family._information and not (kind and family._is_canonical):
+        found = objective.evaluate(solution.params, family._information)
         solution = replace(solution, evaluation=found)
     if (rows @ solution.params >= 0).all():
         return _Final(solution, on_boundary, rows[:0])
@@ -207,6 +207,9 @@ def _estimate(base: Unpenalised, chooser: Chooser, chosen: Chosen, final: _Final
         status = Status.STALLED
     extra = 0.0 if chosen.model is None else chosen.model.extra_df(chosen.logs)
     smoothing = smoothing_of(penalty, inverse, final.binding, extra)
+    limits = None
+    if inverse is not None and chosen.family._separates == "by drifting":
+        limits = limits_of(base.data, base.estimate.basis, solution.params, inverse, base.held)
     if inverse is None or final.on_boundary:
         inverse = undefined_covariance(len(penalty))
     return replace(
@@ -219,6 +222,7 @@ def _estimate(base: Unpenalised, chooser: Chooser, chosen: Chosen, final: _Final
         on_boundary=final.on_boundary,
         theta_se=chosen.theta_se,
         smoothing=smoothing,
+        limits=limits,
     )
 
 

@@ -8,6 +8,7 @@ from glmnet_bridge.families.curvature import as_matrices, pairs_of
 from glmnet_bridge.linalg.covariance import Covariance
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.observations import Observations
+from glmnet_bridge.linalg.parts import Parts
 from glmnet_bridge.linalg.threads import for_each, row_chunks
 from glmnet_bridge.predictors.linear import LinearPredictor
 
@@ -25,14 +26,14 @@ def logdet_gradient(
 ) -> Floats:
     """Add up each row's predictors' covariance, times the slope of its curvature in each."""
     linear = LinearPredictor.of(family)
-    eta = part.linear_predictor(linear.table(params))
-    spreads = _covariances(part.design, linear.free, inverse)
-    values = np.zeros((len(linear.free), part.n_rows))
+    eta = linear.on_working(part, params)
+    spreads = pair_covariances(part.design, linear.free, inverse)
+    values = np.zeros((linear.n_predictors, part.n_rows))
 
     def fill(at: slice) -> None:
         here, weights = eta[at], None if part.weights is None else part.weights[at]
-        for k, out in zip(linear.free, values[:, at], strict=True):
-            moves = np.zeros(here.shape)
+        for k in linear.free:
+            out, moves = values[k, at], np.zeros_like(here)
             own = moves.reshape(len(here), -1)[:, k]
             own[:] = difference_steps(here.reshape(len(here), -1)[:, k], family)
             below, above = (
@@ -45,15 +46,17 @@ def logdet_gradient(
 
     if part.n_rows:
         for_each(fill, row_chunks(part.n_rows, at_most=_CHUNK_ROWS))
-    return np.concatenate(list(map(part.design.transpose_matvec, values)))
+    return linear.from_rows(part.design, values)
 
 
-def _covariances(
+def pair_covariances(
     design: Design, free: list[int], inverse: Covariance
 ) -> dict[tuple[int, int], Floats]:
     """Return those of each pair of linear predictors, doubled if the two differ."""
     if len(free) == 1:
         return {(free[0], free[0]): design.variances(inverse)}
+    if design.owners is not None:
+        return Parts(design, len(free)).covariances(inverse.dense())
     blocks = inverse.dense().reshape(len(free), design.n_columns, len(free), -1)
     found = {}
     for j, k in pairs_of(free):

@@ -16,6 +16,7 @@ from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.glm import estimate_glm
 from glmnet_bridge.fitting.problem import sample_of
 from glmnet_bridge.fitting.separation.classes import without_rivals
+from glmnet_bridge.fitting.separation.drift import faint_ridge
 from glmnet_bridge.fitting.separation.means import unseparated
 from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.observations import Dataset, select_columns
@@ -26,7 +27,8 @@ class Unpenalised(NamedTuple):
     """That GLM as an estimate of all the columns, and the rows that it leaves to fit.
 
     `sample` is a thinned copy of many rows, if that can estimate every column. `held` marks with a
-    1 each coefficient that a separation among classes leaves undetermined.
+    1 each coefficient that a separation among classes leaves undetermined. If the family's
+    coefficients may drift, it is the faint ridge that stops them.
     """
 
     estimate: Estimate
@@ -62,12 +64,15 @@ def fit_unpenalised(
                 "Separation: straight lines and factors already fit every row exactly, so there is "
                 "nothing left to smooth. Drop the terms concerned, or fit a GLM with firth=True."
             )
+    if family._separates == "by drifting":
+        own = data.apply(select_columns, columns).rebased(found.basis)
+        held = _working(faint_ridge(own, len(found.coefs)), found.basis, columns, basis)
     sample = sample and sample.rebased(basis)
     return Unpenalised(estimate, fitted, data.rebased(basis), is_large, sample, held)
 
 
 def _is_regular(found: Estimate) -> bool:
-    is_finite = found.separation is None and found.status is Status.CONVERGED
+    is_finite = not len(found.separated) and found.status is Status.CONVERGED
     return is_finite and not len(found.aliased_columns)
 
 
@@ -93,6 +98,7 @@ def embedded(found: Estimate, columns: Indices, n_columns: int) -> Estimate:
         aliased_columns=columns[found.aliased_columns],
         alias_probe=None if found.alias_probe is None else widened(found.alias_probe),
         separation=separation,
+        limits=None if found.limits is None else widened(found.limits),
     )
 
 

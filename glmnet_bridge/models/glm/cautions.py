@@ -36,6 +36,15 @@ def _separation_caution(names: Sequence[str], n_rows: int, family: Family) -> Ca
     )
 
 
+def _drift_cautions(names: Sequence[str]) -> list[Caution]:
+    message = (
+        f"Separation: the likelihood rises for ever, so there is no finite estimate or p-value for "
+        f"{listed(names, MOST_NAMES)}. The other coefficients keep their limiting values. Merge "
+        "rare levels, or drop the terms concerned."
+    )
+    return [Caution(message, SeparationWarning)]
+
+
 def glm_cautions(
     estimate: Estimate,
     aliased: Sequence[str],
@@ -47,6 +56,8 @@ def glm_cautions(
     found = [aliasing_caution(aliased, _LEFT_NAN)] if aliased else []
     if estimate.separation is not None:
         found.append(_separation_caution(separated, estimate.separation.n_rows, family))
+    if estimate.limits is not None:
+        found += _drift_cautions(separated)
     if estimate.status is not Status.CONVERGED:
         n_iter = len(estimate.history) - 1
         found.append(convergence_caution(METHOD_NAMES[method], estimate.status, n_iter))

@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
+from itertools import compress
 from typing import ClassVar, Generic, Self, TypeVar
 
 import numpy as np
@@ -31,7 +32,7 @@ from glmnet_bridge.formula.constraints import Hypothesis
 from glmnet_bridge.formula.writing import with_curves
 from glmnet_bridge.inference import adequacy, goodness, hypotheses, robust, submodels
 from glmnet_bridge.inference.anova import deviance_tests, type_two
-from glmnet_bridge.inference.coefficients import Coefficients
+from glmnet_bridge.inference.coefficients import Coefficients, shown_params
 from glmnet_bridge.inference.interactions import finer_sizes, pair_table, unjoined_pairs
 from glmnet_bridge.inference.leverage import glm_scores
 from glmnet_bridge.inference.score import NullFit
@@ -95,7 +96,7 @@ class LinearResults(ModelResults, Generic[Labelled]):
     @property
     def params(self) -> Labelled:
         """The estimates: NaN if aliased, and infinite if separated. Smooths' are left out."""
-        return self._labelled(self._estimate.params()[self._shown])
+        return self._labelled(shown_params(self._estimate, self._shown, self.family))
 
     @property
     def bse(self) -> Labelled:
@@ -154,7 +155,7 @@ class LinearResults(ModelResults, Generic[Labelled]):
     @property
     def df_model(self) -> float:
         """The effective degrees of freedom, less the intercepts."""
-        return self.edf - (self._spec.intercept is not None) * len(self.family._free)
+        return self.edf - self._n_intercepts
 
     @property
     def df_resid(self) -> float:
@@ -184,6 +185,8 @@ class LinearResults(ModelResults, Generic[Labelled]):
     @property
     def separated(self) -> list[str]:
         """The coefficients that have no finite estimate. Their errors and p-values are NaN."""
+        if self._estimate.limits is not None:
+            return self._drifting()
         names = self.family._coefficient_names(self._spec.column_names)
         return [names[j] for j in self._estimate.separated]
 
@@ -449,8 +452,8 @@ class LinearResults(ModelResults, Generic[Labelled]):
             covariance = self._estimate.inverse_information.scaled(self.scale)
         else:
             covariance = self._sandwich.covariance
-        n_shown = self._spec.layout.n_parametric
-        return Coefficients(self._names, self._estimate, covariance, self._wald_df, n_shown)
+        facts = self._estimate, covariance, self._wald_df, self._spec.layout.n_parametric
+        return Coefficients(self._names, *facts, family=self.family)
 
     @cached_property
     def _sandwich(self) -> robust.Sandwich | None:
@@ -499,6 +502,12 @@ class LinearResults(ModelResults, Generic[Labelled]):
     @property
     def _uncertainty(self) -> Uncertainty:
         return Uncertainty(self._coefficients.covariance, self._wald_df)
+
+    def _drifting(self) -> list[str]:
+        columns: Indices = self._estimate.separated
+        lost = ~np.isfinite(shown_params(self._estimate, self._shown, self.family))
+        names = [name for name in compress(self._names, lost) if name not in self.aliased]
+        return names + [self._spec.column_names[j] for j in columns[columns >= len(lost)]]
 
     @property
     def _lost(self) -> tuple[list[str], list[str]]:

@@ -11,13 +11,14 @@ from glmnet_bridge import families
 from glmnet_bridge._typing import Floats, Label, RowValues, TableLike
 from glmnet_bridge.errors import listed
 from glmnet_bridge.families.lookup import FamilyLike, LinkLike, resolve_family
+from glmnet_bridge.families.several import PartedFamily
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.positional import warn_if_order_matters
 from glmnet_bridge.models.arguments import naming_unknown_arguments
 from glmnet_bridge.models.glm.classes import MultinomialResults
 from glmnet_bridge.models.glm.kinds import glm_kind, multinomial_kind
 from glmnet_bridge.models.glm.mixed_options import with_mixed_options
-from glmnet_bridge.models.glm.options import GLMOptions
+from glmnet_bridge.models.glm.options import GLMOptions, default_method
 from glmnet_bridge.models.glm.results import GLMResults
 from glmnet_bridge.models.reading import read_training
 from glmnet_bridge.solvers.control import Control
@@ -63,8 +64,9 @@ class GLM:
         absorb: str | Sequence[str] | None = None,
     ) -> None:
         resolved = resolve_family(family, link)
-        if resolved._outcomes is not None:
+        if isinstance(resolved, families.Multinomial):
             raise ValueError("This model has one mean. For classes, use gb.Multinomial or gb.fit.")
+        is_parted = isinstance(resolved, PartedFamily)
         self._training, self.family = read_training(
             formula,
             data,
@@ -77,13 +79,13 @@ class GLM:
             event=event,
             missing=missing,
             absorb=absorb,
-            max_levels=_MOST_LEVELS if len(resolved.predictors) == 1 else 0,
+            max_levels=_MOST_LEVELS if len(resolved.predictors) == 1 and not is_parted else 0,
         )
 
     @naming_unknown_arguments
     def fit(
         self,
-        method: str = "irls",
+        method: str | None = None,
         *,
         cov_type: str | None = None,
         firth: bool = False,
@@ -104,9 +106,12 @@ class GLM:
         reml, quadrature
             For random effects, as there.
         """
+        method = default_method(self.family) if method is None else method
         control = Control(method, tol, maxiter, learning_rate, progress)
         options = GLMOptions.read(self._training, self.family, control, firth, cov_type)
         _check_start(self._training.spec, start_params)
+        if start_params is not None and isinstance(self.family, families.Ordinal):
+            raise ValueError("An ordinal fit finds its own start. Leave start_params= out.")
         names = self.family._coefficient_names(self._training.spec.column_names)
         start = None if start_params is None else read_params(start_params, names)
         options = with_mixed_options(options, self._training, reml, quadrature)

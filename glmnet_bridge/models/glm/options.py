@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import check_flag
 from glmnet_bridge.families import Family
+from glmnet_bridge.families.base import Curvature
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.firth import check_firth
 from glmnet_bridge.fitting.glm import estimate_glm
@@ -33,7 +34,7 @@ class GLMOptions:
     ) -> "GLMOptions":
         """Refuse what does not go together."""
         cov_type = resolve_cov_type(cov_type, "cluster" in training.spec.arguments)
-        if cov_type in LEVERAGE_POWERS and len(family.predictors) > 1:
+        if cov_type in LEVERAGE_POWERS and (len(family.predictors) > 1 or family._outcomes):
             raise ValueError(
                 f"cov_type={cov_type!r} needs one leverage for each row, which a {family.name} fit "
                 "does not have. Pass 'HC0' or 'HC1'."
@@ -58,6 +59,11 @@ class GLMOptions:
         if spec.layout.smooths:
             return estimate_additive(*given, spec.layout.smooths)
         return estimate_glm(*given, self.firth, start)
+
+
+def default_method(family: Family) -> str:
+    """Step on the curvature that gives the family's standard errors."""
+    return "newton" if family._information == Curvature.OBSERVED else "irls"
 
 
 def _check_with_smooths(name: str, control: Control, firth: bool) -> None:

@@ -7,17 +7,21 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Floats, RowValues, Seed, TableLike
+from glmnet_bridge._typing import Floats, Label, RowValues, Seed, TableLike
 from glmnet_bridge.errors import DataError, check_choice, check_count
+from glmnet_bridge.families import Ordinal
 from glmnet_bridge.inference import adequacy, nonlinearity
 from glmnet_bridge.inference.hypotheses import JointTest
 from glmnet_bridge.inference.influence import Influence, inflation_factors
+from glmnet_bridge.inference.parallel import parallel_lines_test
 from glmnet_bridge.inference.prediction import Prediction, linear_variances
 from glmnet_bridge.inference.profile import profile_limits
 from glmnet_bridge.inference.quantile import quantile_residuals
-from glmnet_bridge.inference.summary import Summary
-from glmnet_bridge.inference.wald import critical_value, wald_table
+from glmnet_bridge.inference.summary import Summary, Table
+from glmnet_bridge.inference.wald import critical_value
 from glmnet_bridge.models.glm.linear import LinearResults, warn_of_failures
+from glmnet_bridge.models.glm.tables import coefficient_tables
+from glmnet_bridge.results.model import Unavailable
 from glmnet_bridge.results.summary import COVARIANCE, DEVIANCES, FAMILY, RESPONSE, ROWS, Layout
 
 _LAYOUT = Layout(
@@ -25,6 +29,7 @@ _LAYOUT = Layout(
     (*RESPONSE, *FAMILY, "Method", "Converged", "No. Iterations", *COVARIANCE, *ROWS),
     ("Df Residuals", "Df Model", *DEVIANCES, "Pearson chi2", "AIC", "BIC"),
 )
+_ORDINAL_ONLY = ("classes", "thresholds", "proportional_odds_test")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,8 +61,51 @@ class GLMResults(LinearResults[pd.Series]):
         alpha : float
             The intervals cover 1 - alpha.
         """
-        table = wald_table(self.tidy(alpha=alpha), alpha, "t" if self.use_t else "z")
-        return self._summary(_LAYOUT, {}, [table])
+        return self._summary(_LAYOUT, {}, self._tables(alpha))
+
+    @property
+    def classes(self) -> list[Label]:
+        """The values of an ordinal response, from the lowest."""
+        return list(self._ordinal("classes").classes)
+
+    @property
+    def thresholds(self) -> pd.Series:
+        """An ordinal model's θⱼ, in P(Y ≤ j) = g⁻¹(θⱼ − η). They are also the last of `params`."""
+        return self.params.iloc[-len(self._ordinal("thresholds").predictors) :]
+
+    def proportional_odds_test(
+        self, terms: str | Sequence[str] | None = None, *, data: TableLike | None = None
+    ) -> JointTest:
+        """Test whether an ordinal model's coefficients are the same at every threshold.
+
+        This is a score test, which follows the fit's `cov_type`. Under links other than the logit,
+        it is the test of parallel lines. Of a smooth, the straight-line part is tested.
+
+        Parameters
+        ----------
+        terms : str or list of str, optional
+            By default, all of them together.
+        data : table, optional
+            The training rows, for a model loaded from a file.
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> from statsmodels.datasets import anes96
+        >>> fit = gb.fit("PID ~ age + educ", anes96.load_pandas().data, family="ordinal")
+        >>> fit.proportional_odds_test("age").df
+        5
+        """
+        self._ordinal("proportional_odds_test()")
+        self._require_no_random("Tests of proportional odds")
+        self._require_converged("Tests of proportional odds")
+        if self.separated:
+            raise DataError("The test needs finite estimates. Merge rare levels or classes.")
+        return parallel_lines_test(self._given(data)._null_fit, self._spec, terms)
+
+    def __dir__(self) -> list[str]:
+        lacking = () if isinstance(self.family, Ordinal) else _ORDINAL_ONLY
+        return [name for name in super().__dir__() if name not in lacking]
 
     def conf_int(
         self,
@@ -268,6 +316,15 @@ class GLMResults(LinearResults[pd.Series]):
             for term in layout.smooths
         ]
         return nonlinearity.nonlinearity_test(null, inputs, units, components, seed)
+
+    def _ordinal(self, what: str) -> Ordinal:
+        if not isinstance(self.family, Ordinal):
+            raise Unavailable(f"Only a fit with family='ordinal' has {what}.")
+        return self.family
+
+    def _tables(self, alpha: float) -> list[Table]:
+        tidy, letter = self.tidy(alpha=alpha), "t" if self.use_t else "z"
+        return coefficient_tables(tidy, self._spec, self.family, alpha, letter)
 
     def _labelled(self, values: Floats) -> pd.Series:
         return pd.Series(values.copy(), index=self._index, copy=False)

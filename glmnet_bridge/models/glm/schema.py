@@ -17,6 +17,7 @@ PREDICTOR = Record(
     held=Maybe(INTEGER),
     basis=BASIS,
     coefs=ARRAY.at("params"),
+    parted=FLAG,
 )
 ESTIMATE = Record(
     Estimate,
@@ -33,6 +34,7 @@ ESTIMATE = Record(
     on_boundary=FLAG,
     theta_se=Maybe(NUMBER),
     redundant=INTEGER,
+    limits=Maybe(ARRAY),
     smoothing=Maybe(
         Record(Smoothing, penalty=ARRAY, shrinkage=ARRAY, test_shrinkage=ARRAY, extra_df=NUMBER)
     ),

@@ -31,7 +31,7 @@ class SmoothReport(NamedTuple):
 
     def frame(self) -> pd.DataFrame:
         index = pd.Index([name for term in self._terms for name in term.curves], name="smooth")
-        if len(self.family.predictors) > 1:
+        if len(self.family.predictors) > 1 and not self.estimate.linear.parted:
             free = [self.family.predictors[k] for k in self.family._free]
             outer = "class" if self.family._outcomes else "predictor"
             index = pd.MultiIndex.from_product([free, index], names=[outer, "smooth"])

@@ -58,7 +58,8 @@ class Distiller:
     ) -> "Distiller":
         """Take the variables that the network read, which had some column not `aliased`."""
         spec, rows = frame.spec, Scenario.of(frame)
-        terms = (term for term in spec.terms.values() if not np.isin(term.positions, aliased).all())
+        terms = (term for term in spec.terms.values() if not term.part)
+        terms = (term for term in terms if not np.isin(term.positions, aliased).all())
         read = columns_read_by(spec.factors[name] for term in terms for name in term.factors)
         inputs = {name: _input(rows, name) for name in spec.variables if name in read}
         return cls(frame, fit_frame, inputs)
@@ -177,9 +178,12 @@ class Distiller:
                 c for name in each.factors for c in spec.factors[name].expression.columns
             ): each
             for each in spec.layout.parametric_terms.values()
+            if not each.part
         }
         finite = np.asarray(
-            np.isfinite(coefficients.params()).reshape(-1, spec.layout.n_parametric).all(axis=0)
+            np.isfinite(fit._estimate.params()[coefficients.shown])
+            .reshape(-1, spec.layout.n_parametric)
+            .all(axis=0)
         )
         for term in (each for each in terms if not each.smooth):
             own_columns = np.array(columns[frozenset(term.names)].positions, np.int64)

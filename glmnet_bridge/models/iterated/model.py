@@ -11,7 +11,12 @@ from glmnet_bridge.inference.robust import LEVERAGE_POWERS, resolve_cov_type
 from glmnet_bridge.models.arguments import naming_unknown_arguments
 from glmnet_bridge.models.iterated.kinds import network_kind
 from glmnet_bridge.models.iterated.results import IteratedGLMResults, IteratedMultinomialResults
-from glmnet_bridge.models.reading import read_training, refuse_reference, refuse_smooths
+from glmnet_bridge.models.reading import (
+    read_training,
+    refuse_reference,
+    refuse_smooths,
+    require_intercepts,
+)
 from glmnet_bridge.predictors.network import Architecture, Hidden, is_auto
 
 
@@ -85,6 +90,11 @@ class IteratedGLM:
         )
         spec = self._training.spec
         refuse_smooths(spec, "A network", "It finds its own curves, so name the variables alone")
+        require_intercepts(spec, "A network")
+        if spec.layout.parts and not skip:
+            raise ValueError(
+                f"The {self.family.name} family needs the direct path. Pass skip=True."
+            )
         n_inputs = spec.layout.n_fixed - (spec.intercept is not None)
         (self._architecture or ARCHITECTURE).check_size(n_inputs, len(self.family._free))
 

@@ -25,7 +25,7 @@ from glmnet_bridge.inference.surface import Surface, Uncertainty
 from glmnet_bridge.inference.surface_interactions import Decomposition
 from glmnet_bridge.inference.wald import critical_value
 from glmnet_bridge.models.glm import GLMResults, MultinomialResults
-from glmnet_bridge.models.glm.options import GLMOptions
+from glmnet_bridge.models.glm.options import GLMOptions, default_method
 from glmnet_bridge.models.iterated import ensemble_summary, summary
 from glmnet_bridge.models.iterated.distillation import Distiller
 from glmnet_bridge.models.iterated.estimate import (
@@ -387,7 +387,8 @@ class NetworkResults(ModelResults):
 
     @property
     def _glm_options(self) -> GLMOptions:
-        return GLMOptions(self._given_family, QUIETLY, cov_type=self._options.cov_type)
+        control = replace(QUIETLY, method=default_method(self.family))
+        return GLMOptions(self._given_family, control, cov_type=self._options.cov_type)
 
     @property
     def _surface(self) -> Surface:

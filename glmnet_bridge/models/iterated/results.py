@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, cast
 
 import numpy as np
 
 from glmnet_bridge._typing import Floats, Label, RowValues, TableLike
+from glmnet_bridge.families import Ordinal
 from glmnet_bridge.inference.laplace import disagreement, linear_variances
 from glmnet_bridge.inference.prediction import Prediction
 from glmnet_bridge.linalg.design import Design
@@ -115,10 +117,11 @@ class IteratedGLMResults(NetworkResults):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class IteratedMultinomialResults(NetworkResults):
-    """A fitted network with a softmax output, as `IteratedGLM.fit` and `fit` return it.
+    """A fitted network of classes, as `IteratedGLM.fit` and `fit` return it.
 
-    Its linear predictors are log odds against the first class. The penalty treats all classes
-    alike, so that choice changes no prediction.
+    A multinomial's linear predictors are log odds against the first class. The penalty treats all
+    classes alike, so that choice changes no prediction. An ordinal network's one linear predictor
+    is measured from the first threshold.
 
     Examples
     --------
@@ -134,12 +137,13 @@ class IteratedMultinomialResults(NetworkResults):
     @property
     def classes(self) -> list[Label]:
         """The values of the response, in the order of `predict`'s columns."""
-        return list(self.family.predictors)
+        return list(self.family._outcomes or ())
 
     @cached_property
-    def glm(self) -> MultinomialResults:
-        """The multinomial GLM of the same formula and rows."""
-        return MultinomialResults._fit(self._rows(), self._glm_options)
+    def glm(self) -> MultinomialResults | GLMResults:
+        """The multinomial or ordinal GLM of the same formula and rows."""
+        kind = GLMResults if isinstance(self.family, Ordinal) else MultinomialResults
+        return kind._fit(self._rows(), self._glm_options)
 
     def distil(
         self,
@@ -147,7 +151,7 @@ class IteratedMultinomialResults(NetworkResults):
         *,
         progress: bool | None = None,
         data: TableLike | None = None,
-    ) -> MultinomialResults:
+    ) -> MultinomialResults | GLMResults:
         """Return an additive model of what the network found, as `IteratedGLMResults.distil` does.
 
         Examples
@@ -160,4 +164,4 @@ class IteratedMultinomialResults(NetworkResults):
         'ring ~ s(x)'
         """
         network = self._given(data)
-        return network._distil(network.glm, max_interactions, progress)
+        return network._distil(cast(Any, network.glm), max_interactions, progress)

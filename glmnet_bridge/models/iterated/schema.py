@@ -35,6 +35,7 @@ _NETWORK = Record(
     level=ARRAY,
     gain=ARRAY,
     params=ARRAY,
+    owners=Maybe(ARRAY),
 )
 _CHOICE = Record(
     Choice,
@@ -71,6 +72,7 @@ _ENCODED = Record(
     level=ARRAY,
     gain=ARRAY,
     params=ARRAY,
+    owners=Maybe(ARRAY),
 )
 _BLEND = Record(
     Blend,

@@ -13,7 +13,7 @@ def layer_tables(
     network: Network, columns: tuple[str, ...], outputs: Sequence[Label]
 ) -> dict[str, pd.DataFrame]:
     """Return a table for each layer. `outputs` names the last of the linear predictors."""
-    scaling, layers = network.scaling, network.graph.unpack(network.params)
+    scaling, layers = network.scaling, network.graph.unpack(network.wired(network.params))
     inputs = list(columns[scaling.basis.intercept is not None :])
     sources, tables = inputs, {}
     for depth, size in enumerate(network.architecture.hidden, 1):

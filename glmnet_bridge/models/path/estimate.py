@@ -3,6 +3,9 @@
 import threading
 from dataclasses import dataclass, replace
 
+import numpy as np
+
+from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.glm import estimate_glm
@@ -12,6 +15,7 @@ from glmnet_bridge.fitting.path.trace import Trace, Tracer
 from glmnet_bridge.fitting.path.validation import Validation, cross_validate, split_rows
 from glmnet_bridge.fitting.shape import has_free_shape
 from glmnet_bridge.fitting.training import Training
+from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.solvers.progress import Progress
 
 _WIDEST_FOR_SHAPE = 5000
@@ -51,6 +55,23 @@ def estimate_path(training: Training, options: PathOptions, show: bool | None) -
         fitted = rows, spec, family, options
         validation = cross_validate(*fitted, folds, trace.lambdas, progress.advance)
     return PathEstimate(family, trace, validation)
+
+
+def own_coefs(table: Floats, spec: DesignSpec) -> Floats:
+    """Lay out a row for each linear predictor as `LinearPredictor` takes them.
+
+    Where each has its own columns, a path still keeps all their intercepts in the first.
+    """
+    if (owners := spec.layout.owners) is None:
+        return table.ravel()
+    coefs = table[owners, np.arange(len(owners))]
+    coefs[spec.layout.intercepts] = table[:, 0]
+    return coefs
+
+
+def shown_coefs(table: Floats, spec: DesignSpec, family: Family) -> Floats:
+    restated = family._restated(coefs := own_coefs(table, spec))
+    return coefs if restated is None else restated.values
 
 
 def _with_shape(training: Training, family: Family) -> Family:

@@ -31,6 +31,7 @@ from glmnet_bridge.models.reading import (
     refuse_random,
     refuse_reference,
     refuse_smooths,
+    require_intercepts,
 )
 
 MAX_COLUMNS = 200_000
@@ -192,6 +193,7 @@ def _read(
             raise
         raise DataError(str(error).replace("cluster", argument, 1)) from None
     refuse_random(training.spec, "A path")
+    require_intercepts(training.spec, "A path")
     refuse_smooths(training.spec, "A path", "Write ns(x, df) for a spline, or use gb.fit")
     if labels is not None and not isinstance(labels, str):
         # Only cross-validation uses them, so other rows must not be asked for labels of their own.
@@ -201,7 +203,7 @@ def _read(
 
 
 def _check_has_path(training: Training) -> None:
-    if len(training.spec.column_names) == (training.spec.intercept is not None):
+    if not training.spec.slopes.any():
         raise FormulaError(
             f"{training.spec.formula!r} has no term to penalise. Add one, or use gb.fit."
         )
@@ -232,6 +234,6 @@ def _count_labels(training: Training) -> int:
 
 def _check_something_is_penalised(training: Training, options: PathOptions) -> None:
     spec = training.spec
-    factors = options.penalty_factor.values(spec)[spec.intercept is not None :]
+    factors = options.penalty_factor.values(spec)[spec.slopes]
     if not np.any((factors > 0) & np.isfinite(factors)):
         raise ValueError("penalty_factor leaves no term penalised. For that model, use gb.fit.")

@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Floats, Label
-from glmnet_bridge.families import Family
+from glmnet_bridge.families import Family, Multinomial
+from glmnet_bridge.families.several import PartedFamily
 from glmnet_bridge.fitting.training import RowCounts, Training
 from glmnet_bridge.formula import DesignSpec, ModelFrame
 from glmnet_bridge.inference.summary import Summary, Table, format_count, format_number
 from glmnet_bridge.inference.surface import Surface
-from glmnet_bridge.models.path.estimate import Point, estimate_path
+from glmnet_bridge.models.path.estimate import Point, estimate_path, own_coefs, shown_coefs
 from glmnet_bridge.models.path.notes import penalty_name, shape_notes, trace_cautions
 from glmnet_bridge.models.path.schema import POINT
 from glmnet_bridge.predictors.linear import LinearPredictor
@@ -74,12 +75,12 @@ class PointResults(ModelResults):
     def df_resid(self) -> float:
         """The number of observations less the intercepts and the coefficients that are not zero."""
         slopes = np.count_nonzero(self._coefs[:, self._spec.intercept is not None :])
-        return self.nobs - int(slopes) - (self._spec.intercept is not None) * len(self.family._free)
+        return self.nobs - int(slopes) - self._n_intercepts
 
     def summary(self) -> Summary:
         """Return a summary that prints as text, and renders in a notebook. It has no p-values."""
         point = self._point
-        slopes = len(self._spec.column_names) - (self._spec.intercept is not None)
+        slopes = int(self._spec.slopes.sum())
         facts: Facts = {
             "Penalty": penalty_name(self.l1_ratio),
             "Lambda": self.lam,
@@ -97,7 +98,8 @@ class PointResults(ModelResults):
 
     @property
     def _surface(self) -> Surface:
-        return Surface(LinearPredictor(len(self._coefs), params=self._coefs.ravel()), self.family)
+        coefs, parted = own_coefs(self._coefs, self._spec), bool(self._spec.layout.parts)
+        return Surface(LinearPredictor(len(self._coefs), params=coefs, parted=parted), self.family)
 
     def _null_deviance(self) -> float:
         return self._point.trace.null_deviance  # the path has fitted that model already
@@ -106,13 +108,15 @@ class PointResults(ModelResults):
         return trace_cautions(self._point.trace)
 
     def _table(self) -> tuple[Table, list[str]]:
-        names, used = self._spec.column_names, self._coefs.any(axis=0)
+        names, coefs = self._spec.column_names, self._coefs
+        if isinstance(self.family, PartedFamily):
+            names = self.family._coefficient_names(names)
+            coefs = shown_coefs(coefs, self._spec, self.family)[None]
+        used = coefs.any(axis=0)
         zeros = int(np.count_nonzero(~used))
         shown = np.flatnonzero(used | (zeros <= _MOST_ZEROS_SHOWN))
-        rows = [
-            [names[j], *(format_number(b) if b else "0" for b in self._coefs[:, j])] for j in shown
-        ]
-        headings = ["coef"] if len(self._coefs) == 1 else map(str, self.family.predictors)
+        rows = [[names[j], *(format_number(b) if b else "0" for b in coefs[:, j])] for j in shown]
+        headings = ["coef"] if len(coefs) == 1 else map(str, self.family.predictors)
         hidden = [f"{zeros:,} coefficients of zero are not shown."] * (zeros > _MOST_ZEROS_SHOWN)
         return Table(["", *headings], rows), hidden
 
@@ -152,7 +156,7 @@ class PenalisedResults(PointResults):
     def params(self) -> pd.Series:
         """The coefficients, on the original scale."""
         names = self.family._coefficient_names(self._spec.column_names)
-        return pd.Series(self._coefs.ravel(), names, copy=True)
+        return pd.Series(shown_coefs(self._coefs, self._spec, self.family), names, copy=True)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -184,5 +188,5 @@ class PenalisedMultinomialResults(PointResults):
 def penalised(
     spec: DesignSpec, counts: RowCounts, training: Training | None, family: Family, point: Point
 ) -> PenalisedResults | PenalisedMultinomialResults:
-    kind = PenalisedMultinomialResults if family._outcomes else PenalisedResults
+    kind = PenalisedMultinomialResults if isinstance(family, Multinomial) else PenalisedResults
     return kind(spec, counts, training, family, point)

@@ -9,14 +9,15 @@ import pandas as pd
 
 from glmnet_bridge._typing import Floats, RowValues, TableLike
 from glmnet_bridge.errors import DataError, check_choice, warn
-from glmnet_bridge.families import Family
+from glmnet_bridge.families import Family, Multinomial
+from glmnet_bridge.families.several import PartedFamily
 from glmnet_bridge.fitting.path.options import PathOptions, number, read_lambdas
 from glmnet_bridge.fitting.path.validation import RULES, Validation
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import ModelFrame, NewRows
 from glmnet_bridge.inference.summary import Summary, Table, format_count, format_total
 from glmnet_bridge.linalg.threads import parallel_map
-from glmnet_bridge.models.path.estimate import PathEstimate, Point, estimate_path
+from glmnet_bridge.models.path.estimate import PathEstimate, Point, estimate_path, shown_coefs
 from glmnet_bridge.models.path.notes import (
     penalty_name,
     shape_notes,
@@ -78,7 +79,7 @@ class PathResults(Results):
     @property
     def family(self) -> Family | None:
         """The family with its link, or None for a multinomial."""
-        return None if self._estimate.family._outcomes else self._estimate.family
+        return None if isinstance(self._estimate.family, Multinomial) else self._estimate.family
 
     @property
     def l1_ratio(self) -> float:
@@ -98,10 +99,12 @@ class PathResults(Results):
         """
         names = self._spec.column_names
         coefs = self._estimate.trace.in_full(len(names))
-        if classes := self._estimate.family._outcomes:
-            columns = pd.MultiIndex.from_product([classes, names], names=["class", None])
+        if isinstance(family := self._estimate.family, Multinomial):
+            columns = pd.MultiIndex.from_product([family.predictors, names], names=["class", None])
         else:
-            columns = pd.Index(self._estimate.family._coefficient_names(names))
+            columns = pd.Index(family._coefficient_names(names))
+        if isinstance(family, PartedFamily):
+            coefs = np.array([shown_coefs(each, self._spec, family) for each in coefs])
         return pd.DataFrame(coefs.reshape(len(coefs), -1), self._index, columns, copy=False)
 
     @property

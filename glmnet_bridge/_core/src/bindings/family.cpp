@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/optional.h>
 
+#include "../ordinal.hpp"
 #include "bindings/design.hpp"
 
 using namespace nb::literals;
@@ -49,6 +50,21 @@ void fused_pass(const Likelihood& model, int curvature, const Design& design, In
                                                  sums + view.n_slots);
 }
 
+// `out` takes the deviance, then the tables of OrdinalRows: without a curvature, only the score.
+void ordinal_terms(Link link, int curvature, In<double> y, MaybeVector weights, In<double, 2> eta,
+                   Out<double, 2> out) {
+    const Index n = extent(y), count = extent(eta, 0);
+    const Curvature kind = curvature_of(curvature);
+    const Index tables = kind == Curvature::none ? 1 : 4;
+    require(count > 0 && extent(eta, 1) == n, "wrong shape");
+    require(extent(out, 0) == 1 + tables * count && extent(out, 1) == n, "wrong shape");
+    const auto table = [&](Index at) { return at < tables ? out.data() + (1 + at * count) * n : nullptr; };
+    const OrdinalRows rows{n,        count,    y.data(), per_row(weights, n), eta.data(), out.data(),
+                           table(0), table(1), table(2), table(3)};
+    nb::gil_scoped_release released;
+    active_ordinal_kernels().row_terms(link, kind, rows);
+}
+
 }  // namespace
 
 void bind_family(nb::module_& module) {
@@ -78,6 +94,8 @@ void bind_family(nb::module_& module) {
         .def("row_terms", row_terms, "curvature"_a, "y"_a, "weights"_a.none(), "eta"_a, "out"_a.noconvert())
         .def("fused_pass", fused_pass, "curvature"_a, "design"_a, "start"_a, "stop"_a, "y"_a, "weights"_a.none(),
              "offset"_a.none(), "coefs"_a, "out"_a.noconvert());
+    module.def("ordinal_terms", ordinal_terms, "link"_a, "curvature"_a, "y"_a, "weights"_a.none(), "eta"_a,
+               "out"_a.noconvert());
     module.def("link_values", link_values, "link"_a, "quantity"_a, "eta"_a, "out"_a.noconvert());
 }
 

@@ -1,0 +1,148 @@
+"""Ordered classes: one linear predictor, cut at thresholds."""
+
+from collections.abc import Callable, Hashable
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+
+from glmnet_bridge._core import native
+from glmnet_bridge._typing import Array, Floats, Indices
+from glmnet_bridge.errors import DataError, check_choice
+from glmnet_bridge.families.base import Curvature, Family, Restated, RowTerms, Totals
+from glmnet_bridge.families.classes import Classes
+from glmnet_bridge.families.curvature import EntryCurvature, RowCurvature
+from glmnet_bridge.families.links import PROBABILITY_LINKS, Link
+from glmnet_bridge.families.several import PartedFamily
+
+_MOST_CLASSES = 101
+
+
+class Ordinal(Classes, PartedFamily):
+    """Ordered classes, with P(Y ≤ j) = g⁻¹(θⱼ − η). A row's mean is its probability of each.
+
+    The first linear predictor is η − θ₁. The others are the logs of the gaps between thresholds,
+    so no step of a solver can put those out of order.
+
+    Parameters
+    ----------
+    link : {"logit", "probit", "cloglog", "cauchit"}, default "logit"
+    classes : tuple, optional
+        A fit takes them from the response. Responses are coded by their positions here.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from glmnet_bridge.families import Ordinal
+    >>> Ordinal(classes=("low", "middle", "high")).mean(np.zeros((1, 2))).round(3)
+    array([[0.5  , 0.231, 0.269]])
+    """
+
+    name = "ordinal"
+    _default_link = "logit"
+
+    def __init__(
+        self, link: str | Link | None = None, *, classes: tuple[Hashable, ...] = ()
+    ) -> None:
+        super().__init__(link)
+        check_choice("An ordinal model's link", self.link.name, PROBABILITY_LINKS)
+        self.classes = tuple(classes)
+        self.predictors = ("linear", *self._constants(self.classes))
+
+    def mean(self, eta: Floats) -> Floats:
+        """Return the probabilities of the classes, as columns."""
+        ends = _ends(eta)[0]
+        below = np.diff(self.link.inverse(ends), axis=0, prepend=0.0, append=1.0)
+        above = -np.diff(np.exp(self.link.log_complement(ends)), axis=0, append=0.0)
+        np.copyto(below[1:], above, where=ends > 0)  # the smaller tails keep their digits
+        return below.T
+
+    def _settings(self) -> dict[str, Any]:
+        return {"classes": self.classes}
+
+    def _with_link(self, link: str | Link) -> Self:
+        return type(self)(link, classes=self.classes)
+
+    def _same_deviance(self, other: Family) -> bool:
+        return isinstance(other, Ordinal)
+
+    @property
+    def _outcomes(self) -> tuple[Hashable, ...]:
+        return self.classes
+
+    def _for_response(self, name: str, classes: tuple[Hashable, ...] | None) -> Self:
+        if len(classes := classes or ()) > _MOST_CLASSES:
+            raise DataError(
+                f"The response {name!r} has {len(classes):,} values, and an ordinal model's limit "
+                f"is {_MOST_CLASSES}. Put them in bands, or pass family='gaussian'."
+            )
+        return type(self)(self.link, classes=classes)
+
+    def _constants(self, classes: tuple[Hashable, ...] | None) -> tuple[str, ...]:
+        return tuple(f"log width of {each}" for each in (classes or ())[1:-1])
+
+    @property
+    def _threshold_names(self) -> tuple[str, ...]:
+        return tuple(f"{below}|{above}" for below, above in pairwise(self.classes))
+
+    def _coefficient_names(self, columns: tuple[str, ...]) -> tuple[str, ...]:
+        return *columns[1 : len(columns) + 1 - len(self.predictors)], *self._threshold_names
+
+    def _restated(self, params: Floats) -> Restated:
+        """Turn the intercept, slopes and log gaps into slopes and thresholds."""
+        n_slopes = len(params) - len(self.predictors)
+        gaps, jacobian = np.exp(params[1 + n_slopes :]), np.eye(len(params), k=1)
+        jacobian[n_slopes:, 0] = -1
+        jacobian[n_slopes:, 1 + n_slopes :] = np.tri(len(gaps) + 1, len(gaps), -1) * gaps
+        thresholds = np.cumsum([-params[0], *gaps])
+        return Restated(np.r_[params[1 : 1 + n_slopes], thresholds], jacobian)
+
+    def _most_likely(self, eta: Floats) -> Indices:
+        return self.mean(eta).argmax(axis=1)
+
+    def _level(self, totals: Totals) -> Floats:
+        counts = np.maximum(totals.sums, totals.sums[totals.sums > 0].min() / 2)
+        thresholds = self.link(np.cumsum(counts)[:-1] / counts.sum())
+        return np.r_[-thresholds[0], np.log(np.diff(thresholds))]
+
+    def _row_terms(
+        self, y: Array, eta: Floats, weights: Floats | None, kind: int = Curvature.EXPECTED
+    ) -> RowTerms[Floats | RowCurvature]:
+        table = np.ascontiguousarray(np.atleast_2d(eta.T), np.float64)
+        count, link = len(table), native.Link[self.link.name]
+        out = np.empty((1 + count * (4 if kind else 1), len(y)))
+        native.ordinal_terms(link, kind, np.ascontiguousarray(y, np.float64), weights, table, out)
+        score, slopes, cross, diagonal = np.split(out[1:], count * np.arange(1, 4))
+        if eta.ndim == 1:
+            return RowTerms(out[0], score[0], diagonal.ravel())
+
+        def entry(j: int, k: int) -> Floats:
+            return diagonal[k] if j == k else slopes[j] * cross[k]
+
+        return RowTerms(out[0], score.T, EntryCurvature(entry, count))
+
+    def _mean_gradients(
+        self, eta: Floats, weights: Floats, pull_back: Callable[[Floats], Floats]
+    ) -> Floats:
+        ends, slopes = _ends(eta)
+        cumulative = []
+        for at, density in enumerate(weights * self.link.inverse_derivative(ends)):
+            moved = np.zeros(slopes.shape)
+            moved[: at + 1] = slopes[: at + 1] * density
+            cumulative.append(pull_back(moved.T.reshape(eta.shape)))
+        return np.diff(cumulative, axis=0, prepend=0.0, append=0.0)
+
+    def _kl_terms(self, y: Array, eta: Floats, weights: Floats) -> Floats:
+        """The saturated model is certain of each row's class, so that term is the only one."""
+        from scipy.special import xlogy
+
+        return -xlogy(weights, self.mean(eta)[np.arange(len(y)), y])
+
+
+def _ends(eta: Floats) -> tuple[Floats, Floats]:
+    """Return θⱼ − η for each threshold, and the slope of those that each predictor moves."""
+    table = np.atleast_2d(eta.T)
+    steps = np.vstack([-table[:1], np.exp(table[1:])])
+    ends = np.cumsum(steps, axis=0)
+    steps[0] = -1
+    return ends, steps

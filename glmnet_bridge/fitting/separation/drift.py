@@ -1,0 +1,97 @@
+"""Coefficients that grow without bound, in a family whose limits have no simple form.
+
+A faint ridge stops them where their rows are fitted to nine digits, and leaves the others as they
+are. Those that it holds are known by the share of their variance that it accounts for.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.families.base import Curvature, Family, Totals
+from glmnet_bridge.fitting.objective import Deviance, Penalised
+from glmnet_bridge.fitting.problem import owners_of, prior_gram
+from glmnet_bridge.fitting.solve import Solved, solve
+from glmnet_bridge.fitting.start import cold_start
+from glmnet_bridge.linalg.basis import Basis
+from glmnet_bridge.linalg.covariance import Covariance
+from glmnet_bridge.linalg.observations import Dataset, Observations
+from glmnet_bridge.penalties import Ridge
+from glmnet_bridge.solvers import newton
+from glmnet_bridge.solvers.control import Control
+
+_FAINT = 1e-11  # of a column's sum of squares
+_HELD = 1e-3  # that share is about 0.04 for a coefficient that drifts, and 1e-9 for the others
+_MOVING = 0.01  # of a linear predictor, as the ridge shrinks by a factor of e
+_THOROUGH = Control("newton", maxiter=300, progress=False)
+
+
+def faint_ridge(data: Dataset, size: int) -> Floats:
+    """Return its strengths, for rows in their working columns."""
+    return _FAINT * np.resize(data.total(prior_gram).diagonal(), size)
+
+
+def follow_drift(first: Solved, family: Family, control: Control) -> Solved:
+    """Return the limit of a fit that may be drifting. If it is not, return it or a better one."""
+    problem = first.problem
+    totals = problem.data.total(Totals.of, family)
+    deviance = Deviance.linear(problem.data, family, totals)
+    ridge = faint_ridge(problem.data, len(first.solution.params))
+    objective = Penalised(deviance, Ridge(ridge))
+    # A mixture's likelihood may have several maxima, so where the drift led is only one start.
+    starts = cold_start(problem, family, totals, deviance, Curvature.NONE)[0], first.solution.params
+    ends = (newton.minimise(objective, start, _THOROUGH) for start in starts)
+    best = min(ends, key=lambda end: (not end.converged, end.evaluation.deviance))
+    found = objective.evaluate(best.params, family._information)
+    if not best.converged or found.unpenalised is None:
+        return first
+    if (inverse := found.matrix.inverse()) is None:
+        return first
+    limits = limits_of(problem.data, problem.basis, best.params, inverse, ridge)
+    if limits is not None:
+        solution = replace(best, evaluation=found.unpenalised, history=first.solution.history)
+        return Solved(problem, solution, 1.0, found.matrix, inverse, limits=limits)
+    is_best = first.solution.converged and first.deviance < found.deviance + 1e-6
+    if is_best or control.maxiter or not control.second_order:  # the steps that were asked for
+        return first
+    return solve(problem, family, control, best.params).after(first)
+
+
+def limits_of(
+    data: Dataset, basis: Basis, params: Floats, inverse: Covariance, ridge: Floats
+) -> Floats | None:
+    """Return what to add to each of the design's own coefficients: 0, an infinity or NaN.
+
+    `params` are the optimum under the faint `ridge`. If none drifts, return None.
+    """
+    spread = basis.to_original(inverse.dense())
+    variances = inverse.to_original(basis).diagonal()
+    if not (is_held := spread**2 @ ridge > _HELD * variances).any():
+        return None
+    way, rows = spread @ (ridge * params), data.rebased(None)
+    sizes = np.sqrt(np.resize(rows.total(prior_gram).diagonal(), len(way)) / rows.total(_weight))
+    is_moving = np.abs(way) * sizes > _MOVING / np.sqrt(rows.n_rows)
+    limits = np.where(is_moving, np.copysign(np.inf, way), np.nan)
+    if (owners := owners_of(rows)) is not None:
+        for k, intercept in rows.gather(_intercepts)[0].items():
+            lows, highs = zip(*rows.gather(_reach, way * (owners == k)), strict=True)
+            if min(lows) > _MOVING or max(highs) < -_MOVING:  # so its slopes do not matter
+                limits[owners == k] = np.nan
+                limits[intercept] = np.copysign(np.inf, lows[0])
+    return np.where(is_held, limits, 0.0)
+
+
+def _weight(part: Observations) -> float:
+    return float(part.weights_or_ones().sum())
+
+
+def _intercepts(part: Observations) -> dict[int, int]:
+    """Return the position of each linear predictor's intercept."""
+    owners, dense = part.design.working_owners, part.design.dense
+    return {int(owners[position]): position for position, values in dense if values is None}
+
+
+def _reach(part: Observations, direction: Floats) -> tuple[float, float]:
+    shifts = part.design.matvec(direction)
+    return shifts.min(initial=np.inf), shifts.max(initial=-np.inf)

@@ -1,0 +1,20 @@
+"""Linear predictors after the first, each with terms of its own."""
+
+from typing import NamedTuple
+
+from glmnet_bridge.formula.syntax import Factors
+
+
+class Part(NamedTuple):
+    """The parametric `terms` of the argument `name`, whose value was `text`.
+
+    Without a text, it is a constant that the family asked for: an intercept and no more.
+    """
+
+    name: str
+    terms: tuple[Factors, ...] = ((),)
+    text: str | None = None
+
+    def label(self, column: str) -> str:
+        """Name one of its columns or terms among those of the whole model."""
+        return self.name if self.text is None else f"{self.name}:{column}"
