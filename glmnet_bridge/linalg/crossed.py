@@ -31,8 +31,7 @@ class Levels(NamedTuple):
 class Pattern:
     """Where Z has its nonzeros. Its columns go by grouping, then by level.
 
-    `slots` has the columns of each row. `pairs` numbers each of its entries outside the first
-    grouping among the nonzeros of the border, which are in compressed rows.
+    `slots` has the columns of each row, and `rest` those beyond the first grouping's.
     """
 
     def __init__(self, groupings: Sequence[Levels]) -> None:
@@ -46,10 +45,11 @@ class Pattern:
         )
         self.n_first, self.n_rest = int(self.edges[1]), int(self.edges[-1] - self.edges[1])
         self.rest = self.slots[:, first.width :] - self.n_first
-        keys, pairs = np.unique(first.codes[:, None] * self.n_rest + self.rest, return_inverse=True)
-        self.pairs = pairs.reshape(self.rest.shape)
-        self.owners, self.columns = np.divmod(keys, max(self.n_rest, 1))
-        self.starts = np.searchsorted(self.owners, np.arange(first.size + 1))
+
+    @cached_property
+    def row_starts(self) -> Indices:
+        """Where each level of the first grouping begins, if the rows are in its order."""
+        return np.searchsorted(self.first.codes, np.arange(self.first.size + 1))
 
     def matrix(self, values: Floats) -> csr_array:
         """Return Z, from each row's values in its `slots`."""
@@ -59,6 +59,18 @@ class Pattern:
         shape = len(values), self.n_first + self.n_rest
         return sparse.csr_array((values.ravel(), self.slots.ravel(), starts), shape)
 
+
+class CrossedPattern(Pattern):
+    """`pairs` numbers each of `rest` among the nonzeros of the border, in compressed rows."""
+
+    def __init__(self, groupings: Sequence[Levels]) -> None:
+        super().__init__(groupings)
+        keys = self.first.codes[:, None] * self.n_rest + self.rest
+        keys, pairs = np.unique(keys, return_inverse=True)
+        self.pairs = pairs.reshape(self.rest.shape)
+        self.owners, self.columns = np.divmod(keys, max(self.n_rest, 1))
+        self.starts = np.searchsorted(self.owners, np.arange(self.first.size + 1))
+
     def border(self, values: Floats) -> csr_array:
         from scipy import sparse
 
@@ -66,12 +78,12 @@ class Pattern:
 
 
 class CrossedFactor:
-    """The factor of Z'WZ + I. Only one that is `positive` can be used."""
+    """The factor of Z'WZ + I, from the `values` of Z and of WZ. Use it only if it is `positive`."""
 
-    def __init__(self, pattern: Pattern, values: Floats, weights: Floats) -> None:
+    def __init__(self, pattern: CrossedPattern, values: Floats, weighted_values: Floats) -> None:
         self.pattern, self._values, (codes, count, width) = pattern, values, pattern.first
         own, others = values[:, :width], values[:, width:]
-        weighted = own * weights[:, None]
+        weighted = weighted_values[:, :width]
         blocks = _sums(codes, weighted[:, :, None] * own[:, None], count) + np.eye(width)
         self.positive = bool(np.isfinite(blocks).all()) and self._whiten(blocks)
         if not self.positive:
@@ -80,7 +92,7 @@ class CrossedFactor:
         border = _sums(pattern.pairs.ravel(), products.reshape(-1, width), len(pattern.owners))
         # The border in the first grouping's whitened columns: a row of entries for each of them.
         self._border = np.einsum("ejk,ek->je", self._whitener[pattern.owners], border, order="C")
-        corner = _corner(pattern, others, weights)
+        corner = _corner(pattern, others, weighted_values[:, width:])
         for entries in self._border:
             native.subtract_sparse_gram(pattern.starts, pattern.columns, entries, corner)
         self._corner = Cholesky(corner)
@@ -170,10 +182,10 @@ def _sums(codes: Indices, values: Array, count: int) -> Floats:
     return sums.reshape(count, *values.shape[1:]).astype(np.float64, copy=False)
 
 
-def _corner(pattern: Pattern, values: Floats, weights: Floats) -> Floats:
+def _corner(pattern: Pattern, values: Floats, weighted: Floats) -> Floats:
     size, rest = pattern.n_rest, pattern.rest
     places = rest[:, :, None] * size + rest[:, None]
-    products = (values * weights[:, None])[:, :, None] * values[:, None]
+    products = weighted[:, :, None] * values[:, None]
     corner = np.bincount(places.ravel(), products.ravel(), size**2).astype(np.float64, copy=False)
     corner[:: size + 1] += 1
     return corner.reshape(size, size)

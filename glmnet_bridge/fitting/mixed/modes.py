@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families.base import Curvature, RowTerms
-from glmnet_bridge.families.exponential import ExponentialFamily
+from glmnet_bridge.families.base import Curvature, Family, RowTerms
+from glmnet_bridge.fitting.mixed.stacking import stacked_terms, weigh
 from glmnet_bridge.fitting.objective import Dispersion
 from glmnet_bridge.linalg.absorption import AbsorbedFactor, indicator_products
 from glmnet_bridge.linalg.cholesky import Cholesky
-from glmnet_bridge.linalg.crossed import CrossedFactor, Pattern
+from glmnet_bridge.linalg.crossed import CrossedFactor, CrossedPattern, Pattern
 from glmnet_bridge.linalg.information import Information
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.solvers.objective import Evaluation
@@ -23,11 +23,13 @@ from glmnet_bridge.solvers.objective import Evaluation
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+_NEAR = 0.1  # a relative change in every weight
+
 
 class Absorption(NamedTuple):
     """The relative residuals to which absorbed effects are solved for: in a step, and in a border.
 
-    If the dense columns are `demeaned`, they are all but free of the effects already.
+    If the dense columns are `demeaned`, or a rough answer will do, no residuals are formed.
     """
 
     step: float
@@ -39,22 +41,24 @@ class Border:
     """Some dense columns, with the grouped effects eliminated from their information."""
 
     def __init__(self, system: System, columns: Floats, penalty: Floats) -> None:
-        self._columns, self._modes, modes = columns, system.modes, system.modes
+        self._columns, self._grouped, modes = columns, system.modes.grouped, system.modes
+        self.weights = system.weights
         if modes.absorption:
             gram, cross = indicator_products(modes.pattern, columns, system.weights)
         else:
-            cross = modes.grouped.T @ (columns * system.weights[:, None])
+            cross = modes.grouped.T @ weigh(system.weights, columns)
         self.slopes = system.solve_grouped(cross, in_border=True) if columns.size else cross
         if modes.absorption and modes.absorption.demeaned:
             gram -= cross.T @ self.slopes
         else:  # that difference would cancel, where the effects hold most of a column
-            gram = self.residuals.T * system.weights @ self.residuals
+            gram = self.residuals.T @ weigh(system.weights, self.residuals)
             gram += modes.prior * self.slopes.T @ self.slopes
         self.matrix = (gram + gram.T) / 2 + np.diag(penalty)
 
     @cached_property
     def residuals(self) -> Floats:
-        return self._columns - self._modes.grouped @ self.slopes
+        fitted = self._grouped @ self.slopes
+        return np.subtract(self._columns, fitted, out=fitted)
 
 
 class System:
@@ -63,13 +67,22 @@ class System:
     def __init__(self, modes: Modes, weights: Floats) -> None:
         self.modes, self.weights = modes, weights
         self.factor: CrossedFactor | AbsorbedFactor
-        if modes.absorption is None:
-            self.factor = CrossedFactor(modes.pattern, modes.values, weights)
+        if isinstance(modes.pattern, CrossedPattern):
+            self.factor = CrossedFactor(modes.pattern, modes.values, weigh(weights, modes.values))
         else:
             self.factor = AbsorbedFactor(modes.pattern, weights)
         if self.factor.positive:
-            self.border = Border(self, modes.dense, modes.penalty)
+            self.border = self._border()
             self.corner = Cholesky(self.border.matrix)
+
+    def _border(self) -> Border:
+        """Steps in absorbed effects are inexact anyway, so keep a border until the weights move."""
+        last = self.modes.last_border
+        if last and (np.abs(self.weights - last[0].weights) <= _NEAR * last[0].weights).all():
+            return last[0]
+        border = Border(self, self.modes.dense, self.modes.penalty)
+        last[:] = [border] if self.modes.absorption else []
+        return border
 
     @property
     def positive(self) -> bool:
@@ -103,11 +116,12 @@ class Modes:
     """An objective in the coefficients of some `dense` columns, then in the spherical effects.
 
     `values` are each row's entries in the `pattern`, and `offset` holds all that is fixed. With
-    an `absorption` the effects have no prior, and are solved for by iteration.
+    an `absorption` the effects have no prior, and are solved for by iteration. Several linear
+    predictors are stacked.
     """
 
     rows: Observations
-    family: ExponentialFamily
+    family: Family
     scale: Dispersion
     offset: Floats
     dense: Floats
@@ -115,6 +129,7 @@ class Modes:
     pattern: Pattern
     values: Floats
     absorption: Absorption | None = None
+    last_border: list[Border] = field(default_factory=list, init=False)
 
     @property
     def prior(self) -> float:
@@ -132,7 +147,7 @@ class Modes:
         return np.concatenate([self.dense.T @ by_row, self.grouped.T @ by_row])
 
     def terms(self, eta: Floats, kind: Curvature) -> RowTerms[Floats]:
-        return self.family._row_terms(self.rows.y, eta, self.rows.weights, kind)
+        return stacked_terms(self.rows, self.family, eta, kind)
 
     def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
         terms = self.terms(self.offset + self.times(params), curvature)
