@@ -10,3 +10,5 @@ FIXTURES = Path(__file__).parent / "fixtures"
 R = json.loads((FIXTURES / "mixed.json").read_text())
 DATA = pd.read_csv(FIXTURES / "mixed.csv")
 DATA["copies"] = 1 + np.arange(len(DATA)) % 3
+DATA["grade"] = np.digitize(DATA["level"], [-1, 0, 1])
+DATA["open"] = DATA["spread"] * (((DATA.index + 1) % 4 > 0) | (DATA["x"] < 1.5))

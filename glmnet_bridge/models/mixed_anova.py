@@ -2,27 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from glmnet_bridge.errors import DataError
-from glmnet_bridge.formula import ModelFrame
-from glmnet_bridge.inference.hypotheses import upper_tail
-from glmnet_bridge.linalg.blocks import DenseColumn
-from glmnet_bridge.models.glm.linear import LinearResults
-
-Fit = LinearResults[Any]
-
-
-def fixed_frame(fit: Fit) -> ModelFrame:
-    """Return the rows without their groupings, but with the intercept that any absorb."""
-    frame, layout = fit._rows().frame, fit._spec.layout
-    design = frame.design.select(np.arange(layout.n_fixed))
-    return replace(
-        frame, design=design.beside([DenseColumn(0, None)], 1) if layout.absorbed else design
-    )
+from glmnet_bridge.models.nesting import Fit, adds_overdispersion, boundary_pvalues
 
 
 def mixed_anova(fits: Sequence[Fit]) -> pd.DataFrame:
@@ -48,11 +33,8 @@ def mixed_anova(fits: Sequence[Fit]) -> pd.DataFrame:
     table = pd.DataFrame([(f._n_parameters, f.llf) for f in fits], index, ["n_params", "llf"])
     df, statistic = table["n_params"].diff().to_numpy(), np.maximum(2 * table["llf"].diff(), 0)
     counts = [sum(len(pair) == 1 for _, pair in each) for each in variances]
-    # A variance of zero is on the boundary, which halves the chance that it adds anything.
-    on_boundary = np.diff(counts, prepend=counts[0]) > 0
-    fewer = np.where(df > 1, upper_tail(statistic, df - 1), statistic < 1e-8)
-    pvalue = upper_tail(statistic, np.where(df > 0, df, np.nan))
-    pvalue = np.where(on_boundary, (pvalue + fewer) / 2, pvalue)
+    on_boundary = (np.diff(counts, prepend=counts[0]) > 0) | adds_overdispersion(fits)
+    pvalue = boundary_pvalues(statistic, df, on_boundary)
     method = "REML" if fits[-1]._options.reml else "ML"
     return table.assign(df=df, statistic=statistic, pvalue=pvalue).rename_axis(
         columns=f"by {method}"

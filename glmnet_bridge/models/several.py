@@ -2,17 +2,16 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from itertools import pairwise
 from operator import attrgetter
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import TableLike
 from glmnet_bridge.errors import DataError, check_count, check_flag
-from glmnet_bridge.inference.anova import deviance_tests, is_nested, same_rows
+from glmnet_bridge.fitting.shape import has_free_shape
+from glmnet_bridge.inference.anova import deviance_tests
 from glmnet_bridge.inference.summary import (
     Summary,
     Table,
@@ -20,12 +19,11 @@ from glmnet_bridge.inference.summary import (
     format_number,
     format_total,
 )
-from glmnet_bridge.linalg.observations import select_columns
 from glmnet_bridge.models.glm.linear import LinearResults
-from glmnet_bridge.models.mixed_anova import fixed_frame, mixed_anova
+from glmnet_bridge.models.mixed_anova import mixed_anova
+from glmnet_bridge.models.nesting import Fit, adds_overdispersion, boundary_pvalues, require_nested
 from glmnet_bridge.results.summary import Layout
 
-Fit = LinearResults[Any]
 _STARS = (0.05, 0.01, 0.001)
 
 
@@ -47,6 +45,10 @@ def anova(*fits: Fit, data: TableLike | None = None) -> pd.DataFrame:
         fit's dispersion, where that is estimated. Otherwise it is chi-squared. With smooths the
         test is approximate, and its `df` are those of the smooths' own tests, but at least 1.
 
+        A Poisson may be tested against a negative binomial, and a Tweedie of given power against
+        one whose power is estimated. The test is then of the `llf`, and allows for the Poisson
+        being on the boundary.
+
         With random effects the first two columns are `n_params` and `llf`. Fits by REML are fitted
         again by maximum likelihood, unless they have the same fixed effects. The p-value of an
         added variance allows for zero being its boundary.
@@ -65,9 +67,11 @@ def anova(*fits: Fit, data: TableLike | None = None) -> pd.DataFrame:
         _require_maximum_likelihood(fit)
     is_mixed = any(fit._spec.layout.random for fit in fits)
     size = attrgetter("_n_parameters" if is_mixed else "_estimate.rank")
-    ordered = sorted((fit._given(data) for fit in fits), key=size)
+    ordered = sorted(
+        (fit._given(data) for fit in fits), key=lambda fit: (size(fit), _has_shape(fit))
+    )
     for small, big in pairwise(ordered):
-        _require_nested(small, big)
+        require_nested(small, big)
     if is_mixed:
         return mixed_anova(ordered)
     largest, index = ordered[-1], pd.Index([fit.formula for fit in ordered], name="model")
@@ -79,11 +83,21 @@ def anova(*fits: Fit, data: TableLike | None = None) -> pd.DataFrame:
         # A smooth that shrinks to what the smaller fit has adds almost no degrees of freedom, and
         # on so few a trivial gain would look significant.
         df = np.maximum(np.diff([fit._estimate.test_df for fit in ordered], prepend=np.nan), 1)
-    if not all(fit.family._same_deviance(largest.family) for fit in ordered):
-        # Each negative binomial has its own shape, so its own saturated model.
-        gain = 2 * np.diff([fit.llf for fit in ordered], prepend=np.nan)
-    scale = largest.scale
-    return table.assign(df=df + 0.0, **deviance_tests(df, gain, scale, largest._wald_df))
+    if not _has_shape(largest):
+        tests = deviance_tests(df, gain, largest.scale, largest._wald_df)
+        return table.assign(df=df + 0.0, **tests)
+    # Each shape has its own saturated model, so deviances cannot be compared.
+    llfs, freed = [fit.llf for fit in ordered], np.diff([*map(_has_shape, ordered)], prepend=0.0)
+    freed[0] = 0
+    df = df + freed
+    statistic = deviance_tests(df, 2 * np.diff(llfs, prepend=np.nan), 1, math.inf)["statistic"]
+    pvalue = boundary_pvalues(statistic, df, adds_overdispersion(ordered))
+    table = table.assign(llf=llfs) if freed.any() else table
+    return table.assign(df=df, statistic=statistic, pvalue=pvalue)
+
+
+def _has_shape(fit: Fit) -> bool:
+    return has_free_shape(fit._options.family)
 
 
 def _require_maximum_likelihood(fit: Fit) -> None:
@@ -101,44 +115,6 @@ def _require_maximum_likelihood(fit: Fit) -> None:
         raise ValueError("Firth fits each have their own penalty. Use the larger fit's .anova().")
     if not fit.converged:
         raise DataError(f"The fit of {fit.formula!r} has not converged, so cannot be tested.")
-
-
-def _require_nested(small: Fit, big: Fit) -> None:
-    pair = f"{small.formula!r} and {big.formula!r}"
-    first, second = small._options.family, big._options.family
-    if not first._same_deviance(second) or first.link != second.link:
-        raise ValueError(f"{pair} differ in family or link, so are not nested. Use compare().")
-    if not (small._rows().in_memory and big._rows().in_memory) and _has_columns_of(big, small):
-        return
-    absorbed = [{frozenset(t.call.groups) for t in f._spec.layout.absorbed} for f in (small, big)]
-    if not absorbed[0] <= absorbed[1] or bool(absorbed[0]) != bool(absorbed[1]):
-        raise DataError(f"Of {pair}, both must have absorb=, and the larger all the smaller's.")
-    frames = fixed_frame(small), fixed_frame(big)
-    if not same_rows(*frames):
-        raise DataError(
-            f"{pair} were fitted to different rows, responses or weights "
-            f"({format_count(small.nobs)} and {format_count(big.nobs)} observations). Drop the "
-            "rows that have missing values first, and fit both to what is left, in one order."
-        )
-    if not is_nested(*frames):
-        raise DataError(
-            f"{pair} are not nested: neither is a special case of the other on these rows. "
-            "Use their aic, or compare()."
-        )
-
-
-def _has_columns_of(big: Fit, small: Fit) -> bool:
-    """Say whether one fit only adds columns to another's rows, which sums over parts can show."""
-    places = pd.Index(big._spec.column_names).get_indexer(small._spec.column_names)
-    if (places < 0).any():
-        return False
-    rows = big._rows()
-    try:
-        cut = replace(rows, data=rows.data.apply(select_columns, places))
-        cut.require_same(small._counts, small._fingerprint)
-    except DataError:
-        return False
-    return True
 
 
 def side_by_side(

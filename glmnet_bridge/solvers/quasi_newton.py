@@ -33,7 +33,7 @@ class QuasiNewton(Method):
     def learn(self, before: Point) -> None:
         # Where the objective is concave, as beside a saddle, earlier secants would shorten steps.
         step, change = before.secant(self.here)
-        self._is_plain = self._distance >= _NEAR or step @ change <= 0
+        self._is_plain = self._distance >= _NEAR or float(step @ change) <= 0
         if self._is_plain:
             self._secants = Secants()
         else:

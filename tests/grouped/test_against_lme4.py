@@ -10,9 +10,10 @@ import glmnet_bridge as gb
 
 
 def assert_agrees(fit, case, bse_rtol):
+    count = len(case["params"])  # which leaves out a two-part model's shape
     assert fit.converged
-    assert_allclose((fit.params - case["params"]) / case["bse"], 0, atol=1e-3)
-    assert_allclose(fit.bse, case["bse"], rtol=bse_rtol)
+    assert_allclose((fit.params[:count] - case["params"]) / case["bse"], 0, atol=1e-3)
+    assert_allclose(fit.bse[:count], case["bse"], rtol=bse_rtol)
     assert fit.llf == pytest.approx(case["llf"], abs=1e-4)
     sds = fit.variance_components.drop("Residual", errors="ignore")["sd"]
     assert_allclose(sorted(sds), np.atleast_1d(case["sd"]), rtol=1e-3)
@@ -54,6 +55,15 @@ def test_any_other_fit_is_glmmtmbs(name):
 @pytest.mark.parametrize("case", R["quadrature"])
 def test_quadrature_is_glmers(case):
     assert_agrees(gb.fit("binary ~ g + x + (1 | a)", DATA, quadrature=case["nodes"]), case, 2e-3)
+
+
+@pytest.mark.parametrize("name", R["several"])
+def test_ordinal_and_two_part_fits_are_clmms_and_glmmtmbs(name):
+    case = R["several"][name]
+    fit = gb.fit(case["formula"], DATA, **case["options"])
+    assert_agrees(fit, case, 2e-3)
+    assert "Random effects" in str(fit.summary())
+    assert fit.effects()["std_error"].gt(0).all()
 
 
 def test_reml_fits_with_other_fixed_effects_are_refitted():

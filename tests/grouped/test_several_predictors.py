@@ -158,3 +158,28 @@ def test_every_predictor_of_ones_own_family_has_absorbed_effects():
     found = fit.tidy().dropna()
     assert len(found) == 2
     assert_allclose(found, wanted.tidy().loc[found.index], rtol=1e-5, atol=1e-12)
+
+
+def ordered():
+    return ROWS.assign(y=np.digitize(ROWS.y + np.sin(2 * ROWS.x), [-1.5, 0, 1.5]))
+
+
+def test_an_ordinal_level_in_the_top_class_is_named_as_separated():
+    rows = ordered().assign(top=lambda d: (d.y == 3) & (d.index % 5 == 0))
+    with pytest.warns(gb.SeparationWarning):
+        fit = gb.fit("y ~ x + top + (1 | g)", rows, family="ordinal")
+    rest = gb.fit("y ~ x + (1 | g)", rows[~rows.top], family="ordinal")
+    assert fit.converged
+    assert fit.params["top[T.True]"] == np.inf
+    assert_allclose(fit.tidy().drop("top[T.True]").iloc[:, :2], rest.tidy().iloc[:, :2], atol=1e-3)
+
+
+@pytest.mark.parametrize(("term", "hidden"), [("s(x)", None), ("x", 3)])
+def test_an_ordinal_model_has_curves_beside_random_effects(term, hidden):
+    line = gb.fit("y ~ x + (1 | g)", ordered(), family="ordinal")
+    fit = gb.fit(f"y ~ {term} + (1 | g)", ordered(), family="ordinal", hidden=hidden)
+    assert fit.converged
+    assert fit.deviance < line.deviance - 60
+    assert np.corrcoef(fit.random_effects["g"]["estimate"], EFFECTS[::30, 0])[0, 1] > 0.95
+    assert "on the latent scale" in " ".join(fit.summary().notes)
+    assert_allclose(fit.predict(random=False).sum(axis=1), 1)

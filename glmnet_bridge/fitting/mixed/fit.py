@@ -13,6 +13,7 @@ from glmnet_bridge.families import Family, Gaussian
 from glmnet_bridge.families.base import Curvature, Totals
 from glmnet_bridge.fitting.estimate import Estimate, Smoothing
 from glmnet_bridge.fitting.glm import deviance_of
+from glmnet_bridge.fitting.mixed.drift import find_drift
 from glmnet_bridge.fitting.mixed.effects import RandomEffects, count_carriers
 from glmnet_bridge.fitting.mixed.laplace import Laplace
 from glmnet_bridge.fitting.mixed.modes import Border
@@ -90,9 +91,11 @@ def estimate_mixed(
     control: Control,
     reml: bool,
     n_nodes: int,
+    beside: Floats | None = None,
 ) -> Mixed:
+    """Linear predictors that are fitted `beside` it hold the offset, and are where it starts."""
     fixed = np.arange(layout.n_fixed)
-    check_size(rows.n_rows, len(fixed) * len(family._free) ** 2)
+    check_size(rows.n_rows, len(fixed) * len(family._free) ** (1 if layout.parts else 2))
     diagonals = penalty_diagonals(layout.smooths, len(fixed))
     free = np.flatnonzero(~diagonals.any(axis=0))
     with serial_blas, Progress(control.progress, "iteration") as progress:
@@ -101,20 +104,35 @@ def estimate_mixed(
         used, design = np.arange(rows.n_rows), rows.design
         if first.separation is not None and first.separation.direction.ndim == 1:
             design = design.take(used := used[drift(design, first.separation.direction) == 0])
+        if beside is not None:
+            rows, base = replace(rows, offset=beside), _from_offset(base, beside[used])
         effects = RandomEffects(layout.random, design, base.family)
         laplace = _laplace(base, effects, diagonals, has_free_shape(family), reml, n_nodes)
-        start = _start(laplace, base.estimate.coefs[base.held == 0])
+        start = _start(laplace, base.estimate.coefs[_determined(base)])
         solution, places = _search(laplace, start, control, progress), _places(base, first)
-        estimate, fitted, variances = _conclude(laplace, solution, first, places)
+        estimate, fitted, variances = _conclude(laplace, solution, base, first, places)
         estimate = replace(estimate, deviance=rows.total(deviance_of, fitted, estimate))
     variances = variances._replace(counts=_counts(rows, layout))
     return Mixed(estimate, fitted, variances, laplace, used, places)
 
 
+def _from_offset(base: Unpenalised, offset: Floats) -> Unpenalised:
+    assert isinstance(base.data, Observations)
+    flat = replace(base.estimate.linear, params=0 * base.estimate.coefs)
+    return base._replace(
+        estimate=replace(base.estimate, linear=flat), data=replace(base.data, offset=offset)
+    )
+
+
+def _determined(base: Unpenalised) -> Mask:
+    """Mark the coefficients that a separation among classes has left any meaning to."""
+    return (base.held == 0) | (base.estimate.separation is None)
+
+
 def _places(base: Unpenalised, whole: Estimate) -> Indices:
-    by_predictor = np.arange(len(whole.coefs)).reshape(len(whole.linear.free), -1)
+    by_predictor = np.arange(len(whole.coefs)).reshape(whole.linear.n_sets, -1)
     dense, random = np.hsplit(by_predictor, [len(base.estimate.basis.kept)])
-    return np.r_[dense.ravel()[base.held == 0], random[: count_carriers(base.family)].ravel()]
+    return np.r_[dense.ravel()[_determined(base)], random[: count_carriers(base.family)].ravel()]
 
 
 def check_size(n_rows: int, n_fixed: int) -> None:
@@ -135,9 +153,11 @@ def _laplace(
 ) -> Laplace:
     rows, family = base.data, base.family
     assert isinstance(rows, Observations)
-    totals, dense, moving = Totals.of(rows, family), rows.design.to_dense(), base.held == 0
+    totals, dense, moving = Totals.of(rows, family), rows.design.to_dense(), _determined(base)
     diagonals, coefs = diagonals[:, base.estimate.basis.kept], base.estimate.coefs[moving]
-    if len(family.predictors) > 1:
+    if rows.design.owners is not None:
+        dense = np.vstack([dense * (rows.design.working_owners == k) for k in family._free])
+    elif len(family.predictors) > 1:
         copies = len(family._free)
         dense, diagonals = (block_diag(*[each] * copies)[:, moving] for each in (dense, diagonals))
         diagonals = diagonals[diagonals.any(axis=1)]
@@ -189,7 +209,7 @@ def _on_boundary(laplace: Laplace, solution: Solution) -> Floats:
 
 
 def _conclude(
-    laplace: Laplace, solution: Solution, first: Estimate, places: Indices
+    laplace: Laplace, solution: Solution, base: Unpenalised, first: Estimate, places: Indices
 ) -> tuple[Estimate, Family, Variances]:
     params = _on_boundary(laplace, solution)
     found = replace(
@@ -197,10 +217,9 @@ def _conclude(
     )
     point, parts = laplace.latest, laplace.split(params)
     assert point is not None
+    limits, informed = find_drift(laplace, base, first.basis.n_columns)
     # A smooth's errors take its smoothness as known, as an additive model's do.
-    varied = (
-        np.r_[parts.factors != 0, parts.logs * 0, parts.shape != 0, np.ones(len(parts.coefs))] > 0
-    )
+    varied = np.r_[parts.factors != 0, parts.logs * 0, parts.shape != 0, informed] > 0
     here, (changes, is_maximum) = (
         Figures.at(laplace, point),
         perturbations(laplace, params, found, varied),
@@ -217,6 +236,7 @@ def _conclude(
         status=solution.status if is_maximum or not solution.converged else Status.STALLED,
         history=solution.history,
         on_boundary=False,
+        limits=limits,
         theta_se=theta_se,
         smoothing=_smoothing(laplace, first, places),
     )

@@ -19,7 +19,6 @@ from glmnet_bridge.inference.goodness import Goodness
 from glmnet_bridge.inference.hypotheses import upper_tail
 from glmnet_bridge.inference.satterthwaite import Satterthwaite
 from glmnet_bridge.inference.summary import Summary, Table
-from glmnet_bridge.inference.wald import wald_table
 from glmnet_bridge.models.glm.classes import MultinomialResults
 from glmnet_bridge.models.glm.linear import Labelled, LinearResults
 from glmnet_bridge.models.glm.mixed_report import RandomEffectsResults
@@ -157,16 +156,15 @@ class MixedResults(LinearMixedResults[pd.Series], GLMResults):
         alpha : float
             The intervals cover 1 - alpha.
         """
-        fixed = wald_table(
-            self.tidy(alpha=alpha), alpha, "t" if self.use_t else "z", "Fixed effects"
-        )
+        fixed, *others = self._tables(alpha)
+        fixed = replace(fixed, caption=fixed.caption or "Fixed effects")
         if self.use_t:
             dfs = np.broadcast_to(self._coefficients.dfs, len(fixed.rows))
             rows = [
                 (*row[:3], f"{df:.1f}", *row[3:]) for row, df in zip(fixed.rows, dfs, strict=True)
             ]
             fixed = Table((*fixed.headings[:3], "df", *fixed.headings[3:]), rows, fixed.caption)
-        return self._with_variances(self._summary(_LAYOUT, {}, [fixed]), alpha)
+        return self._with_variances(self._summary(_LAYOUT, {}, [fixed, *others]), alpha)
 
     @cached_property
     def _coefficients(self) -> Coefficients:

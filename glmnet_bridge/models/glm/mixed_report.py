@@ -52,7 +52,8 @@ class RandomEffectsResults(ModelResults):
     def icc(self) -> pd.Series:
         """Each grouping's share of the variance: the intraclass correlation.
 
-        It is for random intercepts in a Gaussian model or, on the latent scale, a binomial one.
+        It is for random intercepts in a Gaussian model or, on the latent scale, a binomial or
+        ordinal one.
         Otherwise it differs from row to row, and is NaN.
         """
         return self._report.intraclass()
@@ -128,7 +129,7 @@ class RandomEffectsResults(ModelResults):
 
     def _without_random_effects(self) -> Self:
         spec, groups = self._spec, self._groups
-        params = groups.coefs.reshape(len(groups.linear.free), -1).copy()
+        params = groups.coefs.reshape(groups.linear.n_sets, -1).copy()
         params[:, spec.layout.n_fixed - len(spec.column_names) :] = 0
         unread = {name: each._replace(parts=()) for name, each in spec.groupings.items()}
         fixed = replace(groups, linear=replace(groups.linear, params=params.ravel()))

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families import Family, Gaussian
+from glmnet_bridge.families import Family, Gaussian, Ordinal
 from glmnet_bridge.fitting.mixed.effects import count_carriers
 from glmnet_bridge.fitting.mixed.fit import Variances
 from glmnet_bridge.formula import DesignSpec
@@ -17,7 +17,7 @@ from glmnet_bridge.formula.layout import RandomTerm
 from glmnet_bridge.inference.summary import Table, format_count, format_number
 from glmnet_bridge.inference.wald import critical_value
 
-#: The variance of the error of the latent variable whose sign a binary response is.
+#: The variance of the error of the latent variable that a binary or ordinal response cuts up.
 _LATENT_VARIANCES = {"logit": math.pi**2 / 3, "probit": 1.0, "cloglog": math.pi**2 / 6}
 _SINGULAR = 1e-10
 
@@ -83,7 +83,7 @@ class VarianceReport(NamedTuple):
     def intraclass(self) -> pd.Series:
         """Return each grouping's share of the variance, where that is the same in every row."""
         noise = self.variances.dispersion if self.family == Gaussian() else math.nan
-        if self.family._response == "binomial":
+        if self.family._response == "binomial" or isinstance(self.family, Ordinal):
             noise = _LATENT_VARIANCES.get(self.family.link.name, math.nan)
         if any(term.call.terms != ((),) for term in self._terms):
             noise = math.nan

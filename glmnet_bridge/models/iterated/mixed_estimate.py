@@ -16,7 +16,6 @@ from glmnet_bridge.formula import DesignSpec, ModelFrame
 from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.formula.writing import count_values, quoted, right_side, usable_variables
 from glmnet_bridge.linalg.design import Design
-from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.models.glm.options import GLMOptions
 from glmnet_bridge.models.iterated.estimate import NetworkEstimate
 
@@ -41,17 +40,17 @@ def alternate(training: Training, options: GLMOptions, train: Trainer) -> Altern
     """End on the mixed model, so that a network that finds nothing leaves exactly that model."""
     frame, rows = training.frame, training.frame.observations
 
-    def mixed_model(rows: Observations, spec: DesignSpec = frame.spec) -> Mixed:
-        given = rows, spec.layout, spec.intercept, options.family, options.control
-        return estimate_mixed(*given, options.reml, options.quadrature)
+    def mixed_model(frame: ModelFrame, beside: Floats | None = None) -> Mixed:
+        given = frame.observations, frame.spec.layout, frame.spec.intercept, options.family
+        return estimate_mixed(*given, options.control, options.reml, options.quadrature, beside)
 
-    linear, curved = mixed_model(rows), _with_curves_between_groups(frame)
-    first = linear if curved is frame else mixed_model(curved.observations, curved.spec)
+    linear, curved = mixed_model(frame), _with_curves_between_groups(frame)
+    first = linear if curved is frame else mixed_model(curved)
     left_out = LeftOut.of(first, rows.n_rows)
     for _ in range(_MOST_ROUNDS):
         network, before = train(_given_effects(training, left_out)), left_out
         eta = network.predictor.linear_predictor(fixed_part(rows.design, frame.spec), rows.offset)
-        mixed = mixed_model(replace(rows, offset=eta))
+        mixed = mixed_model(frame, eta)
         left_out = LeftOut.of(mixed, rows.n_rows)
         moved = left_out.weights @ (left_out.effects - before.effects) ** 2
         if moved < _SETTLED * training.counts.nobs * mixed.variances.dispersion:
@@ -79,7 +78,7 @@ def without_groupings(spec: DesignSpec) -> DesignSpec:
 
 def _random_df(groups: Estimate, spec: DesignSpec) -> float:
     n_fixed = spec.layout.n_fixed - len(groups.aliased_columns)
-    return groups.edf - n_fixed * len(groups.linear.free)
+    return groups.edf - n_fixed * groups.linear.n_sets
 
 
 def _given_effects(training: Training, left_out: LeftOut) -> Training:

@@ -1,0 +1,102 @@
+"""Whether one fit is a special case of another, and whether it lies on that one's boundary."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Floats, Mask
+from glmnet_bridge.errors import DataError
+from glmnet_bridge.families import Family, NegativeBinomial, Poisson, Tweedie
+from glmnet_bridge.fitting.shape import has_free_shape
+from glmnet_bridge.formula import ModelFrame
+from glmnet_bridge.inference.anova import is_nested, same_rows
+from glmnet_bridge.inference.hypotheses import upper_tail
+from glmnet_bridge.inference.summary import format_count
+from glmnet_bridge.linalg.blocks import DenseColumn
+from glmnet_bridge.linalg.observations import select_columns
+from glmnet_bridge.models.glm.linear import LinearResults
+
+Fit = LinearResults[Any]
+
+
+def frees_shape(small: Family, big: Family) -> bool:
+    """Say whether a family estimates a shape or power of which another has one value."""
+    if has_free_shape(small) or not has_free_shape(big):
+        return False
+    if isinstance(big, Tweedie):
+        return isinstance(small, Tweedie) and 1 < small._shape < 2
+    return type(small) in (Poisson, NegativeBinomial)
+
+
+def adds_overdispersion(fits: Sequence[Fit]) -> Mask:
+    """Mark each negative binomial that follows a Poisson, which is its boundary."""
+    pairs = pairwise(fit._options.family for fit in fits)
+    return np.array(
+        [False, *(frees_shape(a, b) and _is_poisson(a) for a, b in pairs)],
+    )
+
+
+def boundary_pvalues(statistic: Floats, df: Floats, on_boundary: Mask) -> Floats:
+    """Return those of likelihood ratios. A parameter on its boundary adds nothing half the time."""
+    fewer = np.where(df > 1, upper_tail(statistic, df - 1), statistic < 1e-8)
+    pvalues = upper_tail(statistic, np.where(df > 0, df, np.nan))
+    return np.where(on_boundary, (pvalues + fewer) / 2, pvalues)
+
+
+def _is_poisson(family: Family) -> bool:
+    return type(family) is Poisson or family._settings().get("theta") == math.inf
+
+
+def require_nested(small: Fit, big: Fit) -> None:
+    pair = f"{small.formula!r} and {big.formula!r}"
+    first, second = small._options.family, big._options.family
+    if (
+        not (first._same_deviance(second) or frees_shape(first, second))
+        or first.link != second.link
+    ):
+        raise ValueError(f"{pair} differ in family or link, so are not nested. Use compare().")
+    if not (small._rows().in_memory and big._rows().in_memory) and _has_columns_of(big, small):
+        return
+    absorbed = [{frozenset(t.call.groups) for t in f._spec.layout.absorbed} for f in (small, big)]
+    if not absorbed[0] <= absorbed[1] or bool(absorbed[0]) != bool(absorbed[1]):
+        raise DataError(f"Of {pair}, both must have absorb=, and the larger all the smaller's.")
+    frames = _fixed_frame(small), _fixed_frame(big)
+    if not same_rows(*frames):
+        raise DataError(
+            f"{pair} were fitted to different rows, responses or weights "
+            f"({format_count(small.nobs)} and {format_count(big.nobs)} observations). Drop the "
+            "rows that have missing values first, and fit both to what is left, in one order."
+        )
+    if not is_nested(*frames):
+        raise DataError(
+            f"{pair} are not nested: neither is a special case of the other on these rows. "
+            "Use their aic, or compare()."
+        )
+
+
+def _has_columns_of(big: Fit, small: Fit) -> bool:
+    """Say whether one fit only adds columns to another's rows, which sums over parts can show."""
+    places = pd.Index(big._spec.column_names).get_indexer(small._spec.column_names)
+    if (places < 0).any():
+        return False
+    rows = big._rows()
+    try:
+        cut = replace(rows, data=rows.data.apply(select_columns, places))
+        cut.require_same(small._counts, small._fingerprint)
+    except DataError:
+        return False
+    return True
+
+
+def _fixed_frame(fit: Fit) -> ModelFrame:
+    """Return the rows without their groupings, but with the intercept that any absorb."""
+    frame, layout = fit._rows().frame, fit._spec.layout
+    design = frame.design.select(np.arange(layout.n_fixed))
+    return replace(
+        frame, design=design.beside([DenseColumn(0, None)], 1) if layout.absorbed else design
+    )
