@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Indices, Label
-from glmnet_bridge.errors import DataError, DataWarning, FormulaError, warn
+from glmnet_bridge.errors import DataError, DataWarning, FormulaError, listed, warn
 from glmnet_bridge.formula.columns import DECLARED, Column, recode
 from glmnet_bridge.formula.factors import Factor
 from glmnet_bridge.formula.levels import in_order
@@ -69,9 +69,17 @@ class Grouping(NamedTuple):
         return np.where(codes < 0, count, codes)
 
     def _of_parts(self, rows: Rows, constants: Mapping[str, object]) -> Indices:
-        pairs = zip(self.parts, self.levels, strict=True)
-        codes = [recode(_coded(part, rows, constants), own)[0] for part, own in pairs]
-        return np.column_stack(codes).astype(np.int64)
+        found = []
+        for part, levels in zip(self.parts, self.levels, strict=True):
+            codes, unseen = recode(_coded(part, rows, constants), levels)
+            others = [level for level in unseen if not isinstance(level, str)]
+            if others and all(isinstance(level, str) for level in levels):
+                raise DataError(
+                    f"{part.expression.name!r} was text when the model was fitted, but now holds "
+                    f"{listed(others, most=3)}. Convert it with .astype(str)."
+                )
+            found.append(codes)
+        return np.column_stack(found).astype(np.int64)
 
 
 def _coded(part: Factor, rows: Rows, constants: Mapping[str, object]) -> Column:

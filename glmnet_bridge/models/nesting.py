@@ -52,8 +52,13 @@ def _is_poisson(family: Family) -> bool:
     return type(family) is Poisson or family._settings().get("theta") == math.inf
 
 
+def label_of(fit: Fit) -> str:
+    absorbed = " + ".join(term.call.name for term in fit._spec.layout.absorbed)
+    return f"{fit.formula} | {absorbed}" if absorbed else fit.formula
+
+
 def require_nested(small: Fit, big: Fit) -> None:
-    pair = f"{small.formula!r} and {big.formula!r}"
+    pair = f"{label_of(small)!r} and {label_of(big)!r}"
     first, second = small._options.family, big._options.family
     if (
         not (first._same_deviance(second) or frees_shape(first, second))
@@ -62,9 +67,11 @@ def require_nested(small: Fit, big: Fit) -> None:
         raise ValueError(f"{pair} differ in family or link, so are not nested. Use compare().")
     if not (small._rows().in_memory and big._rows().in_memory) and _has_columns_of(big, small):
         return
-    absorbed = [{frozenset(t.call.groups) for t in f._spec.layout.absorbed} for f in (small, big)]
-    if not absorbed[0] <= absorbed[1] or bool(absorbed[0]) != bool(absorbed[1]):
-        raise DataError(f"Of {pair}, both must have absorb=, and the larger all the smaller's.")
+    for term in small._spec.layout.absorbed:
+        if not any({*term.call.groups} <= {*own.call.groups} for own in big._spec.layout.absorbed):
+            raise DataError(
+                f"{pair} are not nested, since the larger does not absorb {term.call.name!r}."
+            )
     frames = _fixed_frame(small), _fixed_frame(big)
     if not same_rows(*frames):
         raise DataError(

@@ -20,8 +20,15 @@ from glmnet_bridge.inference.summary import (
     format_total,
 )
 from glmnet_bridge.models.glm.linear import LinearResults
+from glmnet_bridge.models.glm.mixed_report import RandomEffectsResults
 from glmnet_bridge.models.mixed_anova import mixed_anova
-from glmnet_bridge.models.nesting import Fit, adds_overdispersion, boundary_pvalues, require_nested
+from glmnet_bridge.models.nesting import (
+    Fit,
+    adds_overdispersion,
+    boundary_pvalues,
+    label_of,
+    require_nested,
+)
 from glmnet_bridge.results.summary import Layout
 
 _STARS = (0.05, 0.01, 0.001)
@@ -74,7 +81,7 @@ def anova(*fits: Fit, data: TableLike | None = None) -> pd.DataFrame:
         require_nested(small, big)
     if is_mixed:
         return mixed_anova(ordered)
-    largest, index = ordered[-1], pd.Index([fit.formula for fit in ordered], name="model")
+    largest, index = ordered[-1], pd.Index(list(map(label_of, ordered)), name="model")
     table = pd.DataFrame(
         [(f.df_resid, f.deviance) for f in ordered], index, ["df_resid", "deviance"]
     )
@@ -162,10 +169,11 @@ def side_by_side(
     for name in dict.fromkeys(name for column in columns for name in column):
         estimates, spreads = zip(*(column.get(name, ("", "")) for column in columns), strict=True)
         rows += [(name, *estimates), ("", *spreads)]
-    facts = [_facts(fit) for fit in named.values()]
+    facts = [_facts(fit) | _variance_facts(fit, digits) for fit in named.values()]
     rows.append(("",) * (len(named) + 1))
-    shown = [label for label in facts[0] if any(each[label] for each in facts)]
-    rows += [(label, *(each[label] for each in facts)) for label in shown]
+    labels = dict.fromkeys(label for each in facts for label in each)
+    shown = [label for label in labels if any(each.get(label) for each in facts)]
+    rows += [(label, *(each.get(label, "") for each in facts)) for label in shown]
     notes = ["Standard errors are in parentheses."]
     if alpha is not None:
         notes = [f"{100 * (1 - alpha):g}% Wald intervals are in brackets."]
@@ -198,6 +206,15 @@ def _facts(fit: Fit) -> dict[str, str]:
         "Link": fit.family.link.name,
         "Covariance Type": fit.cov_type,
         "No. Observations": format_count(fit.nobs),
+        "Absorbed": ", ".join(term.call.name for term in fit._spec.layout.absorbed),
         "Deviance": format_total(fit.deviance),
-        "AIC": format_total(fit.aic),
+        "AIC": format_total(fit.aic) + " (REML)" * fit._options.reml,
     }
+
+
+def _variance_facts(fit: Fit, digits: int) -> dict[str, str]:
+    if not isinstance(fit, RandomEffectsResults):
+        return {}
+    counts = {f"Groups, {t.call.grouping}": f"{t.n_levels:,}" for t in fit._spec.layout.random}
+    sds = fit.variance_components["sd"].items()
+    return counts | {f"SD, {name}": format_number(sd, digits) for name, sd in sds}

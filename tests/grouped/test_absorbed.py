@@ -98,10 +98,10 @@ def test_separated_groups_are_left_out_in_turn():
     assert f"{fit.n_separated} rows" in notes_of(fit)
 
 
-def test_a_separating_regressor_is_not_called_converged():
-    data = DATA.assign(flag=1.0 * (DATA["count"] == 0) * (DATA["x"] > 2))
-    with pytest.warns(gb.ConvergenceWarning):
-        assert not gb.fit("count ~ flag + x", data, family="poisson", absorb="a").converged
+def test_a_regressor_that_separates_classes_is_not_called_converged():
+    data = DATA.assign(flag=1.0 * (DATA["g"] == "q") * (DATA["x"] > 2))
+    with pytest.warns(gb.ConvergenceWarning, match="as it does under separation"):
+        assert not gb.fit("g ~ flag + x", data, family="multinomial", absorb="b").converged
 
 
 def test_small_binary_groups_are_warned_of():
@@ -152,3 +152,34 @@ def test_bad_models_are_refused(terms, options, message):
     data = DATA.assign(zero=DATA["a"], count=DATA["count"] * ("zero" not in options.values()))
     with pytest.raises(ValueError, match=message):
         gb.fit(f"count ~ {terms}", data, family="poisson", **options)
+
+
+@pytest.mark.filterwarnings("ignore:Separation")
+@pytest.mark.parametrize("absorb", [["a"], ["a", "b"], ["a:c", "b"]])
+@pytest.mark.parametrize(("response", "family"), [("count", "poisson"), ("binary", "binomial")])
+def test_a_regressor_that_separates_is_infinite(response, family, absorb):
+    data = DATA.assign(flag=1.0 * ((DATA[response] == 0) & (DATA.index % 9 == 0)))
+    fit, wanted = both(f"{response} ~ x + flag", absorb, data, family=family)
+    assert fit.params["flag"] == -np.inf
+    assert "no finite estimate or p-value for 'flag'" in notes_of(fit)
+    assert_same(fit, wanted)
+
+
+def test_complete_separation_within_groups_is_named():
+    with pytest.raises(gb.DataError, match="fit every row exactly"):
+        gb.fit("y ~ x", DATA.assign(y=DATA.x + DATA.a / 30 > 2.5), absorb="a")
+
+
+def test_a_regressor_that_varies_far_more_between_groups_is_not_aliased():
+    fit = gaussian("level ~ x", DATA.assign(x=DATA.x + 1e6 * DATA.a), absorb="a")
+    assert_allclose(
+        fit.tidy(), gaussian("level ~ x", DATA, absorb="a").tidy(), rtol=1e-5, atol=1e-12
+    )
+
+
+def test_the_effects_themselves_can_be_tested():
+    fits = [gaussian("level ~ x", DATA, absorb=each) for each in (None, "a", "a:c")]
+    dummies = (gaussian(f"level ~ {each} x", DATA) for each in ("", "C(a) +", "C(3 * a + c) +"))
+    assert_allclose(table := gb.anova(*fits), gb.anova(*dummies), atol=1e-9)
+    assert table.index.tolist() == ["level ~ x", "level ~ x | a", "level ~ x | a:c"]
+    assert ("Absorbed", "", "a", "a:c") in gb.side_by_side(fits).body[0].rows

@@ -110,3 +110,14 @@ def test_what_would_ignore_the_groups_is_refused(name):
 def test_bad_options_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         gb.fit(FORMULA, rows().assign(y=rows().y > 1), hidden=2, **options)
+
+
+def test_an_ensemble_that_is_the_mixed_model_has_its_errors():
+    """The ensemble shrinks a useless factor in every fold, but the mixed model does not."""
+    rng = np.random.default_rng(3)
+    data = rows().assign(kind=rng.choice(list("abc"), 720))
+    data["y"] = data.b + data.x + rng.normal(0, 0.5, 720)
+    fit = gb.fit("y ~ x + kind + (1 | g)", data, family="gaussian", hidden="auto")
+    assert fit.blend["GLM"] == 1
+    assert_allclose(fit.effects().iloc[:, :2], fit.glm.effects().iloc[:, :2], rtol=1e-3)
+    assert_allclose(fit.get_prediction().se, fit.glm.get_prediction().se, rtol=1e-3)

@@ -6,7 +6,7 @@ import pytest
 from additive_cases import gaussian, notes_of
 from grouped_cases import DATA
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import stats
+from scipy import optimize, stats
 
 import glmnet_bridge as gb
 from glmnet_bridge.linalg.crossed import CrossedFactor, CrossedPattern, Levels
@@ -232,3 +232,57 @@ def test_bad_models_are_refused(terms, options, message):
 def test_what_ignores_the_groups_is_refused(name):
     with pytest.raises(ValueError, match="do not allow for random effects"):
         getattr(FIT, name)()
+
+
+def test_a_variance_is_not_left_at_a_local_optimum_of_zero():
+    """The exact likelihood is maximised from the generating values."""
+    rng, g = np.random.default_rng(22), np.arange(80) // 10
+    x = rng.normal(5, 1, 80)
+    data = {"g": g, "x": x, "y": (x - 5) * rng.normal(0, 1, 8)[g] + rng.normal(size=80)}
+    fit, same = gaussian("y ~ x + (x || g)", data, reml=False), np.equal.outer(g, g)
+
+    def llf(variances):
+        columns, (first, slope, noise) = np.c_[np.ones(80), x], np.exp(variances)
+        covariance = same * (first + slope * np.outer(x, x)) + noise * np.eye(80)
+        pulled = np.linalg.solve(covariance, columns)
+        mean = columns @ np.linalg.solve(pulled.T @ columns, pulled.T @ data["y"])
+        return stats.multivariate_normal.logpdf(data["y"], mean, covariance)
+
+    best = optimize.minimize(lambda at: -llf(at), np.log([25, 1, 1]))
+    assert fit.llf == pytest.approx(-best.fun, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("count ~ (1 | a/twin)", "two variances cannot be told apart"),
+        ("count ~ (1 | a) + (x | a)", "two variances cannot be told apart"),
+        ("binary ~ (1 | row)", "a level for each binary observation"),
+    ],
+)
+def test_variances_that_nothing_could_determine_are_refused(formula, message):
+    with pytest.raises(gb.DataError, match=message):
+        gb.fit(formula, DATA.assign(twin=-DATA.a, row=DATA.index, count=DATA.binary))
+
+
+def test_a_grouping_that_is_also_a_factor_is_pointed_out():
+    with pytest.warns(gb.DataWarning, match=r"b has a fixed effect for each group of \(1 \| b\)"):
+        gb.fit("binary ~ b + (1 | b)", DATA)
+
+
+def test_labels_that_have_lost_their_type_are_not_taken_for_new_groups():
+    fit = gaussian("level ~ (1 | a)", DATA.astype({"a": str}))
+    with pytest.raises(gb.DataError, match="'a' was text when the model was fitted"):
+        fit.predict(DATA)
+
+
+def test_weights_leave_no_one_intraclass_correlation():
+    assert gaussian("level ~ (1 | a)", DATA, weights="w").icc.isna().all()
+
+
+def test_side_by_side_shows_the_groups_and_marks_reml():
+    fits = [gaussian("level ~ x", DATA), gaussian("level ~ x + (1 | a)", DATA)]
+    rows = {name: cells for name, *cells in gb.side_by_side(fits).body[0].rows}
+    assert rows["Groups, a"] == ["", "30"]
+    assert rows["SD, Residual"] == ["", f"{fits[1].scale ** 0.5:.3f}"]
+    assert [cell.endswith("(REML)") for cell in rows["AIC"]] == [False, True]

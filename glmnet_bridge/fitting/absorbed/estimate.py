@@ -51,11 +51,12 @@ def tabulated(
     basis = replace(basis, kept=np.r_[kept, width + np.arange(len(places))])
     levels = np.arange(depth * len(basis.kept)).reshape(depth, -1)[:, len(kept) :].ravel()
     core = system.corner.inverse().matrix if system.positive else np.full((count, count), np.nan)
+    may_drift = solution.converged or family._separates
     return Estimate(
         replace(LinearPredictor.of(family), basis=basis, params=np.concatenate(params)),
         LowRankCovariance(np.vstack(loadings), core, levels, _level_root(system, slots)),
         solution.evaluation.deviance,
-        Status.DRIFTING if solution.converged and _is_drifting(system, core) else solution.status,
+        Status.DRIFTING if may_drift and _is_drifting(system, core) else solution.status,
         solution.history,
         basis.aliased,
         probe if probe.any() else None,

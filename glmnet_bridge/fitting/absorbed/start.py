@@ -22,8 +22,9 @@ from glmnet_bridge.linalg.observations import Observations
 
 _ROUGH, _EXACT = Absorption(0.03, 0.03, True), Absorption(0.03, 1e-12, False)
 _STEPS = Absorption(1e-3, 0.1, True)
-# What the effects and the earlier columns leave of a column's sum of squares.
-_ALIASED, _DOUBTFUL = 1e-12, 0.01
+# What the effects leave of a column's sum of squares, and what earlier columns leave of that.
+_ABSORBED, _ALIASED = 1e-17, 1e-12
+_DOUBTFUL = 0.01
 
 
 class Start(NamedTuple):
@@ -60,7 +61,9 @@ def start_of(
     border = system.border
     if not exact and is_doubtful(border.matrix, sizes):
         return start_of(rows, family, dense, pattern, True)
-    is_kept, combinations = _independent(border.matrix, sizes, _ALIASED)
+    is_kept, combinations = _independent(
+        border.matrix, np.maximum(_ABSORBED * sizes, _ALIASED * border.matrix.diagonal())
+    )
     scales = np.sqrt(combinations**2 @ sizes / weights.sum())
     combinations /= np.where(scales > 0, scales, 1)[:, None]
     dependencies = np.hstack([combinations, -combinations @ border.slopes.T])
@@ -98,14 +101,14 @@ def _level_start(rows: Observations, family: Family, dense: Floats, pattern: Pat
 
 
 def is_doubtful(gram: Floats, sizes: Floats, least: float = _DOUBTFUL) -> bool:
-    return not _independent(gram, sizes, least)[0].all()
+    return not _independent(gram, least * sizes)[0].all()
 
 
-def _independent(gram: Floats, sizes: Floats, least: float) -> tuple[Mask, Floats]:
+def _independent(gram: Floats, least: Floats) -> tuple[Mask, Floats]:
     """Mark the columns that add to earlier ones, and give the others' dependencies."""
     left, combinations, is_kept = gram.copy(), np.eye(len(gram)), np.ones(len(gram), bool)
     for j in range(len(gram)):
-        is_kept[j] = left[j, j] > least * sizes[j]
+        is_kept[j] = left[j, j] > least[j]
         if is_kept[j]:
             multiples = left[j + 1 :, j] / left[j, j]
             left[j + 1 :] -= np.outer(multiples, left[j])

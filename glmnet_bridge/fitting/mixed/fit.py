@@ -43,6 +43,7 @@ from glmnet_bridge.solvers.quasi_newton import QuasiNewton
 
 _FINEST_TOL = 1e-4  # standard errors: the gradient is no better than the modes
 _AT_ZERO = 0.003  # standard errors, within which a parameter of a variance is on its boundary
+_WIDER = 8  # times the first standard deviations
 _MOST_ENTRIES = 2**28  # of the fixed columns, which are formed in full
 
 
@@ -188,16 +189,33 @@ def _start(laplace: Laplace, coefs: Floats) -> Floats:
 
 
 def _search(laplace: Laplace, start: Floats, control: Control, progress: Progress) -> Solution:
-    here = Point(start, laplace.evaluate(start, Curvature.EXPECTED))
-    if not math.isfinite(here.evaluation.deviance):
+    """Where effects compete, a variance of zero may be a local optimum, so try larger ones too."""
+
+    def descend(start: Floats) -> Solution | None:
+        here = Point(start, laplace.evaluate(start, Curvature.EXPECTED))
+        if not math.isfinite(here.evaluation.deviance):
+            return None
+        search = QuasiNewton(laplace, here, max(control.tol, _FINEST_TOL), control.limit)
+        return search.descend(progress)
+
+    if (first := descend(start)) is None:
         raise DataError(
             f"The random effects have no proper modes under the {laplace.family.link.name} link: "
             f"some group's mean reaches the limit of the {laplace.family.name} family, or its "
             "likelihood has no curvature. Choose a link without bounds, such as the log or logit."
         )
-    return QuasiNewton(laplace, here, max(control.tol, _FINEST_TOL), control.limit).descend(
-        progress
-    )
+    count, kept = len(laplace.effects.is_diagonal), laplace.latest
+    if count == 1 or _on_boundary(laplace, first)[:count][laplace.effects.is_diagonal].all():
+        return first
+    second = descend(np.r_[_WIDER * start[:count], start[count:]])
+    if (
+        second
+        and second.converged
+        and second.evaluation.deviance < first.evaluation.deviance - 1e-3
+    ):
+        return second
+    laplace.latest = kept
+    return first
 
 
 def _on_boundary(laplace: Laplace, solution: Solution) -> Floats:

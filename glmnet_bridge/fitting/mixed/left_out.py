@@ -10,6 +10,7 @@ from glmnet_bridge._typing import Floats
 from glmnet_bridge.families.base import Curvature
 from glmnet_bridge.fitting.mixed.fit import Mixed
 from glmnet_bridge.fitting.mixed.stacking import own_weights, weigh
+from glmnet_bridge.linalg.covariance import Covariance
 from glmnet_bridge.linalg.crossed_covariance import CrossedCovariance
 from glmnet_bridge.linalg.information import DenseInformation
 
@@ -48,17 +49,35 @@ class LeftOut(NamedTuple):
         return cls(*table)
 
 
-def added_covariance(found: Mixed, left_out: LeftOut) -> CrossedCovariance:
-    """Return what the effects' being unknown adds to the covariance of a fit that takes them so."""
-    laplace, whole, point = found.laplace, found.estimate.inverse_information, found.laplace.latest
-    assert isinstance(whole, CrossedCovariance)
-    assert point is not None
-    objective, low = point.system.modes, whole.low_rank
-    terms = objective.terms(objective.offset + objective.times(point.modes), Curvature.EXPECTED)
-    gram = laplace.dense.T @ weigh(terms.curvature * left_out.shares[found.used], laplace.dense)
-    units = np.zeros((len(low.loadings), len(gram)))
-    units[found.places[: len(gram)]] = np.eye(len(gram))
-    core = block_diag(low.core, -DenseInformation(gram).least_damped().inverse().dense())
-    return replace(
-        whole, low_rank=replace(low, loadings=np.hstack([low.loadings, units]), core=core)
-    )
+class GivenEffects(NamedTuple):
+    """A mixed model's fixed part as a fit would see it that took the random effects as known."""
+
+    found: Mixed
+    weights: Floats
+    inverse: Covariance
+
+    @classmethod
+    def of(cls, found: Mixed, left_out: LeftOut) -> "GivenEffects":
+        point, dense = found.laplace.latest, found.laplace.dense
+        assert point is not None
+        objective = point.system.modes
+        terms = objective.terms(objective.offset + objective.times(point.modes), Curvature.EXPECTED)
+        weights = terms.curvature * left_out.shares[found.used]
+        information = DenseInformation(dense.T @ weigh(weights, dense))
+        return cls(found, weights, information.least_damped().inverse())
+
+    def coefficients(self, change: Floats) -> Floats:
+        """Return those that best stand for a change in the rows' linear predictors."""
+        dense, coefs = self.found.laplace.dense, np.zeros(len(self.found.estimate.coefs))
+        moments = dense.T @ weigh(self.weights, change[self.found.used].T.ravel())
+        coefs[self.found.places[: len(moments)]] = self.inverse.times(moments)
+        return coefs
+
+    def added_covariance(self) -> CrossedCovariance:
+        """Return what the effects' being unknown adds to the covariance of such a fit."""
+        whole, own = self.found.estimate.inverse_information, self.inverse.dense()
+        assert isinstance(whole, CrossedCovariance)
+        low, units = whole.low_rank, np.zeros((len(whole.low_rank.loadings), len(own)))
+        units[self.found.places[: len(own)]] = np.eye(len(own))
+        loadings, core = np.hstack([low.loadings, units]), block_diag(low.core, -own)
+        return replace(whole, low_rank=replace(low, loadings=loadings, core=core))

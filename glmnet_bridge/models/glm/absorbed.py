@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 from typing import ClassVar, Self
 
 import numpy as np
@@ -72,7 +73,16 @@ class LinearAbsorbedResults(LinearResults[Labelled]):
 
     @property
     def separated(self) -> list[str]:
-        """The groupings that have separated levels."""
+        """The coefficients that have no finite estimate, and the groupings with such levels."""
+        return self._infinite + self._separated_groupings
+
+    @property
+    def _infinite(self) -> list[str]:
+        is_lost = np.isin(self._shown, self._estimate.separated)
+        return list(compress(self._names, is_lost))
+
+    @property
+    def _separated_groupings(self) -> list[str]:
         columns = self._estimate.separated % len(self._spec.column_names)
         return [t.call.name for t in self._absorbed if np.isin(t.positions, columns).any()]
 
@@ -121,8 +131,9 @@ class LinearAbsorbedResults(LinearResults[Labelled]):
         )
 
     def _fit_cautions(self) -> list[Caution]:
-        estimate = replace(self._estimate, separation=None)
-        found = glm_cautions(estimate, self.aliased, [], self.family, self.method, self.df_resid)
+        estimate = self._estimate if self._infinite else replace(self._estimate, separation=None)
+        lost = self.aliased, self._infinite
+        found = glm_cautions(estimate, *lost, self.family, self.method, self.df_resid)
         found = [
             each._replace(
                 message=each.message.replace("earlier", "the absorbed effects and earlier")
@@ -146,6 +157,7 @@ class LinearAbsorbedResults(LinearResults[Labelled]):
             f"{term.call.name} ({term.n_levels:,} levels)" for term in self._absorbed
         )
         df = sum(term.n_levels for term in self._absorbed) - self._estimate.redundant
+        df *= self._estimate.linear.n_sets
         bound = "" if self._rank_is_exact else "at most "
         notes = [f"Absorbed: {levels}, which take {bound}{df:,} degrees of freedom."]
         if self.n_separated and self.family._outcomes:
@@ -153,7 +165,7 @@ class LinearAbsorbedResults(LinearResults[Labelled]):
                 f"Some levels of {listed(self.separated)}, with {self.n_separated:,} rows, lack a "
                 "class. Its fitted probability there is exactly 0."
             )
-        elif self.n_separated:
+        elif self.n_separated and not self._infinite:
             notes.append(
                 f"{len(self._estimate.separated):,} levels of {listed(self.separated)}, with "
                 f"{self.n_separated:,} rows, have responses that all lie at one limit. They are "

@@ -10,6 +10,7 @@ from glmnet_bridge.fitting.mixed.effects import count_carriers
 from glmnet_bridge.fitting.shape import has_free_shape
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.inference.robust import LEVERAGE_POWERS
+from glmnet_bridge.models.glm.mixed_identified import check_identified
 from glmnet_bridge.models.glm.options import GLMOptions
 
 _MOST_NODES, _MOST_EFFECTS = 100, 12
@@ -29,6 +30,7 @@ def with_mixed_options(
         return options
     _check_options(options, training)
     _check_rows(options, training)
+    check_identified(training.frame, training.counts.nobs)
     reml = family == Gaussian() if reml is None else check_flag("reml", reml)
     if reml and family != Gaussian():
         raise ValueError("reml=True needs the Gaussian family and the identity link. Leave it out.")

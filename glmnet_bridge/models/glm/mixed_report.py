@@ -54,7 +54,7 @@ class RandomEffectsResults(ModelResults):
 
         It is for random intercepts in a Gaussian model or, on the latent scale, a binomial or
         ordinal one.
-        Otherwise it differs from row to row, and is NaN.
+        Otherwise, or with a Gaussian's weights, it differs from row to row, and is NaN.
         """
         return self._report.intraclass()
 

@@ -85,7 +85,8 @@ class VarianceReport(NamedTuple):
         noise = self.variances.dispersion if self.family == Gaussian() else math.nan
         if self.family._response == "binomial" or isinstance(self.family, Ordinal):
             noise = _LATENT_VARIANCES.get(self.family.link.name, math.nan)
-        if any(term.call.terms != ((),) for term in self._terms):
+        is_weighted = self.family == Gaussian() and "weights" in self.spec.arguments
+        if is_weighted or any(term.call.terms != ((),) for term in self._terms):
             noise = math.nan
         own = pd.Series([float(each[0, 0]) for each in self.variances.covariances])
         shares = own.groupby([term.call.grouping for term in self._terms], sort=False).sum()

@@ -20,7 +20,7 @@ from glmnet_bridge.inference.effects import Averages
 from glmnet_bridge.inference.marginal import Margins
 from glmnet_bridge.inference.prediction import linear_variances
 from glmnet_bridge.inference.summary import Summary
-from glmnet_bridge.inference.surface import Surface
+from glmnet_bridge.inference.surface import Surface, Uncertainty
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.models.glm.cautions import glm_cautions
 from glmnet_bridge.models.glm.mixed import MixedResults
@@ -37,7 +37,7 @@ from glmnet_bridge.predictors.base import Differentiable, FittedPredictor
 from glmnet_bridge.predictors.network import Architecture
 from glmnet_bridge.results.cautions import Caution
 from glmnet_bridge.solvers.objective import Status
-from glmnet_bridge.storage.schema import Schema
+from glmnet_bridge.storage.schema import ARRAY, Schema
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,10 +92,12 @@ class IteratedMixedResults(RandomEffectsResults, IteratedGLMResults):
     """
 
     _linear: Estimate = field(kw_only=True)
+    _shifts: Floats = field(kw_only=True)
 
     _kind = "mixed network"
     _schema: ClassVar[Schema] = IteratedGLMResults._schema | {
         "linear": ESTIMATE,
+        "shifts": ARRAY,
         "variances": VARIANCES,
     }
 
@@ -105,13 +107,13 @@ class IteratedMixedResults(RandomEffectsResults, IteratedGLMResults):
     ) -> Self:
         if not (architecture is None or architecture.skip):
             raise ValueError("Random effects need the network's direct path. Leave skip= out.")
-        network, mixed = alternate(
+        network, mixed, shifts = alternate(
             training,
             _mixed_options(training, given, options),
             lambda rows: IteratedGLMResults._fit(rows, given, architecture, options)._estimate,
         )
         parts = training.spec, training.counts, training, mixed.family, network, options, given
-        return cls(*parts, _variances=mixed.variances, _linear=mixed.estimate)
+        return cls(*parts, _variances=mixed.variances, _linear=mixed.estimate, _shifts=shifts)
 
     @cached_property
     def glm(self) -> MixedResults:
@@ -158,7 +160,10 @@ class IteratedMixedResults(RandomEffectsResults, IteratedGLMResults):
         return [*super()._notes_on_training(estimate)[:-1], f"{source} {importance}"]
 
     def _closing_notes(self) -> list[str]:
-        note = "The network was trained and tuned with the effects that the other rows imply."
+        note = (
+            "The network was trained and tuned with the effects that the other rows imply. The "
+            "mixed model then estimated every linear term afresh, and shrinks none of those."
+        )
         return [note, *super()._closing_notes()]
 
     def _refuse(self, way_out: str) -> NoReturn:
@@ -191,14 +196,21 @@ class IteratedMixedResults(RandomEffectsResults, IteratedGLMResults):
             predictor, self.family, groups.alias_probe, groups.separation, own.flat_outside
         )
 
+    @cached_property
+    def _uncertainty(self) -> Uncertainty:
+        own, linear, replicates = super()._uncertainty, self._linear.linear, []
+        for network, shift in zip(own.replicates, self._shifts, strict=True):
+            groups = replace(self._linear, linear=replace(linear, params=linear.params - shift))
+            replicates.append(_Sum(network, groups, self._spec))
+        return own._replace(replicates=tuple(replicates))
+
     def _margins(self, data: TableLike | None) -> Margins:
-        own = super()._margins(data)
-        replicates = (_Sum(each, self._linear, self._spec) for each in own.uncertainty.replicates)
-        uncertainty = own.uncertainty._replace(replicates=tuple(replicates))
-        return _Margins(*own._replace(uncertainty=uncertainty))
+        return _Margins(*super()._margins(data))
 
     def _linear_variances(self, design: Design) -> Floats:
-        own = super()._linear_variances(fixed_part(design, self._spec))
+        own = super()._linear_variances(
+            design if self._ensemble else fixed_part(design, self._spec)
+        )
         return own + linear_variances(design, self._linear, self._linear.inverse_information)
 
     @property

@@ -10,12 +10,13 @@ from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.fitting.ensemble.fit import EnsembleEstimate
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.mixed.fit import Mixed, estimate_mixed
-from glmnet_bridge.fitting.mixed.left_out import LeftOut, added_covariance
+from glmnet_bridge.fitting.mixed.left_out import GivenEffects, LeftOut
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import DesignSpec, ModelFrame
 from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.formula.writing import count_values, quoted, right_side, usable_variables
 from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.models.glm.mixed_identified import level_codes
 from glmnet_bridge.models.glm.options import GLMOptions
 from glmnet_bridge.models.iterated.estimate import NetworkEstimate
 
@@ -30,10 +31,12 @@ class Alternated(NamedTuple):
     """The `network`, and the mixed model that has it as an offset.
 
     The covariance of that model's estimate is what it adds to the network's, with the dispersion.
+    It would undo the linear part of how each of an ensemble's folds differs, which is its `shifts`.
     """
 
     network: NetworkEstimate | EnsembleEstimate
     mixed: Mixed
+    shifts: Floats
 
 
 def alternate(training: Training, options: GLMOptions, train: Trainer) -> Alternated:
@@ -46,24 +49,30 @@ def alternate(training: Training, options: GLMOptions, train: Trainer) -> Altern
 
     linear, curved = mixed_model(frame), _with_curves_between_groups(frame)
     first = linear if curved is frame else mixed_model(curved)
-    left_out = LeftOut.of(first, rows.n_rows)
+    left_out, fixed = LeftOut.of(first, rows.n_rows), fixed_part(rows.design, frame.spec)
     for _ in range(_MOST_ROUNDS):
         network, before = train(_given_effects(training, left_out)), left_out
-        eta = network.predictor.linear_predictor(fixed_part(rows.design, frame.spec), rows.offset)
+        eta = network.predictor.linear_predictor(fixed, rows.offset)
         mixed = mixed_model(frame, eta)
         left_out = LeftOut.of(mixed, rows.n_rows)
         moved = left_out.weights @ (left_out.effects - before.effects) ** 2
         if moved < _SETTLED * training.counts.nobs * mixed.variances.dispersion:
             break
-    added = added_covariance(mixed, before).scaled(mixed.variances.dispersion)
-    groups = replace(mixed.estimate, inverse_information=added)
+    given, covariance = GivenEffects.of(mixed, before), mixed.estimate.inverse_information
+    folds = network.predictor.by_fold() if isinstance(network, EnsembleEstimate) else ()
+    of_folds = (each.linear_predictor(fixed, rows.offset) - eta for each in folds)
+    shifts = np.array(list(map(given.coefficients, of_folds)))
+    covariance = covariance if folds else given.added_covariance()
+    groups = replace(
+        mixed.estimate, inverse_information=covariance.scaled(mixed.variances.dispersion)
+    )
     network = replace(
         network,
         deviance=groups.deviance,
         glm_deviance=linear.estimate.deviance,
         effective_df=network.effective_df + _random_df(groups, frame.spec),
     )
-    return Alternated(network, mixed._replace(estimate=groups))
+    return Alternated(network, mixed._replace(estimate=groups), shifts)
 
 
 def fixed_part(design: Design, spec: DesignSpec) -> Design:
@@ -96,8 +105,7 @@ def _given_effects(training: Training, left_out: LeftOut) -> Training:
 def _with_curves_between_groups(frame: ModelFrame) -> ModelFrame:
     """Give a smooth to each number that describes groups, or their effects would hide its bends."""
     spec, rows = frame.spec, Scenario.of(frame)
-    blocks = frame.design.select(np.array([term.start for term in spec.layout.random])).coded
-    groupings = [frame.design.used(block.codes) for block in blocks if len(block.positions)]
+    groupings = [level_codes(frame.design, term.start) for term in spec.layout.random]
     curves = [
         f"s({quoted(name)})"
         for name in usable_variables(frame)
