@@ -35,6 +35,8 @@ class _Options(TypedDict, total=False):
     reference: Label
     missing: str
     absorb: str | Sequence[str] | None
+    zero: str | None
+    hurdle: str | None
     cov_type: str | None
     cluster: RowValues
     firth: bool | None
@@ -113,6 +115,8 @@ def fit(
     reference: Label = None,
     missing: str = "drop",
     absorb: str | Sequence[str] | None = None,
+    zero: str | None = None,
+    hurdle: str | None = None,
     cov_type: str | None = None,
     cluster: RowValues = None,
     firth: bool | None = None,
@@ -167,6 +171,12 @@ def fit(
     absorb : str or list of str, optional
         Groupings whose fixed effects are fitted but not tabulated, such as ``["firm", "year"]`` or
         ``"firm:year"``.
+    zero : str, optional
+        Terms such as ``"~ x"`` for the log odds of a structural zero, beside a Poisson or negative
+        binomial count. Their coefficients are named as in ``zero:x``.
+    hurdle : str, optional
+        Terms for the log odds of a positive response, which is then a Poisson or negative binomial
+        count without its zeros, or a gamma. Their coefficients are named as in ``hurdle:x``.
     cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3"}, default "nonrobust"
         The HC types are sandwich covariances, which hold even if the variance function is wrong.
     cluster : column name, array or Series, optional
@@ -224,6 +234,8 @@ def fit(
         "reference": reference,
         "missing": missing,
         "absorb": absorb,
+        "zero": zero,
+        "hurdle": hurdle,
         "hidden": hidden,
         "activation": activation,
         "skip": skip,

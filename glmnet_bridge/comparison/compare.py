@@ -101,7 +101,7 @@ def _check_can_be_scored(fits: Mapping[Label, Results]) -> None:
     family = getattr(baseline, "family", None)
     if not isinstance(family, Family) or family._has_saturated_model:
         return
-    if not all(family._same_deviance(family_of(fit)) for fit in others):
+    if not all(family._scores_like(family_of(fit)) for fit in others):
         raise ValueError(
             f"The {family.name} deviance needs more than a mean, so it cannot score models of "
             "another family. Put one of those first, as the baseline."
@@ -203,7 +203,7 @@ def _notes(
     fits: Mapping[Label, Results], split: SharedSplit, records: dict[Label, HeldOut]
 ) -> list[str]:
     notes, family = [], family_of(next(iter(fits.values())))
-    if others := [name for name, fit in fits.items() if not family._same_deviance(family_of(fit))]:
+    if others := [name for name, fit in fits.items() if not family._scores_like(family_of(fit))]:
         notes.append(
             f"The means of {listed(others)} are scored by the baseline's "
             f"{family.name} deviance, not their own."

@@ -205,6 +205,10 @@ class Family(ABC):
         """Say whether two families, whatever their links, score a row alike."""
         return type(self) is type(other) and _same_settings(self, other)
 
+    def _scores_like(self, other: "Family") -> bool:
+        """Say whether two families' deviances of held-out rows can be set side by side."""
+        return self._same_deviance(other)
+
     @property
     def _label(self) -> str:
         return self.name
@@ -339,7 +343,7 @@ class Family(ABC):
 
         `pull_back` turns slopes in the linear predictors into slopes in the parameters.
         """
-        return pull_back((weights[:, None] * _slopes(self.mean, eta)).reshape(eta.shape))[None]
+        return pull_back((weights[:, None] * mean_slopes(self, eta)).reshape(eta.shape))[None]
 
     # The likelihood
 
@@ -356,6 +360,11 @@ class Family(ABC):
     def _likelihood_weights(self, weights: Floats) -> Floats:
         """Return how many observations each row counts for in the likelihood's dispersion."""
         return weights
+
+
+def mean_slopes(family: Family, eta: Floats) -> Floats:
+    """Return the slope of each row's one mean, with a column for each linear predictor."""
+    return _slopes(family.mean, eta)
 
 
 def _slopes(function: Callable[[Floats], Floats], eta: Floats) -> Floats:

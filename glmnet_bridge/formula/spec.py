@@ -95,6 +95,12 @@ class DesignSpec:
         return tuple(compress(self.parametric_names, self.slopes))
 
     @property
+    def description(self) -> str:
+        """The formula, with those of any further linear predictors."""
+        further = (f"{part.name} {part.text}" for part in self.layout.parts if part.text)
+        return ", ".join([self.formula, *further])
+
+    @property
     def response_name(self) -> str:
         return self.response.name
 

@@ -1,6 +1,6 @@
 """The rows that a model is to be fitted to, checked against its family."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ from glmnet_bridge.errors import DataError, DataWarning, FormulaError, listed, w
 from glmnet_bridge.families import Binomial, Family, NegativeBinomial, Ordinal, Poisson
 from glmnet_bridge.families.links import RATIO_LINKS
 from glmnet_bridge.families.several import PartedFamily
+from glmnet_bridge.families.zeros import TwoPart, with_zeros
 from glmnet_bridge.fitting.training import RowCounts, Training
 from glmnet_bridge.formula import DesignSpec, build_frame, caller_namespace
 from glmnet_bridge.formula.frame import MAX_COLUMNS
@@ -30,14 +31,15 @@ def read_training(
     max_levels: int = 0,
     max_coefficients: int = MAX_COLUMNS,
     absorb: str | Sequence[str] | None = None,
-    further: Mapping[str, str] | None = None,
+    zero: str | None = None,
+    hurdle: str | None = None,
     **by_row: RowValues,
 ) -> tuple[Training, Family]:
     """Build the rows, and give the family whatever it takes from their response.
 
-    `max_coefficients` is over all of several linear predictors. `further` has the formulas of
-    those after the first, by the names of their arguments.
+    `max_coefficients` is over all of several linear predictors.
     """
+    family, further = with_zeros(family, zero, hurdle)
     absorb = [absorb] if isinstance(absorb, str) else [] if absorb is None else list(absorb)
     if absorb and isinstance(family, PartedFamily):
         raise ValueError(
@@ -55,7 +57,7 @@ def read_training(
         event=event,
         missing=missing,
         max_columns=max_columns,
-        max_levels=max_levels,
+        max_levels=0 if isinstance(family, PartedFamily) else max_levels,
         further=further,
         constant_parts=family._constants,
         **by_row,
@@ -66,6 +68,8 @@ def read_training(
         _check_ordinal(spec)
     if family._response == "numeric":
         _check_response(training, family)
+    if isinstance(family, TwoPart):
+        _check_zeros(training, family)
     if isinstance(family, Binomial | Poisson | NegativeBinomial) and not family.estimates_scale:
         _check_counts(training, family)
     _check_offsets(training, family)
@@ -172,11 +176,27 @@ def _check_response(training: Training, family: Family) -> None:
         return
     example = np.concatenate(examples)[0]
     way_out = "family='tweedie', which allows zeros" if example == 0 else "family='gaussian'"
+    if example == 0 and family.name == "gamma":
+        way_out += ", or hurdle='~ 1' to model them apart"
+    elif example > 0 and isinstance(family, TwoPart):
+        way_out = "family='gamma' with hurdle= for amounts"
     raise DataError(
         f"The {family.name} family needs {family._support}, but {training.spec.response_name!r} "
         f"has {sum(counts):,} other value{'s' * (sum(counts) > 1)}, such as {example:g}. "
         f"Correct or drop those rows, or pass {way_out}."
     )
+
+
+def _count_zeros(part: Observations) -> int:
+    return int(np.count_nonzero(part.y == 0))
+
+
+def _check_zeros(training: Training, family: TwoPart) -> None:
+    count, name = training.data.total(_count_zeros), training.spec.response_name
+    if not count:
+        raise DataError(f"{name!r} has no zeros, so leave {family.argument}= out.")
+    if count == training.counts.n_rows:
+        raise DataError(f"{name!r} is always zero in the rows used, so there is nothing to fit.")
 
 
 def _check_exposure(family: Family) -> None:

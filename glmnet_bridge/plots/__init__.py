@@ -1,6 +1,7 @@
 """Plots of results. They need matplotlib, and return the axes that they drew on."""
 
 from glmnet_bridge.plots.boundaries import decision_boundary
+from glmnet_bridge.plots.counts import rootogram
 from glmnet_bridge.plots.curves import effect_curve
 from glmnet_bridge.plots.diagnostics import residuals
 from glmnet_bridge.plots.diagrams import graph
@@ -29,5 +30,6 @@ __all__ = [
     "path",
     "residuals",
     "roc",
+    "rootogram",
     "terms",
 ]

@@ -4,6 +4,7 @@ from collections import Counter
 
 from glmnet_bridge.families import Ordinal
 from glmnet_bridge.families.links import RATIO_LINKS
+from glmnet_bridge.families.zeros import TwoPart
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.factors import Factor
 from glmnet_bridge.inference.goodness import ResponseTotals
@@ -12,6 +13,9 @@ from glmnet_bridge.results.model import ModelResults
 
 
 def ratio_name(fit: ModelResults) -> str | None:
+    if isinstance(fit.family, TwoPart):
+        ratio = "Rate ratio" if fit.family._counts else "Ratio of means"
+        return f"{ratio}, or odds ratio" if fit.family.link.name == "log" else None
     if isinstance(fit.family, Ordinal):
         return "Odds ratio of a higher class" if fit.family.link.name == "logit" else None
     if fit.family._outcomes:

@@ -99,7 +99,7 @@ def run_fold(
     judge, judged = baseline or (refit, held)
     means, deviances = refit._score(held)
     means, family = _recoded(means, refit._spec, judge._spec), family_of(judge)
-    if not family._same_deviance(family_of(refit)):
+    if not family._scores_like(family_of(refit)):
         deviances = _deviances(judged, family, means)
     if (impossible := ~np.isfinite(deviances)).any() and family._has_saturated_model:
         eased = _deviances(judged, family, _eased(judged, family, means, refit.nobs))

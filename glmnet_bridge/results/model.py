@@ -15,6 +15,7 @@ from glmnet_bridge.errors import check_choice, public_call, warn
 from glmnet_bridge.families import Family, Gaussian, Ordinal
 from glmnet_bridge.families.base import Curvature
 from glmnet_bridge.families.exponential import ExponentialFamily
+from glmnet_bridge.families.zeros import TwoPart
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.null import null_deviance
 from glmnet_bridge.formula import ModelFrame, NewRows
@@ -27,6 +28,7 @@ from glmnet_bridge.inference.prediction import Prediction
 from glmnet_bridge.inference.summary import format_total
 from glmnet_bridge.inference.surface import Surface, Uncertainty
 from glmnet_bridge.inference.terms import term_table
+from glmnet_bridge.inference.two_part import pearson_residuals
 from glmnet_bridge.inference.weighting import mean_sampling_weight
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.observations import Observations
@@ -91,6 +93,8 @@ class ModelResults(Results):
     @property
     def resid_pearson(self) -> pd.Series:
         """Response residuals over their standard deviations at unit dispersion."""
+        if isinstance(self.family, TwoPart):
+            return self._by_row(pearson_residuals(self._observations.y, self.family, self._eta))
         return self._residuals("pearson")
 
     @property
@@ -225,6 +229,9 @@ class ModelResults(Results):
 
     def __dir__(self) -> list[str]:
         lacking = () if isinstance(self.family, ExponentialFamily) else _NEED_A_VARIANCE
+        lacking = (
+            _NEED_A_VARIANCE - {"resid_pearson"} if isinstance(self.family, TwoPart) else lacking
+        )
         return [name for name in super().__dir__() if name not in lacking]
 
     @property
@@ -372,7 +379,8 @@ class ModelResults(Results):
 
     def _closing_notes(self) -> list[str]:
         notes = super()._closing_notes()
-        if count_offsets(self._spec) and self._response_totals is not None:
+        has_balance = count_offsets(self._spec) and not isinstance(self.family, TwoPart)
+        if has_balance and self._response_totals is not None:
             totals = goodness.ResponseTotals(*self._response_totals)
             notes = imbalance_notes(totals, self.family) + notes
         if not self.family._has_saturated_model:

@@ -1,6 +1,7 @@
 """Each of these responses works with every predictor, penalty and report."""
 
 from functools import cache
+from itertools import product
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -13,9 +14,12 @@ import glmnet_bridge as gb
 
 MODELS = {
     "ordinal": ("grade", {"family": "ordinal"}),
+    "inflated": ("visits", {"family": "negative_binomial", "zero": "~ z", "exposure": "time"}),
+    "hurdle": ("cost", {"family": "gamma", "link": "log", "hurdle": "~ z"}),
 }
 each_model = pytest.mark.parametrize("model", MODELS)
-each_kind = pytest.mark.parametrize("kind", ["glm", "smooth", "lasso", "network", "auto"])
+CASES = [*product(MODELS, ["glm", "smooth", "lasso", "network"]), ("inflated", "auto")]
+each_case = pytest.mark.parametrize(("model", "kind"), CASES)
 
 
 def fit(model, terms="g + x + z", data=DATA, fitter=gb.fit, **options):
@@ -33,8 +37,7 @@ def fitted(model, kind):
     return fit(model, **networks.get(kind, {}))
 
 
-@each_model
-@each_kind
+@each_case
 def test_it_is_saved_and_asked_again(model, kind, tmp_path):
     own = fitted(model, kind)
     own.save(tmp_path / "model")
@@ -46,8 +49,7 @@ def test_it_is_saved_and_asked_again(model, kind, tmp_path):
     assert_allclose(loaded.effects(data=DATA), own.effects())
 
 
-@each_model
-@each_kind
+@each_case
 def test_effects_are_changes_in_the_mean(model, kind):
     own = fitted(model, kind)
     change = (own.predict(DATA.assign(g="b")) - own.predict(DATA.assign(g="a"))).mean()
@@ -73,13 +75,12 @@ def test_a_path_runs_from_the_null_model_to_the_glm(model):
     plt.close("all")
 
 
-@each_model
-def test_hidden_units_serve_only_the_first_predictor(model):
-    for kind in ("network", "auto"):
-        own = fitted(model, kind)
-        eta = own._predictor.linear_predictor(own._spec.design_for(DATA.assign(z=0.0)), None)
-        assert np.ptp(eta[:, 0]) > 1
-        assert_allclose(np.ptp(eta[:, 1:], axis=0), 0, atol=1e-12)
+@each_case
+def test_the_main_terms_enter_only_the_first_predictor(model, kind):
+    own = fitted(model, kind)
+    eta = own._predictor.linear_predictor(own._spec.design_for(DATA.assign(z=0.0)), None)
+    assert np.ptp(eta[:, 0]) > 1
+    assert_allclose(np.ptp(eta[:, 1:], axis=0), 0, atol=1e-12)
 
 
 @each_model

@@ -67,7 +67,7 @@ def estimate_additive(
         precision = AMPLE if base.is_large else EXACT
         nuisance = has_free_shape(family), base.estimate.on_boundary
         chooser = Chooser(
-            base.data, base.sample, diagonals, base.held, *nuisance, precision, control.limit
+            base.data, base.sample, diagonals, base.ridge, *nuisance, precision, control.limit
         )
         chosen, final = _solve(base, chooser, rows, replace(control, progress=False), progress)
         if chooser.free_shape and len(final.binding):
@@ -165,7 +165,7 @@ def _final(
 ) -> _Final:
     assert chosen.logs is not None
     family, totals = chosen.family, base.data.total(Totals.of, chosen.family)
-    ridge = Ridge(np.exp(chosen.logs) @ chooser.diagonals + base.held)
+    ridge = Ridge(np.exp(chosen.logs) @ chooser.diagonals + base.ridge)
     deviance = Deviance.linear(base.data, family, totals)
     objective = Penalised(deviance, ridge)
     solution = newton.minimise(objective, chosen.params, control, reuse=base.is_large)
@@ -209,7 +209,7 @@ def _estimate(base: Unpenalised, chooser: Chooser, chosen: Chosen, final: _Final
     smoothing = smoothing_of(penalty, inverse, final.binding, extra)
     limits = None
     if inverse is not None and chosen.family._separates == "by drifting":
-        limits = limits_of(base.data, base.estimate.basis, solution.params, inverse, base.held)
+        limits = limits_of(base.data, base.estimate.basis, solution.params, inverse, base.faint)
     if inverse is None or final.on_boundary:
         inverse = undefined_covariance(len(penalty))
     return replace(

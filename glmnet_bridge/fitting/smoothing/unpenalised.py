@@ -27,8 +27,8 @@ class Unpenalised(NamedTuple):
     """That GLM as an estimate of all the columns, and the rows that it leaves to fit.
 
     `sample` is a thinned copy of many rows, if that can estimate every column. `held` marks with a
-    1 each coefficient that a separation among classes leaves undetermined. If the family's
-    coefficients may drift, it is the faint ridge that stops them.
+    1 each coefficient that a separation among classes leaves undetermined. `faint` is the
+    ridge that stops any coefficients from drifting, in a family where they may.
     """
 
     estimate: Estimate
@@ -37,6 +37,11 @@ class Unpenalised(NamedTuple):
     is_large: bool
     sample: Dataset | None
     held: Floats
+    faint: Floats
+
+    @property
+    def ridge(self) -> Floats:
+        return self.held + self.faint
 
 
 def fit_unpenalised(
@@ -64,11 +69,12 @@ def fit_unpenalised(
                 "Separation: straight lines and factors already fit every row exactly, so there is "
                 "nothing left to smooth. Drop the terms concerned, or fit a GLM with firth=True."
             )
+    faint = np.zeros(len(held))
     if family._separates == "by drifting":
         own = data.apply(select_columns, columns).rebased(found.basis)
-        held = _working(faint_ridge(own, len(found.coefs)), found.basis, columns, basis)
+        faint = _working(faint_ridge(own, len(found.coefs)), found.basis, columns, basis)
     sample = sample and sample.rebased(basis)
-    return Unpenalised(estimate, fitted, data.rebased(basis), is_large, sample, held)
+    return Unpenalised(estimate, fitted, data.rebased(basis), is_large, sample, held, faint)
 
 
 def _is_regular(found: Estimate) -> bool:

@@ -5,7 +5,6 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
-from itertools import compress
 from typing import ClassVar, Generic, Self, TypeVar
 
 import numpy as np
@@ -42,7 +41,7 @@ from glmnet_bridge.inference.surface import Surface, Uncertainty
 from glmnet_bridge.inference.wald import wald_frame
 from glmnet_bridge.linalg.directions import drift
 from glmnet_bridge.linalg.observations import Observations
-from glmnet_bridge.models.glm.cautions import glm_cautions
+from glmnet_bridge.models.glm.cautions import drift_cautions, glm_cautions
 from glmnet_bridge.models.glm.distilled import Distilled
 from glmnet_bridge.models.glm.options import GLMOptions
 from glmnet_bridge.models.glm.schema import DISTILLED, ESTIMATE, OPTIONS, SMOOTH_TESTS
@@ -186,7 +185,7 @@ class LinearResults(ModelResults, Generic[Labelled]):
     def separated(self) -> list[str]:
         """The coefficients that have no finite estimate. Their errors and p-values are NaN."""
         if self._estimate.limits is not None:
-            return self._drifting()
+            return list(self._limits())
         names = self.family._coefficient_names(self._spec.column_names)
         return [names[j] for j in self._estimate.separated]
 
@@ -503,11 +502,14 @@ class LinearResults(ModelResults, Generic[Labelled]):
     def _uncertainty(self) -> Uncertainty:
         return Uncertainty(self._coefficients.covariance, self._wald_df)
 
-    def _drifting(self) -> list[str]:
-        columns: Indices = self._estimate.separated
-        lost = ~np.isfinite(shown_params(self._estimate, self._shown, self.family))
-        names = [name for name in compress(self._names, lost) if name not in self.aliased]
-        return names + [self._spec.column_names[j] for j in columns[columns >= len(lost)]]
+    def _limits(self) -> dict[str, float]:
+        """Return what each coefficient that drifts tends to, a smooth's straight line included."""
+        if (limits := self._estimate.limits) is None:
+            return {}
+        shown = shown_params(self._estimate, self._shown, self.family)
+        names = (*self._names, *self._spec.column_names[len(shown) :])
+        pairs = zip(names, [*shown, *limits[len(shown) :]], strict=True)
+        return {k: v for k, v in pairs if not math.isfinite(v) and k not in self.aliased}
 
     @property
     def _lost(self) -> tuple[list[str], list[str]]:
@@ -567,6 +569,7 @@ class LinearResults(ModelResults, Generic[Labelled]):
 
     def _fit_cautions(self) -> list[Caution]:
         found = glm_cautions(self._estimate, *self._lost, self.family, self.method, self.df_resid)
+        found += drift_cautions(self._limits(), self.family)
         return found + smooth_cautions(self._spec, self.family, self._estimate)
 
     def _summary(

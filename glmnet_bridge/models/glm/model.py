@@ -11,7 +11,6 @@ from glmnet_bridge import families
 from glmnet_bridge._typing import Floats, Label, RowValues, TableLike
 from glmnet_bridge.errors import listed
 from glmnet_bridge.families.lookup import FamilyLike, LinkLike, resolve_family
-from glmnet_bridge.families.several import PartedFamily
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.positional import warn_if_order_matters
 from glmnet_bridge.models.arguments import naming_unknown_arguments
@@ -35,7 +34,7 @@ class GLM:
     ----------
     formula, data, family, link, weights, freq_weights, offset, exposure, cluster, event, missing
         As for `fit`.
-    absorb : str or list of str, optional
+    absorb, zero, hurdle
         As for `fit`.
 
     Examples
@@ -62,11 +61,12 @@ class GLM:
         event: Label = None,
         missing: str = "drop",
         absorb: str | Sequence[str] | None = None,
+        zero: str | None = None,
+        hurdle: str | None = None,
     ) -> None:
         resolved = resolve_family(family, link)
         if isinstance(resolved, families.Multinomial):
             raise ValueError("This model has one mean. For classes, use gb.Multinomial or gb.fit.")
-        is_parted = isinstance(resolved, PartedFamily)
         self._training, self.family = read_training(
             formula,
             data,
@@ -79,7 +79,9 @@ class GLM:
             event=event,
             missing=missing,
             absorb=absorb,
-            max_levels=_MOST_LEVELS if len(resolved.predictors) == 1 and not is_parted else 0,
+            zero=zero,
+            hurdle=hurdle,
+            max_levels=_MOST_LEVELS if len(resolved.predictors) == 1 else 0,
         )
 
     @naming_unknown_arguments

@@ -9,8 +9,10 @@ import pandas as pd
 
 from glmnet_bridge._typing import Floats, Label, RowValues, Seed, TableLike
 from glmnet_bridge.errors import DataError, check_choice, check_count
-from glmnet_bridge.families import Ordinal
-from glmnet_bridge.inference import adequacy, nonlinearity
+from glmnet_bridge.families import Ordinal, Poisson
+from glmnet_bridge.families.zeros import TwoPart
+from glmnet_bridge.formula import NewRows
+from glmnet_bridge.inference import adequacy, nonlinearity, two_part
 from glmnet_bridge.inference.hypotheses import JointTest
 from glmnet_bridge.inference.influence import Influence, inflation_factors
 from glmnet_bridge.inference.parallel import parallel_lines_test
@@ -20,7 +22,7 @@ from glmnet_bridge.inference.quantile import quantile_residuals
 from glmnet_bridge.inference.summary import Summary, Table
 from glmnet_bridge.inference.wald import critical_value
 from glmnet_bridge.models.glm.linear import LinearResults, warn_of_failures
-from glmnet_bridge.models.glm.tables import coefficient_tables
+from glmnet_bridge.models.glm.tables import coefficient_tables, shape_notes
 from glmnet_bridge.results.model import Unavailable
 from glmnet_bridge.results.summary import COVARIANCE, DEVIANCES, FAMILY, RESPONSE, ROWS, Layout
 
@@ -61,7 +63,9 @@ class GLMResults(LinearResults[pd.Series]):
         alpha : float
             The intervals cover 1 - alpha.
         """
-        return self._summary(_LAYOUT, {}, self._tables(alpha))
+        return self._summary(
+            _LAYOUT, {}, self._tables(alpha), shape_notes(self.params, self.family)
+        )
 
     @property
     def classes(self) -> list[Label]:
@@ -173,6 +177,8 @@ class GLMResults(LinearResults[pd.Series]):
         >>> fit.get_prediction({"x": [0]}).conf_int().round(2).tolist()
         [[1.04, 6.01]]
         """
+        if isinstance(self.family, TwoPart) and which == "mean":
+            return self._overall_mean(self._rows_to_predict(new, offset, exposure), self.family)
         variances = partial(
             linear_variances, estimate=self._estimate, covariance=self._coefficients.covariance
         )
@@ -234,6 +240,8 @@ class GLMResults(LinearResults[pd.Series]):
         """
         fit = self._given(data)
         rows = fit._observations
+        if isinstance(self.family, TwoPart):
+            return fit._by_row(two_part.quantile_residuals(rows.y, self.family, fit._eta, seed))
         return fit._by_row(
             quantile_residuals(rows, self._with_variance(), fit._eta, self.scale, seed)
         )
@@ -316,6 +324,16 @@ class GLMResults(LinearResults[pd.Series]):
             for term in layout.smooths
         ]
         return nonlinearity.nonlinearity_test(null, inputs, units, components, seed)
+
+    def _overall_mean(self, rows: NewRows, family: TwoPart) -> Prediction:
+        """Predict a mean that rests on several linear predictors, with intervals on its log."""
+        eta, covariance = self._linear_predictor(rows, "mean"), self._coefficients.covariance
+        errors = two_part.log_mean_errors(rows.design, eta, family, self._estimate, covariance)
+        errors[self._surface.inestimable(rows.design)] = np.nan
+        logs, errors = (
+            rows.in_place(each).to_numpy() for each in (np.log(family.mean(eta)), errors)
+        )
+        return Prediction(rows.index, logs, errors, Poisson(), self._wald_df)
 
     def _ordinal(self, what: str) -> Ordinal:
         if not isinstance(self.family, Ordinal):

@@ -1,8 +1,10 @@
 """A summary's coefficients: one table, or one for each of the model's parts."""
 
+import numpy as np
 import pandas as pd
 
 from glmnet_bridge.families import Family, Ordinal
+from glmnet_bridge.families.zeros import TwoPart
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.inference.summary import Table
 from glmnet_bridge.inference.wald import wald_table
@@ -28,4 +30,19 @@ def _sections(tidy: pd.DataFrame, spec: DesignSpec, family: Family) -> dict[str,
                 tidy.iloc[-count:]
             ),
         }
-    return {"": tidy}
+    if not isinstance(family, TwoPart):
+        return {"": tidy}
+    owners, is_mixture = np.asarray(spec.layout.owners)[: len(tidy)], family.argument == "zero"
+    first = "Counts, of rows that are not structural zeros" if is_mixture else "Positive responses"
+    second = "a structural zero" if is_mixture else "a positive response"
+    return {first: tidy[owners != 1], f"Log odds of {second}": tidy[owners == 1]}
+
+
+def shape_notes(params: pd.Series, family: Family) -> list[str]:
+    """Say what the log of a two-part family's shape stands for."""
+    if not (isinstance(family, TwoPart) and family._constants(None)):
+        return []
+    shape, note = np.exp(params.iloc[-1]), "The gamma's variance is mean^2 / shape, with shape"
+    if family._counts:
+        note = "The negative binomial's variance is mean + mean^2 / theta, with theta"
+    return [f"{note} = {shape:.6g}."] if 0 < shape < np.inf else []

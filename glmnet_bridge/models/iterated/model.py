@@ -27,6 +27,8 @@ class IteratedGLM:
     ----------
     formula, data, family, link, weights, freq_weights, offset, exposure, event, missing
         As for `fit`.
+    zero, hurdle : str, optional
+        As for `fit`. Hidden units serve the main formula, and these terms enter directly.
     cluster : column name, array or Series, optional
         Labels of groups whose rows may be correlated. The standard errors allow for that, and a
         group stays whole in the folds that choose the penalty and in the bootstrap.
@@ -66,6 +68,8 @@ class IteratedGLM:
         cluster: RowValues = None,
         event: Label = None,
         missing: str = "drop",
+        zero: str | None = None,
+        hurdle: str | None = None,
     ) -> None:
         self._architecture = (
             None if is_auto(hidden) else Architecture.read(hidden, activation, skip)
@@ -87,6 +91,8 @@ class IteratedGLM:
             cluster=cluster,
             event=event,
             missing=missing,
+            zero=zero,
+            hurdle=hurdle,
         )
         spec = self._training.spec
         refuse_smooths(spec, "A network", "It finds its own curves, so name the variables alone")

@@ -63,6 +63,8 @@ def fit_path(
     exposure: RowValues = None,
     event: Label = None,
     missing: str = "drop",
+    zero: str | None = None,
+    hurdle: str | None = None,
     tol: float = 1e-10,
     maxiter: int = 100,
     progress: bool | None = None,
@@ -77,6 +79,8 @@ def fit_path(
     ----------
     formula, data, family, link, weights, freq_weights, offset, exposure, event, missing
         As for `fit`.
+    zero, hurdle : str, optional
+        As for `fit`. Their terms are penalised too.
     l1_ratio : float, default 1
         1 is the lasso and 0 is ridge regression. glmnet calls it alpha.
     lambdas : number or list of numbers, optional
@@ -130,6 +134,7 @@ def fit_path(
         raise ValueError(f"{unused}= would be ignored: it needs a number of folds, as in folds=10.")
     rows = {"weights": weights, "freq_weights": freq_weights, "offset": offset}
     rows |= {"exposure": exposure, "event": event, "missing": missing}
+    rows |= {"zero": zero, "hurdle": hurdle}
     labels = ("folds", folds) if labelled else ("groups", groups)
     training, resolved = _read(formula, data, resolved, *labels, rows)
     _check_has_path(training)

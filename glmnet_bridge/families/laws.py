@@ -1,0 +1,221 @@
+"""The distributions that a two-part family can have beside its zeros.
+
+Each is made for some rows, from their linear predictor and the log of any shape. Derivatives are
+in those two, in that order.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.families.base import Curvature
+from glmnet_bridge.families.continuous import Gamma
+from glmnet_bridge.families.links import Link
+
+#: The entries (j, k) of each row's symmetric matrix, for j <= k.
+Entries = dict[tuple[int, int], Floats]
+_MOST_TABULATED = 20_000
+_NEARLY_NORMAL = 1e3  # a theta from which a normal approximation gives its information
+_LOG_MEANS = np.arange(-10, 16.05, 0.1)
+
+
+class Derivatives(NamedTuple):
+    """Each row's log-likelihood, its gradient, and minus its Hessian if that was asked for."""
+
+    value: Floats
+    score: list[Floats]
+    curvature: Entries
+
+
+class Law(ABC):
+    def __init__(self, link: Link, eta: Floats, log_shape: Floats | float | None) -> None:
+        """`log_shape` is an array if it is estimated, and a number if it is given."""
+        self.link, self.eta, self.mean = link, eta, link.inverse(eta)
+        self.size = 1 + isinstance(log_shape, np.ndarray)
+        if isinstance(log_shape, np.ndarray) and len(eta) and not np.ptp(log_shape):
+            log_shape = log_shape[0]  # as it always is, unless rows of several fits are pooled
+        self.shape = np.exp(np.inf if log_shape is None else log_shape)
+
+    @abstractmethod
+    def observed(self, y: Floats, with_curvature: bool) -> Derivatives: ...
+
+    @abstractmethod
+    def expected(self) -> Entries: ...
+
+    @abstractmethod
+    def at_zero(self, with_curvature: bool) -> Derivatives:
+        """Do as `observed` does, for a response of zero."""
+
+    @property
+    @abstractmethod
+    def variance(self) -> Floats: ...
+
+    @abstractmethod
+    def frozen(self) -> Any:
+        """Return SciPy's distribution."""
+
+
+class PoissonLaw(Law):
+    def observed(self, y: Floats, with_curvature: bool) -> Derivatives:
+        value = y * self.eta - self.mean - _log_factorials(y)
+        return Derivatives(value, [y - self.mean], self.expected())
+
+    def expected(self) -> Entries:
+        return {(0, 0): self.mean}
+
+    def at_zero(self, with_curvature: bool) -> Derivatives:
+        return Derivatives(-self.mean, [-self.mean], self.expected())
+
+    @property
+    def variance(self) -> Floats:
+        return self.mean
+
+    def frozen(self) -> Any:
+        from scipy import stats
+
+        return stats.poisson(self.mean)
+
+
+class NegativeBinomialLaw(Law):
+    """Its formulas keep their digits as theta grows towards the Poisson."""
+
+    def observed(self, y: Floats, with_curvature: bool) -> Derivatives:
+        zero, (share, rest, log_ratio) = self.at_zero(with_curvature), self._shares
+        rising, slope, bend = _rising_sums(y, self.shape)
+        value = zero.value + y * (self.eta - log_ratio) + rising - _log_factorials(y)
+        score = [zero.score[0] + y * rest, *(each + y * share - slope for each in zero.score[1:])]
+        if not with_curvature:
+            return Derivatives(value, score, {})
+        spread = y * share * rest
+        added = {(0, 0): spread, (0, 1): -spread, (1, 1): spread - bend}
+        return Derivatives(value, score, {at: v + added[at] for at, v in zero.curvature.items()})
+
+    def expected(self) -> Entries:
+        share, rest, _ = self._shares
+        if self.size == 1:
+            return {(0, 0): self.mean * rest}
+        thetas, ratios = np.broadcast_to(self.shape, len(share)), np.full(len(share), np.nan)
+        log_means = np.clip(self.eta, _LOG_MEANS[0], _LOG_MEANS[-1])
+        for theta in np.unique(self.shape).tolist():
+            at = slice(None) if np.ndim(self.shape) == 0 else thetas == theta
+            ratios[at] = _information_ratio(theta)(log_means[at])
+        return {(0, 0): self.mean * rest, (0, 1): np.zeros(len(share)), (1, 1): ratios * share**2}
+
+    def at_zero(self, with_curvature: bool) -> Derivatives:
+        share, rest, log_ratio = self._shares
+        value, pull = -self.shape * log_ratio, self.mean * rest
+        score, curvature = [-pull, value + pull][: self.size], {}
+        if with_curvature:
+            curvature[0, 0] = pull * rest
+        if with_curvature and self.size > 1:
+            curvature[0, 1] = pull * share
+            curvature[1, 1] = -score[1] - curvature[0, 1]
+        return Derivatives(value, score, curvature)
+
+    @property
+    def variance(self) -> Floats:
+        return self.mean + self.mean**2 / self.shape
+
+    def frozen(self) -> Any:
+        from scipy import stats
+
+        return stats.nbinom(self.shape, self._shares[1])
+
+    @cached_property
+    def _shares(self) -> tuple[Floats, Floats, Floats]:
+        """The mean and theta over their sum, and minus the log of the second."""
+        ratio = self.mean / self.shape
+        rest = 1 / (1 + ratio)
+        return ratio * rest, rest, np.log1p(ratio)
+
+
+class GammaLaw(Law):
+    def observed(self, y: Floats, with_curvature: bool) -> Derivatives:
+        from scipy.special import digamma, gammaln
+
+        y, shape = np.where(y > 0, y, self.mean), self.shape  # zeros are the hurdle's to score
+        deviance, slope, bend = Gamma(self.link)._row_terms(y, self.eta, None, Curvature.OBSERVED)
+        value = shape * (np.log(shape) - 1 - deviance / 2) - gammaln(shape) - np.log(y)
+        score = [shape * slope, shape * (np.log(shape) - digamma(shape) - deviance / 2)]
+        of_shape = self._shape_information - score[1]
+        return Derivatives(
+            value, score, {(0, 0): shape * bend, (0, 1): -score[0], (1, 1): of_shape}
+        )
+
+    def expected(self) -> Entries:
+        rate, zeros = self.link.inverse_derivative(self.eta) / self.mean, np.zeros(len(self.eta))
+        return {
+            (0, 0): self.shape * rate**2,
+            (0, 1): zeros,
+            (1, 1): zeros + self._shape_information,
+        }
+
+    def at_zero(self, with_curvature: bool) -> Derivatives:
+        zeros = np.zeros(len(self.eta))
+        return Derivatives(
+            zeros - np.inf, [zeros] * 2, dict.fromkeys([(0, 0), (0, 1), (1, 1)], zeros)
+        )
+
+    @property
+    def variance(self) -> Floats:
+        return self.mean**2 / self.shape
+
+    def frozen(self) -> Any:
+        from scipy import stats
+
+        return stats.gamma(self.shape, scale=self.mean / self.shape)
+
+    @property
+    def _shape_information(self) -> Floats:
+        from scipy.special import polygamma
+
+        return self.shape * (self.shape * polygamma(1, self.shape) - 1)
+
+
+def _log_factorials(y: Floats) -> Floats:
+    from scipy.special import gammaln
+
+    if (most := y.max(initial=0)) >= len(y):
+        return gammaln(y + 1)
+    return gammaln(np.arange(1, most + 2))[y.astype(np.intp)]
+
+
+def _rising_sums(y: Floats, theta: Floats) -> Floats:
+    """Add up log(1 + k / theta), k / (theta + k) and k theta / (theta + k)² over k below y."""
+    from scipy.special import digamma, gammaln, polygamma
+
+    sums, far = np.empty((3, len(y))), np.arange(len(y))
+    if np.ndim(theta) == 0:
+        ratios = np.arange(min(y.max(initial=0), _MOST_TABULATED)) / theta
+        terms = np.log1p(ratios), ratios / (1 + ratios), ratios / (1 + ratios) ** 2
+        table = np.cumsum(np.pad(terms, [(0, 0), (1, 0)]), axis=1)
+        sums, far = table.take(y.astype(np.intp), 1, mode="clip"), np.flatnonzero(y > len(ratios))
+    if len(far):
+        y, theta = y[far], np.broadcast_to(theta, len(y))[far]
+        first = theta * (digamma(y + theta) - digamma(theta))
+        second = theta**2 * (polygamma(1, theta) - polygamma(1, y + theta))
+        logs = gammaln(y + theta) - gammaln(theta) - y * np.log(theta)
+        sums[:, far] = logs, y - first, first - second
+    return sums
+
+
+@lru_cache(maxsize=16)
+def _information_ratio(theta: float) -> Any:
+    """Return the information on log theta over (mean / (mean + theta))², by the log of the mean.
+
+    It is an integral of the generating function, which the trapezoid rule in log t gives fully.
+    """
+    from scipy.interpolate import CubicSpline
+
+    if not 1e-100 < theta < _NEARLY_NORMAL:
+        return lambda log_means: np.full(len(log_means), 0.5 / (1 + 1 / theta) if theta else 0.0)
+    step, means = 0.25, np.exp(_LOG_MEANS)[:, None]
+    t = np.exp(np.arange(-_LOG_MEANS[-1] - 16, math.log(45 / theta), step))
+    gone = -np.expm1(-t)
+    reached = -np.expm1(-theta * np.log1p(means * gone / theta))
+    integrals = (t / gone * reached + np.expm1(-means * t)) @ (step * t * np.exp(-theta * t))
+    return CubicSpline(_LOG_MEANS, integrals * (theta * (1 + theta / means[:, 0])) ** 2)

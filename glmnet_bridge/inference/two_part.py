@@ -1,0 +1,33 @@
+"""Residuals and predictions of a model whose zeros have a linear predictor of their own."""
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats, Seed
+from glmnet_bridge.families.base import mean_slopes
+from glmnet_bridge.families.zeros import TwoPart
+from glmnet_bridge.fitting.estimate import Estimate
+from glmnet_bridge.linalg.covariance import Covariance
+from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.parts import Parts
+
+
+def pearson_residuals(y: Floats, family: TwoPart, eta: Floats) -> Floats:
+    return (y - family.mean(eta)) / np.sqrt(family._variance_of(eta))
+
+
+def quantile_residuals(y: Floats, family: TwoPart, eta: Floats, seed: Seed) -> Floats:
+    """Return the normal quantile of each response, spread over any chance that it has itself."""
+    from scipy.special import ndtri
+
+    at, above = family._chances(y, eta)
+    return -ndtri(above + at * (1 - np.random.default_rng(seed).random(len(y))))
+
+
+def log_mean_errors(
+    design: Design, eta: Floats, family: TwoPart, estimate: Estimate, covariance: Covariance
+) -> Floats:
+    """Return the standard error of the log of each row's mean, by the delta method."""
+    slopes = mean_slopes(family, eta).T / family.mean(eta)
+    pairs = Parts(design.rebased(estimate.basis), len(slopes)).covariances(covariance.dense())
+    variances = np.sum([slopes[j] * slopes[k] * each for (j, k), each in pairs.items()], axis=0)
+    return np.sqrt(np.maximum(variances, 0))

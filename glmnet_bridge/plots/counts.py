@@ -1,0 +1,91 @@
+"""How often each count occurs, against how often a model expects it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats, TableLike
+from glmnet_bridge.errors import DataError, check_count
+from glmnet_bridge.families import Family, NegativeBinomial, Poisson
+from glmnet_bridge.families.laws import NegativeBinomialLaw, PoissonLaw
+from glmnet_bridge.families.links import Link
+from glmnet_bridge.families.zeros import TwoPart
+from glmnet_bridge.formula.other_rows import other_rows
+from glmnet_bridge.plots import canvas
+from glmnet_bridge.plots.canvas import BLUE, GUIDE, RED, Axes
+from glmnet_bridge.results.model import ModelResults
+
+_USUAL_MOST, _MOST = 60, 1_000
+
+
+def rootogram(
+    fit: ModelResults,
+    *,
+    most: int | None = None,
+    data: TableLike | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Hang a bar for each count's frequency from the curve of those that the model expects.
+
+    Both are on the square-root scale, where chance moves a bar's foot by about 1 either way. A bar
+    that reaches well below zero is a count that occurs more often than the model allows.
+
+    Parameters
+    ----------
+    fit : results
+        Of the Poisson or negative binomial family, with or without `zero` or `hurdle`.
+    most : int, optional
+        The largest count to draw. By default that of 99.5% of the rows, up to 60.
+    data : table, optional
+        Other rows to judge by. A model loaded from a file needs some.
+    ax : Axes, optional
+
+    Examples
+    --------
+    >>> import glmnet_bridge as gb
+    >>> fit = gb.fit("y ~ 1", {"y": [0, 0, 0, 0, 1, 2, 2, 3]}, family="poisson")
+    >>> [round(float(bar.get_height()) ** 2) for bar in gb.plots.rootogram(fit).patches]
+    [4, 1, 2, 1]
+    """
+    canvas.require(fit, ModelResults, "a GLM, a network or path.at(lam)")
+    family, frame = fit.family, fit._rows().frame if data is None else other_rows(fit._spec, data)
+    is_plain = isinstance(family, Poisson | NegativeBinomial) and not family.estimates_scale
+    if not (is_plain or (isinstance(family, TwoPart) and family._counts)):
+        raise ValueError(
+            f"A rootogram needs a distribution of counts, which the {family.name} family is not. "
+            "Fit the Poisson or the negative binomial."
+        )
+    y, weights = frame.y, frame.observations.weights_or_ones()
+    if not ((y >= 0) & (y == np.rint(y))).all():
+        raise DataError(f"A rootogram needs {frame.spec.response_name!r} to be whole counts.")
+    usual = int(np.clip(np.ceil(np.quantile(y, 0.995)), 1, _USUAL_MOST))
+    counts = np.arange(1 + (usual if most is None else check_count("most", most, most=_MOST)))
+    eta = fit._predictor.linear_predictor(frame.design, frame.offset)
+    expected = np.sqrt([weights @ each for each in _chances(family, eta, len(counts))])
+    observed = np.sqrt(
+        np.bincount(np.minimum(y, len(counts)).astype(np.intp), weights, len(counts))
+    )
+    observed, ax = observed[counts], canvas.one_axes(ax)
+    bars = ax.bar(counts, observed, 0.85, expected - observed, color=BLUE, alpha=0.55)
+    (curve,) = ax.plot(counts, expected, color=RED, marker="o", markersize=4)
+    ax.axhline(0, **GUIDE)
+    ax.use_sticky_edges = False
+    ax.locator_params(axis="x", integer=True)
+    canvas.legend(ax, [(bars, "observed"), (curve, "expected")])
+    return canvas.label(ax, canvas.short(frame.spec.response_name), "Square root of frequency")
+
+
+def _chances(family: Family, eta: Floats, n_counts: int) -> Iterator[Floats]:
+    """Yield every row's probability of each count in turn."""
+    if isinstance(family, TwoPart):
+        law = family._law(eta)
+        share = family._multiplier(law, eta[:, 1])
+    else:
+        theta, share = family._settings().get("theta", np.inf), np.ones(len(eta))
+        with np.errstate(divide="ignore"):
+            logs = np.maximum(np.log(family.mean(eta)), -700)
+        kind = PoissonLaw if theta == np.inf else NegativeBinomialLaw
+        law = kind(Link("log"), logs, float(np.log(theta)))
+    yield 1 + share * np.expm1(law.at_zero(False).value)
+    for count in range(1, n_counts):
+        yield share * np.exp(law.observed(np.full(len(eta), float(count)), False).value)
