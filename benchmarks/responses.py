@@ -75,6 +75,46 @@ def hurdle():
     two_part("hurdle", "negative_binomial")
 
 
+def survey():
+    data, eta = draw(rng := np.random.default_rng(0))
+    data["y"], data["w"] = 1 * (rng.logistic(size=N_ROWS) < eta), rng.integers(500, 9000, N_ROWS)
+    data["stratum"], data["unit"] = rng.integers([[100], [20]], size=(2, N_ROWS))
+    design = "svydesign(~unit, strata = ~stratum, weights = ~w, nest = TRUE, data = rows)"
+    options = {"survey_weights": "w", "survey_strata": "stratum", "cluster": "unit"}
+    call = f"svyglm(y ~ {TERMS}, {design}, family = quasibinomial())"
+    race("survey, 2,000 units", f"y ~ {TERMS}", data, options, "survey", call)
+    call = f"{{f <- glm(y ~ {TERMS}, binomial, rows); vcovCL(f, rows[c('stratum', 'unit')]); f}}"
+    race(
+        "two-way clusters", f"y ~ {TERMS}", data, {"cluster": ["stratum", "unit"]}, "sandwich", call
+    )
+
+
+def matched():
+    data, eta = draw(rng := np.random.default_rng(0))
+    formula = f"y ~ {TERMS} + strata(set)"
+    for size, n_events in ((5, 1), (100, 20)):
+        ranks = (eta + rng.logistic(size=N_ROWS)).reshape(-1, size).argsort().argsort()
+        data["y"], data["set"] = 1 * (ranks.ravel() >= size - n_events), data.index // size
+        race(
+            f"sets of {size}, {n_events} in each",
+            formula,
+            data,
+            {},
+            "survival",
+            f"clogit({formula}, rows)",
+        )
+
+
+def counted():
+    data, eta = draw(rng := np.random.default_rng(0))
+    odds = np.exp(np.outer(eta, [0, 1, -1]))
+    data[["a", "b", "c"]] = rng.multinomial(5, odds / odds.sum(axis=1, keepdims=True))
+    call = f"multinom(cbind(a, b, c) ~ {TERMS}, rows, Hess = TRUE, trace = FALSE)"
+    race(
+        "3 columns of counts", f"a + b + c ~ {TERMS}", data, {"family": "multinomial"}, "nnet", call
+    )
+
+
 def parallel_lines(repeats=1000):
     """Rejections at 5% of proportional odds, where they hold."""
     row("rows", "classes", "slopes", "rejected")
@@ -93,6 +133,7 @@ def starts(repeats=200):
     """Zero-inflated negative binomials of 300 rows, beside statsmodels' from its own start."""
     from statsmodels.discrete.count_model import ZeroInflatedNegativeBinomialP
 
+    warnings.simplefilter("ignore")  # again, since that import turns its own on
     row("inflation", "converged", "at a limit", "x0 covered", "theirs converged", "higher", "lower")
     rng = np.random.default_rng(0)
     for odds in (-0.5, -2, -np.inf):
@@ -111,7 +152,31 @@ def starts(repeats=200):
         row(f"{expit(odds):.0%}", *map(percent, np.transpose(flags)))
 
 
-STUDIES = (ordinal, inflated, hurdle, parallel_lines, starts)
+def few_clusters(repeats=2000):
+    """Rejections at 5% of a term that is constant within clusters of 30 binary rows, and is void."""
+    row("clusters", "z", "use_t=True")
+    rng = np.random.default_rng(0)
+    for count in (12, 25, 50):
+        unit, flags = np.repeat(np.arange(count), 30), []
+        for _ in range(repeats):
+            z, shared = rng.normal(size=(2, count))[:, unit]
+            data = {"y": rng.logistic(size=len(unit)) < shared / 2, "z": z, "unit": unit}
+            fits = (gb.fit("y ~ z", data, cluster="unit", use_t=each) for each in (False, True))
+            flags.append([fit.pvalues["z"] < 0.05 for fit in fits])
+        row(count, *map(percent, np.transpose(flags)))
+
+
+STUDIES = (
+    ordinal,
+    inflated,
+    hurdle,
+    survey,
+    matched,
+    counted,
+    parallel_lines,
+    starts,
+    few_clusters,
+)
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")

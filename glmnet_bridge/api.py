@@ -39,6 +39,10 @@ class _Options(TypedDict, total=False):
     hurdle: str | None
     cov_type: str | None
     cluster: RowValues
+    use_t: bool | None
+    survey_weights: RowValues
+    survey_strata: RowValues
+    subset: RowValues
     firth: bool | None
     reml: bool | None
     quadrature: int | None
@@ -119,6 +123,10 @@ def fit(
     hurdle: str | None = None,
     cov_type: str | None = None,
     cluster: RowValues = None,
+    use_t: bool | None = None,
+    survey_weights: RowValues = None,
+    survey_strata: RowValues = None,
+    subset: RowValues = None,
     firth: bool | None = None,
     reml: bool | None = None,
     quadrature: int | None = None,
@@ -181,7 +189,17 @@ def fit(
         The HC types are sandwich covariances, which hold even if the variance function is wrong.
     cluster : column name, array or Series, optional
         Labels of groups whose rows may be correlated. It selects cluster-robust errors, as R's
-        ``vcovCL(type="HC1")``; with ``cov_type="HC0"``, as ``type="HC0"``.
+        ``vcovCL(type="HC1")``; with ``cov_type="HC0"``, as ``type="HC0"``. A list of columns'
+        names, such as ``["firm", "year"]``, clusters in all those ways at once.
+    use_t : bool, optional
+        With robust errors: take p-values and intervals from t, on G - 1 degrees of freedom if there
+        are G clusters. By default that is done only for a survey; an estimated dispersion
+        gives t on the residual degrees of freedom.
+    survey_weights, survey_strata : column name, array or Series, optional
+        A survey's sampling weights and strata, with `cluster` as its sampling unit within stratum.
+        Either selects design-based errors and degrees of freedom, as R's ``svyglm``.
+    subset : column name, array or Series, optional
+        True for the rows to use. A survey keeps its whole design, as a domain's errors need.
     firth : bool, default False
         Reduce bias by Firth's method, whose estimates are finite under separation.
     reml : bool, optional
@@ -230,6 +248,9 @@ def fit(
         "offset": offset,
         "exposure": exposure,
         "cluster": cluster,
+        "survey_weights": survey_weights,
+        "survey_strata": survey_strata,
+        "subset": subset,
         "event": event,
         "reference": reference,
         "missing": missing,
@@ -243,6 +264,7 @@ def fit(
     fit_arguments: dict[str, object] = {
         "method": method,
         "cov_type": cov_type,
+        "use_t": use_t,
         "firth": firth,
         "reml": reml,
         "quadrature": quadrature,

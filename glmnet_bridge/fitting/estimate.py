@@ -8,7 +8,7 @@ import numpy as np
 from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.fitting.separation.base import Separation
 from glmnet_bridge.linalg.basis import Basis
-from glmnet_bridge.linalg.covariance import Covariance
+from glmnet_bridge.linalg.covariance import Covariance, valid_variances
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.information import Information
 from glmnet_bridge.predictors.linear import LinearPredictor
@@ -134,7 +134,7 @@ class Estimate:
     def errors(self, working: Covariance) -> Floats:
         """Return the standard errors of `params`, from a covariance of `coefs`."""
         variances = working.to_original(self.basis).diagonal()
-        return self._without_lost(np.sqrt(np.maximum(variances, 0)))
+        return self._without_lost(np.sqrt(valid_variances(variances)))
 
     def linear_predictor(self, design: Design, offset: Floats | None) -> Floats:
         """Return the linear predictors of any rows: infinite where a separation takes them."""

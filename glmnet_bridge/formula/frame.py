@@ -9,6 +9,7 @@ import pandas as pd
 
 from glmnet_bridge._typing import Array, Floats, Indices, Label, Mask, Plain, RowValues, TableLike
 from glmnet_bridge.errors import DataError, FormulaError, check_choice, listed
+from glmnet_bridge.formula import sampling
 from glmnet_bridge.formula.absorbed import absorbed_calls, with_absorbed
 from glmnet_bridge.formula.factors import Factor
 from glmnet_bridge.formula.gaps import warn_of_unseen_gaps
@@ -120,6 +121,8 @@ class ModelFrame:
     n_zero_weight: int
     source: Source
     _values: dict[str, Array] = field(repr=False)
+    other_clusters: Indices | None = None
+    strata: Indices | None = None
 
     @property
     def index(self) -> pd.Index:
@@ -134,7 +137,7 @@ class ModelFrame:
             if part is not None:
                 weights = np.ascontiguousarray(part) if weights is None else weights * part
         extras = (self.offset, self.trials, self.freq_weights, self.cluster)
-        return Observations(self.design, self.y, weights, *extras)
+        return Observations(self.design, self.y, weights, *extras, self.other_clusters, self.strata)
 
     @property
     def variables(self) -> pd.DataFrame:
@@ -155,13 +158,21 @@ class ModelFrame:
         }
         vectors: dict[str, Plain] = {
             name: vector[at]
-            for name in ("y", "trials", "weights", "freq_weights", "offset")
+            for name in (
+                "y",
+                "trials",
+                "weights",
+                "freq_weights",
+                "offset",
+                "other_clusters",
+                "strata",
+            )
             if (vector := getattr(self, name)) is not None
         }
         return replace(
             self,
             design=assemble(self.spec.layout, values, rows, any_size=True),
-            cluster=_cluster_codes(rows),
+            cluster=sampling.cluster_codes(rows),
             kept=None,
             n_missing=0,
             n_zero_weight=0,
@@ -212,6 +223,9 @@ def build_frame(
     offset: RowValues = None,
     exposure: RowValues = None,
     cluster: RowValues = None,
+    survey_weights: RowValues = None,
+    survey_strata: RowValues = None,
+    subset: RowValues = None,
     missing: str = "drop",
     namespace: Mapping[str, object],
     max_columns: int = MAX_COLUMNS,
@@ -236,10 +250,12 @@ def build_frame(
         )
     check_choice("missing", missing, ("drop", "raise"))
     given = {"weights": weights, "freq_weights": freq_weights, "cluster": cluster}
-    given |= {"offset": offset, "exposure": exposure}
-    given = {name: value for name, value in given.items() if value is not None}
-    named = {name: value if isinstance(value, str) else None for name, value in given.items()}
+    given |= {"offset": offset, "exposure": exposure, "subset": subset}
+    given |= {"survey_weights": survey_weights, "survey_strata": survey_strata}
     table = Table(data)
+    given = {k: v for k, v in sampling.with_ways(given, table).items() if v is not None}
+    named = {name: value if isinstance(value, str) else None for name, value in given.items()}
+    sampling.check_design(named)
     if len(table.index) == 0:
         raise DataError("The data are empty: there are no rows to fit.")
     reserved = tuple(filter(None, named.values()))
@@ -251,7 +267,9 @@ def build_frame(
     recipe = Recipe(plan, constants, named, response, event, missing, *limits, constant_parts)
     rows = recipe.rows(table.snapshot(plan.columns, given))
     _require_rows(rows)
-    return _build(recipe.learn(lambda find: [find(rows)]), rows)
+    frame = _build(recipe.learn(lambda find: [find(rows)]), rows)
+    sampling.refuse_lonely_units(rows, frame.strata)
+    return frame
 
 
 def frame_under(spec: DesignSpec, source: Source, missing: str, allow_empty: bool) -> ModelFrame:
@@ -283,8 +301,8 @@ def _recipe_of(spec: DesignSpec) -> Recipe:
 
 
 def _weighted_rows(source: Source, missing: str, named: Mapping[str, str | None]) -> Rows:
-    rows = complete_rows(source, missing)
-    for name in ("weights", "freq_weights"):
+    rows = complete_rows(source, missing, sampling.in_subset(source))
+    for name in ("weights", "freq_weights", "survey_weights"):
         if (weights := numeric_argument(rows, name, named.get(name))) is not None:
             rows.drop_weightless(weights == 0)
     return rows
@@ -309,30 +327,26 @@ def _require_rows(rows: Rows) -> None:
     )
 
 
-def _cluster_codes(rows: Rows) -> Indices | None:
-    column = rows.argument("cluster")
-    if column is None:
-        return None
-    if column.values.ndim > 1:
-        raise DataError("cluster= must be one label for each row.")
-    return column.group_codes()
-
-
 def _build(spec: DesignSpec, rows: Rows) -> ModelFrame:
     y, trials = spec.response.values(rows, spec.constants)
     values = spec.factor_values(rows)
+    weights = sampling.survey_weights(rows, spec.arguments.get("survey_weights"))
     return ModelFrame(
         spec,
         assemble(spec.layout, values, rows),
         y,
         trials,
-        numeric_argument(rows, "weights", spec.arguments.get("weights")),
+        numeric_argument(rows, "weights", spec.arguments.get("weights"))
+        if weights is None
+        else weights,
         numeric_argument(rows, "freq_weights", spec.arguments.get("freq_weights")),
         spec.offset_of(rows),
-        _cluster_codes(rows),
+        sampling.cluster_codes(rows),
         rows.kept,
         rows.n_missing,
         rows.n_zero_weight,
         rows.source,
         values,
+        sampling.other_cluster_codes(rows),
+        sampling.survey_strata(rows),
     )

@@ -11,6 +11,7 @@ from glmnet_bridge.errors import DataError, DataWarning, warn
 from glmnet_bridge.formula.frame import ModelFrame, frame_under
 from glmnet_bridge.formula.response import Response
 from glmnet_bridge.formula.rows import Rows
+from glmnet_bridge.formula.sampling import is_of_design, with_ways
 from glmnet_bridge.formula.spec import DesignSpec, columns_read_by
 from glmnet_bridge.formula.tables import Table
 
@@ -19,24 +20,21 @@ def model_frame(
     spec: DesignSpec,
     data: TableLike,
     *,
-    weights: RowValues = None,
-    freq_weights: RowValues = None,
-    offset: RowValues = None,
-    exposure: RowValues = None,
-    cluster: RowValues = None,
     missing: str = "drop",
     allow_empty: bool = False,
+    **given: RowValues,
 ) -> ModelFrame:
     """Build a model frame without learning anything. Named row arguments are read again."""
-    given = {"weights": weights, "freq_weights": freq_weights, "cluster": cluster}
-    arguments = spec.row_arguments(given | {"offset": offset, "exposure": exposure})
+    if given.get("cluster") is not None:
+        given = with_ways(given, Table(data))
+    arguments = spec.row_arguments(dict.fromkeys(spec.arguments) | given)
     source = spec.read(data, tuple(spec.inputs), arguments)
     return frame_under(spec, source, missing, allow_empty)
 
 
 def other_rows(spec: DesignSpec, data: TableLike) -> ModelFrame:
-    """Build rows to score, which need a response but no clusters."""
-    named = {name: column for name, column in spec.arguments.items() if name != "cluster"}
+    """Build rows to score, which need a response but no clusters, strata or subset."""
+    named = {name: column for name, column in spec.arguments.items() if not is_of_design(name)}
     for name, column in named.items():
         if column is None:
             raise DataError(

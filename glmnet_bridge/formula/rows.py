@@ -80,8 +80,8 @@ class Rows:
 Gather = Callable[[Callable[[Rows], Any]], list[Any]]
 
 
-def complete_rows(source: Source, missing: str = "drop") -> Rows:
-    """Find the rows that have a value in every column and row argument."""
+def complete_rows(source: Source, missing: str = "drop", among: Mask | None = None) -> Rows:
+    """Find the rows, `among` some or all, that have a value in every column and row argument."""
     floats = {
         name: column.values
         for name, column in source.columns.items()
@@ -94,7 +94,9 @@ def complete_rows(source: Source, missing: str = "drop") -> Rows:
         for name, column in group.items():
             if group is source.columns and name in summaries and not summaries[name].n_missing:
                 continue
-            if (absent := column.missing()) is not None:
+            if (absent := column.missing()) is not None and among is not None:
+                absent = absent & among if (absent & among).any() else None
+            if absent is not None:
                 gaps = absent if gaps is None else gaps | absent
                 holed.append(name)
     if gaps is not None and missing == "raise":
@@ -102,8 +104,9 @@ def complete_rows(source: Source, missing: str = "drop") -> Rows:
             f"Values of {listed(holed)} are missing in {Rows(source).where(gaps)}. "
             "Fill them in, or pass missing='drop'."
         )
-    rows = Rows(source, None if gaps is None else np.flatnonzero(~gaps))
-    rows.n_missing = len(source.index) - rows.n
+    unused = gaps if among is None else ~among if gaps is None else gaps | ~among
+    rows = Rows(source, None if unused is None else np.flatnonzero(~unused))
+    rows.n_missing = 0 if gaps is None else int(np.count_nonzero(gaps))
     rows.ordinary = {name for name, summary in summaries.items() if _is_ordinary(summary)}
     return rows
 

@@ -17,6 +17,7 @@ from glmnet_bridge.formula.layout import Layout, Term, assemble, grouping_key
 from glmnet_bridge.formula.plan import columns_of
 from glmnet_bridge.formula.response import Response
 from glmnet_bridge.formula.rows import Rows, complete_rows, numeric_argument
+from glmnet_bridge.formula.sampling import is_survey
 from glmnet_bridge.formula.tables import Source, Table
 from glmnet_bridge.linalg.design import Design
 
@@ -95,10 +96,8 @@ class DesignSpec:
         return tuple(compress(self.parametric_names, self.slopes))
 
     @property
-    def description(self) -> str:
-        """The formula, with those of any further linear predictors."""
-        further = (f"{part.name} {part.text}" for part in self.layout.parts if part.text)
-        return ", ".join([self.formula, *further])
+    def is_survey(self) -> bool:
+        return is_survey(self.arguments)
 
     @property
     def response_name(self) -> str:

@@ -17,7 +17,7 @@ from glmnet_bridge.formula.constraints import Hypothesis, read_constraints
 from glmnet_bridge.inference import hypotheses
 from glmnet_bridge.inference.satterthwaite import Satterthwaite
 from glmnet_bridge.inference.submodels import Submodel
-from glmnet_bridge.linalg.covariance import Covariance, require_dense
+from glmnet_bridge.linalg.covariance import Covariance, require_dense, valid_variances
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +45,7 @@ class Coefficients:
     @cached_property
     def errors(self) -> Floats:
         if self._restated is not None:
-            return np.sqrt(np.maximum(self.matrix().diagonal(), 0))
+            return np.sqrt(valid_variances(self.matrix().diagonal()))
         return self.estimate.errors(self.covariance)[self.shown]
 
     @cached_property
@@ -84,7 +84,9 @@ class Coefficients:
 
     def joint_test(self, hypothesis: Hypothesis, use_f: bool) -> hypotheses.JointTest:
         if use_f and self.df == math.inf:
-            raise ValueError("use_f=True needs a family whose dispersion is estimated.")
+            raise ValueError(
+                "use_f=True needs a family whose dispersion is estimated, or use_t=True."
+            )
         rows, values = hypotheses.independent_constraints(*read_constraints(hypothesis, self.names))
         involved = rows[~self._estimable(rows)].any(axis=0)
         if len(lost := np.flatnonzero(involved & ~np.isfinite(self.params()))):

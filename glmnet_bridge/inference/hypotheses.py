@@ -188,7 +188,9 @@ def wald_statistic(functions: Combinations, values: Floats) -> float:
     # Constraints on raw powers are nearly parallel; an orthonormal set says the same.
     axes, upper = qr((functions.rows[:, used] * scale).T, mode="economic")
     axes /= scale[:, None]
-    gaps = functions.coefs[used] @ axes - solve_triangular(upper, values, trans="T")
+    gaps = functions.coefs[used] @ axes - solve_triangular(
+        upper, values - functions.shift, trans="T"
+    )
     variances, turn = eigh(axes.T @ covariance @ axes)
     if variances[0] <= _SINGULAR * variances[-1]:
         raise DataError(

@@ -154,7 +154,7 @@ def _count_components(fit: NullFit, asked: int | None, n_usable: int, wanted: in
     # The statistic keeps its distribution only with enough data for each component.
     by_variance = fit.pearson_chi2 is None and fit.cov_type == "nonrobust"  # a row may be a group
     affordable = most if by_variance else df_resid // _ROWS_FOR_EACH
-    if fit.cov_type.startswith("cluster"):
+    if robust.is_clustered(fit.cov_type):
         affordable = min(affordable, robust.count_clusters(fit.data) // _CLUSTERS_FOR_EACH)
     if fit.pearson_chi2 is None:
         information = fit.data.total(_information, fit.family, fit.estimate)
@@ -170,10 +170,10 @@ def _information(part: Observations, family: Family, estimate: Estimate) -> floa
 
 def _robust(fit: NullFit, units: _Units, recipe: Floats, score: Floats) -> JointTest:
     """Hotelling's test that the rows' or clusters' scores have a mean of zero."""
-    count, kind = len(score), "cluster-HC0" if fit.cov_type.startswith("cluster") else "HC0"
+    count, kind = len(score), robust.uncorrected(fit.cov_type)
     scorer = partial(_scores, family=fit.family, estimate=fit.estimate, units=units, recipe=recipe)
     found = robust.sandwich(fit.data, scorer, DenseCovariance(np.eye(count)), kind, fit.nobs, 0)
-    n = found.n_clusters or fit.nobs
+    n = fit.nobs if found.n_clusters is None else found.df + 1
     if n <= count + 1:
         raise DataError(f"{n} clusters are too few for {count} components. Lower components=.")
     meat = found.covariance.dense() * ((n - 1) / n if found.n_clusters else 1)

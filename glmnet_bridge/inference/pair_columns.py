@@ -44,7 +44,7 @@ class PairColumns:
     def __init__(self, fit: NullFit, frame: ModelFrame) -> None:
         information = _information(fit, frame)
         budget = information.sum() / _INFORMATION_FOR_EACH
-        if fit.cov_type.startswith("cluster"):
+        if robust.is_clustered(fit.cov_type):
             budget = min(budget, robust.count_clusters(fit.data) / _CLUSTERS_FOR_EACH)
         self._unit = information * budget / information.sum()  # one is enough for a column
         self._side = cache(partial(_Side.of, Scenario.of(frame), unit=self._unit))

@@ -10,7 +10,7 @@ from glmnet_bridge._typing import Floats
 from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.inference.wald import critical_value
-from glmnet_bridge.linalg.covariance import Covariance
+from glmnet_bridge.linalg.covariance import Covariance, valid_variances
 from glmnet_bridge.linalg.crossed_covariance import CrossedCovariance
 from glmnet_bridge.linalg.design import Design
 
@@ -26,7 +26,7 @@ def linear_variances(design: Design, estimate: Estimate, covariance: Covariance)
         variances = working.variances(covariance)
     if estimate.separation is not None:
         variances[estimate.separation.unbounded(design) != 0] = np.nan
-    return np.maximum(variances, 0)
+    return valid_variances(variances)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

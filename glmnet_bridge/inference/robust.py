@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+import operator
+from collections.abc import Callable, Iterator
+from functools import partial, reduce
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,10 +14,12 @@ import pandas as pd
 from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.errors import DataError, check_choice
 from glmnet_bridge.families.curvature import block_matrix
+from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.linalg.covariance import (
     Covariance,
     DenseCovariance,
     LowRankCovariance,
+    require_dense,
     sparse_diagonal,
 )
 from glmnet_bridge.linalg.design import Design
@@ -48,14 +52,26 @@ class Scores(NamedTuple):
 
 
 Scorer = Callable[[Observations], Scores]
+#: Gives each row the code of its group, or a column of them for each of several groupings.
+Grouping = Callable[[Observations], Indices]
 
 
 class Sandwich(NamedTuple):
-    """A robust covariance, with how many clusters it rests on and how many rows spoilt it."""
+    """A robust covariance, with how many clusters it rests on and how many rows spoilt it.
+
+    Of several ways of clustering, `n_clusters` is the fewest. Only a survey has `n_strata`.
+    """
 
     covariance: Covariance
     n_clusters: int | None = None
     n_full_leverage: int = 0
+    n_strata: int | None = None
+    n_ways: int = 1
+
+    @property
+    def df(self) -> float:
+        """The degrees of freedom of the clusters or the design: infinite if there are none."""
+        return math.inf if self.n_clusters is None else self.n_clusters - (self.n_strata or 1)
 
     def cautions(self) -> list[str]:
         if self.n_full_leverage:
@@ -63,21 +79,49 @@ class Sandwich(NamedTuple):
                 f"A leverage of 1 in {self.n_full_leverage:,} of the rows leaves HC2 and HC3 "
                 "undefined, so standard errors are NaN. Merge levels that have only one row."
             ]
-        if self.n_clusters is not None and self.n_clusters < _TOO_FEW_CLUSTERS:
+        if self.n_strata is None and (self.n_clusters or math.inf) < _TOO_FEW_CLUSTERS:
             return [
                 f"With only {self.n_clusters} clusters, standard errors can be far too small. "
                 "Check cluster=, or make so few groups a term of the formula instead."
             ]
         return []
 
-    def notes(self) -> list[str]:
-        if self.n_clusters is None or not _TOO_FEW_CLUSTERS <= self.n_clusters < _FEW_CLUSTERS:
-            return []
-        return [f"With only {self.n_clusters} clusters, standard errors tend to be too small."]
+    def notes(self, offers_t: bool = False) -> list[str]:
+        count, notes = self.n_clusters or math.inf, []
+        if self.n_strata is not None:
+            strata = f" in {self.n_strata:,} strata" * (self.n_strata > 1)
+            return [
+                f"Errors are design-based, from {count:,} sampling units{strata}, taken as drawn "
+                "with replacement. A survey's weighted fit has no likelihood, so no AIC."
+            ]
+        if self.n_ways > 1:
+            notes.append(f"Errors are clustered in {self.n_ways} ways. The count is of the fewest.")
+        if _TOO_FEW_CLUSTERS <= count < _FEW_CLUSTERS:
+            notes.append(f"With only {count} clusters, standard errors tend to be too small.")
+        if offers_t and count < _FEW_CLUSTERS:
+            notes.append(
+                f"These tests reject too often. Pass use_t=True for t on {self.df} degrees of "
+                "freedom, which does better."
+            )
+        return notes
 
 
-def resolve_cov_type(cov_type: str | None, clustered: bool) -> str:
-    """Return a name in `COV_TYPES`, or "cluster-HC0". "cluster" has HC1's correction."""
+def is_clustered(cov_type: str) -> bool:
+    return cov_type.startswith("cluster") or cov_type == "survey"
+
+
+def uncorrected(cov_type: str) -> str:
+    """Return the kind of sandwich that takes no account of how many coefficients there are."""
+    return "cluster-HC0" if cov_type == "cluster" else cov_type if is_clustered(cov_type) else "HC0"
+
+
+def resolve_cov_type(cov_type: str | None, spec: DesignSpec) -> str:
+    """Return a name in `COV_TYPES`, "cluster-HC0" or "survey". "cluster" has HC1's correction."""
+    clustered = "cluster" in spec.arguments
+    if spec.is_survey:
+        if cov_type is not None:
+            raise ValueError("A survey's errors follow from its design. Leave cov_type= out.")
+        return "survey"
     if cov_type is None:
         return "cluster" if clustered else "nonrobust"
     check_choice("cov_type", cov_type, COV_TYPES)
@@ -101,17 +145,26 @@ def sandwich(
     `bread` is the inverse information at unit dispersion, with a column for each column of the
     scores' design in each set. `cov_type` comes from `resolve_cov_type`.
     """
-    n_clusters, n_full = None, 0
+    n_full = 0
     per_residual = 1 / (nobs - rank) if nobs > rank else math.nan
     meat: Information | csr_array
     first = None
-    clustered = cov_type.startswith("cluster")
+    found = Sandwich(bread)
+    if is_clustered(cov_type):
+        found = _counted(data, bread, cov_type)
     if np.isnan(bread.diagonal()).any():
-        return Sandwich(bread, count_clusters(data) if clustered else None)
-    if clustered:
-        meat, n_clusters = _cluster_meat(data, scorer, isinstance(bread, LowRankCovariance))
-        factor = n_clusters / (n_clusters - 1)
-        factor *= (nobs - 1) * per_residual if cov_type == "cluster" else 1
+        return found
+    if found.n_clusters is not None:
+        factor = (nobs - 1) * per_residual if cov_type == "cluster" else 1.0
+        if found.n_strata is None and found.n_ways == 1:
+            meat = _cluster_meat(data, scorer, isinstance(bread, LowRankCovariance))[0]
+            factor *= found.n_clusters / found.df
+        else:  # a difference of meats has no root
+            require_dense(len(bread.diagonal()), "Pass the largest factor as absorb=.")
+            meats = (
+                _by_design(data, scorer) if found.n_strata else _by_ways(data, scorer, found.n_ways)
+            )
+            meat, bread = reduce(operator.add, meats), DenseCovariance(bread.dense())
     else:
         loading = bread.loadings[:, :1] if isinstance(bread, LowRankCovariance) else None
         meat, first, n_full = data.total(
@@ -120,7 +173,37 @@ def sandwich(
         factor = nobs * per_residual if cov_type == "HC1" else 1
     if n_full or nobs <= rank:  # residuals that are bound to be zero say nothing of the variance
         factor = math.nan
-    return Sandwich(_around(bread, meat, first).scaled(factor), n_clusters, n_full)
+    covariance = _around(bread, meat, first).scaled(factor)
+    return found._replace(covariance=covariance, n_full_leverage=n_full)
+
+
+def _counted(data: Dataset, bread: Covariance, cov_type: str) -> Sandwich:
+    counts = _count_groups(data, _ways)
+    if cov_type == "survey":
+        return Sandwich(bread, counts[0], n_strata=_count_groups(data, _strata)[0])
+    if min(counts) < 2:
+        raise DataError("cluster= has only one value, and robust errors need at least two.")
+    return Sandwich(bread, min(counts), n_ways=len(counts))
+
+
+def _by_ways(data: Dataset, scorer: Scorer, n_ways: int) -> Iterator[Information]:
+    """Yield each way's meat, less those of their overlaps (Cameron, Gelbach and Miller 2011)."""
+    for ways in range(1, 2**n_ways):
+        meat, count = _cluster_meat(data, scorer, False, partial(_crossing, ways))
+        yield meat.scaled(-((-1) ** ways.bit_count()) * count / (count - 1))
+
+
+def _by_design(data: Dataset, scorer: Scorer) -> Iterator[Information]:
+    """Yield two parts of the spread of the units' scores about their strata's means."""
+    yield _cluster_meat(data, partial(_for_design, scorer, 1), False)[0]
+    yield _cluster_meat(data, partial(_for_design, scorer, 0), False, _strata)[0].scaled(-1)
+
+
+def _for_design(scorer: Scorer, power: int, part: Observations) -> Scores:
+    """Scale the scores so that their squares gain n to a `power`, over n - 1, with n units."""
+    assert part.strata is not None
+    found, sizes = scorer(part), part.strata[:, 1]
+    return found._replace(values=found.values * np.sqrt(sizes**power / (sizes - 1)))
 
 
 def _around(bread: Covariance, meat: Information | csr_array, first: Floats | None) -> Covariance:
@@ -165,13 +248,15 @@ def _row_meat(
 
 
 def _cluster_meat(
-    data: Dataset, scorer: Scorer, as_root: bool
-) -> tuple[Information | csr_array, int]:
+    data: Dataset, scorer: Scorer, as_root: bool, grouping: Grouping | None = None
+) -> tuple[Any, int]:
     """Only the clusters that span parts have their sums brought together, unless `as_root`."""
-    labels, n_parts = np.unique(np.concatenate(data.gather(_labels)), return_counts=True)
-    if len(labels) < 2:
-        raise DataError("cluster= has only one value, and robust errors need at least two.")
-    found = data.gather(_cluster_sums, scorer, labels if as_root else labels[n_parts > 1])
+    grouping = grouping or partial(_crossing, 1)
+    own = [each[0] for each in data.gather(_labels, grouping)]
+    labels, n_parts = own[0], np.ones(len(own[0]))
+    if len(own) > 1:
+        labels, n_parts = np.unique(np.concatenate(own), return_counts=True)
+    found = data.gather(_cluster_sums, scorer, grouping, labels if as_root else labels[n_parts > 1])
     grams, shared, their_labels = zip(*found, strict=True)
     meats = [gram for gram in grams if gram is not None]
     if as_root or n_parts.max() > 1:
@@ -183,18 +268,44 @@ def _cluster_meat(
 
 
 def count_clusters(data: Dataset) -> int:
-    return len(np.unique(np.concatenate(data.gather(_labels))))
+    return min(_count_groups(data, _ways))
 
 
-def _labels(part: Observations) -> Indices:
-    return pd.unique(part.cluster)
+def _count_groups(data: Dataset, grouping: Grouping) -> list[int]:
+    by_way = zip(*data.gather(_labels, grouping), strict=True)
+    return [len(pd.unique(np.concatenate(each))) for each in by_way]
+
+
+def _labels(part: Observations, grouping: Grouping) -> list[Indices]:
+    return [pd.unique(each) for each in np.atleast_2d(grouping(part).T)]
+
+
+def _ways(part: Observations) -> Indices:
+    count = 1 if part.other_clusters is None else (part.other_clusters.shape[1] + 1).bit_length()
+    return np.array([_crossing(2**way, part) for way in range(count)]).T
+
+
+def _crossing(ways: int, part: Observations) -> Indices:
+    """Return the codes of the ways of clustering whose bits are set, crossed."""
+    codes = (
+        part.cluster
+        if ways == 1 or part.other_clusters is None
+        else part.other_clusters[:, ways - 2]
+    )
+    assert codes is not None
+    return codes
+
+
+def _strata(part: Observations) -> Indices:
+    assert part.strata is not None
+    return part.strata[:, 0]
 
 
 def _cluster_sums(
-    part: Observations, scorer: Scorer, spanning: Indices
+    part: Observations, scorer: Scorer, grouping: Grouping, spanning: Indices
 ) -> tuple[Floats | None, GroupSums, Indices]:
     design, values, _ = scorer(part)
-    codes, labels = pd.factorize(part.cluster)
+    codes, labels = pd.factorize(grouping(part))
     sums = GroupSums.of(design, values, codes, len(labels))
     shared = np.isin(labels, spanning)
     own = sums.take(np.flatnonzero(~shared)) if shared.any() else sums

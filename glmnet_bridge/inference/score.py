@@ -106,7 +106,7 @@ def _with_new_columns(
 def _meat(fit: NullFit, rows: Dataset, size: int) -> Floats:
     """Return the scores' covariance, over the dispersion."""
     require_dense(size)
-    kind = "cluster-HC0" if fit.cov_type.startswith("cluster") else "HC0"
+    kind = robust.uncorrected(fit.cov_type)
     scorer = partial(_scores, family=fit.family)
     found = robust.sandwich(rows, scorer, DenseCovariance(np.eye(size)), kind, fit.nobs, 0)
     return found.covariance.dense() / _dispersion(fit)

@@ -6,7 +6,7 @@ from glmnet_bridge._typing import Floats, Seed
 from glmnet_bridge.families.base import mean_slopes
 from glmnet_bridge.families.zeros import TwoPart
 from glmnet_bridge.fitting.estimate import Estimate
-from glmnet_bridge.linalg.covariance import Covariance
+from glmnet_bridge.linalg.covariance import Covariance, valid_variances
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.parts import Parts
 
@@ -30,4 +30,4 @@ def log_mean_errors(
     slopes = mean_slopes(family, eta).T / family.mean(eta)
     pairs = Parts(design.rebased(estimate.basis), len(slopes)).covariances(covariance.dense())
     variances = np.sum([slopes[j] * slopes[k] * each for (j, k), each in pairs.items()], axis=0)
-    return np.sqrt(np.maximum(variances, 0))
+    return np.sqrt(valid_variances(variances))

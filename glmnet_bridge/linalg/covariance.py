@@ -28,6 +28,14 @@ def require_dense(size: int, way_out: str = "") -> None:
         )
 
 
+def valid_variances(variances: Floats) -> Floats:
+    """Take a negative one as zero if it is rounding, or else as NaN, as multiway clusters need."""
+    if not (is_negative := variances < 0).any():
+        return variances
+    is_rounding = variances > -1e-14 * np.nanmax(np.abs(variances))
+    return np.where(is_negative, np.where(is_rounding, 0.0, np.nan), variances)
+
+
 class Covariance(ABC):
     """A symmetric matrix, of which only the entries that are asked for are formed."""
 
@@ -64,7 +72,7 @@ class Covariance(ABC):
 
     def variances(self, rows: Floats) -> Floats:
         """Return the variance of each of `rows` times the coefficients."""
-        return np.maximum(np.einsum("ij,ji->i", rows, self.times(rows.T)), 0)
+        return valid_variances(np.einsum("ij,ji->i", rows, self.times(rows.T)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -93,6 +93,11 @@ class GroupSums(NamedTuple):
         return found[self.owners, np.arange(len(self.owners))]
 
 
+def crossed_codes(first: Indices, second: Indices) -> Indices:
+    """Number the distinct pairs of codes."""
+    return pd.factorize(first * (second.max(initial=0) + 1) + second)[0]
+
+
 def _adder(values: Floats, codes: Indices, labels: Array) -> csc_array:
     from scipy import sparse
 

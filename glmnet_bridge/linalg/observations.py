@@ -42,7 +42,9 @@ class Observations:
     """Rows in memory: a dataset of one part.
 
     `weights` is the product of the prior weights, the `trials` and the `frequencies`. Any of these
-    vectors, and `offset` and `cluster`, may be None.
+    vectors, and `offset` and `cluster`, may be None. So may `other_clusters`, which has a column
+    for each further way of clustering or crossing of ways, and `strata`, whose two columns are a
+    survey's stratum and how many clusters that has.
     """
 
     design: Design
@@ -52,6 +54,8 @@ class Observations:
     trials: Floats | None = None
     frequencies: Floats | None = None
     cluster: Indices | None = None
+    other_clusters: Indices | None = None
+    strata: Indices | None = None
 
     @property
     def n_rows(self) -> int:
@@ -86,7 +90,7 @@ class Observations:
 
     def take(self, positions: Indices) -> Self:
         names = ("y", "weights", "offset", "trials", "frequencies", "cluster")
-        given = {name: getattr(self, name) for name in names}
+        given = {name: getattr(self, name) for name in (*names, "other_clusters", "strata")}
         taken = {name: values[positions] for name, values in given.items() if values is not None}
         return replace(self, design=self.design.take(positions), **taken)
 

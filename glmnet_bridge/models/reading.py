@@ -46,8 +46,8 @@ def read_training(
             f"The {family.name} family cannot be combined with absorb=. Write the groupings in the "
             "formula, as C(g) or as (1 | g)."
         )
-    if absorb and is_dask_frame(data):
-        raise needs_memory("absorb=")
+    if is_dask_frame(data):
+        _check_partitioned(by_row | {"absorb": absorb or None})
     read = _read_partitioned if is_dask_frame(data) else partial(_read_table, absorb=absorb)
     training = read(
         formula,
@@ -70,11 +70,20 @@ def read_training(
         _check_response(training, family)
     if isinstance(family, TwoPart):
         _check_zeros(training, family)
-    if isinstance(family, Binomial | Poisson | NegativeBinomial) and not family.estimates_scale:
+    trusts_variance = not (family.estimates_scale or spec.is_survey)
+    if trusts_variance and isinstance(family, Binomial | Poisson | NegativeBinomial):
         _check_counts(training, family)
     _check_offsets(training, family)
     _check_size(spec, family, max_coefficients)
     return training, family
+
+
+def _check_partitioned(arguments: dict[str, Any]) -> None:
+    for name in ("absorb", "survey_weights", "survey_strata", "subset"):
+        if arguments.get(name) is not None:
+            raise needs_memory(f"{name}=")
+    if isinstance(arguments.get("cluster"), list | tuple):
+        raise needs_memory("cluster= with a list of columns")
 
 
 def _read_table(formula: str, data: TableLike, **arguments: Any) -> Training:

@@ -81,6 +81,9 @@ class Results(Savable, ABC):
         offset: RowValues = None,
         exposure: RowValues = None,
         cluster: RowValues = None,
+        survey_weights: RowValues = None,
+        survey_strata: RowValues = None,
+        subset: RowValues = None,
     ) -> Self:
         """Return this fit with its training rows, which a model loaded from a file lacks.
 
@@ -88,7 +91,7 @@ class Results(Savable, ABC):
         ----------
         data : table
             The rows that were fitted, in any order. Other rows are refused.
-        weights, freq_weights, offset, exposure, cluster : array or Series, optional
+        weights, freq_weights, offset, exposure, cluster, survey_weights, survey_strata, subset
             Needed if the fit had them as values. Named columns are read from `data`.
 
         Examples
@@ -100,7 +103,8 @@ class Results(Savable, ABC):
         [0.5, -0.5, 0.5, -0.5]
         """
         given: dict[str, Any] = {"weights": weights, "freq_weights": freq_weights}
-        given |= {"offset": offset, "exposure": exposure, "cluster": cluster}
+        given |= {"offset": offset, "exposure": exposure, "cluster": cluster, "subset": subset}
+        given |= {"survey_weights": survey_weights, "survey_strata": survey_strata}
         for name, column in self._spec.arguments.items():
             if column is None and given[name] is None:
                 raise DataError(
@@ -302,4 +306,7 @@ class Results(Savable, ABC):
         _, _, missing, weightless = self._counts
         reasons = {"with missing values": missing, "with no weight or trials": weightless}
         dropped = " and ".join(f"{count:,} {why}" for why, count in reasons.items() if count)
-        return [f"Rows dropped: {dropped}."] if dropped else []
+        notes = ["Only the rows in subset= are used, and counted."] * (
+            "subset" in self._spec.arguments
+        )
+        return notes + [f"Rows dropped: {dropped}."] * bool(dropped)

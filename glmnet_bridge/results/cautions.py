@@ -52,8 +52,9 @@ def weight_cautions(mean: float | None) -> list[Caution]:
     message = (
         f"weights= average {mean:,.5g}, and the standard errors count each row as that many "
         f"observations. For survey or sampling weights they are far too "
-        f"{'small' if mean > 1 else 'large'}: pass cov_type='HC1' or cluster=. If the weights do "
-        "count observations, pass them as freq_weights=."
+        f"{'small' if mean > 1 else 'large'}: pass them as survey_weights=, with any "
+        "survey_strata= and cluster=, or pass cov_type='HC1'. If the weights do count "
+        "observations, pass them as freq_weights=."
     )
     return [Caution(message, DataWarning)]
 

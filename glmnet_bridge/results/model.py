@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
@@ -25,7 +25,7 @@ from glmnet_bridge.inference.effects import Settings, Values
 from glmnet_bridge.inference.marginal import Margins
 from glmnet_bridge.inference.offsets import count_offsets, imbalance_notes
 from glmnet_bridge.inference.prediction import Prediction
-from glmnet_bridge.inference.summary import format_total
+from glmnet_bridge.inference.summary import Summary, Table, format_total
 from glmnet_bridge.inference.surface import Surface, Uncertainty
 from glmnet_bridge.inference.terms import term_table
 from glmnet_bridge.inference.two_part import pearson_residuals
@@ -37,12 +37,13 @@ from glmnet_bridge.predictors.linear import LinearPredictor
 from glmnet_bridge.results.base import Results
 from glmnet_bridge.results.cautions import prediction_cautions
 from glmnet_bridge.results.prediction import Which, linear_table
-from glmnet_bridge.results.summary import Facts
+from glmnet_bridge.results.summary import DEVIANCES, Facts, Layout
 from glmnet_bridge.storage.families import FAMILY
 from glmnet_bridge.storage.parts import DOMAINS, GOODNESS
 from glmnet_bridge.storage.schema import NUMBER, Many, Maybe, Schema
 
 _NEED_A_VARIANCE = frozenset(["pearson_chi2", "resid_deviance", "resid_pearson", "resid_working"])
+_NEED_A_LIKELIHOOD = (*DEVIANCES, "Pearson chi2", "AIC", "BIC")
 
 
 class Unavailable(AttributeError, ValueError):
@@ -119,7 +120,7 @@ class ModelResults(Results):
         """The dispersion: 1, or Pearson's statistic over the residual degrees of freedom."""
         if not self.family.estimates_scale:
             return 1.0
-        return self.pearson_chi2 / self.df_resid if self.df_resid > 0 else math.nan
+        return self.pearson_chi2 / self._df_rows if self._df_rows > 0 else math.nan
 
     @property
     def null_deviance(self) -> float:
@@ -128,13 +129,13 @@ class ModelResults(Results):
 
     @property
     def llf(self) -> float:
-        """The log-likelihood, as R gives it. It is NaN for families that have none."""
-        return self._goodness.llf
+        """The log-likelihood, as R gives it. It is NaN for surveys and families that have none."""
+        return math.nan if self._spec.is_survey else self._goodness.llf
 
     @property
     def llnull(self) -> float:
         """The log-likelihood of the null model. A GLM's estimated theta is estimated again."""
-        return self._goodness.llnull
+        return math.nan if self._spec.is_survey else self._goodness.llnull
 
     @property
     def kl_divergence(self) -> float:
@@ -257,6 +258,11 @@ class ModelResults(Results):
         return term_table(self._spec, self._surface, self._sum_of_terms, rows)
 
     @property
+    def _df_rows(self) -> float:
+        """The residual degrees of freedom of the rows, whatever design they were drawn by."""
+        return self.df_resid
+
+    @property
     def _n_intercepts(self) -> int:
         layout = self._spec.layout
         return len(layout.intercepts) * (1 if layout.parts else len(self.family._free))
@@ -377,8 +383,16 @@ class ModelResults(Results):
             "KL Divergence": self.kl_divergence,
         }
 
+    def _summarise(
+        self, layout: Layout, facts: Facts, tables: Iterable[Table], notes: Iterable[str] = ()
+    ) -> Summary:
+        hidden = dict.fromkeys(_NEED_A_LIKELIHOOD if self._spec.is_survey else ())
+        return super()._summarise(layout, {**facts, **hidden}, tables, notes)
+
     def _closing_notes(self) -> list[str]:
         notes = super()._closing_notes()
+        if self._spec.is_survey:
+            return notes
         has_balance = count_offsets(self._spec) and not isinstance(self.family, TwoPart)
         if has_balance and self._response_totals is not None:
             totals = goodness.ResponseTotals(*self._response_totals)

@@ -12,7 +12,7 @@ Facts = Mapping[str, str | bool | float | None]
 RESPONSE = ("Dep. Variable", "Modelled Event")
 FAMILY = ("Model Family", "Link Function", "No. Classes")
 ROWS = ("No. Observations", "Rows Dropped")
-COVARIANCE = ("Covariance Type", "No. Clusters")
+COVARIANCE = ("Covariance Type", "No. Clusters", "No. Strata")
 DEVIANCES = ("Scale", "Log-Likelihood", "Deviance", "Null Deviance", "KL Divergence")
 
 

@@ -87,7 +87,12 @@ COVARIANCE = OneOf(
     }
 )
 SANDWICH = Record(
-    Sandwich, covariance=COVARIANCE, n_clusters=Maybe(INTEGER), n_full_leverage=INTEGER
+    Sandwich,
+    covariance=COVARIANCE,
+    n_clusters=Maybe(INTEGER),
+    n_full_leverage=INTEGER,
+    n_strata=Maybe(INTEGER),
+    n_ways=INTEGER,
 )
 GOODNESS = Record(Goodness, null_deviance=NUMBER, llf=NUMBER, llnull=NUMBER, kl=NUMBER)
 _DOMAIN = Record(

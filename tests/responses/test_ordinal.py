@@ -63,6 +63,8 @@ def test_tests_of_terms_and_of_thresholds():
     assert gb.anova(small, fit)["statistic"].iloc[1] == pytest.approx(R["lr"][0])
     found, covariance = fit.t_test("3|4 - 2|3").tidy().iloc[0], fit.cov_params().to_numpy()
     row = np.eye(8)[6] - np.eye(8)[5]
+    joint = fit.wald_test("3|4 - 2|3 = 1").statistic
+    assert joint == pytest.approx(((found["estimate"] - 1) / found["std_error"]) ** 2)
     assert_allclose(found[:2], [row @ fit.params, np.sqrt(row @ covariance @ row)])
 
 

@@ -59,7 +59,7 @@ class MultinomialResults(LinearResults[pd.DataFrame]):
             wald_table(
                 tidy.iloc[at * width : (at + 1) * width],
                 alpha,
-                "z",
+                "t" if self.use_t else "z",
                 f"Log odds of {self._spec.response_name} = {each} against {self.reference}",
             )
             for at, each in enumerate(self._others)

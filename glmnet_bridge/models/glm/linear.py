@@ -109,13 +109,15 @@ class LinearResults(ModelResults, Generic[Labelled]):
 
     @property
     def pvalues(self) -> Labelled:
-        """Two-sided Wald p-values: from t where the dispersion is estimated, otherwise normal."""
+        """Two-sided Wald p-values: from t if `use_t`, otherwise normal."""
         return self._labelled(self.tidy()["pvalue"].to_numpy())
 
     @property
     def use_t(self) -> bool:
         """Whether p-values and intervals use the t distribution."""
-        return self.family.estimates_scale
+        if self._options.use_t is not None:
+            return self._options.use_t
+        return self.family.estimates_scale or self._spec.is_survey
 
     @property
     def deviance(self) -> float:
@@ -158,8 +160,14 @@ class LinearResults(ModelResults, Generic[Labelled]):
 
     @property
     def df_resid(self) -> float:
-        """The number of observations less the effective degrees of freedom."""
-        return self.nobs - self.edf
+        """The number of observations less the effective degrees of freedom.
+
+        A survey's is its sampling units, less its strata and the coefficients after an intercept.
+        """
+        if not self._spec.is_survey:
+            return self._df_rows
+        assert self._sandwich is not None
+        return self._sandwich.df - self.edf + max(self._n_intercepts, 1)
 
     @property
     def aic(self) -> float:
@@ -315,7 +323,7 @@ class LinearResults(ModelResults, Generic[Labelled]):
         test : {"lr", "wald"}, optional
             Likelihood-ratio tests refit the model, and are the default. Wald tests use the fit's
             own covariance, so they are the ones for robust errors. A model with smooths, or with
-            random or absorbed effects, has only those.
+            random or absorbed effects, or of a survey, has only those.
         data : table, optional
             The training rows, for the likelihood-ratio tests of a loaded model.
 
@@ -333,7 +341,8 @@ class LinearResults(ModelResults, Generic[Labelled]):
         {'g': {'df': 2, 'statistic': 3.683, 'pvalue': 0.159}}
         """
         terms, smooths = self._spec.layout.parametric_terms, self._spec.layout.smooths
-        test = ("wald" if smooths or self._spec.layout.grouped else "lr") if test is None else test
+        only_wald = smooths or self._spec.layout.grouped or self._spec.is_survey
+        test = ("wald" if only_wald else "lr") if test is None else test
         check_choice("test", test, ("lr", "wald"))
         if test == "wald":
             if data is not None:
@@ -423,6 +432,8 @@ class LinearResults(ModelResults, Generic[Labelled]):
         >>> round(fit.pseudo_rsquared("deviance"), 4)
         0.64
         """
+        if self._spec.is_survey and kind != "deviance":
+            raise ValueError("A survey's weighted fit has no likelihood. Use kind='deviance'.")
         if self._spec.layout.random:
             self._require_no_random("Pseudo R² measures", "Use compare(), or the aic")
         return adequacy.pseudo_rsquared(kind, self.deviance, self._goodness, self.nobs, self.family)
@@ -487,11 +498,18 @@ class LinearResults(ModelResults, Generic[Labelled]):
     @property
     def _smooth_report(self) -> SmoothReport:
         tests = self._smooth_tests or SmoothTests((), (), ())
-        return SmoothReport(self._spec, self.family, self._estimate, tests)
+        return SmoothReport(self._spec, self.family, self._estimate, tests, self.use_t)
 
     @property
     def _wald_df(self) -> float:
+        if self._options.use_t and self.cov_type.startswith("cluster"):
+            assert self._sandwich is not None
+            return self._sandwich.df
         return self.df_resid if self.use_t else math.inf
+
+    @property
+    def _df_rows(self) -> float:
+        return self.nobs - self.edf
 
     @property
     def _surface(self) -> Surface:
@@ -504,9 +522,10 @@ class LinearResults(ModelResults, Generic[Labelled]):
 
     def _limits(self) -> dict[str, float]:
         """Return what each coefficient that drifts tends to, a smooth's straight line included."""
-        if (limits := self._estimate.limits) is None:
+        limits: Floats | None = self._estimate.limits
+        if limits is None:
             return {}
-        shown = shown_params(self._estimate, self._shown, self.family)
+        shown: Floats = shown_params(self._estimate, self._shown, self.family)
         names = (*self._names, *self._spec.column_names[len(shown) :])
         pairs = zip(names, [*shown, *limits[len(shown) :]], strict=True)
         return {k: v for k, v in pairs if not math.isfinite(v) and k not in self.aliased}
@@ -564,11 +583,29 @@ class LinearResults(ModelResults, Generic[Labelled]):
     def _cautions(self) -> list[Caution]:
         found = self._fit_cautions()
         if self._sandwich is not None:
-            return found + [Caution(message, DataWarning) for message in self._sandwich.cautions()]
+            messages = self._sandwich.cautions() + self._design_cautions(self._sandwich)
+            return found + [Caution(message, DataWarning) for message in messages]
         return found + ([] if self.use_t else weight_cautions(self._sampling_weight))
 
+    def _design_cautions(self, found: robust.Sandwich) -> list[str]:
+        if found.n_strata is not None and self._wald_df <= 0:
+            return [
+                f"The design has {found.df} degrees of freedom, too few for {self.edf:.0f} "
+                "coefficients, so p-values and intervals are NaN. Use fewer terms."
+            ]
+        if found.n_ways == 1 or np.isnan(found.covariance.diagonal()).any():
+            return []
+        is_lost = np.isnan(self._coefficients.errors) & np.isfinite(self._coefficients.params())
+        names = listed(np.array(self._names)[is_lost].tolist())
+        message = (
+            f"Multiway clustering gives {names} a negative "
+            "variance, so no standard error. That comes of few clusters, or of terms that are "
+            "constant within them. Cluster in one way, or pass such factors as absorb=."
+        )
+        return [message] if is_lost.any() else []
+
     def _fit_cautions(self) -> list[Caution]:
-        found = glm_cautions(self._estimate, *self._lost, self.family, self.method, self.df_resid)
+        found = glm_cautions(self._estimate, *self._lost, self.family, self.method, self._df_rows)
         found += drift_cautions(self._limits(), self.family)
         return found + smooth_cautions(self._spec, self.family, self._estimate)
 
@@ -592,6 +629,7 @@ class LinearResults(ModelResults, Generic[Labelled]):
             "No. Iterations": self.n_iter,
             "Covariance Type": self.cov_type,
             "No. Clusters": self._sandwich.n_clusters if self._sandwich else None,
+            "No. Strata": self._sandwich.n_strata if self._sandwich else None,
             "Df Residuals": format_count(self.df_resid),
             "Df Model": format_count(self.df_model),
             "Pearson chi2": self._pearson_chi2,
@@ -600,7 +638,7 @@ class LinearResults(ModelResults, Generic[Labelled]):
         }
 
     def _closing_notes(self) -> list[str]:
-        notes = self._sandwich.notes() if self._sandwich else []
+        notes = self._sandwich.notes(not self._options.use_t) if self._sandwich else []
         error = self._estimate.theta_se
         if error is not None and not math.isnan(error):
             theta = self.family._settings()["theta"]

@@ -34,7 +34,7 @@ class GLM:
     ----------
     formula, data, family, link, weights, freq_weights, offset, exposure, cluster, event, missing
         As for `fit`.
-    absorb, zero, hurdle
+    absorb, zero, hurdle, survey_weights, survey_strata, subset
         As for `fit`.
 
     Examples
@@ -63,6 +63,9 @@ class GLM:
         absorb: str | Sequence[str] | None = None,
         zero: str | None = None,
         hurdle: str | None = None,
+        survey_weights: RowValues = None,
+        survey_strata: RowValues = None,
+        subset: RowValues = None,
     ) -> None:
         resolved = resolve_family(family, link)
         if isinstance(resolved, families.Multinomial):
@@ -81,6 +84,9 @@ class GLM:
             absorb=absorb,
             zero=zero,
             hurdle=hurdle,
+            survey_weights=survey_weights,
+            survey_strata=survey_strata,
+            subset=subset,
             max_levels=_MOST_LEVELS if len(resolved.predictors) == 1 else 0,
         )
 
@@ -98,19 +104,20 @@ class GLM:
         progress: bool | None = None,
         reml: bool | None = None,
         quadrature: int | None = None,
+        use_t: bool | None = None,
     ) -> GLMResults:
         """Fit the model.
 
         Parameters
         ----------
-        method, cov_type, firth, tol, maxiter, learning_rate, start_params, progress
+        method, cov_type, firth, tol, maxiter, learning_rate, start_params, progress, use_t
             As for `glmnet_bridge.fit`.
         reml, quadrature
             For random effects, as there.
         """
         method = default_method(self.family) if method is None else method
         control = Control(method, tol, maxiter, learning_rate, progress)
-        options = GLMOptions.read(self._training, self.family, control, firth, cov_type)
+        options = GLMOptions.read(self._training, self.family, control, firth, cov_type, use_t)
         _check_start(self._training.spec, start_params)
         if start_params is not None and isinstance(self.family, families.Ordinal):
             raise ValueError("An ordinal fit finds its own start. Leave start_params= out.")
@@ -128,6 +135,8 @@ class Multinomial:
     ----------
     formula, data, weights, freq_weights, cluster, missing, absorb
         As for `fit`. The response holds the classes: text, a Categorical or whole numbers.
+    survey_weights, survey_strata, subset
+        As for `fit`.
     reference : optional
         The class against which the others' log odds are modelled. The default is the first.
 
@@ -152,6 +161,9 @@ class Multinomial:
         cluster: RowValues = None,
         missing: str = "drop",
         absorb: str | Sequence[str] | None = None,
+        survey_weights: RowValues = None,
+        survey_strata: RowValues = None,
+        subset: RowValues = None,
     ) -> None:
         self._training, self.family = read_training(
             formula,
@@ -162,6 +174,9 @@ class Multinomial:
             cluster=cluster,
             missing=missing,
             absorb=absorb,
+            survey_weights=survey_weights,
+            survey_strata=survey_strata,
+            subset=subset,
         )
 
     @naming_unknown_arguments
@@ -175,19 +190,20 @@ class Multinomial:
         learning_rate: float | None = None,
         start_params: StartParams = None,
         progress: bool | None = None,
+        use_t: bool | None = None,
     ) -> MultinomialResults:
         """Fit the model.
 
         Parameters
         ----------
-        method, tol, maxiter, learning_rate, progress
+        method, tol, maxiter, learning_rate, progress, use_t
             As for `glmnet_bridge.fit`.
         cov_type : {"nonrobust", "HC0", "HC1"}, default "nonrobust"
         start_params : array or DataFrame, optional
             Coefficients to start from, laid out as the results' `params`.
         """
         control = Control(method, tol, maxiter, learning_rate, progress)
-        options = GLMOptions.read(self._training, self.family, control, False, cov_type)
+        options = GLMOptions.read(self._training, self.family, control, False, cov_type, use_t)
         _check_start(self._training.spec, start_params)
         start = None if start_params is None else _read_by_class(start_params, self)
         options = with_mixed_options(options, self._training, None, None)

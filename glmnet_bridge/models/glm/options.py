@@ -27,13 +27,26 @@ class GLMOptions:
     cov_type: str = "nonrobust"
     reml: bool = False
     quadrature: int = 1
+    use_t: bool | None = None
 
     @classmethod
     def read(
-        cls, training: Training, family: Family, control: Control, firth: bool, cov_type: str | None
+        cls,
+        training: Training,
+        family: Family,
+        control: Control,
+        firth: bool,
+        cov_type: str | None,
+        use_t: bool | None = None,
     ) -> "GLMOptions":
         """Refuse what does not go together."""
-        cov_type = resolve_cov_type(cov_type, "cluster" in training.spec.arguments)
+        cov_type = resolve_cov_type(cov_type, training.spec)
+        use_t = None if use_t is None else check_flag("use_t", use_t)
+        if cov_type == "nonrobust" and use_t not in (None, family.estimates_scale):
+            raise ValueError(
+                f"use_t={use_t} is for robust errors, as from cluster=. Without them, tests use t "
+                "just when the dispersion is estimated. Leave it out."
+            )
         if cov_type in LEVERAGE_POWERS and (len(family.predictors) > 1 or family._outcomes):
             raise ValueError(
                 f"cov_type={cov_type!r} needs one leverage for each row, which a {family.name} fit "
@@ -49,7 +62,7 @@ class GLMOptions:
                     "Robust errors come from residuals, which all but vanish in the rows that "
                     "firth=True is for, so would be far too small. Leave out one or the other."
                 )
-        return cls(family, control, firth, cov_type)
+        return cls(family, control, firth, cov_type, use_t=use_t)
 
     def estimate(
         self, data: Dataset, n_columns: int, spec: DesignSpec, start: Floats | None = None

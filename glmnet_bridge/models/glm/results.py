@@ -198,7 +198,7 @@ class GLMResults(LinearResults[pd.Series]):
         fit = self._given(data)
         rows = fit._observations, fit._rows().frame.index
         return Influence(
-            *rows, self._names, self._with_variance(), self._estimate, self.scale, self.df_resid
+            *rows, self._names, self._with_variance(), self._estimate, self.scale, self._df_rows
         )
 
     def vif(self) -> pd.DataFrame:
@@ -257,6 +257,8 @@ class GLMResults(LinearResults[pd.Series]):
         6.7
         """
         self._require_information("Tests of overdispersion")
+        if self._spec.is_survey:
+            raise ValueError("A survey's errors allow for overdispersion, and have no test of it.")
         if self._spec.classes is not None:
             raise DataError(
                 "Overdispersion cannot be seen in single binary outcomes. For correlated "

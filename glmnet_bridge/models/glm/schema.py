@@ -47,6 +47,7 @@ OPTIONS = Record(
     cov_type=TEXT,
     reml=FLAG,
     quadrature=INTEGER,
+    use_t=Maybe(FLAG),
 )
 _SMOOTH_TEST = Record(SmoothTest, edf=NUMBER, df=NUMBER, statistic=NUMBER, pvalue=NUMBER)
 SMOOTH_TESTS = Record(

@@ -28,6 +28,7 @@ class SmoothReport(NamedTuple):
     family: Family
     estimate: Estimate
     tests: SmoothTests
+    use_f: bool
 
     def frame(self) -> pd.DataFrame:
         index = pd.Index([name for term in self._terms for name in term.curves], name="smooth")
@@ -51,7 +52,7 @@ class SmoothReport(NamedTuple):
             )
             for name, edf, df, statistic, pvalue in self.frame().itertuples()
         ]
-        headings = "", "edf", "test df", "F" if self.family.estimates_scale else "chi2", "P-value"
+        headings = "", "edf", "test df", "F" if self.use_f else "chi2", "P-value"
         return [Table(headings, rows, "Smooth terms")] if rows else []
 
     def notes(self) -> Iterator[str]:

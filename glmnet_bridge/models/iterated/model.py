@@ -27,6 +27,8 @@ class IteratedGLM:
     ----------
     formula, data, family, link, weights, freq_weights, offset, exposure, event, missing
         As for `fit`.
+    survey_weights, survey_strata, subset
+        As for `fit`.
     zero, hurdle : str, optional
         As for `fit`. Hidden units serve the main formula, and these terms enter directly.
     cluster : column name, array or Series, optional
@@ -70,6 +72,9 @@ class IteratedGLM:
         missing: str = "drop",
         zero: str | None = None,
         hurdle: str | None = None,
+        survey_weights: RowValues = None,
+        survey_strata: RowValues = None,
+        subset: RowValues = None,
     ) -> None:
         self._architecture = (
             None if is_auto(hidden) else Architecture.read(hidden, activation, skip)
@@ -93,6 +98,9 @@ class IteratedGLM:
             missing=missing,
             zero=zero,
             hurdle=hurdle,
+            survey_weights=survey_weights,
+            survey_strata=survey_strata,
+            subset=subset,
         )
         spec = self._training.spec
         refuse_smooths(spec, "A network", "It finds its own curves, so name the variables alone")
@@ -155,7 +163,7 @@ class IteratedGLM:
             given |= {"maxiter": maxiter, "learning_rate": learning_rate, "batch_size": batch_size}
             chosen = {name: value is not None for name, value in given.items()}
             _refuse_with_auto(**chosen, penalty=not is_auto(penalty))
-        cov_type = resolve_cov_type(cov_type, "cluster" in self._training.spec.arguments)
+        cov_type = resolve_cov_type(cov_type, self._training.spec)
         if cov_type in LEVERAGE_POWERS:
             raise ValueError(
                 f"A network does not offer cov_type={cov_type!r}. Pass 'HC0' or 'HC1', or call "

@@ -411,7 +411,9 @@ class NetworkResults(ModelResults):
         if estimate.inverse_information is None or estimate.on_boundary:
             return Uncertainty(None, df)
         if estimate.sandwich is not None:
-            return Uncertainty(estimate.sandwich.covariance, df)
+            return Uncertainty(
+                estimate.sandwich.covariance, estimate.sandwich.df if self._spec.is_survey else df
+            )
         return Uncertainty(estimate.inverse_information.scaled(self.scale), df)
 
     @cached_property

@@ -65,6 +65,7 @@ def fit_path(
     missing: str = "drop",
     zero: str | None = None,
     hurdle: str | None = None,
+    subset: RowValues = None,
     tol: float = 1e-10,
     maxiter: int = 100,
     progress: bool | None = None,
@@ -77,7 +78,7 @@ def fit_path(
 
     Parameters
     ----------
-    formula, data, family, link, weights, freq_weights, offset, exposure, event, missing
+    formula, data, family, link, weights, freq_weights, offset, exposure, event, missing, subset
         As for `fit`.
     zero, hurdle : str, optional
         As for `fit`. Their terms are penalised too.
@@ -134,7 +135,7 @@ def fit_path(
         raise ValueError(f"{unused}= would be ignored: it needs a number of folds, as in folds=10.")
     rows = {"weights": weights, "freq_weights": freq_weights, "offset": offset}
     rows |= {"exposure": exposure, "event": event, "missing": missing}
-    rows |= {"zero": zero, "hurdle": hurdle}
+    rows |= {"zero": zero, "hurdle": hurdle, "subset": subset}
     labels = ("folds", folds) if labelled else ("groups", groups)
     training, resolved = _read(formula, data, resolved, *labels, rows)
     _check_has_path(training)
@@ -197,6 +198,8 @@ def _read(
         if labels is None or not str(error).startswith("cluster"):
             raise
         raise DataError(str(error).replace("cluster", argument, 1)) from None
+    if training.frame.other_clusters is not None:
+        raise DataError(f"{argument}= takes one column, or one label for each row.")
     refuse_random(training.spec, "A path")
     require_intercepts(training.spec, "A path")
     refuse_smooths(training.spec, "A path", "Write ns(x, df) for a spline, or use gb.fit")
