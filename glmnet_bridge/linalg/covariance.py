@@ -145,8 +145,9 @@ class LowRankCovariance(Covariance):
 
     def to_original(self, basis: Basis) -> LowRankCovariance:
         # A level's working column is its own, so only the loadings are mixed.
-        loadings = basis.to_original(self.loadings)
-        return replace(self, loadings=loadings, levels=basis.kept[self.levels])
+        predictor, place = np.divmod(self.levels, len(basis.kept))
+        levels = predictor * basis.n_columns + basis.kept[place]
+        return replace(self, loadings=basis.to_original(self.loadings), levels=levels)
 
     def around(self, pulled: Floats, level_root: csr_array) -> LowRankCovariance:
         """Return this inverse information on both sides of a matrix, as in a sandwich.

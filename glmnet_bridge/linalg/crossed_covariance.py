@@ -58,11 +58,7 @@ class CrossedCovariance(Covariance):
         return replace(self, low_rank=self.low_rank.plus_outer(root))
 
     def to_original(self, basis: Basis) -> CrossedCovariance:
-        low = self.low_rank
-        predictor, place = np.divmod(low.levels, len(basis.kept))
-        levels = predictor * basis.n_columns + basis.kept[place]
-        low = replace(low, loadings=basis.to_original(low.loadings), levels=levels)
-        return replace(self, low_rank=low)
+        return replace(self, low_rank=self.low_rank.to_original(basis))
 
     def of_rows(self, design: Design) -> Floats:
         """Return the variance of each row of a design times the coefficients."""
