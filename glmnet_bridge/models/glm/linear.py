@@ -46,6 +46,7 @@ from glmnet_bridge.models.glm.distilled import Distilled
 from glmnet_bridge.models.glm.options import GLMOptions
 from glmnet_bridge.models.glm.schema import DISTILLED, ESTIMATE, OPTIONS, SMOOTH_TESTS
 from glmnet_bridge.models.glm.smooths import SmoothReport, extrapolation_cautions, smooth_cautions
+from glmnet_bridge.results.assessed import AssessedResults
 from glmnet_bridge.results.cautions import Caution, weight_cautions
 from glmnet_bridge.results.model import ModelResults, Unavailable
 from glmnet_bridge.results.prediction import Which
@@ -65,7 +66,7 @@ def _shared_index(names: tuple[str, ...]) -> pd.Index:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LinearResults(ModelResults, Generic[Labelled]):
+class LinearResults(AssessedResults, Generic[Labelled]):
     """Coefficients in statsmodels' vocabulary, any smooths beside them, and tests of both."""
 
     _estimate: Estimate

@@ -14,6 +14,7 @@ from glmnet_bridge.fitting.mixed.fit import Variances
 from glmnet_bridge.inference.effects import Settings, Values
 from glmnet_bridge.inference.summary import Summary
 from glmnet_bridge.models.glm.variances import VarianceReport
+from glmnet_bridge.results.assessed import AssessedResults
 from glmnet_bridge.results.model import ModelResults
 from glmnet_bridge.results.prediction import Which
 
@@ -21,7 +22,7 @@ _CONDITIONAL = "given each group's effect"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RandomEffectsResults(ModelResults):
+class RandomEffectsResults(AssessedResults):
     """The variances and random effects of a linear model or a network."""
 
     _variances: Variances = field(kw_only=True)

@@ -38,6 +38,7 @@ from glmnet_bridge.models.iterated.share import measure_share
 from glmnet_bridge.models.iterated.weights import layer_tables
 from glmnet_bridge.predictors.blend import KINDS
 from glmnet_bridge.predictors.network import Architecture, EncodedNetwork, Network
+from glmnet_bridge.results.assessed import AssessedResults
 from glmnet_bridge.results.cautions import Caution, weight_cautions
 from glmnet_bridge.results.model import ModelResults, Unavailable
 from glmnet_bridge.results.summary import Facts
@@ -51,7 +52,7 @@ _OF_ONE_NETWORK = ("penalties", "restart_deviances", "layer_weights")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class NetworkResults(ModelResults):
+class NetworkResults(AssessedResults):
     """The architecture, training and weights of a network."""
 
     _estimate: NetworkEstimate | EnsembleEstimate

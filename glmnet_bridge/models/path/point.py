@@ -18,6 +18,7 @@ from glmnet_bridge.models.path.estimate import Point, estimate_path, own_coefs, 
 from glmnet_bridge.models.path.notes import penalty_name, shape_notes, trace_cautions
 from glmnet_bridge.models.path.schema import POINT
 from glmnet_bridge.predictors.linear import LinearPredictor
+from glmnet_bridge.results.assessed import AssessedResults
 from glmnet_bridge.results.cautions import Caution
 from glmnet_bridge.results.model import ModelResults
 from glmnet_bridge.results.summary import DEVIANCES, FAMILY, RESPONSE, ROWS, Facts, Layout
@@ -32,7 +33,7 @@ _LAYOUT = Layout(
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PointResults(ModelResults):
+class PointResults(AssessedResults):
     """A penalised GLM, under any family."""
 
     _point: Point
