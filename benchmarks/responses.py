@@ -153,7 +153,7 @@ def starts(repeats=200):
 
 
 def few_clusters(repeats=2000):
-    """Rejections at 5% of a term that is constant within clusters of 30 binary rows, and is void."""
+    """Rejections at 5% of a useless term that is constant within clusters of 30 binary rows."""
     row("clusters", "z", "use_t=True")
     rng = np.random.default_rng(0)
     for count in (12, 25, 50):

@@ -18,8 +18,8 @@ from glmnet_bridge.formula.other_rows import model_frame
 from glmnet_bridge.inference.summary import Summary, Table, format_count
 from glmnet_bridge.predictors.linear import LinearPredictor
 from glmnet_bridge.results.cautions import Caution
+from glmnet_bridge.results.exportable import Exportable
 from glmnet_bridge.results.prediction import Output, Which, check_which, on_scale
-from glmnet_bridge.results.savable import Savable
 from glmnet_bridge.results.summary import Facts, Layout
 from glmnet_bridge.storage.parts import COUNTS, FORMULA
 from glmnet_bridge.storage.schema import NUMBER, Many, Record, Schema
@@ -36,7 +36,7 @@ class ModelNames(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Results(Savable, ABC):
+class Results(Exportable, ABC):
     """A fitted model of a formula. It is immutable, and keeps its own view of the rows."""
 
     _spec: DesignSpec
