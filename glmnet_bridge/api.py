@@ -175,7 +175,9 @@ def fit(
         Which of two response values is modelled. The default is the later.
     reference : optional
         The multinomial's class against which the others are modelled. The default is the first.
-    missing : {"drop", "raise"}, default "drop"
+    missing : {"drop", "raise", "level"}, default "drop"
+        "level" keeps the rows that lack a predictor. A factor's gaps become the level "(missing)".
+        A number `x` gets its median there, and the model gains the indicator `x_missing`.
     absorb : str or list of str, optional
         Groupings whose fixed effects are fitted but not tabulated, such as ``["firm", "year"]`` or
         ``"firm:year"``.

@@ -20,7 +20,7 @@ def predict_lazily(
 ) -> dd.Series | dd.DataFrame:
     """Map `predict` over the partitions. A missing column is reported now, not on computing."""
     named = column_arguments(frame, row_arguments)
-    wanted = [*spec.inputs, *filter(None, spec.arguments.values()), *named.values()]
+    wanted = [*spec.inputs, *spec.fills, *filter(None, spec.arguments.values()), *named.values()]
     frame = needed_columns(frame, wanted)
     # Missing rows would otherwise give partitions of classes different types.
     class_type = pd.CategoricalDtype(spec.classes) if which == "class" else None

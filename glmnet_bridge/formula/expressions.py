@@ -30,6 +30,11 @@ class Expression(NamedTuple):
     wrapper: str | None = None  # "C", "offset" or, until a plan takes it apart, "s"
     options: str | None = None  # the call of C(), with None for its data, or that of s() without
 
+    @property
+    def lumps(self) -> bool:
+        """Whether it is lump() of a column, whose values are then labels, even if numbers."""
+        return len(self.columns) == 1 and self.code.startswith("lump(Q(")
+
 
 class Uses(NamedTuple):
     """The names in an expression that are not columns, by how they are used."""

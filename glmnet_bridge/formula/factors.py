@@ -111,8 +111,12 @@ class Variable(NamedTuple):
         )
 
 
+class UnseenLevelError(DataError):
+    """New rows have a level that the training rows lacked."""
+
+
 def unseen_levels(name: str, unseen: list[Label], levels: tuple[Label, ...]) -> DataError:
-    return DataError(
+    return UnseenLevelError(
         f"{name!r} has {listed(unseen)}, which the model has not seen. Its levels are "
         f"{listed(levels)}.{suggestion(unseen[0], levels)}"
     )
@@ -145,9 +149,13 @@ class Factor(NamedTuple):
             bare = self.expression.bare
             coded = rows.coded(first) if bare else self.column(rows, constants).coded()
             codes, unseen = recode(coded, self.levels)
-            if unseen:
+            if not unseen:
+                return codes
+            if rows.unseen is None:
                 raise unseen_levels(name, unseen, self.levels)
-            return codes
+            rows.unseen[name] = codes == -2
+            base = self.contrast.reference if self.contrast.kind == "treatment" else 0
+            return np.where(codes == -2, base, codes)
         if self.expression.bare and self.width == 1:
             whole = rows.source.columns[first]
             if first in rows.ordinary or whole.dtype == "integer":

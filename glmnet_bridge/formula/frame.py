@@ -9,7 +9,7 @@ import pandas as pd
 
 from glmnet_bridge._typing import Array, Floats, Indices, Label, Mask, Plain, RowValues, TableLike
 from glmnet_bridge.errors import DataError, FormulaError, check_choice, listed
-from glmnet_bridge.formula import sampling
+from glmnet_bridge.formula import filling, sampling
 from glmnet_bridge.formula.absorbed import absorbed_calls, with_absorbed
 from glmnet_bridge.formula.factors import Factor
 from glmnet_bridge.formula.gaps import warn_of_unseen_gaps
@@ -46,6 +46,7 @@ class Recipe:
     max_columns: int
     max_levels: int = 0  # of one factor, whose columns then do not count towards the others' limit
     constant_parts: ConstantParts = None
+    fills: dict[str, filling.Fill] = field(default_factory=dict)
 
     def rows(self, source: Source) -> Rows:
         """Choose the rows of one partition."""
@@ -58,6 +59,14 @@ class Recipe:
             response = Response(self.response, tuple(map(learner.numbers, parts)))
             _drop_empty_groups(rows, response, self.constants)
         return rows
+
+    def with_fills(self, source: Source) -> "Recipe":
+        """Learn what stands in for the predictors' gaps, from the rows that lack nothing else."""
+        names = filling.fillable(self.plan, source)
+        rest = {name: each for name, each in source.columns.items() if name not in names}
+        rows = Rows(source, self.rows(replace(source, columns=rest)).kept)
+        fills = filling.learn_fills(self.plan, names, rows)
+        return replace(self, plan=filling.with_indicators(self.plan, fills), fills=fills)
 
     def learn(self, gather: Gather, like: DesignSpec | None = None) -> DesignSpec:
         """Learn a spec from the partitions that `gather` reaches, keeping the classes of `like`."""
@@ -87,10 +96,13 @@ class Recipe:
         n_levels = {name: len(each.cells) for name, each in groupings.items()}
         layout = with_random(layout, plan.random, factors, n_levels)
         learnt = response, factors, offsets, layout, learner.variables(factors)
-        return DesignSpec(plan.formula, *learnt, self.arguments, constants, groupings)
+        read = set(plan.columns)
+        fills = {name: each for name, each in self.fills.items() if read & {name, each.indicator}}
+        return DesignSpec(plan.formula, *learnt, self.arguments, constants, groupings, fills)
 
     def _learner(self, gather: Gather, wary: bool = True) -> Learner:
-        return Learner(self.plan, self.constants, gather, self.max_columns, self.max_levels, wary)
+        limits = self.max_columns, self.max_levels
+        return Learner(self.plan, self.constants, gather, *limits, wary, self.fills)
 
     def _most_columns(self, factors: Mapping[str, Factor]) -> int:
         """A fit that eliminates one factor holds its levels times the other columns."""
@@ -196,7 +208,7 @@ class ModelFrame:
         formula = " + ".join([f"{response_text(spec.formula)} ~ {right_side}", *offsets])
         plan = make_plan(formula, tuple(self.source.columns), ())
         plan = with_parts_of(with_smooth_options(plan, spec.constants), spec)
-        recipe = replace(_recipe_of(spec), plan=plan)
+        recipe = replace(_recipe_of(spec), plan=filling.with_indicators(plan, spec.fills))
         learnt = recipe.learn(lambda find: [find(rows)], like=spec)
         columns = {name: self.source.columns[name] for name in learnt.inputs}
         rows.source = replace(self.source, columns=columns)
@@ -248,7 +260,7 @@ def build_frame(
             f"The formula must be text such as 'y ~ x', not {type(formula).__name__}. "
             "It comes first, and the data second."
         )
-    check_choice("missing", missing, ("drop", "raise"))
+    check_choice("missing", missing, ("drop", "raise", "level"))
     given = {"weights": weights, "freq_weights": freq_weights, "cluster": cluster}
     given |= {"offset": offset, "exposure": exposure, "subset": subset}
     given |= {"survey_weights": survey_weights, "survey_strata": survey_strata}
@@ -261,11 +273,19 @@ def build_frame(
     reserved = tuple(filter(None, named.values()))
     absorbed = absorbed_calls(absorb, table.names)
     reserved += tuple(name for call in absorbed for name in call.groups)
+    written = f"{formula} {further}" if missing == "level" else ""
+    offered = filling.offer_indicators(table, written)
+    reserved += tuple(map(filling.indicator_of, offered))
     plan, constants = resolve_all(formula, further or {}, table, reserved, namespace, max_columns)
     plan = with_absorbed(plan, absorbed) if absorbed else plan
     limits = max_columns, max_levels
     recipe = Recipe(plan, constants, named, response, event, missing, *limits, constant_parts)
-    rows = recipe.rows(table.snapshot(plan.columns, given))
+    source = table.snapshot(plan.columns, given)
+    if missing == "level":
+        recipe = recipe.with_fills(source)
+        filling.refuse_taken_names(recipe.fills, table, offered)
+        source = filling.filled(source, recipe.fills)
+    rows = recipe.rows(source)
     _require_rows(rows)
     frame = _build(recipe.learn(lambda find: [find(rows)]), rows)
     sampling.refuse_lonely_units(rows, frame.strata)
@@ -297,7 +317,8 @@ def _recipe_of(spec: DesignSpec) -> Recipe:
         parts=spec.layout.parts,
     )
     limit = max(MAX_COLUMNS, len(spec.column_names))
-    return Recipe(plan, spec.constants, spec.arguments, spec.response.kind, None, "drop", limit)
+    recipe = Recipe(plan, spec.constants, spec.arguments, spec.response.kind, None, "drop", limit)
+    return replace(recipe, fills=spec.fills)
 
 
 def _weighted_rows(source: Source, missing: str, named: Mapping[str, str | None]) -> Rows:

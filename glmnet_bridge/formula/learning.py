@@ -15,6 +15,7 @@ from glmnet_bridge.formula.contrasts import as_level, is_implicit, read_contrast
 from glmnet_bridge.formula.evaluation import Evaluator
 from glmnet_bridge.formula.expressions import Expression
 from glmnet_bridge.formula.factors import Factor, Variable
+from glmnet_bridge.formula.filling import MISSING, Fill
 from glmnet_bridge.formula.forecast import check_stated_widths
 from glmnet_bridge.formula.groupings import Grouping
 from glmnet_bridge.formula.layout import too_wide
@@ -101,7 +102,9 @@ class Learner:
         max_columns: int,
         max_levels: int = 0,
         wary: bool = True,
+        fills: Mapping[str, Fill] | None = None,
     ) -> None:
+        self._fills = fills or {}
         self._constants, self._gather, self._wary = constants, gather, wary
         self._max_columns = max_columns
         surveys = gather(partial(_survey, plan))
@@ -139,7 +142,7 @@ class Learner:
             refuse_false_factor(expression.columns[0], found.used, self._n_rows)
         if len(found.used) > self._max_levels:
             raise too_wide(name, len(found.used) - 1, len(found.used) - 1, self._max_levels - 1)
-        levels, contrast, given = found.levels(), None, None
+        levels, contrast, given = self._levels(found, expression.columns), None, None
         if expression.options:
             evaluator = Evaluator(expression, self._constants, ("integer", "date", "period"))
             contrast, given = self._gather(evaluator.options)[0]
@@ -157,6 +160,12 @@ class Learner:
             )
         contrast = read_contrast(name, contrast, levels)
         return Factor(expression, levels, contrast, 1, *factor[4:])
+
+    def _levels(self, found: Found, columns: tuple[str, ...]) -> tuple[Label, ...]:
+        """Put the level of the gaps last, so that it is not the reference."""
+        if self._fills.keys().isdisjoint(columns):
+            return found.levels()
+        return tuple(sorted(found.levels(), key=lambda level: level == MISSING))
 
     def smooths(
         self, calls: Sequence[SmoothCall], factors: Mapping[str, Factor]
@@ -197,12 +206,14 @@ class Learner:
                 alone.setdefault(
                     expression.columns[0], (levels[at], *levels[:at], *levels[at + 1 :])
                 )
+            elif expression.lumps and "lump" not in self._constants:
+                alone.setdefault(expression.columns[0], ())
             else:
                 computed.update(expression.columns)
         variables = {}
         for name, found in self._columns.items():
             if found.dtype in CATEGORICAL or (name in alone and name not in computed):
-                levels = alone.get(name) or found.levels()
+                levels = alone.get(name) or self._levels(found, (name,))
                 described = "categorical", found.dtype, levels, found.declared, False
             else:
                 kind = "date" if found.dtype == "date" else "numeric"
@@ -234,8 +245,11 @@ class Learner:
     def _run(self, evaluator: Evaluator, native: tuple[str, ...]) -> tuple[Factor, Found]:
         expression = evaluator.expression
         states: tuple[State, ...] = ()
-        for step in range(len(evaluator.program.steps)):
-            observe = partial(_observe, evaluator, states, self._repeat, self._may_collect)
+        for step, (name, _) in enumerate(evaluator.program.steps):
+            # Rows that were given the median would crowd the quantiles around it.
+            fills = (self._fills.get(each) for each in expression.columns if name == "band")
+            marks = tuple(fill.indicator for fill in fills if fill and fill.indicator)
+            observe = partial(_observe, evaluator, states, self._repeat, self._may_collect, marks)
             findings = self._gather(observe)
             states += (evaluator.guarded(evaluator.transform(step).merge, findings),)
         findings = self._gather(partial(_try_out, evaluator, states))
@@ -250,15 +264,22 @@ class Learner:
 
 
 def _observe(
-    evaluator: Evaluator, states: tuple[State, ...], repeat: bool, may_collect: bool, rows: Rows
+    evaluator: Evaluator,
+    states: tuple[State, ...],
+    repeat: bool,
+    may_collect: bool,
+    unless: tuple[str, ...],
+    rows: Rows,
 ) -> Finding:
+    for indicator in unless:
+        rows = Rows(rows.source, rows.positions((rows.column(indicator).values == 0).nonzero()[0]))
     rows = rows.repeated() if repeat else rows
     found = evaluator.observe(states, rows)
     if not may_collect and rows.n > _FEW_ROWS and _holds_rows(found, rows.n):
         raise DataError(
             f"{evaluator.expression.name} learns from every value of a column, which over "
-            f"partitions is limited to {_MOST_ROWS_COLLECTED:,} rows. For a spline, give knots= "
-            "in place of df=, and no centring constraint."
+            f"partitions is limited to {_MOST_ROWS_COLLECTED:,} rows. Give band() its edges, or "
+            "a spline knots= in place of df= and no centring constraint."
         )
     return found
 
@@ -287,7 +308,7 @@ def _attempts(expression: Expression, dtypes: frozenset[str]) -> list[tuple[str,
     Integers are best as floats, except where they become labels: 1 and not 1.0.
     """
     integers: list[tuple[str, ...]] = [(), ("integer",)] if "integer" in dtypes else [()]
-    if expression.wrapper == "C" or "(str" in expression.code or "('str" in expression.code:
+    if expression.wrapper == "C" or any(s in expression.code for s in ("(str", "('str", "lump(")):
         integers.reverse()
     dates: list[tuple[str, ...]] = [("date",), ()] if dtypes & {"date", "period"} else [()]
     if "period" in dtypes:

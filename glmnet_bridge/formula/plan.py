@@ -56,8 +56,9 @@ class Plan:
 
     @cached_property
     def factor_columns(self) -> frozenset[str]:
-        """The columns that stand alone inside C()."""
-        return frozenset(f.columns[0] for f in self.factors if f.bare and f.wrapper == "C")
+        """The columns that stand alone inside C() or lump()."""
+        coded = (f for f in self.factors if f.lumps or (f.bare and f.wrapper == "C"))
+        return frozenset(f.columns[0] for f in coded)
 
     def error_at(self, name: str, message: str) -> FormulaError:
         """Make an error that points at the first use of a name."""

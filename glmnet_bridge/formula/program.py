@@ -33,7 +33,7 @@ _JUMPING_UFUNCS = frozenset(
 ) | {"fmod", "equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
 _SMOOTH_FUNCTIONS = (
     STATISTICS
-    | TRANSFORMS.keys()
+    | TRANSFORMS.keys() - {"band", "lump"}
     | {"I", "cbind", "column_stack", "where", "mask", "select", "clip", "interp", "abs", "pow"}
     | {"add", "sub", "mul", "div", "truediv"}
 )

@@ -26,6 +26,8 @@ class Rows:
         self.n_zero_weight = 0
         self.ordinary: set[str] = set()  # columns known to be finite and of a workable size
         self.computed: dict[object, Any] = {}  # shared by learning and building
+        #: If levels that a factor has not seen are to pass as its reference, where each had them.
+        self.unseen: dict[str, Mask] | None = None
 
     def column(self, name: str) -> Column:
         return self._used(self.source.columns[name])

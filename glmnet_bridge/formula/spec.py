@@ -1,8 +1,9 @@
 """All that a formula learnt from its training rows, as plain data."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import compress
+from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -10,8 +11,9 @@ from numpy.typing import ArrayLike
 from pandas.api.extensions import ExtensionArray
 
 from glmnet_bridge._typing import Array, Floats, Indices, Label, Mask, RowValues, TableLike
-from glmnet_bridge.errors import DataError, FormulaError, listed, suggestion
-from glmnet_bridge.formula.factors import Factor, Variable
+from glmnet_bridge.errors import DataError, FormulaError, check_choice, listed, suggestion
+from glmnet_bridge.formula.factors import Factor, UnseenLevelError, Variable
+from glmnet_bridge.formula.filling import Fill, filled
 from glmnet_bridge.formula.groupings import Grouping
 from glmnet_bridge.formula.layout import Layout, Term, assemble, grouping_key
 from glmnet_bridge.formula.plan import columns_of
@@ -19,6 +21,7 @@ from glmnet_bridge.formula.response import Response
 from glmnet_bridge.formula.rows import Rows, complete_rows, numeric_argument
 from glmnet_bridge.formula.sampling import is_survey
 from glmnet_bridge.formula.tables import Source, Table
+from glmnet_bridge.formula.unseen import Unseen, announced, without_unordered
 from glmnet_bridge.linalg.design import Design
 
 
@@ -58,6 +61,7 @@ class DesignSpec:
     arguments: dict[str, str | None]  # the row arguments given: a column, or None for an array
     constants: dict[str, object]
     groupings: dict[str, Grouping] = field(default_factory=dict)  # of random effects
+    fills: dict[str, Fill] = field(default_factory=dict)  # of gaps, under missing="level"
 
     @property
     def design_parts(self) -> tuple[Factor, ...]:
@@ -119,15 +123,62 @@ class DesignSpec:
         return {name: self.inputs[name] for name in columns_read_by(self.factors.values())}
 
     def new_rows(
-        self, data: TableLike, *, offset: RowValues = None, exposure: RowValues = None
+        self,
+        data: TableLike,
+        *,
+        offset: RowValues = None,
+        exposure: RowValues = None,
+        unseen: Unseen = "raise",
     ) -> NewRows:
         """Build the design and offset of rows to predict for."""
+        check_choice("unseen", unseen, get_args(Unseen))
         parts = (*self.design_parts, *self.offsets)
         self.require_row_wise(parts)
         arguments = self.row_arguments({"offset": offset, "exposure": exposure})
-        rows = complete_rows(self.read(data, columns_read_by(parts), arguments))
+        source = self._snapshot(data, columns_read_by(parts), arguments)
+        if unseen != "raise":
+            return self._tolerant_rows(source, unseen)
+        try:
+            return self._built(complete_rows(self._as_trained(source)))
+        except UnseenLevelError as error:
+            raise DataError(f"{error} To go on, pass unseen='nan' to predict().") from None
+
+    def _built(self, rows: Rows) -> NewRows:
         design = assemble(self.layout, self.factor_values(rows, True), rows, any_size=True)
         return NewRows(design, self.offset_of(rows), rows.source.index, rows.kept, rows.source)
+
+    def _tolerant_rows(self, source: Source, policy: Unseen) -> NewRows:
+        source, marks = without_unordered(source, self.inputs)
+        rows = complete_rows(self._as_trained(source))
+        used = rows.positions(np.arange(rows.n))
+        rows.unseen = {name: mark[used] for name, mark in marks.items() if mark[used].any()}
+        built = self._built(rows)
+        if not rows.unseen:
+            return built
+        absorbed = [term.call.grouping for term in self.layout.absorbed]
+        if policy == "base" and (new := [name for name in absorbed if name in rows.unseen]):
+            raise DataError(f"The absorbed {new[0]!r} has no base level. Pass unseen='nan'.")
+        known = np.flatnonzero(~announced(rows.unseen, policy))
+        if policy == "base":
+            return built
+        offset = None if built.offset is None else built.offset[known]
+        return replace(built, design=built.design.take(known), offset=offset, kept=used[known])
+
+    def per_unit(self, asker: str) -> "DesignSpec":
+        """Return this spec for rows of one unit of exposure: exposure=, or else the offsets."""
+        dropped = "exposure" if "exposure" in self.arguments else "offset"
+        if dropped not in self.arguments and not self.offsets:
+            raise ValueError(
+                f"{asker} needs a fit with exposure=, or with its log as an offset. Without one, "
+                "the mean is already per row."
+            )
+        arguments = {name: each for name, each in self.arguments.items() if name != dropped}
+        return replace(self, arguments=arguments, offsets=self.offsets * (dropped == "exposure"))
+
+    def log_exposure(self, rows: Rows) -> Floats:
+        """Return the part of the offset that `per_unit` leaves out."""
+        parts = self.offset_parts(rows)
+        return parts["exposure="] if "exposure=" in parts else sum(parts.values(), np.zeros(rows.n))
 
     def design_for(self, data: TableLike) -> Design:
         """Build the design alone, for rows without gaps. It reads `data` in place."""
@@ -145,8 +196,11 @@ class DesignSpec:
             values[grouping_key(name)] = grouping.codes(rows, self.constants)
         for term in self.layout.absorbed:
             name = term.call.grouping
-            if (unseen := values[grouping_key(name)] == term.n_levels).any():
-                raise DataError(
+            unseen = values[grouping_key(name)] == term.n_levels
+            if unseen.any() and rows.unseen is not None:
+                rows.unseen[name] = unseen
+            elif unseen.any():
+                raise UnseenLevelError(
                     f"The absorbed {name!r} has levels that the model has not seen, and so has no "
                     f"effects for, in {rows.where(unseen)}. Remove those rows."
                 )
@@ -178,7 +232,10 @@ class DesignSpec:
                 )
 
     def conformed(self, source: Source) -> Source:
-        columns = {name: self.inputs[name].conform(each) for name, each in source.columns.items()}
+        columns = {
+            name: self.inputs[name].conform(each) if name in self.inputs else each
+            for name, each in source.columns.items()
+        }
         return Source(columns, source.arguments, source.index, source.guard)
 
     def row_arguments(self, given: dict[str, RowValues]) -> dict[str, RowValues]:
@@ -203,11 +260,30 @@ class DesignSpec:
         arguments: dict[str, RowValues],
         lasting: bool = True,
     ) -> Source:
-        table = Table(data)
+        return self._as_trained(self._snapshot(data, names, arguments, lasting))
+
+    def _as_trained(self, source: Source) -> Source:
+        source = self.conformed(source)
+        if not self.fills:
+            return source
+        source = self.conformed(filled(source, self.fills))
+        return replace(
+            source, columns={k: v for k, v in source.columns.items() if k in self.inputs}
+        )
+
+    def _snapshot(
+        self,
+        data: TableLike,
+        names: tuple[str, ...],
+        arguments: dict[str, RowValues],
+        lasting: bool = True,
+    ) -> Source:
+        table, marked = Table(data), {fill.indicator: name for name, fill in self.fills.items()}
+        names = tuple(dict.fromkeys(marked.get(name, name) for name in names))
         if absent := [name for name in names if name not in table]:
             close = suggestion(absent[0], set(table.names) - self.inputs.keys())
             raise DataError(f"The data lack {listed(absent)}, which the model needs.{close}")
-        return self.conformed(table.snapshot(names, arguments, lasting))
+        return table.snapshot(names, arguments, lasting)
 
 
 def columns_read_by(factors: Iterable[Factor]) -> tuple[str, ...]:

@@ -17,6 +17,7 @@ from glmnet_bridge.formula.encoding import decode, encode_typed
 from glmnet_bridge.formula.evaluation import VERSION_1
 from glmnet_bridge.formula.expressions import Expression
 from glmnet_bridge.formula.factors import Factor, Variable
+from glmnet_bridge.formula.filling import Fill
 from glmnet_bridge.formula.foreign import as_array, is_foreign
 from glmnet_bridge.formula.groupings import Grouping
 from glmnet_bridge.formula.layout import lay_out, with_random
@@ -70,6 +71,7 @@ def to_state(spec: DesignSpec) -> dict[str, Plain]:
         "compact": spec.layout.compact,
         "inputs": [_record(each, repr(name)) for name, each in spec.inputs.items()],
         "arguments": dict(spec.arguments),
+        "fills": {name: _record(fill, repr(name)) for name, fill in spec.fills.items()},
         "modules": modules,
         "constants": data,
         "functions": functions,
@@ -153,6 +155,7 @@ def _from_state(state: Plain, functions: Functions) -> DesignSpec:
         dict(state["arguments"]),
         _read_constants(state, everything, functions),
         groupings,
+        {name: Fill(**_decoded(each)) for name, each in state.get("fills", {}).items()},
     )
 
 

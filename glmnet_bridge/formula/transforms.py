@@ -14,6 +14,7 @@ from glmnet_bridge._typing import Floats, Operand, Plain
 from glmnet_bridge.errors import DataWarning, warn
 from glmnet_bridge.formula import _patsy
 from glmnet_bridge.formula.bases import NaturalSpline, Polynomial
+from glmnet_bridge.formula.coarsening import Band, Lump
 from glmnet_bridge.formula.extent import Extent
 from glmnet_bridge.formula.operands import days_of, numbers_of
 
@@ -179,7 +180,9 @@ class Custom:
         return transform.transform(*arguments, **options)
 
 
-Transform = Standardise | Spline | NaturalSpline | Polynomial | Tensor | Statistic | Custom
+Transform = (
+    Standardise | Spline | NaturalSpline | Polynomial | Tensor | Band | Lump | Statistic | Custom
+)
 _BOUNDS = ("lower_bound", "upper_bound")
 TRANSFORMS: dict[str, Transform] = {
     "center": Centre(),
@@ -191,4 +194,6 @@ TRANSFORMS: dict[str, Transform] = {
     "ns": NaturalSpline(),
     "poly": Polynomial(),
     "te": Tensor(),
+    "band": Band(),
+    "lump": Lump(),
 }

@@ -47,6 +47,8 @@ def read_training(
             "formula, as C(g) or as (1 | g)."
         )
     if is_dask_frame(data):
+        if missing == "level":
+            raise needs_memory("missing='level'")
         _check_partitioned(by_row | {"absorb": absorb or None})
     read = _read_partitioned if is_dask_frame(data) else partial(_read_table, absorb=absorb)
     training = read(

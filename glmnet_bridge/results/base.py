@@ -3,18 +3,21 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self
+from functools import cached_property, partial
+from typing import Any, ClassVar, NamedTuple, Self, get_args
 
 import pandas as pd
 
 from glmnet_bridge._typing import Array, Floats, Functions, Label, Plain, RowValues, TableLike
 from glmnet_bridge.distributed import is_dask_frame
-from glmnet_bridge.errors import DataError, warn
+from glmnet_bridge.errors import DataError, check_choice, warn
 from glmnet_bridge.fitting.training import RowCounts, Training, fingerprint
 from glmnet_bridge.formula import DesignSpec, ModelFrame, NewRows
 from glmnet_bridge.formula.domains import Domain, learn_domains
+from glmnet_bridge.formula.filling import filling_notes
 from glmnet_bridge.formula.other_rows import model_frame
+from glmnet_bridge.formula.rows import Rows
+from glmnet_bridge.formula.unseen import Unseen
 from glmnet_bridge.inference.summary import Summary, Table, format_count
 from glmnet_bridge.predictors.linear import LinearPredictor
 from glmnet_bridge.results.cautions import Caution
@@ -125,6 +128,7 @@ class Results(Exportable, ABC):
         *,
         offset: RowValues = None,
         exposure: RowValues = None,
+        unseen: Unseen = "raise",
     ) -> pd.Series | pd.DataFrame:
         """Return a prediction for each row of `new`: NaN where an input is missing.
 
@@ -132,12 +136,16 @@ class Results(Exportable, ABC):
         ----------
         new : table, optional
             By default, the rows that the fit used. A Dask frame gives a lazy result.
-        which : {"mean", "linear", "class", "terms"}
+        which : {"mean", "linear", "class", "rate", "terms"}
             "linear" is what the mean is a function of. "class" is the most probable value of a
-            response that has classes. "terms" splits "linear" into a column for each term, the
-            intercept included, and one for any offset.
+            response that has classes. "rate" is the mean for one unit of exposure, which `new`
+            then need not have. "terms" splits "linear" into a column for each term, the intercept
+            included, and one for any offset.
         offset, exposure : column name, array or Series, optional
             Needed if the fit had them as values. Named columns are read from `new`.
+        unseen : {"raise", "nan", "base"}
+            What a level that the fit did not have gives: an error, NaN, or the prediction for the
+            reference level. The last two warn, and count the rows.
 
         Returns
         -------
@@ -151,15 +159,16 @@ class Results(Exportable, ABC):
         >>> fit.predict({"x": [1, 4]}, which="class").tolist()
         ['no', 'yes']
         """
-        check_which(which, self._spec.classes is not None, self._sum_of_terms is not None)
+        check_which(which, self._spec.classes is not None, self._sum_of_terms is not None, True)
         if (lazy := self._dask_frame(new)) is not None:
             from glmnet_bridge.distributed.prediction import predict_lazily
 
-            predict = replace(self, _training=None).predict
+            predict = partial(replace(self, _training=None).predict, unseen=unseen)
             return predict_lazily(
                 predict, self._spec, lazy, which, offset=offset, exposure=exposure
             )
-        rows = self._rows_to_predict(new, offset, exposure)
+        read = self._rows_per_unit if which == "rate" else self._rows_to_predict
+        rows = read(new, offset, exposure, unseen)
         eta = self._linear_predictor(rows, which)
         if which == "terms":
             return self._terms(rows)
@@ -261,14 +270,33 @@ class Results(Exportable, ABC):
         return origin if is_dask_frame(origin) else None
 
     def _rows_to_predict(
-        self, new: TableLike | None, offset: RowValues, exposure: RowValues
+        self,
+        new: TableLike | None,
+        offset: RowValues,
+        exposure: RowValues,
+        unseen: Unseen = "raise",
     ) -> NewRows:
         if new is not None:
-            return self._spec.new_rows(new, offset=offset, exposure=exposure)
+            return self._spec.new_rows(new, offset=offset, exposure=exposure, unseen=unseen)
+        check_choice("unseen", unseen, get_args(Unseen))
         if offset is not None or exposure is not None:
             raise ValueError("offset= and exposure= describe new rows: pass those rows too.")
         frame = self._rows().frame
         return NewRows(frame.design, frame.offset, frame.index.view(), None, frame.source)
+
+    def _rows_per_unit(
+        self, new: TableLike | None, offset: RowValues, exposure: RowValues, unseen: Unseen
+    ) -> NewRows:
+        spec = self._per_unit("which='rate'")
+        if new is not None:
+            kept = offset if "exposure" in self._spec.arguments else None
+            return spec.new_rows(new, offset=kept, unseen=unseen)
+        rows = self._rows_to_predict(new, offset, exposure, unseen)
+        logs = self._spec.log_exposure(Rows(rows.source, self._rows().frame.kept))
+        return replace(rows, offset=rows.offset - logs)  # type: ignore[operator]
+
+    def _per_unit(self, asker: str) -> DesignSpec:
+        return self._spec.per_unit(asker)
 
     def _by_row(self, values: Array) -> pd.Series | pd.DataFrame:
         return self._in_place(self._rows_to_predict(None, None, None), values)
@@ -309,4 +337,5 @@ class Results(Exportable, ABC):
         notes = ["Only the rows in subset= are used, and counted."] * (
             "subset" in self._spec.arguments
         )
+        notes += filling_notes(self._spec.fills)
         return notes + [f"Rows dropped: {dropped}."] * bool(dropped)

@@ -18,7 +18,7 @@ from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.families.zeros import TwoPart
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.null import null_deviance
-from glmnet_bridge.formula import ModelFrame, NewRows
+from glmnet_bridge.formula import DesignSpec, ModelFrame, NewRows
 from glmnet_bridge.formula.other_rows import rows_to_average
 from glmnet_bridge.inference import goodness
 from glmnet_bridge.inference.effects import Settings, Values
@@ -266,6 +266,14 @@ class ModelResults(Results):
     def _n_intercepts(self) -> int:
         layout = self._spec.layout
         return len(layout.intercepts) * (1 if layout.parts else len(self.family._free))
+
+    def _per_unit(self, asker: str) -> DesignSpec:
+        spec, link = super()._per_unit(asker), self.family.link.name
+        if "exposure" not in self._spec.arguments and link not in ("log", "cloglog"):
+            raise ValueError(
+                f"{asker} needs exposure=. Under the {link} link, an offset is not the log of one."
+            )
+        return spec
 
     @property
     def _output(self) -> Family:

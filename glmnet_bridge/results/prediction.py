@@ -9,7 +9,7 @@ from glmnet_bridge.errors import check_choice
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import DesignSpec, NewRows
 
-Which: TypeAlias = Literal["mean", "linear", "class", "terms"]
+Which: TypeAlias = Literal["mean", "linear", "class", "rate", "terms"]
 
 
 class Output(Protocol):
@@ -20,13 +20,15 @@ class Output(Protocol):
     def _most_likely(self, eta: Floats) -> Indices: ...
 
 
-def check_which(which: str, has_classes: bool, has_terms: bool = False) -> None:
+def check_which(
+    which: str, has_classes: bool, has_terms: bool = False, has_rate: bool = False
+) -> None:
     if which == "terms" and not has_terms:
         raise ValueError(
             "which='terms' needs a linear predictor that is a sum of terms, as a GLM's or an "
             "additive model's is. For one of those from a network, see distil()."
         )
-    check_choice("which", which, get_args(Which)[: 3 + has_terms])
+    check_choice("which", which, get_args(Which)[: 3 + has_rate + has_terms])
     if which == "class" and not has_classes:
         raise ValueError("which='class' needs a two-valued response. Use which='mean'.")
 
@@ -45,4 +47,4 @@ def on_scale(eta: Floats, which: Which, output: Output) -> Array:
     """Return the linear predictors themselves, the means, or the codes of the classes."""
     if which == "linear":
         return eta
-    return output.mean(eta) if which == "mean" else output._most_likely(eta)
+    return output._most_likely(eta) if which == "class" else output.mean(eta)

@@ -11,6 +11,7 @@ from glmnet_bridge._typing import RowValues, TableLike
 from glmnet_bridge.errors import check_flag
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.mixed.fit import Variances
+from glmnet_bridge.formula.unseen import Unseen
 from glmnet_bridge.inference.effects import Settings, Values
 from glmnet_bridge.inference.summary import Summary
 from glmnet_bridge.models.glm.variances import VarianceReport
@@ -71,13 +72,14 @@ class RandomEffectsResults(AssessedResults):
         *,
         offset: RowValues = None,
         exposure: RowValues = None,
+        unseen: Unseen = "raise",
         random: bool = True,
     ) -> pd.Series | pd.DataFrame:
         """Return a prediction for each row. A level that was not seen has random effects of zero.
 
         Parameters
         ----------
-        new, which, offset, exposure
+        new, which, offset, exposure, unseen
             As for any fit.
         random : bool
             If false, all the random effects are zero, and `new` needs no groupings. That is the
@@ -92,7 +94,9 @@ class RandomEffectsResults(AssessedResults):
         [2.27, 5.33]
         """
         fit = self if check_flag("random", random) else self._without_random_effects()
-        return ModelResults.predict(fit, new, which, offset=offset, exposure=exposure)
+        return ModelResults.predict(
+            fit, new, which, offset=offset, exposure=exposure, unseen=unseen
+        )
 
     def effects(
         self,

@@ -209,6 +209,7 @@ class PathResults(Results):
         *,
         offset: RowValues = None,
         exposure: RowValues = None,
+        unseen: str = "raise",
     ) -> NoReturn:
         """Refuse: a path is many models. Choose one, as in ``path.at(lam).predict(new)``."""
         self._choose_first("predict")
