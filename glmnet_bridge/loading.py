@@ -19,7 +19,12 @@ from glmnet_bridge.storage.files import read_model
 
 MODEL = Saved(
     *(glm.GLMResults, glm.MultinomialResults, glm.AbsorbedResults, glm.AbsorbedMultinomialResults),
-    *(glm.MixedResults, glm.MixedMultinomialResults, iterated.IteratedMixedResults),
+    *(
+        glm.ConditionalResults,
+        glm.MixedResults,
+        glm.MixedMultinomialResults,
+        iterated.IteratedMixedResults,
+    ),
     *(iterated.IteratedGLMResults, iterated.IteratedMultinomialResults),
     *(path.PathResults, path.PenalisedResults, path.PenalisedMultinomialResults),
     *(images.ImageResults, Comparison, classic.Circuit, classic.KernelMeanResults),

@@ -116,7 +116,7 @@ class Tweedie(_PowerVariance):
     link : str, optional
     power : float or "auto", default 1.5
         At least 1. "auto" estimates it between 1 and 2, by profile likelihood. A fit's `family`
-        then has the estimate, and its `power_interval` the interval.
+        then has the estimate, and its ``power_interval()`` the interval.
     var_power
         statsmodels' name for the same. Give one or the other.
 
@@ -181,11 +181,11 @@ class Tweedie(_PowerVariance):
     def _saturated_log_likelihood(
         self, y: Floats, weights: Floats, dispersion: float | Floats
     ) -> Floats:
-        """A weight divides the dispersion, as an exposure does for a rate."""
+        """Below 2, a weight divides the dispersion, as an exposure does for a rate."""
         each, power = dispersion / weights, self._shape
         if power in (2, 3):
             twin = Gamma() if power == 2 else InverseGaussian()
-            return twin._saturated_log_likelihood(y, np.ones(len(y)), each)
+            return twin._saturated_log_likelihood(y, weights, dispersion)
         if not 1 < power < 2:
             return np.full(len(y), np.nan)
         found, some = np.zeros(len(y)), np.flatnonzero(y)

@@ -50,8 +50,8 @@ class Estimate:
         Multiples of the design's columns that sum to zero on rows whose prediction is estimable.
     separation : Separation or None
         If set, the rest describes the rows that it leaves.
-    theta_se : float or None
-        Set if the negative binomial's shape was estimated.
+    shape_error : float or None
+        Set if the negative binomial's theta or the Tweedie power was estimated.
     smoothing : Smoothing or None
         If set, the inverse information includes its penalty: it is the posterior covariance.
     redundant : int
@@ -70,7 +70,7 @@ class Estimate:
     alias_probe: Floats | None = None
     separation: Separation | None = None
     on_boundary: bool = False
-    theta_se: float | None = None
+    shape_error: float | None = None
     smoothing: Smoothing | None = None
     redundant: int = 0
     limits: Floats | None = None

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import DataError
-from glmnet_bridge.families import Custom, NegativeBinomial
+from glmnet_bridge.families import Custom
 from glmnet_bridge.families.base import Curvature, Family
 from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.fitting.estimate import Estimate
@@ -13,7 +13,7 @@ from glmnet_bridge.fitting.polish import polish
 from glmnet_bridge.fitting.problem import Problem, is_parted, prepare
 from glmnet_bridge.fitting.separation.base import Separation
 from glmnet_bridge.fitting.separation.resolve import is_drifting, solve_to_limit
-from glmnet_bridge.fitting.shape import ShapeLikelihood, has_free_shape
+from glmnet_bridge.fitting.shape import has_free_shape, shape_likelihood, shape_of, with_first_shape
 from glmnet_bridge.fitting.solve import Solved, solve
 from glmnet_bridge.fitting.start import given_start
 from glmnet_bridge.linalg.covariance import undefined_covariance
@@ -41,9 +41,9 @@ def estimate_glm(
     with serial_blas:
         whole = prepare(data, n_columns, intercept)
         if free_shape := has_free_shape(family):
-            family = NegativeBinomial(family.link, theta=math.inf)
+            family = with_first_shape(family)
         start = None if start_params is None else _checked_start(whole, family, start_params)
-        separation = theta_se = None
+        separation = shape_error = None
         if firth:
             solved = solve(whole, family, control, start, firth)
         else:
@@ -51,10 +51,10 @@ def estimate_glm(
         if isinstance(family, Custom):
             solved.problem.data.gather(_check_custom, family, solved.solution.params)
         if free_shape:
-            family, theta_se, solved = _estimate_shape(solved, family, control)
+            family, shape_error, solved = _estimate_shape(solved, family, control)
         if isinstance(family, ExponentialFamily):
             solved = polish(solved, family, control, firth)
-        estimate = _estimate(whole, family, solved, separation, theta_se)
+        estimate = _estimate(whole, family, solved, separation, shape_error)
         if separation is not None:  # a response beyond the mean's limit keeps some deviance there
             estimate = replace(estimate, deviance=data.total(deviance_of, family, estimate))
         return estimate, family
@@ -74,7 +74,7 @@ def _estimate(
     family: Family,
     solved: Solved,
     separation: Separation | None,
-    theta_se: float | None,
+    shape_error: float | None,
 ) -> Estimate:
     solution, inverse, status = solved.solution, solved.inverse, solved.solution.status
     has_unknown_limits = not (family._has_saturated_model or family._separates)
@@ -95,7 +95,7 @@ def _estimate(
         whole.alias_probe(),
         separation,
         solved.on_boundary,
-        theta_se,
+        shape_error,
         limits=solved.limits,
     )
 
@@ -118,17 +118,16 @@ def _check_custom(part: Observations, family: Custom, coefs: Floats) -> None:
 def _estimate_shape(
     solved: Solved, family: Family, control: Control
 ) -> tuple[Family, float, Solved]:
-    """Alternate between theta and the coefficients, which are nearly independent."""
-    theta, error = math.inf, math.nan
+    """Alternate between the shape and the coefficients, which are nearly independent."""
+    error = math.nan
     if not solved.problem.data.n_rows:
         return family, error, solved
-    likelihood = ShapeLikelihood(solved.problem.data, family.link)
+    likelihood = shape_likelihood(solved.problem.data, family)
     for _ in range(_SHAPE_ROUNDS):
-        before, (theta, error) = theta, likelihood.maximise(solved.solution.params, theta)
-        if theta == before == math.inf:
+        before, (family, error) = family, likelihood.maximise(solved.solution.params, family)
+        if family == before:
             return family, error, solved
-        family = NegativeBinomial(family.link, theta=theta)
         solved = solve(solved.problem, family, control, solved.solution.params).after(solved)
-        if math.isclose(theta, before, rel_tol=control.tol):
+        if math.isclose(shape_of(family), shape_of(before), rel_tol=control.tol):
             return family, error, solved
     return family, error, solved._replace(solution=replace(solved.solution, status=Status.MAXITER))

@@ -277,7 +277,7 @@ def read_expression(
         case ast.BinOp(op=ast.BitOr()):
             raise FormulaError(
                 "A random effect goes in brackets on the right of the '~', as in (1 | group). "
-                "For a logical or, wrap the term in I()."
+                "For fixed effects, pass absorb='group'. For a logical or, wrap the term in I()."
             )
         case ast.Tuple():
             raise FormulaError("Join terms with '+', not with commas.")

@@ -22,6 +22,7 @@ from glmnet_bridge.formula.plan import Plan, make_plan, response_text
 from glmnet_bridge.formula.response import Response, refuse_event
 from glmnet_bridge.formula.rows import Gather, Rows, complete_rows, numeric_argument
 from glmnet_bridge.formula.spec import DesignSpec
+from glmnet_bridge.formula.stacking import counted_classes, stacked
 from glmnet_bridge.formula.tables import Source, Table
 from glmnet_bridge.linalg.covariance import MOST_DENSE_COLUMNS
 from glmnet_bridge.linalg.design import LEAST_LEVELS_ELIMINATED, Design
@@ -54,17 +55,19 @@ class Recipe:
         parts = self.plan.response
         first = source.columns[parts[0].columns[0]]
         may_be_grouped = len(parts) > 1 or not parts[0].bare or first.values.ndim > 1
-        if rows.n and self.response == "binomial" and may_be_grouped:
+        if rows.n and self.response != "numeric" and may_be_grouped:
             learner = self._learner(lambda find: [find(rows)])
             response = Response(self.response, tuple(map(learner.numbers, parts)))
-            _drop_empty_groups(rows, response, self.constants)
+            return _as_counted(rows, response, self.constants)
         return rows
 
     def with_fills(self, source: Source) -> "Recipe":
         """Learn what stands in for the predictors' gaps, from the rows that lack nothing else."""
         names = filling.fillable(self.plan, source)
         rest = {name: each for name, each in source.columns.items() if name not in names}
-        rows = Rows(source, self.rows(replace(source, columns=rest)).kept)
+        rows = Rows(
+            source, _weighted_rows(replace(source, columns=rest), "drop", self.arguments).kept
+        )
         fills = filling.learn_fills(self.plan, names, rows)
         return replace(self, plan=filling.with_indicators(self.plan, fills), fills=fills)
 
@@ -78,6 +81,8 @@ class Recipe:
         else:
             if response.grouped or response.kind != "binomial":
                 refuse_event(self.event, f"{response.name!r} is not read as two values")
+            if response.counts_classes:
+                response = response._replace(classes=counted_classes(response, gather))
             if not response.grouped and response.kind != "numeric":
                 observe = response.observe
                 response = response.learn(gather(lambda rows: observe(rows, constants)), self.event)
@@ -296,7 +301,7 @@ def frame_under(spec: DesignSpec, source: Source, missing: str, allow_empty: boo
     """Choose rows as a fit does, and build them under a spec already learnt."""
     check_choice("missing", missing, ("drop", "raise"))
     rows = _weighted_rows(source, missing, spec.arguments)
-    _drop_empty_groups(rows, spec.response, spec.constants)
+    rows = _as_counted(rows, spec.response, spec.constants)
     if not allow_empty:
         _require_rows(rows)
     return _build(spec, rows)
@@ -329,9 +334,13 @@ def _weighted_rows(source: Source, missing: str, named: Mapping[str, str | None]
     return rows
 
 
-def _drop_empty_groups(rows: Rows, response: Response, constants: Mapping[str, object]) -> None:
+def _as_counted(rows: Rows, response: Response, constants: Mapping[str, object]) -> Rows:
+    """Drop the groups that count nobody, and give counts by class a row each."""
+    if response.counts_classes:
+        return stacked(rows, response, constants)
     if rows.n and response.grouped:
         rows.drop_weightless(response.counts(rows, constants)[1] == 0)
+    return rows
 
 
 def _require_rows(rows: Rows) -> None:

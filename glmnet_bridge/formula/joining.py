@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from glmnet_bridge.errors import FormulaError
+from glmnet_bridge.formula.absorbed import with_strata
 from glmnet_bridge.formula.expressions import Expression
 from glmnet_bridge.formula.namespace import resolve
 from glmnet_bridge.formula.parts import Part
@@ -23,6 +24,7 @@ def resolve_all(
 ) -> tuple[Plan, dict[str, object]]:
     """Do as `resolve` does, and add a part for the right side of each `further` argument."""
     plan, constants = resolve(formula, table, reserved, namespace, most_terms)
+    plan = plan if "strata" in constants else with_strata(plan)
     reserved += columns_of(plan.offsets + plan.groups)
     for name, text in further.items():
         if not (isinstance(text, str) and text.lstrip().startswith("~")):

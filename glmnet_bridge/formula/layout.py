@@ -85,6 +85,11 @@ class Layout(NamedTuple):
         return tuple(term for term in self.grouped if term.call.absorbed)
 
     @property
+    def matched(self) -> RandomTerm | None:
+        """The sets of a conditional logistic regression."""
+        return next((term for term in self.grouped if term.call.conditional), None)
+
+    @property
     def n_parametric(self) -> int:
         return self.smooths[0].start if self.smooths else self.n_fixed
 

@@ -41,12 +41,16 @@ def _categorical(data: Operand) -> pd.Categorical:
     return pd.Categorical(data)
 
 
+def _strata(*_: Operand) -> None:
+    raise FormulaError("strata() takes the names of columns, and must be a term of its own")
+
+
 ELEMENTWISE: dict[str, object] = {"I": _identity} | {name: getattr(np, name) for name in _MATHS}
 FUNCTIONS: dict[str, object] = (
     ELEMENTWISE
     | {name: getattr(builtins, name) for name in _BUILTINS}
     | _patsy.CONTRASTS
-    | {"np": np, "pd": pd, "C": _categorical, "cbind": _side_by_side}
+    | {"np": np, "pd": pd, "C": _categorical, "cbind": _side_by_side, "strata": _strata}
 )
 
 

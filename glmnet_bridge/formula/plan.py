@@ -157,9 +157,9 @@ class _Factors:
 def _check_response(formula: str, tokens: list[Token], response: tuple[Expression, ...]) -> None:
     kinds = [token.kind for token in tokens[:-1] if token.kind not in ("(", ")")]
     distinct = {part for part in response if part.wrapper not in ("offset", "s")}
-    if kinds not in (["code"], ["code", "+", "code"]) or len(distinct) < len(response):
+    if kinds != ["code", *["+", "code"] * (len(kinds) // 2)] or len(distinct) < len(response):
         message = (
-            "The response is one term, or 'successes + failures'. Wrap arithmetic in I(), "
+            "The response is one term, or counts as in 'successes + failures'. Wrap arithmetic in I(), "
             "and put a name that holds symbols in `backticks`."
         )
         raise error_at(formula, tokens[0].start, tokens[-2].stop, message)

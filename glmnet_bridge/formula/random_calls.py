@@ -15,6 +15,7 @@ class RandomCall(NamedTuple):
     groups: Factors
     correlated: bool = True
     absorbed: bool = False  # so they are fixed effects, with no variance
+    conditional: bool = False  # absorbed effects that are conditioned away, and never estimated
 
     @property
     def grouping(self) -> str:

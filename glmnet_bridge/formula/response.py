@@ -16,6 +16,8 @@ from glmnet_bridge.formula.precision import as_written
 from glmnet_bridge.formula.rows import Rows, check_numbers
 
 _MOST_CLASSES = 1000
+#: The row argument that holds the class of each row of a response of counts, once it is stacked.
+CLASS = "class"
 
 
 class Seen(NamedTuple):
@@ -44,14 +46,22 @@ class Response(NamedTuple):
     def grouped(self) -> bool:
         return len(self.parts) > 1 or self.parts[0].width > 1
 
+    @property
+    def counts_classes(self) -> bool:
+        return self.kind == "classes" and self.grouped
+
+    def table(self, rows: Rows, constants: Mapping[str, object]) -> Floats:
+        return np.column_stack([_numbers(part, rows, constants) for part in self.parts])
+
     def counts(self, rows: Rows, constants: Mapping[str, object]) -> tuple[Floats, Floats]:
         """Return the successes and trials of a grouped response."""
         if self.kind != "binomial" or sum(part.width for part in self.parts) != 2:
             raise FormulaError(
-                f"The response {self.name!r} has several columns, which only a binomial family "
-                "reads, as 'successes + failures'. To add columns up, wrap them in I()."
+                f"The response {self.name!r} has several columns. A binomial family reads two, as "
+                "'successes + failures', and family='multinomial' or 'ordinal' a count for each "
+                "class. To add columns up, wrap them in I()."
             )
-        counts = np.column_stack([_numbers(part, rows, constants) for part in self.parts])
+        counts = self.table(rows, constants)
         if (negative := counts.min(axis=1) < 0).any():
             raise DataError(
                 f"The counts of successes and failures, {self.name!r}, are negative in "
@@ -63,7 +73,9 @@ class Response(NamedTuple):
         """Return the response on the used rows, and the trials if it is grouped."""
         if rows.n == 0:
             empty = np.empty(0, np.int64 if self.kind == "classes" else np.float64)
-            return empty, np.empty(0) if self.grouped else None
+            return empty, np.empty(0) if self.grouped and not self.counts_classes else None
+        if (codes_given := rows.argument(CLASS)) is not None:
+            return codes_given.values, None
         if self.grouped:
             successes, trials = self.counts(rows, constants)
             return successes / trials, trials

@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families import Family, Link, NegativeBinomial, Poisson
+from glmnet_bridge.families import Family, Tweedie
 from glmnet_bridge.families.base import Curvature
 from glmnet_bridge.families.exponential import ExponentialFamily
+from glmnet_bridge.fitting.dispersion import likeliest_dispersion
 from glmnet_bridge.fitting.glm import estimate_glm
 from glmnet_bridge.fitting.null import deviance_of_offset, intercept_only
-from glmnet_bridge.fitting.shape import ShapeLikelihood
+from glmnet_bridge.fitting.shape import shape_likelihood, with_first_shape
 from glmnet_bridge.linalg.observations import Dataset, Observations
 from glmnet_bridge.linalg.threads import sum_over
 from glmnet_bridge.predictors.base import FittedPredictor
@@ -82,16 +83,15 @@ def _kl(part: Observations, family: Family, predictor: FittedPredictor) -> float
     return float(kl_terms(part, family, predictor.linear_predictor(part.design, part.offset)).sum())
 
 
-def null_log_likelihood_of_shape(data: Dataset, link: Link, has_intercept: bool) -> float:
-    """Return the log-likelihood of the null negative binomial, at a theta of its own."""
+def null_log_likelihood_of_shape(data: Dataset, free: Family, has_intercept: bool) -> float:
+    """Return the log-likelihood of the null model, at a shape of its own."""
     rows = data.apply(intercept_only)
     if has_intercept:
-        found, family = estimate_glm(rows, 1, 0, NegativeBinomial(link))
+        found, family = estimate_glm(rows, 1, 0, free)
         return log_likelihood(data, family, found.deviance)
-    theta = math.inf
-    if math.isfinite(data.total(deviance_of_offset, Poisson(link))):
-        theta, _ = ShapeLikelihood(rows, link).maximise(np.zeros(1), theta)
-    family = NegativeBinomial(link, theta=theta)
+    family = with_first_shape(free)
+    if math.isfinite(data.total(deviance_of_offset, family)):
+        family, _ = shape_likelihood(rows, family).maximise(np.zeros(1), family)
     return log_likelihood(data, family, data.total(deviance_of_offset, family))
 
 
@@ -101,6 +101,8 @@ def log_likelihood(data: Dataset, family: Family, deviance: float) -> float:
     if not 0 < dispersion < math.inf:
         limit = math.inf if dispersion == 0 else -math.inf
         return math.nan if math.isnan(data.total(_saturated, family, 1.0)) else limit
+    if isinstance(family, Tweedie) and 1 < family._shape < 2:  # whose zeros make that far too low
+        dispersion = likeliest_dispersion(data, family, deviance, dispersion)
     return data.total(_saturated, family, dispersion) - deviance / (2 * dispersion)
 
 

@@ -253,7 +253,7 @@ def _cluster_meat(
     """Only the clusters that span parts have their sums brought together, unless `as_root`."""
     grouping = grouping or partial(_crossing, 1)
     own = [each[0] for each in data.gather(_labels, grouping)]
-    labels, n_parts = own[0], np.ones(len(own[0]))
+    labels, n_parts = own[0], np.ones(len(own[0]), np.int64)
     if len(own) > 1:
         labels, n_parts = np.unique(np.concatenate(own), return_counts=True)
     found = data.gather(_cluster_sums, scorer, grouping, labels if as_root else labels[n_parts > 1])

@@ -22,6 +22,7 @@ _OTHER_NAMES = {
     "cv": "folds",
     "thresh": "tol",
     "theta": "family=gb.families.NegativeBinomial(theta=...)",
+    "power": "family=gb.families.Tweedie(power=...)",
     "var_power": "family=gb.families.Tweedie(var_power=...)",
 }
 _ELSEWHERE = {"cov_kwds": " For clusters, pass cluster= beside the formula and data."}

@@ -54,7 +54,7 @@ def _is_poisson(family: Family) -> bool:
 
 def label_of(fit: Fit) -> str:
     absorbed = " + ".join(term.call.name for term in fit._spec.layout.absorbed)
-    return f"{fit.formula} | {absorbed}" if absorbed else fit.formula
+    return f"{fit.formula} | {absorbed}" if absorbed and fit._has_group_effects else fit.formula
 
 
 def require_nested(small: Fit, big: Fit) -> None:
@@ -65,6 +65,9 @@ def require_nested(small: Fit, big: Fit) -> None:
         or first.link != second.link
     ):
         raise ValueError(f"{pair} differ in family or link, so are not nested. Use compare().")
+    sets = [fit._spec.layout.matched for fit in (small, big)]
+    if len({each and frozenset(each.call.groups) for each in sets}) > 1:
+        raise ValueError(f"{pair} do not condition on the same sets, so cannot be compared.")
     if not (small._rows().in_memory and big._rows().in_memory) and _has_columns_of(big, small):
         return
     for term in small._spec.layout.absorbed:

@@ -65,6 +65,8 @@ def read_training(
         **by_row,
     )
     spec = training.spec
+    if spec.layout.matched:
+        _check_matched(training, family, spec.layout.matched.call.name)
     family = family._for_response(spec.response_name, spec.classes)
     if isinstance(family, Ordinal):
         _check_ordinal(spec)
@@ -100,7 +102,35 @@ def _read_partitioned(formula: str, data: TableLike, **arguments: Any) -> Traini
     return Training(spec, partitions, RowCounts(nobs, *census[1:]), data)
 
 
+def _check_matched(training: Training, family: Family, name: str) -> None:
+    spec = training.spec
+    if family != Binomial():
+        raise FormulaError(
+            f"{name} is for logistic regression of matched sets. For the {family.name} family "
+            f"under the {family.link.name} link, pass the sets as absorb=."
+        )
+    if spec.classes is None:
+        raise DataError(
+            f"{name} needs a row for each person, with a response of two values, which "
+            f"{spec.response_name!r} is not. Repeat each row as often as it counts."
+        )
+    if not training.in_memory:
+        raise needs_memory(name)
+    for given in sorted(spec.arguments.keys() - {"offset", "cluster", "subset"}):
+        shown = "a list in cluster" if given.startswith("cluster") else given
+        raise ValueError(f"{name} cannot be combined with {shown}=. Leave that out.")
+
+
+def refuse_matched(spec: DesignSpec, model: str) -> None:
+    if matched := spec.layout.matched:
+        raise FormulaError(
+            f"{model} cannot condition on {matched.call.name}. Use gb.fit with no hidden=, and "
+            "ns(x, df) for a curve."
+        )
+
+
 def refuse_random(spec: DesignSpec, model: str) -> None:
+    refuse_matched(spec, model)
     if random := spec.layout.random:
         raise FormulaError(
             f"{model} has no random effects, such as {random[0].call.name}. Write the grouping as "

@@ -17,6 +17,7 @@ from glmnet_bridge.formula.domains import Domain, learn_domains
 from glmnet_bridge.formula.filling import filling_notes
 from glmnet_bridge.formula.other_rows import model_frame
 from glmnet_bridge.formula.rows import Rows
+from glmnet_bridge.formula.stacking import by_origin, first_rows
 from glmnet_bridge.formula.unseen import Unseen
 from glmnet_bridge.inference.summary import Summary, Table, format_count
 from glmnet_bridge.predictors.linear import LinearPredictor
@@ -282,6 +283,8 @@ class Results(Exportable, ABC):
         if offset is not None or exposure is not None:
             raise ValueError("offset= and exposure= describe new rows: pass those rows too.")
         frame = self._rows().frame
+        if frame.spec.response.counts_classes:
+            frame = frame.take(first_rows(Rows(frame.source, frame.kept)))
         return NewRows(frame.design, frame.offset, frame.index.view(), None, frame.source)
 
     def _rows_per_unit(
@@ -298,7 +301,11 @@ class Results(Exportable, ABC):
     def _per_unit(self, asker: str) -> DesignSpec:
         return self._spec.per_unit(asker)
 
-    def _by_row(self, values: Array) -> pd.Series | pd.DataFrame:
+    def _by_row(self, values: Array, add: bool = False) -> pd.Series | pd.DataFrame:
+        """Label values of the rows used. Those that one row of counts gave are averaged or added."""
+        if self._spec.response.counts_classes:
+            frame = self._rows().frame
+            values = by_origin(Rows(frame.source, frame.kept), values, add)
         return self._in_place(self._rows_to_predict(None, None, None), values)
 
     @property

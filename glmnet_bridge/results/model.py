@@ -146,7 +146,7 @@ class ModelResults(Results):
     def kl_contributions(self) -> pd.Series:
         """Each row's term of `kl_divergence`."""
         terms = goodness.kl_terms(self._observations, self.family, self._eta)
-        return self._by_row(terms / (self.scale or 1.0))
+        return self._by_row(terms / (self.scale or 1.0), add=True)
 
     def effects(
         self,

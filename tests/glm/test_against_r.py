@@ -29,7 +29,7 @@ def test_glm(case, method):
     assert_allclose(result.predict(ROWS), result.fittedvalues, rtol=1e-12)
     if case["theta"]:
         assert result.family.theta == pytest.approx(case["theta"], rel=1e-6)
-        assert f"(standard error {case['theta_se']:.4g};" in " ".join(result.summary().notes)
+        assert f"(standard error {case['shape_error']:.4g};" in " ".join(result.summary().notes)
 
 
 @pytest.mark.parametrize("case", ANSWERS["firth"], ids=case_name)

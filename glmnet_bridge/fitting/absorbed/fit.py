@@ -9,7 +9,7 @@ import numpy as np
 
 from glmnet_bridge._typing import Indices, Mask
 from glmnet_bridge.errors import DataError
-from glmnet_bridge.families import Family, NegativeBinomial
+from glmnet_bridge.families import Family
 from glmnet_bridge.families.base import Curvature
 from glmnet_bridge.fitting.absorbed.estimate import tabulated
 from glmnet_bridge.fitting.absorbed.levels import separate_levels
@@ -20,7 +20,7 @@ from glmnet_bridge.fitting.mixed.fit import check_size
 from glmnet_bridge.fitting.mixed.modes import Absorption, Modes, System
 from glmnet_bridge.fitting.null import intercept_only
 from glmnet_bridge.fitting.separation.base import Separation
-from glmnet_bridge.fitting.shape import ShapeLikelihood, has_free_shape
+from glmnet_bridge.fitting.shape import has_free_shape, shape_likelihood, shape_of, with_first_shape
 from glmnet_bridge.formula.layout import Layout
 from glmnet_bridge.linalg.absorption import rank_of
 from glmnet_bridge.linalg.crossed import Levels, Pattern
@@ -81,7 +81,7 @@ def _fit_rows(
 ) -> tuple[Estimate, Family]:
     order = sorted(range(len(groupings)), key=lambda at: -groupings[at].size)
     if free_shape := has_free_shape(family):
-        family = NegativeBinomial(family.link, theta=math.inf)
+        family = with_first_shape(family)
     # In order of the largest grouping, whose effects are then read and written in sequence.
     chosen = np.flatnonzero(left)
     chosen = np.sort(groupings[order[0]].codes[chosen] * rows.n_rows + chosen) % rows.n_rows
@@ -94,12 +94,12 @@ def _fit_rows(
     pattern = Pattern([remaining[at] for at in order])
     for exact in (False, True):
         start = start_of(used, family, dense, pattern, exact)
-        objective, solution, theta_se = _solve(start, control, free_shape)
+        objective, solution, shape_error = _solve(start, control, free_shape)
         system = _exact_system(objective, solution)
         if start.is_exact or not is_doubtful(system.border.matrix, start.sizes, _DOUBTFUL):
             break
     estimate = tabulated(start, system, solution, means, _places(groupings, order), remaining)
-    return replace(estimate, separation=separation, theta_se=theta_se), objective.family
+    return replace(estimate, separation=separation, shape_error=shape_error), objective.family
 
 
 def _places(groupings: list[Levels], order: list[int]) -> Indices:
@@ -111,7 +111,7 @@ def _places(groupings: list[Levels], order: list[int]) -> Indices:
 def _solve(
     start: Start, control: Control, free_shape: bool
 ) -> tuple[Modes, Solution, float | None]:
-    objective, theta, error = start.objective, math.inf, None
+    objective, error = start.objective, None
     limit = min(control.limit, _ROUGH_STEPS)
     solution = newton.minimise(objective, start.params, replace(control, maxiter=limit))
     if solution.status is Status.MAXITER and limit < control.limit:
@@ -120,12 +120,12 @@ def _solve(
         later = newton.minimise(objective, solution.params, replace(control, maxiter=rest))
         solution = later.after(solution)
     for _ in range(_SHAPE_ROUNDS * free_shape):
-        eta, link = objective.offset + objective.times(solution.params), objective.family.link
-        likelihood = ShapeLikelihood(replace(intercept_only(objective.rows), offset=eta), link)
-        before, (theta, error) = theta, likelihood.maximise(np.zeros(1), theta)
-        objective = replace(objective, family=NegativeBinomial(link, theta=theta))
+        eta, before = objective.offset + objective.times(solution.params), objective.family
+        likelihood = shape_likelihood(replace(intercept_only(objective.rows), offset=eta), before)
+        family, error = likelihood.maximise(np.zeros(1), before)
+        objective = replace(objective, family=family)
         solution = newton.minimise(objective, solution.params, control).after(solution)
-        if math.isclose(theta, before, rel_tol=control.tol):
+        if math.isclose(shape_of(family), shape_of(before), rel_tol=control.tol):
             return objective, solution, error
     return objective, replace(solution, status=Status.MAXITER) if free_shape else solution, error
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.errors import DataError
-from glmnet_bridge.families import Family, NegativeBinomial
+from glmnet_bridge.families import Family
 from glmnet_bridge.families.base import Totals
 from glmnet_bridge.families.several import PartedFamily
 from glmnet_bridge.fitting.boundary import has_edges
@@ -22,7 +22,7 @@ from glmnet_bridge.fitting.network.baseline import fit_baseline
 from glmnet_bridge.fitting.network.descent import History
 from glmnet_bridge.fitting.network.tuning import CLEAR_ERRORS, Candidate
 from glmnet_bridge.fitting.null import intercept_only
-from glmnet_bridge.fitting.shape import ShapeLikelihood, has_free_shape
+from glmnet_bridge.fitting.shape import has_free_shape, shape_likelihood, with_first_shape
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.design import Design
@@ -206,14 +206,13 @@ def _balanced(rows: Observations, family: Family, blend: Blend) -> tuple[Blend, 
 
 
 def _with_shape(folds: list[ScaledRows], etas: list[Floats], family: Family) -> Family:
-    """Estimate theta about held-out predictions: the GLM's took what it missed for noise."""
+    """Estimate the shape about held-out predictions: the GLM's took what it missed for noise."""
     y = np.concatenate([each.y for each in folds])
     weights = np.concatenate([each.weights_or_ones() for each in folds])
     counts = np.concatenate([each.frequencies_or_ones() for each in folds])
     design = Design.from_array(np.ones((len(y), 1)))
     pooled = Observations(design, y, weights, np.concatenate(etas), frequencies=counts)
-    theta, _ = ShapeLikelihood(pooled, family.link).maximise(np.zeros(1), math.inf)
-    return NegativeBinomial(family.link, theta=theta)
+    return shape_likelihood(pooled, family).maximise(np.zeros(1), with_first_shape(family))[0]
 
 
 def _effective_df(

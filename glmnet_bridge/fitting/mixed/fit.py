@@ -25,7 +25,7 @@ from glmnet_bridge.fitting.mixed.uncertainty import (
     perturbations,
 )
 from glmnet_bridge.fitting.objective import Dispersion
-from glmnet_bridge.fitting.shape import has_free_shape
+from glmnet_bridge.fitting.shape import error_from_root, first_root, has_free_shape
 from glmnet_bridge.fitting.smoothing.fit import penalty_diagonals, smoothing_of
 from glmnet_bridge.fitting.smoothing.strengths import rounding_deviance
 from glmnet_bridge.fitting.smoothing.unpenalised import Unpenalised, embedded, fit_unpenalised
@@ -183,7 +183,7 @@ def _start(laplace: Laplace, coefs: Floats) -> Floats:
     size = math.sqrt(rows.frequencies_or_ones().sum() / weights.sum())
     if not family.estimates_scale and family._eta_range == (-math.inf, math.inf):
         size = float(np.clip(size, 0.5, 1.2))
-    shape = [max(family._settings()["theta"] ** -0.5 / 2, 0.1)] if laplace.free_shape else []
+    shape = [first_root(family)] if laplace.free_shape else []
     logs = (laplace.smooths.weak + laplace.smooths.strong) / 2
     return np.r_[size / 2 * laplace.effects.is_diagonal, logs, shape, coefs[~laplace.inner]]
 
@@ -243,10 +243,10 @@ def _conclude(
         perturbations(laplace, params, found, varied),
     )
     covariance = joint_covariance(laplace, point, changes.coefs, places, len(first.coefs))
-    family, theta_se = laplace.family_at(parts.shape), None
+    family, shape_error = laplace.family_at(parts.shape), None
     if laplace.free_shape:
-        root = abs(float(parts.shape[0]))
-        theta_se = 2 * float(np.linalg.norm(changes.shape)) / root**3 if root else math.nan
+        error = float(np.linalg.norm(changes.shape))
+        shape_error = error_from_root(family, float(parts.shape[0]), error)
     estimate = replace(
         first,
         linear=replace(first.linear, params=_placed(here.coefs, places, first.coefs)),
@@ -255,7 +255,7 @@ def _conclude(
         history=solution.history,
         on_boundary=False,
         limits=limits,
-        theta_se=theta_se,
+        shape_error=shape_error,
         smoothing=_smoothing(laplace, first, places),
     )
     of_dispersion = math.sqrt(2 / point.df_resid)  # the error of its log, given the rest

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from glmnet_bridge._typing import Floats, Mask
-from glmnet_bridge.families import Gaussian, NegativeBinomial
+from glmnet_bridge.families import Gaussian
 from glmnet_bridge.families.base import Curvature, Family
 from glmnet_bridge.fitting.dispersion import likeliest_dispersion, saturated_log_likelihood
 from glmnet_bridge.fitting.mixed.effects import RandomEffects
@@ -27,6 +27,7 @@ from glmnet_bridge.fitting.mixed.stacking import (
     weight_slopes,
 )
 from glmnet_bridge.fitting.objective import Dispersion
+from glmnet_bridge.fitting.shape import at_root
 from glmnet_bridge.fitting.smoothing.working import Criterion
 from glmnet_bridge.linalg.cholesky import Cholesky
 from glmnet_bridge.linalg.information import DenseInformation
@@ -40,7 +41,7 @@ _CHORD_STEPS = 3  # with the last factor, which cost far less than a new one
 
 
 class Parameters(NamedTuple):
-    """The factors' entries, the smooths' log strengths, any root of 1 / theta, and coefficients."""
+    """The factors' entries, the smooths' log strengths, any root of a shape, and coefficients."""
 
     factors: Floats
     logs: Floats
@@ -97,10 +98,7 @@ class Laplace:
         return Evaluation(slopes.value(), -slopes.gradient / 2, information)
 
     def family_at(self, shape: Floats) -> Family:
-        if not len(shape):
-            return self.family
-        theta = float(shape[0]) ** -2 if abs(shape[0]) > 1e-8 else math.inf
-        return NegativeBinomial(self.family.link, theta=theta)
+        return at_root(self.family, float(shape[0])) if len(shape) else self.family
 
     def _objective(self, params: Parameters) -> Modes:
         offset = self.dense[:, ~self.inner] @ params.coefs + stacked_offset(self.rows, self.family)
@@ -245,7 +243,7 @@ class _Slopes:
         ]
 
     def _of_shape(self, leverages: Floats, moved: Floats) -> Floats:
-        """Return the slope in the negative binomial's shape, by differences at fixed means."""
+        """Return the slope in the family's shape, by differences at fixed means."""
         laplace, shape, self._shape_curvature = self._laplace, self._point.params.shape, np.empty(0)
         if not len(shape):
             return shape
@@ -253,9 +251,8 @@ class _Slopes:
         for way in (-1, 0, 1):
             family = laplace.family_at(shape + way * step)
             terms = stacked_terms(laplace.rows, family, self._eta, Curvature.OBSERVED)
-            likelihood = terms.deviance.sum() - 2 * saturated_log_likelihood(
-                laplace.rows, family, 1.0
-            )
+            saturated = saturated_log_likelihood(laplace.rows, family, self._point.dispersion)
+            likelihood = terms.deviance.sum() / self._point.dispersion - 2 * saturated
             values.append(likelihood + leverages @ terms.curvature + moved @ terms.score)
         self._shape_curvature = np.abs(np.diff(values, 2)) / step**2 / 2 + 1e-6
         return np.array([values[2] - values[0]]) / (2 * step)

@@ -17,7 +17,7 @@ from glmnet_bridge.fitting.estimate import Estimate, Smoothing
 from glmnet_bridge.fitting.glm import deviance_of
 from glmnet_bridge.fitting.objective import Deviance, Penalised
 from glmnet_bridge.fitting.separation.drift import limits_of
-from glmnet_bridge.fitting.shape import has_free_shape
+from glmnet_bridge.fitting.shape import has_free_shape, shape_of
 from glmnet_bridge.fitting.smoothing.strengths import (
     AMPLE,
     EXACT,
@@ -25,7 +25,6 @@ from glmnet_bridge.fitting.smoothing.strengths import (
     ROUGH,
     Chooser,
     Chosen,
-    theta_of,
 )
 from glmnet_bridge.fitting.smoothing.unpenalised import Unpenalised, fit_unpenalised
 from glmnet_bridge.formula.smooths import SmoothTerm
@@ -71,7 +70,7 @@ def estimate_additive(
         )
         chosen, final = _solve(base, chooser, rows, replace(control, progress=False), progress)
         if chooser.free_shape and len(final.binding):
-            chosen, final = _with_own_theta(base, chooser, chosen, rows, control, final)
+            chosen, final = _with_own_shape(base, chooser, chosen, rows, control, final)
         estimate = _estimate(base, chooser, chosen, final)
         if estimate.separation is not None:
             estimate = replace(estimate, deviance=data.total(deviance_of, chosen.family, estimate))
@@ -112,7 +111,7 @@ def _constraints(smooths: Sequence[SmoothTerm], base: Estimate) -> Floats:
 def _solve(
     base: Unpenalised, chooser: Chooser, rows: Floats, control: Control, progress: Progress
 ) -> tuple[Chosen, _Final]:
-    chosen = Chosen(None, base.estimate.coefs, base.family, theta_se=base.estimate.theta_se)
+    chosen = Chosen(None, base.estimate.coefs, base.family, shape_error=base.estimate.shape_error)
     if not len(chooser.diagonals):
         chosen = chosen._replace(logs=np.empty(0), history=base.estimate.history)
         return chosen, _final(base, chooser, chosen, rows, control)
@@ -126,7 +125,7 @@ def _solve(
     return chosen, final
 
 
-def _with_own_theta(
+def _with_own_shape(
     base: Unpenalised,
     chooser: Chooser,
     chosen: Chosen,
@@ -134,12 +133,12 @@ def _with_own_theta(
     control: Control,
     final: _Final,
 ) -> tuple[Chosen, _Final]:
-    """Estimate the negative binomial's shape again, since constraints have moved the means."""
+    """Estimate the family's shape again, since constraints have moved the means."""
     for _ in range(MOST_ROUNDS):
-        before = theta_of(chosen.family)
+        before = shape_of(chosen.family)
         chosen = chooser.with_shape(chosen._replace(params=final.solution.params))
         final = _final(base, chooser, chosen, rows, replace(control, progress=False))
-        if math.isclose(before, theta_of(chosen.family), rel_tol=chooser.precision.nuisance):
+        if math.isclose(before, shape_of(chosen.family), rel_tol=chooser.precision.nuisance):
             return chosen, final
     return chosen._replace(status=Status.MAXITER), final
 
@@ -220,7 +219,7 @@ def _estimate(base: Unpenalised, chooser: Chooser, chosen: Chosen, final: _Final
         status=status,
         history=chosen.history,
         on_boundary=final.on_boundary,
-        theta_se=chosen.theta_se,
+        shape_error=chosen.shape_error,
         smoothing=smoothing,
         limits=limits,
     )

@@ -8,13 +8,13 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import DataError
-from glmnet_bridge.families import Family, NegativeBinomial
+from glmnet_bridge.families import Family
 from glmnet_bridge.families.base import Curvature, Loss, Totals
 from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.fitting.boundary import Barrier
 from glmnet_bridge.fitting.dispersion import effective_count
 from glmnet_bridge.fitting.objective import Deviance, Penalised
-from glmnet_bridge.fitting.shape import ShapeLikelihood
+from glmnet_bridge.fitting.shape import shape_likelihood, shape_of
 from glmnet_bridge.fitting.smoothing.search import Reml, Search
 from glmnet_bridge.fitting.smoothing.working import Criterion, WorkingModel
 from glmnet_bridge.linalg.observations import Dataset, Observations
@@ -51,7 +51,7 @@ class Chosen(NamedTuple):
     model: WorkingModel | None = None
     status: Status = Status.CONVERGED
     history: tuple[Iteration, ...] = ()
-    theta_se: float | None = None
+    shape_error: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,14 +77,13 @@ class Chooser:
         df = max(totals.nobs - n_unpenalised, 1.0) if chosen.family.estimates_scale else None
         for _ in range(MOST_ROUNDS):
             chosen = self._search(chosen, totals, df, progress)
+            moves = []
+            if df is not None:
+                moves.append((df, df := self._df_resid(chosen, df, totals.nobs, n_unpenalised)))
             if self.free_shape:
-                before, chosen = theta_of(chosen.family), self.with_shape(chosen)
-                after = theta_of(chosen.family)
-            elif df is not None:
-                before, after = df, (df := self._df_resid(chosen, df, totals.nobs, n_unpenalised))
-            else:
-                return chosen
-            if math.isclose(before, after, rel_tol=self.precision.nuisance):
+                before, chosen = chosen.family, self.with_shape(chosen)
+                moves.append((shape_of(before), shape_of(chosen.family)))
+            if all(math.isclose(*move, rel_tol=self.precision.nuisance) for move in moves):
                 return chosen
         return chosen._replace(status=Status.MAXITER)
 
@@ -135,14 +134,14 @@ class Chooser:
             feasible = math.isfinite(plain.evaluate(params, Curvature.NONE).deviance)
             params = params if feasible else reml.start
         history = _joined(last.history, solution.history, reml.origin)
-        return Chosen(logs, params, family, search.model, solution.status, history, last.theta_se)
+        return Chosen(
+            logs, params, family, search.model, solution.status, history, last.shape_error
+        )
 
     def with_shape(self, chosen: Chosen) -> Chosen:
-        link = chosen.family.link
-        theta, error = ShapeLikelihood(self.data, link).maximise(
-            chosen.params, theta_of(chosen.family)
-        )
-        return chosen._replace(family=NegativeBinomial(link, theta=theta), theta_se=error)
+        likelihood = shape_likelihood(self.data, chosen.family)
+        family, error = likelihood.maximise(chosen.params, chosen.family)
+        return chosen._replace(family=family, shape_error=error)
 
     def _df_resid(self, chosen: Chosen, df: float, nobs: float, n_unpenalised: int) -> float:
         """Return what the penalised deviance must be divided by, to estimate the dispersion.
@@ -177,10 +176,6 @@ def _joined(
         return later
     shift = later[0].deviance - earlier[-1].deviance
     return (*(each._replace(deviance=each.deviance + shift) for each in earlier), *later[1:])
-
-
-def theta_of(family: Family) -> float:
-    return float(family._settings()["theta"])
 
 
 def _is_convex(reml: Reml) -> bool:

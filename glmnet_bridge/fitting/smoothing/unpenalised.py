@@ -67,7 +67,8 @@ def fit_unpenalised(
         if not data.n_rows or undetermined.all():
             raise DataError(
                 "Separation: straight lines and factors already fit every row exactly, so there is "
-                "nothing left to smooth. Drop the terms concerned, or fit a GLM with firth=True."
+                "nothing left to smooth or to vary by group. Drop the terms concerned, or fit a "
+                "GLM with firth=True."
             )
     faint = np.zeros(len(held))
     if family._separates == "by drifting":

@@ -2,6 +2,7 @@
 
 from glmnet_bridge.models.glm.absorbed import AbsorbedMultinomialResults, AbsorbedResults
 from glmnet_bridge.models.glm.classes import MultinomialResults
+from glmnet_bridge.models.glm.conditional import ConditionalResults
 from glmnet_bridge.models.glm.mixed import MixedMultinomialResults, MixedResults
 from glmnet_bridge.models.glm.model import GLM, Multinomial
 from glmnet_bridge.models.glm.results import GLMResults
@@ -10,6 +11,7 @@ __all__ = [
     "GLM",
     "AbsorbedMultinomialResults",
     "AbsorbedResults",
+    "ConditionalResults",
     "GLMResults",
     "MixedMultinomialResults",
     "MixedResults",

@@ -4,10 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 
 from glmnet_bridge.errors import ConvergenceWarning, DataWarning, SeparationWarning, listed
-from glmnet_bridge.families import Family, NegativeBinomial
+from glmnet_bridge.families import Family
 from glmnet_bridge.families.zeros import TwoPart
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.firth import firth_applies
+from glmnet_bridge.models.glm.shapes import shape_cautions
 from glmnet_bridge.results.cautions import (
     MOST_NAMES,
     Caution,
@@ -32,15 +33,14 @@ _LOGARITHMIC = (
 )
 
 
-def _separation_caution(names: Sequence[str], n_rows: int, family: Family) -> Caution:
+def _separation_caution(names: Sequence[str], n_rows: int, family: Family, plain: bool) -> Caution:
     if family._outcomes:
         finding = f"some class has a fitted probability of exactly 0 in {n_rows:,} of the rows"
         way_out = "Merge rare classes or levels,"
     else:
         finding = f"{n_rows:,} row{' is' if n_rows == 1 else 's are'} fitted exactly"
-        way_out = (
-            "Pass firth=True for finite estimates, or merge" if firth_applies(family) else "Merge"
-        )
+        has_firth = plain and firth_applies(family)
+        way_out = "Pass firth=True for finite estimates, or merge" if has_firth else "Merge"
     return Caution(
         f"Separation: {finding}, so there is no finite estimate or p-value for "
         f"{listed(names, MOST_NAMES)}. The other coefficients keep their limiting values. "
@@ -80,10 +80,12 @@ def glm_cautions(
     family: Family,
     method: str,
     df_resid: float,
+    plain: bool = False,
 ) -> list[Caution]:
+    """Only a `plain` fit, which has no groupings, can be advised to use Firth's method."""
     found = [aliasing_caution(aliased, _LEFT_NAN)] if aliased else []
     if estimate.separation is not None:
-        found.append(_separation_caution(separated, estimate.separation.n_rows, family))
+        found.append(_separation_caution(separated, estimate.separation.n_rows, family, plain))
     if estimate.status is not Status.CONVERGED:
         n_iter = len(estimate.history) - 1
         found.append(convergence_caution(METHOD_NAMES[method], estimate.status, n_iter))
@@ -94,16 +96,7 @@ def glm_cautions(
             f"there and are left NaN. The {family._default_link} link may avoid this."
         )
         found.append(Caution(message, ConvergenceWarning))
-    if (
-        estimate.theta_se is not None
-        and isinstance(family, NegativeBinomial)
-        and family.theta == math.inf
-    ):
-        message = (
-            "The optimum lies on the boundary: the counts show no overdispersion, so theta is "
-            "infinite and this is the Poisson fit. Pass family='poisson'."
-        )
-        found.append(Caution(message, ConvergenceWarning))
+    found += shape_cautions(family, estimate.shape_error)
     if family.estimates_scale and df_resid <= 0:
         message = (
             "No degrees of freedom are left to estimate the dispersion, so standard errors are "

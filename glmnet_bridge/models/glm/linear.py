@@ -45,6 +45,7 @@ from glmnet_bridge.models.glm.cautions import drift_cautions, glm_cautions
 from glmnet_bridge.models.glm.distilled import Distilled
 from glmnet_bridge.models.glm.options import GLMOptions
 from glmnet_bridge.models.glm.schema import DISTILLED, ESTIMATE, OPTIONS, SMOOTH_TESTS
+from glmnet_bridge.models.glm.shapes import estimated_shape_notes
 from glmnet_bridge.models.glm.smooths import SmoothReport, extrapolation_cautions, smooth_cautions
 from glmnet_bridge.results.assessed import AssessedResults
 from glmnet_bridge.results.cautions import Caution, weight_cautions
@@ -342,7 +343,7 @@ class LinearResults(AssessedResults, Generic[Labelled]):
         {'g': {'df': 2, 'statistic': 3.683, 'pvalue': 0.159}}
         """
         terms, smooths = self._spec.layout.parametric_terms, self._spec.layout.smooths
-        only_wald = smooths or self._spec.layout.grouped or self._spec.is_survey
+        only_wald = smooths or self._has_group_effects or self._spec.is_survey
         test = ("wald" if only_wald else "lr") if test is None else test
         check_choice("test", test, ("lr", "wald"))
         if test == "wald":
@@ -523,9 +524,9 @@ class LinearResults(AssessedResults, Generic[Labelled]):
 
     def _limits(self) -> dict[str, float]:
         """Return what each coefficient that drifts tends to, a smooth's straight line included."""
-        limits: Floats | None = self._estimate.limits
-        if limits is None:
+        if self._estimate.limits is None:
             return {}
+        limits: Floats = self._estimate.limits
         shown: Floats = shown_params(self._estimate, self._shown, self.family)
         names = (*self._names, *self._spec.column_names[len(shown) :])
         pairs = zip(names, [*shown, *limits[len(shown) :]], strict=True)
@@ -544,7 +545,7 @@ class LinearResults(AssessedResults, Generic[Labelled]):
     def _n_parameters(self) -> float:
         estimate = self._estimate
         df = estimate.edf + (estimate.smoothing.extra_df if estimate.smoothing else 0)
-        return df + self.family.estimates_scale + (estimate.theta_se is not None)
+        return df + self.family.estimates_scale + (estimate.shape_error is not None)
 
     def _null_deviance(self) -> float:
         return null_deviance(self._rows().data, self.family, self._has_level, self._options.firth)
@@ -557,10 +558,10 @@ class LinearResults(AssessedResults, Generic[Labelled]):
     @cached_property
     def _goodness(self) -> goodness.Goodness:
         found = super()._goodness
-        if self._estimate.theta_se is None:
+        if self._estimate.shape_error is None:
             return found
         rows, has_intercept = self._rows().data, self._has_level
-        llnull = goodness.null_log_likelihood_of_shape(rows, self.family.link, has_intercept)
+        llnull = goodness.null_log_likelihood_of_shape(rows, self._options.family, has_intercept)
         return found._replace(llnull=llnull)
 
     def _linear_predictor(self, rows: NewRows, which: Which) -> Floats:
@@ -606,7 +607,8 @@ class LinearResults(AssessedResults, Generic[Labelled]):
         return [message] if is_lost.any() else []
 
     def _fit_cautions(self) -> list[Caution]:
-        found = glm_cautions(self._estimate, *self._lost, self.family, self.method, self._df_rows)
+        facts = self.family, self.method, self._df_rows, not self._spec.layout.grouped
+        found = glm_cautions(self._estimate, *self._lost, *facts)
         found += drift_cautions(self._limits(), self.family)
         return found + smooth_cautions(self._spec, self.family, self._estimate)
 
@@ -640,17 +642,16 @@ class LinearResults(AssessedResults, Generic[Labelled]):
 
     def _closing_notes(self) -> list[str]:
         notes = self._sandwich.notes(not self._options.use_t) if self._sandwich else []
-        error = self._estimate.theta_se
-        if error is not None and not math.isnan(error):
-            theta = self.family._settings()["theta"]
-            notes.append(
-                f"Variance = mean + mean^2 / theta, with theta estimated as {theta:.6g} (standard "
-                f"error {error:.4g}; alpha = 1 / theta = {1 / theta:.6g})."
-            )
+        notes += estimated_shape_notes(self.family, self._estimate.shape_error)
         return notes + super()._closing_notes()
 
+    @property
+    def _has_group_effects(self) -> bool:
+        return bool(self._spec.layout.grouped) and not self._spec.layout.matched
+
     def _require_likelihood(self, what: str, way_out: str) -> None:
-        self._require_no_random(what, f"Pass {way_out}, or test two fits with gb.anova")
+        if self._has_group_effects:
+            self._require_no_random(what, f"Pass {way_out}, or test two fits with gb.anova")
         self._require_no_smooths(what, f"Pass {way_out}")
         if self.cov_type != "nonrobust":
             raise ValueError(f"{what} would ignore this fit's robust errors. Pass {way_out}.")
@@ -663,11 +664,10 @@ class LinearResults(AssessedResults, Generic[Labelled]):
 
     def _require_no_random(self, what: str, way_out: str = "Ask a fit without them") -> None:
         if grouped := self._spec.layout.grouped:
-            kind = "absorbed" if grouped[0].call.absorbed else "random"
-            raise ValueError(
-                f"{what} do not allow for {kind} effects, such as {grouped[0].call.name}. "
-                f"{way_out}."
-            )
+            call = grouped[0].call
+            kind = "absorbed effects" if call.absorbed else "random effects"
+            kind = "matched sets" if call.conditional else kind
+            raise ValueError(f"{what} do not allow for {kind}, such as {call.name}. {way_out}.")
 
     def _require_no_smooths(self, what: str, way_out: str) -> None:
         if smooths := self._spec.layout.smooths:

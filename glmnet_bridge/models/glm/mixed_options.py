@@ -9,6 +9,7 @@ from glmnet_bridge.fitting.dispersion import saturated_log_likelihood
 from glmnet_bridge.fitting.mixed.effects import count_carriers
 from glmnet_bridge.fitting.shape import has_free_shape
 from glmnet_bridge.fitting.training import Training
+from glmnet_bridge.formula.layout import RandomTerm
 from glmnet_bridge.inference.robust import LEVERAGE_POWERS
 from glmnet_bridge.models.glm.mixed_identified import check_identified
 from glmnet_bridge.models.glm.options import GLMOptions
@@ -26,7 +27,7 @@ def with_mixed_options(
             given = "quadrature" if reml is None else "reml"
             raise ValueError(f"{given}= is for random effects, such as (1 | g). Leave it out.")
         if layout.absorbed:
-            _check_absorbed(options)
+            _check_absorbed(options, layout.matched)
         return options
     _check_options(options, training)
     _check_rows(options, training)
@@ -46,7 +47,15 @@ def with_mixed_options(
     return replace(options, reml=reml, quadrature=nodes)
 
 
-def _check_absorbed(options: GLMOptions) -> None:
+def _check_absorbed(options: GLMOptions, matched: RandomTerm | None) -> None:
+    if matched and (options.firth or options.cov_type.startswith("HC")):
+        what = "firth=True" if options.firth else "cov_type="
+        raise ValueError(
+            f"{what} cannot be combined with {matched.call.name}. Leave it out. For robust errors, "
+            "pass the sets as cluster=."
+        )
+    if matched:
+        return
     refused = {
         "firth=True": options.firth,
         f"method={options.control.method!r}": not options.control.second_order,
@@ -76,7 +85,8 @@ def _check_options(options: GLMOptions, training: Training) -> None:
 
 def _check_rows(options: GLMOptions, training: Training) -> None:
     family, layout, rows = options.family, training.spec.layout, training.frame.observations
-    if family.estimates_scale and math.isnan(saturated_log_likelihood(rows, family, 1.0)):
+    is_given = family.estimates_scale and not has_free_shape(family)
+    if is_given and math.isnan(saturated_log_likelihood(rows, family, 1.0)):
         raise ValueError(
             f"Random effects need a likelihood, which the {family.name} family lacks. "
             "For counts that vary more than the Poisson's, use the negative binomial."

@@ -9,7 +9,7 @@ import pandas as pd
 
 from glmnet_bridge._typing import Floats, Label, RowValues, Seed, TableLike
 from glmnet_bridge.errors import DataError, check_choice, check_count
-from glmnet_bridge.families import Ordinal, Poisson
+from glmnet_bridge.families import Ordinal, Poisson, Tweedie
 from glmnet_bridge.families.zeros import TwoPart
 from glmnet_bridge.formula import NewRows
 from glmnet_bridge.inference import adequacy, nonlinearity, two_part
@@ -22,6 +22,7 @@ from glmnet_bridge.inference.quantile import quantile_residuals
 from glmnet_bridge.inference.summary import Summary, Table
 from glmnet_bridge.inference.wald import critical_value
 from glmnet_bridge.models.glm.linear import LinearResults, warn_of_failures
+from glmnet_bridge.models.glm.shapes import power_limits
 from glmnet_bridge.models.glm.tables import coefficient_tables, shape_notes
 from glmnet_bridge.results.model import Unavailable
 from glmnet_bridge.results.summary import COVARIANCE, DEVIANCES, FAMILY, RESPONSE, ROWS, Layout
@@ -76,6 +77,25 @@ class GLMResults(LinearResults[pd.Series]):
     def thresholds(self) -> pd.Series:
         """An ordinal model's θⱼ, in P(Y ≤ j) = g⁻¹(θⱼ − η). They are also the last of `params`."""
         return self.params.iloc[-len(self._ordinal("thresholds").predictors) :]
+
+    def power_interval(self, alpha: float = 0.05) -> tuple[float, float]:
+        """Return an interval for the power that ``Tweedie(power="auto")`` estimated.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import glmnet_bridge as gb
+        >>> rng = np.random.default_rng(0)
+        >>> table = {"cost": rng.gamma(rng.poisson(1, 2000), 100)}
+        >>> fit = gb.fit("cost ~ 1", table, family=gb.families.Tweedie(power="auto"))
+        >>> low, high = fit.power_interval()
+        >>> low < 1.5 < high
+        True
+        """
+        error = self._estimate.shape_error
+        if error is None or not isinstance(self.family, Tweedie):
+            raise ValueError("This needs a fit with family=gb.families.Tweedie(power='auto').")
+        return power_limits(self.family._shape, error, alpha)
 
     def proportional_odds_test(
         self, terms: str | Sequence[str] | None = None, *, data: TableLike | None = None

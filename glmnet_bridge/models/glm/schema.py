@@ -32,7 +32,7 @@ ESTIMATE = Record(
         Record(Separation, direction=ARRAY, columns=ARRAY, n_rows=INTEGER, probe=Maybe(ARRAY))
     ),
     on_boundary=FLAG,
-    theta_se=Maybe(NUMBER),
+    theta_se=Maybe(NUMBER).at("shape_error"),
     redundant=INTEGER,
     limits=Maybe(ARRAY),
     smoothing=Maybe(

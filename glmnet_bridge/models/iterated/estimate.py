@@ -8,7 +8,7 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.errors import DataError
-from glmnet_bridge.families import Family, NegativeBinomial
+from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.boundary import has_edges
 from glmnet_bridge.fitting.network.baseline import fit_baseline
 from glmnet_bridge.fitting.network.batches import AMPLE_ROWS
@@ -18,7 +18,7 @@ from glmnet_bridge.fitting.network.restarts import choose_rules, default_method,
 from glmnet_bridge.fitting.network.task import Task, set_task
 from glmnet_bridge.fitting.network.tuning import Candidate, Choice, for_all
 from glmnet_bridge.fitting.network.widening import grow, pilot_of
-from glmnet_bridge.fitting.shape import ShapeLikelihood, has_free_shape
+from glmnet_bridge.fitting.shape import has_free_shape, shape_likelihood, with_first_shape
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.inference.laplace import MOST_PARAMS_FOR_MATRICES, approximate
 from glmnet_bridge.inference.robust import Sandwich
@@ -233,12 +233,11 @@ def _at_fit(part: ScaledRows, network: Network) -> ScaledRows:
 def _estimate_shape(
     task: Task, options: Options, method: str, best: Trained
 ) -> tuple[Task, Trained]:
-    """Alternate between theta and the weights: the GLM's theta took the curvature for noise."""
-    link, zeros = task.family.link, np.zeros(task.network.scaling.basis.n_columns)
+    """Alternate between the shape and the weights: the GLM's shape took the curvature for noise."""
+    first, zeros = with_first_shape(task.family), np.zeros(task.network.scaling.basis.n_columns)
     for rounds_left in (2, 1, 0):
         fitted: Dataset = task.data.apply(_at_fit, replace(task.network, params=best.params))
-        theta, _ = ShapeLikelihood(fitted, link).maximise(zeros, math.inf)
-        task = replace(task, family=NegativeBinomial(link, theta=theta))
+        task = replace(task, family=shape_likelihood(fitted, first).maximise(zeros, first)[0])
         if method in STOCHASTIC or best.status is not Status.CONVERGED or not rounds_left:
             break
         best = Descent.resumed(task, options.control(method), best).finish()

@@ -13,6 +13,7 @@ from glmnet_bridge.models.iterated.kinds import network_kind
 from glmnet_bridge.models.iterated.results import IteratedGLMResults, IteratedMultinomialResults
 from glmnet_bridge.models.reading import (
     read_training,
+    refuse_matched,
     refuse_reference,
     refuse_smooths,
     require_intercepts,
@@ -103,6 +104,7 @@ class IteratedGLM:
             subset=subset,
         )
         spec = self._training.spec
+        refuse_matched(spec, "A network")
         refuse_smooths(spec, "A network", "It finds its own curves, so name the variables alone")
         require_intercepts(spec, "A network")
         if spec.layout.parts and not skip:

@@ -13,7 +13,7 @@ from glmnet_bridge.fitting.path.columns import packed
 from glmnet_bridge.fitting.path.options import PathOptions
 from glmnet_bridge.fitting.path.trace import Trace, Tracer
 from glmnet_bridge.fitting.path.validation import Validation, cross_validate, split_rows
-from glmnet_bridge.fitting.shape import has_free_shape
+from glmnet_bridge.fitting.shape import has_free_shape, shape_name
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.solvers.progress import Progress
@@ -75,15 +75,16 @@ def shown_coefs(table: Floats, spec: DesignSpec, family: Family) -> Floats:
 
 
 def _with_shape(training: Training, family: Family) -> Family:
-    """Take theta from the unpenalised fit. One value keeps the path's deviances comparable."""
+    """Take the shape from the unpenalised fit. One value keeps the path's deviances comparable."""
     if not has_free_shape(family):
         return family
     spec, width = training.spec, len(training.spec.column_names)
     if width > min(training.counts.n_rows / 2, _WIDEST_FOR_SHAPE):
+        name = shape_name(family)
         raise DataError(
-            f"theta is estimated without a penalty, which {width:,} coefficients on "
+            f"{name} is estimated without a penalty, which {width:,} coefficients on "
             f"{training.counts.n_rows:,} rows do not allow. Give it: "
-            "family=gb.families.NegativeBinomial(theta=...)."
+            f"family=gb.families.{type(family).__name__}({name}=...)."
         )
     return estimate_glm(training.data, width, spec.intercept, family)[1]
 

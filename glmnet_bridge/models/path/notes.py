@@ -7,6 +7,7 @@ from glmnet_bridge.errors import ConvergenceWarning, SeparationWarning
 from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.path.trace import Trace
 from glmnet_bridge.fitting.path.validation import Validation
+from glmnet_bridge.fitting.shape import shape_name, shape_of
 from glmnet_bridge.results.cautions import Caution
 
 
@@ -52,8 +53,8 @@ def validation_cautions(validation: Validation, lambdas: Floats) -> list[Caution
 def shape_notes(asked: Family, fitted: Family) -> list[str]:
     if asked == fitted:
         return []
-    theta = fitted._settings()["theta"]
-    return [f"theta = {theta:.6g} was estimated without a penalty, and is held at every lambda."]
+    shape = f"{shape_name(fitted)} = {shape_of(fitted):.6g}"
+    return [f"{shape} was estimated without a penalty, and is held at every lambda."]
 
 
 def _some(lambdas: Floats, which: Mask) -> str:

@@ -1,0 +1,60 @@
+"""The rows of a conditional logistic regression, as the engine reads them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge.errors import DataError
+from glmnet_bridge.families.matched import Sets, set_terms
+from glmnet_bridge.fitting.mixed.fit import check_size
+from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.observations import Observations
+
+_MOST_STEPS = 50_000_000  # a set's rows times its rarer outcomes, which its recursion holds
+
+
+class Matched(NamedTuple):
+    """The `rows` of the sets that hold both outcomes, and where they were among all the rows."""
+
+    rows: Observations
+    used: Indices
+
+
+def in_sets(codes: Indices, events: Floats) -> tuple[Indices, Floats]:
+    """Return an order of the rows by set, events first, and the responses that `Sets` reads."""
+    order = np.argsort(2 * codes.astype(np.int64) + (events == 0), kind="stable")
+    return order, 2.0 * codes[order] + events[order]
+
+
+def matched_rows(rows: Observations, codes: Indices, n_fixed: int, name: str) -> Matched:
+    """Take each set's first row from the others, so what is constant within sets is just zero."""
+    order, y = in_sets(codes, rows.y)
+    _, sizes, events = Sets.of(y)
+    rarer = np.minimum(events, sizes - events)
+    if not rarer.any():
+        raise DataError(f"No set of {name} has both an event and a non-event, so none informs.")
+    if (steps := sizes * rarer).max() > _MOST_STEPS:
+        raise DataError(
+            f"A set of {name} has {sizes[steps.argmax()]:,} rows, too many to condition on: its "
+            f"rows times its rarer outcomes may be {_MOST_STEPS:,}. Sets so large have no bias to "
+            "remove, so pass them as absorb=."
+        )
+    is_used = np.repeat(rarer > 0, sizes)
+    used, y = order[is_used], y[is_used]
+    check_size(len(used), n_fixed)
+    sets = Sets.of(y)
+    columns = np.asfortranarray(rows.design.select(np.arange(n_fixed)).take(used).to_dense())
+    for column in columns.T:
+        column -= np.repeat(column[sets.starts], sets.sizes)
+    offset, cluster = (None if each is None else each[used] for each in (rows.offset, rows.cluster))
+    return Matched(Observations(Design.from_array(columns), y, None, offset, cluster=cluster), used)
+
+
+def chances_in_sets(codes: Indices, events: Floats, eta: Floats) -> Floats:
+    """Return each row's chance of being an event, given how many its set has."""
+    chances = np.empty(len(eta))
+    if len(eta):
+        order, y = in_sets(codes, events)
+        chances[order] = set_terms(y, eta[order], None).chances
+    return chances

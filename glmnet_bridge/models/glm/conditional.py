@@ -1,0 +1,248 @@
+"""A fitted conditional logistic regression."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar, NamedTuple, NoReturn, Self
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Array, Floats, Indices, RowValues, TableLike
+from glmnet_bridge.errors import DataError, public_call
+from glmnet_bridge.families import Poisson
+from glmnet_bridge.families.matched import MatchedSets, Sets
+from glmnet_bridge.fitting.estimate import Estimate
+from glmnet_bridge.fitting.glm import estimate_glm
+from glmnet_bridge.fitting.matched import Matched, chances_in_sets, matched_rows
+from glmnet_bridge.fitting.null import deviance_of_offset
+from glmnet_bridge.fitting.training import Training
+from glmnet_bridge.formula import ModelFrame, NewRows
+from glmnet_bridge.formula.layout import RandomTerm, grouping_key
+from glmnet_bridge.formula.rows import Rows
+from glmnet_bridge.formula.unseen import Unseen
+from glmnet_bridge.inference import goodness, robust, submodels
+from glmnet_bridge.inference.summary import Summary
+from glmnet_bridge.inference.surface import Surface
+from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.grouped import crossed_codes
+from glmnet_bridge.linalg.observations import Observations
+from glmnet_bridge.models.glm.linear import LinearResults
+from glmnet_bridge.models.glm.options import GLMOptions
+from glmnet_bridge.models.glm.results import GLMResults
+from glmnet_bridge.results.cautions import Caution
+from glmnet_bridge.results.model import Unavailable
+from glmnet_bridge.results.prediction import Which
+from glmnet_bridge.results.summary import COVARIANCE, DEVIANCES, FAMILY, RESPONSE, ROWS, Layout
+from glmnet_bridge.storage.schema import INTEGER, Many, Schema
+
+_LAYOUT = Layout(
+    "Conditional Logistic Regression Results",
+    (*RESPONSE, *FAMILY, "Method", "Converged", "No. Iterations", *COVARIANCE, *ROWS),
+    ("No. Sets", "Informative Sets", "Df Model", *DEVIANCES, "AIC", "BIC"),
+)
+
+
+class _WithoutSets(NamedTuple):
+    """A fit's log odds, short of each set's own constant."""
+
+    estimate: Estimate
+
+    def linear_predictor(self, design: Design, offset: Floats | None) -> Floats:
+        return self.estimate.linear_predictor(self._own(design), offset)
+
+    def pull_back(self, design: Design, cotangent: Floats) -> Floats:
+        return self.estimate.pull_back(self._own(design), cotangent)
+
+    def _own(self, design: Design) -> Design:
+        return design.select(np.arange(self.estimate.basis.n_columns))
+
+
+def _set_codes(frame: ModelFrame) -> Indices:
+    assert frame.spec.layout.matched is not None
+    return frame._values[grouping_key(frame.spec.layout.matched.call.grouping)]
+
+
+def _matched(frame: ModelFrame) -> Matched:
+    layout, codes = frame.spec.layout, _set_codes(frame)
+    name = layout.grouped[0].call.name
+    if frame.cluster is not None and crossed_codes(codes, frame.cluster).max() > codes.max():
+        raise DataError(f"Each set of {name} must lie within one group of cluster=.")
+    return matched_rows(frame.observations, codes, layout.n_fixed, name)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ConditionalResults(GLMResults):
+    """A logistic regression with ``strata()``, given the number of events in each matched set.
+
+    It estimates odds ratios, but no intercept and so no risks.
+
+    Examples
+    --------
+    >>> import glmnet_bridge as gb
+    >>> pairs = {"pair": [1, 1, 2, 2, 3, 3, 4, 4], "case": [1, 0] * 4}
+    >>> pairs["exposed"] = [1, 0, 1, 0, 1, 0, 0, 1]
+    >>> fit = gb.fit("case ~ exposed + strata(pair)", pairs)
+    >>> fit.tidy(exponentiate=True)["estimate"].round(3).to_dict()
+    {'exposed': 3.0}
+    """
+
+    _kind = "conditional"
+    _statistics_schema: ClassVar[Schema] = LinearResults._statistics_schema | {
+        "informative": Many(INTEGER)
+    }
+
+    @classmethod
+    def _fit(cls, training: Training, options: GLMOptions, start: Floats | None = None) -> Self:
+        spec, matched = training.spec, _matched(training.frame)
+        width = spec.layout.n_fixed
+        estimate, _ = estimate_glm(matched.rows, width, None, MatchedSets(), options.control)
+        fit = cls(spec, training.counts, training, options.family, estimate, options)
+        return fit._knowing({"matched": matched})
+
+    @property
+    def n_sets(self) -> int:
+        """The number of matched sets."""
+        return self._sets.n_levels
+
+    @property
+    def n_uninformative(self) -> int:
+        """The number of sets that are all events or have none, and so do not count."""
+        return self.n_sets - self._informative[0]
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """Return a summary that prints as text, and renders in a notebook."""
+        facts = {"No. Sets": self.n_sets, "Informative Sets": self._informative[0], "Scale": None}
+        left = self._counts.n_rows - self._informative[1]
+        note = (
+            f"{self.n_uninformative:,} of the sets, with {left:,} rows, are all events or have "
+            "none. They say nothing of the coefficients."
+        )
+        return self._summary(_LAYOUT, facts, self._tables(alpha), [note] * bool(left))
+
+    def predict(
+        self,
+        new: TableLike | None = None,
+        which: Which = "mean",
+        *,
+        offset: RowValues = None,
+        exposure: RowValues = None,
+        unseen: Unseen = "raise",
+    ) -> pd.Series | pd.DataFrame:
+        """Return each row's chance of being an event, among the rows of its own set.
+
+        Parameters
+        ----------
+        new : table, optional
+            Rows in sets, each of which is taken to have one event, as a choice has. By default,
+            the training rows, given the events that their sets had.
+        which : {"mean", "linear"}
+            "linear" is the log odds, short of a constant for each set. It needs no sets.
+        offset, exposure, unseen
+            As for any fit.
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> pairs = {"pair": [1, 1, 2, 2, 3, 3], "case": [1, 0] * 3, "x": [1, 0, 1, 0, 0, 1]}
+        >>> fit = gb.fit("case ~ x + strata(pair)", pairs)
+        >>> fit.predict({"pair": [9, 9, 9], "x": [1, 0, 0]}).round(2).tolist()
+        [0.5, 0.25, 0.25]
+        """
+        if which not in ("mean", "linear"):
+            raise ValueError(f"A fit of {self._sets.call.name} has only which='mean' or 'linear'.")
+        if new is None and which == "mean":
+            rows = self._rows_to_predict(None, offset, exposure, unseen)
+            return rows.in_place(self.family.mean(self._eta))
+        rows = self._without_sets()._rows_to_predict(new, offset, exposure, unseen)
+        eta = self._linear_predictor(rows, "linear")
+        return rows.in_place(eta if which == "linear" else self._one_each(new, rows, eta))
+
+    def _one_each(self, new: TableLike, rows: NewRows, eta: Floats) -> Floats:
+        """A set that lacks some row's prediction has none."""
+        labels = Rows(self._spec._snapshot(new, self._sets.call.groups, {}))
+        columns = {name: labels.coded(name).values for name in self._sets.call.groups}
+        table = pd.DataFrame(columns).where(lambda codes: codes >= 0)
+        table["eta"] = rows.in_place(eta).to_numpy()
+        sets = table.groupby(list(columns))["eta"]
+        odds = np.exp(table["eta"] - sets.transform("max"))
+        totals = odds.groupby(sets.ngroup()).transform("sum")
+        shares = (odds / totals).where(sets.transform("count") == sets.transform("size"))
+        return shares.to_numpy()[slice(None) if rows.kept is None else rows.kept]
+
+    def _without_sets(self) -> Self:
+        layout = self._spec.layout
+        names = layout.column_names[: layout.n_fixed]
+        layout = layout._replace(column_names=names, grouped=())
+        return replace(self, _spec=replace(self._spec, layout=layout, groupings={}))
+
+    @property
+    def _sets(self) -> RandomTerm:
+        return self._spec.layout.grouped[0]
+
+    @cached_property
+    def _matched(self) -> Matched:
+        return _matched(self._rows().frame)
+
+    @cached_property
+    def _informative(self) -> tuple[int, int]:
+        """How many sets inform, and their rows."""
+        return len(Sets.of(self._matched.rows.y).starts), len(self._matched.used)
+
+    @property
+    def _fitted(self) -> submodels.Fitted:
+        return submodels.Fitted(self._matched.rows, MatchedSets(), self._estimate, None, False)
+
+    @property
+    def _surface(self) -> Surface:
+        """Its mean is the odds, whose ratios are all that the fit knows."""
+        return Surface(_WithoutSets(self._estimate), Poisson())
+
+    @cached_property
+    def _eta(self) -> Floats:
+        """The log odds of each row's chance within its set."""
+        frame = self._rows().frame
+        eta = self._predictor.linear_predictor(frame.design, frame.offset)
+        return self.family.link(chances_in_sets(_set_codes(frame), frame.y, eta))
+
+    @cached_property
+    def _goodness(self) -> goodness.Goodness:
+        null = deviance_of_offset(self._matched.rows, MatchedSets())
+        return goodness.Goodness(null, -self.deviance / 2, -null / 2, np.nan)
+
+    @cached_property
+    def _pearson_chi2(self) -> None:
+        return None
+
+    @cached_property
+    def _response_totals(self) -> None:
+        return None
+
+    @cached_property
+    def _sandwich(self) -> robust.Sandwich | None:
+        if self.cov_type == "nonrobust":
+            return None
+        rows, estimate = self._matched.rows, self._estimate
+
+        def scorer(part: Observations) -> robust.Scores:
+            eta = estimate.linear_predictor(part.design, part.offset)
+            scores = MatchedSets()._row_terms(part.y, eta, None).score
+            return robust.Scores(part.design.rebased(estimate.basis), scores[None])
+
+        counts = rows.n_rows, estimate.rank
+        return robust.sandwich(rows, scorer, estimate.inverse_information, self.cov_type, *counts)
+
+    def _fit_cautions(self) -> list[Caution]:
+        was, now = "of earlier", "of the matching and earlier"
+        return [c._replace(message=c.message.replace(was, now)) for c in super()._fit_cautions()]
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise Unavailable(
+            f"{public_call()} needs each row's own risk, which a fit of {self._sets.call.name} "
+            "does not have. For odds ratios use tidy(exponentiate=True), or scale='odds_ratio' in "
+            "effects() and effect_curve(). To choose between fits, use gb.anova or their aic."
+        )
+
+    _prediction = _refuse
+
+    def _score(self, frame: ModelFrame) -> tuple[Array, Floats]:
+        self._refuse()
