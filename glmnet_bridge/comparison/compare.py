@@ -1,4 +1,4 @@
-"""Cross-validation of several fits on shared folds."""
+"""Several fits scored on the same rows: by cross-validation, or on a test set."""
 
 import math
 from collections.abc import Mapping
@@ -9,16 +9,18 @@ import pandas as pd
 
 from glmnet_bridge._typing import Floats, Indices, Label, RowValues, TableLike
 from glmnet_bridge.comparison import results
-from glmnet_bridge.comparison.measures import fit_measures
-from glmnet_bridge.comparison.rows import group_codes, labels, shared_frames
+from glmnet_bridge.comparison.rows import frames_of_test, group_codes, labels, shared_frames
 from glmnet_bridge.errors import ConvergenceWarning, check_count, listed, warn
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import ModelFrame
+from glmnet_bridge.inference.measures import fit_measures
+from glmnet_bridge.inference.scored import exposure_of, scored_columns
 from glmnet_bridge.inference.summary import format_count
 from glmnet_bridge.inference.wald import critical_value
 from glmnet_bridge.results.base import Results
 from glmnet_bridge.results.folds import NEVER, SharedSplit, split_rows
-from glmnet_bridge.results.held_out import HeldOut, cross_validate, family_of, paired_margin
+from glmnet_bridge.results.held_out import HeldOut, cross_validate, family_of, paired_margin, score
+from glmnet_bridge.results.new_rows import are_training_rows
 
 _TIE = 1e-6  # a relative difference that two solvers of one model might show
 
@@ -27,6 +29,7 @@ def compare(
     fits: Mapping[Any, Results],
     *,
     data: TableLike | None = None,
+    test: TableLike | None = None,
     folds: int = 5,
     groups: RowValues = None,
     seed: int = 0,
@@ -46,6 +49,9 @@ def compare(
     data : table, optional
         The table that they were fitted to. Needed for models loaded from a file, and for `groups`
         given by name.
+    test : table, optional
+        Rows that no model was fitted to. The fits are scored on these as they stand, with no folds
+        and no refits, so they may have had different training rows.
     folds : int, default 5
         Folds are stratified by the response, unless there are `groups` or frequency weights.
     groups : column name, array or Series, optional
@@ -73,12 +79,36 @@ def compare(
     _check_fits(fits)
     folds, seed = check_count("folds", folds, 2), check_count("seed", seed, 0)
     critical_value(alpha)  # refuses a bad alpha before the work
+    if test is not None:
+        unused = {"data": data is not None, "folds": folds != 5, "seed": seed != 0}
+        if given := [name for name, is_given in unused.items() if is_given]:
+            raise ValueError(f"With test= nothing is refitted, so leave {given[0]}= out.")
+        return _on_test_rows(fits, test, groups, alpha)
     frames = shared_frames(fits, data)
     _check_can_be_scored(fits)
     split = split_rows(list(frames.values()), folds, group_codes(groups, frames, data), seed)
     frames = {name: split.arrange(frame) for name, frame in frames.items()}
     records = cross_validate(fits, frames, split, progress)
-    return _assemble(fits, next(iter(frames.values())), split, records, alpha)
+    notes = _notes_on_folds(fits, split, records)
+    return _assemble(fits, next(iter(frames.values())), split, records, alpha, notes)
+
+
+def _on_test_rows(
+    fits: Mapping[Label, Results], test: TableLike, groups: RowValues, alpha: float
+) -> results.Comparison:
+    frames = frames_of_test(fits, test)
+    _check_can_be_scored(fits)
+    baseline, frame = next(iter(fits.values())), next(iter(frames.values()))
+    records, notes = {name: HeldOut.empty(frame) for name in fits}, []
+    for name, fit in fits.items():
+        record = records[name]
+        record.means, record.deviances = score(fit, frames[name], (baseline, frame), record.events)
+        notes += _events(name, record)
+        if are_training_rows(fit, frames[name]):
+            notes.append(f"{name!r} was fitted to these very rows, so its scores flatter it.")
+    rows, units = np.arange(len(frame.y)), group_codes(groups, frames, test)
+    split = SharedSplit(rows, np.zeros_like(rows), frame.freq_weights, units, ())
+    return _assemble(fits, frame, split, records, alpha, notes)
 
 
 def _check_fits(fits: object) -> None:
@@ -114,39 +144,52 @@ def _assemble(
     split: SharedSplit,
     records: dict[Label, HeldOut],
     alpha: float,
+    notes: list[str],
 ) -> results.Comparison:
     scored = np.flatnonzero(split.folds != NEVER)
-    rows, folds, index = frame.observations.take(scored), split.folds[scored], frame.index[scored]
+    frame, folds = frame.take(scored), split.folds[scored]
+    rows, index = frame.observations, frame.index
     groups = None if split.groups is None else split.groups[scored]
     copies, family = rows.frequencies_or_ones(), family_of(next(iter(fits.values())))
     deviances = {name: record.deviances[scored] for name, record in records.items()}
     baseline = next(iter(deviances.values()))
     table = [
         _paired(deviances[name], baseline, copies, groups, len(np.unique(folds)), alpha)
-        | fit_measures(rows, family, record.means[scored], folds)
-        | {"fit_time": float(np.mean(record.seconds))}
+        | _measures(frame, family, record.means[scored], folds)
+        | {"fit_time": float(np.mean(record.seconds or math.nan))}
         for name, record in records.items()
     ]
     verdicts = [results.BASELINE, *map(_verdict, table[1:])]
     names = pd.Index(list(fits), tupleize_cols=False)
     sums = pd.DataFrame(np.column_stack(list(deviances.values())), columns=names).groupby(folds)
     by_fold = sums.sum().div(pd.Series(copies).groupby(folds).sum(), axis=0)
-    observed = labels(frame)[scored] if family._outcomes else rows.y
-    described = pd.DataFrame(
-        {"fold": folds, "observed": observed, "weight": rows.weights_or_ones()}, index
-    )
-    if rows.offset is not None:
-        described["offset"], described.attrs["link"] = rows.offset, family.link.name
     means = {name: _labelled(each.means[scored], index, frame) for name, each in records.items()}
     return results.Comparison(
         pd.DataFrame(table, names).assign(verdict=verdicts),
         by_fold.rename_axis("fold"),
-        (described, means),
+        (_described(frame, family, folds), means),
         alpha,
         _facts(frame, split, copies.sum(), len(by_fold)),
-        tuple(_notes(fits, split, records)),
+        tuple(_notes(fits, notes)),
         family._has_saturated_model,
     )
+
+
+def _measures(frame: ModelFrame, family: Family, means: Floats, folds: Indices) -> dict[str, float]:
+    found = fit_measures(scored_columns(frame, means, family.link, folds), family)
+    names = "calibration_slope", "observed_expected", "auc", "gini"
+    return {name: found.get(name, math.nan) for name in names}
+
+
+def _described(frame: ModelFrame, family: Family, folds: Indices) -> pd.DataFrame:
+    observed = labels(frame) if family._outcomes else frame.y
+    weights = frame.observations.weights_or_ones()
+    described = pd.DataFrame({"fold": folds, "observed": observed, "weight": weights}, frame.index)
+    if frame.offset is not None:
+        described["offset"], described.attrs["link"] = frame.offset, family.link.name
+    if (exposure := exposure_of(frame, family.link)) is not None:
+        described["exposure"] = exposure
+    return described
 
 
 def _paired(
@@ -192,22 +235,31 @@ def _facts(
     dealt = "stratified" if split.copies is None else "at random"
     if split.groups is not None:
         dealt = f"by {split.groups.max() + 1:,} groups"
+    scheme = "Folds", f"{n_folds:,}, {dealt}"
+    if n_folds == 1:
+        scheme = "Held Out", "test rows" + f", {dealt}" * (split.groups is not None)
     return (
         ("Dep. Variable", frame.spec.response_name),
-        ("Folds", f"{n_folds:,}, {dealt}"),
+        scheme,
         ("Rows Scored", format_count(nobs)),
     )
 
 
-def _notes(
-    fits: Mapping[Label, Results], split: SharedSplit, records: dict[Label, HeldOut]
-) -> list[str]:
+def _notes(fits: Mapping[Label, Results], of_rows: list[str]) -> list[str]:
     notes, family = [], family_of(next(iter(fits.values())))
     if others := [name for name, fit in fits.items() if not family._scores_like(family_of(fit))]:
         notes.append(
             f"The means of {listed(others)} are scored by the baseline's "
             f"{family.name} deviance, not their own."
         )
+    several = ["The intervals make no allowance for comparing several models."]
+    return notes + of_rows + several * (len(fits) > 2)
+
+
+def _notes_on_folds(
+    fits: Mapping[Label, Results], split: SharedSplit, records: dict[Label, HeldOut]
+) -> list[str]:
+    notes = []
     if mixed := [name for name, fit in fits.items() if fit._spec.layout.random]:
         held = "Single rows are held out, so other rows of their groups inform the predictions of"
         way_out = "To predict for new groups, pass groups=."
@@ -223,8 +275,6 @@ def _notes(
         )
     for name, record in records.items():
         notes += _events(name, record) + _choices(name, fits[name], record)
-    if len(fits) > 2:
-        notes.append("The intervals make no allowance for comparing several models.")
     return notes
 
 

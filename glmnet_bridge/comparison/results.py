@@ -17,11 +17,12 @@ BASELINE, BETTER, WORSE = "baseline", "better", "worse"
 UNDECIDED, UNSCORED = "no evidence of a gain", "not scored"
 
 Predictions: TypeAlias = dict[Label, pd.Series | pd.DataFrame]
-_LAYOUT = Layout("Model Comparison", ("Dep. Variable", "Folds"), ("Rows Scored",))
+_LAYOUT = Layout("Model Comparison", ("Dep. Variable", "Folds", "Held Out"), ("Rows Scored",))
 _MEASURES = {
     "calibration_slope": "calibration slope",
     "observed_expected": "observed / expected",
     "auc": "AUC",
+    "gini": "Gini",
     "fit_time": "seconds a fit",
 }
 
@@ -50,12 +51,13 @@ class Comparison(Savable):
     table : DataFrame
         A row for each model: `cv_deviance` (the mean per row), its `difference` from the
         baseline's with `conf_low` and `conf_high`, `calibration_slope`, `observed_expected`,
-        `auc`, `fit_time` (seconds for one refit) and `verdict`. Lower deviance is better.
+        `auc`, `gini`, `fit_time` (seconds for one refit) and `verdict`. Lower deviance is better.
+        Rows given as ``test=`` are one fold.
     fold_deviances : DataFrame
         The mean deviance per row, with a row for each fold and a column for each model.
     rows : DataFrame
         The rows held out: their `fold`, `observed` response and `weight`. A two-valued response is
-        1 for the baseline's event. If the baseline has an offset or exposure, so do they: `offset`.
+        1 for the baseline's event. If the baseline has an `offset` or `exposure`, so do they.
     predictions : dict
         Each model's means for those rows: a Series, or for classes a DataFrame.
     alpha : float
@@ -126,7 +128,7 @@ class Comparison(Savable):
             (str(name), *map(format_number, numbers[: 1 if at == 0 else 4]), *[""] * 3 * (at == 0))
             for at, (name, *numbers) in enumerate(self.table.itertuples())
         ]
-        shown = [key for key in _MEASURES if self.table[key].notna().any()]
+        shown = [key for key in _MEASURES if key in self._table and self._table[key].notna().any()]
         measures = [
             (str(name), *("n/a" if math.isnan(each) else f"{each:.3f}" for each in row))
             for name, *row in self.table[shown].itertuples()

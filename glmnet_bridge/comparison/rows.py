@@ -6,20 +6,39 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Array, Indices, Label, RowValues, TableLike
-from glmnet_bridge.errors import DataError
+from glmnet_bridge.errors import DataError, FormulaError
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.rows import Rows
 from glmnet_bridge.formula.tables import Table
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.results.base import Results
+from glmnet_bridge.results.new_rows import rows_to_score
+
+_GAPS = "the rows with a missing value in any variable that either uses."
+_OTHER_ROWS = "they were fitted to different rows{}. Fit both to one table, after dropping " + _GAPS
+_OTHER_TEST_ROWS = "they can predict different rows of test={}. Drop " + _GAPS
 
 
 def shared_frames(fits: Mapping[Label, Results], data: TableLike | None) -> dict[Label, ModelFrame]:
     """Return each fit's rows, and refuse fits whose rows, response or weights differ."""
-    frames = {name: _frame_of(name, fit, data) for name, fit in fits.items()}
+    return _alike({name: _frame_of(name, fit, data) for name, fit in fits.items()}, _OTHER_ROWS)
+
+
+def frames_of_test(fits: Mapping[Label, Results], test: TableLike) -> dict[Label, ModelFrame]:
+    """Do as `shared_frames` does, with rows that the fits have not seen."""
+    frames = {}
+    for name, fit in fits.items():
+        try:
+            frames[name] = rows_to_score(fit._spec, test)
+        except (DataError, FormulaError) as error:
+            raise type(error)(f"{name!r} cannot be scored on test=. {error}") from error
+    return _alike(frames, _OTHER_TEST_ROWS)
+
+
+def _alike(frames: dict[Label, ModelFrame], of_other_rows: str) -> dict[Label, ModelFrame]:
     (first, baseline), *others = frames.items()
     for name, frame in others:
-        if reason := _difference(baseline, frame):
+        if reason := _difference(baseline, frame, of_other_rows):
             raise DataError(f"{first!r} and {name!r} cannot be compared: {reason}")
     return frames
 
@@ -33,7 +52,7 @@ def _frame_of(name: Label, fit: Results, data: TableLike | None) -> ModelFrame:
     if data is not None and not _holds(Table(data), frame):
         raise DataError(
             f"data= is not the table that {name!r} was fitted to. Models are compared by "
-            "cross-validation on their own rows; to use other rows, fit the models to those."
+            "cross-validation on their own rows; to score them on other rows, pass test=."
         )
     return frame
 
@@ -50,14 +69,11 @@ def _holds(table: Table, frame: ModelFrame) -> bool:
     )
 
 
-def _difference(first: ModelFrame, second: ModelFrame) -> str | None:
+def _difference(first: ModelFrame, second: ModelFrame, of_other_rows: str) -> str | None:
     if not first.index.equals(second.index):
         sizes = len(first.y), len(second.y)
         counted = f" ({sizes[0]:,} and {sizes[1]:,})" if sizes[0] != sizes[1] else ""
-        return (
-            f"they were fitted to different rows{counted}. Fit both to one table, after dropping "
-            "the rows with a missing value in any variable that either uses."
-        )
+        return of_other_rows.format(counted)
     if not _same_response(first, second):
         names = first.spec.response_name, second.spec.response_name
         return f"their responses, {names[0]!r} and {names[1]!r}, have different values."

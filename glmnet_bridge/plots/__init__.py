@@ -7,19 +7,24 @@ from glmnet_bridge.plots.diagnostics import residuals
 from glmnet_bridge.plots.diagrams import graph
 from glmnet_bridge.plots.images import feature_maps, filters
 from glmnet_bridge.plots.intervals import comparison, effects, forest
+from glmnet_bridge.plots.one_way import actual_expected
 from glmnet_bridge.plots.partial_effects import terms
 from glmnet_bridge.plots.paths import cross_validation, path
 from glmnet_bridge.plots.predictions import calibration, roc
 from glmnet_bridge.plots.random_effects import caterpillar
+from glmnet_bridge.plots.ranking import decision_curve, double_lift, lift, lorenz
 from glmnet_bridge.plots.training import convergence, learning_curves
 
 __all__ = [
+    "actual_expected",
     "calibration",
     "caterpillar",
     "comparison",
     "convergence",
     "cross_validation",
     "decision_boundary",
+    "decision_curve",
+    "double_lift",
     "effect_curve",
     "effects",
     "feature_maps",
@@ -27,6 +32,8 @@ __all__ = [
     "forest",
     "graph",
     "learning_curves",
+    "lift",
+    "lorenz",
     "path",
     "residuals",
     "roc",

@@ -2,9 +2,115 @@
 
 from dataclasses import dataclass
 
+import pandas as pd
+
+from glmnet_bridge._typing import TableLike
+from glmnet_bridge.errors import DataError, check_count
+from glmnet_bridge.formula import ModelFrame
+from glmnet_bridge.inference.one_way import one_way_table
+from glmnet_bridge.inference.scored import Scored, scored_columns
+from glmnet_bridge.inference.wald import critical_value
 from glmnet_bridge.results.model import ModelResults
+from glmnet_bridge.results.new_rows import rows_to_score
+from glmnet_bridge.results.validation import Bootstrap, corrected_for_optimism, on_new_rows
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class AssessedResults(ModelResults):
     """Validation and relativities, for any family and predictor."""
+
+    def validate(
+        self,
+        data: TableLike | None = None,
+        bootstrap: int = 200,
+        *,
+        seed: int = 0,
+        alpha: float = 0.05,
+        progress: bool | None = None,
+    ) -> pd.DataFrame:
+        """Measure how well the fit predicts: on new rows, or on its own corrected for optimism.
+
+        The correction repeats the whole fit, tuning included, on each bootstrap sample. Clusters,
+        a mixed model's groups and a survey's sampling units are drawn whole.
+
+        Parameters
+        ----------
+        data : table, optional
+            New rows, with their responses. To correct a model loaded from a file for optimism,
+            use ``fit.with_data(training_rows).validate()``.
+        bootstrap : int
+            The number of samples. With `data` they only give the intervals, and 0 skips those.
+        seed : int
+            Decides the samples.
+        alpha : float
+            The intervals cover 1 - alpha. They are for this fit's performance on more such rows.
+        progress : bool, optional
+            Show a progress bar. By default a terminal or notebook gets one after two seconds.
+
+        Returns
+        -------
+        DataFrame
+            `estimate`, `conf_low` and `conf_high` of those measures that suit the family:
+            `deviance` per row, `brier`, `auc`, `gini`, `calibration_slope`,
+            `calibration_intercept` (with the slope held at 1) and `observed_expected`. Without
+            `data`, the estimate is the `apparent` value less its `optimism`.
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> from statsmodels.datasets import anes96
+        >>> votes = anes96.load_pandas().data
+        >>> fit = gb.fit("vote ~ selfLR + age + educ", votes[::2])
+        >>> fit.validate(votes[1::2], bootstrap=50).loc["auc"].round(2).tolist()
+        [0.87, 0.83, 0.9]
+        """
+        count = check_count("bootstrap", bootstrap, 2 if data is None else 0)
+        plan = Bootstrap(count, check_count("seed", seed, 0), alpha, progress)
+        critical_value(alpha)  # refuses a bad alpha before the work
+        if data is not None:
+            return on_new_rows(self, rows_to_score(self._spec, data), plan)
+        if self._training is None:
+            raise DataError(
+                "A saved model has no rows. Pass new ones as data=, or to correct for optimism, "
+                "call fit.with_data(training_rows).validate()."
+            )
+        return corrected_for_optimism(self, plan)
+
+    def actual_expected(
+        self, variable: str, data: TableLike | None = None, *, bins: int = 10, alpha: float = 0.05
+    ) -> pd.DataFrame:
+        """Set the actual total against the expected one, for each level or band of a variable.
+
+        Parameters
+        ----------
+        variable : str
+            A variable or factor of the model, or any column of `data`.
+        data : table, optional
+            Rows with their responses. By default, those of the fit.
+        bins : int
+            A number with more values than this is cut into so many bands of about equal exposure.
+        alpha : float
+            The intervals cover 1 - alpha.
+
+        Returns
+        -------
+        DataFrame
+            `exposure` (without one, the weight or the rows), the totals `actual` and `expected`,
+            and those over the exposure, `actual_rate` and `expected_rate`. Unless the response can
+            be negative, also their `ratio`, with `conf_low` and `conf_high`, which take the
+            expected total as given. For a response of classes, the index begins with the class.
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> cells = {"claims": [2, 3, 6, 7], "years": [40, 10, 30, 20], "area": list("aabb")}
+        >>> fit = gb.fit("claims ~ 1", cells, family="poisson", exposure="years")
+        >>> fit.actual_expected("area", cells)["ratio"].round(2).to_dict()
+        {'a': 0.56, 'b': 1.44}
+        """
+        bins = check_count("bins", bins)
+        return one_way_table(*self._scored_rows(data), variable, data, bins, alpha)
+
+    def _scored_rows(self, data: TableLike | None) -> tuple[ModelFrame, list[Scored]]:
+        frame = self._rows().frame if data is None else rows_to_score(self._spec, data)
+        return frame, scored_columns(frame, self._score(frame)[0], self.family.link)

@@ -32,11 +32,13 @@ class SharedSplit(NamedTuple):
     def arrange(self, frame: ModelFrame) -> ModelFrame:
         """Return a frame with an entry for each of `rows`."""
         frame = frame.take(self.rows)
-        if self.copies is None:
-            return frame
-        arguments = frame.source.arguments | {"freq_weights": Column("float", self.copies)}
-        source = replace(frame.source, arguments=arguments)
-        return replace(frame, freq_weights=self.copies, source=source)
+        return frame if self.copies is None else with_copies(frame, self.copies)
+
+
+def with_copies(frame: ModelFrame, copies: Floats) -> ModelFrame:
+    """Give other frequency weights to a frame that uses all its rows."""
+    arguments = frame.source.arguments | {"freq_weights": Column("float", copies)}
+    return replace(frame, freq_weights=copies, source=replace(frame.source, arguments=arguments))
 
 
 def split_rows(
@@ -47,21 +49,36 @@ def split_rows(
     split = Folds.exactly(rows, n_folds, seed).split(rows)
     folds = split.folds.copy()
     sole: dict[str, None] = {}
-    for name, codes in _categories(frames):
-        alone = _in_one_fold(codes[split.rows], split.folds)
+    for name, codes in categories(frames):
+        alone = in_one_fold(codes[split.rows], split.folds)
         if alone.any():
             folds[alone if groups is None else np.isin(groups, groups[alone])] = NEVER
             sole[name] = None
     copies = np.ones(len(folds)) if split.copies is None else split.copies
     if copies[folds == NEVER].sum() > copies.sum() / 2 or len(set(folds[folds != NEVER])) < 2:
-        raise DataError(
-            f"Too few rows can be held out: most have a level of {listed(sole)} that no other fold "
-            "has, so no model could predict them. Merge rare levels, or leave that term out."
-        )
+        raise sole_levels_error(frames, list(sole), groups is not None)
     return SharedSplit(split.rows, folds, split.copies, groups, tuple(sole))
 
 
-def _categories(frames: list[ModelFrame]) -> Iterable[tuple[str, Array]]:
+def sole_levels_error(frames: list[ModelFrame], names: list[str], by_groups: bool) -> DataError:
+    """Explain why most rows cannot be left out of a refit: no others have their levels."""
+    terms = (term for frame in frames for term in frame.spec.layout.absorbed)
+    if by_groups and (absorbed := [term.call.name for term in terms if term.call.name in names]):
+        return DataError(
+            f"Whole groups are left out of each refit, by groups= or the fit's cluster=, and each "
+            f"takes its levels of the absorbed {absorbed[0]!r} with it. A refit has no effect for "
+            f"those, so cannot predict their rows. To predict for new groups, write (1 | "
+            f"{absorbed[0]}) in place of absorb=. To predict new rows of the same groups, leave "
+            "out groups= and cluster=, or score rows that you held out."
+        )
+    return DataError(
+        f"Too few rows can be held out: most have a level of {listed(names)} that no other fold "
+        "has, so no model could predict them. Merge rare levels, or leave that term out."
+    )
+
+
+def categories(frames: list[ModelFrame]) -> Iterable[tuple[str, Array]]:
+    """Yield the codes of whatever a refit must see every level of."""
     for frame in frames:
         if frame.spec.classes is not None:
             yield frame.spec.response_name, frame.y.astype(np.intp)
@@ -72,7 +89,7 @@ def _categories(frames: list[ModelFrame]) -> Iterable[tuple[str, Array]]:
             yield term.call.name, frame._values[grouping_key(term.call.grouping)]
 
 
-def _in_one_fold(codes: Array, folds: Indices) -> Array:
+def in_one_fold(codes: Array, folds: Indices) -> Array:
     """Mark the rows whose code occurs in their own fold alone."""
     some_fold = np.zeros(int(codes.max()) + 1, np.int64)
     some_fold[codes] = folds

@@ -3,7 +3,8 @@
 import math
 import warnings
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from time import perf_counter
 
@@ -13,6 +14,7 @@ from glmnet_bridge._typing import Floats, Indices, Label
 from glmnet_bridge.errors import DataError, DataWarning, FormulaError
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import DesignSpec, ModelFrame
+from glmnet_bridge.inference.scored import dense_ranks
 from glmnet_bridge.inference.wald import critical_value
 from glmnet_bridge.results.base import Results
 from glmnet_bridge.results.folds import NEVER, SharedSplit
@@ -82,31 +84,60 @@ def run_fold(
     """
     train, test = fold
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", DataWarning)  # as when a spline extrapolates
+        with quietly():
             start = perf_counter()
-            rows = frame.refit_on(train)
-            if groups is not None:  # so that tuning keeps groups together too
-                rows = replace(rows, cluster=np.unique(groups[train], return_inverse=True)[1])
-            refit = fit._refit(rows)
+            refit = fit._refit(training_rows(frame, train, groups))
             record.seconds.append(perf_counter() - start)
-            held = frame.take(test).under(refit._spec)
+            held = rows_under(frame.take(test), refit._spec)
     except (DataError, FormulaError) as error:
         raise type(error)(f"{name!r} cannot be cross-validated. {error}") from error
     record.choices[refit._choice] += 1
     record.events["separated"] += bool(getattr(refit, "separated", False))
     record.events["unconverged"] += not getattr(refit, "converged", True)
-    judge, judged = baseline or (refit, held)
-    means, deviances = refit._score(held)
-    means, family = _recoded(means, refit._spec, judge._spec), family_of(judge)
-    if not family._scores_like(family_of(refit)):
-        deviances = _deviances(judged, family, means)
-    if (impossible := ~np.isfinite(deviances)).any() and family._has_saturated_model:
-        eased = _deviances(judged, family, _eased(judged, family, means, refit.nobs))
-        deviances = np.where(impossible, eased, deviances)
-        record.events["impossible"] += int(impossible.sum())
-    record.means[test], record.deviances[test] = means, deviances
+    found = score(refit, held, baseline or (refit, held), record.events)
+    record.means[test], record.deviances[test] = found
     return refit, held
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Silence what a refit's rows draw, as when a spline extrapolates."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DataWarning)
+        yield
+
+
+def training_rows(frame: ModelFrame, positions: Indices, groups: Indices | None) -> ModelFrame:
+    """Return rows to refit on, which must include every level.
+
+    If the formula learnt only levels, learning it again would change nothing, so its columns are
+    reused.
+    """
+    rows = frame.take(positions) if _learns_only_levels(frame.spec) else frame.refit_on(positions)
+    # With the groups as its clusters, a refit's tuning keeps them together too.
+    return rows if groups is None else replace(rows, cluster=dense_ranks(groups[positions]))
+
+
+def rows_under(frame: ModelFrame, spec: DesignSpec) -> ModelFrame:
+    return frame if frame.spec is spec else frame.under(spec)
+
+
+def score(
+    fit: Results, rows: ModelFrame, judge: tuple[Results, ModelFrame], events: Counter[str]
+) -> tuple[Floats, Floats]:
+    """Return a fit's means and deviances, by the classes and the family of a `judge`.
+
+    The judge comes with the same rows under its own spec. Infinite deviances are eased and counted.
+    """
+    means, deviances = fit._score(rows)
+    means, family = _recoded(means, fit._spec, judge[0]._spec), family_of(judge[0])
+    if not family._scores_like(family_of(fit)):
+        deviances = _deviances(judge[1], family, means)
+    if (impossible := ~np.isfinite(deviances)).any() and family._has_saturated_model:
+        eased = _deviances(judge[1], family, _eased(judge[1], family, means, fit.nobs))
+        deviances = np.where(impossible, eased, deviances)
+        events["impossible"] += int(impossible.sum())
+    return means, deviances
 
 
 def paired_margin(
@@ -115,7 +146,8 @@ def paired_margin(
     """Return half the width of the interval for the mean of `gaps`, each a sum over `copies`.
 
     Every row also trains the models that score the other folds, so the gaps are correlated. The
-    variance of independent rows is raised by Nadeau and Bengio's factor, 1 + k / (k - 1).
+    variance of independent rows is raised by Nadeau and Bengio's factor, 1 + k / (k - 1). One fold
+    is a test set, which trained no model.
     """
     total = copies.sum()
     centred = gaps - copies * gaps.sum() / total
@@ -124,8 +156,18 @@ def paired_margin(
     else:
         sums = np.bincount(groups, centred)
         squares, count = sums @ sums, len(np.unique(groups))
-    variance = squares / total**2 * count / (count - 1) * (1 + n_folds / (n_folds - 1))
+    if count < 2:
+        return math.nan
+    overlap = 1 + n_folds / (n_folds - 1) if n_folds > 1 else 1
+    variance = squares / total**2 * count / (count - 1) * overlap
     return critical_value(alpha, count - 1) * math.sqrt(variance)
+
+
+def _learns_only_levels(spec: DesignSpec) -> bool:
+    parts = (*spec.factors.values(), *spec.offsets, *spec.response.parts)
+    if spec.layout.smooths or spec.layout.grouped or spec.is_survey:
+        return False
+    return all(part.row_wise and not part.states for part in parts)
 
 
 def _recoded(means: Floats, own: DesignSpec, wanted: DesignSpec) -> Floats:

@@ -1,0 +1,100 @@
+"""Predictions beside their outcomes, ranked by rate and weighted by exposure."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats, Indices, Label
+from glmnet_bridge.families import Link
+from glmnet_bridge.formula import ModelFrame
+from glmnet_bridge.formula.rows import Rows
+
+_RATE_LINKS = ("log", "cloglog")  # under which an offset multiplies a rate
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    """Predictions of a response, or of one `outcome` against the other classes.
+
+    Predictions in different `folds` come from different refits. The `offset` holds the log of any
+    `exposure`.
+    """
+
+    y: Floats
+    predicted: Floats
+    weights: Floats
+    folds: Indices
+    is_chance: bool
+    offset: Floats | None = None
+    link: Link | None = None
+    exposure: Floats | None = None
+    outcome: Label = None
+
+    @property
+    def volumes(self) -> Floats:
+        """Each row's exposure times its weight: what totals are divided by, to give rates."""
+        return self.weights if self.exposure is None else self.weights * self.exposure
+
+    @property
+    def rates(self) -> Floats:
+        return self.predicted if self.exposure is None else self.predicted / self.exposure
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether these are probabilities, with no exposure to turn them into rates."""
+        return self.is_chance and self.exposure is None
+
+    @cached_property
+    def ranks(self) -> Indices:
+        """Number the distinct predictions from the lowest."""
+        return dense_ranks(self.predicted)
+
+    @cached_property
+    def rate_ranks(self) -> Indices:
+        """Do as `ranks` does without the exposure, which would pass for skill."""
+        return self.ranks if self.exposure is None else self.ranks_without(np.log(self.exposure))
+
+    def ranks_without(self, offset: Floats) -> Indices:
+        assert self.link is not None
+        eta = self.link(self.predicted)
+        return rounded_ranks(eta - offset, np.abs(eta[np.isfinite(eta)]).max(initial=0))
+
+
+def scored_columns(
+    frame: ModelFrame, means: Floats, link: Link | None, folds: Indices | None = None
+) -> list[Scored]:
+    """Return one for a response of one mean, or else one for each class."""
+    folds = np.zeros(len(frame.y), np.int64) if folds is None else folds
+    shared = frame.observations.weights_or_ones(), folds
+    if means.ndim == 1:
+        is_chance, exposure = frame.spec.response.kind == "binomial", exposure_of(frame, link)
+        return [Scored(frame.y, means, *shared, is_chance, frame.offset, link, exposure)]
+    return [
+        Scored(1.0 * (frame.y == code), means[:, code], *shared, True, outcome=outcome)
+        for code, outcome in enumerate(frame.spec.classes or ())
+    ]
+
+
+def exposure_of(frame: ModelFrame, link: Link | None) -> Floats | None:
+    """Return ``exposure=``. Without it, an offset that multiplies a rate is the log of one."""
+    if link is None or frame.offset is None:
+        return None
+    if (given := Rows(frame.source, frame.kept).argument("exposure")) is not None:
+        return given.floats()
+    return np.exp(frame.offset) if link.name in _RATE_LINKS else None
+
+
+def dense_ranks(values: Floats) -> Indices:
+    return np.unique(values, return_inverse=True)[1]
+
+
+def rounded_ranks(differences: Floats, size: float) -> Indices:
+    """Rank differences of numbers of some `size`, whose rounding errors would split ties."""
+    return dense_ranks((differences / (size or 1.0)).round(9))
+
+
+def equal_weight_bins(ranks: Indices, weights: Floats, bins: int) -> Indices:
+    """Number up to `bins` runs of ranks that have about equal weight. Ties share a bin."""
+    mass = np.bincount(ranks, weights)
+    return dense_ranks(np.floor((np.cumsum(mass) - mass / 2) / mass.sum() * bins))[ranks]

@@ -1,0 +1,93 @@
+"""Actual against expected, by one variable."""
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Label, TableLike
+from glmnet_bridge.errors import DataError
+from glmnet_bridge.plots import canvas
+from glmnet_bridge.plots.canvas import GREY, Artist, Axes
+from glmnet_bridge.plots.series import rate_name, rows_name, volume_name
+from glmnet_bridge.results.assessed import AssessedResults
+
+_BARS_SHARE = 0.3  # of the height
+
+
+def actual_expected(
+    fits: canvas.Fits[AssessedResults],
+    variable: str,
+    *,
+    data: TableLike | None = None,
+    bins: int = 10,
+    alpha: float = 0.05,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the actual rate with its interval, and each model's expected rate, over the exposure.
+
+    Parameters
+    ----------
+    fits : results, or dict of results
+        Models of one mean.
+    variable, data, bins, alpha
+        As for a fit's ``actual_expected``, which gives the numbers.
+    ax : Axes, optional
+
+    Examples
+    --------
+    >>> import glmnet_bridge as gb
+    >>> cells = {"claims": [2, 3, 6, 7], "years": [40, 10, 30, 20], "area": list("aabb")}
+    >>> fit = gb.fit("claims ~ 1", cells, family="poisson", exposure="years")
+    >>> gb.plots.actual_expected(fit, "area", data=cells).lines[0].get_ydata().tolist()
+    [0.1, 0.26]
+    """
+    named: dict[Label, AssessedResults] = canvas.named(fits, AssessedResults, "a model of the mean")
+    if any(fit.family._outcomes for fit in named.values()):
+        raise ValueError("This plot is of one mean. For classes, see fit.actual_expected().")
+    tables = [fit.actual_expected(variable, data, bins=bins, alpha=alpha) for fit in named.values()]
+    first, shared = tables[0], ["exposure", "actual"]
+    if not all(
+        t.index.equals(first.index) and np.allclose(t[shared], first[shared]) for t in tables
+    ):
+        raise DataError("The models have different rows, responses or exposures. Draw them apart.")
+    scored = next(iter(named.values()))._scored_rows(data)[1][0]
+    ax = canvas.one_axes(ax, (6.4, 4.2))
+    entries = [
+        (
+            _draw_actual(ax, first),
+            f"actual{f', with {1 - alpha:.0%} interval' * ('ratio' in first)}",
+        )
+    ]
+    for number, (name, table) in enumerate(zip(named, tables, strict=True)):
+        style = canvas.stroke(number) | {"marker": canvas.marker(number + 1), "markersize": 4}
+        line = ax.plot(table["expected_rate"].to_numpy(), **style)[0]
+        entries.append((line, "expected" if name is None else name))
+    _draw_exposure(ax, first["exposure"], volume_name(scored))
+    canvas.name_levels(ax, first.index.tolist())
+    canvas.legend(ax, entries, loc="best")
+    title = f"Actual against expected on {rows_name(fits, data)}"
+    return canvas.label(ax, variable, rate_name(scored), title)
+
+
+def _draw_actual(ax: Axes, table: pd.DataFrame) -> Artist:
+    points = ax.plot(table["actual_rate"].to_numpy(), "o", color="black", markersize=5, zorder=3)
+    if "ratio" in table:
+        ends = (table[end] * table["expected_rate"] for end in ("conf_low", "conf_high"))
+        ax.vlines(np.arange(len(table)), *ends, color="black", linewidth=0.8)
+    return points[0]
+
+
+def _draw_exposure(ax: Axes, exposure: pd.Series, name: str) -> None:
+    """Put bars along the bottom, behind the rates, on an axis of their own."""
+    bars = ax.twinx()
+    bars.bar(np.arange(len(exposure)), exposure, color="#DDDDDD")
+    bars.locator_params(axis="y", nbins=3)
+    ticks = [tick for tick in bars.get_yticks() if tick <= 1.05 * exposure.max()]
+    bars.set(yticks=ticks, ylim=(0, exposure.max() / _BARS_SHARE))
+    bars.set_ylabel(name.capitalize(), color=GREY, loc="bottom")
+    bars.tick_params(axis="y", colors=GREY)
+    bars.spines[["top", "right"]].set_visible(False)
+    ax.set_zorder(bars.get_zorder() + 1)
+    ax.patch.set_visible(False)
+    low, high = ax.get_ylim()
+    ax.set_ylim(max(low - _BARS_SHARE * (high - low), min(low, 0)), high)
+    ax.figure.sca(ax)

@@ -1,0 +1,83 @@
+"""The predictions and outcomes that a plot draws, from fits or from a comparison."""
+
+from collections.abc import Iterator
+from types import UnionType
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from glmnet_bridge._typing import Label, TableLike
+from glmnet_bridge.classic.results import ClassifierResults
+from glmnet_bridge.comparison.results import Comparison
+from glmnet_bridge.families import Link
+from glmnet_bridge.formula.other_rows import other_rows
+from glmnet_bridge.inference.scored import Scored, scored_columns
+from glmnet_bridge.plots import canvas
+from glmnet_bridge.results.model import ModelResults
+
+Predictive = ModelResults | ClassifierResults
+Models: TypeAlias = canvas.Fits[Predictive] | Comparison
+
+
+class Series(NamedTuple):
+    """One model's predictions of a response, or of one class against the rest."""
+
+    name: str
+    scored: Scored
+
+
+def read_series(
+    fits: Models, data: TableLike | None, kind: type | UnionType, wanted: str, ranks: bool = False
+) -> list[Series]:
+    """With `ranks`, a classifier that has no mean gives its linear predictor."""
+    if isinstance(fits, Comparison):
+        if data is not None:
+            raise ValueError("A comparison has its own held-out rows. Leave out data=.")
+        return list(_held_out(fits))
+    named: dict[Label, Predictive] = canvas.named(fits, kind, wanted)
+    return [
+        Series(canvas.joined(name, each.outcome), each)
+        for name, fit in named.items()
+        for each in _predicted(fit, data, ranks)
+    ]
+
+
+def rows_name(fits: Models, data: TableLike | None) -> str:
+    if isinstance(fits, Comparison):
+        return "held-out rows"
+    return "the training rows" if data is None else "the rows given"
+
+
+def rate_name(scored: Scored) -> str:
+    if scored.exposure is not None:
+        return "Rate per unit of exposure"
+    return "Proportion" if scored.is_chance else "Mean"
+
+
+def volume_name(scored: Scored) -> str:
+    if scored.exposure is not None:
+        return "exposure"
+    return "rows" if (scored.weights == 1).all() else "weight"
+
+
+def _predicted(fit: Predictive, data: TableLike | None, ranks: bool) -> list[Scored]:
+    frame = fit._rows().frame if data is None else other_rows(fit._spec, data)
+    if isinstance(fit, ClassifierResults):
+        linear = fit._linear(frame.design)
+        return scored_columns(frame, linear if ranks else fit._output.mean(linear), None)
+    return scored_columns(frame, fit._score(frame)[0], fit.family.link)
+
+
+def _held_out(found: Comparison) -> Iterator[Series]:
+    rows, is_chance = found.rows, bool(found.table["auc"].notna().any())
+    observed, shared = rows["observed"], (rows["weight"].to_numpy(), rows["fold"].to_numpy())
+    offset, exposure = (rows[k].to_numpy() if k in rows else None for k in ("offset", "exposure"))
+    link = None if offset is None else Link(rows.attrs["link"])
+    for name, means in found.predictions.items():
+        if means.ndim == 1:
+            pair = observed.to_numpy(), means.to_numpy()
+            yield Series(str(name), Scored(*pair, *shared, is_chance, offset, link, exposure))
+            continue
+        for each, column in means.items():
+            pair = (observed == each).to_numpy(np.float64), column.to_numpy()
+            yield Series(canvas.joined(name, each), Scored(*pair, *shared, True, outcome=each))

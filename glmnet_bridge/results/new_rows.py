@@ -1,0 +1,62 @@
+"""Rows that a fit is scored on as it stands, and which of them belong together."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Indices, TableLike
+from glmnet_bridge.errors import DataError, DataWarning, warn
+from glmnet_bridge.fitting.training import Training
+from glmnet_bridge.formula import DesignSpec, ModelFrame, sampling
+from glmnet_bridge.formula.layout import grouping_key
+from glmnet_bridge.formula.other_rows import other_rows
+from glmnet_bridge.formula.rows import Rows
+from glmnet_bridge.formula.tables import Table
+from glmnet_bridge.linalg.grouped import crossed_codes
+from glmnet_bridge.results.base import Results
+
+
+def rows_to_score(spec: DesignSpec, data: TableLike) -> ModelFrame:
+    """Build rows with a response, in the clusters and strata that the fit's columns give them."""
+    frame, table = other_rows(spec, data), Table(data)
+    design = {key: spec.arguments.get(key) for key in ("cluster", "survey_strata")}
+    named = {key: name for key, name in design.items() if name is not None and name in table}
+    if "cluster" in spec.arguments and "cluster" not in named:
+        warn(
+            "The fit had cluster=, but not as a column that these rows have, so the intervals take "
+            "them as independent. Give both tables that column, and pass its name to the fit.",
+            DataWarning,
+        )
+    if not named:
+        return frame if frame.cluster is not None else replace(frame, cluster=_new_groups(frame))
+    arguments = frame.source.arguments | table.snapshot((), named).arguments
+    rows = Rows(replace(frame.source, arguments=arguments), frame.kept)
+    for key, name in named.items():
+        if (column := rows.argument(key)) and (gaps := column.missing()) is not None:
+            raise DataError(f"{key}={name!r} is missing in {rows.where(gaps)}. Fill it in.")
+    strata = sampling.survey_strata(rows)
+    return replace(frame, source=rows.source, cluster=sampling.cluster_codes(rows), strata=strata)
+
+
+def are_training_rows(fit: Results, frame: ModelFrame) -> bool:
+    if len(frame.y) != fit._counts.n_rows:
+        return False
+    try:
+        Training.of(frame).require_same(fit._counts, fit._fingerprint)
+    except DataError:
+        return False
+    return True
+
+
+def _new_groups(frame: ModelFrame) -> Indices | None:
+    """Join the rows of each group that a mixed model has not seen, since they share its error."""
+    spec, rows, n_rows = frame.spec, Rows(frame.source, frame.kept), len(frame.y)
+    units = np.arange(n_rows)
+    for term in sorted(spec.layout.random, key=lambda term: -term.n_levels):  # the coarsest last
+        name, labels = term.call.grouping, np.zeros(n_rows, np.int64)
+        for part in spec.groupings[name].parts:
+            labels = crossed_codes(labels, part.column(rows, spec.constants).group_codes())
+        is_new = frame._values[grouping_key(name)] == term.n_levels
+        units = np.where(is_new, units.max() + 1 + labels, units)
+    return None if units.max() < n_rows else pd.factorize(units)[0].astype(np.int64)
