@@ -102,7 +102,7 @@ def penalised(repeats=40):
         "random intercepts": (clustered, lambda data: gb.fit(f"{SIX} + (1 | site)", data)),
         "lasso by cross-validation": (
             binary,
-            lambda data: gb.fit_path(SIX, data, n_lambda=20, folds=3).at("min"),
+            lambda data: gb.fit_path(SIX, data, n_lambdas=20, folds=3).at("min"),
         ),
     }
     for label, (make, fit_to) in cases.items():

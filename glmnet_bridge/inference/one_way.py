@@ -9,14 +9,13 @@ from glmnet_bridge._typing import Array, Floats, Indices, Label, TableLike
 from glmnet_bridge.errors import DataError, listed, suggestion
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.columns import CATEGORICAL, DECLARED, Column, recode
+from glmnet_bridge.formula.filling import MISSING, Fill
 from glmnet_bridge.formula.levels import in_order
 from glmnet_bridge.formula.rows import Rows
 from glmnet_bridge.formula.tables import Table
 from glmnet_bridge.inference.scored import Scored, dense_ranks, equal_weight_bins
 from glmnet_bridge.inference.wald import critical_value
 from glmnet_bridge.linalg.grouped import crossed_codes
-
-MISSING = "(missing)"
 
 
 def one_way_table(
@@ -50,7 +49,7 @@ def _column(frame: ModelFrame, name: str, data: TableLike | None) -> Column:
     if name in factors and (levels := factors[name].levels) is not None:
         return Column("category", frame._values[name], levels)
     if name in frame.source.columns:
-        return Rows(frame.source, frame.kept).column(name)
+        return _with_gaps(Rows(frame.source, frame.kept), name, frame.spec.fills.get(name))
     if table is None:
         for argument, column in frame.spec.arguments.items():
             if column == name and (found := Rows(frame.source, frame.kept).argument(argument)):
@@ -64,6 +63,17 @@ def _column(frame: ModelFrame, name: str, data: TableLike | None) -> Column:
         close = table.index_advice(name) or suggestion(name, table.names)
         raise DataError(f"{name!r} is not a column of the data.{close}")
     return Rows(table.snapshot([name], {}), frame.kept).column(name)
+
+
+def _with_gaps(rows: Rows, name: str, fill: Fill | None) -> Column:
+    """Undo the median of missing="level", which would hide those rows in a band."""
+    column = rows.column(name)
+    if fill is None or not fill.indicator or column.dtype in CATEGORICAL:
+        return column
+    gaps = rows.column(fill.indicator).values == 1
+    if column.dtype == "integer":
+        return column._replace(gaps=gaps)
+    return column._replace(values=np.where(gaps, np.nan, column.values))
 
 
 def _classified(column: Column, volumes: Floats, bins: int) -> tuple[Indices, list[Label]]:

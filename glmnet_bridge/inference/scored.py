@@ -80,9 +80,9 @@ def exposure_of(frame: ModelFrame, link: Link | None) -> Floats | None:
     """Return ``exposure=``. Without it, an offset that multiplies a rate is the log of one."""
     if link is None or frame.offset is None:
         return None
-    if (given := Rows(frame.source, frame.kept).argument("exposure")) is not None:
-        return given.floats()
-    return np.exp(frame.offset) if link.name in _RATE_LINKS else None
+    if "exposure" not in frame.spec.arguments and link.name not in _RATE_LINKS:
+        return None
+    return np.exp(frame.spec.log_exposure(Rows(frame.source, frame.kept)))
 
 
 def dense_ranks(values: Floats) -> Indices:

@@ -45,18 +45,13 @@ def actual_expected(
         raise ValueError("This plot is of one mean. For classes, see fit.actual_expected().")
     tables = [fit.actual_expected(variable, data, bins=bins, alpha=alpha) for fit in named.values()]
     first, shared = tables[0], ["exposure", "actual"]
-    if not all(
-        t.index.equals(first.index) and np.allclose(t[shared], first[shared]) for t in tables
-    ):
+    alike = (t.index.equals(first.index) and np.allclose(t[shared], first[shared]) for t in tables)
+    if not all(alike):
         raise DataError("The models have different rows, responses or exposures. Draw them apart.")
     scored = next(iter(named.values()))._scored_rows(data)[1][0]
     ax = canvas.one_axes(ax, (6.4, 4.2))
-    entries = [
-        (
-            _draw_actual(ax, first),
-            f"actual{f', with {1 - alpha:.0%} interval' * ('ratio' in first)}",
-        )
-    ]
+    interval = f", with {100 * (1 - alpha):g}% interval" if "ratio" in first else ""
+    entries = [(_draw_actual(ax, first), f"actual{interval}")]
     for number, (name, table) in enumerate(zip(named, tables, strict=True)):
         style = canvas.stroke(number) | {"marker": canvas.marker(number + 1), "markersize": 4}
         line = ax.plot(table["expected_rate"].to_numpy(), **style)[0]

@@ -91,9 +91,7 @@ def double_lift(
     bins, series = check_count("bins", bins, most=_MOST_BINS), _read(fits, data)
     first, second = _two_of_the_same_rows(series)
     with np.errstate(divide="ignore", invalid="ignore"):  # separation makes a mean zero
-        ranks = rounded_ranks(
-            np.nan_to_num(np.log(second.predicted / first.predicted), False, 0, 1e3, -1e3), 1
-        )
+        ranks = rounded_ranks(np.log(second.predicted / first.predicted), 1.0)
     middles, actual, _ = _binned_rates(first, ranks, bins)
     ax = canvas.one_axes(ax)
     entries = [(ax.plot(middles, actual, "o-", color="black", markersize=5)[0], "actual")]

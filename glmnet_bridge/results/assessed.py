@@ -7,7 +7,10 @@ import pandas as pd
 from glmnet_bridge._typing import TableLike
 from glmnet_bridge.errors import DataError, check_count
 from glmnet_bridge.formula import ModelFrame
+from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.inference.one_way import one_way_table
+from glmnet_bridge.inference.rating_factors import Base, Grids, rating_factors
+from glmnet_bridge.inference.relativities import Tariff
 from glmnet_bridge.inference.scored import Scored, scored_columns
 from glmnet_bridge.inference.wald import critical_value
 from glmnet_bridge.results.model import ModelResults
@@ -110,6 +113,73 @@ class AssessedResults(ModelResults):
         """
         bins = check_count("bins", bins)
         return one_way_table(*self._scored_rows(data), variable, data, bins, alpha)
+
+    def relativities(
+        self,
+        base: Base = "largest",
+        *,
+        at: Grids = None,
+        alpha: float = 0.05,
+        data: TableLike | None = None,
+    ) -> pd.DataFrame:
+        """Return a model under the log link as a rating table: a base rate, and its multipliers.
+
+        A row's prediction is the base rate, times the relativity of its level in each variable and
+        interaction, times its exposure.
+
+        Parameters
+        ----------
+        base : {"largest", "reference"} or dict
+            Which level of each variable has a relativity of 1: that of most exposure, or the fit's
+            reference level and a number's lowest value. A dict, such as ``{"area": "C", "age":
+            40}``, chooses some, and leaves the others at their largest.
+        at : dict, optional
+            The values at which to list some numbers. By default a number has all its values if
+            there are at most 100, or else about 20 that span them.
+        alpha : float
+            The intervals cover 1 - alpha.
+        data : table, optional
+            The training rows, for a model loaded from a file.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by variable and level, after the base rate at ``("(base)", "")``: `relativity`,
+            `conf_low`, `conf_high`, and the totals `exposure`, `observed` and `fitted`. A number's
+            rows count towards the nearest value listed. Random intercepts add `credibility`.
+            Penalised fits and absorbed effects have no intervals.
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> cells = {"claims": [2, 3, 6, 7], "years": [40, 20, 30, 20], "area": list("bbaa")}
+        >>> fit = gb.fit("claims ~ area", cells, family="poisson", exposure="years")
+        >>> fit.relativities()["relativity"].round(3).to_dict()
+        {('(base)', ''): 0.083, ('area', 'a'): 3.12, ('area', 'b'): 1.0}
+        """
+        self._require_multiplicative()
+        fit = self._given(data)
+        frame, (scored,) = fit._scored_rows(None)
+        rows = Scenario.of(frame)
+        factors = rating_factors(rows, scored.volumes, base, at)
+        tariff = Tariff(self._surface, fit._uncertainty, rows, scored, factors)
+        return tariff.table(alpha, getattr(self, "_variances", None))
+
+    def _require_multiplicative(self) -> None:
+        family, start = self.family, "relativities() needs a mean that is a product of factors"
+        if len(family.predictors) > 1 or family._outcomes:
+            raise ValueError(
+                f"{start}, but that of the {family.name} family rests on several linear "
+                "predictors. See effects(), or fit one mean, as a Poisson or Tweedie model does."
+            )
+        if family.link.name != "log":
+            odds = "For odds ratios see tidy(exponentiate=True), or else fit"
+            raise ValueError(
+                f"{start}, which the {family.link.name} link does not give. "
+                f"{odds if family.link.name == 'logit' else 'Fit'} with link='log'."
+            )
+        if self._sum_of_terms is None:
+            raise ValueError(f"{start}, which a network's is not. Ask the fit from its distil().")
 
     def _scored_rows(self, data: TableLike | None) -> tuple[ModelFrame, list[Scored]]:
         frame = self._rows().frame if data is None else rows_to_score(self._spec, data)

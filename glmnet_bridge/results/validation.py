@@ -147,9 +147,8 @@ def _with_limits(
         _limits(estimates[name], margins[name], *ranges.get(name, (-math.inf, math.inf)))
         for name in estimates.index
     ]
-    return pd.DataFrame(
-        rows, estimates.index.rename("measure"), ["estimate", "conf_low", "conf_high"]
-    )
+    columns = ["estimate", "conf_low", "conf_high"]
+    return pd.DataFrame(rows, estimates.index.rename("measure"), columns)
 
 
 def _limits(estimate: float, margin: float, low: float, high: float) -> tuple[float, float, float]:
@@ -160,9 +159,8 @@ def _limits(estimate: float, margin: float, low: float, high: float) -> tuple[fl
     if low == -math.inf:
         return estimate, estimate - margin, estimate + margin
     with np.errstate(over="ignore", divide="ignore"):
-        ratios = np.exp(
-            np.array([-margin, margin]) * (1 / (estimate - low) + 1 / (high - estimate))
-        )
+        slope = 1 / (estimate - low) + 1 / (high - estimate)
+        ratios = np.exp(np.array([-margin, margin]) * slope)
         if high == math.inf:
             ends = low + (estimate - low) * ratios
         else:
