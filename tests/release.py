@@ -8,6 +8,7 @@ Each route gets a clean environment outside the checkout. The git route installs
 import re
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import venv
 import zipfile
@@ -25,14 +26,16 @@ def build(folder):
     names = zipfile.ZipFile(wheel).namelist()
     assert {"glmnet_bridge/py.typed", "glmnet_bridge/_core/_native.pyi"} <= set(names)
     assert not [name for name in names if name.endswith((".cpp", ".hpp"))]
+    notices = {Path(name).stem for name in names if ".dist-info/licenses/notices/" in name}
+    assert {"xsimd", "nanobind", "robin-map"} <= notices
     return {"wheel": str(wheel), "sdist": str(sdist), "git": f"git+{ROOT.as_uri()}"}
 
 
 def run_example(source, folder):
-    readme = (ROOT / "README.md").read_text()
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
     code, shown = re.search(r"```python\n(.*?)```\s+```text\n(.*?)```", readme, re.DOTALL).groups()
     venv.create(folder, with_pip=True)
-    python = folder / "bin" / "python"
+    python = Path(sysconfig.get_path("scripts", "venv", {"base": folder})) / "python"
     subprocess.run([python, "-m", "pip", "install", "--quiet", source], check=True, cwd=folder)
     printed = subprocess.check_output([python, "-I", "-c", code], text=True, cwd=folder)
     assert printed.split() == shown.split(), f"The README shows\n{shown}\nbut got\n{printed}"
