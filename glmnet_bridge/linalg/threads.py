@@ -9,7 +9,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from numbers import Integral
 from time import monotonic
@@ -24,6 +24,7 @@ TILE_ROWS = 256  # that the core reads at a time
 _MIN_CHUNK_ROWS = 8192
 _MAX_CHUNK_ROWS = 131_072
 _CHUNKS_WANTED = 16
+_SECONDS_BETWEEN_SIGNAL_CHECKS = 0.1
 
 _requested: int | None = None
 _this_thread = threading.local()
@@ -133,6 +134,14 @@ def _submit(size: int, work: Callable[[T], R], item: T) -> Future[R]:
     return done
 
 
+def _result_of(future: Future[R]) -> R:
+    """Wait in short spells, because on Windows Ctrl-C does not end a wait for a lock."""
+    while not future.done():
+        with suppress(TimeoutError):
+            future.exception(_SECONDS_BETWEEN_SIGNAL_CHECKS)
+    return future.result()
+
+
 def parallel_map(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Yield ``work(item)`` in order, computed on the pool. Inside the pool it runs serially."""
     items = list(items)
@@ -149,9 +158,9 @@ def parallel_map(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
             for item in items:
                 pending.append(_submit(size, work, item))
                 if len(pending) > 2 * size:  # bounds the memory held by unread results
-                    yield pending.popleft().result()
+                    yield _result_of(pending.popleft())
             while pending:
-                yield pending.popleft().result()
+                yield _result_of(pending.popleft())
         finally:
             for future in pending:
                 future.cancel()

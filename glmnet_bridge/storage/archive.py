@@ -6,6 +6,7 @@ import os
 import secrets
 import shutil
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -55,7 +56,9 @@ def _replace(path: Path, text: bytes, arrays: list[Array]) -> None:
             os.fsync(file.fileno())
         draft.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            draft.chmod(0o600)  # Windows does not delete a read-only file
+            draft.unlink()
 
 
 def _fill(file: IO[bytes], text: bytes, arrays: list[Array]) -> None:
