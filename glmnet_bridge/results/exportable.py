@@ -1,7 +1,149 @@
 """Predictions outside Python: as SQL, or as an ONNX graph."""
 
+from __future__ import annotations
+
+import os
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
+
+from glmnet_bridge._typing import Label
+from glmnet_bridge.errors import DataError, check_choice, check_flag, listed, public_call
 from glmnet_bridge.results.savable import Savable
+
+if TYPE_CHECKING:
+    from glmnet_bridge.export.description import Description
+
+Dialect: TypeAlias = Literal["duckdb", "postgres", "sqlite"]
+Exported: TypeAlias = Literal["mean", "rate"]
 
 
 class Exportable(Savable):
     """A fit whose prediction can be described, and so written in another language."""
+
+    def to_sql(
+        self,
+        dialect: Dialect = "duckdb",
+        *,
+        which: Exported = "mean",
+        outcome: Label = None,
+        offset: str | None = None,
+        exposure: str | None = None,
+        random: bool = True,
+    ) -> str:
+        """Return one SQL expression for the mean, from the raw columns. It needs sqlglot.
+
+        It is NULL in rows for which `predict` gives no number: those with a missing value or an
+        unseen level, or in which a term is not finite.
+
+        Parameters
+        ----------
+        dialect : {"duckdb", "postgres", "sqlite"}
+        which : {"mean", "rate"}
+            "rate" is the mean for one unit of exposure.
+        outcome : optional
+            The class whose probability is wanted, if the response has several.
+        offset, exposure : str, optional
+            The columns that hold them. Needed if the fit had them as values.
+        random : bool
+            If false, random effects are zero, and their groupings are not read.
+
+        Examples
+        --------
+        >>> import sqlite3
+        >>> import glmnet_bridge as gb
+        >>> fit = gb.fit("y ~ x", {"y": [2, 3, 6, 7], "x": [0, 0, 1, 1]}, family="poisson")
+        >>> database = sqlite3.connect(":memory:")
+        >>> query = f"SELECT ROUND({fit.to_sql('sqlite')}, 3) FROM (SELECT 1 AS x)"
+        >>> database.execute(query).fetchall()
+        [(6.5,)]
+        >>> database.close()
+        """
+        check_choice("dialect", dialect, get_args(Dialect))
+        require_extra("sqlglot", "sql")
+        from glmnet_bridge.export.sql import to_sql
+
+        description = self._description(which, outcome, offset, exposure, random)
+        if description.classes:
+            raise ValueError(
+                "A SQL expression has one value, and this model has a probability for each of "
+                f"{listed(description.classes)}. Choose one with outcome=."
+            )
+        return to_sql(description, dialect)
+
+    def to_onnx(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        which: Exported = "mean",
+        outcome: Label = None,
+        offset: str | None = None,
+        exposure: str | None = None,
+        random: bool = True,
+    ) -> None:
+        """Write the prediction as an ONNX model. It needs the package onnx.
+
+        There is an input of shape (n,) for each raw variable: strings for text, and otherwise
+        doubles. The output, "mean", has a column for each of any classes. It is NaN in rows for
+        which `predict` gives no number. A missing value is NaN, or for text the empty string.
+
+        Parameters
+        ----------
+        path : str or path
+        which, outcome, offset, exposure, random
+            As for `to_sql`.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> import onnxruntime
+        >>> import glmnet_bridge as gb
+        >>> fit = gb.fit("y ~ g", {"y": [2, 3, 6, 7], "g": list("aabb")}, family="poisson")
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     fit.to_onnx(f"{folder}/claims.onnx")
+        ...     runtime = onnxruntime.InferenceSession(f"{folder}/claims.onnx")
+        >>> runtime.run(["mean"], {"g": ["b", "unseen"]})[0].round(3)
+        array([6.5, nan])
+        """
+        save_onnx(self._description(which, outcome, offset, exposure, random), path)
+
+    def _description(
+        self: Any, which: str, outcome: Label, offset: object, exposure: object, random: bool
+    ) -> Description:
+        from glmnet_bridge.export.description import describe
+
+        check_choice("which", which, get_args(Exported))
+        fit = _one_model(self, check_flag("random", random))
+        spec = fit._spec if which == "mean" else fit._per_unit("which='rate'")
+        columns = spec.row_arguments({"offset": offset, "exposure": exposure})
+        if unnamed := [name for name, column in columns.items() if not isinstance(column, str)]:
+            raise DataError(f"In {public_call()}(), {unnamed[0]}= must be the name of a column.")
+        description = describe(spec, fit._surface, columns)
+        return description if outcome is None else description.of_class(outcome)
+
+
+def _one_model(fit: Any, random: bool) -> Any:
+    if hasattr(fit, "_choose_first"):
+        fit._choose_first("export")
+    if not hasattr(type(fit), "_surface"):
+        raise ValueError(
+            f"A {type(fit).__name__} has no family, and so no mean to export. To use it "
+            "elsewhere, save() it."
+        )
+    if not (random or fit._spec.layout.random):
+        raise ValueError("This model has no random effects, so it would ignore random=.")
+    return fit if random else fit._without_random_effects()
+
+
+def save_onnx(description: Description, path: str | os.PathLike[str]) -> None:
+    require_extra("onnx", "onnx")
+    from glmnet_bridge.export.onnx import write_onnx
+
+    write_onnx(description, Path(path).expanduser())
+
+
+def require_extra(package: str, extra: str) -> None:
+    if find_spec(package) is None:
+        raise ImportError(
+            f"{public_call()}() needs {package}: pip install 'glmnet_bridge[{extra}]'."
+        )

@@ -1,5 +1,6 @@
 """A network fitted to images."""
 
+import os
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from glmnet_bridge._typing import Array, Label
 from glmnet_bridge.errors import check_choice
+from glmnet_bridge.export.description import describe_images
 from glmnet_bridge.inference.summary import Summary
 from glmnet_bridge.models.images import summary
 from glmnet_bridge.models.images.labels import LabelCoding
@@ -22,6 +24,7 @@ from glmnet_bridge.models.images.objective import (
 from glmnet_bridge.models.images.pixels import PixelScale, as_images
 from glmnet_bridge.models.images.schema import SCHEMA
 from glmnet_bridge.nn import Convolution, Graph
+from glmnet_bridge.results.exportable import save_onnx
 from glmnet_bridge.results.prediction import Which, check_which, on_scale
 from glmnet_bridge.results.savable import Savable
 from glmnet_bridge.solvers.objective import Status
@@ -131,6 +134,29 @@ class ImageResults(Savable):
         if which == "class":
             return self.coding.decode(values)
         return pd.DataFrame(values.reshape(eta.shape), columns=self.coding.columns())
+
+    def to_onnx(self, path: str | os.PathLike[str]) -> None:
+        """Write the network as an ONNX model, in single precision. It needs the package onnx.
+
+        The input, "images", is float32 pixels in the training images' units, of shape (n, height,
+        width), with the channels last if there are several. The output, "mean", has the columns
+        of ``predict(images, which="mean")``.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> import onnxruntime
+        >>> import glmnet_bridge as gb
+        >>> images, labels = gb.character_images(100, length=1, alphabet="OX")
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     gb.fit_images(images, labels, epochs=1).to_onnx(f"{folder}/letters.onnx")
+        ...     runtime = onnxruntime.InferenceSession(f"{folder}/letters.onnx")
+        >>> runtime.run(["mean"], {"images": images[:3].astype("float32")})[0].shape
+        (3, 2)
+        """
+        network, scale = (self.graph, self.params, self.state), self.pixel_scale
+        outputs = tuple(self.coding.columns()), self.coding.shape[0]
+        save_onnx(describe_images(*network, (scale.mean, scale.deviation), *outputs), path)
 
     def evaluate(self, images: ArrayLike, labels: ArrayLike) -> pd.Series:
         """Return the summed `deviance` and `kl_divergence` of labelled images, and their `error`.

@@ -1,0 +1,1 @@
+"""A fit's prediction as one graph of operations, and that graph as SQL or ONNX."""

@@ -1,0 +1,134 @@
+"""A fit's whole prediction, from the raw variables to the mean."""
+
+import math
+from collections.abc import Iterator, Mapping
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from glmnet_bridge import nn
+from glmnet_bridge._typing import Array, Floats, Label
+from glmnet_bridge.errors import listed, suggestion
+from glmnet_bridge.export import graph
+from glmnet_bridge.export.design import SymbolicDesign
+from glmnet_bridge.export.graph import Input, Node, where
+from glmnet_bridge.export.layers import by_channel, network_output
+from glmnet_bridge.export.means import mean_of
+from glmnet_bridge.export.predictors import WithGroups, linear_predictors
+from glmnet_bridge.export.products import column, times
+from glmnet_bridge.export.tracing import Tracer
+from glmnet_bridge.export.variables import Variables
+from glmnet_bridge.families import Family
+from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.inference.surface import Surface
+from glmnet_bridge.linalg.directions import LEAST_SHIFT
+from glmnet_bridge.predictors.blend import Blend
+from glmnet_bridge.predictors.network import Network
+
+_RULED_OUT = -1e100  # stands for minus infinity, of which a difference would be NaN
+
+
+class Description(NamedTuple):
+    """The `mean` of the rows that are `valid`. Any other has none.
+
+    Several means are those of `classes`. `bulk` names the part that has the most coefficients.
+    """
+
+    inputs: tuple[Node, ...]
+    valid: Node
+    mean: Node
+    classes: tuple[Label, ...]
+    bulk: str
+
+    def of_class(self, outcome: Label) -> "Description":
+        if not self.classes:
+            raise ValueError("This model has one mean, so it would ignore outcome=. Leave it out.")
+        if outcome not in self.classes:
+            raise ValueError(
+                f"Unknown outcome {outcome!r}.{suggestion(outcome, self.classes)} "
+                f"The classes are {listed(self.classes)}."
+            )
+        return self._replace(mean=column(self.mean, self.classes.index(outcome)), classes=())
+
+
+def describe(spec: DesignSpec, surface: Surface, arguments: Mapping[str, str]) -> Description:
+    """Describe a formula's model. `arguments` names the columns of offset= and exposure=."""
+    spec.require_row_wise((*spec.design_parts, *spec.offsets))
+    variables = Variables(spec)
+    design = SymbolicDesign(spec, variables)
+    eta = linear_predictors(surface.predictor, design)
+    offsets = (times(each, np.eye(1, eta.width)) for each in _offsets(spec, variables, arguments))
+    mean = _mean(surface, design, graph.total([eta, *offsets], eta.width))
+    classes = tuple(spec.classes or ()) if mean.width > 1 else ()
+    inputs, valid = tuple(variables.inputs.values()), graph.every(variables.conditions)
+    return Description(inputs, valid, mean, classes, _bulk(spec, surface.predictor))
+
+
+def describe_images(
+    network: nn.Graph,
+    params: Array,
+    state: Array,
+    standardiser: tuple[Floats, Floats],
+    classes: tuple[Label, ...],
+    n_softmaxes: int,
+) -> Description:
+    """Describe an image network, whose `standardiser` is each channel's mean and deviation."""
+    shape, (centre, deviation) = network.input_shape, standardiser
+    images = Node("input", width=shape[-1], data=Input("images", "image", shape))
+    pixels = by_channel(images, 1 / deviation, -centre / deviation, shape)
+    mean = graph.softmax(network_output(network, params, pixels, state), n_softmaxes)
+    return Description((images,), graph.constant(True), mean, classes, "the network")
+
+
+def _offsets(spec: DesignSpec, variables: Variables, columns: Mapping[str, str]) -> Iterator[Node]:
+    yield from (Tracer(factor, spec, variables).numbers() for factor in spec.offsets)
+    if "offset" in columns:
+        yield variables.finite(variables.argument(columns["offset"]))
+    if "exposure" in columns:
+        exposure = variables.finite(variables.argument(columns["exposure"]))
+        variables.require("positive exposure", exposure > 0.0)
+        yield graph.apply("log", exposure)
+
+
+def _mean(surface: Surface, design: SymbolicDesign, eta: Node) -> Node:
+    family = _family(surface)
+    if surface.separation is None:
+        return mean_of(family, eta)
+    shifts = design.times(np.atleast_2d(surface.separation.direction).T)
+    if shifts.width == 1:
+        limits = family.link.inverse([-math.inf, math.inf])
+        low, high = np.where(np.isfinite(limits), limits, math.nan)
+        inside = mean_of(family, eta)
+        return where(shifts > LEAST_SHIFT, high, where(shifts < -LEAST_SHIFT, low, inside))
+    each = (column(shifts, at) for at in range(shifts.width))
+    is_behind = shifts < reduce(lambda a, b: graph.apply("max", a, b), each) - LEAST_SHIFT
+    return where(is_behind, 0.0, mean_of(family, where(is_behind, _RULED_OUT, eta)))
+
+
+def _family(surface: Surface) -> Family:
+    """A blend may average under another link than the family's."""
+    network = _without_groups(surface.predictor)
+    if not (isinstance(network, Blend) and network.links):
+        return surface.family
+    if network is not surface.predictor:
+        raise ValueError(
+            f"hidden='auto' with random effects cannot be exported under the {network.links[1]} "
+            f"link. Fit it with link={network.links[0]!r}."
+        )
+    return surface.family._with_link(network.links[0])
+
+
+def _without_groups(predictor: object) -> object:
+    return predictor.network if isinstance(predictor, WithGroups) else predictor
+
+
+def _bulk(spec: DesignSpec, predictor: object) -> str:
+    sizes = {name: len(term.positions) for name, term in spec.terms.items()}
+    sizes |= {term.call.name: len(term.positions) for term in spec.layout.grouped}
+    match _without_groups(predictor):
+        case Blend() as blend if not blend.is_glm:
+            sizes["the network of hidden='auto'"] = blend.n_params
+        case Network() as network:
+            sizes[f"the network of hidden={network.architecture.hidden}"] = len(network.params)
+    return max(sizes, key=sizes.__getitem__)

@@ -1,0 +1,252 @@
+"""The operations that a prediction is described in. Each gives `width` values for every row.
+
+An operation means nothing outside its domain, where a database may raise an error. `where` guards
+it, for the branch that is not chosen has no effect.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from glmnet_bridge._typing import Array, Floats, Indices
+
+Value: TypeAlias = "Node | float | Array"
+#: What a value is matched with. None matches a missing one.
+Key: TypeAlias = str | float | None
+InputKind: TypeAlias = Literal["number", "flag", "text", "date", "duration", "image"]
+
+_ELEMENTWISE: dict[str, Callable[..., Array]] = {
+    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "pow": np.power},
+    **{"max": np.maximum, "min": np.minimum, "neg": np.negative, "abs": np.abs, "floor": np.floor},
+    **{"exp": np.exp, "log": np.log, "sqrt": np.sqrt, "tanh": np.tanh},
+    **{"sin": np.sin, "cos": np.cos, "atan": np.arctan, "logistic": lambda x: 1 / (1 + np.exp(-x))},
+}
+_CONDITIONS: dict[str, Callable[..., Array]] = {
+    **{"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal},
+    **{"eq": np.equal, "and": np.logical_and, "or": np.logical_or, "not": np.logical_not},
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    """An operation on `args`, with any tables or settings in `data`.
+
+    It is `partial` if finite inputs may make it infinite or NaN, which in SQL is NULL.
+    """
+
+    op: str
+    args: tuple[Node, ...] = ()
+    width: int = 1
+    data: Any = None
+    is_condition: bool = False
+    partial: bool = False
+
+    __array_ufunc__ = None  # so that an array on the left leaves the arithmetic to this
+
+    def __add__(self, other: Value) -> Node:
+        return apply("add", self, other)
+
+    def __radd__(self, other: Value) -> Node:
+        return apply("add", other, self)
+
+    def __sub__(self, other: Value) -> Node:
+        return self if _is_number(other, 0) else apply("sub", self, other)
+
+    def __rsub__(self, other: Value) -> Node:
+        return apply("sub", other, self)
+
+    def __mul__(self, other: Value) -> Node:
+        if _is_number(self, 1):
+            return node(other)
+        return self if _is_number(other, 1) else apply("mul", self, other)
+
+    def __rmul__(self, other: Value) -> Node:
+        return node(other) * self
+
+    def __truediv__(self, other: Value) -> Node:
+        return self if _is_number(other, 1) else apply("div", self, other)
+
+    def __rtruediv__(self, other: Value) -> Node:
+        return apply("div", other, self)
+
+    def __neg__(self) -> Node:
+        return apply("neg", self)
+
+    def __abs__(self) -> Node:
+        return apply("abs", self)
+
+    def __lt__(self, other: Node | float) -> Node:
+        return apply("lt", self, other)
+
+    def __le__(self, other: Node | float) -> Node:
+        return apply("le", self, other)
+
+    def __gt__(self, other: Node | float) -> Node:
+        return apply("gt", self, other)
+
+    def __ge__(self, other: Node | float) -> Node:
+        return apply("ge", self, other)
+
+    def __and__(self, other: Node) -> Node:
+        return apply("and", self, other)
+
+    def __or__(self, other: Node) -> Node:
+        return apply("or", self, other)
+
+    def __invert__(self) -> Node:
+        return apply("not", self)
+
+    def equals(self, other: Value) -> Node:
+        return apply("eq", self, other)
+
+
+class Input(NamedTuple):
+    """A raw variable. Dates and durations are read as days, and an image has a `shape`."""
+
+    name: str
+    kind: InputKind
+    shape: tuple[int, ...] = ()
+
+
+class Pieces(NamedTuple):
+    """Polynomials in x less an origin: one below the first of `edges`, and one from each.
+
+    `coefs` is indexed by piece, then power from the highest, then output.
+    """
+
+    edges: Floats
+    origins: Floats
+    coefs: Floats
+
+
+def constant(values: ArrayLike) -> Node:
+    values = np.atleast_1d(values)
+    values = values if values.dtype == bool else values.astype(np.float64)
+    return _holding("constant", (), len(values), values)
+
+
+def node(value: Value) -> Node:
+    return value if isinstance(value, Node) else constant(value)
+
+
+def apply(op: str, *operands: Value) -> Node:
+    """Return an elementwise operation, or its result if the operands are constants."""
+    args = tuple(map(node, operands))
+    if all(each.op == "constant" for each in args):
+        with np.errstate(all="ignore"):
+            return constant((_ELEMENTWISE | _CONDITIONS)[op](*(each.data for each in args)))
+    width = max(each.width for each in args)
+    if op in _CONDITIONS:
+        return Node(op, args, width, is_condition=True)
+    return derived(op, args, width)
+
+
+def derived(op: str, args: Sequence[Node], width: int, data: object = None) -> Node:
+    return Node(op, tuple(args), width, data, partial=any(each.partial for each in args))
+
+
+def where(condition: Node, chosen: Value, otherwise: Value) -> Node:
+    branches = node(chosen), node(otherwise)
+    if condition.op == "constant" and condition.width == 1:
+        return branches[not condition.data[0]]
+    args = condition, *branches
+    width = max(each.width for each in args)
+    return Node("where", args, width, partial=any(each.partial for each in branches))
+
+
+def present(x: Node) -> Node:
+    """Test that a number or a text is not missing."""
+    return Node("present", (x,), x.width, is_condition=True)
+
+
+def finite(x: Node) -> Node:
+    return Node("finite", (x,), x.width, is_condition=True)
+
+
+def checked(x: Node) -> Node:
+    """Mark a value that is used only in rows where it has been found finite."""
+    if x.op == "where" and _is_never_finite(x.args[2]):
+        return checked(x.args[1])
+    return Node("same", (x,), x.width) if x.partial else x
+
+
+def _is_never_finite(x: Node) -> bool:
+    if x.op == "where":
+        return all(map(_is_never_finite, x.args[1:]))
+    return x.op == "constant" and not np.isfinite(x.data).any()
+
+
+def every(conditions: Iterable[Node]) -> Node:
+    kept = tuple(each for each in conditions if not (each.op == "constant" and each.data.all()))
+    return Node("and", kept, is_condition=True) if kept else constant(True)
+
+
+def product(factors: Iterable[Node]) -> Node:
+    return reduce(Node.__mul__, factors, constant(1.0))
+
+
+def total(parts: Iterable[Node], width: int) -> Node:
+    """Add up parts of one width, in whatever order."""
+    flat = [each for part in parts for each in (part.args if part.op == "sum" else [part])]
+    fixed = sum((each.data for each in flat if each.op == "constant"), np.zeros(width))
+    rest = [each for each in flat if each.op != "constant"]
+    args = [constant(fixed), *rest] if fixed.any() or not rest else rest
+    return args[0] if len(args) == 1 else derived("sum", args, width)
+
+
+def stack(parts: Sequence[Node]) -> Node:
+    return parts[0] if len(parts) == 1 else derived("stack", parts, sum(p.width for p in parts))
+
+
+def softmax(x: Node, n_groups: int = 1) -> Node:
+    return derived("softmax", [x], x.width, n_groups)
+
+
+def piecewise(x: Node, pieces: Pieces) -> Node:
+    return derived("piecewise", [x], pieces.coefs.shape[-1], pieces)
+
+
+# A code is a whole number from zero, which picks a row of a table.
+
+
+def match(x: Node, keys: Sequence[Key]) -> Node:
+    """Return the code of a value among distinct keys, or else their number."""
+    return Node("match", (x,), data=tuple(keys)) if keys else constant(0.0)
+
+
+def interval(x: Node, edges: Floats, right: bool = False) -> Node:
+    """Count the edges that a value has reached or, if intervals are closed on the right, passed."""
+    return Node("interval", (x,), data=(edges, right)) if len(edges) else constant(0.0)
+
+
+def cell(codes: Sequence[Node], cells: Indices) -> Node:
+    """Return the row of `cells` that holds some codes, or else the number of rows."""
+    return Node("cell", tuple(codes), data=cells)
+
+
+def take(code: Node, table: ArrayLike) -> Node:
+    """Return a row of a table of numbers or of truths."""
+    table = np.asarray(table)
+    table = table.reshape(len(table), -1).astype(bool if table.dtype == bool else np.float64)
+    if code.op == "take":
+        return take(code.args[0], table[code.data[:, 0].astype(np.int64)])
+    if code.op == "constant":
+        return constant(table[int(code.data[0])])
+    if (table == table[0]).all():
+        return constant(table[0])
+    return _holding("take", (code,), table.shape[1], table)
+
+
+def _holding(op: str, args: tuple[Node, ...], width: int, values: Array) -> Node:
+    return Node(op, args, width, values, values.dtype == bool, not np.isfinite(values).all())
+
+
+def _is_number(value: Value, number: float) -> bool:
+    value = node(value)
+    return value.op == "constant" and value.width == 1 and value.data[0] == number

@@ -1,0 +1,102 @@
+"""A graph of layers, as it predicts."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from glmnet_bridge import nn
+from glmnet_bridge._typing import Array, Floats
+from glmnet_bridge.export import graph
+from glmnet_bridge.export.graph import Node
+from glmnet_bridge.export.library import interpolated
+from glmnet_bridge.export.means import ACTIVATIONS
+from glmnet_bridge.export.products import column, times
+from glmnet_bridge.nn.layers import Layer, Shape, as_pair
+from glmnet_bridge.nn.program import VARIANCE_FLOOR, Step
+
+#: Gives a layer that reads the input, from its weights (a row an input) and its bias.
+FirstLayer = Callable[[Floats, Floats], Node]
+
+
+class Window(NamedTuple):
+    """Of a convolution or a pooling, down and across."""
+
+    size: tuple[int, int]
+    stride: tuple[int, int]
+    padding: tuple[int, int] = (0, 0)
+
+
+def network_output(
+    network: nn.Graph, params: Array, source: Node | FirstLayer, state: Array | None = None
+) -> Node:
+    """Describe the output. An image's width is its number of channels, which come first."""
+    unpacked, steps = network.unpack(np.asarray(params, np.float64)), network._steps
+    moments = {name: np.asarray(state)[at] for name, at in network._state_positions().items()}
+    values: dict[int, Node] = {0: source} if isinstance(source, Node) else {}
+    for at, step in enumerate(steps[1:], 1):
+        own = unpacked.get(step.name, {})
+        if step.name in moments:
+            own = _as_scale_and_shift(own, *np.split(moments[step.name].astype(np.float64), 2))
+        if not isinstance(source, Node) and step.sources == (0,):
+            values[at] = source(*_weights_and_bias(step, own))
+        else:
+            sources = [values[each] for each in step.sources]
+            values[at] = _layer(step, own, sources, steps[step.sources[0]].shape)
+    return values[len(steps) - 1]
+
+
+def _weights_and_bias(step: Step, own: dict[str, Floats]) -> tuple[Floats, Floats]:
+    weights = own["weights"] if isinstance(step.layer, nn.Embedding) else own["weights"].T
+    return weights, own.get("bias", np.zeros(step.shape[-1]))
+
+
+def _as_scale_and_shift(
+    own: dict[str, Floats], mean: Floats, variance: Floats
+) -> dict[str, Floats]:
+    scale = own["scale"] / np.sqrt(variance + VARIANCE_FLOOR)
+    return {"scale": scale, "shift": own["shift"] - scale * mean}
+
+
+def by_channel(x: Node, scale: Floats, shift: Floats, shape: Shape) -> Node:
+    if len(shape) == 1:
+        return x * scale + shift
+    return graph.derived("by_channel", [x], x.width, (scale, shift))
+
+
+def _layer(step: Step, own: dict[str, Floats], sources: list[Node], shape: Shape) -> Node:
+    layer: Layer | None = step.layer
+    x, width = sources[0], step.shape[-1]
+    match layer:
+        case nn.Dense():
+            weights, bias = _weights_and_bias(step, own)
+            return graph.total([graph.constant(bias), times(x, weights)], width)
+        case nn.Embedding():
+            tables = enumerate(np.split(own["weights"], np.cumsum(layer.sizes)[:-1]))
+            rows = (
+                interpolated(column(x, at), np.arange(len(t), dtype=float), t) for at, t in tables
+            )
+            return graph.total(rows, width)
+        case nn.Activation():
+            return ACTIVATIONS[layer.function](x)
+        case nn.Add():
+            return graph.total(sources, width)
+        case nn.Concatenate():
+            return graph.derived("stack" if len(shape) == 1 else "channels", sources, width)
+        case nn.Convolution():
+            window = _window(layer)._replace(padding=as_pair("padding", layer.padding, 0))
+            filters = own["weights"], own.get("bias", np.zeros(width)), window
+            return graph.derived("convolution", [x], width, filters)
+        case nn.MaxPool():
+            return graph.derived("max_pool", [x], width, _window(layer))
+        case nn.BatchNorm():
+            return by_channel(x, own["scale"], own["shift"], shape)
+        case nn.Flatten():
+            return graph.derived("flatten", [x], width)
+        case nn.Dropout():
+            return x
+    raise ValueError(f"The layer {step.name!r} cannot be exported: {layer!r} has no translation.")
+
+
+def _window(layer: nn.Convolution | nn.MaxPool) -> Window:
+    return Window(as_pair("size", layer.size), as_pair("stride", layer.stride))

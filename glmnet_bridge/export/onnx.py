@@ -1,0 +1,250 @@
+"""A description as an ONNX model. Every value is a matrix, with a row for each row of data."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from functools import cache, reduce
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike, DTypeLike
+from onnx import TensorProto, helper, numpy_helper
+
+from glmnet_bridge._version import __version__
+from glmnet_bridge.errors import DataError
+from glmnet_bridge.export import graph
+from glmnet_bridge.export.description import Description
+from glmnet_bridge.export.graph import Input, Node
+from glmnet_bridge.export.layers import Window
+
+OUTPUT = "mean"
+_OPSETS = {"": 19, "ai.onnx.ml": 4}
+_IR_VERSION = 9  # that of those opsets: a runtime refuses any newer than itself
+_OPERATORS = {
+    **{op: op.title() for op in ("add", "sub", "mul", "div", "pow", "max", "min", "and", "or")},
+    **{"sum": "Add", "lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"},
+    "eq": "Equal",
+}
+_FUNCTIONS = {
+    **{op: op.title() for op in ("neg", "abs", "floor", "exp", "log", "sqrt", "tanh")},
+    **{op: op.title() for op in ("sin", "cos", "not", "where", "flatten")},
+    "same": "Identity",
+}
+
+
+def write_onnx(description: Description, path: Path) -> None:
+    inputs = [each.data for each in description.inputs]
+    if any(each.name in (OUTPUT, "") for each in inputs):
+        raise DataError(
+            f"An input may not be named {OUTPUT!r}, as the output is. Rename the column."
+        )
+    writer, width = _Writer(description), description.mean.width
+    writer.output(graph.where(description.valid, description.mean, math.nan))
+    shape = ["n" if inputs else 1, *[width] * (width > 1)]
+    output = helper.make_tensor_value_info(OUTPUT, writer.element_type, shape)
+    declared = list(map(_declared, inputs))
+    body = helper.make_graph(writer.nodes, "glmnet_bridge", declared, [output], writer.tensors)
+    model = helper.make_model(
+        body,
+        opset_imports=[helper.make_opsetid(*each) for each in _OPSETS.items()],
+        ir_version=_IR_VERSION,
+        producer_name="glmnet_bridge",
+        producer_version=__version__,
+    )
+    if description.classes:
+        helper.set_model_props(model, {"classes": json.dumps(description.classes, default=str)})
+    path.write_bytes(model.SerializeToString())
+
+
+def _declared(source: Input) -> onnx.ValueInfoProto:
+    element = {"text": TensorProto.STRING, "image": TensorProto.FLOAT}.get(source.kind)
+    shape = source.shape[:2] if source.shape[2:] == (1,) else source.shape
+    return helper.make_tensor_value_info(source.name, element or TensorProto.DOUBLE, ["n", *shape])
+
+
+class _Writer:
+    """Collects `nodes` and `tensors`, each once however many parts of a model need it."""
+
+    def __init__(self, description: Description) -> None:
+        inputs: list[Input] = [each.data for each in description.inputs]
+        self.nodes: list[onnx.NodeProto] = []
+        self.tensors: list[TensorProto] = []
+        self._names: dict[object, str] = {}
+        self._prefix = "_" * max(
+            (len(each.name) for each in inputs if each.name[0] == "_"), default=1
+        )
+        self._first_input = inputs[0].name if inputs else None
+        # Runtimes convolve only in single precision, which is how image networks are trained.
+        self._dtype = np.dtype(np.float32 if inputs and inputs[0].shape else np.float64)
+        self.element_type = helper.np_dtype_to_tensor_dtype(self._dtype)
+        matches = (each for each in _walk(description) if each.op == "match")
+        self._with_blank_level = {each.args[0] for each in matches if "" in each.data}
+        self.value = cache(self._write)
+
+    def output(self, node: Node) -> None:
+        shape = [-1, node.width] if node.width > 1 else [-1]
+        inputs = [self._for_each_row(node), self._integers(shape)]
+        self.nodes.append(helper.make_node("Reshape", inputs, [OUTPUT]))
+
+    def _write(self, node: Node) -> str:
+        if node.op in _OPERATORS:
+            operator = _OPERATORS[node.op]
+            return reduce(lambda a, b: self._emit(operator, a, b), map(self.value, node.args))
+        if node.op in _FUNCTIONS:
+            return self._emit(_FUNCTIONS[node.op], *map(self.value, node.args))
+        return getattr(self, f"_{node.op}")(node, *node.args)
+
+    def _emit(self, operator: str, *inputs: str, **attributes: Any) -> str:
+        made = helper.make_node(operator, inputs, [], **attributes)
+        if (key := made.SerializeToString()) not in self._names:
+            made.output.append(self._new_name(key))
+            self.nodes.append(made)
+        return self._names[key]
+
+    def _tensor(self, values: ArrayLike, dtype: DTypeLike | None = None) -> str:
+        array = np.asarray(values)
+        array = array.astype(dtype or (bool if array.dtype == bool else self._dtype))
+        if (key := (array.dtype, array.shape, array.tobytes())) not in self._names:
+            self.tensors.append(numpy_helper.from_array(array, self._new_name(key)))
+        return self._names[key]
+
+    def _integers(self, values: ArrayLike) -> str:
+        return self._tensor(values, np.int64)
+
+    def _new_name(self, key: object) -> str:
+        return self._names.setdefault(key, f"{self._prefix}{len(self._names)}")
+
+    def _as_numbers(self, name: str) -> str:
+        return self._emit("Cast", name, to=self.element_type)
+
+    def _as_index(self, code: Node) -> str:
+        return self._emit("Cast", self._for_each_row(code), to=TensorProto.INT64)
+
+    def _for_each_row(self, node: Node) -> str:
+        """Give a constant, which elsewhere is broadcast, all its rows."""
+        if node.op != "constant":
+            return self.value(node)
+        first = self._first_input
+        count = self._integers([1]) if first is None else self._emit("Shape", first, end=1)
+        shape = self._emit("Concat", count, self._integers([1]), axis=0)
+        return self._emit("Expand", self.value(node), shape)
+
+    def _input(self, node: Node) -> str:
+        name, _, shape = node.data
+        if shape[2:] in ((), (1,)):
+            return self._emit("Unsqueeze", name, self._integers([1]))
+        return self._emit("Transpose", name, perm=[0, 3, 1, 2])
+
+    def _constant(self, node: Node) -> str:
+        return self._tensor(node.data)
+
+    def _present(self, node: Node, x: Node) -> str:
+        if not _is_text(x):
+            return self._emit("Not", self._emit("IsNaN", self.value(x)))
+        return self.value(graph.match(x, [None]).equals(1.0))
+
+    def _finite(self, node: Node, x: Node) -> str:
+        return self.value(abs(x) < math.inf)
+
+    def _logistic(self, node: Node, x: Node) -> str:
+        """Sigmoid's smaller tail has few correct digits."""
+        return self.value(1.0 / (1.0 + graph.apply("exp", -x)))
+
+    def _atan(self, node: Node, x: Node) -> str:
+        """ONNX Runtime has none for doubles. Halve the angle thrice, and sum Taylor's series."""
+        x = graph.apply("min", graph.apply("max", x, -1e18), 1e18)
+        for _ in range(3):
+            x = x / (1.0 + graph.apply("sqrt", 1.0 + x * x))
+        series = reduce(lambda rest, k: 1.0 / k - x * x * rest, range(21, 0, -2), graph.constant(0))
+        return self.value(8.0 * x * series)
+
+    def _stack(self, node: Node, *parts: Node) -> str:
+        return self._emit("Concat", *map(self._for_each_row, parts), axis=1)
+
+    _channels = _stack
+
+    def _matmul(self, node: Node, x: Node) -> str:
+        return self._emit("MatMul", self.value(x), self._tensor(node.data))
+
+    def _softmax(self, node: Node, x: Node) -> str:
+        shape = self._integers([-1, node.data, node.width // node.data])
+        shares = self._emit("Softmax", self._emit("Reshape", self._for_each_row(x), shape), axis=-1)
+        return self._emit("Flatten", shares)
+
+    def _piecewise(self, node: Node, x: Node) -> str:
+        edges, origins, coefs = node.data
+        code = graph.interval(x, edges)
+        step = x - graph.take(code, origins)
+        powers = (graph.take(code, table) for table in coefs.transpose(1, 0, 2))
+        return self._for_each_row(reduce(lambda high, low: high * step + low, powers))
+
+    def _take(self, node: Node, code: Node) -> str:
+        return self._emit("GatherND", self._tensor(node.data), self._as_index(code))
+
+    def _interval(self, node: Node, x: Node) -> str:
+        edges, right = node.data
+        passed = self._as_numbers(self.value(graph.apply("gt" if right else "ge", x, edges)))
+        return self._emit("ReduceSum", passed, self._integers([1]))
+
+    def _match(self, node: Node, x: Node) -> str:
+        """A tensor has no nulls. A missing number is NaN, and missing text is empty."""
+        places = {key: at for at, key in enumerate(node.data)}
+        if (gap := places.pop(None, None)) is not None and x not in self._with_blank_level:
+            places["" if _is_text(x) else math.nan] = gap
+        keys = np.array(list(places), object if _is_text(x) else np.float64)
+        if lost := [key for key in places if isinstance(key, int) and float(key) != key]:
+            name = repr(x.data.name) if x.op == "input" else "A term"
+            raise DataError(
+                f"{name} has the level {lost[0]}, which a double would round. Fit it as text."
+            )
+        return self._encoded(self.value(x), keys, list(places.values()), len(node.data))
+
+    def _cell(self, node: Node, *codes: Node) -> str:
+        cells = node.data
+        # A code above all those among the cells is capped, or it would carry into the next.
+        sizes = cells.max(axis=0) + 2
+        strides = np.cumprod(np.r_[1.0, sizes[:-1]])
+        capped = (graph.apply("min", *each) for each in zip(codes, sizes - 1.0, strict=True))
+        index = graph.total((a * b for a, b in zip(capped, strides, strict=True)), 1)
+        return self._encoded(
+            self._for_each_row(index), cells @ strides, range(len(cells)), len(cells)
+        )
+
+    def _encoded(self, name: str, keys: np.ndarray, codes: Sequence[int], default: int) -> str:
+        if not len(keys):
+            return self._for_each_row(graph.constant(default))
+        tables = {"keys_tensor": keys, "values_tensor": np.array(codes, np.int64)}
+        tables["default_tensor"] = np.array([default], np.int64)
+        attributes = {key: numpy_helper.from_array(each) for key, each in tables.items()}
+        return self._as_numbers(self._emit("LabelEncoder", name, domain="ai.onnx.ml", **attributes))
+
+    def _by_channel(self, node: Node, x: Node) -> str:
+        scale, shift = (self._tensor(each[:, None, None]) for each in node.data)
+        return self._emit("Add", self._emit("Mul", self.value(x), scale), shift)
+
+    def _convolution(self, node: Node, x: Node) -> str:
+        weights, bias, window = node.data
+        inputs = self.value(x), self._tensor(weights), self._tensor(bias)
+        return self._emit("Conv", *inputs, **_window_attributes(window))
+
+    def _max_pool(self, node: Node, x: Node) -> str:
+        return self._emit("MaxPool", self.value(x), **_window_attributes(node.data))
+
+
+def _window_attributes(window: Window) -> dict[str, tuple[int, ...]]:
+    return {"kernel_shape": window.size, "strides": window.stride, "pads": 2 * window.padding}
+
+
+def _is_text(x: Node) -> bool:
+    return x.op == "input" and x.data.kind == "text"
+
+
+def _walk(description: Description) -> Iterator[Node]:
+    pending, seen = [description.valid, description.mean], set()
+    while pending:
+        if (node := pending.pop()) not in seen:
+            seen.add(node)
+            pending += node.args
+            yield node

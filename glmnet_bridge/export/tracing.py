@@ -1,0 +1,152 @@
+"""Describes a factor by running its own compiled code on symbols in place of columns."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+from glmnet_bridge._typing import Label, Operand
+from glmnet_bridge.errors import FormulaError
+from glmnet_bridge.export import library, transforms
+from glmnet_bridge.export.graph import Node
+from glmnet_bridge.export.symbols import Attribute, Number, Symbol, UntraceableError, number_of
+from glmnet_bridge.export.variables import Variables
+from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.formula.evaluation import Evaluator
+from glmnet_bridge.formula.factors import Factor
+from glmnet_bridge.formula.namespace import scope_of
+from glmnet_bridge.formula.operations import Operations
+from glmnet_bridge.formula.program import spelling
+
+
+class Tracer:
+    """One factor, whose needs are added to `variables`."""
+
+    def __init__(self, factor: Factor, spec: DesignSpec, variables: Variables) -> None:
+        self._factor, self._spec, self._variables = factor, spec, variables
+        self._known_finite: set[Node] = set()
+
+    def numbers(self) -> Node:
+        with self._naming_the_term():
+            value = number_of(self._symbol(smooth=True)).value
+            if value.width != self._factor.width:
+                raise UntraceableError("it reads a matrix")
+            return value if value in self._known_finite else self._variables.finite(value)
+
+    def codes(self, levels: Sequence[Label], all_seen: bool) -> Node:
+        """Return the code among some levels, or else their number, unless rows must have one."""
+        with self._naming_the_term():
+            symbol = self._symbol(smooth=False)
+            if all_seen:
+                expression = self._factor.expression
+                raw = self._variables.inputs.get(expression.columns[0]) if expression.bare else None
+                self._variables.require(expression, symbol.is_in(levels), raw)
+            return symbol.among(levels)
+
+    @contextmanager
+    def _naming_the_term(self) -> Iterator[None]:
+        try:
+            yield
+        except (UntraceableError, TypeError, ValueError, LookupError) as error:
+            known = isinstance(error, UntraceableError)
+            reason = error if known else "it uses a function in a way that has no translation"
+            raise FormulaError(
+                f"{self._factor.expression.name} cannot be exported: {reason}. Compute it as a "
+                "column of the data, both for the fit and where the model is to run."
+            ) from error
+
+    def _symbol(self, smooth: bool) -> Symbol:
+        expression = self._factor.expression
+        if expression.bare:
+            return self._variables.symbol(expression.columns[0], smooth)
+        if any(self._spec.inputs[name].stored.startswith("period") for name in expression.columns):
+            raise UntraceableError("it computes with periods")
+        for name in expression.columns:  # a row needs even one that only a statistic reads
+            self._variables.symbol(name, smooth=True)
+        program = Evaluator(expression, self._spec.constants, self._factor.native).program
+        own = Operations([]).helpers()
+        traced: dict[str, library.Traced] = {
+            **dict.fromkeys(["_counted", "_signed", "_exact", "_elapsed", "_stacked"], _unchanged),
+            **{each.__name__: each for each in (_operator, _function, _method, _widened)},
+            "_negated": self._negated,
+        }
+        helpers = {name: partial(_either, traced[name], own[name]) for name in own}
+        helpers |= {"Q": partial(self._column, False), "_smooth": partial(self._column, True)}
+        helpers["_step"] = partial(self._step, [name for name, _ in program.steps])
+        spelt = {spelling(name): each for name, each in helpers.items()}
+        scope = scope_of({"cbind": library.side_by_side} | self._spec.constants)
+        return eval(program.code, scope | spelt)
+
+    def _column(self, smooth: bool, name: str | int) -> Symbol:
+        return self._variables.symbol(str(name), smooth)
+
+    def _negated(self, x: Operand) -> Number:
+        number = number_of(x)
+        if not number.node.is_condition:
+            self._variables.require((number.node, "is a flag"), number.is_in([0, 1]))
+        return Number(~number.truth)
+
+    def _step(
+        self, names: list[str | None], number: int, /, *arguments: Operand, **options: Operand
+    ) -> Operand:
+        name, state = names[number], self._factor.states[number]
+        if name is None:
+            return state["value"]
+        if name in self._spec.constants:
+            raise UntraceableError(f"{name} is your own transform")
+        columns = [each for each in (*arguments, *options.values()) if isinstance(each, Symbol)]
+        if name in transforms.TO_LABELS:
+            return transforms.TO_LABELS[name](state, *columns)
+        values = [number_of(each).value for each in columns]
+        values = [v if v in self._known_finite else self._variables.finite(v) for v in values]
+        result = (transforms.tensor if name == "te" else transforms.OF_NUMBERS[name])(
+            state, *values
+        )
+        self._known_finite.add(result)
+        return Number(result)
+
+
+def _either(
+    traced: library.Traced, own: library.Traced, /, *arguments: Operand, **options: Operand
+) -> Operand:
+    """What involves no column is computed as it is in a fit."""
+    is_traced = _holds_symbol([*arguments, *options.values()])
+    return (traced if is_traced else own)(*arguments, **options)
+
+
+def _holds_symbol(value: Operand) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_holds_symbol, value))
+    return isinstance(value, Symbol)
+
+
+def _unchanged(x: Operand) -> Operand:
+    return x
+
+
+def _widened(x: Operand) -> Operand:
+    return Number(x.node, timed=x.timed) if isinstance(x, Number) else x
+
+
+def _operator(name: str, smooth: bool, left: Operand, right: Operand) -> Operand:
+    return library.OPERATORS[name](left, right)
+
+
+def _method(
+    owner: Operand, name: str, smooth: bool, /, *arguments: Operand, **options: Operand
+) -> Operand:
+    if isinstance(owner, Attribute):
+        raise Attribute(owner.owner, f"{owner.name}.{name}").unknown()
+    if name not in library.METHODS:
+        raise UntraceableError(f"it uses .{name}")
+    return library.METHODS[name](owner, *arguments, **options)
+
+
+def _function(
+    function: Operand, smooth: bool, /, *arguments: Operand, **options: Operand
+) -> Operand:
+    if isinstance(function, Attribute):
+        return _method(function.owner, function.name, smooth, *arguments, **options)
+    if not (isinstance(function, Hashable) and function in library.FUNCTIONS):
+        name = getattr(function, "__name__", type(function).__name__)
+        raise UntraceableError(f"it calls {name}(), which exists only in Python")
+    return library.FUNCTIONS[function](*arguments, **options)

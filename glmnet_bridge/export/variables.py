@@ -1,0 +1,109 @@
+"""The raw variables of a prediction, and the conditions under which a row has one."""
+
+import numpy as np
+
+from glmnet_bridge._typing import Label
+from glmnet_bridge.export import arithmetic, graph, symbols
+from glmnet_bridge.export.graph import Input, InputKind, Node
+from glmnet_bridge.export.products import column
+from glmnet_bridge.export.symbols import Labels, Number, Symbol, UntraceableError
+from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.formula.columns import CODED
+from glmnet_bridge.formula.factors import Variable
+from glmnet_bridge.formula.filling import MISSING
+
+
+class Variables:
+    """Gives out symbols for columns, and collects the `inputs` and `conditions` that they need."""
+
+    def __init__(self, spec: DesignSpec) -> None:
+        self._spec = spec
+        self._marked = {fill.indicator: name for name, fill in spec.fills.items()}
+        self.inputs: dict[str, Node] = {}
+        self._conditions: dict[object, Node] = {}
+        self._needed: dict[Node, None] = {}
+        self._checked: set[Node | None] = set()
+
+    @property
+    def conditions(self) -> list[Node]:
+        unchecked = (x for x in self._needed if x not in self._checked)
+        return [*map(graph.present, unchecked), *self._conditions.values()]
+
+    def require(self, key: object, condition: Node, implied: Node | None = None) -> None:
+        """Add a condition unless one has its key. It may imply that an input is present."""
+        self._conditions.setdefault(key, condition)
+        self._checked.add(implied)
+
+    def finite(self, x: Node) -> Node:
+        """Require that numbers are finite, and return them."""
+        if x.width > 1:
+            return graph.stack([self.finite(column(x, at)) for at in range(x.width)])
+        if x.partial or x.op not in ("constant", "take"):
+            self.require(x, graph.finite(x), x)
+        return graph.checked(x)
+
+    def argument(self, name: str) -> Node:
+        """Read a column that is an offset or an exposure, which the formula need not know."""
+        variable = self._spec.inputs.get(name)
+        return self._input(name, "number" if variable is None else self._kind(variable))
+
+    def symbol(self, name: str, smooth: bool = False) -> Symbol:
+        """Stand for a column as a term sees it. Where it is `smooth`, float32 is widened."""
+        if name in self._marked:
+            holed = self._spec.inputs[self._marked[name]]
+            is_given = graph.present(self._input(holed.name, self._kind(holed)))
+            return Number(graph.where(is_given, 0.0, 1.0))
+        variable, fill = self._spec.inputs[name], self._spec.fills.get(name)
+        kind = self._kind(variable)
+        x, timed = self._input(name, kind), kind in ("date", "duration")
+        if fill is None:
+            self._needed[x] = None
+        elif fill.value != MISSING:
+            x = graph.where(graph.present(x), x, symbols.as_number(fill.value, timed))
+        found = symbols.text(x) if kind == "text" else _number(x, variable, smooth, timed)
+        if fill is not None and fill.value == MISSING:
+            found = symbols.replaced(found, {None: MISSING})
+        elif variable.dtype == "bool":
+            self.require((name, "is a flag"), found.is_in([False, True]), x)
+            return Number(x.equals(1.0))
+        if variable.dtype != "ordered":
+            return found
+        self.require((name, "has a place"), found.is_in(variable.categories), x)
+        return Labels(found.among, variable.categories)
+
+    def _input(self, name: str, kind: InputKind) -> Node:
+        return self.inputs.setdefault(name, Node("input", data=Input(name, kind)))
+
+    def _kind(self, variable: Variable) -> InputKind:
+        if variable.dtype == "date":
+            return "duration" if variable.stored.startswith("m8") else "date"
+        if variable.dtype not in CODED:
+            return "flag" if variable.dtype == "bool" else "number"
+        kinds = {_kind_of(each) for each in self._labels(variable) if each != MISSING}
+        if None in kinds or len(kinds) > 1:
+            raise UntraceableError(
+                f"the labels of {variable.name!r} are not all text or all numbers"
+            )
+        return next(iter(kinds), None) or "text"
+
+    def _labels(self, variable: Variable) -> tuple[Label, ...]:
+        """A grouping's column keeps no levels of its own."""
+        for grouping in self._spec.groupings.values():
+            for part, levels in zip(grouping.parts, grouping.levels, strict=False):
+                if part.expression.bare and part.expression.columns == (variable.name,):
+                    return levels
+        return variable.categories or variable.levels
+
+
+def _kind_of(label: Label) -> InputKind | None:
+    if isinstance(label, bool | np.bool_):
+        return "flag"
+    return "text" if isinstance(label, str) else "number" if symbols.is_number(label) else None
+
+
+def _number(x: Node, variable: Variable, smooth: bool, timed: bool) -> Number:
+    if smooth or variable.stored not in ("float32", "float16"):
+        return Number(x, timed=timed)
+    if variable.stored == "float16":
+        raise UntraceableError(f"it compares {variable.name!r} as float16")
+    return Number(arithmetic.single(x), narrow=True)

@@ -1,0 +1,118 @@
+"""Each kind of term, in real engines, against `predict`."""
+
+import sqlite3
+
+import numpy as np
+import pandas as pd
+import pytest
+from export_cases import DIALECTS, NEW, ODD_NAME, TRAINING, check, fitted, run_sql, with_gaps
+from numpy.testing import assert_allclose
+
+import glmnet_bridge as gb
+
+TERMS = [
+    "x + k + g + flag + grade + C(age > 40)",
+    f"Q({ODD_NAME!r}) * x",
+    "0 + g:h + x:z:g + k:age",
+    "g * grade * flag + g:grade:x",
+    "C(g, Sum) * C(grade, Poly) + C(h, Helmert):x + C(k, Diff) + C(flag, Treatment(1))",
+    "I(k / age) + I(age // k) + I(-age % 7) + I(k**2) + I(z**-1.5) + I(2**x) + I(z // 0.1)",
+    "log(z) + sqrt(k) + exp(x) + log2(age) + log1p(years) + abs(x) + sin(x) + cos(x) + expm1(-z)",
+    "tan(x / 9) + np.tanh(x) + np.arctan(9 * x) + np.arcsinh(x) + np.cbrt(x) + np.sign(x)",
+    "np.floor(x) + np.ceil(z) + np.round(z) + round(years, 1) + x.astype(int) + age.round(-1)",
+    "np.maximum(x, 0) + np.clip(z, 1, 3) + age.clip(upper=60) + np.minimum(age / (k - 1), 30)",
+    "np.where(x > 0, log(x), 0) + np.select([k < 2, k < 5], [1, x], 3) + z.where(flag, 0)",
+    "I((x > 0) & ~(k == 3) | flag) + I(g != 'a') + h.isin(['u', 'rare']) + age.between(30, 50)",
+    "I(grade >= 'mid') + C(np.where(g.isin(['a', 'b']), g, 'rest')) + h.replace({'rare': 'u'})",
+    "g.map(SCORES) + I(x > CUTOFF) + I(z - k.mean()) + I(age > age.median()) + I(x * np.log(2))",
+    "pd.cut(z, [0, 1, 2.5, 4]) + np.digitize(age, [30, 50]) + np.interp(x, [-1, 0, 1], [0, 2, 3])",
+    "pd.cut(k, [1, 3, 7], include_lowest=True, labels=['few', 'many']) + cbind(x, z)",
+    "center(x) + scale(log(z)) + standardize(age, ddof=1):g",
+    "bs(x, df=6) + bs(z, df=3, degree=1):g + bs(age, knots=[30, 50], degree=0)",
+    "cr(x, df=4, constraints='center') + cc(z, df=4, constraints='center') + ns(scale(age), 4)",
+    "poly(x, 12) + poly(z, 3, raw=True) + poly(age, 2):ns(years, 2)",
+    "te(cr(x, df=3), bs(z, df=4, include_intercept=True), constraints='center')",
+    "band(x, 5) + band(z, [1, 2.5]):g + band(age, [30, 50], right=True) + band(log(k), 3)",
+    "lump(h, min_count=50) * x + lump(k, min_count=85) + lump(g, min_count=2)",
+    "C(dose) + x",
+    "I(dose * 3 > 2.1) + band(dose, [0.3]) + I(dose == 0.7):x + dose:z",
+    "day + I(day > '2020-06-01') + band(day, 3) + np.minimum(day - pd.Timestamp('2020-03-01'), 99)",
+    "s(x) + s(log(z), k=30) + s(age, period=24) + s(day) + g",
+    "s(x, by=g) + g + s(z, by=years) + s(age, shape='increasing') + s(grade)",
+    "s(x, z) + s(x) + s(age, years, by=flag)",
+    "x + offset(log(years)) + offset(z / 10)",
+]
+
+
+@pytest.mark.parametrize("terms", TERMS)
+def test_terms(terms):
+    check(fitted(f"y ~ {terms}"))
+
+
+def test_a_model_without_variables_gives_its_one_mean():
+    check(fitted("y ~ 1"), NEW[:1])
+
+
+def test_gaps_as_levels():
+    rows = with_gaps(TRAINING, ["x", "g", "k", "flag", "h", "age", "grade", "day"], 20)
+    formula = "y ~ s(x) + g + C(k) + flag + lump(h, min_count=40) + band(age, 3) + grade + day + z"
+    fit = fitted(formula, rows, missing="level")
+    assert fit.predict(NEW[:1]).notna().all()
+    check(fit)
+
+
+def test_rows_outside_a_terms_domain_have_no_number_and_raise_no_error():
+    fit = fitted("y ~ log(z) + sqrt(years) + I(1 / k) + exp(x) + np.maximum(log(age), 3) + sin(z)")
+    rows = pd.concat([TRAINING[:1]] * 10, ignore_index=True)
+    rows.loc[0, "z"], rows.loc[1, "z"], rows.loc[2, "z"], rows.loc[3, "years"] = 0, -1, np.inf, -1
+    rows.loc[4, "k"], rows.loc[5, "x"], rows.loc[6, "age"] = 0, 1000, -5
+    rows.loc[7, "x"], rows.loc[8, "age"] = -1000, 0
+    check(fit, rows, least_share=0.3)
+
+
+@pytest.mark.parametrize("dialect", sorted(set(DIALECTS) - {"sqlite"}))
+def test_a_databases_nan_is_a_missing_value(dialect):
+    rows = with_gaps(TRAINING, ["x"], 9)
+    for missing in ("drop", "level"):
+        fit = fitted("y ~ I(x > 0)", rows, missing=missing)
+        query = f"(SELECT {fit.to_sql(dialect)} FROM (SELECT CAST('NaN' AS FLOAT8) AS x) AS row)"
+        assert_allclose(run_sql(query, rows[:1], dialect), fit.predict(rows[:1]))
+
+
+def test_sqlite_refuses_a_table_that_lacks_a_column():
+    with pytest.raises(sqlite3.OperationalError, match="no such column: x"):
+        run_sql(fitted("y ~ x").to_sql("sqlite"), NEW[["z"]], "sqlite")
+
+
+def test_whole_logarithms_fall_in_the_right_band():
+    rows = TRAINING.assign(k=10**TRAINING.k)
+    check(fitted("y ~ C(np.floor(log10(k)))", rows), rows[:50])
+
+
+def test_large_numbers_keep_their_digits():
+    rows = TRAINING.assign(stamp=1.7e12 + 50 * TRAINING.x, year=1950 + TRAINING.age)
+    check(fitted("y ~ stamp + year + I(year**2)", rows), rows[:50])
+
+
+def test_durations():
+    rows = TRAINING.assign(stay=TRAINING.day - TRAINING.day.min())
+    check(fitted("y ~ stay + I(stay > 70) + I(stay > '200 days') + I(stay // 30)", rows), rows[:50])
+
+
+def test_categories_that_are_numbers_or_blank():
+    rows = TRAINING.assign(k=pd.Categorical(TRAINING.k), g=TRAINING.g.replace("a", ""))
+    check(fitted("y ~ k + g", rows), rows[:50])
+
+
+def test_long_identifiers_stay_apart_or_are_refused(tmp_path):
+    rows = TRAINING.assign(k=TRAINING.k + 2**60)
+    fit = fitted("y ~ C(k)", rows)
+    check(fit, rows[:50], DIALECTS)
+    with pytest.raises(gb.DataError, match=r"'k' has the level .* Fit it as text"):
+        fit.to_onnx(tmp_path / "model.onnx")
+
+
+def test_more_terms_than_a_database_allows_in_a_chain():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.normal(size=(1300, 1101))).add_prefix("x")
+    check(fitted("x0 ~ .", rows), rows[:3], ["sqlite"])
