@@ -1,0 +1,267 @@
+"""Every model of `glmnet_bridge.fit` as a scikit-learn estimator."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Self
+
+import narwhals.stable.v1 as nw
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from glmnet_bridge import api
+from glmnet_bridge._typing import Array, Floats, Label, TableLike
+from glmnet_bridge.errors import DataError, FormulaError, listed
+from glmnet_bridge.families import Link
+from glmnet_bridge.families.lookup import FamilyLike, LinkLike
+from glmnet_bridge.formula.unseen import Unseen
+from glmnet_bridge.models.glm.model import StartParams
+from glmnet_bridge.predictors.network import Hidden
+
+try:
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.utils import Tags, assert_all_finite, check_consistent_length, column_or_1d
+    from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+except ImportError as error:
+    raise ImportError(
+        "The estimators need scikit-learn 1.6 or later: pip install 'glmnet_bridge[sklearn]'."
+    ) from error
+
+__all__ = ["GLMClassifier", "GLMRegressor"]
+
+
+@dataclass(eq=False, repr=False)
+class _Estimator(BaseEstimator):
+    """The fields are the parameters, which scikit-learn reads off the signature."""
+
+    formula: str | None = None
+    _: KW_ONLY
+    family: FamilyLike | None = None
+    link: LinkLike = None
+    method: str | None = None
+    weights: str | None = None
+    freq_weights: str | None = None
+    offset: str | None = None
+    exposure: str | None = None
+    missing: str = "raise"
+    unseen: Unseen = "raise"
+    absorb: str | Sequence[str] | None = None
+    cov_type: str | None = None
+    cluster: str | Sequence[str] | None = None
+    use_t: bool | None = None
+    survey_weights: str | None = None
+    survey_strata: str | None = None
+    subset: str | None = None
+    firth: bool | None = None
+    reml: bool | None = None
+    quadrature: int | None = None
+    hidden: Hidden | None = None
+    activation: str | Link | None = None
+    skip: bool | None = None
+    penalty: float | str | None = None
+    seed: int | None = None
+    restarts: int | None = None
+    batch_size: int | None = None
+    tol: float | None = None
+    maxiter: int | None = None
+    learning_rate: float | None = None
+    start_params: StartParams = None
+    progress: bool | None = None
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing != "raise"
+        return tags
+
+    def _fit(self, table: dict[str, Any], y: Any, name: object, **chosen: Any) -> None:
+        """Fit with the options, and with any `chosen` in their place."""
+        name = name if isinstance(name, str) and name.isidentifier() else "y"
+        while name in table:
+            name += "_"
+        options = self.get_params(deep=False)
+        del options["formula"], options["unseen"]
+        options |= {key: value for key, value in chosen.items() if value is not None}
+        self.results_ = api.fit(f"{name} ~ {self._terms()}", table | {name: y}, **options)
+
+    def _terms(self) -> str:
+        if self.formula is None:
+            return "."
+        if not isinstance(self.formula, str) or re.match(
+            r"\s*(`.*`|[^\s~(`][^~(`]*)~", self.formula
+        ):
+            raise FormulaError(
+                "formula is only the right-hand side, as in 'x + s(z)', since the response is y; "
+                f"got {self.formula!r}."
+            )
+        return self.formula.strip().removeprefix("~")
+
+    def _training(
+        self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None
+    ) -> tuple[dict[str, Any], Array, Floats | None]:
+        table = self._table(X, reset=True)
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        response, weights = column_or_1d(y, warn=True), self._weights(sample_weight)
+        assert_all_finite(response, input_name="y")
+        check_consistent_length(next(iter(table.values())), response, weights)
+        return table, response, weights
+
+    def _weights(self, sample_weight: ArrayLike | None) -> Floats | None:
+        if sample_weight is None:
+            return None
+        if self.weights is not None:
+            raise ValueError("Give weights in one place: as weights=, or as sample_weight.")
+        weights = check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
+        if weights.ndim > 1:
+            raise ValueError(f"sample_weight must be one number for each row; got {weights.shape}.")
+        if not weights.any():
+            raise ValueError("sample_weight is zero in every row, so there is nothing to fit.")
+        return weights
+
+    def _table(self, X: Any, reset: bool) -> dict[str, Any]:
+        """A frame's columns keep their types. An array's are numbers, named x0, x1 and so on."""
+        if nw.dependencies.is_into_dataframe(X):
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            columns = [each.to_native() for each in nw.from_native(X).iter_columns()]
+            columns = [c.array if isinstance(c, pd.Series) else c for c in columns]
+            if not columns:
+                raise DataError("X has no columns.")
+        else:
+            finite = self.missing == "raise" or "allow-nan"
+            checks = {"ensure_all_finite": finite, "ensure_min_samples": 1 + reset}
+            columns = list(validate_data(self, X, reset=reset, **checks).T)
+        numbered = [f"x{at}" for at in range(len(columns))]
+        return dict(zip(getattr(self, "feature_names_in_", numbered), columns, strict=True))
+
+    def _means(self, X: TableLike) -> pd.Series | pd.DataFrame:
+        check_is_fitted(self)
+        means = self.results_.predict(self._table(X, reset=False), unseen=self.unseen)
+        if self.missing == "raise" and self.unseen != "nan":
+            _refuse_gaps(means.to_numpy())
+        return means
+
+
+@dataclass(eq=False, repr=False)
+class GLMRegressor(RegressorMixin, _Estimator):
+    """A GLM, an additive or mixed model, or a network, for a numeric response.
+
+    Parameters
+    ----------
+    formula : str, optional
+        The right-hand side, such as ``"s(age) + region"``. By default every column is a term. An
+        array's columns are named ``x0``, ``x1`` and so on.
+    family : str or family, default "gaussian"
+    missing : {"raise", "level", "drop"}, default "raise"
+        Under "drop", a row with a missing value is not fitted, and its prediction is NaN.
+    unseen : {"raise", "nan", "base"}, default "raise"
+        What is predicted for a level that the training rows lacked.
+    **options
+        Any other of `glmnet_bridge.fit`, such as `link` or `hidden`. Those with a value for each
+        row, such as `exposure`, name a column of X, so that they are split along with it.
+
+    Attributes
+    ----------
+    results_
+        What `glmnet_bridge.fit` returned.
+
+    Examples
+    --------
+    >>> from glmnet_bridge.sklearn import GLMRegressor
+    >>> model = GLMRegressor(family="poisson").fit([[0], [0], [1], [1]], [2, 3, 6, 7])
+    >>> model.predict([[1]]).round(3)
+    array([6.5])
+    """
+
+    _: KW_ONLY
+    family: FamilyLike = "gaussian"
+    zero: str | None = None
+    hurdle: str | None = None
+
+    def fit(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit to a frame or an array. `sample_weight` is `glmnet_bridge.fit`'s ``weights=``."""
+        if getattr(self.family, "name", self.family) in ("multinomial", "ordinal"):
+            raise ValueError(f"For the family {self.family!r}, use GLMClassifier.")
+        table, response, weights = self._training(X, y, sample_weight)
+        self._fit(table, response, getattr(y, "name", None), weights=weights)
+        return self
+
+    def predict(self, X: TableLike) -> Floats:
+        """Return each row's mean."""
+        return self._means(X).to_numpy(copy=True)
+
+
+@dataclass(eq=False, repr=False)
+class GLMClassifier(ClassifierMixin, _Estimator):
+    """A GLM, an additive or mixed model, or a network, for two or more classes.
+
+    Parameters
+    ----------
+    formula, missing, unseen, **options
+        As for `GLMRegressor`.
+    family : str or family, optional
+        By default "binomial" for two classes, and "multinomial" for more. Under "ordinal" the
+        classes are in the order of a Categorical, or else sorted.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        The sorted classes, which the columns of `predict_proba` follow.
+    results_
+        What `glmnet_bridge.fit` returned.
+
+    Examples
+    --------
+    >>> from glmnet_bridge.sklearn import GLMClassifier
+    >>> from statsmodels.datasets import spector
+    >>> data = spector.load_pandas().data
+    >>> model = GLMClassifier("GPA + C(PSI)").fit(data.drop(columns="GRADE"), data["GRADE"])
+    >>> model.results_.params.round(3).to_dict()
+    {'Intercept': -11.602, 'C(PSI)[T.1.0]': 2.338, 'GPA': 3.063}
+    """
+
+    _: KW_ONLY
+    reference: Label = None
+
+    def fit(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit to a frame or an array. `sample_weight` is `glmnet_bridge.fit`'s ``weights=``."""
+        table, response, weights = self._training(X, y, sample_weight)
+        check_classification_targets(response)
+        classes = np.unique(response)
+        weighted = classes if weights is None else np.unique(response[weights != 0])
+        if len(weighted) < 2:
+            raise DataError(f"y has one class, {listed(weighted.tolist())}, and needs two or more.")
+        family = self.family or ("binomial" if len(weighted) == 2 else "multinomial")
+        order = weighted.tolist()
+        if isinstance(declared := getattr(y, "dtype", None), pd.CategoricalDtype):
+            order = [each for each in declared.categories if each in order]
+        labels = pd.Categorical(response, dict.fromkeys([*order, *classes.tolist()]), ordered=True)
+        self._fit(table, labels, getattr(y, "name", None), weights=weights, family=family)
+        self.classes_ = classes
+        return self
+
+    def predict_proba(self, X: TableLike) -> Floats:
+        """Return each row's probability of each of `classes_`."""
+        means = self._means(X)
+        if means.ndim == 1:
+            means = pd.DataFrame(np.c_[1 - means, means], columns=self.results_._spec.classes)
+        return means.reindex(columns=self.classes_, fill_value=0.0).to_numpy(copy=True)
+
+    def predict(self, X: TableLike) -> Array:
+        """Return each row's most probable class."""
+        probabilities = self.predict_proba(X)
+        _refuse_gaps(probabilities)
+        return self.classes_[probabilities.argmax(axis=1)]
+
+
+def _refuse_gaps(predictions: Floats) -> None:
+    if len(rows := np.flatnonzero(np.isnan(np.c_[predictions]).any(axis=1))):
+        raise DataError(
+            f"The predictions of rows {listed(rows.tolist(), 3)} would be NaN, as X has missing "
+            "values or unseen levels there. Fill them in, or fit with missing='level'."
+        )
