@@ -3,9 +3,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 CORE := pyproject.toml CMakeLists.txt $(shell find glmnet_bridge/_core/src -type f)
-BUILD_TOOLS := scikit-build-core nanobind pythran cmake ninja
+BUILD_TOOLS = cmake ninja $(shell $(PYTHON) -c "import shlex, tomllib; \
+	print(shlex.join(tomllib.load(open('pyproject.toml', 'rb'))['build-system']['requires']))")
 
-.PHONY: demo test lint docs bench sanitize oldest release clean
+.PHONY: demo test lint docs bench sanitize portable postgres oldest release clean
 
 demo: $(VENV)/installed
 	$(BIN)/python docs/demo.py
@@ -30,7 +31,15 @@ bench: $(VENV)/installed $(VENV)/with-bench
 sanitize: $(VENV)/installed $(VENV)/with-test
 	PYTHON=$(BIN)/python tests/sanitize.sh
 
-# The tests again, on the oldest dependencies that pyproject.toml allows. It needs Python 3.11.
+# The kernels under clang, on ARM and on Windows, by emulation. The script lists what it needs.
+portable: $(VENV)/installed
+	PYTHON=$(BIN)/python PLAIN_BUILD=build/$(notdir $(VENV)) tests/portable/run.sh $(MACHINES)
+
+# The SQL tests on a PostgreSQL cluster of their own. It needs Debian's postgresql.
+postgres: $(VENV)/installed $(VENV)/with-test $(VENV)/with-postgres
+	PYTHON=$(BIN)/python tests/postgres.sh
+
+# The tests again, on the oldest dependencies and build tools that we allow. It needs Python 3.11.
 oldest:
 	PIP_CONSTRAINT=$(abspath tests/oldest.txt) $(MAKE) test VENV=.venv-oldest
 
