@@ -7,6 +7,8 @@
 
 #include <cstdint>
 
+#include "compiler.hpp"
+
 namespace gb {
 
 using Index = std::int64_t;

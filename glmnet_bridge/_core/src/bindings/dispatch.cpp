@@ -15,14 +15,8 @@ std::atomic<Isa> chosen{Isa::baseline};
 // In the order of `Isa`.
 std::vector<std::string> supported() {
     std::vector<std::string> names{"baseline"};
-#ifdef GB_X86
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return names;
-    names.push_back("avx2");
-    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-        __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
-        __builtin_cpu_supports("avx512cd"))
-        names.push_back("avx512");
-#endif
+    if (has_avx2()) names.push_back("avx2");
+    if (has_avx512()) names.push_back("avx512");
     return names;
 }
 

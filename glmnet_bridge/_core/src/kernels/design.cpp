@@ -129,7 +129,7 @@ ColumnSummary summarise(const Column& column, Index length) {
     Index at = 0;
     if (column.storage == Storage::f64 && column.stride == 8)
         for (; at + kLanes <= length; at += kLanes) {
-            __builtin_prefetch(column.data + 8 * at + 2048);
+            prefetch_to_l1(column.data + 8 * at + 2048);
             see(load(reinterpret_cast<const double*>(column.data) + at));
         }
     alignas(64) double values[kTileRows];

@@ -35,7 +35,8 @@ public:
     void forward(const T* table) const {
         const Index n_vectors = units_ / kWidth<T>;
         in_blocks<8, 4, 2, 1>(0, n_vectors, [&](Index vector, auto vectors) {
-            for (Index r = 0; r < tile_.rows; ++r) gather<vectors>(table + vector * kWidth<T>, r, vector * kWidth<T>);
+            for (Index r = 0; r < tile_.rows; ++r)
+                gather<decltype(vectors)::value>(table + vector * kWidth<T>, r, vector * kWidth<T>);
         });
         transpose(by_row_, units_, tile_.rows, n_vectors * kWidth<T>, tile_.target, tile_.rows);
         for (Index u = n_vectors * kWidth<T>; u < units_; ++u) {
@@ -65,7 +66,7 @@ public:
         transpose(tile_.target_adjoint, tile_.rows, n_vectors * kWidth<T>, tile_.rows, by_row_, units_);
         for (Index r = 0; r < tile_.live_rows; ++r) {
             in_blocks<8, 4, 2, 1>(0, n_vectors, [&](Index vector, auto vectors) {
-                scatter<vectors>(gradient + vector * kWidth<T>, r, vector * kWidth<T>);
+                scatter<decltype(vectors)::value>(gradient + vector * kWidth<T>, r, vector * kWidth<T>);
             });
             for (Index u = n_vectors * kWidth<T>; u < units_; ++u) share_out(r, u, gradient, 1);
         }

@@ -29,10 +29,8 @@ void add_block(const double* weighted, const double* plain, Index rows, double* 
             for (int a = 0; a < kDown; ++a) sum[a][b] = xsimd::fma(left[a], right, sum[a][b]);
         }
     }
-#pragma GCC unroll 4
-    for (int a = 0; a < kDown; ++a)
-#pragma GCC unroll 4
-        for (int b = 0; b < kAcross; ++b) {
+    GB_UNROLL_BY(4) for (int a = 0; a < kDown; ++a)
+        GB_UNROLL_BY(4) for (int b = 0; b < kAcross; ++b) {
             double* to = lanes + (a * kAcross + b) * kLanes;
             store(to, load(to) + sum[a][b]);
         }
@@ -190,8 +188,7 @@ void Gram::add_cell_products(Index a, const double* weights) {
         if (const double* times = tile_.multiplier(b))
             for (Index i = 0; i < rows; ++i) table[cells[i] * across + others[i]] += weights[i] * times[i];
         else
-#pragma GCC unroll 4
-            for (Index i = 0; i < rows; ++i) table[cells[i] * across + others[i]] += weights[i];
+            GB_UNROLL_BY(4) for (Index i = 0; i < rows; ++i) table[cells[i] * across + others[i]] += weights[i];
     }
 }
 

@@ -36,7 +36,7 @@ inline T total(const T* values, Index count) {
 }
 
 // Sums stay in registers only if every loop over them is unrolled.
-#define GB_UNROLL _Pragma("GCC unroll 8")
+#define GB_UNROLL GB_UNROLL_BY(8)
 
 template <int N>
 using Count = std::integral_constant<int, N>;

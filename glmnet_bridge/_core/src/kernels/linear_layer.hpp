@@ -9,7 +9,7 @@
 
 namespace gb::GB_ISA::layers {
 
-#if defined(__AVX512F__) || defined(__aarch64__)
+#ifdef GB_HAS_32_REGISTERS
 constexpr int kBlockSide = 4;  // by 6 sums, in 32 registers
 #else
 constexpr int kBlockSide = 2;
@@ -19,13 +19,13 @@ template <class T>
 class Linear {
 public:
     Linear(const Op& op, const LayerTile<T>& tile)
-        : op_(op), tile_(tile), shift_(__builtin_ctzll(tile.rows)), n_patch_(op.patch.size),
+        : op_(op), tile_(tile), shift_(trailing_zeros(tile.rows)), n_patch_(op.patch.size),
           unit_stride_(op.corners.size * tile.rows), n_columns_(unit_stride_ / kWidth<T>) {}
 
     void forward(const T* params) const {
         in_blocks<kBlockSide, 1>(0, n_columns_, [&](Index column, auto columns) {
             in_blocks<6, 4, 2, 1>(0, op_.units, [&](Index unit, auto units) {
-                forward_block<columns, units>(params, column, unit);
+                forward_block<decltype(columns)::value, decltype(units)::value>(params, column, unit);
             });
         });
     }
@@ -33,7 +33,7 @@ public:
     void backward(const T* params) const {
         in_blocks<kBlockSide, 1>(0, n_columns_, [&](Index column, auto columns) {
             in_blocks<6, 4, 2, 1>(0, n_patch_, [&](Index entry, auto entries) {
-                backward_block<columns, entries>(params, column, entry);
+                backward_block<decltype(columns)::value, decltype(entries)::value>(params, column, entry);
             });
         });
     }
@@ -52,7 +52,7 @@ public:
             const Index begin = n_columns_ * run / n_runs, end = n_columns_ * (run + 1) / n_runs;
             in_blocks<6, 4, 2, 1>(0, op_.units, [&](Index unit, auto units) {
                 in_blocks<kBlockSide, 1>(0, n_patch_, [&](Index entry, auto entries) {
-                    gradient_block<entries, units>(gradient, entry, unit, begin, end);
+                    gradient_block<decltype(entries)::value, decltype(units)::value>(gradient, entry, unit, begin, end);
                 });
             });
         }

@@ -66,7 +66,7 @@ private:
         double* __restrict spare = column(a);
         for (Index c = a + 1; c < n_; ++c) {
             double* __restrict kept = column(c);
-            const double length = __builtin_sqrt(kept[c] * kept[c] + spare[c] * spare[c]);
+            const double length = std::sqrt(kept[c] * kept[c] + spare[c] * spare[c]);
             const double cosine = kept[c] / length, sine = spare[c] / length;
             for (Index i = c; i < n_; ++i) {
                 const double before = kept[i];

@@ -42,7 +42,7 @@ struct Group {
         Index i = 0;
         for (; i + kLanes <= rows; i += kLanes)
             for (int g = 0; g < kTogether; ++g) {
-                __builtin_prefetch(upcoming[g] + i, 0, 2);
+                prefetch_to_l2(upcoming[g] + i);
                 sums[g] = xsimd::fma(load(values[g] + i) - centres[g], load(with + i), sums[g]);
             }
         for (int g = 0; g < size; ++g) {

@@ -4,6 +4,7 @@
 // inline function shared between builds could reach a processor that lacks its instructions.
 #pragma once
 
+#include <cmath>
 #include <cstring>
 #include <limits>
 #include <new>

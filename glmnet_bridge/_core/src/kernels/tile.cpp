@@ -38,7 +38,7 @@ void read_integers(const Column& column, Index start, Index count, To* out) {
 
 // The rounding error of the product p = a * b, exactly.
 Vec product_error(Vec a, Vec b, Vec p) {
-#if defined(__FMA__) || defined(__aarch64__)
+#ifdef GB_HAS_FMA
     return xsimd::fma(a, b, -p);
 #else
     const auto upper_half = [](Vec x) {
@@ -192,8 +192,8 @@ Ahead Tile::announce(const Column& column) const {
     const Index next = start_ + kTileRows, last = next + kTileRows - 1;
     if (!column.data || last >= design.n_rows) return nowhere();
     const auto at = [&](Index row) { return column.data + (column.rows ? column.rows[row] : row) * column.stride; };
-    __builtin_prefetch(at(next));
-    __builtin_prefetch(at(last));
+    prefetch_to_l1(at(next));
+    prefetch_to_l1(at(last));
     return {at(next), column.stride};
 }
 

@@ -22,7 +22,7 @@ struct Ahead {
     const char* data;
     Index stride;
 
-    void prefetch(Index row) const { __builtin_prefetch(data + row * stride, 0, 2); }
+    void prefetch(Index row) const { prefetch_to_l2(data + row * stride); }
 };
 
 class Tile {
