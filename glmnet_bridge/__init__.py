@@ -27,10 +27,12 @@ from glmnet_bridge.models.glm import (
     Multinomial,
     MultinomialResults,
 )
+from glmnet_bridge.models.pooled import PooledResults, pool
 from glmnet_bridge.models.several import anova, side_by_side
 
 if TYPE_CHECKING:
     from glmnet_bridge import classic, nn, plots
+    from glmnet_bridge import sklearn as sklearn  # not in __all__, since it needs its extra
     from glmnet_bridge.comparison import Comparison, compare
     from glmnet_bridge.loading import load
     from glmnet_bridge.models.images import ImageResults, character_images, fit_images
@@ -46,6 +48,8 @@ if TYPE_CHECKING:
         PenalisedResults,
         fit_path,
     )
+    from glmnet_bridge.reporting.regression_table import RegressionTable
+    from glmnet_bridge.reporting.table import table
 
 __all__ = [
     "GLM",
@@ -71,6 +75,8 @@ __all__ = [
     "PathResults",
     "PenalisedMultinomialResults",
     "PenalisedResults",
+    "PooledResults",
+    "RegressionTable",
     "SeparationWarning",
     "Summary",
     "anova",
@@ -85,8 +91,10 @@ __all__ = [
     "load",
     "nn",
     "plots",
+    "pool",
     "set_num_threads",
     "side_by_side",
+    "table",
 ]
 
 # What a GLM does not need is imported on first use, which keeps `import glmnet_bridge` quick.
@@ -101,11 +109,13 @@ _DEFERRED = {
     ),
     "models.path": ("PathResults", "PenalisedMultinomialResults", "PenalisedResults", "fit_path"),
     "loading": ("load",),
+    "reporting.regression_table": ("RegressionTable",),
+    "reporting.table": ("table",),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("classic", "nn", "plots"):
+    if name in ("classic", "nn", "plots", "sklearn"):
         return import_module(f"{__name__}.{name}")
     for module, names in _DEFERRED.items():
         if name in names:

@@ -34,7 +34,7 @@ def with_strata(plan: Plan) -> Plan:
     name, terms = " + ".join(found), tuple(t for t in plan.terms if found.keys().isdisjoint(t))
     if len(terms) + len(found) != len(plan.terms) or not all((k,) in plan.terms for k in found):
         raise FormulaError(f"{name} must be a term of its own, in the main formula.")
-    if not any(terms):
+    if not (any(terms) or plan.smooths):
         raise FormulaError(f"{name} leaves nothing to estimate. Add a term.")
     groups = tuple(dict.fromkeys(column for columns in found.values() for column in columns))
     factors = tuple(each for each in plan.factors if each.name not in found)

@@ -64,12 +64,16 @@ def learn_domains(frame: ModelFrame) -> dict[str, Domain]:
             with suppress(DataError, FormulaError), warnings.catch_warnings():
                 warnings.simplefilter("ignore", DataWarning)  # made-up rows may extrapolate
                 domain = _with_steps(domain, rows, name)
-        if domain.stepped or (numbers == np.rint(numbers)).all():
+        if domain.stepped or (_is_whole(numbers[:_MOST_VALUES]) and _is_whole(numbers)):
             distinct = pd.unique(numbers)
             if len(distinct) <= _MOST_VALUES:
                 domain = domain._replace(values=tuple(np.sort(distinct).tolist()))
         domains[name] = domain
     return domains
+
+
+def _is_whole(numbers: Array) -> bool:
+    return bool((numbers == np.rint(numbers)).all())
 
 
 def _with_steps(domain: Domain, rows: Scenario, name: str) -> Domain:

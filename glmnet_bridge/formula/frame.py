@@ -13,7 +13,7 @@ from glmnet_bridge.formula import filling, sampling
 from glmnet_bridge.formula.absorbed import absorbed_calls, with_absorbed
 from glmnet_bridge.formula.factors import Factor
 from glmnet_bridge.formula.gaps import warn_of_unseen_gaps
-from glmnet_bridge.formula.joining import resolve_all, with_parts_of
+from glmnet_bridge.formula.joining import resolve_all, with_groupings_of, with_parts_of
 from glmnet_bridge.formula.layout import assemble, lay_out, with_random
 from glmnet_bridge.formula.learning import Learner
 from glmnet_bridge.formula.namespace import with_smooth_options
@@ -205,15 +205,20 @@ class ModelFrame:
         spec = recipe.learn(lambda find: [find(rows)] if rows.n else [], like=self.spec)
         return _build(spec, rows)
 
-    def reformulated(self, right_side: str) -> "ModelFrame":
-        """Return these rows under other terms, with the same response and row arguments."""
+    def reformulated(self, right_side: str, grouped: bool = False) -> "ModelFrame":
+        """Return these rows under other terms, with the same response and row arguments.
+
+        If `grouped`, they keep their groupings, and the random slopes that the terms still read.
+        """
         spec, rows = self.spec, Rows(self.source, self.kept)
         rows.n_missing, rows.n_zero_weight = self.n_missing, self.n_zero_weight
         offsets = (each.expression.name for each in spec.offsets)
         formula = " + ".join([f"{response_text(spec.formula)} ~ {right_side}", *offsets])
         plan = make_plan(formula, tuple(self.source.columns), ())
         plan = with_parts_of(with_smooth_options(plan, spec.constants), spec)
-        recipe = replace(_recipe_of(spec), plan=filling.with_indicators(plan, spec.fills))
+        recipe = _recipe_of(spec)
+        plan = with_groupings_of(plan, recipe.plan) if grouped else plan
+        recipe = replace(recipe, plan=filling.with_indicators(plan, spec.fills))
         learnt = recipe.learn(lambda find: [find(rows)], like=spec)
         columns = {name: self.source.columns[name] for name in learnt.inputs}
         rows.source = replace(self.source, columns=columns)

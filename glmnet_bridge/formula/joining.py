@@ -53,6 +53,18 @@ def with_parts_of(plan: Plan, spec: DesignSpec) -> Plan:
     return _joined(plan, layout.parts, (spec.factors[name].expression for name in read), smooths)
 
 
+def with_groupings_of(plan: Plan, other: Plan) -> Plan:
+    """Give a plan another's random, absorbed or matched groupings, less slopes that it lacks."""
+    known = {each.name for each in plan.factors}
+    calls = (
+        call._replace(terms=tuple(term for term in call.terms if known.issuperset(term)))
+        for call in other.random
+    )
+    kept = tuple(call for call in calls if call.terms)
+    groups = tuple(g for g in other.groups if any(g.name in call.groups for call in kept))
+    return replace(plan, random=kept, groups=groups)
+
+
 def _joined(
     plan: Plan, parts: Iterable[Part], factors: Iterable[Expression], smooths: Iterable[SmoothCall]
 ) -> Plan:

@@ -159,8 +159,8 @@ def _check_response(formula: str, tokens: list[Token], response: tuple[Expressio
     distinct = {part for part in response if part.wrapper not in ("offset", "s")}
     if kinds != ["code", *["+", "code"] * (len(kinds) // 2)] or len(distinct) < len(response):
         message = (
-            "The response is one term, or counts as in 'successes + failures'. Wrap arithmetic in I(), "
-            "and put a name that holds symbols in `backticks`."
+            "The response is one term, or counts as in 'successes + failures'. Wrap arithmetic in "
+            "I(), and put a name that holds symbols in `backticks`."
         )
         raise error_at(formula, tokens[0].start, tokens[-2].stop, message)
 

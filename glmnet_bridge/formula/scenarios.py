@@ -63,10 +63,12 @@ class Scenario:
 
     def with_value(self, name: str, value: object) -> "Scenario":
         """Give every row the same value of a variable, as it would be written in the data."""
-        variable = self.variable(name)
+        is_offset = name not in self.spec.variables and self.feeds_offset(name)
+        variable = self.spec.inputs.get(name) if is_offset else self.variable(name)
         if not pd.api.types.is_scalar(value) or pd.isna(value):
             raise DataError(f"{name!r} must be set to one value at a time; got {value!r}.")
-        column = variable.conform(read_column(name, [value]))
+        column = read_column(name, [value])
+        column = column if variable is None else variable.conform(column)
         return self.with_column(name, column.take(np.zeros(len(self.source.index), np.int64)))
 
     def with_number(self, name: str, number: float) -> "Scenario":
@@ -131,13 +133,26 @@ class Scenario:
         return {key: factor for key, factor in factors if name in factor.expression.columns}
 
     def feeds_offset(self, name: str) -> bool:
-        named = (self.spec.arguments.get(argument) for argument in ("offset", "exposure"))
-        return name in named or any(name in each.expression.columns for each in self.spec.offsets)
+        offsets = self.spec.offsets
+        return bool(self._arguments(name)) or any(name in f.expression.columns for f in offsets)
+
+    def _arguments(self, name: str) -> list[str]:
+        """Name the arguments that read a column. One that was given as values has its own name."""
+        given = {k: v or k for k, v in self.spec.arguments.items() if k in ("offset", "exposure")}
+        is_own = name not in self.spec.inputs
+        return [k for k, v in given.items() if v == name and (is_own or self.spec.arguments[k])]
+
+    def per_unit(self) -> tuple["Scenario", Floats]:
+        """Return these rows with one unit of exposure each, and the exposure that they had."""
+        spec, logs = self.spec.per_unit("per="), self.spec.log_exposure(Rows(self.source))
+        kept = {k: v for k, v in self.source.arguments.items() if k in spec.arguments}
+        source = replace(self.source, arguments=kept)
+        return Scenario(spec, source, self.values, spec.offset_of(Rows(source))), np.exp(logs)
 
     def with_column(self, name: str, column: Column) -> "Scenario":
         spec, readers = self.spec, self.readers(name)
         spec.require_row_wise(readers.values())
-        named = {key: column for key in ("offset", "exposure") if spec.arguments.get(key) == name}
+        named = dict.fromkeys(self._arguments(name), column)
         columns, arguments = self.source.columns | {name: column}, self.source.arguments | named
         rows = Rows(replace(self.source, columns=columns, arguments=arguments))
         changed = {key: each.values(rows, spec.constants, True) for key, each in readers.items()}

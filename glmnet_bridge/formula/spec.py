@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import compress
 from typing import get_args
 
@@ -117,7 +118,7 @@ class DesignSpec:
         """The value modelled, or None unless the response is a two-valued binomial."""
         return self.classes[1] if self.classes and self.response.kind == "binomial" else None
 
-    @property
+    @cached_property
     def variables(self) -> dict[str, Variable]:
         """The raw columns that the terms read."""
         return {name: self.inputs[name] for name in columns_read_by(self.factors.values())}

@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.linalg import null_space
 
 from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.fitting.problem import least_squares, prepare
@@ -33,6 +34,12 @@ def type_two(terms: Mapping[str, Term], fit_columns: Callable[[Indices], Submode
     return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="term"), ["df", "statistic"])
 
 
+def outermost_terms(terms: Mapping[str, Term]) -> list[str]:
+    """Name the terms that no other contains, whose tests do not depend on how factors are coded."""
+    own = {name: term for name, term in terms.items() if term.factors and len(term.positions)}
+    return [k for k, term in own.items() if not any(_contains(each, term) for each in own.values())]
+
+
 def _contains(term: Term, other: Term) -> bool:
     return term.part == other.part and set(other.factors) < set(term.factors)
 
@@ -56,6 +63,25 @@ def same_rows(one: ModelFrame, other: ModelFrame) -> bool:
         and np.array_equal(a.weights_or_ones(), b.weights_or_ones())
         and np.array_equal(a.frequencies_or_ones(), b.frequencies_or_ones())
     )
+
+
+def nesting_constraints(small: ModelFrame, big: ModelFrame) -> Floats:
+    """Return rows whose product with the big model's coefficients is zero in the small model."""
+    names = big.spec.parametric_names
+    places = pd.Index(names).get_indexer(small.spec.parametric_names)
+    extra = np.setdiff1d(np.arange(len(names)), places)
+    rows = np.eye(len(names))[extra]
+    if not len(absent := np.flatnonzero(places < 0)):
+        return rows
+    # Those columns are combinations of the big model's, as x is of a spline's basis.
+    design = big.design.select(np.arange(len(names)))
+    outer = prepare(Observations(design, np.zeros(len(big.y))), len(names), _intercept(big))
+    columns = small.design.select(absent).to_dense().T
+    working = design.rebased(outer.basis)
+    recipes = [
+        outer.basis.to_original(least_squares(Observations(working, y.copy()))) for y in columns
+    ]
+    return null_space(np.array(recipes)[:, extra]).T @ rows
 
 
 def is_nested(small: ModelFrame, big: ModelFrame) -> bool:

@@ -102,14 +102,21 @@ class Coefficients:
     def submodel(self, columns: Indices) -> Submodel:
         """In place of a refit of some columns, give the rise in deviance that Wald implies."""
         require_dense(len(self.names), "Pass test='lr'.")
-        width, n_sets = self.n_parametric, self.estimate.linear.n_sets
-        dropped = block_diag(*[np.delete(np.eye(width), columns, axis=0)] * n_sets)
-        if self._restated is not None:  # which only moves the slopes to other places
-            dropped = 1.0 * (dropped @ self._restated.jacobian.T != 0)
+        dropped = self.zero_constraints(np.setdiff1d(np.arange(self.n_parametric), columns))
         rise = np.nan if dropped[:, ~np.isfinite(self.params())].any() else 0.0
         if len(dropped) and rise == 0:
             rise = hypotheses.wald_statistic(self._combinations(dropped), np.zeros(len(dropped)))
-        return Submodel(rise, len(columns) * n_sets)
+        return Submodel(rise, len(columns) * self.estimate.linear.n_sets)
+
+    def zero_constraints(self, columns: Indices) -> Floats:
+        """Return the hypothesis that some columns have no part in any linear predictor."""
+        return self.in_every_predictor(1.0 * (columns[:, None] == np.arange(self.n_parametric)))
+
+    def in_every_predictor(self, rows: Floats) -> Floats:
+        """Turn constraints on the columns' slopes into ones on the coefficients shown."""
+        rows = block_diag(*[rows] * self.estimate.linear.n_sets)
+        # A family that restates its coefficients only moves the slopes to other places.
+        return rows if self._restated is None else rows @ (self._restated.jacobian.T != 0)
 
     def _estimable(self, rows: Floats) -> Mask:
         """Mark the linear functions of the coefficients that have a finite estimate."""

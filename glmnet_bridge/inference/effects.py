@@ -5,54 +5,78 @@ whatever the formula does to that variable, and their gradients give errors by t
 """
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Floats, Label
+from glmnet_bridge._typing import Floats, Indices, Label
 from glmnet_bridge.errors import DataError
+from glmnet_bridge.families import Link
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.domains import Domain, learn_domains
 from glmnet_bridge.formula.levels import label
 from glmnet_bridge.formula.scenarios import Scenario
+from glmnet_bridge.inference.gradients import Gradient, Mixture
+from glmnet_bridge.inference.main_effects import MainEffects
+from glmnet_bridge.inference.sums import Sum, Summer, change, differ_infinitely
 from glmnet_bridge.inference.surface import Surface
-from glmnet_bridge.linalg.covariance import MOST_DENSE_COLUMNS, Covariance
+from glmnet_bridge.linalg.covariance import MOST_DENSE_COLUMNS
 from glmnet_bridge.linalg.threads import serial_blas
-from glmnet_bridge.predictors.base import Differentiable
 
 _STEP = 1e-5  # of a standard deviation: balances a central difference's truncation and rounding
 _WINDOW = 0.5  # the same, for a variable with jumps, which a derivative would miss
+_MOST_PAIRED = 100
 
 #: One value of a variable or several, and those of some variables by name.
 Values: TypeAlias = Label | Iterable[Label]
 Settings: TypeAlias = Mapping[str, Values] | None
+_Key: TypeAlias = tuple[Label, ...]
+
+
+class Subgroups(NamedTuple):
+    """A variable, and what finds the positions of the rows at each of its levels."""
+
+    name: str
+    rows: Callable[[ModelFrame], dict[Label, Indices]]
+
+
+class Question(NamedTuple):
+    """Which rows to average, and the `link` on whose scale averages are compared.
+
+    With `per`, an average is the total for so much exposure.
+    """
+
+    at: Settings = None
+    link: Link = Link("identity")
+    by: Subgroups | None = None
+    per: float | None = None
+
+
+_PLAIN = Question()
 
 
 class Averages(NamedTuple):
-    """Labelled estimates, with a row of `gradients` in the parameters for each if asked for.
+    """Labelled estimates, each with a gradient in the parameters if asked for.
 
     An estimate is NaN if the data do not determine it, and a gradient if it gives no valid error.
+    The contrasts of one variable in one set of rows share a number among the `families`.
     """
 
     index: pd.Index
     estimates: Floats
-    gradients: Floats | None
-
-    def errors(self, covariance: Covariance | None) -> Floats:
-        """Return standard errors by the delta method, or NaN if there is no covariance."""
-        if covariance is None or self.gradients is None or not len(self.estimates):
-            return np.full(len(self.estimates), np.nan)
-        return np.sqrt(covariance.variances(self.gradients))
+    gradients: list[Gradient] | None
+    families: Indices
 
 
 def average_effects(
     frame: ModelFrame,
     surface: Surface,
     variables: Sequence[str] | None = None,
-    at: Settings = None,
+    question: Question = _PLAIN,
+    values: Mapping[str, Sequence[Label]] | None = None,
+    pairwise: bool = False,
     gradients: bool = True,
     domains: Mapping[str, Domain] | None = None,
 ) -> Averages:
@@ -61,16 +85,14 @@ def average_effects(
     With `gradients=False` the predictor needs no `pull_back`, and half the work is saved.
     `domains` describe the training rows. By default, those of `frame` stand in.
     """
-    rows = _Averager(frame, surface, gradients, domains)
     names = list(frame.spec.variables if variables is None else variables)
-    for name in names:
-        _check_levels(rows.observed, name)
-    found: dict[tuple[Label, ...], _Sum] = {}
+    found: list[dict[_Key, Sum]] = []
     with serial_blas:
-        for key, scenario in _settings(rows.observed, at):
+        for key, rows in _averagers(frame, surface, question, gradients, domains):
             for name in names:
-                found |= {(*key, row): value for row, value in rows.effects(scenario, name)}
-    return rows.collect(found, [*_varied(at), "variable"])
+                own = rows.effects(name, (values or {}).get(name), pairwise)
+                found.append({(*key, text): value for text, value in own})
+    return _collect(found, [*_outer_names(question), "variable"], surface)
 
 
 def average_predictions(
@@ -78,23 +100,35 @@ def average_predictions(
     surface: Surface,
     variable: str,
     values: Values = None,
-    at: Settings = None,
-    gradients: bool = True,
+    question: Question = _PLAIN,
+    reference: Label = None,
     points: int = 50,
+    gradients: bool = True,
     domains: Mapping[str, Domain] | None = None,
 ) -> Averages:
-    """Return the average mean with `variable` set to each of `values`: by default, its `grid`."""
-    rows = _Averager(frame, surface, gradients, domains)
-    if values is None:
-        _check_levels(rows.observed, variable)
-        values = grid(rows.observed, variable, points, rows.domains)
-    if isinstance(at, Mapping) and variable in at:
+    """Return the average mean with `variable` set to each of `values`: by default, its `grid`.
+
+    Given a `reference` value, return the change from there, which is then on the grid.
+    """
+    domains = learn_domains(frame) if domains is None else domains
+    if variable in _checked(question.at):
         raise ValueError(f"at= cannot hold {variable!r}, which the curve varies. Pass values=.")
-    listed_values = values if pd.api.types.is_list_like(values) else [cast(Label, values)]
-    at = {**_checked(at), variable: listed_values}
+    if values is None:
+        values = _with_reference(grid(Scenario.of(frame), variable, points, domains), reference)
+    chosen = list(cast(Iterable[Label], values if pd.api.types.is_list_like(values) else [values]))
+    if not chosen:
+        raise ValueError(f"No values are given for {variable!r}.")
+    found = []
     with serial_blas:
-        found = {key: rows.level(scenario) for key, scenario in _settings(rows.observed, at)}
-    return rows.collect(found, _varied(at))
+        for key, rows in _averagers(frame, surface, question, gradients, domains):
+            curve = rows.curve(variable, chosen, reference)
+            found.append({(*key, value): each for value, each in curve})
+    return _collect(found, [*_outer_names(question), variable], surface)
+
+
+def _with_reference(values: list[Label], reference: Label) -> list[Label]:
+    is_number = all(isinstance(each, int | float) for each in (*values, reference))
+    return sorted({*values, reference}) if is_number else values  # type: ignore[type-var]
 
 
 def grid(rows: Scenario, name: str, points: int, domains: Mapping[str, Domain]) -> list[Label]:
@@ -114,15 +148,6 @@ def grid(rows: Scenario, name: str, points: int, domains: Mapping[str, Domain]) 
     if 0 < len(domain.values) <= points:
         return list(domain.values)
     return np.unique(np.linspace(domain.low, domain.high, points)).tolist()
-
-
-def _check_levels(rows: Scenario, name: str) -> None:
-    """Each level takes a pass over the rows, and a gradient in every coefficient."""
-    if (count := len(rows.variable(name).levels)) > MOST_DENSE_COLUMNS:
-        raise DataError(
-            f"{name!r} has {count:,} levels, over the limit of {MOST_DENSE_COLUMNS:,} for effects. "
-            "Name the other variables, or some levels in effect_curve(values=)."
-        )
 
 
 def _checked(at: Settings) -> Mapping[str, Values]:
@@ -150,97 +175,146 @@ def _settings(rows: Scenario, at: Settings) -> Iterator[tuple[tuple[Label, ...],
         yield key, scenario
 
 
-class _Sum(NamedTuple):
-    """A weighted sum of means: one value for each output, and a gradient for each if wanted."""
+def _outer_names(question: Question) -> list[str]:
+    return [*([question.by.name] if question.by else []), *_varied(question.at)]
 
-    value: Floats
-    gradient: Floats | None
-    estimable: bool = True
-    unbounded: Floats | None = None  # as from Separation.unbounded
 
-    def without_error(self) -> "_Sum":
-        return self._replace(gradient=None if self.gradient is None else self.gradient * np.nan)
+def _averagers(
+    frame: ModelFrame,
+    surface: Surface,
+    question: Question,
+    gradients: bool,
+    domains: Mapping[str, Domain] | None,
+) -> Iterator[tuple[_Key, "_Averager"]]:
+    """Yield one for each subgroup and setting."""
+    domains = learn_domains(frame) if domains is None else domains
+    groups = question.by.rows(frame).items() if question.by else [(None, None)]
+    for group, positions in groups:
+        part = frame if positions is None else frame.take(positions)
+        observed, weights = Scenario.of(part), part.observations.weights_or_ones()
+        if question.per is not None:
+            observed, exposure = observed.per_unit()
+            weights = weights * exposure
+        summer, shares = Summer(surface, observed, gradients), weights / weights.sum()
+        for key, rows in _settings(observed, question.at):
+            averager = _Averager(summer, rows, shares, question, domains)
+            yield key if positions is None else (group, *key), averager
 
-    def undetermined(self) -> "_Sum":
-        return self._replace(value=self.value * np.nan).without_error()
+
+def _collect(found: list[dict[_Key, Sum]], names: list[str], surface: Surface) -> Averages:
+    """Lay the sums out as rows: for classes, one class after another."""
+    rows = {key: (each, k) for k, own in enumerate(found) for key, each in own.items()}
+    classes, keys = surface.family._outcomes, list(rows)
+    if classes:
+        keys, names = [(each, *key) for each in classes for key in keys], ["class", *names]
+    index = pd.MultiIndex.from_tuples(keys, names=names)
+    index = index if len(names) > 1 else index.get_level_values(0)
+    entries = [(c, *row) for c in range(len(classes or [0])) for row in rows.values()]
+    gradients = [
+        each.gradient if isinstance(each.gradient, Mixture) else each.gradient[c]
+        for c, each, _ in entries
+        if each.gradient is not None
+    ]
+    estimates = np.array([each.value[c] for c, each, _ in entries], np.float64)
+    families = np.array([c * len(found) + k for c, _, k in entries], np.int64)
+    return Averages(index, estimates, gradients or None, families)
 
 
 class _Averager:
+    """The averages over one set of rows."""
+
     def __init__(
         self,
-        frame: ModelFrame,
-        surface: Surface,
-        gradients: bool,
-        domains: Mapping[str, Domain] | None,
+        summer: Summer,
+        rows: Scenario,
+        shares: Floats,
+        question: Question,
+        domains: Mapping[str, Domain],
     ) -> None:
-        self.domains = learn_domains(frame) if domains is None else domains
-        self.observed, self.surface, self.gradients = Scenario.of(frame), surface, gradients
-        weights = frame.observations.weights_or_ones()
-        self.shares = weights / weights.sum()
-        if surface.separation is not None:
-            self._unbounded = surface.separation.unbounded(self.observed.design())
+        self._sum, self._rows, self._domains = summer, rows, domains
+        self._shares, self._link = shares * (question.per or 1.0), question.link
+        self._closed = MainEffects(summer, rows, self._shares)
 
-    def level(self, rows: Scenario) -> _Sum:
-        found = self._sum(rows, self.shares)
-        return found if found.estimable else found.undetermined()
+    def curve(
+        self, name: str, values: list[Label], reference: Label
+    ) -> Iterator[tuple[Label, Sum]]:
+        known = self._levels(name) if len(values) > _MOST_PAIRED else None
+        base = None if reference is None else self._at(name, reference).linked(self._link)
+        for value in values:
+            found = (known or {}).get(value) or self._at(name, value)
+            if base is not None:
+                yield value, change(base, found.linked(self._link))
+            else:
+                yield value, found if found.estimable else found.undetermined()
 
-    def effects(self, rows: Scenario, name: str) -> Iterator[tuple[str, _Sum]]:
-        variable = rows.variable(name)
-        if variable.kind == "categorical":
-            levels = ((label(level), rows.with_value(name, level)) for level in variable.levels)
-            yield from self._contrasts(name, levels)
-        elif (domain := self.domains.get(name)) is None:  # a matrix of columns has no one slope
-            yield name, self._sum(rows, self.shares).undetermined()
+    def effects(
+        self, name: str, values: Sequence[Label] | None, pairwise: bool
+    ) -> Iterator[tuple[str, Sum]]:
+        variable, domain = self._rows.variable(name), self._domains.get(name)
+        if values is not None:
+            chosen = [(_text(value), self._at(name, value)) for value in values]
+            yield from self._contrasts(name, chosen, pairwise, is_named=True)
+        elif variable.kind == "categorical":
+            _check_count(name, len(variable.levels) * pairwise, _MOST_PAIRED, "pairs")
+            known = self._levels(name) or {}
+            levels = ((label(k), known.get(k) or self._at(name, k)) for k in variable.levels)
+            yield from self._contrasts(name, levels, pairwise, pairwise)
+        elif domain is None:  # a matrix of columns has no one slope
+            yield name, self._closed.level.undetermined()
         elif variable.kind == "numeric" and domain.is_indicator:
-            yield name, _change(*(self._sum(rows.with_value(name, v), self.shares) for v in (0, 1)))
+            yield name, change(*(self._at(name, value).linked(self._link) for value in (0, 1)))
         elif domain.bands:
-            bands = ((text, rows.with_number(name, value)) for text, value in domain.bands)
-            yield from self._contrasts(name, bands)
+            rows = ((text, self._rows.with_number(name, value)) for text, value in domain.bands)
+            bands = ((text, self._sum(each, self._shares)) for text, each in rows)
+            yield from self._contrasts(name, bands, pairwise, pairwise)
         else:
-            yield name, self._slope(rows, name, domain)
+            slope = self._closed.slope(name) or self._slope(name, domain)
+            is_plain = self._link.name == "identity"
+            yield name, slope if is_plain else slope.linked_slope(self._closed.level, self._link)
+
+    def _at(self, name: str, value: Label) -> Sum:
+        return self._sum(self._rows.with_value(name, value), self._shares)
+
+    def _levels(self, name: str) -> dict[Label, Sum] | None:
+        variable = self._rows.variable(name)
+        if variable.kind != "categorical":
+            return None
+        found = self._closed.levels(name, lambda level: self._at(name, level))
+        # Otherwise each level takes a pass over the rows, and a gradient in every coefficient.
+        _check_count(name, 0 if found else len(variable.levels), MOST_DENSE_COLUMNS, "effects")
+        return found
 
     def _contrasts(
-        self, name: str, settings: Iterator[tuple[str, Scenario]]
-    ) -> Iterator[tuple[str, _Sum]]:
-        """Yield the change from the first of some labelled settings to each of the others."""
-        base = self._sum(next(settings)[1], self.shares)
-        for text, rows in settings:
-            yield f"{name}[{text}]", _change(base, self._sum(rows, self.shares))
+        self, name: str, settings: Iterable[tuple[str, Sum]], pairwise: bool, is_named: bool
+    ) -> Iterator[tuple[str, Sum]]:
+        """Yield the change from the first of some labelled averages, or from each, to the later."""
+        linked = ((text, each.linked(self._link)) for text, each in settings)
+        first = next(linked)
+        pairs = (
+            itertools.combinations([first, *linked], 2)
+            if pairwise
+            else ((first, b) for b in linked)
+        )
+        for (base, before), (text, after) in pairs:
+            yield f"{name}[{text}{f' vs {base}' * is_named}]", change(before, after)
 
-    def collect(self, found: dict[tuple[Label, ...], _Sum], names: list[str]) -> Averages:
-        """Lay the sums out as rows: for classes, one class after another."""
-        keys, sums = list(found), list(found.values())
-        if classes := self.surface.family._outcomes:
-            keys = [(each, *key) for each in classes for key in keys]
-            names = ["class", *names]
-        index = pd.MultiIndex.from_tuples(keys, names=names)
-        index = index if len(names) > 1 else index.get_level_values(0)
-        if not sums:
-            return Averages(index, np.empty(0), None)
-        estimates = np.stack([each.value for each in sums], axis=1).ravel()
-        gradients = [each.gradient for each in sums if each.gradient is not None]
-        stacked = np.stack(gradients, axis=1).reshape(len(keys), -1) if gradients else None
-        return Averages(index, estimates, stacked)
-
-    def _slope(self, rows: Scenario, name: str, domain: Domain) -> _Sum:
-        sides = [rows.with_numbers(name, each) for each in self._straddle(rows, name, domain)]
+    def _slope(self, name: str, domain: Domain) -> Sum:
+        rows = self._rows
+        sides = [rows.with_numbers(name, each) for each in self._straddle(name, domain)]
         gaps = sides[1].numbers(name) - sides[0].numbers(name)
         if not gaps.all():
-            return self._sum(rows, self.shares).undetermined()
-        below, above = (self._sum(side, self.shares / gaps) for side in sides)
+            return self._closed.level.undetermined()
+        below, above = (self._sum(side, self._shares / gaps) for side in sides)
         # An infinite coefficient makes the mean a step, which has no slope.
-        return (
-            _change(below, above).undetermined()
-            if _differ_infinitely(below, above)
-            else _change(below, above)
-        )
+        found = change(below, above)
+        return found.undetermined() if differ_infinitely(below, above) else found
 
-    def _straddle(self, rows: Scenario, name: str, domain: Domain) -> tuple[Floats, Floats]:
+    def _straddle(self, name: str, domain: Domain) -> tuple[Floats, Floats]:
         """Return values a little below and above each row's."""
-        here = rows.numbers(name)
+        here = self._rows.numbers(name)
         spread = domain.spread or abs(domain.low) or 1.0
         step: float | Floats = _STEP * spread
-        if not (self.surface.flat_outside or self.observed.is_computed_with(name)):
+        if not (self._sum.surface.flat_outside or self._rows.is_computed_with(name)):
             return here - step, here + step
         # Past the observed range, a spline would extrapolate and a root might not exist.
         low, high = min(domain.low, here.min()), max(domain.high, here.max())
@@ -253,37 +327,16 @@ class _Averager:
             step = np.where((here == low) | (here == high), step / 100, step)
         return np.maximum(here - step, low), np.minimum(here + step, high)
 
-    def _sum(self, rows: Scenario, weights: Floats) -> _Sum:
-        predictor, family, alias_probe, separation, _ = self.surface
-        design = rows.design()
-        eta, gradient = predictor.linear_predictor(design, rows.offset), None
-        with np.errstate(invalid="ignore"):  # separation can make a mean infinite
-            if self.gradients:
-                gradient = family._mean_gradients(
-                    eta, weights, partial(cast(Differentiable, predictor).pull_back, design)
-                )
-            value = np.atleast_1d(weights @ family.mean(eta))
-        estimable = alias_probe is None or not self.surface.inestimable(design).any()
-        if separation is None:
-            return _Sum(value, gradient, estimable)
-        unbounded = separation.unbounded(design)
-        found = _Sum(value, gradient, estimable and not np.isnan(unbounded).any(), unbounded)
-        # A mean that is at its limit only by extrapolation would seem to be known exactly.
-        extrapolated = unbounded[unbounded != self._unbounded].any()
-        return found.without_error() if extrapolated or np.isinf(eta).all() else found
+
+def _text(value: Label) -> str:
+    return (
+        value if isinstance(value, str) else str(value).removesuffix(".0").removesuffix(" 00:00:00")
+    )
 
 
-def _differ_infinitely(before: _Sum, after: _Sum) -> bool:
-    """Say whether two scenarios differ in their multiples of what is infinite."""
-    return before.unbounded is not None and bool(np.any(before.unbounded != after.unbounded))
-
-
-def _change(before: _Sum, after: _Sum) -> _Sum:
-    with np.errstate(invalid="ignore"):
-        gradient = None
-        if before.gradient is not None and after.gradient is not None:
-            gradient = after.gradient - before.gradient
-        change = _Sum(after.value - before.value, gradient)
-    if not (before.estimable and after.estimable):
-        return change.undetermined()
-    return change.without_error() if _differ_infinitely(before, after) else change
+def _check_count(name: str, count: int, most: int, what: str) -> None:
+    if count > most:
+        raise DataError(
+            f"{name!r} has {count:,} levels, over the limit of {most:,} for {what}. Name the other "
+            "variables, or some of its levels in values=."
+        )

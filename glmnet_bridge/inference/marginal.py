@@ -1,5 +1,6 @@
 """Average effects and effect curves as tables, with their errors and intervals."""
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -7,69 +8,182 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Floats
-from glmnet_bridge.errors import DataWarning, check_count, listed, warn
+from glmnet_bridge._typing import Floats, Indices, Label
+from glmnet_bridge.errors import DataError, DataWarning, check_count, listed, warn
 from glmnet_bridge.families import Family, Link
 from glmnet_bridge.families.links import PROBABILITY_LINKS
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.domains import Domain, learn_domains
 from glmnet_bridge.inference.effects import (
     Averages,
-    Settings,
+    Question,
     Values,
     average_effects,
     average_predictions,
 )
+from glmnet_bridge.inference.gradients import Source
+from glmnet_bridge.inference.hypotheses import upper_tail
+from glmnet_bridge.inference.imputation import rubin
+from glmnet_bridge.inference.multiplicity import corrected
 from glmnet_bridge.inference.surface import Surface, Uncertainty
-from glmnet_bridge.inference.wald import critical_value, wald_frame
+from glmnet_bridge.inference.wald import critical_value, critical_values, exponentiated, wald_frame
+from glmnet_bridge.linalg.covariance import DenseCovariance
+
+_ROUNDING = 1e-7  # of a standard error, below which a difference of effects is no more than that
+
+
+class Measured(NamedTuple):
+    """Averages, and the independent sources of their errors. Without any, errors are NaN."""
+
+    averages: Averages
+    sources: list[Source]
+    df: Floats | float
+
+    def dfs(self) -> Floats:
+        return np.broadcast_to(self.df, len(self.averages.estimates))
+
+    def errors(self) -> Floats:
+        if not self.sources:
+            return np.full(len(self.averages.estimates), np.nan)
+        return np.sqrt(np.sum([each.variances() for each in self.sources], axis=0))
+
+    def covariance(self, rows: Indices) -> Floats:
+        if not self.sources:
+            return np.full((len(rows), len(rows)), np.nan)
+        return np.sum([each.among(rows) for each in self.sources], axis=0)
 
 
 class Margins(NamedTuple):
-    """A model's averages over the rows of `frame`. Without `domains`, those rows give them."""
+    """A model's averages over the rows of `frame`. Without `domains`, those rows give them.
+
+    Any `imputations` are those of the same model on other completions of the table.
+    """
 
     surface: Surface
     uncertainty: Uncertainty
     frame: ModelFrame
     domains: Mapping[str, Domain] | None
+    imputations: tuple["Margins", ...] = ()
 
-    def averages(
-        self, variables: Sequence[str] | None, at: Settings = None
-    ) -> tuple[Averages, Floats]:
+    def averages(self, variables: Sequence[str] | None) -> tuple[Averages, Floats]:
         """Return the average effects and their standard errors."""
-        return self._with_errors(partial(average_effects, variables=variables, at=at))
+        found = self.measure(partial(average_effects, variables=variables))
+        return found.averages, found.errors()
 
-    def effects(self, variables: Sequence[str] | None, at: Settings, alpha: float) -> pd.DataFrame:
+    def effects(
+        self,
+        variables: Sequence[str] | None,
+        question: Question,
+        values: Mapping[str, Sequence[Label]],
+        pairwise: bool,
+        correction: str | None,
+        alpha: float,
+    ) -> pd.DataFrame:
         domains = self.domains or learn_domains(self.frame)
-        found, errors = self._replace(domains=domains).averages(variables, at)
+        measured = self._replace(domains=domains).measure(
+            partial(
+                average_effects,
+                variables=variables,
+                question=question,
+                values=values,
+                pairwise=pairwise,
+            )
+        )
+        found, df = measured.averages, measured.df
         for message in chord_notes(domains, found.index.get_level_values(-1)):
             warn(message, DataWarning)
         _warn_if_undetermined(found)
-        return wald_frame(found.index, found.estimates, errors, alpha, self.uncertainty.df)
+        table = wald_frame(found.index, found.estimates, measured.errors(), alpha, df)
+        if correction is not None:
+            table = corrected(table, found.families, correction, alpha, measured.dfs())
+        if question.by is not None:
+            level = 1 if self.surface.family._outcomes else 0
+            table["pvalue_interaction"] = _equal_in_subgroups(measured, level)
+        return table if question.link.name == "identity" else exponentiated(table)
 
     def curve(
-        self, variable: str, values: Values, points: int, at: Settings, alpha: float
+        self,
+        variable: str,
+        values: Values,
+        points: int,
+        question: Question,
+        reference: Label,
+        alpha: float,
     ) -> pd.DataFrame:
         points = check_count("points", points, 2, most=1_000_000)
-        critical = critical_value(alpha, self.uncertainty.df)
-        found, errors = self._with_errors(
-            partial(average_predictions, variable=variable, values=values, at=at, points=points)
-        )
+        critical_value(alpha)  # refuses a bad alpha before the work
+        along = partial(average_predictions, variable=variable, values=values, points=points)
+        measured = self.measure(partial(along, question=question, reference=reference))
+        found, errors = measured.averages, measured.errors()
         _warn_if_undetermined(found)
-        low, high = _band(found.estimates, critical * errors, self.surface.family)
+        margins, unit = critical_values(alpha, measured.df) * errors, question.per or 1.0
+        if reference is None:
+            low, high = unit * _band(found.estimates / unit, margins / unit, self.surface.family)
+        else:
+            low, high = found.estimates - margins, found.estimates + margins
         columns = {"estimate": found.estimates, "std_error": errors}
-        return pd.DataFrame(columns | {"conf_low": low, "conf_high": high}, index=found.index)
+        table = pd.DataFrame(columns | {"conf_low": low, "conf_high": high}, index=found.index)
+        return table if question.link.name == "identity" else exponentiated(table)
 
-    def _with_errors(self, average: Callable[..., Averages]) -> tuple[Averages, Floats]:
+    def measure(self, average: Callable[..., Averages]) -> Measured:
+        if self.imputations:
+            every = (
+                each._replace(domains=self.domains, imputations=())
+                for each in (self, *self.imputations)
+            )
+            return _pooled([each.measure(average) for each in every])
         average = partial(average, self.frame, domains=self.domains)
-        covariance, _, replicates, _ = self.uncertainty
+        covariance, df, replicates, inflation = self.uncertainty
         found = average(self.surface, gradients=covariance is not None and not replicates)
         if not replicates:
-            return found, found.errors(covariance)
+            has_errors = covariance is not None and found.gradients is not None
+            return Measured(found, [Source(found.gradients, covariance)] if has_errors else [], df)  # type: ignore[arg-type]
         # Replicates' parameters are not comparable with each other, so only their averages are.
-        again = (
-            average(self.surface._replace(predictor=each), gradients=False) for each in replicates
+        surfaces = (self.surface._replace(predictor=each) for each in replicates)
+        again = np.array([average(each, gradients=False).estimates for each in surfaces])
+        return Measured(found, [_spread(again, inflation)], df)
+
+
+def _spread(estimates: Floats, inflation: float) -> Source:
+    """Return a multiple of the covariance among some rows of estimates."""
+    covariance = DenseCovariance(np.eye(len(estimates)) * inflation / (len(estimates) - 1))
+    return Source(list((estimates - estimates.mean(axis=0)).T), covariance)
+
+
+def _pooled(every: list[Measured]) -> Measured:
+    first, count = every[0].averages, len(every)
+    if not all(each.averages.index.equals(first.index) for each in every):
+        raise DataError(
+            "The imputations differ in their subgroups or in the values to compare. Give those in "
+            "values=, or pass one table to average over as data=."
         )
-        return found, np.sqrt(self.uncertainty.among_replicates(each.estimates for each in again))
+    estimates = np.array([each.averages.estimates for each in every])
+    found = rubin(estimates, np.array([each.errors() for each in every]) ** 2, every[0].df)
+    within = (source for each in every for source in each.sources)
+    sources = [each._replace(covariance=each.covariance.scaled(1 / count)) for each in within]
+    sources.append(_spread(estimates, 1 + 1 / count))
+    return Measured(first._replace(estimates=found.estimates), sources, found.dfs)
+
+
+def _equal_in_subgroups(measured: Measured, level: int) -> Floats:
+    """Give each row the Wald test that its effect is the same in every subgroup."""
+    found = measured.averages
+    codes = found.index.droplevel(level).factorize()[0]
+    pvalues = np.full(len(codes), np.nan)
+    for code in np.unique(codes):
+        rows = np.flatnonzero(codes == code)
+        covariance, steps = measured.covariance(rows), np.diff(np.eye(len(rows)), axis=0)
+        if not (len(steps) and np.isfinite(covariance).all()):
+            continue
+        sizes, axes = np.linalg.eigh(steps @ covariance @ steps.T)
+        # A model may allow fewer differences than there are subgroups, or none.
+        is_free = sizes > _ROUNDING**2 * covariance.diagonal().max()
+        if count := int(is_free.sum()):
+            df = measured.dfs()[rows].min()
+            gaps = steps @ found.estimates[rows] @ axes[:, is_free]
+            statistic = (gaps**2 / sizes[is_free]).sum() / (1 if df == math.inf else count)
+            pvalues[rows] = upper_tail(statistic, count, df)
+    return pvalues
 
 
 def chord_notes(domains: Mapping[str, Domain], labels: Collection[str]) -> list[str]:

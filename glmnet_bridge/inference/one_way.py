@@ -27,7 +27,7 @@ def one_way_table(
     alpha: float,
 ) -> pd.DataFrame:
     """Tabulate by a column of `data`, or by a variable or factor of the model."""
-    codes, labels = _classified(_column(frame, variable, data), columns[0].volumes, bins)
+    codes, labels = classified(column_of(frame, variable, data), columns[0].volumes, bins)
     index = pd.Index(labels, name=variable, tupleize_cols=False)
     tables = [_table(frame, each, codes, alpha).set_axis(index) for each in columns]
     if len(tables) == 1:
@@ -42,7 +42,7 @@ def totals(scored: Scored, codes: Indices, count: int = 0) -> tuple[Floats, Floa
     return exposure, actual, expected
 
 
-def _column(frame: ModelFrame, name: str, data: TableLike | None) -> Column:
+def column_of(frame: ModelFrame, name: str, data: TableLike | None) -> Column:
     if not isinstance(name, str):
         raise TypeError(f"variable must be the name of a column; got {type(name).__name__}.")
     factors, table = frame.spec.factors, None if data is None else Table(data)
@@ -76,7 +76,7 @@ def _with_gaps(rows: Rows, name: str, fill: Fill | None) -> Column:
     return column._replace(values=np.where(gaps, np.nan, column.values))
 
 
-def _classified(column: Column, volumes: Floats, bins: int) -> tuple[Indices, list[Label]]:
+def classified(column: Column, volumes: Floats, bins: int) -> tuple[Indices, list[Label]]:
     """Return each row's level or band, and their labels. Gaps are a level."""
     if column.values.ndim > 1:
         raise DataError("The variable has several columns. Name one with one value for each row.")

@@ -1,13 +1,16 @@
-"""A model's summary, as text, HTML and LaTeX."""
+"""A model's summary, as text, HTML, LaTeX and Markdown."""
 
 import html
 import math
+import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
+#: Sets a row's label in, under the one that it belongs to.
+INDENT = "  "
 _LEAST_WIDTH = 78
 _LATEX_ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "#$%&_{}"}
@@ -20,6 +23,9 @@ _LATEX_ESCAPES = str.maketrans(
         "|": r"\textbar{}",
         "[": "{[}",  # or a row that begins with one is read as an argument of the line break
         "*": "{*}",
+        "×": r"$\times$",
+        "≤": r"$\leq$",
+        "≥": r"$\geq$",
     }
 )
 
@@ -94,7 +100,7 @@ class Summary:
         grids = [[table.headings, *table.rows] for table in self.body]
         facts = self._fact_rows()
         width = max(_LEAST_WIDTH, sum(_widths(facts)) - 2, *(sum(_widths(g)) - 2 for g in grids))
-        lines = [self.title.center(width).rstrip(), "=" * width]
+        lines = [self.title.center(width).rstrip()] * bool(self.title) + ["=" * width]
         if facts:
             lines += [*_text_rows(facts, width, labels=(0, 2)), "=" * width]
         for table, grid in zip(self.body, grids, strict=True):
@@ -112,7 +118,7 @@ class Summary:
 
     def as_html(self) -> str:
         """Return the summary as HTML."""
-        parts = [f"<p><strong>{_html(self.title)}</strong></p>"]
+        parts = [f"<p><strong>{_html(self.title)}</strong></p>"] * bool(self.title)
         if facts := self._fact_rows():
             parts.append(_html_table("", [_html_row(row, labels=(0, 2)) for row in facts]))
         for table in self.body:
@@ -123,7 +129,7 @@ class Summary:
 
     def as_latex(self) -> str:
         """Return the summary as LaTeX, for a document that loads the booktabs package."""
-        parts = [rf"\textbf{{{_latex(self.title)}}}"]
+        parts = [rf"\textbf{{{_latex(self.title)}}}"] * bool(self.title)
         if facts := self._fact_rows():
             parts.append(_latex_table("lrlr", list(map(_latex_row, facts))))
         for table in self.body:
@@ -133,6 +139,17 @@ class Summary:
             parts.append(_latex_table("l" + "r" * (len(table.headings) - 1), rows))
         centred = "\\begin{center}\n" + "\n\n\\medskip\n".join(parts) + "\n\\end{center}"
         return "\n\n".join([centred, *map(_latex, self.notes)])
+
+    def as_markdown(self) -> str:
+        """Return the summary as Markdown."""
+        parts = [f"**{_markdown(self.title)}**"] * bool(self.title)
+        facts = [Table(("",) * 4, rows)] if (rows := self._fact_rows()) else []
+        for table in (*facts, *self.body):
+            rule = "| :-- |" + " --: |" * (len(table.headings) - 1)
+            heading, *lines = map(_markdown_row, [table.headings, *table.rows])
+            parts += [_markdown(table.caption)] * bool(table.caption)
+            parts.append("\n".join([heading, rule, *lines]))
+        return "\n\n".join([*parts, *map(_markdown, self.notes)])
 
     def __repr__(self) -> str:
         return self.as_text()
@@ -180,6 +197,8 @@ def _html_row(row: Sequence[str], labels: tuple[int, ...], tag: str = "td") -> s
     def cell(position: int, text: str) -> str:
         name, side = ("th", "left") if position in labels else (tag, "right")
         style = f"text-align: {side}; padding: 0.15em 0.6em; white-space: nowrap"
+        if text.startswith(INDENT):
+            style += "; padding-left: 1.8em; font-weight: normal"
         return f'<{name} style="{style}">{_html(text)}</{name}>'
 
     return f"<tr>{''.join(cell(*each) for each in enumerate(row))}</tr>"
@@ -197,7 +216,16 @@ def _latex(text: str) -> str:
 
 
 def _latex_row(row: Sequence[str]) -> str:
-    return " & ".join(map(_latex, row)) + r" \\"
+    return r"\quad" * row[0].startswith(INDENT) + " & ".join(map(_latex, row)) + r" \\"
+
+
+def _markdown(text: str) -> str:
+    return re.sub(r"[][\\`*_<>|$&~#!^@]", r"\\\g<0>", _one_line(text))
+
+
+def _markdown_row(row: Sequence[str]) -> str:
+    label = "&emsp;" * row[0].startswith(INDENT) + _markdown(row[0].removeprefix(INDENT))
+    return f"| {' | '.join([label, *map(_markdown, row[1:])])} |"
 
 
 def _latex_table(alignment: str, rows: list[str]) -> str:

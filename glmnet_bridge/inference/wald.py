@@ -23,7 +23,8 @@ def critical_value(alpha: float, df: float = math.inf) -> float:
 
 def critical_values(alpha: float, df: Floats | float) -> Floats | float:
     if isinstance(df, np.ndarray):
-        return np.array([critical_value(alpha, each) for each in df.tolist()])
+        distinct, at = np.unique(df, return_inverse=True)
+        return np.array([critical_value(alpha, each) for each in distinct.tolist()])[at]
     return critical_value(alpha, df)
 
 
@@ -55,11 +56,16 @@ def wald_frame(
         "conf_low": estimates - margin,
         "conf_high": estimates + margin,
     }
-    if check_flag("exponentiate", exponentiate):
-        warn_unless_ratios(link)
-        with np.errstate(over="ignore"):
-            columns |= {key: np.exp(columns[key]) for key in ("estimate", "conf_low", "conf_high")}
-    return pd.DataFrame(columns, index=index)
+    if not check_flag("exponentiate", exponentiate):
+        return pd.DataFrame(columns, index=index)
+    warn_unless_ratios(link)
+    return exponentiated(pd.DataFrame(columns, index=index))
+
+
+def exponentiated(table: pd.DataFrame) -> pd.DataFrame:
+    """Turn logs into ratios. Standard errors and tests stay those of the logs."""
+    with np.errstate(over="ignore"):
+        return table.assign(**{k: np.exp(table[k]) for k in ("estimate", "conf_low", "conf_high")})
 
 
 def warn_unless_ratios(link: Link | None) -> None:
@@ -72,8 +78,12 @@ def warn_unless_ratios(link: Link | None) -> None:
         )
 
 
-def wald_table(frame: pd.DataFrame, alpha: float, letter: str, caption: str = "") -> Table:
+def wald_table(
+    frame: pd.DataFrame, alpha: float, letter: str, caption: str = "", ratios: bool = False
+) -> Table:
     """Lay out a `wald_frame` for a summary. `letter` names the statistic: z or t."""
+    frame = exponentiated(frame) if ratios else frame
+    headings = ("exp(coef)", "se(coef)") if ratios else ("coef", "std err")
     limits = f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"
     rows = [
         (
@@ -87,4 +97,4 @@ def wald_table(frame: pd.DataFrame, alpha: float, letter: str, caption: str = ""
         )
         for name, estimate, error, statistic, pvalue, low, high in frame.itertuples()
     ]
-    return Table(("", "coef", "std err", letter, f"P>|{letter}|", *limits), rows, caption)
+    return Table(("", *headings, letter, f"P>|{letter}|", *limits), rows, caption)

@@ -4,12 +4,13 @@ import math
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from operator import attrgetter
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import TableLike
-from glmnet_bridge.errors import DataError, check_count, check_flag
+from glmnet_bridge.errors import DataError, check_choice, check_count, check_flag
 from glmnet_bridge.fitting.shape import has_free_shape
 from glmnet_bridge.inference.anova import deviance_tests
 from glmnet_bridge.inference.summary import (
@@ -29,18 +30,25 @@ from glmnet_bridge.models.nesting import (
     label_of,
     require_nested,
 )
+from glmnet_bridge.models.pooled import PooledResults
+from glmnet_bridge.models.wald_anova import wald_anova
 from glmnet_bridge.results.summary import Layout
 
 _STARS = (0.05, 0.01, 0.001)
 
 
-def anova(*fits: Fit, data: TableLike | None = None) -> pd.DataFrame:
-    """Test nested fits of the same rows against one another, by their likelihood ratio.
+def anova(
+    *fits: Fit | PooledResults, test: Literal["lr", "wald"] = "lr", data: TableLike | None = None
+) -> pd.DataFrame:
+    """Test nested fits of the same rows against one another.
 
     Parameters
     ----------
     *fits : results
         Two or more, in any order. Each must be a special case of the next larger.
+    test : {"lr", "wald"}
+        Wald tests use the larger fit's covariance. So they are the ones for robust errors,
+        surveys and pooled fits, and give `df_denom` in place of `deviance`.
     data : table, optional
         The training rows, for models loaded from files.
 
@@ -70,8 +78,13 @@ def anova(*fits: Fit, data: TableLike | None = None) -> pd.DataFrame:
     """
     if len(fits) < 2:
         raise TypeError("Pass two or more fits: anova(small, big). For one, use its .anova().")
-    for fit in fits:
-        _require_maximum_likelihood(fit)
+    check_choice("test", test, ("lr", "wald"))
+    if test == "wald":
+        return wald_anova(fits, data)
+    return _likelihood_ratios([_by_maximum_likelihood(fit) for fit in fits], data)
+
+
+def _likelihood_ratios(fits: list[Fit], data: TableLike | None) -> pd.DataFrame:
     is_mixed = any(fit._spec.layout.random for fit in fits)
     size = attrgetter("_n_parameters" if is_mixed else "_estimate.rank")
     ordered = sorted(
@@ -107,7 +120,9 @@ def _has_shape(fit: Fit) -> bool:
     return has_free_shape(fit._options.family)
 
 
-def _require_maximum_likelihood(fit: Fit) -> None:
+def _by_maximum_likelihood(fit: Fit | PooledResults) -> Fit:
+    if isinstance(fit, PooledResults):
+        raise ValueError("Pooled fits have no likelihood. Pass test='wald'.")
     if not isinstance(fit, LinearResults):
         raise TypeError(
             f"anova() tests GLMs and multinomial fits, not a {type(fit).__name__}. For networks "
@@ -115,13 +130,13 @@ def _require_maximum_likelihood(fit: Fit) -> None:
         )
     if fit.cov_type != "nonrobust":
         raise ValueError(
-            "A likelihood-ratio test would ignore the robust errors. Use the larger fit's "
-            "wald_test(), or its anova(test='wald')."
+            "A likelihood-ratio test would ignore the robust errors. Pass test='wald'."
         )
     if fit._options.firth:
         raise ValueError("Firth fits each have their own penalty. Use the larger fit's .anova().")
     if not fit.converged:
         raise DataError(f"The fit of {fit.formula!r} has not converged, so cannot be tested.")
+    return fit
 
 
 def side_by_side(

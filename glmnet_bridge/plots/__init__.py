@@ -1,12 +1,13 @@
 """Plots of results. They need matplotlib, and return the axes that they drew on."""
 
 from glmnet_bridge.plots.boundaries import decision_boundary
+from glmnet_bridge.plots.coefficients import forest
 from glmnet_bridge.plots.counts import rootogram
 from glmnet_bridge.plots.curves import effect_curve
 from glmnet_bridge.plots.diagnostics import residuals
 from glmnet_bridge.plots.diagrams import graph
 from glmnet_bridge.plots.images import feature_maps, filters
-from glmnet_bridge.plots.intervals import comparison, effects, forest
+from glmnet_bridge.plots.intervals import comparison, effects
 from glmnet_bridge.plots.one_way import actual_expected
 from glmnet_bridge.plots.partial_effects import terms
 from glmnet_bridge.plots.paths import cross_validation, path

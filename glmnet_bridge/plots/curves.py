@@ -3,20 +3,22 @@
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import TableLike
-from glmnet_bridge.formula import ModelFrame
+from glmnet_bridge._typing import Label, TableLike
 from glmnet_bridge.inference.effects import Settings, Values
+from glmnet_bridge.inference.marginal import Margins
 from glmnet_bridge.models.iterated import IteratedGLMResults, IteratedMultinomialResults
 from glmnet_bridge.models.iterated.report import NetworkResults
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import Axes
-from glmnet_bridge.results.model import ModelResults
+from glmnet_bridge.plots.ratios import ratio_axis
+from glmnet_bridge.reporting.ratios import Reportable, ratio_name
+from glmnet_bridge.results.effects import Asked, Scale
 
 _MOST_NETWORK_ROWS = 50_000  # each point of a band runs them all forwards and backwards
 
 
 def effect_curve(
-    fits: canvas.Fits[ModelResults],
+    fits: canvas.Fits[Reportable],
     variable: str,
     values: Values = None,
     *,
@@ -24,6 +26,10 @@ def effect_curve(
     at: Settings = None,
     alpha: float = 0.05,
     data: TableLike | None = None,
+    reference: Label = None,
+    scale: Scale = "difference",
+    by: str | None = None,
+    per: float | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw the average prediction as one variable moves, with a pointwise band.
@@ -33,10 +39,10 @@ def effect_curve(
     fits : results or dict of results
         A network on its own has its GLM overlaid, for which a loaded one needs its training rows.
         Put it in a dict to draw it alone.
-        Each class, and each value in a list under `at`, has its own line.
+        Each class, subgroup and value in a list under `at`, has its own line.
         With a network, the average is over a sample of at most 50,000 rows.
-    variable, values, points, at, alpha, data
-        As for the results' ``effect_curve()``.
+    variable, values, points, at, alpha, data, reference, scale, by, per
+        As for the results' ``effect_curve()``. Ratios are drawn on a log axis.
     ax : Axes, optional
 
     Examples
@@ -46,23 +52,20 @@ def effect_curve(
     >>> gb.plots.effect_curve(fit, "x").lines[0].get_ydata().round(3).tolist()
     [2.5, 6.5]
     """
-    fits = canvas.named(fits, ModelResults, "a GLM, a network or path.at(lam)")
+    fits = canvas.named(fits, Reportable, "a GLM, a network or path.at(lam)")
     if isinstance(network := fits.get(None), IteratedGLMResults | IteratedMultinomialResults):
         fitted = network._given(data) if network._training is None else network
         fits = {"network": network, "GLM": fitted.glm}
     margins = {name: fit._margins(data) for name, fit in fits.items()}
-    frames = {name: each.frame for name, each in margins.items()}
     has_network = any(isinstance(fit, NetworkResults) for fit in fits.values())
-    sampled = has_network and any(len(frame.y) > _MOST_NETWORK_ROWS for frame in frames.values())
-    if sampled:
-        frames = {name: _sample(frame) for name, frame in frames.items()}
-    settings = variable, values, points, at, alpha
+    is_long = any(len(each.frame.y) > _MOST_NETWORK_ROWS for each in margins.values())
+    if sampled := has_network and is_long and by is None:
+        margins = {name: _on_sample(each) for name, each in margins.items()}
+    asked = variable, values, points, reference, Asked(at, scale, by, per, data), alpha
     series = [
         (position, group, canvas.joined(name, key), curve)
-        for position, (name, each) in enumerate(margins.items())
-        for group, (key, curve) in enumerate(
-            _lines(each._replace(frame=frames[name], domains=None).curve(*settings))
-        )
+        for position, (name, fit) in enumerate(fits.items())
+        for group, (key, curve) in enumerate(_lines(fit._curve(margins[name], *asked)))
     ]
     first = next(iter(fits.values()))
     ax, entries = canvas.one_axes(ax), []
@@ -88,15 +91,38 @@ def effect_curve(
         canvas.concise_dates(ax.xaxis)
     canvas.legend(ax, [entry for entry in entries if entry[1]], outside=len(entries) > 4)
     banded = any(curve["conf_low"].notna().any() for *_, curve in series)
-    title = "Average prediction" + f" over {_MOST_NETWORK_ROWS:,} sampled rows" * sampled
+    quantity = _mean_name(first) if per is None else _rate_name(first, per)
+    title = "Average prediction"
+    if scale != "difference":
+        quantity, title = _ratio_name(first, scale), "Against the reference level"
+        ratio_axis(ax, "y")
+    if reference is not None:
+        title = f"Against {canvas.short(variable)} = {reference}"
+        quantity = f"Change in: {quantity}" if scale == "difference" else quantity
+    if reference is not None or scale != "difference":
+        ax.axhline(float(scale != "difference"), **canvas.GUIDE)
+    title += f" over {_MOST_NETWORK_ROWS:,} sampled rows" * sampled
     title += f", with {100 * (1 - alpha):g}% intervals" * banded
     unit = " (days)" * _is_duration(series[0][-1])
-    return canvas.label(ax, variable + unit, _mean_name(first), title)
+    return canvas.label(ax, variable + unit, quantity, title)
 
 
-def _sample(frame: ModelFrame) -> ModelFrame:
-    chosen = np.random.default_rng(0).permutation(len(frame.y))[:_MOST_NETWORK_ROWS]
-    return frame.take(np.sort(chosen))
+def _on_sample(margins: Margins) -> Margins:
+    chosen = np.random.default_rng(0).permutation(len(margins.frame.y))[:_MOST_NETWORK_ROWS]
+    return margins._replace(frame=margins.frame.take(np.sort(chosen)))
+
+
+def _rate_name(fit: Reportable, per: float) -> str:
+    unit = fit._spec.arguments.get("exposure") or "units of exposure"
+    return f"{canvas.short(fit._spec.response_name)} per {per:,g} {canvas.short(unit)}"
+
+
+def _ratio_name(fit: Reportable, scale: Scale) -> str:
+    if scale == "odds_ratio":
+        return "Odds ratio"
+    if fit._spec.response.kind != "numeric":
+        return "Risk ratio"
+    return (fit.family.link.name == "log" and ratio_name(fit)) or "Ratio of means"
 
 
 def _lines(table: pd.DataFrame) -> list[tuple[str | None, pd.DataFrame]]:
@@ -121,7 +147,7 @@ def _is_duration(curve: pd.DataFrame) -> bool:
     return isinstance(curve.index, pd.TimedeltaIndex)
 
 
-def _mean_name(fit: ModelResults) -> str:
+def _mean_name(fit: Reportable) -> str:
     response, kind = canvas.short(fit._spec.response_name), fit._spec.response.kind
     if fit.event is not None:
         return f"Probability that {response} = {fit.event}"

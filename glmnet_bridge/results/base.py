@@ -302,7 +302,7 @@ class Results(Exportable, ABC):
         return self._spec.per_unit(asker)
 
     def _by_row(self, values: Array, add: bool = False) -> pd.Series | pd.DataFrame:
-        """Label values of the rows used. Those that one row of counts gave are averaged or added."""
+        """Label the used rows' values. Those from one row of counts are averaged, or added."""
         if self._spec.response.counts_classes:
             frame = self._rows().frame
             values = by_origin(Rows(frame.source, frame.kept), values, add)

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
@@ -19,9 +19,9 @@ from glmnet_bridge.families.zeros import TwoPart
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.null import null_deviance
 from glmnet_bridge.formula import DesignSpec, ModelFrame, NewRows
+from glmnet_bridge.formula.levels import label
 from glmnet_bridge.formula.other_rows import rows_to_average
 from glmnet_bridge.inference import goodness
-from glmnet_bridge.inference.effects import Settings, Values
 from glmnet_bridge.inference.marginal import Margins
 from glmnet_bridge.inference.offsets import count_offsets, imbalance_notes
 from glmnet_bridge.inference.prediction import Prediction
@@ -36,6 +36,7 @@ from glmnet_bridge.predictors.base import FittedPredictor
 from glmnet_bridge.predictors.linear import LinearPredictor
 from glmnet_bridge.results.base import Results
 from glmnet_bridge.results.cautions import prediction_cautions
+from glmnet_bridge.results.effects import Effects
 from glmnet_bridge.results.prediction import Which, linear_table
 from glmnet_bridge.results.summary import DEVIANCES, Facts, Layout
 from glmnet_bridge.storage.families import FAMILY
@@ -43,6 +44,7 @@ from glmnet_bridge.storage.parts import DOMAINS, GOODNESS
 from glmnet_bridge.storage.schema import NUMBER, Many, Maybe, Schema
 
 _NEED_A_VARIANCE = frozenset(["pearson_chi2", "resid_deviance", "resid_pearson", "resid_working"])
+_MOST_REFERENCES = 30
 _NEED_A_LIKELIHOOD = (*DEVIANCES, "Pearson chi2", "AIC", "BIC")
 
 
@@ -51,7 +53,7 @@ class Unavailable(AttributeError, ValueError):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ModelResults(Results):
+class ModelResults(Results, Effects):
     """Predictions, effects, residuals and deviances, from the `_surface` that a model holds."""
 
     family: Family
@@ -148,86 +150,6 @@ class ModelResults(Results):
         terms = goodness.kl_terms(self._observations, self.family, self._eta)
         return self._by_row(terms / (self.scale or 1.0), add=True)
 
-    def effects(
-        self,
-        variables: str | Sequence[str] | None = None,
-        *,
-        at: Settings = None,
-        alpha: float = 0.05,
-        data: TableLike | None = None,
-    ) -> pd.DataFrame:
-        """Return the average marginal effect of each raw variable on the mean.
-
-        A number's effect is the slope of the mean, through every term that reads it. A factor has
-        a row for each level, such as ``race[black]``: the change from its reference level. A number
-        that is only 0 or 1 gets the change from 0 to 1. One that acts only through conditions, as
-        in ``I(age >= 65)``, has a row for each band of values, such as ``age[65 to 89]``.
-
-        Parameters
-        ----------
-        variables : str or list of str, optional
-            By default, all of them.
-        at : dict, optional
-            Values to give some variables in every row. A list of values adds a level to the index.
-        alpha : float
-            The intervals cover 1 - alpha.
-        data : table, optional
-            Other rows to average over, which need no response. A model loaded from a file or
-            fitted on Dask needs some.
-
-        Returns
-        -------
-        DataFrame
-            With the columns of ``tidy()``. For a multinomial, the index begins with the class.
-
-        Examples
-        --------
-        >>> import glmnet_bridge as gb
-        >>> from statsmodels.datasets import spector
-        >>> fit = gb.fit("GRADE ~ GPA + TUCE + PSI", spector.load_pandas().data)
-        >>> fit.effects()["estimate"].round(3).to_dict()
-        {'GPA': 0.363, 'TUCE': 0.012, 'PSI': 0.358}
-        """
-        names = [variables] if isinstance(variables, str) else variables
-        return self._margins(data).effects(names, at, alpha)
-
-    def effect_curve(
-        self,
-        variable: str,
-        values: Values = None,
-        *,
-        points: int = 50,
-        at: Settings = None,
-        alpha: float = 0.05,
-        data: TableLike | None = None,
-    ) -> pd.DataFrame:
-        """Return the average prediction as one variable moves, with a pointwise band.
-
-        Parameters
-        ----------
-        variable : str
-        values : list, optional
-            By default a factor's levels, or up to `points` values over a number's training range.
-        points : int
-        at, alpha, data
-            As for `effects`.
-
-        Returns
-        -------
-        DataFrame
-            Indexed by value, with `estimate`, `std_error`, `conf_low` and `conf_high`. For a
-            multinomial, the index begins with the class.
-
-        Examples
-        --------
-        >>> import glmnet_bridge as gb
-        >>> from statsmodels.datasets import spector
-        >>> fit = gb.fit("GRADE ~ GPA + TUCE + PSI", spector.load_pandas().data)
-        >>> fit.effect_curve("PSI")["estimate"].round(3).to_dict()
-        {0.0: 0.18, 1.0: 0.537}
-        """
-        return self._margins(data).curve(variable, values, points, at, alpha)
-
     def __dir__(self) -> list[str]:
         lacking = () if isinstance(self.family, ExponentialFamily) else _NEED_A_VARIANCE
         lacking = (
@@ -242,6 +164,10 @@ class ModelResults(Results):
     @property
     def _uncertainty(self) -> Uncertainty:
         return Uncertainty()
+
+    def _margins(self, data: TableLike | None) -> Margins:
+        frame = self._rows().frame if data is None else rows_to_average(self._spec, data)
+        return Margins(self._surface, self._uncertainty, frame, self._domains)
 
     @property
     def _predictor(self) -> FittedPredictor:
@@ -342,10 +268,6 @@ class ModelResults(Results):
         family = self._with_variance()
         return self._by_row(goodness.residuals(self._observations, family, self._eta, kind))
 
-    def _margins(self, data: TableLike | None) -> Margins:
-        frame = self._rows().frame if data is None else rows_to_average(self._spec, data)
-        return Margins(self._surface, self._uncertainty, frame, self._domains)
-
     def _linear_predictor(self, rows: NewRows, which: Which) -> Floats:
         eta = self._predictor.linear_predictor(rows.design, rows.offset)
         for caution in prediction_cautions(self._surface, rows.design, eta, *self._lost):
@@ -384,12 +306,26 @@ class ModelResults(Results):
         return {
             **super()._facts(),
             **family_facts(family),
+            "No. Events": self._n_events,
             "Scale": self.scale if isinstance(family, ExponentialFamily) else None,
             "Log-Likelihood": self.llf,
             "Deviance": self.deviance,
             "Null Deviance": self.null_deviance,
             "KL Divergence": self.kl_divergence,
         }
+
+    @property
+    def _n_events(self) -> int | None:
+        """The sum of a response of events. Under weights, it would not be a count."""
+        is_weighted = self._spec.arguments.keys() & {"weights", "survey_weights"}
+        if (
+            is_weighted
+            or self._response_totals is None
+            or not counts_events(self._spec, self.family)
+        ):
+            return None
+        total = self._response_totals[0]
+        return round(total) if math.isclose(total, round(total), rel_tol=1e-12) else None
 
     def _summarise(
         self, layout: Layout, facts: Facts, tables: Iterable[Table], notes: Iterable[str] = ()
@@ -398,7 +334,7 @@ class ModelResults(Results):
         return super()._summarise(layout, {**facts, **hidden}, tables, notes)
 
     def _closing_notes(self) -> list[str]:
-        notes = super()._closing_notes()
+        notes = reference_notes(self._spec) + super()._closing_notes()
         if self._spec.is_survey:
             return notes
         has_balance = count_offsets(self._spec) and not isinstance(self.family, TwoPart)
@@ -420,6 +356,24 @@ def family_facts(family: Family) -> Facts:
         "Link Function": family.link.name,
         "No. Classes": n_classes,
     }
+
+
+def counts_events(spec: DesignSpec, family: Family) -> bool:
+    return spec.response.kind == "binomial" or family.name.endswith(
+        ("poisson", "negative_binomial")
+    )
+
+
+def reference_notes(spec: DesignSpec) -> list[str]:
+    """Name the level that each factor's coefficients are measured from."""
+    names = "\n".join(spec.parametric_names)
+    found = [
+        f"{name} = {label(factor.levels[factor.contrast.reference])}"
+        for name, factor in spec.factors.items()
+        if factor.levels and not isinstance(factor.levels[0], bool) and f"{name}[T." in names
+    ]
+    rest = f", and {len(found) - _MOST_REFERENCES:,} more" * (len(found) > _MOST_REFERENCES)
+    return [f"Reference levels: {', '.join(found[:_MOST_REFERENCES])}{rest}."] * bool(found)
 
 
 def _kl_identity_note(kl: float, scale: float | None) -> str:

@@ -11,7 +11,7 @@ Facts = Mapping[str, str | bool | float | None]
 
 RESPONSE = ("Dep. Variable", "Modelled Event")
 FAMILY = ("Model Family", "Link Function", "No. Classes")
-ROWS = ("No. Observations", "Rows Dropped")
+ROWS = ("No. Observations", "No. Events", "Rows Dropped")
 COVARIANCE = ("Covariance Type", "No. Clusters", "No. Strata")
 DEVIANCES = ("Scale", "Log-Likelihood", "Deviance", "Null Deviance", "KL Divergence")
 

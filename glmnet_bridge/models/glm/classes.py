@@ -6,7 +6,6 @@ import pandas as pd
 
 from glmnet_bridge._typing import Floats, Label
 from glmnet_bridge.inference.summary import Summary
-from glmnet_bridge.inference.wald import wald_table
 from glmnet_bridge.models.glm.linear import LinearResults
 from glmnet_bridge.results.summary import COVARIANCE, DEVIANCES, FAMILY, RESPONSE, ROWS, Layout
 
@@ -46,24 +45,17 @@ class MultinomialResults(LinearResults[pd.DataFrame]):
         """The class against which the others' log odds are modelled."""
         return self.classes[self.family._held or 0]
 
-    def summary(self, alpha: float = 0.05) -> Summary:
+    def summary(self, alpha: float = 0.05, *, exponentiate: bool = False) -> Summary:
         """Return a summary that prints as text, and renders in a notebook.
 
         Parameters
         ----------
         alpha : float
             The intervals cover 1 - alpha.
+        exponentiate : bool
+            Show estimates and limits as ratios, as `tidy` does.
         """
-        tidy, width = self.tidy(alpha=alpha).droplevel(0), len(self._spec.parametric_names)
-        tables = [
-            wald_table(
-                tidy.iloc[at * width : (at + 1) * width],
-                alpha,
-                "t" if self.use_t else "z",
-                f"Log odds of {self._spec.response_name} = {each} against {self.reference}",
-            )
-            for at, each in enumerate(self._others)
-        ]
+        tables = self._tables(alpha, exponentiate)
         return self._summary(_LAYOUT, {"Reference Class": str(self.reference)}, tables)
 
     @property

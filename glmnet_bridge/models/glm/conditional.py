@@ -9,7 +9,7 @@ import pandas as pd
 
 from glmnet_bridge._typing import Array, Floats, Indices, RowValues, TableLike
 from glmnet_bridge.errors import DataError, public_call
-from glmnet_bridge.families import Poisson
+from glmnet_bridge.families import Link, Poisson
 from glmnet_bridge.families.matched import MatchedSets, Sets
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.glm import estimate_glm
@@ -30,6 +30,7 @@ from glmnet_bridge.models.glm.linear import LinearResults
 from glmnet_bridge.models.glm.options import GLMOptions
 from glmnet_bridge.models.glm.results import GLMResults
 from glmnet_bridge.results.cautions import Caution
+from glmnet_bridge.results.effects import Scale
 from glmnet_bridge.results.model import Unavailable
 from glmnet_bridge.results.prediction import Which
 from glmnet_bridge.results.summary import COVARIANCE, DEVIANCES, FAMILY, RESPONSE, ROWS, Layout
@@ -109,15 +110,15 @@ class ConditionalResults(GLMResults):
         """The number of sets that are all events or have none, and so do not count."""
         return self.n_sets - self._informative[0]
 
-    def summary(self, alpha: float = 0.05) -> Summary:
-        """Return a summary that prints as text, and renders in a notebook."""
+    def summary(self, alpha: float = 0.05, *, exponentiate: bool = False) -> Summary:
+        """Return a summary that prints as text, and renders in a notebook, as a GLM does."""
         facts = {"No. Sets": self.n_sets, "Informative Sets": self._informative[0], "Scale": None}
         left = self._counts.n_rows - self._informative[1]
         note = (
             f"{self.n_uninformative:,} of the sets, with {left:,} rows, are all events or have "
             "none. They say nothing of the coefficients."
         )
-        return self._summary(_LAYOUT, facts, self._tables(alpha), [note] * bool(left))
+        return self._summary(_LAYOUT, facts, self._tables(alpha, exponentiate), [note] * bool(left))
 
     def predict(
         self,
@@ -214,8 +215,10 @@ class ConditionalResults(GLMResults):
         return None
 
     @cached_property
-    def _response_totals(self) -> None:
-        return None
+    def _response_totals(self) -> tuple[float, ...]:
+        """A set's chances add up to its events."""
+        events = float(self._observations.weights_or_ones() @ self._observations.y)
+        return events, events, 0.0
 
     @cached_property
     def _sandwich(self) -> robust.Sandwich | None:
@@ -242,7 +245,10 @@ class ConditionalResults(GLMResults):
             "effects() and effect_curve(). To choose between fits, use gb.anova or their aic."
         )
 
-    _prediction = _refuse
+    def _link_for(self, scale: Scale) -> Link:
+        return Link("log") if scale == "odds_ratio" else self._refuse()
+
+    _prediction = _scored_rows = _refuse
 
     def _score(self, frame: ModelFrame) -> tuple[Array, Floats]:
         self._refuse()

@@ -47,6 +47,7 @@ from glmnet_bridge.models.glm.options import GLMOptions
 from glmnet_bridge.models.glm.schema import DISTILLED, ESTIMATE, OPTIONS, SMOOTH_TESTS
 from glmnet_bridge.models.glm.shapes import estimated_shape_notes
 from glmnet_bridge.models.glm.smooths import SmoothReport, extrapolation_cautions, smooth_cautions
+from glmnet_bridge.models.glm.tables import coefficient_tables
 from glmnet_bridge.results.assessed import AssessedResults
 from glmnet_bridge.results.cautions import Caution, weight_cautions
 from glmnet_bridge.results.model import ModelResults, Unavailable
@@ -528,7 +529,7 @@ class LinearResults(AssessedResults, Generic[Labelled]):
             return {}
         limits: Floats = self._estimate.limits
         shown: Floats = shown_params(self._estimate, self._shown, self.family)
-        names = (*self._names, *self._spec.column_names[len(shown) :])
+        names = (*self._names, *self._spec.column_names[len(shown) : len(limits)])
         pairs = zip(names, [*shown, *limits[len(shown) :]], strict=True)
         return {k: v for k, v in pairs if not math.isfinite(v) and k not in self.aliased}
 
@@ -608,9 +609,14 @@ class LinearResults(AssessedResults, Generic[Labelled]):
 
     def _fit_cautions(self) -> list[Caution]:
         facts = self.family, self.method, self._df_rows, not self._spec.layout.grouped
-        found = glm_cautions(self._estimate, *self._lost, *facts)
+        aliased, separated = self._lost
+        found = glm_cautions(self._estimate, aliased, separated, *facts)
         found += drift_cautions(self._limits(), self.family)
         return found + smooth_cautions(self._spec, self.family, self._estimate)
+
+    def _tables(self, alpha: float, exponentiate: bool) -> list[Table]:
+        tidy, letter = self.tidy(alpha=alpha), "t" if self.use_t else "z"
+        return coefficient_tables(tidy, self._spec, self.family, alpha, letter, exponentiate)
 
     def _summary(
         self, layout: Layout, facts: Facts, tables: list[Table], own_notes: Sequence[str] = ()

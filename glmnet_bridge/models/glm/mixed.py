@@ -148,15 +148,17 @@ class MixedResults(LinearMixedResults[pd.Series], GLMResults):
         is_parametric = table.index.isin(list(terms))
         return table.assign(df_denom=dfs, pvalue=np.where(is_parametric, pvalues, table["pvalue"]))
 
-    def summary(self, alpha: float = 0.05) -> Summary:
+    def summary(self, alpha: float = 0.05, *, exponentiate: bool = False) -> Summary:
         """Return a summary that prints as text, and renders in a notebook.
 
         Parameters
         ----------
         alpha : float
             The intervals cover 1 - alpha.
+        exponentiate : bool
+            Show estimates and limits as ratios, as `tidy` does.
         """
-        fixed, *others = self._tables(alpha)
+        fixed, *others = self._tables(alpha, exponentiate)
         fixed = replace(fixed, caption=fixed.caption or "Fixed effects")
         if self.use_t:
             dfs = np.broadcast_to(self._coefficients.dfs, len(fixed.rows))
@@ -191,12 +193,14 @@ class MixedMultinomialResults(LinearMixedResults[pd.DataFrame], MultinomialResul
 
     _kind = "mixed multinomial"
 
-    def summary(self, alpha: float = 0.05) -> Summary:
+    def summary(self, alpha: float = 0.05, *, exponentiate: bool = False) -> Summary:
         """Return a summary that prints as text, and renders in a notebook.
 
         Parameters
         ----------
         alpha : float
             The intervals cover 1 - alpha.
+        exponentiate : bool
+            Show estimates and limits as ratios, as `tidy` does.
         """
-        return self._with_variances(super().summary(alpha), alpha)
+        return self._with_variances(super().summary(alpha, exponentiate=exponentiate), alpha)

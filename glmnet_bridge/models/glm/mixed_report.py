@@ -1,7 +1,6 @@
 """What any fit with random effects reports of them."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -12,14 +11,11 @@ from glmnet_bridge.errors import check_flag
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.mixed.fit import Variances
 from glmnet_bridge.formula.unseen import Unseen
-from glmnet_bridge.inference.effects import Settings, Values
 from glmnet_bridge.inference.summary import Summary
 from glmnet_bridge.models.glm.variances import VarianceReport
 from glmnet_bridge.results.assessed import AssessedResults
 from glmnet_bridge.results.model import ModelResults
 from glmnet_bridge.results.prediction import Which
-
-_CONDITIONAL = "given each group's effect"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -98,31 +94,9 @@ class RandomEffectsResults(AssessedResults):
             fit, new, which, offset=offset, exposure=exposure, unseen=unseen
         )
 
-    def effects(
-        self,
-        variables: str | Sequence[str] | None = None,
-        *,
-        at: Settings = None,
-        alpha: float = 0.05,
-        data: TableLike | None = None,
-    ) -> pd.DataFrame:
-        """Return average marginal effects, as a GLM does, with each row kept in its own groups."""
-        table = super().effects(variables, at=at, alpha=alpha, data=data)
-        return table.rename_axis(columns=_CONDITIONAL)
-
-    def effect_curve(
-        self,
-        variable: str,
-        values: Values = None,
-        *,
-        points: int = 50,
-        at: Settings = None,
-        alpha: float = 0.05,
-        data: TableLike | None = None,
-    ) -> pd.DataFrame:
-        """Return the average prediction, as a GLM does, with each row kept in its own groups."""
-        table = super().effect_curve(variable, values, points=points, at=at, alpha=alpha, data=data)
-        return table.rename_axis(columns=_CONDITIONAL)
+    @property
+    def _effect_labels(self) -> list[str]:
+        return ["given each group's effect"]
 
     @property
     @abstractmethod

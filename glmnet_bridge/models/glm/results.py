@@ -19,11 +19,11 @@ from glmnet_bridge.inference.parallel import parallel_lines_test
 from glmnet_bridge.inference.prediction import Prediction, linear_variances
 from glmnet_bridge.inference.profile import profile_limits
 from glmnet_bridge.inference.quantile import quantile_residuals
-from glmnet_bridge.inference.summary import Summary, Table
+from glmnet_bridge.inference.summary import Summary
 from glmnet_bridge.inference.wald import critical_value
 from glmnet_bridge.models.glm.linear import LinearResults, warn_of_failures
 from glmnet_bridge.models.glm.shapes import power_limits
-from glmnet_bridge.models.glm.tables import coefficient_tables, shape_notes
+from glmnet_bridge.models.glm.tables import shape_notes
 from glmnet_bridge.results.model import Unavailable
 from glmnet_bridge.results.summary import COVARIANCE, DEVIANCES, FAMILY, RESPONSE, ROWS, Layout
 
@@ -56,17 +56,18 @@ class GLMResults(LinearResults[pd.Series]):
 
     _kind = "glm"
 
-    def summary(self, alpha: float = 0.05) -> Summary:
+    def summary(self, alpha: float = 0.05, *, exponentiate: bool = False) -> Summary:
         """Return a summary that prints as text, and renders in a notebook.
 
         Parameters
         ----------
         alpha : float
             The intervals cover 1 - alpha.
+        exponentiate : bool
+            Show estimates and limits as ratios, as `tidy` does.
         """
-        return self._summary(
-            _LAYOUT, {}, self._tables(alpha), shape_notes(self.params, self.family)
-        )
+        tables = self._tables(alpha, exponentiate)
+        return self._summary(_LAYOUT, {}, tables, shape_notes(self.params, self.family))
 
     @property
     def classes(self) -> list[Label]:
@@ -361,10 +362,6 @@ class GLMResults(LinearResults[pd.Series]):
         if not isinstance(self.family, Ordinal):
             raise Unavailable(f"Only a fit with family='ordinal' has {what}.")
         return self.family
-
-    def _tables(self, alpha: float) -> list[Table]:
-        tidy, letter = self.tidy(alpha=alpha), "t" if self.use_t else "z"
-        return coefficient_tables(tidy, self._spec, self.family, alpha, letter)
 
     def _labelled(self, values: Floats) -> pd.Series:
         return pd.Series(values.copy(), index=self._index, copy=False)

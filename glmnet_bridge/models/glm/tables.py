@@ -3,21 +3,24 @@
 import numpy as np
 import pandas as pd
 
+from glmnet_bridge.errors import check_flag
 from glmnet_bridge.families import Family, Ordinal
 from glmnet_bridge.families.zeros import TwoPart
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.inference.summary import Table
-from glmnet_bridge.inference.wald import wald_table
+from glmnet_bridge.inference.wald import wald_table, warn_unless_ratios
 
 
 def coefficient_tables(
-    tidy: pd.DataFrame, spec: DesignSpec, family: Family, alpha: float, letter: str
+    tidy: pd.DataFrame, spec: DesignSpec, family: Family, alpha: float, letter: str, ratios: bool
 ) -> list[Table]:
+    if check_flag("exponentiate", ratios):
+        warn_unless_ratios(family.link)
     sections = _sections(tidy, spec, family)
     return [
-        wald_table(rows, alpha, letter, caption)
+        wald_table(rows, alpha, letter, caption, ratios and not caption.startswith("Thresholds"))
         for caption, rows in sections.items()
-        if len(rows) or len(sections) == 1
+        if len(rows) or not caption
     ]
 
 
@@ -29,6 +32,14 @@ def _sections(tidy: pd.DataFrame, spec: DesignSpec, family: Family) -> dict[str,
             f"Thresholds: {family.link.name} P({response} <= j) = threshold - linear predictor": (
                 tidy.iloc[-count:]
             ),
+        }
+    if family._outcomes:
+        width, reference = len(spec.parametric_names), family.predictors[family._held or 0]
+        return {
+            f"Log odds of {spec.response_name} = {family.predictors[k]} against {reference}": (
+                tidy.iloc[at * width : (at + 1) * width].droplevel(0)
+            )
+            for at, k in enumerate(family._free)
         }
     if not isinstance(family, TwoPart):
         return {"": tidy}

@@ -17,7 +17,8 @@ from glmnet_bridge.fitting.network.options import Options
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.inference.effects import Averages
-from glmnet_bridge.inference.marginal import Margins
+from glmnet_bridge.inference.gradients import Source
+from glmnet_bridge.inference.marginal import Margins, Measured
 from glmnet_bridge.inference.prediction import linear_variances
 from glmnet_bridge.inference.summary import Summary
 from glmnet_bridge.inference.surface import Surface, Uncertainty
@@ -64,12 +65,15 @@ class _Sum:
 class _Margins(Margins):
     """The network's errors take the random effects as known, so theirs are added."""
 
-    def _with_errors(self, average: Callable[..., Averages]) -> tuple[Averages, Floats]:
-        found, errors = super()._with_errors(average)
+    def measure(self, average: Callable[..., Averages]) -> Measured:
+        found, sources, df = super().measure(average)
         predictor = replace(cast(_Sum, self.surface.predictor), in_groups=True)
         surface = self.surface._replace(predictor=predictor)
         moved = average(self.frame, surface, domains=self.domains)
-        return found, np.hypot(errors, moved.errors(predictor.groups.inverse_information))
+        if not (sources and moved.gradients):
+            return Measured(found, sources, df)
+        of_groups = Source(moved.gradients, predictor.groups.inverse_information)
+        return Measured(found, [*sources, of_groups], df)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,0 +1,206 @@
+"""The forest plot: a table's variables and levels, drawn."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Indices, Label
+from glmnet_bridge.errors import check_choice, check_flag
+from glmnet_bridge.inference.terms import shown_terms
+from glmnet_bridge.inference.wald import exponentiated, warn_unless_ratios
+from glmnet_bridge.models.glm import GLMResults
+from glmnet_bridge.models.iterated.report import NetworkResults
+from glmnet_bridge.plots import canvas
+from glmnet_bridge.plots.canvas import GREY, LITERAL, Axes
+from glmnet_bridge.plots.estimates import COLUMNS, draw, strongest
+from glmnet_bridge.reporting.entries import Entry, Group, groups_of
+from glmnet_bridge.reporting.estimates import estimates_of
+from glmnet_bridge.reporting.ratios import Reportable, imputations, ratio_name
+from glmnet_bridge.reporting.wording import (
+    Labels,
+    Levels,
+    Units,
+    Wording,
+    check_units,
+    interval_text,
+)
+
+
+def forest(
+    fits: canvas.Fits[Reportable],
+    terms: str | Sequence[str] | None = None,
+    *,
+    exponentiate: bool | None = None,
+    alpha: float = 0.05,
+    method: str = "wald",
+    top: int = 80,
+    labels: Labels = None,
+    levels: Levels = None,
+    units: Units = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw coefficients with their intervals: as odds or rate ratios, where the link gives those.
+
+    An aliased coefficient is named as such, and a separated one is an arrow at the edge. A
+    penalised fit has no intervals. The coefficients of a spline or a polynomial are no ratios, and
+    are shaded.
+
+    Parameters
+    ----------
+    fits : results or dict of results
+        GLMs, multinomials, pooled fits or points on a path. For networks, see `effects`.
+    terms : str or list of str, optional
+        Variables, terms or coefficients. By default, all but the intercept.
+    exponentiate : bool, optional
+        By default, true for the logit, log and cloglog links.
+    alpha : float
+        The intervals cover 1 - alpha.
+    method : {"wald", "profile"}
+        Profile intervals are for GLMs.
+    top : int, default 80
+        Of more rows than this, draw those farthest from zero for their intervals' width, or
+        without intervals the largest.
+    labels, levels, units : dict, optional
+        As for `glmnet_bridge.table`, whose rows these are.
+    ax : Axes, optional
+
+    Examples
+    --------
+    >>> import glmnet_bridge as gb
+    >>> table = {"ill": [10, 20], "well": [40, 20], "exposed": [0, 1]}
+    >>> gb.plots.forest(gb.fit("ill + well ~ exposed", table)).get_xlabel()
+    'Odds ratio (95% interval)'
+    """
+    check_choice("method", method, ("wald", "profile"))
+    fits = canvas.named(fits, Reportable, "a GLM, a multinomial or path.at(lam)")
+    if any(isinstance(fit, NetworkResults) for fit in fits.values()):
+        raise TypeError("A network's weights are not odds ratios. Use gb.plots.effects.")
+    check_units(units, [fit._spec for fit in fits.values()])
+    scales = {ratio_name(fit) for fit in fits.values()}
+    ratios = (
+        None not in scales if exponentiate is None else check_flag("exponentiate", exponentiate)
+    )
+    for link in {fit.family.link for fit in fits.values() if ratios}:
+        warn_unless_ratios(link)
+    tables = {
+        name: _rows(
+            fits[name], columns, Wording(fits[name]._spec, labels, levels, units), alpha, method
+        )
+        for name, columns in _chosen_columns(fits, terms).items()
+    }
+    everything = pd.concat(tables.values())
+    is_named = len(scales) == 1 and not everything["is_basis"].all()
+    quantity = ((is_named and scales.pop()) or "exp(coefficient)") if ratios else "Coefficient"
+    ax, names = draw(ax, tables, (quantity, ""), alpha, top, ratios), strongest(everything, top)
+    if ratios:
+        _shade_bases(ax, np.flatnonzero(names.isin(everything.index[everything["is_basis"]])))
+    if len(tables) == 1:
+        _write_figures(ax, everything.loc[names], ratios)
+    return ax
+
+
+def _chosen_columns(
+    fits: dict[Label, Reportable], terms: str | Sequence[str] | None
+) -> dict[Label, list[int] | None]:
+    """List each fit's columns under the names asked for, which some fit must have."""
+    if terms is None:
+        return dict.fromkeys(fits)
+    terms, known = [terms] if isinstance(terms, str) else list(terms), {}
+    for name, fit in fits.items():
+        spec, parametric = fit._spec, fit._spec.layout.parametric_terms
+        if smooths := [term for term in terms if term in spec.terms.keys() - parametric]:
+            raise ValueError(f"{smooths[0]} is a curve, not a coefficient. Use gb.plots.terms.")
+        own = {
+            k: list(t.positions)
+            for k, t in shown_terms(spec, fit.family).items()
+            if k in parametric
+        }
+        singles = {spec.column_names[j]: [j] for columns in own.values() for j in columns}
+        variables: dict[str, list[int]] = {}
+        for group in (each for each in groups_of(spec, fit.family) if len(each.factors) == 1):
+            for column in spec.factors[group.factors[0]].expression.columns:
+                variables.setdefault(column, []).extend(group.columns)
+        known[name] = variables | singles | own
+    for term in terms:
+        check_choice("term", term, {key: None for own in known.values() for key in own})
+    return {
+        name: list(dict.fromkeys(column for term in terms for column in own.get(term, ())))
+        for name, own in known.items()
+    }
+
+
+def _entries(fit: Reportable, columns: list[int] | None) -> Iterator[tuple[Group | None, Entry]]:
+    """Yield those of some columns, in that order. A whole factor brings its reference level."""
+    groups = groups_of(fit._spec, fit.family)
+    if columns is None:
+        yield from ((group, entry) for group in groups for entry in group.entries)
+        return
+    owners, chosen = {j: k for k, g in enumerate(groups) for j in g.columns}, set(columns)
+    for at in dict.fromkeys(owners.get(j, -1 - j) for j in columns):
+        if at < 0:  # an intercept
+            yield None, Entry((), -1 - at)
+            continue
+        group = groups[at]
+        kept = chosen | {None} if chosen.issuperset(group.columns) else chosen
+        yield from ((group, entry) for entry in group.entries if entry.column in kept)
+
+
+def _rows(
+    fit: Any, columns: list[int] | None, wording: Wording, alpha: float, method: str
+) -> pd.DataFrame:
+    if method == "profile" and not isinstance(fit, GLMResults):
+        raise ValueError(f"Only a GLM has profile intervals; got {type(fit).__name__}.")
+    pairs, known = list(_entries(fit, columns)), fit._spec.column_names
+    names = pd.Index([None if e.column is None else known[e.column] for _, e in pairs], object)
+    is_basis = np.array([group is not None and group.is_curve for group, _ in pairs], bool)
+    texts = [
+        name
+        if group is None or group.is_curve
+        else ": ".join(filter(None, [wording.variable(group), wording.level(entry)]))
+        for (group, entry), name in zip(pairs, names, strict=True)
+    ]
+    units = np.array([wording.unit(group) if group else 1.0 for group, _ in pairs])
+    gaps = np.where(names.isin(getattr(imputations(fit)[0], "aliased", ())), "aliased", "separated")
+    tables = []
+    for own in estimates_of(fit, alpha):
+        values = own.of(names.tolist())[:, :3].copy()
+        if method == "profile":
+            values[names.notna(), 1:] = fit.conf_int(alpha, names.dropna(), method="profile")
+        values[names.isna(), 0] = 0
+        index = pd.Index([canvas.joined(own.outcome, each) for each in texts], object)
+        table = pd.DataFrame(values * units[:, None], index, COLUMNS)
+        tables.append(
+            table.assign(gap=np.where(names.isna(), "reference", gaps), is_basis=is_basis)
+        )
+    found = pd.concat(tables)
+    if found.index.has_duplicates:
+        twice = found.index[found.index.duplicated()][0]
+        raise ValueError(f"Two rows would be called {twice!r}. Change labels= or levels=.")
+    return found
+
+
+def _shade_bases(ax: Axes, rows: Indices) -> None:
+    """Mark the rows that are on an axis of ratios without being ratios."""
+    for row in rows:
+        ax.axhspan(row - 0.5, row + 0.5, color=GREY, alpha=0.2, linewidth=0, zorder=0)
+    if len(rows):
+        note = "Shaded: spline or polynomial basis,\nnot ratios. See effect_curve."
+        ax.set_title(f"{ax.get_title()}\n{note}".strip(), fontsize="medium")
+
+
+def _write_figures(ax: Axes, table: pd.DataFrame, ratios: bool) -> None:
+    """Write each estimate at the right, as the table does."""
+    numbers = (exponentiated(table) if ratios else table)[COLUMNS].to_numpy()
+    is_shown = np.isfinite(table["estimate"]) & ~(table["is_basis"] & ratios)
+    texts = [
+        "reference" if gap == "reference" else interval_text(row, 2, ratios) if shown else ""
+        for row, gap, shown in zip(numbers, table["gap"], is_shown, strict=True)
+    ]
+    side = ax.secondary_yaxis("right")
+    side.set_yticks(
+        range(len(texts)), texts, fontsize=ax.get_yticklabels()[0].get_size(), **LITERAL
+    )
+    side.tick_params(length=0)
+    side.spines["right"].set_visible(False)

@@ -1,0 +1,1 @@
+"""Fits in plain words, for a paper's tables and figures."""

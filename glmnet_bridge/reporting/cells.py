@@ -1,0 +1,106 @@
+"""Several models' numbers, lined up by variable and level, and written as text."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.inference.wald import exponentiated
+from glmnet_bridge.reporting.estimates import NUMBERS
+from glmnet_bridge.reporting.regression_table import RegressionTable
+from glmnet_bridge.reporting.wording import interval_text, pvalue_text
+
+Key = tuple[str, str]  # a variable, and a level or ""
+TOTAL = ("Total", "")
+
+
+class Style(NamedTuple):
+    alpha: float
+    digits: int
+    ratios: bool
+
+
+class Block(NamedTuple):
+    """The columns of one model, or of one class of it. Numbers are `NUMBERS`, or a word."""
+
+    name: str
+    quantity: str
+    counts: dict[Key, pd.Series]
+    numbers: dict[str, dict[Key, Floats | str]]  # by "Crude" and "Adjusted", or ""
+
+
+def assembled(blocks: list[Block], style: Style, title: str, notes: list[str]) -> RegressionTable:
+    by_variable: dict[str, dict[str, None]] = {}
+    for block in blocks:
+        for variable, level in list(block.numbers.values())[-1]:
+            by_variable.setdefault(variable, {"": None})[level] = None
+    keys = [(variable, level) for variable, own in by_variable.items() for level in own]
+    index = pd.MultiIndex.from_tuples([*keys, TOTAL], names=["variable", "level"])
+    counts = [
+        pd.DataFrame(list(b.counts.values()), pd.MultiIndex.from_tuples(b.counts)).reindex(index)
+        for b in blocks
+    ]
+    shared = _shared(counts)
+    columns = {name: _count_texts(each) for name, each in shared.items()}
+    tidy = {}
+    for block, own in zip(blocks, counts, strict=True):
+        prefix = f"{block.name}: " * bool(block.name)
+        columns |= {prefix + k: _count_texts(own[k]) for k in own if k not in shared}
+        for kind, numbers in block.numbers.items():
+            tidy[block.name, kind.lower()] = found = _numbers(numbers, keys, style.ratios)
+            quantity = (
+                f"{kind} {block.quantity[0].lower()}{block.quantity[1:]}"
+                if kind
+                else block.quantity
+            )
+            has_limits = found["conf_low"].notna().any()
+            heading = prefix + quantity + f" ({100 * (1 - style.alpha):g}% CI)" * bool(has_limits)
+            words = [numbers.get(key) for key in keys]
+            columns[heading] = [*map(_cell, words, found.to_numpy(), [style] * len(keys)), ""]
+            if found["pvalue"].notna().any():
+                columns[f"{prefix}{kind} p".replace("  ", " ").lstrip()] = [
+                    *map(pvalue_text, found["pvalue"]),
+                    "",
+                ]
+    estimates = pd.concat(tidy, names=["model", "kind"]).dropna(how="all")
+    unused = [k for k in ("model", "kind") if estimates.index.unique(k).tolist() in ([""], [])]
+    return RegressionTable(
+        pd.DataFrame(columns, index), estimates.droplevel(unused), str(title), tuple(notes)
+    )
+
+
+def _shared(counts: list[pd.DataFrame]) -> dict[str, pd.Series]:
+    """Return the counts on which the models agree, wherever two of them have one."""
+    every = pd.concat(counts, axis=1)
+    names = (name for name in counts[0] if all(name in each for each in counts))
+    spans = {name: (every[[name]].min(axis=1), every[[name]].max(axis=1)) for name in names}
+    return {
+        k: low for k, (low, high) in spans.items() if np.allclose(low, high, 1e-9, equal_nan=True)
+    }
+
+
+def _count_texts(counts: pd.Series) -> list[str]:
+    decimals = int(counts.name == "Exposure" and counts.min() < 100)
+    return ["" if np.isnan(each) else f"{each:,.{decimals}f}" for each in counts]
+
+
+def _numbers(numbers: Mapping[Key, Floats | str], keys: list[Key], ratios: bool) -> pd.DataFrame:
+    values = np.full((len(keys), len(NUMBERS)), np.nan)
+    for row, found in enumerate(map(numbers.get, keys)):
+        if isinstance(found, np.ndarray):
+            values[row] = found
+        elif found == "reference":
+            values[row, 0] = 0
+    index = pd.MultiIndex.from_arrays(
+        [[key[k] for key in keys] for k in (0, 1)], names=["variable", "level"]
+    )
+    table = pd.DataFrame(values, index, NUMBERS)
+    return exponentiated(table) if ratios else table
+
+
+def _cell(given: Floats | str | None, numbers: Floats, style: Style) -> str:
+    if isinstance(given, str):
+        return given
+    return "" if np.isnan(numbers[0]) else interval_text(numbers[:3], style.digits, style.ratios)

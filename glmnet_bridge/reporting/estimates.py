@@ -1,0 +1,137 @@
+"""One fit's numbers for each variable and level: estimates, tests, counts and crude refits."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Floats, Label
+from glmnet_bridge.errors import DataError
+from glmnet_bridge.formula import ModelFrame
+from glmnet_bridge.formula.writing import written
+from glmnet_bridge.inference.scored import exposure_of
+from glmnet_bridge.models.glm.linear import LinearResults
+from glmnet_bridge.models.pooled import PooledResults
+from glmnet_bridge.reporting.entries import Entry, Group
+from glmnet_bridge.reporting.ratios import Reportable, imputations
+from glmnet_bridge.results.model import ModelResults, counts_events
+
+NUMBERS = ["estimate", "conf_low", "conf_high", "pvalue"]
+_MOST_TESTED = 1000
+
+
+class Estimates(NamedTuple):
+    """A fit's `NUMBERS` by name: for a multinomial, those of one `outcome`."""
+
+    fit: Reportable
+    outcome: Label
+    table: pd.DataFrame
+    start: int  # among all the fit's coefficients
+
+    def of(self, columns: list[str]) -> Floats:
+        return self.table.reindex(columns).to_numpy(np.float64)
+
+    def joint_pvalue(self, group: Group) -> float:
+        """Test that a group's coefficients are all zero. Aliased ones are so already."""
+        fit: Any = self.fit
+        if not isinstance(fit, LinearResults | PooledResults):
+            return np.nan
+        if not group.entries:
+            return self._smooth_pvalue(group.terms[0])
+        aliased = getattr(imputations(fit)[0], "aliased", ())
+        names = [fit._spec.column_names[j] for j in group.columns]
+        at = self.start + self.table.index.get_indexer([k for k in names if k not in aliased])
+        if 0 < len(at) <= _MOST_TESTED:
+            with suppress(DataError):  # as under separation, which the notes explain
+                return fit.wald_test(1.0 * (at[:, None] == np.arange(len(fit._names)))).pvalue
+        return np.nan
+
+    def _smooth_pvalue(self, term: str) -> float:
+        if not isinstance(self.fit, LinearResults):
+            return np.nan
+        if self.outcome is None:
+            return self.fit._smooth_report.by_term().loc[term, "pvalue"]
+        return self.fit.smooths["pvalue"].get((self.outcome, term), np.nan)
+
+
+def estimates_of(fit: Any, alpha: float) -> Iterator[Estimates]:
+    if isinstance(fit, LinearResults | PooledResults):
+        table = fit.tidy(alpha=alpha)[NUMBERS]
+    else:
+        estimates = fit.params if fit.params.ndim == 1 else fit.params.unstack()
+        table = estimates.to_frame("estimate").reindex(columns=NUMBERS)
+    if table.index.nlevels == 1:
+        yield Estimates(fit, None, table, 0)
+        return
+    width = len(fit._spec.parametric_names)
+    for start in range(0, len(table), width):
+        own = table.iloc[start : start + width]
+        yield Estimates(fit, own.index[0][0], own.droplevel(0), start)
+
+
+def crude_fit(fit: Reportable, group: Group) -> Reportable:
+    """Fit one variable alone, on the same rows and with the same design."""
+    spec = fit._spec
+    terms = [written(spec.factors[k]) if group.entries else k for k in group.terms]
+    if spec.factors[group.factors[-1]].levels and not group.entries:  # a curve for each level
+        terms.append(written(spec.factors[group.factors[-1]]))
+
+    def alone(each: ModelResults) -> Any:
+        return each._refit(each._rows().frame.reformulated(" + ".join(terms), grouped=True))
+
+    found = tuple(map(alone, imputations(fit)))
+    return PooledResults(found) if isinstance(fit, PooledResults) else found[0]
+
+
+class Tally:
+    """The observations, events and exposure in a fit's rows, averaged over any imputations.
+
+    Survey weights are left out, so that these are the numbers of people.
+    """
+
+    def __init__(self, fit: Reportable, outcome: Label) -> None:
+        self._frames = [each._rows().frame for each in imputations(fit)]
+        self._amounts = [_amounts(each, outcome) for each in imputations(fit)]
+        self._by_cell: dict[tuple[str, ...], pd.DataFrame] = {}
+
+    @staticmethod
+    def is_possible(fit: Reportable) -> bool:
+        return all(each._training and each._training.in_memory for each in imputations(fit))
+
+    def total(self) -> pd.Series:
+        return sum(each.sum() for each in self._amounts) / len(self._amounts)
+
+    def of(self, entry: Entry) -> pd.Series | None:
+        if not entry.codes:
+            return None
+        factors, codes = zip(*entry.codes, strict=True)
+        if factors not in self._by_cell:
+            pairs = zip(self._frames, self._amounts, strict=True)
+            sums = [own.groupby([rows._values[k] for k in factors]).sum() for rows, own in pairs]
+            self._by_cell[factors] = pd.concat(sums).groupby(level=[*range(len(factors))]).sum()
+        cells, key = self._by_cell[factors], codes if len(codes) > 1 else codes[0]
+        return cells.loc[key] / len(self._frames) if key in cells.index else 0 * self.total()
+
+
+def _amounts(fit: ModelResults, outcome: Label) -> pd.DataFrame:
+    frame = fit._rows().frame
+    copies = frame.observations.frequencies_or_ones() * _trials(frame)
+    amounts = {"N": copies}
+    if outcome is not None:
+        amounts["Events"] = copies * (frame.y == (fit._spec.classes or ()).index(outcome))
+    elif counts_events(fit._spec, fit.family):
+        amounts["Events"] = copies * frame.y
+    if "Events" in amounts and (exposure := exposure_of(frame, fit.family.link)) is not None:
+        amounts["Exposure"] = copies * exposure
+    return pd.DataFrame(amounts)
+
+
+def _trials(frame: ModelFrame) -> Floats | float:
+    """Weights on proportions are their denominators."""
+    if frame.trials is not None:
+        return frame.trials
+    is_share = frame.spec.response.kind == "binomial" and frame.spec.classes is None
+    has_weights = "weights" in frame.spec.arguments and frame.weights is not None
+    return frame.weights if is_share and has_weights and (frame.y % 1).any() else 1.0  # type: ignore[return-value]

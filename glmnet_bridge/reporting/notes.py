@@ -1,0 +1,70 @@
+"""What a reader of a table must be told, beneath it."""
+
+from collections.abc import Iterator, Mapping
+
+from glmnet_bridge.models.glm.linear import LinearResults
+from glmnet_bridge.models.pooled import PooledResults
+from glmnet_bridge.reporting.entries import groups_of
+from glmnet_bridge.reporting.ratios import Reportable, imputations
+
+_PARTS = {"zero": "a structural zero", "hurdle": "a positive response"}
+
+
+def table_notes(fits: Mapping[str, Reportable], crude: bool, hidden: list[str]) -> list[str]:
+    """A note that does not hold for every model names those for which it does."""
+    holders: dict[str, list[str]] = {}
+    for name, fit in fits.items():
+        for note in _notes(fit, crude):
+            holders.setdefault(note, []).append(name)
+    notes = [f"{', '.join(own)}: " * (len(own) < len(fits)) + note for note, own in holders.items()]
+    return [f"Not shown: {', '.join(hidden)}."] * bool(hidden) + notes
+
+
+def _notes(fit: Reportable, crude: bool) -> Iterator[str]:
+    spec, first = fit._spec, imputations(fit)[0]
+    groups = groups_of(spec, fit.family)
+    event = "" if fit.event in (None, 1) else f" = {fit.event}"
+    yield f"Outcome: {spec.response_name}{event}."
+    if not isinstance(first, LinearResults):
+        yield "The penalty shrinks and selects the estimates, so they have no intervals."
+        return
+    if any(each.is_curve or len(each.columns) > 1 for each in groups):
+        yield "A p-value beside a variable's name tests all its levels, or its curve, together."
+    if any(len(each.factors) > 1 and each.entries for each in groups):
+        yield (
+            "A variable that is in an interaction has its own estimates at the other's reference "
+            "level, or at zero."
+        )
+    yield from (
+        f"Rows marked {each.name} model the odds of {_PARTS[each.name]}."
+        for each in spec.layout.parts
+        if each.name in _PARTS
+    )
+    yield from _design_notes(first)
+    if crude:
+        kept = [term.call.name for term in spec.layout.grouped]
+        kept += [f"{part.name}=" for part in spec.layout.parts if part.text]
+        yield "Crude estimates are of each variable alone, on the same rows" + (
+            f", keeping {', '.join(kept)}." if kept else "."
+        )
+    if isinstance(fit, PooledResults):
+        yield f"Pooled over {len(fit.fits)} imputations by Rubin's rules. Counts are averages."
+        yield from ["The tests of smooths are not pooled."] * bool(spec.layout.smooths)
+    if missing := first._counts.n_missing:
+        yield f"{missing:,} {'row is' if missing == 1 else 'rows are'} left out for missing values."
+    yield from (each.message for each in fit._cautions())
+
+
+def _design_notes(fit: LinearResults) -> Iterator[str]:
+    layout, sandwich = fit._spec.layout, fit._sandwich
+    if fit._spec.is_survey:
+        yield "Estimates and intervals allow for the survey's design. Counts are unweighted."
+    elif sandwich is not None:
+        clusters = sandwich.n_clusters and f", with {sandwich.n_clusters:,} clusters"
+        yield f"Intervals are from robust standard errors ({fit.cov_type}{clusters or ''})."
+    if fit._options.firth:
+        yield "Estimates are bias-reduced, by Firth's method."
+    for term in layout.grouped:
+        kind = "Conditional on" if term.call.conditional else "With fixed effects for"
+        kind = kind if term.call.absorbed else "Within groups, with random effects for"
+        yield f"{kind} {term.call.grouping} ({term.n_levels:,} groups)."

@@ -1,0 +1,41 @@
+"""What the exponential of a coefficient is a ratio of, if anything."""
+
+from collections.abc import Sequence
+
+from glmnet_bridge.families import Ordinal
+from glmnet_bridge.families.links import RATIO_LINKS
+from glmnet_bridge.families.zeros import TwoPart
+from glmnet_bridge.inference.goodness import ResponseTotals
+from glmnet_bridge.inference.offsets import count_offsets
+from glmnet_bridge.models.pooled import PooledResults
+from glmnet_bridge.results.model import ModelResults
+
+Reportable = ModelResults | PooledResults
+
+
+def imputations(fit: Reportable) -> Sequence[ModelResults]:
+    return fit.fits if isinstance(fit, PooledResults) else [fit]
+
+
+def ratio_name(fit: Reportable) -> str | None:
+    fit = imputations(fit)[0]
+    if isinstance(fit.family, TwoPart):
+        ratio = "Rate ratio" if fit.family._counts else "Ratio of means"
+        return f"{ratio}, or odds ratio" if fit.family.link.name == "log" else None
+    if isinstance(fit.family, Ordinal):
+        return "Odds ratio of a higher class" if fit.family.link.name == "logit" else None
+    if fit.family._outcomes:
+        return f"Odds ratio against {fit.reference}" if hasattr(fit, "reference") else None
+    if fit.family.link.name == "log" and _models_a_risk(fit):
+        return "Risk ratio"
+    if fit.family.link.name == "log" and fit.family.name.endswith(("poisson", "negative_binomial")):
+        return "Rate ratio"
+    return RATIO_LINKS.get(fit.family.link.name)
+
+
+def _models_a_risk(fit: ModelResults) -> bool:
+    if fit._spec.response.kind == "binomial":
+        return True
+    if count_offsets(fit._spec) or fit._response_totals is None:  # events over time are a rate
+        return False
+    return not ResponseTotals(*fit._response_totals).n_not_binary

@@ -1,0 +1,202 @@
+"""A table of one or more fits, as a paper prints it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Floats, TableLike
+from glmnet_bridge.errors import check_count, check_flag, listed
+from glmnet_bridge.inference.wald import warn_unless_ratios
+from glmnet_bridge.models.glm.linear import LinearResults
+from glmnet_bridge.models.path.point import PointResults
+from glmnet_bridge.models.pooled import PooledResults
+from glmnet_bridge.reporting.cells import TOTAL, Block, Key, Style, assembled
+from glmnet_bridge.reporting.entries import Group, groups_of
+from glmnet_bridge.reporting.estimates import (
+    Estimates,
+    Tally,
+    crude_fit,
+    estimates_of,
+)
+from glmnet_bridge.reporting.notes import table_notes
+from glmnet_bridge.reporting.ratios import Reportable, imputations, ratio_name
+from glmnet_bridge.reporting.regression_table import RegressionTable
+from glmnet_bridge.reporting.wording import (
+    Labels,
+    Levels,
+    Units,
+    Wording,
+    check_units,
+)
+
+_MOST_ROWS = 2000
+
+
+def table(
+    fits: Reportable | Sequence[Reportable] | Mapping[str, Reportable],
+    *,
+    labels: Labels = None,
+    exponentiate: bool | None = None,
+    univariable: bool = False,
+    levels: Levels = None,
+    units: Units = None,
+    variables: Sequence[str] | None = None,
+    alpha: float = 0.05,
+    digits: int = 2,
+    title: str = "",
+    data: TableLike | None = None,
+) -> RegressionTable:
+    """Lay out fits with a row for each variable and level, to paste into a paper.
+
+    Parameters
+    ----------
+    fits : results, or a list or dict of them
+        GLMs, additive and mixed models, pooled fits or points on a path. A dict's keys head the
+        columns. Each class of a multinomial has columns of its own.
+    labels : dict, optional
+        What to call columns or terms, as in ``{"sbp": "Systolic pressure"}``. Others are ignored.
+    exponentiate : bool, optional
+        Show ratios. By default, true for the logit, log and cloglog links.
+    univariable : bool
+        Add crude estimates: those of each variable alone, on the same rows.
+    levels : dict, optional
+        What to call levels, as in ``{"sex": {"f": "Female"}}``.
+    units : dict, optional
+        Give some numbers' estimates for so many units, as in ``{"age": 10}``.
+    variables : list of str, optional
+        Show only the terms of these columns. A note names the rest.
+    alpha : float
+        The intervals cover 1 - alpha.
+    digits : int
+        Decimal places. A narrow interval gets more.
+    title : str
+    data : table, optional
+        The training rows, for the counts and crude estimates of a loaded model.
+
+    Examples
+    --------
+    >>> import glmnet_bridge as gb
+    >>> people = {"ill": [10, 20], "well": [40, 20], "smoker": ["no", "yes"]}
+    >>> frame = gb.table(gb.fit("ill + well ~ smoker", people), labels={"smoker": "Smokes"}).frame
+    >>> frame.loc["Smokes", "yes"].to_dict()
+    {'N': '40', 'Events': '20', 'Odds ratio (95% CI)': '4.00 (1.58 to 10.13)', 'p': '0.003'}
+    """
+    named = _named(fits, data)
+    specs = [fit._spec for fit in named.values()]
+    check_units(units, specs)
+    if exponentiate is None:
+        exponentiate = None not in map(ratio_name, named.values())
+    style = Style(
+        alpha, check_count("digits", digits, 0, 12), check_flag("exponentiate", exponentiate)
+    )
+    blocks: list[Block] = []
+    hidden: dict[str, None] = {}
+    for name, fit in named.items():
+        wording, groups = (
+            Wording(fit._spec, labels, levels, units),
+            groups_of(fit._spec, fit.family),
+        )
+        shown = _chosen(groups, fit, variables, named)
+        hidden |= dict.fromkeys(wording.variable(each) for each in groups if each not in shown)
+        blocks += _blocks(name, fit, shown, wording, style, check_flag("univariable", univariable))
+    notes = table_notes(named, univariable, list(hidden))
+    return assembled(blocks, style, title, notes)
+
+
+def _named(fits: Any, data: TableLike | None) -> dict[str, Reportable]:
+    if isinstance(fits, list | tuple):
+        fits = {f"Model {k}" * (len(fits) > 1): fit for k, fit in enumerate(fits, 1)}
+    named = {str(k): fit for k, fit in fits.items()} if isinstance(fits, Mapping) else {"": fits}
+    if not named:
+        raise ValueError("There are no fits to tabulate.")
+    for fit in named.values():
+        if not isinstance(fit, LinearResults | PointResults | PooledResults):
+            raise TypeError(
+                f"table() shows coefficients, which a {type(fit).__name__} does not offer. For a "
+                "network, use its effects() or distil(); for a path, path.at(lam)."
+            )
+        if data is not None and isinstance(fit, PooledResults):
+            raise ValueError("Pooled fits have several tables. Give each its own, before pooling.")
+    return {k: fit if data is None else fit.with_data(data) for k, fit in named.items()}
+
+
+def _chosen(
+    groups: list[Group],
+    fit: Reportable,
+    variables: Sequence[str] | None,
+    named: Mapping[str, Reportable],
+) -> list[Group]:
+    if variables is not None:
+        wanted = {variables} if isinstance(variables, str) else set(variables)
+        if unknown := wanted - {name for each in named.values() for name in each._spec.variables}:
+            raise ValueError(f"variables= has {listed(sorted(unknown))}, which no model reads.")
+        columns = {name: each.expression.columns for name, each in fit._spec.factors.items()}
+        groups = [g for g in groups if any(wanted.intersection(columns[k]) for k in g.factors)]
+    if (count := sum(len(each.entries) for each in groups if not each.is_curve)) > _MOST_ROWS:
+        raise ValueError(
+            f"The table would have {count:,} rows, over the limit of {_MOST_ROWS:,}. Choose some "
+            "with variables=, or use tidy()."
+        )
+    return groups
+
+
+def _blocks(
+    name: str, fit: Reportable, groups: list[Group], wording: Wording, style: Style, crude: bool
+) -> Iterator[Block]:
+    quantity = (ratio_name(fit) or "exp(coefficient)") if style.ratios else "Coefficient"
+    if style.ratios:
+        warn_unless_ratios(fit.family.link)
+    if crude and isinstance(fit, PointResults):
+        raise ValueError("A penalised fit has no crude estimates. Leave out univariable=.")
+    alone = [g for g in groups if crude and not g.part and (len(g.factors) == 1 or not g.entries)]
+    refits = {g: list(estimates_of(crude_fit(fit, g), style.alpha)) for g in alone}
+    for at, own in enumerate(estimates_of(fit, style.alpha)):
+        numbers = {
+            "Adjusted" * crude: dict(each for g in groups for each in _rows(own, g, wording))
+        }
+        if crude:
+            found = (_crude_rows(refits[g][at], g, fit, wording) for g in alone)
+            numbers = {"Crude": dict(each for rows in found for each in rows)} | numbers
+        title = ": ".join(str(each) for each in (name, own.outcome) if each not in ("", None))
+        yield Block(title, quantity, dict(_counts(own, groups, wording)), numbers)
+
+
+def _rows(own: Estimates, group: Group, wording: Wording) -> Iterator[tuple[Key, Floats | str]]:
+    variable, names = wording.variable(group), own.fit._spec.column_names
+    if group.is_curve or any(each.levels for each in group.entries):
+        is_joint = group.is_curve or len(group.columns) > 1
+        yield (variable, ""), np.r_[[np.nan] * 3, own.joint_pvalue(group) if is_joint else np.nan]
+    if group.is_curve:
+        return
+    values = own.of([names[j] for j in group.columns]) * np.r_[[wording.unit(group)] * 3, 1]
+    found = dict(zip(group.columns, values, strict=True))
+    for entry in group.entries:
+        numbers = "reference" if entry.column is None else found[entry.column]
+        is_lost = not (isinstance(numbers, str) or np.isfinite(numbers[0]))
+        yield (variable, wording.level(entry)), "not estimable" if is_lost else numbers
+
+
+def _crude_rows(
+    own: Estimates, group: Group, fit: Reportable, wording: Wording
+) -> Iterator[tuple[Key, Floats | str]]:
+    """Give a refit's rows the labels that they have in the whole model."""
+    spec = own.fit._spec
+    same = next(each for each in groups_of(spec, fit.family) if each.terms[0] in group.terms)
+    for (_, level), numbers in _rows(own, same, wording):
+        yield (wording.variable(group), level), numbers
+
+
+def _counts(
+    own: Estimates, groups: list[Group], wording: Wording
+) -> Iterator[tuple[Key, pd.Series]]:
+    if not Tally.is_possible(own.fit):
+        yield TOTAL, pd.Series({"N": imputations(own.fit)[0].nobs})
+        return
+    tally = Tally(own.fit, own.outcome)
+    for group in (each for each in groups if not each.is_curve):
+        for entry in group.entries:
+            if (found := tally.of(entry)) is not None:
+                yield (wording.variable(group), wording.level(entry)), found
+    yield TOTAL, tally.total()

@@ -1,0 +1,120 @@
+"""The words for a model's variables and levels, and for its estimates."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, TypeAlias
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.errors import check_positive, listed, suggestion
+from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.reporting.entries import Entry, Group, basis_factors, level_text
+
+Labels: TypeAlias = Mapping[str, str] | None
+Levels: TypeAlias = Mapping[str, Mapping[Any, str]] | None
+Units: TypeAlias = Mapping[str, float] | None
+_MOST_DECIMALS = 6
+
+
+class Wording:
+    """Names a spec's factors by their columns, or by what the user calls those."""
+
+    def __init__(
+        self, spec: DesignSpec, labels: Labels = None, levels: Levels = None, units: Units = None
+    ) -> None:
+        self._spec, self._labels = spec, _checked("labels", labels, str, "'Age in years'")
+        given = _checked("levels", levels, Mapping, "{'f': 'Female'}")
+        self._levels = {
+            k: {level_text(a): str(b) for a, b in own.items()} for k, own in given.items()
+        }
+        self._units = _checked("units", units, object, "10")
+
+    def variable(self, group: Group) -> str:
+        is_basis = basis_factors(self._spec) if group.is_curve else ()
+        is_smooth = group.is_curve and not group.entries
+        names = [self._name(each, is_smooth or each in is_basis) for each in group.factors]
+        text = " × ".join(names) + " (curve)" * group.is_curve
+        text = self._labels.get(group.terms[0], text) if len(group.factors) > 1 else text
+        if (unit := self.unit(group)) != 1:
+            text += f", per {unit:,g}"
+        return f"{self._spec.layout.parts[group.part - 1].name}: {text}" if group.part else text
+
+    def level(self, entry: Entry) -> str:
+        texts = (self._levels.get(self._plain[k], {}).get(text, text) for k, text in entry.levels)
+        return " × ".join(texts)
+
+    def unit(self, group: Group) -> float:
+        """Return the change in a number that its estimates are for."""
+        factors = (self._spec.factors[name] for name in group.factors if not group.is_curve)
+        numbers = (each.expression for each in factors if each.levels is None)
+        return math.prod(self._units.get(each.columns[0], 1) for each in numbers if each.bare)
+
+    def _name(self, factor: str, is_curve: bool) -> str:
+        expression = self._spec.factors[factor].expression
+        if factor in self._labels:
+            return self._labels[factor]
+        marked = {fill.indicator: name for name, fill in self._spec.fills.items()}
+        if factor in marked:
+            return f"{self._labels.get(marked[factor], marked[factor])} is missing"
+        plain = ", ".join(expression.columns) if is_curve else self._plain[factor]
+        columns = sorted(expression.columns, key=len, reverse=True)
+        words = rf"`?(?<!\w)({'|'.join(map(re.escape, columns))})(?![\w(])`?"
+        return re.sub(words, lambda found: self._labels.get(found[1], found[1]), plain)
+
+    @cached_property
+    def _plain(self) -> dict[str, str]:
+        """Each factor's column if that says it all, or else its code, less I() and np."""
+        found = {}
+        for name, factor in self._spec.factors.items():
+            columns, is_test = factor.expression.columns, factor.levels == (False, True)
+            if factor.expression.bare or (factor.levels and len(columns) == 1 and not is_test):
+                found[name] = columns[0]
+            else:
+                found[name] = re.sub(r"^I\((.*)\)$", r"\1", name).replace("np.", "")
+        counts = Counter(found.values())
+        return {name: text if counts[text] == 1 else name for name, text in found.items()}
+
+
+def check_units(units: Units, specs: list[DesignSpec]) -> None:
+    """Refuse a unit that would change nothing, since the table would then be misread."""
+    factors = (each for spec in specs for each in spec.factors.values() if each.levels is None)
+    known = {each.expression.columns[0]: None for each in factors if each.expression.bare}
+    for name, unit in _checked("units", units, object, "10").items():
+        check_positive(f"units[{name!r}]", unit)
+        if name not in known:
+            raise ValueError(
+                f"units= has {name!r}, but the numbers that enter as they are, are "
+                f"{listed(known) or 'none'}.{suggestion(name, known)}"
+            )
+
+
+def interval_text(numbers: Floats, digits: int, ratios: bool) -> str:
+    """Write "1.42 (1.10 to 1.83)", with more digits if so few would hide the interval."""
+    estimate, low, high = numbers.tolist()
+    sizes = [(high - low) / 2 if high > low else abs(estimate - ratios), *[low, estimate] * ratios]
+    least = min((each for each in sizes if 0 < each < math.inf), default=1.0)
+    digits = max(digits, math.ceil(-math.log10(least)))
+
+    def written(value: float) -> str:
+        if abs(value) >= 1e6 or (digits > _MOST_DECIMALS and 0 < abs(value) < 1e-3):
+            return f"{value:.2e}"
+        return f"{value:z.{min(digits, 2 * _MOST_DECIMALS)}f}"
+
+    limits = "" if math.isnan(high - low) else f" ({written(low)} to {written(high)})"
+    return written(estimate) + limits
+
+
+def pvalue_text(pvalue: float) -> str:
+    if math.isnan(pvalue):
+        return ""
+    return "<0.001" if pvalue < 0.001 else f"{pvalue:.{3 if pvalue < 0.1 else 2}f}"
+
+
+def _checked(argument: str, given: Any, kind: type, example: str) -> Mapping[str, Any]:
+    if given is None:
+        return {}
+    if not (isinstance(given, Mapping) and all(isinstance(v, kind) for v in given.values())):
+        raise TypeError(f"{argument} must be a dict by column, as in {{'x': {example}}}.")
+    return given

@@ -1,0 +1,296 @@
+"""What a fit says of each variable, by averaging its predictions."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Indices, Label, TableLike
+from glmnet_bridge.errors import DataError, check_choice, check_positive, listed
+from glmnet_bridge.families import Link
+from glmnet_bridge.formula import DesignSpec, ModelFrame
+from glmnet_bridge.formula.scenarios import Scenario
+from glmnet_bridge.inference.additive_interaction import additive_interaction
+from glmnet_bridge.inference.effects import Question, Settings, Subgroups, Values
+from glmnet_bridge.inference.marginal import Margins
+from glmnet_bridge.inference.multiplicity import CORRECTIONS
+from glmnet_bridge.inference.one_way import classified, column_of
+
+Scale: TypeAlias = Literal["difference", "ratio", "odds_ratio"]
+_LINKS = {"difference": "identity", "ratio": "log", "odds_ratio": "logit"}
+_MOST_SUBGROUPS = 100
+
+
+class Asked(NamedTuple):
+    """The arguments that effects and curves share, as the user gave them."""
+
+    at: Settings
+    scale: Scale
+    by: str | None
+    per: float | None
+    data: TableLike | None
+
+
+class Effects(ABC):
+    """Effects and curves, from the `_margins` of a model or of several pooled."""
+
+    if TYPE_CHECKING:  # a field of some classes, and a property of others
+
+        @property
+        def _spec(self) -> DesignSpec: ...
+
+    def effects(
+        self,
+        variables: str | Sequence[str] | None = None,
+        *,
+        at: Settings = None,
+        alpha: float = 0.05,
+        data: TableLike | None = None,
+        scale: Scale = "difference",
+        by: str | None = None,
+        values: Mapping[str, Sequence[Label]] | None = None,
+        contrast: Literal["reference", "pairwise"] = "reference",
+        correction: str | None = None,
+        per: float | None = None,
+    ) -> pd.DataFrame:
+        """Return the average marginal effect of each raw variable on the mean.
+
+        A number's effect is the slope of the mean, through every term that reads it. A factor has
+        a row for each level, such as ``race[black]``: the change from its reference level. A number
+        that is only 0 or 1 gets the change from 0 to 1. One that acts only through conditions, as
+        in ``I(age >= 65)``, has a row for each band of values, such as ``age[65 to 89]``.
+
+        Parameters
+        ----------
+        variables : str or list of str, optional
+            By default, those in `values` if that is given, and otherwise all but `by`.
+        at : dict, optional
+            Values to give some variables, or the exposure, in every row. A list of values adds a
+            level to the index.
+        alpha : float
+            The intervals cover 1 - alpha.
+        data : table, optional
+            Other rows to average over, which need no response. A model loaded from a file or
+            fitted on Dask needs some.
+        scale : {"difference", "ratio", "odds_ratio"}
+            How two averages are compared. A slope becomes a ratio for one unit. The standard error
+            of a ratio is that of its log.
+        by : str, optional
+            Average within each level of this column. `pvalue_interaction` then tests that an
+            effect is the same in all of them. For a column outside the model, pass `data`.
+        values : dict, optional
+            The values to compare, as in ``{"age": (50, 60)}``. The first is the reference.
+        contrast : {"reference", "pairwise"}
+            Compare each level with the reference, or with every other.
+        correction : {"holm", "bonferroni", "fdr_bh"}, optional
+            Correct the p-values for each variable's number of contrasts. The first two also widen
+            the intervals, by Bonferroni's method.
+        per : float, optional
+            Give rates for so much exposure, such as 1000 years. Rows then count by their exposure.
+
+        Returns
+        -------
+        DataFrame
+            With the columns of ``tidy()``. For a multinomial, the index begins with the class.
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> from statsmodels.datasets import spector
+        >>> fit = gb.fit("GRADE ~ GPA + TUCE + PSI", spector.load_pandas().data)
+        >>> fit.effects()["estimate"].round(3).to_dict()
+        {'GPA': 0.363, 'TUCE': 0.012, 'PSI': 0.358}
+        >>> fit.effects("PSI", scale="ratio")["estimate"].round(2).to_dict()
+        {'PSI': 2.99}
+        """
+        check_choice("contrast", contrast, ("reference", "pairwise"))
+        if correction is not None:
+            check_choice("correction", correction, CORRECTIONS)
+        margins, chosen = self._margins(data), _checked_values(values)
+        question = self._question(Asked(at, scale, by, per, data))
+        if variables is None:
+            variables = list(chosen) or [name for name in self._spec.variables if name != by]
+        names = [variables] if isinstance(variables, str) else list(variables)
+        if unused := [name for name in chosen if name not in names]:
+            raise ValueError(f"values= has {listed(unused)}, which is not among the variables.")
+        table = margins.effects(names, question, chosen, contrast == "pairwise", correction, alpha)
+        return self._labelled_effects(table, scale, per, correction)
+
+    def effect_curve(
+        self,
+        variable: str,
+        values: Values = None,
+        *,
+        points: int = 50,
+        at: Settings = None,
+        alpha: float = 0.05,
+        data: TableLike | None = None,
+        reference: Label = None,
+        scale: Scale = "difference",
+        by: str | None = None,
+        per: float | None = None,
+    ) -> pd.DataFrame:
+        """Return the average prediction as one variable moves, with a pointwise band.
+
+        Parameters
+        ----------
+        variable : str
+        values : list, optional
+            By default a factor's levels, or up to `points` values over a number's training range.
+        points : int
+        reference : optional
+            Compare each average with that at this value, where the band then closes. For a ratio,
+            a factor's reference level is the default.
+        at, alpha, data, scale, by, per
+            As for `effects`.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by value, with `estimate`, `std_error`, `conf_low` and `conf_high`. For a
+            multinomial, the index begins with the class.
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> from statsmodels.datasets import spector
+        >>> fit = gb.fit("GRADE ~ GPA + TUCE + PSI", spector.load_pandas().data)
+        >>> fit.effect_curve("PSI")["estimate"].round(3).to_dict()
+        {0.0: 0.18, 1.0: 0.537}
+        >>> ratios = fit.effect_curve("GPA", [3, 3.5], reference=3, scale="ratio")
+        >>> ratios["estimate"].round(2).tolist()
+        [1.0, 1.86]
+        """
+        asked = Asked(at, scale, by, per, data)
+        return self._curve(self._margins(data), variable, values, points, reference, asked, alpha)
+
+    def reri(
+        self,
+        first: str,
+        second: str,
+        *,
+        values: Mapping[str, Sequence[Label]] | None = None,
+        scale: Scale = "ratio",
+        at: Settings = None,
+        alpha: float = 0.05,
+        data: TableLike | None = None,
+    ) -> pd.DataFrame:
+        """Return the relative excess risk due to the interaction of two exposures.
+
+        It is RR(both) - RR(first alone) - RR(second alone) + 1, from averaged predictions. Zero
+        means that their excess risks add up.
+
+        Parameters
+        ----------
+        first, second : str
+            Variables of two values, unless `values` chooses two.
+        values : dict, optional
+            The unexposed and the exposed value, as in ``{"age": (40, 60)}``.
+        scale : {"ratio", "odds_ratio"}
+            Odds ratios stand in for risk ratios in a case-control study of a rare outcome.
+        at, alpha, data
+            As for `effects`.
+
+        Returns
+        -------
+        DataFrame
+            The three ratios, then `RERI`, and the `attributable proportion` of the joint risk.
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> table = {"ill": [10, 20, 30, 80], "well": [90, 80, 70, 20]}
+        >>> table |= {"a": [0, 1, 0, 1], "b": [0, 0, 1, 1]}
+        >>> gb.fit("ill + well ~ a * b", table).reri("a", "b")["estimate"].round(2).tolist()
+        [2.0, 3.0, 8.0, 4.0, 0.5]
+        """
+        check_choice("scale", scale, ("ratio", "odds_ratio"))
+        margins, chosen = self._margins(data), _checked_values(values)
+        if first == second or chosen.keys() - {first, second}:
+            raise ValueError("Name two different variables, and in values= no others.")
+        question = self._question(Asked(at, scale, None, None, data))
+        table = additive_interaction(margins, (first, second), chosen, question, alpha)
+        return self._labelled_effects(table, "difference", None)
+
+    @abstractmethod
+    def _margins(self, data: TableLike | None) -> Margins: ...
+
+    @abstractmethod
+    def _per_unit(self, asker: str) -> DesignSpec: ...
+
+    @property
+    def _effect_labels(self) -> list[str]:
+        """What a table of effects must say of itself."""
+        return []
+
+    def _curve(
+        self,
+        margins: Margins,
+        variable: str,
+        values: Values,
+        points: int,
+        reference: Label,
+        asked: Asked,
+        alpha: float,
+    ) -> pd.DataFrame:
+        question = self._question(asked)
+        if reference is None and asked.scale != "difference":
+            if not (levels := Scenario.of(margins.frame).variable(variable).levels):
+                raise ValueError(f"A ratio needs reference=: the {variable!r} at which it is 1.")
+            reference = levels[0]
+        table = margins.curve(variable, values, points, question, reference, alpha)
+        return self._labelled_effects(table, asked.scale, asked.per)
+
+    def _question(self, asked: Asked) -> Question:
+        at, scale, by, per, data = asked
+        check_choice("scale", scale, _LINKS)
+        if per is not None:
+            check_positive("per", per)
+            self._per_unit("per=")
+            if scale == "odds_ratio":
+                raise ValueError("A rate has no odds. With per=, pass scale='ratio'.")
+        subgroups = None if by is None else Subgroups(by, partial(_split, name=by, data=data))
+        return Question(at, self._link_for(scale), subgroups, per)
+
+    def _link_for(self, scale: Scale) -> Link:
+        if scale == "odds_ratio" and self._spec.response.kind == "numeric":
+            raise ValueError("Only a probability has odds. For this family, pass scale='ratio'.")
+        return Link(_LINKS[scale])
+
+    def _labelled_effects(
+        self, table: pd.DataFrame, scale: Scale, per: float | None, correction: str | None = None
+    ) -> pd.DataFrame:
+        labels = [scale.replace("_", " ")] * (scale != "difference")
+        labels += [f"per {per:,g}"] if per is not None and not labels else []
+        labels += [f"{correction} correction"] if correction else []
+        return table.rename_axis(columns=", ".join(labels + self._effect_labels) or None)
+
+
+def _checked_values(values: Mapping[str, Sequence[Label]] | None) -> dict[str, Sequence[Label]]:
+    if values is None:
+        return {}
+    if not isinstance(values, Mapping) or not all(
+        pd.api.types.is_list_like(each) and len(set(each)) == len(each) > 1
+        for each in values.values()
+    ):
+        raise ValueError(
+            "values must give variables two or more different values, as in {'age': (50, 60)}; "
+            f"got {values!r}."
+        )
+    return {name: list(each) for name, each in values.items()}
+
+
+def _split(frame: ModelFrame, name: str, data: TableLike | None) -> dict[Label, Indices]:
+    if not isinstance(name, str):
+        raise TypeError(f"by= must be the name of one column; got {name!r}.")
+    count = len(frame.y)
+    codes, labels = classified(column_of(frame, name, data), np.ones(count), count)
+    if len(labels) > _MOST_SUBGROUPS:
+        raise DataError(
+            f"by={name!r} has {len(labels):,} values, over the limit of {_MOST_SUBGROUPS}. Cut it "
+            "into bands, as a column of the table that you pass as data=."
+        )
+    return {each: np.flatnonzero(codes == k) for k, each in enumerate(labels)}
