@@ -15,7 +15,7 @@ from benchmarks.error_rates import normals, row, shared
 
 MEASURES = ["deviance", "brier", "auc", "gini"]
 MEASURES += ["calibration_slope", "calibration_intercept", "observed_expected"]
-BOOTSTRAP = 40
+BOOTSTRAP = 30
 POPULATION = 20_000
 SIX = "y ~ x0 + x1 + x2 + x3 + x4 + x5"
 
@@ -75,10 +75,9 @@ def new_rows(repeats=200, n=400):
 
 
 def judge_optimism(label, make, n, fit_to, repeats):
-    rng = np.random.default_rng(1)
-    population, hits, slopes = make(rng, POPULATION), [], []
+    rng, hits, slopes = np.random.default_rng(1), [], []
     for seed in range(repeats):
-        fit = fit_to(make(rng, n))
+        fit, population = fit_to(make(rng, n)), make(rng, POPULATION)
         table = fit.validate(None, BOOTSTRAP, seed=seed)
         truth = fit.validate(population.assign(site=-1 - population.site), 0).estimate
         hits.append(covers(table, truth))

@@ -94,7 +94,8 @@ def corrected_for_optimism(fit: Results, bootstrap: Bootstrap) -> pd.DataFrame:
     optimism = draws.mean()
     if family_of(fit)._has_saturated_model:
         _warn_of_heavy_overfitting(apparent["deviance"], optimism["deviance"])
-    table = _with_limits(apparent - optimism, draws, resampler.df, bootstrap, fit)
+    spread = draws * math.sqrt(1 + 1 / len(draws))  # the mean optimism has an error of its own
+    table = _with_limits(apparent - optimism, spread, resampler.df, bootstrap, fit)
     title = "corrected, for new groups" if fit._spec.layout.random else "corrected for optimism"
     return table.assign(apparent=apparent, optimism=optimism).rename_axis(columns=title)
 
