@@ -185,6 +185,7 @@ def _described(frame: ModelFrame, family: Family, folds: Indices) -> pd.DataFram
     observed = labels(frame) if family._outcomes else frame.y
     weights = frame.observations.weights_or_ones()
     described = pd.DataFrame({"fold": folds, "observed": observed, "weight": weights}, frame.index)
+    described.attrs["response"] = frame.spec.response_name
     if frame.offset is not None:
         described["offset"], described.attrs["link"] = frame.offset, family.link.name
     if (exposure := exposure_of(frame, family.link)) is not None:

@@ -48,7 +48,7 @@ def gini(scored: Scored, weights: Floats) -> float:
 
 
 def _measures(scored: Scored, family: Family, weights: Floats) -> dict[str, float]:
-    found, is_amount = {}, family._mean_range[0] == 0
+    found, is_amount = dict[str, float](), family._mean_range[0] == 0
     if scored.is_chance:
         found |= {"brier": _brier(scored, weights), "auc": auc(scored, weights)}
     if is_amount:
@@ -89,7 +89,7 @@ def _calibration(scored: Scored, family: ExponentialFamily, weights: Floats) -> 
     """Regress the response on the linked predictions where they are finite, and with them fixed."""
     eta, (low, high) = family.link(scored.predicted), family._eta_range
     usable = np.flatnonzero((eta > low) & (eta < high) & (weights > 0))
-    y, weights, eta, folds = (each[usable] for each in (scored.y, weights, eta, scored.folds))
+    y, weights, eta, folds = scored.y[usable], weights[usable], eta[usable], scored.folds[usable]
     has_offset = scored.offset is not None and scored.link == family.link
     offset = scored.offset[usable] if scored.offset is not None and has_offset else None
     skill = eta if offset is None else eta - offset

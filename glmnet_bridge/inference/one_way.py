@@ -38,7 +38,7 @@ def one_way_table(
 def totals(scored: Scored, codes: Indices, count: int = 0) -> tuple[Floats, Floats, Floats]:
     """Return the exposure, the response and the prediction, each added up by code."""
     parts = scored.volumes, scored.weights * scored.y, scored.weights * scored.predicted
-    exposure, actual, expected = (np.bincount(codes, each, count) * 1.0 for each in parts)
+    exposure, actual, expected = (np.bincount(codes, each, count).astype(float) for each in parts)
     return exposure, actual, expected
 
 
@@ -149,7 +149,7 @@ def _variances(frame: ModelFrame, residuals: Floats, codes: Indices) -> tuple[Fl
         levels[cells] = codes
         squares = np.bincount(levels, np.bincount(cells, residuals) ** 2)
         counts = np.bincount(levels)
-    return np.where(counts > 1, squares * counts / (counts - 1), np.nan), counts - 1.0
+    return np.where(counts > 1, squares * counts / (counts - 1), np.nan), counts.astype(float) - 1
 
 
 def _gamma_limits(actual: Floats, variances: Floats, dfs: Floats, alpha: float) -> Floats:

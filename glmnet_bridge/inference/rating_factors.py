@@ -125,7 +125,11 @@ def _grid(
     name: str, column: Column, volumes: Floats, given: Sequence[Label] | None, base: Label
 ) -> Column:
     """Return the values at which to tabulate a number or a date, in rising order."""
-    values = _default_grid(column, volumes) if given is None else pd.Index(np.ravel(given)).tolist()
+    values = (
+        _default_grid(column, volumes)
+        if given is None
+        else pd.Index(np.ravel(np.asarray(given))).tolist()
+    )
     grid = read_column(name, [*values, *[base] * (base is not None)])
     is_alike = grid.dtype in (("date",) if column.dtype == "date" else ("float", "integer"))
     if not (is_alike and len(grid.values) and np.isfinite(grid.values).all()):

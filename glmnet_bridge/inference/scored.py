@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from glmnet_bridge._typing import Floats, Indices, Label
+from glmnet_bridge._typing import Array, Floats, Indices, Label
 from glmnet_bridge.families import Link
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.rows import Rows
@@ -30,6 +30,7 @@ class Scored:
     link: Link | None = None
     exposure: Floats | None = None
     outcome: Label = None
+    response: str = ""
 
     @property
     def volumes(self) -> Floats:
@@ -69,7 +70,8 @@ def scored_columns(
     shared = frame.observations.weights_or_ones(), folds
     if means.ndim == 1:
         is_chance, exposure = frame.spec.response.kind == "binomial", exposure_of(frame, link)
-        return [Scored(frame.y, means, *shared, is_chance, frame.offset, link, exposure)]
+        rest = is_chance, frame.offset, link, exposure
+        return [Scored(frame.y, means, *shared, *rest, response=frame.spec.response_name)]
     return [
         Scored(1.0 * (frame.y == code), means[:, code], *shared, True, outcome=outcome)
         for code, outcome in enumerate(frame.spec.classes or ())
@@ -85,7 +87,7 @@ def exposure_of(frame: ModelFrame, link: Link | None) -> Floats | None:
     return np.exp(frame.spec.log_exposure(Rows(frame.source, frame.kept)))
 
 
-def dense_ranks(values: Floats) -> Indices:
+def dense_ranks(values: Array) -> Indices:
     return np.unique(values, return_inverse=True)[1]
 
 

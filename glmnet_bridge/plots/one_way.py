@@ -10,7 +10,7 @@ from glmnet_bridge.plots.canvas import GREY, Artist, Axes
 from glmnet_bridge.plots.series import rate_name, rows_name, volume_name
 from glmnet_bridge.results.assessed import AssessedResults
 
-_BARS_SHARE = 0.3  # of the height
+_BARS_SHARE, _HEADROOM = 0.3, 0.15  # of the height: below the rates, and for the legend
 
 
 def actual_expected(
@@ -55,10 +55,10 @@ def actual_expected(
     for number, (name, table) in enumerate(zip(named, tables, strict=True)):
         style = canvas.stroke(number) | {"marker": canvas.marker(number + 1), "markersize": 4}
         line = ax.plot(table["expected_rate"].to_numpy(), **style)[0]
-        entries.append((line, "expected" if name is None else name))
+        entries.append((line, "expected" if name is None else str(name)))
     _draw_exposure(ax, first["exposure"], volume_name(scored))
     canvas.name_levels(ax, first.index.tolist())
-    canvas.legend(ax, entries, loc="best")
+    canvas.legend(ax, entries, loc="upper center", ncols=3, frameon=False)
     title = f"Actual against expected on {rows_name(fits, data)}"
     return canvas.label(ax, variable, rate_name(scored), title)
 
@@ -75,7 +75,7 @@ def _draw_exposure(ax: Axes, exposure: pd.Series, name: str) -> None:
     """Put bars along the bottom, behind the rates, on an axis of their own."""
     bars = ax.twinx()
     bars.bar(np.arange(len(exposure)), exposure, color="#DDDDDD")
-    bars.locator_params(axis="y", nbins=3)
+    bars.locator_params(axis="y", nbins=4)
     ticks = [tick for tick in bars.get_yticks() if tick <= 1.05 * exposure.max()]
     bars.set(yticks=ticks, ylim=(0, exposure.max() / _BARS_SHARE))
     bars.set_ylabel(name.capitalize(), color=GREY, loc="bottom")
@@ -84,5 +84,5 @@ def _draw_exposure(ax: Axes, exposure: pd.Series, name: str) -> None:
     ax.set_zorder(bars.get_zorder() + 1)
     ax.patch.set_visible(False)
     low, high = ax.get_ylim()
-    ax.set_ylim(max(low - _BARS_SHARE * (high - low), min(low, 0)), high)
+    ax.set_ylim(max(low - _BARS_SHARE * (high - low), min(low, 0)), high + _HEADROOM * (high - low))
     ax.figure.sca(ax)

@@ -184,7 +184,7 @@ def decision_curve(
     if (top := max(np.max(benefits), of_all.max())) > 0:  # acting on all soon falls far below
         ax.set_ylim(max(min(np.min(benefits), 0) - 0.1 * top, -top), 1.08 * top)
     canvas.legend(ax, entries, loc="upper right")
-    kind = "probability" if first.is_binary else rate_name(first).lower()
+    kind = "probability" if first.is_binary else "mean" if first.exposure is None else "rate"
     up = "Net benefit" + " per unit of exposure" * (first.exposure is not None)
     return canvas.label(ax, f"Threshold {kind}", up, f"Decision curve on {rows_name(fits, data)}")
 

@@ -50,8 +50,8 @@ def rows_name(fits: Models, data: TableLike | None) -> str:
 
 def rate_name(scored: Scored) -> str:
     if scored.exposure is not None:
-        return "Rate per unit of exposure"
-    return "Proportion" if scored.is_chance else "Mean"
+        return f"{canvas.short(scored.response, 20)} per unit of exposure"
+    return "Proportion" if scored.is_chance else f"Mean of {canvas.short(scored.response, 30)}"
 
 
 def volume_name(scored: Scored) -> str:
@@ -76,7 +76,8 @@ def _held_out(found: Comparison) -> Iterator[Series]:
     for name, means in found.predictions.items():
         if means.ndim == 1:
             pair = observed.to_numpy(), means.to_numpy()
-            yield Series(str(name), Scored(*pair, *shared, is_chance, offset, link, exposure))
+            rest = is_chance, offset, link, exposure
+            yield Series(str(name), Scored(*pair, *shared, *rest, response=rows.attrs["response"]))
             continue
         for each, column in means.items():
             pair = (observed == each).to_numpy(np.float64), column.to_numpy()

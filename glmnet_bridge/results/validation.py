@@ -27,7 +27,7 @@ _RANGES |= {"observed_expected": (0, math.inf)}
 
 
 class Bootstrap(NamedTuple):
-    count: int
+    n_samples: int
     seed: int
     alpha: float
     progress: bool | None
@@ -70,8 +70,8 @@ def on_new_rows(fit: Results, frame: ModelFrame, bootstrap: Bootstrap) -> pd.Dat
             "separation. Each is scored as if half a training row had allowed its response.",
             DataWarning,
         )
-    with Progress(bootstrap.progress, "sample", bootstrap.count) as progress:
-        for _ in range(bootstrap.count if resampler.df else 0):
+    with Progress(bootstrap.progress, "sample", bootstrap.n_samples) as progress:
+        for _ in range(bootstrap.n_samples if resampler.df else 0):
             draws.append(record.measures(resampler.multipliers(resampler.draw(rng))))
             progress.advance()
     estimates = pd.Series(record.measures())
@@ -104,8 +104,8 @@ def _optimisms(
     fit: Results, judge: tuple[Results, ModelFrame], resampler: Resampler, bootstrap: Bootstrap
 ) -> list[pd.Series]:
     rng, events, draws = np.random.default_rng(bootstrap.seed), Counter[str](), []
-    with Progress(bootstrap.progress, "fit", bootstrap.count) as progress:
-        for _ in range(bootstrap.count):
+    with Progress(bootstrap.progress, "fit", bootstrap.n_samples) as progress:
+        for _ in range(bootstrap.n_samples):
             counts = resampler.draw_with_every_level(rng)
             try:
                 with quietly():
@@ -113,7 +113,7 @@ def _optimisms(
                     rows = rows_under(judge[1], _for_new_groups(refit)._spec)
             except (DataError, FormulaError) as error:
                 events["failed"] += 1
-                if events["failed"] > _MOST_FAILURES * bootstrap.count:
+                if events["failed"] > _MOST_FAILURES * bootstrap.n_samples:
                     message = f"The model cannot be refitted to bootstrap samples. {error}"
                     raise type(error)(message) from error
                 continue
@@ -122,7 +122,7 @@ def _optimisms(
             on_sample = pd.Series(record.measures(resampler.multipliers(counts)))
             draws.append(on_sample - pd.Series(record.measures()))
             progress.advance()
-    _warn_of_refits(events, bootstrap.count)
+    _warn_of_refits(events, bootstrap.n_samples)
     return draws
 
 
