@@ -108,25 +108,16 @@ def _mean(surface: Surface, design: SymbolicDesign, eta: Node) -> Node:
 
 def _family(surface: Surface) -> Family:
     """A blend may average under another link than the family's."""
-    network = _without_groups(surface.predictor)
-    if not (isinstance(network, Blend) and network.links):
-        return surface.family
-    if network is not surface.predictor:
-        raise ValueError(
-            f"hidden='auto' with random effects cannot be exported under the {network.links[1]} "
-            f"link. Fit it with link={network.links[0]!r}."
-        )
-    return surface.family._with_link(network.links[0])
-
-
-def _without_groups(predictor: object) -> object:
-    return predictor.network if isinstance(predictor, WithGroups) else predictor
+    blend = surface.predictor
+    if isinstance(blend, Blend) and blend.links:
+        return surface.family._with_link(blend.links[0])
+    return surface.family
 
 
 def _bulk(spec: DesignSpec, predictor: object) -> str:
     sizes = {name: len(term.positions) for name, term in spec.terms.items()}
     sizes |= {term.call.name: len(term.positions) for term in spec.layout.grouped}
-    match _without_groups(predictor):
+    match predictor.network if isinstance(predictor, WithGroups) else predictor:
         case Blend() as blend if not blend.is_glm:
             sizes["the network of hidden='auto'"] = blend.n_params
         case Network() as network:

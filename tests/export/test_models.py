@@ -11,7 +11,6 @@ from export_cases import (
     NEW,
     TRAINING,
     check,
-    draw,
     exported,
     fitted,
     onnx_runtime,
@@ -121,7 +120,7 @@ def test_rates_named_exposures_and_typical_groups():
     ],
 )
 def test_automatic_networks(formula, options):
-    fit = fitted(formula, draw(1500), hidden="auto", **options)
+    fit = fitted(formula, hidden="auto", **options)
     assert fit._predictor.weights[2] > 0
     check(fit, engines=["onnx"])
     with pytest.raises(ValueError, match=r"because of the network of hidden='auto'.*to_onnx"):
