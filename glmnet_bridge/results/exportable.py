@@ -8,7 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 from glmnet_bridge._typing import Label
-from glmnet_bridge.errors import DataError, check_choice, check_flag, listed, public_call
+from glmnet_bridge.errors import (
+    DataError,
+    FormulaError,
+    check_choice,
+    check_flag,
+    listed,
+    public_call,
+)
 from glmnet_bridge.results.savable import Savable
 
 if TYPE_CHECKING:
@@ -129,6 +136,11 @@ def _one_model(fit: Any, random: bool) -> Any:
         raise ValueError(
             f"A {type(fit).__name__} has no family, and so no mean to export. To use it "
             "elsewhere, save() it."
+        )
+    if (sets := fit._spec.layout.matched) is not None:
+        raise FormulaError(
+            f"{sets.call.name} cannot be exported: a row's chance depends on the rest of its set. "
+            "The odds ratios are in tidy(exponentiate=True)."
         )
     if not (random or fit._spec.layout.random):
         raise ValueError("This model has no random effects, so it would ignore random=.")

@@ -87,6 +87,11 @@ def test_a_family_with_its_own_mean():
         fitted("amount ~ x", family=LogNormal()).to_sql()
 
 
+def test_matched_sets():
+    with pytest.raises(gb.FormulaError, match=r"strata\(firm\) cannot be exported"):
+        fitted("event ~ x + strata(firm)", TRAINING[:60], "binomial").to_sql()
+
+
 def test_a_threshold_unit():
     unit = gb.classic.Perceptron("y ~ x", {"y": [0, 0, 1, 1], "x": [1, 2, 3, 4]}).fit()
     with pytest.raises(ValueError, match="PerceptronResults has no family"):
