@@ -13,7 +13,7 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, KFold, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import check_estimator
 
 import glmnet_bridge as gb
 from glmnet_bridge.sklearn import GLMClassifier, GLMRegressor
@@ -24,9 +24,9 @@ NUMBERS, WEIGHTS = X[["x", "z"]].to_numpy(), TRAINING.years.to_numpy()
 
 # The checks' tiny tables are separated and aliased, of which a fit rightly warns.
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@parametrize_with_checks([GLMClassifier(), GLMRegressor()])
-def test_scikit_learns_own_checks(estimator, check):
-    check(estimator)
+@pytest.mark.parametrize("kind", [GLMClassifier, GLMRegressor])
+def test_scikit_learns_own_checks(kind):
+    check_estimator(kind())
 
 
 def test_every_option_of_fit_is_a_parameter():
