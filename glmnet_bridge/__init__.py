@@ -33,7 +33,8 @@ from glmnet_bridge.models.several import anova, side_by_side
 if TYPE_CHECKING:
     from glmnet_bridge import classic, nn, plots
     from glmnet_bridge import sklearn as sklearn  # not in __all__, since it needs its extra
-    from glmnet_bridge.comparison import Comparison, compare
+    from glmnet_bridge.comparison.compare import compare
+    from glmnet_bridge.comparison.results import Comparison
     from glmnet_bridge.loading import load
     from glmnet_bridge.models.images import ImageResults, character_images, fit_images
     from glmnet_bridge.models.iterated import (

@@ -88,7 +88,7 @@ def set_terms(y: Floats, eta: Floats, columns: Floats | None) -> SetTerms:
         found = _by_recursion(counted, np.where(is_real, signs * eta[rows], -np.inf), own)
         chances[rows[is_real]] = ((signs < 0) + signs * found.chances)[is_real]
         deviances[chosen] = found.deviances
-        if information is not None:
+        if information is not None and found.information is not None:
             information += found.information
     return SetTerms(chances, deviances, information)
 

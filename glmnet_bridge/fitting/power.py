@@ -75,7 +75,10 @@ class _PowerScore:
     variance: float = math.nan
 
     def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
-        below, middle, above = (self._likelihoods(*params, way) for way in (-1, 0, 1))
+        position, log_dispersion = params
+        below, middle, above = (
+            self._likelihoods(position, log_dispersion, way) for way in (-1, 0, 1)
+        )
         gradient = np.array([above[0] - below[0], middle[1] - middle[-1]]) / (2 * _STEP)
         own = np.array([above[0] + below[0], middle[1] + middle[-1]]) - 2 * middle[0]
         cross = (above[1] + below[-1] - 2 * middle[0] - own.sum()) / 2

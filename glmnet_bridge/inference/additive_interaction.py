@@ -39,8 +39,8 @@ def additive_interaction(
     errors = np.sqrt(np.diag(slopes @ measured.covariance(np.arange(4)) @ slopes.T))
     if (logs[:2] < 0).any():
         warn(
-            f"{names[int(logs[:2].argmin())]!r} alone lowers the mean, and RERI is read for harmful "
-            "exposures. Give its two values the other way round, in values=.",
+            f"{names[int(logs[:2].argmin())]!r} alone lowers the mean, and RERI is read for "
+            "harmful exposures. Give its two values the other way round, in values=.",
             DataWarning,
         )
     index = pd.Index(

@@ -70,8 +70,8 @@ def scored_columns(
     shared = frame.observations.weights_or_ones(), folds
     if means.ndim == 1:
         is_chance, exposure = frame.spec.response.kind == "binomial", exposure_of(frame, link)
-        rest = is_chance, frame.offset, link, exposure
-        return [Scored(frame.y, means, *shared, *rest, response=frame.spec.response_name)]
+        facts = *shared, is_chance, frame.offset, link, exposure
+        return [Scored(frame.y, means, *facts, response=frame.spec.response_name)]
     return [
         Scored(1.0 * (frame.y == code), means[:, code], *shared, True, outcome=outcome)
         for code, outcome in enumerate(frame.spec.classes or ())

@@ -23,6 +23,7 @@ from glmnet_bridge.reporting.wording import (
     Levels,
     Units,
     Wording,
+    check_distinct,
     check_units,
     interval_text,
 )
@@ -174,11 +175,8 @@ def _rows(
         tables.append(
             table.assign(gap=np.where(names.isna(), "reference", gaps), is_basis=is_basis)
         )
-    found = pd.concat(tables)
-    if found.index.has_duplicates:
-        twice = found.index[found.index.duplicated()][0]
-        raise ValueError(f"Two rows would be called {twice!r}. Change labels= or levels=.")
-    return found
+    check_distinct(texts)
+    return pd.concat(tables)
 
 
 def _shade_bases(ax: Axes, rows: Indices) -> None:

@@ -76,8 +76,8 @@ def _held_out(found: Comparison) -> Iterator[Series]:
     for name, means in found.predictions.items():
         if means.ndim == 1:
             pair = observed.to_numpy(), means.to_numpy()
-            rest = is_chance, offset, link, exposure
-            yield Series(str(name), Scored(*pair, *shared, *rest, response=rows.attrs["response"]))
+            facts = *pair, *shared, is_chance, offset, link, exposure
+            yield Series(str(name), Scored(*facts, response=rows.attrs["response"]))
             continue
         for each, column in means.items():
             pair = (observed == each).to_numpy(np.float64), column.to_numpy()

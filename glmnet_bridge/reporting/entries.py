@@ -49,6 +49,8 @@ def groups_of(spec: DesignSpec, family: Family) -> list[Group]:
     parametric, order = spec.layout.parametric_terms, {k: j for j, k in enumerate(spec.factors)}
     terms = [(name, term) for name, term in shown_terms(spec, family).items() if term.factors]
     terms.sort(key=lambda pair: (pair[1].part, len(pair[1].factors), order[pair[1].factors[0]]))
+    if spec.layout.smooths:  # whose factors are listed last, wherever they were written
+        terms.sort(key=lambda pair: _place(pair[1], spec.formula))
     for name, term in terms:
         if name not in parametric:
             found[name] = Group(term.factors, (name,), (), term.part, True)
@@ -62,6 +64,11 @@ def groups_of(spec: DesignSpec, family: Family) -> list[Group]:
         entries = (*group.entries, *_entries(spec, term))
         found[key] = group._replace(terms=(*group.terms, name), entries=entries)
     return list(found.values())
+
+
+def _place(term: Term, formula: str) -> tuple[int, int, int]:
+    found = re.search(rf"(?<!\w){re.escape(term.factors[0])}(?!\w)", formula)
+    return term.part, len(term.factors), found.start() if found else len(formula)
 
 
 def basis_factors(spec: DesignSpec) -> set[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from glmnet_bridge.families import Ordinal
 from glmnet_bridge.models.glm.linear import LinearResults
 from glmnet_bridge.models.pooled import PooledResults
 from glmnet_bridge.reporting.entries import groups_of
@@ -25,6 +26,8 @@ def _notes(fit: Reportable, crude: bool) -> Iterator[str]:
     groups = groups_of(spec, fit.family)
     event = "" if fit.event in (None, 1) else f" = {fit.event}"
     yield f"Outcome: {spec.response_name}{event}."
+    if isinstance(fit.family, Ordinal):
+        yield "The estimates are for a higher class of the outcome."
     if not isinstance(first, LinearResults):
         yield "The penalty shrinks and selects the estimates, so they have no intervals."
         return
@@ -65,6 +68,6 @@ def _design_notes(fit: LinearResults) -> Iterator[str]:
     if fit._options.firth:
         yield "Estimates are bias-reduced, by Firth's method."
     for term in layout.grouped:
-        kind = "Conditional on" if term.call.conditional else "With fixed effects for"
+        kind = "Matched by" if term.call.conditional else "With fixed effects for"
         kind = kind if term.call.absorbed else "Within groups, with random effects for"
         yield f"{kind} {term.call.grouping} ({term.n_levels:,} groups)."

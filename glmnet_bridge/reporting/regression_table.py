@@ -94,7 +94,8 @@ class RegressionTable:
             (INDENT + level if level else variable, *cells)
             for (variable, level), *cells in self.frame.itertuples()
         ]
-        return Summary(self.title, body=[Table(("", *self.frame.columns), rows)], notes=self.notes)
+        headings = ("p" if name.endswith(" p") else name for name in self.frame.columns)
+        return Summary(self.title, body=[Table(("", *headings), rows)], notes=self.notes)
 
 
 def _written(text: str, path: _Path | None) -> str:

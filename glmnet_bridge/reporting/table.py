@@ -28,6 +28,7 @@ from glmnet_bridge.reporting.wording import (
     Levels,
     Units,
     Wording,
+    check_distinct,
     check_units,
 )
 
@@ -145,7 +146,7 @@ def _chosen(
 def _blocks(
     name: str, fit: Reportable, groups: list[Group], wording: Wording, style: Style, crude: bool
 ) -> Iterator[Block]:
-    quantity = (ratio_name(fit) or "exp(coefficient)") if style.ratios else "Coefficient"
+    quantity = _brief_ratio_name(fit) if style.ratios else "Coefficient"
     if style.ratios:
         warn_unless_ratios(fit.family.link)
     if crude and isinstance(fit, PointResults):
@@ -153,14 +154,27 @@ def _blocks(
     alone = [g for g in groups if crude and not g.part and (len(g.factors) == 1 or not g.entries)]
     refits = {g: list(estimates_of(crude_fit(fit, g), style.alpha)) for g in alone}
     for at, own in enumerate(estimates_of(fit, style.alpha)):
-        numbers = {
-            "Adjusted" * crude: dict(each for g in groups for each in _rows(own, g, wording))
-        }
+        rows = [each for g in groups for each in _rows(own, g, wording)]
+        check_distinct(": ".join(filter(None, key)) for key, _ in rows)
+        numbers = {"Adjusted" * crude: dict(rows)}
         if crude:
             found = (_crude_rows(refits[g][at], g, fit, wording) for g in alone)
             numbers = {"Crude": dict(each for rows in found for each in rows)} | numbers
-        title = ": ".join(str(each) for each in (name, own.outcome) if each not in ("", None))
+        title = ": ".join(filter(None, [name, _outcome_name(own)]))
         yield Block(title, quantity, dict(_counts(own, groups, wording)), numbers)
+
+
+def _brief_ratio_name(fit: Reportable) -> str:
+    """The notes and the models' names say the rest."""
+    name = ratio_name(fit) or "exp(coefficient)"
+    return "Odds ratio" if name.startswith("Odds") else "Ratio" if "," in name else name
+
+
+def _outcome_name(own: Estimates) -> str:
+    if own.outcome is None:
+        return ""
+    reference = getattr(imputations(own.fit)[0], "reference", None)
+    return str(own.outcome) if reference is None else f"{own.outcome} vs {reference}"
 
 
 def _rows(own: Estimates, group: Group, wording: Wording) -> Iterator[tuple[Key, Floats | str]]:

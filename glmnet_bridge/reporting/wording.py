@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -88,6 +88,13 @@ def check_units(units: Units, specs: list[DesignSpec]) -> None:
                 f"units= has {name!r}, but the numbers that enter as they are, are "
                 f"{listed(known) or 'none'}.{suggestion(name, known)}"
             )
+
+
+def check_distinct(rows: Iterable[str]) -> None:
+    if twice := [text for text, count in Counter(rows).items() if count > 1]:
+        raise ValueError(
+            f"Several rows would be called {listed(twice)}. Change labels= or levels=."
+        )
 
 
 def interval_text(numbers: Floats, digits: int, ratios: bool) -> str:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from glmnet_bridge._typing import Floats, Indices
-from glmnet_bridge.fitting.absorbed.blocks import by_predictor, inverse_roots
 from glmnet_bridge.fitting.absorbed.levels import normalised
 from glmnet_bridge.fitting.absorbed.start import Start
 from glmnet_bridge.fitting.estimate import Estimate
+from glmnet_bridge.fitting.mixed.blocks import by_predictor, inverse_roots
 from glmnet_bridge.fitting.mixed.modes import System
 from glmnet_bridge.fitting.mixed.stacking import own_weights
 from glmnet_bridge.linalg.basis import Basis

@@ -12,7 +12,7 @@ from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Family, Gaussian
 from glmnet_bridge.families.base import Curvature, Totals
 from glmnet_bridge.families.exponential import ExponentialFamily
-from glmnet_bridge.fitting.absorbed.blocks import stacked_pattern
+from glmnet_bridge.fitting.mixed.blocks import stacked_pattern
 from glmnet_bridge.fitting.mixed.modes import Absorption, Modes, System
 from glmnet_bridge.fitting.mixed.stacking import stacked_offset
 from glmnet_bridge.fitting.objective import Dispersion

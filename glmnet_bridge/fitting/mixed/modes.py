@@ -11,7 +11,7 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.families.base import Curvature, Family, RowTerms
-from glmnet_bridge.fitting.absorbed.blocks import BlockFactor
+from glmnet_bridge.fitting.mixed.blocks import BlockFactor
 from glmnet_bridge.fitting.mixed.stacking import stacked_terms, weigh
 from glmnet_bridge.fitting.objective import Dispersion
 from glmnet_bridge.linalg.absorption import AbsorbedFactor, indicator_products
