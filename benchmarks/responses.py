@@ -115,6 +115,37 @@ def counted():
     )
 
 
+def compound(rng, eta, power):
+    """Draw Tweedie amounts of mean exp(eta) and dispersion 2."""
+    means, shape = np.exp(eta), (2 - power) / (power - 1)
+    claims = rng.poisson(means ** (2 - power) / (2 * (2 - power)))
+    return rng.gamma(shape * claims, 2 * (power - 1) * means ** (power - 1))
+
+
+def tweedie():
+    data, eta = draw(rng := np.random.default_rng(0))
+    data["y"], options = compound(rng, eta - 1, 1.4), {"family": gb.families.Tweedie(power="auto")}
+    call = f"gam(y ~ {TERMS}, tw(), rows, method = 'ML')"
+    race("Tweedie, with its power", f"y ~ {TERMS}", data, options, "mgcv", call)
+
+
+def powers(repeats=500):
+    """Coverage of the Tweedie power's 95% interval, and rejections at 5% of a true Poisson."""
+    row("rows", "power 1.2", "power 1.5", "power 1.8", "Poisson rejected")
+    rng, free = np.random.default_rng(0), gb.families.Tweedie(power="auto")
+    for n in (200, 2000):
+        flags = []
+        for _ in range(repeats):
+            x, own = rng.normal(size=n), []
+            for power in (1.2, 1.5, 1.8):
+                fit = gb.fit("y ~ x", {"x": x, "y": compound(rng, x / 2, power)}, family=free)
+                own.append(fit.power_interval()[0] < power < fit.power_interval()[1])
+            data = {"x": x, "y": rng.poisson(np.exp(x / 2))}
+            fits = (gb.fit("y ~ x", data, family=f) for f in ("poisson", "negative_binomial"))
+            flags.append([*own, gb.anova(*fits)["pvalue"].iloc[1] < 0.05])
+        row(n, *map(percent, np.transpose(flags)))
+
+
 def parallel_lines(repeats=1000):
     """Rejections at 5% of proportional odds, where they hold."""
     row("rows", "classes", "slopes", "rejected")
@@ -173,6 +204,8 @@ STUDIES = (
     survey,
     matched,
     counted,
+    tweedie,
+    powers,
     parallel_lines,
     starts,
     few_clusters,

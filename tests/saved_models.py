@@ -18,8 +18,9 @@ from glmnet_bridge.loading import MODEL
 FOLDER = Path(__file__).parent / "saved"
 ROWS, NEW_ROWS = (
     each.assign(day=pd.Timestamp("2024-03-01") + pd.to_timedelta(each["t"] * 10, "D"))
-    for each in (DATA, NEW.assign(x=[-1, 0.5, 1], twice=[-2, 1, 2], z=[1.5, 2, 2.5]))
+    for each in (DATA, NEW.assign(x=[-1, 0.5, 1], twice=[-2, 1, 2], z=[1.5, 2, 2.5], f=[1, 2, 3]))
 )
+GAPS = ROWS.assign(x=ROWS.x.where(ROWS.index % 7 > 0), g=ROWS.g.where(ROWS.index % 5 > 0))
 IMAGES = np.sin(np.arange(4 * 144).reshape(4, 12, 12) ** 1.5)
 
 
@@ -74,7 +75,17 @@ MAKERS = {
     "mixed_multinomial": lambda: gb.fit("g ~ x + (1 | I(z > 2))", ROWS, family="multinomial"),
     "mixed_network": lambda: gb.fit("yes ~ x + (1 | g)", ROWS, hidden=2, penalty=1),
     "absorbed": lambda: gb.fit("count ~ x", ROWS, family="poisson", absorb="g", cov_type="HC1"),
-    "absorbed_multinomial": lambda: gb.fit("g ~ x", ROWS, family="multinomial", absorb="I(z > 2)"),
+    "absorbed_multinomial": lambda: gb.fit("g ~ x", ROWS, family="multinomial", absorb="f"),
+    "conditional": lambda: gb.fit("yes ~ x + z + strata(g)", ROWS),
+    "ordinal": lambda: gb.fit("f ~ s(x, k=4) + band(z, 2)", ROWS, family="ordinal"),
+    "inflated": lambda: gb.fit("count ~ x", ROWS, family="negative_binomial", zero="~ z"),
+    "hurdle": lambda: gb.fit("count ~ lump(g, min_count=19)", ROWS, family="poisson", hurdle="~ x"),
+    "tweedie": lambda: gb.fit(
+        "I(amount * yes) ~ x", ROWS, family=gb.families.Tweedie(power="auto")
+    ),
+    "survey": lambda: gb.fit("yes ~ x", ROWS, survey_weights="w", survey_strata="g", cluster="id"),
+    "counts": lambda: gb.fit("wins + losses + count ~ x", ROWS, family="multinomial"),
+    "filled": lambda: gb.fit("yes ~ x + g", GAPS, missing="level"),
     "distilled": lambda: fit_of("network_multinomial").distil(),
     "multinomial": lambda: gb.fit("g ~ x + z", ROWS, family="multinomial", cluster="id"),
     "network": lambda: gb.fit("level ~ x + z + g", ROWS, family="gaussian", hidden=2),
@@ -110,7 +121,7 @@ def fit_of(name):
 
 
 def rows_of(name):
-    return SEPARATED if name == "glm_separated" else ROWS
+    return {"glm_separated": SEPARATED, "filled": GAPS}.get(name, ROWS)
 
 
 def answers(results):

@@ -127,9 +127,9 @@ class Margins(NamedTuple):
 
     def measure(self, average: Callable[..., Averages]) -> Measured:
         if self.imputations:
+            domains = self.domains or learn_domains(self.frame)  # for one grid in them all
             every = (
-                each._replace(domains=self.domains, imputations=())
-                for each in (self, *self.imputations)
+                each._replace(domains=domains, imputations=()) for each in (self, *self.imputations)
             )
             return _pooled([each.measure(average) for each in every])
         average = partial(average, self.frame, domains=self.domains)

@@ -94,7 +94,7 @@ def forest(
     everything = pd.concat(tables.values())
     is_named = len(scales) == 1 and not everything["is_basis"].all()
     quantity = ((is_named and scales.pop()) or "exp(coefficient)") if ratios else "Coefficient"
-    ax, names = draw(ax, tables, (quantity, ""), alpha, top, ratios), strongest(everything, top)
+    ax, names = draw(ax, tables, (quantity, "Term"), alpha, top, ratios), strongest(everything, top)
     if ratios:
         _shade_bases(ax, np.flatnonzero(names.isin(everything.index[everything["is_basis"]])))
     if len(tables) == 1:

@@ -61,6 +61,8 @@ def effect_curve(
     is_long = any(len(each.frame.y) > _MOST_NETWORK_ROWS for each in margins.values())
     if sampled := has_network and is_long and by is None:
         margins = {name: _on_sample(each) for name, each in margins.items()}
+    if data is not None:  # so that a subgroup's curve spans only its own rows
+        margins = {name: each._replace(domains=None) for name, each in margins.items()}
     asked = variable, values, points, reference, Asked(at, scale, by, per, data), alpha
     series = [
         (position, group, canvas.joined(name, key), curve)

@@ -62,16 +62,18 @@ def strongest(table: pd.DataFrame, top: int) -> pd.Index:
 
 
 def _series(ax: Axes, table: pd.DataFrame, heights: Floats, number: int, as_ratios: bool) -> Artist:
-    values, colour = table[COLUMNS].to_numpy(np.float64), canvas.colour(number)
+    is_reference, colour = (table["gap"] == "reference").to_numpy(), canvas.colour(number)
+    table, heights, references = table[~is_reference], heights[~is_reference], heights[is_reference]
+    values = table[COLUMNS].to_numpy(np.float64)
     beyond = abs(values) > (_LARGEST_LOG if as_ratios else np.finfo(float).max)
     shown = np.where(beyond, np.nan, values)
     shown = np.exp(shown) if as_ratios else shown
     (points,) = ax.plot(shown[:, 0], heights, canvas.marker(number), color=colour, markersize=5)
-    if (is_reference := (table["gap"] == "reference").to_numpy()).any():
-        hollow = {"edgecolors": colour, "facecolors": "white", "marker": canvas.marker(number)}
-        ax.scatter(shown[is_reference, 0], heights[is_reference], 25, zorder=3, **hollow)
     whole = np.isfinite(shown[:, 1:]).all(axis=1)
     ax.hlines(heights[whole], *shown[whole, 1:].T, color=colour)
+    if len(references):
+        hollow = {"edgecolors": colour, "facecolors": "white", "marker": canvas.marker(number)}
+        ax.scatter([float(as_ratios)] * len(references), references, 25, zorder=3, **hollow)
     edge = ax.get_yaxis_transform()  # x from 0 to 1 across the axes
     for row in np.flatnonzero(beyond.any(axis=1) | np.isnan(values[:, 0])):
         estimate, height = values[row, 0], heights[row]

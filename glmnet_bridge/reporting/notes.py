@@ -11,21 +11,26 @@ from glmnet_bridge.reporting.ratios import Reportable, imputations
 _PARTS = {"zero": "a structural zero", "hurdle": "a positive response"}
 
 
-def table_notes(fits: Mapping[str, Reportable], crude: bool, hidden: list[str]) -> list[str]:
+def table_notes(
+    fits: Mapping[str, Reportable], crude: bool, hidden: list[str], labels: Mapping[str, str]
+) -> list[str]:
     """A note that does not hold for every model names those for which it does."""
     holders: dict[str, list[str]] = {}
     for name, fit in fits.items():
-        for note in _notes(fit, crude):
+        for note in (_outcome(fit, labels), *_notes(fit, crude)):
             holders.setdefault(note, []).append(name)
     notes = [f"{', '.join(own)}: " * (len(own) < len(fits)) + note for note, own in holders.items()]
-    return [f"Not shown: {', '.join(hidden)}."] * bool(hidden) + notes
+    return [f"Not shown: {'; '.join(hidden)}."] * bool(hidden) + notes
+
+
+def _outcome(fit: Reportable, labels: Mapping[str, str]) -> str:
+    name, event = fit._spec.response_name, "" if fit.event in (None, 1) else f" = {fit.event}"
+    return f"Outcome: {labels.get(name, name)}{event}."
 
 
 def _notes(fit: Reportable, crude: bool) -> Iterator[str]:
     spec, first = fit._spec, imputations(fit)[0]
     groups = groups_of(spec, fit.family)
-    event = "" if fit.event in (None, 1) else f" = {fit.event}"
-    yield f"Outcome: {spec.response_name}{event}."
     if isinstance(fit.family, Ordinal):
         yield "The estimates are for a higher class of the outcome."
     if not isinstance(first, LinearResults):

@@ -102,7 +102,7 @@ def table(
         shown = _chosen(groups, fit, variables, named)
         hidden |= dict.fromkeys(wording.variable(each) for each in groups if each not in shown)
         blocks += _blocks(name, fit, shown, wording, style, check_flag("univariable", univariable))
-    notes = table_notes(named, univariable, list(hidden))
+    notes = table_notes(named, univariable, list(hidden), labels or {})
     return assembled(blocks, style, title, notes)
 
 

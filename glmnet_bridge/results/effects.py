@@ -162,7 +162,7 @@ class Effects(ABC):
         {0.0: 0.18, 1.0: 0.537}
         >>> ratios = fit.effect_curve("GPA", [3, 3.5], reference=3, scale="ratio")
         >>> ratios["estimate"].round(2).tolist()
-        [1.0, 1.86]
+        [1.0, 1.89]
         """
         asked = Asked(at, scale, by, per, data)
         return self._curve(self._margins(data), variable, values, points, reference, asked, alpha)

@@ -67,7 +67,7 @@ def test_classes(build, df):
         ("I(k / 4) ~ x", "binomial", 1, "proportion"),
         ("y + k ~ x", "binomial", 1, "Leave it out"),
         ("y + I(k - 2) ~ x", "binomial", None, "negative"),
-        ("y + k ~ x", "numeric", None, "only a binomial"),
+        ("y + k ~ x", "numeric", None, "A binomial family reads two"),
         ("g ~ x", "numeric", None, "'g' must be numbers"),
         ("z ~ x", "classes", None, "too many values"),
         ("log(y) ~ x", "numeric", None, "infinite"),

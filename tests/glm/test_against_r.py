@@ -21,6 +21,10 @@ def assert_agrees(result, case, names):
 def test_glm(case, method):
     result = gb.fit(case["formula"], ROWS, method=method, **case["options"])
     totals = ["deviance", "null_deviance", "aic", "bic", "llf", "scale", "df_resid"]
+    if (
+        result.family.name == "tweedie"
+    ):  # glm has no likelihood for it, so test_tweedie.py checks it
+        totals = [name for name in totals if name not in ("aic", "bic", "llf")]
     assert_agrees(result, case, ["params", "bse", "pvalues", *totals])
     for name, wanted in case["first_rows"].items():
         assert_allclose(getattr(result, name)[:3], wanted, rtol=1e-6, err_msg=name)
@@ -29,7 +33,7 @@ def test_glm(case, method):
     assert_allclose(result.predict(ROWS), result.fittedvalues, rtol=1e-12)
     if case["theta"]:
         assert result.family.theta == pytest.approx(case["theta"], rel=1e-6)
-        assert f"(standard error {case['shape_error']:.4g};" in " ".join(result.summary().notes)
+        assert f"(standard error {case['theta_se']:.4g};" in " ".join(result.summary().notes)
 
 
 @pytest.mark.parametrize("case", ANSWERS["firth"], ids=case_name)

@@ -100,9 +100,10 @@ def test_a_comparison_of_classes_has_a_curve_for_each_model_and_class():
 
 def test_forest_draws_odds_ratios(peer):
     ax = plots.forest(fit_of("glm"), alpha=0.1)
-    assert rows_of(ax) == list(peer.params.index[1:])
-    assert_allclose(ax.lines[1].get_xdata(), np.exp(peer.params[1:]), rtol=1e-7)
-    assert_allclose(limits(ax), np.exp(peer.conf_int(0.1)[1:]), rtol=1e-6)
+    assert rows_of(ax) == ["x", "z", "g: $5-$10", r"g: $\nope$", "g: _a"]
+    as_written = [3, 4, 1, 2]
+    assert_allclose(ax.lines[1].get_xdata(), np.exp(peer.params.iloc[as_written]), rtol=1e-7)
+    assert_allclose(limits(ax), np.exp(peer.conf_int(0.1).iloc[as_written]), rtol=1e-6)
     assert (ax.get_xscale(), ax.get_xlabel()) == ("log", "Odds ratio (90% interval)")
     chosen = plots.forest(fit_of("glm"), ["z", "g"], exponentiate=False)
     assert_allclose(chosen.lines[1].get_xdata(), peer.params.iloc[[4, 1, 2]], rtol=1e-7)

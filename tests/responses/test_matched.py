@@ -142,7 +142,7 @@ def test_what_does_not_suit_is_refused(formula, options, message):
 
 
 def test_risks_are_refused(fit):
-    for ask in (fit.effects, fit.get_prediction, fit.get_influence, fit.quantile_residuals):
+    for ask in (fit.effects, fit.get_prediction, fit.get_influence, fit.validate):
         with pytest.raises(ValueError, match=r"strata\(set\)"):
             ask()
     with pytest.raises(ValueError, match=r"strata\(set\)"):

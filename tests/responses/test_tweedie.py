@@ -71,7 +71,7 @@ def test_networks_and_paths_estimate_it_too():
     point = gb.fit_path("y ~ x + w", DATA, family=AUTO, lambdas=[0.1]).at(0.1)
     assert "power = 1.4" in str(point.summary())
     fits = {"glm": glm, "gam": gb.fit("y ~ s(x)", DATA, family=AUTO)}
-    assert gb.compare(fits, folds=2).table["deviance"].idxmin() == "gam"
+    assert gb.compare(fits, folds=2).table["cv_deviance"].idxmin() == "gam"
 
 
 def test_a_given_power_can_be_tested():

@@ -28,11 +28,11 @@ def find_drift(laplace: Laplace, base: Unpenalised, n_columns: int) -> tuple[Flo
     coefs[outer], coefs[~outer] = point.params.coefs, point.modes[: len(objective.penalty)]
     terms = objective.terms(objective.offset + objective.times(point.modes), Curvature.EXPECTED)
     gram = laplace.dense.T @ weigh(terms.curvature, laplace.dense)
-    ridge = base.held + np.exp(point.params.logs) @ laplace.smooths.diagonals
+    ridge = base.faint + np.exp(point.params.logs) @ laplace.smooths.diagonals
     inverse = DenseInformation(gram + np.diag(ridge)).least_damped().inverse()
-    if (limits := limits_of(base.data, base.estimate.basis, coefs, inverse, base.held)) is None:
+    if (limits := limits_of(base.data, base.estimate.basis, coefs, inverse, base.faint)) is None:
         return None, informed
-    sizes = np.sqrt(base.held[outer])
+    sizes = np.sqrt(base.faint[outer])
     _, order, rank, _ = dpstrf(gram[np.ix_(outer, outer)] / np.outer(sizes, sizes), tol=_VANISHED)
     informed[order[rank:] - 1] = False
     return np.pad(limits, (0, n_columns - len(limits))), informed

@@ -211,8 +211,8 @@ class ConditionalResults(GLMResults):
         return goodness.Goodness(null, -self.deviance / 2, -null / 2, np.nan)
 
     @cached_property
-    def _pearson_chi2(self) -> None:
-        return None
+    def _pearson_chi2(self) -> float:
+        return float((self.resid_pearson**2).sum())
 
     @cached_property
     def _response_totals(self) -> tuple[float, ...]:
