@@ -160,6 +160,12 @@ def _curvature_of_levels(part: Observations, family: Family, level: Floats) -> F
 
 def given_start(problem: Problem, params: Floats) -> Floats:
     """Return the working coefficients with the same linear predictors as the user's `params`."""
+    basis = problem.basis
+    is_shift = not (len(basis.aliased) or len(basis.replaced) or basis.intercept is None)
+    if is_shift and owners_of(problem.data) is None:
+        shifted = params.reshape(-1, basis.n_columns).copy()
+        shifted[:, basis.intercept] += shifted @ basis.shift
+        return shifted.ravel()
     if problem.size and (owners := owners_of(problem.data.rebased(None))) is not None:
         return _given_in_parts(problem, params, owners)
     sets = params.reshape(-1, problem.basis.n_columns)

@@ -2,28 +2,34 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import qr, solve_triangular
 
-from glmnet_bridge._typing import Floats, Indices
-from glmnet_bridge.families.base import Curvature, Family
+from glmnet_bridge._typing import Floats, Indices, Mask
+from glmnet_bridge.families.base import Curvature, Family, Totals
+from glmnet_bridge.fitting.boundary import has_edges
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.firth import Adjusted
 from glmnet_bridge.fitting.glm import estimate_glm
 from glmnet_bridge.fitting.null import deviance_of_offset
-from glmnet_bridge.fitting.objective import Deviance, Dispersion
+from glmnet_bridge.fitting.objective import Deviance, Dispersion, Restricted
 from glmnet_bridge.linalg.covariance import require_dense
-from glmnet_bridge.linalg.information import DenseInformation
+from glmnet_bridge.linalg.information import DenseInformation, Information
 from glmnet_bridge.linalg.observations import Dataset, select_columns
 from glmnet_bridge.linalg.threads import serial_blas
 from glmnet_bridge.solvers import newton
 from glmnet_bridge.solvers.control import Control
+from glmnet_bridge.solvers.line_search import Point
 from glmnet_bridge.solvers.objective import Evaluation, Status
+from glmnet_bridge.solvers.quasi_newton import QuasiNewton
 
 #: Only the deviance is wanted, and its error is the square of this tolerance.
 FOR_DEVIANCE = Control(tol=1e-5, maxiter=1000, progress=False)
+_MANY_ROWS, _MOST_STEPS = 20_000, 12
+_NEAR_ENOUGH = 3e-4  # standard errors. The quadratic model then gives the rest of the way
 
 
 class Fitted(NamedTuple):
@@ -41,6 +47,62 @@ class Submodel(NamedTuple):
 
     deviance: float
     rank: int
+
+
+class Submodels:
+    """Fits some of the columns at a time. On many rows, it goes on from the whole fit."""
+
+    def __init__(self, fit: Fitted) -> None:
+        self._fit, estimate = fit, fit.estimate
+        self._basis = basis = estimate.basis
+        is_odd = fit.firth or has_edges(fit.family) or len(estimate.separated)
+        is_plain = not (is_odd or len(basis.aliased) or len(basis.replaced))
+        self._goes_on = is_plain and fit.data.n_rows >= _MANY_ROWS
+
+    def __call__(self, columns: Indices) -> Submodel:
+        if self._goes_on and 0 < len(columns) < self._basis.n_columns:
+            kept = np.isin(np.arange(self._basis.n_columns), columns)
+            free = np.tile(kept, self._fit.estimate.linear.n_sets)
+            if (deviance := self._least_deviance(free)) is not None:
+                return Submodel(deviance, int(free.sum()))
+        return fit_columns(self._fit, columns)
+
+    def _least_deviance(self, free: Mask) -> float | None:
+        """Start where the quadratic model is least, and keep its curvature, which is the cost."""
+        whole, information = self._whole
+        unit, own = whole.dispersion(self._fit.estimate.deviance), information.among(free)
+        factor = own.least_damped()
+        start = factor.solve(information.times(self._fit.estimate.coefs)[free])
+        objective = _FixedCurvature(Restricted(whole, np.zeros(len(free)), free), own, unit)
+        here = Point(start, objective.evaluate(start, Curvature.NONE))
+        if not math.isfinite(here.evaluation.deviance):
+            return None
+        solution = QuasiNewton(objective, here, _NEAR_ENOUGH, _MOST_STEPS).descend()
+        found = solution.evaluation
+        rest = unit * found.score @ factor.solve(found.score)
+        return unit * (found.deviance - rest) if solution.converged else None
+
+    @cached_property
+    def _whole(self) -> tuple[Deviance, Information]:
+        data, family = self._fit.data.rebased(self._basis), self._fit.family
+        whole = Deviance.linear(data, family, data.total(Totals.of, family))
+        return whole, whole.evaluate(self._fit.estimate.coefs, Curvature.OBSERVED).matrix
+
+
+class _FixedCurvature(NamedTuple):
+    """A deviance in units of a dispersion, which always reports one `information`."""
+
+    plain: Restricted
+    information: Information
+    unit: float
+
+    def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
+        found, per_unit = self.plain.evaluate(params, Curvature.NONE), 1 / self.unit
+        information = self.information.scaled(per_unit)
+        return Evaluation(per_unit * found.deviance, per_unit * found.score, information)
+
+    def dispersion(self, deviance: float) -> float:
+        return 1.0
 
 
 def fit_columns(fit: Fitted, columns: Indices) -> Submodel:

@@ -142,3 +142,28 @@ def test_statsmodels_tabulates_our_fits():
     table = summary_col(fits, stars=True, info_dict={"N": lambda fit: fit.nobs}).tables[0]
     assert list(table) == ["yes", "amount"]
     assert table.loc["z", "amount"].rstrip("*") == f"{fits[1].params['z']:.4f}"
+
+
+@pytest.mark.parametrize(
+    ("response", "options"),
+    [
+        ("I(y > 1)", {"link": "probit"}),
+        ("I(y + 0.5)", {"family": "gamma", "link": "log"}),
+        ("np.minimum(y, 2)", {"family": "multinomial"}),
+        ("np.minimum(y, 3)", {"family": "ordinal"}),
+        ("y", {"family": "poisson", "hurdle": "~ 1"}),
+    ],
+)
+def test_many_rows_give_the_tests_of_separate_fits(response, options):
+    """There each submodel goes on from the whole fit, on that fit's curvature."""
+    rng = np.random.default_rng(0)
+    table = {"x": rng.normal(3, 1, 20_000), "g": rng.choice(list("abc"), 20_000)}
+    table["z"] = rng.normal(size=20_000)
+    table["y"] = rng.poisson(np.exp(table["x"] / 2 - 1 + 0.1 * (table["g"] == "b")))
+    fits = {
+        f: gb.fit(f"{response} ~ {f}", table, **options) for f in ("x + g + z", "g + z", "x + g")
+    }
+    whole, found = fits["x + g + z"], fits["x + g + z"].anova()["statistic"]
+    for term, rest in (("x", "g + z"), ("z", "x + g")):
+        gain = (fits[rest].deviance - whole.deviance) / whole.scale
+        assert found[term] == pytest.approx(gain, rel=1e-9, abs=1e-8)

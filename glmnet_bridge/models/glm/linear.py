@@ -22,11 +22,12 @@ from glmnet_bridge.errors import (
     warn,
 )
 from glmnet_bridge.families import Family
+from glmnet_bridge.fitting.boundary import has_edges
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.glm import QUIETLY
 from glmnet_bridge.fitting.null import null_deviance
 from glmnet_bridge.fitting.training import Training
-from glmnet_bridge.formula import ModelFrame, NewRows
+from glmnet_bridge.formula import DesignSpec, ModelFrame, NewRows
 from glmnet_bridge.formula.constraints import Hypothesis
 from glmnet_bridge.formula.writing import with_curves
 from glmnet_bridge.inference import adequacy, goodness, hypotheses, robust, submodels
@@ -41,6 +42,7 @@ from glmnet_bridge.inference.surface import Surface, Uncertainty
 from glmnet_bridge.inference.wald import wald_frame
 from glmnet_bridge.linalg.directions import drift
 from glmnet_bridge.linalg.observations import Observations
+from glmnet_bridge.linalg.threads import serial_blas
 from glmnet_bridge.models.glm.cautions import drift_cautions, glm_cautions
 from glmnet_bridge.models.glm.distilled import Distilled
 from glmnet_bridge.models.glm.options import GLMOptions
@@ -53,7 +55,7 @@ from glmnet_bridge.results.cautions import Caution, weight_cautions
 from glmnet_bridge.results.model import ModelResults, Unavailable
 from glmnet_bridge.results.prediction import Which
 from glmnet_bridge.results.summary import Facts, Layout
-from glmnet_bridge.solvers.control import METHOD_NAMES
+from glmnet_bridge.solvers.control import METHOD_NAMES, Control
 from glmnet_bridge.solvers.objective import Status, history_frame
 from glmnet_bridge.storage.parts import SANDWICH
 from glmnet_bridge.storage.schema import Maybe, Schema
@@ -93,7 +95,19 @@ class LinearResults(AssessedResults, Generic[Labelled]):
 
     def _refit(self, frame: ModelFrame) -> Self:
         control = replace(self._options.control, progress=False)
-        return self._fit(Training.of(frame), replace(self._options, control=control))
+        return self._fit(
+            Training.of(frame), replace(self._options, control=control), self._start_for(frame.spec)
+        )
+
+    def _start_for(self, spec: DesignSpec) -> Floats | None:
+        """Return these coefficients as the start of a refit, if its columns are the same."""
+        is_finite = self.converged and not (self.on_boundary or len(self._estimate.separated))
+        # A rough fit would stop near its start, and so carry the rows held out with it.
+        is_exact = self._options.control.second_order and self._options.control.tol <= Control.tol
+        is_same = spec.column_names == self._spec.column_names
+        if not (is_finite and is_exact and is_same) or has_edges(self.family):
+            return None
+        return self._estimate.basis.to_original(self._estimate.coefs)
 
     @property
     def params(self) -> Labelled:
@@ -357,8 +371,9 @@ class LinearResults(AssessedResults, Generic[Labelled]):
             self._require_likelihood("Likelihood-ratio tests", "test='wald'")
             if self._options.firth:
                 self._require_unaliased("Penalised likelihood-ratio tests")
-            refit = partial(submodels.fit_columns, self._given(data)._fitted)
-            table, scale = type_two(terms, refit), self.scale
+            refit = submodels.Submodels(self._given(data)._fitted)
+            with serial_blas:
+                table, scale = type_two(terms, refit), self.scale
             warn_of_failures(table.index[table["statistic"].isna()].tolist())
         gains = table["statistic"].to_numpy(np.float64)
         tests = table.assign(**deviance_tests(table["df"], gains, scale, self._wald_df))
