@@ -37,9 +37,25 @@ _SECONDS = {
 def to_sql(description: Description, dialect: str) -> str:
     writer = _Writer(dialect, description.bulk)
     mean = writer.value(description.mean)
-    if description.valid.op == "constant":
+    inputs: list[Input] = [each.data for each in description.inputs]
+    conditions = [] if description.valid.op == "constant" else [writer.value(description.valid)]
+    if dialect != "postgres":
+        _refuse_names_alike(inputs, dialect)
+    if dialect == "sqlite":  # whose columns can hold anything, and whose casts make text a zero
+        names = (
+            writer.name(each) for each in inputs if each.kind in ("number", "flag", "duration")
+        )
+        conditions += [f"(CAST({name} AS NUMERIC) IS {name})" for name in names]
+    if not conditions:
         return mean
-    return writer.limited(f"CASE WHEN {writer.value(description.valid)}\nTHEN {mean} END")
+    return writer.limited(f"CASE WHEN {writer.chain('AND', conditions)}\nTHEN {mean} END")
+
+
+def _refuse_names_alike(inputs: list[Input], dialect: str) -> None:
+    seen: dict[str, str] = {}
+    for name in (each.name for each in inputs):
+        if (other := seen.setdefault(name.lower(), name)) != name:
+            raise ValueError(f"{dialect} takes {other!r} and {name!r} for one column. Rename one.")
 
 
 class _Writer:
@@ -66,7 +82,7 @@ class _Writer:
 
     def _write(self, node: Node, at: int) -> str:
         if node.op in _OPERATORS:
-            return self._chain(_OPERATORS[node.op], self._operands(node, at))
+            return self.chain(_OPERATORS[node.op], self._operands(node, at))
         if node.op in _FUNCTIONS:
             return self.limited(f"{_FUNCTIONS[node.op]}({', '.join(self._operands(node, at))})")
         return self.limited(getattr(self, f"_{node.op}")(node, at))
@@ -80,12 +96,12 @@ class _Writer:
             return [text for text in texts if text != self._number(0.0)]
         return texts
 
-    def _chain(self, operator: str, texts: Sequence[str]) -> str:
+    def chain(self, operator: str, texts: Sequence[str]) -> str:
         self._check_size(sum(map(len, texts)))
         if len(texts) > _MOST_IN_A_CHAIN:
             starts = range(0, len(texts), _MOST_IN_A_CHAIN)
-            groups = [self._chain(operator, texts[at : at + _MOST_IN_A_CHAIN]) for at in starts]
-            return self._chain(operator, groups)
+            groups = [self.chain(operator, texts[at : at + _MOST_IN_A_CHAIN]) for at in starts]
+            return self.chain(operator, groups)
         if len(texts) < 2:
             return texts[0] if texts else self._number(0.0)
         gap = "\n  " if len(texts) > 2 else " "
@@ -117,7 +133,7 @@ class _Writer:
             raise ValueError(f"The level {key!r} holds a null character, which SQL cannot.")
         return self._number(key) if isinstance(key, float) else self._spelt(exp.convert(key))
 
-    def _name(self, source: Input) -> str:
+    def name(self, source: Input) -> str:
         """SQLite takes an unknown name in double quotes for text, but refuses one in backticks."""
         quoting = "mysql" if self._dialect == "sqlite" else self._dialect
         return exp.column(source.name, quoted=True).sql(quoting)
@@ -130,7 +146,7 @@ class _Writer:
         return self._bounded("min", self._bounded("max", x, self._number(low)), self._number(high))
 
     def _input(self, node: Node, at: int) -> str:
-        name, kind = self._name(node.data), node.data.kind
+        name, kind = self.name(node.data), node.data.kind
         if kind == "date" or (kind == "duration" and self._dialect != "sqlite"):
             return f"({self._cast(_SECONDS[self._dialect].format(name))} / 86400)"
         if kind == "text":
@@ -165,7 +181,7 @@ class _Writer:
         own, *others = (self.value(node.args[0], (at + k) % node.width) for k in range(node.width))
         self._check_size(len(own) * len(others))
         odds = [f"EXP({self._clamped(f'{each} - {own}', *_LOGISTIC_RANGE)})" for each in others]
-        return f"(1 / {self._chain('+', ['1', *odds])})"
+        return f"(1 / {self.chain('+', ['1', *odds])})"
 
     def _where(self, node: Node, at: int) -> str:
         return "CASE WHEN {} THEN {} ELSE {} END".format(*self._operands(node, at))
@@ -175,7 +191,7 @@ class _Writer:
 
     def _is_present(self, x: Node, at: int = 0) -> str:
         if x.op == "input" and x.data.kind != "number":
-            return f"({self._name(x.data)} IS NOT NULL)"
+            return f"({self.name(x.data)} IS NOT NULL)"
         return f"({self.value(x, at)} <= {self._number(math.inf)})"  # NaN sorts above infinity
 
     def _finite(self, node: Node, at: int) -> str:
@@ -192,7 +208,7 @@ class _Writer:
             x = self.value(node.args[0], k)
             terms.append(x if weights[k] == 1 else f"{self._number(weights[k])} * {x}")
             self._check_size(size := size + len(x))
-        return f"({terms[0]})" if len(terms) == 1 else self._chain("+", terms)
+        return f"({terms[0]})" if len(terms) == 1 else self.chain("+", terms)
 
     def _piecewise(self, node: Node, at: int) -> str:
         x, (edges, origins, coefs) = self.value(node.args[0]), node.data
@@ -263,7 +279,7 @@ class _Writer:
         if_missing = by_key.pop(None, default)
         is_whole = all(isinstance(key, int) for key in by_key)
         is_raw = is_whole and x.op == "input" and x.data.kind == "number"
-        subject = self._name(x.data) if is_raw else self.value(x)  # a cast would round long labels
+        subject = self.name(x.data) if is_raw else self.value(x)  # a cast would round long labels
         if default == "FALSE" and set(by_key.values()) == {"TRUE"}:
             text = f"({subject} IN ({', '.join(map(self._key, by_key))}))"
         else:

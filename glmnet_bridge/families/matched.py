@@ -151,7 +151,7 @@ def _by_recursion(counted: Array, eta: Floats, columns: Floats | None) -> SetTer
     if columns is None:
         return SetTerms(chances, deviances, None)
     columns = columns - np.einsum("is,isp->sp", chances, columns) / counts[:, None]
-    flat = columns.reshape(-1, columns.shape[2])
+    flat = columns.reshape(chances.size, columns.shape[2])
     earlier = hit[:, :, None] * _sweep(hit, miss, later, columns)[1]
     cross = flat.T @ earlier.reshape(flat.shape)
     return SetTerms(chances, deviances, flat.T * chances.ravel() @ flat + cross + cross.T)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Array, Floats, Label, Operand, Plain
-from glmnet_bridge.errors import check_count, check_flag
+from glmnet_bridge.errors import check_count, check_flag, listed
 from glmnet_bridge.formula.columns import CODED, DECLARED, Column, read_column, recode
 from glmnet_bridge.formula.levels import in_order
 from glmnet_bridge.formula.operands import days_of
@@ -124,6 +124,12 @@ class Lump:
         coded, kept = read_column("its argument", g).coded(), state["levels"]
         codes: Array
         codes, unseen = recode(coded, kept)
+        was_text = all(isinstance(level, str) for level in kept)
+        if unseen and was_text and not any(isinstance(level, str) for level in coded.levels):
+            raise ValueError(
+                f"it was text when the model was fitted, but now holds {listed(unseen, 3)}. "
+                "Convert it with .astype(str)"
+            )
         if state["pooled"]:
             codes, levels = np.where(codes == -2, len(kept), codes), [*kept, OTHER]
         else:  # nothing was learnt of rare levels, so the unseen stay as they are

@@ -165,6 +165,15 @@ class ModelFrame:
             raise DataError(f"{listed(matrices)} must be given as separate columns for this.")
         return pd.DataFrame(columns, index=self.index)
 
+    def observed_codes(self, name: str) -> Array:
+        """Return a factor's codes, but -1 where they are of a number that was filled in."""
+        codes, fills = self.design.used(self._values[name]), self.spec.fills
+        for column in self.spec.factors[name].expression.columns:
+            if column in fills and (indicator := fills[column].indicator):
+                is_filled = Rows(self.source, self.kept).column(indicator).values == 1
+                codes = np.where(is_filled, -1, codes)
+        return codes
+
     def take(self, positions: Indices | Mask | slice) -> "ModelFrame":
         """Return some of the used rows, by position, under the same spec."""
         at, in_source = self._locate(positions)

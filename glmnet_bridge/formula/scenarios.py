@@ -41,6 +41,11 @@ class Scenario:
     def variable(self, name: str) -> Variable:
         """Return a variable of the terms, and refuse any other name."""
         known = self.spec.variables
+        if isinstance(name, str) and name not in known and name in self.spec.groupings:
+            raise DataError(
+                f"{name!r} is a grouping, and not a variable of the model. See the fit's "
+                "random_effects or fixed_effects."
+            )
         if not isinstance(name, str) or name not in known:
             raise DataError(
                 f"{name!r} is not a variable of the model, which has {listed(known, 20) or 'none'}."
@@ -69,6 +74,19 @@ class Scenario:
             raise DataError(f"{name!r} must be set to one value at a time; got {value!r}.")
         column = read_column(name, [value])
         column = column if variable is None else variable.conform(column)
+        rows = self._with_one(name, column)
+        for (
+            owner,
+            fill,
+        ) in self.spec.fills.items():  # a value is either given, or missing and filled
+            if name == owner and fill.indicator in self.source.columns:
+                return rows._with_one(fill.indicator, read_column(fill.indicator, [0]))
+            if name == fill.indicator and value and owner in self.source.columns:
+                filled = self.spec.inputs[owner].conform(read_column(owner, [fill.value]))
+                return rows._with_one(owner, filled)
+        return rows
+
+    def _with_one(self, name: str, column: Column) -> "Scenario":
         return self.with_column(name, column.take(np.zeros(len(self.source.index), np.int64)))
 
     def with_number(self, name: str, number: float) -> "Scenario":

@@ -142,7 +142,7 @@ class DesignSpec:
         try:
             return self._built(complete_rows(self._as_trained(source)))
         except UnseenLevelError as error:
-            raise DataError(f"{error} To go on, pass unseen='nan' to predict().") from None
+            raise DataError(f"{error} To go on, pass unseen='nan'.") from None
 
     def _built(self, rows: Rows) -> NewRows:
         design = assemble(self.layout, self.factor_values(rows, True), rows, any_size=True)
@@ -159,7 +159,7 @@ class DesignSpec:
         absorbed = [term.call.grouping for term in self.layout.absorbed]
         if policy == "base" and (new := [name for name in absorbed if name in rows.unseen]):
             raise DataError(f"The absorbed {new[0]!r} has no base level. Pass unseen='nan'.")
-        known = np.flatnonzero(~announced(rows.unseen, policy))
+        known = np.flatnonzero(~announced(rows.unseen, policy, len(source.index)))
         if policy == "base":
             return built
         offset = None if built.offset is None else built.offset[known]

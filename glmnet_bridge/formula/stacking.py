@@ -28,8 +28,9 @@ def stacked(rows: Rows, response: Response, constants: Mapping[str, object]) -> 
             f"The counts {response.name!r} must be whole numbers of zero or more, but are not in "
             f"{rows.where(odd)}. Multiply shares by their totals."
         )
-    origins, classes = np.nonzero(counts)
-    source, repeats = rows.source.take(rows.positions(origins)), counts[origins, classes]
+    used, classes = np.nonzero(counts)
+    origins, repeats = rows.positions(used), counts[used, classes]
+    source = rows.source.take(origins)
     if "freq_weights" in source.arguments:
         repeats = repeats * source.arguments["freq_weights"].floats()
     added = {CLASS: Column("integer", classes), ORIGIN: Column("integer", origins)}

@@ -30,12 +30,12 @@ def without_unordered(
     return replace(source, columns=columns), marks
 
 
-def announced(marks: Mapping[str, Mask], policy: Unseen) -> Mask:
+def announced(marks: Mapping[str, Mask], policy: Unseen, n_rows: int) -> Mask:
     """Warn of the rows that any factor marks, and return them."""
     marked: Mask = np.logical_or.reduce(list(marks.values()))
     outcome = "are NaN" if policy == "nan" else "use the reference level"
     warn(
-        f"{np.count_nonzero(marked):,} of {len(marked):,} rows have a level of {listed(marks)} "
+        f"{np.count_nonzero(marked):,} of {n_rows:,} rows have a level of {listed(marks)} "
         f"that the model has not seen, so their predictions {outcome}.",
         DataWarning,
     )

@@ -6,12 +6,13 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Label
+from glmnet_bridge._typing import Floats, Label
 from glmnet_bridge.errors import DataError, DataWarning, warn
+from glmnet_bridge.families import Link
 from glmnet_bridge.formula.domains import learn_domains
 from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.inference.effects import Question, average_predictions, grid
-from glmnet_bridge.inference.marginal import Margins
+from glmnet_bridge.inference.marginal import Margins, warn_if_undetermined
 from glmnet_bridge.inference.wald import exponentiated, wald_frame
 
 
@@ -31,25 +32,35 @@ def additive_interaction(
     )
     if len(means := measured.averages.estimates) != 4:
         raise ValueError("This needs a response of one mean, and single values in at=.")
-    link, against_first = question.link, np.c_[-np.ones(3), np.eye(3)]
-    logs, slopes = against_first @ link(means), against_first / link.inverse_derivative(link(means))
-    ratios, signs = np.exp(logs), np.array([-1, -1, 1])
-    excess, of_excess = signs @ ratios + 1, signs * ratios @ slopes
-    slopes = np.vstack([slopes, of_excess, (of_excess - excess * slopes[2]) / ratios[2]])
-    errors = np.sqrt(np.diag(slopes @ measured.covariance(np.arange(4)) @ slopes.T))
-    if (logs[:2] < 0).any():
+    with np.errstate(divide="ignore", invalid="ignore"):
+        estimates, errors = _contrasts(means, measured.covariance(np.arange(4)), question.link)
+    if (lowers := estimates[:2] < 0).any():
         warn(
-            f"{names[int(logs[:2].argmin())]!r} alone lowers the mean, and RERI is read for "
+            f"{names[int(lowers.argmax())]!r} alone lowers the mean, and RERI is read for "
             "harmful exposures. Give its two values the other way round, in values=.",
             DataWarning,
         )
     index = pd.Index(
         [f"{first} alone", f"{second} alone", "both", "RERI", "attributable proportion"]
     )
-    table = wald_frame(
-        index, np.r_[logs, excess, excess / ratios[2]], errors, alpha, measured.dfs().min()
-    )
+    warn_if_undetermined(index[np.isnan(estimates)], question.link)
+    table = wald_frame(index, estimates, errors, alpha, measured.dfs().min())
     return pd.concat([exponentiated(table[:3]), table[3:]])
+
+
+def _contrasts(means: Floats, covariance: Floats, link: Link) -> tuple[Floats, Floats]:
+    """Return three log ratios to the first mean, RERI and its share, with their errors."""
+    logs = link(means[1:]) - link(means[:1])
+    rates = 1 / link.inverse_derivative(link(means))
+    slopes = np.c_[np.full(3, -rates[0]), np.diag(rates[1:])]
+    ratios, signs = np.exp(logs), np.array([-1, -1, 1])
+    excess, of_excess = signs @ ratios + 1, signs * ratios @ slopes
+    slopes = np.vstack([slopes, of_excess, (of_excess - excess * slopes[2]) / ratios[2]])
+    # A mean that has no error spoils only what it enters.
+    variances = [
+        row[row != 0] @ covariance[row != 0][:, row != 0] @ row[row != 0] for row in slopes
+    ]
+    return np.r_[logs, excess, excess / ratios[2]], np.sqrt(variances)
 
 
 def _two_values(margins: Margins, name: str, values: Mapping[str, Sequence[Label]]) -> list[Label]:

@@ -62,12 +62,14 @@ class Averages(NamedTuple):
 
     An estimate is NaN if the data do not determine it, and a gradient if it gives no valid error.
     The contrasts of one variable in one set of rows share a number among the `families`.
+    For subgroups, `sampling` is the variance that comes of which rows each happens to have.
     """
 
     index: pd.Index
     estimates: Floats
     gradients: list[Gradient] | None
     families: Indices
+    sampling: Floats
 
 
 def average_effects(
@@ -91,7 +93,7 @@ def average_effects(
         for key, rows in _averagers(frame, surface, question, gradients, domains):
             for name in names:
                 own = rows.effects(name, (values or {}).get(name), pairwise)
-                found.append({(*key, text): value for text, value in own})
+                found.append({(*key, text): rows.with_sampling(each) for text, each in own})
     return _collect(found, [*_outer_names(question), "variable"], surface)
 
 
@@ -122,7 +124,7 @@ def average_predictions(
     with serial_blas:
         for key, rows in _averagers(frame, surface, question, gradients, domains):
             curve = rows.curve(variable, chosen, reference)
-            found.append({(*key, value): each for value, each in curve})
+            found.append({(*key, value): each._replace(terms=None) for value, each in curve})
     return _collect(found, [*_outer_names(question), variable], surface)
 
 
@@ -193,12 +195,21 @@ def _averagers(
         part = frame if positions is None else frame.take(positions)
         observed, weights = Scenario.of(part), part.observations.weights_or_ones()
         if question.per is not None:
+            _refuse_set_exposure(observed, question.at)
             observed, exposure = observed.per_unit()
             weights = weights * exposure
-        summer, shares = Summer(surface, observed, gradients), weights / weights.sum()
+        summer = Summer(surface, observed, gradients, terms=positions is not None)
         for key, rows in _settings(observed, question.at):
-            averager = _Averager(summer, rows, shares, question, domains)
+            averager = _Averager(summer, rows, weights / weights.sum(), question, domains, part)
             yield key if positions is None else (group, *key), averager
+
+
+def _refuse_set_exposure(rows: Scenario, at: Settings) -> None:
+    for name in _checked(at):
+        if name not in rows.spec.variables and rows.feeds_offset(name):
+            raise ValueError(
+                f"per= sets the exposure, so at= cannot hold {name!r}. Use one of them."
+            )
 
 
 def _collect(found: list[dict[_Key, Sum]], names: list[str], surface: Surface) -> Averages:
@@ -217,7 +228,8 @@ def _collect(found: list[dict[_Key, Sum]], names: list[str], surface: Surface) -
     ]
     estimates = np.array([each.value[c] for c, each, _ in entries], np.float64)
     families = np.array([c * len(found) + k for c, _, k in entries], np.int64)
-    return Averages(index, estimates, gradients or None, families)
+    sampling = [0.0 if each.sampling is None else each.sampling[c] for c, each, _ in entries]
+    return Averages(index, estimates, gradients or None, families, np.array(sampling))
 
 
 class _Averager:
@@ -230,8 +242,9 @@ class _Averager:
         shares: Floats,
         question: Question,
         domains: Mapping[str, Domain],
+        frame: ModelFrame,
     ) -> None:
-        self._sum, self._rows, self._domains = summer, rows, domains
+        self._sum, self._rows, self._domains, self._frame = summer, rows, domains, frame
         self._shares, self._link = shares * (question.per or 1.0), question.link
         self._closed = MainEffects(summer, rows, self._shares)
 
@@ -271,6 +284,21 @@ class _Averager:
             slope = self._closed.slope(name) or self._slope(name, domain)
             is_plain = self._link.name == "identity"
             yield name, slope if is_plain else slope.linked_slope(self._closed.level, self._link)
+
+    def with_sampling(self, found: Sum) -> Sum:
+        """Replace the rows' terms by their variance, over people or else over clusters."""
+        if found.terms is None:
+            return found
+        frame, shares = self._frame, self._shares / self._shares.sum()
+        with np.errstate(invalid="ignore"):
+            centred = found.terms - shares[:, None] * found.terms.sum(axis=0)
+        if frame.cluster is not None:
+            variances = [np.sum(np.bincount(frame.cluster, each) ** 2) for each in centred.T]
+            return found._replace(terms=None, sampling=np.array(variances))
+        copies = frame.observations.frequencies_or_ones() * (
+            1 if frame.trials is None else frame.trials
+        )
+        return found._replace(terms=None, sampling=1 / copies @ centred**2)
 
     def _at(self, name: str, value: Label) -> Sum:
         return self._sum(self._rows.with_value(name, value), self._shares)

@@ -30,7 +30,7 @@ class MainEffects:
         self._summer, self._rows, self._weights = summer, rows, weights
         self._surface, predictor = summer.surface, summer.surface.predictor
         linear = predictor.linear if isinstance(predictor, Estimate) else predictor
-        applies = isinstance(self._surface.family, ExponentialFamily)
+        applies = isinstance(self._surface.family, ExponentialFamily) and not summer.terms
         self._linear = linear if applies and isinstance(linear, LinearPredictor) else None
 
     @cached_property
@@ -113,7 +113,8 @@ class MainEffects:
 
     def _columns(self, name: str) -> range | None:
         spec = self._rows.spec
-        if self._linear is None or self._rows.feeds_offset(name):
+        has_indicator = name in spec.fills and spec.fills[name].indicator
+        if self._linear is None or self._rows.feeds_offset(name) or has_indicator:
             return None
         if len(own := self._readers[name]) > 1 or self._uses[own[0]] > 1:
             return None

@@ -92,7 +92,7 @@ class Margins(NamedTuple):
         found, df = measured.averages, measured.df
         for message in chord_notes(domains, found.index.get_level_values(-1)):
             warn(message, DataWarning)
-        _warn_if_undetermined(found)
+        warn_if_undetermined(found.index[np.isnan(found.estimates)], question.link)
         table = wald_frame(found.index, found.estimates, measured.errors(), alpha, df)
         if correction is not None:
             table = corrected(table, found.families, correction, alpha, measured.dfs())
@@ -115,7 +115,7 @@ class Margins(NamedTuple):
         along = partial(average_predictions, variable=variable, values=values, points=points)
         measured = self.measure(partial(along, question=question, reference=reference))
         found, errors = measured.averages, measured.errors()
-        _warn_if_undetermined(found)
+        warn_if_undetermined(found.index[np.isnan(found.estimates)], question.link)
         margins, unit = critical_values(alpha, measured.df) * errors, question.per or 1.0
         if reference is None:
             low, high = unit * _band(found.estimates / unit, margins / unit, self.surface.family)
@@ -162,17 +162,25 @@ def _pooled(every: list[Measured]) -> Measured:
     within = (source for each in every for source in each.sources)
     sources = [each._replace(covariance=each.covariance.scaled(1 / count)) for each in within]
     sources.append(_spread(estimates, 1 + 1 / count))
-    return Measured(first._replace(estimates=found.estimates), sources, found.dfs)
+    sampling = np.mean([each.averages.sampling for each in every], axis=0)
+    return Measured(
+        first._replace(estimates=found.estimates, sampling=sampling), sources, found.dfs
+    )
 
 
 def _equal_in_subgroups(measured: Measured, level: int) -> Floats:
-    """Give each row the Wald test that its effect is the same in every subgroup."""
+    """Give each row the Wald test that its effect is the same in every subgroup.
+
+    Subgroups' averages share the coefficients' errors. With their rows taken as fixed, a chance
+    difference in their other variables would pass for a precisely known interaction.
+    """
     found = measured.averages
     codes = found.index.droplevel(level).factorize()[0]
     pvalues = np.full(len(codes), np.nan)
     for code in np.unique(codes):
         rows = np.flatnonzero(codes == code)
-        covariance, steps = measured.covariance(rows), np.diff(np.eye(len(rows)), axis=0)
+        covariance = measured.covariance(rows) + np.diag(found.sampling[rows])
+        steps = np.diff(np.eye(len(rows)), axis=0)
         if not (len(steps) and np.isfinite(covariance).all()):
             continue
         sizes, axes = np.linalg.eigh(steps @ covariance @ steps.T)
@@ -201,11 +209,12 @@ def chord_notes(domains: Mapping[str, Domain], labels: Collection[str]) -> list[
     return [note] if stepped else []
 
 
-def _warn_if_undetermined(found: Averages) -> None:
-    if len(lost := found.index[np.isnan(found.estimates)]):
+def warn_if_undetermined(lost: pd.Index, link: Link) -> None:
+    if len(lost):
+        ratios = " A ratio also needs averages above zero." * (link.name != "identity")
         warn(
             f"The data do not determine {listed(lost)}, so the result is NaN there: it rests on an "
-            "aliased or infinite coefficient, or the variable is not one varying column.",
+            "aliased or infinite coefficient, or the variable is not one varying column." + ratios,
             DataWarning,
         )
 

@@ -12,6 +12,7 @@ from glmnet_bridge.formula.columns import CATEGORICAL, DECLARED, Column, recode
 from glmnet_bridge.formula.filling import MISSING, Fill
 from glmnet_bridge.formula.levels import in_order
 from glmnet_bridge.formula.rows import Rows
+from glmnet_bridge.formula.stacking import ORIGIN
 from glmnet_bridge.formula.tables import Table
 from glmnet_bridge.inference.scored import Scored, dense_ranks, equal_weight_bins
 from glmnet_bridge.inference.wald import critical_value
@@ -47,7 +48,7 @@ def column_of(frame: ModelFrame, name: str, data: TableLike | None) -> Column:
         raise TypeError(f"variable must be the name of a column; got {type(name).__name__}.")
     factors, table = frame.spec.factors, None if data is None else Table(data)
     if name in factors and (levels := factors[name].levels) is not None:
-        return Column("category", frame._values[name], levels)
+        return Column("category", frame.observed_codes(name), levels)
     if name in frame.source.columns:
         return _with_gaps(Rows(frame.source, frame.kept), name, frame.spec.fills.get(name))
     if table is None:
@@ -62,7 +63,8 @@ def column_of(frame: ModelFrame, name: str, data: TableLike | None) -> Column:
     if name not in table:
         close = table.index_advice(name) or suggestion(name, table.names)
         raise DataError(f"{name!r} is not a column of the data.{close}")
-    return Rows(table.snapshot([name], {}), frame.kept).column(name)
+    origins = Rows(frame.source, frame.kept).argument(ORIGIN)
+    return Rows(table.snapshot([name], {}), origins.values if origins else frame.kept).column(name)
 
 
 def _with_gaps(rows: Rows, name: str, fill: Fill | None) -> Column:

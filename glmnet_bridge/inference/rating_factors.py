@@ -7,10 +7,11 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Array, Floats, Indices, Label
+from glmnet_bridge._typing import Array, Floats, Indices, Label, Mask
 from glmnet_bridge.errors import DataError, check_choice, listed, suggestion
 from glmnet_bridge.formula.columns import Column, read_column
 from glmnet_bridge.formula.factors import Factor
+from glmnet_bridge.formula.filling import MISSING
 from glmnet_bridge.formula.layout import RandomTerm, grouping_key
 from glmnet_bridge.formula.levels import label
 from glmnet_bridge.formula.rows import Rows
@@ -49,14 +50,20 @@ def rating_factors(rows: Scenario, volumes: Floats, base: Base, at: Grids) -> li
     if not isinstance(at, Mapping | None):
         raise TypeError("at must map numbers to lists of values, as in {'age': [20, 40]}.")
     chosen, grids = base if isinstance(base, Mapping) else {}, dict(at or {})
+    gaps = {
+        name: rows.numbers(fill.indicator) == 1
+        for name, fill in rows.spec.fills.items()
+        if fill.indicator in rows.spec.factors
+    }
+    known = {name: volumes * ~each for name, each in gaps.items()}
     found = [
-        _of_variable(rows, name, readers, volumes, grids, chosen.get(name))
+        _of_variable(rows, name, readers, known.get(name, volumes), grids, chosen.get(name))
         for name, readers in _readers(rows).items()
     ]
     if grids:
         raise DataError(
             f"at= is for numbers that the model reads as numbers, and {listed(grids)} is not one."
-            f"{suggestion(next(iter(grids)), [each.name for each in found])}"
+            f"{suggestion(next(iter(grids)), {each.name for each in found} - grids.keys())}"
         )
     found += _groupings(rows, {each.name for each in found})
     names = [each.name for each in found if not each.is_random]
@@ -65,7 +72,22 @@ def rating_factors(rows: Scenario, volumes: Floats, base: Base, at: Grids) -> li
             f"base= can choose a level of {listed(names, 20) or 'no variable'}, but not of "
             f"{unknown[0]!r}.{suggestion(unknown[0], names)}"
         )
-    return [each._replace(base=_base(rows, each, volumes, base)) for each in found]
+    based = {
+        f.name: f._replace(base=_base(rows, f, known.get(f.name, volumes), base)) for f in found
+    }
+    for name in gaps.keys() & based.keys():
+        indicator = based.pop(rows.spec.fills[name].indicator).name
+        based[name] = _with_missing(based[name], rows, indicator, gaps[name])
+    return list(based.values())
+
+
+def _with_missing(factor: RatingFactor, rows: Scenario, indicator: str, gaps: Mask) -> RatingFactor:
+    """Make the rows whose number was filled in a level of their own."""
+    count, first = len(factor.levels), [int(gaps.argmax())]
+    values = {k: np.concatenate([each, rows.values[k][first]]) for k, each in factor.values.items()}
+    values[indicator] = 1.0 * (np.arange(count + 1) == count)
+    codes = np.where(gaps, count, factor.codes)
+    return factor._replace(levels=[*factor.levels, MISSING], values=values, codes=codes)
 
 
 def _readers(rows: Scenario) -> dict[str, dict[str, Factor]]:

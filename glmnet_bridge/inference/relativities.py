@@ -55,8 +55,13 @@ class Tariff(NamedTuple):
                 "The rate at the base levels is zero or infinite, as when one of them has no "
                 "claims. Choose other levels with base=."
             )
-        for name, values in self._credibilities(variances):
-            parts[name]["credibility"] = values
+        for name, values, spread in self._credibilities(variances):
+            # Near a variance of zero the delta method runs wild, but no group is less certain
+            # than one with no rows.
+            part, widest = parts[name], math.exp(critical * spread)
+            part["conf_low"] = part["conf_low"].clip(lower=part["relativity"] / widest)
+            part["conf_high"] = part["conf_high"].clip(upper=part["relativity"] * widest)
+            part["credibility"] = values
         _warn_of_lost_levels(parts)
         table = pd.concat(parts.values(), ignore_index=True).drop(columns="is_lost")
         return table.set_axis(_index({name: part.index for name, part in parts.items()}))
@@ -150,8 +155,11 @@ class Tariff(NamedTuple):
         rows = (np.sum([sign * each.to_dense(at) for sign, each in working], 0) for at in chunks)
         return np.concatenate(list(map(covariance.variances, rows)))
 
-    def _credibilities(self, variances: Variances | None) -> Iterator[tuple[str, Floats]]:
-        """Yield the share of a random intercept's variance that each level's own rows remove."""
+    def _credibilities(self, variances: Variances | None) -> Iterator[tuple[str, Floats, float]]:
+        """Yield the share of a random intercept's variance that each level's own rows remove.
+
+        Its standard deviation comes with that.
+        """
         spec = self.rows.spec
         for factor in self.factors:
             if variances is None or (term := factor.grouping) is None:
@@ -161,7 +169,11 @@ class Tariff(NamedTuple):
                 at = [each.start for each in spec.layout.random].index(term.start)
                 errors = variances.errors.ravel()[np.subtract(term.positions, spec.layout.n_fixed)]
                 prior = float(variances.covariances[at][0, 0])
-                yield factor.name, 1 - errors**2 / prior if prior else np.zeros(len(errors))
+                yield (
+                    factor.name,
+                    1 - errors**2 / prior if prior else np.zeros(len(errors)),
+                    math.sqrt(prior),
+                )
 
 
 def _subsets(crossing: _Crossing) -> Iterator[_Crossing]:

@@ -79,7 +79,7 @@ class Submodels:
             return None
         solution = QuasiNewton(objective, here, _NEAR_ENOUGH, _MOST_STEPS).descend()
         found = solution.evaluation
-        rest = unit * found.score @ factor.solve(found.score)
+        rest = unit * float(found.score @ factor.solve(found.score))
         return unit * (found.deviance - rest) if solution.converged else None
 
     @cached_property

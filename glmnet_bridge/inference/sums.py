@@ -9,7 +9,7 @@ from glmnet_bridge._typing import Floats
 from glmnet_bridge.families import Link, Multinomial
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula.scenarios import Scenario
-from glmnet_bridge.inference.gradients import Gradient, difference, in_full, scaled
+from glmnet_bridge.inference.gradients import Gradient, difference, scaled
 from glmnet_bridge.inference.surface import Surface
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.threads import row_chunks, sum_over
@@ -19,12 +19,17 @@ _CHUNK_ENTRIES = 2**17
 
 
 class Sum(NamedTuple):
-    """One value for each column of the mean, and a gradient for each if wanted."""
+    """One value for each column of the mean, and a gradient for each if wanted.
+
+    Any `terms` are what each row adds, to first order. `sampling` is the variance that they imply.
+    """
 
     value: Floats
     gradient: Gradient | None
     estimable: bool = True
     unbounded: Floats | None = None  # as from Separation.unbounded
+    terms: Floats | None = None
+    sampling: Floats | None = None
 
     def without_error(self) -> "Sum":
         return self._with(self.value, self.value * np.nan)
@@ -46,15 +51,15 @@ class Sum(NamedTuple):
         with np.errstate(divide="ignore", invalid="ignore"):
             factors = 1 / link.inverse_derivative(centre := link(level.value))
             found = self._with(self.value * factors, factors)
-            if found.gradient is None or level.gradient is None:
-                return found
-            turned = scaled(level.gradient, found.value * factors * link._turn(centre))
-            return found._replace(gradient=in_full(found.gradient) - in_full(turned))
+            turned = level._with(0 * level.value, found.value * factors * link._turn(centre))
+            rest = change(turned, found)
+        return found._replace(gradient=rest.gradient, terms=rest.terms)
 
     def _with(self, value: Floats, slopes: Floats) -> "Sum":
         with np.errstate(invalid="ignore"):
             gradient = None if self.gradient is None else scaled(self.gradient, slopes)
-        return self._replace(value=value, gradient=gradient)
+            terms = None if self.terms is None else self.terms * slopes
+        return self._replace(value=value, gradient=gradient, terms=terms)
 
 
 def differ_infinitely(before: Sum, after: Sum) -> bool:
@@ -69,7 +74,8 @@ def change(before: Sum, after: Sum) -> Sum:
         gradient = None
         if before.gradient is not None and after.gradient is not None:
             gradient = difference(after.gradient, before.gradient)
-        found = Sum(after.value - before.value, gradient)
+        terms = None if before.terms is None or after.terms is None else after.terms - before.terms
+        found = Sum(after.value - before.value, gradient, terms=terms)
     if not (before.estimable and after.estimable):
         return found.undetermined()
     return found.without_error() if differ_infinitely(before, after) else found
@@ -78,8 +84,10 @@ def change(before: Sum, after: Sum) -> Sum:
 class Summer:
     """Sums a surface's means over the `observed` rows, as they are or with variables changed."""
 
-    def __init__(self, surface: Surface, observed: Scenario, gradients: bool) -> None:
-        self.surface, self.gradients = surface, gradients
+    def __init__(
+        self, surface: Surface, observed: Scenario, gradients: bool, terms: bool = False
+    ) -> None:
+        self.surface, self.gradients, self.terms = surface, gradients, terms
         if surface.separation is not None:
             self._unbounded = surface.separation.unbounded(observed.design())
 
@@ -89,12 +97,13 @@ class Summer:
         eta = predictor.linear_predictor(design, rows.offset)
         with np.errstate(invalid="ignore"):  # separation can make a mean infinite
             gradient = self._gradient(design, eta, weights) if self.gradients else None
-            value = np.atleast_1d(weights @ family.mean(eta))
+            value = np.atleast_1d(weights @ (means := family.mean(eta)))
+            terms = weights[:, None] * means.reshape(len(means), -1) if self.terms else None
         estimable = alias_probe is None or not self.surface.inestimable(design).any()
         if separation is None:
-            return Sum(value, gradient, estimable)
+            return Sum(value, gradient, estimable, terms=terms)
         unbounded = separation.unbounded(design)
-        found = Sum(value, gradient, estimable and not np.isnan(unbounded).any(), unbounded)
+        found = Sum(value, gradient, estimable and not np.isnan(unbounded).any(), unbounded, terms)
         # A mean that is at its limit only by extrapolation would seem to be known exactly.
         extrapolated = unbounded[unbounded != self._unbounded].any()
         return found.without_error() if extrapolated or np.isinf(eta).all() else found

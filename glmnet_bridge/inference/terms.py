@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge.errors import SeparationWarning, warn
 from glmnet_bridge.families import Family, Ordinal
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula import DesignSpec, NewRows, Term
@@ -66,6 +67,12 @@ def term_table(
     if rows.offset is not None:
         parts["(offset)"] = add_offset(np.zeros(shape), rows.offset)
     values = np.stack(list(parts.values()), axis=-1) if parts else np.empty((*shape, 0))
+    if ((values == np.inf).any(axis=-1) & (values == -np.inf).any(axis=-1)).any():
+        warn(
+            "Separation makes some terms infinite in opposite directions, so they do not add up. "
+            "If a reference level is separated, choose another, as in C(g, Treatment('b')).",
+            SeparationWarning,
+        )
     if values.ndim == 2:
         return rows.in_place(values, parts)
     names = pd.MultiIndex.from_product([surface.family.predictors, parts], names=[None, "term"])

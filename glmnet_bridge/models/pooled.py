@@ -270,6 +270,13 @@ class PooledResults(Effects):
                 "Every fit has the same estimates, so nothing that the model reads was imputed. "
                 "Check that each fit had its own table."
             )
+        counts = [fit.nobs for fit in self.fits]
+        if min(counts) < max(counts) and "subset" not in self._spec.arguments:
+            messages.append(
+                f"The fits have from {format_count(min(counts))} to {format_count(max(counts))} "
+                "observations. If that is not because an imputed value chooses the rows, they are "
+                "not imputations of one table."
+            )
         if moved := [name for name in self._spec.factors if self._learnt_differently(name)]:
             messages.append(
                 f"Each imputation gave {listed(moved)} its own knots or scale, so the coefficients "
@@ -301,6 +308,7 @@ def _require_same_model(first: Fit, fit: Fit, number: int) -> None:
             "link": each.family.link.name,
             "modelled event": each.event,
             "cov_type": each.cov_type,
+            "firth": each._options.firth,
             "arguments": sorted(each._spec.arguments),
         }
 
@@ -316,3 +324,5 @@ def _require_same_model(first: Fit, fit: Fit, number: int) -> None:
             f"Fit {number} has other coefficients than the first: they differ in {listed(odd)}. "
             "Merge rare levels, and give band() its edges, so that every imputation has them all."
         )
+    if (own := reference_notes(fit._spec)) != reference_notes(first._spec):
+        raise DataError(f"Fit {number} is measured from other levels than the first. {own[0]}")

@@ -24,7 +24,7 @@ from glmnet_bridge.reporting.wording import (
     Units,
     Wording,
     check_distinct,
-    check_units,
+    check_words,
     interval_text,
 )
 
@@ -78,7 +78,7 @@ def forest(
     fits = canvas.named(fits, Reportable, "a GLM, a multinomial or path.at(lam)")
     if any(isinstance(fit, NetworkResults) for fit in fits.values()):
         raise TypeError("A network's weights are not odds ratios. Use gb.plots.effects.")
-    check_units(units, [fit._spec for fit in fits.values()])
+    check_words(units, levels, [fit._spec for fit in fits.values()])
     scales = {ratio_name(fit) for fit in fits.values()}
     ratios = (
         None not in scales if exponentiate is None else check_flag("exponentiate", exponentiate)

@@ -25,7 +25,10 @@ def draw(
     everything = pd.concat(tables.values())
     names = strongest(everything, check_count("top", top))
     if names.empty:
-        raise ValueError("There is nothing to draw: the model has only an intercept.")
+        raise ValueError(
+            "There is nothing to draw: the model has only an intercept, or smooths. "
+            "For those, use gb.plots.terms."
+        )
     is_ours = ax is None
     ax = canvas.one_axes(ax, (7.6, 1.4 + len(names) * (0.14 + 0.09 * min(len(tables), 5))))
     ax.axvline(float(as_ratios), **GUIDE)

@@ -9,7 +9,9 @@ import numpy as np
 from glmnet_bridge._typing import Label, TableLike
 from glmnet_bridge.classic.results import ClassifierResults
 from glmnet_bridge.comparison.results import Comparison
+from glmnet_bridge.errors import DataWarning, warn
 from glmnet_bridge.families import Link
+from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.other_rows import other_rows
 from glmnet_bridge.inference.scored import Scored, scored_columns
 from glmnet_bridge.plots import canvas
@@ -35,10 +37,22 @@ def read_series(
             raise ValueError("A comparison has its own held-out rows. Leave out data=.")
         return list(_held_out(fits))
     named: dict[Label, Predictive] = canvas.named(fits, kind, wanted)
+    frames = {
+        k: f._rows().frame if data is None else other_rows(f._spec, data) for k, f in named.items()
+    }
+    first, *others = frames.values()
+    if data is not None and not all(
+        first.index.unique().equals(each.index.unique()) for each in others
+    ):
+        warn(
+            "The models lack values in different rows, so each is drawn on its own rows. To "
+            "compare them, drop the rows that have any missing value.",
+            DataWarning,
+        )
     return [
         Series(canvas.joined(name, each.outcome), each)
         for name, fit in named.items()
-        for each in _predicted(fit, data, ranks)
+        for each in _predicted(fit, frames[name], ranks)
     ]
 
 
@@ -60,8 +74,7 @@ def volume_name(scored: Scored) -> str:
     return "rows" if (scored.weights == 1).all() else "weight"
 
 
-def _predicted(fit: Predictive, data: TableLike | None, ranks: bool) -> list[Scored]:
-    frame = fit._rows().frame if data is None else other_rows(fit._spec, data)
+def _predicted(fit: Predictive, frame: ModelFrame, ranks: bool) -> list[Scored]:
     if isinstance(fit, ClassifierResults):
         linear = fit._linear(frame.design)
         return scored_columns(frame, linear if ranks else fit._output.mean(linear), None)

@@ -13,7 +13,7 @@ from glmnet_bridge.reporting.regression_table import RegressionTable
 from glmnet_bridge.reporting.wording import interval_text, pvalue_text
 
 Key = tuple[str, str]  # a variable, and a level or ""
-TOTAL = ("Total", "")
+TOTAL = ("", "")
 
 
 class Style(NamedTuple):
@@ -64,10 +64,14 @@ def assembled(blocks: list[Block], style: Style, title: str, notes: list[str]) -
                     *map(pvalue_text, found["pvalue"]),
                     "",
                 ]
+    total = "All observations" if "Total" in by_variable else "Total"
     estimates = pd.concat(tidy, names=["model", "kind"]).dropna(how="all")
     unused = [k for k in ("model", "kind") if estimates.index.unique(k).tolist() in ([""], [])]
     return RegressionTable(
-        pd.DataFrame(columns, index), estimates.droplevel(unused), str(title), tuple(notes)
+        pd.DataFrame(columns, index).rename({"": total}, level=0),
+        estimates.droplevel(unused),
+        str(title),
+        tuple(notes),
     )
 
 

@@ -29,7 +29,8 @@ class Entry(NamedTuple):
 class Group(NamedTuple):
     """The `terms` that make one variable, or one interaction, and their entries.
 
-    Those of a curve are its basis, which means nothing one coefficient at a time.
+    Those of a curve are its basis, which means nothing one coefficient at a time. Without an
+    intercept, one factor's are `baselines`, and no contrasts.
     """
 
     factors: tuple[str, ...]
@@ -37,6 +38,7 @@ class Group(NamedTuple):
     entries: tuple[Entry, ...]
     part: int = 0
     is_curve: bool = False
+    baselines: bool = False
 
     @property
     def columns(self) -> list[int]:
@@ -62,7 +64,9 @@ def groups_of(spec: DesignSpec, family: Family) -> list[Group]:
         is_curve = not bases.isdisjoint(term.factors)
         group = found.get(key, Group(term.factors, (), (), term.part, is_curve))
         entries = (*group.entries, *_entries(spec, term))
-        found[key] = group._replace(terms=(*group.terms, name), entries=entries)
+        levels = spec.factors[term.factors[0]].levels or ()
+        is_whole = len(term.factors) == 1 and len(term.positions) == len(levels) and not is_curve
+        found[key] = group._replace(terms=(*group.terms, name), entries=entries, baselines=is_whole)
     return list(found.values())
 
 
@@ -90,7 +94,8 @@ def _has_polynomial_contrast(factor: Factor) -> bool:
 
 
 def _entries(spec: DesignSpec, term: Term) -> list[Entry]:
-    pieces = {name: _pieces(name, spec.factors[name]) for name in term.factors}
+    indicators = {fill.indicator for fill in spec.fills.values()}
+    pieces = {name: _pieces(name, spec.factors[name], name in indicators) for name in term.factors}
     prefix = spec.layout.parts[term.part - 1].label("") if term.part else ""
     entries = []
     for column in term.positions:
@@ -106,9 +111,9 @@ def _entries(spec: DesignSpec, term: Term) -> list[Entry]:
     return entries
 
 
-def _pieces(name: str, factor: Factor) -> dict[str, _Piece]:
+def _pieces(name: str, factor: Factor, marks_gaps: bool) -> dict[str, _Piece]:
     if factor.levels is None:
-        return {name: ("", None)} | {
+        return {name: ("", 1 if marks_gaps else None)} | {
             f"{name}[{k}]": (str(k + 1), None) for k in range(factor.width)
         }
     labels, found = tuple(map(label, factor.levels)), dict[str, _Piece]()
@@ -121,7 +126,7 @@ def _pieces(name: str, factor: Factor) -> dict[str, _Piece]:
 
 
 def level_text(level: Label) -> str:
-    return level if isinstance(level, str) else str(level).removesuffix(".0")
+    return level or "(blank)" if isinstance(level, str) else str(level).removesuffix(".0")
 
 
 def _contrast_text(suffix: str) -> str:

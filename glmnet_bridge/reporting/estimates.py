@@ -9,7 +9,6 @@ import pandas as pd
 
 from glmnet_bridge._typing import Floats, Label
 from glmnet_bridge.errors import DataError
-from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.writing import written
 from glmnet_bridge.inference.scored import exposure_of
 from glmnet_bridge.models.glm.linear import LinearResults
@@ -109,29 +108,32 @@ class Tally:
         factors, codes = zip(*entry.codes, strict=True)
         if factors not in self._by_cell:
             pairs = zip(self._frames, self._amounts, strict=True)
-            sums = [own.groupby([rows._values[k] for k in factors]).sum() for rows, own in pairs]
+            sums = [
+                own.groupby([rows.observed_codes(k) for k in factors]).sum() for rows, own in pairs
+            ]
             self._by_cell[factors] = pd.concat(sums).groupby(level=[*range(len(factors))]).sum()
         cells, key = self._by_cell[factors], codes if len(codes) > 1 else codes[0]
         return cells.loc[key] / len(self._frames) if key in cells.index else 0 * self.total()
 
 
 def _amounts(fit: ModelResults, outcome: Label) -> pd.DataFrame:
-    frame = fit._rows().frame
-    copies = frame.observations.frequencies_or_ones() * _trials(frame)
-    amounts = {"N": copies}
+    frame, spec = fit._rows().frame, fit._spec
+    people, exposure = np.ones(len(frame.y)) if frame.trials is None else frame.trials, None
     if outcome is not None:
-        amounts["Events"] = copies * (frame.y == (fit._spec.classes or ()).index(outcome))
-    elif counts_events(fit._spec, fit.family):
-        amounts["Events"] = copies * frame.y
-    if "Events" in amounts and (exposure := exposure_of(frame, fit.family.link)) is not None:
-        amounts["Exposure"] = copies * exposure
-    return pd.DataFrame(amounts)
-
-
-def _trials(frame: ModelFrame) -> Floats | float:
-    """Weights on proportions are their denominators."""
-    if frame.trials is not None:
-        return frame.trials
-    is_share = frame.spec.response.kind == "binomial" and frame.spec.classes is None
-    has_weights = "weights" in frame.spec.arguments and frame.weights is not None
-    return frame.weights if is_share and has_weights and (frame.y % 1).any() else 1.0  # type: ignore[return-value]
+        events = 1.0 * (frame.y == (spec.classes or ()).index(outcome))
+    elif not counts_events(spec, fit.family):
+        return pd.DataFrame({"N": frame.observations.frequencies_or_ones()})
+    elif "weights" in spec.arguments and frame.trials is None and (frame.y % 1).any():
+        assert frame.weights is not None
+        # The weights of proportions are their trials, and those of rates their exposure.
+        events, is_share = frame.y * frame.weights, spec.response.kind == "binomial"
+        people, exposure = (frame.weights, None) if is_share else (people, frame.weights)
+    else:
+        events, exposure = people * frame.y, exposure_of(frame, fit.family.link)
+    amounts = {"N": people, "Events": events} | (
+        {} if exposure is None else {"Exposure": people * exposure}
+    )
+    table = pd.DataFrame(amounts).mul(frame.observations.frequencies_or_ones(), axis=0)
+    return (
+        table if np.allclose(events, np.rint(events), 1e-3, 1e-3) else table.drop(columns="Events")
+    )

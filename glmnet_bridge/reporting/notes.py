@@ -38,6 +38,8 @@ def _notes(fit: Reportable, crude: bool) -> Iterator[str]:
         return
     if any(each.is_curve or len(each.columns) > 1 for each in groups):
         yield "A p-value beside a variable's name tests all its levels, or its curve, together."
+    if any(each.baselines for each in groups):
+        yield "With no intercept, baselines are each level's own value, and are not comparisons."
     if any(len(each.factors) > 1 and each.entries for each in groups):
         yield (
             "A variable that is in an interaction has its own estimates at the other's reference "

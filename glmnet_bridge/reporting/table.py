@@ -29,7 +29,7 @@ from glmnet_bridge.reporting.wording import (
     Units,
     Wording,
     check_distinct,
-    check_units,
+    check_words,
 )
 
 _MOST_ROWS = 2000
@@ -86,7 +86,7 @@ def table(
     """
     named = _named(fits, data)
     specs = [fit._spec for fit in named.values()]
-    check_units(units, specs)
+    check_words(units, levels, specs)
     if exponentiate is None:
         exponentiate = None not in map(ratio_name, named.values())
     style = Style(
@@ -151,7 +151,11 @@ def _blocks(
         warn_unless_ratios(fit.family.link)
     if crude and isinstance(fit, PointResults):
         raise ValueError("A penalised fit has no crude estimates. Leave out univariable=.")
-    alone = [g for g in groups if crude and not g.part and (len(g.factors) == 1 or not g.entries)]
+    alone = [
+        g
+        for g in groups
+        if crude and not (g.part or g.baselines) and (len(g.factors) == 1 or not g.entries)
+    ]
     refits = {g: list(estimates_of(crude_fit(fit, g), style.alpha)) for g in alone}
     for at, own in enumerate(estimates_of(fit, style.alpha)):
         rows = [each for g in groups for each in _rows(own, g, wording)]
@@ -180,7 +184,7 @@ def _outcome_name(own: Estimates) -> str:
 def _rows(own: Estimates, group: Group, wording: Wording) -> Iterator[tuple[Key, Floats | str]]:
     variable, names = wording.variable(group), own.fit._spec.column_names
     if group.is_curve or any(each.levels for each in group.entries):
-        is_joint = group.is_curve or len(group.columns) > 1
+        is_joint = group.is_curve or (len(group.columns) > 1 and not group.baselines)
         yield (variable, ""), np.r_[[np.nan] * 3, own.joint_pvalue(group) if is_joint else np.nan]
     if group.is_curve:
         return

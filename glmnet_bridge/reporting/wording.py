@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import check_positive, listed, suggestion
 from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.formula.factors import Factor
 from glmnet_bridge.reporting.entries import Entry, Group, basis_factors, level_text
 
 Labels: TypeAlias = Mapping[str, str] | None
@@ -35,7 +36,7 @@ class Wording:
         is_basis = basis_factors(self._spec) if group.is_curve else ()
         is_smooth = group.is_curve and not group.entries
         names = [self._name(each, is_smooth or each in is_basis) for each in group.factors]
-        text = " × ".join(names) + " (curve)" * group.is_curve
+        text = " × ".join(names) + " (curve)" * group.is_curve + " (baselines)" * group.baselines
         text = self._labels.get(group.terms[0], text) if len(group.factors) > 1 else text
         if (unit := self.unit(group)) != 1:
             text += f", per {unit:,g}"
@@ -77,17 +78,30 @@ class Wording:
         return {name: text if counts[text] == 1 else name for name, text in found.items()}
 
 
-def check_units(units: Units, specs: list[DesignSpec]) -> None:
-    """Refuse a unit that would change nothing, since the table would then be misread."""
-    factors = (each for spec in specs for each in spec.factors.values() if each.levels is None)
-    known = {each.expression.columns[0]: None for each in factors if each.expression.bare}
+def check_words(units: Units, levels: Levels, specs: list[DesignSpec]) -> None:
+    """Refuse a unit or a level's name that would change nothing, and so be misread."""
+    factors = [each for spec in specs for each in _tabulated(spec)]
+    numbers = (each.expression for each in factors if each.levels is None)
+    known = {each.columns[0]: None for each in numbers if each.bare}
     for name, unit in _checked("units", units, object, "10").items():
         check_positive(f"units[{name!r}]", unit)
         if name not in known:
             raise ValueError(
-                f"units= has {name!r}, but the numbers that enter as they are, are "
+                f"units= has {name!r}, but the numbers that have one slope are "
                 f"{listed(known) or 'none'}.{suggestion(name, known)}"
             )
+    coded = {name for f in factors if f.levels for name in f.expression.columns}
+    for name in (
+        _checked("levels", levels, Mapping, "{'f': 'Female'}").keys() & known.keys() - coded
+    ):
+        raise ValueError(f"levels= has {name!r}, which is a number in the model. Write C({name}).")
+
+
+def _tabulated(spec: DesignSpec) -> list[Factor]:
+    """List the factors that have rows of their own, and are in no curve."""
+    read = (name for term in spec.layout.parametric_terms.values() for name in term.factors)
+    bases = basis_factors(spec)
+    return [spec.factors[name] for name in read if name not in bases]
 
 
 def check_distinct(rows: Iterable[str]) -> None:

@@ -14,7 +14,7 @@ from glmnet_bridge.inference.relativities import Tariff
 from glmnet_bridge.inference.scored import Scored, scored_columns
 from glmnet_bridge.inference.wald import critical_value
 from glmnet_bridge.results.model import ModelResults
-from glmnet_bridge.results.new_rows import rows_to_score
+from glmnet_bridge.results.new_rows import rows_to_score, warn_of_gaps
 from glmnet_bridge.results.validation import Bootstrap, corrected_for_optimism, on_new_rows
 
 
@@ -183,4 +183,6 @@ class AssessedResults(ModelResults):
 
     def _scored_rows(self, data: TableLike | None) -> tuple[ModelFrame, list[Scored]]:
         frame = self._rows().frame if data is None else rows_to_score(self._spec, data)
+        if data is not None:
+            warn_of_gaps(self, frame)
         return frame, scored_columns(frame, self._score(frame)[0], self.family.link)

@@ -16,6 +16,7 @@ from glmnet_bridge.errors import (
     listed,
     public_call,
 )
+from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.results.savable import Savable
 
 if TYPE_CHECKING:
@@ -112,7 +113,9 @@ class Exportable(Savable):
         >>> runtime.run(["mean"], {"g": ["b", "unseen"]})[0].round(3)
         array([6.5, nan])
         """
-        save_onnx(self._description(which, outcome, offset, exposure, random), path)
+        description = self._description(which, outcome, offset, exposure, random)
+        _refuse_blank_beside_missing(self._spec)  # type: ignore[attr-defined]
+        save_onnx(description, path)
 
     def _description(
         self: Any, which: str, outcome: Label, offset: object, exposure: object, random: bool
@@ -145,6 +148,15 @@ def _one_model(fit: Any, random: bool) -> Any:
     if not (random or fit._spec.layout.random):
         raise ValueError("This model has no random effects, so it would ignore random=.")
     return fit if random else fit._without_random_effects()
+
+
+def _refuse_blank_beside_missing(spec: DesignSpec) -> None:
+    for name in spec.fills.keys() & spec.inputs.keys():
+        if "" in spec.inputs[name].levels:
+            raise DataError(
+                f"{name!r} has a blank level and missing values, which ONNX cannot tell apart. "
+                "Rename that level."
+            )
 
 
 def save_onnx(description: Description, path: str | os.PathLike[str]) -> None:

@@ -39,6 +39,12 @@ def rows_to_score(spec: DesignSpec, data: TableLike) -> ModelFrame:
     return replace(frame, source=rows.source, cluster=sampling.cluster_codes(rows), strata=strata)
 
 
+def warn_of_gaps(fit: Results, frame: ModelFrame) -> None:
+    """Count the rows that cannot be scored, unless they are those that the fit itself dropped."""
+    if frame.n_missing and not are_training_rows(fit, frame):
+        warn(f"{frame.n_missing:,} of the rows have missing values, and are left out.", DataWarning)
+
+
 def are_training_rows(fit: Results, frame: ModelFrame) -> bool:
     if len(frame.y) != fit._counts.n_rows:
         return False

@@ -16,7 +16,7 @@ from glmnet_bridge.inference.scored import Scored, scored_columns
 from glmnet_bridge.inference.wald import critical_value
 from glmnet_bridge.results.base import Results
 from glmnet_bridge.results.held_out import family_of, quietly, rows_under, score
-from glmnet_bridge.results.new_rows import are_training_rows
+from glmnet_bridge.results.new_rows import are_training_rows, warn_of_gaps
 from glmnet_bridge.results.resampling import Resampler
 from glmnet_bridge.solvers.progress import Progress
 
@@ -51,6 +51,10 @@ class _Record(NamedTuple):
         counts = own.weights_or_ones() if frame.spec.is_survey else own.frequencies_or_ones()
         return cls(scored_columns(frame, means, family.link), family, deviances, counts)
 
+    def titled(self, table: pd.DataFrame, title: str) -> pd.DataFrame:
+        is_flattered = "auc" in table.index and self.columns[0].exposure is not None
+        return table.rename_axis(columns=title + "; the auc gains from exposure" * is_flattered)
+
     def measures(self, times: Floats | float = 1.0) -> dict[str, float]:
         if not (count := float(np.sum(times * self.counts))):  # a draw with none of a domain
             return {}
@@ -64,6 +68,7 @@ def on_new_rows(fit: Results, frame: ModelFrame, bootstrap: Bootstrap) -> pd.Dat
     events, rng = Counter[str](), np.random.default_rng(bootstrap.seed)
     record, resampler, draws = _Record.of(fit, frame, (fit, frame), events), Resampler(frame), []
     _warn_of_other_clusters(fit)
+    warn_of_gaps(fit, frame)
     if events["impossible"]:
         warn(
             f"The fit gives {events['impossible']:,} of the rows an infinite deviance, as after "
@@ -77,7 +82,7 @@ def on_new_rows(fit: Results, frame: ModelFrame, bootstrap: Bootstrap) -> pd.Dat
     estimates = pd.Series(record.measures())
     table = _with_limits(estimates, _finite(draws, estimates), resampler.df, bootstrap, fit)
     is_own = are_training_rows(fit, frame)
-    return table.rename_axis(columns="on the training rows" if is_own else "on new rows")
+    return record.titled(table, "on the training rows" if is_own else "on new rows")
 
 
 def corrected_for_optimism(fit: Results, bootstrap: Bootstrap) -> pd.DataFrame:
@@ -89,7 +94,8 @@ def corrected_for_optimism(fit: Results, bootstrap: Bootstrap) -> pd.DataFrame:
     frame = fit._rows().frame
     resampler, judge = Resampler.for_refits(frame), (_for_new_groups(fit), frame)
     _warn_of_other_clusters(fit)
-    apparent = pd.Series(_Record.of(*judge, judge, Counter()).measures())
+    record = _Record.of(*judge, judge, Counter())
+    apparent = pd.Series(record.measures())
     draws = _finite(_optimisms(fit, judge, resampler, bootstrap), apparent)
     optimism = draws.mean()
     if family_of(fit)._has_saturated_model:
@@ -97,7 +103,7 @@ def corrected_for_optimism(fit: Results, bootstrap: Bootstrap) -> pd.DataFrame:
     spread = draws * math.sqrt(1 + 1 / len(draws))  # the mean optimism has an error of its own
     table = _with_limits(apparent - optimism, spread, resampler.df, bootstrap, fit)
     title = "corrected, for new groups" if fit._spec.layout.random else "corrected for optimism"
-    return table.assign(apparent=apparent, optimism=optimism).rename_axis(columns=title)
+    return record.titled(table.assign(apparent=apparent, optimism=optimism), title)
 
 
 def _optimisms(

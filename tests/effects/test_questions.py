@@ -140,3 +140,35 @@ def test_any_model_gives_the_ratio_of_its_predictions(formula, options):
 def test_refusals(fit, options, message):
     with pytest.raises(ValueError, match=message):
         fit.effects(**options)
+
+
+@pytest.mark.parametrize("scale", ["difference", "ratio"])
+def test_a_coin_toss_modifies_no_effect(scale):
+    fit, rng = gb.fit("y ~ g + age + smoke", DATA), np.random.default_rng(0)
+    tosses = (DATA.assign(coin=rng.integers(2, size=len(DATA))) for _ in range(100))
+    tables = (fit.effects(["smoke", "age"], by="coin", data=each, scale=scale) for each in tosses)
+    pvalues = np.array([each["pvalue_interaction"][:2] for each in tables])
+    assert (pvalues < 0.05).mean() < 0.1
+    assert 0.3 < np.median(pvalues) < 0.7
+
+
+def test_a_value_that_is_given_is_not_missing():
+    rows = DATA.assign(age=DATA.age.where(DATA.index % 2 > DATA.y * 0.5 - DATA.smoke * 0.9))
+    fit = gb.fit("y ~ age + sex", rows, missing="level")
+    given, lacking = (fit.predict(rows.assign(age=each)).mean() for each in (60.0, np.nan))
+    assert fit.effect_curve("age", [60])["estimate"].item() == pytest.approx(given)
+    assert fit.effect_curve("age_missing", [1])["estimate"].item() == pytest.approx(lacking)
+
+
+def test_reri_keeps_what_a_separation_leaves():
+    with pytest.warns(gb.SeparationWarning):
+        fit = gb.fit("y ~ smoke + safe", DATA.assign(safe=1 * ((DATA.y == 0) & (DATA.index < 30))))
+    with pytest.warns(gb.DataWarning):
+        found = fit.reri("smoke", "safe").loc["smoke alone"]
+    expected = fit.effects("smoke", at={"safe": 0}, scale="ratio").iloc[0]
+    np.testing.assert_allclose(found, expected)
+
+
+def test_a_ratio_of_negative_means_says_so():
+    with pytest.warns(gb.DataWarning, match="averages above zero"):
+        gb.fit("I(-age) ~ smoke", DATA, family="gaussian").effects(scale="ratio")

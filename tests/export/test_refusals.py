@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from export_cases import TRAINING, fitted
+from export_cases import TRAINING, fitted, run_sql
 
 import glmnet_bridge as gb
 
@@ -107,3 +107,20 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "sqlglot", None)
     with pytest.raises(ImportError, match=r"glmnet_bridge\[sql\]"):
         fitted("y ~ x").to_sql()
+
+
+def test_names_that_a_database_would_confuse():
+    with pytest.raises(ValueError, match="'x' and 'X' for one column"):
+        fitted("y ~ x + X", TRAINING.assign(X=TRAINING.x**2)).to_sql()
+
+
+def test_text_among_sqlites_numbers_is_null():
+    fit = fitted("y ~ x")
+    found = run_sql(fit.to_sql("sqlite"), pd.DataFrame({"x": ["", "n/a", "0.5"]}), "sqlite")
+    np.testing.assert_allclose(found, [np.nan, np.nan, fit.predict({"x": [0.5]})[0]])
+
+
+def test_onnx_cannot_tell_a_blank_level_from_a_gap(tmp_path):
+    rows = TRAINING.assign(e=np.resize(np.array(["", "a", None]), len(TRAINING)))
+    with pytest.raises(ValueError, match="blank level"):
+        fitted("y ~ C(e)", rows, missing="level").to_onnx(tmp_path / "model.onnx")

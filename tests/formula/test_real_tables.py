@@ -199,9 +199,9 @@ def test_unseen_levels_can_pass(table, ordered):
     fit = poisson("y ~ x + C(g, Treatment('b'))", table, exposure="t")
     new = pd.DataFrame({"x": [1, None, 2, 3], "g": ["a", "a", "new", "c"], "t": [1, 2, 3, 4]})
     expected = fit.predict(new.replace({"g": {"new": "b"}}))
-    with pytest.warns(gb.DataWarning, match="1 of 3 rows.*reference"):
+    with pytest.warns(gb.DataWarning, match="1 of 4 rows.*reference"):
         pd.testing.assert_series_equal(fit.predict(new, unseen="base"), expected)
-    with pytest.warns(gb.DataWarning, match="1 of 3 rows.*NaN"):
+    with pytest.warns(gb.DataWarning, match="1 of 4 rows.*NaN"):
         pd.testing.assert_series_equal(
             fit.predict(new, unseen="nan"), expected.mask(new.g == "new")
         )

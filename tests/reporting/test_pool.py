@@ -82,6 +82,12 @@ def test_refusals(pooled):
         gb.pool([first, gb.fit("y ~ age", IMPUTED[1])])
     with pytest.raises(gb.DataError, match=r"g\[T.c\]"):
         gb.pool([first, gb.fit(FORMULA, IMPUTED[1].query("g != 'c'"))])
+    with pytest.raises(ValueError, match="in its firth"):
+        gb.pool([first, gb.fit(FORMULA, IMPUTED[1], firth=True)])
+    with pytest.raises(gb.DataError, match="other levels"):
+        gb.pool([first, gb.fit(FORMULA, IMPUTED[1].replace({"g": {"a": "A"}}))])
+    with pytest.warns(gb.DataWarning, match="from 100 to 120"):
+        gb.pool([first, gb.fit(FORMULA, IMPUTED[1][:100])])
     with pytest.raises(TypeError, match="IteratedGLMResults"):
         gb.pool([gb.fit(FORMULA, IMPUTED[0], hidden=2, penalty=1)] * 2)
     with pytest.raises(ValueError, match="test='wald'"):

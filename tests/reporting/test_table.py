@@ -162,6 +162,7 @@ def test_text_stays_text(tmp_path):
     [
         ({"labels": {"g": "age"}}, "Several rows would be called 'age'"),
         ({"units": {"sex": 2}}, "units= has 'sex'"),
+        ({"levels": {"age": {1: "one"}}}, "a number in the model"),
         ({"variables": ["agee"]}, "no model reads"),
     ],
 )
@@ -201,3 +202,41 @@ def test_sixty_labels_do_not_overlap(own_axes):
     boxes = [text.get_window_extent() for text in ax.get_yticklabels()]
     assert len(boxes) == 60
     assert not any(a.overlaps(b) for a, b in itertools.pairwise(boxes))
+
+
+def test_weighted_rates_count_their_events():
+    rates = gb.fit("I(count / years) ~ g", DATA, family="poisson", weights="years")
+    counts = gb.fit("count ~ g", DATA, family="poisson", exposure="years")
+    pd.testing.assert_frame_equal(gb.table(rates).frame, gb.table(counts).frame)
+
+
+def test_missing_values_are_in_no_band():
+    rows = DATA.assign(age=DATA.age.where(DATA.index >= 50), y=DATA.y.where(DATA.index != 70))
+    frame = gb.table(gb.fit("y ~ band(age, [45])", rows, missing="level")).frame["N"]
+    assert frame["age", ">=45"] == str((rows.dropna().age >= 45).sum())
+    assert frame["age is missing", ""] == "50"
+
+
+def test_baselines_are_not_passed_off_as_ratios():
+    table = gb.table(gb.fit("y ~ 0 + g + age", DATA), univariable=True)
+    assert set(table.frame.loc["g (baselines)", "Crude odds ratio (95% CI)"]) == {""}
+    assert any("not comparisons" in note for note in table.notes)
+
+
+def test_names_that_the_table_uses_itself():
+    rows = DATA.assign(Total=DATA.age, g=DATA.g.replace("b", ""))
+    frame = gb.table(gb.fit("y ~ Total + C(g)", rows)).frame["N"]
+    assert (frame["Total", ""], frame["All observations", ""]) == ("", "400")
+    assert frame["g", "(blank)"] == str((DATA.g == "b").sum())
+
+
+def test_a_matching_variable_is_not_estimable():
+    with pytest.warns(gb.AliasingWarning):
+        fit = gb.fit("y ~ odd + age + strata(unit)", DATA.assign(odd=DATA.unit % 2))
+    assert gb.table(fit, univariable=True).frame.loc["odd", ""].tolist().count("not estimable") == 2
+
+
+def test_a_penalised_summary_has_ratios():
+    fit = gb.fit_path("y ~ age", DATA, lambdas=[0.01]).at(0.01)
+    shown = fit.summary(exponentiate=True).body[0].rows[1][1]
+    assert shown == f"{np.exp(fit.params['age']):.4f}"

@@ -132,8 +132,8 @@ def test_flags_dates_and_terms_of_two_columns():
 def test_missing_values_as_levels():
     book = BOOK.assign(area=BOOK.area.mask(BOOK.index % 9 == 0), age=BOOK.age.mask(BOOK.index < 99))
     fit = frequency("area + band(age, [25, 40])", book, missing="level")
-    rows = book.assign(area=book.area.fillna("(missing)"), age_missing=book.age.isna() * 1)
-    rows["age"] = BANDS.mask(book.age.isna(), ">=40")
+    rows = book.assign(area=book.area.fillna("(missing)"))
+    rows["age"] = BANDS.astype(object).mask(book.age.isna(), "(missing)")
     assert_allclose(multiplied_out(fit.relativities(), rows), fit.predict())
     assert fit.actual_expected("age").loc["(missing)", "actual"] == BOOK.claims[:99].sum()
 
@@ -202,3 +202,45 @@ def test_models_that_do_not_multiply_are_refused(formula, options, message):
 def test_bad_arguments(options, message):
     with pytest.raises(ValueError, match=message):
         frequency("area + age").relativities(**options)
+
+
+def test_a_groups_interval_is_no_wider_than_with_no_rows():
+    for seed in range(8):  # groups that do not differ, so that some variances are near zero
+        fit = frequency(
+            "(1 | g)", BOOK.assign(g=np.random.default_rng(seed).integers(6, size=len(BOOK)))
+        )
+        table, sd = fit.relativities().loc["g"], fit.variance_components["sd"].iloc[0]
+        assert (np.log(table.conf_high / table.relativity) <= 1.96 * sd + 1e-12).all()
+
+
+def test_rows_with_gaps_have_their_own_exposure():
+    book = BOOK.assign(age=BOOK.age.where(BOOK.index % 9 > 0))
+    fit = frequency("band(age, [25, 40])", book, missing="level")
+    expected = book.years.groupby(BANDS.astype(object).where(book.age.notna(), "(missing)")).sum()
+    for table in (fit.relativities().loc["age"], fit.actual_expected("band(age, [25, 40])")):
+        assert table["exposure"].to_dict() == pytest.approx(expected.to_dict())
+
+
+def test_new_rows_with_gaps_are_counted():
+    new, fits = (
+        BOOK.assign(age=BOOK.age.where(BOOK.index >= 20)),
+        [*map(frequency, ["age", "area"])],
+    )
+    for ask in (lambda: fits[0].validate(new, 0), lambda: fits[0].actual_expected("area", new)):
+        with pytest.warns(gb.DataWarning, match="20 of the rows"):
+            ask()
+    with pytest.warns(gb.DataWarning, match="different rows"):
+        gb.plots.lorenz(dict(enumerate(fits)), data=new)
+
+
+def test_counts_by_class_are_totalled_by_their_own_rows():
+    book = BOOK.assign(some=BOOK.claims + 1, age=BOOK.age.where(BOOK.index % 7 > 0))
+    table = gb.fit("claims + some ~ age", book, family="multinomial").actual_expected("fuel", book)
+    expected = book.dropna().groupby("fuel").claims.sum()
+    assert table.loc["claims", "actual"].to_dict() == pytest.approx(expected.to_dict())
+
+
+def test_lump_refuses_text_that_has_become_numbers():
+    fit = frequency("lump(code, min_count=30)", BOOK.assign(code=BOOK.age.astype(str)))
+    with pytest.raises(ValueError, match="was text when the model was fitted"):
+        fit.predict(BOOK.assign(code=BOOK.age))

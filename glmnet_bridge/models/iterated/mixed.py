@@ -146,7 +146,7 @@ class IteratedMixedResults(RandomEffectsResults, IteratedGLMResults):
         """Refuse, since the search for terms would ignore the groups."""
         self._refuse("See interactions() and effect_curve(), and write s(x) where a curve bends")
 
-    def summary(self, alpha: float = 0.05) -> Summary:
+    def summary(self, alpha: float = 0.05, *, exponentiate: bool = False) -> Summary:
         """Return a summary that prints as text, and renders in a notebook.
 
         Parameters
@@ -154,7 +154,7 @@ class IteratedMixedResults(RandomEffectsResults, IteratedGLMResults):
         alpha : float
             The intervals cover 1 - alpha.
         """
-        return self._with_variances(super().summary(alpha), alpha)
+        return self._with_variances(super().summary(alpha, exponentiate=exponentiate), alpha)
 
     def _notes_on_training(self, estimate: NetworkEstimate) -> list[str]:
         source = "Laplace's approximation is not available here, so there are no intervals."

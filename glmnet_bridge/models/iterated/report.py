@@ -310,14 +310,18 @@ class NetworkResults(AssessedResults):
         kept = measure_share(glm, self, found, self._options.seed, progress)
         return replace(found, _distilled=kept)._announced()
 
-    def summary(self, alpha: float = 0.05) -> Summary:
+    def summary(self, alpha: float = 0.05, *, exponentiate: bool = False) -> Summary:
         """Return a summary that prints as text, and renders in a notebook.
 
         Parameters
         ----------
         alpha : float
             The intervals cover 1 - alpha.
+        exponentiate : False
+            A network has no coefficients that are ratios.
         """
+        if exponentiate:
+            raise ValueError("A network's weights are not ratios. Use effects(scale='ratio').")
         estimate, variables = self._estimate, self._variables
         critical, outcomes = critical_value(alpha, self._uncertainty.df), self.family._outcomes
         deviances = {

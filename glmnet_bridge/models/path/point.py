@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Floats, Label
+from glmnet_bridge.errors import check_flag
 from glmnet_bridge.families import Family, Multinomial
 from glmnet_bridge.families.several import PartedFamily
 from glmnet_bridge.fitting.training import RowCounts, Training
 from glmnet_bridge.formula import DesignSpec, ModelFrame
 from glmnet_bridge.inference.summary import Summary, Table, format_count, format_number
 from glmnet_bridge.inference.surface import Surface
+from glmnet_bridge.inference.wald import warn_unless_ratios
 from glmnet_bridge.models.path.estimate import Point, estimate_path, own_coefs, shown_coefs
 from glmnet_bridge.models.path.notes import penalty_name, shape_notes, trace_cautions
 from glmnet_bridge.models.path.schema import POINT
@@ -78,8 +80,13 @@ class PointResults(AssessedResults):
         slopes = np.count_nonzero(self._coefs[:, self._spec.intercept is not None :])
         return self.nobs - int(slopes) - self._n_intercepts
 
-    def summary(self) -> Summary:
-        """Return a summary that prints as text, and renders in a notebook. It has no p-values."""
+    def summary(self, *, exponentiate: bool = False) -> Summary:
+        """Return a summary that prints as text, and renders in a notebook. It has no p-values.
+
+        With `exponentiate`, it shows the coefficients as ratios.
+        """
+        if check_flag("exponentiate", exponentiate):
+            warn_unless_ratios(self.family.link)
         point = self._point
         slopes = int(self._spec.slopes.sum())
         facts: Facts = {
@@ -89,7 +96,7 @@ class PointResults(AssessedResults):
             "Converged": self.converged,
             "Selected": f"{format_count(self.df_model)} of {format_count(slopes)}",
         }
-        table, notes = self._table()
+        table, notes = self._table(exponentiate)
         notes.append(
             "Coefficients are on the original scale. The penalty shrinks and selects them, so the "
             "usual standard errors and p-values would be wrong, and none are given."
@@ -108,7 +115,7 @@ class PointResults(AssessedResults):
     def _cautions(self) -> list[Caution]:
         return trace_cautions(self._point.trace)
 
-    def _table(self) -> tuple[Table, list[str]]:
+    def _table(self, ratios: bool) -> tuple[Table, list[str]]:
         names, coefs = self._spec.column_names, self._coefs
         if isinstance(self.family, PartedFamily):
             names = self.family._coefficient_names(names)
@@ -116,8 +123,14 @@ class PointResults(AssessedResults):
         used = coefs.any(axis=0)
         zeros = int(np.count_nonzero(~used))
         shown = np.flatnonzero(used | (zeros <= _MOST_ZEROS_SHOWN))
-        rows = [[names[j], *(format_number(b) if b else "0" for b in coefs[:, j])] for j in shown]
-        headings = ["coef"] if len(coefs) == 1 else map(str, self.family.predictors)
+        with np.errstate(over="ignore"):
+            values, null = (np.exp(coefs), 1) if ratios else (coefs, 0)
+        rows = [
+            [names[j], *(str(null) if b == null else format_number(b) for b in values[:, j])]
+            for j in shown
+        ]
+        headings = ["coef"] if len(coefs) == 1 else list(map(str, self.family.predictors))
+        headings = [f"exp({each})" for each in headings] if ratios else headings
         hidden = [f"{zeros:,} coefficients of zero are not shown."] * (zeros > _MOST_ZEROS_SHOWN)
         return Table(["", *headings], rows), hidden
 
