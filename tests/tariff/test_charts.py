@@ -23,7 +23,8 @@ def by(keys, **columns):
 def test_totals_by_a_column_that_the_model_lacks():
     fit, rows = frequency("age", TRAIN), TEST.assign(age=TEST.age.mask(TEST.index % 50 == 0))
     rows["area"] = rows.area.mask(rows.index % 7 == 0)
-    table, rows = fit.actual_expected("area", rows), rows.dropna(subset="age")
+    with pytest.warns(gb.DataWarning, match="18 of the rows have missing values"):
+        table, rows = fit.actual_expected("area", rows), rows.dropna(subset="age")
     assert table.index.tolist() == ["a", "b", "c", "(missing)"]
     wanted = by(rows.area.fillna("z"), years=rows.years, actual=rows.claims, mean=fit.predict(rows))
     assert_allclose(table[["exposure", "actual", "expected"]], wanted)
