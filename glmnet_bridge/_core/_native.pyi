@@ -210,7 +210,8 @@ class Likelihood:
         offset: Floats | None,
         coefs: Floats,
         out: Floats,
-    ) -> None: ...
+        row_scores: Floats | None = None,
+    ) -> float: ...
 
 def ordinal_terms(
     link: Link, curvature: int, y: Floats, weights: Floats | None, eta: Floats, out: Floats

@@ -8,12 +8,12 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from functools import lru_cache
 from numbers import Integral
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from glmnet_bridge.linalg.blas_threads import serial_blas
 
@@ -117,33 +117,79 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pools.clear)
 
 
-def _run_alone(work: Callable[[T], R], item: T) -> R:
-    with single_threaded():
-        return work(item)
+class _Queue(Generic[T, R]):
+    """Items that the caller and some helpers take in turn, and results that wait to be read.
+
+    The caller works too. Were it only to wait, each item would cost two switches of thread.
+    """
+
+    def __init__(self, work: Callable[[T], R], items: list[T], size: int) -> None:
+        self._work, self._items, self._size = work, items, size
+        self._changed = threading.Condition()
+        self._results: dict[int, R | _Failure] = {}
+        self._n_taken = self._n_read = self._n_helpers = 0
+
+    def next_result(self) -> R:
+        while self._n_read not in self._results:
+            self._call_helpers()
+            with single_threaded():
+                is_idle = not self._run_one(Exception)
+            with self._changed:
+                if is_idle and self._n_read not in self._results:
+                    # In short spells, because on Windows Ctrl-C does not end a wait for a lock.
+                    self._changed.wait(_SECONDS_BETWEEN_SIGNAL_CHECKS)
+        result = self._results.pop(self._n_read)
+        self._n_read += 1
+        if isinstance(result, _Failure):
+            raise result.error
+        return result
+
+    def close(self) -> None:
+        with self._changed:
+            self._n_taken = len(self._items)
+
+    def _call_helpers(self) -> None:
+        with self._changed:
+            wanted = min(self._size, len(self._items) - self._n_taken) - 1 - self._n_helpers
+            self._n_helpers += max(wanted, 0)
+        for _ in range(wanted):
+            try:
+                _pool(self._size - 1).submit(self._help)
+            except RuntimeError as error:
+                # Python closes every pool when the main thread ends, perhaps during a fit.
+                if "cannot schedule" not in str(error):
+                    raise
+
+    def _help(self) -> None:
+        with single_threaded():
+            while self._run_one(BaseException):
+                pass
+        with self._changed:
+            self._n_helpers -= 1
+
+    def _run_one(self, deferred: type[BaseException]) -> bool:
+        """Take an item, unless none is left or too many results hold memory."""
+        with self._changed:
+            at = self._n_taken
+            if at >= min(len(self._items), self._n_read + 2 * self._size + 1):
+                return False
+            self._n_taken += 1
+        try:
+            result: R | _Failure = self._work(self._items[at])
+        except deferred as error:
+            result = _Failure(error)
+        with self._changed:
+            self._results[at] = result
+            self._changed.notify()
+        return True
 
 
-def _submit(size: int, work: Callable[[T], R], item: T) -> Future[R]:
-    try:
-        return _pool(size).submit(_run_alone, work, item)
-    except RuntimeError as error:
-        # Python closes every pool when the main thread ends, which may be in the middle of a fit.
-        if "cannot schedule" not in str(error):
-            raise
-    done: Future[R] = Future()
-    done.set_result(_run_alone(work, item))
-    return done
-
-
-def _result_of(future: Future[R]) -> R:
-    """Wait in short spells, because on Windows Ctrl-C does not end a wait for a lock."""
-    while not future.done():
-        with suppress(TimeoutError):
-            future.exception(_SECONDS_BETWEEN_SIGNAL_CHECKS)
-    return future.result()
+class _Failure(NamedTuple):
+    error: BaseException
 
 
 def parallel_map(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """Yield ``work(item)`` in order, computed on the pool. Inside the pool it runs serially."""
+    """Yield ``work(item)`` in order, shared among the threads. Within such work it is serial."""
     items = list(items)
     is_serial = len(items) < 2 or getattr(_this_thread, "is_worker", False)
     size = 1 if is_serial else _allowed_threads()
@@ -153,17 +199,9 @@ def parallel_map(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         if size == 1:
             yield from map(work, items)
             return
-        pending: deque[Future[R]] = deque()
-        try:
-            for item in items:
-                pending.append(_submit(size, work, item))
-                if len(pending) > 2 * size:  # bounds the memory held by unread results
-                    yield _result_of(pending.popleft())
-            while pending:
-                yield _result_of(pending.popleft())
-        finally:
-            for future in pending:
-                future.cancel()
+        with closing(_Queue(work, items, size)) as queue:
+            for _ in items:
+                yield queue.next_result()
 
 
 def row_chunks(n_rows: int, at_least: int = 0, at_most: int = _MAX_CHUNK_ROWS) -> list[slice]:

@@ -75,7 +75,11 @@ def read_training(
     if isinstance(family, TwoPart):
         _check_zeros(training, family)
     trusts_variance = not (family.estimates_scale or spec.is_survey)
-    if trusts_variance and isinstance(family, Binomial | Poisson | NegativeBinomial):
+    if (
+        trusts_variance
+        and not spec.classes
+        and isinstance(family, Binomial | Poisson | NegativeBinomial)
+    ):
         _check_counts(training, family)
     _check_offsets(training, family)
     _check_size(spec, family, max_coefficients)

@@ -132,7 +132,7 @@ class LayeredPredictor(ABC):
             return reduce(operator.iadd, (tape.gram(self.to_outputs(root)) for root in roots))
 
         gram = self._sum(part, loss, params, Curvature.EXPECTED, work)
-        return DenseInformation(self.wired(self.wired(gram).T).T)
+        return DenseInformation(self.wired(self.wired(gram).T).T.astype(np.float64, copy=False))
 
     def deviance(self, part: Observations, loss: Loss, params: Floats) -> float:
         total = self._sum(part, loss, params, Curvature.NONE, lambda _, rows: rows.deviance.sum())

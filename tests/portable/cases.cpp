@@ -87,7 +87,8 @@ void check_design(Index n_dense) {
     record("matvec" + name, eta);
     const double deviance =
         active_family_kernels().fused_pass({Family::binomial, 0, Link::logit}, Curvature::expected, view, 0, kRows,
-                                           {y.data(), weights.data(), nullptr}, coefs.data(), score.data(), packed.data());
+                                           {y.data(), weights.data(), nullptr}, coefs.data(), score.data(), packed.data(),
+                                           nullptr);
     record("deviance" + name, Doubles{deviance});
     record("score" + name, score);
     record("Gram" + name, problem.gram_from(packed));

@@ -25,6 +25,12 @@ struct Response {
     const double *y, *weights, *offset;
 };
 
+// What a path needs of a pass, beyond its sums.
+struct RowResults {
+    double* scores;
+    double total_curvature;
+};
+
 struct FamilyKernels {
     void (*link_values)(Link, LinkQuantity, Index n, const double* eta, double* out);
     // For each row, times its weight: the deviance (infinite if infeasible), minus the derivative
@@ -32,9 +38,10 @@ struct FamilyKernels {
     void (*row_terms)(const Likelihood&, Curvature, Index n, const double* y, const double* weights,
                       const double* eta, double* deviance, double* score, double* curvature);
     // Predictor, deviance, score and Gram from one reading of rows [start, stop), which `response`
-    // begins at. Returns the deviance, and adds to `score` and `packed`.
+    // begins at. Returns the deviance, and adds to `score` and `packed`. `kept` may be null.
     double (*fused_pass)(const Likelihood&, Curvature, const DesignView&, Index start, Index stop,
-                         const Response& response, const double* coefs, double* score, double* packed);
+                         const Response& response, const double* coefs, double* score, double* packed,
+                         RowResults* kept);
 };
 
 GB_KERNELS(FamilyKernels, family_kernels)

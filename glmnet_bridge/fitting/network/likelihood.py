@@ -29,20 +29,20 @@ class Likelihood:
         self._last: tuple[Floats, Evaluation] | None = None
 
     def set_rough(self, rough: bool) -> None:
-        """Choose single precision for the deviance and score, which halves the cost of a pass."""
+        """Choose single precision, which halves the cost of a pass."""
         if rough != self._rough:
             self._rough, self._last = rough, None
 
     def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
+        cast: Array = params.astype(np.float32) if self._rough else params
         if self._last is not None and self._last[0] is params:
             found = self._last[1]
         else:
-            cast: Array = params.astype(np.float32) if self._rough else params
             found = self._exact.evaluate(cast, Curvature.NONE)
             if not (math.isfinite(found.deviance) and np.isfinite(found.score).all()):
                 found = replace(found, deviance=math.inf)
         if curvature and found.information is None:
-            gram = self.sample.total(self._network.information, self._exact.loss, params)
+            gram = self.sample.total(self._network.information, self._exact.loss, cast)
             found = replace(found, information=gram.scaled(self._inflation))
         self._last = params, found
         return found

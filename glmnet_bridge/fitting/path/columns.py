@@ -15,6 +15,7 @@ from glmnet_bridge.linalg.threads import parallel_map, row_chunks, sum_over
 
 _CACHED_VALUES = 1 << 19  # a chunk is read twice in a row, the second time from cache
 _WORTH_A_THREAD = 1 << 19  # values
+_MANY_ROWS, _TILE_COLUMNS = 10_000, 500
 _SMALL_BLOCK = 64  # cells
 
 
@@ -78,6 +79,15 @@ class Selection:
         most = max(_CACHED_VALUES // self.row_cost, 2048, self._map.n_slots - len(dense))
         self.chunks = row_chunks(self._design.n_rows, at_most=most)
 
+    @property
+    def is_tall(self) -> bool:
+        """Whether it has many rows, and a tile of them fits in cache."""
+        return (
+            self._design.n_rows >= _MANY_ROWS
+            and len(self.positions) > 0
+            and self.row_cost <= _TILE_COLUMNS
+        )
+
     def spread(self, coefs: Floats) -> Floats:
         """Turn coefficients into what the core's `combine` takes."""
         return np.ascontiguousarray(self._map.spread((coefs * self.scales).T).T)
@@ -109,11 +119,11 @@ class Selection:
         return self.gather(sum_over(lambda at: self.correlate(at, values[:, at]), self.chunks))
 
     def to_dense(self) -> Floats:
-        return self._narrowed.to_dense() * self.scales
+        return self.narrowed.to_dense() * self.scales
 
     def gram(self, weights: Floats) -> Floats:
         """Return Z' diag(`weights`) Z."""
-        gram = self._narrowed.sandwich(weights)
+        gram = self.narrowed.sandwich(weights)
         gram *= self.scales
         gram *= self.scales[:, None]
         return gram
@@ -152,7 +162,8 @@ class Selection:
         return SlotMap(len(slots), picks, matrix)
 
     @cached_property
-    def _narrowed(self) -> Design:
+    def narrowed(self) -> Design:
+        """These columns as a design: centred, but not scaled."""
         design, positions = self._design, self.positions
         places = np.flatnonzero(self._is_dense).tolist()
         dense = [

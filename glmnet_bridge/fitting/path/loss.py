@@ -6,12 +6,13 @@ from functools import partial
 
 import numpy as np
 
+from glmnet_bridge._core import native
 from glmnet_bridge._typing import Array, Floats, Mask
 from glmnet_bridge.families.base import Curvature, Family, Loss, RowTerms, Totals
 from glmnet_bridge.families.curvature import RowCurvature, as_matrices, block_matrix
 from glmnet_bridge.fitting.path.columns import Columns, Selection
 from glmnet_bridge.fitting.path.dual import DualQuadratic, RidgeKernel
-from glmnet_bridge.linalg.threads import parallel_map
+from glmnet_bridge.linalg.threads import parallel_map, sum_over
 from glmnet_bridge.penalties import ElasticNet, Penalty
 from glmnet_bridge.solvers.coordinate import GramQuadratic, Quadratic, RowQuadratic
 from glmnet_bridge.solvers.objective import Evaluation
@@ -98,8 +99,11 @@ class WorkingSet:
         return np.hstack(list(parallel_map(parts, self.selection.chunks)))
 
     def evaluate(self, params: Floats, curvature: Curvature = Curvature.NONE) -> PathEvaluation:
-        selection, rows, spread = self.selection, self.rows, self._spread(params)
+        selection, rows = self.selection, self.rows
         residuals = np.empty((rows.n_outputs, len(rows.y)))
+        if (compiled := (rows.barrier or rows.family)._compiled) is not None and selection.is_tall:
+            return self._in_one_reading(compiled, params, residuals)
+        spread = self._spread(params)
         # One predictor's curvature is nearly free, and its total tells how an old Gram has aged.
         kind = Curvature(rows.n_outputs == 1)
 
@@ -116,6 +120,26 @@ class WorkingSet:
             return self.evaluation(math.inf, 0 * self._by_column(params), residuals, math.nan)
         scores = selection.gather(sum(sums[1:], sums[0]))
         return self.evaluation(deviance, scores, residuals, sum(curvatures))
+
+    def _in_one_reading(
+        self, compiled: native.Likelihood, params: Floats, residuals: Floats
+    ) -> PathEvaluation:
+        """Use the fused pass, as the columns are too long to be still in cache for a second."""
+        design, scales, rows = self.selection.narrowed, self.selection.scales, self.rows
+        slots, response = design.spread(params * scales), (rows.y, rows.weights, rows.offset)
+
+        def add_chunk(at: slice) -> Floats:
+            sums, where = np.zeros(2 + len(slots)), (design.native, at.start, at.stop)
+            kept = sums[1:], residuals[0, at]
+            sums[0] = compiled.fused_pass(Curvature.NONE, *where, *response, slots, *kept)
+            return sums
+
+        with np.errstate(over="ignore", invalid="ignore"):  # at an infeasible trial
+            total = sum_over(add_chunk, design.chunks)
+        if not math.isfinite(total[1]):
+            return self.evaluation(math.inf, 0 * params[None], residuals, math.nan)
+        scores = design.unpack_vector(total[2:]) * scales
+        return self.evaluation(total[1], scores[None], residuals, total[0])
 
     def evaluation(
         self, deviance: float, scores: Floats, residuals: Floats, total_curvature: float

@@ -1,6 +1,7 @@
 """The scores of columns outside the working set, found without reading most of them."""
 
 import numpy as np
+from scipy.linalg.blas import dgemv
 
 from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.fitting.path.columns import Columns, Selection
@@ -22,7 +23,7 @@ class Screen:
         self._per_root = np.divide(1, np.sqrt(weights), np.zeros(len(weights)), where=weights > 0)
         self._residuals = np.zeros((_REFERENCES, n_outputs * len(weights)))
         self._scores = np.zeros((_REFERENCES, n_outputs * len(columns.scales)))
-        self._n_renewals = 0
+        self._gram, self._n_renewals = np.zeros((_REFERENCES, _REFERENCES)), 0
 
     def scores(self, residuals: Floats, limits: Floats, known: Indices, values: Floats) -> Floats:
         """Return every column's scores, exactly unless they are surely within `limits` of zero.
@@ -45,12 +46,13 @@ class Screen:
         if renew:
             oldest = self._n_renewals % _REFERENCES
             self._residuals[oldest], self._scores[oldest] = scaled.ravel(), scores.ravel()
+            self._gram[oldest] = self._gram[:, oldest] = self._residuals @ scaled.ravel()
             self._n_renewals += 1
         return scores
 
     def _mix(self, scaled: Floats) -> tuple[Floats, Floats]:
-        earlier = self._residuals
-        mix = np.linalg.lstsq(earlier @ earlier.T, earlier @ scaled.ravel(), rcond=1e-13)[0]
-        remainder = scaled - (mix @ earlier).reshape(scaled.shape)
-        slack = np.sqrt(np.einsum("ij,ij->i", remainder, remainder))
+        earlier, flat = self._residuals, scaled.ravel()
+        mix = np.linalg.lstsq(self._gram, earlier @ flat, rcond=1e-13)[0]
+        remainder = dgemv(-1.0, earlier.T, mix, 1.0, flat).reshape(scaled.shape)
+        slack = np.sqrt([each @ each for each in remainder])
         return (mix @ self._scores).reshape(len(scaled), -1), slack

@@ -15,6 +15,7 @@ template <class T>
 using Gemm = void(char*, char*, int*, int*, int*, T*, const T*, int*, const T*, int*, T*, T*, int*);
 template <class T>
 using Syrk = void(char*, char*, int*, int*, T*, const T*, int*, T*, T*, int*);
+using Trsv = void(char*, char*, char*, int*, const double*, int*, double*, int*);
 using Potrf = void(char*, int*, double*, int*, int*);
 using Potrs = void(char*, int*, int*, const double*, int*, double*, int*, int*);
 
@@ -22,6 +23,7 @@ Gemm<double>* dgemm;
 Gemm<float>* sgemm;
 Syrk<double>* dsyrk;
 Syrk<float>* ssyrk;
+Trsv* dtrsv;
 Potrf *dpotrf, *dpotri;
 Potrs* dpotrs;
 
@@ -79,6 +81,11 @@ int potrf(Index n, double* a) {
 
 int potrs(Index n, Index n_rhs, const double* factor, double* b) {
     int info = 0;
+    if (n_rhs == 1) {  // dpotrs would first pack the whole factor, twice
+        char plain = 'N', transposed = 'T';
+        for (char* way : {&plain, &transposed}) dtrsv(&lower, way, &plain, Size(n), factor, Size(n, 1), b, Size(1));
+        return info;
+    }
     dpotrs(&lower, Size(n), Size(n_rhs), factor, Size(n, 1), b, Size(n, 1), &info);
     return info;
 }
@@ -97,6 +104,7 @@ void gb::borrow_blas() {
     borrow(sgemm, "scipy.linalg.cython_blas", "sgemm");
     borrow(dsyrk, "scipy.linalg.cython_blas", "dsyrk");
     borrow(ssyrk, "scipy.linalg.cython_blas", "ssyrk");
+    borrow(dtrsv, "scipy.linalg.cython_blas", "dtrsv");
     borrow(dpotrf, "scipy.linalg.cython_lapack", "dpotrf");
     borrow(dpotrs, "scipy.linalg.cython_lapack", "dpotrs");
     borrow(dpotri, "scipy.linalg.cython_lapack", "dpotri");

@@ -34,9 +34,11 @@ void row_terms(const Likelihood& model, int curvature, In<double> y, MaybeVector
                                       out.data() + 2 * n);
 }
 
-// `out` takes the deviance, then what Design.accumulate gives.
-void fused_pass(const Likelihood& model, int curvature, const Design& design, Index start, Index stop,
-                In<double> y, MaybeVector weights, MaybeVector offset, In<double> coefs, Out<double> out) {
+// `out` takes the deviance, then what Design.accumulate gives. Given `row_scores` to fill,
+// it returns the sum of the rows' curvatures.
+double fused_pass(const Likelihood& model, int curvature, const Design& design, Index start, Index stop,
+                  In<double> y, MaybeVector weights, MaybeVector offset, In<double> coefs, Out<double> out,
+                  std::optional<Out<double>> row_scores) {
     design.check_rows(start, stop);
     const DesignView& view = design.view;
     const Curvature kind = curvature_of(curvature);
@@ -44,10 +46,13 @@ void fused_pass(const Likelihood& model, int curvature, const Design& design, In
     require(extent(out) == 1 + view.n_slots + (kind == Curvature::none ? 0 : view.packed_size), "wrong length");
     const Response response{per_row(y, view.n_rows, start), per_row(weights, view.n_rows, start),
                             per_row(offset, view.n_rows, start)};
+    require(!row_scores || extent(*row_scores) == stop - start, "wrong length");
+    RowResults kept{row_scores ? row_scores->data() : nullptr, 0};
     nb::gil_scoped_release released;
     double* sums = out.data() + 1;
     out(0) += active_family_kernels().fused_pass(model, kind, view, start, stop, response, coefs.data(), sums,
-                                                 sums + view.n_slots);
+                                                 sums + view.n_slots, row_scores ? &kept : nullptr);
+    return kept.total_curvature;
 }
 
 // `out` takes the deviance, then the tables of OrdinalRows: without a curvature, only the score.
@@ -93,7 +98,7 @@ void bind_family(nb::module_& module) {
         .def(nb::init<Family, double, Link>())
         .def("row_terms", row_terms, "curvature"_a, "y"_a, "weights"_a.none(), "eta"_a, "out"_a.noconvert())
         .def("fused_pass", fused_pass, "curvature"_a, "design"_a, "start"_a, "stop"_a, "y"_a, "weights"_a.none(),
-             "offset"_a.none(), "coefs"_a, "out"_a.noconvert());
+             "offset"_a.none(), "coefs"_a, "out"_a.noconvert(), "row_scores"_a.noconvert().none() = nb::none());
     module.def("ordinal_terms", ordinal_terms, "link"_a, "curvature"_a, "y"_a, "weights"_a.none(), "eta"_a,
                "out"_a.noconvert());
     module.def("link_values", link_values, "link"_a, "quantity"_a, "eta"_a, "out"_a.noconvert());

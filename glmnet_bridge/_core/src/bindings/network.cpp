@@ -174,7 +174,7 @@ private:
 
     static void mirror(T* gram, Index n) {
         for (Index i = 0; i < n; ++i)
-            for (Index j = 0; j < i; ++j) gram[i * n + j] = gram[j * n + i];
+            for (Index j = 0; j < i; ++j) gram[j * n + i] = gram[i * n + j];
     }
 
     template <class Array>

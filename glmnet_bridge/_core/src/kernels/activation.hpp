@@ -6,6 +6,14 @@
 
 namespace gb::GB_ISA::layers {
 
+// One exponential and one division, without the branches of xsimd's own. NaN stays NaN.
+template <class T>
+inline Batch<T> hyperbolic_tangent(Batch<T> x) {
+    const Batch<T> size = xsimd::abs(x);
+    const Batch<T> excess = xsimd::expm1(xsimd::select(size > T(20), Batch<T>(T(40)), size + size));
+    return xsimd::copysign(excess / (excess + T(2)), x);
+}
+
 // Call visit(value from source, slope from value).
 template <class T, class Visit>
 inline void with_function(Nonlinearity function, Visit visit) {
@@ -15,7 +23,7 @@ inline void with_function(Nonlinearity function, Visit visit) {
         case Nonlinearity::logistic:
             return visit([=](B x) { return one / (one + xsimd::exp(-x)); }, [=](B z) { return z * (one - z); });
         case Nonlinearity::tanh:
-            return visit([](B x) { return xsimd::tanh(x); }, [=](B z) { return one - z * z; });
+            return visit([](B x) { return hyperbolic_tangent(x); }, [=](B z) { return one - z * z; });
         case Nonlinearity::relu:
             return visit([=](B x) { return xsimd::select(x < zero, zero, x); },
                          [=](B z) { return xsimd::select(z > zero, one, zero); });

@@ -30,7 +30,7 @@ void accumulate(const DesignView& design, Index start, Index stop, const double*
         if (w) copy_padded(w + (at - start), tile, weights);
         w ? gram.add(weights, values, sums) : tile.add_transpose_matvec(values, sums);
     }
-    gram.finish();
+    gram.finish(sums);
 }
 
 // What the coded blocks add to row i's quadratic form.

@@ -35,18 +35,21 @@ Vec failure_share(Vec y, Vec weight) {
     return select(xsimd::abs(counted - plain) <= 1.2e-16, counted, plain);
 }
 
-Terms binomial(Vec y, Vec weight, const LinkValues& link, double) {
-    const Vec expected = link.rate * link.rest_rate;
+Terms proportions(Vec y, Vec weight, LinkValues link) {
     const auto event = y == 1.0;
-    if (xsimd::all(event | (y == 0.0)))
-        return {-2.0 * select(event, link.log_mean, link.log_rest), select(event, link.rate, -link.rest_rate),
-                expected, select(event, link.mean_curvature, link.rest_curvature)};
     const Vec other = failure_share(y, weight);
     const Vec excess = select(link.mean < 0.5, link.mean - y, other - xsimd::exp(link.log_rest));
     const Vec mixed = divergence(y, excess, link.log_mean) + divergence(other, -excess, link.log_rest);
     return {2.0 * select(event, -link.log_mean, select(y == 0.0, -link.log_rest, mixed)),
-            times(y, link.rate) - times(other, link.rest_rate), expected,
+            times(y, link.rate) - times(other, link.rest_rate), link.rate * link.rest_rate,
             times(y, link.mean_curvature) + times(other, link.rest_curvature)};
+}
+
+inline Terms binomial(Vec y, Vec weight, const LinkValues& link, double) {
+    const auto event = y == 1.0;
+    if (!xsimd::all(event | (y == 0.0))) return proportions(y, weight, link);
+    return {-2.0 * select(event, link.log_mean, link.log_rest), select(event, link.rate, -link.rest_rate),
+            link.rate * link.rest_rate, select(event, link.mean_curvature, link.rest_curvature)};
 }
 
 // The derivatives of any family with a positive mean m and variance V, from the residual times
@@ -90,13 +93,13 @@ Terms negative_binomial(Vec y, Vec, const LinkValues& link, double theta) {
 }
 
 // `n` is a whole number of vectors.
-template <Terms (*family)(Vec, Vec, const LinkValues&, double), Needs needs>
+template <Terms (*family)(Vec, Vec, const LinkValues&, double), Needs needs, bool is_logit = false>
 void terms_of(const Likelihood& model, Curvature kind, Index n, const double* y, const double* weights,
               const double* eta, double* deviance, double* score, double* curvature) {
     const InverseLink inverse = inverse_of(model.link);
     LinkValues link;
     for (Index i = 0; i < n; i += kLanes) {
-        inverse(load(eta + i), needs, link);
+        is_logit ? logit(load(eta + i), needs, link) : inverse(load(eta + i), needs, link);
         const Terms terms = family(load(y + i), load(weights + i), link, model.shape);
         // A separated row has reached its response, in the limit, and adds nothing.
         const auto arrived = (xsimd::abs(load(eta + i)) == kInfinity) & (link.mean == load(y + i));
@@ -112,7 +115,9 @@ void terms_of(const Likelihood& model, Curvature kind, Index n, const double* y,
 auto terms_for(const Likelihood& model) {
     switch (model.family) {
         case Family::gaussian: return terms_of<gaussian, Needs::mean>;
-        case Family::binomial: return terms_of<binomial, Needs::probability>;
+        case Family::binomial:
+            return model.link == Link::logit ? terms_of<binomial, Needs::probability, true>
+                                             : terms_of<binomial, Needs::probability>;
         case Family::negative_binomial: return terms_of<negative_binomial, Needs::logs>;
         default: break;
     }
@@ -151,7 +156,7 @@ void row_terms(const Likelihood& model, Curvature kind, Index n, const double* y
 }
 
 double fused_pass(const Likelihood& model, Curvature kind, const DesignView& design, Index start, Index stop,
-                  const Response& response, const double* coefs, double* score, double* packed) {
+                  const Response& response, const double* coefs, double* score, double* packed, RowResults* kept) {
     const bool with_gram = kind != Curvature::none;
     Tile tile(design);
     Gram gram(tile, with_gram ? packed : nullptr);
@@ -161,12 +166,14 @@ double fused_pass(const Likelihood& model, Curvature kind, const DesignView& des
         tile.load_rows(at, stop);
         tile.matvec(coefs, rows.eta, !with_gram);
         rows.evaluate(model, kind, response, at - start, tile.count);
-        Vec sum = 0.0;
-        for (Index i = 0; i < tile.padded; i += kLanes) sum += load(rows.deviance + i);
-        deviance += xsimd::reduce_add(sum);
+        deviance += total(rows.deviance, tile.padded);
+        if (kept) {
+            std::memcpy(kept->scores + (at - start), rows.score, tile.count * sizeof(double));
+            kept->total_curvature += total(rows.curvature, tile.padded);
+        }
         with_gram ? gram.add(rows.curvature, rows.score, score) : tile.add_transpose_matvec(rows.score, score);
     }
-    gram.finish();
+    gram.finish(score);
     return deviance;
 }
 

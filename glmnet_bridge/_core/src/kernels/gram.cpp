@@ -1,6 +1,6 @@
 #include "kernels/gram.hpp"
 
-#include "blas.hpp"
+#include "kernels/cross_products.hpp"
 
 namespace gb::GB_ISA {
 namespace {
@@ -49,6 +49,7 @@ Gram::Gram(Tile& tile, double* packed)
       design_(tile.design),
       packed_(packed),
       narrow_(design_.n_dense <= kWidestNarrow),
+      carries_v_(design_.n_dense + 2 <= design_.pitch && !design_.n_runs),
       lane_sums_(packed && narrow_ ? lane_sums_size(design_.n_dense) : 0),
       weighted_(!packed ? 0 : (narrow_ ? kDown : design_.n_dense) * kTilePitch),
       by_row_(packed && design_.n_blocks ? design_.pitch * kTileRows : 0),
@@ -61,8 +62,8 @@ void Gram::add(const double* weights, const double* v, double* sums) {
         for (Index j = 0; j < design_.n_dense; ++j) sums[j] += tile_.hold(j, v);
         add_wide(weights);
     }
-    tile_.add_cell_totals(v, sums);
-    if (design_.n_blocks) add_coded(weights);
+    if (!carries_v_) tile_.add_cell_totals(v, sums);
+    if (design_.n_blocks) add_coded(weights, v);
     if (design_.n_runs) add_splines(weights);
 }
 
@@ -92,10 +93,13 @@ void Gram::add_narrow(const double* weights, const double* v, double* sums) {
     }
 }
 
-void Gram::finish() {
+void Gram::finish(double* sums) {
     if (!packed_) return;
     const Index first = design_.n_dense * design_.pitch;
     for (Index k = first; k < design_.first_spline_slot * design_.pitch; ++k) packed_[k] += cell_sums_[k - first];
+    if (carries_v_)
+        for (Index slot = design_.n_dense; slot < design_.first_spline_slot; ++slot)
+            sums[slot] += cell_sums_[(slot - design_.n_dense) * design_.pitch + design_.n_dense + 1];
     double* diagonal = packed_ + design_.n_slots * design_.pitch;
     for (Index b = 0; b < design_.n_blocks; ++b) {
         const Block& block = design_.blocks[b];
@@ -126,8 +130,7 @@ void Gram::add_wide(const double* weights) {
         blas::gemm('T', 'N', width, width, tile_.count, 1.0, weighted_.data(), kTilePitch,
                    tile_.column(0), kTilePitch, 1.0, packed_, design_.pitch);
     else
-        blas::syrk('U', 'T', width, tile_.count, 1.0, weighted_.data(), kTilePitch, 1.0, packed_,
-                   design_.pitch);
+        add_cross_products<double>({weighted_, width, tile_.padded, kTilePitch}, packed_, design_.pitch);
 }
 
 // Adds each row of the dense slots, weighted, to its cell in every block. Rows are the outer loop:
@@ -152,14 +155,17 @@ void Gram::add_dense_to_cells(Index first_column) {
     }
 }
 
-void Gram::add_coded(const double* weights) {
+void Gram::add_coded(const double* weights, const double* v) {
     const Index rows = tile_.count, pitch = design_.pitch, width = design_.n_dense;
     double* __restrict by_row = by_row_;
     for (Index j = 0; j < width; ++j)
         for (Index i = 0; i < rows; ++i) by_row[i * pitch + j] = tile_.column(j)[i] * weights[i];
     // The weight rides in a spare place, and so sums to the diagonal of a block of indicators.
     for (Index i = 0; i < rows; ++i) by_row[i * pitch + width] = weights[i];
-    for (Index j = 0; j <= width; j += 4 * kLanes) switch ((width - j) / kLanes) {
+    if (carries_v_)
+        for (Index i = 0; i < rows; ++i) by_row[i * pitch + width + 1] = v[i];
+    const Index last = width + carries_v_;
+    for (Index j = 0; j <= last; j += 4 * kLanes) switch ((last - j) / kLanes) {
         case 0: add_dense_to_cells<1>(j); break;
         case 1: add_dense_to_cells<2>(j); break;
         case 2: add_dense_to_cells<3>(j); break;

@@ -41,20 +41,6 @@ void set_tails(Vec eta, Vec tail, Vec log_tail, Vec log_bulk, Vec tail_rate, Lin
     set_bends(out);
 }
 
-void logit(Vec eta, Needs needs, LinkValues& out) {
-    const auto low = eta < 0.0;
-    const Vec odds = xsimd::exp(-xsimd::abs(eta)), bulk = 1.0 / (1.0 + odds), tail = odds * bulk;
-    out.rest_rate = out.mean = select(low, tail, bulk);
-    out.rate = select(low, bulk, tail);
-    out.mean_curvature = out.rest_curvature = out.slope = tail * bulk;
-    out.turn = out.rate - out.mean;
-    out.feasible = eta == eta;
-    if (needs == Needs::mean) return;
-    const Vec log_bulk = -xsimd::log1p(odds);
-    out.log_mean = select(low, log_bulk + eta, log_bulk);
-    out.log_rest = select(low, log_bulk, log_bulk - eta);
-}
-
 // exp(x^2 / 2) P(Z > x) for x >= 0. The polynomial is the Chebyshev fit of (1 + x) times that, in
 // (x - 5) / (x + 5), with an error of 1e-17.
 Vec scaled_normal_tail(Vec x) {

@@ -26,4 +26,20 @@ using InverseLink = void (*)(Vec eta, Needs needs, LinkValues& out);
 
 InverseLink inverse_of(Link link);
 
+// The commonest is here, so that its family can inline it.
+inline void logit(Vec eta, Needs needs, LinkValues& out) {
+    using xsimd::select;
+    const auto low = eta < 0.0;
+    const Vec odds = xsimd::exp(-xsimd::abs(eta)), bulk = 1.0 / (1.0 + odds), tail = odds * bulk;
+    out.rest_rate = out.mean = select(low, tail, bulk);
+    out.rate = select(low, bulk, tail);
+    out.mean_curvature = out.rest_curvature = out.slope = tail * bulk;
+    out.turn = out.rate - out.mean;
+    out.feasible = eta == eta;
+    if (needs == Needs::mean) return;
+    const Vec log_bulk = -xsimd::log1p(odds);
+    out.log_mean = select(low, log_bulk + eta, log_bulk);
+    out.log_rest = select(low, log_bulk, log_bulk - eta);
+}
+
 }  // namespace gb::GB_ISA

@@ -1,5 +1,6 @@
 // Forward and backward walks of a network, a tile of rows at a time so that it stays in cache.
 #include "kernels/activation.hpp"
+#include "kernels/cross_products.hpp"
 #include "kernels/embedding_layer.hpp"
 #include "kernels/linear_layer.hpp"
 #include "kernels/simple_layers.hpp"
@@ -8,7 +9,7 @@ namespace gb::GB_ISA {
 namespace layers {
 namespace {
 
-// Rows of the Jacobian gathered for each call of syrk; a multiple of every tile's.
+// Rows of the Jacobian gathered for their products; a multiple of every tile's.
 constexpr Index kGramRows = 256;
 
 template <class T>
@@ -52,7 +53,8 @@ private:
         for (Index j = 0; j < slot.size; ++j) {
             const T* const from = given.data + first_row_ * given.row_stride + j * given.column_stride;
             T* const to = features + (slot.start + j) * rows_;
-            for (Index r = 0; r < live_rows_; ++r) to[r] = from[r * given.row_stride];
+            if (given.row_stride == 1) std::memcpy(to, from, live_rows_ * sizeof(T));
+            else for (Index r = 0; r < live_rows_; ++r) to[r] = from[r * given.row_stride];
             for (Index r = live_rows_; r < rows_; ++r) to[r] = repeat_last ? to[live_rows_ - 1] : T(0);
         }
     }
@@ -132,7 +134,9 @@ void backward_by_row(const Walk<T>& walk) {
         const Index count = lesser(kGramRows, walk.n_rows - first);
         for (Index row = 0; row < count; row += walk.tile_rows)
             TileWalk<T>(walk, first + row).backward(block.data() + row);
-        if (walk.gram) blas::syrk('L', 'T', n_params, count, T(1), block.data(), kGramRows, T(1), walk.gram, n_params);
+        // The spare rows of a tile have zero adjoints, and so add nothing.
+        const ColumnTile<T> columns{block, n_params, round_up(count, kWidth<T>), kGramRows};
+        if (walk.gram) add_cross_products(columns, walk.gram, n_params);
         if (walk.jacobian)
             for (Index j = 0; j < n_params; ++j)
                 std::memcpy(walk.jacobian + j * walk.n_rows + first, block.data() + j * kGramRows, count * sizeof(T));

@@ -8,6 +8,7 @@
 #include <cstring>
 #include <limits>
 #include <new>
+#include <type_traits>
 #include <xsimd/xsimd.hpp>
 
 #include "dispatch.hpp"
@@ -28,6 +29,31 @@ inline void store(T* to, Batch<T> value) { value.store_unaligned(to); }
 
 constexpr Index round_up(Index count, Index multiple) { return (count + multiple - 1) / multiple * multiple; }
 constexpr Index lesser(Index a, Index b) { return a < b ? a : b; }
+
+template <class T>
+constexpr Index kWidth = Batch<T>::size;
+
+template <class T>
+inline T total(const T* values, Index count) {
+    Batch<T> sum(T(0));
+    for (Index i = 0; i < count; i += kWidth<T>) sum += load(values + i);
+    return xsimd::reduce_add(sum);
+}
+
+// Sums stay in registers only if every loop over them is unrolled.
+#define GB_UNROLL GB_UNROLL_BY(8)
+
+template <int N>
+using Count = std::integral_constant<int, N>;
+
+// Cover [begin, end) with blocks of each size in turn: visit(start, size as a type).
+template <int... Sizes, class Visit>
+inline void in_blocks(Index begin, Index end, Visit visit) {
+    const auto cover = [&](auto size) {
+        for (; begin + size <= end; begin += size) visit(begin, size);
+    };
+    (cover(Count<Sizes>{}), ...);
+}
 
 // Zeroed working memory, aligned to a cache line.
 template <class T>

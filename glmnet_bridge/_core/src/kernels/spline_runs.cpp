@@ -44,7 +44,7 @@ void evaluate(const Margin& margin, Index start, Index count, Index pitch, std::
     for (Index i = 0; i < count; ++i) {
         const double* piece = pieces + offsets[i];
         const RunVec t = (x[i] - piece[0]) * piece[1];
-        for (Index k = 0; k < kOrder; k += kWidth) {
+        for (Index k = 0; k < kOrder; k += kRunLanes) {
             RunVec value = load_run(piece + 2 + k);
             for (Index power = 1; power < kOrder; ++power)
                 value = xsimd::fma(value, t, load_run(piece + 2 + power * kOrder + k));
@@ -91,7 +91,7 @@ void SplineRuns::load_spline(const Spline& spline, Index start, Index first_run)
     for (Index i = 0; i < count_; ++i)
         for (Index r = kOrder - 1; r >= 0; --r) {  // the first run is the others' source
             double* row = values + i * pitch * kOrder;
-            for (Index k = 0; k < kOrder; k += kWidth)
+            for (Index k = 0; k < kOrder; k += kRunLanes)
                 (load_run(row + k) * others[i * kOrder + r]).store_unaligned(row + r * kOrder + k);
             firsts[i * pitch + r] = firsts[i * pitch] + (downs[i] + r) * across;
         }
@@ -116,7 +116,7 @@ void SplineRuns::add_products(const double* weights, double* table) const {
             RunVec weighted[kOrder];
             for (Index j = 0; j < kOrder; ++j) weighted[j] = weights[i] * run[a * kOrder + j];
             for (Index b = 0; b <= a; ++b)
-                for (Index k = 0; k < kOrder; k += kWidth) {
+                for (Index k = 0; k < kOrder; k += kRunLanes) {
                     const RunVec other = load_run(run + b * kOrder + k);
                     double* to = block + (first[b] - origin) + k;
                     for (Index j = 0; j < kOrder; ++j)
@@ -134,7 +134,7 @@ double SplineRuns::quadratic_form(Index row, const double* matrix, Index width, 
         RunVec own[kOrder];
         for (Index j = 0; j < kOrder; ++j) own[j] = run[a * kOrder + j];
         for (Index b = 0; b <= a; ++b)
-            for (Index k = 0; k < kOrder; k += kWidth) {
+            for (Index k = 0; k < kOrder; k += kRunLanes) {
                 const double* from = matrix + first[a] * width + (first[b] - first_slot) + k;
                 RunVec sum = own[0] * load_run(from);
                 for (Index j = 1; j < kOrder; ++j) sum = xsimd::fma(own[j], load_run(from + j * width), sum);

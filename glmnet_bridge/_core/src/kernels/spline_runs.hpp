@@ -10,7 +10,7 @@ namespace gb::GB_ISA {
 
 // A run fills one of these vectors, or two.
 using RunVec = std::conditional_t<(kLanes > kOrder), xsimd::make_sized_batch_t<double, kOrder>, Vec>;
-constexpr Index kWidth = RunVec::size;
+constexpr Index kRunLanes = RunVec::size;
 
 inline RunVec load_run(const double* from) { return RunVec::load_unaligned(from); }
 
@@ -36,7 +36,7 @@ public:
         const std::int32_t* first = firsts(row);
         const double* run = values(row);
         for (Index r = 0, n_runs = n_runs_; r < n_runs; ++r)
-            for (Index k = 0; k < kOrder; k += kWidth) {
+            for (Index k = 0; k < kOrder; k += kRunLanes) {
                 double* to = sums + (first[r] - first_slot) + k;
                 xsimd::fma(load_run(run + r * kOrder + k), RunVec(multiple), load_run(to)).store_unaligned(to);
             }
@@ -46,7 +46,7 @@ public:
         const double* run = values(row);
         RunVec sum = 0.0;
         for (Index r = 0; r < n_runs_; ++r)
-            for (Index k = 0; k < kOrder; k += kWidth)
+            for (Index k = 0; k < kOrder; k += kRunLanes)
                 sum = xsimd::fma(load_run(run + r * kOrder + k), load_run(coefs + (first[r] - first_slot) + k), sum);
         return xsimd::reduce_add(sum);
     }
