@@ -51,6 +51,7 @@ CASES = {
     "multinomial": lambda: glm(*noisy_classes(200_000), family="multinomial"),
     "path": lambda: partial(gb.fit_path, *workloads.path()),
     "small path": lambda: partial(gb.fit_path, *workloads.path(1_000, 50), folds=10),
+    "wide path": lambda: partial(gb.fit_path, *workloads.path(500, 20_000)),
     "class path": lambda: partial(gb.fit_path, *noisy_classes(20_000), family="multinomial"),
     "network": lambda: partial(gb.fit, *workloads.nonlinear()[:2], hidden=16),
     "small network": lambda: partial(gb.fit, *workloads.nonlinear(1_000)[:2], hidden=8),

@@ -1,5 +1,6 @@
 """``missing="level"``: a factor's gaps are a level, and a number's its median and an indicator."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,7 +11,7 @@ import pandas as pd
 from glmnet_bridge._typing import Label
 from glmnet_bridge.errors import DataError, listed
 from glmnet_bridge.formula.columns import CATEGORICAL, CODED, Column, read_column, recode
-from glmnet_bridge.formula.expressions import bare_column
+from glmnet_bridge.formula.expressions import Expression, bare_column
 from glmnet_bridge.formula.plan import Plan, columns_of
 from glmnet_bridge.formula.rows import Rows
 from glmnet_bridge.formula.syntax import Factors
@@ -87,6 +88,10 @@ def learn_fills(plan: Plan, names: list[str], rows: Rows) -> dict[str, Fill]:
     """Choose what fills those of some columns that have gaps in `rows`."""
     fills = {}
     repeats = rows.argument("freq_weights")
+    readers = defaultdict(list)
+    for factor in plan.factors:
+        for name in factor.columns:
+            readers[name].append(factor)
     for name in names:
         column = rows.column(name)
         if (gaps := column.missing()) is None:
@@ -94,7 +99,7 @@ def learn_fills(plan: Plan, names: list[str], rows: Rows) -> dict[str, Fill]:
         if gaps.all() or column.values.ndim > 1:
             what = "missing in every row" if gaps.all() else "a matrix with gaps"
             raise DataError(f"{name!r} is {what}, so cannot be filled. Leave it out.")
-        if _has_own_levels(plan, name, column):
+        if _has_own_levels(plan, readers[name], column):
             fills[name] = Fill(MISSING)
         elif column.dtype in CODED:
             fills[name] = Fill(MISSING, indicator_of(name))
@@ -105,10 +110,9 @@ def learn_fills(plan: Plan, names: list[str], rows: Rows) -> dict[str, Fill]:
     return fills
 
 
-def _has_own_levels(plan: Plan, name: str, column: Column) -> bool:
+def _has_own_levels(plan: Plan, readers: list[Expression], column: Column) -> bool:
     """Say whether each value of a column is a level of some term, and never a number."""
     smoothed = {each for call in plan.smooths for each in call.inputs}
-    readers = [each for each in plan.factors if name in each.columns]
     plain = [
         each.name not in smoothed
         and (each.lumps or (each.bare and (each.wrapper == "C" or column.dtype in CATEGORICAL)))

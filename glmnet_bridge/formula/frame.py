@@ -64,7 +64,8 @@ class Recipe:
     def with_fills(self, source: Source) -> "Recipe":
         """Learn what stands in for the predictors' gaps, from the rows that lack nothing else."""
         names = filling.fillable(self.plan, source)
-        rest = {name: each for name, each in source.columns.items() if name not in names}
+        filled = set(names)
+        rest = {name: each for name, each in source.columns.items() if name not in filled}
         rows = Rows(
             source, _weighted_rows(replace(source, columns=rest), "drop", self.arguments).kept
         )

@@ -125,7 +125,8 @@ class Learner:
         n_levels = {name: len(found.used) for name, found in self._columns.items() if found.used}
         # With nearly a level for each row, a factor is an identifier.
         self._max_levels = max(min(max_levels, int(0.9 * self._n_rows)), max_columns + 1)
-        alone = (f.columns[0] for f in plan.factors if f.bare and (f.name,) in plan.terms)
+        terms = set(plan.terms)
+        alone = (f.columns[0] for f in plan.factors if f.bare and (f.name,) in terms)
         widest = min(max((n_levels.get(name, 0) for name in alone), default=0), max_levels)
         check_stated_widths(plan, constants, n_levels, max_columns + widest)
 
