@@ -15,7 +15,7 @@ import numpy as np
 import glmnet_bridge as gb
 from glmnet_bridge import nn
 
-BATCH = 128
+BATCH, EPOCHS = 128, 2
 
 
 def fashion_mnist(folder: Path, part: str):
@@ -56,8 +56,8 @@ def torch_twin(graph: nn.Graph):
     return model
 
 
-def torch_epoch(graph: nn.Graph, images, codes, memory_format: str) -> float:
-    """Time one epoch of steps alone, on images converted beforehand and after a warm-up."""
+def torch_seconds(graph: nn.Graph, images, codes, memory_format: str) -> float:
+    """Time the steps alone, on images converted beforehand and after a warm-up."""
     import torch
 
     torch.set_num_threads(gb.get_num_threads())
@@ -75,23 +75,17 @@ def torch_epoch(graph: nn.Graph, images, codes, memory_format: str) -> float:
             optimiser.step()
 
     steps(torch.arange(3 * BATCH))
-    return timed(lambda: steps(torch.randperm(len(x))))[0]
+    return timed(lambda: [steps(torch.randperm(len(x))) for _ in range(EPOCHS)])[0]
 
 
 def race(network: str, images, labels, codes, repeats: int) -> None:
-    """A call also checks its input and scores the fit, so an epoch is what a second one adds."""
-
-    def call(epochs):
-        options = {"epochs": epochs, "batch_size": BATCH, "validation": None, "progress": False}
-        return timed(lambda: gb.fit_images(images, labels, network=network, **options))
-
+    options = {"epochs": EPOCHS, "batch_size": BATCH, "validation": None, "progress": False}
     times = defaultdict(list)
     for _ in range(repeats):
-        seconds, result = call(1)
+        seconds, result = timed(lambda: gb.fit_images(images, labels, network=network, **options))
         times["glmnet_bridge, whole call"].append(seconds)
-        times["glmnet_bridge, epoch"].append(call(2)[0] - seconds)
         for layout in ("contiguous_format", "channels_last"):
-            times[f"PyTorch, {layout}"].append(torch_epoch(result.graph, images, codes, layout))
+            times[f"PyTorch, {layout}"].append(torch_seconds(result.graph, images, codes, layout))
     for name, seconds in times.items():
         spread = f"{min(seconds):.2f} to {max(seconds):.2f}"
         print(f"{network}, {name:27} {statistics.median(seconds):.2f} s ({spread})")
