@@ -28,7 +28,7 @@ def test_two_factors_get_raos_test():
     found = gb.fit("count ~ g + high", data, family="poisson").interactions()
     wanted = sm.GLM.from_formula("count ~ g + high", data, family=sm.families.Poisson()).fit()
     extra = pd.get_dummies(data["g"], dtype=float)[["b", "c"]].mul(data["z"] > 3, axis=0)
-    statistic, pvalue = wanted.score_test(exog_extra=extra.to_numpy(), observed=False)
+    statistic, pvalue, *_ = wanted.score_test(exog_extra=extra.to_numpy(), observed=False)
     assert_allclose(found.loc["g", "high"], [statistic.item(), 2, pvalue.item()], rtol=1e-6)
 
 
