@@ -286,3 +286,12 @@ def test_side_by_side_shows_the_groups_and_marks_reml():
     assert rows["Groups, a"] == ["", "30"]
     assert rows["SD, Residual"] == ["", f"{fits[1].scale ** 0.5:.3f}"]
     assert [cell.endswith("(REML)") for cell in rows["AIC"]] == [False, True]
+
+
+@pytest.mark.parametrize("slope", [0, 1])
+def test_a_response_with_no_residual_variance_is_refused(slope):
+    rng, group = np.random.default_rng(0), np.repeat(np.arange(20), 5)
+    data = pd.DataFrame({"g": group, "x": rng.normal(size=100)})
+    data["y"] = rng.normal(size=20)[group] + slope * data["x"]
+    with pytest.raises(gb.DataError, match="no residual variance"):
+        gaussian("y ~ x + (1 | g)", data)

@@ -113,8 +113,20 @@ def estimate_mixed(
         solution, places = _search(laplace, start, control, progress), _places(base, first)
         estimate, fitted, variances = _conclude(laplace, solution, base, first, places)
         estimate = replace(estimate, deviance=rows.total(deviance_of, fitted, estimate))
+    _refuse_exact_fit(rows, fitted, estimate)
     variances = variances._replace(counts=_counts(rows, layout))
     return Mixed(estimate, fitted, variances, laplace, used, places)
+
+
+def _refuse_exact_fit(rows: Observations, family: Family, estimate: Estimate) -> None:
+    """The likelihood then grows without bound as the dispersion shrinks."""
+    if estimate.status is Status.CONVERGED or not family.estimates_scale:
+        return
+    if estimate.deviance <= rounding_deviance(family, Totals.of(rows, family)):
+        raise DataError(
+            "The terms and the random effects fit the response exactly, so it has no residual "
+            "variance. If it is the same in every row of a group, fit one row for each group."
+        )
 
 
 def _from_offset(base: Unpenalised, offset: Floats) -> Unpenalised:
