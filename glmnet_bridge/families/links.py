@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -93,9 +94,14 @@ class Link:
 
     def _eta_range(self, lowest_mean: float, highest_mean: float) -> tuple[float, float]:
         """Return the open interval of linear predictors whose means lie in a range."""
-        if lowest_mean == -np.inf and self.name in ("identity", "inverse"):
-            return -np.inf, np.inf
-        top = min(highest_mean, 1.0) if self.name in PROBABILITY_LINKS else highest_mean
-        bottom = lowest_mean if self.name == "identity" else max(lowest_mean, 0.0)
-        low, high = sorted(self([bottom, top]).tolist())
-        return low, high
+        return _eta_range(self.name, lowest_mean, highest_mean)
+
+
+@lru_cache
+def _eta_range(link: str, lowest_mean: float, highest_mean: float) -> tuple[float, float]:
+    if lowest_mean == -np.inf and link in ("identity", "inverse"):
+        return -np.inf, np.inf
+    top = min(highest_mean, 1.0) if link in PROBABILITY_LINKS else highest_mean
+    bottom = lowest_mean if link == "identity" else max(lowest_mean, 0.0)
+    low, high = sorted(Link(link)([bottom, top]).tolist())
+    return low, high

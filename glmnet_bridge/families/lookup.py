@@ -56,6 +56,8 @@ LinkLike: TypeAlias = str | Link | _ForeignLink | None
 
 def resolve_family(family: FamilyLike, link: LinkLike = None) -> Family:
     """Return the family that a name, one of our objects or a statsmodels object stands for."""
+    if link is None and isinstance(family, str) and family in FAMILIES:
+        return FAMILIES[family](None)
     if is_statsmodels(link):
         link = link_from_statsmodels(link)
     elif not isinstance(link, Link | None):

@@ -135,7 +135,14 @@ def levels_of(distinct: Array | pd.Index) -> tuple[Label, ...]:
     """Return an array or Index of distinct values as plain Python values."""
     if distinct.dtype.kind == "f":
         return tuple(as_written(np.asarray(distinct, getattr(distinct.dtype, "numpy_dtype", None))))
-    return tuple(distinct.tolist())
+    return tuple(as_list(distinct))
+
+
+def as_list(values: Array | pd.Index) -> list[Label]:
+    """Do as `tolist` does, which for text held by Arrow takes ten times as long."""
+    if isinstance(array := getattr(values, "array", None), pd.arrays.ArrowStringArray):
+        return array.__arrow_array__().to_pylist()
+    return values.tolist()
 
 
 def _factorise(values: Array | ExtensionArray) -> tuple[Array, tuple[Label, ...]]:

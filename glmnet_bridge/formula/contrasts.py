@@ -99,7 +99,7 @@ def read_contrast(name: str, given: Operand, levels: tuple[Label, ...]) -> Contr
 
 def as_level(given: Operand, levels: tuple[Label, ...]) -> Label:
     """Return the level that is the same number or time as `given`, or else `given`."""
-    if not pd.api.types.is_scalar(given) or not levels:
+    if given is None or not (levels and pd.api.types.is_scalar(given)):
         return given
     if isinstance(given, np.floating | Decimal):
         return plain_number(given) if plain_number(given) in levels else given

@@ -172,6 +172,8 @@ class Learner:
         self, calls: Sequence[SmoothCall], factors: Mapping[str, Factor]
     ) -> tuple[Smooth, ...]:
         """Learn the smooths of factors that are learnt already."""
+        if not calls:
+            return ()
         for call in calls:
             if wide := [name for name in call.factors if factors[name].width > 1]:
                 raise FormulaError(f"{call.name} needs {wide[0]!r} to be a single column.")

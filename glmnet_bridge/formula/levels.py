@@ -102,12 +102,18 @@ def _is_placeholder(text: str) -> bool:
     return text.strip().casefold() in _PLACEHOLDERS or text.startswith("#")
 
 
+def _look_of(text: str) -> str:
+    if text.isascii() and text.isalnum():
+        return text.lower()
+    look = "".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return "".join(filter(str.isprintable, look)).rstrip(".,;")
+
+
 def warn_of_lookalikes(name: str, levels: Iterable[Label]) -> None:
     """Point out levels that differ only in case, spaces, a last full stop, encoding or type."""
     groups: dict[str, list[Label]] = {}
     for level in levels:
-        key = "".join(unicodedata.normalize("NFKC", str(level)).casefold().split())
-        groups.setdefault("".join(filter(str.isprintable, key)).rstrip(".,;"), []).append(level)
+        groups.setdefault(_look_of(str(level)), []).append(level)
     alike = [listed(group) for group in groups.values() if len(group) > 1]
     if alike:
         warn(

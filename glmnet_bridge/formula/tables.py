@@ -9,7 +9,7 @@ import pandas as pd
 
 from glmnet_bridge._typing import ColumnLike, Indices, RowValues, TableLike
 from glmnet_bridge.errors import DataError, listed, suggestion
-from glmnet_bridge.formula.columns import Column, read_column
+from glmnet_bridge.formula.columns import Column, as_list, read_column
 from glmnet_bridge.formula.foreign import as_array, declared_categoricals, from_foreign, is_foreign
 from glmnet_bridge.linalg.threads import parallel_map
 
@@ -46,7 +46,7 @@ class Table:
         self._frame = data if isinstance(data, pd.DataFrame) else None
         self._added: dict[str, ColumnLike] = {}
         if isinstance(data, pd.DataFrame):
-            labels, self.index = data.columns.tolist(), data.index
+            labels, self.index = as_list(data.columns), data.index
             if isinstance(data.columns, pd.MultiIndex):
                 raise DataError("The columns have several levels of names. Flatten them first.")
         else:

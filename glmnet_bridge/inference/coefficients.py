@@ -46,7 +46,8 @@ class Coefficients:
     def errors(self) -> Floats:
         if self._restated is not None:
             return np.sqrt(valid_variances(self.matrix().diagonal()))
-        return self.estimate.errors(self.covariance)[self.shown]
+        errors = self.estimate.errors(self.covariance)
+        return errors if len(errors) == len(self.names) else errors[self.shown]
 
     @cached_property
     def dfs(self) -> Floats | float:
@@ -132,7 +133,7 @@ class Coefficients:
 
     @cached_property
     def _restated(self) -> Restated | None:
-        return None if self.family is None else self.family._restated(self._own)
+        return self.family._restated(self._own) if isinstance(self.family, PartedFamily) else None
 
     def _widened(self, rows: Floats) -> Floats:
         """Turn functions of the coefficients shown into functions of all the design's own."""

@@ -56,7 +56,8 @@ class Design:
     ) -> None:
         self.n_rows, self.dense, self.coded, self.splines = n_rows, dense, coded, splines
         self.rows, self.basis, self._given_columns = rows, basis, n_columns
-        self.owners, self._owned = owners, dict[tuple[int, ...], Design]()
+        self.owners = owners
+        self._owned: dict[tuple[int, ...], Design] = {}
         n_derived = 0 if basis is None else len(basis.replaced)
         self.slots = SlotMap.of(n_columns, dense, coded, splines, n_derived)
         shift, derived = np.zeros(len(dense) + n_derived), None

@@ -626,7 +626,8 @@ class LinearResults(AssessedResults, Generic[Labelled]):
         facts = self.family, self.method, self._df_rows, not self._spec.layout.grouped
         aliased, separated = self._lost
         found = glm_cautions(self._estimate, aliased, separated, *facts)
-        found += drift_cautions(self._limits(), self.family)
+        if limits := self._limits():
+            found += drift_cautions(limits, self.family)
         return found + smooth_cautions(self._spec, self.family, self._estimate)
 
     def _tables(self, alpha: float, exponentiate: bool) -> list[Table]:
