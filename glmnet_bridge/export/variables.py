@@ -56,13 +56,14 @@ class Variables:
         variable, fill = self._spec.inputs[name], self._spec.fills.get(name)
         kind = self._kind(variable)
         x, timed = self._input(name, kind), kind in ("date", "duration")
+        is_label = fill is not None and (fill.value == MISSING or kind == "text")
         if fill is None:
             self._needed[x] = None
-        elif fill.value != MISSING:
+        elif not is_label:
             x = graph.where(graph.present(x), x, symbols.as_number(fill.value, timed))
         found = symbols.text(x) if kind == "text" else _number(x, variable, smooth, timed)
-        if fill is not None and fill.value == MISSING:
-            found = symbols.replaced(found, {None: MISSING})
+        if fill is not None and is_label:
+            found = symbols.replaced(found, {None: fill.value})
         elif variable.dtype == "bool":
             self.require((name, "is a flag"), found.is_in([False, True]), x)
             return Number(x.equals(1.0))

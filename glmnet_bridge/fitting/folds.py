@@ -26,11 +26,15 @@ class Split(NamedTuple):
 
 
 class Folds(NamedTuple):
-    """A division into `n_folds`: of whole clusters if there are any, or else of observations."""
+    """A division into `n_folds`: of whole clusters if there are any, or else of observations.
+
+    With `stratify`, single rows are dealt so that every fold has a like spread of the response.
+    """
 
     n_folds: int
     seed: int
     of_clusters: Indices | None = None
+    stratify: bool = True
 
     @classmethod
     def over(cls, data: Dataset, n_folds: int, seed: int) -> "Folds":
@@ -56,13 +60,20 @@ class Folds(NamedTuple):
             )
         return cls.over(rows, n_folds, seed)
 
-    def split(self, part: Observations, stratify: bool = True) -> Split:
-        """Deal some rows. Single ones are stratified by their response, if that is asked for."""
+    def within_strata(self, rows: Observations) -> "Folds":
+        """Deal a survey's units stratum by stratum, if it has several."""
+        if self.of_clusters is None or rows.strata is None or not np.ptp(rows.strata[:, 0]):
+            return self
+        strata, rng = np.zeros(len(self.of_clusters), np.int64), np.random.default_rng(self.seed)
+        strata[rows.cluster] = rows.strata[:, 0]
+        return self._replace(of_clusters=_deal(strata, self.n_folds, rng))
+
+    def split(self, part: Observations) -> Split:
         rng, rows = np.random.default_rng(self.seed), np.arange(part.n_rows)
         if self.of_clusters is not None:
             return Split(rows, self.of_clusters[part.cluster], part.frequencies)
         if part.frequencies is None:
-            return Split(rows, _deal(part.y * stratify, self.n_folds, rng), None)
+            return Split(rows, _deal(part.y * self.stratify, self.n_folds, rng), None)
         # Holding a row's copies out together would remove a whole cell of a table, and sharing them
         # evenly would make the held-out table a copy of the training one.
         check_count("folds", self.n_folds, most=max(_MOST_SHARES // max(part.n_rows, 1), 100))

@@ -3,7 +3,7 @@
 import math
 from itertools import pairwise
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,9 +13,11 @@ from glmnet_bridge.errors import check_count, check_flag, listed
 from glmnet_bridge.formula.columns import CODED, DECLARED, Column, read_column, recode
 from glmnet_bridge.formula.levels import in_order
 from glmnet_bridge.formula.operands import days_of
+from glmnet_bridge.formula.times import kinds_in, of_one_type
 
 OTHER = "(other)"
 _MOST_BANDS = 1000
+_TimeType: TypeAlias = np.dtype | pd.DatetimeTZDtype | None
 
 
 class Band:
@@ -27,15 +29,14 @@ class Band:
             wanted = check_count("the number of bands", bands, 2, _MOST_BANDS)
             found = column.floats()
         else:
-            wanted, found = 0, _given_edges(bands)
-        unit = "" if column.dates is None else column.dates.dtype.kind
-        return found, wanted, check_flag("right", right), unit
+            wanted, found = 0, _given_edges(bands, column)
+        return found, wanted, check_flag("right", right), getattr(column.dates, "dtype", None)
 
     def merge(self, findings: list[Any]) -> dict[str, Plain]:
-        edges, wanted, right, unit = findings[0]
+        edges, wanted, right, dtype = findings[0]
         if wanted:
             edges = _quantile_edges(np.concatenate([each[0] for each in findings]), wanted, right)
-        return {"edges": edges, "right": right, "labels": _labels(edges, right, unit)}
+        return {"edges": edges, "right": right, "labels": _labels(edges, right, dtype)}
 
     def apply(self, state: dict[str, Plain], x: Operand, *_: object, **__: object) -> Operand:
         column = _numbers(x)
@@ -53,9 +54,11 @@ def _numbers(x: Operand) -> Column:
     return column
 
 
-def _given_edges(bands: Operand) -> Floats:
+def _given_edges(bands: Operand, column: Column) -> Floats:
     if np.ndim(bands) != 1:
         raise ValueError("give a whole number of bands, or a list of edges such as [25, 40]")
+    if column.dates is not None and kinds_in(bands) == {"text"}:
+        bands = of_one_type([pd.Series(column.dates), list(bands)], matching=True)[1]
     edges = np.asarray(days_of(bands), np.float64)
     if np.isnan(edges).any() or (np.diff(edges) <= 0).any() or not np.isfinite(edges).any():
         raise ValueError("its edges must be finite numbers in rising order")
@@ -85,17 +88,18 @@ def _roundest(low: float, high: float) -> float:
     return high
 
 
-def _labels(edges: Floats, right: bool, unit: str) -> list[str]:
-    texts = [_edge_text(edge, unit) for edge in edges.tolist()]
+def _labels(edges: Floats, right: bool, dtype: _TimeType) -> list[str]:
+    texts = [_edge_text(edge, dtype) for edge in edges.tolist()]
     if right:
         return [f"<={texts[0]}", *(f">{a} to {b}" for a, b in pairwise(texts)), f">{texts[-1]}"]
     return [f"<{texts[0]}", *(f"{a} to <{b}" for a, b in pairwise(texts)), f">={texts[-1]}"]
 
 
-def _edge_text(edge: float, unit: str) -> str:
-    if unit == "M":
-        return str(pd.Timestamp(round(edge * 86_400), unit="s")).removesuffix(" 00:00:00")
-    return repr(edge).removesuffix(".0") + " days" * bool(unit)
+def _edge_text(edge: float, dtype: _TimeType) -> str:
+    if dtype is None or dtype.kind == "m":
+        return repr(edge).removesuffix(".0") + " days" * (dtype is not None)
+    local = pd.Timestamp(round(edge * 86_400), unit="s", tz=getattr(dtype, "tz", None))
+    return str(local.tz_localize(None)).removesuffix(" 00:00:00")
 
 
 class Lump:

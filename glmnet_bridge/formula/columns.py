@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.extensions import ExtensionArray, ExtensionDtype
 
-from glmnet_bridge._typing import Array, ColumnLike, Floats, Indices, Label, Mask
+from glmnet_bridge._typing import Array, ColumnLike, Floats, Indices, Label, Mask, Plain
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.formula.foreign import Unordered, from_foreign
 from glmnet_bridge.formula.precision import NARROW, as_written, is_long
@@ -138,7 +138,7 @@ def levels_of(distinct: Array | pd.Index) -> tuple[Label, ...]:
     return tuple(as_list(distinct))
 
 
-def as_list(values: Array | pd.Index) -> list[Label]:
+def as_list(values: Array | pd.Index) -> list[Plain]:
     """Do as `tolist` does, which for text held by Arrow takes ten times as long."""
     if isinstance(array := getattr(values, "array", None), pd.arrays.ArrowStringArray):
         return array.__arrow_array__().to_pylist()

@@ -29,10 +29,11 @@ class Fill(NamedTuple):
     def applied(self, name: str, column: Column) -> Column:
         if (gaps := column.missing()) is None:
             return column
-        if self.value == MISSING:
+        if self.value == MISSING or column.dtype in CODED:
             coded = column.coded()
-            levels = tuple(dict.fromkeys((*coded.levels, MISSING)))
-            codes = np.where(gaps, levels.index(MISSING), recode(coded, levels)[0].astype(np.int64))
+            levels = tuple(dict.fromkeys((*coded.levels, self.value)))
+            known = recode(coded, levels)[0].astype(np.int64)
+            codes = np.where(gaps, levels.index(self.value), known)
             return coded._replace(values=codes, levels=levels)
         if gaps.all():  # so its type says nothing
             return read_column(name, [self.value]).take(np.zeros(len(gaps), np.int64))
@@ -101,7 +102,7 @@ def learn_fills(plan: Plan, names: list[str], rows: Rows) -> dict[str, Fill]:
             raise DataError(f"{name!r} is {what}, so cannot be filled. Leave it out.")
         if _has_own_levels(plan, readers[name], column):
             fills[name] = Fill(MISSING)
-        elif column.dtype in CODED:
+        elif column.dtype in CODED - {"ordered"}:
             fills[name] = Fill(MISSING, indicator_of(name))
         else:
             counts = np.ones(rows.n) if repeats is None else repeats.floats()
@@ -129,6 +130,8 @@ def _median(column: Column, counts: np.ndarray) -> Label:
     )
     if column.dates is not None:
         return column.dates[low]
+    if column.dtype == "ordered":
+        return column.levels[column.values[low]]
     first, second = column.values[low].item(), column.values[high].item()
     return first if first == second or column.dtype == "bool" else (first + second) / 2
 

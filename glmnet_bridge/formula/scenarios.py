@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Array, Floats, Indices
+from glmnet_bridge._typing import Array, Floats, Indices, Mask
 from glmnet_bridge.errors import DataError, listed, suggestion
 from glmnet_bridge.formula.columns import Column, read_column
 from glmnet_bridge.formula.factors import Factor, Variable
@@ -75,16 +75,24 @@ class Scenario:
         column = read_column(name, [value])
         column = column if variable is None else variable.conform(column)
         rows = self._with_one(name, column)
-        for (
-            owner,
-            fill,
-        ) in self.spec.fills.items():  # a value is either given, or missing and filled
-            if name == owner and fill.indicator in self.source.columns:
-                return rows._with_one(fill.indicator, read_column(fill.indicator, [0]))
+        for owner, fill in self.spec.fills.items():  # a value is given, or missing and filled
             if name == fill.indicator and value and owner in self.source.columns:
                 filled = self.spec.inputs[owner].conform(read_column(owner, [fill.value]))
                 return rows._with_one(owner, filled)
-        return rows
+        return rows._without_gaps(name)
+
+    def gaps(self, name: str) -> Mask | None:
+        """Mark the rows whose value of a variable was filled in, if an indicator says so."""
+        indicator = self._indicator(name)
+        return None if indicator is None else self.numbers(indicator) == 1
+
+    def _indicator(self, name: str) -> str | None:
+        fill = self.spec.fills.get(name)
+        return fill.indicator if fill and fill.indicator in self.source.columns else None
+
+    def _without_gaps(self, name: str) -> "Scenario":
+        indicator = self._indicator(name)
+        return self if indicator is None else self._with_one(indicator, read_column(indicator, [0]))
 
     def _with_one(self, name: str, column: Column) -> "Scenario":
         return self.with_column(name, column.take(np.zeros(len(self.source.index), np.int64)))
@@ -93,7 +101,7 @@ class Scenario:
         """Give every row the same value of a numeric variable, or of a date in days."""
         if self.source.columns[name].dates is None:
             return self.with_value(name, number)
-        return self.with_numbers(name, np.full(len(self.source.index), number))
+        return self.with_numbers(name, np.full(len(self.source.index), number))._without_gaps(name)
 
     def with_numbers(self, name: str, numbers: Floats) -> "Scenario":
         """Give each row its own value of a numeric variable, or of a date in days."""
@@ -105,7 +113,8 @@ class Scenario:
 
     def shuffled(self, name: str, order: Array) -> "Scenario":
         """Give each row the value of a variable that the row at `order` has."""
-        return self.with_column(name, self.source.columns[name].take(order))
+        rows = self.with_column(name, self.source.columns[name].take(order))
+        return rows.shuffled(marks, order) if (marks := self._indicator(name)) else rows
 
     def evaluate(self, factor: Factor, name: str, at: Indices, column: Column) -> Floats:
         """Return a factor's columns on some rows, with a variable replaced."""

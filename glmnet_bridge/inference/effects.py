@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias, cast
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Floats, Indices, Label
+from glmnet_bridge._typing import Floats, Indices, Label, Mask
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Link
 from glmnet_bridge.formula import ModelFrame
@@ -246,7 +246,7 @@ class _Averager:
     ) -> None:
         self._sum, self._rows, self._domains, self._frame = summer, rows, domains, frame
         self._shares, self._link = shares * (question.per or 1.0), question.link
-        self._closed = MainEffects(summer, rows, self._shares)
+        self._closed, self._question = MainEffects(summer, rows, self._shares), question
 
     def curve(
         self, name: str, values: list[Label], reference: Label
@@ -280,10 +280,23 @@ class _Averager:
             rows = ((text, self._rows.with_number(name, value)) for text, value in domain.bands)
             bands = ((text, self._sum(each, self._shares)) for text, each in rows)
             yield from self._contrasts(name, bands, pairwise, pairwise)
-        else:
-            slope = self._closed.slope(name) or self._slope(name, domain)
-            is_plain = self._link.name == "identity"
-            yield name, slope if is_plain else slope.linked_slope(self._closed.level, self._link)
+        elif (gaps := self._rows.gaps(name)) is None or not gaps.any():
+            yield name, self._linked_slope(name, domain)
+        elif gaps.all():
+            yield name, self._closed.level.undetermined()
+        else:  # rows that lack a value have no slope, and would each lend the median's
+            others = self._among(~gaps)
+            yield name, others.with_sampling(others._linked_slope(name, domain))
+
+    def _among(self, chosen: Mask) -> "_Averager":
+        shares = self._shares * chosen
+        facts = self._question, self._domains, self._frame
+        return _Averager(self._sum, self._rows, shares / shares.sum(), *facts)
+
+    def _linked_slope(self, name: str, domain: Domain) -> Sum:
+        slope = self._closed.slope(name) or self._slope(name, domain)
+        is_plain = self._link.name == "identity"
+        return slope if is_plain else slope.linked_slope(self._closed.level, self._link)
 
     def with_sampling(self, found: Sum) -> Sum:
         """Replace the rows' terms by their variance, over people or else over clusters."""

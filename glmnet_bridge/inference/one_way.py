@@ -70,10 +70,12 @@ def column_of(frame: ModelFrame, name: str, data: TableLike | None) -> Column:
 def _with_gaps(rows: Rows, name: str, fill: Fill | None) -> Column:
     """Undo the median of missing="level", which would hide those rows in a band."""
     column = rows.column(name)
-    if fill is None or not fill.indicator or column.dtype in CATEGORICAL:
+    if fill is None or not fill.indicator or fill.value == MISSING:
         return column
     gaps = rows.column(fill.indicator).values == 1
-    if column.dtype == "integer":
+    if column.dtype == "ordered":
+        return column._replace(values=np.where(gaps, -1, column.values))
+    if column.dtype in ("integer", "bool"):
         return column._replace(gaps=gaps)
     return column._replace(values=np.where(gaps, np.nan, column.values))
 

@@ -21,7 +21,7 @@ class Blend:
     """Each of the `KINDS` has one of `weights`, and a member for each fold unless that is zero.
 
     `shift` is added to the average. If there are `links`, the average is under the first, and is
-    restated under the second.
+    restated under the second. `corrections` are coefficients to add to each fold, for the errors.
     """
 
     glms: tuple[LinearPredictor, ...]
@@ -29,6 +29,7 @@ class Blend:
     encoded: tuple[EncodedNetwork, ...]
     weights: Floats
     shift: Floats
+    corrections: Floats
     links: tuple[str, str] | None = None
 
     @property
@@ -48,12 +49,14 @@ class Blend:
         return eta if self.links is None else Link(self.links[1])(Link(self.links[0]).inverse(eta))
 
     def by_fold(self) -> tuple["Blend", ...]:
-        """Return the same blend of each fold's members alone."""
-        folds = (slice(k, k + 1) for k in range(len(self.glms)))
-        return tuple(
-            replace(self, glms=self.glms[at], small=self.small[at], encoded=self.encoded[at])
-            for at in folds
-        )
+        """Return the same blend of each fold's members alone, as a jackknife's replicates."""
+        return tuple(map(self._replicate, range(len(self.glms))))
+
+    def _replicate(self, fold: int) -> "Blend":
+        at, glm = slice(fold, fold + 1), self.glms[fold]
+        glm = replace(glm, params=self.weights[0] * glm.params + self.corrections[fold])
+        alone = replace(self, glms=(glm,), small=self.small[at], encoded=self.encoded[at])
+        return replace(alone, weights=np.r_[1.0, self.weights[1:]])
 
     def _members(self) -> Iterator[tuple[float, Member]]:
         kinds: list[Sequence[Member]] = [self.glms, self.small, self.encoded]

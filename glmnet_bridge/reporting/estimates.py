@@ -74,8 +74,9 @@ def crude_fit(fit: Reportable, group: Group) -> Reportable:
     """Fit one variable alone, on the same rows and with the same design."""
     spec = fit._spec
     terms = [written(spec.factors[k]) if group.entries else k for k in group.terms]
-    if spec.factors[group.factors[-1]].levels and not group.entries:  # a curve for each level
-        terms.append(written(spec.factors[group.factors[-1]]))
+    for call in (term.call for term in spec.layout.smooths):
+        if call.name in group.terms and call.by and spec.factors[call.by].levels:
+            terms.append(written(spec.factors[call.by]))  # each level's curve is centred
 
     def alone(each: ModelResults) -> Any:
         return each._refit(each._rows().frame.reformulated(" + ".join(terms), grouped=True))

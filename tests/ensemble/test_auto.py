@@ -67,6 +67,42 @@ def test_effects_and_intervals_hold_the_truth():
     assert (fit.importance > 0).all()
 
 
+def straight(seed):
+    rng = np.random.default_rng(seed)
+    rows = pd.DataFrame({"x": rng.normal(size=120), "t": rng.choice(["a", "b"], 120)})
+    return rows.assign(y=rng.normal(0.3 * rows.x), stratum=np.arange(120) % 2, w=1.0)
+
+
+def root_mean_square(values):
+    return np.sqrt(np.mean(np.square(values), axis=0))
+
+
+def test_on_a_linear_truth_the_errors_are_those_of_least_squares():
+    # Folds stratified by y would hide the mean's error, and shrinkage that of a weak factor.
+    def errors(fit):
+        return fit.effect_curve("x", [0]).std_error.item(), fit.effects("t").std_error.item()
+
+    fits = [gb.fit("y ~ x + t", straight(k), family="gaussian", hidden="auto") for k in range(8)]
+    assert_allclose(root_mean_square(list(map(errors, fits))), np.r_[1, 2] / 120**0.5, rtol=0.3)
+
+
+def test_a_surveys_strata_are_taken_out_of_the_errors():
+    rows = pd.concat(map(straight, range(10))).eval("y = y + 10 * stratum")
+    design = {"survey_weights": "w", "survey_strata": "stratum"}
+    fit = gb.fit("y ~ x", rows, family="gaussian", hidden="auto", **design)
+    # The standard deviation is 1 within a stratum, and 5.1 in all.
+    assert 0.4 < fit.effect_curve("x", [0]).std_error.item() * len(rows) ** 0.5 < 2
+
+
+@pytest.mark.parametrize(
+    "design", [{"cluster": ["id", "g"]}, {"survey_weights": "t", "survey_strata": "g"}]
+)
+def test_a_networks_bootstrap_refuses_a_design_that_it_would_ignore(design):
+    network = gb.fit("y ~ b", SMALL, family="poisson", hidden=2, penalty=1, **design)
+    with pytest.raises(ValueError, match="would ignore survey_strata= and all but the first"):
+        network.bootstrap(2)
+
+
 def test_the_summary_says_what_was_chosen():
     text = " ".join(counts().summary().as_text().split())
     assert f"{counts().blend['encoded network']:.0%} encoded network" in text
@@ -211,6 +247,7 @@ def test_ctrl_c_stops_the_other_threads(monkeypatch):
         ({"data": ROWS[:20]}, "at least 30"),
         ({"link": "identity", "offset": "t"}, "Pass link='log'"),
         ({"cluster": np.zeros(1500)}, "only one value"),
+        ({"cluster": ["id", "g"]}, "only one clustering"),
         ({"formula": "y ~ 1"}, "need a term"),
     ],
 )

@@ -61,6 +61,10 @@ def test_gaps_as_levels():
     check(fit)
 
 
+def test_gaps_in_a_smooth_over_grades():
+    check(fitted("y ~ s(grade) + z", with_gaps(TRAINING, ["grade"], 20), missing="level"))
+
+
 def test_rows_outside_a_terms_domain_have_no_number_and_raise_no_error():
     fit = fitted("y ~ log(z) + sqrt(years) + I(1 / k) + exp(x) + np.maximum(log(age), 3) + sin(z)")
     rows = pd.concat([TRAINING[:1]] * 10, ignore_index=True)

@@ -71,6 +71,36 @@ def test_bands_of_narrow_floats_and_dates(table):
     assert np.exp(fit.params.iloc[0]) == pytest.approx(table.y[:10].mean())
 
 
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+def test_the_edges_of_dates_may_be_text_and_are_in_local_time(table, zone):
+    table["day"] = pd.date_range("2020-01-01", periods=len(table), tz=zone)
+    fit = poisson("y ~ band(day, ['2020-01-11'])", table)
+    assert fit.params.index[1].endswith("[T.>=2020-01-11]")
+    assert np.exp(fit.params.iloc[0]) == pytest.approx(table.y[:10].mean())
+
+
+@pytest.mark.parametrize("scale", ["difference", "ratio"])
+def test_a_slope_is_averaged_over_the_rows_that_have_a_value(holed, scale):
+    holed["y"] = np.random.default_rng(1).poisson(np.exp(np.sin(2 * holed.x.fillna(0))))
+    fit, given = poisson("y ~ s(x) + age", holed, missing="level"), holed.dropna(subset="x")
+    below, above = (fit.predict(given.assign(x=given.x + h)).mean() for h in (-1e-6, 1e-6))
+    expected = (above - below) / 2e-6 if scale == "difference" else (above / below) ** 5e5
+    assert fit.effects("x", scale=scale)["estimate"].item() == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize("grades", [list("ABCD"), [10, 20, 30, 40]])
+def test_gaps_add_no_grade_to_a_smooth_over_grades(table, grades):
+    codes = np.where(table.index % 5 == 0, -1, table.index % 4)
+    table["grade"] = pd.Categorical.from_codes(codes, grades, ordered=True)
+    fit = poisson("y ~ s(grade)", table, missing="level")
+    rating, overall = fit.relativities(), table.y[codes < 0].mean()
+    assert rating.loc["grade"].index.tolist() == [*grades, "(missing)"]
+    assert rating["relativity"].iloc[[0, -1]].prod() == pytest.approx(overall)
+    assert fit.effects().index.tolist() == [*(f"grade[{k}]" for k in grades[1:]), "grade_missing"]
+    assert fit.actual_expected("grade")["actual"].iloc[-1] == table.y[codes < 0].sum()
+    assert fit.predict({"grade": [None]}).item() == pytest.approx(overall)
+
+
 @pytest.mark.parametrize(
     ("term", "message"),
     [

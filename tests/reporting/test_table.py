@@ -240,3 +240,13 @@ def test_a_penalised_summary_has_ratios():
     fit = gb.fit_path("y ~ age", DATA, lambdas=[0.01]).at(0.01)
     shown = fit.summary(exponentiate=True).body[0].rows[1][1]
     assert shown == f"{np.exp(fit.params['age']):.4f}"
+
+
+@pytest.mark.parametrize("term", ["s(band(x, 5))", "s(band(x, 5), shape='increasing')"])
+def test_the_crude_test_of_a_smooth_over_levels_is_that_of_its_own_fit(term):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.uniform(0, 4, 300), "z": rng.normal(size=300)})
+    data["y"] = rng.poisson(np.exp(0.12 * data.x))
+    table = gb.table(gb.fit(f"y ~ z + {term}", data, family="poisson"), univariable=True).frame
+    alone = gb.fit(f"y ~ {term}", data, family="poisson").smooths["pvalue"].item()
+    assert float(table["Crude p"].iloc[1]) == pytest.approx(alone, abs=0.005)

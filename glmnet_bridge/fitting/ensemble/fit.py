@@ -15,6 +15,7 @@ from glmnet_bridge.families.base import Totals
 from glmnet_bridge.families.several import PartedFamily
 from glmnet_bridge.fitting.boundary import has_edges
 from glmnet_bridge.fitting.ensemble.folds import Fitted, FoldFitter
+from glmnet_bridge.fitting.ensemble.jackknife import with_corrections
 from glmnet_bridge.fitting.ensemble.stacking import Judge, blended
 from glmnet_bridge.fitting.folds import Folds
 from glmnet_bridge.fitting.glm import estimate_glm
@@ -78,7 +79,7 @@ def estimate_ensemble(
         inner = _without_edges(given, rows)
         glm = fit_baseline(rows, spec, inner)
         glm.require_something_to_learn(spec)
-        fitter = FoldFitter(rows, spec, glm, _folds(rows, seed), progress)
+        fitter = FoldFitter(rows, spec, glm, folds := _folds(rows, seed), progress)
         try:
             sparsity, kinds = _race(fitter, glm.family)
         finally:
@@ -86,6 +87,7 @@ def estimate_ensemble(
         weights, candidates, etas = _stack(Judge(fitter.held_out, glm.family), kinds, sparsity)
         family = _with_shape(fitter.held_out, etas, inner) if has_free_shape(given) else glm.family
         blend, deviance = _balanced(rows, family, _blend(kinds, weights, family))
+        blend = with_corrections(blend, rows, family, fitter.glm, folds)
         held_out = Judge(fitter.held_out, family).deviance(etas)
         df = _effective_df(Totals.of(rows, family).nobs, deviance, held_out, family, glm.basis)
         if inner is not given:
@@ -126,7 +128,12 @@ def _folds(rows: Observations, seed: int) -> Folds:
         )
     if rows.cluster is not None and not np.ptp(rows.cluster):
         raise DataError("cluster= has only one value, and the folds need at least two.")
-    return Folds.over(rows, 6 if rows.n_rows < _MANY_ROWS else 5, seed)
+    if rows.other_clusters is not None:
+        raise ValueError(
+            "hidden='auto' takes its errors from folds, which can keep only one clustering whole. "
+            "Pass one column as cluster=, or give the hidden units, as in hidden=8."
+        )
+    return Folds.over(rows, 6 if rows.n_rows < _MANY_ROWS else 5, seed).within_strata(rows)
 
 
 def _run(jobs: list[Callable[[], Fitted]]) -> list[Fitted]:
@@ -195,6 +202,7 @@ def _blend(kinds: list[list[Fitted]], weights: Floats, family: Family) -> Blend:
         cast(tuple[EncodedNetwork, ...], encoded if weights[2] else encoded[:1]),
         weights,
         np.zeros(len(family.predictors)),
+        np.empty((len(glms), 0)),
     )
 
 

@@ -51,7 +51,7 @@ class FoldFitter:
         self.held_out = [fold_of(self._rows, folds, k, True) for k in range(folds.n_folds)]
         totals = Totals.of(rows, glm.family)
         problem = prepare(rows, len(spec.column_names), spec.intercept)
-        self._glm = ShrunkGLM.fit(
+        self.glm = ShrunkGLM.fit(
             problem,
             glm.family,
             encoding.factors,
@@ -60,7 +60,7 @@ class FoldFitter:
         )
         gain, mass = glm.family._units(self._curvatures, totals.weight, glm.null_deviance)
         self.trainer = Trainer(self._rows, glm.family, encoding, gain, mass)
-        refits = (self._glm.refit(self._outside(k), glm.family) for k in range(folds.n_folds))
+        refits = (self.glm.refit(self._outside(k), glm.family) for k in range(folds.n_folds))
         self.glms = [self._scored(each, k) for k, each in enumerate(refits)]
         self._task = None
         cost = (problem.size * (SMALL.hidden[0] + len(gain))) ** 2 * len(gain)
@@ -97,6 +97,6 @@ class FoldFitter:
 
     def _curvatures(self) -> Floats:
         rows = self._rows
-        eta = self._glm.predictor.linear_predictor(rows.design, rows.offset)
+        eta = self.glm.predictor.linear_predictor(rows.design, rows.offset)
         curvature = as_matrices(self._family._row_terms(rows.y, eta, rows.weights).curvature)
         return np.array([curvature.entry(k, k).sum() for k in range(len(self._family.predictors))])

@@ -23,10 +23,11 @@ _ROUNDS = 20
 
 
 class ShrunkGLM(NamedTuple):
-    """A fit of all the rows under a ridge."""
+    """A fit of all the rows under a ridge, and the `looser` ridge that its errors need."""
 
     predictor: LinearPredictor
     penalty: Ridge
+    looser: Ridge
 
     @classmethod
     def fit(
@@ -58,7 +59,9 @@ class ShrunkGLM(NamedTuple):
                 strengths = np.clip(strengths, least, _HEAVY / _LIGHT * least * totals.nobs)
                 if np.allclose(strengths.ravel(), penalty.strengths, rtol=0.05, atol=0):
                     break
-        return cls(replace(linear, basis=basis, params=params), penalty)
+        per_row = first.matrix.diagonal().reshape(least.shape) / totals.nobs
+        looser = _loosened(penalty.strengths.reshape(least.shape), groups, per_row)
+        return cls(replace(linear, basis=basis, params=params), penalty, looser)
 
     def refit(self, rows: Observations, family: Family) -> LinearPredictor:
         totals, start = Totals.of(rows, family), self.predictor
@@ -73,3 +76,11 @@ def _update(strengths: Floats, groups: list[Mask], shares: Floats, coefs: Floats
         if group.any():
             squares = (coefs[:, group] ** 2).sum(axis=1, keepdims=True)
             strengths[:, group] = shares[:, group].sum(axis=1, keepdims=True) / (squares + 1e-30)
+
+
+def _loosened(strengths: Floats, groups: list[Mask], per_row: Floats) -> Ridge:
+    """Cap each factor's ridge at one row's information, which still holds rare levels in."""
+    looser = strengths.copy()
+    for group in groups:
+        looser[:, group] = np.minimum(looser[:, group], per_row[:, group].sum(axis=1)[:, None])
+    return Ridge(looser.ravel())

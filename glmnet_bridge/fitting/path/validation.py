@@ -40,7 +40,7 @@ class Validation:
 def split_rows(rows: Observations, spec: DesignSpec, n_folds: int, seed: int) -> Split:
     """Deal out whole groups if there are any, or else observations, sharing each class evenly."""
     # Stratifying by a number would shrink the folds' spread, on which `lambda_1se` rests.
-    split = Folds.exactly(rows, n_folds, seed).split(rows, stratify=bool(spec.classes))
+    split = Folds.exactly(rows, n_folds, seed)._replace(stratify=bool(spec.classes)).split(rows)
     for code, label in enumerate(spec.classes or ()):
         holders = split.folds[rows.y[split.rows] == code]
         if len(holders) and holders.min() == holders.max():

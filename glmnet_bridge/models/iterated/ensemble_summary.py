@@ -24,8 +24,8 @@ def parts(
         "No. Weights": blend.n_params,
     }
     intervals = (
-        "Intervals are from the spread among the folds. They do not allow for bias, which "
-        "is greatest where a curve turns sharply."
+        "Intervals are from the spread among the folds, as if no levels were shrunk. They "
+        "do not allow for the bias of smoothing, which is greatest where a curve turns sharply."
     )
     notes = [_choice(blend), f"{intervals} {importance_note(n_rows, n_fitted)}"]
     if blend.links is not None:

@@ -270,6 +270,13 @@ class NetworkResults(AssessedResults):
         count = check_count("replicates", replicates, 2, most=100_000)
         seed = check_count("seed", seed, 0)
         options, estimate = replace(self._options, progress=progress), self._single()
+        if "survey_strata" in self._spec.arguments or (
+            estimate.sandwich and estimate.sandwich.n_ways > 1
+        ):
+            raise ValueError(
+                "bootstrap() would ignore survey_strata= and all but the first of cluster=. The "
+                "fit's own errors allow for those."
+            )
         rows = self._given(data)._rows()
         networks = bootstrap_networks(rows, estimate, self.family, options, count, seed)
         return replace(self, _training=rows, _estimate=replace(estimate, replicates=networks))

@@ -81,6 +81,7 @@ _BLEND = Record(
     encoded=Many(_ENCODED),
     weights=ARRAY,
     shift=ARRAY,
+    corrections=ARRAY,
     links=Maybe(Many(TEXT)),
 )
 _ENSEMBLE = Record(
