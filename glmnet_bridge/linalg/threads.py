@@ -15,6 +15,9 @@ from numbers import Integral
 from time import monotonic
 from typing import Any, Generic, NamedTuple, TypeVar
 
+import numpy as np
+
+from glmnet_bridge._typing import Floats
 from glmnet_bridge.linalg.blas_threads import serial_blas
 
 T = TypeVar("T")
@@ -225,6 +228,14 @@ def sum_over(work: Callable[[T], Any], items: list[T]) -> Any:
     for part in parts:
         total += part
     return total
+
+
+def sum_of_trial(work: Callable[[T], Floats], items: list[T]) -> Floats:
+    """Do as `sum_over` does at a point that may be infeasible, where sums need not be finite."""
+    if len(items) == 1:
+        return work(items[0])
+    with np.errstate(invalid="ignore", over="ignore"):
+        return sum_over(work, items)
 
 
 def for_each(work: Callable[[T], object], items: list[T]) -> None:

@@ -1,6 +1,7 @@
 """The elastic net, within bounds."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -22,13 +23,23 @@ class ElasticNet(Penalty):
         return self.l2
 
     def value(self, params: Floats) -> float:
-        return super().value(params) + 2 * float(self.l1.dot(np.abs(params)))
+        ridge = super().value(params) if self._has_ridge else 0.0
+        return ridge + 2 * float(self.l1.dot(np.abs(params)))
 
     def change(self, start: Floats, end: Floats) -> float:
-        return super().change(start, end) + 2 * float(self.l1.dot(np.abs(end) - np.abs(start)))
+        ridge = super().change(start, end) if self._has_ridge else 0.0
+        return ridge + 2 * float(self.l1.dot(np.abs(end) - np.abs(start)))
 
     def proximal_terms(self) -> Floats:
+        return self._terms
+
+    @cached_property
+    def _terms(self) -> Floats:
         return np.array([self.l1, self.l2, self.lower, self.upper])
+
+    @cached_property
+    def _has_ridge(self) -> bool:
+        return bool(np.count_nonzero(self.l2))
 
     def scaled(self, lam: float) -> "ElasticNet":
         return ElasticNet(lam * self.l1, lam * self.l2, self.lower, self.upper)

@@ -15,7 +15,7 @@ from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.information import DenseInformation
 from glmnet_bridge.linalg.observations import Observations, add_offset
 from glmnet_bridge.linalg.parts import Parts
-from glmnet_bridge.linalg.threads import sum_over
+from glmnet_bridge.linalg.threads import sum_of_trial, sum_over
 from glmnet_bridge.solvers.objective import Evaluation
 
 _SET_CHUNK_ROWS = 65_536
@@ -109,11 +109,7 @@ class LinearPredictor:
                 _add_fused(part, at, compiled, slots, kind, sums)
             return sums
 
-        if len(design.chunks) == 1:
-            total = add_chunk(design.chunks[0])
-        else:
-            with np.errstate(invalid="ignore", over="ignore"):  # the sums of an infeasible trial
-                total = sum_over(add_chunk, design.chunks)
+        total = sum_of_trial(add_chunk, design.chunks)
         if self.n_predictors == 1:
             information = design.unpack_gram(total[1:]) if kind else None
             return Evaluation(float(total[0]), design.unpack_vector(total[1:]), information)

@@ -15,7 +15,7 @@ from glmnet_bridge.linalg.threads import parallel_map, row_chunks, sum_over
 
 _CACHED_VALUES = 1 << 19  # a chunk is read twice in a row, the second time from cache
 _WORTH_A_THREAD = 1 << 19  # values
-_MANY_ROWS, _TILE_COLUMNS = 10_000, 500
+_TILE_COLUMNS, _ROWS_FOR_A_COLUMN = 500, 4
 _SMALL_BLOCK = 64  # cells
 
 
@@ -79,14 +79,11 @@ class Selection:
         most = max(_CACHED_VALUES // self.row_cost, 2048, self._map.n_slots - len(dense))
         self.chunks = row_chunks(self._design.n_rows, at_most=most)
 
-    @property
-    def is_tall(self) -> bool:
-        """Whether it has many rows, and a tile of them fits in cache."""
-        return (
-            self._design.n_rows >= _MANY_ROWS
-            and len(self.positions) > 0
-            and self.row_cost <= _TILE_COLUMNS
-        )
+    @cached_property
+    def suits_one_reading(self) -> bool:
+        """Whether a tile of rows fits in cache, and the rows repay setting the columns up."""
+        most = min(_TILE_COLUMNS, self._design.n_rows // _ROWS_FOR_A_COLUMN)
+        return len(self.positions) > 0 and self.row_cost <= most
 
     def spread(self, coefs: Floats) -> Floats:
         """Turn coefficients into what the core's `combine` takes."""

@@ -12,7 +12,7 @@ from glmnet_bridge.families.base import Curvature, Family, Loss, RowTerms, Total
 from glmnet_bridge.families.curvature import RowCurvature, as_matrices, block_matrix
 from glmnet_bridge.fitting.path.columns import Columns, Selection
 from glmnet_bridge.fitting.path.dual import DualQuadratic, RidgeKernel
-from glmnet_bridge.linalg.threads import parallel_map, sum_over
+from glmnet_bridge.linalg.threads import parallel_map, sum_of_trial
 from glmnet_bridge.penalties import ElasticNet, Penalty
 from glmnet_bridge.solvers.coordinate import GramQuadratic, Quadratic, RowQuadratic
 from glmnet_bridge.solvers.objective import Evaluation
@@ -101,7 +101,8 @@ class WorkingSet:
     def evaluate(self, params: Floats, curvature: Curvature = Curvature.NONE) -> PathEvaluation:
         selection, rows = self.selection, self.rows
         residuals = np.empty((rows.n_outputs, len(rows.y)))
-        if (compiled := (rows.barrier or rows.family)._compiled) is not None and selection.is_tall:
+        compiled = (rows.barrier or rows.family)._compiled
+        if compiled is not None and selection.suits_one_reading:
             return self._in_one_reading(compiled, params, residuals)
         spread = self._spread(params)
         # One predictor's curvature is nearly free, and its total tells how an old Gram has aged.
@@ -124,7 +125,7 @@ class WorkingSet:
     def _in_one_reading(
         self, compiled: native.Likelihood, params: Floats, residuals: Floats
     ) -> PathEvaluation:
-        """Use the fused pass, as the columns are too long to be still in cache for a second."""
+        """Use the fused pass, which reads long columns once, and short ones in one call."""
         design, scales, rows = self.selection.narrowed, self.selection.scales, self.rows
         slots, response = design.spread(params * scales), (rows.y, rows.weights, rows.offset)
 
@@ -134,8 +135,7 @@ class WorkingSet:
             sums[0] = compiled.fused_pass(Curvature.NONE, *where, *response, slots, *kept)
             return sums
 
-        with np.errstate(over="ignore", invalid="ignore"):  # at an infeasible trial
-            total = sum_over(add_chunk, design.chunks)
+        total = sum_of_trial(add_chunk, design.chunks)
         if not math.isfinite(total[1]):
             return self.evaluation(math.inf, 0 * params[None], residuals, math.nan)
         scores = design.unpack_vector(total[2:]) * scales
