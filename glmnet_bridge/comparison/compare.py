@@ -13,6 +13,7 @@ from glmnet_bridge.comparison.rows import frames_of_test, group_codes, labels, s
 from glmnet_bridge.errors import ConvergenceWarning, check_count, listed, warn
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import ModelFrame
+from glmnet_bridge.formula.sampling import warn_of_other_clusters
 from glmnet_bridge.inference.measures import fit_measures
 from glmnet_bridge.inference.scored import exposure_of, scored_columns
 from glmnet_bridge.inference.summary import format_count
@@ -79,6 +80,9 @@ def compare(
     _check_fits(fits)
     folds, seed = check_count("folds", folds, 2), check_count("seed", seed, 0)
     critical_value(alpha)  # refuses a bad alpha before the work
+    clustered = [fit._spec.arguments for fit in fits.values() if "cluster" in fit._spec.arguments]
+    if groups is None and clustered:
+        warn_of_other_clusters(clustered[0], "Held-out rows are grouped")
     if test is not None:
         unused = {"data": data is not None, "folds": folds != 5, "seed": seed != 0}
         if given := [name for name, is_given in unused.items() if is_given]:

@@ -195,6 +195,19 @@ def wald_statistic(functions: Combinations, values: Floats) -> float:
     if variances[0] <= _SINGULAR * variances[-1]:
         raise DataError(
             "These constraints have a singular covariance, as when there are no more clusters "
-            "than constraints. Test fewer at once."
+            "than constraints, or few in one of several clusterings. Test fewer at once."
         )
     return float(((gaps @ turn) ** 2 / variances).sum())
+
+
+def rao_scott(name: str, squares: float, covariance: Floats, df: float) -> JointTest:
+    """Test a sum of squares of estimates whose `covariance` rests on `df` degrees of freedom.
+
+    It matches two moments (Thomas and Rao 1987). A Wald test would invert the covariance, which
+    from few clusters is near singular, and from several clusterings may be indefinite.
+    """
+    effects = np.maximum(eigh(covariance, eigvals_only=True), 0)
+    if not (total := float(effects.sum())) > 0:
+        return JointTest(name, math.nan, len(effects))
+    count = total**2 / float(effects @ effects)
+    return JointTest(name, squares / total * (count if df == math.inf else 1), count, count * df)

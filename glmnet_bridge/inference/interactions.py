@@ -80,7 +80,8 @@ def pair_table(
     table = pd.DataFrame(figures, pair_index(found + rest), _COLUMNS, dtype=np.float64)
     left = table["pvalue"].count() - np.arange(len(table))
     corrected = np.minimum(np.maximum.accumulate(table["pvalue"].to_numpy() * left), 1)
-    return table.astype({"df": np.int64}).assign(pvalue=corrected)
+    table = table if (table["df"] % 1).any() else table.astype({"df": np.int64})
+    return table.assign(pvalue=corrected)
 
 
 def strength(test: JointTest) -> float:

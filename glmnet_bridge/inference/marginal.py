@@ -14,6 +14,7 @@ from glmnet_bridge.families import Family, Link
 from glmnet_bridge.families.links import PROBABILITY_LINKS
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.domains import Domain, learn_domains
+from glmnet_bridge.formula.sampling import warn_of_other_clusters
 from glmnet_bridge.inference.effects import (
     Averages,
     Question,
@@ -97,6 +98,7 @@ class Margins(NamedTuple):
         if correction is not None:
             table = corrected(table, found.families, correction, alpha, measured.dfs())
         if question.by is not None:
+            warn_of_other_clusters(self.frame.spec.arguments, "Subgroups' own variances are")
             level = 1 if self.surface.family._outcomes else 0
             table["pvalue_interaction"] = _equal_in_subgroups(measured, level)
         return table if question.link.name == "identity" else exponentiated(table)
@@ -133,11 +135,12 @@ class Margins(NamedTuple):
             )
             return _pooled([each.measure(average) for each in every])
         average = partial(average, self.frame, domains=self.domains)
-        covariance, df, replicates, inflation = self.uncertainty
+        covariance, df, replicates, inflation, _ = self.uncertainty
         found = average(self.surface, gradients=covariance is not None and not replicates)
         if not replicates:
             has_errors = covariance is not None and found.gradients is not None
-            return Measured(found, [Source(found.gradients, covariance)] if has_errors else [], df)  # type: ignore[arg-type]
+            sources = [Source(found.gradients, covariance)] if has_errors else []  # type: ignore[arg-type]
+            return Measured(found, sources, self.uncertainty.dfs_of(found.gradients))
         # Replicates' parameters are not comparable with each other, so only their averages are.
         surfaces = (self.surface._replace(predictor=each) for each in replicates)
         again = np.array([average(each, gradients=False).estimates for each in surfaces])

@@ -17,7 +17,7 @@ from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.problem import centred
 from glmnet_bridge.inference import robust
-from glmnet_bridge.inference.hypotheses import JointTest
+from glmnet_bridge.inference.hypotheses import JointTest, rao_scott
 from glmnet_bridge.inference.leverage import score_and_weight
 from glmnet_bridge.inference.score import NullFit, f_test
 from glmnet_bridge.linalg.basis import Basis
@@ -169,13 +169,15 @@ def _information(part: Observations, family: Family, estimate: Estimate) -> floa
 
 
 def _robust(fit: NullFit, units: _Units, recipe: Floats, score: Floats) -> JointTest:
-    """Hotelling's test that the rows' or clusters' scores have a mean of zero."""
+    """Test that the rows' or clusters' scores have a mean of zero: by Hotelling, if it holds."""
     count, kind = len(score), robust.uncorrected(fit.cov_type)
     scorer = partial(_scores, family=fit.family, estimate=fit.estimate, units=units, recipe=recipe)
     found = robust.sandwich(fit.data, scorer, DenseCovariance(np.eye(count)), kind, fit.nobs, 0)
     n = fit.nobs if found.n_clusters is None else found.df + 1
     if n <= count + 1:
         raise DataError(f"{n} clusters are too few for {count} components. Lower components=.")
+    if not found.is_sum_of_squares:
+        return rao_scott(_NAME, float(score @ score), found.covariance.dense(), found.centred_df)
     meat = found.covariance.dense() * ((n - 1) / n if found.n_clusters else 1)
     explained = float(score @ np.linalg.lstsq(meat, score, rcond=None)[0])
     return f_test(_NAME, explained, n, count, n - count)

@@ -73,6 +73,16 @@ class Sandwich(NamedTuple):
         """The degrees of freedom of the clusters or the design: infinite if there are none."""
         return math.inf if self.n_clusters is None else self.n_clusters - (self.n_strata or 1)
 
+    @property
+    def is_sum_of_squares(self) -> bool:
+        """Whether the meat is one of uncentred scores, which bounds a score test's statistic."""
+        return self.n_strata is None and self.n_ways == 1
+
+    @property
+    def centred_df(self) -> float:
+        """A survey's degrees of freedom. A score test of uncentred scores needs none."""
+        return math.inf if self.n_strata is None else self.df
+
     def cautions(self) -> list[str]:
         if self.n_full_leverage:
             return [
@@ -95,7 +105,10 @@ class Sandwich(NamedTuple):
                 "with replacement. A survey's weighted fit has no likelihood, so no AIC."
             ]
         if self.n_ways > 1:
-            notes.append(f"Errors are clustered in {self.n_ways} ways. The count is of the fewest.")
+            notes.append(
+                f"Errors are clustered in {self.n_ways} ways. The count is of the fewest; unless "
+                "it is large, Wald tests of several coefficients at once reject too often."
+            )
         if _TOO_FEW_CLUSTERS <= count < _FEW_CLUSTERS:
             notes.append(f"With only {count} clusters, standard errors tend to be too small.")
         if offers_t and count < _FEW_CLUSTERS:
@@ -156,7 +169,7 @@ def sandwich(
         return found
     if found.n_clusters is not None:
         factor = (nobs - 1) * per_residual if cov_type == "cluster" else 1.0
-        if found.n_strata is None and found.n_ways == 1:
+        if found.is_sum_of_squares:
             meat = _cluster_meat(data, scorer, isinstance(bread, LowRankCovariance))[0]
             factor *= found.n_clusters / found.df
         else:  # a difference of meats has no root

@@ -19,6 +19,12 @@ class Satterthwaite(NamedTuple):
         with np.errstate(divide="ignore", invalid="ignore"):
             return 2 * variances**2 / np.sum(np.square(changes), axis=0)
 
+    def if_fixed(self, row: Floats) -> float:
+        """Return those of one function, or NaN if random effects enter it beyond rounding."""
+        fixed, random = np.split(np.abs(row), [self.sensitivities.shape[1]])
+        is_fixed = random.sum() <= 1e-6 * fixed.sum()
+        return float(self.each(row[None])[0]) if is_fixed else np.nan
+
     def joint(self, rows: Floats) -> float:
         """Return those of an F test, by matching its mean (Fai and Cornelius 1996)."""
         rows = rows[:, : self.sensitivities.shape[1]]

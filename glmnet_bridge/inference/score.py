@@ -13,7 +13,7 @@ from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.families.base import Curvature, Family
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.inference import robust
-from glmnet_bridge.inference.hypotheses import JointTest
+from glmnet_bridge.inference.hypotheses import JointTest, rao_scott
 from glmnet_bridge.linalg.blocks import CodedBlock, DenseColumn, SplineBlock
 from glmnet_bridge.linalg.covariance import DenseCovariance, require_dense
 from glmnet_bridge.linalg.design import Design
@@ -41,6 +41,10 @@ class NullFit(NamedTuple):
     @property
     def df_resid(self) -> float:
         return self.nobs - self.estimate.edf
+
+    @property
+    def dispersion(self) -> float:
+        return 1.0 if self.pearson_chi2 is None else self.pearson_chi2 / self.df_resid or math.nan
 
 
 def at_fit(part: Observations, estimate: Estimate, design: Design) -> Observations:
@@ -81,7 +85,9 @@ def score_tests(
         sizes, spread = np.sqrt(np.abs(found.matrix.diagonal()[is_new])), None
         if fit.cov_type != "nonrobust":
             lifted = reduced.lift(np.eye(len(score)))
-            spread = lifted.T @ (_meat(fit, rows, len(penalty)) + np.diag(penalty)) @ lifted
+            meat = _meat(fit, rows, len(penalty))
+            matrix = lifted.T @ (meat.covariance.dense() + np.diag(penalty)) @ lifted
+            spread = meat._replace(covariance=DenseCovariance(matrix))
         places = np.arange(len(score)).reshape(n_sets, -1)
         runs = (each.ravel() for each in np.hsplit(places, np.cumsum(widths)[:-1]))
         return [_test(fit, score, reduced.matrix, sizes, spread, run) for run in runs]
@@ -103,13 +109,13 @@ def _with_new_columns(
     return at_fit(part, estimate, design)
 
 
-def _meat(fit: NullFit, rows: Dataset, size: int) -> Floats:
+def _meat(fit: NullFit, rows: Dataset, size: int) -> robust.Sandwich:
     """Return the scores' covariance, over the dispersion."""
     require_dense(size)
     kind = robust.uncorrected(fit.cov_type)
     scorer = partial(_scores, family=fit.family)
     found = robust.sandwich(rows, scorer, DenseCovariance(np.eye(size)), kind, fit.nobs, 0)
-    return found.covariance.dense() / _dispersion(fit)
+    return found._replace(covariance=found.covariance.scaled(1 / fit.dispersion))
 
 
 def _scores(part: Observations, family: Family) -> robust.Scores:
@@ -118,16 +124,12 @@ def _scores(part: Observations, family: Family) -> robust.Scores:
     return robust.Scores(part.design, np.atleast_2d(score.T)[family._free])
 
 
-def _dispersion(fit: NullFit) -> float:
-    return 1.0 if fit.pearson_chi2 is None else fit.pearson_chi2 / fit.df_resid or math.nan
-
-
 def _test(
     fit: NullFit,
     score: Floats,
     information: Floats,
     sizes: Floats,
-    spread: Floats | None,
+    spread: robust.Sandwich | None,
     run: Indices,
 ) -> JointTest:
     run = run[sizes[run] > 0]
@@ -138,13 +140,14 @@ def _test(
     shares, axes = eigh(unit)
     axes = axes[:, shares > _NEGLIGIBLE] / np.sqrt(shares[shares > _NEGLIGIBLE]) / sizes[:, None]
     whitened, count = score[run] @ axes, axes.shape[1]
-    if not (count and _dispersion(fit) > 0):
+    if not (count and fit.dispersion > 0):
         return JointTest(_NAME, math.nan, count)
     if spread is not None:
-        statistic = (
-            whitened @ np.linalg.lstsq(axes.T @ spread[among] @ axes, whitened, rcond=None)[0]
-        )
-        return JointTest(_NAME, float(statistic) / _dispersion(fit), count)
+        covariance = axes.T @ spread.covariance.block(run) @ axes * fit.dispersion
+        if not spread.is_sum_of_squares:
+            return rao_scott(_NAME, float(whitened @ whitened), covariance, spread.centred_df)
+        statistic = whitened @ np.linalg.lstsq(covariance, whitened, rcond=None)[0]
+        return JointTest(_NAME, float(statistic), count)
     if fit.pearson_chi2 is None:
         return JointTest(_NAME, float(whitened @ whitened), count)
     if fit.df_resid - count < 1:

@@ -12,7 +12,8 @@ from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.families.base import Totals
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula.smooths import MOST_SMOOTH_COLUMNS, SmoothTerm
-from glmnet_bridge.inference.hypotheses import upper_tail
+from glmnet_bridge.inference import robust
+from glmnet_bridge.inference.hypotheses import rao_scott, upper_tail
 from glmnet_bridge.inference.score import NullFit, at_fit, derivatives, score_tests
 from glmnet_bridge.linalg.blocks import SplineBlock
 from glmnet_bridge.linalg.cholesky import Cholesky
@@ -37,11 +38,13 @@ class SmoothTests(NamedTuple):
     """A test of each curve in each linear predictor, and of each term as a whole.
 
     `finer` has for each term the p-value of a finer basis, which is NaN if none was tried.
+    `design_effects` are the factors by which any clusters raise each term's variance.
     """
 
     curves: tuple[SmoothTest, ...]
     terms: tuple[SmoothTest, ...]
     finer: tuple[float, ...]
+    design_effects: tuple[float, ...]
 
 
 class Tester:
@@ -66,11 +69,15 @@ class Tester:
         self._edf, self._test_df = shares[..., own].reshape(2, -1)
         rows = fit.data.apply(_smooth_columns, estimate, own)
         self._gram = rows.total(derivatives, fit.family).matrix.dense()
+        self._plain, self._n_clusters = None, 0
+        if robust.is_clustered(fit.cov_type):
+            plain = estimate.inverse_information.scaled(fit.dispersion)
+            self._plain = plain.to_original(basis).block(at)
+            self._n_clusters = robust.count_clusters(fit.data)
 
     def test(self, columns: Sequence[int] | Indices, predictor: int | None = None) -> SmoothTest:
         """Test some columns, in one of the free linear predictors or else in them all."""
-        sets = slice(None) if predictor is None else predictor
-        at = self._places[sets, np.subtract(columns, self._first)].ravel()
+        at = self._at(columns, predictor)
         edf, among = float(np.maximum(self._edf[at].sum(), 0)), np.ix_(at, at)
         parts = self._coefs[at], self._covariance[among], self._gram[among]
         if not all(np.isfinite(each).all() for each in parts):
@@ -82,7 +89,25 @@ class Tester:
         statistics = _fractional_sums(components, rank)
         statistics /= 1 if self._df_denom == math.inf else rank
         pvalue = upper_tail(statistics, rank, self._df_denom).mean()
-        return SmoothTest(edf, rank, float(statistics.mean()), float(pvalue))
+        found = SmoothTest(edf, rank, float(statistics.mean()), float(pvalue))
+        if self._plain is None:
+            return found
+        # Smoothness takes the rows as independent, so the rank can be more than clusters support.
+        other = rao_scott("", *_squares(*parts), min(self._df_denom, max(self._n_clusters - 1, 1)))
+        statistic = other.statistic * (other.df if self._df_denom == math.inf else 1)  # as chi²
+        safer = SmoothTest(edf, other.df, statistic, other.pvalue)
+        return safer if safer.pvalue > found.pvalue else found
+
+    def design_effect(self, columns: Sequence[int] | Indices) -> float:
+        if self._plain is None:
+            return 1.0
+        among = np.ix_(at := self._at(columns, None), at)
+        own, plain = (np.sum(v[among] * self._gram[among]) for v in (self._covariance, self._plain))
+        return float(own / plain) if plain > 0 else 1.0
+
+    def _at(self, columns: Sequence[int] | Indices, predictor: int | None) -> Indices:
+        sets = slice(None) if predictor is None else predictor
+        return self._places[sets, np.subtract(columns, self._first)].ravel()
 
     def bend(self, penalised: Indices) -> float:
         """Return a rough p-value for a smooth's departure from straight lines."""
@@ -105,6 +130,7 @@ def smooth_tests(
             ),
             tuple(tester.test(term.positions) for term in terms),
             tuple(finer_basis_pvalues(fit, terms)),
+            tuple(tester.design_effect(term.positions) for term in terms),
         )
 
 
@@ -112,10 +138,20 @@ def _smooth_columns(part: Observations, estimate: Estimate, columns: Indices) ->
     return at_fit(part, estimate, part.design.select(columns))
 
 
+def _root(gram: Floats) -> Floats:
+    sizes, axes = eigh(gram)
+    return (axes * np.sqrt(np.maximum(sizes, 0))).T
+
+
+def _squares(coefs: Floats, covariance: Floats, gram: Floats) -> tuple[float, Floats]:
+    """Return the fitted values' sum of squares, and their covariance in orthonormal columns."""
+    root = _root(gram)
+    return float(coefs @ gram @ coefs), root @ covariance @ root.T
+
+
 def _components(coefs: Floats, covariance: Floats, gram: Floats) -> Floats:
     """Return the fitted values' principal components in standard errors, least penalised first."""
-    sizes, axes = eigh(gram)
-    root = (axes * np.sqrt(np.maximum(sizes, 0))).T
+    root = _root(gram)
     variances, axes = (each[..., ::-1] for each in eigh(root @ covariance @ root.T))
     usable = variances > 1e-14 * abs(variances[0])
     return root @ coefs @ axes[:, usable] / np.sqrt(variances[usable])

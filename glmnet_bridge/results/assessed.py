@@ -7,6 +7,7 @@ import pandas as pd
 from glmnet_bridge._typing import TableLike
 from glmnet_bridge.errors import DataError, check_count
 from glmnet_bridge.formula import ModelFrame
+from glmnet_bridge.formula.sampling import warn_of_other_clusters
 from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.inference.one_way import one_way_table
 from glmnet_bridge.inference.rating_factors import Base, Grids, rating_factors
@@ -112,6 +113,7 @@ class AssessedResults(ModelResults):
         {'a': 0.56, 'b': 1.44}
         """
         bins = check_count("bins", bins)
+        warn_of_other_clusters(self._spec.arguments, "The intervals are clustered")
         return one_way_table(*self._scored_rows(data), variable, data, bins, alpha)
 
     def relativities(

@@ -11,6 +11,7 @@ from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import ConvergenceWarning, DataError, DataWarning, FormulaError, warn
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import ModelFrame
+from glmnet_bridge.formula.sampling import warn_of_other_clusters
 from glmnet_bridge.inference.measures import fit_measures
 from glmnet_bridge.inference.scored import Scored, scored_columns
 from glmnet_bridge.inference.wald import critical_value
@@ -67,7 +68,7 @@ def on_new_rows(fit: Results, frame: ModelFrame, bootstrap: Bootstrap) -> pd.Dat
     """Resample the rows, with the fit held as it is."""
     events, rng = Counter[str](), np.random.default_rng(bootstrap.seed)
     record, resampler, draws = _Record.of(fit, frame, (fit, frame), events), Resampler(frame), []
-    _warn_of_other_clusters(fit)
+    warn_of_other_clusters(fit._spec.arguments, "Rows are resampled")
     warn_of_gaps(fit, frame)
     if events["impossible"]:
         warn(
@@ -93,7 +94,7 @@ def corrected_for_optimism(fit: Results, bootstrap: Bootstrap) -> pd.DataFrame:
     """
     frame = fit._rows().frame
     resampler, judge = Resampler.for_refits(frame), (_for_new_groups(fit), frame)
-    _warn_of_other_clusters(fit)
+    warn_of_other_clusters(fit._spec.arguments, "Rows are resampled")
     record = _Record.of(*judge, judge, Counter())
     apparent = pd.Series(record.measures())
     draws = _finite(_optimisms(fit, judge, resampler, bootstrap), apparent)
@@ -173,15 +174,6 @@ def _limits(estimate: float, margin: float, low: float, high: float) -> tuple[fl
         else:
             ends = low + (high - low) / (1 + (high - estimate) / (estimate - low) / ratios)
     return estimate, ends[0], ends[1]
-
-
-def _warn_of_other_clusters(fit: Results) -> None:
-    if sum(name.startswith("cluster") for name in fit._spec.arguments) > 1:
-        warn(
-            f"Rows are resampled by {fit._spec.arguments['cluster']!r} alone, so the intervals "
-            "make no allowance for the other ways of clustering.",
-            DataWarning,
-        )
 
 
 def _warn_of_heavy_overfitting(apparent: float, optimism: float) -> None:

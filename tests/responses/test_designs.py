@@ -48,7 +48,9 @@ def test_the_errors_carry_into_effects():
 def test_an_ordinal_survey_fit_is_svyolrs():
     fit, case = gb.fit("grade ~ g + x", DATA, family="ordinal", **DESIGN), R["survey"]["ordinal"]
     assert_allclose([fit.params, fit.bse], [case["params"], case["bse"]], rtol=1e-4)
-    assert fit.proportional_odds_test().df == 6
+    test = fit.proportional_odds_test()  # of six constraints, whose design effects differ
+    assert 3 < test.df < 6
+    assert test.df_denom / test.df == pytest.approx(24)
 
 
 def test_two_classes_of_a_multinomial_have_the_binomials_errors():

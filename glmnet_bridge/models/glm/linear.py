@@ -399,7 +399,8 @@ class LinearResults(AssessedResults, Generic[Labelled]):
         DataFrame
             Indexed by pair, strongest first: `statistic`, `df` and `pvalue`. The p-values are
             corrected for the number of pairs, by Holm's method. The statistic is F where the
-            dispersion is estimated and errors are not robust, and otherwise chi-squared.
+            dispersion is estimated and errors are not robust, and otherwise chi-squared. For a
+            survey it is Rao and Scott's F, and for several clusterings their chi-squared.
 
         Examples
         --------
@@ -515,7 +516,7 @@ class LinearResults(AssessedResults, Generic[Labelled]):
 
     @property
     def _smooth_report(self) -> SmoothReport:
-        tests = self._smooth_tests or SmoothTests((), (), ())
+        tests = self._smooth_tests or SmoothTests((), (), (), ())
         return SmoothReport(self._spec, self.family, self._estimate, tests, self.use_t)
 
     @property
@@ -536,7 +537,8 @@ class LinearResults(AssessedResults, Generic[Labelled]):
 
     @property
     def _uncertainty(self) -> Uncertainty:
-        return Uncertainty(self._coefficients.covariance, self._wald_df)
+        found = self._coefficients
+        return Uncertainty(found.covariance, self._wald_df, satterthwaite=found.satterthwaite)
 
     def _limits(self) -> dict[str, float]:
         """Return what each coefficient that drifts tends to, a smooth's straight line included."""

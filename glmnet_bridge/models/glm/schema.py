@@ -51,7 +51,11 @@ OPTIONS = Record(
 )
 _SMOOTH_TEST = Record(SmoothTest, edf=NUMBER, df=NUMBER, statistic=NUMBER, pvalue=NUMBER)
 SMOOTH_TESTS = Record(
-    SmoothTests, curves=Many(_SMOOTH_TEST), terms=Many(_SMOOTH_TEST), finer=Many(NUMBER)
+    SmoothTests,
+    curves=Many(_SMOOTH_TEST),
+    terms=Many(_SMOOTH_TEST),
+    finer=Many(NUMBER),
+    design_effects=Many(NUMBER),
 )
 VARIANCES = Record(
     Variances,

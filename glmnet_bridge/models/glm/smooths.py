@@ -19,6 +19,7 @@ from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.results.cautions import Caution
 
 TOO_COARSE = 0.001  # the p-value of a finer basis below which k is called too small
+_CLUSTERED = 2.0  # a design effect
 _RUNAWAY = 30.0  # a standard error, on the log or logit scale, of a column of size one
 _FAR_OUTSIDE = 0.1  # of a variable's training range
 
@@ -63,6 +64,13 @@ class SmoothReport(NamedTuple):
             )
         for term, pvalue in zip(self._terms, self.tests.finer, strict=True):
             yield from _knot_notes(term, pvalue)
+        effects = zip(self._terms, self.tests.design_effects, strict=True)
+        if clustered := [term.call.name for term, effect in effects if effect > _CLUSTERED]:
+            yield (
+                f"Clusters or weights add much to the variance of {listed(clustered)}. Smoothness "
+                "takes no account of that, so the curve may be too wiggly, its band too narrow and "
+                "its p-value too small. Use a random effect for the clusters, or ns(x, df)."
+            )
         aliased = self.estimate.aliased_columns
         if shared := [t.call.name for t in self._terms if np.isin(t.positions, aliased).any()]:
             yield (
