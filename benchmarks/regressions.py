@@ -1,6 +1,8 @@
 """This tree against another installed version, workload by workload, in alternating processes.
 
 python -m benchmarks.regressions OTHER_PYTHON [workload ...]
+
+Give both the same dependencies: with pyarrow installed, pandas is slower to list its columns.
 """
 
 import statistics

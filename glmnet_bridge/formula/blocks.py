@@ -56,7 +56,8 @@ class BlockValues:
         self._scores: dict[tuple[str, bytes], Array] = {}
 
     def dense(self, block: Block) -> DenseColumn:
-        return DenseColumn(block.positions, self._product(block))
+        values = self._product(block) if block.scores else self._numbers(block.numeric)
+        return DenseColumn(block.positions, values)
 
     def coded(self, block: Block) -> CodedBlock:
         cells = block.coded

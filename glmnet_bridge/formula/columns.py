@@ -18,6 +18,7 @@ CODED = frozenset(["text", "dictionary", "category", "ordered"])
 DECLARED = frozenset(["category", "ordered"])  # whose levels are in an order that someone chose
 CATEGORICAL = CODED | {"bool"}
 _BOOL_LEVELS: tuple[Label, ...] = (False, True)
+_FLOAT64 = np.dtype(np.float64)
 _GLANCE = 32_768  # rows that usually show every level
 
 Times: TypeAlias = pd.arrays.DatetimeArray | pd.arrays.TimedeltaArray
@@ -210,6 +211,8 @@ def _narrow(dtype: np.dtype | ExtensionDtype) -> str:
 
 
 def _read_numpy(name: str, values: Array) -> Column:
+    if values.dtype is _FLOAT64 and values.ndim == 1 and values.flags.aligned:
+        return Column("float", values)
     kind = values.dtype.kind
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]

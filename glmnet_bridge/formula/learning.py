@@ -11,7 +11,7 @@ from typing import NamedTuple
 from glmnet_bridge._typing import Label
 from glmnet_bridge.errors import DataError, DataWarning, FormulaError, listed, warn
 from glmnet_bridge.formula.columns import CATEGORICAL, CODED, DECLARED, Column
-from glmnet_bridge.formula.contrasts import as_level, is_implicit, read_contrast
+from glmnet_bridge.formula.contrasts import TREATMENT, as_level, is_implicit, read_contrast
 from glmnet_bridge.formula.evaluation import Evaluator
 from glmnet_bridge.formula.expressions import Expression
 from glmnet_bridge.formula.factors import Factor, Variable
@@ -91,6 +91,13 @@ def _merge(name: str, findings: list[Found]) -> Found:
     return first._replace(dtype=min(dtypes), used=first.used and used, declared=declared)
 
 
+def _most_levels_alone(plan: Plan, n_levels: Mapping[str, int]) -> int:
+    """Count the levels of the largest column that is a term by itself."""
+    terms = set(plan.terms)
+    alone = (f.columns[0] for f in plan.factors if f.bare and (f.name,) in terms)
+    return max((n_levels.get(name, 0) for name in alone), default=0)
+
+
 class Learner:
     """Learns the factors of a plan. Only a `wary` one questions data that it can fit."""
 
@@ -125,9 +132,7 @@ class Learner:
         n_levels = {name: len(found.used) for name, found in self._columns.items() if found.used}
         # With nearly a level for each row, a factor is an identifier.
         self._max_levels = max(min(max_levels, int(0.9 * self._n_rows)), max_columns + 1)
-        terms = set(plan.terms)
-        alone = (f.columns[0] for f in plan.factors if f.bare and (f.name,) in terms)
-        widest = min(max((n_levels.get(name, 0) for name in alone), default=0), max_levels)
+        widest = min(_most_levels_alone(plan, n_levels), max_levels) if n_levels else 0
         check_stated_widths(plan, constants, n_levels, max_columns + widest)
 
     def numbers(self, expression: Expression) -> Factor:
@@ -201,15 +206,15 @@ class Learner:
         stepwise: set[str] = set()
         computed: set[str] = set()
         for factor in factors.values():
-            expression, levels, at = factor.expression, factor.levels, factor.contrast.reference
+            expression, levels = factor.expression, factor.levels
             if levels is not None:
                 stepwise.update(expression.columns)
             if levels is not None and expression.bare:
-                at = at if factor.contrast.kind == "treatment" else 0
+                at = factor.contrast.reference if factor.contrast.kind == "treatment" else 0
                 alone.setdefault(
                     expression.columns[0], (levels[at], *levels[:at], *levels[at + 1 :])
                 )
-            elif expression.lumps and "lump" not in self._constants:
+            elif not expression.bare and expression.lumps and "lump" not in self._constants:
                 alone.setdefault(expression.columns[0], ())
             else:
                 computed.update(expression.columns)
@@ -217,17 +222,17 @@ class Learner:
         for name, found in self._columns.items():
             if found.dtype in CATEGORICAL or (name in alone and name not in computed):
                 levels = alone.get(name) or self._levels(found, (name,))
-                described = "categorical", found.dtype, levels, found.declared, False
+                fields = name, "categorical", found.dtype, levels, found.declared, False
+                variables[name] = Variable(*fields, found.stored)
             else:
-                kind = "date" if found.dtype == "date" else "numeric"
-                described = kind, found.dtype, (), (), name in stepwise
-            variables[name] = Variable(name, *described, found.stored)
+                kind, steps = "date" if found.dtype == "date" else "numeric", name in stepwise
+                variables[name] = Variable(name, kind, found.dtype, (), (), steps, found.stored)
         return variables
 
     def _compute(self, expression: Expression) -> tuple[Factor, Found]:
         if expression.bare:
             found = self._columns[expression.columns[0]]
-            return Factor(expression, width=found.width), found
+            return Factor(expression, None, TREATMENT, found.width), found
         inputs = [self._columns[name] for name in expression.columns]
         dtypes = frozenset("period" if "period" in each.stored else each.dtype for each in inputs)
         failures = []

@@ -21,4 +21,4 @@ class ColumnSummary(NamedTuple):
 def summarise(arrays: Sequence[Array]) -> list[ColumnSummary]:
     """Summarise each of some numeric arrays."""
     each = parallel_map if arrays and len(arrays[0]) >= _WORTH_A_THREAD else map
-    return [ColumnSummary(*found) for found in each(native.summarise, arrays)]
+    return list(map(ColumnSummary._make, each(native.summarise, arrays)))

@@ -43,7 +43,7 @@ class LinearPredictor:
     @property
     def n_sets(self) -> int:
         """How many coefficients each column has."""
-        return 1 if self.parted else len(self.free)
+        return 1 if self.parted else self.n_predictors - (self.held is not None)
 
     def n_params(self, design: Design) -> int:
         return design.n_columns * (len(self.free) if design.owners is None else 1)
