@@ -57,7 +57,7 @@ def _numbers(x: Operand) -> Column:
 def _given_edges(bands: Operand, column: Column) -> Floats:
     if np.ndim(bands) != 1:
         raise ValueError("give a whole number of bands, or a list of edges such as [25, 40]")
-    if column.dates is not None and kinds_in(bands) == {"text"}:
+    if column.dates is not None and kinds_in(bands) <= {"text", "date"}:
         bands = of_one_type([pd.Series(column.dates), list(bands)], matching=True)[1]
     edges = np.asarray(days_of(bands), np.float64)
     if np.isnan(edges).any() or (np.diff(edges) <= 0).any() or not np.isfinite(edges).any():

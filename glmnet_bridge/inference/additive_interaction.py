@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import permutations
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from glmnet_bridge.errors import DataError, DataWarning, warn
 from glmnet_bridge.families import Link
 from glmnet_bridge.formula.domains import learn_domains
 from glmnet_bridge.formula.scenarios import Scenario
-from glmnet_bridge.inference.effects import Question, average_predictions, grid
+from glmnet_bridge.inference.effects import Question, average_effects, average_predictions, grid
 from glmnet_bridge.inference.marginal import Margins, warn_if_undetermined
 from glmnet_bridge.inference.wald import exponentiated, wald_frame
 
@@ -26,6 +27,8 @@ def additive_interaction(
     """Return the three ratios to the doubly unexposed, then RERI and its share of the last."""
     first, second = names
     pairs = [_two_values(margins, name, values) for name in names]
+    chosen = dict(zip(names, pairs, strict=True))
+    is_known = margins.surface.relative is None or _are_known(margins, chosen, question)
     question = question._replace(at={**(question.at or {}), second: pairs[1]})
     measured = margins.measure(
         partial(average_predictions, variable=first, values=pairs[0], question=question)
@@ -34,6 +37,8 @@ def additive_interaction(
         raise ValueError("This needs a response of one mean, and single values in at=.")
     with np.errstate(divide="ignore", invalid="ignore"):
         estimates, errors = _contrasts(means, measured.covariance(np.arange(4)), question.link)
+    if not is_known:
+        estimates[:] = errors[:] = np.nan
     if (lowers := estimates[:2] < 0).any():
         warn(
             f"{names[int(lowers.argmax())]!r} alone lowers the mean, and RERI is read for "
@@ -46,6 +51,16 @@ def additive_interaction(
     warn_if_undetermined(index[np.isnan(estimates)], question.link)
     table = wald_frame(index, estimates, errors, alpha, measured.dfs().min())
     return pd.concat([exponentiated(table[:3]), table[3:]])
+
+
+def _are_known(margins: Margins, pairs: Mapping[str, list[Label]], question: Question) -> bool:
+    """Say whether the data determine each exposure's effect at both values of the other."""
+    for name, other in permutations(pairs):
+        asked = question._replace(at={**(question.at or {}), other: pairs[other]})
+        average = partial(average_effects, variables=[name], question=asked, values=pairs)
+        if np.isnan(margins.measure(average).averages.estimates).any():
+            return False
+    return True
 
 
 def _contrasts(means: Floats, covariance: Floats, link: Link) -> tuple[Floats, Floats]:

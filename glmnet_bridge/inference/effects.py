@@ -6,7 +6,7 @@ whatever the formula does to that variable, and their gradients give errors by t
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple, TypeAlias, cast
+from typing import NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -33,6 +33,7 @@ _MOST_PAIRED = 100
 Values: TypeAlias = Label | Iterable[Label]
 Settings: TypeAlias = Mapping[str, Values] | None
 _Key: TypeAlias = tuple[Label, ...]
+_Text = TypeVar("_Text")
 
 
 class Subgroups(NamedTuple):
@@ -45,13 +46,19 @@ class Subgroups(NamedTuple):
 class Question(NamedTuple):
     """Which rows to average, and the `link` on whose scale averages are compared.
 
-    With `per`, an average is the total for so much exposure.
+    With `per`, an average is the total for so much exposure. With `of_logs`, the averages are of
+    logarithms already.
     """
 
     at: Settings = None
     link: Link = Link("identity")
     by: Subgroups | None = None
     per: float | None = None
+    of_logs: bool = False
+
+    @property
+    def gives_ratios(self) -> bool:
+        return self.of_logs or self.link.name != "identity"
 
 
 _PLAIN = Question()
@@ -93,6 +100,7 @@ def average_effects(
         for key, rows in _averagers(frame, surface, question, gradients, domains):
             for name in names:
                 own = rows.effects(name, (values or {}).get(name), pairwise)
+                own = _unless_matched(own, name, surface)
                 found.append({(*key, text): rows.with_sampling(each) for text, each in own})
     return _collect(found, [*_outer_names(question), "variable"], surface)
 
@@ -123,9 +131,17 @@ def average_predictions(
     found = []
     with serial_blas:
         for key, rows in _averagers(frame, surface, question, gradients, domains):
-            curve = rows.curve(variable, chosen, reference)
+            curve = _unless_matched(rows.curve(variable, chosen, reference), variable, surface)
             found.append({(*key, value): each._replace(terms=None) for value, each in curve})
     return _collect(found, [*_outer_names(question), variable], surface)
+
+
+def _unless_matched(
+    found: Iterator[tuple[_Text, Sum]], name: str, surface: Surface
+) -> Iterator[tuple[_Text, Sum]]:
+    if surface.relative is None or name not in surface.relative.matched:
+        return found
+    return ((key, each.undetermined()) for key, each in found)
 
 
 def _with_reference(values: list[Label], reference: Label) -> list[Label]:

@@ -12,7 +12,7 @@ from glmnet_bridge._typing import Floats, Indices, Label
 from glmnet_bridge.errors import DataError, DataWarning, check_count, listed, warn
 from glmnet_bridge.families import Family, Link
 from glmnet_bridge.families.links import PROBABILITY_LINKS
-from glmnet_bridge.formula import ModelFrame
+from glmnet_bridge.formula import DesignSpec, ModelFrame
 from glmnet_bridge.formula.domains import Domain, learn_domains
 from glmnet_bridge.formula.sampling import warn_of_other_clusters
 from glmnet_bridge.inference.effects import (
@@ -98,10 +98,11 @@ class Margins(NamedTuple):
         if correction is not None:
             table = corrected(table, found.families, correction, alpha, measured.dfs())
         if question.by is not None:
+            _warn_of_random_slopes(self.frame.spec, variables)
             warn_of_other_clusters(self.frame.spec.arguments, "Subgroups' own variances are")
             level = 1 if self.surface.family._outcomes else 0
             table["pvalue_interaction"] = _equal_in_subgroups(measured, level)
-        return table if question.link.name == "identity" else exponentiated(table)
+        return exponentiated(table) if question.gives_ratios else table
 
     def curve(
         self,
@@ -125,7 +126,7 @@ class Margins(NamedTuple):
             low, high = found.estimates - margins, found.estimates + margins
         columns = {"estimate": found.estimates, "std_error": errors}
         table = pd.DataFrame(columns | {"conf_low": low, "conf_high": high}, index=found.index)
-        return table if question.link.name == "identity" else exponentiated(table)
+        return exponentiated(table) if question.gives_ratios else table
 
     def measure(self, average: Callable[..., Averages]) -> Measured:
         if self.imputations:
@@ -161,7 +162,8 @@ def _pooled(every: list[Measured]) -> Measured:
             "values=, or pass one table to average over as data=."
         )
     estimates = np.array([each.averages.estimates for each in every])
-    found = rubin(estimates, np.array([each.errors() for each in every]) ** 2, every[0].df)
+    variances = np.array([each.errors() for each in every]) ** 2
+    found = rubin(estimates, variances, np.mean([each.dfs() for each in every], axis=0))
     within = (source for each in every for source in each.sources)
     sources = [each._replace(covariance=each.covariance.scaled(1 / count)) for each in within]
     sources.append(_spread(estimates, 1 + 1 / count))
@@ -195,6 +197,18 @@ def _equal_in_subgroups(measured: Measured, level: int) -> Floats:
             statistic = (gaps**2 / sizes[is_free]).sum() / (1 if df == math.inf else count)
             pvalues[rows] = upper_tail(statistic, count, df)
     return pvalues
+
+
+def _warn_of_random_slopes(spec: DesignSpec, variables: Sequence[str] | None) -> None:
+    terms = (term for each in spec.layout.random for term in each.call.terms)
+    sloped = {name for term in terms for f in term for name in spec.factors[f].expression.columns}
+    if names := sorted(sloped if variables is None else sloped.intersection(variables)):
+        warn(
+            f"The effects of {listed(names)} are averages over these very groups, so the test of "
+            "subgroups leaves out the variance of the random slopes. To infer about groups in "
+            "general, use the coefficients, as in tidy() or t_test().",
+            DataWarning,
+        )
 
 
 def chord_notes(domains: Mapping[str, Domain], labels: Collection[str]) -> list[str]:

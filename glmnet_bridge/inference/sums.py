@@ -12,6 +12,7 @@ from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.inference.gradients import Gradient, difference, scaled
 from glmnet_bridge.inference.surface import Surface
 from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.directions import LEAST_SHIFT
 from glmnet_bridge.linalg.threads import row_chunks, sum_over
 from glmnet_bridge.predictors.base import Differentiable
 
@@ -30,6 +31,7 @@ class Sum(NamedTuple):
     unbounded: Floats | None = None  # as from Separation.unbounded
     terms: Floats | None = None
     sampling: Floats | None = None
+    shifts: Floats | None = None  # as from Relative.shifts
 
     def without_error(self) -> "Sum":
         return self._with(self.value, self.value * np.nan)
@@ -69,6 +71,12 @@ def differ_infinitely(before: Sum, after: Sum) -> bool:
     )
 
 
+def _differ_unknowably(before: Sum, after: Sum) -> bool:
+    if before.shifts is None or after.shifts is None:
+        return False
+    return bool(np.any(np.abs(after.shifts - before.shifts) > LEAST_SHIFT))
+
+
 def change(before: Sum, after: Sum) -> Sum:
     with np.errstate(invalid="ignore"):
         gradient = None
@@ -76,7 +84,7 @@ def change(before: Sum, after: Sum) -> Sum:
             gradient = difference(after.gradient, before.gradient)
         terms = None if before.terms is None or after.terms is None else after.terms - before.terms
         found = Sum(after.value - before.value, gradient, terms=terms)
-    if not (before.estimable and after.estimable):
+    if not (before.estimable and after.estimable) or _differ_unknowably(before, after):
         return found.undetermined()
     return found.without_error() if differ_infinitely(before, after) else found
 
@@ -92,7 +100,7 @@ class Summer:
             self._unbounded = surface.separation.unbounded(observed.design())
 
     def __call__(self, rows: Scenario, weights: Floats) -> Sum:
-        predictor, family, alias_probe, separation, _ = self.surface
+        predictor, family, alias_probe, separation, _, relative = self.surface
         design = rows.design()
         eta = predictor.linear_predictor(design, rows.offset)
         with np.errstate(invalid="ignore"):  # separation can make a mean infinite
@@ -101,7 +109,8 @@ class Summer:
             terms = weights[:, None] * means.reshape(len(means), -1) if self.terms else None
         estimable = alias_probe is None or not self.surface.inestimable(design).any()
         if separation is None:
-            return Sum(value, gradient, estimable, terms=terms)
+            shifts = None if relative is None else relative.shifts(design)
+            return Sum(value, gradient, estimable, terms=terms, shifts=shifts)
         unbounded = separation.unbounded(design)
         found = Sum(value, gradient, estimable and not np.isnan(unbounded).any(), unbounded, terms)
         # A mean that is at its limit only by extrapolation would seem to be known exactly.

@@ -13,8 +13,21 @@ from glmnet_bridge.inference.gradients import Gradient, in_full
 from glmnet_bridge.inference.satterthwaite import Satterthwaite
 from glmnet_bridge.linalg.covariance import Covariance
 from glmnet_bridge.linalg.design import Design
-from glmnet_bridge.linalg.directions import drift
+from glmnet_bridge.linalg.directions import displacement, drift
 from glmnet_bridge.predictors.base import FittedPredictor
+
+
+class Relative(NamedTuple):
+    """Marks a surface that is known only up to a constant for each set of rows.
+
+    A change is then unknown if it moves a row along the `probe`, or is of a variable in `matched`.
+    """
+
+    probe: Floats
+    matched: tuple[str, ...]
+
+    def shifts(self, design: Design) -> Floats:
+        return displacement(design.select(np.arange(len(self.probe))), self.probe)
 
 
 class Surface(NamedTuple):
@@ -28,6 +41,7 @@ class Surface(NamedTuple):
     alias_probe: Floats | None = None
     separation: Separation | None = None
     flat_outside: bool = False
+    relative: Relative | None = None
 
     def inestimable(self, design: Design) -> Mask:
         """Mark the rows whose prediction depends on which aliased column was dropped."""

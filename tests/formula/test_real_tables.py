@@ -72,9 +72,10 @@ def test_bands_of_narrow_floats_and_dates(table):
 
 
 @pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
-def test_the_edges_of_dates_may_be_text_and_are_in_local_time(table, zone):
+@pytest.mark.parametrize("edge", ["'2020-01-11'", "pd.Timestamp('2020-01-11')"])
+def test_the_edges_of_dates_may_be_text_and_are_in_local_time(table, zone, edge):
     table["day"] = pd.date_range("2020-01-01", periods=len(table), tz=zone)
-    fit = poisson("y ~ band(day, ['2020-01-11'])", table)
+    fit = poisson(f"y ~ band(day, [{edge}])", table)
     assert fit.params.index[1].endswith("[T.>=2020-01-11]")
     assert np.exp(fit.params.iloc[0]) == pytest.approx(table.y[:10].mean())
 

@@ -83,3 +83,11 @@ def test_effects_of_a_mixed_model_have_satterthwaites_degrees_of_freedom():
     expected = stats.ttest_ind(means[1::2], means[::2])
     found = fit.effects().loc["arm", ["pvalue", "conf_low", "conf_high"]]
     assert_allclose(found, [expected.pvalue, *expected.confidence_interval()], rtol=1e-3)
+
+
+def test_a_test_of_subgroups_says_that_it_leaves_out_a_random_slopes_variance():
+    rows = draw(0).eval("amount = amount + level * x")
+    fit = gb.fit("amount ~ x + z + (x | unit)", rows, family="gaussian")
+    assert np.allclose(fit.effects("z", by="arm", data=rows)["std_error"], fit.bse["z"])
+    with pytest.warns(gb.DataWarning, match="'x' are averages over these very groups"):
+        fit.effects("x", by="arm", data=rows)

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Array, Floats, Indices, RowValues, TableLike
-from glmnet_bridge.errors import DataError, public_call
-from glmnet_bridge.families import Link, Poisson
+from glmnet_bridge.errors import DataError, DataWarning, listed, public_call, warn
+from glmnet_bridge.families import Gaussian, Link
 from glmnet_bridge.families.matched import MatchedSets, Sets
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.glm import estimate_glm
@@ -21,20 +21,22 @@ from glmnet_bridge.formula.layout import RandomTerm, grouping_key
 from glmnet_bridge.formula.rows import Rows
 from glmnet_bridge.formula.unseen import Unseen
 from glmnet_bridge.inference import goodness, robust, submodels
+from glmnet_bridge.inference.effects import Question
 from glmnet_bridge.inference.summary import Summary
-from glmnet_bridge.inference.surface import Surface
+from glmnet_bridge.inference.surface import Relative, Surface
 from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.directions import LEAST_SHIFT, displacement
 from glmnet_bridge.linalg.grouped import crossed_codes
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.models.glm.linear import LinearResults
 from glmnet_bridge.models.glm.options import GLMOptions
 from glmnet_bridge.models.glm.results import GLMResults
 from glmnet_bridge.results.cautions import Caution
-from glmnet_bridge.results.effects import Scale
+from glmnet_bridge.results.effects import Asked, Scale
 from glmnet_bridge.results.model import Unavailable
 from glmnet_bridge.results.prediction import Which
 from glmnet_bridge.results.summary import COVARIANCE, DEVIANCES, FAMILY, RESPONSE, ROWS, Layout
-from glmnet_bridge.storage.schema import INTEGER, Many, Schema
+from glmnet_bridge.storage.schema import INTEGER, TEXT, Many, Schema
 
 _LAYOUT = Layout(
     "Conditional Logistic Regression Results",
@@ -89,7 +91,8 @@ class ConditionalResults(GLMResults):
 
     _kind = "conditional"
     _statistics_schema: ClassVar[Schema] = LinearResults._statistics_schema | {
-        "informative": Many(INTEGER)
+        "informative": Many(INTEGER),
+        "matching": Many(TEXT),
     }
 
     @classmethod
@@ -164,7 +167,15 @@ class ConditionalResults(GLMResults):
         columns = {name: labels.coded(name).values for name in self._sets.call.groups}
         table = pd.DataFrame(columns).where(lambda codes: codes >= 0)
         table["eta"] = rows.in_place(eta).to_numpy()
-        sets = table.groupby(list(columns))["eta"]
+        table["shift"] = rows.in_place(displacement(rows.design, self._probe)).to_numpy()
+        sets, shifts = (table.groupby(list(columns))[each] for each in ("eta", "shift"))
+        if count := np.count_nonzero(shifts.max() - shifts.min() > LEAST_SHIFT):
+            names = listed(self.aliased + self.separated)
+            warn(
+                f"In {count:,} of the sets the rows differ in {names}, which "
+                "the fit could not estimate, so the training data do not determine their chances.",
+                DataWarning,
+            )
         odds = np.exp(table["eta"] - sets.transform("max"))
         totals = odds.groupby(sets.ngroup()).transform("sum")
         shares = (odds / totals).where(sets.transform("count") == sets.transform("size"))
@@ -195,8 +206,26 @@ class ConditionalResults(GLMResults):
 
     @property
     def _surface(self) -> Surface:
-        """Its mean is the odds, whose ratios are all that the fit knows."""
-        return Surface(_WithoutSets(self._estimate), Poisson())
+        """Its mean is the log odds. Averaged odds would weight sets by their unknown constants."""
+        relative = Relative(self._probe, self._matching)
+        return Surface(_WithoutSets(self._estimate), Gaussian(), relative=relative)
+
+    @property
+    def _probe(self) -> Floats:
+        """A blend of the directions in which the coefficients are aliased or infinite."""
+        estimate, lost = self._estimate, self._estimate.separated
+        probe = np.zeros(estimate.basis.n_columns)
+        probe[lost] = 1e5 * (2 + np.cos(lost))  # unrelated, so that none cancel
+        return probe if estimate.alias_probe is None else probe + estimate.alias_probe
+
+    @cached_property
+    def _matching(self) -> tuple[str, ...]:
+        """The variables that are constant within every set."""
+        frame = self._rows().frame
+        rows = Rows(frame.source, frame.kept)
+        _, firsts, codes = np.unique(_set_codes(frame), return_index=True, return_inverse=True)
+        columns = {name: rows.column(name).values for name in self._spec.variables}
+        return tuple(name for name, v in columns.items() if np.array_equal(v, v[firsts[codes]]))
 
     @cached_property
     def _eta(self) -> Floats:
@@ -246,7 +275,10 @@ class ConditionalResults(GLMResults):
         )
 
     def _link_for(self, scale: Scale) -> Link:
-        return Link("log") if scale == "odds_ratio" else self._refuse()
+        return Link("identity") if scale == "odds_ratio" else self._refuse()
+
+    def _question(self, asked: Asked) -> Question:
+        return super()._question(asked)._replace(of_logs=True)
 
     _prediction = _scored_rows = _refuse
 
