@@ -47,12 +47,15 @@ def effects(
     'Average marginal effect (95% interval)'
     """
     tables, ratios = {}, scale != "difference"
-    for name, fit in canvas.named(fits, Reportable, _WANTED).items():
+    named = canvas.named(fits, Reportable, _WANTED)
+    for name, fit in named.items():
         table = fit.effects(variables, alpha=alpha, data=data, scale=scale, by=by, per=per)[COLUMNS]
         with np.errstate(divide="ignore"):
             tables[name] = _flat(np.log(table) if ratios else table).assign(gap="undetermined")
     quantity = "Average marginal effect" + ("" if per is None else f", per {per:,g}")
-    quantity = f"Marginal {scale.replace('_', ' ')}" if ratios else quantity
+    if ratios:
+        is_matched = any(fit._spec.layout.matched for fit in named.values())
+        quantity = ("Marginal " * (not is_matched) + scale.replace("_", " ")).capitalize()
     return draw(ax, tables, (quantity, "Variable"), alpha, top, ratios)
 
 

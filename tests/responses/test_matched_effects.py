@@ -57,3 +57,8 @@ def test_a_separated_variable_gives_no_effect(rows):
         found = fit.effects(**ODDS)["estimate"]
     assert np.isnan(found["flag"])
     assert found["x"] == pytest.approx(np.exp(fit.params["x"]))
+
+
+def test_the_plot_does_not_call_them_marginal(rows):
+    ax = gb.plots.effects(gb.fit("y ~ x + e + strata(s)", rows), **ODDS)
+    assert ax.get_xlabel() == "Odds ratio (95% interval)"
