@@ -11,10 +11,11 @@ import pandas as pd
 
 from glmnet_bridge._typing import Floats, Label, Plain, TableLike
 from glmnet_bridge.errors import DataError, DataWarning, listed, warn
-from glmnet_bridge.families import Family, Link
+from glmnet_bridge.families import Family
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.constraints import Hypothesis, read_constraints
 from glmnet_bridge.inference.anova import outermost_terms
+from glmnet_bridge.inference.effects import Question
 from glmnet_bridge.inference.hypotheses import JointTest, independent_constraints
 from glmnet_bridge.inference.imputation import Pooled, pooled_wald_test, rubin
 from glmnet_bridge.inference.marginal import Margins
@@ -24,7 +25,7 @@ from glmnet_bridge.models.glm.linear import LinearResults
 from glmnet_bridge.models.glm.tables import coefficient_tables
 from glmnet_bridge.models.nesting import Fit, label_of
 from glmnet_bridge.results.cautions import Caution
-from glmnet_bridge.results.effects import Effects, Scale
+from glmnet_bridge.results.effects import Asked, Effects
 from glmnet_bridge.results.model import family_facts, reference_notes
 from glmnet_bridge.results.summary import FAMILY, RESPONSE, Layout
 
@@ -241,16 +242,18 @@ class PooledResults(Effects):
         return rubin(self._estimates, variances, self._complete_df)
 
     def _margins(self, data: TableLike | None) -> Margins:
-        first, *others = (fit._margins(data) for fit in self.fits)
-        df = min(first.uncertainty.df, self.fits[0].df_resid)
-        uncertainty = first.uncertainty._replace(df=df)
-        return first._replace(uncertainty=uncertainty, imputations=tuple(others))
+        def limited(own: Margins, df_resid: float) -> Margins:
+            df = min(own.uncertainty.df, df_resid)
+            return own._replace(uncertainty=own.uncertainty._replace(df=df))
+
+        first, *others = (limited(fit._margins(data), fit.df_resid) for fit in self.fits)
+        return first._replace(imputations=tuple(others))
 
     def _per_unit(self, asker: str) -> DesignSpec:
         return self.fits[0]._per_unit(asker)
 
-    def _link_for(self, scale: Scale) -> Link:
-        return self.fits[0]._link_for(scale)
+    def _question(self, asked: Asked) -> Question:
+        return self.fits[0]._question(asked)
 
     @property
     def _effect_labels(self) -> list[str]:

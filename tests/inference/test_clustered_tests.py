@@ -91,3 +91,9 @@ def test_a_test_of_subgroups_says_that_it_leaves_out_a_random_slopes_variance():
     assert np.allclose(fit.effects("z", by="arm", data=rows)["std_error"], fit.bse["z"])
     with pytest.warns(gb.DataWarning, match="'x' are averages over these very groups"):
         fit.effects("x", by="arm", data=rows)
+
+
+def test_pooled_effects_of_mixed_models_have_the_pooled_coefficients_limits():
+    fits = [gb.fit("amount ~ x + (1 | unit)", draw(k, 6), family="gaussian") for k in range(3)]
+    limits, pooled = ["conf_low", "conf_high"], gb.pool(fits)
+    assert_allclose(pooled.effects().loc["x", limits], pooled.tidy().loc["x", limits], rtol=1e-6)

@@ -62,3 +62,9 @@ def test_a_separated_variable_gives_no_effect(rows):
 def test_the_plot_does_not_call_them_marginal(rows):
     ax = gb.plots.effects(gb.fit("y ~ x + e + strata(s)", rows), **ODDS)
     assert ax.get_xlabel() == "Odds ratio (95% interval)"
+
+
+def test_pooled_effects_are_odds_ratios_too(rows):
+    tables = (rows.assign(x=rows.x + np.random.default_rng(k).normal(0, 0.3, 800)) for k in (1, 2))
+    pooled = gb.pool([gb.fit("y ~ x + e + strata(s)", each) for each in tables])
+    assert_allclose(pooled.effects(**ODDS), pooled.tidy(exponentiate=True).iloc[:, :6], rtol=1e-4)
