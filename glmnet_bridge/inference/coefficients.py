@@ -46,8 +46,7 @@ class Coefficients:
     def errors(self) -> Floats:
         if self._restated is not None:
             return np.sqrt(valid_variances(self.matrix().diagonal()))
-        errors = self.estimate.errors(self.covariance)
-        return errors if len(errors) == len(self.names) else errors[self.shown]
+        return self.estimate.errors(self.covariance)[self.shown]
 
     @cached_property
     def dfs(self) -> Floats | float:

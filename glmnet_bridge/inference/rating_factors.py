@@ -51,9 +51,9 @@ def rating_factors(rows: Scenario, volumes: Floats, base: Base, at: Grids) -> li
         raise TypeError("at must map numbers to lists of values, as in {'age': [20, 40]}.")
     chosen, grids = base if isinstance(base, Mapping) else {}, dict(at or {})
     gaps = {
-        name: rows.numbers(fill.indicator) == 1
+        name: marks
         for name, fill in rows.spec.fills.items()
-        if fill.indicator in rows.spec.factors
+        if fill.indicator in rows.spec.factors and (marks := rows.gaps(name)) is not None
     }
     known = {name: volumes * ~each for name, each in gaps.items()}
     found = [

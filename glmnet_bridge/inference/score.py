@@ -86,8 +86,8 @@ def score_tests(
         if fit.cov_type != "nonrobust":
             lifted = reduced.lift(np.eye(len(score)))
             meat = _meat(fit, rows, len(penalty))
-            matrix = lifted.T @ (meat.covariance.dense() + np.diag(penalty)) @ lifted
-            spread = meat._replace(covariance=DenseCovariance(matrix))
+            matrix = meat.covariance.dense() + fit.dispersion * np.diag(penalty)
+            spread = meat._replace(covariance=DenseCovariance(lifted.T @ matrix @ lifted))
         places = np.arange(len(score)).reshape(n_sets, -1)
         runs = (each.ravel() for each in np.hsplit(places, np.cumsum(widths)[:-1]))
         return [_test(fit, score, reduced.matrix, sizes, spread, run) for run in runs]
@@ -110,12 +110,11 @@ def _with_new_columns(
 
 
 def _meat(fit: NullFit, rows: Dataset, size: int) -> robust.Sandwich:
-    """Return the scores' covariance, over the dispersion."""
+    """Return the scores' covariance."""
     require_dense(size)
     kind = robust.uncorrected(fit.cov_type)
     scorer = partial(_scores, family=fit.family)
-    found = robust.sandwich(rows, scorer, DenseCovariance(np.eye(size)), kind, fit.nobs, 0)
-    return found._replace(covariance=found.covariance.scaled(1 / fit.dispersion))
+    return robust.sandwich(rows, scorer, DenseCovariance(np.eye(size)), kind, fit.nobs, 0)
 
 
 def _scores(part: Observations, family: Family) -> robust.Scores:
@@ -143,7 +142,7 @@ def _test(
     if not (count and fit.dispersion > 0):
         return JointTest(_NAME, math.nan, count)
     if spread is not None:
-        covariance = axes.T @ spread.covariance.block(run) @ axes * fit.dispersion
+        covariance = axes.T @ spread.covariance.block(run) @ axes
         if not spread.is_sum_of_squares:
             return rao_scott(_NAME, float(whitened @ whitened), covariance, spread.centred_df)
         statistic = whitened @ np.linalg.lstsq(covariance, whitened, rcond=None)[0]

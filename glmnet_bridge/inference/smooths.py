@@ -82,7 +82,8 @@ class Tester:
         parts = self._coefs[at], self._covariance[among], self._gram[among]
         if not all(np.isfinite(each).all() for each in parts):
             return SmoothTest(edf, math.nan, math.nan, math.nan)
-        components = _components(*parts)
+        fitted, covariance = _in_orthonormal_columns(*parts)
+        components = _components(fitted, covariance)
         if not len(components):
             return SmoothTest(edf, 0.0, math.nan, math.nan)
         rank = min(max(float(self._test_df[at].sum()), 1.0), len(components))
@@ -93,7 +94,8 @@ class Tester:
         if self._plain is None:
             return found
         # Smoothness takes the rows as independent, so the rank can be more than clusters support.
-        other = rao_scott("", *_squares(*parts), min(self._df_denom, max(self._n_clusters - 1, 1)))
+        df = min(self._df_denom, max(self._n_clusters - 1, 1))
+        other = rao_scott("", float(fitted @ fitted), covariance, df)
         statistic = other.statistic * (other.df if self._df_denom == math.inf else 1)  # as chi²
         safer = SmoothTest(edf, other.df, statistic, other.pvalue)
         return safer if safer.pvalue > found.pvalue else found
@@ -111,7 +113,7 @@ class Tester:
 
     def bend(self, penalised: Indices) -> float:
         """Return a rough p-value for a smooth's departure from straight lines."""
-        at = self._places[:, penalised - self._first].ravel()
+        at = self._at(penalised, None)
         covariance, coefs = self._covariance[np.ix_(at, at)], self._coefs[at]
         if not (len(at) and (factor := Cholesky(covariance)).positive):
             return math.nan if len(at) else 1.0
@@ -138,23 +140,20 @@ def _smooth_columns(part: Observations, estimate: Estimate, columns: Indices) ->
     return at_fit(part, estimate, part.design.select(columns))
 
 
-def _root(gram: Floats) -> Floats:
+def _in_orthonormal_columns(
+    coefs: Floats, covariance: Floats, gram: Floats
+) -> tuple[Floats, Floats]:
+    """Return the fitted values' coordinates, and their covariance."""
     sizes, axes = eigh(gram)
-    return (axes * np.sqrt(np.maximum(sizes, 0))).T
+    root = (axes * np.sqrt(np.maximum(sizes, 0))).T
+    return root @ coefs, root @ covariance @ root.T
 
 
-def _squares(coefs: Floats, covariance: Floats, gram: Floats) -> tuple[float, Floats]:
-    """Return the fitted values' sum of squares, and their covariance in orthonormal columns."""
-    root = _root(gram)
-    return float(coefs @ gram @ coefs), root @ covariance @ root.T
-
-
-def _components(coefs: Floats, covariance: Floats, gram: Floats) -> Floats:
+def _components(fitted: Floats, covariance: Floats) -> Floats:
     """Return the fitted values' principal components in standard errors, least penalised first."""
-    root = _root(gram)
-    variances, axes = (each[..., ::-1] for each in eigh(root @ covariance @ root.T))
+    variances, axes = (each[..., ::-1] for each in eigh(covariance))
     usable = variances > 1e-14 * abs(variances[0])
-    return root @ coefs @ axes[:, usable] / np.sqrt(variances[usable])
+    return fitted @ axes[:, usable] / np.sqrt(variances[usable])
 
 
 def _fractional_sums(components: Floats, rank: float) -> Floats:
