@@ -8,7 +8,10 @@ from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families.matched import Sets, set_terms
 from glmnet_bridge.fitting.mixed.fit import check_size
+from glmnet_bridge.formula import ModelFrame
+from glmnet_bridge.formula.layout import grouping_key
 from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.grouped import crossed_codes
 from glmnet_bridge.linalg.observations import Observations
 
 _MOST_STEPS = 50_000_000  # a set's rows times its rarer outcomes, which its recursion holds
@@ -25,6 +28,19 @@ def in_sets(codes: Indices, events: Floats) -> tuple[Indices, Floats]:
     """Return an order of the rows by set, events first, and the responses that `Sets` reads."""
     order = np.argsort(2 * codes.astype(np.int64) + (events == 0), kind="stable")
     return order, 2.0 * codes[order] + events[order]
+
+
+def set_codes(frame: ModelFrame) -> Indices:
+    assert frame.spec.layout.matched is not None
+    return frame._values[grouping_key(frame.spec.layout.matched.call.grouping)]
+
+
+def matched_frame(frame: ModelFrame) -> Matched:
+    layout, codes = frame.spec.layout, set_codes(frame)
+    name = layout.grouped[0].call.name
+    if frame.cluster is not None and crossed_codes(codes, frame.cluster).max() > codes.max():
+        raise DataError(f"Each set of {name} must lie within one group of cluster=.")
+    return matched_rows(frame.observations, codes, layout.n_fixed, name)
 
 
 def matched_rows(rows: Observations, codes: Indices, n_fixed: int, name: str) -> Matched:

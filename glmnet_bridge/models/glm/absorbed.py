@@ -10,7 +10,8 @@ import pandas as pd
 
 from glmnet_bridge._typing import Floats, RowValues, TableLike
 from glmnet_bridge.errors import DataWarning, listed
-from glmnet_bridge.fitting.absorbed.fit import estimate_absorbed
+from glmnet_bridge.fitting.linear import fit_linear
+from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula.layout import RandomTerm
 from glmnet_bridge.inference import robust
@@ -22,7 +23,6 @@ from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.models.glm.cautions import glm_cautions
 from glmnet_bridge.models.glm.classes import MultinomialResults
 from glmnet_bridge.models.glm.linear import Labelled, LinearResults
-from glmnet_bridge.models.glm.options import GLMOptions
 from glmnet_bridge.models.glm.results import GLMResults
 from glmnet_bridge.results.cautions import Caution
 from glmnet_bridge.storage.schema import FLAG, NUMBER, Schema
@@ -41,8 +41,7 @@ class LinearAbsorbedResults(LinearResults[Labelled]):
 
     @classmethod
     def _fit(cls, training: Training, options: GLMOptions, start: Floats | None = None) -> Self:
-        spec, family = training.spec, options.family
-        found = estimate_absorbed(training.frame.observations, spec.layout, family, options.control)
+        spec, found = training.spec, fit_linear(training, options)
         parts = spec, training.counts, training, found.family, found.estimate, options
         return cls(*parts, _rank_is_exact=found.rank_is_exact)
 

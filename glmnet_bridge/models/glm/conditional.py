@@ -7,17 +7,18 @@ from typing import ClassVar, NamedTuple, NoReturn, Self
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Array, Floats, Indices, RowValues, TableLike
-from glmnet_bridge.errors import DataError, DataWarning, listed, public_call, warn
+from glmnet_bridge._typing import Array, Floats, RowValues, TableLike
+from glmnet_bridge.errors import DataWarning, listed, public_call, warn
 from glmnet_bridge.families import Gaussian, Link
 from glmnet_bridge.families.matched import MatchedSets, Sets
 from glmnet_bridge.fitting.estimate import Estimate
-from glmnet_bridge.fitting.glm import estimate_glm
-from glmnet_bridge.fitting.matched import Matched, chances_in_sets, matched_rows
+from glmnet_bridge.fitting.linear import fit_linear
+from glmnet_bridge.fitting.matched import Matched, chances_in_sets, matched_frame, set_codes
 from glmnet_bridge.fitting.null import deviance_of_offset
+from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import ModelFrame, NewRows
-from glmnet_bridge.formula.layout import RandomTerm, grouping_key
+from glmnet_bridge.formula.layout import RandomTerm
 from glmnet_bridge.formula.rows import Rows
 from glmnet_bridge.formula.unseen import Unseen
 from glmnet_bridge.inference import goodness, robust, submodels
@@ -26,10 +27,8 @@ from glmnet_bridge.inference.summary import Summary
 from glmnet_bridge.inference.surface import Relative, Surface
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.directions import LEAST_SHIFT, displacement
-from glmnet_bridge.linalg.grouped import crossed_codes
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.models.glm.linear import LinearResults
-from glmnet_bridge.models.glm.options import GLMOptions
 from glmnet_bridge.models.glm.results import GLMResults
 from glmnet_bridge.results.cautions import Caution
 from glmnet_bridge.results.effects import Asked, Scale
@@ -60,19 +59,6 @@ class _WithoutSets(NamedTuple):
         return design.select(np.arange(self.estimate.basis.n_columns))
 
 
-def _set_codes(frame: ModelFrame) -> Indices:
-    assert frame.spec.layout.matched is not None
-    return frame._values[grouping_key(frame.spec.layout.matched.call.grouping)]
-
-
-def _matched(frame: ModelFrame) -> Matched:
-    layout, codes = frame.spec.layout, _set_codes(frame)
-    name = layout.grouped[0].call.name
-    if frame.cluster is not None and crossed_codes(codes, frame.cluster).max() > codes.max():
-        raise DataError(f"Each set of {name} must lie within one group of cluster=.")
-    return matched_rows(frame.observations, codes, layout.n_fixed, name)
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class ConditionalResults(GLMResults):
     """A logistic regression with ``strata()``, given the number of events in each matched set.
@@ -97,11 +83,8 @@ class ConditionalResults(GLMResults):
 
     @classmethod
     def _fit(cls, training: Training, options: GLMOptions, start: Floats | None = None) -> Self:
-        spec, matched = training.spec, _matched(training.frame)
-        width = spec.layout.n_fixed
-        estimate, _ = estimate_glm(matched.rows, width, None, MatchedSets(), options.control)
-        fit = cls(spec, training.counts, training, options.family, estimate, options)
-        return fit._knowing({"matched": matched})
+        fit = fit_linear(training, options)
+        return cls(training.spec, training.counts, training, fit.family, fit.estimate, options)
 
     @property
     def n_sets(self) -> int:
@@ -193,7 +176,7 @@ class ConditionalResults(GLMResults):
 
     @cached_property
     def _matched(self) -> Matched:
-        return _matched(self._rows().frame)
+        return matched_frame(self._rows().frame)
 
     @cached_property
     def _informative(self) -> tuple[int, int]:
@@ -223,7 +206,7 @@ class ConditionalResults(GLMResults):
         """The variables that are constant within every set."""
         frame = self._rows().frame
         rows = Rows(frame.source, frame.kept)
-        _, firsts, codes = np.unique(_set_codes(frame), return_index=True, return_inverse=True)
+        _, firsts, codes = np.unique(set_codes(frame), return_index=True, return_inverse=True)
         columns = {name: rows.column(name).values for name in self._spec.variables}
         return tuple(name for name, v in columns.items() if np.array_equal(v, v[firsts[codes]]))
 
@@ -232,7 +215,7 @@ class ConditionalResults(GLMResults):
         """The log odds of each row's chance within its set."""
         frame = self._rows().frame
         eta = self._predictor.linear_predictor(frame.design, frame.offset)
-        return self.family.link(chances_in_sets(_set_codes(frame), frame.y, eta))
+        return self.family.link(chances_in_sets(set_codes(frame), frame.y, eta))
 
     @cached_property
     def _goodness(self) -> goodness.Goodness:

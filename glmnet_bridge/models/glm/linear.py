@@ -25,7 +25,9 @@ from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.boundary import has_edges
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.glm import QUIETLY
+from glmnet_bridge.fitting.linear import fit_linear, fit_widened
 from glmnet_bridge.fitting.null import null_deviance
+from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import DesignSpec, ModelFrame, NewRows
 from glmnet_bridge.formula.constraints import Hypothesis
@@ -45,7 +47,6 @@ from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.linalg.threads import serial_blas
 from glmnet_bridge.models.glm.cautions import drift_cautions, glm_cautions
 from glmnet_bridge.models.glm.distilled import Distilled
-from glmnet_bridge.models.glm.options import GLMOptions
 from glmnet_bridge.models.glm.schema import DISTILLED, ESTIMATE, OPTIONS, SMOOTH_TESTS
 from glmnet_bridge.models.glm.shapes import estimated_shape_notes
 from glmnet_bridge.models.glm.smooths import SmoothReport, extrapolation_cautions, smooth_cautions
@@ -89,9 +90,8 @@ class LinearResults(AssessedResults, Generic[Labelled]):
 
     @classmethod
     def _fit(cls, training: Training, options: GLMOptions, start: Floats | None = None) -> Self:
-        spec = training.spec
-        estimate, family = options.estimate(training.data, len(spec.column_names), spec, start)
-        return cls(spec, training.counts, training, family, estimate, options)
+        fit = fit_linear(training, options, start)
+        return cls(training.spec, training.counts, training, fit.family, fit.estimate, options)
 
     def _refit(self, frame: ModelFrame) -> Self:
         control = replace(self._options.control, progress=False)
@@ -421,7 +421,8 @@ class LinearResults(AssessedResults, Generic[Labelled]):
         null = fit._with_every_bend() if (pairs := unjoined_pairs(frame)) else fit
 
         def refit(rows: Observations) -> tuple[Estimate, Family]:
-            return options.estimate(rows, rows.design.n_columns, null._spec)
+            widened = fit_widened(rows, rows.design.n_columns, null._spec, options)
+            return widened.estimate, widened.family
 
         return pair_table(null._null_fit, frame, pairs, refit).iloc[:top]
 

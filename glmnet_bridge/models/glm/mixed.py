@@ -12,7 +12,8 @@ import pandas as pd
 from glmnet_bridge._typing import Floats, TableLike
 from glmnet_bridge.families import Gaussian
 from glmnet_bridge.fitting.estimate import Estimate
-from glmnet_bridge.fitting.mixed.fit import estimate_mixed
+from glmnet_bridge.fitting.linear import fit_linear
+from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.inference.coefficients import Coefficients
 from glmnet_bridge.inference.goodness import Goodness
@@ -22,7 +23,6 @@ from glmnet_bridge.inference.summary import Summary, Table
 from glmnet_bridge.models.glm.classes import MultinomialResults
 from glmnet_bridge.models.glm.linear import Labelled, LinearResults
 from glmnet_bridge.models.glm.mixed_report import RandomEffectsResults
-from glmnet_bridge.models.glm.options import GLMOptions
 from glmnet_bridge.models.glm.results import GLMResults
 from glmnet_bridge.models.glm.schema import VARIANCES
 from glmnet_bridge.results.summary import FAMILY, RESPONSE, ROWS, Facts, Layout
@@ -45,9 +45,8 @@ class LinearMixedResults(RandomEffectsResults, LinearResults[Labelled]):
 
     @classmethod
     def _fit(cls, training: Training, options: GLMOptions, start: Floats | None = None) -> Self:
-        spec, rows = training.spec, training.frame.observations
-        given = rows, spec.layout, spec.intercept, options.family, options.control
-        found = estimate_mixed(*given, options.reml, options.quadrature)
+        spec, found = training.spec, fit_linear(training, options)
+        assert found.variances is not None
         parts = spec, training.counts, training, found.family, found.estimate, options
         return cls(*parts, _variances=found.variances)
 

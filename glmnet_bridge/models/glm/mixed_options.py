@@ -7,12 +7,12 @@ from glmnet_bridge.errors import DataError, check_count, check_flag
 from glmnet_bridge.families import Gaussian
 from glmnet_bridge.fitting.dispersion import saturated_log_likelihood
 from glmnet_bridge.fitting.mixed.effects import count_carriers
+from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.fitting.shape import has_free_shape
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula.layout import RandomTerm
 from glmnet_bridge.inference.robust import LEVERAGE_POWERS
 from glmnet_bridge.models.glm.mixed_identified import check_identified
-from glmnet_bridge.models.glm.options import GLMOptions
 
 _MOST_NODES, _MOST_EFFECTS = 100, 12
 

@@ -17,7 +17,7 @@ from glmnet_bridge.models.arguments import naming_unknown_arguments
 from glmnet_bridge.models.glm.classes import MultinomialResults
 from glmnet_bridge.models.glm.kinds import glm_kind, multinomial_kind
 from glmnet_bridge.models.glm.mixed_options import with_mixed_options
-from glmnet_bridge.models.glm.options import GLMOptions, default_method
+from glmnet_bridge.models.glm.options import default_method, read_options
 from glmnet_bridge.models.glm.results import GLMResults
 from glmnet_bridge.models.reading import read_training
 from glmnet_bridge.solvers.control import Control
@@ -117,7 +117,7 @@ class GLM:
         """
         method = default_method(self.family) if method is None else method
         control = Control(method, tol, maxiter, learning_rate, progress)
-        options = GLMOptions.read(self._training, self.family, control, firth, cov_type, use_t)
+        options = read_options(self._training, self.family, control, firth, cov_type, use_t)
         _check_start(self._training.spec, start_params)
         if start_params is not None and isinstance(self.family, families.Ordinal):
             raise ValueError("An ordinal fit finds its own start. Leave start_params= out.")
@@ -203,7 +203,7 @@ class Multinomial:
             Coefficients to start from, laid out as the results' `params`.
         """
         control = Control(method, tol, maxiter, learning_rate, progress)
-        options = GLMOptions.read(self._training, self.family, control, False, cov_type, use_t)
+        options = read_options(self._training, self.family, control, False, cov_type, use_t)
         _check_start(self._training.spec, start_params)
         start = None if start_params is None else _read_by_class(start_params, self)
         options = with_mixed_options(options, self._training, None, None)

@@ -1,77 +1,47 @@
-"""What a GLM fit was asked to do."""
+"""The options of a GLM fit, read from its arguments."""
 
-from dataclasses import dataclass
-
-from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import check_flag
 from glmnet_bridge.families import Family
 from glmnet_bridge.families.base import Curvature
-from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.firth import check_firth
-from glmnet_bridge.fitting.glm import estimate_glm
-from glmnet_bridge.fitting.smoothing.fit import estimate_additive
+from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.fitting.training import Training
-from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.inference.robust import LEVERAGE_POWERS, resolve_cov_type
-from glmnet_bridge.linalg.observations import Dataset
 from glmnet_bridge.solvers.control import Control
 
 
-@dataclass(frozen=True)
-class GLMOptions:
-    """`family` is as given, before any shape was estimated."""
-
-    family: Family
-    control: Control
-    firth: bool = False
-    cov_type: str = "nonrobust"
-    reml: bool = False
-    quadrature: int = 1
-    use_t: bool | None = None
-
-    @classmethod
-    def read(
-        cls,
-        training: Training,
-        family: Family,
-        control: Control,
-        firth: bool,
-        cov_type: str | None,
-        use_t: bool | None = None,
-    ) -> "GLMOptions":
-        """Refuse what does not go together."""
-        cov_type = resolve_cov_type(cov_type, training.spec)
-        use_t = None if use_t is None else check_flag("use_t", use_t)
-        if cov_type == "nonrobust" and use_t not in (None, family.estimates_scale):
+def read_options(
+    training: Training,
+    family: Family,
+    control: Control,
+    firth: bool,
+    cov_type: str | None,
+    use_t: bool | None = None,
+) -> GLMOptions:
+    """Refuse what does not go together."""
+    cov_type = resolve_cov_type(cov_type, training.spec)
+    use_t = None if use_t is None else check_flag("use_t", use_t)
+    if cov_type == "nonrobust" and use_t not in (None, family.estimates_scale):
+        raise ValueError(
+            f"use_t={use_t} is for robust errors, as from cluster=. Without them, tests use t "
+            "just when the dispersion is estimated. Leave it out."
+        )
+    if cov_type in LEVERAGE_POWERS and (len(family.predictors) > 1 or family._outcomes):
+        raise ValueError(
+            f"cov_type={cov_type!r} needs one leverage for each row, which a {family.name} fit "
+            "does not have. Pass 'HC0' or 'HC1'."
+        )
+    firth = check_flag("firth", firth)
+    if smooths := training.spec.layout.smooths:
+        _check_with_smooths(smooths[0].call.name, control, firth)
+    if firth:
+        check_firth(family, control)
+        if cov_type != "nonrobust":
             raise ValueError(
-                f"use_t={use_t} is for robust errors, as from cluster=. Without them, tests use t "
-                "just when the dispersion is estimated. Leave it out."
+                "Robust errors come from residuals, which all but vanish in the rows that "
+                "firth=True is for, so would be far too small. Leave out one or the other."
             )
-        if cov_type in LEVERAGE_POWERS and (len(family.predictors) > 1 or family._outcomes):
-            raise ValueError(
-                f"cov_type={cov_type!r} needs one leverage for each row, which a {family.name} fit "
-                "does not have. Pass 'HC0' or 'HC1'."
-            )
-        firth = check_flag("firth", firth)
-        if smooths := training.spec.layout.smooths:
-            _check_with_smooths(smooths[0].call.name, control, firth)
-        if firth:
-            check_firth(family, control)
-            if cov_type != "nonrobust":
-                raise ValueError(
-                    "Robust errors come from residuals, which all but vanish in the rows that "
-                    "firth=True is for, so would be far too small. Leave out one or the other."
-                )
-        return cls(family, control, firth, cov_type, use_t=use_t)
-
-    def estimate(
-        self, data: Dataset, n_columns: int, spec: DesignSpec, start: Floats | None = None
-    ) -> tuple[Estimate, Family]:
-        """Fit rows whose first columns are those of `spec`."""
-        given = data, n_columns, spec.intercept, self.family, self.control
-        if spec.layout.smooths:
-            return estimate_additive(*given, spec.layout.smooths)
-        return estimate_glm(*given, self.firth, start)
+    return GLMOptions(family, control, firth, cov_type, use_t=use_t)
 
 
 def default_method(family: Family) -> str:

@@ -2,10 +2,10 @@
 
 from glmnet_bridge.fitting.estimate import Estimate, Smoothing
 from glmnet_bridge.fitting.mixed.fit import Variances
+from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.fitting.separation.base import Separation
 from glmnet_bridge.inference.smooths import SmoothTest, SmoothTests
 from glmnet_bridge.models.glm.distilled import Distilled
-from glmnet_bridge.models.glm.options import GLMOptions
 from glmnet_bridge.predictors.linear import LinearPredictor
 from glmnet_bridge.storage.families import FAMILY
 from glmnet_bridge.storage.parts import BASIS, CONTROL, COVARIANCE, HISTORY, STATUS

@@ -14,6 +14,7 @@ from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.glm import QUIETLY
 from glmnet_bridge.fitting.network.options import Options
+from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.inference.effects import Averages
@@ -27,7 +28,6 @@ from glmnet_bridge.models.glm.cautions import glm_cautions
 from glmnet_bridge.models.glm.mixed import MixedResults
 from glmnet_bridge.models.glm.mixed_options import with_mixed_options
 from glmnet_bridge.models.glm.mixed_report import RandomEffectsResults
-from glmnet_bridge.models.glm.options import GLMOptions
 from glmnet_bridge.models.glm.schema import ESTIMATE, VARIANCES
 from glmnet_bridge.models.glm.variances import VarianceReport
 from glmnet_bridge.models.iterated.estimate import NetworkEstimate

@@ -11,13 +11,13 @@ from glmnet_bridge.fitting.ensemble.fit import EnsembleEstimate
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.mixed.fit import Mixed, estimate_mixed
 from glmnet_bridge.fitting.mixed.left_out import GivenEffects, LeftOut
+from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import DesignSpec, ModelFrame
 from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.formula.writing import count_values, quoted, right_side, usable_variables
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.models.glm.mixed_identified import level_codes
-from glmnet_bridge.models.glm.options import GLMOptions
 from glmnet_bridge.models.iterated.estimate import NetworkEstimate
 
 _MOST_ROUNDS = 3

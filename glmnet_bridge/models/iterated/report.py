@@ -16,6 +16,7 @@ from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.ensemble.fit import EnsembleEstimate, estimate_ensemble
 from glmnet_bridge.fitting.glm import QUIETLY
 from glmnet_bridge.fitting.network.options import STOCHASTIC, Options
+from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.inference.importance import Variables, describe_variables
@@ -25,7 +26,7 @@ from glmnet_bridge.inference.surface import Surface, Uncertainty
 from glmnet_bridge.inference.surface_interactions import Decomposition
 from glmnet_bridge.inference.wald import critical_value
 from glmnet_bridge.models.glm import GLMResults, MultinomialResults
-from glmnet_bridge.models.glm.options import GLMOptions, default_method
+from glmnet_bridge.models.glm.options import default_method
 from glmnet_bridge.models.iterated import ensemble_summary, summary
 from glmnet_bridge.models.iterated.distillation import Distiller
 from glmnet_bridge.models.iterated.estimate import (

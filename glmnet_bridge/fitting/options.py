@@ -1,0 +1,19 @@
+"""What a fit of linear predictors was asked to do."""
+
+from dataclasses import dataclass
+
+from glmnet_bridge.families import Family
+from glmnet_bridge.solvers.control import Control
+
+
+@dataclass(frozen=True)
+class GLMOptions:
+    """The options of `fit_linear`. `family` is as given, before any shape was estimated."""
+
+    family: Family
+    control: Control
+    firth: bool = False
+    cov_type: str = "nonrobust"
+    reml: bool = False
+    quadrature: int = 1
+    use_t: bool | None = None
