@@ -10,7 +10,7 @@ from glmnet_bridge.export.symbols import Labels, Number, Symbol, UntraceableErro
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.columns import CODED
 from glmnet_bridge.formula.factors import Variable
-from glmnet_bridge.formula.filling import MISSING
+from glmnet_bridge.formula.levels import MISSING
 
 
 class Variables:

@@ -11,9 +11,10 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Array, Label, Operand
+from glmnet_bridge._typing import Array, Floats, Label, Operand
 from glmnet_bridge.errors import DataError, FormulaError
 from glmnet_bridge.formula import _patsy
+from glmnet_bridge.formula.coarsening import Band, Lump
 from glmnet_bridge.formula.columns import CATEGORICAL, CODED, Column, levels_of, read_column
 from glmnet_bridge.formula.expressions import Expression
 from glmnet_bridge.formula.foreign import as_array
@@ -90,13 +91,20 @@ class Evaluator:
                 reason = "on columns, use (a) & (b), (a) | (b), np.where, np.maximum or np.minimum"
             raise FormulaError(f"{self.expression.name} cannot be computed: {reason}.") from error
 
-    def observe(self, states: tuple[State, ...], rows: Rows) -> Finding:
-        """Return what the first step without a state finds in these rows, if its basis fits."""
+    def observe(
+        self, states: tuple[State, ...], rows: Rows, frequencies: Floats | None = None
+    ) -> Finding:
+        """Return what the first step without a state finds in these rows, if its basis fits.
+
+        `frequencies` are of rows that were too many to repeat, for the steps that count rows.
+        """
         transform = self.transform(len(states))
 
         def see(*arguments: Operand, **options: Operand) -> Operand:
             if self._max_columns is not None and hasattr(transform, "extent"):
                 transform.extent(*arguments, **options).check(self._max_columns)
+            if isinstance(transform, Band | Lump):
+                return transform.observe(frequencies, *arguments, **options)
             return transform.observe(*arguments, **options)
 
         return self._run(self.program.steps[len(states)][1], states, rows, _see=see)

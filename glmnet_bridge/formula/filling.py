@@ -12,12 +12,11 @@ from glmnet_bridge._typing import Label
 from glmnet_bridge.errors import DataError, listed
 from glmnet_bridge.formula.columns import CATEGORICAL, CODED, Column, read_column, recode
 from glmnet_bridge.formula.expressions import Expression, bare_column
+from glmnet_bridge.formula.levels import MISSING
 from glmnet_bridge.formula.plan import Plan, columns_of
 from glmnet_bridge.formula.rows import Rows
 from glmnet_bridge.formula.syntax import Factors
 from glmnet_bridge.formula.tables import Source, Table
-
-MISSING = "(missing)"
 
 
 class Fill(NamedTuple):

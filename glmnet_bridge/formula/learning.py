@@ -15,11 +15,12 @@ from glmnet_bridge.formula.contrasts import TREATMENT, as_level, is_implicit, re
 from glmnet_bridge.formula.evaluation import Evaluator
 from glmnet_bridge.formula.expressions import Expression
 from glmnet_bridge.formula.factors import Factor, Variable
-from glmnet_bridge.formula.filling import MISSING, Fill
+from glmnet_bridge.formula.filling import Fill
 from glmnet_bridge.formula.forecast import check_stated_widths
 from glmnet_bridge.formula.groupings import Grouping
 from glmnet_bridge.formula.layout import too_wide
 from glmnet_bridge.formula.levels import (
+    MISSING,
     common_order,
     in_order,
     refuse_false_factor,
@@ -281,8 +282,12 @@ def _observe(
 ) -> Finding:
     for indicator in unless:
         rows = Rows(rows.source, rows.positions((rows.column(indicator).values == 0).nonzero()[0]))
-    rows = rows.repeated() if repeat else rows
-    found = evaluator.observe(states, rows)
+    frequencies = None
+    if repeat:
+        rows = rows.repeated()
+    elif (freq_weights := rows.argument("freq_weights")) is not None:
+        frequencies = freq_weights.floats()
+    found = evaluator.observe(states, rows, frequencies)
     if not may_collect and rows.n > _FEW_ROWS and _holds_rows(found, rows.n):
         raise DataError(
             f"{evaluator.expression.name} learns from every value of a column, which over "

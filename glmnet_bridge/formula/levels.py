@@ -9,6 +9,8 @@ from typing import Any
 from glmnet_bridge._typing import Label
 from glmnet_bridge.errors import DataError, DataWarning, listed, warn
 
+#: The level of a factor's missing values, under ``missing="level"``.
+MISSING = "(missing)"
 _MANY_NUMBERS = 10
 _MANY_LABELS = 100
 _SAMPLE = 2000

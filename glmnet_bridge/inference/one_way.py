@@ -9,8 +9,8 @@ from glmnet_bridge._typing import Array, Floats, Indices, Label, TableLike
 from glmnet_bridge.errors import DataError, listed, suggestion
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.columns import CATEGORICAL, DECLARED, Column, recode
-from glmnet_bridge.formula.filling import MISSING, Fill
-from glmnet_bridge.formula.levels import in_order
+from glmnet_bridge.formula.filling import Fill
+from glmnet_bridge.formula.levels import MISSING, in_order
 from glmnet_bridge.formula.rows import Rows
 from glmnet_bridge.formula.stacking import ORIGIN
 from glmnet_bridge.formula.tables import Table

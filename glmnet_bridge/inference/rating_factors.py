@@ -11,9 +11,8 @@ from glmnet_bridge._typing import Array, Floats, Indices, Label, Mask
 from glmnet_bridge.errors import DataError, check_choice, listed, suggestion
 from glmnet_bridge.formula.columns import Column, read_column
 from glmnet_bridge.formula.factors import Factor
-from glmnet_bridge.formula.filling import MISSING
 from glmnet_bridge.formula.layout import RandomTerm, grouping_key
-from glmnet_bridge.formula.levels import label
+from glmnet_bridge.formula.levels import MISSING, label
 from glmnet_bridge.formula.rows import Rows
 from glmnet_bridge.formula.scenarios import Scenario
 

@@ -122,7 +122,7 @@ def test_bad_bands_and_lumps_are_named(table, term, message):
 def test_rare_and_unseen_levels_are_pooled(table, kind, tmp_path):
     expected = by_hand("y ~ h", table.assign(h=table.g.replace({"d": "z", "e": "z"})))
     g = table.g.map(ord) if kind == "integer" else table.g.astype(kind.replace("text", "object"))
-    fit = poisson("y ~ lump(g, min_count=50)", table.assign(g=g))
+    fit = poisson("y ~ lump(g, min_count=18)", table.assign(g=g))
     np.testing.assert_allclose(fit.params, expected.params)
     assert fit.params.index[1].endswith("[T.98]" if kind == "integer" else "[T.b]")
     new = reloaded(fit, tmp_path).predict({"g": [7 if kind == "integer" else "new"]})
