@@ -15,8 +15,9 @@ from numpy.typing import ArrayLike
 from glmnet_bridge import api
 from glmnet_bridge._typing import Array, Floats, Label, TableLike
 from glmnet_bridge.errors import DataError, FormulaError, listed
-from glmnet_bridge.families import Link
-from glmnet_bridge.families.lookup import FamilyLike, LinkLike
+from glmnet_bridge.families import Binomial, Family, Link, Ordinal
+from glmnet_bridge.families.lookup import FamilyLike, LinkLike, resolve_family
+from glmnet_bridge.formula.namespace import columns_from_data_alone
 from glmnet_bridge.formula.unseen import Unseen
 from glmnet_bridge.models.glm.model import StartParams
 from glmnet_bridge.predictors.network import Hidden
@@ -77,15 +78,30 @@ class _Estimator(BaseEstimator):
         tags.input_tags.allow_nan = self.missing != "raise"
         return tags
 
+    def _family(self) -> Family | None:
+        """Return the family, or None if it is left to y or is not valid, which `fit` reports."""
+        try:
+            return None if self.family is None else resolve_family(self.family)
+        except (TypeError, ValueError):
+            return None
+
     def _fit(self, table: dict[str, Any], y: Any, name: object, **chosen: Any) -> None:
         """Fit with the options, and with any `chosen` in their place."""
-        name = name if isinstance(name, str) and name.isidentifier() else "y"
-        while name in table:
-            name += "_"
         options = self.get_params(deep=False)
-        del options["formula"], options["unseen"]
+        for own in ("formula", "unseen", "order"):
+            options.pop(own, None)
         options |= {key: value for key, value in chosen.items() if value is not None}
-        self.results_ = api.fit(f"{name} ~ {self._terms()}", table | {name: y}, **options)
+
+        # The target takes a name that no formula or option uses, so that none can read it.
+        terms = self._terms()
+        texts = [terms, *(value for value in options.values() if isinstance(value, str))]
+        taken = {*table, *re.findall(r"\w+", " ".join(texts))}
+        name = name if isinstance(name, str) and name.isidentifier() else "y"
+        while name in taken:
+            name += "_"
+
+        with columns_from_data_alone():
+            self.results_ = api.fit(f"{name} ~ {terms}", table | {name: y}, **options)
 
     def _terms(self) -> str:
         if self.formula is None:
@@ -183,6 +199,13 @@ class GLMRegressor(RegressorMixin, _Estimator):
     zero: str | None = None
     hurdle: str | None = None
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        if (family := self._family()) is not None:
+            allows_negative = family._response == "numeric" and family._supports(-np.ones(1)).all()
+            tags.target_tags.positive_only = not allows_negative
+        return tags
+
     def fit(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to a frame or an array. `sample_weight` is `glmnet_bridge.fit`'s ``weights=``."""
         if getattr(self.family, "name", self.family) in ("multinomial", "ordinal"):
@@ -205,8 +228,10 @@ class GLMClassifier(ClassifierMixin, _Estimator):
     formula, missing, unseen, **options
         As for `GLMRegressor`.
     family : str or family, optional
-        By default "binomial" for two classes, and "multinomial" for more. Under "ordinal" the
-        classes are in the order of a Categorical, or else sorted.
+        By default "binomial" for two classes, and "multinomial" for more.
+    order : list, optional
+        The classes from lowest to highest, which "ordinal" needs for text. By default, the order is
+        that of an ordered Categorical, of a Polars Enum, or of numbers.
 
     Attributes
     ----------
@@ -227,6 +252,12 @@ class GLMClassifier(ClassifierMixin, _Estimator):
 
     _: KW_ONLY
     reference: Label = None
+    order: Sequence[Label] | None = None
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = not isinstance(self._family(), Binomial)
+        return tags
 
     def fit(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to a frame or an array. `sample_weight` is `glmnet_bridge.fit`'s ``weights=``."""
@@ -236,14 +267,30 @@ class GLMClassifier(ClassifierMixin, _Estimator):
         weighted = classes if weights is None else np.unique(response[weights != 0])
         if len(weighted) < 2:
             raise DataError(f"y has one class, {listed(weighted.tolist())}, and needs two or more.")
+        if len(weighted) > 2 and isinstance(self._family(), Binomial):
+            raise DataError(
+                f"Only binary classification is supported by a binomial family, but y has "
+                f"{len(weighted):,} classes. Leave family= out, or pass family='ordinal'."
+            )
         family = self.family or ("binomial" if len(weighted) == 2 else "multinomial")
-        order = weighted.tolist()
-        if isinstance(declared := getattr(y, "dtype", None), pd.CategoricalDtype):
-            order = [each for each in declared.categories if each in order]
+        order = self._in_order(weighted.tolist(), y)
         labels = pd.Categorical(response, dict.fromkeys([*order, *classes.tolist()]), ordered=True)
         self._fit(table, labels, getattr(y, "name", None), weights=weights, family=family)
         self.classes_ = classes
         return self
+
+    def _in_order(self, classes: list[Label], y: ArrayLike) -> list[Label]:
+        """Put the sorted classes in the order that the model gives them."""
+        if self.order is not None:
+            return _as_ordered(classes, self.order)
+        declared, is_ordered = _declared_classes(y)
+        needs_order = isinstance(self._family(), Ordinal) and not is_ordered
+        if needs_order and any(isinstance(label, str) for label in classes):
+            raise DataError(
+                f"The classes of y have no order, and that of {listed(classes)} may not be the one "
+                "you mean. Pass order=[lowest, ..., highest], or family='multinomial'."
+            )
+        return sorted(classes, key=declared.index) if declared else classes
 
     def predict_proba(self, X: TableLike) -> Floats:
         """Return each row's probability of each of `classes_`."""
@@ -257,6 +304,37 @@ class GLMClassifier(ClassifierMixin, _Estimator):
         probabilities = self.predict_proba(X)
         _refuse_gaps(probabilities)
         return self.classes_[probabilities.argmax(axis=1)]
+
+
+def _declared_classes(y: ArrayLike) -> tuple[list[Label], bool]:
+    """Return the categories of y's type, if it has any, and whether they are ranked."""
+    dtype = getattr(y, "dtype", None)
+    if isinstance(y, pd.DataFrame):
+        dtype = y.dtypes.iloc[0]
+    if isinstance(dtype, pd.CategoricalDtype):
+        return dtype.categories.tolist(), bool(dtype.ordered)
+    if nw.dependencies.is_into_dataframe(y):
+        column = next(nw.from_native(y).iter_columns())
+    else:
+        column = nw.from_native(y, series_only=True, pass_through=True)
+    if isinstance(column, nw.Series) and column.dtype == nw.Enum:
+        return column.cat.get_categories().to_list(), True
+    return [], False
+
+
+def _as_ordered(classes: list[Label], order: Sequence[Label]) -> list[Label]:
+    """Sort the classes by the user's order, which may name more than a fold has."""
+    is_list = pd.api.types.is_list_like(order, allow_sets=False)
+    if not is_list or len(set(order)) != len(order):
+        raise ValueError(f"order must list each class once, from lowest to highest; got {order!r}.")
+    ranked = list(order)
+    is_text = all(isinstance(label, str) for label in ranked)
+    if is_text and classes == list(range(len(ranked))):
+        # cross_val_predict and scikit-learn's ensembles number the labels alphabetically.
+        return [sorted(ranked).index(label) for label in ranked]
+    if unknown := [label for label in classes if label not in ranked]:
+        raise DataError(f"y has {listed(unknown)}, which order= lacks. List every class of y.")
+    return sorted(classes, key=ranked.index)
 
 
 def _refuse_gaps(predictions: Floats) -> None:

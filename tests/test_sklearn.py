@@ -10,9 +10,10 @@ from numpy.testing import assert_allclose
 from sklearn import config_context
 from sklearn.linear_model import LogisticRegression, PoissonRegressor
 from sklearn.metrics import log_loss
-from sklearn.model_selection import GridSearchCV, KFold, cross_validate
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils import get_tags
 from sklearn.utils.estimator_checks import check_estimator
 
 import glmnet_bridge as gb
@@ -24,9 +25,90 @@ NUMBERS, WEIGHTS = X[["x", "z"]].to_numpy(), TRAINING.years.to_numpy()
 
 # The checks' tiny tables are separated and aliased, of which a fit rightly warns.
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("kind", [GLMClassifier, GLMRegressor])
-def test_scikit_learns_own_checks(kind):
-    check_estimator(kind())
+@pytest.mark.parametrize(
+    "model", [GLMClassifier(), GLMRegressor(), GLMClassifier(family="binomial")], ids=repr
+)
+def test_scikit_learns_own_checks(model):
+    check_estimator(model)
+
+
+GRADES = ["no", "few", "some", "all"]
+GRADE = TRAINING["rank"].astype(str)
+
+
+def ordinal_probabilities(rows=slice(None)):
+    table = X.assign(grade=pd.Categorical(GRADE, GRADES, ordered=True))
+    return gb.fit("grade ~ x", table[rows], family="ordinal").predict(X)[sorted(GRADES)]
+
+
+@pytest.mark.parametrize(
+    ("y", "order"),
+    [
+        (GRADE, GRADES),
+        (GRADE.to_numpy(), ("below", *GRADES)),
+        (GRADE.astype(pd.CategoricalDtype(GRADES, ordered=True)), None),
+        (GRADE.astype(pd.CategoricalDtype(sorted(GRADES), ordered=True)), GRADES),
+        (pl.Series(GRADE.tolist(), dtype=pl.Enum(GRADES)), None),
+    ],
+)
+def test_ordinal_classes_follow_the_order_given(y, order):
+    model = GLMClassifier("x", family="ordinal", order=order).fit(X, y)
+    assert_allclose(model.predict_proba(X), ordinal_probabilities())
+
+
+def test_the_order_survives_scikit_learns_numbering_of_labels():
+    model = GLMClassifier("x", family="ordinal", order=GRADES)
+    held_out = cross_val_predict(model, X, GRADE, cv=KFold(2), method="predict_proba")
+    half = len(X) // 2
+    assert_allclose(held_out[:half], ordinal_probabilities(slice(half, None))[:half])
+
+
+@pytest.mark.parametrize(
+    ("y", "order", "message"),
+    [
+        (GRADE, None, "have no order"),
+        (GRADE.astype("category"), None, "have no order"),
+        (pl.Series(GRADE.tolist(), dtype=pl.Categorical), None, "have no order"),
+        (GRADE, GRADES[1:], "'no', which order= lacks"),
+        (GRADE, set(GRADES), "each class once"),
+    ],
+)
+def test_ordinal_text_needs_a_whole_order(y, order, message):
+    with pytest.raises(ValueError, match=message):
+        GLMClassifier("x", family="ordinal", order=order).fit(X, y)
+
+
+def test_a_categorical_of_bools_is_its_two_classes():
+    y = TRAINING.x + TRAINING.z > TRAINING.x.median() + TRAINING.z.median()
+    model = GLMClassifier("x").fit(X, y.astype("category"))
+    assert_allclose(model.predict_proba(X), GLMClassifier("x").fit(X, y).predict_proba(X))
+
+
+@pytest.mark.parametrize("terms", ["x + y", "I(x + y)", "x:y"])
+@pytest.mark.parametrize("name", ["y", "price", None])
+def test_a_formula_cannot_read_the_target(terms, name):
+    y = TRAINING.y.rename(name)
+    for model in (GLMRegressor(terms), make_pipeline(GLMRegressor(terms))):
+        with pytest.raises(gb.FormulaError, match="X has no column 'y'"):
+            model.fit(X, y)
+
+
+def test_a_search_sees_the_users_functions():
+    def doubled(values):
+        return 2 * values
+
+    search = GridSearchCV(GLMRegressor(), {"formula": ["doubled(x)"]}, cv=2).fit(X, TRAINING.y)
+    slope = search.best_estimator_.results_.params["doubled(x)"]
+    assert slope == pytest.approx(np.polyfit(X.x, TRAINING.y, 1)[0] / 2)
+
+
+def test_tags_follow_the_family():
+    for family in ("poisson", "gamma", "binomial", gb.families.Tweedie(power=1.5)):
+        assert get_tags(GLMRegressor(family=family)).target_tags.positive_only
+    for family in ("gaussian", "misspelt"):
+        assert not get_tags(GLMRegressor(family=family)).target_tags.positive_only
+    assert get_tags(GLMClassifier(family="ordinal")).classifier_tags.multi_class
+    assert not get_tags(GLMClassifier(family="binomial")).classifier_tags.multi_class
 
 
 def test_every_option_of_fit_is_a_parameter():

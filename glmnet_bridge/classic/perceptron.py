@@ -12,7 +12,7 @@ from glmnet_bridge.classic import reading
 from glmnet_bridge.classic.results import ERRORS, ThresholdResults, weight_table
 from glmnet_bridge.errors import ConvergenceWarning, check_count, check_positive, warn
 from glmnet_bridge.formula import ModelFrame
-from glmnet_bridge.formula.positional import warn_if_order_matters
+from glmnet_bridge.formula.positional import refuse_ambiguous_order
 from glmnet_bridge.inference.summary import Summary
 from glmnet_bridge.models.glm.model import StartParams, read_params
 from glmnet_bridge.results.summary import RESPONSE, Facts, Layout
@@ -177,14 +177,15 @@ class Perceptron:
         """
         check_positive("learning_rate", learning_rate)
         training, names = self._training, self._training.spec.column_names
+        start = np.zeros(len(names)) if start_params is None else read_params(start_params, names)
+        refuse_ambiguous_order("start_params", start_params, training.spec)
         path, tallies = _learn(
             training.frame,
-            np.zeros(len(names)) if start_params is None else read_params(start_params, names),
+            start,
             float(learning_rate),
             check_count("maxiter", maxiter),
             progress,
         )
-        warn_if_order_matters("start_params", start_params, training.spec)
         fitted = training.spec, training.counts, training, int(tallies[-1, 1]), path[-1]
         results = PerceptronResults(*fitted, float(learning_rate), path, tallies)
         if not results.converged:

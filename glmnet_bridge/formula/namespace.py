@@ -2,11 +2,10 @@
 
 import builtins
 import importlib
-import sys
-from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
-from types import FrameType
 
 import numpy as np
 import pandas as pd
@@ -22,8 +21,7 @@ from glmnet_bridge.formula.syntax import MOST_TERMS
 from glmnet_bridge.formula.tables import Table
 from glmnet_bridge.formula.transforms import TRANSFORMS
 
-_PACKAGE = __name__.partition(".")[0]
-_COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>")  # frames of their own in Python 3.11
+_MAY_BORROW_COLUMNS = ContextVar("may_borrow_columns", default=True)
 _MATHS = ("log", "log2", "log10", "log1p", "exp", "expm1", "sqrt", "abs", "sin", "cos", "tan")
 _BUILTINS = ("bool", "float", "int", "len", "max", "min", "round", "str", "sum")
 
@@ -54,16 +52,14 @@ FUNCTIONS: dict[str, object] = (
 )
 
 
-def caller_namespace() -> Mapping[str, object]:
-    """Return the variables of the nearest caller outside this package."""
-    frame: FrameType = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == _PACKAGE:
-        frame = frame.f_back
-    scopes = [frame.f_locals]
-    while frame.f_back and frame.f_code.co_name in _COMPREHENSIONS:
-        frame = frame.f_back
-        scopes.append(frame.f_locals)
-    return ChainMap(*scopes, frame.f_globals)
+@contextmanager
+def columns_from_data_alone() -> Iterator[None]:
+    """Refuse the caller's arrays as columns: folds do not split them, and one may be y."""
+    token = _MAY_BORROW_COLUMNS.set(False)
+    try:
+        yield
+    finally:
+        _MAY_BORROW_COLUMNS.reset(token)
 
 
 def scope_of(constants: Mapping[str, object]) -> dict[str, object]:
@@ -89,6 +85,12 @@ def resolve(
     smooths = not callable(namespace.get("s"))
     plan = make_plan(formula, table.names, reserved, most_terms, smooths)
     borrowed = sorted(name for name in plan.uses.values if _is_column(namespace.get(name), table))
+    if borrowed and not _MAY_BORROW_COLUMNS.get():
+        raise plan.error_at(
+            borrowed[0],
+            f"X has no column {borrowed[0]!r}, and an estimator reads its columns from X alone. "
+            "Add it to X, or leave it out of the formula.",
+        )
     if borrowed:
         for name in borrowed:
             table.add(name, namespace[name])

@@ -7,31 +7,39 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from glmnet_bridge._typing import Indices
-from glmnet_bridge.errors import DataWarning, listed, warn
+from glmnet_bridge.errors import listed
 from glmnet_bridge.formula import DesignSpec
 
 
-def warn_if_order_matters(
+def refuse_ambiguous_order(
     argument: str, given: ArrayLike | Mapping[str, float] | pd.Series, spec: DesignSpec
 ) -> None:
-    """Warn of a list, already checked, that would mean something else in the formula's order.
+    """Refuse a list, already checked, that would mean something else in the formula's order.
 
-    It has an entry for each coefficient, or for each but the intercept.
+    It has an entry for each coefficient, or for each but the intercepts.
     """
     if isinstance(given, Mapping | pd.Series | pd.DataFrame) or np.ndim(given) == 0:
         return
     values = np.asarray(given, dtype=np.float64)
-    skipped = len(spec.column_names) - len(values)
-    if not np.array_equal(values[_written_order(spec)[skipped:] - skipped], values):
-        warn(
-            f"{argument} is read in the order of the coefficients, which is not the formula's: "
-            f"{listed(spec.column_names[skipped:])}. Give it by name, as a dict or in pandas, to "
-            "be sure.",
-            DataWarning,
+    columns = np.arange(len(spec.column_names))
+    if len(values) < len(columns):
+        columns = columns[spec.slopes]
+    as_written = np.argsort(_written_ranks(spec)[columns], kind="stable")
+    if not np.array_equal(values[as_written], values):
+        names = [spec.column_names[column] for column in columns]
+        raise ValueError(
+            f"{argument} could follow the order of the formula or that of the coefficients, "
+            f"{listed(names)}, and the two differ. Give it by name, as a dict or in pandas."
         )
 
 
-def _written_order(spec: DesignSpec) -> Indices:
-    """Return the coefficients' positions, with the terms taken as the formula lists them."""
-    positions = {term.factors: term.positions for term in spec.terms.values()}
-    return np.array([at for term in spec.layout.written or positions for at in positions[term]])
+def _written_ranks(spec: DesignSpec) -> Indices:
+    """Give each coefficient the place of its term, with the terms as the formulas list them."""
+    layout = spec.layout
+    formulas = [layout.written or layout.planned_terms, *(part.terms for part in layout.parts)]
+    written = [(part, factors) for part, terms in enumerate(formulas) for factors in terms]
+    places = {term: place for place, term in enumerate(written)}
+    ranks = np.full(len(spec.column_names), len(written))
+    for term in layout.terms.values():
+        ranks[term.positions] = places.get((term.part, term.factors), len(written))
+    return ranks

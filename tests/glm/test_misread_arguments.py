@@ -31,9 +31,17 @@ LINKS = sm.families.links
         ("a + b + x + a:b", "penalty_factor", [1, 1, 0, 1]),
     ],
 )
-def test_a_list_that_the_formulas_order_would_change_is_pointed_out(terms, argument, values):
-    with pytest.warns(gb.DataWarning, match=f"{argument} is read in the order"):
+def test_a_list_that_the_formulas_order_would_change_is_refused(terms, argument, values):
+    with pytest.raises(ValueError, match=f"{argument} could follow the order"):
         gb.fit_path(f"y ~ {terms}", ROWS, lambdas=[0.1], **{argument: values})
+
+
+def test_a_list_is_checked_against_the_second_formula_too():
+    options = {"family": "poisson", "hurdle": "~ x + a", "lambdas": [10]}
+    with pytest.raises(ValueError, match="penalty_factor could follow the order"):
+        gb.fit_path("count ~ z", ROWS, penalty_factor=[1, 0, 1], **options)
+    path = gb.fit_path("count ~ z", ROWS, penalty_factor=[0, 1, 1], **options)
+    assert path.params.iloc[0].ne(0).tolist() == [True, True, True, False, False]
 
 
 @pytest.mark.parametrize("terms", ["a + x + z", "x + a + z"])
@@ -44,7 +52,7 @@ def test_a_list_that_means_the_same_in_both_orders_passes(terms):
 
 
 @pytest.mark.filterwarnings("ignore::glmnet_bridge.ConvergenceWarning")
-def test_the_order_of_a_start_is_pointed_out_only_where_it_leaves_a_trace():
+def test_the_order_of_a_start_is_refused_only_where_it_leaves_a_trace():
     start = [0.0, 2.0, 0.0]
     assert gb.fit("y ~ x + a", ROWS, start_params=start).converged
     by_class = {"family": "multinomial", "start_params": np.c_[start, start]}
@@ -53,7 +61,7 @@ def test_the_order_of_a_start_is_pointed_out_only_where_it_leaves_a_trace():
         lambda: gb.fit("g ~ x + a", ROWS, maxiter=1, **by_class),
         lambda: gb.classic.Perceptron("y ~ x + a", ROWS).fit(start_params=start, maxiter=1),
     ):
-        with pytest.warns(gb.DataWarning, match="start_params is read in the order"):
+        with pytest.raises(ValueError, match="start_params could follow the order"):
             stop_short()
 
 

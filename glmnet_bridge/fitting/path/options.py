@@ -14,7 +14,7 @@ from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import listed, suggestion
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import DesignSpec
-from glmnet_bridge.formula.positional import warn_if_order_matters
+from glmnet_bridge.formula.positional import refuse_ambiguous_order
 
 #: One number, a list of them in the order of the coefficients, or some by name.
 ByCoefficient: TypeAlias = float | Sequence[float] | Floats | Mapping[str, float] | pd.Series | None
@@ -43,7 +43,7 @@ class ByName:
                     f"number for each of the {len(names):,} coefficients: {listed(names)}."
                 )
             in_order = cls.read(argument, dict(zip(names, values, strict=True)), default, spec)
-            warn_if_order_matters(argument, given, spec)
+            refuse_ambiguous_order(argument, given, spec)
             return in_order
         known = {*names, *(name for name, term in spec.terms.items() if term.factors)}
         for name, _ in given.items():

@@ -12,7 +12,7 @@ from glmnet_bridge._typing import Floats, Label, RowValues, TableLike
 from glmnet_bridge.errors import listed
 from glmnet_bridge.families.lookup import FamilyLike, LinkLike, resolve_family
 from glmnet_bridge.formula import DesignSpec
-from glmnet_bridge.formula.positional import warn_if_order_matters
+from glmnet_bridge.formula.positional import refuse_ambiguous_order
 from glmnet_bridge.models.arguments import naming_unknown_arguments
 from glmnet_bridge.models.glm.classes import MultinomialResults
 from glmnet_bridge.models.glm.kinds import glm_kind, multinomial_kind
@@ -220,7 +220,7 @@ def _check_start(spec: DesignSpec, start_params: StartParams) -> None:
 
 def _announce(results: Fitted, start_params: StartParams) -> Fitted:
     if not results.converged:  # otherwise the start has left no trace
-        warn_if_order_matters("start_params", start_params, results._spec)
+        refuse_ambiguous_order("start_params", start_params, results._spec)
     return results._announced()
 
 
