@@ -9,12 +9,13 @@ from scipy.linalg import block_diag
 
 from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.errors import DataError, listed
-from glmnet_bridge.families import Family, Link
+from glmnet_bridge.families import Family
 from glmnet_bridge.families.base import Restated
 from glmnet_bridge.families.several import PartedFamily
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula.constraints import Hypothesis, read_constraints
 from glmnet_bridge.inference import hypotheses
+from glmnet_bridge.inference.ratios import CoefficientScale
 from glmnet_bridge.inference.satterthwaite import Satterthwaite
 from glmnet_bridge.inference.submodels import Submodel
 from glmnet_bridge.linalg.covariance import Covariance, require_dense, valid_variances
@@ -73,13 +74,13 @@ class Coefficients:
         matrix[lost] = matrix[:, lost] = np.nan
         return matrix
 
-    def contrasts(self, hypothesis: Hypothesis, link: Link) -> hypotheses.Contrasts:
+    def contrasts(self, hypothesis: Hypothesis, scale: CoefficientScale) -> hypotheses.Contrasts:
         rows, values = read_constraints(hypothesis, self.names)
         functions, void = self._combinations(rows), np.where(self._estimable(rows), 0.0, np.nan)
         labels = (hypotheses.describe(*each, self.names) for each in zip(rows, values, strict=True))
         estimates, errors = functions.estimates() + void, functions.errors() + void
         return hypotheses.Contrasts(
-            tuple(labels), estimates, errors, values, self._dfs_of(rows), link
+            tuple(labels), estimates, errors, values, self._dfs_of(rows), scale
         )
 
     def joint_test(self, hypothesis: Hypothesis, use_f: bool) -> hypotheses.JointTest:

@@ -47,7 +47,7 @@ class Question(NamedTuple):
     """Which rows to average, and the `link` on whose scale averages are compared.
 
     With `per`, an average is the total for so much exposure. With `of_logs`, the averages are of
-    logarithms already.
+    logarithms already, which `log_unit` turns into natural ones.
     """
 
     at: Settings = None
@@ -55,6 +55,7 @@ class Question(NamedTuple):
     by: Subgroups | None = None
     per: float | None = None
     of_logs: bool = False
+    log_unit: float = 1.0
 
     @property
     def gives_ratios(self) -> bool:
@@ -261,7 +262,7 @@ class _Averager:
         frame: ModelFrame,
     ) -> None:
         self._sum, self._rows, self._domains, self._frame = summer, rows, domains, frame
-        self._shares, self._link = shares * (question.per or 1.0), question.link
+        self._shares, self._link = shares * (question.per or question.log_unit), question.link
         self._closed, self._question = MainEffects(summer, rows, self._shares), question
 
     def curve(

@@ -11,7 +11,7 @@ from scipy.linalg import eigh, qr, solve_triangular
 
 from glmnet_bridge._typing import Array, Floats
 from glmnet_bridge.errors import DataError, FormulaError
-from glmnet_bridge.families import Link
+from glmnet_bridge.inference.ratios import CoefficientScale
 from glmnet_bridge.inference.summary import Summary, format_count, format_number, format_pvalue
 from glmnet_bridge.inference.wald import critical_values, two_sided_pvalues, wald_frame, wald_table
 from glmnet_bridge.linalg.covariance import Covariance
@@ -102,7 +102,7 @@ class Contrasts:
     sd: Floats
     value: Floats
     df_denom: Floats | float
-    _link: Link | None = None
+    _scale: CoefficientScale | None = None
 
     @property
     def tvalue(self) -> Floats:
@@ -126,7 +126,7 @@ class Contrasts:
         """Return a frame with the columns of a fit's `tidy`."""
         index = pd.Index(self.labels)
         table = wald_frame(
-            index, self.effect, self.sd, alpha, self.df_denom, exponentiate, self._link
+            index, self.effect, self.sd, alpha, self.df_denom, exponentiate, self._scale
         )
         return table.assign(statistic=self.tvalue, pvalue=self.pvalue)
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.errors import DataWarning, check_flag, warn
-from glmnet_bridge.families.links import RATIO_LINKS, Link
+from glmnet_bridge.errors import check_flag
+from glmnet_bridge.inference.ratios import CoefficientScale
 from glmnet_bridge.inference.summary import Table, format_number, format_pvalue
 
 
@@ -42,7 +42,7 @@ def wald_frame(
     alpha: float = 0.05,
     df: Floats | float = math.inf,
     exponentiate: bool = False,
-    link: Link | None = None,
+    scale: CoefficientScale | None = None,
 ) -> pd.DataFrame:
     """Return the columns of `tidy()`."""
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -58,7 +58,8 @@ def wald_frame(
     }
     if not check_flag("exponentiate", exponentiate):
         return pd.DataFrame(columns, index=index)
-    warn_unless_ratios(link)
+    if scale is not None:
+        scale.require_ratios()
     return exponentiated(pd.DataFrame(columns, index=index))
 
 
@@ -66,16 +67,6 @@ def exponentiated(table: pd.DataFrame) -> pd.DataFrame:
     """Turn logs into ratios. Standard errors and tests stay those of the logs."""
     with np.errstate(over="ignore"):
         return table.assign(**{k: np.exp(table[k]) for k in ("estimate", "conf_low", "conf_high")})
-
-
-def warn_unless_ratios(link: Link | None) -> None:
-    """Warn of exponentiating coefficients under a link where that gives no ratio."""
-    if link is not None and link.name not in RATIO_LINKS:
-        warn(
-            f"Under the {link.name} link, exponentiate=True gives no ratio of means, odds or "
-            "hazards. Leave it out and see effects(), or fit with the log or logit link.",
-            DataWarning,
-        )
 
 
 def wald_table(

@@ -19,6 +19,7 @@ from glmnet_bridge.inference.effects import Question
 from glmnet_bridge.inference.hypotheses import JointTest, independent_constraints
 from glmnet_bridge.inference.imputation import Pooled, pooled_wald_test, rubin
 from glmnet_bridge.inference.marginal import Margins
+from glmnet_bridge.inference.ratios import CoefficientScale
 from glmnet_bridge.inference.summary import Summary, format_count
 from glmnet_bridge.inference.wald import wald_frame
 from glmnet_bridge.models.glm.linear import LinearResults
@@ -139,8 +140,8 @@ class PooledResults(Effects):
     def tidy(self, exponentiate: bool = False, alpha: float = 0.05) -> pd.DataFrame:
         """Return the coefficient table as a frame, as a single fit does."""
         estimates, errors, dfs, _ = self._pooled
-        index, link = self.fits[0]._index, self.family.link
-        return wald_frame(index, estimates, errors, alpha, dfs, exponentiate, link)
+        index, scale = self.fits[0]._index, CoefficientScale.of(self.family, self._spec)
+        return wald_frame(index, estimates, errors, alpha, dfs, exponentiate, scale)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return intervals, with the lower limits in column 0 and the upper in column 1."""

@@ -8,8 +8,9 @@ import pandas as pd
 
 from glmnet_bridge._typing import Indices, Label
 from glmnet_bridge.errors import check_choice, check_flag
+from glmnet_bridge.inference.ratios import CoefficientScale
 from glmnet_bridge.inference.terms import shown_terms
-from glmnet_bridge.inference.wald import exponentiated, warn_unless_ratios
+from glmnet_bridge.inference.wald import exponentiated
 from glmnet_bridge.models.glm import GLMResults
 from glmnet_bridge.models.iterated.report import NetworkResults
 from glmnet_bridge.plots import canvas
@@ -17,7 +18,7 @@ from glmnet_bridge.plots.canvas import GREY, LITERAL, Axes
 from glmnet_bridge.plots.estimates import COLUMNS, draw, strongest
 from glmnet_bridge.reporting.entries import Entry, Group, groups_of
 from glmnet_bridge.reporting.estimates import estimates_of
-from glmnet_bridge.reporting.ratios import Reportable, imputations, ratio_name
+from glmnet_bridge.reporting.ratios import Reportable, imputations, ratio_name, shows_ratios
 from glmnet_bridge.reporting.wording import (
     Labels,
     Levels,
@@ -80,11 +81,11 @@ def forest(
         raise TypeError("A network's weights are not odds ratios. Use gb.plots.effects.")
     check_words(units, levels, [fit._spec for fit in fits.values()])
     scales = {ratio_name(fit) for fit in fits.values()}
-    ratios = (
-        None not in scales if exponentiate is None else check_flag("exponentiate", exponentiate)
-    )
-    for link in {fit.family.link for fit in fits.values() if ratios}:
-        warn_unless_ratios(link)
+    if exponentiate is None:
+        exponentiate = all(map(shows_ratios, fits.values()))
+    if ratios := check_flag("exponentiate", exponentiate):
+        for fit in fits.values():
+            CoefficientScale.of(fit.family, fit._spec).require_ratios()
     tables = {
         name: _rows(
             fits[name], columns, Wording(fits[name]._spec, labels, levels, units), alpha, method

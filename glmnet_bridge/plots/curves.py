@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Label, TableLike
+from glmnet_bridge.formula.response_scale import response_scale
 from glmnet_bridge.inference.effects import Settings, Values
 from glmnet_bridge.inference.marginal import Margins
+from glmnet_bridge.inference.ratios import GEOMETRIC_RATIO
 from glmnet_bridge.models.iterated import IteratedGLMResults, IteratedMultinomialResults
 from glmnet_bridge.models.iterated.report import NetworkResults
 from glmnet_bridge.plots import canvas
@@ -124,6 +126,8 @@ def _ratio_name(fit: Reportable, scale: Scale) -> str:
         return "Odds ratio"
     if fit._spec.response.kind != "numeric":
         return "Risk ratio"
+    if response_scale(fit._spec).log_base is not None:
+        return GEOMETRIC_RATIO
     return (fit.family.link.name == "log" and ratio_name(fit)) or "Ratio of means"
 
 

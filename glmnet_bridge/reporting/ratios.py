@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from glmnet_bridge.families import Ordinal
-from glmnet_bridge.families.links import RATIO_LINKS
 from glmnet_bridge.families.zeros import TwoPart
 from glmnet_bridge.inference.goodness import ResponseTotals
 from glmnet_bridge.inference.offsets import count_offsets
+from glmnet_bridge.inference.ratios import CoefficientScale
 from glmnet_bridge.models.pooled import PooledResults
 from glmnet_bridge.results.model import ModelResults
 
@@ -17,8 +17,16 @@ def imputations(fit: Reportable) -> Sequence[ModelResults]:
     return fit.fits if isinstance(fit, PooledResults) else [fit]
 
 
+def shows_ratios(fit: Reportable) -> bool:
+    """Whether tables and plots exponentiate unasked. A linear model keeps its coefficients."""
+    return ratio_name(fit) is not None and fit.family.link.name != "identity"
+
+
 def ratio_name(fit: Reportable) -> str | None:
     fit = imputations(fit)[0]
+    scale = CoefficientScale.of(fit.family, fit._spec)
+    if scale.response.log_base is not None:
+        return scale.ratio_name
     if isinstance(fit.family, TwoPart):
         ratio = "Rate ratio" if fit.family._counts else "Ratio of means"
         return f"{ratio}, or odds ratio" if fit.family.link.name == "log" else None
@@ -30,7 +38,7 @@ def ratio_name(fit: Reportable) -> str | None:
         return "Risk ratio"
     if fit.family.link.name == "log" and fit.family.name.endswith(("poisson", "negative_binomial")):
         return "Rate ratio"
-    return RATIO_LINKS.get(fit.family.link.name)
+    return scale.ratio_name
 
 
 def _models_a_risk(fit: ModelResults) -> bool:

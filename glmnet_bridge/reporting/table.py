@@ -8,7 +8,7 @@ import pandas as pd
 
 from glmnet_bridge._typing import Floats, TableLike
 from glmnet_bridge.errors import check_count, check_flag, listed
-from glmnet_bridge.inference.wald import warn_unless_ratios
+from glmnet_bridge.inference.ratios import CoefficientScale
 from glmnet_bridge.models.glm.linear import LinearResults
 from glmnet_bridge.models.path.point import PointResults
 from glmnet_bridge.models.pooled import PooledResults
@@ -21,7 +21,7 @@ from glmnet_bridge.reporting.estimates import (
     estimates_of,
 )
 from glmnet_bridge.reporting.notes import table_notes
-from glmnet_bridge.reporting.ratios import Reportable, imputations, ratio_name
+from glmnet_bridge.reporting.ratios import Reportable, imputations, ratio_name, shows_ratios
 from glmnet_bridge.reporting.regression_table import RegressionTable
 from glmnet_bridge.reporting.wording import (
     Labels,
@@ -88,7 +88,7 @@ def table(
     specs = [fit._spec for fit in named.values()]
     check_words(units, levels, specs)
     if exponentiate is None:
-        exponentiate = None not in map(ratio_name, named.values())
+        exponentiate = all(map(shows_ratios, named.values()))
     style = Style(
         alpha, check_count("digits", digits, 0, 12), check_flag("exponentiate", exponentiate)
     )
@@ -148,7 +148,7 @@ def _blocks(
 ) -> Iterator[Block]:
     quantity = _brief_ratio_name(fit) if style.ratios else "Coefficient"
     if style.ratios:
-        warn_unless_ratios(fit.family.link)
+        CoefficientScale.of(fit.family, fit._spec).require_ratios()
     if crude and isinstance(fit, PointResults):
         raise ValueError("A penalised fit has no crude estimates. Leave out univariable=.")
     alone = [

@@ -1,5 +1,6 @@
 """What a fit says of each variable, by averaging its predictions."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -12,12 +13,14 @@ from glmnet_bridge._typing import Indices, Label, TableLike
 from glmnet_bridge.errors import DataError, check_choice, check_positive, listed
 from glmnet_bridge.families import Link
 from glmnet_bridge.formula import DesignSpec, ModelFrame
+from glmnet_bridge.formula.response_scale import response_scale
 from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.inference.additive_interaction import additive_interaction
 from glmnet_bridge.inference.effects import Question, Settings, Subgroups, Values
 from glmnet_bridge.inference.marginal import Margins
 from glmnet_bridge.inference.multiplicity import CORRECTIONS
 from glmnet_bridge.inference.one_way import classified, column_of
+from glmnet_bridge.inference.ratios import GEOMETRIC_RATIO, require_ratio_of_means
 
 Scale: TypeAlias = Literal["difference", "ratio", "odds_ratio"]
 _LINKS = {"difference": "identity", "ratio": "log", "odds_ratio": "logit"}
@@ -77,7 +80,8 @@ class Effects(ABC):
             fitted on Dask needs some.
         scale : {"difference", "ratio", "odds_ratio"}
             How two averages are compared. A slope becomes a ratio for one unit. The standard error
-            of a ratio is that of its log.
+            of a ratio is that of its log. For a response such as ``log(y)``, a ratio is of the
+            geometric means of y.
         by : str, optional
             Average within each level of this column. `pvalue_interaction` then tests that an
             effect is the same in all of them. For a column outside the model, pass `data`.
@@ -253,7 +257,13 @@ class Effects(ABC):
             if scale == "odds_ratio":
                 raise ValueError("A rate has no odds. With per=, pass scale='ratio'.")
         subgroups = None if by is None else Subgroups(by, partial(_split, name=by, data=data))
-        return Question(at, self._link_for(scale), subgroups, per)
+        link, response = self._link_for(scale), response_scale(self._spec)
+        if scale == "ratio":
+            require_ratio_of_means(response)
+            if response.log_base is not None:  # a difference of mean logs is the log of a ratio
+                log_unit = math.log(response.log_base)
+                return Question(at, by=subgroups, of_logs=True, log_unit=log_unit)
+        return Question(at, link, subgroups, per)
 
     def _link_for(self, scale: Scale) -> Link:
         if scale == "odds_ratio" and self._spec.response.kind == "numeric":
@@ -264,6 +274,8 @@ class Effects(ABC):
         self, table: pd.DataFrame, scale: Scale, per: float | None, correction: str | None = None
     ) -> pd.DataFrame:
         labels = [scale.replace("_", " ")] * (scale != "difference")
+        if scale == "ratio" and response_scale(self._spec).log_base is not None:
+            labels = [GEOMETRIC_RATIO.lower()]
         labels += [f"per {per:,g}"] if per is not None and not labels else []
         labels += [f"{correction} correction"] if correction else []
         return table.rename_axis(columns=", ".join(labels + self._effect_labels) or None)

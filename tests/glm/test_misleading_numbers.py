@@ -74,8 +74,8 @@ def test_weights_that_are_trials_or_counts_or_rescaled_pass():
     ("response", "family", "link"),
     [("cost", "gamma", "inverse"), ("cost", "gaussian", "identity"), ("y", "binomial", "probit")],
 )
-def test_exponentials_that_are_no_ratios_are_pointed_out(ask, response, family, link):
-    with pytest.warns(gb.DataWarning, match=f"{link} link"):
+def test_exponentials_that_are_no_ratios_are_refused(ask, response, family, link):
+    with pytest.raises(ValueError, match=f"{link} link"):
         ask(gb.fit(f"{response} ~ x", ROWS, family=family, link=link))
 
 

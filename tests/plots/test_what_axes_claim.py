@@ -35,8 +35,8 @@ def test_a_poisson_fit_of_a_binary_response_gives_risk_ratios(tmp_path):
     assert gb.plots.forest(timed).get_xlabel().startswith("Rate ratio")
 
 
-def test_exponentiating_under_another_link_is_pointed_out():
-    with pytest.warns(gb.DataWarning, match="probit link"):
+def test_exponentiating_under_another_link_is_refused():
+    with pytest.raises(ValueError, match="probit link"):
         gb.plots.forest(gb.fit("ill ~ x", ROWS, link="probit"), exponentiate=True)
 
 

@@ -37,6 +37,7 @@ from glmnet_bridge.inference.anova import deviance_tests, type_two
 from glmnet_bridge.inference.coefficients import Coefficients, shown_params
 from glmnet_bridge.inference.interactions import finer_sizes, pair_table, unjoined_pairs
 from glmnet_bridge.inference.leverage import glm_scores
+from glmnet_bridge.inference.ratios import CoefficientScale
 from glmnet_bridge.inference.score import NullFit
 from glmnet_bridge.inference.smooths import SmoothTests, smooth_tests
 from glmnet_bridge.inference.summary import Summary, Table, format_count
@@ -284,8 +285,10 @@ class LinearResults(AssessedResults, Generic[Labelled]):
         >>> odds.loc["exposed", ["estimate", "conf_low", "conf_high"]].round(2).tolist()
         [4.0, 1.58, 10.13]
         """
-        own, link = self._coefficients, self.family.link
-        return wald_frame(self._index, own.params(), own.errors, alpha, own.dfs, exponentiate, link)
+        own, scale = self._coefficients, CoefficientScale.of(self.family, self._spec)
+        return wald_frame(
+            self._index, own.params(), own.errors, alpha, own.dfs, exponentiate, scale
+        )
 
     def t_test(self, r_matrix: Hypothesis) -> hypotheses.Contrasts:
         """Estimate linear functions of the coefficients, and test each on its own.
@@ -304,7 +307,7 @@ class LinearResults(AssessedResults, Generic[Labelled]):
         >>> fit.t_test("Intercept + x").tidy(exponentiate=True)["estimate"].round(3).to_dict()
         {'Intercept + x = 0': 6.5}
         """
-        return self._coefficients.contrasts(r_matrix, self.family.link)
+        return self._coefficients.contrasts(r_matrix, CoefficientScale.of(self.family, self._spec))
 
     def wald_test(
         self, r_matrix: Hypothesis, *, use_f: bool | None = None, scalar: bool = True

@@ -7,15 +7,16 @@ from glmnet_bridge.errors import check_flag
 from glmnet_bridge.families import Family, Ordinal
 from glmnet_bridge.families.zeros import TwoPart
 from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.inference.ratios import CoefficientScale
 from glmnet_bridge.inference.summary import Table
-from glmnet_bridge.inference.wald import wald_table, warn_unless_ratios
+from glmnet_bridge.inference.wald import wald_table
 
 
 def coefficient_tables(
     tidy: pd.DataFrame, spec: DesignSpec, family: Family, alpha: float, letter: str, ratios: bool
 ) -> list[Table]:
     if check_flag("exponentiate", ratios):
-        warn_unless_ratios(family.link)
+        CoefficientScale.of(family, spec).require_ratios()
     sections = _sections(tidy, spec, family)
     return [
         wald_table(rows, alpha, letter, caption, ratios and not caption.startswith("Thresholds"))

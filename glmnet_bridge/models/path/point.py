@@ -13,9 +13,9 @@ from glmnet_bridge.families import Family, Multinomial
 from glmnet_bridge.families.several import PartedFamily
 from glmnet_bridge.fitting.training import RowCounts, Training
 from glmnet_bridge.formula import DesignSpec, ModelFrame
+from glmnet_bridge.inference.ratios import CoefficientScale
 from glmnet_bridge.inference.summary import Summary, Table, format_count, format_number
 from glmnet_bridge.inference.surface import Surface
-from glmnet_bridge.inference.wald import warn_unless_ratios
 from glmnet_bridge.models.path.estimate import Point, estimate_path, own_coefs, shown_coefs
 from glmnet_bridge.models.path.notes import penalty_name, shape_notes, trace_cautions
 from glmnet_bridge.models.path.schema import POINT
@@ -86,7 +86,7 @@ class PointResults(AssessedResults):
         With `exponentiate`, it shows the coefficients as ratios.
         """
         if check_flag("exponentiate", exponentiate):
-            warn_unless_ratios(self.family.link)
+            CoefficientScale.of(self.family, self._spec).require_ratios()
         point = self._point
         slopes = int(self._spec.slopes.sum())
         facts: Facts = {
