@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Array, Label, RowValues
+from glmnet_bridge.distributed.categories import is_persisted, with_partitions_order
 from glmnet_bridge.distributed.partitions import Partitions
 from glmnet_bridge.errors import DataError, check_choice, listed, suggestion
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.columns import Column
 from glmnet_bridge.formula.frame import MAX_COLUMNS, ConstantParts, Recipe
+from glmnet_bridge.formula.gaps import refuse_unseen_gaps
 from glmnet_bridge.formula.joining import resolve_all
 from glmnet_bridge.formula.levels import in_order
 from glmnet_bridge.formula.other_rows import model_frame
@@ -55,9 +57,11 @@ def read_partitions(
         raise DataError(f"With a Dask frame, {listed(borrowed)} must be among its columns.")
     limits = max_columns, max_levels
     recipe = Recipe(plan, constants, dict(named), response, event, missing, *limits, constant_parts)
+    frame, made_known = with_partitions_order(frame, plan.columns)
     sources = needed_columns(frame, [*plan.columns, *named.values()]).to_delayed()
 
-    surveys = Partitions(sources).apply(_rows, recipe).gather(_survey)
+    every_partition = Partitions(sources).apply(_rows, recipe)
+    surveys = every_partition.gather(_survey)
     counts, labels = zip(*surveys, strict=True)
     census = Census(*map(sum, zip(*counts, strict=True)))
     if not census.n_rows:
@@ -67,29 +71,37 @@ def read_partitions(
         )
     sources = [source for source, each in zip(sources, counts, strict=True) if each.n_rows]
     spec = recipe.learn(Partitions(sources).apply(_rows, recipe).gather)
-    if event is None and _has_unknown_order(frame, spec):
-        _refuse_order_of_rows(spec, Partitions(sources[:1]))
+    if census.n_missing:
+        refuse_unseen_gaps(spec, every_partition.gather)
+    if event is None:
+        _refuse_doubtful_event(frame, spec, made_known, Partitions(sources[:1]))
     clusters = pd.Index(np.concatenate(labels)).unique() if "cluster" in named else None
     return spec, Partitions(sources, ((_observe, (spec, clusters)),), census.n_rows), census
 
 
-def _has_unknown_order(frame: dd.DataFrame, spec: DesignSpec) -> bool:
-    """Whether the event was chosen by categories that only the partitions know."""
-    response = spec.response.parts[0].expression
-    if spec.event is None or not response.bare or spec.classes == in_order(spec.classes or ()):
-        return False
-    known = _column(frame._meta, response.columns[0])
-    return known.dtype == "category" and spec.event not in known.levels
-
-
-def _refuse_order_of_rows(spec: DesignSpec, first: Partitions) -> None:
-    """A file's categories may have been declared, or only listed as they first appeared."""
-    name = spec.response.parts[0].expression.columns[0]
-    if first.gather(_follows_rows, name)[0]:
-        raise DataError(
-            f"{name!r} has unknown categories, which are in the order of its rows, so it is not "
-            f"clear which of {listed(spec.classes or ())} to model. Pass event=."
-        )
+def _refuse_doubtful_event(
+    frame: dd.DataFrame, spec: DesignSpec, made_known: set[str], first: Partitions
+) -> None:
+    """Refuse an event that was chosen by an order of categories that may be an accident."""
+    response, classes = spec.response.parts[0].expression, spec.classes or ()
+    if spec.event is None or not response.bare or classes == in_order(classes):
+        return
+    name = response.columns[0]
+    known = _column(frame._meta, name)
+    if known.dtype != "category":
+        return
+    if name in made_known or spec.event not in known.levels:
+        # A file's categories may have been declared, or only listed as they first appeared.
+        if not first.gather(_follows_rows, name)[0]:
+            return
+        cause = "has unknown categories, which are in the order of its rows"
+    elif is_persisted(frame):
+        cause = "is in a persisted frame, which does not show whether its order was declared"
+    else:
+        return
+    raise DataError(
+        f"{name!r} {cause}, so it is not clear which of {listed(classes)} to model. Pass event=."
+    )
 
 
 def _follows_rows(partition: pd.DataFrame, name: str) -> bool:

@@ -11,7 +11,7 @@ import pandas as pd
 from glmnet_bridge._typing import Array, Floats, Label, Operand, Plain
 from glmnet_bridge.errors import check_count, check_flag, listed
 from glmnet_bridge.formula.columns import CODED, DECLARED, Column, read_column, recode
-from glmnet_bridge.formula.levels import MISSING, in_order
+from glmnet_bridge.formula.levels import MISSING, common_order, in_order
 from glmnet_bridge.formula.operands import days_of
 from glmnet_bridge.formula.times import kinds_in, of_one_type
 
@@ -172,7 +172,8 @@ class Lump:
         counts: dict[Label, int] = {}
         for found, *_ in findings:
             counts |= {level: counts.get(level, 0) + count for level, count in found.items()}
-        levels = counts if is_declared else in_order(counts)
+        orders = [tuple(by_level) for by_level, *_ in findings]
+        levels = common_order("its argument", orders, False) if is_declared else in_order(counts)
         kept = [level for level in levels if counts[level] >= least and level != OTHER]
         if not kept:
             raise ValueError(f"no level has {least:,} rows, so lower min_count")

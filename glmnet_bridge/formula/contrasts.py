@@ -1,5 +1,6 @@
 """How a factor's levels become columns."""
 
+import math
 from contextlib import suppress
 from decimal import Decimal
 from typing import NamedTuple
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Indices, Label, Matrix, Operand
-from glmnet_bridge.errors import DataError, DataWarning, FormulaError, listed, suggestion, warn
+from glmnet_bridge.errors import DataError, FormulaError, listed, suggestion
 from glmnet_bridge.formula import _patsy
 from glmnet_bridge.formula.precision import plain_number
 from glmnet_bridge.formula.times import TIMES, kinds_in, of_one_type
@@ -98,9 +99,17 @@ def read_contrast(name: str, given: Operand, levels: tuple[Label, ...]) -> Contr
 
 
 def as_level(given: Operand, levels: tuple[Label, ...]) -> Label:
-    """Return the level that is the same number or time as `given`, or else `given`."""
+    """Return the level that is the same number or time as `given`, or else `given`.
+
+    A number also names the one level that spells it, as 4 does "04".
+    """
     if given is None or not (levels and pd.api.types.is_scalar(given)):
         return given
+    if pd.api.types.is_number(given) and given not in levels:
+        texts = (level for level in levels if isinstance(level, str | pd.Timedelta))
+        spellings = [level for level in texts if _spelt_number(level) == given]
+        if len(spellings) == 1:
+            return spellings[0]
     if isinstance(given, np.floating | Decimal):
         return plain_number(given) if plain_number(given) in levels else given
     if isinstance(given, float) and not given.is_integer():  # as a float32 is, once widened
@@ -120,8 +129,8 @@ def _position(name: str, level: Operand, levels: tuple[Label, ...], default: int
         return default
     if (level := as_level(level, levels)) in levels:
         return levels.index(level)
-    if isinstance(level, int) and -len(levels) <= level < len(levels):
-        _question_position(name, level, levels)
+    if type(level) is int and -len(levels) <= level < len(levels):
+        _refuse_doubtful_position(name, level, levels)
         return level % len(levels)
     raise DataError(
         f"In {name}, the level {level!r} is not among those in the rows used: "
@@ -129,28 +138,31 @@ def _position(name: str, level: Operand, levels: tuple[Label, ...], default: int
     )
 
 
-def _question_position(name: str, position: int, levels: tuple[Label, ...]) -> None:
-    """Warn where a number that is read as a position could have been meant as a level."""
-    numbers = list(map(_spelt_number, levels))
-    if numbers[position] == position:
-        return
-    if position in numbers or (position > 0 and None not in numbers):
-        example = f", as in {levels[numbers.index(position)]!r}" if position in numbers else ""
-        warn(
-            f"In {name}, {position} is not a level in the rows used, so it is read as a position, "
-            f"which is that of the level {levels[position]!r}. Write the level that you mean"
-            f"{example}.",
-            DataWarning,
+def _refuse_doubtful_position(name: str, position: int, levels: tuple[Label, ...]) -> None:
+    """Refuse a position that could have been meant as a level, which these rows happen to lack.
+
+    Among numbers, that is any position but 0 or a negative one that lies below them all.
+    """
+    numbers = [number for number in map(_spelt_number, levels) if number is not None]
+    if numbers and (position > 0 or position >= min(numbers)):
+        raise DataError(
+            f"In {name}, {position} is not one of the levels in the rows used, which are "
+            f"{listed(levels)}. Among numbers it cannot be read as a position either. Write the "
+            f"level that you mean, such as {levels[position]!r}."
         )
 
 
 def _spelt_number(level: Operand) -> float | None:
+    """Return the finite number that a level is or spells. A duration is its days."""
     if isinstance(level, pd.Timedelta):
         return level / pd.Timedelta(days=1)
+    if isinstance(level, bool):
+        return None
     try:
-        return None if isinstance(level, bool) else float(level)
+        number = float(level)
     except (TypeError, ValueError):
         return None
+    return number if math.isfinite(number) else None
 
 
 def _dense(name: str, given: Operand, levels: tuple[Label, ...], full: bool) -> Coding:

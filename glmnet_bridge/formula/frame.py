@@ -12,7 +12,7 @@ from glmnet_bridge.errors import DataError, FormulaError, check_choice, listed
 from glmnet_bridge.formula import filling, sampling
 from glmnet_bridge.formula.absorbed import absorbed_calls, with_absorbed
 from glmnet_bridge.formula.factors import Factor
-from glmnet_bridge.formula.gaps import warn_of_unseen_gaps
+from glmnet_bridge.formula.gaps import refuse_unseen_gaps
 from glmnet_bridge.formula.joining import resolve_all, with_groupings_of, with_parts_of
 from glmnet_bridge.formula.layout import assemble, lay_out, with_random
 from glmnet_bridge.formula.learning import Learner
@@ -92,8 +92,6 @@ class Recipe:
         for offset in offsets:
             if offset.width > 1:
                 raise FormulaError(f"{offset.expression.name} must be one number for each row.")
-        if like is None and learner.has_gaps:
-            warn_of_unseen_gaps([*response.parts, *factors.values(), *offsets], constants, gather)
         smooths = learner.smooths(plan.smooths, factors)
         constant = self.constant_parts(response.classes) if self.constant_parts else ()
         parts, most = (*plan.parts, *map(Part, constant)), self._most_columns(factors)
@@ -307,7 +305,10 @@ def build_frame(
         source = filling.filled(source, recipe.fills)
     rows = recipe.rows(source)
     _require_rows(rows)
-    frame = _build(recipe.learn(lambda find: [find(rows)]), rows)
+    spec = recipe.learn(lambda find: [find(rows)])
+    if rows.n_missing:
+        refuse_unseen_gaps(spec, lambda find: [find(rows)])
+    frame = _build(spec, rows)
     sampling.refuse_lonely_units(rows, frame.strata)
     return frame
 

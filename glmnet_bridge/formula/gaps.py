@@ -1,4 +1,4 @@
-"""Noticing a term that was written to deal with missing values, which it never sees."""
+"""Refusing a term that was written to deal with missing values, which it never sees."""
 
 import ast
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Mask
-from glmnet_bridge.errors import DataError, DataWarning, FormulaError, listed, warn
+from glmnet_bridge.errors import DataError, FormulaError, listed
 from glmnet_bridge.formula.captured import flattened
 from glmnet_bridge.formula.columns import Column
 from glmnet_bridge.formula.evaluation import Evaluator, probing
@@ -17,6 +17,8 @@ from glmnet_bridge.formula.expressions import GAP_FUNCTIONS, columns_in, dotted_
 from glmnet_bridge.formula.factors import Factor
 from glmnet_bridge.formula.operations import is_library_function
 from glmnet_bridge.formula.rows import Gather, Rows
+from glmnet_bridge.formula.sampling import in_subset
+from glmnet_bridge.formula.spec import DesignSpec
 
 _GAP_NAMES = GAP_FUNCTIONS | {
     *("nan", "NA", "NaT", "isnat", "isfinite", "interpolate", "combine_first", "fmax", "fmin"),
@@ -25,10 +27,12 @@ _GAP_NAMES = GAP_FUNCTIONS | {
 _COMPANY = 100  # complete rows, for a function that fills gaps from the others
 
 
-def warn_of_unseen_gaps(
-    factors: list[Factor], constants: Mapping[str, object], gather: Gather
-) -> None:
-    """Say if rows were dropped for a gap that a function would have given a value for."""
+def refuse_unseen_gaps(spec: DesignSpec, gather: Gather) -> None:
+    """Refuse a term that would have given a value for rows that were dropped for a missing one.
+
+    The function may fill them on purpose, or by accident, as ``x > 0`` does by being false.
+    """
+    factors, constants = (*spec.response.parts, *spec.design_parts, *spec.offsets), spec.constants
     handed = [_handed_columns(each, constants) for each in factors]
     # A row that lacks one of these would be dropped whatever the functions did.
     needed = {
@@ -42,12 +46,11 @@ def warn_of_unseen_gaps(
             continue
         count = sum(gather(partial(_count_filled, factor, names, needed, constants)))
         if count:
-            warn(
+            raise DataError(
                 f"{factor.expression.name} gives a value where {listed(names)} is missing, but "
                 f"rows with missing values are dropped before any term is computed, so {count:,} "
-                "such rows are left out. To keep them, compute the term as a column of the data. "
-                "To leave them out without this warning, drop them first.",
-                DataWarning,
+                "such rows would be left out. To keep them, compute the term as a column of the "
+                f"data. To leave them out, drop them first, as with data.dropna(subset={names})."
             )
 
 
@@ -91,6 +94,8 @@ def _count_filled(
     source, size = rows.source, len(rows.source.index)
     others = [*(source.columns[name] for name in needed), *source.arguments.values()]
     lost = _any_missing([source.columns[name] for name in names], size)
+    if (chosen := in_subset(source)) is not None:
+        lost &= chosen
     at = np.flatnonzero(lost & ~_any_missing(others, size))
     if not len(at):
         return 0

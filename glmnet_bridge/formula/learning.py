@@ -71,13 +71,13 @@ def _describe(name: str, column: Column, coded: Callable[[], Column] | None) -> 
     return Found(column.dtype, 1, coded().used_levels(), declared, column.stored)
 
 
-def _survey(plan: Plan, rows: Rows) -> tuple[int, float, int, dict[str, Found]]:
+def _survey(plan: Plan, rows: Rows) -> tuple[int, float, dict[str, Found]]:
     found = {}
     for name in plan.columns:
         column = rows.source.columns[name]
         is_factor = column.dtype in CATEGORICAL or name in plan.factor_columns
         found[name] = _describe(name, column, partial(rows.coded, name) if is_factor else None)
-    return rows.n, rows.nobs, rows.n_missing, found
+    return rows.n, rows.nobs, found
 
 
 def _merge(name: str, findings: list[Found]) -> Found:
@@ -118,8 +118,7 @@ class Learner:
         surveys = gather(partial(_survey, plan))
         if not surveys:
             raise DataError("There are no rows to fit.")
-        counts, nobs, n_missing, columns = zip(*surveys, strict=True)
-        self.has_gaps = any(n_missing)
+        counts, nobs, columns = zip(*surveys, strict=True)
         self._n_rows, self._repeat = sum(counts), sum(nobs) <= _MOST_REPEATS
         n_seen = sum(nobs) if self._repeat else self._n_rows
         self._may_collect = len(surveys) == 1 or n_seen <= _MOST_ROWS_COLLECTED

@@ -15,7 +15,7 @@ from glmnet_bridge.penalties.curvature import SHAPES
 MOST_KNOTS = 1_000
 _OPTIONS = ("k", "period", "shape")
 _FROM_MGCV = {
-    "bs": "The spline is always cubic: for bs='cc' give period=",
+    "bs": "The spline is always cubic: for bs='cc' give period=, and for bs='re' write (1 | g)",
     "df": "k= only bounds the degrees of freedom. To fix them, write ns(x, df)",
     "fx": "To fix the degrees of freedom, write ns(x, df)",
 }

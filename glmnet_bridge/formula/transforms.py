@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Floats, Operand, Plain
-from glmnet_bridge.errors import DataWarning, warn
+from glmnet_bridge.errors import DataWarning, FormulaError, warn
 from glmnet_bridge.formula import _patsy
 from glmnet_bridge.formula.bases import NaturalSpline, Polynomial
 from glmnet_bridge.formula.coarsening import Band, Lump
@@ -118,11 +118,17 @@ def _without_knots_on_bounds(knots: Floats, degree: int) -> Floats:
 class Tensor:
     """``te(basis, ..., constraints=None)``."""
 
-    def extent(self, *bases: Operand, constraints: Operand = None) -> Extent:
+    def extent(self, *bases: Operand, constraints: Operand = None, **_: object) -> Extent:
         width = math.prod(math.prod(np.shape(basis)[1:]) for basis in bases)
         return Extent(len(bases[0]), width, squared=constraints is not None)
 
-    def observe(self, *bases: Operand, constraints: Operand = None) -> Finding:
+    def observe(self, *bases: Operand, constraints: Operand = None, **of_mgcv: object) -> Finding:
+        if of_mgcv or all(np.ndim(basis) < 2 for basis in bases):
+            raise FormulaError(
+                "te() multiplies the columns of bases, as in te(cr(x, df=4), cr(z, df=4)), and its "
+                "only option is constraints=. For mgcv's te(x, z), a smooth surface, write "
+                "s(x, z). For the product of two variables, write x:z"
+            )
         if not (isinstance(constraints, str) and constraints == "center"):
             return 0, constraints
         return len(bases[0]), _patsy.tensor_product(self._matrices(bases)).sum(axis=0)

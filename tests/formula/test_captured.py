@@ -144,21 +144,28 @@ def or_zero(value):
     "term",
     ["band(k)", "k.map(or_zero)", "k.apply(lambda v: v != v or v > 1)", "I((k + 1).fillna(0))"],
 )
-def test_a_function_written_for_missing_values_is_told_that_it_sees_none(df, term, dtype):
+def test_a_function_written_for_missing_values_is_refused(df, term, dtype):
     data = df.assign(k=df.k.astype(dtype).mask(df.index < 70), x=df.x.mask(df.index < 20))
     for table in (data, dd.from_pandas(data, 2)):
-        with pytest.warns(gb.DataWarning, match="'k' is missing.* 5 such rows.*as a column"):
-            assert gb.fit(f"y ~ x + {term}", table).n_dropped == 7
+        with pytest.raises(gb.DataError, match=r"'k' is missing.* 5 such rows.*as a column"):
+            gb.fit(f"y ~ x + {term}", table)
+    assert gb.fit(f"y ~ x + {term}", data, subset=data.k.notna()).nobs == 113
 
 
-def test_missing_labels_are_pointed_out_too(df):
+def test_missing_values_that_fill_a_whole_partition_are_noticed(df):
+    data = dd.from_pandas(df.assign(k=df.k.mask(df.index < 600)), 2)
+    with pytest.raises(gb.DataError, match="60 such rows"):
+        gb.fit("y ~ k.map(or_zero)", data)
+
+
+def test_missing_labels_are_refused_too(df):
     data = df.assign(g=df.g.mask(df.index < 70))
-    with pytest.warns(gb.DataWarning, match="'g' is missing.* 7 such rows"):
+    with pytest.raises(gb.DataError, match=r"'g' is missing.* 7 such rows"):
         gb.fit("y ~ g.map(or_zero)", data)
 
 
 @pytest.mark.parametrize("right", ["twice(k)", "k + band(k)", "I(k > 1)", "I(twice(z) * (k > 1))"])
-def test_no_warning_where_the_rows_would_be_dropped_anyway(build, df, right):
+def test_no_refusal_where_the_rows_would_be_dropped_anyway(build, df, right):
     names = {"twice": lambda values: 2 * values, "band": band}
     assert (
         build(f"y ~ {right}", df.assign(k=df.k.mask(df.index < 70)), namespace=names).n_missing == 7

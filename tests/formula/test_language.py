@@ -290,22 +290,44 @@ def test_a_file_read_with_the_wrong_separator_is_pointed_out(build):
         build("ill ~ age", {"ill;age;dose": ["1;40;2"]})
 
 
-def test_an_absent_numeric_reference_is_not_silently_a_position(build, df):
-    with pytest.warns(DataWarning, match="that of the level 3"):
-        build("y ~ C(k, Treatment(1))", df[df.k > 1])
+@pytest.mark.parametrize(
+    ("levels", "reference"),
+    [
+        ([2, 3, 4], 1),
+        ([-2, 0, 1], -1),
+        ([-1, 1, 2], 0),
+        (["1", "3", "4+"], 2),
+        (["1", "01", "2"], 1),
+    ],
+)
+def test_a_number_that_could_be_an_absent_level_is_not_a_position(build, df, levels, reference):
+    with pytest.raises(DataError, match=f"{reference} is not one of the levels.*position"):
+        build(f"y ~ C(k, Treatment({reference}))", df.assign(k=np.resize(levels, len(df))))
 
 
-@pytest.mark.parametrize("contrast", ["Treatment(2)", "Sum(2)", "Sum(omit=2)"])
+@pytest.mark.parametrize("contrast", ["Treatment({})", "Sum({})", "Sum(omit={})"])
 @pytest.mark.parametrize("spelling", ["{}", "0{}", "{}.0"])
-def test_a_number_among_digits_held_as_text_is_not_silently_a_position(
-    build, df, contrast, spelling
-):
+def test_a_number_names_the_level_that_spells_it(build, df, contrast, spelling):
     data = df.assign(k=df.k.map(spelling.format))
-    with pytest.warns(DataWarning, match=f"position.*as in '{spelling.format(2)}'"):
-        build(f"y ~ C(k, {contrast})", data)
+    expected = patsy.dmatrix(f"C(k, {contrast.format(repr(spelling.format(2)))})", data)
+    assert_array_equal(build(f"y ~ C(k, {contrast.format(2)})", data).design.to_dense(), expected)
+
+
+def test_numbers_name_an_event_and_an_order_among_digits_held_as_text(build, df):
+    spec = build("y ~ C(k, levels=[3, 1, 2])", df.astype({"y": str, "k": str}), event=0).spec
+    assert spec.event == "0"
+    assert [name[-5:] for name in spec.column_names[1:]] == ["[T.1]", "[T.2]"]
+
+
+@pytest.mark.parametrize(
+    "term", ["te(x, z)", "te(x)", "te(x, log(z), k=5)", "t2(x, z)", "ti(x, z)"]
+)
+def test_a_tensor_smooth_of_mgcv_is_not_fitted_as_a_product(build, df, term):
+    with pytest.raises(FormulaError, match=r"s\(x, z\)"):
+        build(f"y ~ {term}", df)
 
 
 @pytest.mark.parametrize("term", ["C(g, Treatment(1))", "C(k, Treatment(0))", "C(k, Sum(-1))"])
-def test_a_position_that_could_be_nothing_else_draws_no_warning(build, df, term):
+def test_a_position_that_could_be_nothing_else_is_one(build, df, term):
     data = df.astype({"k": str})
     assert_array_equal(build(f"y ~ {term}", data).design.to_dense(), patsy.dmatrix(term, data))

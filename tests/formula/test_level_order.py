@@ -69,3 +69,36 @@ def test_unknown_categories_from_a_file(tmp_path):
     with pytest.raises(gb.DataError, match=r"'answer' has unknown categories.*event="):
         gb.fit("answer ~ x", as_they_came)
     assert gb.fit("answer ~ x", as_they_came, event="yes").event == "yes"
+
+
+def made_known(table, n_partitions, names):
+    lazy = dd.from_pandas(table, n_partitions).astype(dict.fromkeys(names, "category"))
+    return lazy.assign(**{name: lazy[name].cat.as_known() for name in names})
+
+
+@pytest.mark.parametrize("n_partitions", [2, 3, 4])
+def test_categories_made_known_give_the_fit_of_the_text(n_partitions):
+    names = ["answer", "g"]
+    categorized = dd.from_pandas(ROWS, n_partitions).categorize(names)
+    for lazy in (made_known(ROWS, n_partitions, names), categorized):
+        assert gb.fit("answer ~ x", lazy).event == "yes"
+        found, expected = (gb.fit("x ~ g", each, family="gaussian") for each in (lazy, ROWS))
+        pd.testing.assert_series_equal(found.params, expected.params)
+        assert_allclose(found.predict().compute(), expected.predict())
+
+
+def test_an_order_declared_in_dask_is_kept(tmp_path):
+    lazy = dd.from_pandas(ROWS, 3).astype({"answer": "category"})
+    declared = lazy.assign(answer=lazy.answer.cat.set_categories(["yes", "no"]))
+    assert gb.fit("answer ~ x", declared).event == "no"
+    with pytest.raises(gb.DataError, match=r"'answer' is in a persisted frame.*event="):
+        gb.fit("answer ~ x", declared.persist())
+    declared.compute()[::-1].to_parquet(tmp_path / "declared")
+    read = dd.read_parquet(tmp_path / "declared")
+    assert gb.fit("answer ~ x", read.assign(answer=read.answer.cat.as_known())).event == "no"
+
+
+def test_lump_of_unknown_categories_has_the_first_level_as_its_reference():
+    lazy = dd.from_pandas(ROWS, 4).astype({"g": "category"})
+    names = gb.fit("x ~ lump(g, 5)", lazy, family="gaussian").params.index
+    assert names.tolist() == ["Intercept", "lump(g, 5)[T.b]", "lump(g, 5)[T.c]"]
