@@ -4,6 +4,7 @@ import html
 import math
 import re
 import textwrap
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -26,8 +27,15 @@ _LATEX_ESCAPES = str.maketrans(
         "×": r"$\times$",
         "≤": r"$\leq$",
         "≥": r"$\geq$",
+        "\N{NO-BREAK SPACE}": "~",
+        "\N{FIGURE SPACE}": "~",
+        "\N{NARROW NO-BREAK SPACE}": r"\,",
+        "\N{THIN SPACE}": r"\,",
+        "\N{SOFT HYPHEN}": r"\-",
     }
 )
+#: Invisible, but part of the spelling of words in Persian, the Indic scripts and others.
+_WORD_MARKS = "\N{ZERO WIDTH NON-JOINER}\N{ZERO WIDTH JOINER}\N{SOFT HYPHEN}"
 
 
 def format_number(value: float, digits: int = 4) -> str:
@@ -142,14 +150,14 @@ class Summary:
 
     def as_markdown(self) -> str:
         """Return the summary as Markdown."""
-        parts = [f"**{_markdown(self.title)}**"] * bool(self.title)
+        parts = [f"**{_markdown(self.title).strip()}**"] * bool(self.title)
         facts = [Table(("",) * 4, rows)] if (rows := self._fact_rows()) else []
         for table in (*facts, *self.body):
             rule = "| :-- |" + " --: |" * (len(table.headings) - 1)
             heading, *lines = map(_markdown_row, [table.headings, *table.rows])
-            parts += [_markdown(table.caption)] * bool(table.caption)
+            parts += [_markdown_paragraph(table.caption)] * bool(table.caption)
             parts.append("\n".join([heading, rule, *lines]))
-        return "\n\n".join([*parts, *map(_markdown, self.notes)])
+        return "\n\n".join([*parts, *map(_markdown_paragraph, self.notes)])
 
     def __repr__(self) -> str:
         return self.as_text()
@@ -166,7 +174,20 @@ class Summary:
 
 
 def _one_line(text: str) -> str:
-    return text if text.isprintable() else repr(text)[1:-1]
+    """Write line breaks and other control characters as escapes. Spaces of any script stay."""
+    if text.isprintable():
+        return text
+    return "".join(
+        character if _is_writing(character) else repr(character)[1:-1] for character in text
+    )
+
+
+def _is_writing(character: str) -> bool:
+    return character.isprintable() or _is_space(character) or character in _WORD_MARKS
+
+
+def _is_space(character: str) -> bool:
+    return unicodedata.category(character) == "Zs"
 
 
 def _widths(grid: Sequence[Sequence[str]]) -> list[int]:
@@ -212,7 +233,8 @@ def _html_table(caption: str, rows: list[str]) -> str:
 
 
 def _latex(text: str) -> str:
-    return _one_line(text).translate(_LATEX_ESCAPES)
+    escaped = _one_line(text).translate(_LATEX_ESCAPES)
+    return re.sub(r"\s", " ", escaped)  # pdfLaTeX stops at the spaces that it has no command for
 
 
 def _latex_row(row: Sequence[str]) -> str:
@@ -221,6 +243,14 @@ def _latex_row(row: Sequence[str]) -> str:
 
 def _markdown(text: str) -> str:
     return re.sub(r"[][\\`*_<>|$&~#!^@]", r"\\\g<0>", _one_line(text))
+
+
+def _markdown_paragraph(text: str) -> str:
+    """Also escape what has a meaning only at the start of a line: lists, rules and definitions."""
+    escaped = _markdown(text).lstrip(" ")  # four spaces would make it code
+    # Pandoc counts with letters and Roman numerals too, and allows brackets around them.
+    counter = r"\(?(?:\d+|[A-Za-z]|[ivxlcdm]+|[IVXLCDM]+)(?=[.)](?: |$))"
+    return re.sub(rf"^(?:{counter}|(?=[-+=:%]))", r"\g<0>\\", escaped)
 
 
 def _markdown_row(row: Sequence[str]) -> str:

@@ -1,5 +1,6 @@
 """A finished table, and the formats that it is written in."""
 
+import textwrap
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -10,6 +11,7 @@ import pandas as pd
 from glmnet_bridge.inference.summary import INDENT, Summary, Table
 
 _Path: TypeAlias = str | PathLike[str]
+_CELL_LIMIT = 32_767  # the most UTF-16 units that a cell of Excel holds
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,6 +64,8 @@ class RegressionTable:
             ) from error
         (table,), top = self._summary.body, 2 * bool(self.title)
         grid = [table.headings, *table.rows]
+        _refuse_long_cells([self.title, *(text for cells in grid for text in cells)])
+        lines = [line for note in self.notes for line in _cell_sized(note)]
         with open(path, "wb") as file, Workbook(file, {"in_memory": True}) as book:
             sheet = book.add_worksheet("Table")
             for row, cells in enumerate(grid):
@@ -76,8 +80,8 @@ class RegressionTable:
                     )
             for column, cells in enumerate(zip(*grid, strict=True)):
                 sheet.set_column(column, column, max(map(len, cells)) + 2)
-            for row, note in enumerate(self.notes, top + len(grid) + 1):
-                sheet.write_string(row, 0, note)
+            for row, line in enumerate(lines, top + len(grid) + 1):
+                sheet.write_string(row, 0, line)
             if self.title:
                 sheet.write_string(0, 0, self.title, book.add_format({"bold": True}))
             sheet.ignore_errors({"number_stored_as_text": "A1:XFD1048576"})
@@ -96,6 +100,29 @@ class RegressionTable:
         ]
         headings = ("p" if name.endswith(" p") else name for name in self.frame.columns)
         return Summary(self.title, body=[Table(("", *headings), rows)], notes=self.notes)
+
+
+def _fits_a_cell(text: str) -> bool:
+    return len(text.encode("utf-16-le", "surrogatepass")) <= 2 * _CELL_LIMIT
+
+
+def _cell_sized(note: str) -> list[str]:
+    """Split a note that is too long for one cell between words, to go on in the cells below."""
+    if _fits_a_cell(note):
+        return [note]
+    width = _CELL_LIMIT // 2  # a character takes at most two units
+    return textwrap.wrap(
+        note, width, expand_tabs=False, replace_whitespace=False, break_on_hyphens=False
+    )
+
+
+def _refuse_long_cells(texts: list[str]) -> None:
+    for text in texts:
+        if not _fits_a_cell(text):
+            raise ValueError(
+                f"The text that begins {text.strip()[:30]!r} is longer than the {_CELL_LIMIT:,} "
+                "characters that a cell of Excel holds. Shorten it with labels=, levels= or title=."
+            )
 
 
 def _written(text: str, path: _Path | None) -> str:
