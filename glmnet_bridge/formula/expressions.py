@@ -35,6 +35,19 @@ class Expression(NamedTuple):
         """Whether it is lump() of a column, whose values are then labels, even if numbers."""
         return len(self.columns) == 1 and self.code.startswith("lump(Q(")
 
+    @property
+    def coarsening(self) -> str | None:
+        """The name of band or lump, if that function makes the whole expression from one column."""
+        if len(self.columns) != 1 or not self.code.startswith(("band(", "lump(")):
+            return None
+        match ast.parse(self.code, mode="eval").body:
+            case ast.Call(ast.Name("lump")):
+                return "lump"
+            # The labels of band(log(x)) would be misread as values of x.
+            case ast.Call(ast.Name("band"), [argument, *_]) if column_of(argument):
+                return "band"
+        return None
+
 
 class Uses(NamedTuple):
     """The names in an expression that are not columns, by how they are used."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Array, Floats, Indices, Mask
+from glmnet_bridge._typing import Array, Floats, Indices, Label, Mask
 from glmnet_bridge.errors import DataError, listed, suggestion
 from glmnet_bridge.formula.columns import Column, read_column
 from glmnet_bridge.formula.factors import Factor, Variable
@@ -57,6 +57,35 @@ class Scenario:
                 return known[name]._replace(kind="categorical", levels=factor.levels)
         return known[name]
 
+    def coarse_factor(self, name: str) -> Factor | None:
+        """Return the band() or lump() of a variable, if the model knows it by nothing else."""
+        readers = list(self.readers(name).values())
+        if not readers or self.feeds_offset(name):
+            return None
+        first = readers[0]
+        function = first.expression.coarsening
+        if function is None or function in self.spec.constants:  # the caller's own, of that name
+            return None
+        is_only_view = all(
+            factor.expression.code == first.expression.code and factor.levels == first.levels
+            for factor in readers
+        )
+        return first if is_only_view else None
+
+    def levels(self, name: str) -> tuple[Label, ...]:
+        """Return a variable's levels as the summary has them, reference first, if it has any."""
+        variable = self.variable(name)
+        if (coarse := self.coarse_factor(name)) is not None:
+            levels, reference = coarse.levels or (), _reference_of(coarse)
+        else:
+            levels = variable.levels
+            readers = self.readers(name).values()
+            lumped = [factor for factor in readers if factor.expression.coarsening == "lump"]
+            if not lumped or any(factor.expression.bare for factor in readers):
+                return levels
+            reference = _reference_of(lumped[0])
+        return tuple(sorted(levels, key=lambda level: level != reference))
+
     def numbers(self, name: str) -> Floats:
         """Return a numeric variable, or a date as days."""
         return self.source.columns[name].floats()
@@ -67,11 +96,16 @@ class Scenario:
         return not bare or self.feeds_offset(name)
 
     def with_value(self, name: str, value: object) -> "Scenario":
-        """Give every row the same value of a variable, as it would be written in the data."""
+        """Give every row the same value of a variable, as the data or the summary write it."""
         is_offset = name not in self.spec.variables and self.feeds_offset(name)
         variable = self.spec.inputs.get(name) if is_offset else self.variable(name)
         if not pd.api.types.is_scalar(value) or pd.isna(value):
             raise DataError(f"{name!r} must be set to one value at a time; got {value!r}.")
+        coarse = self.coarse_factor(name)
+        if coarse is not None and coarse.levels and value in coarse.levels:
+            # A label such as "(other)" or "25 to <40" is no value of the column.
+            codes = np.full(len(self.source.index), coarse.levels.index(value))
+            return self.with_factors(dict.fromkeys(self.readers(name), codes))._without_gaps(name)
         column = read_column(name, [value])
         column = column if variable is None else variable.conform(column)
         rows = self._with_one(name, column)
@@ -185,3 +219,8 @@ class Scenario:
         changed = {key: each.values(rows, spec.constants, True) for key, each in readers.items()}
         offset = spec.offset_of(rows) if self.feeds_offset(name) else self.offset
         return Scenario(spec, rows.source, self.values | changed, offset)
+
+
+def _reference_of(factor: Factor) -> Label:
+    position = factor.contrast.reference if factor.contrast.kind == "treatment" else 0
+    return factor.levels[position] if factor.levels else None

@@ -10,8 +10,10 @@ from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.errors import DataError, listed
 from glmnet_bridge.fitting.folds import Folds
 from glmnet_bridge.formula import ModelFrame
+from glmnet_bridge.formula.coarsening import OTHER
 from glmnet_bridge.formula.columns import Column
 from glmnet_bridge.formula.layout import grouping_key
+from glmnet_bridge.formula.rows import Rows
 
 #: The fold of rows that are never held out.
 NEVER = -1
@@ -85,8 +87,23 @@ def categories(frames: list[ModelFrame]) -> Iterable[tuple[str, Array]]:
         for name, factor in frame.spec.factors.items():
             if factor.levels is not None:
                 yield name, frame._values[name]
+            if factor.expression.coarsening == "lump" and OTHER in (factor.levels or ()):
+                yield name, _rare_rows(frame, name)
         for term in frame.spec.layout.absorbed:
             yield term.call.name, frame._values[grouping_key(term.call.grouping)]
+
+
+def _rare_rows(frame: ModelFrame, name: str) -> Indices:
+    """Code as 1 the rows that lump() pooled, less those of the commonest label among them.
+
+    That label may have been pooled only to make up the numbers. A refit that saw none of the others
+    would then have no pool, and could not predict them.
+    """
+    factor = frame.spec.factors[name]
+    is_pooled = frame._values[name] == (factor.levels or ()).index(OTHER)
+    labels = Rows(frame.source, frame.kept).column(factor.expression.columns[0]).group_codes()
+    counts = np.bincount(labels, frame.observations.frequencies_or_ones() * is_pooled)
+    return (is_pooled & (labels != counts.argmax())).astype(np.int64)
 
 
 def in_one_fold(codes: Array, folds: Indices) -> Array:

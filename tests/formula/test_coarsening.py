@@ -86,3 +86,11 @@ def test_frequencies_count_when_they_are_too_many_to_repeat(term):
     cells = pd.DataFrame({"x": [1, 2, 3, 4], "y": [1, 2, 3, 4], "n": [2e7, 3e7, 1e7, 5]})
     fit = gaussian(term, cells, freq_weights="n")
     np.testing.assert_allclose(fit.predict(cells), [1, 2, 3, 3], rtol=1e-6)
+
+
+def test_refits_keep_the_one_row_that_makes_a_pool():
+    rows = rows_with({"a": 200, "b": 150, "c": 100, "d": 1})
+    fit = gaussian("lump(x)", rows)
+    comparison = gb.compare({"mean": gaussian("1", rows), "lumped": fit})
+    assert "1 of the rows stayed in every training set" in " ".join(comparison.summary().notes)
+    assert np.isfinite(fit.validate(bootstrap=10).loc["deviance", "estimate"])
