@@ -46,10 +46,15 @@ def test_so_they_do_with_groupings(options):
     )
 
 
+def pooled_copies(fit):
+    with pytest.warns(gb.DataWarning, match="same estimates"):
+        return gb.pool([fit, fit])
+
+
 def test_coefficients_exponentiate_to_geometric_means(tmp_path):
     fit = linear("log(y)")
     fit.save(tmp_path / "fit.gb")
-    pooled = gb.pool([fit, linear("log(y)")])
+    pooled = pooled_copies(fit)
     for each in (fit, gb.load(tmp_path / "fit.gb"), pooled):
         assert_allclose(each.tidy(exponentiate=True)["estimate"][1:], RATIOS[:, 0])
         assert f"{RATIOS[0, 0]:.4f}" in str(each.summary(exponentiate=True))
@@ -98,7 +103,7 @@ def test_exponentials_that_are_no_ratios_are_refused(response, options):
         fit.summary,
         point.summary,
         fit.t_test("a").tidy,
-        gb.pool([fit, fit]).tidy,
+        pooled_copies(fit).tidy,
         lambda **flag: gb.table(fit, **flag),
         lambda **flag: gb.side_by_side({"fit": fit}, **flag),
         lambda **flag: gb.plots.forest(fit, **flag),
