@@ -152,9 +152,17 @@ def _with_reference(values: list[Label], reference: Label) -> list[Label]:
 
 def grid(rows: Scenario, name: str, points: int, domains: Mapping[str, Domain]) -> list[Label]:
     """Return a variable's levels, its values if they are few and whole, or a spread of points."""
+    levels, coarse = rows.levels(name), rows.coarse_factor(name)
+    if coarse is not None and coarse.expression.coarsening == "band":
+        return list(coarse.levels or ())  # in rising order, whichever is the reference
+    return list(levels) or number_grid(rows, name, points, domains)
+
+
+def number_grid(
+    rows: Scenario, name: str, points: int, domains: Mapping[str, Domain]
+) -> list[Label]:
+    """Return a number's values if they are few and whole, or else a spread of points."""
     variable = rows.variable(name)
-    if variable.kind == "categorical":
-        return list(variable.levels)
     if name not in domains:
         raise DataError(f"{name!r} has several columns. Give them separately, for their effects.")
     domain = domains[name]
@@ -284,11 +292,11 @@ class _Averager:
         if values is not None:
             chosen = [(_text(value), self._at(name, value)) for value in values]
             yield from self._contrasts(name, chosen, pairwise, is_named=True)
-        elif variable.kind == "categorical":
-            _check_count(name, len(variable.levels) * pairwise, _MOST_PAIRED, "pairs")
+        elif levels := self._rows.levels(name):
+            _check_count(name, len(levels) * pairwise, _MOST_PAIRED, "pairs")
             known = self._levels(name) or {}
-            levels = ((label(k), known.get(k) or self._at(name, k)) for k in variable.levels)
-            yield from self._contrasts(name, levels, pairwise, pairwise)
+            averages = ((label(k), known.get(k) or self._at(name, k)) for k in levels)
+            yield from self._contrasts(name, averages, pairwise, pairwise)
         elif domain is None:  # a matrix of columns has no one slope
             yield name, self._closed.level.undetermined()
         elif variable.kind == "numeric" and domain.is_indicator:
@@ -334,12 +342,11 @@ class _Averager:
         return self._sum(self._rows.with_value(name, value), self._shares)
 
     def _levels(self, name: str) -> dict[Label, Sum] | None:
-        variable = self._rows.variable(name)
-        if variable.kind != "categorical":
+        if not (levels := self._rows.levels(name)):
             return None
         found = self._closed.levels(name, lambda level: self._at(name, level))
         # Otherwise each level takes a pass over the rows, and a gradient in every coefficient.
-        _check_count(name, 0 if found else len(variable.levels), MOST_DENSE_COLUMNS, "effects")
+        _check_count(name, 0 if found else len(levels), MOST_DENSE_COLUMNS, "effects")
         return found
 
     def _contrasts(

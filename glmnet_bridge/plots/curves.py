@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Label, TableLike
+from glmnet_bridge.formula.domains import learn_domains
 from glmnet_bridge.formula.response_scale import response_scale
-from glmnet_bridge.inference.effects import Settings, Values
+from glmnet_bridge.formula.scenarios import Scenario
+from glmnet_bridge.inference.effects import Settings, Values, number_grid
 from glmnet_bridge.inference.marginal import Margins
 from glmnet_bridge.inference.ratios import GEOMETRIC_RATIO
 from glmnet_bridge.models.iterated import IteratedGLMResults, IteratedMultinomialResults
@@ -65,6 +67,8 @@ def effect_curve(
         margins = {name: _on_sample(each) for name, each in margins.items()}
     if data is not None:  # so that a subgroup's curve spans only its own rows
         margins = {name: each._replace(domains=None) for name, each in margins.items()}
+    if values is None:
+        values = _shared_numbers(list(margins.values()), variable, points)
     asked = variable, values, points, reference, Asked(at, scale, by, per, data), alpha
     series = [
         (position, group, canvas.joined(name, key), curve)
@@ -74,6 +78,7 @@ def effect_curve(
     first = next(iter(fits.values()))
     ax, entries = canvas.one_axes(ax), []
     is_factor = any(fit._spec.variables[variable].kind == "categorical" for fit in fits.values())
+    is_factor |= any(isinstance(x, str) for *_, curve in series for x in curve.index)  # bands
     levels = pd.Index(dict.fromkeys(x for *_, curve in series for x in curve.index), dtype=object)
     has_groups = len(series) > len(fits)
     for number, (position, group, name, curve) in enumerate(series):
@@ -109,6 +114,17 @@ def effect_curve(
     title += f", with {100 * (1 - alpha):g}% intervals" * banded
     unit = " (days)" * _is_duration(series[0][-1])
     return canvas.label(ax, variable + unit, quantity, title)
+
+
+def _shared_numbers(margins: list[Margins], variable: str, points: int) -> list[Label] | None:
+    """Return values at which to draw a number that the models band differently, or only some do."""
+    scenarios = [Scenario.of(each.frame) for each in margins]
+    if len({rows.levels(variable) for rows in scenarios}) == 1:
+        return None
+    if any(rows.variable(variable).kind == "categorical" for rows in scenarios):
+        return None
+    domains = margins[0].domains or learn_domains(margins[0].frame)
+    return number_grid(scenarios[0], variable, points, domains)
 
 
 def _on_sample(margins: Margins) -> Margins:

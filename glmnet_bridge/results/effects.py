@@ -62,9 +62,10 @@ class Effects(ABC):
         """Return the average marginal effect of each raw variable on the mean.
 
         A number's effect is the slope of the mean, through every term that reads it. A factor has
-        a row for each level, such as ``race[black]``: the change from its reference level. A number
-        that is only 0 or 1 gets the change from 0 to 1. One that acts only through conditions, as
-        in ``I(age >= 65)``, has a row for each band of values, such as ``age[65 to 89]``.
+        a row for each level, such as ``race[black]``: the change from its reference level. Under
+        ``band`` or ``lump``, the levels are those of the summary. A number that is only 0 or 1 gets
+        the change from 0 to 1. One that acts only through conditions, as in ``I(age >= 65)``, has a
+        row for each band of values, such as ``age[65 to 89]``.
 
         Parameters
         ----------
@@ -143,7 +144,8 @@ class Effects(ABC):
         ----------
         variable : str
         values : list, optional
-            By default a factor's levels, or up to `points` values over a number's training range.
+            By default a factor's levels, those of ``band`` or ``lump``, or up to `points` values
+            over a number's training range.
         points : int
         reference : optional
             Compare each average with that at this value, where the band then closes. For a ratio,
@@ -242,7 +244,7 @@ class Effects(ABC):
     ) -> pd.DataFrame:
         question = self._question(asked)
         if reference is None and asked.scale != "difference":
-            if not (levels := Scenario.of(margins.frame).variable(variable).levels):
+            if not (levels := Scenario.of(margins.frame).levels(variable)):
                 raise ValueError(f"A ratio needs reference=: the {variable!r} at which it is 1.")
             reference = levels[0]
         table = margins.curve(variable, values, points, question, reference, alpha)
