@@ -45,7 +45,7 @@ class _QuadraticCost(NamedTuple):
     def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
         pairs = zip(self.outputs, params.reshape(len(self.outputs), -1), strict=True)
         parts = [
-            LinearPredictor().evaluate(rows, _SQUARED_ERROR, own, Curvature.NONE)
+            LinearPredictor().evaluate(rows, _SQUARED_ERROR.joint_likelihood, own, Curvature.NONE)
             for rows, own in pairs
         ]
         scores = np.concatenate([part.score for part in parts])

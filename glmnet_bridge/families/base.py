@@ -3,8 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from enum import IntEnum
-from typing import Any, ClassVar, Generic, Literal, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,41 +12,15 @@ from glmnet_bridge._core import native
 from glmnet_bridge._typing import Array, Floats, Indices, Mask
 from glmnet_bridge.families.curvature import DenseCurvature, RowCurvature
 from glmnet_bridge.families.links import Link
+from glmnet_bridge.likelihoods.base import Curvature as Curvature
+from glmnet_bridge.likelihoods.base import Likelihood
+from glmnet_bridge.likelihoods.base import Loss as Loss
+from glmnet_bridge.likelihoods.base import RowTerms as RowTerms
+from glmnet_bridge.likelihoods.independent import IndependentRows
 from glmnet_bridge.linalg.observations import Observations
 
-C = TypeVar("C", bound=Floats | RowCurvature, covariant=True)
 ResponseKind = Literal["numeric", "binomial", "classes"]
 _STEP = 1e-6  # of a central difference, relative to the linear predictor
-
-
-class Curvature(IntEnum):
-    """Which second derivative an evaluation should include."""
-
-    NONE = 0
-    EXPECTED = 1  # Fisher's information, as IRLS and Gauss-Newton use
-    OBSERVED = 2  # the Hessian, as Newton-Raphson uses
-
-
-class RowTerms(NamedTuple, Generic[C]):
-    """Each row's weighted deviance, and the derivatives of half of it in its linear predictors.
-
-    With one linear predictor all three are vectors.
-    """
-
-    deviance: Floats
-    score: Floats  # minus the first derivative
-    curvature: C  # the second
-
-
-class Loss(Protocol):
-    """A family, or anything else that scores rows by their linear predictors."""
-
-    @property
-    def _compiled(self) -> native.Likelihood | None: ...
-
-    def _row_terms(
-        self, y: Array, eta: Floats, weights: Floats | None, kind: int = ...
-    ) -> RowTerms[Floats | RowCurvature]: ...
 
 
 class Totals(NamedTuple):
@@ -295,6 +268,11 @@ class Family(ABC):
         return None
 
     # The deviance and its derivatives
+
+    @property
+    def joint_likelihood(self) -> Likelihood:
+        """The likelihood of many rows together, through which fitters see the response."""
+        return IndependentRows(self, self._held)
 
     @property
     def _compiled(self) -> native.Likelihood | None:

@@ -13,6 +13,7 @@ from glmnet_bridge._typing import Array, Floats
 from glmnet_bridge.families.base import Curvature, Family, RowTerms
 from glmnet_bridge.families.curvature import as_matrices
 from glmnet_bridge.fitting.objective import Deviance, Penalised
+from glmnet_bridge.likelihoods.independent import IndependentRows
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.penalties import Penalty
 from glmnet_bridge.solvers import newton
@@ -87,7 +88,7 @@ def follow_barrier(
     history: list[Iteration] = []
     unit = objective.dispersion(objective.evaluate(start, Curvature.NONE).deviance)
     for height in unit * _STAGES:
-        barred = replace(objective, loss=Barrier(family, height))
+        barred = replace(objective, likelihood=IndependentRows(Barrier(family, height)))
         stage = newton.minimise(Penalised(barred, penalty) if penalty else barred, point, _STAGE)
         if math.isfinite(objective.evaluate(stage.params, Curvature.NONE).deviance):
             point = stage.params

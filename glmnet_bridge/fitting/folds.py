@@ -26,7 +26,7 @@ class Split(NamedTuple):
 
 
 class Folds(NamedTuple):
-    """A division into `n_folds`: of whole clusters if there are any, or else of observations.
+    """A division into `n_folds`: of whole clusters or sets, or failing those of observations.
 
     With `stratify`, single rows are dealt so that every fold has a like spread of the response.
     """
@@ -52,8 +52,8 @@ class Folds(NamedTuple):
     def exactly(cls, rows: Observations, n_folds: int, seed: int) -> "Folds":
         """Refuse more folds than the rows can fill."""
         count, what = int(rows.frequencies_or_ones().sum()), "rows"
-        if rows.cluster is not None:
-            count, what = int(rows.cluster.max()) + 1, "groups"
+        if rows.units is not None:
+            count, what = int(rows.units.max()) + 1, "sets" if rows.cluster is None else "groups"
         if count < n_folds:
             raise DataError(
                 f"folds={n_folds} needs at least as many {what}, but there are {count:,}."
@@ -71,7 +71,7 @@ class Folds(NamedTuple):
     def split(self, part: Observations) -> Split:
         rng, rows = np.random.default_rng(self.seed), np.arange(part.n_rows)
         if self.of_clusters is not None:
-            return Split(rows, self.of_clusters[part.cluster], part.frequencies)
+            return Split(rows, self.of_clusters[part.units], part.frequencies)
         if part.frequencies is None:
             return Split(rows, _deal(part.y * self.stratify, self.n_folds, rng), None)
         # Holding a row's copies out together would remove a whole cell of a table, and sharing them
@@ -115,6 +115,6 @@ def _deal(keys: Array, n_folds: int, rng: np.random.Generator) -> Indices:
 
 
 def _cluster_sizes(part: Observations) -> Floats:
-    if part.cluster is None:
+    if part.units is None:
         return np.empty(0)
-    return np.bincount(part.cluster, part.frequencies_or_ones()).astype(np.float64)
+    return np.bincount(part.units, part.frequencies_or_ones()).astype(np.float64)

@@ -62,7 +62,7 @@ def estimate_glm(
 
 def row_deviances(part: Observations, family: Family, predictor: FittedPredictor) -> Floats:
     eta = predictor.linear_predictor(part.design, part.offset)
-    return family._row_terms(part.y, eta, part.weights, Curvature.NONE).deviance
+    return family.joint_likelihood.evaluate(eta, part.response, Curvature.NONE).deviance
 
 
 def deviance_of(part: Observations, family: Family, predictor: FittedPredictor) -> float:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.families import Family
-from glmnet_bridge.families.matched import MatchedSets
+from glmnet_bridge.families.conditional import ConditionalBinomial
 from glmnet_bridge.fitting.absorbed.fit import estimate_absorbed
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.glm import estimate_glm
@@ -45,7 +45,7 @@ def fit_linear(training: Training, options: GLMOptions, start: Floats | None = N
     family, control = options.family, options.control
     if layout.matched:
         rows = matched_frame(training.frame).rows
-        estimate, _ = estimate_glm(rows, layout.n_fixed, None, MatchedSets(), control)
+        estimate, _ = estimate_glm(rows, layout.n_fixed, None, ConditionalBinomial(), control)
         return LinearFit(estimate, family)
     if layout.random:
         rows = training.frame.observations

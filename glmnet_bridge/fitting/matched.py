@@ -1,18 +1,18 @@
 """The rows of a conditional logistic regression, as the engine reads them."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.errors import DataError
-from glmnet_bridge.families.matched import Sets, set_terms
-from glmnet_bridge.fitting.mixed.fit import check_size
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.layout import grouping_key
-from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.likelihoods.matched import SetOutcomes, Sets
+from glmnet_bridge.linalg.differences import differenced
 from glmnet_bridge.linalg.grouped import crossed_codes
-from glmnet_bridge.linalg.observations import Observations
+from glmnet_bridge.linalg.observations import Observations, Response, run_starts, select_columns
 
 _MOST_STEPS = 50_000_000  # a set's rows times its rarer outcomes, which its recursion holds
 
@@ -24,10 +24,8 @@ class Matched(NamedTuple):
     used: Indices
 
 
-def in_sets(codes: Indices, events: Floats) -> tuple[Indices, Floats]:
-    """Return an order of the rows by set, events first, and the responses that `Sets` reads."""
-    order = np.argsort(2 * codes.astype(np.int64) + (events == 0), kind="stable")
-    return order, 2.0 * codes[order] + events[order]
+def _order_by_set(codes: Indices, events: Floats) -> Indices:
+    return np.argsort(2 * codes.astype(np.int64) + (events == 0), kind="stable")
 
 
 def set_codes(frame: ModelFrame) -> Indices:
@@ -45,8 +43,8 @@ def matched_frame(frame: ModelFrame) -> Matched:
 
 def matched_rows(rows: Observations, codes: Indices, n_fixed: int, name: str) -> Matched:
     """Take each set's first row from the others, so what is constant within sets is just zero."""
-    order, y = in_sets(codes, rows.y)
-    _, sizes, events = Sets.of(y)
+    order = _order_by_set(codes, rows.y)
+    _, sizes, events = Sets.of(Response(rows.y[order], sets=codes[order]))
     rarer = np.minimum(events, sizes - events)
     if not rarer.any():
         raise DataError(f"No set of {name} has both an event and a non-event, so none informs.")
@@ -56,21 +54,18 @@ def matched_rows(rows: Observations, codes: Indices, n_fixed: int, name: str) ->
             f"rows times its rarer outcomes may be {_MOST_STEPS:,}. Sets so large have no bias to "
             "remove, so pass them as absorb=."
         )
-    is_used = np.repeat(rarer > 0, sizes)
-    used, y = order[is_used], y[is_used]
-    check_size(len(used), n_fixed)
-    sets = Sets.of(y)
-    columns = np.asfortranarray(rows.design.select(np.arange(n_fixed)).take(used).to_dense())
-    for column in columns.T:
-        column -= np.repeat(column[sets.starts], sets.sizes)
-    offset, cluster = (None if each is None else each[used] for each in (rows.offset, rows.cluster))
-    return Matched(Observations(Design.from_array(columns), y, None, offset, cluster=cluster), used)
+    used = order[np.repeat(rarer > 0, sizes)]
+    sizes = sizes[rarer > 0]
+    sets = np.repeat(np.arange(len(sizes)), sizes)
+    rows = select_columns(rows, np.arange(n_fixed)).take(used)
+    design = differenced(rows.design, references=run_starts(sets)[sets])
+    return Matched(replace(rows, design=design, sets=sets), used)
 
 
 def chances_in_sets(codes: Indices, events: Floats, eta: Floats) -> Floats:
     """Return each row's chance of being an event, given how many its set has."""
     chances = np.empty(len(eta))
     if len(eta):
-        order, y = in_sets(codes, events)
-        chances[order] = set_terms(y, eta[order], None).chances
+        order = _order_by_set(codes, events)
+        chances[order] = SetOutcomes(eta[order], Response(events[order], sets=codes[order])).chances
     return chances

@@ -30,7 +30,8 @@ def intercept_only(part: Observations) -> Observations:
 def deviance_of_offset(part: Observations, family: Family) -> float:
     width = len(family.predictors)
     eta = add_offset(np.zeros((part.n_rows, width) if width > 1 else part.n_rows), part.offset)
-    return float(family._row_terms(part.y, eta, part.weights, Curvature.NONE).deviance.sum())
+    terms = family.joint_likelihood.evaluate(eta, part.response, Curvature.NONE)
+    return float(terms.deviance.sum())
 
 
 def _has_offset(part: Observations) -> int:

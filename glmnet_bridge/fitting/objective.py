@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from glmnet_bridge._typing import Floats, Mask
-from glmnet_bridge.families.base import Curvature, Family, Loss, Totals
+from glmnet_bridge.families.base import Curvature, Family, Totals
+from glmnet_bridge.likelihoods.base import Likelihood
 from glmnet_bridge.linalg.observations import Dataset
 from glmnet_bridge.penalties import Penalty
 from glmnet_bridge.predictors.base import Predictor
@@ -32,19 +33,20 @@ class Dispersion(NamedTuple):
 
 @dataclass(frozen=True)
 class Deviance:
-    """A loss of a predictor, summed over a dataset."""
+    """A likelihood's deviance at a predictor, summed over a dataset."""
 
     data: Dataset
-    loss: Loss
+    likelihood: Likelihood
     predictor: Predictor
     scale: Dispersion
 
     @classmethod
     def linear(cls, data: Dataset, family: Family, totals: Totals) -> "Deviance":
-        return cls(data, family, LinearPredictor.of(family), Dispersion.of(family, totals))
+        scale = Dispersion.of(family, totals)
+        return cls(data, family.joint_likelihood, LinearPredictor.of(family), scale)
 
     def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
-        return self.data.total(self.predictor.evaluate, self.loss, params, curvature)
+        return self.data.total(self.predictor.evaluate, self.likelihood, params, curvature)
 
     def dispersion(self, deviance: float) -> float:
         return self.scale.at(deviance)

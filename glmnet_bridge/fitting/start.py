@@ -8,10 +8,10 @@ import numpy as np
 from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families.base import Curvature, Family, RowTerms, Totals
-from glmnet_bridge.families.curvature import as_matrices
 from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.fitting.objective import Deviance, Dispersion, Penalised, with_penalty
 from glmnet_bridge.fitting.problem import Problem, is_parted, least_squares, owners_of, prior_gram
+from glmnet_bridge.likelihoods.independent import IndependentRows
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.linalg.parts import Parts
 from glmnet_bridge.penalties import Ridge
@@ -104,7 +104,9 @@ def _feasible_start(
         if math.isfinite(low) != math.isfinite(high):
             bottom, top = (bottom, np.inf) if math.isfinite(low) else (-np.inf, top)
         scale = Dispersion(0, 1e-12 * share**2)
-        pull = replace(objective, loss=_Infeasibility(bottom, top), scale=scale)
+        pull = replace(
+            objective, likelihood=IndependentRows(_Infeasibility(bottom, top)), scale=scale
+        )
         point = newton.minimise(pull, point, Control(maxiter=30, progress=False)).params
         evaluation = objective.evaluate(point, kind)
         if math.isfinite(evaluation.deviance):
@@ -151,7 +153,8 @@ def _curvature_of_levels(part: Observations, family: Family, level: Floats) -> F
         is_level[block.positions] = block.multiplier is None
     is_level[basis.replaced] = 0
     eta = level if len(level) == 1 else level[None]
-    curvature = as_matrices(family._row_terms(part.y[:1], eta, None).curvature)
+    one_row = part.response.take(slice(1))._replace(weights=None)
+    curvature = family.joint_likelihood.evaluate(eta, one_row).curvature.by_row()
     sizes = np.ravel([curvature.entry(k, k) for k in family._free])
     if part.design.owners is not None:
         return sizes[part.design.working_owners] * is_level[basis.kept]

@@ -56,7 +56,7 @@ def derivatives(part: Observations, family: Family) -> Evaluation:
     """Return the score and the information of rows from `at_fit`."""
     linear = LinearPredictor.of(family)
     zeros = np.zeros(linear.n_params(part.design))
-    return linear.evaluate(part, family, zeros, Curvature.EXPECTED)
+    return linear.evaluate(part, family.joint_likelihood, zeros, Curvature.EXPECTED)
 
 
 def score_tests(

@@ -154,7 +154,10 @@ def penalised_deviance(fit: Fitted, rows: Floats, changes: Floats) -> float:
     if len(rows):
         origin = origin + held @ solve_triangular(upper[: len(rows)], changes, trans="T")
     plain = Deviance(
-        fit.data.rebased(estimate.basis), fit.family, estimate.linear, Dispersion(0, 1)
+        fit.data.rebased(estimate.basis),
+        fit.family.joint_likelihood,
+        estimate.linear,
+        Dispersion(0, 1),
     )
     objective, start = _Jeffreys(Adjusted(plain, fit.family), origin, free), np.zeros(free.shape[1])
     with serial_blas:

@@ -55,6 +55,12 @@ class GroupSums(NamedTuple):
         return cls(dense, cells, design.slots, len(values), design.n_dense_slots, owners)
 
     @classmethod
+    def of_rows(cls, design: Design) -> GroupSums:
+        """Make each row a group of its own."""
+        n_rows = design.n_rows
+        return cls.of(design, np.ones((1, n_rows)), np.arange(n_rows), n_rows)
+
+    @classmethod
     def merged(cls, parts: Sequence[GroupSums], groups: Indices) -> GroupSums:
         """Stack some sums, and add up the rows that `groups` gives the same label."""
         from scipy import sparse
@@ -68,11 +74,13 @@ class GroupSums(NamedTuple):
     def take(self, positions: Indices) -> GroupSums:
         return self._replace(dense=self.dense[positions], coded=self.coded[positions])
 
-    def gram(self) -> Floats:
-        """Return the sum of the rows' outer products, over `width` sets of coefficients."""
-        mixed = self.coded.T @ self.dense
-        cells = (self.coded.T @ self.coded).toarray()
-        wide = np.block([[self.dense.T @ self.dense, mixed.T], [mixed, cells]])
+    def gram(self, weights: csr_array | None = None) -> Floats:
+        """Return SᵀS, or SᵀWS for symmetric `weights`, over `width` sets of coefficients."""
+        dense = self.dense if weights is None else weights @ self.dense
+        coded = self.coded if weights is None else weights @ self.coded
+        mixed = self.coded.T @ dense
+        cells = (self.coded.T @ coded).toarray()
+        wide = np.block([[self.dense.T @ dense, mixed.T], [mixed, cells]])
         return self._to_coefficients(self._to_coefficients(wide).T)
 
     def matrix(self) -> csr_array:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Protocol, Self, TypeVar
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -12,6 +12,37 @@ from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.threads import TILE_ROWS
 
 T = TypeVar("T")
+
+
+class Response(NamedTuple):
+    """The named columns that a likelihood reads. Any but `y` may be None.
+
+    `weights` multiply the rows' deviances. `sets` numbers the runs of consecutive rows that depend
+    on one another, such as matched sets. These are never cut, thinned or dealt into folds apart.
+    """
+
+    y: Array
+    weights: Floats | None = None
+    sets: Indices | None = None
+
+    def take(self, at: slice | Indices) -> "Response":
+        return Response._make(None if column is None else column[at] for column in self)
+
+    def whole_sets(self, chunks: list[slice]) -> list[slice]:
+        """Move each cut between some chunks on to the start of a set."""
+        if self.sets is None or len(chunks) == 1:
+            return chunks
+        allowed = np.append(run_starts(self.sets), len(self.sets))
+        wanted = [at.start for at in chunks] + [len(self.sets)]
+        cuts = np.unique(allowed[np.searchsorted(allowed, wanted)]).tolist()
+        return list(map(slice, cuts, cuts[1:]))
+
+
+def run_starts(codes: Indices) -> Indices:
+    """Return the first position of each run of equal codes."""
+    is_start = np.ones(len(codes), bool)
+    np.not_equal(codes[1:], codes[:-1], out=is_start[1:])
+    return np.flatnonzero(is_start)
 
 
 class Dataset(Protocol):
@@ -44,7 +75,7 @@ class Observations:
     `weights` is the product of the prior weights, the `trials` and the `frequencies`. Any of these
     vectors, and `offset` and `cluster`, may be None. So may `other_clusters`, which has a column
     for each further way of clustering or crossing of ways, and `strata`, whose two columns are a
-    survey's stratum and how many clusters that has.
+    survey's stratum and how many clusters that has. `sets` is as in `Response`.
     """
 
     design: Design
@@ -56,10 +87,20 @@ class Observations:
     cluster: Indices | None = None
     other_clusters: Indices | None = None
     strata: Indices | None = None
+    sets: Indices | None = None
 
     @property
     def n_rows(self) -> int:
         return self.design.n_rows
+
+    @property
+    def response(self) -> Response:
+        return Response(self.y, self.weights, self.sets)
+
+    @property
+    def units(self) -> Indices | None:
+        """The group in which each row is sampled: its cluster or set, or None if it is alone."""
+        return self.sets if self.cluster is None else self.cluster
 
     def total(self, function: Callable[..., T], *args: object) -> T:
         return function(self, *args)
@@ -89,7 +130,7 @@ class Observations:
         return replace(self, design=self.design.rebased(basis))
 
     def take(self, positions: Indices) -> Self:
-        names = ("y", "weights", "offset", "trials", "frequencies", "cluster")
+        names = ("y", "weights", "offset", "trials", "frequencies", "cluster", "sets")
         given = {name: getattr(self, name) for name in (*names, "other_clusters", "strata")}
         taken = {name: values[positions] for name, values in given.items() if values is not None}
         return replace(self, design=self.design.take(positions), **taken)
@@ -109,7 +150,11 @@ class Observations:
         """Return one row in `factor`, in whole tiles, since scattered rows are slow to read."""
         starts = np.arange(0, self.n_rows, TILE_ROWS * factor)
         positions = (starts[:, None] + np.arange(TILE_ROWS)).ravel()
-        return self.take(positions[positions < self.n_rows])
+        positions = positions[positions < self.n_rows]
+        if self.sets is not None:  # those that start in the tiles, so that size is no advantage
+            firsts = np.intersect1d(run_starts(self.sets), positions, assume_unique=True)
+            positions = np.flatnonzero(np.isin(self.sets, self.sets[firsts]))
+        return self.take(positions)
 
 
 def select_columns(part: Observations, columns: Indices) -> Observations:

@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families.base import Curvature, Loss
+from glmnet_bridge.likelihoods.base import Curvature, Likelihood
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.solvers.objective import Evaluation
@@ -25,6 +25,6 @@ class Predictor(Differentiable, Protocol):
     """One that can also be tried at other parameters, on rows that were prepared for it."""
 
     def evaluate(
-        self, part: Observations, loss: Loss, params: Floats, kind: Curvature
+        self, part: Observations, likelihood: Likelihood, params: Floats, kind: Curvature
     ) -> Evaluation:
         """Sum the rows' deviances, and pull their scores and curvatures back to the parameters."""

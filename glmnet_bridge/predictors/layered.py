@@ -10,8 +10,7 @@ import numpy as np
 
 from glmnet_bridge import nn
 from glmnet_bridge._typing import Array, Floats, Indices, Mask
-from glmnet_bridge.families.base import Curvature, Loss, RowTerms
-from glmnet_bridge.families.curvature import RowCurvature, as_matrices
+from glmnet_bridge.likelihoods.base import Curvature, JointCurvature, Likelihood, RowTerms
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.information import DenseInformation
 from glmnet_bridge.linalg.observations import Observations, add_offset
@@ -21,7 +20,7 @@ from glmnet_bridge.predictors.inputs import ScaledRows
 from glmnet_bridge.solvers.objective import Evaluation
 
 _ROWS_AT_ONCE = 131_072
-_Terms = RowTerms[Floats | RowCurvature]
+_Terms = RowTerms[JointCurvature]
 
 
 class LayeredPredictor(ABC):
@@ -104,44 +103,52 @@ class LayeredPredictor(ABC):
         )
 
     def evaluate(
-        self, part: Observations, loss: Loss, params: Floats, kind: Curvature
+        self, part: Observations, likelihood: Likelihood, params: Floats, kind: Curvature
     ) -> Evaluation:
-        """Sum a loss and its derivatives over rows that have their inputs."""
+        """Sum the deviance and its derivatives over rows that have their inputs."""
 
         def work(tape: Tape, terms: _Terms) -> Floats:
             gradient = tape.gradient(self.to_outputs(terms.score))
             return np.concatenate([[terms.deviance.sum()], gradient])
 
-        sums = self._sum(part, loss, params, Curvature.NONE, work)
-        information = self.information(part, loss, params) if kind else None
+        sums = self._sum(part, likelihood, params, Curvature.NONE, work)
+        information = self.information(part, likelihood, params) if kind else None
         return Evaluation(float(sums[0]), self.wired(sums[1:]), information)
 
     def evaluate_batch(
-        self, part: ScaledRows, loss: Loss, params: Array, batch: Indices, pace: float
+        self, part: ScaledRows, likelihood: Likelihood, params: Array, batch: Indices, pace: float
     ) -> Evaluation:
         """Do so for a few rows, in the precision of `params`. `pace` brings the score near 1."""
-        tape, terms = self._forward(part, loss, params, Curvature.NONE, batch)
+        tape, terms = self._forward(part, likelihood, params, Curvature.NONE, batch)
         score = tape.gradient(pace * self.to_outputs(terms.score))
         return Evaluation(float(terms.deviance.sum()), self.wired(score))
 
-    def information(self, part: Observations, loss: Loss, params: Floats) -> DenseInformation:
+    def information(
+        self, part: Observations, likelihood: Likelihood, params: Floats
+    ) -> DenseInformation:
         """Return Gauss-Newton's: the Gram of the Jacobian, under the rows' expected curvatures."""
 
         def work(tape: Tape, terms: _Terms) -> Floats:
-            roots = as_matrices(terms.curvature).roots()
+            if likelihood.row_loss is None:  # which has one linear predictor
+                jacobian = tape.jacobian(self.to_outputs(np.ones(len(terms.score))))
+                jacobian = jacobian.astype(np.float64, copy=False)
+                return jacobian.T @ terms.curvature.times(jacobian)
+            roots = terms.curvature.by_row().roots()
             return reduce(operator.iadd, (tape.gram(self.to_outputs(root)) for root in roots))
 
-        gram = self._sum(part, loss, params, Curvature.EXPECTED, work)
+        gram = self._sum(part, likelihood, params, Curvature.EXPECTED, work)
         return DenseInformation(self.wired(self.wired(gram).T).T.astype(np.float64, copy=False))
 
-    def deviance(self, part: Observations, loss: Loss, params: Floats) -> float:
-        total = self._sum(part, loss, params, Curvature.NONE, lambda _, rows: rows.deviance.sum())
+    def deviance(self, part: Observations, likelihood: Likelihood, params: Floats) -> float:
+        total = self._sum(
+            part, likelihood, params, Curvature.NONE, lambda _, rows: rows.deviance.sum()
+        )
         return math.inf if math.isnan(total) else float(total)
 
     def _sum(
         self,
         part: Observations,
-        loss: Loss,
+        likelihood: Likelihood,
         params: Floats,
         kind: Curvature,
         work: Callable[[Tape, _Terms], Floats],
@@ -151,14 +158,19 @@ class LayeredPredictor(ABC):
 
         def run(at: slice) -> Floats:
             with np.errstate(over="ignore", invalid="ignore"):  # as in an infeasible trial
-                return work(*self._forward(part, loss, params, kind, at))
+                return work(*self._forward(part, likelihood, params, kind, at))
 
         with np.errstate(over="ignore", invalid="ignore"):
-            return sum_over(run, self.graph.chunks(part.n_rows))
+            return sum_over(run, likelihood.chunks(part.response, self.graph.chunks(part.n_rows)))
 
     def _forward(
-        self, part: ScaledRows, loss: Loss, params: Array, kind: Curvature, at: slice | Indices
+        self,
+        part: ScaledRows,
+        likelihood: Likelihood,
+        params: Array,
+        kind: Curvature,
+        at: slice | Indices,
     ) -> tuple[Tape, _Terms]:
         tape = self.graph.forward(self.wired(params), part.inputs[at])
-        offset, weights = (None if v is None else v[at] for v in (part.offset, part.weights))
-        return tape, loss._row_terms(part.y[at], self.eta(tape.output, offset), weights, kind)
+        eta = self.eta(tape.output, None if part.offset is None else part.offset[at])
+        return tape, likelihood.evaluate(eta, part.response.take(at), kind)

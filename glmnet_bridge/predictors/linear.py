@@ -9,16 +9,16 @@ from glmnet_bridge._core import native
 from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.families.base import Curvature, Family, Loss, RowTerms
 from glmnet_bridge.families.curvature import RowCurvature, as_matrices, block_matrix, pairs_of
-from glmnet_bridge.families.matched import MatchedSets, Sets, set_terms
+from glmnet_bridge.likelihoods.base import Likelihood
 from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.information import DenseInformation
 from glmnet_bridge.linalg.observations import Observations, add_offset
 from glmnet_bridge.linalg.parts import Parts
-from glmnet_bridge.linalg.threads import sum_of_trial, sum_over
+from glmnet_bridge.linalg.threads import row_chunks, sum_of_trial, sum_over
 from glmnet_bridge.solvers.objective import Evaluation
 
-_SET_CHUNK_ROWS = 65_536
+_JOINT_CHUNK_ROWS = 65_536  # of dependent rows, each chunk of which costs many calls to NumPy
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,14 +89,14 @@ class LinearPredictor:
         )
 
     def evaluate(
-        self, part: Observations, loss: Loss, params: Floats, kind: Curvature
+        self, part: Observations, likelihood: Likelihood, params: Floats, kind: Curvature
     ) -> Evaluation:
-        """Sum a loss and its derivatives over rows that are in the working columns already."""
+        """Return the deviance and its derivatives, for rows in the working columns already."""
+        if (loss := likelihood.row_loss) is None:
+            return self._evaluate_jointly(part, likelihood, params, kind)
         design, compiled = part.design, loss._compiled
         if design.owners is not None:
             return _evaluate_parts(Parts(design, self.n_predictors), part, loss, params, kind)
-        if isinstance(loss, MatchedSets):
-            return _evaluate_sets(part, params, kind)
         slots, free = design.spread(self.table(params)), self.free
         n_sums = 1 if self.n_predictors == 1 else len(pairs_of(free)) if kind else len(free)
         size = 1 + n_sums * design.sums_size(bool(kind))
@@ -119,6 +119,25 @@ class LinearPredictor:
             return Evaluation(float(total[0]), score)
         matrix = block_matrix(free, lambda j, k: design.dense_gram(by_pair[j, k]))
         return Evaluation(float(total[0]), score, DenseInformation(matrix))
+
+    def _evaluate_jointly(
+        self, part: Observations, likelihood: Likelihood, params: Floats, kind: Curvature
+    ) -> Evaluation:
+        """Evaluate rows that depend on one another, in the chunks that their likelihood allows."""
+        eta, response = self.on_working(part, params), part.response
+        wanted = row_chunks(part.n_rows, at_least=_JOINT_CHUNK_ROWS, at_most=_JOINT_CHUNK_ROWS)
+        chunks = likelihood.chunks(response, wanted)
+
+        def of_chunk(at: slice) -> Evaluation:
+            design = part.design
+            if len(chunks) > 1:
+                design = design.take(np.arange(at.start, at.stop))
+            terms = likelihood.evaluate(eta[at], response.take(at), kind)
+            score = self.from_rows(design, np.atleast_2d(terms.score.T))
+            information = terms.curvature.gram(design) if kind else None
+            return Evaluation(float(terms.deviance.sum()), score, information)
+
+        return sum_over(of_chunk, chunks)
 
     def _pairs(self, kind: Curvature) -> list[tuple[int, int]]:
         """The sums to take. That of a predictor with itself holds its score too."""
@@ -167,24 +186,6 @@ def _evaluate_parts(
         total = sum_over(add_chunk, parts.chunks)
         score, matrix = parts.unpack(total[1:], bool(kind))
     return Evaluation(float(total[0]), score, DenseInformation(matrix) if kind else None)
-
-
-def _evaluate_sets(part: Observations, params: Floats, kind: Curvature) -> Evaluation:
-    """Sum over matched sets, whose rows are not independent, in chunks that split none."""
-    eta, starts = part.linear_predictor(params), np.append(Sets.of(part.y).starts, part.n_rows)
-    wanted = np.append(np.arange(0, part.n_rows, _SET_CHUNK_ROWS), part.n_rows)
-    edges = np.unique(starts[np.searchsorted(starts, wanted)]).tolist()
-    scores = np.empty(part.n_rows)
-
-    def add_chunk(at: slice) -> Floats:
-        columns = part.design.take(np.arange(at.start, at.stop)).to_dense() if kind else None
-        chances, deviances, information = set_terms(part.y[at], eta[at], columns)
-        scores[at] = part.y[at] % 2 - chances
-        return np.append(deviances.sum(), () if information is None else information)
-
-    total = sum_over(add_chunk, list(map(slice, edges, edges[1:])))
-    information = DenseInformation(total[1:].reshape(len(params), len(params))) if kind else None
-    return Evaluation(float(total[0]), part.design.transpose_matvec(scores), information)
 
 
 def _add_fused(

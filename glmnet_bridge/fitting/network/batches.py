@@ -42,7 +42,9 @@ class Batches:
 
     def evaluate_batch(self, params: Array, rows: Indices, seed: int) -> Evaluation:
         with np.errstate(over="ignore", invalid="ignore"):  # the solver reports divergence
-            found = self.network.evaluate_batch(self.training, self.family, params, rows, self.pace)
+            found = self.network.evaluate_batch(
+                self.training, self.family.joint_likelihood, params, rows, self.pace
+            )
             if self.penalty is not None:
                 share = len(rows) / self.n_rows
                 found.deviance += share * self.penalty.value(params)
@@ -52,7 +54,7 @@ class Batches:
     def held_out(self, params: Array) -> HeldOut | None:
         if self.validation is None:
             return None
-        total = self.network.deviance(self.validation, self.family, params)
+        total = self.network.deviance(self.validation, self.family.joint_likelihood, params)
         return HeldOut(total / self.validation.frequencies_or_ones().sum())
 
 

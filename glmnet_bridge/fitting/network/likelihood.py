@@ -42,7 +42,7 @@ class Likelihood:
             if not (math.isfinite(found.deviance) and np.isfinite(found.score).all()):
                 found = replace(found, deviance=math.inf)
         if curvature and found.information is None:
-            gram = self.sample.total(self._network.information, self._exact.loss, cast)
+            gram = self.sample.total(self._network.information, self._exact.likelihood, cast)
             found = replace(found, information=gram.scaled(self._inflation))
         self._last = params, found
         return found

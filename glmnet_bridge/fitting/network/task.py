@@ -118,10 +118,12 @@ class Task:
         return Ridge(self.unit * self.ridge(penalties))
 
     def likelihood(self, thinning: int = 1) -> Likelihood:
-        return Likelihood(Deviance(self.data, self.family, self.network, self.scale), thinning)
+        return Likelihood(
+            Deviance(self.data, self.family.joint_likelihood, self.network, self.scale), thinning
+        )
 
     def deviance(self, params: Floats) -> float:
-        return self.data.total(self.network.deviance, self.family, params)
+        return self.data.total(self.network.deviance, self.family.joint_likelihood, params)
 
     def plain_ridge(self) -> float:
         """Return, to one digit, the penalty that is a standard normal prior on each weight."""
@@ -175,7 +177,7 @@ class Task:
         linear = replace(network, architecture=_LINEAR)
         if not slopes:
             linear = replace(linear, scaling=_CONSTANT, owners=None)
-        deviance = Likelihood(Deviance(data, self.family, linear, self.scale))
+        deviance = Likelihood(Deviance(data, self.family.joint_likelihood, linear, self.scale))
         objective = Penalised(deviance, Ridge(self.unit * self.fixed_ridge[at]))
         rest[at] = newton.minimise(objective, params[at], _EXACTLY).params
         return rest

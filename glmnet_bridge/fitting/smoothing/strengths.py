@@ -17,6 +17,7 @@ from glmnet_bridge.fitting.objective import Deviance, Penalised
 from glmnet_bridge.fitting.shape import shape_likelihood, shape_of
 from glmnet_bridge.fitting.smoothing.search import Reml, Search
 from glmnet_bridge.fitting.smoothing.working import Criterion, WorkingModel
+from glmnet_bridge.likelihoods.independent import IndependentRows
 from glmnet_bridge.linalg.observations import Dataset, Observations
 from glmnet_bridge.penalties import Ridge
 from glmnet_bridge.solvers.control import Control
@@ -88,7 +89,9 @@ class Chooser:
         return chosen._replace(status=Status.MAXITER)
 
     def plain(self, family: Family, totals: Totals, loss: Loss | None = None) -> Objective:
-        deviance = replace(Deviance.linear(self.data, family, totals), loss=loss or family)
+        deviance = Deviance.linear(self.data, family, totals)
+        if loss is not None:
+            deviance = replace(deviance, likelihood=IndependentRows(loss))
         return Penalised(deviance, Ridge(self.held)) if self.held.any() else deviance
 
     def _search(self, last: Chosen, totals: Totals, df: float | None, progress: Progress) -> Chosen:

@@ -27,6 +27,9 @@ def logdet_gradient(
     """Add up each row's predictors' covariance, times the slope of its curvature in each."""
     linear = LinearPredictor.of(family)
     eta = linear.on_working(part, params)
+    if (likelihood := family.joint_likelihood).row_loss is None:
+        by_row = likelihood.trace_gradient(eta, part.response, part.design, inverse.dense())
+        return part.design.transpose_matvec(by_row)
     spreads = pair_covariances(part.design, linear.free, inverse)
     values = np.zeros((linear.n_predictors, part.n_rows))
 

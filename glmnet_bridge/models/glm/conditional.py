@@ -10,7 +10,7 @@ import pandas as pd
 from glmnet_bridge._typing import Array, Floats, RowValues, TableLike
 from glmnet_bridge.errors import DataWarning, listed, public_call, warn
 from glmnet_bridge.families import Gaussian, Link
-from glmnet_bridge.families.matched import MatchedSets, Sets
+from glmnet_bridge.families.conditional import ConditionalBinomial
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.linear import fit_linear
 from glmnet_bridge.fitting.matched import Matched, chances_in_sets, matched_frame, set_codes
@@ -25,6 +25,7 @@ from glmnet_bridge.inference import goodness, robust, submodels
 from glmnet_bridge.inference.effects import Question
 from glmnet_bridge.inference.summary import Summary
 from glmnet_bridge.inference.surface import Relative, Surface
+from glmnet_bridge.likelihoods.matched import MatchedSets, Sets
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.directions import LEAST_SHIFT, displacement
 from glmnet_bridge.linalg.observations import Observations
@@ -181,11 +182,13 @@ class ConditionalResults(GLMResults):
     @cached_property
     def _informative(self) -> tuple[int, int]:
         """How many sets inform, and their rows."""
-        return len(Sets.of(self._matched.rows.y).starts), len(self._matched.used)
+        return len(Sets.of(self._matched.rows.response).starts), len(self._matched.used)
 
     @property
     def _fitted(self) -> submodels.Fitted:
-        return submodels.Fitted(self._matched.rows, MatchedSets(), self._estimate, None, False)
+        return submodels.Fitted(
+            self._matched.rows, ConditionalBinomial(), self._estimate, None, False
+        )
 
     @property
     def _surface(self) -> Surface:
@@ -219,7 +222,7 @@ class ConditionalResults(GLMResults):
 
     @cached_property
     def _goodness(self) -> goodness.Goodness:
-        null = deviance_of_offset(self._matched.rows, MatchedSets())
+        null = deviance_of_offset(self._matched.rows, ConditionalBinomial())
         return goodness.Goodness(null, -self.deviance / 2, -null / 2, np.nan)
 
     @cached_property
@@ -240,7 +243,7 @@ class ConditionalResults(GLMResults):
 
         def scorer(part: Observations) -> robust.Scores:
             eta = estimate.linear_predictor(part.design, part.offset)
-            scores = MatchedSets()._row_terms(part.y, eta, None).score
+            scores = MatchedSets().unit_scores(eta, part.response).scores
             return robust.Scores(part.design.rebased(estimate.basis), scores[None])
 
         counts = rows.n_rows, estimate.rank

@@ -1,0 +1,96 @@
+"""A design less a reference row for each of its rows, with its factors and splines still coded.
+
+The difference of a coded block is two blocks over the same columns: the rows' own, and their
+references' with the opposite sign. Where a row equals its reference both get a multiplier of zero,
+so a column that never differs is exactly zero, and is found to be aliased whatever the rounding.
+"""
+
+from typing import Any, TypeVar
+
+import numpy as np
+
+from glmnet_bridge._typing import Array, Floats, Indices
+from glmnet_bridge.linalg.blocks import CodedBlock, DenseColumn, SplineBlock
+from glmnet_bridge.linalg.design import Design
+
+# A coded difference holds two codes and two multipliers a row, and is slow to set up. A block
+# with no more columns than that, or of a small table, is cheaper as plain numbers.
+_FEW_COLUMNS = 3
+_FEW_ENTRIES = 2**15
+
+Block = TypeVar("Block", CodedBlock, SplineBlock)
+
+
+def differenced(design: Design, references: Indices, n_columns: int | None = None) -> Design:
+    """Subtract from each row the one at its position in `references`.
+
+    If `n_columns` is given, the blocks after so many columns are left as they are.
+    """
+    design = design.compacted()
+    n_columns = design.n_columns if n_columns is None else n_columns
+    dense = [
+        _dense_difference(column, references) if column.position < n_columns else column
+        for column in design.dense
+    ]
+    coded: list[CodedBlock] = []
+    for block in design.coded:
+        if (block.positions >= n_columns).all():
+            coded.append(block)
+        elif len(block.positions) <= max(_FEW_COLUMNS, _FEW_ENTRIES // max(design.n_rows, 1)):
+            columns = map(
+                DenseColumn, block.positions.tolist(), design.select(block.positions).to_dense().T
+            )
+            dense += [_dense_difference(column, references) for column in columns]
+        else:
+            coded += _coded_difference(block, references)
+    splines = [part for block in design.splines for part in _spline_difference(block, references)]
+    dense.sort(key=lambda column: column.position)
+    return Design(design.n_rows, design.n_columns, dense, coded, splines=splines)
+
+
+def _dense_difference(column: DenseColumn, references: Indices) -> DenseColumn:
+    if column.values is None:
+        return column._replace(values=np.zeros(len(references)))
+    values = np.asarray(column.values, np.float64)
+    return column._replace(values=values - values[references])
+
+
+def _coded_difference(block: CodedBlock, references: Indices) -> list[CodedBlock]:
+    own = block._replace(cells=None, contrast=_contrast(block))
+    reference = own._replace(codes=block.codes[references])
+    return _with_opposite_signs(own, reference, [block.codes], references)
+
+
+def _spline_difference(block: SplineBlock, references: Indices) -> list[SplineBlock]:
+    reference = block._replace(
+        variables=tuple(values[references] for values in block.variables),
+        codes=None if block.codes is None else block.codes[references],
+    )
+    return _with_opposite_signs(block, reference, [*block.variables, block.codes], references)
+
+
+def _with_opposite_signs(
+    own: Block, reference: Block, arrays: list[Array | None], references: Indices
+) -> list[Block]:
+    """Give the two blocks their multipliers. `arrays` hold all else that tells rows apart."""
+    multiplier: Floats = np.ones(len(references)) if own.multiplier is None else own.multiplier
+    differs = multiplier != multiplier[references]
+    for values in arrays:
+        if values is not None:
+            differs |= values != values[references]
+    sign = differs.astype(np.float64)
+    return [
+        own._replace(multiplier=sign * multiplier),
+        reference._replace(multiplier=-sign * multiplier[references]),
+    ]
+
+
+def _contrast(block: CodedBlock) -> Any:
+    """Return the block's coding as a matrix, since only blocks coded so can share columns."""
+    from scipy import sparse
+
+    if block.cells is None:
+        return block.contrast
+    n_columns = len(block.cells)
+    entries = np.ones(n_columns), (block.cells, np.arange(n_columns))
+    return sparse.csc_array(entries, shape=(block.n_cells, n_columns))
