@@ -10,7 +10,9 @@ from glmnet_bridge.formula.plan import Plan, columns_of
 from glmnet_bridge.formula.random_calls import RandomCall
 
 
-def absorbed_calls(absorb: Sequence[str], columns: Collection[str]) -> tuple[RandomCall, ...]:
+def absorbed_calls(
+    absorb: Sequence[str], columns: Collection[str], beside_intercept: bool = False
+) -> tuple[RandomCall, ...]:
     """Read names of columns, and of their interactions as in "firm:year"."""
     calls: dict[frozenset[str], RandomCall] = {}
     for name in absorb:
@@ -21,7 +23,9 @@ def absorbed_calls(absorb: Sequence[str], columns: Collection[str]) -> tuple[Ran
         groups = (name,) if name in columns else tuple(each.strip() for each in name.split(":"))
         for unknown in (each for each in groups if each not in columns):
             raise FormulaError(f"In absorb=: {unknown_column(unknown, columns)}")
-        call = RandomCall(":".join(groups), ((),), groups, absorbed=True)
+        call = RandomCall(
+            ":".join(groups), ((),), groups, absorbed=True, beside_intercept=beside_intercept
+        )
         calls.setdefault(frozenset(groups), call)
     return tuple(calls.values())
 
@@ -52,6 +56,7 @@ def _is_strata(factor: Expression) -> bool:
 
 
 def with_absorbed(plan: Plan, calls: tuple[RandomCall, ...]) -> Plan:
+    """Put absorbed or matched groupings before any random ones."""
     own = calls[0].name if calls[0].conditional else "absorb="
     if matched := [call.name for call in plan.random if call.conditional]:
         raise FormulaError(f"{matched[0]} cannot be combined with absorb=. Write those as factors.")
@@ -64,4 +69,5 @@ def with_absorbed(plan: Plan, calls: tuple[RandomCall, ...]) -> Plan:
     for name in names.keys() & columns_of(plan.response):
         raise FormulaError(f"The response {name!r} is also in {own}.")
     terms = ((), *filter(None, plan.terms))
-    return replace(plan, terms=terms, random=calls, groups=tuple(map(bare_column, names)))
+    groups = {each.name: each for each in (*map(bare_column, names), *plan.groups)}
+    return replace(plan, terms=terms, random=(*calls, *plan.random), groups=tuple(groups.values()))

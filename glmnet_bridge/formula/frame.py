@@ -261,6 +261,7 @@ def build_frame(
     max_columns: int = MAX_COLUMNS,
     max_levels: int = 0,
     absorb: Sequence[str] = (),
+    absorb_intercept: bool = True,
     further: Mapping[str, str] | None = None,
     constant_parts: ConstantParts = None,
 ) -> ModelFrame:
@@ -289,7 +290,7 @@ def build_frame(
     if len(table.index) == 0:
         raise DataError("The data are empty: there are no rows to fit.")
     reserved = tuple(filter(None, named.values()))
-    absorbed = absorbed_calls(absorb, table.names)
+    absorbed = absorbed_calls(absorb, table.names, beside_intercept=not absorb_intercept)
     reserved += tuple(name for call in absorbed for name in call.groups)
     written = f"{formula} {further}" if missing == "level" else ""
     offered = filling.offer_indicators(table, written)

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -85,6 +86,11 @@ class Layout(NamedTuple):
         return tuple(term for term in self.grouped if term.call.absorbed)
 
     @property
+    def absorbs_intercept(self) -> bool:
+        """Whether absorbed effects hold the first predictor's intercept, which has no column."""
+        return any(not term.call.beside_intercept for term in self.absorbed)
+
+    @property
     def matched(self) -> RandomTerm | None:
         """The sets of a conditional logistic regression."""
         return next((term for term in self.grouped if term.call.conditional), None)
@@ -101,7 +107,7 @@ class Layout(NamedTuple):
     def planned_terms(self) -> tuple[Factors, ...]:
         """The parametric terms as `lay_out` took them, with any absorbed intercept."""
         own = (term.factors for term in self.parametric_terms.values() if not term.part)
-        return (*[()] * bool(self.absorbed), *own)
+        return ((), *own) if self.absorbs_intercept else tuple(own)
 
     @property
     def parametric_terms(self) -> dict[str, Term]:
@@ -151,7 +157,7 @@ def with_random(
     factors: Mapping[str, Factor],
     n_levels: Mapping[str, int],
 ) -> Layout:
-    if any(call.absorbed for call in calls):
+    if any(call.absorbed and not call.beside_intercept for call in calls):
         layout = _without_intercept(layout)
     for call in calls:
         own = {name: factors[name] for term in call.terms for name in term}
@@ -171,12 +177,14 @@ def with_random(
 def _without_intercept(layout: Layout) -> Layout:
     """Leave the intercept to the absorbed effects, with factors still coded as if it were there."""
     terms = {
-        name: Term(term.factors, range(term.positions.start - 1, term.positions.stop - 1))
+        name: term._replace(positions=range(term.positions.start - 1, term.positions.stop - 1))
         for name, term in layout.terms.items()
-        if term.factors
+        if term.factors or term.part
     }
     blocks = tuple(block._replace(positions=block.positions - 1) for block in layout.blocks[1:])
-    return layout._replace(column_names=layout.column_names[1:], terms=terms, blocks=blocks)
+    smooths = tuple(replace(term, start=term.start - 1) for term in layout.smooths)
+    names = layout.column_names[1:]
+    return layout._replace(column_names=names, terms=terms, blocks=blocks, smooths=smooths)
 
 
 def grouping_key(name: str) -> str:

@@ -16,6 +16,7 @@ class RandomCall(NamedTuple):
     correlated: bool = True
     absorbed: bool = False  # so they are fixed effects, with no variance
     conditional: bool = False  # absorbed effects that are conditioned away, and never estimated
+    beside_intercept: bool = False  # absorbed effects that leave the intercept, as thresholds need
 
     @property
     def grouping(self) -> str:

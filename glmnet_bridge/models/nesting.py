@@ -107,6 +107,6 @@ def _fixed_frame(fit: Fit) -> ModelFrame:
     """Return the rows without their groupings, but with the intercept that any absorb."""
     frame, layout = fit._rows().frame, fit._spec.layout
     design = frame.design.select(np.arange(layout.n_fixed))
-    return replace(
-        frame, design=design.beside([DenseColumn(0, None)], 1) if layout.absorbed else design
-    )
+    if layout.absorbs_intercept:
+        design = design.beside([DenseColumn(0, None)], 1)
+    return replace(frame, design=design)
