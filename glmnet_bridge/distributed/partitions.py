@@ -78,6 +78,14 @@ class Partitions:
     def apply(self, function: Callable[..., object], *args: object) -> "Partitions":
         return Partitions(self._sources, (*self._steps, (function, args)))
 
+    def replacing(self, old: object, new: object) -> "Partitions":
+        """Return the same rows, made by steps that are given `new` wherever they had `old`."""
+        steps = tuple(
+            (function, tuple(new if argument is old else argument for argument in args))
+            for function, args in self._steps
+        )
+        return Partitions(self._sources, steps, self._n_rows)
+
     def rebased(self, basis: Basis | None) -> "Partitions":
         steps = (*self._steps, (Observations.rebased, (basis,)))
         return Partitions(self._sources, steps, self._n_rows)

@@ -1,8 +1,8 @@
 """The rows that a model was fitted to."""
 
 import math
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
@@ -10,8 +10,13 @@ from glmnet_bridge._typing import TableLike
 from glmnet_bridge.distributed import needs_memory
 from glmnet_bridge.errors import DataError, public_call
 from glmnet_bridge.formula import DesignSpec, ModelFrame
+from glmnet_bridge.formula.layout import assemble
 from glmnet_bridge.formula.other_rows import other_rows
+from glmnet_bridge.formula.rows import Rows
 from glmnet_bridge.linalg.observations import Dataset, Observations
+
+if TYPE_CHECKING:
+    from glmnet_bridge.distributed.partitions import Partitions
 
 
 class RowCounts(NamedTuple):
@@ -58,6 +63,14 @@ class Training:
         nobs = int(nobs) if nobs == int(nobs) else nobs
         counts = RowCounts(nobs, n_rows, frame.n_missing, frame.n_zero_weight)
         return cls(frame.spec, frame.observations, counts, frame)
+
+    def reordered(self, spec: DesignSpec) -> "Training":
+        """Return these rows under a spec that differs only in the order of its columns."""
+        if not isinstance(frame := self.origin, ModelFrame):
+            partitions = cast("Partitions", self.data)
+            return replace(self, spec=spec, data=partitions.replacing(self.spec, spec))
+        design = assemble(spec.layout, frame._values, Rows(frame.source, frame.kept))
+        return Training.of(replace(frame, spec=spec, design=design))
 
     def require_same(self, counts: RowCounts, mark: tuple[float, float]) -> None:
         """Refuse to stand for rows that had other counts, or another `fingerprint`."""

@@ -31,12 +31,14 @@ class Contrast(NamedTuple):
     """ "treatment" or "sum" about the level at `reference`, or "matrix" with both codings given.
 
     The first two are kept implicit, since a dense matrix for thousands of levels is slow.
+    With `reference_last`, a treatment coding in full ends with the reference's column.
     """
 
     kind: str = "treatment"
     reference: int = 0
     reduced: Coding | None = None
     full: Coding | None = None
+    reference_last: bool = False
 
     def width(self, n_levels: int, full: bool) -> int:
         given = self.full if full else self.reduced
@@ -46,10 +48,11 @@ class Contrast(NamedTuple):
         """Code the levels in full, or less the one dimension that earlier terms span."""
         if given := self.full if full else self.reduced:
             return given
-        cells = np.arange(len(labels))
+        every = np.arange(len(labels))
+        cells = every[every != self.reference]
         if self.kind == "treatment" and full:
-            return Coding(tuple(f"[{text}]" for text in labels), cells)
-        cells = cells[cells != self.reference]
+            cells = np.append(cells, self.reference) if self.reference_last else every
+            return Coding(tuple(f"[{labels[at]}]" for at in cells), cells)
         if self.kind == "treatment":
             return Coding(tuple(f"[T.{labels[at]}]" for at in cells), cells)
         from scipy import sparse

@@ -90,7 +90,10 @@ def normalised(groupings: Sequence[Levels], effects: list[Floats]) -> tuple[list
         labels, references = np.unique(of_other, return_index=True)
         shifts[labels] = effects[at][references]
         effects[0], effects[at] = effects[0] + shifts[of_first], effects[at] - shifts[of_other]
-        if np.ptp(of_first[first.codes]):
-            probes[0] += of_first * np.sqrt(at + 1)
-            probes[at] -= of_other * np.sqrt(at + 1)
+    for count, (one, other) in enumerate(itertools.combinations(range(len(groupings)), 2)):
+        of_one, of_other = connected_sets(groupings[one], groupings[other])
+        if np.ptp(of_one[groupings[one].codes]):
+            weight = 2 + np.sin(count + 1)  # unrelated, so that none cancel
+            probes[one] += weight * of_one
+            probes[other] -= weight * of_other
     return effects, np.concatenate(probes)

@@ -157,12 +157,14 @@ class ConditionalResults(GLMResults):
             names = listed(self.aliased + self.separated)
             warn(
                 f"In {count:,} of the sets the rows differ in {names}, which "
-                "the fit could not estimate, so the training data do not determine their chances.",
+                "the fit could not estimate, so the training data do not determine their chances. "
+                "They are NaN.",
                 DataWarning,
             )
         odds = np.exp(table["eta"] - sets.transform("max"))
         totals = odds.groupby(sets.ngroup()).transform("sum")
         shares = (odds / totals).where(sets.transform("count") == sets.transform("size"))
+        shares = shares.where(shifts.transform("max") - shifts.transform("min") <= LEAST_SHIFT)
         return shares.to_numpy()[slice(None) if rows.kept is None else rows.kept]
 
     def _without_sets(self) -> Self:

@@ -1,7 +1,7 @@
 """A GLM or a multinomial, ready to fit."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.positional import refuse_ambiguous_order
 from glmnet_bridge.models.arguments import naming_unknown_arguments
 from glmnet_bridge.models.glm.classes import MultinomialResults
+from glmnet_bridge.models.glm.identification import Fitted, with_named_references
 from glmnet_bridge.models.glm.kinds import glm_kind, multinomial_kind
 from glmnet_bridge.models.glm.mixed_options import with_mixed_options
 from glmnet_bridge.models.glm.options import default_method, read_options
@@ -24,7 +25,6 @@ from glmnet_bridge.solvers.control import Control
 
 _MOST_LEVELS = 1_000_000
 StartParams: TypeAlias = ArrayLike | Mapping[str, float] | pd.Series | pd.DataFrame | None
-Fitted = TypeVar("Fitted", GLMResults, MultinomialResults)
 
 
 class GLM:
@@ -221,7 +221,7 @@ def _check_start(spec: DesignSpec, start_params: StartParams) -> None:
 def _announce(results: Fitted, start_params: StartParams) -> Fitted:
     if not results.converged:  # otherwise the start has left no trace
         refuse_ambiguous_order("start_params", start_params, results._spec)
-    return results._announced()
+    return with_named_references(results)._announced()
 
 
 def _read_by_class(given: StartParams, model: Multinomial) -> Floats:
