@@ -16,8 +16,9 @@ from glmnet_bridge.models.iterated.report import NetworkResults
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import GREY, LITERAL, Axes
 from glmnet_bridge.plots.estimates import COLUMNS, draw, strongest
-from glmnet_bridge.reporting.entries import Entry, Group, groups_of
+from glmnet_bridge.reporting.entries import Entry, Group, groups_of, quantity_name
 from glmnet_bridge.reporting.estimates import estimates_of
+from glmnet_bridge.reporting.numbers import entry_numbers
 from glmnet_bridge.reporting.ratios import Reportable, imputations, ratio_name, shows_ratios
 from glmnet_bridge.reporting.wording import (
     Labels,
@@ -86,15 +87,17 @@ def forest(
     if ratios := check_flag("exponentiate", exponentiate):
         for fit in fits.values():
             CoefficientScale.of(fit.family, fit._spec).require_ratios()
-    tables = {
-        name: _rows(
-            fits[name], columns, Wording(fits[name]._spec, labels, levels, units), alpha, method
-        )
-        for name, columns in _chosen_columns(fits, terms).items()
-    }
+    tables, groups = {}, list[Group]()
+    for name, columns in _chosen_columns(fits, terms).items():
+        fit = fits[name]
+        pairs = list(_entries(fit, columns))
+        tables[name] = _rows(fit, pairs, Wording(fit._spec, labels, levels, units), alpha, method)
+        groups += {id(group): group for group, _ in pairs if group is not None}.values()
     everything = pd.concat(tables.values())
     is_named = len(scales) == 1 and not everything["is_basis"].all()
-    quantity = ((is_named and scales.pop()) or "exp(coefficient)") if ratios else "Coefficient"
+    quantity = "exp(coefficient)" if ratios else "Coefficient"
+    if ratios and is_named and (ratio := scales.pop()):
+        quantity = quantity_name(ratio, groups)
     ax, names = draw(ax, tables, (quantity, "Term"), alpha, top, ratios), strongest(everything, top)
     if ratios:
         _shade_bases(ax, np.flatnonzero(names.isin(everything.index[everything["is_basis"]])))
@@ -121,7 +124,7 @@ def _chosen_columns(
         }
         singles = {spec.column_names[j]: [j] for columns in own.values() for j in columns}
         variables: dict[str, list[int]] = {}
-        for group in (each for each in groups_of(spec, fit.family) if len(each.factors) == 1):
+        for group in (each for each in groups_of(fit) if len(each.factors) == 1):
             for column in spec.factors[group.factors[0]].expression.columns:
                 variables.setdefault(column, []).extend(group.columns)
         known[name] = variables | singles | own
@@ -135,7 +138,7 @@ def _chosen_columns(
 
 def _entries(fit: Reportable, columns: list[int] | None) -> Iterator[tuple[Group | None, Entry]]:
     """Yield those of some columns, in that order. A whole factor brings its reference level."""
-    groups = groups_of(fit._spec, fit.family)
+    groups = groups_of(fit)
     if columns is None:
         yield from ((group, entry) for group in groups for entry in group.entries)
         return
@@ -150,11 +153,13 @@ def _entries(fit: Reportable, columns: list[int] | None) -> Iterator[tuple[Group
 
 
 def _rows(
-    fit: Any, columns: list[int] | None, wording: Wording, alpha: float, method: str
+    fit: Any, pairs: list[tuple[Group | None, Entry]], wording: Wording, alpha: float, method: str
 ) -> pd.DataFrame:
     if method == "profile" and not isinstance(fit, GLMResults):
         raise ValueError(f"Only a GLM has profile intervals; got {type(fit).__name__}.")
-    pairs, known = list(_entries(fit, columns)), fit._spec.column_names
+    if method == "profile":
+        pairs = [(group, _as_one_coefficient(entry, group)) for group, entry in pairs]
+    known = fit._spec.column_names
     names = pd.Index([None if e.column is None else known[e.column] for _, e in pairs], object)
     is_basis = np.array([group is not None and group.is_curve for group, _ in pairs], bool)
     texts = [
@@ -167,7 +172,7 @@ def _rows(
     gaps = np.where(names.isin(getattr(imputations(fit)[0], "aliased", ())), "aliased", "separated")
     tables = []
     for own in estimates_of(fit, alpha):
-        values = own.of(names.tolist())[:, :3].copy()
+        values = entry_numbers(own, [entry for _, entry in pairs], alpha)[:, :3]
         if method == "profile":
             values[names.notna(), 1:] = fit.conf_int(alpha, names.dropna(), method="profile")
         values[names.isna(), 0] = 0
@@ -178,6 +183,15 @@ def _rows(
         )
     check_distinct(texts)
     return pd.concat(tables)
+
+
+def _as_one_coefficient(entry: Entry, group: Group | None) -> Entry:
+    """Only a coefficient has a profile, so set a band's missing row against the median's band."""
+    if entry.added is None or group is None:
+        return entry
+    ((factor, missing),) = entry.levels
+    ((_, band),) = next(other.levels for other in group.entries if other.column == entry.added)
+    return entry._replace(levels=((factor, f"{missing} vs {band}"),), added=None)
 
 
 def _shade_bases(ax: Axes, rows: Indices) -> None:

@@ -26,7 +26,7 @@ class Block(NamedTuple):
     """The columns of one model, or of one class of it. Numbers are `NUMBERS`, or a word."""
 
     name: str
-    quantity: str
+    quantities: dict[str, str]  # what the numbers are, under the same keys
     counts: dict[Key, pd.Series]
     numbers: dict[str, dict[Key, Floats | str]]  # by "Crude" and "Adjusted", or ""
 
@@ -50,11 +50,9 @@ def assembled(blocks: list[Block], style: Style, title: str, notes: list[str]) -
         columns |= {prefix + k: _count_texts(own[k]) for k in own if k not in shared}
         for kind, numbers in block.numbers.items():
             tidy[block.name, kind.lower()] = found = _numbers(numbers, keys, style.ratios)
-            quantity = (
-                f"{kind} {block.quantity[0].lower()}{block.quantity[1:]}"
-                if kind
-                else block.quantity
-            )
+            quantity = block.quantities[kind]
+            if kind:
+                quantity = f"{kind} {quantity[0].lower()}{quantity[1:]}"
             has_limits = found["conf_low"].notna().any()
             heading = prefix + quantity + f" ({100 * (1 - style.alpha):g}% CI)" * bool(has_limits)
             words = [numbers.get(key) for key in keys]

@@ -2,35 +2,52 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import pandas as pd
+
 from glmnet_bridge._typing import Label
-from glmnet_bridge.families import Family
 from glmnet_bridge.formula import DesignSpec, Term
+from glmnet_bridge.formula.columns import read_column
 from glmnet_bridge.formula.factors import Factor
-from glmnet_bridge.formula.levels import label
+from glmnet_bridge.formula.levels import MISSING, label
+from glmnet_bridge.formula.rows import Rows
+from glmnet_bridge.formula.tables import Source
+from glmnet_bridge.inference.baselines import baseline_terms
+from glmnet_bridge.inference.ratios import GEOMETRIC_RATIO
 from glmnet_bridge.inference.terms import shown_terms
+from glmnet_bridge.reporting.ratios import Reportable, imputations
 
 _Piece = tuple[str, int | None]  # a factor's share of a coefficient's name: its text, and its code
+_BASELINES = {
+    "Odds ratio": "Odds",
+    "Risk ratio": "Risk",
+    "Rate ratio": "Rate",
+    "Hazard ratio": "Cumulative hazard",
+    "Ratio of means": "Mean",
+    GEOMETRIC_RATIO: "Geometric mean",
+}
 
 
 class Entry(NamedTuple):
     """A coefficient's `column`, or None for a reference level, and the rows that it is about.
 
-    `levels` has a text for each factor that it varies, and `codes` those that select rows.
+    `levels` has a text for each factor that it varies, and `codes` those that select rows. The
+    estimate is the sum of two coefficients if there is an `added` column.
     """
 
     levels: tuple[tuple[str, str], ...]
     column: int | None
     codes: tuple[tuple[str, int], ...] = ()
+    added: int | None = None
 
 
 class Group(NamedTuple):
     """The `terms` that make one variable, or one interaction, and their entries.
 
     Those of a curve are its basis, which means nothing one coefficient at a time. Without an
-    intercept, one factor's are `baselines`, and no contrasts.
+    intercept, some are `baselines`, and no contrasts.
     """
 
     factors: tuple[str, ...]
@@ -45,8 +62,10 @@ class Group(NamedTuple):
         return [each.column for each in self.entries if each.column is not None]
 
 
-def groups_of(spec: DesignSpec, family: Family) -> list[Group]:
+def groups_of(fit: Reportable) -> list[Group]:
     """List the terms but the intercept, in the order written. Those of one curve are joined."""
+    spec, family = fit._spec, fit.family
+    baselines = baseline_terms(spec, _indicators(fit))
     bases, found = basis_factors(spec), dict[object, Group]()
     parametric, order = spec.layout.parametric_terms, {k: j for j, k in enumerate(spec.factors)}
     terms = [(name, term) for name, term in shown_terms(spec, family).items() if term.factors]
@@ -64,10 +83,62 @@ def groups_of(spec: DesignSpec, family: Family) -> list[Group]:
         is_curve = not bases.isdisjoint(term.factors)
         group = found.get(key, Group(term.factors, (), (), term.part, is_curve))
         entries = (*group.entries, *_entries(spec, term))
-        levels = spec.factors[term.factors[0]].levels or ()
-        is_whole = len(term.factors) == 1 and len(term.positions) == len(levels) and not is_curve
+        is_whole = name in baselines and not is_curve
         found[key] = group._replace(terms=(*group.terms, name), entries=entries, baselines=is_whole)
-    return list(found.values())
+    groups = list(found.values())
+    for column in spec.fills:
+        groups = _with_missing_level(groups, spec, column)
+    return groups
+
+
+def _indicators(fit: Reportable) -> list[str]:
+    """Name the columns of 0 and 1 that could stand in for a missing intercept."""
+    spec = fit._spec
+    if spec.intercept is not None:
+        return []
+    domains = imputations(fit)[0]._domains or {}
+    of_gaps = {fill.indicator for fill in spec.fills.values()}
+    return [name for name, domain in domains.items() if domain.is_indicator and name not in of_gaps]
+
+
+def _with_missing_level(groups: list[Group], spec: DesignSpec, column: str) -> list[Group]:
+    """Make the rows that lack a banded number one more level of its bands.
+
+    They were given the median, so their indicator compares them with the median's band. Adding that
+    band's coefficient compares them with the reference, as every other level is.
+    """
+    indicator, factor = spec.fills[column].indicator, _only_bands(spec, column)
+    if factor is None or not indicator:
+        return groups
+    name, median = factor.expression.name, _code_of_fill(spec, factor, column)
+    merged: list[Group | None] = list(groups)
+    places = {(group.part, group.factors): at for at, group in enumerate(groups) if group.entries}
+    for part in {group.part for group in groups}:
+        if (part, (name,)) not in places or (part, (indicator,)) not in places:
+            continue
+        bands_at, gaps_at = places[part, (name,)], places[part, (indicator,)]
+        bands, (gaps,) = groups[bands_at], groups[gaps_at].entries
+        band = next(entry for entry in bands.entries if entry.codes == ((name, median),))
+        missing = gaps._replace(levels=((name, MISSING),), added=band.column)
+        merged[bands_at], merged[gaps_at] = bands._replace(entries=(*bands.entries, missing)), None
+    return [group for group in merged if group is not None]
+
+
+def _only_bands(spec: DesignSpec, column: str) -> Factor | None:
+    """Return the factor that cuts a filled column into levels, if nothing else reads the column."""
+    readers = [factor for factor in spec.factors.values() if column in factor.expression.columns]
+    if len(readers) != 1 or spec.fills[column].value == MISSING:
+        return None
+    (factor,) = readers
+    is_smoothed = any(factor.expression.name in term.call.inputs for term in spec.layout.smooths)
+    is_cut = factor.levels and factor.contrast.kind == "treatment" and factor.row_wise
+    return factor if is_cut and len(factor.expression.columns) == 1 and not is_smoothed else None
+
+
+def _code_of_fill(spec: DesignSpec, factor: Factor, column: str) -> int:
+    value = spec.inputs[column].conform(read_column(column, [spec.fills[column].value]))
+    row = Rows(Source({column: value}, {}, pd.RangeIndex(1)))
+    return int(factor.values(row, spec.constants)[0])
 
 
 def _place(term: Term, formula: str) -> tuple[int, int, int]:
@@ -140,3 +211,18 @@ def _split(name: str, pieces: Mapping[str, dict[str, _Piece]]) -> Iterator[tuple
         if end := next((at for at in ends if name[:at] in known), 0):
             yield factor, known[name[:end]]
             name = name[end + 1 :]
+
+
+def quantity_name(ratio: str, groups: Sequence[Group]) -> str:
+    """Say what the exponentials of some groups' coefficients are. A baseline is not a `ratio`."""
+    shown = [group for group in groups if not group.is_curve]
+    if not any(group.baselines for group in shown):
+        return ratio
+    kind = next((kind for kind in _BASELINES if ratio.startswith(kind)), None)
+    if kind is None or "," in ratio:  # a model of two parts has two kinds
+        return f"Baseline or {ratio.lower()}"
+    # Under a contrast such as Sum, only the first coefficient is a baseline.
+    entries = (entry for group in shown for entry in group.entries)
+    if all(g.baselines for g in shown) and all(e.codes or not e.levels for e in entries):
+        return ratio.replace(kind, _BASELINES[kind], 1)
+    return f"Baseline {_BASELINES[kind].lower()} or {ratio[0].lower()}{ratio[1:]}"

@@ -3,9 +3,12 @@
 from collections.abc import Iterator, Mapping
 
 from glmnet_bridge.families import Ordinal
+from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.formula.levels import MISSING
 from glmnet_bridge.models.glm.linear import LinearResults
 from glmnet_bridge.models.pooled import PooledResults
-from glmnet_bridge.reporting.entries import groups_of
+from glmnet_bridge.reporting.counted import what_is_counted
+from glmnet_bridge.reporting.entries import Group, groups_of
 from glmnet_bridge.reporting.ratios import Reportable, imputations
 
 _PARTS = {"zero": "a structural zero", "hurdle": "a positive response"}
@@ -17,7 +20,7 @@ def table_notes(
     """A note that does not hold for every model names those for which it does."""
     holders: dict[str, list[str]] = {}
     for name, fit in fits.items():
-        for note in (_outcome(fit, labels), *_notes(fit, crude)):
+        for note in (_outcome(fit, labels), *_notes(fit, crude, labels)):
             holders.setdefault(note, []).append(name)
     notes = [f"{', '.join(own)}: " * (len(own) < len(fits)) + note for note, own in holders.items()]
     return [f"Not shown: {'; '.join(hidden)}."] * bool(hidden) + notes
@@ -28,19 +31,23 @@ def _outcome(fit: Reportable, labels: Mapping[str, str]) -> str:
     return f"Outcome: {labels.get(name, name)}{event}."
 
 
-def _notes(fit: Reportable, crude: bool) -> Iterator[str]:
+def _notes(fit: Reportable, crude: bool, labels: Mapping[str, str]) -> Iterator[str]:
     spec, first = fit._spec, imputations(fit)[0]
-    groups = groups_of(spec, fit.family)
+    groups = groups_of(fit)
+    if counted := what_is_counted(fit).note:
+        yield counted
+    yield from _missing_value_notes(spec, groups, labels)
+    if any(each.baselines for each in groups):
+        yield "With no intercept, baselines are each level's own value, and are not comparisons."
     if isinstance(fit.family, Ordinal):
         yield "The estimates are for a higher class of the outcome."
     if not isinstance(first, LinearResults):
         yield "The penalty shrinks and selects the estimates, so they have no intervals."
         return
-    if any(each.is_curve or len(each.columns) > 1 for each in groups):
+    comparisons = [each for each in groups if not each.baselines]
+    if any(each.is_curve or len(each.columns) > 1 for each in comparisons):
         yield "A p-value beside a variable's name tests all its levels, or its curve, together."
-    if any(each.baselines for each in groups):
-        yield "With no intercept, baselines are each level's own value, and are not comparisons."
-    if any(len(each.factors) > 1 and each.entries for each in groups):
+    if any(len(each.factors) > 1 and each.entries for each in comparisons):
         yield (
             "A variable that is in an interaction has its own estimates at the other's reference "
             "level, or at zero."
@@ -63,6 +70,18 @@ def _notes(fit: Reportable, crude: bool) -> Iterator[str]:
     if missing := first._counts.n_missing:
         yield f"{missing:,} {'row is' if missing == 1 else 'rows are'} left out for missing values."
     yield from (each.message for each in fit._cautions())
+
+
+def _missing_value_notes(
+    spec: DesignSpec, groups: list[Group], labels: Mapping[str, str]
+) -> Iterator[str]:
+    """Say what the rows that lack a number are compared with, unless they are a level."""
+    shown = {name for group in groups for name in group.factors}
+    for column, fill in spec.fills.items():
+        if fill.indicator in shown and fill.value != MISSING:
+            name = labels.get(column, column)
+            value = f"{fill.value:.6g}" if isinstance(fill.value, float) else fill.value
+            yield f"Rows that lack {name} are compared with those at its median, {value}."
 
 
 def _design_notes(fit: LinearResults) -> Iterator[str]:

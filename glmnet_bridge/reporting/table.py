@@ -13,7 +13,8 @@ from glmnet_bridge.models.glm.linear import LinearResults
 from glmnet_bridge.models.path.point import PointResults
 from glmnet_bridge.models.pooled import PooledResults
 from glmnet_bridge.reporting.cells import TOTAL, Block, Key, Style, assembled
-from glmnet_bridge.reporting.entries import Group, groups_of
+from glmnet_bridge.reporting.counted import what_is_counted
+from glmnet_bridge.reporting.entries import Group, groups_of, quantity_name
 from glmnet_bridge.reporting.estimates import (
     Estimates,
     Tally,
@@ -21,6 +22,7 @@ from glmnet_bridge.reporting.estimates import (
     estimates_of,
 )
 from glmnet_bridge.reporting.notes import table_notes
+from glmnet_bridge.reporting.numbers import entry_numbers
 from glmnet_bridge.reporting.ratios import Reportable, imputations, ratio_name, shows_ratios
 from glmnet_bridge.reporting.regression_table import RegressionTable
 from glmnet_bridge.reporting.wording import (
@@ -95,10 +97,7 @@ def table(
     blocks: list[Block] = []
     hidden: dict[str, None] = {}
     for name, fit in named.items():
-        wording, groups = (
-            Wording(fit._spec, labels, levels, units),
-            groups_of(fit._spec, fit.family),
-        )
+        wording, groups = Wording(fit._spec, labels, levels, units), groups_of(fit)
         shown = _chosen(groups, fit, variables, named)
         hidden |= dict.fromkeys(wording.variable(each) for each in groups if each not in shown)
         blocks += _blocks(name, fit, shown, wording, style, check_flag("univariable", univariable))
@@ -149,6 +148,8 @@ def _blocks(
     quantity = _brief_ratio_name(fit) if style.ratios else "Coefficient"
     if style.ratios:
         CoefficientScale.of(fit.family, fit._spec).require_ratios()
+    of_model = quantity_name(quantity, groups) if style.ratios else quantity
+    quantities = {"": of_model, "Adjusted": of_model, "Crude": quantity}
     if crude and isinstance(fit, PointResults):
         raise ValueError("A penalised fit has no crude estimates. Leave out univariable=.")
     alone = [
@@ -157,15 +158,17 @@ def _blocks(
         if crude and not (g.part or g.baselines) and (len(g.factors) == 1 or not g.entries)
     ]
     refits = {g: list(estimates_of(crude_fit(fit, g), style.alpha)) for g in alone}
+    heading = what_is_counted(fit).heading
     for at, own in enumerate(estimates_of(fit, style.alpha)):
-        rows = [each for g in groups for each in _rows(own, g, wording)]
+        rows = [each for g in groups for each in _rows(own, g, wording, style.alpha)]
         check_distinct(": ".join(filter(None, key)) for key, _ in rows)
         numbers = {"Adjusted" * crude: dict(rows)}
         if crude:
-            found = (_crude_rows(refits[g][at], g, fit, wording) for g in alone)
+            found = (_crude_rows(refits[g][at], g, wording, style.alpha) for g in alone)
             numbers = {"Crude": dict(each for rows in found for each in rows)} | numbers
         title = ": ".join(filter(None, [name, _outcome_name(own)]))
-        yield Block(title, quantity, dict(_counts(own, groups, wording)), numbers)
+        counts = {key: row.rename({"N": heading}) for key, row in _counts(own, groups, wording)}
+        yield Block(title, quantities, counts, numbers)
 
 
 def _brief_ratio_name(fit: Reportable) -> str:
@@ -181,28 +184,28 @@ def _outcome_name(own: Estimates) -> str:
     return str(own.outcome) if reference is None else f"{own.outcome} vs {reference}"
 
 
-def _rows(own: Estimates, group: Group, wording: Wording) -> Iterator[tuple[Key, Floats | str]]:
-    variable, names = wording.variable(group), own.fit._spec.column_names
+def _rows(
+    own: Estimates, group: Group, wording: Wording, alpha: float
+) -> Iterator[tuple[Key, Floats | str]]:
+    variable = wording.variable(group)
     if group.is_curve or any(each.levels for each in group.entries):
         is_joint = group.is_curve or (len(group.columns) > 1 and not group.baselines)
         yield (variable, ""), np.r_[[np.nan] * 3, own.joint_pvalue(group) if is_joint else np.nan]
     if group.is_curve:
         return
-    values = own.of([names[j] for j in group.columns]) * np.r_[[wording.unit(group)] * 3, 1]
-    found = dict(zip(group.columns, values, strict=True))
-    for entry in group.entries:
-        numbers = "reference" if entry.column is None else found[entry.column]
+    values = entry_numbers(own, group.entries, alpha) * np.r_[[wording.unit(group)] * 3, 1]
+    for entry, row in zip(group.entries, values, strict=True):
+        numbers = "reference" if entry.column is None else row
         is_lost = not (isinstance(numbers, str) or np.isfinite(numbers[0]))
         yield (variable, wording.level(entry)), "not estimable" if is_lost else numbers
 
 
 def _crude_rows(
-    own: Estimates, group: Group, fit: Reportable, wording: Wording
+    own: Estimates, group: Group, wording: Wording, alpha: float
 ) -> Iterator[tuple[Key, Floats | str]]:
     """Give a refit's rows the labels that they have in the whole model."""
-    spec = own.fit._spec
-    same = next(each for each in groups_of(spec, fit.family) if each.terms[0] in group.terms)
-    for (_, level), numbers in _rows(own, same, wording):
+    same = next(each for each in groups_of(own.fit) if each.terms[0] in group.terms)
+    for (_, level), numbers in _rows(own, same, wording, alpha):
         yield (wording.variable(group), level), numbers
 
 

@@ -214,7 +214,7 @@ def test_missing_values_are_in_no_band():
     rows = DATA.assign(age=DATA.age.where(DATA.index >= 50), y=DATA.y.where(DATA.index != 70))
     frame = gb.table(gb.fit("y ~ band(age, [45])", rows, missing="level")).frame["N"]
     assert frame["age", ">=45"] == str((rows.dropna().age >= 45).sum())
-    assert frame["age is missing", ""] == "50"
+    assert frame["age", "(missing)"] == "50"
 
 
 def test_baselines_are_not_passed_off_as_ratios():

@@ -1,5 +1,7 @@
 """A summary's coefficients: one table, or one for each of the model's parts."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -7,6 +9,7 @@ from glmnet_bridge.errors import check_flag
 from glmnet_bridge.families import Family, Ordinal
 from glmnet_bridge.families.zeros import TwoPart
 from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.inference.baselines import baseline_notes
 from glmnet_bridge.inference.ratios import CoefficientScale
 from glmnet_bridge.inference.summary import Table
 from glmnet_bridge.inference.wald import wald_table
@@ -17,15 +20,21 @@ def coefficient_tables(
 ) -> list[Table]:
     if check_flag("exponentiate", ratios):
         CoefficientScale.of(family, spec).require_ratios()
-    sections = _sections(tidy, spec, family)
-    return [
+    sections = _sections(tidy, spec, family, "Odds and odds ratios" if ratios else "Log odds")
+    tables = [
         wald_table(rows, alpha, letter, caption, ratios and not caption.startswith("Thresholds"))
         for caption, rows in sections.items()
         if len(rows) or not caption
     ]
+    if ratios and (notes := baseline_notes(spec)):
+        caption = " ".join([*notes, tables[0].caption]).strip()
+        tables[0] = replace(tables[0], caption=caption)
+    return tables
 
 
-def _sections(tidy: pd.DataFrame, spec: DesignSpec, family: Family) -> dict[str, pd.DataFrame]:
+def _sections(
+    tidy: pd.DataFrame, spec: DesignSpec, family: Family, odds: str
+) -> dict[str, pd.DataFrame]:
     if isinstance(family, Ordinal):
         count, response = len(family.predictors), spec.response_name
         return {
@@ -37,7 +46,7 @@ def _sections(tidy: pd.DataFrame, spec: DesignSpec, family: Family) -> dict[str,
     if family._outcomes:
         width, reference = len(spec.parametric_names), family.predictors[family._held or 0]
         return {
-            f"Log odds of {spec.response_name} = {family.predictors[k]} against {reference}": (
+            f"{odds} of {spec.response_name} = {family.predictors[k]} against {reference}": (
                 tidy.iloc[at * width : (at + 1) * width].droplevel(0)
             )
             for at, k in enumerate(family._free)
@@ -47,7 +56,7 @@ def _sections(tidy: pd.DataFrame, spec: DesignSpec, family: Family) -> dict[str,
     owners, is_mixture = np.asarray(spec.layout.owners)[: len(tidy)], family.argument == "zero"
     first = "Counts, of rows that are not structural zeros" if is_mixture else "Positive responses"
     second = "a structural zero" if is_mixture else "a positive response"
-    return {first: tidy[owners != 1], f"Log odds of {second}": tidy[owners == 1]}
+    return {first: tidy[owners != 1], f"{odds} of {second}": tidy[owners == 1]}
 
 
 def shape_notes(params: pd.Series, family: Family) -> list[str]:

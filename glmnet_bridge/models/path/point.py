@@ -13,6 +13,7 @@ from glmnet_bridge.families import Family, Multinomial
 from glmnet_bridge.families.several import PartedFamily
 from glmnet_bridge.fitting.training import RowCounts, Training
 from glmnet_bridge.formula import DesignSpec, ModelFrame
+from glmnet_bridge.inference.baselines import baseline_notes
 from glmnet_bridge.inference.ratios import CoefficientScale
 from glmnet_bridge.inference.summary import Summary, Table, format_count, format_number
 from glmnet_bridge.inference.surface import Surface
@@ -97,6 +98,8 @@ class PointResults(AssessedResults):
             "Selected": f"{format_count(self.df_model)} of {format_count(slopes)}",
         }
         table, notes = self._table(exponentiate)
+        if exponentiate:
+            notes += baseline_notes(self._spec)
         notes.append(
             "Coefficients are on the original scale. The penalty shrinks and selects them, so the "
             "usual standard errors and p-values would be wrong, and none are given."

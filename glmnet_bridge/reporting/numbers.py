@@ -1,0 +1,42 @@
+"""The estimate, interval and p-value of each row of a table or a forest plot."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.inference.imputation import rubin
+from glmnet_bridge.inference.wald import wald_frame
+from glmnet_bridge.models.glm.linear import LinearResults
+from glmnet_bridge.models.pooled import PooledResults
+from glmnet_bridge.reporting.entries import Entry
+from glmnet_bridge.reporting.estimates import NUMBERS, Estimates
+
+
+def entry_numbers(estimates: Estimates, entries: Sequence[Entry], alpha: float) -> Floats:
+    """Return a row of `NUMBERS` for each entry. That of a reference level is NaN."""
+    names = estimates.fit._spec.column_names
+    numbers = estimates.of(["" if e.column is None else names[e.column] for e in entries]).copy()
+    for row, entry in enumerate(entries):
+        if entry.column is not None and entry.added is not None:
+            numbers[row] = _of_sum(estimates, [names[entry.column], names[entry.added]], alpha)
+    return numbers
+
+
+def _of_sum(estimates: Estimates, names: list[str], alpha: float) -> Floats:
+    fit = estimates.fit
+    if not isinstance(fit, LinearResults | PooledResults):  # penalised, so without intervals
+        return estimates.of(names).sum(axis=0)
+    positions = estimates.start + estimates.table.index.get_indexer(names)
+    weights = 1.0 * np.isin(np.arange(len(fit._names)), positions)[None]
+    if isinstance(fit, LinearResults):
+        test = fit.t_test(weights)
+        value, error, df = test.effect, test.sd, test.df_denom
+    else:
+        tests = [imputation.t_test(weights) for imputation in fit.fits]
+        values = np.array([test.effect for test in tests])
+        variances = np.array([test.sd**2 for test in tests])
+        complete_df = np.broadcast_to(fit._complete_df, len(fit._names))[positions].min()
+        value, error, df, _ = rubin(values, variances, complete_df)
+    return wald_frame(pd.RangeIndex(1), value, error, alpha, df)[NUMBERS].to_numpy()[0]
