@@ -215,19 +215,42 @@ class NegativeBinomial(_Counts):
         theta, mean = self._shape, link.inverse(eta)
         if theta == np.inf:
             return Poisson()._kl(y, eta, link)
-        # With p = theta / (theta + mean): theta log(p / p') + y log((1 - p) / (1 - p')).
-        log_p_ratio = np.log1p((mean - y) / (y + theta))
-        with np.errstate(all="ignore"):
-            gap = theta * (y - mean) / ((y + theta) * mean)
-            far = np.log(y) - link.log_mean(eta) + log_p_ratio
-            failures = y * np.where(np.abs(gap) < 0.5, np.log1p(gap), far)
-        return theta * log_p_ratio + np.where(y == 0, 0.0, failures)
+        return negative_binomial_kl(y, mean, link.log_mean(eta), theta)
 
     def _saturated_log_likelihood(
         self, y: Floats, weights: Floats, dispersion: float | Floats
     ) -> Floats:
-        theta, poisson = self._shape, -log_factorial_excess(y)
-        if theta == np.inf:
-            return weights * poisson
-        mixing = log_factorial_excess(y + theta) - log_factorial_excess(np.array(theta))
-        return weights * (poisson + mixing - np.log1p(y / theta))
+        if self._shape == np.inf:
+            return -weights * log_factorial_excess(y)
+        return weights * negative_binomial_saturated(y, self._shape)
+
+
+def negative_binomial_kl(
+    y: Floats, mean: Floats, log_mean: Floats, theta: Floats | float
+) -> Floats:
+    """Return θ log(p / p') + y log((1 - p) / (1 - p')), for p = θ / (θ + y), p' = θ / (θ + μ)."""
+    log_p_ratio = np.log1p((mean - y) / (y + theta))
+    with np.errstate(all="ignore"):
+        gap = theta * (y - mean) / ((y + theta) * mean)
+        far = np.log(y) - log_mean + log_p_ratio
+        failures = y * np.where(np.abs(gap) < 0.5, np.log1p(gap), far)
+    return theta * log_p_ratio + np.where(y == 0, 0.0, failures)
+
+
+def negative_binomial_saturated(y: Floats, theta: Floats | float) -> Floats:
+    """Return the log-likelihood of each count where the mean equals it."""
+    mixing = log_factorial_excess(y + theta) - log_factorial_excess(np.asarray(theta))
+    return -log_factorial_excess(y) + mixing - np.log1p(y / theta)
+
+
+def theta_residual_terms(y: Floats, mean: Floats, theta: Floats | float) -> tuple[Floats, Floats]:
+    """Return the parts of the log-likelihood's first two derivatives in θ that involve the mean.
+
+    With r = (y - μ) / (μ + θ), they are log(1 + r) - r and r² / (y + θ). The other parts are
+    `digamma_excess` at y + θ less that at θ.
+    """
+    gap = (y - mean) / (mean + theta)
+    log_ratio = np.log1p(np.maximum(gap, -0.5))
+    far = np.flatnonzero(gap < -0.5)  # where 1 + gap loses its digits, and at last is 0
+    log_ratio[far] = np.log(((y + theta) / (mean + theta))[far])
+    return log_ratio - gap, gap**2 / (y + theta)

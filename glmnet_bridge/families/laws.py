@@ -14,7 +14,14 @@ import numpy as np
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.families.base import Curvature
 from glmnet_bridge.families.continuous import Gamma
+from glmnet_bridge.families.discrete import (
+    Poisson,
+    negative_binomial_kl,
+    negative_binomial_saturated,
+    theta_residual_terms,
+)
 from glmnet_bridge.families.links import Link
+from glmnet_bridge.families.logs import digamma_excess, log_factorial_excess
 
 #: The entries (j, k) of each row's symmetric matrix, for j <= k.
 Entries = dict[tuple[int, int], Floats]
@@ -62,6 +69,9 @@ class Law(ABC):
 class PoissonLaw(Law):
     def observed(self, y: Floats, with_curvature: bool) -> Derivatives:
         value = y * self.eta - self.mean - _log_factorials(y)
+        if len(large := np.flatnonzero(y > _MOST_TABULATED)):  # whose terms above would cancel
+            divergence = Poisson()._kl(y[large], self.eta[large], self.link)
+            value[large] = -divergence - log_factorial_excess(y[large])
         return Derivatives(value, [y - self.mean], self.expected())
 
     def expected(self) -> Entries:
@@ -84,6 +94,28 @@ class NegativeBinomialLaw(Law):
     """Its formulas keep their digits as theta grows towards the Poisson."""
 
     def observed(self, y: Floats, with_curvature: bool) -> Derivatives:
+        if np.ndim(self.shape) == 0 and y.max(initial=0) <= _MOST_TABULATED:
+            return self._from_table(y, with_curvature)
+        return self._from_saturated(y, with_curvature)
+
+    def _from_saturated(self, y: Floats, with_curvature: bool) -> Derivatives:
+        """Measure from the fit whose means are the counts, so that no large terms cancel."""
+        theta, mean, (share, rest, _) = self.shape, self.mean, self._shares
+        value = negative_binomial_saturated(y, theta)
+        value -= negative_binomial_kl(y, mean, self.eta, theta)
+        gains = digamma_excess(y + theta) - digamma_excess(np.atleast_1d(theta))
+        slope, second = gains + theta_residual_terms(y, mean, theta)
+        score = [(y - mean) * rest, theta * slope][: self.size]
+        curvature = {}
+        if with_curvature:
+            curvature[0, 0] = (y + theta) * share * rest
+        if with_curvature and self.size > 1:
+            curvature[0, 1] = -score[0] * share
+            curvature[1, 1] = -score[1] - theta**2 * second
+        return Derivatives(value, score, curvature)
+
+    def _from_table(self, y: Floats, with_curvature: bool) -> Derivatives:
+        """Build up from a count of zero, which is quick for small counts and one theta."""
         zero, (share, rest, log_ratio) = self.at_zero(with_curvature), self._shares
         rising, slope, bend = _rising_sums(y, self.shape)
         value = zero.value + y * (self.eta - log_ratio) + rising - _log_factorials(y)
@@ -186,21 +218,10 @@ def _log_factorials(y: Floats) -> Floats:
 
 def _rising_sums(y: Floats, theta: Floats) -> Floats:
     """Add up log(1 + k / theta), k / (theta + k) and k theta / (theta + k)² over k below y."""
-    from scipy.special import digamma, gammaln, polygamma
-
-    sums, far = np.empty((3, len(y))), np.arange(len(y))
-    if np.ndim(theta) == 0:
-        ratios = np.arange(min(y.max(initial=0), _MOST_TABULATED)) / theta
-        terms = np.log1p(ratios), ratios / (1 + ratios), ratios / (1 + ratios) ** 2
-        table = np.cumsum(np.pad(terms, [(0, 0), (1, 0)]), axis=1)
-        sums, far = table.take(y.astype(np.intp), 1, mode="clip"), np.flatnonzero(y > len(ratios))
-    if len(far):
-        y, theta = y[far], np.broadcast_to(theta, len(y))[far]
-        first = theta * (digamma(y + theta) - digamma(theta))
-        second = theta**2 * (polygamma(1, theta) - polygamma(1, y + theta))
-        logs = gammaln(y + theta) - gammaln(theta) - y * np.log(theta)
-        sums[:, far] = logs, y - first, first - second
-    return sums
+    ratios = np.arange(y.max(initial=0)) / theta
+    terms = np.log1p(ratios), ratios / (1 + ratios), ratios / (1 + ratios) ** 2
+    table = np.cumsum(np.pad(terms, [(0, 0), (1, 0)]), axis=1)
+    return table.take(y.astype(np.intp), 1, mode="clip")
 
 
 @lru_cache(maxsize=16)

@@ -8,6 +8,8 @@ import numpy as np
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.families import Link, NegativeBinomial
 from glmnet_bridge.families.base import Curvature, Family
+from glmnet_bridge.families.discrete import theta_residual_terms
+from glmnet_bridge.families.logs import digamma_excess
 from glmnet_bridge.linalg.information import DenseInformation
 from glmnet_bridge.linalg.observations import Dataset, Observations
 from glmnet_bridge.solvers.objective import Evaluation
@@ -38,22 +40,7 @@ def _count_table(part: Observations) -> tuple[Floats, Floats]:
 def _mean_terms(part: Observations, theta: float) -> Floats:
     y, mean, weights = part.y, part.offset, part.weights_or_ones()
     assert mean is not None
-    gap = (y - mean) / (mean + theta)
-    log_ratio = np.log1p(np.maximum(gap, -0.5))
-    far = np.flatnonzero(gap < -0.5)  # where 1 + gap loses its digits, and at last is 0
-    log_ratio[far] = np.log((y[far] + theta) / (mean[far] + theta))
-    return np.array([weights.dot(log_ratio - gap), weights.dot(gap**2 / (y + theta))])
-
-
-def _digamma_excess(x: Floats) -> Floats:
-    """Return digamma(x) - log(x) and its slope, whose terms cancel for large x."""
-    from scipy.special import digamma, polygamma
-
-    r = 1 / np.maximum(x, 50.0)
-    z = r * r
-    value = -r / 2 - z * (1 / 12 - z * (1 / 120 - z * (1 / 252 - z / 240)))
-    slope = z / 2 + r * z * (1 / 6 - z * (1 / 30 - z * (1 / 42 - z / 30)))
-    return np.where(x < 50, [digamma(x) - np.log(x), polygamma(1, x) - 1 / x], [value, slope])
+    return np.array([weights.dot(terms) for terms in theta_residual_terms(y, mean, theta)])
 
 
 class ThetaLikelihood:
@@ -99,7 +86,7 @@ class _ShapeScore:
         step = 0.0
         if params[0] <= self.largest:
             theta = np.exp(params)
-            gains = _digamma_excess(self.values + theta) - _digamma_excess(theta)
+            gains = digamma_excess(self.values + theta) - digamma_excess(theta)
             slope, second = gains @ self.weights + self.rows.total(_mean_terms, theta[0])
             self.curvature = -second
             step = slope / (theta[0] * -second) if second < 0 else math.copysign(1.0, slope)

@@ -8,6 +8,8 @@ from glmnet_bridge.solvers.progress import Progress
 
 # Within this many standard errors of the optimum, a lack of progress is rounding, not failure.
 ROUNDING_FLOOR = 1e-5
+# A step that is this share of the parameters changes only their last digits.
+LAST_DIGITS = 1e-14
 
 
 class Method(ABC):

@@ -6,7 +6,7 @@ from collections import deque
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.families.base import Curvature
 from glmnet_bridge.solvers.control import Control
-from glmnet_bridge.solvers.descent import Method, stalled_at
+from glmnet_bridge.solvers.descent import LAST_DIGITS, ROUNDING_FLOOR, Method, stalled_at
 from glmnet_bridge.solvers.line_search import Point, Step, backtrack
 from glmnet_bridge.solvers.objective import Objective, Solution, Status
 from glmnet_bridge.solvers.progress import Progress
@@ -46,7 +46,7 @@ class FirstOrder(Method):
         steepest = self._metric * found.score
         unit = self.objective.dispersion(found.deviance)
         self._distance = math.sqrt(lengths.longest * found.score.dot(steepest) / unit)
-        if self._distance <= control.tol / 10 or self._is_flat(unit):
+        if self._distance <= control.tol / 10 or self._is_flat(unit) or self._is_rounding(unit):
             return Status.CONVERGED
         if (rate := control.learning_rate) is not None:
             return Step(steepest, rate, armijo=-math.inf, trials=1, most_increase=_DIVERGED)
@@ -71,6 +71,14 @@ class FirstOrder(Method):
             return False
         decrease = self.history[-1 - _FLAT_STEPS].deviance - self.history[-1].deviance
         return 0 <= decrease < self._flat * unit
+
+    def _is_rounding(self, unit: float) -> bool:
+        """Say whether the distance left is in the parameters' last digits, as with vast counts."""
+        if self._distance > ROUNDING_FLOOR:
+            return False
+        params = self.here.params
+        size = math.sqrt(params.dot(params / self._metric) / self._lengths.longest / unit)
+        return self._distance <= LAST_DIGITS * size
 
     def _first_length(self) -> float:
         """Return the step that would, at the first slope, remove the whole deviance."""

@@ -13,7 +13,9 @@ _NOISE = 0.01  # standard errors, within which a failed search is put down to ro
 
 
 class QuasiNewton(Method):
-    """Steps until the optimum is within `tol` standard errors."""
+    """Steps until the optimum is within `tol` standard errors, or within the score's `rounding`."""
+
+    rounding = 0.0
 
     def __init__(self, objective: Objective, here: Point, tol: float, limit: int) -> None:
         super().__init__(objective, here, limit)
@@ -26,7 +28,7 @@ class QuasiNewton(Method):
         direction = self._secants.direction(found.score, factor.solve)
         plain = factor.solve(found.score)
         self._distance = math.sqrt(max(abs(found.score @ each) for each in (direction, plain)))
-        if self._distance <= self._tol:
+        if self._distance <= max(self._tol, self.rounding):
             return Status.CONVERGED
         return Step(direction, 1.0, Curvature.EXPECTED, trials=20)
 

@@ -2,9 +2,11 @@
 
 import math
 
+import numpy as np
+
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.families.base import Curvature
-from glmnet_bridge.solvers.descent import Method, stalled_at
+from glmnet_bridge.solvers.descent import LAST_DIGITS, ROUNDING_FLOOR, Method, stalled_at
 from glmnet_bridge.solvers.line_search import Point, Step
 from glmnet_bridge.solvers.objective import Objective, Status
 from glmnet_bridge.solvers.secants import Secants
@@ -40,7 +42,8 @@ class Scoring(Method):
             return Status.STALLED
         direction, unit = factor.solve(found.score), self.objective.dispersion(found.deviance)
         self._distance = math.sqrt(abs(found.score.dot(direction)) / unit)
-        if self._distance <= self._tol:
+        size = math.sqrt(np.abs(found.matrix.diagonal()) @ self.here.params**2 / unit)
+        if self._distance <= max(self._tol, min(LAST_DIGITS * size, ROUNDING_FLOOR)):
             return Status.CONVERGED
         if self._distance < _NEAR:
             direction = self._secants.direction(found.score, factor.solve)

@@ -54,7 +54,8 @@ def start_of(
     level, (low, high) = float(family._level(totals)[0]), family._eta_range
     eta = family.link((rows.y + family._typical_mean(totals)) / 2)
     eta = np.where((eta > low) & (eta < high), eta, level)
-    given = rows, family, Dispersion.of(family, totals), offset, dense, np.zeros(dense.shape[1])
+    scale = _solver_scale(family, totals, rows.n_rows)
+    given = rows, family, scale, offset, dense, np.zeros(dense.shape[1])
     whole = Modes(*given, pattern, np.ones(pattern.slots.shape), _EXACT if exact else _ROUGH)
     _, score, weights = whole.terms(eta, Curvature.EXPECTED)
     system, sizes = System(whole, weights), np.einsum("i,ij,ij->j", weights, dense, dense)
@@ -92,12 +93,23 @@ def _level_start(rows: Observations, family: Family, dense: Floats, pattern: Pat
     found, totals = start_of(plain, Gaussian(), dense, pattern, True), Totals.of(rows, family)
     columns = block_diag(*[found.objective.dense] * (depth := len(family._free)))
     stacked, offset = stacked_pattern(pattern, depth), stacked_offset(rows, family)
-    given = rows, family, Dispersion.of(family, totals), np.zeros(len(columns)) + offset, columns
+    scale = _solver_scale(family, totals, rows.n_rows)
+    given = rows, family, scale, np.zeros(len(columns)) + offset, columns
     zeros, ones = np.zeros(columns.shape[1]), np.ones(stacked.slots.shape)
     effects = np.zeros(stacked.edges[-1])
     effects[: stacked.n_first] = np.repeat(family._level(totals)[family._free], pattern.n_first)
     objective = Modes(*given, zeros, stacked, ones, Absorption(1e-3, 1e-3, False))
     return found._replace(objective=objective, params=np.r_[zeros, effects])
+
+
+def _solver_scale(family: Family, totals: Totals, n_rows: int) -> Dispersion:
+    """Measure steps by the deviance of a row, where that is more than the family's dispersion.
+
+    The effects' equations are singular, and conjugate gradients diverge once the score is mere
+    rounding. That is in proportion to the deviance, whatever the scale of the counts or weights.
+    """
+    plain = Dispersion.of(family, totals)
+    return plain._replace(per_deviance=max(plain.per_deviance, 1 / n_rows))
 
 
 def is_doubtful(gram: Floats, sizes: Floats, least: float = _DOUBTFUL) -> bool:

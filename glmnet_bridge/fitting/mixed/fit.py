@@ -36,14 +36,16 @@ from glmnet_bridge.linalg.information import DenseInformation
 from glmnet_bridge.linalg.observations import Observations, select_columns
 from glmnet_bridge.linalg.threads import serial_blas
 from glmnet_bridge.solvers.control import Control
-from glmnet_bridge.solvers.line_search import Point
+from glmnet_bridge.solvers.line_search import Point, Step
 from glmnet_bridge.solvers.objective import Solution, Status
 from glmnet_bridge.solvers.progress import Progress
 from glmnet_bridge.solvers.quasi_newton import QuasiNewton
 
 _FINEST_TOL = 1e-4  # standard errors: the gradient is no better than the modes
+_COARSEST_TOL = 0.05  # standard errors: the most that is put down to rounding
 _AT_ZERO = 0.003  # standard errors, within which a parameter of a variance is on its boundary
 _WIDER = 8  # times the first standard deviations
+_LEAST_INFORMATION = 1e-3  # over all the rows; with less, a smooth's prior outweighs the data
 _MOST_ENTRIES = 2**28  # of the fixed columns, which are formed in full
 
 
@@ -174,7 +176,14 @@ def _laplace(
         copies = len(family._free)
         dense, diagonals = (block_diag(*[each] * copies)[:, moving] for each in (dense, diagonals))
         diagonals = diagonals[diagonals.any(axis=1)]
-    sizes = DenseInformation(np.diag(_first_weights(rows, family, dense @ coefs) @ dense**2))
+    weights = _first_weights(rows, family, dense @ coefs)
+    if len(diagonals) and not family.estimates_scale and weights.sum() < _LEAST_INFORMATION:
+        raise DataError(
+            f"Under the {family.name} family these rows hold far less information than one "
+            "observation, which is too little for smooths beside random effects. Give the "
+            "response as counts, and scale any weights to a mean of 1."
+        )
+    sizes = DenseInformation(np.diag(weights @ dense**2))
     smooths = Criterion.of(diagonals, sizes, None, rounding_deviance(family, totals))
     integrated = (diagonals.sum(axis=0) > 0) | reml
     inner = integrated | (family == Gaussian())
@@ -200,6 +209,17 @@ def _start(laplace: Laplace, coefs: Floats) -> Floats:
     return np.r_[size / 2 * laplace.effects.is_diagonal, logs, shape, coefs[~laplace.inner]]
 
 
+class _Search(QuasiNewton):
+    """A search that asks for no more accuracy than the rounding of its gradient allows."""
+
+    objective: Laplace
+
+    def propose(self) -> Step | Status:
+        assert self.objective.latest is not None
+        self.rounding = min(self.objective.latest.rounding, _COARSEST_TOL)
+        return super().propose()
+
+
 def _search(laplace: Laplace, start: Floats, control: Control, progress: Progress) -> Solution:
     """Where effects compete, a variance of zero may be a local optimum, so try larger ones too."""
 
@@ -207,8 +227,8 @@ def _search(laplace: Laplace, start: Floats, control: Control, progress: Progres
         here = Point(start, laplace.evaluate(start, Curvature.EXPECTED))
         if not math.isfinite(here.evaluation.deviance):
             return None
-        search = QuasiNewton(laplace, here, max(control.tol, _FINEST_TOL), control.limit)
-        return search.descend(progress)
+        tol = max(control.tol, _FINEST_TOL)
+        return _Search(laplace, here, tol, control.limit).descend(progress)
 
     if (first := descend(start)) is None:
         raise DataError(

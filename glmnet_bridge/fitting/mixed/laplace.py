@@ -1,25 +1,31 @@
 """Minus twice the log marginal likelihood of a mixed model, with its exact gradient.
 
 The gradient allows for how the modes and the working weights move, by one adjoint solve.
+
+That solve also takes in the penalised score g of the modes, although g = 0 in exact arithmetic. An
+error in the modes changes the rows' scores in proportion to their weights W, while the information
+on a variance or a group-level coefficient does not grow with W. So where rows are precise, as large
+counts are, the error would swamp the gradient. With g included it cancels to first order.
 """
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, cast
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from glmnet_bridge._typing import Floats, Mask
-from glmnet_bridge.families import Gaussian
+from glmnet_bridge.families import Gaussian, NegativeBinomial
 from glmnet_bridge.families.base import Curvature, Family
 from glmnet_bridge.fitting.dispersion import likeliest_dispersion, saturated_log_likelihood
 from glmnet_bridge.fitting.mixed.effects import RandomEffects
 from glmnet_bridge.fitting.mixed.modes import Border, Modes, System
 from glmnet_bridge.fitting.mixed.quadrature import Integral, by_quadrature
 from glmnet_bridge.fitting.mixed.stacking import (
+    own_weights,
     paired,
     stacked_offset,
     stacked_terms,
@@ -37,6 +43,8 @@ from glmnet_bridge.solvers.newton import Newton
 from glmnet_bridge.solvers.objective import Evaluation
 
 _MODES = Control("newton", tol=2e-5, progress=False)
+_ROUGHEST_MODES = 0.1  # standard errors
+_EPSILON = float(np.finfo(np.float64).eps)
 _CHORD_STEPS = 3  # with the last factor, which cost far less than a new one
 
 
@@ -58,6 +66,7 @@ class Point(NamedTuple):
     deviance: float  # with the penalties
     dispersion: float
     df_resid: float  # what the dispersion divides that deviance by
+    rounding: float  # about how many standard errors rounding puts in the gradient
 
 
 @dataclass(eq=False)
@@ -90,7 +99,9 @@ class Laplace:
         return 1.0
 
     def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
-        if (point := self._find_modes(self.split(params))) is None:
+        with np.errstate(over="ignore", invalid="ignore"):  # a line search may try any parameters
+            point = self._find_modes(self.split(params))
+        if point is None:
             return Evaluation(math.inf, 0 * params)
         self.latest = point
         slopes = _Slopes(self, point)
@@ -111,14 +122,17 @@ class Laplace:
         objective = self._objective(params)
         if (start := self._warm_start(objective)) is None:
             return None
-        solver = Newton(objective, start, _MODES, None, reuse=False)
+        rounding = self.latest.rounding if self.latest else _score_rounding(objective, start)
+        control = replace(_MODES, tol=float(np.clip(10 * rounding, _MODES.tol, _ROUGHEST_MODES)))
+        solver = Newton(objective, start, control, None, reuse=False)
         solution, (modes, found, _) = solver.descend(), solver.here
         if solution.curvature != Curvature.OBSERVED:
             found = objective.evaluate(modes, Curvature.OBSERVED)
         if not (solution.converged and (system := cast(System, found.information)).positive):
             return None
-        dispersion = self._dispersion(objective.family, found.deviance)
-        return Point(params, system, modes, found.deviance, *dispersion)
+        dispersion, df_resid = self._dispersion(objective.family, found.deviance)
+        rounding = max(_score_rounding(objective, modes), _elimination_rounding(system))
+        return Point(params, system, modes, found.deviance, dispersion, df_resid, rounding)
 
     def _warm_start(self, objective: Modes) -> Floats | None:
         for start in [self.start] if self.latest is None else [self.latest.modes, self.start]:
@@ -153,6 +167,31 @@ class Laplace:
         return int(np.count_nonzero(self.integrated & ~self.smooths.diagonals.any(axis=0)))
 
 
+def _score_rounding(objective: Modes, modes: Floats) -> float:
+    """Return the rounding of a sum of the rows' scores, in standard errors of a random effect.
+
+    The scores cancel within each group, which leaves an error of ε times their norm. It matters
+    only for counts or weights in the billions that the model fits loosely.
+    """
+    terms = objective.terms(objective.offset + objective.times(modes), Curvature.NONE)
+    spherical_scores = terms.score[:, None] * objective.values
+    dispersion = objective.dispersion(float(terms.deviance.sum()))
+    return _EPSILON * float(np.linalg.norm(spherical_scores)) / math.sqrt(dispersion)
+
+
+def _elimination_rounding(system: System) -> float:
+    """Return the rounding left by eliminating one grouping from another, as a share of the prior.
+
+    Groupings share a direction, such as their common mean, in which the rows' information cancels
+    and only the prior's is left.
+    """
+    pattern = system.modes.pattern
+    if len(pattern.groupings) == 1:
+        return 0.0
+    information = np.abs(own_weights(system.weights)) @ system.modes.values**2
+    return _EPSILON * float(information.max()) / math.sqrt(pattern.n_rest)
+
+
 class _Slopes:
     """The criterion and its derivatives at one point."""
 
@@ -163,7 +202,9 @@ class _Slopes:
         self._eta = objective.offset + objective.times(point.modes)
         self._terms = objective.terms(self._eta, Curvature.OBSERVED)
         score, own = self._terms.score, self._spherical[effects.pattern.slots]
-        self._integral = Integral(point.deviance, score, score[:, None] * own)
+        self._mode_score = objective.penalised_score(point.modes, score)
+        mode_slopes = -2 * self._mode_score / point.dispersion
+        self._integral = Integral(point.deviance, score, score[:, None] * own, mode_slopes)
         if laplace.n_nodes > 1:
             self._integral = by_quadrature(point.system, self._eta, point.modes, laplace.n_nodes)
         self._kept = laplace.integrated[laplace.inner]
@@ -215,10 +256,10 @@ class _Slopes:
         )
         objective, weights = system.modes, system.weights
         products, leverages = self._products()
-        tilts, adjoint = np.zeros(len(self._eta)), np.zeros(len(self._point.modes))
+        tilts = np.zeros(len(self._eta))
         if objective.family != Gaussian():
             tilts = weight_slopes(laplace.rows, objective.family, self._eta, leverages)
-            adjoint = system.solve(objective.pull_back(tilts) + integral.mode_slopes)
+        adjoint = system.solve(objective.pull_back(tilts) + integral.mode_slopes)
         moved = objective.times(adjoint)
         tilts -= weigh(weights, moved)
         of_coefs, of_effects = np.split(adjoint, [len(self._coefs)])
@@ -247,7 +288,10 @@ class _Slopes:
         laplace, shape, self._shape_curvature = self._laplace, self._point.params.shape, np.empty(0)
         if not len(shape):
             return shape
-        step, values = 1e-3 * max(abs(shape[0]), 0.01), []
+        least_root = 0.01
+        if isinstance(laplace.family, NegativeBinomial):  # whose root matters from 1 / sqrt(mean)
+            least_root /= math.sqrt(max(laplace.rows.y.mean() / 100, 1.0))
+        step, values = 1e-3 * max(abs(shape[0]), least_root), []
         for way in (-1, 0, 1):
             family = laplace.family_at(shape + way * step)
             terms = stacked_terms(laplace.rows, family, self._eta, Curvature.OBSERVED)
@@ -265,7 +309,9 @@ class _Slopes:
             effects.factor(self._point.params.factors),
             effects.pattern.matrix(effects.values),
         )
-        scores, moves = plain.T @ self._terms.score, []
+        # These sums are of the scores after one more Newton step, for the reason given at the top.
+        rest = objective.times(system.solve(self._mode_score))
+        scores, moves = plain.T @ (self._terms.score - weigh(system.weights, rest)), []
         for change in map(effects.factor, np.eye(len(effects.entries[0]))):
             moves.append(plain @ effects.by_level(scores, change @ factor.T + factor @ change.T))
         shares = self._penalties / np.where(objective.penalty > 0, objective.penalty, 1)
@@ -285,7 +331,7 @@ class _Slopes:
 
     def _factor_curvature(self, factor: Floats) -> Floats:
         """Return what comes of a covariance being the square of its factor. At zero it is all."""
-        blocks = []
+        blocks, typical_weight = [], np.abs(own_weights(self._system.weights)).mean()
         for own in self._laplace.effects.components:
             among, (rows, columns) = (
                 np.ix_(own.columns, own.columns),
@@ -293,6 +339,8 @@ class _Slopes:
             )
             slope = self._of_factor[among] @ np.linalg.pinv(factor[among], rcond=1e-10) / 2
             sizes, axes = np.linalg.eigh((slope + slope.T) / 2)
-            positive = axes * (np.abs(sizes) + 1e-9) @ axes.T
+            # The floor is in the units of the factor, which are those of a row's noise.
+            floor = 1e-9 * typical_weight / (1 + typical_weight * np.sum(factor[among] ** 2))
+            positive = axes * (np.abs(sizes) + floor) @ axes.T
             blocks.append(positive[np.ix_(rows, rows)] * (columns[:, None] == columns))
         return block_diag(*blocks)

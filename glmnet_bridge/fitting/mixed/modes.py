@@ -153,12 +153,19 @@ class Modes:
 
     def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
         terms = self.terms(self.offset + self.times(params), curvature)
-        pulls = params * np.r_[self.penalty, np.full(len(params) - len(self.penalty), self.prior)]
-        deviance = float(terms.deviance.sum() + pulls @ params)
+        deviance = float(terms.deviance.sum() + self._penalty_gradient(params) @ params)
         if not math.isfinite(deviance):
             return Evaluation(math.inf, 0 * params)
         system = cast(Information, System(self, terms.curvature)) if curvature else None
-        return Evaluation(deviance, self.pull_back(terms.score) - pulls, system)
+        return Evaluation(deviance, self.penalised_score(params, terms.score), system)
+
+    def penalised_score(self, params: Floats, row_scores: Floats) -> Floats:
+        """Return minus the gradient of half the penalised deviance, which is zero at the modes."""
+        return self.pull_back(row_scores) - self._penalty_gradient(params)
+
+    def _penalty_gradient(self, params: Floats) -> Floats:
+        n_grouped = len(params) - len(self.penalty)
+        return params * np.r_[self.penalty, np.full(n_grouped, self.prior)]
 
     def dispersion(self, deviance: float) -> float:
         return self.scale.at(deviance)

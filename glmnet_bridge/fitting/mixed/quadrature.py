@@ -26,7 +26,7 @@ class Integral(NamedTuple):
 
 def by_quadrature(system: System, eta: Floats, modes: Floats, n_nodes: int) -> Integral:
     """Integrate one scalar effect for each group by adaptive Gauss-Hermite quadrature."""
-    from scipy.special import logsumexp
+    from scipy.special import logsumexp, softmax
 
     objective, (codes, count, _) = system.modes, system.modes.pattern.first
     loadings, spreads = objective.values[:, 0], np.sqrt(system.crossed.inverse_diagonal())
@@ -38,7 +38,8 @@ def by_quadrature(system: System, eta: Floats, modes: Floats, n_nodes: int) -> I
     logs = priors[:, None] - (deviances + (modes + steps) ** 2) / 2
     totals = logsumexp(logs, axis=0)
     score, moments, slopes = np.zeros(len(eta)), np.zeros(len(eta)), np.zeros((2, count))
-    for shares, step, found in zip(np.exp(logs - totals), steps, terms, strict=True):
+    # Subtracting large totals would leave shares that do not quite add up to 1.
+    for shares, step, found in zip(softmax(logs, axis=0), steps, terms, strict=True):
         own = np.where(shares[codes] > 0, found.score, 0.0)
         score += shares[codes] * own
         moments += (shares * (modes + step))[codes] * own

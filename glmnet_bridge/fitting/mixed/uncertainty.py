@@ -15,7 +15,8 @@ from glmnet_bridge.linalg.crossed import sparse_forms
 from glmnet_bridge.linalg.crossed_covariance import CrossedCovariance
 from glmnet_bridge.solvers.objective import Evaluation
 
-_STEP = 1e-3  # of a forward difference, in standard errors
+_FORWARD_STEP, _CENTRAL_STEP = 1e-3, 0.2  # of the differences, in standard errors
+_ROUNDING_FOR_FORWARD, _ROUNDING_FOR_CENTRAL = 1e-8, 1e-3  # the most that each can bear
 _FLAT = 1e-6  # an eigenvalue of the Hessian, as a share of its approximation
 
 
@@ -50,22 +51,31 @@ def perturbations(
     """
     point, sizes = laplace.latest, found.matrix.diagonal()[varied] ** -0.5
     assert point is not None
-    here, hessian, changes = Figures.at(laplace, point), [], []
-    for at, size in zip(np.flatnonzero(varied), sizes, strict=True):
-        moved = params + _STEP * size * (np.arange(len(params)) == at)
-        hessian.append(
-            (found.score - laplace.evaluate(moved, Curvature.NONE).score)[varied] * sizes
-        )
+    here = Figures.at(laplace, point)
+
+    def evaluate_at(move: Floats) -> tuple[Floats, Figures]:
+        score = laplace.evaluate(params + move, Curvature.NONE).score
         assert laplace.latest is not None
-        there, laplace.latest = Figures.at(laplace, laplace.latest), point
-        changes.append(
-            [(after - before) / _STEP for before, after in zip(here, there, strict=True)]
-        )
-    matrix = np.reshape(hessian, (len(sizes), len(sizes))) / _STEP
+        figures, laplace.latest = Figures.at(laplace, laplace.latest), point
+        return score, figures
+
+    # A gradient with much rounding needs a long step, which is accurate only if it is central.
+    is_central = point.rounding > _ROUNDING_FOR_FORWARD
+    step = _CENTRAL_STEP if is_central else _FORWARD_STEP
+    span = 2 * step if is_central else step
+    hessian, changes = [], []
+    for at, size in zip(np.flatnonzero(varied), sizes, strict=True):
+        move = step * size * (np.arange(len(params)) == at)
+        score_above, above = evaluate_at(move)
+        score_below, below = evaluate_at(-move) if is_central else (found.score, here)
+        hessian.append((score_below - score_above)[varied] * sizes / span)
+        changes.append([(high - low) / span for low, high in zip(below, above, strict=True)])
+    matrix = np.reshape(hessian, (len(sizes), len(sizes)))
+    approximation = found.matrix.among(varied).dense() * np.outer(sizes, sizes)
+    if point.rounding > _ROUNDING_FOR_CENTRAL:  # with rows so precise, it is the better of the two
+        matrix = approximation
     # On the scale of the approximation, since strong collinearity would magnify the differences.
-    whitener = np.linalg.inv(
-        np.linalg.cholesky(found.matrix.among(varied).dense() * np.outer(sizes, sizes))
-    )
+    whitener = np.linalg.inv(np.linalg.cholesky(approximation))
     values, axes = np.linalg.eigh(whitener @ (matrix + matrix.T) / 2 @ whitener.T)
     root = (axes[:, values > _FLAT] / np.sqrt(values[values > _FLAT])).T @ whitener
     stacks = (
