@@ -35,6 +35,8 @@ _LINKS: dict[str, Callable[[Floats], Floats]] = {
 }
 LINK_NAMES = tuple(_LINKS)
 PROBABILITY_LINKS = LINK_NAMES[:4]
+#: The links under which an offset multiplies a rate: a mean, or the hazard of an event.
+RATE_LINKS = ("log", "cloglog")
 #: The links under which the exponential of a coefficient is a ratio, and what it is called.
 RATIO_LINKS = {"logit": "Odds ratio", "cloglog": "Hazard ratio", "log": "Ratio of means"}
 

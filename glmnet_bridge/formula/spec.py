@@ -13,6 +13,7 @@ from pandas.api.extensions import ExtensionArray
 
 from glmnet_bridge._typing import Array, Floats, Indices, Label, Mask, RowValues, TableLike
 from glmnet_bridge.errors import DataError, FormulaError, check_choice, listed, suggestion
+from glmnet_bridge.formula.exposure import count_summands, divisors
 from glmnet_bridge.formula.factors import Factor, UnseenLevelError, Variable
 from glmnet_bridge.formula.filling import Fill, filled
 from glmnet_bridge.formula.groupings import Grouping
@@ -165,8 +166,42 @@ class DesignSpec:
         offset = None if built.offset is None else built.offset[known]
         return replace(built, design=built.design.take(known), offset=offset, kept=used[known])
 
+    @property
+    def offset_names(self) -> tuple[str, ...]:
+        """The offset() terms and the arguments that add up to the offset."""
+        arguments = (f"{name}=" for name in ("offset", "exposure") if name in self.arguments)
+        return *(factor.expression.name for factor in self.offsets), *arguments
+
+    @property
+    def is_weighted_rate(self) -> bool:
+        """Whether the response is divided by the weights, which are then its exposure."""
+        if "exposure" in self.arguments:
+            return False
+        return self.arguments.get("weights") in divisors(self.response.parts[0].expression)
+
+    @property
+    def exposure_is_ambiguous(self) -> bool:
+        """Whether there are several offsets, and nothing says which is the exposure."""
+        if "exposure" in self.arguments or self.is_weighted_rate:
+            return False
+        count = sum(count_summands(factor.expression) for factor in self.offsets)
+        return count + ("offset" in self.arguments) > 1
+
+    def require_one_exposure(self, asker: str) -> None:
+        if self.exposure_is_ambiguous:
+            raise ValueError(
+                f"{asker} needs to know which part of {' + '.join(self.offset_names)} is the "
+                "exposure. Fit with that as exposure=, and the rest as offsets."
+            )
+
     def per_unit(self, asker: str) -> "DesignSpec":
-        """Return this spec for rows of one unit of exposure: exposure=, or else the offsets."""
+        """Return this spec for rows of one unit of exposure: exposure=, or else the offset."""
+        self.require_one_exposure(asker)
+        if self.is_weighted_rate:
+            raise ValueError(
+                f"{asker} is for a total with exposure=. The mean of {self.response_name} is "
+                "already a rate."
+            )
         dropped = "exposure" if "exposure" in self.arguments else "offset"
         if dropped not in self.arguments and not self.offsets:
             raise ValueError(

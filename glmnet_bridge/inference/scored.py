@@ -7,10 +7,9 @@ import numpy as np
 
 from glmnet_bridge._typing import Array, Floats, Indices, Label
 from glmnet_bridge.families import Link
+from glmnet_bridge.families.links import RATE_LINKS
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.rows import Rows
-
-_RATE_LINKS = ("log", "cloglog")  # under which an offset multiplies a rate
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,9 +79,9 @@ def scored_columns(
 
 def exposure_of(frame: ModelFrame, link: Link | None) -> Floats | None:
     """Return ``exposure=``. Without it, an offset that multiplies a rate is the log of one."""
-    if link is None or frame.offset is None:
+    if link is None or frame.offset is None or frame.spec.is_weighted_rate:
         return None
-    if "exposure" not in frame.spec.arguments and link.name not in _RATE_LINKS:
+    if "exposure" not in frame.spec.arguments and link.name not in RATE_LINKS:
         return None
     return np.exp(frame.spec.log_exposure(Rows(frame.source, frame.kept)))
 

@@ -10,14 +10,13 @@ from glmnet_bridge._typing import Floats, Label, RowValues, TableLike
 from glmnet_bridge.distributed import is_dask_frame, needs_memory
 from glmnet_bridge.errors import DataError, DataWarning, FormulaError, listed, warn
 from glmnet_bridge.families import Binomial, Family, NegativeBinomial, Ordinal, Poisson
-from glmnet_bridge.families.links import RATIO_LINKS
 from glmnet_bridge.families.several import PartedFamily
 from glmnet_bridge.families.zeros import TwoPart, with_zeros
 from glmnet_bridge.fitting.training import RowCounts, Training
 from glmnet_bridge.formula import DesignSpec, build_frame, caller_namespace
 from glmnet_bridge.formula.frame import MAX_COLUMNS
-from glmnet_bridge.inference.offsets import count_offsets, warn_of_repeated_offset
 from glmnet_bridge.linalg.observations import Observations
+from glmnet_bridge.models.exposure import check_offsets
 
 
 def read_training(
@@ -74,6 +73,7 @@ def read_training(
         _check_response(training, family)
     if isinstance(family, TwoPart):
         _check_zeros(training, family)
+    check_offsets(training, family)
     trusts_variance = not (family.estimates_scale or spec.is_survey)
     if (
         trusts_variance
@@ -81,7 +81,6 @@ def read_training(
         and isinstance(family, Binomial | Poisson | NegativeBinomial)
     ):
         _check_counts(training, family)
-    _check_offsets(training, family)
     _check_size(spec, family, max_coefficients)
     return training, family
 
@@ -178,27 +177,6 @@ def _check_ordinal(spec: DesignSpec) -> None:
         )
 
 
-def _check_offsets(training: Training, family: Family) -> None:
-    spec = training.spec
-    if not (count := count_offsets(spec)):
-        return
-    if family._held is not None:
-        given = [offset.expression.name for offset in spec.offsets]
-        given += [f"{name}=" for name in ("offset", "exposure") if name in spec.arguments]
-        raise DataError(
-            f"A {family.name} has no use for {given[0]}: added to every class, it would cancel. "
-            "Leave it out, or make it a predictor."
-        )
-    if "exposure" in spec.arguments and isinstance(family, Ordinal):
-        raise DataError(
-            "Ordered classes have no rate, so no exposure=. Leave it out, or use offset=."
-        )
-    if "exposure" in spec.arguments:
-        _check_exposure(family)
-    if count > 1:
-        warn_of_repeated_offset(training.representative_rows())
-
-
 def _check_size(spec: DesignSpec, family: Family, most: int) -> None:
     count, width = len(family.predictors), spec.layout.n_fixed
     if count > 1 and not spec.layout.parts and (total := len(family._free) * width) > most:
@@ -242,16 +220,6 @@ def _check_zeros(training: Training, family: TwoPart) -> None:
         raise DataError(f"{name!r} has no zeros, so leave {family.argument}= out.")
     if count == training.counts.n_rows:
         raise DataError(f"{name!r} is always zero in the rows used, so there is nothing to fit.")
-
-
-def _check_exposure(family: Family) -> None:
-    if family.link.name not in RATIO_LINKS:
-        warn(
-            f"The log of exposure= is added to the linear predictor, so under the "
-            f"{family.link.name} link the mean is not proportional to it. Pass link='log', or if "
-            "that sum is what you mean, pass the log as offset=.",
-            DataWarning,
-        )
 
 
 def _has_fractions(part: Observations) -> int:

@@ -43,7 +43,7 @@ def calibration(
     """
     bins = check_count("bins", bins, most=1_000_000)
     series = read_series(fits, data, ModelResults | SigmoidNeuronResults, "a model of the mean")
-    as_rates = all(each.offset is not None and each.link == Link("log") for _, each in series)
+    as_rates = all(each.exposure is not None and each.link == Link("log") for _, each in series)
     ax, entries = canvas.one_axes(ax, (5.4, 4.6)), []
     for number, (name, each) in enumerate(series):
         style = canvas.stroke(number) | {"marker": canvas.marker(number), "markersize": 5}
@@ -98,7 +98,7 @@ def _calibration_points(scored: Scored, bins: int, as_rates: bool) -> tuple[Floa
     if scored.offset is None or scored.link is None:
         return binned_means(scored.predicted, scored.y, scored.weights, bins)
     skill = scored.ranks_without(scored.offset).astype(np.float64)
-    exposure = np.exp(scored.offset) if as_rates else 1.0
+    exposure = scored.exposure if as_rates and scored.exposure is not None else 1.0
     rates = scored.predicted / exposure, scored.y / exposure
     return binned_means(*rates, scored.weights * exposure, bins, by=skill)
 

@@ -11,6 +11,7 @@ from glmnet_bridge.classic.results import ClassifierResults
 from glmnet_bridge.comparison.results import Comparison
 from glmnet_bridge.errors import DataWarning, warn
 from glmnet_bridge.families import Link
+from glmnet_bridge.families.links import RATE_LINKS
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.other_rows import other_rows
 from glmnet_bridge.inference.scored import Scored, scored_columns
@@ -78,6 +79,8 @@ def _predicted(fit: Predictive, frame: ModelFrame, ranks: bool) -> list[Scored]:
     if isinstance(fit, ClassifierResults):
         linear = fit._linear(frame.design)
         return scored_columns(frame, linear if ranks else fit._output.mean(linear), None)
+    if not ranks and fit.family.link.name in RATE_LINKS:
+        fit._spec.require_one_exposure("A plot of rates")
     return scored_columns(frame, fit._score(frame)[0], fit.family.link)
 
 

@@ -130,7 +130,8 @@ def _amounts(fit: ModelResults, outcome: Label) -> pd.DataFrame:
         events, is_share = frame.y * frame.weights, spec.response.kind == "binomial"
         people, exposure = (frame.weights, None) if is_share else (people, frame.weights)
     else:
-        events, exposure = people * frame.y, exposure_of(frame, fit.family.link)
+        events = people * frame.y
+        exposure = None if spec.exposure_is_ambiguous else exposure_of(frame, fit.family.link)
     amounts = {"N": people, "Events": events} | (
         {} if exposure is None else {"Exposure": people * exposure}
     )

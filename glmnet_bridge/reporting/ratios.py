@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from glmnet_bridge.families import Ordinal
 from glmnet_bridge.families.zeros import TwoPart
 from glmnet_bridge.inference.goodness import ResponseTotals
-from glmnet_bridge.inference.offsets import count_offsets
 from glmnet_bridge.inference.ratios import CoefficientScale
 from glmnet_bridge.models.pooled import PooledResults
 from glmnet_bridge.results.model import ModelResults
@@ -44,6 +43,6 @@ def ratio_name(fit: Reportable) -> str | None:
 def _models_a_risk(fit: ModelResults) -> bool:
     if fit._spec.response.kind == "binomial":
         return True
-    if count_offsets(fit._spec) or fit._response_totals is None:  # events over time are a rate
+    if fit._spec.offset_names or fit._response_totals is None:  # events over time are a rate
         return False
     return not ResponseTotals(*fit._response_totals).n_not_binary

@@ -6,6 +6,7 @@ import pandas as pd
 
 from glmnet_bridge._typing import TableLike
 from glmnet_bridge.errors import DataError, check_count
+from glmnet_bridge.families.links import RATE_LINKS
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.sampling import warn_of_other_clusters
 from glmnet_bridge.formula.scenarios import Scenario
@@ -184,6 +185,8 @@ class AssessedResults(ModelResults):
             raise ValueError(f"{start}, which a network's is not. Ask the fit from its distil().")
 
     def _scored_rows(self, data: TableLike | None) -> tuple[ModelFrame, list[Scored]]:
+        if self.family.link.name in RATE_LINKS:
+            self._spec.require_one_exposure("A table of rates")
         frame = self._rows().frame if data is None else rows_to_score(self._spec, data)
         if data is not None:
             warn_of_gaps(self, frame)

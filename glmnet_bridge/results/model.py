@@ -15,6 +15,7 @@ from glmnet_bridge.errors import check_choice, public_call, warn
 from glmnet_bridge.families import Family, Gaussian, Ordinal
 from glmnet_bridge.families.base import Curvature
 from glmnet_bridge.families.exponential import ExponentialFamily
+from glmnet_bridge.families.links import RATE_LINKS
 from glmnet_bridge.families.zeros import TwoPart
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.null import null_deviance
@@ -23,7 +24,7 @@ from glmnet_bridge.formula.levels import label
 from glmnet_bridge.formula.other_rows import rows_to_average
 from glmnet_bridge.inference import goodness
 from glmnet_bridge.inference.marginal import Margins
-from glmnet_bridge.inference.offsets import count_offsets, imbalance_notes
+from glmnet_bridge.inference.offsets import imbalance_notes
 from glmnet_bridge.inference.prediction import Prediction
 from glmnet_bridge.inference.summary import Summary, Table, format_total
 from glmnet_bridge.inference.surface import Surface, Uncertainty
@@ -194,12 +195,13 @@ class ModelResults(Results, Effects):
         return len(layout.intercepts) * (1 if layout.parts else len(self.family._free))
 
     def _per_unit(self, asker: str) -> DesignSpec:
-        spec, link = super()._per_unit(asker), self.family.link.name
-        if "exposure" not in self._spec.arguments and link not in ("log", "cloglog"):
+        link = self.family.link.name
+        has_offset_alone = self._spec.offset_names and "exposure" not in self._spec.arguments
+        if has_offset_alone and link not in RATE_LINKS:
             raise ValueError(
                 f"{asker} needs exposure=. Under the {link} link, an offset is not the log of one."
             )
-        return spec
+        return super()._per_unit(asker)
 
     @property
     def _output(self) -> Family:
@@ -337,7 +339,7 @@ class ModelResults(Results, Effects):
         notes = reference_notes(self._spec) + super()._closing_notes()
         if self._spec.is_survey:
             return notes
-        has_balance = count_offsets(self._spec) and not isinstance(self.family, TwoPart)
+        has_balance = self._spec.offset_names and not isinstance(self.family, TwoPart)
         if has_balance and self._response_totals is not None:
             totals = goodness.ResponseTotals(*self._response_totals)
             notes = imbalance_notes(totals, self.family) + notes

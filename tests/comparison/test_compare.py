@@ -112,7 +112,8 @@ def test_groups_stay_together_however_they_are_given(data):
 
 
 def test_weights_and_exposure_follow_their_rows(data):
-    options = {"family": "poisson", "weights": data.w.to_numpy(), "exposure": "w"}
+    data = data.assign(years=data.w.to_numpy()[::-1])
+    options = {"family": "poisson", "weights": data.w.to_numpy(), "exposure": "years"}
     found = gb.compare(pair(data, ("n ~ 1", "n ~ x"), **options))
     train, test = (data[(found.rows.fold == 2) == held] for held in (False, True))
     means = gb.fit("n ~ x", train, **options | {"weights": "w"}).predict(test)

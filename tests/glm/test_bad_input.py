@@ -86,6 +86,6 @@ def test_the_model_classes_translate_the_arguments_of_statsmodels():
         gb.GLM("binary ~ x", ROWS).fit(cov_kwds={"groups": ROWS["x"]})
 
 
-def test_exposure_under_a_link_that_does_not_multiply_is_pointed_out():
-    with pytest.warns(gb.DataWarning, match="identity link the mean is not proportional"):
+def test_exposure_under_a_link_that_does_not_multiply_is_refused():
+    with pytest.raises(gb.DataError, match="identity link, exposure= would not multiply"):
         gb.fit("y ~ 1", {"y": [1.0, 4.0], "years": [1, 2]}, family="gaussian", exposure="years")

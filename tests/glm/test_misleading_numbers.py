@@ -87,17 +87,20 @@ def test_exponentials_that_are_no_ratios_are_refused(ask, response, family, link
         ("+ offset(log(years)) + offset(log_days)", {}),
         ("", {"offset": "log_days", "exposure": ROWS.years.to_numpy()}),
         ("", {"offset": "years", "exposure": "years"}),
+        ("+ offset(np.log10(12 * years))", {"exposure": "years"}),
+        ("", {"weights": "years", "exposure": "years"}),
+        ("+ offset(log_days)", {"weights": "years"}),
     ],
 )
 @pytest.mark.parametrize("model", [gb.GLM, gb.IteratedGLM, gb.fit_path])
-def test_an_exposure_given_twice_is_pointed_out(model, terms, arguments):
-    with pytest.warns(gb.DataWarning, match="counts twice"):
+def test_an_exposure_given_twice_is_refused(model, terms, arguments):
+    with pytest.raises(gb.DataError, match="count twice"):
         model(f"claims ~ x {terms}", ROWS, family="poisson", **arguments)
 
 
 def test_so_it_is_in_partitions():
     parts = dd.from_pandas(ROWS, npartitions=2)
-    with pytest.warns(gb.DataWarning, match="counts twice"):
+    with pytest.raises(gb.DataError, match="count twice"):
         gb.GLM("claims ~ x", parts, family="poisson", exposure="years", offset="log_days")
 
 
