@@ -66,7 +66,10 @@ class RegressionTable:
         grid = [table.headings, *table.rows]
         _refuse_long_cells([self.title, *(text for cells in grid for text in cells)])
         lines = [line for note in self.notes for line in _cell_sized(note)]
-        with open(path, "wb") as file, Workbook(file, {"in_memory": True}) as book:
+        with (
+            Path(path).expanduser().open("wb") as file,
+            Workbook(file, {"in_memory": True}) as book,
+        ):
             sheet = book.add_worksheet("Table")
             for row, cells in enumerate(grid):
                 for column, text in enumerate(cells):
@@ -127,5 +130,5 @@ def _refuse_long_cells(texts: list[str]) -> None:
 
 def _written(text: str, path: _Path | None) -> str:
     if path is not None:
-        Path(path).write_text(text + "\n", encoding="utf-8")
+        Path(path).expanduser().write_text(text + "\n", encoding="utf-8")
     return text
