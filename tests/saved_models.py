@@ -1,9 +1,11 @@
 """One fit of each kind. Run this file to save them as tests/saved/RELEASE, with what they give.
 
 Every later release must open those files, so never run it again for a release that has shipped.
+With the argument "schema", it only records the present layout, in tests/saved/schema.json.
 """
 
 import json
+import sys
 import warnings
 from functools import cache
 from pathlib import Path
@@ -144,7 +146,7 @@ def _flat(tables):
     return np.concatenate([np.ravel(table) for table in tables]).tolist()
 
 
-if __name__ == "__main__":
+def save_release():
     folder = FOLDER / gb.__version__
     folder.mkdir(parents=True, exist_ok=True)
     for name in MAKERS:
@@ -152,3 +154,9 @@ if __name__ == "__main__":
     (folder / "schema.json").write_text(json.dumps(MODEL.describe(), indent=1) + "\n")
     expected = {name: answers(fit_of(name)) for name in MAKERS}
     (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    (FOLDER / "schema.json").write_text(json.dumps(MODEL.describe(), indent=1) + "\n")
+    if sys.argv[1:] != ["schema"]:
+        save_release()

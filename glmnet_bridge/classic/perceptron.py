@@ -7,17 +7,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from glmnet_bridge._typing import Floats, Label, Mask, TableLike
+from glmnet_bridge._typing import Floats, Label, Mask, Plain, TableLike
 from glmnet_bridge.classic import reading
 from glmnet_bridge.classic.results import ERRORS, ThresholdResults, weight_table
-from glmnet_bridge.errors import ConvergenceWarning, check_count, check_positive, warn
+from glmnet_bridge.errors import ConvergenceWarning, DataError, check_count, check_positive, warn
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.positional import refuse_ambiguous_order
 from glmnet_bridge.inference.summary import Summary
 from glmnet_bridge.models.glm.model import StartParams, read_params
 from glmnet_bridge.results.summary import RESPONSE, Facts, Layout
 from glmnet_bridge.solvers.progress import Progress
-from glmnet_bridge.storage.schema import ARRAY, NUMBER, Maybe, Schema
+from glmnet_bridge.storage.schema import ARRAY, FLAG, NUMBER, Maybe, Schema
 
 _LOOK_AHEAD = 64  # rows tried at once, since the weights change only at a mistake
 
@@ -42,14 +42,16 @@ class PerceptronResults(ThresholdResults):
     """
 
     learning_rate: float | None
-    _path: Floats  # the weights at the start and after each epoch
+    _path: Floats | None  # the weights at the start and after each epoch; None if from a file
     _tallies: Floats  # beside them, the updates made and the errors left
+    _was_cycling: bool = False  # what a file keeps of the path
 
     _kind = "perceptron"
     _schema: ClassVar[Schema] = ThresholdResults._schema | {
         "learning_rate": Maybe(NUMBER),
-        "path": ARRAY,
+        "path": Maybe(ARRAY),
         "tallies": ARRAY,
+        "was_cycling": FLAG,
     }
 
     @property
@@ -60,7 +62,7 @@ class PerceptronResults(ThresholdResults):
     @property
     def n_iter(self) -> int:
         """The number of epochs, or passes over the rows."""
-        return len(self._path) - 1
+        return len(self._tallies) - 1
 
     @property
     def history(self) -> pd.DataFrame:
@@ -70,7 +72,12 @@ class PerceptronResults(ThresholdResults):
 
     @property
     def params_history(self) -> pd.DataFrame:
-        """The weights after each epoch. Row 0 is the start."""
+        """The weights after each epoch. Row 0 is the start. A saved model lacks them."""
+        if self._path is None:
+            raise DataError(
+                "A saved perceptron holds no weights by epoch, since their steps are training "
+                "rows. Fit it again."
+            )
         path = pd.DataFrame(self._path, columns=list(self._spec.column_names), copy=True)
         return path.rename_axis("epoch")
 
@@ -88,13 +95,23 @@ class PerceptronResults(ThresholdResults):
         notes = self._outcome(), "It fires where the weighted sum is above zero."
         return self._summarise(layout, facts, [weight_table(self.params.to_frame("weight"))], notes)
 
+    @property
+    def _is_cycling(self) -> bool:
+        if self._path is None:
+            return self._was_cycling
+        return bool((self._path[:-1] == self._path[-1]).all(axis=1).any())
+
+    def _saved(self) -> Plain:
+        # An epoch with one update moves the weights by exactly one row.
+        return super()._saved() | {"path": None, "was_cycling": self._is_cycling}
+
     def _outcome(self) -> str:
         if self.learning_rate is None:
             return "The weights were given, not learnt."
         if self.converged:
             return "The perceptron converged: its boundary separates the training rows."
         wrong = f"it gets {self.n_errors:,} of {self._counts.n_rows:,} rows wrong"
-        if (self._path[:-1] == self._path[-1]).all(axis=1).any():
+        if self._is_cycling:
             return (
                 f"The perceptron did not converge, and never will: {wrong}, and its weights have "
                 "begun to repeat, so no linear boundary separates the classes. Add terms, or use "

@@ -11,13 +11,24 @@ from glmnet_bridge.errors import DataError
 from glmnet_bridge.inference.summary import Summary, Table, format_number
 from glmnet_bridge.results.savable import Savable
 from glmnet_bridge.results.summary import Layout
-from glmnet_bridge.storage.schema import FLAG, NUMBER, TEXT, VALUE, Converted, Many, Record, Schema
+from glmnet_bridge.storage.schema import (
+    FLAG,
+    NUMBER,
+    TEXT,
+    VALUE,
+    Converted,
+    Many,
+    Maybe,
+    Record,
+    Schema,
+)
 
 BASELINE, BETTER, WORSE = "baseline", "better", "worse"
 UNDECIDED, UNSCORED = "no evidence of a gain", "not scored"
 
 Predictions: TypeAlias = dict[Label, pd.Series | pd.DataFrame]
 _LAYOUT = Layout("Model Comparison", ("Dep. Variable", "Folds", "Held Out"), ("Rows Scored",))
+_MOST_SAVED_FOLDS, _FEWEST_ROWS_IN_SAVED_FOLD = 20, 3
 _MEASURES = {
     "calibration_slope": "calibration slope",
     "observed_expected": "observed / expected",
@@ -54,7 +65,8 @@ class Comparison(Savable):
         `auc`, `gini`, `fit_time` (seconds for one refit) and `verdict`. Lower deviance is better.
         Rows given as ``test=`` are one fold.
     fold_deviances : DataFrame
-        The mean deviance per row, with a row for each fold and a column for each model.
+        The mean deviance per row, with a row for each fold and a column for each model. A file
+        keeps it unless the folds are so many or so small as to describe single rows or groups.
     rows : DataFrame
         The rows held out: their `fold`, `observed` response and `weight`. A two-valued response is
         1 for the baseline's event. If the baseline has an `offset` or `exposure`, so do they.
@@ -74,7 +86,7 @@ class Comparison(Savable):
     """
 
     _table: pd.DataFrame
-    _fold_deviances: pd.DataFrame
+    _fold_deviances: pd.DataFrame | None
     _held_out: tuple[pd.DataFrame, Predictions] | None  # None if loaded from a file
     alpha: float
     _facts: tuple[tuple[str, str], ...]
@@ -84,12 +96,21 @@ class Comparison(Savable):
     _kind = "comparison"
     _schema: ClassVar[Schema] = {
         "table": _FRAME,
-        "fold_deviances": _FRAME,
+        "fold_deviances": Maybe(_FRAME),
         "alpha": NUMBER,
         "facts": Many(Many(TEXT)),
         "notes": Many(TEXT),
         "relative": FLAG,
     }
+
+    def _saved(self) -> Plain:
+        too_many = self._fold_deviances is None or len(self._fold_deviances) > _MOST_SAVED_FOLDS
+        too_small = (
+            self._held_out is not None
+            and self._held_out[0]["fold"].value_counts().min() < _FEWEST_ROWS_IN_SAVED_FOLD
+        )
+        saved = super()._saved()
+        return saved | {"fold_deviances": None} if too_many or too_small else saved
 
     @classmethod
     def _restored(cls, saved: Plain, functions: Functions) -> Self:
@@ -101,6 +122,11 @@ class Comparison(Savable):
 
     @property
     def fold_deviances(self) -> pd.DataFrame:
+        if self._fold_deviances is None:
+            raise DataError(
+                "A saved comparison holds no deviances of folds so many or so small. Run compare() "
+                "again."
+            )
         return self._fold_deviances.copy()
 
     @property

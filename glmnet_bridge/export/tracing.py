@@ -10,10 +10,9 @@ from glmnet_bridge.export import library, transforms
 from glmnet_bridge.export.graph import Node
 from glmnet_bridge.export.symbols import Attribute, Number, Symbol, UntraceableError, number_of
 from glmnet_bridge.export.variables import Variables
-from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.formula import DesignSpec, gate
 from glmnet_bridge.formula.evaluation import Evaluator
 from glmnet_bridge.formula.factors import Factor
-from glmnet_bridge.formula.namespace import scope_of
 from glmnet_bridge.formula.operations import Operations
 from glmnet_bridge.formula.program import spelling
 
@@ -73,8 +72,8 @@ class Tracer:
         helpers |= {"Q": partial(self._column, False), "_smooth": partial(self._column, True)}
         helpers["_step"] = partial(self._step, [name for name, _ in program.steps])
         spelt = {spelling(name): each for name, each in helpers.items()}
-        scope = scope_of({"cbind": library.side_by_side} | self._spec.constants)
-        return eval(program.code, scope | spelt)
+        substitutes = {"cbind": library.side_by_side}
+        return gate.run(program.code, self._spec.constants, spelt, substitutes)
 
     def _column(self, smooth: bool, name: str | int) -> Symbol:
         return self._variables.symbol(str(name), smooth)

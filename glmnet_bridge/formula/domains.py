@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Array, Indices
+from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.errors import DataError, DataWarning, FormulaError
 from glmnet_bridge.formula.factors import Factor
 from glmnet_bridge.formula.frame import ModelFrame
@@ -35,6 +35,10 @@ class Domain(NamedTuple):
     bands : tuple of (label, value)
         If it acts only through a few steps, the sets of values that the terms cannot tell apart,
         each with one member. The reference is first.
+    n_withheld : int
+        How many `values` a file left out.
+    consecutive : bool
+        Whether those were all the whole numbers from `low` to `high`.
     """
 
     low: float
@@ -44,10 +48,35 @@ class Domain(NamedTuple):
     steep: bool = False
     stepped: bool = False
     bands: tuple[tuple[str, float], ...] = ()
+    n_withheld: int = 0
+    consecutive: bool = False
 
     @property
     def is_indicator(self) -> bool:
         return bool(self.values) and set(self.values) <= {0, 1}
+
+    def without_values(self) -> "Domain":
+        """Return what a file may hold. Two values are no more than the ends of the range."""
+        if len(self.values) <= 2:
+            return self
+        is_whole = _is_whole(np.array(self.values))
+        consecutive = is_whole and len(self.values) == self.high - self.low + 1
+        return self._replace(values=(), n_withheld=len(self.values), consecutive=consecutive)
+
+    def few_values(self, most: int, at_hand: Floats) -> list[float]:
+        """List the distinct values if there are at most `most`, and otherwise none.
+
+        For those that a file left out, the numbers `at_hand` stand in.
+        """
+        values = list(self.values)
+        if self.consecutive and self.n_withheld <= most:
+            values = (self.low + np.arange(self.n_withheld, dtype=float)).tolist()
+        elif 0 < self.n_withheld <= most:
+            inside = at_hand[(self.low < at_hand) & (at_hand < self.high)]
+            values = [self.low, *np.unique(inside).tolist(), self.high]
+            if len(values) == 2:  # which would pass for a variable of two values
+                return []
+        return values if len(values) <= most else []
 
 
 def learn_domains(frame: ModelFrame) -> dict[str, Domain]:

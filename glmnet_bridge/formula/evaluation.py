@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from types import CodeType
 from typing import TypeVar
 
 import numpy as np
@@ -13,15 +12,14 @@ import pandas as pd
 
 from glmnet_bridge._typing import Array, Floats, Label, Operand
 from glmnet_bridge.errors import DataError, FormulaError
-from glmnet_bridge.formula import _patsy
+from glmnet_bridge.formula import _patsy, gate
 from glmnet_bridge.formula.coarsening import Band, Lump
 from glmnet_bridge.formula.columns import CATEGORICAL, CODED, Column, levels_of, read_column
 from glmnet_bridge.formula.expressions import Expression
 from glmnet_bridge.formula.foreign import as_array
-from glmnet_bridge.formula.namespace import scope_of
 from glmnet_bridge.formula.operations import Operations
 from glmnet_bridge.formula.precision import is_long
-from glmnet_bridge.formula.program import compile_term, spelling
+from glmnet_bridge.formula.program import Code, compile_options, compile_term, spelling
 from glmnet_bridge.formula.rows import Rows
 from glmnet_bridge.formula.transforms import (
     TRANSFORMS,
@@ -115,7 +113,7 @@ class Evaluator:
         def arguments(data: None, contrast: Operand = None, levels: Operand = None) -> _Options:
             return contrast, None if levels is None else levels_of(pd.Index(as_array(levels)))
 
-        code = compile(self.expression.options or "C(None)", "<formula>", "eval")
+        code = compile_options(self.expression.options or "C(None)")
         return self._run(code, (), rows, C=arguments)
 
     def compute(self, states: tuple[State, ...], rows: Rows) -> Column:
@@ -157,9 +155,7 @@ class Evaluator:
                 return False
         return True
 
-    def _run(
-        self, code: CodeType, states: tuple[State, ...], rows: Rows, **extra: object
-    ) -> Operand:
+    def _run(self, code: Code, states: tuple[State, ...], rows: Rows, **extra: object) -> Operand:
         def step(number: int, /, *arguments: Operand, **options: Operand) -> Operand:
             return self.transform(number).apply(states[number], *arguments, **options)
 
@@ -179,7 +175,7 @@ class Evaluator:
         helpers = Operations(dates, comparisons_only=not is_exact).helpers()
         helpers |= {"Q": show, "_smooth": partial(show, smooth=True), "_step": step}
         spelt = {spelling(name): each for name, each in (helpers | extra).items()}
-        return self.guarded(eval, code, scope_of(self._constants) | spelt)
+        return self.guarded(gate.run, code, self._constants, spelt)
 
     def _shown(self, column: Column, smooth: bool, whole: bool) -> Operand:
         """Return a column as a part of the code sees it, with integers as such if `whole`."""

@@ -9,7 +9,7 @@ import pandas as pd
 
 from glmnet_bridge._typing import Array, Label
 from glmnet_bridge.errors import DataError, listed, suggestion
-from glmnet_bridge.formula.columns import CODED, Column, read_column, recode
+from glmnet_bridge.formula.columns import CODED, DECLARED, Column, read_column, recode
 from glmnet_bridge.formula.contrasts import TREATMENT, Contrast
 from glmnet_bridge.formula.evaluation import Evaluator
 from glmnet_bridge.formula.expressions import Expression
@@ -32,6 +32,7 @@ class Variable(NamedTuple):
     categories: tuple[Label, ...] = ()  # all that a Categorical declared, in its order
     stepwise: bool = False
     stored: str = ""  # as in Column
+    withheld: bool = False  # whether a file left out some of its levels
 
     def conform(self, column: Column) -> Column:
         """Give a column of new data the type that it had in training, or refuse it."""
@@ -83,7 +84,8 @@ class Variable(NamedTuple):
 
     def _as_labels(self, column: Column) -> Column:
         if not self.categories:
-            return column._replace(dtype="text")
+            # A file may have left a Categorical's list out. The column's own order then stands.
+            return column._replace(dtype=self.dtype if column.dtype in DECLARED else "text")
         codes, unseen = recode(column, self.categories)
         if not unseen:
             return Column(self.dtype, codes, self.categories)

@@ -13,10 +13,14 @@ from glmnet_bridge.formula import filling, sampling
 from glmnet_bridge.formula.absorbed import absorbed_calls, with_absorbed
 from glmnet_bridge.formula.factors import Factor
 from glmnet_bridge.formula.gaps import refuse_unseen_gaps
-from glmnet_bridge.formula.joining import resolve_all, with_groupings_of, with_parts_of
+from glmnet_bridge.formula.joining import (
+    resolve_all,
+    with_groupings_of,
+    with_parts_of,
+    with_smooth_options,
+)
 from glmnet_bridge.formula.layout import assemble, lay_out, with_random
 from glmnet_bridge.formula.learning import Learner
-from glmnet_bridge.formula.namespace import with_smooth_options
 from glmnet_bridge.formula.parts import Part
 from glmnet_bridge.formula.plan import Plan, make_plan, response_text
 from glmnet_bridge.formula.response import Response, refuse_event
@@ -223,7 +227,8 @@ class ModelFrame:
         offsets = (each.expression.name for each in spec.offsets)
         formula = " + ".join([f"{response_text(spec.formula)} ~ {right_side}", *offsets])
         plan = make_plan(formula, tuple(self.source.columns), ())
-        plan = with_parts_of(with_smooth_options(plan, spec.constants), spec)
+        known = [term.call for term in spec.layout.smooths]
+        plan = with_parts_of(with_smooth_options(plan, spec.constants, known), spec)
         recipe = _recipe_of(spec)
         plan = with_groupings_of(plan, recipe.plan) if grouped else plan
         recipe = replace(recipe, plan=filling.with_indicators(plan, spec.fills))

@@ -16,7 +16,10 @@ from glmnet_bridge.formula.rows import Gather, Rows
 
 
 class Grouping(NamedTuple):
-    """Crossed `parts`, each with its `levels`. A row of `cells` is a crossing that had rows."""
+    """Crossed `parts`, each with its `levels`. A row of `cells` is a crossing that had rows.
+
+    Matched sets from a file have no `levels`, and their `cells` have no columns.
+    """
 
     parts: tuple[Factor, ...]
     levels: tuple[tuple[Label, ...], ...]
@@ -60,6 +63,8 @@ class Grouping(NamedTuple):
         count = len(self.cells)
         if not (self.parts and rows.n):
             return np.full(rows.n, count)
+        if not self.levels:  # matched sets have no effects, so any one of them will do
+            return np.zeros(rows.n, np.int64)
         found = self._of_parts(rows, constants)
         if len(self.parts) == 1:
             codes = found[:, 0]

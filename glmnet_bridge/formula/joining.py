@@ -4,11 +4,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from glmnet_bridge.errors import FormulaError
+from glmnet_bridge.formula import gate
 from glmnet_bridge.formula.absorbed import with_strata
 from glmnet_bridge.formula.expressions import Expression
 from glmnet_bridge.formula.namespace import resolve
 from glmnet_bridge.formula.parts import Part
 from glmnet_bridge.formula.plan import Plan, columns_of, response_text
+from glmnet_bridge.formula.program import compile_options
 from glmnet_bridge.formula.smooth_calls import SmoothCall
 from glmnet_bridge.formula.spec import DesignSpec
 from glmnet_bridge.formula.tables import Table
@@ -23,7 +25,7 @@ def resolve_all(
     most_terms: int,
 ) -> tuple[Plan, dict[str, object]]:
     """Do as `resolve` does, and add a part for the right side of each `further` argument."""
-    plan, constants = resolve(formula, table, reserved, namespace, most_terms)
+    plan, constants = _resolve_typed(formula, table, reserved, namespace, most_terms)
     plan = plan if "strata" in constants else with_strata(plan)
     reserved += columns_of(plan.offsets + plan.groups)
     for name, text in further.items():
@@ -34,15 +36,52 @@ def resolve_all(
             )
         try:
             whole = f"{response_text(formula)} {text.strip()}"
-            own, more = resolve(whole, table, reserved, namespace, most_terms)
+            own, more = _resolve_typed(whole, table, reserved, namespace, most_terms)
         except FormulaError as error:
             raise FormulaError(f"In {name}=: {error}") from None
         if refused := [each.name for each in own.offsets] + [call.name for call in own.random]:
             raise FormulaError(f"{name}= cannot hold {refused[0]}. Only the main formula can.")
         part, number = Part(name, own.terms, text.strip()), len(plan.parts) + 1
         smooths = (call._replace(name=part.label(call.name), part=number) for call in own.smooths)
-        plan, constants = _joined(plan, [part], own.factors, smooths), constants | more
+        plan = _joined(plan, [part], own.factors, smooths)
+        constants = gate.Constants(constants | more, typed=constants.typed | more.typed)
     return plan, constants
+
+
+def _resolve_typed(
+    formula: str,
+    table: Table,
+    reserved: tuple[str, ...],
+    namespace: Mapping[str, object],
+    most_terms: int,
+) -> tuple[Plan, gate.Constants]:
+    """Read a formula that the caller passed as an argument, and whose code may therefore run."""
+    plan, values = resolve(formula, table, reserved, namespace, most_terms)
+    texts = (text for each in plan.expressions for text in (each.code, each.options) if text)
+    constants = gate.Constants(values, typed=texts)
+    return with_smooth_options(plan, constants), constants
+
+
+def with_smooth_options(
+    plan: Plan, constants: Mapping[str, object], known: Iterable[SmoothCall] = ()
+) -> Plan:
+    """Compute the options of each s(), unless a call of the same name is `known` already."""
+    if not plan.smooths:
+        return plan
+    by_name = {call.name: call for call in known}
+    calls = []
+    for call, expression in zip(plan.smooths, plan.smooth_code, strict=True):
+        if (same := by_name.get(call.name)) is not None:
+            calls.append(call._replace(sizes=same.sizes, periods=same.periods, shapes=same.shapes))
+            continue
+        try:
+            options = gate.run(compile_options(str(expression.options)), constants, {"s": dict})
+        except Exception as error:
+            raise FormulaError(
+                f"The options of {call.name} cannot be computed: {error}."
+            ) from error
+        calls.append(call.with_options(options))
+    return replace(plan, smooths=tuple(calls))
 
 
 def with_parts_of(plan: Plan, spec: DesignSpec) -> Plan:

@@ -1,11 +1,9 @@
 """The names in a formula that are not columns: our functions, and the caller's own."""
 
 import builtins
-import importlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -13,7 +11,7 @@ import pandas as pd
 from glmnet_bridge._typing import Array, Operand
 from glmnet_bridge.errors import FormulaError, suggestion
 from glmnet_bridge.formula import _patsy, idioms
-from glmnet_bridge.formula.captured import Module, capture
+from glmnet_bridge.formula.captured import capture
 from glmnet_bridge.formula.expressions import unknown_column
 from glmnet_bridge.formula.foreign import is_foreign
 from glmnet_bridge.formula.plan import Plan, make_plan
@@ -62,14 +60,6 @@ def columns_from_data_alone() -> Iterator[None]:
         _MAY_BORROW_COLUMNS.reset(token)
 
 
-def scope_of(constants: Mapping[str, object]) -> dict[str, object]:
-    """Return the globals in which a term's code runs."""
-    return FUNCTIONS | {
-        name: importlib.import_module(value.name) if isinstance(value, Module) else value
-        for name, value in constants.items()
-    }
-
-
 def resolve(
     formula: str,
     table: Table,
@@ -77,7 +67,7 @@ def resolve(
     namespace: Mapping[str, object],
     most_terms: int = MOST_TERMS,
 ) -> tuple[Plan, dict[str, object]]:
-    """Read a formula, and copy what it uses from the caller.
+    """Read a formula, and copy what it uses from the caller. Nothing is run yet.
 
     An array of the caller's with a value for each row joins the table as a column, so that it is
     masked with the rest and must be supplied for prediction.
@@ -107,20 +97,7 @@ def resolve(
     for part in plan.expressions:
         if not part.columns:
             raise plan.error_at(part.name, _without_columns(part.code, table))
-    return with_smooth_options(plan, constants) if plan.smooths else plan, constants
-
-
-def with_smooth_options(plan: Plan, constants: Mapping[str, object]) -> Plan:
-    calls = []
-    for call, expression in zip(plan.smooths, plan.smooth_code, strict=True):
-        try:
-            options = eval(str(expression.options), scope_of(constants) | {"s": dict})
-        except Exception as error:
-            raise FormulaError(
-                f"The options of {call.name} cannot be computed: {error}."
-            ) from error
-        calls.append(call.with_options(options))
-    return replace(plan, smooths=tuple(calls))
+    return plan, constants
 
 
 def _is_column(value: Operand, table: Table) -> bool:

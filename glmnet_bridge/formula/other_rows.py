@@ -14,6 +14,7 @@ from glmnet_bridge.formula.rows import Rows
 from glmnet_bridge.formula.sampling import is_of_design, with_ways
 from glmnet_bridge.formula.spec import DesignSpec, columns_read_by
 from glmnet_bridge.formula.tables import Table
+from glmnet_bridge.formula.withholding import with_labels_of
 
 
 def model_frame(
@@ -29,7 +30,13 @@ def model_frame(
         given = with_ways(given, Table(data))
     arguments = spec.row_arguments(dict.fromkeys(spec.arguments) | given)
     source = spec.read(data, tuple(spec.inputs), arguments)
-    return frame_under(spec, source, missing, allow_empty)
+    frame = frame_under(spec, source, missing, allow_empty)
+    labelled = with_labels_of(Rows(frame.source, frame.kept), spec)
+    if labelled is spec:
+        return frame
+    if spec.layout.matched is None:
+        return replace(frame, spec=labelled)
+    return frame_under(labelled, source, missing, allow_empty)  # to give each row its set
 
 
 def other_rows(spec: DesignSpec, data: TableLike) -> ModelFrame:

@@ -39,11 +39,18 @@ _SMOOTH_FUNCTIONS = (
 )
 
 
+class Code(NamedTuple):
+    """Compiled code, with the text that it came from, by which `gate.run` judges it."""
+
+    text: str
+    compiled: CodeType
+
+
 class Program(NamedTuple):
     """A term's code, with each call that learns from the data replaced by a numbered step."""
 
-    code: CodeType
-    steps: tuple[tuple[str | None, CodeType], ...]  # the transform (None: a statistic), arguments
+    code: Code
+    steps: tuple[tuple[str | None, Code], ...]  # the transform (None: a statistic), arguments
     elementwise: bool  # known to treat each row on its own, and to need nothing from pandas
 
 
@@ -54,7 +61,13 @@ def compile_term(
     """Compile code in which `callers` name the user's variables, some of them `stateful`."""
     rewriter = _Rewriter(callers, stateful, smooth=not is_factor)
     tree = rewriter.visit(ast.parse(code, mode="eval").body)
-    return Program(_compile(tree), tuple(rewriter.steps), rewriter.elementwise)
+    steps = tuple((name, Code(code, compiled)) for name, compiled in rewriter.steps)
+    return Program(Code(code, _compile(tree)), steps, rewriter.elementwise)
+
+
+def compile_options(text: str) -> Code:
+    """Compile the options of C() or s(), which learn nothing and need no guards."""
+    return Code(text, _compile(ast.parse(text, mode="eval").body))
 
 
 def spelling(name: str) -> str:

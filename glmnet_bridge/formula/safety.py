@@ -5,7 +5,7 @@ Nothing on it writes files, imports, or looks up an attribute from text, as pand
 """
 
 import ast
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -21,6 +21,8 @@ _SYNTAX = (
     *(ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow, ast.MatMult),
     *(ast.BitAnd, ast.BitOr),
 )
+#: What these names mean, unless the caller has variables of the same names.
+LIBRARY_ALIASES = {"np": "numpy", "pd": "pandas"}
 _MODULES = {
     "numpy": STATISTICS
     | {name for name, value in vars(np).items() if isinstance(value, np.ufunc)}
@@ -42,7 +44,7 @@ _ATTRIBUTES = STATISTICS | {
 
 
 def outside_names(
-    code: str, modules: dict[str, str], data: Collection[str], own: Collection[str]
+    code: str, modules: Mapping[str, str], data: Collection[str], own: Collection[str]
 ) -> set[str]:
     """Return the names, dotted if need be, that the user must supply. Refuse what is not allowed.
 

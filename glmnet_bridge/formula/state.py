@@ -19,12 +19,13 @@ from glmnet_bridge.formula.expressions import Expression
 from glmnet_bridge.formula.factors import Factor, Variable
 from glmnet_bridge.formula.filling import Fill
 from glmnet_bridge.formula.foreign import as_array, is_foreign
+from glmnet_bridge.formula.gate import Constants
 from glmnet_bridge.formula.groupings import Grouping
 from glmnet_bridge.formula.layout import lay_out, with_random
 from glmnet_bridge.formula.parts import Part
 from glmnet_bridge.formula.random_calls import RandomCall
 from glmnet_bridge.formula.response import Response
-from glmnet_bridge.formula.safety import outside_names
+from glmnet_bridge.formula.safety import LIBRARY_ALIASES, outside_names
 from glmnet_bridge.formula.smooth_calls import MOST_KNOTS, SmoothCall
 from glmnet_bridge.formula.smooths import Smooth
 from glmnet_bridge.formula.spec import DesignSpec
@@ -32,6 +33,7 @@ from glmnet_bridge.linalg.bsplines import BSplines
 from glmnet_bridge.penalties.curvature import SmoothBasis
 
 _VERSION = 2
+_MOST_LEVELS = 2**27  # matched sets take no room in a file, which could claim any number of them
 _DAMAGE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, SyntaxError)
 
 
@@ -145,6 +147,8 @@ def _from_state(state: Plain, functions: Functions) -> DesignSpec:
     layout = layout._replace(column_names=names)  # as they were, however levels are now printed
     calls = [RandomCall(**_decoded(each)) for each in state.get("random", ())]
     n_levels = {name: len(each.cells) for name, each in groupings.items()}
+    if max(n_levels.values(), default=0) > _MOST_LEVELS:
+        raise ValueError("a grouping has too many levels")
     return DesignSpec(
         str(state["formula"]),
         Response(state["response"]["kind"], parts, decode(state["response"]["classes"])),
@@ -198,8 +202,7 @@ def _required(
     factors: Iterable[Factor], modules: dict[str, str], data: Mapping[str, Plain], own: list[str]
 ) -> set[str]:
     """Check every expression, and return the names that the user must supply."""
-    defaults = {"np": "numpy", "pd": "pandas"}
-    modules = {k: v for k, v in defaults.items() if k not in own and k not in data} | modules
+    modules = {k: v for k, v in LIBRARY_ALIASES.items() if k not in own and k not in data} | modules
     needed: set[str] = set()
     for factor in factors:
         for code in filter(None, (factor.expression.code, factor.expression.options)):
@@ -207,9 +210,7 @@ def _required(
     return needed
 
 
-def _read_constants(
-    state: Plain, factors: Iterable[Factor], functions: Functions
-) -> dict[str, object]:
+def _read_constants(state: Plain, factors: Iterable[Factor], functions: Functions) -> Constants:
     modules, data = dict(state["modules"]), dict(state["constants"])
     if not set(modules.values()) <= set(LIBRARIES):
         raise FormulaError(f"A saved model may not import {listed(modules.values())}.")
@@ -226,7 +227,8 @@ def _read_constants(
     # Only the named attributes of a module are reachable.
     own = Attributes.of({name: (values if name in held else functions)[name] for name in needed})
     constants = {name: value for name, value in values.items() if "." not in name}
-    return constants | {name: Module(library) for name, library in modules.items()} | vars(own)
+    constants |= {name: Module(library) for name, library in modules.items()}
+    return Constants(constants | vars(own), supplied=needed - held)
 
 
 def _owners(name: str) -> list[str]:

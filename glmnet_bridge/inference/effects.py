@@ -172,8 +172,8 @@ def number_grid(
         last = dates.max() + pd.to_timedelta(domain.high - days.max(), "D")
         spaced = pd.timedelta_range if dates.dtype.kind == "m" else pd.date_range
         return list(spaced(first, last, periods=points).unique())
-    if 0 < len(domain.values) <= points:
-        return list(domain.values)
+    if values := domain.few_values(points, rows.numbers(name)):
+        return list(values)
     return np.unique(np.linspace(domain.low, domain.high, points)).tolist()
 
 

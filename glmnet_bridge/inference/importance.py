@@ -8,7 +8,9 @@ import numpy as np
 
 from glmnet_bridge.errors import DataError, FormulaError
 from glmnet_bridge.families.base import Curvature
-from glmnet_bridge.formula import ModelFrame
+from glmnet_bridge.formula import DesignSpec, ModelFrame
+from glmnet_bridge.formula.coarsening import OTHER
+from glmnet_bridge.formula.levels import label as level_label
 from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.inference.marginal import Margins
 from glmnet_bridge.inference.surface import Surface
@@ -56,6 +58,21 @@ def describe_variables(margins: Margins) -> Variables:
             )
         ]
     return Variables(tuple(rows), importance, len(frame.y))
+
+
+def without_pooled_labels(variables: Variables, spec: DesignSpec) -> Variables:
+    """Merge the rows of the labels that lump() pooled, which format 2 listed one by one."""
+    pooled = set()
+    for name, variable in spec.variables.items():
+        readers = [factor for factor in spec.factors.values() if name in factor.expression.columns]
+        if all(factor.expression.lumps for factor in readers):
+            kept = {level for factor in readers for level in factor.levels or ()}
+            pooled |= {f"{name}[{level_label(x)}]" for x in variable.levels if x not in kept}
+    rows: dict[tuple[int, str, str], VariableRow] = {}
+    for row in variables.rows:
+        text = f"{row.variable}[{OTHER}]" if row.label in pooled else row.label
+        rows.setdefault((row.outcome, row.variable, text), row._replace(label=text))
+    return variables._replace(rows=tuple(rows.values()))
 
 
 def _affordable_rows(frame: ModelFrame, repeats: int) -> ModelFrame:

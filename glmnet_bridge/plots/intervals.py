@@ -86,13 +86,14 @@ def comparison(result: Comparison, *, ax: Axes | None = None) -> Axes:
     labels = "Change in held-out deviance per row", "Model"
     draw(ax, {None: table}, labels, result.alpha, len(table), False)
     ax.locator_params(axis="x", nbins=5)  # small differences have long labels
-    folds = result.fold_deviances.to_numpy()
-    with np.errstate(invalid="ignore"):
-        gaps = folds[:, 1:] - folds[:, :1]
-    heights = np.broadcast_to(np.arange(len(table)) + 0.2, gaps.shape)
-    marks = ax.scatter(gaps.ravel(), heights.ravel(), marker="|", color=GREY)
     ax.set_yticks(range(len(names)), names, **LITERAL)
-    canvas.legend(ax, [(marks, "one fold")], outside=True)
+    if result._fold_deviances is not None:  # which a file may have left out
+        folds = result.fold_deviances.to_numpy()
+        with np.errstate(invalid="ignore"):
+            gaps = folds[:, 1:] - folds[:, :1]
+        heights = np.broadcast_to(np.arange(len(table)) + 0.2, gaps.shape)
+        marks = ax.scatter(gaps.ravel(), heights.ravel(), marker="|", color=GREY)
+        canvas.legend(ax, [(marks, "one fold")], outside=True)
     title = f"Against {canvas.short(result.baseline)}: lower is better"
     return canvas.label(ax, ax.get_xlabel(), "Model", title)
 

@@ -120,7 +120,7 @@ class Results(Exportable, ABC):
         # An older file lacks some statistics, which are None until its rows are given.
         cached = {key: vars(self).get(f"_{key}") for key in self._statistics_schema}
         known = {key: value for key, value in cached.items() if value is not None}
-        return replace(self, _training=training)._knowing(known)
+        return replace(self, _spec=training.spec, _training=training)._knowing(known)
 
     def predict(
         self,

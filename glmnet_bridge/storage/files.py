@@ -9,7 +9,7 @@ from glmnet_bridge.storage import archive
 from glmnet_bridge.storage.document import from_json, to_json
 from glmnet_bridge.storage.migration import FORMAT_1
 
-FORMAT = 2
+FORMAT = 3
 
 
 def write_model(path: Path, model: Plain) -> None:
@@ -27,4 +27,5 @@ def read_model(document: Plain, arrays: list[Array]) -> Plain:
         )
     if document["format"] == 1:
         return from_json(document["results"], arrays, FORMAT_1)
+    # Format 3 leaves out some of what format 2 held, and its new keys all have defaults.
     return from_json(document["model"], arrays, {})

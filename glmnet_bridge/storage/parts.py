@@ -4,15 +4,20 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from glmnet_bridge._typing import Plain
 from glmnet_bridge.fitting.training import RowCounts
+from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.domains import Domain
 from glmnet_bridge.formula.state import from_state, to_state
+from glmnet_bridge.formula.withholding import without_spare_labels
 from glmnet_bridge.inference.goodness import Goodness
 from glmnet_bridge.inference.robust import Sandwich
 from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.covariance import DenseCovariance, LowRankCovariance
 from glmnet_bridge.linalg.crossed_covariance import CrossedCovariance
+from glmnet_bridge.linalg.level_covariance import LevelCovariance, without_clusters
 from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.solvers.objective import Iteration, Status
 from glmnet_bridge.solvers.stochastic import Epoch
@@ -60,7 +65,26 @@ def _progress(row: tuple[float, ...]) -> Iteration | Epoch:
     return (Iteration if len(row) == len(Iteration._fields) else Epoch)._make(row)
 
 
-FORMULA = Converted(Leaf("formula", dict), to_state, from_state, takes_functions=True)
+def _as_read(value: object) -> object:
+    """What an older file holds stays whole until it is saved again."""
+    return value
+
+
+def _formula_state(spec: DesignSpec) -> dict[str, Plain]:
+    return to_state(without_spare_labels(spec))
+
+
+def _without_scores(sandwich: Sandwich) -> Sandwich:
+    """Only under a wide factor does a sandwich keep a row for each cluster."""
+    covariance = sandwich.covariance
+    if sandwich.n_clusters is None or not isinstance(covariance, LowRankCovariance):
+        return sandwich
+    if covariance.root.nnz == 0 or np.isnan(covariance.root.data).all():  # it is undefined
+        return sandwich
+    return sandwich._replace(covariance=without_clusters(covariance))
+
+
+FORMULA = Converted(Leaf("formula", dict), _formula_state, from_state, takes_functions=True)
 COUNTS = Record(RowCounts, nobs=NUMBER, n_rows=INTEGER, n_missing=INTEGER, n_zero_weight=INTEGER)
 BASIS = Record(
     Basis,
@@ -81,12 +105,13 @@ COVARIANCE = OneOf(
     {
         "dense": Record(DenseCovariance, matrix=ARRAY),
         "low rank": _LOW_RANK,
+        "levels": Record(LevelCovariance, low_rank=_LOW_RANK, upper=_SPARSE),
         "crossed": Record(
             CrossedCovariance, low_rank=_LOW_RANK, spread=_SPARSE, inner=ARRAY, factor=NUMBER
         ),
     }
 )
-SANDWICH = Record(
+_SANDWICH = Record(
     Sandwich,
     covariance=COVARIANCE,
     n_clusters=Maybe(INTEGER),
@@ -94,6 +119,7 @@ SANDWICH = Record(
     n_strata=Maybe(INTEGER),
     n_ways=INTEGER,
 )
+SANDWICH = Converted(_SANDWICH, _without_scores, _as_read)
 GOODNESS = Record(Goodness, null_deviance=NUMBER, llf=NUMBER, llnull=NUMBER, kl=NUMBER)
 _DOMAIN = Record(
     Domain,
@@ -104,8 +130,10 @@ _DOMAIN = Record(
     steep=FLAG,
     stepped=FLAG,
     bands=Many(Many(VALUE)),
+    n_withheld=INTEGER,
+    consecutive=FLAG,
 )
-DOMAINS = Maybe(Keyed(_DOMAIN))
+DOMAINS = Maybe(Keyed(Converted(_DOMAIN, Domain.without_values, _as_read)))
 STATUS = Converted(TEXT, lambda status: status.name, Status.__getitem__)
 HISTORY = Many(Converted(Many(NUMBER), tuple, _progress))
 CONTROL = Record(

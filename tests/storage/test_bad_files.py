@@ -61,8 +61,8 @@ def test_a_newer_file_asks_for_an_upgrade(file):
     reseal(file, '"kind": "glm"', '"kind": "survival"')
     with pytest.raises(gb.DataError, match=r"Release 99\.0 saved it.*upgrade"):
         gb.load(file)
-    reseal(file, '"format": 2', '"format": 3')
-    with pytest.raises(gb.DataError, match=r"format 3, from the newer release 99\.0"):
+    reseal(file, '"format": 3', '"format": 4')
+    with pytest.raises(gb.DataError, match=r"format 4, from the newer release 99\.0"):
         gb.load(file)
 
 
@@ -139,3 +139,15 @@ def test_places_that_cannot_be_saved_to(tmp_path):
         fit_of("glm").save(tmp_path / "absent" / "model")
     with pytest.raises(ValueError, match="not a file"):
         fit_of("glm").save(tmp_path)
+
+
+def test_every_path_may_start_at_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE", str(tmp_path))
+    fit = gb.fit("yes ~ x", ROWS)
+    table = gb.table(fit)
+    writers = (fit.save, fit.to_onnx, table.to_excel, table.to_html, table.to_latex)
+    for write in (*writers, table.to_markdown):
+        write(f"~/{write.__name__}")
+        assert (tmp_path / write.__name__).stat().st_size
+    assert gb.load("~/save").nobs == fit.nobs

@@ -21,7 +21,8 @@ each_old_file = pytest.mark.parametrize("name", sorted(file.stem for file in OLD
 
 
 def test_the_schema_is_the_one_on_record():
-    assert MODEL.describe() == json.loads((FOLDER / gb.__version__ / "schema.json").read_text())
+    """After a change that is meant, run `python tests/saved_models.py schema`."""
+    assert MODEL.describe() == json.loads((FOLDER / "schema.json").read_text())
 
 
 def document_of(file):
@@ -79,10 +80,11 @@ def test_format_1_opens_whole(name, tmp_path):
                 assert_allclose(then[key], now[key], rtol=1e-6, atol=1e-7, err_msg=key)
 
 
-@each_old_file
-def test_format_1_is_saved_again_as_format_2(name, tmp_path):
-    assert json.loads(document_of(OLD / f"{name}.gb"))["format"] == 1
-    old = gb.load(OLD / f"{name}.gb", functions=FUNCTIONS)
+@pytest.mark.parametrize(
+    "file", sorted(FOLDER.glob("*/*.gb")), ids=lambda file: f"{file.parent.name}-{file.stem}"
+)
+def test_an_older_format_is_saved_again_as_the_present_one(file, tmp_path):
+    old, name = gb.load(file, functions=FUNCTIONS), file.stem
     old.save(tmp_path / name)
-    assert json.loads(document_of(tmp_path / name))["format"] == 2
+    assert json.loads(document_of(tmp_path / name))["format"] == 3
     assert_equal(answers(gb.load(tmp_path / name, functions=FUNCTIONS)), answers(old))

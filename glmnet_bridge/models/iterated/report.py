@@ -19,7 +19,7 @@ from glmnet_bridge.fitting.network.options import STOCHASTIC, Options
 from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import ModelFrame
-from glmnet_bridge.inference.importance import Variables, describe_variables
+from glmnet_bridge.inference.importance import Variables, describe_variables, without_pooled_labels
 from glmnet_bridge.inference.marginal import chord_notes
 from glmnet_bridge.inference.summary import Summary, Table
 from glmnet_bridge.inference.surface import Surface, Uncertainty
@@ -40,6 +40,7 @@ from glmnet_bridge.models.iterated.weights import layer_tables
 from glmnet_bridge.predictors.blend import KINDS
 from glmnet_bridge.predictors.network import Architecture, EncodedNetwork, Network
 from glmnet_bridge.results.assessed import AssessedResults
+from glmnet_bridge.results.base import Statistics
 from glmnet_bridge.results.cautions import Caution, weight_cautions
 from glmnet_bridge.results.model import ModelResults, Unavailable
 from glmnet_bridge.results.summary import Facts
@@ -435,6 +436,10 @@ class NetworkResults(AssessedResults):
         if not self._rows().in_memory:
             return Variables((), {}, 0)
         return describe_variables(self._margins(None))
+
+    def _statistics(self) -> Statistics:
+        variables = without_pooled_labels(self._variables, self._spec)
+        return {**super()._statistics(), "variables": variables}
 
     @property
     def _lost(self) -> tuple[list[str], list[str]]:
