@@ -216,7 +216,8 @@ class _Search(QuasiNewton):
 
     def propose(self) -> Step | Status:
         assert self.objective.latest is not None
-        self.rounding = min(self.objective.latest.rounding, _COARSEST_TOL)
+        # The estimate errs on the high side, and some step soon falls well within the true noise.
+        self.rounding = min(self.objective.latest.rounding / 4, _COARSEST_TOL)
         return super().propose()
 
 
