@@ -1,14 +1,13 @@
 """The one fitter of every model whose predictors are linear in its coefficients."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.families import Family
-from glmnet_bridge.families.conditional import ConditionalBinomial
 from glmnet_bridge.fitting.absorbed.fit import estimate_absorbed
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.glm import estimate_glm
-from glmnet_bridge.fitting.matched import matched_frame
+from glmnet_bridge.fitting.matched import fitted_family, fitted_rows
 from glmnet_bridge.fitting.mixed.fit import Variances, estimate_mixed
 from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.fitting.smoothing.fit import estimate_additive
@@ -44,9 +43,9 @@ def fit_linear(training: Training, options: GLMOptions, start: Floats | None = N
     spec, layout = training.spec, training.spec.layout
     family, control = options.family, options.control
     if layout.matched:
-        rows = matched_frame(training.frame).rows
-        estimate, _ = estimate_glm(rows, layout.n_fixed, None, ConditionalBinomial(), control)
-        return LinearFit(estimate, family)
+        conditional = replace(options, family=fitted_family(spec, family))
+        rows = fitted_rows(training).data.apply(conditional.family.joint_likelihood.identifiable)
+        return replace(fit_widened(rows, layout.n_fixed, spec, conditional), family=family)
     if layout.random:
         rows = training.frame.observations
         mixed = estimate_mixed(

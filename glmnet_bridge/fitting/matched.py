@@ -1,50 +1,49 @@
-"""The rows of a conditional logistic regression, as the engine reads them."""
+"""The rows of a conditional logistic regression, as the fitters read them."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
-from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.errors import DataError
-from glmnet_bridge.formula import ModelFrame
-from glmnet_bridge.formula.layout import grouping_key
-from glmnet_bridge.likelihoods.matched import SetOutcomes, Sets
-from glmnet_bridge.linalg.differences import differenced
-from glmnet_bridge.linalg.grouped import crossed_codes
-from glmnet_bridge.linalg.observations import Observations, Response, run_starts, select_columns
+from glmnet_bridge.families import Family
+from glmnet_bridge.families.conditional import ConditionalBinomial
+from glmnet_bridge.fitting.training import Training
+from glmnet_bridge.formula import DesignSpec, ModelFrame
+from glmnet_bridge.likelihoods.matched import Sets
+from glmnet_bridge.linalg.observations import Observations, first_rows
 
 _MOST_STEPS = 50_000_000  # a set's rows times its rarer outcomes, which its recursion holds
 
 
-class Matched(NamedTuple):
-    """The `rows` of the sets that hold both outcomes, and where they were among all the rows."""
-
-    rows: Observations
-    used: Indices
+def fitted_family(spec: DesignSpec, family: Family) -> Family:
+    """Return the family whose likelihood a fit maximises, given the one that users are shown."""
+    return ConditionalBinomial() if spec.layout.matched else family
 
 
-def _order_by_set(codes: Indices, events: Floats) -> Indices:
-    return np.argsort(2 * codes.astype(np.int64) + (events == 0), kind="stable")
+def fitted_rows(training: Training) -> Training:
+    """Return the rows that a fit reads: all of them, unless they are in matched sets."""
+    if (matched := training.spec.layout.matched) is None:
+        return training
+    return replace(training, data=informative_sets(training.frame.observations, matched.call.name))
 
 
-def set_codes(frame: ModelFrame) -> Indices:
-    assert frame.spec.layout.matched is not None
-    return frame._values[grouping_key(frame.spec.layout.matched.call.grouping)]
+def check_sets(frame: ModelFrame, name: str) -> None:
+    """Refuse row arguments that would divide a set, which is the unit of observation."""
+    assert frame.sets is not None
+    firsts = first_rows(frame.sets)
+    if frame.cluster is not None and (frame.cluster != frame.cluster[firsts]).any():
+        raise DataError(f"cluster= divides a set. Each set of {name} must lie within one group.")
 
 
-def matched_frame(frame: ModelFrame) -> Matched:
-    layout, codes = frame.spec.layout, set_codes(frame)
-    name = layout.grouped[0].call.name
-    if frame.cluster is not None and crossed_codes(codes, frame.cluster).max() > codes.max():
-        raise DataError(f"Each set of {name} must lie within one group of cluster=.")
-    return matched_rows(frame.observations, codes, layout.n_fixed, name)
+def informative_sets(rows: Observations, name: str) -> Observations:
+    """Keep the sets that hold both outcomes, and sort the rows by set.
 
-
-def matched_rows(rows: Observations, codes: Indices, n_fixed: int, name: str) -> Matched:
-    """Take each set's first row from the others, so what is constant within sets is just zero."""
-    order = _order_by_set(codes, rows.y)
-    _, sizes, events = Sets.of(Response(rows.y[order], sets=codes[order]))
+    Events come first. Rows are later taken relative to their set's first, so the information then
+    loses no digits as an event's chance tends to 1.
+    """
+    assert rows.sets is not None
+    order = np.argsort(2 * rows.sets + (rows.y == 0), kind="stable")
+    _, sizes, events = Sets.of(rows.response.take(order))
     rarer = np.minimum(events, sizes - events)
     if not rarer.any():
         raise DataError(f"No set of {name} has both an event and a non-event, so none informs.")
@@ -54,18 +53,6 @@ def matched_rows(rows: Observations, codes: Indices, n_fixed: int, name: str) ->
             f"rows times its rarer outcomes may be {_MOST_STEPS:,}. Sets so large have no bias to "
             "remove, so pass them as absorb=."
         )
-    used = order[np.repeat(rarer > 0, sizes)]
-    sizes = sizes[rarer > 0]
-    sets = np.repeat(np.arange(len(sizes)), sizes)
-    rows = select_columns(rows, np.arange(n_fixed)).take(used)
-    design = differenced(rows.design, references=run_starts(sets)[sets])
-    return Matched(replace(rows, design=design, sets=sets), used)
-
-
-def chances_in_sets(codes: Indices, events: Floats, eta: Floats) -> Floats:
-    """Return each row's chance of being an event, given how many its set has."""
-    chances = np.empty(len(eta))
-    if len(eta):
-        order = _order_by_set(codes, events)
-        chances[order] = SetOutcomes(eta[order], Response(events[order], sets=codes[order])).chances
-    return chances
+    is_informative = rarer > 0
+    sets = np.repeat(np.arange(is_informative.sum()), sizes[is_informative])
+    return replace(rows.take(order[np.repeat(is_informative, sizes)]), sets=sets)

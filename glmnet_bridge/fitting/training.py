@@ -100,6 +100,8 @@ def fingerprint(part: Observations) -> tuple[float, float]:
         if block.multiplier is not None:
             turns += np.arcsinh(design.used(block.multiplier), dtype=np.float64)
         angles += (2 + math.sin(block.positions[0])) * turns
+    if part.sets is not None:
+        angles += (2 + math.sin(design.n_columns)) * np.sqrt(part.sets + 2.0)
     for spline in design.splines:
         for at, values in enumerate([*spline.variables, spline.codes, spline.multiplier]):
             if values is not None:

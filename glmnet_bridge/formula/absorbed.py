@@ -3,11 +3,15 @@
 import ast
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import reduce
 
+from glmnet_bridge._typing import Indices
 from glmnet_bridge.errors import FormulaError
 from glmnet_bridge.formula.expressions import Expression, bare_column, column_of, unknown_column
 from glmnet_bridge.formula.plan import Plan, columns_of
 from glmnet_bridge.formula.random_calls import RandomCall
+from glmnet_bridge.formula.rows import Rows
+from glmnet_bridge.linalg.grouped import crossed_codes
 
 
 def absorbed_calls(
@@ -44,6 +48,11 @@ def with_strata(plan: Plan) -> Plan:
     factors = tuple(each for each in plan.factors if each.name not in found)
     call = RandomCall(name, ((),), groups, absorbed=True, conditional=True)
     return with_absorbed(replace(plan, terms=terms, factors=factors), (call,))
+
+
+def set_codes(call: RandomCall, rows: Rows) -> Indices:
+    """Number the matched sets of any rows, in the order in which they appear."""
+    return reduce(crossed_codes, (rows.column(name).group_codes() for name in call.groups))
 
 
 def _is_strata(factor: Expression) -> bool:

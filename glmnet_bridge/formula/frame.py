@@ -10,7 +10,7 @@ import pandas as pd
 from glmnet_bridge._typing import Array, Floats, Indices, Label, Mask, Plain, RowValues, TableLike
 from glmnet_bridge.errors import DataError, FormulaError, check_choice, listed
 from glmnet_bridge.formula import filling, sampling
-from glmnet_bridge.formula.absorbed import absorbed_calls, with_absorbed
+from glmnet_bridge.formula.absorbed import absorbed_calls, set_codes, with_absorbed
 from glmnet_bridge.formula.factors import Factor
 from glmnet_bridge.formula.gaps import refuse_unseen_gaps
 from glmnet_bridge.formula.joining import (
@@ -19,7 +19,7 @@ from glmnet_bridge.formula.joining import (
     with_parts_of,
     with_smooth_options,
 )
-from glmnet_bridge.formula.layout import assemble, lay_out, with_random
+from glmnet_bridge.formula.layout import assemble, grouping_key, lay_out, with_random
 from glmnet_bridge.formula.learning import Learner
 from glmnet_bridge.formula.parts import Part
 from glmnet_bridge.formula.plan import Plan, make_plan, response_text
@@ -156,8 +156,29 @@ class ModelFrame:
         for part in (self.weights, self.trials, self.freq_weights):
             if part is not None:
                 weights = np.ascontiguousarray(part) if weights is None else weights * part
-        extras = (self.offset, self.trials, self.freq_weights, self.cluster)
-        return Observations(self.design, self.y, weights, *extras, self.other_clusters, self.strata)
+        return Observations(
+            self.design,
+            self.y,
+            weights,
+            offset=self.offset,
+            trials=self.trials,
+            frequencies=self.freq_weights,
+            cluster=self.cluster,
+            other_clusters=self.other_clusters,
+            strata=self.strata,
+            sets=self.sets,
+        )
+
+    @property
+    def sets(self) -> Indices | None:
+        """Each row's matched set. Those that the spec has not seen are numbered after its own."""
+        if (matched := self.spec.layout.matched) is None:
+            return None
+        codes = self._values[grouping_key(matched.call.grouping)]
+        if not (is_new := codes == matched.n_levels).any():
+            return codes
+        new_codes = set_codes(matched.call, Rows(self.source, self.kept))
+        return np.where(is_new, matched.n_levels + new_codes, codes)
 
     @property
     def variables(self) -> pd.DataFrame:

@@ -48,7 +48,9 @@ class RandomTerm(NamedTuple):
 
     @property
     def positions(self) -> range:
-        return range(self.start, self.start + self.n_levels * len(self.slopes.column_names))
+        """Matched sets have no columns, since their effects are conditioned away."""
+        n_columns = 0 if self.call.conditional else self.n_levels * len(self.slopes.column_names)
+        return range(self.start, self.start + n_columns)
 
 
 class Layout(NamedTuple):
@@ -83,12 +85,15 @@ class Layout(NamedTuple):
 
     @property
     def absorbed(self) -> tuple[RandomTerm, ...]:
-        return tuple(term for term in self.grouped if term.call.absorbed)
+        """The groupings of ``absorb=``."""
+        return tuple(
+            term for term in self.grouped if term.call.absorbed and not term.call.conditional
+        )
 
     @property
     def absorbs_intercept(self) -> bool:
-        """Whether absorbed effects hold the first predictor's intercept, which has no column."""
-        return any(not term.call.beside_intercept for term in self.absorbed)
+        """Whether absorbed effects or matched sets hold the first predictor's intercept."""
+        return any(term.call.absorbed and not term.call.beside_intercept for term in self.grouped)
 
     @property
     def matched(self) -> RandomTerm | None:
@@ -386,7 +391,8 @@ def assemble(
     made = BlockValues(values, rows, any_size)
     dense = [made.dense(block) for block in layout.blocks if block.coded is None]
     coded = [made.coded(block) for block in layout.blocks if block.coded is not None]
-    coded += [block for term in layout.grouped for block in _random_blocks(term, values, rows)]
+    for term in layout.grouped:
+        coded += _random_blocks(term, values, rows) if term.positions else []
     splines = [term.block(values) for term in layout.smooths]
     width = len(layout.column_names)
     return Design(rows.n, width, dense, coded, rows.kept, None, splines, layout.owners)

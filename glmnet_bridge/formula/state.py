@@ -68,7 +68,7 @@ def to_state(spec: DesignSpec) -> dict[str, Plain]:
             name: _record(each, repr(name), parts=list(map(_factor_state, each.parts)))
             for name, each in spec.groupings.items()
         },
-        "column_names": ["Intercept"] * bool(spec.layout.absorbed)
+        "column_names": ["Intercept"] * spec.layout.absorbs_intercept
         + list(spec.column_names[: spec.layout.n_fixed]),
         "compact": spec.layout.compact,
         "inputs": [_record(each, repr(name)) for name, each in spec.inputs.items()],

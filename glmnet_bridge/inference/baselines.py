@@ -15,7 +15,7 @@ def baseline_terms(spec: DesignSpec, indicators: Collection[str] = ()) -> list[s
     Those are the terms with a column for every cell. If a model has neither that nor an intercept,
     they are its `indicators`: the columns that are only 0 or 1.
     """
-    if spec.layout.absorbed:  # the absorbed effects hold the overall level
+    if spec.layout.absorbs_intercept:  # the absorbed effects hold the overall level
         return []
     terms = spec.layout.parametric_terms
     names = [name for name, term in terms.items() if _has_every_cell(spec, term)]

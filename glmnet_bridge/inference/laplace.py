@@ -92,7 +92,7 @@ def _scores(part: Observations, network: Network, family: Family) -> robust.Scor
     assert isinstance(part, ScaledRows)
     tape = network.graph.forward(network.wired(network.params), part.inputs)
     eta = network.eta(tape.output, part.offset)
-    score = family._row_terms(part.y, eta, part.weights, Curvature.NONE).score
+    score = family.joint_likelihood.unit_scores(eta, part.response).scores
     jacobian = network.wired(tape.jacobian(network.to_outputs(score)))
     return robust.Scores(Design.from_array(jacobian), np.ones((1, part.n_rows)))
 
@@ -111,6 +111,8 @@ class _InChunks(NamedTuple):
 
 
 def _on_chunks(part: ScaledRows, function: Callable[..., T], args: tuple[object, ...]) -> list[T]:
-    order = np.arange(part.n_rows) if part.cluster is None else np.argsort(part.cluster)
-    starts = range(0, part.n_rows, _JACOBIAN_ROWS)
-    return [function(part.take(order[at : at + _JACOBIAN_ROWS]), *args) for at in starts]
+    order = (
+        np.arange(part.n_rows) if part.cluster is None else np.argsort(part.cluster, kind="stable")
+    )
+    chunks = part.response.take(order).whole_sets(row_chunks(part.n_rows, at_most=_JACOBIAN_ROWS))
+    return [function(part.take(order[at]), *args) for at in chunks]

@@ -126,7 +126,7 @@ class Tariff(NamedTuple):
     def _has_errors(self, cells: Mapping[int, Indices]) -> bool:
         """Absorbed effects have no covariance of their own, and they hold the base rate."""
         if not cells:
-            return not self.rows.spec.layout.absorbed
+            return not self.rows.spec.layout.absorbs_intercept
         return all(self.factors[at].grouping is None or self.factors[at].is_random for at in cells)
 
     def _design(self, cells: Mapping[int, Indices], count: int) -> Design:
@@ -145,7 +145,7 @@ class Tariff(NamedTuple):
         working = [(sign, each.rebased(estimate.basis)) for sign, each in signed]
         count, width = working[0][1].n_rows, working[0][1].n_columns
         step = max(_DENSE_ENTRIES // max(width, 1), 1)
-        if count > step and len(signed) == 2 and not self.rows.spec.layout.absorbed:
+        if count > step and len(signed) == 2 and not self.rows.spec.layout.absorbs_intercept:
             # A factor of many levels, whose rows are never formed: var(x - b) from var(x).
             base = working[0][1].to_dense(slice(1))[0]
             with_base = covariance.times(base)

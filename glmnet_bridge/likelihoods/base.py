@@ -13,6 +13,7 @@ of a set. It is never formed: a fitter asks only for XᵀWX and for Wv.
 """
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from enum import IntEnum
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
@@ -22,8 +23,9 @@ from glmnet_bridge._core import native
 from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.likelihoods.curvature import RowCurvature
 from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.differences import less_first_rows
 from glmnet_bridge.linalg.information import Information
-from glmnet_bridge.linalg.observations import Response
+from glmnet_bridge.linalg.observations import Observations, Response
 
 C = TypeVar("C", covariant=True)
 _LARGEST_MOVE = 1e-3  # of a linear predictor, in a second difference of the score
@@ -91,11 +93,15 @@ class Likelihood(ABC):
     ----------
     row_loss : Loss or None
         Set if the deviance is a plain sum over rows. A fitter may then use the core's fused pass.
+    is_relative : bool
+        Whether adding a constant to η, within any of the `baseline_groups`, changes nothing. The
+        model then has no intercept, and a row has no mean of its own.
     """
 
     __slots__ = ()
 
     row_loss: Loss | None = None
+    is_relative: bool = False
 
     @abstractmethod
     def evaluate(
@@ -110,6 +116,20 @@ class Likelihood(ABC):
     def chunks(self, response: Response, wanted: list[slice]) -> list[slice]:
         """Move the cuts between some runs of rows to where the deviance is a sum over the runs."""
         return response.whole_sets(wanted)
+
+    def baseline_groups(self, response: Response) -> Indices:
+        """Number the groups of rows that share a baseline, if the likelihood `is_relative`."""
+        return np.zeros(len(response.y), np.int64) if response.sets is None else response.sets
+
+    def identifiable(self, rows: Observations, n_columns: int | None = None) -> Observations:
+        """Return rows of the same likelihood, in which a column that it cannot see is zero.
+
+        Only the first `n_columns` are changed, if that is given.
+        """
+        if not self.is_relative:
+            return rows
+        groups = self.baseline_groups(rows.response)
+        return replace(rows, design=less_first_rows(rows.design, groups, n_columns))
 
     def unit_scores(self, eta: Floats, response: Response) -> UnitScores:
         """Return the scores whose outer products, unit by unit, make the meat of a sandwich."""

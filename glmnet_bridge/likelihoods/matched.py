@@ -26,10 +26,11 @@ from glmnet_bridge._typing import Array, Floats, Indices, Mask
 from glmnet_bridge.likelihoods.base import Curvature, JointCurvature, Likelihood, RowTerms
 from glmnet_bridge.likelihoods.curvature import RowCurvature, as_matrices
 from glmnet_bridge.likelihoods.fixed_count import FixedCounts
+from glmnet_bridge.likelihoods.reordering import evaluate_in_order
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.grouped import GroupSums
 from glmnet_bridge.linalg.information import DenseInformation
-from glmnet_bridge.linalg.observations import Response, run_starts
+from glmnet_bridge.linalg.observations import Response, is_grouped, run_starts
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -39,7 +40,10 @@ _USUAL_COLUMNS = 128  # for which a batch leaves room
 
 
 class Sets(NamedTuple):
-    """The first row of each set, its number of rows, and its number of events."""
+    """The first row of each set, its number of rows, and its number of events.
+
+    Each set's rows must be consecutive.
+    """
 
     starts: Indices
     sizes: Indices
@@ -61,11 +65,18 @@ class Sets(NamedTuple):
 
 
 class MatchedSets(Likelihood):
-    """Outcomes of 0 and 1, in sets of consecutive rows. A set's rows all have the same weight."""
+    """Outcomes of 0 and 1, in sets. A set's rows all have the same weight."""
+
+    is_relative = True
 
     def evaluate(
         self, eta: Floats, response: Response, kind: Curvature = Curvature.EXPECTED
     ) -> RowTerms[JointCurvature]:
+        assert response.sets is not None
+        if not is_grouped(response.sets):
+            return evaluate_in_order(
+                self, np.argsort(response.sets, kind="stable"), eta, response, kind
+            )
         is_feasible = np.isfinite(eta).all()
         outcomes = SetOutcomes(eta if is_feasible else np.zeros(len(eta)), response)
         deviance = np.zeros(len(eta))
@@ -75,6 +86,13 @@ class MatchedSets(Likelihood):
             deviance *= response.weights if is_feasible else 1.0
             score *= response.weights
         return RowTerms(deviance, score, outcomes)
+
+    def chances(self, eta: Floats, response: Response) -> Floats:
+        """Return π, each row's chance of being an event, given how many its set has."""
+        assert response.sets is not None
+        chances, order = np.empty(len(eta)), np.argsort(response.sets, kind="stable")
+        chances[order] = SetOutcomes(eta[order], response.take(order)).chances
+        return chances
 
 
 class SetOutcomes(JointCurvature):

@@ -1,5 +1,6 @@
-"""A design less a reference row for each of its rows, with its factors and splines still coded.
+"""A design within groups of rows, with its factors and splines still coded.
 
+Each row's reference is the first of its group.
 The difference of a coded block is two blocks over the same columns: the rows' own, and their
 references' with the opposite sign. Where a row equals its reference both get a multiplier of zero,
 so a column that never differs is exactly zero, and is found to be aliased whatever the rounding.
@@ -9,9 +10,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from glmnet_bridge._typing import Array, Floats, Indices
+from glmnet_bridge._typing import Array, Floats, Indices, Mask
 from glmnet_bridge.linalg.blocks import CodedBlock, DenseColumn, SplineBlock
 from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.observations import first_rows
 
 # A coded difference holds two codes and two multipliers a row, and is slow to set up. A block
 # with no more columns than that, or of a small table, is cheaper as plain numbers.
@@ -21,12 +23,13 @@ _FEW_ENTRIES = 2**15
 Block = TypeVar("Block", CodedBlock, SplineBlock)
 
 
-def differenced(design: Design, references: Indices, n_columns: int | None = None) -> Design:
-    """Subtract from each row the one at its position in `references`.
+def less_first_rows(design: Design, groups: Indices, n_columns: int | None = None) -> Design:
+    """Subtract from each row the first of its group.
 
     If `n_columns` is given, the blocks after so many columns are left as they are.
     """
     design = design.compacted()
+    references = first_rows(groups)
     n_columns = design.n_columns if n_columns is None else n_columns
     dense = [
         _dense_difference(column, references) if column.position < n_columns else column
@@ -46,6 +49,25 @@ def differenced(design: Design, references: Indices, n_columns: int | None = Non
     splines = [part for block in design.splines for part in _spline_difference(block, references)]
     dense.sort(key=lambda column: column.position)
     return Design(design.n_rows, design.n_columns, dense, coded, splines=splines)
+
+
+def centred_within(design: Design, groups: Indices) -> Design:
+    """Subtract each group's mean from the dense columns, and leave the other blocks as they are."""
+    design = design.compacted()
+    references = first_rows(groups)
+    sizes = np.bincount(groups)[groups]
+    dense = []
+    for column in design.dense:
+        differences = np.asarray(_dense_difference(column, references).values)
+        means = np.bincount(groups, differences)[groups] / sizes
+        dense.append(column._replace(values=differences - means))
+    return Design(design.n_rows, design.n_columns, dense, design.coded, splines=design.splines)
+
+
+def varies_within(design: Design, groups: Indices, counted: Mask) -> Mask:
+    """Mark the columns that differ within some group, among the rows that are `counted`."""
+    unrelated = counted * (2 + np.cos(np.arange(design.n_rows)))  # so that no differences cancel
+    return less_first_rows(design, groups).transpose_matvec(unrelated) != 0
 
 
 def _dense_difference(column: DenseColumn, references: Indices) -> DenseColumn:

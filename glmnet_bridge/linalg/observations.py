@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
-from glmnet_bridge._typing import Array, Floats, Indices
+from glmnet_bridge._typing import Array, Floats, Indices, Mask
 from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.threads import TILE_ROWS
@@ -17,8 +17,9 @@ T = TypeVar("T")
 class Response(NamedTuple):
     """The named columns that a likelihood reads. Any but `y` may be None.
 
-    `weights` multiply the rows' deviances. `sets` numbers the runs of consecutive rows that depend
-    on one another, such as matched sets. These are never cut, thinned or dealt into folds apart.
+    `weights` multiply the rows' deviances. `sets` numbers the groups of rows that depend on one
+    another, such as matched sets. These are never cut, thinned or dealt into folds apart. They are
+    quickest to evaluate when each set's rows are consecutive.
     """
 
     y: Array
@@ -32,6 +33,8 @@ class Response(NamedTuple):
         """Move each cut between some chunks on to the start of a set."""
         if self.sets is None or len(chunks) == 1:
             return chunks
+        if not is_grouped(self.sets):
+            return [slice(0, len(self.sets))]
         allowed = np.append(run_starts(self.sets), len(self.sets))
         wanted = [at.start for at in chunks] + [len(self.sets)]
         cuts = np.unique(allowed[np.searchsorted(allowed, wanted)]).tolist()
@@ -43,6 +46,20 @@ def run_starts(codes: Indices) -> Indices:
     is_start = np.ones(len(codes), bool)
     np.not_equal(codes[1:], codes[:-1], out=is_start[1:])
     return np.flatnonzero(is_start)
+
+
+def is_grouped(codes: Indices) -> bool:
+    """Say whether each code's positions are consecutive."""
+    if (codes[1:] >= codes[:-1]).all():
+        return True
+    return bool(np.bincount(codes[run_starts(codes)]).max() == 1)
+
+
+def first_rows(codes: Indices) -> Indices:
+    """Return, for each position, the first that has the same code."""
+    firsts = np.full(codes.max(initial=0) + 1, len(codes))
+    np.minimum.at(firsts, codes, np.arange(len(codes)))
+    return firsts[codes]
 
 
 class Dataset(Protocol):
@@ -143,6 +160,12 @@ class Observations:
         weights = (self.prior_weights() * counts)[kept]
         return replace(self.take(kept), weights=weights, frequencies=counts[kept])
 
+    def take_whole_sets(self, kept: Mask) -> Self:
+        """Return the rows that are `kept`, less those of any set that would lose a row."""
+        if self.sets is not None:
+            kept = ~np.isin(self.sets, self.sets[~kept])
+        return self.take(np.flatnonzero(kept))
+
     def compacted(self) -> "Observations":
         return replace(self, design=self.design.compacted())
 
@@ -152,8 +175,7 @@ class Observations:
         positions = (starts[:, None] + np.arange(TILE_ROWS)).ravel()
         positions = positions[positions < self.n_rows]
         if self.sets is not None:  # those that start in the tiles, so that size is no advantage
-            firsts = np.intersect1d(run_starts(self.sets), positions, assume_unique=True)
-            positions = np.flatnonzero(np.isin(self.sets, self.sets[firsts]))
+            positions = np.flatnonzero(np.isin(first_rows(self.sets), positions))
         return self.take(positions)
 
 

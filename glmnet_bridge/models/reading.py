@@ -12,6 +12,7 @@ from glmnet_bridge.errors import DataError, DataWarning, FormulaError, listed, w
 from glmnet_bridge.families import Binomial, Family, NegativeBinomial, Ordinal, Poisson
 from glmnet_bridge.families.several import PartedFamily
 from glmnet_bridge.families.zeros import TwoPart, with_zeros
+from glmnet_bridge.fitting.matched import check_sets
 from glmnet_bridge.fitting.training import RowCounts, Training
 from glmnet_bridge.formula import DesignSpec, build_frame, caller_namespace
 from glmnet_bridge.formula.frame import MAX_COLUMNS
@@ -119,6 +120,7 @@ def _check_matched(training: Training, family: Family, name: str) -> None:
         )
     if not training.in_memory:
         raise needs_memory(name)
+    check_sets(training.frame, name)
     for given in sorted(spec.arguments.keys() - {"offset", "cluster", "subset"}):
         shown = "a list in cluster" if given.startswith("cluster") else given
         raise ValueError(f"{name} cannot be combined with {shown}=. Leave that out.")

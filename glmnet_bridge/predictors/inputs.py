@@ -25,18 +25,19 @@ class Scaling:
     spread: Floats
 
     @classmethod
-    def learn(cls, data: Dataset, basis: Basis) -> "Scaling":
-        """Standardise. Without an intercept to take up the shift, nothing is centred."""
+    def learn(cls, data: Dataset, basis: Basis, is_relative: bool = False) -> "Scaling":
+        """Standardise. Centre only if an intercept, or a relative likelihood, takes the shift."""
+        is_centred = is_relative or basis.intercept is not None
         moments = Standardiser.learn(data, basis)
         lows, highs = zip(*data.gather(_extremes, basis), strict=True)
         low, high, mean = np.min(lows, axis=0), np.max(highs, axis=0), moments.mean
-        centre = mean * (basis.intercept is not None)
+        centre = mean * is_centred
         # Standardising a rare indicator would make its few rows enormous.
         two_valued = (low < high) & np.isclose(
             moments.variance, (mean - low) * (high - mean), atol=0
         )
         spread = moments.spread_about(centre)
-        spread = np.where(two_valued & (basis.intercept is not None), (high - low) / 2, spread)
+        spread = np.where(two_valued & is_centred, (high - low) / 2, spread)
         spread[(low == high) & (spread == 0)] = 1  # a later predictor's intercept, which stays zero
         inputs = slice(basis.intercept is not None, None)
         return cls(basis, centre[inputs], spread[inputs])

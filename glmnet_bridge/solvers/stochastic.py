@@ -151,13 +151,15 @@ def minimise(
     seed: Seed = 0,
     progress: bool | None = None,
     proximal: Proximal | None = None,
+    sets: Indices | None = None,
 ) -> StochasticSolution:
     """Descend from `start`, in its precision, and keep the epoch of lowest held-out deviance.
 
     With `progress=None` a bar appears once the work has taken two seconds. Ctrl-C is heard
-    between batches, and raises KeyboardInterrupt as usual.
+    between batches, and raises KeyboardInterrupt as usual. `sets` numbers groups of rows that must
+    stay in one batch.
     """
-    descent = _Descent(objective, start, schedule, seed, proximal)
+    descent = _Descent(objective, start, schedule, seed, proximal, sets)
     history: list[Epoch] = []
     best, best_epoch, status = start.copy(), 0, Status.MAXITER
     with serial_blas, Progress(progress, "batch", descent.n_steps) as bar:
@@ -193,21 +195,33 @@ class _Descent:
         schedule: Schedule,
         seed: Seed,
         proximal: Proximal | None,
+        sets: Indices | None,
     ) -> None:
         self.params = start.copy()
         self._objective, self._schedule, self._proximal = objective, schedule, proximal
         self._rng = np.random.default_rng(seed)
         self._n_batches = math.ceil(objective.n_rows / schedule.batch_size)
+        self._sets = None if sets is None else pd.factorize(sets)[0]
+        if self._sets is not None:
+            self._n_batches = min(self._n_batches, int(self._sets.max()) + 1)
         self.rule = _RULES[schedule.method](self.params, schedule, self._n_batches)
         self.n_steps = self._n_batches * schedule.epochs
         self._taken = 0
+
+    def _deal_batches(self) -> list[Indices]:
+        """Make them of nearly equal size, since a last one of a few rows would give a wild step."""
+        if self._sets is None:
+            return np.array_split(self._rng.permutation(self._objective.n_rows), self._n_batches)
+        batch_of_set = self._rng.permutation(int(self._sets.max()) + 1) % self._n_batches
+        batch_of_row = batch_of_set[self._sets]
+        ends = np.cumsum(np.bincount(batch_of_row))
+        return np.split(np.argsort(batch_of_row), ends[:-1])
 
     def run_epoch(self, bar: Progress) -> Epoch | None:
         """Visit every row once, and return None on divergence."""
         n_rows = self._objective.n_rows
         deviance = norms = rate = 0.0
-        # Batches are of nearly equal size, since a last one of a few rows would give a wild step.
-        for rows in np.array_split(self._rng.permutation(n_rows), self._n_batches):
+        for rows in self._deal_batches():
             seed = int(self._rng.integers(2**56))
             batch = self._objective.evaluate_batch(self.params, np.sort(rows), seed)
             score = batch.score

@@ -10,19 +10,20 @@ from glmnet_bridge.families import Multinomial, Poisson
 from glmnet_bridge.likelihoods.matched import MatchedSets
 from glmnet_bridge.linalg.blocks import CodedBlock, DenseColumn
 from glmnet_bridge.linalg.design import Design
-from glmnet_bridge.linalg.differences import differenced
+from glmnet_bridge.linalg.differences import less_first_rows
 from glmnet_bridge.linalg.observations import Observations, Response, run_starts
 
 #: The rows and the events of each set.
 SETS = [(2, 1), (5, 1), (5, 2), (6, 4), (7, 3), (3, 0), (2, 2), (4, 3), (6, 2)]
 
 
-@pytest.fixture
-def response():
+@pytest.fixture(params=["sorted", "shuffled"])
+def response(request):
     rng = np.random.default_rng(0)
     y = np.concatenate([rng.permutation(size) < events for size, events in SETS])
     sets = np.repeat(np.arange(len(SETS)), [size for size, _ in SETS])
-    return Response(1.0 * y, weights=rng.uniform(0.5, 3, len(SETS))[sets], sets=sets)
+    response = Response(1.0 * y, weights=rng.uniform(0.5, 3, len(SETS))[sets], sets=sets)
+    return response if request.param == "sorted" else response.take(rng.permutation(len(y)))
 
 
 def by_enumeration(eta, response):
@@ -105,6 +106,6 @@ def test_chunks_and_thinning_keep_sets_whole():
 def test_differences_keep_a_factor_coded():
     design, sets = with_factor(4000, 50), np.arange(4000) // 4
     references = run_starts(sets)[sets]
-    within, columns = differenced(design, references), design.to_dense()
+    within, columns = less_first_rows(design, sets), design.to_dense()
     assert len(within.dense) == 1
     assert np.array_equal(within.to_dense(), columns - columns[references])

@@ -18,7 +18,7 @@ from glmnet_bridge.fitting.ensemble.folds import Fitted, FoldFitter
 from glmnet_bridge.fitting.ensemble.jackknife import with_corrections
 from glmnet_bridge.fitting.ensemble.stacking import Judge, blended
 from glmnet_bridge.fitting.folds import Folds
-from glmnet_bridge.fitting.glm import estimate_glm
+from glmnet_bridge.fitting.glm import deviance_of, estimate_glm
 from glmnet_bridge.fitting.network.baseline import fit_baseline
 from glmnet_bridge.fitting.network.descent import History
 from glmnet_bridge.fitting.network.tuning import CLEAR_ERRORS, Candidate
@@ -128,6 +128,11 @@ def _folds(rows: Observations, seed: int) -> Folds:
         )
     if rows.cluster is not None and not np.ptp(rows.cluster):
         raise DataError("cluster= has only one value, and the folds need at least two.")
+    if rows.sets is not None and (n_sets := len(np.unique(rows.sets))) < FEWEST_OBSERVATIONS:
+        raise DataError(
+            f"hidden='auto' chooses on held-out sets, so needs at least {FEWEST_OBSERVATIONS} that "
+            f"hold both outcomes; there are {n_sets}. Leave hidden= out."
+        )
     if rows.other_clusters is not None:
         raise ValueError(
             "hidden='auto' takes its errors from folds, which can keep only one clustering whole. "
@@ -208,6 +213,8 @@ def _blend(kinds: list[list[Fitted]], weights: Floats, family: Family) -> Blend:
 
 def _balanced(rows: Observations, family: Family, blend: Blend) -> tuple[Blend, float]:
     """Solve for the intercept, so that under a canonical link the totals match."""
+    if family.joint_likelihood.is_relative:
+        return blend, deviance_of(rows, family, blend)
     beside = intercept_only(replace(rows, offset=blend.linear_predictor(rows.design, rows.offset)))
     found, _ = estimate_glm(beside, 1, 0, family, start_params=np.zeros(len(family._free)))
     return replace(blend, shift=found.linear.table(found.coefs).ravel()), found.deviance

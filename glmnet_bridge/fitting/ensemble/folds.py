@@ -7,7 +7,6 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.families.base import Totals
-from glmnet_bridge.families.curvature import as_matrices
 from glmnet_bridge.fitting.ensemble.linear import ShrunkGLM
 from glmnet_bridge.fitting.ensemble.member import Trainer, count_bins
 from glmnet_bridge.fitting.folds import Folds, fold_of
@@ -50,7 +49,9 @@ class FoldFitter:
         self._rows = ScaledRows(**vars(rows), inputs=encoding.inputs(rows.design, np.float32))
         self.held_out = [fold_of(self._rows, folds, k, True) for k in range(folds.n_folds)]
         totals = Totals.of(rows, glm.family)
-        problem = prepare(rows, len(spec.column_names), spec.intercept)
+        problem = prepare(
+            glm.family.joint_likelihood.identifiable(rows), len(spec.column_names), spec.intercept
+        )
         self.glm = ShrunkGLM.fit(
             problem,
             glm.family,
@@ -98,5 +99,5 @@ class FoldFitter:
     def _curvatures(self) -> Floats:
         rows = self._rows
         eta = self.glm.predictor.linear_predictor(rows.design, rows.offset)
-        curvature = as_matrices(self._family._row_terms(rows.y, eta, rows.weights).curvature)
+        curvature = self._family.joint_likelihood.evaluate(eta, rows.response).curvature.by_row()
         return np.array([curvature.entry(k, k).sum() for k in range(len(self._family.predictors))])

@@ -23,16 +23,16 @@ def with_corrections(
 ) -> Blend:
     linear, zeros = glm.predictor, np.zeros_like(glm.predictor.params)
     eta = blend.linear_predictor(rows.design, rows.offset)
-    beside = replace(rows.rebased(linear.basis), offset=eta)
-    information = linear.evaluate(beside, family.joint_likelihood, zeros, Curvature.EXPECTED).matrix
+    likelihood = family.joint_likelihood
+    beside = replace(likelihood.identifiable(rows).rebased(linear.basis), offset=eta)
+    information = linear.evaluate(beside, likelihood, zeros, Curvature.EXPECTED).matrix
 
     def departures(among: Folds, penalty: Ridge) -> Floats:
         """Return the Newton step that leaving out each fold would bring."""
         count, solve = among.n_folds, penalty.added_to(information).least_damped().solve
         held_out = (fold_of(beside, among, k, True) for k in range(count))
         scores = (
-            linear.evaluate(each, family.joint_likelihood, zeros, Curvature.NONE).score
-            for each in held_out
+            linear.evaluate(each, likelihood, zeros, Curvature.NONE).score for each in held_out
         )
         steps = np.array(list(map(solve, scores)))
         return count / (count - 1) * (steps.mean(axis=0) - steps)

@@ -65,6 +65,7 @@ class ShrunkGLM(NamedTuple):
 
     def refit(self, rows: Observations, family: Family) -> LinearPredictor:
         totals, start = Totals.of(rows, family), self.predictor
+        rows = family.joint_likelihood.identifiable(rows)
         deviance = Deviance.linear(rows.rebased(start.basis), family, totals)
         found = newton.minimise(Penalised(deviance, self.penalty), start.params, _ROUGHLY)
         return replace(start, params=found.params)

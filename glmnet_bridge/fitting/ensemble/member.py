@@ -92,7 +92,7 @@ class Trainer:
 
         proximal = shrink if sparsity else None
         found = stochastic.minimise(
-            objective, self._draw(seed), schedule, (*seed, 1), False, proximal
+            objective, self._draw(seed), schedule, (*seed, 1), False, proximal, training.sets
         )
         return Member(replace(start, params=start.params + objective.weights(found.params)), found)
 

@@ -25,14 +25,14 @@ class Judge(NamedTuple):
         return math.inf if math.isnan(total) else float(total / self.nobs)
 
     def error(self, candidate: Sequence[Floats], other: Sequence[Floats]) -> float:
-        """Return the standard error of the difference in deviance, by cluster if there are any."""
+        """Return the standard error of the difference in deviance, by any clusters or sets."""
         counts = self._counts
         with np.errstate(over="ignore", invalid="ignore"):
             gaps = self._deviances(candidate) - self._deviances(other)
             gaps -= counts * gaps.sum() / counts.sum()
-            if self.folds[0].cluster is None:
+            if self.folds[0].units is None:
                 return math.sqrt(np.sum(gaps**2 / counts)) / counts.sum()
-            clusters = np.concatenate([np.asarray(each.cluster) for each in self.folds])
+            clusters = np.concatenate([np.asarray(each.units) for each in self.folds])
             return float(np.linalg.norm(np.bincount(clusters, gaps))) / counts.sum()
 
     def best_weights(self, candidates: Sequence[Sequence[Floats]]) -> Floats:
@@ -66,7 +66,7 @@ class Judge(NamedTuple):
     def _deviances(self, candidate: Sequence[Floats]) -> Floats:
         with np.errstate(over="ignore", invalid="ignore"):
             terms = (
-                self.family._row_terms(rows.y, eta, rows.weights, Curvature.NONE)
+                self.family.joint_likelihood.evaluate(eta, rows.response, Curvature.NONE)
                 for rows, eta in zip(self.folds, candidate, strict=True)
             )
             return np.concatenate([each.deviance for each in terms])

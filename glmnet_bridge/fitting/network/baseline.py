@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glmnet_bridge._typing import Floats
+from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families.base import Family, Totals
 from glmnet_bridge.fitting.glm import estimate_glm
-from glmnet_bridge.fitting.null import intercept_only
+from glmnet_bridge.fitting.null import deviance_of_offset, intercept_only
 from glmnet_bridge.fitting.problem import prepare
+from glmnet_bridge.fitting.start import given_start
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.observations import Dataset
@@ -19,6 +20,8 @@ class Baseline(NamedTuple):
     """A GLM and its null model, with any shape estimated in `family`.
 
     `coefs` has a column for each linear predictor, and is None under separation.
+    `unseen` lists the columns that only hidden units can use, since a relative likelihood does not
+    see their linear terms.
     """
 
     family: Family
@@ -28,6 +31,7 @@ class Baseline(NamedTuple):
     deviance: float
     null_level: Floats
     null_deviance: float
+    unseen: Indices = np.empty(0, np.int64)
 
     def require_something_to_learn(self, spec: DesignSpec) -> None:
         if len(self.basis.kept) == (self.basis.intercept is not None):
@@ -37,6 +41,8 @@ class Baseline(NamedTuple):
 
 
 def fit_baseline(data: Dataset, spec: DesignSpec, family: Family) -> Baseline:
+    if family.joint_likelihood.is_relative:
+        return _relative_baseline(data, len(spec.column_names), family)
     shape = len(spec.column_names), spec.intercept
     glm, family = estimate_glm(data, *shape, family)
     owners = spec.layout.owners
@@ -47,6 +53,26 @@ def fit_baseline(data: Dataset, spec: DesignSpec, family: Family) -> Baseline:
     else:
         basis, coefs = prepare(data, *shape).basis, None
     return Baseline(family, basis, coefs, glm.alias_probe, glm.deviance, *_null(data, family))
+
+
+def _relative_baseline(data: Dataset, n_columns: int, family: Family) -> Baseline:
+    """Keep as inputs the columns that are constant within sets: they may modify others' effects."""
+    within = data.apply(family.joint_likelihood.identifiable)
+    glm, family = estimate_glm(within, n_columns, None, family)
+    inputs = prepare(data, n_columns, None)
+    coefs = None
+    if not len(glm.separated):
+        coefs = given_start(inputs, glm.basis.to_original(glm.coefs))[:, None]
+    return Baseline(
+        family,
+        inputs.basis,
+        coefs,
+        glm.alias_probe,
+        glm.deviance,
+        null_level=np.zeros(1),
+        null_deviance=data.total(deviance_of_offset, family),
+        unseen=glm.aliased_columns,
+    )
 
 
 def _null(data: Dataset, family: Family) -> tuple[Floats, float]:

@@ -104,7 +104,9 @@ def train_in_batches(
     batches = Batches(rows, held_out, task.network, task.family, task.penalty(penalty), pace)
     schedule = options.schedule(rows.n_rows)
     first = _awakened(task, start) if options.method == "adam" else start.astype(np.float32)
-    found = stochastic.minimise(batches, first, schedule, options.seed, options.progress)
+    found = stochastic.minimise(
+        batches, first, schedule, options.seed, options.progress, sets=rows.sets
+    )
     at_start = batches.evaluate_batch(start, np.arange(rows.n_rows), 0).deviance / rows.n_rows
     status = _status(found, max(at_start, task.unit))
     params = found.params.astype(np.float64) if found.best_epoch else start

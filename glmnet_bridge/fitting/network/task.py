@@ -7,7 +7,6 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.families.base import Family, Totals
-from glmnet_bridge.families.curvature import as_matrices
 from glmnet_bridge.fitting.network.baseline import Baseline
 from glmnet_bridge.fitting.network.likelihood import Likelihood
 from glmnet_bridge.fitting.objective import Deviance, Dispersion, Penalised
@@ -195,9 +194,9 @@ def _as_offset(part: ScaledRows, network: Network, with_inputs: bool) -> ScaledR
 
 def _score_sizes(part: ScaledRows, network: Network, family: Family) -> Floats:
     """Return the sums of the squared scores of the graph's outputs, and their expectations."""
-    terms = family._row_terms(part.y, network.on_rows(part), part.weights)
+    terms = family.joint_likelihood.evaluate(network.on_rows(part), part.response)
     scores = network.to_outputs(terms.score).reshape(part.n_rows, len(network.gain))
-    roots = map(network.to_outputs, as_matrices(terms.curvature).roots())
+    roots = map(network.to_outputs, terms.curvature.by_row().roots())
     expected = sum(np.sum(root**2, axis=0) for root in roots)
     return np.array([1 / part.frequencies_or_ones() @ scores**2, expected])
 
@@ -206,7 +205,8 @@ def set_task(
     data: Dataset, spec: DesignSpec, architecture: Architecture, glm: Baseline, progress: Progress
 ) -> Task:
     glm.require_something_to_learn(spec)
-    family, scaling = glm.family, Scaling.learn(data, glm.basis)
+    family = glm.family
+    scaling = Scaling.learn(data, glm.basis, family.joint_likelihood.is_relative)
     rows = kept_if_small(data.apply(ScaledRows.under, scaling), scaling)
     totals = data.total(Totals.of, family)
     network, mass = _glm_as_network(rows, scaling, architecture, glm, totals)
@@ -214,6 +214,8 @@ def set_task(
         network = replace(network, owners=owners[scaling.columns])
     groups = _groups(network, _term_of_columns(spec)[scaling.columns], len(spec.terms))
     fixed_ridge = _ridge_of_parts(network, spec)
+    if family.joint_likelihood.is_relative:
+        fixed_ridge[_unseen_weights(network, glm)] = 1.0
     unit = dispersion_of(glm, totals)
     task = Task(rows, family, network, totals, unit, fixed_ridge, groups, mass, progress)
     if glm.coefs is not None or not architecture.skip:
@@ -230,6 +232,13 @@ def _ridge_of_parts(network: Network, spec: DesignSpec) -> Floats:
         ridge[weights[1:]] = ridge[bias[1:]] = _FAINT_RIDGE
         ridge[weights[:, ~spec.slopes[network.scaling.columns]]] = ridge[~network.wiring] = 1.0
     return ridge
+
+
+def _unseen_weights(network: Network, glm: Baseline) -> Indices:
+    """Return the unpenalised weights that a relative likelihood does not depend on."""
+    if not network.architecture.skip:
+        return network.positions["output"]["bias"]
+    return network.positions["direct"]["weights"][0, np.isin(network.scaling.columns, glm.unseen)]
 
 
 def _glm_as_network(

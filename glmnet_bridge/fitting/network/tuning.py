@@ -149,13 +149,14 @@ def _input_range(part: ScaledRows) -> tuple[Floats, Floats]:
 def _within_reach(part: ScaledRows, low: Floats, high: Floats) -> ScaledRows:
     """Drop rows far outside the training rows: one wild guess would drown every comparison."""
     near = np.abs(part.inputs - (low + high) / 2) <= high - low
-    return part.take(np.flatnonzero(near.all(axis=1)))
+    return part.take_whole_sets(np.asarray(near.all(axis=1)))
 
 
 def _deviances(part: ScaledRows, networks: list[Network], family: Family) -> Floats:
+    likelihood = family.joint_likelihood
     with np.errstate(over="ignore", invalid="ignore"):
         etas = [each.on_rows(part) for each in networks]
-        rows = (family._row_terms(part.y, eta, part.weights, Curvature.NONE) for eta in etas)
+        rows = (likelihood.evaluate(eta, part.response, Curvature.NONE) for eta in etas)
         return np.array([each.deviance for each in rows])
 
 
@@ -165,10 +166,10 @@ def _moments_of_rows(part: ScaledRows, networks: list[Network], family: Family) 
 
 
 def _cluster_sums(part: ScaledRows, networks: list[Network], family: Family, count: int) -> Floats:
-    """Add up the observations in each cluster, and then each network's deviance there."""
-    assert part.cluster is not None
+    """Add up the observations in each cluster or set, and then each network's deviance there."""
+    assert part.units is not None
     rows = part.frequencies_or_ones(), *_deviances(part, networks, family)
-    return np.array([np.bincount(part.cluster, row, count) for row in rows], np.float64)
+    return np.array([np.bincount(part.units, row, count) for row in rows], np.float64)
 
 
 def _moments(sizes: Floats, deviances: Floats, copies: Floats) -> Floats:

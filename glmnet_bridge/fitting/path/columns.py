@@ -9,6 +9,7 @@ from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.blocks import CodedBlock, DenseColumn
 from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.differences import centred_within, varies_within
 from glmnet_bridge.linalg.slots import SlotMap
 from glmnet_bridge.linalg.standardiser import Standardiser
 from glmnet_bridge.linalg.threads import parallel_map, row_chunks, sum_over
@@ -25,9 +26,15 @@ class Columns:
     A scale is one over the standard deviation under `weights`. Constant columns have
     a scale of zero, and the intercept of one. Only dense columns are centred, and only beside
     an intercept, which absorbs the difference.
+
+    If each of some `groups` of rows has its own baseline, dense columns are centred within those,
+    and a column that varies within none counts as constant. The scales are still those of the
+    columns as given, as in glmnet's stratified Cox model.
     """
 
-    def __init__(self, design: Design, intercept: int | None, weights: Floats) -> None:
+    def __init__(
+        self, design: Design, intercept: int | None, weights: Floats, groups: Indices | None = None
+    ) -> None:
         self.design, self.intercept = design, intercept
         positions = np.array([column.position for column in design.dense], dtype=np.int64)
         self.slot_of, self.block_of = np.full((2, design.n_columns), -1)
@@ -36,6 +43,10 @@ class Columns:
             self.block_of[block.positions] = at
         moments = Standardiser.of(design, weights)
         self.scales = moments.scales
+        if groups is not None:
+            self.scales *= varies_within(design, groups, weights > 0)
+            self.design = centred_within(design, groups)
+            moments = Standardiser.of(self.design, weights)
         self.centres = np.where((self.slot_of >= 0) & (intercept is not None), moments.mean, 0.0)
         if intercept is not None:
             self.scales[intercept], self.centres[intercept] = 1.0, 0.0
@@ -120,7 +131,10 @@ class Selection:
 
     def gram(self, weights: Floats) -> Floats:
         """Return Z' diag(`weights`) Z."""
-        gram = self.narrowed.sandwich(weights)
+        return self.scaled(self.narrowed.sandwich(weights))
+
+    def scaled(self, gram: Floats) -> Floats:
+        """Turn a Gram of the `narrowed` design into that of the standardised columns, in place."""
         gram *= self.scales
         gram *= self.scales[:, None]
         return gram

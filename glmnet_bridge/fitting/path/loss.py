@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from glmnet_bridge.families.base import Curvature, Family, Loss, RowTerms, Total
 from glmnet_bridge.families.curvature import RowCurvature, as_matrices, block_matrix
 from glmnet_bridge.fitting.path.columns import Columns, Selection
 from glmnet_bridge.fitting.path.dual import DualQuadratic, RidgeKernel
+from glmnet_bridge.likelihoods.base import Likelihood
+from glmnet_bridge.likelihoods.independent import IndependentRows
+from glmnet_bridge.linalg.observations import Response
 from glmnet_bridge.linalg.threads import parallel_map, sum_of_trial
 from glmnet_bridge.penalties import ElasticNet, Penalty
 from glmnet_bridge.solvers.coordinate import GramQuadratic, Quadratic, RowQuadratic
@@ -22,16 +25,30 @@ _SMALL_GRAM, _LARGEST_GRAM = 256, 3000  # coordinates; between these, twice the 
 
 @dataclass(frozen=True, eq=False)
 class PathRows:
-    """A response with `weights` that sum to 1, scored by the `family` or by a barrier about it.
+    """A response with weights that sum to 1, scored by the `family` or by a barrier about it.
 
     Rows held out of a fit have no weight. Arrays over rows have a row for each linear predictor.
     """
 
-    y: Array
-    weights: Floats
+    response: Response
     offset: Floats | None
     family: Family
     barrier: Loss | None = None
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        return (
+            self.family.joint_likelihood if self.barrier is None else IndependentRows(self.barrier)
+        )
+
+    @property
+    def y(self) -> Array:
+        return self.response.y
+
+    @property
+    def weights(self) -> Floats:
+        assert self.response.weights is not None
+        return self.response.weights
 
     @property
     def n_outputs(self) -> int:
@@ -45,8 +62,12 @@ class PathRows:
         return eta
 
     def terms(self, at: slice, eta: Floats, kind: Curvature) -> RowTerms[Floats | RowCurvature]:
+        """Evaluate a chunk. Of dependent rows, give only each row's own curvature."""
         columns = eta[0] if len(eta) == 1 else eta.T
-        return (self.barrier or self.family)._row_terms(self.y[at], columns, self.weights[at], kind)
+        if (loss := self.likelihood.row_loss) is not None:
+            return loss._row_terms(self.y[at], columns, self.weights[at], kind)
+        deviance, score, curvature = self.likelihood.evaluate(columns, self.response.take(at), kind)
+        return RowTerms(deviance, score, curvature.by_row().entry(0, 0) if kind else score[:0])
 
     def curvature(self, eta: Floats) -> RowCurvature:
         expected = as_matrices(self.terms(slice(None), eta, Curvature.EXPECTED).curvature)
@@ -87,6 +108,7 @@ class WorkingSet:
         self.outputs, self.places = np.nonzero(chosen[:, self.selection.positions])
         self.positions = self.selection.positions[self.places]
         self._columns = columns
+        self._chunks = rows.likelihood.chunks(rows.response, self.selection.chunks)
         self._kernel: RidgeKernel | None = None
 
     def in_full(self, point: Floats) -> Floats:
@@ -101,7 +123,8 @@ class WorkingSet:
     def evaluate(self, params: Floats, curvature: Curvature = Curvature.NONE) -> PathEvaluation:
         selection, rows = self.selection, self.rows
         residuals = np.empty((rows.n_outputs, len(rows.y)))
-        compiled = (rows.barrier or rows.family)._compiled
+        loss = rows.likelihood.row_loss
+        compiled = None if loss is None else loss._compiled
         if compiled is not None and selection.suits_one_reading:
             return self._in_one_reading(compiled, params, residuals)
         spread = self._spread(params)
@@ -115,8 +138,8 @@ class WorkingSet:
                 total = terms.curvature.sum() if isinstance(terms.curvature, np.ndarray) else 1.0
             return terms.deviance.sum(), selection.correlate(at, scores), total
 
-        each = parallel_map if len(selection.chunks) > 1 else map
-        deviances, sums, curvatures = zip(*each(of_chunk, selection.chunks), strict=True)
+        each = parallel_map if len(self._chunks) > 1 else map
+        deviances, sums, curvatures = zip(*each(of_chunk, self._chunks), strict=True)
         if not math.isfinite(deviance := sum(deviances)):
             return self.evaluation(math.inf, 0 * self._by_column(params), residuals, math.nan)
         scores = selection.gather(sum(sums[1:], sums[0]))
@@ -167,9 +190,11 @@ class WorkingSet:
         selection, places = self.selection, self.places
         if not len(places):
             return GramQuadratic(np.zeros((0, 0)))
-        curvature = self.rows.curvature(self.linear_predictor(params))
+        eta = self.linear_predictor(params)
         if len(places) <= min(max(2 * len(self.rows.y), _SMALL_GRAM), _LARGEST_GRAM):
-            return GramQuadratic(self._gram(curvature))
+            return GramQuadratic(self._gram(eta))
+        # For dependent rows this is a cruder model of the deviance, as the line search allows.
+        curvature = self.rows.curvature(eta)
         if self._suits_dual(penalty):
             self._kernel = self._kernel or RidgeKernel(self._columns, selection, self.unit.l2)
             return DualQuadratic(self._kernel, curvature.entry(0, 0))
@@ -177,7 +202,11 @@ class WorkingSet:
         sizes, shares = curvature.for_coordinates()
         return RowQuadratic(selection.native, selection.sparse, *coordinates, sizes, shares)
 
-    def _gram(self, curvature: RowCurvature) -> Floats:
+    def _gram(self, eta: Floats) -> Floats:
+        if self.rows.likelihood.row_loss is None:
+            joint = self.rows.likelihood.evaluate(eta[0], self.rows.response).curvature
+            return self.selection.scaled(joint.gram(self.selection.narrowed).dense())
+        curvature = self.rows.curvature(eta)
         if self.rows.n_outputs == 1:
             return self.selection.gram(curvature.entry(0, 0))
 

@@ -67,8 +67,11 @@ class Tracer:
         weights = rows.weights_or_ones() if weights is None else weights
         self._total_weight = float(weights.sum())
         self._spec, self._family, self._options = spec, family, options
-        self._rows = PathRows(rows.y, weights / self._total_weight, rows.offset, family)
-        self.columns = Columns(rows.design, spec.intercept, self._rows.weights)
+        response = rows.response._replace(weights=weights / self._total_weight)
+        self._rows = PathRows(response, rows.offset, family)
+        likelihood = self._rows.likelihood
+        groups = likelihood.baseline_groups(response) if likelihood.is_relative else None
+        self.columns = Columns(rows.design, spec.intercept, self._rows.weights, groups)
         self._unit = self._unit_penalty()
 
     def follow(self, lambdas: Sequence[float] | None, advance: Callable[[], None]) -> Trace:

@@ -92,12 +92,12 @@ def cross_validate(
 def _held_out_deviance(
     columns: Columns, trace: Trace, held: Observations, family: Family
 ) -> Floats:
-    rows = PathRows(held.y, held.weights_or_ones(), held.offset, family)
+    rows = PathRows(held.response._replace(weights=held.weights_or_ones()), held.offset, family)
     selection = Selection(columns, trace.positions, held.design)
     coefs = columns.from_original(trace.coefs, trace.positions)
     spread = selection.spread(coefs.reshape(len(coefs) * rows.n_outputs, coefs.shape[-1]))
     totals = np.zeros(len(coefs))
-    for at in row_chunks(held.n_rows, at_most=4096):
+    for at in rows.likelihood.chunks(rows.response, row_chunks(held.n_rows, at_most=4096)):
         etas = rows.linear_predictor(selection, at, spread).reshape(len(coefs), rows.n_outputs, -1)
         totals += [rows.terms(at, eta, Curvature.NONE).deviance.sum() for eta in etas]
     return totals

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, NamedTuple, NoReturn, Self
+from typing import ClassVar, NoReturn, Self
 
 import numpy as np
 import pandas as pd
@@ -11,9 +11,8 @@ from glmnet_bridge._typing import Array, Floats, RowValues, TableLike
 from glmnet_bridge.errors import DataWarning, listed, public_call, warn
 from glmnet_bridge.families import Gaussian, Link
 from glmnet_bridge.families.conditional import ConditionalBinomial
-from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.linear import fit_linear
-from glmnet_bridge.fitting.matched import Matched, chances_in_sets, matched_frame, set_codes
+from glmnet_bridge.fitting.matched import informative_sets
 from glmnet_bridge.fitting.null import deviance_of_offset
 from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.fitting.training import Training
@@ -26,9 +25,8 @@ from glmnet_bridge.inference.effects import Question
 from glmnet_bridge.inference.summary import Summary
 from glmnet_bridge.inference.surface import Relative, Surface
 from glmnet_bridge.likelihoods.matched import MatchedSets, Sets
-from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.directions import LEAST_SHIFT, displacement
-from glmnet_bridge.linalg.observations import Observations
+from glmnet_bridge.linalg.observations import Observations, first_rows
 from glmnet_bridge.models.glm.linear import LinearResults
 from glmnet_bridge.models.glm.results import GLMResults
 from glmnet_bridge.results.cautions import Caution
@@ -43,21 +41,6 @@ _LAYOUT = Layout(
     (*RESPONSE, *FAMILY, "Method", "Converged", "No. Iterations", *COVARIANCE, *ROWS),
     ("No. Sets", "Informative Sets", "Df Model", *DEVIANCES, "AIC", "BIC"),
 )
-
-
-class _WithoutSets(NamedTuple):
-    """A fit's log odds, short of each set's own constant."""
-
-    estimate: Estimate
-
-    def linear_predictor(self, design: Design, offset: Floats | None) -> Floats:
-        return self.estimate.linear_predictor(self._own(design), offset)
-
-    def pull_back(self, design: Design, cotangent: Floats) -> Floats:
-        return self.estimate.pull_back(self._own(design), cotangent)
-
-    def _own(self, design: Design) -> Design:
-        return design.select(np.arange(self.estimate.basis.n_columns))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -168,35 +151,35 @@ class ConditionalResults(GLMResults):
         return shares.to_numpy()[slice(None) if rows.kept is None else rows.kept]
 
     def _without_sets(self) -> Self:
-        layout = self._spec.layout
-        names = layout.column_names[: layout.n_fixed]
-        layout = layout._replace(column_names=names, grouped=())
-        return replace(self, _spec=replace(self._spec, layout=layout, groupings={}))
+        """Return this fit as one that does not read the sets' labels."""
+        unread = self._spec.groupings[self._sets.call.grouping]._replace(parts=())
+        groupings = self._spec.groupings | {self._sets.call.grouping: unread}
+        return replace(self, _spec=replace(self._spec, groupings=groupings))
 
     @property
     def _sets(self) -> RandomTerm:
         return self._spec.layout.grouped[0]
 
     @cached_property
-    def _matched(self) -> Matched:
-        return matched_frame(self._rows().frame)
+    def _matched(self) -> Observations:
+        """The rows that were fitted."""
+        rows = informative_sets(self._observations, self._sets.call.name)
+        return MatchedSets().identifiable(rows)
 
     @cached_property
     def _informative(self) -> tuple[int, int]:
         """How many sets inform, and their rows."""
-        return len(Sets.of(self._matched.rows.response).starts), len(self._matched.used)
+        return len(Sets.of(self._matched.response).starts), self._matched.n_rows
 
     @property
     def _fitted(self) -> submodels.Fitted:
-        return submodels.Fitted(
-            self._matched.rows, ConditionalBinomial(), self._estimate, None, False
-        )
+        return submodels.Fitted(self._matched, ConditionalBinomial(), self._estimate, None, False)
 
     @property
     def _surface(self) -> Surface:
         """Its mean is the log odds. Averaged odds would weight sets by their unknown constants."""
         relative = Relative(self._probe, self._matching)
-        return Surface(_WithoutSets(self._estimate), Gaussian(), relative=relative)
+        return Surface(self._estimate, Gaussian(), relative=relative)
 
     @property
     def _probe(self) -> Floats:
@@ -211,20 +194,21 @@ class ConditionalResults(GLMResults):
         """The variables that are constant within every set."""
         frame = self._rows().frame
         rows = Rows(frame.source, frame.kept)
-        _, firsts, codes = np.unique(set_codes(frame), return_index=True, return_inverse=True)
+        assert frame.sets is not None
+        firsts = first_rows(frame.sets)
         columns = {name: rows.column(name).values for name in self._spec.variables}
-        return tuple(name for name, v in columns.items() if np.array_equal(v, v[firsts[codes]]))
+        return tuple(name for name, v in columns.items() if np.array_equal(v, v[firsts]))
 
     @cached_property
     def _eta(self) -> Floats:
         """The log odds of each row's chance within its set."""
         frame = self._rows().frame
         eta = self._predictor.linear_predictor(frame.design, frame.offset)
-        return self.family.link(chances_in_sets(set_codes(frame), frame.y, eta))
+        return self.family.link(MatchedSets().chances(eta, frame.observations.response))
 
     @cached_property
     def _goodness(self) -> goodness.Goodness:
-        null = deviance_of_offset(self._matched.rows, ConditionalBinomial())
+        null = deviance_of_offset(self._matched, ConditionalBinomial())
         return goodness.Goodness(null, -self.deviance / 2, -null / 2, np.nan)
 
     @cached_property
@@ -241,7 +225,7 @@ class ConditionalResults(GLMResults):
     def _sandwich(self) -> robust.Sandwich | None:
         if self.cov_type == "nonrobust":
             return None
-        rows, estimate = self._matched.rows, self._estimate
+        rows, estimate = self._matched, self._estimate
 
         def scorer(part: Observations) -> robust.Scores:
             eta = estimate.linear_predictor(part.design, part.offset)

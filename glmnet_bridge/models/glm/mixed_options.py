@@ -26,7 +26,7 @@ def with_mixed_options(
         if reml is not None or quadrature is not None:
             given = "quadrature" if reml is None else "reml"
             raise ValueError(f"{given}= is for random effects, such as (1 | g). Leave it out.")
-        if layout.absorbed:
+        if layout.absorbed or layout.matched:
             _check_absorbed(options, layout.matched)
         return options
     _check_options(options, training)

@@ -176,15 +176,15 @@ def bootstrap_networks(
 
 
 def _reweighted(part: ScaledRows, seed: tuple[int, ...]) -> ScaledRows:
-    """Weight each observation or cluster by an exponential draw: Rubin's Bayesian bootstrap.
+    """Weight each observation, set or cluster by an exponential draw: Rubin's Bayesian bootstrap.
 
     No row is ever left out, so a rare level cannot vanish from a replicate.
     """
     rng, counts = np.random.default_rng(seed), part.frequencies_or_ones()
-    if part.cluster is None:
+    if part.units is None:
         draws = rng.gamma(counts) / counts
     else:  # the k-th draw is the same in every partition, however many are made
-        draws = rng.exponential(size=part.cluster.max(initial=0) + 1)[part.cluster]
+        draws = rng.exponential(size=part.units.max(initial=0) + 1)[part.units]
     return replace(part, weights=part.weights_or_ones() * draws)
 
 
@@ -193,7 +193,8 @@ def _balanced(task: Task, method: str, trained: Trained) -> Floats:
 
     After IRLS, whose matrices were affordable, so does the total of every column.
     """
-    if trained.status is not Status.CONVERGED:
+    has_nothing_to_balance = task.family.joint_likelihood.is_relative and method != "irls"
+    if trained.status is not Status.CONVERGED or has_nothing_to_balance:
         return trained.params
     return task.refit_glm_part(trained.params, slopes=method == "irls")
 
