@@ -25,7 +25,8 @@ EVERY_KIND = [
     *("glm_clustered", "additive", "inflated", "multinomial", "absorbed", "absorbed_multinomial"),
     *("conditional", "mixed", "mixed_multinomial", "mixed_network", "network_clustered"),
     *("network_multinomial", "path", "penalised", "penalised_multinomial", "images", "comparison"),
-    *("mcculloch_pitts", "perceptron", "circuit", "sigmoid_neuron", "kernel_mean"),
+    *("glm_negative_binomial", "tweedie", "survey", "filled", "ordinal"),
+    *("glm", "mcculloch_pitts", "perceptron", "circuit", "sigmoid_neuron", "kernel_mean"),
 ]
 
 
@@ -108,6 +109,7 @@ def calls_on(loaded, rows):
     values = {"variable": "x", "first": "x", "second": "z", "path": "out", "lam": 0.01}
     values |= dict.fromkeys(["data", "new", "test", "images"], rows)
     values |= dict.fromkeys(["hypotheses", "hypothesis", "r_matrix"], f"{first} = 0")
+    values["labels"] = ["ab", "ba", "aa", "bb"]
     cheap = {"bootstrap": 2, "replicates": 2, "n_replicates": 2, "folds": 2}
     for name in (name for name in dir(loaded) if not name.startswith("_")):
         if not inspect.isfunction(getattr(type(loaded), name, None)):
@@ -122,19 +124,22 @@ def calls_on(loaded, rows):
         ]
         given = {key: values.get(key, "x") for key in required}
         given |= {key: cheap[key] for key in cheap.keys() & parameters.keys()}
+        if name == "reri":
+            given = dict(zip(required, "xz", strict=True), values={"x": (0, 1), "z": (2, 3)})
         yield partial(method, **given)
 
 
-def functions_of(loaded, live):
+def functions_of(loaded, live, rows):
     yield partial(gb.table, loaded)
     yield partial(gb.table, loaded, univariable=True)
-    yield lambda: gb.table(gb.pool([loaded, live]), univariable=True)
+    yield lambda: gb.table(gb.pool([loaded, loaded.with_data(rows)]), univariable=True)
     yield partial(gb.anova, loaded, live)
     yield partial(gb.side_by_side, {"loaded": loaded, "live": live})
     yield partial(gb.compare, {"loaded": loaded, "again": loaded}, folds=2)
+    yield partial(gb.plots.double_lift, {"loaded": loaded, "live": live})
     for name in gb.plots.__all__:
         needs_variable = name in ("effect_curve", "actual_expected")
-        extra = ["x"] if needs_variable else [live] if name == "double_lift" else []
+        extra = ["x"] if needs_variable else []
         yield partial(getattr(gb.plots, name), loaded, *extra)
 
 
@@ -148,9 +153,9 @@ def test_every_kind_is_tried():
     assert set(EVERY_KIND) <= set(MAKERS)
 
 
-@pytest.mark.parametrize("name", EVERY_KIND)
+@pytest.mark.parametrize("name", [*EVERY_KIND, "poisson"])
 def test_nothing_that_takes_a_loaded_result_runs_its_text(name, marker):
-    live = fit_of(name)
+    live = gb.fit("count ~ x + z", ROWS, family="poisson") if name == "poisson" else fit_of(name)
     loaded = gb.load(tampered(live, in_formula, in_term_names, in_labels), functions=FUNCTIONS)
     rows = IMAGES if name == "images" else ROWS.copy()
     if isinstance(loaded, Results):
@@ -158,7 +163,7 @@ def test_nothing_that_takes_a_loaded_result_runs_its_text(name, marker):
         loaded = loaded.with_data(rows)
         assert "open(" in loaded.formula
     n_answered = 0
-    for call in (*calls_on(loaded, rows), *functions_of(loaded, live)):
+    for call in (*calls_on(loaded, rows), *functions_of(loaded, live, rows)):
         with suppress(ValueError, TypeError, AttributeError, LookupError):
             call()
             n_answered += 1
