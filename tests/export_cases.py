@@ -85,7 +85,7 @@ def predicted(fit, rows, **options):
     try:
         with warnings.catch_warnings(action="ignore"):
             means = fit.predict(rows, unseen="nan", **options)
-    except gb.DataError:
+    except (gb.DataError, gb.FormulaError):
         if len(rows) == 1:
             return pd.Series(np.nan, rows.index)
         halves = rows[: len(rows) // 2], rows[len(rows) // 2 :]
@@ -93,13 +93,13 @@ def predicted(fit, rows, **options):
     return means.where(np.isfinite(means))
 
 
-def exported(fit, rows, engine, **options):
+def exported(fit, rows, engine, types=None, **options):
+    """Run the export. `types` gives a database's type for some of the columns."""
     if engine != "onnx":
-        return run_sql(fit.to_sql(engine, **options), rows, engine)
+        return run_sql(fit.to_sql(engine, **options), rows, engine, types)
     runtime = onnx_runtime(fit, **options)
-    return runtime.run(["mean"], {x.name: _tensor(rows[x.name], x) for x in runtime.get_inputs()})[
-        0
-    ]
+    inputs = {x.name: _tensor(rows[x.name], x) for x in runtime.get_inputs()}
+    return runtime.run(["mean"], inputs)[0]
 
 
 def check(fit, rows=NEW, engines=ENGINES, least_share=0.5, **options):
@@ -126,45 +126,52 @@ def onnx_runtime(fit, **options):
 def _tensor(column, declared):
     if declared.type == "tensor(string)":
         return column.astype(object).fillna("").to_numpy()
-    column = column - pd.Timestamp(0) if column.dtype.kind == "M" else column
+    column = column - pd.Timestamp(0, tz=column.dt.tz) if column.dtype.kind == "M" else column
     column = column / pd.Timedelta(days=1) if column.dtype.kind == "m" else column
     return column.astype("Float64").to_numpy(np.float64, na_value=np.nan)
 
 
-def run_sql(expression, rows, dialect):
+def run_sql(expression, rows, dialect, types=None):
     query = f"SELECT {expression} FROM t ORDER BY position"
     rows = rows.assign(position=np.arange(len(rows)))
-    found = {"duckdb": _in_duckdb, "sqlite": _in_sqlite, "postgres": _in_postgres}[dialect](
-        query, rows
-    )
+    run = {"duckdb": _in_duckdb, "sqlite": _in_sqlite, "postgres": _in_postgres}[dialect]
+    found = run(query, rows, types or {})
     assert all(value is None or (type(value) is float and np.isfinite(value)) for (value,) in found)
     return np.array(found, np.float64)[:, 0]
 
 
-def _in_duckdb(query, rows):
+def _in_duckdb(query, rows, types):
     with duckdb.connect(config={"threads": 1}) as database:
-        database.register("t", rows)
+        database.register("frame", rows)
+        database.execute("CREATE TABLE t AS FROM frame")
+        for name, declared in types.items():
+            database.execute(f"ALTER TABLE t ALTER {name} TYPE {declared}")
         return database.execute(query).fetchall()
 
 
-def _in_sqlite(query, rows):
+def _in_sqlite(query, rows, types):
     durations = rows.select_dtypes("timedelta") / pd.Timedelta(days=1)
     with closing(sqlite3.connect(":memory:")) as database:
-        rows.assign(**durations).to_sql("t", database, index=False)
+        rows.assign(**durations).to_sql("t", database, index=False, dtype=types)
         return database.execute(query).fetchall()
 
 
-def _in_postgres(query, rows):
+def _in_postgres(query, rows, types):
     import psycopg
     from psycopg import sql
 
-    types = {"f": "float8", "i": "bigint", "b": "boolean", "M": "timestamp", "m": "interval"}
+    kinds = {"f": "float8", "i": "bigint", "b": "boolean", "M": "timestamp", "m": "interval"}
     columns = []
     for name, column in rows.items():
         dtype = column.cat.categories.dtype if column.dtype == "category" else column.dtype
-        declared = "real" if dtype == np.float32 else types.get(dtype.kind, "text")
+        declared = "real" if dtype == np.float32 else kinds.get(dtype.kind, "text")
+        declared = types.get(name, "timestamptz" if getattr(dtype, "tz", None) else declared)
         columns.append(sql.SQL("{} {}").format(sql.Identifier(name), sql.SQL(declared)))
     with psycopg.connect(POSTGRES) as database:
+        database.execute(
+            "CREATE COLLATION pg_temp.nocase "
+            "(provider = icu, locale = 'und-u-ks-level2', deterministic = false)"
+        )
         database.execute(sql.SQL("CREATE TEMP TABLE t ({})").format(sql.SQL(", ").join(columns)))
         with database.cursor().copy("COPY t FROM STDIN") as copy:
             for row in rows.astype(object).where(rows.notna(), None).itertuples(index=False):

@@ -18,4 +18,4 @@ server initdb --username tester --auth trust --encoding UTF8 --locale C --no-syn
 server pg_ctl start --wait --log log -o "-c listen_addresses='' -c unix_socket_directories=$folder"
 
 GLMNET_BRIDGE_TEST_POSTGRES="host=$folder user=tester dbname=postgres" \
-    "$python" -m pytest -q tests/export/test_terms.py tests/export/test_models.py -k "not automatic and not image" "$@"
+    "$python" -m pytest -q tests/export --ignore tests/export/test_refusals.py -k "not automatic and not image" "$@"

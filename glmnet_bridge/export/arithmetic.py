@@ -3,58 +3,91 @@
 import math
 from math import inf, nan
 
-from glmnet_bridge.export.graph import Node, Value, apply, finite, node, present, where
+from glmnet_bridge.export.graph import Node, Value, apply, bounded, derived, finite, where
 
-_LARGEST_EXPONENT = 709.0
 _TO_WHOLE = 1.5 * 2.0**52  # a sum with this has no digits after the point
-_TO_SINGLE = 2.0**29 + 1  # Veltkamp's factor, for 24 binary digits
-
-
-def keeping_gaps(op: str, *operands: Value) -> Node:
-    """Apply an operation that in SQL would turn NULL into a number."""
-    result = apply(op, *operands)
-    for each in map(node, operands):
-        if each.partial and each.op != "constant":
-            result = where(present(each), result, nan)
-    return result
+#: With s = x times this, s - (s - x) is x rounded to 24 binary digits (Veltkamp's splitting).
+SPLITTER = 2.0**29 + 1
+# Below this, three terms of a series are good to twelve digits. Above it, so is the plain formula.
+_SMALL = 1e-4
+_MODERATE = 1e100  # products and quotients of such numbers neither overflow nor underflow
 
 
 def maximum(a: Value, b: Value) -> Node:
-    return keeping_gaps("max", a, b)
+    return apply("max", a, b)
 
 
 def minimum(a: Value, b: Value) -> Node:
-    return keeping_gaps("min", a, b)
+    return apply("min", a, b)
 
 
 def divide(a: Node, b: Node) -> Node:
-    return where(b.equals(0.0), a * inf, a / b)
+    return where(b.equals(0.0), a * (apply("zero_sign", b) * inf), a / b)
 
 
 def exp(x: Node) -> Node:
-    return where(x < _LARGEST_EXPONENT, apply("exp", x), x * inf)
+    return apply("ieee_exp", x)
+
+
+def expm1(x: Node) -> Node:
+    small = bounded(x, _SMALL)
+    return where(abs(x) < _SMALL, small + small * small * (0.5 + small / 6.0), exp(x) - 1.0)
 
 
 def log(x: Node) -> Node:
     return where(x > 0.0, apply("log", x), where(x.equals(0.0), -inf, nan))
 
 
+def log1p(x: Node) -> Node:
+    small = bounded(x, _SMALL)
+    return where(abs(x) < _SMALL, small - small * small * (0.5 - small / 3.0), log(1.0 + x))
+
+
 def log_to(base: float, x: Node) -> Node:
     """It is exact at whole powers, which a floor or a comparison may rest on."""
-    rough = log(x) / math.log(base)
-    whole = rint(rough)
-    return where(abs(rough - whole) < 1e-14, whole, rough)
+    rough = bounded(apply("log", x), 745.0) / math.log(base)
+    whole = nearest_whole(rough)
+    exact = where(x.equals(apply("ieee_pow", base, whole)), whole, rough)
+    return where((x > 0.0) & finite(x), exact, log(x))
 
 
 def sqrt(x: Node) -> Node:
     return where(x >= 0.0, apply("sqrt", x), nan)
 
 
+def cbrt(x: Node) -> Node:
+    """It is exact at whole cubes, although 1 / 3 is rounded."""
+    rough = apply("ieee_pow", abs(x), 1 / 3)
+    whole = nearest_whole(rough)
+    root = where(abs(x).equals(apply("ieee_pow", whole, 3.0)), whole, rough)
+    return apply("zero_sign", x) * root
+
+
+def arcsinh(x: Node) -> Node:
+    small, middle = bounded(x, _SMALL), bounded(abs(x), 1e8)
+    plain = apply("log", middle + apply("sqrt", middle * middle + 1.0))
+    size = where(abs(x) < 1e8, plain, apply("log", abs(x)) + math.log(2))
+    return where(abs(x) < _SMALL, small - small * small * small / 6.0, where(x < 0.0, -size, size))
+
+
 def power(x: Node, y: Node) -> Node:
-    raised, is_whole = apply("pow", x, y), y.equals(apply("floor", y))
-    at_zero = where(y > 0.0, 0.0, inf)
-    others = where(x.equals(0.0), at_zero, where((x > 0.0) | is_whole, raised, nan))
-    return where(is_whole & (y >= 0.0), raised, others)
+    if y.op == "constant" and y.data[0] == 0.5:  # as NumPy does
+        return sqrt(x)
+    raised = apply("ieee_pow", x, y)
+    is_whole = y.equals(floor(y))
+    if _is_always(x >= 0.0) or _is_always(is_whole):
+        result = raised
+    else:
+        of_negative = where(x.equals(-inf), apply("ieee_pow", inf, y), nan)
+        result = where((x >= 0.0) | is_whole, raised, of_negative)
+    # NaN to the power 0 is 1, and so is 1 to the power NaN.
+    if x.may_be_nan:
+        result = where(y.equals(0.0), 1.0, result)
+    return where(x.equals(1.0), 1.0, result) if y.may_be_nan else result
+
+
+def _is_always(condition: Node) -> bool:
+    return condition.op == "constant" and bool(condition.data.all())
 
 
 def periodic(op: str, x: Node) -> Node:
@@ -65,34 +98,79 @@ def floor(x: Node) -> Node:
     return apply("floor", x)
 
 
+def ceil(x: Node) -> Node:
+    return -floor(-x)
+
+
 def trunc(x: Node) -> Node:
     return where(x < 0.0, -floor(-x), floor(x))
 
 
 def sign(x: Node) -> Node:
-    return where(x < 0.0, -1.0, where(x > 0.0, 1.0, x))
+    return where(x < 0.0, -1.0, where(x > 0.0, 1.0, abs(x)))
 
 
-def rint(x: Node) -> Node:
-    """Round halves to even, which SQL's ROUND does not."""
+def nearest_whole(x: Node) -> Node:
+    """Round halves to even, which SQL's ROUND does not. Zero loses its sign."""
     return (x + _TO_WHOLE) - _TO_WHOLE
 
 
-def single(x: Node) -> Node:
-    """Round to the digits of a float32, a type that SQLite lacks."""
-    spread = x * _TO_SINGLE
-    return spread - (spread - x)
+def rint(x: Node) -> Node:
+    return apply("zero_sign", x) * ((abs(x) + 2.0**52) - 2.0**52)
+
+
+def single(x: Node, of_singles: bool = False) -> Node:
+    """Round to the nearest float32. `of_singles` says that x is one operation on float32s."""
+    if x.op == "constant" or not of_singles:
+        return apply("single", x)
+    return derived("single", [x], x.width, x.op)
 
 
 def floor_divide(a: Node, b: Node) -> Node:
-    """Allow for a quotient that was rounded up to a whole number, as 1 / 0.1 is."""
-    quotient, high = floor(divide(a, b)), single(b)
-    excess = (quotient * high - a) + quotient * (b - high)
-    return where(high.equals(b), quotient, quotient - where(excess * b > 0.0, 1.0, 0.0))
+    rough = floor(divide(a, b))
+    if _is_short(b):
+        return where(finite(a), rough, nan)
+    # A negative quotient may have underflowed to zero.
+    extreme = where(rough.equals(0.0) & _signs_differ(a, b), -1.0, rough)
+    extreme = where(finite(a) | b.equals(0.0), extreme, nan)
+    return where(_is_moderate(a) & _is_moderate(b), _divmod(a, b)[0], extreme)
 
 
 def remainder(a: Node, b: Node) -> Node:
-    return a - b * floor_divide(a, b)
+    plain = a - b * floor(divide(a, b))
+    if _is_short(b):
+        return plain
+    extreme = where(abs(a) < abs(b), where(_signs_differ(a, b), a + b, a), plain)
+    return where(_is_moderate(a) & _is_moderate(b), _divmod(a, b)[1], extreme)
+
+
+def _divmod(a: Node, b: Node) -> tuple[Node, Node]:
+    """Allow for a quotient that was rounded up to a whole number, as 1 / 0.1 is.
+
+    The divisor is split into two short parts, whose products with the quotient are exact.
+    """
+    a, b = bounded(a, _MODERATE), bounded(b, _MODERATE)
+    spread = b * SPLITTER
+    high = spread - (spread - b)
+    quotient = floor(a / b)
+    rest = (a - quotient * high) - quotient * (b - high)
+    excess = where(rest * apply("zero_sign", b) < 0.0, 1.0, 0.0)
+    return quotient - excess, rest + excess * b
+
+
+def _is_short(divisor: Node) -> bool:
+    """Say whether a divisor is a constant whose multiples are exact, as 7 is and 0.1 is not."""
+    if divisor.op != "constant" or divisor.partial:
+        return False
+    return bool(single(divisor).data[0] == divisor.data[0])
+
+
+def _is_moderate(x: Node) -> Node:
+    return (abs(x) > 1 / _MODERATE) & (abs(x) < _MODERATE)
+
+
+def _signs_differ(a: Node, b: Node) -> Node:
+    return ((a < 0.0) & (b > 0.0)) | ((a > 0.0) & (b < 0.0))
 
 
 def wrapped(x: Node, start: float, period: float) -> Node:

@@ -52,10 +52,15 @@ class Description(NamedTuple):
         return self._replace(mean=column(self.mean, self.classes.index(outcome)), classes=())
 
 
-def describe(spec: DesignSpec, surface: Surface, arguments: Mapping[str, str]) -> Description:
-    """Describe a formula's model. `arguments` names the columns of offset= and exposure=."""
+def describe(
+    spec: DesignSpec, surface: Surface, arguments: Mapping[str, str], has_singles: bool
+) -> Description:
+    """Describe a formula's model. `arguments` names the columns of offset= and exposure=.
+
+    An engine that `has_singles` may hold a column of floats in single precision.
+    """
     spec.require_row_wise((*spec.design_parts, *spec.offsets))
-    variables = Variables(spec)
+    variables = Variables(spec, has_singles)
     design = SymbolicDesign(spec, variables)
     eta = linear_predictors(surface.predictor, design)
     offsets = (times(each, np.eye(1, eta.width)) for each in _offsets(spec, variables, arguments))

@@ -2,11 +2,15 @@
 
 An operation means nothing outside its domain, where a database may raise an error. `where` guards
 it, for the branch that is not chosen has no effect.
+
+A prediction has two stages. A term's own arithmetic is NumPy's: it may pass through infinity and
+NaN, and a comparison with NaN is false. Its result is then `checked`, so the model's arithmetic
+(coefficients, splines, layers and the link) starts from finite numbers.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -21,11 +25,15 @@ Value: TypeAlias = "Node | float | Array"
 Key: TypeAlias = str | float | None
 InputKind: TypeAlias = Literal["number", "flag", "text", "date", "duration", "image"]
 
+MICROSECONDS_A_DAY = 86_400e6
+
 _ELEMENTWISE: dict[str, Callable[..., Array]] = {
     **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "pow": np.power},
     **{"max": np.maximum, "min": np.minimum, "neg": np.negative, "abs": np.abs, "floor": np.floor},
     **{"exp": np.exp, "log": np.log, "sqrt": np.sqrt, "tanh": np.tanh},
     **{"sin": np.sin, "cos": np.cos, "atan": np.arctan, "logistic": lambda x: 1 / (1 + np.exp(-x))},
+    **{"single": lambda x: x.astype(np.float32), "zero_sign": lambda x: np.copysign(1.0, x)},
+    **{"ieee_exp": np.exp, "ieee_pow": np.power},  # for any argument, unlike "exp" and "pow"
 }
 _CONDITIONS: dict[str, Callable[..., Array]] = {
     **{"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal},
@@ -37,7 +45,7 @@ _CONDITIONS: dict[str, Callable[..., Array]] = {
 class Node:
     """An operation on `args`, with any tables or settings in `data`.
 
-    It is `partial` if finite inputs may make it infinite or NaN, which in SQL is NULL.
+    It is `partial` if it may be infinite or NaN. In SQL, NULL also stands for NaN.
     """
 
     op: str
@@ -46,6 +54,7 @@ class Node:
     data: Any = None
     is_condition: bool = False
     partial: bool = False
+    may_be_nan: bool = False
 
     __array_ufunc__ = None  # so that an array on the left leaves the arithmetic to this
 
@@ -107,11 +116,15 @@ class Node:
 
 
 class Input(NamedTuple):
-    """A raw variable. Dates and durations are read as days, and an image has a `shape`."""
+    """A raw variable. Dates and durations are read as days, and an image has a `shape`.
+
+    Text is `padded` if some of its levels end in a space.
+    """
 
     name: str
     kind: InputKind
     shape: tuple[int, ...] = ()
+    padded: bool = False
 
 
 class Pieces(NamedTuple):
@@ -142,13 +155,29 @@ def apply(op: str, *operands: Value) -> Node:
         with np.errstate(all="ignore"):
             return constant((_ELEMENTWISE | _CONDITIONS)[op](*(each.data for each in args)))
     width = max(each.width for each in args)
+    if op in ("and", "or") and width == 1:
+        for known, other in (args, args[::-1]):
+            if known.op == "constant":
+                return other if known.data[0] == (op == "and") else known
     if op in _CONDITIONS:
         return Node(op, args, width, is_condition=True)
     return derived(op, args, width)
 
 
 def derived(op: str, args: Sequence[Node], width: int, data: object = None) -> Node:
-    return Node(op, tuple(args), width, data, partial=any(each.partial for each in args))
+    is_partial = op in ("ieee_exp", "ieee_pow", "single") or any(arg.partial for arg in args)
+    may_be_nan = any(arg.may_be_nan for arg in args) or _makes_nan(op, args)
+    return Node(op, tuple(args), width, data, partial=is_partial, may_be_nan=may_be_nan)
+
+
+def _makes_nan(op: str, args: Sequence[Node]) -> bool:
+    """Say whether an operation may be ∞ - ∞, 0 * ∞ or ∞ / ∞."""
+    if op in ("add", "sub"):
+        return all(arg.partial for arg in args)
+    if op in ("mul", "div"):
+        is_scaling = any(a.op == "constant" and not a.partial and a.data.all() for a in args)
+        return any(arg.partial for arg in args) and not is_scaling
+    return False
 
 
 def where(condition: Node, chosen: Value, otherwise: Value) -> Node:
@@ -157,7 +186,9 @@ def where(condition: Node, chosen: Value, otherwise: Value) -> Node:
         return branches[not condition.data[0]]
     args = condition, *branches
     width = max(each.width for each in args)
-    return Node("where", args, width, partial=any(each.partial for each in branches))
+    if all(branch.is_condition for branch in branches):
+        return Node("where", args, width, is_condition=True)
+    return derived("where", args, width)
 
 
 def present(x: Node) -> Node:
@@ -169,17 +200,62 @@ def finite(x: Node) -> Node:
     return Node("finite", (x,), x.width, is_condition=True)
 
 
+def is_text(x: Node) -> bool:
+    return x.op == "input" and x.data.kind == "text"
+
+
+def is_single(inputs: Sequence[Node]) -> Node:
+    """Test that a database holds some columns in single precision."""
+    return Node("is_single", tuple(inputs), is_condition=True)
+
+
 def checked(x: Node) -> Node:
-    """Mark a value that is used only in rows where it has been found finite."""
-    if x.op == "where" and _is_never_finite(x.args[2]):
-        return checked(x.args[1])
-    return Node("same", (x,), x.width) if x.partial else x
+    """Mark a value that is used only in rows where `finite(x)` has been found true."""
+    unguarded = x
+    while unguarded.op == "where" and _is_never_finite(unguarded.args[2]):
+        unguarded = unguarded.args[1]
+    return Node("checked", (unguarded,), x.width, data=x)
+
+
+def bounded(x: Node, size: float) -> Node:
+    """Mark a value that is used only in a branch where it is no larger than `size`."""
+    return x if x.op == "constant" else Node("bounded", (x,), x.width, data=size)
 
 
 def _is_never_finite(x: Node) -> bool:
     if x.op == "where":
         return all(map(_is_never_finite, x.args[1:]))
     return x.op == "constant" and not np.isfinite(x.data).any()
+
+
+def walk(*roots: Node, stop_at: Sequence[str] = ()) -> Iterator[Node]:
+    """Yield each node once, after its arguments. Those of an operation in `stop_at` are skipped."""
+    pending = [(root, False) for root in reversed(roots)]
+    seen = set()
+    while pending:
+        current, is_expanded = pending.pop()
+        if is_expanded:
+            yield current
+        elif current not in seen:
+            seen.add(current)
+            pending.append((current, True))
+            if current.op not in stop_at:
+                pending += [(arg, False) for arg in reversed(current.args)]
+
+
+def chained(last: Node, ops: Sequence[str]) -> tuple[Node, list[Node]]:
+    """Unwind ((a + b) - c) into its first operand, a, and its operations in order."""
+    steps = []
+    while last.op in ops:
+        steps.append(last)
+        last = last.args[0]
+    return last, steps[::-1]
+
+
+def operands(last: Node, *ops: str) -> list[Node]:
+    """List a, b and c in ((a * b) * c)."""
+    first, steps = chained(last, ops or (last.op,))
+    return [first, *(arg for step in steps for arg in step.args[1:])]
 
 
 def every(conditions: Iterable[Node]) -> Node:
@@ -221,7 +297,10 @@ def match(x: Node, keys: Sequence[Key]) -> Node:
 
 
 def interval(x: Node, edges: Floats, right: bool = False) -> Node:
-    """Count the edges that a value has reached or, if intervals are closed on the right, passed."""
+    """Count the edges that a value has reached or, if intervals are closed on the right, passed.
+
+    NaN has passed them all, as in `np.searchsorted`.
+    """
     return Node("interval", (x,), data=(edges, right)) if len(edges) else constant(0.0)
 
 
@@ -244,7 +323,8 @@ def take(code: Node, table: ArrayLike) -> Node:
 
 
 def _holding(op: str, args: tuple[Node, ...], width: int, values: Array) -> Node:
-    return Node(op, args, width, values, values.dtype == bool, not np.isfinite(values).all())
+    is_partial, has_nan = not np.isfinite(values).all(), bool(np.isnan(values).any())
+    return Node(op, args, width, values, values.dtype == bool, is_partial, has_nan)
 
 
 def _is_number(value: Value, number: float) -> bool:

@@ -20,13 +20,18 @@ from glmnet_bridge.export.symbols import (
     number_of,
 )
 from glmnet_bridge.formula.namespace import FUNCTIONS as FORMULA_FUNCTIONS
-from glmnet_bridge.formula.operands import days_of
+from glmnet_bridge.formula.times import kinds_in, of_one_type
 
 Traced = Callable[..., Operand]
 
+_NEVER_ROUNDING = (
+    *(abs, operator.neg, arithmetic.maximum, arithmetic.minimum, arithmetic.sign),
+    *(arithmetic.floor, arithmetic.ceil, arithmetic.trunc, arithmetic.rint),
+)
+
 
 def _numeric(function: Callable[..., Node]) -> Traced:
-    return partial(computed, function)
+    return partial(computed, function, rounds=function not in _NEVER_ROUNDING)
 
 
 def _equal(a: Operand, b: Operand) -> Number:
@@ -58,20 +63,24 @@ def _between(x: Symbol, left: Operand, right: Operand, inclusive: str = "both") 
 
 
 def _where(condition: Operand, chosen: Operand, otherwise: Operand = math.nan) -> Symbol:
-    truth, branches = number_of(condition).truth, (chosen, otherwise)
-    if not any(isinstance(each, Labels | str) for each in branches):
-        return computed(partial(graph.where, truth), *branches)
-    first, second = (
-        each if isinstance(each, Symbol) else symbols.coded(graph.constant(0), [each])
-        for each in branches
-    )
-    return Labels(lambda levels: graph.where(truth, first.among(levels), second.among(levels)))
+    return _select([condition], [chosen], otherwise)
 
 
-def _select(condlist: Sequence[Operand], choicelist: Operand, default: Operand = 0) -> Operand:
-    for condition, choice in zip(condlist[::-1], choicelist[::-1], strict=True):
-        default = _where(condition, choice, default)
-    return default
+def _select(condlist: Sequence[Operand], choicelist: Operand, default: Operand = 0) -> Symbol:
+    def first_chosen(*choices: Node) -> Node:
+        *others, result = choices
+        for condition, choice in zip(condlist[::-1], others[::-1], strict=True):
+            result = graph.where(number_of(condition).truth, choice, result)
+        return result
+
+    choices = [*choicelist, default]
+    if not any(isinstance(choice, Labels | str) for choice in choices):
+        return computed(first_chosen, *choices, rounds=False)
+    labels = [
+        choice if isinstance(choice, Symbol) else symbols.coded(graph.constant(0), [choice])
+        for choice in choices
+    ]
+    return Labels(lambda levels: first_chosen(*(choice.among(levels) for choice in labels)))
 
 
 def _clip(x: Operand, lower: Operand = None, upper: Operand = None, **named: Operand) -> Operand:
@@ -79,13 +88,15 @@ def _clip(x: Operand, lower: Operand = None, upper: Operand = None, **named: Ope
     upper = named.pop("a_max", named.pop("max", upper))
     if named:
         raise UntraceableError(f"it gives clip() {next(iter(named))}=")
-    x = x if lower is None else computed(arithmetic.maximum, x, lower)
-    return x if upper is None else computed(arithmetic.minimum, x, upper)
+    x = x if lower is None else computed(arithmetic.maximum, x, lower, rounds=False)
+    return x if upper is None else computed(arithmetic.minimum, x, upper, rounds=False)
 
 
 def _round(x: Operand, decimals: int = 0) -> Number:
+    if decimals == 0:
+        return computed(arithmetic.rint, x, rounds=False)
     scale, undo = (operator.mul, operator.truediv)[:: -1 if decimals < 0 else 1]
-    whole = computed(arithmetic.rint, computed(scale, x, 10.0 ** abs(decimals)))
+    whole = _round(computed(scale, x, 10.0 ** abs(decimals)))
     return computed(undo, whole, 10.0 ** abs(decimals))
 
 
@@ -123,8 +134,8 @@ def _fillna(x: Symbol, value: Label) -> Symbol:
     return _where(Number(graph.present(number_of(x).value)), x, value)
 
 
-def _edges(given: Operand) -> Floats:
-    edges = np.asarray(days_of(given), np.float64)
+def _edges(given: Operand, x: Operand) -> Floats:
+    edges = np.asarray(symbols.as_days(given, number_of(x).zone), np.float64)
     if edges.ndim != 1 or (np.diff(edges) <= 0).any():
         raise UntraceableError("its edges are not a list of rising numbers")
     return edges
@@ -138,17 +149,20 @@ def _cut(
     include_lowest: bool = False,
     **options: Operand,
 ) -> Symbol:
-    edges = _edges(bins)
+    edges = _edges(bins, x)
+    if (zone := number_of(x).zone) and kinds_in(bins) == {"date"}:  # which the labels show
+        column = pd.Series([pd.Timestamp(0, tz=symbols.time_zone(zone))])
+        bins = pd.DatetimeIndex(of_one_type([column, list(bins)], matching=True)[1])
     inside = pd.Index(bins)[1:] if right else pd.Index(bins)[:-1]
     names = list(pd.cut(inside, bins, right, labels, include_lowest=include_lowest, **options))
     if include_lowest and right:
-        edges = np.r_[np.nextafter(edges[0], -np.inf) if edges[0] else -1e-300, edges[1:]]
+        edges = np.r_[np.nextafter(edges[0], -np.inf), edges[1:]]
     code = graph.interval(number_of(x).value, edges, right)
     return symbols.looked_up(code, [None, *names, None], names)
 
 
 def _digitize(x: Operand, bins: Operand, right: bool = False) -> Number:
-    edges = _edges(bins)
+    edges = _edges(bins, x)
     code = graph.interval(number_of(x).value, edges, right)
     return Number(graph.take(code, np.arange(len(edges) + 1)))
 
@@ -161,7 +175,11 @@ def interpolated(x: Node, knots: Floats, table: Floats) -> Node:
 
 
 def _interp(x: Operand, xp: Operand, fp: Operand) -> Number:
-    return Number(interpolated(number_of(x).value, _edges(xp), np.array(fp, np.float64)[:, None]))
+    knots, value = _edges(xp, x), number_of(x).value
+    inside = arithmetic.minimum(arithmetic.maximum(value, knots[0]), knots[-1])
+    inside = graph.bounded(inside, float(np.abs(knots).max()))
+    result = interpolated(inside, knots, np.array(fp, np.float64)[:, None])
+    return Number(graph.where(graph.present(value), result, math.nan))
 
 
 def side_by_side(*columns: Operand) -> Number:
@@ -211,18 +229,18 @@ _OF_NUMBERS: dict[object, Callable[..., Node]] = {
     np.log: arithmetic.log,
     np.log2: partial(arithmetic.log_to, 2),
     np.log10: partial(arithmetic.log_to, 10),
-    np.log1p: lambda x: arithmetic.log(1.0 + x),
+    np.log1p: arithmetic.log1p,
     np.exp: arithmetic.exp,
-    np.expm1: lambda x: arithmetic.exp(x) - 1.0,
+    np.expm1: arithmetic.expm1,
     np.sqrt: arithmetic.sqrt,
-    np.cbrt: lambda x: arithmetic.sign(x) * graph.apply("pow", abs(x), 1 / 3),
-    np.square: lambda x: graph.apply("pow", x, 2.0),
+    np.cbrt: arithmetic.cbrt,
+    np.square: lambda x: graph.apply("ieee_pow", x, 2.0),
     np.reciprocal: partial(arithmetic.divide, graph.constant(1.0)),
     np.abs: abs,
     np.negative: operator.neg,
     np.sign: arithmetic.sign,
     np.floor: arithmetic.floor,
-    np.ceil: lambda x: -arithmetic.floor(-x),
+    np.ceil: arithmetic.ceil,
     np.trunc: arithmetic.trunc,
     np.rint: arithmetic.rint,
     np.maximum: arithmetic.maximum,
@@ -232,9 +250,7 @@ _OF_NUMBERS: dict[object, Callable[..., Node]] = {
     np.tan: lambda x: arithmetic.periodic("sin", x) / arithmetic.periodic("cos", x),
     np.arctan: partial(graph.apply, "atan"),
     np.tanh: partial(graph.apply, "tanh"),
-    np.arcsinh: lambda x: (
-        arithmetic.sign(x) * arithmetic.log(abs(x) + arithmetic.sqrt(x * x + 1.0))
-    ),
+    np.arcsinh: arithmetic.arcsinh,
 }
 FUNCTIONS: dict[object, Traced] = {
     **{getattr(np, ufunc): OPERATORS[name] for ufunc, name in _UFUNC_OPERATORS.items()},

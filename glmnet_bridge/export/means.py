@@ -8,7 +8,7 @@ from collections.abc import Callable
 from itertools import accumulate, pairwise
 
 from glmnet_bridge.export import arithmetic
-from glmnet_bridge.export.arithmetic import keeping_gaps, maximum, minimum
+from glmnet_bridge.export.arithmetic import maximum, minimum
 from glmnet_bridge.export.graph import Node, apply, constant, softmax, stack, total, where
 from glmnet_bridge.export.products import column
 from glmnet_bridge.families import Family, Multinomial, Ordinal
@@ -16,14 +16,15 @@ from glmnet_bridge.families.zeros import Hurdle, TwoPart
 
 _NORMAL_NODES = 10
 _SATURATED = 300.0  # its exponential can be squared without overflow
+_LEAST_MEAN, _LEAST_THETA = 1e-100, 1e-40  # added to divisors, which may have underflowed
 
 
 def _exp(x: Node) -> Node:
-    return keeping_gaps("exp", x)
+    return apply("exp", x)
 
 
 def _logistic(x: Node) -> Node:
-    return keeping_gaps("logistic", x)
+    return apply("logistic", x)
 
 
 def _one_less_exp_of_minus(x: Node) -> Node:
@@ -59,7 +60,7 @@ INVERSE_LINKS: dict[str, Callable[[Node], Node]] = {
     "cauchit": lambda eta: 0.5 + apply("atan", eta) / math.pi,
     "log": _exp,
     "identity": lambda eta: eta,
-    "inverse": lambda eta: where(eta.equals(0.0), math.nan, 1.0 / eta),
+    "inverse": lambda eta: where(abs(eta) < 1e-300, math.nan, 1.0 / eta),
     "inverse_squared": lambda eta: where(eta > 0.0, 1.0 / apply("sqrt", eta), math.nan),
     "sqrt": lambda eta: apply("pow", eta, 2.0),
 }
@@ -102,8 +103,10 @@ def _two_part(family: TwoPart, eta: Node) -> Node:
         return _logistic(-odds) * mean
     if family.base == "gamma":
         return _logistic(odds) * mean
+    mean = mean + _LEAST_MEAN
     minus_log_zero = mean
     if family.base == "negative_binomial":
         theta = _exp(column(eta, 2)) if family.theta is None else constant(family.theta)
+        theta = theta + _LEAST_THETA
         minus_log_zero = theta * _log1p(mean / theta)
     return _logistic(odds) * (mean / _one_less_exp_of_minus(minus_log_zero))

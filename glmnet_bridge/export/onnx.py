@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache, reduce
 from pathlib import Path
 from typing import Any
@@ -18,19 +18,20 @@ from glmnet_bridge.export import graph
 from glmnet_bridge.export.description import Description
 from glmnet_bridge.export.graph import Input, Node
 from glmnet_bridge.export.layers import Window
+from glmnet_bridge.export.limits import magnitude_limits, requirements
 
 OUTPUT = "mean"
 _OPSETS = {"": 19, "ai.onnx.ml": 4}
 _IR_VERSION = 9  # that of those opsets: a runtime refuses any newer than itself
 _OPERATORS = {
-    **{op: op.title() for op in ("add", "sub", "mul", "div", "pow", "max", "min", "and", "or")},
+    **{op: op.title() for op in ("add", "sub", "mul", "div", "pow", "and", "or")},
     **{"sum": "Add", "lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"},
-    "eq": "Equal",
+    **{"eq": "Equal", "ieee_pow": "Pow"},
 }
 _FUNCTIONS = {
     **{op: op.title() for op in ("neg", "abs", "floor", "exp", "log", "sqrt", "tanh")},
     **{op: op.title() for op in ("sin", "cos", "not", "where", "flatten")},
-    "same": "Identity",
+    **{"checked": "Identity", "bounded": "Identity", "ieee_exp": "Exp"},
 }
 
 
@@ -41,7 +42,9 @@ def write_onnx(description: Description, path: Path) -> None:
             f"An input may not be named {OUTPUT!r}, as the output is. Rename the column."
         )
     writer, width = _Writer(description), description.mean.width
-    writer.output(graph.where(description.valid, description.mean, math.nan))
+    limits = magnitude_limits(description.valid, description.mean)
+    has_mean = graph.every(requirements(description.valid, limits)) & graph.finite(description.mean)
+    writer.output(graph.where(has_mean, description.mean, math.nan))
     shape = ["n" if inputs else 1, *[width] * (width > 1)]
     output = helper.make_tensor_value_info(OUTPUT, writer.element_type, shape)
     declared = list(map(_declared, inputs))
@@ -79,11 +82,15 @@ class _Writer:
         # Runtimes convolve only in single precision, which is how image networks are trained.
         self._dtype = np.dtype(np.float32 if inputs and inputs[0].shape else np.float64)
         self.element_type = helper.np_dtype_to_tensor_dtype(self._dtype)
-        matches = (each for each in _walk(description) if each.op == "match")
+        nodes = graph.walk(description.valid, description.mean)
+        matches = (node for node in nodes if node.op == "match")
         self._with_blank_level = {each.args[0] for each in matches if "" in each.data}
         self.value = cache(self._write)
 
     def output(self, node: Node) -> None:
+        for part in graph.walk(node):  # in order, so that a deep term needs no deep recursion
+            if part.op != "constant":
+                self.value(part)
         shape = [-1, node.width] if node.width > 1 else [-1]
         inputs = [self._for_each_row(node), self._integers(shape)]
         self.nodes.append(helper.make_node("Reshape", inputs, [OUTPUT]))
@@ -132,7 +139,7 @@ class _Writer:
         return self._emit("Expand", self.value(node), shape)
 
     def _input(self, node: Node) -> str:
-        name, _, shape = node.data
+        name, shape = node.data.name, node.data.shape
         if shape[2:] in ((), (1,)):
             return self._emit("Unsqueeze", name, self._integers([1]))
         return self._emit("Transpose", name, perm=[0, 3, 1, 2])
@@ -141,12 +148,28 @@ class _Writer:
         return self._tensor(node.data)
 
     def _present(self, node: Node, x: Node) -> str:
-        if not _is_text(x):
+        if not graph.is_text(x):
             return self._emit("Not", self._emit("IsNaN", self.value(x)))
         return self.value(graph.match(x, [None]).equals(1.0))
 
     def _finite(self, node: Node, x: Node) -> str:
         return self.value(abs(x) < math.inf)
+
+    def _max(self, node: Node, *args: Node) -> str:
+        """Runtimes differ in what these make of NaN."""
+        result = self._emit(node.op.title(), *map(self.value, args))
+        for arg in (arg for arg in args if arg.may_be_nan):
+            is_nan = self._emit("IsNaN", self.value(arg))
+            result = self._emit("Where", is_nan, self._tensor([math.nan]), result)
+        return result
+
+    _min = _max
+
+    def _zero_sign(self, node: Node, x: Node) -> str:
+        return self.value(graph.where(x + 1.0 / x < 0.0, -1.0, 1.0))
+
+    def _single(self, node: Node, x: Node) -> str:
+        return self._as_numbers(self._emit("Cast", self.value(x), to=TensorProto.FLOAT))
 
     def _logistic(self, node: Node, x: Node) -> str:
         """Sigmoid's smaller tail has few correct digits."""
@@ -185,15 +208,16 @@ class _Writer:
 
     def _interval(self, node: Node, x: Node) -> str:
         edges, right = node.data
-        passed = self._as_numbers(self.value(graph.apply("gt" if right else "ge", x, edges)))
+        is_short_of = graph.apply("le" if right else "lt", x, edges)  # which NaN is of no edge
+        passed = self._as_numbers(self.value(~is_short_of))
         return self._emit("ReduceSum", passed, self._integers([1]))
 
     def _match(self, node: Node, x: Node) -> str:
         """A tensor has no nulls. A missing number is NaN, and missing text is empty."""
         places = {key: at for at, key in enumerate(node.data)}
         if (gap := places.pop(None, None)) is not None and x not in self._with_blank_level:
-            places["" if _is_text(x) else math.nan] = gap
-        keys = np.array(list(places), object if _is_text(x) else np.float64)
+            places["" if graph.is_text(x) else math.nan] = gap
+        keys = np.array(list(places), object if graph.is_text(x) else np.float64)
         if lost := [key for key in places if isinstance(key, int) and float(key) != key]:
             name = repr(x.data.name) if x.op == "input" else "A term"
             raise DataError(
@@ -235,16 +259,3 @@ class _Writer:
 
 def _window_attributes(window: Window) -> dict[str, tuple[int, ...]]:
     return {"kernel_shape": window.size, "strides": window.stride, "pads": 2 * window.padding}
-
-
-def _is_text(x: Node) -> bool:
-    return x.op == "input" and x.data.kind == "text"
-
-
-def _walk(description: Description) -> Iterator[Node]:
-    pending, seen = [description.valid, description.mean], set()
-    while pending:
-        if (node := pending.pop()) not in seen:
-            seen.add(node)
-            pending += node.args
-            yield node

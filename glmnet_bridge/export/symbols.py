@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import datetime
 import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from numbers import Real
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -16,6 +18,10 @@ from glmnet_bridge._typing import Label, Operand
 from glmnet_bridge.export import arithmetic, graph
 from glmnet_bridge.export.graph import Key, Node
 from glmnet_bridge.formula.times import TIMES, in_days, kinds_in
+
+# A part of a term is rounded on its own only if it has so few columns. Each further column of a
+# long sum would otherwise repeat the sum so far.
+_MOST_COLUMNS_ROUNDED_APART = 3
 
 
 class UntraceableError(Exception):
@@ -68,13 +74,34 @@ class Attribute(Symbol):
         return UntraceableError(f"it uses .{self.name}")
 
 
+class Precisions(NamedTuple):
+    """A number is `single` if the database holds all its `columns` so, and otherwise `double`.
+
+    `predict` compares a float32 column in its own precision, whatever the fit had.
+    """
+
+    columns: tuple[Node, ...]
+    single: Node
+    double: Node
+
+    def choose(self, single: Node, double: Node) -> Node:
+        if single is double:
+            return double
+        return graph.where(graph.is_single(self.columns), single, double)
+
+
 @dataclass(frozen=True, eq=False)
 class Number(Symbol):
-    """Numbers, days or a condition. If they are `narrow`, NumPy would compute in float32."""
+    """Numbers, days or a condition. If they are `narrow`, NumPy would compute in float32.
+
+    They have `precisions` if that depends on the database. Dates may have a time `zone`.
+    """
 
     node: Node
     narrow: bool = False
     timed: bool = False
+    zone: str = ""
+    precisions: Precisions | None = None
 
     @property
     def value(self) -> Node:
@@ -87,18 +114,28 @@ class Number(Symbol):
     def among(self, levels: Sequence[Label]) -> Node:
         if self.node.is_condition:
             return coded(graph.where(self.node, 1.0, 0.0), (False, True)).among(levels)
-        return matched(self.node, [self._key(level) for level in levels])
+        keys = [self._key(level) for level in levels]
+        return self.in_precision(matched, keys)
 
     def _key(self, level: Label) -> Key | Unmatched:
         if level is None:
             return None
         if isinstance(level, str) and not self.timed:
             return Unmatched()
-        number = as_number(level, self.timed)
-        return float(np.float32(number)) if self.narrow else number
+        return as_number(level, self.timed, self.zone)
+
+    def in_precision(self, find: Callable[[Node, list], Node], marks: list) -> Node:
+        """Find the value among levels or edges, which are first rounded to its precision."""
+        with np.errstate(over="ignore"):
+            rounded = [float(np.float32(mark)) if is_number(mark) else mark for mark in marks]
+        if (precisions := self.precisions) is None:
+            return find(self.value, rounded if self.narrow else marks)
+        if rounded == marks:
+            return find(self.value, marks)
+        return precisions.choose(find(precisions.single, rounded), find(precisions.double, marks))
 
     def __neg__(self) -> Number:
-        return Number(-self.value, self.narrow, self.timed)
+        return computed(operator.neg, self, rounds=False)
 
     def __pos__(self) -> Number:
         return self
@@ -164,39 +201,92 @@ def is_number(value: object) -> bool:
     return isinstance(value, Real | Decimal | np.bool_)
 
 
-def as_number(value: Operand, timed: bool) -> float:
+def as_number(value: Operand, timed: bool, zone: str = "") -> float:
     """Read a constant. Times are days, and so is text that meets a time. Integers stay whole."""
     if timed and isinstance(value, str):
         value = pd.Timedelta(value) if _is_duration(value) else pd.Timestamp(value)
-    if not TIMES.isdisjoint(kinds_in(value)):
-        value = in_days(value)
+    value = as_days(value, zone)
     if not is_number(value):
         raise UntraceableError(f"it computes with {value!r}, which is not one number")
     return int(value) if isinstance(value, int | np.integer | np.bool_) else float(value)
 
 
-def number_of(operand: Operand, timed: bool = False) -> Number:
+def as_days(constants: Operand, zone: str) -> Operand:
+    """Turn any times into days. A date without a time zone is in `zone`, as it is in a fit."""
+    if TIMES.isdisjoint(kinds_in(constants)):
+        return constants
+    return in_days(constants, time_zone(zone))
+
+
+def time_zone(name: str) -> datetime.tzinfo | None:
+    try:
+        return pd.DatetimeTZDtype(tz=name).tz if name else None
+    except (LookupError, ValueError, TypeError) as error:
+        raise UntraceableError(f"its time zone, {name}, has no standard name") from error
+
+
+def number_of(operand: Operand, timed: bool = False, zone: str = "") -> Number:
     if isinstance(operand, Number):
         return operand
     if isinstance(operand, Attribute):
         raise operand.unknown()
     if isinstance(operand, Labels):
         raise UntraceableError("it computes with labels")
-    return Number(graph.constant(float(as_number(operand, timed))))
+    return Number(graph.constant(float(as_number(operand, timed, zone))))
 
 
-def computed(function: Callable[..., Node], *operands: Operand) -> Number:
-    """Apply a function of nodes, in the precision that NumPy would."""
-    columns = [each for each in operands if isinstance(each, Number) and not each.node.is_condition]
-    narrow = bool(columns) and all(each.narrow for each in columns)
-    timed = any(each.timed for each in columns)
-    values = [number_of(each, timed).value for each in operands]
-    if narrow:
-        values = [graph.constant(np.float32(v.data)) if v.op == "constant" else v for v in values]
-    result = function(*values)
-    if result.is_condition:
-        return Number(result)
-    return Number(arithmetic.single(result) if narrow else result, narrow, timed)
+def computed(function: Callable[..., Node], *operands: Operand, rounds: bool = True) -> Number:
+    """Apply a function of nodes, in the precision that NumPy would.
+
+    A function that only picks among its operands, or changes a sign, never `rounds`.
+    """
+    columns = [x for x in operands if isinstance(x, Number) and not x.node.is_condition]
+    timed = any(column.timed for column in columns)
+    zone = next((column.zone for column in columns if column.zone), "")
+    numbers = [number_of(operand, timed, zone) for operand in operands]
+    values = [number.value for number in numbers]
+    if not columns or not all(column.narrow or column.precisions for column in columns):
+        result = Number(function(*values))
+    elif all(column.narrow for column in columns):
+        result = Number(_in_single(function, values, rounds), narrow=True)
+    else:
+        result = _in_either_precision(function, numbers, rounds)
+    if result.node.is_condition:
+        return Number(result.node)
+    return replace(result, timed=timed, zone=zone)
+
+
+def _in_single(function: Callable[..., Node], values: list[Node], rounds: bool) -> Node:
+    singles = tuple(arithmetic.single(x) if x.op == "constant" else x for x in values)
+    result = function(*singles)
+    if result.is_condition or not rounds:
+        return result
+    return arithmetic.single(result, of_singles=result.args == singles)
+
+
+def _in_either_precision(
+    function: Callable[..., Node], numbers: list[Number], rounds: bool
+) -> Number:
+    """Compute both in float32 and in float64, for the database's types to choose between."""
+    undecided = [number.precisions for number in numbers if number.precisions]
+    columns = tuple(dict.fromkeys(column for part in undecided for column in part.columns))
+    singles, doubles = [], []
+    for number in numbers:
+        part = number.precisions
+        singles.append(part.single if part else number.value)
+        # Where some columns are doubles, a part that reads only the others may still be single.
+        if part is None or len(part.columns) < min(len(columns), _MOST_COLUMNS_ROUNDED_APART + 1):
+            doubles.append(number.value)
+        else:
+            doubles.append(part.double)
+    double = function(*doubles)
+    constants = [x.data for x in singles if x.op == "constant"]
+    with np.errstate(over="ignore"):
+        is_exact = all(np.array_equal(x, np.float32(x), equal_nan=True) for x in constants)
+    is_alike = is_exact and singles == doubles and (double.is_condition or not rounds)
+    single = double if is_alike else _in_single(function, singles, rounds)
+    precisions = Precisions(columns, single, double)
+    return Number(precisions.choose(single, double), precisions=precisions)
 
 
 def looked_up(code: Node, values: Sequence[Label], order: Sequence[Label] = ()) -> Symbol:

@@ -2,19 +2,22 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 from glmnet_bridge._typing import Label, Operand
 from glmnet_bridge.errors import FormulaError
-from glmnet_bridge.export import library, transforms
-from glmnet_bridge.export.graph import Node
+from glmnet_bridge.export import arithmetic, library, transforms
+from glmnet_bridge.export.graph import MICROSECONDS_A_DAY, Node
 from glmnet_bridge.export.symbols import Attribute, Number, Symbol, UntraceableError, number_of
 from glmnet_bridge.export.variables import Variables
 from glmnet_bridge.formula import DesignSpec, gate
 from glmnet_bridge.formula.evaluation import Evaluator
 from glmnet_bridge.formula.factors import Factor
 from glmnet_bridge.formula.operations import Operations
+from glmnet_bridge.formula.precision import LONG
 from glmnet_bridge.formula.program import spelling
+from glmnet_bridge.formula.times import TIMES, kinds_in
 
 
 class Tracer:
@@ -22,14 +25,13 @@ class Tracer:
 
     def __init__(self, factor: Factor, spec: DesignSpec, variables: Variables) -> None:
         self._factor, self._spec, self._variables = factor, spec, variables
-        self._known_finite: set[Node] = set()
 
     def numbers(self) -> Node:
         with self._naming_the_term():
             value = number_of(self._symbol(smooth=True)).value
             if value.width != self._factor.width:
                 raise UntraceableError("it reads a matrix")
-            return value if value in self._known_finite else self._variables.finite(value)
+            return self._variables.finite(value)
 
     def codes(self, levels: Sequence[Label], all_seen: bool) -> Node:
         """Return the code among some levels, or else their number, unless rows must have one."""
@@ -64,9 +66,11 @@ class Tracer:
         program = Evaluator(expression, self._spec.constants, self._factor.native).program
         own = Operations([]).helpers()
         traced: dict[str, library.Traced] = {
-            **dict.fromkeys(["_counted", "_signed", "_exact", "_elapsed", "_stacked"], _unchanged),
-            **{each.__name__: each for each in (_operator, _function, _method, _widened)},
+            **dict.fromkeys(["_counted", "_signed", "_elapsed", "_stacked"], _unchanged),
+            **{each.__name__: each for each in (_function, _method, _widened)},
+            "_operator": self._operator,
             "_negated": self._negated,
+            "_exact": self._exact,
         }
         helpers = {name: partial(_either, traced[name], own[name]) for name in own}
         helpers |= {"Q": partial(self._column, False), "_smooth": partial(self._column, True)}
@@ -77,6 +81,21 @@ class Tracer:
 
     def _column(self, smooth: bool, name: str | int) -> Symbol:
         return self._variables.symbol(str(name), smooth)
+
+    def _operator(self, name: str, smooth: bool, left: Operand, right: Operand) -> Operand:
+        result = library.OPERATORS[name](left, right)
+        is_exact = "date" in self._factor.native and not smooth
+        if is_exact and name in ("add", "sub") and _is_time(left) and _is_time(right):
+            # pandas adds times exactly, so that 10:20 less 8:20 is not just short of two hours.
+            microseconds = arithmetic.nearest_whole(result.node * MICROSECONDS_A_DAY)
+            return replace(result, node=microseconds / MICROSECONDS_A_DAY)
+        return result
+
+    def _exact(self, x: Operand) -> Number:
+        """A double that may have lost its units has no remainder."""
+        number = number_of(x)
+        self._variables.require((number.node, "is exact"), ~(abs(number.value) >= LONG))
+        return number
 
     def _negated(self, x: Operand) -> Number:
         number = number_of(x)
@@ -96,12 +115,10 @@ class Tracer:
         if name in transforms.TO_LABELS:
             return transforms.TO_LABELS[name](state, *columns)
         values = [number_of(each).value for each in columns]
-        values = [v if v in self._known_finite else self._variables.finite(v) for v in values]
-        result = (transforms.tensor if name == "te" else transforms.OF_NUMBERS[name])(
-            state, *values
-        )
-        self._known_finite.add(result)
-        return Number(result)
+        if name not in transforms.OF_ANY_NUMBER:
+            values = list(map(self._variables.finite, values))
+        transform = transforms.tensor if name == "te" else transforms.OF_NUMBERS[name]
+        return Number(transform(state, *values))
 
 
 def _either(
@@ -123,11 +140,11 @@ def _unchanged(x: Operand) -> Operand:
 
 
 def _widened(x: Operand) -> Operand:
-    return Number(x.node, timed=x.timed) if isinstance(x, Number) else x
+    return replace(x, narrow=False, precisions=None) if isinstance(x, Number) else x
 
 
-def _operator(name: str, smooth: bool, left: Operand, right: Operand) -> Operand:
-    return library.OPERATORS[name](left, right)
+def _is_time(x: Operand) -> bool:
+    return x.timed if isinstance(x, Number) else not TIMES.isdisjoint(kinds_in(x))
 
 
 def _method(

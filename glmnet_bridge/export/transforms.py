@@ -40,23 +40,24 @@ def _spline(name: str, state: State, x: Node) -> Node:
     knots, degree = np.unique(state["knots"]), state.get("degree", 3)
     span = knots[-1] - knots[0]
     stretches = [(low, high, degree) for low, high in pairwise(knots)]
-    if name in ("ns", "cr"):  # which go on as straight lines
-        stretches = [(knots[0] - span, knots[0], 1), *stretches, (knots[-1], knots[-1] + span, 1)]
+    if name in ("ns", "cr"):  # which go on as straight lines, outwards from the end knots
+        below, above = 2 * knots[0] - knots[1], 2 * knots[-1] - knots[-2]
+        stretches = [(knots[0], below, 1), *stretches, (knots[-1], above, 1)]
     basis = partial(TRANSFORMS[name].apply, state)
     with probing():
-        coefs = np.array([_interpolant(basis, *each, degree) for each in stretches])
-    origins = np.array([low for low, *_ in stretches])
+        coefs = np.array([_interpolant(basis, *stretch, degree) for stretch in stretches])
+    origins = np.array([origin for origin, *_ in stretches])
     x = arithmetic.wrapped(x, knots[0], span) if name == "cc" else x
     return graph.piecewise(x, Pieces(origins[1:], origins, coefs))
 
 
 def _interpolant(
-    basis: Callable[[Floats], Floats], low: float, high: float, degree: int, padded: int
+    basis: Callable[[Floats], Floats], origin: float, end: float, degree: int, padded: int
 ) -> Floats:
-    width, powers = high - low, np.arange(degree, -1, -1)[:, None]
-    points = low + width * (np.polynomial.chebyshev.chebpts1(degree + 1) + 1) / 2
+    width, powers = end - origin, np.arange(degree, -1, -1)[:, None]
+    points = origin + width * (np.polynomial.chebyshev.chebpts1(degree + 1) + 1) / 2
     values = np.reshape(basis(points), (len(points), -1))
-    coefs = np.linalg.lstsq(np.vander((points - low) / width), values, rcond=None)[0]
+    coefs = np.linalg.lstsq(np.vander((points - origin) / width), values, rcond=None)[0]
     return np.pad(coefs / width**powers, [(padded - degree, 0), (0, 0)])
 
 
@@ -67,9 +68,12 @@ def tensor(state: State, *bases: Node) -> Node:
 
 def _band(state: State, x: Operand) -> Symbol:
     number: Number = number_of(x)
-    edges = state["edges"].astype(np.float32 if number.narrow else np.float64).astype(np.float64)
-    labels, code = state["labels"], graph.interval(number.value, edges, state["right"])
-    if not number.value.partial:
+    labels = state["labels"]
+    code = number.in_precision(
+        lambda value, edges: graph.interval(value, np.array(edges), state["right"]),
+        state["edges"].tolist(),
+    )
+    if not number.value.may_be_nan:
         return symbols.coded(code, labels, labels)
     code = graph.where(graph.present(number.value), code, len(labels))
     return symbols.coded(code, [*labels, None], labels)
@@ -77,12 +81,18 @@ def _band(state: State, x: Operand) -> Symbol:
 
 def _lump(state: State, x: Symbol) -> Symbol:
     kept = state["levels"]
-    return symbols.coded(x.among(kept), [*kept, OTHER]) if state["pooled"] else x
+    if not state["pooled"]:
+        return x
+    if isinstance(x, Number) and x.value.may_be_nan:  # which is no label, and so not a rare one
+        kept = [*kept, None]
+    return symbols.coded(x.among(kept), [*kept, OTHER])
 
 
-#: Those that give numbers, from an argument that must be finite.
+#: Those that pass infinity and NaN on, as arithmetic does.
+OF_ANY_NUMBER = ("center", "standardize", "scale")
+#: Those that give numbers. The argument of any other must be finite.
 OF_NUMBERS: dict[str, Callable[[State, Node], Node]] = {
-    **dict.fromkeys(["center", "standardize", "scale"], _standardised),
+    **dict.fromkeys(OF_ANY_NUMBER, _standardised),
     **{name: partial(_spline, name) for name in ("bs", "cr", "cc", "ns")},
     "poly": _polynomial,
 }

@@ -6,7 +6,7 @@ from glmnet_bridge._typing import Label
 from glmnet_bridge.export import arithmetic, graph, symbols
 from glmnet_bridge.export.graph import Input, InputKind, Node
 from glmnet_bridge.export.products import column
-from glmnet_bridge.export.symbols import Labels, Number, Symbol, UntraceableError
+from glmnet_bridge.export.symbols import Labels, Number, Precisions, Symbol, UntraceableError
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.columns import CODED
 from glmnet_bridge.formula.factors import Variable
@@ -14,10 +14,13 @@ from glmnet_bridge.formula.levels import MISSING
 
 
 class Variables:
-    """Gives out symbols for columns, and collects the `inputs` and `conditions` that they need."""
+    """Gives out symbols for columns, and collects the `inputs` and `conditions` that they need.
 
-    def __init__(self, spec: DesignSpec) -> None:
-        self._spec = spec
+    If the engine `has_singles`, a column of floats may reach it in single precision.
+    """
+
+    def __init__(self, spec: DesignSpec, has_singles: bool) -> None:
+        self._spec, self._has_singles = spec, has_singles
         self._marked = {fill.indicator: name for name, fill in spec.fills.items()}
         self.inputs: dict[str, Node] = {}
         self._conditions: dict[object, Node] = {}
@@ -38,8 +41,9 @@ class Variables:
         """Require that numbers are finite, and return them."""
         if x.width > 1:
             return graph.stack([self.finite(column(x, at)) for at in range(x.width)])
-        if x.partial or x.op not in ("constant", "take"):
-            self.require(x, graph.finite(x), x)
+        if not x.partial:
+            return x
+        self.require(x, graph.finite(x), x)
         return graph.checked(x)
 
     def argument(self, name: str) -> Node:
@@ -61,7 +65,7 @@ class Variables:
             self._needed[x] = None
         elif not is_label:
             x = graph.where(graph.present(x), x, symbols.as_number(fill.value, timed))
-        found = symbols.text(x) if kind == "text" else _number(x, variable, smooth, timed)
+        found = symbols.text(x) if kind == "text" else self._number(x, variable, smooth)
         if fill is not None and is_label:
             found = symbols.replaced(found, {None: fill.value})
         elif variable.dtype == "bool":
@@ -73,7 +77,26 @@ class Variables:
         return Labels(found.among, variable.categories)
 
     def _input(self, name: str, kind: InputKind) -> Node:
-        return self.inputs.setdefault(name, Node("input", data=Input(name, kind)))
+        if name not in self.inputs:
+            labels = self._labels(self._spec.inputs[name]) if kind == "text" else ()
+            source = Input(name, kind, padded=any(str(label).endswith(" ") for label in labels))
+            # It is not NaN where it is used: the row is then left out, or the value filled.
+            self.inputs[name] = Node("input", data=source, partial=kind != "text")
+        return self.inputs[name]
+
+    def _number(self, x: Node, variable: Variable, smooth: bool) -> Number:
+        if variable.dtype == "date":
+            return Number(x, timed=True, zone=variable.zone)
+        if smooth:
+            return Number(x)
+        if variable.stored == "float16":
+            raise UntraceableError(f"it compares {variable.name!r} as float16")
+        if variable.stored == "float32":
+            return Number(arithmetic.single(x), narrow=True)
+        column = self.inputs[variable.name]
+        if self._has_singles and column.data.kind == "number" and variable.dtype != "integer":
+            return Number(x, precisions=Precisions((column,), x, x))
+        return Number(x)
 
     def _kind(self, variable: Variable) -> InputKind:
         if variable.dtype == "date":
@@ -100,11 +123,3 @@ def _kind_of(label: Label) -> InputKind | None:
     if isinstance(label, bool | np.bool_):
         return "flag"
     return "text" if isinstance(label, str) else "number" if symbols.is_number(label) else None
-
-
-def _number(x: Node, variable: Variable, smooth: bool, timed: bool) -> Number:
-    if smooth or variable.stored not in ("float32", "float16"):
-        return Number(x, timed=timed)
-    if variable.stored == "float16":
-        raise UntraceableError(f"it compares {variable.name!r} as float16")
-    return Number(arithmetic.single(x), narrow=True)

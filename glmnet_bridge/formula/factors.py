@@ -32,6 +32,7 @@ class Variable(NamedTuple):
     categories: tuple[Label, ...] = ()  # all that a Categorical declared, in its order
     stepwise: bool = False
     stored: str = ""  # as in Column
+    zone: str = ""  # of dates in training. An export reads a term's own dates in it
     withheld: bool = False  # whether a file left out some of its levels
 
     def conform(self, column: Column) -> Column:

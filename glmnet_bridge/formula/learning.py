@@ -4,6 +4,7 @@ Rows are reached only through `gather`, which runs a function on each partition 
 and returns the findings. Those are merged here.
 """
 
+import datetime
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import NamedTuple
@@ -46,6 +47,7 @@ class Found(NamedTuple):
     used: tuple[Label, ...] | None = None  # its levels, if it is to be a factor
     declared: tuple[Label, ...] = ()
     stored: str = ""
+    zone: str = ""
 
     def levels(self) -> tuple[Label, ...]:
         if self.dtype == "bool":
@@ -64,11 +66,21 @@ def _describe(name: str, column: Column, coded: Callable[[], Column] | None) -> 
         if coded:
             raise FormulaError(f"{name} must be a single column to be a factor.")
         return Found(column.dtype, column.values.shape[1])
+    zone = _zone_name(column)
     if coded is None:
         stored = column.stored
-        return Found(column.dtype, stored=stored) if stored else _PLAIN[column.dtype]
+        return Found(column.dtype, stored=stored, zone=zone) if stored else _PLAIN[column.dtype]
     declared = column.levels if column.dtype in DECLARED else ()
-    return Found(column.dtype, 1, coded().used_levels(), declared, column.stored)
+    return Found(column.dtype, 1, coded().used_levels(), declared, column.stored, zone)
+
+
+def _zone_name(column: Column) -> str:
+    """Name a column's time zone, if it has one: "Europe/Paris", or "UTC+01:00" if it is fixed."""
+    zone = getattr(column.dates, "tz", None)
+    if zone is None:
+        return ""
+    offset = zone.utcoffset(None)
+    return str(zone if offset is None else datetime.timezone(offset))
 
 
 def _survey(plan: Plan, rows: Rows) -> tuple[int, float, dict[str, Found]]:
@@ -223,10 +235,11 @@ class Learner:
             if found.dtype in CATEGORICAL or (name in alone and name not in computed):
                 levels = alone.get(name) or self._levels(found, (name,))
                 fields = name, "categorical", found.dtype, levels, found.declared, False
-                variables[name] = Variable(*fields, found.stored)
+                variables[name] = Variable(*fields, found.stored, found.zone)
             else:
                 kind, steps = "date" if found.dtype == "date" else "numeric", name in stepwise
-                variables[name] = Variable(name, kind, found.dtype, (), (), steps, found.stored)
+                fields = name, kind, found.dtype, (), (), steps
+                variables[name] = Variable(*fields, found.stored, found.zone)
         return variables
 
     def _compute(self, expression: Expression) -> tuple[Factor, Found]:

@@ -71,7 +71,8 @@ class Exportable(Savable):
         require_extra("sqlglot", "sql")
         from glmnet_bridge.export.sql import to_sql
 
-        description = self._description(which, outcome, offset, exposure, random)
+        has_singles = dialect != "sqlite"
+        description = self._description(which, outcome, offset, exposure, random, has_singles)
         if description.classes:
             raise ValueError(
                 "A SQL expression has one value, and this model has a probability for each of "
@@ -113,12 +114,18 @@ class Exportable(Savable):
         >>> runtime.run(["mean"], {"g": ["b", "unseen"]})[0].round(3)
         array([6.5, nan])
         """
-        description = self._description(which, outcome, offset, exposure, random)
+        description = self._description(which, outcome, offset, exposure, random, has_singles=False)
         _refuse_blank_beside_missing(self._spec)  # type: ignore[attr-defined]
         save_onnx(description, path)
 
     def _description(
-        self: Any, which: str, outcome: Label, offset: object, exposure: object, random: bool
+        self: Any,
+        which: str,
+        outcome: Label,
+        offset: object,
+        exposure: object,
+        random: bool,
+        has_singles: bool,
     ) -> Description:
         from glmnet_bridge.export.description import describe
 
@@ -128,7 +135,7 @@ class Exportable(Savable):
         columns = spec.row_arguments({"offset": offset, "exposure": exposure})
         if unnamed := [name for name, column in columns.items() if not isinstance(column, str)]:
             raise DataError(f"In {public_call()}(), {unnamed[0]}= must be the name of a column.")
-        description = describe(spec, fit._surface, columns)
+        description = describe(spec, fit._surface, columns, has_singles)
         return description if outcome is None else description.of_class(outcome)
 
 

@@ -33,7 +33,9 @@ from glmnet_bridge import nn
 )
 def test_links_far_into_their_tails(response, family, link):
     rows = NEW.assign(x=NEW.x * np.geomspace(0.1, 1e4, len(NEW)))
-    check(fitted(f"{response} ~ x + g", family=family, link=link), rows)
+    fit = fitted(f"{response} ~ x + g", family=family, link=link)
+    check(fit, rows)
+    _check_extremes(fit)
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -71,7 +73,24 @@ def test_models_as_loaded_from_a_file(name, tmp_path):
     formula, options = MODELS[name]
     quick = {"penalty": 0.5, "restarts": 1} if "hidden" in options else {}
     fitted(formula, **options, **quick).save(tmp_path / "model.gb")
-    check(gb.load(tmp_path / "model.gb"))
+    fit = gb.load(tmp_path / "model.gb")
+    check(fit)
+    _check_extremes(fit)
+
+
+def _check_extremes(fit):
+    """No value aborts a query or gives a wrong number, though a huge one may give none."""
+    values = [0, 5e-324, 1e-300, 1e-160, 300, 2000, 1e90, 1e160, 1e300, 1.7e308]
+    values += [-value for value in values]
+    rows = TRAINING.loc[[0] * 60].assign(x=values * 2 + [1] * 20, z=[1] * 20 + values * 2)
+    expected = predicted(fit, rows.reset_index(drop=True))
+    options = {"outcome": "few"} if expected.ndim == 2 else {}
+    expected = (expected["few"] if options else expected).to_numpy()
+    is_modest = (rows[["x", "z"]].abs() < 1e99).all(axis=1).to_numpy() & (abs(expected) < 1e99)
+    for engine in ENGINES:
+        found = exported(fit, rows, engine, **options)
+        compared = is_modest | ~(np.isnan(found) | np.isnan(expected))
+        assert_allclose(found[compared], expected[compared], 1e-9, 1e-12, err_msg=engine)
 
 
 @pytest.mark.parametrize(

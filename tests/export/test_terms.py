@@ -1,11 +1,23 @@
 """Each kind of term, in real engines, against `predict`."""
 
 import sqlite3
+from itertools import product
 
 import numpy as np
 import pandas as pd
 import pytest
-from export_cases import DIALECTS, NEW, ODD_NAME, TRAINING, check, fitted, run_sql, with_gaps
+from export_cases import (
+    DIALECTS,
+    ENGINES,
+    NEW,
+    ODD_NAME,
+    TRAINING,
+    check,
+    exported,
+    fitted,
+    run_sql,
+    with_gaps,
+)
 from numpy.testing import assert_allclose
 
 import glmnet_bridge as gb
@@ -120,3 +132,66 @@ def test_more_terms_than_a_database_allows_in_a_chain():
     rng = np.random.default_rng(0)
     rows = pd.DataFrame(rng.normal(size=(1300, 1101))).add_prefix("x")
     check(fitted("x0 ~ .", rows), rows[:3], ["sqlite"])
+
+
+@pytest.mark.parametrize("term", ["log1p(x)", "expm1(x)", "np.arcsinh(x)", "np.tanh(x)"])
+def test_functions_keep_their_digits_near_zero(term):
+    fit = fitted(f"y ~ 0 + {term}", TRAINING.assign(x=TRAINING.years))
+    rows = pd.DataFrame({"x": np.geomspace(1e-200, 0.9, 2000) * np.resize([1, -1], 2000)})
+    for engine in ENGINES:
+        assert_allclose(exported(fit, rows, engine), fit.predict(rows), rtol=1e-11, err_msg=engine)
+
+
+def test_whole_cube_roots_fall_in_the_right_band():
+    rows = TRAINING.assign(k=TRAINING.k**3)
+    check(fitted("y ~ np.floor(np.cbrt(k))", rows), rows[:50])
+
+
+def test_a_spline_of_skewed_values_keeps_its_digits_below_the_first_knot():
+    rows = TRAINING.assign(z=TRAINING.z.mask(TRAINING.index == 0, 1e6))
+    check(fitted("y ~ ns(z, 3)", rows), pd.DataFrame({"z": [-1, 0, 0.4, 0.5, 1]}))
+
+
+def _nested(template, count):
+    term = "z"
+    for at in range(1, count):
+        term = template.format(inner=term, at=at, edge=at / count * 4)
+    return term
+
+
+LONG_TERMS = {
+    "select": "np.select([{}], {}, 9)".format(
+        ", ".join(f"age < {at / 5}" for at in range(400)), [at % 7 for at in range(400)]
+    ),
+    "select of labels": "C(np.select([{}], {}, 'old'))".format(
+        ", ".join(f"age < {at}" for at in range(20, 70)), [f"g{at % 4}" for at in range(50)]
+    ),
+    "where in else": _nested("np.where(z < {edge}, {at}, {inner})", 40),
+    "where in then": _nested("{inner}.where(age != {at}, {at} / 9)", 40),
+    "maximum": _nested("np.maximum({inner}, x / years - {edge})", 40),
+    "sum": "I({})".format(_nested("{inner} - x + years", 50)),
+    "sum in a condition": "I({} > 3)".format(_nested("{inner} + x", 40)),
+    "product": "I({})".format(_nested("{inner} * years", 12)),
+    "or": "I({})".format(" | ".join(f"(age == {at})" for at in range(0, 200, 2))),
+}
+
+
+@pytest.mark.parametrize("name", LONG_TERMS)
+def test_long_terms_are_not_nested(name):
+    check(fitted(f"y ~ {LONG_TERMS[name]}"))
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "I(center(log(z))**2) + ns(sqrt(z), 3)",
+        "I(0.5**z) + I(z**-2)",
+        "x:z + exp(-z * z)",
+        "s(z) + poly(x, 3) + x:g",
+        "np.minimum(exp(z), 9) + I(x / z > 1) + I(x + z > 1) + I(x // z > 0) + I(x % z > 0.1)",
+    ],
+)
+def test_no_value_aborts_a_query(terms):
+    values = [-1, 0, 1100, -1100, 1e30, 1e-30, 1e-200, -1e-300, np.inf, -np.inf]
+    fit, rows = fitted(f"y ~ {terms}"), pd.DataFrame(product(values, values), columns=["x", "z"])
+    check(fit, rows.assign(g="b"), least_share=0.1)
