@@ -14,6 +14,7 @@ from glmnet_bridge.errors import ConvergenceWarning, check_count, listed, warn
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.sampling import warn_of_other_clusters
+from glmnet_bridge.formula.unseen import Unseen
 from glmnet_bridge.inference.measures import fit_measures
 from glmnet_bridge.inference.scored import exposure_of, scored_columns
 from glmnet_bridge.inference.summary import format_count
@@ -36,6 +37,7 @@ def compare(
     seed: int = 0,
     alpha: float = 0.05,
     progress: bool | None = None,
+    unseen: Unseen = "raise",
 ) -> results.Comparison:
     """Refit models on shared folds, and say whether any predicts better than the first.
 
@@ -63,6 +65,9 @@ def compare(
         The intervals cover 1 - alpha.
     progress : bool, optional
         Show a progress bar. By default a terminal or notebook gets one after two seconds.
+    unseen : {"raise", "nan", "base"}
+        What becomes of rows of `test` with a level that a fit did not have: an error, leaving them
+        out for every model, or taking the reference level. The last two warn, and count the rows.
 
     Returns
     -------
@@ -87,7 +92,12 @@ def compare(
         unused = {"data": data is not None, "folds": folds != 5, "seed": seed != 0}
         if given := [name for name, is_given in unused.items() if is_given]:
             raise ValueError(f"With test= nothing is refitted, so leave {given[0]}= out.")
-        return _on_test_rows(fits, test, groups, alpha)
+        return _on_test_rows(fits, test, groups, alpha, unseen)
+    if unseen != "raise":
+        raise ValueError(
+            "unseen= is about the rows of test=. In cross-validation every refit sees every level, "
+            "so leave it out."
+        )
     frames = shared_frames(fits, data)
     _check_can_be_scored(fits)
     split = split_rows(list(frames.values()), folds, group_codes(groups, frames, data), seed)
@@ -98,9 +108,9 @@ def compare(
 
 
 def _on_test_rows(
-    fits: Mapping[Label, Results], test: TableLike, groups: RowValues, alpha: float
+    fits: Mapping[Label, Results], test: TableLike, groups: RowValues, alpha: float, unseen: Unseen
 ) -> results.Comparison:
-    frames = frames_of_test(fits, test)
+    frames = frames_of_test(fits, test, unseen)
     _check_can_be_scored(fits)
     baseline, frame = next(iter(fits.values())), next(iter(frames.values()))
     records, notes = {name: HeldOut.empty(frame) for name in fits}, []

@@ -10,6 +10,7 @@ from glmnet_bridge.errors import DataError, FormulaError
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.rows import Rows
 from glmnet_bridge.formula.tables import Table
+from glmnet_bridge.formula.unseen import Unseen
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.results.base import Results
 from glmnet_bridge.results.new_rows import rows_to_score
@@ -24,12 +25,14 @@ def shared_frames(fits: Mapping[Label, Results], data: TableLike | None) -> dict
     return _alike({name: _frame_of(name, fit, data) for name, fit in fits.items()}, _OTHER_ROWS)
 
 
-def frames_of_test(fits: Mapping[Label, Results], test: TableLike) -> dict[Label, ModelFrame]:
+def frames_of_test(
+    fits: Mapping[Label, Results], test: TableLike, unseen: Unseen
+) -> dict[Label, ModelFrame]:
     """Do as `shared_frames` does, with rows that the fits have not seen."""
-    frames = {}
+    frames, specs = {}, [fit._spec for fit in fits.values()]
     for name, fit in fits.items():
         try:
-            frames[name] = rows_to_score(fit._spec, test)
+            frames[name] = rows_to_score(fit._spec, test, unseen, peers=specs)
         except (DataError, FormulaError) as error:
             raise type(error)(f"{name!r} cannot be scored on test=. {error}") from error
     return _alike(frames, _OTHER_TEST_ROWS)

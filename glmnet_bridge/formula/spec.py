@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
-from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,7 @@ from numpy.typing import ArrayLike
 from pandas.api.extensions import ExtensionArray
 
 from glmnet_bridge._typing import Array, Floats, Indices, Label, Mask, RowValues, TableLike
-from glmnet_bridge.errors import DataError, FormulaError, check_choice, listed, suggestion
+from glmnet_bridge.errors import DataError, FormulaError, listed, suggestion
 from glmnet_bridge.formula.exposure import count_summands, divisors
 from glmnet_bridge.formula.factors import Factor, UnseenLevelError, Variable
 from glmnet_bridge.formula.filling import Fill, filled
@@ -23,7 +22,13 @@ from glmnet_bridge.formula.response import Response
 from glmnet_bridge.formula.rows import Rows, complete_rows, numeric_argument
 from glmnet_bridge.formula.sampling import is_survey
 from glmnet_bridge.formula.tables import Source, Table
-from glmnet_bridge.formula.unseen import Unseen, announced, without_unordered
+from glmnet_bridge.formula.unseen import (
+    AS_BASE,
+    Unseen,
+    apply_policy,
+    check_unseen,
+    without_unordered,
+)
 from glmnet_bridge.linalg.design import Design
 
 
@@ -133,13 +138,15 @@ class DesignSpec:
         unseen: Unseen = "raise",
     ) -> NewRows:
         """Build the design and offset of rows to predict for."""
-        check_choice("unseen", unseen, get_args(Unseen))
+        check_unseen(unseen)
         parts = (*self.design_parts, *self.offsets)
         self.require_row_wise(parts)
         arguments = self.row_arguments({"offset": offset, "exposure": exposure})
         source = self._snapshot(data, columns_read_by(parts), arguments)
         if unseen != "raise":
-            return self._tolerant_rows(source, unseen)
+            source, marks = self.find_unseen(source, unseen)
+            source, kept = apply_policy(source, marks, unseen, "their predictions are NaN")
+            return self._built(complete_rows(source, among=kept))
         try:
             return self._built(complete_rows(self._as_trained(source)))
         except UnseenLevelError as error:
@@ -149,22 +156,23 @@ class DesignSpec:
         design = assemble(self.layout, self.factor_values(rows, True), rows, any_size=True)
         return NewRows(design, self.offset_of(rows), rows.source.index, rows.kept, rows.source)
 
-    def _tolerant_rows(self, source: Source, policy: Unseen) -> NewRows:
-        source, marks = without_unordered(source, self.inputs)
+    def find_unseen(self, source: Source, policy: Unseen) -> tuple[Source, dict[str, Mask]]:
+        """Return a source as in training, and a mask of each factor's rows of unseen levels."""
+        predictors = columns_read_by((*self.design_parts, *self.offsets))
+        source, marks = without_unordered(source, {name: self.inputs[name] for name in predictors})
         rows = complete_rows(self._as_trained(source))
-        used = rows.positions(np.arange(rows.n))
-        rows.unseen = {name: mark[used] for name, mark in marks.items() if mark[used].any()}
-        built = self._built(rows)
-        if not rows.unseen:
-            return built
+        rows.unseen = {}
+        for factor in self.factors.values():
+            if factor.levels is not None:
+                factor.values(rows, self.constants)
+        self._grouping_codes(rows)
+        for name, among_used in rows.unseen.items():
+            mask = marks.setdefault(name, np.zeros(len(source.index), bool))
+            mask[rows.positions(np.flatnonzero(among_used))] = True
         absorbed = [term.call.grouping for term in self.layout.absorbed]
-        if policy == "base" and (new := [name for name in absorbed if name in rows.unseen]):
+        if policy == "base" and (new := [name for name in absorbed if name in marks]):
             raise DataError(f"The absorbed {new[0]!r} has no base level. Pass unseen='nan'.")
-        known = np.flatnonzero(~announced(rows.unseen, policy, len(source.index)))
-        if policy == "base":
-            return built
-        offset = None if built.offset is None else built.offset[known]
-        return replace(built, design=built.design.take(known), offset=offset, kept=used[known])
+        return rows.source, marks
 
     @property
     def offset_names(self) -> tuple[str, ...]:
@@ -224,12 +232,19 @@ class DesignSpec:
         return assemble(self.layout, self.factor_values(rows, True), rows, any_size=True)
 
     def factor_values(self, rows: Rows, any_size: bool = False) -> dict[str, Array]:
+        if AS_BASE in rows.source.arguments:
+            rows.unseen = {}
         values = {
             name: factor.values(rows, self.constants, any_size)
             for name, factor in self.factors.items()
         }
-        for name, grouping in self.groupings.items():
-            values[grouping_key(name)] = grouping.codes(rows, self.constants)
+        return values | self._grouping_codes(rows)
+
+    def _grouping_codes(self, rows: Rows) -> dict[str, Array]:
+        values = {
+            grouping_key(name): grouping.codes(rows, self.constants)
+            for name, grouping in self.groupings.items()
+        }
         for term in self.layout.absorbed:
             name = term.call.grouping
             unseen = values[grouping_key(name)] == term.n_levels

@@ -1,18 +1,20 @@
-"""What a prediction does with the levels that a fit has not seen."""
+"""What becomes of new rows that have a level which a fit has not seen."""
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
 from glmnet_bridge._typing import Mask
-from glmnet_bridge.errors import DataWarning, listed, warn
-from glmnet_bridge.formula.columns import recode
+from glmnet_bridge.errors import DataWarning, check_choice, listed, warn
+from glmnet_bridge.formula.columns import Column, recode
 from glmnet_bridge.formula.factors import Variable
 from glmnet_bridge.formula.tables import Source
 
 Unseen: TypeAlias = Literal["raise", "nan", "base"]
+#: The row argument that marks the rows whose unseen levels are to pass as the reference.
+AS_BASE = "as base"
 
 
 def without_unordered(
@@ -30,13 +32,32 @@ def without_unordered(
     return replace(source, columns=columns), marks
 
 
-def announced(marks: Mapping[str, Mask], policy: Unseen, n_rows: int) -> Mask:
-    """Warn of the rows that any factor marks, and return them."""
+def check_unseen(policy: Unseen) -> None:
+    check_choice("unseen", policy, get_args(Unseen))
+
+
+def apply_policy(
+    source: Source, marks: Mapping[str, Mask], policy: Unseen, fate: str
+) -> tuple[Source, Mask | None]:
+    """Warn of the rows that any factor marks. Return the source, and the rows to keep if not all.
+
+    `fate` says what becomes of the rows that are not kept.
+    """
+    if not marks:
+        return source, None
     marked: Mask = np.logical_or.reduce(list(marks.values()))
-    outcome = "are NaN" if policy == "nan" else "use the reference level"
+    outcome = fate if policy == "nan" else "their predictions use the reference level"
     warn(
-        f"{np.count_nonzero(marked):,} of {n_rows:,} rows have a level of {listed(marks)} "
-        f"that the model has not seen, so their predictions {outcome}.",
+        f"{np.count_nonzero(marked):,} of {len(marked):,} rows have a level of {listed(marks)} "
+        f"that the model has not seen, so {outcome}.",
         DataWarning,
     )
-    return marked
+    if policy == "nan":
+        return source, ~marked
+    return with_flags(source, AS_BASE, marked), None
+
+
+def with_flags(source: Source, argument: str, flags: Mask) -> Source:
+    """Give a source one more row argument, of True and False."""
+    column = Column("bool", flags, (False, True))
+    return replace(source, arguments=source.arguments | {argument: column})

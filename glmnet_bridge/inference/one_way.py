@@ -47,8 +47,8 @@ def column_of(frame: ModelFrame, name: str, data: TableLike | None) -> Column:
     if not isinstance(name, str):
         raise TypeError(f"variable must be the name of a column; got {type(name).__name__}.")
     factors, table = frame.spec.factors, None if data is None else Table(data)
-    if name in factors and (levels := factors[name].levels) is not None:
-        return Column("category", frame.observed_codes(name), levels)
+    if name in factors and factors[name].levels is not None:
+        return _factor_column(frame, name, table)
     if name in frame.source.columns:
         return _with_gaps(Rows(frame.source, frame.kept), name, frame.spec.fills.get(name))
     if table is None:
@@ -63,6 +63,26 @@ def column_of(frame: ModelFrame, name: str, data: TableLike | None) -> Column:
     if name not in table:
         close = table.index_advice(name) or suggestion(name, table.names)
         raise DataError(f"{name!r} is not a column of the data.{close}")
+    return _from_table(frame, name, table)
+
+
+def _factor_column(frame: ModelFrame, name: str, table: Table | None) -> Column:
+    """Return a factor's levels. Unseen ones, predicted as the reference, keep their own labels."""
+    factor, codes = frame.spec.factors[name], frame.observed_codes(name)
+    levels = factor.levels or ()
+    if table is None:
+        return Column("category", codes, levels)
+    written = factor.column(Rows(frame.source, frame.kept), frame.spec.constants)
+    if factor.expression.bare and written.dtype == "ordered":  # which has lost its new labels
+        written = _from_table(frame, factor.expression.columns[0], table)
+    known, unseen = recode(written.coded(), levels)
+    if unseen:
+        levels = (*levels, *unseen)
+        codes = np.where(known == -2, recode(written.coded(), levels)[0], codes)
+    return Column("category", codes, levels)
+
+
+def _from_table(frame: ModelFrame, name: str, table: Table) -> Column:
     origins = Rows(frame.source, frame.kept).argument(ORIGIN)
     return Rows(table.snapshot([name], {}), origins.values if origins else frame.kept).column(name)
 

@@ -14,6 +14,7 @@ from glmnet_bridge.errors import DataError, DataWarning, listed, warn
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.constraints import Hypothesis, read_constraints
+from glmnet_bridge.formula.unseen import Unseen
 from glmnet_bridge.inference.anova import outermost_terms
 from glmnet_bridge.inference.effects import Question
 from glmnet_bridge.inference.hypotheses import JointTest, independent_constraints
@@ -242,12 +243,12 @@ class PooledResults(Effects):
         variances = np.array([fit._coefficients.errors for fit in self.fits]) ** 2
         return rubin(self._estimates, variances, self._complete_df)
 
-    def _margins(self, data: TableLike | None) -> Margins:
+    def _margins(self, data: TableLike | None, unseen: Unseen = "raise") -> Margins:
         def limited(own: Margins, df_resid: float) -> Margins:
             df = min(own.uncertainty.df, df_resid)
             return own._replace(uncertainty=own.uncertainty._replace(df=df))
 
-        first, *others = (limited(fit._margins(data), fit.df_resid) for fit in self.fits)
+        first, *others = (limited(fit._margins(data, unseen), fit.df_resid) for fit in self.fits)
         return first._replace(imputations=tuple(others))
 
     def _per_unit(self, asker: str) -> DesignSpec:

@@ -11,9 +11,10 @@ from glmnet_bridge.classic import Circuit, McCullochPittsResults
 from glmnet_bridge.classic.results import ClassifierResults, ThresholdResults
 from glmnet_bridge.errors import DataError, check_choice, check_count, listed
 from glmnet_bridge.formula import DesignSpec, Variable
-from glmnet_bridge.formula.other_rows import other_rows
+from glmnet_bridge.formula.unseen import Unseen
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import Axes
+from glmnet_bridge.plots.series import rows_to_draw
 from glmnet_bridge.plots.thinning import dots, some_rows
 from glmnet_bridge.results.model import ModelResults
 
@@ -38,6 +39,7 @@ def decision_boundary(
     at: Mapping[str, Label] | None = None,
     data: TableLike | None = None,
     resolution: int = 200,
+    unseen: Unseen = "raise",
     ax: Axes | None = None,
 ) -> Axes:
     """Shade the class that a model gives each point of a plane, and draw the rows on top.
@@ -55,6 +57,8 @@ def decision_boundary(
         Rows to draw, with their responses. By default those of the fit, or a truth table.
     resolution : int, default 200
         The points along each side of the grid.
+    unseen : {"raise", "nan", "base"}
+        For the rows of `data`, as in a fit's ``validate``.
     ax : Axes, optional
 
     Examples
@@ -73,7 +77,7 @@ def decision_boundary(
     variables = {name: each for spec in specs for name, each in spec.variables.items()}
     variables = {name: variables[name] for name in getattr(fit, "inputs", variables)}
     x, y = _plane(variables, x, y)
-    scene = _scene(fit, data)
+    scene = _scene(fit, data, unseen)
     held = _held_values(scene.points, {k: v for k, v in variables.items() if k not in (x, y)}, at)
     sides = [_side(scene.points[name], specs, resolution) for name in (x, y)]
     grid = dict(zip((x, y), map(np.ravel, np.meshgrid(*sides)), strict=True))
@@ -106,14 +110,14 @@ def _plane(variables: dict[str, Variable], x: str | None, y: str | None) -> tupl
     return x, y
 
 
-def _scene(fit: _Classifier, data: TableLike | None) -> _Scene:
+def _scene(fit: _Classifier, data: TableLike | None, unseen: Unseen) -> _Scene:
     if isinstance(fit, Circuit) or (data is None and not fit._counts.n_rows):
         if data is not None:
             raise ValueError("A circuit is drawn over its truth table. Leave out data=.")
         assert isinstance(fit, Circuit | ThresholdResults)  # the others always have rows
         table = fit.truth_table()
         return _Scene(table, table.iloc[:, -1].to_numpy(np.float64), [0, 1])
-    frame = fit._rows().frame if data is None else other_rows(fit._spec, data)
+    frame = rows_to_draw(fit, data, unseen)
     classes = list(fit._spec.classes or ("half or fewer", "more than half"))
     codes = frame.y if fit._spec.classes else frame.y > 0.5
     offset = None if frame.offset is None else float(np.median(frame.offset))

@@ -10,9 +10,10 @@ from glmnet_bridge.families import Family, NegativeBinomial, Poisson
 from glmnet_bridge.families.laws import NegativeBinomialLaw, PoissonLaw
 from glmnet_bridge.families.links import Link
 from glmnet_bridge.families.zeros import TwoPart
-from glmnet_bridge.formula.other_rows import other_rows
+from glmnet_bridge.formula.unseen import Unseen
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import BLUE, GUIDE, RED, Axes
+from glmnet_bridge.plots.series import rows_to_draw
 from glmnet_bridge.results.model import ModelResults
 
 _USUAL_MOST, _MOST = 60, 1_000
@@ -23,6 +24,7 @@ def rootogram(
     *,
     most: int | None = None,
     data: TableLike | None = None,
+    unseen: Unseen = "raise",
     ax: Axes | None = None,
 ) -> Axes:
     """Hang a bar for each count's frequency from the curve of those that the model expects.
@@ -38,6 +40,8 @@ def rootogram(
         The largest count to draw. By default that of 99.5% of the rows, up to 60.
     data : table, optional
         Other rows to judge by. A model loaded from a file needs some.
+    unseen : {"raise", "nan", "base"}
+        For the rows of `data`, as in a fit's ``validate``.
     ax : Axes, optional
 
     Examples
@@ -48,7 +52,7 @@ def rootogram(
     [4, 1, 2, 1]
     """
     canvas.require(fit, ModelResults, "a GLM, a network or path.at(lam)")
-    family, frame = fit.family, fit._rows().frame if data is None else other_rows(fit._spec, data)
+    family, frame = fit.family, rows_to_draw(fit, data, unseen)
     is_plain = isinstance(family, Poisson | NegativeBinomial) and not family.estimates_scale
     if not (is_plain or (isinstance(family, TwoPart) and family._counts)):
         raise ValueError(

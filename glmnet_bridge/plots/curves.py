@@ -7,6 +7,7 @@ from glmnet_bridge._typing import Label, TableLike
 from glmnet_bridge.formula.domains import learn_domains
 from glmnet_bridge.formula.response_scale import response_scale
 from glmnet_bridge.formula.scenarios import Scenario
+from glmnet_bridge.formula.unseen import Unseen
 from glmnet_bridge.inference.effects import Settings, Values, number_grid
 from glmnet_bridge.inference.marginal import Margins
 from glmnet_bridge.inference.ratios import GEOMETRIC_RATIO
@@ -34,6 +35,7 @@ def effect_curve(
     scale: Scale = "difference",
     by: str | None = None,
     per: float | None = None,
+    unseen: Unseen = "raise",
     ax: Axes | None = None,
 ) -> Axes:
     """Draw the average prediction as one variable moves, with a pointwise band.
@@ -45,7 +47,7 @@ def effect_curve(
         Put it in a dict to draw it alone.
         Each class, subgroup and value in a list under `at`, has its own line.
         With a network, the average is over a sample of at most 50,000 rows.
-    variable, values, points, at, alpha, data, reference, scale, by, per
+    variable, values, points, at, alpha, data, reference, scale, by, per, unseen
         As for the results' ``effect_curve()``. Ratios are drawn on a log axis.
     ax : Axes, optional
 
@@ -60,7 +62,7 @@ def effect_curve(
     if isinstance(network := fits.get(None), IteratedGLMResults | IteratedMultinomialResults):
         fitted = network._given(data) if network._training is None else network
         fits = {"network": network, "GLM": fitted.glm}
-    margins = {name: fit._margins(data) for name, fit in fits.items()}
+    margins = {name: fit._margins(data, unseen) for name, fit in fits.items()}
     has_network = any(isinstance(fit, NetworkResults) for fit in fits.values())
     is_long = any(len(each.frame.y) > _MOST_NETWORK_ROWS for each in margins.values())
     if sampled := has_network and is_long and by is None:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from glmnet_bridge._typing import TableLike
 from glmnet_bridge.comparison.results import Comparison
+from glmnet_bridge.formula.unseen import Unseen
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import GREY, LITERAL, Axes
 from glmnet_bridge.plots.estimates import COLUMNS, draw
@@ -26,6 +27,7 @@ def effects(
     scale: Scale = "difference",
     by: str | None = None,
     per: float | None = None,
+    unseen: Unseen = "raise",
     ax: Axes | None = None,
 ) -> Axes:
     """Draw average marginal effects with their intervals, for GLMs and networks alike.
@@ -33,7 +35,7 @@ def effects(
     Parameters
     ----------
     fits : results or dict of results
-    variables, alpha, data, scale, by, per
+    variables, alpha, data, scale, by, per, unseen
         As for the results' ``effects()``.
     top : int, default 80
         As for `forest`.
@@ -49,7 +51,9 @@ def effects(
     tables, ratios = {}, scale != "difference"
     named = canvas.named(fits, Reportable, _WANTED)
     for name, fit in named.items():
-        table = fit.effects(variables, alpha=alpha, data=data, scale=scale, by=by, per=per)[COLUMNS]
+        table = fit.effects(
+            variables, alpha=alpha, data=data, scale=scale, by=by, per=per, unseen=unseen
+        )[COLUMNS]
         with np.errstate(divide="ignore"):
             tables[name] = _flat(np.log(table) if ratios else table).assign(gap="undetermined")
     quantity = "Average marginal effect" + ("" if per is None else f", per {per:,g}")

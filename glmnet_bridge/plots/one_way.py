@@ -5,6 +5,7 @@ import pandas as pd
 
 from glmnet_bridge._typing import Label, TableLike
 from glmnet_bridge.errors import DataError
+from glmnet_bridge.formula.unseen import Unseen
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import GREY, Artist, Axes
 from glmnet_bridge.plots.series import rate_name, rows_name, volume_name
@@ -20,6 +21,7 @@ def actual_expected(
     data: TableLike | None = None,
     bins: int = 10,
     alpha: float = 0.05,
+    unseen: Unseen = "raise",
     ax: Axes | None = None,
 ) -> Axes:
     """Draw the actual rate with its interval, and each model's expected rate, over the exposure.
@@ -28,7 +30,7 @@ def actual_expected(
     ----------
     fits : results, or dict of results
         Models of one mean.
-    variable, data, bins, alpha
+    variable, data, bins, alpha, unseen
         As for a fit's ``actual_expected``, which gives the numbers.
     ax : Axes, optional
 
@@ -43,12 +45,14 @@ def actual_expected(
     named: dict[Label, AssessedResults] = canvas.named(fits, AssessedResults, "a model of the mean")
     if any(fit.family._outcomes for fit in named.values()):
         raise ValueError("This plot is of one mean. For classes, see fit.actual_expected().")
-    tables = [fit.actual_expected(variable, data, bins=bins, alpha=alpha) for fit in named.values()]
+    specs = [fit._spec for fit in named.values()]
+    results = [fit._one_way(variable, data, bins, alpha, unseen, specs) for fit in named.values()]
+    tables = [table for table, _ in results]
     first, shared = tables[0], ["exposure", "actual"]
     alike = (t.index.equals(first.index) and np.allclose(t[shared], first[shared]) for t in tables)
     if not all(alike):
         raise DataError("The models have different rows, responses or exposures. Draw them apart.")
-    scored = next(iter(named.values()))._scored_rows(data)[1][0]
+    _, (scored,) = results[0]
     ax = canvas.one_axes(ax, (6.4, 4.2))
     interval = f", with {100 * (1 - alpha):g}% interval" if "ratio" in first else ""
     entries = [(_draw_actual(ax, first), f"actual{interval}")]

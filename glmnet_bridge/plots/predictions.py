@@ -6,6 +6,7 @@ from glmnet_bridge._typing import Floats, TableLike
 from glmnet_bridge.classic.sigmoid import SigmoidNeuronResults
 from glmnet_bridge.errors import DataError, check_count
 from glmnet_bridge.families import Link
+from glmnet_bridge.formula.unseen import Unseen
 from glmnet_bridge.inference.measures import auc
 from glmnet_bridge.inference.scored import Scored
 from glmnet_bridge.plots import canvas
@@ -18,7 +19,12 @@ _MOST_STEPS = 2000
 
 
 def calibration(
-    fits: Models, *, data: TableLike | None = None, bins: int = 10, ax: Axes | None = None
+    fits: Models,
+    *,
+    data: TableLike | None = None,
+    bins: int = 10,
+    unseen: Unseen = "raise",
+    ax: Axes | None = None,
 ) -> Axes:
     """Draw the observed mean against the predicted, in bins of about equal weight.
 
@@ -32,6 +38,8 @@ def calibration(
     data : table, optional
         Rows to predict, with their responses. By default, those of each fit.
     bins : int, default 10
+    unseen : {"raise", "nan", "base"}
+        For the rows of `data`, as in a fit's ``validate``.
     ax : Axes, optional
 
     Examples
@@ -42,7 +50,9 @@ def calibration(
     [2.5, 6.5]
     """
     bins = check_count("bins", bins, most=1_000_000)
-    series = read_series(fits, data, ModelResults | SigmoidNeuronResults, "a model of the mean")
+    series = read_series(
+        fits, data, unseen, ModelResults | SigmoidNeuronResults, "a model of the mean"
+    )
     as_rates = all(each.exposure is not None and each.link == Link("log") for _, each in series)
     ax, entries = canvas.one_axes(ax, (5.4, 4.6)), []
     for number, (name, each) in enumerate(series):
@@ -58,7 +68,13 @@ def calibration(
     return canvas.label(ax, f"Predicted {words[0]}", f"Observed {words[1]}", title)
 
 
-def roc(fits: Models, *, data: TableLike | None = None, ax: Axes | None = None) -> Axes:
+def roc(
+    fits: Models,
+    *,
+    data: TableLike | None = None,
+    unseen: Unseen = "raise",
+    ax: Axes | None = None,
+) -> Axes:
     """Draw the ROC curve, with the area under it in the legend.
 
     Parameters
@@ -69,6 +85,8 @@ def roc(fits: Models, *, data: TableLike | None = None, ax: Axes | None = None) 
         table, counts only pairs within a fold.
     data : table, optional
         Rows to predict, with their responses. By default, those of each fit.
+    unseen : {"raise", "nan", "base"}
+        For the rows of `data`, as in a fit's ``validate``.
     ax : Axes, optional
 
     Examples
@@ -78,7 +96,7 @@ def roc(fits: Models, *, data: TableLike | None = None, ax: Axes | None = None) 
     >>> gb.plots.roc(fit).get_legend().get_texts()[0].get_text()
     'AUC 0.750'
     """
-    series = read_series(fits, data, Predictive, "a classifier", ranks=True)
+    series = read_series(fits, data, unseen, Predictive, "a classifier", ranks=True)
     if not all(each.is_chance for _, each in series):
         raise ValueError("An ROC curve needs a binomial or multinomial model. Try calibration().")
     curves = [_roc_points(*each) for each in series]

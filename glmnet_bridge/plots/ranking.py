@@ -7,6 +7,7 @@ import numpy as np
 from glmnet_bridge._typing import Floats, Indices, TableLike
 from glmnet_bridge.classic.sigmoid import SigmoidNeuronResults
 from glmnet_bridge.errors import DataError, check_count
+from glmnet_bridge.formula.unseen import Unseen
 from glmnet_bridge.inference.measures import gini
 from glmnet_bridge.inference.one_way import totals
 from glmnet_bridge.inference.scored import Scored, equal_weight_bins, rounded_ranks
@@ -27,7 +28,12 @@ _MOST_BINS, _THRESHOLDS = 1000, 100
 
 
 def lift(
-    fits: Models, *, data: TableLike | None = None, bins: int = 10, ax: Axes | None = None
+    fits: Models,
+    *,
+    data: TableLike | None = None,
+    bins: int = 10,
+    unseen: Unseen = "raise",
+    ax: Axes | None = None,
 ) -> Axes:
     """Draw actual and predicted rates, in bins of equal exposure from the lowest predicted rate.
 
@@ -41,6 +47,8 @@ def lift(
     data : table, optional
         Rows to predict, with their responses. By default, those of each fit.
     bins : int, default 10
+    unseen : {"raise", "nan", "base"}
+        For the rows of `data`, as in a fit's ``validate``.
     ax : Axes, optional
 
     Examples
@@ -51,7 +59,7 @@ def lift(
     >>> gb.plots.lift(fit).lines[0].get_ydata().tolist()
     [0.1, 0.26]
     """
-    bins, series = check_count("bins", bins, most=_MOST_BINS), _read(fits, data)
+    bins, series = check_count("bins", bins, most=_MOST_BINS), _read(fits, data, unseen)
     ax, entries = canvas.one_axes(ax), []
     for number, (name, scored) in enumerate(series):
         middles, actual, predicted = _binned_rates(scored, scored.rate_ranks, bins)
@@ -68,7 +76,12 @@ def lift(
 
 
 def double_lift(
-    fits: Models, *, data: TableLike | None = None, bins: int = 10, ax: Axes | None = None
+    fits: Models,
+    *,
+    data: TableLike | None = None,
+    bins: int = 10,
+    unseen: Unseen = "raise",
+    ax: Axes | None = None,
 ) -> Axes:
     """Draw the actual rate and two models', in bins by the ratio of the second's to the first's.
 
@@ -77,7 +90,7 @@ def double_lift(
     Parameters
     ----------
     fits : dict of two results, or a Comparison of two
-    data, bins, ax
+    data, bins, unseen, ax
         As for `lift`.
 
     Examples
@@ -88,7 +101,7 @@ def double_lift(
     >>> gb.plots.double_lift(fits).lines[0].get_ydata().tolist()
     [2.5, 6.5]
     """
-    bins, series = check_count("bins", bins, most=_MOST_BINS), _read(fits, data)
+    bins, series = check_count("bins", bins, most=_MOST_BINS), _read(fits, data, unseen)
     first, second = _two_of_the_same_rows(series)
     with np.errstate(divide="ignore", invalid="ignore"):  # separation makes a mean zero
         ranks = rounded_ranks(np.log(second.predicted / first.predicted), 1.0)
@@ -107,7 +120,13 @@ def double_lift(
     return canvas.label(ax, across, rate_name(first), f"Double lift on {rows_name(fits, data)}")
 
 
-def lorenz(fits: Models, *, data: TableLike | None = None, ax: Axes | None = None) -> Axes:
+def lorenz(
+    fits: Models,
+    *,
+    data: TableLike | None = None,
+    unseen: Unseen = "raise",
+    ax: Axes | None = None,
+) -> Axes:
     """Draw the share of the response against that of the exposure, from the lowest predicted rate.
 
     The legend gives the Gini index, as `validate` does: twice the area below the diagonal. For a
@@ -115,7 +134,7 @@ def lorenz(fits: Models, *, data: TableLike | None = None, ax: Axes | None = Non
 
     Parameters
     ----------
-    fits, data, ax
+    fits, data, unseen, ax
         As for `lift`. A comparison's curve pools the folds, while its index ranks within each.
 
     Examples
@@ -125,7 +144,7 @@ def lorenz(fits: Models, *, data: TableLike | None = None, ax: Axes | None = Non
     >>> gb.plots.lorenz(fit).get_legend().get_texts()[0].get_text()
     'Gini 0.222'
     """
-    series = _read(fits, data)
+    series = _read(fits, data, unseen)
     curves = [_lorenz_points(scored) for _, scored in series]
     ax, entries, first = canvas.one_axes(ax, (5.4, 4.8)), [], series[0].scored
     for number, ((name, scored), curve) in enumerate(zip(series, curves, strict=True)):
@@ -148,6 +167,7 @@ def decision_curve(
     *,
     data: TableLike | None = None,
     thresholds: Sequence[float] | Floats | None = None,
+    unseen: Unseen = "raise",
     ax: Axes | None = None,
 ) -> Axes:
     """Draw the net benefit of acting on the rows whose prediction reaches each threshold.
@@ -158,7 +178,7 @@ def decision_curve(
 
     Parameters
     ----------
-    fits, data, ax
+    fits, data, unseen, ax
         As for `lift`.
     thresholds : list of float, optional
         By default, from zero to the 99th percentile of the predictions.
@@ -170,7 +190,7 @@ def decision_curve(
     >>> gb.plots.decision_curve(fit, thresholds=[0.2, 0.5]).lines[0].get_ydata().round(3).tolist()
     [0.375, 0.3]
     """
-    series = _read(fits, data)
+    series = _read(fits, data, unseen)
     if any(scored.outcome is not None for _, scored in series):
         raise ValueError("A decision curve is of one event. Fit it against the other classes.")
     first, at = series[0].scored, _thresholds(series, thresholds)
@@ -189,8 +209,10 @@ def decision_curve(
     return canvas.label(ax, f"Threshold {kind}", up, f"Decision curve on {rows_name(fits, data)}")
 
 
-def _read(fits: Models, data: TableLike | None) -> list[Series]:
-    series = read_series(fits, data, ModelResults | SigmoidNeuronResults, "a model of the mean")
+def _read(fits: Models, data: TableLike | None, unseen: Unseen) -> list[Series]:
+    series = read_series(
+        fits, data, unseen, ModelResults | SigmoidNeuronResults, "a model of the mean"
+    )
     if len({scored.exposure is None for _, scored in series}) > 1:
         raise ValueError(
             "Only some of these models have an exposure, so their rates are in different units. "

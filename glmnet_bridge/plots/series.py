@@ -1,6 +1,6 @@
 """The predictions and outcomes that a plot draws, from fits or from a comparison."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import UnionType
 from typing import NamedTuple, TypeAlias
 
@@ -12,10 +12,12 @@ from glmnet_bridge.comparison.results import Comparison
 from glmnet_bridge.errors import DataWarning, warn
 from glmnet_bridge.families import Link
 from glmnet_bridge.families.links import RATE_LINKS
-from glmnet_bridge.formula import ModelFrame
+from glmnet_bridge.formula import DesignSpec, ModelFrame
 from glmnet_bridge.formula.other_rows import other_rows
+from glmnet_bridge.formula.unseen import Unseen, check_unseen
 from glmnet_bridge.inference.scored import Scored, scored_columns
 from glmnet_bridge.plots import canvas
+from glmnet_bridge.results.base import Results
 from glmnet_bridge.results.model import ModelResults
 
 Predictive = ModelResults | ClassifierResults
@@ -30,17 +32,21 @@ class Series(NamedTuple):
 
 
 def read_series(
-    fits: Models, data: TableLike | None, kind: type | UnionType, wanted: str, ranks: bool = False
+    fits: Models,
+    data: TableLike | None,
+    unseen: Unseen,
+    kind: type | UnionType,
+    wanted: str,
+    ranks: bool = False,
 ) -> list[Series]:
     """With `ranks`, a classifier that has no mean gives its linear predictor."""
     if isinstance(fits, Comparison):
-        if data is not None:
-            raise ValueError("A comparison has its own held-out rows. Leave out data=.")
+        if data is not None or unseen != "raise":
+            raise ValueError("A comparison has its own held-out rows. Leave out data= and unseen=.")
         return list(_held_out(fits))
     named: dict[Label, Predictive] = canvas.named(fits, kind, wanted)
-    frames = {
-        k: f._rows().frame if data is None else other_rows(f._spec, data) for k, f in named.items()
-    }
+    specs = [fit._spec for fit in named.values()]
+    frames = {name: rows_to_draw(fit, data, unseen, specs) for name, fit in named.items()}
     first, *others = frames.values()
     if data is not None and not all(
         first.index.unique().equals(each.index.unique()) for each in others
@@ -55,6 +61,14 @@ def read_series(
         for name, fit in named.items()
         for each in _predicted(fit, frames[name], ranks)
     ]
+
+
+def rows_to_draw(
+    fit: Results, data: TableLike | None, unseen: Unseen, peers: Iterable[DesignSpec] = ()
+) -> ModelFrame:
+    """Return a fit's own rows, or else those of `data` under its formula."""
+    check_unseen(unseen)
+    return fit._rows().frame if data is None else other_rows(fit._spec, data, unseen, peers)
 
 
 def rows_name(fits: Models, data: TableLike | None) -> str:

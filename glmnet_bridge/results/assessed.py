@@ -1,5 +1,6 @@
 """How well a fit predicts, and its rating table."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import pandas as pd
@@ -7,9 +8,10 @@ import pandas as pd
 from glmnet_bridge._typing import TableLike
 from glmnet_bridge.errors import DataError, check_count
 from glmnet_bridge.families.links import RATE_LINKS
-from glmnet_bridge.formula import ModelFrame
+from glmnet_bridge.formula import DesignSpec, ModelFrame
 from glmnet_bridge.formula.sampling import warn_of_other_clusters
 from glmnet_bridge.formula.scenarios import Scenario
+from glmnet_bridge.formula.unseen import Unseen, check_unseen
 from glmnet_bridge.inference.one_way import one_way_table
 from glmnet_bridge.inference.rating_factors import Base, Grids, rating_factors
 from glmnet_bridge.inference.relativities import Tariff
@@ -32,6 +34,7 @@ class AssessedResults(ModelResults):
         seed: int = 0,
         alpha: float = 0.05,
         progress: bool | None = None,
+        unseen: Unseen = "raise",
     ) -> pd.DataFrame:
         """Measure how well the fit predicts: on new rows, or on its own corrected for optimism.
 
@@ -51,6 +54,9 @@ class AssessedResults(ModelResults):
             The intervals cover 1 - alpha. They are for this fit's performance on more such rows.
         progress : bool, optional
             Show a progress bar. By default a terminal or notebook gets one after two seconds.
+        unseen : {"raise", "nan", "base"}
+            What becomes of rows of `data` with a level that the fit did not have: an error, leaving
+            them out, or taking the reference level. The last two warn, and count the rows.
 
         Returns
         -------
@@ -73,7 +79,9 @@ class AssessedResults(ModelResults):
         plan = Bootstrap(count, check_count("seed", seed, 0), alpha, progress)
         critical_value(alpha)  # refuses a bad alpha before the work
         if data is not None:
-            return on_new_rows(self, rows_to_score(self._spec, data), plan)
+            return on_new_rows(self, rows_to_score(self._spec, data, unseen), plan)
+        if unseen != "raise":
+            raise ValueError("unseen= is about new rows. Pass those as data=, or leave it out.")
         if self._training is None:
             raise DataError(
                 "A saved model has no rows. Pass new ones as data=, or to correct for optimism, "
@@ -82,7 +90,13 @@ class AssessedResults(ModelResults):
         return corrected_for_optimism(self, plan)
 
     def actual_expected(
-        self, variable: str, data: TableLike | None = None, *, bins: int = 10, alpha: float = 0.05
+        self,
+        variable: str,
+        data: TableLike | None = None,
+        *,
+        bins: int = 10,
+        alpha: float = 0.05,
+        unseen: Unseen = "raise",
     ) -> pd.DataFrame:
         """Set the actual total against the expected one, for each level or band of a variable.
 
@@ -96,6 +110,8 @@ class AssessedResults(ModelResults):
             A number with more values than this is cut into so many bands of about equal exposure.
         alpha : float
             The intervals cover 1 - alpha.
+        unseen : {"raise", "nan", "base"}
+            As for `validate`. Under "base", a new level of `variable` has a row of its own.
 
         Returns
         -------
@@ -113,9 +129,7 @@ class AssessedResults(ModelResults):
         >>> fit.actual_expected("area", cells)["ratio"].round(2).to_dict()
         {'a': 0.56, 'b': 1.44}
         """
-        bins = check_count("bins", bins)
-        warn_of_other_clusters(self._spec.arguments, "The intervals are clustered")
-        return one_way_table(*self._scored_rows(data), variable, data, bins, alpha)
+        return self._one_way(variable, data, bins, alpha, unseen)[0]
 
     def relativities(
         self,
@@ -184,10 +198,30 @@ class AssessedResults(ModelResults):
         if self._sum_of_terms is None:
             raise ValueError(f"{start}, which a network's is not. Ask the fit from its distil().")
 
-    def _scored_rows(self, data: TableLike | None) -> tuple[ModelFrame, list[Scored]]:
+    def _one_way(
+        self,
+        variable: str,
+        data: TableLike | None,
+        bins: int,
+        alpha: float,
+        unseen: Unseen,
+        peers: Iterable[DesignSpec] = (),
+    ) -> tuple[pd.DataFrame, list[Scored]]:
+        """Return the table of `actual_expected`, and the predictions that it adds up."""
+        bins = check_count("bins", bins)
+        warn_of_other_clusters(self._spec.arguments, "The intervals are clustered")
+        frame, scored = self._scored_rows(data, unseen, peers)
+        return one_way_table(frame, scored, variable, data, bins, alpha), scored
+
+    def _scored_rows(
+        self, data: TableLike | None, unseen: Unseen = "raise", peers: Iterable[DesignSpec] = ()
+    ) -> tuple[ModelFrame, list[Scored]]:
+        check_unseen(unseen)
         if self.family.link.name in RATE_LINKS:
             self._spec.require_one_exposure("A table of rates")
-        frame = self._rows().frame if data is None else rows_to_score(self._spec, data)
-        if data is not None:
+        if data is None:
+            frame = self._rows().frame
+        else:
+            frame = rows_to_score(self._spec, data, unseen, peers)
             warn_of_gaps(self, frame)
         return frame, scored_columns(frame, self._score(frame)[0], self.family.link)

@@ -15,6 +15,7 @@ from glmnet_bridge.families import Link
 from glmnet_bridge.formula import DesignSpec, ModelFrame
 from glmnet_bridge.formula.response_scale import response_scale
 from glmnet_bridge.formula.scenarios import Scenario
+from glmnet_bridge.formula.unseen import Unseen
 from glmnet_bridge.inference.additive_interaction import additive_interaction
 from glmnet_bridge.inference.effects import Question, Settings, Subgroups, Values
 from glmnet_bridge.inference.marginal import Margins
@@ -58,6 +59,7 @@ class Effects(ABC):
         contrast: Literal["reference", "pairwise"] = "reference",
         correction: str | None = None,
         per: float | None = None,
+        unseen: Unseen = "raise",
     ) -> pd.DataFrame:
         """Return the average marginal effect of each raw variable on the mean.
 
@@ -95,6 +97,9 @@ class Effects(ABC):
             the intervals, by Bonferroni's method.
         per : float, optional
             Give rates for so much exposure, such as 1000 years. Rows then count by their exposure.
+        unseen : {"raise", "nan", "base"}
+            What becomes of rows of `data` with a level that the fit did not have: an error, leaving
+            them out, or taking the reference level. The last two warn, and count the rows.
 
         Returns
         -------
@@ -114,7 +119,7 @@ class Effects(ABC):
         check_choice("contrast", contrast, ("reference", "pairwise"))
         if correction is not None:
             check_choice("correction", correction, CORRECTIONS)
-        margins, chosen = self._margins(data), _checked_values(values)
+        margins, chosen = self._margins(data, unseen), _checked_values(values)
         question = self._question(Asked(at, scale, by, per, data))
         if variables is None:
             variables = list(chosen) or [name for name in self._spec.variables if name != by]
@@ -137,6 +142,7 @@ class Effects(ABC):
         scale: Scale = "difference",
         by: str | None = None,
         per: float | None = None,
+        unseen: Unseen = "raise",
     ) -> pd.DataFrame:
         """Return the average prediction as one variable moves, with a pointwise band.
 
@@ -150,7 +156,7 @@ class Effects(ABC):
         reference : optional
             Compare each average with that at this value, where the band then closes. For a ratio,
             a factor's reference level is the default.
-        at, alpha, data, scale, by, per
+        at, alpha, data, scale, by, per, unseen
             As for `effects`.
 
         Returns
@@ -171,7 +177,8 @@ class Effects(ABC):
         [1.0, 1.89]
         """
         asked = Asked(at, scale, by, per, data)
-        return self._curve(self._margins(data), variable, values, points, reference, asked, alpha)
+        margins = self._margins(data, unseen)
+        return self._curve(margins, variable, values, points, reference, asked, alpha)
 
     def reri(
         self,
@@ -183,6 +190,7 @@ class Effects(ABC):
         at: Settings = None,
         alpha: float = 0.05,
         data: TableLike | None = None,
+        unseen: Unseen = "raise",
     ) -> pd.DataFrame:
         """Return the relative excess risk due to the interaction of two exposures.
 
@@ -197,7 +205,7 @@ class Effects(ABC):
             The unexposed and the exposed value, as in ``{"age": (40, 60)}``.
         scale : {"ratio", "odds_ratio"}
             Odds ratios stand in for risk ratios in a case-control study of a rare outcome.
-        at, alpha, data
+        at, alpha, data, unseen
             As for `effects`.
 
         Returns
@@ -214,7 +222,7 @@ class Effects(ABC):
         [2.0, 3.0, 8.0, 4.0, 0.5]
         """
         check_choice("scale", scale, ("ratio", "odds_ratio"))
-        margins, chosen = self._margins(data), _checked_values(values)
+        margins, chosen = self._margins(data, unseen), _checked_values(values)
         if first == second or chosen.keys() - {first, second}:
             raise ValueError("Name two different variables, and in values= no others.")
         question = self._question(Asked(at, scale, None, None, data))
@@ -222,7 +230,7 @@ class Effects(ABC):
         return self._labelled_effects(table, "difference", None)
 
     @abstractmethod
-    def _margins(self, data: TableLike | None) -> Margins: ...
+    def _margins(self, data: TableLike | None, unseen: Unseen = "raise") -> Margins: ...
 
     @abstractmethod
     def _per_unit(self, asker: str) -> DesignSpec: ...

@@ -22,6 +22,7 @@ from glmnet_bridge.fitting.null import null_deviance
 from glmnet_bridge.formula import DesignSpec, ModelFrame, NewRows
 from glmnet_bridge.formula.levels import label
 from glmnet_bridge.formula.other_rows import rows_to_average
+from glmnet_bridge.formula.unseen import Unseen, check_unseen
 from glmnet_bridge.inference import goodness
 from glmnet_bridge.inference.marginal import Margins
 from glmnet_bridge.inference.offsets import imbalance_notes
@@ -166,8 +167,9 @@ class ModelResults(Results, Effects):
     def _uncertainty(self) -> Uncertainty:
         return Uncertainty()
 
-    def _margins(self, data: TableLike | None) -> Margins:
-        frame = self._rows().frame if data is None else rows_to_average(self._spec, data)
+    def _margins(self, data: TableLike | None, unseen: Unseen = "raise") -> Margins:
+        check_unseen(unseen)
+        frame = self._rows().frame if data is None else rows_to_average(self._spec, data, unseen)
         return Margins(self._surface, self._uncertainty, frame, self._domains)
 
     @property

@@ -1,5 +1,6 @@
 """Rows that a fit is scored on as it stands, and which of them belong together."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -13,13 +14,16 @@ from glmnet_bridge.formula.layout import grouping_key
 from glmnet_bridge.formula.other_rows import other_rows
 from glmnet_bridge.formula.rows import Rows
 from glmnet_bridge.formula.tables import Table
+from glmnet_bridge.formula.unseen import Unseen
 from glmnet_bridge.linalg.grouped import crossed_codes
 from glmnet_bridge.results.base import Results
 
 
-def rows_to_score(spec: DesignSpec, data: TableLike) -> ModelFrame:
+def rows_to_score(
+    spec: DesignSpec, data: TableLike, unseen: Unseen = "raise", peers: Iterable[DesignSpec] = ()
+) -> ModelFrame:
     """Build rows with a response, in the clusters and strata that the fit's columns give them."""
-    frame, table = other_rows(spec, data), Table(data)
+    frame, table = other_rows(spec, data, unseen, peers), Table(data)
     design = {key: spec.arguments.get(key) for key in ("cluster", "survey_strata")}
     named = {key: name for key, name in design.items() if name is not None and name in table}
     if "cluster" in spec.arguments and "cluster" not in named:

@@ -14,6 +14,7 @@ from glmnet_bridge.fitting.linear import fit_linear
 from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula.layout import RandomTerm
+from glmnet_bridge.formula.unseen import Unseen
 from glmnet_bridge.inference import robust
 from glmnet_bridge.inference.leverage import glm_scores
 from glmnet_bridge.inference.prediction import Prediction
@@ -197,6 +198,7 @@ class AbsorbedResults(LinearAbsorbedResults[pd.Series], GLMResults):
         *,
         offset: RowValues = None,
         exposure: RowValues = None,
+        unseen: Unseen = "raise",
     ) -> Prediction:
         """Return predictions with errors, as a GLM does: for one grouping, and plain errors."""
         if len(self._absorbed) > 1 or self.cov_type != "nonrobust":
@@ -204,7 +206,7 @@ class AbsorbedResults(LinearAbsorbedResults[pd.Series], GLMResults):
                 "The errors of single predictions need those of the absorbed effects, which are "
                 "known only for one grouping and no robust errors. Use predict() or effect_curve()."
             )
-        return super().get_prediction(new, which, offset=offset, exposure=exposure)
+        return super().get_prediction(new, which, offset=offset, exposure=exposure, unseen=unseen)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

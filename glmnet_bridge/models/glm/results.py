@@ -12,6 +12,7 @@ from glmnet_bridge.errors import DataError, check_choice, check_count
 from glmnet_bridge.families import Ordinal, Poisson, Tweedie
 from glmnet_bridge.families.zeros import TwoPart
 from glmnet_bridge.formula import NewRows
+from glmnet_bridge.formula.unseen import Unseen
 from glmnet_bridge.inference import adequacy, nonlinearity, two_part
 from glmnet_bridge.inference.hypotheses import JointTest
 from glmnet_bridge.inference.influence import Influence, inflation_factors
@@ -182,12 +183,13 @@ class GLMResults(LinearResults[pd.Series]):
         *,
         offset: RowValues = None,
         exposure: RowValues = None,
+        unseen: Unseen = "raise",
     ) -> Prediction:
         """Return predictions with standard errors and intervals, under the fit's `cov_type`.
 
         Parameters
         ----------
-        new, offset, exposure
+        new, offset, exposure, unseen
             As for `predict`.
         which : {"mean", "linear"}
 
@@ -198,12 +200,13 @@ class GLMResults(LinearResults[pd.Series]):
         >>> fit.get_prediction({"x": [0]}).conf_int().round(2).tolist()
         [[1.04, 6.01]]
         """
+        rows = self._rows_to_predict(new, offset, exposure, unseen)
         if isinstance(self.family, TwoPart) and which == "mean":
-            return self._overall_mean(self._rows_to_predict(new, offset, exposure), self.family)
+            return self._overall_mean(rows, self.family)
         variances = partial(
             linear_variances, estimate=self._estimate, covariance=self._coefficients.covariance
         )
-        return self._prediction(self._rows_to_predict(new, offset, exposure), which, variances)
+        return self._prediction(rows, which, variances)
 
     def get_influence(self, *, data: TableLike | None = None) -> Influence:
         """Return leverages, Cook's distances and the like. A loaded model needs its `data`.

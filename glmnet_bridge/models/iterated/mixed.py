@@ -17,6 +17,7 @@ from glmnet_bridge.fitting.network.options import Options
 from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.formula.unseen import Unseen
 from glmnet_bridge.inference.effects import Averages
 from glmnet_bridge.inference.gradients import Source
 from glmnet_bridge.inference.marginal import Margins, Measured
@@ -208,8 +209,8 @@ class IteratedMixedResults(RandomEffectsResults, IteratedGLMResults):
             replicates.append(_Sum(network, groups, self._spec))
         return own._replace(replicates=tuple(replicates))
 
-    def _margins(self, data: TableLike | None) -> Margins:
-        return _Margins(*super()._margins(data))
+    def _margins(self, data: TableLike | None, unseen: Unseen = "raise") -> Margins:
+        return _Margins(*super()._margins(data, unseen))
 
     def _linear_variances(self, design: Design) -> Floats:
         own = super()._linear_variances(

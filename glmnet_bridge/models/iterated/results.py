@@ -8,6 +8,7 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats, Label, RowValues, TableLike
 from glmnet_bridge.families import Ordinal
+from glmnet_bridge.formula.unseen import Unseen
 from glmnet_bridge.inference.laplace import disagreement, linear_variances
 from glmnet_bridge.inference.prediction import Prediction
 from glmnet_bridge.linalg.design import Design
@@ -82,6 +83,7 @@ class IteratedGLMResults(NetworkResults):
         *,
         offset: RowValues = None,
         exposure: RowValues = None,
+        unseen: Unseen = "raise",
     ) -> Prediction:
         """Return predictions with standard errors and intervals, under the fit's `cov_type`.
 
@@ -89,7 +91,7 @@ class IteratedGLMResults(NetworkResults):
 
         Parameters
         ----------
-        new, offset, exposure
+        new, offset, exposure, unseen
             As for `predict`.
         which : {"mean", "linear"}
 
@@ -101,7 +103,7 @@ class IteratedGLMResults(NetworkResults):
         >>> network.get_prediction({"GPA": [3.0]}).summary_frame().columns.tolist()
         ['mean', 'mean_se', 'mean_ci_lower', 'mean_ci_upper']
         """
-        rows = self._rows_to_predict(new, offset, exposure)
+        rows = self._rows_to_predict(new, offset, exposure, unseen)
         return self._prediction(rows, which, self._linear_variances)
 
     def _linear_variances(self, design: Design) -> Floats:
