@@ -42,10 +42,15 @@ class Law(ABC):
     def __init__(self, link: Link, eta: Floats, log_shape: Floats | float | None) -> None:
         """`log_shape` is an array if it is estimated, and a number if it is given."""
         self.link, self.eta, self.mean = link, eta, link.inverse(eta)
+        self._log_shape = log_shape
         self.size = 1 + isinstance(log_shape, np.ndarray)
         if isinstance(log_shape, np.ndarray) and len(eta) and not np.ptp(log_shape):
             log_shape = log_shape[0]  # as it always is, unless rows of several fits are pooled
         self.shape = np.exp(np.inf if log_shape is None else log_shape)
+
+    def at(self, eta: Floats) -> "Law":
+        """Return the same distribution, with the same shape, at other linear predictors."""
+        return type(self)(self.link, eta, self._log_shape)
 
     @abstractmethod
     def observed(self, y: Floats, with_curvature: bool) -> Derivatives: ...

@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Hashable
+from itertools import combinations_with_replacement
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -214,21 +215,28 @@ class Hurdle(TwoPart):
     """Each row is zero, or else is drawn from the distribution without its zeros."""
 
     name, argument = "hurdle", "hurdle"
-    _bases = ("poisson", "negative_binomial", "gamma")
+    _bases: ClassVar[tuple[str, ...]] = ("poisson", "negative_binomial", "gamma")
 
     def _multiplier(self, law: Law, odds: Floats) -> Floats:
-        return _LOGIT.inverse(odds) / -np.expm1(law.at_zero(False).value)
+        return self._crossing_chance(law, odds) / -np.expm1(law.at_zero(False).value)
 
     def _first_odds(self, zeros: float, by_chance: float) -> float:
         return float(_LOGIT(np.clip(1 - zeros, 1e-6, 1 - 1e-6)))
 
+    def _crossing_chance(self, law: Law, odds: Floats) -> Floats:
+        """Return the probability of a positive response."""
+        return _LOGIT.inverse(odds)
+
+    def _crossing(self, crossed: Mask, law: Law, odds: Floats, kind: int) -> Derivatives:
+        """Return the terms of whether each response is positive, laid out as `_derivatives`."""
+        value = _LOGIT.log_mean(np.where(crossed, odds, -odds))
+        score = [*np.zeros((law.size, len(odds))), crossed - _LOGIT.inverse(odds)]
+        return Derivatives(value, score, {(law.size, law.size): _LOGIT.inverse_derivative(odds)})
+
     def _derivatives(self, y: Floats, law: Law, odds: Floats, kind: int) -> Derivatives:
         is_observed, crossed = kind == Curvature.OBSERVED, y > 0
-        own, zero, chance = (
-            law.observed(y, is_observed),
-            law.at_zero(is_observed),
-            _LOGIT.inverse(odds),
-        )
+        own, zero = law.observed(y, is_observed), law.at_zero(is_observed)
+        crossing = self._crossing(crossed, law, odds, kind)
         kept = -np.expm1(zero.value)
         cut = np.exp(zero.value) / kept  # the odds of the zeros that truncation removes
         pulls = [cut * each for each in zero.score]
@@ -236,21 +244,68 @@ class Hurdle(TwoPart):
         def if_crossed(values: Floats) -> Floats:
             return np.where(crossed, values, 0.0)
 
-        value = _LOGIT.log_mean(np.where(crossed, odds, -odds)) + if_crossed(
-            own.value - np.log(kept)
-        )
-        score = [*map(if_crossed, map(np.add, own.score, pulls)), crossed - chance]
+        value = crossing.value + if_crossed(own.value - np.log(kept))
+        score = list(crossing.score)
+        for j in range(law.size):
+            score[j] = score[j] + if_crossed(own.score[j] + pulls[j])
         if not kind:
             return Derivatives(value, score, {})
-        entries, last = {}, law.size
+
+        pairs = combinations_with_replacement(range(law.size + 1), 2)
+        entries = dict.fromkeys(pairs, np.zeros(len(y))) | crossing.curvature
+        chance = self._crossing_chance(law, odds)
         for (j, k), each in (own.curvature if is_observed else law.expected()).items():
             lost = pulls[j] * zero.score[k] / kept
             if is_observed:
-                entries[j, k] = if_crossed(each + cut * zero.curvature[j, k] - lost)
+                truncated = if_crossed(each + cut * zero.curvature[j, k] - lost)
             else:
-                entries[j, k] = chance * (each / kept - lost)
-        entries |= {(j, last): np.zeros(len(y)) for j in range(last)}
-        return Derivatives(value, score, entries | {(last, last): _LOGIT.inverse_derivative(odds)})
+                truncated = chance * (each / kept - lost)
+            entries[j, k] = entries[j, k] + truncated
+        return Derivatives(value, score, entries)
+
+
+class RateHurdle(Hurdle):
+    """A hurdle for counts over an exposure t, which the first event to occur crosses.
+
+    With f(0; m) the base's probability of a zero at the mean m,
+
+        P(y > 0) = 1 - f(0; t exp(z'g)).
+
+    So the second linear predictor is a log rate, and not a log odds. For the Poisson this is a
+    complementary log-log regression with log t as its offset. Where both parts have the same rate,
+    the model is the base itself, at every exposure.
+    """
+
+    _bases = ("poisson", "negative_binomial")
+
+    def _first_odds(self, zeros: float, by_chance: float) -> float:
+        return math.log(-math.log(np.clip(zeros, 1e-6, 1 - 1e-6)))
+
+    def _crossing_chance(self, law: Law, odds: Floats) -> Floats:
+        return -np.expm1(law.at(odds).at_zero(False).value)
+
+    def _crossing(self, crossed: Mask, law: Law, odds: Floats, kind: int) -> Derivatives:
+        """With l = log f(0), a zero has the log-likelihood l, and any other log(1 - exp(l))."""
+        zero = law.at(odds).at_zero(kind == Curvature.OBSERVED)
+        chance = -np.expm1(zero.value)
+        odds_of_zero = np.exp(zero.value) / chance
+        value = np.where(crossed, np.log(chance), zero.value)
+        slope = np.where(crossed, -odds_of_zero, 1.0)  # of the log-likelihood in l
+
+        # The law's mean is here the hurdle's, which comes last. Any shape is shared.
+        places = [law.size, 1][: law.size]
+        score = [np.zeros(len(odds))] * (law.size + 1)
+        for place, each in zip(places, zero.score, strict=True):
+            score[place] = slope * each
+
+        entries = {}
+        for j, k in combinations_with_replacement(range(law.size), 2):
+            information = odds_of_zero * zero.score[j] * zero.score[k]
+            if kind == Curvature.OBSERVED:
+                information = np.where(crossed, information / chance, 0.0)
+                information += slope * zero.curvature[j, k]
+            entries[min(places[j], places[k]), max(places[j], places[k])] = information
+        return Derivatives(value, score, entries)
 
 
 def with_zeros(
@@ -264,7 +319,7 @@ def with_zeros(
             raise ValueError(f"Pass family={family.base!r} with {family.argument}=.")
         return family, {}
     kind, theta = Hurdle if zero is None else ZeroInflated, family._settings().get("theta")
-    if isinstance(family, kind):
-        return family, {kind.argument: text}
+    if isinstance(family, kind):  # as from another fit, whose exposure may differ
+        return kind(family.link, **family._settings()), {kind.argument: text}
     base, theta = ("poisson", None) if theta == math.inf else (family.name, theta)
     return kind(family.link, base=base, theta=theta), {kind.argument: text}

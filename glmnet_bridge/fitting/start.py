@@ -12,7 +12,7 @@ from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.fitting.objective import Deviance, Dispersion, Penalised, with_penalty
 from glmnet_bridge.fitting.problem import Problem, is_parted, least_squares, owners_of, prior_gram
 from glmnet_bridge.likelihoods.independent import IndependentRows
-from glmnet_bridge.linalg.observations import Observations
+from glmnet_bridge.linalg.observations import Observations, add_offset, first_offset
 from glmnet_bridge.linalg.parts import Parts
 from glmnet_bridge.penalties import Ridge
 from glmnet_bridge.solvers import newton
@@ -57,7 +57,8 @@ def cold_start(
 
 
 def _offset_total(part: Observations) -> float:
-    return 0.0 if part.offset is None else float(part.weights_or_ones().dot(part.offset))
+    offset = first_offset(part.offset)
+    return 0.0 if offset is None else float(part.weights_or_ones().dot(offset))
 
 
 def _linked_moments(
@@ -70,7 +71,7 @@ def _linked_moments(
             linked = family.link(candidate)
             np.copyto(targets[0], linked, where=(linked > low) & (linked < high))
     if part.offset is not None:
-        targets[0] -= part.offset
+        add_offset(targets.T, -part.offset)
     if part.design.owners is not None:
         return Parts(part.design, len(level)).transpose_matvec(part.weights_or_ones() * targets)
     return np.array(

@@ -13,7 +13,7 @@ from glmnet_bridge.formula import DesignSpec, ModelFrame
 from glmnet_bridge.formula.layout import assemble
 from glmnet_bridge.formula.other_rows import other_rows
 from glmnet_bridge.formula.rows import Rows
-from glmnet_bridge.linalg.observations import Dataset, Observations
+from glmnet_bridge.linalg.observations import Dataset, Observations, first_offset
 
 if TYPE_CHECKING:
     from glmnet_bridge.distributed.partitions import Partitions
@@ -90,7 +90,9 @@ def fingerprint(part: Observations) -> tuple[float, float]:
     it must never change.
     """
     design = part.design
-    vectors = enumerate([part.y, part.weights, part.offset, part.frequencies], start=-4)
+    vectors = enumerate(
+        [part.y, part.weights, first_offset(part.offset), part.frequencies], start=-4
+    )
     angles = np.zeros(part.n_rows)
     for position, values in [*vectors, *design.dense]:
         if values is not None:

@@ -1,6 +1,7 @@
 """What the text of a formula says about its exposure."""
 
 import ast
+from collections.abc import Mapping, Sequence
 
 from glmnet_bridge.formula.expressions import Expression, columns_in
 
@@ -13,6 +14,23 @@ def divisors(expression: Expression) -> set[str]:
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div)
         for column in columns_in(node.right)
     }
+
+
+def reads_exposure(
+    factors: Sequence[Expression],
+    offsets: Sequence[Expression],
+    arguments: Mapping[str, str | None],
+) -> bool:
+    """Say whether some factors read the column of exposure=, or without it, of every offset.
+
+    With no offset at all there is nothing left to read, so they do.
+    """
+    columns = {column for factor in factors for column in factor.columns}
+    if "exposure" in arguments:
+        return arguments["exposure"] in columns
+    if "offset" in arguments and arguments["offset"] not in columns:
+        return False
+    return all(not columns.isdisjoint(offset.columns) for offset in offsets)
 
 
 def count_summands(expression: Expression) -> int:

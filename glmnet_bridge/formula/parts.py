@@ -8,12 +8,14 @@ from glmnet_bridge.formula.syntax import Factors
 class Part(NamedTuple):
     """The parametric `terms` of the argument `name`, whose value was `text`.
 
-    Without a text, it is a constant that the family asked for: an intercept and no more.
+    Without a text, it is a constant that the family asked for: an intercept and no more. If it
+    `has_offset`, the main formula's offset is added to it too.
     """
 
     name: str
     terms: tuple[Factors, ...] = ((),)
     text: str | None = None
+    has_offset: bool = False
 
     def label(self, column: str) -> str:
         """Name one of its columns or terms among those of the whole model."""

@@ -15,7 +15,7 @@ from glmnet_bridge.fitting.problem import least_squares, prepare
 from glmnet_bridge.formula import ModelFrame, Term
 from glmnet_bridge.inference.hypotheses import upper_tail
 from glmnet_bridge.inference.submodels import Submodel
-from glmnet_bridge.linalg.observations import Observations
+from glmnet_bridge.linalg.observations import Observations, add_offset
 
 
 def type_two(terms: Mapping[str, Term], fit_columns: Callable[[Indices], Submodel]) -> pd.DataFrame:
@@ -94,7 +94,8 @@ def is_nested(small: ModelFrame, big: ModelFrame) -> bool:
 
 
 def _part(frame: ModelFrame, k: int) -> ModelFrame:
-    return replace(frame, design=frame.design.owned_by(k), offset=None if k else frame.offset)
+    offsets = add_offset(np.zeros((len(frame.y), 1 + len(frame.spec.layout.parts))), frame.offset)
+    return replace(frame, design=frame.design.owned_by(k), offset=offsets[:, k])
 
 
 def _intercept(frame: ModelFrame) -> int | None:

@@ -10,6 +10,7 @@ from glmnet_bridge.families import Link
 from glmnet_bridge.families.links import RATE_LINKS
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.rows import Rows
+from glmnet_bridge.linalg.observations import first_offset
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +70,7 @@ def scored_columns(
     shared = frame.observations.weights_or_ones(), folds
     if means.ndim == 1:
         is_chance, exposure = frame.spec.response.kind == "binomial", exposure_of(frame, link)
-        facts = *shared, is_chance, frame.offset, link, exposure
+        facts = *shared, is_chance, first_offset(frame.offset), link, exposure
         return [Scored(frame.y, means, *facts, response=frame.spec.response_name)]
     return [
         Scored(1.0 * (frame.y == code), means[:, code], *shared, True, outcome=outcome)

@@ -183,6 +183,11 @@ def select_columns(part: Observations, columns: Indices) -> Observations:
     return replace(part, design=part.design.select(columns))
 
 
+def first_offset(offset: Floats | None) -> Floats | None:
+    """Return the offset of the first linear predictor, whether or not the others have any."""
+    return offset if offset is None or offset.ndim == 1 else offset[:, 0]
+
+
 def add_offset(eta: Floats, offset: Floats | None) -> Floats:
     """Add an offset in place: to the first of several linear predictors, unless it has them all."""
     if offset is not None:

@@ -52,11 +52,11 @@ def _notes(fit: Reportable, crude: bool, labels: Mapping[str, str]) -> Iterator[
             "A variable that is in an interaction has its own estimates at the other's reference "
             "level, or at zero."
         )
-    yield from (
-        f"Rows marked {each.name} model the odds of {_PARTS[each.name]}."
-        for each in spec.layout.parts
-        if each.name in _PARTS
-    )
+    for part in spec.layout.parts:
+        if part.has_offset:
+            yield f"Rows marked {part.name} model the rate of a first event."
+        elif part.name in _PARTS:
+            yield f"Rows marked {part.name} model the odds of {_PARTS[part.name]}."
     yield from _design_notes(first)
     if crude:
         kept = [term.call.name for term in spec.layout.grouped]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from glmnet_bridge.families import Ordinal
-from glmnet_bridge.families.zeros import TwoPart
+from glmnet_bridge.families.zeros import RateHurdle, TwoPart
 from glmnet_bridge.inference.goodness import ResponseTotals
 from glmnet_bridge.inference.ratios import CoefficientScale
 from glmnet_bridge.models.pooled import PooledResults
@@ -26,6 +26,8 @@ def ratio_name(fit: Reportable) -> str | None:
     scale = CoefficientScale.of(fit.family, fit._spec)
     if scale.response.log_base is not None:
         return scale.ratio_name
+    if isinstance(fit.family, RateHurdle):
+        return "Rate ratio"
     if isinstance(fit.family, TwoPart):
         ratio = "Rate ratio" if fit.family._counts else "Ratio of means"
         return f"{ratio}, or odds ratio" if fit.family.link.name == "log" else None

@@ -4,10 +4,15 @@ from glmnet_bridge._typing import Functions, Plain
 from glmnet_bridge.errors import DataError, FormulaError
 from glmnet_bridge.families import Custom, Family
 from glmnet_bridge.families.lookup import FAMILIES
-from glmnet_bridge.families.zeros import Hurdle, ZeroInflated
+from glmnet_bridge.families.zeros import Hurdle, RateHurdle, ZeroInflated
 from glmnet_bridge.storage.schema import TEXT, VALUE, Converted, Record
 
-_KINDS = FAMILIES | {"custom": Custom, "zero-inflated": ZeroInflated, "hurdle": Hurdle}
+_KINDS = FAMILIES | {
+    "custom": Custom,
+    "zero-inflated": ZeroInflated,
+    "hurdle": Hurdle,
+    "rate hurdle": RateHurdle,
+}
 _OWN_FUNCTIONS = ("deviance", "variance")
 
 

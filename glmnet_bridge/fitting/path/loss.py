@@ -14,7 +14,7 @@ from glmnet_bridge.fitting.path.columns import Columns, Selection
 from glmnet_bridge.fitting.path.dual import DualQuadratic, RidgeKernel
 from glmnet_bridge.likelihoods.base import Likelihood
 from glmnet_bridge.likelihoods.independent import IndependentRows
-from glmnet_bridge.linalg.observations import Response
+from glmnet_bridge.linalg.observations import Response, add_offset
 from glmnet_bridge.linalg.threads import parallel_map, sum_of_trial
 from glmnet_bridge.penalties import ElasticNet, Penalty
 from glmnet_bridge.solvers.coordinate import GramQuadratic, Quadratic, RowQuadratic
@@ -58,7 +58,8 @@ class PathRows:
         """Return them for one fit, or for one after another."""
         eta = selection.combine(at, spread)
         if self.offset is not None:
-            eta[:: self.n_outputs] += self.offset[at]
+            for output, offset in enumerate(np.atleast_2d(self.offset[at].T)):
+                eta[output :: self.n_outputs] += offset
         return eta
 
     def terms(self, at: slice, eta: Floats, kind: Curvature) -> RowTerms[Floats | RowCurvature]:
@@ -85,9 +86,10 @@ class PathRows:
         level = self.family._level(Totals(len(self.y), 1.0, sums))
         if self.offset is None:
             return [level]
-        offset, first = self.offset[self.weights > 0], np.eye(1, len(level))[0]
-        shifts = self.weights @ self.offset, offset.max(), offset.min()
-        return [level - shift * first for shift in shifts]
+        offsets = add_offset(np.zeros((len(self.weights), len(level))), self.offset)
+        used = offsets[self.weights > 0]
+        shifts = self.weights @ offsets, used.max(axis=0), used.min(axis=0)
+        return [level - shift for shift in shifts]
 
 
 @dataclass(slots=True, eq=False, kw_only=True)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from glmnet_bridge.errors import check_flag
 from glmnet_bridge.families import Family, Ordinal
-from glmnet_bridge.families.zeros import TwoPart
+from glmnet_bridge.families.zeros import RateHurdle, TwoPart
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.inference.baselines import baseline_notes
 from glmnet_bridge.inference.ratios import CoefficientScale
@@ -55,8 +55,10 @@ def _sections(
         return {"": tidy}
     owners, is_mixture = np.asarray(spec.layout.owners)[: len(tidy)], family.argument == "zero"
     first = "Counts, of rows that are not structural zeros" if is_mixture else "Positive responses"
-    second = "a structural zero" if is_mixture else "a positive response"
-    return {first: tidy[owners != 1], f"{odds} of {second}": tidy[owners == 1]}
+    second = "Log odds of a structural zero" if is_mixture else "Log odds of a positive response"
+    if isinstance(family, RateHurdle):
+        second = "Log rate of a first event, per unit of exposure"
+    return {first: tidy[owners != 1], second: tidy[owners == 1]}
 
 
 def shape_notes(params: pd.Series, family: Family) -> list[str]:
