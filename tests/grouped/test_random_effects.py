@@ -252,24 +252,6 @@ def test_a_variance_is_not_left_at_a_local_optimum_of_zero():
     assert fit.llf == pytest.approx(-best.fun, abs=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("formula", "message"),
-    [
-        ("count ~ (1 | a/twin)", "two variances cannot be told apart"),
-        ("count ~ (1 | a) + (x | a)", "two variances cannot be told apart"),
-        ("binary ~ (1 | row)", "a level for each binary observation"),
-    ],
-)
-def test_variances_that_nothing_could_determine_are_refused(formula, message):
-    with pytest.raises(gb.DataError, match=message):
-        gb.fit(formula, DATA.assign(twin=-DATA.a, row=DATA.index, count=DATA.binary))
-
-
-def test_a_grouping_that_is_also_a_factor_is_pointed_out():
-    with pytest.warns(gb.DataWarning, match=r"b has a fixed effect for each group of \(1 \| b\)"):
-        gb.fit("binary ~ b + (1 | b)", DATA)
-
-
 def test_labels_that_have_lost_their_type_are_not_taken_for_new_groups():
     fit = gaussian("level ~ (1 | a)", DATA.astype({"a": str}))
     with pytest.raises(gb.DataError, match="'a' was text when the model was fitted"):

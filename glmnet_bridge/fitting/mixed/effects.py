@@ -52,10 +52,7 @@ class RandomEffects:
         for members in _by_grouping(terms):
             first, start = terms[members[0]], sum(each.shape[1] for each in values)
             for at in members:
-                own = [blocks[place] for place in terms[at].positions[:: first.n_levels]]
-                ones = np.ones(design.n_rows)
-                slopes = [ones if b.multiplier is None else design.used(b.multiplier) for b in own]
-                values += self._add(terms, at, np.column_stack(slopes), values)
+                values += self._add(terms, at, slopes_of(terms[at], design), values)
             codes = design.used(blocks[first.start].codes).astype(np.int64)
             codes = np.tile(codes, len(self._carriers))
             levels.append(Levels(codes, first.n_levels, sum(v.shape[1] for v in values) - start))
@@ -76,7 +73,7 @@ class RandomEffects:
         places = (places[:, :, None] + n_random * np.arange(copies)).reshape(len(places), -1)
         singly = [range(j, j + 1) for j in range(width)]
         for own in [range(width)] if term.call.correlated else singly:
-            whitener = _whitener(term, slopes[:, own])
+            whitener = whitener_of(term, slopes[:, own])
             columns = np.arange(own.start * copies, own.stop * copies)
             of_copies = np.kron(whitener, np.eye(copies)).astype(np.float64)
             self.components.append(
@@ -152,7 +149,17 @@ def _by_grouping(terms: Sequence[RandomTerm]) -> list[list[int]]:
     return sorted(members.values(), key=lambda own: -sum(len(terms[at].positions) for at in own))
 
 
-def _whitener(term: RandomTerm, slopes: Floats) -> Floats:
+def slopes_of(term: RandomTerm, design: Design) -> Floats:
+    """Return what multiplies each of a term's effects in each row: 1, for an intercept."""
+    blocks = {int(block.positions[0]): block for block in design.coded if len(block.positions)}
+    multipliers = [blocks[place].multiplier for place in term.positions[:: term.n_levels]]
+    ones = np.ones(design.n_rows)
+    columns = [ones if each is None else design.used(each) for each in multipliers]
+    return np.column_stack(columns).astype(np.float64, copy=False)
+
+
+def whitener_of(term: RandomTerm, slopes: Floats) -> Floats:
+    """Return the triangular matrix that makes some slopes orthonormal."""
     upper = np.linalg.qr(slopes, "r") / np.sqrt(len(slopes))
     sizes = np.sqrt(np.mean(slopes**2, axis=0))
     if len(upper) < len(sizes) or (np.abs(upper.diagonal()) <= 1e-10 * sizes).any():

@@ -1,41 +1,71 @@
-"""Random terms whose variances no response could determine."""
+"""Random terms whose variances the data cannot determine.
 
-from itertools import combinations
+The random effects give the rows' linear predictors the covariance V = Σ G[a, b] V[a, b], summed
+over the terms and the pairs (a, b) of a term's slopes z. Entry (i, j) of V[a, b] is z[i, a] z[j, b]
+if rows i and j are in one group, and otherwise 0. The parameters G are identified if the matrices
+V[a, b] are linearly independent. Their inner products need only sums within the cells that two
+groupings have in common:
+
+    <V[a, b], V[c, d]> = Σ over cells of S[a, c] S[b, d],   S[a, c] = Σ z[i, a] z[i, c].
+
+A residual variance adds a diagonal matrix to the set. A row of one class says nothing of its own
+variance, so its diagonal entry is left out.
+"""
+
+from collections.abc import Sequence
+from itertools import combinations_with_replacement
+from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag, lstsq
 
-from glmnet_bridge._typing import Indices
-from glmnet_bridge.errors import DataError, DataWarning, warn
+from glmnet_bridge._typing import Floats, Indices, Mask
+from glmnet_bridge.errors import DataError, listed
+from glmnet_bridge.families import Family
+from glmnet_bridge.families.zeros import Hurdle
+from glmnet_bridge.fitting.mixed.effects import count_carriers, slopes_of, whitener_of
 from glmnet_bridge.formula import ModelFrame
+from glmnet_bridge.formula.layout import RandomTerm
 from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.threads import row_chunks
+
+_DEPENDENT = 1e-11  # an eigenvalue of the inner products, when each matrix has a norm of 1
+_MOST_ENTRIES = 2**26  # of the fixed columns, for them to be formed in full
 
 
-def check_identified(frame: ModelFrame, nobs: float) -> None:
-    spec, design = frame.spec, frame.design
-    codes = {term.start: level_codes(design, term.start) for term in spec.layout.random}
-    for one, other in combinations(spec.layout.random, 2):
-        shared = [name for name in one.slopes.column_names if name in other.slopes.column_names]
-        if shared and _are_alike(codes[one.start], codes[other.start]):
-            raise DataError(
-                f"{one.call.name} and {other.call.name} both give the same groups an effect of "
-                f"{shared[0]!r}, so its two variances cannot be told apart. Remove one."
-            )
-    for term in spec.layout.random:
-        if spec.event is not None and term.n_levels >= nobs:
-            raise DataError(
-                f"{term.call.name} has a level for each binary observation, which cannot vary more "
-                "than a binomial does, so it has no variance to estimate. Remove it."
-            )
-        for name, fixed in spec.layout.parametric_terms.items():
-            is_as_wide = len(fixed.factors) == 1 and 0 <= term.n_levels - len(fixed.positions) <= 1
-            if not (is_as_wide and () in term.call.terms and spec.factors[fixed.factors[0]].levels):
-                continue
-            if _are_alike(level_codes(design, fixed.positions.start), codes[term.start]):
-                warn(
-                    f"{name} has a fixed effect for each group of {term.call.name}, which leaves "
-                    "nothing for the variance of its intercepts to describe. Remove one of them.",
-                    DataWarning,
-                )
+class _Structure(NamedTuple):
+    """A random term on the rows that inform it.
+
+    `slopes` are whitened. `parameters` has a column for each variance or covariance, which marks
+    its pairs of slopes.
+    """
+
+    term: RandomTerm
+    codes: Indices
+    raw_slopes: Floats
+    slopes: Floats
+    parameters: Floats
+
+
+def check_identified(frame: ModelFrame, family: Family) -> None:
+    """Refuse, by its name, a random term that has a variance or covariance without an estimate."""
+    rows = frame.observations
+    # Random effects are in a hurdle model's first part, which the zeros do not enter.
+    used = rows.y > 0 if isinstance(family, Hurdle) else np.ones(rows.n_rows, bool)
+    if not used.any():
+        return
+    terms = frame.spec.layout.random
+    structures = [_structure(term, frame.design, family, used) for term in terms]
+    is_one_class = np.zeros(used.sum(), bool)
+    if family._outcomes or family._response == "binomial":
+        is_one_class = rows.y == np.rint(rows.y)
+    for structure in structures:
+        if is_one_class.all():
+            _require_classes_to_vary(structure, rows.y)
+        _require_more_than_fixed(structure.term, frame)
+    has_residual = family.estimates_scale or (isinstance(family, Hurdle) and family.base == "gamma")
+    residual = 1 / rows.prior_weights()[used] if has_residual else None
+    _require_independent(structures, is_one_class, residual)
 
 
 def level_codes(design: Design, column: int) -> Indices:
@@ -44,9 +74,155 @@ def level_codes(design: Design, column: int) -> Indices:
     return design.used(block.codes).astype(np.int64)
 
 
-def _are_alike(one: Indices, other: Indices) -> bool:
-    """Say whether two codings put the rows in the same groups."""
-    return _determines(one, other) and _determines(other, one)
+def _structure(term: RandomTerm, design: Design, family: Family, used: Mask) -> _Structure:
+    slopes = slopes_of(term, design)
+    width = slopes.shape[1]
+    pairs = np.eye(width**2).reshape(width**2, width, width)
+    if not term.call.correlated:
+        whitener = block_diag(*(whitener_of(term, slopes[:, [a]]) for a in range(width)))
+        parameters = pairs[:, range(width), range(width)]
+    elif count_carriers(family) > 1:  # between two classes, G[a, b] and G[b, a] differ
+        whitener, parameters = whitener_of(term, slopes), np.eye(width**2)
+    else:
+        whitener = whitener_of(term, slopes)
+        first, second = np.tril_indices(width)
+        parameters = pairs[:, first, second] + pairs[:, second, first]
+    codes = level_codes(design, term.start)
+    return _Structure(term, codes[used], slopes[used], slopes[used] @ whitener, parameters)
+
+
+def _require_classes_to_vary(structure: _Structure, classes: Floats) -> None:
+    """If no group has two classes, the likelihood is flat in the variance or rises without end."""
+    term, codes = structure.term, structure.codes
+    if not _determines(codes, classes.astype(np.int64)) or not np.ptp(classes):
+        return
+    if np.bincount(codes).max() == 1:
+        raise DataError(
+            f"{term.call.name} has a level for each row, and one outcome cannot show how its own "
+            "probabilities vary, so there is no variance to estimate. Remove the term."
+        )
+    if () in term.call.terms:
+        raise DataError(
+            f"The response never varies within a group of {term.call.name}, so the term's "
+            "variance has no finite estimate. Fit one row for each group without the term, or "
+            f"replace it with cluster={term.call.grouping!r}."
+        )
+
+
+def _require_more_than_fixed(term: RandomTerm, frame: ModelFrame) -> None:
+    """Refuse a slope whose value in every group the fixed terms already fit."""
+    design, layout = frame.design, frame.spec.layout
+    fixed = {name: each for name, each in layout.parametric_terms.items() if each.part == 0}
+    columns = np.array([at for each in fixed.values() for at in each.positions], np.int64)
+    if len(columns) < term.n_levels or len(columns) * design.n_rows > _MOST_ENTRIES:
+        return
+    dense = design.select(columns).to_dense()
+    dense = dense / np.maximum(np.linalg.norm(dense, axis=0), np.finfo(np.float64).tiny)
+    # Columns that span one arbitrary value for each group span them all.
+    arbitrary = np.sin(1.0 + level_codes(design, term.start) ** 2)
+    effects = slopes_of(term, design) * arbitrary[:, None]
+    effects /= np.linalg.norm(effects, axis=0)
+    coefs = lstsq(dense, effects, cond=1e-12)[0]
+    for slope in np.flatnonzero(np.linalg.norm(effects - dense @ coefs, axis=0) < 1e-8):
+        needed = columns[np.abs(coefs[:, slope]) > 1e-8]
+        names = [
+            name
+            for name, each in fixed.items()
+            if each.factors and np.isin(each.positions, needed).any()
+        ]
+        raise DataError(
+            f"There is already a fixed effect for each group of {term.call.name}, from "
+            f"{listed(names or list(fixed))}, so the variance of its "
+            f"{term.slopes.column_names[slope]!r} cannot be identified. Remove one of the terms."
+        )
+
+
+def _require_independent(
+    structures: Sequence[_Structure], is_one_class: Mask, residual: Floats | None
+) -> None:
+    """Refuse the fewest terms whose matrices are dependent: one, one and the residual, or more."""
+    gram = _inner_products(structures, is_one_class, residual)
+    counts = [each.parameters.shape[1] for each in structures]
+    owners = np.repeat(np.arange(len(structures) + 1), [*counts, int(residual is not None)])
+    is_residual = owners == len(structures)
+
+    def dependent_owners(among: Mask) -> Indices:
+        sizes, axes = np.linalg.eigh(gram[np.ix_(among, among)])
+        is_involved = (np.abs(axes[:, sizes < _DEPENDENT]) > 1e-4).any(axis=1)
+        return np.unique(owners[among][is_involved])
+
+    for at, structure in enumerate(structures):
+        if len(dependent_owners(owners == at)):
+            raise DataError(_why_unidentified(structure))
+        if len(dependent_owners((owners == at) | is_residual)):
+            raise DataError(
+                f"The variances of {structure.term.call.name} cannot be told from the residual's, "
+                "since too few of its groups' rows inform them. Use a grouping whose levels have "
+                "several rows, or fewer slopes."
+            )
+    if len(involved := dependent_owners(np.ones(len(owners), bool))):
+        names = [*(each.term.call.name for each in structures), "the residual"]
+        raise DataError(
+            f"{' and '.join(names[at] for at in involved)} describe the same variation between "
+            "groups, so their variances cannot be told apart. Remove a term, or the slope or "
+            "intercept that they share."
+        )
+
+
+def _inner_products(
+    structures: Sequence[_Structure], is_one_class: Mask, residual: Floats | None
+) -> Floats:
+    """Return those of all the parameters' matrices, and last of any residual's, at norms of 1."""
+    edges = np.cumsum([0, *(each.parameters.shape[1] for each in structures)])
+    gram = np.zeros((edges[-1] + (residual is not None),) * 2)
+    for j, k in combinations_with_replacement(range(len(structures)), 2):
+        block = _products_between(structures[j], structures[k])
+        gram[edges[j] : edges[j + 1], edges[k] : edges[k + 1]] = block
+        gram[edges[k] : edges[k + 1], edges[j] : edges[j + 1]] = block.T
+    if residual is not None:
+        gram[-1, -1] = residual @ residual
+    norms = np.sqrt(np.maximum(gram.diagonal(), _DEPENDENT * len(is_one_class)))
+    if residual is not None:
+        norms[-1] = np.linalg.norm(residual)
+    for at in row_chunks(len(is_one_class), at_most=2**15):
+        diagonals = np.hstack([_diagonals(each, at) for each in structures])
+        if residual is not None:
+            gram[-1, :-1] += residual[at] @ diagonals
+            gram[:-1, -1] = gram[-1, :-1]
+        else:
+            gram -= diagonals[is_one_class[at]].T @ diagonals[is_one_class[at]]
+    return gram / np.outer(norms, norms)
+
+
+def _products_between(one: _Structure, other: _Structure) -> Floats:
+    cells = one.codes
+    if one.term.call.grouping != other.term.call.grouping:
+        cells = np.unique(one.codes * other.term.n_levels + other.codes, return_inverse=True)[1]
+    sums = np.array([[np.bincount(cells, a * c) for c in other.slopes.T] for a in one.slopes.T])
+    by_pair = np.einsum("acg,bdg->abcd", sums, sums, optimize=True)
+    return one.parameters.T @ by_pair.reshape(len(one.parameters), -1) @ other.parameters
+
+
+def _diagonals(structure: _Structure, at: slice) -> Floats:
+    """Return some rows' entries on the diagonal of each parameter's matrix."""
+    slopes = structure.slopes[at]
+    return (slopes[:, :, None] * slopes[:, None]).reshape(len(slopes), -1) @ structure.parameters
+
+
+def _why_unidentified(structure: _Structure) -> str:
+    term, codes = structure.term, structure.codes
+    example = np.zeros(term.n_levels, np.int64)  # a row of each group
+    example[codes] = np.arange(len(codes))
+    is_constant = (structure.raw_slopes == structure.raw_slopes[example[codes]]).all(axis=0)
+    pairs = zip(term.slopes.column_names, is_constant, strict=True)
+    constant = [name for name, flag in pairs if flag and name != "Intercept"]
+    cause = "its slopes do not vary enough within groups"
+    if constant:
+        cause = f"{listed(constant)} does not vary within groups"
+    way_out = f"Remove the slope, as in (1 | {term.call.grouping})"
+    if term.call.correlated and len(is_constant) > 1:
+        way_out += ", or write || in place of | to leave out the correlations"
+    return f"The variances of {term.call.name} cannot all be identified, since {cause}. {way_out}."
 
 
 def _determines(fine: Indices, coarse: Indices) -> bool:

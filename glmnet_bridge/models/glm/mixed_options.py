@@ -31,7 +31,7 @@ def with_mixed_options(
         return options
     _check_options(options, training)
     _check_rows(options, training)
-    check_identified(training.frame, training.counts.nobs)
+    check_identified(training.frame, family)
     reml = family == Gaussian() if reml is None else check_flag("reml", reml)
     if reml and family != Gaussian():
         raise ValueError("reml=True needs the Gaussian family and the identity link. Leave it out.")
