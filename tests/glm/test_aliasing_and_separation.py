@@ -8,9 +8,11 @@ from glm_data import ROWS
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy import optimize
 from scipy.optimize import linprog
 
 import glmnet_bridge as gb
+from glmnet_bridge.fitting.separation.base import rising_direction
 
 ALIASED = ROWS.assign(
     total=(ROWS.x + ROWS.z).round(3),
@@ -194,3 +196,22 @@ def test_separation_is_exact(seed, kind, terms):
     sides = np.where(rows.y == 0, -1, 0 if kind == "poisson" else 1)
     lost = infinite_by_brute_force(np.asarray(design)[:, kept], sides)
     assert result.separated == list(result.params.index[kept][lost])
+
+
+def test_a_failed_linear_program_is_not_read_as_no_separation(monkeypatch):
+    shifts = np.array([[1.0, 0.0], [0.0, 1.0], [0.0, -1.0]])  # only the first row can rise
+    solve = optimize.linprog
+
+    def failing(methods):
+        def linprog(*args, method, **kwargs):
+            if method in methods:
+                return optimize.OptimizeResult(success=False)
+            return solve(*args, method=method, **kwargs)
+
+        return linprog
+
+    monkeypatch.setattr(optimize, "linprog", failing({"highs"}))
+    np.testing.assert_allclose(rising_direction(shifts, np.ones(3)), [1, 0], atol=1e-9)
+    monkeypatch.setattr(optimize, "linprog", failing({"highs", "highs-ipm"}))
+    with pytest.raises(gb.DataError, match="whether they are separated"):
+        rising_direction(shifts, np.ones(3))

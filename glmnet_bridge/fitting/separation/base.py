@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from glmnet_bridge._typing import Floats, Indices, Mask
+from glmnet_bridge.errors import DataError
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.directions import LEAST_SHIFT, displacement, drift
 
@@ -73,13 +74,24 @@ def rising_direction(shifts: Floats, hint: Floats) -> Floats | None:
         rows = np.unique(shifts / np.abs(shifts).max(axis=1, keepdims=True), axis=0)
         count, width = rows.shape
         # Maximise the sum of s, where 0 <= s <= 1 and s <= rows c.
-        answer = linprog(
-            np.r_[np.zeros(width), -np.ones(count)],
-            A_ub=sparse.hstack([sparse.csr_array(-rows), sparse.eye_array(count)]),
-            b_ub=np.zeros(count),
-            bounds=[(None, None)] * width + [(0, 1)] * count,
-        )
-        if not answer.success or answer.fun > -0.5:
+        # That is feasible and bounded, so a failure is numerical, and another method may work.
+        for method in ("highs", "highs-ipm"):
+            answer = linprog(
+                np.r_[np.zeros(width), -np.ones(count)],
+                A_ub=sparse.hstack([sparse.csr_array(-rows), sparse.eye_array(count)]),
+                b_ub=np.zeros(count),
+                bounds=[(None, None)] * width + [(0, 1)] * count,
+                method=method,
+            )
+            if answer.success:
+                break
+        else:
+            raise DataError(
+                "Some rows are fitted almost exactly, and the linear program that would settle "
+                "whether they are separated has failed. Merge rare levels, rescale columns that "
+                "have extreme values, or drop terms."
+            )
+        if answer.fun > -0.5:
             return None
         mixture = answer.x[:width]
     reach = shifts @ mixture
