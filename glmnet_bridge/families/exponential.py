@@ -127,8 +127,10 @@ class ExponentialFamily(Family):
 
     def _pearson_chi2(self, y: Floats, eta: Floats, weights: Floats | None) -> float:
         gap, variance = self._residual_and_variance(y, eta, weights)
+        # A zero whose mean is so small that its variance underflows is fitted exactly.
+        is_exact = (gap == 0) | ((y == 0) & (variance == 0) & (np.abs(gap) < 1e-100))
         with np.errstate(divide="ignore", over="ignore"):
-            scaled = np.divide(gap, variance, out=np.zeros(len(gap)), where=gap != 0)
+            scaled = np.divide(gap, variance, out=np.zeros(len(gap)), where=~is_exact)
         return float(scaled.dot(gap if weights is None else gap * weights))
 
     def _saturated_log_likelihood(

@@ -29,6 +29,7 @@ _LAWS: dict[str, type[Law]] = {
     "gamma": GammaLaw,
 }
 _LOGIT = Link("logit")
+_LEAST_LOG_MEAN = -300.0
 _PLACES = (0, 2)  # of a law's two parameters among the linear predictors
 
 
@@ -216,6 +217,12 @@ class Hurdle(TwoPart):
 
     name, argument = "hurdle", "hurdle"
     _bases: ClassVar[tuple[str, ...]] = ("poisson", "negative_binomial", "gamma")
+
+    def mean(self, eta: Floats) -> Floats:
+        """Return the mean of the response, zeros and all."""
+        if self._counts:  # a truncated mean tends to 1, but is 0 / 0 if the law's underflows
+            eta = np.column_stack([np.maximum(eta[:, 0], _LEAST_LOG_MEAN), eta[:, 1:]])
+        return super().mean(eta)
 
     def _multiplier(self, law: Law, odds: Floats) -> Floats:
         return self._crossing_chance(law, odds) / -np.expm1(law.at_zero(False).value)

@@ -55,6 +55,8 @@ def format_total(value: float) -> str:
 
 
 def format_count(value: float) -> str:
+    if not math.isfinite(value):
+        return "n/a"
     return f"{value:,.0f}" if value == round(value) else f"{value:,.2f}"
 
 

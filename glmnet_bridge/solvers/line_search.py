@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.families.base import Curvature
 from glmnet_bridge.penalties import Penalty
@@ -20,7 +22,8 @@ class Point(NamedTuple):
 
     def record(self) -> Iteration:
         score = self.evaluation.score
-        return Iteration(self.evaluation.deviance, math.sqrt(score.dot(score)), self.size)
+        with np.errstate(over="ignore"):  # a start may give a far row a vast mean
+            return Iteration(self.evaluation.deviance, math.sqrt(score.dot(score)), self.size)
 
     def secant(self, end: "Point") -> tuple[Floats, Floats]:
         """Return the step to another point, and the change in the gradient of half the deviance."""

@@ -20,6 +20,7 @@ class QuasiNewton(Method):
     def __init__(self, objective: Objective, here: Point, tol: float, limit: int) -> None:
         super().__init__(objective, here, limit)
         self._tol, self._secants, self._is_plain = tol, Secants(), True
+        self.distance = math.inf
 
     def propose(self) -> Step | Status:
         found = self.here.evaluation
@@ -27,15 +28,15 @@ class QuasiNewton(Method):
             return Status.STALLED
         direction = self._secants.direction(found.score, factor.solve)
         plain = factor.solve(found.score)
-        self._distance = math.sqrt(max(abs(found.score @ each) for each in (direction, plain)))
-        if self._distance <= max(self._tol, self.rounding):
+        self.distance = math.sqrt(max(abs(found.score @ each) for each in (direction, plain)))
+        if self.distance <= max(self._tol, self.rounding):
             return Status.CONVERGED
         return Step(direction, 1.0, Curvature.EXPECTED, trials=20)
 
     def learn(self, before: Point) -> None:
         # Where the objective is concave, as beside a saddle, earlier secants would shorten steps.
         step, change = before.secant(self.here)
-        self._is_plain = self._distance >= _NEAR or float(step @ change) <= 0
+        self._is_plain = self.distance >= _NEAR or float(step @ change) <= 0
         if self._is_plain:
             self._secants = Secants()
         else:
@@ -46,6 +47,6 @@ class QuasiNewton(Method):
 
     def recover(self) -> Status | None:
         if self._is_plain:
-            return Status.CONVERGED if self._distance <= _NOISE else Status.STALLED
+            return Status.CONVERGED if self.distance <= _NOISE else Status.STALLED
         self._secants, self._is_plain = Secants(), True
         return None

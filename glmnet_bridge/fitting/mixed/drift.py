@@ -28,9 +28,10 @@ def find_drift(laplace: Laplace, base: Unpenalised, n_columns: int) -> tuple[Flo
     coefs[outer], coefs[~outer] = point.params.coefs, point.modes[: len(objective.penalty)]
     terms = objective.terms(objective.offset + objective.times(point.modes), Curvature.EXPECTED)
     gram = laplace.dense.T @ weigh(terms.curvature, laplace.dense)
-    ridge = base.faint + np.exp(point.params.logs) @ laplace.smooths.diagonals
+    ridge = base.drift_ridge + np.exp(point.params.logs) @ laplace.smooths.diagonals
     inverse = DenseInformation(gram + np.diag(ridge)).least_damped().inverse()
-    if (limits := limits_of(base.data, base.estimate.basis, coefs, inverse, base.faint)) is None:
+    limits = limits_of(base.data, base.estimate.basis, coefs, inverse, base.drift_ridge)
+    if limits is None:
         return None, informed
     sizes = np.sqrt(base.faint[outer])
     _, order, rank, _ = dpstrf(gram[np.ix_(outer, outer)] / np.outer(sizes, sizes), tol=_VANISHED)

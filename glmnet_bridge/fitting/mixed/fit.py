@@ -26,8 +26,9 @@ from glmnet_bridge.fitting.mixed.uncertainty import (
 )
 from glmnet_bridge.fitting.objective import Dispersion
 from glmnet_bridge.fitting.shape import error_from_root, first_root, has_free_shape
+from glmnet_bridge.fitting.smoothing.far_values import refuse_far_values
 from glmnet_bridge.fitting.smoothing.fit import penalty_diagonals, smoothing_of
-from glmnet_bridge.fitting.smoothing.strengths import rounding_deviance
+from glmnet_bridge.fitting.smoothing.strengths import rounding_deviance, sizing_curvature
 from glmnet_bridge.fitting.smoothing.unpenalised import Unpenalised, embedded, fit_unpenalised
 from glmnet_bridge.fitting.smoothing.working import Criterion
 from glmnet_bridge.formula.layout import Layout
@@ -116,6 +117,7 @@ def estimate_mixed(
         estimate, fitted, variances = _conclude(laplace, solution, base, first, places)
         estimate = replace(estimate, deviance=rows.total(deviance_of, fitted, estimate))
     _refuse_exact_fit(rows, fitted, estimate)
+    refuse_far_values(layout.smooths, estimate.status, control)
     variances = variances._replace(counts=_counts(rows, layout))
     return Mixed(estimate, fitted, variances, laplace, used, places)
 
@@ -193,8 +195,10 @@ def _laplace(
 
 
 def _first_weights(rows: Observations, family: Family, eta: Floats) -> Floats:
-    terms = stacked_terms(rows, family, eta + stacked_offset(rows, family), Curvature.EXPECTED)
-    return own_weights(terms.curvature)
+    terms = stacked_terms(
+        rows, family, eta + stacked_offset(rows, family), sizing_curvature(family)
+    )
+    return np.abs(own_weights(terms.curvature))
 
 
 def _start(laplace: Laplace, coefs: Floats) -> Floats:
@@ -205,7 +209,7 @@ def _start(laplace: Laplace, coefs: Floats) -> Floats:
     if not family.estimates_scale and family._eta_range == (-math.inf, math.inf):
         size = float(np.clip(size, 0.5, 1.2))
     shape = [first_root(family)] if laplace.free_shape else []
-    logs = (laplace.smooths.weak + laplace.smooths.strong) / 2
+    logs = laplace.smooths.first_logs
     return np.r_[size / 2 * laplace.effects.is_diagonal, logs, shape, coefs[~laplace.inner]]
 
 
@@ -219,6 +223,10 @@ class _Search(QuasiNewton):
         # The estimate errs on the high side, and some step soon falls well within the true noise.
         self.rounding = min(self.objective.latest.rounding / 4, _COARSEST_TOL)
         return super().propose()
+
+    def solution(self, status: Status) -> Solution:
+        is_within_rounding = self.distance <= min(4 * self.rounding, _COARSEST_TOL)
+        return super().solution(Status.CONVERGED if is_within_rounding else status)
 
 
 def _search(laplace: Laplace, start: Floats, control: Control, progress: Progress) -> Solution:

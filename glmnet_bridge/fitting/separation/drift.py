@@ -66,7 +66,7 @@ def limits_of(
     `params` are the optimum under the faint `ridge`. If none drifts, return None.
     """
     spread = basis.to_original(inverse.dense())
-    variances = inverse.to_original(basis).diagonal()
+    variances = np.abs(inverse.to_original(basis).diagonal())  # rounding may turn a vast one over
     if not (is_held := spread**2 @ ridge > _HELD * variances).any():
         return None
     way, rows = spread @ (ridge * params), data.rebased(None)

@@ -18,6 +18,7 @@ from glmnet_bridge.fitting.glm import deviance_of
 from glmnet_bridge.fitting.objective import Deviance, Penalised
 from glmnet_bridge.fitting.separation.drift import limits_of
 from glmnet_bridge.fitting.shape import has_free_shape, shape_of
+from glmnet_bridge.fitting.smoothing.far_values import refuse_far_values
 from glmnet_bridge.fitting.smoothing.strengths import (
     AMPLE,
     EXACT,
@@ -74,7 +75,21 @@ def estimate_additive(
         estimate = _estimate(base, chooser, chosen, final)
         if estimate.separation is not None:
             estimate = replace(estimate, deviance=data.total(deviance_of, chosen.family, estimate))
+    refuse_far_values(smooths, estimate.status, control)
+    _refuse_exact_curves(smooths, chosen.family, estimate)
     return estimate, chosen.family
+
+
+def _refuse_exact_curves(smooths: Sequence[SmoothTerm], family: Family, estimate: Estimate) -> None:
+    """Curves that separate the rows lose their penalty, and leave no information to invert."""
+    assert estimate.smoothing is not None
+    is_singular = math.isnan(estimate.smoothing.extra_df) and not estimate.on_boundary
+    if is_singular and family._separates:
+        names = ", ".join(term.call.name for term in smooths)
+        raise DataError(
+            f"Separation: {names} and the other terms fit rows exactly, so there are no finite "
+            "estimates. Use fewer terms, or ns(x, df) with firth=True."
+        )
 
 
 def penalty_diagonals(smooths: Sequence[SmoothTerm], n_columns: int) -> Floats:
@@ -208,7 +223,8 @@ def _estimate(base: Unpenalised, chooser: Chooser, chosen: Chosen, final: _Final
     smoothing = smoothing_of(penalty, inverse, final.binding, extra)
     limits = None
     if inverse is not None and chosen.family._separates == "by drifting":
-        limits = limits_of(base.data, base.estimate.basis, solution.params, inverse, base.faint)
+        basis = base.estimate.basis
+        limits = limits_of(base.data, basis, solution.params, inverse, base.drift_ridge)
     if inverse is None or final.on_boundary:
         inverse = undefined_covariance(len(penalty))
     return replace(

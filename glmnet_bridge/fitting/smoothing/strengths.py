@@ -11,6 +11,7 @@ from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Family
 from glmnet_bridge.families.base import Curvature, Loss, Totals
 from glmnet_bridge.families.exponential import ExponentialFamily
+from glmnet_bridge.families.zeros import TwoPart
 from glmnet_bridge.fitting.boundary import Barrier
 from glmnet_bridge.fitting.dispersion import effective_count
 from glmnet_bridge.fitting.objective import Deviance, Penalised
@@ -98,7 +99,7 @@ class Chooser:
         family, plain = last.family, self.plain(last.family, totals)
         loss: Loss = family
         if last.model is None:
-            first = plain.evaluate(last.params, Curvature.EXPECTED)
+            first = plain.evaluate(last.params, sizing_curvature(family))
             least = rounding_deviance(family, totals)
             criterion = Criterion.of(self.diagonals, first.matrix, df, least)
         else:
@@ -106,7 +107,7 @@ class Chooser:
         if self.barrier:
             unit = plain.dispersion(plain.evaluate(last.params, Curvature.NONE).deviance)
             plain = self.plain(family, totals, loss := Barrier(family, _BARRIER * unit))
-        logs = (criterion.weak + criterion.strong) / 2 if last.logs is None else last.logs
+        logs = criterion.first_logs if last.logs is None else last.logs
         # Laplace's approximation takes the observed information, unless that is indefinite.
         for method in ("newton", "irls"):
             control = Control(method, self.precision.coefficients, progress=False)
@@ -163,6 +164,15 @@ class Chooser:
             if squares > 1e6 * model.criterion.least_deviance:
                 return max(nobs - n_unpenalised, 1.0) * deviance / squares
         return df if math.isnan(count) else max(count - n_unpenalised, 1.0)
+
+
+def sizing_curvature(family: Family) -> Curvature:
+    """Return the information against which a penalty counts as weak or strong.
+
+    In a two-part model, a zero at a far value may have a vast mean, and so a vast expected
+    information, although it says nothing of that mean.
+    """
+    return Curvature.OBSERVED if isinstance(family, TwoPart) else Curvature.EXPECTED
 
 
 def rounding_deviance(family: Family, totals: Totals) -> float:

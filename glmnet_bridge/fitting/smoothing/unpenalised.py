@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Family
+from glmnet_bridge.families.zeros import TwoPart
 from glmnet_bridge.fitting.boundary import has_edges
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.glm import estimate_glm
-from glmnet_bridge.fitting.problem import sample_of
+from glmnet_bridge.fitting.problem import owners_of, sample_of
 from glmnet_bridge.fitting.separation.classes import without_rivals
 from glmnet_bridge.fitting.separation.drift import faint_ridge
 from glmnet_bridge.fitting.separation.means import unseparated
@@ -28,7 +29,8 @@ class Unpenalised(NamedTuple):
 
     `sample` is a thinned copy of many rows, if that can estimate every column. `held` marks with a
     1 each coefficient that a separation among classes leaves undetermined. `faint` is the
-    ridge that stops any coefficients from drifting, in a family where they may.
+    ridge that would stop any coefficients from drifting, in a family where they may, and
+    `may_drift` marks those that need it.
     """
 
     estimate: Estimate
@@ -38,10 +40,15 @@ class Unpenalised(NamedTuple):
     sample: Dataset | None
     held: Floats
     faint: Floats
+    may_drift: Mask
+
+    @property
+    def drift_ridge(self) -> Floats:
+        return self.faint * self.may_drift
 
     @property
     def ridge(self) -> Floats:
-        return self.held + self.faint
+        return self.held + self.drift_ridge
 
 
 def fit_unpenalised(
@@ -75,7 +82,25 @@ def fit_unpenalised(
         own = data.apply(select_columns, columns).rebased(found.basis)
         faint = _working(faint_ridge(own, len(found.coefs)), found.basis, columns, basis)
     sample = sample and sample.rebased(basis)
-    return Unpenalised(estimate, fitted, data.rebased(basis), is_large, sample, held, faint)
+    data, may_drift = data.rebased(basis), np.ones(len(held), bool)
+    if faint.any() and len(columns) < n_columns:
+        may_drift = _may_drift_beside_smooths(estimate, fitted, data)
+    return Unpenalised(estimate, fitted, data, is_large, sample, held, faint, may_drift)
+
+
+def _may_drift_beside_smooths(estimate: Estimate, family: Family, data: Dataset) -> Mask:
+    """Mark the working coefficients that drift in the GLM, or that smooths may set drifting.
+
+    A smooth can leave no excess zeros or overdispersion, but it cannot separate the first linear
+    predictor. Yet one far value gives that predictor's intercept and line so vast a variance that
+    they would look as if it had.
+    """
+    owners = owners_of(data)
+    if owners is None:
+        return np.ones(len(estimate.coefs), bool)
+    if estimate.limits is None:
+        return (owners != 0) & isinstance(family, TwoPart)
+    return (owners != 0) | (estimate.limits[estimate.basis.kept] != 0)
 
 
 def _is_regular(found: Estimate) -> bool:

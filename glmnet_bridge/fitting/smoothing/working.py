@@ -24,6 +24,7 @@ _SEARCH = Control("newton", tol=2e-5, maxiter=200, progress=False)
 _LONGEST_STEP = 4.0
 # A penalty so far below or above the information is as good as zero or infinite.
 _ZERO, _INFINITE = math.log(1e8), math.log(1e6)
+_FURTHEST_START = 5.0
 _UNEVEN = 10.0
 _FLAT = 2.0  # beyond this the criterion has almost no slope to follow back
 
@@ -58,6 +59,15 @@ class Criterion(NamedTuple):
             ratios = np.ma.masked_invalid(np.log(sizes / diagonals))
         weak, strong = ratios.min(axis=1).filled(0), ratios.max(axis=1).filled(0)
         return cls(diagonals, weak, strong, df_resid, least)
+
+    @property
+    def first_logs(self) -> Floats:
+        """Where a search starts: midway between the weak and the strong, but near the weak.
+
+        The smoothest column of a variable with a far value bends only in the gap before it. Midway
+        to that column, all the others are shrunk away and the criterion is flat.
+        """
+        return self.weak + np.minimum((self.strong - self.weak) / 2, _FURTHEST_START)
 
     def walls(self, logs: Floats) -> tuple[float, Floats, Floats]:
         """Return the value, gradient and curvature of soft bounds, which keep strengths finite."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +16,14 @@ from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.smooths import SmoothTerm
 from glmnet_bridge.inference.smooths import SmoothTest, SmoothTests
 from glmnet_bridge.inference.summary import Table, format_number, format_pvalue
+from glmnet_bridge.linalg.bsplines import BSplines
+from glmnet_bridge.linalg.covariance import Covariance
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.results.cautions import Caution
 
 TOO_COARSE = 0.001  # the p-value of a finer basis below which k is called too small
 _CLUSTERED = 2.0  # a design effect
-_RUNAWAY = 30.0  # a standard error, on the log or logit scale, of a column of size one
+_RUNAWAY = 30.0  # a standard error, on the log or logit scale
 _FAR_OUTSIDE = 0.1  # of a variable's training range
 
 
@@ -114,13 +117,12 @@ def _separation_cautions(spec: DesignSpec, family: Family, estimate: Estimate) -
     """Point out curves that only their penalty keeps finite, and that only just."""
     if family.estimates_scale or family.link.name not in (*RATIO_LINKS, *PROBABILITY_LINKS):
         return []
-    variances = estimate.inverse_information.to_original(estimate.basis).diagonal()
-    variances = np.where(np.isin(np.arange(len(variances)), estimate.separated), 0, variances)
+    covariance = estimate.inverse_information.to_original(estimate.basis)
     names = [
         term.call.name
         for term in spec.layout.smooths
         if (term.call.by is None or term.levels)  # or its units are those of another variable
-        and (variances[estimate.positions(term.penalised)] > _RUNAWAY**2).any()
+        and _runs_away(term, estimate, covariance)
     ]
     message = (
         f"Separation: the curve of {listed(names)} runs off towards infinity where the response "
@@ -128,6 +130,27 @@ def _separation_cautions(spec: DesignSpec, family: Family, estimate: Estimate) -
         "ns(x, df) with firth=True."
     )
     return [Caution(message, SeparationWarning)] if names else []
+
+
+def _runs_away(term: SmoothTerm, estimate: Estimate, covariance: Covariance) -> bool:
+    """Say whether a curve has a vast standard error among its inner knots, where the rows are.
+
+    The outermost knots are left out, since a single far value may be all that is near one.
+    """
+    margins = []
+    for splines in map(BSplines, term.smooth.knots):
+        knots = splines.unit_knots
+        margins.append(splines.at(knots[1:-1] if len(knots) > 3 else knots))
+    values = reduce(np.kron, margins[::-1]) @ term.smooth.basis.columns
+    values -= values.mean(axis=0)
+    for columns in term.curves.values():
+        for at in estimate.positions(columns).reshape(-1, len(columns)):
+            is_finite = ~np.isin(at, estimate.separated)
+            finite = values[:, is_finite]
+            variances = (finite @ covariance.block(at[is_finite]) * finite).sum(axis=1)
+            if (variances > _RUNAWAY**2).any():
+                return True
+    return False
 
 
 def _height_cautions(spec: DesignSpec) -> list[Caution]:
