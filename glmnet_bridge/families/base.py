@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
@@ -10,8 +10,12 @@ from numpy.typing import ArrayLike
 
 from glmnet_bridge._core import native
 from glmnet_bridge._typing import Array, Floats, Indices, Mask
+from glmnet_bridge.families.algebra import Algebra, Expression
+from glmnet_bridge.families.capabilities import Capabilities
 from glmnet_bridge.families.curvature import DenseCurvature, RowCurvature
 from glmnet_bridge.families.links import Link
+from glmnet_bridge.families.shape import ShapeParameter
+from glmnet_bridge.families.wording import Wording
 from glmnet_bridge.likelihoods.base import Curvature as Curvature
 from glmnet_bridge.likelihoods.base import Likelihood
 from glmnet_bridge.likelihoods.base import Loss as Loss
@@ -56,7 +60,7 @@ class Restated(NamedTuple):
             return self.values + np.where(slopes == 0, 0.0, slopes * params[lost]).sum(axis=1)
 
 
-class Family(ABC):
+class Family(Capabilities, Wording, ABC):
     """The distribution of a response, given one or more linear predictors for each row.
 
     To add a family, subclass this: give it a `name`, name its `predictors`, and write `terms`. It
@@ -186,6 +190,15 @@ class Family(ABC):
     def _label(self) -> str:
         return self.name
 
+    @property
+    def shape_parameter(self) -> ShapeParameter[Any] | None:
+        """A parameter of the variance, other than the dispersion, that a fit can estimate."""
+        return None
+
+    def given_set_totals(self) -> "Family | None":
+        """Return the family of rows in matched sets, given each set's total, if there is one."""
+        return None
+
     # The linear predictors
 
     @property
@@ -197,12 +210,22 @@ class Family(ABC):
     def _free(self) -> list[int]:
         return [k for k in range(len(self.predictors)) if k != self._held]
 
+    @property
+    def chosen_reference(self) -> Hashable:
+        """The class that the user chose to hold at zero, or None."""
+        return None
+
     def _coefficient_names(self, columns: tuple[str, ...]) -> tuple[str, ...]:
         """Name the coefficients of a design's columns in each free predictor."""
         return columns + tuple(f"{each}:{name}" for each in self.predictors[1:] for name in columns)
 
     def _constants(self, classes: tuple[Hashable, ...] | None) -> tuple[str, ...]:
         """Name the last linear predictors, which are the same in every row."""
+        return ()
+
+    @property
+    def _threshold_names(self) -> tuple[str, ...]:
+        """The names of the last coefficients that users are shown, if `has_thresholds`."""
         return ()
 
     def _restated(self, params: Floats) -> Restated | None:
@@ -322,6 +345,65 @@ class Family(ABC):
         `pull_back` turns slopes in the linear predictors into slopes in the parameters.
         """
         return pull_back((weights[:, None] * mean_slopes(self, eta)).reshape(eta.shape))[None]
+
+    def check_fitted_means(self, y: Floats, mean: Floats) -> None:
+        """Refuse a definition of the family that a fit shows to be inconsistent."""
+        return
+
+    # Exporting
+
+    def mean_expression(self, algebra: Algebra) -> Expression:
+        """Write out `mean`. A class that overrides one must override both, or is not exported."""
+        return algebra.inverse_link(self.link.name, algebra.predictors[0])
+
+    @property
+    def has_mean_expression(self) -> bool:
+        """Whether `mean_expression` describes this family's own mean, and not a parent's."""
+        for ancestor in type(self).__mro__:
+            if "mean_expression" in vars(ancestor) or "mean" in vars(ancestor):
+                return "mean_expression" in vars(ancestor)
+        return False
+
+    # What needs `has_variance_function`
+
+    @property
+    def _limits(self) -> dict[int, float]:
+        """The finite means that a linear predictor can tend to, by the sign of its infinity."""
+        raise self._lacks("variance")
+
+    def _typical_mean(self, totals: Totals) -> float:
+        """Return the mean response, moved if need be to where the link is finite."""
+        raise self._lacks("variance")
+
+    def _residual_and_variance(
+        self, y: Floats, eta: Floats, weights: Floats | None = None
+    ) -> tuple[Floats, Floats]:
+        """Return y less its mean, and its variance at unit dispersion and weight."""
+        raise self._lacks("variance")
+
+    def _pearson_chi2(self, y: Floats, eta: Floats, weights: Floats | None) -> float:
+        """Return the weighted sum of the squared Pearson residuals."""
+        raise self._lacks("variance")
+
+    # The distribution of a row
+
+    def pearson_residuals(self, y: Floats, eta: Floats) -> Floats:
+        """Return y less its mean, over its standard deviation at unit dispersion and weight."""
+        residual, variance = self._residual_and_variance(y, eta)
+        return residual / np.sqrt(variance)
+
+    def quantile_residuals(
+        self, y: Floats, eta: Floats, precision: Floats, rng: np.random.Generator
+    ) -> Floats:
+        """Return them, as `quantiles.py` defines them. `precision` is weight over dispersion."""
+        raise ValueError(
+            f"The {self.name} family has no distribution, so no quantile residuals. "
+            "Use resid_deviance."
+        )
+
+    def count_chances(self, eta: Floats, n_counts: int) -> Iterator[Floats]:
+        """Yield every row's probability of 0, 1 and so on, if it has a distribution of counts."""
+        raise ValueError(f"The {self.name} family is not a distribution of counts.")
 
     # The likelihood
 

@@ -1,5 +1,6 @@
 """Families for measurements and amounts."""
 
+import math
 from numbers import Real
 from typing import Any, Literal
 
@@ -11,9 +12,14 @@ from glmnet_bridge.families.discrete import Poisson
 from glmnet_bridge.families.exponential import CompiledFamily
 from glmnet_bridge.families.links import Link
 from glmnet_bridge.families.logs import log_factorial_excess
-from glmnet_bridge.families.tweedie_density import log_density_at_mean
+from glmnet_bridge.families.quantiles import TailChances
+from glmnet_bridge.families.shape import ShapeParameter
+from glmnet_bridge.families.tweedie_density import log_density_at_mean, tail_chances
 
 _USUAL_POWER = 1.5
+#: The range in which a power is estimated. Nearer to 1 the density is a comb of spikes, and nearer
+#: to 2 its series is very long.
+POWERS = (1.01, 1.99)
 
 
 class Gaussian(CompiledFamily):
@@ -34,6 +40,15 @@ class Gaussian(CompiledFamily):
 
     def variance(self, mean: ArrayLike) -> Floats:
         return np.ones(np.shape(mean))
+
+    @property
+    def is_least_squares(self) -> bool:
+        return self.link.name == "identity"
+
+    def quantile_residuals(
+        self, y: Floats, eta: Floats, precision: Floats, rng: np.random.Generator
+    ) -> Floats:
+        return (y - self.mean(eta)) * np.sqrt(precision)
 
     def _supports(self, y: Floats) -> Any:
         return np.isfinite(y)
@@ -56,6 +71,22 @@ class _PowerVariance(CompiledFamily):
     def variance(self, mean: ArrayLike) -> Floats:
         return np.asarray(mean, dtype=np.float64) ** self._shape
 
+    def quantile_residuals(
+        self, y: Floats, eta: Floats, precision: Floats, rng: np.random.Generator
+    ) -> Floats:
+        from scipy import stats
+
+        mean, power = self.mean(eta), self._shape
+        if 1 < power < 2:
+            return tail_chances(y, mean, precision, power).residuals(rng)
+        if power == 2:
+            distribution = stats.gamma(precision, scale=mean / precision)
+        elif power == 3:
+            distribution = stats.invgauss(mean / precision, scale=precision)
+        else:
+            raise ValueError("Quantile residuals need a var_power above 1 and at most 2, or of 3.")
+        return TailChances.of_amounts(distribution, y).residuals(rng)
+
 
 class Gamma(_PowerVariance):
     """Positive amounts with a constant coefficient of variation. The default link is the inverse.
@@ -70,6 +101,10 @@ class Gamma(_PowerVariance):
     name = "gamma"
     _default_link = _canonical_link = "inverse"
     _shape = 2.0
+
+    def family_to_try(self, example: float) -> str:
+        advice = super().family_to_try(example)
+        return f"{advice}, or hurdle='~ 1' to model them apart" if example == 0 else advice
 
     def _kl(self, y: Floats, eta: Floats, link: Link) -> Floats:
         ratio = y / link.inverse(eta)
@@ -159,6 +194,23 @@ class Tweedie(_PowerVariance):
         return self.var_power
 
     @property
+    def shape_parameter(self) -> "Power":
+        return Power(self)
+
+    @property
+    def deviance_gives_dispersion(self) -> bool:
+        return not 1 < self._shape < 2  # where exact zeros make the mean deviance far too low
+
+    @property
+    def imbalance_advice(self) -> str:
+        if self.link.name != "log":
+            return ""
+        return (
+            "An offset gives short exposures more than their share of weight: for amounts that "
+            "accrue with exposure, model amount / exposure, with the exposure as weights=."
+        )
+
+    @property
     def _shape(self) -> float:
         if self.var_power == "auto":
             raise ValueError("This needs a power: pass a number, or use the family of a result.")
@@ -200,3 +252,61 @@ class Tweedie(_PowerVariance):
         with np.errstate(all="ignore"):
             natural = np.where(y == 0, 0.0, y * (y**a - np.exp(a * log_mean)) / a)
         return natural - (y**b - np.exp(b * log_mean)) / b
+
+
+class Power(ShapeParameter[Tweedie]):
+    """The Tweedie power. For a root r, it is sin²(r) of the way down through `POWERS`."""
+
+    name = "power"
+    _SPAN = POWERS[1] - POWERS[0]
+
+    @property
+    def is_free(self) -> bool:
+        return self.family.power == "auto"
+
+    @property
+    def value(self) -> float:
+        return self.family._shape
+
+    def at(self, value: float) -> Tweedie:
+        return Tweedie(self.family.link, power=value)
+
+    def first_family(self) -> Tweedie:
+        return Tweedie(self.family.link)
+
+    def at_root(self, root: float) -> Tweedie:
+        return self.at(POWERS[1] - self._SPAN * math.sin(root) ** 2)
+
+    def first_root(self) -> float:
+        share = (POWERS[1] - self.value) / self._SPAN
+        return math.asin(math.sqrt(min(max(share, 0.1), 0.9)))
+
+    def error_from_root(self, root: float, error: float) -> float:
+        slope = self._SPAN * abs(math.sin(2 * root))
+        return slope * error if slope > 1e-3 else math.nan
+
+    def includes(self, other: object) -> bool:
+        return isinstance(other, Tweedie) and 1 < other._shape < 2
+
+    def interval(self, error: float, critical: float) -> tuple[float, float]:
+        """Take the profile likelihood to be quadratic in the logit of power - 1."""
+        power, logit = self.value, Link("logit")
+        margin = critical * error / ((power - 1) * (2 - power))
+        low, high = 1 + logit.inverse(logit(power - 1) + np.array([-margin, margin]))
+        return float(low), float(high)
+
+    def describe(self, error: float) -> str:
+        low, high = self.interval(error, critical=float(Link("probit")(0.975)))
+        return (
+            f"Variance = scale x mean^power, with the power estimated as {self.value:.4f} (95% "
+            f"interval {low:.4f} to {high:.4f})."
+        )
+
+    def boundary_message(self, error: float) -> str | None:
+        if not math.isnan(error):
+            return None
+        other = "gamma" if self.value > 1.5 else "quasipoisson"
+        return (
+            f"The likelihood has no maximum in the power between 1 and 2, so it is left at "
+            f"{self.value:.3g}, with no interval. Give a power, or try family={other!r}."
+        )

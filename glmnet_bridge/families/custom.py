@@ -45,6 +45,7 @@ class Custom(ExponentialFamily):
     array([0.386])
     """
 
+    checks_fitted_means = True
     _default_link = "identity"
     _mean_range = (-np.inf, np.inf)
     _support = "a finite response"
@@ -107,7 +108,7 @@ class Custom(ExponentialFamily):
     def _slope(function: Callable[[Floats], Floats], at: Floats, step: Floats) -> Floats:
         return (function(at + step) - function(at - step)) / (2 * step)
 
-    def _check_consistent(self, y: Floats, mean: Floats) -> None:
+    def check_fitted_means(self, y: Floats, mean: Floats) -> None:
         """Refuse a deviance that is not the variance's own: estimates would minimise neither."""
         with np.errstate(all="ignore"):
             step = 1e-5 * np.minimum(np.abs(mean), np.abs(y - mean))

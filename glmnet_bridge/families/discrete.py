@@ -1,15 +1,23 @@
 """Families for proportions and counts."""
 
+import math
+from abc import abstractmethod
+from collections.abc import Iterator
 from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from glmnet_bridge._typing import Floats
+from glmnet_bridge._typing import Array, Floats
+from glmnet_bridge.families.base import Family
+from glmnet_bridge.families.capabilities import PathStop
+from glmnet_bridge.families.conditional import ConditionalBinomial
 from glmnet_bridge.families.exponential import CompiledFamily, ExponentialFamily
-from glmnet_bridge.families.links import Link
+from glmnet_bridge.families.links import PROBABILITY_LINKS, Link
 from glmnet_bridge.families.logs import log_factorial_excess, x_log_ratio
+from glmnet_bridge.families.quantiles import TailChances, whole_counts
+from glmnet_bridge.families.shape import ShapeParameter
 
 
 def _failure_share(y: Floats, weights: Floats | None) -> Floats:
@@ -33,6 +41,8 @@ class Binomial(CompiledFamily):
 
     name = "binomial"
     estimates_scale = False
+    has_overdispersion_test = True
+    quasi_counterpart = "quasibinomial"
     _kernel = "binomial"
     _default_link = _canonical_link = "logit"
     _mean_range = (0.0, 1.0)
@@ -42,6 +52,27 @@ class Binomial(CompiledFamily):
     def variance(self, mean: ArrayLike) -> Floats:
         mean = np.asarray(mean, dtype=np.float64)
         return mean * (1 - mean)
+
+    @property
+    def has_firth_correction(self) -> bool:
+        return not self.estimates_scale and self.link.name in PROBABILITY_LINKS
+
+    @property
+    def latent_variance(self) -> float:
+        return self._latent_variance_of_link()
+
+    def given_set_totals(self) -> Family | None:
+        is_logistic = self.link.name == "logit" and not self.estimates_scale
+        return ConditionalBinomial() if is_logistic else None
+
+    def quantile_residuals(
+        self, y: Floats, eta: Floats, precision: Floats, rng: np.random.Generator
+    ) -> Floats:
+        from scipy import stats
+
+        successes = whole_counts(y * precision)
+        distribution = stats.binom(whole_counts(precision), np.clip(self.mean(eta), 0, 1))
+        return TailChances.of_counts(distribution, successes).residuals(rng)
 
     def _residual_and_variance(
         self, y: Floats, eta: Floats, weights: Floats | None = None
@@ -87,13 +118,38 @@ class QuasiBinomial(Binomial):
 
     name = "quasibinomial"
     estimates_scale = True
+    quantile_residuals = Family.quantile_residuals
     _saturated_log_likelihood = ExponentialFamily._saturated_log_likelihood
 
 
 class _Counts(CompiledFamily):
     estimates_scale = False
+    models_counts = True
+    quasi_counterpart = "quasipoisson"
     _default_link = "log"
     _support = "a response of zero or more"
+
+    @abstractmethod
+    def _distribution_of_sum(self, mean: Floats, n_counts: Floats | float) -> Any:
+        """Return SciPy's distribution of the sum of some independent counts of this mean."""
+
+    def quantile_residuals(
+        self, y: Floats, eta: Floats, precision: Floats, rng: np.random.Generator
+    ) -> Floats:
+        """A row of weight w is the mean of w counts."""
+        distribution = self._distribution_of_sum(self.mean(eta), precision)
+        return TailChances.of_counts(distribution, whole_counts(y * precision)).residuals(rng)
+
+    def count_chances(self, eta: Floats, n_counts: int) -> Iterator[Floats]:
+        """Go by P(k + 1) / P(k) = μ (θ + k) / ((θ + μ) (k + 1)), in logs. The Poisson's θ is ∞."""
+        mean = np.maximum(self.mean(eta), 1e-300)
+        alpha = 0.0 if (shape := self.shape_parameter) is None else 1 / shape.value
+        log_spread = np.log1p(alpha * mean)
+        log_chance = -log_spread / alpha if alpha else -mean
+        log_ratio = np.log(mean) - log_spread
+        for count in range(n_counts):
+            yield np.exp(log_chance)
+            log_chance = log_chance + log_ratio + math.log((1 + alpha * count) / (count + 1))
 
     def _supports(self, y: Floats) -> Any:
         return y >= 0
@@ -110,12 +166,26 @@ class Poisson(_Counts):
     """
 
     name = "poisson"
+    has_overdispersion_test = True
     _kernel = "power"
     _canonical_link = "log"
     _shape = 1.0
 
     def variance(self, mean: ArrayLike) -> Floats:
         return np.array(mean, dtype=np.float64)
+
+    @property
+    def has_firth_correction(self) -> bool:
+        return not self.estimates_scale and self.link.name == "log"
+
+    @property
+    def path_stop(self) -> PathStop:
+        return "absolute" if self.estimates_scale else "relative over four"
+
+    def _distribution_of_sum(self, mean: Floats, n_counts: Floats | float) -> Any:
+        from scipy import stats
+
+        return stats.poisson(n_counts * mean)
 
     def _kl(self, y: Floats, eta: Floats, link: Link) -> Floats:
         mean = link.inverse(eta)
@@ -139,6 +209,7 @@ class QuasiPoisson(Poisson):
 
     name = "quasipoisson"
     estimates_scale = True
+    quantile_residuals = Family.quantile_residuals
     _saturated_log_likelihood = ExponentialFamily._saturated_log_likelihood
 
 
@@ -192,6 +263,17 @@ class NegativeBinomial(_Counts):
         return None if self.theta is None else 1 / self.theta
 
     @property
+    def shape_parameter(self) -> "Theta":
+        return Theta(self)
+
+    def _distribution_of_sum(self, mean: Floats, n_counts: Floats | float) -> Any:
+        from scipy import stats
+
+        if (theta := self._shape) == math.inf:
+            return stats.poisson(n_counts * mean)
+        return stats.nbinom(n_counts * theta, theta / (theta + mean))
+
+    @property
     def _shape(self) -> float:
         if self.theta is None:
             raise ValueError("This needs a shape: pass theta=, or use the family of a result.")
@@ -223,6 +305,59 @@ class NegativeBinomial(_Counts):
         if self._shape == np.inf:
             return -weights * log_factorial_excess(y)
         return weights * negative_binomial_saturated(y, self._shape)
+
+
+class Theta(ShapeParameter[NegativeBinomial]):
+    """The negative binomial's θ. Its root is 1 / √θ, which is zero for the Poisson."""
+
+    name = "theta"
+
+    @property
+    def is_free(self) -> bool:
+        return self.family.theta is None
+
+    @property
+    def value(self) -> float:
+        return self.family._shape
+
+    def at(self, value: float) -> NegativeBinomial:
+        return NegativeBinomial(self.family.link, theta=value)
+
+    def first_family(self) -> NegativeBinomial:
+        return self.at(math.inf)
+
+    def at_root(self, root: float) -> NegativeBinomial:
+        return self.at(root**-2 if abs(root) > 1e-8 else math.inf)
+
+    def first_root(self) -> float:
+        return max(self.value**-0.5 / 2, 0.1)
+
+    def error_from_root(self, root: float, error: float) -> float:
+        return 2 * error / abs(root) ** 3 if root else math.nan
+
+    def small_root(self, y: Array) -> float:
+        """The extra variance is μ² r², which matters from r = 1 / √μ."""
+        return 0.01 / math.sqrt(max(y.mean() / 100, 1.0))
+
+    def includes(self, other: object) -> bool:
+        return type(other) in (Poisson, NegativeBinomial)
+
+    def has_at_boundary(self, other: object) -> bool:
+        return not isinstance(other, NegativeBinomial) or other.theta == math.inf
+
+    def describe(self, error: float) -> str:
+        return (
+            f"Variance = mean + mean^2 / theta, with theta estimated as {self.value:.6g} (standard "
+            f"error {error:.4g}; alpha = 1 / theta = {1 / self.value:.6g})."
+        )
+
+    def boundary_message(self, error: float) -> str | None:
+        if self.value < math.inf:
+            return None
+        return (
+            "The optimum lies on the boundary: the counts show no overdispersion, so theta is "
+            "infinite and this is the Poisson fit. Pass family='poisson'."
+        )
 
 
 def negative_binomial_kl(

@@ -21,6 +21,7 @@ class ExponentialFamily(Family):
     """A deviance, a variance function and a link."""
 
     estimates_scale = True
+    has_variance_function = True
 
     _canonical_link: str | None = None
     _mean_range = (0.0, np.inf)

@@ -4,9 +4,10 @@ from typing import Protocol, TypeAlias
 
 from numpy.typing import ArrayLike
 
-from glmnet_bridge.errors import check_choice
+from glmnet_bridge.errors import DataError, check_choice
 from glmnet_bridge.families.base import Family
 from glmnet_bridge.families.continuous import Gamma, Gaussian, InverseGaussian, Tweedie
+from glmnet_bridge.families.custom import Custom
 from glmnet_bridge.families.discrete import (
     Binomial,
     NegativeBinomial,
@@ -23,6 +24,7 @@ from glmnet_bridge.families.foreign import (
 from glmnet_bridge.families.links import Link
 from glmnet_bridge.families.multinomial import Multinomial
 from glmnet_bridge.families.ordinal import Ordinal
+from glmnet_bridge.families.zeros import Hurdle, RateHurdle, ZeroInflated
 
 _KINDS: tuple[type[Family], ...] = (
     Binomial,
@@ -38,6 +40,13 @@ _KINDS: tuple[type[Family], ...] = (
     Ordinal,
 )
 FAMILIES = {kind.name: kind for kind in _KINDS}
+#: The name under which a file holds each built-in family. `family=` cannot name the later ones.
+SAVED_FAMILIES = FAMILIES | {
+    "custom": Custom,
+    "zero-inflated": ZeroInflated,
+    "hurdle": Hurdle,
+    "rate hurdle": RateHurdle,
+}
 _BY_CLASS_NAME = {kind.__name__: kind for kind in _KINDS}
 
 
@@ -52,6 +61,18 @@ class _ForeignFamily(Protocol):
 #: A name, one of our objects, or one of statsmodels'.
 FamilyLike: TypeAlias = str | Family | _ForeignFamily
 LinkLike: TypeAlias = str | Link | _ForeignLink | None
+
+
+def saved_name(family: Family) -> str | None:
+    """Return a family's key in `SAVED_FAMILIES`, or None if it is a class of the user's own."""
+    for name, kind in SAVED_FAMILIES.items():
+        if type(family) is kind:
+            return name
+    if isinstance(family, tuple(SAVED_FAMILIES.values())):
+        raise DataError(
+            f"A {type(family).__name__} cannot be saved. Define the family with families.Custom."
+        )
+    return None
 
 
 def resolve_family(family: FamilyLike, link: LinkLike = None) -> Family:

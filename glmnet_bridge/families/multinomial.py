@@ -11,10 +11,12 @@ import pandas as pd
 
 from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.errors import DataError, listed, suggestion
+from glmnet_bridge.families.algebra import Algebra, Expression
 from glmnet_bridge.families.base import Curvature, Family, RowTerms, Totals
 from glmnet_bridge.families.classes import Classes
 from glmnet_bridge.families.curvature import RowCurvature
 from glmnet_bridge.families.links import Link
+from glmnet_bridge.families.wording import Section
 
 
 class Multinomial(Classes):
@@ -36,6 +38,7 @@ class Multinomial(Classes):
     """
 
     name = "multinomial"
+    has_reference_class = True
     _default_link = "logit"
 
     def __init__(
@@ -54,6 +57,25 @@ class Multinomial(Classes):
         """Return the probabilities of the classes, along the last axis."""
         _, exponentials, total = _shifted_exponentials(eta)
         return exponentials / total
+
+    def mean_expression(self, algebra: Algebra) -> Expression:
+        return algebra.probabilities()
+
+    @property
+    def chosen_reference(self) -> Hashable:
+        return self.reference
+
+    @property
+    def ratio_name(self) -> str:
+        return f"Odds ratio against {self.predictors[self._held]}"
+
+    def coefficient_sections(self, response: str, owners: Indices, odds: str) -> list[Section]:
+        reference = self.predictors[self._held]
+        runs = np.split(np.arange(len(owners)), len(self._free))
+        return [
+            Section(f"{odds} of {response} = {self.predictors[k]} against {reference}", rows)
+            for k, rows in zip(self._free, runs, strict=True)
+        ]
 
     def _settings(self) -> dict[str, Any]:
         return {"reference": self.reference, "classes": self.predictors}

@@ -1,7 +1,7 @@
 """Ordered classes: one linear predictor, cut at thresholds."""
 
 from collections.abc import Callable, Hashable
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -9,11 +9,13 @@ import numpy as np
 from glmnet_bridge._core import native
 from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.errors import DataError, check_choice
+from glmnet_bridge.families.algebra import Algebra, Expression
 from glmnet_bridge.families.base import Curvature, Family, Restated, RowTerms, Totals
 from glmnet_bridge.families.classes import Classes
 from glmnet_bridge.families.curvature import EntryCurvature, RowCurvature
 from glmnet_bridge.families.links import PROBABILITY_LINKS, Link
 from glmnet_bridge.families.several import PartedFamily
+from glmnet_bridge.families.wording import Section
 
 _MOST_CLASSES = 101
 
@@ -39,6 +41,7 @@ class Ordinal(Classes, PartedFamily):
     """
 
     name = "ordinal"
+    has_thresholds = True
     _default_link = "logit"
 
     def __init__(
@@ -56,6 +59,29 @@ class Ordinal(Classes, PartedFamily):
         above = -np.diff(np.exp(self.link.log_complement(ends)), axis=0, append=0.0)
         np.copyto(below[1:], above, where=ends > 0)  # the smaller tails keep their digits
         return below.T
+
+    def mean_expression(self, algebra: Algebra) -> Expression:
+        first, *log_gaps = algebra.predictors
+        thresholds = accumulate(map(algebra.exp, log_gaps), initial=algebra.constant(0.0))
+        below = [algebra.inverse_link(self.link.name, end - first) for end in thresholds]
+        cumulative = [algebra.constant(0.0), *below, algebra.constant(1.0)]
+        return algebra.side_by_side([high - low for low, high in pairwise(cumulative)])
+
+    @property
+    def latent_variance(self) -> float:
+        return self._latent_variance_of_link()
+
+    @property
+    def ratio_name(self) -> str | None:
+        return "Odds ratio of a higher class" if self.link.name == "logit" else None
+
+    def coefficient_sections(self, response: str, owners: Indices, odds: str) -> list[Section]:
+        slopes, thresholds = np.split(np.arange(len(owners)), [len(owners) - len(self.predictors)])
+        equation = f"{self.link.name} P({response} <= j) = threshold - linear predictor"
+        return [
+            Section(f"Coefficients: a positive one raises {response}", slopes),
+            Section(f"Thresholds: {equation}", thresholds, has_ratios=False),
+        ]
 
     def _settings(self) -> dict[str, Any]:
         return {"classes": self.classes}

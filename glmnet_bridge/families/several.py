@@ -31,6 +31,7 @@ class SeveralPredictors(Family):
 class PartedFamily(SeveralPredictors):
     """One whose linear predictors each have their own columns. The regression's is the first."""
 
+    has_own_columns = True
     _information = Curvature.OBSERVED
 
     def _coefficient_names(self, columns: tuple[str, ...]) -> tuple[str, ...]:

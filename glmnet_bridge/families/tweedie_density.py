@@ -8,11 +8,14 @@ import math
 import numpy as np
 
 from glmnet_bridge._typing import Floats
+from glmnet_bridge.errors import DataError
 from glmnet_bridge.families.logs import log_factorial_excess
+from glmnet_bridge.families.quantiles import TailChances
 
 _REACH = 9  # standard deviations of the number of claims, over which the series is summed
 _GRID_STEP = 0.03  # in the log of that number, over 1 + shape, which leaves errors of 1e-9
 _MOST_TERMS = 2**20  # held at once
+_MOST_CLAIMS = 1e6
 
 
 def log_density_at_mean(y: Floats, dispersion: Floats, power: float) -> Floats:
@@ -57,3 +60,32 @@ def _log_terms(counts: Floats, claims: Floats, log_claims: Floats, shape: float)
     each = np.arange(1.0, counts.max() + 1) if is_few else counts
     rest = np.log(each * shape) - log_factorial_excess(each) - log_factorial_excess(each * shape)
     return (rest[counts.astype(np.int64) - 1] if is_few else rest) - (1 + shape) * divergences
+
+
+def tail_chances(y: Floats, mean: Floats, precision: Floats, power: float) -> TailChances:
+    """Sum P(n claims) times the gamma's tails over n, for a power between 1 and 2."""
+    from scipy.special import gammainc, gammaincc, gammaln, xlogy
+
+    is_positive = y > 0
+    rate = precision * mean ** (2 - power) / (2 - power)
+    shape = (2 - power) / (power - 1)
+    scaled = np.zeros(len(y))  # the amount, in units of a claim's scale
+    np.divide(y * precision / (power - 1), mean ** (power - 1), scaled, where=is_positive)
+
+    # In the tails, the numbers that matter lie between the usual one and the one that y suggests.
+    suggested = precision * y ** (2 - power) / (2 - power)
+    least, most = np.minimum(rate, suggested), np.maximum(rate, suggested)
+    if not most.max() < _MOST_CLAIMS:
+        raise DataError("The dispersion is too small for the Tweedie series. Use resid_deviance.")
+    claims = np.maximum(np.floor(least - _REACH * np.sqrt(least)), 1)
+    last = np.where(is_positive, most + _REACH * np.sqrt(most) + 12, 0)
+
+    chance_of_none = np.exp(-rate)
+    below = np.where(is_positive, chance_of_none, 0.0)
+    above = np.where(is_positive, 0.0, -np.expm1(-rate))
+    while len(at := np.flatnonzero(claims <= last)):
+        chance = np.exp(xlogy(claims[at], rate[at]) - rate[at] - gammaln(claims[at] + 1))
+        below[at] += chance * gammainc(claims[at] * shape, scaled[at])
+        above[at] += chance * gammaincc(claims[at] * shape, scaled[at])
+        claims += 1
+    return TailChances(below, np.where(is_positive, 0.0, chance_of_none), above)

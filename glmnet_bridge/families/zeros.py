@@ -2,14 +2,15 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from itertools import combinations_with_replacement
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from glmnet_bridge._typing import Array, Floats, Mask
+from glmnet_bridge._typing import Array, Floats, Indices, Mask
 from glmnet_bridge.errors import listed
+from glmnet_bridge.families.algebra import Algebra, Expression
 from glmnet_bridge.families.base import Curvature, Family, RowTerms, Totals
 from glmnet_bridge.families.curvature import EntryCurvature, RowCurvature
 from glmnet_bridge.families.laws import (
@@ -22,6 +23,7 @@ from glmnet_bridge.families.laws import (
 )
 from glmnet_bridge.families.links import Link
 from glmnet_bridge.families.several import PartedFamily
+from glmnet_bridge.families.wording import Explained, Section
 
 _LAWS: dict[str, type[Law]] = {
     "poisson": PoissonLaw,
@@ -30,7 +32,22 @@ _LAWS: dict[str, type[Law]] = {
 }
 _LOGIT = Link("logit")
 _LEAST_LOG_MEAN = -300.0
+# An exported mean adds these, so that it never divides by zero.
+_LEAST_MEAN = 1e-100
+_LEAST_THETA = 1e-40
 _PLACES = (0, 2)  # of a law's two parameters among the linear predictors
+_NO_INFLATION = (
+    "the inflation goes to zero, since the {} has zeros enough. The count part is that of the fit "
+    "without zero=, and the zero part has no estimates. Leave zero= out."
+)
+_NO_OVERDISPERSION = (
+    "the counts show no overdispersion, so theta is infinite and they are Poisson. Pass "
+    "family='poisson'."
+)
+_LOGARITHMIC = (
+    "theta goes to zero, and the intercept with it, so the positive counts follow a logarithmic "
+    "series. The other coefficients and the fitted means hold."
+)
 
 
 class TwoPart(PartedFamily):
@@ -39,7 +56,10 @@ class TwoPart(PartedFamily):
     The linear predictors are the base's, the log odds, and the log of any shape that is not given.
     """
 
-    argument: ClassVar[str]
+    has_row_distribution = True
+    zero_part_argument: str
+    #: What the first linear predictor describes.
+    _first_part: ClassVar[str]
     _bases: ClassVar[tuple[str, ...]]
     _default_link = "log"
     _mean_range = (0.0, np.inf)
@@ -50,30 +70,95 @@ class TwoPart(PartedFamily):
         super().__init__(link)
         if base not in self._bases:
             names = listed(self._bases)
-            raise ValueError(f"{self.argument}= needs a family among {names}; got {base!r}.")
+            raise ValueError(
+                f"{self.zero_part_argument}= needs a family among {names}; got {base!r}."
+            )
         if base != "gamma" and self.link.name != "log":
-            raise ValueError(f"With {self.argument}=, counts need the log link. Leave link= out.")
+            raise ValueError(
+                f"With {self.zero_part_argument}=, counts need the log link. Leave link= out."
+            )
         self.base, self.theta = base, theta
+        self.models_counts = base != "gamma"
         self.name = f"{self.name} {base}"
-        first = "count" if self._counts else "amount"
-        self.predictors = (first, self.argument, *self._constants(None))
+        first = "count" if self.models_counts else "amount"
+        self.predictors = (first, self.zero_part_argument, *self._constants(None))
 
     def mean(self, eta: Floats) -> Floats:
         """Return the mean of the response, zeros and all."""
         law = self._law(eta)
         return self._multiplier(law, eta[:, 1]) * law.mean
 
-    def _variance_of(self, eta: Floats) -> Floats:
+    @abstractmethod
+    def mean_expression(self, algebra: Algebra) -> Expression: ...
+
+    def pearson_residuals(self, y: Floats, eta: Floats) -> Floats:
         law = self._law(eta)
         share = self._multiplier(law, eta[:, 1])
-        return share * (law.variance + (1 - share) * law.mean**2)
+        variance = share * (law.variance + (1 - share) * law.mean**2)
+        return (y - share * law.mean) / np.sqrt(variance)
 
-    def _chances(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
-        """Return the probability of exactly each response, and of one above it."""
+    def quantile_residuals(
+        self, y: Floats, eta: Floats, precision: Floats, rng: np.random.Generator
+    ) -> Floats:
+        """Weights repeat rows here, so they do not change a row's distribution."""
+        from scipy.special import ndtri
+
         law = self._law(eta)
-        share, frozen = self._multiplier(law, eta[:, 1]), law.frozen()
-        above = share * frozen.sf(y)
-        return np.where(y == 0, 1 - above, share * frozen.pmf(y) if self._counts else 0.0), above
+        share, distribution = self._multiplier(law, eta[:, 1]), law.frozen()
+        above = share * distribution.sf(y)
+        at_positive = share * distribution.pmf(y) if self.models_counts else 0.0
+        at = np.where(y == 0, 1 - above, at_positive)
+        return -ndtri(above + at * (1 - rng.random(len(y))))
+
+    def count_chances(self, eta: Floats, n_counts: int) -> Iterator[Floats]:
+        law = self._law(eta)
+        share = self._multiplier(law, eta[:, 1])
+        yield 1 + share * np.expm1(law.at_zero(False).value)
+        for count in range(1, n_counts):
+            yield share * np.exp(law.observed(np.full(len(eta), float(count)), False).value)
+
+    @property
+    def ratio_name(self) -> str | None:
+        ratio = "Rate ratio" if self.models_counts else "Ratio of means"
+        return f"{ratio}, or odds ratio" if self.link.name == "log" else None
+
+    def coefficient_sections(self, response: str, owners: Indices, odds: str) -> list[Section]:
+        return [
+            Section(self._first_part, np.flatnonzero(owners != 1)),
+            Section(self._second_part(odds), np.flatnonzero(owners == 1)),
+        ]
+
+    def coefficient_notes(self, params: Floats) -> list[str]:
+        if not self._constants(None) or not 0 < (shape := np.exp(params[-1])) < np.inf:
+            return []
+        note = "The gamma's variance is mean^2 / shape, with shape"
+        if self.models_counts:
+            note = "The negative binomial's variance is mean + mean^2 / theta, with theta"
+        return [f"{note} = {shape:.6g}."]
+
+    def explain_limits(self, limits: Mapping[str, float]) -> Explained:
+        reasons, names = [], []
+        of_zeros = [name for name in limits if name.startswith("zero:")]
+        has_no_slopes = all(math.isnan(limits[name]) for name in of_zeros[1:])
+        if limits.get("zero:Intercept") == -math.inf and has_no_slopes:
+            reasons.append(_NO_INFLATION.format(self.base))
+            names += of_zeros
+        if limits.get("log_theta") == math.inf:
+            reasons.append(_NO_OVERDISPERSION)
+            names += ["log_theta"]
+        if limits.get("log_theta") == -math.inf:
+            reasons.append(_LOGARITHMIC)
+            names += ["log_theta", "Intercept"]
+        return Explained(reasons, names)
+
+    def family_to_try(self, example: float) -> str:
+        if example > 0:
+            return "family='gamma' with hurdle= for amounts"
+        return super().family_to_try(example)
+
+    @abstractmethod
+    def _second_part(self, odds: str) -> str:
+        """Say what the second linear predictor is. `odds` is what to call log odds."""
 
     @abstractmethod
     def _multiplier(self, law: Law, odds: Floats) -> Floats:
@@ -88,16 +173,14 @@ class TwoPart(PartedFamily):
         """Suit a share of `zeros`, where the law gives some `by_chance`."""
 
     @property
-    def _counts(self) -> bool:
-        return self.base != "gamma"
-
-    @property
     def _label(self) -> str:
         return self.name if self.theta is None else f"{self.name}({self.theta:.5g})"
 
     @property
     def _support(self) -> str:  # type: ignore[override]
-        return "whole numbers of zero or more" if self._counts else "a response of zero or more"
+        return (
+            "whole numbers of zero or more" if self.models_counts else "a response of zero or more"
+        )
 
     def _settings(self) -> dict[str, Any]:
         return {"base": self.base, "theta": self.theta}
@@ -106,12 +189,12 @@ class TwoPart(PartedFamily):
         return type(self)(link, **self._settings())
 
     def _scores_like(self, other: Family) -> bool:
-        return isinstance(other, TwoPart) and self._counts == other._counts
+        return isinstance(other, TwoPart) and self.models_counts == other.models_counts
 
     def _constants(self, classes: tuple[Hashable, ...] | None) -> tuple[str, ...]:
         if self.base == "poisson" or self.theta is not None:
             return ()
-        return ("log_theta" if self._counts else "log_shape",)
+        return ("log_theta" if self.models_counts else "log_shape",)
 
     def _units(
         self, curvatures: Callable[[], Floats], weight: float, null_deviance: float
@@ -123,7 +206,7 @@ class TwoPart(PartedFamily):
         return gain, weight
 
     def _supports(self, y: Floats) -> Mask:
-        return (y >= 0) & ((y == np.rint(y)) | (not self._counts))
+        return (y >= 0) & ((y == np.rint(y)) | (not self.models_counts))
 
     def _response_sums(self, y: Array, weights: Floats | None) -> Floats:
         weights = np.ones(len(y)) if weights is None else weights
@@ -169,8 +252,17 @@ class TwoPart(PartedFamily):
 class ZeroInflated(TwoPart):
     """Each row is a structural zero, or else a count, which may be zero too."""
 
-    name, argument = "zero-inflated", "zero"
+    name = "zero-inflated"
+    zero_part_argument = "zero"
+    _first_part = "Counts, of rows that are not structural zeros"
     _bases = ("poisson", "negative_binomial")
+
+    def mean_expression(self, algebra: Algebra) -> Expression:
+        eta, log_odds, *_ = algebra.predictors
+        return algebra.inverse_link("logit", -log_odds) * algebra.inverse_link(self.link.name, eta)
+
+    def _second_part(self, odds: str) -> str:
+        return f"{odds} of a structural zero"
 
     def _multiplier(self, law: Law, odds: Floats) -> Floats:
         return _LOGIT.inverse(-odds)
@@ -215,14 +307,41 @@ def _less_missing(
 class Hurdle(TwoPart):
     """Each row is zero, or else is drawn from the distribution without its zeros."""
 
-    name, argument = "hurdle", "hurdle"
+    name = "hurdle"
+    zero_part_argument = "hurdle"
+    _first_part = "Positive responses"
     _bases: ClassVar[tuple[str, ...]] = ("poisson", "negative_binomial", "gamma")
 
     def mean(self, eta: Floats) -> Floats:
         """Return the mean of the response, zeros and all."""
-        if self._counts:  # a truncated mean tends to 1, but is 0 / 0 if the law's underflows
+        if self.models_counts:  # a truncated mean tends to 1, but is 0 / 0 if the law's underflows
             eta = np.column_stack([np.maximum(eta[:, 0], _LEAST_LOG_MEAN), eta[:, 1:]])
         return super().mean(eta)
+
+    def mean_expression(self, algebra: Algebra) -> Expression:
+        mean = algebra.inverse_link(self.link.name, algebra.predictors[0])
+        if not self.models_counts:
+            return self._crossing_expression(algebra) * mean
+        mean = mean + _LEAST_MEAN
+        truncated_mean = mean / self._positive_expression(algebra, mean)
+        return self._crossing_expression(algebra) * truncated_mean
+
+    def _crossing_expression(self, algebra: Algebra) -> Expression:
+        """Write out `_crossing_chance`."""
+        return algebra.inverse_link("logit", algebra.predictors[1])
+
+    def _positive_expression(self, algebra: Algebra, mean: Expression) -> Expression:
+        """Write out the base's probability of a positive count, at some mean."""
+        if self.base == "poisson":
+            return algebra.one_less_exp_of_minus(mean)
+        if self.theta is None:
+            theta = algebra.inverse_link("log", algebra.predictors[2]) + _LEAST_THETA
+        else:
+            theta = algebra.constant(self.theta)
+        return algebra.one_less_exp_of_minus(theta * algebra.log1p(mean / theta))
+
+    def _second_part(self, odds: str) -> str:
+        return f"{odds} of a positive response"
 
     def _multiplier(self, law: Law, odds: Floats) -> Floats:
         return self._crossing_chance(law, odds) / -np.expm1(law.at_zero(False).value)
@@ -285,6 +404,17 @@ class RateHurdle(Hurdle):
 
     _bases = ("poisson", "negative_binomial")
 
+    @property
+    def ratio_name(self) -> str:
+        return "Rate ratio"
+
+    def _second_part(self, odds: str) -> str:
+        return "Log rate of a first event, per unit of exposure"
+
+    def _crossing_expression(self, algebra: Algebra) -> Expression:
+        rate = algebra.inverse_link("log", algebra.predictors[1]) + _LEAST_MEAN
+        return self._positive_expression(algebra, rate)
+
     def _first_odds(self, zeros: float, by_chance: float) -> float:
         return math.log(-math.log(np.clip(zeros, 1e-6, 1 - 1e-6)))
 
@@ -323,10 +453,10 @@ def with_zeros(
         raise ValueError("Give zero= for a mixture or hurdle= for two separate parts, not both.")
     if (text := hurdle if zero is None else zero) is None:
         if isinstance(family, TwoPart):
-            raise ValueError(f"Pass family={family.base!r} with {family.argument}=.")
+            raise ValueError(f"Pass family={family.base!r} with {family.zero_part_argument}=.")
         return family, {}
     kind, theta = Hurdle if zero is None else ZeroInflated, family._settings().get("theta")
     if isinstance(family, kind):  # as from another fit, whose exposure may differ
-        return kind(family.link, **family._settings()), {kind.argument: text}
+        return kind(family.link, **family._settings()), {kind.zero_part_argument: text}
     base, theta = ("poisson", None) if theta == math.inf else (family.name, theta)
-    return kind(family.link, base=base, theta=theta), {kind.argument: text}
+    return kind(family.link, base=base, theta=theta), {kind.zero_part_argument: text}

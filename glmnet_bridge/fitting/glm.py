@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import DataError
-from glmnet_bridge.families import Custom
 from glmnet_bridge.families.base import Curvature, Family
 from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.fitting.estimate import Estimate
@@ -48,7 +47,7 @@ def estimate_glm(
             solved = solve(whole, family, control, start, firth)
         else:
             separation, solved = solve_to_limit(whole, family, control, start)
-        if isinstance(family, Custom):
+        if family.checks_fitted_means:
             solved.problem.data.gather(_check_custom, family, solved.solution.params)
         if free_shape:
             family, shape_error, solved = _estimate_shape(solved, family, control)
@@ -111,8 +110,8 @@ def _checked_start(problem: Problem, family: Family, params: Floats) -> Floats:
     return start
 
 
-def _check_custom(part: Observations, family: Custom, coefs: Floats) -> None:
-    family._check_consistent(part.y, family.mean(part.linear_predictor(coefs)))
+def _check_custom(part: Observations, family: Family, coefs: Floats) -> None:
+    family.check_fitted_means(part.y, family.mean(part.linear_predictor(coefs)))
 
 
 def _estimate_shape(

@@ -22,9 +22,15 @@ def fitted_family(spec: DesignSpec, family: Family) -> Family:
 
 def fitted_rows(training: Training) -> Training:
     """Return the rows that a fit reads: all of them, unless they are in matched sets."""
-    if (matched := training.spec.layout.matched) is None:
+    if training.spec.layout.matched is None:
         return training
-    return replace(training, data=informative_sets(training.frame.observations, matched.call.name))
+    return replace(training, data=fitted_observations(training))
+
+
+def fitted_observations(training: Training) -> Observations:
+    """Return the same, for a fitter that needs them in memory."""
+    rows, matched = training.frame.observations, training.spec.layout.matched
+    return rows if matched is None else informative_sets(rows, matched.call.name)
 
 
 def check_sets(frame: ModelFrame, name: str) -> None:

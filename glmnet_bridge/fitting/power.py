@@ -8,14 +8,13 @@ import numpy as np
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.families import Link, Tweedie
 from glmnet_bridge.families.base import Curvature, Family
+from glmnet_bridge.families.continuous import POWERS
 from glmnet_bridge.fitting.dispersion import saturated_log_likelihood
 from glmnet_bridge.linalg.information import DenseInformation
 from glmnet_bridge.linalg.observations import Dataset, Observations
 from glmnet_bridge.solvers.objective import Evaluation
 from glmnet_bridge.solvers.scoring import Scoring
 
-#: Nearer to 1 the density is a comb of spikes, and nearer to 2 its series is very long.
-POWERS = (1.01, 1.99)
 _LOGIT = Link("logit")
 _REACH = float(_LOGIT(POWERS[1] - 1))
 _STEP, _TOL = 3e-3, 1e-6  # in the logit of power - 1, and in the log of the dispersion
@@ -26,7 +25,7 @@ def _with_predictor(part: Observations, coefs: Floats) -> Observations:
     return Observations(part.design, part.y, part.weights, eta, frequencies=part.frequencies)
 
 
-def _deviance(part: Observations, family: Tweedie) -> float:
+def _deviance(part: Observations, family: Family) -> float:
     assert part.offset is not None
     terms = family._row_terms(part.y, part.offset, part.weights, Curvature.NONE)
     return float(terms.deviance.sum())
@@ -49,20 +48,21 @@ class PowerLikelihood:
 
     def maximise(self, coefs: Floats, start: Family) -> tuple[Family, float]:
         """Return the family, and the power's standard error: NaN at either end of `POWERS`."""
-        assert isinstance(start, Tweedie)
+        assert start.shape_parameter is not None
         rows = self._data.apply(_with_predictor, coefs)
         if self._log_dispersion is None:
             guess = rows.total(_deviance, start) / max(rows.total(_count), 1)
             if not 0 < guess < math.inf:  # an exact fit says nothing of the power
                 return start, math.nan
             self._log_dispersion = math.log(guess)
-        score, first = _PowerScore(rows, self._link), _LOGIT(start._shape - 1)
+        score, first = _PowerScore(rows, self._link), _LOGIT(start.shape_parameter.value - 1)
         found = Scoring(score, np.array([first, self._log_dispersion]), _TOL, 100).descend()
         position, self._log_dispersion = found.params
         if abs(position) > _REACH - _TOL:
             return Tweedie(self._link, power=POWERS[bool(position > 0)]), math.nan
         fitted = start if position == first else _family_at(self._link, position)
-        slope = (fitted._shape - 1) * (2 - fitted._shape)
+        share = float(_LOGIT.inverse(position))
+        slope = share * (1 - share)  # of the power in its position
         return fitted, slope * math.sqrt(score.variance) if found.converged else math.nan
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families import Link, NegativeBinomial
+from glmnet_bridge.families import Link
 from glmnet_bridge.families.base import Curvature, Family
 from glmnet_bridge.families.discrete import theta_residual_terms
 from glmnet_bridge.families.logs import digamma_excess
@@ -53,9 +53,9 @@ class ThetaLikelihood:
 
     def maximise(self, coefs: Floats, start: Family) -> tuple[Family, float]:
         """Return the family and theta's standard error. Without overdispersion it is infinite."""
-        assert isinstance(start, NegativeBinomial)
-        theta, error = self._maximise(coefs, start._shape)
-        return NegativeBinomial(self._link, theta=theta), error
+        assert start.shape_parameter is not None
+        theta, error = self._maximise(coefs, start.shape_parameter.value)
+        return start.shape_parameter.at(theta), error
 
     def _maximise(self, coefs: Floats, start: float) -> tuple[float, float]:
         rows = self._data.apply(_with_means, self._link, coefs)

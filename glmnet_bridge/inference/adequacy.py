@@ -7,8 +7,7 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import DataError, check_choice
-from glmnet_bridge.families import Binomial, Family, Poisson
-from glmnet_bridge.families.exponential import ExponentialFamily
+from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.inference.goodness import Goodness
 from glmnet_bridge.inference.hypotheses import upper_tail
@@ -68,7 +67,7 @@ class Overdispersion:
 
 
 def overdispersion(fit: Fitted, pearson_chi2: float, df_resid: float) -> Overdispersion:
-    if not isinstance(fit.family, Binomial | Poisson):
+    if not fit.family.has_overdispersion_test:
         raise ValueError(
             f"The {fit.family.name} family has its own parameter for spread. This test is for "
             "Poisson and grouped binomial fits."
@@ -84,12 +83,12 @@ def overdispersion(fit: Fitted, pearson_chi2: float, df_resid: float) -> Overdis
     return Overdispersion(pearson_chi2 / df_resid, statistic, df, float(upper_tail(statistic, df)))
 
 
-def _excess_variance(part: Observations, family: ExponentialFamily, estimate: Estimate) -> Floats:
+def _excess_variance(part: Observations, family: Family, estimate: Estimate) -> Floats:
     """Sum squared residuals beyond their variances, less the part that is linear in the count."""
     eta, size = estimate.linear_predictor(part.design, part.offset), part.prior_weights()
     gap, variance = (size * each for each in family._residual_and_variance(part.y, eta))
     slope, informative = np.ones((2, part.n_rows))
-    if isinstance(family, Binomial):
+    if family._response == "binomial":
         slope, informative = 1 - 2 * family.link.inverse(eta), np.maximum(1 - 1 / size, 0)
     leverages = glm_scores(part, family, estimate, True).leverages
     assert leverages is not None

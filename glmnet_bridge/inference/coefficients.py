@@ -11,7 +11,6 @@ from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.errors import DataError, listed
 from glmnet_bridge.families import Family
 from glmnet_bridge.families.base import Restated
-from glmnet_bridge.families.several import PartedFamily
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula.constraints import Hypothesis, read_constraints
 from glmnet_bridge.inference import hypotheses
@@ -133,7 +132,9 @@ class Coefficients:
 
     @cached_property
     def _restated(self) -> Restated | None:
-        return self.family._restated(self._own) if isinstance(self.family, PartedFamily) else None
+        if self.family is None or not self.family.has_own_columns:
+            return None
+        return self.family._restated(self._own)
 
     def _widened(self, rows: Floats) -> Floats:
         """Turn functions of the coefficients shown into functions of all the design's own."""
@@ -157,7 +158,7 @@ class Coefficients:
 def shown_params(estimate: Estimate, shown: Indices, family: Family | None) -> Floats:
     """Return the coefficients at some positions, as the family would have them shown."""
     params = estimate.params()[shown]
-    if not isinstance(family, PartedFamily):
+    if family is None or not family.has_own_columns:
         return params
     restated = family._restated(estimate.basis.to_original(estimate.coefs)[shown])
     return params if restated is None else restated.with_lost(params)

@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families import Family, Tweedie
+from glmnet_bridge.families import Family
 from glmnet_bridge.families.base import Curvature
-from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.fitting.dispersion import likeliest_dispersion
 from glmnet_bridge.fitting.glm import estimate_glm
 from glmnet_bridge.fitting.null import deviance_of_offset, intercept_only
@@ -41,7 +40,7 @@ def response_totals(part: Observations, family: Family, predictor: FittedPredict
     return np.array([weights @ part.y, weights @ means, np.count_nonzero(not_binary)])
 
 
-def residuals(part: Observations, family: ExponentialFamily, eta: Floats, kind: str) -> Floats:
+def residuals(part: Observations, family: Family, eta: Floats, kind: str) -> Floats:
     """Return the "response", "pearson", "deviance" or "working" residuals."""
     gap, variance = family._residual_and_variance(part.y, eta, part.weights)
     if kind == "response":
@@ -60,9 +59,7 @@ def kl_terms(part: Observations, family: Family, eta: Floats) -> Floats:
     return family._kl_terms(part.y, eta, part.weights_or_ones())
 
 
-def pearson_chi2(
-    part: Observations, family: ExponentialFamily, predictor: FittedPredictor
-) -> float:
+def pearson_chi2(part: Observations, family: Family, predictor: FittedPredictor) -> float:
     eta = predictor.linear_predictor(part.design, part.offset)
 
     def add_chunk(at: slice) -> float:
@@ -101,7 +98,7 @@ def log_likelihood(data: Dataset, family: Family, deviance: float) -> float:
     if not 0 < dispersion < math.inf:
         limit = math.inf if dispersion == 0 else -math.inf
         return math.nan if math.isnan(data.total(_saturated, family, 1.0)) else limit
-    if isinstance(family, Tweedie) and 1 < family._shape < 2:  # whose zeros make that far too low
+    if not family.deviance_gives_dispersion:
         dispersion = likeliest_dispersion(data, family, deviance, dispersion)
     return data.total(_saturated, family, dispersion) - deviance / (2 * dispersion)
 

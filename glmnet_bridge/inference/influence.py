@@ -10,7 +10,7 @@ from scipy.linalg import qr, solve_triangular
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import DataError
-from glmnet_bridge.families.exponential import ExponentialFamily
+from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula import Term
 from glmnet_bridge.inference import goodness
@@ -43,7 +43,7 @@ class Influence:
     _rows: Observations
     _index: pd.Index
     _names: tuple[str, ...]
-    _family: ExponentialFamily
+    _family: Family
     _estimate: Estimate
     _scale: float
     _df_resid: float

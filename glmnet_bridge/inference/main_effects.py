@@ -12,7 +12,6 @@ from functools import cached_property
 import numpy as np
 
 from glmnet_bridge._typing import Floats, Indices, Label, Mask
-from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.inference.gradients import Mixture, in_full
@@ -30,7 +29,7 @@ class MainEffects:
         self._summer, self._rows, self._weights = summer, rows, weights
         self._surface, predictor = summer.surface, summer.surface.predictor
         linear = predictor.linear if isinstance(predictor, Estimate) else predictor
-        applies = isinstance(self._surface.family, ExponentialFamily) and not summer.terms
+        applies = self._surface.family.has_variance_function and not summer.terms
         self._linear = linear if applies and isinstance(linear, LinearPredictor) else None
 
     @cached_property

@@ -7,7 +7,6 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.families import Binomial, Family, Gaussian, Poisson
-from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.fitting.glm import estimate_glm
 from glmnet_bridge.inference.scored import Scored
 from glmnet_bridge.linalg.blocks import DenseColumn
@@ -78,14 +77,14 @@ def _concordance(upper: Floats, lower: Floats, ranks: Indices, folds: Indices) -
     return concordant / pairs if pairs else math.nan
 
 
-def _regression_family(family: Family) -> ExponentialFamily:
+def _regression_family(family: Family) -> Family:
     """Where a deviance needs more than the mean, a quasi-likelihood still calibrates that."""
-    if isinstance(family, ExponentialFamily):
+    if family.has_variance_function:
         return family
     return Poisson() if family._mean_range[0] == 0 and family.link.name == "log" else Gaussian()
 
 
-def _calibration(scored: Scored, family: ExponentialFamily, weights: Floats) -> dict[str, float]:
+def _calibration(scored: Scored, family: Family, weights: Floats) -> dict[str, float]:
     """Regress the response on the linked predictions where they are finite, and with them fixed."""
     eta, (low, high) = family.link(scored.predicted), family._eta_range
     usable = np.flatnonzero((eta > low) & (eta < high) & (weights > 0))

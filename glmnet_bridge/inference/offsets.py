@@ -1,6 +1,6 @@
 """The note on fitted totals that do not balance under an exposure or an offset."""
 
-from glmnet_bridge.families import Family, Tweedie
+from glmnet_bridge.families import Family
 from glmnet_bridge.inference.goodness import ResponseTotals
 from glmnet_bridge.inference.summary import format_total
 
@@ -19,9 +19,4 @@ def imbalance_notes(totals: ResponseTotals, family: Family) -> list[str]:
         f"{'above' if excess > 0 else 'below'} the observed total, "
         f"{format_total(totals.observed)}. They balance under a canonical link with an intercept."
     )
-    if isinstance(family, Tweedie) and family.link.name == "log":
-        note += (
-            " An offset gives short exposures more than their share of weight: for amounts that "
-            "accrue with exposure, model amount / exposure, with the exposure as weights=."
-        )
-    return [note]
+    return [f"{note} {family.imbalance_advice}".rstrip()]

@@ -17,7 +17,6 @@ from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Family
 from glmnet_bridge.families.curvature import as_matrices
-from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.scenarios import Scenario
@@ -64,7 +63,7 @@ class PairColumns:
         if estimate.status is not Status.CONVERGED or estimate.on_boundary:
             return None
         fit = fit._replace(data=rows, family=family, estimate=estimate)
-        if fit.pearson_chi2 is None or not isinstance(family, ExponentialFamily):
+        if fit.pearson_chi2 is None or not family.has_variance_function:
             return fit
         return fit._replace(pearson_chi2=pearson_chi2(rows, family, estimate))
 
@@ -77,7 +76,7 @@ def _information(fit: NullFit, frame: ModelFrame) -> Floats:
     part, family = frame.observations, fit.family
     eta = fit.estimate.linear_predictor(cast(Observations, fit.data).design, part.offset)
     counts = part.frequencies_or_ones()
-    if isinstance(family, ExponentialFamily):
+    if family.has_variance_function:
         mean = family.mean(eta)
         if family._mean_range[0] < 0:
             return counts

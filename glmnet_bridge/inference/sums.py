@@ -6,7 +6,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families import Link, Multinomial
+from glmnet_bridge.families import Link
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.inference.gradients import Gradient, difference, scaled
@@ -119,7 +119,7 @@ class Summer:
 
     def _gradient(self, design: Design, eta: Floats, weights: Floats) -> Floats:
         predictor, family = self.surface.predictor, self.surface.family
-        has_many_classes = isinstance(family, Multinomial) and design.n_columns < 8 * eta.shape[1]
+        has_many_classes = family.has_reference_class and design.n_columns < 8 * eta.shape[1]
         if has_many_classes and isinstance(predictor, Estimate):
             working = design.rebased(predictor.basis)
             return _softmax_gradients(working, family.mean(eta), weights, family._free)

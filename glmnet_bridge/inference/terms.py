@@ -5,7 +5,7 @@ import pandas as pd
 
 from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.errors import SeparationWarning, warn
-from glmnet_bridge.families import Family, Ordinal
+from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula import DesignSpec, NewRows, Term
 from glmnet_bridge.inference.surface import Surface
@@ -45,7 +45,7 @@ def shown_terms(spec: DesignSpec, family: Family) -> dict[str, Term]:
     """Leave out the family's constants, and an intercept that stands for a threshold."""
     is_shown = [True, *(part.text is not None for part in spec.layout.parts)]
     terms = ((name, term) for name, term in spec.terms.items() if is_shown[term.part])
-    return {name: term for name, term in terms if term.factors or not isinstance(family, Ordinal)}
+    return {name: term for name, term in terms if term.factors or not family.has_thresholds}
 
 
 def term_table(

@@ -3,28 +3,24 @@
 import numpy as np
 
 from glmnet_bridge._typing import Floats, Seed
+from glmnet_bridge.families import Family
 from glmnet_bridge.families.base import mean_slopes
-from glmnet_bridge.families.zeros import TwoPart
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.linalg.covariance import Covariance, valid_variances
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.parts import Parts
 
 
-def pearson_residuals(y: Floats, family: TwoPart, eta: Floats) -> Floats:
-    return (y - family.mean(eta)) / np.sqrt(family._variance_of(eta))
+def pearson_residuals(y: Floats, family: Family, eta: Floats) -> Floats:
+    return family.pearson_residuals(y, eta)
 
 
-def quantile_residuals(y: Floats, family: TwoPart, eta: Floats, seed: Seed) -> Floats:
-    """Return the normal quantile of each response, spread over any chance that it has itself."""
-    from scipy.special import ndtri
-
-    at, above = family._chances(y, eta)
-    return -ndtri(above + at * (1 - np.random.default_rng(seed).random(len(y))))
+def quantile_residuals(y: Floats, family: Family, eta: Floats, seed: Seed) -> Floats:
+    return family.quantile_residuals(y, eta, np.ones(len(y)), np.random.default_rng(seed))
 
 
 def log_mean_errors(
-    design: Design, eta: Floats, family: TwoPart, estimate: Estimate, covariance: Covariance
+    design: Design, eta: Floats, family: Family, estimate: Estimate, covariance: Covariance
 ) -> Floats:
     """Return the standard error of the log of each row's mean, by the delta method."""
     slopes = mean_slopes(family, eta).T / family.mean(eta)

@@ -6,7 +6,7 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import DataError
-from glmnet_bridge.families import Family, Ordinal
+from glmnet_bridge.families import Family
 from glmnet_bridge.families.links import RATE_LINKS
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import DesignSpec
@@ -46,7 +46,7 @@ def _check_family(spec: DesignSpec, family: Family) -> None:
             f"A {family.name} has no use for {spec.offset_names[0]}: added to every class, it "
             "would cancel. Leave it out, or make it a predictor."
         )
-    if "exposure" in spec.arguments and isinstance(family, Ordinal):
+    if "exposure" in spec.arguments and family.has_thresholds:
         raise DataError(
             "Ordered classes have no rate, so no exposure=. Leave it out, or use offset=."
         )

@@ -1,6 +1,5 @@
 """Whether one fit is a special case of another, and whether it lies on that one's boundary."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -11,7 +10,7 @@ import pandas as pd
 
 from glmnet_bridge._typing import Floats, Mask
 from glmnet_bridge.errors import DataError
-from glmnet_bridge.families import Family, NegativeBinomial, Poisson, Tweedie
+from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.shape import has_free_shape
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.inference.anova import is_nested, same_rows
@@ -26,18 +25,17 @@ Fit = LinearResults[Any]
 
 def frees_shape(small: Family, big: Family) -> bool:
     """Say whether a family estimates a shape or power of which another has one value."""
-    if has_free_shape(small) or not has_free_shape(big):
+    shape = big.shape_parameter
+    if shape is None or not shape.is_free or has_free_shape(small):
         return False
-    if isinstance(big, Tweedie):
-        return isinstance(small, Tweedie) and 1 < small._shape < 2
-    return type(small) in (Poisson, NegativeBinomial)
+    return shape.includes(small)
 
 
 def adds_overdispersion(fits: Sequence[Fit]) -> Mask:
     """Mark each negative binomial that follows a Poisson, which is its boundary."""
     pairs = pairwise(fit._options.family for fit in fits)
     return np.array(
-        [False, *(frees_shape(a, b) and _is_poisson(a) for a, b in pairs)],
+        [False, *(_is_at_boundary(small, big) for small, big in pairs)],
     )
 
 
@@ -48,8 +46,9 @@ def boundary_pvalues(statistic: Floats, df: Floats, on_boundary: Mask) -> Floats
     return np.where(on_boundary, (pvalues + fewer) / 2, pvalues)
 
 
-def _is_poisson(family: Family) -> bool:
-    return type(family) is Poisson or family._settings().get("theta") == math.inf
+def _is_at_boundary(small: Family, big: Family) -> bool:
+    shape = big.shape_parameter
+    return shape is not None and frees_shape(small, big) and shape.has_at_boundary(small)
 
 
 def label_of(fit: Fit) -> str:

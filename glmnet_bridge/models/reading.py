@@ -9,9 +9,8 @@ import numpy as np
 from glmnet_bridge._typing import Floats, Label, RowValues, TableLike
 from glmnet_bridge.distributed import is_dask_frame, needs_memory
 from glmnet_bridge.errors import DataError, DataWarning, FormulaError, listed, warn
-from glmnet_bridge.families import Binomial, Family, NegativeBinomial, Ordinal, Poisson
-from glmnet_bridge.families.several import PartedFamily
-from glmnet_bridge.families.zeros import TwoPart, with_zeros
+from glmnet_bridge.families import Family
+from glmnet_bridge.families.zeros import with_zeros
 from glmnet_bridge.fitting.matched import check_sets
 from glmnet_bridge.fitting.training import RowCounts, Training
 from glmnet_bridge.formula import DesignSpec, build_frame, caller_namespace
@@ -41,7 +40,7 @@ def read_training(
     """
     family, further = with_zeros(family, zero, hurdle)
     absorb = [absorb] if isinstance(absorb, str) else [] if absorb is None else list(absorb)
-    if absorb and isinstance(family, PartedFamily):
+    if absorb and family.has_own_columns:
         raise ValueError(
             f"The {family.name} family cannot be combined with absorb=. Write the groupings in the "
             "formula, as C(g) or as (1 | g)."
@@ -59,7 +58,7 @@ def read_training(
         event=event,
         missing=missing,
         max_columns=max_columns,
-        max_levels=0 if isinstance(family, PartedFamily) else max_levels,
+        max_levels=0 if family.has_own_columns else max_levels,
         further=further,
         constant_parts=family._constants,
         **by_row,
@@ -68,19 +67,15 @@ def read_training(
     if spec.layout.matched:
         _check_matched(training, family, spec.layout.matched.call.name)
     family = family._for_response(spec.response_name, spec.classes)
-    if isinstance(family, Ordinal):
+    if family.has_thresholds:
         _check_ordinal(spec)
     if family._response == "numeric":
         _check_response(training, family)
-    if isinstance(family, TwoPart):
+    if family.zero_part_argument:
         _check_zeros(training, family)
     check_offsets(training, family)
     trusts_variance = not (family.estimates_scale or spec.is_survey)
-    if (
-        trusts_variance
-        and not spec.classes
-        and isinstance(family, Binomial | Poisson | NegativeBinomial)
-    ):
+    if trusts_variance and not spec.classes and family.quasi_counterpart:
         _check_counts(training, family)
     _check_size(spec, family, max_coefficients)
     return training, family
@@ -108,7 +103,7 @@ def _read_partitioned(formula: str, data: TableLike, **arguments: Any) -> Traini
 
 def _check_matched(training: Training, family: Family, name: str) -> None:
     spec = training.spec
-    if family != Binomial():
+    if family.given_set_totals() is None:
         raise FormulaError(
             f"{name} is for logistic regression of matched sets. For the {family.name} family "
             f"under the {family.link.name} link, pass the sets as absorb=."
@@ -152,7 +147,7 @@ def refuse_smooths(spec: DesignSpec, model: str, way_out: str) -> None:
 
 
 def refuse_reference(family: Family, model: str) -> None:
-    if family._settings().get("reference") is not None:
+    if family.chosen_reference is not None:
         raise ValueError(f"{model} treats all classes alike, so would ignore reference=.")
 
 
@@ -200,11 +195,7 @@ def _check_response(training: Training, family: Family) -> None:
     if not sum(counts):
         return
     example = np.concatenate(examples)[0]
-    way_out = "family='tweedie', which allows zeros" if example == 0 else "family='gaussian'"
-    if example == 0 and family.name == "gamma":
-        way_out += ", or hurdle='~ 1' to model them apart"
-    elif example > 0 and isinstance(family, TwoPart):
-        way_out = "family='gamma' with hurdle= for amounts"
+    way_out = family.family_to_try(example)
     raise DataError(
         f"The {family.name} family needs {family._support}, but {training.spec.response_name!r} "
         f"has {sum(counts):,} other value{'s' * (sum(counts) > 1)}, such as {example:g}. "
@@ -216,10 +207,10 @@ def _count_zeros(part: Observations) -> int:
     return int(np.count_nonzero(part.y == 0))
 
 
-def _check_zeros(training: Training, family: TwoPart) -> None:
+def _check_zeros(training: Training, family: Family) -> None:
     count, name = training.data.total(_count_zeros), training.spec.response_name
     if not count:
-        raise DataError(f"{name!r} has no zeros, so leave {family.argument}= out.")
+        raise DataError(f"{name!r} has no zeros, so leave {family.zero_part_argument}= out.")
     if count == training.counts.n_rows:
         raise DataError(f"{name!r} is always zero in the rows used, so there is nothing to fit.")
 
@@ -234,11 +225,11 @@ def _has_fractions(part: Observations) -> int:
 
 def _check_counts(training: Training, family: Family) -> None:
     if training.data.total(_has_fractions):
-        binomial = isinstance(family, Binomial)
+        binomial = family._response == "binomial"
         warn(
             f"The {'successes' if binomial else 'counts'} in {training.spec.response_name!r} are "
             f"not whole numbers, so the {family.name} variance and standard errors may not hold. "
             f"Pass the {'trials as weights=' if binomial else 'counts with exposure='}, or use "
-            f"family='quasi{'binomial' if binomial else 'poisson'}'.",
+            f"family={family.quasi_counterpart!r}.",
             DataWarning,
         )

@@ -1,15 +1,9 @@
 """How often each count occurs, against how often a model expects it."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
-from glmnet_bridge._typing import Floats, TableLike
+from glmnet_bridge._typing import TableLike
 from glmnet_bridge.errors import DataError, check_count
-from glmnet_bridge.families import Family, NegativeBinomial, Poisson
-from glmnet_bridge.families.laws import NegativeBinomialLaw, PoissonLaw
-from glmnet_bridge.families.links import Link
-from glmnet_bridge.families.zeros import TwoPart
 from glmnet_bridge.formula.unseen import Unseen
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import BLUE, GUIDE, RED, Axes
@@ -53,8 +47,7 @@ def rootogram(
     """
     canvas.require(fit, ModelResults, "a GLM, a network or path.at(lam)")
     family, frame = fit.family, rows_to_draw(fit, data, unseen)
-    is_plain = isinstance(family, Poisson | NegativeBinomial) and not family.estimates_scale
-    if not (is_plain or (isinstance(family, TwoPart) and family._counts)):
+    if not family.models_counts or family.estimates_scale:
         raise ValueError(
             f"A rootogram needs a distribution of counts, which the {family.name} family is not. "
             "Fit the Poisson or the negative binomial."
@@ -65,7 +58,7 @@ def rootogram(
     usual = int(np.clip(np.ceil(np.quantile(y, 0.995)), 1, _USUAL_MOST))
     counts = np.arange(1 + (usual if most is None else check_count("most", most, most=_MOST)))
     eta = fit._predictor.linear_predictor(frame.design, frame.offset)
-    expected = np.sqrt([weights @ each for each in _chances(family, eta, len(counts))])
+    expected = np.sqrt([weights @ each for each in family.count_chances(eta, len(counts))])
     observed = np.sqrt(
         np.bincount(np.minimum(y, len(counts)).astype(np.intp), weights, len(counts))
     )
@@ -77,19 +70,3 @@ def rootogram(
     ax.locator_params(axis="x", integer=True)
     canvas.legend(ax, [(bars, "observed"), (curve, "expected")])
     return canvas.label(ax, canvas.short(frame.spec.response_name), "Square root of frequency")
-
-
-def _chances(family: Family, eta: Floats, n_counts: int) -> Iterator[Floats]:
-    """Yield every row's probability of each count in turn."""
-    if isinstance(family, TwoPart):
-        law = family._law(eta)
-        share = family._multiplier(law, eta[:, 1])
-    else:
-        theta, share = family._settings().get("theta", np.inf), np.ones(len(eta))
-        with np.errstate(divide="ignore"):
-            logs = np.maximum(np.log(family.mean(eta)), -700)
-        kind = PoissonLaw if theta == np.inf else NegativeBinomialLaw
-        law = kind(Link("log"), logs, float(np.log(theta)))
-    yield 1 + share * np.expm1(law.at_zero(False).value)
-    for count in range(1, n_counts):
-        yield share * np.exp(law.observed(np.full(len(eta), float(count)), False).value)

@@ -7,8 +7,6 @@ import numpy as np
 
 from glmnet_bridge._typing import Array, Floats, TableLike
 from glmnet_bridge.errors import DataError
-from glmnet_bridge.families.zeros import TwoPart
-from glmnet_bridge.inference import two_part
 from glmnet_bridge.inference.quantile import quantile_residuals
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.models.glm import GLMResults
@@ -60,7 +58,7 @@ def residuals(
         axes = canvas.panels(ax, 1, size=(6.0, 4.2))
         _by_class(axes[0], fit, rows.weights_or_ones(), bins)
         return axes
-    eta = fit._eta[:, 0] if isinstance(fit.family, TwoPart) else fit._eta
+    eta = fit._eta if fit._eta.ndim == 1 else fit._eta[:, 0]
     pearson = fit.resid_pearson.to_numpy() / math.sqrt(fit.scale or math.nan)
     is_glm = isinstance(fit, GLMResults) and not (
         fit._spec.layout.grouped or fit._spec.layout.parts
@@ -104,12 +102,8 @@ def _normal_residuals(fit: ModelResults, rows: Observations, seed: int) -> tuple
         else:
             at = rng.choice(at, _MOST_COPIES, p=counts / counts.sum())
         rows = replace(rows, weights=rows.prior_weights(), frequencies=None).take(at)
-    if isinstance(fit.family, TwoPart):
-        return "Quantile", two_part.quantile_residuals(rows.y, fit.family, fit._eta[at], rng)
     try:
-        return "Quantile", quantile_residuals(
-            rows, fit._with_variance(), fit._eta[at], fit.scale, rng
-        )
+        return "Quantile", quantile_residuals(rows, fit.family, fit._eta[at], fit.scale, rng)
     except ValueError:  # the family has no distribution, or these responses have no place in it
         return "Scaled deviance", fit.resid_deviance.to_numpy()[at] / math.sqrt(fit.scale or 1)
 

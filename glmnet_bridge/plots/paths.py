@@ -7,7 +7,6 @@ import pandas as pd
 
 from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.errors import check_count
-from glmnet_bridge.families.several import PartedFamily
 from glmnet_bridge.models.path import PathResults
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import BLUE, GREY, GUIDE, Artist, Axes, Panels
@@ -48,7 +47,7 @@ def path(result: PathResults, *, top: int = 7, ax: Panels = None) -> Axes | Arra
             f"{_MOST_PANELS}. Pass ax=."
         )
     skip, names = int(spec.intercept is not None), pd.Index(spec.column_names)
-    if isinstance(result.family, PartedFamily):
+    if result.family is not None and result.family.has_own_columns:
         skip, names, params = 0, pd.Index(spec.slope_names), params[list(spec.slope_names)]
     slopes = params.to_numpy().reshape(len(params), len(classes), -1)[..., skip:]
     sizes = abs(slopes).max(axis=1)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 
-from glmnet_bridge.families import Ordinal
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.levels import MISSING
 from glmnet_bridge.models.glm.linear import LinearResults
@@ -39,7 +38,7 @@ def _notes(fit: Reportable, crude: bool, labels: Mapping[str, str]) -> Iterator[
     yield from _missing_value_notes(spec, groups, labels)
     if any(each.baselines for each in groups):
         yield "With no intercept, baselines are each level's own value, and are not comparisons."
-    if isinstance(fit.family, Ordinal):
+    if fit.family.has_thresholds:
         yield "The estimates are for a higher class of the outcome."
     if not isinstance(first, LinearResults):
         yield "The penalty shrinks and selects the estimates, so they have no intervals."

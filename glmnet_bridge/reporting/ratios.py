@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from glmnet_bridge.families import Ordinal
-from glmnet_bridge.families.zeros import RateHurdle, TwoPart
 from glmnet_bridge.inference.goodness import ResponseTotals
 from glmnet_bridge.inference.ratios import CoefficientScale
 from glmnet_bridge.models.pooled import PooledResults
@@ -26,20 +24,12 @@ def ratio_name(fit: Reportable) -> str | None:
     scale = CoefficientScale.of(fit.family, fit._spec)
     if scale.response.log_base is not None:
         return scale.ratio_name
-    if isinstance(fit.family, RateHurdle):
-        return "Rate ratio"
-    if isinstance(fit.family, TwoPart):
-        ratio = "Rate ratio" if fit.family._counts else "Ratio of means"
-        return f"{ratio}, or odds ratio" if fit.family.link.name == "log" else None
-    if isinstance(fit.family, Ordinal):
-        return "Odds ratio of a higher class" if fit.family.link.name == "logit" else None
-    if fit.family._outcomes:
-        return f"Odds ratio against {fit.reference}" if hasattr(fit, "reference") else None
-    if fit.family.link.name == "log" and _models_a_risk(fit):
+    family = fit.family
+    if family.has_reference_class and not hasattr(fit, "reference"):
+        return None  # a penalised fit treats all the classes alike
+    if family.link.name == "log" and not family.zero_part_argument and _models_a_risk(fit):
         return "Risk ratio"
-    if fit.family.link.name == "log" and fit.family.name.endswith(("poisson", "negative_binomial")):
-        return "Rate ratio"
-    return scale.ratio_name
+    return family.ratio_name
 
 
 def _models_a_risk(fit: ModelResults) -> bool:

@@ -1,30 +1,19 @@
 """Families in a file: a name, a link and settings. A user's own code is asked for on loading."""
 
 from glmnet_bridge._typing import Functions, Plain
-from glmnet_bridge.errors import DataError, FormulaError
-from glmnet_bridge.families import Custom, Family
-from glmnet_bridge.families.lookup import FAMILIES
-from glmnet_bridge.families.zeros import Hurdle, RateHurdle, ZeroInflated
+from glmnet_bridge.errors import FormulaError
+from glmnet_bridge.families import Family
+from glmnet_bridge.families.lookup import SAVED_FAMILIES, saved_name
 from glmnet_bridge.storage.schema import TEXT, VALUE, Converted, Record
 
-_KINDS = FAMILIES | {
-    "custom": Custom,
-    "zero-inflated": ZeroInflated,
-    "hurdle": Hurdle,
-    "rate hurdle": RateHurdle,
-}
 _OWN_FUNCTIONS = ("deviance", "variance")
 
 
 def _reduce(family: Family) -> dict[str, Plain]:
-    name = next((name for name, kind in _KINDS.items() if type(family) is kind), "own")
+    name = saved_name(family) or "own"
     settings = family._settings()
     if name == "custom":
         settings = {key: each for key, each in settings.items() if key not in _OWN_FUNCTIONS}
-    elif name == "own" and isinstance(family, tuple(_KINDS.values())):
-        raise DataError(
-            f"A {type(family).__name__} cannot be saved. Define the family with families.Custom."
-        )
     elif name == "own":
         settings = _marks(family)
     return {"name": name, "link": family.link.name, "settings": settings}
@@ -54,7 +43,7 @@ def _restore(saved: dict[str, Plain], functions: Functions) -> Family:
                 "does not hold. Pass functions={'family.deviance': ..., 'family.variance': ...}."
             )
         settings = settings | {role: functions[f"family.{role}"] for role in _OWN_FUNCTIONS}
-    return _KINDS[name](**settings, link=saved["link"])
+    return SAVED_FAMILIES[name](**settings, link=saved["link"])
 
 
 FAMILY = Converted(Record(dict, name=TEXT, link=TEXT, settings=VALUE), _reduce, _restore, True)

@@ -85,8 +85,8 @@ def test_the_derivatives_are_those_of_the_probabilities(family, log_shape):
     for j, k in np.ndindex(count, count):
         assert_allclose(observed.entry(j, k), hessian[:, j, k], 1e-6, 1e-7)
     # Counts are summed over, and amounts are integrated over their logs.
-    ys = np.arange(600.0) if family._counts else np.r_[0, np.exp(np.arange(-90, 8, 0.05))]
-    widths = np.where(family._counts | (ys == 0), 1, 0.05 * ys)
+    ys = np.arange(600.0) if family.models_counts else np.r_[0, np.exp(np.arange(-90, 8, 0.05))]
+    widths = np.where(family.models_counts | (ys == 0), 1, 0.05 * ys)
     for row, information in zip(eta, expected, strict=True):
         deviances, scores, _ = family.terms(ys, np.tile(row, (len(ys), 1)))
         chances = widths * np.exp(-deviances / 2)

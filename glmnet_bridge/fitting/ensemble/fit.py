@@ -12,7 +12,6 @@ from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Family
 from glmnet_bridge.families.base import Totals
-from glmnet_bridge.families.several import PartedFamily
 from glmnet_bridge.fitting.boundary import has_edges
 from glmnet_bridge.fitting.ensemble.folds import Fitted, FoldFitter
 from glmnet_bridge.fitting.ensemble.jackknife import with_corrections
@@ -233,7 +232,7 @@ def _with_shape(folds: list[ScaledRows], etas: list[Floats], family: Family) -> 
 def _effective_df(
     nobs: float, deviance: float, held_out: float, family: Family, glm: Basis
 ) -> float:
-    n_sets = 1 if isinstance(family, PartedFamily) else len(family._free)
+    n_sets = 1 if family.has_own_columns else len(family._free)
     dispersion = math.sqrt(held_out * deviance / nobs) if family.estimates_scale else 1.0
     optimism = (nobs * held_out - deviance) / (2 * dispersion) if dispersion else 0.0
     return float(max(min(optimism, nobs / 2), len(glm.kept) * n_sets))

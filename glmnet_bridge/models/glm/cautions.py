@@ -1,11 +1,9 @@
 """What a user must be told about a GLM. Each is both a warning and a note in the summary."""
 
-import math
 from collections.abc import Mapping, Sequence
 
 from glmnet_bridge.errors import ConvergenceWarning, DataWarning, SeparationWarning, listed
 from glmnet_bridge.families import Family
-from glmnet_bridge.families.zeros import TwoPart
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.firth import firth_applies
 from glmnet_bridge.models.glm.shapes import shape_cautions
@@ -19,18 +17,6 @@ from glmnet_bridge.solvers.control import METHOD_NAMES
 from glmnet_bridge.solvers.objective import Status
 
 _LEFT_NAN = "cannot be estimated and is left NaN. The other coefficients are those without it."
-_NO_INFLATION = (
-    "the inflation goes to zero, since the {} has zeros enough. The count part is that of the fit "
-    "without zero=, and the zero part has no estimates. Leave zero= out."
-)
-_NO_OVERDISPERSION = (
-    "the counts show no overdispersion, so theta is infinite and they are Poisson. Pass "
-    "family='poisson'."
-)
-_LOGARITHMIC = (
-    "theta goes to zero, and the intercept with it, so the positive counts follow a logarithmic "
-    "series. The other coefficients and the fitted means hold."
-)
 
 
 def _separation_caution(names: Sequence[str], n_rows: int, family: Family, plain: bool) -> Caution:
@@ -51,19 +37,11 @@ def _separation_caution(names: Sequence[str], n_rows: int, family: Family, plain
 
 def drift_cautions(limits: Mapping[str, float], family: Family) -> list[Caution]:
     """Explain the coefficients that have these `limits` in place of estimates."""
-    found, names = [], list(limits)
-    if isinstance(family, TwoPart):
-        of_zeros = [name for name in names if name.startswith("zero:")]
-        is_level = all(math.isnan(limits[name]) for name in of_zeros[1:])
-        if limits.get("zero:Intercept") == -math.inf and is_level:
-            found.append(_NO_INFLATION.format(family.base))
-            names = [name for name in names if name not in of_zeros]
-        if math.isinf(log_theta := limits.get("log_theta", 0.0)):
-            found.append(_NO_OVERDISPERSION if log_theta > 0 else _LOGARITHMIC)
-            explained = ["log_theta"] if log_theta > 0 else ["log_theta", "Intercept"]
-            names = [name for name in names if name not in explained]
+    explained = family.explain_limits(limits)
+    names = [name for name in limits if name not in explained.names]
     cautions = [
-        Caution(f"The optimum lies on the boundary: {each}", ConvergenceWarning) for each in found
+        Caution(f"The optimum lies on the boundary: {reason}", ConvergenceWarning)
+        for reason in explained.reasons
     ]
     message = (
         f"Separation: the likelihood rises for ever, so there is no finite estimate or p-value for "

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Floats, TableLike
-from glmnet_bridge.families import Gaussian
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.linear import fit_linear
 from glmnet_bridge.fitting.options import GLMOptions
@@ -63,7 +62,7 @@ class LinearMixedResults(RandomEffectsResults, LinearResults[Labelled]):
 
     @property
     def _method_name(self) -> str:
-        if self.family == Gaussian():
+        if self.family.is_least_squares:
             return "REML" if self._options.reml else "ML"
         nodes = self._options.quadrature
         return "ML, Laplace" if nodes == 1 else f"ML, {nodes} nodes"

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families import Family, Gaussian, Ordinal
+from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.mixed.effects import count_carriers
 from glmnet_bridge.fitting.mixed.fit import Variances
 from glmnet_bridge.formula import DesignSpec
@@ -18,7 +18,6 @@ from glmnet_bridge.inference.summary import Table, format_count, format_number
 from glmnet_bridge.inference.wald import critical_value
 
 #: The variance of the error of the latent variable that a binary or ordinal response cuts up.
-_LATENT_VARIANCES = {"logit": math.pi**2 / 3, "probit": 1.0, "cloglog": math.pi**2 / 6}
 _SINGULAR = 1e-10
 
 
@@ -82,10 +81,9 @@ class VarianceReport(NamedTuple):
 
     def intraclass(self) -> pd.Series:
         """Return each grouping's share of the variance, where that is the same in every row."""
-        noise = self.variances.dispersion if self.family == Gaussian() else math.nan
-        if self.family._response == "binomial" or isinstance(self.family, Ordinal):
-            noise = _LATENT_VARIANCES.get(self.family.link.name, math.nan)
-        is_weighted = self.family == Gaussian() and "weights" in self.spec.arguments
+        is_linear = self.family.is_least_squares
+        noise = self.variances.dispersion if is_linear else self.family.latent_variance
+        is_weighted = is_linear and "weights" in self.spec.arguments
         if is_weighted or any(term.call.terms != ((),) for term in self._terms):
             noise = math.nan
         own = pd.Series([float(each[0, 0]) for each in self.variances.covariances])
@@ -126,7 +124,7 @@ class VarianceReport(NamedTuple):
                 "converge. The data may be too few to show such variation: try a simpler term."
             )
         if (shares := self.intraclass()).notna().all():
-            scale = "" if self.family == Gaussian() else ", on the latent scale"
+            scale = "" if self.family.is_least_squares else ", on the latent scale"
             listed = ", ".join(f"{value:.3f} for {name}" for name, value in shares.items())
             yield f"Intraclass correlation{scale}: {listed}."
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from glmnet_bridge._typing import Floats, Label
 from glmnet_bridge.errors import ConvergenceWarning, SeparationWarning
 from glmnet_bridge.families import Family
-from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.fitting.ensemble.fit import EnsembleEstimate
 from glmnet_bridge.fitting.network.options import METHOD_NAMES, STOCHASTIC, Options
 from glmnet_bridge.formula import DesignSpec
@@ -198,7 +197,7 @@ def restart_notes(estimate: NetworkEstimate, null_deviance: float, family: Famil
         f"{typical:.2g} (root mean square), and at most by {largest:.2g}. Another seed can move a "
         "prediction as far."
     )
-    if isinstance(family, ExponentialFamily):
+    if family.has_variance_function:
         note += " Before relying on one row's, see its interval from .get_prediction()."
     return [note]
 

@@ -9,6 +9,7 @@ from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.glm import estimate_glm
+from glmnet_bridge.fitting.matched import fitted_family, fitted_observations
 from glmnet_bridge.fitting.path.columns import packed
 from glmnet_bridge.fitting.path.options import PathOptions
 from glmnet_bridge.fitting.path.trace import Trace, Tracer
@@ -41,19 +42,21 @@ class Point:
 
 def estimate_path(training: Training, options: PathOptions, show: bool | None) -> PathEstimate:
     """Fit a path, with no warnings."""
-    rows, spec = training.frame.observations, training.spec
+    rows, spec = fitted_observations(training), training.spec
     rows = replace(rows, design=packed(rows.design))
     n_folds = options.n_folds
     folds = None if n_folds is None else split_rows(rows, spec, n_folds, options.seed)
     family = _with_shape(training, options.family)
+    scoring = fitted_family(spec, family)
     count = options.n_lambdas if options.lambdas is None else len(options.lambdas)
     with _SharedProgress(show, "lambda", count) as progress:
-        trace = Tracer(rows, spec, family, options).follow(options.lambdas, progress.advance)
+        trace = Tracer(rows, spec, scoring, options).follow(options.lambdas, progress.advance)
         progress.expect(len(trace.lambdas) * (1 + (n_folds or 0)))
         if folds is None:
             return PathEstimate(family, trace, None)
-        fitted = rows, spec, family, options
-        validation = cross_validate(*fitted, folds, trace.lambdas, progress.advance)
+        validation = cross_validate(
+            rows, spec, scoring, options, folds, trace.lambdas, progress.advance
+        )
     return PathEstimate(family, trace, validation)
 
 

@@ -9,8 +9,7 @@ import pandas as pd
 
 from glmnet_bridge._typing import Floats, RowValues, TableLike
 from glmnet_bridge.errors import DataError, check_choice, warn
-from glmnet_bridge.families import Family, Multinomial
-from glmnet_bridge.families.several import PartedFamily
+from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.path.options import PathOptions, number, read_lambdas
 from glmnet_bridge.fitting.path.validation import RULES, Validation
 from glmnet_bridge.fitting.training import Training
@@ -79,7 +78,7 @@ class PathResults(Results):
     @property
     def family(self) -> Family | None:
         """The family with its link, or None for a multinomial."""
-        return None if isinstance(self._estimate.family, Multinomial) else self._estimate.family
+        return None if self._estimate.family.has_reference_class else self._estimate.family
 
     @property
     def l1_ratio(self) -> float:
@@ -99,11 +98,11 @@ class PathResults(Results):
         """
         names = self._spec.column_names
         coefs = self._estimate.trace.in_full(len(names))
-        if isinstance(family := self._estimate.family, Multinomial):
+        if (family := self._estimate.family).has_reference_class:
             columns = pd.MultiIndex.from_product([family.predictors, names], names=["class", None])
         else:
             columns = pd.Index(family._coefficient_names(names))
-        if isinstance(family, PartedFamily):
+        if family.has_own_columns:
             coefs = np.array([shown_coefs(each, self._spec, family) for each in coefs])
         return pd.DataFrame(coefs.reshape(len(coefs), -1), self._index, columns, copy=False)
 

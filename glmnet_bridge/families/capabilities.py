@@ -1,0 +1,79 @@
+"""What a family can do, as plain facts. Code outside this folder asks these, never for its type."""
+
+import math
+from typing import Literal
+
+from glmnet_bridge.families.links import Link
+
+#: The variance of the noise that, added to η and cut at a threshold, gives each link.
+_LATENT_VARIANCES = {"logit": math.pi**2 / 3, "probit": 1.0, "cloglog": math.pi**2 / 6}
+
+#: When glmnet ends a path, by the gain in the share of deviance explained: in one step, in one
+#: step relative to that share, or in four steps relative to it.
+PathStop = Literal["absolute", "relative", "relative over four"]
+
+
+class Capabilities:
+    """The answers for a family that offers only `terms`. Others override what they can do."""
+
+    link: Link
+
+    # The response
+
+    #: Whether the response counts events, so that a mean under the log link is a rate.
+    models_counts: bool = False
+    #: Whether the response's classes are ordered, and thresholds stand in for the intercept.
+    has_thresholds: bool = False
+    #: Whether each class has a linear predictor under the softmax, of which one is held at zero.
+    has_reference_class: bool = False
+    #: The argument that gave the zeros their own linear predictor, on which the mean also depends.
+    zero_part_argument: str | None = None
+
+    # The linear predictors
+
+    #: Whether each linear predictor has its own columns of the design. Otherwise they share all.
+    has_own_columns: bool = False
+
+    # Variances and distributions
+
+    #: Whether there is one linear predictor, and the variance is a function of the mean. That
+    #: gives working residuals, influence, a Pearson dispersion, and means that can be separated.
+    has_variance_function: bool = False
+    #: Whether `pearson_residuals` and `quantile_residuals` are defined without such a function.
+    has_row_distribution: bool = False
+    #: Whether the variance is the Poisson's or the binomial's, which a score test can check.
+    has_overdispersion_test: bool = False
+    #: The family to suggest if this one fixes its dispersion and the counts are not whole.
+    quasi_counterpart: str | None = None
+
+    # Fitting
+
+    #: Whether `check_fitted_means` has anything to check.
+    checks_fitted_means: bool = False
+
+    @property
+    def is_least_squares(self) -> bool:
+        """Whether the deviance is a sum of squares in η, so that its curvature is constant."""
+        return False
+
+    @property
+    def has_firth_correction(self) -> bool:
+        """Whether Firth's adjusted score is known to give finite estimates."""
+        return False
+
+    @property
+    def deviance_gives_dispersion(self) -> bool:
+        """Whether the log-likelihood takes the mean deviance as its dispersion, as R's does."""
+        return True
+
+    @property
+    def path_stop(self) -> PathStop:
+        return "relative" if self.is_least_squares else "absolute"
+
+    @property
+    def latent_variance(self) -> float:
+        """The residual variance of a latent response whose thresholds give the classes, or NaN."""
+        return math.nan
+
+    def _latent_variance_of_link(self) -> float:
+        return _LATENT_VARIANCES.get(self.link.name, math.nan)
