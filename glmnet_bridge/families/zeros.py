@@ -91,11 +91,14 @@ class TwoPart(PartedFamily):
     @abstractmethod
     def mean_expression(self, algebra: Algebra) -> Expression: ...
 
-    def pearson_residuals(self, y: Floats, eta: Floats) -> Floats:
+    def response_variance(self, eta: Floats) -> Floats:
+        """Return the variance of the response, zeros and all."""
         law = self._law(eta)
         share = self._multiplier(law, eta[:, 1])
-        variance = share * (law.variance + (1 - share) * law.mean**2)
-        return (y - share * law.mean) / np.sqrt(variance)
+        return share * (law.variance + (1 - share) * law.mean**2)
+
+    def pearson_residuals(self, y: Floats, eta: Floats) -> Floats:
+        return (y - self.mean(eta)) / np.sqrt(self.response_variance(eta))
 
     def quantile_residuals(
         self, y: Floats, eta: Floats, precision: Floats, rng: np.random.Generator

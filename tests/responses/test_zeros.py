@@ -90,7 +90,7 @@ def test_the_derivatives_are_those_of_the_probabilities(family, log_shape):
     for row, information in zip(eta, expected, strict=True):
         deviances, scores, _ = family.terms(ys, np.tile(row, (len(ys), 1)))
         chances = widths * np.exp(-deviances / 2)
-        mean, variance = (each(row[None])[0] for each in (family.mean, family._variance_of))
+        mean, variance = (each(row[None])[0] for each in (family.mean, family.response_variance))
         assert_allclose(chances @ ys[:, None] ** [0, 1, 2], [1, mean, variance + mean**2], 1e-8)
         assert_allclose(information, chances * scores.T @ scores, 1e-5, 1e-10)
 
