@@ -44,14 +44,14 @@ def approximate(task: Task, network: Network, penalties: Floats, cov_type: str) 
         else 1
     )
     information = (
-        task.likelihood(min(thinning, task.thinning))
+        task.unpenalised_objective(min(thinning, task.thinning))
         .evaluate(network.params, Curvature.EXPECTED)
         .matrix
     )
     ridge = task.penalty(penalties).quadratic
     live = np.isfinite(ridge)
     # Without a penalty, the weights have directions that change nothing.
-    ridge = np.where(task.groups < 0, ridge, np.maximum(ridge, 1e-9 * task.mass))[live]
+    ridge = np.where(task.groups < 0, ridge, np.maximum(ridge, 1e-9 * task.information_scale))[live]
     factor, inverse = (
         information.among(live).plus_diagonal(ridge).least_damped(),
         np.zeros((len(live),) * 2),
@@ -65,7 +65,7 @@ def approximate(task: Task, network: Network, penalties: Floats, cov_type: str) 
         cast(Dataset, _InChunks(task.data)), scorer, bread, cov_type, task.totals.nobs, df
     )
     # Keep the penalty's share of Laplace's covariance, which allows for the bias of shrinking.
-    dispersion = task.unit * task.relative_dispersion(network.params, df)
+    dispersion = task.dispersion * task.relative_dispersion(network.params, df)
     covariance = found.covariance.dense() + dispersion * inverse[:, live] * ridge @ inverse[live]
     return Laplace(bread, df, found._replace(covariance=DenseCovariance(covariance)))
 

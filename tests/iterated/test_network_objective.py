@@ -11,7 +11,7 @@ import glmnet_bridge as gb
 from glmnet_bridge.fitting.folds import Folds, fold_of
 from glmnet_bridge.fitting.network.baseline import fit_baseline
 from glmnet_bridge.fitting.network.options import Options
-from glmnet_bridge.fitting.network.task import set_task
+from glmnet_bridge.fitting.network.task import make_task
 from glmnet_bridge.fitting.objective import Penalised
 from glmnet_bridge.models.iterated.estimate import estimate_network
 from glmnet_bridge.solvers.objective import Curvature
@@ -25,7 +25,7 @@ def task_of(family, n=80, **arguments):
     model = gb.IteratedGLM(FORMULA, data, family, hidden=(3, 2), **arguments)
     training = model._training
     glm = fit_baseline(training.data, training.spec, model.family)
-    return set_task(training.data, training.spec, model._architecture, glm, QUIET)
+    return make_task(training.data, training.spec, model._architecture, glm, QUIET)
 
 
 def slopes(function, params):
@@ -37,7 +37,7 @@ def slopes(function, params):
 def test_derivatives_agree_with_finite_differences(family):
     task = task_of(family, weights="age")
     params = np.random.default_rng(0).normal(0, 0.5, task.n_params)
-    objective, rows = Penalised(task.likelihood(), task.penalty(0.7)), task.data
+    objective, rows = Penalised(task.unpenalised_objective(), task.penalty(0.7)), task.data
     found = objective.evaluate(params, Curvature.EXPECTED)
     score, information = found.score, found.matrix.dense()
     expected = slopes(lambda p: objective.evaluate(p, Curvature.NONE).deviance, params)
@@ -53,7 +53,7 @@ def test_derivatives_agree_with_finite_differences(family):
     fisher = np.einsum(
         "nip,nij,njq->pq", jacobian, rows.weights[:, None, None] * variance, jacobian
     )
-    ridge = np.diag(task.unit * task.ridge(0.7))
+    ridge = np.diag(task.dispersion * task.ridge(0.7))
     np.testing.assert_allclose(information, fisher + ridge, atol=1e-4, rtol=1e-6)
     pulled = replace(task.network, params=params).pull_back(rows.design, means.squeeze())
     np.testing.assert_allclose(pulled, np.einsum("ni,nip->p", means, jacobian), atol=1e-5)

@@ -1,8 +1,16 @@
 """Makes an ensemble's folds vary as a jackknife's should.
 
-Each fold's blend leaves out one group of rows. But folds that are stratified by the response all
-have the same mean, and shrunken levels vary less than they err. So the part of each blend's
-departure that is linear in the columns is exchanged for one from plain folds and a looser ridge.
+Each of the K folds' blends leaves out one group of rows, so their spread could give standard
+errors. But folds that are stratified by the response all have the same mean, and shrunken levels
+vary less than they err. Both faults lie in the part of a blend's departure that is linear in the
+columns.
+
+With I the information of a GLM that has the blend as its offset, Q a ridge, and sₖ the score of
+fold k's rows, one Newton step estimates that part as
+
+    δₖ = K / (K - 1) × (I + Q)⁻¹ (s̄ - sₖ).
+
+Fold k's correction is δₖ under unstratified folds and a looser ridge, less δₖ as it was fitted.
 """
 
 from dataclasses import replace
@@ -21,21 +29,26 @@ from glmnet_bridge.predictors.blend import Blend
 def with_corrections(
     blend: Blend, rows: Observations, family: Family, glm: ShrunkGLM, folds: Folds
 ) -> Blend:
-    linear, zeros = glm.predictor, np.zeros_like(glm.predictor.params)
-    eta = blend.linear_predictor(rows.design, rows.offset)
+    """Return the blend with each fold's correction, as coefficients in the GLM's basis."""
+    linear = glm.predictor
+    zeros = np.zeros_like(linear.params)
     likelihood = family.joint_likelihood
-    beside = replace(likelihood.identifiable(rows).rebased(linear.basis), offset=eta)
-    information = linear.evaluate(beside, likelihood, zeros, Curvature.EXPECTED).matrix
+    eta = blend.linear_predictor(rows.design, rows.offset)
+    at_blend = replace(likelihood.identifiable(rows).rebased(linear.basis), offset=eta)
+    information = linear.evaluate(at_blend, likelihood, zeros, Curvature.EXPECTED).matrix
 
-    def departures(among: Folds, penalty: Ridge) -> Floats:
-        """Return the Newton step that leaving out each fold would bring."""
-        count, solve = among.n_folds, penalty.added_to(information).least_damped().solve
-        held_out = (fold_of(beside, among, k, True) for k in range(count))
-        scores = (
-            linear.evaluate(each, likelihood, zeros, Curvature.NONE).score for each in held_out
-        )
-        steps = np.array(list(map(solve, scores)))
-        return count / (count - 1) * (steps.mean(axis=0) - steps)
+    def departures(split: Folds, penalty: Ridge) -> Floats:
+        """Return δₖ, with a row for each fold."""
+        n_folds = split.n_folds
+        factor = penalty.added_to(information).least_damped()
 
-    plain = departures(folds._replace(stratify=False), glm.looser)
-    return replace(blend, corrections=plain - departures(folds, glm.penalty))
+        def step_of(fold: int) -> Floats:
+            fold_rows = fold_of(at_blend, split, fold, held_out=True)
+            return factor.solve(linear.evaluate(fold_rows, likelihood, zeros, Curvature.NONE).score)
+
+        steps = np.array([step_of(fold) for fold in range(n_folds)])
+        return n_folds / (n_folds - 1) * (steps.mean(axis=0) - steps)
+
+    wanted = departures(folds._replace(stratify=False), glm.looser)
+    as_fitted = departures(folds, glm.penalty)
+    return replace(blend, corrections=wanted - as_fitted)

@@ -1,4 +1,10 @@
-"""The GLM that an ensemble starts from, with each factor's levels shrunk together."""
+"""The GLM that an ensemble starts from, with each factor's levels shrunk together.
+
+The coefficients minimise D(β) + Σⱼ λⱼ βⱼ². In each linear predictor the levels of a factor share
+one λ, as random effects would, chosen by MacKay's update (`penalties/evidence.py`). Every λⱼ stays
+between a small fraction of one row's information on βⱼ, which keeps a separated fit finite, and a
+large multiple of all the rows'. The other slopes keep the lower limit, and the intercept is free.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -12,18 +18,20 @@ from glmnet_bridge.fitting.problem import Problem, is_parted
 from glmnet_bridge.fitting.start import cold_start
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.penalties import Ridge
+from glmnet_bridge.penalties.evidence import effective_parameters, mackay_strengths
 from glmnet_bridge.predictors.linear import LinearPredictor
 from glmnet_bridge.solvers import newton
 from glmnet_bridge.solvers.control import Control
+from glmnet_bridge.solvers.objective import Solution
 
-_ROUGHLY = Control(tol=0.1, maxiter=30, progress=False)
+_ROUGH_FIT = Control(tol=0.1, maxiter=30, progress=False)
 _LIGHT = 0.03  # rows' worth of ridge on every column, which keeps a separated fit finite
 _HEAVY = 100.0  # times a column's own information, beyond which a ridge changes nothing
-_ROUNDS = 20
+_MOST_UPDATES = 20
 
 
 class ShrunkGLM(NamedTuple):
-    """A fit of all the rows under a ridge, and the `looser` ridge that its errors need."""
+    """A fit of all the rows under a ridge, and the `looser` ridge that the jackknife needs."""
 
     predictor: LinearPredictor
     penalty: Ridge
@@ -38,49 +46,70 @@ class ShrunkGLM(NamedTuple):
         intercepts: list[int],
         dispersion: float,
     ) -> "ShrunkGLM":
-        """Give each factor the penalty that maximises the marginal likelihood, as MacKay does."""
-        totals, basis = problem.data.total(Totals.of, family), problem.basis
+        """Return the fit at the penalties that maximise the marginal likelihood.
+
+        `factors` holds each factor's columns. Tables of penalties have a row for each linear
+        predictor and a column for each column of the basis.
+        """
+        basis = problem.basis
+        totals = problem.data.total(Totals.of, family)
         deviance = Deviance.linear(problem.data, family, totals)
-        params, first = cold_start(problem, family, totals, deviance, Curvature.EXPECTED)
-        least = _LIGHT / totals.nobs * first.matrix.diagonal().reshape(-1, problem.size)
-        least[:, : basis.intercept is not None] = 0
+        params, at_start = cold_start(problem, family, totals, deviance, Curvature.EXPECTED)
+        information = at_start.matrix.diagonal().reshape(-1, problem.size)
         linear = LinearPredictor.of(family, is_parted(problem.data, family))
+
+        floor = _LIGHT / totals.nobs * information
+        if basis.intercept is not None:
+            floor[:, 0] = 0
         if linear.parted:  # a later predictor's intercept needs only to be kept finite
-            least[:, np.isin(basis.kept, intercepts[1:])] = _LIGHT / totals.nobs
-        groups, strengths = [np.isin(basis.kept, each) for each in factors], least.copy()
-        for rounds_left in range(_ROUNDS * bool(groups), -1, -1):
-            penalty = Ridge(strengths.ravel().copy())
-            found = newton.minimise(Penalised(deviance, penalty), params, _ROUGHLY)
-            params = found.params
-            if rounds_left:
-                variances = found.evaluation.matrix.least_damped().inverse().diagonal()
-                shares = (1 - penalty.strengths * variances).reshape(least.shape)
-                _update(strengths, groups, shares * dispersion, params.reshape(least.shape))
-                strengths = np.clip(strengths, least, _HEAVY / _LIGHT * least * totals.nobs)
-                if np.allclose(strengths.ravel(), penalty.strengths, rtol=0.05, atol=0):
-                    break
-        per_row = first.matrix.diagonal().reshape(least.shape) / totals.nobs
-        looser = _loosened(penalty.strengths.reshape(least.shape), groups, per_row)
-        return cls(replace(linear, basis=basis, params=params), penalty, looser)
+            floor[:, np.isin(basis.kept, intercepts[1:])] = _LIGHT / totals.nobs
+        ceiling = _HEAVY / _LIGHT * floor * totals.nobs
+
+        groups = [np.isin(basis.kept, columns) for columns in factors]
+        strengths = floor
+        penalty = Ridge(strengths.ravel())
+        solution = newton.minimise(Penalised(deviance, penalty), params, _ROUGH_FIT)
+        for _ in range(_MOST_UPDATES if groups else 0):
+            updated = np.clip(_updated(strengths, groups, solution, dispersion), floor, ceiling)
+            if np.allclose(updated, strengths, rtol=0.05, atol=0):
+                break
+            strengths = updated
+            penalty = Ridge(strengths.ravel())
+            solution = newton.minimise(Penalised(deviance, penalty), solution.params, _ROUGH_FIT)
+
+        looser = _loosened(strengths, groups, per_row=information / totals.nobs)
+        return cls(replace(linear, basis=basis, params=solution.params), penalty, looser)
 
     def refit(self, rows: Observations, family: Family) -> LinearPredictor:
-        totals, start = Totals.of(rows, family), self.predictor
+        """Return the fit of other rows under the same penalty."""
+        totals = Totals.of(rows, family)
+        start = self.predictor
         rows = family.joint_likelihood.identifiable(rows)
         deviance = Deviance.linear(rows.rebased(start.basis), family, totals)
-        found = newton.minimise(Penalised(deviance, self.penalty), start.params, _ROUGHLY)
-        return replace(start, params=found.params)
+        solution = newton.minimise(Penalised(deviance, self.penalty), start.params, _ROUGH_FIT)
+        return replace(start, params=solution.params)
 
 
-def _update(strengths: Floats, groups: list[Mask], shares: Floats, coefs: Floats) -> None:
-    """Set each group's strength to its effective parameters over its squared coefficients."""
+def _updated(
+    strengths: Floats, groups: list[Mask], solution: Solution, dispersion: float
+) -> Floats:
+    """Return the penalties after MacKay's update of each factor, from the fit under `strengths`."""
+    gamma = effective_parameters(solution.evaluation.matrix, strengths.ravel())
+    scaled_gamma = gamma.reshape(strengths.shape) * dispersion
+    coefs = solution.params.reshape(strengths.shape)
+    updated = strengths.copy()
     for group in groups:
-        if group.any():
-            squares = (coefs[:, group] ** 2).sum(axis=1, keepdims=True)
-            strengths[:, group] = shares[:, group].sum(axis=1, keepdims=True) / (squares + 1e-30)
+        scaled_df = scaled_gamma[:, group].sum(axis=1, keepdims=True)
+        squares = (coefs[:, group] ** 2).sum(axis=1, keepdims=True)
+        updated[:, group] = mackay_strengths(scaled_df, squares, guard=1e-30)
+    return updated
 
 
 def _loosened(strengths: Floats, groups: list[Mask], per_row: Floats) -> Ridge:
-    """Cap each factor's ridge at one row's information, which still holds rare levels in."""
+    """Return the ridge with each factor's capped at one row's information on that factor.
+
+    That takes little credit for shrinkage, and still holds rare levels in.
+    """
     looser = strengths.copy()
     for group in groups:
         looser[:, group] = np.minimum(looser[:, group], per_row[:, group].sum(axis=1)[:, None])

@@ -1,4 +1,17 @@
-"""One network on encoded inputs, trained onwards from a GLM and stopped on held-out rows."""
+"""One network on encoded inputs, trained onwards from a GLM and stopped on held-out rows.
+
+The first layer and the direct path are *embeddings*: tables with a row of weights for each level of
+a factor, and for each knot of a numeric predictor, between which they interpolate. They are trained
+as increments Δₖ from one knot to the next. A step in one increment then shifts all the rows beyond
+it, so curves stay smooth unless the data ask otherwise. See Gorishniy, Rubachev and Babenko (2022),
+"On embeddings for numerical features in tabular deep learning", NeurIPS.
+
+After each Adam step of size α, a group lasso of strength τ shrinks the first layer's increments:
+
+    Δₖ ← Δₖ max(0, 1 - α τ / ‖Δₖ‖).
+
+The GLM is an offset throughout, so weight decay shrinks the network towards the GLM.
+"""
 
 import math
 import threading
@@ -22,44 +35,63 @@ from glmnet_bridge.solvers.stochastic import HeldOut, Schedule, StochasticSoluti
 
 ARCHITECTURE = Architecture((64, 32), "silu")
 _EMBEDDINGS = ("hidden_1", "direct")
-_RATE, _WEIGHT_DECAY, _EPOCHS_AVERAGED = 0.008, 0.02, 2.0
+_RATE = 0.008
+_WEIGHT_DECAY = 0.02
+_EPOCHS_AVERAGED = 2.0
 _STEPS = 8_000  # over which the learning rate falls to zero, unless that is under 10 epochs
 _FIRST_SPREAD = 5.0  # of the first weights; small ones would leave the units linear for too long
-_RANGE = 2.0  # the length of the vector of ramps that a number spans
+_RANGE = 2.0  # the length of the vector of ramps that a numeric predictor spans
 
 
 def count_bins(n_rows: int) -> int:
+    """Return the number of quantile bins for each numeric predictor."""
     return int(min(max(n_rows**0.4, 8), 64))
 
 
 def _schedule(n_rows: int) -> Schedule:
+    """Return Adam's settings. Few rows get small batches, more epochs and more patience."""
     batch_size = 2 ** round(math.log2(min(max(n_rows / 24, 32), 512)))  # which fills whole tiles
     n_batches = math.ceil(n_rows / batch_size)
-    epochs = max(min(_STEPS, 200 * max(n_batches, 24)) // n_batches, 10)
-    patience = min(max(1_500 // n_batches, 3), max(160 // n_batches, 8))
+    n_steps = min(_STEPS, 200 * max(n_batches, 24))
     return Schedule(
-        "adam", epochs, batch_size, _RATE, 0.9, patience, _WEIGHT_DECAY, _EPOCHS_AVERAGED
+        method="adam",
+        epochs=max(n_steps // n_batches, 10),
+        batch_size=batch_size,
+        learning_rate=_RATE,
+        momentum=0.9,
+        patience=min(max(1_500 // n_batches, 3), max(160 // n_batches, 8)),
+        weight_decay=_WEIGHT_DECAY,
+        averaging=_EPOCHS_AVERAGED,
     )
 
 
 class Member(NamedTuple):
+    """A trained network, and the record of its training."""
+
     network: EncodedNetwork
     solution: StochasticSolution
 
 
 class Trainer:
-    """Trains members on some of `rows`. Their outputs are multiplied by `gain`."""
+    """Trains members on some of `rows`. `gain` and `information_scale` are as for a `Task`."""
 
     def __init__(
-        self, rows: ScaledRows, family: Family, encoding: Encoding, gain: Floats, mass: float
+        self,
+        rows: ScaledRows,
+        family: Family,
+        encoding: Encoding,
+        gain: Floats,
+        information_scale: float,
     ) -> None:
-        level, self._owners = np.zeros(gain.shape[1]), rows.design.owners
+        level = np.zeros(gain.shape[1])
+        self._owners = rows.design.owners
         self._constants = [position for position, values in rows.design.dense if values is None]
         owners = None if self._owners is None else self._owners[encoding.columns]
-        self._blank = EncodedNetwork(ARCHITECTURE, encoding, level, gain, np.empty(0), owners)
+        self._template = EncodedNetwork(ARCHITECTURE, encoding, level, gain, np.empty(0), owners)
         self.cancelled = threading.Event()  # which stops members that are on other threads
-        self._family, self._pace = family, rows.n_rows / mass
-        # A number's increments are scaled so that its whole range has like weight for any knots.
+        self._family = family
+        self._score_scale = rows.n_rows / information_scale
+        # Scale a numeric predictor's increments so that its range has like weight for any knots.
         scales = [_RANGE / math.sqrt(len(knots) - 1) for knots in encoding.knots]
         self._increments = native.Increments(
             np.cumsum((0, *encoding.sizes)),
@@ -75,64 +107,82 @@ class Trainer:
         sparsity: float,
         seed: tuple[int, ...],
     ) -> Member:
-        """An increment of the first layer stays at zero unless its score is `sparsity` errors."""
+        """Return a network trained on `training`, at its best epoch on `held_out`.
+
+        An increment of the first layer stays at zero unless its score exceeds about `sparsity`
+        standard errors.
+        """
         start = self._as_network(glm)
-        fitted, judged = (
-            replace(each, offset=start.on_rows(each)) for each in (training, held_out)
+        batches = Batches(
+            training=replace(training, offset=start.on_rows(training)),
+            validation=replace(held_out, offset=start.on_rows(held_out)),
+            network=self._template,
+            family=self._family,
+            penalty=None,
+            score_scale=self._score_scale,
         )
-        batches = Batches(fitted, judged, self._blank, self._family, None, self._pace)
-        objective = _InIncrements(batches, self._increments, self._tables, self.cancelled)
+        objective = _IncrementObjective(batches, self._increments, self._tables, self.cancelled)
         schedule = _schedule(training.n_rows)
-        at, units = objective.tables[0]
-        # Adam divides each score by its noise in one batch, so restate that for all the rows.
-        threshold = sparsity * math.sqrt(units * min(schedule.batch_size / training.n_rows, 1))
+        first_layer, n_units = objective.tables[0]
+        # Adam divides each score by its noise in one batch, so restate τ for all the rows.
+        threshold = sparsity * math.sqrt(n_units * min(schedule.batch_size / training.n_rows, 1))
 
         def shrink(params: Array, rate: float) -> None:
-            native.shrink_rows(params[at].reshape(-1, units), rate * threshold)
+            native.shrink_rows(params[first_layer].reshape(-1, n_units), rate * threshold)
 
-        proximal = shrink if sparsity else None
-        found = stochastic.minimise(
-            objective, self._draw(seed), schedule, (*seed, 1), False, proximal, training.sets
+        solution = stochastic.minimise(
+            objective,
+            self._random_start(seed),
+            schedule,
+            seed=(*seed, 1),
+            progress=False,
+            proximal=shrink if sparsity else None,
+            sets=training.sets,
         )
-        return Member(replace(start, params=start.params + objective.weights(found.params)), found)
+        params = start.params + objective.weights(solution.params)
+        return Member(replace(start, params=params), solution)
 
     @property
     def _tables(self) -> list[tuple[slice, int]]:
-        places = (self._blank.positions[name]["weights"] for name in _EMBEDDINGS)
-        return [(slice(each.min(), each.max() + 1), each.shape[1]) for each in places]
+        """For each embedding, its slice of the parameters and its number of units."""
+        tables = (self._template.positions[name]["weights"] for name in _EMBEDDINGS)
+        return [(slice(table.min(), table.max() + 1), table.shape[1]) for table in tables]
 
     def _as_network(self, glm: LinearPredictor) -> EncodedNetwork:
-        """Return the network that is this GLM, but flat over the most extreme rows."""
-        blank, encoding, basis = self._blank, self._blank.encoding, glm.basis
+        """Return the network that is this GLM, except that it is flat beyond the outer knots."""
+        template = self._template
+        encoding = self._template.encoding
+        basis = glm.basis
         assert basis is not None
         owners = None if self._owners is None else self._owners[basis.kept]
         coefs = basis.to_original(np.atleast_2d(glm.table(glm.params, owners)).T)
-        middles = np.array([np.median(knots) for knots in encoding.knots])
-        level = middles @ coefs[encoding.numbers]
+        medians = np.array([np.median(knots) for knots in encoding.knots])
+        level = medians @ coefs[encoding.numbers]
         level += coefs[self._constants].sum(axis=0)
-        params = np.zeros(blank.graph.n_params)
-        direct = blank.graph.unpack(params)["direct"]["weights"]
-        direct[...] = encoding.table(coefs, middles) @ np.linalg.pinv(blank.gain)
-        return replace(blank, level=level, params=params)
+        params = np.zeros(template.graph.n_params)
+        direct = template.graph.unpack(params)["direct"]["weights"]
+        direct[...] = encoding.table(coefs, medians) @ np.linalg.pinv(template.gain)
+        return replace(template, level=level, params=params)
 
-    def _draw(self, seed: tuple[int, ...]) -> Array:
-        """Draw the hidden layers. The output weights are zero, so training starts at the GLM."""
-        graph, rng = self._blank.graph, np.random.default_rng(seed)
+    def _random_start(self, seed: tuple[int, ...]) -> Array:
+        """Return random hidden layers. The output weights are zero, so the fit is the GLM's."""
+        graph = self._template.graph
+        rng = np.random.default_rng(seed)
         params = np.zeros(graph.n_params, np.float32)
         for name, layer in graph.unpack(params).items():
             if name.startswith("hidden"):
                 weights = layer["weights"]
-                bound = _FIRST_SPREAD / math.sqrt(weights.shape[name not in _EMBEDDINGS])
+                n_inputs = weights.shape[0] if name in _EMBEDDINGS else weights.shape[1]
+                bound = _FIRST_SPREAD / math.sqrt(n_inputs)
                 weights[...] = rng.uniform(-bound, bound, weights.shape)
         return params
 
 
 @dataclass(frozen=True, eq=False)
-class _InIncrements:
-    """An objective whose embeddings are trained as increments from knot to knot.
+class _IncrementObjective:
+    """The objective of `batches`, as a function of the embeddings' increments.
 
-    A step in one increment then shifts all the rows beyond it, so curves stay smooth unless the
-    data ask otherwise (Gorishniy and others 2022). `tables` are their places and widths.
+    `tables` holds each embedding's slice of the parameters, and its number of units.
     """
 
     batches: Batches
@@ -145,18 +195,20 @@ class _InIncrements:
         return self.batches.n_rows
 
     def weights(self, params: Array) -> Array:
+        """Return the network's weights, with the increments summed into tables."""
         weights = params.copy()
-        for at, units in self.tables:
-            self.increments.to_table(weights[at].reshape(-1, units))
+        for at, n_units in self.tables:
+            self.increments.to_table(weights[at].reshape(-1, n_units))
         return weights
 
     def evaluate_batch(self, params: Array, rows: Indices, seed: int) -> Evaluation:
         if self.cancelled.is_set():
             raise CancelledError
-        found = self.batches.evaluate_batch(self.weights(params), rows, seed)
-        for at, units in self.tables:
-            self.increments.to_increments(found.score[at].reshape(-1, units))
-        return found
+        evaluation = self.batches.evaluate_batch(self.weights(params), rows, seed)
+        for at, n_units in self.tables:
+            # The chain rule, from the tables' scores to the increments'.
+            self.increments.to_increments(evaluation.score[at].reshape(-1, n_units))
+        return evaluation
 
     def held_out(self, params: Array) -> HeldOut | None:
         return self.batches.held_out(self.weights(params))

@@ -17,11 +17,11 @@ from glmnet_bridge.linalg.observations import Dataset
 
 
 class Baseline(NamedTuple):
-    """A GLM and its null model, with any shape estimated in `family`.
+    """A GLM and its null model. `family` holds the estimate of any shape parameter, such as θ.
 
     `coefs` has a column for each linear predictor, and is None under separation.
-    `unseen` lists the columns that only hidden units can use, since a relative likelihood does not
-    see their linear terms.
+    `unseen` lists the columns that only hidden units can use, since a relative likelihood (that of
+    matched sets) does not depend on their linear terms.
     """
 
     family: Family
@@ -34,29 +34,38 @@ class Baseline(NamedTuple):
     unseen: Indices = np.empty(0, np.int64)
 
     def require_something_to_learn(self, spec: DesignSpec) -> None:
-        if len(self.basis.kept) == (self.basis.intercept is not None):
+        n_intercepts = 0 if self.basis.intercept is None else 1
+        if len(self.basis.kept) == n_intercepts:
             raise DataError("Hidden units need a term that varies. Add one, or leave out hidden=.")
         if self.family._has_saturated_model and not self.null_deviance > 0:
             raise DataError(f"{spec.response_name!r} does not vary, so there is nothing to learn.")
 
 
 def fit_baseline(data: Dataset, spec: DesignSpec, family: Family) -> Baseline:
+    """Return the GLM and the null model that a network of this design starts from."""
     if family.joint_likelihood.is_relative:
         return _relative_baseline(data, len(spec.column_names), family)
-    shape = len(spec.column_names), spec.intercept
-    glm, family = estimate_glm(data, *shape, family)
+    n_columns = len(spec.column_names)
+    glm, family = estimate_glm(data, n_columns, spec.intercept, family)
     owners = spec.layout.owners
     is_slope = spec.slopes if owners is None else spec.slopes & (owners == 0)
     if glm.separation is None and not is_slope[glm.separated].any():
         table = glm.linear.table(glm.coefs, None if owners is None else owners[glm.basis.kept])
-        basis, coefs = glm.basis, np.atleast_2d(table).T
+        basis = glm.basis
+        coefs = np.atleast_2d(table).T
     else:
-        basis, coefs = prepare(data, *shape).basis, None
-    return Baseline(family, basis, coefs, glm.alias_probe, glm.deviance, *_null(data, family))
+        # Under separation the GLM's basis lacks columns that the network needs as inputs.
+        basis = prepare(data, n_columns, spec.intercept).basis
+        coefs = None
+    null_level, null_deviance = _null_model(data, family)
+    return Baseline(family, basis, coefs, glm.alias_probe, glm.deviance, null_level, null_deviance)
 
 
 def _relative_baseline(data: Dataset, n_columns: int, family: Family) -> Baseline:
-    """Keep as inputs the columns that are constant within sets: they may modify others' effects."""
+    """Return the baseline for matched sets.
+
+    Columns that are constant within sets stay among the inputs, as they may modify others' effects.
+    """
     within = data.apply(family.joint_likelihood.identifiable)
     glm, family = estimate_glm(within, n_columns, None, family)
     inputs = prepare(data, n_columns, None)
@@ -75,9 +84,11 @@ def _relative_baseline(data: Dataset, n_columns: int, family: Family) -> Baselin
     )
 
 
-def _null(data: Dataset, family: Family) -> tuple[Floats, float]:
+def _null_model(data: Dataset, family: Family) -> tuple[Floats, float]:
+    """Return the intercepts and the deviance of the model with no predictors."""
     totals = data.total(Totals.of, family)
-    if (deviance := family._null_deviance(totals)) is not None:
+    deviance = family._null_deviance(totals)
+    if deviance is not None:  # there is a closed form
         return family._level(totals), deviance
     null, _ = estimate_glm(data.apply(intercept_only), 1, 0, family)
     return null.linear.table(null.coefs).ravel(), null.deviance

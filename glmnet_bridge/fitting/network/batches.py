@@ -1,4 +1,8 @@
-"""Training by SGD or Adam, stopped early on held-out rows."""
+"""Training by SGD or Adam, stopped early on held-out rows.
+
+The objective is that of `task.py`. A batch of b of the n training rows contributes its own deviance
+and b / n of the penalty, so that one epoch's batches add up to the whole objective.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -9,7 +13,7 @@ from glmnet_bridge.families.base import Family
 from glmnet_bridge.fitting.folds import Folds, fold_of
 from glmnet_bridge.fitting.network.descent import Rule, Trained
 from glmnet_bridge.fitting.network.options import Options
-from glmnet_bridge.fitting.network.task import Task
+from glmnet_bridge.fitting.network.task import DEEP_WEIGHTS, Task
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.penalties import Ridge
 from glmnet_bridge.predictors.inputs import ScaledRows
@@ -20,21 +24,26 @@ from glmnet_bridge.solvers.stochastic import HeldOut
 
 _FEWEST_TO_HOLD_OUT = 50
 AMPLE_ROWS = 50_000
-_FOR_LEVELS, _FOR_NUMBERS, _FOR_LATER_LAYERS = 100.0, 0.05, 0.3
-_RIDGES = (1.0, 0.03, 5.0)
+_FOR_LEVELS = 100.0
+_FOR_NUMBERS = 0.05
+_FOR_LATER_LAYERS = 0.3
+_RIDGE_MULTIPLES = (1.0, 0.03, 5.0)
 _CLEAR_GAIN = 0.03  # one set of held-out rows is too noisy to settle smaller differences
 
 
 @dataclass(frozen=True, eq=False)
 class Batches:
-    """Rows in memory, for mini-batch descent. Scores are multiplied by `pace`."""
+    """The objective of mini-batch descent, on rows in memory.
+
+    Scores are multiplied by `score_scale`, so that one learning rate suits every response.
+    """
 
     training: ScaledRows
     validation: Observations | None
     network: LayeredPredictor
     family: Family
     penalty: Ridge | None
-    pace: float
+    score_scale: float
 
     @property
     def n_rows(self) -> int:
@@ -42,14 +51,14 @@ class Batches:
 
     def evaluate_batch(self, params: Array, rows: Indices, seed: int) -> Evaluation:
         with np.errstate(over="ignore", invalid="ignore"):  # the solver reports divergence
-            found = self.network.evaluate_batch(
-                self.training, self.family.joint_likelihood, params, rows, self.pace
+            evaluation = self.network.evaluate_batch(
+                self.training, self.family.joint_likelihood, params, rows, self.score_scale
             )
             if self.penalty is not None:
                 share = len(rows) / self.n_rows
-                found.deviance += share * self.penalty.value(params)
-                found.score -= share * self.pace * self.penalty.gradient(params)
-        return found
+                evaluation.deviance += share * self.penalty.value(params)
+                evaluation.score -= share * self.score_scale * self.penalty.gradient(params)
+        return evaluation
 
     def held_out(self, params: Array) -> HeldOut | None:
         if self.validation is None:
@@ -61,76 +70,91 @@ class Batches:
 def rule_for_batches(task: Task, options: Options) -> Rule:
     """Return the plain ridge, unless another does clearly better on the held-out rows.
 
-    Among ample rows, numbers need almost none, and what overfits is the levels of factors.
+    Among ample rows, numeric predictors need almost no penalty, and what overfits is the levels of
+    factors. So the penalty is then set by the type of term, without a search.
     """
     plain = task.plain_ridge()
-    if not _FEWEST_TO_HOLD_OUT <= task.data.n_rows < AMPLE_ROWS:
-        return Rule("ridge" if task.data.n_rows < AMPLE_ROWS else "by type", plain)
-    start, ridges = (
-        task.random_start((options.seed, 1)),
-        [Rule("ridge", plain * each) for each in _RIDGES],
-    )
-    scores = [train_in_batches(task, options, ridge, start)[0] for ridge in ridges]
-    scores[0] = task.lowered(scores[0], _CLEAR_GAIN)
-    return ridges[int(np.argmin(scores))]
+    if task.data.n_rows >= AMPLE_ROWS:
+        return Rule("by type", plain)
+    if task.data.n_rows < _FEWEST_TO_HOLD_OUT:
+        return Rule("ridge", plain)
+    start = task.random_start((options.seed, 1))
+    rules = [Rule("ridge", plain * multiple) for multiple in _RIDGE_MULTIPLES]
+    deviances = [train_in_batches(task, options, rule, start)[0] for rule in rules]
+    deviances[0] = task.deviance_to_beat(deviances[0], _CLEAR_GAIN)
+    return rules[int(np.argmin(deviances))]
 
 
 def _penalties(task: Task, rule: Rule) -> Floats:
+    """Return each group's penalty under a "ridge" or a "by type" rule."""
     penalties = np.full(task.n_groups, rule.strength)
     if rule.kind == "ridge":
         return penalties
     assert isinstance(task.data, ScaledRows)
-    levels = [j for block in task.data.design.coded for j in block.positions]
-    groups = task.groups[task.network.positions["hidden_1"]["weights"][0]]
-    of_levels = np.isin(
-        np.arange(task.n_groups), groups[np.isin(task.network.scaling.columns, levels)]
-    )
-    multiples = np.where(of_levels, _FOR_LEVELS, _FOR_NUMBERS)
-    multiples[-3:] = _FOR_LATER_LAYERS
+    factor_columns = [j for block in task.data.design.coded for j in block.positions]
+    input_is_factor = np.isin(task.network.scaling.columns, factor_columns)
+    group_of_inputs = task.groups[task.network.positions["hidden_1"]["weights"][0]]
+    group_is_factor = np.isin(np.arange(task.n_groups), group_of_inputs[input_is_factor])
+    multiples = np.where(group_is_factor, _FOR_LEVELS, _FOR_NUMBERS)
+    multiples[DEEP_WEIGHTS:] = _FOR_LATER_LAYERS
     return penalties * multiples
 
 
 def train_in_batches(
     task: Task, options: Options, rule: Rule, start: Floats
 ) -> tuple[float, Trained]:
-    """Return the network, after the deviance by which to rank it: held out, if rows allow."""
-    rows, held_out, penalty = task.data, None, _penalties(task, rule)
+    """Return a deviance by which to rank the network (held out, if rows allow), and the network."""
+    penalties = _penalties(task, rule)
+    rows = task.data
     assert isinstance(rows, ScaledRows)
     rows = replace(rows, inputs=np.ascontiguousarray(rows.inputs, np.float32))  # quick to gather
+    validation = None
     if rows.n_rows >= _FEWEST_TO_HOLD_OUT:
         folds = Folds.over(rows, 5 if rows.n_rows < 10_000 else 10, options.seed)
-        rows, held_out = (fold_of(rows, folds, 0, held) for held in (False, True))
-    pace = task.data.n_rows / task.mass
-    batches = Batches(rows, held_out, task.network, task.family, task.penalty(penalty), pace)
-    schedule = options.schedule(rows.n_rows)
-    first = _awakened(task, start) if options.method == "adam" else start.astype(np.float32)
-    found = stochastic.minimise(
-        batches, first, schedule, options.seed, options.progress, sets=rows.sets
+        validation = fold_of(rows, folds, 0, held_out=True)
+        rows = fold_of(rows, folds, 0, held_out=False)
+    batches = Batches(
+        training=rows,
+        validation=validation,
+        network=task.network,
+        family=task.family,
+        penalty=task.penalty(penalties),
+        score_scale=task.data.n_rows / task.information_scale,
     )
-    at_start = batches.evaluate_batch(start, np.arange(rows.n_rows), 0).deviance / rows.n_rows
-    status = _status(found, max(at_start, task.unit))
-    params = found.params.astype(np.float64) if found.best_epoch else start
-    trained = Trained(params, penalty, status, found.history)
-    scored = batches.held_out(params)
-    return task.deviance(params) if scored is None else scored.deviance, trained
+
+    initial = start.astype(np.float32)
+    if options.method == "adam":
+        _initialise_output_weights(task, initial)
+    schedule = options.schedule(rows.n_rows)
+    solution = stochastic.minimise(
+        batches, initial, schedule, options.seed, options.progress, sets=rows.sets
+    )
+
+    at_start = batches.evaluate_batch(start, np.arange(rows.n_rows), seed=0)
+    status = _status(solution, max(at_start.deviance / rows.n_rows, task.dispersion))
+    params = solution.params.astype(np.float64) if solution.best_epoch else start
+    held_out = batches.held_out(params)
+    deviance = task.deviance(params) if held_out is None else held_out.deviance
+    return deviance, Trained(params, penalties, status, solution.history)
 
 
-def _awakened(task: Task, start: Floats) -> Array:
-    """Give the output weights small values, in single precision.
+def _initialise_output_weights(task: Task, params: Array) -> None:
+    """Give the output weights small values of alternating sign, in place.
 
     While they are zero the hidden units feel only their penalty, and Adam would erase them.
     """
-    params, output = start.astype(np.float32), task.network.positions["output"]["weights"]
-    params[output] = 0.3 / output.shape[1] ** 0.5 * (-1.0) ** output
-    return params
+    positions = task.network.positions["output"]["weights"]
+    n_units = positions.shape[1]
+    params[positions] = 0.3 / n_units**0.5 * (-1.0) ** positions
 
 
-def _status(found: stochastic.StochasticSolution, at_start: float) -> Status:
-    trail = [epoch.deviance for epoch in found.history]
-    if found.status is Status.DIVERGED or trail[-1] > 10 * at_start:
+def _status(solution: stochastic.StochasticSolution, start_deviance: float) -> Status:
+    """Return the status to report, judged from the mean training deviance of each epoch."""
+    deviances = [epoch.deviance for epoch in solution.history]
+    if solution.status is Status.DIVERGED or deviances[-1] > 10 * start_deviance:
         return Status.DIVERGED
-    if found.status is Status.MAXITER and len(trail) >= 8:
+    if solution.status is Status.MAXITER and len(deviances) >= 8:
         # The schedule ran its course, which is enough if its last quarter changed little.
-        flat = trail[-1 - len(trail) // 4] - trail[-1] < 0.01 * abs(trail[0])
-        return Status.CONVERGED if flat else Status.MAXITER
-    return found.status
+        is_flat = deviances[-1 - len(deviances) // 4] - deviances[-1] < 0.01 * abs(deviances[0])
+        return Status.CONVERGED if is_flat else Status.MAXITER
+    return solution.status

@@ -1,7 +1,13 @@
 """A network of one layer restated as a deep one, with penalties under which it stays an optimum.
 
-Small weights keep the later units where their activation is nearly straight, and large output
-weights undo the shrinking.
+The first layer's units h add the signal V h to the outputs. Near a point x₀ the activation is
+nearly straight, a(x₀ + t) ≈ a₀ + a₁ t. So a later layer can carry a small signal u unharmed:
+
+    a(x₀ + (g / a₁) S u) ≈ a₀ + g S u,
+
+where g is a small gain, and S, with SᵀS = I, copies each output's signal to some of the layer's
+units. Multiplying by Sᵀ and taking off Sᵀ a₀ recovers g u. Each later layer does this in turn, and
+large output weights undo the product of the gains.
 """
 
 import math
@@ -11,7 +17,7 @@ import numpy as np
 
 from glmnet_bridge import nn
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.fitting.network.task import Task
+from glmnet_bridge.fitting.network.task import DEEP_WEIGHTS, OUTPUT_WEIGHTS, Task
 from glmnet_bridge.predictors.inputs import ScaledRows
 from glmnet_bridge.predictors.network import Network
 
@@ -22,59 +28,81 @@ _LEAST_SIZE = 0.1  # of the output weights
 _NOT_STRAIGHT_AT_ZERO = ("relu", "sqrt")
 
 
-def can_pass_on(network: Network) -> bool:
-    """Say whether each output has a unit in every later layer, and an intercept if it needs one."""
+def can_deepen(network: Network) -> bool:
+    """Return whether each output has a unit in every later layer, and an intercept if needed."""
     architecture = network.architecture
     if architecture.has_pole or min(architecture.hidden[1:]) < len(network.gain):
         return False
-    return architecture.activation == "tanh" or "bias" in _with_intercept(network, network.params)
+    return architecture.activation == "tanh" or "bias" in _intercept_layer(network, network.params)
 
 
-def passed_on(layer: Task, learnt: Floats, penalties: Floats, deep: Task) -> tuple[Floats, Floats]:
-    """Return weights and penalties for `deep`, whose first layer has the units of `layer`."""
-    network, params = deep.network, np.zeros(deep.n_params)
-    old, new = layer.network.graph.unpack(learnt), network.graph.unpack(params)
-    for name, parts in old.items():
+def deepened(shallow: Task, learnt: Floats, penalties: Floats, deep: Task) -> tuple[Floats, Floats]:
+    """Return weights and penalties for `deep`, which then predicts as `shallow` does with `learnt`.
+
+    The two have the same units in their first layer.
+    """
+    network = deep.network
+    params = np.zeros(deep.n_params)
+    old_layers = shallow.network.graph.unpack(learnt)
+    new_layers = network.graph.unpack(params)
+    for name, parts in old_layers.items():
         for key, values in parts.items():
             if (name, key) != ("output", "weights"):
-                new[name][key][...] = values
-    point, level, slope = _tangent(network.architecture.activation)
-    later, reader = network.architecture.hidden[1:], old["output"]["weights"]
-    size = max(float(np.linalg.norm(reader)), _LEAST_SIZE)
-    intercept = _with_intercept(network, params).get("bias")
-    low, high = _signal_range(layer, learnt)
-    middle = (low + high) / 2 * (intercept is not None)
-    reach = max(np.max(high - middle), np.max(middle - low), size) / size
-    gain = max(min(_GAIN, _STRAIGHT_WITHIN / reach), _LEAST_GAIN_IN_ALL ** (1 / len(later)))
-    # At every depth, the units add `middle + scale * (reader @ units - resting)` to the outputs.
-    reader, scale, resting, squares = reader / size, size, middle / size, 0.0
-    for depth, units in enumerate(later, 2):
-        carries = np.arange(units)[:, None] % len(reader) == np.arange(len(reader))
-        spread = carries / np.sqrt(carries.sum(axis=0))
-        weights, bias = new[f"hidden_{depth}"].values()
-        weights[...] = gain / slope * spread @ reader
-        bias[...] = point - gain / slope * spread @ resting
-        reader, scale, resting = spread.T, scale / gain, level * spread.sum(axis=0)
-        squares += np.sum(weights**2)
-    output = new["output"]["weights"]
-    output[...] = scale * reader
+                new_layers[name][key][...] = values
+
+    # Choose the gain so that the signal, centred if an intercept can undo that, stays straight.
+    x0, a0, a1 = _tangent(network.architecture.activation)
+    later_layers = network.architecture.hidden[1:]
+    old_output = old_layers["output"]["weights"]
+    norm = max(float(np.linalg.norm(old_output)), _LEAST_SIZE)
+    intercept = _intercept_layer(network, params).get("bias")
+    low, high = _signal_range(shallow, learnt)
+    centre = np.zeros_like(low) if intercept is None else (low + high) / 2
+    reach = max(np.max(high - centre), np.max(centre - low), norm) / norm
+    least_gain = _LEAST_GAIN_IN_ALL ** (1 / len(later_layers))
+    gain = max(min(_GAIN, _STRAIGHT_WITHIN / reach), least_gain)
+
+    # At every depth, the signal is `centre + scale * (readout @ units - baseline)`.
+    readout = old_output / norm
+    scale = norm
+    baseline = centre / norm
+    deep_squares = 0.0
+    n_outputs = len(readout)
+    for depth, n_units in enumerate(later_layers, 2):
+        carries = np.arange(n_units)[:, None] % n_outputs == np.arange(n_outputs)
+        copier = carries / np.sqrt(carries.sum(axis=0))  # S
+        weights, bias = new_layers[f"hidden_{depth}"].values()
+        weights[...] = gain / a1 * copier @ readout
+        bias[...] = x0 - gain / a1 * copier @ baseline
+        readout = copier.T
+        scale = scale / gain
+        baseline = a0 * copier.sum(axis=0)
+        deep_squares += np.sum(weights**2)
+    output = new_layers["output"]["weights"]
+    output[...] = scale * readout
     if intercept is not None:
-        intercept += middle - scale * resting
-    # At an optimum of a product, each factor bears the same penalty: that of the old weights.
-    borne, penalties = penalties[-2] * size**2, penalties.copy()
-    penalties[-3] = borne * len(later) / max(squares, (gain / slope) ** 2)
-    penalties[-2] = borne / np.sum(output**2)
+        intercept += centre - scale * baseline
+
+    # Scaling one layer up and the next down leaves the fit unchanged. So at an optimum every layer
+    # has the same λ ‖w‖², which must be that of the old output weights.
+    cost_of_layer = penalties[OUTPUT_WEIGHTS] * norm**2
+    penalties = penalties.copy()
+    penalties[DEEP_WEIGHTS] = (
+        cost_of_layer * len(later_layers) / max(deep_squares, (gain / a1) ** 2)
+    )
+    penalties[OUTPUT_WEIGHTS] = cost_of_layer / np.sum(output**2)
     return _feasible(deep, params), penalties
 
 
-def _with_intercept(network: Network, params: Floats) -> dict[str, Floats]:
+def _intercept_layer(network: Network, params: Floats) -> dict[str, Floats]:
+    """Return the parameters of the layer whose bias, if it has one, is the intercept."""
     return network.graph.unpack(params)["direct" if network.architecture.skip else "output"]
 
 
-def _signal_range(layer: Task, learnt: Floats) -> tuple[Floats, Floats]:
+def _signal_range(shallow: Task, learnt: Floats) -> tuple[Floats, Floats]:
     """Return the least and the most that the units add to each output."""
-    units_alone = replace(layer.network, params=learnt * (layer.groups >= 0))
-    lows, highs = zip(*layer.data.gather(_output_range, units_alone), strict=True)
+    units_alone = replace(shallow.network, params=learnt * (shallow.groups >= 0))
+    lows, highs = zip(*shallow.data.gather(_output_range, units_alone), strict=True)
     return np.min(lows, axis=0), np.max(highs, axis=0)
 
 
@@ -84,22 +112,20 @@ def _output_range(part: ScaledRows, network: Network) -> tuple[Floats, Floats]:
 
 
 def _tangent(activation: str) -> tuple[float, float, float]:
-    """Return a point about which the activation is nearly straight, and its value and slope."""
-    point, graph = (
-        float(activation in _NOT_STRAIGHT_AT_ZERO),
-        nn.Activation(activation)(nn.Input(1)),
-    )
-    inputs = point + np.array([[-1e-4], [0], [1e-4]])
-    below, level, above = nn.Graph(graph).predict(np.empty(0), inputs).ravel()
-    return point, float(level), float(above - below) / 2e-4
+    """Return x₀, about which the activation is nearly straight, and its value a₀ and slope a₁."""
+    x0 = 1.0 if activation in _NOT_STRAIGHT_AT_ZERO else 0.0
+    graph = nn.Graph(nn.Activation(activation)(nn.Input(1)))
+    inputs = x0 + np.array([[-1e-4], [0], [1e-4]])
+    below, a0, above = graph.predict(np.empty(0), inputs).ravel()
+    return x0, float(a0), float(above - below) / 2e-4
 
 
 def _feasible(deep: Task, params: Floats) -> Floats:
-    """Move towards the GLM if the slight bend has taken a row beyond what the link allows."""
-    linear = deep.groups < 0
-    linear[deep.network.positions["output"]["weights"]] = True
+    """Return `params`, moved towards the GLM if the approximation gave a row an invalid mean."""
+    is_last_layer = deep.groups < 0
+    is_last_layer[deep.network.positions["output"]["weights"]] = True
     for share in (0.0, 0.01, 0.1, 0.5, 1.0):
-        moved = params + share * linear * (deep.network.params - params)
+        moved = params + share * is_last_layer * (deep.network.params - params)
         if math.isfinite(deep.deviance(moved)):
             break
     return moved

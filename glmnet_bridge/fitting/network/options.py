@@ -48,17 +48,18 @@ class Options:
         object.__setattr__(self, "penalty", _read_penalty(self.penalty))
         object.__setattr__(self, "seed", check_count("seed", self.seed, least=0))
         for name, most in (("restarts", 100_000), ("maxiter", math.inf), ("batch_size", math.inf)):
-            if (value := getattr(self, name)) is not None:
+            value = getattr(self, name)
+            if value is not None:
                 object.__setattr__(self, name, check_count(name, value, most=most))
         if self.method in STOCHASTIC:
-            self.schedule(1)
+            self.schedule(n_rows=1)  # which checks the settings
             if self.tol is not None:
                 raise ValueError(
                     f"method={self.method!r} stops on held-out deviance, so tol would be ignored. "
                     "Leave it out."
                 )
         else:
-            self.control(self.method or "irls")
+            self.control(self.method or "irls")  # which checks the settings
             if self.batch_size is not None:
                 raise ValueError("batch_size would be ignored unless method is 'sgd' or 'adam'.")
 
@@ -74,8 +75,8 @@ class Options:
     def schedule(self, n_rows: int) -> Schedule:
         """Return the settings of mini-batch descent. Few rows need more epochs, and patience."""
         assert self.method is not None
-        most = 256 if n_rows < _MANY_ROWS else 1024
-        batch_size = self.batch_size or min(max(n_rows // 32, 32), most)
+        largest_batch = 256 if n_rows < _MANY_ROWS else 1024
+        batch_size = self.batch_size or min(max(n_rows // 32, 32), largest_batch)
         n_batches = math.ceil(n_rows / batch_size)
         rate = _DEFAULT_RATE[self.method] if self.learning_rate is None else self.learning_rate
         epochs = self.maxiter or max(6_000 // n_batches, 50 if n_rows >= _MANY_ROWS else 30)

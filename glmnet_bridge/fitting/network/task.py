@@ -1,4 +1,18 @@
-"""All that is fixed before the hidden units are trained: the rows, the scales and the GLM."""
+"""All that is fixed before the hidden units are trained: the rows, the scales and the GLM.
+
+A network's linear predictor is
+
+    η = offset + level + f(x; w) × gain,
+
+where x holds the standardised inputs and f is the graph of layers, with a direct linear path under
+`skip`. `gain` gives outputs of order 1 their natural size. Training minimises
+
+    D(w) + φ Σ_g λ_g ‖w_g‖²,
+
+with D the deviance, φ the GLM's dispersion, and a penalty λ_g for each *group* g of weights. The
+intercept and the direct path belong to no group and are normally unpenalised, so that the network
+contains the GLM. See Bishop (2006), Pattern Recognition and Machine Learning, chapter 5.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -8,7 +22,7 @@ import numpy as np
 from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.families.base import Family, Totals
 from glmnet_bridge.fitting.network.baseline import Baseline
-from glmnet_bridge.fitting.network.likelihood import Likelihood
+from glmnet_bridge.fitting.network.deviance import NetworkDeviance
 from glmnet_bridge.fitting.objective import Deviance, Dispersion, Penalised
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.linalg.basis import Basis
@@ -20,13 +34,20 @@ from glmnet_bridge.solvers import newton
 from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.solvers.progress import Progress
 
-_SAMPLE_ROWS, _SAMPLE_ROWS_FOR_EACH_WEIGHT = 8_000, 40
+#: The groups after those of the terms, counted from the end of an array of penalties.
+DEEP_WEIGHTS = -3
+OUTPUT_WEIGHTS = -2
+HIDDEN_BIASES = -1
+_N_LAYER_GROUPS = 3
+
+_SAMPLE_ROWS = 8_000
+_SAMPLE_ROWS_FOR_EACH_WEIGHT = 40
 _LEAST_DISPERSION = 1e-4  # of the GLM's; data without noise would otherwise be chased for ever
 _SEPARATED_RIDGE = 1 / 2.5**2  # a normal prior of standard deviation 2.5 on each scaled input
 _FAINT_RIDGE = 1e-4
 _LINEAR = Architecture(())
 _CONSTANT = Scaling(Basis.shifted(np.zeros(1), None), np.zeros(1), np.ones(1))
-_EXACTLY = Control(maxiter=30, progress=False)
+_EXACT_FIT = Control(maxiter=30, progress=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,14 +58,14 @@ class Task:
     ----------
     network : Network
         With its hidden layers at zero, so that it is the GLM, or without `skip` the null model.
-    unit : float
+    dispersion : float
         The GLM's dispersion, by which penalties are multiplied.
     fixed_ridge : array
         The penalty on the direct path, which is zero unless the GLM is separated.
     groups : array of int
         Which penalty each parameter takes, or -1 for none. There is one for each term's weights
         into the first layer, then one each for deeper weights, output weights and hidden biases.
-    mass : float
+    information_scale : float
         What the deviance is divided by to give a mean loss of like curvature for any response.
     """
 
@@ -52,10 +73,10 @@ class Task:
     family: Family
     network: Network
     totals: Totals
-    unit: float
+    dispersion: float
     fixed_ridge: Floats
     groups: Indices
-    mass: float
+    information_scale: float
     progress: Progress
 
     @property
@@ -68,7 +89,7 @@ class Task:
 
     @property
     def gram_cost(self) -> float:
-        """The products in the information of one row."""
+        """The number of multiplications in one row's share of the information matrix."""
         return self.n_params**2 * len(self.network.gain)
 
     @property
@@ -78,76 +99,88 @@ class Task:
 
     @property
     def scale(self) -> Dispersion:
-        """Measures standard errors by the network's own dispersion, down to a floor."""
+        """The dispersion by which solvers measure standard errors: the network's, with a floor."""
         nobs, weight, _ = self.totals
         if self.family.estimates_scale:
-            return Dispersion(1 / nobs, _LEAST_DISPERSION * self.unit)
+            return Dispersion(1 / nobs, _LEAST_DISPERSION * self.dispersion)
         return Dispersion(self.family._has_saturated_model / nobs, min(1.0, weight / nobs))
 
-    def lowered(self, mean_deviance: float, share: float) -> float:
-        """Take a share off a mean deviance: of 1, if no saturated model gives it a zero."""
-        saturates = self.family._has_saturated_model
-        return mean_deviance * (1 - share) if saturates else mean_deviance - share
+    def deviance_to_beat(self, mean_deviance: float, share: float) -> float:
+        """Return a mean deviance that is better than this one by a `share` of it.
+
+        Without a saturated model a deviance has no natural zero, so the share is of 1.
+        """
+        if self.family._has_saturated_model:
+            return mean_deviance * (1 - share)
+        return mean_deviance - share
 
     def on(self, data: Dataset) -> "Task":
         """Return the same task on other rows."""
         totals = data.total(Totals.of, self.family)
-        mass = self.mass * totals.weight / self.totals.weight
-        return replace(self, data=data, totals=totals, mass=mass)
+        information_scale = self.information_scale * totals.weight / self.totals.weight
+        return replace(self, data=data, totals=totals, information_scale=information_scale)
 
     def with_layers(self, hidden: tuple[int, ...]) -> "Task":
         """Return the same task for other hidden layers. The groups keep their numbers."""
         old = self.network
         network = replace(old, architecture=replace(old.architecture, hidden=hidden))
-        params, fixed_ridge = np.zeros((2, network.graph.n_params))
+        params = np.zeros(network.graph.n_params)
+        fixed_ridge = np.zeros(network.graph.n_params)
         for key, at in network.positions.get("direct", {}).items():
-            before = old.positions["direct"][key]
-            params[at], fixed_ridge[at] = old.params[before], self.fixed_ridge[before]
+            old_positions = old.positions["direct"][key]
+            params[at] = old.params[old_positions]
+            fixed_ridge[at] = self.fixed_ridge[old_positions]
         network = replace(network, params=params)
-        terms = self.groups[old.positions["hidden_1"]["weights"][0]]
-        groups = _groups(network, terms, self.n_groups - 3)
+        term_of_inputs = self.groups[old.positions["hidden_1"]["weights"][0]]
+        groups = _assign_groups(network, term_of_inputs, self.n_groups - _N_LAYER_GROUPS)
         return replace(self, network=network, fixed_ridge=fixed_ridge, groups=groups)
 
     def ridge(self, penalties: Floats | float) -> Floats:
-        """Spread one penalty, or one for each group, over the parameters."""
-        each = penalties if np.ndim(penalties) == 0 else np.asarray(penalties)[self.groups]
-        return np.where(self.groups < 0, self.fixed_ridge, each)
+        """Return each parameter's λ, from one penalty for all groups or one for each."""
+        by_parameter = penalties if np.ndim(penalties) == 0 else np.asarray(penalties)[self.groups]
+        return np.where(self.groups < 0, self.fixed_ridge, by_parameter)
 
     def penalty(self, penalties: Floats | float) -> Ridge:
-        return Ridge(self.unit * self.ridge(penalties))
+        """Return the penalty on the deviance's scale: φ λ for each parameter."""
+        return Ridge(self.dispersion * self.ridge(penalties))
 
-    def likelihood(self, thinning: int = 1) -> Likelihood:
-        return Likelihood(
-            Deviance(self.data, self.family.joint_likelihood, self.network, self.scale), thinning
-        )
+    def unpenalised_objective(self, thinning: int = 1) -> NetworkDeviance:
+        """Return D(w), with its information estimated from one row in `thinning`."""
+        exact = Deviance(self.data, self.family.joint_likelihood, self.network, self.scale)
+        return NetworkDeviance(exact, thinning)
 
     def deviance(self, params: Floats) -> float:
         return self.data.total(self.network.deviance, self.family.joint_likelihood, params)
 
     def plain_ridge(self) -> float:
         """Return, to one digit, the penalty that is a standard normal prior on each weight."""
-        ratio = self.relative_dispersion(
-            self.network.params, int(self.network.wired(self.groups < 0).sum())
-        )
+        n_glm_params = int(self.network.wired(self.groups < 0).sum())
+        ratio = self.relative_dispersion(self.network.params, df=n_glm_params)
         return float(f"{ratio:.1g}")
 
     def relative_dispersion(
         self, params: Floats, df: float, sample: Dataset | None = None
     ) -> float:
-        """Return the scores' variance over what the information says it should be, in `unit`s.
+        """Return the dispersion that the rows' scores show, as a multiple of φ.
 
-        This also shows overdispersed counts and survey weights, which would otherwise pass for a
-        wealth of evidence.
+        That is Σ score² / Σ information × n / (n - df) / φ. Unlike the deviance, it also shows
+        overdispersed counts and survey weights, which would otherwise pass for a wealth of
+        evidence.
         """
-        rows, network = sample or self.data, replace(self.network, params=params)
-        squares, curvature = rows.total(_score_sizes, network, self.family).sum(axis=1)
+        rows = sample or self.data
+        network = replace(self.network, params=params)
+        by_output = rows.total(_score_squares_and_information, network, self.family)
+        squares, information = by_output.sum(axis=1)
         nobs = self.totals.nobs
-        ratio = squares / curvature * nobs / max(nobs - df, 1) / self.unit if curvature else 1.0
-        return max(ratio, self.scale.least / self.unit)
+        ratio = 1.0
+        if information:
+            ratio = squares / information * nobs / max(nobs - df, 1) / self.dispersion
+        return max(ratio, self.scale.least / self.dispersion)
 
     def random_start(self, seed: tuple[int, ...]) -> Floats:
-        """Draw the hidden layers. The output weights stay at zero, so the fit is unchanged."""
-        rng, params = np.random.default_rng(seed), self.network.params.copy()
+        """Return weights with random hidden layers. Zero output weights keep the fit the GLM's."""
+        rng = np.random.default_rng(seed)
+        params = self.network.params.copy()
         layers = self.network.graph.unpack(params)
         activation = self.network.architecture.activation
         for depth in range(1, len(self.network.architecture.hidden) + 1):
@@ -159,27 +192,32 @@ class Task:
             elif activation in ("log", "sqrt"):  # which grow fast
                 weights *= 0.3
             elif self.network.architecture.has_pole:
+                # Keep every unit's input between 1 and 3, well clear of the pole at zero.
                 reach = max(self.data.gather(_largest_input)) if depth == 1 else 1.0
                 weights /= reach * np.abs(weights).sum(axis=1, keepdims=True)
                 bias[...] = 2
         return self.network.wired(params)
 
     def refit_glm_part(self, params: Floats, slopes: bool = True) -> Floats:
-        """Solve for the intercept and the direct path, which given the hidden units are a GLM."""
+        """Return `params` with the intercept, and with `slopes` the direct path, solved for.
+
+        Given the hidden units, those weights are a GLM whose offset is the rest of the network.
+        """
         network = self.network
         layer = network.positions["direct" if network.architecture.skip else "output"]
         slopes = network.architecture.skip and (slopes or "bias" not in layer)
-        at = np.concatenate([part.ravel() for part in layer.values()]) if slopes else layer["bias"]
-        rest = params.copy()
-        rest[at] = 0
-        data = self.data.apply(_as_offset, replace(network, params=rest), slopes)
+        free = np.concatenate([at.ravel() for at in layer.values()]) if slopes else layer["bias"]
+        refitted = params.copy()
+        refitted[free] = 0
+        data = self.data.apply(_as_offset, replace(network, params=refitted), slopes)
+
         linear = replace(network, architecture=_LINEAR)
         if not slopes:
             linear = replace(linear, scaling=_CONSTANT, owners=None)
-        deviance = Likelihood(Deviance(data, self.family.joint_likelihood, linear, self.scale))
-        objective = Penalised(deviance, Ridge(self.unit * self.fixed_ridge[at]))
-        rest[at] = newton.minimise(objective, params[at], _EXACTLY).params
-        return rest
+        deviance = NetworkDeviance(Deviance(data, self.family.joint_likelihood, linear, self.scale))
+        objective = Penalised(deviance, Ridge(self.dispersion * self.fixed_ridge[free]))
+        refitted[free] = newton.minimise(objective, params[free], _EXACT_FIT).params
+        return refitted
 
 
 def _largest_input(part: ScaledRows) -> float:
@@ -187,13 +225,14 @@ def _largest_input(part: ScaledRows) -> float:
 
 
 def _as_offset(part: ScaledRows, network: Network, with_inputs: bool) -> ScaledRows:
+    """Return the rows with the network's linear predictor, less its level, as their offset."""
     offset = network.on_rows(part)
     inputs = part.inputs if with_inputs else np.ones((part.n_rows, 1))
     return replace(part, offset=offset - network.level, inputs=inputs)
 
 
-def _score_sizes(part: ScaledRows, network: Network, family: Family) -> Floats:
-    """Return the sums of the squared scores of the graph's outputs, and their expectations."""
+def _score_squares_and_information(part: ScaledRows, network: Network, family: Family) -> Floats:
+    """Return two rows: for each output of the graph, Σ score² and its expectation."""
     terms = family.joint_likelihood.evaluate(network.on_rows(part), part.response)
     scores = network.to_outputs(terms.score).reshape(part.n_rows, len(network.gain))
     roots = map(network.to_outputs, terms.curvature.by_row().roots())
@@ -201,36 +240,48 @@ def _score_sizes(part: ScaledRows, network: Network, family: Family) -> Floats:
     return np.array([1 / part.frequencies_or_ones() @ scores**2, expected])
 
 
-def set_task(
+def make_task(
     data: Dataset, spec: DesignSpec, architecture: Architecture, glm: Baseline, progress: Progress
 ) -> Task:
+    """Return the task of training `architecture` onwards from a fitted GLM."""
     glm.require_something_to_learn(spec)
     family = glm.family
     scaling = Scaling.learn(data, glm.basis, family.joint_likelihood.is_relative)
     rows = kept_if_small(data.apply(ScaledRows.under, scaling), scaling)
     totals = data.total(Totals.of, family)
-    network, mass = _glm_as_network(rows, scaling, architecture, glm, totals)
-    if (owners := spec.layout.owners) is not None:
+    network, information_scale = _glm_as_network(rows, scaling, architecture, glm, totals)
+    owners = spec.layout.owners
+    if owners is not None:
         network = replace(network, owners=owners[scaling.columns])
-    groups = _groups(network, _term_of_columns(spec)[scaling.columns], len(spec.terms))
-    fixed_ridge = _ridge_of_parts(network, spec)
+    groups = _assign_groups(network, _term_of_columns(spec)[scaling.columns], len(spec.terms))
+    fixed_ridge = _fixed_ridge(network, spec)
     if family.joint_likelihood.is_relative:
         fixed_ridge[_unseen_weights(network, glm)] = 1.0
-    unit = dispersion_of(glm, totals)
-    task = Task(rows, family, network, totals, unit, fixed_ridge, groups, mass, progress)
+    dispersion = glm_dispersion(glm, totals)
+    task = Task(
+        rows, family, network, totals, dispersion, fixed_ridge, groups, information_scale, progress
+    )
     if glm.coefs is not None or not architecture.skip:
         return task
+    # The GLM is separated, so it has no finite coefficients to start from. A ridge gives it some.
     fixed_ridge[network.positions["direct"]["weights"]] = _SEPARATED_RIDGE
     return replace(task, network=replace(network, params=task.refit_glm_part(network.params)))
 
 
-def _ridge_of_parts(network: Network, spec: DesignSpec) -> Floats:
-    """Hold the direct weights that do nothing, and stop those of later predictors from drifting."""
+def _fixed_ridge(network: Network, spec: DesignSpec) -> Floats:
+    """Return the ridge on the direct path, which only a family of several formulas needs.
+
+    A weight that has no effect gets a ridge of 1, which holds it at zero. The linear predictors
+    after the first get a faint one, to stop them from drifting to infinity.
+    """
     ridge = np.zeros(len(network.params))
     if network.wiring is not None:
         weights, bias = network.positions["direct"].values()
-        ridge[weights[1:]] = ridge[bias[1:]] = _FAINT_RIDGE
-        ridge[weights[:, ~spec.slopes[network.scaling.columns]]] = ridge[~network.wiring] = 1.0
+        ridge[weights[1:]] = _FAINT_RIDGE
+        ridge[bias[1:]] = _FAINT_RIDGE
+        is_constant = ~spec.slopes[network.scaling.columns]
+        ridge[weights[:, is_constant]] = 1.0
+        ridge[~network.wiring] = 1.0
     return ridge
 
 
@@ -248,7 +299,9 @@ def _glm_as_network(
     glm: Baseline,
     totals: Totals,
 ) -> tuple[Network, float]:
-    level, slopes = glm.null_level, None
+    """Return the network that predicts as the GLM does, and the task's `information_scale`."""
+    level = glm.null_level
+    slopes = None
     if architecture.skip and glm.coefs is not None:
         slopes = glm.coefs[len(glm.coefs) - len(scaling.spread) :]
         level = scaling.centre @ slopes + (0 if glm.basis.intercept is None else glm.coefs[0])
@@ -264,19 +317,22 @@ def _glm_as_network(
         return replace(network, params=params)
 
     def curvatures() -> Floats:
-        return rows.total(_score_sizes, with_gain(np.eye(len(level))), glm.family)[1]
+        return rows.total(
+            _score_squares_and_information, with_gain(np.eye(len(level))), glm.family
+        )[1]
 
-    gain, mass = glm.family._units(curvatures, totals.weight, glm.null_deviance)
-    return with_gain(gain), mass
+    gain, information_scale = glm.family._units(curvatures, totals.weight, glm.null_deviance)
+    return with_gain(gain), information_scale
 
 
-def dispersion_of(glm: Baseline, totals: Totals) -> float:
+def glm_dispersion(glm: Baseline, totals: Totals) -> float:
+    """Return φ: the GLM's deviance over its residual degrees of freedom, or 1 if φ is fixed."""
     if not glm.family.estimates_scale:
         return 1.0
-    spare = totals.nobs - len(glm.basis.kept)
-    if spare < 1:
+    df_resid = totals.nobs - len(glm.basis.kept)
+    if df_resid < 1:
         return glm.null_deviance / totals.nobs
-    return max(glm.deviance, 1e-12 * glm.null_deviance) / spare
+    return max(glm.deviance, 1e-12 * glm.null_deviance) / df_resid
 
 
 def _term_of_columns(spec: DesignSpec) -> Indices:
@@ -286,13 +342,15 @@ def _term_of_columns(spec: DesignSpec) -> Indices:
     return term_of
 
 
-def _groups(network: Network, term_of_inputs: Indices, n_terms: int) -> Indices:
+def _assign_groups(network: Network, term_of_inputs: Indices, n_terms: int) -> Indices:
+    """Return each parameter's group, as `Task.groups` describes it."""
+    n_groups = n_terms + _N_LAYER_GROUPS
     groups = np.full(len(network.params), -1)
     for name, layer in network.graph.unpack(groups).items():
         if name == "output":
-            layer["weights"][...] = n_terms + 1
+            layer["weights"][...] = n_groups + OUTPUT_WEIGHTS
         elif name != "direct":
-            first = name == "hidden_1"
-            layer["weights"][...] = term_of_inputs if first else n_terms
-            layer["bias"][...] = n_terms + 2
+            is_first = name == "hidden_1"
+            layer["weights"][...] = term_of_inputs if is_first else n_groups + DEEP_WEIGHTS
+            layer["bias"][...] = n_groups + HIDDEN_BIASES
     return groups

@@ -1,4 +1,14 @@
-"""Chooses the penalty by held-out deviance, with the GLM itself among the candidates."""
+"""Chooses a network's penalty by held-out deviance, with the GLM itself among the candidates.
+
+Take the independent units i (rows, clusters or matched sets), each with nᵢ observations and the
+held-out deviance dᵢ(a) under candidate a. The candidates are compared in pairs, on the same units:
+
+    mean(a) = Σ dᵢ(a) / Σ nᵢ,    eᵢ(a) = dᵢ(a) - nᵢ mean(a),
+    SE(mean(a) - mean(b)) = √(Σ (eᵢ(a) - eᵢ(b))²) / Σ nᵢ.
+
+These need only the sums and cross-products of (nᵢ, dᵢ(1), dᵢ(2), ...), the *moments*, which add up
+over folds and Dask partitions. A network is chosen only if it beats the GLM by a one-sided 5% test.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,7 +21,7 @@ from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import DataWarning, warn
 from glmnet_bridge.families.base import Curvature, Family
 from glmnet_bridge.fitting.folds import Folds, fold_of
-from glmnet_bridge.fitting.network.descent import Descent, Rule
+from glmnet_bridge.fitting.network.descent import NetworkDescent, Rule
 from glmnet_bridge.fitting.network.task import Task
 from glmnet_bridge.linalg.threads import parallel_map
 from glmnet_bridge.predictors.inputs import ScaledRows, kept_if_small
@@ -24,15 +34,18 @@ R = TypeVar("R")
 FoldFits = Callable[[Task, int], list[Network]]
 
 N_FOLDS = 5
-_RIDGES = (0.03, 0.3, 1.0, 3.0, 10.0, 30.0)
+_RIDGE_MULTIPLES = (0.03, 0.3, 1.0, 3.0, 10.0, 30.0)
 _MULTIPLIERS = (1.0, 2.0, 3.0, 5.0)
-_AMPLE_ROWS_FOR_EACH_WEIGHT, _MULTIPLIER_IF_AMPLE = 50, 2.0
+_AMPLE_ROWS_FOR_EACH_WEIGHT = 50
+_MULTIPLIER_IF_AMPLE = 2.0
 _AFFORDABLE_FOLDS = 3e8  # products in one information matrix
 _SHORT_FIT = 2e9  # the same
-CLEAR_ERRORS, _LEAST_GAIN = 1.645, 1e-3
+CLEAR_ERRORS = 1.645
+_LEAST_GAIN = 1e-3
 # The lowest of many close scores is mostly luck, and would change with the seed. So one rule
 # stands unless another beats it by this many standard errors.
-_USUAL, _ERRORS_TO_UNSEAT = Rule("evidence", 3.0), 2.0
+_DEFAULT_RULE = Rule("evidence", 3.0)
+_ERRORS_TO_UNSEAT = 2.0
 
 
 class Candidate(NamedTuple):
@@ -52,16 +65,22 @@ class Choice(NamedTuple):
     candidates: tuple[Candidate, ...] = ()
 
 
-def for_all(task: Task, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """Share whole fits among the threads if they are short. Long ones share their rows."""
+def map_fits(task: Task, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Return the result of `work` on each item.
+
+    Short fits get a thread each. Long ones run in turn, and share their rows among the threads.
+    """
     short = task.data.n_rows <= 10_000 and task.data.n_rows * task.gram_cost < _SHORT_FIT
     return list((parallel_map if short else map)(work, items))
 
 
 def choose(task: Task, control: Control, seed: int, with_evidence: bool) -> Choice:
-    """Choose the rules. The marginal likelihood is trusted alone only where rows are ample."""
+    """Return the rules to follow. Only with ample rows is the evidence trusted unchecked."""
     folds = _folds(task, seed)
-    if with_evidence and _informative(task, folds) >= _AMPLE_ROWS_FOR_EACH_WEIGHT * task.n_params:
+    if (
+        with_evidence
+        and _count_informative(task, folds) >= _AMPLE_ROWS_FOR_EACH_WEIGHT * task.n_params
+    ):
         return Choice((Rule("evidence", _MULTIPLIER_IF_AMPLE),))
     if not isinstance(task.data, ScaledRows):
         warn(
@@ -71,37 +90,43 @@ def choose(task: Task, control: Control, seed: int, with_evidence: bool) -> Choi
             DataWarning,
         )
     plain = task.plain_ridge()
-    paths = [[Rule("ridge", plain * ridge) for ridge in _RIDGES]]
+    # Each sequence of rules is followed by one descent, from its weakest penalty to its strongest.
+    sequences = [[Rule("ridge", plain * multiple) for multiple in _RIDGE_MULTIPLES]]
     if with_evidence:
-        paths.append([Rule("evidence", each) for each in _MULTIPLIERS])
+        sequences.append([Rule("evidence", multiplier) for multiplier in _MULTIPLIERS])
 
-    def fit_all(rest: Task, fold: int) -> list[Network]:
+    def fit_all(training_task: Task, fold: int) -> list[Network]:
         # The descents start from the GLM of all the rows, since a fold of them may be separated.
-        fits = [rest.refit_glm_part(rest.network.params)]
-        for path in paths:
-            fits += Descent(rest, control, rest.random_start((seed, 1, fold))).follow(path)
-        return [replace(rest.network, params=params) for params in fits]
+        fits = [training_task.refit_glm_part(training_task.network.params)]
+        for sequence in sequences:
+            start = training_task.random_start((seed, 1, fold))
+            fits += NetworkDescent(training_task, control, start).follow(sequence)
+        return [replace(training_task.network, params=params) for params in fits]
 
-    rules = [Rule("none", math.inf), *(rule for path in paths for rule in path)]
-    n_tried, means, errors = _cross_validate(task, folds, fit_all)
+    rules = [Rule("none", math.inf), *(rule for sequence in sequences for rule in sequence)]
+    n_folds, means, std_errors = _cross_validate(task, folds, fit_all)
     candidates = tuple(
-        Candidate(*rule, float(mean), float(error))
-        for rule, mean, error in zip(rules, means, errors[0], strict=True)
+        Candidate(rule.kind, rule.strength, float(mean), float(std_error))
+        for rule, mean, std_error in zip(rules, means, std_errors[0], strict=True)
     )
-    usual = rules.index(_USUAL) if with_evidence else None
-    best = rules[_best(means, errors, task.lowered(means[0], _LEAST_GAIN), usual)]
-    followed = [tuple(path[: path.index(best) + 1]) for path in paths if best in path]
-    return Choice(followed[0] if followed else (), n_tried, candidates)
+    default = rules.index(_DEFAULT_RULE) if with_evidence else None
+    to_beat = task.deviance_to_beat(means[0], _LEAST_GAIN)
+    best = rules[_best_candidate(means, std_errors, to_beat, default)]
+    for sequence in sequences:
+        if best in sequence:  # the final fit must reach it by the same route
+            return Choice(tuple(sequence[: sequence.index(best) + 1]), n_folds, candidates)
+    return Choice((), n_folds, candidates)
 
 
 def second_is_better(task: Task, seed: int, fit_both: FoldFits) -> bool:
-    """Say whether the second of two networks clearly beats the first on held-out rows."""
-    _, means, errors = _cross_validate(task, _folds(task, seed), fit_both)
-    return _best(means, errors, task.lowered(means[0], _LEAST_GAIN), None) == 1
+    """Return whether the second of two networks clearly beats the first on held-out rows."""
+    _, means, std_errors = _cross_validate(task, _folds(task, seed), fit_both)
+    to_beat = task.deviance_to_beat(means[0], _LEAST_GAIN)
+    return _best_candidate(means, std_errors, to_beat, default=None) == 1
 
 
 def is_cheap(task: Task) -> bool:
-    """Say whether training without each fold in turn takes little time."""
+    """Return whether training without each fold in turn takes little time."""
     return task.data.n_rows * task.gram_cost < _AFFORDABLE_FOLDS
 
 
@@ -110,36 +135,39 @@ def _folds(task: Task, seed: int) -> Folds:
 
 
 def _cross_validate(task: Task, folds: Folds, fit: FoldFits) -> tuple[int, Floats, Floats]:
-    """Return how many folds were affordable, the mean deviances, and their differences' errors."""
-    affordable = is_cheap(task) or task.data.n_rows < 2_000
-    tried = range(folds.n_folds if affordable else 1)
-    scored = for_all(task, lambda fold: _try_fold(task, fit, folds, fold), tried)
-    return len(tried), *_means_and_errors(np.sum(scored, axis=0))
+    """Return the number of folds used, the mean deviances, and each difference's standard error."""
+    affords_all = is_cheap(task) or task.data.n_rows < 2_000
+    n_folds = folds.n_folds if affords_all else 1
+    moments = map_fits(task, lambda fold: _moments_of_fold(task, fit, folds, fold), range(n_folds))
+    means, std_errors = _means_and_errors(np.sum(moments, axis=0))
+    return n_folds, means, std_errors
 
 
-def _informative(task: Task, folds: Folds) -> float:
-    """Count the independent observations, of which a rare outcome leaves few that say anything."""
-    units = task.totals.nobs if folds.of_clusters is None else len(folds.of_clusters)
-    return min(units, 2 * (task.totals.nobs - task.data.total(_commonest)))
+def _count_informative(task: Task, folds: Folds) -> float:
+    """Return the number of independent units, or twice that of a rare outcome's events if fewer."""
+    n_units = task.totals.nobs if folds.of_clusters is None else len(folds.of_clusters)
+    n_events = task.totals.nobs - task.data.total(_count_commonest_response)
+    return min(n_units, 2 * n_events)
 
 
-def _commonest(part: ScaledRows) -> float:
-    _, which = np.unique(part.y, return_inverse=True)
-    return float(np.bincount(which, part.frequencies).max(initial=0))
+def _count_commonest_response(part: ScaledRows) -> float:
+    _, codes = np.unique(part.y, return_inverse=True)
+    return float(np.bincount(codes, part.frequencies).max(initial=0))
 
 
-def _try_fold(task: Task, fit: FoldFits, folds: Folds, fold: int) -> Floats:
+def _moments_of_fold(task: Task, fit: FoldFits, folds: Folds, fold: int) -> Floats:
+    """Return the moments of the held-out deviances of the networks trained without a fold."""
     held_out = task.data.apply(fold_of, folds, fold, True)
-    task = task.on(
-        kept_if_small(task.data.apply(fold_of, folds, fold, False), task.network.scaling)
-    )
-    lows, highs = zip(*task.data.gather(_input_range), strict=True)
+    training = task.data.apply(fold_of, folds, fold, False)
+    training_task = task.on(kept_if_small(training, task.network.scaling))
+    lows, highs = zip(*training_task.data.gather(_input_range), strict=True)
     held_out = held_out.apply(_within_reach, np.min(lows, axis=0), np.max(highs, axis=0))
-    networks = fit(task, fold)
+    networks = fit(training_task, fold)
     if folds.of_clusters is None:
         return held_out.total(_moments_of_rows, networks, task.family)
-    sums = held_out.total(_cluster_sums, networks, task.family, len(folds.of_clusters))
-    return _moments(sums[0], sums[1:], np.ones(len(folds.of_clusters)))
+    n_clusters = len(folds.of_clusters)
+    sums = held_out.total(_cluster_sums, networks, task.family, n_clusters)
+    return _moments(sizes=sums[0], deviances=sums[1:], copies=np.ones(n_clusters))
 
 
 def _input_range(part: ScaledRows) -> tuple[Floats, Floats]:
@@ -147,17 +175,19 @@ def _input_range(part: ScaledRows) -> tuple[Floats, Floats]:
 
 
 def _within_reach(part: ScaledRows, low: Floats, high: Floats) -> ScaledRows:
-    """Drop rows far outside the training rows: one wild guess would drown every comparison."""
+    """Return the rows near the training rows' range: one wild guess would drown any comparison."""
     near = np.abs(part.inputs - (low + high) / 2) <= high - low
     return part.take_whole_sets(np.asarray(near.all(axis=1)))
 
 
 def _deviances(part: ScaledRows, networks: list[Network], family: Family) -> Floats:
+    """Return the deviance of each network (down) on each row (across)."""
     likelihood = family.joint_likelihood
     with np.errstate(over="ignore", invalid="ignore"):
-        etas = [each.on_rows(part) for each in networks]
-        rows = (likelihood.evaluate(eta, part.response, Curvature.NONE) for eta in etas)
-        return np.array([each.deviance for each in rows])
+        etas = [network.on_rows(part) for network in networks]
+        return np.array(
+            [likelihood.evaluate(eta, part.response, Curvature.NONE).deviance for eta in etas]
+        )
 
 
 def _moments_of_rows(part: ScaledRows, networks: list[Network], family: Family) -> Floats:
@@ -165,11 +195,13 @@ def _moments_of_rows(part: ScaledRows, networks: list[Network], family: Family) 
     return _moments(counts, _deviances(part, networks, family), counts)
 
 
-def _cluster_sums(part: ScaledRows, networks: list[Network], family: Family, count: int) -> Floats:
-    """Add up the observations in each cluster or set, and then each network's deviance there."""
+def _cluster_sums(
+    part: ScaledRows, networks: list[Network], family: Family, n_clusters: int
+) -> Floats:
+    """Return each cluster's or set's number of observations, then each network's deviance there."""
     assert part.units is not None
     rows = part.frequencies_or_ones(), *_deviances(part, networks, family)
-    return np.array([np.bincount(part.units, row, count) for row in rows], np.float64)
+    return np.array([np.bincount(part.units, row, n_clusters) for row in rows], np.float64)
 
 
 def _moments(sizes: Floats, deviances: Floats, copies: Floats) -> Floats:
@@ -184,21 +216,29 @@ def _moments(sizes: Floats, deviances: Floats, copies: Floats) -> Floats:
 
 def _means_and_errors(moments: Floats) -> tuple[Floats, Floats]:
     """Return each network's mean deviance, and the standard error of each pair's difference."""
-    products, count, sums = moments[:-1], moments[-1, 0], moments[-1, 1:]
+    products = moments[:-1]
+    nobs = moments[-1, 0]
+    totals = moments[-1, 1:]
     with np.errstate(all="ignore"):  # with no held-out row within reach, NaN leaves the GLM chosen
-        means = np.where(np.isnan(sums), np.inf, sums / count)
-        mixed = np.outer(means, products[0, 1:])
-        centred = products[1:, 1:] - mixed - mixed.T + products[0, 0] * np.outer(means, means)
-        squares = np.add.outer(centred.diagonal(), centred.diagonal()) - 2 * centred
-        return means, np.sqrt(np.maximum(squares, 0)) / count
+        means = np.where(np.isnan(totals), np.inf, totals / nobs)
+        # Σ e(a) e(b), expanded in the products of sizes and deviances
+        cross_terms = np.outer(means, products[0, 1:])
+        centred = (
+            products[1:, 1:] - cross_terms - cross_terms.T + products[0, 0] * np.outer(means, means)
+        )
+        squared_differences = np.add.outer(centred.diagonal(), centred.diagonal()) - 2 * centred
+        return means, np.sqrt(np.maximum(squared_differences, 0)) / nobs
 
 
-def _best(means: Floats, errors: Floats, to_beat: float, usual: int | None) -> int:
-    """Choose among those that beat the first by more than chance would."""
-    margins = CLEAR_ERRORS * errors[0] if means[0] < math.inf else 0
-    clear = means + margins < to_beat
-    lowest = int(np.argmin(np.where(clear, means, np.inf)))
-    if usual is None or not clear[usual]:
+def _best_candidate(means: Floats, std_errors: Floats, to_beat: float, default: int | None) -> int:
+    """Return the index of the best candidate that clearly beats the first, or 0 if none does.
+
+    If the `default` candidate is among those, only a clearly better one replaces it.
+    """
+    margins = CLEAR_ERRORS * std_errors[0] if means[0] < math.inf else 0
+    beats_first = means + margins < to_beat
+    lowest = int(np.argmin(np.where(beats_first, means, np.inf)))
+    if default is None or not beats_first[default]:
         return lowest
-    unseated = means[lowest] + _ERRORS_TO_UNSEAT * errors[usual, lowest] < means[usual]
-    return lowest if unseated else usual
+    margin = _ERRORS_TO_UNSEAT * std_errors[default, lowest]
+    return lowest if means[lowest] + margin < means[default] else default

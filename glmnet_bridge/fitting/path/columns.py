@@ -1,4 +1,11 @@
-"""A design's columns, standardised as they are read, and products with a few of them."""
+"""A design's columns, standardised as they are read, and products with a few of them.
+
+The standardised column is zⱼ = (xⱼ - centreⱼ) × scaleⱼ. The matrix Z is never formed: a path needs
+only Z β, Zᵀ r and Zᵀ W Z, for the columns in its working set.
+
+A *position* numbers a column of the whole design, and a *place* numbers it within a selection. The
+core works in *slots*: one for each dense column, and one for each cell (level) of a coded block.
+"""
 
 from functools import cached_property
 
@@ -16,7 +23,8 @@ from glmnet_bridge.linalg.threads import parallel_map, row_chunks, sum_over
 
 _CACHED_VALUES = 1 << 19  # a chunk is read twice in a row, the second time from cache
 _WORTH_A_THREAD = 1 << 19  # values
-_TILE_COLUMNS, _ROWS_FOR_A_COLUMN = 500, 4
+_TILE_COLUMNS = 500
+_ROWS_FOR_A_COLUMN = 4
 _SMALL_BLOCK = 64  # cells
 
 
@@ -35,12 +43,15 @@ class Columns:
     def __init__(
         self, design: Design, intercept: int | None, weights: Floats, groups: Indices | None = None
     ) -> None:
-        self.design, self.intercept = design, intercept
-        positions = np.array([column.position for column in design.dense], dtype=np.int64)
-        self.slot_of, self.block_of = np.full((2, design.n_columns), -1)
-        self.slot_of[positions] = np.arange(len(positions))
-        for at, block in enumerate(design.coded):
-            self.block_of[block.positions] = at
+        self.design = design
+        self.intercept = intercept
+        dense_positions = np.array([column.position for column in design.dense], dtype=np.int64)
+        #: For each column, its slot if it is dense or its block if it is coded, and otherwise -1.
+        self.slot_of = np.full(design.n_columns, -1)
+        self.block_of = np.full(design.n_columns, -1)
+        self.slot_of[dense_positions] = np.arange(len(dense_positions))
+        for block_number, block in enumerate(design.coded):
+            self.block_of[block.positions] = block_number
         moments = Standardiser.of(design, weights)
         self.scales = moments.scales
         if groups is not None:
@@ -49,20 +60,22 @@ class Columns:
             moments = Standardiser.of(self.design, weights)
         self.centres = np.where((self.slot_of >= 0) & (intercept is not None), moments.mean, 0.0)
         if intercept is not None:
-            self.scales[intercept], self.centres[intercept] = 1.0, 0.0
+            self.scales[intercept] = 1.0
+            self.centres[intercept] = 0.0
         #: The root mean square of each standardised column.
         self.norms = self.scales * moments.spread_about(self.centres)
-        cells = [block.n_cells for block in design.coded]
-        self.first_slots = len(positions) + np.cumsum([0, *cells])
+        n_cells = [block.n_cells for block in design.coded]
+        self.first_slots = len(dense_positions) + np.cumsum([0, *n_cells])
 
     def to_original(self, coefs: Floats, positions: Indices) -> Floats:
-        """Undo the standardisation of the columns at `positions`, led by any intercept."""
+        """Return the original coefficients of the columns at `positions`, led by any intercept."""
         original = coefs * self.scales[positions]
         if self.intercept is not None:
             original[..., 0] -= original @ self.centres[positions]
         return original
 
     def from_original(self, original: Floats, positions: Indices) -> Floats:
+        """Return the standardised coefficients: the inverse of `to_original`."""
         coefs = original / self.scales[positions]
         if self.intercept is not None:
             coefs[..., 0] += original @ self.centres[positions]
@@ -76,7 +89,9 @@ class Selection:
     """
 
     def __init__(self, columns: Columns, positions: Indices, rows: Design | None = None) -> None:
-        self._columns, self._design, self.positions = columns, rows or columns.design, positions
+        self._columns = columns
+        self._design = rows or columns.design
+        self.positions = positions
         self.scales = columns.scales[positions]
         self._is_dense = columns.slot_of[positions] >= 0
         dense = positions[self._is_dense]
@@ -87,39 +102,42 @@ class Selection:
         )
         self._map = self._slot_map()
         self.row_cost = len(dense) + 4 * len(self._blocks) + 8
-        most = max(_CACHED_VALUES // self.row_cost, 2048, self._map.n_slots - len(dense))
-        self.chunks = row_chunks(self._design.n_rows, at_most=most)
+        chunk_rows = max(_CACHED_VALUES // self.row_cost, 2048, self._map.n_slots - len(dense))
+        self.chunks = row_chunks(self._design.n_rows, at_most=chunk_rows)
 
     @cached_property
     def suits_one_reading(self) -> bool:
         """Whether a tile of rows fits in cache, and the rows repay setting the columns up."""
-        most = min(_TILE_COLUMNS, self._design.n_rows // _ROWS_FOR_A_COLUMN)
-        return len(self.positions) > 0 and self.row_cost <= most
+        most_columns = min(_TILE_COLUMNS, self._design.n_rows // _ROWS_FOR_A_COLUMN)
+        return len(self.positions) > 0 and self.row_cost <= most_columns
 
     def spread(self, coefs: Floats) -> Floats:
-        """Turn coefficients into what the core's `combine` takes."""
+        """Return the coefficient of each slot, as `combine` takes them, from those of Z."""
         return np.ascontiguousarray(self._map.spread((coefs * self.scales).T).T)
 
     def gather(self, sums: Floats) -> Floats:
-        """Turn what the core's `correlate` gives into a product for each column."""
+        """Return Zᵀ r from the sums for each slot, as `correlate` gives them."""
         return self._map.gather(sums.T).T * self.scales
 
     def combine(self, at: slice, spread: Floats) -> Floats:
+        """Return Z β for the rows `at`, where `spread` is ``self.spread(β)``."""
         out = np.zeros((len(spread), at.stop - at.start))
         self.native.combine(at.start, at.stop, spread, out)
         return out
 
     def correlate(self, at: slice, values: Floats) -> Floats:
+        """Return each slot's sum of products with `values`, over the rows `at`."""
         out = np.zeros((len(values), self._map.n_slots))
         self.native.correlate(at.start, at.stop, values, out)
         return out
 
     def products(self, values: Floats) -> Floats:
-        """Return each row of `values` times each column."""
-        pieces = min(len(self._slots) * self._design.n_rows // _WORTH_A_THREAD, 4)
-        if len(self.chunks) == 1 and pieces > 1 and len(self._blocks) < pieces:
-            split = np.array_split(self.positions, pieces)
-            parts = [Selection(self._columns, each, self._design) for each in split]
+        """Return Zᵀ r for each row r of `values`."""
+        n_pieces = min(len(self._slots) * self._design.n_rows // _WORTH_A_THREAD, 4)
+        if len(self.chunks) == 1 and n_pieces > 1 and len(self._blocks) < n_pieces:
+            # Wide data have too few rows to share among threads, so share out the columns.
+            split = np.array_split(self.positions, n_pieces)
+            parts = [Selection(self._columns, positions, self._design) for positions in split]
             return np.hstack(list(parallel_map(lambda part: part._products(values), parts)))
         return self._products(values)
 
@@ -151,31 +169,35 @@ class Selection:
             return np.zeros(1, np.int64), np.zeros(0, np.int64), np.zeros(0)
         from scipy import sparse
 
-        design, n = self._design, self._design.n_rows
-        by_cell = [sparse.csc_array((n, len(self._slots)))]
-        for block in (design.coded[at] for at in self._blocks):
-            values = np.ones(n) if block.multiplier is None else design.used(block.multiplier)
-            entries = values.astype(np.float64), (np.arange(n), design.used(block.codes))
-            by_cell.append(sparse.csc_array(entries, shape=(n, block.n_cells)))
+        design = self._design
+        n_rows = self._design.n_rows
+        by_cell = [sparse.csc_array((n_rows, len(self._slots)))]
+        for block in (design.coded[number] for number in self._blocks):
+            values = np.ones(n_rows) if block.multiplier is None else design.used(block.multiplier)
+            entries = values.astype(np.float64), (np.arange(n_rows), design.used(block.codes))
+            by_cell.append(sparse.csc_array(entries, shape=(n_rows, block.n_cells)))
         matrix = self._map.gather(sparse.hstack(by_cell, format="csc").T)
         coded = sparse.csr_array(matrix)[np.flatnonzero(~self._is_dense)]
         return coded.indptr.astype(np.int64), coded.indices.astype(np.int64), coded.data
 
     def _slot_map(self) -> SlotMap:
-        whole, first = self._design.slots, self._columns.first_slots
+        """Return the map between these columns and the slots that they use."""
+        design_map = self._design.slots
+        first_slots = self._columns.first_slots
         if not len(self._blocks):
             return SlotMap(len(self._slots), np.arange(len(self._slots)))
-        cells = [np.arange(first[at], first[at + 1]) for at in self._blocks]
+        cells = [np.arange(first_slots[block], first_slots[block + 1]) for block in self._blocks]
         slots = np.concatenate([self._slots, *cells])
-        picks = np.searchsorted(slots, whole.picks[self.positions])
+        picks = np.searchsorted(slots, design_map.picks[self.positions])
         picks[self._is_dense] = np.arange(len(self._slots))
-        matrix = None if whole.matrix is None else whole.matrix[:, self.positions][slots]
+        matrix = None if design_map.matrix is None else design_map.matrix[:, self.positions][slots]
         return SlotMap(len(slots), picks, matrix)
 
     @cached_property
     def narrowed(self) -> Design:
         """These columns as a design: centred, but not scaled."""
-        design, positions = self._design, self.positions
+        design = self._design
+        positions = self.positions
         places = np.flatnonzero(self._is_dense).tolist()
         dense = [
             DenseColumn(place, design.dense[slot].values)
@@ -199,8 +221,8 @@ def packed(design: Design) -> Design:
 
     if not any(is_scattered(column.values) for column in design.dense):
         return design
-    each = parallel_map if len(design.chunks) > 1 else map
-    dense = list(each(pack, design.dense))
+    map_columns = parallel_map if len(design.chunks) > 1 else map
+    dense = list(map_columns(pack, design.dense))
     return Design(design.n_rows, design.n_columns, dense, design.coded, design.rows)
 
 

@@ -1,4 +1,19 @@
-"""From each lambda's solution to the next one's, in a working set of coordinates."""
+"""The elastic net at one λ after another, each solved in a working set of coordinates.
+
+With D(β) the mean deviance and β the standardised coefficients, the problem at λ is
+
+    minimise  D(β) + λ Σⱼ (2 l1ⱼ |βⱼ| + l2ⱼ βⱼ²),  with lowerⱼ ≤ βⱼ ≤ upperⱼ.
+
+Let sⱼ = -½ ∂D/∂βⱼ be the score. By the optimality (KKT) conditions a coefficient may stay at zero
+only while |sⱼ| ≤ λ l1ⱼ, so we call |sⱼ| / l1ⱼ its *entry λ*. Most coefficients are zero, and so:
+
+1. guess from the previous solution's scores which can enter: these are the working set;
+2. solve in the working set by proximal Newton, starting from the previous solution;
+3. check the KKT conditions outside it, admit whatever violates them, and go back to 2.
+
+The guess in step 1 affects only the speed. See Tibshirani et al. (2012), "Strong rules for
+discarding predictors in lasso-type problems", JRSS B 74.
+"""
 
 import math
 from typing import NamedTuple
@@ -16,7 +31,7 @@ from glmnet_bridge.solvers.line_search import Point
 from glmnet_bridge.solvers.proximal import ProximalNewton
 
 
-class Solved(NamedTuple):
+class LambdaSolution(NamedTuple):
     """Standardised coefficients, with a row for each output, and their mean deviance."""
 
     coefs: Floats
@@ -26,144 +41,211 @@ class Solved(NamedTuple):
     separated: bool = False
 
 
-class Descent:
-    """A point, the deviance there, and the means to move it to the optimum for any lambda.
+class PathDescent:
+    """The current coefficients, and the means to move them to the optimum for any λ.
 
-    `unit` is the penalty at a lambda of 1, with a row for each output. A coordinate whose bounds
-    are both zero stays there. It begins with the coordinates that are not penalised.
+    The descent begins with only the unpenalised coordinates in its working set.
+
+    Parameters
+    ----------
+    unit_penalty : ElasticNet
+        The penalty at λ = 1, with a row for each linear predictor. A coordinate whose bounds are
+        both zero stays at zero.
+
+    Attributes
+    ----------
+    params : array
+        The coefficients in the working set.
+    evaluation : PathEvaluation
+        The deviance and scores at `params`.
+    scores : array
+        The scores of all coordinates, exact wherever one is near its threshold.
     """
 
-    _kind_of_set = WorkingSet
-    here: PathEvaluation
+    _working_set_class = WorkingSet
+    evaluation: PathEvaluation
 
     def __init__(
-        self, columns: Columns, rows: PathRows, unit: ElasticNet, tol: float, maxiter: int
+        self, columns: Columns, rows: PathRows, unit_penalty: ElasticNet, tol: float, maxiter: int
     ) -> None:
-        self.columns, self.rows, self._tol, self._maxiter = columns, rows, tol, maxiter
-        self._unit, self._screen = unit, Screen(columns, rows.weights, rows.n_outputs)
-        self._movable = unit.lower < unit.upper
-        self._unpenalised = self._movable & (unit.l1 == 0) & (unit.l2 == 0)
-        self._limits = np.where(self._movable, unit.l1, np.inf)
-        per_score = 1 / np.maximum(self._limits, 1e-150)
-        self._entry_rates = per_score * (unit.upper > 0), -per_score * (unit.lower < 0)
+        self.columns = columns
+        self.rows = rows
+        self._tol = tol
+        self._maxiter = maxiter
+        self._unit_penalty = unit_penalty
+        self._screen = Screen(columns, rows.weights, rows.n_outputs)
+
+        self._movable = unit_penalty.lower < unit_penalty.upper
+        self._unpenalised = self._movable & (unit_penalty.l1 == 0) & (unit_penalty.l2 == 0)
+        self._thresholds = np.where(self._movable, unit_penalty.l1, np.inf)
+        # These turn a score into an entry λ. A bound at zero bars entry in that direction.
+        lambda_per_score = 1 / np.maximum(self._thresholds, 1e-150)
+        self._upward_rate = lambda_per_score * (unit_penalty.upper > 0)
+        self._downward_rate = -lambda_per_score * (unit_penalty.lower < 0)
+        self.scores = np.zeros(unit_penalty.l1.shape)
+        self._entry_lambdas = np.zeros(unit_penalty.l1.shape)
+
         self._quadratic: Quadratic | None = None
-        self._use(self._unpenalised)
+        self._set_working_set(self._unpenalised)
         self._start()
-        self._first_coefs, self._first_deviance = self.set.in_full(self.point), self.here.deviance
-        self.scores = self._entry = np.zeros(unit.l1.shape)
+        self._start_coefs = self.working_set.in_full(self.params)
+        self._start_deviance = self.evaluation.deviance
 
-    def solve_unpenalised(self) -> Solved:
-        """Solve for an infinite lambda, to full precision: the sequence of lambdas hangs on it."""
-        solved = self._polish(self._converge(0.0))
-        self._find_scores(0.0)
-        return solved
+    def solve_unpenalised(self) -> LambdaSolution:
+        """Return the solution at λ = ∞, to full precision because the sequence of λ hangs on it."""
+        solution = self._polish(self._converge(0.0))
+        self._update_scores(0.0)
+        return solution
 
-    def solve(self, lam: float, previous: float) -> Solved:
-        """Solve for `lam`, from the solution for `previous`."""
-        # The strong rule of Tibshirani and others (2012): scores seldom move faster than lambda.
-        if self._is_partial:
-            self._admit(max(2 * lam - previous, 0.7 * lam), surely=previous)
-        while True:
-            solved = self._converge(lam)
-            if not (self._is_partial and self._find_breaches(lam)):
-                return solved if lam else self._polish(solved)
+    def solve(self, lam: float, previous: float) -> LambdaSolution:
+        """Return the solution at `lam`, starting from the solution at `previous`."""
+        if self._excludes_some:
+            # The strong rule: scores seldom move faster than λ. After a long stride it would
+            # admit nearly everything, hence the floor.
+            strong_threshold = max(2 * lam - previous, 0.7 * lam)
+            self._admit(strong_threshold, certain_above=previous)
+        solution = self._converge(lam)
+        while self._excludes_some and self._admit_violators(lam):
+            solution = self._converge(lam)
+        return self._polish(solution) if lam == 0 else solution
 
-    def _find_breaches(self, lam: float) -> bool:
-        """Check the optimality (KKT) conditions outside the set, and admit what fails them."""
-        self._find_scores(lam)
-        return self._admit(lam, surely=lam)
+    def _admit_violators(self, lam: float) -> bool:
+        """Admit the coordinates that violate the KKT conditions. Return whether there were any."""
+        self._update_scores(lam)
+        return self._admit(lam, certain_above=lam)
 
     def _start(self) -> None:
-        is_intercept = self.set.positions == self.columns.intercept
+        """Start at the first intercepts that give every row a valid mean, with zero slopes."""
+        is_intercept = self.working_set.positions == self.columns.intercept
         for intercepts in self.rows.starts():
-            self.point = np.where(is_intercept, intercepts[self.set.outputs], 0.0)
-            self.here = self.set.evaluate(self.point)
-            if math.isfinite(self.here.deviance):
+            self.params = np.where(is_intercept, intercepts[self.working_set.outputs], 0.0)
+            self.evaluation = self.working_set.evaluate(self.params)
+            if math.isfinite(self.evaluation.deviance):
                 return
         raise DataError(
             "A path starts with every coefficient but the intercept at zero, where this link gives "
             "some rows no valid mean. Add an intercept, check the offset, or choose another link."
         )
 
-    def _use(self, chosen: Mask) -> None:
-        self.set = self._kind_of_set(self.columns, self.rows, chosen, self._unit)
-        self._quadratic, self._is_partial = None, bool(np.any(self._movable & ~chosen))
-
-    def _find_scores(self, lam: float) -> None:
-        here = self.here
-        limits = lam * self._limits if lam else np.where(self._movable, 0.0, np.inf)
-        self.scores = self._screen.scores(
-            here.residuals, limits, self.set.selection.positions, here.column_scores
+    def _set_working_set(self, chosen: Mask) -> None:
+        self.working_set = self._working_set_class(
+            self.columns, self.rows, chosen, self._unit_penalty
         )
-        rising, falling = self._entry_rates
-        self._entry = np.maximum(self.scores * rising, self.scores * falling)  # as a lambda
+        self._excludes_some = bool(np.any(self._movable & ~chosen))
+        self._quadratic = None
 
-    def _admit(self, lam: float, surely: float) -> bool:
-        """Bring in coordinates whose scores exceed `lam`, and return whether there were any.
+    def _update_scores(self, lam: float) -> None:
+        """Update every coordinate's score and entry λ, reading only those that may enter."""
+        limits = lam * self._thresholds if lam else np.where(self._movable, 0.0, np.inf)
+        self.scores = self._screen.scores(
+            self.evaluation.residuals,
+            limits,
+            self.working_set.selection.positions,
+            self.evaluation.column_scores,
+        )
+        self._entry_lambdas = np.maximum(
+            self.scores * self._upward_rate, self.scores * self._downward_rate
+        )
 
-        Correlated columns crowd just below the threshold, so short of `surely` only some are taken.
+    def _admit(self, threshold: float, certain_above: float) -> bool:
+        """Admit coordinates whose entry λ exceeds `threshold`. Return whether there were any.
+
+        Correlated columns crowd just above the threshold, though few of them will enter. So of
+        those that do not also exceed `certain_above`, only the strongest are taken.
         """
-        entry = self._entry
-        wanted = entry > lam
-        most = int(1.1 * np.count_nonzero(self.point)) + 20
-        if lam < surely and np.count_nonzero(wanted) > most:
-            wanted = entry > min(np.partition(entry[wanted], -most)[-most], surely)
-        if not np.any(wanted & ~self.set.chosen):
+        entry_lambdas = self._entry_lambdas
+        wanted = entry_lambdas > threshold
+        quota = int(1.1 * np.count_nonzero(self.params)) + 20
+        if threshold < certain_above and np.count_nonzero(wanted) > quota:
+            weakest_in_quota = np.partition(entry_lambdas[wanted], -quota)[-quota]
+            wanted = entry_lambdas > min(weakest_in_quota, certain_above)
+        if not np.any(wanted & ~self.working_set.chosen):
             return False
-        coefs = self.set.in_full(self.point)
-        self._use(self._with_spares(wanted | (coefs != 0) | self._unpenalised, entry))
-        here, self.point = self.here, coefs[self.set.chosen]
-        scores = self.set.selection.products(here.residuals)
-        self.here = self.set.evaluation(here.deviance, scores, here.residuals, here.total_curvature)
+
+        coefs = self.working_set.in_full(self.params)
+        needed = wanted | (coefs != 0) | self._unpenalised
+        self._set_working_set(self._with_spares(needed))
+        self.params = coefs[self.working_set.chosen]
+        # The fit has not moved, so only the new columns' scores are missing.
+        old = self.evaluation
+        scores = self.working_set.selection.products(old.residuals)
+        self.evaluation = self.working_set.evaluation(
+            old.deviance, scores, old.residuals, old.total_curvature
+        )
         return True
 
-    def _with_spares(self, needed: Mask, entry: Floats) -> Mask:
-        """Add the coordinates likely to enter next, since a new set needs a new curvature."""
-        count, n_rows = np.count_nonzero(needed), self.columns.design.n_rows
-        size = int(count * (2 if n_rows > 20 * count else 1.15)) + 12
+    def _with_spares(self, needed: Mask) -> Mask:
+        """Return the `needed` coordinates and those likely to enter next.
+
+        Each new working set needs a new Gram matrix, so spares make those rarer.
+        """
+        n_needed = np.count_nonzero(needed)
+        n_rows = self.columns.design.n_rows
+        growth = 2 if n_rows > 20 * n_needed else 1.15
+        size = int(n_needed * growth) + 12
         if 1.3 * size >= np.count_nonzero(self._movable) and size < n_rows:
-            return self._movable
-        rank = np.where(needed, np.inf, entry).ravel()
+            return self._movable  # with so few left out, screening would cost more than it saves
+        priority = np.where(needed, np.inf, self._entry_lambdas).ravel()
+        strongest = np.argpartition(-priority, min(size, priority.size) - 1)[:size]
         chosen = needed.copy()
-        chosen.flat[np.argpartition(-rank, min(size, rank.size) - 1)[:size]] = True
-        return (chosen | needed) & self._movable
+        chosen.flat[strongest] = True
+        return chosen & self._movable
 
-    def _method(self, lam: float, quadratic: Quadratic | None = None) -> ProximalNewton:
-        here, penalty = Point(self.point, self.here), self.set.unit.scaled(lam)
+    def _proximal_newton(self, lam: float, quadratic: Quadratic | None = None) -> ProximalNewton:
+        start = Point(self.params, self.evaluation)
+        penalty = self.working_set.unit.scaled(lam)
         # Without a saturated model a deviance has no natural zero to be small against.
-        floor = 1e-8 * self._first_deviance if self.rows.family._has_saturated_model else 1.0
-        return ProximalNewton(self.set, here, penalty, self._tol, self._maxiter, floor, quadratic)
+        floor = 1e-8 * self._start_deviance if self.rows.family._has_saturated_model else 1.0
+        return ProximalNewton(
+            self.working_set, start, penalty, self._tol, self._maxiter, floor, quadratic
+        )
 
-    def _catch_up_with(self, method: ProximalNewton) -> None:
-        point, found, _ = method.here
-        assert isinstance(found, PathEvaluation)
-        self.point, self.here = point, found
-        # The other forms are cheap to make afresh.
+    def _move_to(self, method: ProximalNewton) -> None:
+        """Take over the point that a solver has reached, and its curvature if worth keeping."""
+        assert isinstance(method.here.evaluation, PathEvaluation)
+        self.params = method.here.params
+        self.evaluation = method.here.evaluation
+        # Only a Gram matrix is costly to make afresh.
         self._quadratic = method.quadratic if isinstance(method.quadratic, GramQuadratic) else None
 
-    def _converge(self, lam: float) -> Solved:
-        method = self._method(lam, self._quadratic)
+    def _converge(self, lam: float) -> LambdaSolution:
+        """Return the solution at `lam` within the working set."""
+        method = self._proximal_newton(lam, self._quadratic)
         converged = method.descend().converged
-        self._catch_up_with(method)
-        return self._finish(method.minimum) if converged else self._solved(False)
+        self._move_to(method)
+        return (
+            self._finish(method.minimum) if converged else self._current_solution(converged=False)
+        )
 
-    def _solved(self, converged: bool) -> Solved:
-        return Solved(self.set.in_full(self.point), self.here.deviance, converged)
+    def _current_solution(self, converged: bool) -> LambdaSolution:
+        return LambdaSolution(
+            self.working_set.in_full(self.params), self.evaluation.deviance, converged
+        )
 
-    def _finish(self, minimum: Minimum) -> Solved:
-        """Report the last step too. It is so short that the model's word on it can be taken."""
-        deviance = self.here.deviance - minimum.deviance_decrease
-        least = 0.0 if self.rows.family._has_saturated_model else -math.inf
-        return Solved(self.set.in_full(minimum.point), max(deviance, least), True)
+    def _finish(self, minimum: Minimum) -> LambdaSolution:
+        """Return the solution after the solver's last step, which was not evaluated.
 
-    def _polish(self, solved: Solved) -> Solved:
-        """Take fresh Newton steps with no penalty. They vanish, unless rows are separated."""
-        if solved.on_boundary or not solved.converged:
-            return solved
+        That step is so short that the quadratic model gives its deviance well enough.
+        """
+        deviance = self.evaluation.deviance - minimum.deviance_decrease
+        if self.rows.family._has_saturated_model:
+            deviance = max(deviance, 0.0)
+        return LambdaSolution(self.working_set.in_full(minimum.point), deviance, converged=True)
+
+    def _polish(self, solution: LambdaSolution) -> LambdaSolution:
+        """Return the solution after two more unpenalised Newton steps, checked for separation.
+
+        At a finite optimum the steps vanish. Under separation each moves some η by about 1.
+        """
+        if solution.on_boundary or not solution.converged:
+            return solution
         for _ in range(2):
-            start, method = self.point, self._method(0.0)
+            start = self.params
+            method = self._proximal_newton(0.0)
             method.take(method.step())
-            self._catch_up_with(method)
-        ends = [self.set.linear_predictor(each) for each in (start, method.minimum.point)]
-        running = np.abs(ends[1] - ends[0])[:, self.rows.weights > 0].max() > 0.01
-        return self._solved(True)._replace(separated=bool(running and self.rows.family._separates))
+            self._move_to(method)
+        eta_before = self.working_set.linear_predictor(start)
+        eta_after = self.working_set.linear_predictor(method.minimum.point)
+        still_moving = np.abs(eta_after - eta_before)[:, self.rows.weights > 0].max() > 0.01
+        separated = bool(still_moving and self.rows.family._separates)
+        return self._current_solution(converged=True)._replace(separated=separated)

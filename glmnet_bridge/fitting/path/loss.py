@@ -1,4 +1,13 @@
-"""A path's mean deviance in the coordinates of a working set: its scores and its curvature."""
+"""A path's mean deviance in the coordinates of a working set, with its score and curvature.
+
+With Z the standardised columns, η = Z β + offset, and weights that sum to 1, the likelihood gives
+the deviance D(η), the rows' scores r = -½ ∂D/∂η (here `residuals`) and their curvature W. Then
+
+    score = Zᵀ r,    D(β + δ) ≈ D(β) - 2 δᵀ score + δᵀ Zᵀ W Z δ.
+
+Proximal Newton minimises this quadratic model plus the penalty. A *coordinate* is one column's
+coefficient in one linear predictor (an *output*).
+"""
 
 import math
 from dataclasses import dataclass
@@ -20,7 +29,9 @@ from glmnet_bridge.penalties import ElasticNet, Penalty
 from glmnet_bridge.solvers.coordinate import GramQuadratic, Quadratic, RowQuadratic
 from glmnet_bridge.solvers.objective import Evaluation
 
-_SMALL_GRAM, _LARGEST_GRAM = 256, 3000  # coordinates; between these, twice the rows is the limit
+# Coordinates; between these, twice the rows is the limit.
+_SMALL_GRAM = 256
+_LARGEST_GRAM = 3000
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +66,7 @@ class PathRows:
         return len(self.family.predictors)
 
     def linear_predictor(self, selection: Selection, at: slice, spread: Floats) -> Floats:
-        """Return them for one fit, or for one after another."""
+        """Return η on the rows `at`: a row for each output, of one fit or of several in turn."""
         eta = selection.combine(at, spread)
         if self.offset is not None:
             for output, offset in enumerate(np.atleast_2d(self.offset[at].T)):
@@ -63,7 +74,7 @@ class PathRows:
         return eta
 
     def terms(self, at: slice, eta: Floats, kind: Curvature) -> RowTerms[Floats | RowCurvature]:
-        """Evaluate a chunk. Of dependent rows, give only each row's own curvature."""
+        """Return each row's deviance, score and curvature: for dependent rows, W's diagonal."""
         columns = eta[0] if len(eta) == 1 else eta.T
         if (loss := self.likelihood.row_loss) is not None:
             return loss._row_terms(self.y[at], columns, self.weights[at], kind)
@@ -71,14 +82,15 @@ class PathRows:
         return RowTerms(deviance, score, curvature.by_row().entry(0, 0) if kind else score[:0])
 
     def curvature(self, eta: Floats) -> RowCurvature:
+        """Return W for the quadratic model, which is never negative."""
         expected = as_matrices(self.terms(slice(None), eta, Curvature.EXPECTED).curvature)
         if self.family._is_canonical or self.n_outputs > 1:
             return expected
         # Newton's curvature converges faster than Fisher's, but must be kept above zero.
         observed = as_matrices(self.terms(slice(None), eta, Curvature.OBSERVED).curvature)
         fisher = expected.entry(0, 0)
-        least = 0.01 * np.minimum(fisher, np.median(fisher[self.weights > 0]))
-        return as_matrices(np.maximum(observed.entry(0, 0), least))
+        floor = 0.01 * np.minimum(fisher, np.median(fisher[self.weights > 0]))
+        return as_matrices(np.maximum(observed.entry(0, 0), floor))
 
     def starts(self) -> list[Floats]:
         """Return intercepts to start from, of which the first that is feasible will do."""
@@ -94,7 +106,10 @@ class PathRows:
 
 @dataclass(slots=True, eq=False, kw_only=True)
 class PathEvaluation(Evaluation):
-    """With what screening needs: the scores of whole selected columns, and those of the rows."""
+    """An evaluation with what screening needs: Zᵀ r for whole columns, and r itself.
+
+    `total_curvature` is the sum of W, by which an old Gram matrix is rescaled.
+    """
 
     column_scores: Floats
     residuals: Floats
@@ -104,8 +119,12 @@ class PathEvaluation(Evaluation):
 class WorkingSet:
     """The deviance in the coordinates that are `chosen`, in order of output and then of column."""
 
-    def __init__(self, columns: Columns, rows: PathRows, chosen: Mask, unit: ElasticNet) -> None:
-        self.rows, self.chosen, self.unit = rows, chosen, unit.among(chosen)
+    def __init__(
+        self, columns: Columns, rows: PathRows, chosen: Mask, unit_penalty: ElasticNet
+    ) -> None:
+        self.rows = rows
+        self.chosen = chosen
+        self.unit = unit_penalty.among(chosen)
         self.selection = Selection(columns, np.flatnonzero(chosen.any(axis=0)))
         self.outputs, self.places = np.nonzero(chosen[:, self.selection.positions])
         self.positions = self.selection.positions[self.places]
@@ -114,6 +133,7 @@ class WorkingSet:
         self._kernel: RidgeKernel | None = None
 
     def in_full(self, point: Floats) -> Floats:
+        """Return the coefficients of all outputs and columns, with zeros outside the set."""
         coefs = np.zeros(self.chosen.shape)
         coefs[self.outputs, self.positions] = point
         return coefs
@@ -123,7 +143,8 @@ class WorkingSet:
         return np.hstack(list(parallel_map(parts, self.selection.chunks)))
 
     def evaluate(self, params: Floats, curvature: Curvature = Curvature.NONE) -> PathEvaluation:
-        selection, rows = self.selection, self.rows
+        selection = self.selection
+        rows = self.rows
         residuals = np.empty((rows.n_outputs, len(rows.y)))
         loss = rows.likelihood.row_loss
         compiled = None if loss is None else loss._compiled
@@ -131,18 +152,20 @@ class WorkingSet:
             return self._in_one_reading(compiled, params, residuals)
         spread = self._spread(params)
         # One predictor's curvature is nearly free, and its total tells how an old Gram has aged.
-        kind = Curvature(rows.n_outputs == 1)
+        kind = Curvature.EXPECTED if rows.n_outputs == 1 else Curvature.NONE
 
-        def of_chunk(at: slice) -> tuple[float, Floats, float]:
+        def evaluate_chunk(at: slice) -> tuple[float, Floats, float]:
             terms = rows.terms(at, rows.linear_predictor(selection, at, spread), kind)
-            residuals[:, at] = scores = np.ascontiguousarray(np.atleast_2d(terms.score.T))
+            scores = np.ascontiguousarray(np.atleast_2d(terms.score.T))
+            residuals[:, at] = scores
             with np.errstate(over="ignore", invalid="ignore"):  # at an infeasible trial
                 total = terms.curvature.sum() if isinstance(terms.curvature, np.ndarray) else 1.0
             return terms.deviance.sum(), selection.correlate(at, scores), total
 
-        each = parallel_map if len(self._chunks) > 1 else map
-        deviances, sums, curvatures = zip(*each(of_chunk, self._chunks), strict=True)
-        if not math.isfinite(deviance := sum(deviances)):
+        map_chunks = parallel_map if len(self._chunks) > 1 else map
+        deviances, sums, curvatures = zip(*map_chunks(evaluate_chunk, self._chunks), strict=True)
+        deviance = sum(deviances)
+        if not math.isfinite(deviance):
             return self.evaluation(math.inf, 0 * self._by_column(params), residuals, math.nan)
         scores = selection.gather(sum(sums[1:], sums[0]))
         return self.evaluation(deviance, scores, residuals, sum(curvatures))
@@ -150,29 +173,43 @@ class WorkingSet:
     def _in_one_reading(
         self, compiled: native.Likelihood, params: Floats, residuals: Floats
     ) -> PathEvaluation:
-        """Use the fused pass, which reads long columns once, and short ones in one call."""
-        design, scales, rows = self.selection.narrowed, self.selection.scales, self.rows
-        slots, response = design.spread(params * scales), (rows.y, rows.weights, rows.offset)
+        """Evaluate by the core's fused pass, which reads each value of a column only once."""
+        design = self.selection.narrowed
+        scales = self.selection.scales
+        rows = self.rows
+        slot_coefs = design.spread(params * scales)
 
-        def add_chunk(at: slice) -> Floats:
-            sums, where = np.zeros(2 + len(slots)), (design.native, at.start, at.stop)
-            kept = sums[1:], residuals[0, at]
-            sums[0] = compiled.fused_pass(Curvature.NONE, *where, *response, slots, *kept)
+        def sum_chunk(at: slice) -> Floats:
+            """Return the total curvature, the deviance, and then each slot's score."""
+            sums = np.zeros(2 + len(slot_coefs))
+            sums[0] = compiled.fused_pass(
+                Curvature.NONE,
+                design.native,
+                at.start,
+                at.stop,
+                rows.y,
+                rows.weights,
+                rows.offset,
+                slot_coefs,
+                sums[1:],
+                residuals[0, at],
+            )
             return sums
 
-        total = sum_of_trial(add_chunk, design.chunks)
-        if not math.isfinite(total[1]):
+        totals = sum_of_trial(sum_chunk, design.chunks)
+        total_curvature, deviance = totals[:2]
+        if not math.isfinite(deviance):
             return self.evaluation(math.inf, 0 * params[None], residuals, math.nan)
-        scores = design.unpack_vector(total[2:]) * scales
-        return self.evaluation(total[1], scores[None], residuals, total[0])
+        scores = design.unpack_vector(totals[2:]) * scales
+        return self.evaluation(deviance, scores[None], residuals, total_curvature)
 
     def evaluation(
         self, deviance: float, scores: Floats, residuals: Floats, total_curvature: float
     ) -> PathEvaluation:
-        own = scores[self.outputs, self.places]
+        coordinate_scores = scores[self.outputs, self.places]
         return PathEvaluation(
             deviance,
-            own,
+            coordinate_scores,
             column_scores=scores,
             residuals=residuals,
             total_curvature=total_curvature,
@@ -182,14 +219,16 @@ class WorkingSet:
         return 1.0
 
     def growth(self, before: Evaluation, after: Evaluation) -> float:
+        """Return the factor by which the total curvature grew, or 1 if it is too far off to use."""
         assert isinstance(before, PathEvaluation)
         assert isinstance(after, PathEvaluation)
         growth = after.total_curvature / (before.total_curvature or math.inf)
         return growth if 0.5 < growth < 2 else 1.0
 
     def quadratic(self, params: Floats, penalty: Penalty) -> Quadratic:
-        """Choose the cheapest form: a matrix over coordinates or over rows, or the rows alone."""
-        selection, places = self.selection, self.places
+        """Return the model in its cheapest form: a matrix over coordinates or rows, or neither."""
+        selection = self.selection
+        places = self.places
         if not len(places):
             return GramQuadratic(np.zeros((0, 0)))
         eta = self.linear_predictor(params)
@@ -200,11 +239,19 @@ class WorkingSet:
         if self._suits_dual(penalty):
             self._kernel = self._kernel or RidgeKernel(self._columns, selection, self.unit.l2)
             return DualQuadratic(self._kernel, curvature.entry(0, 0))
-        coordinates = selection.places[places], self.outputs, selection.scales[places]
-        sizes, shares = curvature.for_coordinates()
-        return RowQuadratic(selection.native, selection.sparse, *coordinates, sizes, shares)
+        row_curvature, shares = curvature.for_coordinates()
+        return RowQuadratic(
+            dense=selection.native,
+            sparse=selection.sparse,
+            columns=selection.places[places],
+            outputs=self.outputs,
+            scales=selection.scales[places],
+            curvature=row_curvature,
+            shares=shares,
+        )
 
     def _gram(self, eta: Floats) -> Floats:
+        """Return Zᵀ W Z over the set's coordinates, with a block for each pair of outputs."""
         if self.rows.likelihood.row_loss is None:
             joint = self.rows.likelihood.evaluate(eta[0], self.rows.response).curvature
             return self.selection.scaled(joint.gram(self.selection.narrowed).dense())
@@ -213,7 +260,8 @@ class WorkingSet:
             return self.selection.gram(curvature.entry(0, 0))
 
         def block(j: int, k: int) -> Floats:
-            down, across = self.places[self.outputs == j], self.places[self.outputs == k]
+            down = self.places[self.outputs == j]
+            across = self.places[self.outputs == k]
             if self.selection.positions[across].tolist() == [self._columns.intercept]:
                 return self.selection.products(curvature.entry(j, k)[None]).T[down]
             return self.selection.gram(curvature.entry(j, k))[np.ix_(down, across)]
@@ -221,9 +269,11 @@ class WorkingSet:
         return np.ascontiguousarray(block_matrix(np.unique(self.outputs).tolist(), block))
 
     def _suits_dual(self, penalty: Penalty) -> bool:
-        l1, l2, *bounds = penalty.proximal_terms()
-        small = len(self.rows.y) <= _LARGEST_GRAM and np.sum(l2 == 0) < _SMALL_GRAM
-        return bool(not l1.any() and np.isinf(bounds).all() and small and self.rows.n_outputs == 1)
+        """Return whether the problem is a plain ridge, with few enough rows for `dual.py`."""
+        l1, l2, lower, upper = penalty.proximal_terms()
+        is_ridge = not l1.any() and np.isinf(lower).all() and np.isinf(upper).all()
+        is_small = len(self.rows.y) <= _LARGEST_GRAM and np.sum(l2 == 0) < _SMALL_GRAM
+        return bool(is_ridge and is_small and self.rows.n_outputs == 1)
 
     def _by_column(self, point: Floats) -> Floats:
         coefs = np.zeros((len(self.chosen), len(self.selection.positions)))

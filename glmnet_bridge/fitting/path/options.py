@@ -22,31 +22,31 @@ ByCoefficient: TypeAlias = float | Sequence[float] | Floats | Mapping[str, float
 
 @dataclass(frozen=True)
 class ByName:
-    """A number for each coefficient: its own if it is named, else its term's, else `default`."""
+    """A number for each coefficient: by its own name, or else its term's, or else `default`."""
 
     default: float
     named: dict[str, float]
 
     @classmethod
     def read(
-        cls, argument: str, given: ByCoefficient, default: float, spec: DesignSpec
+        cls, argument: str, numbers: ByCoefficient, default: float, spec: DesignSpec
     ) -> "ByName":
         """Read one number, numbers by name, or a number for each coefficient but the intercept."""
         names = spec.slope_names
-        if given is None or isinstance(given, Real):
-            return cls(default if given is None else number(argument, given), {})
-        if not isinstance(given, Mapping | pd.Series):
-            values = np.asarray(given, dtype=object)
+        if numbers is None or isinstance(numbers, Real):
+            return cls(default if numbers is None else number(argument, numbers), {})
+        if not isinstance(numbers, Mapping | pd.Series):
+            values = np.asarray(numbers, dtype=object)
             if values.shape != (len(names),):
                 raise ValueError(
                     f"{argument} must be a dict by term, such as {{{names[0]!r}: 0}}, or one "
                     f"number for each of the {len(names):,} coefficients: {listed(names)}."
                 )
             in_order = cls.read(argument, dict(zip(names, values, strict=True)), default, spec)
-            refuse_ambiguous_order(argument, given, spec)
+            refuse_ambiguous_order(argument, numbers, spec)
             return in_order
         known = {*names, *(name for name, term in spec.terms.items() if term.factors)}
-        for name, _ in given.items():
+        for name, _ in numbers.items():
             if name == "Intercept" and name not in known:
                 raise ValueError(f"The intercept is always free: leave it out of {argument}.")
             if name not in known:
@@ -54,20 +54,22 @@ class ByName:
                     f"{argument} names {name!r}, which is not a term or coefficient."
                     f"{suggestion(name, known)} The terms are {listed(spec.terms)}."
                 )
-        return cls(default, {k: number(f"{argument}[{k!r}]", v) for k, v in given.items()})
+        named = {name: number(f"{argument}[{name!r}]", value) for name, value in numbers.items()}
+        return cls(default, named)
 
     def values(self, spec: DesignSpec) -> Floats:
+        """Return the number for each column of the design."""
         values = np.full(len(spec.column_names), self.default)
         if self.named:
             for name, term in spec.terms.items():
-                values[term.positions.start : term.positions.stop] = self.named.get(
-                    name, self.default
-                )
+                columns = slice(term.positions.start, term.positions.stop)
+                values[columns] = self.named.get(name, self.default)
             for at, name in enumerate(spec.column_names):
                 values[at] = self.named.get(name, values[at])
         return values
 
     def require(self, low: float, high: float, message: str) -> "ByName":
+        """Return self, after checking that every number lies between `low` and `high`."""
         for value in (self.default, *self.named.values()):
             if not low <= value <= high:
                 raise ValueError(f"{message}; got {value:g}.")
@@ -100,16 +102,18 @@ def number(argument: str, value: object) -> float:
 
 
 def fraction(argument: str, value: object) -> float:
-    if not 0 < (share := number(argument, value)) < 1:
+    share = number(argument, value)
+    if not 0 < share < 1:
         raise ValueError(f"{argument} must lie strictly between 0 and 1; got {value!r}.")
     return share
 
 
-def read_lambdas(given: ArrayLike, argument: str = "lambdas") -> tuple[float, ...]:
+def read_lambdas(lambdas: ArrayLike, argument: str = "lambdas") -> tuple[float, ...]:
     """Return distinct values, largest first."""
-    values = np.atleast_1d(given)
+    values = np.atleast_1d(lambdas)
     if values.ndim > 1 or not len(values) or values.dtype.kind not in "iuf":
-        raise ValueError(f"{argument} must be a number or a list of numbers; got {given!r}.")
-    if len(bad := values[~(np.isfinite(values) & (values >= 0))]):
+        raise ValueError(f"{argument} must be a number or a list of numbers; got {lambdas!r}.")
+    bad = values[~(np.isfinite(values) & (values >= 0))]
+    if len(bad):
         raise ValueError(f"{argument} must be finite and not negative; got {bad[0]:g}.")
     return tuple(np.unique(values.astype(np.float64))[::-1].tolist())

@@ -1,4 +1,13 @@
-"""The scores of columns outside the working set, found without reading most of them."""
+"""The scores of columns outside the working set, found without reading most of them.
+
+A column z has the score zᵀr, where r holds the rows' scores (their weighted residuals). Those
+change smoothly along a path, so regress r on a few earlier r₁, ..., rₘ, whose scores are all known:
+
+    r = Σₖ cₖ rₖ + e,    |zᵀr - Σₖ cₖ zᵀrₖ| = |zᵀe| ≤ ‖W^½ z‖ ‖W^-½ e‖,
+
+by Cauchy-Schwarz, with W the rows' weights. A column need be read only if this bound leaves in
+doubt whether its score reaches the threshold for entry.
+"""
 
 import numpy as np
 from scipy.linalg.blas import dgemv
@@ -11,48 +20,59 @@ _MOST_DOUBTFUL = 0.15  # of the columns; any more, and all are read to make a ne
 
 
 class Screen:
-    """Scores are linear in the residuals, which change smoothly along a path.
-
-    So write the residuals as a mix of a few earlier ones, whose scores are known, and a remainder.
-    The same mix of those scores is out by at most the remainder's norm times the column's
-    (Cauchy-Schwarz). Only a column that this leaves in doubt need be read.
-    """
+    """The last few reference residuals, as W^-½ rₖ, with their Gram matrix and columns' scores."""
 
     def __init__(self, columns: Columns, weights: Floats, n_outputs: int = 1) -> None:
-        self._columns, self._varying = columns, columns.scales > 0
-        self._per_root = np.divide(1, np.sqrt(weights), np.zeros(len(weights)), where=weights > 0)
+        self._columns = columns
+        self._varying = columns.scales > 0
+        self._inverse_root_weights = np.divide(
+            1, np.sqrt(weights), np.zeros(len(weights)), where=weights > 0
+        )
         self._residuals = np.zeros((_REFERENCES, n_outputs * len(weights)))
         self._scores = np.zeros((_REFERENCES, n_outputs * len(columns.scales)))
-        self._gram, self._n_renewals = np.zeros((_REFERENCES, _REFERENCES)), 0
+        self._gram = np.zeros((_REFERENCES, _REFERENCES))
+        self._n_references = 0
 
-    def scores(self, residuals: Floats, limits: Floats, known: Indices, values: Floats) -> Floats:
+    def scores(
+        self, residuals: Floats, limits: Floats, known: Indices, known_scores: Floats
+    ) -> Floats:
         """Return every column's scores, exactly unless they are surely within `limits` of zero.
 
-        The columns at `known` have the scores `values`.
+        The columns at `known` have the scores `known_scores`.
         """
-        scaled = residuals * self._per_root
-        scores, slack = self._mix(scaled)
-        largest = np.multiply.outer(slack, self._columns.norms)
-        largest += np.abs(scores)
+        scaled = residuals * self._inverse_root_weights
+        scores, remainder_norms = self._predict_scores(scaled)
+        upper_bounds = np.multiply.outer(remainder_norms, self._columns.norms)
+        upper_bounds += np.abs(scores)
         unknown = self._varying.copy()
         unknown[known] = False
-        doubtful = unknown & ~(largest < limits).all(axis=0)
+        doubtful = unknown & ~(upper_bounds < limits).all(axis=0)
         too_many = np.count_nonzero(doubtful) > _MOST_DOUBTFUL * np.count_nonzero(unknown)
-        renew = too_many or not self._n_renewals
-        positions = np.flatnonzero(unknown if renew else doubtful)
-        scores[:, known] = values
+        makes_reference = too_many or not self._n_references
+        positions = np.flatnonzero(unknown if makes_reference else doubtful)
+        scores[:, known] = known_scores
         if len(positions):
             scores[:, positions] = Selection(self._columns, positions).products(residuals)
-        if renew:
-            oldest = self._n_renewals % _REFERENCES
-            self._residuals[oldest], self._scores[oldest] = scaled.ravel(), scores.ravel()
-            self._gram[oldest] = self._gram[:, oldest] = self._residuals @ scaled.ravel()
-            self._n_renewals += 1
+        if makes_reference:
+            self._remember(scaled.ravel(), scores.ravel())
         return scores
 
-    def _mix(self, scaled: Floats) -> tuple[Floats, Floats]:
-        earlier, flat = self._residuals, scaled.ravel()
-        mix = np.linalg.lstsq(self._gram, earlier @ flat, rcond=1e-13)[0]
-        remainder = dgemv(-1.0, earlier.T, mix, 1.0, flat).reshape(scaled.shape)
-        slack = np.sqrt([each @ each for each in remainder])
-        return (mix @ self._scores).reshape(len(scaled), -1), slack
+    def _remember(self, scaled: Floats, scores: Floats) -> None:
+        """Replace the oldest reference by residuals whose scores are all exact."""
+        oldest = self._n_references % _REFERENCES
+        self._residuals[oldest] = scaled
+        self._scores[oldest] = scores
+        products = self._residuals @ scaled
+        self._gram[oldest] = products
+        self._gram[:, oldest] = products
+        self._n_references += 1
+
+    def _predict_scores(self, scaled: Floats) -> tuple[Floats, Floats]:
+        """Return Σₖ cₖ zᵀrₖ for every column, and ‖W^-½ e‖ for each linear predictor."""
+        references = self._residuals
+        target = scaled.ravel()
+        coefs = np.linalg.lstsq(self._gram, references @ target, rcond=1e-13)[0]
+        # target - referencesᵀ coefs, in one pass over the rows
+        remainders = dgemv(-1.0, references.T, coefs, 1.0, target).reshape(scaled.shape)
+        remainder_norms = np.sqrt([remainder @ remainder for remainder in remainders])
+        return (coefs @ self._scores).reshape(len(scaled), -1), remainder_norms

@@ -1,4 +1,19 @@
-"""A whole path on one set of rows, with glmnet's conventions for the penalty and the lambdas."""
+"""A whole elastic-net path on one set of rows, with glmnet's conventions.
+
+With D the deviance under weights that sum to 1, α the `l1_ratio` and vⱼ the penalty factors, scaled
+to a mean of 1, the standardised coefficients β minimise
+
+    D(β) / 2 + λ Σⱼ vⱼ (α |βⱼ| + (1 - α) βⱼ² / (2 σ)).
+
+σ is the response's standard deviation for least squares, and otherwise 1. The default sequence
+falls geometrically from the least λ at which every penalised coefficient is zero,
+
+    λ_max = maxⱼ |sⱼ| / (α vⱼ),
+
+where sⱼ = -½ ∂D/∂βⱼ at the fit of the unpenalised columns. See Friedman, Hastie and Tibshirani
+(2010), "Regularization paths for generalized linear models via coordinate descent", J. Stat. Softw.
+33.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,7 +26,7 @@ from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.boundary import has_edges
 from glmnet_bridge.fitting.path.columns import Columns
-from glmnet_bridge.fitting.path.descent import Descent, Solved
+from glmnet_bridge.fitting.path.descent import LambdaSolution, PathDescent
 from glmnet_bridge.fitting.path.edges import EdgeDescent
 from glmnet_bridge.fitting.path.loss import PathRows
 from glmnet_bridge.fitting.path.options import PathOptions
@@ -42,19 +57,27 @@ class Trace:
     null_deviance: float
 
     def only(self, at: int) -> "Trace":
-        one = [at]
-        flags = self.converged[one], self.on_boundary[one], self.separated[one]
-        fit = self.lambdas[one], self.positions, self.coefs[one], self.deviance[one]
-        return Trace(*fit, *flags, self.null_deviance)
+        """Return the path cut down to its solution number `at`."""
+        keep = [at]
+        return replace(
+            self,
+            lambdas=self.lambdas[keep],
+            coefs=self.coefs[keep],
+            deviance=self.deviance[keep],
+            converged=self.converged[keep],
+            on_boundary=self.on_boundary[keep],
+            separated=self.separated[keep],
+        )
 
     def in_full(self, n_columns: int, at: int | slice = slice(None)) -> Floats:
+        """Return the coefficients of all `n_columns` columns, zeros included."""
         coefs = np.zeros((*self.coefs[at].shape[:-1], n_columns))
         coefs[..., self.positions] = self.coefs[at]
         return coefs
 
 
 class Tracer:
-    """Follows paths on some rows, or with `weights` in place of theirs on a part of them."""
+    """Follows paths on some rows. A fold passes `weights`, which are zero for its held-out rows."""
 
     def __init__(
         self,
@@ -66,75 +89,99 @@ class Tracer:
     ) -> None:
         weights = rows.weights_or_ones() if weights is None else weights
         self._total_weight = float(weights.sum())
-        self._spec, self._family, self._options = spec, family, options
+        self._spec = spec
+        self._family = family
+        self._options = options
         response = rows.response._replace(weights=weights / self._total_weight)
         self._rows = PathRows(response, rows.offset, family)
         likelihood = self._rows.likelihood
         groups = likelihood.baseline_groups(response) if likelihood.is_relative else None
         self.columns = Columns(rows.design, spec.intercept, self._rows.weights, groups)
-        self._unit = self._unit_penalty()
+        self._unit_penalty = self._make_unit_penalty()
 
     def follow(self, lambdas: Sequence[float] | None, advance: Callable[[], None]) -> Trace:
-        """Solve for each of `lambdas`, or for the default sequence until the fit levels off."""
+        """Return the path at `lambdas`, or along the default sequence until the fit levels off.
+
+        `advance` is called after each λ, for the progress bar.
+        """
         with serial_blas:
-            options = self._options
-            descent = self._descent(self._unit)
-            first = descent.solve_unpenalised()
-            null = self._null_deviance(first)
-            largest = self._largest_lambda(descent.scores)
-            sequence = self._default_lambdas(largest, descent) if lambdas is None else lambdas
-            all_zero = largest if options.l1_ratio >= _LEAST_L1_RATIO else math.inf
-            path: list[Solved] = []
-            previous = largest
+            descent = self._descent(self._unit_penalty)
+            base_fit = descent.solve_unpenalised()
+            null_deviance = self._null_deviance(base_fit)
+            lambda_max = self._largest_lambda(descent.scores)
+            sequence = self._default_lambdas(lambda_max, descent) if lambdas is None else lambdas
+            all_zero_from = lambda_max if self._options.l1_ratio >= _LEAST_L1_RATIO else math.inf
+
+            path: list[LambdaSolution] = []
+            previous = lambda_max
             for lam in sequence:
-                if lam >= all_zero * (1 - 1e-12):
-                    path.append(first)
+                if lam >= all_zero_from * (1 - 1e-12):
+                    path.append(base_fit)
                 else:
-                    while _LONGEST_STRIDE * previous > max(lam, 1e-4 * largest):
+                    while _LONGEST_STRIDE * previous > max(lam, 1e-4 * lambda_max):
                         descent.solve(_LONGEST_STRIDE * previous, previous)
                         previous *= _LONGEST_STRIDE
                     path.append(descent.solve(lam, max(previous, lam)))
                     previous = lam
                 advance()
-                if lambdas is None and self._has_levelled_off(path, null):
+                if lambdas is None and self._has_levelled_off(path, null_deviance):
                     break
-            return self._trace(np.array(sequence[: len(path)]), path, null, first.separated)
+            solved_lambdas = np.array(sequence[: len(path)])
+            return self._trace(solved_lambdas, path, null_deviance, base_fit.separated)
 
-    def _descent(self, unit: ElasticNet) -> Descent:
-        kind = EdgeDescent if has_edges(self._family) else Descent
-        return kind(self.columns, self._rows, unit, self._options.tol, self._options.maxiter)
+    def _descent(self, unit_penalty: ElasticNet) -> PathDescent:
+        descent_class = EdgeDescent if has_edges(self._family) else PathDescent
+        return descent_class(
+            self.columns, self._rows, unit_penalty, self._options.tol, self._options.maxiter
+        )
 
-    def _unit_penalty(self) -> ElasticNet:
-        """Return the penalty on the standardised coefficients, at a lambda of 1."""
-        options, spec, scales = self._options, self._spec, self.columns.scales
+    def _make_unit_penalty(self) -> ElasticNet:
+        """Return the penalty on the standardised coefficients at λ = 1.
+
+        Also records which coefficients are `_penalised`, and which columns are `_unidentified`.
+        """
+        options = self._options
+        spec = self._spec
+        scales = self.columns.scales
+        n_outputs = self._rows.n_outputs
+
         factors = options.penalty_factor.values(spec)
         excluded = np.isinf(factors)
         factors[excluded] = 1
-        slopes = spec.slopes
-        factors *= slopes / factors[slopes].mean()
-        size = np.ones(len(scales)) if options.standardize else scales
-        l1 = options.l1_ratio * factors * size
-        l2 = (1 - options.l1_ratio) * factors * size**2 / self._response_scale()
-        held = excluded | (scales == 0)
-        bounds = [
-            np.where(held, 0.0, limits.values(spec) / np.where(held, 1.0, scales))
-            for limits in (options.lower_limits, options.upper_limits)
-        ]
+        is_slope = spec.slopes
+        factors *= is_slope / factors[is_slope].mean()  # a mean of 1, and 0 for the intercept
+        # Without `standardize` the penalty is on the original coefficients, which are β × scales.
+        units = np.ones(len(scales)) if options.standardize else scales
+        l1 = options.l1_ratio * factors * units
+        l2 = (1 - options.l1_ratio) * factors * units**2 / self._response_scale()
+
+        held_at_zero = excluded | (scales == 0)
+        divisors = np.where(held_at_zero, 1.0, scales)
+        lower = np.where(held_at_zero, 0.0, options.lower_limits.values(spec) / divisors)
+        upper = np.where(held_at_zero, 0.0, options.upper_limits.values(spec) / divisors)
         if spec.intercept is not None:  # which serves every linear predictor
-            bounds[0][spec.intercept], bounds[1][spec.intercept] = -np.inf, np.inf
-        unit = ElasticNet(*(np.tile(part, (self._rows.n_outputs, 1)) for part in (l1, l2, *bounds)))
-        if (owners := spec.layout.owners) is not None:
-            is_foreign = slopes & (owners != np.arange(self._rows.n_outputs)[:, None])
-            unit.lower[is_foreign] = unit.upper[is_foreign] = 0
-        # Where only differences between predictors matter, a free column needs one held at zero.
-        anchor = self._family._held
-        self._floating = (factors == 0) & np.isinf(bounds).all(axis=0) & (anchor is not None)
-        unit.lower[anchor or 0, self._floating] = unit.upper[anchor or 0, self._floating] = 0
-        self._penalised = (factors > 0) & (unit.lower < unit.upper)
-        return unit
+            lower[spec.intercept] = -np.inf
+            upper[spec.intercept] = np.inf
+        penalty = ElasticNet(*(np.tile(part, (n_outputs, 1)) for part in (l1, l2, lower, upper)))
+
+        owners = spec.layout.owners
+        if owners is not None:  # a slope enters only the linear predictor that owns it
+            is_foreign = is_slope & (owners != np.arange(n_outputs)[:, None])
+            penalty.lower[is_foreign] = 0
+            penalty.upper[is_foreign] = 0
+        # Where only differences between linear predictors matter, as in a multinomial, a column
+        # with no penalty or bound is identified by holding its coefficient for one class at zero.
+        reference = self._family._held
+        self._unidentified = np.zeros(len(scales), dtype=bool)
+        if reference is not None:
+            self._unidentified = (factors == 0) & np.isinf(lower) & np.isinf(upper)
+            penalty.lower[reference, self._unidentified] = 0
+            penalty.upper[reference, self._unidentified] = 0
+        self._penalised = (factors > 0) & (penalty.lower < penalty.upper)
+        return penalty
 
     def _response_scale(self) -> float:
-        """Least squares is penalised in units of the response's spread, as glmnet has it."""
+        """Return σ: as in glmnet, least squares is penalised in units of the response's spread."""
         if not _is_least_squares(self._family):
             return 1.0
         rows = self._rows
@@ -142,54 +189,70 @@ class Tracer:
         centred = y if self._spec.intercept is None else y - rows.weights.dot(y)
         return math.sqrt(rows.weights.dot(centred**2)) or 1.0
 
-    def _null_deviance(self, first: Solved) -> float:
-        """Return that of the intercept alone, which `first` has unless a term is free."""
-        slopes = np.arange(first.coefs.shape[1]) != self._spec.intercept
-        if not first.coefs[:, slopes].any():
-            return first.deviance
-        unit = replace(self._unit, l1=self._unit.l1 + slopes)
-        return self._descent(unit).solve_unpenalised().deviance
+    def _null_deviance(self, base_fit: LambdaSolution) -> float:
+        """Return the intercept's deviance, which is `base_fit`'s unless a slope is unpenalised."""
+        is_slope = np.arange(base_fit.coefs.shape[1]) != self._spec.intercept
+        if not base_fit.coefs[:, is_slope].any():
+            return base_fit.deviance
+        all_slopes_penalised = replace(self._unit_penalty, l1=self._unit_penalty.l1 + is_slope)
+        return self._descent(all_slopes_penalised).solve_unpenalised().deviance
 
     def _largest_lambda(self, scores: Floats) -> float:
-        options, l1, l2 = self._options, self._unit.l1, self._unit.l2
+        """Return λ_max, from the scores at the fit of the unpenalised columns."""
+        options = self._options
+        l1 = self._unit_penalty.l1
+        l2 = self._unit_penalty.l2
         if options.l1_ratio == 0:
-            size = 1.0 if options.standardize else np.maximum(self.columns.scales, 1e-300)
-            factors = l2 * self._response_scale() / size
+            units = 1.0 if options.standardize else np.maximum(self.columns.scales, 1e-300)
+            factors = l2 * self._response_scale() / units
         else:
             factors = l1 / options.l1_ratio
         entries = np.abs(scores[self._penalised]) / factors[self._penalised]
         return float(entries.max(initial=0.0)) / max(options.l1_ratio, _LEAST_L1_RATIO)
 
-    def _default_lambdas(self, largest: float, null: Descent) -> list[float]:
-        if largest == 0:
+    def _default_lambdas(self, lambda_max: float, descent: PathDescent) -> list[float]:
+        """Return the geometric sequence from `lambda_max`. `descent` is at the path's start."""
+        if lambda_max == 0:
             raise DataError(
                 f"No penalised column is related to {self._spec.response_name!r} at all, so every "
                 "lambda gives the same fit. Check that the response and the predictors vary."
             )
-        design, options = self.columns.design, self._options
-        wide = design.n_rows < design.n_columns - (self._spec.intercept is not None)
-        ratio = options.lambda_min_ratio or (1e-2 if wide else 1e-4)
-        if not (options.lambda_min_ratio or self._family._has_saturated_model):
-            # Its predictors may be in any units: go from all held back to all nearly free.
-            curvature = self._rows.curvature(null.set.linear_predictor(null.point))
-            n_varying = len(self._family._free) - len(self._family._constants(self._spec.classes))
-            sizes = [curvature.entry(k, k).sum() for k in self._family._free[:n_varying]]
-            largest = largest if options.l1_ratio else max(largest, max(sizes) / _LEAST_L1_RATIO)
-            ratio *= min(1.0, min(sizes) ** (0.5 if options.l1_ratio == 1 else 1) / largest)
-        return (largest * ratio ** np.linspace(0, 1, options.n_lambdas)).tolist()
+        design = self.columns.design
+        options = self._options
+        family = self._family
+        n_slopes = design.n_columns - (self._spec.intercept is not None)
+        min_ratio = options.lambda_min_ratio or (1e-2 if design.n_rows < n_slopes else 1e-4)
+        if not (options.lambda_min_ratio or family._has_saturated_model):
+            # This family's linear predictors may each be in different units. Their information
+            # says which range of λ takes them all from held back to nearly free.
+            curvature = self._rows.curvature(descent.working_set.linear_predictor(descent.params))
+            n_varying = len(family._free) - len(family._constants(self._spec.classes))
+            informations = [curvature.entry(k, k).sum() for k in family._free[:n_varying]]
+            if options.l1_ratio == 0:
+                lambda_max = max(lambda_max, max(informations) / _LEAST_L1_RATIO)
+            # A lasso's λ is on the scale of a score, and a ridge's on that of an information.
+            power = 0.5 if options.l1_ratio == 1 else 1
+            min_ratio *= min(1.0, min(informations) ** power / lambda_max)
+        return (lambda_max * min_ratio ** np.linspace(0, 1, options.n_lambdas)).tolist()
 
-    def _has_levelled_off(self, path: list[Solved], null: float) -> bool:
-        """Apply glmnet's rules for ending early. A path held by its limits has only paused."""
-        if len(path) < _FEWEST_LAMBDAS or null == 0 or not self._family._has_saturated_model:
+    def _has_levelled_off(self, path: list[LambdaSolution], null_deviance: float) -> bool:
+        """Return whether to end the path early, by glmnet's rules on the deviance explained."""
+        if (
+            len(path) < _FEWEST_LAMBDAS
+            or null_deviance == 0
+            or not self._family._has_saturated_model
+        ):
             return False
-        explained = [1 - each.deviance / null for each in path[-_FEWEST_LAMBDAS:]]
+        explained = [1 - solution.deviance / null_deviance for solution in path[-_FEWEST_LAMBDAS:]]
         if explained[-1] > 0.999:
             return True
-        limits = self._options.lower_limits, self._options.upper_limits
-        if any(0 in (each.default, *each.named.values()) for each in limits):
-            return False
-        coefs, unit = path[-2].coefs, self._unit
-        if not np.any((coefs != 0) & (unit.lower < coefs) & (coefs < unit.upper) & self._penalised):
+        # A path that is held by its limits has only paused, and may move again.
+        for limits in (self._options.lower_limits, self._options.upper_limits):
+            if limits.default == 0 or 0 in limits.named.values():
+                return False
+        coefs = path[-2].coefs
+        within_limits = (self._unit_penalty.lower < coefs) & (coefs < self._unit_penalty.upper)
+        if not np.any((coefs != 0) & within_limits & self._penalised):
             return False
         family = self._family
         if _is_least_squares(family):
@@ -199,29 +262,40 @@ class Tracer:
         return explained[-1] - explained[-2] < 1e-5
 
     def _trace(
-        self, lambdas: Floats, path: list[Solved], null: float, separated_anyway: bool
+        self,
+        lambdas: Floats,
+        path: list[LambdaSolution],
+        null_deviance: float,
+        separated_at_start: bool,
     ) -> Trace:
+        """Return the solutions on the original scale, in the columns that ever enter."""
         used = np.arange(len(self.columns.scales)) == self._spec.intercept
-        for each in path:
-            used |= each.coefs.any(axis=0)
-        positions, floating = np.flatnonzero(used), self._floating[used]
-        standard = np.array([each.coefs[:, used] for each in path])
-        coefs = self.columns.to_original(standard, positions)
+        for solution in path:
+            used |= solution.coefs.any(axis=0)
+        positions = np.flatnonzero(used)
+        unidentified = self._unidentified[used]
+        standardised = np.array([solution.coefs[:, used] for solution in path])
+        coefs = self.columns.to_original(standardised, positions)
         options = self._options
         for limits, bound in (
-            (options.lower_limits, self._unit.lower),
-            (options.upper_limits, self._unit.upper),
+            (options.lower_limits, self._unit_penalty.lower),
+            (options.upper_limits, self._unit_penalty.upper),
         ):
             # Undoing the scaling rounds, which could carry a coefficient past its limit.
-            at_limit = (standard == bound[:, used]) & (standard != 0)
+            at_limit = (standardised == bound[:, used]) & (standardised != 0)
             coefs = np.where(at_limit, limits.values(self._spec)[used], coefs)
-        coefs[..., floating] -= coefs[..., floating].mean(axis=1, keepdims=True)
-        total = self._total_weight
-        deviance = total * np.array([each.deviance for each in path])
-        flags = np.array([(each.converged, each.on_boundary, each.separated) for each in path])
-        converged, on_boundary, separated = flags.T.copy()
-        fits = lambdas, positions, coefs, deviance
-        return Trace(*fits, converged, on_boundary, separated | separated_anyway, total * null)
+        # Report the coefficients that sum to zero over the classes, so that no class is special.
+        coefs[..., unidentified] -= coefs[..., unidentified].mean(axis=1, keepdims=True)
+        return Trace(
+            lambdas=lambdas,
+            positions=positions,
+            coefs=coefs,
+            deviance=self._total_weight * np.array([solution.deviance for solution in path]),
+            converged=np.array([solution.converged for solution in path]),
+            on_boundary=np.array([solution.on_boundary for solution in path]),
+            separated=np.array([solution.separated for solution in path]) | separated_at_start,
+            null_deviance=self._total_weight * null_deviance,
+        )
 
 
 def _is_least_squares(family: Family) -> bool:

@@ -1,4 +1,12 @@
-"""Cross-validation of a path."""
+"""K-fold cross-validation of a path.
+
+Fold k has the share pₖ of the weight, and the mean held-out deviance dₖ(λ). As in glmnet,
+
+    mean(λ) = Σₖ pₖ dₖ,    std_error(λ)² = Σₖ pₖ (dₖ - mean)² / (K - 1).
+
+For the one-standard-error rule see Hastie, Tibshirani and Friedman (2009), The Elements of
+Statistical Learning, section 7.10.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -30,7 +38,7 @@ class Validation:
     converged: Mask
 
     def choose(self, rule: str) -> int:
-        """Return the place of the best lambda, or of the first within one error of it."""
+        """Return the index of the best λ, or for "1se" of the largest within a standard error."""
         best = int(np.argmin(self.mean))
         if rule == "min":
             return best
@@ -38,16 +46,16 @@ class Validation:
 
 
 def split_rows(rows: Observations, spec: DesignSpec, n_folds: int, seed: int) -> Split:
-    """Deal out whole groups if there are any, or else observations, sharing each class evenly."""
+    """Return the folds: of whole groups if there are any, or else sharing each class evenly."""
     # Stratifying by a number would shrink the folds' spread, on which `lambda_1se` rests.
     split = Folds.exactly(rows, n_folds, seed)._replace(stratify=bool(spec.classes)).split(rows)
     for code, label in enumerate(spec.classes or ()):
-        holders = split.folds[rows.y[split.rows] == code]
-        if len(holders) and holders.min() == holders.max():
+        class_folds = split.folds[rows.y[split.rows] == code]
+        if len(class_folds) and class_folds.min() == class_folds.max():
             raise DataError(
-                f"Every row of class {label!r} ({len(holders):,} in all) is in one fold, so the "
-                "fit without that fold could not predict it. Merge or drop the class, or choose "
-                "other folds."
+                f"Every row of class {label!r} ({len(class_folds):,} in all) is in one fold, so "
+                "the fit without that fold could not predict it. Merge or drop the class, or "
+                "choose other folds."
             )
     if np.ptp(split.folds) == 0:
         raise DataError("There are too few observations to fill two folds. Leave out folds=.")
@@ -63,41 +71,47 @@ def cross_validate(
     lambdas: Floats,
     advance: Callable[[], None],
 ) -> Validation:
-    """Fit each fold's complement at exactly these lambdas, standardising afresh."""
+    """Return the held-out deviances, refitting without each fold and standardising afresh."""
 
-    def of_fold(fold: int) -> tuple[float, Floats, Mask]:
+    def validate_fold(fold: int) -> tuple[float, Floats, Mask]:
         weights = rows.prior_weights() * split.counts(split.folds != fold)
         tracer = Tracer(rows, spec, family, options, weights)
         trace = tracer.follow(lambdas.tolist(), advance)
-        held = rows.with_frequencies(split.counts(split.folds == fold))
-        deviances = _held_out_deviance(tracer.columns, trace, held, family)
-        return held.weights_or_ones().sum(), deviances, trace.converged
+        held_out = rows.with_frequencies(split.counts(split.folds == fold))
+        deviances = _held_out_deviance(tracer.columns, trace, held_out, family)
+        return held_out.weights_or_ones().sum(), deviances, trace.converged
 
     # On small data the time goes in Python, where threads only get in each other's way.
-    each = parallel_map if rows.n_rows * rows.design.n_columns > _WORTH_THREADS else map
-    found = zip(*each(of_fold, np.unique(split.folds).tolist()), strict=True)
-    sizes, totals, converged = map(np.array, found)
-    means, shares = totals / sizes[:, None], sizes / sizes.sum()
-    mean = shares @ means
+    map_folds = parallel_map if rows.n_rows * rows.design.n_columns > _WORTH_THREADS else map
+    by_fold = list(map_folds(validate_fold, np.unique(split.folds).tolist()))
+    sizes = np.array([size for size, _, _ in by_fold])
+    totals = np.array([deviances for _, deviances, _ in by_fold])
+    converged = np.array([flags for _, _, flags in by_fold])
+    fold_means = totals / sizes[:, None]
+    shares = sizes / sizes.sum()
+    mean = shares @ fold_means
     if np.isinf(mean).all():
         raise DataError(
             "At every lambda some held-out row has no valid mean under this link, so none can be "
             "chosen. Add larger lambdas, or choose another link."
         )
     with np.errstate(invalid="ignore", over="ignore"):
-        error = np.sqrt(shares @ (means - mean) ** 2 / (len(sizes) - 1))
-    return Validation(mean, error, np.all(converged, axis=0))
+        std_error = np.sqrt(shares @ (fold_means - mean) ** 2 / (len(sizes) - 1))
+    return Validation(mean, std_error, np.all(converged, axis=0))
 
 
 def _held_out_deviance(
-    columns: Columns, trace: Trace, held: Observations, family: Family
+    columns: Columns, trace: Trace, held_out: Observations, family: Family
 ) -> Floats:
-    rows = PathRows(held.response._replace(weights=held.weights_or_ones()), held.offset, family)
-    selection = Selection(columns, trace.positions, held.design)
+    """Return the held-out rows' total deviance at each λ, from one reading of those rows."""
+    rows = PathRows(
+        held_out.response._replace(weights=held_out.weights_or_ones()), held_out.offset, family
+    )
+    selection = Selection(columns, trace.positions, held_out.design)
     coefs = columns.from_original(trace.coefs, trace.positions)
     spread = selection.spread(coefs.reshape(len(coefs) * rows.n_outputs, coefs.shape[-1]))
     totals = np.zeros(len(coefs))
-    for at in rows.likelihood.chunks(rows.response, row_chunks(held.n_rows, at_most=4096)):
+    for at in rows.likelihood.chunks(rows.response, row_chunks(held_out.n_rows, at_most=4096)):
         etas = rows.linear_predictor(selection, at, spread).reshape(len(coefs), rows.n_outputs, -1)
         totals += [rows.terms(at, eta, Curvature.NONE).deviance.sum() for eta in etas]
     return totals

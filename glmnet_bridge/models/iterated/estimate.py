@@ -12,11 +12,11 @@ from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.boundary import has_edges
 from glmnet_bridge.fitting.network.baseline import fit_baseline
 from glmnet_bridge.fitting.network.batches import AMPLE_ROWS
-from glmnet_bridge.fitting.network.descent import Descent, History, Trained
+from glmnet_bridge.fitting.network.descent import History, NetworkDescent, Trained
 from glmnet_bridge.fitting.network.options import STOCHASTIC, Options
 from glmnet_bridge.fitting.network.restarts import choose_rules, default_method, is_screened, train
-from glmnet_bridge.fitting.network.task import Task, set_task
-from glmnet_bridge.fitting.network.tuning import Candidate, Choice, for_all
+from glmnet_bridge.fitting.network.task import Task, make_task
+from glmnet_bridge.fitting.network.tuning import Candidate, Choice, map_fits
 from glmnet_bridge.fitting.network.widening import grow, pilot_of
 from glmnet_bridge.fitting.shape import has_free_shape, shape_likelihood, with_first_shape
 from glmnet_bridge.fitting.training import Training
@@ -96,7 +96,7 @@ def estimate_network(
     """Train silently. Return the estimate, and the family with any shape filled in."""
     with serial_blas, Progress(options.progress, "step") as progress:
         glm = fit_baseline(training.data, training.spec, family)
-        task = set_task(training.data, training.spec, architecture, glm, progress)
+        task = make_task(training.data, training.spec, architecture, glm, progress)
         method, glm_deviance = _method(task, options), glm.deviance
         options = replace(options, method=method) if method in STOCHASTIC else options
         if pilot := pilot_of(task, options, method):
@@ -147,7 +147,7 @@ def bootstrap_networks(
     asked, options = options, replace(options, method=estimate.method)
     with serial_blas, Progress(options.progress, "replicate", count) as progress:
         glm = fit_baseline(training.data, training.spec, family)
-        whole = set_task(
+        whole = make_task(
             training.data,
             training.spec,
             estimate.network.architecture,
@@ -172,7 +172,7 @@ def bootstrap_networks(
             progress.advance()
             return replace(task.network, params=params)
 
-        return tuple(for_all(whole, replicate, range(count)))
+        return tuple(map_fits(whole, replicate, range(count)))
 
 
 def _reweighted(part: ScaledRows, seed: tuple[int, ...]) -> ScaledRows:
@@ -241,7 +241,7 @@ def _estimate_shape(
         task = replace(task, family=shape_likelihood(fitted, first).maximise(zeros, first)[0])
         if method in STOCHASTIC or best.status is not Status.CONVERGED or not rounds_left:
             break
-        best = Descent.resumed(task, options.control(method), best).finish()
+        best = NetworkDescent.resumed(task, options.control(method), best).finish()
     return task, best
 
 
