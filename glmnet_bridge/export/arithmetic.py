@@ -10,6 +10,7 @@ _TO_WHOLE = 1.5 * 2.0**52  # a sum with this has no digits after the point
 SPLITTER = 2.0**29 + 1
 # Below this, three terms of a series are good to twelve digits. Above it, so is the plain formula.
 _SMALL = 1e-4
+_ROUNDING = 1e-15  # the relative error of a computed logarithm or root
 _MODERATE = 1e100  # products and quotients of such numbers neither overflow nor underflow
 
 
@@ -47,8 +48,8 @@ def log_to(base: float, x: Node) -> Node:
     """It is exact at whole powers, which a floor or a comparison may rest on."""
     rough = bounded(apply("log", x), 745.0) / math.log(base)
     whole = nearest_whole(rough)
-    exact = where(x.equals(apply("ieee_pow", base, whole)), whole, rough)
-    return where((x > 0.0) & finite(x), exact, log(x))
+    exact = where(abs(rough - whole) < _ROUNDING * abs(rough), whole, rough)
+    return where(x > 0.0, where(finite(x), exact, inf), where(x.equals(0.0), -inf, nan))
 
 
 def sqrt(x: Node) -> Node:
@@ -58,8 +59,9 @@ def sqrt(x: Node) -> Node:
 def cbrt(x: Node) -> Node:
     """It is exact at whole cubes, although 1 / 3 is rounded."""
     rough = apply("ieee_pow", abs(x), 1 / 3)
-    whole = nearest_whole(rough)
-    root = where(abs(x).equals(apply("ieee_pow", whole, 3.0)), whole, rough)
+    modest = bounded(rough, 1e103)
+    whole = nearest_whole(modest)
+    root = where(finite(x) & (abs(modest - whole) < _ROUNDING * modest), whole, rough)
     return apply("zero_sign", x) * root
 
 
@@ -103,11 +105,12 @@ def ceil(x: Node) -> Node:
 
 
 def trunc(x: Node) -> Node:
-    return where(x < 0.0, -floor(-x), floor(x))
+    return apply("zero_sign", x) * floor(abs(x))
 
 
 def sign(x: Node) -> Node:
-    return where(x < 0.0, -1.0, where(x > 0.0, 1.0, abs(x)))
+    otherwise = where(x.equals(0.0), 0.0, nan) if x.may_be_nan else 0.0
+    return where(x < 0.0, -1.0, where(x > 0.0, 1.0, otherwise))
 
 
 def nearest_whole(x: Node) -> Node:

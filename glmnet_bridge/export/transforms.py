@@ -82,7 +82,7 @@ def _band(state: State, x: Operand) -> Symbol:
 def _lump(state: State, x: Symbol) -> Symbol:
     kept = state["levels"]
     if not state["pooled"]:
-        return x
+        return symbols.Labels(x.among)
     if isinstance(x, Number) and x.value.may_be_nan:  # which is no label, and so not a rare one
         kept = [*kept, None]
     return symbols.coded(x.among(kept), [*kept, OTHER])

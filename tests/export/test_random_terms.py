@@ -109,7 +109,8 @@ def test_engines_agree_with_predict(seed):
         try:
             found = exported(fit, rows, engine)
         except ValueError as refusal:
-            if engine != "sqlite" or "nested too deeply" not in str(refusal):
+            # Only a deep term may be too long or too nested.
+            if "This model's SQL would be" not in str(refusal) or formula.count("(") < 4:
                 raise
             continue
         expected = predicted(fit, rows).to_numpy()

@@ -1,10 +1,11 @@
 import re
+import sqlite3
 import sys
 
 import numpy as np
 import pandas as pd
 import pytest
-from export_cases import TRAINING, fitted, run_sql
+from export_cases import TRAINING, check, fitted, run_sql
 
 import glmnet_bridge as gb
 
@@ -124,3 +125,11 @@ def test_onnx_cannot_tell_a_blank_level_from_a_gap(tmp_path):
     rows = TRAINING.assign(e=np.resize(np.array(["", "a", None]), len(TRAINING)))
     with pytest.raises(ValueError, match="blank level"):
         fitted("y ~ C(e)", rows, missing="level").to_onnx(tmp_path / "model.onnx")
+
+
+@pytest.mark.skipif(sqlite3.sqlite_version_info >= (3, 46), reason="its parser's stack grows")
+def test_a_term_too_deep_for_sqlites_parser():
+    fit = fitted("y ~ " + "np.arctan(x + " * 30 + "x" + ")" * 30)
+    with pytest.raises(ValueError, match=r"nested too deeply for sqlite.*to_onnx"):
+        fit.to_sql("sqlite")
+    check(fit, engines=["duckdb", "onnx"])

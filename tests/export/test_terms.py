@@ -195,3 +195,13 @@ def test_no_value_aborts_a_query(terms):
     values = [-1, 0, 1100, -1100, 1e30, 1e-30, 1e-200, -1e-300, np.inf, -np.inf]
     fit, rows = fitted(f"y ~ {terms}"), pd.DataFrame(product(values, values), columns=["x", "z"])
     check(fit, rows.assign(g="b"), least_share=0.1)
+
+
+def test_the_sign_of_a_zero_divisor_counts():
+    rows = pd.DataFrame({"z": [-0.7, 0, 0.7, -2, 2]})
+    for divisor in ("-z", "np.trunc(z)", "np.round(z / 2)", "np.sign(-z)"):
+        check(fitted(f"y ~ I(1 / {divisor} > 0)", TRAINING.assign(z=3 * TRAINING.x)), rows)
+
+
+def test_a_lump_of_single_precision_numbers_with_nothing_pooled():
+    check(fitted("y ~ lump(dose, min_count=2)"))
