@@ -66,7 +66,8 @@ def cbrt(x: Node) -> Node:
 
 
 def arcsinh(x: Node) -> Node:
-    small, middle = bounded(x, _SMALL), bounded(abs(x), 1e8)
+    small = bounded(x, _SMALL)
+    middle = bounded(abs(x), 1e8)
     plain = apply("log", middle + apply("sqrt", middle * middle + 1.0))
     size = where(abs(x) < 1e8, plain, apply("log", abs(x)) + math.log(2))
     return where(abs(x) < _SMALL, small - small * small * small / 6.0, where(x < 0.0, -size, size))
@@ -152,7 +153,8 @@ def _divmod(a: Node, b: Node) -> tuple[Node, Node]:
 
     The divisor is split into two short parts, whose products with the quotient are exact.
     """
-    a, b = bounded(a, _MODERATE), bounded(b, _MODERATE)
+    a = bounded(a, _MODERATE)
+    b = bounded(b, _MODERATE)
     spread = b * SPLITTER
     high = spread - (spread - b)
     quotient = floor(a / b)

@@ -121,7 +121,8 @@ class PostgresWriter(Writer):
         return self._chain("*", texts)
 
     def _factor_in_model(self, node: Node, other: Node, at: int) -> str:
-        text, least = self._value(node, at), _least_size(other)
+        text = self._value(node, at)
+        least = _least_size(other)
         if _least_size(node) is not None:
             return text
         if least is None:
@@ -132,7 +133,8 @@ class PostgresWriter(Writer):
         first, second, *rest = factors
         if first.op == "constant":
             first, second = second, first
-        text, following = self._value(first, at), self._value(second, at)
+        text = self._value(first, at)
+        following = self._value(second, at)
         log_size = f"{self._log_size(first, at)} + {self._log_size(second, at)}"
         if second.op == "constant":
             text = self._scalable(text, float(np.abs(second.data).max()))
@@ -170,7 +172,8 @@ class PostgresWriter(Writer):
         return f"POWER({self._saturated(x, least, None)}, {exponent})"
 
     def _ieee_exp(self, node: Node, at: int) -> str:
-        x, infinity = self._argument(node, at), self._number(math.inf)
+        x = self._argument(node, at)
+        infinity = self._number(math.inf)
         bucket = self._bucket(x, *_LOG_RANGE)
         return f"CASE {bucket} WHEN 0 THEN 0 WHEN 2 THEN {x} * {infinity} ELSE EXP({x}) END"
 
@@ -185,7 +188,8 @@ class PostgresWriter(Writer):
         # The result's logarithm is y ln|x|, which must not itself go out of range.
         moderate = self._flushed(self._clamped(y, -1e300, 1e300), 1e-280)
         log_size = f"NULLIF({moderate} * {self._log_size(base, at)}, 'NaN')"
-        sign, infinity = f"POWER(SIGN({x}), {y})", self._number(math.inf)
+        sign = f"POWER(SIGN({x}), {y})"
+        infinity = self._number(math.inf)
         text = (
             f"CASE {self._bucket(log_size, *_LOG_RANGE)} WHEN 0 THEN {sign} * 0 "
             f"WHEN 2 THEN {sign} * {infinity} ELSE POWER({x}, {y}) END"

@@ -95,5 +95,6 @@ class SQLiteWriter(Writer):
         """Keep 24 binary digits, then overflow and underflow where a float32 would."""
         spread = f"{x} * {self._number(SPLITTER)}"
         digits = f"COALESCE({spread} - ({spread} - {x}), {x})"  # the first is NULL for ∞
-        up, down = f"POWER(2, {1024 - 128})", f"POWER(2, {1074 - 149})"
+        up = f"POWER(2, {1024 - 128})"
+        down = f"POWER(2, {1074 - 149})"
         return f"({digits} * {up} / {up} / {down} * {down})"
