@@ -17,6 +17,7 @@ from glmnet_bridge._typing import Array, Floats, Label, TableLike
 from glmnet_bridge.errors import DataError, FormulaError, listed
 from glmnet_bridge.families import Binomial, Family, Link, Ordinal
 from glmnet_bridge.families.lookup import FamilyLike, LinkLike, resolve_family
+from glmnet_bridge.formula.evaluation import probing
 from glmnet_bridge.formula.namespace import columns_from_data_alone
 from glmnet_bridge.formula.unseen import Unseen
 from glmnet_bridge.models.glm.model import StartParams
@@ -158,9 +159,17 @@ class _Estimator(BaseEstimator):
     def _means(self, X: TableLike) -> pd.Series | pd.DataFrame:
         check_is_fitted(self)
         means = self.results_.predict(self._table(X, reset=False), unseen=self.unseen)
-        if self.missing == "raise" and self.unseen != "nan":
-            _refuse_gaps(means.to_numpy())
+        if self.missing == "raise" and self.unseen != "nan" and means.isna().any(axis=None):
+            _refuse_gaps(self._means_at_fitted_coefficients(X).to_numpy())
         return means
+
+    def _means_at_fitted_coefficients(self, X: TableLike) -> pd.Series | pd.DataFrame:
+        """Give every complete row a mean, even one that the training rows do not determine."""
+        results = self.results_
+        with probing():  # `_means` gives the warnings
+            rows = results._spec.new_rows(self._table(X, reset=False), unseen=self.unseen)
+        eta = results._predictor.linear_predictor(rows.design, rows.offset)
+        return results._in_place(rows, results.family.mean(eta))
 
 
 @dataclass(eq=False, repr=False)
@@ -294,14 +303,22 @@ class GLMClassifier(ClassifierMixin, _Estimator):
 
     def predict_proba(self, X: TableLike) -> Floats:
         """Return each row's probability of each of `classes_`."""
-        means = self._means(X)
+        return self._by_class(self._means(X))
+
+    def _by_class(self, means: pd.Series | pd.DataFrame) -> Floats:
         if means.ndim == 1:
             means = pd.DataFrame(np.c_[1 - means, means], columns=self.results_._spec.classes)
         return means.reindex(columns=self.classes_, fill_value=0.0).to_numpy(copy=True)
 
     def predict(self, X: TableLike) -> Array:
-        """Return each row's most probable class."""
+        """Return each row's most probable class.
+
+        scikit-learn needs a class for every row. Where the training rows do not determine the
+        probabilities, it is the class that the fitted coefficients give.
+        """
         probabilities = self.predict_proba(X)
+        if np.isnan(probabilities).any():
+            probabilities = self._by_class(self._means_at_fitted_coefficients(X))
         _refuse_gaps(probabilities)
         return self.classes_[probabilities.argmax(axis=1)]
 

@@ -10,7 +10,7 @@ import pandas as pd
 from glmnet_bridge._typing import Floats, Indices, Label, RowValues, TableLike
 from glmnet_bridge.comparison import results
 from glmnet_bridge.comparison.rows import frames_of_test, group_codes, labels, shared_frames
-from glmnet_bridge.errors import ConvergenceWarning, check_count, listed, warn
+from glmnet_bridge.errors import ConvergenceWarning, DataError, check_count, listed, warn
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.sampling import warn_of_other_clusters
@@ -104,7 +104,31 @@ def compare(
     frames = {name: split.arrange(frame) for name, frame in frames.items()}
     records = cross_validate(fits, frames, split, progress)
     notes = _notes_on_folds(fits, split, records)
+    split, of_undetermined = _without_undetermined(split, records)
+    notes = of_undetermined + notes
     return _assemble(fits, next(iter(frames.values())), split, records, alpha, notes)
+
+
+def _without_undetermined(
+    split: SharedSplit, records: Mapping[Label, HeldOut]
+) -> tuple[SharedSplit, list[str]]:
+    """Score no model on the rows that some refit could not predict, and note how many they are."""
+    names = [name for name, record in records.items() if record.undetermined.any()]
+    if not names:
+        return split, []
+    is_lost = np.any([records[name].undetermined for name in names], axis=0)
+    copies = np.ones(len(is_lost)) if split.copies is None else split.copies
+    folds = np.where(is_lost, NEVER, split.folds)
+    finding = (
+        f"{format_count(copies[is_lost].sum())} of the held-out rows needed a coefficient that a "
+        f"refit of {listed(names)} aliased, as an empty cell of an interaction does"
+    )
+    if copies[folds == NEVER].sum() > copies.sum() / 2 or len(set(folds[folds != NEVER])) < 2:
+        raise DataError(
+            f"Too few rows can be scored: {finding}. Merge rare levels, use fewer terms, or "
+            "penalise them with fit_path()."
+        )
+    return split._replace(folds=folds), [f"{finding}. They were scored for no model."]
 
 
 def _on_test_rows(

@@ -29,10 +29,10 @@ def frames_of_test(
     fits: Mapping[Label, Results], test: TableLike, unseen: Unseen
 ) -> dict[Label, ModelFrame]:
     """Do as `shared_frames` does, with rows that the fits have not seen."""
-    frames, specs = {}, [fit._spec for fit in fits.values()]
+    frames = {}
     for name, fit in fits.items():
         try:
-            frames[name] = rows_to_score(fit._spec, test, unseen, peers=specs)
+            frames[name] = rows_to_score(fit, test, unseen, peers=list(fits.values()))
         except (DataError, FormulaError) as error:
             raise type(error)(f"{name!r} cannot be scored on test=. {error}") from error
     return _alike(frames, _OTHER_TEST_ROWS)

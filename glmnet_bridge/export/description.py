@@ -12,6 +12,7 @@ from glmnet_bridge._typing import Array, Floats, Label
 from glmnet_bridge.errors import listed, suggestion
 from glmnet_bridge.export import graph
 from glmnet_bridge.export.design import SymbolicDesign
+from glmnet_bridge.export.determined import conditions
 from glmnet_bridge.export.graph import Input, Node, where
 from glmnet_bridge.export.layers import by_channel, network_output
 from glmnet_bridge.export.means import mean_of
@@ -64,9 +65,11 @@ def describe(
     design = SymbolicDesign(spec, variables)
     eta = linear_predictors(surface.predictor, design)
     offsets = (times(each, np.eye(1, eta.width)) for each in _offsets(spec, variables, arguments))
-    mean = _mean(surface, design, graph.total([eta, *offsets], eta.width))
+    eta = graph.total([eta, *offsets], eta.width)
+    mean, determined = _mean(surface, design, eta), list(conditions(spec, surface, design, eta))
     classes = tuple(spec.classes or ()) if mean.width > 1 else ()
-    inputs, valid = tuple(variables.inputs.values()), graph.every(variables.conditions)
+    inputs = tuple(variables.inputs.values())
+    valid = graph.every([*variables.conditions, *determined])
     return Description(inputs, valid, mean, classes, _bulk(spec, surface.predictor))
 
 

@@ -98,7 +98,8 @@ def read_contrast(name: str, given: Operand, levels: tuple[Label, ...]) -> Contr
             f"{name} has too many levels ({len(levels):,}), over this contrast's limit of "
             f"{most:,}. Use Treatment or Sum."
         )
-    return Contrast("matrix", 0, *(_dense(name, given, levels, full) for full in (False, True)))
+    reduced, full = (_dense(name, given, levels, is_full) for is_full in (False, True))
+    return Contrast("matrix", 0, reduced, full)
 
 
 def as_level(given: Operand, levels: tuple[Label, ...]) -> Label:

@@ -335,7 +335,7 @@ def build_frame(
     spec = recipe.learn(lambda find: [find(rows)])
     if rows.n_missing:
         refuse_unseen_gaps(spec, lambda find: [find(rows)])
-    frame = _build(spec, rows)
+    frame = _build(replace(spec, keeps_missing=missing == "level"), rows)
     sampling.refuse_lonely_units(rows, frame.strata)
     return frame
 

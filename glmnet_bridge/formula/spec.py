@@ -12,11 +12,13 @@ from pandas.api.extensions import ExtensionArray
 
 from glmnet_bridge._typing import Array, Floats, Indices, Label, Mask, RowValues, TableLike
 from glmnet_bridge.errors import DataError, FormulaError, listed, suggestion
+from glmnet_bridge.formula.columns import CODED
 from glmnet_bridge.formula.exposure import count_summands, divisors
 from glmnet_bridge.formula.factors import Factor, UnseenLevelError, Variable
 from glmnet_bridge.formula.filling import Fill, filled
 from glmnet_bridge.formula.groupings import Grouping
 from glmnet_bridge.formula.layout import Layout, Term, assemble, grouping_key
+from glmnet_bridge.formula.levels import MISSING
 from glmnet_bridge.formula.plan import columns_of
 from glmnet_bridge.formula.response import Response
 from glmnet_bridge.formula.rows import Rows, complete_rows, numeric_argument
@@ -27,6 +29,7 @@ from glmnet_bridge.formula.unseen import (
     Unseen,
     apply_policy,
     check_unseen,
+    meet_first_missing,
     without_unordered,
 )
 from glmnet_bridge.linalg.design import Design
@@ -54,6 +57,13 @@ class NewRows:
             result = result.set_axis(self.kept).reindex(range(len(self.index)))
         return result.set_axis(self.index)
 
+    def without(self, marked: Mask) -> "NewRows":
+        """Leave out some of the design's rows, whose predictions are then NaN."""
+        rest = np.flatnonzero(~marked)
+        offset = None if self.offset is None else self.offset[rest]
+        kept = rest if self.kept is None else self.kept[rest]
+        return replace(self, design=self.design.take(rest), offset=offset, kept=kept)
+
 
 @dataclass(frozen=True, eq=False)
 class DesignSpec:
@@ -69,6 +79,7 @@ class DesignSpec:
     constants: dict[str, object]
     groupings: dict[str, Grouping] = field(default_factory=dict)  # of random effects
     fills: dict[str, Fill] = field(default_factory=dict)  # of gaps, under missing="level"
+    keeps_missing: bool = False  # fitted with missing="level", whether or not anything was filled
 
     @property
     def design_parts(self) -> tuple[Factor, ...]:
@@ -143,12 +154,16 @@ class DesignSpec:
         self.require_row_wise(parts)
         arguments = self.row_arguments({"offset": offset, "exposure": exposure})
         source = self._snapshot(data, columns_read_by(parts), arguments)
-        if unseen != "raise":
-            source, marks = self.find_unseen(source, unseen)
-            source, kept = apply_policy(source, marks, unseen, "their predictions are NaN")
-            return self._built(complete_rows(source, among=kept))
+        kept = None
         try:
-            return self._built(complete_rows(self._as_trained(source)))
+            if unseen == "raise":
+                source = self._as_trained(source)
+            else:
+                source, marks = self.find_unseen(source, unseen)
+                source, kept = apply_policy(source, marks, unseen, "their predictions are NaN")
+            if self.keeps_missing:
+                meet_first_missing(source, columns_read_by(self.design_parts), unseen)
+            return self._built(complete_rows(source, among=kept))
         except UnseenLevelError as error:
             raise DataError(f"{error} To go on, pass unseen='nan'.") from None
 
@@ -159,6 +174,9 @@ class DesignSpec:
     def find_unseen(self, source: Source, policy: Unseen) -> tuple[Source, dict[str, Mask]]:
         """Return a source as in training, and a mask of each factor's rows of unseen levels."""
         predictors = columns_read_by((*self.design_parts, *self.offsets))
+        if self.keeps_missing and policy == "base":  # a first missing label is then an unseen one
+            labels = (name for name, variable in self.variables.items() if variable.dtype in CODED)
+            source = filled(source, {k: Fill(MISSING) for k in labels if k not in self.fills})
         source, marks = without_unordered(source, {name: self.inputs[name] for name in predictors})
         rows = complete_rows(self._as_trained(source))
         rows.unseen = {}

@@ -74,6 +74,7 @@ def to_state(spec: DesignSpec) -> dict[str, Plain]:
         "inputs": [_record(each, repr(name)) for name, each in spec.inputs.items()],
         "arguments": dict(spec.arguments),
         "fills": {name: _record(fill, repr(name)) for name, fill in spec.fills.items()},
+        "keeps_missing": spec.keeps_missing,
         "modules": modules,
         "constants": data,
         "functions": functions,
@@ -160,6 +161,7 @@ def _from_state(state: Plain, functions: Functions) -> DesignSpec:
         _read_constants(state, everything, functions),
         groupings,
         {name: Fill(**_decoded(each)) for name, each in state.get("fills", {}).items()},
+        bool(state.get("keeps_missing", state.get("fills"))),  # older files show it only by a fill
     )
 
 

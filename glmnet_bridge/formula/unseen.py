@@ -1,15 +1,16 @@
-"""What becomes of new rows that have a level which a fit has not seen."""
+"""What becomes of new rows that have a level or a missing value which a fit has not seen."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
 from glmnet_bridge._typing import Mask
-from glmnet_bridge.errors import DataWarning, check_choice, listed, warn
+from glmnet_bridge.errors import DataError, DataWarning, check_choice, listed, warn
 from glmnet_bridge.formula.columns import Column, recode
 from glmnet_bridge.formula.factors import Variable
+from glmnet_bridge.formula.rows import Rows
 from glmnet_bridge.formula.tables import Source
 
 Unseen: TypeAlias = Literal["raise", "nan", "base"]
@@ -55,6 +56,21 @@ def apply_policy(
     if policy == "nan":
         return source, ~marked
     return with_flags(source, AS_BASE, marked), None
+
+
+def meet_first_missing(source: Source, names: Iterable[str], policy: Unseen) -> None:
+    """Refuse or count the missing values that ``missing="level"`` had no rows to learn about."""
+    gaps = {name: gap for name in names if (gap := source.columns[name].missing()) is not None}
+    if not gaps:
+        return
+    where = Rows(source).where(np.logical_or.reduce(list(gaps.values())))
+    finding = (
+        f"Values of {listed(gaps)} are missing in {where}. None were missing in the rows that "
+        "were fitted, so missing='level' has no estimate for them"
+    )
+    if policy != "nan":
+        raise DataError(f"{finding}. Fill them in, or pass unseen='nan' to predict the other rows.")
+    warn(f"{finding}, and their predictions are NaN.", DataWarning)
 
 
 def with_flags(source: Source, argument: str, flags: Mask) -> Source:

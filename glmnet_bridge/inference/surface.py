@@ -16,6 +16,9 @@ from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.directions import displacement, drift
 from glmnet_bridge.predictors.base import FittedPredictor
 
+#: How far a linear predictor may pass the end of its range, as one fitted on the boundary does.
+LINK_ROUNDING = 1e-9
+
 
 class Relative(NamedTuple):
     """Marks a surface that is known only up to a constant for each set of rows.

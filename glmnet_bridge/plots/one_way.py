@@ -45,8 +45,8 @@ def actual_expected(
     named: dict[Label, AssessedResults] = canvas.named(fits, AssessedResults, "a model of the mean")
     if any(fit.family._outcomes for fit in named.values()):
         raise ValueError("This plot is of one mean. For classes, see fit.actual_expected().")
-    specs = [fit._spec for fit in named.values()]
-    results = [fit._one_way(variable, data, bins, alpha, unseen, specs) for fit in named.values()]
+    peers = list(named.values())
+    results = [fit._one_way(variable, data, bins, alpha, unseen, peers) for fit in named.values()]
     tables = [table for table, _ in results]
     first, shared = tables[0], ["exposure", "actual"]
     alike = (t.index.equals(first.index) and np.allclose(t[shared], first[shared]) for t in tables)

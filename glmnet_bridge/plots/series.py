@@ -1,6 +1,6 @@
 """The predictions and outcomes that a plot draws, from fits or from a comparison."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from types import UnionType
 from typing import NamedTuple, TypeAlias
 
@@ -12,13 +12,13 @@ from glmnet_bridge.comparison.results import Comparison
 from glmnet_bridge.errors import DataWarning, warn
 from glmnet_bridge.families import Link
 from glmnet_bridge.families.links import RATE_LINKS
-from glmnet_bridge.formula import DesignSpec, ModelFrame
-from glmnet_bridge.formula.other_rows import other_rows
+from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.unseen import Unseen, check_unseen
 from glmnet_bridge.inference.scored import Scored, scored_columns
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.results.base import Results
 from glmnet_bridge.results.model import ModelResults
+from glmnet_bridge.results.new_rows import determined_rows
 
 Predictive = ModelResults | ClassifierResults
 Models: TypeAlias = canvas.Fits[Predictive] | Comparison
@@ -45,8 +45,8 @@ def read_series(
             raise ValueError("A comparison has its own held-out rows. Leave out data= and unseen=.")
         return list(_held_out(fits))
     named: dict[Label, Predictive] = canvas.named(fits, kind, wanted)
-    specs = [fit._spec for fit in named.values()]
-    frames = {name: rows_to_draw(fit, data, unseen, specs) for name, fit in named.items()}
+    peers = list(named.values())
+    frames = {name: rows_to_draw(fit, data, unseen, peers) for name, fit in named.items()}
     first, *others = frames.values()
     if data is not None and not all(
         first.index.unique().equals(each.index.unique()) for each in others
@@ -64,11 +64,11 @@ def read_series(
 
 
 def rows_to_draw(
-    fit: Results, data: TableLike | None, unseen: Unseen, peers: Iterable[DesignSpec] = ()
+    fit: Results, data: TableLike | None, unseen: Unseen, peers: Sequence[Results] = ()
 ) -> ModelFrame:
     """Return a fit's own rows, or else those of `data` under its formula."""
     check_unseen(unseen)
-    return fit._rows().frame if data is None else other_rows(fit._spec, data, unseen, peers)
+    return fit._rows().frame if data is None else determined_rows(fit, data, unseen, peers)
 
 
 def rows_name(fits: Models, data: TableLike | None) -> str:

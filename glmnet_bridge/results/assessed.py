@@ -1,6 +1,6 @@
 """How well a fit predicts, and its rating table."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -8,7 +8,7 @@ import pandas as pd
 from glmnet_bridge._typing import TableLike
 from glmnet_bridge.errors import DataError, check_count
 from glmnet_bridge.families.links import RATE_LINKS
-from glmnet_bridge.formula import DesignSpec, ModelFrame
+from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.sampling import warn_of_other_clusters
 from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.formula.unseen import Unseen, check_unseen
@@ -79,7 +79,7 @@ class AssessedResults(ModelResults):
         plan = Bootstrap(count, check_count("seed", seed, 0), alpha, progress)
         critical_value(alpha)  # refuses a bad alpha before the work
         if data is not None:
-            return on_new_rows(self, rows_to_score(self._spec, data, unseen), plan)
+            return on_new_rows(self, rows_to_score(self, data, unseen), plan)
         if unseen != "raise":
             raise ValueError("unseen= is about new rows. Pass those as data=, or leave it out.")
         if self._training is None:
@@ -205,7 +205,7 @@ class AssessedResults(ModelResults):
         bins: int,
         alpha: float,
         unseen: Unseen,
-        peers: Iterable[DesignSpec] = (),
+        peers: Sequence[ModelResults] = (),
     ) -> tuple[pd.DataFrame, list[Scored]]:
         """Return the table of `actual_expected`, and the predictions that it adds up."""
         bins = check_count("bins", bins)
@@ -214,7 +214,7 @@ class AssessedResults(ModelResults):
         return one_way_table(frame, scored, variable, data, bins, alpha), scored
 
     def _scored_rows(
-        self, data: TableLike | None, unseen: Unseen = "raise", peers: Iterable[DesignSpec] = ()
+        self, data: TableLike | None, unseen: Unseen = "raise", peers: Sequence[ModelResults] = ()
     ) -> tuple[ModelFrame, list[Scored]]:
         check_unseen(unseen)
         if self.family.link.name in RATE_LINKS:
@@ -222,6 +222,6 @@ class AssessedResults(ModelResults):
         if data is None:
             frame = self._rows().frame
         else:
-            frame = rows_to_score(self._spec, data, unseen, peers)
+            frame = rows_to_score(self, data, unseen, peers)
             warn_of_gaps(self, frame)
         return frame, scored_columns(frame, self._score(frame)[0], self.family.link)

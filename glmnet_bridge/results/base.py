@@ -131,7 +131,10 @@ class Results(Exportable, ABC):
         exposure: RowValues = None,
         unseen: Unseen = "raise",
     ) -> pd.Series | pd.DataFrame:
-        """Return a prediction for each row of `new`: NaN where an input is missing.
+        """Return a prediction for each row of `new`.
+
+        It is NaN where an input is missing, and where the training data do not determine it, as in
+        an empty cell of an interaction.
 
         Parameters
         ----------
@@ -169,7 +172,7 @@ class Results(Exportable, ABC):
                 predict, self._spec, lazy, which, offset=offset, exposure=exposure
             )
         read = self._rows_per_unit if which == "rate" else self._rows_to_predict
-        rows = read(new, offset, exposure, unseen)
+        rows = self._determined(read(new, offset, exposure, unseen), which)
         eta = self._linear_predictor(rows, which)
         if which == "terms":
             return self._terms(rows)
@@ -199,6 +202,10 @@ class Results(Exportable, ABC):
     @abstractmethod
     def _score(self, frame: ModelFrame) -> tuple[Array, Floats]:
         """Return the means and weighted deviances of rows built under this model's spec."""
+
+    def _determined(self, rows: NewRows, which: Which) -> NewRows:
+        """Leave out the rows for which the fit has no prediction, and say why."""
+        return rows
 
     @property
     def _sum_of_terms(self) -> LinearPredictor | None:

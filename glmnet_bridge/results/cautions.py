@@ -1,7 +1,6 @@
 """What a user must be told about a fit or its predictions."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +13,7 @@ from glmnet_bridge.errors import (
     SeparationWarning,
     listed,
 )
-from glmnet_bridge.families import Family
 from glmnet_bridge.inference.surface import Surface
-from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.solvers.objective import Status
 
 MOST_NAMES = 30
@@ -59,42 +56,14 @@ def weight_cautions(mean: float | None) -> list[Caution]:
     return [Caution(message, DataWarning)]
 
 
-def prediction_cautions(
-    surface: Surface, design: Design, eta: Floats, aliased: Sequence[str], separated: Sequence[str]
-) -> Iterator[Caution]:
-    """Point out the rows whose predictions are not what they seem."""
-    family, separation = surface.family, surface.separation
-    if surface.alias_probe is not None and (count := surface.inestimable(design).sum()):
-        yield Caution(
-            f"{count:,} of the new rows break the dependence that aliased {listed(aliased)}, so "
-            "the training data do not determine their predictions. Aliased coefficients were taken "
-            "as zero.",
-            DataWarning,
-        )
-    if separation is not None and (count := np.isnan(separation.unbounded(design)).sum()):
-        yield Caution(
-            f"{count:,} of the new rows lie between the sides of the separation in "
-            f"{listed(separated)}, so the training data do not determine their predictions.",
-            SeparationWarning,
-        )
-    if separation is not None and (count := np.isinf(np.c_[eta]).any(axis=1).sum()):
-        yield Caution(
-            f"Separation: {count:,} of the predictions are at a limit, such as exactly 0 or 1, "
-            f"since there is no finite estimate for {listed(separated)}. The training rows had no "
-            "exception there, but new rows may. Refit with firth=True where it applies, or merge "
-            "rare levels.",
-            SeparationWarning,
-        )
-    if count := _count_infeasible(family, eta):
-        yield Caution(
-            f"{count:,} of the new rows lie beyond where the {family.link.name} link gives a valid "
-            f"{family.name} mean. Their predictions are not meaningful.",
-            DataWarning,
-        )
-
-
-def _count_infeasible(family: Family, eta: Floats) -> int:
-    low, high = family._eta_range
-    if math.isinf(low) and math.isinf(high):
-        return 0
-    return int(np.count_nonzero((eta < low - 1e-9) | (eta > high + 1e-9)))
+def limit_cautions(surface: Surface, eta: Floats, separated: Sequence[str]) -> list[Caution]:
+    """Point out the predictions that a separation takes to a limit."""
+    if surface.separation is None or not (count := np.isinf(np.c_[eta]).any(axis=1).sum()):
+        return []
+    message = (
+        f"Separation: {count:,} of the predictions are at a limit, such as exactly 0 or 1, "
+        f"since there is no finite estimate for {listed(separated)}. The training rows had no "
+        "exception there, but new rows may. Refit with firth=True where it applies, or merge "
+        "rare levels."
+    )
+    return [Caution(message, SeparationWarning)]

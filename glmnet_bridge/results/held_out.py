@@ -10,7 +10,7 @@ from time import perf_counter
 
 import numpy as np
 
-from glmnet_bridge._typing import Floats, Indices, Label
+from glmnet_bridge._typing import Floats, Indices, Label, Mask
 from glmnet_bridge.errors import DataError, DataWarning, FormulaError
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import DesignSpec, ModelFrame
@@ -18,15 +18,20 @@ from glmnet_bridge.inference.scored import dense_ranks
 from glmnet_bridge.inference.wald import critical_value
 from glmnet_bridge.results.base import Results
 from glmnet_bridge.results.folds import NEVER, SharedSplit
+from glmnet_bridge.results.new_rows import inestimable_rows
 from glmnet_bridge.solvers.progress import Progress
 
 
 @dataclass
 class HeldOut:
-    """One model's record over the folds. `means` are coded as the baseline's response is."""
+    """One model's record over the folds. `means` are coded as the baseline's response is.
+
+    `undetermined` marks the held-out rows that needed a coefficient which their refit aliased.
+    """
 
     means: Floats
     deviances: Floats
+    undetermined: Mask
     seconds: list[float] = field(default_factory=list)
     events: Counter[str] = field(default_factory=Counter)
     choices: Counter[str | None] = field(default_factory=Counter)
@@ -35,7 +40,8 @@ class HeldOut:
     def empty(cls, baseline: ModelFrame) -> "HeldOut":
         spec, n_rows = baseline.spec, len(baseline.y)
         width = (len(spec.classes or ()),) if spec.response.kind == "classes" else ()
-        return cls(np.full((n_rows, *width), np.nan), np.full(n_rows, np.nan))
+        means, deviances = np.full((n_rows, *width), np.nan), np.full(n_rows, np.nan)
+        return cls(means, deviances, np.zeros(n_rows, bool))
 
 
 def cross_validate(
@@ -96,6 +102,7 @@ def run_fold(
     record.events["unconverged"] += not getattr(refit, "converged", True)
     found = score(refit, held, baseline or (refit, held), record.events)
     record.means[test], record.deviances[test] = found
+    record.undetermined[test] = inestimable_rows(refit, held)
     return refit, held
 
 

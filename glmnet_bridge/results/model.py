@@ -10,7 +10,7 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Array, Floats, TableLike
+from glmnet_bridge._typing import Array, Floats, Mask, TableLike
 from glmnet_bridge.errors import check_choice, public_call, warn
 from glmnet_bridge.families import Family, Gaussian, Ordinal
 from glmnet_bridge.families.base import Curvature
@@ -36,8 +36,9 @@ from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.predictors.base import FittedPredictor
 from glmnet_bridge.predictors.linear import LinearPredictor
+from glmnet_bridge.results import undetermined
 from glmnet_bridge.results.base import Results
-from glmnet_bridge.results.cautions import prediction_cautions
+from glmnet_bridge.results.cautions import limit_cautions
 from glmnet_bridge.results.effects import Effects
 from glmnet_bridge.results.prediction import Which, linear_table
 from glmnet_bridge.results.summary import DEVIANCES, Facts, Layout
@@ -272,9 +273,30 @@ class ModelResults(Results, Effects):
         family = self._with_variance()
         return self._by_row(goodness.residuals(self._observations, family, self._eta, kind))
 
+    def _determined(self, rows: NewRows, which: Which) -> NewRows:
+        surface, causes = self._surface, []
+        origin = None if self._training is None else self._training.origin
+        is_new = not (isinstance(origin, ModelFrame) and origin.source is rows.source)
+        if is_new and surface.alias_probe is not None:
+            is_lost = self._inestimable(rows.design)
+            causes.append(undetermined.breaking_aliases(is_lost, self._lost[0]))
+        if is_new and surface.separation is not None:
+            is_between = surface.separation.between_sides(rows.design)
+            causes.append(undetermined.between_sides(is_between, self._lost[1]))
+        if which not in ("linear", "terms"):
+            causes.append(undetermined.beyond_link(surface, rows))
+        causes = [cause for cause in causes if cause.rows.any()]
+        for cause in causes:
+            warn(cause.message("their predictions are NaN"), cause.category)
+        return rows.without(np.any([cause.rows for cause in causes], axis=0)) if causes else rows
+
+    def _inestimable(self, design: Design) -> Mask:
+        """Mark the rows whose prediction depends on which aliased column was left out."""
+        return undetermined.inestimable(self._spec, self._surface, design)
+
     def _linear_predictor(self, rows: NewRows, which: Which) -> Floats:
         eta = self._predictor.linear_predictor(rows.design, rows.offset)
-        for caution in prediction_cautions(self._surface, rows.design, eta, *self._lost):
+        for caution in limit_cautions(self._surface, eta, self._lost[1]):
             warn(*caution)
         return eta
 
@@ -288,9 +310,9 @@ class ModelResults(Results, Effects):
     ) -> Prediction:
         check_choice("which", which, ("mean", "linear"))
         family = self._with_variance()
+        rows = self._determined(rows, "mean" if which == "mean" else "linear")
         eta = rows.in_place(self._linear_predictor(rows, "linear"))
         variances = linear_variances(rows.design)
-        variances[self._surface.inestimable(rows.design)] = np.nan
         errors = rows.in_place(np.sqrt(variances)).to_numpy()
         return Prediction(
             eta.index,

@@ -1,29 +1,73 @@
 """Rows that a fit is scored on as it stands, and which of them belong together."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Indices, TableLike
+from glmnet_bridge._typing import Indices, Mask, TableLike
 from glmnet_bridge.errors import DataError, DataWarning, warn
 from glmnet_bridge.fitting.training import Training
-from glmnet_bridge.formula import DesignSpec, ModelFrame, sampling
+from glmnet_bridge.formula import ModelFrame, sampling
+from glmnet_bridge.formula.evaluation import probing
+from glmnet_bridge.formula.frame import frame_under
 from glmnet_bridge.formula.layout import grouping_key
 from glmnet_bridge.formula.other_rows import other_rows
 from glmnet_bridge.formula.rows import Rows
 from glmnet_bridge.formula.tables import Table
-from glmnet_bridge.formula.unseen import Unseen
+from glmnet_bridge.formula.unseen import Unseen, with_flags
 from glmnet_bridge.linalg.grouped import crossed_codes
 from glmnet_bridge.results.base import Results
+from glmnet_bridge.results.model import ModelResults
+
+
+def inestimable_rows(fit: Results, frame: ModelFrame) -> Mask:
+    """Mark the rows whose prediction would depend on which aliased column the fit left out."""
+    if isinstance(fit, ModelResults):
+        return fit._inestimable(frame.design)
+    return np.zeros(len(frame.y), bool)
+
+
+def determined_rows(
+    fit: Results, data: TableLike, unseen: Unseen = "raise", peers: Sequence[Results] = ()
+) -> ModelFrame:
+    """Build rows with a response, less those that the fit or any of its `peers` cannot predict."""
+    frame = other_rows(fit._spec, data, unseen, [peer._spec for peer in peers])
+    is_lost = _in_source(frame, inestimable_rows(fit, frame))
+    for peer in peers:
+        if peer is not fit and getattr(peer, "aliased", None):
+            with probing():  # its own turn gives its warnings
+                theirs = other_rows(peer._spec, data, unseen)
+            if len(theirs.source.index) == len(is_lost):
+                is_lost |= _in_source(theirs, inestimable_rows(peer, theirs))
+    is_used = _in_source(frame, np.ones(len(frame.y), bool))
+    if not (count := np.count_nonzero(is_lost & is_used)):
+        return frame
+    finding = (
+        f"{count:,} of the rows need an aliased coefficient, as an empty cell of an interaction "
+        "does, so the training data do not determine their predictions"
+    )
+    if count == len(frame.y):
+        raise DataError(f"{finding}. None is left. Merge levels, or leave out the terms concerned.")
+    warn(f"{finding}. They are left out.", DataWarning)
+    source = with_flags(frame.source, "subset", is_used & ~is_lost)
+    rest = frame_under(frame.spec, source, "drop", allow_empty=False)
+    return replace(rest, n_missing=frame.n_missing)
+
+
+def _in_source(frame: ModelFrame, marked: Mask) -> Mask:
+    """Carry marks of the used rows over to all the rows of the source."""
+    marks = np.zeros(len(frame.source.index), bool)
+    marks[slice(None) if frame.kept is None else frame.kept] = marked
+    return marks
 
 
 def rows_to_score(
-    spec: DesignSpec, data: TableLike, unseen: Unseen = "raise", peers: Iterable[DesignSpec] = ()
+    fit: Results, data: TableLike, unseen: Unseen = "raise", peers: Sequence[Results] = ()
 ) -> ModelFrame:
     """Build rows with a response, in the clusters and strata that the fit's columns give them."""
-    frame, table = other_rows(spec, data, unseen, peers), Table(data)
+    spec, frame, table = fit._spec, determined_rows(fit, data, unseen, peers), Table(data)
     design = {key: spec.arguments.get(key) for key in ("cluster", "survey_strata")}
     named = {key: name for key, name in design.items() if name is not None and name in table}
     if "cluster" in spec.arguments and "cluster" not in named:

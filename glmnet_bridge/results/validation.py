@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Floats
+from glmnet_bridge._typing import Floats, Mask
 from glmnet_bridge.errors import ConvergenceWarning, DataError, DataWarning, FormulaError, warn
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import ModelFrame
@@ -17,11 +17,12 @@ from glmnet_bridge.inference.scored import Scored, scored_columns
 from glmnet_bridge.inference.wald import critical_value
 from glmnet_bridge.results.base import Results
 from glmnet_bridge.results.held_out import family_of, quietly, rows_under, score
-from glmnet_bridge.results.new_rows import are_training_rows, warn_of_gaps
+from glmnet_bridge.results.new_rows import are_training_rows, inestimable_rows, warn_of_gaps
 from glmnet_bridge.results.resampling import Resampler
 from glmnet_bridge.solvers.progress import Progress
 
 _MOST_FAILURES = 0.1  # of the refits
+_MOST_UNDETERMINED = 0.1  # of the rows, for one refit
 _MOST_OPTIMISM = 0.25  # of the deviance, beyond which the bootstrap finds too little of it
 _RANGES = {"brier": (0, math.inf), "auc": (0, 1), "gini": (-1, 1)}
 _RANGES |= {"observed_expected": (0, math.inf)}
@@ -118,6 +119,7 @@ def _optimisms(
                 with quietly():
                     refit = fit._refit(resampler.sample(counts))
                     rows = rows_under(judge[1], _for_new_groups(refit)._spec)
+                is_determined = _determined_by(refit, rows)
             except (DataError, FormulaError) as error:
                 events["failed"] += 1
                 if events["failed"] > _MOST_FAILURES * bootstrap.n_samples:
@@ -127,10 +129,21 @@ def _optimisms(
             events["unconverged"] += not getattr(refit, "converged", True)
             record = _Record.of(_for_new_groups(refit), rows, judge, events)
             on_sample = pd.Series(record.measures(resampler.multipliers(counts)))
-            draws.append(on_sample - pd.Series(record.measures()))
+            draws.append(on_sample - pd.Series(record.measures(is_determined.astype(np.float64))))
             progress.advance()
     _warn_of_refits(events, bootstrap.n_samples)
     return draws
+
+
+def _determined_by(refit: Results, rows: ModelFrame) -> Mask:
+    """Mark the rows that a refit can predict. To leave out many would hide its optimism."""
+    is_lost = inestimable_rows(refit, rows)
+    if is_lost.mean() > _MOST_UNDETERMINED:
+        raise DataError(
+            f"A refit cannot predict {is_lost.sum():,} of the rows, which need a coefficient that "
+            "it aliased. Merge rare levels, use fewer terms, or penalise them with fit_path()."
+        )
+    return ~is_lost
 
 
 def _for_new_groups(fit: Results) -> Results:

@@ -194,7 +194,7 @@ def test_only_predictors_are_filled(holed):
     holed.loc[1, "y"], holed.loc[2, "t"] = np.nan, np.nan
     fit = poisson("y ~ x + age", holed, exposure="t", missing="level")
     assert fit.n_dropped == 2
-    assert fit.predict({"x": [0], "age": [None], "t": [1]}).isna().all()
+    assert fit.predict({"x": [0], "age": [40], "t": [None]}).isna().all()
     with pytest.raises(gb.DataError, match="x_missing"):
         poisson("y ~ x", holed.assign(x_missing=1), missing="level")
 

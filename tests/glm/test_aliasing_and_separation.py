@@ -117,7 +117,9 @@ def test_slope_within_a_level_of_zeros_has_no_sign(origin):
         result = gb.fit("split ~ g * x", ROWS.assign(x=ROWS.x + origin))
     assert_allclose(result.params[result.separated], [-np.inf, np.nan])
     with pytest.warns(gb.SeparationWarning, match="at a limit"):
-        assert result.predict({"g": "c", "x": [-1e6, 1e6]}).tolist() == [0, 0]
+        assert result.predict({"g": "c", "x": [origin]}).tolist() == [0]
+    with pytest.warns(gb.SeparationWarning, match="between the sides"):  # any slope would fit
+        assert result.predict({"g": "c", "x": [-1e6, 1e6]}).isna().all()
 
 
 def test_prediction_between_the_sides_of_a_separation_is_pointed_out():

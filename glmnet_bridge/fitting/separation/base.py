@@ -9,6 +9,9 @@ from glmnet_bridge.errors import DataError
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.directions import LEAST_SHIFT, displacement, drift
 
+#: The share of a row's lead by which an extreme direction may put it behind, through rounding.
+EDGE_TOLERANCE = 1e-5
+
 
 @dataclass(frozen=True, eq=False)
 class Separation:
@@ -16,12 +19,42 @@ class Separation:
 
     With one linear predictor, `probe` is to the rows that are left as `Estimate.alias_probe` is to
     all of them. Among rival predictors, the direction has a row for each, and there is no probe.
+    `extremes` are other directions that fit the rows as well. Each has a row for every outcome but
+    the first, against which it is measured, and only the `design_columns`.
     """
 
     direction: Floats
     columns: Indices
     n_rows: int
     probe: Floats | None = None
+    extremes: Floats | None = None
+
+    @property
+    def design_columns(self) -> Indices:
+        """The design's columns in which some linear predictor has lost a coefficient."""
+        return np.unique(self.columns % self.direction.shape[-1])
+
+    def shifts_by_outcome(self, design: Design) -> Floats:
+        """Return how far the direction moves each row towards each outcome."""
+        return displacement(design, by_outcome(self.direction))
+
+    def between_sides(self, design: Design) -> Mask:
+        """Mark the rows to which a direction that fits as well would give another limit."""
+        is_between = np.zeros(design.n_rows, bool)
+        if self.probe is not None:
+            is_between |= np.isnan(self.unbounded(design))
+        if self.extremes is None:
+            return is_between
+        shifts = self.shifts_by_outcome(design)
+        leader = shifts.argmax(axis=1)[:, None]
+        leads = np.take_along_axis(shifts, leader, axis=1) - shifts
+        moving = design.select(self.design_columns)
+        for extreme in self.extremes:
+            others = np.column_stack([np.zeros(design.n_rows), displacement(moving, extreme)])
+            gains = np.take_along_axis(others, leader, axis=1) - others
+            is_overtaken, is_parted = gains < -EDGE_TOLERANCE * leads, np.abs(gains) > LEAST_SHIFT
+            is_between |= np.where(leads > LEAST_SHIFT, is_overtaken, is_parted).any(axis=1)
+        return is_between
 
     def limits(self, design: Design) -> Floats:
         """Return what the direction adds to the linear predictors: 0 or an infinity."""
@@ -32,7 +65,7 @@ class Separation:
     def unbounded(self, design: Design) -> Floats:
         """Return each row's multiple of what is infinite: NaN if it has no limit or estimate."""
         if self.probe is None:
-            lost = np.unique(self.columns % design.n_columns)
+            lost = self.design_columns
             return design.select(lost).matvec(2 + np.sin(lost))  # unrelated, so that none cancel
         shifts, free = displacement(design, self.direction), drift(design, self.probe) != 0
         return np.where(np.abs(shifts) > LEAST_SHIFT, shifts, np.where(free, np.nan, 0.0))
@@ -42,6 +75,11 @@ class Separation:
         if self.probe is None:
             return np.count_nonzero(rows[:, self.columns], axis=1) == 0
         return np.abs(rows @ self.probe) <= 1e-12 * (np.abs(rows) @ np.abs(self.probe))
+
+
+def by_outcome(direction: Floats) -> Floats:
+    """Write the direction of one linear predictor as that of two rivals, the lower at rest."""
+    return direction if direction.ndim > 1 else np.vstack([np.zeros(len(direction)), direction])
 
 
 def ruled_out(design: Design, directions: Floats) -> Floats:

@@ -1,7 +1,13 @@
 """What is settled once a fit has shown which coefficients the data cannot identify."""
 
+from dataclasses import replace
 from typing import TypeVar
 
+import numpy as np
+
+from glmnet_bridge._typing import Indices
+from glmnet_bridge.fitting.separation.extremes import extreme_directions
+from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.references import with_references_last
 from glmnet_bridge.models.glm.classes import MultinomialResults
 from glmnet_bridge.models.glm.results import GLMResults
@@ -16,3 +22,24 @@ def with_named_references(results: Fitted) -> Fitted:
         return results
     refit = type(results)._fit(results._rows().reordered(spec), results._options)
     return results if set(refit.aliased) == set(results.aliased) else refit
+
+
+def with_extreme_directions(results: Fitted) -> Fitted:
+    """Record how else a separation could run, which tells the new rows that it leaves open."""
+    separation = results._estimate.separation
+    if separation is None or results._spec.layout.matched:
+        return results
+    if _is_among_levels(results._spec, separation.design_columns):
+        return results
+    extremes = extreme_directions(results._rows().data, separation)
+    if extremes is None:
+        return results
+    separation = replace(separation, extremes=extremes)
+    return replace(results, _estimate=replace(results._estimate, separation=separation))
+
+
+def _is_among_levels(spec: DesignSpec, columns: Indices) -> bool:
+    """Say whether columns are those of one factor or of groupings, with nothing between levels."""
+    involved = [term for term in spec.terms.values() if np.isin(term.positions, columns).any()]
+    factors = {name for term in involved for name in term.factors}
+    return len(factors) <= 1 and all(spec.factors[name].levels is not None for name in factors)

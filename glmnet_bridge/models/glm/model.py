@@ -15,7 +15,11 @@ from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.positional import refuse_ambiguous_order
 from glmnet_bridge.models.arguments import naming_unknown_arguments
 from glmnet_bridge.models.glm.classes import MultinomialResults
-from glmnet_bridge.models.glm.identification import Fitted, with_named_references
+from glmnet_bridge.models.glm.identification import (
+    Fitted,
+    with_extreme_directions,
+    with_named_references,
+)
 from glmnet_bridge.models.glm.kinds import glm_kind, multinomial_kind
 from glmnet_bridge.models.glm.mixed_options import with_mixed_options
 from glmnet_bridge.models.glm.options import default_method, read_options
@@ -221,7 +225,7 @@ def _check_start(spec: DesignSpec, start_params: StartParams) -> None:
 def _announce(results: Fitted, start_params: StartParams) -> Fitted:
     if not results.converged:  # otherwise the start has left no trace
         refuse_ambiguous_order("start_params", start_params, results._spec)
-    return with_named_references(results)._announced()
+    return with_extreme_directions(with_named_references(results))._announced()
 
 
 def _read_by_class(given: StartParams, model: Multinomial) -> Floats:

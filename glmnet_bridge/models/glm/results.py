@@ -353,9 +353,9 @@ class GLMResults(LinearResults[pd.Series]):
 
     def _overall_mean(self, rows: NewRows, family: TwoPart) -> Prediction:
         """Predict a mean that rests on several linear predictors, with intervals on its log."""
+        rows = self._determined(rows, "mean")
         eta, covariance = self._linear_predictor(rows, "mean"), self._coefficients.covariance
         errors = two_part.log_mean_errors(rows.design, eta, family, self._estimate, covariance)
-        errors[self._surface.inestimable(rows.design)] = np.nan
         logs, errors = (
             rows.in_place(each).to_numpy() for each in (np.log(family.mean(eta)), errors)
         )

@@ -29,7 +29,14 @@ ESTIMATE = Record(
     aliased=ARRAY.at("aliased_columns"),
     alias_probe=Maybe(ARRAY),
     separation=Maybe(
-        Record(Separation, direction=ARRAY, columns=ARRAY, n_rows=INTEGER, probe=Maybe(ARRAY))
+        Record(
+            Separation,
+            direction=ARRAY,
+            columns=ARRAY,
+            n_rows=INTEGER,
+            probe=Maybe(ARRAY),
+            extremes=Maybe(ARRAY),
+        )
     ),
     on_boundary=FLAG,
     theta_se=Maybe(NUMBER).at("shape_error"),

@@ -1,0 +1,107 @@
+"""Other directions that separate the training rows as well as the fitted one does.
+
+Let a_i·d be the lead that a direction d gives a training row's response over a rival. Every d with
+
+    a_i·d ≥ 0 where the fit rules the rival out, and a_i·d = 0 elsewhere,
+
+leaves the likelihood at its supremum (Albert and Anderson 1984). These directions form a cone. The
+data determine a new row's limit only if all of them put it on the same side (Geyer 2009).
+
+The cone's edges may be very many, so linear programs find some of them. A row that one of those
+puts on the other side is certainly undetermined. With one numeric predictor and two outcomes the
+cone has two edges, and no undetermined row is missed.
+"""
+
+import numpy as np
+from scipy.linalg import null_space
+
+from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge.fitting.separation.base import EDGE_TOLERANCE, Separation, by_outcome
+from glmnet_bridge.linalg.directions import LEAST_SHIFT
+from glmnet_bridge.linalg.observations import Dataset, Observations
+
+_MOST_COEFFICIENTS = 200
+_MOST_ENTRIES = 20_000_000  # beyond which the rows leave next to no room between the sides
+_N_PROGRAMS = 32
+_ROWS_A_ROUND = 200
+_RANK_TOLERANCE = 1e-10
+
+
+def extreme_directions(data: Dataset, separation: Separation) -> Floats | None:
+    """Return edges of the cone, as `Separation.extremes` holds them, or None if it has but one."""
+    columns = separation.design_columns
+    n_rivals = len(by_outcome(separation.direction)) - 1
+    n_coefficients = n_rivals * len(columns)
+    n_entries = data.n_rows * n_rivals * n_coefficients
+    if not 1 < n_coefficients <= _MOST_COEFFICIENTS or n_entries > _MOST_ENTRIES:
+        return None
+    parts = data.gather(_leads, separation, columns)
+    rows, leads = map(np.concatenate, zip(*parts, strict=True))
+    sizes = np.abs(rows).max(axis=0)
+    sizes[sizes == 0] = 1
+    rows /= sizes
+    is_ahead = leads > LEAST_SHIFT
+    level = np.linalg.qr(rows[~is_ahead], mode="r")
+    free = null_space(level, _RANK_TOLERANCE) if len(level) else np.eye(n_coefficients)
+    if free.shape[1] < 2:
+        return None
+    # In units of the fitted direction's leads, and in orthonormal coordinates.
+    relative = rows[is_ahead] @ free / leads[is_ahead, None]
+    left, singular, right = np.linalg.svd(relative, full_matrices=False)
+    is_kept = singular > _RANK_TOLERANCE * singular[0]
+    if is_kept.sum() < 2 or not len(edges := _edges(left[:, is_kept])):
+        return None
+    directions = edges / singular[is_kept] @ right[is_kept] @ free.T / sizes
+    return directions.reshape(len(edges), n_rivals, len(columns))
+
+
+def _leads(part: Observations, separation: Separation, columns: Indices) -> tuple[Floats, Floats]:
+    """Return each a_i, of a row's leading outcome over a rival, and the fitted direction's lead."""
+    shifts = separation.shifts_by_outcome(part.design)
+    units, leader = np.eye(shifts.shape[1]), shifts.argmax(axis=1)
+    row, rival = np.nonzero(units[leader] == 0)
+    contrasts = (units[leader[row]] - units[rival])[:, 1:]
+    values = part.design.select(columns).to_dense()[row]
+    products = contrasts[:, :, None] * values[:, None, :]
+    leads = shifts[row, leader[row]] - shifts[row, rival]
+    return products.reshape(len(row), contrasts.shape[1] * len(columns)), leads
+
+
+def _edges(rows: Floats) -> Floats:
+    """Return distinct edges of the cone `rows` c ≥ 0, each scaled so that max(`rows` c) = 1."""
+    total = rows.sum(axis=0)
+    across = null_space(total[None])
+    objectives = across.T
+    if len(objectives) > 1:
+        objectives = np.random.default_rng(0).normal(size=(_N_PROGRAMS // 2, len(across) - 1))
+        objectives = objectives @ across.T
+    edges: dict[bytes, Floats] = {}
+    for objective in (*objectives, *-objectives):
+        if (edge := _furthest(rows, total, objective)) is not None:
+            edges.setdefault((edge.round(8) + 0.0).tobytes(), edge)
+    return np.array(list(edges.values()))
+
+
+def _furthest(rows: Floats, total: Floats, objective: Floats) -> Floats | None:
+    """Minimise over the slice total·c = 1 of the cone, taking in rows as they are violated.
+
+    The columns of `rows` are orthonormal, so the slice lies within the unit ball.
+    """
+    from scipy.optimize import linprog
+
+    normals = rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-300)
+    active = np.argsort(normals @ total)[:_ROWS_A_ROUND]
+    while True:
+        answer = linprog(
+            objective, -normals[active], np.zeros(len(active)), total[None], [1], bounds=(-1, 1)
+        )
+        if not answer.success:
+            return None
+        edge = answer.x / (rows @ answer.x).max()
+        violated = np.flatnonzero(rows @ edge < -EDGE_TOLERANCE / 10)
+        if not len(violated):
+            return edge
+        unused = np.setdiff1d(violated, active)
+        if not len(unused):  # so the solver was too rough
+            return None
+        active = np.r_[active, unused[np.argsort(normals[unused] @ edge)[:_ROWS_A_ROUND]]]
