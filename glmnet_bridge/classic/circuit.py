@@ -60,9 +60,12 @@ class Circuit(Savable):
 
     def predict(self, new: TableLike) -> pd.DataFrame:
         """Return every unit's output for each row of `new`: NaN where an input is missing."""
-        table, outputs = Columns(new), self._by_output
-        given = table.snapshot(tuple(name for name in self.inputs if name in table), {}, False)
-        wires = pd.DataFrame({name: _with_gaps(each) for name, each in given.columns.items()})
+        table = Columns(new)
+        outputs = self._by_output
+        inputs = table.snapshot(tuple(name for name in self.inputs if name in table), {}, False)
+        wires = pd.DataFrame(
+            {name: _with_missing(column) for name, column in inputs.columns.items()}
+        )
         for name, unit in outputs.items():
             wires[name] = unit.predict(wires)
         return wires[list(outputs)].set_axis(table.index)
@@ -70,7 +73,7 @@ class Circuit(Savable):
     def truth_table(self) -> pd.DataFrame:
         """Return every unit's output for every way of setting the inputs to 0 or 1."""
         for unit in self.units:
-            unit._wires()
+            unit._wires()  # which refuses inputs that cannot be 0 or 1
         table = every_pattern(self.inputs)
         return table.join(self.predict(table))
 
@@ -81,8 +84,8 @@ class Circuit(Savable):
             for name, unit in self._by_output.items()
         ]
         tables = [Table(("", "inputs", "bias and weights"), wiring)]
-        variables = [each for unit in self.units for each in unit._spec.variables.values()]
-        if all(each.dtype in ("bool", "integer", "float") for each in variables):
+        variables = [variable for unit in self.units for variable in unit._spec.variables.values()]
+        if all(variable.dtype in ("bool", "integer", "float") for variable in variables):
             tables += truth_tables(self.truth_table, len(self.inputs))
         layout = Layout("Circuit of Threshold Units", ["No. Inputs"], ["No. Units"])
         return layout.filled({"No. Inputs": len(self.inputs), "No. Units": len(self.units)}, tables)
@@ -95,15 +98,18 @@ class Circuit(Savable):
         return {unit._spec.response_name: unit for unit in self.units}
 
 
-def _with_gaps(column: Column) -> pd.Series:
-    values, gaps = pd.Series(column.to_pandas()), column.missing()
-    return values if gaps is None else values.mask(gaps)
+def _with_missing(column: Column) -> pd.Series:
+    values = pd.Series(column.to_pandas())
+    missing = column.missing()
+    return values if missing is None else values.mask(missing)
 
 
 def _in_firing_order(units: tuple[ThresholdResults, ...]) -> tuple[ThresholdResults, ...]:
+    """Return the units, each after those whose outputs it reads."""
     by_output: dict[str, ThresholdResults] = {}
     for unit in units:
-        if (name := unit._spec.response_name) in by_output:
+        name = unit._spec.response_name
+        if name in by_output:
             raise ValueError(f"Two units produce {name!r}. Give each a response of its own.")
         by_output[name] = unit
     sources = {name: list(unit._spec.variables) for name, unit in by_output.items()}

@@ -1,4 +1,13 @@
-"""The nearest class mean, in the feature space of a kernel."""
+"""The nearest class mean, in the feature space of a kernel.
+
+Let k(x, z) = ⟨φ(x), φ(z)⟩, and let m₁ and m₀ be the means of φ over the positive and the negative
+rows. A point is nearer to m₁ where
+
+    ⟨φ(x), m₁⟩ - ⟨φ(x), m₀⟩ + b > 0,    b = (‖m₀‖² - ‖m₁‖²) / 2.
+
+Each of these inner products is a mean of kernel values. See Schölkopf and Smola (2002), Learning
+with Kernels, section 1.2.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -101,8 +110,9 @@ class KernelMeanResults(ClassifierResults):
     def _linear(self, design: Design) -> Floats:
         if self.kernel == "linear":
             return design.matvec(_linear_weights(self._means))
-        shares, x = _shares(self._rows().frame), reading.input_values(self._spec, design)
-        negatives, positives = self._kernel.sums(x, self._points, shares).T
+        averaging = _averaging_weights(self._rows().frame)
+        x = reading.input_values(self._spec, design)
+        negatives, positives = self._kernel.sums(x, self._points, averaging).T
         return positives - negatives + self.bias
 
 
@@ -158,38 +168,45 @@ class KernelMeanClassifier:
         progress : bool, optional
             Show a progress bar. By default a terminal or notebook gets one after two seconds.
         """
-        training, frame = self._training, self._training.frame
+        training = self._training
+        frame = self._training.frame
         sums = np.array([frame.design.transpose_matvec(1.0 * (frame.y == y)) for y in (0, 1)])
-        means = sums / sums[:, :1]
+        means = sums / sums[:, :1]  # the intercept's sum is the class's size
         if self._kernel.name == "linear":
             weights = _linear_weights(means)
-            bias, linear = weights[0], frame.design.matvec(weights)
+            bias = weights[0]
+            linear = frame.design.matvec(weights)
         else:
-            shares = _shares(frame)
-            negatives, positives = self._mean_kernels(shares, progress).T
-            bias = (negatives @ shares[:, 0] - positives @ shares[:, 1]) / 2
+            averaging = _averaging_weights(frame)
+            negatives, positives = self._mean_kernels(averaging, progress).T
+            bias = (negatives @ averaging[:, 0] - positives @ averaging[:, 1]) / 2
             linear = positives - negatives + bias
-        fitted = training.spec, training.counts, training, reading.count_errors(frame, linear)
-        return KernelMeanResults(*fitted, float(bias), self._kernel, means)
+        n_errors = reading.count_errors(frame, linear)
+        return KernelMeanResults(
+            training.spec, training.counts, training, n_errors, float(bias), self._kernel, means
+        )
 
-    def _mean_kernels(self, shares: Floats, show: bool | None) -> Floats:
+    def _mean_kernels(self, averaging: Floats, show: bool | None) -> Floats:
         """Return each training row's mean kernel value with each class."""
         points = reading.input_values(self._training.spec, self._training.frame.design)
-        starts, parts = range(0, len(points), _ROWS_A_STEP), []
+        starts = range(0, len(points), _ROWS_A_STEP)
+        parts = []
         with Progress(show, "block", len(starts)) as progress:
             for start in starts:
-                parts.append(self._kernel.sums(points[start:][:_ROWS_A_STEP], points, shares))
+                parts.append(self._kernel.sums(points[start:][:_ROWS_A_STEP], points, averaging))
                 progress.advance()
         return np.concatenate(parts)
 
 
-def _shares(frame: ModelFrame) -> Floats:
+def _averaging_weights(frame: ModelFrame) -> Floats:
     """Return the weights, a column for each class, that average over its rows."""
     members = frame.y[:, None] == [0, 1]
     return members / members.sum(axis=0)
 
 
 def _linear_weights(means: Floats) -> Floats:
+    """Return m₁ - m₀, led by the bias that puts the boundary midway between the two means."""
     weights = means[1] - means[0]
-    weights[0] = 0.0 - weights[1:] @ means[:, 1:].mean(axis=0)
+    midpoint = means[:, 1:].mean(axis=0)
+    weights[0] = 0.0 - weights[1:] @ midpoint  # plain negation could give -0.0
     return weights

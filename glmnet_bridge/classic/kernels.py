@@ -1,4 +1,9 @@
-"""Kernels, and their weighted sums over many rows in blocks."""
+"""Kernels, and their weighted sums over many rows in blocks.
+
+linear      k(x, z) = x·z
+polynomial  k(x, z) = (gamma x·z + coef0) ** degree
+rbf         k(x, z) = exp(-gamma ‖x - z‖²)
+"""
 
 import math
 from collections.abc import Callable
@@ -29,23 +34,25 @@ class Kernel:
 
     @classmethod
     def of(cls, kernel: str | KernelFunction, n_inputs: int, **settings: float | None) -> "Kernel":
-        """Check a user's choice. Settings of None take their defaults."""
+        """Return the kernel that a user chose, checked. Settings of None take their defaults."""
         if not callable(kernel):
             check_choice("kernel", kernel, _SETTINGS)
         name = "callable" if callable(kernel) else kernel
-        given = {key: value for key, value in settings.items() if value is not None}
-        if ignored := [key for key in given if key not in _SETTINGS.get(name, ())]:
+        chosen = {key: value for key, value in settings.items() if value is not None}
+        ignored = [key for key in chosen if key not in _SETTINGS.get(name, ())]
+        if ignored:
             raise ValueError(f"The {name} kernel would ignore {ignored[0]}=. Leave it out.")
-        gamma, coef0 = given.get("gamma", 1 / n_inputs), given.get("coef0", 1.0)
+        gamma = chosen.get("gamma", 1 / n_inputs)
+        coef0 = chosen.get("coef0", 1.0)
         check_positive("gamma", gamma)
         if coef0 != 0:
             check_positive("coef0, unless it is 0,", coef0)
-        degree = check_count("degree", given.get("degree", 3))
+        degree = check_count("degree", chosen.get("degree", 3))
         return cls(name, float(gamma), degree, float(coef0), kernel if callable(kernel) else None)
 
     @property
     def settings(self) -> dict[str, float]:
-        """Those that this kernel uses."""
+        """The settings that this kernel uses."""
         return {key: getattr(self, key) for key in _SETTINGS.get(self.name, ())}
 
     def sums(self, x: Floats, points: Floats, weights: Floats) -> Floats:
@@ -86,13 +93,14 @@ class Kernel:
 
 
 def _restored(saved: Plain, functions: Functions) -> Kernel:
-    own = saved["name"] == "callable"
-    if own and "kernel" not in functions:
+    """Return a saved kernel. A user's function is not saved, so must come in `functions`."""
+    is_users = saved["name"] == "callable"
+    if is_users and "kernel" not in functions:
         raise FormulaError(
             "The kernel is a function of your own, which a saved model does not hold. Pass "
             "functions={'kernel': ...}."
         )
-    return Kernel.of(functions["kernel"] if own else saved["name"], 1, **saved["settings"])
+    return Kernel.of(functions["kernel"] if is_users else saved["name"], 1, **saved["settings"])
 
 
 KERNEL = Converted(

@@ -1,4 +1,10 @@
-"""McCulloch and Pitts's neuron, which counts its inputs and does not learn."""
+"""McCulloch and Pitts's neuron, which counts its inputs and does not learn.
+
+The neuron fires when at least θ excitatory inputs are on and no inhibitory one is. That is the
+threshold unit with the bias ½ - θ, a weight of 1 on each excitatory input, and on each inhibitory
+input a negative weight that outweighs them all. See McCulloch and Pitts (1943), "A logical calculus
+of the ideas immanent in nervous activity", Bull. Math. Biophys. 5.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -107,7 +113,8 @@ class McCullochPitts:
         elif event is not None or missing != "drop":
             raise ValueError("event= and missing= describe data. Pass data, or leave them out.")
         else:
-            self._training, self._spec = None, reading.wired_spec(formula)
+            self._training = None
+            self._spec = reading.wired_spec(formula)
         terms = [name for name, term in self._spec.terms.items() if term.factors]
         if self._spec.intercept is None or len(terms) != len(self._spec.column_names) - 1:
             raise FormulaError(
@@ -117,7 +124,8 @@ class McCullochPitts:
         vetoes = [inhibitory] if isinstance(inhibitory, str) else list(inhibitory)
         for name in vetoes:
             check_choice("inhibitory input", name, terms)
-        self._terms, self._vetoes = terms, vetoes
+        self._terms = terms
+        self._vetoes = vetoes
         self._threshold = check_count("threshold", threshold, 0)
 
     def fit(self) -> McCullochPittsResults:
@@ -127,20 +135,31 @@ class McCullochPitts:
         veto = -1.0 - len(excitatory)  # outweighs all the rest
         slopes = [veto if name in inhibitory else 1.0 for name in self._terms]
         weights = np.array([0.5 - self._threshold, *slopes])
-        counts, n_errors = reading.NO_ROWS, 0
+        counts = reading.NO_ROWS
+        n_errors = 0
         if self._training is not None:
-            counts, frame = self._training.counts, self._training.frame
+            counts = self._training.counts
+            frame = self._training.frame
             _require_binary(self._spec, frame.design)
             n_errors = reading.count_errors(frame, frame.design.matvec(weights))
-        fitted = self._spec, counts, self._training, n_errors, weights
-        return McCullochPittsResults(*fitted, self._threshold, excitatory, inhibitory)
+        return McCullochPittsResults(
+            self._spec,
+            counts,
+            self._training,
+            n_errors,
+            weights,
+            self._threshold,
+            excitatory,
+            inhibitory,
+        )
 
 
 def _require_binary(spec: DesignSpec, design: Design) -> None:
     for at in design.chunks:
         values = design.to_dense(at)
-        if len(odd := np.argwhere((values != 0) & (values != 1))):
-            row, column = odd[0]
+        not_binary = np.argwhere((values != 0) & (values != 1))
+        if len(not_binary):
+            row, column = not_binary[0]
             name = spec.column_names[column]
             raise DataError(
                 f"A McCulloch-Pitts neuron's inputs are 0 or 1, but {name!r} holds "

@@ -1,4 +1,14 @@
-"""Rosenblatt's perceptron."""
+"""Rosenblatt's perceptron.
+
+The output is 1 where xᵀw > 0, and otherwise 0. The rows are visited in order, and each makes the
+update
+
+    w ← w + rate × (target - output) × x,
+
+which changes w only at a mistake. If a linear boundary separates the classes, the mistakes end
+after finitely many updates. The rule is deterministic, so weights that recur at the end of an epoch
+prove that they never will. See Rosenblatt (1958), "The perceptron", Psychological Review 65.
+"""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -168,8 +178,16 @@ class Perceptron:
         params = np.append(
             read_params([bias], names[:1], "bias"), read_params(weights, names[1:], "weights")
         )
-        learning = None, params[None], np.zeros((1, 2))
-        return PerceptronResults(spec, reading.NO_ROWS, None, 0, params, *learning)
+        return PerceptronResults(
+            spec,
+            reading.NO_ROWS,
+            None,
+            n_errors=0,
+            _weights=params,
+            learning_rate=None,
+            _path=params[None],
+            _tallies=np.zeros((1, 2)),
+        )
 
     def fit(
         self,
@@ -193,7 +211,8 @@ class Perceptron:
             Show a progress bar. By default a terminal or notebook gets one after two seconds.
         """
         check_positive("learning_rate", learning_rate)
-        training, names = self._training, self._training.spec.column_names
+        training = self._training
+        names = self._training.spec.column_names
         start = np.zeros(len(names)) if start_params is None else read_params(start_params, names)
         refuse_ambiguous_order("start_params", start_params, training.spec)
         path, tallies = _learn(
@@ -203,8 +222,16 @@ class Perceptron:
             check_count("maxiter", maxiter),
             progress,
         )
-        fitted = training.spec, training.counts, training, int(tallies[-1, 1]), path[-1]
-        results = PerceptronResults(*fitted, float(learning_rate), path, tallies)
+        results = PerceptronResults(
+            training.spec,
+            training.counts,
+            training,
+            n_errors=int(tallies[-1, 1]),
+            _weights=path[-1],
+            learning_rate=float(learning_rate),
+            _path=path,
+            _tallies=tallies,
+        )
         if not results.converged:
             warn(results._outcome(), ConvergenceWarning)
         return results
@@ -213,8 +240,13 @@ class Perceptron:
 def _learn(
     frame: ModelFrame, start: Floats, rate: float, maxiter: int, show: bool | None
 ) -> tuple[Floats, Floats]:
-    weights, targets = start.copy(), frame.y == 1
-    path, tallies, seen, updates = [], [], set(), 0
+    """Return the weights, and the counts of updates and errors, at the start and each epoch."""
+    weights = start.copy()
+    targets = frame.y == 1
+    path = []
+    tallies = []
+    seen = set()
+    updates = 0
     with Progress(show, "epoch", maxiter) as progress:
         while True:
             wrong = np.flatnonzero((frame.design.matvec(weights) > 0) != targets)
@@ -236,7 +268,7 @@ def _learn(
 
 
 def _sweep(x: Floats, targets: Mask, weights: Floats, rate: float) -> int:
-    """Apply the rule to each row in turn, changing `weights` in place. Count the updates."""
+    """Apply the rule to each row in turn, changing `weights` in place. Return how often it did."""
     row = updates = 0
     while row < len(x):
         ahead = slice(row, row + _LOOK_AHEAD)
@@ -244,7 +276,8 @@ def _sweep(x: Floats, targets: Mask, weights: Floats, rate: float) -> int:
         first = int(wrong.argmax())
         if wrong[first]:
             weights += (rate if targets[row + first] else -rate) * x[row + first]
-            row, updates = row + first + 1, updates + 1
+            row = row + first + 1
+            updates = updates + 1
         else:
             row += _LOOK_AHEAD
     return updates

@@ -18,7 +18,7 @@ _MOST_TRUTH_INPUTS = 16
 def read_rows(
     formula: str, data: TableLike, kind: ResponseKind, event: Label, missing: str
 ) -> Training:
-    """Build rows whose response is of a `kind` that `build_frame` knows."""
+    """Return the training rows, whose response is of a `kind` that `build_frame` knows."""
     frame = build_frame(
         formula, data, response=kind, event=event, missing=missing, namespace=caller_namespace()
     )
@@ -43,7 +43,7 @@ def read_rows(
 def read_classes(
     formula: str, data: TableLike, event: Label, missing: str, several: bool
 ) -> Training:
-    """Build rows of two classes, coded 1 for the event, or if allowed of `several`."""
+    """Return rows of two classes, coded 1 for the event, or if allowed of `several`."""
     training = read_rows(formula, data, "classes", None, missing)
     classes = training.spec.classes or ()
     if len(classes) == 2:
@@ -74,11 +74,14 @@ def wired_spec(formula: str) -> DesignSpec:
 
 def input_columns(spec: DesignSpec) -> Indices:
     """Return the positions of the design's columns other than the intercept."""
-    return np.arange(spec.intercept is not None, len(spec.column_names))
+    first = 0 if spec.intercept is None else 1
+    return np.arange(first, len(spec.column_names))
 
 
 def input_values(spec: DesignSpec, design: Design) -> Floats:
-    return design.to_dense(slice(None))[:, spec.intercept is not None :]
+    """Return the design as a dense matrix, without the intercept."""
+    first = 0 if spec.intercept is None else 1
+    return design.to_dense(slice(None))[:, first:]
 
 
 def count_errors(frame: ModelFrame, linear: Floats) -> int:
@@ -94,5 +97,7 @@ def every_pattern(names: list[str]) -> pd.DataFrame:
             f"A truth table may have {_MOST_TRUTH_INPUTS} inputs, and this has {len(names):,}. "
             "Pass the rows of interest to predict()."
         )
-    bits = np.arange(2 ** len(names))[:, None] >> np.arange(len(names))[::-1] & 1
+    numbers = np.arange(2 ** len(names))
+    shifts = np.arange(len(names))[::-1]
+    bits = (numbers[:, None] >> shifts) & 1
     return pd.DataFrame(bits, columns=names)

@@ -1,4 +1,14 @@
-"""The sigmoid neuron: logistic regression's mean, fitted to the quadratic cost."""
+"""The sigmoid neuron: logistic regression's mean, fitted to the quadratic cost.
+
+Output k is aₖ = 1 / (1 + exp(-xᵀwₖ)), and its target yₖ is 0 or 1. Gradient descent minimises
+
+    cost = Σ (yₖ - aₖ)² / (2 n),    summed over the n rows and the outputs.
+
+The sum is the deviance of a Gaussian GLM with a logit link, which is how it is computed. Each row's
+gradient has the factor aₖ (1 - aₖ), so a *saturated* row, whose output is near 0 or 1, teaches
+nothing even if it is wrong. See Nielsen (2015), Neural Networks and Deep Learning, chapters 1 and
+3.
+"""
 
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
@@ -45,8 +55,10 @@ class _QuadraticCost(NamedTuple):
     def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
         pairs = zip(self.outputs, params.reshape(len(self.outputs), -1), strict=True)
         parts = [
-            LinearPredictor().evaluate(rows, _SQUARED_ERROR.joint_likelihood, own, Curvature.NONE)
-            for rows, own in pairs
+            LinearPredictor().evaluate(
+                rows, _SQUARED_ERROR.joint_likelihood, weights, Curvature.NONE
+            )
+            for rows, weights in pairs
         ]
         scores = np.concatenate([part.score for part in parts])
         return Evaluation(sum(part.deviance for part in parts), scores)
@@ -236,7 +248,9 @@ class SigmoidNeuron:
 
 
 def _descend(training: Training, control: Control) -> SigmoidNeuronResults:
-    spec, frame = training.spec, training.frame
+    """Return the neuron fitted by gradient descent from zero, on standardised columns."""
+    spec = training.spec
+    frame = training.frame
     rows = Observations(frame.design, frame.y)
     basis = prepare(rows, len(spec.column_names), spec.intercept).basis
     codes = [1] if spec.event is not None else range(len(spec.classes or ()))
@@ -261,17 +275,23 @@ def _descend(training: Training, control: Control) -> SigmoidNeuronResults:
 
 
 def _linear(design: Design, weights: Floats) -> Floats:
-    columns = [design.matvec(np.ascontiguousarray(own)) for own in weights.T]
+    columns = [design.matvec(np.ascontiguousarray(column)) for column in weights.T]
     return columns[0] if len(columns) == 1 else np.column_stack(columns)
 
 
 def _count_saturated(cost: _QuadraticCost, linear: Floats) -> int:
-    """Count the saturated rows of outputs whose weights are on their way to infinity."""
+    """Return the number of saturated rows, in outputs whose weights are heading for infinity.
+
+    That is so if an output separates its class, or if the other rows do not fix its weights.
+    """
     saturated = np.zeros(len(linear), dtype=bool)
-    for rows, own in zip(cost.outputs, linear.reshape(len(linear), -1).T, strict=True):
-        flat = _SQUARED_ERROR.link.inverse_derivative(own) < _SATURATED
-        if flat.any() and (((own > 0) == rows.y).all() or not _has_full_rank(rows, ~flat)):
-            saturated |= flat
+    for rows, eta in zip(cost.outputs, linear.reshape(len(linear), -1).T, strict=True):
+        is_flat = _SQUARED_ERROR.link.inverse_derivative(eta) < _SATURATED
+        if not is_flat.any():
+            continue
+        separates = ((eta > 0) == rows.y).all()
+        if separates or not _has_full_rank(rows, among=~is_flat):
+            saturated |= is_flat
     return int(saturated.sum())
 
 

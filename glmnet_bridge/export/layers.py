@@ -12,8 +12,9 @@ from glmnet_bridge.export.graph import Node
 from glmnet_bridge.export.library import interpolated
 from glmnet_bridge.export.means import ACTIVATIONS
 from glmnet_bridge.export.products import column, times
+from glmnet_bridge.nn.graph import state_positions, vertices_of
 from glmnet_bridge.nn.layers import Layer, Shape, as_pair
-from glmnet_bridge.nn.program import VARIANCE_FLOOR, Step
+from glmnet_bridge.nn.program import VARIANCE_FLOOR, Vertex
 
 #: Gives a layer that reads the input, from its weights (a row an input) and its bias.
 FirstLayer = Callable[[Floats, Floats], Node]
@@ -31,8 +32,8 @@ def network_output(
     network: nn.Graph, params: Array, source: Node | FirstLayer, state: Array | None = None
 ) -> Node:
     """Describe the output. An image's width is its number of channels, which come first."""
-    unpacked, steps = network.unpack(np.asarray(params, np.float64)), network._steps
-    moments = {name: np.asarray(state)[at] for name, at in network._state_positions().items()}
+    unpacked, steps = network.unpack(np.asarray(params, np.float64)), vertices_of(network)
+    moments = {name: np.asarray(state)[at] for name, at in state_positions(network).items()}
     values: dict[int, Node] = {0: source} if isinstance(source, Node) else {}
     for at, step in enumerate(steps[1:], 1):
         own = unpacked.get(step.name, {})
@@ -46,7 +47,7 @@ def network_output(
     return values[len(steps) - 1]
 
 
-def _weights_and_bias(step: Step, own: dict[str, Floats]) -> tuple[Floats, Floats]:
+def _weights_and_bias(step: Vertex, own: dict[str, Floats]) -> tuple[Floats, Floats]:
     weights = own["weights"] if isinstance(step.layer, nn.Embedding) else own["weights"].T
     return weights, own.get("bias", np.zeros(step.shape[-1]))
 
@@ -64,7 +65,7 @@ def by_channel(x: Node, scale: Floats, shift: Floats, shape: Shape) -> Node:
     return graph.derived("by_channel", [x], x.width, (scale, shift))
 
 
-def _layer(step: Step, own: dict[str, Floats], sources: list[Node], shape: Shape) -> Node:
+def _layer(step: Vertex, own: dict[str, Floats], sources: list[Node], shape: Shape) -> Node:
     layer: Layer | None = step.layer
     x, width = sources[0], step.shape[-1]
     match layer:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from glmnet_bridge.errors import FormulaError, listed, suggestion
 from glmnet_bridge.formula.times import in_days
-from glmnet_bridge.penalties.curvature import SHAPES
+from glmnet_bridge.penalties.curvature import SHAPE_CONSTRAINTS
 
 MOST_KNOTS = 1_000
 _OPTIONS = ("k", "period", "shape")
@@ -73,9 +73,11 @@ class SmoothCall(NamedTuple):
             tuple(value) if pd.api.types.is_list_like(value) else (value,) * (value is not None)
         )
         for shape in shapes:
-            if not (isinstance(shape, str) and shape in SHAPES):
-                raise self._error(f"shape= must be one of {listed(SHAPES)}; got {shape!r}")
-        if len({SHAPES[shape][0] for shape in shapes}) < len(shapes):
+            if not (isinstance(shape, str) and shape in SHAPE_CONSTRAINTS):
+                raise self._error(
+                    f"shape= must be one of {listed(SHAPE_CONSTRAINTS)}; got {shape!r}"
+                )
+        if len({SHAPE_CONSTRAINTS[shape][0] for shape in shapes}) < len(shapes):
             raise self._error("shape= takes at most one direction and one curvature")
         return tuple(map(str, shapes))
 

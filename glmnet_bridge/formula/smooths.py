@@ -19,7 +19,7 @@ from glmnet_bridge.formula.smooth_calls import SmoothCall
 from glmnet_bridge.linalg.blocks import SplineBlock
 from glmnet_bridge.linalg.bsplines import BSplines
 from glmnet_bridge.linalg.design import Design
-from glmnet_bridge.penalties.curvature import SmoothBasis, shape_rows, tensor_product
+from glmnet_bridge.penalties.curvature import SmoothBasis, constraint_rows, tensor_product
 
 MOST_SMOOTH_COLUMNS = 3_000  # choosing their penalties takes time cubic in this
 _VALUES_ALWAYS_KEPT = 10_000  # of a partition's distinct ones, however many partitions there are
@@ -86,7 +86,9 @@ class SmoothTerm:
     def constraints(self) -> Floats:
         """Return multiples of one curve's coefficients, which its shape keeps non-negative."""
         columns = self.smooth.basis.columns
-        rows = [shape_rows(self._bases[0], s, self.ordered_levels[0]) for s in self.call.shapes]
+        rows = [
+            constraint_rows(self._bases[0], s, self.ordered_levels[0]) for s in self.call.shapes
+        ]
         return np.vstack([np.empty((0, len(columns))), *rows]) @ columns
 
     def block(self, values: Mapping[str, Array]) -> SplineBlock:

@@ -1,4 +1,14 @@
-"""A mini-batch run in training mode: dropout is on, and normalisation uses the batch's moments."""
+"""A mini-batch run in training mode: dropout is on, and normalisation uses the batch's moments.
+
+Batch normalisation maps a channel's N values x to y = γ x̂ + β, with x̂ = (x - m) / σ and σ² = v +
+ε, for their mean m and variance v. Since m and v depend on every row, a loss L has the gradient
+
+    ∂L/∂x = (γ / σ) (∂L/∂y - (∂L/∂β + x̂ ∂L/∂γ) / N).
+
+So the chunks of a batch must wait for each other at every such layer, to pool m and v going
+forwards, and ∂L/∂β and ∂L/∂γ going backwards. The operations between two of these pauses are a
+*stage*. See Ioffe and Szegedy (2015), "Batch normalization", ICML.
+"""
 
 import math
 from collections.abc import Callable
@@ -69,25 +79,28 @@ class Backprop:
             return np.empty(0)
         parts = np.array_split(rows, max(round(len(rows) / batch_size), 1))
         states = np.array([self._start(params, part, None).normalise() for part in parts], float)
+        # The whole variance is the mean of the batches' variances plus the variance of their means.
         pooled = states.mean(axis=0)
         for pause in pauses:
             pooled[pause.variance] += states[:, pause.mean].var(axis=0)
         return pooled
 
     def _start(self, params: ArrayLike, x: ArrayLike, seed: int | None) -> "_Batch":
-        params, x = self._graph._checked_params(params), self._graph._checked_rows(x)
+        params = self._graph._checked_params(params)
+        x = self._graph._checked_rows(x)
         if len(x) == 0:
             raise ValueError("A batch needs at least one row.")
         program = self._graph._program
-        least = max(_CHUNK_PRODUCTS / max(program.products_per_row, 1), len(x) / _MOST_CHUNKS)
-        size = 16 * math.ceil(least / 16)
-        spans = [(start, min(start + size, len(x))) for start in range(0, len(x), size)]
-        chunks = [(slice(*span), self._tape_for(*span, params.dtype)) for span in spans]
+        rows_worth_a_thread = _CHUNK_PRODUCTS / max(program.products_per_row, 1)
+        least_rows = max(rows_worth_a_thread, len(x) / _MOST_CHUNKS)
+        size = 16 * math.ceil(least_rows / 16)  # whole tiles
+        spans = [slice(start, min(start + size, len(x))) for start in range(0, len(x), size)]
+        chunks = [(rows, self._tape_for(rows.start, rows.stop, params.dtype)) for rows in spans]
         return _Batch(self._graph, params, x, seed, chunks)
 
 
 class _Batch:
-    """One batch's walk. The chunks wait for each other at every pause, forwards and backwards."""
+    """One batch's passes forwards and backwards, stage by stage. `k` numbers a chunk."""
 
     def __init__(
         self,
@@ -97,62 +110,83 @@ class _Batch:
         seed: int | None,
         chunks: list[tuple[slice, native.Tape64]],
     ) -> None:
-        self._program, self._output_shape = graph._program, graph.output_shape
-        self._params, self._x, self._seed = params, to_features(x, params.dtype), seed
+        self._program = graph._program
+        self._output_shape = graph.output_shape
+        self._params = params
+        self._x = to_features(x, params.dtype)
+        self._seed = seed
         self._chunks = chunks
         self._state = np.zeros(self._program.n_state, params.dtype)
         self._bounds = [0, *(pause.op for pause in self._program.pauses), self._program.n_ops]
 
     def normalise(self) -> Array:
-        """Run up to the last pause, finding the batch's moments on the way."""
+        """Run up to the last pause, and return the batch's means and variances."""
         sums = np.zeros((len(self._chunks), len(self._state)))
         for stage, pause in enumerate(self._program.pauses):
             self._each_chunk(lambda k, stage=stage: self._forward(k, stage, None, sums[k]))
             moments = sums.sum(axis=0) / (len(self._x) * pause.pixels)
-            self._state[pause.mean] = mean = moments[pause.mean]
+            mean = moments[pause.mean]
+            self._state[pause.mean] = mean
             self._state[pause.variance] = np.maximum(moments[pause.variance] - mean**2, 0)
         return self._state
 
     def backpropagate(self, loss: Loss) -> tuple[float, Array]:
-        """Finish going forwards, and come all the way back."""
-        dtype, last = self._params.dtype, len(self._program.pauses)
+        """Run the last stage forwards and all of them backwards. Return the loss and gradient."""
+        dtype = self._params.dtype
+        last_stage = len(self._program.pauses)
         losses = [0.0] * len(self._chunks)
         gradients = np.empty((len(self._chunks), len(self._params)), dtype)
-        pull = np.zeros_like(self._state)
+        moment_terms = np.zeros_like(self._state)
 
-        def turn_round(k: int) -> None:
-            rows, tape = self._chunks[k]
+        def run_last_stage(k: int) -> None:
+            rows, _ = self._chunks[k]
             features = np.empty((rows.stop - rows.start, math.prod(self._output_shape)), dtype)
-            self._forward(k, last, features, None)
+            self._forward(k, last_stage, outputs=features, moments=None)
             output = from_features(features, self._output_shape)
             losses[k], cotangent = loss(output, rows)
             gradients[k] = 0
-            tape.backward(*self._walk(k, last), cotangent_features(cotangent, output), gradients[k])
+            self._backward(k, last_stage, cotangent_features(cotangent, output), gradients[k], None)
 
-        def go_back(k: int, stage: int) -> None:
-            self._chunks[k][1].backward(*self._walk(k, stage), None, gradients[k], pull)
-
-        self._each_chunk(turn_round)
-        for stage in reversed(range(last)):
-            self._find_pull(self._program.pauses[stage], gradients, pull)
-            self._each_chunk(lambda k, stage=stage: go_back(k, stage))
+        self._each_chunk(run_last_stage)
+        for stage in reversed(range(last_stage)):
+            self._fill_moment_terms(self._program.pauses[stage], gradients, moment_terms)
+            self._each_chunk(
+                lambda k, stage=stage: self._backward(k, stage, None, gradients[k], moment_terms)
+            )
         return float(sum(losses)), gradients.sum(axis=0)
 
-    def _find_pull(self, pause: Pause, gradients: Array, pull: Array) -> None:
-        """The gradient through the mean and variance follows from the shift's and the scale's."""
-        precision = 1 / np.sqrt(self._state[pause.variance] + VARIANCE_FLOOR)
-        factor = -self._params[pause.scale] * precision / (len(self._x) * pause.pixels)
-        pull[pause.mean] = factor * gradients[:, pause.shift].sum(axis=0)
-        pull[pause.variance] = factor * precision * gradients[:, pause.scale].sum(axis=0)
+    def _fill_moment_terms(self, pause: Pause, gradients: Array, terms: Array) -> None:
+        """Set the part of ∂L/∂x that passes through m and v: a constant, and a slope in x - m."""
+        inverse_sd = 1 / np.sqrt(self._state[pause.variance] + VARIANCE_FLOOR)
+        factor = -self._params[pause.scale] * inverse_sd / (len(self._x) * pause.pixels)
+        terms[pause.mean] = factor * gradients[:, pause.shift].sum(axis=0)
+        terms[pause.variance] = factor * inverse_sd * gradients[:, pause.scale].sum(axis=0)
 
     def _each_chunk(self, work: Callable[..., None]) -> None:
         for_each(work, list(range(len(self._chunks))))
 
-    def _walk(self, k: int, stage: int) -> tuple[Array, Array, int, int, int | None]:
-        seed = None if self._seed is None else (int(self._seed) * _MOST_CHUNKS + k) % 2**64
-        return self._params, self._state, self._bounds[stage], self._bounds[stage + 1], seed
+    def _dropout_seed(self, k: int) -> int | None:
+        """Return the seed of a chunk's dropout masks, which both passes must share."""
+        return None if self._seed is None else (int(self._seed) * _MOST_CHUNKS + k) % 2**64
 
     def _forward(self, k: int, stage: int, outputs: Array | None, moments: Array | None) -> None:
         rows, tape = self._chunks[k]
+        begin, end = self._bounds[stage : stage + 2]
         inputs = self._x[rows] if stage == 0 else None
-        tape.forward(*self._walk(k, stage), inputs, outputs, moments)
+        seed = self._dropout_seed(k)
+        tape.forward(self._params, self._state, begin, end, seed, inputs, outputs, moments)
+
+    def _backward(
+        self,
+        k: int,
+        stage: int,
+        cotangent: Array | None,
+        gradient: Array,
+        moment_terms: Array | None,
+    ) -> None:
+        _, tape = self._chunks[k]
+        begin, end = self._bounds[stage : stage + 2]
+        seed = self._dropout_seed(k)
+        tape.backward(
+            self._params, self._state, begin, end, seed, cotangent, gradient, moment_terms
+        )

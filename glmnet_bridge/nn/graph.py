@@ -15,7 +15,7 @@ from glmnet_bridge.errors import check_choice
 from glmnet_bridge.linalg.threads import for_each, row_chunks
 from glmnet_bridge.nn import layers
 from glmnet_bridge.nn.layers import Input, Layer, Node, Shape
-from glmnet_bridge.nn.program import Program, Step
+from glmnet_bridge.nn.program import CoreProgram, Vertex
 from glmnet_bridge.nn.tape import Tape
 
 _MOST_ENTRIES = 2**28
@@ -47,8 +47,8 @@ class Graph:
     def __init__(self, output: Node) -> None:
         if not isinstance(output, Node):
             raise TypeError("Graph takes what calling the last layer returned; see Graph.chain.")
-        self._steps = _lay_out(_in_order(output))
-        widest = max(math.prod(step.shape) for step in self._steps)
+        self._vertices = _lay_out(_in_order(output))
+        widest = max(math.prod(vertex.shape) for vertex in self._vertices)
         if max(widest, self.n_params) > _MOST_ENTRIES:
             raise ValueError(
                 f"A graph may have {_MOST_ENTRIES:,} parameters, and as many values in a layer; "
@@ -67,17 +67,17 @@ class Graph:
     @property
     def input_shape(self) -> Shape:
         """The shape of one row of input."""
-        return self._steps[0].shape
+        return self._vertices[0].shape
 
     @property
     def output_shape(self) -> Shape:
         """The shape of one row of output."""
-        return self._steps[-1].shape
+        return self._vertices[-1].shape
 
     @property
     def n_params(self) -> int:
         """The length of the parameter vector."""
-        return int(self._steps[-1].params.stop)
+        return int(self._vertices[-1].params.stop)
 
     @property
     def n_state(self) -> int:
@@ -87,18 +87,18 @@ class Graph:
     @property
     def layers(self) -> dict[str, Layer]:
         """The layers after the input, by name, in the order in which they run."""
-        return {step.name: step.layer for step in self._steps if step.layer is not None}
+        return {vertex.name: vertex.layer for vertex in self._vertices if vertex.layer is not None}
 
     def table(self) -> pd.DataFrame:
         """Return each layer's settings, sources, output shape and number of parameters."""
         rows = {
-            step.name: (
-                str(step.layer or "Input"),
-                ", ".join(self._steps[source].name for source in step.sources),
-                step.shape,
-                step.params.stop - step.params.start,
+            vertex.name: (
+                str(vertex.layer or "Input"),
+                ", ".join(self._vertices[source].name for source in vertex.sources),
+                vertex.shape,
+                vertex.params.stop - vertex.params.start,
             )
-            for step in self._steps
+            for vertex in self._vertices
         }
         columns = ["layer", "sources", "shape", "n_params"]
         return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="name"), columns)
@@ -110,16 +110,18 @@ class Graph:
         """
         params = self._flat(params)
         views: dict[str, dict[str, Array]] = {}
-        for step in self._steps[1:]:
-            start = step.params.start
-            for part, shape in _parts(step.layer, self._steps[step.sources[0]].shape).items():
+        for vertex in self._vertices[1:]:
+            start = vertex.params.start
+            for part, shape in _param_shapes_of(
+                vertex.layer, self._vertices[vertex.sources[0]].shape
+            ).items():
                 stop = start + math.prod(shape)
-                views.setdefault(step.name, {})[part] = params[start:stop].reshape(shape)
+                views.setdefault(vertex.name, {})[part] = params[start:stop].reshape(shape)
                 start = stop
         return views
 
     def initial_params(self, seed: Seed = 0, dtype: DTypeLike = np.float64) -> Array:
-        """Draw weights of variance 1 / inputs. Biases and shifts start at 0, and scales at 1."""
+        """Return weights of variance 1 / inputs, with biases and shifts of 0 and scales of 1."""
         rng = np.random.default_rng(seed)
         params = np.zeros(self.n_params, dtype)
         for parts in self.unpack(params).values():
@@ -136,7 +138,8 @@ class Graph:
         Arithmetic is in float32 if `params` is, else in float64. Only a graph with `BatchNorm`
         has a `state`; `Backprop.state` makes it.
         """
-        params, x = self._checked_params(params), self._checked_rows(x)
+        params = self._checked_params(params)
+        x = self._checked_rows(x)
         state = np.ascontiguousarray(() if state is None else state, params.dtype)
         if state.shape != (self.n_state,):
             raise ValueError(
@@ -147,7 +150,8 @@ class Graph:
 
     def predict(self, params: ArrayLike, x: ArrayLike, state: ArrayLike | None = None) -> Array:
         """Return the output for any number of rows, which are shared among the threads."""
-        params, rows = self._checked_params(params), self._checked_rows(x)
+        params = self._checked_params(params)
+        rows = self._checked_rows(x)
         output = np.empty((len(rows), *self.output_shape), params.dtype)
 
         def fill(chunk: slice) -> None:
@@ -157,7 +161,7 @@ class Graph:
         return output
 
     def chunks(self, n_rows: int) -> list[slice]:
-        """Cut rows into chunks whose tapes stay in cache, whatever the number of threads."""
+        """Return chunks of rows whose tapes stay in cache, whatever the number of threads."""
         size = max(_CHUNK_FEATURES // self._program.n_features, 32)
         if size >= 1024:
             return row_chunks(n_rows, at_most=size)
@@ -170,24 +174,28 @@ class Graph:
         """Return the values of the layer `name`, such as hidden units or feature maps."""
         nodes = _rebuild(self.to_dict()["layers"])
         check_choice("layer", name, nodes)
-        part = Graph(nodes[name])
-        own, full = np.zeros(part.n_params, np.int64), self.unpack(np.arange(self.n_params))
-        for layer, parts in part.unpack(own).items():
+        subgraph = Graph(nodes[name])
+        # Where each of the subgraph's parameters lies in this graph's vector.
+        param_positions = np.zeros(subgraph.n_params, np.int64)
+        all_positions = self.unpack(np.arange(self.n_params))
+        for layer, parts in subgraph.unpack(param_positions).items():
             for key, positions in parts.items():
-                positions[...] = full[layer][key]
+                positions[...] = all_positions[layer][key]
         if state is not None:
-            held = self._state_positions()
-            state = np.asarray(state)[[i for key in part._state_positions() for i in held[key]]]
-        return part.predict(self._checked_params(params)[own], x, state)
+            spans = state_positions(self)
+            state = np.asarray(state)[
+                [i for layer in state_positions(subgraph) for i in spans[layer]]
+            ]
+        return subgraph.predict(self._checked_params(params)[param_positions], x, state)
 
     def to_dict(self) -> dict[str, Plain]:
-        """Describe the graph in JSON values."""
-        first = self._steps[0]
+        """Return a description of the graph in JSON values."""
+        first = self._vertices[0]
         entries = [{"name": first.name, "kind": "Input", "shape": list(first.shape)}]
-        for name, layer, sources, *_ in self._steps[1:]:
+        for name, layer, sources, *_ in self._vertices[1:]:
             assert layer is not None
             settings = {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(layer).items()}
-            names = [self._steps[source].name for source in sources]
+            names = [self._vertices[source].name for source in sources]
             entries.append(
                 {"name": name, "kind": type(layer).__name__, "sources": names} | settings
             )
@@ -203,28 +211,24 @@ class Graph:
         return cls(output)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Graph) and self._steps == other._steps
+        return isinstance(other, Graph) and self._vertices == other._vertices
 
     def __hash__(self) -> int:
-        return hash(tuple(step[:-1] for step in self._steps))
+        # The last field, a slice, cannot be hashed, and follows from the others.
+        return hash(tuple(vertex[:-1] for vertex in self._vertices))
 
     def __reduce__(self) -> tuple[Callable[..., "Graph"], tuple[dict[str, Plain]]]:
         return Graph.from_dict, (self.to_dict(),)
 
     def __repr__(self) -> str:
         return (
-            f"<Graph of {len(self._steps) - 1} layers and {self.n_params:,} parameters, "
+            f"<Graph of {len(self._vertices) - 1} layers and {self.n_params:,} parameters, "
             f"{self.input_shape} to {self.output_shape}>"
         )
 
     @cached_property
-    def _program(self) -> Program:
-        return Program(self._steps)
-
-    def _state_positions(self) -> dict[str, range]:
-        names = [name for name, layer in self.layers.items() if isinstance(layer, layers.BatchNorm)]
-        spans = [range(pause.mean.start, pause.variance.stop) for pause in self._program.pauses]
-        return dict(zip(names, spans, strict=True))
+    def _program(self) -> CoreProgram:
+        return CoreProgram(self._vertices)
 
     def _flat(self, params: ArrayLike) -> Array:
         params = np.asarray(params)
@@ -238,7 +242,8 @@ class Graph:
         return params.astype(np.float32 if params.dtype == np.float32 else np.float64)
 
     def _checked_rows(self, x: ArrayLike) -> Array:
-        x, shape = np.asarray(x), self.input_shape
+        x = np.asarray(x)
+        shape = self.input_shape
         if x.ndim == 3 and shape == (*x.shape[1:], 1):
             x = x[..., None]
         if x.shape[1:] != shape:
@@ -246,12 +251,24 @@ class Graph:
         return x
 
 
-def _parts(layer: Layer | None, source: Shape) -> dict[str, Shape]:
+def vertices_of(graph: Graph) -> tuple[Vertex, ...]:
+    """Return the input and then each layer, with its sources, shape and slice of the parameters."""
+    return graph._vertices
+
+
+def state_positions(graph: Graph) -> dict[str, range]:
+    """Return where each `BatchNorm` layer's means and variances lie in the state."""
+    names = [name for name, layer in graph.layers.items() if isinstance(layer, layers.BatchNorm)]
+    spans = [range(pause.mean.start, pause.variance.stop) for pause in graph._program.pauses]
+    return dict(zip(names, spans, strict=True))
+
+
+def _param_shapes_of(layer: Layer | None, source: Shape) -> dict[str, Shape]:
     return {} if layer is None else layer._param_shapes(source)
 
 
 def _in_order(output: Node) -> list[Node]:
-    """List the nodes that `output` depends on, each after its sources."""
+    """Return the nodes that `output` depends on, each after its sources."""
     ordered: dict[Node, None] = {}
     pending = [output]
     while pending:
@@ -265,32 +282,34 @@ def _in_order(output: Node) -> list[Node]:
     return list(ordered)
 
 
-def _lay_out(nodes: list[Node]) -> tuple[Step, ...]:
-    """Name the nodes, and give each its stretch of the parameter vector."""
+def _lay_out(nodes: list[Node]) -> tuple[Vertex, ...]:
+    """Return the nodes as vertices, each with a name and its slice of the parameter vector."""
     positions = {node: position for position, node in enumerate(nodes)}
     seen: Counter[str] = Counter()
-    steps: dict[str, Step] = {}
+    vertices: dict[str, Vertex] = {}
     start = 0
     for node in nodes:
         kind = type(node.layer).__name__.lower()
         seen[kind] += 1
         default = "input" if node.layer is None else f"{kind}_{seen[kind]}"
         name = default if node.name is None else node.name
-        if not isinstance(name, str) or name in steps:
+        if not isinstance(name, str) or name in vertices:
             raise ValueError(f"Each layer needs a string of its own as a name; {name!r} is not.")
-        parts = _parts(node.layer, node.sources[0].shape if node.sources else ())
+        parts = _param_shapes_of(node.layer, node.sources[0].shape if node.sources else ())
         stop = start + sum(math.prod(shape) for shape in parts.values())
         sources = tuple(positions[source] for source in node.sources)
-        steps[name] = Step(name, node.layer, sources, node.shape, slice(start, stop))
+        vertices[name] = Vertex(name, node.layer, sources, node.shape, slice(start, stop))
         start = stop
-    return tuple(steps.values())
+    return tuple(vertices.values())
 
 
 def _rebuild(entries: Sequence[Mapping[str, Plain]]) -> dict[str, Node]:
+    """Return the nodes that `Graph.to_dict` described, by name."""
     nodes: dict[str, Node] = {}
     for entry in entries:
         settings = dict(entry)
-        name, kind = settings.pop("name"), settings.pop("kind")
+        name = settings.pop("name")
+        kind = settings.pop("kind")
         if kind == "Input":
             nodes[name] = Input(*settings["shape"], name=name)
         else:

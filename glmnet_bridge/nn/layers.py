@@ -30,7 +30,8 @@ class Layer:
         kind = type(self).__name__
         if not all(isinstance(source, Node) for source in sources):
             raise TypeError(f"{kind} applies to an Input, or to what calling a layer returned.")
-        if len(sources) < 2 if self._merges else len(sources) != 1:
+        count_is_right = len(sources) >= 2 if self._merges else len(sources) == 1
+        if not count_is_right:
             wanted = "two or more sources" if self._merges else "one source"
             raise ValueError(f"{kind} takes {wanted}; got {len(sources)}.")
         return Node(self, sources, self._output_shape(*(s.shape for s in sources)), name)
@@ -41,13 +42,15 @@ class Layer:
     def _param_shapes(self, source: Shape) -> dict[str, Shape]:
         return {}
 
-    def _keep_count(self, field: str) -> None:
+    # These three check a setting, and store it in its standard form.
+
+    def _check_count(self, field: str) -> None:
         object.__setattr__(self, field, check_count(field, getattr(self, field)))
 
-    def _keep_pair(self, field: str, least: int = 1) -> None:
+    def _check_pair(self, field: str, least: int = 1) -> None:
         object.__setattr__(self, field, as_pair(field, getattr(self, field), least))
 
-    def _keep_flag(self, field: str) -> None:
+    def _check_flag(self, field: str) -> None:
         value = getattr(self, field)
         if not isinstance(value, bool | np.bool_):
             raise ValueError(f"{field} must be True or False; got {value!r}.")
@@ -108,8 +111,8 @@ class Dense(Layer):
     bias: bool = True
 
     def __post_init__(self) -> None:
-        self._keep_count("units")
-        self._keep_flag("bias")
+        self._check_count("units")
+        self._check_flag("bias")
 
     def _output_shape(self, *sources: Shape) -> Shape:
         if len(sources[0]) != 1:
@@ -145,7 +148,7 @@ class Embedding(Layer):
     sizes: tuple[int, ...]
 
     def __post_init__(self) -> None:
-        self._keep_count("units")
+        self._check_count("units")
         if not isinstance(self.sizes, tuple | list):
             raise ValueError(f"sizes must be a tuple, with one for each input; got {self.sizes!r}.")
         sizes = tuple(check_count("each of sizes", size) for size in self.sizes)
@@ -250,14 +253,14 @@ class Convolution(Layer):
     bias: bool = True
 
     def __post_init__(self) -> None:
-        self._keep_count("filters")
-        self._keep_pair("size")
-        self._keep_pair("stride")
-        self._keep_pair("padding", least=0)
-        self._keep_flag("bias")
+        self._check_count("filters")
+        self._check_pair("size")
+        self._check_pair("stride")
+        self._check_pair("padding", least=0)
+        self._check_flag("bias")
 
     def _output_shape(self, *sources: Shape) -> Shape:
-        return (*_positions(self, sources[0], self.padding), self.filters)
+        return (*_count_positions(self, sources[0], self.padding), self.filters)
 
     def _param_shapes(self, source: Shape) -> dict[str, Shape]:
         return _with_bias((self.filters, source[-1], *as_pair("size", self.size)), self.bias)
@@ -283,13 +286,13 @@ class MaxPool(Layer):
     stride: Pair | None = None
 
     def __post_init__(self) -> None:
-        self._keep_pair("size")
+        self._check_pair("size")
         if self.stride is None:
             object.__setattr__(self, "stride", self.size)
-        self._keep_pair("stride")
+        self._check_pair("stride")
 
     def _output_shape(self, *sources: Shape) -> Shape:
-        return (*_positions(self, sources[0], 0), sources[0][-1])
+        return (*_count_positions(self, sources[0], 0), sources[0][-1])
 
 
 @dataclass(frozen=True)
@@ -342,7 +345,7 @@ class BatchNorm(Layer):
 
 
 def as_pair(argument: str, value: object, least: int = 1) -> tuple[int, int]:
-    """Read one whole number, or two, as (down, across)."""
+    """Return (down, across), from one whole number or two."""
     both = value if isinstance(value, tuple | list) and len(value) == 2 else (value, value)
     return check_count(argument, both[0], least), check_count(argument, both[1], least)
 
@@ -351,16 +354,18 @@ def _with_bias(weights: Shape, bias: bool) -> dict[str, Shape]:
     return {"weights": weights, "bias": weights[:1]} if bias else {"weights": weights}
 
 
-def _positions(layer: Convolution | MaxPool, source: Shape, padding: Pair) -> Shape:
-    """Count a window's positions down and across."""
+def _count_positions(layer: Convolution | MaxPool, source: Shape, padding: Pair) -> Shape:
+    """Return the number of a window's positions down and across."""
     kind = type(layer).__name__
     if len(source) != 3:
         raise ValueError(f"{kind} needs images, and got rows of shape {source}.")
-    size, stride = as_pair("size", layer.size), as_pair("stride", layer.stride)
-    padded = [n + 2 * p for n, p in zip(source[:2], as_pair("padding", padding, 0), strict=True)]
+    size = as_pair("size", layer.size)
+    stride = as_pair("stride", layer.stride)
+    margins = as_pair("padding", padding, least=0)
+    padded = [pixels + 2 * margin for pixels, margin in zip(source[:2], margins, strict=True)]
     if padded[0] < size[0] or padded[1] < size[1]:
         raise ValueError(
             f"The {size[0]}×{size[1]} window of {kind} does not fit in "
             f"{padded[0]}×{padded[1]} pixels; use larger images, padding or fewer layers."
         )
-    return tuple((n - k) // s + 1 for n, k, s in zip(padded, size, stride, strict=True))
+    return tuple((padded[axis] - size[axis]) // stride[axis] + 1 for axis in (0, 1))

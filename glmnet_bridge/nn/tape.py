@@ -1,4 +1,10 @@
-"""One chunk of rows run forwards, with what backpropagation needs kept."""
+"""One chunk of rows run forwards, with what backpropagation needs kept.
+
+For row i, let fᵢ(w) be the graph's output and cᵢ a *cotangent*: a vector of the output's shape. A
+backward pass (reverse-mode differentiation) gives Jᵢ = ∂(cᵢᵀ fᵢ)/∂w, and from it
+
+    gradient = Σᵢ Jᵢ,    jacobian = the Jᵢ as rows,    gram = Σᵢ Jᵢ Jᵢᵀ.
+"""
 
 import math
 
@@ -8,7 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from glmnet_bridge._core import native
 from glmnet_bridge._typing import Array
 from glmnet_bridge.nn.layers import Shape
-from glmnet_bridge.nn.program import Program
+from glmnet_bridge.nn.program import CoreProgram
 
 
 class Tape:
@@ -35,54 +41,63 @@ class Tape:
     """
 
     def __init__(
-        self, program: Program, shapes: tuple[Shape, Shape], params: Array, state: Array, x: Array
+        self,
+        program: CoreProgram,
+        shapes: tuple[Shape, Shape],
+        params: Array,
+        state: Array,
+        x: Array,
     ) -> None:
         self._input_shape, self._output_shape = shapes
         self._params = params
-        self._walk = (params, state, 0, program.n_ops, None)
+        self._state = state
+        self._n_ops = program.n_ops
         self._native = new_tape(program, len(x), params.dtype)
         output = np.empty((len(x), math.prod(self._output_shape)), params.dtype)
-        self._native.forward(*self._walk, to_features(x, params.dtype), output)
+        inputs = to_features(x, params.dtype)
+        self._native.forward(params, state, 0, program.n_ops, None, inputs, output)
         self.output = from_features(output, self._output_shape)
 
     def gradient(self, seed: ArrayLike) -> Array:
         """Return the gradient in the parameters, summed over rows."""
         gradient = np.zeros(len(self._params), self._params.dtype)
-        self._native.backward(*self._walk, self._features(seed), gradient)
+        self._backward(seed, gradient=gradient)
         return gradient
 
     def input_gradient(self, seed: ArrayLike) -> Array:
         """Return each row's gradient in its own inputs."""
         slopes = np.empty((len(self.output), math.prod(self._input_shape)), self._params.dtype)
-        self._native.backward(*self._walk, self._features(seed), input_gradient=slopes)
+        self._backward(seed, input_gradient=slopes)
         return from_features(slopes, self._input_shape)
 
     def jacobian(self, seed: ArrayLike) -> Array:
         """Return each row's gradient in the parameters, as (rows, parameters) in Fortran order."""
         jacobian = np.empty((len(self._params), len(self.output)), self._params.dtype)
-        self._native.backward(*self._walk, self._features(seed), jacobian=jacobian)
+        self._backward(seed, jacobian=jacobian)
         return jacobian.T
 
     def gram(self, seed: ArrayLike) -> Array:
         """Return ``J.T @ J`` for ``J = jacobian(seed)``, without holding `J`."""
         gram = np.zeros((len(self._params),) * 2, self._params.dtype)
-        self._native.backward(*self._walk, self._features(seed), gram=gram)
+        self._backward(seed, gram=gram)
         return gram
 
-    def _features(self, cotangent: ArrayLike) -> Array:
-        return cotangent_features(cotangent, self.output)
+    def _backward(self, cotangent: ArrayLike, **results: Array) -> None:
+        """Run all the operations backwards, with no dropout, and fill in the named `results`."""
+        features = cotangent_features(cotangent, self.output)
+        self._native.backward(self._params, self._state, 0, self._n_ops, None, features, **results)
 
 
 def new_tape(
-    program: Program, n_rows: int, dtype: DTypeLike, staged: bool = False
+    program: CoreProgram, n_rows: int, dtype: DTypeLike, staged: bool = False
 ) -> native.Tape64:
-    """Allocate the core's working memory for a chunk of rows."""
-    kind = native.Tape32 if dtype == np.float32 else native.Tape64
-    return kind(program.native, n_rows, staged)
+    """Return the core's working memory for a chunk of rows."""
+    tape_class = native.Tape32 if dtype == np.float32 else native.Tape64
+    return tape_class(program.native, n_rows, staged)
 
 
 def cotangent_features(cotangent: ArrayLike, output: Array) -> Array:
-    """Check a cotangent against the output that it belongs to, and lay it out for the core."""
+    """Return a cotangent laid out for the core, after checking it against its output."""
     cotangent = np.asarray(cotangent)
     if cotangent.ndim == 1 and output.shape == (len(cotangent), 1):
         cotangent = cotangent[:, None]
@@ -92,7 +107,7 @@ def cotangent_features(cotangent: ArrayLike, output: Array) -> Array:
 
 
 def to_features(rows: Array, dtype: DTypeLike) -> Array:
-    """Lay rows out as the core numbers their features. Tables of the right type are not copied."""
+    """Return rows as the core numbers their features. Tables of the right type are not copied."""
     if rows.ndim == 4:
         by_channel = np.ascontiguousarray(rows.transpose(0, 3, 1, 2), dtype)
         rows = by_channel.reshape(len(rows), math.prod(rows.shape[1:]))
@@ -100,7 +115,7 @@ def to_features(rows: Array, dtype: DTypeLike) -> Array:
 
 
 def from_features(features: Array, shape: Shape) -> Array:
-    """Undo `to_features`."""
+    """Return rows of the given shape: the inverse of `to_features`."""
     if len(shape) == 1:
         return features
     return features.reshape(len(features), shape[2], *shape[:2]).transpose(0, 2, 3, 1)

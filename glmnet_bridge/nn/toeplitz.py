@@ -54,16 +54,21 @@ def convolution_matrix(
     if filters.ndim not in (1, 2, 4):
         raise ValueError(f"weights must have 1, 2 or 4 dimensions; got shape {filters.shape}.")
     if filters.ndim == 1:  # a signal is an image one pixel high
-        shape, stride = (1, check_count("shape", shape)), (1, check_count("stride", stride))
+        shape = (1, check_count("shape", shape))
+        stride = (1, check_count("stride", stride))
         padding = (0, check_count("padding", padding, least=0))
     filters = filters.reshape((1,) * (4 - filters.ndim) + filters.shape)
-    (height, width), padding = as_pair("shape", shape), as_pair("padding", padding, least=0)
+    height, width = as_pair("shape", shape)
+    padding = as_pair("padding", padding, least=0)
     if circular and any(padding):
         raise ValueError("A circular convolution wraps round the edges, so it takes no padding.")
 
-    size, image = (filters.shape[2], filters.shape[3]), (height, width, filters.shape[1])
+    _, channels, filter_height, filter_width = filters.shape
+    size = (filter_height, filter_width)
+    image = (height, width, channels)
+    # Extend the image by what wraps round, or by the padding on both sides.
     margin = (size[0] - 1, size[1] - 1) if circular else (2 * padding[0], 2 * padding[1])
-    extended = (height + margin[0], width + margin[1], image[2])
+    extended = (height + margin[0], width + margin[1], channels)
     n_rows = math.prod(Convolution(len(filters), size, stride)(Input(*extended)).shape)
     n_columns = math.prod(image)
     if n_rows * math.prod(extended) > _MOST_ENTRIES:

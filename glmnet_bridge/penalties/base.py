@@ -9,9 +9,10 @@ from glmnet_bridge.linalg.information import Information
 
 
 class Penalty(ABC):
-    """A quadratic part b' Q b, and perhaps a part with no slope at zero.
+    """A quadratic part βᵀ Q β, and perhaps a part that is not differentiable at zero.
 
-    Newton and first-order methods need only the quadratic part. The rest needs a proximal step.
+    Solvers minimise deviance + penalty. Newton and first-order methods need only the quadratic
+    part. The rest needs a proximal step.
     """
 
     @property
@@ -24,17 +25,21 @@ class Penalty(ABC):
         return float(self.gradient(params).dot(params))
 
     def change(self, start: Floats, end: Floats) -> float:
-        """Return ``value(end) - value(start)`` without cancellation."""
+        """Return ``value(end) - value(start)``, as (end - start)ᵀ Q (end + start).
+
+        Subtracting the two values would lose a small change to cancellation.
+        """
         return float(self.gradient(end - start).dot(end + start))
 
     def gradient(self, params: Floats) -> Floats:
-        """Return Q b: the gradient of half the quadratic part."""
+        """Return Q β: the gradient of half the quadratic part."""
         return self.quadratic * params
 
     def added_to(self, information: Information) -> Information:
+        """Return the penalised information, I + Q."""
         return information.plus_diagonal(self.quadratic)
 
     def proximal_terms(self) -> Floats:
-        """Return what one coordinate's proximal step needs: threshold, Q, lower and upper bound."""
+        """Return rows of each coordinate's soft threshold, Q, lower bound and upper bound."""
         unbounded = np.full_like(self.quadratic, np.inf)
         return np.array([np.zeros_like(unbounded), self.quadratic, -unbounded, unbounded])

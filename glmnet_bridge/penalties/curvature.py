@@ -1,6 +1,16 @@
-"""Cubic splines in a basis where their integrated squared curvature is a weighted sum of squares.
+"""Cubic splines in a basis where their roughness is a weighted sum of squares.
 
-That makes the penalty of every smooth a ridge, tensor products included.
+A natural or periodic cubic spline f is fixed by its values v at the knots, and its roughness is
+
+    ∫ f″(x)² dx = ‖R v‖²,
+
+for a matrix R. Constants, and lines unless f is periodic, have no roughness. On the rest, the
+singular value decomposition of R gives functions fⱼ, with singular values dⱼ, such that
+
+    ∫ (Σⱼ βⱼ fⱼ″)² dx ∝ Σⱼ dⱼ² βⱼ².
+
+That makes the penalty of every smooth a ridge, tensor products included. See Wood (2017),
+Generalized Additive Models, second edition, chapter 5.
 """
 
 from collections.abc import Sequence
@@ -12,8 +22,13 @@ from scipy.linalg import cholesky, qr, svd
 from glmnet_bridge._typing import Array, Floats
 from glmnet_bridge.linalg.bsplines import ORDER, BSplines
 
-#: The derivative that each shape bounds, and its sign.
-SHAPES = {"increasing": (1, 1), "decreasing": (1, -1), "convex": (2, 1), "concave": (2, -1)}
+#: The derivative that each value of `shape=` bounds, and its sign.
+SHAPE_CONSTRAINTS = {
+    "increasing": (1, 1),
+    "decreasing": (1, -1),
+    "convex": (2, 1),
+    "concave": (2, -1),
+}
 
 
 class SmoothBasis(NamedTuple):
@@ -29,20 +44,24 @@ class SmoothBasis(NamedTuple):
         Their values at the knots are orthogonal and of one size.
         """
         knots = splines.unit_knots
-        count = len(knots) - cyclic
-        cardinal, root = _cardinal_splines(splines, cyclic)
-        straight = np.column_stack([np.ones(count), knots[:count]])[:, : 2 - cyclic]
-        curved = qr(straight)[0][:, straight.shape[1] :]
-        _, sizes, turn = svd(root @ curved, full_matrices=False)
+        n_values = len(knots) - 1 if cyclic else len(knots)  # a period's two ends share a value
+        n_unpenalised = 1 if cyclic else 2
+        cardinal, penalty_root = _cardinal_splines(splines, cyclic)
+
+        straight = np.column_stack([np.ones(n_values), knots[:n_values]])[:, :n_unpenalised]
+        curved = qr(straight)[0][:, n_unpenalised:]  # the orthogonal complement
+        _, singular_values, rotation = svd(penalty_root @ curved, full_matrices=False)
+        penalised = np.sqrt(n_values) * cardinal @ curved @ rotation[::-1].T  # the smoothest first
+        relative_roughness = (singular_values[::-1] / singular_values[-1:]) ** 2
+
         # The line is written down and not solved for, so that x + s(x) is aliased exactly.
         line = (splines.line - knots.mean()) / knots.std()
-        exact = np.column_stack([np.ones(len(splines)), line])[:, : 2 - cyclic]
-        columns = np.hstack([exact, np.sqrt(count) * cardinal @ curved @ turn[::-1].T])
-        roughness = np.r_[np.zeros(exact.shape[1]), (sizes[::-1] / sizes[-1:]) ** 2]
-        return cls(columns, roughness[None])
+        unpenalised = np.column_stack([np.ones(len(splines)), line])[:, :n_unpenalised]
+        roughness = np.r_[np.zeros(n_unpenalised), relative_roughness]
+        return cls(np.hstack([unpenalised, penalised]), roughness[None])
 
     def centred(self, means: Floats) -> "SmoothBasis":
-        """Give every function a mean of zero, from the `means` of the B-splines."""
+        """Return the basis with every function's mean zero, given the `means` of the B-splines."""
         return self._replace(columns=self.columns - means @ self.columns)
 
     def without_constant(self) -> "SmoothBasis":
@@ -54,31 +73,33 @@ def tensor_product(margins: Sequence[SmoothBasis]) -> SmoothBasis:
     columns: Array = margins[0].columns
     for slower in margins[1:]:
         columns = np.kron(slower.columns, columns)
-    grids = np.meshgrid(*(each.roughness[0] for each in margins))
+    grids = np.meshgrid(*(margin.roughness[0] for margin in margins))
     return SmoothBasis(columns, np.array([grid.ravel() for grid in grids]))
 
 
 def _cardinal_splines(splines: BSplines, cyclic: bool) -> tuple[Floats, Floats]:
-    """Return the spline that is 1 at each knot and 0 at the rest, and a root of their penalty."""
+    """Return the B-spline coefficients of the spline that is 1 at each knot alone, and R."""
     from scipy.interpolate import CubicSpline, make_interp_spline
 
     knots = splines.unit_knots
-    values = np.eye(len(knots) - cyclic)[np.arange(len(knots)) % (len(knots) - cyclic)]
+    n_values = len(knots) - 1 if cyclic else len(knots)
+    values = np.eye(n_values)[np.arange(len(knots)) % n_values]
     curve = CubicSpline(knots, values, bc_type="periodic" if cyclic else "natural")
     slopes = [[(1, curve(end, 1))] for end in (0.0, 1.0)]
     coefs = make_interp_spline(knots, values, ORDER - 1, bc_type=slopes).c
-    # The second derivative is linear between knots, so its square has an exact integral.
+    # f″ is linear between knots, so ∫ f″² = mᵀ M m exactly, for its values m at the knots and a
+    # tridiagonal M. The Cholesky factorisation reads only M's upper triangle.
     widths = np.diff(knots)
     mass = np.diag(np.r_[widths, 0] + np.r_[0, widths]) / 3 + np.diag(widths / 6, 1)
     return coefs, cholesky(mass) @ curve(knots, 2)
 
 
-def shape_rows(splines: BSplines, shape: str, n_levels: int | None = None) -> Floats:
-    """Return multiples of a natural spline's coefficients that give it a shape if none is negative.
+def constraint_rows(splines: BSplines, shape: str, n_levels: int | None = None) -> Floats:
+    """Return a matrix A such that A c ≥ 0 gives `shape` to a natural spline of coefficients c.
 
-    For a factor, the shape is only that of its values at the levels.
+    For a factor, only the spline's values at the levels are constrained.
     """
-    order, sign = SHAPES[shape]
+    order, sign = SHAPE_CONSTRAINTS[shape]
     if n_levels is not None:
         return sign * np.diff(splines.at(np.linspace(0, 1, n_levels)), order, axis=0)
     if order == 2:

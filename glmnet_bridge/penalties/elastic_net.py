@@ -1,4 +1,8 @@
-"""The elastic net, within bounds."""
+"""The elastic net within bounds: Σⱼ (2 l1ⱼ |βⱼ| + l2ⱼ βⱼ²), for lowerⱼ ≤ βⱼ ≤ upperⱼ.
+
+The factor 2 puts it on the deviance's scale, so that l1ⱼ is the threshold for βⱼ's score. See Zou
+and Hastie (2005), "Regularization and variable selection via the elastic net", JRSS B 67.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +15,7 @@ from glmnet_bridge.penalties.base import Penalty
 
 @dataclass(frozen=True, eq=False)
 class ElasticNet(Penalty):
-    """The sum of 2 l1 |b| + l2 b², for b between `lower` and `upper`."""
+    """The weights of the lasso and the ridge, and the bounds, with one of each for each βⱼ."""
 
     l1: Floats
     l2: Floats
@@ -42,7 +46,9 @@ class ElasticNet(Penalty):
         return bool(np.count_nonzero(self.l2))
 
     def scaled(self, lam: float) -> "ElasticNet":
+        """Return `lam` times this penalty, within the same bounds."""
         return ElasticNet(lam * self.l1, lam * self.l2, self.lower, self.upper)
 
     def among(self, chosen: Mask) -> "ElasticNet":
+        """Return the penalty on the `chosen` coefficients alone."""
         return ElasticNet(self.l1[chosen], self.l2[chosen], self.lower[chosen], self.upper[chosen])

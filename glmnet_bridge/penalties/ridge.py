@@ -1,4 +1,8 @@
-"""The ridge: an independent normal prior on each parameter."""
+"""The ridge, Σⱼ λⱼ βⱼ².
+
+Added to a deviance of dispersion φ, it is an independent normal prior of variance φ / λⱼ on each
+βⱼ.
+"""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,14 @@
-"""Newton's method where some linear functions of the parameters may not be negative."""
+"""Newton's method under linear constraints A β ≥ 0, as a monotone or convex smooth needs.
+
+In the notation of `descent.py`, with V = I⁻¹, each step goes to the point of the feasible cone that
+is nearest to the Newton point b = β + V s:
+
+    minimise (x - b)ᵀ V⁻¹ (x - b),    with A x ≥ 0.
+
+The solution is x = b + V Aᵀ ν. With V = L Lᵀ, the multipliers ν ≥ 0 minimise ‖Lᵀ Aᵀ ν + L⁻¹ b‖,
+which is non-negative least squares. See Lawson and Hanson (1974), Solving Least Squares Problems,
+chapter 23.
+"""
 
 import math
 
@@ -18,22 +28,23 @@ _ROUNDING = 1e-13  # relative, of a slope along a projected step
 
 
 def project(point: Floats, metric: Covariance, rows: Floats) -> tuple[Floats, Floats]:
-    """Return the nearest point at which no row's product is negative, and the rows that bind.
+    """Return the nearest x to `point` with ``rows @ x >= 0``, and the rows that bind there.
 
-    Distances are in the standard errors of `metric`. The dual is non-negative least squares.
+    Distances are in the standard errors of `metric`, which is V.
     """
     from scipy.optimize import nnls
 
     used = np.flatnonzero(rows.any(axis=0))
     if (rows @ point >= 0).all():
         return point, rows[:0]
-    columns = metric.columns(used)
-    scales = np.sqrt(columns[used].diagonal())
-    sizes, axes = eigh(columns[used] / scales / scales[:, None])
-    roots = np.sqrt(np.maximum(sizes, 1e-15))
-    normals = rows[:, used] * scales @ axes * roots
+    # Only the constrained coefficients enter the dual. L comes from their correlations.
+    covariances = metric.columns(used)
+    scales = np.sqrt(covariances[used].diagonal())
+    eigenvalues, eigenvectors = eigh(covariances[used] / scales / scales[:, None])
+    roots = np.sqrt(np.maximum(eigenvalues, 1e-15))
+    normals = rows[:, used] * scales @ eigenvectors * roots  # A L
     lengths = np.linalg.norm(normals, axis=1)
-    target = -(point[used] / scales) @ axes / roots
+    target = -(point[used] / scales) @ eigenvectors / roots  # -L⁻¹ b
     try:
         multipliers = nnls((normals / lengths[:, None]).T, target, maxiter=50 * len(rows))[0]
     except RuntimeError as error:
@@ -42,7 +53,7 @@ def project(point: Floats, metric: Covariance, rows: Floats) -> tuple[Floats, Fl
             "did not finish. Give the smooth a smaller k=, or leave out shape=."
         ) from error
     multipliers /= lengths
-    return point + columns @ (multipliers @ rows[:, used]), rows[multipliers > 0]
+    return point + covariances @ (multipliers @ rows[:, used]), rows[multipliers > 0]
 
 
 class Constrained(Method):
@@ -51,29 +62,38 @@ class Constrained(Method):
     def __init__(self, objective: Objective, start: Floats, rows: Floats, control: Control) -> None:
         here = Point(start, objective.evaluate(start, Curvature.EXPECTED))
         super().__init__(objective, here, control.limit)
-        self._rows, self._tol, self._distance = rows, control.tol, math.inf
-        self.binding, self._is_hidden = rows[:0], False
+        self._rows = rows
+        self._tol = control.tol
+        self._distance = math.inf
+        self.binding = rows[:0]
+        self._is_below_rounding = False
 
     def propose(self) -> Step | Status:
-        params, found, _ = self.here
-        if (inverse := found.matrix.inverse()) is None:
+        params = self.here.params
+        evaluation = self.here.evaluation
+        inverse = evaluation.matrix.inverse()
+        if inverse is None:
             return Status.STALLED
-        end, self.binding = project(params + inverse.times(found.score), inverse, self._rows)
-        direction, unit = end - params, self.objective.dispersion(found.deviance)
-        decrease, before = abs(direction @ found.matrix.times(direction)), self._distance
-        self._distance = math.sqrt(decrease / unit)
+        end, self.binding = project(params + inverse.times(evaluation.score), inverse, self._rows)
+        direction = end - params
+        decrease = abs(direction @ evaluation.matrix.times(direction))
+        distance_before = self._distance
+        self._distance = math.sqrt(decrease / self.objective.dispersion(evaluation.deviance))
         # The score does not vanish against a constraint, so its rounding hides a small decrease.
-        self._is_hidden = decrease <= _ROUNDING * np.linalg.norm(found.score) * np.linalg.norm(end)
-        if self._distance <= self._tol or (self._is_hidden and self._distance >= before):
+        rounding = _ROUNDING * np.linalg.norm(evaluation.score) * np.linalg.norm(end)
+        self._is_below_rounding = decrease <= rounding
+        has_stopped_improving = self._is_below_rounding and self._distance >= distance_before
+        if self._distance <= self._tol or has_stopped_improving:
             return Status.CONVERGED
         return Step(direction, 1.0, Curvature.EXPECTED, trials=30)
 
     def take(self, step: Step) -> bool:
         """Take the whole of a step that is too short for a line search to judge."""
-        if not self._is_hidden:
+        if not self._is_below_rounding:
             return super().take(step)
         params = self.here.params + step.direction
-        if not math.isfinite((after := self.objective.evaluate(params, step.curvature)).deviance):
+        after = self.objective.evaluate(params, step.curvature)
+        if not math.isfinite(after.deviance):
             return False
         self.here = Point(params, after, 1.0)
         self.history.append(self.here.record())
@@ -81,8 +101,8 @@ class Constrained(Method):
 
     def learn(self, before: Point) -> None:
         if self.here.evaluation.information is None:
-            found = self.objective.evaluate(self.here.params, Curvature.EXPECTED)
-            self.here = self.here._replace(evaluation=found)
+            evaluation = self.objective.evaluate(self.here.params, Curvature.EXPECTED)
+            self.here = self.here._replace(evaluation=evaluation)
 
     def recover(self) -> Status:
         return stalled_at(self._distance)

@@ -1,4 +1,17 @@
-"""The iteration of every full-batch solver. A method chooses the steps, and says when to stop."""
+"""The iteration of every full-batch solver. A method chooses the steps, and says when to stop.
+
+The solvers share this notation. D(β) is the deviance, with any smooth penalty, and φ its
+dispersion.
+
+    score        s = -½ ∇D
+    information  I ≈ ½ ∇²D
+    step         β ← β + t d,  for a direction d and a size t from the line search
+    distance     √(sᵀ I⁻¹ s / φ)
+
+The distance, which is the Newton decrement, says how many standard errors remain to the optimum. So
+a tolerance on it does not depend on any units. See Nocedal and Wright (2006), Numerical
+Optimization, chapter 3.
+"""
 
 from abc import ABC, abstractmethod
 
@@ -16,7 +29,9 @@ class Method(ABC):
     """One descent of an objective, which has got as far as `here` and may take `limit` steps."""
 
     def __init__(self, objective: Objective, here: Point, limit: int) -> None:
-        self.objective, self.here, self.limit = objective, here, limit
+        self.objective = objective
+        self.here = here
+        self.limit = limit
         self.history = [here.record()]
 
     @abstractmethod
@@ -25,7 +40,7 @@ class Method(ABC):
 
     @abstractmethod
     def recover(self) -> Status | None:
-        """Meet a failed line search: return the reason to stop, or None to propose again."""
+        """Return the reason to stop after a failed line search, or None to propose again."""
 
     @abstractmethod
     def learn(self, before: Point) -> None:
@@ -36,29 +51,36 @@ class Method(ABC):
 
     @property
     def is_spent(self) -> bool:
+        """Whether all the steps allowed have been taken."""
         return len(self.history) > self.limit
 
     def take(self, step: Step) -> bool:
-        """Search along a step, and say whether that found a better point."""
-        before, found = self.here, backtrack(self.objective, self.here, step)
-        if found is not None:
-            self.here = found
-            self.history.append(found.record())
-            self.learn(before)
-        return found is not None
+        """Search along a step and move there. Return whether a better point was found."""
+        before = self.here
+        after = backtrack(self.objective, before, step)
+        if after is None:
+            return False
+        self.here = after
+        self.history.append(after.record())
+        self.learn(before)
+        return True
 
     def descend(self, progress: Progress | None = None) -> Solution:
-        while isinstance(step := self.propose(), Step):
+        """Return the solution, after stepping until the method stops or runs out of steps."""
+        while True:
+            proposal = self.propose()
+            if not isinstance(proposal, Step):
+                return self.solution(proposal)
             if self.is_spent:
                 return self.solution(Status.MAXITER)
-            if not self.take(step):
-                if (status := self.recover()) is not None:
+            if not self.take(proposal):
+                status = self.recover()
+                if status is not None:
                     return self.solution(status)
             elif progress is not None:
                 progress.advance(f"deviance {self.here.evaluation.deviance:.8g}")
-        return self.solution(step)
 
 
 def stalled_at(distance: float) -> Status:
-    """Judge a failed line search, so many standard errors from the optimum."""
+    """Return the status after a line search that failed at this distance from the optimum."""
     return Status.CONVERGED if distance <= ROUNDING_FLOOR else Status.STALLED

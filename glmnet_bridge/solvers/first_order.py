@@ -1,4 +1,15 @@
-"""Gradient descent and L-BFGS: methods that see only the deviance and its slope."""
+"""Gradient descent and L-BFGS: methods that see only the deviance and its slope.
+
+In the notation of `descent.py`, the steepest direction is M s, for a diagonal `metric` M. A step δ
+that changes the gradient by y gives two estimates of the inverse curvature, and so of the step
+size:
+
+    long = δᵀ M⁻¹ δ / δᵀy,    short = δᵀy / yᵀ M y.
+
+See Barzilai and Borwein (1988), "Two-point step size gradient methods", IMA J. Numer. Anal. 8.
+Gradient descent switches between the two, and L-BFGS starts from short × M. With no information to
+hand, the distance is estimated with the longest recent size × M in place of I⁻¹.
+"""
 
 import math
 from collections import deque
@@ -17,7 +28,7 @@ _FLAT_STEPS = 500  # since new units can take hundreds to come into use
 
 
 def minimise(objective: Objective, start: Floats, control: Control, metric: Floats) -> Solution:
-    """Descend until the distance left, judged from the curvature met on the way, is below `tol`.
+    """Return the minimum, to within an estimated distance of `control.tol` standard errors.
 
     Parameters
     ----------
@@ -30,78 +41,96 @@ def minimise(objective: Objective, start: Floats, control: Control, metric: Floa
 
 
 class FirstOrder(Method):
-    """Given `flat`, it also stops once many steps together gain less than so many dispersions."""
+    """Gradient descent or L-BFGS, as `control` says.
+
+    Given `flat`, the descent also stops once many steps together gain less than so many
+    dispersions.
+    """
 
     def __init__(
         self, objective: Objective, start: Floats, control: Control, metric: Floats, flat: float = 0
     ) -> None:
         here = Point(start, objective.evaluate(start, Curvature.NONE))
         super().__init__(objective, here, control.limit)
-        self._control, self._metric, self._distance = control, metric, math.inf
-        self._lengths, self._secants = _BarzilaiBorwein(self._first_length()), Secants()
+        self._control = control
+        self._metric = metric
+        self._distance = math.inf
+        self._step_sizes = _BarzilaiBorwein(self._first_step_size())
+        self._secants = Secants()
         self._flat = flat
 
     def propose(self) -> Step | Status:
-        found, control, lengths = self.here.evaluation, self._control, self._lengths
-        steepest = self._metric * found.score
-        unit = self.objective.dispersion(found.deviance)
-        self._distance = math.sqrt(lengths.longest * found.score.dot(steepest) / unit)
-        if self._distance <= control.tol / 10 or self._is_flat(unit) or self._is_rounding(unit):
+        score = self.here.evaluation.score
+        control = self._control
+        sizes = self._step_sizes
+        steepest = self._metric * score
+        dispersion = self.objective.dispersion(self.here.evaluation.deviance)
+        self._distance = math.sqrt(sizes.longest * score.dot(steepest) / dispersion)
+        is_near = self._distance <= control.tol / 10  # a margin, as the distance is an estimate
+        if is_near or self._is_flat(dispersion) or self._is_rounding(dispersion):
             return Status.CONVERGED
-        if (rate := control.learning_rate) is not None:
-            return Step(steepest, rate, armijo=-math.inf, trials=1, most_increase=_DIVERGED)
+        if control.learning_rate is not None:  # a fixed step, taken unless it diverges
+            return Step(
+                steepest, control.learning_rate, armijo=-math.inf, trials=1, most_increase=_DIVERGED
+            )
         if control.method == "gd":
-            return Step(steepest, lengths.adaptive)
-        return Step(self._secants.direction(found.score, (lengths.short * self._metric).__mul__))
+            return Step(steepest, sizes.adaptive)
+        initial_inverse = sizes.short * self._metric
+        return Step(self._secants.direction(score, lambda vector: initial_inverse * vector))
 
     def learn(self, before: Point) -> None:
-        self._lengths.observe(*before.secant(self.here), self._metric)
+        step, change = before.secant(self.here)
+        self._step_sizes.observe(step, change, self._metric)
         self._secants.remember(before, self.here)
 
     def recover(self) -> Status:
         return Status.DIVERGED if self._control.learning_rate else stalled_at(self._distance)
 
     def solution(self, status: Status) -> Solution:
-        first, last = self.history[0].deviance, self.history[-1].deviance
+        first = self.history[0].deviance
+        last = self.history[-1].deviance
         worse = self._control.learning_rate and last > first + 1e-3 * abs(first)
         return super().solution(Status.DIVERGED if worse else status)
 
-    def _is_flat(self, unit: float) -> bool:
+    def _is_flat(self, dispersion: float) -> bool:
         if len(self.history) <= _FLAT_STEPS:
             return False
         decrease = self.history[-1 - _FLAT_STEPS].deviance - self.history[-1].deviance
-        return 0 <= decrease < self._flat * unit
+        return 0 <= decrease < self._flat * dispersion
 
-    def _is_rounding(self, unit: float) -> bool:
-        """Say whether the distance left is in the parameters' last digits, as with vast counts."""
+    def _is_rounding(self, dispersion: float) -> bool:
+        """Return whether the distance left is in the parameters' last digits (vast counts)."""
         if self._distance > ROUNDING_FLOOR:
             return False
         params = self.here.params
-        size = math.sqrt(params.dot(params / self._metric) / self._lengths.longest / unit)
+        size = math.sqrt(params.dot(params / self._metric) / self._step_sizes.longest / dispersion)
         return self._distance <= LAST_DIGITS * size
 
-    def _first_length(self) -> float:
-        """Return the step that would, at the first slope, remove the whole deviance."""
-        found = self.here.evaluation
-        steepest = self._metric * found.score
-        if (slope := found.score.dot(steepest)) == 0:
+    def _first_step_size(self) -> float:
+        """Return the size found by a search from the step that would remove the whole deviance."""
+        evaluation = self.here.evaluation
+        steepest = self._metric * evaluation.score
+        slope = evaluation.score.dot(steepest)
+        if slope == 0:
             return 1.0
-        step = Step(steepest, abs(found.deviance) / (2 * slope))
-        there = backtrack(self.objective, self.here, step)
-        return 1.0 if there is None else there.size
+        step = Step(steepest, abs(evaluation.deviance) / (2 * slope))
+        end = backtrack(self.objective, self.here, step)
+        return 1.0 if end is None else end.size
 
 
 class _BarzilaiBorwein:
-    """Their two estimates of the inverse curvature along recent steps."""
+    """The long and the short step sizes that recent steps suggest."""
 
     def __init__(self, first: float) -> None:
-        self._long, self._short = deque([first], maxlen=50), deque([first], maxlen=5)
+        self._long = deque([first], maxlen=50)
+        self._short = deque([first], maxlen=5)
 
     def observe(self, step: Floats, change: Floats, metric: Floats) -> None:
-        if (curvature := step.dot(change)) > 0:
+        curvature = step.dot(change)
+        if curvature > 0:
             self._long.append(step.dot(step / metric) / curvature)
             self._short.append(curvature / change.dot(change * metric))
-        else:
+        else:  # the deviance is concave along this step, so try a longer one
             self._long.append(2 * self._long[-1])
             self._short.append(self._long[-1])
 
@@ -115,5 +144,5 @@ class _BarzilaiBorwein:
 
     @property
     def adaptive(self) -> float:
-        """Short steps clear the stiff directions, until a long one is safe."""
+        """The next size: short, to clear the stiff directions, until the two nearly agree."""
         return min(self._short) if self.short < 0.8 * self._long[-1] else self._long[-1]

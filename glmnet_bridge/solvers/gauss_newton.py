@@ -1,7 +1,16 @@
 """Damped IRLS, for a deviance that is not convex: Gauss-Newton with the Jacobian as the design.
 
-The information leaves out the curvature of the predictor itself, so plain steps converge slowly
-near the optimum. Each factor therefore serves for several steps, corrected by secants.
+With J = ∂η/∂β and W the rows' expected curvature, the information is I = Jᵀ W J, plus any ridge. In
+the notation of `descent.py`, the direction solves
+
+    (I + μ m 1) d = s,
+
+where 1 is the identity, m the median of I's diagonal and μ the damping. As in the
+Levenberg-Marquardt method, μ falls after a full step and rises after a shortened one. See Nocedal
+and Wright (2006), Numerical Optimization, section 10.3.
+
+I leaves out the curvature of η itself, so plain steps converge slowly near the optimum. Each
+factorisation therefore serves for several steps, corrected by secants.
 """
 
 import numpy as np
@@ -16,8 +25,10 @@ from glmnet_bridge.solvers.secants import Secants
 
 STEPS_A_FACTOR = 5
 FIRST_DAMPING = 1e-2  # of the median curvature
-_LEAST_DAMPING, _MOST_DAMPING = 1e-12, 1e6
-_FLAT_STEPS, _FLAT_DECREASE = 10, 3
+_LEAST_DAMPING = 1e-12
+_MOST_DAMPING = 1e6
+_FLAT_STEPS = 10
+_FLAT_DECREASE = 3
 
 
 class GaussNewton(Method):
@@ -39,14 +50,19 @@ class GaussNewton(Method):
         damping: float = FIRST_DAMPING,
     ) -> None:
         super().__init__(objective, Point(start, objective.evaluate(start, Curvature.NONE)), limit)
-        self.damping, self._tol = damping, tol
-        self._steps_left, self._unit, self._secants = 0, 1.0, Secants()
+        self.damping = damping
+        self._tol = tol
+        self._steps_left = 0
+        self._dispersion = 1.0
+        self._secants = Secants()
 
     def propose(self) -> Step | Status:
         if self.is_spent:
             return Status.MAXITER
-        if not self._steps_left and (status := self._refresh()) is not None:
-            return status
+        if self._steps_left == 0:
+            status = self._refresh()
+            if status is not None:
+                return status
         return Step(self._secants.direction(self.here.evaluation.score, self._factor.solve))
 
     def learn(self, before: Point) -> None:
@@ -61,23 +77,31 @@ class GaussNewton(Method):
         return Status.CONVERGED if near else Status.STALLED
 
     def _refresh(self) -> Status | None:
-        """Factor the damped information here, unless it shows that the descent is over."""
-        found = self.objective.evaluate(self.here.params, Curvature.EXPECTED)
-        information, tol = found.matrix, self._tol
-        damped = information.plus_diagonal(self.damping * float(np.median(information.diagonal())))
-        self._factor, self._unit = damped.least_damped(), self.objective.dispersion(found.deviance)
-        self._steps_left, self._secants = STEPS_A_FACTOR, Secants()
+        """Factor the damped information here. Return a status if the descent is over."""
+        evaluation = self.objective.evaluate(self.here.params, Curvature.EXPECTED)
+        information = evaluation.matrix
+        median_curvature = float(np.median(information.diagonal()))
+        self._factor = information.plus_diagonal(self.damping * median_curvature).least_damped()
+        self._dispersion = self.objective.dispersion(evaluation.deviance)
+        self._steps_left = STEPS_A_FACTOR
+        self._secants = Secants()
         if not self._factor.positive:
             return Status.STALLED
-        if self._promises_at_most(self._factor, tol**2) and self._promises_at_most(
-            information.least_damped(), tol**2
-        ):
+
+        # Damping understates the distance, so confirm without it before stopping.
+        seems_near = self._promises_at_most(self._factor, self._tol**2)
+        if seems_near and self._promises_at_most(information.least_damped(), self._tol**2):
             return Status.CONVERGED
         if len(self.history) <= _FLAT_STEPS:
             return None
-        decrease = self.history[-1 - _FLAT_STEPS].deviance - found.deviance
-        return Status.CONVERGED if decrease <= _FLAT_DECREASE * tol * self._unit else None
+        decrease = self.history[-1 - _FLAT_STEPS].deviance - evaluation.deviance
+        is_flat = decrease <= _FLAT_DECREASE * self._tol * self._dispersion
+        return Status.CONVERGED if is_flat else None
 
     def _promises_at_most(self, factor: Factorisation, dispersions: float) -> bool:
+        """Return whether a step by `factor` promises a decrease of at most so many dispersions."""
         score = self.here.evaluation.score
-        return factor.positive and abs(score.dot(factor.solve(score))) <= dispersions * self._unit
+        return (
+            factor.positive
+            and abs(score.dot(factor.solve(score))) <= dispersions * self._dispersion
+        )

@@ -1,4 +1,14 @@
-"""The line search of every full-batch solver: halve a step until it meets Armijo's condition."""
+"""The line search of every full-batch solver: halve a step until it meets Armijo's condition.
+
+In the notation of `descent.py`, a step t d promises to lower the deviance by 2 t sᵀd, to first
+order. It is accepted if it achieves a share c of that:
+
+    D(β) - D(β + t d) ≥ c × 2 t sᵀd.
+
+Near the optimum the two deviances differ by less than their rounding. The decrease is then found
+from the scores at both ends, by the trapezoid rule: t (s(β) + s(β + t d))ᵀd. See Nocedal and Wright
+(2006), Numerical Optimization, section 3.1.
+"""
 
 import math
 from typing import NamedTuple
@@ -75,14 +85,14 @@ def backtrack(objective: Objective, here: Point, step: Step) -> Point | None:
         promised = size * (proximal.decrease if proximal else 2 * slope)
         decrease = before.deviance - after.deviance
         if most_increase is None:
-            by_slopes = max(promised, abs(decrease)) <= _RESOLVED * abs(before.deviance)
+            by_scores = max(promised, abs(decrease)) <= _RESOLVED * abs(before.deviance)
         else:
-            by_slopes = -decrease <= most_increase
-        if by_slopes:  # the trapezoid rule gives what cannot be read from two deviances
+            by_scores = -decrease <= most_increase
+        if by_scores:  # the trapezoid rule gives what cannot be read from two deviances
             decrease = size * (slope + float(after.score.dot(direction)))
         if proximal:
             decrease -= proximal.penalty.change(here.params, params)
-        if decrease >= armijo * promised and (by_slopes or most_increase is None):
+        if decrease >= armijo * promised and (by_scores or most_increase is None):
             return Point(params, after, size)
         if (params == here.params).all():
             break

@@ -1,4 +1,12 @@
-"""IRLS and Newton-Raphson: one method, on the expected or the observed information."""
+"""IRLS and Newton-Raphson: one method, on the expected or the observed information.
+
+In the notation of `descent.py`, the direction is d = I⁻¹ s. With the expected information that is
+Fisher scoring, or IRLS (McCullagh and Nelder 1989, Generalized Linear Models, section 2.5).
+
+Forming I can cost far more than the score. So, if asked, the method keeps a factorisation for as
+long as it gives fast progress, and corrects it by secants. The *rate* of a step is the distance
+after it over the distance before.
+"""
 
 import math
 
@@ -25,7 +33,7 @@ def minimise(
     first: Evaluation | None = None,
     reuse: bool = False,
 ) -> Solution:
-    """Step until the Newton decrement, the distance left in standard errors, is below `tol`.
+    """Return the minimum, to within a distance of `control.tol` standard errors.
 
     Parameters
     ----------
@@ -40,6 +48,8 @@ def minimise(
 
 
 class Newton(Method):
+    """Newton's method with a line search. `minimise` describes the arguments."""
+
     def __init__(
         self,
         objective: Objective,
@@ -48,14 +58,18 @@ class Newton(Method):
         first: Evaluation | None,
         reuse: bool,
     ) -> None:
-        self._kind, self._tol, self._reuse = control.curvature, control.tol, reuse
-        here = Point(start, first or objective.evaluate(start, self._kind))
+        self._curvature = control.curvature
+        self._tol = control.tol
+        self._reuse = reuse
+        here = Point(start, first or objective.evaluate(start, self._curvature))
         super().__init__(objective, here, control.limit)
         self._factor = self._factorise()
-        self._exact = not (reuse and first)  # whether the factor belongs to this very point
+        self._factor_is_current = not (reuse and first)
         self._secants = Secants()  # which correct a factor kept from an earlier point
-        self._keeps_factor, self._last_direction = False, start * 0
-        self._distance = self._distance_before = math.inf
+        self._keeps_factor = False
+        self._final_step = start * 0
+        self._distance = math.inf
+        self._distance_before = math.inf
 
     def propose(self) -> Step | Status:
         if not self._factor.positive:
@@ -63,77 +77,94 @@ class Newton(Method):
         direction = self._direction()
         rate = self._distance / self._distance_before if self._distance_before else 0.0
         if self._has_arrived(rate):
-            if not self._exact:
+            if not self._factor_is_current:
                 self._refresh()
                 return self.propose()
             if self._distance <= ROUNDING_FLOOR:
-                self._last_direction = direction
+                self._final_step = direction  # too short to need evaluating
             return Status.CONVERGED
         if rate > _SLOW_RATE and len(self.history) > 5 and not self.is_spent:
             # Fisher scoring converges only linearly under a non-canonical link.
-            self._kind = Curvature.OBSERVED
+            self._curvature = Curvature.OBSERVED
         self._keeps_factor = self._can_keep_factor(rate)
-        return Step(direction, 1.0, Curvature.NONE if self._keeps_factor else self._kind)
+        return Step(direction, 1.0, Curvature.NONE if self._keeps_factor else self._curvature)
 
     def learn(self, before: Point) -> None:
-        self._exact, self._distance_before = False, self._distance
+        self._factor_is_current = False
+        self._distance_before = self._distance
         if self._keeps_factor:
             self._secants.remember(before, self.here)
         else:
             self._refresh()
 
     def recover(self) -> Status | None:
-        if self._exact:
+        if self._factor_is_current:
             return stalled_at(self._distance)
         self._refresh()
         return None
 
     def solution(self, status: Status) -> Solution:
-        params, kind = self.here.params + self._last_direction, self._kind
-        curvature = kind if self._exact else Curvature.NONE
+        params = self.here.params + self._final_step
+        curvature = self._curvature if self._factor_is_current else Curvature.NONE
         return Solution(params, self.here.evaluation, status, tuple(self.history), curvature)
 
     def _direction(self) -> Floats:
-        found, solve = self.here.evaluation, self._factor.solve
-        score, unit = found.score, self.objective.dispersion(found.deviance)
-        direction = solve(score) if self._exact else self._secants.direction(score, solve)
-        self._distance = math.sqrt(abs(score.dot(direction)) / unit)
+        """Return I⁻¹ s, and record the distance that is left."""
+        evaluation = self.here.evaluation
+        score = evaluation.score
+        if self._factor_is_current:
+            direction = self._factor.solve(score)
+        else:
+            direction = self._secants.direction(score, self._factor.solve)
+        dispersion = self.objective.dispersion(evaluation.deviance)
+        self._distance = math.sqrt(abs(score.dot(direction)) / dispersion)
         return direction
 
     def _has_arrived(self, rate: float) -> bool:
-        tol, distance = self._tol, self._distance
+        """Return whether the distance is within the tolerance, or as small as rounding allows."""
+        tol = self._tol
+        distance = self._distance
         if tol > ROUNDING_FLOOR:
             return distance <= tol
         # With few rows a standard error is a long way, and another step is cheap.
-        near, nearer = (tol, tol / 10) if self._reuse else (tol / 10, tol / 1000)
-        # The last direction is added too, which leaves about `rate` of the distance.
-        if distance <= near and distance * rate <= nearer:
+        tol_now = tol if self._reuse else tol / 10
+        tol_after_step = tol / 10 if self._reuse else tol / 1000
+        # The final step is added too, which leaves about `rate` of the distance.
+        if distance <= tol_now and distance * rate <= tol_after_step:
             return True
-        return distance <= ROUNDING_FLOOR and rate > 0.95 and self._kind == Curvature.OBSERVED
+        # If the exact Hessian makes no progress this close, only rounding is left.
+        return distance <= ROUNDING_FLOOR and rate > 0.95 and self._curvature == Curvature.OBSERVED
 
     def _can_keep_factor(self, rate: float) -> bool:
-        """Say whether the next point needs no new information, being neither far nor the last."""
+        """Return whether the next point needs no new information: it is not far, nor the last."""
         if not self._reuse or self._distance > _FAR or rate > _RATE_TO_REUSE:
             return False
-        if self._exact:
+        if self._factor_is_current:
             return self._distance > 100 * self._tol
         return 2 * self._distance * rate > self._tol
 
     def _refresh(self) -> None:
         """Factor the exact information at this point."""
         if self.here.evaluation.information is None or len(self.history) == 1:
-            self._evaluate(self._kind)
-        self._factor, self._exact, self._secants = self._factorise(), True, Secants()
+            self._evaluate(self._curvature)
+        self._factor = self._factorise()
+        self._factor_is_current = True
+        self._secants = Secants()
 
-    def _evaluate(self, kind: Curvature) -> None:
-        self.here = self.here._replace(evaluation=self.objective.evaluate(self.here.params, kind))
+    def _evaluate(self, curvature: Curvature) -> None:
+        self.here = self.here._replace(
+            evaluation=self.objective.evaluate(self.here.params, curvature)
+        )
 
     def _factorise(self) -> Factorisation:
+        """Return the information's factorisation, falling back on a positive definite one."""
         information = self.here.evaluation.matrix
-        if (factor := information.factorise()).positive:
+        factor = information.factorise()
+        if factor.positive:
             return factor
-        if self._kind == Curvature.OBSERVED:  # which can be indefinite, far from the optimum
-            if (factor := information.factorise(1e-12)).positive:
+        if self._curvature == Curvature.OBSERVED:  # which can be indefinite, far from the optimum
+            factor = information.factorise(1e-12)
+            if factor.positive:
                 return factor
             self._evaluate(Curvature.EXPECTED)
         return self.here.evaluation.matrix.least_damped()

@@ -27,7 +27,7 @@ class Evaluation:
     unpenalised: "Evaluation | None" = None
 
     def __add__(self, other: "Evaluation") -> "Evaluation":
-        """Add that of other rows."""
+        """Return the evaluation over both sets of rows."""
         information = None if self.information is None else self.information + other.matrix
         return Evaluation(self.deviance + other.deviance, self.score + other.score, information)
 
@@ -84,10 +84,10 @@ class Solution:
         return self.status is Status.CONVERGED
 
     def after(self, earlier: "Solution") -> "Solution":
-        """Put the history of the solution that this one went on from before its own."""
+        """Return this solution, with the history of the `earlier` one that it went on from."""
         return replace(self, history=earlier.history + self.history[1:])
 
 
 def history_frame(history: Sequence[tuple[float, ...]]) -> pd.DataFrame:
-    """Lay a history out as users see it."""
+    """Return a history as the table that users see."""
     return pd.DataFrame(list(history), columns=Iteration._fields).rename_axis("iteration")

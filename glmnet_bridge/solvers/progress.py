@@ -16,8 +16,14 @@ class Progress:
     def __init__(self, show: bool | None, unit: str, total: int | None = None) -> None:
         if show not in (None, True, False):
             raise ValueError(f"progress must be True, False or None; got {show!r}.")
-        self._due = None if show is False else monotonic() + (0 if show else _QUIET_SECONDS)
-        self._asked, self._unit, self._total, self._done = bool(show), unit, total, 0
+        #: When to open the bar, or None if it is never to be opened, or has been.
+        self._due: float | None = None
+        if show is not False:
+            self._due = monotonic() + (0 if show else _QUIET_SECONDS)
+        self._asked = bool(show)
+        self._unit = unit
+        self._total = total
+        self._done = 0
         self._bar: Bar | None = None
         self.note = ""
 

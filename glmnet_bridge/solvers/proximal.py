@@ -1,6 +1,12 @@
 """Proximal Newton: each step minimises a quadratic model of the deviance, plus the true penalty.
 
-The model's curvature may be old. The scores are always exact, so that changes no answer.
+With the score s, a curvature G and the penalty P, the direction d minimises
+
+    -2 sᵀd + dᵀ G d + P(β + d),
+
+and a line search along it follows. G may be old, or updated by secants. The score is always exact,
+so that changes only the speed. See Lee, Sun and Saunders (2014), "Proximal Newton-type methods for
+minimizing composite functions", SIAM J. Optim. 24.
 """
 
 import math
@@ -15,7 +21,8 @@ from glmnet_bridge.solvers.objective import Evaluation, Objective, Status
 
 _SLOW_RATE = 0.01  # a step that leaves more of the gap than this calls for a fresh curvature
 _INEXACTNESS = 1e-3  # the share of a step's gain that coordinate descent may leave
-_ARMIJO, _TRIALS = 0.1, 40
+_ARMIJO = 0.1
+_TRIALS = 40
 
 
 class Modelled(Objective, Protocol):
@@ -48,16 +55,21 @@ class ProximalNewton(Method):
         quadratic: Quadratic | None = None,
     ) -> None:
         super().__init__(objective, here, limit)
-        self.quadratic, self._penalty, self._tol, self._floor = quadratic, penalty, tol, floor
-        self._age, self._turns, self._last_decrease = 2, 0, math.inf
+        self.quadratic = quadratic
+        self._penalty = penalty
+        self._tol = tol
+        self._floor = floor
+        self._quadratic_age = 2  # in steps; one from an earlier descent counts as stale
+        self._n_proposals = 0
+        self._last_decrease = math.inf
 
     def propose(self) -> Step | Status:
         step = self.step()
         if self.minimum.solved and self.minimum.decrease <= self._tolerance:
             return Status.CONVERGED
         # If fresh curvatures have not helped, as on a deviance that is not convex, wait longer.
-        stale = self._age > 1 + self._turns // 5
-        self._turns += 1
+        stale = self._quadratic_age > 1 + self._n_proposals // 5
+        self._n_proposals += 1
         if stale and self.minimum.decrease > _SLOW_RATE * self._last_decrease:
             self.quadratic = None
             return self.propose()
@@ -66,24 +78,37 @@ class ProximalNewton(Method):
 
     def step(self) -> Step:
         """Return the step to the minimum of the penalised model."""
-        params, found, _ = self.here
-        self._age = 0 if self.quadratic is None else self._age + 1
-        self.quadratic = self.quadratic or self.objective.quadratic(params, self._penalty)
-        size = abs(found.deviance) + self._penalty.value(params)
-        self._tolerance = self._tol * max(size, self._floor) + 1e-300
-        enough = 1e-3 * self._tolerance, _INEXACTNESS
-        self.minimum = self.quadratic.minimise(params, found.score, self._penalty, *enough)
-        end, _, decrease, _ = self.minimum
-        trials = _TRIALS if decrease > self._tolerance else 1
-        proximal = Proximal(self._penalty, end, decrease)
+        params = self.here.params
+        evaluation = self.here.evaluation
+        if self.quadratic is None:
+            self.quadratic = self.objective.quadratic(params, self._penalty)
+            self._quadratic_age = 0
+        else:
+            self._quadratic_age += 1
+        objective_size = abs(evaluation.deviance) + self._penalty.value(params)
+        self._tolerance = self._tol * max(objective_size, self._floor) + 1e-300
+        self.minimum = self.quadratic.minimise(
+            params,
+            evaluation.score,
+            self._penalty,
+            absolute=1e-3 * self._tolerance,
+            relative=_INEXACTNESS,
+        )
+        end = self.minimum.point
+        trials = _TRIALS if self.minimum.decrease > self._tolerance else 1
+        proximal = Proximal(self._penalty, end, self.minimum.decrease)
         return Step(end - params, armijo=_ARMIJO, trials=trials, proximal=proximal)
 
     def learn(self, before: Point) -> None:
         assert self.quadratic is not None
+        if self.here.size < 1:  # the model overshot
+            self.quadratic = None
+            return
         growth = self.objective.growth(before.evaluation, self.here.evaluation)
-        if self.here.size < 1 or not self.quadratic.update(*before.secant(self.here), growth):
+        step, score_change = before.secant(self.here)
+        if not self.quadratic.update(step, score_change, growth):
             self.quadratic = None
 
     def recover(self) -> Status | None:
         self.quadratic = None
-        return None if self._age else Status.STALLED
+        return None if self._quadratic_age else Status.STALLED

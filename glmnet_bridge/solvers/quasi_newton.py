@@ -1,4 +1,9 @@
-"""Newton's method on an approximate information, which the steps so far correct."""
+"""Newton's method on an approximate information, which the steps so far correct.
+
+In the notation of `descent.py`, the direction is H s, where H is I⁻¹ at the present point after the
+BFGS updates of `secants.py`. Secants are kept only near the optimum, where the curvature changes
+little from one point to the next.
+"""
 
 import math
 
@@ -19,16 +24,21 @@ class QuasiNewton(Method):
 
     def __init__(self, objective: Objective, here: Point, tol: float, limit: int) -> None:
         super().__init__(objective, here, limit)
-        self._tol, self._secants, self._is_plain = tol, Secants(), True
+        self._tol = tol
+        self._secants = Secants()
+        self._has_no_secants = True
         self.distance = math.inf
 
     def propose(self) -> Step | Status:
-        found = self.here.evaluation
-        if not (factor := found.matrix.least_damped()).positive:
+        evaluation = self.here.evaluation
+        factor = evaluation.matrix.least_damped()
+        if not factor.positive:
             return Status.STALLED
-        direction = self._secants.direction(found.score, factor.solve)
-        plain = factor.solve(found.score)
-        self.distance = math.sqrt(max(abs(found.score @ each) for each in (direction, plain)))
+        score = evaluation.score
+        direction = self._secants.direction(score, factor.solve)
+        uncorrected = factor.solve(score)
+        # Either curvature may be too large, so trust the one that gives the longer distance.
+        self.distance = math.sqrt(max(abs(score @ direction), abs(score @ uncorrected)))
         if self.distance <= max(self._tol, self.rounding):
             return Status.CONVERGED
         return Step(direction, 1.0, Curvature.EXPECTED, trials=20)
@@ -36,17 +46,18 @@ class QuasiNewton(Method):
     def learn(self, before: Point) -> None:
         # Where the objective is concave, as beside a saddle, earlier secants would shorten steps.
         step, change = before.secant(self.here)
-        self._is_plain = self.distance >= _NEAR or float(step @ change) <= 0
-        if self._is_plain:
+        self._has_no_secants = self.distance >= _NEAR or float(step @ change) <= 0
+        if self._has_no_secants:
             self._secants = Secants()
         else:
             self._secants.remember(before, self.here)
         if self.here.evaluation.information is None:
-            found = self.objective.evaluate(self.here.params, Curvature.EXPECTED)
-            self.here = self.here._replace(evaluation=found)
+            evaluation = self.objective.evaluate(self.here.params, Curvature.EXPECTED)
+            self.here = self.here._replace(evaluation=evaluation)
 
     def recover(self) -> Status | None:
-        if self._is_plain:
+        if self._has_no_secants:
             return Status.CONVERGED if self.distance <= _NOISE else Status.STALLED
-        self._secants, self._is_plain = Secants(), True
+        self._secants = Secants()
+        self._has_no_secants = True
         return None

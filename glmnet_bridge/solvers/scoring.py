@@ -1,4 +1,9 @@
-"""The root of an estimating equation: a score that need not be the slope of any deviance."""
+"""The root of an estimating equation s(β) = 0, where s need not be the slope of any deviance.
+
+In the notation of `descent.py`, the direction is d = I⁻¹ s, for an I that approximates -∂s/∂β. With
+no deviance to judge it, a step t d is accepted if s(β + t d)ᵀd ≥ -½ s(β)ᵀd. So it may overshoot the
+root along its line by half.
+"""
 
 import math
 
@@ -33,21 +38,34 @@ class Scoring(Method):
     ) -> None:
         here = Point(start, objective.evaluate(start, Curvature.EXPECTED))
         super().__init__(objective, here, limit)
-        self._tol, self._most_increase = tol, most_increase
-        self._secants, self._distance = Secants(memory), math.inf
+        self._tol = tol
+        self._most_increase = most_increase
+        self._secants = Secants(memory)
+        self._distance = math.inf
 
     def propose(self) -> Step | Status:
-        found = self.here.evaluation
-        if not (math.isfinite(found.deviance) and (factor := found.matrix.factorise()).positive):
+        evaluation = self.here.evaluation
+        if not math.isfinite(evaluation.deviance):
             return Status.STALLED
-        direction, unit = factor.solve(found.score), self.objective.dispersion(found.deviance)
-        self._distance = math.sqrt(abs(found.score.dot(direction)) / unit)
-        size = math.sqrt(np.abs(found.matrix.diagonal()) @ self.here.params**2 / unit)
-        if self._distance <= max(self._tol, min(LAST_DIGITS * size, ROUNDING_FLOOR)):
+        factor = evaluation.matrix.factorise()
+        if not factor.positive:
+            return Status.STALLED
+        direction = factor.solve(evaluation.score)
+        dispersion = self.objective.dispersion(evaluation.deviance)
+        self._distance = math.sqrt(abs(evaluation.score.dot(direction)) / dispersion)
+        # The parameters' own length in standard errors says what distance rounding allows.
+        length = math.sqrt(np.abs(evaluation.matrix.diagonal()) @ self.here.params**2 / dispersion)
+        if self._distance <= max(self._tol, min(LAST_DIGITS * length, ROUNDING_FLOOR)):
             return Status.CONVERGED
         if self._distance < _NEAR:
-            direction = self._secants.direction(found.score, factor.solve)
-        return Step(direction, 1.0, Curvature.EXPECTED, _ARMIJO, 50, self._most_increase)
+            direction = self._secants.direction(evaluation.score, factor.solve)
+        return Step(
+            direction,
+            curvature=Curvature.EXPECTED,
+            armijo=_ARMIJO,
+            trials=50,
+            most_increase=self._most_increase,
+        )
 
     def learn(self, before: Point) -> None:
         if self._distance < _NEAR:

@@ -1,4 +1,12 @@
-"""Curvature learnt from recent steps."""
+"""Curvature learnt from recent steps, by the two-loop recursion of L-BFGS.
+
+Each step δ, with the change y that it caused in the gradient, updates an inverse curvature H to
+
+    H ← (1 - δ yᵀ / δᵀy) H (1 - y δᵀ / δᵀy) + δ δᵀ / δᵀy,
+
+with 1 the identity matrix, so that H y = δ. H is never formed. See Nocedal and Wright (2006),
+Numerical Optimization, section 7.2.
+"""
 
 from collections import deque
 from collections.abc import Callable
@@ -15,16 +23,19 @@ class Secants:
 
     def remember(self, start: Point, end: Point) -> None:
         step, change = start.secant(end)
-        if (curvature := float(step.dot(change))) > 0:
+        curvature = float(step.dot(change))
+        if curvature > 0:  # or H would no longer be positive definite
             self._pairs.append((step, change, curvature))
 
-    def direction(self, score: Floats, guess: Callable[[Floats], Floats]) -> Floats:
-        """Apply the inverse curvature: `guess`, corrected to agree with what is remembered."""
-        rest, shares = score.copy(), []
+    def direction(self, score: Floats, initial_inverse: Callable[[Floats], Floats]) -> Floats:
+        """Return H times `score`, where `initial_inverse` multiplies by H before any update."""
+        remainder = score.copy()
+        alphas = []
         for step, change, curvature in reversed(self._pairs):
-            shares.append(step.dot(rest) / curvature)
-            rest -= shares[-1] * change
-        direction = guess(rest)
-        for (step, change, curvature), share in zip(self._pairs, reversed(shares), strict=True):
-            direction += (share - change.dot(direction) / curvature) * step
+            alpha = step.dot(remainder) / curvature
+            remainder -= alpha * change
+            alphas.append(alpha)
+        direction = initial_inverse(remainder)
+        for (step, change, curvature), alpha in zip(self._pairs, reversed(alphas), strict=True):
+            direction += (alpha - change.dot(direction) / curvature) * step
         return direction

@@ -1,4 +1,14 @@
-"""Mini-batch descent, by SGD with momentum or by Adam, stopped early on held-out deviance."""
+"""Mini-batch descent, by SGD with momentum or by Adam, stopped early on held-out deviance.
+
+With g a batch's mean score, μ the momentum, and α the learning rate, the updates are
+
+    SGD:   v ← μ v + g,                     β ← β + α v;
+    Adam:  v ← μ v + g,  u ← 0.999 u + g²,  β ← (1 - α w) β + α v̂ / (√û + 1e-8),
+
+where w is the weight decay, and v̂ and û are v and u divided by the sums of their decays. After k
+of K steps, α = α₀ (1 + cos(π k / K)) / 2. See Kingma and Ba (2015), "Adam: a method for stochastic
+optimization", and Loshchilov and Hutter (2019), "Decoupled weight decay regularization", both ICLR.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -17,7 +27,7 @@ from glmnet_bridge.solvers.objective import Evaluation, Status
 from glmnet_bridge.solvers.progress import Progress
 
 #: Changes the parameters in place after a step at some learning rate, for a penalty with a kink.
-Proximal = Callable[[Array, float], None]
+ProximalStep = Callable[[Array, float], None]
 
 
 class HeldOut(NamedTuple):
@@ -87,8 +97,10 @@ class Schedule:
 
     def __post_init__(self) -> None:
         check_choice("method", self.method, _RULES)
-        for name in ["epochs", "batch_size"] + ["patience"] * (self.patience is not None):
-            object.__setattr__(self, name, check_count(name, getattr(self, name)))
+        object.__setattr__(self, "epochs", check_count("epochs", self.epochs))
+        object.__setattr__(self, "batch_size", check_count("batch_size", self.batch_size))
+        if self.patience is not None:
+            object.__setattr__(self, "patience", check_count("patience", self.patience))
         if not (isinstance(self.peak_rate, Real) and 0 < self.peak_rate < math.inf):
             raise ValueError(f"learning_rate must be a positive number; got {self.peak_rate!r}.")
         if not (isinstance(self.momentum, Real) and 0 <= self.momentum < 1):
@@ -107,7 +119,8 @@ class _Momentum:
     default_rate = 0.03
 
     def __init__(self, params: Array, schedule: Schedule, n_batches: int) -> None:
-        self.average, self._momentum = params, float(schedule.momentum)
+        self.average = params
+        self._momentum = float(schedule.momentum)
         self._velocity = np.zeros_like(params)
 
     def step(self, params: Array, score: Array, n_rows: int, rate: float) -> None:
@@ -124,20 +137,34 @@ class _Adam:
     _DECAY = 0.999
 
     def __init__(self, params: Array, schedule: Schedule, n_batches: int) -> None:
-        self._momentum, self._weight_decay = float(schedule.momentum), schedule.weight_decay
-        self._state, self._count = np.zeros((3, len(params)), params.dtype), 0
+        self._momentum = float(schedule.momentum)
+        self._weight_decay = schedule.weight_decay
+        self._state = np.zeros((3, len(params)), params.dtype)  # v, u and the average
+        self._count = 0
         self._memory = max(schedule.averaging * n_batches, 1)
         self.average = self._state[2]
 
     def step(self, params: Array, score: Array, n_rows: int, rate: float) -> None:
         # Both moments are kept as decayed sums; dividing by the sums of the decays unbiases them.
         self._count += 1
-        first = (1 - self._momentum**self._count) / (1 - self._momentum)
-        second = math.sqrt((1 - self._DECAY**self._count) / (1 - self._DECAY))
-        moments = 1 / n_rows, self._momentum, self._DECAY, rate * second / first, 1e-8 * second
-        shares = 1 - rate * self._weight_decay, 1 / min(self._count, self._memory)
+        v_divisor = (1 - self._momentum**self._count) / (1 - self._momentum)
+        root_u_divisor = math.sqrt((1 - self._DECAY**self._count) / (1 - self._DECAY))
+        score_scale = 1 / n_rows
+        corrected_rate = rate * root_u_divisor / v_divisor
+        epsilon = 1e-8 * root_u_divisor
+        retained = 1 - rate * self._weight_decay
+        share_in_average = 1 / min(self._count, self._memory)
         native.adam_step(
-            params, score.astype(params.dtype, copy=False), self._state, *moments, *shares
+            params,
+            score.astype(params.dtype, copy=False),
+            self._state,
+            score_scale,
+            self._momentum,
+            self._DECAY,
+            corrected_rate,
+            epsilon,
+            retained,
+            share_in_average,
         )
 
 
@@ -150,7 +177,7 @@ def minimise(
     schedule: Schedule,
     seed: Seed = 0,
     progress: bool | None = None,
-    proximal: Proximal | None = None,
+    proximal: ProximalStep | None = None,
     sets: Indices | None = None,
 ) -> StochasticSolution:
     """Descend from `start`, in its precision, and keep the epoch of lowest held-out deviance.
@@ -159,9 +186,11 @@ def minimise(
     between batches, and raises KeyboardInterrupt as usual. `sets` numbers groups of rows that must
     stay in one batch.
     """
-    descent = _Descent(objective, start, schedule, seed, proximal, sets)
+    descent = _MiniBatchDescent(objective, start, schedule, seed, proximal, sets)
     history: list[Epoch] = []
-    best, best_epoch, status = start.copy(), 0, Status.MAXITER
+    best = start.copy()
+    best_epoch = 0
+    status = Status.MAXITER
     with serial_blas, Progress(progress, "batch", descent.n_steps) as bar:
         at_start = objective.held_out(start)
         lowest = math.inf if at_start is None else at_start.deviance
@@ -173,7 +202,8 @@ def minimise(
             history.append(epoch)
             bar.note = _describe(number, epoch)
             if at_start is None or epoch.held_out_deviance < lowest:
-                best, best_epoch = descent.rule.average.copy(), number
+                best = descent.rule.average.copy()
+                best_epoch = number
                 lowest = epoch.held_out_deviance
             elif schedule.patience is not None and number - best_epoch >= schedule.patience:
                 status = Status.CONVERGED
@@ -182,23 +212,27 @@ def minimise(
 
 
 def epoch_frame(history: Sequence[tuple[float, ...]]) -> pd.DataFrame:
-    """Lay a history out as users see it."""
+    """Return a history as the table that users see."""
     index = pd.RangeIndex(1, len(history) + 1, name="epoch")
     return pd.DataFrame(list(history), index, Epoch._fields, dtype=float)
 
 
-class _Descent:
+class _MiniBatchDescent:
+    """The parameters and the optimiser's state, from one epoch to the next."""
+
     def __init__(
         self,
         objective: BatchObjective,
         start: Array,
         schedule: Schedule,
         seed: Seed,
-        proximal: Proximal | None,
+        proximal: ProximalStep | None,
         sets: Indices | None,
     ) -> None:
         self.params = start.copy()
-        self._objective, self._schedule, self._proximal = objective, schedule, proximal
+        self._objective = objective
+        self._schedule = schedule
+        self._proximal = proximal
         self._rng = np.random.default_rng(seed)
         self._n_batches = math.ceil(objective.n_rows / schedule.batch_size)
         self._sets = None if sets is None else pd.factorize(sets)[0]
@@ -206,10 +240,10 @@ class _Descent:
             self._n_batches = min(self._n_batches, int(self._sets.max()) + 1)
         self.rule = _RULES[schedule.method](self.params, schedule, self._n_batches)
         self.n_steps = self._n_batches * schedule.epochs
-        self._taken = 0
+        self._steps_taken = 0
 
     def _deal_batches(self) -> list[Indices]:
-        """Make them of nearly equal size, since a last one of a few rows would give a wild step."""
+        """Return each batch's rows. Sizes are nearly equal: a tiny batch would give a wild step."""
         if self._sets is None:
             return np.array_split(self._rng.permutation(self._objective.n_rows), self._n_batches)
         batch_of_set = self._rng.permutation(int(self._sets.max()) + 1) % self._n_batches
@@ -218,27 +252,35 @@ class _Descent:
         return np.split(np.argsort(batch_of_row), ends[:-1])
 
     def run_epoch(self, bar: Progress) -> Epoch | None:
-        """Visit every row once, and return None on divergence."""
+        """Visit every row once. Return the epoch's record, or None on divergence."""
         n_rows = self._objective.n_rows
-        deviance = norms = rate = 0.0
+        deviance = 0.0
+        gradient_norms = 0.0
+        rate = 0.0
         for rows in self._deal_batches():
             seed = int(self._rng.integers(2**56))
             batch = self._objective.evaluate_batch(self.params, np.sort(rows), seed)
             score = batch.score
             with np.errstate(over="ignore", invalid="ignore"):
                 deviance += batch.deviance
-                norms += math.sqrt(score @ score) / len(rows)
-                if not math.isfinite(deviance + norms):
+                gradient_norms += math.sqrt(score @ score) / len(rows)
+                if not math.isfinite(deviance + gradient_norms):
                     return None
-                fraction = self._taken / self.n_steps
+                fraction = self._steps_taken / self.n_steps
                 rate = float(self._schedule.peak_rate) * (1 + math.cos(math.pi * fraction)) / 2
                 self.rule.step(self.params, score, len(rows), rate)
             if self._proximal is not None:
                 self._proximal(self.params, rate)
-            self._taken += 1
+            self._steps_taken += 1
             bar.advance()
         held_out = self._objective.held_out(self.rule.average) or HeldOut(math.nan)
-        return Epoch(deviance / n_rows, norms / self._n_batches, rate, *held_out)
+        return Epoch(
+            deviance=deviance / n_rows,
+            gradient_norm=gradient_norms / self._n_batches,
+            step_size=rate,
+            held_out_deviance=held_out.deviance,
+            held_out_error=held_out.error,
+        )
 
 
 def _describe(number: int, epoch: Epoch) -> str:

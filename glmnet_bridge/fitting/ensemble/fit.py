@@ -1,10 +1,19 @@
-"""The whole of an ensemble's fit: race the candidates on a few folds, finish the rest, blend."""
+"""The whole of an ensemble's fit, which is what `hidden="auto"` asks for.
+
+1. Split the rows into folds. Each candidate is fitted without a fold, and predicts that fold.
+2. Race the networks on the first few folds: the encoded network at each sparsity, and the small
+   network. Only the best sparsity, and the small network if it earns a weight, finish the rest.
+3. Stack the kinds of candidate by their held-out linear predictors (`stacking.py`). Keep the GLM
+   alone unless the blend clearly beats it.
+4. Average the folds' blends, and solve for the intercept on all the rows.
+5. Correct the folds so that their spread gives jackknife standard errors (`jackknife.py`).
+"""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -13,7 +22,7 @@ from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Family
 from glmnet_bridge.families.base import Totals
 from glmnet_bridge.fitting.boundary import has_edges
-from glmnet_bridge.fitting.ensemble.folds import Fitted, FoldFitter
+from glmnet_bridge.fitting.ensemble.folds import FoldFit, FoldFitter
 from glmnet_bridge.fitting.ensemble.jackknife import with_corrections
 from glmnet_bridge.fitting.ensemble.stacking import Judge, blended
 from glmnet_bridge.fitting.folds import Folds
@@ -38,9 +47,13 @@ from glmnet_bridge.solvers.progress import Progress
 FEWEST_OBSERVATIONS = 30
 _MANY_ROWS = 200_000
 _SPARSITIES = (0.0, 0.55, 1.0)
-_ROWS_TO_JUDGE_BY, _MOST_FOLDS_RACED = 1_000, 3
+_ROWS_TO_JUDGE_BY = 1_000
+_MOST_FOLDS_RACED = 3
 _PLAIN_GAIN = 0.1  # a share of the deviance that needs no test
 _WEIGHT_TO_GO_ON = 0.25  # the small network's, in the folds raced
+
+#: Trains one candidate without the fold whose number it is given.
+_Entrant = Callable[[int], FoldFit]
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,44 +83,71 @@ class EnsembleEstimate:
     method = "adam"
 
 
+class _FitsByKind(NamedTuple):
+    """Each kind's fit on every fold, in the order of `KINDS`. A kind that dropped out has none."""
+
+    glm: list[FoldFit]
+    small: list[FoldFit]
+    encoded: list[FoldFit]
+
+
 def estimate_ensemble(
-    rows: Observations, spec: DesignSpec, given: Family, seed: int, show: bool | None
+    rows: Observations, spec: DesignSpec, requested: Family, seed: int, show: bool | None
 ) -> tuple[EnsembleEstimate, Family]:
-    """Train silently. Return the estimate, and the family with any shape filled in."""
+    """Return the estimate, and the family with any shape parameter estimated. Nothing is warned."""
     with serial_blas, Progress(show, "network") as progress:
-        inner = _without_edges(given, rows)
-        glm = fit_baseline(rows, spec, inner)
+        working = _without_edges(requested, rows)
+        glm = fit_baseline(rows, spec, working)
         glm.require_something_to_learn(spec)
-        fitter = FoldFitter(rows, spec, glm, folds := _folds(rows, seed), progress)
+        folds = _make_folds(rows, seed)
+        fitter = FoldFitter(rows, spec, glm, folds, progress)
         try:
-            sparsity, kinds = _race(fitter, glm.family)
+            sparsity, fits = _race(fitter, glm.family)
         finally:
-            fitter.trainer.cancelled.set()
-        weights, candidates, etas = _stack(Judge(fitter.held_out, glm.family), kinds, sparsity)
-        family = _with_shape(fitter.held_out, etas, inner) if has_free_shape(given) else glm.family
-        blend, deviance = _balanced(rows, family, _blend(kinds, weights, family))
+            fitter.trainer.cancelled.set()  # after an error or Ctrl-C, other threads must stop
+
+        weights, candidates, etas = _stack(Judge(fitter.held_out, glm.family), fits, sparsity)
+        family = glm.family
+        if has_free_shape(requested):
+            family = _with_shape_parameter(fitter.held_out, etas, working)
+        blend, deviance = _with_intercept_solved(rows, family, _blend(fits, weights, family))
         blend = with_corrections(blend, rows, family, fitter.glm, folds)
-        held_out = Judge(fitter.held_out, family).deviance(etas)
-        df = _effective_df(Totals.of(rows, family).nobs, deviance, held_out, family, glm.basis)
-        if inner is not given:
-            blend = replace(blend, links=(inner.link.name, given.link.name))
-            family = family._with_link(given.link)
-        if family != glm.family:
+
+        held_out_mean = Judge(fitter.held_out, family).deviance(etas)
+        nobs = Totals.of(rows, family).nobs
+        effective_df = _effective_df(nobs, deviance, held_out_mean, family, glm.basis)
+        if working is not requested:
+            blend = replace(blend, links=(working.link.name, requested.link.name))
+            family = family._with_link(requested.link)
+        if family != glm.family:  # the GLM's deviance must be comparable with the blend's
             glm = fit_baseline(rows, spec, family)
-    aliasing = glm.basis.aliased, glm.alias_probe
-    facts = candidates, df, deviance, glm.deviance, *aliasing, *_outcome(kinds[2])
-    return EnsembleEstimate(blend, *facts), family
+
+    status, history = _outcome(fits.encoded)
+    estimate = EnsembleEstimate(
+        predictor=blend,
+        candidates=candidates,
+        effective_df=effective_df,
+        deviance=deviance,
+        glm_deviance=glm.deviance,
+        aliased=glm.basis.aliased,
+        alias_probe=glm.alias_probe,
+        status=status,
+        history=history,
+    )
+    return estimate, family
 
 
-def _outcome(encoded: list[Fitted]) -> tuple[Status, History]:
-    """A member that diverges keeps its best epoch, so has failed only if it had none."""
-    solutions = [each.solution for each in encoded if each.solution is not None]
-    failed = any(each.status is Status.DIVERGED and not each.best_epoch for each in solutions)
-    return Status.STALLED if failed else Status.CONVERGED, solutions[0].history
+def _outcome(encoded: list[FoldFit]) -> tuple[Status, History]:
+    """Return the status of the encoded networks' training, and the first one's history."""
+    solutions = [fit.solution for fit in encoded if fit.solution is not None]
+    # A member that diverges keeps its best epoch, so has failed only if it had none.
+    failed = any(run.status is Status.DIVERGED and not run.best_epoch for run in solutions)
+    status = Status.STALLED if failed else Status.CONVERGED
+    return status, solutions[0].history
 
 
 def _without_edges(family: Family, rows: Observations) -> Family:
-    """Take a link under which every linear predictor is feasible, so that no step can go wrong."""
+    """Return the family with a link that allows every linear predictor, so that no step fails."""
     if not has_edges(family):
         return family
     link = "logit" if family._mean_range[1] == 1 else "log"
@@ -119,8 +159,9 @@ def _without_edges(family: Family, rows: Observations) -> Family:
     return family._with_link(link)
 
 
-def _folds(rows: Observations, seed: int) -> Folds:
-    if (nobs := rows.frequencies_or_ones().sum()) < FEWEST_OBSERVATIONS:
+def _make_folds(rows: Observations, seed: int) -> Folds:
+    nobs = rows.frequencies_or_ones().sum()
+    if nobs < FEWEST_OBSERVATIONS:
         raise DataError(
             f"hidden='auto' chooses on held-out rows, so needs at least {FEWEST_OBSERVATIONS} "
             f"observations; there are {nobs:g}. Fit the GLM, or pass hidden=2 and a penalty."
@@ -140,99 +181,134 @@ def _folds(rows: Observations, seed: int) -> Folds:
     return Folds.over(rows, 6 if rows.n_rows < _MANY_ROWS else 5, seed).within_strata(rows)
 
 
-def _run(jobs: list[Callable[[], Fitted]]) -> list[Fitted]:
-    return list(parallel_map(lambda job: job(), jobs))
+def _fit_in_parallel(entrants: list[_Entrant], folds: range) -> list[list[FoldFit]]:
+    """Return each entrant's fit on each of some folds."""
+    jobs = [partial(entrant, fold) for entrant in entrants for fold in folds]
+    fits = list(parallel_map(lambda job: job(), jobs))
+    n_folds = len(folds)
+    return [fits[i * n_folds : (i + 1) * n_folds] for i in range(len(entrants))]
 
 
-def _race(fitter: FoldFitter, family: Family) -> tuple[float, list[list[Fitted]]]:
-    """Return the best sparsity, and each kind's fits on every fold: none, if it dropped out."""
-    sizes = np.cumsum([each.frequencies_or_ones().sum() for each in fitter.held_out])
-    n_raced = min(int(np.sum(sizes < _ROWS_TO_JUDGE_BY)) + 1, _MOST_FOLDS_RACED, len(sizes))
-    entrants: list[Callable[[int], Fitted]] = [
-        partial(fitter.encoded, sparsity=each) for each in _SPARSITIES
-    ]
-    entrants += [fitter.small] * fitter.affords_small
-    fits = _run([partial(each, k) for each in entrants for k in range(n_raced)])
-    by_entrant = [fits[at : at + n_raced] for at in range(0, len(fits), n_raced)]
-    judge, etas = Judge(fitter.held_out[:n_raced], family), list(map(_held_out, by_entrant))
-    best = int(np.argmin([judge.deviance(each) for each in etas[: len(_SPARSITIES)]]))
-    going_on = [best]
+def _race(fitter: FoldFitter, family: Family) -> tuple[float, _FitsByKind]:
+    """Return the best sparsity, and the fits on every fold of the kinds that stay in."""
+    n_folds = len(fitter.held_out)
+    cumulative_nobs = np.cumsum([rows.frequencies_or_ones().sum() for rows in fitter.held_out])
+    n_needed = int(np.sum(cumulative_nobs < _ROWS_TO_JUDGE_BY)) + 1
+    n_raced = min(n_needed, _MOST_FOLDS_RACED, n_folds)
+
+    entrants: list[_Entrant] = [partial(fitter.encoded, sparsity=value) for value in _SPARSITIES]
     if fitter.affords_small:
-        trio = _held_out(fitter.glms[:n_raced]), etas[-1], etas[best]
-        going_on += [-1] * bool(judge.best_weights(trio)[1] >= _WEIGHT_TO_GO_ON)
-    rest = range(n_raced, len(sizes))
-    later = iter(_run([partial(entrants[at], k) for at in going_on for k in rest]))
-    encoded, *small = (by_entrant[at] + [next(later) for _ in rest] for at in going_on)
-    return _SPARSITIES[best], [fitter.glms, small[0] if small else [], encoded]
+        entrants.append(fitter.small)
+    early = _fit_in_parallel(entrants, range(n_raced))
+    etas = [_held_out_etas(fits) for fits in early]
+    judge = Judge(fitter.held_out[:n_raced], family)
+    best = int(np.argmin([judge.deviance(eta) for eta in etas[: len(_SPARSITIES)]]))
+
+    small_stays = False
+    if fitter.affords_small:
+        glm_etas = _held_out_etas(fitter.glms[:n_raced])
+        _, small_weight, _ = judge.best_weights([glm_etas, etas[-1], etas[best]])
+        small_stays = small_weight >= _WEIGHT_TO_GO_ON
+
+    finalists = [entrants[best], fitter.small] if small_stays else [entrants[best]]
+    late = _fit_in_parallel(finalists, range(n_raced, n_folds))
+    small = early[-1] + late[1] if small_stays else []
+    return _SPARSITIES[best], _FitsByKind(fitter.glms, small, encoded=early[best] + late[0])
 
 
-def _held_out(fits: list[Fitted]) -> list[Floats]:
-    return [each.held_out for each in fits]
+def _held_out_etas(fits: list[FoldFit]) -> list[Floats]:
+    return [fit.held_out for fit in fits]
 
 
 def _stack(
-    judge: Judge, kinds: list[list[Fitted]], sparsity: float
+    judge: Judge, fits: _FitsByKind, sparsity: float
 ) -> tuple[Floats, tuple[Candidate, ...], list[Floats]]:
-    """Return each kind's weight, how all did, and the held-out linear predictors of the choice."""
-    etas = {name: _held_out(fits) for name, fits in zip(KINDS, kinds, strict=True) if fits}
-    weights, glm = np.zeros(len(KINDS)), etas[KINDS[0]]
-    weights[[name in etas for name in KINDS]] = found = judge.best_weights(list(etas.values()))
-    etas["blend"] = blended(list(etas.values()), found)
+    """Return each kind's weight, every candidate's score, and the choice's held-out η."""
+    glm_name, _, encoded_name = KINDS
+    etas = {name: _held_out_etas(kind) for name, kind in zip(KINDS, fits, strict=True) if kind}
+    glm_etas = etas[glm_name]
+    best_weights = judge.best_weights(list(etas.values()))
+    weights = np.zeros(len(KINDS))
+    weights[[name in etas for name in KINDS]] = best_weights
+    etas["blend"] = blended(list(etas.values()), best_weights)
     candidates = tuple(
         Candidate(
-            name,
-            sparsity if name == KINDS[2] else math.nan,
-            judge.deviance(each),
-            judge.error(each, glm),
+            kind=name,
+            strength=sparsity if name == encoded_name else math.nan,
+            deviance=judge.deviance(eta),
+            std_error=judge.error(eta, glm_etas),
         )
-        for name, each in etas.items()
+        for name, eta in etas.items()
     )
-    first, last = candidates[0], candidates[-1]
-    # One row that the GLM gets wildly wrong makes the error as large as the gain.
-    needed = min(_PLAIN_GAIN * abs(last.deviance), CLEAR_ERRORS * last.std_error)
-    # Each fold chose when to stop on these same rows, which is worth about a parameter.
-    dispersion = last.deviance if judge.family.estimates_scale else 1.0
+
+    glm = candidates[0]
+    blend = candidates[-1]
+    # The gain must be significant, or else large: one row that the GLM gets wildly wrong makes the
+    # standard error as large as the gain.
+    needed = min(_PLAIN_GAIN * abs(blend.deviance), CLEAR_ERRORS * blend.std_error)
+    # Each fold chose when to stop on these same rows, which is worth about a parameter, as in AIC.
+    dispersion = blend.deviance if judge.family.estimates_scale else 1.0
     needed = max(needed, 2 * len(judge.folds) * dispersion / judge.nobs)
-    if first.deviance - last.deviance > needed:
+    if glm.deviance - blend.deviance > needed:
         return weights, candidates, etas["blend"]
-    return np.eye(len(KINDS))[0], candidates, glm
+    glm_alone = np.eye(len(KINDS))[0]
+    return glm_alone, candidates, glm_etas
 
 
-def _blend(kinds: list[list[Fitted]], weights: Floats, family: Family) -> Blend:
-    glms, small, encoded = (tuple(each.predictor for each in fits) for fits in kinds)
+def _blend(fits: _FitsByKind, weights: Floats, family: Family) -> Blend:
+    """Return the blend, with no shift or corrections yet, and without the networks of no weight.
+
+    One encoded network is always kept, to describe the model's layers.
+    """
+    glms, small, encoded = (tuple(fit.predictor for fit in kind) for kind in fits)
+    _, small_weight, encoded_weight = weights
     return Blend(
         cast(tuple[LinearPredictor, ...], glms),
-        cast(tuple[Network, ...], small if weights[1] else ()),
-        cast(tuple[EncodedNetwork, ...], encoded if weights[2] else encoded[:1]),
+        cast(tuple[Network, ...], small if small_weight else ()),
+        cast(tuple[EncodedNetwork, ...], encoded if encoded_weight else encoded[:1]),
         weights,
-        np.zeros(len(family.predictors)),
-        np.empty((len(glms), 0)),
+        shift=np.zeros(len(family.predictors)),
+        corrections=np.empty((len(glms), 0)),
     )
 
 
-def _balanced(rows: Observations, family: Family, blend: Blend) -> tuple[Blend, float]:
-    """Solve for the intercept, so that under a canonical link the totals match."""
+def _with_intercept_solved(rows: Observations, family: Family, blend: Blend) -> tuple[Blend, float]:
+    """Return the blend with its intercept solved for on all the rows, and its deviance.
+
+    Under a canonical link, the fitted total then matches the observed one.
+    """
     if family.joint_likelihood.is_relative:
         return blend, deviance_of(rows, family, blend)
-    beside = intercept_only(replace(rows, offset=blend.linear_predictor(rows.design, rows.offset)))
-    found, _ = estimate_glm(beside, 1, 0, family, start_params=np.zeros(len(family._free)))
-    return replace(blend, shift=found.linear.table(found.coefs).ravel()), found.deviance
+    at_blend = intercept_only(
+        replace(rows, offset=blend.linear_predictor(rows.design, rows.offset))
+    )
+    fit, _ = estimate_glm(at_blend, 1, 0, family, start_params=np.zeros(len(family._free)))
+    return replace(blend, shift=fit.linear.table(fit.coefs).ravel()), fit.deviance
 
 
-def _with_shape(folds: list[ScaledRows], etas: list[Floats], family: Family) -> Family:
-    """Estimate the shape about held-out predictions: the GLM's took what it missed for noise."""
-    y = np.concatenate([each.y for each in folds])
-    weights = np.concatenate([each.weights_or_ones() for each in folds])
-    counts = np.concatenate([each.frequencies_or_ones() for each in folds])
+def _with_shape_parameter(folds: list[ScaledRows], etas: list[Floats], family: Family) -> Family:
+    """Return the family with its shape parameter estimated about the held-out predictions.
+
+    The GLM's estimate took the effects that it missed for noise.
+    """
+    y = np.concatenate([rows.y for rows in folds])
+    weights = np.concatenate([rows.weights_or_ones() for rows in folds])
+    counts = np.concatenate([rows.frequencies_or_ones() for rows in folds])
     design = Design.from_array(np.ones((len(y), 1)))
     pooled = Observations(design, y, weights, np.concatenate(etas), frequencies=counts)
     return shape_likelihood(pooled, family).maximise(np.zeros(1), with_first_shape(family))[0]
 
 
 def _effective_df(
-    nobs: float, deviance: float, held_out: float, family: Family, glm: Basis
+    nobs: float, deviance: float, held_out_mean: float, family: Family, glm_basis: Basis
 ) -> float:
-    n_sets = 1 if family.has_own_columns else len(family._free)
-    dispersion = math.sqrt(held_out * deviance / nobs) if family.estimates_scale else 1.0
-    optimism = (nobs * held_out - deviance) / (2 * dispersion) if dispersion else 0.0
-    return float(max(min(optimism, nobs / 2), len(glm.kept) * n_sets))
+    """Return the effective number of parameters, from the optimism of the training deviance.
+
+    As in AIC, held-out deviance - training deviance ≈ 2 φ df. An unknown φ is estimated by the
+    geometric mean of the two mean deviances. The result is capped at half the observations, but is
+    never below the GLM's number of coefficients.
+    """
+    n_coefs_per_column = 1 if family.has_own_columns else len(family._free)
+    dispersion = math.sqrt(held_out_mean * deviance / nobs) if family.estimates_scale else 1.0
+    optimism = (nobs * held_out_mean - deviance) / (2 * dispersion) if dispersion else 0.0
+    return float(max(min(optimism, nobs / 2), len(glm_basis.kept) * n_coefs_per_column))

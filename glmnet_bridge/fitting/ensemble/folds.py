@@ -34,7 +34,7 @@ SMALL = Architecture((8,))
 _MOST_SMALL_INPUTS = 4_000_000
 
 
-class Fitted(NamedTuple):
+class FoldFit(NamedTuple):
     """A candidate on one fold, with its linear predictors on the rows held out."""
 
     predictor: FittedPredictor
@@ -83,7 +83,7 @@ class FoldFitter:
         """Whether the small network's matrices and dense inputs are affordable."""
         return self._small_task is not None
 
-    def encoded(self, fold: int, sparsity: float) -> Fitted:
+    def encoded(self, fold: int, sparsity: float) -> FoldFit:
         """Return the encoded network trained without a fold, and stopped early on that fold."""
         glm = self.glms[fold].predictor
         assert isinstance(glm, LinearPredictor)
@@ -95,9 +95,9 @@ class FoldFitter:
             seed=(self._folds.seed, fold),
         )
         self._progress.advance()
-        return Fitted(network, network.on_rows(self.held_out[fold]), solution)
+        return FoldFit(network, network.on_rows(self.held_out[fold]), solution)
 
-    def small(self, fold: int) -> Fitted:
+    def small(self, fold: int) -> FoldFit:
         """Return the small network trained without a fold, with penalties learnt by evidence."""
         assert self._small_task is not None
         task = self._small_task.on(self._small_task.data.apply(fold_of, self._folds, fold, False))
@@ -109,9 +109,9 @@ class FoldFitter:
     def _training_rows(self, fold: int) -> ScaledRows:
         return fold_of(self._rows, self._folds, fold, held_out=False)
 
-    def _with_held_out(self, predictor: FittedPredictor, fold: int) -> Fitted:
+    def _with_held_out(self, predictor: FittedPredictor, fold: int) -> FoldFit:
         rows = self.held_out[fold]
-        return Fitted(predictor, predictor.linear_predictor(rows.design, rows.offset))
+        return FoldFit(predictor, predictor.linear_predictor(rows.design, rows.offset))
 
     def _curvatures(self) -> Floats:
         """Return the total information on each linear predictor, at the shrunken GLM."""
