@@ -8,6 +8,22 @@ from collections.abc import Collection, Iterable
 from numbers import Integral, Real
 from types import FrameType
 
+_KINDS_OF_FIT = {
+    "absorbed": "a fit with absorb=",
+    "absorbed multinomial": "a multinomial fit with absorb=",
+    "circuit": "a circuit",
+    "comparison": "a comparison",
+    "conditional": "a fit to matched sets",
+    "glm": "a GLM",
+    "images": "an image network",
+    "mcculloch-pitts": "a McCulloch-Pitts neuron",
+    "mixed": "a mixed model",
+    "mixed network": "a network with random effects",
+    "multinomial network": "a multinomial network",
+    "network": "a network",
+    "path": "a whole path",
+}
+
 
 class DataError(ValueError):
     """The data cannot be modelled as asked. The message names the column and the way out."""
@@ -58,6 +74,15 @@ def listed(items: Iterable[object], most: int = 8) -> str:
     quoted = [repr(item) for item in items]
     rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
     return ", ".join(quoted[:most]) + rest
+
+
+def described(value: object) -> str:
+    """Name a kind of fit as a user knows it, or else give a value's type, with an article."""
+    kind = getattr(type(value), "_kind", None)
+    if not isinstance(kind, str):
+        name = type(value).__name__
+        return f"{'an' if name[0].lower() in 'aeiou' else 'a'} {name}"
+    return _KINDS_OF_FIT.get(kind, f"a {kind} fit")
 
 
 def suggestion(name: object, known: Iterable[object]) -> str:

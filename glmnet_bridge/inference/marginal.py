@@ -57,7 +57,8 @@ class Measured(NamedTuple):
 class Margins(NamedTuple):
     """A model's averages over the rows of `frame`. Without `domains`, those rows give them.
 
-    Any `imputations` are those of the same model on other completions of the table.
+    Any `imputations` are those of the same model on other completions of the table. `cluster_df`
+    is the degrees of freedom of the clusters that a robust covariance rests on.
     """
 
     surface: Surface
@@ -65,6 +66,7 @@ class Margins(NamedTuple):
     frame: ModelFrame
     domains: Mapping[str, Domain] | None
     imputations: tuple["Margins", ...] = ()
+    cluster_df: float = math.inf
 
     def averages(self, variables: Sequence[str] | None) -> tuple[Averages, Floats]:
         """Return the average effects and their standard errors."""
@@ -101,7 +103,9 @@ class Margins(NamedTuple):
             _warn_of_random_slopes(self.frame.spec, variables)
             warn_of_other_clusters(self.frame.spec.arguments, "Subgroups' own variances are")
             level = 1 if self.surface.family._outcomes else 0
-            table["pvalue_interaction"] = _equal_in_subgroups(measured, level)
+            replicates = self.uncertainty.replicates
+            rank = len(replicates) - 1 if replicates else self.cluster_df
+            table["pvalue_interaction"] = _equal_in_subgroups(measured, level, rank)
         return exponentiated(table) if question.gives_ratios else table
 
     def curve(
@@ -173,11 +177,12 @@ def _pooled(every: list[Measured]) -> Measured:
     )
 
 
-def _equal_in_subgroups(measured: Measured, level: int) -> Floats:
+def _equal_in_subgroups(measured: Measured, level: int, rank: float) -> Floats:
     """Give each row the Wald test that its effect is the same in every subgroup.
 
     Subgroups' averages share the coefficients' errors. With their rows taken as fixed, a chance
-    difference in their other variables would pass for a precisely known interaction.
+    difference in their other variables would pass for a precisely known interaction. There
+    is no test of more differences than the `rank` of those errors' covariance.
     """
     found = measured.averages
     codes = found.index.droplevel(level).factorize()[0]
@@ -191,7 +196,8 @@ def _equal_in_subgroups(measured: Measured, level: int) -> Floats:
         sizes, axes = np.linalg.eigh(steps @ covariance @ steps.T)
         # A model may allow fewer differences than there are subgroups, or none.
         is_free = sizes > _ROUNDING**2 * covariance.diagonal().max()
-        if count := int(is_free.sum()):
+        count = int(is_free.sum())
+        if count and len(steps) <= rank:
             df = measured.dfs()[rows].min()
             gaps = steps @ found.estimates[rows] @ axes[:, is_free]
             statistic = (gaps**2 / sizes[is_free]).sum() / (1 if df == math.inf else count)

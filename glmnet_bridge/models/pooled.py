@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Floats, Label, Plain, TableLike
-from glmnet_bridge.errors import DataError, DataWarning, listed, warn
+from glmnet_bridge.errors import DataError, DataWarning, described, listed, warn
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.constraints import Hypothesis, read_constraints
@@ -60,8 +60,7 @@ def pool(fits: Iterable[Fit]) -> "PooledResults":
     for fit in every:
         if not isinstance(fit, LinearResults):
             raise TypeError(
-                f"pool() takes fits whose coefficients have standard errors, not a "
-                f"{type(fit).__name__}."
+                f"pool() takes fits whose coefficients have standard errors, not {described(fit)}."
             )
     if len(every) < 2:
         raise ValueError(f"Pooling needs the fits of two or more imputations; got {len(every)}.")
@@ -92,6 +91,8 @@ class PooledResults(Effects):
     """
 
     fits: tuple[Fit, ...]
+
+    _kind = "pooled"
 
     @property
     def formula(self) -> str:
@@ -163,6 +164,9 @@ class PooledResults(Effects):
         if len(lost := np.flatnonzero(used & ~np.isfinite(self._pooled.errors))):
             names = listed(self._names[j] for j in lost)
             raise DataError(f"Some imputation has no finite estimate of {names}, so no Wald test.")
+        for fit in self.fits:
+            # Singular covariances can have an average that is only nearly so, and can be inverted.
+            fit._coefficients.joint_test((rows, values), use_f=False)
         within = np.mean([fit._coefficients.matrix()[used][:, used] for fit in self.fits], axis=0)
         rows, df = rows[:, used], float(np.broadcast_to(self._complete_df, len(used))[used].min())
         gaps = self._estimates[:, used] @ rows.T - values

@@ -88,7 +88,7 @@ def test_refusals(pooled):
         gb.pool([first, gb.fit(FORMULA, IMPUTED[1].replace({"g": {"a": "A"}}))])
     with pytest.warns(gb.DataWarning, match="from 100 to 120"):
         gb.pool([first, gb.fit(FORMULA, IMPUTED[1][:100])])
-    with pytest.raises(TypeError, match="IteratedGLMResults"):
+    with pytest.raises(TypeError, match="not a network"):
         gb.pool([gb.fit(FORMULA, IMPUTED[0], hidden=2, penalty=1)] * 2)
     with pytest.raises(ValueError, match="test='wald'"):
         gb.anova(pooled, pooled)
@@ -121,3 +121,22 @@ def test_wald_test_of_classes(family):
 def test_wald_test_is_only_of_coefficients():
     with pytest.raises(ValueError, match="differ in their smooths"):
         gb.anova(gb.fit("y ~ sex", DATA), gb.fit("y ~ sex + s(age)", DATA), test="wald")
+
+
+@pytest.mark.filterwarnings("ignore:With only 4 clusters")
+def test_a_joint_test_that_each_fit_refuses_is_not_pooled():
+    """Six contrasts on four clusters have a singular covariance, and so nearly has the average."""
+    rng, n = np.random.default_rng(2), 300
+    rows = {"site": rng.integers(7, size=n), "y": rng.random(n) < 0.5, "ward": np.arange(n) % 4}
+    x = rng.normal(size=n)
+    tables = [rows | {"x": np.r_[rng.normal(size=30), x[30:]]} for _ in range(4)]
+    small, big = (
+        gb.pool([gb.fit(formula, each, cluster="ward") for each in tables])
+        for formula in ("y ~ x", "y ~ C(site) * x")
+    )
+    for test in (big.anova, lambda: gb.anova(small, big, test="wald")):
+        with pytest.raises(gb.DataError, match="singular covariance"):
+            test()
+    for fit in (big, big.fits[0]):
+        assert fit.effects("x", by="site")["pvalue_interaction"].isna().all()
+    assert big.wald_test("x = 0").pvalue == pytest.approx(big.pvalues["x"])

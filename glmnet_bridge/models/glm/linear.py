@@ -31,12 +31,14 @@ from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import DesignSpec, ModelFrame, NewRows
 from glmnet_bridge.formula.constraints import Hypothesis
+from glmnet_bridge.formula.unseen import Unseen
 from glmnet_bridge.formula.writing import with_curves
 from glmnet_bridge.inference import adequacy, goodness, hypotheses, robust, submodels
 from glmnet_bridge.inference.anova import deviance_tests, type_two
 from glmnet_bridge.inference.coefficients import Coefficients, shown_params
 from glmnet_bridge.inference.interactions import finer_sizes, pair_table, unjoined_pairs
 from glmnet_bridge.inference.leverage import glm_scores
+from glmnet_bridge.inference.marginal import Margins
 from glmnet_bridge.inference.ratios import CoefficientScale
 from glmnet_bridge.inference.score import NullFit
 from glmnet_bridge.inference.smooths import SmoothTests, smooth_tests
@@ -538,6 +540,10 @@ class LinearResults(AssessedResults, Generic[Labelled]):
     def _surface(self) -> Surface:
         estimate = self._estimate
         return Surface(estimate, self.family, estimate.alias_probe, estimate.separation)
+
+    def _margins(self, data: TableLike | None, unseen: Unseen = "raise") -> Margins:
+        margins, sandwich = super()._margins(data, unseen), self._sandwich
+        return margins if sandwich is None else margins._replace(cluster_df=sandwich.df)
 
     @property
     def _uncertainty(self) -> Uncertainty:

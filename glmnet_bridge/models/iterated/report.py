@@ -19,8 +19,9 @@ from glmnet_bridge.fitting.network.options import STOCHASTIC, Options
 from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import ModelFrame
+from glmnet_bridge.formula.unseen import Unseen
 from glmnet_bridge.inference.importance import Variables, describe_variables, without_pooled_labels
-from glmnet_bridge.inference.marginal import chord_notes
+from glmnet_bridge.inference.marginal import Margins, chord_notes
 from glmnet_bridge.inference.summary import Summary, Table
 from glmnet_bridge.inference.surface import Surface, Uncertainty
 from glmnet_bridge.inference.surface_interactions import Decomposition
@@ -410,6 +411,12 @@ class NetworkResults(AssessedResults):
         return Surface(
             estimate.predictor, self.family, estimate.alias_probe, None, bool(self._ensemble)
         )
+
+    def _margins(self, data: TableLike | None, unseen: Unseen = "raise") -> Margins:
+        margins, estimate = super()._margins(data, unseen), self._estimate
+        if isinstance(estimate, EnsembleEstimate) or estimate.sandwich is None:
+            return margins
+        return margins._replace(cluster_df=estimate.sandwich.df)
 
     @cached_property
     def _uncertainty(self) -> Uncertainty:
