@@ -61,3 +61,10 @@ def test_a_shaped_smooth_on_few_rows_is_summarised_or_refused_as_separated(shape
             except gb.DataError as error:
                 shown = error
         assert "Smooth terms" in str(shown) or str(shown).startswith(("Separation", "s(x"))
+
+
+@pytest.mark.parametrize("term", ["s(x)"])
+def test_a_far_row_that_is_fitted_exactly_does_not_separate_an_ordinal_model(term):
+    rows = with_far_row(-1e5)
+    fit = gb.fit(f"grade ~ {term} + z + (1 | g)", rows, family="ordinal")
+    assert np.isfinite(fit.thresholds).all()

@@ -11,7 +11,7 @@ import numpy as np
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.families.base import Curvature, Family, Totals
 from glmnet_bridge.fitting.objective import Deviance, Penalised
-from glmnet_bridge.fitting.problem import owners_of, prior_gram
+from glmnet_bridge.fitting.problem import Problem, owners_of, prior_gram
 from glmnet_bridge.fitting.solve import Solved, solve
 from glmnet_bridge.fitting.start import cold_start
 from glmnet_bridge.linalg.basis import Basis
@@ -22,6 +22,7 @@ from glmnet_bridge.solvers import newton
 from glmnet_bridge.solvers.control import Control
 
 _FAINT = 1e-11  # of a column's sum of squares
+_FAINTER = 1e-3
 _HELD = 1e-3  # that share is about 0.04 for a coefficient that drifts, and 1e-9 for the others
 _MOVING = 0.01  # of a linear predictor, as the ridge shrinks by a factor of e
 _THOROUGH = Control("newton", maxiter=300, progress=False)
@@ -49,13 +50,29 @@ def follow_drift(first: Solved, family: Family, control: Control) -> Solved:
     if (inverse := found.matrix.inverse()) is None:
         return first
     limits = limits_of(problem.data, problem.basis, best.params, inverse, ridge)
-    if limits is not None:
+    if limits is not None and not _settles(deviance, problem, family, best.params, ridge):
         solution = replace(best, evaluation=found.unpenalised, history=first.solution.history)
         return Solved(problem, solution, 1.0, found.matrix, inverse, limits=limits)
     is_best = first.solution.converged and first.deviance < found.deviance + 1e-6
     if is_best or control.maxiter or not control.second_order:  # the steps that were asked for
         return first
     return solve(problem, family, control, best.params).after(first)
+
+
+def _settles(
+    deviance: Deviance, problem: Problem, family: Family, params: Floats, ridge: Floats
+) -> bool:
+    """Say whether a still fainter ridge holds no coefficient, so that none was drifting.
+
+    A far value swells its column's sum of squares, and so the ridge, but adds no information if
+    its row is fitted exactly. A true drift is held by the same share however faint the ridge.
+    """
+    objective = Penalised(deviance, Ridge(fainter := _FAINTER * ridge))
+    end = newton.minimise(objective, params, _THOROUGH)
+    inverse = objective.evaluate(end.params, family._information).matrix.inverse()
+    if not end.converged or inverse is None:
+        return False
+    return limits_of(problem.data, problem.basis, end.params, inverse, fainter) is None
 
 
 def limits_of(

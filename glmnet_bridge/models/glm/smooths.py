@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from glmnet_bridge._typing import Array
 from glmnet_bridge.errors import DataWarning, SeparationWarning, listed
 from glmnet_bridge.families import Family
 from glmnet_bridge.families.links import PROBABILITY_LINKS, RATIO_LINKS
@@ -137,11 +137,11 @@ def _runs_away(term: SmoothTerm, estimate: Estimate, covariance: Covariance) -> 
 
     The outermost knots are left out, since a single far value may be all that is near one.
     """
-    margins = []
+    values: Array = np.ones((1, 1))
     for splines in map(BSplines, term.smooth.knots):
         knots = splines.unit_knots
-        margins.append(splines.at(knots[1:-1] if len(knots) > 3 else knots))
-    values = reduce(np.kron, margins[::-1]) @ term.smooth.basis.columns
+        values = np.kron(splines.at(knots[1:-1] if len(knots) > 3 else knots), values)
+    values = values @ term.smooth.basis.columns
     values -= values.mean(axis=0)
     for columns in term.curves.values():
         for at in estimate.positions(columns).reshape(-1, len(columns)):
