@@ -306,5 +306,9 @@ def _given(
     """Drop the arguments left at None, and refuse any other that `taker` has no use for."""
     given = {name: value for name, value in arguments.items() if value is not None}
     if unused := sorted(given.keys() - parameters(taker)):
-        raise ValueError(f"{model.__name__} would ignore {listed(unused)}. Leave that out.")
+        names = {GLM: "A fit without hidden=", Multinomial: "A multinomial fit"}
+        name = names.get(model, "A fit with hidden=")
+        if model is GLM and "reference" in unused:
+            name, unused = "A fit that is not multinomial", ["reference"]
+        raise ValueError(f"{name} would ignore {listed(unused)}. Leave that out.")
     return given

@@ -10,7 +10,7 @@ from glmnet_bridge import classic
 from glmnet_bridge._typing import Functions, TableLike
 from glmnet_bridge._version import __version__
 from glmnet_bridge.comparison import Comparison
-from glmnet_bridge.errors import DataError, FormulaError, check_count
+from glmnet_bridge.errors import DataError, FormulaError, check_count, described
 from glmnet_bridge.models import glm, images, iterated, path
 from glmnet_bridge.results.base import Results
 from glmnet_bridge.results.savable import Saved
@@ -96,5 +96,5 @@ def load(
                 + newer * (release != __version__)
             ) from error
     if data is not None and not isinstance(results, Results):
-        raise ValueError(f"A {type(results).__name__} would ignore data=. Leave it out.")
+        raise ValueError(f"Loading {described(results)} would ignore data=. Leave it out.")
     return results if data is None else results.with_data(data)

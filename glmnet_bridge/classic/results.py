@@ -79,7 +79,7 @@ class ClassifierResults(Results):
 
     def _refuse_deviance(self) -> NoReturn:
         raise ValueError(
-            f"{type(self).__name__} gives no probabilities of the classes, so it has no deviance "
+            f"This {self._kind} fit gives no probabilities of the classes, so it has no deviance "
             "to compare. Count its errors on held-out rows with predict(new, which='class')."
         )
 

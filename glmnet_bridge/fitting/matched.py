@@ -38,6 +38,11 @@ def check_sets(frame: ModelFrame, name: str) -> None:
     assert frame.sets is not None
     firsts = first_rows(frame.sets)
     if frame.cluster is not None and (frame.cluster != frame.cluster[firsts]).any():
+        if frame.spec.is_survey and "cluster" not in frame.spec.arguments:
+            raise DataError(
+                f"A survey samples single rows unless it is given clusters, and that divides the "
+                f"sets of {name}. Pass the sets, or groups that hold them whole, as cluster=."
+            )
         raise DataError(f"cluster= divides a set. Each set of {name} must lie within one group.")
 
 

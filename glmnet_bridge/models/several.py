@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import TableLike
-from glmnet_bridge.errors import DataError, check_choice, check_count, check_flag
+from glmnet_bridge.errors import DataError, check_choice, check_count, check_flag, described
 from glmnet_bridge.fitting.shape import has_free_shape
 from glmnet_bridge.inference.anova import deviance_tests
 from glmnet_bridge.inference.summary import (
@@ -125,7 +125,7 @@ def _by_maximum_likelihood(fit: Fit | PooledResults) -> Fit:
         raise ValueError("Pooled fits have no likelihood. Pass test='wald'.")
     if not isinstance(fit, LinearResults):
         raise TypeError(
-            f"anova() tests GLMs and multinomial fits, not a {type(fit).__name__}. For networks "
+            f"anova() tests GLMs and multinomial fits, not {described(fit)}. For networks "
             "and penalised fits the test does not hold: use compare()."
         )
     if fit.cov_type != "nonrobust":
@@ -175,7 +175,7 @@ def side_by_side(
     named = fits if isinstance(fits, Mapping) else {f"({k})": f for k, f in enumerate(fits, 1)}
     for name, fit in named.items():
         if not isinstance(fit, LinearResults):
-            raise TypeError(f"{name!r} is a {type(fit).__name__}, which has no standard errors.")
+            raise TypeError(f"{name!r} is {described(fit)}, which has no standard errors.")
     check_count("digits", digits)
     if check_flag("exponentiate", exponentiate) and alpha is None:
         alpha = 0.05

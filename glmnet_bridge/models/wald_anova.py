@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import TableLike
+from glmnet_bridge.errors import described
 from glmnet_bridge.inference.anova import nesting_constraints
 from glmnet_bridge.inference.hypotheses import JointTest
 from glmnet_bridge.models.glm.linear import LinearResults
@@ -29,7 +30,7 @@ def wald_anova(fits: Sequence[Fit | PooledResults], data: TableLike | None) -> p
 def _single(fit: Fit | PooledResults, data: TableLike | None) -> Fit:
     fit = fit.fits[0] if isinstance(fit, PooledResults) else fit
     if not isinstance(fit, LinearResults):
-        raise TypeError(f"A {type(fit).__name__} has no coefficients to test. Use compare().")
+        raise TypeError(f"There are no coefficients to test in {described(fit)}. Use compare().")
     fit._require_converged("Wald tests")
     return fit._given(data)
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 import numpy as np
 
 from glmnet_bridge._typing import Array, Label
+from glmnet_bridge.errors import described
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
@@ -128,7 +129,7 @@ def legend(
 def require(fit: object, kind: type | UnionType, wanted: str) -> None:
     """Refuse what a plot cannot draw."""
     if not isinstance(fit, kind):
-        raise TypeError(f"This plot needs {wanted}; got {type(fit).__name__}.")
+        raise TypeError(f"This plot needs {wanted}; got {described(fit)}.")
 
 
 def named(fits: Fits[Fit], kind: type | UnionType, wanted: str) -> dict[Label, Fit]:

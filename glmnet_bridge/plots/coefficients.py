@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Indices, Label
-from glmnet_bridge.errors import check_choice, check_flag
+from glmnet_bridge.errors import check_choice, check_flag, described
 from glmnet_bridge.inference.ratios import CoefficientScale
 from glmnet_bridge.inference.terms import shown_terms
 from glmnet_bridge.inference.wald import exponentiated
@@ -156,7 +156,7 @@ def _rows(
     fit: Any, pairs: list[tuple[Group | None, Entry]], wording: Wording, alpha: float, method: str
 ) -> pd.DataFrame:
     if method == "profile" and not isinstance(fit, GLMResults):
-        raise ValueError(f"Only a GLM has profile intervals; got {type(fit).__name__}.")
+        raise ValueError(f"Only a GLM has profile intervals; got {described(fit)}.")
     if method == "profile":
         pairs = [(group, _as_one_coefficient(entry, group)) for group, entry in pairs]
     known = fit._spec.column_names

@@ -114,6 +114,8 @@ class TermGrids:
         if owners is not None:
             part = int(owners[columns[0]])
             means = None if means is None else means * (owners == part)
+        if fit._spec.layout.matched:  # each set has its own level, which is not estimated
+            means = None
         found = term_estimates(fit._estimate, fit._coefficients.covariance, columns, rows, means)
         return TermGrid(title, axes, found[0].reshape(shape), found[1].reshape(shape), part=part)
 

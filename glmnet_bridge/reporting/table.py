@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Floats, TableLike
-from glmnet_bridge.errors import check_count, check_flag, listed
+from glmnet_bridge.errors import check_count, check_flag, described, listed
 from glmnet_bridge.inference.ratios import CoefficientScale
 from glmnet_bridge.models.glm.linear import LinearResults
 from glmnet_bridge.models.path.point import PointResults
@@ -114,7 +114,7 @@ def _named(fits: Any, data: TableLike | None) -> dict[str, Reportable]:
     for fit in named.values():
         if not isinstance(fit, LinearResults | PointResults | PooledResults):
             raise TypeError(
-                f"table() shows coefficients, which a {type(fit).__name__} does not offer. For a "
+                f"table() shows coefficients, which {described(fit)} does not offer. For a "
                 "network, use its effects() or distil(); for a path, path.at(lam)."
             )
         if data is not None and isinstance(fit, PooledResults):

@@ -13,6 +13,7 @@ from glmnet_bridge.errors import (
     FormulaError,
     check_choice,
     check_flag,
+    described,
     listed,
     public_call,
 )
@@ -144,7 +145,7 @@ def _one_model(fit: Any, random: bool) -> Any:
         fit._choose_first("export")
     if not hasattr(type(fit), "_surface"):
         raise ValueError(
-            f"A {type(fit).__name__} has no family, and so no mean to export. To use it "
+            f"There is no family, and so no mean to export, in {described(fit)}. To use it "
             "elsewhere, save() it."
         )
     if (sets := fit._spec.layout.matched) is not None:

@@ -95,7 +95,7 @@ def test_matched_sets():
 
 def test_a_threshold_unit():
     unit = gb.classic.Perceptron("y ~ x", {"y": [0, 0, 1, 1], "x": [1, 2, 3, 4]}).fit()
-    with pytest.raises(ValueError, match="PerceptronResults has no family"):
+    with pytest.raises(ValueError, match="no mean to export, in a perceptron"):
         unit.to_sql()
 
 

@@ -289,3 +289,13 @@ def test_other_rows_are_drawn_without_their_clusters():
     assert_allclose(drawn[:, 1], fit.predict({"x": drawn[:, 0]}))
     observed = plots.calibration(fit, data=some, bins=1).lines[0].get_ydata()
     assert_allclose(observed, some.y.mean())
+
+
+def test_a_matched_fits_band_has_no_error_of_a_level():
+    """The sets' levels are conditioned away, so the origin of another variable cannot matter."""
+    rows = DATA.assign(set=np.arange(len(DATA)) // 10, z=DATA["z"] + 2000)
+    fit = gb.fit("y ~ x + z + strata(set)", rows)
+    band = plots.terms(fit, "x")[0].collections[0].get_paths()[0].vertices
+    end = band[band[:, 0] == band[:, 0].max(), 1]
+    reach = rows["x"].max() - rows["x"].mean()
+    assert_allclose([end.min(), end.max()], reach * fit.conf_int().loc["x"], rtol=1e-6)

@@ -199,3 +199,10 @@ def test_other_families_have_no_thresholds():
     fit = gb.fit("grade ~ x", DATA, family="poisson")
     assert not hasattr(fit, "thresholds")
     assert "proportional_odds_test" not in dir(fit)
+
+
+def test_a_point_of_a_path_has_classes_and_thresholds():
+    point, whole = gb.fit_path(FORMULA, DATA, family="ordinal").at(1e-7), ordinal()
+    assert point.classes == whole.classes
+    assert_allclose(point.thresholds, whole.thresholds, atol=1e-3)
+    assert not hasattr(gb.fit_path("x ~ z + g", DATA, family="gaussian").at(0.1), "classes")

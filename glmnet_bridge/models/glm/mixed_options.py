@@ -77,9 +77,13 @@ def _check_options(options: GLMOptions, training: Training) -> None:
     for what in filter(refused.get, refused):
         raise ValueError(f"{what} cannot be combined with {name}. Leave out one or the other.")
     if options.cov_type != "nonrobust":
+        given = [each for each in training.spec.arguments if each.startswith(("survey", "cluster"))]
+        # The second and later ways of clustering have numbers after their names.
+        arguments = dict.fromkeys("cluster" if "cluster" in each else each for each in given)
+        written = " and ".join(f"{each}=" for each in arguments or ["cov_type"])
         raise ValueError(
-            f"{name} already models how rows are correlated, and has no robust errors. Leave out "
-            "cluster= and cov_type=, or else the random effects."
+            f"{name} already models how rows are correlated, and has no robust errors. "
+            f"Leave out {written}, or else the random effects."
         )
 
 

@@ -28,8 +28,8 @@ def read_options(
         )
     if cov_type in LEVERAGE_POWERS and (len(family.predictors) > 1 or family._outcomes):
         raise ValueError(
-            f"cov_type={cov_type!r} needs one leverage for each row, which a {family.name} fit "
-            "does not have. Pass 'HC0' or 'HC1'."
+            f"cov_type={cov_type!r} needs one leverage for each row, which the {family.name} "
+            "family does not have. Pass 'HC0' or 'HC1'."
         )
     firth = check_flag("firth", firth)
     if smooths := training.spec.layout.smooths:

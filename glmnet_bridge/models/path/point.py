@@ -9,7 +9,7 @@ import pandas as pd
 
 from glmnet_bridge._typing import Floats, Label
 from glmnet_bridge.errors import check_flag
-from glmnet_bridge.families import Family, Multinomial
+from glmnet_bridge.families import Family, Multinomial, Ordinal
 from glmnet_bridge.families.several import PartedFamily
 from glmnet_bridge.fitting.training import RowCounts, Training
 from glmnet_bridge.formula import DesignSpec, ModelFrame
@@ -23,7 +23,7 @@ from glmnet_bridge.models.path.schema import POINT
 from glmnet_bridge.predictors.linear import LinearPredictor
 from glmnet_bridge.results.assessed import AssessedResults
 from glmnet_bridge.results.cautions import Caution
-from glmnet_bridge.results.model import ModelResults
+from glmnet_bridge.results.model import ModelResults, Unavailable
 from glmnet_bridge.results.summary import DEVIANCES, FAMILY, RESPONSE, ROWS, Facts, Layout
 from glmnet_bridge.storage.schema import Schema
 
@@ -174,6 +174,21 @@ class PenalisedResults(PointResults):
         """The coefficients, on the original scale."""
         names = self.family._coefficient_names(self._spec.column_names)
         return pd.Series(shown_coefs(self._coefs, self._spec, self.family), names, copy=True)
+
+    @property
+    def classes(self) -> list[Label]:
+        """The values of an ordinal response, from the lowest."""
+        return list(self._ordinal("classes").classes)
+
+    @property
+    def thresholds(self) -> pd.Series:
+        """An ordinal model's θⱼ, in P(Y ≤ j) = g⁻¹(θⱼ − η). They are also the last of `params`."""
+        return self.params.iloc[-len(self._ordinal("thresholds").predictors) :]
+
+    def _ordinal(self, what: str) -> Ordinal:
+        if not isinstance(self.family, Ordinal):
+            raise Unavailable(f"Only a path with family='ordinal' has {what}.")
+        return self.family
 
 
 @dataclass(frozen=True, eq=False, repr=False)
