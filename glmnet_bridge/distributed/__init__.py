@@ -4,12 +4,13 @@ from glmnet_bridge.errors import DataError
 
 
 def is_dask_frame(data: object) -> bool:
-    """Recognise one without importing Dask."""
+    """Return whether `data` is a Dask frame, without importing Dask."""
     kind = type(data)
     return kind.__name__ == "DataFrame" and kind.__module__.startswith("dask")
 
 
 def needs_memory(what: str) -> DataError:
+    """Return the error for something that cannot be done on a Dask frame."""
     return DataError(
         f"{what} needs the rows in one place, and a Dask frame is never collected for you. "
         "Use a sample that fits in memory, such as frame.sample(frac=0.01).compute()."

@@ -46,7 +46,7 @@ def with_partitions_order(
 
 
 def is_persisted(frame: dd.DataFrame) -> bool:
-    """Say whether a frame has lost the record of how its columns were made."""
+    """Return whether a frame has lost the record of how its columns were made."""
     return any(type(step).__name__ == "FromGraph" for step in frame.expr.walk())
 
 
@@ -63,7 +63,10 @@ def _calls_of_as_known(frame: dd.DataFrame) -> Iterator[tuple[tuple[Label, ...],
 
 
 def _is_collected(categories: Any) -> bool:
-    """``as_known`` passes the values of a Series, where people write a list."""
+    """Return whether ``as_known`` gave these categories.
+
+    That method passes the values of a Series, where people write a list.
+    """
     if isinstance(categories, np.ndarray):
         return categories.dtype.kind != "U"
     return isinstance(categories, pd.api.extensions.ExtensionArray)

@@ -14,7 +14,8 @@ from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.linalg.threads import single_threaded
 
 T = TypeVar("T")
-Step = tuple[Callable[..., object], tuple[object, ...]]
+#: A function of a part, and its further arguments.
+Transformation = tuple[Callable[..., object], tuple[object, ...]]
 #: A number, an array, None, or a tuple of such: whatever a part returns to be added up.
 Sums: TypeAlias = Any
 _FAN_IN = 8
@@ -23,7 +24,7 @@ _FAN_IN = 8
 class _Chain:
     """Functions applied in turn, as one task. Dask does not look inside it."""
 
-    def __init__(self, steps: tuple[Step, ...]) -> None:
+    def __init__(self, steps: tuple[Transformation, ...]) -> None:
         self.steps = steps
 
 
@@ -35,6 +36,7 @@ def _run(chain: _Chain, value: object) -> object:
 
 
 def _add(left: Sums, right: Sums) -> Sums:
+    """Return the sum of two parts' results, field by field if they are tuples."""
     if isinstance(left, tuple):
         sums = map(_add, left, right)
         return left._make(sums) if hasattr(left, "_make") else tuple(sums)
@@ -54,9 +56,14 @@ class Partitions:
     """
 
     def __init__(
-        self, sources: list[Delayed], steps: tuple[Step, ...] = (), n_rows: int | None = None
+        self,
+        sources: list[Delayed],
+        steps: tuple[Transformation, ...] = (),
+        n_rows: int | None = None,
     ) -> None:
-        self._sources, self._steps, self._n_rows = sources, steps, n_rows
+        self._sources = sources
+        self._steps = steps
+        self._n_rows = n_rows
 
     @property
     def n_rows(self) -> int:
@@ -65,7 +72,10 @@ class Partitions:
         return self._n_rows
 
     def total(self, function: Callable[..., T], *args: object) -> T:
-        """Add the parts' results on the workers, in a tree whose order is fixed."""
+        """Return the sum of `function` over the parts.
+
+        The workers add in a tree whose order is fixed, so that rounding is the same in every run.
+        """
         level = self._tasks(function, args)
         while len(level) > 1:
             groups = (level[at : at + _FAN_IN] for at in range(0, len(level), _FAN_IN))
@@ -73,9 +83,11 @@ class Partitions:
         return level[0].compute()
 
     def gather(self, function: Callable[..., T], *args: object) -> list[T]:
+        """Return the result of `function` on each part."""
         return list(dask.compute(*self._tasks(function, args)))
 
     def apply(self, function: Callable[..., object], *args: object) -> "Partitions":
+        """Return the dataset whose parts are `function` of these. Nothing is computed yet."""
         return Partitions(self._sources, (*self._steps, (function, args)))
 
     def replacing(self, old: object, new: object) -> "Partitions":

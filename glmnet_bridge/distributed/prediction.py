@@ -18,7 +18,7 @@ def predict_lazily(
     which: str,
     **row_arguments: RowValues,
 ) -> dd.Series | dd.DataFrame:
-    """Map `predict` over the partitions. A missing column is reported now, not on computing."""
+    """Return `predict` mapped over the partitions. A missing column is reported at once."""
     named = column_arguments(frame, row_arguments)
     wanted = [*spec.inputs, *spec.fills, *filter(None, spec.arguments.values()), *named.values()]
     frame = needed_columns(frame, wanted)

@@ -19,9 +19,9 @@ class LabelCoding:
 
     @classmethod
     def learn(cls, labels: pd.Series, by_character: bool | None) -> "LabelCoding":
-        """Find the classes, in sorted order or in a Categorical's own."""
+        """Return the coding of these labels. Classes are sorted, or in a Categorical's order."""
         if by_character is None:
-            by_character = _look_spelt(labels)
+            by_character = _should_read_by_character(labels)
         if by_character:
             coding = cls(tuple(sorted(set("".join(_strings(labels))))), _usual_length(labels))
         else:
@@ -68,7 +68,7 @@ class LabelCoding:
         return pd.Series(["".join(row) for row in np.array(self.classes, object)[codes]], dtype=str)
 
     def columns(self) -> pd.Index:
-        """Name the network's outputs."""
+        """Return the names of the network's outputs."""
         if self.length is None:
             return pd.Index(self.classes)
         levels = [range(self.length), self.classes]
@@ -76,10 +76,11 @@ class LabelCoding:
 
 
 def as_labels(labels: Any, n_images: int) -> pd.Series:
-    """Check that there is one label for each image, matched by position."""
+    """Return the labels as a Series, after checking that there is one for each image."""
     shape = np.asarray(labels, dtype=object).shape
     if len(shape) == 2 and shape[1] == 1:
-        labels, shape = np.asarray(labels)[:, 0], shape[:1]
+        labels = np.asarray(labels)[:, 0]
+        shape = shape[:1]
     if len(shape) != 1:
         hint = " For indicator columns, pass labels.argmax(axis=1)." if len(shape) == 2 else ""
         raise DataError(f"labels must hold a class or string for each image; got {shape}.{hint}")
@@ -98,8 +99,11 @@ def as_labels(labels: Any, n_images: int) -> pd.Series:
     return series
 
 
-def _look_spelt(labels: pd.Series) -> bool:
-    """Class names such as "cat" and "dog" are few and recur; strings to be spelt out do not."""
+def _should_read_by_character(labels: pd.Series) -> bool:
+    """Return whether the labels look like strings to spell out, and not like names of classes.
+
+    Class names such as "cat" and "dog" are few, and recur.
+    """
     if isinstance(labels.dtype, pd.CategoricalDtype):
         return False
     distinct = labels.unique().tolist()
@@ -136,7 +140,10 @@ def _refuse_ragged(strings: list[str], length: int) -> None:
 
 
 def _refuse_measurements(labels: pd.Series) -> None:
-    if labels.dtype.kind == "f" and (fractions := labels[labels % 1 != 0]).size:
+    if labels.dtype.kind != "f":
+        return
+    fractions = labels[labels % 1 != 0]
+    if len(fractions):
         raise DataError(
             f"Labels such as {fractions.iloc[0]:g} look like measurements. If they are classes, "
             "pass pd.Categorical(labels)."

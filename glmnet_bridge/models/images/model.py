@@ -86,10 +86,10 @@ def fit_images(
     pixels = as_images(images)
     if len(pixels) < 2:
         raise DataError(f"At least two images are needed; got {len(pixels)}.")
-    given = as_labels(labels, len(pixels))
-    coding = LabelCoding.learn(given, by_character)
+    label_series = as_labels(labels, len(pixels))
+    coding = LabelCoding.learn(label_series, by_character)
     graph = build_graph(network, pixels.shape[1:], coding)
-    training, held_out = _split(pixels, coding.encode(given), coding, validation, rng)
+    training, held_out = _split(pixels, coding.encode(label_series), coding, validation, rng)
     if held_out is None and patience not in (None, Schedule.patience):
         raise ValueError("patience needs held-out images; give validation, or leave patience out.")
     scale = PixelScale.learn(pixels, training.rows)
@@ -98,7 +98,8 @@ def fit_images(
 
     objective = ImageObjective(graph, scale, training, held_out, rng)
     solution = minimise(objective, graph.initial_params(rng, np.float32), schedule, rng, progress)
-    params, state = solution.params, objective.state(solution.params)
+    params = solution.params
+    state = objective.state(solution.params)
     result = ImageResults(
         network=network if isinstance(network, str) else "custom",
         graph=graph,
@@ -125,6 +126,7 @@ def _split(
     validation: Validation,
     rng: np.random.Generator,
 ) -> tuple[Sample, Sample | None]:
+    """Return the training images, and the held-out ones if there are any."""
     everything = Sample(pixels, np.arange(len(pixels)), codes)
     if isinstance(validation, tuple | list) and len(validation) == 2:
         try:
@@ -135,11 +137,12 @@ def _split(
         return everything, None
     if not (isinstance(validation, Real) and 0 <= float(validation) < 1):
         raise ValueError("validation must be a share below 1, a pair (images, labels), or None.")
-    held = hold_out(codes[:, 0], float(validation), rng)
-    if not held.any():
+    is_held_out = hold_out(codes[:, 0], float(validation), rng)
+    if not is_held_out.any():
         return everything, None
-    kept, aside = (Sample(pixels, np.flatnonzero(part), codes[part]) for part in (~held, held))
-    return kept, aside
+    training = Sample(pixels, np.flatnonzero(~is_held_out), codes[~is_held_out])
+    held_out = Sample(pixels, np.flatnonzero(is_held_out), codes[is_held_out])
+    return training, held_out
 
 
 def _warn_of_failure(result: ImageResults) -> None:

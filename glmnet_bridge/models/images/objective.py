@@ -1,4 +1,12 @@
-"""The multinomial deviance of a network on images, summed over the positions of their labels."""
+"""The multinomial deviance of a network on images, summed over the positions of their labels.
+
+The network gives image i a linear predictor ηᵢₚₖ for each position p of the label and each class k.
+A label that names a class has one position. With yᵢₚ the class observed,
+
+    deviance = -2 Σᵢ Σₚ log softmax(ηᵢₚ)[yᵢₚ].
+
+A saturated model has a deviance of zero, so half of this is the summed Kullback-Leibler divergence.
+"""
 
 from typing import NamedTuple
 
@@ -31,7 +39,7 @@ class Sample(NamedTuple):
     def of(
         cls, images: ArrayLike, labels: ArrayLike, shape: tuple[int, ...], coding: LabelCoding
     ) -> "Sample":
-        """Check new labelled images against the shape and classes that a network knows."""
+        """Return new labelled images, checked against the shape and classes of a network."""
         pixels = as_images(images, shape)
         if len(pixels) == 0:
             raise DataError("There are no images to score.")
@@ -54,7 +62,7 @@ class Score(NamedTuple):
 def linear_predictors(
     graph: Graph, params: Array, state: Array, scale: PixelScale, images: Array, rows: Indices
 ) -> Array:
-    """Run the network on `rows`, reading a few images at a time."""
+    """Return the network's output for `rows`, reading a few images at a time."""
     eta = np.empty((len(rows), *graph.output_shape))
 
     def fill(chunk: slice) -> None:
@@ -65,11 +73,16 @@ def linear_predictors(
 
 
 def score_predictors(eta: Array, codes: Indices) -> Score:
-    """Score linear predictors against the labels' codes."""
+    """Return the deviance and error rates of linear predictors, given the labels' codes."""
     eta = eta.reshape(codes.size, -1)
     wrong = eta.argmax(axis=1).reshape(codes.shape) != codes
-    errors = float(wrong.any(axis=1).mean()), float(wrong.mean())
-    return Score(len(codes), _terms(eta, codes)[0], *errors)
+    deviance, _ = _deviance_and_score(eta, codes)
+    return Score(
+        nobs=len(codes),
+        deviance=deviance,
+        error=float(wrong.any(axis=1).mean()),
+        character_error=float(wrong.mean()),
+    )
 
 
 def null_deviance(codes: Indices) -> float:
@@ -78,7 +91,8 @@ def null_deviance(codes: Indices) -> float:
     return float(2 * counts @ np.log(len(codes) / counts))
 
 
-def _terms(eta: Array, codes: Indices) -> tuple[float, Array]:
+def _deviance_and_score(eta: Array, codes: Indices) -> tuple[float, Array]:
+    """Return the summed deviance, and the score of each linear predictor."""
     terms = SOFTMAX._row_terms(codes.ravel(), eta.reshape(codes.size, -1), None, Curvature.NONE)
     with np.errstate(over="ignore", invalid="ignore"):  # the solver reports divergence
         return float(terms.deviance.sum()), terms.score.reshape(eta.shape)
@@ -96,18 +110,23 @@ class ImageObjective:
         rng: np.random.Generator,
     ) -> None:
         self.n_rows = len(training.rows)
-        self._graph, self._scale, self._training, self._held_out = graph, scale, training, held_out
+        self._graph = graph
+        self._scale = scale
+        self._training = training
+        self._held_out = held_out
         self._backprop = Backprop(graph)
         self._calibration = rng.permutation(training.rows)[:_CALIBRATION_IMAGES]
 
     def evaluate_batch(self, params: Array, rows: Indices, seed: int) -> Evaluation:
-        images, positions, codes = self._training
-        x, codes = self._scale.apply(images, positions[rows]), codes[rows]
+        training = self._training
+        x = self._scale.apply(training.images, training.rows[rows])
+        codes = training.codes[rows]
 
-        def loss(eta: Array, part: slice) -> tuple[float, Array]:
-            return _terms(eta, codes[part])
+        def loss(eta: Array, chunk: slice) -> tuple[float, Array]:
+            return _deviance_and_score(eta, codes[chunk])
 
-        return Evaluation(*self._backprop.run(params, x, loss, seed))
+        deviance, score = self._backprop.run(params, x, loss, seed)
+        return Evaluation(deviance, score)
 
     def held_out(self, params: Array) -> HeldOut | None:
         if self._held_out is None:
@@ -116,7 +135,7 @@ class ImageObjective:
         return HeldOut(score.deviance / score.nobs, score.error)
 
     def state(self, params: Array) -> Array:
-        """Measure the moments for batch normalisation afresh: running averages lag the weights."""
+        """Return batch normalisation's moments, found afresh: running averages lag the weights."""
         if not self._graph.n_state:
             return np.empty(0)
         x = self._scale.apply(self._training.images, self._calibration)

@@ -16,30 +16,35 @@ _WANTED = "(n, height, width) or (n, height, width, channels)"
 
 
 def as_images(images: ArrayLike, shape: tuple[int, ...] | None = None) -> Array:
-    """View images as (n, height, width, channels). An array is neither read nor copied."""
+    """Return a view of shape (n, height, width, channels). An array is neither read nor copied."""
     if isinstance(images, list | tuple):
         _check_one_size(images)
     if np.ma.is_masked(images):
         raise DataError("Some pixels are masked; fill them first, with images.filled(value).")
     array = np.asarray(images)
-    given = array.shape
+    given_shape = array.shape
     if array.dtype.kind not in "buif":
         raise DataError(f"images must hold numbers, such as uint8 or float; got {array.dtype}.")
     if array.ndim == 3:
         array = array[..., None]
     if shape is not None and array.shape[1:] != shape:
-        single = " For one image, pass images[None]." if given in (shape, shape[:2]) else ""
+        single = " For one image, pass images[None]." if given_shape in (shape, shape[:2]) else ""
         raise DataError(
-            f"The network takes images of {describe(shape)}; got an array of shape {given}.{single}"
+            f"The network takes images of {describe(shape)}; got an array of shape "
+            f"{given_shape}.{single}"
         )
     if array.ndim != 4 or 0 in array.shape[1:]:
-        flat = " Reshape rows of pixels: x.reshape(-1, height, width)." if len(given) == 2 else ""
-        raise DataError(f"images must have shape {_WANTED}; got {given}.{flat}")
+        flat = (
+            " Reshape rows of pixels: x.reshape(-1, height, width)."
+            if len(given_shape) == 2
+            else ""
+        )
+        raise DataError(f"images must have shape {_WANTED}; got {given_shape}.{flat}")
     return array
 
 
 def describe(shape: tuple[int, ...]) -> str:
-    """Put an image's shape in words."""
+    """Return an image's shape in words."""
     height, width, channels = shape
     return f"{height}×{width} pixels in {channels} channel{'s' if channels != 1 else ''}"
 
@@ -65,14 +70,14 @@ class PixelScale:
 
     @classmethod
     def learn(cls, images: Array, rows: Indices) -> "PixelScale":
-        """Measure an evenly spread sample of `rows`."""
+        """Return the scale of an evenly spread sample of `rows`."""
         sample = _sample(images, rows).astype(np.float64).reshape(-1, images.shape[-1])
         moments = Standardiser.of(Design.from_array(sample), np.ones(len(sample)))
         deviation = np.where(moments.variance > 0, moments.deviation, 1.0)
         return cls(moments.mean.copy(), deviation, float(sample.min()), float(sample.max()))
 
     def apply(self, images: Array, rows: Indices) -> Array:
-        """Read the images at `rows`, and standardise them as float32."""
+        """Return the images at `rows`, standardised, as float32."""
         block = _read(images, rows).transpose(0, 3, 1, 2)  # the core's order: no later copy
         dtype = np.result_type(block.dtype, np.float32)
         scaled = block.astype(dtype, order="C")
@@ -85,9 +90,10 @@ class PixelScale:
         if len(images) == 0:
             return
         sample = _sample(images, np.arange(len(images)))
-        low, high = float(sample.min()), float(sample.max())
-        spans = sorted([high - low, self.high - self.low])
-        if spans[0] > 0 and spans[1] > 30 * spans[0]:
+        low = float(sample.min())
+        high = float(sample.max())
+        narrower, wider = sorted([high - low, self.high - self.low])
+        if narrower > 0 and wider > 30 * narrower:
             warn(
                 f"These pixels run from {low:.3g} to {high:.3g}, and the training images' ran from "
                 f"{self.low:.3g} to {self.high:.3g}. Give both in the same units.",

@@ -154,9 +154,17 @@ class ImageResults(Savable):
         >>> runtime.run(["mean"], {"images": images[:3].astype("float32")})[0].shape
         (3, 2)
         """
-        network, scale = (self.graph, self.params, self.state), self.pixel_scale
-        outputs = tuple(self.coding.columns()), self.coding.shape[0]
-        save_onnx(describe_images(*network, (scale.mean, scale.deviation), *outputs), path)
+        scale = self.pixel_scale
+        n_positions, _ = self.coding.shape
+        description = describe_images(
+            self.graph,
+            self.params,
+            self.state,
+            (scale.mean, scale.deviation),
+            tuple(self.coding.columns()),
+            n_positions,
+        )
+        save_onnx(description, path)
 
     def evaluate(self, images: ArrayLike, labels: ArrayLike) -> pd.Series:
         """Return the summed `deviance` and `kl_divergence` of labelled images, and their `error`.
@@ -226,6 +234,7 @@ class ImageResults(Savable):
         return names
 
     def _predictors(self, pixels: Array) -> Array:
-        scale, rows = self.pixel_scale, np.arange(len(pixels))
+        scale = self.pixel_scale
+        rows = np.arange(len(pixels))
         scale.check_alike(pixels)
         return linear_predictors(self.graph, self.params, self.state, scale, pixels, rows)

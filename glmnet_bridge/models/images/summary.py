@@ -30,23 +30,32 @@ def training_facts(schedule: Schedule, status: Status, n_epochs: int, best_epoch
 
 
 def layers(graph: nn.Graph) -> Table:
-    table, by_name = graph.table(), graph.layers
+    table = graph.table()
+    by_name = graph.layers
     rows = [
-        [name, _settings(by_name.get(name)), _by(shape), format_count(count), sources]
+        [name, _settings(by_name.get(name)), _format_sizes(shape), format_count(count), sources]
         for name, _, sources, shape, count in table.itertuples()
     ]
     is_chain = list(table.sources[1:]) == list(table.index[:-1])
-    headings = ["layer", "settings", "output", "parameters"] + ["from"] * (not is_chain)
+    headings = ["layer", "settings", "output", "parameters"]
+    if not is_chain:
+        headings.append("from")
     return Table(headings, [row[: len(headings)] for row in rows])
 
 
 def _settings(layer: Layer | None) -> str:
     match layer:
         case nn.Convolution(_, size, stride, padding):
-            steps = f", stride {_by(stride)}" if stride != (1, 1) else ""
-            return _by(size) + steps + (f", padding {_by(padding)}" if padding != (0, 0) else "")
+            parts = [_format_sizes(size)]
+            if stride != (1, 1):
+                parts.append(f"stride {_format_sizes(stride)}")
+            if padding != (0, 0):
+                parts.append(f"padding {_format_sizes(padding)}")
+            return ", ".join(parts)
         case nn.MaxPool(size, stride):
-            return _by(size) + (f", stride {_by(stride)}" if stride != size else "")
+            return _format_sizes(size) + (
+                f", stride {_format_sizes(stride)}" if stride != size else ""
+            )
         case nn.Activation(function):
             return function
         case nn.Dropout(rate):
@@ -54,7 +63,7 @@ def _settings(layer: Layer | None) -> str:
     return ""
 
 
-def _by(sizes: object) -> str:
+def _format_sizes(sizes: object) -> str:
     return "x".join(map(str, sizes)) if isinstance(sizes, tuple) else str(sizes)
 
 
@@ -75,7 +84,8 @@ def scores(coding: LabelCoding, training: Score, held_out: Score | None) -> Tabl
 
 
 def notes(coding: LabelCoding, held_out: Score | None, best_epoch: int) -> list[str]:
-    length, classes = coding.length, coding.classes
+    length = coding.length
+    classes = coding.classes
     if length is None:
         notes = [f"Labels are {len(classes):,} classes: {listed(classes, most=10)}."]
     else:
