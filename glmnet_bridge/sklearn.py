@@ -211,7 +211,9 @@ class GLMRegressor(RegressorMixin, _Estimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         if (family := self._family()) is not None:
-            allows_negative = family._response == "numeric" and family._supports(-np.ones(1)).all()
+            allows_negative = (
+                family.response_kind == "numeric" and family.supports_response(-np.ones(1)).all()
+            )
             tags.target_tags.positive_only = not allows_negative
         return tags
 

@@ -31,7 +31,7 @@ class Threshold:
     def mean(self, eta: Floats) -> Array:
         return (eta > 0).astype(np.int64)
 
-    def _most_likely(self, eta: Floats) -> Indices:
+    def most_likely_class(self, eta: Floats) -> Indices:
         return (eta > 0).astype(np.int64) if eta.ndim == 1 else eta.argmax(axis=1)
 
 

@@ -21,11 +21,11 @@ from glmnet_bridge.classic import reading
 from glmnet_bridge.classic.results import ERRORS, ClassifierResults, Threshold, weight_table
 from glmnet_bridge.errors import AliasingWarning, ConvergenceWarning, SeparationWarning, listed
 from glmnet_bridge.families import Binomial, Gaussian
-from glmnet_bridge.families.base import Curvature
 from glmnet_bridge.fitting.problem import prepare, prior_gram
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.inference.summary import Summary
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.nn import Activation, Dense, Graph, Input
@@ -185,7 +185,7 @@ class SigmoidNeuronResults(ClassifierResults):
 
     def _score(self, frame: ModelFrame) -> tuple[Array, Floats]:
         linear = self._linear(frame.design)
-        return self._output.mean(linear), self.family._row_terms(frame.y, linear, None, 0).deviance
+        return self._output.mean(linear), self.family.row_terms(frame.y, linear, None, 0).deviance
 
     def _cautions(self) -> list[Caution]:
         cautions: list[Caution] = []

@@ -167,9 +167,9 @@ def _check_fits(fits: object) -> None:
 def _check_can_be_scored(fits: Mapping[Label, Results]) -> None:
     baseline, *others = fits.values()
     family = getattr(baseline, "family", None)
-    if not isinstance(family, Family) or family._has_saturated_model:
+    if not isinstance(family, Family) or family.has_saturated_model:
         return
-    if not all(family._scores_like(family_of(fit)) for fit in others):
+    if not all(family.scores_like(family_of(fit)) for fit in others):
         raise ValueError(
             f"The {family.name} deviance needs more than a mean, so it cannot score models of "
             "another family. Put one of those first, as the baseline."
@@ -209,7 +209,7 @@ def _assemble(
         alpha,
         _facts(frame, split, copies.sum(), len(by_fold)),
         tuple(_notes(fits, notes)),
-        family._has_saturated_model,
+        family.has_saturated_model,
     )
 
 
@@ -220,7 +220,7 @@ def _measures(frame: ModelFrame, family: Family, means: Floats, folds: Indices) 
 
 
 def _described(frame: ModelFrame, family: Family, folds: Indices) -> pd.DataFrame:
-    observed = labels(frame) if family._outcomes else frame.y
+    observed = labels(frame) if family.outcome_labels else frame.y
     weights = frame.observations.weights_or_ones()
     described = pd.DataFrame({"fold": folds, "observed": observed, "weight": weights}, frame.index)
     described.attrs["response"] = frame.spec.response_name
@@ -286,7 +286,7 @@ def _facts(
 
 def _notes(fits: Mapping[Label, Results], of_rows: list[str]) -> list[str]:
     notes, family = [], family_of(next(iter(fits.values())))
-    if others := [name for name, fit in fits.items() if not family._scores_like(family_of(fit))]:
+    if others := [name for name, fit in fits.items() if not family.scores_like(family_of(fit))]:
         notes.append(
             f"The means of {listed(others)} are scored by the baseline's "
             f"{family.name} deviance, not their own."

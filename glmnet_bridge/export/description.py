@@ -118,7 +118,7 @@ def _family(surface: Surface) -> Family:
     """A blend may average under another link than the family's."""
     blend = surface.predictor
     if isinstance(blend, Blend) and blend.links:
-        return surface.family._with_link(blend.links[0])
+        return surface.family.with_link(blend.links[0])
     return surface.family
 
 

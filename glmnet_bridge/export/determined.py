@@ -29,7 +29,7 @@ def conditions(
         yield at_limit | (abs(_shift(design, separation.probe)) <= LEAST_SHIFT)
     if separation is not None and separation.extremes is not None:
         yield from _on_one_side(separation, separation.extremes, design)
-    low, high = surface.family._eta_range
+    low, high = surface.family.eta_range
     if math.isfinite(low):
         yield at_limit | (eta >= low - LINK_ROUNDING)
     if math.isfinite(high):

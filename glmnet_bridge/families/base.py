@@ -12,14 +12,11 @@ from glmnet_bridge._core import native
 from glmnet_bridge._typing import Array, Floats, Indices, Mask
 from glmnet_bridge.families.algebra import Algebra, Expression
 from glmnet_bridge.families.capabilities import Capabilities
-from glmnet_bridge.families.curvature import DenseCurvature, RowCurvature
 from glmnet_bridge.families.links import Link
 from glmnet_bridge.families.shape import ShapeParameter
 from glmnet_bridge.families.wording import Wording
-from glmnet_bridge.likelihoods.base import Curvature as Curvature
-from glmnet_bridge.likelihoods.base import Likelihood
-from glmnet_bridge.likelihoods.base import Loss as Loss
-from glmnet_bridge.likelihoods.base import RowTerms as RowTerms
+from glmnet_bridge.likelihoods.base import Curvature, Likelihood, RowTerms
+from glmnet_bridge.likelihoods.curvature import DenseCurvature, RowCurvature
 from glmnet_bridge.likelihoods.independent import IndependentRows
 from glmnet_bridge.linalg.observations import Observations
 
@@ -38,7 +35,7 @@ class Totals(NamedTuple):
     def of(cls, part: Observations, family: "Family") -> "Totals":
         count = part.n_rows if part.frequencies is None else float(part.frequencies.sum())
         weight = part.n_rows if part.weights is None else float(part.weights.sum())
-        return cls(count, weight, family._response_sums(part.y, part.weights))
+        return cls(count, weight, family.response_sums(part.y, part.weights))
 
     @property
     def mean(self) -> float:
@@ -92,17 +89,17 @@ class Family(Capabilities, Wording, ABC):
     #: Whether the dispersion is estimated (from Pearson's statistic) or is 1.
     estimates_scale: bool = False
 
-    _default_link: ClassVar[str] = "identity"
-    _response: ClassVar[ResponseKind] = "numeric"
-    _support = "a finite response"
-    _mean_range: tuple[float, float] = (-np.inf, np.inf)
+    default_link: ClassVar[str] = "identity"
+    response_kind: ClassVar[ResponseKind] = "numeric"
+    support_text = "a finite response"
+    mean_range: tuple[float, float] = (-np.inf, np.inf)
     #: If so, a deviance is measured from that model's, so is positive and is a KL divergence.
-    _has_saturated_model: ClassVar[bool] = False
+    has_saturated_model: ClassVar[bool] = False
     #: The curvature whose inverse is the covariance of the estimates, and that steps by default.
-    _information: ClassVar[Curvature] = Curvature.EXPECTED
+    information_kind: ClassVar[Curvature] = Curvature.EXPECTED
 
     def __init__(self, link: str | Link | None = None) -> None:
-        link = self._default_link if link is None else link
+        link = self.default_link if link is None else link
         self.link = link if isinstance(link, Link) else Link(link)
 
     @abstractmethod
@@ -163,31 +160,31 @@ class Family(Capabilities, Wording, ABC):
         return hash((type(self), self.link))
 
     def __repr__(self) -> str:
-        settings = {**self._settings(), "link": self.link.name}
+        settings = {**self.constructor_arguments(), "link": self.link.name}
         return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in settings.items())})"
 
     def _lacks(self, what: str) -> ValueError:
         return ValueError(f"The {what} of the {self.name} family is not a function of its mean.")
 
-    def _settings(self) -> dict[str, Any]:
+    def constructor_arguments(self) -> dict[str, Any]:
         """Return the constructor's arguments, but for the link."""
         return {key: value for key, value in vars(self).items() if key[0] != "_" and key != "link"}
 
-    def _with_link(self, link: str | Link) -> Self:
+    def with_link(self, link: str | Link) -> Self:
         relinked = copy.copy(self)
         vars(relinked)["link"] = link if isinstance(link, Link) else Link(link)
         return relinked
 
-    def _same_deviance(self, other: "Family") -> bool:
+    def same_deviance(self, other: "Family") -> bool:
         """Say whether two families, whatever their links, score a row alike."""
         return type(self) is type(other) and _same_settings(self, other)
 
-    def _scores_like(self, other: "Family") -> bool:
+    def scores_like(self, other: "Family") -> bool:
         """Say whether two families' deviances of held-out rows can be set side by side."""
-        return self._same_deviance(other)
+        return self.same_deviance(other)
 
     @property
-    def _label(self) -> str:
+    def display_name(self) -> str:
         return self.name
 
     @property
@@ -202,42 +199,42 @@ class Family(Capabilities, Wording, ABC):
     # The linear predictors
 
     @property
-    def _held(self) -> int | None:
+    def held_predictor(self) -> int | None:
         """The predictor to hold at zero, if adding one number to them all would change nothing."""
         return None
 
     @property
-    def _free(self) -> list[int]:
-        return [k for k in range(len(self.predictors)) if k != self._held]
+    def free_predictors(self) -> list[int]:
+        return [k for k in range(len(self.predictors)) if k != self.held_predictor]
 
     @property
     def chosen_reference(self) -> Hashable:
         """The class that the user chose to hold at zero, or None."""
         return None
 
-    def _coefficient_names(self, columns: tuple[str, ...]) -> tuple[str, ...]:
+    def coefficient_names(self, columns: tuple[str, ...]) -> tuple[str, ...]:
         """Name the coefficients of a design's columns in each free predictor."""
         return columns + tuple(f"{each}:{name}" for each in self.predictors[1:] for name in columns)
 
-    def _constants(self, classes: tuple[Hashable, ...] | None) -> tuple[str, ...]:
+    def constant_predictors(self, classes: tuple[Hashable, ...] | None) -> tuple[str, ...]:
         """Name the last linear predictors, which are the same in every row."""
         return ()
 
     @property
-    def _threshold_names(self) -> tuple[str, ...]:
+    def threshold_names(self) -> tuple[str, ...]:
         """The names of the last coefficients that users are shown, if `has_thresholds`."""
         return ()
 
-    def _restated(self, params: Floats) -> Restated | None:
+    def shown_coefficients(self, params: Floats) -> Restated | None:
         """Return the coefficients that users are shown, if they are not those that are fitted."""
         return None
 
     @property
-    def _eta_range(self) -> tuple[float, float]:
+    def eta_range(self) -> tuple[float, float]:
         """The open interval of feasible linear predictors."""
         return -np.inf, np.inf
 
-    def _units(
+    def natural_units(
         self, curvatures: Callable[[], Floats], weight: float, null_deviance: float
     ) -> tuple[Floats, float]:
         """Return a matrix that turns values of order 1 into linear predictors of a natural size.
@@ -249,44 +246,44 @@ class Family(Capabilities, Wording, ABC):
     # The response
 
     @property
-    def _outcomes(self) -> tuple[Hashable, ...] | None:
+    def outcome_labels(self) -> tuple[Hashable, ...] | None:
         """The labels of the mean's columns, or None if a row's mean is one number."""
         return None
 
-    def _for_response(self, name: str, classes: tuple[Hashable, ...] | None) -> Self:
+    def for_response(self, name: str, classes: tuple[Hashable, ...] | None) -> Self:
         """Return the family that is to be fitted to a response with these classes."""
         return self
 
-    def _supports(self, y: Floats) -> Mask:
-        """Return which responses the family can produce, as `_support` says in words."""
+    def supports_response(self, y: Floats) -> Mask:
+        """Return which responses the family can produce, as `support_text` says in words."""
         return np.isfinite(y)
 
-    def _observed(self, y: Array) -> Floats:
+    def observed_means(self, y: Array) -> Floats:
         """Return responses in the form of their means."""
         return y
 
-    def _most_likely(self, eta: Floats) -> Indices:
+    def most_likely_class(self, eta: Floats) -> Indices:
         """Return the code of each row's most probable class."""
         return (self.mean(eta) > 0.5).astype(np.int64)
 
-    def _response_sums(self, y: Array, weights: Floats | None) -> Floats:
+    def response_sums(self, y: Array, weights: Floats | None) -> Floats:
         weighted = y if weights is None else weights * y
         return np.array([weighted.sum(), weighted.dot(y)])
 
-    def _level(self, totals: Totals) -> Floats:
+    def starting_eta(self, totals: Totals) -> Floats:
         """Return feasible linear predictors that suit every row roughly."""
         squares = totals.sums[1] / totals.weight
         variance = max(squares - totals.mean**2, 1e-14 * squares) or 1.0
         return np.array(self.start(totals.mean, variance), np.float64)
 
-    def _least_dispersion(self, totals: Totals) -> float:
+    def least_dispersion(self, totals: Totals) -> float:
         """Return a floor for the dispersion by which a solver measures standard errors.
 
         Tiny weights would make those errors huge, and so too easy a target.
         """
         return min(1.0, totals.weight)
 
-    def _null_deviance(self, totals: Totals) -> float | None:
+    def null_deviance_from(self, totals: Totals) -> float | None:
         """Return the deviance of intercepts alone, if the totals settle it."""
         return None
 
@@ -295,24 +292,24 @@ class Family(Capabilities, Wording, ABC):
     @property
     def joint_likelihood(self) -> Likelihood:
         """The likelihood of many rows together, through which fitters see the response."""
-        return IndependentRows(self, self._held)
+        return IndependentRows(self, self.held_predictor)
 
     @property
-    def _compiled(self) -> native.Likelihood | None:
+    def compiled(self) -> native.Likelihood | None:
         """The core's twin of this family, if it has one."""
         return None
 
     @property
-    def _is_canonical(self) -> bool:
+    def is_canonical(self) -> bool:
         """Whether the observed curvature is the expected one."""
         return False
 
     @property
-    def _separates(self) -> Literal["by means", "by rivals", "by drifting"] | None:
+    def separation_kind(self) -> Literal["by means", "by rivals", "by drifting"] | None:
         """How a row can come to be fitted exactly, as some coefficients grow without bound."""
         return None
 
-    def _row_terms(
+    def row_terms(
         self, y: Array, eta: Floats, weights: Floats | None, kind: int = Curvature.EXPECTED
     ) -> RowTerms[Floats | RowCurvature]:
         """Evaluate weighted rows. An infeasible one has an infinite deviance, unless weightless."""
@@ -337,7 +334,7 @@ class Family(Capabilities, Wording, ABC):
         matrices = terms[:, 1 + width :].reshape(n, width, width)
         return RowTerms(terms[:, 0], terms[:, 1 : 1 + width], DenseCurvature(matrices))
 
-    def _mean_gradients(
+    def mean_gradients(
         self, eta: Floats, weights: Floats, pull_back: Callable[[Floats], Floats]
     ) -> Floats:
         """Return a gradient of the weighted sum of means, for each column of the mean.
@@ -367,21 +364,21 @@ class Family(Capabilities, Wording, ABC):
     # What needs `has_variance_function`
 
     @property
-    def _limits(self) -> dict[int, float]:
+    def mean_limits(self) -> dict[int, float]:
         """The finite means that a linear predictor can tend to, by the sign of its infinity."""
         raise self._lacks("variance")
 
-    def _typical_mean(self, totals: Totals) -> float:
+    def typical_mean(self, totals: Totals) -> float:
         """Return the mean response, moved if need be to where the link is finite."""
         raise self._lacks("variance")
 
-    def _residual_and_variance(
+    def residual_and_variance(
         self, y: Floats, eta: Floats, weights: Floats | None = None
     ) -> tuple[Floats, Floats]:
         """Return y less its mean, and its variance at unit dispersion and weight."""
         raise self._lacks("variance")
 
-    def _pearson_chi2(self, y: Floats, eta: Floats, weights: Floats | None) -> float:
+    def pearson_statistic(self, y: Floats, eta: Floats, weights: Floats | None) -> float:
         """Return the weighted sum of the squared Pearson residuals."""
         raise self._lacks("variance")
 
@@ -389,7 +386,7 @@ class Family(Capabilities, Wording, ABC):
 
     def pearson_residuals(self, y: Floats, eta: Floats) -> Floats:
         """Return y less its mean, over its standard deviation at unit dispersion and weight."""
-        residual, variance = self._residual_and_variance(y, eta)
+        residual, variance = self.residual_and_variance(y, eta)
         return residual / np.sqrt(variance)
 
     def quantile_residuals(
@@ -407,17 +404,17 @@ class Family(Capabilities, Wording, ABC):
 
     # The likelihood
 
-    def _kl_terms(self, y: Array, eta: Floats, weights: Floats) -> Floats:
+    def kl_by_row(self, y: Array, eta: Floats, weights: Floats) -> Floats:
         """Return each row's share of KL(saturated ‖ fitted), at unit dispersion."""
         return np.full(len(y), np.nan)
 
-    def _saturated_log_likelihood(
+    def saturated_log_likelihood(
         self, y: Array, weights: Floats, dispersion: float | Floats
     ) -> Floats:
         """Return the log-likelihood of each row at a deviance of 0: NaN if there is none."""
         return np.zeros(len(y))
 
-    def _likelihood_weights(self, weights: Floats) -> Floats:
+    def likelihood_weights(self, weights: Floats) -> Floats:
         """Return how many observations each row counts for in the likelihood's dispersion."""
         return weights
 
@@ -440,7 +437,7 @@ def _slopes(function: Callable[[Floats], Floats], eta: Floats) -> Floats:
 
 
 def _same_settings(one: Family, other: Family) -> bool:
-    ours, theirs = one._settings(), other._settings()
+    ours, theirs = one.constructor_arguments(), other.constructor_arguments()
     return ours.keys() == theirs.keys() and all(
         np.array_equal(each, theirs[key]) if isinstance(each, np.ndarray) else each == theirs[key]
         for key, each in ours.items()

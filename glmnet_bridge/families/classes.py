@@ -14,9 +14,9 @@ from glmnet_bridge.families.several import SeveralPredictors
 class Classes(SeveralPredictors):
     """A response is the code of a class, and a row's mean is its probability of each."""
 
-    _response = "classes"
-    _mean_range = (0.0, 1.0)
-    _has_saturated_model = True
+    response_kind = "classes"
+    mean_range = (0.0, 1.0)
+    has_saturated_model = True
 
     def unit_deviance(self, y: ArrayLike, mean: ArrayLike) -> Floats:
         """Return the deviance of each class code from its row of probabilities."""
@@ -33,17 +33,17 @@ class Classes(SeveralPredictors):
 
     @property
     @abstractmethod
-    def _outcomes(self) -> tuple[Hashable, ...]: ...
+    def outcome_labels(self) -> tuple[Hashable, ...]: ...
 
-    def _observed(self, y: Array) -> Floats:
-        return 1.0 * (y[:, None] == np.arange(len(self._outcomes)))
+    def observed_means(self, y: Array) -> Floats:
+        return 1.0 * (y[:, None] == np.arange(len(self.outcome_labels)))
 
-    def _response_sums(self, y: Array, weights: Floats | None) -> Floats:
-        return np.bincount(y.astype(np.intp), weights, len(self._outcomes)).astype(np.float64)
+    def response_sums(self, y: Array, weights: Floats | None) -> Floats:
+        return np.bincount(y.astype(np.intp), weights, len(self.outcome_labels)).astype(np.float64)
 
-    def _least_dispersion(self, totals: Totals) -> float:
+    def least_dispersion(self, totals: Totals) -> float:
         return min(1.0, float(totals.sums[totals.sums > 0].min()))
 
-    def _null_deviance(self, totals: Totals) -> float:
+    def null_deviance_from(self, totals: Totals) -> float:
         present = totals.sums[totals.sums > 0]
         return -2 * float(present @ np.log(present / present.sum()))

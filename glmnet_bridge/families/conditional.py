@@ -16,8 +16,8 @@ class ConditionalBinomial(Family):
     """
 
     name = "conditional binomial"
-    _default_link = "logit"
-    _has_saturated_model = True
+    default_link = "logit"
+    has_saturated_model = True
 
     @property
     def joint_likelihood(self) -> MatchedSets:
@@ -27,12 +27,12 @@ class ConditionalBinomial(Family):
         raise TypeError("The rows of a matched set are not independent: use joint_likelihood.")
 
     @property
-    def _is_canonical(self) -> bool:
+    def is_canonical(self) -> bool:
         return True
 
     @property
-    def _separates(self) -> Literal["by drifting"]:
+    def separation_kind(self) -> Literal["by drifting"]:
         return "by drifting"
 
-    def _level(self, totals: Totals) -> Floats:
+    def starting_eta(self, totals: Totals) -> Floats:
         return np.zeros(1)

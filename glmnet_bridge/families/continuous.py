@@ -34,9 +34,9 @@ class Gaussian(CompiledFamily):
 
     name = "gaussian"
     _kernel = "gaussian"
-    _default_link = _canonical_link = "identity"
-    _mean_range = (-np.inf, np.inf)
-    _support = "a finite response"
+    default_link = _canonical_link = "identity"
+    mean_range = (-np.inf, np.inf)
+    support_text = "a finite response"
 
     def variance(self, mean: ArrayLike) -> Floats:
         return np.ones(np.shape(mean))
@@ -50,18 +50,18 @@ class Gaussian(CompiledFamily):
     ) -> Floats:
         return (y - self.mean(eta)) * np.sqrt(precision)
 
-    def _supports(self, y: Floats) -> Any:
+    def supports_response(self, y: Floats) -> Any:
         return np.isfinite(y)
 
     def _kl(self, y: Floats, eta: Floats, link: Link) -> Floats:
         return (y - link.inverse(eta)) ** 2 / 2
 
-    def _saturated_log_likelihood(
+    def saturated_log_likelihood(
         self, y: Floats, weights: Floats, dispersion: float | Floats
     ) -> Floats:
         return -0.5 * np.log(2 * np.pi * dispersion / weights)
 
-    def _likelihood_weights(self, weights: Floats) -> Floats:
+    def likelihood_weights(self, weights: Floats) -> Floats:
         return np.ones(len(weights))
 
 
@@ -69,14 +69,14 @@ class _PowerVariance(CompiledFamily):
     _kernel = "power"
 
     def variance(self, mean: ArrayLike) -> Floats:
-        return np.asarray(mean, dtype=np.float64) ** self._shape
+        return np.asarray(mean, dtype=np.float64) ** self.shape_value
 
     def quantile_residuals(
         self, y: Floats, eta: Floats, precision: Floats, rng: np.random.Generator
     ) -> Floats:
         from scipy import stats
 
-        mean, power = self.mean(eta), self._shape
+        mean, power = self.mean(eta), self.shape_value
         if 1 < power < 2:
             return tail_chances(y, mean, precision, power).residuals(rng)
         if power == 2:
@@ -99,8 +99,8 @@ class Gamma(_PowerVariance):
     """
 
     name = "gamma"
-    _default_link = _canonical_link = "inverse"
-    _shape = 2.0
+    default_link = _canonical_link = "inverse"
+    shape_value = 2.0
 
     def family_to_try(self, example: float) -> str:
         advice = super().family_to_try(example)
@@ -110,7 +110,7 @@ class Gamma(_PowerVariance):
         ratio = y / link.inverse(eta)
         return ratio - 1 - np.log(ratio)
 
-    def _saturated_log_likelihood(
+    def saturated_log_likelihood(
         self, y: Floats, weights: Floats, dispersion: float | Floats
     ) -> Floats:
         shape = np.array(1 / dispersion)
@@ -128,13 +128,13 @@ class InverseGaussian(_PowerVariance):
     """
 
     name = "inverse_gaussian"
-    _default_link = _canonical_link = "inverse_squared"
-    _shape = 3.0
+    default_link = _canonical_link = "inverse_squared"
+    shape_value = 3.0
 
     def _kl(self, y: Floats, eta: Floats, link: Link) -> Floats:
         return y * (1 / link.inverse(eta) - 1 / y) ** 2 / 2
 
-    def _saturated_log_likelihood(
+    def saturated_log_likelihood(
         self, y: Floats, weights: Floats, dispersion: float | Floats
     ) -> Floats:
         return -0.5 * weights * (np.log(2 * np.pi * dispersion) + 3 * np.log(y))
@@ -163,7 +163,7 @@ class Tweedie(_PowerVariance):
     """
 
     name = "tweedie"
-    _default_link = "log"
+    default_link = "log"
 
     def __init__(
         self,
@@ -186,7 +186,7 @@ class Tweedie(_PowerVariance):
             )
         self.var_power: float | Literal["auto"] = "auto" if is_auto else float(given)
         if self._allows_zero:
-            self._support = "a response of zero or more"
+            self.support_text = "a response of zero or more"
 
     @property
     def power(self) -> float | Literal["auto"]:
@@ -199,7 +199,7 @@ class Tweedie(_PowerVariance):
 
     @property
     def deviance_gives_dispersion(self) -> bool:
-        return not 1 < self._shape < 2  # where exact zeros make the mean deviance far too low
+        return not 1 < self.shape_value < 2  # where exact zeros make the mean deviance far too low
 
     @property
     def imbalance_advice(self) -> str:
@@ -211,7 +211,7 @@ class Tweedie(_PowerVariance):
         )
 
     @property
-    def _shape(self) -> float:
+    def shape_value(self) -> float:
         if self.var_power == "auto":
             raise ValueError("This needs a power: pass a number, or use the family of a result.")
         return self.var_power
@@ -221,23 +221,23 @@ class Tweedie(_PowerVariance):
         return self.var_power == "auto" or self.var_power < 2
 
     @property
-    def _label(self) -> str:
+    def display_name(self) -> str:
         return self.name if self.var_power == "auto" else f"{self.name}({self.var_power:g})"
 
-    def _settings(self) -> dict[str, Any]:
+    def constructor_arguments(self) -> dict[str, Any]:
         return {"var_power": self.var_power}
 
-    def _supports(self, y: Floats) -> Any:
+    def supports_response(self, y: Floats) -> Any:
         return y >= 0 if self._allows_zero else y > 0
 
-    def _saturated_log_likelihood(
+    def saturated_log_likelihood(
         self, y: Floats, weights: Floats, dispersion: float | Floats
     ) -> Floats:
         """Below 2, a weight divides the dispersion, as an exposure does for a rate."""
-        each, power = dispersion / weights, self._shape
+        each, power = dispersion / weights, self.shape_value
         if power in (2, 3):
             twin = Gamma() if power == 2 else InverseGaussian()
-            return twin._saturated_log_likelihood(y, weights, dispersion)
+            return twin.saturated_log_likelihood(y, weights, dispersion)
         if not 1 < power < 2:
             return np.full(len(y), np.nan)
         found, some = np.zeros(len(y)), np.flatnonzero(y)
@@ -245,10 +245,10 @@ class Tweedie(_PowerVariance):
         return found
 
     def _kl(self, y: Floats, eta: Floats, link: Link) -> Floats:
-        if self._shape in (1, 2):
-            return (Poisson() if self._shape == 1 else Gamma())._kl(y, eta, link)
+        if self.shape_value in (1, 2):
+            return (Poisson() if self.shape_value == 1 else Gamma())._kl(y, eta, link)
         # The natural parameter is mean^a / a, and the cumulant function mean^b / b.
-        a, b, log_mean = 1 - self._shape, 2 - self._shape, link.log_mean(eta)
+        a, b, log_mean = 1 - self.shape_value, 2 - self.shape_value, link.log_mean(eta)
         with np.errstate(all="ignore"):
             natural = np.where(y == 0, 0.0, y * (y**a - np.exp(a * log_mean)) / a)
         return natural - (y**b - np.exp(b * log_mean)) / b
@@ -266,7 +266,7 @@ class Power(ShapeParameter[Tweedie]):
 
     @property
     def value(self) -> float:
-        return self.family._shape
+        return self.family.shape_value
 
     def at(self, value: float) -> Tweedie:
         return Tweedie(self.family.link, power=value)
@@ -286,7 +286,7 @@ class Power(ShapeParameter[Tweedie]):
         return slope * error if slope > 1e-3 else math.nan
 
     def includes(self, other: object) -> bool:
-        return isinstance(other, Tweedie) and 1 < other._shape < 2
+        return isinstance(other, Tweedie) and 1 < other.shape_value < 2
 
     def interval(self, error: float, critical: float) -> tuple[float, float]:
         """Take the profile likelihood to be quadratic in the logit of power - 1."""

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families.base import Curvature, RowTerms
 from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.families.links import Link
+from glmnet_bridge.likelihoods.base import Curvature, RowTerms
 
 
 class Custom(ExponentialFamily):
@@ -46,9 +46,9 @@ class Custom(ExponentialFamily):
     """
 
     checks_fitted_means = True
-    _default_link = "identity"
-    _mean_range = (-np.inf, np.inf)
-    _support = "a finite response"
+    default_link = "identity"
+    mean_range = (-np.inf, np.inf)
+    support_text = "a finite response"
 
     def __init__(
         self,
@@ -65,7 +65,7 @@ class Custom(ExponentialFamily):
         self._deviance, self._variance = deviance, variance
         self.name, self.estimates_scale = name, estimates_scale
 
-    def _settings(self) -> dict[str, Any]:
+    def constructor_arguments(self) -> dict[str, Any]:
         return {
             "deviance": self._deviance,
             "variance": self._variance,
@@ -81,23 +81,25 @@ class Custom(ExponentialFamily):
         with np.errstate(all="ignore"):  # a line search may try any mean
             return self._deviance(np.asarray(y, np.float64), np.asarray(mean, np.float64))
 
-    def _supports(self, y: Floats) -> Any:
+    def supports_response(self, y: Floats) -> Any:
         return np.isfinite(y)
 
     def _kl(self, y: Floats, eta: Floats, link: Link) -> Floats:
         return self.unit_deviance(y, link.inverse(eta)) / 2
 
-    def _row_terms(
+    def row_terms(
         self, y: Floats, eta: Floats, weights: Floats | None, kind: int = Curvature.EXPECTED
     ) -> RowTerms[Floats]:
         mean, slope = self.link.inverse(eta), self.link.inverse_derivative(eta)
-        low, high = self._eta_range
+        low, high = self.eta_range
         with np.errstate(all="ignore"):
             deviance, variance = self.unit_deviance(y, mean), self.variance(mean)
             score, curvature = (y - mean) * slope / variance, slope**2 / variance
             if kind == Curvature.OBSERVED:
                 variance_slope = self._slope(self.variance, mean, 1e-6 * np.abs(mean) + 1e-100)
-                curvature -= score * (self.link._turn(eta) - slope * variance_slope / variance)
+                curvature -= score * (
+                    self.link.log_slope_derivative(eta) - slope * variance_slope / variance
+                )
         feasible = np.isfinite(deviance) & (variance > 0) & (eta > low) & (eta < high)
         terms = np.where(feasible, [deviance, score, curvature], [[np.inf], [0.0], [0.0]])
         if weights is not None:

@@ -44,10 +44,10 @@ class Binomial(CompiledFamily):
     has_overdispersion_test = True
     quasi_counterpart = "quasibinomial"
     _kernel = "binomial"
-    _default_link = _canonical_link = "logit"
-    _mean_range = (0.0, 1.0)
-    _response = "binomial"
-    _support = "a response from 0 to 1"
+    default_link = _canonical_link = "logit"
+    mean_range = (0.0, 1.0)
+    response_kind = "binomial"
+    support_text = "a response from 0 to 1"
 
     def variance(self, mean: ArrayLike) -> Floats:
         mean = np.asarray(mean, dtype=np.float64)
@@ -74,13 +74,13 @@ class Binomial(CompiledFamily):
         distribution = stats.binom(whole_counts(precision), np.clip(self.mean(eta), 0, 1))
         return TailChances.of_counts(distribution, successes).residuals(rng)
 
-    def _residual_and_variance(
+    def residual_and_variance(
         self, y: Floats, eta: Floats, weights: Floats | None = None
     ) -> tuple[Floats, Floats]:
         mean, rest = self.link.inverse(eta), np.exp(self.link.log_complement(eta))
         return y * rest - _failure_share(y, weights) * mean, mean * rest
 
-    def _supports(self, y: Floats) -> Any:
+    def supports_response(self, y: Floats) -> Any:
         return (y >= 0) & (y <= 1)
 
     def _kl(self, y: Floats, eta: Floats, link: Link, weights: Floats | None = None) -> Floats:
@@ -90,10 +90,10 @@ class Binomial(CompiledFamily):
         gap = np.where(mean < 0.5, y - mean, rest - other)
         return x_log_ratio(y, mean, log_mean, gap) + x_log_ratio(other, rest, log_rest, -gap)
 
-    def _kl_terms(self, y: Floats, eta: Floats, weights: Floats) -> Floats:
+    def kl_by_row(self, y: Floats, eta: Floats, weights: Floats) -> Floats:
         return weights * self._kl(y, eta, self.link, weights)
 
-    def _saturated_log_likelihood(
+    def saturated_log_likelihood(
         self, y: Floats, weights: Floats, dispersion: float | Floats
     ) -> Floats:
         # Here `weights` are the trials. Rows with one kind of outcome have likelihood 1.
@@ -119,15 +119,15 @@ class QuasiBinomial(Binomial):
     name = "quasibinomial"
     estimates_scale = True
     quantile_residuals = Family.quantile_residuals
-    _saturated_log_likelihood = ExponentialFamily._saturated_log_likelihood
+    saturated_log_likelihood = ExponentialFamily.saturated_log_likelihood
 
 
 class _Counts(CompiledFamily):
     estimates_scale = False
     models_counts = True
     quasi_counterpart = "quasipoisson"
-    _default_link = "log"
-    _support = "a response of zero or more"
+    default_link = "log"
+    support_text = "a response of zero or more"
 
     @abstractmethod
     def _distribution_of_sum(self, mean: Floats, n_counts: Floats | float) -> Any:
@@ -151,7 +151,7 @@ class _Counts(CompiledFamily):
             yield np.exp(log_chance)
             log_chance = log_chance + log_ratio + math.log((1 + alpha * count) / (count + 1))
 
-    def _supports(self, y: Floats) -> Any:
+    def supports_response(self, y: Floats) -> Any:
         return y >= 0
 
 
@@ -169,7 +169,7 @@ class Poisson(_Counts):
     has_overdispersion_test = True
     _kernel = "power"
     _canonical_link = "log"
-    _shape = 1.0
+    shape_value = 1.0
 
     def variance(self, mean: ArrayLike) -> Floats:
         return np.array(mean, dtype=np.float64)
@@ -191,7 +191,7 @@ class Poisson(_Counts):
         mean = link.inverse(eta)
         return x_log_ratio(y, mean, link.log_mean(eta), y - mean) - (y - mean)
 
-    def _saturated_log_likelihood(
+    def saturated_log_likelihood(
         self, y: Floats, weights: Floats, dispersion: float | Floats
     ) -> Floats:
         return -weights * log_factorial_excess(y)
@@ -210,7 +210,7 @@ class QuasiPoisson(Poisson):
     name = "quasipoisson"
     estimates_scale = True
     quantile_residuals = Family.quantile_residuals
-    _saturated_log_likelihood = ExponentialFamily._saturated_log_likelihood
+    saturated_log_likelihood = ExponentialFamily.saturated_log_likelihood
 
 
 class NegativeBinomial(_Counts):
@@ -269,42 +269,44 @@ class NegativeBinomial(_Counts):
     def _distribution_of_sum(self, mean: Floats, n_counts: Floats | float) -> Any:
         from scipy import stats
 
-        if (theta := self._shape) == math.inf:
+        if (theta := self.shape_value) == math.inf:
             return stats.poisson(n_counts * mean)
         return stats.nbinom(n_counts * theta, theta / (theta + mean))
 
     @property
-    def _shape(self) -> float:
+    def shape_value(self) -> float:
         if self.theta is None:
             raise ValueError("This needs a shape: pass theta=, or use the family of a result.")
         return self.theta
 
     @property
-    def _label(self) -> str:
+    def display_name(self) -> str:
         return self.name if self.theta is None else f"{self.name}({self.theta:.5g})"
 
-    def _settings(self) -> dict[str, Any]:
+    def constructor_arguments(self) -> dict[str, Any]:
         return {"theta": self.theta}
 
     def _likelihood(self, link: str) -> Any:
-        return Poisson()._likelihood(link) if self._shape == np.inf else super()._likelihood(link)
+        return (
+            Poisson()._likelihood(link) if self.shape_value == np.inf else super()._likelihood(link)
+        )
 
     def variance(self, mean: ArrayLike) -> Floats:
         mean = np.asarray(mean, dtype=np.float64)
-        return mean + mean**2 / self._shape
+        return mean + mean**2 / self.shape_value
 
     def _kl(self, y: Floats, eta: Floats, link: Link) -> Floats:
-        theta, mean = self._shape, link.inverse(eta)
+        theta, mean = self.shape_value, link.inverse(eta)
         if theta == np.inf:
             return Poisson()._kl(y, eta, link)
         return negative_binomial_kl(y, mean, link.log_mean(eta), theta)
 
-    def _saturated_log_likelihood(
+    def saturated_log_likelihood(
         self, y: Floats, weights: Floats, dispersion: float | Floats
     ) -> Floats:
-        if self._shape == np.inf:
+        if self.shape_value == np.inf:
             return -weights * log_factorial_excess(y)
-        return weights * negative_binomial_saturated(y, self._shape)
+        return weights * negative_binomial_saturated(y, self.shape_value)
 
 
 class Theta(ShapeParameter[NegativeBinomial]):
@@ -318,7 +320,7 @@ class Theta(ShapeParameter[NegativeBinomial]):
 
     @property
     def value(self) -> float:
-        return self.family._shape
+        return self.family.shape_value
 
     def at(self, value: float) -> NegativeBinomial:
         return NegativeBinomial(self.family.link, theta=value)

@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 
 from glmnet_bridge._core import native
 from glmnet_bridge._typing import Floats, Mask
-from glmnet_bridge.families.base import Curvature, Family, RowTerms, Totals
+from glmnet_bridge.families.base import Family, Totals
 from glmnet_bridge.families.links import PROBABILITY_LINKS, Link
+from glmnet_bridge.likelihoods.base import Curvature, RowTerms
 
 _LINKS_WITH_UNITS = ("identity", "inverse", "inverse_squared", "sqrt")
 
@@ -24,29 +25,29 @@ class ExponentialFamily(Family):
     has_variance_function = True
 
     _canonical_link: str | None = None
-    _mean_range = (0.0, np.inf)
-    _support = "a positive response"
-    _has_saturated_model = True
+    mean_range = (0.0, np.inf)
+    support_text = "a positive response"
+    has_saturated_model = True
 
     def terms(self, y: Floats, eta: Floats) -> tuple[Floats, Floats, Floats]:
         """Return each row's deviance, score and expected information, for a weight of 1."""
-        return self._row_terms(np.array(y, np.float64), np.array(eta, np.float64), None)
+        return self.row_terms(np.array(y, np.float64), np.array(eta, np.float64), None)
 
     def kl(self, y: ArrayLike, mean: ArrayLike, scale: ArrayLike = 1.0) -> Floats:
         y, mean = np.asarray(y, dtype=np.float64), np.asarray(mean, dtype=np.float64)
         return self._kl(y, mean, Link("identity")) / np.asarray(scale)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _rebuild, (type(self), self._settings(), self.link.name)
+        return _rebuild, (type(self), self.constructor_arguments(), self.link.name)
 
-    def _settings(self) -> dict[str, Any]:
+    def constructor_arguments(self) -> dict[str, Any]:
         return {}
 
-    def _with_link(self, link: str | Link) -> Self:
-        return type(self)(**self._settings(), link=link)
+    def with_link(self, link: str | Link) -> Self:
+        return type(self)(**self.constructor_arguments(), link=link)
 
     @abstractmethod
-    def _row_terms(
+    def row_terms(
         self, y: Floats, eta: Floats, weights: Floats | None, kind: int = Curvature.EXPECTED
     ) -> RowTerms[Floats]: ...
 
@@ -55,54 +56,58 @@ class ExponentialFamily(Family):
         """Return each row's KL divergence at unit dispersion."""
 
     @property
-    def _is_canonical(self) -> bool:
+    def is_canonical(self) -> bool:
         return self.link.name == self._canonical_link
 
     @cached_property
-    def _eta_range(self) -> tuple[float, float]:
-        return self.link._eta_range(*self._mean_range)
+    def eta_range(self) -> tuple[float, float]:
+        return self.link.eta_range(*self.mean_range)
 
     @cached_property
-    def _limits(self) -> dict[int, float]:
+    def mean_limits(self) -> dict[int, float]:
         """The finite means that a linear predictor can tend to, by the sign of its infinity."""
-        if self.link.name == "inverse" and self._eta_range[0] < 0:
+        if self.link.name == "inverse" and self.eta_range[0] < 0:
             return {}  # the mean passes through zero at infinity, and comes back on the other side
-        ends = zip((-1, 1), self._eta_range, strict=True)
+        ends = zip((-1, 1), self.eta_range, strict=True)
         limits = {side: float(self.link.inverse(end)) for side, end in ends if math.isinf(end)}
         return {side: limit for side, limit in limits.items() if math.isfinite(limit)}
 
     @property
-    def _separates(self) -> Literal["by means"] | None:
-        reachable = any(self._supports(np.array(limit)) for limit in self._limits.values())
+    def separation_kind(self) -> Literal["by means"] | None:
+        reachable = any(
+            self.supports_response(np.array(limit)) for limit in self.mean_limits.values()
+        )
         return "by means" if reachable else None
 
-    def _units(
+    def natural_units(
         self, curvatures: Callable[[], Floats], weight: float, null_deviance: float
     ) -> tuple[Floats, float]:
         if self.link.name in _LINKS_WITH_UNITS:
             return np.sqrt(null_deviance / curvatures())[None], null_deviance
-        return np.ones((1, 1)), weight if self._response == "binomial" else float(curvatures()[0])
+        return np.ones((1, 1)), weight if self.response_kind == "binomial" else float(
+            curvatures()[0]
+        )
 
-    def _supports(self, y: Floats) -> Mask:
+    def supports_response(self, y: Floats) -> Mask:
         return y > 0
 
-    def _response_sums(self, y: Floats, weights: Floats | None) -> Floats:
+    def response_sums(self, y: Floats, weights: Floats | None) -> Floats:
         return np.array([y.sum() if weights is None else weights.dot(y)])
 
-    def _typical_mean(self, totals: Totals) -> float:
+    def typical_mean(self, totals: Totals) -> float:
         """Return the mean response, moved if need be to where the link is finite."""
-        mean, (low, high) = totals.mean, self._eta_range
+        mean, (low, high) = totals.mean, self.eta_range
         if low < self.link(mean) < high and self.variance(mean) > 0:
             return mean
         margin = 0.5 / (totals.nobs + 1)
-        if self.link.name in PROBABILITY_LINKS or self._mean_range[1] == 1:
+        if self.link.name in PROBABILITY_LINKS or self.mean_range[1] == 1:
             return min(max(mean, margin), 1 - margin)
         return abs(mean) or margin
 
-    def _level(self, totals: Totals) -> Floats:
-        return self.link([self._typical_mean(totals)])
+    def starting_eta(self, totals: Totals) -> Floats:
+        return self.link([self.typical_mean(totals)])
 
-    def _least_dispersion(self, totals: Totals) -> float:
+    def least_dispersion(self, totals: Totals) -> float:
         if not self.estimates_scale:
             return min(1.0, abs(float(totals.sums[0])) or totals.weight)
         # An exact fit has no dispersion to measure by, only the rounding of its means.
@@ -111,30 +116,30 @@ class ExponentialFamily(Family):
         signal = mean**2 / variance if mean and variance > 0 else 1e-20
         return 1e-18 * signal * totals.weight / totals.nobs
 
-    def _mean_gradients(
+    def mean_gradients(
         self, eta: Floats, weights: Floats, pull_back: Callable[[Floats], Floats]
     ) -> Floats:
         slopes = np.where(np.isinf(eta), 0.0, self.link.inverse_derivative(eta))
         return pull_back(weights * slopes)[None]
 
-    def _kl_terms(self, y: Floats, eta: Floats, weights: Floats) -> Floats:
+    def kl_by_row(self, y: Floats, eta: Floats, weights: Floats) -> Floats:
         return weights * self._kl(y, eta, self.link)
 
-    def _residual_and_variance(
+    def residual_and_variance(
         self, y: Floats, eta: Floats, weights: Floats | None = None
     ) -> tuple[Floats, Floats]:
         mean = self.link.inverse(eta)
         return y - mean, self.variance(mean)
 
-    def _pearson_chi2(self, y: Floats, eta: Floats, weights: Floats | None) -> float:
-        gap, variance = self._residual_and_variance(y, eta, weights)
+    def pearson_statistic(self, y: Floats, eta: Floats, weights: Floats | None) -> float:
+        gap, variance = self.residual_and_variance(y, eta, weights)
         # A zero whose mean is so small that its variance underflows is fitted exactly.
         is_exact = (gap == 0) | ((y == 0) & (variance == 0) & (np.abs(gap) < 1e-100))
         with np.errstate(divide="ignore", over="ignore"):
             scaled = np.divide(gap, variance, out=np.zeros(len(gap)), where=~is_exact)
         return float(scaled.dot(gap if weights is None else gap * weights))
 
-    def _saturated_log_likelihood(
+    def saturated_log_likelihood(
         self, y: Floats, weights: Floats, dispersion: float | Floats
     ) -> Floats:
         return np.full(len(y), np.nan)
@@ -150,21 +155,21 @@ class CompiledFamily(ExponentialFamily):
     _kernel: ClassVar[str]
 
     @property
-    def _shape(self) -> float:
+    def shape_value(self) -> float:
         return 0.0
 
     def _likelihood(self, link: str) -> native.Likelihood:
-        return native.Likelihood(native.Family[self._kernel], self._shape, native.Link[link])
+        return native.Likelihood(native.Family[self._kernel], self.shape_value, native.Link[link])
 
     @cached_property
-    def _compiled(self) -> native.Likelihood:
+    def compiled(self) -> native.Likelihood:
         return self._likelihood(self.link.name)
 
-    def _row_terms(
+    def row_terms(
         self, y: Floats, eta: Floats, weights: Floats | None, kind: int = Curvature.EXPECTED
     ) -> RowTerms[Floats]:
         out = np.empty((3, len(y)))
-        self._compiled.row_terms(kind, y, weights, eta, out)
+        self.compiled.row_terms(kind, y, weights, eta, out)
         return RowTerms(*out)
 
     def unit_deviance(self, y: ArrayLike, mean: ArrayLike) -> Floats:
@@ -172,6 +177,8 @@ class CompiledFamily(ExponentialFamily):
         y, mean = np.broadcast_arrays(np.asarray(y, np.float64), np.asarray(mean, np.float64))
         out = np.empty((3, y.size))
         self._likelihood("identity").row_terms(0, y.flatten(), None, mean.flatten(), out)
-        low, high = self._mean_range
+        low, high = self.mean_range
         deviance = np.where(y == mean, 0.0, out[0].reshape(y.shape))
-        return np.where(self._supports(y) & (mean >= low) & (mean <= high), deviance, np.nan)[()]
+        return np.where(
+            self.supports_response(y) & (mean >= low) & (mean <= high), deviance, np.nan
+        )[()]

@@ -64,7 +64,7 @@ def family_from_statsmodels(family: Any, kinds: Mapping[str, type[Family]]) -> F
     if not (_agree(family.variance, ours.variance) and _agree_above_one(family, ours)):
         raise ValueError(
             f"This statsmodels {type(family).__name__} family has a custom variance, which is "
-            f"not that of {ours._label}. {_OWN_FAMILY}"
+            f"not that of {ours.display_name}. {_OWN_FAMILY}"
         )
     return ours
 
@@ -114,4 +114,4 @@ def _agree(
 
 
 def _agree_above_one(family: Any, ours: Family) -> bool:
-    return ours._mean_range[1] <= 1 or _agree(family.variance, ours.variance, 1e3 / _MEANS)
+    return ours.mean_range[1] <= 1 or _agree(family.variance, ours.variance, 1e3 / _MEANS)

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families.base import Curvature
 from glmnet_bridge.families.continuous import Gamma
 from glmnet_bridge.families.discrete import (
     Poisson,
@@ -22,6 +21,7 @@ from glmnet_bridge.families.discrete import (
 )
 from glmnet_bridge.families.links import Link
 from glmnet_bridge.families.logs import digamma_excess, log_factorial_excess
+from glmnet_bridge.likelihoods.base import Curvature
 
 #: The entries (j, k) of each row's symmetric matrix, for j <= k.
 Entries = dict[tuple[int, int], Floats]
@@ -175,7 +175,7 @@ class GammaLaw(Law):
         from scipy.special import digamma, gammaln
 
         y, shape = np.where(y > 0, y, self.mean), self.shape  # zeros are the hurdle's to score
-        deviance, slope, bend = Gamma(self.link)._row_terms(y, self.eta, None, Curvature.OBSERVED)
+        deviance, slope, bend = Gamma(self.link).row_terms(y, self.eta, None, Curvature.OBSERVED)
         value = shape * (np.log(shape) - 1 - deviance / 2) - gammaln(shape) - np.log(y)
         score = [shape * slope, shape * (np.log(shape) - digamma(shape) - deviance / 2)]
         of_shape = self._shape_information - score[1]

@@ -84,7 +84,7 @@ class Link:
         """Return log(1 - mean), accurately where the mean rounds to 1."""
         return self._values("log_rest", eta)
 
-    def _turn(self, eta: ArrayLike) -> Floats:
+    def log_slope_derivative(self, eta: ArrayLike) -> Floats:
         """Return the mean's second derivative over its first."""
         return self._values("turn", eta)
 
@@ -94,7 +94,7 @@ class Link:
         native.link_values(native.Link[self.name], native.LinkQuantity[quantity], eta.ravel(), out)
         return out.reshape(eta.shape)[()]
 
-    def _eta_range(self, lowest_mean: float, highest_mean: float) -> tuple[float, float]:
+    def eta_range(self, lowest_mean: float, highest_mean: float) -> tuple[float, float]:
         """Return the open interval of linear predictors whose means lie in a range."""
         return _eta_range(self.name, lowest_mean, highest_mean)
 

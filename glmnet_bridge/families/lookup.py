@@ -93,9 +93,9 @@ def resolve_family(family: FamilyLike, link: LinkLike = None) -> Family:
     refuse_customised(family)
     if link is None:
         return family
-    relinked = family._with_link(link)
+    relinked = family.with_link(link)
     refuse_customised(relinked)
-    if family.link.name not in (relinked.link.name, family._default_link):
+    if family.link.name not in (relinked.link.name, family.default_link):
         raise ValueError(
             f"The family has the {family.link.name} link, but link={relinked.link.name!r}. "
             "Give the link in one place."

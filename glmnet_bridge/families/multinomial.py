@@ -12,11 +12,12 @@ import pandas as pd
 from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.errors import DataError, listed, suggestion
 from glmnet_bridge.families.algebra import Algebra, Expression
-from glmnet_bridge.families.base import Curvature, Family, RowTerms, Totals
+from glmnet_bridge.families.base import Family, Totals
 from glmnet_bridge.families.classes import Classes
-from glmnet_bridge.families.curvature import RowCurvature
 from glmnet_bridge.families.links import Link
 from glmnet_bridge.families.wording import Section
+from glmnet_bridge.likelihoods.base import Curvature, RowTerms
+from glmnet_bridge.likelihoods.curvature import RowCurvature
 
 
 class Multinomial(Classes):
@@ -39,7 +40,7 @@ class Multinomial(Classes):
 
     name = "multinomial"
     has_reference_class = True
-    _default_link = "logit"
+    default_link = "logit"
 
     def __init__(
         self,
@@ -67,46 +68,48 @@ class Multinomial(Classes):
 
     @property
     def ratio_name(self) -> str:
-        return f"Odds ratio against {self.predictors[self._held]}"
+        return f"Odds ratio against {self.predictors[self.held_predictor]}"
 
     def coefficient_sections(self, response: str, owners: Indices, odds: str) -> list[Section]:
-        reference = self.predictors[self._held]
-        runs = np.split(np.arange(len(owners)), len(self._free))
+        reference = self.predictors[self.held_predictor]
+        runs = np.split(np.arange(len(owners)), len(self.free_predictors))
         return [
             Section(f"{odds} of {response} = {self.predictors[k]} against {reference}", rows)
-            for k, rows in zip(self._free, runs, strict=True)
+            for k, rows in zip(self.free_predictors, runs, strict=True)
         ]
 
-    def _settings(self) -> dict[str, Any]:
+    def constructor_arguments(self) -> dict[str, Any]:
         return {"reference": self.reference, "classes": self.predictors}
 
-    def _with_link(self, link: str | Link) -> Self:
-        return type(self)(link, **self._settings())
+    def with_link(self, link: str | Link) -> Self:
+        return type(self)(link, **self.constructor_arguments())
 
-    def _same_deviance(self, other: Family) -> bool:
+    def same_deviance(self, other: Family) -> bool:
         return isinstance(other, Multinomial)
 
     @property
-    def _held(self) -> int:
+    def held_predictor(self) -> int:
         return 0 if self.reference is None else self.predictors.index(self.reference)
 
-    def _coefficient_names(self, columns: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(f"{self.predictors[k]}:{name}" for k in self._free for name in columns)
+    def coefficient_names(self, columns: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(
+            f"{self.predictors[k]}:{name}" for k in self.free_predictors for name in columns
+        )
 
-    def _units(
+    def natural_units(
         self, curvatures: Callable[[], Floats], weight: float, null_deviance: float
     ) -> tuple[Floats, float]:
         from scipy.linalg import helmert
 
         # These treat all classes alike, and for two they give plain log odds.
         contrasts = helmert(len(self.predictors)) / math.sqrt(2)
-        return contrasts - contrasts[:, [self._held]], weight
+        return contrasts - contrasts[:, [self.held_predictor]], weight
 
     @property
-    def _outcomes(self) -> tuple[Hashable, ...]:
+    def outcome_labels(self) -> tuple[Hashable, ...]:
         return self.predictors
 
-    def _for_response(self, name: str, classes: tuple[Hashable, ...] | None) -> Self:
+    def for_response(self, name: str, classes: tuple[Hashable, ...] | None) -> Self:
         reference, classes = self.reference, classes or ()
         if reference is not None and not (
             pd.api.types.is_scalar(reference) and reference in classes
@@ -118,22 +121,22 @@ class Multinomial(Classes):
         own = None if reference is None else classes[classes.index(reference)]
         return type(self)(reference=own, classes=classes)
 
-    def _most_likely(self, eta: Floats) -> Indices:
+    def most_likely_class(self, eta: Floats) -> Indices:
         return eta.argmax(axis=-1)
 
-    def _level(self, totals: Totals) -> Floats:
+    def starting_eta(self, totals: Totals) -> Floats:
         logs = np.log(np.maximum(totals.sums, totals.sums[totals.sums > 0].min() / 2))
-        return logs - logs[self._held]
+        return logs - logs[self.held_predictor]
 
     @property
-    def _is_canonical(self) -> bool:
+    def is_canonical(self) -> bool:
         return True
 
     @property
-    def _separates(self) -> Literal["by rivals"]:
+    def separation_kind(self) -> Literal["by rivals"]:
         return "by rivals"
 
-    def _row_terms(
+    def row_terms(
         self, y: Array, eta: Array, weights: Floats | None, kind: int = Curvature.EXPECTED
     ) -> RowTerms[RowCurvature]:
         with np.errstate(over="ignore", invalid="ignore"):  # as in a wild trial step
@@ -154,7 +157,7 @@ class Multinomial(Classes):
                 score *= weights[:, None]
         return RowTerms(deviance, score, curvature)
 
-    def _mean_gradients(
+    def mean_gradients(
         self, eta: Floats, weights: Floats, pull_back: Callable[[Floats], Floats]
     ) -> Floats:
         means, gradients = self.mean(eta), []
@@ -165,7 +168,7 @@ class Multinomial(Classes):
             gradients.append(pull_back(slopes))
         return np.array([*gradients, -np.sum(gradients, axis=0)])  # the probabilities sum to 1
 
-    def _kl_terms(self, y: Array, eta: Floats, weights: Floats) -> Floats:
+    def kl_by_row(self, y: Array, eta: Floats, weights: Floats) -> Floats:
         """The saturated model is certain of each row's class, so that term is the only one."""
         from scipy.special import log_softmax
 

@@ -10,12 +10,13 @@ from glmnet_bridge._core import native
 from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.errors import DataError, check_choice
 from glmnet_bridge.families.algebra import Algebra, Expression
-from glmnet_bridge.families.base import Curvature, Family, Restated, RowTerms, Totals
+from glmnet_bridge.families.base import Family, Restated, Totals
 from glmnet_bridge.families.classes import Classes
-from glmnet_bridge.families.curvature import EntryCurvature, RowCurvature
 from glmnet_bridge.families.links import PROBABILITY_LINKS, Link
 from glmnet_bridge.families.several import PartedFamily
 from glmnet_bridge.families.wording import Section
+from glmnet_bridge.likelihoods.base import Curvature, RowTerms
+from glmnet_bridge.likelihoods.curvature import EntryCurvature, RowCurvature
 
 _MOST_CLASSES = 101
 
@@ -42,7 +43,7 @@ class Ordinal(Classes, PartedFamily):
 
     name = "ordinal"
     has_thresholds = True
-    _default_link = "logit"
+    default_link = "logit"
 
     def __init__(
         self, link: str | Link | None = None, *, classes: tuple[Hashable, ...] = ()
@@ -50,7 +51,7 @@ class Ordinal(Classes, PartedFamily):
         super().__init__(link)
         check_choice("An ordinal model's link", self.link.name, PROBABILITY_LINKS)
         self.classes = tuple(classes)
-        self.predictors = ("linear", *self._constants(self.classes))
+        self.predictors = ("linear", *self.constant_predictors(self.classes))
 
     def mean(self, eta: Floats) -> Floats:
         """Return the probabilities of the classes, as columns."""
@@ -83,20 +84,20 @@ class Ordinal(Classes, PartedFamily):
             Section(f"Thresholds: {equation}", thresholds, has_ratios=False),
         ]
 
-    def _settings(self) -> dict[str, Any]:
+    def constructor_arguments(self) -> dict[str, Any]:
         return {"classes": self.classes}
 
-    def _with_link(self, link: str | Link) -> Self:
+    def with_link(self, link: str | Link) -> Self:
         return type(self)(link, classes=self.classes)
 
-    def _same_deviance(self, other: Family) -> bool:
+    def same_deviance(self, other: Family) -> bool:
         return isinstance(other, Ordinal)
 
     @property
-    def _outcomes(self) -> tuple[Hashable, ...]:
+    def outcome_labels(self) -> tuple[Hashable, ...]:
         return self.classes
 
-    def _for_response(self, name: str, classes: tuple[Hashable, ...] | None) -> Self:
+    def for_response(self, name: str, classes: tuple[Hashable, ...] | None) -> Self:
         if len(classes := classes or ()) > _MOST_CLASSES:
             raise DataError(
                 f"The response {name!r} has {len(classes):,} values, and an ordinal model's limit "
@@ -104,17 +105,17 @@ class Ordinal(Classes, PartedFamily):
             )
         return type(self)(self.link, classes=classes)
 
-    def _constants(self, classes: tuple[Hashable, ...] | None) -> tuple[str, ...]:
+    def constant_predictors(self, classes: tuple[Hashable, ...] | None) -> tuple[str, ...]:
         return tuple(f"log width of {each}" for each in (classes or ())[1:-1])
 
     @property
-    def _threshold_names(self) -> tuple[str, ...]:
+    def threshold_names(self) -> tuple[str, ...]:
         return tuple(f"{below}|{above}" for below, above in pairwise(self.classes))
 
-    def _coefficient_names(self, columns: tuple[str, ...]) -> tuple[str, ...]:
-        return *columns[1 : len(columns) + 1 - len(self.predictors)], *self._threshold_names
+    def coefficient_names(self, columns: tuple[str, ...]) -> tuple[str, ...]:
+        return *columns[1 : len(columns) + 1 - len(self.predictors)], *self.threshold_names
 
-    def _restated(self, params: Floats) -> Restated:
+    def shown_coefficients(self, params: Floats) -> Restated:
         """Turn the intercept, slopes and log gaps into slopes and thresholds."""
         n_slopes = len(params) - len(self.predictors)
         gaps, jacobian = np.exp(params[1 + n_slopes :]), np.eye(len(params), k=1)
@@ -123,15 +124,15 @@ class Ordinal(Classes, PartedFamily):
         thresholds = np.cumsum([-params[0], *gaps])
         return Restated(np.r_[params[1 : 1 + n_slopes], thresholds], jacobian)
 
-    def _most_likely(self, eta: Floats) -> Indices:
+    def most_likely_class(self, eta: Floats) -> Indices:
         return self.mean(eta).argmax(axis=1)
 
-    def _level(self, totals: Totals) -> Floats:
+    def starting_eta(self, totals: Totals) -> Floats:
         counts = np.maximum(totals.sums, totals.sums[totals.sums > 0].min() / 2)
         thresholds = self.link(np.cumsum(counts)[:-1] / counts.sum())
         return np.r_[-thresholds[0], np.log(np.diff(thresholds))]
 
-    def _row_terms(
+    def row_terms(
         self, y: Array, eta: Floats, weights: Floats | None, kind: int = Curvature.EXPECTED
     ) -> RowTerms[Floats | RowCurvature]:
         table = np.ascontiguousarray(np.atleast_2d(eta.T), np.float64)
@@ -147,7 +148,7 @@ class Ordinal(Classes, PartedFamily):
 
         return RowTerms(out[0], score.T, EntryCurvature(entry, count))
 
-    def _mean_gradients(
+    def mean_gradients(
         self, eta: Floats, weights: Floats, pull_back: Callable[[Floats], Floats]
     ) -> Floats:
         ends, slopes = _ends(eta)
@@ -158,7 +159,7 @@ class Ordinal(Classes, PartedFamily):
             cumulative.append(pull_back(moved.T.reshape(eta.shape)))
         return np.diff(cumulative, axis=0, prepend=0.0, append=0.0)
 
-    def _kl_terms(self, y: Array, eta: Floats, weights: Floats) -> Floats:
+    def kl_by_row(self, y: Array, eta: Floats, weights: Floats) -> Floats:
         """The saturated model is certain of each row's class, so that term is the only one."""
         from scipy.special import xlogy
 

@@ -7,8 +7,9 @@ from typing import Literal
 import numpy as np
 
 from glmnet_bridge._typing import Array, Floats
-from glmnet_bridge.families.base import Curvature, Family, RowTerms
-from glmnet_bridge.families.curvature import RowCurvature, as_matrices
+from glmnet_bridge.families.base import Family
+from glmnet_bridge.likelihoods.base import Curvature, RowTerms
+from glmnet_bridge.likelihoods.curvature import RowCurvature, as_matrices
 
 
 class SeveralPredictors(Family):
@@ -16,14 +17,14 @@ class SeveralPredictors(Family):
 
     def terms(self, y: Array, eta: Floats) -> tuple[Floats, Floats, Floats]:
         """Return each row's deviance, score and expected information, for a weight of 1."""
-        deviance, score, curvature = self._row_terms(np.asarray(y), np.asarray(eta, float), None)
+        deviance, score, curvature = self.row_terms(np.asarray(y), np.asarray(eta, float), None)
         if score.ndim == 1:
             return deviance, score, as_matrices(curvature).entry(0, 0)
         entry, every = as_matrices(curvature).entry, range(score.shape[1])
         return deviance, score, np.array([[entry(j, k) for j in every] for k in every]).T
 
     @abstractmethod
-    def _row_terms(
+    def row_terms(
         self, y: Array, eta: Floats, weights: Floats | None, kind: int = Curvature.EXPECTED
     ) -> RowTerms[Floats | RowCurvature]: ...
 
@@ -32,16 +33,16 @@ class PartedFamily(SeveralPredictors):
     """One whose linear predictors each have their own columns. The regression's is the first."""
 
     has_own_columns = True
-    _information = Curvature.OBSERVED
+    information_kind = Curvature.OBSERVED
 
-    def _coefficient_names(self, columns: tuple[str, ...]) -> tuple[str, ...]:
+    def coefficient_names(self, columns: tuple[str, ...]) -> tuple[str, ...]:
         return columns
 
-    def _units(
+    def natural_units(
         self, curvatures: Callable[[], Floats], weight: float, null_deviance: float
     ) -> tuple[Floats, float]:
         return np.eye(len(self.predictors)), weight
 
     @property
-    def _separates(self) -> Literal["by drifting"]:
+    def separation_kind(self) -> Literal["by drifting"]:
         return "by drifting"

@@ -11,8 +11,7 @@ import numpy as np
 from glmnet_bridge._typing import Array, Floats, Indices, Mask
 from glmnet_bridge.errors import listed
 from glmnet_bridge.families.algebra import Algebra, Expression
-from glmnet_bridge.families.base import Curvature, Family, RowTerms, Totals
-from glmnet_bridge.families.curvature import EntryCurvature, RowCurvature
+from glmnet_bridge.families.base import Family, Totals
 from glmnet_bridge.families.laws import (
     Derivatives,
     Entries,
@@ -24,6 +23,8 @@ from glmnet_bridge.families.laws import (
 from glmnet_bridge.families.links import Link
 from glmnet_bridge.families.several import PartedFamily
 from glmnet_bridge.families.wording import Explained, Section
+from glmnet_bridge.likelihoods.base import Curvature, RowTerms
+from glmnet_bridge.likelihoods.curvature import EntryCurvature, RowCurvature
 
 _LAWS: dict[str, type[Law]] = {
     "poisson": PoissonLaw,
@@ -61,8 +62,8 @@ class TwoPart(PartedFamily):
     #: What the first linear predictor describes.
     _first_part: ClassVar[str]
     _bases: ClassVar[tuple[str, ...]]
-    _default_link = "log"
-    _mean_range = (0.0, np.inf)
+    default_link = "log"
+    mean_range = (0.0, np.inf)
 
     def __init__(
         self, link: str | Link | None = None, *, base: str, theta: float | None = None
@@ -81,7 +82,7 @@ class TwoPart(PartedFamily):
         self.models_counts = base != "gamma"
         self.name = f"{self.name} {base}"
         first = "count" if self.models_counts else "amount"
-        self.predictors = (first, self.zero_part_argument, *self._constants(None))
+        self.predictors = (first, self.zero_part_argument, *self.constant_predictors(None))
 
     def mean(self, eta: Floats) -> Floats:
         """Return the mean of the response, zeros and all."""
@@ -132,7 +133,7 @@ class TwoPart(PartedFamily):
         ]
 
     def coefficient_notes(self, params: Floats) -> list[str]:
-        if not self._constants(None) or not 0 < (shape := np.exp(params[-1])) < np.inf:
+        if not self.constant_predictors(None) or not 0 < (shape := np.exp(params[-1])) < np.inf:
             return []
         note = "The gamma's variance is mean^2 / shape, with shape"
         if self.models_counts:
@@ -176,30 +177,30 @@ class TwoPart(PartedFamily):
         """Suit a share of `zeros`, where the law gives some `by_chance`."""
 
     @property
-    def _label(self) -> str:
+    def display_name(self) -> str:
         return self.name if self.theta is None else f"{self.name}({self.theta:.5g})"
 
     @property
-    def _support(self) -> str:  # type: ignore[override]
+    def support_text(self) -> str:  # type: ignore[override]
         return (
             "whole numbers of zero or more" if self.models_counts else "a response of zero or more"
         )
 
-    def _settings(self) -> dict[str, Any]:
+    def constructor_arguments(self) -> dict[str, Any]:
         return {"base": self.base, "theta": self.theta}
 
-    def _with_link(self, link: str | Link) -> Self:
-        return type(self)(link, **self._settings())
+    def with_link(self, link: str | Link) -> Self:
+        return type(self)(link, **self.constructor_arguments())
 
-    def _scores_like(self, other: Family) -> bool:
+    def scores_like(self, other: Family) -> bool:
         return isinstance(other, TwoPart) and self.models_counts == other.models_counts
 
-    def _constants(self, classes: tuple[Hashable, ...] | None) -> tuple[str, ...]:
+    def constant_predictors(self, classes: tuple[Hashable, ...] | None) -> tuple[str, ...]:
         if self.base == "poisson" or self.theta is not None:
             return ()
         return ("log_theta" if self.models_counts else "log_shape",)
 
-    def _units(
+    def natural_units(
         self, curvatures: Callable[[], Floats], weight: float, null_deviance: float
     ) -> tuple[Floats, float]:
         gain, information = np.eye(len(self.predictors)), float(curvatures()[0])
@@ -208,14 +209,14 @@ class TwoPart(PartedFamily):
         gain[0, 0] = math.sqrt(weight / information)
         return gain, weight
 
-    def _supports(self, y: Floats) -> Mask:
+    def supports_response(self, y: Floats) -> Mask:
         return (y >= 0) & ((y == np.rint(y)) | (not self.models_counts))
 
-    def _response_sums(self, y: Array, weights: Floats | None) -> Floats:
+    def response_sums(self, y: Array, weights: Floats | None) -> Floats:
         weights = np.ones(len(y)) if weights is None else weights
         return np.array([weights @ y, weights @ (y > 0)])
 
-    def _level(self, totals: Totals) -> Floats:
+    def starting_eta(self, totals: Totals) -> Floats:
         """Match the share of zeros and the mean of the rest, at a shape of 1."""
         total, positive = totals.sums
         mean = above_zero = total / positive if positive else 1.0
@@ -232,7 +233,7 @@ class TwoPart(PartedFamily):
         first, _, *shape = np.asarray(eta.T, np.float64, order="C")
         return _LAWS[self.base](self.link, first, shape[0] if shape else given)
 
-    def _row_terms(
+    def row_terms(
         self, y: Array, eta: Floats, weights: Floats | None, kind: int = Curvature.EXPECTED
     ) -> RowTerms[RowCurvature]:
         with np.errstate(all="ignore"):  # a line search may try any linear predictor
@@ -458,8 +459,11 @@ def with_zeros(
         if isinstance(family, TwoPart):
             raise ValueError(f"Pass family={family.base!r} with {family.zero_part_argument}=.")
         return family, {}
-    kind, theta = Hurdle if zero is None else ZeroInflated, family._settings().get("theta")
+    kind, theta = (
+        Hurdle if zero is None else ZeroInflated,
+        family.constructor_arguments().get("theta"),
+    )
     if isinstance(family, kind):  # as from another fit, whose exposure may differ
-        return kind(family.link, **family._settings()), {kind.zero_part_argument: text}
+        return kind(family.link, **family.constructor_arguments()), {kind.zero_part_argument: text}
     base, theta = ("poisson", None) if theta == math.inf else (family.name, theta)
     return kind(family.link, base=base, theta=theta), {kind.zero_part_argument: text}

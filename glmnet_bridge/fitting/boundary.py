@@ -10,9 +10,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from glmnet_bridge._typing import Array, Floats
-from glmnet_bridge.families.base import Curvature, Family, RowTerms
-from glmnet_bridge.families.curvature import as_matrices
+from glmnet_bridge.families.base import Family
 from glmnet_bridge.fitting.objective import Deviance, Penalised
+from glmnet_bridge.likelihoods.base import Curvature, RowTerms
+from glmnet_bridge.likelihoods.curvature import as_matrices
 from glmnet_bridge.likelihoods.independent import IndependentRows
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.penalties import Penalty
@@ -26,11 +27,11 @@ _CLOSE = 1e-5  # to the edge, relative to the row furthest from it
 
 
 def has_edges(family: Family) -> bool:
-    return any(map(math.isfinite, family._eta_range))
+    return any(map(math.isfinite, family.eta_range))
 
 
 def _gaps(family: Family, eta: Floats) -> tuple[Floats, Floats]:
-    low, high = family._eta_range
+    low, high = family.eta_range
     return eta - low, high - eta
 
 
@@ -55,15 +56,15 @@ class Barrier:
 
     family: Family
     height: float
-    _compiled = None
+    compiled = None
 
-    def _row_terms(
+    def row_terms(
         self, y: Array, eta: Floats, weights: Floats | None, kind: int = Curvature.EXPECTED
     ) -> RowTerms[Floats]:
-        deviance, score, plain = self.family._row_terms(y, eta, weights, kind)
+        deviance, score, plain = self.family.row_terms(y, eta, weights, kind)
         if not np.isfinite(deviance).all():
             return RowTerms(np.full(len(y), np.inf), np.zeros(len(y)), np.zeros(len(y)))
-        curvature, ends = as_matrices(plain).entry(0, 0), self.family._eta_range
+        curvature, ends = as_matrices(plain).entry(0, 0), self.family.eta_range
         for edge, gap, sign in zip(ends, _gaps(self.family, eta), (1, -1), strict=True):
             if math.isfinite(edge):
                 gap = gap if weights is None else np.where(weights > 0, gap, np.inf)

@@ -15,10 +15,10 @@ def saturated_log_likelihood(part: Observations, family: Family, dispersion: flo
     weights, repeats = part.prior_weights(), part.frequencies_or_ones()
     if family.estimates_scale:
         each = dispersion / weights
-        return float(repeats @ family._saturated_log_likelihood(part.y, np.ones(part.n_rows), each))
+        return float(repeats @ family.saturated_log_likelihood(part.y, np.ones(part.n_rows), each))
     if part.trials is not None:  # weights then repeat whole groups, as in R
         weights, repeats = part.trials, repeats * weights / part.trials
-    return float(repeats @ family._saturated_log_likelihood(part.y, weights, dispersion))
+    return float(repeats @ family.saturated_log_likelihood(part.y, weights, dispersion))
 
 
 def effective_count(part: Observations, family: Family, dispersion: float) -> float:

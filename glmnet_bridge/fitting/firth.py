@@ -8,10 +8,11 @@ import math
 from dataclasses import dataclass, replace
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families.base import Curvature, Family
-from glmnet_bridge.families.curvature import as_matrices
+from glmnet_bridge.families.base import Family
 from glmnet_bridge.families.links import PROBABILITY_LINKS
 from glmnet_bridge.fitting.objective import Deviance
+from glmnet_bridge.likelihoods.base import Curvature
+from glmnet_bridge.likelihoods.curvature import as_matrices
 from glmnet_bridge.linalg.covariance import Covariance
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.solvers.control import Control
@@ -57,9 +58,9 @@ class Adjusted:
 
 def _adjustment(part: Observations, family: Family, coefs: Floats, inverse: Covariance) -> Floats:
     eta = part.linear_predictor(coefs)
-    weights = as_matrices(family._row_terms(part.y, eta, part.weights).curvature).entry(0, 0)
+    weights = as_matrices(family.row_terms(part.y, eta, part.weights).curvature).entry(0, 0)
     leverages = weights * part.design.variances(inverse)
-    return part.design.transpose_matvec(leverages * family.link._turn(eta) / 2)
+    return part.design.transpose_matvec(leverages * family.link.log_slope_derivative(eta) / 2)
 
 
 def solve_firth(objective: Deviance, family: Family, start: Floats, control: Control) -> Solution:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import DataError
-from glmnet_bridge.families.base import Curvature, Family
+from glmnet_bridge.families.base import Family
 from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.polish import polish
@@ -15,6 +15,7 @@ from glmnet_bridge.fitting.separation.resolve import is_drifting, solve_to_limit
 from glmnet_bridge.fitting.shape import has_free_shape, shape_likelihood, shape_of, with_first_shape
 from glmnet_bridge.fitting.solve import Solved, solve
 from glmnet_bridge.fitting.start import given_start
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.covariance import undefined_covariance
 from glmnet_bridge.linalg.observations import Dataset, Observations
 from glmnet_bridge.linalg.threads import serial_blas
@@ -76,7 +77,7 @@ def _estimate(
     shape_error: float | None,
 ) -> Estimate:
     solution, inverse, status = solved.solution, solved.inverse, solved.solution.status
-    has_unknown_limits = not (family._has_saturated_model or family._separates)
+    has_unknown_limits = not (family.has_saturated_model or family.separation_kind)
     if inverse is None and solution.converged and not solved.on_boundary:
         status = Status.STALLED
     elif solution.converged and has_unknown_limits and is_drifting(solved):

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from glmnet_bridge.families.base import Curvature, Family, Totals
+from glmnet_bridge.families.base import Family, Totals
 from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.fitting.glm import estimate_glm
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.blocks import DenseColumn
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.observations import Dataset, Observations, add_offset
@@ -15,7 +16,7 @@ def null_deviance(data: Dataset, family: Family, has_intercept: bool, firth: boo
         return data.total(deviance_of_offset, family)
     if not firth and not data.total(_has_offset):
         totals = data.total(Totals.of, family)
-        if (deviance := family._null_deviance(totals)) is not None:
+        if (deviance := family.null_deviance_from(totals)) is not None:
             return deviance
         if isinstance(family, ExponentialFamily) and _is_safe_mean(family, totals.mean):
             return data.total(_deviance_from, family, totals.mean)
@@ -40,7 +41,7 @@ def _has_offset(part: Observations) -> int:
 
 def _is_safe_mean(family: Family, mean: float) -> bool:
     """A mean very near its upper limit has lost digits that a linear predictor keeps."""
-    return bool(np.isfinite(family.link(mean)) or mean == 0) and family._mean_range[1] - mean > 1e-4
+    return bool(np.isfinite(family.link(mean)) or mean == 0) and family.mean_range[1] - mean > 1e-4
 
 
 def _deviance_from(part: Observations, family: Family, mean: float) -> float:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from glmnet_bridge._typing import Floats, Mask
-from glmnet_bridge.families.base import Curvature, Family, Totals
-from glmnet_bridge.likelihoods.base import Likelihood
+from glmnet_bridge.families.base import Family, Totals
+from glmnet_bridge.likelihoods.base import Curvature, Likelihood
 from glmnet_bridge.linalg.observations import Dataset
 from glmnet_bridge.penalties import Penalty
 from glmnet_bridge.predictors.base import Predictor
@@ -24,7 +24,7 @@ class Dispersion(NamedTuple):
 
     @classmethod
     def of(cls, family: Family, totals: Totals) -> "Dispersion":
-        return cls(family.estimates_scale / totals.nobs, family._least_dispersion(totals))
+        return cls(family.estimates_scale / totals.nobs, family.least_dispersion(totals))
 
     def at(self, deviance: float) -> float:
         estimate = self.per_deviance * deviance

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families.base import Curvature
 from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.fitting.problem import Problem, centred, least_squares, prior_gram
 from glmnet_bridge.fitting.solve import Solved, solve
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.conditioning import condition, is_well_conditioned
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.solvers.control import Control
@@ -35,7 +35,7 @@ def _inflation(solved: Solved) -> float:
 
 def _reweighted(part: Observations, family: ExponentialFamily, coefs: Floats) -> Observations:
     """Return the last step's regression: the linear predictor, under the working weights."""
-    weights = family._row_terms(part.y, part.linear_predictor(coefs), part.weights).curvature
+    weights = family.row_terms(part.y, part.linear_predictor(coefs), part.weights).curvature
     return Observations(part.design, part.design.matvec(coefs), weights)
 
 
@@ -69,7 +69,7 @@ def _has_tiny_estimate(solved: Solved) -> bool:
 
 
 def _precise_score(part: Observations, family: ExponentialFamily, coefs: Floats) -> Floats:
-    scores = family._row_terms(
+    scores = family.row_terms(
         part.y, part.linear_predictor(coefs), part.weights, Curvature.NONE
     ).score
     return part.design.rebased(None).precise_transpose_matvec(scores)

@@ -7,9 +7,10 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.families import Link, Tweedie
-from glmnet_bridge.families.base import Curvature, Family
+from glmnet_bridge.families.base import Family
 from glmnet_bridge.families.continuous import POWERS
 from glmnet_bridge.fitting.dispersion import saturated_log_likelihood
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.information import DenseInformation
 from glmnet_bridge.linalg.observations import Dataset, Observations
 from glmnet_bridge.solvers.objective import Evaluation
@@ -27,7 +28,7 @@ def _with_predictor(part: Observations, coefs: Floats) -> Observations:
 
 def _deviance(part: Observations, family: Family) -> float:
     assert part.offset is not None
-    terms = family._row_terms(part.y, part.offset, part.weights, Curvature.NONE)
+    terms = family.row_terms(part.y, part.offset, part.weights, Curvature.NONE)
     return float(terms.deviance.sum())
 
 

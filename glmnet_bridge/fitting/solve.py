@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families.base import Curvature, Family, Totals
+from glmnet_bridge.families.base import Family, Totals
 from glmnet_bridge.fitting.boundary import follow_barrier, has_edges, may_be_jammed
 from glmnet_bridge.fitting.firth import solve_firth
 from glmnet_bridge.fitting.objective import Deviance, Restricted
 from glmnet_bridge.fitting.problem import Problem, prior_gram
 from glmnet_bridge.fitting.start import cold_start, warm_start
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.covariance import Covariance, DenseCovariance
 from glmnet_bridge.linalg.information import DenseInformation, Information
 from glmnet_bridge.solvers import first_order, newton
@@ -158,8 +159,8 @@ def _with_information(
     on_boundary: bool,
 ) -> Solved:
     found, kind = solution.evaluation, solution.curvature
-    if not (kind == family._information or (kind and family._is_canonical)):
-        found = objective.evaluate(solution.params, family._information)
+    if not (kind == family.information_kind or (kind and family.is_canonical)):
+        found = objective.evaluate(solution.params, family.information_kind)
     inverse, dispersion = found.matrix.inverse(), objective.dispersion(found.deviance)
     if solution.converged and not control.second_order and inverse is not None and not on_boundary:
         # A first-order solver can only guess how far it has left; now that can be checked.

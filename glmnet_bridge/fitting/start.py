@@ -7,10 +7,11 @@ import numpy as np
 
 from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.errors import DataError
-from glmnet_bridge.families.base import Curvature, Family, RowTerms, Totals
+from glmnet_bridge.families.base import Family, Totals
 from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.fitting.objective import Deviance, Dispersion, Penalised, with_penalty
 from glmnet_bridge.fitting.problem import Problem, is_parted, least_squares, owners_of, prior_gram
+from glmnet_bridge.likelihoods.base import Curvature, RowTerms
 from glmnet_bridge.likelihoods.independent import IndependentRows
 from glmnet_bridge.linalg.observations import Observations, add_offset, first_offset
 from glmnet_bridge.linalg.parts import Parts
@@ -30,15 +31,15 @@ def cold_start(
     Solvers that use curvature also try a regression of the linked response, which is far closer
     when means span many orders of magnitude. Proportions gain little from that.
     """
-    data, level = objective.data, family._level(totals)[family._free]
+    data, level = objective.data, family.starting_eta(totals)[family.free_predictors]
     flat = np.zeros((len(level), problem.size))
     if problem.basis.intercept is not None:
         flat[:, 0] = level
         flat[0, 0] -= data.total(_offset_total) / totals.weight
     parted, mean = is_parted(data, family), None
     candidates = [] if parted else [flat.ravel()]
-    if isinstance(family, ExponentialFamily) and kind and family._mean_range[1] > 1:
-        mean = family._typical_mean(totals)
+    if isinstance(family, ExponentialFamily) and kind and family.mean_range[1] > 1:
+        mean = family.typical_mean(totals)
     if mean is not None or problem.basis.intercept is None or parted:
         moments = data.total(_linked_moments, family, mean, level)
         gram = problem.gram if problem.sample in (None, data) else data.total(prior_gram)
@@ -66,7 +67,7 @@ def _linked_moments(
 ) -> Floats:
     targets = np.repeat(level[:, None], part.n_rows, axis=1)
     if mean is not None:
-        low, high = family._eta_range
+        low, high = family.eta_range
         for candidate in ((part.y + mean) / 2, part.y):
             linked = family.link(candidate)
             np.copyto(targets[0], linked, where=(linked > low) & (linked < high))
@@ -85,9 +86,9 @@ class _Infeasibility:
 
     low: float
     high: float
-    _compiled = None
+    compiled = None
 
-    def _row_terms(
+    def row_terms(
         self, y: Array, eta: Floats, weights: Floats | None, kind: int = Curvature.EXPECTED
     ) -> RowTerms[Floats]:
         gap = np.clip(eta, self.low, self.high) - eta
@@ -98,7 +99,7 @@ def _feasible_start(
     objective: Deviance, family: Family, point: Floats, level: float, kind: Curvature
 ) -> tuple[Floats, Evaluation]:
     """Pull the linear predictors into an interval about `level`, widened until they all fit."""
-    low, high = family._eta_range
+    low, high = family.eta_range
     for share in 0.1 ** np.arange(0.5, 13, 2):
         bottom = low + share * (level - low) if low > -np.inf else level - 10 / share**0.2
         top = high - share * (high - level) if high < np.inf else level + 10 / share**0.2
@@ -127,7 +128,7 @@ def warm_start(
     totals = sample.total(Totals.of, family)
     pilot = Deviance.linear(sample, family, totals)
     point, begun = cold_start(problem, family, totals, pilot, Curvature.EXPECTED)
-    of_a_row = sample.gather(_curvature_of_levels, family, family._level(totals))[0]
+    of_a_row = sample.gather(_curvature_of_levels, family, family.starting_eta(totals))[0]
     ridge = Ridge(of_a_row * (_PRIOR_ROWS * totals.weight / sample.n_rows))
     # The sample's own optimum is sqrt(coefficients) of its standard errors from the whole's.
     control = Control(tol=2 * math.sqrt(len(point)), maxiter=12, progress=False)
@@ -156,7 +157,7 @@ def _curvature_of_levels(part: Observations, family: Family, level: Floats) -> F
     eta = level if len(level) == 1 else level[None]
     one_row = part.response.take(slice(1))._replace(weights=None)
     curvature = family.joint_likelihood.evaluate(eta, one_row).curvature.by_row()
-    sizes = np.ravel([curvature.entry(k, k) for k in family._free])
+    sizes = np.ravel([curvature.entry(k, k) for k in family.free_predictors])
     if part.design.owners is not None:
         return sizes[part.design.working_owners] * is_level[basis.kept]
     return np.outer(sizes, is_level[basis.kept]).ravel()

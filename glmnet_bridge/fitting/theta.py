@@ -7,9 +7,10 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.families import Link
-from glmnet_bridge.families.base import Curvature, Family
+from glmnet_bridge.families.base import Family
 from glmnet_bridge.families.discrete import theta_residual_terms
 from glmnet_bridge.families.logs import digamma_excess
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.information import DenseInformation
 from glmnet_bridge.linalg.observations import Dataset, Observations
 from glmnet_bridge.solvers.objective import Evaluation

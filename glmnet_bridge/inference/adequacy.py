@@ -86,9 +86,9 @@ def overdispersion(fit: Fitted, pearson_chi2: float, df_resid: float) -> Overdis
 def _excess_variance(part: Observations, family: Family, estimate: Estimate) -> Floats:
     """Sum squared residuals beyond their variances, less the part that is linear in the count."""
     eta, size = estimate.linear_predictor(part.design, part.offset), part.prior_weights()
-    gap, variance = (size * each for each in family._residual_and_variance(part.y, eta))
+    gap, variance = (size * each for each in family.residual_and_variance(part.y, eta))
     slope, informative = np.ones((2, part.n_rows))
-    if family._response == "binomial":
+    if family.response_kind == "binomial":
         slope, informative = 1 - 2 * family.link.inverse(eta), np.maximum(1 - 1 / size, 0)
     leverages = glm_scores(part, family, estimate, True).leverages
     assert leverages is not None
@@ -103,7 +103,7 @@ def pseudo_rsquared(
 ) -> float:
     check_choice("kind", kind, (*_SHORT_NAMES, *_SHORT_NAMES.values(), "nagelkerke", "deviance"))
     kind = _SHORT_NAMES.get(kind, kind)
-    discrete, saturates = not family.estimates_scale, family._has_saturated_model
+    discrete, saturates = not family.estimates_scale, family.has_saturated_model
     if kind != "deviance" and (math.isnan(sums.llf) or not (discrete or kind == "cox-snell")):
         raise ValueError(
             f"kind={kind!r} needs the likelihood of {'a' if kind == 'cox-snell' else 'a discrete'} "

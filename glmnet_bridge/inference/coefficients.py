@@ -134,7 +134,7 @@ class Coefficients:
     def _restated(self) -> Restated | None:
         if self.family is None or not self.family.has_own_columns:
             return None
-        return self.family._restated(self._own)
+        return self.family.shown_coefficients(self._own)
 
     def _widened(self, rows: Floats) -> Floats:
         """Turn functions of the coefficients shown into functions of all the design's own."""
@@ -160,5 +160,5 @@ def shown_params(estimate: Estimate, shown: Indices, family: Family | None) -> F
     params = estimate.params()[shown]
     if family is None or not family.has_own_columns:
         return params
-    restated = family._restated(estimate.basis.to_original(estimate.coefs)[shown])
+    restated = family.shown_coefficients(estimate.basis.to_original(estimate.coefs)[shown])
     return params if restated is None else restated.with_lost(params)

@@ -240,7 +240,7 @@ def _refuse_set_exposure(rows: Scenario, at: Settings) -> None:
 def _collect(found: list[dict[_Key, Sum]], names: list[str], surface: Surface) -> Averages:
     """Lay the sums out as rows: for classes, one class after another."""
     rows = {key: (each, k) for k, own in enumerate(found) for key, each in own.items()}
-    classes, keys = surface.family._outcomes, list(rows)
+    classes, keys = surface.family.outcome_labels, list(rows)
     if classes:
         keys, names = [(each, *key) for each in classes for key in keys], ["class", *names]
     index = pd.MultiIndex.from_tuples(keys, names=names)

@@ -7,11 +7,11 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.families import Family
-from glmnet_bridge.families.base import Curvature
 from glmnet_bridge.fitting.dispersion import likeliest_dispersion
 from glmnet_bridge.fitting.glm import estimate_glm
 from glmnet_bridge.fitting.null import deviance_of_offset, intercept_only
 from glmnet_bridge.fitting.shape import shape_likelihood, with_first_shape
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.observations import Dataset, Observations
 from glmnet_bridge.linalg.threads import sum_over
 from glmnet_bridge.predictors.base import FittedPredictor
@@ -42,11 +42,11 @@ def response_totals(part: Observations, family: Family, predictor: FittedPredict
 
 def residuals(part: Observations, family: Family, eta: Floats, kind: str) -> Floats:
     """Return the "response", "pearson", "deviance" or "working" residuals."""
-    gap, variance = family._residual_and_variance(part.y, eta, part.weights)
+    gap, variance = family.residual_and_variance(part.y, eta, part.weights)
     if kind == "response":
         return gap
     if kind == "deviance":
-        deviance = family._row_terms(part.y, eta, part.prior_weights(), Curvature.NONE).deviance
+        deviance = family.row_terms(part.y, eta, part.prior_weights(), Curvature.NONE).deviance
         return np.sign(gap) * np.sqrt(deviance)
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         if kind == "working":
@@ -56,7 +56,7 @@ def residuals(part: Observations, family: Family, eta: Floats, kind: str) -> Flo
 
 def kl_terms(part: Observations, family: Family, eta: Floats) -> Floats:
     """Return each row's share of KL(saturated ‖ fitted), at unit dispersion."""
-    return family._kl_terms(part.y, eta, part.weights_or_ones())
+    return family.kl_by_row(part.y, eta, part.weights_or_ones())
 
 
 def pearson_chi2(part: Observations, family: Family, predictor: FittedPredictor) -> float:
@@ -64,7 +64,7 @@ def pearson_chi2(part: Observations, family: Family, predictor: FittedPredictor)
 
     def add_chunk(at: slice) -> float:
         weights = None if part.weights is None else part.weights[at]
-        return family._pearson_chi2(part.y[at], eta[at], weights)
+        return family.pearson_statistic(part.y[at], eta[at], weights)
 
     return sum_over(add_chunk, part.design.chunks)
 
@@ -104,11 +104,11 @@ def log_likelihood(data: Dataset, family: Family, deviance: float) -> float:
 
 
 def _dispersion_count(part: Observations, family: Family) -> float:
-    return float(part.frequencies_or_ones().dot(family._likelihood_weights(part.prior_weights())))
+    return float(part.frequencies_or_ones().dot(family.likelihood_weights(part.prior_weights())))
 
 
 def _saturated(part: Observations, family: Family, dispersion: float) -> float:
     weights, repeats = part.prior_weights(), part.frequencies_or_ones()
     if part.trials is not None:  # weights then repeat whole groups, as in R
         weights, repeats = part.trials, repeats * weights / part.trials
-    return float(repeats.dot(family._saturated_log_likelihood(part.y, weights, dispersion)))
+    return float(repeats.dot(family.saturated_log_likelihood(part.y, weights, dispersion)))

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from glmnet_bridge.errors import DataError, FormulaError
-from glmnet_bridge.families.base import Curvature
 from glmnet_bridge.formula import DesignSpec, ModelFrame
 from glmnet_bridge.formula.coarsening import OTHER
 from glmnet_bridge.formula.levels import label as level_label
 from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.inference.marginal import Margins
 from glmnet_bridge.inference.surface import Surface
+from glmnet_bridge.likelihoods.base import Curvature
 
 _ROWS_TO_SHUFFLE, _MOST_SHUFFLES = 10_000, 10
 _AFFORDABLE, _FEWEST_ROWS = 2e8, 2_000  # entries of the design, over all of the effects
@@ -39,7 +39,7 @@ class Variables(NamedTuple):
 
 def describe_variables(margins: Margins) -> Variables:
     """Return each variable's effects and importance, on as many of the rows as is affordable."""
-    n_outcomes = len(margins.surface.family._outcomes or [None])
+    n_outcomes = len(margins.surface.family.outcome_labels or [None])
     frame = _affordable_rows(margins.frame, n_outcomes + len(margins.uncertainty.replicates))
     rise, rows, importance = _shuffler(frame, margins.surface), [], {}
     for name in frame.spec.variables:
@@ -91,7 +91,7 @@ def _shuffler(frame: ModelFrame, surface: Surface) -> Callable[[str], float]:
 
     def mean_deviance(rows: Scenario) -> float:
         eta = surface.predictor.linear_predictor(rows.design(), part.offset)
-        total = surface.family._row_terms(part.y, eta, part.weights, Curvature.NONE).deviance.sum()
+        total = surface.family.row_terms(part.y, eta, part.weights, Curvature.NONE).deviance.sum()
         return math.inf if math.isnan(total) else total / counts.sum()
 
     def rise(name: str) -> float:

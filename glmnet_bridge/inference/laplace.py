@@ -9,10 +9,11 @@ from typing import NamedTuple, TypeVar, cast
 import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families.base import Curvature, Family
+from glmnet_bridge.families.base import Family
 from glmnet_bridge.fitting.network.restarts import MOST_COST_FOR_IRLS
 from glmnet_bridge.fitting.network.task import Task
 from glmnet_bridge.inference import robust
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.covariance import Covariance, DenseCovariance
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.observations import Dataset, Observations

@@ -3,10 +3,11 @@
 import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families.base import Curvature, Family
-from glmnet_bridge.families.curvature import as_matrices
+from glmnet_bridge.families.base import Family
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.inference.robust import Scores
+from glmnet_bridge.likelihoods.base import Curvature
+from glmnet_bridge.likelihoods.curvature import as_matrices
 from glmnet_bridge.linalg.observations import Observations
 
 
@@ -15,7 +16,7 @@ def score_and_weight(
 ) -> tuple[Floats, Floats]:
     """Return those of a family of one predictor. Both are zero where a row is separated."""
     eta = estimate.linear_predictor(part.design, part.offset)
-    _, score, curvature = family._row_terms(part.y, eta, part.weights)
+    _, score, curvature = family.row_terms(part.y, eta, part.weights)
     weight = as_matrices(curvature).entry(0, 0)
     if estimate.separation is not None:
         score[np.isinf(eta)] = weight[np.isinf(eta)] = 0
@@ -29,8 +30,8 @@ def glm_scores(
     design = part.design.rebased(estimate.basis)
     if len(family.predictors) > 1:
         eta = estimate.linear_predictor(part.design, part.offset)
-        terms = family._row_terms(part.y, eta, part.weights, Curvature.NONE)
-        return Scores(design, terms.score.T[family._free])
+        terms = family.row_terms(part.y, eta, part.weights, Curvature.NONE)
+        return Scores(design, terms.score.T[family.free_predictors])
     score, weight = score_and_weight(part, family, estimate)
     if not with_leverages:
         return Scores(design, score[None])

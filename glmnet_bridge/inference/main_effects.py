@@ -172,7 +172,9 @@ class MainEffects:
         if self.level.gradient is None:
             return slopes.sum(), None
         with np.errstate(invalid="ignore"):
-            bends = np.where(slopes == 0, 0.0, slopes * self._surface.family.link._turn(eta))
+            bends = np.where(
+                slopes == 0, 0.0, slopes * self._surface.family.link.log_slope_derivative(eta)
+            )
         has_error = np.isfinite(in_full(self.level.gradient)).all()
         gradient = predictor.pull_back(design, bends)[None]  # type: ignore[attr-defined]
         return slopes.sum(), gradient if has_error else gradient * np.nan

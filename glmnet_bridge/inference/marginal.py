@@ -102,7 +102,7 @@ class Margins(NamedTuple):
         if question.by is not None:
             _warn_of_random_slopes(self.frame.spec, variables)
             warn_of_other_clusters(self.frame.spec.arguments, "Subgroups' own variances are")
-            level = 1 if self.surface.family._outcomes else 0
+            level = 1 if self.surface.family.outcome_labels else 0
             replicates = self.uncertainty.replicates
             rank = len(replicates) - 1 if replicates else self.cluster_df
             table["pvalue_interaction"] = _equal_in_subgroups(measured, level, rank)
@@ -244,7 +244,7 @@ def warn_if_undetermined(lost: pd.Index, link: Link) -> None:
 
 def _band(means: Floats, margins: Floats, family: Family) -> Floats:
     """Return limits, symmetric on a scale that suits the link, cut to the means allowed."""
-    link, allowed = family.link, family._mean_range
+    link, allowed = family.link, family.mean_range
     if link.name in PROBABILITY_LINKS:
         scale = Link("logit")
     else:

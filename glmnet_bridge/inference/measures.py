@@ -22,7 +22,7 @@ def fit_measures(
     For classes, Brier's score adds up those of each class against the rest, and the others average.
     """
     weights = columns[0].weights * times
-    if not family._outcomes:
+    if not family.outcome_labels:
         return _measures(columns[0], family, weights)
     each = [_measures(column, Binomial(), weights) for column in columns if weights @ column.y]
     averaged = ("auc", "gini", "calibration_slope")
@@ -47,7 +47,7 @@ def gini(scored: Scored, weights: Floats) -> float:
 
 
 def _measures(scored: Scored, family: Family, weights: Floats) -> dict[str, float]:
-    found, is_amount = dict[str, float](), family._mean_range[0] == 0
+    found, is_amount = dict[str, float](), family.mean_range[0] == 0
     if scored.is_chance:
         found |= {"brier": _brier(scored, weights), "auc": auc(scored, weights)}
     if is_amount:
@@ -81,12 +81,12 @@ def _regression_family(family: Family) -> Family:
     """Where a deviance needs more than the mean, a quasi-likelihood still calibrates that."""
     if family.has_variance_function:
         return family
-    return Poisson() if family._mean_range[0] == 0 and family.link.name == "log" else Gaussian()
+    return Poisson() if family.mean_range[0] == 0 and family.link.name == "log" else Gaussian()
 
 
 def _calibration(scored: Scored, family: Family, weights: Floats) -> dict[str, float]:
     """Regress the response on the linked predictions where they are finite, and with them fixed."""
-    eta, (low, high) = family.link(scored.predicted), family._eta_range
+    eta, (low, high) = family.link(scored.predicted), family.eta_range
     usable = np.flatnonzero((eta > low) & (eta < high) & (weights > 0))
     y, weights, eta, folds = scored.y[usable], weights[usable], eta[usable], scored.folds[usable]
     has_offset = scored.offset is not None and scored.link == family.link

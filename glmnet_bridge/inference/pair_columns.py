@@ -16,7 +16,6 @@ import numpy as np
 from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Family
-from glmnet_bridge.families.curvature import as_matrices
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.scenarios import Scenario
@@ -24,6 +23,7 @@ from glmnet_bridge.inference import robust
 from glmnet_bridge.inference.goodness import pearson_chi2
 from glmnet_bridge.inference.hypotheses import JointTest
 from glmnet_bridge.inference.score import NullFit, score_tests
+from glmnet_bridge.likelihoods.curvature import as_matrices
 from glmnet_bridge.linalg.blocks import CodedBlock, DenseColumn
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.solvers.objective import Status
@@ -78,17 +78,17 @@ def _information(fit: NullFit, frame: ModelFrame) -> Floats:
     counts = part.frequencies_or_ones()
     if family.has_variance_function:
         mean = family.mean(eta)
-        if family._mean_range[0] < 0:
+        if family.mean_range[0] < 0:
             return counts
         # The square of the mean over its standard error: a skewed response has little of that.
         dispersion = 1.0 if fit.pearson_chi2 is None else fit.pearson_chi2 / fit.df_resid
-        nearest = np.minimum(mean, family._mean_range[1] - mean)
+        nearest = np.minimum(mean, family.mean_range[1] - mean)
         with np.errstate(all="ignore"):
             worth = np.nan_to_num(nearest**2 / family.variance(mean) / dispersion)
         return np.minimum(worth * part.weights_or_ones(), counts * (1 + 99 * (dispersion == 1)))
-    if family._outcomes is None:
+    if family.outcome_labels is None:
         return counts
-    curvature = as_matrices(family._row_terms(part.y, eta, part.weights).curvature)
+    curvature = as_matrices(family.row_terms(part.y, eta, part.weights).curvature)
     entered = range(1 if fit.estimate.linear.parted else len(family.predictors))
     return min((curvature.entry(k, k) for k in entered), key=np.sum)
 

@@ -65,7 +65,7 @@ class Prediction:
 
     def conf_int(self, alpha: float = 0.05) -> Floats:
         """Return the lower and upper limit for each row."""
-        link, eta, (low, high) = self._family.link, self._eta[:, None], self._family._eta_range
+        link, eta, (low, high) = self._family.link, self._eta[:, None], self._family.eta_range
         ends = eta + np.outer(self._errors, [-1, 1]) * critical_value(alpha, self._df)
         ends = np.where((eta > low) & (eta < high), np.clip(ends, low, high), ends)
         limits = np.sort(link.inverse(ends), axis=1)

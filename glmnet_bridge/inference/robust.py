@@ -13,8 +13,8 @@ import pandas as pd
 
 from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.errors import DataError, check_choice
-from glmnet_bridge.families.curvature import block_matrix
 from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.likelihoods.curvature import block_matrix
 from glmnet_bridge.linalg.covariance import (
     Covariance,
     DenseCovariance,

@@ -10,10 +10,11 @@ import numpy as np
 from scipy.linalg import eigh
 
 from glmnet_bridge._typing import Floats, Indices
-from glmnet_bridge.families.base import Curvature, Family
+from glmnet_bridge.families.base import Family
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.inference import robust
 from glmnet_bridge.inference.hypotheses import JointTest, rao_scott
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.blocks import CodedBlock, DenseColumn, SplineBlock
 from glmnet_bridge.linalg.covariance import DenseCovariance, require_dense
 from glmnet_bridge.linalg.design import Design
@@ -119,8 +120,8 @@ def _meat(fit: NullFit, rows: Dataset, size: int) -> robust.Sandwich:
 
 def _scores(part: Observations, family: Family) -> robust.Scores:
     assert part.offset is not None
-    score = family._row_terms(part.y, part.offset, part.weights, Curvature.NONE).score
-    return robust.Scores(part.design, np.atleast_2d(score.T)[family._free])
+    score = family.row_terms(part.y, part.offset, part.weights, Curvature.NONE).score
+    return robust.Scores(part.design, np.atleast_2d(score.T)[family.free_predictors])
 
 
 def _test(

@@ -174,7 +174,7 @@ def finer_basis_pvalues(fit: NullFit, terms: Sequence[SmoothTerm]) -> Floats:
     if fit.estimate.basis.n_columns > terms[-1].positions.stop:  # it has random effects
         return np.full(len(terms), np.nan)
     pvalues, totals = np.full(len(terms), np.nan), fit.data.total(Totals.of, fit.family)
-    rounding = fit.nobs * fit.family._least_dispersion(totals)
+    rounding = fit.nobs * fit.family.least_dispersion(totals)
     if fit.pearson_chi2 is not None and fit.pearson_chi2 <= rounding:
         return pvalues
     batches: list[dict[int, int]] = [{}]

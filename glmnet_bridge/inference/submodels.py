@@ -9,13 +9,14 @@ import numpy as np
 from scipy.linalg import qr, solve_triangular
 
 from glmnet_bridge._typing import Floats, Indices, Mask
-from glmnet_bridge.families.base import Curvature, Family, Totals
+from glmnet_bridge.families.base import Family, Totals
 from glmnet_bridge.fitting.boundary import has_edges
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.firth import Adjusted
 from glmnet_bridge.fitting.glm import estimate_glm
 from glmnet_bridge.fitting.null import deviance_of_offset
 from glmnet_bridge.fitting.objective import Deviance, Dispersion, Restricted
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.covariance import require_dense
 from glmnet_bridge.linalg.information import DenseInformation, Information
 from glmnet_bridge.linalg.observations import Dataset, select_columns

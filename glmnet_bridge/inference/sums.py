@@ -53,7 +53,9 @@ class Sum(NamedTuple):
         with np.errstate(divide="ignore", invalid="ignore"):
             factors = 1 / link.inverse_derivative(centre := link(level.value))
             found = self._with(self.value * factors, factors)
-            turned = level._with(0 * level.value, found.value * factors * link._turn(centre))
+            turned = level._with(
+                0 * level.value, found.value * factors * link.log_slope_derivative(centre)
+            )
             rest = change(turned, found)
         return found._replace(gradient=rest.gradient, terms=rest.terms)
 
@@ -122,9 +124,9 @@ class Summer:
         has_many_classes = family.has_reference_class and design.n_columns < 8 * eta.shape[1]
         if has_many_classes and isinstance(predictor, Estimate):
             working = design.rebased(predictor.basis)
-            return _softmax_gradients(working, family.mean(eta), weights, family._free)
+            return _softmax_gradients(working, family.mean(eta), weights, family.free_predictors)
         pull_back = partial(cast(Differentiable, predictor).pull_back, design)
-        return family._mean_gradients(eta, weights, pull_back)
+        return family.mean_gradients(eta, weights, pull_back)
 
 
 def _softmax_gradients(design: Design, means: Floats, weights: Floats, free: list[int]) -> Floats:

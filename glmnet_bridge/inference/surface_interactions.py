@@ -67,7 +67,11 @@ class Decomposition:
     def _predict(self, rows: Scenario) -> Floats:
         eta = self._surface.predictor.linear_predictor(rows.design(), None)
         # Among classes only differences count, whichever is the reference.
-        return eta if self._surface.family._held is None else eta - eta.mean(axis=1, keepdims=True)
+        return (
+            eta
+            if self._surface.family.held_predictor is None
+            else eta - eta.mean(axis=1, keepdims=True)
+        )
 
     def _share(self, changes: Floats) -> float:
         squares = float((changes**2).mean(axis=0).sum())

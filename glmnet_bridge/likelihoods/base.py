@@ -51,10 +51,10 @@ class Loss(Protocol):
     """A family, or anything else that scores each row by its own linear predictors alone."""
 
     @property
-    def _compiled(self) -> native.Likelihood | None:
+    def compiled(self) -> native.Likelihood | None:
         """The core's twin of this loss, if it has one."""
 
-    def _row_terms(
+    def row_terms(
         self, y: Array, eta: Floats, weights: Floats | None, kind: int = ...
     ) -> RowTerms[Floats | RowCurvature]:
         """Evaluate weighted rows. With one linear predictor, the curvature is a vector."""

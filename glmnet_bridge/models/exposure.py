@@ -41,7 +41,7 @@ def check_offsets(training: Training, family: Family) -> None:
 
 
 def _check_family(spec: DesignSpec, family: Family) -> None:
-    if family._held is not None:
+    if family.held_predictor is not None:
         raise DataError(
             f"A {family.name} has no use for {spec.offset_names[0]}: added to every class, it "
             "would cancel. Leave it out, or make it a predictor."
@@ -58,7 +58,7 @@ def _check_link(spec: DesignSpec, family: Family) -> None:
     if link in RATE_LINKS:
         return
     way_out = "link='log'"
-    if family._response == "binomial":
+    if family.response_kind == "binomial":
         way_out = "link='cloglog', for the probability of an event within the exposure"
     if "exposure" in spec.arguments:
         raise DataError(

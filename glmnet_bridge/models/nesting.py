@@ -59,10 +59,7 @@ def label_of(fit: Fit) -> str:
 def require_nested(small: Fit, big: Fit) -> None:
     pair = f"{label_of(small)!r} and {label_of(big)!r}"
     first, second = small._options.family, big._options.family
-    if (
-        not (first._same_deviance(second) or frees_shape(first, second))
-        or first.link != second.link
-    ):
+    if not (first.same_deviance(second) or frees_shape(first, second)) or first.link != second.link:
         raise ValueError(f"{pair} differ in family or link, so are not nested. Use compare().")
     sets = [fit._spec.layout.matched for fit in (small, big)]
     if len({each and frozenset(each.call.groups) for each in sets}) > 1:

@@ -53,23 +53,23 @@ def read_training(
     training = read(
         formula,
         data,
-        response=family._response,
+        response=family.response_kind,
         namespace=caller_namespace(),
         event=event,
         missing=missing,
         max_columns=max_columns,
         max_levels=0 if family.has_own_columns else max_levels,
         further=further,
-        constant_parts=family._constants,
+        constant_parts=family.constant_predictors,
         **by_row,
     )
     spec = training.spec
     if spec.layout.matched:
         _check_matched(training, family, spec.layout.matched.call.name)
-    family = family._for_response(spec.response_name, spec.classes)
+    family = family.for_response(spec.response_name, spec.classes)
     if family.has_thresholds:
         _check_ordinal(spec)
-    if family._response == "numeric":
+    if family.response_kind == "numeric":
         _check_response(training, family)
     if family.zero_part_argument:
         _check_zeros(training, family)
@@ -176,9 +176,15 @@ def _check_ordinal(spec: DesignSpec) -> None:
 
 def _check_size(spec: DesignSpec, family: Family, most: int) -> None:
     count, width = len(family.predictors), spec.layout.n_fixed
-    if count > 1 and not spec.layout.parts and (total := len(family._free) * width) > most:
-        what = f"classes of {spec.response_name!r}" if family._outcomes else "linear predictors"
-        rare = "classes" if family._outcomes else "levels"
+    if (
+        count > 1
+        and not spec.layout.parts
+        and (total := len(family.free_predictors) * width) > most
+    ):
+        what = (
+            f"classes of {spec.response_name!r}" if family.outcome_labels else "linear predictors"
+        )
+        rare = "classes" if family.outcome_labels else "levels"
         raise DataError(
             f"{count:,} {what} and {width:,} columns make {total:,} coefficients, over the limit "
             f"of {most:,}. Merge rare {rare}, or use fewer terms."
@@ -186,7 +192,7 @@ def _check_size(spec: DesignSpec, family: Family, most: int) -> None:
 
 
 def _outside(part: Observations, family: Family) -> tuple[int, Floats]:
-    outside = part.y[~family._supports(part.y)]
+    outside = part.y[~family.supports_response(part.y)]
     return len(outside), outside[:1]
 
 
@@ -197,7 +203,8 @@ def _check_response(training: Training, family: Family) -> None:
     example = np.concatenate(examples)[0]
     way_out = family.family_to_try(example)
     raise DataError(
-        f"The {family.name} family needs {family._support}, but {training.spec.response_name!r} "
+        f"The {family.name} family needs {family.support_text}, but "
+        f"{training.spec.response_name!r} "
         f"has {sum(counts):,} other value{'s' * (sum(counts) > 1)}, such as {example:g}. "
         f"Correct or drop those rows, or pass {way_out}."
     )
@@ -225,7 +232,7 @@ def _has_fractions(part: Observations) -> int:
 
 def _check_counts(training: Training, family: Family) -> None:
     if training.data.total(_has_fractions):
-        binomial = family._response == "binomial"
+        binomial = family.response_kind == "binomial"
         warn(
             f"The {'successes' if binomial else 'counts'} in {training.spec.response_name!r} are "
             f"not whole numbers, so the {family.name} variance and standard errors may not hold. "

@@ -217,7 +217,7 @@ def _facts(fit: Fit) -> dict[str, str]:
     return {
         "Dep. Variable": fit._spec.response_name,
         "Modelled Event": "" if fit.event is None else str(fit.event),
-        "Family": fit.family._label,
+        "Family": fit.family.display_name,
         "Link": fit.family.link.name,
         "Covariance Type": fit.cov_type,
         "No. Observations": format_count(fit.nobs),

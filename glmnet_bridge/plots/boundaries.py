@@ -169,7 +169,7 @@ def _scores(fit: _Classifier, grid: pd.DataFrame, offset: float | None) -> Float
     else:
         offsets = None if offset is None else np.full(len(grid), offset)
         eta = fit._predictor.linear_predictor(fit._spec.design_for(grid), offsets)
-        lead = fit.family.mean(eta) - (0 if fit.family._outcomes else 0.5)
+        lead = fit.family.mean(eta) - (0 if fit.family.outcome_labels else 0.5)
     return lead if lead.ndim == 2 else np.column_stack([np.zeros(len(lead)), lead])
 
 

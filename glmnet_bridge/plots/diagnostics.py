@@ -54,7 +54,7 @@ def residuals(
     fit = fit._given(data)
     rows = fit._rows().frame.observations
     bins = int(np.clip(math.sqrt(rows.n_rows) / 2, 2, 30))
-    if fit.family._outcomes:
+    if fit.family.outcome_labels:
         axes = canvas.panels(ax, 1, size=(6.0, 4.2))
         _by_class(axes[0], fit, rows.weights_or_ones(), bins)
         return axes
@@ -144,7 +144,7 @@ def _leverage(ax: Axes, fit: GLMResults) -> None:
 
 def _by_class(ax: Axes, fit: ModelResults, weights: Floats, bins: int) -> None:
     means, gaps, entries = fit.fittedvalues.to_numpy(), fit.resid_response.to_numpy(), []
-    for code, name in enumerate(fit.family._outcomes or ()):
+    for code, name in enumerate(fit.family.outcome_labels or ()):
         trend = binned_means(means[:, code], gaps[:, code], weights, bins)
         style = canvas.stroke(code) | {"marker": canvas.marker(code), "markersize": 4}
         entries.append((ax.plot(*trend, **style)[0], name))

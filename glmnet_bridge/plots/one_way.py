@@ -43,7 +43,7 @@ def actual_expected(
     [0.1, 0.26]
     """
     named: dict[Label, AssessedResults] = canvas.named(fits, AssessedResults, "a model of the mean")
-    if any(fit.family._outcomes for fit in named.values()):
+    if any(fit.family.outcome_labels for fit in named.values()):
         raise ValueError("This plot is of one mean. For classes, see fit.actual_expected().")
     peers = list(named.values())
     results = [fit._one_way(variable, data, bins, alpha, unseen, peers) for fit in named.values()]

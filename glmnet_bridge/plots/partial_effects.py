@@ -82,7 +82,10 @@ def _panels(fit: LinearResults[Any], grid: TermGrid) -> Iterator[TermGrid]:
     if grid.reason:
         yield grid
         return
-    free, title = fit.family._free[: fit._estimate.linear.n_sets], canvas.short(grid.title, 36)
+    free, title = (
+        fit.family.free_predictors[: fit._estimate.linear.n_sets],
+        canvas.short(grid.title, 36),
+    )
     curves = {term.call.name: list(term.curves) for term in fit._spec.layout.smooths}
     for at, k in enumerate(free):
         own = canvas.joined(fit.family.predictors[k] if len(free) > 1 else None, title)

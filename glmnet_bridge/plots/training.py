@@ -148,5 +148,5 @@ def _same_problem(first: Any, second: Any) -> bool:
     keys = [
         (fit._spec.column_names, fit.family.link, fit._options.firth) for fit in (first, second)
     ]
-    alike = keys[0] == keys[1] and first.family._same_deviance(second.family)
+    alike = keys[0] == keys[1] and first.family.same_deviance(second.family)
     return alike and np.allclose(first._fingerprint, second._fingerprint, 1e-10)

@@ -63,7 +63,9 @@ def _units(columns: list[Column], depth: int) -> list[Unit]:
 def _output_caption(model: ModelResults | ClassifierResults) -> str:
     if isinstance(model, ClassifierResults):
         return "logistic" if isinstance(model, SigmoidNeuronResults) else "threshold"
-    return "softmax" if model.family._held is not None else f"{model.family.link.name} link"
+    return (
+        "softmax" if model.family.held_predictor is not None else f"{model.family.link.name} link"
+    )
 
 
 def _network(model: NetworkResults) -> Wiring:

@@ -7,9 +7,9 @@ import numpy as np
 
 from glmnet_bridge._core import native
 from glmnet_bridge._typing import Floats, Indices
-from glmnet_bridge.families.base import Curvature, Family, Loss, RowTerms
-from glmnet_bridge.families.curvature import RowCurvature, as_matrices, block_matrix, pairs_of
-from glmnet_bridge.likelihoods.base import Likelihood
+from glmnet_bridge.families.base import Family
+from glmnet_bridge.likelihoods.base import Curvature, Likelihood, Loss, RowTerms
+from glmnet_bridge.likelihoods.curvature import RowCurvature, as_matrices, block_matrix, pairs_of
 from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.information import DenseInformation
@@ -38,7 +38,7 @@ class LinearPredictor:
 
     @classmethod
     def of(cls, family: Family, parted: bool = False) -> "LinearPredictor":
-        return cls(len(family.predictors), family._held, parted=parted)
+        return cls(len(family.predictors), family.held_predictor, parted=parted)
 
     @property
     def n_sets(self) -> int:
@@ -94,7 +94,7 @@ class LinearPredictor:
         """Return the deviance and its derivatives, for rows in the working columns already."""
         if (loss := likelihood.row_loss) is None:
             return self._evaluate_jointly(part, likelihood, params, kind)
-        design, compiled = part.design, loss._compiled
+        design, compiled = part.design, loss.compiled
         if design.owners is not None:
             return _evaluate_parts(Parts(design, self.n_predictors), part, loss, params, kind)
         slots, free = design.spread(self.table(params)), self.free
@@ -168,7 +168,7 @@ def _terms(
     part: Observations, at: slice, loss: Loss, eta: Floats, kind: Curvature
 ) -> RowTerms[Floats | RowCurvature]:
     offset, weights = (None if each is None else each[at] for each in (part.offset, part.weights))
-    return loss._row_terms(part.y[at], add_offset(eta.T, offset), weights, kind)
+    return loss.row_terms(part.y[at], add_offset(eta.T, offset), weights, kind)
 
 
 def _evaluate_parts(

@@ -138,9 +138,9 @@ def score(
     """
     means, deviances = fit._score(rows)
     means, family = _recoded(means, fit._spec, judge[0]._spec), family_of(judge[0])
-    if not family._scores_like(family_of(fit)):
+    if not family.scores_like(family_of(fit)):
         deviances = _deviances(judge[1], family, means)
-    if (impossible := ~np.isfinite(deviances)).any() and family._has_saturated_model:
+    if (impossible := ~np.isfinite(deviances)).any() and family.has_saturated_model:
         eased = _deviances(judge[1], family, _eased(judge[1], family, means, fit.nobs))
         deviances = np.where(impossible, eased, deviances)
         events["impossible"] += int(impossible.sum())
@@ -194,6 +194,6 @@ def _deviances(rows: ModelFrame, family: Family, means: Floats) -> Floats:
 
 def _eased(rows: ModelFrame, family: Family, means: Floats, nobs: float) -> Floats:
     """Clip each mean, and shrink it towards its response by the worth of half a training row."""
-    means = np.clip(means, *family._mean_range)
+    means = np.clip(means, *family.mean_range)
     with np.errstate(invalid="ignore"):
-        return means + (family._observed(rows.y) - means) / (2 * nobs)
+        return means + (family.observed_means(rows.y) - means) / (2 * nobs)

@@ -13,7 +13,6 @@ import pandas as pd
 from glmnet_bridge._typing import Array, Floats, Mask, TableLike
 from glmnet_bridge.errors import check_choice, public_call, warn
 from glmnet_bridge.families import Family, Gaussian, Ordinal
-from glmnet_bridge.families.base import Curvature
 from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.families.links import RATE_LINKS
 from glmnet_bridge.families.zeros import TwoPart
@@ -32,6 +31,7 @@ from glmnet_bridge.inference.surface import Surface, Uncertainty
 from glmnet_bridge.inference.terms import term_table
 from glmnet_bridge.inference.two_part import pearson_residuals
 from glmnet_bridge.inference.weighting import mean_sampling_weight
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.predictors.base import FittedPredictor
@@ -93,7 +93,7 @@ class ModelResults(Results, Effects):
         if isinstance(self.family, ExponentialFamily):
             return self._residuals("response")
         return self._by_row(
-            self.family._observed(self._observations.y) - self.family.mean(self._eta)
+            self.family.observed_means(self._observations.y) - self.family.mean(self._eta)
         )
 
     @property
@@ -195,7 +195,7 @@ class ModelResults(Results, Effects):
     @property
     def _n_intercepts(self) -> int:
         layout = self._spec.layout
-        return len(layout.intercepts) * (1 if layout.parts else len(self.family._free))
+        return len(layout.intercepts) * (1 if layout.parts else len(self.family.free_predictors))
 
     def _per_unit(self, asker: str) -> DesignSpec:
         link = self.family.link.name
@@ -248,7 +248,7 @@ class ModelResults(Results, Effects):
     @cached_property
     def _response_totals(self) -> tuple[float, ...] | None:
         """The fields of `ResponseTotals`."""
-        if self._training is None or self.family._outcomes:
+        if self._training is None or self.family.outcome_labels:
             return None
         sums = self._training.data.total(goodness.response_totals, self.family, self._predictor)
         return tuple(sums.tolist())
@@ -324,7 +324,7 @@ class ModelResults(Results, Effects):
 
     def _score(self, frame: ModelFrame) -> tuple[Array, Floats]:
         eta = self._predictor.linear_predictor(frame.design, frame.offset)
-        terms = self.family._row_terms(frame.y, eta, frame.observations.weights, Curvature.NONE)
+        terms = self.family.row_terms(frame.y, eta, frame.observations.weights, Curvature.NONE)
         return self.family.mean(eta), terms.deviance
 
     def _facts(self) -> Facts:
@@ -367,7 +367,7 @@ class ModelResults(Results, Effects):
         if has_balance and self._response_totals is not None:
             totals = goodness.ResponseTotals(*self._response_totals)
             notes = imbalance_notes(totals, self.family) + notes
-        if not self.family._has_saturated_model:
+        if not self.family.has_saturated_model:
             return [*notes, "The deviance is minus twice the log-likelihood, so can be negative."]
         if math.isnan(self.kl_divergence):
             return notes
@@ -376,9 +376,9 @@ class ModelResults(Results, Effects):
 
 
 def family_facts(family: Family) -> Facts:
-    n_classes = len(family._outcomes) if family._outcomes else None
+    n_classes = len(family.outcome_labels) if family.outcome_labels else None
     return {
-        "Model Family": family._label,
+        "Model Family": family.display_name,
         "Link Function": family.link.name,
         "No. Classes": n_classes,
     }

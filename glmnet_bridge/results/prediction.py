@@ -17,7 +17,7 @@ class Output(Protocol):
 
     def mean(self, eta: Floats) -> Array: ...
 
-    def _most_likely(self, eta: Floats) -> Indices: ...
+    def most_likely_class(self, eta: Floats) -> Indices: ...
 
 
 def check_which(
@@ -37,7 +37,7 @@ def linear_table(
     spec: DesignSpec, family: Family, rows: NewRows, eta: Floats
 ) -> pd.Series | pd.DataFrame:
     """Label the linear predictors, and leave out the last ones if they are constants."""
-    count = len(family.predictors) - len(family._constants(spec.classes))
+    count = len(family.predictors) - len(family.constant_predictors(spec.classes))
     if eta.ndim > 1:
         eta = eta[:, :count] if count > 1 else eta[:, 0]
     return rows.in_place(eta, family.predictors[:count])
@@ -47,4 +47,4 @@ def on_scale(eta: Floats, which: Which, output: Output) -> Array:
     """Return the linear predictors themselves, the means, or the codes of the classes."""
     if which == "linear":
         return eta
-    return output._most_likely(eta) if which == "class" else output.mean(eta)
+    return output.most_likely_class(eta) if which == "class" else output.mean(eta)

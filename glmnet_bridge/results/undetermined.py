@@ -61,7 +61,7 @@ def between_sides(rows: Mask, separated: Sequence[str]) -> Undetermined:
 def beyond_link(surface: Surface, rows: NewRows) -> Undetermined:
     """Find the rows whose linear predictor stands for no mean, such as a risk above 1."""
     family, is_beyond = surface.family, np.zeros(rows.design.n_rows, bool)
-    low, high = family._eta_range
+    low, high = family.eta_range
     if math.isfinite(low) or math.isfinite(high):
         eta = surface.predictor.linear_predictor(rows.design, rows.offset)
         is_beyond = (eta < low - LINK_ROUNDING) | (eta > high + LINK_ROUNDING)

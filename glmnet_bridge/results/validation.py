@@ -100,7 +100,7 @@ def corrected_for_optimism(fit: Results, bootstrap: Bootstrap) -> pd.DataFrame:
     apparent = pd.Series(record.measures())
     draws = _finite(_optimisms(fit, judge, resampler, bootstrap), apparent)
     optimism = draws.mean()
-    if family_of(fit)._has_saturated_model:
+    if family_of(fit).has_saturated_model:
         _warn_of_heavy_overfitting(apparent["deviance"], optimism["deviance"])
     spread = draws * math.sqrt(1 + 1 / len(draws))  # the mean optimism has an error of its own
     table = _with_limits(apparent - optimism, spread, resampler.df, bootstrap, fit)
@@ -163,7 +163,7 @@ def _with_limits(
     # The standard deviation is itself estimated twice: from the units, and from the draws.
     df = 1 / (1 / max(df, 1) + 1 / max(len(draws) - 1, 1))
     margins = critical_value(bootstrap.alpha, df) * draws.std()
-    ranges = _RANGES | ({"deviance": (0, math.inf)} if family_of(fit)._has_saturated_model else {})
+    ranges = _RANGES | ({"deviance": (0, math.inf)} if family_of(fit).has_saturated_model else {})
     rows = [
         _limits(estimates[name], margins[name], *ranges.get(name, (-math.inf, math.inf)))
         for name in estimates.index

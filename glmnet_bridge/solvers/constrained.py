@@ -17,7 +17,7 @@ from scipy.linalg import eigh
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import DataError
-from glmnet_bridge.families.base import Curvature
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.covariance import Covariance
 from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.solvers.descent import Method, stalled_at

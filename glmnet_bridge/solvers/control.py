@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from glmnet_bridge.errors import check_choice, check_count, check_positive
-from glmnet_bridge.families.base import Curvature
+from glmnet_bridge.likelihoods.base import Curvature
 
 METHOD_NAMES = {
     "irls": "IRLS",

@@ -15,7 +15,7 @@ import math
 from collections import deque
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families.base import Curvature
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.solvers.descent import LAST_DIGITS, ROUNDING_FLOOR, Method, stalled_at
 from glmnet_bridge.solvers.line_search import Point, Step, backtrack

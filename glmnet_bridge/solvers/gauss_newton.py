@@ -16,7 +16,7 @@ factorisation therefore serves for several steps, corrected by secants.
 import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families.base import Curvature
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.information import Factorisation
 from glmnet_bridge.solvers.descent import Method
 from glmnet_bridge.solvers.line_search import Point, Step

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families.base import Curvature
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.penalties import Penalty
 from glmnet_bridge.solvers.objective import Evaluation, Iteration, Objective
 

@@ -11,7 +11,7 @@ after it over the distance before.
 import math
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families.base import Curvature
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.information import Factorisation
 from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.solvers.descent import ROUNDING_FLOOR, Method, stalled_at

@@ -7,7 +7,7 @@ little from one point to the next.
 
 import math
 
-from glmnet_bridge.families.base import Curvature
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.solvers.descent import Method
 from glmnet_bridge.solvers.line_search import Point, Step
 from glmnet_bridge.solvers.objective import Objective, Status

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families.base import Curvature
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.solvers.descent import LAST_DIGITS, ROUNDING_FLOOR, Method, stalled_at
 from glmnet_bridge.solvers.line_search import Point, Step
 from glmnet_bridge.solvers.objective import Objective, Status

@@ -11,7 +11,7 @@ _OWN_FUNCTIONS = ("deviance", "variance")
 
 def _reduce(family: Family) -> dict[str, Plain]:
     name = saved_name(family) or "own"
-    settings = family._settings()
+    settings = family.constructor_arguments()
     if name == "custom":
         settings = {key: each for key, each in settings.items() if key not in _OWN_FUNCTIONS}
     elif name == "own":
@@ -21,7 +21,9 @@ def _reduce(family: Family) -> dict[str, Plain]:
 
 def _marks(family: Family) -> dict[str, Plain]:
     """Return what tells a user's family from another that they might pass in its place."""
-    plain = {k: v for k, v in family._settings().items() if isinstance(v, str | int | float)}
+    plain = {
+        k: v for k, v in family.constructor_arguments().items() if isinstance(v, str | int | float)
+    }
     return plain | {"name": family.name, "predictors": list(family.predictors)}
 
 

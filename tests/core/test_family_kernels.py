@@ -49,12 +49,12 @@ def test_row_terms(family, ys, etas):
             wanted.append([at, (below - above) / (4 * h), expected, observed])
     deviance, score, expected, observed = 3 * np.array(wanted, dtype=float).T
     weights = np.full(len(y), 3.0)
-    terms = family._row_terms(y, eta, weights)
+    terms = family.row_terms(y, eta, weights)
     assert_allclose(terms.deviance, deviance, rtol=1e-11)
     assert_allclose(terms.score, score, rtol=1e-11)
     assert_allclose(terms.curvature, expected, rtol=1e-11)
     # The observed curvature is a difference, exact to the size of its terms.
-    error = np.abs(family._row_terms(y, eta, weights, 2).curvature - observed)
+    error = np.abs(family.row_terms(y, eta, weights, 2).curvature - observed)
     assert (error <= 1e-10 * (np.abs(observed) + expected + np.abs(score))).all()
 
 
@@ -93,19 +93,19 @@ def test_probit_beyond_underflow():
 )
 def test_infeasible_rows_have_infinite_deviance_unless_weightless(family, eta):
     y = np.array([1.0, 1.0])
-    assert list(family._row_terms(y, np.full(2, eta), np.array([1.0, 0])).deviance) == [np.inf, 0]
+    assert list(family.row_terms(y, np.full(2, eta), np.array([1.0, 0])).deviance) == [np.inf, 0]
 
 
 def test_no_rows():
-    assert len(families.Poisson()._row_terms(np.empty(0), np.empty(0), None).score) == 0
+    assert len(families.Poisson().row_terms(np.empty(0), np.empty(0), None).score) == 0
 
 
 def test_softmax_of_two_classes_is_the_logit():
     eta, codes = np.array([-60.0, -1, 0.5, 60, 60]), np.array([0, 1, 0, 1, 0])
     both = np.column_stack([np.zeros(5), eta])
     multinomial = families.Multinomial(classes=(0, 1))
-    deviance, score, _ = multinomial._row_terms(codes, both, np.full(5, 2.0))
-    wanted = families.Binomial()._row_terms(codes * 1.0, eta, np.full(5, 2.0))
+    deviance, score, _ = multinomial.row_terms(codes, both, np.full(5, 2.0))
+    wanted = families.Binomial().row_terms(codes * 1.0, eta, np.full(5, 2.0))
     assert_allclose(deviance, wanted.deviance, rtol=1e-13)
     assert_allclose(score, np.outer(wanted.score, [-1, 1]), rtol=1e-13)
     assert_allclose(multinomial.mean(both)[:, 1], 1 / (1 + np.exp(-eta)))

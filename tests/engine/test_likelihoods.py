@@ -84,7 +84,7 @@ def test_independent_rows_have_a_curvature_by_row():
     assert curvature.gram(design).dense() == pytest.approx(columns.T * np.exp(eta) @ columns)
     assert curvature.times(columns) == pytest.approx(np.exp(eta)[:, None] * columns)
 
-    family, eta = Multinomial()._for_response("y", ("a", "b", "c")), rng.normal(size=(30, 3))
+    family, eta = Multinomial().for_response("y", ("a", "b", "c")), rng.normal(size=(30, 3))
     curvature = family.joint_likelihood.evaluate(eta, Response(np.zeros(30, int))).curvature
     shares = np.exp(eta - logsumexp(eta, axis=1, keepdims=True))
     blocks = shares[:, :, None] * (np.eye(3) - shares[:, None])

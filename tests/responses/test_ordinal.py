@@ -98,7 +98,7 @@ def test_the_derivatives_are_those_of_the_probabilities(link):
     deviance, score, expected = family.terms(y, eta)
     assert_allclose(deviance, -2 * np.log(family.mean(eta)[np.arange(37), y]), atol=1e-14)
     assert_allclose(score, slopes(lambda at: family.terms(y, at)[0], eta) / -2, 1e-6, 1e-8)
-    observed = family._row_terms(y, eta, None, 2).curvature
+    observed = family.row_terms(y, eta, None, 2).curvature
     hessian = -slopes(lambda at: family.terms(y, at)[1], eta)
     for j, k in np.ndindex(3, 3):
         assert_allclose(observed.entry(j, k), hessian[:, j, k], 1e-6, 1e-8)

@@ -80,7 +80,7 @@ def test_the_derivatives_are_those_of_the_probabilities(family, log_shape):
     y = np.arange(12.0) % 4
     score, expected = family.terms(y, eta)[1:]
     assert_allclose(score, slopes(lambda at: family.terms(y, at)[0], eta) / -2, 1e-6, 1e-7)
-    observed = family._row_terms(y, eta, None, 2).curvature
+    observed = family.row_terms(y, eta, None, 2).curvature
     hessian = -slopes(lambda at: family.terms(y, at)[1], eta)
     for j, k in np.ndindex(count, count):
         assert_allclose(observed.entry(j, k), hessian[:, j, k], 1e-6, 1e-7)

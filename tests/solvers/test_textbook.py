@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize
 
-from glmnet_bridge.families.base import Curvature
 from glmnet_bridge.fitting.objective import Penalised
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.information import DenseInformation
 from glmnet_bridge.penalties import ElasticNet, Ridge
 from glmnet_bridge.solvers import first_order, newton

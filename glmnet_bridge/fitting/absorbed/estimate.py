@@ -39,7 +39,7 @@ def tabulated(
     coefs, effects = np.split(solution.params, [count := len(system.modes.penalty)])
     is_first = np.arange(len(places)) < groupings[0].size  # whose effects undo the centring
     undone = start.slopes[places] + np.outer(is_first, means[kept])
-    slots = by_predictor(system.modes.pattern, depth := len(family._free))[:, places]
+    slots = by_predictor(system.modes.pattern, depth := len(family.free_predictors))[:, places]
     edges, params, loadings = np.cumsum([each.size for each in groupings])[:-1], [], []
     for own, at in zip(np.split(np.eye(count), depth), slots, strict=True):
         parts, probe = normalised(groupings, np.split(effects[at] - undone @ (own @ coefs), edges))
@@ -51,7 +51,7 @@ def tabulated(
     basis = replace(basis, kept=np.r_[kept, width + np.arange(len(places))])
     levels = np.arange(depth * len(basis.kept)).reshape(depth, -1)[:, len(kept) :].ravel()
     core = system.corner.inverse().matrix if system.positive else np.full((count, count), np.nan)
-    may_drift = solution.converged or family._separates
+    may_drift = solution.converged or family.separation_kind
     return Estimate(
         replace(LinearPredictor.of(family), basis=basis, params=np.concatenate(params)),
         LowRankCovariance(np.vstack(loadings), core, levels, _level_root(system, slots)),

@@ -10,7 +10,6 @@ import numpy as np
 from glmnet_bridge._typing import Indices, Mask
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Family
-from glmnet_bridge.families.base import Curvature
 from glmnet_bridge.fitting.absorbed.estimate import tabulated
 from glmnet_bridge.fitting.absorbed.levels import separate_levels
 from glmnet_bridge.fitting.absorbed.regressors import at_limit, unfitted_rows
@@ -22,6 +21,7 @@ from glmnet_bridge.fitting.null import intercept_only
 from glmnet_bridge.fitting.separation.base import Separation
 from glmnet_bridge.fitting.shape import has_free_shape, shape_likelihood, shape_of, with_first_shape
 from glmnet_bridge.formula.layout import Layout
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.absorption import rank_of
 from glmnet_bridge.linalg.crossed import Levels, Pattern
 from glmnet_bridge.linalg.observations import Observations
@@ -47,7 +47,7 @@ class Absorbed(NamedTuple):
 def estimate_absorbed(
     rows: Observations, layout: Layout, family: Family, control: Control
 ) -> Absorbed:
-    check_size(rows.n_rows, layout.n_fixed * len(family._free) ** 2)
+    check_size(rows.n_rows, layout.n_fixed * len(family.free_predictors) ** 2)
     blocks = rows.design.coded[-len(layout.grouped) :]
     groupings = [
         Levels(rows.design.used(b.codes).astype(np.int64), b.n_cells - 1, 1) for b in blocks

@@ -19,9 +19,9 @@ def separate_levels(
     rows: Observations, family: Family, groupings: Sequence[Levels], n_fixed: int
 ) -> tuple[Separation | None, Mask]:
     """Find the effects that have no finite estimate, and mark the rows that are left to fit."""
-    if family._separates == "by rivals":
+    if family.separation_kind == "by rivals":
         return _absent_classes(rows, family, groupings, n_fixed)
-    if not (isinstance(family, ExponentialFamily) and family._separates):
+    if not (isinstance(family, ExponentialFamily) and family.separation_kind):
         return None, np.ones(rows.n_rows, bool)
     directions, left = _levels_at_limits(sides_of(rows, family), groupings)
     direction, count = np.concatenate([np.zeros(n_fixed), *directions]), np.count_nonzero(~left)
@@ -51,8 +51,11 @@ def _absent_classes(
     direction, left = np.hstack([np.zeros((count, n_fixed)), *directions]), is_open.sum(axis=0) > 1
     if is_open.all():
         return None, left
-    held = direction[family._held]
-    lost, n_rows = np.flatnonzero(direction[family._free] + held), (~is_open).any(axis=0).sum()
+    held = direction[family.held_predictor]
+    lost, n_rows = (
+        np.flatnonzero(direction[family.free_predictors] + held),
+        (~is_open).any(axis=0).sum(),
+    )
     return Separation(direction - held, lost, int(n_rows)), left
 
 

@@ -25,7 +25,7 @@ _NOTHING = 1e-9  # a row's deviance
 def unfitted_rows(rows: Observations, family: Family, found: Estimate, left: Mask) -> Mask | None:
     """Mark those of the rows `left` that a drifting fit has not taken to a limit, if it has any."""
     is_regular = found.status is Status.CONVERGED and found.deviance > _NOTHING * rows.n_rows
-    if is_regular or not (isinstance(family, ExponentialFamily) and family._separates):
+    if is_regular or not (isinstance(family, ExponentialFamily) and family.separation_kind):
         return None
     exact = left & fitted_exactly(rows, family, found.basis.to_original(found.coefs), _NOTHING)
     if (exact == left).all():

@@ -10,12 +10,13 @@ from scipy.linalg import block_diag
 from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Family, Gaussian
-from glmnet_bridge.families.base import Curvature, Totals
+from glmnet_bridge.families.base import Totals
 from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.fitting.mixed.blocks import stacked_pattern
 from glmnet_bridge.fitting.mixed.modes import Absorption, Modes, System
 from glmnet_bridge.fitting.mixed.stacking import stacked_offset
 from glmnet_bridge.fitting.objective import Dispersion
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.cholesky import Cholesky
 from glmnet_bridge.linalg.crossed import Pattern
 from glmnet_bridge.linalg.observations import Observations
@@ -51,8 +52,8 @@ def start_of(
         return _level_start(rows, family, dense, pattern)
     totals = Totals.of(rows, family)
     offset = np.zeros(rows.n_rows) if rows.offset is None else rows.offset
-    level, (low, high) = float(family._level(totals)[0]), family._eta_range
-    eta = family.link((rows.y + family._typical_mean(totals)) / 2)
+    level, (low, high) = float(family.starting_eta(totals)[0]), family.eta_range
+    eta = family.link((rows.y + family.typical_mean(totals)) / 2)
     eta = np.where((eta > low) & (eta < high), eta, level)
     scale = _solver_scale(family, totals, rows.n_rows)
     given = rows, family, scale, offset, dense, np.zeros(dense.shape[1])
@@ -91,13 +92,15 @@ def _level_start(rows: Observations, family: Family, dense: Floats, pattern: Pat
     """Give all rows the same linear predictors. Least squares tells which columns are aliased."""
     plain = replace(rows, y=np.zeros(rows.n_rows), offset=None)
     found, totals = start_of(plain, Gaussian(), dense, pattern, True), Totals.of(rows, family)
-    columns = block_diag(*[found.objective.dense] * (depth := len(family._free)))
+    columns = block_diag(*[found.objective.dense] * (depth := len(family.free_predictors)))
     stacked, offset = stacked_pattern(pattern, depth), stacked_offset(rows, family)
     scale = _solver_scale(family, totals, rows.n_rows)
     given = rows, family, scale, np.zeros(len(columns)) + offset, columns
     zeros, ones = np.zeros(columns.shape[1]), np.ones(stacked.slots.shape)
     effects = np.zeros(stacked.edges[-1])
-    effects[: stacked.n_first] = np.repeat(family._level(totals)[family._free], pattern.n_first)
+    effects[: stacked.n_first] = np.repeat(
+        family.starting_eta(totals)[family.free_predictors], pattern.n_first
+    )
     objective = Modes(*given, zeros, stacked, ones, Absorption(1e-3, 1e-3, False))
     return found._replace(objective=objective, params=np.r_[zeros, effects])
 

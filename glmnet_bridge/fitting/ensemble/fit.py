@@ -118,7 +118,7 @@ def estimate_ensemble(
         effective_df = _effective_df(nobs, deviance, held_out_mean, family, glm.basis)
         if working is not requested:
             blend = replace(blend, links=(working.link.name, requested.link.name))
-            family = family._with_link(requested.link)
+            family = family.with_link(requested.link)
         if family != glm.family:  # the GLM's deviance must be comparable with the blend's
             glm = fit_baseline(rows, spec, family)
 
@@ -150,13 +150,13 @@ def _without_edges(family: Family, rows: Observations) -> Family:
     """Return the family with a link that allows every linear predictor, so that no step fails."""
     if not has_edges(family):
         return family
-    link = "logit" if family._mean_range[1] == 1 else "log"
+    link = "logit" if family.mean_range[1] == 1 else "log"
     if rows.offset is not None:
         raise DataError(
             f"With an offset or exposure, hidden='auto' cannot keep the {family.link.name} link's "
             f"means valid. Pass link={link!r}, or give the hidden units, as in hidden=8."
         )
-    return family._with_link(link)
+    return family.with_link(link)
 
 
 def _make_folds(rows: Observations, seed: int) -> Folds:
@@ -282,7 +282,9 @@ def _with_intercept_solved(rows: Observations, family: Family, blend: Blend) -> 
     at_blend = intercept_only(
         replace(rows, offset=blend.linear_predictor(rows.design, rows.offset))
     )
-    fit, _ = estimate_glm(at_blend, 1, 0, family, start_params=np.zeros(len(family._free)))
+    fit, _ = estimate_glm(
+        at_blend, 1, 0, family, start_params=np.zeros(len(family.free_predictors))
+    )
     return replace(blend, shift=fit.linear.table(fit.coefs).ravel()), fit.deviance
 
 
@@ -308,7 +310,7 @@ def _effective_df(
     geometric mean of the two mean deviances. The result is capped at half the observations, but is
     never below the GLM's number of coefficients.
     """
-    n_coefs_per_column = 1 if family.has_own_columns else len(family._free)
+    n_coefs_per_column = 1 if family.has_own_columns else len(family.free_predictors)
     dispersion = math.sqrt(held_out_mean * deviance / nobs) if family.estimates_scale else 1.0
     optimism = (nobs * held_out_mean - deviance) / (2 * dispersion) if dispersion else 0.0
     return float(max(min(optimism, nobs / 2), len(glm_basis.kept) * n_coefs_per_column))

@@ -66,7 +66,7 @@ class FoldFitter:
             spec.layout.intercepts,
             glm_dispersion(glm, totals),
         )
-        gain, information_scale = glm.family._units(
+        gain, information_scale = glm.family.natural_units(
             self._curvatures, totals.weight, glm.null_deviance
         )
         self.trainer = Trainer(self._rows, glm.family, encoding, gain, information_scale)

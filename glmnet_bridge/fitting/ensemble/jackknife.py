@@ -18,9 +18,10 @@ from dataclasses import replace
 import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families.base import Curvature, Family
+from glmnet_bridge.families.base import Family
 from glmnet_bridge.fitting.ensemble.linear import ShrunkGLM
 from glmnet_bridge.fitting.folds import Folds, fold_of
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.penalties import Ridge
 from glmnet_bridge.predictors.blend import Blend

@@ -12,10 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from glmnet_bridge._typing import Floats, Indices, Mask
-from glmnet_bridge.families.base import Curvature, Family, Totals
+from glmnet_bridge.families.base import Family, Totals
 from glmnet_bridge.fitting.objective import Deviance, Penalised
 from glmnet_bridge.fitting.problem import Problem, is_parted
 from glmnet_bridge.fitting.start import cold_start
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.penalties import Ridge
 from glmnet_bridge.penalties.evidence import effective_parameters, mackay_strengths

@@ -14,7 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families.base import Curvature, Family
+from glmnet_bridge.families.base import Family
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.observations import Observations
 
 _LEAST_WEIGHT = 0.03  # below which a candidate is not worth its time in every prediction

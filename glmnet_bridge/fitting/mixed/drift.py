@@ -4,11 +4,11 @@ import numpy as np
 from scipy.linalg.lapack import dpstrf
 
 from glmnet_bridge._typing import Floats, Mask
-from glmnet_bridge.families.base import Curvature
 from glmnet_bridge.fitting.mixed.laplace import Laplace
 from glmnet_bridge.fitting.mixed.stacking import weigh
 from glmnet_bridge.fitting.separation.drift import limits_of
 from glmnet_bridge.fitting.smoothing.unpenalised import Unpenalised
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.information import DenseInformation
 
 _VANISHED = 1e3  # times the faint ridge: the information on a coefficient that has drifted
@@ -22,7 +22,7 @@ def find_drift(laplace: Laplace, base: Unpenalised, n_columns: int) -> tuple[Flo
     point, outer = laplace.latest, ~laplace.inner
     assert point is not None
     informed = np.ones(outer.sum(), bool)
-    if laplace.family._separates != "by drifting":
+    if laplace.family.separation_kind != "by drifting":
         return None, informed
     objective, coefs = point.system.modes, np.empty(len(outer))
     coefs[outer], coefs[~outer] = point.params.coefs, point.modes[: len(objective.penalty)]

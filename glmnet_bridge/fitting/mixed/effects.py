@@ -44,7 +44,7 @@ class RandomEffects:
     """
 
     def __init__(self, terms: Sequence[RandomTerm], design: Design, family: Family) -> None:
-        self._carriers = np.eye(len(family._free), count_carriers(family))
+        self._carriers = np.eye(len(family.free_predictors), count_carriers(family))
         blocks = {int(block.positions[0]): block for block in design.coded if len(block.positions)}
         self.components: list[Component] = []
         levels: list[Levels] = []
@@ -138,7 +138,7 @@ class RandomEffects:
 
 def count_carriers(family: Family) -> int:
     """Count the linear predictors that have effects: the first, or each that rivals a held one."""
-    return 1 if family._held is None else len(family._free)
+    return 1 if family.held_predictor is None else len(family.free_predictors)
 
 
 def _by_grouping(terms: Sequence[RandomTerm]) -> list[list[int]]:

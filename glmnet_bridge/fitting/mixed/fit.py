@@ -10,7 +10,7 @@ from scipy.linalg import block_diag
 from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Family, Gaussian
-from glmnet_bridge.families.base import Curvature, Totals
+from glmnet_bridge.families.base import Totals
 from glmnet_bridge.fitting.estimate import Estimate, Smoothing
 from glmnet_bridge.fitting.glm import deviance_of
 from glmnet_bridge.fitting.mixed.drift import find_drift
@@ -32,6 +32,7 @@ from glmnet_bridge.fitting.smoothing.strengths import rounding_deviance, sizing_
 from glmnet_bridge.fitting.smoothing.unpenalised import Unpenalised, embedded, fit_unpenalised
 from glmnet_bridge.fitting.smoothing.working import Criterion
 from glmnet_bridge.formula.layout import Layout
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.directions import drift
 from glmnet_bridge.linalg.information import DenseInformation
 from glmnet_bridge.linalg.observations import Observations, select_columns
@@ -99,7 +100,7 @@ def estimate_mixed(
 ) -> Mixed:
     """Linear predictors that are fitted `beside` it hold the offset, and are where it starts."""
     fixed = np.arange(layout.n_fixed)
-    check_size(rows.n_rows, len(fixed) * len(family._free) ** (1 if layout.parts else 2))
+    check_size(rows.n_rows, len(fixed) * len(family.free_predictors) ** (1 if layout.parts else 2))
     diagonals = penalty_diagonals(layout.smooths, len(fixed))
     free = np.flatnonzero(~diagonals.any(axis=0))
     with serial_blas, Progress(control.progress, "iteration") as progress:
@@ -173,9 +174,11 @@ def _laplace(
     totals, dense, moving = Totals.of(rows, family), rows.design.to_dense(), _determined(base)
     diagonals, coefs = diagonals[:, base.estimate.basis.kept], base.estimate.coefs[moving]
     if rows.design.owners is not None:
-        dense = np.vstack([dense * (rows.design.working_owners == k) for k in family._free])
+        dense = np.vstack(
+            [dense * (rows.design.working_owners == k) for k in family.free_predictors]
+        )
     elif len(family.predictors) > 1:
-        copies = len(family._free)
+        copies = len(family.free_predictors)
         dense, diagonals = (block_diag(*[each] * copies)[:, moving] for each in (dense, diagonals))
         diagonals = diagonals[diagonals.any(axis=1)]
     weights = _first_weights(rows, family, dense @ coefs)
@@ -206,7 +209,7 @@ def _start(laplace: Laplace, coefs: Floats) -> Floats:
     rows, family = laplace.rows, laplace.family
     weights = _first_weights(rows, family, laplace.dense @ coefs)[: rows.n_rows]
     size = math.sqrt(rows.frequencies_or_ones().sum() / weights.sum())
-    if not family.estimates_scale and family._eta_range == (-math.inf, math.inf):
+    if not family.estimates_scale and family.eta_range == (-math.inf, math.inf):
         size = float(np.clip(size, 0.5, 1.2))
     shape = [first_root(family)] if laplace.free_shape else []
     logs = laplace.smooths.first_logs

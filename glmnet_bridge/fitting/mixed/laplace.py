@@ -19,7 +19,7 @@ from scipy.linalg import block_diag
 
 from glmnet_bridge._typing import Floats, Mask
 from glmnet_bridge.families import Gaussian, NegativeBinomial
-from glmnet_bridge.families.base import Curvature, Family
+from glmnet_bridge.families.base import Family
 from glmnet_bridge.fitting.dispersion import likeliest_dispersion, saturated_log_likelihood
 from glmnet_bridge.fitting.mixed.effects import RandomEffects
 from glmnet_bridge.fitting.mixed.modes import Border, Modes, System
@@ -35,6 +35,7 @@ from glmnet_bridge.fitting.mixed.stacking import (
 from glmnet_bridge.fitting.objective import Dispersion
 from glmnet_bridge.fitting.shape import at_root
 from glmnet_bridge.fitting.smoothing.working import Criterion
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.cholesky import Cholesky
 from glmnet_bridge.linalg.information import DenseInformation
 from glmnet_bridge.linalg.observations import Observations

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families.base import Curvature
 from glmnet_bridge.fitting.mixed.fit import Mixed
 from glmnet_bridge.fitting.mixed.stacking import own_weights, weigh
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.covariance import Covariance
 from glmnet_bridge.linalg.crossed_covariance import CrossedCovariance
 from glmnet_bridge.linalg.information import DenseInformation

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families.base import Curvature, Family, RowTerms
+from glmnet_bridge.families.base import Family
 from glmnet_bridge.fitting.mixed.blocks import BlockFactor
 from glmnet_bridge.fitting.mixed.stacking import stacked_terms, weigh
 from glmnet_bridge.fitting.objective import Dispersion
+from glmnet_bridge.likelihoods.base import Curvature, RowTerms
 from glmnet_bridge.linalg.absorption import AbsorbedFactor, indicator_products
 from glmnet_bridge.linalg.cholesky import Cholesky
 from glmnet_bridge.linalg.crossed import CrossedFactor, CrossedPattern, Pattern

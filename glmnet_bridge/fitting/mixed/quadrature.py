@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families.base import Curvature
 from glmnet_bridge.fitting.mixed.modes import System
+from glmnet_bridge.likelihoods.base import Curvature
 
 
 class Integral(NamedTuple):

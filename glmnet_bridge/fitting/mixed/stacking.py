@@ -6,9 +6,10 @@ The weights are then an array of shape (predictors, predictors, rows), or for on
 import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families.base import Curvature, Family, RowTerms
-from glmnet_bridge.families.curvature import as_matrices
+from glmnet_bridge.families.base import Family
 from glmnet_bridge.fitting.smoothing.tilt import difference_steps
+from glmnet_bridge.likelihoods.base import Curvature, RowTerms
+from glmnet_bridge.likelihoods.curvature import as_matrices
 from glmnet_bridge.linalg.observations import Observations, add_offset
 
 
@@ -21,10 +22,10 @@ def stacked_terms(
     rows: Observations, family: Family, eta: Floats, kind: Curvature
 ) -> RowTerms[Floats]:
     if len(family.predictors) == 1:
-        return family._row_terms(rows.y, eta, rows.weights, kind)  # type: ignore[return-value]
-    free, table = family._free, np.zeros((rows.n_rows, len(family.predictors)))
+        return family.row_terms(rows.y, eta, rows.weights, kind)  # type: ignore[return-value]
+    free, table = family.free_predictors, np.zeros((rows.n_rows, len(family.predictors)))
     table[:, free] = eta.reshape(len(free), -1).T
-    found = family._row_terms(rows.y, add_offset(table, rows.offset), rows.weights, kind)
+    found = family.row_terms(rows.y, add_offset(table, rows.offset), rows.weights, kind)
     weights = np.empty(0)
     if kind:
         entry = as_matrices(found.curvature).entry
@@ -57,7 +58,7 @@ def paired(left: Floats, right: Floats, like: Floats) -> Floats:
 def weight_slopes(rows: Observations, family: Family, eta: Floats, covariances: Floats) -> Floats:
     """Return the slope in each entry of `eta` of the observed weights times some `covariances`."""
     steps, slopes = difference_steps(eta, family), []
-    for own in np.eye(len(family._free)):
+    for own in np.eye(len(family.free_predictors)):
         move = steps if len(own) == 1 else steps * np.repeat(own, rows.n_rows)
         below, above = (
             stacked_terms(rows, family, eta + way * move, Curvature.OBSERVED).curvature

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from glmnet_bridge._typing import Floats, Indices, Mask
-from glmnet_bridge.families.base import Curvature
 from glmnet_bridge.fitting.mixed.laplace import Laplace, Point
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.covariance import LowRankCovariance
 from glmnet_bridge.linalg.crossed import sparse_forms
 from glmnet_bridge.linalg.crossed_covariance import CrossedCovariance

@@ -37,7 +37,7 @@ class Baseline(NamedTuple):
         n_intercepts = 0 if self.basis.intercept is None else 1
         if len(self.basis.kept) == n_intercepts:
             raise DataError("Hidden units need a term that varies. Add one, or leave out hidden=.")
-        if self.family._has_saturated_model and not self.null_deviance > 0:
+        if self.family.has_saturated_model and not self.null_deviance > 0:
             raise DataError(f"{spec.response_name!r} does not vary, so there is nothing to learn.")
 
 
@@ -87,8 +87,8 @@ def _relative_baseline(data: Dataset, n_columns: int, family: Family) -> Baselin
 def _null_model(data: Dataset, family: Family) -> tuple[Floats, float]:
     """Return the intercepts and the deviance of the model with no predictors."""
     totals = data.total(Totals.of, family)
-    deviance = family._null_deviance(totals)
+    deviance = family.null_deviance_from(totals)
     if deviance is not None:  # there is a closed form
-        return family._level(totals), deviance
+        return family.starting_eta(totals), deviance
     null, _ = estimate_glm(data.apply(intercept_only), 1, 0, family)
     return null.linear.table(null.coefs).ravel(), null.deviance

@@ -22,9 +22,9 @@ from typing import NamedTuple
 import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families.base import Curvature
 from glmnet_bridge.fitting.network.task import HIDDEN_BIASES, OUTPUT_WEIGHTS, Task
 from glmnet_bridge.fitting.objective import Penalised, Restricted
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.penalties.evidence import effective_parameters, mackay_strengths
 from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.solvers.first_order import FirstOrder

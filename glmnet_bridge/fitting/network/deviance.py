@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from glmnet_bridge._typing import Array, Floats
-from glmnet_bridge.families.base import Curvature
 from glmnet_bridge.fitting.objective import Deviance
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.predictors.network import Network
 from glmnet_bridge.solvers.objective import Evaluation

@@ -103,14 +103,14 @@ class Task:
         nobs, weight, _ = self.totals
         if self.family.estimates_scale:
             return Dispersion(1 / nobs, _LEAST_DISPERSION * self.dispersion)
-        return Dispersion(self.family._has_saturated_model / nobs, min(1.0, weight / nobs))
+        return Dispersion(self.family.has_saturated_model / nobs, min(1.0, weight / nobs))
 
     def deviance_to_beat(self, mean_deviance: float, share: float) -> float:
         """Return a mean deviance that is better than this one by a `share` of it.
 
         Without a saturated model a deviance has no natural zero, so the share is of 1.
         """
-        if self.family._has_saturated_model:
+        if self.family.has_saturated_model:
             return mean_deviance * (1 - share)
         return mean_deviance - share
 
@@ -321,7 +321,7 @@ def _glm_as_network(
             _score_squares_and_information, with_gain(np.eye(len(level))), glm.family
         )[1]
 
-    gain, information_scale = glm.family._units(curvatures, totals.weight, glm.null_deviance)
+    gain, information_scale = glm.family.natural_units(curvatures, totals.weight, glm.null_deviance)
     return with_gain(gain), information_scale
 
 

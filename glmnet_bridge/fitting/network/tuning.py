@@ -19,10 +19,11 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import DataWarning, warn
-from glmnet_bridge.families.base import Curvature, Family
+from glmnet_bridge.families.base import Family
 from glmnet_bridge.fitting.folds import Folds, fold_of
 from glmnet_bridge.fitting.network.descent import NetworkDescent, Rule
 from glmnet_bridge.fitting.network.task import Task
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.threads import parallel_map
 from glmnet_bridge.predictors.inputs import ScaledRows, kept_if_small
 from glmnet_bridge.predictors.network import Network

@@ -195,7 +195,7 @@ class PathDescent:
         start = Point(self.params, self.evaluation)
         penalty = self.working_set.unit.scaled(lam)
         # Without a saturated model a deviance has no natural zero to be small against.
-        floor = 1e-8 * self._start_deviance if self.rows.family._has_saturated_model else 1.0
+        floor = 1e-8 * self._start_deviance if self.rows.family.has_saturated_model else 1.0
         return ProximalNewton(
             self.working_set, start, penalty, self._tol, self._maxiter, floor, quadratic
         )
@@ -228,7 +228,7 @@ class PathDescent:
         That step is so short that the quadratic model gives its deviance well enough.
         """
         deviance = self.evaluation.deviance - minimum.deviance_decrease
-        if self.rows.family._has_saturated_model:
+        if self.rows.family.has_saturated_model:
             deviance = max(deviance, 0.0)
         return LambdaSolution(self.working_set.in_full(minimum.point), deviance, converged=True)
 
@@ -247,5 +247,5 @@ class PathDescent:
         eta_before = self.working_set.linear_predictor(start)
         eta_after = self.working_set.linear_predictor(method.minimum.point)
         still_moving = np.abs(eta_after - eta_before)[:, self.rows.weights > 0].max() > 0.01
-        separated = bool(still_moving and self.rows.family._separates)
+        separated = bool(still_moving and self.rows.family.separation_kind)
         return self._current_solution(converged=True)._replace(separated=separated)

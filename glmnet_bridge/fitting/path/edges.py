@@ -12,10 +12,10 @@ from dataclasses import replace
 import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families.base import Curvature
 from glmnet_bridge.fitting.boundary import Barrier, closes_in
 from glmnet_bridge.fitting.path.descent import LambdaSolution, PathDescent
 from glmnet_bridge.fitting.path.loss import PathEvaluation, WorkingSet
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.solvers.coordinate import Minimum
 
 _BARRIER_HEIGHTS = 0.1 ** np.arange(3, 10)  # as shares of half the deviance
@@ -94,5 +94,5 @@ class EdgeDescent(PathDescent):
     def _clearance(self, params: Floats) -> float:
         """Return the least distance of any row's η from an edge, negative if one is beyond it."""
         eta = self.working_set.linear_predictor(params)[0, self.rows.weights > 0]
-        low, high = self.rows.family._eta_range
+        low, high = self.rows.family.eta_range
         return float(min(eta.min() - low, high - eta.max()))

@@ -17,11 +17,11 @@ import numpy as np
 
 from glmnet_bridge._core import native
 from glmnet_bridge._typing import Array, Floats, Mask
-from glmnet_bridge.families.base import Curvature, Family, Loss, RowTerms, Totals
-from glmnet_bridge.families.curvature import RowCurvature, as_matrices, block_matrix
+from glmnet_bridge.families.base import Family, Totals
 from glmnet_bridge.fitting.path.columns import Columns, Selection
 from glmnet_bridge.fitting.path.dual import DualQuadratic, RidgeKernel
-from glmnet_bridge.likelihoods.base import Likelihood
+from glmnet_bridge.likelihoods.base import Curvature, Likelihood, Loss, RowTerms
+from glmnet_bridge.likelihoods.curvature import RowCurvature, as_matrices, block_matrix
 from glmnet_bridge.likelihoods.independent import IndependentRows
 from glmnet_bridge.linalg.observations import Response, add_offset
 from glmnet_bridge.linalg.threads import parallel_map, sum_of_trial
@@ -77,14 +77,14 @@ class PathRows:
         """Return each row's deviance, score and curvature: for dependent rows, W's diagonal."""
         columns = eta[0] if len(eta) == 1 else eta.T
         if (loss := self.likelihood.row_loss) is not None:
-            return loss._row_terms(self.y[at], columns, self.weights[at], kind)
+            return loss.row_terms(self.y[at], columns, self.weights[at], kind)
         deviance, score, curvature = self.likelihood.evaluate(columns, self.response.take(at), kind)
         return RowTerms(deviance, score, curvature.by_row().entry(0, 0) if kind else score[:0])
 
     def curvature(self, eta: Floats) -> RowCurvature:
         """Return W for the quadratic model, which is never negative."""
         expected = as_matrices(self.terms(slice(None), eta, Curvature.EXPECTED).curvature)
-        if self.family._is_canonical or self.n_outputs > 1:
+        if self.family.is_canonical or self.n_outputs > 1:
             return expected
         # Newton's curvature converges faster than Fisher's, but must be kept above zero.
         observed = as_matrices(self.terms(slice(None), eta, Curvature.OBSERVED).curvature)
@@ -94,8 +94,8 @@ class PathRows:
 
     def starts(self) -> list[Floats]:
         """Return intercepts to start from, of which the first that is feasible will do."""
-        sums = self.family._response_sums(self.y, self.weights)
-        level = self.family._level(Totals(len(self.y), 1.0, sums))
+        sums = self.family.response_sums(self.y, self.weights)
+        level = self.family.starting_eta(Totals(len(self.y), 1.0, sums))
         if self.offset is None:
             return [level]
         offsets = add_offset(np.zeros((len(self.weights), len(level))), self.offset)
@@ -147,7 +147,7 @@ class WorkingSet:
         rows = self.rows
         residuals = np.empty((rows.n_outputs, len(rows.y)))
         loss = rows.likelihood.row_loss
-        compiled = None if loss is None else loss._compiled
+        compiled = None if loss is None else loss.compiled
         if compiled is not None and selection.suits_one_reading:
             return self._in_one_reading(compiled, params, residuals)
         spread = self._spread(params)

@@ -171,7 +171,7 @@ class Tracer:
             penalty.upper[is_foreign] = 0
         # Where only differences between linear predictors matter, as in a multinomial, a column
         # with no penalty or bound is identified by holding its coefficient for one class at zero.
-        reference = self._family._held
+        reference = self._family.held_predictor
         self._unidentified = np.zeros(len(scales), dtype=bool)
         if reference is not None:
             self._unidentified = (factors == 0) & np.isinf(lower) & np.isinf(upper)
@@ -222,12 +222,14 @@ class Tracer:
         family = self._family
         n_slopes = design.n_columns - (self._spec.intercept is not None)
         min_ratio = options.lambda_min_ratio or (1e-2 if design.n_rows < n_slopes else 1e-4)
-        if not (options.lambda_min_ratio or family._has_saturated_model):
+        if not (options.lambda_min_ratio or family.has_saturated_model):
             # This family's linear predictors may each be in different units. Their information
             # says which range of λ takes them all from held back to nearly free.
             curvature = self._rows.curvature(descent.working_set.linear_predictor(descent.params))
-            n_varying = len(family._free) - len(family._constants(self._spec.classes))
-            informations = [curvature.entry(k, k).sum() for k in family._free[:n_varying]]
+            n_varying = len(family.free_predictors) - len(
+                family.constant_predictors(self._spec.classes)
+            )
+            informations = [curvature.entry(k, k).sum() for k in family.free_predictors[:n_varying]]
             if options.l1_ratio == 0:
                 lambda_max = max(lambda_max, max(informations) / _LEAST_L1_RATIO)
             # A lasso's λ is on the scale of a score, and a ridge's on that of an information.
@@ -240,7 +242,7 @@ class Tracer:
         if (
             len(path) < _FEWEST_LAMBDAS
             or null_deviance == 0
-            or not self._family._has_saturated_model
+            or not self._family.has_saturated_model
         ):
             return False
         explained = [1 - solution.deviance / null_deviance for solution in path[-_FEWEST_LAMBDAS:]]

@@ -15,13 +15,14 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats, Mask
 from glmnet_bridge.errors import DataError
-from glmnet_bridge.families.base import Curvature, Family
+from glmnet_bridge.families.base import Family
 from glmnet_bridge.fitting.folds import Folds, Split
 from glmnet_bridge.fitting.path.columns import Columns, Selection
 from glmnet_bridge.fitting.path.loss import PathRows
 from glmnet_bridge.fitting.path.options import PathOptions
 from glmnet_bridge.fitting.path.trace import Trace, Tracer
 from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.linalg.threads import parallel_map, row_chunks
 

@@ -13,9 +13,9 @@ from scipy.linalg.lapack import dpstrf
 
 from glmnet_bridge._typing import Array, Floats, Indices, Mask
 from glmnet_bridge.families.base import Family
-from glmnet_bridge.families.curvature import block_matrix
 from glmnet_bridge.fitting.problem import Problem, prior_gram
 from glmnet_bridge.fitting.separation.base import Separation, rising_direction, ruled_out
+from glmnet_bridge.likelihoods.curvature import block_matrix
 from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.directions import LEAST_SHIFT, displacement
@@ -96,7 +96,7 @@ def _rivals_gram(design: Design, family: Family, open_to: Mask) -> Floats:
     def block(j: int, k: int) -> Floats:
         return design.sandwich(open_to[:, j] * (n_others if j == k else -1.0 * open_to[:, k]))
 
-    return block_matrix(family._free, block)
+    return block_matrix(family.free_predictors, block)
 
 
 def _null_space(gram: Floats) -> tuple[Indices, Floats]:

@@ -9,11 +9,12 @@ from dataclasses import replace
 import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families.base import Curvature, Family, Totals
+from glmnet_bridge.families.base import Family, Totals
 from glmnet_bridge.fitting.objective import Deviance, Penalised
 from glmnet_bridge.fitting.problem import Problem, owners_of, prior_gram
 from glmnet_bridge.fitting.solve import Solved, solve
 from glmnet_bridge.fitting.start import cold_start
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.covariance import Covariance
 from glmnet_bridge.linalg.observations import Dataset, Observations
@@ -44,7 +45,7 @@ def follow_drift(first: Solved, family: Family, control: Control) -> Solved:
     starts = cold_start(problem, family, totals, deviance, Curvature.NONE)[0], first.solution.params
     ends = (newton.minimise(objective, start, _THOROUGH) for start in starts)
     best = min(ends, key=lambda end: (not end.converged, end.evaluation.deviance))
-    found = objective.evaluate(best.params, family._information)
+    found = objective.evaluate(best.params, family.information_kind)
     if not best.converged or found.unpenalised is None:
         return first
     if (inverse := found.matrix.inverse()) is None:
@@ -69,7 +70,7 @@ def _settles(
     """
     objective = Penalised(deviance, Ridge(fainter := _FAINTER * ridge))
     end = newton.minimise(objective, params, _THOROUGH)
-    inverse = objective.evaluate(end.params, family._information).matrix.inverse()
+    inverse = objective.evaluate(end.params, family.information_kind).matrix.inverse()
     if not end.converged or inverse is None:
         return False
     return limits_of(problem.data, problem.basis, end.params, inverse, fainter) is None

@@ -53,7 +53,7 @@ def _leverage(
     part: Observations, family: ExponentialFamily, coefs: Floats, least: float, inverse: Covariance
 ) -> float:
     part = part.take(np.flatnonzero(fitted_exactly(part, family, coefs, least)))
-    weights = family._row_terms(part.y, part.linear_predictor(coefs), part.weights).curvature
+    weights = family.row_terms(part.y, part.linear_predictor(coefs), part.weights).curvature
     return float(weights.dot(part.design.variances(inverse)))
 
 

@@ -10,10 +10,11 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.errors import DataError
-from glmnet_bridge.families.base import Curvature, Family
+from glmnet_bridge.families.base import Family
 from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.fitting.problem import Problem, identified
 from glmnet_bridge.fitting.separation.base import Separation, rising_direction
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.covariance import MOST_DENSE_COLUMNS
 from glmnet_bridge.linalg.directions import along, displacement, drift
@@ -27,7 +28,7 @@ _FITTED_EXACTLY = 1e-4  # a row's deviance, in units of dispersion; generous, si
 def sides_of(part: Observations, family: ExponentialFamily) -> Floats:
     """Return -1 or 1 for a row whose deviance only falls towards that infinity, otherwise 0."""
     sides = np.zeros(part.n_rows)
-    for side, limit in family._limits.items():
+    for side, limit in family.mean_limits.items():
         inwards = family.link.inverse(float(side)) - limit
         sides[(part.y - limit) * inwards <= 0] = side
     return sides
@@ -39,7 +40,7 @@ def fitted_exactly(
     """Mark the rows whose deviance is below `least`, and only falls towards an infinity."""
     eta = part.linear_predictor(coefs)
     sides = sides_of(part, family)
-    deviance = family._row_terms(part.y, eta, part.weights, Curvature.NONE).deviance
+    deviance = family.row_terms(part.y, eta, part.weights, Curvature.NONE).deviance
     # Where the response lies beyond the limit, the deviance does not vanish but the mean arrives.
     beyond = np.abs(family.link.inverse_derivative(eta)) < 1e-8 * np.abs(part.y)
     return (sides != 0) & ((deviance < least) | beyond)
@@ -57,7 +58,7 @@ def separated_levels(problem: Problem, family: Family) -> Floats | None:
 
     There may be thousands of them, and they need neither a fit nor a linear program.
     """
-    if not isinstance(problem.gram, SchurInformation) or family._separates != "by means":
+    if not isinstance(problem.gram, SchurInformation) or family.separation_kind != "by means":
         return None
     basis, direction = problem.basis, np.zeros(problem.basis.n_columns)
     levels = basis.kept[problem.gram.levels]

@@ -35,9 +35,9 @@ def solve_to_limit(
         if start is not None and problem.size:
             start = given_start(problem, whole.basis.to_original(start))
     solved = solve(problem, family, control, start)
-    if not (problem.size and _may_be_separated(solved, control) and family._separates):
+    if not (problem.size and _may_be_separated(solved, control) and family.separation_kind):
         return separation, solved
-    if family._separates == "by drifting":
+    if family.separation_kind == "by drifting":
         return None, follow_drift(solved, family, control)
     if isinstance(family, ExponentialFamily):
         return _resolve_exact_rows(whole, family, control, (separation, solved))

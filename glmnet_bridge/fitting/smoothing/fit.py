@@ -11,7 +11,7 @@ from scipy.linalg import block_diag, orth
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Family
-from glmnet_bridge.families.base import Curvature, Totals
+from glmnet_bridge.families.base import Totals
 from glmnet_bridge.fitting.boundary import follow_barrier, has_edges, may_be_jammed
 from glmnet_bridge.fitting.estimate import Estimate, Smoothing
 from glmnet_bridge.fitting.glm import deviance_of
@@ -29,6 +29,7 @@ from glmnet_bridge.fitting.smoothing.strengths import (
 )
 from glmnet_bridge.fitting.smoothing.unpenalised import Unpenalised, fit_unpenalised
 from glmnet_bridge.formula.smooths import SmoothTerm
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.covariance import Covariance, undefined_covariance
 from glmnet_bridge.linalg.observations import Dataset
 from glmnet_bridge.linalg.threads import serial_blas
@@ -84,7 +85,7 @@ def _refuse_exact_curves(smooths: Sequence[SmoothTerm], family: Family, estimate
     """Curves that separate the rows lose their penalty, and leave no information to invert."""
     assert estimate.smoothing is not None
     is_singular = math.isnan(estimate.smoothing.extra_df) and not estimate.on_boundary
-    if is_singular and family._separates:
+    if is_singular and family.separation_kind:
         names = ", ".join(term.call.name for term in smooths)
         raise DataError(
             f"Separation: {names} and the other terms fit rows exactly, so there are no finite "
@@ -187,8 +188,8 @@ def _final(
     if has_edges(family) and may_be_jammed(deviance, family, solution):
         solution, on_boundary = follow_barrier(deviance, family, chosen.params, ridge)
     kind = solution.curvature
-    if kind != family._information and not (kind and family._is_canonical):
-        found = objective.evaluate(solution.params, family._information)
+    if kind != family.information_kind and not (kind and family.is_canonical):
+        found = objective.evaluate(solution.params, family.information_kind)
         solution = replace(solution, evaluation=found)
     if (rows @ solution.params >= 0).all():
         return _Final(solution, on_boundary, rows[:0])
@@ -222,7 +223,7 @@ def _estimate(base: Unpenalised, chooser: Chooser, chosen: Chosen, final: _Final
     extra = 0.0 if chosen.model is None else chosen.model.extra_df(chosen.logs)
     smoothing = smoothing_of(penalty, inverse, final.binding, extra)
     limits = None
-    if inverse is not None and chosen.family._separates == "by drifting":
+    if inverse is not None and chosen.family.separation_kind == "by drifting":
         basis = base.estimate.basis
         limits = limits_of(base.data, basis, solution.params, inverse, base.drift_ridge)
     if inverse is None or final.on_boundary:

@@ -11,10 +11,10 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.families import Family, Gaussian
-from glmnet_bridge.families.base import Curvature, Loss
 from glmnet_bridge.fitting.objective import Penalised
 from glmnet_bridge.fitting.smoothing.tilt import logdet_gradient
 from glmnet_bridge.fitting.smoothing.working import Criterion, WorkingModel
+from glmnet_bridge.likelihoods.base import Curvature, Loss
 from glmnet_bridge.linalg.observations import Dataset
 from glmnet_bridge.penalties import Ridge
 from glmnet_bridge.solvers.control import Control

@@ -9,7 +9,7 @@ import numpy as np
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Family
-from glmnet_bridge.families.base import Curvature, Loss, Totals
+from glmnet_bridge.families.base import Totals
 from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.families.zeros import TwoPart
 from glmnet_bridge.fitting.boundary import Barrier
@@ -18,6 +18,7 @@ from glmnet_bridge.fitting.objective import Deviance, Penalised
 from glmnet_bridge.fitting.shape import shape_likelihood, shape_of
 from glmnet_bridge.fitting.smoothing.search import Reml, Search
 from glmnet_bridge.fitting.smoothing.working import Criterion, WorkingModel
+from glmnet_bridge.likelihoods.base import Curvature, Loss
 from glmnet_bridge.likelihoods.independent import IndependentRows
 from glmnet_bridge.linalg.observations import Dataset, Observations
 from glmnet_bridge.penalties import Ridge
@@ -134,7 +135,7 @@ class Chooser:
         solution = search.descend(progress)
         logs = search.logs if solution.converged else solution.params
         params = search.model.optimum(logs)
-        if any(map(math.isfinite, family._eta_range)):
+        if any(map(math.isfinite, family.eta_range)):
             feasible = math.isfinite(plain.evaluate(params, Curvature.NONE).deviance)
             params = params if feasible else reml.start
         history = _joined(last.history, solution.history, reml.origin)
@@ -177,7 +178,7 @@ def sizing_curvature(family: Family) -> Curvature:
 
 def rounding_deviance(family: Family, totals: Totals) -> float:
     """Return what rounding leaves of an exact fit's: far less than the floor of a solver."""
-    return 1e-10 * totals.nobs * family._least_dispersion(totals)
+    return 1e-10 * totals.nobs * family.least_dispersion(totals)
 
 
 def _joined(
@@ -194,8 +195,8 @@ def _joined(
 def _is_convex(reml: Reml) -> bool:
     assert reml.latest is not None
     matrix = reml.latest.reduced.matrix
-    return reml.family._is_canonical or np.linalg.eigvalsh(matrix)[0] > -1e-9 * matrix.trace()
+    return reml.family.is_canonical or np.linalg.eigvalsh(matrix)[0] > -1e-9 * matrix.trace()
 
 
 def _pearson(part: Observations, family: ExponentialFamily, params: Floats) -> float:
-    return family._pearson_chi2(part.y, part.linear_predictor(params), part.weights)
+    return family.pearson_statistic(part.y, part.linear_predictor(params), part.weights)

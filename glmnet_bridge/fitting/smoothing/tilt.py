@@ -3,8 +3,9 @@
 import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families.base import Curvature, Family, Loss
-from glmnet_bridge.families.curvature import as_matrices, pairs_of
+from glmnet_bridge.families.base import Family
+from glmnet_bridge.likelihoods.base import Curvature, Loss
+from glmnet_bridge.likelihoods.curvature import as_matrices, pairs_of
 from glmnet_bridge.linalg.covariance import Covariance
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.observations import Observations
@@ -40,7 +41,7 @@ def logdet_gradient(
             own = moves.reshape(len(here), -1)[:, k]
             own[:] = difference_steps(here.reshape(len(here), -1)[:, k], family)
             below, above = (
-                as_matrices(loss._row_terms(part.y[at], here + way * moves, weights, kind)[2])
+                as_matrices(loss.row_terms(part.y[at], here + way * moves, weights, kind)[2])
                 for way in (-1, 1)
             )
             for pair, spread in spreads.items():
@@ -69,7 +70,7 @@ def pair_covariances(
 
 
 def difference_steps(eta: Floats, family: Family) -> Floats:
-    low, high = family._eta_range
+    low, high = family.eta_range
     if np.isinf(low) and np.isinf(high):
         return _STEP * np.clip(np.abs(eta), 1, 1e100)
     return _STEP * np.minimum(eta - low, high - eta)

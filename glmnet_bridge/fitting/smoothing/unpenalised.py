@@ -78,7 +78,7 @@ def fit_unpenalised(
                 "GLM with firth=True."
             )
     faint = np.zeros(len(held))
-    if family._separates == "by drifting":
+    if family.separation_kind == "by drifting":
         own = data.apply(select_columns, columns).rebased(found.basis)
         faint = _working(faint_ridge(own, len(found.coefs)), found.basis, columns, basis)
     sample = sample and sample.rebased(basis)

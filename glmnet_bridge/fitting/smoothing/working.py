@@ -13,7 +13,7 @@ import numpy as np
 from scipy.linalg import eigh
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families.base import Curvature
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.cholesky import Cholesky
 from glmnet_bridge.linalg.information import DenseInformation, Information, Reduced
 from glmnet_bridge.solvers import newton

@@ -53,7 +53,7 @@ class LinearAbsorbedResults(LinearResults[Labelled]):
         The first grouping holds the intercept. In each other, the first level of each connected
         set is zero. A separated level's effect is infinite.
         """
-        names = [self.family.predictors[k] for k in self.family._free]
+        names = [self.family.predictors[k] for k in self.family.free_predictors]
         params, found = self._estimate.params().reshape(len(names), -1).T, {}
         for term in self._absorbed:
             table = pd.DataFrame(params[term.positions], self._spec.groupings[term.call.name].index)
@@ -89,7 +89,7 @@ class LinearAbsorbedResults(LinearResults[Labelled]):
     @property
     def df_model(self) -> float:
         """The number of coefficients and effects estimated, less the intercepts."""
-        return self.edf - len(self.family._free)
+        return self.edf - len(self.family.free_predictors)
 
     @property
     def _absorbed(self) -> tuple[RandomTerm, ...]:
@@ -140,7 +140,7 @@ class LinearAbsorbedResults(LinearResults[Labelled]):
             )
             for each in found
         ]
-        if self.family._response == "numeric":
+        if self.family.response_kind == "numeric":
             return found
         finest = max(self._absorbed, key=lambda term: term.n_levels)
         if (size := self._n_trials / finest.n_levels) < _FEW_OBSERVATIONS:
@@ -160,7 +160,7 @@ class LinearAbsorbedResults(LinearResults[Labelled]):
         df *= self._estimate.linear.n_sets
         bound = "" if self._rank_is_exact else "at most "
         notes = [f"Absorbed: {levels}, which take {bound}{df:,} degrees of freedom."]
-        if self.n_separated and self.family._outcomes:
+        if self.n_separated and self.family.outcome_labels:
             notes.append(
                 f"Some levels of {listed(self.separated)}, with {self.n_separated:,} rows, lack a "
                 "class. Its fitted probability there is exactly 0."

@@ -20,7 +20,7 @@ _LEFT_NAN = "cannot be estimated and is left NaN. The other coefficients are tho
 
 
 def _separation_caution(names: Sequence[str], n_rows: int, family: Family, plain: bool) -> Caution:
-    if family._outcomes:
+    if family.outcome_labels:
         finding = f"some class has a fitted probability of exactly 0 in {n_rows:,} of the rows"
         way_out = "Merge rare classes or levels,"
     else:
@@ -71,7 +71,7 @@ def glm_cautions(
         message = (
             f"The optimum lies on the boundary: some fitted means are at the limit of what the "
             f"{family.link.name} link allows the {family.name} family. Standard errors do not hold "
-            f"there and are left NaN. The {family._default_link} link may avoid this."
+            f"there and are left NaN. The {family.default_link} link may avoid this."
         )
         found.append(Caution(message, ConvergenceWarning))
     found += shape_cautions(family, estimate.shape_error)

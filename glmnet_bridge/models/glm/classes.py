@@ -43,7 +43,7 @@ class MultinomialResults(LinearResults[pd.DataFrame]):
     @property
     def reference(self) -> Label:
         """The class against which the others' log odds are modelled."""
-        return self.classes[self.family._held or 0]
+        return self.classes[self.family.held_predictor or 0]
 
     def summary(self, alpha: float = 0.05, *, exponentiate: bool = False) -> Summary:
         """Return a summary that prints as text, and renders in a notebook.
@@ -60,7 +60,7 @@ class MultinomialResults(LinearResults[pd.DataFrame]):
 
     @property
     def _others(self) -> list[Label]:
-        return [self.family.predictors[code] for code in self.family._free]
+        return [self.family.predictors[code] for code in self.family.free_predictors]
 
     @property
     def _index(self) -> pd.Index:

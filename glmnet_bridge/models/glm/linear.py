@@ -214,7 +214,7 @@ class LinearResults(AssessedResults, Generic[Labelled]):
         """The coefficients that have no finite estimate. Their errors and p-values are NaN."""
         if self._estimate.limits is not None:
             return list(self._limits())
-        names = self.family._coefficient_names(self._spec.column_names)
+        names = self.family.coefficient_names(self._spec.column_names)
         return [names[j] for j in self._estimate.separated]
 
     @property
@@ -471,7 +471,7 @@ class LinearResults(AssessedResults, Generic[Labelled]):
 
     @cached_property
     def _names(self) -> tuple[str, ...]:
-        return self.family._coefficient_names(self._spec.parametric_names)
+        return self.family.coefficient_names(self._spec.parametric_names)
 
     @property
     def _shown(self) -> Indices:
@@ -690,7 +690,7 @@ class LinearResults(AssessedResults, Generic[Labelled]):
         if self.cov_type != "nonrobust":
             raise ValueError(f"{what} would ignore this fit's robust errors. Pass {way_out}.")
         self._require_converged(what)
-        if self._options.firth and not self.family._is_canonical:
+        if self._options.firth and not self.family.is_canonical:
             raise ValueError(
                 f"{what} need a penalised likelihood, which Firth's method has only under the "
                 f"logit or, for the Poisson, the log link. Pass {way_out}."

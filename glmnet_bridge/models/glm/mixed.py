@@ -76,7 +76,7 @@ class LinearMixedResults(RandomEffectsResults, LinearResults[Labelled]):
                 f"With {smallest:.1f} {'binary ' * (self.event is not None)}observations to a "
                 "group, Laplace's approximation can misjudge the variances."
                 + " For a single random effect, pass quadrature=15."
-                * (self.family._held is None)
+                * (self.family.held_predictor is None)
             )
 
     @property

@@ -57,7 +57,7 @@ def check_identified(frame: ModelFrame, family: Family) -> None:
     terms = frame.spec.layout.random
     structures = [_structure(term, frame.design, family, used) for term in terms]
     is_one_class = np.zeros(used.sum(), bool)
-    if family._outcomes or family._response == "binomial":
+    if family.outcome_labels or family.response_kind == "binomial":
         is_one_class = rows.y == np.rint(rows.y)
     for structure in structures:
         if is_one_class.all():

@@ -125,7 +125,7 @@ class GLM:
         _check_start(self._training.spec, start_params)
         if start_params is not None and isinstance(self.family, families.Ordinal):
             raise ValueError("An ordinal fit finds its own start. Leave start_params= out.")
-        names = self.family._coefficient_names(self._training.spec.column_names)
+        names = self.family.coefficient_names(self._training.spec.column_names)
         start = None if start_params is None else read_params(start_params, names)
         options = with_mixed_options(options, self._training, reml, quadrature)
         kind = glm_kind(self._training.spec)
@@ -230,7 +230,7 @@ def _announce(results: Fitted, start_params: StartParams) -> Fitted:
 
 def _read_by_class(given: StartParams, model: Multinomial) -> Floats:
     names, family = model._training.spec.column_names, model.family
-    others = [family.predictors[code] for code in family._free]
+    others = [family.predictors[code] for code in family.free_predictors]
     shape = len(names), len(others)
     if isinstance(given, pd.DataFrame) and given.shape == shape:
         given = given.reindex(index=names, columns=others)

@@ -2,11 +2,11 @@
 
 from glmnet_bridge.errors import check_flag
 from glmnet_bridge.families import Family
-from glmnet_bridge.families.base import Curvature
 from glmnet_bridge.fitting.firth import check_firth
 from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.inference.robust import LEVERAGE_POWERS, resolve_cov_type
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.solvers.control import Control
 
 
@@ -26,7 +26,7 @@ def read_options(
             f"use_t={use_t} is for robust errors, as from cluster=. Without them, tests use t "
             "just when the dispersion is estimated. Leave it out."
         )
-    if cov_type in LEVERAGE_POWERS and (len(family.predictors) > 1 or family._outcomes):
+    if cov_type in LEVERAGE_POWERS and (len(family.predictors) > 1 or family.outcome_labels):
         raise ValueError(
             f"cov_type={cov_type!r} needs one leverage for each row, which the {family.name} "
             "family does not have. Pass 'HC0' or 'HC1'."
@@ -46,7 +46,7 @@ def read_options(
 
 def default_method(family: Family) -> str:
     """Step on the curvature that gives the family's standard errors."""
-    return "newton" if family._information == Curvature.OBSERVED else "irls"
+    return "newton" if family.information_kind == Curvature.OBSERVED else "irls"
 
 
 def _check_with_smooths(name: str, control: Control, firth: bool) -> None:

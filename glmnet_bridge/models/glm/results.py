@@ -97,7 +97,7 @@ class GLMResults(LinearResults[pd.Series]):
         error = self._estimate.shape_error
         if error is None or not isinstance(self.family, Tweedie):
             raise ValueError("This needs a fit with family=gb.families.Tweedie(power='auto').")
-        return power_limits(self.family._shape, error, alpha)
+        return power_limits(self.family.shape_value, error, alpha)
 
     def proportional_odds_test(
         self, terms: str | Sequence[str] | None = None, *, data: TableLike | None = None

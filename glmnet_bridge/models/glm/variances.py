@@ -28,9 +28,9 @@ class VarianceReport(NamedTuple):
 
     def slopes(self, term: RandomTerm) -> list[str]:
         """Name a term's effects in one group. In a multinomial each class has its own."""
-        if self.family._held is None:
+        if self.family.held_predictor is None:
             return list(term.slopes.column_names)
-        classes = [self.family.predictors[k] for k in self.family._free]
+        classes = [self.family.predictors[k] for k in self.family.free_predictors]
         return [f"{each}:{slope}" for slope in term.slopes.column_names for each in classes]
 
     def components(self, alpha: float) -> pd.DataFrame:

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from glmnet_bridge._typing import Array, Indices
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Multinomial
-from glmnet_bridge.families.base import Curvature
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.threads import for_each
 from glmnet_bridge.models.images.labels import LabelCoding, as_labels
 from glmnet_bridge.models.images.pixels import PixelScale, as_images
@@ -93,7 +93,7 @@ def null_deviance(codes: Indices) -> float:
 
 def _deviance_and_score(eta: Array, codes: Indices) -> tuple[float, Array]:
     """Return the summed deviance, and the score of each linear predictor."""
-    terms = SOFTMAX._row_terms(codes.ravel(), eta.reshape(codes.size, -1), None, Curvature.NONE)
+    terms = SOFTMAX.row_terms(codes.ravel(), eta.reshape(codes.size, -1), None, Curvature.NONE)
     with np.errstate(over="ignore", invalid="ignore"):  # the solver reports divergence
         return float(terms.deviance.sum()), terms.score.reshape(eta.shape)
 

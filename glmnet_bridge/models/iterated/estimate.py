@@ -202,7 +202,7 @@ def _balanced(task: Task, method: str, trained: Trained) -> Floats:
 def _count_on_boundary(part: ScaledRows, network: Network, family: Family) -> int:
     if not has_edges(family):
         return 0
-    gaps = np.abs(network.on_rows(part)[:, None] - family._eta_range)
+    gaps = np.abs(network.on_rows(part)[:, None] - family.eta_range)
     return int(np.count_nonzero(gaps < 1e-6 * network.gain))
 
 

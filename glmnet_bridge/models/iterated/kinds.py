@@ -11,7 +11,7 @@ def network_kind(
     spec: DesignSpec, family: Family
 ) -> type[IteratedGLMResults | IteratedMultinomialResults]:
     if spec.layout.random:
-        if family._held is not None:
+        if family.held_predictor is not None:
             refuse_random(spec, "A multinomial network")
         return IteratedMixedResults
-    return IteratedMultinomialResults if family._outcomes else IteratedGLMResults
+    return IteratedMultinomialResults if family.outcome_labels else IteratedGLMResults

@@ -220,7 +220,7 @@ class IteratedMixedResults(RandomEffectsResults, IteratedGLMResults):
 
     @property
     def _lost(self) -> tuple[list[str], list[str]]:
-        names = self.family._coefficient_names(self._spec.column_names)
+        names = self.family.coefficient_names(self._spec.column_names)
         return self.aliased, [names[j] for j in self._linear.separated]
 
     def _cautions(self) -> list[Caution]:

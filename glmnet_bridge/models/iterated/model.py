@@ -112,7 +112,7 @@ class IteratedGLM:
                 f"The {self.family.name} family needs the direct path. Pass skip=True."
             )
         n_inputs = spec.layout.n_fixed - (spec.intercept is not None)
-        (self._architecture or ARCHITECTURE).check_size(n_inputs, len(self.family._free))
+        (self._architecture or ARCHITECTURE).check_size(n_inputs, len(self.family.free_predictors))
 
     @naming_unknown_arguments
     def fit(

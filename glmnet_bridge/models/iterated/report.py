@@ -217,7 +217,9 @@ class NetworkResults(AssessedResults):
         """
         family, one = self.family, [self._spec.response_name]
         outputs = (
-            [family.predictors[k] for k in family._free] if len(family.predictors) > 1 else one
+            [family.predictors[k] for k in family.free_predictors]
+            if len(family.predictors) > 1
+            else one
         )
         return layer_tables(self._single().network, self._spec.column_names, outputs)
 
@@ -333,7 +335,7 @@ class NetworkResults(AssessedResults):
         if exponentiate:
             raise ValueError("A network's weights are not ratios. Use effects(scale='ratio').")
         estimate, variables = self._estimate, self._variables
-        critical, outcomes = critical_value(alpha, self._uncertainty.df), self.family._outcomes
+        critical, outcomes = critical_value(alpha, self._uncertainty.df), self.family.outcome_labels
         deviances = {
             "Null model": self.null_deviance,
             "GLM": self.glm_deviance,

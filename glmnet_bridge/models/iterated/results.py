@@ -139,7 +139,7 @@ class IteratedMultinomialResults(NetworkResults):
     @property
     def classes(self) -> list[Label]:
         """The values of the response, in the order of `predict`'s columns."""
-        return list(self.family._outcomes or ())
+        return list(self.family.outcome_labels or ())
 
     @cached_property
     def glm(self) -> MultinomialResults | GLMResults:

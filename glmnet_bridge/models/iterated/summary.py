@@ -56,7 +56,7 @@ def network_cautions(
         message = (
             f"Some fitted means are at the limit of what the {family.link.name} link allows, "
             "where training can stick and standard errors do not hold. The "
-            f"{family._default_link} link may avoid this."
+            f"{family.default_link} link may avoid this."
         )
         found.append(Caution(message, ConvergenceWarning))
     if estimate.status is not Status.CONVERGED:
@@ -130,7 +130,7 @@ def tenths(value: float) -> str:
 
 def deviance_table(deviances: dict[str, float], kl: float, scale: float, family: Family) -> Table:
     """Lay out those of the null model, the GLM and the network, whose KL divergence is `kl`."""
-    if not family._has_saturated_model:
+    if not family.has_saturated_model:
         rows = [(name, format_total(deviance)) for name, deviance in deviances.items()]
         return Table(("On the training rows", "deviance"), rows)
     null, glm, _ = deviances.values()

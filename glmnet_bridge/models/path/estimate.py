@@ -73,7 +73,7 @@ def own_coefs(table: Floats, spec: DesignSpec) -> Floats:
 
 
 def shown_coefs(table: Floats, spec: DesignSpec, family: Family) -> Floats:
-    restated = family._restated(coefs := own_coefs(table, spec))
+    restated = family.shown_coefficients(coefs := own_coefs(table, spec))
     return coefs if restated is None else restated.values
 
 

@@ -121,7 +121,7 @@ class PointResults(AssessedResults):
     def _table(self, ratios: bool) -> tuple[Table, list[str]]:
         names, coefs = self._spec.column_names, self._coefs
         if isinstance(self.family, PartedFamily):
-            names = self.family._coefficient_names(names)
+            names = self.family.coefficient_names(names)
             coefs = shown_coefs(coefs, self._spec, self.family)[None]
         used = coefs.any(axis=0)
         zeros = int(np.count_nonzero(~used))
@@ -172,7 +172,7 @@ class PenalisedResults(PointResults):
     @property
     def params(self) -> pd.Series:
         """The coefficients, on the original scale."""
-        names = self.family._coefficient_names(self._spec.column_names)
+        names = self.family.coefficient_names(self._spec.column_names)
         return pd.Series(shown_coefs(self._coefs, self._spec, self.family), names, copy=True)
 
     @property

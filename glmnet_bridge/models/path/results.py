@@ -101,7 +101,7 @@ class PathResults(Results):
         if (family := self._estimate.family).has_reference_class:
             columns = pd.MultiIndex.from_product([family.predictors, names], names=["class", None])
         else:
-            columns = pd.Index(family._coefficient_names(names))
+            columns = pd.Index(family.coefficient_names(names))
         if family.has_own_columns:
             coefs = np.array([shown_coefs(each, self._spec, family) for each in coefs])
         return pd.DataFrame(coefs.reshape(len(coefs), -1), self._index, columns, copy=False)
@@ -116,7 +116,7 @@ class PathResults(Results):
         """
         trace, validation = self._estimate.trace, self._estimate.validation
         slopes = trace.coefs[..., trace.positions != self._spec.intercept]
-        null = trace.null_deviance if self._estimate.family._has_saturated_model else np.nan
+        null = trace.null_deviance if self._estimate.family.has_saturated_model else np.nan
         columns = {
             "df": slopes.any(axis=1).sum(axis=1),
             "deviance": trace.deviance,
