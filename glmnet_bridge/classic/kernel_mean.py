@@ -161,7 +161,7 @@ class KernelMeanClassifier:
         self._kernel = Kernel.of(kernel, n_inputs, gamma=gamma, degree=degree, coef0=coef0)
 
     def fit(self, *, progress: bool | None = None) -> KernelMeanResults:
-        """Find the bias. But for the linear kernel, the time grows with the square of the rows.
+        """Return the classifier. Unless the kernel is linear, time grows as the rows squared.
 
         Parameters
         ----------

@@ -17,7 +17,7 @@ from glmnet_bridge.errors import DataError, FormulaError, check_choice, check_co
 from glmnet_bridge.linalg.threads import for_each
 from glmnet_bridge.storage.schema import NUMBER, TEXT, Converted, Keyed, Record
 
-_BLOCK = 512
+_BLOCK = 512  # rows on each side of a block of kernel values
 _SETTINGS = {"linear": (), "polynomial": ("gamma", "degree", "coef0"), "rbf": ("gamma",)}
 KernelFunction = Callable[[Floats, Floats], ArrayLike]
 

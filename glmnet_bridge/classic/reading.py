@@ -85,7 +85,7 @@ def input_values(spec: DesignSpec, design: Design) -> Floats:
 
 
 def count_errors(frame: ModelFrame, linear: Floats) -> int:
-    """Count the rows put in the wrong class by one linear predictor, or one for each class."""
+    """Return how many rows are misclassified by one linear predictor, or one for each class."""
     chosen = linear > 0 if linear.ndim == 1 else linear.argmax(axis=1)
     return int(np.count_nonzero(chosen != frame.y))
 

@@ -132,7 +132,8 @@ class ThresholdResults(ClassifierResults):
     def _wires(self) -> list[str]:
         variables = self._spec.variables
         usable = ("bool", "integer", "float")
-        if others := [name for name, each in variables.items() if each.dtype not in usable]:
+        others = [name for name, variable in variables.items() if variable.dtype not in usable]
+        if others:
             raise DataError(f"The inputs must take 0 or 1, and {listed(others)} cannot.")
         return list(variables)
 
@@ -141,6 +142,7 @@ class ThresholdResults(ClassifierResults):
 
 
 def unit_normal(params: pd.Series, slopes: Floats) -> pd.Series:
+    """Return `params` divided by the length of the slopes."""
     if not slopes.any():
         raise ValueError("Every input has a weight of zero, so there is no boundary.")
     return params / np.linalg.norm(slopes)

@@ -18,7 +18,7 @@ T = TypeVar("T")
 Transformation = tuple[Callable[..., object], tuple[object, ...]]
 #: A number, an array, None, or a tuple of such: whatever a part returns to be added up.
 Sums: TypeAlias = Any
-_FAN_IN = 8
+_FAN_IN = 8  # results added by one task
 
 
 class _Chain:

@@ -23,12 +23,12 @@ from glmnet_bridge.solvers.line_search import Point, Step
 from glmnet_bridge.solvers.objective import Objective, Status
 from glmnet_bridge.solvers.secants import Secants
 
-STEPS_A_FACTOR = 5
+STEPS_A_FACTOR = 5  # steps that one factorisation serves
 FIRST_DAMPING = 1e-2  # of the median curvature
 _LEAST_DAMPING = 1e-12
 _MOST_DAMPING = 1e6
 _FLAT_STEPS = 10
-_FLAT_DECREASE = 3
+_FLAT_DECREASE = 3  # times `tol`, in dispersions, over those steps
 
 
 class GaussNewton(Method):

@@ -21,8 +21,8 @@ from glmnet_bridge.solvers.objective import Evaluation, Objective, Status
 
 _SLOW_RATE = 0.01  # a step that leaves more of the gap than this calls for a fresh curvature
 _INEXACTNESS = 1e-3  # the share of a step's gain that coordinate descent may leave
-_ARMIJO = 0.1
-_TRIALS = 40
+_ARMIJO = 0.1  # the share of its promised decrease that a step must achieve
+_TRIALS = 40  # of the line search
 
 
 class Modelled(Objective, Protocol):

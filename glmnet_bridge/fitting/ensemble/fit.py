@@ -45,9 +45,9 @@ from glmnet_bridge.solvers.objective import Status
 from glmnet_bridge.solvers.progress import Progress
 
 FEWEST_OBSERVATIONS = 30
-_MANY_ROWS = 200_000
-_SPARSITIES = (0.0, 0.55, 1.0)
-_ROWS_TO_JUDGE_BY = 1_000
+_MANY_ROWS = 200_000  # from which there are five folds, not six
+_SPARSITIES = (0.0, 0.55, 1.0)  # strengths of the encoded network's group lasso
+_ROWS_TO_JUDGE_BY = 1_000  # held-out observations that are enough to decide the race
 _MOST_FOLDS_RACED = 3
 _PLAIN_GAIN = 0.1  # a share of the deviance that needs no test
 _WEIGHT_TO_GO_ON = 0.25  # the small network's, in the folds raced
@@ -168,7 +168,8 @@ def _make_folds(rows: Observations, seed: int) -> Folds:
         )
     if rows.cluster is not None and not np.ptp(rows.cluster):
         raise DataError("cluster= has only one value, and the folds need at least two.")
-    if rows.sets is not None and (n_sets := len(np.unique(rows.sets))) < FEWEST_OBSERVATIONS:
+    n_sets = None if rows.sets is None else len(np.unique(rows.sets))
+    if n_sets is not None and n_sets < FEWEST_OBSERVATIONS:
         raise DataError(
             f"hidden='auto' chooses on held-out sets, so needs at least {FEWEST_OBSERVATIONS} that "
             f"hold both outcomes; there are {n_sets}. Leave hidden= out."

@@ -31,7 +31,7 @@ from glmnet_bridge.solvers.progress import Progress
 from glmnet_bridge.solvers.stochastic import StochasticSolution
 
 SMALL = Architecture((8,))
-_MOST_SMALL_INPUTS = 4_000_000
+_MOST_SMALL_INPUTS = 4_000_000  # rows times columns, which the small network holds densely
 
 
 class FoldFit(NamedTuple):

@@ -34,8 +34,8 @@ from glmnet_bridge.solvers.objective import Evaluation
 from glmnet_bridge.solvers.stochastic import HeldOut, Schedule, StochasticSolution
 
 ARCHITECTURE = Architecture((64, 32), "silu")
-_EMBEDDINGS = ("hidden_1", "direct")
-_RATE = 0.008
+_EMBEDDINGS = ("hidden_1", "direct")  # the layers that are tables
+_RATE = 0.008  # Adam's first learning rate
 _WEIGHT_DECAY = 0.02
 _EPOCHS_AVERAGED = 2.0
 _STEPS = 8_000  # over which the learning rate falls to zero, unless that is under 10 epochs

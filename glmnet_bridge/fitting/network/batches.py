@@ -23,11 +23,11 @@ from glmnet_bridge.solvers.objective import Evaluation, Status
 from glmnet_bridge.solvers.stochastic import HeldOut
 
 _FEWEST_TO_HOLD_OUT = 50
-AMPLE_ROWS = 50_000
-_FOR_LEVELS = 100.0
+AMPLE_ROWS = 50_000  # from which the penalty is set by type of term
+_FOR_LEVELS = 100.0  # these three are the multiples of the plain ridge for each type
 _FOR_NUMBERS = 0.05
 _FOR_LATER_LAYERS = 0.3
-_RIDGE_MULTIPLES = (1.0, 0.03, 5.0)
+_RIDGE_MULTIPLES = (1.0, 0.03, 5.0)  # of the plain ridge; the first is the default
 _CLEAR_GAIN = 0.03  # one set of held-out rows is too noisy to settle smaller differences
 
 

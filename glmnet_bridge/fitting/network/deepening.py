@@ -22,7 +22,7 @@ from glmnet_bridge.predictors.inputs import ScaledRows
 from glmnet_bridge.predictors.network import Network
 
 _GAIN = 0.1  # of each later layer
-_STRAIGHT_WITHIN = 0.15
+_STRAIGHT_WITHIN = 0.15  # how far a unit's signal may stray from x₀
 _LEAST_GAIN_IN_ALL = 1e-4  # or the weights would be too unlike in size
 _LEAST_SIZE = 0.1  # of the output weights
 _NOT_STRAIGHT_AT_ZERO = ("relu", "sqrt")

@@ -34,9 +34,9 @@ from glmnet_bridge.solvers.objective import Iteration, Solution, Status
 from glmnet_bridge.solvers.stochastic import Epoch
 
 _SINGLE_PRECISION_SUFFICES = 1e7  # of the whole information, in dispersions
-_ROUGH_TOL = 0.3
+_ROUGH_TOL = 0.3  # standard errors, while the penalties are still being chosen
 _ROUGH_STEPS = {"irls": 40, "lbfgs": 150, "gd": 500}
-_MOST_ROUNDS = 20
+_MOST_ROUNDS = 20  # of MacKay's update
 _NEGLIGIBLE_GAIN = 0.04  # a round's gain in dispersions, for each effective weight
 # In dispersions, and multiplied by tol.
 _FLAT_DECREASE = 150
@@ -44,7 +44,7 @@ _FLAT_FOR_EACH_ROW = 0.1
 _LEAST_OUTPUT_PENALTY = 0.3
 _LEAST_PENALTY = 1e-3
 _MOST_PENALTY = 1e4
-_MOST_CHANGE = 5.0
+_MOST_CHANGE = 5.0  # the factor by which one update may change a penalty
 
 History = tuple[Iteration | Epoch, ...]
 

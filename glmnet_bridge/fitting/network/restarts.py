@@ -18,7 +18,7 @@ from glmnet_bridge.fitting.network.tuning import Choice, choose, map_fits
 from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.solvers.objective import Iteration, Status
 
-MOST_COST_FOR_IRLS = 800**2
+MOST_COST_FOR_IRLS = 800**2  # in the units of `Task.gram_cost`: 800 weights, with one output
 _RESTARTS = 3
 _WORTH_SCREENING = 3  # times as many rows as the sample
 

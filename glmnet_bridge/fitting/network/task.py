@@ -40,7 +40,7 @@ OUTPUT_WEIGHTS = -2
 HIDDEN_BIASES = -1
 _N_LAYER_GROUPS = 3
 
-_SAMPLE_ROWS = 8_000
+_SAMPLE_ROWS = 8_000  # the fewest from which the information is estimated
 _SAMPLE_ROWS_FOR_EACH_WEIGHT = 40
 _LEAST_DISPERSION = 1e-4  # of the GLM's; data without noise would otherwise be chased for ever
 _SEPARATED_RIDGE = 1 / 2.5**2  # a normal prior of standard deviation 2.5 on each scaled input

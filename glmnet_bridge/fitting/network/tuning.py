@@ -35,14 +35,14 @@ R = TypeVar("R")
 FoldFits = Callable[[Task, int], list[Network]]
 
 N_FOLDS = 5
-_RIDGE_MULTIPLES = (0.03, 0.3, 1.0, 3.0, 10.0, 30.0)
-_MULTIPLIERS = (1.0, 2.0, 3.0, 5.0)
+_RIDGE_MULTIPLES = (0.03, 0.3, 1.0, 3.0, 10.0, 30.0)  # of the plain ridge
+_MULTIPLIERS = (1.0, 2.0, 3.0, 5.0)  # of the effective parameters, in MacKay's update
 _AMPLE_ROWS_FOR_EACH_WEIGHT = 50
 _MULTIPLIER_IF_AMPLE = 2.0
 _AFFORDABLE_FOLDS = 3e8  # products in one information matrix
 _SHORT_FIT = 2e9  # the same
-CLEAR_ERRORS = 1.645
-_LEAST_GAIN = 1e-3
+CLEAR_ERRORS = 1.645  # standard errors, for a one-sided test at 5%
+_LEAST_GAIN = 1e-3  # the share of the GLM's deviance that a network must also gain
 # The lowest of many close scores is mostly luck, and would change with the seed. So one rule
 # stands unless another beats it by this many standard errors.
 _DEFAULT_RULE = Rule("evidence", 3.0)

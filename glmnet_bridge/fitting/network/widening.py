@@ -29,10 +29,10 @@ from glmnet_bridge.fitting.network.task import DEEP_WEIGHTS, OUTPUT_WEIGHTS, Tas
 from glmnet_bridge.fitting.network.tuning import Choice, is_cheap, second_is_better
 from glmnet_bridge.predictors.network import Network
 
-_MOST_UNITS = 16
-_USUAL_UNITS = 8
+_MOST_UNITS = 16  # in a pilot whose cross-validation is cheap
+_USUAL_UNITS = 8  # in any other pilot, and in the later layers that are tried
 _FEWEST_UNITS = 2
-_MOST_COST_TO_TRY_DEPTH = 2 * MOST_COST_FOR_IRLS
+_MOST_COST_TO_TRY_DEPTH = 2 * MOST_COST_FOR_IRLS  # in the units of `Task.gram_cost`
 
 
 def pilot_of(task: Task, options: Options, method: str) -> Task | None:

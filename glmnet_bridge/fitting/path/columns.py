@@ -23,8 +23,8 @@ from glmnet_bridge.linalg.threads import parallel_map, row_chunks, sum_over
 
 _CACHED_VALUES = 1 << 19  # a chunk is read twice in a row, the second time from cache
 _WORTH_A_THREAD = 1 << 19  # values
-_TILE_COLUMNS = 500
-_ROWS_FOR_A_COLUMN = 4
+_TILE_COLUMNS = 500  # the most whose tile of rows stays in cache
+_ROWS_FOR_A_COLUMN = 4  # the fewest that repay setting up the fused pass
 _SMALL_BLOCK = 64  # cells
 
 
@@ -209,7 +209,10 @@ class Selection:
 
 
 def packed(design: Design) -> Design:
-    """Copy any dense column that is strided or has rows to skip: a path reads it many times."""
+    """Return the design with its strided columns, or those with rows to skip, made contiguous.
+
+    A path reads each column many times, which repays the copy.
+    """
 
     def is_scattered(values: Array | None) -> bool:
         return values is not None and (len(values) > design.n_rows or not values.flags.contiguous)
@@ -227,7 +230,7 @@ def packed(design: Design) -> Design:
 
 
 def _narrow(block: CodedBlock, positions: Indices) -> CodedBlock:
-    """Keep a block's columns that are among `positions`, renumbered by their places there."""
+    """Return the block with only its columns among `positions`, numbered by their places there."""
     kept = np.flatnonzero(np.isin(block.positions, positions))
     block = block._replace(positions=np.searchsorted(positions, block.positions[kept]))
     if block.cells is None:

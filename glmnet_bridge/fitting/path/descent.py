@@ -193,7 +193,7 @@ class PathDescent:
 
     def _proximal_newton(self, lam: float, quadratic: Quadratic | None = None) -> ProximalNewton:
         start = Point(self.params, self.evaluation)
-        penalty = self.working_set.unit.scaled(lam)
+        penalty = self.working_set.unit_penalty.scaled(lam)
         # Without a saturated model a deviance has no natural zero to be small against.
         floor = 1e-8 * self._start_deviance if self.rows.family.has_saturated_model else 1.0
         return ProximalNewton(
@@ -213,9 +213,9 @@ class PathDescent:
         method = self._proximal_newton(lam, self._quadratic)
         converged = method.descend().converged
         self._move_to(method)
-        return (
-            self._finish(method.minimum) if converged else self._current_solution(converged=False)
-        )
+        if not converged:
+            return self._current_solution(converged=False)
+        return self._finish(method.minimum)
 
     def _current_solution(self, converged: bool) -> LambdaSolution:
         return LambdaSolution(

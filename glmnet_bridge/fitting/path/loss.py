@@ -29,7 +29,7 @@ from glmnet_bridge.penalties import ElasticNet, Penalty
 from glmnet_bridge.solvers.coordinate import GramQuadratic, Quadratic, RowQuadratic
 from glmnet_bridge.solvers.objective import Evaluation
 
-# Coordinates; between these, twice the rows is the limit.
+# A Gram matrix may have twice as many coordinates as there are rows, within these two limits.
 _SMALL_GRAM = 256
 _LARGEST_GRAM = 3000
 
@@ -76,7 +76,8 @@ class PathRows:
     def terms(self, at: slice, eta: Floats, kind: Curvature) -> RowTerms[Floats | RowCurvature]:
         """Return each row's deviance, score and curvature: for dependent rows, W's diagonal."""
         columns = eta[0] if len(eta) == 1 else eta.T
-        if (loss := self.likelihood.row_loss) is not None:
+        loss = self.likelihood.row_loss
+        if loss is not None:
             return loss.row_terms(self.y[at], columns, self.weights[at], kind)
         deviance, score, curvature = self.likelihood.evaluate(columns, self.response.take(at), kind)
         return RowTerms(deviance, score, curvature.by_row().entry(0, 0) if kind else score[:0])
@@ -117,14 +118,22 @@ class PathEvaluation(Evaluation):
 
 
 class WorkingSet:
-    """The deviance in the coordinates that are `chosen`, in order of output and then of column."""
+    """The deviance in the coordinates that are `chosen`, in order of output and then of column.
+
+    Attributes
+    ----------
+    selection : Selection
+        The columns that have a chosen coordinate in any output.
+    outputs, places, positions : array of int
+        For each coordinate, its output, and its column's number in `selection` and in the design.
+    """
 
     def __init__(
         self, columns: Columns, rows: PathRows, chosen: Mask, unit_penalty: ElasticNet
     ) -> None:
         self.rows = rows
         self.chosen = chosen
-        self.unit = unit_penalty.among(chosen)
+        self.unit_penalty = unit_penalty.among(chosen)
         self.selection = Selection(columns, np.flatnonzero(chosen.any(axis=0)))
         self.outputs, self.places = np.nonzero(chosen[:, self.selection.positions])
         self.positions = self.selection.positions[self.places]
@@ -132,17 +141,18 @@ class WorkingSet:
         self._chunks = rows.likelihood.chunks(rows.response, self.selection.chunks)
         self._kernel: RidgeKernel | None = None
 
-    def in_full(self, point: Floats) -> Floats:
+    def in_full(self, params: Floats) -> Floats:
         """Return the coefficients of all outputs and columns, with zeros outside the set."""
         coefs = np.zeros(self.chosen.shape)
-        coefs[self.outputs, self.positions] = point
+        coefs[self.outputs, self.positions] = params
         return coefs
 
-    def linear_predictor(self, point: Floats) -> Floats:
-        parts = partial(self.rows.linear_predictor, self.selection, spread=self._spread(point))
+    def linear_predictor(self, params: Floats) -> Floats:
+        parts = partial(self.rows.linear_predictor, self.selection, spread=self._spread(params))
         return np.hstack(list(parallel_map(parts, self.selection.chunks)))
 
     def evaluate(self, params: Floats, curvature: Curvature = Curvature.NONE) -> PathEvaluation:
+        """Return the deviance and the scores. The curvature comes from `quadratic` instead."""
         selection = self.selection
         rows = self.rows
         residuals = np.empty((rows.n_outputs, len(rows.y)))
@@ -206,6 +216,7 @@ class WorkingSet:
     def evaluation(
         self, deviance: float, scores: Floats, residuals: Floats, total_curvature: float
     ) -> PathEvaluation:
+        """Return the evaluation in this set's coordinates, from the scores of its whole columns."""
         coordinate_scores = scores[self.outputs, self.places]
         return PathEvaluation(
             deviance,
@@ -237,7 +248,9 @@ class WorkingSet:
         # For dependent rows this is a cruder model of the deviance, as the line search allows.
         curvature = self.rows.curvature(eta)
         if self._suits_dual(penalty):
-            self._kernel = self._kernel or RidgeKernel(self._columns, selection, self.unit.l2)
+            self._kernel = self._kernel or RidgeKernel(
+                self._columns, selection, self.unit_penalty.l2
+            )
             return DualQuadratic(self._kernel, curvature.entry(0, 0))
         row_curvature, shares = curvature.for_coordinates()
         return RowQuadratic(
@@ -262,6 +275,7 @@ class WorkingSet:
         def block(j: int, k: int) -> Floats:
             down = self.places[self.outputs == j]
             across = self.places[self.outputs == k]
+            # A predictor with only its intercept needs column sums, not a whole Gram matrix.
             if self.selection.positions[across].tolist() == [self._columns.intercept]:
                 return self.selection.products(curvature.entry(j, k)[None]).T[down]
             return self.selection.gram(curvature.entry(j, k))[np.ix_(down, across)]
@@ -275,10 +289,11 @@ class WorkingSet:
         is_small = len(self.rows.y) <= _LARGEST_GRAM and np.sum(l2 == 0) < _SMALL_GRAM
         return bool(is_ridge and is_small and self.rows.n_outputs == 1)
 
-    def _by_column(self, point: Floats) -> Floats:
+    def _by_column(self, params: Floats) -> Floats:
+        """Return the coefficients as a table of outputs by selected columns."""
         coefs = np.zeros((len(self.chosen), len(self.selection.positions)))
-        coefs[self.outputs, self.places] = point
+        coefs[self.outputs, self.places] = params
         return coefs
 
-    def _spread(self, point: Floats) -> Floats:
-        return self.selection.spread(self._by_column(point))
+    def _spread(self, params: Floats) -> Floats:
+        return self.selection.spread(self._by_column(params))

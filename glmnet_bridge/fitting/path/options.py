@@ -31,7 +31,7 @@ class ByName:
     def read(
         cls, argument: str, numbers: ByCoefficient, default: float, spec: DesignSpec
     ) -> "ByName":
-        """Read one number, numbers by name, or a number for each coefficient but the intercept."""
+        """Return one number, numbers by name, or one for each slope, checked against the design."""
         names = spec.slope_names
         if numbers is None or isinstance(numbers, Real):
             return cls(default if numbers is None else number(argument, numbers), {})

@@ -15,7 +15,7 @@ from scipy.linalg.blas import dgemv
 from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.fitting.path.columns import Columns, Selection
 
-_REFERENCES = 4
+_REFERENCES = 4  # m, the number of earlier residuals kept
 _MOST_DOUBTFUL = 0.15  # of the columns; any more, and all are read to make a new reference
 
 

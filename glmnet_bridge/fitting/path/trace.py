@@ -36,7 +36,7 @@ from glmnet_bridge.linalg.threads import serial_blas
 from glmnet_bridge.penalties import ElasticNet
 
 _LEAST_L1_RATIO = 1e-3  # a ridge zeroes nothing, so its sequence starts where this ratio's would
-_FEWEST_LAMBDAS = 5
+_FEWEST_LAMBDAS = 5  # before a path may end early
 _LONGEST_STRIDE = 0.6  # between lambdas; longer ones are broken up, to keep the starts warm
 
 
@@ -202,13 +202,14 @@ class Tracer:
         options = self._options
         l1 = self._unit_penalty.l1
         l2 = self._unit_penalty.l2
+        # Recover the penalty factors vⱼ, in the units of the scores, from the unit penalty.
         if options.l1_ratio == 0:
             units = 1.0 if options.standardize else np.maximum(self.columns.scales, 1e-300)
             factors = l2 * self._response_scale() / units
         else:
             factors = l1 / options.l1_ratio
-        entries = np.abs(scores[self._penalised]) / factors[self._penalised]
-        return float(entries.max(initial=0.0)) / max(options.l1_ratio, _LEAST_L1_RATIO)
+        entry_scores = np.abs(scores[self._penalised]) / factors[self._penalised]
+        return float(entry_scores.max(initial=0.0)) / max(options.l1_ratio, _LEAST_L1_RATIO)
 
     def _default_lambdas(self, lambda_max: float, descent: PathDescent) -> list[float]:
         """Return the geometric sequence from `lambda_max`. `descent` is at the path's start."""

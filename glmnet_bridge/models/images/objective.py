@@ -25,7 +25,7 @@ from glmnet_bridge.solvers.objective import Evaluation
 from glmnet_bridge.solvers.stochastic import HeldOut
 
 SOFTMAX = Multinomial()  # of each position in a label
-_CALIBRATION_IMAGES = 1024
+_CALIBRATION_IMAGES = 1024  # from which batch normalisation's moments are measured
 
 
 class Sample(NamedTuple):

@@ -11,7 +11,7 @@ from glmnet_bridge.errors import DataError, DataWarning, warn
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.standardiser import Standardiser
 
-_SAMPLE_VALUES = 2_000_000
+_SAMPLE_VALUES = 2_000_000  # pixel values that are enough to estimate a mean and a range
 _WANTED = "(n, height, width) or (n, height, width, channels)"
 
 
