@@ -66,8 +66,12 @@ class Judge(NamedTuple):
             constraints={"type": "eq", "fun": lambda weights: weights.sum() - 1},
             options={"ftol": 1e-4, "eps": 1e-5},
         )
-        weights = np.where(result.x < _LEAST_WEIGHT, 0, result.x) if result.fun < 0 else best_alone
-        return weights / weights.sum()
+        # A search that fails may end anywhere, so judge the weights themselves and not its report.
+        weights = np.where(result.x >= _LEAST_WEIGHT, result.x, 0.0)
+        if not 0 < weights.sum() < math.inf:
+            return best_alone
+        weights /= weights.sum()
+        return weights if self.deviance(blended(candidates, weights)) < lowest else best_alone
 
     @property
     def nobs(self) -> float:
