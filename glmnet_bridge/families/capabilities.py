@@ -3,6 +3,9 @@
 import math
 from typing import Literal
 
+import numpy as np
+
+from glmnet_bridge._typing import Array, Floats
 from glmnet_bridge.families.links import Link
 
 #: The variance of the noise that, added to η and cut at a threshold, gives each link.
@@ -50,6 +53,14 @@ class Capabilities:
 
     #: Whether `check_fitted_means` has anything to check.
     checks_fitted_means: bool = False
+
+    def limit_sides(self, y: Array) -> Floats:
+        """Say of each response where the first of several linear predictors would fit it best.
+
+        That is -1 or 1 for an infinity of that sign, 0 for some finite value, and NaN if the
+        predictor does not enter the response's likelihood.
+        """
+        return np.zeros(len(y))
 
     @property
     def is_least_squares(self) -> bool:

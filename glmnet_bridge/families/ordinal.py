@@ -84,6 +84,9 @@ class Ordinal(Classes, PartedFamily):
             Section(f"Thresholds: {equation}", thresholds, has_ratios=False),
         ]
 
+    def limit_sides(self, y: Array) -> Floats:
+        return 1.0 * (y == len(self.classes) - 1) - (y == 0)
+
     def constructor_arguments(self) -> dict[str, Any]:
         return {"classes": self.classes}
 

@@ -265,6 +265,9 @@ class ZeroInflated(TwoPart):
         eta, log_odds, *_ = algebra.predictors
         return algebra.inverse_link("logit", -log_odds) * algebra.inverse_link(self.link.name, eta)
 
+    def limit_sides(self, y: Array) -> Floats:
+        return -1.0 * (y == 0)
+
     def _second_part(self, odds: str) -> str:
         return f"{odds} of a structural zero"
 
@@ -343,6 +346,10 @@ class Hurdle(TwoPart):
         else:
             theta = algebra.constant(self.theta)
         return algebra.one_less_exp_of_minus(theta * algebra.log1p(mean / theta))
+
+    def limit_sides(self, y: Array) -> Floats:
+        """A count of 1 is the least past the hurdle, and a zero says nothing of the counts."""
+        return np.where(y == 0, np.nan, -1.0 * ((y == 1) & self.models_counts))
 
     def _second_part(self, odds: str) -> str:
         return f"{odds} of a positive response"

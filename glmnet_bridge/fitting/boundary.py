@@ -17,6 +17,7 @@ from glmnet_bridge.likelihoods.curvature import as_matrices
 from glmnet_bridge.likelihoods.independent import IndependentRows
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.penalties import Penalty
+from glmnet_bridge.predictors.grouped import AnyLinearPredictor
 from glmnet_bridge.solvers import newton
 from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.solvers.objective import Iteration, Solution
@@ -35,13 +36,16 @@ def _gaps(family: Family, eta: Floats) -> tuple[Floats, Floats]:
     return eta - low, high - eta
 
 
-def _extreme_gaps(part: Observations, family: Family, coefs: Floats) -> tuple[float, float]:
-    gaps = np.minimum(*_gaps(family, part.linear_predictor(coefs)))
+def _extreme_gaps(
+    part: Observations, family: Family, predictor: AnyLinearPredictor, coefs: Floats
+) -> tuple[float, float]:
+    gaps = np.minimum(*_gaps(family, predictor.on_working(part, coefs)))
     return gaps.min(initial=np.inf), gaps.max(initial=0.0)
 
 
 def _clearance(objective: Deviance, family: Family, coefs: Floats) -> tuple[float, float]:
-    least, most = zip(*objective.data.gather(_extreme_gaps, family, coefs), strict=True)
+    extremes = objective.data.gather(_extreme_gaps, family, objective.predictor, coefs)
+    least, most = zip(*extremes, strict=True)
     return min(least), max(most)
 
 

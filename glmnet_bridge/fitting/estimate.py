@@ -36,6 +36,32 @@ class Smoothing(NamedTuple):
     extra_df: float
 
 
+class Variances(NamedTuple):
+    """What a mixed model found beside its coefficients.
+
+    Attributes
+    ----------
+    covariances : tuple of arrays
+        That of each random term's slopes.
+    log_errors : array
+        The standard error of the log of each standard deviation, and last of the residual's.
+    errors, counts : array
+        For each random effect, its conditional error, and the observations that its level has.
+    sensitivities : array or None
+        For Satterthwaite's method: a Gaussian model's covariance of its working fixed effects, then
+        its change with each independent error of the variances.
+    """
+
+    covariances: tuple[Floats, ...]
+    log_errors: Floats
+    errors: Floats
+    counts: Floats
+    sensitivities: Floats | None
+    dispersion: float
+    llf: float
+    n_parameters: int
+
+
 @dataclass(frozen=True, eq=False)
 class Estimate:
     """Coefficients in working columns, where arithmetic on them is accurate.
@@ -114,6 +140,11 @@ class Estimate:
         """Return the positions in `params()` of some of the design's columns."""
         starts = self.basis.n_columns * np.arange(self.linear.n_sets)
         return (starts[:, None] + columns).ravel()
+
+    def working_positions(self, columns: Indices) -> Indices:
+        """Return the positions in `coefs` of some of the design's columns, none of them aliased."""
+        starts = len(self.basis.kept) * np.arange(self.linear.n_sets)
+        return (starts[:, None] + np.searchsorted(self.basis.kept, columns)).ravel()
 
     @property
     def separated(self) -> Indices:

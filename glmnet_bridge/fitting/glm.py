@@ -1,4 +1,12 @@
-"""The whole of a GLM fit: identify the columns, solve, then meet whatever the solution shows."""
+"""Maximum likelihood for fixed terms: η = Xβ + offset, with β minimising the deviance D.
+
+The columns are first made well conditioned, and the aliased ones dropped (`problem.py`). Newton's
+method then runs (`solve.py`). If its end shows signs of separation, that is settled and the rest of
+the rows are fitted (`separation/`). Last come any shape parameter (`alternation.py`) and the final
+digits of an ill-conditioned solution (`polish.py`).
+
+Reference: McCullagh and Nelder (1989), Generalized Linear Models.
+"""
 
 import math
 from dataclasses import replace
@@ -6,13 +14,13 @@ from dataclasses import replace
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families.base import Family
-from glmnet_bridge.families.exponential import ExponentialFamily
+from glmnet_bridge.fitting.alternation import alternate_with_shape
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.polish import polish
 from glmnet_bridge.fitting.problem import Problem, is_parted, prepare
 from glmnet_bridge.fitting.separation.base import Separation
 from glmnet_bridge.fitting.separation.resolve import is_drifting, solve_to_limit
-from glmnet_bridge.fitting.shape import has_free_shape, shape_likelihood, shape_of, with_first_shape
+from glmnet_bridge.fitting.shape import has_free_shape, shape_likelihood, with_first_shape
 from glmnet_bridge.fitting.solve import Solved, solve
 from glmnet_bridge.fitting.start import given_start
 from glmnet_bridge.likelihoods.base import Curvature
@@ -25,7 +33,6 @@ from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.solvers.objective import Status
 
 QUIETLY = Control(progress=False)
-_SHAPE_ROUNDS = 100
 
 
 def estimate_glm(
@@ -49,10 +56,10 @@ def estimate_glm(
         else:
             separation, solved = solve_to_limit(whole, family, control, start)
         if family.checks_fitted_means:
-            solved.problem.data.gather(_check_custom, family, solved.solution.params)
+            solved.problem.data.gather(_check_means, family, solved.solution.params)
         if free_shape:
             family, shape_error, solved = _estimate_shape(solved, family, control)
-        if isinstance(family, ExponentialFamily):
+        if family.has_variance_function:
             solved = polish(solved, family, control, firth)
         estimate = _estimate(whole, family, solved, separation, shape_error)
         if separation is not None:  # a response beyond the mean's limit keeps some deviance there
@@ -76,7 +83,9 @@ def _estimate(
     separation: Separation | None,
     shape_error: float | None,
 ) -> Estimate:
-    solution, inverse, status = solved.solution, solved.inverse, solved.solution.status
+    solution = solved.solution
+    inverse = solved.inverse
+    status = solution.status
     has_unknown_limits = not (family.has_saturated_model or family.separation_kind)
     if inverse is None and solution.converged and not solved.on_boundary:
         status = Status.STALLED
@@ -111,23 +120,29 @@ def _checked_start(problem: Problem, family: Family, params: Floats) -> Floats:
     return start
 
 
-def _check_custom(part: Observations, family: Family, coefs: Floats) -> None:
+def _check_means(part: Observations, family: Family, coefs: Floats) -> None:
     family.check_fitted_means(part.y, family.mean(part.linear_predictor(coefs)))
 
 
 def _estimate_shape(
     solved: Solved, family: Family, control: Control
 ) -> tuple[Family, float, Solved]:
-    """Alternate between the shape and the coefficients, which are nearly independent."""
-    error = math.nan
+    """Return the family at its likeliest shape, that shape's error, and the fit there."""
     if not solved.problem.data.n_rows:
-        return family, error, solved
+        return family, math.nan, solved
     likelihood = shape_likelihood(solved.problem.data, family)
-    for _ in range(_SHAPE_ROUNDS):
-        before, (family, error) = family, likelihood.maximise(solved.solution.params, family)
-        if family == before:
-            return family, error, solved
-        solved = solve(solved.problem, family, control, solved.solution.params).after(solved)
-        if math.isclose(shape_of(family), shape_of(before), rel_tol=control.tol):
-            return family, error, solved
-    return family, error, solved._replace(solution=replace(solved.solution, status=Status.MAXITER))
+
+    def refit(before: Solved, family: Family) -> Solved:
+        return solve(before.problem, family, control, before.solution.params).after(before)
+
+    alternated = alternate_with_shape(
+        solved,
+        family,
+        likeliest=lambda fit, family: likelihood.maximise(fit.solution.params, family),
+        refit=refit,
+        tol=control.tol,
+    )
+    solved = alternated.fit
+    if not alternated.converged:
+        solved = solved._replace(solution=replace(solved.solution, status=Status.MAXITER))
+    return alternated.family, alternated.error, solved

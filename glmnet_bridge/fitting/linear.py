@@ -1,19 +1,45 @@
-"""The one fitter of every model whose predictors are linear in its coefficients."""
+"""The one fitter of every model whose predictors are linear in its coefficients.
 
+Its terms may be fixed, smooth, absorbed or random (`terms.py`), and it sees the response only
+through the family and its likelihood. A fit has up to two stages:
+
+1. Maximum likelihood in whatever has no penalty (`unpenalised.py`). This finds aliased columns,
+   settles separation, and estimates any shape parameter. Without penalised terms it is the fit.
+2. One search over smoothing parameters, variances and the shape parameter (`marginal/search.py`),
+   each step of which fits the coefficients at given penalties.
+
+Both run Newton's method on a `Deviance`. The terms' structure decides how its information is
+solved:
+
+| terms                                       | information            |
+| ------------------------------------------- | ---------------------- |
+| fixed and smooth                            | `DenseInformation`     |
+| those, with a factor of hundreds of levels  | `SchurInformation`     |
+| random, or absorbed beside a penalised term | `CrossedInformation`   |
+| absorbed                                    | `ConjugateInformation` |
+"""
+
+import math
 from dataclasses import dataclass, replace
 
 from glmnet_bridge._typing import Floats
+from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Family
-from glmnet_bridge.fitting.absorbed.fit import estimate_absorbed
-from glmnet_bridge.fitting.estimate import Estimate
-from glmnet_bridge.fitting.glm import estimate_glm
+from glmnet_bridge.fitting.absorbed.fit import fit_absorbed
+from glmnet_bridge.fitting.estimate import Estimate, Variances
+from glmnet_bridge.fitting.glm import deviance_of, estimate_glm
+from glmnet_bridge.fitting.marginal.far_values import refuse_far_values
+from glmnet_bridge.fitting.marginal.mixed import LaplaceSearch
+from glmnet_bridge.fitting.marginal.search import search, strategy_for
+from glmnet_bridge.fitting.marginal.strategy import Strategy
 from glmnet_bridge.fitting.matched import fitted_family, fitted_rows
-from glmnet_bridge.fitting.mixed.fit import Variances, estimate_mixed
 from glmnet_bridge.fitting.options import GLMOptions
-from glmnet_bridge.fitting.smoothing.fit import estimate_additive
+from glmnet_bridge.fitting.terms import Terms
 from glmnet_bridge.fitting.training import Training
+from glmnet_bridge.fitting.unpenalised import Unpenalised, fit_unpenalised
 from glmnet_bridge.formula import DesignSpec
-from glmnet_bridge.linalg.observations import Dataset
+from glmnet_bridge.linalg.observations import Dataset, Observations
+from glmnet_bridge.linalg.threads import serial_blas
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,38 +65,84 @@ class LinearFit:
 
 
 def fit_linear(training: Training, options: GLMOptions, start: Floats | None = None) -> LinearFit:
-    """Fit a model with any of fixed, smooth, random and absorbed terms, or matched sets."""
-    spec, layout = training.spec, training.spec.layout
-    family, control = options.family, options.control
-    if layout.matched:
-        conditional = replace(options, family=fitted_family(spec, family))
-        rows = fitted_rows(training).data.apply(conditional.family.joint_likelihood.identifiable)
-        return replace(fit_widened(rows, layout.n_fixed, spec, conditional), family=family)
-    if layout.random:
-        rows = training.frame.observations
-        mixed = estimate_mixed(
-            rows, layout, spec.intercept, family, control, options.reml, options.quadrature
-        )
-        return LinearFit(mixed.estimate, mixed.family, mixed.variances)
-    if layout.absorbed:
-        absorbed = estimate_absorbed(training.frame.observations, layout, family, control)
-        return LinearFit(absorbed.estimate, absorbed.family, rank_is_exact=absorbed.rank_is_exact)
-    return fit_widened(training.data, len(spec.column_names), spec, options, start)
+    """Fit the model of some training rows. `start` is for a model of fixed terms alone."""
+    spec = training.spec
+    terms = Terms.of(spec)
+    if spec.layout.matched is None:
+        data = training.frame.observations if spec.layout.grouped else training.data
+        return fit_terms(data, terms, options, start)
+    family = fitted_family(spec, options.family)
+    rows = fitted_rows(training).data.apply(family.joint_likelihood.identifiable, terms.n_fixed)
+    fit = fit_terms(rows, terms, replace(options, family=family))
+    return replace(fit, family=options.family)
 
 
-def fit_widened(
-    data: Dataset,
-    n_columns: int,
-    spec: DesignSpec,
-    options: GLMOptions,
-    start: Floats | None = None,
+def fit_widened(data: Dataset, n_columns: int, spec: DesignSpec, options: GLMOptions) -> LinearFit:
+    """Fit rows whose first columns are those of `spec`, and whose others are fixed terms."""
+    return fit_terms(data, replace(Terms.of(spec), n_columns=n_columns), options)
+
+
+def fit_terms(
+    data: Dataset, terms: Terms, options: GLMOptions, start: Floats | None = None
 ) -> LinearFit:
-    """Fit rows whose first columns are those of `spec`, and whose others are unpenalised."""
-    family, control = options.family, options.control
-    if smooths := spec.layout.smooths:
-        fitted = estimate_additive(data, n_columns, spec.intercept, family, control, smooths)
-    else:
-        fitted = estimate_glm(
-            data, n_columns, spec.intercept, family, control, options.firth, start
+    """Fit rows whose design has these terms. Rows with effects of groups must be in memory."""
+    if not terms.is_penalised:
+        return _maximum_likelihood(data, terms, options, start)
+    with serial_blas:
+        base = fit_unpenalised(data, terms, options.family)
+        return _penalised(data, terms, options, base, strategy_for(data, terms, base, options))
+
+
+def fit_mixed_beside(
+    rows: Observations, terms: Terms, options: GLMOptions, beside: Floats | None
+) -> tuple[LinearFit, LaplaceSearch]:
+    """Fit a mixed model that is added to another predictor. Also return its search, at the optimum.
+
+    The linear predictors `beside` it take the place of the offset, and are where it starts.
+    """
+    with serial_blas:
+        base = fit_unpenalised(rows, terms, options.family)
+        if beside is not None:
+            base = base.starting_from(beside, rows)
+            rows = replace(rows, offset=beside)
+        strategy = LaplaceSearch(rows, terms, base, options)
+        return _penalised(rows, terms, options, base, strategy), strategy
+
+
+def _maximum_likelihood(
+    data: Dataset, terms: Terms, options: GLMOptions, start: Floats | None
+) -> LinearFit:
+    family = options.family
+    if not terms.absorbed:
+        estimate, family = estimate_glm(
+            data, terms.n_columns, terms.intercept, family, options.control, options.firth, start
         )
-    return LinearFit(*fitted)
+        return LinearFit(estimate, family)
+    assert isinstance(data, Observations)
+    with serial_blas:
+        fit = fit_absorbed(data, terms, family, options.control)
+    return LinearFit(fit.estimate, fit.family, rank_is_exact=fit.rank_is_exact)
+
+
+def _penalised(
+    data: Dataset, terms: Terms, options: GLMOptions, base: Unpenalised, strategy: Strategy
+) -> LinearFit:
+    estimate, family, variances = search(strategy, terms, base, options)
+    if estimate.separation is not None:  # a response beyond the mean's limit keeps some deviance
+        estimate = replace(estimate, deviance=data.total(deviance_of, family, estimate))
+    refuse_far_values(terms.smooths, estimate.status, options.control)
+    _refuse_exact_curves(terms, family, estimate)
+    rank_is_exact = base.absorbed is None or base.absorbed.rank_is_exact
+    return LinearFit(estimate, family, variances, rank_is_exact)
+
+
+def _refuse_exact_curves(terms: Terms, family: Family, estimate: Estimate) -> None:
+    """Curves that separate the rows lose their penalty, and leave no information to invert."""
+    assert estimate.smoothing is not None
+    is_singular = math.isnan(estimate.smoothing.extra_df) and not estimate.on_boundary
+    if is_singular and family.separation_kind:
+        names = ", ".join(term.call.name for term in terms.smooths)
+        raise DataError(
+            f"Separation: {names} and the other terms fit rows exactly, so there are no finite "
+            "estimates. Use fewer terms, or ns(x, df) with firth=True."
+        )

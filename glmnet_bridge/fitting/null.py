@@ -3,7 +3,6 @@
 import numpy as np
 
 from glmnet_bridge.families.base import Family, Totals
-from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.fitting.glm import estimate_glm
 from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.blocks import DenseColumn
@@ -18,7 +17,7 @@ def null_deviance(data: Dataset, family: Family, has_intercept: bool, firth: boo
         totals = data.total(Totals.of, family)
         if (deviance := family.null_deviance_from(totals)) is not None:
             return deviance
-        if isinstance(family, ExponentialFamily) and _is_safe_mean(family, totals.mean):
+        if family.has_variance_function and _is_safe_mean(family, totals.mean):
             return data.total(_deviance_from, family, totals.mean)
     return estimate_glm(data.apply(intercept_only), 1, 0, family, firth=firth)[0].deviance
 

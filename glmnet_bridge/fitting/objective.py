@@ -10,8 +10,8 @@ from glmnet_bridge._typing import Floats, Mask
 from glmnet_bridge.families.base import Family, Totals
 from glmnet_bridge.likelihoods.base import Curvature, Likelihood
 from glmnet_bridge.linalg.observations import Dataset
-from glmnet_bridge.penalties import Penalty
-from glmnet_bridge.predictors.base import Predictor
+from glmnet_bridge.penalties import Penalty, Ridge
+from glmnet_bridge.predictors.base import Trainable
 from glmnet_bridge.predictors.linear import LinearPredictor
 from glmnet_bridge.solvers.objective import Evaluation, Objective
 
@@ -37,7 +37,7 @@ class Deviance:
 
     data: Dataset
     likelihood: Likelihood
-    predictor: Predictor
+    predictor: Trainable
     scale: Dispersion
 
     @classmethod
@@ -65,6 +65,11 @@ class Penalised:
 
     def dispersion(self, deviance: float) -> float:
         return self.plain.dispersion(deviance)
+
+
+def with_ridge(objective: Objective, strengths: Floats) -> Objective:
+    """Add a ridge to an objective, unless it is zero throughout."""
+    return Penalised(objective, Ridge(strengths)) if strengths.any() else objective
 
 
 def with_penalty(

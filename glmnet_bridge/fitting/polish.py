@@ -6,8 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families.exponential import ExponentialFamily
-from glmnet_bridge.fitting.problem import Problem, centred, least_squares, prior_gram
+from glmnet_bridge.families.base import Family
+from glmnet_bridge.fitting.problem import (
+    Problem,
+    centred,
+    least_squares,
+    prior_gram,
+    working_weights,
+)
 from glmnet_bridge.fitting.solve import Solved, solve
 from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.conditioning import condition, is_well_conditioned
@@ -18,7 +24,7 @@ from glmnet_bridge.solvers.descent import ROUNDING_FLOOR
 _HARMLESS_INFLATION = 100.0
 
 
-def polish(solved: Solved, family: ExponentialFamily, control: Control, firth: bool) -> Solved:
+def polish(solved: Solved, family: Family, control: Control, firth: bool) -> Solved:
     harmless = solved.problem.found is None and _inflation(solved) < _HARMLESS_INFLATION
     if harmless or solved.on_boundary:
         return solved
@@ -33,15 +39,14 @@ def _inflation(solved: Solved) -> float:
     return math.inf if solved.inverse is None else solved.information.inflation(solved.inverse)
 
 
-def _reweighted(part: Observations, family: ExponentialFamily, coefs: Floats) -> Observations:
+def _reweighted(part: Observations, family: Family, coefs: Floats) -> Observations:
     """Return the last step's regression: the linear predictor, under the working weights."""
-    weights = family.row_terms(part.y, part.linear_predictor(coefs), part.weights).curvature
-    return Observations(part.design, part.design.matvec(coefs), weights)
+    return Observations(
+        part.design, part.design.matvec(coefs), working_weights(part, family, coefs)
+    )
 
 
-def _recondition(
-    solved: Solved, family: ExponentialFamily, control: Control, firth: bool
-) -> Solved:
+def _recondition(solved: Solved, family: Family, control: Control, firth: bool) -> Solved:
     """Find a basis that suits the working weights, which can differ vastly from the prior ones."""
     old, data = solved.problem.basis, solved.problem.data
     squares = solved.information.diagonal()
@@ -68,14 +73,14 @@ def _has_tiny_estimate(solved: Solved) -> bool:
     return bool((basis.to_original(solution.params) ** 2 < rounding).any())
 
 
-def _precise_score(part: Observations, family: ExponentialFamily, coefs: Floats) -> Floats:
+def _precise_score(part: Observations, family: Family, coefs: Floats) -> Floats:
     scores = family.row_terms(
         part.y, part.linear_predictor(coefs), part.weights, Curvature.NONE
     ).score
     return part.design.rebased(None).precise_transpose_matvec(scores)
 
 
-def _refine(solved: Solved, family: ExponentialFamily) -> Solved:
+def _refine(solved: Solved, family: Family) -> Solved:
     """Take one more step, on a score summed in twice the precision from the unshifted columns."""
     solution, problem = solved.solution, solved.problem
     assert solved.inverse is not None

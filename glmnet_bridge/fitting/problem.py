@@ -7,7 +7,7 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.families import Family
-from glmnet_bridge.families.several import PartedFamily
+from glmnet_bridge.likelihoods.curvature import as_matrices
 from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.conditioning import Conditioned, condition, needs_no_change
 from glmnet_bridge.linalg.information import DenseInformation, Information
@@ -114,13 +114,19 @@ def prior_gram(part: Observations, basis: Basis | None = None) -> Information:
     return DenseInformation(gram.dense() * (owners[:, None] == owners))
 
 
+def working_weights(part: Observations, family: Family, coefs: Floats) -> Floats:
+    """Return each row's expected information at some coefficients, in a family of one mean."""
+    terms = family.row_terms(part.y, part.linear_predictor(coefs), part.weights)
+    return as_matrices(terms.curvature).entry(0, 0)
+
+
 def owners_of(data: Dataset) -> Indices | None:
     """Return the linear predictor of each working column, if they have their own."""
     return data.gather(_owners)[0]
 
 
 def is_parted(data: Dataset, family: Family) -> bool:
-    return isinstance(family, PartedFamily) and owners_of(data) is not None
+    return family.has_own_columns and owners_of(data) is not None
 
 
 def _owners(part: Observations) -> Indices | None:

@@ -8,7 +8,6 @@ import numpy as np
 from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families.base import Family, Totals
-from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.fitting.objective import Deviance, Dispersion, Penalised, with_penalty
 from glmnet_bridge.fitting.problem import Problem, is_parted, least_squares, owners_of, prior_gram
 from glmnet_bridge.likelihoods.base import Curvature, RowTerms
@@ -38,7 +37,7 @@ def cold_start(
         flat[0, 0] -= data.total(_offset_total) / totals.weight
     parted, mean = is_parted(data, family), None
     candidates = [] if parted else [flat.ravel()]
-    if isinstance(family, ExponentialFamily) and kind and family.mean_range[1] > 1:
+    if family.has_variance_function and kind and family.mean_range[1] > 1:
         mean = family.typical_mean(totals)
     if mean is not None or problem.basis.intercept is None or parted:
         moments = data.total(_linked_moments, family, mean, level)
@@ -48,7 +47,7 @@ def cold_start(
     evaluation, point = min(tried, key=lambda pair: pair[0].deviance)
     if math.isfinite(evaluation.deviance):
         return point, evaluation
-    if not isinstance(family, ExponentialFamily):
+    if not family.has_variance_function:
         raise DataError(
             f"The deviance of the {family.name} family is not finite at its start, "
             f"{level.tolist()}. Check the response, correct the family's start(), or pass "

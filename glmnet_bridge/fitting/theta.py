@@ -1,4 +1,14 @@
-"""The negative binomial's shape, by maximum likelihood at given means."""
+"""The negative binomial's θ, by maximum likelihood at given means μ.
+
+With ψ the digamma function, a count y has the score
+
+    ∂ℓ/∂θ = ψ(y + θ) - ψ(θ) + log(θ / (θ + μ)) + (μ - y) / (θ + μ).
+
+Its terms cancel as θ grows, so it is summed as two parts that do not. One depends only on y, and is
+found once for each distinct count. Newton's method runs in log θ, from the estimate by moments.
+
+Reference: Lawless (1987), Negative binomial and mixed Poisson regression.
+"""
 
 import math
 from dataclasses import dataclass
@@ -6,89 +16,74 @@ from dataclasses import dataclass
 import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families import Link
-from glmnet_bridge.families.base import Family
+from glmnet_bridge.families import Family, Link
 from glmnet_bridge.families.discrete import theta_residual_terms
 from glmnet_bridge.families.logs import digamma_excess
 from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.information import DenseInformation
 from glmnet_bridge.linalg.observations import Dataset, Observations
+from glmnet_bridge.predictors.grouped import AnyLinearPredictor
+from glmnet_bridge.predictors.linear import LinearPredictor
 from glmnet_bridge.solvers.objective import Evaluation
 from glmnet_bridge.solvers.scoring import Scoring
 
-_LONGEST_STEP, _TOL = 1.5, 1e-7  # in log theta
+_LONGEST_STEP, _TOL = 1.5, 1e-7  # in log θ
 _LARGEST = 1e8  # times the mean: beyond this the extra variance is lost in rounding
 
 
-def _with_means(part: Observations, link: Link, coefs: Floats) -> Observations:
-    """Keep the means where the offset was, for many evaluations at one set of coefficients."""
-    return Observations(
-        part.design, part.y, part.weights, link.inverse(part.linear_predictor(coefs))
-    )
-
-
-def _moments(part: Observations) -> Floats:
-    y, mean, weights = part.y, part.offset, part.weights_or_ones()
-    assert mean is not None
-    return np.array([weights.dot((y - mean) ** 2 - y), weights.dot(mean**2), weights.dot(mean)])
-
-
-def _count_table(part: Observations) -> tuple[Floats, Floats]:
-    values, which = np.unique(part.y, return_inverse=True)
-    return values, np.bincount(which, part.weights, len(values)).astype(np.float64)
-
-
-def _mean_terms(part: Observations, theta: float) -> Floats:
-    y, mean, weights = part.y, part.offset, part.weights_or_ones()
-    assert mean is not None
-    return np.array([weights.dot(terms) for terms in theta_residual_terms(y, mean, theta)])
-
-
 class ThetaLikelihood:
-    """The likelihood of theta for one response."""
+    """The likelihood of θ for one response."""
 
     def __init__(self, data: Dataset, link: Link) -> None:
-        self._data, self._link = data, link
-        tables = zip(*data.gather(_count_table), strict=True)
-        self._values, self._weights = map(np.concatenate, tables)
+        self._data = data
+        self._link = link
+        counts, weights = zip(*data.gather(_count_table), strict=True)
+        self._counts = np.concatenate(counts)
+        self._weights = np.concatenate(weights)
 
-    def maximise(self, coefs: Floats, start: Family) -> tuple[Family, float]:
-        """Return the family and theta's standard error. Without overdispersion it is infinite."""
-        assert start.shape_parameter is not None
-        theta, error = self._maximise(coefs, start.shape_parameter.value)
-        return start.shape_parameter.at(theta), error
+    def maximise(
+        self, coefs: Floats, start: Family, predictor: AnyLinearPredictor | None = None
+    ) -> tuple[Family, float]:
+        """Return the family and θ's standard error. Without overdispersion θ is infinite.
 
-    def _maximise(self, coefs: Floats, start: float) -> tuple[float, float]:
-        rows = self._data.apply(_with_means, self._link, coefs)
-        excess, squares, means = rows.total(_moments)
-        if excess <= 0 and start == math.inf:
+        The means are those of `predictor`, or else of the rows' own design, at `coefs`.
+        """
+        shape = start.shape_parameter
+        assert shape is not None
+        rows = self._data.apply(_with_means, self._link, predictor or LinearPredictor(), coefs)
+        theta, error = self._maximise(rows, shape.value)
+        return shape.at(theta), error
+
+    def _maximise(self, rows: Dataset, start: float) -> tuple[float, float]:
+        excess_variance, squared_means, means = rows.total(_moments)
+        if excess_variance <= 0 and start == math.inf:
             return math.inf, math.nan
-        largest = _LARGEST * max(1.0, squares / means)
-        score = _ShapeScore(rows, self._values, self._weights, math.log(largest))
-        first = np.log([squares / excess if start == math.inf else start])
-        found = Scoring(score, first, _TOL, 200).descend()
-        if found.params[0] > score.largest:
+        largest = _LARGEST * max(1.0, squared_means / means)
+        score = _ThetaScore(rows, self._counts, self._weights, math.log(largest))
+        first = np.log([squared_means / excess_variance if start == math.inf else start])
+        solution = Scoring(score, first, _TOL, 200).descend()
+        if solution.params[0] > score.largest:
             return math.inf, math.nan
-        theta = math.exp(found.params[0] + found.evaluation.score[0])
+        theta = math.exp(solution.params[0] + solution.evaluation.score[0])
         return theta, 1 / math.sqrt(score.curvature) if score.curvature > 0 else math.nan
 
 
 @dataclass
-class _ShapeScore:
-    """Newton's step in log theta: its score over its curvature, the last of which is kept."""
+class _ThetaScore:
+    """Newton's step in log θ: its score over its curvature, the last of which is kept."""
 
     rows: Dataset
-    values: Floats
+    counts: Floats
     weights: Floats
     largest: float
-    curvature: float = math.nan  # in theta itself
+    curvature: float = math.nan  # in θ itself
 
     def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
         step = 0.0
         if params[0] <= self.largest:
             theta = np.exp(params)
-            gains = digamma_excess(self.values + theta) - digamma_excess(theta)
-            slope, second = gains @ self.weights + self.rows.total(_mean_terms, theta[0])
+            of_counts = digamma_excess(self.counts + theta) - digamma_excess(theta)
+            slope, second = of_counts @ self.weights + self.rows.total(_mean_terms, theta[0])
             self.curvature = -second
             step = slope / (theta[0] * -second) if second < 0 else math.copysign(1.0, slope)
         score = np.clip([step], -_LONGEST_STEP, _LONGEST_STEP)
@@ -96,3 +91,33 @@ class _ShapeScore:
 
     def dispersion(self, deviance: float) -> float:
         return 1.0
+
+
+def _with_means(
+    part: Observations, link: Link, predictor: AnyLinearPredictor, coefs: Floats
+) -> Observations:
+    """Keep the means where the offset was, for many evaluations at one set of coefficients."""
+    means = link.inverse(predictor.on_working(part, coefs))
+    return Observations(part.design, part.y, part.weights, means)
+
+
+def _moments(part: Observations) -> Floats:
+    """Return the weighted sums of (y - μ)² - y, of μ² and of μ."""
+    mean = part.offset
+    assert mean is not None
+    weights = part.weights_or_ones()
+    excess = (part.y - mean) ** 2 - part.y
+    return np.array([weights.dot(excess), weights.dot(mean**2), weights.dot(mean)])
+
+
+def _count_table(part: Observations) -> tuple[Floats, Floats]:
+    """Return the distinct counts, and the weight of each."""
+    counts, codes = np.unique(part.y, return_inverse=True)
+    return counts, np.bincount(codes, part.weights, len(counts)).astype(np.float64)
+
+
+def _mean_terms(part: Observations, theta: float) -> Floats:
+    """Return the part of the score that depends on the means, and its derivative."""
+    assert part.offset is not None
+    weights = part.weights_or_ones()
+    return np.array([weights.dot(row) for row in theta_residual_terms(part.y, part.offset, theta)])

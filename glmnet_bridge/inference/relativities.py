@@ -15,8 +15,7 @@ import pandas as pd
 
 from glmnet_bridge._typing import Floats, Indices, Label, Mask
 from glmnet_bridge.errors import DataError, DataWarning, listed, warn
-from glmnet_bridge.fitting.estimate import Estimate
-from glmnet_bridge.fitting.mixed.fit import Variances
+from glmnet_bridge.fitting.estimate import Estimate, Variances
 from glmnet_bridge.formula.layout import assemble, grouping_key
 from glmnet_bridge.formula.levels import label
 from glmnet_bridge.formula.rows import Rows

@@ -12,7 +12,6 @@ from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.information import DenseInformation, Information
 from glmnet_bridge.linalg.observations import Response
 from glmnet_bridge.linalg.parts import Parts
-from glmnet_bridge.linalg.threads import sum_over
 
 
 class IndependentRows(Likelihood):
@@ -52,9 +51,10 @@ class BlockDiagonal(JointCurvature):
         entry = self.by_row().entry
         if self.n_predictors == 1:
             return (entry(0, 0) * values.T).T
-        products = np.zeros(values.shape)
-        for j, k in np.ndindex(self.n_predictors, self.n_predictors):
-            products[:, j] += entry(j, k) * values[:, k]
+        products = np.zeros_like(values)
+        for k in np.flatnonzero(values.any(axis=0)).tolist():  # often just the first
+            for j in range(self.n_predictors):
+                products[:, j] += entry(j, k) * values[:, k]
         return products
 
     def gram(self, design: Design) -> Information:
@@ -70,11 +70,8 @@ class BlockDiagonal(JointCurvature):
         return [k for k in range(self.n_predictors) if k != self.held]
 
     def _gram_of_parts(self, parts: Parts) -> Floats:
-        pairs = np.ndindex(self.n_predictors, self.n_predictors)
-        entries = {pair: self.by_row().entry(*pair) for pair in pairs}
-
-        def add_chunk(at: slice) -> Floats:
-            no_scores = np.zeros((self.n_predictors, at.stop - at.start))
-            return parts.sums(at, no_scores, lambda j, k: entries[j, k][at])
-
-        return parts.unpack(sum_over(add_chunk, parts.chunks), with_gram=True)[1]
+        # All the rows at once, so that only one entry of their blocks is held at a time.
+        n_rows = parts.design.n_rows
+        no_scores = np.zeros((self.n_predictors, n_rows))
+        sums = parts.sums(slice(0, n_rows), no_scores, self.by_row().entry)
+        return parts.unpack(sums, with_gram=True)[1]

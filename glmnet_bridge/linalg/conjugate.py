@@ -1,4 +1,14 @@
-"""Preconditioned conjugate gradients, for several columns at once and a matrix that is singular."""
+"""Preconditioned conjugate gradients for Mx = b, with several columns b at once.
+
+M is symmetric and may be singular, provided that b lies in its range. With the residual r = b - Mx
+and the preconditioner Q ≈ M⁻¹, each step is
+
+    x ← x + a d,    a = rᵀQr / dᵀMd,    d ← Qr + (rᵀQr / its last value) d.
+
+rᵀQr is about the squared error of x in the metric of M, and so measures convergence.
+
+Reference: Hestenes and Stiefel (1952), Methods of conjugate gradients for solving linear systems.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,35 +18,52 @@ import numpy as np
 from glmnet_bridge._typing import Floats
 
 _MOST_STEPS = 20_000
+_ROUNDING = 1e-27  # of rᵀQr, as a share of bᵀQb
+_FLAT = 1e-14  # dᵀMd, as a share of what the diagonal of M alone would give
+
+
+class Target(NamedTuple):
+    """When to stop: once √(rᵀQr) is `tol` times √`scale`, or without one its own first value."""
+
+    tol: float
+    scale: Floats | None = None
 
 
 class ConjugateGradients(NamedTuple):
-    """`multiply` gives the matrix times some directions, and how the solution moves along them.
+    """`multiply` gives M times some directions, and how the solution moves along them.
 
-    That move may cover unknowns that have been eliminated. `diagonal` is the matrix's before that.
+    That move may cover unknowns that have been eliminated. `diagonal` is M's before that.
     """
 
     multiply: Callable[[Floats], tuple[Floats, Floats]]
     precondition: Callable[[Floats], Floats]
     diagonal: Floats
 
-    def improve(self, solution: Floats, residual: Floats, whole: Floats, tol: float) -> bool:
-        """Move a solution in place, and say whether its residual has fallen by a factor `tol`."""
+    def improve(self, solution: Floats, residual: Floats, rhs: Floats, target: Target) -> bool:
+        """Update a solution and its residual in place, and say whether the target was met."""
         direction = self.precondition(residual)
-        sizes = (direction * residual).sum(axis=0)
-        # What elimination leaves may be only the rounding of the `whole` right-hand side.
-        enough = np.maximum(tol**2 * sizes, 1e-27 * (self.precondition(whole) * whole).sum(axis=0))
+        errors = _column_products(direction, residual)
+        enough = target.tol**2 * (errors if target.scale is None else target.scale)
+        # What elimination leaves may be only the rounding of the whole right-hand side.
+        enough = np.maximum(enough, _ROUNDING * _column_products(self.precondition(rhs), rhs))
         for _ in range(_MOST_STEPS):
-            if not (active := sizes > enough).any():
+            active = errors > enough
+            if not active.any():
                 return True
             product, moves = self.multiply(direction)
-            curvatures = (direction * product).sum(axis=0)
-            # A direction without curvature is rounding, in the matrix's null space.
-            active &= curvatures > 1e-14 * (self.diagonal @ direction**2)
-            steps = np.divide(sizes, curvatures, np.zeros(len(sizes)), where=active)
+            curvatures = _column_products(direction, product)
+            # A direction without curvature is rounding, in the null space of M.
+            active &= curvatures > _FLAT * (self.diagonal @ direction**2)
+            steps = np.divide(errors, curvatures, np.zeros(len(errors)), where=active)
             solution += steps * moves
-            residual = residual - steps * product
-            guess = self.precondition(residual)
-            before, sizes = sizes, active * (guess * residual).sum(axis=0)
-            direction = guess + np.divide(sizes, before, 0 * sizes, where=active) * direction
+            residual -= steps * product
+            preconditioned = self.precondition(residual)
+            last_errors = errors
+            errors = active * _column_products(preconditioned, residual)
+            ratios = np.divide(errors, last_errors, np.zeros(len(errors)), where=active)
+            direction = preconditioned + ratios * direction
         return False
+
+
+def _column_products(left: Floats, right: Floats) -> Floats:
+    return np.einsum("ij,ij->j", left, right)

@@ -64,6 +64,10 @@ class Covariance(ABC):
     def to_original(self, basis: Basis) -> Covariance:
         """Carry a covariance of working coefficients over to the design's own."""
 
+    def among(self, chosen: Indices) -> DenseCovariance:
+        """Return the covariance of some of the coefficients."""
+        return DenseCovariance(self.block(chosen))
+
     def columns(self, chosen: Indices) -> Floats:
         """Return the covariances of every coefficient with some of them."""
         units = np.zeros((len(self.diagonal()), len(chosen)))
@@ -96,6 +100,12 @@ class DenseCovariance(Covariance):
 
     def plus_outer(self, root: Floats) -> DenseCovariance:
         return DenseCovariance(self.matrix + root @ root.T)
+
+    def embedded(self, places: Indices, size: int) -> DenseCovariance:
+        """Put the coefficients at some places among `size`, of which the others do not vary."""
+        matrix = np.zeros((size, size))
+        matrix[np.ix_(places, places)] = self.matrix
+        return DenseCovariance(matrix)
 
     def to_original(self, basis: Basis) -> DenseCovariance:
         return DenseCovariance(basis.to_original(basis.to_original(self.matrix).T))

@@ -259,7 +259,7 @@ class Design:
         return self.slots.gather(sums[: self.slots.n_slots])
 
     def dense_gram(self, sums: Floats) -> Floats:
-        return self._gram_block(sums, self.slots, self.slots)
+        return self.gram_block(sums, self.slots, self.slots)
 
     def unpack_gram(self, sums: Floats) -> Information:
         if (wide := self.wide_factor) is None:
@@ -267,10 +267,11 @@ class Design:
         rest, squares = self.slots.among(wide.rest), np.empty(self.slots.n_slots)
         self.native.unpack_diagonal(sums[len(squares) :], squares)
         levels = SlotMap(len(squares), self.slots.picks[wide.levels])
-        corner, border = (self._gram_block(sums, rows, rest) for rows in (rest, levels))
+        corner, border = (self.gram_block(sums, rows, rest) for rows in (rest, levels))
         return SchurInformation(wide.rest, wide.levels, corner, border, levels.gather(squares))
 
-    def _gram_block(self, sums: Floats, down: SlotMap, across: SlotMap) -> Floats:
+    def gram_block(self, sums: Floats, down: SlotMap, across: SlotMap) -> Floats:
+        """Return the Gram's entries between two sets of coefficients, from the core's sums."""
         rows, columns = down.read, across.read
         block = np.empty((len(rows), len(columns)))
         self.native.unpack_gram(sums[down.n_slots :], rows, columns, block)

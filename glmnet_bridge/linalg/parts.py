@@ -22,22 +22,22 @@ class Parts:
 
     def __init__(self, design: Design, count: int) -> None:
         self.design, self.count, self._owners = design, count, design.working_owners
-        self._places = {k: at for k in range(count) if len(at := self._columns_of(k))}
-        self._designs = {k: design.owned_by(k) for k in self._places if not self._is_constant(k)}
+        self.places = {k: at for k in range(count) if len(at := self._columns_of(k))}
+        self.designs = {k: design.owned_by(k) for k in self.places if not self._is_constant(k)}
         at_most = max(_CACHED_ROWS, design.native.packed_size // 16)
         self.chunks = row_chunks(design.n_rows, at_most=at_most)
 
     def spread(self, coefs: Floats) -> dict[int, Floats]:
         """Turn coefficients into what `multiply` takes."""
-        own = {k: coefs[at] for k, at in self._places.items()}
-        return own | {k: design.spread(own[k]) for k, design in self._designs.items()}
+        own = {k: coefs[at] for k, at in self.places.items()}
+        return own | {k: design.spread(own[k]) for k, design in self.designs.items()}
 
     def multiply(self, at: slice, slots: dict[int, Floats]) -> Floats:
         """Return some rows' products, with a row for each linear predictor."""
         out = np.empty((self.count, at.stop - at.start))
         for k, products in enumerate(out):
-            if k in self._designs:
-                self._designs[k].multiply(at, slots[k], products)
+            if k in self.designs:
+                self.designs[k].multiply(at, slots[k], products)
             else:
                 products[:] = slots.get(k, 0.0)
         return out
@@ -66,10 +66,10 @@ class Parts:
         """Return each row's covariance of each pair of predictors, doubled if the two differ."""
         found = {}
         for j, k, design in self._blocks(True):
-            block = matrix[np.ix_(self._places[j], self._places[k])] * (1 + (j != k))
+            block = matrix[np.ix_(self.places[j], self.places[k])] * (1 + (j != k))
             if design is None:
                 found[j, k] = np.broadcast_to(block[0, 0], self.design.n_rows)
-            elif j in self._designs and k in self._designs:
+            elif j in self.designs and k in self.designs:
                 owners = self._owners[(self._owners == j) | (self._owners == k)]
                 form = np.zeros((len(owners), len(owners)))
                 form[np.ix_(owners == j, owners == k)] = block
@@ -87,7 +87,7 @@ class Parts:
             if design is None:
                 found.append(np.array([v.sum() for v in (vector, weights) if v is not None]))
                 continue
-            if not (j in self._designs and k in self._designs):
+            if not (j in self.designs and k in self.designs):
                 vector, weights = weights, None
             found.append(np.zeros(design.sums_size(weights is not None)))
             design.native.accumulate(at.start, at.stop, vector, weights, found[-1])
@@ -98,13 +98,13 @@ class Parts:
         size = len(self._owners)
         vector, gram = np.empty(size), np.empty((size * with_gram, size))
         for j, k, design in self._blocks(with_gram):
-            is_square = with_gram and j in self._designs and k in self._designs
+            is_square = with_gram and j in self.designs and k in self.designs
             length = 1 + (with_gram and j == k) if design is None else design.sums_size(is_square)
             own, sums = sums[:length], sums[length:]
             if j == k:
-                vector[self._places[k]] = own[0] if design is None else design.unpack_vector(own)
+                vector[self.places[k]] = own[0] if design is None else design.unpack_vector(own)
             if with_gram:
-                down, across = self._places[j], self._places[k]
+                down, across = self.places[j], self.places[k]
                 block = self._block(j, k, design, own).reshape(len(down), len(across))
                 gram[np.ix_(down, across)], gram[np.ix_(across, down)] = block, block.T
         return vector, gram
@@ -112,23 +112,23 @@ class Parts:
     def _block(self, j: int, k: int, design: Design | None, sums: Floats) -> Floats:
         if design is None:
             return sums[-1:]
-        if not (j in self._designs and k in self._designs):
+        if not (j in self.designs and k in self.designs):
             return design.unpack_vector(sums)
         owners = self._owners[(self._owners == j) | (self._owners == k)]
         return design.dense_gram(sums)[np.ix_(owners == j, owners == k)]
 
     def _blocks(self, with_gram: bool) -> Iterator[tuple[int, int, Design | None]]:
         """Yield pairs of predictors, each with the design of whichever are not constant."""
-        yield from ((k, k, self._designs.get(k)) for k in self._places)
-        for pair in combinations(self._places, 2) if with_gram else ():
-            varying = [k for k in pair if k in self._designs]
+        yield from ((k, k, self.designs.get(k)) for k in self.places)
+        for pair in combinations(self.places, 2) if with_gram else ():
+            varying = [k for k in pair if k in self.designs]
             yield *pair, self.design.owned_by(*varying) if varying else None
 
     def _columns_of(self, k: int) -> Indices:
         return np.flatnonzero(self._owners == k)
 
     def _is_constant(self, k: int) -> bool:
-        basis, (first, *others) = self.design.basis, self._places[k]
+        basis, (first, *others) = self.design.basis, self.places[k]
         position = first if basis is None else basis.kept[first]
         ones = (column.position for column in self.design.dense if column.values is None)
         return not others and position in ones

@@ -21,10 +21,14 @@ class Differentiable(FittedPredictor, Protocol):
         """Return the gradient in the parameters of sum(`cotangent` * linear predictor)."""
 
 
-class Predictor(Differentiable, Protocol):
-    """One that can also be tried at other parameters, on rows that were prepared for it."""
+class Trainable(Protocol):
+    """A predictor that can be tried at any parameters, on rows that were prepared for it."""
 
     def evaluate(
         self, part: Observations, likelihood: Likelihood, params: Floats, kind: Curvature
     ) -> Evaluation:
         """Sum the rows' deviances, and pull their scores and curvatures back to the parameters."""
+
+
+class Predictor(Differentiable, Trainable, Protocol):
+    """One that can be both fitted and used on any rows."""

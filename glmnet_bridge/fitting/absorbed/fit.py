@@ -1,138 +1,515 @@
-"""The whole of a fit with absorbed effects. Its numbers are those of the dummy-variable fit."""
+"""Maximum likelihood with absorbed effects, whose numbers are those of the dummy-variable fit.
+
+The model is η = Xβ + Aα + offset, where A has an indicator for each level of some groupings.
+Newton's method runs on (β, α) together. Its steps need not be exact, so it solves with the effects
+roughly, and only the information that gives the standard errors is found in full.
+
+Reference: Stammann (2018), Fast and feasible estimation of generalized linear models with
+high-dimensional k-way fixed effects.
+"""
 
 import math
-from dataclasses import replace
-from functools import partial
-from typing import NamedTuple, cast
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from glmnet_bridge._typing import Indices, Mask
+from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Family
-from glmnet_bridge.fitting.absorbed.estimate import tabulated
-from glmnet_bridge.fitting.absorbed.levels import separate_levels
+from glmnet_bridge.families.base import Totals
+from glmnet_bridge.fitting.absorbed.columns import WorkingColumns, is_doubtful, working_columns
+from glmnet_bridge.fitting.absorbed.effects import (
+    AbsorbedLevels,
+    Restatement,
+    absorbed_effects,
+    predictors_with_absorbed_effects,
+)
+from glmnet_bridge.fitting.absorbed.levels import (
+    SeparatedLevels,
+    connection_probe,
+    separate_levels,
+)
 from glmnet_bridge.fitting.absorbed.regressors import at_limit, unfitted_rows
-from glmnet_bridge.fitting.absorbed.start import Start, is_doubtful, start_of
+from glmnet_bridge.fitting.alternation import alternate_with_shape
+from glmnet_bridge.fitting.effects import Effects, Placement, level_codes
 from glmnet_bridge.fitting.estimate import Estimate
-from glmnet_bridge.fitting.mixed.fit import check_size
-from glmnet_bridge.fitting.mixed.modes import Absorption, Modes, System
-from glmnet_bridge.fitting.null import intercept_only
-from glmnet_bridge.fitting.separation.base import Separation
-from glmnet_bridge.fitting.shape import has_free_shape, shape_likelihood, shape_of, with_first_shape
-from glmnet_bridge.formula.layout import Layout
+from glmnet_bridge.fitting.objective import Deviance, Dispersion, Penalised
+from glmnet_bridge.fitting.separation.drift import faint_ridge, limits_of
+from glmnet_bridge.fitting.shape import (
+    has_free_shape,
+    shape_likelihood,
+    with_first_shape,
+)
+from glmnet_bridge.fitting.terms import Terms
 from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.absorption import rank_of
-from glmnet_bridge.linalg.crossed import Levels, Pattern
-from glmnet_bridge.linalg.observations import Observations
-from glmnet_bridge.linalg.threads import serial_blas
+from glmnet_bridge.linalg.basis import Basis
+from glmnet_bridge.linalg.bordered import ConjugateInformation, IterativeSolves
+from glmnet_bridge.linalg.covariance import Covariance, LowRankCovariance, undefined_covariance
+from glmnet_bridge.linalg.crossed import Levels
+from glmnet_bridge.linalg.observations import Observations, add_offset
+from glmnet_bridge.linalg.stacked import diagonal_weights
+from glmnet_bridge.penalties import Ridge
+from glmnet_bridge.predictors.grouped import GroupedPredictor
+from glmnet_bridge.predictors.joint_design import FixedColumns, JointDesign, WeightedDesign
+from glmnet_bridge.predictors.linear import LinearPredictor
 from glmnet_bridge.solvers import newton
 from glmnet_bridge.solvers.control import Control
-from glmnet_bridge.solvers.objective import Solution, Status
+from glmnet_bridge.solvers.objective import Objective, Solution, Status
 
-_FOR_ERRORS = 1e-6  # a relative residual
+_FIRST_STEP = IterativeSolves(step_tol=0.03, slopes_tol=2e-3, reuse_within=0.1)
+_ROUGH = IterativeSolves(step_tol=1e-3, slopes_tol=2e-3, reuse_within=0.1)
+_CAREFUL = IterativeSolves(step_tol=1e-8, slopes_tol=1e-10)
+_FOR_ERRORS = IterativeSolves(step_tol=1e-10, slopes_tol=2e-8)
+_ROUGH_STEPS = 20
 _DOUBTFUL = 1e-5  # of a column's sum of squares: with so little left, it may be aliased after all
-_SHAPE_ROUNDS = 100
-_ROUGH_STEPS, _CAREFUL = 20, Absorption(1e-8, 1e-10, False)
+_SUSPICIOUS_SHRINKAGE = 1e8  # of the information on a coefficient, which separation drives to zero
 
 
-class Absorbed(NamedTuple):
-    """`rank_is_exact` is false if the estimate's rank is only a bound above."""
+@dataclass(frozen=True, eq=False)
+class AbsorbedProblem:
+    """The rows of one fit, in working columns and in order of the largest grouping.
+
+    `used` has their positions among all the rows, and `columns` the design's own column for each
+    column of theirs. `template` is an estimate with everything but the solution filled in.
+    """
+
+    rows: Observations
+    used: Indices
+    columns: Indices
+    absorbed: AbsorbedLevels
+    working: WorkingColumns
+    template: Estimate
+
+    @cached_property
+    def fixed(self) -> FixedColumns:
+        return FixedColumns(self.rows.design, self.template.linear)
+
+    @cached_property
+    def places(self) -> Indices:
+        """Where each working fixed coefficient stands among the estimate's."""
+        basis = self.rows.design.basis
+        assert basis is not None
+        return self.template.working_positions(self.columns[basis.kept])
+
+    @cached_property
+    def restatement(self) -> Restatement:
+        n_sets = self.template.linear.n_sets
+        groupings = self.absorbed.indicators.groupings
+        columns = np.sort(np.concatenate([grouping.columns.ravel() for grouping in groupings]))
+        levels = self.template.working_positions(columns).reshape(n_sets, -1)
+        fixed = self.places.reshape(n_sets, len(self.places) // n_sets)
+        return Restatement(self.absorbed, fixed, levels, self.working.taken)
+
+    def deviance(self, family: Family, predictor: GroupedPredictor) -> Deviance:
+        """Return the deviance, with steps measured by a row's if that is more than the dispersion.
+
+        The effects' equations are singular, and conjugate gradients diverge once the score is mere
+        rounding. That is in proportion to the deviance, whatever the scale of counts or weights.
+        """
+        scale = Dispersion.of(family, Totals.of(self.rows, family))
+        scale = scale._replace(per_deviance=max(scale.per_deviance, 1 / self.rows.n_rows))
+        return Deviance(self.rows, family.joint_likelihood, predictor, scale)
+
+    def exact_information(
+        self, family: Family, predictor: GroupedPredictor, params: Floats, ridge: Floats
+    ) -> ConjugateInformation:
+        """Return the information for standard errors, with a `ridge` on the fixed columns."""
+        solves = replace(_FOR_ERRORS)
+        if predictor.solves is not None:
+            solves.latest = predictor.solves.latest
+            solves.slopes_tol = min(solves.slopes_tol, predictor.solves.slopes_tol)
+        likelihood = family.joint_likelihood
+        eta = predictor.on_working(self.rows, params)
+        curvature = likelihood.evaluate(eta, self.rows.response, family.information_kind).curvature
+        information = replace(predictor, solves=solves).information(likelihood, curvature)
+        assert isinstance(information, ConjugateInformation)
+        return information.plus_diagonal(np.r_[ridge, self.absorbed.effects.prior])
+
+    def restated(
+        self,
+        params: Floats,
+        information: ConjugateInformation,
+        chosen: Indices | slice = slice(None),
+    ) -> tuple[Floats, Covariance]:
+        """Return the estimate's coefficients and covariance, from a fit of the `chosen` ones."""
+        placement = Placement(self.template, self.places[chosen], self.absorbed.effects)
+        coefs = self.restatement.coefs(placement.coefs(params))
+        if not (factor := information.factorise()).positive:
+            return coefs, undefined_covariance(len(coefs))
+        inverse = factor.inverse()
+        assert isinstance(inverse, LowRankCovariance)
+        left_out = None
+        if self.absorbed.intercept is not None:  # whose variance needs every grouping's
+            cell = np.zeros(self.absorbed.effects.size)
+            cell[self.absorbed.solver_places] = self.absorbed.reference
+            of_effects = information.solve_effects(cell) - inverse.root.T @ (inverse.root @ cell)
+            left_out = placement.placed(np.r_[np.zeros(len(placement.fixed)), of_effects])
+        return coefs, self.restatement.covariance(placement.covariance(inverse), left_out)
+
+    def limits(self, coefs: Floats, inverse: Covariance, faint: Floats) -> Floats | None:
+        """Return the estimate's `limits`, from the working fixed coefficients and their errors."""
+        basis = self.rows.design.basis
+        assert basis is not None
+        limits = np.zeros(self.template.basis.n_columns)
+        if (
+            len(coefs)
+            and (of_fixed := limits_of(self.rows, basis, coefs, inverse, faint)) is not None
+        ):
+            limits[self.columns] = of_fixed
+        if self.absorbed.limits is not None:
+            levels = self.template.basis.kept[self.restatement.levels[0]]
+            limits[levels] = self.absorbed.limits.limits()
+        return limits if (limits != 0).any() else None
+
+
+class AbsorbedFit(NamedTuple):
+    """A fit of the unpenalised columns and the effects, and the problem that it solved.
+
+    `coefs` and `effects` are the solver's. The penalised coefficients are zero. `faint` is the
+    ridge that stops coefficients from drifting, in a family where they may.
+    """
 
     estimate: Estimate
     family: Family
-    rank_is_exact: bool
+    problem: AbsorbedProblem
+    coefs: Floats
+    effects: Floats
+    faint: Floats
+    rank_is_exact: bool = True
+
+    def identified_effects(self) -> Effects:
+        """Return the effects, with a prior on those that are redundant at this fit."""
+        problem = self.problem
+        design = JointDesign(problem.fixed, problem.absorbed.effects.columns)
+        eta = GroupedPredictor(design).on_working(problem.rows, np.r_[self.coefs, self.effects])
+        curvature = self.family.joint_likelihood.evaluate(eta, problem.rows.response).curvature
+        return problem.absorbed.identified(WeightedDesign(design, curvature).weights)
 
 
-def estimate_absorbed(
-    rows: Observations, layout: Layout, family: Family, control: Control
-) -> Absorbed:
-    check_size(rows.n_rows, layout.n_fixed * len(family.free_predictors) ** 2)
-    blocks = rows.design.coded[-len(layout.grouped) :]
-    groupings = [
-        Levels(rows.design.used(b.codes).astype(np.int64), b.n_cells - 1, 1) for b in blocks
-    ]
-    separation, left = separate_levels(rows, family, groupings, layout.n_fixed)
-    if not left.any():
+def fit_absorbed(rows: Observations, terms: Terms, family: Family, control: Control) -> AbsorbedFit:
+    """Fit the unpenalised columns and the absorbed effects, to their limit if separated."""
+    groupings = [Levels(level_codes(rows.design, t.start), t.n_levels, 1) for t in terms.absorbed]
+    columns = range(terms.n_fixed, terms.absorbed[-1].positions.stop)
+    separated = separate_levels(rows, family, groupings, columns)
+    remaining = separated.informative
+    if not remaining.any():
         raise DataError(
             "Every row is in an absorbed group whose responses all lie at one limit, such as all "
             "zeros, so nothing is left to fit. Absorb larger groups."
         )
-    fit_rows = partial(_fit_rows, rows, groupings, layout.n_fixed, family, control, separation)
-    with serial_blas:
-        estimate, fitted = fit_rows(left)
-        if (rest := unfitted_rows(rows, fitted, estimate, left)) is not None:
-            again, refitted = fit_rows(rest)
-            if (limit := at_limit(rows, fitted, estimate, again, left, rest)) is not None:
-                estimate, fitted = limit, refitted
-        rank, is_exact = rank_of(sorted(groupings, key=lambda each: -each.size))
-    redundant = sum(each.size for each in groupings) - rank
-    return Absorbed(replace(estimate, redundant=redundant), fitted, is_exact)
+    fit = _fit_rows(rows, terms, groupings, separated, family, control)
+    if (rest := unfitted_rows(rows, fit.family, fit.estimate, remaining)) is not None:
+        again = _fit_rows(
+            rows, terms, groupings, separated._replace(informative=rest), family, control
+        )
+        limit = at_limit(rows, fit.family, fit.estimate, again.estimate, remaining, rest)
+        if limit is not None:
+            fit = again._replace(estimate=limit)
+    rank, is_exact = rank_of(sorted(groupings, key=lambda levels: -levels.size))
+    redundant = len(columns) - rank + (terms.intercept is not None)
+    return fit._replace(estimate=replace(fit.estimate, redundant=redundant), rank_is_exact=is_exact)
 
 
 def _fit_rows(
     rows: Observations,
+    terms: Terms,
     groupings: list[Levels],
-    n_fixed: int,
+    separated: SeparatedLevels,
     family: Family,
     control: Control,
-    separation: Separation | None,
-    left: Mask,
-) -> tuple[Estimate, Family]:
-    order = sorted(range(len(groupings)), key=lambda at: -groupings[at].size)
-    if free_shape := has_free_shape(family):
+) -> AbsorbedFit:
+    free_shape = has_free_shape(family)
+    if free_shape:
         family = with_first_shape(family)
-    # In order of the largest grouping, whose effects are then read and written in sequence.
-    chosen = np.flatnonzero(left)
-    chosen = np.sort(groupings[order[0]].codes[chosen] * rows.n_rows + chosen) % rows.n_rows
-    used = intercept_only(rows).take(chosen)
-    if separation is not None and separation.direction.ndim > 1:
-        used = replace(used, offset=separation.limits(rows.design)[chosen])
-    remaining = [each._replace(codes=each.codes[chosen]) for each in groupings]
-    dense = rows.design.select(np.arange(n_fixed)).take(chosen).to_dense()
-    dense -= (means := np.ones(len(dense)) @ dense / len(dense))
-    pattern = Pattern([remaining[at] for at in order])
+    columns = np.setdiff1d(
+        np.arange(terms.n_fixed), [terms.intercept] if terms.intercept == 0 else []
+    )
+    unpenalised = np.flatnonzero(np.isin(columns, terms.unpenalised_columns()))
+    used, sorted_rows, absorbed = _sorted_rows(rows, terms, columns, groupings, separated, family)
+    start = _Start(sorted_rows, family, absorbed.informative)
     for exact in (False, True):
-        start = start_of(used, family, dense, pattern, exact)
-        objective, solution, shape_error = _solve(start, control, free_shape)
-        system = _exact_system(objective, solution)
-        if start.is_exact or not is_doubtful(system.border.matrix, start.sizes, _DOUBTFUL):
+        working = working_columns(sorted_rows, absorbed, unpenalised, start.weights, exact)
+        template = _template(rows, terms, columns, absorbed, working, separated, family)
+        working_rows = replace(sorted_rows, design=working.design)
+        problem = AbsorbedProblem(working_rows, used, columns, absorbed, working, template)
+        solver = _Solver(problem, unpenalised, family)
+        solution, fitted, shape_error = solver.solve(start, control, free_shape)
+        information = problem.exact_information(
+            fitted, solver.predictor, solution.params, solver.faint
+        )
+        if working.is_exact or not _may_be_aliased(information):
             break
-    estimate = tabulated(start, system, solution, means, _places(groupings, order), remaining)
-    return replace(estimate, separation=separation, shape_error=shape_error), objective.family
+    return solver.conclude(solution, fitted, shape_error, information, start)
 
 
-def _places(groupings: list[Levels], order: list[int]) -> Indices:
-    """Return where each level, in the design's order, stands in the order of elimination."""
-    edges = dict(zip(order, np.cumsum([0, *(groupings[at].size for at in order)]), strict=False))
-    return np.concatenate([edges[at] + np.arange(each.size) for at, each in enumerate(groupings)])
+def _may_be_aliased(information: ConjugateInformation) -> bool:
+    """Say whether the exact information shows a column that the rough screen let through."""
+    if not information.effects.positive:
+        return False
+    gram, _, schur = information.elimination
+    return is_doubtful(schur, gram.diagonal(), _DOUBTFUL)
 
 
-def _solve(
-    start: Start, control: Control, free_shape: bool
-) -> tuple[Modes, Solution, float | None]:
-    objective, error = start.objective, None
-    limit = min(control.limit, _ROUGH_STEPS)
-    solution = newton.minimise(objective, start.params, replace(control, maxiter=limit))
-    if solution.status is Status.MAXITER and limit < control.limit:
-        # Rough solves hide a coefficient whose information is vanishing.
-        objective, rest = replace(objective, absorption=_CAREFUL), control.limit - limit
-        later = newton.minimise(objective, solution.params, replace(control, maxiter=rest))
-        solution = later.after(solution)
-    for _ in range(_SHAPE_ROUNDS * free_shape):
-        eta, before = objective.offset + objective.times(solution.params), objective.family
-        likelihood = shape_likelihood(replace(intercept_only(objective.rows), offset=eta), before)
-        family, error = likelihood.maximise(np.zeros(1), before)
-        objective = replace(objective, family=family)
-        solution = newton.minimise(objective, solution.params, control).after(solution)
-        if math.isclose(shape_of(family), shape_of(before), rel_tol=control.tol):
-            return objective, solution, error
-    return objective, replace(solution, status=Status.MAXITER) if free_shape else solution, error
+def _sorted_rows(
+    rows: Observations,
+    terms: Terms,
+    columns: Indices,
+    groupings: list[Levels],
+    separated: SeparatedLevels,
+    family: Family,
+) -> tuple[Indices, Observations, AbsorbedLevels]:
+    """Put the rows in order of the largest grouping, whose effects are then read in sequence."""
+    used = np.flatnonzero(separated.informative | family.has_own_columns)
+    largest = max(groupings, key=lambda levels: levels.size)
+    used = np.sort(largest.codes[used] * rows.n_rows + used) % rows.n_rows
+    offset = rows.offset
+    if separated.limits is not None:
+        of_limits = separated.limits.offset
+        offset = of_limits if offset is None else add_offset(offset.copy(), of_limits)
+    elif separated.separation is not None and separated.separation.direction.ndim > 1:
+        offset = separated.separation.limits(rows.design)
+    design = rows.design.select(columns)
+    needed = Observations(design, rows.y, rows.weights, offset, rows.trials, rows.frequencies)
+
+    groupings = [levels._replace(codes=levels.codes[used]) for levels in groupings]
+    n_levels = sum(levels.size for levels in groupings)
+    held = np.zeros(n_levels, bool) if separated.limits is None else separated.limits.is_held
+    predictors = predictors_with_absorbed_effects(family)
+    effects = absorbed_effects(terms.absorbed, groupings, predictors, held)
+    effects.check_border(len(columns) * len(predictors))
+    indicators = effects
+    if predictors != [0]:
+        indicators = absorbed_effects(terms.absorbed, groupings, [0], held)
+    informative = separated.informative[used]
+    if not informative.all():
+        groupings = [levels._replace(codes=levels.codes[informative]) for levels in groupings]
+    absorbed = AbsorbedLevels(
+        groupings, informative, effects, indicators, separated.limits, terms.intercept
+    )
+    return used, needed.take(used).compacted(), absorbed
 
 
-def _exact_system(objective: Modes, solution: Solution) -> System:
-    eta = objective.offset + objective.times(solution.params)
-    weights = objective.terms(eta, Curvature.EXPECTED).curvature
-    absorption = cast(Absorption, objective.absorption)
-    absorption = absorption._replace(border=min(absorption.border, _FOR_ERRORS))
-    return System(replace(objective, absorption=absorption), weights)
+def _template(
+    rows: Observations,
+    terms: Terms,
+    columns: Indices,
+    absorbed: AbsorbedLevels,
+    working: WorkingColumns,
+    separated: SeparatedLevels,
+    family: Family,
+) -> Estimate:
+    """Return an estimate that knows what is aliased and separated, with coefficients of zero."""
+    assert working.design.basis is not None
+    aliased = columns[working.design.basis.aliased]
+    basis = Basis.shifted(np.zeros(terms.n_columns), None)
+    basis = replace(basis, kept=np.delete(basis.kept, aliased))
+    linear = LinearPredictor.of(family, parted=rows.design.owners is not None)
+    coefs = np.zeros(linear.n_sets * len(basis.kept))
+
+    levels = np.arange(terms.n_fixed, terms.n_fixed + absorbed.indicators.size)
+    blend = 1e4 * (2 + np.sin(np.arange(len(working.dependencies))))  # so that none cancel
+    probe = np.zeros(terms.n_columns)
+    probe[np.r_[columns, levels]] = blend @ working.dependencies
+    probe[levels] += connection_probe(absorbed.groupings)
+    return Estimate(
+        linear=replace(linear, basis=basis, params=coefs),
+        inverse_information=undefined_covariance(len(coefs)),
+        deviance=math.nan,
+        status=Status.CONVERGED,
+        history=(),
+        aliased_columns=aliased,
+        alias_probe=probe if probe.any() else None,
+        separation=separated.separation,
+    )
+
+
+class _Start:
+    """Where a fit starts: from means near the responses, as IRLS does, or else from one level.
+
+    `weights` are the working weights there, or the prior weights if there are several predictors.
+    """
+
+    def __init__(self, rows: Observations, family: Family, informative: Mask) -> None:
+        self._rows = rows
+        self._informative = informative
+        self._family = family
+        totals = Totals.of(rows, family)
+        self._level = family.starting_eta(totals)
+        self._terms = None
+        self.weights = rows.weights_or_ones()
+        if family.has_variance_function:
+            low, high = family.eta_range
+            eta = family.link((rows.y + family.typical_mean(totals)) / 2)
+            self._eta = np.where((eta > low) & (eta < high), eta, self._level[0])
+            self._terms = family.joint_likelihood.evaluate(self._eta, rows.response)
+            self.weights = self._terms.curvature.by_row().entry(0, 0)
+
+    def params(self, predictor: GroupedPredictor, objective: Objective) -> Floats:
+        """Return the first feasible of a step of IRLS and a flat fit."""
+        for candidate in (self._irls_step, self._flat):
+            params = candidate(predictor)
+            if params is not None and math.isfinite(
+                objective.evaluate(params, Curvature.NONE).deviance
+            ):
+                return params
+        raise DataError(
+            f"No start gives every row a mean that the {self._family.name} family allows under the "
+            f"{self._family.link.name} link. Check the offset, or choose another link."
+        )
+
+    def _irls_step(self, predictor: GroupedPredictor) -> Floats | None:
+        """Regress the working response η - offset + score / weight on the columns and effects."""
+        if self._terms is None:
+            return None
+        offset = 0 if self._rows.offset is None else self._rows.offset
+        moments = predictor.transpose_times(self.weights * (self._eta - offset) + self._terms.score)
+        information = predictor.information(self._family.joint_likelihood, self._terms.curvature)
+        factor = information.least_damped()
+        return factor.solve(moments) if factor.positive else None
+
+    def _flat(self, predictor: GroupedPredictor) -> Floats:
+        """Give all rows the same linear predictors, by the largest grouping or an intercept."""
+        level = self._level.copy()
+        offset = self._rows.offset
+        if offset is not None and np.isfinite(offset).all():  # else it rules out classes
+            weights = self.weights * self._informative
+            typical = np.atleast_1d(weights @ offset / weights.sum())
+            level[: len(typical)] -= typical
+        largest = predictor.design.groups.blocks[0]
+        effects = np.zeros(predictor.design.groups.size)
+        effects[: largest.size] = np.tile(level[list(largest.predictors)], largest.n_levels)
+        fixed = predictor.design.fixed
+        coefs = np.zeros(fixed.n_coefs)
+        if (owners := fixed.design.owners) is not None:
+            assert fixed.design.basis is not None
+            for position, values in fixed.design.dense:
+                if values is None:
+                    coefs[fixed.design.basis.kept == position] = level[owners[position]]
+        return np.r_[coefs[fixed.chosen], effects]
+
+
+class _Solver:
+    """Newton's method on the unpenalised columns and the effects of one problem."""
+
+    def __init__(self, problem: AbsorbedProblem, unpenalised: Indices, family: Family) -> None:
+        self._problem = problem
+        self._family = family
+        basis = problem.rows.design.basis
+        assert basis is not None
+        n_sets = problem.template.linear.n_sets
+        self._is_chosen = np.tile(np.isin(basis.kept, unpenalised), n_sets)
+        fixed = problem.fixed.among(self._is_chosen)
+        self.predictor = GroupedPredictor(JointDesign(fixed, problem.absorbed.effects.columns))
+        self._may_drift = family.separation_kind == "by drifting"
+        self._all_faint = np.zeros(len(self._is_chosen))
+        if self._may_drift and len(self._is_chosen):
+            self._all_faint = faint_ridge(problem.rows, len(self._is_chosen)) * self._is_chosen
+        self.faint = self._all_faint[self._is_chosen]
+
+    def solve(
+        self, start: _Start, control: Control, free_shape: bool
+    ) -> tuple[Solution, Family, float | None]:
+        """Return the solution, the family with any shape filled in, and that shape's error."""
+        family = self._family
+        working = self._problem.working
+        self._solve_with(_FIRST_STEP)
+        solves = self.predictor.solves
+        assert solves is not None
+        if working.is_unchanged and family.has_variance_function:
+            solves.latest = working.elimination
+            solves.latest_weights = start.weights
+        params = start.params(self.predictor, self._objective(family))
+
+        self._solve_with(_ROUGH)
+        limit = min(control.limit, _ROUGH_STEPS)
+        solution = newton.minimise(self._objective(family), params, replace(control, maxiter=limit))
+        if solution.status is Status.MAXITER and limit < control.limit:
+            self._solve_with(_CAREFUL)  # rough solves hide a coefficient whose information vanishes
+            solution = self._go_on(
+                solution, family, replace(control, maxiter=control.limit - limit)
+            )
+        if not free_shape:
+            return solution, family, None
+
+        likelihood = shape_likelihood(self._problem.rows, family)
+        alternated = alternate_with_shape(
+            solution,
+            family,
+            likeliest=lambda fit, family: likelihood.maximise(fit.params, family, self.predictor),
+            refit=lambda fit, family: self._go_on(fit, family, control),
+            tol=control.tol,
+        )
+        solution = alternated.fit
+        if not alternated.converged:
+            solution = replace(solution, status=Status.MAXITER)
+        return solution, alternated.family, alternated.error
+
+    def conclude(
+        self,
+        solution: Solution,
+        family: Family,
+        shape_error: float | None,
+        information: ConjugateInformation,
+        start: _Start,
+    ) -> AbsorbedFit:
+        problem = self._problem
+        chosen = np.flatnonzero(self._is_chosen)
+        estimates, covariance = problem.restated(solution.params, information, chosen)
+        coefs = np.zeros(len(self._is_chosen))
+        coefs[chosen] = solution.params[: len(chosen)]
+        status = solution.status
+        limits = None
+        if self._may_drift:
+            if information.factorise().positive:
+                inverse = information.factorise().corner.inverse().embedded(chosen, len(coefs))
+                limits = problem.limits(coefs, inverse, self._all_faint)
+            elif solution.converged:
+                status = Status.STALLED
+        elif (solution.converged or family.separation_kind) and self._is_drifting(
+            information, start
+        ):
+            status = Status.DRIFTING
+        evaluation = solution.evaluation.unpenalised or solution.evaluation
+        estimate = replace(
+            problem.template,
+            linear=replace(problem.template.linear, params=estimates),
+            inverse_information=covariance,
+            deviance=evaluation.deviance,
+            status=status,
+            history=solution.history,
+            shape_error=shape_error,
+            limits=limits,
+        )
+        effects = solution.params[len(chosen) :]
+        return AbsorbedFit(estimate, family, problem, coefs, effects, self._all_faint)
+
+    def _is_drifting(self, information: ConjugateInformation, start: _Start) -> bool:
+        """Say whether the rows that inform some coefficient have all lost their weight."""
+        if not (factor := information.factorise()).positive:
+            return True
+        n_sets = self._problem.template.linear.n_sets
+        growth = diagonal_weights(information.products.weights).mean() / start.weights.mean()
+        expected = np.kron(np.eye(n_sets), growth * self._problem.working.elimination.schur)
+        return not np.sum(factor.corner.inverse().matrix * expected) < _SUSPICIOUS_SHRINKAGE
+
+    def _objective(self, family: Family) -> Objective:
+        deviance = self._problem.deviance(family, self.predictor)
+        if not self._may_drift:
+            return deviance
+        return Penalised(deviance, Ridge(np.r_[self.faint, self._problem.absorbed.effects.prior]))
+
+    def _go_on(self, solution: Solution, family: Family, control: Control) -> Solution:
+        return newton.minimise(self._objective(family), solution.params, control).after(solution)
+
+    def _solve_with(self, accuracy: IterativeSolves) -> None:
+        """Change the tolerances, and keep the latest elimination."""
+        solves = replace(accuracy)
+        if self._problem.rows.design.owners is not None:  # the other predictors' weights change too
+            solves.reuse_within = 0.0
+        if (before := self.predictor.solves) is not None:
+            solves.latest = before.latest
+            solves.latest_weights = before.latest_weights
+        self.predictor = replace(self.predictor, solves=solves)

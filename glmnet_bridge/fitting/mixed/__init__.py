@@ -1,1 +1,1 @@
-"""Random effects, whose variances maximise Laplace's approximation to the likelihood."""
+"""Where the options of mixed models still look for one function."""

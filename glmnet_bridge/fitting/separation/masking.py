@@ -8,8 +8,8 @@ with that coefficient near zero. The optimum is that of the other rows, if it su
 import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.families.exponential import ExponentialFamily
-from glmnet_bridge.fitting.problem import Problem, identified
+from glmnet_bridge.families.base import Family
+from glmnet_bridge.fitting.problem import Problem, identified, working_weights
 from glmnet_bridge.fitting.separation.means import fitted_exactly
 from glmnet_bridge.fitting.solve import Solved, solve
 from glmnet_bridge.linalg.basis import Basis
@@ -22,7 +22,7 @@ _LEVERAGE = 0.1  # of all such rows together, below which they hide nothing
 _ROUNDS = 10
 
 
-def unmask(solved: Solved, family: ExponentialFamily, control: Control) -> Solved:
+def unmask(solved: Solved, family: Family, control: Control) -> Solved:
     """Return a better solution than one that has converged, if such rows were hiding it."""
     if not solved.solution.converged:
         return solved
@@ -50,15 +50,15 @@ def unmask(solved: Solved, family: ExponentialFamily, control: Control) -> Solve
 
 
 def _leverage(
-    part: Observations, family: ExponentialFamily, coefs: Floats, least: float, inverse: Covariance
+    part: Observations, family: Family, coefs: Floats, least: float, inverse: Covariance
 ) -> float:
     part = part.take(np.flatnonzero(fitted_exactly(part, family, coefs, least)))
-    weights = family.row_terms(part.y, part.linear_predictor(coefs), part.weights).curvature
+    weights = working_weights(part, family, coefs)
     return float(weights.dot(part.design.variances(inverse)))
 
 
 def _informative(
-    part: Observations, family: ExponentialFamily, points: list[tuple[Basis, Floats]], least: float
+    part: Observations, family: Family, points: list[tuple[Basis, Floats]], least: float
 ) -> Observations:
     exact = [fitted_exactly(part.rebased(basis), family, coefs, least) for basis, coefs in points]
     return part.take(np.flatnonzero(~np.all(exact, axis=0)))

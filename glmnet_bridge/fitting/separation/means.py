@@ -11,7 +11,6 @@ import numpy as np
 from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families.base import Family
-from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.fitting.problem import Problem, identified
 from glmnet_bridge.fitting.separation.base import Separation, rising_direction
 from glmnet_bridge.likelihoods.base import Curvature
@@ -25,7 +24,7 @@ from glmnet_bridge.linalg.threads import row_chunks
 _FITTED_EXACTLY = 1e-4  # a row's deviance, in units of dispersion; generous, since it only suggests
 
 
-def sides_of(part: Observations, family: ExponentialFamily) -> Floats:
+def sides_of(part: Observations, family: Family) -> Floats:
     """Return -1 or 1 for a row whose deviance only falls towards that infinity, otherwise 0."""
     sides = np.zeros(part.n_rows)
     for side, limit in family.mean_limits.items():
@@ -34,9 +33,7 @@ def sides_of(part: Observations, family: ExponentialFamily) -> Floats:
     return sides
 
 
-def fitted_exactly(
-    part: Observations, family: ExponentialFamily, coefs: Floats, least: float
-) -> Mask:
+def fitted_exactly(part: Observations, family: Family, coefs: Floats, least: float) -> Mask:
     """Mark the rows whose deviance is below `least`, and only falls towards an infinity."""
     eta = part.linear_predictor(coefs)
     sides = sides_of(part, family)
@@ -47,7 +44,7 @@ def fitted_exactly(
 
 
 def _split(
-    part: Observations, family: ExponentialFamily, coefs: Floats, unit: float, wanted: bool
+    part: Observations, family: Family, coefs: Floats, unit: float, wanted: bool
 ) -> Observations:
     chosen = np.flatnonzero(fitted_exactly(part, family, coefs, _FITTED_EXACTLY * unit) == wanted)
     return replace(part.take(chosen), weights=None)
@@ -71,7 +68,7 @@ def separated_levels(problem: Problem, family: Family) -> Floats | None:
     return direction if direction.any() else None
 
 
-def _sides_by_level(part: Observations, family: ExponentialFamily, levels: Indices) -> Floats:
+def _sides_by_level(part: Observations, family: Family, levels: Indices) -> Floats:
     """Count the rows in each level and then in none, and add up their sides."""
     design = part.design.select(levels)
     values = np.ones(part.n_rows), sides_of(part, family)
@@ -79,9 +76,7 @@ def _sides_by_level(part: Observations, family: ExponentialFamily, levels: Indic
     return np.column_stack([sums, np.sum(values, axis=1) - np.sum(sums, axis=1)])
 
 
-def find_direction(
-    problem: Problem, family: ExponentialFamily, coefs: Floats, unit: float
-) -> Floats | None:
+def find_direction(problem: Problem, family: Family, coefs: Floats, unit: float) -> Floats | None:
     """Return the direction of a separation, or None. `coefs` is where Newton's method ended."""
     data, basis = problem.data, problem.basis
     others = data.apply(_split, family, coefs, unit, False)
@@ -119,9 +114,7 @@ def limit_along(problem: Problem, direction: Floats) -> tuple[Separation, Proble
     return Separation(direction, lost, n_rows, rest.alias_probe()), rest
 
 
-def _moving_every_row(
-    data: Dataset, family: ExponentialFamily, basis: Basis, coefs: Floats
-) -> Floats | None:
+def _moving_every_row(data: Dataset, family: Family, basis: Basis, coefs: Floats) -> Floats | None:
     """Try the fit's intercept alone, as for a response that never varies, and then the fit."""
     level = np.zeros(basis.n_columns)
     if basis.intercept is not None:
@@ -152,14 +145,14 @@ def unseparated(part: Observations, direction: Floats) -> Observations:
     return part.take(np.flatnonzero(drift(part.design, direction) == 0))
 
 
-def _least_shift(part: Observations, family: ExponentialFamily, direction: Floats) -> float:
+def _least_shift(part: Observations, family: Family, direction: Floats) -> float:
     return float(
         (sides_of(part, family) * displacement(part.design, direction)).min(initial=np.inf)
     )
 
 
 def _distinct_shifts(
-    part: Observations, family: ExponentialFamily, free: Floats, coefs: Floats
+    part: Observations, family: Family, free: Floats, coefs: Floats
 ) -> tuple[Floats, Floats]:
     """Return how each direction moves the distinct rows their own way, and how far they are."""
     design, sides = along(part.design, free), sides_of(part, family)

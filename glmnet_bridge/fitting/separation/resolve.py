@@ -6,7 +6,6 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.families.base import Family
-from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.fitting.polish import polish
 from glmnet_bridge.fitting.problem import Problem
 from glmnet_bridge.fitting.separation import classes, means
@@ -39,7 +38,7 @@ def solve_to_limit(
         return separation, solved
     if family.separation_kind == "by drifting":
         return None, follow_drift(solved, family, control)
-    if isinstance(family, ExponentialFamily):
+    if family.has_variance_function:
         return _resolve_exact_rows(whole, family, control, (separation, solved))
     found = classes.find_limit(whole, family, _pushed(solved, family, control).solution.params)
     return (None, solved) if found is None else _at_limit(*found, family, control, solved)
@@ -86,7 +85,7 @@ def _at_limit(
 
 
 def _resolve_exact_rows(
-    whole: Problem, family: ExponentialFamily, control: Control, so_far: Resolved
+    whole: Problem, family: Family, control: Control, so_far: Resolved
 ) -> Resolved:
     """Meet rows that are fitted exactly: they are separated, or hide the optimum, or neither."""
     separation, solved = _extend(whole, family, control, so_far)
@@ -98,9 +97,7 @@ def _resolve_exact_rows(
     return separation, better
 
 
-def _extend(
-    whole: Problem, family: ExponentialFamily, control: Control, so_far: Resolved
-) -> Resolved:
+def _extend(whole: Problem, family: Family, control: Control, so_far: Resolved) -> Resolved:
     """Look for separation among the rows that are left."""
     known, solved = so_far
     pushed = _pushed(solved, family, control)

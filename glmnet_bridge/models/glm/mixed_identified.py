@@ -23,7 +23,11 @@ from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.errors import DataError, listed
 from glmnet_bridge.families import Family
 from glmnet_bridge.families.zeros import Hurdle
-from glmnet_bridge.fitting.mixed.effects import count_carriers, slopes_of, whitener_of
+from glmnet_bridge.fitting.marginal.random_effects import (
+    n_predictors_with_random_effects,
+    slopes_of,
+    whitener_of,
+)
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.layout import RandomTerm
 from glmnet_bridge.linalg.design import Design
@@ -81,7 +85,9 @@ def _structure(term: RandomTerm, design: Design, family: Family, used: Mask) -> 
     if not term.call.correlated:
         whitener = block_diag(*(whitener_of(term, slopes[:, [a]]) for a in range(width)))
         parameters = pairs[:, range(width), range(width)]
-    elif count_carriers(family) > 1:  # between two classes, G[a, b] and G[b, a] differ
+    elif (
+        n_predictors_with_random_effects(family) > 1
+    ):  # between two classes, G[a, b] and G[b, a] differ
         whitener, parameters = whitener_of(term, slopes), np.eye(width**2)
     else:
         whitener = whitener_of(term, slopes)

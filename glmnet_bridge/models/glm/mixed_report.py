@@ -8,8 +8,7 @@ import pandas as pd
 
 from glmnet_bridge._typing import RowValues, TableLike
 from glmnet_bridge.errors import check_flag
-from glmnet_bridge.fitting.estimate import Estimate
-from glmnet_bridge.fitting.mixed.fit import Variances
+from glmnet_bridge.fitting.estimate import Estimate, Variances
 from glmnet_bridge.formula.unseen import Unseen
 from glmnet_bridge.inference.summary import Summary
 from glmnet_bridge.models.glm.variances import VarianceReport

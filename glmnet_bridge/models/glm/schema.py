@@ -1,7 +1,6 @@
 """How a GLM's own parts are saved."""
 
-from glmnet_bridge.fitting.estimate import Estimate, Smoothing
-from glmnet_bridge.fitting.mixed.fit import Variances
+from glmnet_bridge.fitting.estimate import Estimate, Smoothing, Variances
 from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.fitting.separation.base import Separation
 from glmnet_bridge.inference.smooths import SmoothTest, SmoothTests

@@ -10,8 +10,8 @@ import pandas as pd
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.families import Family
-from glmnet_bridge.fitting.mixed.effects import count_carriers
-from glmnet_bridge.fitting.mixed.fit import Variances
+from glmnet_bridge.fitting.estimate import Variances
+from glmnet_bridge.fitting.marginal.random_effects import n_predictors_with_random_effects
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.layout import RandomTerm
 from glmnet_bridge.inference.summary import Table, format_count, format_number
@@ -130,7 +130,7 @@ class VarianceReport(NamedTuple):
 
     @property
     def _copies(self) -> int:
-        return count_carriers(self.family)
+        return n_predictors_with_random_effects(self.family)
 
     @property
     def _terms(self) -> tuple[RandomTerm, ...]:

@@ -117,6 +117,7 @@ class IteratedMixedResults(RandomEffectsResults, IteratedGLMResults):
             _mixed_options(training, given, options),
             lambda rows: IteratedGLMResults._fit(rows, given, architecture, options)._estimate,
         )
+        assert mixed.variances is not None
         parts = training.spec, training.counts, training, mixed.family, network, options, given
         return cls(*parts, _variances=mixed.variances, _linear=mixed.estimate, _shifts=shifts)
 

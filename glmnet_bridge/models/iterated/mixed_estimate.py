@@ -7,17 +7,19 @@ from typing import NamedTuple
 import numpy as np
 
 from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge.fitting.effects import level_codes
 from glmnet_bridge.fitting.ensemble.fit import EnsembleEstimate
 from glmnet_bridge.fitting.estimate import Estimate
-from glmnet_bridge.fitting.mixed.fit import Mixed, estimate_mixed
-from glmnet_bridge.fitting.mixed.left_out import GivenEffects, LeftOut
+from glmnet_bridge.fitting.linear import LinearFit, fit_mixed_beside
+from glmnet_bridge.fitting.marginal.left_out import GivenEffects, LeftOut
+from glmnet_bridge.fitting.marginal.mixed import LaplaceSearch
 from glmnet_bridge.fitting.options import GLMOptions
+from glmnet_bridge.fitting.terms import Terms
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import DesignSpec, ModelFrame
 from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.formula.writing import count_values, quoted, right_side, usable_variables
 from glmnet_bridge.linalg.design import Design
-from glmnet_bridge.models.glm.mixed_identified import level_codes
 from glmnet_bridge.models.iterated.estimate import NetworkEstimate
 
 _MOST_ROUNDS = 3
@@ -35,7 +37,7 @@ class Alternated(NamedTuple):
     """
 
     network: NetworkEstimate | EnsembleEstimate
-    mixed: Mixed
+    mixed: LinearFit
     shifts: Floats
 
 
@@ -43,36 +45,38 @@ def alternate(training: Training, options: GLMOptions, train: Trainer) -> Altern
     """End on the mixed model, so that a network that finds nothing leaves exactly that model."""
     frame, rows = training.frame, training.frame.observations
 
-    def mixed_model(frame: ModelFrame, beside: Floats | None = None) -> Mixed:
-        given = frame.observations, frame.spec.layout, frame.spec.intercept, options.family
-        return estimate_mixed(*given, options.control, options.reml, options.quadrature, beside)
+    def mixed_model(
+        frame: ModelFrame, beside: Floats | None = None
+    ) -> tuple[LinearFit, LaplaceSearch]:
+        return fit_mixed_beside(frame.observations, Terms.of(frame.spec), options, beside)
 
-    linear, curved = mixed_model(frame), _with_curves_between_groups(frame)
-    first = linear if curved is frame else mixed_model(curved)
-    left_out, fixed = LeftOut.of(first, rows.n_rows), fixed_part(rows.design, frame.spec)
+    linear, search = mixed_model(frame)
+    if (curved := _with_curves_between_groups(frame)) is not frame:
+        _, search = mixed_model(curved)
+    left_out, fixed = LeftOut.of(search, rows.n_rows), fixed_part(rows.design, frame.spec)
     for _ in range(_MOST_ROUNDS):
         network, before = train(_given_effects(training, left_out)), left_out
         eta = network.predictor.linear_predictor(fixed, rows.offset)
-        mixed = mixed_model(frame, eta)
-        left_out = LeftOut.of(mixed, rows.n_rows)
+        mixed, search = mixed_model(frame, eta)
+        dispersion = search.modes.dispersion
+        left_out = LeftOut.of(search, rows.n_rows)
         moved = left_out.weights @ (left_out.effects - before.effects) ** 2
-        if moved < _SETTLED * training.counts.nobs * mixed.variances.dispersion:
+        if moved < _SETTLED * training.counts.nobs * dispersion:
             break
-    given, covariance = GivenEffects.of(mixed, before), mixed.estimate.inverse_information
+    given = GivenEffects.of(search, mixed.estimate, before)
+    covariance = mixed.estimate.inverse_information
     folds = network.predictor.by_fold() if isinstance(network, EnsembleEstimate) else ()
     of_folds = (each.linear_predictor(fixed, rows.offset) - eta for each in folds)
     shifts = np.array(list(map(given.coefficients, of_folds)))
     covariance = covariance if folds else given.added_covariance()
-    groups = replace(
-        mixed.estimate, inverse_information=covariance.scaled(mixed.variances.dispersion)
-    )
+    groups = replace(mixed.estimate, inverse_information=covariance.scaled(dispersion))
     network = replace(
         network,
         deviance=groups.deviance,
         glm_deviance=linear.estimate.deviance,
         effective_df=network.effective_df + _random_df(groups, frame.spec),
     )
-    return Alternated(network, mixed._replace(estimate=groups), shifts)
+    return Alternated(network, replace(mixed, estimate=groups), shifts)
 
 
 def fixed_part(design: Design, spec: DesignSpec) -> Design:

@@ -1,0 +1,1 @@
+"""The choice of smoothing parameters, variances and shape parameters by marginal likelihood."""

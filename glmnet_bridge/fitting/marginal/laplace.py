@@ -1,0 +1,134 @@
+"""Laplace's approximation L(ψ) as an objective, and the quasi-Newton search over it.
+
+`modes.py` has the notation, and `gradient.py` the criterion. Absorbed effects α that are outer are
+too many for a dense search. They are profiled out: at each ψ a quasi-Newton search of their own
+minimises L in α, with the modes' information standing in for its Hessian.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.fitting.marginal.gradient import LaplaceGradient
+from glmnet_bridge.fitting.marginal.modes import MixedProblem, Modes, OuterParameters, find_modes
+from glmnet_bridge.likelihoods.base import Curvature
+from glmnet_bridge.linalg.information import DenseInformation, Information
+from glmnet_bridge.solvers.line_search import Point, Step
+from glmnet_bridge.solvers.objective import Evaluation, Objective, Solution, Status
+from glmnet_bridge.solvers.quasi_newton import QuasiNewton
+
+# In standard errors.
+_COARSEST_TOL = 0.05  # the most that is put down to rounding
+_PROFILE_TOL = 1e-6  # far less than a step of the differences that give the Hessian
+_MOST_PROFILE_STEPS = 100
+
+
+@dataclass(eq=False)
+class Laplace:
+    """L as an objective in ψ, flattened. It keeps its `latest` modes, and starts from them.
+
+    `start` and `absorbed_start` are the first v, and the first α if that is outer.
+    """
+
+    problem: MixedProblem
+    start: Floats
+    absorbed_start: Floats | None = None
+    latest: Modes | None = None
+
+    def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
+        outer = self.problem.split(params)
+        absorbed = self.absorbed_start if self.latest is None else self.latest.absorbed
+        derivatives = self.derivatives(outer, absorbed)
+        if derivatives is not None and absorbed is not None:
+            derivatives = _AbsorbedProfile(self, derivatives).minimum()
+        if derivatives is None:
+            return Evaluation(math.inf, 0 * params)
+        information = DenseInformation(derivatives.average_information()) if curvature else None
+        return Evaluation(derivatives.value(), -derivatives.gradient() / 2, information)
+
+    def dispersion(self, deviance: float) -> float:
+        return 1.0
+
+    def derivatives(
+        self, outer: OuterParameters, absorbed: Floats | None
+    ) -> LaplaceGradient | None:
+        """Find the modes, and keep them as the latest. Return None if there are none."""
+        with np.errstate(over="ignore", invalid="ignore"):  # a line search may try any parameters
+            modes = find_modes(self.problem, outer, absorbed, self.start, self.latest)
+        if modes is None:
+            return None
+        self.latest = modes
+        return LaplaceGradient(modes)
+
+
+class _AbsorbedProfile:
+    """φL as an objective in α, at one ψ.
+
+    Its parameters are all of (β, u, α), of which only α counts. So a solve with their information
+    gives the step in α that allows for the modes following it.
+    """
+
+    def __init__(self, laplace: Laplace, first: LaplaceGradient) -> None:
+        modes = first.modes
+        self._laplace = laplace
+        self._latest = first
+        self._outer = modes.outer
+        self._dispersion = modes.dispersion
+        self._information: Information = modes.conditional
+        self._n_fixed = modes.predictor.n_fixed
+        self._is_absorbed = np.r_[np.zeros(self._n_fixed, bool), ~modes.problem.effects.is_random]
+
+    def minimum(self) -> LaplaceGradient | None:
+        modes = self._latest.modes
+        if not self._information.factorise().positive:
+            return None
+        start = np.r_[np.zeros(self._n_fixed), modes.effects]
+        tol = math.sqrt(self._dispersion) * max(_PROFILE_TOL, modes.rounding)
+        here = Point(start, self._evaluation(self._latest))
+        solution = QuasiNewton(self, here, tol, _MOST_PROFILE_STEPS).descend()
+        if not solution.converged:
+            return None
+        absorbed = solution.params[self._is_absorbed]
+        if np.array_equal(absorbed, self._latest.modes.absorbed):  # type: ignore[arg-type]
+            return self._latest
+        return self._laplace.derivatives(self._outer, absorbed)
+
+    def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
+        derivatives = self._laplace.derivatives(self._outer, params[self._is_absorbed])
+        if derivatives is None:
+            return Evaluation(math.inf, 0 * params)
+        self._latest = derivatives
+        return self._evaluation(derivatives)
+
+    def dispersion(self, deviance: float) -> float:
+        return 1.0
+
+    def _evaluation(self, derivatives: LaplaceGradient) -> Evaluation:
+        gradient = np.r_[np.zeros(self._n_fixed), derivatives.effects_gradient()]
+        value = self._dispersion * derivatives.value()
+        return Evaluation(value, -self._dispersion * gradient / 2, self._information)
+
+
+class LaplaceDescent(QuasiNewton):
+    """A search that asks for no more accuracy than the rounding of its gradient allows.
+
+    Its `objective` is `laplace`, or that with some parameters held.
+    """
+
+    def __init__(
+        self, laplace: Laplace, objective: Objective, here: Point, tol: float, limit: int
+    ) -> None:
+        super().__init__(objective, here, tol, limit)
+        self._laplace = laplace
+
+    def propose(self) -> Step | Status:
+        assert self._laplace.latest is not None
+        # The estimate errs on the high side, and some step soon falls well within the true noise.
+        self.rounding = min(self._laplace.latest.rounding / 4, _COARSEST_TOL)
+        return super().propose()
+
+    def solution(self, status: Status) -> Solution:
+        is_within_rounding = self.distance <= min(4 * self.rounding, _COARSEST_TOL)
+        return super().solution(Status.CONVERGED if is_within_rounding else status)

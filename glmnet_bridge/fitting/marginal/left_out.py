@@ -1,0 +1,113 @@
+"""The random effects as a predictor that is fitted beside them, such as a network, should see them.
+
+Row i has the score sᵢ and the weight wᵢ, and its effects zᵢᵀu have the conditional variance hᵢ. One
+step of Newton's method without that observation moves them to
+
+    zᵢᵀu - hᵢsᵢ / (1 - hᵢwᵢ),
+
+and their error leaves the row a share 1 - hᵢwᵢ of its information.
+
+Reference: Rad and Maleki (2020), A scalable estimate of the out-of-sample prediction error via
+approximate leave-one-out cross-validation.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.fitting.estimate import Estimate
+from glmnet_bridge.fitting.marginal.mixed import LaplaceSearch
+from glmnet_bridge.fitting.marginal.modes import Modes
+from glmnet_bridge.likelihoods.base import JointCurvature, RowTerms
+from glmnet_bridge.linalg.covariance import Covariance
+from glmnet_bridge.linalg.crossed import CrossedFactor
+from glmnet_bridge.linalg.crossed_covariance import CrossedCovariance
+
+_LEAST_SHARE = 0.02
+
+
+class LeftOut(NamedTuple):
+    """Each row's `effects` as the other observations give them, so that they hide none of its own.
+
+    Their error leaves a row only a share of its information, which is given in all as `weights`.
+    """
+
+    effects: Floats
+    shares: Floats
+    weights: Floats
+
+    @classmethod
+    def of(cls, search: LaplaceSearch, n_rows: int) -> "LeftOut":
+        """Return them for the first linear predictor."""
+        modes = search.modes
+        rows = modes.problem.rows
+        predictor = modes.predictor
+        factor = modes.information.effects
+        assert isinstance(factor, CrossedFactor)
+        terms = _expected_terms(modes, rows.weights)
+        first = slice(rows.n_rows)
+        groups = predictor.design.groups
+        variances = np.einsum("ij,ij->i", factor.row_products(), predictor.loaded_values)[first]
+        variances /= rows.frequencies_or_ones()
+        weights = terms.curvature.by_row().entry(groups.predictors[0], groups.predictors[0])
+        shares = np.maximum(1 - variances * weights, _LEAST_SHARE)
+        effects = (groups.matrix @ predictor.loaded(modes.effects))[first]
+
+        left_out = cls(np.zeros(n_rows), np.ones(n_rows), np.zeros(n_rows))  # as if fitted exactly
+        used = slice(None) if search.used is None else search.used
+        left_out.effects[used] = effects - variances * groups.stacked(terms.score)[first] / shares
+        left_out.shares[used] = shares
+        left_out.weights[used] = weights * shares
+        return left_out
+
+
+class GivenEffects(NamedTuple):
+    """A mixed model's fixed part as a fit would see it that took the random effects as known.
+
+    Such a fit has the `curvature` W, and `inverse` is (XᵀWX)⁻¹.
+    """
+
+    search: LaplaceSearch
+    estimate: Estimate
+    curvature: JointCurvature
+    inverse: Covariance
+
+    @classmethod
+    def of(cls, search: LaplaceSearch, estimate: Estimate, left_out: LeftOut) -> "GivenEffects":
+        problem = search.modes.problem
+        shares = left_out.shares if search.used is None else left_out.shares[search.used]
+        curvature = _expected_terms(search.modes, problem.rows.weights_or_ones() * shares).curvature
+        is_chosen = np.isin(np.arange(problem.fixed.n_coefs), problem.fixed.chosen)
+        information = curvature.gram(problem.fixed.design).among(is_chosen)
+        return cls(search, estimate, curvature, information.least_damped().inverse())
+
+    def coefficients(self, change: Floats) -> Floats:
+        """Return the coefficients that best stand for a change in the rows' linear predictors."""
+        search = self.search
+        change = change if search.used is None else change[search.used]
+        moments = search.modes.problem.fixed.pull_back(self.curvature.times(change))
+        coefs = np.zeros(len(self.estimate.coefs))
+        coefs[search.placement.fixed] = self.inverse.times(moments)
+        return coefs
+
+    def added_covariance(self) -> CrossedCovariance:
+        """Return what the effects' being unknown adds to the covariance of such a fit."""
+        whole = self.estimate.inverse_information
+        assert isinstance(whole, CrossedCovariance)
+        given = self.inverse.dense()
+        units = np.zeros((len(self.estimate.coefs), len(given)))
+        units[self.search.placement.fixed] = np.eye(len(given))
+        low_rank = replace(
+            whole.low_rank,
+            loadings=np.hstack([whole.low_rank.loadings, units]),
+            core=block_diag(whole.low_rank.core, -given),
+        )
+        return replace(whole, low_rank=low_rank)
+
+
+def _expected_terms(modes: Modes, weights: Floats | None) -> RowTerms[JointCurvature]:
+    response = modes.problem.rows.response._replace(weights=weights)
+    return modes.family.joint_likelihood.evaluate(modes.eta, response)

@@ -1,0 +1,416 @@
+"""The strategy for random effects: a quasi-Newton search over Laplace's approximation.
+
+One search moves the variances, the smoothing parameters, any shape parameter of the family and the
+outer coefficients together. `modes.py` has the notation. The search starts from the average
+information, and corrects that by secants.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg.lapack import dpstrf
+
+from glmnet_bridge._typing import Floats, Mask
+from glmnet_bridge.errors import DataError
+from glmnet_bridge.families.base import Totals
+from glmnet_bridge.fitting.effects import Effects, Placement, level_codes
+from glmnet_bridge.fitting.estimate import Estimate, Smoothing, Variances
+from glmnet_bridge.fitting.glm import deviance_of
+from glmnet_bridge.fitting.marginal.laplace import Laplace, LaplaceDescent
+from glmnet_bridge.fitting.marginal.modes import MixedProblem, Modes
+from glmnet_bridge.fitting.marginal.random_effects import RandomEffects, refuse_spanned
+from glmnet_bridge.fitting.marginal.smoothness import (
+    SmoothPenalties,
+    rounding_deviance,
+    sizing_curvature,
+)
+from glmnet_bridge.fitting.marginal.strategy import Optimum, feasible_start, smoothing_of
+from glmnet_bridge.fitting.marginal.uncertainty import (
+    Reported,
+    conditional_errors,
+    joint_covariance,
+    sensitivity,
+)
+from glmnet_bridge.fitting.objective import Dispersion, Restricted
+from glmnet_bridge.fitting.options import GLMOptions
+from glmnet_bridge.fitting.shape import error_from_root, first_root, has_free_shape
+from glmnet_bridge.fitting.terms import Terms
+from glmnet_bridge.fitting.unpenalised import Unpenalised
+from glmnet_bridge.likelihoods.base import Curvature, JointCurvature
+from glmnet_bridge.linalg.crossed_covariance import CrossedCovariance
+from glmnet_bridge.linalg.information import DenseInformation
+from glmnet_bridge.linalg.observations import Observations, add_offset
+from glmnet_bridge.predictors.joint_design import FixedColumns
+from glmnet_bridge.solvers.line_search import Point
+from glmnet_bridge.solvers.objective import Solution, Status
+from glmnet_bridge.solvers.progress import Progress
+
+_FINEST_TOL = 1e-4  # standard errors: the gradient is no better than the modes
+_AT_ZERO = 0.003  # standard errors, within which a parameter of a variance is on its boundary
+_WIDER = 8  # times the first standard deviations
+_LEAST_INFORMATION = 1e-3  # over all the rows; with less, a smooth's prior outweighs the data
+_VANISHED = 1e3  # times the faint ridge: the information on a coefficient that has drifted
+
+
+class LaplaceSearch:
+    """The `Strategy` for random effects, with or without smooths and absorbed effects.
+
+    `all_rows` are in the design's own columns, and include those that a separation fits exactly.
+    """
+
+    def __init__(
+        self, all_rows: Observations, terms: Terms, base: Unpenalised, options: GLMOptions
+    ) -> None:
+        self._all_rows = all_rows
+        self._terms = terms
+        self._base = base
+        self._control = options.control
+        self._is_determined = base.held == 0
+        self.used = base.used(all_rows)
+        self.laplace, self._start = self._set_up(options)
+        self.placement = Placement(
+            base.estimate, base.places[self._is_determined], self.laplace.problem.effects
+        )
+        self._solution: Solution
+
+    @property
+    def modes(self) -> Modes:
+        assert self.laplace.latest is not None
+        return self.laplace.latest
+
+    @property
+    def coefs(self) -> Floats:
+        coefs = np.zeros(len(self._is_determined))
+        coefs[self._is_determined] = self.modes.coefs
+        return coefs
+
+    def minimise(self, progress: Progress) -> None:
+        """Where effects compete, a variance of zero may be a local optimum, so try larger ones."""
+        random = self.laplace.problem.random
+        self._solution = self._descend_or_refuse(self._start, progress)
+        theta = self.laplace.problem.split(self._with_exact_zeros(self._solution)).theta
+        if len(theta) == 1 or theta[random.is_diagonal].all():
+            return
+        first_modes = self.modes
+        wider = np.r_[_WIDER * self._start[: len(theta)], self._start[len(theta) :]]
+        second = self._descend(wider, progress)
+        best = self._solution.evaluation.deviance
+        if second and second.converged and second.evaluation.deviance < best - 1e-3:
+            self._solution = second
+        else:
+            self.laplace.latest = first_modes
+
+    def constrain(self, constraints: Floats, progress: Progress) -> None:
+        """Search again for the variances, with the modes held within the constraints.
+
+        A constraint joins a curve's straight line to its penalised part, so the line becomes inner.
+        It keeps the pull that the determinant had on it, as a constant force. A constraint that
+        only just binds then changes nothing.
+        """
+        modes = self.modes
+        constraints = constraints[:, self._is_determined]
+        is_inner = modes.problem.is_inner | constraints.any(axis=0)
+        problem = replace(modes.problem, is_inner=is_inner)
+        outer = modes.outer._replace(coefs=modes.coefs[~is_inner])
+        effects = modes.params[modes.predictor.n_fixed :]
+        free_optimum = np.r_[modes.coefs[is_inner], effects]
+        objective = problem.objective(outer, modes.absorbed)
+        at_free_optimum = objective.evaluate(free_optimum, Curvature.OBSERVED)
+        has_moved = np.r_[~modes.problem.is_inner[is_inner], np.zeros(len(effects), bool)]
+
+        constraints = np.pad(constraints[:, is_inner], [(0, 0), (0, len(effects))])
+        problem = replace(problem, constraints=constraints, force=at_free_optimum.score * has_moved)
+        start = feasible_start(
+            objective, constraints, at_free_optimum.matrix, [free_optimum], modes.family
+        )
+        self.laplace = Laplace(problem, start, modes.absorbed)
+        params = np.concatenate(outer)
+        is_free = np.ones(len(params), bool)
+        problem.split(is_free).logs[:] = False
+        self._solution = self._descend_or_refuse(params, progress, is_free).after(self._solution)
+
+    def conclude(self) -> Optimum:
+        laplace = self.laplace
+        solution = self._solution
+        params = self._with_exact_zeros(solution)
+        at_optimum = laplace.evaluate(params, Curvature.NONE)
+        at_optimum.information = solution.evaluation.matrix
+        modes = self.modes
+        outer = modes.outer
+
+        limits, is_informed = self._drift()
+        # A smooth's errors take its smoothness as known, as an additive model's do.
+        varied = np.r_[
+            outer.theta != 0, np.zeros(len(outer.logs), bool), outer.shape != 0, is_informed
+        ]
+        here = Reported.at(modes, self.placement)
+        changes, is_minimum = sensitivity(laplace, params, at_optimum, varied, self.placement)
+        coefs = here.coefs
+        covariance = joint_covariance(modes, self.placement, changes.coefs)
+        random_errors = conditional_errors(self._given_the_rest(covariance), modes.dispersion)
+        if self._base.absorbed is not None:
+            restatement = self._base.absorbed.problem.restatement
+            coefs = restatement.coefs(coefs)
+            covariance = restatement.covariance(covariance)
+        shape_error = None
+        if len(outer.shape):
+            root_error = float(np.linalg.norm(changes.shape))
+            shape_error = error_from_root(modes.family, float(outer.shape[0]), root_error)
+
+        template = self._base.estimate
+        estimate = replace(
+            template,
+            linear=replace(template.linear, params=coefs),
+            inverse_information=covariance,
+            status=solution.status if is_minimum or not solution.converged else Status.STALLED,
+            history=solution.history,
+            on_boundary=False,
+            limits=limits,
+            shape_error=shape_error,
+            smoothing=self._smoothing(),
+        )
+        estimate = replace(estimate, deviance=deviance_of(self._all_rows, modes.family, estimate))
+        self._refuse_exact_fit(estimate)
+        llf = -at_optimum.deviance / 2
+        return Optimum(estimate, modes.family, self._variances(here, changes, random_errors, llf))
+
+    # The start
+
+    def _set_up(self, options: GLMOptions) -> tuple[Laplace, Floats]:
+        """Return the objective, and the first ψ."""
+        base = self._base
+        rows = base.rows
+        family = base.family
+        assert isinstance(rows, Observations)
+        design = (
+            self._all_rows.design if self.used is None else self._all_rows.design.take(self.used)
+        )
+        fixed = FixedColumns(rows.design, base.estimate.linear, self._is_determined)
+        coefs = base.coefs[self._is_determined]
+        eta = add_offset(fixed.times(coefs), rows.offset)
+        random = RandomEffects(self._terms.random, design, family)
+        effects = random.effects
+        absorbed = None
+        if base.absorbed is not None:
+            refuse_spanned(self._terms.random, design, base.absorbed.problem.absorbed)
+            absorbed = base.absorbed.effects
+            base.absorbed.problem.absorbed.effects.columns.add_to(eta, absorbed)
+            effects = Effects([*effects.groupings, *base.absorbed.identified_effects().groupings])
+        effects.check_factor()
+        effects.check_border(fixed.size)
+
+        totals = Totals.of(rows, family)
+        terms = family.joint_likelihood.evaluate(eta, rows.response, sizing_curvature(family))
+        first = family.free_predictors[0]
+        information = float(np.abs(terms.curvature.by_row().entry(first, first)).sum())
+        smooths = self._smooth_penalties(fixed, terms.curvature, information, totals)
+        is_inner = smooths.is_penalised | (options.reml or family.is_least_squares)
+        problem = MixedProblem(
+            rows=rows,
+            family=family,
+            scale=Dispersion.of(family, totals),
+            fixed=fixed,
+            random=random,
+            effects=effects,
+            smooths=smooths,
+            is_inner=is_inner,
+            reml=options.reml,
+            free_shape=has_free_shape(options.family),
+            n_nodes=options.quadrature,
+        )
+        first_effects = np.zeros(random.effects.size)
+        if absorbed is not None and not problem.has_outer_effects:
+            first_effects = effects.joined(first_effects, absorbed)
+            absorbed = None
+        laplace = Laplace(problem, np.r_[coefs[is_inner], first_effects], absorbed)
+
+        # Each effect starts with the variance of a few rows' noise, within what suits the link.
+        noise = math.sqrt(totals.nobs / information)
+        if not family.estimates_scale and family.eta_range == (-math.inf, math.inf):
+            noise = float(np.clip(noise, 0.5, 1.2))
+        shape = [first_root(family)] if problem.free_shape else []
+        theta = noise / 2 * random.is_diagonal
+        return laplace, np.concatenate([theta, smooths.first_logs, shape, coefs[~is_inner]])
+
+    def _smooth_penalties(
+        self, fixed: FixedColumns, curvature: JointCurvature, information: float, totals: Totals
+    ) -> SmoothPenalties:
+        family = self._base.family
+        diagonals = self._base.on_working(self._terms.roughness())[:, self._is_determined]
+        sizes = np.ones(fixed.size)
+        if len(diagonals):
+            if not family.estimates_scale and information < _LEAST_INFORMATION:
+                raise DataError(
+                    f"Under the {family.name} family these rows hold far less information than one "
+                    "observation, which is too little for smooths beside random effects. Give the "
+                    "response as counts, and scale any weights to a mean of 1."
+                )
+            sizes = curvature.gram(fixed.design).diagonal()[fixed.chosen]
+        return SmoothPenalties.of(diagonals, sizes, None, rounding_deviance(family, totals))
+
+    # The search
+
+    def _descend(
+        self, start: Floats, progress: Progress, is_free: Mask | None = None
+    ) -> Solution | None:
+        """Search over the parameters that are free. Return None if the start has no modes."""
+        laplace = self.laplace
+        restricted = None if is_free is None else Restricted(laplace, start, is_free)
+        objective = restricted or laplace
+        params = start if is_free is None else start[is_free]
+        here = Point(params, objective.evaluate(params, Curvature.EXPECTED))
+        if not math.isfinite(here.evaluation.deviance):
+            return None
+        tol = max(self._control.tol, _FINEST_TOL)
+        solution = LaplaceDescent(laplace, objective, here, tol, self._control.limit).descend(
+            progress
+        )
+        if restricted is None:
+            return solution
+        params = restricted.filled(solution.params)
+        return replace(
+            solution, params=params, evaluation=laplace.evaluate(params, Curvature.EXPECTED)
+        )
+
+    def _descend_or_refuse(
+        self, start: Floats, progress: Progress, is_free: Mask | None = None
+    ) -> Solution:
+        if (solution := self._descend(start, progress, is_free)) is None:
+            family = self._base.family
+            raise DataError(
+                f"The random effects have no proper modes under the {family.link.name} link: "
+                f"some group's mean reaches the limit of the {family.name} family, or its "
+                "likelihood has no curvature. Choose a link without bounds, such as the log or "
+                "logit."
+            )
+        return solution
+
+    def _with_exact_zeros(self, solution: Solution) -> Floats:
+        """Return ψ, with exact zeros for the variances and any shape that came to rest there."""
+        params = solution.params.copy()
+        if solution.converged:
+            split = self.laplace.problem.split
+            distances = split(np.abs(params) * np.sqrt(solution.evaluation.matrix.diagonal()))
+            split(params).theta[distances.theta < _AT_ZERO] = 0
+            split(params).shape[distances.shape < _AT_ZERO] = 0
+        return params
+
+    # The conclusion
+
+    def _drift(self) -> tuple[Floats | None, Mask]:
+        """Return the estimate's `limits`, and mark the outer coefficients with any information.
+
+        Holding the others still loses nothing.
+        """
+        modes = self.modes
+        base = self._base
+        problem = modes.problem
+        is_outer = ~problem.is_inner
+        is_informed = np.ones(is_outer.sum(), bool)
+        if problem.family.separation_kind != "by drifting":
+            return None, is_informed
+        if base.absorbed is None:
+            terms = modes.family.joint_likelihood.evaluate(modes.eta, problem.rows.response)
+            gram = terms.curvature.gram(problem.fixed.design).dense()
+        else:  # a coefficient may drift together with the absorbed effects
+            gram = modes.whole.elimination.schur
+        ridge = base.drift_ridge + problem.smooths.total(modes.outer.logs)
+        inverse = DenseInformation(gram + np.diag(ridge)).least_damped().inverse()
+        limits = base.limits(modes.coefs, inverse)
+        if limits is not None and is_outer.any():
+            sizes = np.sqrt(base.faint[is_outer])
+            scaled = gram[np.ix_(is_outer, is_outer)] / np.outer(sizes, sizes)
+            _, order, rank, _ = dpstrf(scaled, tol=_VANISHED)
+            is_informed[order[rank:] - 1] = False
+        return limits, is_informed
+
+    def _given_the_rest(self, covariance: CrossedCovariance) -> CrossedCovariance:
+        """Return a covariance whose part among the levels is that of the random effects alone."""
+        if self._base.absorbed is None:
+            return covariance
+        modes = self.modes
+        random = modes.problem.random
+        no_coefs = np.zeros_like(modes.problem.is_inner)
+        alone = modes.information_on(no_coefs, random.effects).factorise().inverse()
+        assert isinstance(alone, CrossedCovariance)
+        placement = Placement(self._base.estimate, np.empty(0, np.int64), random.effects)
+        return placement.covariance(alone, random.factor(modes.outer.theta))
+
+    def _smoothing(self) -> Smoothing:
+        """Count the degrees of freedom of the smooths and of the random effects.
+
+        A spherical effect has a penalty of 1, so loses its own diagonal entry of H⁻¹.
+        """
+        modes = self.modes
+        problem = modes.problem
+        reduced = modes.whole.reduced()
+        inverse = DenseInformation(reduced.matrix).least_damped().inverse()
+        binding = np.zeros((len(modes.binding), len(problem.is_inner)))
+        binding[:, problem.is_inner] = modes.binding[:, : modes.predictor.n_fixed]
+        of_fixed = smoothing_of(modes.whole.ridge, inverse, binding, extra_df=0.0)
+        variances = modes.whole.effects.inverse_diagonal() + inverse.variances(reduced.slopes)
+        of_effects = variances * problem.effects.is_random
+
+        # The design has the random columns in every predictor, though some may have no effects.
+        is_unused = np.zeros(len(self._base.estimate.coefs), bool)
+        random_columns = np.arange(self._terms.random[0].start, self._terms.n_columns)
+        is_unused[self._base.estimate.working_positions(random_columns)] = True
+        is_unused[self.placement.places] = False
+        placed = self.placement.placed
+        return Smoothing(
+            penalty=placed(np.r_[of_fixed.penalty, 0 * of_effects]),
+            shrinkage=placed(np.r_[of_fixed.shrinkage, of_effects]) + is_unused,
+            test_shrinkage=placed(np.r_[of_fixed.test_shrinkage, of_effects]) + is_unused,
+            extra_df=0.0,
+        )
+
+    def _variances(
+        self, here: Reported, changes: Reported, random_errors: Floats, llf: float
+    ) -> Variances:
+        modes = self.modes
+        problem = modes.problem
+        of_dispersion = math.sqrt(2 / modes.df_resid)  # the error of its log, given the rest
+        with np.errstate(divide="ignore", invalid="ignore"):
+            relative_errors = np.linalg.norm(changes.variances, axis=0) / here.variances
+        sensitivities = None
+        if problem.is_gaussian:
+            covariance = here.inner_covariance
+            sensitivities = np.concatenate(
+                [[covariance, of_dispersion * covariance], changes.inner_covariance]
+            )
+        n_random_columns = self._terms.n_columns - self._terms.random[0].start
+        n_unpenalised = self._base.estimate.rank - n_random_columns * problem.fixed.linear.n_sets
+        n_unpenalised -= int(problem.smooths.is_penalised.sum())
+        n_outer = len(modes.outer.theta) + len(modes.outer.logs) + len(modes.outer.shape)
+        return Variances(
+            covariances=problem.random.covariances_by_term(modes.outer.theta, modes.dispersion),
+            log_errors=np.hypot(relative_errors, of_dispersion) / 2,
+            errors=random_errors,
+            counts=self._counts(),
+            sensitivities=sensitivities,
+            dispersion=modes.dispersion,
+            llf=llf,
+            n_parameters=int(n_unpenalised + n_outer + modes.family.estimates_scale),
+        )
+
+    def _counts(self) -> Floats:
+        """Return the observations in the level of each random column."""
+        rows = self._all_rows
+        counts = []
+        for term in self._terms.random:
+            codes = level_codes(rows.design, term.start)
+            of_levels = np.bincount(codes, rows.frequencies_or_ones(), term.n_levels)
+            counts.append(np.tile(of_levels, len(term.slopes.column_names)))
+        return np.concatenate(counts)
+
+    def _refuse_exact_fit(self, estimate: Estimate) -> None:
+        """The likelihood then grows without bound as the dispersion shrinks."""
+        family = self.modes.family
+        if estimate.status is Status.CONVERGED or not family.estimates_scale:
+            return
+        if estimate.deviance <= rounding_deviance(family, Totals.of(self._all_rows, family)):
+            raise DataError(
+                "The terms and the random effects fit the response exactly, so it has no residual "
+                "variance. If it is the same in every row of a group, fit one row for each group."
+            )

@@ -1,1 +1,0 @@
-"""Penalties whose strengths maximise the marginal likelihood, and fits under them."""
