@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import glmnet_bridge
+from glmnet_bridge.families.members import is_for_engine
 
 project = "glmnet_bridge"
 author = "the glmnet_bridge developers"
@@ -36,3 +37,13 @@ html_css_files = ["tables.css"]
 # Sphinx reads only from its own folder, and the notebooks live beside it for users to run.
 _here = Path(__file__).parent
 shutil.copytree(_here.parent / "notebooks", _here / "notebooks", dirs_exist_ok=True)
+
+
+def _skip_the_engines_members(app, what, name, member, skip, options):
+    """Families and links have members that only the rest of the package calls."""
+    owner = getattr(glmnet_bridge.families, app.env.temp_data.get("autodoc:class") or "", None)
+    return True if isinstance(owner, type) and is_for_engine(owner, name) else None
+
+
+def setup(app):
+    app.connect("autodoc-skip-member", _skip_the_engines_members)

@@ -290,11 +290,11 @@ def fit(
         model = IteratedGLM
     elif isinstance(family, str) and family == "multinomial":
         model, model_arguments["family"] = Multinomial, None
-    elif isinstance(family, families.Multinomial):
-        if not (reference is None or family.reference is None):
+    elif isinstance(family, families.Family) and family.has_reference_class:
+        if not (reference is None or family.chosen_reference is None):
             raise ValueError("Give reference= in one place: to fit(), or to the family.")
         model, model_arguments["family"] = Multinomial, None
-        model_arguments["reference"] = family.reference if reference is None else reference
+        model_arguments["reference"] = family.chosen_reference if reference is None else reference
     model_arguments = _given(model_arguments, model, model)
     fit_arguments = _given(fit_arguments, model.fit, model)
     return model(formula, data, **model_arguments).fit(**fit_arguments)

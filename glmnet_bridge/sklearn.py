@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from glmnet_bridge import api
 from glmnet_bridge._typing import Array, Floats, Label, TableLike
 from glmnet_bridge.errors import DataError, FormulaError, listed
-from glmnet_bridge.families import Binomial, Family, Link, Ordinal
+from glmnet_bridge.families import Family, Link
 from glmnet_bridge.families.lookup import FamilyLike, LinkLike, resolve_family
 from glmnet_bridge.formula.evaluation import probing
 from glmnet_bridge.formula.namespace import columns_from_data_alone
@@ -267,7 +267,7 @@ class GLMClassifier(ClassifierMixin, _Estimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = not isinstance(self._family(), Binomial)
+        tags.classifier_tags.multi_class = not self._is_binary()
         return tags
 
     def fit(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
@@ -278,7 +278,7 @@ class GLMClassifier(ClassifierMixin, _Estimator):
         weighted = classes if weights is None else np.unique(response[weights != 0])
         if len(weighted) < 2:
             raise DataError(f"y has one class, {listed(weighted.tolist())}, and needs two or more.")
-        if len(weighted) > 2 and isinstance(self._family(), Binomial):
+        if len(weighted) > 2 and self._is_binary():
             raise DataError(
                 f"Only binary classification is supported by a binomial family, but y has "
                 f"{len(weighted):,} classes. Leave family= out, or pass family='ordinal'."
@@ -290,12 +290,17 @@ class GLMClassifier(ClassifierMixin, _Estimator):
         self.classes_ = classes
         return self
 
+    def _is_binary(self) -> bool:
+        family = self._family()
+        return family is not None and family.response_kind == "binomial"
+
     def _in_order(self, classes: list[Label], y: ArrayLike) -> list[Label]:
         """Put the sorted classes in the order that the model gives them."""
         if self.order is not None:
             return _as_ordered(classes, self.order)
         declared, is_ordered = _declared_classes(y)
-        needs_order = isinstance(self._family(), Ordinal) and not is_ordered
+        family = self._family()
+        needs_order = family is not None and family.has_thresholds and not is_ordered
         if needs_order and any(isinstance(label, str) for label in classes):
             raise DataError(
                 f"The classes of y have no order, and that of {listed(classes)} may not be the one "

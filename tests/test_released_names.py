@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import glmnet_bridge as gb
+from glmnet_bridge.families.members import is_for_engine
 
 FOLDER = Path(__file__).parent / "released"
 MADE_BY_FITTING = ("Results", "Comparison", "Summary")  # whose constructors are not public
@@ -28,7 +29,7 @@ def signature(thing):
 def members(kind):
     declared = [name for base in kind.__mro__ for name in vars(base).get("__annotations__", ())]
     for name in {*dir(kind), *declared}:
-        if not name.startswith("_"):
+        if not (name.startswith("_") or is_for_engine(kind, name)):
             member = getattr(kind, name, None)
             yield name, signature(member) if inspect.isroutine(member) else None
 

@@ -1,4 +1,19 @@
-"""What the engine asks of every family."""
+"""What the engine asks of every family.
+
+Notation, here and in the rest of this folder:
+
+    y   a row's response, with weight w
+    η   its K linear predictors; the first is g(μ) for a link g, unless `mean` says otherwise
+    μ   its mean
+    φ   the dispersion
+    d   its deviance: -2 log p(y | η), less that of the saturated model μ = y where there is one
+
+A fit needs, for each row, w d, the score -w ∂(d/2)/∂η, and the curvature w ∂²(d/2)/∂η∂ηᵀ or its
+expectation (McCullagh and Nelder 1989, chapter 2).
+
+`members.py` lists what users write or call. The other members are for the rest of the package, and
+all have defaults that follow from `terms`.
+"""
 
 import copy
 from abc import ABC, abstractmethod
@@ -89,11 +104,15 @@ class Family(Capabilities, Wording, ABC):
     #: Whether the dispersion is estimated (from Pearson's statistic) or is 1.
     estimates_scale: bool = False
 
+    # What follows is for the engine.
+
     default_link: ClassVar[str] = "identity"
+    #: How the formula's left side is read.
     response_kind: ClassVar[ResponseKind] = "numeric"
+    #: Completes the sentence "The family needs ...".
     support_text = "a finite response"
     mean_range: tuple[float, float] = (-np.inf, np.inf)
-    #: If so, a deviance is measured from that model's, so is positive and is a KL divergence.
+    #: Whether the deviance is measured from a saturated model, and so is twice a KL divergence.
     has_saturated_model: ClassVar[bool] = False
     #: The curvature whose inverse is the covariance of the estimates, and that steps by default.
     information_kind: ClassVar[Curvature] = Curvature.EXPECTED
@@ -161,7 +180,8 @@ class Family(Capabilities, Wording, ABC):
 
     def __repr__(self) -> str:
         settings = {**self.constructor_arguments(), "link": self.link.name}
-        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in settings.items())})"
+        arguments = ", ".join(f"{key}={value!r}" for key, value in settings.items())
+        return f"{type(self).__name__}({arguments})"
 
     def _lacks(self, what: str) -> ValueError:
         return ValueError(f"The {what} of the {self.name} family is not a function of its mean.")
@@ -171,6 +191,7 @@ class Family(Capabilities, Wording, ABC):
         return {key: value for key, value in vars(self).items() if key[0] != "_" and key != "link"}
 
     def with_link(self, link: str | Link) -> Self:
+        """Return the same family under another link."""
         relinked = copy.copy(self)
         vars(relinked)["link"] = link if isinstance(link, Link) else Link(link)
         return relinked
@@ -185,6 +206,7 @@ class Family(Capabilities, Wording, ABC):
 
     @property
     def display_name(self) -> str:
+        """The name, with the value of any shape parameter."""
         return self.name
 
     @property
@@ -205,6 +227,7 @@ class Family(Capabilities, Wording, ABC):
 
     @property
     def free_predictors(self) -> list[int]:
+        """The positions of the linear predictors that have coefficients."""
         return [k for k in range(len(self.predictors)) if k != self.held_predictor]
 
     @property
@@ -214,7 +237,8 @@ class Family(Capabilities, Wording, ABC):
 
     def coefficient_names(self, columns: tuple[str, ...]) -> tuple[str, ...]:
         """Name the coefficients of a design's columns in each free predictor."""
-        return columns + tuple(f"{each}:{name}" for each in self.predictors[1:] for name in columns)
+        later = (f"{predictor}:{name}" for predictor in self.predictors[1:] for name in columns)
+        return (*columns, *later)
 
     def constant_predictors(self, classes: tuple[Hashable, ...] | None) -> tuple[str, ...]:
         """Name the last linear predictors, which are the same in every row."""
@@ -237,9 +261,10 @@ class Family(Capabilities, Wording, ABC):
     def natural_units(
         self, curvatures: Callable[[], Floats], weight: float, null_deviance: float
     ) -> tuple[Floats, float]:
-        """Return a matrix that turns values of order 1 into linear predictors of a natural size.
+        """Return the scales by which a network's outputs, of order 1, become linear predictors.
 
-        Also return the information on one such value. `curvatures` gives that on each predictor.
+        These are a matrix from the outputs to the predictors, and the total information on one
+        output. `curvatures` gives the total information on each linear predictor.
         """
         return np.diag(np.sqrt(weight / curvatures())), weight
 
@@ -267,6 +292,7 @@ class Family(Capabilities, Wording, ABC):
         return (self.mean(eta) > 0.5).astype(np.int64)
 
     def response_sums(self, y: Array, weights: Floats | None) -> Floats:
+        """Return the `Totals.sums` that `starting_eta` needs: by default Σwy and Σwy²."""
         weighted = y if weights is None else weights * y
         return np.array([weighted.sum(), weighted.dot(y)])
 
@@ -284,7 +310,7 @@ class Family(Capabilities, Wording, ABC):
         return min(1.0, totals.weight)
 
     def null_deviance_from(self, totals: Totals) -> float | None:
-        """Return the deviance of intercepts alone, if the totals settle it."""
+        """Return the deviance of intercepts alone, if the totals determine it."""
         return None
 
     # The deviance and its derivatives
@@ -306,33 +332,48 @@ class Family(Capabilities, Wording, ABC):
 
     @property
     def separation_kind(self) -> Literal["by means", "by rivals", "by drifting"] | None:
-        """How a row can come to be fitted exactly, as some coefficients grow without bound."""
+        """How the likelihood can rise for ever as some coefficients grow without bound.
+
+        A row's mean may tend to its response ("by means"), or the probability of a class that it
+        does not have may tend to zero ("by rivals"). Limits of no such simple form are found by
+        following the coefficients ("by drifting").
+        """
         return None
 
     def row_terms(
         self, y: Array, eta: Floats, weights: Floats | None, kind: int = Curvature.EXPECTED
     ) -> RowTerms[Floats | RowCurvature]:
         """Evaluate weighted rows. An infeasible one has an infinite deviance, unless weightless."""
-        n, width = len(y), len(self.predictors)
+        n_rows = len(y)
+        width = len(self.predictors)
         with np.errstate(all="ignore"):  # a line search may try any linear predictor
-            found = [np.asarray(each, np.float64) for each in self.terms(y, eta)]
-            shapes = [each.shape for each in found]
-            if shapes != [(n,), eta.shape, eta.shape + eta.shape[1:]]:
-                raise ValueError(
-                    f"For {n} rows, {type(self).__name__}.terms() must return arrays of shapes "
-                    f"({n},), {eta.shape} and {eta.shape + eta.shape[1:]}; got {shapes}."
-                )
+            deviance, score, curvature = self._checked_terms(y, eta)
             if kind == Curvature.OBSERVED:
-                hessian = -_slopes(lambda at: self.terms(y, at)[1], eta).reshape(n, width, width)
-                found[2] = (hessian + hessian.transpose(0, 2, 1)) / 2
-            terms = np.column_stack([found[0], found[1], found[2].reshape(n, width**2)])
-            terms[~np.isfinite(terms).all(axis=1)] = [np.inf] + [0.0] * (width + width**2)
+                hessian = -_slopes(lambda at: self.terms(y, at)[1], eta)
+                hessian = hessian.reshape(n_rows, width, width)
+                curvature = (hessian + hessian.transpose(0, 2, 1)) / 2
+            # Side by side, so that an infeasible or weightless row is mended in one step.
+            table = np.column_stack([deviance, score, curvature.reshape(n_rows, width**2)])
+            is_infeasible = ~np.isfinite(table).all(axis=1)
+            table[is_infeasible] = 0.0
+            table[is_infeasible, 0] = np.inf
             if weights is not None:
-                terms = np.where(weights[:, None] > 0, terms * weights[:, None], 0.0)
+                table = np.where(weights[:, None] > 0, table * weights[:, None], 0.0)
         if eta.ndim == 1:
-            return RowTerms(*np.ascontiguousarray(terms.T))
-        matrices = terms[:, 1 + width :].reshape(n, width, width)
-        return RowTerms(terms[:, 0], terms[:, 1 : 1 + width], DenseCurvature(matrices))
+            return RowTerms(*np.ascontiguousarray(table.T))
+        matrices = table[:, 1 + width :].reshape(n_rows, width, width)
+        return RowTerms(table[:, 0], table[:, 1 : 1 + width], DenseCurvature(matrices))
+
+    def _checked_terms(self, y: Array, eta: Floats) -> list[Floats]:
+        """Call `terms`, which a user may have written, and check the shapes of its results."""
+        terms = [np.asarray(term, np.float64) for term in self.terms(y, eta)]
+        shapes = [term.shape for term in terms]
+        if shapes != [(len(y),), eta.shape, eta.shape + eta.shape[1:]]:
+            raise ValueError(
+                f"For {len(y)} rows, {type(self).__name__}.terms() must return arrays of shapes "
+                f"({len(y)},), {eta.shape} and {eta.shape + eta.shape[1:]}; got {shapes}."
+            )
+        return terms
 
     def mean_gradients(
         self, eta: Floats, weights: Floats, pull_back: Callable[[Floats], Floats]
@@ -392,7 +433,7 @@ class Family(Capabilities, Wording, ABC):
     def quantile_residuals(
         self, y: Floats, eta: Floats, precision: Floats, rng: np.random.Generator
     ) -> Floats:
-        """Return them, as `quantiles.py` defines them. `precision` is weight over dispersion."""
+        """Return the residuals of `quantiles.py`. `precision` is weight over dispersion."""
         raise ValueError(
             f"The {self.name} family has no distribution, so no quantile residuals. "
             "Use resid_deviance."
@@ -427,18 +468,20 @@ def mean_slopes(family: Family, eta: Floats) -> Floats:
 def _slopes(function: Callable[[Floats], Floats], eta: Floats) -> Floats:
     """Return central differences in each linear predictor, along a new last axis."""
     table = eta.reshape(len(eta), 1 if eta.ndim == 1 else eta.shape[1])
-    steps, slopes = _STEP * np.maximum(np.abs(table), 1), []
+    steps = _STEP * np.maximum(np.abs(table), 1)
+    slopes = []
     for k, unit in enumerate(np.eye(table.shape[1])):
-        below, above = (
-            function((table + way * steps * unit).reshape(eta.shape)) for way in (-1, 1)
-        )
+        below = function((table - steps * unit).reshape(eta.shape))
+        above = function((table + steps * unit).reshape(eta.shape))
         slopes.append((np.subtract(above, below).T / (2 * steps[:, k])).T)
     return np.stack(slopes, axis=-1)
 
 
 def _same_settings(one: Family, other: Family) -> bool:
-    ours, theirs = one.constructor_arguments(), other.constructor_arguments()
-    return ours.keys() == theirs.keys() and all(
-        np.array_equal(each, theirs[key]) if isinstance(each, np.ndarray) else each == theirs[key]
-        for key, each in ours.items()
-    )
+    ours = one.constructor_arguments()
+    theirs = other.constructor_arguments()
+    return ours.keys() == theirs.keys() and all(_is_equal(ours[key], theirs[key]) for key in ours)
+
+
+def _is_equal(first: object, second: Any) -> bool:
+    return np.array_equal(first, second) if isinstance(first, np.ndarray) else first == second

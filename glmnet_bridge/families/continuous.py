@@ -1,4 +1,12 @@
-"""Families for measurements and amounts."""
+"""Families for measurements and amounts, whose variance functions are powers: V(μ) = μᵖ.
+
+The Gaussian has p = 0, the gamma 2 and the inverse Gaussian 3. Between 1 and 2 the response is a
+Poisson number of gamma amounts, and can be exactly zero. For p other than 1 and 2,
+
+    KL(y ‖ μ) = y (y¹⁻ᵖ - μ¹⁻ᵖ) / (1 - p) - (y²⁻ᵖ - μ²⁻ᵖ) / (2 - p)
+
+at unit dispersion, which is half the deviance (Jørgensen 1997, chapter 4).
+"""
 
 import math
 from numbers import Real
@@ -76,7 +84,8 @@ class _PowerVariance(CompiledFamily):
     ) -> Floats:
         from scipy import stats
 
-        mean, power = self.mean(eta), self.shape_value
+        mean = self.mean(eta)
+        power = self.shape_value
         if 1 < power < 2:
             return tail_chances(y, mean, precision, power).residuals(rng)
         if power == 2:
@@ -177,7 +186,8 @@ class Tweedie(_PowerVariance):
         super().__init__(link)
         if power is not None and var_power is not _USUAL_POWER:
             raise ValueError("Give power or var_power (which is the same), not both.")
-        name, given = ("var_power", var_power) if power is None else ("power", power)
+        name = "var_power" if power is None else "power"
+        given = var_power if power is None else power
         is_auto = isinstance(given, str) and given == "auto"
         if not (is_auto or (isinstance(given, Real) and 1 <= given < np.inf)):
             raise ValueError(
@@ -234,21 +244,25 @@ class Tweedie(_PowerVariance):
         self, y: Floats, weights: Floats, dispersion: float | Floats
     ) -> Floats:
         """Below 2, a weight divides the dispersion, as an exposure does for a rate."""
-        each, power = dispersion / weights, self.shape_value
+        power = self.shape_value
         if power in (2, 3):
             twin = Gamma() if power == 2 else InverseGaussian()
             return twin.saturated_log_likelihood(y, weights, dispersion)
         if not 1 < power < 2:
             return np.full(len(y), np.nan)
-        found, some = np.zeros(len(y)), np.flatnonzero(y)
-        found[some] = log_density_at_mean(y[some], each[some], power)
-        return found
+        log_likelihood = np.zeros(len(y))  # at a mean of zero, a zero is certain
+        positive = np.flatnonzero(y)
+        dispersions = (dispersion / weights)[positive]
+        log_likelihood[positive] = log_density_at_mean(y[positive], dispersions, power)
+        return log_likelihood
 
     def _kl(self, y: Floats, eta: Floats, link: Link) -> Floats:
         if self.shape_value in (1, 2):
             return (Poisson() if self.shape_value == 1 else Gamma())._kl(y, eta, link)
         # The natural parameter is mean^a / a, and the cumulant function mean^b / b.
-        a, b, log_mean = 1 - self.shape_value, 2 - self.shape_value, link.log_mean(eta)
+        a = 1 - self.shape_value
+        b = 2 - self.shape_value
+        log_mean = link.log_mean(eta)
         with np.errstate(all="ignore"):
             natural = np.where(y == 0, 0.0, y * (y**a - np.exp(a * log_mean)) / a)
         return natural - (y**b - np.exp(b * log_mean)) / b
@@ -290,7 +304,8 @@ class Power(ShapeParameter[Tweedie]):
 
     def interval(self, error: float, critical: float) -> tuple[float, float]:
         """Take the profile likelihood to be quadratic in the logit of power - 1."""
-        power, logit = self.value, Link("logit")
+        power = self.value
+        logit = Link("logit")
         margin = critical * error / ((power - 1) * (2 - power))
         low, high = 1 + logit.inverse(logit(power - 1) + np.array([-margin, margin]))
         return float(low), float(high)

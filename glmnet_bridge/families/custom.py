@@ -62,8 +62,10 @@ class Custom(ExponentialFamily):
         super().__init__(link)
         if not (callable(deviance) and callable(variance)):
             raise TypeError("Pass functions: deviance(y, mean) and variance(mean).")
-        self._deviance, self._variance = deviance, variance
-        self.name, self.estimates_scale = name, estimates_scale
+        self._deviance = deviance
+        self._variance = variance
+        self.name = name
+        self.estimates_scale = estimates_scale
 
     def constructor_arguments(self) -> dict[str, Any]:
         return {
@@ -90,11 +92,14 @@ class Custom(ExponentialFamily):
     def row_terms(
         self, y: Floats, eta: Floats, weights: Floats | None, kind: int = Curvature.EXPECTED
     ) -> RowTerms[Floats]:
-        mean, slope = self.link.inverse(eta), self.link.inverse_derivative(eta)
+        mean = self.link.inverse(eta)
+        slope = self.link.inverse_derivative(eta)
         low, high = self.eta_range
         with np.errstate(all="ignore"):
-            deviance, variance = self.unit_deviance(y, mean), self.variance(mean)
-            score, curvature = (y - mean) * slope / variance, slope**2 / variance
+            deviance = self.unit_deviance(y, mean)
+            variance = self.variance(mean)
+            score = (y - mean) * slope / variance
+            curvature = slope**2 / variance
             if kind == Curvature.OBSERVED:
                 variance_slope = self._slope(self.variance, mean, 1e-6 * np.abs(mean) + 1e-100)
                 curvature -= score * (

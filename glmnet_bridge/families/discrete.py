@@ -1,4 +1,14 @@
-"""Families for proportions and counts."""
+"""Families for proportions and counts.
+
+    family              V(μ)           KL(y ‖ μ), which is half the deviance
+    binomial            μ (1 - μ)      y log(y / μ) + (1 - y) log((1 - y) / (1 - μ))
+    Poisson             μ              y log(y / μ) - (y - μ)
+    negative binomial   μ + μ² / θ     y log(y / μ) - (y + θ) log((y + θ) / (μ + θ))
+
+A binomial response is a proportion, whose weight is its number of trials. The quasi families keep V
+and estimate a dispersion (Wedderburn 1974). The core computes the deviances and their derivatives.
+The KL divergences here are written from the distributions, and so are an independent check on it.
+"""
 
 import math
 from abc import abstractmethod
@@ -77,18 +87,23 @@ class Binomial(CompiledFamily):
     def residual_and_variance(
         self, y: Floats, eta: Floats, weights: Floats | None = None
     ) -> tuple[Floats, Floats]:
-        mean, rest = self.link.inverse(eta), np.exp(self.link.log_complement(eta))
-        return y * rest - _failure_share(y, weights) * mean, mean * rest
+        """Write y - μ as y (1 - μ) - (1 - y) μ, which keeps its digits as μ rounds to 1."""
+        mean = self.link.inverse(eta)
+        complement = np.exp(self.link.log_complement(eta))
+        return y * complement - _failure_share(y, weights) * mean, mean * complement
 
     def supports_response(self, y: Floats) -> Any:
         return (y >= 0) & (y <= 1)
 
     def _kl(self, y: Floats, eta: Floats, link: Link, weights: Floats | None = None) -> Floats:
-        log_mean, log_rest = link.log_mean(eta), link.log_complement(eta)
-        mean, rest, other = link.inverse(eta), np.exp(log_rest), _failure_share(y, weights)
+        mean = link.inverse(eta)
+        log_complement = link.log_complement(eta)
+        complement = np.exp(log_complement)
+        failures = _failure_share(y, weights)
         # The rarer outcome's gap is the accurate one, and serves the commoner's term too.
-        gap = np.where(mean < 0.5, y - mean, rest - other)
-        return x_log_ratio(y, mean, log_mean, gap) + x_log_ratio(other, rest, log_rest, -gap)
+        gap = np.where(mean < 0.5, y - mean, complement - failures)
+        of_successes = x_log_ratio(y, mean, link.log_mean(eta), gap)
+        return of_successes + x_log_ratio(failures, complement, log_complement, -gap)
 
     def kl_by_row(self, y: Floats, eta: Floats, weights: Floats) -> Floats:
         return weights * self._kl(y, eta, self.link, weights)
@@ -99,7 +114,8 @@ class Binomial(CompiledFamily):
         # Here `weights` are the trials. Rows with one kind of outcome have likelihood 1.
         out = np.zeros(len(y))
         mixed = (y > 0) & (y < 1)
-        trials, share = weights[mixed], y[mixed]
+        trials = weights[mixed]
+        share = y[mixed]
         counts = trials * share, trials * _failure_share(share, trials)
         outcomes = log_factorial_excess(counts[0]) + log_factorial_excess(counts[1])
         out[mixed] = log_factorial_excess(trials) - outcomes
@@ -296,7 +312,8 @@ class NegativeBinomial(_Counts):
         return mean + mean**2 / self.shape_value
 
     def _kl(self, y: Floats, eta: Floats, link: Link) -> Floats:
-        theta, mean = self.shape_value, link.inverse(eta)
+        theta = self.shape_value
+        mean = link.inverse(eta)
         if theta == np.inf:
             return Poisson()._kl(y, eta, link)
         return negative_binomial_kl(y, mean, link.log_mean(eta), theta)

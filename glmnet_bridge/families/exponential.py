@@ -1,4 +1,14 @@
-"""Families of one mean with a variance function: exponential dispersion models."""
+"""Families of one mean with a variance function: exponential dispersion models (Jørgensen 1997).
+
+With Var(y) = φ V(μ) / w, and μ′ and μ″ the derivatives of the mean in η,
+
+    deviance             d = 2 ∫ (y - t) / V(t) dt, from t = μ to y
+    score                w (y - μ) μ′ / V(μ)
+    expected curvature   w μ′² / V(μ)
+    observed curvature   the expected, less the score times (μ″ / μ′ - μ′ V′(μ) / V(μ)).
+
+Under the canonical link μ′ is proportional to V(μ), and the two curvatures agree.
+"""
 
 import math
 from abc import abstractmethod
@@ -34,7 +44,8 @@ class ExponentialFamily(Family):
         return self.row_terms(np.array(y, np.float64), np.array(eta, np.float64), None)
 
     def kl(self, y: ArrayLike, mean: ArrayLike, scale: ArrayLike = 1.0) -> Floats:
-        y, mean = np.asarray(y, dtype=np.float64), np.asarray(mean, dtype=np.float64)
+        y = np.asarray(y, dtype=np.float64)
+        mean = np.asarray(mean, dtype=np.float64)
         return self._kl(y, mean, Link("identity")) / np.asarray(scale)
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -74,10 +85,10 @@ class ExponentialFamily(Family):
 
     @property
     def separation_kind(self) -> Literal["by means"] | None:
-        reachable = any(
+        is_reachable = any(
             self.supports_response(np.array(limit)) for limit in self.mean_limits.values()
         )
-        return "by means" if reachable else None
+        return "by means" if is_reachable else None
 
     def natural_units(
         self, curvatures: Callable[[], Floats], weight: float, null_deviance: float
@@ -96,10 +107,11 @@ class ExponentialFamily(Family):
 
     def typical_mean(self, totals: Totals) -> float:
         """Return the mean response, moved if need be to where the link is finite."""
-        mean, (low, high) = totals.mean, self.eta_range
+        mean = totals.mean
+        low, high = self.eta_range
         if low < self.link(mean) < high and self.variance(mean) > 0:
             return mean
-        margin = 0.5 / (totals.nobs + 1)
+        margin = 0.5 / (totals.nobs + 1)  # as if half an observation were off the edge
         if self.link.name in PROBABILITY_LINKS or self.mean_range[1] == 1:
             return min(max(mean, margin), 1 - margin)
         return abs(mean) or margin
@@ -132,12 +144,12 @@ class ExponentialFamily(Family):
         return y - mean, self.variance(mean)
 
     def pearson_statistic(self, y: Floats, eta: Floats, weights: Floats | None) -> float:
-        gap, variance = self.residual_and_variance(y, eta, weights)
+        residual, variance = self.residual_and_variance(y, eta, weights)
         # A zero whose mean is so small that its variance underflows is fitted exactly.
-        is_exact = (gap == 0) | ((y == 0) & (variance == 0) & (np.abs(gap) < 1e-100))
+        is_exact = (residual == 0) | ((y == 0) & (variance == 0) & (np.abs(residual) < 1e-100))
         with np.errstate(divide="ignore", over="ignore"):
-            scaled = np.divide(gap, variance, out=np.zeros(len(gap)), where=~is_exact)
-        return float(scaled.dot(gap if weights is None else gap * weights))
+            scaled = np.divide(residual, variance, out=np.zeros(len(residual)), where=~is_exact)
+        return float(scaled.dot(residual if weights is None else residual * weights))
 
     def saturated_log_likelihood(
         self, y: Floats, weights: Floats, dispersion: float | Floats
@@ -156,6 +168,7 @@ class CompiledFamily(ExponentialFamily):
 
     @property
     def shape_value(self) -> float:
+        """The one number that the core's kernel takes: a power of the mean, or θ."""
         return 0.0
 
     def _likelihood(self, link: str) -> native.Likelihood:

@@ -53,7 +53,8 @@ def family_from_statsmodels(family: Any, kinds: Mapping[str, type[Family]]) -> F
     """Return our family of the same class name, among `kinds`."""
     check_choice("statsmodels family", _stock_name(family), kinds)
     _refuse_overrides(family, "statsmodels", _FAMILY_METHODS, _OWN_FAMILY)
-    kind, link = kinds[_stock_name(family)], link_from_statsmodels(family.link)
+    kind = kinds[_stock_name(family)]
+    link = link_from_statsmodels(family.link)
     ours: Family
     if kind is NegativeBinomial:
         ours = NegativeBinomial(link, alpha=family.alpha)

@@ -1,7 +1,15 @@
 """The distributions that a two-part family can have beside its zeros.
 
-Each is made for some rows, from their linear predictor and the log of any shape. Derivatives are
-in those two, in that order.
+Each is made for some rows, from their linear predictor η and the log of any shape. Derivatives are
+in those two, in that order. The counts have μ = exp(η), and log-likelihoods
+
+    Poisson             y η - μ - log y!
+    negative binomial   -θ log(1 + μ/θ) + y (η - log(1 + μ/θ)) + Σ log(1 + k/θ) - log y!,
+
+where the sum is over k = 0, ..., y - 1. In that form no term grows with θ, so the Poisson is
+reached without cancellation (Lawless 1987). A gamma of shape ν, with unit deviance d, has
+
+    ν (log ν - 1 - d/2) - log Γ(ν) - log y.
 """
 
 import math
@@ -39,9 +47,13 @@ class Derivatives(NamedTuple):
 
 
 class Law(ABC):
+    """A distribution for each of some rows. `size` counts the parameters that are estimated."""
+
     def __init__(self, link: Link, eta: Floats, log_shape: Floats | float | None) -> None:
         """`log_shape` is an array if it is estimated, and a number if it is given."""
-        self.link, self.eta, self.mean = link, eta, link.inverse(eta)
+        self.link = link
+        self.eta = eta
+        self.mean = link.inverse(eta)
         self._log_shape = log_shape
         self.size = 1 + isinstance(log_shape, np.ndarray)
         if isinstance(log_shape, np.ndarray) and len(eta) and not np.ptp(log_shape):
@@ -53,10 +65,12 @@ class Law(ABC):
         return type(self)(self.link, eta, self._log_shape)
 
     @abstractmethod
-    def observed(self, y: Floats, with_curvature: bool) -> Derivatives: ...
+    def observed(self, y: Floats, with_curvature: bool) -> Derivatives:
+        """Return the log-likelihood of these responses, with its derivatives."""
 
     @abstractmethod
-    def expected(self) -> Entries: ...
+    def expected(self) -> Entries:
+        """Return the expected information."""
 
     @abstractmethod
     def at_zero(self, with_curvature: bool) -> Derivatives:
@@ -105,7 +119,9 @@ class NegativeBinomialLaw(Law):
 
     def _from_saturated(self, y: Floats, with_curvature: bool) -> Derivatives:
         """Measure from the fit whose means are the counts, so that no large terms cancel."""
-        theta, mean, (share, rest, _) = self.shape, self.mean, self._shares
+        theta = self.shape
+        mean = self.mean
+        share, rest, _ = self._shares
         value = negative_binomial_saturated(y, theta)
         value -= negative_binomial_kl(y, mean, self.eta, theta)
         gains = digamma_excess(y + theta) - digamma_excess(np.atleast_1d(theta))
@@ -121,21 +137,26 @@ class NegativeBinomialLaw(Law):
 
     def _from_table(self, y: Floats, with_curvature: bool) -> Derivatives:
         """Build up from a count of zero, which is quick for small counts and one theta."""
-        zero, (share, rest, log_ratio) = self.at_zero(with_curvature), self._shares
-        rising, slope, bend = _rising_sums(y, self.shape)
+        zero = self.at_zero(with_curvature)
+        share, rest, log_ratio = self._shares
+        rising, rising_slope, rising_curvature = _rising_sums(y, self.shape)
         value = zero.value + y * (self.eta - log_ratio) + rising - _log_factorials(y)
-        score = [zero.score[0] + y * rest, *(each + y * share - slope for each in zero.score[1:])]
+        score = [zero.score[0] + y * rest]
+        if self.size > 1:
+            score.append(zero.score[1] + y * share - rising_slope)
         if not with_curvature:
             return Derivatives(value, score, {})
         spread = y * share * rest
-        added = {(0, 0): spread, (0, 1): -spread, (1, 1): spread - bend}
-        return Derivatives(value, score, {at: v + added[at] for at, v in zero.curvature.items()})
+        added = {(0, 0): spread, (0, 1): -spread, (1, 1): spread - rising_curvature}
+        curvature = {pair: entry + added[pair] for pair, entry in zero.curvature.items()}
+        return Derivatives(value, score, curvature)
 
     def expected(self) -> Entries:
         share, rest, _ = self._shares
         if self.size == 1:
             return {(0, 0): self.mean * rest}
-        thetas, ratios = np.broadcast_to(self.shape, len(share)), np.full(len(share), np.nan)
+        thetas = np.broadcast_to(self.shape, len(share))
+        ratios = np.full(len(share), np.nan)
         log_means = np.clip(self.eta, _LOG_MEANS[0], _LOG_MEANS[-1])
         for theta in np.unique(self.shape).tolist():
             at = slice(None) if np.ndim(self.shape) == 0 else thetas == theta
@@ -144,12 +165,14 @@ class NegativeBinomialLaw(Law):
 
     def at_zero(self, with_curvature: bool) -> Derivatives:
         share, rest, log_ratio = self._shares
-        value, pull = -self.shape * log_ratio, self.mean * rest
-        score, curvature = [-pull, value + pull][: self.size], {}
+        value = -self.shape * log_ratio
+        slope = self.mean * rest  # minus the derivative of that in η
+        score = [-slope, value + slope][: self.size]
+        curvature = {}
         if with_curvature:
-            curvature[0, 0] = pull * rest
+            curvature[0, 0] = slope * rest
         if with_curvature and self.size > 1:
-            curvature[0, 1] = pull * share
+            curvature[0, 1] = slope * share
             curvature[1, 1] = -score[1] - curvature[0, 1]
         return Derivatives(value, score, curvature)
 
@@ -164,7 +187,7 @@ class NegativeBinomialLaw(Law):
 
     @cached_property
     def _shares(self) -> tuple[Floats, Floats, Floats]:
-        """The mean and theta over their sum, and minus the log of the second."""
+        """μ / (μ + θ), θ / (μ + θ) and log(1 + μ / θ)."""
         ratio = self.mean / self.shape
         rest = 1 / (1 + ratio)
         return ratio * rest, rest, np.log1p(ratio)
@@ -174,17 +197,21 @@ class GammaLaw(Law):
     def observed(self, y: Floats, with_curvature: bool) -> Derivatives:
         from scipy.special import digamma, gammaln
 
-        y, shape = np.where(y > 0, y, self.mean), self.shape  # zeros are the hurdle's to score
-        deviance, slope, bend = Gamma(self.link).row_terms(y, self.eta, None, Curvature.OBSERVED)
+        y = np.where(y > 0, y, self.mean)  # zeros are the hurdle's to score
+        shape = self.shape
+        deviance, slope, curvature = Gamma(self.link).row_terms(
+            y, self.eta, None, Curvature.OBSERVED
+        )
         value = shape * (np.log(shape) - 1 - deviance / 2) - gammaln(shape) - np.log(y)
         score = [shape * slope, shape * (np.log(shape) - digamma(shape) - deviance / 2)]
         of_shape = self._shape_information - score[1]
         return Derivatives(
-            value, score, {(0, 0): shape * bend, (0, 1): -score[0], (1, 1): of_shape}
+            value, score, {(0, 0): shape * curvature, (0, 1): -score[0], (1, 1): of_shape}
         )
 
     def expected(self) -> Entries:
-        rate, zeros = self.link.inverse_derivative(self.eta) / self.mean, np.zeros(len(self.eta))
+        rate = self.link.inverse_derivative(self.eta) / self.mean
+        zeros = np.zeros(len(self.eta))
         return {
             (0, 0): self.shape * rate**2,
             (0, 1): zeros,
@@ -231,17 +258,23 @@ def _rising_sums(y: Floats, theta: Floats) -> Floats:
 
 @lru_cache(maxsize=16)
 def _information_ratio(theta: float) -> Any:
-    """Return the information on log theta over (mean / (mean + theta))², by the log of the mean.
+    """Return the information on log theta over (μ / (μ + θ))², as a function of log μ.
 
-    It is an integral of the generating function, which the trapezoid rule in log t gives fully.
+    With G(s) = E[sʸ] the generating function, the information on θ is
+
+        ∫ exp(-θt) [t (1 - G(exp(-t))) / (1 - exp(-t)) - (1 - exp(-μt))] dt, over t > 0,
+
+    which the trapezoid rule in log t gives to full precision.
     """
     from scipy.interpolate import CubicSpline
 
     if not 1e-100 < theta < _NEARLY_NORMAL:
         return lambda log_means: np.full(len(log_means), 0.5 / (1 + 1 / theta) if theta else 0.0)
-    step, means = 0.25, np.exp(_LOG_MEANS)[:, None]
+    step = 0.25
+    means = np.exp(_LOG_MEANS)[:, None]
     t = np.exp(np.arange(-_LOG_MEANS[-1] - 16, math.log(45 / theta), step))
-    gone = -np.expm1(-t)
-    reached = -np.expm1(-theta * np.log1p(means * gone / theta))
-    integrals = (t / gone * reached + np.expm1(-means * t)) @ (step * t * np.exp(-theta * t))
+    one_less_s = -np.expm1(-t)
+    one_less_generating = -np.expm1(-theta * np.log1p(means * one_less_s / theta))
+    integrands = t / one_less_s * one_less_generating + np.expm1(-means * t)
+    integrals = integrands @ (step * t * np.exp(-theta * t))
     return CubicSpline(_LOG_MEANS, integrals * (theta * (1 + theta / means[:, 0])) ** 2)

@@ -85,7 +85,7 @@ class Link:
         return self._values("log_rest", eta)
 
     def log_slope_derivative(self, eta: ArrayLike) -> Floats:
-        """Return the mean's second derivative over its first."""
+        """Return μ″(η) / μ′(η)."""
         return self._values("turn", eta)
 
     def _values(self, quantity: str, eta: ArrayLike) -> Floats:

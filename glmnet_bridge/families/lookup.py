@@ -89,7 +89,8 @@ def resolve_family(family: FamilyLike, link: LinkLike = None) -> Family:
         family = family_from_statsmodels(family, _BY_CLASS_NAME)
     if not isinstance(family, Family):
         check_choice("family", family, FAMILIES)
-        family, link = FAMILIES[str(family)](link), None
+        family = FAMILIES[str(family)](link)
+        link = None
     refuse_customised(family)
     if link is None:
         return family

@@ -1,4 +1,11 @@
-"""The multinomial: a linear predictor for each class, under the softmax."""
+"""The multinomial: a linear predictor for each class, under the softmax.
+
+With pₖ = exp(ηₖ) / Σ exp(ηⱼ), and e the indicator of the class observed,
+
+    deviance  -2 log(eᵀp),    score  e - p,    curvature  diag(p) - ppᵀ.
+
+Adding one number to all the predictors changes nothing, so a GLM holds one of them at zero.
+"""
 
 import math
 from collections.abc import Callable, Hashable, Iterator
@@ -52,7 +59,8 @@ class Multinomial(Classes):
         if link not in (None, "logit", Link("logit")):
             raise ValueError("A multinomial has only the logit link, so would ignore link=.")
         super().__init__(link)
-        self.reference, self.predictors = reference, tuple(classes)
+        self.reference = reference
+        self.predictors = tuple(classes)
 
     def mean(self, eta: Array) -> Array:
         """Return the probabilities of the classes, along the last axis."""
@@ -110,7 +118,8 @@ class Multinomial(Classes):
         return self.predictors
 
     def for_response(self, name: str, classes: tuple[Hashable, ...] | None) -> Self:
-        reference, classes = self.reference, classes or ()
+        reference = self.reference
+        classes = classes or ()
         if reference is not None and not (
             pd.api.types.is_scalar(reference) and reference in classes
         ):
@@ -118,8 +127,9 @@ class Multinomial(Classes):
                 f"reference={reference!r} is not a value of {name!r}, which has "
                 f"{listed(classes)}.{suggestion(reference, classes)}"
             )
-        own = None if reference is None else classes[classes.index(reference)]
-        return type(self)(reference=own, classes=classes)
+        if reference is not None:
+            reference = classes[classes.index(reference)]  # the data's own label, of its own type
+        return type(self)(reference=reference, classes=classes)
 
     def most_likely_class(self, eta: Floats) -> Indices:
         return eta.argmax(axis=-1)
@@ -145,11 +155,11 @@ class Multinomial(Classes):
             curvature = SoftmaxCurvature(score / total if kind else score[:0], weights)
             observed = np.arange(len(y)), y.astype(np.intp, copy=False)
             # The other classes' share is summed, not taken from 1, so that it survives when tiny.
-            own = score[observed]
+            of_observed = score[observed]
             score[observed] = 0
             others = score.sum(axis=-1)
-            deviance = 2 * (np.log1p(np.minimum(own, others) + (np.maximum(own, others) - 1)))
-            deviance -= 2 * shifted[observed]
+            total_less_one = np.minimum(of_observed, others) + (np.maximum(of_observed, others) - 1)
+            deviance = 2 * (np.log1p(total_less_one) - shifted[observed])
             score[observed] = -others
             score /= -total
             if weights is not None:
@@ -160,11 +170,12 @@ class Multinomial(Classes):
     def mean_gradients(
         self, eta: Floats, weights: Floats, pull_back: Callable[[Floats], Floats]
     ) -> Floats:
-        means, gradients = self.mean(eta), []
+        means = self.mean(eta)
+        gradients = []
         for code in range(means.shape[1] - 1):
-            own = weights * means[:, code]
-            slopes = means * -own[:, None]
-            slopes[:, code] += own
+            weighted = weights * means[:, code]  # ∂pₖ/∂ηⱼ = pₖ (δⱼₖ - pⱼ)
+            slopes = means * -weighted[:, None]
+            slopes[:, code] += weighted
             gradients.append(pull_back(slopes))
         return np.array([*gradients, -np.sum(gradients, axis=0)])  # the probabilities sum to 1
 
@@ -198,7 +209,8 @@ class SoftmaxCurvature(RowCurvature):
         onwards = np.cumsum(shares[:, ::-1], axis=1)[:, ::-1]
         for k in range(shares.shape[1] - 1):
             root = -shares / onwards[:, k + 1, None]
-            root[:, :k], root[:, k] = 0, 1
+            root[:, :k] = 0
+            root[:, k] = 1
             size = shares[:, k] * onwards[:, k + 1] / onwards[:, k]
             yield root * np.sqrt(size if self.weights is None else size * self.weights)[:, None]
 

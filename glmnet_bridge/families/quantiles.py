@@ -20,12 +20,12 @@ class TailChances(NamedTuple):
 
     @classmethod
     def of_counts(cls, distribution: Any, counts: Floats) -> "TailChances":
-        """Read them from one of SciPy's discrete distributions."""
+        """Read the chances from one of SciPy's discrete distributions."""
         return cls(distribution.cdf(counts - 1), distribution.pmf(counts), distribution.sf(counts))
 
     @classmethod
     def of_amounts(cls, distribution: Any, y: Floats) -> "TailChances":
-        """Read them from one of SciPy's continuous distributions."""
+        """Read the chances from one of SciPy's continuous distributions."""
         return cls(distribution.cdf(y), np.zeros(len(y)), distribution.sf(y))
 
     def residuals(self, rng: np.random.Generator) -> Floats:

@@ -24,7 +24,7 @@ class ShapeParameter(ABC, Generic[F]):
     @property
     @abstractmethod
     def is_free(self) -> bool:
-        """Whether it is left for a fit to estimate. It then has no `value`."""
+        """Whether the parameter is left for a fit to estimate, and so has no `value`."""
 
     @property
     @abstractmethod

@@ -1,6 +1,12 @@
-"""The density of a sum of a Poisson number of gamma claims, at its own mean.
+"""The Tweedie distribution for powers p between 1 and 2: a Poisson number of gamma claims.
 
-Times the amount, it depends only on the power and on the expected number of claims.
+The claims number λ = μ²⁻ᵖ / (φ (2 - p)) on average, and each has the shape α = (2 - p) / (p - 1).
+So for y > 0 the density is the series of Dunn and Smyth (2005),
+
+    f(y) = Σ Poisson(n; λ) Gamma(y; nα, scale φ (p - 1) μᵖ⁻¹),    over n = 1, 2, ...
+
+A likelihood needs it only at μ = y, since the deviance gives the rest. There y f(y) depends only on
+α and λ, so for many rows it is interpolated in log λ.
 """
 
 import math
@@ -19,15 +25,17 @@ _MOST_CLAIMS = 1e6
 
 
 def log_density_at_mean(y: Floats, dispersion: Floats, power: float) -> Floats:
-    """Return it for positive amounts, and a power between 1 and 2."""
+    """Return log f(y) at μ = y, for positive amounts."""
     from scipy.interpolate import CubicSpline
 
     if not len(y):
         return y
-    logs, shape = np.log(y), (2 - power) / (power - 1)
+    logs = np.log(y)
+    shape = (2 - power) / (power - 1)
     log_claims = (2 - power) * logs - np.log((2 - power) * dispersion)
     step = _GRID_STEP / (1 + shape)
-    low, high = math.floor(log_claims.min() / step) - 8, math.ceil(log_claims.max() / step) + 8
+    low = math.floor(log_claims.min() / step) - 8
+    high = math.ceil(log_claims.max() / step) + 8
     if high - low > len(y):
         return _series(log_claims, shape) - logs
     grid = step * np.arange(low, high + 1)
@@ -40,15 +48,16 @@ def _series(log_claims: Floats, shape: float) -> Floats:
     spreads = np.sqrt(claims / (1 + shape))
     strides = np.maximum(np.floor(spreads / 3), 1)
     reach = math.ceil(_REACH * (spreads / strides).max()) + 8
-    firsts, found = np.maximum(np.rint(claims) - reach * strides, 1), np.empty(len(claims))
+    firsts = np.maximum(np.rint(claims) - reach * strides, 1)
+    log_sums = np.empty(len(claims))
     for start in range(0, len(claims), size := _MOST_TERMS // (2 * reach)):
         at = slice(start, start + size)
         counts = firsts[at] + strides[at] * np.arange(2 * reach + 1)[:, None]
         terms = _log_terms(counts, claims[at], log_claims[at], shape)
         most = terms.max(axis=0)
-        found[at] = most + np.log(strides[at] * np.exp(terms - most).sum(axis=0))
+        log_sums[at] = most + np.log(strides[at] * np.exp(terms - most).sum(axis=0))
     # With countless claims the density is normal, and grows as their square root.
-    return found + np.maximum(log_claims - 50, 0) / 2
+    return log_sums + np.maximum(log_claims - 50, 0) / 2
 
 
 def _log_terms(counts: Floats, claims: Floats, log_claims: Floats, shape: float) -> Floats:
@@ -57,9 +66,11 @@ def _log_terms(counts: Floats, claims: Floats, log_claims: Floats, shape: float)
     near = np.log1p(gaps / np.maximum(claims, 1))
     divergences = counts * np.where(claims > 1, near, np.log(counts) - log_claims) - gaps
     is_few = counts.max() < counts.size
-    each = np.arange(1.0, counts.max() + 1) if is_few else counts
-    rest = np.log(each * shape) - log_factorial_excess(each) - log_factorial_excess(each * shape)
-    return (rest[counts.astype(np.int64) - 1] if is_few else rest) - (1 + shape) * divergences
+    n = np.arange(1.0, counts.max() + 1) if is_few else counts  # tabulated, if that is less work
+    constants = np.log(n * shape) - log_factorial_excess(n) - log_factorial_excess(n * shape)
+    if is_few:
+        constants = constants[counts.astype(np.int64) - 1]
+    return constants - (1 + shape) * divergences
 
 
 def tail_chances(y: Floats, mean: Floats, precision: Floats, power: float) -> TailChances:
@@ -74,7 +85,8 @@ def tail_chances(y: Floats, mean: Floats, precision: Floats, power: float) -> Ta
 
     # In the tails, the numbers that matter lie between the usual one and the one that y suggests.
     suggested = precision * y ** (2 - power) / (2 - power)
-    least, most = np.minimum(rate, suggested), np.maximum(rate, suggested)
+    least = np.minimum(rate, suggested)
+    most = np.maximum(rate, suggested)
     if not most.max() < _MOST_CLAIMS:
         raise DataError("The dispersion is too small for the Tweedie series. Use resid_deviance.")
     claims = np.maximum(np.floor(least - _REACH * np.sqrt(least)), 1)

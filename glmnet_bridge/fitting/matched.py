@@ -29,7 +29,8 @@ def fitted_rows(training: Training) -> Training:
 
 def fitted_observations(training: Training) -> Observations:
     """Return the same, for a fitter that needs them in memory."""
-    rows, matched = training.frame.observations, training.spec.layout.matched
+    rows = training.frame.observations
+    matched = training.spec.layout.matched
     return rows if matched is None else informative_sets(rows, matched.call.name)
 
 

@@ -61,16 +61,16 @@ class EntryCurvature(RowCurvature):
 
     def roots(self) -> Iterator[Floats]:
         # The columns of Cholesky's factor. A pivot that is only rounding gives none.
-        found: list[Floats] = []
+        columns: list[Floats] = []
         for k in range(self.size):
             diagonal = self.upper(k, k)
             column = np.zeros((self.size, len(diagonal)))
             column[k:] = [self.upper(k, later) for later in range(k, self.size)]
-            for earlier in found:
+            for earlier in columns:
                 column[k:] -= earlier[k:] * earlier[k]
             is_sound = column[k] > 1e-12 * np.abs(diagonal)
-            found.append(column * is_sound / np.sqrt(np.where(is_sound, column[k], 1.0)))
-            yield found[-1].T
+            columns.append(column * is_sound / np.sqrt(np.where(is_sound, column[k], 1.0)))
+            yield columns[-1].T
 
     def for_coordinates(self) -> tuple[Floats, None]:
         return np.array([self.upper(k, k) for k in range(self.size)]), None

@@ -90,7 +90,8 @@ class MatchedSets(Likelihood):
     def chances(self, eta: Floats, response: Response) -> Floats:
         """Return π, each row's chance of being an event, given how many its set has."""
         assert response.sets is not None
-        chances, order = np.empty(len(eta)), np.argsort(response.sets, kind="stable")
+        chances = np.empty(len(eta))
+        order = np.argsort(response.sets, kind="stable")
         chances[order] = SetOutcomes(eta[order], response.take(order)).chances
         return chances
 
@@ -193,7 +194,8 @@ class _Batch:
 
     @classmethod
     def of(cls, sets: Sets, chosen: Indices, eta: Floats, y: Floats) -> _Batch:
-        sizes, events = sets.sizes[chosen], sets.events[chosen]
+        sizes = sets.sizes[chosen]
+        events = sets.events[chosen]
         places = np.arange(sizes.max())[:, None]
         is_real = places < sizes
         rows = np.where(is_real, sets.starts[chosen] + places, 0)

@@ -38,7 +38,7 @@ class Blend:
 
     @property
     def n_params(self) -> int:
-        """Count those of every member that has any weight."""
+        """The number of parameters, over the members that have any weight."""
         return sum(len(member.params) for _, member in self._members())
 
     def linear_predictor(self, design: Design, offset: Floats | None) -> Floats:
@@ -53,7 +53,8 @@ class Blend:
         return tuple(map(self._replicate, range(len(self.glms))))
 
     def _replicate(self, fold: int) -> "Blend":
-        at, glm = slice(fold, fold + 1), self.glms[fold]
+        at = slice(fold, fold + 1)
+        glm = self.glms[fold]
         glm = replace(glm, params=self.weights[0] * glm.params + self.corrections[fold])
         alone = replace(self, glms=(glm,), small=self.small[at], encoded=self.encoded[at])
         return replace(alone, weights=np.r_[1.0, self.weights[1:]])
@@ -61,4 +62,4 @@ class Blend:
     def _members(self) -> Iterator[tuple[float, Member]]:
         kinds: list[Sequence[Member]] = [self.glms, self.small, self.encoded]
         for weight, members in zip(self.weights, kinds, strict=True):
-            yield from ((weight / len(members), each) for each in members if weight)
+            yield from ((weight / len(members), member) for member in members if weight)

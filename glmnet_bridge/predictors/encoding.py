@@ -26,12 +26,13 @@ class Encoding:
     @classmethod
     def learn(cls, rows: Observations, n_bins: int, kept: Indices) -> "Encoding":
         """Put the knots at quantiles, of the numbers that vary and are among those `kept`."""
-        design, counts = rows.design, rows.frequencies_or_ones()
+        design = rows.design
+        counts = rows.frequencies_or_ones()
         indicated = (b for b in design.coded if b.cells is not None and b.multiplier is None)
         factors = tuple(np.asarray(block.positions, np.int64) for block in indicated)
         others = np.setdiff1d(kept, np.concatenate([[], *factors]))
         knots = {j: _knots(_column(design, j), counts, n_bins) for j in others.tolist()}
-        varying = {j: each for j, each in knots.items() if len(each) > 1}
+        varying = {j: values for j, values in knots.items() if len(values) > 1}
         return cls(np.array(list(varying), np.int64), tuple(varying.values()), factors)
 
     @property
@@ -58,7 +59,8 @@ class Encoding:
         for positions, size in zip(inputs.T, self.sizes, strict=True):
             above, rows = np.modf(positions)
             rows = rows.astype(np.intp)
-            lower, upper = (np.bincount(rows, counts * each, size) for each in (1 - above, above))
+            lower = np.bincount(rows, counts * (1 - above), size)
+            upper = np.bincount(rows, counts * above, size)
             shares.append(lower + np.r_[0, upper[:-1]])
         return np.concatenate(shares) / counts.sum()
 
@@ -68,7 +70,9 @@ class Encoding:
         `coefs` has a row for each of the design's columns. If there are many knots, the
         outermost bins are flat, since they hold any outliers.
         """
-        inner = (np.clip(each, *each[[1, -2]]) if len(each) > 8 else each for each in self.knots)
+        inner = (
+            np.clip(knots, knots[1], knots[-2]) if len(knots) > 8 else knots for knots in self.knots
+        )
         by_number = zip(self.numbers, inner, means, strict=True)
         lines = [np.outer(knots - mean, coefs[j]) for j, knots, mean in by_number]
         levels = [np.insert(coefs[columns], 0, 0.0, axis=0) for columns in self.factors]

@@ -30,9 +30,12 @@ class Scaling:
         is_centred = is_relative or basis.intercept is not None
         moments = Standardiser.learn(data, basis)
         lows, highs = zip(*data.gather(_extremes, basis), strict=True)
-        low, high, mean = np.min(lows, axis=0), np.max(highs, axis=0), moments.mean
+        low = np.min(lows, axis=0)
+        high = np.max(highs, axis=0)
+        mean = moments.mean
         centre = mean * is_centred
         # Standardising a rare indicator would make its few rows enormous.
+        # Only a column of two values has the greatest variance that its range and mean allow.
         two_valued = (low < high) & np.isclose(
             moments.variance, (mean - low) * (high - mean), atol=0
         )
@@ -49,7 +52,8 @@ class Scaling:
 
     def inputs(self, design: Design) -> Floats:
         """Return the inputs of any rows, in Fortran order."""
-        working, first = design.rebased(self.basis), int(self.basis.intercept is not None)
+        working = design.rebased(self.basis)
+        first = int(self.basis.intercept is not None)
         inputs = np.empty((design.n_rows, len(self.spread)), order="F")
 
         def fill(at: slice) -> None:
@@ -79,7 +83,8 @@ def _chunks(design: Design) -> list[slice]:
 
 def _extremes(part: Observations, basis: Basis) -> tuple[Floats, Floats]:
     working = part.design.rebased(basis)
-    low, high = np.full(working.n_columns, np.inf), np.full(working.n_columns, -np.inf)
+    low = np.full(working.n_columns, np.inf)
+    high = np.full(working.n_columns, -np.inf)
     for at in _chunks(working):
         columns = np.asfortranarray(working.to_dense(at))
         low = np.minimum(low, columns.min(axis=0, initial=np.inf))

@@ -1,4 +1,9 @@
-"""A graph of layers as a predictor, whatever its inputs."""
+"""A graph of layers as a predictor, whatever its inputs.
+
+With J = ∂η/∂(weights), and the likelihood's score u and curvature W in η (`likelihoods/base.py`),
+the score in the weights is Jᵀu, by backpropagation. The information is Gauss-Newton's JᵀWJ, which
+leaves out the second derivatives of η and so is never indefinite (Schraudolph 2002).
+"""
 
 import math
 import operator
@@ -55,11 +60,13 @@ class LayeredPredictor(ABC):
         """Mark the weights that count, unless they all do."""
         if self.owners is None:
             return None
-        wiring, owners = np.ones(self.graph.n_params, bool), self._owners_of_rows(self.owners)
+        wiring = np.ones(self.graph.n_params, bool)
+        owners = self._owners_of_rows(self.owners)
         layers = self.graph.unpack(wiring)
         self._by_input(layers["direct"])[...] = owners[:, None] == np.arange(len(self.gain))
         if "output" in layers:
-            self._by_input(layers["hidden_1"])[owners > 0] = layers["output"]["weights"][1:] = False
+            self._by_input(layers["hidden_1"])[owners > 0] = False
+            layers["output"]["weights"][1:] = False
         return wiring
 
     def _owners_of_rows(self, owners: Indices) -> Indices:
@@ -92,12 +99,15 @@ class LayeredPredictor(ABC):
     def linear_predictor(self, design: Design, offset: Floats | None) -> Floats:
         chunks = row_chunks(design.n_rows, at_least=_ROWS_AT_ONCE)  # whose inputs are formed
         parts = (design.take(np.arange(at.start, at.stop)) for at in chunks)
-        etas = [self.on_inputs(self.inputs(each), None) for each in parts]
+        etas = [self.on_inputs(self.inputs(part), None) for part in parts]
         return add_offset(np.concatenate(etas), offset)
 
     def pull_back(self, design: Design, cotangent: Floats) -> Floats:
-        graph, inputs, slopes = self.graph, self.inputs(design), self.to_outputs(cotangent)
-        params, chunks = self.wired(self.params), graph.chunks(design.n_rows)
+        graph = self.graph
+        inputs = self.inputs(design)
+        slopes = self.to_outputs(cotangent)
+        params = self.wired(self.params)
+        chunks = graph.chunks(design.n_rows)
         return self.wired(
             sum_over(lambda at: graph.forward(params, inputs[at]).gradient(slopes[at]), chunks)
         )
@@ -118,7 +128,7 @@ class LayeredPredictor(ABC):
     def evaluate_batch(
         self, part: ScaledRows, likelihood: Likelihood, params: Array, batch: Indices, pace: float
     ) -> Evaluation:
-        """Do so for a few rows, in the precision of `params`. `pace` brings the score near 1."""
+        """Evaluate a few rows, in the precision of `params`. `pace` brings the score near 1."""
         tape, terms = self._forward(part, likelihood, params, Curvature.NONE, batch)
         score = tape.gradient(pace * self.to_outputs(terms.score))
         return Evaluation(float(terms.deviance.sum()), self.wired(score))
@@ -126,13 +136,14 @@ class LayeredPredictor(ABC):
     def information(
         self, part: Observations, likelihood: Likelihood, params: Floats
     ) -> DenseInformation:
-        """Return Gauss-Newton's: the Gram of the Jacobian, under the rows' expected curvatures."""
+        """Return JᵀWJ, under the expected curvature."""
 
         def work(tape: Tape, terms: _Terms) -> Floats:
             if likelihood.row_loss is None:  # which has one linear predictor
                 jacobian = tape.jacobian(self.to_outputs(np.ones(len(terms.score))))
                 jacobian = jacobian.astype(np.float64, copy=False)
                 return jacobian.T @ terms.curvature.times(jacobian)
+            # With each row's W = Σ rrᵀ, the core sums (rᵀJ)ᵀ(rᵀJ) without holding J.
             roots = terms.curvature.by_row().roots()
             return reduce(operator.iadd, (tape.gram(self.to_outputs(root)) for root in roots))
 

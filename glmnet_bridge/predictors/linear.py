@@ -1,11 +1,19 @@
-"""The design times coefficients, with a set of them for each linear predictor."""
+"""The design times coefficients, with a set of them for each linear predictor.
+
+With η = Xβ + offset, and the likelihood's score u and curvature W in η (`likelihoods/base.py`),
+
+    the score in β is Xᵀu, and the information is XᵀWX.
+
+Several linear predictors give a block XᵀWⱼₖX for each pair (j, k). There are three ways to take
+these sums. Independent rows are read a chunk at a time, by the core's fused pass if it knows the
+family. Predictors that have their own columns go through `Parts`. Dependent rows ask the curvature.
+"""
 
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
-from glmnet_bridge._core import native
 from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.families.base import Family
 from glmnet_bridge.likelihoods.base import Curvature, Likelihood, Loss, RowTerms
@@ -78,6 +86,7 @@ class LinearPredictor:
         return add_offset(design.select(used).matvec(coefs[..., used]), offset)
 
     def pull_back(self, design: Design, cotangent: Floats) -> Floats:
+        """Return Xᵀ times `cotangent`, in the working columns."""
         return self.from_rows(design.rebased(self.basis), np.atleast_2d(cotangent.T))
 
     def from_rows(self, working: Design, columns: Floats) -> Floats:
@@ -94,19 +103,31 @@ class LinearPredictor:
         """Return the deviance and its derivatives, for rows in the working columns already."""
         if (loss := likelihood.row_loss) is None:
             return self._evaluate_jointly(part, likelihood, params, kind)
-        design, compiled = part.design, loss.compiled
+        design = part.design
+        compiled = loss.compiled
         if design.owners is not None:
             return _evaluate_parts(Parts(design, self.n_predictors), part, loss, params, kind)
-        slots, free = design.spread(self.table(params)), self.free
-        n_sums = 1 if self.n_predictors == 1 else len(pairs_of(free)) if kind else len(free)
-        size = 1 + n_sums * design.sums_size(bool(kind))
+        slots = design.spread(self.table(params))
+        free = self.free
+        n_sums = 1 if self.n_predictors == 1 else len(self._pairs(kind))
+        size = 1 + n_sums * design.sums_size(bool(kind))  # the deviance, then each pair's sums
 
         def add_chunk(at: slice) -> Floats:
             sums = np.zeros(size)
             if compiled is None:
                 self._add_terms(part, at, loss, slots, kind, sums)
             else:
-                _add_fused(part, at, compiled, slots, kind, sums)
+                compiled.fused_pass(
+                    kind,
+                    design.native,
+                    at.start,
+                    at.stop,
+                    part.y,
+                    part.weights,
+                    part.offset,
+                    slots,
+                    sums,
+                )
             return sums
 
         total = sum_of_trial(add_chunk, design.chunks)
@@ -124,7 +145,8 @@ class LinearPredictor:
         self, part: Observations, likelihood: Likelihood, params: Floats, kind: Curvature
     ) -> Evaluation:
         """Evaluate rows that depend on one another, in the chunks that their likelihood allows."""
-        eta, response = self.on_working(part, params), part.response
+        eta = self.on_working(part, params)
+        response = part.response
         wanted = row_chunks(part.n_rows, at_least=_JOINT_CHUNK_ROWS, at_most=_JOINT_CHUNK_ROWS)
         chunks = likelihood.chunks(response, wanted)
 
@@ -152,12 +174,16 @@ class LinearPredictor:
         kind: Curvature,
         sums: Floats,
     ) -> None:
-        design, eta = part.design, np.empty((*slots.shape[:-1], at.stop - at.start))
+        """Do in Python, for a chunk, what the fused pass does for a family that the core knows."""
+        design = part.design
+        eta = np.empty((*slots.shape[:-1], at.stop - at.start))
         design.multiply(at, slots, eta)
         with np.errstate(invalid="ignore", over="ignore"):  # as in an infeasible trial
             terms = _terms(part, at, loss, eta, kind)
-            sums[0], scores = terms.deviance.sum(), np.atleast_2d(terms.score.T)
-            pairs, curvature = self._pairs(kind), as_matrices(terms.curvature)
+            sums[0] = terms.deviance.sum()
+            scores = np.atleast_2d(terms.score.T)
+            pairs = self._pairs(kind)
+            curvature = as_matrices(terms.curvature)
             for (j, k), out in zip(pairs, sums[1:].reshape(len(pairs), -1), strict=True):
                 values = np.ascontiguousarray(scores[j]) if j == k else None
                 entry = curvature.entry(j, k) if kind else None
@@ -167,7 +193,8 @@ class LinearPredictor:
 def _terms(
     part: Observations, at: slice, loss: Loss, eta: Floats, kind: Curvature
 ) -> RowTerms[Floats | RowCurvature]:
-    offset, weights = (None if each is None else each[at] for each in (part.offset, part.weights))
+    offset = None if part.offset is None else part.offset[at]
+    weights = None if part.weights is None else part.weights[at]
     return loss.row_terms(part.y[at], add_offset(eta.T, offset), weights, kind)
 
 
@@ -186,16 +213,3 @@ def _evaluate_parts(
         total = sum_over(add_chunk, parts.chunks)
         score, matrix = parts.unpack(total[1:], bool(kind))
     return Evaluation(float(total[0]), score, DenseInformation(matrix) if kind else None)
-
-
-def _add_fused(
-    part: Observations,
-    at: slice,
-    compiled: native.Likelihood,
-    slots: Floats,
-    kind: Curvature,
-    sums: Floats,
-) -> None:
-    """Do the same for a family that the core knows, reading each row once."""
-    rows = part.y, part.weights, part.offset
-    compiled.fused_pass(kind, part.design.native, at.start, at.stop, *rows, slots, sums)

@@ -20,7 +20,8 @@ from glmnet_bridge.predictors.inputs import Scaling
 from glmnet_bridge.predictors.layered import LayeredPredictor
 
 Hidden: TypeAlias = int | Sequence[int] | Literal["auto"]
-_MOST_LAYERS, _MOST_PARAMS = 100, 5_000_000
+_MOST_LAYERS = 100
+_MOST_PARAMS = 5_000_000
 
 
 def is_auto(argument: object) -> bool:

@@ -182,7 +182,7 @@ class Tracer:
 
     def _response_scale(self) -> float:
         """Return σ: as in glmnet, least squares is penalised in units of the response's spread."""
-        if not _is_least_squares(self._family):
+        if not self._family.is_least_squares:
             return 1.0
         rows = self._rows
         y = rows.y if rows.offset is None else rows.y - rows.offset
@@ -257,10 +257,9 @@ class Tracer:
         within_limits = (self._unit_penalty.lower < coefs) & (coefs < self._unit_penalty.upper)
         if not np.any((coefs != 0) & within_limits & self._penalised):
             return False
-        family = self._family
-        if _is_least_squares(family):
+        if self._family.path_stop == "relative":
             return explained[-1] - explained[-2] < 1e-5 * explained[-1]
-        if family.name == "poisson":
+        if self._family.path_stop == "relative over four":
             return explained[-1] - explained[0] < 1e-4 * explained[-1]
         return explained[-1] - explained[-2] < 1e-5
 
@@ -299,7 +298,3 @@ class Tracer:
             separated=np.array([solution.separated for solution in path]) | separated_at_start,
             null_deviance=self._total_weight * null_deviance,
         )
-
-
-def _is_least_squares(family: Family) -> bool:
-    return (family.name, family.link.name) == ("gaussian", "identity")
