@@ -12,7 +12,7 @@ from glmnet_bridge.export.arithmetic import maximum, minimum
 from glmnet_bridge.export.graph import Node, apply, constant, softmax, stack, total, where
 from glmnet_bridge.export.products import column
 from glmnet_bridge.families import Family, Multinomial, Ordinal
-from glmnet_bridge.families.zeros import Hurdle, TwoPart
+from glmnet_bridge.families.zeros import Hurdle, RateHurdle, TwoPart
 
 _NORMAL_NODES = 10
 _SATURATED = 300.0  # its exponential can be squared without overflow
@@ -82,7 +82,7 @@ def mean_of(family: Family, eta: Node) -> Node:
         return softmax(eta)
     if definition is Ordinal.mean:
         return _ordinal(family, eta)
-    if isinstance(family, TwoPart) and definition is TwoPart.mean:
+    if isinstance(family, TwoPart) and definition in (TwoPart.mean, Hurdle.mean):
         return _two_part(family, eta)
     raise ValueError(
         f"The family {family.name!r} computes its mean in Python, so it cannot be exported. "
@@ -104,9 +104,17 @@ def _two_part(family: TwoPart, eta: Node) -> Node:
     if family.base == "gamma":
         return _logistic(odds) * mean
     mean = mean + _LEAST_MEAN
+    crossing = _logistic(odds)
+    if isinstance(family, RateHurdle):
+        crossing = _chance_of_any(family, _exp(odds) + _LEAST_MEAN, eta)
+    return crossing * (mean / _chance_of_any(family, mean, eta))
+
+
+def _chance_of_any(family: TwoPart, mean: Node, eta: Node) -> Node:
+    """Describe the probability that a count with this mean is positive."""
     minus_log_zero = mean
     if family.base == "negative_binomial":
         theta = _exp(column(eta, 2)) if family.theta is None else constant(family.theta)
         theta = theta + _LEAST_THETA
         minus_log_zero = theta * _log1p(mean / theta)
-    return _logistic(odds) * (mean / _one_less_exp_of_minus(minus_log_zero))
+    return _one_less_exp_of_minus(minus_log_zero)

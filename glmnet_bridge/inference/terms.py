@@ -11,7 +11,7 @@ from glmnet_bridge.formula import DesignSpec, NewRows, Term
 from glmnet_bridge.inference.surface import Surface
 from glmnet_bridge.linalg.covariance import Covariance
 from glmnet_bridge.linalg.directions import drift
-from glmnet_bridge.linalg.observations import add_offset
+from glmnet_bridge.linalg.observations import add_offset, first_offset
 from glmnet_bridge.predictors.linear import LinearPredictor
 
 
@@ -65,7 +65,7 @@ def term_table(
         if surface.separation is not None and len(columns):
             parts[name] = parts[name] + drift(design, surface.separation.direction[..., columns])
     if rows.offset is not None:
-        parts["(offset)"] = add_offset(np.zeros(shape), rows.offset)
+        parts["(offset)"] = add_offset(np.zeros(shape), first_offset(rows.offset))
     values = np.stack(list(parts.values()), axis=-1) if parts else np.empty((*shape, 0))
     if ((values == np.inf).any(axis=-1) & (values == -np.inf).any(axis=-1)).any():
         warn(
