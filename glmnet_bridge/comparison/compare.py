@@ -19,6 +19,7 @@ from glmnet_bridge.inference.measures import fit_measures
 from glmnet_bridge.inference.scored import exposure_of, scored_columns
 from glmnet_bridge.inference.summary import format_count
 from glmnet_bridge.inference.wald import critical_value
+from glmnet_bridge.linalg.observations import first_offset
 from glmnet_bridge.results.base import Results
 from glmnet_bridge.results.folds import NEVER, SharedSplit, split_rows
 from glmnet_bridge.results.held_out import HeldOut, cross_validate, family_of, paired_margin, score
@@ -225,7 +226,7 @@ def _described(frame: ModelFrame, family: Family, folds: Indices) -> pd.DataFram
     described = pd.DataFrame({"fold": folds, "observed": observed, "weight": weights}, frame.index)
     described.attrs["response"] = frame.spec.response_name
     if frame.offset is not None:
-        described["offset"], described.attrs["link"] = frame.offset, family.link.name
+        described["offset"], described.attrs["link"] = first_offset(frame.offset), family.link.name
     if (exposure := exposure_of(frame, family.link)) is not None:
         described["exposure"] = exposure
     return described

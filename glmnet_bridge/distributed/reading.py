@@ -52,7 +52,9 @@ def read_partitions(
     named = column_arguments(frame, row_arguments)
     table = Table(frame._meta)
     reserved = tuple(named.values())
-    plan, constants = resolve_all(formula, further or {}, table, reserved, namespace, max_columns)
+    plan, constants = resolve_all(
+        formula, further or {}, table, reserved, namespace, max_columns, named
+    )
     if borrowed := [name for name in plan.columns if name not in map(str, frame.columns)]:
         raise DataError(f"With a Dask frame, {listed(borrowed)} must be among its columns.")
     limits = max_columns, max_levels

@@ -103,7 +103,8 @@ def _two_part(family: TwoPart, eta: Node) -> Node:
         return _logistic(-odds) * mean
     if family.base == "gamma":
         return _logistic(odds) * mean
-    mean = mean + _LEAST_MEAN
+    # ONNX Runtime gives NaN for this sum when the linear predictor is far below zero.
+    mean = _exp(maximum(column(eta, 0), -_SATURATED)) + _LEAST_MEAN
     crossing = _logistic(odds)
     if isinstance(family, RateHurdle):
         crossing = _chance_of_any(family, _exp(odds) + _LEAST_MEAN, eta)

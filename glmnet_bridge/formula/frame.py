@@ -321,7 +321,9 @@ def build_frame(
     written = f"{formula} {further}" if missing == "level" else ""
     offered = filling.offer_indicators(table, written)
     reserved += tuple(map(filling.indicator_of, offered))
-    plan, constants = resolve_all(formula, further or {}, table, reserved, namespace, max_columns)
+    plan, constants = resolve_all(
+        formula, further or {}, table, reserved, namespace, max_columns, named
+    )
     plan = with_absorbed(plan, absorbed) if absorbed else plan
     limits = max_columns, max_levels
     recipe = Recipe(plan, constants, named, response, event, missing, *limits, constant_parts)

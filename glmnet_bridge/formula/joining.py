@@ -6,6 +6,7 @@ from dataclasses import replace
 from glmnet_bridge.errors import FormulaError
 from glmnet_bridge.formula import gate
 from glmnet_bridge.formula.absorbed import with_strata
+from glmnet_bridge.formula.exposure import reads_exposure
 from glmnet_bridge.formula.expressions import Expression
 from glmnet_bridge.formula.namespace import resolve
 from glmnet_bridge.formula.parts import Part
@@ -23,6 +24,7 @@ def resolve_all(
     reserved: tuple[str, ...],
     namespace: Mapping[str, object],
     most_terms: int,
+    arguments: Mapping[str, str | None],
 ) -> tuple[Plan, dict[str, object]]:
     """Do as `resolve` does, and add a part for the right side of each `further` argument."""
     plan, constants = _resolve_typed(formula, table, reserved, namespace, most_terms)
@@ -41,7 +43,9 @@ def resolve_all(
             raise FormulaError(f"In {name}=: {error}") from None
         if refused := [each.name for each in own.offsets] + [call.name for call in own.random]:
             raise FormulaError(f"{name}= cannot hold {refused[0]}. Only the main formula can.")
-        part, number = Part(name, own.terms, text.strip()), len(plan.parts) + 1
+        # A longer exposure makes a zero less likely, unless the user models that with a term.
+        has_offset = name == "hurdle" and not reads_exposure(own.factors, plan.offsets, arguments)
+        part, number = Part(name, own.terms, text.strip(), has_offset), len(plan.parts) + 1
         smooths = (call._replace(name=part.label(call.name), part=number) for call in own.smooths)
         plan = _joined(plan, [part], own.factors, smooths)
         constants = gate.Constants(constants | more, typed=constants.typed | more.typed)

@@ -13,7 +13,7 @@ from pandas.api.extensions import ExtensionArray
 from glmnet_bridge._typing import Array, Floats, Indices, Label, Mask, RowValues, TableLike
 from glmnet_bridge.errors import DataError, FormulaError, listed, suggestion
 from glmnet_bridge.formula.columns import CODED
-from glmnet_bridge.formula.exposure import count_summands, divisors
+from glmnet_bridge.formula.exposure import count_summands, divisors, reads_exposure
 from glmnet_bridge.formula.factors import Factor, UnseenLevelError, Variable
 from glmnet_bridge.formula.filling import Fill, filled
 from glmnet_bridge.formula.groupings import Grouping
@@ -199,6 +199,25 @@ class DesignSpec:
         return *(factor.expression.name for factor in self.offsets), *arguments
 
     @property
+    def shares_offset(self) -> bool:
+        """Whether the offset enters further linear predictors, and so has a column for each."""
+        return any(part.has_offset for part in self.layout.parts)
+
+    @property
+    def hurdle_reads_exposure(self) -> bool:
+        """Whether a further formula has terms of its own in the exposure."""
+        terms = (term for term in self.layout.terms.values() if term.part)
+        factors = tuple(self.factors[name].expression for term in terms for name in term.factors)
+        offsets = tuple(factor.expression for factor in self.offsets)
+        return reads_exposure(factors, offsets, self.arguments)
+
+    def by_predictor(self, offset: Floats) -> Floats:
+        """Give an offset a column for each linear predictor, if it enters more than the first."""
+        if not self.shares_offset:
+            return offset
+        return np.outer(offset, [True, *(part.has_offset for part in self.layout.parts)])
+
+    @property
     def is_weighted_rate(self) -> bool:
         """Whether the response is divided by the weights, which are then its exposure."""
         if "exposure" in self.arguments:
@@ -278,7 +297,7 @@ class DesignSpec:
     def offset_of(self, rows: Rows) -> Floats | None:
         """Add up the offset() terms, offset= and the log of exposure=."""
         parts = self.offset_parts(rows)
-        return sum(parts.values(), np.zeros(rows.n)) if parts else None
+        return self.by_predictor(sum(parts.values(), np.zeros(rows.n))) if parts else None
 
     def offset_parts(self, rows: Rows) -> dict[str, Floats]:
         parts = {}

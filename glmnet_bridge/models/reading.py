@@ -16,7 +16,7 @@ from glmnet_bridge.fitting.training import RowCounts, Training
 from glmnet_bridge.formula import DesignSpec, build_frame, caller_namespace
 from glmnet_bridge.formula.frame import MAX_COLUMNS
 from glmnet_bridge.linalg.observations import Observations
-from glmnet_bridge.models.exposure import check_offsets
+from glmnet_bridge.models.exposure import check_offsets, with_exposed_hurdle
 
 
 def read_training(
@@ -74,6 +74,7 @@ def read_training(
     if family.zero_part_argument:
         _check_zeros(training, family)
     check_offsets(training, family)
+    family = with_exposed_hurdle(family, spec)
     trusts_variance = not (family.estimates_scale or spec.is_survey)
     if trusts_variance and not spec.classes and family.quasi_counterpart:
         _check_counts(training, family)

@@ -303,7 +303,7 @@ class Results(Exportable, ABC):
             return spec.new_rows(new, offset=kept, unseen=unseen)
         rows = self._rows_to_predict(new, offset, exposure, unseen)
         logs = self._spec.log_exposure(Rows(rows.source, self._rows().frame.kept))
-        return replace(rows, offset=rows.offset - logs)  # type: ignore[operator]
+        return replace(rows, offset=rows.offset - spec.by_predictor(logs))  # type: ignore[operator]
 
     def _per_unit(self, asker: str) -> DesignSpec:
         return self._spec.per_unit(asker)

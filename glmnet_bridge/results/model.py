@@ -15,7 +15,7 @@ from glmnet_bridge.errors import check_choice, public_call, warn
 from glmnet_bridge.families import Family, Gaussian, Ordinal
 from glmnet_bridge.families.exponential import ExponentialFamily
 from glmnet_bridge.families.links import RATE_LINKS
-from glmnet_bridge.families.zeros import TwoPart
+from glmnet_bridge.families.zeros import Hurdle, TwoPart
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.null import null_deviance
 from glmnet_bridge.formula import DesignSpec, ModelFrame, NewRows
@@ -204,7 +204,16 @@ class ModelResults(Results, Effects):
             raise ValueError(
                 f"{asker} needs exposure=. Under the {link} link, an offset is not the log of one."
             )
-        return super()._per_unit(asker)
+        spec = super()._per_unit(asker)
+        if isinstance(self.family, Hurdle):
+            # Its mean at exactly one unit is known, unless the hurdle has terms in the exposure.
+            is_scaled = asker == "per=" and self.family.models_counts
+            if is_scaled or self._spec.hurdle_reads_exposure:
+                raise ValueError(
+                    f"This hurdle's mean is not in proportion to its exposure, so {asker} has no "
+                    "one answer. Set the exposure in the new rows, or for effects with at=."
+                )
+        return spec
 
     @property
     def _output(self) -> Family:

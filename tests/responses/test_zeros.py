@@ -8,7 +8,7 @@ from response_cases import DATA, R, assert_agrees, slopes
 from scipy import stats
 
 import glmnet_bridge as gb
-from glmnet_bridge.families.zeros import Hurdle, ZeroInflated
+from glmnet_bridge.families.zeros import Hurdle, RateHurdle, ZeroInflated
 
 R = R["zeros"]
 COUNTS = {"poisson": "poisson", "negbin": "negative_binomial"}
@@ -22,9 +22,12 @@ def inflated(formula="visits ~ g + x", data=DATA, zero="~ z", family="poisson", 
 @pytest.mark.parametrize("dist", COUNTS)
 def test_counts_are_pscls(argument, dist):
     options = {"family": COUNTS[dist], argument: "~ z", "exposure": "time", "weights": "w"}
+    if argument == "hurdle":  # which stays logistic, as pscl's is, with a term in the exposure
+        options["hurdle"] = "~ I(z + 0 * time)"
     fit, case = gb.fit("visits ~ g + x", DATA, **options), R["counts"][argument][dist]
     assert_agrees(fit, case, 1e-5)
-    assert list(fit.params.index[3:6]) == ["x", f"{argument}:Intercept", f"{argument}:z"]
+    term = options[argument].removeprefix("~ ")
+    assert list(fit.params.index[3:6]) == ["x", f"{argument}:Intercept", f"{argument}:{term}"]
     assert fit.aic == pytest.approx(case["aic"])
     assert_allclose(
         [fit.predict()[:5], fit.resid_pearson[:5]], [case["mean"], case["pearson"]], 1e-5
@@ -66,7 +69,7 @@ def test_clusters_and_tests_of_terms():
 
 
 FAMILIES = [
-    *(kind(base=base) for kind in (ZeroInflated, Hurdle) for base in COUNTS.values()),
+    *(kind(base=base) for kind in (ZeroInflated, Hurdle, RateHurdle) for base in COUNTS.values()),
     ZeroInflated(base="negative_binomial", theta=2.0),
     Hurdle(base="gamma"),
 ]

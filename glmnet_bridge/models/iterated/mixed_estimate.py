@@ -20,6 +20,7 @@ from glmnet_bridge.formula import DesignSpec, ModelFrame
 from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.formula.writing import count_values, quoted, right_side, usable_variables
 from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.observations import add_offset
 from glmnet_bridge.models.iterated.estimate import NetworkEstimate
 
 _MOST_ROUNDS = 3
@@ -96,11 +97,13 @@ def _random_df(groups: Estimate, spec: DesignSpec) -> float:
 
 def _given_effects(training: Training, left_out: LeftOut) -> Training:
     frame = training.frame
+    offset = np.zeros(len(frame.y)) if frame.offset is None else frame.offset.copy()
+    add_offset(offset.reshape(len(offset), -1), left_out.effects)
     frame = replace(
         frame,
         spec=without_groupings(frame.spec),
         design=fixed_part(frame.design, frame.spec),
-        offset=left_out.effects + (0 if frame.offset is None else frame.offset),
+        offset=offset,
         weights=left_out.shares * (1 if frame.weights is None else frame.weights),
     )
     return Training(frame.spec, frame.observations, training.counts, frame)
