@@ -20,6 +20,7 @@ class Capabilities:
     """The answers for a family that offers only `terms`. Others override what they can do."""
 
     link: Link
+    estimates_scale: bool
 
     # The response
 
@@ -66,6 +67,11 @@ class Capabilities:
     def is_least_squares(self) -> bool:
         """Whether the deviance is a sum of squares in η, so that its curvature is constant."""
         return False
+
+    @property
+    def has_residual_variance(self) -> bool:
+        """Whether a variance is estimated that a random effect for each row would duplicate."""
+        return self.estimates_scale
 
     @property
     def has_firth_correction(self) -> bool:

@@ -1,4 +1,17 @@
-"""Ordered classes: one linear predictor, cut at thresholds."""
+"""Ordered classes: one linear predictor, cut at thresholds (McCullagh 1980).
+
+With F the inverse link and thresholds θ₁ < θ₂ < ...,
+
+    P(Y = j) = F(θⱼ - η) - F(θⱼ₋₁ - η).
+
+The linear predictors are a₁ = η - θ₁ and aₖ = log(θₖ - θₖ₋₁), so that
+
+    θⱼ - η = -a₁ + exp(a₂) + ... + exp(aⱼ).
+
+Predictor k moves all the ends from the k-th on, each by the same amount. So an entry (j, k) of the
+curvature with j < k is the slope of the ends in aⱼ, times a sum that depends only on k. The core
+returns those two factors, and the diagonal.
+"""
 
 from collections.abc import Callable, Hashable
 from itertools import accumulate, pairwise
@@ -121,7 +134,8 @@ class Ordinal(Classes, PartedFamily):
     def shown_coefficients(self, params: Floats) -> Restated:
         """Turn the intercept, slopes and log gaps into slopes and thresholds."""
         n_slopes = len(params) - len(self.predictors)
-        gaps, jacobian = np.exp(params[1 + n_slopes :]), np.eye(len(params), k=1)
+        gaps = np.exp(params[1 + n_slopes :])
+        jacobian = np.eye(len(params), k=1)
         jacobian[n_slopes:, 0] = -1
         jacobian[n_slopes:, 1 + n_slopes :] = np.tri(len(gaps) + 1, len(gaps), -1) * gaps
         thresholds = np.cumsum([-params[0], *gaps])
@@ -139,7 +153,9 @@ class Ordinal(Classes, PartedFamily):
         self, y: Array, eta: Floats, weights: Floats | None, kind: int = Curvature.EXPECTED
     ) -> RowTerms[Floats | RowCurvature]:
         table = np.ascontiguousarray(np.atleast_2d(eta.T), np.float64)
-        count, link = len(table), native.Link[self.link.name]
+        count = len(table)
+        link = native.Link[self.link.name]
+        # The deviance, then for each predictor its score and the three parts of the curvature.
         out = np.empty((1 + count * (4 if kind else 1), len(y)))
         native.ordinal_terms(link, kind, np.ascontiguousarray(y, np.float64), weights, table, out)
         score, slopes, cross, diagonal = np.split(out[1:], count * np.arange(1, 4))

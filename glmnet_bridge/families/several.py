@@ -20,7 +20,8 @@ class SeveralPredictors(Family):
         deviance, score, curvature = self.row_terms(np.asarray(y), np.asarray(eta, float), None)
         if score.ndim == 1:
             return deviance, score, as_matrices(curvature).entry(0, 0)
-        entry, every = as_matrices(curvature).entry, range(score.shape[1])
+        entry = as_matrices(curvature).entry
+        every = range(score.shape[1])
         return deviance, score, np.array([[entry(j, k) for j in every] for k in every]).T
 
     @abstractmethod

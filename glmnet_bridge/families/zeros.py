@@ -1,4 +1,19 @@
-"""Responses with more zeros than their distribution gives: a mixture, or a hurdle."""
+"""Responses with more zeros than their distribution gives: a mixture, or a hurdle.
+
+Let f be the base distribution (`laws.py`), with l = log f(y) and score s in its own parameters, and
+let π be the logistic function of the second linear predictor.
+
+    zero-inflated (Lambert 1992)   P(0) = π + (1 - π) f(0)    P(y) = (1 - π) f(y)
+    hurdle (Mullahy 1986)          P(0) = 1 - π               P(y) = π f(y) / (1 - f(0))
+
+In the mixture, τ = P(structural zero | y) has the log odds logit(π) - l at y = 0, and is otherwise
+zero. The scores are (1 - τ) s and τ - π. The information is what it would be if the kind of each
+zero were known, less τ (1 - τ) vvᵀ with v = (s, -1) (Louis 1982).
+
+In the hurdle, truncation adds -log(1 - f(0)) to l. With s₀ and C₀ the score and curvature of a zero
+and r = f(0) / (1 - f(0)), that adds r s₀ to the score and r C₀ - r s₀s₀ᵀ / (1 - f(0)) to the
+curvature.
+"""
 
 import math
 from abc import abstractmethod
@@ -78,7 +93,8 @@ class TwoPart(PartedFamily):
             raise ValueError(
                 f"With {self.zero_part_argument}=, counts need the log link. Leave link= out."
             )
-        self.base, self.theta = base, theta
+        self.base = base
+        self.theta = theta
         self.models_counts = base != "gamma"
         self.name = f"{self.name} {base}"
         first = "count" if self.models_counts else "amount"
@@ -91,6 +107,10 @@ class TwoPart(PartedFamily):
 
     @abstractmethod
     def mean_expression(self, algebra: Algebra) -> Expression: ...
+
+    @property
+    def has_residual_variance(self) -> bool:
+        return not self.models_counts
 
     def response_variance(self, eta: Floats) -> Floats:
         """Return the variance of the response, zeros and all."""
@@ -108,7 +128,8 @@ class TwoPart(PartedFamily):
         from scipy.special import ndtri
 
         law = self._law(eta)
-        share, distribution = self._multiplier(law, eta[:, 1]), law.frozen()
+        share = self._multiplier(law, eta[:, 1])
+        distribution = law.frozen()
         above = share * distribution.sf(y)
         at_positive = share * distribution.pmf(y) if self.models_counts else 0.0
         at = np.where(y == 0, 1 - above, at_positive)
@@ -141,7 +162,8 @@ class TwoPart(PartedFamily):
         return [f"{note} = {shape:.6g}."]
 
     def explain_limits(self, limits: Mapping[str, float]) -> Explained:
-        reasons, names = [], []
+        reasons = []
+        names = []
         of_zeros = [name for name in limits if name.startswith("zero:")]
         has_no_slopes = all(math.isnan(limits[name]) for name in of_zeros[1:])
         if limits.get("zero:Intercept") == -math.inf and has_no_slopes:
@@ -170,7 +192,7 @@ class TwoPart(PartedFamily):
 
     @abstractmethod
     def _derivatives(self, y: Floats, law: Law, odds: Floats, kind: int) -> Derivatives:
-        """Return them in the log odds last, after those in the law's parameters."""
+        """Return the derivatives in the law's parameters and then, last, in the log odds."""
 
     @abstractmethod
     def _first_odds(self, zeros: float, by_chance: float) -> float:
@@ -203,7 +225,8 @@ class TwoPart(PartedFamily):
     def natural_units(
         self, curvatures: Callable[[], Floats], weight: float, null_deviance: float
     ) -> tuple[Floats, float]:
-        gain, information = np.eye(len(self.predictors)), float(curvatures()[0])
+        gain = np.eye(len(self.predictors))
+        information = float(curvatures()[0])
         if self.link.name == "log":
             return gain, information
         gain[0, 0] = math.sqrt(weight / information)
@@ -237,15 +260,18 @@ class TwoPart(PartedFamily):
         self, y: Array, eta: Floats, weights: Floats | None, kind: int = Curvature.EXPECTED
     ) -> RowTerms[RowCurvature]:
         with np.errstate(all="ignore"):  # a line search may try any linear predictor
-            law, odds = self._law(eta), np.asarray(eta[:, 1], np.float64)
+            law = self._law(eta)
+            odds = np.asarray(eta[:, 1], np.float64)
             value, score, entries = self._derivatives(np.asarray(y, np.float64), law, odds, kind)
             table = np.array([-2 * value, *score, *entries.values()])
             if not np.isfinite(table.sum()):
                 is_infeasible = ~np.isfinite(table).all(axis=0)
-                table[0, is_infeasible], table[1:, is_infeasible] = np.inf, 0.0
+                table[0, is_infeasible] = np.inf
+                table[1:, is_infeasible] = 0.0
             if weights is not None:
                 table[0, weights == 0] = 0
                 table *= weights
+        # The linear predictors put the log odds before any shape, and the derivatives after it.
         places = [*_PLACES[: law.size], 1]
         pairs = (tuple(sorted((places[j], places[k]))) for j, k in entries)
         by_pair = dict(zip(pairs, table[1 + len(score) :], strict=True))
@@ -278,37 +304,41 @@ class ZeroInflated(TwoPart):
         return float(_LOGIT(np.clip((zeros - by_chance) / (1 - by_chance), 0.1, 0.99)))
 
     def _derivatives(self, y: Floats, law: Law, odds: Floats, kind: int) -> Derivatives:
-        own = law.observed(y, kind == Curvature.OBSERVED)
-        structural, spread = _LOGIT.inverse(odds), _LOGIT.inverse_derivative(odds)
-        # The log odds that a row is a structural zero, now that its response is known.
-        known = np.where(y == 0, odds - own.value, -np.inf)
-        chance, counted = _LOGIT.inverse(known), _LOGIT.inverse(-known)
+        base = law.observed(y, kind == Curvature.OBSERVED)
+        prior = _LOGIT.inverse(odds)  # π
+        prior_variance = _LOGIT.inverse_derivative(odds)
+        posterior_odds = np.where(y == 0, odds - base.value, -np.inf)
+        posterior = _LOGIT.inverse(posterior_odds)  # τ
+        of_count = _LOGIT.inverse(-posterior_odds)  # 1 - τ, with its own digits
+        # Two forms of log(exp(odds) + f), each from the greater term.
         value = _LOGIT.log_complement(odds) + np.where(
-            known > 0, odds - _LOGIT.log_mean(known), own.value - _LOGIT.log_complement(known)
+            posterior_odds > 0,
+            odds - _LOGIT.log_mean(posterior_odds),
+            base.value - _LOGIT.log_complement(posterior_odds),
         )
-        score = [*(counted * each for each in own.score), chance - structural]
+        score = [*(of_count * slope for slope in base.score), posterior - prior]
+        entries: Entries = {}
         if kind == Curvature.OBSERVED:
-            entries = _less_missing(own.curvature, counted, spread, own.score, chance * counted)
+            missing = posterior * of_count
+            entries = _less_missing(base.curvature, of_count, prior_variance, base.score, missing)
         elif kind == Curvature.EXPECTED:
             zero = law.at_zero(False)
-            missing = structural * _LOGIT.inverse(zero.value - odds)
-            entries = _less_missing(
-                law.expected(), _LOGIT.inverse(-odds), spread, zero.score, missing
-            )
-        return Derivatives(value, score, entries if kind else {})
+            missing = prior * _LOGIT.inverse(zero.value - odds)  # P(0) τ (1 - τ)
+            of_count = _LOGIT.inverse(-odds)
+            entries = _less_missing(law.expected(), of_count, prior_variance, zero.score, missing)
+        return Derivatives(value, score, entries)
 
 
 def _less_missing(
-    own: Entries, counted: Floats, spread: Floats, score: list[Floats], missing: Floats
+    base: Entries, of_count: Floats, prior_variance: Floats, score: list[Floats], missing: Floats
 ) -> Entries:
-    """Take from the information of known kinds of zero what is `missing` for not knowing them."""
-    last, lost = len(score), [missing * each for each in score]
-    entries = {(j, k): counted * each - lost[j] * score[k] for (j, k), each in own.items()}
-    return (
-        entries
-        | {(j, last): each for j, each in enumerate(lost)}
-        | {(last, last): spread - missing}
-    )
+    """Return the information if the kinds of zero were known, less `missing` times vvᵀ."""
+    last = len(score)
+    lost = [missing * slope for slope in score]
+    entries = {(j, k): of_count * entry - lost[j] * score[k] for (j, k), entry in base.items()}
+    entries |= {(j, last): lost[j] for j in range(last)}
+    entries[last, last] = prior_variance - missing
+    return entries
 
 
 class Hurdle(TwoPart):
@@ -371,32 +401,34 @@ class Hurdle(TwoPart):
         return Derivatives(value, score, {(law.size, law.size): _LOGIT.inverse_derivative(odds)})
 
     def _derivatives(self, y: Floats, law: Law, odds: Floats, kind: int) -> Derivatives:
-        is_observed, crossed = kind == Curvature.OBSERVED, y > 0
-        own, zero = law.observed(y, is_observed), law.at_zero(is_observed)
+        is_observed = kind == Curvature.OBSERVED
+        crossed = y > 0
+        base = law.observed(y, is_observed)
+        zero = law.at_zero(is_observed)
         crossing = self._crossing(crossed, law, odds, kind)
-        kept = -np.expm1(zero.value)
-        cut = np.exp(zero.value) / kept  # the odds of the zeros that truncation removes
-        pulls = [cut * each for each in zero.score]
+        kept = -np.expm1(zero.value)  # 1 - f(0)
+        odds_of_zero = np.exp(zero.value) / kept  # r
+        added_score = [odds_of_zero * slope for slope in zero.score]
 
         def if_crossed(values: Floats) -> Floats:
             return np.where(crossed, values, 0.0)
 
-        value = crossing.value + if_crossed(own.value - np.log(kept))
+        value = crossing.value + if_crossed(base.value - np.log(kept))
         score = list(crossing.score)
         for j in range(law.size):
-            score[j] = score[j] + if_crossed(own.score[j] + pulls[j])
+            score[j] = score[j] + if_crossed(base.score[j] + added_score[j])
         if not kind:
             return Derivatives(value, score, {})
 
         pairs = combinations_with_replacement(range(law.size + 1), 2)
         entries = dict.fromkeys(pairs, np.zeros(len(y))) | crossing.curvature
         chance = self._crossing_chance(law, odds)
-        for (j, k), each in (own.curvature if is_observed else law.expected()).items():
-            lost = pulls[j] * zero.score[k] / kept
+        for (j, k), entry in (base.curvature if is_observed else law.expected()).items():
+            lost = added_score[j] * zero.score[k] / kept
             if is_observed:
-                truncated = if_crossed(each + cut * zero.curvature[j, k] - lost)
+                truncated = if_crossed(entry + odds_of_zero * zero.curvature[j, k] - lost)
             else:
-                truncated = chance * (each / kept - lost)
+                truncated = chance * (entry / kept - lost)
             entries[j, k] = entries[j, k] + truncated
         return Derivatives(value, score, entries)
 
@@ -443,8 +475,8 @@ class RateHurdle(Hurdle):
         # The law's mean is here the hurdle's, which comes last. Any shape is shared.
         places = [law.size, 1][: law.size]
         score = [np.zeros(len(odds))] * (law.size + 1)
-        for place, each in zip(places, zero.score, strict=True):
-            score[place] = slope * each
+        for place, of_zero in zip(places, zero.score, strict=True):
+            score[place] = slope * of_zero
 
         entries = {}
         for j, k in combinations_with_replacement(range(law.size), 2):
@@ -466,11 +498,10 @@ def with_zeros(
         if isinstance(family, TwoPart):
             raise ValueError(f"Pass family={family.base!r} with {family.zero_part_argument}=.")
         return family, {}
-    kind, theta = (
-        Hurdle if zero is None else ZeroInflated,
-        family.constructor_arguments().get("theta"),
-    )
+    kind = Hurdle if zero is None else ZeroInflated
+    theta = family.constructor_arguments().get("theta")
     if isinstance(family, kind):  # as from another fit, whose exposure may differ
         return kind(family.link, **family.constructor_arguments()), {kind.zero_part_argument: text}
-    base, theta = ("poisson", None) if theta == math.inf else (family.name, theta)
-    return kind(family.link, base=base, theta=theta), {kind.zero_part_argument: text}
+    if theta == math.inf:
+        return kind(family.link, base="poisson"), {kind.zero_part_argument: text}
+    return kind(family.link, base=family.name, theta=theta), {kind.zero_part_argument: text}

@@ -24,12 +24,11 @@ _MAXITER = 300
 
 
 def firth_applies(family: Family) -> bool:
-    links = {"binomial": PROBABILITY_LINKS, "poisson": ("log",)}
-    return family.link.name in links.get(family.name, ())
+    return family.has_firth_correction
 
 
 def check_firth(family: Family, control: Control) -> None:
-    if not firth_applies(family):
+    if not family.has_firth_correction:
         raise ValueError(
             f"firth=True is not available for the {family.name} family with the {family.link.name} "
             f"link. Use the binomial with {', '.join(PROBABILITY_LINKS)}, or the Poisson with log."

@@ -1,15 +1,20 @@
 """The rows of a conditional logistic regression, as the fitters read them."""
 
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
-from glmnet_bridge.errors import DataError
+from glmnet_bridge._typing import Indices
+from glmnet_bridge.errors import DataError, listed
 from glmnet_bridge.families import Family
-from glmnet_bridge.families.conditional import ConditionalBinomial
+from glmnet_bridge.fitting.effects import level_codes
+from glmnet_bridge.fitting.marginal.random_effects import slopes_of
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import DesignSpec, ModelFrame
+from glmnet_bridge.formula.layout import RandomTerm
 from glmnet_bridge.likelihoods.matched import Sets
+from glmnet_bridge.linalg.differences import varies_within
 from glmnet_bridge.linalg.observations import Observations, first_rows
 
 _MOST_STEPS = 50_000_000  # a set's rows times its rarer outcomes, which its recursion holds
@@ -17,7 +22,8 @@ _MOST_STEPS = 50_000_000  # a set's rows times its rarer outcomes, which its rec
 
 def fitted_family(spec: DesignSpec, family: Family) -> Family:
     """Return the family whose likelihood a fit maximises, given the one that users are shown."""
-    return ConditionalBinomial() if spec.layout.matched else family
+    conditional = family.given_set_totals() if spec.layout.matched else None
+    return family if conditional is None else conditional
 
 
 def fitted_rows(training: Training) -> Training:
@@ -35,7 +41,7 @@ def fitted_observations(training: Training) -> Observations:
 
 
 def check_sets(frame: ModelFrame, name: str) -> None:
-    """Refuse row arguments that would divide a set, which is the unit of observation."""
+    """Refuse row arguments that divide a set, and penalised terms that vary within none."""
     assert frame.sets is not None
     firsts = first_rows(frame.sets)
     if frame.cluster is not None and (frame.cluster != frame.cluster[firsts]).any():
@@ -45,6 +51,47 @@ def check_sets(frame: ModelFrame, name: str) -> None:
                 f"sets of {name}. Pass the sets, or groups that hold them whole, as cluster=."
             )
         raise DataError(f"cluster= divides a set. Each set of {name} must lie within one group.")
+    counts = frame.freq_weights
+    if counts is not None and (counts != counts[firsts]).any():
+        raise DataError(
+            f"With {name}, freq_weights= counts copies of a whole set, so must be the same in all "
+            "of a set's rows. If it counts people within a set, repeat each row that often instead."
+        )
+    for smooth in frame.spec.layout.smooths:
+        if not varies_within(frame.design.select(np.array(smooth.positions)), frame.sets).any():
+            raise DataError(
+                f"{smooth.call.name} is the same throughout each set of {name}, so the matching "
+                "removes its effect. Leave it out. To let it modify the effect of an exposure x, "
+                "add by=x to it."
+            )
+    for term in frame.spec.layout.random:
+        _require_effects_within_sets(term, frame, firsts, name)
+
+
+def _require_effects_within_sets(
+    term: RandomTerm, frame: ModelFrame, firsts: Indices, name: str
+) -> None:
+    """Refuse a random effect that only shifts whole sets, since its variance cancels with them."""
+    codes = level_codes(frame.design, term.start)
+    if (codes != codes[firsts]).any():
+        return
+    slopes = slopes_of(term, frame.design)
+    differences = slopes - slopes[firsts]
+    sizes = np.linalg.norm(differences, axis=0)
+    grouping = term.call.grouping
+    if not sizes.all():
+        constant = listed(list(compress(term.slopes.column_names, sizes == 0)))
+        raise DataError(
+            f"In {term.call.name}, the effect of {constant} is the same throughout each set of "
+            f"{name}, so the matching removes it. Keep only slopes that vary within sets, as in "
+            f"(0 + x | {grouping}), or pass cluster={grouping!r}."
+        )
+    if term.call.correlated and np.linalg.matrix_rank(differences / sizes) < len(sizes):
+        raise DataError(
+            f"The slopes of {term.call.name} add up to a constant within each set of {name}, which "
+            f"the matching removes. For a factor f, write (1 | {grouping}:f), or give the slopes "
+            "as columns of 0 and 1 with one level left out."
+        )
 
 
 def informative_sets(rows: Observations, name: str) -> Observations:

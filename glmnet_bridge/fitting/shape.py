@@ -1,12 +1,14 @@
-"""A family's shape, where the fit is to estimate it: theta, or the Tweedie power."""
+"""A family's shape, where the fit is to estimate it, such as theta or the Tweedie power."""
 
 from glmnet_bridge.families.base import Family
 from glmnet_bridge.families.shape import ShapeParameter
 from glmnet_bridge.fitting.power import PowerLikelihood
+from glmnet_bridge.fitting.shape_root import RootLikelihood
 from glmnet_bridge.fitting.theta import ThetaLikelihood
 from glmnet_bridge.linalg.observations import Dataset
 
-#: Searches that exploit a parameter's own likelihood, by its name.
+#: Searches that exploit a parameter's own likelihood, by its name. Any other parameter is
+#: estimated by `RootLikelihood`.
 _SPECIALISED: dict[str, type[ThetaLikelihood | PowerLikelihood]] = {
     "theta": ThetaLikelihood,
     "power": PowerLikelihood,
@@ -37,8 +39,11 @@ def shape_name(family: Family) -> str:
     return shape_parameter(family).name
 
 
-def shape_likelihood(data: Dataset, family: Family) -> ThetaLikelihood | PowerLikelihood:
-    return _SPECIALISED[shape_name(family)](data, family.link)
+def shape_likelihood(
+    data: Dataset, family: Family
+) -> ThetaLikelihood | PowerLikelihood | RootLikelihood:
+    specialised = _SPECIALISED.get(shape_name(family))
+    return RootLikelihood(data) if specialised is None else specialised(data, family.link)
 
 
 def at_root(family: Family, root: float) -> Family:

@@ -31,6 +31,7 @@ from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.grouped import GroupSums
 from glmnet_bridge.linalg.information import DenseInformation
 from glmnet_bridge.linalg.observations import Response, is_grouped, run_starts
+from glmnet_bridge.linalg.threads import row_chunks
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -86,6 +87,23 @@ class MatchedSets(Likelihood):
             deviance *= response.weights if is_feasible else 1.0
             score *= response.weights
         return RowTerms(deviance, score, outcomes)
+
+    def trace_gradient(
+        self, eta: Floats, response: Response, design: Design, covariance: Floats
+    ) -> Floats:
+        """Use a closed form for the sets of one event, and the general method for the others."""
+        assert response.sets is not None
+        n_events = np.bincount(response.sets, response.y)[response.sets]
+        order = np.argsort(response.sets, kind="stable")
+        gradient = np.zeros(len(eta))
+        if len(single := order[n_events[order] == 1]):
+            outcomes = SetOutcomes(eta[single], response.take(single))
+            gradient[single] = outcomes.softmax_trace_gradient(design.take(single), covariance)
+        if len(several := order[n_events[order] > 1]):
+            gradient[several] = super().trace_gradient(
+                eta[several], response.take(several), design.take(several), covariance
+            )
+        return gradient
 
     def chances(self, eta: Floats, response: Response) -> Floats:
         """Return π, each row's chance of being an event, given how many its set has."""
@@ -143,6 +161,21 @@ class SetOutcomes(JointCurvature):
         for batch in self._batches:
             gram += batch.gram(design, self._weights[self.sets.starts[batch.sets]])
         return DenseInformation(gram)
+
+    def softmax_trace_gradient(self, design: Design, covariance: Floats) -> Floats:
+        """Return ∂tr(V XᵀWX)/∂η, if every set has one event.
+
+        A set's share of the trace is w Σ πᵢdᵢ, with dᵢ = (xᵢ - x̄)ᵀV(xᵢ - x̄). That is least at x̄,
+        so only π's own change counts, and the gradient is w πᵢ (dᵢ - Σ πⱼdⱼ): which is Wd.
+        """
+        rows = GroupSums.of_rows(design).matrix()
+        means = self._softmax_rows @ rows
+        set_of_row = self.sets.repeat(np.arange(len(self.sets.starts)))
+        distances = np.empty(design.n_rows)
+        for at in row_chunks(design.n_rows, at_most=_BATCH_ENTRIES // design.n_columns):
+            centred = rows[at] - means[set_of_row[at]]
+            distances[at] = centred.multiply(centred @ covariance).sum(axis=1)
+        return self.times(distances)
 
     def _gram_of_single_events(self, design: Design) -> Floats:
         squares = design.sandwich(self._weights * self._softmax)

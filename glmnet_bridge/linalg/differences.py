@@ -64,7 +64,7 @@ def centred_within(design: Design, groups: Indices) -> Design:
     return Design(design.n_rows, design.n_columns, dense, design.coded, splines=design.splines)
 
 
-def varies_within(design: Design, groups: Indices, counted: Mask) -> Mask:
+def varies_within(design: Design, groups: Indices, counted: Mask | bool = True) -> Mask:
     """Mark the columns that differ within some group, among the rows that are `counted`."""
     unrelated = counted * (2 + np.cos(np.arange(design.n_rows)))  # so that no differences cancel
     return less_first_rows(design, groups).transpose_matvec(unrelated) != 0

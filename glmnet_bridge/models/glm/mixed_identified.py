@@ -22,7 +22,6 @@ from scipy.linalg import block_diag, lstsq
 from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.errors import DataError, listed
 from glmnet_bridge.families import Family
-from glmnet_bridge.families.zeros import Hurdle
 from glmnet_bridge.fitting.marginal.random_effects import (
     n_predictors_with_random_effects,
     slopes_of,
@@ -55,7 +54,7 @@ def check_identified(frame: ModelFrame, family: Family) -> None:
     """Refuse, by its name, a random term that has a variance or covariance without an estimate."""
     rows = frame.observations
     # Random effects are in a hurdle model's first part, which the zeros do not enter.
-    used = rows.y > 0 if isinstance(family, Hurdle) else np.ones(rows.n_rows, bool)
+    used = ~np.isnan(family.limit_sides(rows.y))
     if not used.any():
         return
     terms = frame.spec.layout.random
@@ -67,8 +66,7 @@ def check_identified(frame: ModelFrame, family: Family) -> None:
         if is_one_class.all():
             _require_classes_to_vary(structure, rows.y)
         _require_more_than_fixed(structure.term, frame)
-    has_residual = family.estimates_scale or (isinstance(family, Hurdle) and family.base == "gamma")
-    residual = 1 / rows.prior_weights()[used] if has_residual else None
+    residual = 1 / rows.prior_weights()[used] if family.has_residual_variance else None
     _require_independent(structures, is_one_class, residual)
 
 
