@@ -355,7 +355,8 @@ def _as_ordered(classes: list[Label], order: Sequence[Label]) -> list[Label]:
     is_text = all(isinstance(label, str) for label in ranked)
     if is_text and classes == list(range(len(ranked))):
         # cross_val_predict and scikit-learn's ensembles number the labels alphabetically.
-        return [sorted(ranked).index(label) for label in ranked]
+        alphabetical = sorted(map(str, ranked))
+        return [alphabetical.index(str(label)) for label in ranked]
     if unknown := [label for label in classes if label not in ranked]:
         raise DataError(f"y has {listed(unknown)}, which order= lacks. List every class of y.")
     return sorted(classes, key=ranked.index)
