@@ -47,7 +47,7 @@ def read_partitions(
     constant_parts: ConstantParts = None,
     **row_arguments: RowValues,
 ) -> tuple[DesignSpec, Partitions, Census]:
-    """Do for a Dask frame what `build_frame` does for a table."""
+    """Return the spec, the rows and their counts: for a Dask frame, the work of `build_frame`."""
     check_choice("missing", missing, ("drop", "raise"))
     named = column_arguments(frame, row_arguments)
     table = Table(frame._meta)
@@ -55,23 +55,33 @@ def read_partitions(
     plan, constants = resolve_all(
         formula, further or {}, table, reserved, namespace, max_columns, named
     )
-    if borrowed := [name for name in plan.columns if name not in map(str, frame.columns)]:
+    borrowed = [name for name in plan.columns if name not in map(str, frame.columns)]
+    if borrowed:
         raise DataError(f"With a Dask frame, {listed(borrowed)} must be among its columns.")
-    limits = max_columns, max_levels
-    recipe = Recipe(plan, constants, dict(named), response, event, missing, *limits, constant_parts)
+    recipe = Recipe(
+        plan,
+        constants,
+        dict(named),
+        response,
+        event,
+        missing,
+        max_columns,
+        max_levels,
+        constant_parts,
+    )
     frame, made_known = with_partitions_order(frame, plan.columns)
     sources = needed_columns(frame, [*plan.columns, *named.values()]).to_delayed()
 
     every_partition = Partitions(sources).apply(_rows, recipe)
-    surveys = every_partition.gather(_survey)
-    counts, labels = zip(*surveys, strict=True)
+    by_partition = every_partition.gather(_count_rows)
+    counts, labels = zip(*by_partition, strict=True)
     census = Census(*map(sum, zip(*counts, strict=True)))
     if not census.n_rows:
         raise DataError(
             f"No rows are left to fit: {census.n_missing:,} have missing values and "
             f"{census.n_zero_weight:,} have no weight or trials."
         )
-    sources = [source for source, each in zip(sources, counts, strict=True) if each.n_rows]
+    sources = [source for source, count in zip(sources, counts, strict=True) if count.n_rows]
     spec = recipe.learn(Partitions(sources).apply(_rows, recipe).gather)
     if census.n_missing:
         refuse_unseen_gaps(spec, every_partition.gather)
@@ -85,7 +95,8 @@ def _refuse_doubtful_event(
     frame: dd.DataFrame, spec: DesignSpec, made_known: set[str], first: Partitions
 ) -> None:
     """Refuse an event that was chosen by an order of categories that may be an accident."""
-    response, classes = spec.response.parts[0].expression, spec.classes or ()
+    response = spec.response.parts[0].expression
+    classes = spec.classes or ()
     if spec.event is None or not response.bare or classes == in_order(classes):
         return
     name = response.columns[0]
@@ -107,6 +118,7 @@ def _refuse_doubtful_event(
 
 
 def _follows_rows(partition: pd.DataFrame, name: str) -> bool:
+    """Return whether a column's categories are listed in the order in which they first appear."""
     codes = _column(partition, name).values
     return pd.Index(pd.unique(codes[codes >= 0])).is_monotonic_increasing
 
@@ -132,7 +144,7 @@ def column_arguments(frame: dd.DataFrame, arguments: Mapping[str, Any]) -> dict[
 
 
 def needed_columns(frame: dd.DataFrame, names: list[str]) -> dd.DataFrame:
-    """Select columns, so that Dask reads no others from the files."""
+    """Return the frame with only these columns, so that Dask reads no others from the files."""
     return frame[[label for label in frame.columns if str(label) in names]]
 
 
@@ -144,13 +156,15 @@ def _labels(column: Column) -> Array:
     return np.asarray(column.to_pandas() if column.exact is None else column.exact)
 
 
-def _survey(rows: Rows) -> tuple[Census, Array | None]:
+def _count_rows(rows: Rows) -> tuple[Census, Array | None]:
+    """Return a partition's counts of rows, and its clusters' labels if there are any."""
     cluster = rows.argument("cluster")
     labels = None if cluster is None else pd.unique(_labels(cluster))
     return Census(rows.nobs, rows.n, rows.n_missing, rows.n_zero_weight), labels
 
 
 def _observe(partition: pd.DataFrame, spec: DesignSpec, clusters: pd.Index | None) -> Observations:
+    """Return a partition as observations, with clusters coded by their place in `clusters`."""
     frame = model_frame(spec, partition)
     part = frame.observations
     if clusters is None:
