@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -27,8 +27,6 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 _MOST_BORDER_ENTRIES = 2**28  # of ZᵀWX, which is dense
-
-GroupedCovariance = TypeVar("GroupedCovariance", LowRankCovariance, CrossedCovariance)
 
 
 class GroupingEffects(NamedTuple):
@@ -154,38 +152,42 @@ class Placement:
         placed[self.places] = values[len(self.fixed) :]
         return placed
 
-    def coefs(self, params: Floats, loadings: Floats | None = None) -> Floats:
+    def coefs(self, params: Floats, loadings: Floats) -> Floats:
         """Return the estimate's coefficients for a vector of (β, u), or for each column of them."""
-        if loadings is None:
-            return self.placed(params)
         fixed, effects = np.split(params, [len(self.fixed)])
         effects = self._effects.columns.pattern.by_level(self._effects.whitener @ loadings, effects)
         return self.placed(np.concatenate([fixed, effects]))
 
-    def covariance(
-        self, covariance: GroupedCovariance, loadings: Floats | None = None
-    ) -> GroupedCovariance:
+    def covariance(self, covariance: CrossedCovariance, loadings: Floats) -> CrossedCovariance:
         """Return the covariance of the estimate's coefficients, from that of (β, u)."""
         to_levels = self._to_levels(loadings)
-        low_rank = covariance if isinstance(covariance, LowRankCovariance) else covariance.low_rank
+        low_rank = covariance.low_rank
         low_rank = LowRankCovariance(
             self.coefs(low_rank.loadings, loadings),
             low_rank.core,
             self.levels,
             (low_rank.root @ to_levels.T).tocsr(),
         )
-        if isinstance(covariance, LowRankCovariance):
-            return low_rank
-        return replace(
-            covariance, low_rank=low_rank, spread=(to_levels @ covariance.spread).tocsr()
+        spread = (to_levels @ covariance.spread).tocsr()
+        return replace(covariance, low_rank=low_rank, spread=spread)
+
+    def reordered(self, covariance: LowRankCovariance) -> LowRankCovariance:
+        """Return the same for absorbed effects alone, which have only to change places."""
+        from scipy import sparse
+
+        root = covariance.root
+        ranks = np.searchsorted(self.levels, self.places)
+        root = sparse.csr_array((root.data, ranks[root.indices], root.indptr), root.shape)
+        return LowRankCovariance(
+            self.placed(covariance.loadings), covariance.core, self.levels, root
         )
 
-    def _to_levels(self, loadings: Floats | None) -> csr_array:
+    def _to_levels(self, loadings: Floats) -> csr_array:
         """Return TΛ as a sparse matrix, with its rows in the order of `levels`."""
         from scipy import sparse
 
         pattern = self._effects.columns.pattern
-        root = self._effects.whitener if loadings is None else self._effects.whitener @ loadings
+        root = self._effects.whitener @ loadings
         ranks = np.searchsorted(self.levels, self.places)
         entries = []
         for levels, (span, slots) in zip(pattern.groupings, pattern.spans, strict=True):

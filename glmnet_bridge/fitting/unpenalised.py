@@ -81,7 +81,9 @@ class Unpenalised:
 
     def on_working(self, functions: Floats) -> Floats:
         """Restate linear functions of the fixed columns' coefficients, for each set of `coefs`."""
-        working = self.basis.to_working_rows(functions[:, self.columns])
+        working = functions[:, self.columns]
+        if len(self.columns):  # absorbed effects may stand in for them all
+            working = self.basis.to_working_rows(working)
         n_sets = self.estimate.linear.n_sets
         return working if n_sets == 1 else block_diag(*[working] * n_sets)
 

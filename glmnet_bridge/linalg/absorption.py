@@ -58,19 +58,20 @@ class IterativeFactor(ABC):
 
     positive: bool
 
-    def __init__(self, pattern: Pattern, weights: Floats, prior: Floats | float = 0.0) -> None:
+    def __init__(self, pattern: Pattern, weights: Floats, prior: Floats | None = None) -> None:
         self.pattern = pattern
         self._weights = weights
-        self._prior = np.broadcast_to(prior, pattern.size)
+        self._prior = np.zeros(pattern.size) if prior is None else prior
 
     @abstractmethod
     def approximate(self, rhs: Floats, target: Target, start: Floats | None) -> Approximation:
         """Solve for each column of a matrix, from `start` or from zero."""
 
-    def solve(self, rhs: Floats, tol: float) -> Floats:
+    def solve(self, rhs: Floats, tol: float, negligible: float = 0.0) -> Floats:
         """Solve for a vector or for each column, to a relative residual of `tol`."""
         columns = rhs.reshape(len(rhs), -1)
-        return self.approximate(columns, Target(tol), None).solution.reshape(rhs.shape)
+        target = Target(tol, negligible=negligible)
+        return self.approximate(columns, target, None).solution.reshape(rhs.shape)
 
     def logdet(self) -> float:
         squares = (self._first_roots**2).sum(axis=2)
@@ -112,13 +113,14 @@ class IterativeFactor(ABC):
 class AbsorbedFactor(IterativeFactor):
     """For effects in one linear predictor. The rows are in order of the first grouping."""
 
-    def __init__(self, pattern: Pattern, weights: Floats, prior: Floats | float = 0.0) -> None:
+    def __init__(self, pattern: Pattern, weights: Floats, prior: Floats | None = None) -> None:
         super().__init__(pattern, weights, prior)
         codes = pattern.first.codes
         chunks = row_chunks(len(codes), at_least=max(_CHUNK_ROWS, 8 * pattern.n_rest))
         cuts = [0, *(int(codes[at.start]) for at in chunks[1:]), pattern.n_first]
         self._level_chunks = list(map(slice, cuts, cuts[1:]))
-        first_prior, self._rest_prior = np.split(self._prior, [pattern.n_first])
+        first_prior = self._prior[: pattern.n_first]
+        self._rest_prior = self._prior[pattern.n_first :]
         self._first_inverse = _reciprocals(
             np.bincount(codes, weights, len(first_prior)) + first_prior
         )
@@ -170,7 +172,7 @@ class StackedFactor(IterativeFactor):
     """For effects in several stacked linear predictors. Each level's block preconditions it."""
 
     def __init__(
-        self, pattern: Pattern, indicators: csr_array, weights: Floats, prior: Floats | float = 0.0
+        self, pattern: Pattern, indicators: csr_array, weights: Floats, prior: Floats | None = None
     ) -> None:
         super().__init__(pattern, weights, prior)
         self._indicators = indicators

@@ -322,11 +322,14 @@ class IterativeSolves:
         The error of K is its square.
     reuse_within : float
         Keep the latest elimination until some weight has changed by this share.
+    negligible : float
+        A decrease in the deviance that no step need achieve.
     """
 
     step_tol: float
     slopes_tol: float
     reuse_within: float = 0.0
+    negligible: float = 0.0
     latest: Elimination | None = None
     latest_weights: Floats | None = None
 
@@ -355,7 +358,7 @@ class ConjugateInformation(BorderedInformation):
         return self.shared.effects
 
     def solve_effects(self, rhs: Floats) -> Floats:
-        return self.effects.solve(rhs, self.solves.step_tol)
+        return self.effects.solve(rhs, self.solves.step_tol, self.solves.negligible)
 
     def with_effects(self, loadings: Floats, core: Floats) -> LowRankCovariance:
         levels = np.arange(len(loadings) - len(self.prior), len(loadings))

@@ -23,10 +23,15 @@ _FLAT = 1e-14  # dᵀMd, as a share of what the diagonal of M alone would give
 
 
 class Target(NamedTuple):
-    """When to stop: once √(rᵀQr) is `tol` times √`scale`, or without one its own first value."""
+    """When to stop: once rᵀQr is `tol`² times `scale`, or without one times its own first value.
+
+    A residual with rᵀQr below `negligible` is left alone. It may be only rounding, which need not
+    lie in the range of M, and then the iteration would diverge.
+    """
 
     tol: float
     scale: Floats | None = None
+    negligible: float = 0.0
 
 
 class ConjugateGradients(NamedTuple):
@@ -46,6 +51,7 @@ class ConjugateGradients(NamedTuple):
         enough = target.tol**2 * (errors if target.scale is None else target.scale)
         # What elimination leaves may be only the rounding of the whole right-hand side.
         enough = np.maximum(enough, _ROUNDING * _column_products(self.precondition(rhs), rhs))
+        enough = np.maximum(enough, target.negligible)
         for _ in range(_MOST_STEPS):
             active = errors > enough
             if not active.any():

@@ -148,6 +148,30 @@ class Design:
         """Return the same design, without its hold on rows that it does not use."""
         return self._with_arrays(self.used, self.n_rows, None)
 
+    def with_curves_stored(self, most_entries: int) -> "Design":
+        """Return the same design with its splines as numeric columns, which are quicker to read.
+
+        They stay as they are if some are by a factor, or if they would take more than
+        `most_entries` numbers.
+        """
+        if not self.splines or any(block.n_cells > 1 for block in self.splines):
+            return self
+        positions = np.unique(np.concatenate([block.positions for block in self.splines]))
+        if self.n_rows * len(positions) > most_entries:
+            return self
+        columns = np.asfortranarray(self.select(positions).to_dense())
+        dense = [*self.dense, *map(DenseColumn, positions.tolist(), columns.T)]
+        return Design(
+            self.n_rows,
+            self._given_columns,
+            dense,
+            self.coded,
+            self.rows,
+            self.basis,
+            (),
+            self.owners,
+        )
+
     def _with_arrays(
         self, change: Callable[[Array], Array], n_rows: int, rows: Indices | None
     ) -> "Design":

@@ -12,6 +12,7 @@ as it does in the fit with dummy variables.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -19,16 +20,19 @@ from scipy.linalg import block_diag
 from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.absorbed.levels import LevelLimits, normalised, reference_levels
-from glmnet_bridge.fitting.effects import Effects, GroupedCovariance, GroupingEffects
+from glmnet_bridge.fitting.effects import Effects, GroupingEffects
 from glmnet_bridge.formula.layout import RandomTerm
 from glmnet_bridge.linalg.absorption import AbsorbedFactor
 from glmnet_bridge.linalg.covariance import LowRankCovariance
 from glmnet_bridge.linalg.crossed import Levels, redundant_columns
+from glmnet_bridge.linalg.crossed_covariance import CrossedCovariance
 from glmnet_bridge.linalg.stacked import diagonal_weights, weigh
 from glmnet_bridge.predictors.joint_design import GroupedBlock
 
 _EXACT = 1e-11  # a relative residual
 _SPANNED = 1e-7  # what the effects leave of a column that they hold, as a share of its size
+
+GroupedCovariance = TypeVar("GroupedCovariance", LowRankCovariance, CrossedCovariance)
 
 
 def absorbed_effects(

@@ -136,7 +136,7 @@ class AbsorbedProblem:
     ) -> tuple[Floats, Covariance]:
         """Return the estimate's coefficients and covariance, from a fit of the `chosen` ones."""
         placement = Placement(self.template, self.places[chosen], self.absorbed.effects)
-        coefs = self.restatement.coefs(placement.coefs(params))
+        coefs = self.restatement.coefs(placement.placed(params))
         if not (factor := information.factorise()).positive:
             return coefs, undefined_covariance(len(coefs))
         inverse = factor.inverse()
@@ -147,7 +147,7 @@ class AbsorbedProblem:
             cell[self.absorbed.solver_places] = self.absorbed.reference
             of_effects = information.solve_effects(cell) - inverse.root.T @ (inverse.root @ cell)
             left_out = placement.placed(np.r_[np.zeros(len(placement.fixed)), of_effects])
-        return coefs, self.restatement.covariance(placement.covariance(inverse), left_out)
+        return coefs, self.restatement.covariance(placement.reordered(inverse), left_out)
 
     def limits(self, coefs: Floats, inverse: Covariance, faint: Floats) -> Floats | None:
         """Return the estimate's `limits`, from the working fixed coefficients and their errors."""
@@ -347,14 +347,16 @@ class _Start:
             self._terms = family.joint_likelihood.evaluate(self._eta, rows.response)
             self.weights = self._terms.curvature.by_row().entry(0, 0)
 
-    def params(self, predictor: GroupedPredictor, objective: Objective) -> Floats:
-        """Return the first feasible of a step of IRLS and a flat fit."""
+    def params(self, predictor: GroupedPredictor, objective: Objective) -> tuple[Floats, float]:
+        """Return the first feasible of a step of IRLS and a flat fit, and the dispersion there."""
+        likelihood = self._family.joint_likelihood
         for candidate in (self._irls_step, self._flat):
-            params = candidate(predictor)
-            if params is not None and math.isfinite(
-                objective.evaluate(params, Curvature.NONE).deviance
-            ):
-                return params
+            if (params := candidate(predictor)) is None:
+                continue
+            eta = predictor.on_working(self._rows, params)
+            deviance = likelihood.evaluate(eta, self._rows.response, Curvature.NONE).deviance.sum()
+            if math.isfinite(deviance):
+                return params, objective.dispersion(float(deviance))
         raise DataError(
             f"No start gives every row a mean that the {self._family.name} family allows under the "
             f"{self._family.link.name} link. Check the offset, or choose another link."
@@ -421,7 +423,8 @@ class _Solver:
         if working.is_unchanged and family.has_variance_function:
             solves.latest = working.elimination
             solves.latest_weights = start.weights
-        params = start.params(self.predictor, self._objective(family))
+        params, dispersion = start.params(self.predictor, self._objective(family))
+        solves.negligible = dispersion * (control.tol / 100) ** 2
 
         self._solve_with(_ROUGH)
         limit = min(control.limit, _ROUGH_STEPS)
@@ -510,6 +513,7 @@ class _Solver:
         if self._problem.rows.design.owners is not None:  # the other predictors' weights change too
             solves.reuse_within = 0.0
         if (before := self.predictor.solves) is not None:
+            solves.negligible = before.negligible
             solves.latest = before.latest
             solves.latest_weights = before.latest_weights
         self.predictor = replace(self.predictor, solves=solves)

@@ -50,6 +50,7 @@ _FINEST_TOL = 1e-4  # standard errors: the gradient is no better than the modes
 _AT_ZERO = 0.003  # standard errors, within which a parameter of a variance is on its boundary
 _WIDER = 8  # times the first standard deviations
 _LEAST_INFORMATION = 1e-3  # over all the rows; with less, a smooth's prior outweighs the data
+_MOST_STORED = 2**25  # entries of the smooths' columns, which each step reads once for each
 _VANISHED = 1e3  # times the faint ridge: the information on a coefficient that has drifted
 
 
@@ -186,7 +187,8 @@ class LaplaceSearch:
         design = (
             self._all_rows.design if self.used is None else self._all_rows.design.take(self.used)
         )
-        fixed = FixedColumns(rows.design, base.estimate.linear, self._is_determined)
+        columns = rows.design.with_curves_stored(_MOST_STORED)
+        fixed = FixedColumns(columns, base.estimate.linear, self._is_determined)
         coefs = base.coefs[self._is_determined]
         eta = add_offset(fixed.times(coefs), rows.offset)
         random = RandomEffects(self._terms.random, design, family)
@@ -311,8 +313,7 @@ class LaplaceSearch:
         if problem.family.separation_kind != "by drifting":
             return None, is_informed
         if base.absorbed is None:
-            terms = modes.family.joint_likelihood.evaluate(modes.eta, problem.rows.response)
-            gram = terms.curvature.gram(problem.fixed.design).dense()
+            gram = modes.curvature.gram(problem.fixed.design).dense()
         else:  # a coefficient may drift together with the absorbed effects
             gram = modes.whole.elimination.schur
         ridge = base.drift_ridge + problem.smooths.total(modes.outer.logs)
