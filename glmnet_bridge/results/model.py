@@ -144,7 +144,10 @@ class ModelResults(Results, Effects):
 
     @property
     def kl_divergence(self) -> float:
-        """The sum over rows of KL(saturated ‖ fitted), at the dispersion `scale`."""
+        """The sum over rows of KL(saturated ‖ fitted), at the dispersion `scale`.
+
+        Where that is estimated, the sum is close to half of `df_resid` however well the model fits.
+        """
         return self._goodness.kl / (self.scale or 1.0)
 
     @property
@@ -346,8 +349,20 @@ class ModelResults(Results, Effects):
             "Log-Likelihood": self.llf,
             "Deviance": self.deviance,
             "Null Deviance": self.null_deviance,
-            "KL Divergence": self.kl_divergence,
+            **self._divergence_facts(),
         }
+
+    def _divergence_facts(self) -> Facts:
+        """Give the KL divergence or, if the dispersion is estimated, the share that is explained.
+
+        An estimated dispersion rescales the divergence to about half the residual degrees of
+        freedom, whatever the fit. It cancels from 1 - KL(fitted) / KL(null).
+        """
+        if not self.family.estimates_scale or math.isnan(self._goodness.kl):
+            return {"KL Divergence": self.kl_divergence}
+        if not self.null_deviance > 0:
+            return {"KL Explained": "n/a"}
+        return {"KL Explained": f"{1 - self.deviance / self.null_deviance:z.1%}"}
 
     @property
     def _n_events(self) -> int | None:
@@ -378,10 +393,9 @@ class ModelResults(Results, Effects):
             notes = imbalance_notes(totals, self.family) + notes
         if not self.family.has_saturated_model:
             return [*notes, "The deviance is minus twice the log-likelihood, so can be negative."]
-        if math.isnan(self.kl_divergence):
+        if math.isnan(self._goodness.kl):
             return notes
-        scale = self.scale if self.family.estimates_scale else None
-        return [*notes, _kl_identity_note(self.kl_divergence, scale)]
+        return [*notes, _kl_identity_note(self._goodness.kl, self.family.estimates_scale)]
 
 
 def family_facts(family: Family) -> Facts:
@@ -411,10 +425,10 @@ def reference_notes(spec: DesignSpec) -> list[str]:
     return [f"Reference levels: {', '.join(found[:_MOST_REFERENCES])}{rest}."] * bool(found)
 
 
-def _kl_identity_note(kl: float, scale: float | None) -> str:
+def _kl_identity_note(kl: float, estimates_scale: bool) -> str:
     """Work the deviance out from the KL sum, for the reader to hold against the one above."""
-    factors = [2, kl] if scale is None else [2, scale, kl]
+    at_unit_scale = " at a scale of 1" if estimates_scale else ""
     return (
-        f"Deviance = 2 x {'' if scale is None else 'scale x '}KL(saturated || fitted) = "
-        f"{' x '.join(map(format_total, factors))} = {format_total(math.prod(factors))}."
+        f"Deviance = 2 x KL(saturated || fitted){at_unit_scale} = 2 x {format_total(kl)} = "
+        f"{format_total(2 * kl)}."
     )

@@ -13,7 +13,8 @@ RESPONSE = ("Dep. Variable", "Modelled Event")
 FAMILY = ("Model Family", "Link Function", "No. Classes")
 ROWS = ("No. Observations", "No. Events", "Rows Dropped")
 COVARIANCE = ("Covariance Type", "No. Clusters", "No. Strata")
-DEVIANCES = ("Scale", "Log-Likelihood", "Deviance", "Null Deviance", "KL Divergence")
+DIVERGENCE = ("KL Divergence", "KL Explained")
+DEVIANCES = ("Scale", "Log-Likelihood", "Deviance", "Null Deviance", *DIVERGENCE)
 
 
 class Layout(NamedTuple):

@@ -115,9 +115,12 @@ def test_on_a_linear_truth_it_is_the_glm_and_compare_says_so():
     fit = gb.fit("y ~ a + b", rows, family="gaussian", hidden="auto")
     assert fit.blend["GLM"] == 1
     assert_allclose(fit.predict(NEW), fit.glm.predict(NEW), atol=0.03)
-    assert "this fit is the GLM" in " ".join(fit.summary().as_text().split())
+    summary = fit.summary()
+    assert "this fit is the shrunk GLM" in " ".join(summary.notes)
+    labels = [row[0] for table in summary.body for row in table.rows if "GLM" in row[0]]
+    assert labels == ["Shrunk GLM", "Plain GLM"]
     text = " ".join(str(gb.compare({"glm": fit.glm, "auto": fit}, folds=2)).split())
-    assert "'auto' chose the GLM, and so did all 2 of its refits." in text
+    assert "'auto' chose the shrunk GLM, and so did all 2 of its refits." in text
 
 
 def test_compare_says_when_the_refits_chose_otherwise():

@@ -75,9 +75,22 @@ def test_files_of_every_release_still_open(file):
     assert_allclose(found["numbers"], expected["numbers"], 1e-5 if file.stem == "images" else 1e-9)
     # Later releases may reword a summary or add to it, but must show the same figures.
     then, now = (set(re.findall(r"-?\d+\.\d+", each["summary"])) for each in (expected, found))
-    assert then <= now
+    assert then - _divergences_at_the_estimated_scale(loaded) <= now
     if isinstance(loaded, Results):
         assert loaded.with_data(rows_of(file.stem)).nobs == loaded.nobs
+
+
+def _divergences_at_the_estimated_scale(results):
+    """Return the figures that summaries up to 0.2.0 showed, and later ones do not."""
+    if isinstance(results, gb.PathResults):
+        results = results.at("min")
+    if not (hasattr(results, "scale") and results.family.estimates_scale):
+        return set()
+    divergences = [results.kl_divergence]
+    if hasattr(results, "glm_deviance"):
+        deviances = results.null_deviance, results.glm_deviance
+        divergences += [deviance / (2 * results.scale) for deviance in deviances]
+    return {f"{divergence:.7g}" for divergence in divergences}
 
 
 def test_this_release_has_a_file_of_each_kind():

@@ -24,14 +24,14 @@ from glmnet_bridge.models.glm.linear import Labelled, LinearResults
 from glmnet_bridge.models.glm.mixed_report import RandomEffectsResults
 from glmnet_bridge.models.glm.results import GLMResults
 from glmnet_bridge.models.glm.schema import VARIANCES
-from glmnet_bridge.results.summary import FAMILY, RESPONSE, ROWS, Facts, Layout
+from glmnet_bridge.results.summary import DIVERGENCE, FAMILY, RESPONSE, ROWS, Facts, Layout
 from glmnet_bridge.solvers.objective import history_frame
 from glmnet_bridge.storage.schema import Schema
 
 _LAYOUT = Layout(
     "Generalized Linear Mixed Model Results",
     (*RESPONSE, "Reference Class", *FAMILY, "Method", "Converged", "No. Iterations", *ROWS),
-    ("Effective Df", "Scale", "Log-Likelihood", "AIC", "BIC", "Deviance", "KL Divergence"),
+    ("Effective Df", "Scale", "Log-Likelihood", "AIC", "BIC", "Deviance", *DIVERGENCE),
 )
 _SMALL_GROUPS = 10  # observations of classes, below which Laplace's approximation is biased
 

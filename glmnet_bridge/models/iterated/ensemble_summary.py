@@ -6,6 +6,9 @@ from glmnet_bridge.models.iterated.summary import importance_note
 from glmnet_bridge.predictors.blend import KINDS, Blend
 from glmnet_bridge.results.summary import Facts
 
+# The blend's GLM is not `fit.glm`, which the same summary shows as the plain GLM.
+_SHOWN_AS = {KINDS[0]: "shrunk GLM"}
+
 
 def parts(
     estimate: EnsembleEstimate, n_rows: int, n_fitted: int
@@ -27,7 +30,8 @@ def parts(
         "Intervals are from the spread among the folds, as if no levels were shrunk. They "
         "do not allow for the bias of smoothing, which is greatest where a curve turns sharply."
     )
-    notes = [_choice(blend), f"{intervals} {importance_note(n_rows, n_fitted)}"]
+    two_glms = "The shrunk GLM pulls each factor's levels together; the plain GLM, .glm, does not."
+    notes = [_choice(blend), two_glms, f"{intervals} {importance_note(n_rows, n_fitted)}"]
     if blend.links is not None:
         notes.append(f"To keep every mean valid, training used the {blend.links[0]} link.")
     return facts, [_candidates(estimate)], notes
@@ -37,24 +41,29 @@ def _candidates(estimate: EnsembleEstimate) -> Table:
     weights, glm = dict(zip(KINDS, estimate.predictor.weights, strict=True)), estimate.candidates[0]
     rows = [
         (
-            kind[0].upper() + kind[1:],
+            _capitalised(_SHOWN_AS.get(kind, kind)),
             format_number(deviance),
             *(format_number(v) * (kind != glm.kind) for v in (deviance - glm.deviance, error)),
             f"{weights[kind]:.0%}" if kind in weights else "",
         )
         for kind, _, deviance, error in estimate.candidates
     ]
-    return Table(("On held-out rows", "mean deviance", "less GLM's", "std err", "weight"), rows)
+    return Table(("On held-out rows", "mean deviance", "difference", "std err", "weight"), rows)
+
+
+def _capitalised(name: str) -> str:
+    return name[0].upper() + name[1:]
 
 
 def _choice(blend: Blend) -> str:
     folds = f"averaged over {len(blend.glms)} folds"
     if blend.is_glm:
         return (
-            f"No network clearly beat the GLM on held-out rows, so this fit is the GLM, {folds} "
-            "and with each factor's levels shrunk together."
+            "No network clearly beat the shrunk GLM on held-out rows, so this fit is the shrunk "
+            f"GLM, {folds}."
         )
-    shares = (f"{w:.0%} {kind}" for kind, w in zip(KINDS, blend.weights, strict=True) if w)
+    weights = zip(KINDS, blend.weights, strict=True)
+    shares = (f"{weight:.0%} {_SHOWN_AS.get(kind, kind)}" for kind, weight in weights if weight)
     return (
         f"This fit is {' + '.join(shares)}, {folds}. The encoded network reads each number "
         "through a piecewise-linear curve, and is flat beyond the training range. Choosing "

@@ -338,8 +338,8 @@ class NetworkResults(AssessedResults):
         critical, outcomes = critical_value(alpha, self._uncertainty.df), self.family.outcome_labels
         deviances = {
             "Null model": self.null_deviance,
-            "GLM": self.glm_deviance,
-            "Network": self.deviance,
+            "Plain GLM" if self._ensemble else "GLM": self.glm_deviance,
+            "This fit" if self._ensemble else "Network": self.deviance,
         }
         own: tuple[Facts, list[Table], list[str]]
         if isinstance(estimate, EnsembleEstimate):
@@ -348,7 +348,7 @@ class NetworkResults(AssessedResults):
             own = summary.facts(estimate), [], self._notes_on_training(estimate)
         tables = [
             *own[1],
-            summary.deviance_table(deviances, self.kl_divergence, self.scale, self.family),
+            summary.deviance_table(deviances, self._goodness.kl, self.family),
             *summary.effect_tables(
                 variables, self._spec, outcomes or [self.event], alpha, critical
             ),
@@ -398,7 +398,7 @@ class NetworkResults(AssessedResults):
         if self._options.penalty != "auto":
             return None
         if self._ensemble:
-            return "the GLM" if self._ensemble.predictor.is_glm else "a blend with networks"
+            return "the shrunk GLM" if self._ensemble.predictor.is_glm else "a blend with networks"
         simpler = "the GLM" if self.skip else "the null model"
         return "a network" if self._single().choice.rules else simpler
 

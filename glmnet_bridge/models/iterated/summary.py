@@ -128,18 +128,19 @@ def tenths(value: float) -> str:
     return "n/a" if math.isnan(value) else f"{value:,.1f}"
 
 
-def deviance_table(deviances: dict[str, float], kl: float, scale: float, family: Family) -> Table:
-    """Lay out those of the null model, the GLM and the network, whose KL divergence is `kl`."""
+def deviance_table(deviances: dict[str, float], kl: float, family: Family) -> Table:
+    """Lay out those of the null model, the GLM and the fit, whose KL at a scale of 1 is `kl`."""
     if not family.has_saturated_model:
         rows = [(name, format_total(deviance)) for name, deviance in deviances.items()]
         return Table(("On the training rows", "deviance"), rows)
     null, glm, _ = deviances.values()
-    kls = null / (2 * (scale or 1.0)), glm / (2 * (scale or 1.0)), kl
+    kls = null / 2, glm / 2, kl
     shown = [
         (name, format_total(deviance), format_total(each), f"{1 - deviance / null:.1%}")
         for (name, deviance), each in zip(deviances.items(), kls, strict=True)
     ]
-    return Table(("On the training rows", "deviance", "KL divergence", "explained"), shown)
+    heading = "KL at a scale of 1" if family.estimates_scale else "KL divergence"
+    return Table(("On the training rows", "deviance", heading, "explained"), shown)
 
 
 def _penalty_fact(estimate: NetworkEstimate) -> str:
