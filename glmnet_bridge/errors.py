@@ -4,7 +4,7 @@ import difflib
 import math
 import sys
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from numbers import Integral, Real
 from types import FrameType
 
@@ -69,11 +69,16 @@ def public_call() -> str:
     return [name for name in _own_calls() if name[0] not in "_<"][-1]
 
 
-def listed(items: Iterable[object], most: int = 8) -> str:
+def listed(items: Iterable[object], most: int = 8, quote: Callable[[object], str] = repr) -> str:
     """Quote the first few items for a message, and count the rest."""
-    quoted = [repr(item) for item in items]
-    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
-    return ", ".join(quoted[:most]) + rest
+    texts = [quote(item) for item in items]
+    rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + rest
+
+
+def quoted(name: object) -> str:
+    """Quote a name for a summary. An error uses `repr`, whose escapes can reveal a stray space."""
+    return f"'{name}'" if isinstance(name, str) and not name.isascii() else repr(name)
 
 
 def described(value: object) -> str:

@@ -10,7 +10,7 @@ import pandas as pd
 from glmnet_bridge._typing import Floats, Indices, Label, RowValues, TableLike
 from glmnet_bridge.comparison import results
 from glmnet_bridge.comparison.rows import frames_of_test, group_codes, labels, shared_frames
-from glmnet_bridge.errors import ConvergenceWarning, DataError, check_count, listed, warn
+from glmnet_bridge.errors import ConvergenceWarning, DataError, check_count, listed, quoted, warn
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.sampling import warn_of_other_clusters
@@ -144,7 +144,7 @@ def _on_test_rows(
         record.means, record.deviances = score(fit, frames[name], (baseline, frame), record.events)
         notes += _events(name, record)
         if are_training_rows(fit, frames[name]):
-            notes.append(f"{name!r} was fitted to these very rows, so its scores flatter it.")
+            notes.append(f"{quoted(name)} was fitted to these very rows, so its scores flatter it.")
     rows, units = np.arange(len(frame.y)), group_codes(groups, frames, test)
     split = SharedSplit(rows, np.zeros_like(rows), frame.freq_weights, units, ())
     return _assemble(fits, frame, split, records, alpha, notes)
@@ -289,7 +289,7 @@ def _notes(fits: Mapping[Label, Results], of_rows: list[str]) -> list[str]:
     notes, family = [], family_of(next(iter(fits.values())))
     if others := [name for name, fit in fits.items() if not family.scores_like(family_of(fit))]:
         notes.append(
-            f"The means of {listed(others)} are scored by the baseline's "
+            f"The means of {listed(others, quote=quoted)} are scored by the baseline's "
             f"{family.name} deviance, not their own."
         )
     several = ["The intervals make no allowance for comparing several models."]
@@ -305,13 +305,13 @@ def _notes_on_folds(
         way_out = "To predict for new groups, pass groups=."
         if split.groups is not None:
             held, way_out = "Whole groups are held out from", "An unseen level has no effect."
-        notes.append(f"{held} {listed(mixed)}. {way_out}")
+        notes.append(f"{held} {listed(mixed, quote=quoted)}. {way_out}")
     if split.sole:
         never = split.folds == NEVER
         count = never.sum() if split.copies is None else split.copies[never].sum()
         notes.append(
-            f"Some levels of {listed(split.sole)} fell in one fold only, so {format_count(count)} "
-            "of the rows stayed in every training set and were not scored."
+            f"Some levels of {listed(split.sole, quote=quoted)} fell in one fold only, so "
+            f"{format_count(count)} of the rows stayed in every training set and were not scored."
         )
     for name, record in records.items():
         notes += _events(name, record) + _choices(name, fits[name], record)
@@ -324,10 +324,10 @@ def _choices(name: Label, fit: Results, record: HeldOut) -> list[str]:
         return []
     n_folds, same = record.choices.total(), record.choices[fit._choice]
     if same == n_folds:
-        return [f"{name!r} chose {fit._choice}, and so did all {n_folds} of its refits."]
+        return [f"{quoted(name)} chose {fit._choice}, and so did all {n_folds} of its refits."]
     other = next(each for each in record.choices if each != fit._choice)
     return [
-        f"{name!r} chose {fit._choice}, but {n_folds - same} of its {n_folds} refits chose "
+        f"{quoted(name)} chose {fit._choice}, but {n_folds - same} of its {n_folds} refits chose "
         f"{other}. The choice is close, and the verdict is on the procedure, not on this one fit."
     ]
 
@@ -335,16 +335,16 @@ def _choices(name: Label, fit: Results, record: HeldOut) -> list[str]:
 def _events(name: Label, record: HeldOut) -> list[str]:
     notes, events, n_folds = [], record.events, len(record.seconds)
     if events["separated"]:
-        notes.append(f"{name!r} was separated in {events['separated']} of {n_folds} folds.")
+        notes.append(f"{quoted(name)} was separated in {events['separated']} of {n_folds} folds.")
     if events["impossible"]:
         notes.append(
-            f"{name!r} gave {events['impossible']:,} of the held-out rows an infinite deviance. "
-            "Each is scored as if half a training row had allowed its response."
+            f"{quoted(name)} gave {events['impossible']:,} of the held-out rows an infinite "
+            "deviance. Each is scored as if half a training row had allowed its response."
         )
     if events["unconverged"]:
         notes.append(
-            f"{name!r} did not converge in {events['unconverged']} of {n_folds} folds, so its "
-            "scores may understate it."
+            f"{quoted(name)} did not converge in {events['unconverged']} of {n_folds} folds, so "
+            "its scores may understate it."
         )
         warn(notes[-1], ConvergenceWarning)
     return notes

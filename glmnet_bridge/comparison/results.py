@@ -7,7 +7,7 @@ from typing import ClassVar, Self, TypeAlias
 import pandas as pd
 
 from glmnet_bridge._typing import Functions, Label, Plain
-from glmnet_bridge.errors import DataError
+from glmnet_bridge.errors import DataError, quoted
 from glmnet_bridge.inference.summary import Summary, Table, format_number
 from glmnet_bridge.results.savable import Savable
 from glmnet_bridge.results.summary import Layout
@@ -181,7 +181,7 @@ class Comparison(Savable):
         return [self._sentence(name, row) for name, row in self.table.iloc[1:].iterrows()]
 
     def _sentence(self, name: Label, row: pd.Series) -> str:
-        pair = f"{name!r} against {self.baseline!r}"
+        pair = f"{quoted(name)} against {quoted(self.baseline)}"
         if row["verdict"] == UNSCORED:
             return f"{pair}: not scored, as some held-out mean was infinite or undefined."
         if row["conf_low"] == row["conf_high"] == 0:

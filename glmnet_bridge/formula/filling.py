@@ -1,7 +1,7 @@
 """``missing="level"``: a factor's gaps are a level, and a number's its median and an indicator."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Label
-from glmnet_bridge.errors import DataError, listed
+from glmnet_bridge.errors import DataError, listed, quoted
+from glmnet_bridge.formula.coarsening import OTHER
 from glmnet_bridge.formula.columns import CATEGORICAL, CODED, Column, read_column, recode
 from glmnet_bridge.formula.expressions import Expression, bare_column
+from glmnet_bridge.formula.factors import Factor
 from glmnet_bridge.formula.levels import MISSING
 from glmnet_bridge.formula.plan import Plan, columns_of
 from glmnet_bridge.formula.rows import Rows
@@ -162,10 +164,19 @@ def with_indicators(plan: Plan, fills: Mapping[str, Fill]) -> Plan:
     return replace(plan, terms=terms, parts=tuple(parts), factors=factors)
 
 
-def filling_notes(fills: Mapping[str, Fill]) -> list[str]:
+def filling_notes(fills: Mapping[str, Fill], factors: Iterable[Factor]) -> list[str]:
     notes = []
-    if levels := [name for name, fill in fills.items() if not fill.indicator]:
-        notes.append(f"Missing values of {listed(levels, 20)} are the level {MISSING}.")
+    with_level = {
+        name
+        for factor in factors
+        if factor.expression.coarsening != "lump" or MISSING in (factor.levels or ())
+        for name in factor.expression.columns
+    }
+    as_labels = [name for name, fill in fills.items() if not fill.indicator]
+    if own := [name for name in as_labels if name in with_level]:
+        notes.append(f"Missing values of {listed(own, 20, quoted)} are the level {MISSING}.")
+    if pooled := [name for name in as_labels if name not in with_level]:
+        notes.append(f"Missing values of {listed(pooled, 20, quoted)} are pooled into {OTHER}.")
     shown = (
         f"{name} = {fill.value:.6g}" if isinstance(fill.value, float) else f"{name} = {fill.value}"
         for name, fill in fills.items()

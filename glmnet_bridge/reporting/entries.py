@@ -107,20 +107,24 @@ def _with_missing_level(groups: list[Group], spec: DesignSpec, column: str) -> l
     They were given the median, so their indicator compares them with the median's band. Adding that
     band's coefficient compares them with the reference, as every other level is.
     """
-    indicator, factor = spec.fills[column].indicator, _only_bands(spec, column)
+    indicator = spec.fills[column].indicator
+    factor = _only_bands(spec, column)
     if factor is None or not indicator:
         return groups
-    name, median = factor.expression.name, _code_of_fill(spec, factor, column)
+    name = factor.expression.name
+    median = _code_of_fill(spec, factor, column)
     merged: list[Group | None] = list(groups)
     places = {(group.part, group.factors): at for at, group in enumerate(groups) if group.entries}
     for part in {group.part for group in groups}:
         if (part, (name,)) not in places or (part, (indicator,)) not in places:
             continue
         bands_at, gaps_at = places[part, (name,)], places[part, (indicator,)]
-        bands, (gaps,) = groups[bands_at], groups[gaps_at].entries
+        bands = groups[bands_at]
+        (gaps,) = groups[gaps_at].entries
         band = next(entry for entry in bands.entries if entry.codes == ((name, median),))
         missing = gaps._replace(levels=((name, MISSING),), added=band.column)
-        merged[bands_at], merged[gaps_at] = bands._replace(entries=(*bands.entries, missing)), None
+        merged[bands_at] = bands._replace(entries=(*bands.entries, missing))
+        merged[gaps_at] = None
     return [group for group in merged if group is not None]
 
 

@@ -351,5 +351,5 @@ class Results(Exportable, ABC):
         notes = ["Only the rows in subset= are used, and counted."] * (
             "subset" in self._spec.arguments
         )
-        notes += filling_notes(self._spec.fills)
+        notes += filling_notes(self._spec.fills, self._spec.factors.values())
         return notes + [f"Rows dropped: {dropped}."] * bool(dropped)

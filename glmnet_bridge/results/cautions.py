@@ -12,6 +12,7 @@ from glmnet_bridge.errors import (
     DataWarning,
     SeparationWarning,
     listed,
+    quoted,
 )
 from glmnet_bridge.inference.surface import Surface
 from glmnet_bridge.solvers.objective import Status
@@ -26,7 +27,7 @@ class Caution(NamedTuple):
 
 def aliasing_caution(names: Sequence[str], outcome: str) -> Caution:
     return Caution(
-        f"Aliased: {listed(names, MOST_NAMES)}. Each is a combination of earlier columns, "
+        f"Aliased: {listed(names, MOST_NAMES, quoted)}. Each is a combination of earlier columns, "
         f"so {outcome}",
         AliasingWarning,
     )

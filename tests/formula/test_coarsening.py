@@ -94,3 +94,8 @@ def test_refits_keep_the_one_row_that_makes_a_pool():
     comparison = gb.compare({"mean": gaussian("1", rows), "lumped": fit})
     assert "1 of the rows stayed in every training set" in " ".join(comparison.summary().notes)
     assert np.isfinite(fit.validate(bootstrap=10).loc["deviance", "estimate"])
+
+
+def test_the_summary_says_when_missing_values_are_pooled():
+    fit = gaussian("lump(x)", rows_with({"a": 200, "b": 90, None: 2}), missing="level")
+    assert "Missing values of 'x' are pooled into (other)." in fit.summary().notes

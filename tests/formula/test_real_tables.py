@@ -127,7 +127,7 @@ def test_rare_and_unseen_levels_are_pooled(table, kind, tmp_path):
     assert fit.params.index[1].endswith("[T.98]" if kind == "integer" else "[T.b]")
     new = reloaded(fit, tmp_path).predict({"g": [7 if kind == "integer" else "new"]})
     assert new[0] == pytest.approx(table.y[table.g > "c"].mean())
-    assert len(fit.effects()) == 4
+    assert fit.effects().index[2:].tolist() == ["g[(other)]"]
 
 
 def test_with_nothing_rare_a_new_level_is_unseen(table):

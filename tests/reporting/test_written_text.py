@@ -61,3 +61,13 @@ def test_a_label_too_long_for_excel_is_refused_before_the_file_is_made(options, 
     with pytest.raises(ValueError, match="32,767 characters"):
         gb.table(FIT, **options).to_excel(tmp_path / "table.xlsx")
     assert not list(tmp_path.iterdir())
+
+
+def test_names_quoted_in_notes_keep_their_spaces():
+    name = "5\u00a0mg"
+    with pytest.warns(gb.AliasingWarning):
+        aliased = gb.fit(f"ill + well ~ dose + `{name}`", CELLS | {name: [0, 2]})
+    comparison = gb.compare({"plain": FIT, name: FIT}, test=CELLS)
+    for summary in (aliased.summary(), comparison.summary()):
+        assert name in summary.as_text()
+        assert "xa0" not in summary.as_text()

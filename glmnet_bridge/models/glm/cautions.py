@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from glmnet_bridge.errors import ConvergenceWarning, DataWarning, SeparationWarning, listed
+from glmnet_bridge.errors import ConvergenceWarning, DataWarning, SeparationWarning, listed, quoted
 from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.firth import firth_applies
@@ -29,7 +29,7 @@ def _separation_caution(names: Sequence[str], n_rows: int, family: Family, plain
         way_out = "Pass firth=True for finite estimates, or merge" if has_firth else "Merge"
     return Caution(
         f"Separation: {finding}, so there is no finite estimate or p-value for "
-        f"{listed(names, MOST_NAMES)}. The other coefficients keep their limiting values. "
+        f"{listed(names, MOST_NAMES, quoted)}. The other coefficients keep their limiting values. "
         f"{way_out} or drop the terms concerned.",
         SeparationWarning,
     )
@@ -45,8 +45,8 @@ def drift_cautions(limits: Mapping[str, float], family: Family) -> list[Caution]
     ]
     message = (
         f"Separation: the likelihood rises for ever, so there is no finite estimate or p-value for "
-        f"{listed(names, MOST_NAMES)}. The other coefficients keep their limiting values. Merge "
-        "rare levels, or drop the terms concerned."
+        f"{listed(names, MOST_NAMES, quoted)}. The other coefficients keep their limiting "
+        "values. Merge rare levels, or drop the terms concerned."
     )
     return cautions + [Caution(message, SeparationWarning)] * bool(names)
 
