@@ -120,8 +120,8 @@ def fit_unpenalised(data: Dataset, terms: Terms, family: Family) -> Unpenalised:
         base = _with_absorbed_effects(data, terms, family)
     else:
         base = _without_absorbed_effects(data, terms, family)
-    if terms.smooths and base.faint.any():
-        return replace(base, may_drift=_may_drift_beside_smooths(base))
+    if base.faint.any():
+        return replace(base, may_drift=_may_drift(base))
     return base
 
 
@@ -195,12 +195,12 @@ def _without_absorbed_effects(data: Dataset, terms: Terms, family: Family) -> Un
     )
 
 
-def _may_drift_beside_smooths(base: Unpenalised) -> Mask:
-    """Mark the working coefficients that drift without smooths, or that smooths may set drifting.
+def _may_drift(base: Unpenalised) -> Mask:
+    """Mark the working coefficients that drift already, or may do beside penalised terms.
 
-    A smooth can leave no excess zeros or overdispersion, but it cannot separate the first linear
-    predictor. Yet one far value gives that predictor's intercept and line so vast a variance that
-    they would look as if it had.
+    A smooth or a random effect can leave no excess zeros or overdispersion, but it cannot separate
+    the first linear predictor. Yet one far value gives that predictor's intercept and line so vast
+    a variance that they would look as if it had.
     """
     owners = owners_of(base.rows)
     if owners is None:

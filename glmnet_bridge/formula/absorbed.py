@@ -69,7 +69,8 @@ def with_absorbed(plan: Plan, calls: tuple[RandomCall, ...]) -> Plan:
     own = calls[0].name if calls[0].conditional else "absorb="
     if matched := [call.name for call in plan.random if call.conditional]:
         raise FormulaError(f"{matched[0]} cannot be combined with absorb=. Write those as factors.")
-    if others := [call.name for call in plan.smooths] + [call.name for call in plan.random]:
+    others = [call.name for call in plan.smooths] + [call.name for call in plan.random]
+    if others and calls[0].conditional:
         raise FormulaError(
             f"{own} cannot be combined with {others[0]}. Write the groupings in the "
             "formula, as factors or as random effects, or use ns(x, df) for a curve."

@@ -40,16 +40,12 @@ def read_training(
     """
     family, further = with_zeros(family, zero, hurdle)
     absorb = [absorb] if isinstance(absorb, str) else [] if absorb is None else list(absorb)
-    if absorb and family.has_own_columns:
-        raise ValueError(
-            f"The {family.name} family cannot be combined with absorb=. Write the groupings in the "
-            "formula, as C(g) or as (1 | g)."
-        )
     if is_dask_frame(data):
         if missing == "level":
             raise needs_memory("missing='level'")
         _check_partitioned(by_row | {"absorb": absorb or None})
-    read = _read_partitioned if is_dask_frame(data) else partial(_read_table, absorb=absorb)
+    read_table = partial(_read_table, absorb=absorb, absorb_intercept=not family.has_thresholds)
+    read = _read_partitioned if is_dask_frame(data) else read_table
     training = read(
         formula,
         data,

@@ -141,8 +141,6 @@ def test_a_saved_model_is_whole(tmp_path):
     [
         ("x", {"absorb": "aa"}, "Did you mean 'a'"),
         ("x", {"absorb": "count"}, "also in absorb"),
-        ("s(x)", {"absorb": "a"}, "cannot be combined"),
-        ("(1 | b)", {"absorb": "a"}, "cannot be combined"),
         ("x", {"absorb": "a", "cov_type": "HC3"}, "cannot be combined"),
         ("x", {"absorb": "a", "hidden": 2}, "would ignore 'absorb'"),
         ("x", {"absorb": "zero"}, "nothing is left"),

@@ -6,7 +6,7 @@ from dataclasses import replace
 from glmnet_bridge.errors import DataError, check_count, check_flag
 from glmnet_bridge.families import Gaussian
 from glmnet_bridge.fitting.dispersion import saturated_log_likelihood
-from glmnet_bridge.fitting.mixed.effects import count_carriers
+from glmnet_bridge.fitting.marginal.random_effects import n_predictors_with_random_effects
 from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.fitting.shape import has_free_shape
 from glmnet_bridge.fitting.training import Training
@@ -68,11 +68,10 @@ def _check_absorbed(options: GLMOptions, matched: RandomTerm | None) -> None:
 
 
 def _check_options(options: GLMOptions, training: Training) -> None:
-    layout, name = training.spec.layout, training.spec.layout.random[0].call.name
+    name = training.spec.layout.random[0].call.name
     refused = {
         "firth=True": options.firth,
         f"method={options.control.method!r}": not options.control.second_order,
-        "shape=": any(term.call.shapes for term in layout.smooths),
     }
     for what in filter(refused.get, refused):
         raise ValueError(f"{what} cannot be combined with {name}. Leave out one or the other.")
@@ -95,10 +94,12 @@ def _check_rows(options: GLMOptions, training: Training) -> None:
             f"Random effects need a likelihood, which the {family.name} family lacks. "
             "For counts that vary more than the Poisson's, use the negative binomial."
         )
-    if not layout.n_fixed:
+    if not (layout.n_fixed or layout.absorbed or layout.matched):
         raise DataError("A mixed model needs a fixed term. Keep the intercept.")
     for term in layout.random:
-        if (width := len(term.slopes.column_names) * count_carriers(family)) > _MOST_EFFECTS:
+        if (
+            width := len(term.slopes.column_names) * n_predictors_with_random_effects(family)
+        ) > _MOST_EFFECTS:
             raise DataError(
                 f"{term.call.name} has {width} effects for each group, over all the classes, and "
                 f"the limit is {_MOST_EFFECTS}. Merge rare classes, or use fewer slopes."

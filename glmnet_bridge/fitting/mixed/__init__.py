@@ -1,1 +1,0 @@
-"""Where the options of mixed models still look for one function."""
