@@ -68,7 +68,8 @@ class Barrier:
         deviance, score, plain = self.family.row_terms(y, eta, weights, kind)
         if not np.isfinite(deviance).all():
             return RowTerms(np.full(len(y), np.inf), np.zeros(len(y)), np.zeros(len(y)))
-        curvature, ends = as_matrices(plain).entry(0, 0), self.family.eta_range
+        curvature = as_matrices(plain).entry(0, 0)
+        ends = self.family.eta_range
         for edge, gap, sign in zip(ends, _gaps(self.family, eta), (1, -1), strict=True):
             if math.isfinite(edge):
                 gap = gap if weights is None else np.where(weights > 0, gap, np.inf)
@@ -89,7 +90,8 @@ def follow_barrier(
     objective: Deviance, family: Family, start: Floats, penalty: Penalty | None = None
 ) -> tuple[Solution, bool]:
     """Return the optimum over the closed feasible region, and whether it lies on the edge."""
-    point, clearances = start, []
+    point = start
+    clearances = []
     history: list[Iteration] = []
     unit = objective.dispersion(objective.evaluate(start, Curvature.NONE).deviance)
     for height in unit * _STAGES:

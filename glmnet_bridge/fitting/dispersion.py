@@ -8,11 +8,14 @@ import numpy as np
 from glmnet_bridge.families import Family
 from glmnet_bridge.linalg.observations import Dataset, Observations
 
-_STEP, _FURTHEST = 1e-3, 100.0  # in the log of the dispersion
+# In the log of the dispersion.
+_STEP = 1e-3
+_FURTHEST = 100.0
 
 
 def saturated_log_likelihood(part: Observations, family: Family, dispersion: float) -> float:
-    weights, repeats = part.prior_weights(), part.frequencies_or_ones()
+    weights = part.prior_weights()
+    repeats = part.frequencies_or_ones()
     if family.estimates_scale:
         each = dispersion / weights
         return float(repeats @ family.saturated_log_likelihood(part.y, np.ones(part.n_rows), each))
@@ -38,9 +41,11 @@ def likeliest_dispersion(data: Dataset, family: Family, deviance: float, guess: 
     def slope(log: float) -> float:
         return deviance / math.exp(log) - data.total(effective_count, family, math.exp(log))
 
-    ends, reach = [math.log(guess)] * 2, math.copysign(0.05, slope(math.log(guess)))
+    ends = [math.log(guess)] * 2
+    reach = math.copysign(0.05, slope(math.log(guess)))
     while slope(ends[1]) * reach > 0 and abs(reach) < _FURTHEST:
-        ends, reach = [ends[1], ends[1] + reach], 3 * reach
+        ends = [ends[1], ends[1] + reach]
+        reach = 3 * reach
     if not slope(ends[0]) * slope(ends[1]) < 0:
         return math.exp(ends[1])
     return math.exp(brentq(slope, *ends, xtol=1e-10))

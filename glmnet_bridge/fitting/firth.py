@@ -64,7 +64,8 @@ def _adjustment(part: Observations, family: Family, coefs: Floats, inverse: Cova
 
 def solve_firth(objective: Deviance, family: Family, start: Floats, control: Control) -> Solution:
     """Find the root by scoring steps, corrected by secants for the adjustment's own slope."""
-    limit, adjusted = control.maxiter or _MAXITER, Adjusted(objective, family)
+    limit = control.maxiter or _MAXITER
+    adjusted = Adjusted(objective, family)
     method = Scoring(adjusted, start, control.tol / 30, limit, 5, most_increase=2 * len(start))
     with Progress(control.progress, "iteration") as progress:
         return replace(method.descend(progress), curvature=Curvature.EXPECTED)

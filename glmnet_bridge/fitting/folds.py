@@ -51,9 +51,11 @@ class Folds(NamedTuple):
     @classmethod
     def exactly(cls, rows: Observations, n_folds: int, seed: int) -> "Folds":
         """Refuse more folds than the rows can fill."""
-        count, what = int(rows.frequencies_or_ones().sum()), "rows"
+        count = int(rows.frequencies_or_ones().sum())
+        what = "rows"
         if rows.units is not None:
-            count, what = int(rows.units.max()) + 1, "sets" if rows.cluster is None else "groups"
+            count = int(rows.units.max()) + 1
+            what = "sets" if rows.cluster is None else "groups"
         if count < n_folds:
             raise DataError(
                 f"folds={n_folds} needs at least as many {what}, but there are {count:,}."
@@ -64,12 +66,14 @@ class Folds(NamedTuple):
         """Deal a survey's units stratum by stratum, if it has several."""
         if self.of_clusters is None or rows.strata is None or not np.ptp(rows.strata[:, 0]):
             return self
-        strata, rng = np.zeros(len(self.of_clusters), np.int64), np.random.default_rng(self.seed)
+        strata = np.zeros(len(self.of_clusters), np.int64)
+        rng = np.random.default_rng(self.seed)
         strata[rows.cluster] = rows.strata[:, 0]
         return self._replace(of_clusters=_deal(strata, self.n_folds, rng))
 
     def split(self, part: Observations) -> Split:
-        rng, rows = np.random.default_rng(self.seed), np.arange(part.n_rows)
+        rng = np.random.default_rng(self.seed)
+        rows = np.arange(part.n_rows)
         if self.of_clusters is not None:
             return Split(rows, self.of_clusters[part.units], part.frequencies)
         if part.frequencies is None:

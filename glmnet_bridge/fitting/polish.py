@@ -48,7 +48,8 @@ def _reweighted(part: Observations, family: Family, coefs: Floats) -> Observatio
 
 def _recondition(solved: Solved, family: Family, control: Control, firth: bool) -> Solved:
     """Find a basis that suits the working weights, which can differ vastly from the prior ones."""
-    old, data = solved.problem.basis, solved.problem.data
+    old = solved.problem.basis
+    data = solved.problem.data
     squares = solved.information.diagonal()
     if not (np.isfinite(squares).all() and squares.all()):
         return solved
@@ -67,7 +68,8 @@ def _has_tiny_estimate(solved: Solved) -> bool:
     """Say whether an estimate is so far below its error that rounding in the score shows."""
     if solved.inverse is None:
         return False
-    basis, solution = solved.problem.basis, solved.solution
+    basis = solved.problem.basis
+    solution = solved.solution
     variances = solved.dispersion * solved.inverse.to_original(basis).diagonal()
     rounding = 1e-12 * _inflation(solved) * variances
     return bool((basis.to_original(solution.params) ** 2 < rounding).any())
@@ -82,7 +84,8 @@ def _precise_score(part: Observations, family: Family, coefs: Floats) -> Floats:
 
 def _refine(solved: Solved, family: Family) -> Solved:
     """Take one more step, on a score summed in twice the precision from the unshifted columns."""
-    solution, problem = solved.solution, solved.problem
+    solution = solved.solution
+    problem = solved.problem
     assert solved.inverse is not None
     score = problem.basis.to_working_rows(
         problem.data.total(_precise_score, family, solution.params)

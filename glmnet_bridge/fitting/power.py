@@ -26,7 +26,9 @@ from glmnet_bridge.solvers.scoring import Scoring
 
 _LOGIT = Link("logit")
 _REACH = float(_LOGIT(POWERS[1] - 1))
-_STEP, _TOL = 3e-3, 1e-6  # in logit(p - 1), and in log φ
+# In logit(p - 1), and in log φ.
+_STEP = 3e-3
+_TOL = 1e-6
 
 
 class PowerLikelihood:

@@ -57,7 +57,8 @@ def solve(
     totals = problem.data.total(Totals.of, family)
     if not totals.weight:  # separation left no rows
         return _without_coefficients(problem, 0.0)
-    objective, on_boundary = Deviance.linear(problem.data, family, totals), False
+    objective = Deviance.linear(problem.data, family, totals)
+    on_boundary = False
     if problem.free is not None:
         return _solve_restricted(problem, family, objective, control)
     if firth:
@@ -90,7 +91,8 @@ def _solve_restricted(
     """Fit the coefficients that are free. The others are zero, with no variance."""
     free = problem.free
     assert free is not None
-    objective, start = Restricted(whole, np.zeros(len(free)), free), np.zeros(free.sum())
+    objective = Restricted(whole, np.zeros(len(free)), free)
+    start = np.zeros(free.sum())
     first = objective.evaluate(start, control.curvature)
     if free.any():
         solution = _descend(problem, family, objective, control, start, first)
@@ -158,10 +160,12 @@ def _with_information(
     solution: Solution,
     on_boundary: bool,
 ) -> Solved:
-    found, kind = solution.evaluation, solution.curvature
+    found = solution.evaluation
+    kind = solution.curvature
     if not (kind == family.information_kind or (kind and family.is_canonical)):
         found = objective.evaluate(solution.params, family.information_kind)
-    inverse, dispersion = found.matrix.inverse(), objective.dispersion(found.deviance)
+    inverse = found.matrix.inverse()
+    dispersion = objective.dispersion(found.deviance)
     if solution.converged and not control.second_order and inverse is not None and not on_boundary:
         # A first-order solver can only guess how far it has left; now that can be checked.
         rest = inverse.times(found.score)

@@ -30,12 +30,14 @@ def cold_start(
     Solvers that use curvature also try a regression of the linked response, which is far closer
     when means span many orders of magnitude. Proportions gain little from that.
     """
-    data, level = objective.data, family.starting_eta(totals)[family.free_predictors]
+    data = objective.data
+    level = family.starting_eta(totals)[family.free_predictors]
     flat = np.zeros((len(level), problem.size))
     if problem.basis.intercept is not None:
         flat[:, 0] = level
         flat[0, 0] -= data.total(_offset_total) / totals.weight
-    parted, mean = is_parted(data, family), None
+    parted = is_parted(data, family)
+    mean = None
     candidates = [] if parted else [flat.ravel()]
     if family.has_variance_function and kind and family.mean_range[1] > 1:
         mean = family.typical_mean(totals)

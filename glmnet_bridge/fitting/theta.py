@@ -27,7 +27,9 @@ from glmnet_bridge.predictors.linear import LinearPredictor
 from glmnet_bridge.solvers.objective import Evaluation
 from glmnet_bridge.solvers.scoring import Scoring
 
-_LONGEST_STEP, _TOL = 1.5, 1e-7  # in log θ
+# In log θ.
+_LONGEST_STEP = 1.5
+_TOL = 1e-7
 _LARGEST = 1e8  # times the mean: beyond this the extra variance is lost in rounding
 
 

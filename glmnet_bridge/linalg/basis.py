@@ -44,8 +44,10 @@ class Basis:
 
     def embedded(self, columns: Indices, n_columns: int) -> "Basis":
         """Return the basis of a wider X that has these `columns`. Its others stay as they are."""
-        shift, recipes = np.zeros(n_columns), np.zeros((len(self.replaced), n_columns))
-        shift[columns], recipes[:, columns] = self.shift, self.recipes
+        shift = np.zeros(n_columns)
+        recipes = np.zeros((len(self.replaced), n_columns))
+        shift[columns] = self.shift
+        recipes[:, columns] = self.recipes
         kept = np.setdiff1d(np.arange(n_columns), columns[self.aliased])
         return Basis(n_columns, kept, self.intercept, shift, columns[self.replaced], recipes)
 

@@ -52,7 +52,8 @@ class _Hold:
 
     def __init__(self, libraries: Callable[[], list[LibController]]) -> None:
         self.lock = threading.RLock()
-        self._libraries, self._holders = libraries, 0
+        self._libraries = libraries
+        self._holders = 0
         self._lowered_from: dict[LibController, int] = {}
 
     def __enter__(self) -> None:

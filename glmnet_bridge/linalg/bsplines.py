@@ -56,7 +56,8 @@ class BSplines:
         It holds an origin and a scale for x, then the nonzero B-splines' coefficients of each
         power, from the cube down.
         """
-        unit, count = self.unit_knots, len(self.knots)
+        unit = self.unit_knots
+        count = len(self.knots)
         origin = np.r_[0, np.arange(count)]
         interval = np.minimum(origin, count - 2)
         nonzero = origin[:, None], interval[:, None] + np.arange(ORDER)

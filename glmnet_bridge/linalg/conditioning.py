@@ -59,7 +59,8 @@ def needs_no_change(basis: Basis, gram: Information) -> bool:
 def condition(basis: Basis, gram_of: GramOf, may_drop: bool = True) -> Conditioned:
     """Improve a merely shifted `basis`. Of columns that are aliased, the later are dropped."""
     gram = gram_of(basis)
-    sizes, empty = _column_sizes(basis, gram), basis.kept[:0]
+    sizes = _column_sizes(basis, gram)
+    empty = basis.kept[:0]
     if not may_drop:
         return Conditioned(*_improve(basis, gram, gram_of, None), sizes, empty)
     if not isinstance(gram, SchurInformation):
@@ -98,7 +99,8 @@ def _improve(
 
 
 def _column_sizes(basis: Basis, gram: Information) -> Floats:
-    squares, shift = gram.diagonal(), basis.shift[basis.kept]
+    squares = gram.diagonal()
+    shift = basis.shift[basis.kept]
     if basis.intercept is not None and len(squares):
         totals = gram.times(np.eye(1, len(squares))[0])
         squares = squares + shift * (2 * totals + shift * totals[0])
@@ -149,7 +151,9 @@ def _last_columns(dependencies: Floats, sizes: Floats) -> Indices:
 
 def _without(basis: Basis, gram: Information, void: Mask) -> tuple[Basis, Information]:
     stays = ~np.isin(basis.replaced, basis.kept[void])
-    kept, replaced, recipes = basis.kept[~void], basis.replaced[stays], basis.recipes[stays]
+    kept = basis.kept[~void]
+    replaced = basis.replaced[stays]
+    recipes = basis.recipes[stays]
     return replace(basis, kept=kept, replaced=replaced, recipes=recipes), gram.among(~void)
 
 

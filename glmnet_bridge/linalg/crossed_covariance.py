@@ -35,7 +35,8 @@ class CrossedCovariance(Covariance):
         return self._diagonal
 
     def times(self, columns: Floats) -> Floats:
-        product, levels = self.low_rank.times(columns), self.low_rank.levels
+        product = self.low_rank.times(columns)
+        levels = self.low_rank.levels
         product[levels] += (
             self.factor * self.spread @ (self.inner @ (self.spread.T @ columns[levels]))
         )
@@ -62,12 +63,14 @@ class CrossedCovariance(Covariance):
 
     def of_rows(self, design: Design) -> Floats:
         """Return the variance of each row of a design times the coefficients."""
-        low, variances = self.low_rank, np.empty(design.n_rows)
+        low = self.low_rank
+        variances = np.empty(design.n_rows)
         for at in row_chunks(design.n_rows, at_most=_CHUNK_ROWS):
             count = at.stop - at.start
             part = design.take(np.arange(at.start, at.stop))
             rows = GroupSums.of(part, np.ones((1, count)), np.arange(count), count).matrix()
-            loadings, of_levels = rows @ low.loadings, rows[:, low.levels]
+            loadings = rows @ low.loadings
+            of_levels = rows[:, low.levels]
             variances[at] = np.einsum("ij,ij->i", loadings @ low.core, loadings)
             variances[at] += (of_levels @ low.root.T).power(2).sum(axis=1)
             variances[at] += self.factor * sparse_forms(

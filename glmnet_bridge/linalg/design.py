@@ -54,20 +54,27 @@ class Design:
         splines: Sequence[SplineBlock] = (),
         owners: Indices | None = None,
     ) -> None:
-        self.n_rows, self.dense, self.coded, self.splines = n_rows, dense, coded, splines
-        self.rows, self.basis, self._given_columns = rows, basis, n_columns
+        self.n_rows = n_rows
+        self.dense = dense
+        self.coded = coded
+        self.splines = splines
+        self.rows = rows
+        self.basis = basis
+        self._given_columns = n_columns
         self.owners = owners
         self._owned: dict[tuple[int, ...], Design] = {}
         n_derived = 0 if basis is None else len(basis.replaced)
         self.slots = SlotMap.of(n_columns, dense, coded, splines, n_derived)
-        shift, derived = np.zeros(len(dense) + n_derived), None
+        shift = np.zeros(len(dense) + n_derived)
+        derived = None
         if basis is not None:
             shift[: len(dense)] = basis.shift[[column.position for column in dense]]
             if n_derived:
                 derived = np.ascontiguousarray(self.slots.spread(basis.recipes.T).T)
             if n_derived or len(basis.kept) < n_columns:
                 self.slots = self.slots.with_derived(basis.replaced, len(dense), basis.kept)
-        self.n_columns, self.n_dense_slots = len(self.slots.picks), len(shift)
+        self.n_columns = len(self.slots.picks)
+        self.n_dense_slots = len(shift)
         self.native = native.Design(
             n_rows,
             [column.values for column in dense],
@@ -93,7 +100,8 @@ class Design:
 
     def rebased(self, basis: Basis | None) -> "Design":
         """Return the same rows in the working columns of `basis`."""
-        blocks, rest = (self.dense, self.coded), (self.splines, self.owners)
+        blocks = (self.dense, self.coded)
+        rest = (self.splines, self.owners)
         return Design(self.n_rows, self._given_columns, *blocks, self.rows, basis, *rest)
 
     @property
@@ -107,7 +115,8 @@ class Design:
         assert self.owners is not None
         if predictors not in self._owned:
             columns = np.flatnonzero(np.isin(self.owners, predictors))
-            own, basis = self.select(columns), self.basis and self.basis.among(columns)
+            own = self.select(columns)
+            basis = self.basis and self.basis.among(columns)
             blocks = own.dense, own.coded, own.rows, basis, own.splines
             self._owned[predictors] = Design(self.n_rows, len(columns), *blocks)
         return self._owned[predictors]
@@ -119,7 +128,10 @@ class Design:
         owners: Indices | int = 0,
     ) -> "Design":
         """Add `n` columns after the design's own, in blocks whose positions count from zero."""
-        own, dense, coded, splines = self._given_columns, [], [], []
+        own = self._given_columns
+        dense = []
+        coded = []
+        splines = []
         for block in blocks:
             if isinstance(block, DenseColumn):
                 dense.append(block._replace(position=own + block.position))
@@ -222,7 +234,8 @@ class Design:
 
     def matvec(self, coefs: Floats) -> Floats:
         """Return X times a vector, or times each row of a matrix as columns that are contiguous."""
-        slots, out = self.spread(coefs), np.empty((*coefs.shape[:-1], self.n_rows))
+        slots = self.spread(coefs)
+        out = np.empty((*coefs.shape[:-1], self.n_rows))
         for_each(lambda at: self.multiply(at, slots, out[..., at]), self.chunks)
         return out.T
 
@@ -288,7 +301,8 @@ class Design:
     def unpack_gram(self, sums: Floats) -> Information:
         if (wide := self.wide_factor) is None:
             return DenseInformation(self.dense_gram(sums))
-        rest, squares = self.slots.among(wide.rest), np.empty(self.slots.n_slots)
+        rest = self.slots.among(wide.rest)
+        squares = np.empty(self.slots.n_slots)
         self.native.unpack_diagonal(sums[len(squares) :], squares)
         levels = SlotMap(len(squares), self.slots.picks[wide.levels])
         corner, border = (self.gram_block(sums, rows, rest) for rows in (rest, levels))
@@ -296,7 +310,8 @@ class Design:
 
     def gram_block(self, sums: Floats, down: SlotMap, across: SlotMap) -> Floats:
         """Return the Gram's entries between two sets of coefficients, from the core's sums."""
-        rows, columns = down.read, across.read
+        rows = down.read
+        columns = across.read
         block = np.empty((len(rows), len(columns)))
         self.native.unpack_gram(sums[down.n_slots :], rows, columns, block)
         return block if across.matrix is None else across.combine(down.combine(block).T).T
@@ -310,7 +325,8 @@ class Design:
         ]
         if max(sizes, default=0) < LEAST_LEVELS_ELIMINATED or self.owners is not None:
             return None
-        block, picks = sizes.index(max(sizes)), self.slots.picks
+        block = sizes.index(max(sizes))
+        picks = self.slots.picks
         first = self.n_dense_slots + sum(each.n_cells for each in self.coded[:block])
         slots = slice(first, first + self.coded[block].n_cells)
         inside = (picks >= slots.start) & (picks < slots.stop)
@@ -333,7 +349,8 @@ class Design:
         return self._forms(border, wide.block, diagonal[wide.slots])
 
     def _forms(self, matrix: Floats, block: int = -1, diagonal: Floats | None = None) -> Floats:
-        matrix, out = np.ascontiguousarray(matrix), np.empty(self.n_rows)
+        matrix = np.ascontiguousarray(matrix)
+        out = np.empty(self.n_rows)
 
         def fill(at: slice) -> None:
             self.native.quadratic_forms(at.start, at.stop, matrix, out[at], block, diagonal)
@@ -346,10 +363,12 @@ class Design:
         start, stop, _ = at.indices(self.n_rows)
         slots = self.slots
         if slots.matrix is None:
-            position, width = np.full(slots.n_slots, -1), self.n_columns
+            position = np.full(slots.n_slots, -1)
+            width = self.n_columns
             position[slots.picks] = np.arange(width)
         else:
-            position, width = np.arange(slots.n_slots), slots.n_slots
+            position = np.arange(slots.n_slots)
+            width = slots.n_slots
         out = np.zeros((stop - start, width))
         self.native.expand(start, stop, position, out)
         return out if slots.matrix is None else np.ascontiguousarray(out @ slots.matrix)

@@ -48,7 +48,8 @@ class Reduced(NamedTuple):
     def lift(self, multiples: Floats) -> Floats:
         """Turn multiples of those columns' residuals into multiples of all the columns."""
         lifted = np.empty((len(self.rest) + len(self.levels), *multiples.shape[1:]))
-        lifted[self.rest], lifted[self.levels] = multiples, -self.slopes @ multiples
+        lifted[self.rest] = multiples
+        lifted[self.levels] = -self.slopes @ multiples
         return lifted
 
     def residual(self, sums: Floats) -> Floats:
@@ -108,10 +109,12 @@ class Information(ABC):
 
     def profiled(self, chosen: Mask) -> tuple[Reduced, Factorisation]:
         """Eliminate all the columns but those `chosen`. Also return the factor of the others."""
-        rest, others = np.flatnonzero(chosen), np.flatnonzero(~chosen)
+        rest = np.flatnonzero(chosen)
+        others = np.flatnonzero(~chosen)
         units = np.zeros((len(chosen), len(rest)))
         units[rest, np.arange(len(rest))] = 1
-        columns, factor = self.times(units), self.among(~chosen).least_damped()
+        columns = self.times(units)
+        factor = self.among(~chosen).least_damped()
         slopes = factor.solve(columns[others].T).T if factor.positive else columns[others] * np.nan
         matrix = columns[rest] - columns[others].T @ slopes
         return Reduced(rest, (matrix + matrix.T) / 2, others, slopes), factor
@@ -186,7 +189,9 @@ class SchurInformation(Information):
         return self._with_entries(corner, self.border, self.level_diagonal + values[self.levels])
 
     def among(self, chosen: Mask) -> SchurInformation:
-        place, rest, levels = np.cumsum(chosen) - 1, chosen[self.rest], chosen[self.levels]
+        place = np.cumsum(chosen) - 1
+        rest = chosen[self.rest]
+        levels = chosen[self.levels]
         return SchurInformation(
             place[self.rest[rest]],
             place[self.levels[levels]],
@@ -199,7 +204,8 @@ class SchurInformation(Information):
         return self._joined(self.corner.diagonal(), self.level_diagonal)
 
     def times(self, columns: Floats) -> Floats:
-        of_rest, of_levels = columns[self.rest], columns[self.levels]
+        of_rest = columns[self.rest]
+        of_levels = columns[self.levels]
         return self._joined(
             self.corner @ of_rest + self.border.T @ of_levels,
             self.border @ of_rest + (self.level_diagonal * of_levels.T).T,
@@ -239,7 +245,8 @@ class SchurInformation(Information):
 
     def _joined(self, of_rest: Floats, of_levels: Floats) -> Floats:
         joined = np.empty((self._size, *of_rest.shape[1:]))
-        joined[self.rest], joined[self.levels] = of_rest, of_levels
+        joined[self.rest] = of_rest
+        joined[self.levels] = of_levels
         return joined
 
 
@@ -247,7 +254,8 @@ class _Elimination:
     """Block elimination of the levels, and a Cholesky factor of what that leaves."""
 
     def __init__(self, reduced: Reduced, level_diagonal: Floats) -> None:
-        self._reduced, self._pivots = reduced, level_diagonal
+        self._reduced = reduced
+        self._pivots = level_diagonal
         self._factor = Cholesky(reduced.matrix)
         sound = (level_diagonal > 0) & (level_diagonal < np.inf)
         self.positive = self._factor.positive and bool(sound.all())

@@ -42,7 +42,8 @@ class LevelCovariance(Covariance):
         return variances
 
     def times(self, columns: Floats) -> Floats:
-        product, levels = self.low_rank.times(columns), self.low_rank.levels
+        product = self.low_rank.times(columns)
+        levels = self.low_rank.levels
         product[levels] += self._among_levels @ columns[levels]
         return product
 
@@ -81,7 +82,8 @@ def without_clusters(covariance: LowRankCovariance) -> LevelCovariance:
     n_clusters, n_levels = scores.shape
     links = sparse.block_array([[None, scores], [scores.T, None]])
     n_components, component = connected_components(links, directed=False)
-    of_cluster, of_level = component[:n_clusters], component[n_clusters:]
+    of_cluster = component[:n_clusters]
+    of_level = component[n_clusters:]
 
     heights = np.bincount(of_cluster, minlength=n_components).astype(float)
     widths = np.bincount(of_level, minlength=n_components).astype(float)

@@ -21,7 +21,9 @@ class Parts:
     """
 
     def __init__(self, design: Design, count: int) -> None:
-        self.design, self.count, self._owners = design, count, design.working_owners
+        self.design = design
+        self.count = count
+        self._owners = design.working_owners
         self.places = {k: at for k in range(count) if len(at := self._columns_of(k))}
         self.designs = {k: design.owned_by(k) for k in self.places if not self._is_constant(k)}
         at_most = max(_CACHED_ROWS, design.native.packed_size // 16)
@@ -44,7 +46,8 @@ class Parts:
 
     def matvec(self, coefs: Floats) -> Floats:
         """Return the linear predictors, as columns that are contiguous."""
-        slots, out = self.spread(coefs), np.empty((self.count, self.design.n_rows))
+        slots = self.spread(coefs)
+        out = np.empty((self.count, self.design.n_rows))
         for_each(lambda at: np.copyto(out[:, at], self.multiply(at, slots)), self.chunks)
         return out.T
 
@@ -88,7 +91,8 @@ class Parts:
                 found.append(np.array([v.sum() for v in (vector, weights) if v is not None]))
                 continue
             if not (j in self.designs and k in self.designs):
-                vector, weights = weights, None
+                vector = weights
+                weights = None
             found.append(np.zeros(design.sums_size(weights is not None)))
             design.native.accumulate(at.start, at.stop, vector, weights, found[-1])
         return np.concatenate(found)
@@ -96,17 +100,21 @@ class Parts:
     def unpack(self, sums: Floats, with_gram: bool) -> tuple[Floats, Floats]:
         """Turn a total of `sums` into the vector and the Gram, which is empty if it has none."""
         size = len(self._owners)
-        vector, gram = np.empty(size), np.empty((size * with_gram, size))
+        vector = np.empty(size)
+        gram = np.empty((size * with_gram, size))
         for j, k, design in self._blocks(with_gram):
             is_square = with_gram and j in self.designs and k in self.designs
             length = 1 + (with_gram and j == k) if design is None else design.sums_size(is_square)
-            own, sums = sums[:length], sums[length:]
+            own = sums[:length]
+            sums = sums[length:]
             if j == k:
                 vector[self.places[k]] = own[0] if design is None else design.unpack_vector(own)
             if with_gram:
-                down, across = self.places[j], self.places[k]
+                down = self.places[j]
+                across = self.places[k]
                 block = self._block(j, k, design, own).reshape(len(down), len(across))
-                gram[np.ix_(down, across)], gram[np.ix_(across, down)] = block, block.T
+                gram[np.ix_(down, across)] = block
+                gram[np.ix_(across, down)] = block.T
         return vector, gram
 
     def _block(self, j: int, k: int, design: Design | None, sums: Floats) -> Floats:
@@ -128,7 +136,8 @@ class Parts:
         return np.flatnonzero(self._owners == k)
 
     def _is_constant(self, k: int) -> bool:
-        basis, (first, *others) = self.design.basis, self.places[k]
+        basis = self.design.basis
+        first, *others = self.places[k]
         position = first if basis is None else basis.kept[first]
         ones = (column.position for column in self.design.dense if column.values is None)
         return not others and position in ones

@@ -25,9 +25,11 @@ class Standardiser(NamedTuple):
     @classmethod
     def of(cls, design: Design, weights: Floats) -> "Standardiser":
         """Measure a design's own columns."""
-        weight, (mean, variance) = float(weights.sum()), np.zeros((2, design.n_columns))
+        weight = float(weights.sum())
+        mean, variance = np.zeros((2, design.n_columns))
         if weight:
-            shares, dense = weights / weight, [column.position for column in design.dense]
+            shares = weights / weight
+            dense = [column.position for column in design.dense]
             mean[dense], variance[dense] = _dense_moments(design, shares).T
             for block in design.coded:
                 mean[block.positions], variance[block.positions] = _coded_moments(
@@ -40,7 +42,8 @@ class Standardiser(NamedTuple):
         """Measure the working columns of a basis, or else the design's own, over all the parts."""
         parts = data.gather(_of_part, basis)
         weights, means, variances = map(np.array, zip(*parts, strict=True))
-        shares, origin = weights / weights.sum(), means[weights.argmax()]
+        shares = weights / weights.sum()
+        origin = means[weights.argmax()]
         mean = origin + shares @ (means - origin)
         return cls(float(weights.sum()), mean, shares @ (variances + (means - mean) ** 2))
 
@@ -76,11 +79,13 @@ def _of_part(part: Observations, basis: Basis | None) -> Standardiser:
     weight, mean, variance = Standardiser.of(part.design.rebased(None), weights)
     if basis is None:
         return Standardiser(weight, mean, variance)
-    mean, working = mean - basis.shift, part.design.rebased(basis)
+    mean = mean - basis.shift
+    working = part.design.rebased(basis)
     for column in basis.replaced:
         residual = DenseColumn(0, working.matvec(1.0 * (basis.kept == column)))
         found = Standardiser.of(Design(part.n_rows, 1, [residual], []), weights)
-        mean[column], variance[column] = found.mean[0], found.variance[0]
+        mean[column] = found.mean[0]
+        variance[column] = found.variance[0]
     return Standardiser(weight, mean[basis.kept], variance[basis.kept])
 
 
@@ -102,9 +107,12 @@ def _coded_moments(design: Design, block: CodedBlock, weights: Floats) -> tuple[
         first = np.bincount(codes, weights * values, block.n_cells)
         second = np.bincount(codes, weights * values * values, block.n_cells)
     if block.cells is None:
-        first, second = first @ block.contrast, second @ (block.contrast * block.contrast)
+        first = first @ block.contrast
+        second = second @ (block.contrast * block.contrast)
     else:
-        first, second = first[block.cells], second[block.cells]
-    mean, square = first / shares.sum(), second / shares.sum()
+        first = first[block.cells]
+        second = second[block.cells]
+    mean = first / shares.sum()
+    square = second / shares.sum()
     variance = square - mean**2
     return mean, np.where(variance > 1e-12 * square, variance, 0.0)

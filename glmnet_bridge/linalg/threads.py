@@ -97,7 +97,8 @@ def _openmp_limit() -> list[int]:
 @contextmanager
 def single_threaded() -> Iterator[None]:
     """Keep this thread's work on this thread, BLAS included."""
-    before, _this_thread.is_worker = getattr(_this_thread, "is_worker", False), True
+    before = getattr(_this_thread, "is_worker", False)
+    _this_thread.is_worker = True
     try:
         with serial_blas:
             yield
@@ -127,7 +128,9 @@ class _Queue(Generic[T, R]):
     """
 
     def __init__(self, work: Callable[[T], R], items: list[T], size: int) -> None:
-        self._work, self._items, self._size = work, items, size
+        self._work = work
+        self._items = items
+        self._size = size
         self._changed = threading.Condition()
         self._results: dict[int, R | _Failure] = {}
         self._n_taken = self._n_read = self._n_helpers = 0

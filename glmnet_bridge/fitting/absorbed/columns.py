@@ -28,7 +28,9 @@ from glmnet_bridge.predictors.grouped import GroupedPredictor
 from glmnet_bridge.predictors.joint_design import FixedColumns, JointDesign
 from glmnet_bridge.predictors.linear import LinearPredictor
 
-_ROUGH_TOL, _EXACT_TOL = 2e-3, 1e-12  # of the slopes G
+# Of the slopes G.
+_ROUGH_TOL = 2e-3
+_EXACT_TOL = 1e-12
 # Shares of a column's sum of squares that the effects leave.
 _DOUBTFUL = 0.01  # with less, a rough solve cannot tell whether it is aliased
 _CANCELLING = 0.5  # with less, its entries of K are formed from its residual

@@ -22,7 +22,9 @@ from glmnet_bridge.linalg.absorption import connected_sets
 from glmnet_bridge.linalg.crossed import Levels
 from glmnet_bridge.linalg.observations import Observations
 
-_LEAST_REACH, _TAIL = 40.0, 1e-12  # of a linear predictor, and the probability that it may leave
+# Of a linear predictor, and the probability that it may leave.
+_LEAST_REACH = 40.0
+_TAIL = 1e-12
 
 
 class LevelLimits(NamedTuple):

@@ -22,7 +22,8 @@ def refuse_far_values(smooths: Sequence[SmoothTerm], status: Status, control: Co
         for name, knots in zip(term.call.inputs, term.smooth.knots, strict=True):
             if len(knots) < 4:
                 continue
-            low, high = knots[1], knots[-2]
+            low = knots[1]
+            high = knots[-2]
             gap, value = max((low - knots[0], knots[0]), (knots[-1] - high, knots[-1]))
             if gap > _FAR * (high - low):
                 raise DataError(

@@ -26,7 +26,8 @@ from glmnet_bridge.solvers.newton import Newton
 from glmnet_bridge.solvers.objective import Evaluation, Status
 
 _NEGLIGIBLE = 0.01  # a decrease of the criterion: a tenth of a standard error in ρ
-_CAUTIOUS_STEP, _TRIALS = 0.5, 5
+_CAUTIOUS_STEP = 0.5
+_TRIALS = 5
 
 
 @dataclass(eq=False)

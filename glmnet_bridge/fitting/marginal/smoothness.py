@@ -15,7 +15,8 @@ from glmnet_bridge.families.base import Totals
 from glmnet_bridge.likelihoods.base import Curvature
 
 # A penalty so far below or above the information is as good as zero or infinite.
-_ZERO, _INFINITE = math.log(1e8), math.log(1e6)
+_ZERO = math.log(1e8)
+_INFINITE = math.log(1e6)
 _FURTHEST_START = 5.0
 
 

@@ -28,8 +28,12 @@ from glmnet_bridge.linalg.crossed import sparse_forms
 from glmnet_bridge.linalg.crossed_covariance import CrossedCovariance
 from glmnet_bridge.solvers.objective import Evaluation
 
-_FORWARD_STEP, _CENTRAL_STEP = 1e-3, 0.2  # of the differences, in standard errors
-_ROUNDING_FOR_FORWARD, _ROUNDING_FOR_CENTRAL = 1e-8, 1e-3  # the most that each can bear
+# Of the differences, in standard errors.
+_FORWARD_STEP = 1e-3
+_CENTRAL_STEP = 0.2
+# The most that each can bear.
+_ROUNDING_FOR_FORWARD = 1e-8
+_ROUNDING_FOR_CENTRAL = 1e-3
 _FLAT = 1e-6  # an eigenvalue of the Hessian, as a share of its approximation
 
 

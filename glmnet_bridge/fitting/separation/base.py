@@ -52,7 +52,8 @@ class Separation:
         for extreme in self.extremes:
             others = np.column_stack([np.zeros(design.n_rows), displacement(moving, extreme)])
             gains = np.take_along_axis(others, leader, axis=1) - others
-            is_overtaken, is_parted = gains < -EDGE_TOLERANCE * leads, np.abs(gains) > LEAST_SHIFT
+            is_overtaken = gains < -EDGE_TOLERANCE * leads
+            is_parted = np.abs(gains) > LEAST_SHIFT
             is_between |= np.where(leads > LEAST_SHIFT, is_overtaken, is_parted).any(axis=1)
         return is_between
 
@@ -67,7 +68,8 @@ class Separation:
         if self.probe is None:
             lost = self.design_columns
             return design.select(lost).matvec(2 + np.sin(lost))  # unrelated, so that none cancel
-        shifts, free = displacement(design, self.direction), drift(design, self.probe) != 0
+        shifts = displacement(design, self.direction)
+        free = drift(design, self.probe) != 0
         return np.where(np.abs(shifts) > LEAST_SHIFT, shifts, np.where(free, np.nan, 0.0))
 
     def spares(self, rows: Floats) -> Mask:

@@ -36,7 +36,9 @@ def find_limit(
 
     `coefs` is where Newton's method ended.
     """
-    data, basis, linear = problem.data, problem.basis, LinearPredictor.of(family)
+    data = problem.data
+    basis = problem.basis
+    linear = LinearPredictor.of(family)
     direction = _rising(data, family, linear.table(coefs))
     if direction is None:
         return None
@@ -65,7 +67,8 @@ def _rising(data: Dataset, family: Family, table: Floats) -> Floats | None:
 
 
 def _least_lead(part: Observations, table: Floats) -> float:
-    eta, own = part.design.matvec(table), _own(part)
+    eta = part.design.matvec(table)
+    own = _own(part)
     observed = eta[own]
     eta[own] = -np.inf
     return float((observed - eta.max(axis=1)).min(initial=np.inf))
@@ -118,15 +121,19 @@ def _distinct_shifts(
     part: Observations, family: Family, directions: Floats, table: Floats
 ) -> tuple[Floats, Floats]:
     """Return how each direction widens the distinct leads over suspects, and how wide they are."""
-    eta, (n_classes, _, count) = part.design.matvec(table), directions.shape
+    eta = part.design.matvec(table)
+    n_classes, _, count = directions.shape
     suspects = _suspects(part, family, eta)
     flat = np.concatenate(list(directions), axis=1)
-    shifts, leads = [np.empty((0, count))], [np.empty(0)]
+    shifts = [np.empty((0, count))]
+    leads = [np.empty(0)]
     for at in row_chunks(part.n_rows, at_most=max(16, 2**21 // max(flat.shape))):
         dense = part.design.to_dense(at)
         row, rival = np.nonzero(suspects[at])
-        own, shape = part.y[at][row].astype(np.intp), (len(dense), n_classes, count)
-        gains, sizes = (dense @ flat).reshape(shape), (abs(dense) @ abs(flat)).reshape(shape)
+        own = part.y[at][row].astype(np.intp)
+        shape = (len(dense), n_classes, count)
+        gains = (dense @ flat).reshape(shape)
+        sizes = (abs(dense) @ abs(flat)).reshape(shape)
         block = gains[row, own] - gains[row, rival]
         block[np.abs(block) <= 1e-9 * (sizes[row, own] + sizes[row, rival])] = 0
         shifted = block.any(axis=1)

@@ -87,7 +87,8 @@ def limits_of(
     variances = np.abs(inverse.to_original(basis).diagonal())  # rounding may turn a vast one over
     if not (is_held := spread**2 @ ridge > _HELD * variances).any():
         return None
-    way, rows = spread @ (ridge * params), data.rebased(None)
+    way = spread @ (ridge * params)
+    rows = data.rebased(None)
     sizes = np.sqrt(np.resize(rows.total(prior_gram).diagonal(), len(way)) / rows.total(_weight))
     is_moving = np.abs(way) * sizes > _MOVING / np.sqrt(rows.n_rows)
     limits = np.where(is_moving, np.copysign(np.inf, way), np.nan)
@@ -106,7 +107,8 @@ def _weight(part: Observations) -> float:
 
 def _intercepts(part: Observations) -> dict[int, int]:
     """Return the position of each linear predictor's intercept."""
-    owners, dense = part.design.working_owners, part.design.dense
+    owners = part.design.working_owners
+    dense = part.design.dense
     return {int(owners[position]): position for position, values in dense if values is None}
 
 

@@ -58,7 +58,8 @@ def extreme_directions(data: Dataset, separation: Separation) -> Floats | None:
 def _leads(part: Observations, separation: Separation, columns: Indices) -> tuple[Floats, Floats]:
     """Return each a_i, of a row's leading outcome over a rival, and the fitted direction's lead."""
     shifts = separation.shifts_by_outcome(part.design)
-    units, leader = np.eye(shifts.shape[1]), shifts.argmax(axis=1)
+    units = np.eye(shifts.shape[1])
+    leader = shifts.argmax(axis=1)
     row, rival = np.nonzero(units[leader] == 0)
     contrasts = (units[leader[row]] - units[rival])[:, 1:]
     values = part.design.select(columns).to_dense()[row]

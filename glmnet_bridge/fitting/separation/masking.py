@@ -26,20 +26,24 @@ def unmask(solved: Solved, family: Family, control: Control) -> Solved:
     """Return a better solution than one that has converged, if such rows were hiding it."""
     if not solved.solution.converged:
         return solved
-    data, basis, coefs = solved.problem.data, solved.problem.basis, solved.solution.params
+    data = solved.problem.data
+    basis = solved.problem.basis
+    coefs = solved.solution.params
     least = _NOTHING * max(solved.dispersion, 1e-6)
     if solved.inverse is not None:
         leverage = data.total(_leverage, family, coefs, least, solved.inverse)
         if abs(leverage) < _LEVERAGE:
             return solved
-    points, n_rows = [(basis, coefs)], 0
+    points = [(basis, coefs)]
+    n_rows = 0
     for _ in range(_ROUNDS):  # a row that a trial does not suit is put back for the next
         others = data.apply(_informative, family, points, least)
         if others.n_rows == data.n_rows or not others.n_rows:
             return solved
         if others.n_rows == n_rows:
             break
-        problem, n_rows = identified(others, basis), others.n_rows
+        problem = identified(others, basis)
+        n_rows = others.n_rows
         if problem.size < solved.problem.size:
             return solved
         trial = solve(problem, family, Control(progress=False))

@@ -57,7 +57,8 @@ def separated_levels(problem: Problem, family: Family) -> Floats | None:
     """
     if not isinstance(problem.gram, SchurInformation) or family.separation_kind != "by means":
         return None
-    basis, direction = problem.basis, np.zeros(problem.basis.n_columns)
+    basis = problem.basis
+    direction = np.zeros(problem.basis.n_columns)
     levels = basis.kept[problem.gram.levels]
     counts, sides = problem.data.total(_sides_by_level, family, levels)
     ways = np.where(np.abs(sides) == counts, np.sign(sides), 0.0)
@@ -78,7 +79,8 @@ def _sides_by_level(part: Observations, family: Family, levels: Indices) -> Floa
 
 def find_direction(problem: Problem, family: Family, coefs: Floats, unit: float) -> Floats | None:
     """Return the direction of a separation, or None. `coefs` is where Newton's method ended."""
-    data, basis = problem.data, problem.basis
+    data = problem.data
+    basis = problem.basis
     others = data.apply(_split, family, coefs, unit, False)
     if others.n_rows == data.n_rows:
         return None
@@ -131,7 +133,8 @@ def _without_rounding(values: Floats, sizes: Floats) -> Floats:
 
 def _null_space(problem: Problem) -> Floats:
     assert problem.found is not None
-    empty, width = problem.found.empty, problem.basis.n_columns
+    empty = problem.found.empty
+    width = problem.basis.n_columns
     if len(empty) * width > MOST_DENSE_COLUMNS**2:
         raise DataError(
             f"Every row of {len(empty):,} levels is fitted almost exactly, which is too many to "
@@ -155,9 +158,12 @@ def _distinct_shifts(
     part: Observations, family: Family, free: Floats, coefs: Floats
 ) -> tuple[Floats, Floats]:
     """Return how each direction moves the distinct rows their own way, and how far they are."""
-    design, sides = along(part.design, free), sides_of(part, family)
-    raw, reached = part.design.rebased(None), sides * part.design.matvec(coefs)
-    shifts, distances = [np.empty((0, len(free)))], [np.empty(0)]
+    design = along(part.design, free)
+    sides = sides_of(part, family)
+    raw = part.design.rebased(None)
+    reached = sides * part.design.matvec(coefs)
+    shifts = [np.empty((0, len(free)))]
+    distances = [np.empty(0)]
     for at in row_chunks(part.n_rows, at_most=max(16, 2**21 // free.shape[1])):
         block = design.to_dense(at)
         block[np.abs(block) <= 1e-11 * (np.abs(raw.to_dense(at)) @ np.abs(free).T)] = 0

@@ -28,7 +28,8 @@ def solve_to_limit(
     whole: Problem, family: Family, control: Control, start: Floats | None
 ) -> Resolved:
     """Return any separation, and the solution of what it leaves, which gives the others' limits."""
-    separation, problem = None, whole
+    separation = None
+    problem = whole
     if (direction := means.separated_levels(whole, family)) is not None:
         separation, problem = means.limit_along(whole, direction)
         if start is not None and problem.size:
