@@ -78,7 +78,7 @@ def covers(table: pd.DataFrame, truth: pd.Series) -> pd.Series:
     return table.conf_low.le(truth) & table.conf_high.ge(truth)
 
 
-def row_limits(fit: gb.IteratedGLMResults, rows: pd.DataFrame) -> pd.DataFrame:
+def row_limits(fit: gb.Results, rows: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(fit.get_prediction(rows).conf_int(), columns=["conf_low", "conf_high"])
 
 

@@ -50,7 +50,7 @@ def two_workers(megabytes_each: int) -> Iterator[Client]:
         yield client
 
 
-def timed_fit(frame: dd.DataFrame) -> tuple[gb.GLMResults, float, int]:
+def timed_fit(frame: dd.DataFrame) -> tuple[gb.Results, float, int]:
     """Return the fit, its seconds to the standard errors, and its passes over the whole frame."""
     watched = {"autospec": True, "side_effect": Partitions._tasks}
     with mock.patch.object(Partitions, "_tasks", **watched) as spy:

@@ -16,19 +16,10 @@ from glmnet_bridge.errors import (
 )
 from glmnet_bridge.inference.summary import Summary
 from glmnet_bridge.linalg.threads import get_num_threads, set_num_threads
-from glmnet_bridge.models.glm import (
-    GLM,
-    AbsorbedMultinomialResults,
-    AbsorbedResults,
-    ConditionalResults,
-    GLMResults,
-    MixedMultinomialResults,
-    MixedResults,
-    Multinomial,
-    MultinomialResults,
-)
+from glmnet_bridge.models.glm import GLM, Multinomial
 from glmnet_bridge.models.pooled import PooledResults, pool
 from glmnet_bridge.models.several import anova, side_by_side
+from glmnet_bridge.results.results import Results
 
 if TYPE_CHECKING:
     from glmnet_bridge import classic, nn, plots
@@ -37,47 +28,26 @@ if TYPE_CHECKING:
     from glmnet_bridge.comparison.results import Comparison
     from glmnet_bridge.loading import load
     from glmnet_bridge.models.images import ImageResults, character_images, fit_images
-    from glmnet_bridge.models.iterated import (
-        IteratedGLM,
-        IteratedGLMResults,
-        IteratedMixedResults,
-        IteratedMultinomialResults,
-    )
-    from glmnet_bridge.models.path import (
-        PathResults,
-        PenalisedMultinomialResults,
-        PenalisedResults,
-        fit_path,
-    )
+    from glmnet_bridge.models.network import IteratedGLM
+    from glmnet_bridge.models.path import PathResults, fit_path
     from glmnet_bridge.reporting.regression_table import RegressionTable
     from glmnet_bridge.reporting.table import table
 
 __all__ = [
     "GLM",
-    "AbsorbedMultinomialResults",
-    "AbsorbedResults",
     "AliasingWarning",
     "Comparison",
-    "ConditionalResults",
     "ConvergenceWarning",
     "DataError",
     "DataWarning",
     "FormulaError",
-    "GLMResults",
     "ImageResults",
     "IteratedGLM",
-    "IteratedGLMResults",
-    "IteratedMixedResults",
-    "IteratedMultinomialResults",
-    "MixedMultinomialResults",
-    "MixedResults",
     "Multinomial",
-    "MultinomialResults",
     "PathResults",
-    "PenalisedMultinomialResults",
-    "PenalisedResults",
     "PooledResults",
     "RegressionTable",
+    "Results",
     "SeparationWarning",
     "Summary",
     "anova",
@@ -102,13 +72,8 @@ __all__ = [
 _DEFERRED = {
     "comparison": ("Comparison", "compare"),
     "models.images": ("ImageResults", "character_images", "fit_images"),
-    "models.iterated": (
-        "IteratedGLM",
-        "IteratedGLMResults",
-        "IteratedMixedResults",
-        "IteratedMultinomialResults",
-    ),
-    "models.path": ("PathResults", "PenalisedMultinomialResults", "PenalisedResults", "fit_path"),
+    "models.network": ("IteratedGLM",),
+    "models.path": ("PathResults", "fit_path"),
     "loading": ("load",),
     "reporting.regression_table": ("RegressionTable",),
     "reporting.table": ("table",),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any
 
 from glmnet_bridge import families
 from glmnet_bridge._typing import Label, RowValues, TableLike
@@ -11,96 +11,12 @@ from glmnet_bridge.errors import listed
 from glmnet_bridge.families import Link
 from glmnet_bridge.families.lookup import FamilyLike, LinkLike
 from glmnet_bridge.models.arguments import naming_unknown_arguments, parameters
-from glmnet_bridge.models.glm import GLM, GLMResults, Multinomial, MultinomialResults
+from glmnet_bridge.models.glm import GLM, Multinomial
 from glmnet_bridge.models.glm.model import StartParams
+from glmnet_bridge.results.results import Results
 
 if TYPE_CHECKING:
-    from glmnet_bridge.models.iterated import IteratedGLMResults, IteratedMultinomialResults
     from glmnet_bridge.predictors.network import Hidden
-
-_Classes: TypeAlias = Literal["multinomial"] | families.Multinomial
-_NoLayers: TypeAlias = Literal[0] | tuple[()] | None
-
-
-class _Options(TypedDict, total=False):
-    """The arguments of `fit` that do not decide what kind of results it returns."""
-
-    link: LinkLike
-    method: str | None
-    weights: RowValues
-    freq_weights: RowValues
-    offset: RowValues
-    exposure: RowValues
-    event: Label
-    reference: Label
-    missing: str
-    absorb: str | Sequence[str] | None
-    zero: str | None
-    hurdle: str | None
-    cov_type: str | None
-    cluster: RowValues
-    use_t: bool | None
-    survey_weights: RowValues
-    survey_strata: RowValues
-    subset: RowValues
-    firth: bool | None
-    reml: bool | None
-    quadrature: int | None
-    activation: str | Link | None
-    skip: bool | None
-    penalty: float | str | None
-    seed: int | None
-    restarts: int | None
-    batch_size: int | None
-    tol: float | None
-    maxiter: int | None
-    learning_rate: float | None
-    start_params: StartParams
-    progress: bool | None
-
-
-@overload
-def fit(  # type: ignore[overload-overlap]
-    formula: str,
-    data: TableLike,
-    *,
-    family: _Classes,
-    hidden: _NoLayers = ...,
-    **options: Unpack[_Options],
-) -> MultinomialResults: ...
-
-
-@overload
-def fit(  # type: ignore[overload-overlap]
-    formula: str,
-    data: TableLike,
-    *,
-    family: FamilyLike = ...,
-    hidden: _NoLayers = ...,
-    **options: Unpack[_Options],
-) -> GLMResults: ...
-
-
-@overload
-def fit(  # type: ignore[overload-overlap]
-    formula: str,
-    data: TableLike,
-    *,
-    family: _Classes,
-    hidden: Hidden,
-    **options: Unpack[_Options],
-) -> IteratedMultinomialResults: ...
-
-
-@overload
-def fit(
-    formula: str,
-    data: TableLike,
-    *,
-    family: FamilyLike = ...,
-    hidden: Hidden,
-    **options: Unpack[_Options],
-) -> IteratedGLMResults: ...
 
 
 @naming_unknown_arguments
@@ -142,7 +58,7 @@ def fit(
     learning_rate: float | None = None,
     start_params: StartParams = None,
     progress: bool | None = None,
-) -> GLMResults | MultinomialResults | IteratedGLMResults | IteratedMultinomialResults:
+) -> Results:
     """Fit a model of a formula: by default, logistic regression by IRLS.
 
     An argument that the chosen model would ignore is an error.
@@ -230,9 +146,7 @@ def fit(
 
     Returns
     -------
-    GLMResults, MultinomialResults, IteratedGLMResults or IteratedMultinomialResults
-        With random effects it is `MixedResults`, and with `absorb` it is `AbsorbedResults`. Both
-        are kinds of `GLMResults`.
+    Results
 
     Examples
     --------
@@ -282,7 +196,7 @@ def fit(
     }
     model: Any = GLM
     if hidden is not None:  # the networks' code is slow to import, and a GLM needs none of it
-        from glmnet_bridge.models.iterated import IteratedGLM
+        from glmnet_bridge.models.network import IteratedGLM
         from glmnet_bridge.predictors.network import hidden_sizes, is_auto
 
         model_arguments["hidden"] = hidden if is_auto(hidden) else hidden_sizes(hidden) or None

@@ -7,22 +7,7 @@ import warnings
 from collections.abc import Callable, Collection, Iterable
 from numbers import Integral, Real
 from types import FrameType
-
-_KINDS_OF_FIT = {
-    "absorbed": "a fit with absorb=",
-    "absorbed multinomial": "a multinomial fit with absorb=",
-    "circuit": "a circuit",
-    "comparison": "a comparison",
-    "conditional": "a fit to matched sets",
-    "glm": "a GLM",
-    "images": "an image network",
-    "mcculloch-pitts": "a McCulloch-Pitts neuron",
-    "mixed": "a mixed model",
-    "mixed network": "a network with random effects",
-    "multinomial network": "a multinomial network",
-    "network": "a network",
-    "path": "a whole path",
-}
+from typing import Any, cast
 
 
 class DataError(ValueError):
@@ -31,6 +16,10 @@ class DataError(ValueError):
 
 class FormulaError(ValueError):
     """The formula is malformed, or would not mean what it appears to."""
+
+
+class Unavailable(AttributeError, ValueError):
+    """An attribute that has no meaning for this fit. The message says what to use instead."""
 
 
 class DataWarning(UserWarning):
@@ -83,11 +72,10 @@ def quoted(name: object) -> str:
 
 def described(value: object) -> str:
     """Name a kind of fit as a user knows it, or else give a value's type, with an article."""
-    kind = getattr(type(value), "_kind", None)
-    if not isinstance(kind, str):
-        name = type(value).__name__
-        return f"{'an' if name[0].lower() in 'aeiou' else 'a'} {name}"
-    return _KINDS_OF_FIT.get(kind, f"a {kind} fit")
+    if hasattr(type(value), "_description"):
+        return cast(Any, value)._description
+    name = type(value).__name__
+    return f"{'an' if name[0].lower() in 'aeiou' else 'a'} {name}"
 
 
 def suggestion(name: object, known: Iterable[object]) -> str:

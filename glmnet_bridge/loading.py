@@ -11,24 +11,23 @@ from glmnet_bridge._typing import Functions, TableLike
 from glmnet_bridge._version import __version__
 from glmnet_bridge.comparison import Comparison
 from glmnet_bridge.errors import DataError, FormulaError, check_count, described
-from glmnet_bridge.models import glm, images, iterated, path
-from glmnet_bridge.results.base import Results
+from glmnet_bridge.models import images, path
+from glmnet_bridge.results.base import FormulaResults
+from glmnet_bridge.results.results import Results
 from glmnet_bridge.results.savable import Saved
 from glmnet_bridge.storage import archive
 from glmnet_bridge.storage.files import read_model
 
 MODEL = Saved(
-    *(glm.GLMResults, glm.MultinomialResults, glm.AbsorbedResults, glm.AbsorbedMultinomialResults),
-    *(
-        glm.ConditionalResults,
-        glm.MixedResults,
-        glm.MixedMultinomialResults,
-        iterated.IteratedMixedResults,
-    ),
-    *(iterated.IteratedGLMResults, iterated.IteratedMultinomialResults),
-    *(path.PathResults, path.PenalisedResults, path.PenalisedMultinomialResults),
-    *(images.ImageResults, Comparison, classic.Circuit, classic.KernelMeanResults),
-    *(classic.McCullochPittsResults, classic.PerceptronResults, classic.SigmoidNeuronResults),
+    Results,
+    path.PathResults,
+    images.ImageResults,
+    Comparison,
+    classic.Circuit,
+    classic.KernelMeanResults,
+    classic.McCullochPittsResults,
+    classic.PerceptronResults,
+    classic.SigmoidNeuronResults,
 )
 _DAMAGE = (
     *(LookupError, TypeError, ValueError, AttributeError, ArithmeticError, AssertionError),
@@ -95,6 +94,6 @@ def load(
                 f"Cannot load {str(source)!r}. Its contents are not those of a model ({error!r})."
                 + newer * (release != __version__)
             ) from error
-    if data is not None and not isinstance(results, Results):
+    if data is not None and not isinstance(results, FormulaResults):
         raise ValueError(f"Loading {described(results)} would ignore data=. Leave it out.")
     return results if data is None else results.with_data(data)

@@ -16,8 +16,9 @@ from glmnet_bridge.formula import ModelFrame, NewRows
 from glmnet_bridge.inference.summary import Table, format_number
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.nn import Dense, Graph, Input
-from glmnet_bridge.results.base import Results, Statistics
+from glmnet_bridge.results.base import FormulaResults, Statistics
 from glmnet_bridge.results.prediction import Output, Which
+from glmnet_bridge.results.refusing import RefusesTheRest
 from glmnet_bridge.results.summary import ROWS, Facts
 from glmnet_bridge.storage.schema import ARRAY, INTEGER, Schema
 
@@ -36,12 +37,12 @@ class Threshold:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ClassifierResults(Results):
+class ClassifierResults(FormulaResults, RefusesTheRest):
     """A rule that answers with the event where its linear predictor is above zero."""
 
     n_errors: int  # among the training rows
 
-    _schema: ClassVar[Schema] = Results._schema | {"n_errors": INTEGER}
+    _schema: ClassVar[Schema] = FormulaResults._schema | {"n_errors": INTEGER}
 
     @property
     def classes(self) -> list[Label]:
@@ -71,11 +72,17 @@ class ClassifierResults(Results):
     def _statistics(self) -> Statistics:
         return super()._statistics() if self._counts.n_rows else {}
 
-    def _refit(self, frame: ModelFrame) -> Results:
+    def _refit(self, frame: ModelFrame) -> FormulaResults:
         self._refuse_deviance()
 
     def _score(self, frame: ModelFrame) -> tuple[Array, Floats]:
         self._refuse_deviance()
+
+    def _instead(self) -> str:
+        return (
+            "An early neuron or classifier has no likelihood, and so no standard errors. Use "
+            "predict() and summary(), or fit the same formula with gb.fit."
+        )
 
     def _refuse_deviance(self) -> NoReturn:
         raise ValueError(

@@ -244,7 +244,7 @@ class SigmoidNeuron:
             As for `glmnet_bridge.fit`.
         """
         control = Control("gd", tol, maxiter, learning_rate, progress)
-        return _descend(self._training, control)._announced()
+        return _descend(self._training, control)._emit_warnings()
 
 
 def _descend(training: Training, control: Control) -> SigmoidNeuronResults:

@@ -20,7 +20,7 @@ from glmnet_bridge.inference.scored import exposure_of, scored_columns
 from glmnet_bridge.inference.summary import format_count
 from glmnet_bridge.inference.wald import critical_value
 from glmnet_bridge.linalg.observations import first_offset
-from glmnet_bridge.results.base import Results
+from glmnet_bridge.results.base import FormulaResults
 from glmnet_bridge.results.folds import NEVER, SharedSplit, split_rows
 from glmnet_bridge.results.held_out import HeldOut, cross_validate, family_of, paired_margin, score
 from glmnet_bridge.results.new_rows import are_training_rows
@@ -29,7 +29,7 @@ _TIE = 1e-6  # a relative difference that two solvers of one model might show
 
 
 def compare(
-    fits: Mapping[Any, Results],
+    fits: Mapping[Any, FormulaResults],
     *,
     data: TableLike | None = None,
     test: TableLike | None = None,
@@ -133,7 +133,11 @@ def _without_undetermined(
 
 
 def _on_test_rows(
-    fits: Mapping[Label, Results], test: TableLike, groups: RowValues, alpha: float, unseen: Unseen
+    fits: Mapping[Label, FormulaResults],
+    test: TableLike,
+    groups: RowValues,
+    alpha: float,
+    unseen: Unseen,
 ) -> results.Comparison:
     frames = frames_of_test(fits, test, unseen)
     _check_can_be_scored(fits)
@@ -158,14 +162,14 @@ def _check_fits(fits: object) -> None:
             "A comparison needs at least two fits, of which the first is the baseline."
         )
     for name, fit in fits.items():
-        if not isinstance(fit, Results):
+        if not isinstance(fit, FormulaResults):
             raise TypeError(
                 f"{name!r} is a {type(fit).__name__}, not the results of a formula. Pass what "
                 "gb.fit or a model's .fit() returns, or for a path what its .at() returns."
             )
 
 
-def _check_can_be_scored(fits: Mapping[Label, Results]) -> None:
+def _check_can_be_scored(fits: Mapping[Label, FormulaResults]) -> None:
     baseline, *others = fits.values()
     family = getattr(baseline, "family", None)
     if not isinstance(family, Family) or family.has_saturated_model:
@@ -178,7 +182,7 @@ def _check_can_be_scored(fits: Mapping[Label, Results]) -> None:
 
 
 def _assemble(
-    fits: Mapping[Label, Results],
+    fits: Mapping[Label, FormulaResults],
     frame: ModelFrame,
     split: SharedSplit,
     records: dict[Label, HeldOut],
@@ -285,7 +289,7 @@ def _facts(
     )
 
 
-def _notes(fits: Mapping[Label, Results], of_rows: list[str]) -> list[str]:
+def _notes(fits: Mapping[Label, FormulaResults], of_rows: list[str]) -> list[str]:
     notes, family = [], family_of(next(iter(fits.values())))
     if others := [name for name, fit in fits.items() if not family.scores_like(family_of(fit))]:
         notes.append(
@@ -297,7 +301,7 @@ def _notes(fits: Mapping[Label, Results], of_rows: list[str]) -> list[str]:
 
 
 def _notes_on_folds(
-    fits: Mapping[Label, Results], split: SharedSplit, records: dict[Label, HeldOut]
+    fits: Mapping[Label, FormulaResults], split: SharedSplit, records: dict[Label, HeldOut]
 ) -> list[str]:
     notes = []
     if mixed := [name for name, fit in fits.items() if fit._spec.layout.random]:
@@ -318,7 +322,7 @@ def _notes_on_folds(
     return notes
 
 
-def _choices(name: Label, fit: Results, record: HeldOut) -> list[str]:
+def _choices(name: Label, fit: FormulaResults, record: HeldOut) -> list[str]:
     """Say whether the folds' tuning chose the kind of model that the fit's own did."""
     if fit._choice is None:
         return []

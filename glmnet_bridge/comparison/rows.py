@@ -12,7 +12,7 @@ from glmnet_bridge.formula.rows import Rows
 from glmnet_bridge.formula.tables import Table
 from glmnet_bridge.formula.unseen import Unseen
 from glmnet_bridge.linalg.observations import Observations
-from glmnet_bridge.results.base import Results
+from glmnet_bridge.results.base import FormulaResults
 from glmnet_bridge.results.new_rows import rows_to_score
 
 _GAPS = "the rows with a missing value in any variable that either uses."
@@ -20,13 +20,15 @@ _OTHER_ROWS = "they were fitted to different rows{}. Fit both to one table, afte
 _OTHER_TEST_ROWS = "they can predict different rows of test={}. Drop " + _GAPS
 
 
-def shared_frames(fits: Mapping[Label, Results], data: TableLike | None) -> dict[Label, ModelFrame]:
+def shared_frames(
+    fits: Mapping[Label, FormulaResults], data: TableLike | None
+) -> dict[Label, ModelFrame]:
     """Return each fit's rows, and refuse fits whose rows, response or weights differ."""
     return _alike({name: _frame_of(name, fit, data) for name, fit in fits.items()}, _OTHER_ROWS)
 
 
 def frames_of_test(
-    fits: Mapping[Label, Results], test: TableLike, unseen: Unseen
+    fits: Mapping[Label, FormulaResults], test: TableLike, unseen: Unseen
 ) -> dict[Label, ModelFrame]:
     """Do as `shared_frames` does, with rows that the fits have not seen."""
     frames = {}
@@ -46,7 +48,7 @@ def _alike(frames: dict[Label, ModelFrame], of_other_rows: str) -> dict[Label, M
     return frames
 
 
-def _frame_of(name: Label, fit: Results, data: TableLike | None) -> ModelFrame:
+def _frame_of(name: Label, fit: FormulaResults, data: TableLike | None) -> ModelFrame:
     if fit._training is None:
         if data is None:
             raise DataError(f"{name!r} was loaded from a file, so has no rows. Pass data=.")

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from glmnet_bridge.families import Family
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.solvers.control import Control
 
 
@@ -17,3 +18,8 @@ class GLMOptions:
     reml: bool = False
     quadrature: int = 1
     use_t: bool | None = None
+
+
+def default_method(family: Family) -> str:
+    """Step on the curvature that gives the family's standard errors."""
+    return "newton" if family.information_kind == Curvature.OBSERVED else "irls"

@@ -1,6 +1,6 @@
 """All that a formula learnt from its training rows, as plain data."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
@@ -238,6 +238,11 @@ class DesignSpec:
                 f"{asker} needs to know which part of {' + '.join(self.offset_names)} is the "
                 "exposure. Fit with that as exposure=, and the rest as offsets."
             )
+
+    def not_reading(self, groupings: Collection[str]) -> "DesignSpec":
+        """Return this spec for rows that lack some groupings, and so belong to no level of them."""
+        unread = {name: self.groupings[name]._replace(parts=()) for name in groupings}
+        return replace(self, groupings=self.groupings | unread)
 
     def per_unit(self, asker: str) -> "DesignSpec":
         """Return this spec for rows of one unit of exposure: exposure=, or else the offset."""

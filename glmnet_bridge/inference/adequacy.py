@@ -12,7 +12,7 @@ from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.inference.goodness import Goodness
 from glmnet_bridge.inference.hypotheses import upper_tail
 from glmnet_bridge.inference.leverage import glm_scores
-from glmnet_bridge.inference.submodels import Fitted
+from glmnet_bridge.inference.submodels import FullModel
 from glmnet_bridge.inference.summary import format_pvalue
 from glmnet_bridge.linalg.observations import Observations
 
@@ -66,7 +66,7 @@ class Overdispersion:
         return ""
 
 
-def overdispersion(fit: Fitted, pearson_chi2: float, df_resid: float) -> Overdispersion:
+def overdispersion(fit: FullModel, pearson_chi2: float, df_resid: float) -> Overdispersion:
     if not fit.family.has_overdispersion_test:
         raise ValueError(
             f"The {fit.family.name} family has its own parameter for spread. This test is for "

@@ -14,7 +14,7 @@ from glmnet_bridge.fitting.separation.means import unseparated
 from glmnet_bridge.fitting.solve import solve
 from glmnet_bridge.inference.submodels import (
     FOR_DEVIANCE,
-    Fitted,
+    FullModel,
     fit_columns,
     penalised_deviance,
     select_columns,
@@ -30,7 +30,7 @@ Rise = Callable[[float], float]
 _MOST_DOUBLINGS = 40
 
 
-def profile_limits(fit: Fitted, columns: Indices, height: float) -> Floats:
+def profile_limits(fit: FullModel, columns: Indices, height: float) -> Floats:
     """Return both limits for each column: NaN if it is aliased, or if a refit fails."""
     estimate, limits = fit.estimate, np.full((len(columns), 2), np.nan)
     params, finite = estimate.params(), fit
@@ -47,7 +47,7 @@ def profile_limits(fit: Fitted, columns: Indices, height: float) -> Floats:
     return limits
 
 
-def _profile(fit: Fitted, j: int, centre: float, height: float) -> tuple[Rise, float]:
+def _profile(fit: FullModel, j: int, centre: float, height: float) -> tuple[Rise, float]:
     """Return the profile of a finite coefficient, and a guess at how far off its limits are."""
     estimate = fit.estimate
     if estimate.on_boundary:
@@ -64,7 +64,7 @@ def _profile(fit: Fitted, j: int, centre: float, height: float) -> tuple[Rise, f
     return _finite_rise(fit, j, line / variance), step
 
 
-def _finite_rise(fit: Fitted, j: int, line: Floats) -> Rise:
+def _finite_rise(fit: FullModel, j: int, line: Floats) -> Rise:
     """Move along the line that a quadratic deviance would follow, then free the other columns.
 
     That point enters as an offset, formed in the working basis, so that no large terms cancel.
@@ -94,7 +94,7 @@ def _with_offset(part: Observations, basis: Basis | None, coefs: Floats) -> Obse
     return replace(part, offset=part.rebased(basis).linear_predictor(coefs))
 
 
-def _rise_at(fit: Fitted, j: int, value: float) -> float:
+def _rise_at(fit: FullModel, j: int, value: float) -> float:
     """Refit from nothing, which copes with separation and with edges."""
     everything = np.arange(fit.estimate.basis.n_columns)
     held = fit._replace(data=fit.data.apply(_with_offset, None, value * (everything == j)))
@@ -105,7 +105,7 @@ def _rise_at(fit: Fitted, j: int, value: float) -> float:
     return found.deviance - fit.estimate.deviance
 
 
-def _separated_limits(fit: Fitted, j: int, estimate: float, height: float) -> list[float]:
+def _separated_limits(fit: FullModel, j: int, estimate: float, height: float) -> list[float]:
     """The profile only falls towards the infinite estimate, and is flat if others can separate."""
     rise = cache(partial(_rise_at, fit, j))
     if math.isnan(estimate) or rise(0.0) <= 1e-9 * height:
@@ -123,7 +123,7 @@ def _separated_limits(fit: Fitted, j: int, estimate: float, height: float) -> li
     return [limit, estimate] if estimate > 0 else [estimate, limit]
 
 
-def _spread(fit: Fitted, j: int) -> float:
+def _spread(fit: FullModel, j: int) -> float:
     """Return a column's standard deviation, or its size if it is constant."""
     moments = Standardiser.learn(fit.data.apply(select_columns, np.array([j])))
     return float(moments.deviation[0] or abs(moments.mean[0]))

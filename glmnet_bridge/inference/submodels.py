@@ -33,7 +33,7 @@ _MANY_ROWS, _MOST_STEPS = 20_000, 12
 _NEAR_ENOUGH = 3e-4  # standard errors. The quadratic model then gives the rest of the way
 
 
-class Fitted(NamedTuple):
+class FullModel(NamedTuple):
     """A GLM with its rows. The family's shape, if it has one, stays as it was estimated."""
 
     data: Dataset
@@ -53,7 +53,7 @@ class Submodel(NamedTuple):
 class Submodels:
     """Fits some of the columns at a time. On many rows, it goes on from the whole fit."""
 
-    def __init__(self, fit: Fitted) -> None:
+    def __init__(self, fit: FullModel) -> None:
         self._fit, estimate = fit, fit.estimate
         self._basis = basis = estimate.basis
         is_odd = fit.firth or has_edges(fit.family) or len(estimate.separated)
@@ -106,7 +106,7 @@ class _FixedCurvature(NamedTuple):
         return 1.0
 
 
-def fit_columns(fit: Fitted, columns: Indices) -> Submodel:
+def fit_columns(fit: FullModel, columns: Indices) -> Submodel:
     """Fit only these columns. After Firth's method, the deviance keeps the whole fit's penalty."""
     basis = fit.estimate.basis
     if fit.firth:
@@ -145,7 +145,7 @@ class _Jeffreys:
         return 1.0
 
 
-def penalised_deviance(fit: Fitted, rows: Floats, changes: Floats) -> float:
+def penalised_deviance(fit: FullModel, rows: Floats, changes: Floats) -> float:
     """Return Firth's least penalised deviance when `rows` times the working coefficients change."""
     estimate = fit.estimate
     root = np.linalg.cholesky(estimate.inverse_information.dense())

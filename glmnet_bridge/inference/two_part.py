@@ -1,22 +1,14 @@
-"""Residuals and predictions of a model whose zeros have a linear predictor of their own."""
+"""Predictions of a model whose zeros have a linear predictor of their own."""
 
 import numpy as np
 
-from glmnet_bridge._typing import Floats, Seed
+from glmnet_bridge._typing import Floats
 from glmnet_bridge.families import Family
 from glmnet_bridge.families.base import mean_slopes
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.linalg.covariance import Covariance, valid_variances
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.parts import Parts
-
-
-def pearson_residuals(y: Floats, family: Family, eta: Floats) -> Floats:
-    return family.pearson_residuals(y, eta)
-
-
-def quantile_residuals(y: Floats, family: Family, eta: Floats, seed: Seed) -> Floats:
-    return family.quantile_residuals(y, eta, np.ones(len(y)), np.random.default_rng(seed))
 
 
 def log_mean_errors(

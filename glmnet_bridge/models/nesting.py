@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,9 +17,7 @@ from glmnet_bridge.inference.hypotheses import upper_tail
 from glmnet_bridge.inference.summary import format_count
 from glmnet_bridge.linalg.blocks import DenseColumn
 from glmnet_bridge.linalg.observations import select_columns
-from glmnet_bridge.models.glm.linear import LinearResults
-
-Fit = LinearResults[Any]
+from glmnet_bridge.results.results import Results
 
 
 def frees_shape(small: Family, big: Family) -> bool:
@@ -31,9 +28,9 @@ def frees_shape(small: Family, big: Family) -> bool:
     return shape.includes(small)
 
 
-def adds_overdispersion(fits: Sequence[Fit]) -> Mask:
+def adds_overdispersion(fits: Sequence[Results]) -> Mask:
     """Mark each negative binomial that follows a Poisson, which is its boundary."""
-    pairs = pairwise(fit._options.family for fit in fits)
+    pairs = pairwise(fit._linear.options.family for fit in fits)
     return np.array(
         [False, *(_is_at_boundary(small, big) for small, big in pairs)],
     )
@@ -51,14 +48,14 @@ def _is_at_boundary(small: Family, big: Family) -> bool:
     return shape is not None and frees_shape(small, big) and shape.has_at_boundary(small)
 
 
-def label_of(fit: Fit) -> str:
+def label_of(fit: Results) -> str:
     absorbed = " + ".join(term.call.name for term in fit._spec.layout.absorbed)
-    return f"{fit.formula} | {absorbed}" if absorbed and fit._has_group_effects else fit.formula
+    return f"{fit.formula} | {absorbed}" if absorbed else fit.formula
 
 
-def require_nested(small: Fit, big: Fit) -> None:
+def require_nested(small: Results, big: Results) -> None:
     pair = f"{label_of(small)!r} and {label_of(big)!r}"
-    first, second = small._options.family, big._options.family
+    first, second = small._linear.options.family, big._linear.options.family
     if not (first.same_deviance(second) or frees_shape(first, second)) or first.link != second.link:
         raise ValueError(f"{pair} differ in family or link, so are not nested. Use compare().")
     sets = [fit._spec.layout.matched for fit in (small, big)]
@@ -85,7 +82,7 @@ def require_nested(small: Fit, big: Fit) -> None:
         )
 
 
-def _has_columns_of(big: Fit, small: Fit) -> bool:
+def _has_columns_of(big: Results, small: Results) -> bool:
     """Say whether one fit only adds columns to another's rows, which sums over parts can show."""
     places = pd.Index(big._spec.column_names).get_indexer(small._spec.column_names)
     if (places < 0).any():
@@ -99,7 +96,7 @@ def _has_columns_of(big: Fit, small: Fit) -> bool:
     return True
 
 
-def _fixed_frame(fit: Fit) -> ModelFrame:
+def _fixed_frame(fit: Results) -> ModelFrame:
     """Return the rows without their groupings, but with the intercept that any absorb."""
     frame, layout = fit._rows().frame, fit._spec.layout
     design = frame.design.select(np.arange(layout.n_fixed))

@@ -23,13 +23,15 @@ from glmnet_bridge.inference.marginal import Margins
 from glmnet_bridge.inference.ratios import CoefficientScale
 from glmnet_bridge.inference.summary import Summary, format_count
 from glmnet_bridge.inference.wald import wald_frame
-from glmnet_bridge.models.glm.linear import LinearResults
-from glmnet_bridge.models.glm.tables import coefficient_tables
-from glmnet_bridge.models.nesting import Fit, label_of
+from glmnet_bridge.models.nesting import label_of
 from glmnet_bridge.results.cautions import Caution
+from glmnet_bridge.results.coefficient_tables import coefficient_tables
+from glmnet_bridge.results.common_summary import family_facts, reference_notes
 from glmnet_bridge.results.effects import Asked, Effects
-from glmnet_bridge.results.model import family_facts, reference_notes
+from glmnet_bridge.results.refusing import RefusesTheRest
+from glmnet_bridge.results.results import Results, has_feature
 from glmnet_bridge.results.summary import FAMILY, RESPONSE, Layout
+from glmnet_bridge.supported.features import Feature
 
 _LAYOUT = Layout(
     "Results Pooled over Imputations",
@@ -38,7 +40,7 @@ _LAYOUT = Layout(
 )
 
 
-def pool(fits: Iterable[Fit]) -> "PooledResults":
+def pool(fits: Iterable[Results]) -> "PooledResults":
     """Pool one model's fits to several imputations of a table, by Rubin's rules.
 
     Parameters
@@ -58,7 +60,7 @@ def pool(fits: Iterable[Fit]) -> "PooledResults":
         raise TypeError("Pass a list of fits, one for each imputation.")
     every = tuple(fits.values() if isinstance(fits, Mapping) else fits)
     for fit in every:
-        if not isinstance(fit, LinearResults):
+        if not has_feature(fit, Feature.COEFFICIENTS):
             raise TypeError(
                 f"pool() takes fits whose coefficients have standard errors, not {described(fit)}."
             )
@@ -73,7 +75,7 @@ def pool(fits: Iterable[Fit]) -> "PooledResults":
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PooledResults(Effects):
+class PooledResults(Effects, RefusesTheRest):
     """Estimates whose errors allow for missing values, as `pool` returns them.
 
     Attributes
@@ -90,9 +92,9 @@ class PooledResults(Effects):
     True
     """
 
-    fits: tuple[Fit, ...]
+    fits: tuple[Results, ...]
 
-    _kind = "pooled"
+    _description = "a pooled fit"
 
     @property
     def formula(self) -> str:
@@ -117,32 +119,35 @@ class PooledResults(Effects):
     @property
     def params(self) -> pd.Series | pd.DataFrame:
         """The averages of the fits' estimates."""
-        return self.fits[0]._labelled(self._pooled.estimates)
+        return self._labelled(self._pooled.estimates)
 
     @property
     def bse(self) -> pd.Series | pd.DataFrame:
         """The standard errors, from the variance within and between the imputations."""
-        return self.fits[0]._labelled(self._pooled.errors)
+        return self._labelled(self._pooled.errors)
 
     @property
     def pvalues(self) -> pd.Series | pd.DataFrame:
         """Two-sided p-values, from t."""
-        return self.fits[0]._labelled(self.tidy()["pvalue"].to_numpy())
+        return self._labelled(self.tidy()["pvalue"].to_numpy())
 
     @property
     def df(self) -> pd.Series | pd.DataFrame:
         """Each coefficient's degrees of freedom, by Barnard and Rubin (1999)."""
-        return self.fits[0]._labelled(self._pooled.dfs)
+        return self._labelled(self._pooled.dfs)
 
     @property
     def frac_miss_info(self) -> pd.Series | pd.DataFrame:
         """The fraction of each coefficient's information that is missing."""
-        return self.fits[0]._labelled(self._pooled.missing_information)
+        return self._labelled(self._pooled.missing_information)
 
     def tidy(self, exponentiate: bool = False, alpha: float = 0.05) -> pd.DataFrame:
         """Return the coefficient table as a frame, as a single fit does."""
         estimates, errors, dfs, _ = self._pooled
-        index, scale = self.fits[0]._index, CoefficientScale.of(self.family, self._spec)
+        index, scale = (
+            self.fits[0]._linear.index(self.fits[0]),
+            CoefficientScale.of(self.family, self._spec),
+        )
         return wald_frame(index, estimates, errors, alpha, dfs, exponentiate, scale)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -220,6 +225,13 @@ class PooledResults(Effects):
     def save(self, *_: object, **__: object) -> NoReturn:
         """Refuse: save each of the `fits`, and pool them again after loading."""
         raise TypeError("Pooled results are not saved. Save each of .fits, and pool those again.")
+
+    def _instead(self) -> str:
+        return "Pooled results have no single set of rows or likelihood. Ask each of their .fits."
+
+    def _labelled(self, values: Floats) -> pd.Series | pd.DataFrame:
+        first = self.fits[0]
+        return first._linear.labelled(first, values)
 
     def __repr__(self) -> str:
         return f"<PooledResults of {self.formula!r}, {len(self.fits)} imputations>"
@@ -309,15 +321,15 @@ def _is_alike(one: Plain, other: Plain) -> bool:
     return np.array_equal(one, other)
 
 
-def _require_same_model(first: Fit, fit: Fit, number: int) -> None:
-    def described(each: Fit) -> dict[str, object]:
+def _require_same_model(first: Results, fit: Results, number: int) -> None:
+    def described(each: Results) -> dict[str, object]:
         return {
             "formula": "".join(label_of(each).split()),
             "family": each.family.name,
             "link": each.family.link.name,
             "modelled event": each.event,
             "cov_type": each.cov_type,
-            "firth": each._options.firth,
+            "firth": each._linear.options.firth,
             "arguments": sorted(each._spec.arguments),
         }
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from operator import attrgetter
 from typing import Literal
 
 import numpy as np
@@ -20,11 +19,9 @@ from glmnet_bridge.inference.summary import (
     format_number,
     format_total,
 )
-from glmnet_bridge.models.glm.linear import LinearResults
-from glmnet_bridge.models.glm.mixed_report import RandomEffectsResults
 from glmnet_bridge.models.mixed_anova import mixed_anova
 from glmnet_bridge.models.nesting import (
-    Fit,
+    Results,
     adds_overdispersion,
     boundary_pvalues,
     label_of,
@@ -32,13 +29,17 @@ from glmnet_bridge.models.nesting import (
 )
 from glmnet_bridge.models.pooled import PooledResults
 from glmnet_bridge.models.wald_anova import wald_anova
+from glmnet_bridge.results.results import has_feature
 from glmnet_bridge.results.summary import Layout
+from glmnet_bridge.supported.features import Feature
 
 _STARS = (0.05, 0.01, 0.001)
 
 
 def anova(
-    *fits: Fit | PooledResults, test: Literal["lr", "wald"] = "lr", data: TableLike | None = None
+    *fits: Results | PooledResults,
+    test: Literal["lr", "wald"] = "lr",
+    data: TableLike | None = None,
 ) -> pd.DataFrame:
     """Test nested fits of the same rows against one another.
 
@@ -84,9 +85,12 @@ def anova(
     return _likelihood_ratios([_by_maximum_likelihood(fit) for fit in fits], data)
 
 
-def _likelihood_ratios(fits: list[Fit], data: TableLike | None) -> pd.DataFrame:
+def _likelihood_ratios(fits: list[Results], data: TableLike | None) -> pd.DataFrame:
     is_mixed = any(fit._spec.layout.random for fit in fits)
-    size = attrgetter("_n_parameters" if is_mixed else "_estimate.rank")
+
+    def size(fit: Results) -> float:
+        return fit._linear.n_parameters(fit) if is_mixed else fit._linear.estimate.rank
+
     ordered = sorted(
         (fit._given(data) for fit in fits), key=lambda fit: (size(fit), _has_shape(fit))
     )
@@ -102,9 +106,11 @@ def _likelihood_ratios(fits: list[Fit], data: TableLike | None) -> pd.DataFrame:
     if any(fit._spec.layout.smooths for fit in ordered):
         # A smooth that shrinks to what the smaller fit has adds almost no degrees of freedom, and
         # on so few a trivial gain would look significant.
-        df = np.maximum(np.diff([fit._estimate.test_df for fit in ordered], prepend=np.nan), 1)
+        df = np.maximum(
+            np.diff([fit._linear.estimate.test_df for fit in ordered], prepend=np.nan), 1
+        )
     if not _has_shape(largest):
-        tests = deviance_tests(df, gain, largest.scale, largest._wald_df)
+        tests = deviance_tests(df, gain, largest.scale, largest._linear.wald_df(largest))
         return table.assign(df=df + 0.0, **tests)
     # Each shape has its own saturated model, so deviances cannot be compared.
     llfs, freed = [fit.llf for fit in ordered], np.diff([*map(_has_shape, ordered)], prepend=0.0)
@@ -116,14 +122,14 @@ def _likelihood_ratios(fits: list[Fit], data: TableLike | None) -> pd.DataFrame:
     return table.assign(df=df, statistic=statistic, pvalue=pvalue)
 
 
-def _has_shape(fit: Fit) -> bool:
-    return has_free_shape(fit._options.family)
+def _has_shape(fit: Results) -> bool:
+    return has_free_shape(fit._linear.options.family)
 
 
-def _by_maximum_likelihood(fit: Fit | PooledResults) -> Fit:
+def _by_maximum_likelihood(fit: Results | PooledResults) -> Results:
     if isinstance(fit, PooledResults):
         raise ValueError("Pooled fits have no likelihood. Pass test='wald'.")
-    if not isinstance(fit, LinearResults):
+    if not has_feature(fit, Feature.COEFFICIENTS):
         raise TypeError(
             f"anova() tests GLMs and multinomial fits, not {described(fit)}. For networks "
             "and penalised fits the test does not hold: use compare()."
@@ -132,7 +138,7 @@ def _by_maximum_likelihood(fit: Fit | PooledResults) -> Fit:
         raise ValueError(
             "A likelihood-ratio test would ignore the robust errors. Pass test='wald'."
         )
-    if fit._options.firth:
+    if fit._linear.options.firth:
         raise ValueError("Firth fits each have their own penalty. Use the larger fit's .anova().")
     if not fit.converged:
         raise DataError(f"The fit of {fit.formula!r} has not converged, so cannot be tested.")
@@ -140,7 +146,7 @@ def _by_maximum_likelihood(fit: Fit | PooledResults) -> Fit:
 
 
 def side_by_side(
-    fits: Mapping[str, Fit] | Sequence[Fit],
+    fits: Mapping[str, Results] | Sequence[Results],
     *,
     exponentiate: bool = False,
     alpha: float | None = None,
@@ -174,7 +180,7 @@ def side_by_side(
         raise TypeError("Pass a list of fits, or a dict of them by name.")
     named = fits if isinstance(fits, Mapping) else {f"({k})": f for k, f in enumerate(fits, 1)}
     for name, fit in named.items():
-        if not isinstance(fit, LinearResults):
+        if not has_feature(fit, Feature.COEFFICIENTS):
             raise TypeError(f"{name!r} is {described(fit)}, which has no standard errors.")
     check_count("digits", digits)
     if check_flag("exponentiate", exponentiate) and alpha is None:
@@ -200,7 +206,7 @@ def side_by_side(
 
 
 def _cells(
-    fit: Fit, exponentiate: bool, alpha: float | None, stars: bool, digits: int
+    fit: Results, exponentiate: bool, alpha: float | None, stars: bool, digits: int
 ) -> dict[str, tuple[str, str]]:
     cells = {}
     table = fit.tidy(exponentiate, 0.05 if alpha is None else alpha)
@@ -213,7 +219,7 @@ def _cells(
     return cells
 
 
-def _facts(fit: Fit) -> dict[str, str]:
+def _facts(fit: Results) -> dict[str, str]:
     return {
         "Dep. Variable": fit._spec.response_name,
         "Modelled Event": "" if fit.event is None else str(fit.event),
@@ -223,12 +229,12 @@ def _facts(fit: Fit) -> dict[str, str]:
         "No. Observations": format_count(fit.nobs),
         "Absorbed": ", ".join(term.call.name for term in fit._spec.layout.absorbed),
         "Deviance": format_total(fit.deviance),
-        "AIC": format_total(fit.aic) + " (REML)" * fit._options.reml,
+        "AIC": format_total(fit.aic) + " (REML)" * fit._linear.options.reml,
     }
 
 
-def _variance_facts(fit: Fit, digits: int) -> dict[str, str]:
-    if not isinstance(fit, RandomEffectsResults):
+def _variance_facts(fit: Results, digits: int) -> dict[str, str]:
+    if not fit._has(Feature.RANDOM_EFFECTS):
         return {}
     counts = {f"Groups, {t.call.grouping}": f"{t.n_levels:,}" for t in fit._spec.layout.random}
     sds = fit.variance_components["sd"].items()

@@ -10,12 +10,13 @@ from glmnet_bridge._typing import TableLike
 from glmnet_bridge.errors import described
 from glmnet_bridge.inference.anova import nesting_constraints
 from glmnet_bridge.inference.hypotheses import JointTest
-from glmnet_bridge.models.glm.linear import LinearResults
-from glmnet_bridge.models.nesting import Fit, frees_shape, label_of, require_nested
+from glmnet_bridge.models.nesting import frees_shape, label_of, require_nested
 from glmnet_bridge.models.pooled import PooledResults
+from glmnet_bridge.results.results import Results, has_feature
+from glmnet_bridge.supported.features import Feature
 
 
-def wald_anova(fits: Sequence[Fit | PooledResults], data: TableLike | None) -> pd.DataFrame:
+def wald_anova(fits: Sequence[Results | PooledResults], data: TableLike | None) -> pd.DataFrame:
     """Test what each fit adds to the next smaller, by its own covariance."""
     pairs = sorted(((fit, _single(fit, data)) for fit in fits), key=lambda p: len(p[1]._names))
     tests = [_test(small, big, tester) for (_, small), (tester, big) in pairwise(pairs)]
@@ -27,15 +28,15 @@ def wald_anova(fits: Sequence[Fit | PooledResults], data: TableLike | None) -> p
     return table if np.isfinite(table["df_denom"]).any() else table.drop(columns="df_denom")
 
 
-def _single(fit: Fit | PooledResults, data: TableLike | None) -> Fit:
+def _single(fit: Results | PooledResults, data: TableLike | None) -> Results:
     fit = fit.fits[0] if isinstance(fit, PooledResults) else fit
-    if not isinstance(fit, LinearResults):
+    if not has_feature(fit, Feature.COEFFICIENTS):
         raise TypeError(f"There are no coefficients to test in {described(fit)}. Use compare().")
     fit._require_converged("Wald tests")
     return fit._given(data)
 
 
-def _test(small: Fit, big: Fit, tester: Fit | PooledResults) -> JointTest | None:
+def _test(small: Results, big: Results, tester: Results | PooledResults) -> JointTest | None:
     require_nested(small, big)
     big._require_unaliased("Wald tests")
     _require_only_coefficients_differ(small, big)
@@ -48,8 +49,8 @@ def _test(small: Fit, big: Fit, tester: Fit | PooledResults) -> JointTest | None
     return tester.wald_test(rows) if len(rows) else None
 
 
-def _require_only_coefficients_differ(small: Fit, big: Fit) -> None:
-    def parts(fit: Fit) -> dict[str, set[str]]:
+def _require_only_coefficients_differ(small: Results, big: Results) -> None:
+    def parts(fit: Results) -> dict[str, set[str]]:
         spec = fit._spec
         offsets = {each.expression.name for each in spec.offsets}
         return {
@@ -60,7 +61,7 @@ def _require_only_coefficients_differ(small: Fit, big: Fit) -> None:
 
     differences = [kind for kind, names in parts(big).items() if names != parts(small)[kind]]
     if differences := differences + ["family"] * frees_shape(
-        small._options.family, big._options.family
+        small._linear.options.family, big._linear.options.family
     ):
         raise ValueError(
             f"{label_of(small)!r} and {label_of(big)!r} differ in their {differences[0]}, and a "

@@ -16,10 +16,10 @@ from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import Axes
 from glmnet_bridge.plots.series import rows_to_draw
 from glmnet_bridge.plots.thinning import dots, some_rows
-from glmnet_bridge.results.model import ModelResults
+from glmnet_bridge.results.results import Results
 
 _MOST_RESOLUTION = 2000
-_Classifier = ModelResults | ClassifierResults | Circuit
+_Classifier = Results | ClassifierResults | Circuit
 
 
 class _Scene(NamedTuple):

@@ -8,6 +8,8 @@ import numpy as np
 
 from glmnet_bridge._typing import Array, Label
 from glmnet_bridge.errors import described
+from glmnet_bridge.results.results import has_feature
+from glmnet_bridge.supported.features import Feature
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
@@ -129,6 +131,12 @@ def legend(
 def require(fit: object, kind: type | UnionType, wanted: str) -> None:
     """Refuse what a plot cannot draw."""
     if not isinstance(fit, kind):
+        raise TypeError(f"This plot needs {wanted}; got {described(fit)}.")
+
+
+def require_feature(fit: object, feature: Feature, wanted: str) -> None:
+    """Refuse anything but a fitted model that has a feature."""
+    if not has_feature(fit, feature):
         raise TypeError(f"This plot needs {wanted}; got {described(fit)}.")
 
 

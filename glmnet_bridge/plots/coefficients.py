@@ -11,8 +11,6 @@ from glmnet_bridge.errors import check_choice, check_flag, described
 from glmnet_bridge.inference.ratios import CoefficientScale
 from glmnet_bridge.inference.terms import shown_terms
 from glmnet_bridge.inference.wald import exponentiated
-from glmnet_bridge.models.glm import GLMResults
-from glmnet_bridge.models.iterated.report import NetworkResults
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import GREY, LITERAL, Axes
 from glmnet_bridge.plots.estimates import COLUMNS, draw, strongest
@@ -29,6 +27,8 @@ from glmnet_bridge.reporting.wording import (
     check_words,
     interval_text,
 )
+from glmnet_bridge.results.results import has_feature
+from glmnet_bridge.supported.features import Feature
 
 
 def forest(
@@ -78,7 +78,7 @@ def forest(
     """
     check_choice("method", method, ("wald", "profile"))
     fits = canvas.named(fits, Reportable, "a GLM, a multinomial or path.at(lam)")
-    if any(isinstance(fit, NetworkResults) for fit in fits.values()):
+    if any(has_feature(fit, Feature.NETWORK) for fit in fits.values()):
         raise TypeError("A network's weights are not odds ratios. Use gb.plots.effects.")
     check_words(units, levels, [fit._spec for fit in fits.values()])
     scales = {ratio_name(fit) for fit in fits.values()}
@@ -155,7 +155,7 @@ def _entries(fit: Reportable, columns: list[int] | None) -> Iterator[tuple[Group
 def _rows(
     fit: Any, pairs: list[tuple[Group | None, Entry]], wording: Wording, alpha: float, method: str
 ) -> pd.DataFrame:
-    if method == "profile" and not isinstance(fit, GLMResults):
+    if method == "profile" and not has_feature(fit, Feature.COEFFICIENTS):
         raise ValueError(f"Only a GLM has profile intervals; got {described(fit)}.")
     if method == "profile":
         pairs = [(group, _as_one_coefficient(entry, group)) for group, entry in pairs]

@@ -8,13 +8,13 @@ from glmnet_bridge.formula.unseen import Unseen
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import BLUE, GUIDE, RED, Axes
 from glmnet_bridge.plots.series import rows_to_draw
-from glmnet_bridge.results.model import ModelResults
+from glmnet_bridge.results.results import Results
 
 _USUAL_MOST, _MOST = 60, 1_000
 
 
 def rootogram(
-    fit: ModelResults,
+    fit: Results,
     *,
     most: int | None = None,
     data: TableLike | None = None,
@@ -45,7 +45,7 @@ def rootogram(
     >>> [round(float(bar.get_height()) ** 2) for bar in gb.plots.rootogram(fit).patches]
     [4, 1, 2, 1]
     """
-    canvas.require(fit, ModelResults, "a GLM, a network or path.at(lam)")
+    canvas.require(fit, Results, "a GLM, a network or path.at(lam)")
     family, frame = fit.family, rows_to_draw(fit, data, unseen)
     if not family.models_counts or family.estimates_scale:
         raise ValueError(

@@ -11,13 +11,13 @@ from glmnet_bridge.formula.unseen import Unseen
 from glmnet_bridge.inference.effects import Settings, Values, number_grid
 from glmnet_bridge.inference.marginal import Margins
 from glmnet_bridge.inference.ratios import GEOMETRIC_RATIO
-from glmnet_bridge.models.iterated import IteratedGLMResults, IteratedMultinomialResults
-from glmnet_bridge.models.iterated.report import NetworkResults
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import Axes
 from glmnet_bridge.plots.ratios import ratio_axis
 from glmnet_bridge.reporting.ratios import Reportable, ratio_name
 from glmnet_bridge.results.effects import Asked, Scale
+from glmnet_bridge.results.results import has_feature
+from glmnet_bridge.supported.features import Feature
 
 _MOST_NETWORK_ROWS = 50_000  # each point of a band runs them all forwards and backwards
 
@@ -59,11 +59,12 @@ def effect_curve(
     [2.5, 6.5]
     """
     fits = canvas.named(fits, Reportable, "a GLM, a network or path.at(lam)")
-    if isinstance(network := fits.get(None), IteratedGLMResults | IteratedMultinomialResults):
+    network = fits.get(None)
+    if has_feature(network, Feature.NETWORK):
         fitted = network._given(data) if network._training is None else network
         fits = {"network": network, "GLM": fitted.glm}
     margins = {name: fit._margins(data, unseen) for name, fit in fits.items()}
-    has_network = any(isinstance(fit, NetworkResults) for fit in fits.values())
+    has_network = any(has_feature(fit, Feature.NETWORK) for fit in fits.values())
     is_long = any(len(each.frame.y) > _MOST_NETWORK_ROWS for each in margins.values())
     if sampled := has_network and is_long and by is None:
         margins = {name: _on_sample(each) for name, each in margins.items()}

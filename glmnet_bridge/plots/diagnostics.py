@@ -9,18 +9,17 @@ from glmnet_bridge._typing import Array, Floats, TableLike
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.inference.quantile import quantile_residuals
 from glmnet_bridge.linalg.observations import Observations
-from glmnet_bridge.models.glm import GLMResults
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import BLUE, GUIDE, LITERAL, RED, Axes, Panels
 from glmnet_bridge.plots.thinning import MOST_POINTS, binned_means, dots, some_rows
-from glmnet_bridge.results.model import ModelResults
+from glmnet_bridge.results.results import Results
 
 _MOST_COPIES = 1_000_000
 _NAMED_ROWS = 3
 
 
 def residuals(
-    fit: ModelResults, *, data: TableLike | None = None, seed: int = 0, ax: Panels = None
+    fit: Results, *, data: TableLike | None = None, seed: int = 0, ax: Panels = None
 ) -> Array:
     """Draw residuals against the linear predictor, their normal Q-Q plot, and their spread.
 
@@ -50,7 +49,7 @@ def residuals(
     >>> gb.plots.residuals(fit)[3].get_xlabel()
     'Leverage'
     """
-    canvas.require(fit, ModelResults, "a GLM, a network or path.at(lam)")
+    canvas.require(fit, Results, "a GLM, a network or path.at(lam)")
     fit = fit._given(data)
     rows = fit._rows().frame.observations
     bins = int(np.clip(math.sqrt(rows.n_rows) / 2, 2, 30))
@@ -60,14 +59,12 @@ def residuals(
         return axes
     eta = fit._eta if fit._eta.ndim == 1 else fit._eta[:, 0]
     pearson = fit.resid_pearson.to_numpy() / math.sqrt(fit.scale or math.nan)
-    is_glm = isinstance(fit, GLMResults) and not (
-        fit._spec.layout.grouped or fit._spec.layout.parts
-    )
+    has_leverage = fit._answers("get_influence()")
     counts = rows.frequencies_or_ones()
     if not np.isfinite(eta).any():
         raise DataError("Every row is separated, so there are no residuals to draw.")
     kind, normal = _normal_residuals(fit, rows, seed)
-    axes = canvas.panels(ax, 3 + is_glm, 2 if is_glm else 3)
+    axes = canvas.panels(ax, 3 + has_leverage, 2 if has_leverage else 3)
     _with_trend(axes[0], eta, pearson, binned_means(eta, pearson, counts, bins), "binned mean")
     axes[0].axhline(0, **GUIDE)
     canvas.label(axes[0], "Linear predictor", "Scaled Pearson residual", _title("Residuals", eta))
@@ -76,7 +73,7 @@ def residuals(
     _with_trend(axes[2], eta, abs(pearson), (centres, np.sqrt(squares)), "root mean square")
     axes[2].axhline(1, **GUIDE)
     canvas.label(axes[2], "Linear predictor", "|Scaled Pearson residual|", "Spread")
-    if is_glm and isinstance(fit, GLMResults):
+    if has_leverage:
         _leverage(axes[3], fit)
     return axes
 
@@ -93,7 +90,7 @@ def _with_trend(ax: Axes, x: Floats, y: Floats, trend: tuple[Floats, Floats], na
     canvas.legend(ax, [(ax.plot(*trend, color=RED, marker=".")[0], name)])
 
 
-def _normal_residuals(fit: ModelResults, rows: Observations, seed: int) -> tuple[str, Floats]:
+def _normal_residuals(fit: Results, rows: Observations, seed: int) -> tuple[str, Floats]:
     """Return a residual for each observation: a row with a frequency has one for each copy."""
     at, rng = np.arange(rows.n_rows), np.random.default_rng(seed)
     if (counts := rows.frequencies) is not None:
@@ -120,7 +117,7 @@ def _quantiles(ax: Axes, ordered: Floats, kind: str) -> None:
     canvas.label(ax, "Normal quantile", f"{kind} residual", "Normal Q-Q")
 
 
-def _leverage(ax: Axes, fit: GLMResults) -> None:
+def _leverage(ax: Axes, fit: Results) -> None:
     canvas.label(ax, "Leverage", "Standardised Pearson residual", "Greatest Cook's distances")
     try:
         influence, index = fit.get_influence(), fit._rows().frame.index
@@ -142,7 +139,7 @@ def _leverage(ax: Axes, fit: GLMResults) -> None:
     ax.locator_params(axis="x", nbins=5)
 
 
-def _by_class(ax: Axes, fit: ModelResults, weights: Floats, bins: int) -> None:
+def _by_class(ax: Axes, fit: Results, weights: Floats, bins: int) -> None:
     means, gaps, entries = fit.fittedvalues.to_numpy(), fit.resid_response.to_numpy(), []
     for code, name in enumerate(fit.family.outcome_labels or ()):
         trend = binned_means(means[:, code], gaps[:, code], weights, bins)

@@ -9,13 +9,13 @@ from glmnet_bridge.formula.unseen import Unseen
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import GREY, Artist, Axes
 from glmnet_bridge.plots.series import rate_name, rows_name, volume_name
-from glmnet_bridge.results.assessed import AssessedResults
+from glmnet_bridge.results.results import Results
 
 _BARS_SHARE, _HEADROOM = 0.3, 0.15  # of the height: below the rates, and for the legend
 
 
 def actual_expected(
-    fits: canvas.Fits[AssessedResults],
+    fits: canvas.Fits[Results],
     variable: str,
     *,
     data: TableLike | None = None,
@@ -42,7 +42,7 @@ def actual_expected(
     >>> gb.plots.actual_expected(fit, "area", data=cells).lines[0].get_ydata().tolist()
     [0.1, 0.26]
     """
-    named: dict[Label, AssessedResults] = canvas.named(fits, AssessedResults, "a model of the mean")
+    named: dict[Label, Results] = canvas.named(fits, Results, "a model of the mean")
     if any(fit.family.outcome_labels for fit in named.values()):
         raise ValueError("This plot is of one mean. For classes, see fit.actual_expected().")
     peers = list(named.values())

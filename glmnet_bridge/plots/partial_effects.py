@@ -1,18 +1,18 @@
 """Each term's part of the linear predictor."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from glmnet_bridge._typing import Array, Floats, TableLike
 from glmnet_bridge.errors import check_choice
 from glmnet_bridge.inference.wald import critical_value
-from glmnet_bridge.models.glm.linear import LinearResults
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import GREY, GUIDE, LITERAL, Axes, Panels
 from glmnet_bridge.plots.term_grids import Axis, TermGrid, TermGrids
 from glmnet_bridge.plots.thinning import some_rows
+from glmnet_bridge.results.results import Results
+from glmnet_bridge.supported.features import Feature
 
 _MOST_PANELS = 60
 _MOST_BANDS, _MOST_TICKS = 6, 400
@@ -21,7 +21,7 @@ _SCALES = {"logit": "log odds", "log": "log of the mean", "identity": "mean"}
 
 
 def terms(
-    fit: LinearResults[Any],
+    fit: Results,
     terms: str | Sequence[str] | None = None,
     *,
     alpha: float = 0.05,
@@ -54,12 +54,14 @@ def terms(
     >>> [ax.get_title() for ax in gb.plots.terms(fit)]
     ['s(year), edf 3.4']
     """
-    canvas.require(fit, LinearResults, "a GLM or an additive model, such as a network's distil()")
+    canvas.require_feature(
+        fit, Feature.COEFFICIENTS, "a GLM or an additive model, such as a network's distil()"
+    )
     known = [name for name, term in fit._spec.terms.items() if term.factors]
     names = known if terms is None else [terms] if isinstance(terms, str) else list(terms)
     for name in names:
         check_choice("term", name, known)
-    critical, fit = critical_value(alpha, fit._wald_df), fit._given(data)
+    critical, fit = critical_value(alpha, fit._coefficients.df), fit._given(data)
     grids = [] if len(names) > _MOST_PANELS else TermGrids(fit).of(names)
     panels = [panel for grid in grids for panel in _panels(fit, grid)]
     if not 0 < len(panels) <= _MOST_PANELS:
@@ -77,13 +79,13 @@ def terms(
     return axes
 
 
-def _panels(fit: LinearResults[Any], grid: TermGrid) -> Iterator[TermGrid]:
+def _panels(fit: Results, grid: TermGrid) -> Iterator[TermGrid]:
     """Yield a term in each linear predictor and, if it is a surface by level, in each level."""
     if grid.reason:
         yield grid
         return
     free, title = (
-        fit.family.free_predictors[: fit._estimate.linear.n_sets],
+        fit.family.free_predictors[: fit._linear.estimate.linear.n_sets],
         canvas.short(grid.title, 36),
     )
     curves = {term.call.name: list(term.curves) for term in fit._spec.layout.smooths}

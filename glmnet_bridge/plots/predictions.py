@@ -13,7 +13,7 @@ from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import GUIDE, Axes
 from glmnet_bridge.plots.series import Models, Predictive, read_series, rows_name
 from glmnet_bridge.plots.thinning import binned_means
-from glmnet_bridge.results.model import ModelResults
+from glmnet_bridge.results.results import Results
 
 _MOST_STEPS = 2000
 
@@ -50,9 +50,7 @@ def calibration(
     [2.5, 6.5]
     """
     bins = check_count("bins", bins, most=1_000_000)
-    series = read_series(
-        fits, data, unseen, ModelResults | SigmoidNeuronResults, "a model of the mean"
-    )
+    series = read_series(fits, data, unseen, Results | SigmoidNeuronResults, "a model of the mean")
     as_rates = all(each.exposure is not None and each.link == Link("log") for _, each in series)
     ax, entries = canvas.one_axes(ax, (5.4, 4.6)), []
     for number, (name, each) in enumerate(series):

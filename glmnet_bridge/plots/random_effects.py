@@ -6,15 +6,17 @@ import pandas as pd
 from glmnet_bridge._typing import Array
 from glmnet_bridge.errors import check_choice
 from glmnet_bridge.inference.wald import critical_value
-from glmnet_bridge.models.glm.mixed_report import RandomEffectsResults
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import BLUE, GUIDE, LITERAL, Axes, Panels
+from glmnet_bridge.results.parts.random_effects import RandomEffectsPart
+from glmnet_bridge.results.results import Results
+from glmnet_bridge.supported.features import Feature
 
 _MOST_NAMED, _MOST_DRAWN = 40, 1_000
 
 
 def caterpillar(
-    fit: RandomEffectsResults,
+    fit: Results,
     grouping: str | None = None,
     *,
     alpha: float = 0.05,
@@ -41,11 +43,12 @@ def caterpillar(
     >>> [label.get_text() for label in ax.get_yticklabels()]
     ['b', 'c', 'a']
     """
-    canvas.require(fit, RandomEffectsResults, "a fit with random effects")
+    canvas.require_feature(fit, Feature.RANDOM_EFFECTS, "a fit with random effects")
     critical, tables = critical_value(alpha), fit.random_effects
     if grouping is not None:
         check_choice("grouping", grouping, tables)
-    pairs = [(t.call.grouping, s) for t in fit._spec.layout.random for s in fit._report.slopes(t)]
+    report = fit._part(RandomEffectsPart).report(fit)
+    pairs = [(t.call.grouping, s) for t in fit._spec.layout.random for s in report.slopes(t)]
     names = [name for name, _ in pairs]
     panels = [
         (name, slope, tables[name].loc[slope] if names.count(name) > 1 else tables[name])

@@ -22,7 +22,7 @@ from glmnet_bridge.plots.series import (
     rows_name,
     volume_name,
 )
-from glmnet_bridge.results.model import ModelResults
+from glmnet_bridge.results.results import Results
 
 _MOST_BINS, _THRESHOLDS = 1000, 100
 
@@ -210,9 +210,7 @@ def decision_curve(
 
 
 def _read(fits: Models, data: TableLike | None, unseen: Unseen) -> list[Series]:
-    series = read_series(
-        fits, data, unseen, ModelResults | SigmoidNeuronResults, "a model of the mean"
-    )
+    series = read_series(fits, data, unseen, Results | SigmoidNeuronResults, "a model of the mean")
     if len({scored.exposure is None for _, scored in series}) > 1:
         raise ValueError(
             "Only some of these models have an exposure, so their rates are in different units. "

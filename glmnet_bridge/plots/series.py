@@ -16,11 +16,11 @@ from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.unseen import Unseen, check_unseen
 from glmnet_bridge.inference.scored import Scored, scored_columns
 from glmnet_bridge.plots import canvas
-from glmnet_bridge.results.base import Results
-from glmnet_bridge.results.model import ModelResults
+from glmnet_bridge.results.base import FormulaResults
 from glmnet_bridge.results.new_rows import determined_rows
+from glmnet_bridge.results.results import Results
 
-Predictive = ModelResults | ClassifierResults
+Predictive = Results | ClassifierResults
 Models: TypeAlias = canvas.Fits[Predictive] | Comparison
 
 
@@ -64,7 +64,10 @@ def read_series(
 
 
 def rows_to_draw(
-    fit: Results, data: TableLike | None, unseen: Unseen, peers: Sequence[Results] = ()
+    fit: FormulaResults,
+    data: TableLike | None,
+    unseen: Unseen,
+    peers: Sequence[FormulaResults] = (),
 ) -> ModelFrame:
     """Return a fit's own rows, or else those of `data` under its formula."""
     check_unseen(unseen)

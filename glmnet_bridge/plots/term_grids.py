@@ -1,7 +1,7 @@
 """The values at which each term is drawn, and its estimates there."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from glmnet_bridge.formula.evaluation import probing
 from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.formula.smooths import SmoothTerm
 from glmnet_bridge.inference.terms import term_estimates
-from glmnet_bridge.models.glm.linear import LinearResults
+from glmnet_bridge.results.results import Results
 
 _POINTS = {1: 200, 2: 50}  # along a number, by how many of them a term has
 _MOST_LEVELS = 200
@@ -44,7 +44,7 @@ class TermGrid(NamedTuple):
 class TermGrids:
     """The terms of a fit that has its rows. Those that read the same variables are added up."""
 
-    def __init__(self, fit: LinearResults[Any]) -> None:
+    def __init__(self, fit: Results) -> None:
         self._fit, self._frame = fit, fit._rows().representative_rows()
         self._rows, counts = (
             Scenario.of(self._frame),
@@ -116,7 +116,9 @@ class TermGrids:
             means = None if means is None else means * (owners == part)
         if fit._spec.layout.matched:  # each set has its own level, which is not estimated
             means = None
-        found = term_estimates(fit._estimate, fit._coefficients.covariance, columns, rows, means)
+        found = term_estimates(
+            fit._linear.estimate, fit._coefficients.covariance, columns, rows, means
+        )
         return TermGrid(title, axes, found[0].reshape(shape), found[1].reshape(shape), part=part)
 
     def _factor_axis(self, name: str, period: float | None, count: int) -> Axis:

@@ -8,14 +8,14 @@ import pandas as pd
 from glmnet_bridge._typing import Array
 from glmnet_bridge.classic import PerceptronResults, SigmoidNeuronResults
 from glmnet_bridge.errors import check_choice
-from glmnet_bridge.models.glm import GLMResults, MultinomialResults
 from glmnet_bridge.models.images import ImageResults
-from glmnet_bridge.models.iterated.report import NetworkResults
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import GUIDE, Artist, Axes, Panels
+from glmnet_bridge.results.results import Results, has_feature
 from glmnet_bridge.solvers.control import METHOD_NAMES
+from glmnet_bridge.supported.features import Feature
 
-_Solved = GLMResults | MultinomialResults | NetworkResults | SigmoidNeuronResults
+_Solved = Results | SigmoidNeuronResults
 _MOST_MARKED = 40
 _LOSSES = {
     "deviance": "Deviance",
@@ -48,7 +48,7 @@ def convergence(
     2
     """
     fits = canvas.named(fits, _Solved, "a GLM, a multinomial, a network or a sigmoid neuron")
-    has_network = any(isinstance(fit, NetworkResults) for fit in fits.values())
+    has_network = any(has_feature(fit, Feature.NETWORK) for fit in fits.values())
     which = ("gradient_norm" if has_network else "excess") if which is None else which
     check_choice("which", which, ("excess", "gradient_norm"))
     if has_network and which == "excess":
@@ -123,7 +123,7 @@ def learning_curves(fit: _Solved | ImageResults | PerceptronResults, *, ax: Pane
         entries.append((marks[0], "epoch kept"))
     canvas.legend(axes[0], entries if len(entries) > 1 else [])
     per_row = loss == "deviance" and step == "Epoch"
-    penalised = isinstance(fit, NetworkResults) and not per_row
+    penalised = has_feature(fit, Feature.NETWORK) and not per_row
     canvas.label(axes[0], step, _LOSSES[loss] + " per row" * per_row + " plus penalty" * penalised)
     if loss == "errors":
         axes[0].locator_params(axis="y", integer=True)
@@ -143,10 +143,11 @@ def _same_problem(first: Any, second: Any) -> bool:
     """Say whether two fits minimise one convex deviance, and so share an optimum."""
     if first is second:
         return True
-    if type(first) is not type(second) or not isinstance(first, GLMResults | MultinomialResults):
+    if not all(has_feature(fit, Feature.COEFFICIENTS) for fit in (first, second)):
         return False
     keys = [
-        (fit._spec.column_names, fit.family.link, fit._options.firth) for fit in (first, second)
+        (fit._spec.column_names, fit.family.link, fit._linear.options.firth)
+        for fit in (first, second)
     ]
     alike = keys[0] == keys[1] and first.family.same_deviance(second.family)
     return alike and np.allclose(first._fingerprint, second._fingerprint, 1e-10)

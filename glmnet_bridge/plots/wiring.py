@@ -8,11 +8,11 @@ import pandas as pd
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.classic import Circuit, KernelMeanResults, SigmoidNeuronResults
 from glmnet_bridge.classic.results import ClassifierResults
-from glmnet_bridge.models.iterated.report import NetworkResults
-from glmnet_bridge.results.model import ModelResults
+from glmnet_bridge.results.results import Results, has_feature
+from glmnet_bridge.supported.features import Feature
 
 Unit = tuple[int, int]  # a column, and a place in it
-Wired = ModelResults | ClassifierResults | Circuit
+Wired = Results | ClassifierResults | Circuit
 
 
 class Column(NamedTuple):
@@ -39,7 +39,7 @@ def wiring_of(model: Wired) -> Wiring:
     """Lay out a model. Biases are left out, but for that of a lone layer."""
     if isinstance(model, Circuit):
         return _circuit(model)
-    if isinstance(model, NetworkResults):
+    if has_feature(model, Feature.NETWORK):
         return _network(model)
     if isinstance(model, KernelMeanResults) and model.kernel != "linear":
         raise ValueError(
@@ -60,7 +60,7 @@ def _units(columns: list[Column], depth: int) -> list[Unit]:
     return [(depth, place) for place in range(len(columns[depth].names))]
 
 
-def _output_caption(model: ModelResults | ClassifierResults) -> str:
+def _output_caption(model: Results | ClassifierResults) -> str:
     if isinstance(model, ClassifierResults):
         return "logistic" if isinstance(model, SigmoidNeuronResults) else "threshold"
     return (
@@ -68,8 +68,8 @@ def _output_caption(model: ModelResults | ClassifierResults) -> str:
     )
 
 
-def _network(model: NetworkResults) -> Wiring:
-    if model._ensemble:
+def _network(model: Results) -> Wiring:
+    if model._has(Feature.ENSEMBLE):
         raise ValueError("hidden='auto' has too many weights to draw. Pass its .graph instead.")
     tables: list[pd.DataFrame] = [table.iloc[1:] for table in model.layer_weights.values()]
     columns = [_column(tables[0].index, "inputs")]

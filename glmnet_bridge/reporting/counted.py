@@ -6,7 +6,7 @@ from glmnet_bridge.families import Family
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.reporting.estimates import Tally
 from glmnet_bridge.reporting.ratios import Reportable, imputations, ratio_name
-from glmnet_bridge.results.model import counts_events
+from glmnet_bridge.results.common_summary import counts_events
 
 
 class Counted(NamedTuple):

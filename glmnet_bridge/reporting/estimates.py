@@ -11,11 +11,13 @@ from glmnet_bridge._typing import Floats, Label
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.formula.writing import written
 from glmnet_bridge.inference.scored import exposure_of
-from glmnet_bridge.models.glm.linear import LinearResults
 from glmnet_bridge.models.pooled import PooledResults
 from glmnet_bridge.reporting.entries import Entry, Group
 from glmnet_bridge.reporting.ratios import Reportable, imputations
-from glmnet_bridge.results.model import ModelResults, counts_events
+from glmnet_bridge.results.common_summary import counts_events
+from glmnet_bridge.results.parts.smooths import smooth_report
+from glmnet_bridge.results.results import Results, has_feature
+from glmnet_bridge.supported.features import Feature
 
 NUMBERS = ["estimate", "conf_low", "conf_high", "pvalue"]
 _MOST_TESTED = 1000
@@ -35,7 +37,7 @@ class Estimates(NamedTuple):
     def joint_pvalue(self, group: Group) -> float:
         """Test that a group's coefficients are all zero. Aliased ones are so already."""
         fit: Any = self.fit
-        if not isinstance(fit, LinearResults | PooledResults):
+        if has_feature(fit, Feature.ELASTIC_NET):
             return np.nan
         if not group.entries:
             return self._smooth_pvalue(group.terms[0])
@@ -48,15 +50,15 @@ class Estimates(NamedTuple):
         return np.nan
 
     def _smooth_pvalue(self, term: str) -> float:
-        if not isinstance(self.fit, LinearResults):
+        if not has_feature(self.fit, Feature.COEFFICIENTS):
             return np.nan
         if self.outcome is None:
-            return self.fit._smooth_report.by_term().loc[term, "pvalue"]
+            return smooth_report(self.fit).by_term().loc[term, "pvalue"]
         return self.fit.smooths["pvalue"].get((self.outcome, term), np.nan)
 
 
 def estimates_of(fit: Any, alpha: float) -> Iterator[Estimates]:
-    if isinstance(fit, LinearResults | PooledResults):
+    if not has_feature(fit, Feature.ELASTIC_NET):
         table = fit.tidy(alpha=alpha)[NUMBERS]
     else:
         estimates = fit.params if fit.params.ndim == 1 else fit.params.unstack()
@@ -78,7 +80,7 @@ def crude_fit(fit: Reportable, group: Group) -> Reportable:
         if call.name in group.terms and call.by and spec.factors[call.by].levels:
             terms.append(written(spec.factors[call.by]))  # each level's curve is centred
 
-    def alone(each: ModelResults) -> Any:
+    def alone(each: Results) -> Any:
         return each._refit(each._rows().frame.reformulated(" + ".join(terms), grouped=True))
 
     found = tuple(map(alone, imputations(fit)))
@@ -117,7 +119,7 @@ class Tally:
         return cells.loc[key] / len(self._frames) if key in cells.index else 0 * self.total()
 
 
-def _amounts(fit: ModelResults, outcome: Label) -> pd.DataFrame:
+def _amounts(fit: Results, outcome: Label) -> pd.DataFrame:
     frame, spec = fit._rows().frame, fit._spec
     people, exposure = np.ones(len(frame.y)) if frame.trials is None else frame.trials, None
     if outcome is not None:

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping
 
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.levels import MISSING
-from glmnet_bridge.models.glm.linear import LinearResults
 from glmnet_bridge.models.pooled import PooledResults
 from glmnet_bridge.reporting.counted import what_is_counted
 from glmnet_bridge.reporting.entries import Group, groups_of
 from glmnet_bridge.reporting.ratios import Reportable, imputations
+from glmnet_bridge.results.results import Results, has_feature
+from glmnet_bridge.supported.features import Feature
 
 _PARTS = {"zero": "a structural zero", "hurdle": "a positive response"}
 
@@ -40,7 +41,7 @@ def _notes(fit: Reportable, crude: bool, labels: Mapping[str, str]) -> Iterator[
         yield "With no intercept, baselines are each level's own value, and are not comparisons."
     if fit.family.has_thresholds:
         yield "The estimates are for a higher class of the outcome."
-    if not isinstance(first, LinearResults):
+    if not has_feature(first, Feature.COEFFICIENTS):
         yield "The penalty shrinks and selects the estimates, so they have no intervals."
         return
     comparisons = [each for each in groups if not each.baselines]
@@ -83,14 +84,14 @@ def _missing_value_notes(
             yield f"Rows that lack {name} are compared with those at its median, {value}."
 
 
-def _design_notes(fit: LinearResults) -> Iterator[str]:
-    layout, sandwich = fit._spec.layout, fit._sandwich
+def _design_notes(fit: Results) -> Iterator[str]:
+    layout, sandwich = fit._spec.layout, fit._linear.sandwich(fit)
     if fit._spec.is_survey:
         yield "Estimates and intervals allow for the survey's design. Counts are unweighted."
     elif sandwich is not None:
         clusters = sandwich.n_clusters and f", with {sandwich.n_clusters:,} clusters"
         yield f"Intervals are from robust standard errors ({fit.cov_type}{clusters or ''})."
-    if fit._options.firth:
+    if fit._linear.options.firth:
         yield "Estimates are bias-reduced, by Firth's method."
     for term in layout.grouped:
         kind = "Matched by" if term.call.conditional else "With fixed effects for"

@@ -8,10 +8,10 @@ import pandas as pd
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.inference.imputation import rubin
 from glmnet_bridge.inference.wald import wald_frame
-from glmnet_bridge.models.glm.linear import LinearResults
-from glmnet_bridge.models.pooled import PooledResults
 from glmnet_bridge.reporting.entries import Entry
 from glmnet_bridge.reporting.estimates import NUMBERS, Estimates
+from glmnet_bridge.results.results import has_feature
+from glmnet_bridge.supported.features import Feature
 
 
 def entry_numbers(estimates: Estimates, entries: Sequence[Entry], alpha: float) -> Floats:
@@ -26,11 +26,11 @@ def entry_numbers(estimates: Estimates, entries: Sequence[Entry], alpha: float) 
 
 def _of_sum(estimates: Estimates, names: list[str], alpha: float) -> Floats:
     fit = estimates.fit
-    if not isinstance(fit, LinearResults | PooledResults):  # penalised, so without intervals
+    if has_feature(fit, Feature.ELASTIC_NET):  # which has no intervals
         return estimates.of(names).sum(axis=0)
     positions = estimates.start + estimates.table.index.get_indexer(names)
     weights = 1.0 * np.isin(np.arange(len(fit._names)), positions)[None]
-    if isinstance(fit, LinearResults):
+    if isinstance(fit, Results):
         test = fit.t_test(weights)
         value, error, df = test.effect, test.sd, test.df_denom
     else:

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from glmnet_bridge.inference.goodness import ResponseTotals
 from glmnet_bridge.inference.ratios import CoefficientScale
 from glmnet_bridge.models.pooled import PooledResults
-from glmnet_bridge.results.model import ModelResults
+from glmnet_bridge.results.results import Results
 
-Reportable = ModelResults | PooledResults
+Reportable = Results | PooledResults
 
 
-def imputations(fit: Reportable) -> Sequence[ModelResults]:
+def imputations(fit: Reportable) -> Sequence[Results]:
     return fit.fits if isinstance(fit, PooledResults) else [fit]
 
 
@@ -32,7 +32,7 @@ def ratio_name(fit: Reportable) -> str | None:
     return family.ratio_name
 
 
-def _models_a_risk(fit: ModelResults) -> bool:
+def _models_a_risk(fit: Results) -> bool:
     if fit._spec.response.kind == "binomial":
         return True
     if fit._spec.offset_names or fit._response_totals is None:  # events over time are a rate

@@ -9,8 +9,6 @@ import pandas as pd
 from glmnet_bridge._typing import Floats, TableLike
 from glmnet_bridge.errors import check_count, check_flag, described, listed
 from glmnet_bridge.inference.ratios import CoefficientScale
-from glmnet_bridge.models.glm.linear import LinearResults
-from glmnet_bridge.models.path.point import PointResults
 from glmnet_bridge.models.pooled import PooledResults
 from glmnet_bridge.reporting.cells import TOTAL, Block, Key, Style, assembled
 from glmnet_bridge.reporting.counted import what_is_counted
@@ -33,6 +31,8 @@ from glmnet_bridge.reporting.wording import (
     check_distinct,
     check_words,
 )
+from glmnet_bridge.results.results import Results, has_feature
+from glmnet_bridge.supported.features import Feature
 
 _MOST_ROWS = 2000
 
@@ -112,7 +112,7 @@ def _named(fits: Any, data: TableLike | None) -> dict[str, Reportable]:
     if not named:
         raise ValueError("There are no fits to tabulate.")
     for fit in named.values():
-        if not isinstance(fit, LinearResults | PointResults | PooledResults):
+        if not isinstance(fit, Results | PooledResults) or has_feature(fit, Feature.NETWORK):
             raise TypeError(
                 f"table() shows coefficients, which {described(fit)} does not offer. For a "
                 "network, use its effects() or distil(); for a path, path.at(lam)."
@@ -150,7 +150,7 @@ def _blocks(
         CoefficientScale.of(fit.family, fit._spec).require_ratios()
     of_model = quantity_name(quantity, groups) if style.ratios else quantity
     quantities = {"": of_model, "Adjusted": of_model, "Crude": quantity}
-    if crude and isinstance(fit, PointResults):
+    if crude and has_feature(fit, Feature.ELASTIC_NET):
         raise ValueError("A penalised fit has no crude estimates. Leave out univariable=.")
     alone = [
         g

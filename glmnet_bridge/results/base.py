@@ -40,7 +40,7 @@ class ModelNames(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Results(Exportable, ABC):
+class FormulaResults(Exportable, ABC):
     """A fitted model of a formula. It is immutable, and keeps its own view of the rows."""
 
     _spec: DesignSpec
@@ -118,9 +118,9 @@ class Results(Exportable, ABC):
         training = Training.of(model_frame(self._spec, data, **given))
         training.require_same(self._counts, self._fingerprint)
         # An older file lacks some statistics, which are None until its rows are given.
-        cached = {key: vars(self).get(f"_{key}") for key in self._statistics_schema}
+        cached = {key: vars(self).get(f"_{key}") for key in self._statistic_keys()}
         known = {key: value for key, value in cached.items() if value is not None}
-        return replace(self, _spec=training.spec, _training=training)._knowing(known)
+        return replace(self, _spec=training.spec, _training=training)._with_cached_statistics(known)
 
     def predict(
         self,
@@ -196,7 +196,7 @@ class Results(Exportable, ABC):
     def _output(self) -> Output: ...
 
     @abstractmethod
-    def _refit(self, frame: ModelFrame) -> "Results":
+    def _refit(self, frame: ModelFrame) -> "FormulaResults":
         """Fit the same model, with the same options, to other rows: silently, tuning afresh."""
 
     @abstractmethod
@@ -243,10 +243,13 @@ class Results(Exportable, ABC):
             None if self._training is None else learn_domains(self._training.representative_rows())
         )
 
+    def _statistic_keys(self) -> list[str]:
+        return list(self._statistics_schema)
+
     def _statistics(self) -> Statistics:
         return {key: getattr(self, f"_{key}") for key in self._statistics_schema}
 
-    def _knowing(self, statistics: Statistics) -> Self:
+    def _with_cached_statistics(self, statistics: Statistics) -> Self:
         """Fill the caches of results that have just been made."""
         vars(self).update({f"_{key}": value for key, value in statistics.items()})
         return self
@@ -259,7 +262,9 @@ class Results(Exportable, ABC):
     def _restored(cls, saved: Plain, functions: Functions) -> Self:
         statistics = Record(dict, **cls._statistics_schema).read(saved.pop("statistics"), functions)
         return (
-            Record(cls, **cls._schema).read(saved, functions, _training=None)._knowing(statistics)
+            Record(cls, **cls._schema)
+            .read(saved, functions, _training=None)
+            ._with_cached_statistics(statistics)
         )
 
     @classmethod
@@ -324,7 +329,7 @@ class Results(Exportable, ABC):
         """What a user must be told: as warnings when fitting, and in the summary."""
         return []
 
-    def _announced(self) -> Self:
+    def _emit_warnings(self) -> Self:
         for caution in self._cautions():
             warn(*caution)
         return self

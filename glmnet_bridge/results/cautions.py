@@ -25,9 +25,11 @@ class Caution(NamedTuple):
     category: type[Warning]
 
 
-def aliasing_caution(names: Sequence[str], outcome: str) -> Caution:
+def aliasing_caution(
+    names: Sequence[str], outcome: str, sources: str = "earlier columns"
+) -> Caution:
     return Caution(
-        f"Aliased: {listed(names, MOST_NAMES, quoted)}. Each is a combination of earlier columns, "
+        f"Aliased: {listed(names, MOST_NAMES, quoted)}. Each is a combination of {sources}, "
         f"so {outcome}",
         AliasingWarning,
     )

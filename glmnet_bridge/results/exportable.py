@@ -73,7 +73,9 @@ class Exportable(Savable):
         from glmnet_bridge.export.sql import to_sql
 
         has_singles = dialect != "sqlite"
-        description = self._description(which, outcome, offset, exposure, random, has_singles)
+        description = self._prediction_to_export(
+            which, outcome, offset, exposure, random, has_singles
+        )
         if description.classes:
             raise ValueError(
                 "A SQL expression has one value, and this model has a probability for each of "
@@ -115,11 +117,13 @@ class Exportable(Savable):
         >>> runtime.run(["mean"], {"g": ["b", "unseen"]})[0].round(3)
         array([6.5, nan])
         """
-        description = self._description(which, outcome, offset, exposure, random, has_singles=False)
+        description = self._prediction_to_export(
+            which, outcome, offset, exposure, random, has_singles=False
+        )
         _refuse_blank_beside_missing(self._spec)  # type: ignore[attr-defined]
         save_onnx(description, path)
 
-    def _description(
+    def _prediction_to_export(
         self: Any,
         which: str,
         outcome: Label,

@@ -16,7 +16,7 @@ from glmnet_bridge.families import Family
 from glmnet_bridge.formula import DesignSpec, ModelFrame
 from glmnet_bridge.inference.scored import dense_ranks
 from glmnet_bridge.inference.wald import critical_value
-from glmnet_bridge.results.base import Results
+from glmnet_bridge.results.base import FormulaResults
 from glmnet_bridge.results.folds import NEVER, SharedSplit
 from glmnet_bridge.results.new_rows import inestimable_rows
 from glmnet_bridge.solvers.progress import Progress
@@ -45,7 +45,7 @@ class HeldOut:
 
 
 def cross_validate(
-    fits: Mapping[Label, Results],
+    fits: Mapping[Label, FormulaResults],
     frames: Mapping[Label, ModelFrame],
     split: SharedSplit,
     show: bool | None,
@@ -66,7 +66,7 @@ def cross_validate(
     return records
 
 
-def family_of(fit: Results) -> Family:
+def family_of(fit: FormulaResults) -> Family:
     """Return the family by whose deviance a fit is scored."""
     family = getattr(fit, "family", None)
     if not isinstance(family, Family):  # a path or a classifier, which says why it cannot be scored
@@ -77,13 +77,13 @@ def family_of(fit: Results) -> Family:
 
 def run_fold(
     name: Label,
-    fit: Results,
+    fit: FormulaResults,
     frame: ModelFrame,
     fold: tuple[Indices, Indices],
     groups: Indices | None,
-    baseline: tuple[Results, ModelFrame] | None,
+    baseline: tuple[FormulaResults, ModelFrame] | None,
     record: HeldOut,
-) -> tuple[Results, ModelFrame]:
+) -> tuple[FormulaResults, ModelFrame]:
     """Refit on a fold's training rows and score its others. Return the refit and those rows.
 
     `baseline` is what this returned for the first model, by whose deviance every model is scored.
@@ -130,7 +130,10 @@ def rows_under(frame: ModelFrame, spec: DesignSpec) -> ModelFrame:
 
 
 def score(
-    fit: Results, rows: ModelFrame, judge: tuple[Results, ModelFrame], events: Counter[str]
+    fit: FormulaResults,
+    rows: ModelFrame,
+    judge: tuple[FormulaResults, ModelFrame],
+    events: Counter[str],
 ) -> tuple[Floats, Floats]:
     """Return a fit's means and deviances, by the classes and the family of a `judge`.
 

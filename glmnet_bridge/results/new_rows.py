@@ -18,19 +18,22 @@ from glmnet_bridge.formula.rows import Rows
 from glmnet_bridge.formula.tables import Table
 from glmnet_bridge.formula.unseen import Unseen, with_flags
 from glmnet_bridge.linalg.grouped import crossed_codes
-from glmnet_bridge.results.base import Results
-from glmnet_bridge.results.model import ModelResults
+from glmnet_bridge.results.base import FormulaResults
+from glmnet_bridge.results.fitted import FittedModel
 
 
-def inestimable_rows(fit: Results, frame: ModelFrame) -> Mask:
+def inestimable_rows(fit: FormulaResults, frame: ModelFrame) -> Mask:
     """Mark the rows whose prediction would depend on which aliased column the fit left out."""
-    if isinstance(fit, ModelResults):
+    if isinstance(fit, FittedModel):
         return fit._inestimable(frame.design)
     return np.zeros(len(frame.y), bool)
 
 
 def determined_rows(
-    fit: Results, data: TableLike, unseen: Unseen = "raise", peers: Sequence[Results] = ()
+    fit: FormulaResults,
+    data: TableLike,
+    unseen: Unseen = "raise",
+    peers: Sequence[FormulaResults] = (),
 ) -> ModelFrame:
     """Build rows with a response, less those that the fit or any of its `peers` cannot predict."""
     frame = other_rows(fit._spec, data, unseen, [peer._spec for peer in peers])
@@ -64,7 +67,10 @@ def _in_source(frame: ModelFrame, marked: Mask) -> Mask:
 
 
 def rows_to_score(
-    fit: Results, data: TableLike, unseen: Unseen = "raise", peers: Sequence[Results] = ()
+    fit: FormulaResults,
+    data: TableLike,
+    unseen: Unseen = "raise",
+    peers: Sequence[FormulaResults] = (),
 ) -> ModelFrame:
     """Build rows with a response, in the clusters and strata that the fit's columns give them."""
     spec, frame, table = fit._spec, determined_rows(fit, data, unseen, peers), Table(data)
@@ -87,13 +93,13 @@ def rows_to_score(
     return replace(frame, source=rows.source, cluster=sampling.cluster_codes(rows), strata=strata)
 
 
-def warn_of_gaps(fit: Results, frame: ModelFrame) -> None:
+def warn_of_gaps(fit: FormulaResults, frame: ModelFrame) -> None:
     """Count the rows that cannot be scored, unless they are those that the fit itself dropped."""
     if frame.n_missing and not are_training_rows(fit, frame):
         warn(f"{frame.n_missing:,} of the rows have missing values, and are left out.", DataWarning)
 
 
-def are_training_rows(fit: Results, frame: ModelFrame) -> bool:
+def are_training_rows(fit: FormulaResults, frame: ModelFrame) -> bool:
     if len(frame.y) != fit._counts.n_rows:
         return False
     try:

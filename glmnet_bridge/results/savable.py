@@ -8,12 +8,25 @@ from glmnet_bridge._typing import Functions, Plain
 from glmnet_bridge.storage.files import write_model
 from glmnet_bridge.storage.schema import Field, Record, Schema
 
+_DESCRIPTIONS = {
+    "circuit": "a circuit",
+    "comparison": "a comparison",
+    "images": "an image network",
+    "mcculloch-pitts": "a McCulloch-Pitts neuron",
+    "path": "a whole path",
+}
+
 
 class Savable:
     """A dataclass that files know as `_kind`, and whose fields they hold as `_schema` says."""
 
     _kind: ClassVar[str]
     _schema: ClassVar[Schema]
+
+    @property
+    def _description(self) -> str:
+        """The kind of results, as messages name it."""
+        return _DESCRIPTIONS.get(self._kind, f"a {self._kind} fit")
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, with no pickle and no training rows in it, for `glmnet_bridge.load`.

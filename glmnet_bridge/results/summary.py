@@ -12,6 +12,7 @@ Facts = Mapping[str, str | bool | float | None]
 RESPONSE = ("Dep. Variable", "Modelled Event")
 FAMILY = ("Model Family", "Link Function", "No. Classes")
 ROWS = ("No. Observations", "No. Events", "Rows Dropped")
+SETS = ("No. Sets", "Informative Sets")
 COVARIANCE = ("Covariance Type", "No. Clusters", "No. Strata")
 DIVERGENCE = ("KL Divergence", "KL Explained")
 DEVIANCES = ("Scale", "Log-Likelihood", "Deviance", "Null Deviance", *DIVERGENCE)

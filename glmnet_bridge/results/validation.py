@@ -15,7 +15,7 @@ from glmnet_bridge.formula.sampling import warn_of_other_clusters
 from glmnet_bridge.inference.measures import fit_measures
 from glmnet_bridge.inference.scored import Scored, scored_columns
 from glmnet_bridge.inference.wald import critical_value
-from glmnet_bridge.results.base import Results
+from glmnet_bridge.results.base import FormulaResults
 from glmnet_bridge.results.held_out import family_of, quietly, rows_under, score
 from glmnet_bridge.results.new_rows import are_training_rows, inestimable_rows, warn_of_gaps
 from glmnet_bridge.results.resampling import Resampler
@@ -45,7 +45,11 @@ class _Record(NamedTuple):
 
     @classmethod
     def of(
-        cls, fit: Results, rows: ModelFrame, judge: tuple[Results, ModelFrame], events: Counter[str]
+        cls,
+        fit: FormulaResults,
+        rows: ModelFrame,
+        judge: tuple[FormulaResults, ModelFrame],
+        events: Counter[str],
     ) -> "_Record":
         means, deviances = score(fit, rows, judge, events)
         family, frame = family_of(judge[0]), judge[1]
@@ -65,7 +69,7 @@ class _Record(NamedTuple):
         return {"deviance": deviance} | fit_measures(self.columns, self.family, times)
 
 
-def on_new_rows(fit: Results, frame: ModelFrame, bootstrap: Bootstrap) -> pd.DataFrame:
+def on_new_rows(fit: FormulaResults, frame: ModelFrame, bootstrap: Bootstrap) -> pd.DataFrame:
     """Resample the rows, with the fit held as it is."""
     events, rng = Counter[str](), np.random.default_rng(bootstrap.seed)
     record, resampler, draws = _Record.of(fit, frame, (fit, frame), events), Resampler(frame), []
@@ -87,7 +91,7 @@ def on_new_rows(fit: Results, frame: ModelFrame, bootstrap: Bootstrap) -> pd.Dat
     return record.titled(table, "on the training rows" if is_own else "on new rows")
 
 
-def corrected_for_optimism(fit: Results, bootstrap: Bootstrap) -> pd.DataFrame:
+def corrected_for_optimism(fit: FormulaResults, bootstrap: Bootstrap) -> pd.DataFrame:
     """Subtract the mean by which refits do better on their samples than on all the rows.
 
     A refit stands to all the rows as the fit does to new ones. So the spread of the optimism is
@@ -109,7 +113,10 @@ def corrected_for_optimism(fit: Results, bootstrap: Bootstrap) -> pd.DataFrame:
 
 
 def _optimisms(
-    fit: Results, judge: tuple[Results, ModelFrame], resampler: Resampler, bootstrap: Bootstrap
+    fit: FormulaResults,
+    judge: tuple[FormulaResults, ModelFrame],
+    resampler: Resampler,
+    bootstrap: Bootstrap,
 ) -> list[pd.Series]:
     rng, events, draws = np.random.default_rng(bootstrap.seed), Counter[str](), []
     with Progress(bootstrap.progress, "fit", bootstrap.n_samples) as progress:
@@ -135,7 +142,7 @@ def _optimisms(
     return draws
 
 
-def _determined_by(refit: Results, rows: ModelFrame) -> Mask:
+def _determined_by(refit: FormulaResults, rows: ModelFrame) -> Mask:
     """Mark the rows that a refit can predict. To leave out many would hide its optimism."""
     is_lost = inestimable_rows(refit, rows)
     if is_lost.mean() > _MOST_UNDETERMINED:
@@ -146,7 +153,7 @@ def _determined_by(refit: Results, rows: ModelFrame) -> Mask:
     return ~is_lost
 
 
-def _for_new_groups(fit: Results) -> Results:
+def _for_new_groups(fit: FormulaResults) -> FormulaResults:
     """Groups are resampled whole, so it is the prediction for an unseen one that is validated."""
     return getattr(fit, "_without_random_effects", lambda: fit)()
 
@@ -158,7 +165,7 @@ def _finite(draws: list[pd.Series] | list[dict[str, float]], like: pd.Series) ->
 
 
 def _with_limits(
-    estimates: pd.Series, draws: pd.DataFrame, df: float, bootstrap: Bootstrap, fit: Results
+    estimates: pd.Series, draws: pd.DataFrame, df: float, bootstrap: Bootstrap, fit: FormulaResults
 ) -> pd.DataFrame:
     # The standard deviation is itself estimated twice: from the units, and from the draws.
     df = 1 / (1 / max(df, 1) + 1 / max(len(draws) - 1, 1))

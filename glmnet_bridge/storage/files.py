@@ -7,7 +7,7 @@ from glmnet_bridge._version import __version__
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.storage import archive
 from glmnet_bridge.storage.document import from_json, to_json
-from glmnet_bridge.storage.migration import FORMAT_1
+from glmnet_bridge.storage.migration import FORMAT_1, format_2_as_3
 
 FORMAT = 3
 
@@ -26,6 +26,6 @@ def read_model(document: Plain, arrays: list[Array]) -> Plain:
             f"This release reads up to format {FORMAT}: upgrade glmnet_bridge."
         )
     if document["format"] == 1:
-        return from_json(document["results"], arrays, FORMAT_1)
-    # Format 3 leaves out some of what format 2 held, and its new keys all have defaults.
-    return from_json(document["model"], arrays, {})
+        return format_2_as_3(from_json(document["results"], arrays, FORMAT_1))
+    model = from_json(document["model"], arrays, {})
+    return format_2_as_3(model) if document["format"] == 2 else model

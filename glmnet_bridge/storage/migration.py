@@ -1,6 +1,8 @@
-"""Format 1 as format 2. This works on plain data alone, so no later change to a class can reach it.
+"""Older formats as the present one. This works on plain data, so no change to a class can reach it.
 
 Format 1 tagged each record with its kind. Most have kept their keys, and only lose the tag.
+Format 2 had a kind for each combination of a predictor, a response and a grouping. Format 3 has one
+kind for them all, which holds parts. Its other new keys all have defaults.
 """
 
 from functools import partial
@@ -82,3 +84,45 @@ FORMAT_1: Readers = {
     "kernel": lambda pair: {"name": pair[0], "settings": pair[1]},
     "family": _family,
 }
+
+
+#: The main part of each kind of format 2, and the keys that it takes.
+_MAIN_PARTS = {
+    **dict.fromkeys(
+        (
+            *("glm", "multinomial", "conditional"),
+            *("mixed", "mixed multinomial", "absorbed", "absorbed multinomial"),
+        ),
+        ("coefficients", ("estimate", "options")),
+    ),
+    **dict.fromkeys(
+        ("network", "multinomial network", "mixed network"),
+        ("network", ("estimate", "options", "given_family")),
+    ),
+    **dict.fromkeys(("penalised", "penalised multinomial"), ("elastic net", ("point",))),
+}
+
+
+def format_2_as_3(model: Saved) -> Saved:
+    """Gather the keys of a fitted model into its parts."""
+    kind = model["kind"]
+    if kind not in _MAIN_PARTS:
+        return model
+    main, keys = _MAIN_PARTS[kind]
+    parts = {main: {key: model.pop(key) for key in keys}}
+    if kind == "mixed network":
+        parts[main]["groups"] = {"linear": model.pop("linear"), "shifts": model.pop("shifts")}
+    statistics = model["statistics"]
+    if statistics.get("smooth_tests") is None:
+        statistics.pop("smooth_tests", None)
+    else:
+        parts["smooths"] = {}
+    if "variances" in model:
+        parts["random effects"] = {"variances": model.pop("variances")}
+    if "rank_is_exact" in model:
+        parts["absorbed effects"] = {"rank_is_exact": model.pop("rank_is_exact")}
+    if kind == "conditional":
+        parts["matched sets"] = {}
+    if (distilled := model.pop("distilled", None)) is not None:
+        parts["distilled"] = distilled
+    return model | {"kind": "fit", "parts": parts}

@@ -150,7 +150,7 @@ def test_a_shape_that_already_holds_changes_nothing():
 
 def test_a_shaped_fit_is_the_constrained_optimum():
     fit = gb.fit("binary ~ s(x, shape=['decreasing', 'concave'])", DATA)
-    matrix, penalty = fit._observations.design.to_dense(), fit._estimate.smoothing.penalty
+    matrix, penalty = fit._observations.design.to_dense(), fit._linear.estimate.smoothing.penalty
     rows = np.pad(fit._spec.layout.smooths[0].constraints(), [(0, 0), (1, 0)])
 
     def objective(b):
@@ -236,7 +236,7 @@ def test_robust_errors_are_the_sandwich_plus_the_smoothing_bias(options):
     fit = gb.fit("count ~ g + s(x)", DATA, family="poisson", **options)
     x, mean = fit._observations.design.to_dense(), fit.fittedvalues.to_numpy()
     penalty, scores = (
-        np.diag(fit._estimate.smoothing.penalty),
+        np.diag(fit._linear.estimate.smoothing.penalty),
         x * fit.resid_response.to_numpy()[:, None],
     )
     if "cluster" in options:

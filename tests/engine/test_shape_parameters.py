@@ -48,5 +48,5 @@ def test_every_model_agrees_with_the_specialised_search(rows, formula, options):
     general = gb.fit(formula, rows, family=Clumped(), **options)
     specialised = gb.fit(formula, rows, family="negative_binomial", **options)
     assert general.family.theta == pytest.approx(specialised.family.theta, rel=1e-5)
-    errors = general._estimate.shape_error, specialised._estimate.shape_error
+    errors = general._linear.estimate.shape_error, specialised._linear.estimate.shape_error
     assert errors[0] == pytest.approx(errors[1], rel=1e-3)

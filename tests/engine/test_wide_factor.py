@@ -113,7 +113,7 @@ def test_the_answers_are_those_of_the_dense_form(formula, options, eliminating, 
     _, expected, said = with_warnings(formula, options)
     eliminating()
     fit, found, now_said = with_warnings(formula, options)
-    assert isinstance(fit._estimate.inverse_information, LowRankCovariance)
+    assert isinstance(fit._linear.estimate.inverse_information, LowRankCovariance)
     assert now_said == said
     for name, value in expected.items():
         if isinstance(value, str):
@@ -146,7 +146,7 @@ def test_five_hundred_levels_agree_with_statsmodels():
     rows = draw(4000, 500)
     fit = gb.fit("count ~ x + g", rows, family="poisson")
     expected = smf.glm("count ~ x + g", rows, family=sm.families.Poisson()).fit(tol=1e-12)
-    assert isinstance(fit._estimate.inverse_information, LowRankCovariance)
+    assert isinstance(fit._linear.estimate.inverse_information, LowRankCovariance)
     assert_allclose(fit.params, expected.params, atol=1e-8)
     assert_allclose(fit.bse, expected.bse, rtol=1e-6)
 

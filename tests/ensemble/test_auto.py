@@ -39,7 +39,7 @@ def test_it_finds_a_step_and_an_interaction():
     def error(fit):
         return np.mean((fit.predict(NEW, "linear") - np.log(NEW.t) - NEW.eta) ** 2)
 
-    assert isinstance(counts(), gb.IteratedGLMResults)
+    assert counts().summary().title == "Iterated GLM Results"
     assert counts().converged
     assert error(counts()) < 0.15 * error(counts().glm)
     assert counts().blend["encoded network"] > 0.3
@@ -128,7 +128,7 @@ def test_compare_says_when_the_refits_chose_otherwise():
     noise = np.random.default_rng(0).normal(size=200)
     curved, flat = ({"x": x, "y": size * x**2 + noise} for size in (2, 0))
     network = gb.fit("y ~ x", flat, family="gaussian", hidden=2)
-    chosen = gb.fit("y ~ x", curved, family="gaussian", hidden=2)._estimate
+    chosen = gb.fit("y ~ x", curved, family="gaussian", hidden=2)._main.estimate
     object.__setattr__(network, "_estimate", chosen)  # as if luck had chosen a network
     text = " ".join(str(gb.compare({"glm": network.glm, "net": network}, folds=2)).split())
     assert "'net' chose a network, but 2 of its 2 refits chose the GLM." in text

@@ -93,7 +93,7 @@ def test_separated_groups_are_left_out_in_turn():
     y = DATA["binary"].mask(DATA["b"] == "a", 1).mask((DATA["a"] > 28) & (DATA["b"] != "a"), 0)
     fit, wanted = both("y ~ x", ["a", "b"], DATA.assign(y=y))
     assert_same(fit, wanted)
-    assert fit.n_separated == wanted._estimate.separation.n_rows
+    assert fit.n_separated == wanted._linear.estimate.separation.n_rows
     assert fit.fixed_effects["a"][30] == -fit.fixed_effects["b"]["a"] == -np.inf
     assert f"{fit.n_separated} rows" in notes_of(fit)
 

@@ -145,7 +145,7 @@ def test_progress_is_shown_and_ctrl_c_is_heard(capsys, monkeypatch):
 
 @pytest.mark.parametrize("hidden", [None, 0, (), []])
 def test_no_hidden_units_is_the_glm(hidden):
-    assert isinstance(gb.fit(FORMULA, DATA, hidden=hidden), gb.GLMResults)
+    assert gb.fit(FORMULA, DATA, hidden=hidden).params.equals(gb.fit(FORMULA, DATA).params)
 
 
 @pytest.mark.parametrize("rows", [2, 3, 7])

@@ -173,9 +173,9 @@ def test_many_rows_reach_the_optimum_on_any_number_of_threads():
 @pytest.mark.parametrize("separated", [False, True])
 def test_the_fit_is_a_sum_over_parts(trips, separated):
     whole = fit("y ~ g + x", trips[(trips.g != "c") | (trips.y != "car") | (not separated)])
-    rows, expected = whole._training.data, whole._estimate
+    rows, expected = whole._training.data, whole._linear.estimate
     parts = Parts([rows.take(at) for at in np.split(np.arange(rows.n_rows), [0, 2, 100])])
-    found, _ = estimate_glm(parts, 4, 0, whole.family, whole._options.control)
+    found, _ = estimate_glm(parts, 4, 0, whole.family, whole._linear.options.control)
     assert np.isinf(found.params()).any() == separated
     assert_allclose(found.params(), expected.params(), rtol=1e-8)
 

@@ -14,7 +14,7 @@ from saved_models import FOLDER, FUNCTIONS, MAKERS, answers, fit_of, rows_of
 
 import glmnet_bridge as gb
 from glmnet_bridge.loading import MODEL
-from glmnet_bridge.results.base import Results
+from glmnet_bridge.results.base import FormulaResults
 
 OLD = FOLDER / "0.1.0"
 each_old_file = pytest.mark.parametrize("name", sorted(file.stem for file in OLD.glob("*.gb")))
@@ -63,7 +63,7 @@ def test_format_1_opens_whole(name, tmp_path):
     """It has all that a fit of today has. Where no random start is involved, that is the same."""
     old, new = gb.load(OLD / f"{name}.gb", functions=FUNCTIONS), fit_of(name)
     assert type(old) is type(new)
-    if isinstance(old, Results):
+    if isinstance(old, FormulaResults):
         old = old.with_data(rows_of(name))
     else:  # it cannot be given its rows back
         new.save(tmp_path / name)

@@ -114,7 +114,7 @@ def test_a_clustered_wide_factor_keeps_its_inference_but_not_its_scores(clusters
     assert_allclose(loaded.bse, fit.bse, rtol=1e-9)
     assert_allclose(loaded.get_prediction(FEW).se, fit.get_prediction(FEW).se, 1e-7, 1e-6)
     contrasts = np.eye(len(fit.params))[[3, 40, 300]]
-    scores = fit._sandwich.covariance.root.data
+    scores = fit._linear.sandwich(fit).covariance.root.data
     if clusters != "holding whole levels":  # whose scores are zero
         assert_allclose(loaded.wald_test(contrasts).statistic, fit.wald_test(contrasts).statistic)
         assert share_of(scores, contents(file)[1]) < 0.05
@@ -126,7 +126,7 @@ def test_what_is_kept_depends_on_the_covariance_alone(n_clusters):
     from scipy import sparse, stats
 
     fit = gaussian("pay ~ C(postcode)", PEOPLE, cluster=PEOPLE.person % n_clusters)
-    covariance = fit._sandwich.covariance
+    covariance = fit._linear.sandwich(fit).covariance
     mixed = sparse.csr_array(stats.ortho_group.rvs(6, random_state=0)) @ covariance.root[:6]
     root = sparse.vstack([covariance.root[6:], mixed], format="csr")
     one, other = map(

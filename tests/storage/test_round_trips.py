@@ -18,7 +18,7 @@ from saved_models import FOLDER, FUNCTIONS, MAKERS, ROWS, answers, fit_of, rows_
 import glmnet_bridge as gb
 from glmnet_bridge.families.lookup import FAMILIES
 from glmnet_bridge.loading import MODEL
-from glmnet_bridge.results.base import Results
+from glmnet_bridge.results.base import FormulaResults
 
 each_kind = pytest.mark.parametrize("name", MAKERS)
 
@@ -76,7 +76,7 @@ def test_files_of_every_release_still_open(file):
     # Later releases may reword a summary or add to it, but must show the same figures.
     then, now = (set(re.findall(r"-?\d+\.\d+", each["summary"])) for each in (expected, found))
     assert then - _divergences_at_the_estimated_scale(loaded) <= now
-    if isinstance(loaded, Results):
+    if isinstance(loaded, FormulaResults):
         assert loaded.with_data(rows_of(file.stem)).nobs == loaded.nobs
 
 

@@ -15,7 +15,7 @@ from saved_models import FUNCTIONS, IMAGES, MAKERS, ROWS, fit_of, rows_of
 
 import glmnet_bridge as gb
 from glmnet_bridge.loading import MODEL
-from glmnet_bridge.results.base import Results
+from glmnet_bridge.results.base import FormulaResults
 from glmnet_bridge.storage import archive
 
 MARK = "(open('ran', 'w').close() or 0)"
@@ -158,7 +158,7 @@ def test_nothing_that_takes_a_loaded_result_runs_its_text(name, marker):
     live = gb.fit("count ~ x + z", ROWS, family="poisson") if name == "poisson" else fit_of(name)
     loaded = gb.load(tampered(live, in_formula, in_term_names, in_labels), functions=FUNCTIONS)
     rows = IMAGES if name == "images" else ROWS.copy()
-    if isinstance(loaded, Results):
+    if isinstance(loaded, FormulaResults):
         rows = rows_of(name)
         loaded = loaded.with_data(rows)
         assert "open(" in loaded.formula

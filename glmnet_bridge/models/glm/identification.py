@@ -1,7 +1,6 @@
 """What is settled once a fit has shown which coefficients the data cannot identify."""
 
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -9,24 +8,23 @@ from glmnet_bridge._typing import Indices
 from glmnet_bridge.fitting.separation.extremes import extreme_directions
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.references import with_references_last
-from glmnet_bridge.models.glm.classes import MultinomialResults
-from glmnet_bridge.models.glm.results import GLMResults
-
-Fitted = TypeVar("Fitted", GLMResults, MultinomialResults)
+from glmnet_bridge.results.parts.linear import fit_coefficients
+from glmnet_bridge.results.results import Results
 
 
-def with_named_references(results: Fitted) -> Fitted:
+def with_named_references(results: Results) -> Results:
     """Fit again if a level was left out as aliased where the named reference could be instead."""
-    spec = with_references_last(results._spec, results._estimate.aliased_columns.tolist())
+    spec = with_references_last(results._spec, results._linear.estimate.aliased_columns.tolist())
     if spec is None:
         return results
-    refit = type(results)._fit(results._rows().reordered(spec), results._options)
+    training = results._rows().reordered(spec)
+    refit = Results._of(training, fit_coefficients(training, results._linear.options))
     return results if set(refit.aliased) == set(results.aliased) else refit
 
 
-def with_extreme_directions(results: Fitted) -> Fitted:
+def with_extreme_directions(results: Results) -> Results:
     """Record how else a separation could run, which tells the new rows that it leaves open."""
-    separation = results._estimate.separation
+    separation = results._linear.estimate.separation
     if separation is None or results._spec.layout.matched:
         return results
     if _is_among_levels(results._spec, separation.design_columns):
@@ -35,7 +33,8 @@ def with_extreme_directions(results: Fitted) -> Fitted:
     if extremes is None:
         return results
     separation = replace(separation, extremes=extremes)
-    return replace(results, _estimate=replace(results._estimate, separation=separation))
+    estimate = replace(results._linear.estimate, separation=separation)
+    return replace(results, _main=results._linear.with_linear_estimate(estimate))
 
 
 def _is_among_levels(spec: DesignSpec, columns: Indices) -> bool:

@@ -11,20 +11,20 @@ from glmnet_bridge import families
 from glmnet_bridge._typing import Floats, Label, RowValues, TableLike
 from glmnet_bridge.errors import listed
 from glmnet_bridge.families.lookup import FamilyLike, LinkLike, resolve_family
+from glmnet_bridge.fitting.options import GLMOptions, default_method
+from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.positional import refuse_ambiguous_order
 from glmnet_bridge.models.arguments import naming_unknown_arguments
-from glmnet_bridge.models.glm.classes import MultinomialResults
 from glmnet_bridge.models.glm.identification import (
-    Fitted,
     with_extreme_directions,
     with_named_references,
 )
-from glmnet_bridge.models.glm.kinds import glm_kind, multinomial_kind
 from glmnet_bridge.models.glm.mixed_options import with_mixed_options
-from glmnet_bridge.models.glm.options import default_method, read_options
-from glmnet_bridge.models.glm.results import GLMResults
+from glmnet_bridge.models.glm.options import read_options
 from glmnet_bridge.models.reading import read_training
+from glmnet_bridge.results.parts.linear import fit_coefficients
+from glmnet_bridge.results.results import Results
 from glmnet_bridge.solvers.control import Control
 
 _MOST_LEVELS = 1_000_000
@@ -109,7 +109,7 @@ class GLM:
         reml: bool | None = None,
         quadrature: int | None = None,
         use_t: bool | None = None,
-    ) -> GLMResults:
+    ) -> Results:
         """Fit the model.
 
         Parameters
@@ -128,8 +128,7 @@ class GLM:
         names = self.family.coefficient_names(self._training.spec.column_names)
         start = None if start_params is None else read_params(start_params, names)
         options = with_mixed_options(options, self._training, reml, quadrature)
-        kind = glm_kind(self._training.spec)
-        return _announce(kind._fit(self._training, options, start), start_params)
+        return _results(self._training, options, start, start_params)
 
 
 class Multinomial:
@@ -195,7 +194,7 @@ class Multinomial:
         start_params: StartParams = None,
         progress: bool | None = None,
         use_t: bool | None = None,
-    ) -> MultinomialResults:
+    ) -> Results:
         """Fit the model.
 
         Parameters
@@ -211,8 +210,7 @@ class Multinomial:
         _check_start(self._training.spec, start_params)
         start = None if start_params is None else _read_by_class(start_params, self)
         options = with_mixed_options(options, self._training, None, None)
-        kind = multinomial_kind(self._training.spec)
-        return _announce(kind._fit(self._training, options, start), start_params)
+        return _results(self._training, options, start, start_params)
 
 
 def _check_start(spec: DesignSpec, start_params: StartParams) -> None:
@@ -222,10 +220,14 @@ def _check_start(spec: DesignSpec, start_params: StartParams) -> None:
         )
 
 
-def _announce(results: Fitted, start_params: StartParams) -> Fitted:
+def _results(
+    training: Training, options: GLMOptions, start: Floats | None, start_params: StartParams
+) -> Results:
+    """Fit from `start`, which is what `start_params` was read as, and give any warnings."""
+    results = Results._of(training, fit_coefficients(training, options, start))
     if not results.converged:  # otherwise the start has left no trace
         refuse_ambiguous_order("start_params", start_params, results._spec)
-    return with_extreme_directions(with_named_references(results))._announced()
+    return with_extreme_directions(with_named_references(results))._emit_warnings()
 
 
 def _read_by_class(given: StartParams, model: Multinomial) -> Floats:

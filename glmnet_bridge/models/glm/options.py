@@ -6,7 +6,6 @@ from glmnet_bridge.fitting.firth import check_firth
 from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.inference.robust import LEVERAGE_POWERS, resolve_cov_type
-from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.solvers.control import Control
 
 
@@ -42,11 +41,6 @@ def read_options(
                 "firth=True is for, so would be far too small. Leave out one or the other."
             )
     return GLMOptions(family, control, firth, cov_type, use_t=use_t)
-
-
-def default_method(family: Family) -> str:
-    """Step on the curvature that gives the family's standard errors."""
-    return "newton" if family.information_kind == Curvature.OBSERVED else "irls"
 
 
 def _check_with_smooths(name: str, control: Control, firth: bool) -> None:

@@ -26,6 +26,7 @@ from glmnet_bridge.models.images.schema import SCHEMA
 from glmnet_bridge.nn import Convolution, Graph
 from glmnet_bridge.results.exportable import save_onnx
 from glmnet_bridge.results.prediction import Which, check_which, on_scale
+from glmnet_bridge.results.refusing import RefusesTheRest
 from glmnet_bridge.results.savable import Savable
 from glmnet_bridge.solvers.objective import Status
 from glmnet_bridge.solvers.stochastic import Epoch, Schedule, epoch_frame
@@ -33,7 +34,7 @@ from glmnet_bridge.storage.schema import Schema
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ImageResults(Savable):
+class ImageResults(Savable, RefusesTheRest):
     """What `fit_images` returns. It holds no training image.
 
     Attributes
@@ -220,6 +221,9 @@ class ImageResults(Savable):
         x = self.pixel_scale.apply(pixels, np.arange(len(pixels)))
         name = self._convolutions()[0] if layer is None else layer
         return self.graph.values_at(name, self.params, x, self.state)
+
+    def _instead(self) -> str:
+        return "An image network has no formula. Use predict(), score() and summary()."
 
     def __repr__(self) -> str:
         return (

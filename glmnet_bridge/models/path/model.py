@@ -162,7 +162,7 @@ def fit_path(
     if labelled:
         options = replace(options, n_folds=_count_labels(training))
     _check_something_is_penalised(training, options)
-    return PathResults._fit(training, options, progress)._announced()
+    return PathResults._fit(training, options, progress)._emit_warnings()
 
 
 def _sequence(

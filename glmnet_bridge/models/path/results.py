@@ -10,33 +10,31 @@ import pandas as pd
 from glmnet_bridge._typing import Floats, RowValues, TableLike
 from glmnet_bridge.errors import DataError, check_choice, warn
 from glmnet_bridge.families import Family
+from glmnet_bridge.fitting.path.fit import PathEstimate, PathPoint, estimate_path, shown_coefs
 from glmnet_bridge.fitting.path.options import PathOptions, number, read_lambdas
 from glmnet_bridge.fitting.path.validation import RULES, Validation
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import ModelFrame, NewRows
 from glmnet_bridge.inference.summary import Summary, Table, format_count, format_total
 from glmnet_bridge.linalg.threads import parallel_map
-from glmnet_bridge.models.path.estimate import PathEstimate, Point, estimate_path, shown_coefs
-from glmnet_bridge.models.path.notes import (
+from glmnet_bridge.results.base import FormulaResults, Statistics
+from glmnet_bridge.results.cautions import Caution
+from glmnet_bridge.results.common_summary import family_facts
+from glmnet_bridge.results.fitted import Fitted
+from glmnet_bridge.results.parts.path_notes import (
     penalty_name,
     shape_notes,
     trace_cautions,
     validation_cautions,
 )
-from glmnet_bridge.models.path.point import (
-    PenalisedMultinomialResults,
-    PenalisedResults,
-    PointResults,
-    penalised,
-)
-from glmnet_bridge.models.path.schema import ESTIMATE, OPTIONS
-from glmnet_bridge.results.base import Results, Statistics
-from glmnet_bridge.results.cautions import Caution
-from glmnet_bridge.results.model import family_facts
+from glmnet_bridge.results.parts.penalised import PenalisedPart
 from glmnet_bridge.results.prediction import Which
+from glmnet_bridge.results.refusing import RefusesTheRest
+from glmnet_bridge.results.results import Results
 from glmnet_bridge.results.summary import RESPONSE, ROWS, Layout
 from glmnet_bridge.solvers.progress import Progress
 from glmnet_bridge.storage.parts import DOMAINS
+from glmnet_bridge.storage.path import ESTIMATE, OPTIONS
 from glmnet_bridge.storage.schema import Many, Record, Schema
 
 _ROWS_SHOWN = 15
@@ -48,7 +46,7 @@ _LAYOUT = Layout(
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PathResults(Results):
+class PathResults(FormulaResults, RefusesTheRest):
     """Penalised fits for a falling sequence of lambdas, as `fit_path` returns them.
 
     Examples
@@ -64,10 +62,10 @@ class PathResults(Results):
     _options: PathOptions
 
     _kind = "path"
-    _schema: ClassVar[Schema] = Results._schema | {"estimate": ESTIMATE, "options": OPTIONS}
-    _statistics_schema: ClassVar[Schema] = Results._statistics_schema | {
+    _schema: ClassVar[Schema] = FormulaResults._schema | {"estimate": ESTIMATE, "options": OPTIONS}
+    _statistics_schema: ClassVar[Schema] = FormulaResults._statistics_schema | {
         "domains": DOMAINS,
-        "by_lambda": Many(Record(dict, **PointResults._statistics_schema)),
+        "by_lambda": Many(Record(dict, **Results._statistics_schema)),
     }
 
     @classmethod
@@ -152,9 +150,7 @@ class PathResults(Results):
         """The largest lambda whose cross-validated deviance is within one error of the least."""
         return float(self.lambdas[self._validation("lambda_1se").choose("1se")])
 
-    def at(
-        self, lam: float | str, *, data: TableLike | None = None
-    ) -> PenalisedResults | PenalisedMultinomialResults:
+    def at(self, lam: float | str, *, data: TableLike | None = None) -> Results:
         """Return the fit at one lambda.
 
         Parameters
@@ -180,10 +176,26 @@ class PathResults(Results):
                 return self._between(lam)
             if (validation := self._estimate.validation) is not None:
                 rule = next((each for each in RULES if validation.choose(each) == at), None)
-        fit = self._fit_of(Point(self._options, trace.only(at), rule))
+        fit = self._fit_of(PathPoint(self._options, trace.only(at), rule))
         if self._training is None:
-            fit._knowing({**self._by_lambda[at], "domains": self._domains})
+            fit._with_cached_statistics({**self._by_lambda[at], "domains": self._domains})
         return fit
+
+    def tidy(self) -> pd.DataFrame:
+        """Return every coefficient's `estimate` at every lambda, in one long table.
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> data = {"y": [1, 2, 4, 5], "x": [0, 0, 1, 1]}
+        >>> path = gb.fit_path("y ~ x", data, family="gaussian", lambdas=[0.5])
+        >>> path.tidy()["estimate"].round(3).to_dict()
+        {(0.5, 'Intercept'): 2.0, (0.5, 'x'): 2.0}
+        """
+        params = self.params
+        levels = [*params.columns.names[:-1], "coefficient"]
+        long = params.rename_axis(columns=levels).stack(levels, future_stack=True)
+        return long.to_frame("estimate")
 
     def summary(self) -> Summary:
         """Return a summary that prints as text, and renders in a notebook."""
@@ -241,7 +253,7 @@ class PathResults(Results):
             raise ValueError(f"{wanted} needs cross-validation: pass folds= to fit_path.")
         return self._estimate.validation
 
-    def _between(self, lam: float) -> PenalisedResults | PenalisedMultinomialResults:
+    def _between(self, lam: float) -> Results:
         if self._training is None:
             nearest = self.lambdas[np.argmin(np.abs(self.lambdas - lam))]
             raise DataError(
@@ -252,10 +264,11 @@ class PathResults(Results):
         trace = estimate_path(self._training, options, False).trace
         for caution in trace_cautions(trace):
             warn(*caution)
-        return self._fit_of(Point(self._options, trace, None))
+        return self._fit_of(PathPoint(self._options, trace, None))
 
-    def _fit_of(self, point: Point) -> PenalisedResults | PenalisedMultinomialResults:
-        return penalised(self._spec, self._counts, self._training, self._estimate.family, point)
+    def _fit_of(self, point: PathPoint) -> Results:
+        fitted = Fitted(self._estimate.family, PenalisedPart(point))
+        return Results._assembled(self._spec, self._counts, self._training, fitted)
 
     @cached_property
     def _by_lambda(self) -> tuple[Statistics, ...]:
@@ -264,7 +277,7 @@ class PathResults(Results):
         known, found = {"fingerprint": self._fingerprint, "domains": None}, []
 
         def of_lambda(lam: float) -> Statistics:
-            return self.at(lam)._knowing(known)._statistics()
+            return self.at(lam)._with_cached_statistics(known)._statistics()
 
         with Progress(None, "lambda", len(self.lambdas)) as progress:
             for statistics in parallel_map(of_lambda, self.lambdas):
@@ -289,6 +302,10 @@ class PathResults(Results):
 
     def _score(self, frame: ModelFrame) -> NoReturn:
         self._choose_first("compare")
+
+    def _instead(self) -> str:
+        example = "'1se'" if self.n_folds else "lam"
+        return f"A path is many models. Choose one: path.at({example})."
 
     def _choose_first(self, verb: str) -> NoReturn:
         example = "'1se'" if self.n_folds else "lam"

@@ -1,0 +1,197 @@
+"""A network, ready to fit."""
+
+from glmnet_bridge._typing import Label, RowValues, TableLike
+from glmnet_bridge.distributed import is_dask_frame, needs_memory
+from glmnet_bridge.errors import listed
+from glmnet_bridge.families import Link
+from glmnet_bridge.families.lookup import FamilyLike, LinkLike, resolve_family
+from glmnet_bridge.fitting.ensemble.member import ARCHITECTURE
+from glmnet_bridge.fitting.network.options import Options
+from glmnet_bridge.inference.robust import LEVERAGE_POWERS, resolve_cov_type
+from glmnet_bridge.models.arguments import naming_unknown_arguments
+from glmnet_bridge.models.glm.mixed_options import with_mixed_options
+from glmnet_bridge.models.reading import (
+    read_training,
+    refuse_matched,
+    refuse_random,
+    refuse_reference,
+    refuse_smooths,
+    require_intercepts,
+)
+from glmnet_bridge.predictors.network import Architecture, Hidden, is_auto
+from glmnet_bridge.results.parts.network.part import fit_network, glm_options
+from glmnet_bridge.results.results import Results
+
+
+class IteratedGLM:
+    """A neural network: each hidden unit is a GLM of the inputs, and the output a GLM of those.
+
+    Parameters
+    ----------
+    formula, data, family, link, weights, freq_weights, offset, exposure, event, missing
+        As for `fit`.
+    survey_weights, survey_strata, subset
+        As for `fit`.
+    zero, hurdle : str, optional
+        As for `fit`. Hidden units serve the main formula, and these terms enter directly.
+    cluster : column name, array or Series, optional
+        Labels of groups whose rows may be correlated. The standard errors allow for that, and a
+        group stays whole in the folds that choose the penalty and in the bootstrap.
+    hidden : int, tuple of int or "auto", default 8
+        The units in each hidden layer. "auto" chooses the encodings, training and ensemble too, so
+        of the arguments below and those of `fit` it takes only `seed` and `progress`.
+    activation : str, default "tanh"
+        "tanh", "logistic", "relu", "softplus", "silu", or a nonlinear link, whose inverse is
+        applied.
+    skip : bool, default True
+        Add a direct linear path from the inputs to the output, so that the network nests the GLM.
+
+    Examples
+    --------
+    >>> import glmnet_bridge as gb
+    >>> xor = {"y": [0, 1, 1, 0], "a": [0, 0, 1, 1], "b": [0, 1, 0, 1]}
+    >>> network = gb.IteratedGLM("y ~ a + b", xor, hidden=4).fit(penalty=0.01)
+    >>> network.predict(which="class").tolist()
+    [0, 1, 1, 0]
+    """
+
+    @naming_unknown_arguments
+    def __init__(
+        self,
+        formula: str,
+        data: TableLike,
+        family: FamilyLike = "binomial",
+        *,
+        hidden: Hidden = 8,
+        activation: str | Link = "tanh",
+        skip: bool = True,
+        link: LinkLike = None,
+        weights: RowValues = None,
+        freq_weights: RowValues = None,
+        offset: RowValues = None,
+        exposure: RowValues = None,
+        cluster: RowValues = None,
+        event: Label = None,
+        missing: str = "drop",
+        zero: str | None = None,
+        hurdle: str | None = None,
+        survey_weights: RowValues = None,
+        survey_strata: RowValues = None,
+        subset: RowValues = None,
+    ) -> None:
+        self._architecture = (
+            None if is_auto(hidden) else Architecture.read(hidden, activation, skip)
+        )
+        if self._architecture is None:
+            _refuse_with_auto(activation=activation != "tanh", skip=skip is not True)
+            if is_dask_frame(data):
+                raise needs_memory("hidden='auto'")
+        resolved = resolve_family(family, link)
+        refuse_reference(resolved, "A network")
+        self._training, self.family = read_training(
+            formula,
+            data,
+            resolved,
+            weights=weights,
+            freq_weights=freq_weights,
+            offset=offset,
+            exposure=exposure,
+            cluster=cluster,
+            event=event,
+            missing=missing,
+            zero=zero,
+            hurdle=hurdle,
+            survey_weights=survey_weights,
+            survey_strata=survey_strata,
+            subset=subset,
+        )
+        spec = self._training.spec
+        refuse_matched(spec, "A network")
+        refuse_smooths(spec, "A network", "It finds its own curves, so name the variables alone")
+        require_intercepts(spec, "A network")
+        if spec.layout.parts and not skip:
+            raise ValueError(
+                f"The {self.family.name} family needs the direct path. Pass skip=True."
+            )
+        n_inputs = spec.layout.n_fixed - (spec.intercept is not None)
+        (self._architecture or ARCHITECTURE).check_size(n_inputs, len(self.family.free_predictors))
+
+    @naming_unknown_arguments
+    def fit(
+        self,
+        method: str | None = None,
+        *,
+        cov_type: str | None = None,
+        penalty: float | str = "auto",
+        seed: int = 0,
+        restarts: int | None = None,
+        tol: float | None = None,
+        maxiter: int | None = None,
+        learning_rate: float | None = None,
+        batch_size: int | None = None,
+        progress: bool | None = None,
+    ) -> Results:
+        """Train the network.
+
+        Parameters
+        ----------
+        method : {"irls", "lbfgs", "gd", "sgd", "adam"}, optional
+            By default damped IRLS up to 800 weights. Beyond, L-BFGS or from 50,000 rows Adam.
+        cov_type : {"nonrobust", "HC0", "HC1"}, default "nonrobust"
+            The HC types give intervals that hold even if the variance function is wrong.
+        penalty : float or "auto"
+            What multiplies the sum of squared weights, on scaled inputs, before it is added to the
+            deviance over the GLM's dispersion. The direct path and the intercept are spared.
+        seed : int
+            Fixes the random starts, folds and batches.
+        restarts : int, optional
+            How many random starts to train from. By default 3, or 1 beyond 800 weights.
+            A network that is grown from a pilot takes the pilot's.
+        tol : float, default 0.1
+            The distance left to the optimum, in standard errors.
+        maxiter : int, optional
+            The most steps once the penalty is settled; for "sgd" and "adam", the epochs.
+        learning_rate : float, optional
+            A fixed step for "gd", or the first step for "sgd" and "adam".
+        batch_size : int, optional
+            The rows in each step of "sgd" or "adam".
+        progress : bool, optional
+            Show a progress bar. By default a terminal or notebook gets one after two seconds.
+
+        Returns
+        -------
+        Results
+        """
+        if self._architecture is None:
+            given = {"method": method, "cov_type": cov_type, "restarts": restarts, "tol": tol}
+            given |= {"maxiter": maxiter, "learning_rate": learning_rate, "batch_size": batch_size}
+            chosen = {name: value is not None for name, value in given.items()}
+            _refuse_with_auto(**chosen, penalty=not is_auto(penalty))
+        cov_type = resolve_cov_type(cov_type, self._training.spec)
+        if cov_type in LEVERAGE_POWERS:
+            raise ValueError(
+                f"A network does not offer cov_type={cov_type!r}. Pass 'HC0' or 'HC1', or call "
+                ".bootstrap() on the fit."
+            )
+        solving = tol, maxiter, learning_rate, batch_size, progress
+        options = Options(method, penalty, seed, restarts, *solving, cov_type)
+        if self._training.spec.layout.random:
+            self._check_random_effects(options)
+        fitted = fit_network(self._training, self.family, self._architecture, options)
+        return Results._of(self._training, fitted)._emit_warnings()
+
+    def _check_random_effects(self, options: Options) -> None:
+        spec = self._training.spec
+        if self.family.has_reference_class:
+            refuse_random(spec, "A multinomial network")
+        if self._architecture is not None and not self._architecture.skip:
+            raise ValueError("Random effects need the network's direct path. Leave skip= out.")
+        with_mixed_options(glm_options(spec, self.family, options), self._training, None, None)
+
+
+def _refuse_with_auto(**given: bool) -> None:
+    if names := [name for name, is_given in given.items() if is_given]:
+        raise ValueError(
+            f"hidden='auto' makes its own choices, so would ignore {listed(names)}. Leave that "
+            "out, or give the hidden units, as in hidden=8."
+        )

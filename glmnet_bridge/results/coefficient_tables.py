@@ -1,0 +1,37 @@
+"""A summary's coefficients: one table, or one for each of the model's parts."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge.errors import check_flag
+from glmnet_bridge.families import Family
+from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.inference.baselines import baseline_notes
+from glmnet_bridge.inference.ratios import CoefficientScale
+from glmnet_bridge.inference.summary import Table
+from glmnet_bridge.inference.wald import wald_table
+
+
+def coefficient_tables(
+    tidy: pd.DataFrame, spec: DesignSpec, family: Family, alpha: float, letter: str, ratios: bool
+) -> list[Table]:
+    if check_flag("exponentiate", ratios):
+        CoefficientScale.of(family, spec).require_ratios()
+    owners = spec.layout.owners
+    owners = np.zeros(len(tidy), np.int64) if owners is None else owners[: len(tidy)]
+    odds = "Odds and odds ratios" if ratios else "Log odds"
+    if family.has_reference_class:  # whose captions name the classes
+        tidy = tidy.droplevel(0)
+    tables = [
+        wald_table(tidy.iloc[rows], alpha, letter, caption, ratios and has_ratios)
+        for caption, rows, has_ratios in family.coefficient_sections(
+            spec.response_name, owners, odds
+        )
+        if len(rows) or not caption
+    ]
+    if ratios and (notes := baseline_notes(spec)):
+        caption = " ".join([*notes, tables[0].caption]).strip()
+        tables[0] = replace(tables[0], caption=caption)
+    return tables

@@ -1,0 +1,107 @@
+"""The facts and closing notes that the summary of every family and predictor has."""
+
+import math
+
+from glmnet_bridge.families import Family
+from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.formula.levels import label
+from glmnet_bridge.inference.goodness import ResponseTotals
+from glmnet_bridge.inference.offsets import imbalance_notes
+from glmnet_bridge.inference.summary import format_total
+from glmnet_bridge.results.fitted import FittedModel
+from glmnet_bridge.results.summary import DEVIANCES, Facts
+
+_MOST_REFERENCES = 30
+_NEED_A_LIKELIHOOD = (*DEVIANCES, "Pearson chi2", "AIC", "BIC")
+
+
+def common_facts(fit: FittedModel) -> Facts:
+    return {
+        **family_facts(fit.family),
+        "No. Events": _n_events(fit),
+        "Scale": fit.scale if fit.family.has_variance_function else None,
+        "Log-Likelihood": fit.llf,
+        "Deviance": fit.deviance,
+        "Null Deviance": fit.null_deviance,
+        **_divergence_facts(fit),
+    }
+
+
+def hidden_facts(spec: DesignSpec) -> Facts:
+    """Blank the facts that a survey's weighted fit gives no meaning to."""
+    return dict.fromkeys(_NEED_A_LIKELIHOOD) if spec.is_survey else {}
+
+
+def family_facts(family: Family) -> Facts:
+    return {
+        "Model Family": family.display_name,
+        "Link Function": family.link.name,
+        "No. Classes": len(family.outcome_labels) if family.outcome_labels else None,
+    }
+
+
+def _divergence_facts(fit: FittedModel) -> Facts:
+    """Give the KL divergence or, if the dispersion is estimated, the share that is explained.
+
+    An estimated dispersion rescales the divergence to about half the residual degrees of freedom,
+    whatever the fit. It cancels from 1 - KL(fitted) / KL(null).
+    """
+    if not fit.family.estimates_scale or math.isnan(fit._goodness.kl):
+        return {"KL Divergence": fit.kl_divergence}
+    if not fit.null_deviance > 0:
+        return {"KL Explained": "n/a"}
+    return {"KL Explained": f"{1 - fit.deviance / fit.null_deviance:z.1%}"}
+
+
+def counts_events(spec: DesignSpec, family: Family) -> bool:
+    return spec.response.kind == "binomial" or family.models_counts
+
+
+def _n_events(fit: FittedModel) -> int | None:
+    """Return the sum of a response of events. Under weights, it would not be a count."""
+    is_weighted = fit._spec.arguments.keys() & {"weights", "survey_weights"}
+    if is_weighted or fit._response_totals is None or not counts_events(fit._spec, fit.family):
+        return None
+    total = fit._response_totals[0]
+    return round(total) if math.isclose(total, round(total), rel_tol=1e-12) else None
+
+
+def balance_notes(fit: FittedModel) -> list[str]:
+    """Point out a model of rates whose fitted total misses the observed one."""
+    spec = fit._spec
+    is_about_totals = spec.offset_names and not (spec.is_survey or fit.family.zero_part_argument)
+    if not is_about_totals or fit._response_totals is None:
+        return []
+    return imbalance_notes(ResponseTotals(*fit._response_totals), fit.family)
+
+
+def reference_notes(spec: DesignSpec) -> list[str]:
+    """Name the level that each factor's coefficients are measured from."""
+    names = "\n".join(spec.parametric_names)
+    references = [
+        f"{name} = {label(factor.levels[factor.contrast.reference])}"
+        for name, factor in spec.factors.items()
+        if factor.levels and not isinstance(factor.levels[0], bool) and f"{name}[T." in names
+    ]
+    if not references:
+        return []
+    shown = ", ".join(references[:_MOST_REFERENCES])
+    if len(references) > _MOST_REFERENCES:
+        shown += f", and {len(references) - _MOST_REFERENCES:,} more"
+    return [f"Reference levels: {shown}."]
+
+
+def deviance_notes(fit: FittedModel) -> list[str]:
+    """Work the deviance out from the KL sum, for the reader to hold against the one above."""
+    if fit._spec.is_survey:
+        return []
+    if not fit.family.has_saturated_model:
+        return ["The deviance is minus twice the log-likelihood, so can be negative."]
+    kl = fit._goodness.kl
+    if math.isnan(kl):
+        return []
+    at_unit_scale = " at a scale of 1" if fit.family.estimates_scale else ""
+    return [
+        f"Deviance = 2 x KL(saturated || fitted){at_unit_scale} = 2 x {format_total(kl)} = "
+        f"{format_total(2 * kl)}."
+    ]

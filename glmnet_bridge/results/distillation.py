@@ -1,0 +1,217 @@
+"""From a network to an additive formula: the network proposes terms, and the data decide.
+
+A term stays if its p-value is below that at which Schwarz's criterion admits one coefficient.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glmnet_bridge._typing import Array, Indices
+from glmnet_bridge.formula import ModelFrame
+from glmnet_bridge.formula.scenarios import Scenario
+from glmnet_bridge.formula.spec import columns_read_by
+from glmnet_bridge.formula.writing import count_values, quoted, written
+from glmnet_bridge.inference.hypotheses import upper_tail
+from glmnet_bridge.inference.interactions import strength
+from glmnet_bridge.inference.pair_columns import Pair, PairColumns
+from glmnet_bridge.inference.smooths import Tester
+from glmnet_bridge.inference.surface_interactions import Decomposition
+from glmnet_bridge.results.members.terms import TermMembers
+from glmnet_bridge.results.parts.smooths import smooth_report
+
+Fit = TermMembers
+_LEAST_SHARE = 1e-4  # of the network's variance, for a pair to be proposed
+_LEAST_GAIN = 0.01  # of the deviance that the terms so far explain, for a pair to matter
+_FEWEST_VALUES = 4  # for a number to bend
+_LARGEST_K = 20
+_MOST_CURVES, _MOST_CELLS = 12, 100  # of one interaction, for it to be readable
+
+
+class Input(NamedTuple):
+    """A variable as the formula is to read it: a factor of `n_levels`, or else a number."""
+
+    text: str
+    n_levels: int
+    may_bend: bool
+
+
+class Term(NamedTuple):
+    """One variable or two, as a smooth or else as lines and factors."""
+
+    names: tuple[str, ...]
+    smooth: bool = False
+    k: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Distiller:
+    frame: ModelFrame
+    fit_frame: Callable[[ModelFrame], Fit]
+    inputs: dict[str, Input]
+
+    @classmethod
+    def of(
+        cls, frame: ModelFrame, fit_frame: Callable[[ModelFrame], Fit], aliased: Indices
+    ) -> "Distiller":
+        """Take the variables that the network read, which had some column not `aliased`."""
+        spec, rows = frame.spec, Scenario.of(frame)
+        terms = (term for term in spec.terms.values() if not term.part)
+        terms = (term for term in terms if not np.isin(term.positions, aliased).all())
+        read = columns_read_by(spec.factors[name] for term in terms for name in term.factors)
+        inputs = {name: _input(rows, name) for name in spec.variables if name in read}
+        return cls(frame, fit_frame, inputs)
+
+    def distil(self, network: Decomposition, max_interactions: int) -> Any:
+        """Return what `fit_frame` makes of the formula that is found."""
+        terms = [Term((name,), each.may_bend) for name, each in self.inputs.items()]
+        terms, fit = self._refined(terms, self._fit(terms))
+        shares = network.pairs().iloc[: 4 * max_interactions]
+        proposed = [pair for pair in shares.index[shares > _LEAST_SHARE] if self._crossed(pair)]
+        for _ in range(max_interactions):
+            terms, fit, proposed = self._with_next_pair(terms, fit, proposed)
+        while (simpler := self._simpler(terms, fit)) is not None:
+            terms, fit = simpler
+        return fit
+
+    def _fit(self, terms: Sequence[Term]) -> Fit:
+        return self.fit_frame(self.frame.reformulated(" + ".join(map(self._text, terms)) or "1"))
+
+    def _text(self, term: Term) -> str:
+        inputs = [self.inputs[name] for name in term.names]
+        if not term.smooth:
+            return ":".join(each.text for each in inputs)
+        arguments = [each.text for each in inputs if each.may_bend]
+        arguments += [f"by={each.text}" for each in inputs if not each.may_bend]
+        return f"s({', '.join(arguments + [f'k={term.k}'] * (term.k is not None))})"
+
+    @property
+    def _level(self) -> float:
+        return float(
+            upper_tail(math.log(max(self.frame.observations.frequencies_or_ones().sum(), 50)), 1)
+        )
+
+    def _refined(self, terms: list[Term], fit: Fit) -> tuple[list[Term], Fit]:
+        """Give more knots to the smooths that a finer basis would improve."""
+        smooths = (term for term in terms if term.smooth)
+        finer = smooth_report(fit).tests.finer
+        coarse = [term for term, pvalue in zip(smooths, finer, strict=True) if pvalue < self._level]
+        if not coarse:
+            return terms, fit
+        terms = [term._replace(k=_LARGEST_K) if term in coarse else term for term in terms]
+        return terms, self._fit(terms)
+
+    def _crossed(self, pair: Pair) -> Term | None:
+        """Return the most flexible term for a pair that a reader could still take in."""
+        if not self.inputs.keys() >= set(pair):
+            return None
+        inputs = [self.inputs[name] for name in pair]
+        cells = math.prod(each.n_levels or 1 for each in inputs)
+        if cells > _MOST_CELLS:
+            return None
+        return Term(pair, any(each.may_bend for each in inputs) and cells <= _MOST_CURVES)
+
+    def _with_next_pair(
+        self, terms: list[Term], fit: Fit, proposed: list[Pair]
+    ) -> tuple[list[Term], Fit, list[Pair]]:
+        """Add the proposed pair of the strongest evidence, if it gains enough."""
+        if not (proposed and fit.converged):
+            return terms, fit, []
+        tests = PairColumns(fit._null_fit, self.frame).tests(fit._null_fit, proposed)
+        ranked = sorted(zip(tests, proposed, strict=True), key=lambda each: -strength(each[0]))
+        left = [pair for test, pair in ranked if test.pvalue < self._level / len(proposed)]
+        explained = fit.null_deviance - fit.deviance
+        while left:
+            term, left = self._crossed(left[0]), left[1:]
+            assert term is not None
+            larger = self._fit([*terms, term])
+            is_sound = larger.converged and len(larger.separated) <= len(fit.separated)
+            gain = fit.deviance - larger.deviance - 2 * fit.scale * (larger.edf - fit.edf)
+            if is_sound and gain > _LEAST_GAIN * explained:
+                return [*terms, term], larger, left
+            left = left if not is_sound else []
+        return terms, fit, []
+
+    def _simpler(self, terms: list[Term], fit: Fit) -> tuple[list[Term], Fit] | None:
+        """Straighten smooths that do not bend or, if all do, drop the term that does least."""
+        if not fit.converged or fit.on_boundary:
+            return None
+        pvalues = dict(self._pvalues(terms, fit))
+        straight = [term for term in terms if pvalues.get((term, "bend"), 0) > self._level]
+        # A surface leaves to its variables' own smooths what they hold, so it is settled first.
+        bent = {name for term in terms if term.smooth and term.names[1:] for name in term.names}
+        if straight := [term for term in straight if term.names[1:] or term.names[0] not in bent]:
+            straight.sort(key=lambda term: pvalues[term, "bend"])
+            return self._straightened(terms, straight, fit)
+        joined = {name for term in terms if term.names[1:] for name in term.names}
+        free = [term for term in terms if term.names[1:] or term.names[0] not in joined]
+        least = max(free, key=lambda term: pvalues[term, "effect"], default=None)
+        if least is None or pvalues[least, "effect"] <= self._level:
+            return None
+        fewer = [term for term in terms if term != least]
+        return fewer, self._fit(fewer)
+
+    def _straightened(
+        self, terms: list[Term], straight: list[Term], fit: Fit
+    ) -> tuple[list[Term], Fit]:
+        """Straighten them all or, if correlated variables hid each other's bends, the last."""
+        for chosen in (straight, straight[-1:]):
+            lines = [Term(term.names) if term in chosen else term for term in terms]
+            smaller = self._fit(lines)
+            rise, df = (smaller.deviance - fit.deviance) / fit.scale, fit.edf - smaller.edf
+            if len(chosen) == 1 or not upper_tail(max(rise, 0), max(df, 1)) <= self._level:
+                break
+        return lines, smaller
+
+    def _pvalues(self, terms: list[Term], fit: Fit) -> Iterator[tuple[tuple[Term, str], float]]:
+        """Test each term's whole effect, and each smooth's departure from straight lines."""
+        spec, coefficients = fit._spec, fit._coefficients
+        if smooths := spec.layout.smooths:
+            tester = Tester(fit._null_fit, smooths, coefficients.covariance, coefficients.df)
+            for term, own in zip((each for each in terms if each.smooth), smooths, strict=True):
+                yield (term, "effect"), np.nan_to_num(tester.test(own.positions).pvalue)
+                yield (term, "bend"), np.nan_to_num(tester.bend(own.penalised), nan=0.0)
+        columns = {
+            frozenset(
+                c for name in each.factors for c in spec.factors[name].expression.columns
+            ): each
+            for each in spec.layout.parametric_terms.values()
+            if not each.part
+        }
+        finite = np.asarray(
+            np.isfinite(fit._linear.estimate.params()[coefficients.shown])
+            .reshape(-1, spec.layout.n_parametric)
+            .all(axis=0)
+        )
+        for term in (each for each in terms if not each.smooth):
+            own_columns = np.array(columns[frozenset(term.names)].positions, np.int64)
+            yield (term, "effect"), _wald_pvalue(fit, own_columns, finite)
+
+
+def _wald_pvalue(fit: Fit, columns: Indices, finite: Array) -> float:
+    """Test the columns that have finite estimates. If there are none, only separation counts."""
+    if not len(tested := columns[finite[columns]]):
+        return float(np.isin(columns, fit._linear.estimate.aliased_columns).all())
+    rise, rank = fit._coefficients.submodel(np.setdiff1d(np.arange(len(finite)), tested))
+    return float(np.nan_to_num(upper_tail(rise, len(fit._names) - rank)))
+
+
+def _input(rows: Scenario, name: str) -> Input:
+    """Keep the formula's own reading of a variable, such as its log, if it has just one."""
+    readers, variable = list(rows.readers(name).values()), rows.variable(name)
+    factor, text = readers[0], quoted(name)
+    if rows.source.columns[name].values.ndim > 1:
+        return Input(text, _MOST_CELLS + 1, False)
+    is_sole = len(readers) == 1 and factor.expression.columns == (name,) and factor.width == 1
+    if is_sole and factor.row_wise:
+        if factor.levels is not None:
+            return Input(written(factor), len(factor.levels), False)
+        values = rows.values[factor.expression.name]
+        return Input(written(factor), 0, count_values(values, _FEWEST_VALUES) == _FEWEST_VALUES)
+    if variable.kind == "categorical":
+        is_number = variable.dtype in ("integer", "float", "date")
+        return Input(f"C({text})" if is_number else text, len(variable.levels), False)
+    return Input(text, 0, count_values(rows.numbers(name), _FEWEST_VALUES) == _FEWEST_VALUES)

@@ -1,0 +1,451 @@
+"""A fitted model, and the parts that it holds.
+
+Every fit has one main part, which is its predictor: coefficients, penalised coefficients or a
+network. Its terms may call for more: smooths, random effects, absorbed effects, matched sets. Each
+part supplies its own tables, summary lines, warnings and saved keys, so any can join any other.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, NamedTuple, Self, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Floats, Mask
+from glmnet_bridge.families import Family
+from glmnet_bridge.fitting.estimate import Estimate, Variances
+from glmnet_bridge.fitting.matched import fitted_family, fitted_observations
+from glmnet_bridge.fitting.null import deviance_of_offset, null_deviance
+from glmnet_bridge.fitting.training import Training
+from glmnet_bridge.formula import ModelFrame
+from glmnet_bridge.inference import goodness
+from glmnet_bridge.inference.goodness import Goodness
+from glmnet_bridge.inference.marginal import Margins
+from glmnet_bridge.inference.summary import Table
+from glmnet_bridge.inference.surface import Surface, Uncertainty
+from glmnet_bridge.inference.weighting import mean_sampling_weight
+from glmnet_bridge.likelihoods.matched import MatchedSets
+from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.observations import Observations
+from glmnet_bridge.predictors.base import FittedPredictor
+from glmnet_bridge.results import undetermined
+from glmnet_bridge.results.base import FormulaResults, Statistics
+from glmnet_bridge.results.cautions import Caution
+from glmnet_bridge.results.summary import Facts, Layout
+from glmnet_bridge.storage.families import FAMILY
+from glmnet_bridge.storage.parts import DOMAINS, GOODNESS
+from glmnet_bridge.storage.schema import NUMBER, Many, Maybe, Schema
+from glmnet_bridge.supported.features import Feature, Features, features_of
+from glmnet_bridge.supported.requests import refusal_of, require
+
+
+class Part:
+    """Something that a fit has found, and what the summary and the saved file hold of it."""
+
+    #: Its name in a saved file.
+    key: ClassVar[str]
+    #: How its fields are saved.
+    schema: ClassVar[Schema] = {}
+    #: How the values of its methods that read the rows are saved. See `once_per_fit`.
+    statistics_schema: ClassVar[Schema] = {}
+
+    @property
+    def features(self) -> tuple[Feature, ...]:
+        """Those of its features that the formula and family do not show."""
+        return ()
+
+    def statistics(self, fit: "FittedModel") -> Statistics:
+        """Return what a saved file needs from the rows."""
+        return {key: getattr(self, key)(fit) for key in self.statistics_schema}
+
+    def facts(self, fit: "FittedModel") -> Facts:
+        """Return its entries in the head of the summary."""
+        return {}
+
+    def tables(self, fit: "FittedModel", alpha: float, exponentiate: bool) -> list[Table]:
+        return []
+
+    def notes(self, fit: "FittedModel", exponentiate: bool) -> list[str]:
+        return []
+
+    def cautions(self, fit: "FittedModel") -> list[Caution]:
+        """Return what a user must be told: as warnings when fitting, and in the summary."""
+        return []
+
+    def prediction_cautions(self, fit: "FittedModel", design: Design) -> list[Caution]:
+        """Return what a user must be told about the predictions for some rows."""
+        return []
+
+    def amend_surface(self, fit: "FittedModel", surface: Surface) -> Surface:
+        """Return the function that effects average, given that of the parts before this one."""
+        return surface
+
+
+class MainPart(Part, ABC):
+    """The fitted predictor, which takes a row of the design to its linear predictors."""
+
+    @property
+    @abstractmethod
+    def deviance(self) -> float: ...
+
+    @property
+    @abstractmethod
+    def converged(self) -> bool: ...
+
+    @abstractmethod
+    def refit(self, fit: "FittedModel", training: Training) -> "Fitted":
+        """Fit the same model, with the same options, to other rows: silently, tuning afresh."""
+
+    @abstractmethod
+    def surface(self, fit: "FittedModel") -> Surface: ...
+
+    @abstractmethod
+    def edf(self, fit: "FittedModel") -> float:
+        """Return the effective degrees of freedom."""
+
+    @abstractmethod
+    def df_model(self, fit: "FittedModel") -> float: ...
+
+    @abstractmethod
+    def tidy(self, fit: "FittedModel", exponentiate: bool, alpha: float) -> pd.DataFrame:
+        """Return the summary's main table as a frame."""
+
+    @abstractmethod
+    def layout(self, fit: "FittedModel") -> Layout:
+        """Return the summary's title, and the facts that its head shows."""
+
+    def df_resid(self, fit: "FittedModel") -> float:
+        return fit._df_rows
+
+    def scale(self, fit: "FittedModel") -> float:
+        """Return the dispersion: 1, or Pearson's statistic over the rows' degrees of freedom."""
+        if not fit.family.estimates_scale:
+            return 1.0
+        df = fit._df_rows
+        return fit.pearson_chi2 / df if df > 0 else math.nan
+
+    def null_deviance(self, fit: "FittedModel") -> float:
+        return null_deviance(fit._rows().data, fit.family, fit._spec.intercept is not None)
+
+    def amend_goodness(self, fit: "FittedModel", measured: Goodness) -> Goodness:
+        """Return the likelihoods, given those of independent rows at their fitted means."""
+        return measured
+
+    def aliased(self, fit: "FittedModel") -> list[str]:
+        return []
+
+    def separated(self, fit: "FittedModel") -> list[str]:
+        return []
+
+    @property
+    def on_boundary(self) -> bool:
+        return False
+
+    def uncertainty(self, fit: "FittedModel") -> Uncertainty:
+        return Uncertainty()
+
+    def linear_variances(self, fit: "FittedModel", design: Design) -> Floats:
+        """Return the variance of each row's linear predictor, or NaN if it is unknown."""
+        return np.full(design.n_rows, np.nan)
+
+    def margins(self, fit: "FittedModel", frame: ModelFrame) -> Margins:
+        """Return what averages the predictions over some rows."""
+        return Margins(fit._surface, fit._uncertainty, frame, fit._domains)
+
+    def choice(self) -> str | None:
+        """Name the kind of model that tuning chose, if it had a choice."""
+        return None
+
+    @property
+    def linear_estimate(self) -> Estimate:
+        """The coefficients among which are those of any random or absorbed effects."""
+        raise NotImplementedError
+
+    def with_linear_estimate(self, estimate: Estimate) -> Self:
+        raise NotImplementedError
+
+
+class Fitted(NamedTuple):
+    """What a fitter found, from which results are put together.
+
+    `family` has any estimated shape filled in. `variances` are those of any random effects.
+    `rank_is_exact` is false if the number of absorbed effects is only an upper bound.
+    """
+
+    family: Family
+    main: MainPart
+    variances: Variances | None = None
+    rank_is_exact: bool = True
+
+
+PartT = TypeVar("PartT", bound=Part)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FittedModel(FormulaResults):
+    """A family and a predictor, with all that follows from them whatever the predictor is."""
+
+    family: Family
+    _main: MainPart
+    _others: tuple[Part, ...] = ()
+
+    _schema: ClassVar[Schema] = FormulaResults._schema | {"family": FAMILY}
+    _statistics_schema: ClassVar[Schema] = FormulaResults._statistics_schema | {
+        "goodness": GOODNESS,
+        "pearson_chi2": Maybe(NUMBER),
+        "response_totals": Maybe(Many(NUMBER)),
+        "sampling_weight": Maybe(NUMBER),
+        "domains": DOMAINS,
+    }
+
+    # How the fit ended
+
+    @property
+    def converged(self) -> bool:
+        """Whether the solver reached the optimum: for a network, a local one or an early stop."""
+        return self._main.converged
+
+    @property
+    def aliased(self) -> list[str]:
+        """The columns that are combinations of earlier ones. Their coefficients are NaN."""
+        return self._main.aliased(self)
+
+    @property
+    def separated(self) -> list[str]:
+        """The coefficients that have no finite estimate, and the absorbed groupings with some."""
+        return self._main.separated(self)
+
+    @property
+    def on_boundary(self) -> bool:
+        """Whether some fitted means are at the limit of what the link allows."""
+        return self._main.on_boundary
+
+    # Degrees of freedom
+
+    @property
+    def edf(self) -> float:
+        """The effective degrees of freedom: without a penalty, the number of coefficients.
+
+        Under the elastic net they count the coefficients that are not zero. For a network of more
+        than 3,000 weights they are NaN.
+        """
+        return self._main.edf(self)
+
+    @property
+    def df_model(self) -> float:
+        """The effective degrees of freedom, less the intercepts."""
+        return self._main.df_model(self)
+
+    @property
+    def df_resid(self) -> float:
+        """The number of observations less the effective degrees of freedom.
+
+        A survey GLM's is its sampling units, less its strata and the coefficients after an
+        intercept.
+        """
+        return self._main.df_resid(self)
+
+    # Goodness of fit
+
+    @property
+    def deviance(self) -> float:
+        """Twice the log-likelihood by which the fit falls short of the saturated model's."""
+        return self._main.deviance
+
+    @property
+    def null_deviance(self) -> float:
+        """The deviance with only the offset and, if the formula has one, the intercept."""
+        return self._goodness.null_deviance
+
+    @property
+    def scale(self) -> float:
+        """The dispersion: 1, or Pearson's statistic over the residual degrees of freedom.
+
+        With random effects it is estimated with their variances.
+        """
+        return self._main.scale(self)
+
+    @property
+    def pearson_chi2(self) -> float:
+        """The sum of squared Pearson residuals."""
+        self._require("pearson_chi2")
+        assert self._pearson_chi2 is not None
+        return self._pearson_chi2
+
+    @property
+    def llf(self) -> float:
+        """The log-likelihood, as R gives it. It is NaN for surveys and families that have none.
+
+        That of a linear model with random effects is the marginal one.
+        """
+        return math.nan if self._spec.is_survey else self._goodness.llf
+
+    @property
+    def llnull(self) -> float:
+        """The log-likelihood of the null model. A GLM's estimated theta is estimated again."""
+        return math.nan if self._spec.is_survey else self._goodness.llnull
+
+    @property
+    def kl_divergence(self) -> float:
+        """The sum over rows of KL(saturated ‖ fitted), at the dispersion `scale`.
+
+        Where that is estimated, the sum is close to half of `df_resid` however well the model fits.
+        """
+        return self._goodness.kl / (self.scale or 1.0)
+
+    def __dir__(self) -> list[str]:
+        """Leave out what this fit would refuse, so that a notebook does not offer it."""
+        return [
+            name for name in super().__dir__() if self._answers(name) and self._answers(f"{name}()")
+        ]
+
+    # Parts and features
+
+    @property
+    def _parts(self) -> tuple[Part, ...]:
+        return (self._main, *self._others)
+
+    def _find(self, kind: type[PartT]) -> PartT | None:
+        """Return the part of some kind, if the fit has one."""
+        for part in self._parts:
+            if isinstance(part, kind):
+                return part
+        return None
+
+    def _part(self, kind: type[PartT]) -> PartT:
+        """Return a part that the fit is known to have."""
+        part = self._find(kind)
+        assert part is not None
+        return part
+
+    @cached_property
+    def _features(self) -> Features:
+        features = features_of(self._spec, self.family)
+        for part in self._parts:
+            features.update(dict.fromkeys(part.features, ""))
+        return features
+
+    def _has(self, feature: Feature) -> bool:
+        return feature in self._features
+
+    def _answers(self, request: str) -> bool:
+        return refusal_of(request, self._features) is None
+
+    def _require(self, request: str) -> None:
+        """Refuse a request that the table in `supported` lists for a fit like this one."""
+        require(request, self._features, self.family.name)
+
+    # The predictor
+
+    @cached_property
+    def _surface(self) -> Surface:
+        surface = self._main.surface(self)
+        for part in self._others:
+            surface = part.amend_surface(self, surface)
+        return surface
+
+    @cached_property
+    def _uncertainty(self) -> Uncertainty:
+        return self._main.uncertainty(self)
+
+    @property
+    def _predictor(self) -> FittedPredictor:
+        return self._surface.predictor
+
+    def _inestimable(self, design: Design) -> Mask:
+        """Mark the rows whose prediction depends on which aliased column was left out."""
+        return undetermined.inestimable(self._spec, self._surface, design)
+
+    @property
+    def _output(self) -> Family:
+        return self.family
+
+    @property
+    def _choice(self) -> str | None:
+        return self._main.choice()
+
+    @abstractmethod
+    def _refit(self, frame: ModelFrame) -> Self: ...
+
+    @property
+    def _df_rows(self) -> float:
+        """The residual degrees of freedom of the rows, whatever design they were drawn by."""
+        return self.nobs - self.edf
+
+    @property
+    def _n_intercepts(self) -> int:
+        layout = self._spec.layout
+        copies = 1 if layout.parts else len(self.family.free_predictors)
+        return len(layout.intercepts) * copies
+
+    # What is worked out from the training rows
+
+    @property
+    def _observations(self) -> Observations:
+        return self._rows().frame.observations
+
+    @cached_property
+    def _eta(self) -> Floats:
+        """The linear predictors of the training rows, whose means are the fitted values."""
+        frame = self._rows().frame
+        eta = self._predictor.linear_predictor(frame.design, frame.offset)
+        if self._has(Feature.MATCHED_SETS):  # whose fitted values are given each set's events
+            return self.family.link(MatchedSets().chances(eta, frame.observations.response))
+        return eta
+
+    @cached_property
+    def _goodness(self) -> Goodness:
+        training = self._rows()
+        if self._has(Feature.MATCHED_SETS):
+            scoring = fitted_family(self._spec, self.family)
+            null = deviance_of_offset(fitted_observations(training), scoring)
+            measured = Goodness(null, llf=-self.deviance / 2, llnull=-null / 2, kl=math.nan)
+        else:
+            null = self._main.null_deviance(self)
+            measured = goodness.measure(
+                training.data, self.family, self._predictor, self.deviance, null
+            )
+        return self._main.amend_goodness(self, measured)
+
+    @cached_property
+    def _pearson_chi2(self) -> float | None:
+        if not self.family.has_variance_function:
+            return None
+        if self._has(Feature.MATCHED_SETS):
+            residuals = goodness.residuals(self._observations, self.family, self._eta, "pearson")
+            return float(residuals @ residuals)
+        return self._rows().data.total(goodness.pearson_chi2, self.family, self._predictor)
+
+    @cached_property
+    def _response_totals(self) -> tuple[float, ...] | None:
+        """The fields of `ResponseTotals`."""
+        if self._training is None or self.family.outcome_labels:
+            return None
+        if self._has(Feature.MATCHED_SETS):  # a set's chances add up to its events
+            events = float(self._observations.weights_or_ones() @ self._observations.y)
+            return events, events, 0.0
+        sums = self._training.data.total(goodness.response_totals, self.family, self._predictor)
+        return tuple(sums.tolist())
+
+    @cached_property
+    def _sampling_weight(self) -> float | None:
+        """The mean of `weights=`, if they look like a survey's."""
+        if "weights" not in self._spec.arguments or self._training is None:
+            return None
+        return mean_sampling_weight(self._training.data)
+
+    def _statistic_keys(self) -> list[str]:
+        of_parts = [key for part in self._parts for key in part.statistics_schema]
+        return [*self._statistics_schema, *of_parts]
+
+    def _statistics(self) -> Statistics:
+        statistics = dict(super()._statistics())
+        for part in self._parts:
+            statistics.update(part.statistics(self))
+        return statistics
+
+    def _cautions(self) -> list[Caution]:
+        return [caution for part in self._parts for caution in part.cautions(self)]

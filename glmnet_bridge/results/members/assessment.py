@@ -1,0 +1,229 @@
+"""How well a fit predicts, and its rating table."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from glmnet_bridge._typing import TableLike
+from glmnet_bridge.errors import DataError, check_count
+from glmnet_bridge.families.links import RATE_LINKS
+from glmnet_bridge.formula import ModelFrame
+from glmnet_bridge.formula.sampling import warn_of_other_clusters
+from glmnet_bridge.formula.scenarios import Scenario
+from glmnet_bridge.formula.unseen import Unseen, check_unseen
+from glmnet_bridge.inference.one_way import one_way_table
+from glmnet_bridge.inference.rating_factors import Base, Grids, rating_factors
+from glmnet_bridge.inference.relativities import Tariff
+from glmnet_bridge.inference.scored import Scored, scored_columns
+from glmnet_bridge.inference.wald import critical_value
+from glmnet_bridge.results.fitted import FittedModel
+from glmnet_bridge.results.members.predictions import PredictionMembers
+from glmnet_bridge.results.new_rows import rows_to_score, warn_of_gaps
+from glmnet_bridge.results.parts.random_effects import RandomEffectsPart
+from glmnet_bridge.results.validation import Bootstrap, corrected_for_optimism, on_new_rows
+
+
+class AssessmentMembers(PredictionMembers):
+    """Validation and relativities, for any family and predictor."""
+
+    def validate(
+        self,
+        data: TableLike | None = None,
+        bootstrap: int = 200,
+        *,
+        seed: int = 0,
+        alpha: float = 0.05,
+        progress: bool | None = None,
+        unseen: Unseen = "raise",
+    ) -> pd.DataFrame:
+        """Measure how well the fit predicts: on new rows, or on its own corrected for optimism.
+
+        The correction repeats the whole fit, tuning included, on each bootstrap sample. Clusters,
+        a mixed model's groups and a survey's sampling units are drawn whole.
+
+        Parameters
+        ----------
+        data : table, optional
+            New rows, with their responses. To correct a model loaded from a file for optimism,
+            use ``fit.with_data(training_rows).validate()``.
+        bootstrap : int
+            The number of samples. With `data` they only give the intervals, and 0 skips those.
+        seed : int
+            Decides the samples.
+        alpha : float
+            The intervals cover 1 - alpha. They are for this fit's performance on more such rows.
+        progress : bool, optional
+            Show a progress bar. By default a terminal or notebook gets one after two seconds.
+        unseen : {"raise", "nan", "base"}
+            What becomes of rows of `data` with a level that the fit did not have: an error, leaving
+            them out, or taking the reference level. The last two warn, and count the rows.
+
+        Returns
+        -------
+        DataFrame
+            `estimate`, `conf_low` and `conf_high` of those measures that suit the family:
+            `deviance` per row, `brier`, `auc`, `gini`, `calibration_slope`,
+            `calibration_intercept` (with the slope held at 1) and `observed_expected`. Without
+            `data`, the estimate is the `apparent` value less its `optimism`.
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> from statsmodels.datasets import anes96
+        >>> votes = anes96.load_pandas().data
+        >>> fit = gb.fit("vote ~ selfLR + age + educ", votes[::2])
+        >>> fit.validate(votes[1::2], bootstrap=50).loc["auc"].round(2).tolist()
+        [0.87, 0.83, 0.9]
+        """
+        count = check_count("bootstrap", bootstrap, 2 if data is None else 0)
+        plan = Bootstrap(count, check_count("seed", seed, 0), alpha, progress)
+        critical_value(alpha)  # refuses a bad alpha before the work
+        if data is not None:
+            return on_new_rows(self, rows_to_score(self, data, unseen), plan)
+        if unseen != "raise":
+            raise ValueError("unseen= is about new rows. Pass those as data=, or leave it out.")
+        if self._training is None:
+            raise DataError(
+                "A saved model has no rows. Pass new ones as data=, or to correct for optimism, "
+                "call fit.with_data(training_rows).validate()."
+            )
+        return corrected_for_optimism(self, plan)
+
+    def actual_expected(
+        self,
+        variable: str,
+        data: TableLike | None = None,
+        *,
+        bins: int = 10,
+        alpha: float = 0.05,
+        unseen: Unseen = "raise",
+    ) -> pd.DataFrame:
+        """Set the actual total against the expected one, for each level or band of a variable.
+
+        Parameters
+        ----------
+        variable : str
+            A variable or factor of the model, or any column of `data`.
+        data : table, optional
+            Rows with their responses. By default, those of the fit.
+        bins : int
+            A number with more values than this is cut into so many bands of about equal exposure.
+        alpha : float
+            The intervals cover 1 - alpha.
+        unseen : {"raise", "nan", "base"}
+            As for `validate`. Under "base", a new level of `variable` has a row of its own.
+
+        Returns
+        -------
+        DataFrame
+            `exposure` (without one, the weight or the rows), the totals `actual` and `expected`,
+            and those over the exposure, `actual_rate` and `expected_rate`. Unless the response can
+            be negative, also their `ratio`, with `conf_low` and `conf_high`, which take the
+            expected total as given. For a response of classes, the index begins with the class.
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> cells = {"claims": [2, 3, 6, 7], "years": [40, 10, 30, 20], "area": list("aabb")}
+        >>> fit = gb.fit("claims ~ 1", cells, family="poisson", exposure="years")
+        >>> fit.actual_expected("area", cells)["ratio"].round(2).to_dict()
+        {'a': 0.56, 'b': 1.44}
+        """
+        return self._one_way(variable, data, bins, alpha, unseen)[0]
+
+    def relativities(
+        self,
+        base: Base = "largest",
+        *,
+        at: Grids = None,
+        alpha: float = 0.05,
+        data: TableLike | None = None,
+    ) -> pd.DataFrame:
+        """Return a model under the log link as a rating table: a base rate, and its multipliers.
+
+        A row's prediction is the base rate, times the relativity of its level in each variable and
+        interaction, times its exposure.
+
+        Parameters
+        ----------
+        base : {"largest", "reference"} or dict
+            Which level of each variable has a relativity of 1: that of most exposure, or the fit's
+            reference level and a number's lowest value. A dict, such as ``{"area": "C", "age":
+            40}``, chooses some, and leaves the others at their largest.
+        at : dict, optional
+            The values at which to list some numbers. By default a number has all its values if
+            there are at most 100, or else about 20 that span them.
+        alpha : float
+            The intervals cover 1 - alpha.
+        data : table, optional
+            The training rows, for a model loaded from a file.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by variable and level, after the base rate at ``("(base)", "")``: `relativity`,
+            `conf_low`, `conf_high`, and the totals `exposure`, `observed` and `fitted`. A number's
+            rows count towards the nearest value listed. Random intercepts add `credibility`.
+            Penalised fits and absorbed effects have no intervals.
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> cells = {"claims": [2, 3, 6, 7], "years": [40, 20, 30, 20], "area": list("bbaa")}
+        >>> fit = gb.fit("claims ~ area", cells, family="poisson", exposure="years")
+        >>> fit.relativities()["relativity"].round(3).to_dict()
+        {('(base)', ''): 0.083, ('area', 'a'): 3.12, ('area', 'b'): 1.0}
+        """
+        self._require_multiplicative()
+        fit = self._given(data)
+        frame, (scored,) = fit._scored_rows(None)
+        rows = Scenario.of(frame)
+        factors = rating_factors(rows, scored.volumes, base, at)
+        tariff = Tariff(self._surface, fit._uncertainty, rows, scored, factors)
+        random_effects = self._find(RandomEffectsPart)
+        return tariff.table(alpha, random_effects.variances if random_effects else None)
+
+    def _require_multiplicative(self) -> None:
+        family, start = self.family, "relativities() needs a mean that is a product of factors"
+        if len(family.predictors) > 1 or family.outcome_labels:
+            raise ValueError(
+                f"{start}, but that of the {family.name} family rests on several linear "
+                "predictors. See effects(), or fit one mean, as a Poisson or Tweedie model does."
+            )
+        if family.link.name != "log":
+            odds = "For odds ratios see tidy(exponentiate=True), or else fit"
+            raise ValueError(
+                f"{start}, which the {family.link.name} link does not give. "
+                f"{odds if family.link.name == 'logit' else 'Fit'} with link='log'."
+            )
+        if self._sum_of_terms is None:
+            raise ValueError(f"{start}, which a network's is not. Ask the fit from its distil().")
+
+    def _one_way(
+        self,
+        variable: str,
+        data: TableLike | None,
+        bins: int,
+        alpha: float,
+        unseen: Unseen,
+        peers: Sequence[FittedModel] = (),
+    ) -> tuple[pd.DataFrame, list[Scored]]:
+        """Return the table of `actual_expected`, and the predictions that it adds up."""
+        bins = check_count("bins", bins)
+        warn_of_other_clusters(self._spec.arguments, "The intervals are clustered")
+        frame, scored = self._scored_rows(data, unseen, peers)
+        return one_way_table(frame, scored, variable, data, bins, alpha), scored
+
+    def _scored_rows(
+        self, data: TableLike | None, unseen: Unseen = "raise", peers: Sequence[FittedModel] = ()
+    ) -> tuple[ModelFrame, list[Scored]]:
+        self._require_own_risks()
+        check_unseen(unseen)
+        if self.family.link.name in RATE_LINKS:
+            self._spec.require_one_exposure("A table of rates")
+        if data is None:
+            frame = self._rows().frame
+        else:
+            frame = rows_to_score(self, data, unseen, peers)
+            warn_of_gaps(self, frame)
+        return frame, scored_columns(frame, self._score(frame)[0], self.family.link)

@@ -1,0 +1,94 @@
+"""What a fit says of its groupings: random effects, absorbed effects and matched sets."""
+
+import pandas as pd
+
+from glmnet_bridge.results.fitted import FittedModel
+from glmnet_bridge.results.parts.absorbed import AbsorbedPart
+from glmnet_bridge.results.parts.linear import LinearPart
+from glmnet_bridge.results.parts.matched import MatchedPart
+from glmnet_bridge.results.parts.random_effects import RandomEffectsPart
+from glmnet_bridge.results.parts.variance_report import VarianceReport
+
+
+class GroupMembers(FittedModel):
+    """The groups' effects and variances, and counts of the groups that say nothing."""
+
+    @property
+    def variance_components(self) -> pd.DataFrame:
+        """A row for each random slope, and for any residual: `variance`, `sd` and its 95% interval.
+
+        The interval is symmetric on the log scale. For a variance of zero it has no upper limit.
+        """
+        return self._variance_report("variance_components").components(0.05)
+
+    @property
+    def random_correlations(self) -> pd.Series:
+        """The correlation of each pair of slopes that have one, by grouping."""
+        return self._variance_report("random_correlations").correlations()
+
+    @property
+    def random_effects(self) -> dict[str, pd.DataFrame]:
+        """For each grouping, its levels' `estimate`, `std_error` and number of `rows`.
+
+        The errors take the other parameters as known. With several slopes, the index begins with
+        the slope.
+        """
+        report = self._variance_report("random_effects")
+        return report.effects(self._main.linear_estimate.params())
+
+    @property
+    def icc(self) -> pd.Series:
+        """Each grouping's share of the variance: the intraclass correlation.
+
+        It is for random intercepts in a Gaussian model or, on the latent scale, a binomial or
+        ordinal one.
+        Otherwise, or with a Gaussian's weights, it differs from row to row, and is NaN.
+        """
+        return self._variance_report("icc").intraclass()
+
+    @property
+    def singular(self) -> list[str]:
+        """What lies on its boundary: variances of zero, and correlations of 1 or -1."""
+        return list(self._variance_report("singular").singular())
+
+    @property
+    def reml(self) -> bool:
+        """Whether the variances, and a linear model's `llf`, are by REML."""
+        self._require("reml")
+        linear = self._find(LinearPart)
+        return self.family.is_least_squares if linear is None else linear.options.reml
+
+    @property
+    def fixed_effects(self) -> dict[str, pd.Series | pd.DataFrame]:
+        """Each grouping's effects by level, in a column for each of several linear predictors.
+
+        The first grouping holds the intercept. In each other, the first level of each connected
+        set is zero. A separated level's effect is infinite.
+        """
+        self._require("fixed_effects")
+        return self._part(AbsorbedPart).effects(self)
+
+    @property
+    def n_separated(self) -> int:
+        """The number of rows in groups whose responses all lie at one limit, such as all zeros.
+
+        In a multinomial, it is those in groups that lack a class.
+        """
+        self._require("n_separated")
+        return self._part(AbsorbedPart).n_separated(self)
+
+    @property
+    def n_sets(self) -> int:
+        """The number of matched sets."""
+        self._require("n_sets")
+        return self._part(MatchedPart).n_sets(self)
+
+    @property
+    def n_uninformative(self) -> int:
+        """The number of sets that are all events or have none, and so do not count."""
+        self._require("n_uninformative")
+        return self._part(MatchedPart).n_uninformative(self)
+
+    def _variance_report(self, request: str) -> VarianceReport:
+        self._require(request)
+        return self._part(RandomEffectsPart).report(self)

@@ -1,0 +1,1 @@
+"""The parts that results hold. See `fitted.Part`."""

@@ -1,0 +1,23 @@
+"""Every kind of part, by the key that a saved file knows it by."""
+
+from glmnet_bridge.results.fitted import Part
+from glmnet_bridge.results.parts.absorbed import AbsorbedPart
+from glmnet_bridge.results.parts.distilled import DistilledPart
+from glmnet_bridge.results.parts.linear import LinearPart
+from glmnet_bridge.results.parts.matched import MatchedPart
+from glmnet_bridge.results.parts.network.part import NetworkPart
+from glmnet_bridge.results.parts.penalised import PenalisedPart
+from glmnet_bridge.results.parts.random_effects import RandomEffectsPart
+from glmnet_bridge.results.parts.smooths import SmoothsPart
+
+_KINDS: tuple[type[Part], ...] = (
+    LinearPart,
+    PenalisedPart,
+    NetworkPart,
+    SmoothsPart,
+    RandomEffectsPart,
+    AbsorbedPart,
+    MatchedPart,
+    DistilledPart,
+)
+PARTS = {kind.key: kind for kind in _KINDS}

@@ -1,0 +1,427 @@
+"""Unpenalised coefficients as the main part of a fit: a GLM, or an additive or mixed model."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Floats, Indices, Label
+from glmnet_bridge.families import Family
+from glmnet_bridge.fitting.boundary import has_edges
+from glmnet_bridge.fitting.estimate import Estimate
+from glmnet_bridge.fitting.linear import fit_linear
+from glmnet_bridge.fitting.matched import fitted_family
+from glmnet_bridge.fitting.null import null_deviance
+from glmnet_bridge.fitting.options import GLMOptions
+from glmnet_bridge.fitting.training import Training
+from glmnet_bridge.formula import DesignSpec, ModelFrame
+from glmnet_bridge.inference import goodness, submodels
+from glmnet_bridge.inference.coefficients import Coefficients, shown_params
+from glmnet_bridge.inference.goodness import Goodness
+from glmnet_bridge.inference.marginal import Margins
+from glmnet_bridge.inference.prediction import linear_variances
+from glmnet_bridge.inference.ratios import CoefficientScale
+from glmnet_bridge.inference.robust import Sandwich
+from glmnet_bridge.inference.satterthwaite import Satterthwaite
+from glmnet_bridge.inference.score import NullFit
+from glmnet_bridge.inference.summary import Table, format_count
+from glmnet_bridge.inference.surface import Surface, Uncertainty
+from glmnet_bridge.inference.wald import wald_frame
+from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.results.caching import once_per_fit
+from glmnet_bridge.results.cautions import Caution, weight_cautions
+from glmnet_bridge.results.coefficient_tables import coefficient_tables
+from glmnet_bridge.results.fitted import Fitted, FittedModel, MainPart
+from glmnet_bridge.results.parts.absorbed import separated_groupings
+from glmnet_bridge.results.parts.linear_cautions import (
+    drift_cautions,
+    estimate_cautions,
+    sandwich_cautions,
+)
+from glmnet_bridge.results.parts.linear_sandwich import identifiable_rows, linear_sandwich
+from glmnet_bridge.results.parts.linear_summary import (
+    estimated_shape_notes,
+    linear_layout,
+    marginal_likelihood_notes,
+    method_name,
+    with_df_column,
+)
+from glmnet_bridge.results.parts.random_effects import RandomEffectsPart
+from glmnet_bridge.results.summary import Facts, Layout
+from glmnet_bridge.solvers.control import Control
+from glmnet_bridge.solvers.objective import Status, history_frame
+from glmnet_bridge.storage.linear import ESTIMATE, OPTIONS
+from glmnet_bridge.storage.parts import SANDWICH
+from glmnet_bridge.storage.schema import Maybe, Schema
+from glmnet_bridge.supported.features import Feature
+
+
+def fit_coefficients(
+    training: Training, options: GLMOptions, start: Floats | None = None
+) -> Fitted:
+    """Run the linear fitter, and put what it found in the form that results hold."""
+    fit = fit_linear(training, options, start)
+    return Fitted(fit.family, LinearPart(fit.estimate, options), fit.variances, fit.rank_is_exact)
+
+
+@dataclass(frozen=True, eq=False)
+class LinearPart(MainPart):
+    """The `estimate` of a linear predictor, and the `options` that it was fitted with."""
+
+    estimate: Estimate
+    options: GLMOptions
+
+    key = "coefficients"
+    schema: ClassVar[Schema] = {"estimate": ESTIMATE, "options": OPTIONS}
+    statistics_schema: ClassVar[Schema] = {"sandwich": Maybe(SANDWICH)}
+
+    @property
+    def features(self) -> tuple[Feature, ...]:
+        return (Feature.COEFFICIENTS,)
+
+    # The fit
+
+    @property
+    def deviance(self) -> float:
+        return self.estimate.deviance
+
+    @property
+    def converged(self) -> bool:
+        return self.estimate.status is Status.CONVERGED
+
+    @property
+    def on_boundary(self) -> bool:
+        return self.estimate.on_boundary
+
+    @property
+    def method(self) -> str:
+        return self.options.control.method
+
+    @property
+    def n_iter(self) -> int:
+        return max(len(self.estimate.history) - 1, 0)
+
+    @property
+    def cov_type(self) -> str:
+        return self.options.cov_type
+
+    def history(self, fit: FittedModel) -> pd.DataFrame:
+        history = history_frame(self.estimate.history)
+        smoothing = self.estimate.smoothing
+        chose_smoothness = smoothing is not None and smoothing.penalty.any()
+        if chose_smoothness and not fit._has(Feature.RANDOM_EFFECTS):
+            return history.rename(columns={"deviance": "reml"})
+        return history
+
+    def surface(self, fit: FittedModel) -> Surface:
+        estimate = self.estimate
+        return Surface(estimate, fit.family, estimate.alias_probe, estimate.separation)
+
+    @property
+    def linear_estimate(self) -> Estimate:
+        return self.estimate
+
+    def with_linear_estimate(self, estimate: Estimate) -> Self:
+        return replace(self, estimate=estimate)
+
+    def refit(self, fit: FittedModel, training: Training) -> Fitted:
+        control = replace(self.options.control, progress=False)
+        options = replace(self.options, control=control)
+        return fit_coefficients(training, options, self._warm_start(fit, training.spec))
+
+    def _warm_start(self, fit: FittedModel, spec: DesignSpec) -> Floats | None:
+        """Return these coefficients as the start of a refit, if its columns are the same."""
+        control = self.options.control
+        is_finite = self.converged and not (self.on_boundary or len(self.estimate.separated))
+        # A rough fit would stop near its start, and so carry the rows held out with it.
+        is_exact = control.second_order and control.tol <= Control.tol
+        has_same_columns = spec.column_names == fit._spec.column_names
+        takes_a_start = not (spec.layout.grouped or has_edges(fit.family))
+        if not (is_finite and is_exact and has_same_columns and takes_a_start):
+            return None
+        return self.estimate.basis.to_original(self.estimate.coefs)
+
+    # The coefficients that users are shown, which leave out those of smooths and groupings
+
+    @once_per_fit
+    def coefficient_names(self, fit: FittedModel) -> tuple[str, ...]:
+        return fit.family.coefficient_names(fit._spec.parametric_names)
+
+    def shown_positions(self, fit: FittedModel) -> Indices:
+        return self.estimate.positions(np.arange(fit._spec.layout.n_parametric))
+
+    def shown_values(self, fit: FittedModel) -> Floats:
+        return shown_params(self.estimate, self.shown_positions(fit), fit.family)
+
+    def params(self, fit: FittedModel) -> pd.Series | pd.DataFrame:
+        return self.labelled(fit, self.shown_values(fit))
+
+    def index(self, fit: FittedModel) -> pd.Index:
+        """Return the labels of a table with a row for each coefficient."""
+        if not fit.family.has_reference_class:
+            return _shared_index(self.coefficient_names(fit)).view()
+        levels = [_modelled_classes(fit.family), fit._spec.parametric_names]
+        return pd.MultiIndex.from_product(levels, names=["class", "coefficient"])
+
+    def labelled(self, fit: FittedModel, values: Floats) -> pd.Series | pd.DataFrame:
+        """Label a value for each coefficient. A multinomial has a column for each class."""
+        if not fit.family.has_reference_class:
+            return pd.Series(values.copy(), index=self.index(fit), copy=False)
+        classes = _modelled_classes(fit.family)
+        by_class = values.reshape(len(classes), -1).T
+        return pd.DataFrame(by_class, list(fit._spec.parametric_names), classes, copy=True)
+
+    def tidy(self, fit: FittedModel, exponentiate: bool, alpha: float) -> pd.DataFrame:
+        coefficients = self.wald(fit)
+        return wald_frame(
+            self.index(fit),
+            coefficients.params(),
+            coefficients.errors,
+            alpha,
+            coefficients.dfs,
+            exponentiate,
+            CoefficientScale.of(fit.family, fit._spec),
+        )
+
+    def aliased(self, fit: FittedModel) -> list[str]:
+        names = fit._spec.parametric_names
+        return [names[j] for j in self.estimate.aliased_columns if j < len(names)]
+
+    def separated(self, fit: FittedModel) -> list[str]:
+        groupings = separated_groupings(fit._spec, self.estimate)
+        return self.infinite_coefficients(fit) + groupings
+
+    def infinite_coefficients(self, fit: FittedModel) -> list[str]:
+        """Name the coefficients that have no finite estimate, apart from absorbed effects."""
+        if self.estimate.limits is not None:
+            return list(self.limits(fit))
+        if not len(self.estimate.separated):
+            return []
+        spec = fit._spec
+        names = fit.family.coefficient_names(spec.column_names)
+        is_fixed = self.estimate.separated % len(spec.column_names) < spec.layout.n_fixed
+        return [names[j] for j in self.estimate.separated[is_fixed]]
+
+    def limits(self, fit: FittedModel) -> dict[str, float]:
+        """Return what each coefficient that drifts tends to, a smooth's straight line included."""
+        if self.estimate.limits is None:
+            return {}
+        spec = fit._spec
+        limits = dict(zip(self.coefficient_names(fit), self.shown_values(fit), strict=True))
+        for j in range(len(limits), min(len(self.estimate.limits), spec.layout.n_fixed)):
+            limits[spec.column_names[j]] = self.estimate.limits[j]
+        aliased = self.aliased(fit)
+        return {
+            name: limit
+            for name, limit in limits.items()
+            if not math.isfinite(limit) and name not in aliased
+        }
+
+    # Degrees of freedom and likelihoods
+
+    def edf(self, fit: FittedModel) -> float:
+        return self.estimate.edf
+
+    def df_model(self, fit: FittedModel) -> float:
+        n_absorbed = self.estimate.linear.n_sets if fit._spec.layout.absorbs_intercept else 0
+        return self.estimate.edf - fit._n_intercepts - n_absorbed
+
+    def df_resid(self, fit: FittedModel) -> float:
+        if not fit._spec.is_survey:
+            return fit._df_rows
+        sandwich = self.sandwich(fit)
+        assert sandwich is not None
+        return sandwich.df - self.estimate.edf + max(fit._n_intercepts, 1)
+
+    def n_parameters(self, fit: FittedModel) -> float:
+        """Count the parameters as an information criterion does."""
+        if random_effects := fit._find(RandomEffectsPart):
+            return random_effects.variances.n_parameters
+        estimate = self.estimate
+        for_smoothness = estimate.smoothing.extra_df if estimate.smoothing else 0
+        for_shape = estimate.shape_error is not None
+        return estimate.edf + for_smoothness + fit.family.estimates_scale + for_shape
+
+    def scale(self, fit: FittedModel) -> float:
+        if random_effects := fit._find(RandomEffectsPart):
+            return random_effects.variances.dispersion
+        return super().scale(fit)
+
+    def null_deviance(self, fit: FittedModel) -> float:
+        has_intercept = _has_intercept(fit._spec)
+        return null_deviance(fit._rows().data, fit.family, has_intercept, self.options.firth)
+
+    def amend_goodness(self, fit: FittedModel, measured: Goodness) -> Goodness:
+        if random_effects := fit._find(RandomEffectsPart):
+            return measured._replace(llf=random_effects.variances.llf, llnull=math.nan)
+        if self.estimate.shape_error is None:
+            return measured
+        llnull = goodness.null_log_likelihood_of_shape(
+            fit._rows().data, self.options.family, _has_intercept(fit._spec)
+        )
+        return measured._replace(llnull=llnull)
+
+    # Standard errors and tests
+
+    def use_t(self, fit: FittedModel) -> bool:
+        if fit._has(Feature.RANDOM_EFFECTS):
+            return self._satterthwaite(fit) is not None
+        if self.options.use_t is not None:
+            return self.options.use_t
+        return fit.family.estimates_scale or fit._spec.is_survey
+
+    def wald_df(self, fit: FittedModel) -> float:
+        """Return the degrees of freedom of t, which are infinite for z."""
+        if self.options.use_t and self.cov_type.startswith("cluster"):
+            sandwich = self.sandwich(fit)
+            assert sandwich is not None
+            return sandwich.df
+        return self.df_resid(fit) if self.use_t(fit) else math.inf
+
+    @once_per_fit
+    def wald(self, fit: FittedModel) -> Coefficients:
+        """Return the coefficients with their covariance, from which Wald tests follow."""
+        sandwich = self.sandwich(fit)
+        if sandwich is None:
+            covariance = self.estimate.inverse_information.scaled(self.scale(fit))
+        else:
+            covariance = sandwich.covariance
+        return Coefficients(
+            self.coefficient_names(fit),
+            self.estimate,
+            covariance,
+            self.wald_df(fit),
+            fit._spec.layout.n_parametric,
+            satterthwaite=self._satterthwaite(fit),
+            family=fit.family,
+        )
+
+    def _satterthwaite(self, fit: FittedModel) -> Satterthwaite | None:
+        random_effects = fit._find(RandomEffectsPart)
+        if random_effects is None or random_effects.variances.sensitivities is None:
+            return None
+        return Satterthwaite(random_effects.variances.sensitivities)
+
+    @once_per_fit
+    def sandwich(self, fit: FittedModel) -> Sandwich | None:
+        if self.cov_type == "nonrobust":
+            return None
+        return linear_sandwich(fit, self.estimate, self.cov_type)
+
+    def uncertainty(self, fit: FittedModel) -> Uncertainty:
+        coefficients = self.wald(fit)
+        return Uncertainty(
+            coefficients.covariance, coefficients.df, satterthwaite=coefficients.satterthwaite
+        )
+
+    def margins(self, fit: FittedModel, frame: ModelFrame) -> Margins:
+        margins = super().margins(fit, frame)
+        sandwich = self.sandwich(fit)
+        return margins if sandwich is None else margins._replace(cluster_df=sandwich.df)
+
+    def linear_variances(self, fit: FittedModel, design: Design) -> Floats:
+        """Return the variance of each row's linear predictor."""
+        return linear_variances(design, self.estimate, self.wald(fit).covariance)
+
+    def null_fit(self, fit: FittedModel) -> NullFit:
+        """Return this fit as the null hypothesis of a score test."""
+        pearson = fit.pearson_chi2 if fit.family.estimates_scale else None
+        family = fitted_family(fit._spec, fit.family)
+        rows = identifiable_rows(fit)
+        return NullFit(rows, family, self.estimate, self.cov_type, fit.nobs, pearson)
+
+    def full_model(self, fit: FittedModel) -> submodels.FullModel:
+        """Return this fit as the one from which submodels are refitted."""
+        return submodels.FullModel(
+            identifiable_rows(fit),
+            fitted_family(fit._spec, fit.family),
+            self.estimate,
+            fit._spec.intercept,
+            self.options.firth,
+        )
+
+    # The summary
+
+    def layout(self, fit: FittedModel) -> Layout:
+        return linear_layout(fit._features)
+
+    def facts(self, fit: FittedModel) -> Facts:
+        sandwich = self.sandwich(fit)
+        family = fit.family
+        reference = family.predictors[family.held_predictor or 0]
+        return {
+            "Reference Class": str(reference) if family.has_reference_class else None,
+            "Method": method_name(self.options, fit._features, family),
+            "Converged": self.converged,
+            "No. Iterations": self.n_iter,
+            "Covariance Type": self.cov_type,
+            "No. Clusters": sandwich.n_clusters if sandwich else None,
+            "No. Strata": sandwich.n_strata if sandwich else None,
+            "Df Residuals": format_count(fit.df_resid),
+            "Df Model": format_count(fit.df_model),
+            "Effective Df": f"{fit.edf:,.1f}",
+            "Pearson chi2": fit._pearson_chi2,
+            "AIC": self.criterion(fit, 2),
+            "BIC": self.criterion(fit, math.log(fit.nobs)),
+        }
+
+    def criterion(self, fit: FittedModel, cost: float) -> float:
+        """Return an information criterion that charges `cost` for each parameter."""
+        return -2 * fit.llf + cost * self.n_parameters(fit)
+
+    def tables(self, fit: FittedModel, alpha: float, exponentiate: bool) -> list[Table]:
+        tidy = self.tidy(fit, False, alpha)
+        letter = "t" if self.use_t(fit) else "z"
+        tables = coefficient_tables(tidy, fit._spec, fit.family, alpha, letter, exponentiate)
+        if fit._has(Feature.RANDOM_EFFECTS):
+            tables[0] = replace(tables[0], caption=tables[0].caption or "Fixed effects")
+        coefficients = self.wald(fit)
+        if coefficients.satterthwaite is not None:
+            tables[0] = with_df_column(tables[0], coefficients.dfs)
+        if fit._has(Feature.SMOOTHS):
+            return [table for table in tables if table.rows]
+        return tables
+
+    def notes(self, fit: FittedModel, exponentiate: bool) -> list[str]:
+        notes = fit.family.coefficient_notes(self.shown_values(fit))
+        if fit._has(Feature.RANDOM_EFFECTS):
+            notes += marginal_likelihood_notes(self.options, fit._spec, fit.family, fit.nobs)
+        if sandwich := self.sandwich(fit):
+            notes += sandwich.notes(not self.options.use_t)
+        return notes + estimated_shape_notes(fit.family, self.estimate.shape_error)
+
+    def cautions(self, fit: FittedModel) -> list[Caution]:
+        cautions = estimate_cautions(
+            self.estimate,
+            fit._spec,
+            fit.family,
+            aliased=self.aliased(fit),
+            separated=self.infinite_coefficients(fit),
+            method=self.method,
+            df_resid=fit._df_rows,
+        )
+        if limits := self.limits(fit):
+            cautions += drift_cautions(limits, fit.family)
+        if sandwich := self.sandwich(fit):
+            return cautions + sandwich_cautions(sandwich, self.wald(fit))
+        if self.use_t(fit):
+            return cautions
+        return cautions + weight_cautions(fit._sampling_weight)
+
+
+@lru_cache(maxsize=16)
+def _shared_index(names: tuple[str, ...]) -> pd.Index:
+    return pd.Index(names)  # costs as much as a small fit's arithmetic
+
+
+def _modelled_classes(family: Family) -> list[Label]:
+    """Return a multinomial's classes other than its reference."""
+    return [family.predictors[code] for code in family.free_predictors]
+
+
+def _has_intercept(spec: DesignSpec) -> bool:
+    """Say whether the null model has an intercept. Absorbed effects hold one."""
+    return spec.intercept is not None or bool(spec.layout.absorbed)

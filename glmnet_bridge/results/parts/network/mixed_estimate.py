@@ -1,0 +1,131 @@
+"""A network and random effects, fitted in turn, each with the other as its offset."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge.fitting.effects import level_codes
+from glmnet_bridge.fitting.ensemble.fit import EnsembleEstimate
+from glmnet_bridge.fitting.estimate import Estimate
+from glmnet_bridge.fitting.linear import LinearFit, fit_mixed_beside
+from glmnet_bridge.fitting.marginal.left_out import GivenEffects, LeftOut
+from glmnet_bridge.fitting.marginal.mixed import LaplaceSearch
+from glmnet_bridge.fitting.options import GLMOptions
+from glmnet_bridge.fitting.terms import Terms
+from glmnet_bridge.fitting.training import Training
+from glmnet_bridge.formula import DesignSpec, ModelFrame
+from glmnet_bridge.formula.scenarios import Scenario
+from glmnet_bridge.formula.writing import count_values, quoted, right_side, usable_variables
+from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.observations import add_offset
+from glmnet_bridge.results.parts.network.estimate import NetworkEstimate
+
+_MOST_ROUNDS = 3
+_SETTLED = 0.01  # the mean square of the effects' last move, as a share of the noise
+_MOSTLY = 0.5  # of a variable's variance, which lies between groups
+
+Trainer = Callable[[Training], NetworkEstimate | EnsembleEstimate]
+
+
+class Alternated(NamedTuple):
+    """The `network`, and the mixed model that has it as an offset.
+
+    The covariance of that model's estimate is what it adds to the network's, with the dispersion.
+    It would undo the linear part of how each of an ensemble's folds differs, which is its `shifts`.
+    """
+
+    network: NetworkEstimate | EnsembleEstimate
+    mixed: LinearFit
+    shifts: Floats
+
+
+def alternate(training: Training, options: GLMOptions, train: Trainer) -> Alternated:
+    """End on the mixed model, so that a network that finds nothing leaves exactly that model."""
+    frame, rows = training.frame, training.frame.observations
+
+    def mixed_model(
+        frame: ModelFrame, beside: Floats | None = None
+    ) -> tuple[LinearFit, LaplaceSearch]:
+        return fit_mixed_beside(frame.observations, Terms.of(frame.spec), options, beside)
+
+    linear, search = mixed_model(frame)
+    if (curved := _with_curves_between_groups(frame)) is not frame:
+        _, search = mixed_model(curved)
+    left_out, fixed = LeftOut.of(search, rows.n_rows), fixed_part(rows.design, frame.spec)
+    for _ in range(_MOST_ROUNDS):
+        network, before = train(_given_effects(training, left_out)), left_out
+        eta = network.predictor.linear_predictor(fixed, rows.offset)
+        mixed, search = mixed_model(frame, eta)
+        dispersion = search.modes.dispersion
+        left_out = LeftOut.of(search, rows.n_rows)
+        moved = left_out.weights @ (left_out.effects - before.effects) ** 2
+        if moved < _SETTLED * training.counts.nobs * dispersion:
+            break
+    given = GivenEffects.of(search, mixed.estimate, before)
+    covariance = mixed.estimate.inverse_information
+    folds = network.predictor.by_fold() if isinstance(network, EnsembleEstimate) else ()
+    of_folds = (each.linear_predictor(fixed, rows.offset) - eta for each in folds)
+    shifts = np.array(list(map(given.coefficients, of_folds)))
+    covariance = covariance if folds else given.added_covariance()
+    groups = replace(mixed.estimate, inverse_information=covariance.scaled(dispersion))
+    network = replace(
+        network,
+        deviance=groups.deviance,
+        glm_deviance=linear.estimate.deviance,
+        effective_df=network.effective_df + _random_df(groups, frame.spec),
+    )
+    return Alternated(network, replace(mixed, estimate=groups), shifts)
+
+
+def fixed_part(design: Design, spec: DesignSpec) -> Design:
+    return design.select(np.arange(spec.layout.n_fixed))
+
+
+def without_groupings(spec: DesignSpec) -> DesignSpec:
+    layout = spec.layout
+    layout = layout._replace(column_names=layout.column_names[: layout.n_fixed], grouped=())
+    return replace(spec, layout=layout, groupings={})
+
+
+def _random_df(groups: Estimate, spec: DesignSpec) -> float:
+    n_fixed = spec.layout.n_fixed - len(groups.aliased_columns)
+    return groups.edf - n_fixed * groups.linear.n_sets
+
+
+def _given_effects(training: Training, left_out: LeftOut) -> Training:
+    frame = training.frame
+    offset = np.zeros(len(frame.y)) if frame.offset is None else frame.offset.copy()
+    add_offset(offset.reshape(len(offset), -1), left_out.effects)
+    frame = replace(
+        frame,
+        spec=without_groupings(frame.spec),
+        design=fixed_part(frame.design, frame.spec),
+        offset=offset,
+        weights=left_out.shares * (1 if frame.weights is None else frame.weights),
+    )
+    return Training(frame.spec, frame.observations, training.counts, frame)
+
+
+def _with_curves_between_groups(frame: ModelFrame) -> ModelFrame:
+    """Give a smooth to each number that describes groups, or their effects would hide its bends."""
+    spec, rows = frame.spec, Scenario.of(frame)
+    groupings = [level_codes(frame.design, term.start) for term in spec.layout.random]
+    curves = [
+        f"s({quoted(name)})"
+        for name in usable_variables(frame)
+        if rows.variable(name).kind != "categorical"
+        and count_values(numbers := rows.numbers(name), 5) == 5
+        and max(_share_between(numbers, codes) for codes in groupings) > _MOSTLY
+    ]
+    random = [term.call.name for term in spec.layout.random]
+    return frame.reformulated(" + ".join(right_side(spec) + curves + random)) if curves else frame
+
+
+def _share_between(numbers: Floats, codes: Indices) -> float:
+    counts = np.bincount(codes)
+    within = numbers - (np.bincount(codes, numbers) / np.maximum(counts, 1))[codes]
+    df = len(codes) - np.count_nonzero(counts)
+    return 1 - float(within @ within / df / numbers.var()) if df else 0.0

@@ -1,0 +1,415 @@
+"""A network, or the ensemble of hidden="auto", as the main part of a fit."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Floats, Label
+from glmnet_bridge.distributed import needs_memory
+from glmnet_bridge.errors import public_call
+from glmnet_bridge.families import Family
+from glmnet_bridge.fitting.ensemble.fit import EnsembleEstimate, estimate_ensemble
+from glmnet_bridge.fitting.estimate import Estimate
+from glmnet_bridge.fitting.glm import QUIETLY
+from glmnet_bridge.fitting.network.options import STOCHASTIC, Options
+from glmnet_bridge.fitting.options import GLMOptions, default_method
+from glmnet_bridge.fitting.training import Training
+from glmnet_bridge.formula import DesignSpec, ModelFrame
+from glmnet_bridge.inference import laplace, prediction
+from glmnet_bridge.inference.importance import Variables, describe_variables, without_pooled_labels
+from glmnet_bridge.inference.marginal import Margins, chord_notes
+from glmnet_bridge.inference.summary import Table
+from glmnet_bridge.inference.surface import Surface, Uncertainty
+from glmnet_bridge.inference.wald import critical_value, wald_frame
+from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.predictors.blend import KINDS
+from glmnet_bridge.predictors.network import Architecture, EncodedNetwork, Network
+from glmnet_bridge.results.base import Statistics
+from glmnet_bridge.results.caching import once_per_fit
+from glmnet_bridge.results.cautions import Caution, weight_cautions
+from glmnet_bridge.results.fitted import Fitted, FittedModel, MainPart
+from glmnet_bridge.results.parts.linear import fit_coefficients
+from glmnet_bridge.results.parts.linear_cautions import estimate_cautions
+from glmnet_bridge.results.parts.network import ensemble_summary, summary
+from glmnet_bridge.results.parts.network.estimate import (
+    NetworkEstimate,
+    bootstrap_networks,
+    estimate_network,
+)
+from glmnet_bridge.results.parts.network.groups import (
+    GroupEffects,
+    MarginsWithGroups,
+    NetworkWithGroups,
+)
+from glmnet_bridge.results.parts.network.mixed_estimate import alternate, fixed_part
+from glmnet_bridge.results.parts.network.schema import NETWORK_ESTIMATE, NETWORK_OPTIONS, VARIABLES
+from glmnet_bridge.results.parts.network.weights import layer_tables
+from glmnet_bridge.results.summary import Facts, Layout
+from glmnet_bridge.solvers.objective import Status, history_frame
+from glmnet_bridge.solvers.stochastic import epoch_frame
+from glmnet_bridge.storage.families import FAMILY
+from glmnet_bridge.storage.linear import ESTIMATE
+from glmnet_bridge.storage.schema import ARRAY, Maybe, Record, Schema
+from glmnet_bridge.supported.features import Feature
+
+
+def fit_network(
+    training: Training, family: Family, architecture: Architecture | None, options: Options
+) -> Fitted:
+    """Train a network, beside any random effects. Without an architecture, train the ensemble."""
+
+    def train(rows: Training) -> tuple[NetworkEstimate | EnsembleEstimate, Family]:
+        if architecture is not None:
+            return estimate_network(rows, family, architecture, options)
+        observations = rows.frame.observations
+        return estimate_ensemble(observations, rows.spec, family, options.seed, options.progress)
+
+    if not training.spec.layout.random:
+        estimate, fitted_family = train(training)
+        return Fitted(fitted_family, NetworkPart(estimate, options, family))
+    linear_options = glm_options(training.spec, family, options)
+    estimate, mixed, shifts = alternate(training, linear_options, lambda rows: train(rows)[0])
+    part = NetworkPart(estimate, options, family, GroupEffects(mixed.estimate, shifts))
+    return Fitted(mixed.family, part, mixed.variances)
+
+
+def glm_options(spec: DesignSpec, family: Family, options: Options) -> GLMOptions:
+    """Return the options of the linear model that a network with these options nests."""
+    if spec.layout.random:
+        return GLMOptions(family, QUIETLY, cov_type=options.cov_type, reml=family.is_least_squares)
+    control = replace(QUIETLY, method=default_method(family))
+    return GLMOptions(family, control, cov_type=options.cov_type)
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkPart(MainPart):
+    """What training found, and the options that it had.
+
+    `given_family` is the family before any shape was estimated. With random effects, `groups` is
+    the linear predictor that is added to the network's output.
+    """
+
+    estimate: NetworkEstimate | EnsembleEstimate
+    options: Options
+    given_family: Family
+    groups: GroupEffects | None = None
+
+    key = "network"
+    schema: ClassVar[Schema] = {
+        "estimate": NETWORK_ESTIMATE,
+        "options": NETWORK_OPTIONS,
+        "given_family": FAMILY,
+        "groups": Maybe(Record(GroupEffects, linear=ESTIMATE, shifts=ARRAY)),
+    }
+    statistics_schema: ClassVar[Schema] = {"variables": VARIABLES}
+
+    @property
+    def features(self) -> tuple[Feature, ...]:
+        return (Feature.NETWORK, Feature.ENSEMBLE) if self.ensemble else (Feature.NETWORK,)
+
+    # The networks
+
+    @property
+    def ensemble(self) -> EnsembleEstimate | None:
+        return self.estimate if isinstance(self.estimate, EnsembleEstimate) else None
+
+    @property
+    def single(self) -> NetworkEstimate:
+        """The estimate of a fit that is known not to be an ensemble."""
+        assert isinstance(self.estimate, NetworkEstimate)
+        return self.estimate
+
+    @property
+    def network(self) -> Network | EncodedNetwork:
+        """The network, or the first of an ensemble's encoded ones."""
+        return self.ensemble.predictor.encoded[0] if self.ensemble else self.single.network
+
+    @property
+    def n_params(self) -> int:
+        return self.ensemble.predictor.n_params if self.ensemble else len(self.network.params)
+
+    def penalties(self, fit: FittedModel) -> pd.Series:
+        names = [*fit._spec.terms, "(deeper weights)", "(output weights)", "(hidden biases)"]
+        is_used = np.ones(len(names), bool)
+        is_used[0] = fit._spec.intercept is None
+        is_used[-3] &= len(self.network.architecture.hidden) > 1
+        return pd.Series(self.single.penalties, names, name="penalty")[is_used].copy()
+
+    def blend(self) -> pd.Series:
+        assert self.ensemble is not None
+        return pd.Series(self.ensemble.predictor.weights, KINDS, name="weight", copy=True)
+
+    def restart_deviances(self) -> pd.Series:
+        reached = pd.Series(self.single.restart_deviances, copy=True).rename_axis("restart")
+        if self.single.screened:  # only the best was then trained on all the rows
+            return pd.Series(self.deviance, reached.nsmallest(1).index)
+        return reached
+
+    def layer_weights(self, fit: FittedModel) -> dict[str, pd.DataFrame]:
+        spec = fit._spec
+        family = fit.family
+        outputs: list[Label] = [spec.response_name]
+        if len(family.predictors) > 1:
+            outputs = [family.predictors[k] for k in family.free_predictors]
+        n_fixed = spec.layout.n_fixed
+        tables = layer_tables(self.single.network, spec.column_names[:n_fixed], outputs)
+        if self.groups is not None:  # whose fixed effects add to the direct path
+            coefs = self.groups.linear.params().reshape(-1, len(spec.column_names))[:, :n_fixed]
+            tables["output"].loc[list(spec.parametric_names)] += np.nan_to_num(coefs.T, nan=0.0)
+        return tables
+
+    # The fit
+
+    @property
+    def deviance(self) -> float:
+        return self.estimate.deviance
+
+    @property
+    def converged(self) -> bool:
+        if self.groups is not None and self.groups.linear.status is not Status.CONVERGED:
+            return False
+        return self.estimate.status is Status.CONVERGED
+
+    @property
+    def on_boundary(self) -> bool:
+        return not self.ensemble and self.single.on_boundary
+
+    @property
+    def method(self) -> str:
+        return self.estimate.method
+
+    @property
+    def n_iter(self) -> int:
+        # The history of a full-batch solver begins with its start.
+        return len(self.estimate.history) - (self.method not in STOCHASTIC)
+
+    def history(self, fit: FittedModel) -> pd.DataFrame:
+        tabulate = epoch_frame if self.method in STOCHASTIC else history_frame
+        return tabulate(self.estimate.history)
+
+    def refit(self, fit: FittedModel, training: Training) -> Fitted:
+        architecture = None if self.ensemble else self.network.architecture
+        return fit_network(training, self.given_family, architecture, self.options.for_refit())
+
+    def fit_glm(self, fit: FittedModel) -> Fitted:
+        """Fit the linear model of the same formula and rows."""
+        options = glm_options(fit._spec, self.given_family, self.options)
+        return fit_coefficients(fit._rows(), options)
+
+    def bootstrapped(self, fit: FittedModel, count: int, seed: int, progress: bool | None) -> Self:
+        """Return this network with bootstrap replicates, which then give its standard errors."""
+        estimate = self.single
+        is_multiway = estimate.sandwich is not None and estimate.sandwich.n_ways > 1
+        if is_multiway or "survey_strata" in fit._spec.arguments:
+            raise ValueError(
+                "bootstrap() would ignore survey_strata= and all but the first of cluster=. The "
+                "fit's own errors allow for those."
+            )
+        options = replace(self.options, progress=progress)
+        replicates = bootstrap_networks(fit._rows(), estimate, fit.family, options, count, seed)
+        return replace(self, estimate=replace(estimate, replicates=replicates))
+
+    def choice(self) -> str | None:
+        if self.options.penalty != "auto":
+            return None
+        if self.ensemble:
+            return "the shrunk GLM" if self.ensemble.predictor.is_glm else "a blend with networks"
+        if self.single.choice.rules:
+            return "a network"
+        return "the GLM" if self.network.architecture.skip else "the null model"
+
+    def edf(self, fit: FittedModel) -> float:
+        return self.estimate.effective_df
+
+    def df_model(self, fit: FittedModel) -> float:
+        has_intercept = fit._spec.intercept is not None or not self.network.architecture.skip
+        n_intercepts = len(self.network.gain) if has_intercept else 0
+        return self.estimate.effective_df - n_intercepts
+
+    def aliased(self, fit: FittedModel) -> list[str]:
+        return [fit._spec.column_names[j] for j in self.estimate.aliased]
+
+    def separated(self, fit: FittedModel) -> list[str]:
+        if self.groups is None:
+            return []
+        names = fit.family.coefficient_names(fit._spec.column_names)
+        return [names[j] for j in self.groups.linear.separated]
+
+    @property
+    def linear_estimate(self) -> Estimate:
+        assert self.groups is not None
+        return self.groups.linear
+
+    def with_linear_estimate(self, estimate: Estimate) -> Self:
+        assert self.groups is not None
+        return replace(self, groups=self.groups._replace(linear=estimate))
+
+    def surface(self, fit: FittedModel) -> Surface:
+        predictor = self.estimate.predictor
+        flat_outside = self.ensemble is not None
+        if self.groups is None:
+            return Surface(predictor, fit.family, self.estimate.alias_probe, None, flat_outside)
+        linear = self.groups.linear
+        both = NetworkWithGroups(predictor, linear, fit._spec)
+        return Surface(both, fit.family, linear.alias_probe, linear.separation, flat_outside)
+
+    # Standard errors
+
+    @property
+    def cov_type(self) -> str:
+        if self.ensemble:
+            return "jackknife"
+        if self.single.replicates:
+            return "bootstrap"
+        return "laplace" if self.single.sandwich is None else self.options.cov_type
+
+    def uncertainty(self, fit: FittedModel) -> Uncertainty:
+        uncertainty = self._uncertainty_of_weights(fit)
+        if self.groups is None:
+            return uncertainty
+        replicates = self.groups.added_to(uncertainty.replicates, fit._spec)
+        return uncertainty._replace(replicates=replicates)
+
+    def _uncertainty_of_weights(self, fit: FittedModel) -> Uncertainty:
+        """Errors that are themselves estimated, from replicates or a dispersion, call for t."""
+        estimate = self.estimate
+        if isinstance(estimate, EnsembleEstimate):
+            # Each fold's blend leaves out one group of rows, so they are a grouped jackknife.
+            replicates = estimate.predictor.by_fold()
+            count = len(replicates)
+            return Uncertainty(None, count - 1, replicates, inflation=(count - 1) ** 2 / count)
+        if estimate.replicates:
+            return Uncertainty(None, len(estimate.replicates) - 1, estimate.replicates)
+        df = fit.df_resid if fit.family.estimates_scale else math.inf
+        if estimate.inverse_information is None or estimate.on_boundary:
+            return Uncertainty(None, df)
+        if estimate.sandwich is None:
+            return Uncertainty(estimate.inverse_information.scaled(fit.scale), df)
+        if fit._spec.is_survey:
+            df = estimate.sandwich.df
+        return Uncertainty(estimate.sandwich.covariance, df)
+
+    def margins(self, fit: FittedModel, frame: ModelFrame) -> Margins:
+        margins = super().margins(fit, frame)
+        if not self.ensemble and self.single.sandwich is not None:
+            margins = margins._replace(cluster_df=self.single.sandwich.df)
+        return margins if self.groups is None else MarginsWithGroups(*margins)
+
+    def linear_variances(self, fit: FittedModel, design: Design) -> Floats:
+        """Return the variance of each row's linear predictor."""
+        variances = self._variances_of_output(fit, design)
+        if self.groups is None:
+            return variances
+        linear = self.groups.linear
+        return variances + prediction.linear_variances(design, linear, linear.inverse_information)
+
+    def _variances_of_output(self, fit: FittedModel, design: Design) -> Floats:
+        uncertainty = fit._uncertainty
+        if uncertainty.replicates:
+            etas = (network.linear_predictor(design, None) for network in uncertainty.replicates)
+            return uncertainty.among_replicates(etas)
+        if uncertainty.covariance is None:
+            return np.full(design.n_rows, np.nan)
+        if self.groups is not None:
+            design = fixed_part(design, fit._spec)
+        network = self.single.network
+        restarts = [replace(network, params=params) for params in self.single.restart_params]
+        around_optimum = laplace.linear_variances(network, design, uncertainty.covariance)
+        return around_optimum + laplace.disagreement(restarts, design)
+
+    # The summary, which shows each variable's average effect where a GLM's shows coefficients
+
+    @once_per_fit
+    def variables(self, fit: FittedModel) -> Variables:
+        """Return each raw variable's effects and importance: none, if the rows are partitioned."""
+        if not fit._rows().in_memory:
+            return Variables((), {}, 0)
+        return describe_variables(self.margins(fit, fit._rows().frame))
+
+    def statistics(self, fit: FittedModel) -> Statistics:
+        return {"variables": without_pooled_labels(self.variables(fit), fit._spec)}
+
+    def tidy(self, fit: FittedModel, exponentiate: bool, alpha: float) -> pd.DataFrame:
+        variables = self.variables(fit)
+        if not variables.n_rows:
+            raise needs_memory(public_call())
+        rows = variables.rows
+        index = pd.Index([row.label for row in rows])
+        if outcomes := fit.family.outcome_labels:
+            classes = [outcomes[row.outcome] for row in rows]
+            index = pd.MultiIndex.from_arrays([classes, index], names=["class", None])
+        estimates = np.array([row.estimate for row in rows])
+        errors = np.array([row.std_error for row in rows])
+        table = wald_frame(index, estimates, errors, alpha, fit._uncertainty.df)
+        return table.rename_axis(columns="average effect on the mean")
+
+    def layout(self, fit: FittedModel) -> Layout:
+        return summary.LAYOUT
+
+    def facts(self, fit: FittedModel) -> Facts:
+        steps = "No. Epochs" if self.method in STOCHASTIC else "No. Iterations"
+        of_training: Facts = {
+            "Converged": self.converged,
+            steps: self.n_iter,
+            "Effective Df": summary.tenths(fit.edf),
+            "Df Residuals": summary.tenths(fit.df_resid),
+            "Covariance Type": self.cov_type,
+        }
+        if self.ensemble:
+            return {**of_training, **ensemble_summary.facts(self.ensemble)}
+        return {**of_training, **summary.facts(self.single)}
+
+    def tables(self, fit: FittedModel, alpha: float, exponentiate: bool) -> list[Table]:
+        family = fit.family
+        tables = [ensemble_summary.candidates_table(self.ensemble)] if self.ensemble else []
+        deviances = {
+            "Null model": fit.null_deviance,
+            "Plain GLM" if self.ensemble else "GLM": self.estimate.glm_deviance,
+            "This fit" if self.ensemble else "Network": self.deviance,
+        }
+        tables.append(summary.deviance_table(deviances, fit._goodness.kl, family))
+        critical = critical_value(alpha, fit._uncertainty.df)
+        outcomes = family.outcome_labels or [fit.event]
+        tables += summary.effect_tables(self.variables(fit), fit._spec, outcomes, alpha, critical)
+        return tables
+
+    def notes(self, fit: FittedModel, exponentiate: bool) -> list[str]:
+        variables = self.variables(fit)
+        n_fitted = fit._counts.n_rows
+        if self.ensemble:
+            notes = ensemble_summary.notes(self.ensemble, variables.n_rows, n_fitted)
+        else:
+            notes = [
+                summary.penalty_note(self.single, self.options),
+                *summary.restart_notes(self.single, fit.null_deviance, fit.family),
+                summary.variables_note(self.single, variables.n_rows, n_fitted, bool(self.groups)),
+            ]
+            if self.single.sandwich is not None:
+                notes += self.single.sandwich.notes()
+        notes += chord_notes(fit._domains or {}, {row.label for row in variables.rows})
+        if self.groups is not None:
+            notes.append(
+                "The network was trained and tuned with the effects that the other rows imply. The "
+                "mixed model then estimated every linear term afresh, and shrinks none of those."
+            )
+        return notes
+
+    def cautions(self, fit: FittedModel) -> list[Caution]:
+        family = fit.family
+        cautions = summary.network_cautions(self.estimate, self.aliased(fit), family, self.n_iter)
+        if self.cov_type == "laplace" and not family.estimates_scale:
+            cautions += weight_cautions(fit._sampling_weight)
+        if self.groups is not None:
+            cautions += estimate_cautions(
+                self.groups.linear,
+                fit._spec,
+                family,
+                aliased=[],
+                separated=self.separated(fit),
+                method="irls",
+                df_resid=fit.df_resid,
+            )
+        return cautions

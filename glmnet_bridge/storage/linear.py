@@ -1,0 +1,75 @@
+"""How a linear predictor's estimate, options and variances are saved."""
+
+from glmnet_bridge.fitting.estimate import Estimate, Smoothing, Variances
+from glmnet_bridge.fitting.options import GLMOptions
+from glmnet_bridge.fitting.separation.base import Separation
+from glmnet_bridge.inference.smooths import SmoothTest, SmoothTests
+from glmnet_bridge.predictors.linear import LinearPredictor
+from glmnet_bridge.storage.families import FAMILY
+from glmnet_bridge.storage.parts import BASIS, CONTROL, COVARIANCE, HISTORY, STATUS
+from glmnet_bridge.storage.schema import ARRAY, FLAG, INTEGER, NUMBER, TEXT, Many, Maybe, Record
+
+PREDICTOR = Record(
+    LinearPredictor,
+    n_predictors=INTEGER,
+    held=Maybe(INTEGER),
+    basis=BASIS,
+    coefs=ARRAY.at("params"),
+    parted=FLAG,
+)
+ESTIMATE = Record(
+    Estimate,
+    predictor=PREDICTOR.at("linear"),
+    inverse_information=COVARIANCE,
+    deviance=NUMBER,
+    status=STATUS,
+    history=HISTORY,
+    aliased=ARRAY.at("aliased_columns"),
+    alias_probe=Maybe(ARRAY),
+    separation=Maybe(
+        Record(
+            Separation,
+            direction=ARRAY,
+            columns=ARRAY,
+            n_rows=INTEGER,
+            probe=Maybe(ARRAY),
+            extremes=Maybe(ARRAY),
+        )
+    ),
+    on_boundary=FLAG,
+    theta_se=Maybe(NUMBER).at("shape_error"),
+    redundant=INTEGER,
+    limits=Maybe(ARRAY),
+    smoothing=Maybe(
+        Record(Smoothing, penalty=ARRAY, shrinkage=ARRAY, test_shrinkage=ARRAY, extra_df=NUMBER)
+    ),
+)
+OPTIONS = Record(
+    GLMOptions,
+    family=FAMILY,
+    control=CONTROL,
+    firth=FLAG,
+    cov_type=TEXT,
+    reml=FLAG,
+    quadrature=INTEGER,
+    use_t=Maybe(FLAG),
+)
+_SMOOTH_TEST = Record(SmoothTest, edf=NUMBER, df=NUMBER, statistic=NUMBER, pvalue=NUMBER)
+SMOOTH_TESTS = Record(
+    SmoothTests,
+    curves=Many(_SMOOTH_TEST),
+    terms=Many(_SMOOTH_TEST),
+    finer=Many(NUMBER),
+    design_effects=Many(NUMBER),
+)
+VARIANCES = Record(
+    Variances,
+    covariances=Many(ARRAY),
+    log_errors=ARRAY,
+    errors=ARRAY,
+    counts=ARRAY,
+    sensitivities=Maybe(ARRAY),
+    dispersion=NUMBER,
+    llf=NUMBER,
+    n_parameters=INTEGER,
+)

@@ -1,0 +1,279 @@
+"""What a fit refuses to be asked, why, and what to use instead.
+
+A request is the name of an attribute, or of a method with its parentheses. Where only some values
+of an argument are refused, those stand within the parentheses.
+"""
+
+from collections import defaultdict
+from typing import NamedTuple, NoReturn
+
+from glmnet_bridge.errors import Unavailable
+from glmnet_bridge.supported.features import Feature, Features
+
+
+class Refusal(NamedTuple):
+    """Requests that are refused if a fit has a feature or, if that is `needed`, if it lacks it.
+
+    In the `reason`, {term} stands for a term that shows the feature, and {family} for the family.
+    """
+
+    requests: tuple[str, ...]
+    feature: Feature
+    needed: bool
+    reason: str
+
+    def applies_to(self, features: Features) -> bool:
+        return (self.feature in features) != self.needed
+
+    def message(self, features: Features, family_name: str) -> str:
+        return self.reason.format(term=features.get(self.feature, ""), family=family_name)
+
+
+def _not_with(feature: Feature, requests: str, reason: str) -> Refusal:
+    return Refusal(tuple(requests.split()), feature, False, reason)
+
+
+def _only_with(feature: Feature, requests: str, reason: str) -> Refusal:
+    return Refusal(tuple(requests.split()), feature, True, reason)
+
+
+def _not_with_groups(requests: str, subject: str, way_out: str) -> list[Refusal]:
+    """Refuse methods whose formulas have no place for random or absorbed effects."""
+    return [
+        _not_with(
+            feature,
+            requests,
+            f"{subject} do not allow for {feature.value}, such as {{term}}. {way_out}.",
+        )
+        for feature in (Feature.RANDOM_EFFECTS, Feature.ABSORBED_EFFECTS)
+    ]
+
+
+def _not_with_groups_or_sets(requests: str, subject: str) -> list[Refusal]:
+    """Refuse methods whose formulas hold only for independent rows without group effects."""
+    way_out = "Ask a fit without them"
+    reason = f"{subject} do not allow for matched sets, such as {{term}}. {way_out}."
+    of_sets = _not_with(Feature.MATCHED_SETS, requests, reason)
+    return [*_not_with_groups(requests, subject, way_out), of_sets]
+
+
+def _refits(request: str, subject: str, alternative: str) -> list[Refusal]:
+    """Refuse a method that compares maximised likelihoods of fits with fewer free coefficients."""
+    way_out = f"Pass {alternative}"
+    reason = f"{subject} do not allow for the penalty of {{term}}. {way_out}."
+    of_groups = _not_with_groups(request, subject, f"{way_out}, or test two fits with gb.anova")
+    return [*of_groups, _not_with(Feature.SMOOTHS, request, reason)]
+
+
+_OF_WALD_TESTS = "bse tvalues pvalues use_t cov_params() t_test() wald_test()"
+_OF_DIAGNOSTICS = (
+    "get_influence() vif() overdispersion_test() nonlinearity_test() proportional_odds_test()"
+)
+_OF_NETWORKS = (
+    "hidden activation skip graph n_params glm glm_deviance tuning blend penalties importance "
+    "effective_df restart_deviances layer_weights bootstrap() distil()"
+)
+
+#: The first row that applies gives the message.
+REFUSALS: tuple[Refusal, ...] = (
+    # What belongs to one kind of term or predictor
+    _only_with(
+        Feature.RANDOM_EFFECTS,
+        "variance_components random_correlations random_effects icc singular reml",
+        "Only a fit with random effects has that. Add a term such as (1 | g) to the formula.",
+    ),
+    _only_with(
+        Feature.ABSORBED_EFFECTS,
+        "fixed_effects n_separated",
+        "Only a fit with absorb= has that. A factor's coefficients are in params.",
+    ),
+    _only_with(
+        Feature.MATCHED_SETS,
+        "n_sets n_uninformative",
+        "Only a fit to matched sets has that. Add strata(set) to the formula.",
+    ),
+    _only_with(
+        Feature.NETWORK,
+        _OF_NETWORKS,
+        "Only a network has that. To fit one, pass hidden=8 or hidden='auto'.",
+    ),
+    _only_with(
+        Feature.ENSEMBLE,
+        "blend",
+        "Only a fit with hidden='auto' is a blend. For a single network, see tuning.",
+    ),
+    _only_with(
+        Feature.ELASTIC_NET,
+        "lam l1_ratio selected",
+        "Only a point on a penalised path has that. See fit_path(...).at(lam).",
+    ),
+    _only_with(
+        Feature.DISTILLED,
+        "share",
+        "Only a fit from a network's distil() has a share. To weigh two fits, use compare().",
+    ),
+    # What belongs to one kind of response
+    _only_with(
+        Feature.THRESHOLDS,
+        "thresholds proportional_odds_test()",
+        "Only a fit with family='ordinal' has that. For ordered classes, pass that family.",
+    ),
+    _only_with(
+        Feature.CLASSES,
+        "classes",
+        "Only a fit with family='ordinal' or 'multinomial' has that. Of two values, see event.",
+    ),
+    _only_with(
+        Feature.REFERENCE_CLASS,
+        "reference",
+        "Only a fit with family='multinomial' has a reference class. Of two values, see event.",
+    ),
+    _only_with(
+        Feature.COEFFICIENTS,
+        "reference",
+        "A network or a penalised fit treats all classes alike. See classes.",
+    ),
+    # Networks
+    _not_with(
+        Feature.NETWORK,
+        f"params thresholds {_OF_WALD_TESTS}",
+        "A network has weights, which are not coefficients to read or test one by one. Use tidy() "
+        "or effects() for each variable's average effect, and layer_weights for the weights.",
+    ),
+    _not_with(
+        Feature.NETWORK,
+        "anova() conf_int(method='profile')",
+        "A network has no likelihood-ratio or Wald tests of its terms. Use effects() or importance "
+        "for each variable, or compare() a network with it and one without.",
+    ),
+    _not_with(
+        Feature.NETWORK,
+        "aic bic",
+        "A network's degrees of freedom are too rough for an information criterion. Use compare().",
+    ),
+    _not_with(
+        Feature.NETWORK,
+        f"smooths power_interval() {_OF_DIAGNOSTICS}",
+        "That is about a linear predictor. Ask the network's glm, or the fit from its distil().",
+    ),
+    _not_with(
+        Feature.NETWORK,
+        "tidy(exponentiate=True) summary(exponentiate=True)",
+        "A network's weights are not ratios. Use effects(scale='ratio').",
+    ),
+    _not_with(
+        Feature.ENSEMBLE,
+        "penalties restart_deviances layer_weights bootstrap()",
+        "That is about a single network, and hidden='auto' fits a blend of several. See .blend and "
+        ".tuning, or give the hidden units, as in hidden=8.",
+    ),
+    _not_with(
+        Feature.RANDOM_EFFECTS,
+        "bootstrap()",
+        "Reweighting the rows does not allow for {term}. Use the fit's own intervals, which do.",
+    ),
+    _not_with(
+        Feature.RANDOM_EFFECTS,
+        "distil()",
+        "The search for terms does not allow for {term}. See interactions() and effect_curve(), "
+        "and write s(x) where a curve bends.",
+    ),
+    # Points on a path
+    _not_with(
+        Feature.ELASTIC_NET,
+        f"{_OF_WALD_TESTS} cov_type conf_int() anova() get_prediction() interactions() "
+        f"power_interval() {_OF_DIAGNOSTICS}",
+        "The penalty shrinks and selects the coefficients, so the usual standard errors and tests "
+        "would be wrong. Use params, predict() and compare(), or fit the selected terms to other "
+        "rows with gb.fit.",
+    ),
+    _not_with(
+        Feature.ELASTIC_NET,
+        "aic bic",
+        "Selection makes the degrees of freedom uncertain. Use fit_path(folds=) or compare().",
+    ),
+    _not_with(
+        Feature.ELASTIC_NET,
+        "smooths method n_iter history",
+        "A point on a path keeps its coefficients alone. See converged, and the path's table.",
+    ),
+    # Families without a variance function
+    _only_with(
+        Feature.VARIANCE_FUNCTION,
+        "pearson_chi2 resid_deviance resid_working get_influence() overdispersion_test()",
+        "That needs a family of one mean with a variance function, which the {family} family is "
+        "not. Use resid_response, or plots.residuals().",
+    ),
+    _only_with(
+        Feature.VARIANCE_FUNCTION,
+        "conf_int(method='profile') vif() nonlinearity_test()",
+        "That needs a family of one mean with a variance function, which the {family} family is "
+        "not. Use the Wald intervals of conf_int(), anova() or interactions().",
+    ),
+    _only_with(
+        Feature.ROW_VARIANCE,
+        "resid_pearson quantile_residuals() get_prediction()",
+        "That needs a family of one mean with a variance function, which the {family} family is "
+        "not. Use resid_response for residuals, and effect_curve() for intervals.",
+    ),
+    # Smooths, groupings and surveys
+    *_refits("anova(test='lr')", "Likelihood-ratio tests", "test='wald'"),
+    *_refits("conf_int(method='profile')", "Profile intervals", "method='wald'"),
+    *_not_with_groups_or_sets("interactions()", "Tests of interactions"),
+    *_not_with_groups_or_sets("proportional_odds_test()", "Tests of proportional odds"),
+    *_not_with_groups_or_sets("nonlinearity_test()", "Tests of nonlinearity"),
+    *_not_with_groups_or_sets("overdispersion_test()", "Tests of overdispersion"),
+    *_not_with_groups_or_sets("get_influence()", "Influence measures"),
+    *_not_with_groups_or_sets("vif()", "Variance inflation factors"),
+    _not_with(
+        Feature.SMOOTHS,
+        "vif()",
+        "Variance inflation factors do not allow for the penalty of {term}. Fit with ns(x, df) in "
+        "its place.",
+    ),
+    _not_with(
+        Feature.RANDOM_EFFECTS,
+        "pseudo_rsquared()",
+        "Pseudo R² measures do not allow for random effects, such as {term}. Use compare(), or "
+        "the aic.",
+    ),
+    _not_with(
+        Feature.MATCHED_SETS,
+        "get_prediction() validate() actual_expected() compare() effects(scale='difference') "
+        "effects(scale='ratio')",
+        "That needs each row's own risk, which a fit of {term} does not have. For odds ratios use "
+        "tidy(exponentiate=True), or scale='odds_ratio' in effects() and effect_curve(). To choose "
+        "between fits, use gb.anova or their aic.",
+    ),
+    _not_with(
+        Feature.SURVEY,
+        "overdispersion_test()",
+        "A survey's errors allow for overdispersion, and have no test of it. Use them as they are.",
+    ),
+)
+
+_BY_REQUEST: dict[str, list[Refusal]] = defaultdict(list)
+for _refusal in REFUSALS:
+    for _request in _refusal.requests:
+        _BY_REQUEST[_request].append(_refusal)
+
+
+def refusal_of(request: str, features: Features) -> Refusal | None:
+    """Return the first row of the table that refuses a request, if any does."""
+    for refusal in _BY_REQUEST.get(request, ()):
+        if refusal.applies_to(features):
+            return refusal
+    return None
+
+
+def require(request: str, features: Features, family_name: str) -> None:
+    """Raise the table's error, unless a fit with these features can answer the request."""
+    refusal = refusal_of(request, features)
+    if refusal is not None:
+        refuse(request, refusal.message(features, family_name))
+
+
+def refuse(request: str, reason: str) -> NoReturn:
+    """Refuse a request by name. An attribute that is refused is also absent for `hasattr`."""
+    error = ValueError if request.endswith(")") else Unavailable
+    raise error(f"{request} is not available for this fit. {reason}")
