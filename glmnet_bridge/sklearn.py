@@ -17,9 +17,9 @@ from glmnet_bridge._typing import Array, Floats, Label, TableLike
 from glmnet_bridge.errors import DataError, FormulaError, listed
 from glmnet_bridge.families import Family, Link
 from glmnet_bridge.families.lookup import FamilyLike, LinkLike, resolve_family
-from glmnet_bridge.formula.evaluation import probing
-from glmnet_bridge.formula.namespace import columns_from_data_alone
-from glmnet_bridge.formula.unseen import Unseen
+from glmnet_bridge.formula.evaluate.evaluation import probing
+from glmnet_bridge.formula.evaluate.namespace import columns_from_data_alone
+from glmnet_bridge.formula.terms.unseen import Unseen
 from glmnet_bridge.models.glm.model import StartParams
 from glmnet_bridge.predictors.network import Hidden
 

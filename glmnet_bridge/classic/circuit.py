@@ -12,8 +12,8 @@ from glmnet_bridge.classic.perceptron import PerceptronResults
 from glmnet_bridge.classic.reading import every_pattern
 from glmnet_bridge.classic.results import ThresholdResults, truth_tables
 from glmnet_bridge.errors import listed
-from glmnet_bridge.formula.columns import Column
-from glmnet_bridge.formula.tables import Table as Columns
+from glmnet_bridge.formula.data.columns import Column
+from glmnet_bridge.formula.data.tables import Table as Columns
 from glmnet_bridge.inference.summary import Summary, Table
 from glmnet_bridge.results.savable import Savable, Saved
 from glmnet_bridge.results.summary import Layout

@@ -13,12 +13,12 @@ from glmnet_bridge.comparison.rows import frames_of_test, group_codes, labels, s
 from glmnet_bridge.errors import ConvergenceWarning, DataError, check_count, listed, quoted, warn
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import ModelFrame
-from glmnet_bridge.formula.sampling import warn_of_other_clusters
-from glmnet_bridge.formula.unseen import Unseen
-from glmnet_bridge.inference.measures import fit_measures
+from glmnet_bridge.formula.data.sampling import warn_of_other_clusters
+from glmnet_bridge.formula.terms.unseen import Unseen
+from glmnet_bridge.inference.diagnostics.measures import fit_measures
 from glmnet_bridge.inference.scored import exposure_of, scored_columns
 from glmnet_bridge.inference.summary import format_count
-from glmnet_bridge.inference.wald import critical_value
+from glmnet_bridge.inference.tests.wald import critical_value
 from glmnet_bridge.linalg.observations import first_offset
 from glmnet_bridge.results.base import FormulaResults
 from glmnet_bridge.results.folds import NEVER, SharedSplit, split_rows

@@ -8,9 +8,9 @@ import pandas as pd
 from glmnet_bridge._typing import Array, Indices, Label, RowValues, TableLike
 from glmnet_bridge.errors import DataError, FormulaError
 from glmnet_bridge.formula import ModelFrame
-from glmnet_bridge.formula.rows import Rows
-from glmnet_bridge.formula.tables import Table
-from glmnet_bridge.formula.unseen import Unseen
+from glmnet_bridge.formula.data.rows import Rows
+from glmnet_bridge.formula.data.tables import Table
+from glmnet_bridge.formula.terms.unseen import Unseen
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.results.base import FormulaResults
 from glmnet_bridge.results.new_rows import rows_to_score

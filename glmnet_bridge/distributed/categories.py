@@ -15,8 +15,8 @@ import pandas as pd
 from dask.dataframe.dask_expr import new_collection
 
 from glmnet_bridge._typing import Label
-from glmnet_bridge.formula.columns import levels_of
-from glmnet_bridge.formula.levels import common_order
+from glmnet_bridge.formula.data.columns import levels_of
+from glmnet_bridge.formula.data.levels import common_order
 
 
 def with_partitions_order(

@@ -13,14 +13,14 @@ from glmnet_bridge.distributed.categories import is_persisted, with_partitions_o
 from glmnet_bridge.distributed.partitions import Partitions
 from glmnet_bridge.errors import DataError, check_choice, listed, suggestion
 from glmnet_bridge.formula import DesignSpec
-from glmnet_bridge.formula.columns import Column
+from glmnet_bridge.formula.data.columns import Column
+from glmnet_bridge.formula.data.levels import in_order
+from glmnet_bridge.formula.data.rows import Rows
+from glmnet_bridge.formula.data.tables import Table
 from glmnet_bridge.formula.frame import MAX_COLUMNS, ConstantParts, Recipe
 from glmnet_bridge.formula.gaps import refuse_unseen_gaps
 from glmnet_bridge.formula.joining import resolve_all
-from glmnet_bridge.formula.levels import in_order
 from glmnet_bridge.formula.other_rows import model_frame
-from glmnet_bridge.formula.rows import Rows
-from glmnet_bridge.formula.tables import Table
 from glmnet_bridge.linalg.observations import Observations
 
 

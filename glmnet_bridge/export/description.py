@@ -22,7 +22,7 @@ from glmnet_bridge.export.tracing import Tracer
 from glmnet_bridge.export.variables import Variables
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import DesignSpec
-from glmnet_bridge.inference.surface import Surface
+from glmnet_bridge.inference.effects.surface import Surface
 from glmnet_bridge.linalg.directions import LEAST_SHIFT
 from glmnet_bridge.predictors.blend import Blend
 from glmnet_bridge.predictors.network import Network

@@ -14,10 +14,10 @@ from glmnet_bridge.export.products import column, outer, times
 from glmnet_bridge.export.tracing import Tracer
 from glmnet_bridge.export.variables import Variables
 from glmnet_bridge.formula import DesignSpec
-from glmnet_bridge.formula.blocks import Block, Cells
-from glmnet_bridge.formula.groupings import Grouping
-from glmnet_bridge.formula.layout import Layout, RandomTerm
-from glmnet_bridge.formula.smooths import SmoothTerm
+from glmnet_bridge.formula.terms.blocks import Block, Cells
+from glmnet_bridge.formula.terms.groupings import Grouping
+from glmnet_bridge.formula.terms.layout import Layout, RandomTerm
+from glmnet_bridge.formula.terms.smooths import SmoothTerm
 from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.bsplines import ORDER, BSplines
 

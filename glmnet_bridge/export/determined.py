@@ -12,7 +12,7 @@ from glmnet_bridge.export.design import SymbolicDesign
 from glmnet_bridge.export.graph import Node
 from glmnet_bridge.fitting.separation.base import EDGE_TOLERANCE, Separation, by_outcome
 from glmnet_bridge.formula import DesignSpec
-from glmnet_bridge.inference.surface import LINK_ROUNDING, Surface
+from glmnet_bridge.inference.effects.surface import LINK_ROUNDING, Surface
 from glmnet_bridge.linalg.directions import LEAST_SHIFT
 
 

@@ -19,8 +19,8 @@ from glmnet_bridge.export.symbols import (
     computed,
     number_of,
 )
-from glmnet_bridge.formula.namespace import FUNCTIONS as FORMULA_FUNCTIONS
-from glmnet_bridge.formula.times import kinds_in, of_one_type
+from glmnet_bridge.formula.data.times import kinds_in, of_one_type
+from glmnet_bridge.formula.evaluate.namespace import FUNCTIONS as FORMULA_FUNCTIONS
 
 Traced = Callable[..., Operand]
 

@@ -17,7 +17,7 @@ import pandas as pd
 from glmnet_bridge._typing import Label, Operand
 from glmnet_bridge.export import arithmetic, graph
 from glmnet_bridge.export.graph import Key, Node
-from glmnet_bridge.formula.times import TIMES, in_days, kinds_in
+from glmnet_bridge.formula.data.times import TIMES, in_days, kinds_in
 
 # A part of a term is rounded on its own only if it has so few columns. Each further column of a
 # long sum would otherwise repeat the sum so far.

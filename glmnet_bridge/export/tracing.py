@@ -11,13 +11,14 @@ from glmnet_bridge.export import arithmetic, library, transforms
 from glmnet_bridge.export.graph import MICROSECONDS_A_DAY, Node
 from glmnet_bridge.export.symbols import Attribute, Number, Symbol, UntraceableError, number_of
 from glmnet_bridge.export.variables import Variables
-from glmnet_bridge.formula import DesignSpec, gate
-from glmnet_bridge.formula.evaluation import Evaluator
-from glmnet_bridge.formula.factors import Factor
-from glmnet_bridge.formula.operations import Operations
-from glmnet_bridge.formula.precision import LONG
-from glmnet_bridge.formula.program import spelling
-from glmnet_bridge.formula.times import TIMES, kinds_in
+from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.formula.data.precision import LONG
+from glmnet_bridge.formula.data.times import TIMES, kinds_in
+from glmnet_bridge.formula.evaluate import gate
+from glmnet_bridge.formula.evaluate.evaluation import Evaluator
+from glmnet_bridge.formula.evaluate.operations import Operations
+from glmnet_bridge.formula.evaluate.program import spelling
+from glmnet_bridge.formula.terms.factors import Factor
 
 
 class Tracer:

@@ -11,9 +11,9 @@ from glmnet_bridge.export import arithmetic, graph, symbols
 from glmnet_bridge.export.graph import Node, Pieces
 from glmnet_bridge.export.products import outer, times
 from glmnet_bridge.export.symbols import Number, Symbol, number_of
-from glmnet_bridge.formula.coarsening import OTHER
-from glmnet_bridge.formula.evaluation import probing
-from glmnet_bridge.formula.transforms import TRANSFORMS, State, Tensor
+from glmnet_bridge.formula.evaluate.coarsening import OTHER
+from glmnet_bridge.formula.evaluate.evaluation import probing
+from glmnet_bridge.formula.evaluate.transforms import TRANSFORMS, State, Tensor
 
 
 def _standardised(state: State, x: Node) -> Node:

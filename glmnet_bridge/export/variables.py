@@ -8,9 +8,9 @@ from glmnet_bridge.export.graph import Input, InputKind, Node
 from glmnet_bridge.export.products import column
 from glmnet_bridge.export.symbols import Labels, Number, Precisions, Symbol, UntraceableError
 from glmnet_bridge.formula import DesignSpec
-from glmnet_bridge.formula.columns import CODED
-from glmnet_bridge.formula.factors import Variable
-from glmnet_bridge.formula.levels import MISSING
+from glmnet_bridge.formula.data.columns import CODED
+from glmnet_bridge.formula.data.levels import MISSING
+from glmnet_bridge.formula.terms.factors import Variable
 
 
 class Variables:

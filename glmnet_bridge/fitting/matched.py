@@ -12,7 +12,7 @@ from glmnet_bridge.fitting.effects import level_codes
 from glmnet_bridge.fitting.marginal.random_effects import slopes_of
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import DesignSpec, ModelFrame
-from glmnet_bridge.formula.layout import RandomTerm
+from glmnet_bridge.formula.terms.layout import RandomTerm
 from glmnet_bridge.likelihoods.matched import Sets
 from glmnet_bridge.linalg.differences import varies_within
 from glmnet_bridge.linalg.observations import Observations, first_rows

@@ -20,8 +20,8 @@ from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula import DesignSpec
-from glmnet_bridge.formula.layout import RandomTerm
-from glmnet_bridge.formula.smooths import SmoothTerm
+from glmnet_bridge.formula.terms.layout import RandomTerm
+from glmnet_bridge.formula.terms.smooths import SmoothTerm
 
 
 @dataclass(frozen=True, eq=False)

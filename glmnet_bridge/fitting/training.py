@@ -10,9 +10,9 @@ from glmnet_bridge._typing import TableLike
 from glmnet_bridge.distributed import needs_memory
 from glmnet_bridge.errors import DataError, public_call
 from glmnet_bridge.formula import DesignSpec, ModelFrame
-from glmnet_bridge.formula.layout import assemble
+from glmnet_bridge.formula.data.rows import Rows
 from glmnet_bridge.formula.other_rows import other_rows
-from glmnet_bridge.formula.rows import Rows
+from glmnet_bridge.formula.terms.layout import assemble
 from glmnet_bridge.linalg.observations import Dataset, Observations, first_offset
 
 if TYPE_CHECKING:

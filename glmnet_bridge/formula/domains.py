@@ -12,9 +12,9 @@ import pandas as pd
 
 from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.errors import DataError, DataWarning, FormulaError
-from glmnet_bridge.formula.factors import Factor
 from glmnet_bridge.formula.frame import ModelFrame
 from glmnet_bridge.formula.scenarios import Scenario
+from glmnet_bridge.formula.terms.factors import Factor
 
 _MOST_VALUES, _MOST_BANDS, _MOST_RUNS_NAMED = 256, 31, 3
 _NUDGED_ROWS, _MOST_PROBES = 20_000, 16

@@ -9,9 +9,9 @@ import pandas as pd
 
 from glmnet_bridge._typing import Array, Floats, Indices, Label, Mask, Plain, RowValues, TableLike
 from glmnet_bridge.errors import DataError, FormulaError, check_choice, listed
-from glmnet_bridge.formula import filling, sampling
-from glmnet_bridge.formula.absorbed import absorbed_calls, set_codes, with_absorbed
-from glmnet_bridge.formula.factors import Factor
+from glmnet_bridge.formula.data import sampling
+from glmnet_bridge.formula.data.rows import Gather, Rows, complete_rows, numeric_argument
+from glmnet_bridge.formula.data.tables import Source, Table
 from glmnet_bridge.formula.gaps import refuse_unseen_gaps
 from glmnet_bridge.formula.joining import (
     resolve_all,
@@ -19,15 +19,16 @@ from glmnet_bridge.formula.joining import (
     with_parts_of,
     with_smooth_options,
 )
-from glmnet_bridge.formula.layout import assemble, grouping_key, lay_out, with_random
 from glmnet_bridge.formula.learning import Learner
-from glmnet_bridge.formula.parts import Part
-from glmnet_bridge.formula.plan import Plan, make_plan, response_text
-from glmnet_bridge.formula.response import Response, refuse_event
-from glmnet_bridge.formula.rows import Gather, Rows, complete_rows, numeric_argument
 from glmnet_bridge.formula.spec import DesignSpec
-from glmnet_bridge.formula.stacking import counted_classes, stacked
-from glmnet_bridge.formula.tables import Source, Table
+from glmnet_bridge.formula.syntax.plan import Plan, make_plan, response_text
+from glmnet_bridge.formula.syntax.predictors import Part
+from glmnet_bridge.formula.terms import filling
+from glmnet_bridge.formula.terms.absorbed import absorbed_calls, set_codes, with_absorbed
+from glmnet_bridge.formula.terms.factors import Factor
+from glmnet_bridge.formula.terms.layout import assemble, grouping_key, lay_out, with_random
+from glmnet_bridge.formula.terms.response import Response, refuse_event
+from glmnet_bridge.formula.terms.stacking import counted_classes, stacked
 from glmnet_bridge.linalg.covariance import MOST_DENSE_COLUMNS
 from glmnet_bridge.linalg.design import LEAST_LEVELS_ELIMINATED, Design
 from glmnet_bridge.linalg.observations import Observations

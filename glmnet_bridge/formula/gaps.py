@@ -10,15 +10,15 @@ import pandas as pd
 
 from glmnet_bridge._typing import Mask
 from glmnet_bridge.errors import DataError, FormulaError, listed
-from glmnet_bridge.formula.captured import flattened
-from glmnet_bridge.formula.columns import Column
-from glmnet_bridge.formula.evaluation import Evaluator, probing
-from glmnet_bridge.formula.expressions import GAP_FUNCTIONS, columns_in, dotted_name
-from glmnet_bridge.formula.factors import Factor
-from glmnet_bridge.formula.operations import is_library_function
-from glmnet_bridge.formula.rows import Gather, Rows
-from glmnet_bridge.formula.sampling import in_subset
+from glmnet_bridge.formula.data.columns import Column
+from glmnet_bridge.formula.data.rows import Gather, Rows
+from glmnet_bridge.formula.data.sampling import in_subset
+from glmnet_bridge.formula.evaluate.captured import flattened
+from glmnet_bridge.formula.evaluate.evaluation import Evaluator, probing
+from glmnet_bridge.formula.evaluate.operations import is_library_function
 from glmnet_bridge.formula.spec import DesignSpec
+from glmnet_bridge.formula.syntax.expressions import GAP_FUNCTIONS, columns_in, dotted_name
+from glmnet_bridge.formula.terms.factors import Factor
 
 _GAP_NAMES = GAP_FUNCTIONS | {
     *("nan", "NA", "NaT", "isnat", "isfinite", "interpolate", "combine_first", "fmax", "fmin"),

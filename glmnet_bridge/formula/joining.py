@@ -4,17 +4,17 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from glmnet_bridge.errors import FormulaError
-from glmnet_bridge.formula import gate
-from glmnet_bridge.formula.absorbed import with_strata
-from glmnet_bridge.formula.exposure import reads_exposure
-from glmnet_bridge.formula.expressions import Expression
-from glmnet_bridge.formula.namespace import resolve
-from glmnet_bridge.formula.parts import Part
-from glmnet_bridge.formula.plan import Plan, columns_of, response_text
-from glmnet_bridge.formula.program import compile_options
-from glmnet_bridge.formula.smooth_calls import SmoothCall
+from glmnet_bridge.formula.data.tables import Table
+from glmnet_bridge.formula.evaluate import gate
+from glmnet_bridge.formula.evaluate.namespace import resolve
+from glmnet_bridge.formula.evaluate.program import compile_options
 from glmnet_bridge.formula.spec import DesignSpec
-from glmnet_bridge.formula.tables import Table
+from glmnet_bridge.formula.syntax.exposure import reads_exposure
+from glmnet_bridge.formula.syntax.expressions import Expression
+from glmnet_bridge.formula.syntax.plan import Plan, columns_of, response_text
+from glmnet_bridge.formula.syntax.predictors import Part
+from glmnet_bridge.formula.syntax.smooth_calls import SmoothCall
+from glmnet_bridge.formula.terms.absorbed import with_strata
 
 
 def resolve_all(

@@ -11,28 +11,28 @@ from typing import NamedTuple
 
 from glmnet_bridge._typing import Label
 from glmnet_bridge.errors import DataError, DataWarning, FormulaError, listed, warn
-from glmnet_bridge.formula.columns import CATEGORICAL, CODED, DECLARED, Column
-from glmnet_bridge.formula.contrasts import TREATMENT, as_level, is_implicit, read_contrast
-from glmnet_bridge.formula.evaluation import Evaluator
-from glmnet_bridge.formula.expressions import Expression
-from glmnet_bridge.formula.factors import Factor, Variable
-from glmnet_bridge.formula.filling import Fill
-from glmnet_bridge.formula.forecast import check_stated_widths
-from glmnet_bridge.formula.groupings import Grouping
-from glmnet_bridge.formula.layout import too_wide
-from glmnet_bridge.formula.levels import (
+from glmnet_bridge.formula.data.columns import CATEGORICAL, CODED, DECLARED, Column
+from glmnet_bridge.formula.data.levels import (
     MISSING,
     common_order,
     in_order,
     refuse_false_factor,
     warn_of_lookalikes,
 )
-from glmnet_bridge.formula.plan import Plan
-from glmnet_bridge.formula.rows import Gather, Rows
-from glmnet_bridge.formula.smooth_calls import SmoothCall
-from glmnet_bridge.formula.smooths import Smooth, SmoothLearner
-from glmnet_bridge.formula.times import UnknownMeaningError
-from glmnet_bridge.formula.transforms import Finding, State
+from glmnet_bridge.formula.data.rows import Gather, Rows
+from glmnet_bridge.formula.data.times import UnknownMeaningError
+from glmnet_bridge.formula.evaluate.evaluation import Evaluator
+from glmnet_bridge.formula.evaluate.transforms import Finding, State
+from glmnet_bridge.formula.syntax.expressions import Expression
+from glmnet_bridge.formula.syntax.plan import Plan
+from glmnet_bridge.formula.syntax.smooth_calls import SmoothCall
+from glmnet_bridge.formula.terms.contrasts import TREATMENT, as_level, is_implicit, read_contrast
+from glmnet_bridge.formula.terms.factors import Factor, Variable
+from glmnet_bridge.formula.terms.filling import Fill
+from glmnet_bridge.formula.terms.forecast import check_stated_widths
+from glmnet_bridge.formula.terms.groupings import Grouping
+from glmnet_bridge.formula.terms.layout import too_wide
+from glmnet_bridge.formula.terms.smooths import Smooth, SmoothLearner
 
 _MOST_ROWS_COLLECTED = 1_000_000  # of one column, from partitions, to place a spline's knots
 _MOST_REPEATS = 10_000_000  # beyond which a transform sees each row once, whatever its frequency

@@ -8,15 +8,15 @@ import numpy as np
 
 from glmnet_bridge._typing import Array, Floats, Mask, RowValues, TableLike
 from glmnet_bridge.errors import DataError, DataWarning, listed, warn
-from glmnet_bridge.formula.evaluation import probing
-from glmnet_bridge.formula.factors import UnseenLevelError
+from glmnet_bridge.formula.data.rows import Rows
+from glmnet_bridge.formula.data.sampling import is_of_design, with_ways
+from glmnet_bridge.formula.data.tables import Source, Table
+from glmnet_bridge.formula.evaluate.evaluation import probing
 from glmnet_bridge.formula.frame import ModelFrame, frame_under
-from glmnet_bridge.formula.response import Response
-from glmnet_bridge.formula.rows import Rows
-from glmnet_bridge.formula.sampling import is_of_design, with_ways
 from glmnet_bridge.formula.spec import DesignSpec, columns_read_by
-from glmnet_bridge.formula.tables import Source, Table
-from glmnet_bridge.formula.unseen import Unseen, apply_policy, check_unseen, with_flags
+from glmnet_bridge.formula.terms.factors import UnseenLevelError
+from glmnet_bridge.formula.terms.response import Response
+from glmnet_bridge.formula.terms.unseen import Unseen, apply_policy, check_unseen, with_flags
 from glmnet_bridge.formula.withholding import with_labels_of
 
 

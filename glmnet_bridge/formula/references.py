@@ -8,9 +8,9 @@ leaves out the last, which would then be the reference in place of year 2.
 from collections.abc import Collection
 from dataclasses import replace
 
-from glmnet_bridge.formula.factors import Factor
-from glmnet_bridge.formula.layout import lay_out, with_random
 from glmnet_bridge.formula.spec import DesignSpec
+from glmnet_bridge.formula.terms.factors import Factor
+from glmnet_bridge.formula.terms.layout import lay_out, with_random
 
 
 def with_references_last(spec: DesignSpec, aliased: Collection[int]) -> DesignSpec | None:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glmnet_bridge.formula.captured import Module
-from glmnet_bridge.formula.expressions import column_of, columns_in, dotted_name
+from glmnet_bridge.formula.evaluate.captured import Module
 from glmnet_bridge.formula.spec import DesignSpec
+from glmnet_bridge.formula.syntax.expressions import column_of, columns_in, dotted_name
 
 _LOG_BASES = {"log": math.e, "log2": 2.0, "log10": 10.0}
 #: Functions and methods whose results are in the units of what they are given.

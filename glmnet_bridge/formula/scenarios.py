@@ -8,13 +8,13 @@ import pandas as pd
 
 from glmnet_bridge._typing import Array, Floats, Indices, Label, Mask
 from glmnet_bridge.errors import DataError, listed, suggestion
-from glmnet_bridge.formula.columns import Column, read_column
-from glmnet_bridge.formula.factors import Factor, Variable
+from glmnet_bridge.formula.data.columns import Column, read_column
+from glmnet_bridge.formula.data.rows import Rows
+from glmnet_bridge.formula.data.tables import Source
 from glmnet_bridge.formula.frame import ModelFrame
-from glmnet_bridge.formula.layout import assemble
-from glmnet_bridge.formula.rows import Rows
 from glmnet_bridge.formula.spec import DesignSpec
-from glmnet_bridge.formula.tables import Source
+from glmnet_bridge.formula.terms.factors import Factor, Variable
+from glmnet_bridge.formula.terms.layout import assemble
 from glmnet_bridge.linalg.design import Design
 
 _PROBED_ROWS = 3

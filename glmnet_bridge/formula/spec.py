@@ -12,19 +12,19 @@ from pandas.api.extensions import ExtensionArray
 
 from glmnet_bridge._typing import Array, Floats, Indices, Label, Mask, RowValues, TableLike
 from glmnet_bridge.errors import DataError, FormulaError, listed, suggestion
-from glmnet_bridge.formula.columns import CODED
-from glmnet_bridge.formula.exposure import count_summands, divisors, reads_exposure
-from glmnet_bridge.formula.factors import Factor, UnseenLevelError, Variable
-from glmnet_bridge.formula.filling import Fill, filled
-from glmnet_bridge.formula.groupings import Grouping
-from glmnet_bridge.formula.layout import Layout, Term, assemble, grouping_key
-from glmnet_bridge.formula.levels import MISSING
-from glmnet_bridge.formula.plan import columns_of
-from glmnet_bridge.formula.response import Response
-from glmnet_bridge.formula.rows import Rows, complete_rows, numeric_argument
-from glmnet_bridge.formula.sampling import is_survey
-from glmnet_bridge.formula.tables import Source, Table
-from glmnet_bridge.formula.unseen import (
+from glmnet_bridge.formula.data.columns import CODED
+from glmnet_bridge.formula.data.levels import MISSING
+from glmnet_bridge.formula.data.rows import Rows, complete_rows, numeric_argument
+from glmnet_bridge.formula.data.sampling import is_survey
+from glmnet_bridge.formula.data.tables import Source, Table
+from glmnet_bridge.formula.syntax.exposure import count_summands, divisors, reads_exposure
+from glmnet_bridge.formula.syntax.plan import columns_of
+from glmnet_bridge.formula.terms.factors import Factor, UnseenLevelError, Variable
+from glmnet_bridge.formula.terms.filling import Fill, filled
+from glmnet_bridge.formula.terms.groupings import Grouping
+from glmnet_bridge.formula.terms.layout import Layout, Term, assemble, grouping_key
+from glmnet_bridge.formula.terms.response import Response
+from glmnet_bridge.formula.terms.unseen import (
     AS_BASE,
     Unseen,
     apply_policy,

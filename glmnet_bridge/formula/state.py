@@ -11,24 +11,24 @@ import pandas as pd
 
 from glmnet_bridge._typing import Functions, Plain
 from glmnet_bridge.errors import DataError, FormulaError, listed
-from glmnet_bridge.formula.captured import LIBRARIES, Attributes, Module, flattened
-from glmnet_bridge.formula.contrasts import Coding, Contrast
-from glmnet_bridge.formula.encoding import decode, encode_typed
-from glmnet_bridge.formula.evaluation import VERSION_1
-from glmnet_bridge.formula.expressions import Expression
-from glmnet_bridge.formula.factors import Factor, Variable
-from glmnet_bridge.formula.filling import Fill
-from glmnet_bridge.formula.foreign import as_array, is_foreign
-from glmnet_bridge.formula.gate import Constants
-from glmnet_bridge.formula.groupings import Grouping
-from glmnet_bridge.formula.layout import lay_out, with_random
-from glmnet_bridge.formula.parts import Part
-from glmnet_bridge.formula.random_calls import RandomCall
-from glmnet_bridge.formula.response import Response
-from glmnet_bridge.formula.safety import LIBRARY_ALIASES, outside_names
-from glmnet_bridge.formula.smooth_calls import MOST_KNOTS, SmoothCall
-from glmnet_bridge.formula.smooths import Smooth
+from glmnet_bridge.formula.data.encoding import decode, encode_typed
+from glmnet_bridge.formula.data.foreign import as_array, is_foreign
+from glmnet_bridge.formula.evaluate.captured import LIBRARIES, Attributes, Module, flattened
+from glmnet_bridge.formula.evaluate.evaluation import VERSION_1
+from glmnet_bridge.formula.evaluate.gate import Constants
+from glmnet_bridge.formula.evaluate.safety import LIBRARY_ALIASES, outside_names
 from glmnet_bridge.formula.spec import DesignSpec
+from glmnet_bridge.formula.syntax.expressions import Expression
+from glmnet_bridge.formula.syntax.predictors import Part
+from glmnet_bridge.formula.syntax.random_calls import RandomCall
+from glmnet_bridge.formula.syntax.smooth_calls import MOST_KNOTS, SmoothCall
+from glmnet_bridge.formula.terms.contrasts import Coding, Contrast
+from glmnet_bridge.formula.terms.factors import Factor, Variable
+from glmnet_bridge.formula.terms.filling import Fill
+from glmnet_bridge.formula.terms.groupings import Grouping
+from glmnet_bridge.formula.terms.layout import lay_out, with_random
+from glmnet_bridge.formula.terms.response import Response
+from glmnet_bridge.formula.terms.smooths import Smooth
 from glmnet_bridge.linalg.bsplines import BSplines
 from glmnet_bridge.penalties.curvature import SmoothBasis
 

@@ -11,15 +11,15 @@ from dataclasses import replace
 import numpy as np
 
 from glmnet_bridge._typing import Label
-from glmnet_bridge.formula.columns import DECLARED
-from glmnet_bridge.formula.encoding import is_encodable
-from glmnet_bridge.formula.expressions import Expression
-from glmnet_bridge.formula.factors import Variable
-from glmnet_bridge.formula.filling import MISSING
-from glmnet_bridge.formula.groupings import Grouping
-from glmnet_bridge.formula.levels import in_order
-from glmnet_bridge.formula.rows import Rows
+from glmnet_bridge.formula.data.columns import DECLARED
+from glmnet_bridge.formula.data.encoding import is_encodable
+from glmnet_bridge.formula.data.levels import in_order
+from glmnet_bridge.formula.data.rows import Rows
 from glmnet_bridge.formula.spec import DesignSpec
+from glmnet_bridge.formula.syntax.expressions import Expression
+from glmnet_bridge.formula.terms.factors import Variable
+from glmnet_bridge.formula.terms.filling import MISSING
+from glmnet_bridge.formula.terms.groupings import Grouping
 
 # Methods whose answer for a label does not depend on what other categories its column declares.
 _BLIND_METHODS = frozenset(

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 import pandas as pd
 
 from glmnet_bridge._typing import Array
-from glmnet_bridge.formula.factors import Factor
 from glmnet_bridge.formula.frame import ModelFrame
 from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.formula.spec import DesignSpec
+from glmnet_bridge.formula.terms.factors import Factor
 
 _GLANCE = 20_000  # rows, which nearly always show that a number has many values
 

@@ -13,10 +13,10 @@ from glmnet_bridge.families import Family
 from glmnet_bridge.families.base import Restated
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula.constraints import Hypothesis, read_constraints
-from glmnet_bridge.inference import hypotheses
+from glmnet_bridge.inference.covariance.satterthwaite import Satterthwaite
 from glmnet_bridge.inference.ratios import CoefficientScale
-from glmnet_bridge.inference.satterthwaite import Satterthwaite
-from glmnet_bridge.inference.submodels import Submodel
+from glmnet_bridge.inference.tests import hypotheses
+from glmnet_bridge.inference.tests.submodels import Submodel
 from glmnet_bridge.linalg.covariance import Covariance, require_dense, valid_variances
 
 

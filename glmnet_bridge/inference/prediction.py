@@ -9,7 +9,7 @@ import pandas as pd
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.estimate import Estimate
-from glmnet_bridge.inference.wald import critical_value
+from glmnet_bridge.inference.tests.wald import critical_value
 from glmnet_bridge.linalg.covariance import Covariance, valid_variances
 from glmnet_bridge.linalg.crossed_covariance import CrossedCovariance
 from glmnet_bridge.linalg.design import Design

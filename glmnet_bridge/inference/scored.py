@@ -9,7 +9,7 @@ from glmnet_bridge._typing import Array, Floats, Indices, Label
 from glmnet_bridge.families import Link
 from glmnet_bridge.families.links import RATE_LINKS
 from glmnet_bridge.formula import ModelFrame
-from glmnet_bridge.formula.rows import Rows
+from glmnet_bridge.formula.data.rows import Rows
 from glmnet_bridge.linalg.observations import first_offset
 
 

@@ -11,8 +11,8 @@ from glmnet_bridge.families.links import RATE_LINKS
 from glmnet_bridge.families.zeros import Hurdle, RateHurdle
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import DesignSpec
-from glmnet_bridge.formula.exposure import divisors, is_logarithm
-from glmnet_bridge.formula.rows import Rows, numeric_argument
+from glmnet_bridge.formula.data.rows import Rows, numeric_argument
+from glmnet_bridge.formula.syntax.exposure import divisors, is_logarithm
 
 _ROUNDING = 0.01  # of an offset's range, since a column of logs may have been rounded
 _LOG_UNITS = np.log([np.e, 2, 10])  # turn a logarithm of each usual base into a natural one

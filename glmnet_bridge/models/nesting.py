@@ -12,9 +12,9 @@ from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.shape import has_free_shape
 from glmnet_bridge.formula import ModelFrame
-from glmnet_bridge.inference.anova import is_nested, same_rows
-from glmnet_bridge.inference.hypotheses import upper_tail
 from glmnet_bridge.inference.summary import format_count
+from glmnet_bridge.inference.tests.anova import is_nested, same_rows
+from glmnet_bridge.inference.tests.hypotheses import upper_tail
 from glmnet_bridge.linalg.blocks import DenseColumn
 from glmnet_bridge.linalg.observations import select_columns
 from glmnet_bridge.results.results import Results

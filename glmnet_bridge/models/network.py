@@ -7,7 +7,7 @@ from glmnet_bridge.families import Link
 from glmnet_bridge.families.lookup import FamilyLike, LinkLike, resolve_family
 from glmnet_bridge.fitting.ensemble.member import ARCHITECTURE
 from glmnet_bridge.fitting.network.options import Options
-from glmnet_bridge.inference.robust import LEVERAGE_POWERS, resolve_cov_type
+from glmnet_bridge.inference.covariance.robust import LEVERAGE_POWERS, resolve_cov_type
 from glmnet_bridge.models.arguments import naming_unknown_arguments
 from glmnet_bridge.models.glm.mixed_options import with_mixed_options
 from glmnet_bridge.models.reading import (

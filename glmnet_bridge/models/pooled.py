@@ -14,15 +14,15 @@ from glmnet_bridge.errors import DataError, DataWarning, described, listed, warn
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.constraints import Hypothesis, read_constraints
-from glmnet_bridge.formula.unseen import Unseen
-from glmnet_bridge.inference.anova import outermost_terms
-from glmnet_bridge.inference.effects import Question
-from glmnet_bridge.inference.hypotheses import JointTest, independent_constraints
-from glmnet_bridge.inference.imputation import Pooled, pooled_wald_test, rubin
-from glmnet_bridge.inference.marginal import Margins
+from glmnet_bridge.formula.terms.unseen import Unseen
+from glmnet_bridge.inference.effects.averages import Question
+from glmnet_bridge.inference.effects.marginal import Margins
 from glmnet_bridge.inference.ratios import CoefficientScale
 from glmnet_bridge.inference.summary import Summary, format_count
-from glmnet_bridge.inference.wald import wald_frame
+from glmnet_bridge.inference.tests.anova import outermost_terms
+from glmnet_bridge.inference.tests.hypotheses import JointTest, independent_constraints
+from glmnet_bridge.inference.tests.imputation import Pooled, pooled_wald_test, rubin
+from glmnet_bridge.inference.tests.wald import wald_frame
 from glmnet_bridge.models.nesting import label_of
 from glmnet_bridge.results.cautions import Caution
 from glmnet_bridge.results.coefficient_tables import coefficient_tables

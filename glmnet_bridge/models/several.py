@@ -11,7 +11,6 @@ import pandas as pd
 from glmnet_bridge._typing import TableLike
 from glmnet_bridge.errors import DataError, check_choice, check_count, check_flag, described
 from glmnet_bridge.fitting.shape import has_free_shape
-from glmnet_bridge.inference.anova import deviance_tests
 from glmnet_bridge.inference.summary import (
     Summary,
     Table,
@@ -19,6 +18,7 @@ from glmnet_bridge.inference.summary import (
     format_number,
     format_total,
 )
+from glmnet_bridge.inference.tests.anova import deviance_tests
 from glmnet_bridge.models.mixed_anova import mixed_anova
 from glmnet_bridge.models.nesting import (
     Results,

@@ -8,8 +8,8 @@ import pandas as pd
 
 from glmnet_bridge._typing import TableLike
 from glmnet_bridge.errors import described
-from glmnet_bridge.inference.anova import nesting_constraints
-from glmnet_bridge.inference.hypotheses import JointTest
+from glmnet_bridge.inference.tests.anova import nesting_constraints
+from glmnet_bridge.inference.tests.hypotheses import JointTest
 from glmnet_bridge.models.nesting import frees_shape, label_of, require_nested
 from glmnet_bridge.models.pooled import PooledResults
 from glmnet_bridge.results.results import Results, has_feature

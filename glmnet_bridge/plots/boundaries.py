@@ -11,7 +11,7 @@ from glmnet_bridge.classic import Circuit, McCullochPittsResults
 from glmnet_bridge.classic.results import ClassifierResults, ThresholdResults
 from glmnet_bridge.errors import DataError, check_choice, check_count, listed
 from glmnet_bridge.formula import DesignSpec, Variable
-from glmnet_bridge.formula.unseen import Unseen
+from glmnet_bridge.formula.terms.unseen import Unseen
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import Axes
 from glmnet_bridge.plots.series import rows_to_draw

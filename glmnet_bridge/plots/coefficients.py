@@ -8,9 +8,9 @@ import pandas as pd
 
 from glmnet_bridge._typing import Indices, Label
 from glmnet_bridge.errors import check_choice, check_flag, described
+from glmnet_bridge.inference.effects.terms import shown_terms
 from glmnet_bridge.inference.ratios import CoefficientScale
-from glmnet_bridge.inference.terms import shown_terms
-from glmnet_bridge.inference.wald import exponentiated
+from glmnet_bridge.inference.tests.wald import exponentiated
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import GREY, LITERAL, Axes
 from glmnet_bridge.plots.estimates import COLUMNS, draw, strongest

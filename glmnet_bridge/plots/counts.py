@@ -4,7 +4,7 @@ import numpy as np
 
 from glmnet_bridge._typing import TableLike
 from glmnet_bridge.errors import DataError, check_count
-from glmnet_bridge.formula.unseen import Unseen
+from glmnet_bridge.formula.terms.unseen import Unseen
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import BLUE, GUIDE, RED, Axes
 from glmnet_bridge.plots.series import rows_to_draw

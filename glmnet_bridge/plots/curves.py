@@ -7,9 +7,9 @@ from glmnet_bridge._typing import Label, TableLike
 from glmnet_bridge.formula.domains import learn_domains
 from glmnet_bridge.formula.response_scale import response_scale
 from glmnet_bridge.formula.scenarios import Scenario
-from glmnet_bridge.formula.unseen import Unseen
-from glmnet_bridge.inference.effects import Settings, Values, number_grid
-from glmnet_bridge.inference.marginal import Margins
+from glmnet_bridge.formula.terms.unseen import Unseen
+from glmnet_bridge.inference.effects.averages import Settings, Values, number_grid
+from glmnet_bridge.inference.effects.marginal import Margins
 from glmnet_bridge.inference.ratios import GEOMETRIC_RATIO
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import Axes

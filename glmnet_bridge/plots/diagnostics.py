@@ -7,7 +7,7 @@ import numpy as np
 
 from glmnet_bridge._typing import Array, Floats, TableLike
 from glmnet_bridge.errors import DataError
-from glmnet_bridge.inference.quantile import quantile_residuals
+from glmnet_bridge.inference.diagnostics.quantile import quantile_residuals
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import BLUE, GUIDE, LITERAL, RED, Axes, Panels

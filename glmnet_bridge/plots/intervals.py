@@ -7,7 +7,7 @@ import pandas as pd
 
 from glmnet_bridge._typing import TableLike
 from glmnet_bridge.comparison.results import Comparison
-from glmnet_bridge.formula.unseen import Unseen
+from glmnet_bridge.formula.terms.unseen import Unseen
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import GREY, LITERAL, Axes
 from glmnet_bridge.plots.estimates import COLUMNS, draw

@@ -5,7 +5,7 @@ import pandas as pd
 
 from glmnet_bridge._typing import Label, TableLike
 from glmnet_bridge.errors import DataError
-from glmnet_bridge.formula.unseen import Unseen
+from glmnet_bridge.formula.terms.unseen import Unseen
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import GREY, Artist, Axes
 from glmnet_bridge.plots.series import rate_name, rows_name, volume_name

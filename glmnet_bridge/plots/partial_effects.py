@@ -6,7 +6,7 @@ import numpy as np
 
 from glmnet_bridge._typing import Array, Floats, TableLike
 from glmnet_bridge.errors import check_choice
-from glmnet_bridge.inference.wald import critical_value
+from glmnet_bridge.inference.tests.wald import critical_value
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import GREY, GUIDE, LITERAL, Axes, Panels
 from glmnet_bridge.plots.term_grids import Axis, TermGrid, TermGrids

@@ -6,8 +6,8 @@ from glmnet_bridge._typing import Floats, TableLike
 from glmnet_bridge.classic.sigmoid import SigmoidNeuronResults
 from glmnet_bridge.errors import DataError, check_count
 from glmnet_bridge.families import Link
-from glmnet_bridge.formula.unseen import Unseen
-from glmnet_bridge.inference.measures import auc
+from glmnet_bridge.formula.terms.unseen import Unseen
+from glmnet_bridge.inference.diagnostics.measures import auc
 from glmnet_bridge.inference.scored import Scored
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import GUIDE, Axes

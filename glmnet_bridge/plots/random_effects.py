@@ -5,7 +5,7 @@ import pandas as pd
 
 from glmnet_bridge._typing import Array
 from glmnet_bridge.errors import check_choice
-from glmnet_bridge.inference.wald import critical_value
+from glmnet_bridge.inference.tests.wald import critical_value
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import BLUE, GUIDE, LITERAL, Axes, Panels
 from glmnet_bridge.results.parts.random_effects import RandomEffectsPart

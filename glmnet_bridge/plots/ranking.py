@@ -7,9 +7,9 @@ import numpy as np
 from glmnet_bridge._typing import Floats, Indices, TableLike
 from glmnet_bridge.classic.sigmoid import SigmoidNeuronResults
 from glmnet_bridge.errors import DataError, check_count
-from glmnet_bridge.formula.unseen import Unseen
-from glmnet_bridge.inference.measures import gini
-from glmnet_bridge.inference.one_way import totals
+from glmnet_bridge.formula.terms.unseen import Unseen
+from glmnet_bridge.inference.diagnostics.measures import gini
+from glmnet_bridge.inference.rating.one_way import totals
 from glmnet_bridge.inference.scored import Scored, equal_weight_bins, rounded_ranks
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import GREY, GUIDE, Artist, Axes

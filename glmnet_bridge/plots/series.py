@@ -13,7 +13,7 @@ from glmnet_bridge.errors import DataWarning, warn
 from glmnet_bridge.families import Link
 from glmnet_bridge.families.links import RATE_LINKS
 from glmnet_bridge.formula import ModelFrame
-from glmnet_bridge.formula.unseen import Unseen, check_unseen
+from glmnet_bridge.formula.terms.unseen import Unseen, check_unseen
 from glmnet_bridge.inference.scored import Scored, scored_columns
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.results.base import FormulaResults

@@ -8,11 +8,11 @@ import pandas as pd
 
 from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.errors import DataError, FormulaError
-from glmnet_bridge.formula.columns import Column
-from glmnet_bridge.formula.evaluation import probing
+from glmnet_bridge.formula.data.columns import Column
+from glmnet_bridge.formula.evaluate.evaluation import probing
 from glmnet_bridge.formula.scenarios import Scenario
-from glmnet_bridge.formula.smooths import SmoothTerm
-from glmnet_bridge.inference.terms import term_estimates
+from glmnet_bridge.formula.terms.smooths import SmoothTerm
+from glmnet_bridge.inference.effects.terms import term_estimates
 from glmnet_bridge.results.results import Results
 
 _POINTS = {1: 200, 2: 50}  # along a number, by how many of them a term has

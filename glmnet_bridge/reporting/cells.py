@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.inference.wald import exponentiated
+from glmnet_bridge.inference.tests.wald import exponentiated
 from glmnet_bridge.reporting.estimates import NUMBERS
 from glmnet_bridge.reporting.regression_table import RegressionTable
 from glmnet_bridge.reporting.wording import interval_text, pvalue_text

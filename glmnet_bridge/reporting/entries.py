@@ -9,14 +9,14 @@ import pandas as pd
 
 from glmnet_bridge._typing import Label
 from glmnet_bridge.formula import DesignSpec, Term
-from glmnet_bridge.formula.columns import read_column
-from glmnet_bridge.formula.factors import Factor
-from glmnet_bridge.formula.levels import MISSING, label
-from glmnet_bridge.formula.rows import Rows
-from glmnet_bridge.formula.tables import Source
+from glmnet_bridge.formula.data.columns import read_column
+from glmnet_bridge.formula.data.levels import MISSING, label
+from glmnet_bridge.formula.data.rows import Rows
+from glmnet_bridge.formula.data.tables import Source
+from glmnet_bridge.formula.terms.factors import Factor
 from glmnet_bridge.inference.baselines import baseline_terms
+from glmnet_bridge.inference.effects.terms import shown_terms
 from glmnet_bridge.inference.ratios import GEOMETRIC_RATIO
-from glmnet_bridge.inference.terms import shown_terms
 from glmnet_bridge.reporting.ratios import Reportable, imputations
 
 _Piece = tuple[str, int | None]  # a factor's share of a coefficient's name: its text, and its code

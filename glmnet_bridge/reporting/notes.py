@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from glmnet_bridge.formula import DesignSpec
-from glmnet_bridge.formula.levels import MISSING
+from glmnet_bridge.formula.data.levels import MISSING
 from glmnet_bridge.models.pooled import PooledResults
 from glmnet_bridge.reporting.counted import what_is_counted
 from glmnet_bridge.reporting.entries import Group, groups_of

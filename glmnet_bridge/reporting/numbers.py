@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.inference.imputation import rubin
-from glmnet_bridge.inference.wald import wald_frame
+from glmnet_bridge.inference.tests.imputation import rubin
+from glmnet_bridge.inference.tests.wald import wald_frame
 from glmnet_bridge.reporting.entries import Entry
 from glmnet_bridge.reporting.estimates import NUMBERS, Estimates
-from glmnet_bridge.results.results import has_feature
+from glmnet_bridge.results.results import Results, has_feature
 from glmnet_bridge.supported.features import Feature
 
 

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import check_positive, listed, suggestion
 from glmnet_bridge.formula import DesignSpec
-from glmnet_bridge.formula.factors import Factor
+from glmnet_bridge.formula.terms.factors import Factor
 from glmnet_bridge.reporting.entries import Entry, Group, basis_factors, level_text
 
 Labels: TypeAlias = Mapping[str, str] | None

@@ -13,12 +13,12 @@ from glmnet_bridge.distributed import is_dask_frame
 from glmnet_bridge.errors import DataError, check_choice, warn
 from glmnet_bridge.fitting.training import RowCounts, Training, fingerprint
 from glmnet_bridge.formula import DesignSpec, ModelFrame, NewRows
+from glmnet_bridge.formula.data.rows import Rows
 from glmnet_bridge.formula.domains import Domain, learn_domains
-from glmnet_bridge.formula.filling import filling_notes
 from glmnet_bridge.formula.other_rows import model_frame
-from glmnet_bridge.formula.rows import Rows
-from glmnet_bridge.formula.stacking import by_origin, first_rows
-from glmnet_bridge.formula.unseen import Unseen
+from glmnet_bridge.formula.terms.filling import filling_notes
+from glmnet_bridge.formula.terms.stacking import by_origin, first_rows
+from glmnet_bridge.formula.terms.unseen import Unseen
 from glmnet_bridge.inference.summary import Summary, Table, format_count
 from glmnet_bridge.predictors.linear import LinearPredictor
 from glmnet_bridge.results.cautions import Caution

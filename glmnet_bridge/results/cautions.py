@@ -14,7 +14,7 @@ from glmnet_bridge.errors import (
     listed,
     quoted,
 )
-from glmnet_bridge.inference.surface import Surface
+from glmnet_bridge.inference.effects.surface import Surface
 from glmnet_bridge.solvers.objective import Status
 
 MOST_NAMES = 30

@@ -11,7 +11,7 @@ from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.inference.baselines import baseline_notes
 from glmnet_bridge.inference.ratios import CoefficientScale
 from glmnet_bridge.inference.summary import Table
-from glmnet_bridge.inference.wald import wald_table
+from glmnet_bridge.inference.tests.wald import wald_table
 
 
 def coefficient_tables(

@@ -4,9 +4,9 @@ import math
 
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import DesignSpec
-from glmnet_bridge.formula.levels import label
+from glmnet_bridge.formula.data.levels import label
+from glmnet_bridge.inference.diagnostics.offsets import imbalance_notes
 from glmnet_bridge.inference.goodness import ResponseTotals
-from glmnet_bridge.inference.offsets import imbalance_notes
 from glmnet_bridge.inference.summary import format_total
 from glmnet_bridge.results.fitted import FittedModel
 from glmnet_bridge.results.summary import DEVIANCES, Facts

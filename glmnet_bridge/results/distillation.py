@@ -15,11 +15,11 @@ from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.formula.spec import columns_read_by
 from glmnet_bridge.formula.writing import count_values, quoted, written
-from glmnet_bridge.inference.hypotheses import upper_tail
-from glmnet_bridge.inference.interactions import strength
-from glmnet_bridge.inference.pair_columns import Pair, PairColumns
-from glmnet_bridge.inference.smooths import Tester
-from glmnet_bridge.inference.surface_interactions import Decomposition
+from glmnet_bridge.inference.effects.surface_interactions import Decomposition
+from glmnet_bridge.inference.tests.hypotheses import upper_tail
+from glmnet_bridge.inference.tests.interactions import strength
+from glmnet_bridge.inference.tests.pair_columns import Pair, PairColumns
+from glmnet_bridge.inference.tests.smooths import Tester
 from glmnet_bridge.results.members.terms import TermMembers
 from glmnet_bridge.results.parts.smooths import smooth_report
 

@@ -15,13 +15,13 @@ from glmnet_bridge.families import Link
 from glmnet_bridge.formula import DesignSpec, ModelFrame
 from glmnet_bridge.formula.response_scale import response_scale
 from glmnet_bridge.formula.scenarios import Scenario
-from glmnet_bridge.formula.unseen import Unseen
-from glmnet_bridge.inference.additive_interaction import additive_interaction
-from glmnet_bridge.inference.effects import Question, Settings, Subgroups, Values
-from glmnet_bridge.inference.marginal import Margins
-from glmnet_bridge.inference.multiplicity import CORRECTIONS
-from glmnet_bridge.inference.one_way import classified, column_of
+from glmnet_bridge.formula.terms.unseen import Unseen
+from glmnet_bridge.inference.effects.additive_interaction import additive_interaction
+from glmnet_bridge.inference.effects.averages import Question, Settings, Subgroups, Values
+from glmnet_bridge.inference.effects.marginal import Margins
+from glmnet_bridge.inference.rating.one_way import classified, column_of
 from glmnet_bridge.inference.ratios import GEOMETRIC_RATIO, require_ratio_of_means
+from glmnet_bridge.inference.tests.multiplicity import CORRECTIONS
 
 Scale: TypeAlias = Literal["difference", "ratio", "odds_ratio"]
 _LINKS = {"difference": "identity", "ratio": "log", "odds_ratio": "logit"}

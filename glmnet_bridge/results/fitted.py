@@ -22,11 +22,11 @@ from glmnet_bridge.fitting.null import deviance_of_offset, null_deviance
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.inference import goodness
+from glmnet_bridge.inference.covariance.weighting import mean_sampling_weight
+from glmnet_bridge.inference.effects.marginal import Margins
+from glmnet_bridge.inference.effects.surface import Surface, Uncertainty
 from glmnet_bridge.inference.goodness import Goodness
-from glmnet_bridge.inference.marginal import Margins
 from glmnet_bridge.inference.summary import Table
-from glmnet_bridge.inference.surface import Surface, Uncertainty
-from glmnet_bridge.inference.weighting import mean_sampling_weight
 from glmnet_bridge.likelihoods.matched import MatchedSets
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.observations import Observations

@@ -10,10 +10,10 @@ from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.errors import DataError, listed
 from glmnet_bridge.fitting.folds import Folds
 from glmnet_bridge.formula import ModelFrame
-from glmnet_bridge.formula.coarsening import OTHER
-from glmnet_bridge.formula.columns import Column
-from glmnet_bridge.formula.layout import grouping_key
-from glmnet_bridge.formula.rows import Rows
+from glmnet_bridge.formula.data.columns import Column
+from glmnet_bridge.formula.data.rows import Rows
+from glmnet_bridge.formula.evaluate.coarsening import OTHER
+from glmnet_bridge.formula.terms.layout import grouping_key
 
 #: The fold of rows that are never held out.
 NEVER = -1

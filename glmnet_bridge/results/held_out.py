@@ -15,7 +15,7 @@ from glmnet_bridge.errors import DataError, DataWarning, FormulaError
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import DesignSpec, ModelFrame
 from glmnet_bridge.inference.scored import dense_ranks
-from glmnet_bridge.inference.wald import critical_value
+from glmnet_bridge.inference.tests.wald import critical_value
 from glmnet_bridge.results.base import FormulaResults
 from glmnet_bridge.results.folds import NEVER, SharedSplit
 from glmnet_bridge.results.new_rows import inestimable_rows

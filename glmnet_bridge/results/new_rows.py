@@ -9,14 +9,15 @@ import pandas as pd
 from glmnet_bridge._typing import Indices, Mask, TableLike
 from glmnet_bridge.errors import DataError, DataWarning, warn
 from glmnet_bridge.fitting.training import Training
-from glmnet_bridge.formula import ModelFrame, sampling
-from glmnet_bridge.formula.evaluation import probing
+from glmnet_bridge.formula import ModelFrame
+from glmnet_bridge.formula.data import sampling
+from glmnet_bridge.formula.data.rows import Rows
+from glmnet_bridge.formula.data.tables import Table
+from glmnet_bridge.formula.evaluate.evaluation import probing
 from glmnet_bridge.formula.frame import frame_under
-from glmnet_bridge.formula.layout import grouping_key
 from glmnet_bridge.formula.other_rows import other_rows
-from glmnet_bridge.formula.rows import Rows
-from glmnet_bridge.formula.tables import Table
-from glmnet_bridge.formula.unseen import Unseen, with_flags
+from glmnet_bridge.formula.terms.layout import grouping_key
+from glmnet_bridge.formula.terms.unseen import Unseen, with_flags
 from glmnet_bridge.linalg.grouped import crossed_codes
 from glmnet_bridge.results.base import FormulaResults
 from glmnet_bridge.results.fitted import FittedModel

@@ -7,11 +7,12 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.errors import DataError, listed
-from glmnet_bridge.formula import ModelFrame, sampling
-from glmnet_bridge.formula.columns import Column
-from glmnet_bridge.formula.layout import grouping_key
-from glmnet_bridge.formula.rows import Rows
+from glmnet_bridge.formula import ModelFrame
+from glmnet_bridge.formula.data import sampling
+from glmnet_bridge.formula.data.columns import Column
+from glmnet_bridge.formula.data.rows import Rows
 from glmnet_bridge.formula.spec import columns_read_by
+from glmnet_bridge.formula.terms.layout import grouping_key
 from glmnet_bridge.inference.scored import dense_ranks
 from glmnet_bridge.linalg.grouped import crossed_codes
 from glmnet_bridge.results.folds import categories, in_one_fold, sole_levels_error, with_copies

@@ -9,8 +9,8 @@ from glmnet_bridge._typing import Functions, Plain, TableLike
 from glmnet_bridge.errors import check_count, check_flag
 from glmnet_bridge.fitting.training import RowCounts, Training
 from glmnet_bridge.formula import DesignSpec, ModelFrame
+from glmnet_bridge.inference.effects.surface_interactions import Decomposition
 from glmnet_bridge.inference.summary import Summary
-from glmnet_bridge.inference.surface_interactions import Decomposition
 from glmnet_bridge.results.common_summary import (
     balance_notes,
     common_facts,

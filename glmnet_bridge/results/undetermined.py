@@ -9,7 +9,7 @@ import numpy as np
 from glmnet_bridge._typing import Mask
 from glmnet_bridge.errors import DataWarning, SeparationWarning, listed
 from glmnet_bridge.formula import DesignSpec, NewRows
-from glmnet_bridge.inference.surface import LINK_ROUNDING, Surface
+from glmnet_bridge.inference.effects.surface import LINK_ROUNDING, Surface
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.directions import LEAST_SHIFT
 

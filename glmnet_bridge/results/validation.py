@@ -11,10 +11,10 @@ from glmnet_bridge._typing import Floats, Mask
 from glmnet_bridge.errors import ConvergenceWarning, DataError, DataWarning, FormulaError, warn
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import ModelFrame
-from glmnet_bridge.formula.sampling import warn_of_other_clusters
-from glmnet_bridge.inference.measures import fit_measures
+from glmnet_bridge.formula.data.sampling import warn_of_other_clusters
+from glmnet_bridge.inference.diagnostics.measures import fit_measures
 from glmnet_bridge.inference.scored import Scored, scored_columns
-from glmnet_bridge.inference.wald import critical_value
+from glmnet_bridge.inference.tests.wald import critical_value
 from glmnet_bridge.results.base import FormulaResults
 from glmnet_bridge.results.held_out import family_of, quietly, rows_under, score
 from glmnet_bridge.results.new_rows import are_training_rows, inestimable_rows, warn_of_gaps

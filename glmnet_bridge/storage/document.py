@@ -10,7 +10,7 @@ import numpy as np
 
 from glmnet_bridge._typing import Array, Plain
 from glmnet_bridge.errors import DataError
-from glmnet_bridge.formula import encoding
+from glmnet_bridge.formula.data import encoding
 
 Readers = Mapping[str, Callable[[Any], Plain]]
 

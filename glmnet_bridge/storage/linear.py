@@ -3,7 +3,7 @@
 from glmnet_bridge.fitting.estimate import Estimate, Smoothing, Variances
 from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.fitting.separation.base import Separation
-from glmnet_bridge.inference.smooths import SmoothTest, SmoothTests
+from glmnet_bridge.inference.tests.smooths import SmoothTest, SmoothTests
 from glmnet_bridge.predictors.linear import LinearPredictor
 from glmnet_bridge.storage.families import FAMILY
 from glmnet_bridge.storage.parts import BASIS, CONTROL, COVARIANCE, HISTORY, STATUS

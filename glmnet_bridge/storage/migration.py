@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from glmnet_bridge._typing import Plain
-from glmnet_bridge.formula import encoding
+from glmnet_bridge.formula.data import encoding
 from glmnet_bridge.storage.document import Readers
 
 Saved = dict[str, Plain]

@@ -12,8 +12,8 @@ from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.domains import Domain
 from glmnet_bridge.formula.state import from_state, to_state
 from glmnet_bridge.formula.withholding import without_spare_labels
+from glmnet_bridge.inference.covariance.robust import Sandwich
 from glmnet_bridge.inference.goodness import Goodness
-from glmnet_bridge.inference.robust import Sandwich
 from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.covariance import DenseCovariance, LowRankCovariance
 from glmnet_bridge.linalg.crossed_covariance import CrossedCovariance

@@ -10,7 +10,7 @@ from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
 import glmnet_bridge as gb
-from glmnet_bridge.inference.surface_interactions import Decomposition
+from glmnet_bridge.inference.effects.surface_interactions import Decomposition
 
 
 def normals(n, names="abcd", seed=0):

@@ -10,7 +10,7 @@ from scipy.special import expit, logit
 from statsmodels.datasets import anes96
 
 import glmnet_bridge as gb
-from glmnet_bridge.inference.effects import average_effects
+from glmnet_bridge.inference.effects.averages import average_effects
 
 
 @pytest.fixture

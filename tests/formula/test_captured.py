@@ -15,7 +15,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import glmnet_bridge as gb
-from glmnet_bridge.formula.encoding import decode, encode_typed
+from glmnet_bridge.formula.data.encoding import decode, encode_typed
 from glmnet_bridge.formula.state import from_state, to_state
 
 DAYS = pd.to_datetime(["2020-01-01", None, "2020-07-01"]).as_unit("s")

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from glmnet_bridge import DataError, DataWarning, FormulaError
 from glmnet_bridge.formula import build_frame, caller_namespace
 from glmnet_bridge.formula.other_rows import model_frame
-from glmnet_bridge.formula.plan import _parse, make_plan
+from glmnet_bridge.formula.syntax.plan import _parse, make_plan
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from glmnet_bridge import DataError
+from glmnet_bridge.formula.data.tables import Table
+from glmnet_bridge.formula.evaluate.namespace import resolve
 from glmnet_bridge.formula.frame import Recipe
-from glmnet_bridge.formula.namespace import resolve
 from glmnet_bridge.formula.other_rows import model_frame
-from glmnet_bridge.formula.tables import Table
 
 
 def test_one_output_for_each_input_row(build, df):

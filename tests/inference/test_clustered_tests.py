@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import glmnet_bridge as gb
-from glmnet_bridge.inference.hypotheses import rao_scott
+from glmnet_bridge.inference.tests.hypotheses import rao_scott
 
 SURVEY = {"cluster": "unit", "survey_weights": "weight", "survey_strata": "stratum"}
 TWO_WAY = {"cluster": ["unit", "period"]}

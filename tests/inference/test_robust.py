@@ -19,7 +19,7 @@ from numpy.testing import assert_allclose
 from parts import Parts
 
 import glmnet_bridge as gb
-from glmnet_bridge.inference import robust
+from glmnet_bridge.inference.covariance import robust
 from glmnet_bridge.linalg.covariance import DenseCovariance
 
 TYPES = {name: {"cov_type": name} for name in ("HC0", "HC1", "HC2", "HC3")} | {

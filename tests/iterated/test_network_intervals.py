@@ -7,7 +7,7 @@ from network_cases import FORMULA, bent
 from numpy.testing import assert_allclose
 
 import glmnet_bridge as gb
-from glmnet_bridge.inference import laplace
+from glmnet_bridge.inference.covariance import laplace
 
 DATA = bent().assign(person=np.arange(600) % 40)
 KINDS = [{}, {"cov_type": "HC0"}, {"cov_type": "HC1"}, {"cluster": "person"}]

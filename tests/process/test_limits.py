@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import glmnet_bridge as gb
-from glmnet_bridge.formula.plan import make_plan
+from glmnet_bridge.formula.syntax.plan import make_plan
 
 N = 12_000
 NAMES = [f"x{j}" for j in range(30)]

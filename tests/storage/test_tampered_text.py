@@ -256,4 +256,4 @@ def test_only_the_gate_evaluates():
             if isinstance(node, ast.Name) and node.id in ("eval", "exec", "__import__"):
                 found.add(file.relative_to(package).as_posix())
             assert not (isinstance(node, ast.Attribute) and node.attr == "eval"), file
-    assert found == {"formula/gate.py"}
+    assert found == {"formula/evaluate/gate.py"}

@@ -19,7 +19,7 @@ from glmnet_bridge.export import graph
 from glmnet_bridge.export.description import Description
 from glmnet_bridge.export.graph import MICROSECONDS_A_DAY, Input, Key, Node
 from glmnet_bridge.export.limits import LARGEST, magnitude_limits, requirements
-from glmnet_bridge.formula.precision import LONG
+from glmnet_bridge.formula.data.precision import LONG
 
 MOST_CHARACTERS = 1_000_000
 #: The least number that is infinite in single precision.

@@ -21,7 +21,7 @@ from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.absorbed.levels import LevelLimits, normalised, reference_levels
 from glmnet_bridge.fitting.effects import Effects, GroupingEffects
-from glmnet_bridge.formula.layout import RandomTerm
+from glmnet_bridge.formula.terms.layout import RandomTerm
 from glmnet_bridge.linalg.absorption import AbsorbedFactor
 from glmnet_bridge.linalg.covariance import LowRankCovariance
 from glmnet_bridge.linalg.crossed import Levels, redundant_columns

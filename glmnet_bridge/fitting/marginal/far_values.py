@@ -7,7 +7,7 @@ into the hundreds, where a likelihood is flat on one side and overflows on the o
 from collections.abc import Sequence
 
 from glmnet_bridge.errors import DataError
-from glmnet_bridge.formula.smooths import SmoothTerm
+from glmnet_bridge.formula.terms.smooths import SmoothTerm
 from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.solvers.objective import Status
 

@@ -21,7 +21,7 @@ from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.absorbed.effects import AbsorbedLevels
 from glmnet_bridge.fitting.effects import Effects, GroupingEffects, level_codes
-from glmnet_bridge.formula.layout import RandomTerm
+from glmnet_bridge.formula.terms.layout import RandomTerm
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.predictors.joint_design import GroupedBlock
 

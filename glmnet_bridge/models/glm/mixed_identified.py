@@ -28,7 +28,7 @@ from glmnet_bridge.fitting.marginal.random_effects import (
     whitener_of,
 )
 from glmnet_bridge.formula import ModelFrame
-from glmnet_bridge.formula.layout import RandomTerm
+from glmnet_bridge.formula.terms.layout import RandomTerm
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.threads import row_chunks
 

@@ -10,8 +10,8 @@ from glmnet_bridge.fitting.marginal.random_effects import n_predictors_with_rand
 from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.fitting.shape import has_free_shape
 from glmnet_bridge.fitting.training import Training
-from glmnet_bridge.formula.layout import RandomTerm
-from glmnet_bridge.inference.robust import LEVERAGE_POWERS
+from glmnet_bridge.formula.terms.layout import RandomTerm
+from glmnet_bridge.inference.covariance.robust import LEVERAGE_POWERS
 from glmnet_bridge.models.glm.mixed_identified import check_identified
 
 _MOST_NODES, _MOST_EFFECTS = 100, 12

@@ -5,7 +5,7 @@ from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.firth import check_firth
 from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.fitting.training import Training
-from glmnet_bridge.inference.robust import LEVERAGE_POWERS, resolve_cov_type
+from glmnet_bridge.inference.covariance.robust import LEVERAGE_POWERS, resolve_cov_type
 from glmnet_bridge.solvers.control import Control
 
 

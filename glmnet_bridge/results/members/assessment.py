@@ -8,14 +8,14 @@ from glmnet_bridge._typing import TableLike
 from glmnet_bridge.errors import DataError, check_count
 from glmnet_bridge.families.links import RATE_LINKS
 from glmnet_bridge.formula import ModelFrame
-from glmnet_bridge.formula.sampling import warn_of_other_clusters
+from glmnet_bridge.formula.data.sampling import warn_of_other_clusters
 from glmnet_bridge.formula.scenarios import Scenario
-from glmnet_bridge.formula.unseen import Unseen, check_unseen
-from glmnet_bridge.inference.one_way import one_way_table
-from glmnet_bridge.inference.rating_factors import Base, Grids, rating_factors
-from glmnet_bridge.inference.relativities import Tariff
+from glmnet_bridge.formula.terms.unseen import Unseen, check_unseen
+from glmnet_bridge.inference.rating.one_way import one_way_table
+from glmnet_bridge.inference.rating.rating_factors import Base, Grids, rating_factors
+from glmnet_bridge.inference.rating.relativities import Tariff
 from glmnet_bridge.inference.scored import Scored, scored_columns
-from glmnet_bridge.inference.wald import critical_value
+from glmnet_bridge.inference.tests.wald import critical_value
 from glmnet_bridge.results.fitted import FittedModel
 from glmnet_bridge.results.members.predictions import PredictionMembers
 from glmnet_bridge.results.new_rows import rows_to_score, warn_of_gaps

@@ -15,12 +15,12 @@ from glmnet_bridge.errors import (
     warn,
 )
 from glmnet_bridge.formula.constraints import Hypothesis
-from glmnet_bridge.inference import hypotheses
 from glmnet_bridge.inference.coefficients import Coefficients
-from glmnet_bridge.inference.hypotheses import JointTest
-from glmnet_bridge.inference.profile import profile_limits
 from glmnet_bridge.inference.ratios import CoefficientScale
-from glmnet_bridge.inference.wald import critical_value
+from glmnet_bridge.inference.tests import hypotheses
+from glmnet_bridge.inference.tests.hypotheses import JointTest
+from glmnet_bridge.inference.tests.profile import profile_limits
+from glmnet_bridge.inference.tests.wald import critical_value
 from glmnet_bridge.results.fitted import FittedModel
 from glmnet_bridge.results.parts.linear import LinearPart
 from glmnet_bridge.results.parts.penalised import PenalisedPart

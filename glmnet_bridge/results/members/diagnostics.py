@@ -7,9 +7,10 @@ import pandas as pd
 
 from glmnet_bridge._typing import Seed, TableLike
 from glmnet_bridge.errors import DataError
-from glmnet_bridge.inference import adequacy, goodness
-from glmnet_bridge.inference.influence import Influence, inflation_factors
-from glmnet_bridge.inference.quantile import quantile_residuals
+from glmnet_bridge.inference import goodness
+from glmnet_bridge.inference.diagnostics import adequacy
+from glmnet_bridge.inference.diagnostics.influence import Influence, inflation_factors
+from glmnet_bridge.inference.diagnostics.quantile import quantile_residuals
 from glmnet_bridge.results.members.coefficients import CoefficientMembers
 
 

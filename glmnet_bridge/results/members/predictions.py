@@ -13,11 +13,11 @@ from glmnet_bridge.families.links import RATE_LINKS, Link
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula import DesignSpec, ModelFrame, NewRows
 from glmnet_bridge.formula.other_rows import rows_to_average
-from glmnet_bridge.formula.unseen import Unseen, check_unseen
-from glmnet_bridge.inference.effects import Question
-from glmnet_bridge.inference.marginal import Margins
+from glmnet_bridge.formula.terms.unseen import Unseen, check_unseen
+from glmnet_bridge.inference.effects.averages import Question
+from glmnet_bridge.inference.effects.marginal import Margins
+from glmnet_bridge.inference.effects.terms import term_table
 from glmnet_bridge.inference.prediction import Prediction
-from glmnet_bridge.inference.terms import term_table
 from glmnet_bridge.inference.two_part import log_mean_errors
 from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.directions import drift

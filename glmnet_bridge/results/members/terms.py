@@ -15,13 +15,13 @@ from glmnet_bridge.fitting.glm import QUIETLY
 from glmnet_bridge.fitting.linear import fit_widened
 from glmnet_bridge.formula.other_rows import rows_to_average
 from glmnet_bridge.formula.writing import with_curves
-from glmnet_bridge.inference import nonlinearity, submodels
-from glmnet_bridge.inference.anova import deviance_tests, type_two
-from glmnet_bridge.inference.hypotheses import JointTest, upper_tail
-from glmnet_bridge.inference.interactions import finer_sizes, pair_table, unjoined_pairs
-from glmnet_bridge.inference.parallel import parallel_lines_test
-from glmnet_bridge.inference.score import NullFit
-from glmnet_bridge.inference.surface_interactions import Decomposition
+from glmnet_bridge.inference.effects.surface_interactions import Decomposition
+from glmnet_bridge.inference.tests import nonlinearity, submodels
+from glmnet_bridge.inference.tests.anova import deviance_tests, type_two
+from glmnet_bridge.inference.tests.hypotheses import JointTest, upper_tail
+from glmnet_bridge.inference.tests.interactions import finer_sizes, pair_table, unjoined_pairs
+from glmnet_bridge.inference.tests.parallel import parallel_lines_test
+from glmnet_bridge.inference.tests.score import NullFit
 from glmnet_bridge.linalg.blas_threads import serial_blas
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.results.members.coefficients import CoefficientMembers, warn_of_failed_refits

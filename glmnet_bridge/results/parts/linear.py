@@ -18,18 +18,19 @@ from glmnet_bridge.fitting.null import null_deviance
 from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import DesignSpec, ModelFrame
-from glmnet_bridge.inference import goodness, submodels
+from glmnet_bridge.inference import goodness
 from glmnet_bridge.inference.coefficients import Coefficients, shown_params
+from glmnet_bridge.inference.covariance.robust import Sandwich
+from glmnet_bridge.inference.covariance.satterthwaite import Satterthwaite
+from glmnet_bridge.inference.effects.marginal import Margins
+from glmnet_bridge.inference.effects.surface import Surface, Uncertainty
 from glmnet_bridge.inference.goodness import Goodness
-from glmnet_bridge.inference.marginal import Margins
 from glmnet_bridge.inference.prediction import linear_variances
 from glmnet_bridge.inference.ratios import CoefficientScale
-from glmnet_bridge.inference.robust import Sandwich
-from glmnet_bridge.inference.satterthwaite import Satterthwaite
-from glmnet_bridge.inference.score import NullFit
 from glmnet_bridge.inference.summary import Table, format_count
-from glmnet_bridge.inference.surface import Surface, Uncertainty
-from glmnet_bridge.inference.wald import wald_frame
+from glmnet_bridge.inference.tests import submodels
+from glmnet_bridge.inference.tests.score import NullFit
+from glmnet_bridge.inference.tests.wald import wald_frame
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.results.caching import once_per_fit
 from glmnet_bridge.results.cautions import Caution, weight_cautions

@@ -11,7 +11,7 @@ from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.firth import firth_applies
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.inference.coefficients import Coefficients
-from glmnet_bridge.inference.robust import Sandwich
+from glmnet_bridge.inference.covariance.robust import Sandwich
 from glmnet_bridge.results.cautions import (
     MOST_NAMES,
     Caution,

@@ -7,9 +7,9 @@ import numpy as np
 
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.matched import fitted_family, fitted_rows
-from glmnet_bridge.inference import robust
-from glmnet_bridge.inference.leverage import glm_scores
-from glmnet_bridge.inference.robust import Sandwich
+from glmnet_bridge.inference.covariance import robust
+from glmnet_bridge.inference.covariance.leverage import glm_scores
+from glmnet_bridge.inference.covariance.robust import Sandwich
 from glmnet_bridge.likelihoods.matched import MatchedSets
 from glmnet_bridge.linalg.covariance import DenseCovariance, LowRankCovariance
 from glmnet_bridge.linalg.design import Design

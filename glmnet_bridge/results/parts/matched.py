@@ -11,10 +11,10 @@ from glmnet_bridge.errors import DataWarning, listed, warn
 from glmnet_bridge.families import Gaussian
 from glmnet_bridge.fitting.matched import fitted_observations
 from glmnet_bridge.formula import NewRows
-from glmnet_bridge.formula.layout import RandomTerm
-from glmnet_bridge.formula.rows import Rows
-from glmnet_bridge.formula.unseen import Unseen
-from glmnet_bridge.inference.surface import Relative, Surface
+from glmnet_bridge.formula.data.rows import Rows
+from glmnet_bridge.formula.terms.layout import RandomTerm
+from glmnet_bridge.formula.terms.unseen import Unseen
+from glmnet_bridge.inference.effects.surface import Relative, Surface
 from glmnet_bridge.likelihoods.matched import Sets
 from glmnet_bridge.linalg.directions import LEAST_SHIFT, displacement
 from glmnet_bridge.linalg.observations import first_rows

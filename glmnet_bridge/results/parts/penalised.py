@@ -11,9 +11,9 @@ from glmnet_bridge.errors import check_flag
 from glmnet_bridge.fitting.path.fit import PathPoint, estimate_path, own_coefs, shown_coefs
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.inference.baselines import baseline_notes
+from glmnet_bridge.inference.effects.surface import Surface
 from glmnet_bridge.inference.ratios import CoefficientScale
 from glmnet_bridge.inference.summary import Table, format_count, format_number
-from glmnet_bridge.inference.surface import Surface
 from glmnet_bridge.predictors.linear import LinearPredictor
 from glmnet_bridge.results.caching import once_per_fit
 from glmnet_bridge.results.cautions import Caution

@@ -13,9 +13,9 @@ from glmnet_bridge.families import Family
 from glmnet_bridge.families.links import PROBABILITY_LINKS, RATIO_LINKS
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula import DesignSpec
-from glmnet_bridge.formula.smooths import SmoothTerm
-from glmnet_bridge.inference.smooths import SmoothTest, SmoothTests
+from glmnet_bridge.formula.terms.smooths import SmoothTerm
 from glmnet_bridge.inference.summary import Table, format_number, format_pvalue
+from glmnet_bridge.inference.tests.smooths import SmoothTest, SmoothTests
 from glmnet_bridge.linalg.bsplines import BSplines
 from glmnet_bridge.linalg.covariance import Covariance
 from glmnet_bridge.linalg.design import Design

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from glmnet_bridge.inference.smooths import SmoothTests, smooth_tests
 from glmnet_bridge.inference.summary import Table
+from glmnet_bridge.inference.tests.smooths import SmoothTests, smooth_tests
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.results.caching import once_per_fit
 from glmnet_bridge.results.cautions import Caution

@@ -13,9 +13,9 @@ from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.estimate import Variances
 from glmnet_bridge.fitting.marginal.random_effects import n_predictors_with_random_effects
 from glmnet_bridge.formula import DesignSpec
-from glmnet_bridge.formula.layout import RandomTerm
+from glmnet_bridge.formula.terms.layout import RandomTerm
 from glmnet_bridge.inference.summary import Table, format_count, format_number
-from glmnet_bridge.inference.wald import critical_value
+from glmnet_bridge.inference.tests.wald import critical_value
 
 #: The variance of the error of the latent variable that a binary or ordinal response cuts up.
 _SINGULAR = 1e-10

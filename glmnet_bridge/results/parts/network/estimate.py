@@ -20,8 +20,8 @@ from glmnet_bridge.fitting.network.tuning import Candidate, Choice, map_fits
 from glmnet_bridge.fitting.network.widening import grow, pilot_of
 from glmnet_bridge.fitting.shape import has_free_shape, shape_likelihood, with_first_shape
 from glmnet_bridge.fitting.training import Training
-from glmnet_bridge.inference.laplace import MOST_PARAMS_FOR_MATRICES, approximate
-from glmnet_bridge.inference.robust import Sandwich
+from glmnet_bridge.inference.covariance.laplace import MOST_PARAMS_FOR_MATRICES, approximate
+from glmnet_bridge.inference.covariance.robust import Sandwich
 from glmnet_bridge.linalg.covariance import Covariance
 from glmnet_bridge.linalg.observations import Dataset
 from glmnet_bridge.linalg.threads import serial_blas

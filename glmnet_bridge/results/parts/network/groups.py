@@ -7,9 +7,9 @@ from typing import NamedTuple, cast
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula import DesignSpec
-from glmnet_bridge.inference.effects import Averages
-from glmnet_bridge.inference.gradients import Source
-from glmnet_bridge.inference.marginal import Margins, Measured
+from glmnet_bridge.inference.effects.averages import Averages
+from glmnet_bridge.inference.effects.gradients import Source
+from glmnet_bridge.inference.effects.marginal import Margins, Measured
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.predictors.base import Differentiable, FittedPredictor
 from glmnet_bridge.results.parts.network.mixed_estimate import fixed_part

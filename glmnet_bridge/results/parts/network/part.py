@@ -18,12 +18,17 @@ from glmnet_bridge.fitting.network.options import STOCHASTIC, Options
 from glmnet_bridge.fitting.options import GLMOptions, default_method
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import DesignSpec, ModelFrame
-from glmnet_bridge.inference import laplace, prediction
-from glmnet_bridge.inference.importance import Variables, describe_variables, without_pooled_labels
-from glmnet_bridge.inference.marginal import Margins, chord_notes
+from glmnet_bridge.inference import prediction
+from glmnet_bridge.inference.covariance import laplace
+from glmnet_bridge.inference.effects.importance import (
+    Variables,
+    describe_variables,
+    without_pooled_labels,
+)
+from glmnet_bridge.inference.effects.marginal import Margins, chord_notes
+from glmnet_bridge.inference.effects.surface import Surface, Uncertainty
 from glmnet_bridge.inference.summary import Table
-from glmnet_bridge.inference.surface import Surface, Uncertainty
-from glmnet_bridge.inference.wald import critical_value, wald_frame
+from glmnet_bridge.inference.tests.wald import critical_value, wald_frame
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.predictors.blend import KINDS
 from glmnet_bridge.predictors.network import Architecture, EncodedNetwork, Network

@@ -4,7 +4,7 @@ from glmnet_bridge.fitting.ensemble.fit import EnsembleEstimate
 from glmnet_bridge.fitting.network.descent import Rule
 from glmnet_bridge.fitting.network.options import Options
 from glmnet_bridge.fitting.network.tuning import Candidate, Choice
-from glmnet_bridge.inference.importance import VariableRow, Variables
+from glmnet_bridge.inference.effects.importance import VariableRow, Variables
 from glmnet_bridge.predictors.blend import Blend
 from glmnet_bridge.predictors.encoding import Encoding
 from glmnet_bridge.predictors.inputs import Scaling

@@ -1,0 +1,1 @@
+"""Tables and columns of any library, and the rows of them that are used."""

@@ -1,0 +1,167 @@
+"""The one mask that says which rows are used, and the checks on the numbers in them."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from glmnet_bridge._typing import Array, Floats, Indices, Mask
+from glmnet_bridge.errors import DataError, listed
+from glmnet_bridge.formula.data.columns import CODED, Column
+from glmnet_bridge.formula.data.tables import Source
+from glmnet_bridge.linalg.columns import ColumnSummary, summarise
+
+# Sums of squares of anything within these bounds neither overflow nor vanish.
+_LARGEST, _SMALLEST = 1e100, 1e-100
+
+
+class Rows:
+    """The rows of a source that are used: those at `kept`, or all if that is None."""
+
+    def __init__(self, source: Source, kept: Indices | None = None) -> None:
+        self.source = source
+        self.kept = kept
+        self.n = len(source.index) if kept is None else len(kept)
+        self.n_missing = 0
+        self.n_zero_weight = 0
+        self.ordinary: set[str] = set()  # columns known to be finite and of a workable size
+        self.computed: dict[object, Any] = {}  # shared by learning and building
+        #: If levels that a factor has not seen are to pass as its reference, where each had them.
+        self.unseen: dict[str, Mask] | None = None
+
+    def column(self, name: str) -> Column:
+        return self._used(self.source.columns[name])
+
+    def coded(self, name: str) -> Column:
+        if name not in self.computed:
+            self.computed[name] = self.column(name).coded()
+        return self.computed[name]
+
+    def argument(self, name: str) -> Column | None:
+        column = self.source.arguments.get(name)
+        return None if column is None else self._used(column)
+
+    def _used(self, column: Column) -> Column:
+        return column if self.kept is None else column.take(self.kept)
+
+    def positions(self, among_used: Array) -> Indices:
+        """Turn positions among the used rows into positions in the source."""
+        return among_used if self.kept is None else self.kept[among_used]
+
+    @property
+    def nobs(self) -> float:
+        """The number of observations that the rows stand for."""
+        repeats = self.argument("freq_weights")
+        return self.n if repeats is None else float(repeats.floats().sum())
+
+    def repeated(self) -> "Rows":
+        """Return each row as often as its frequency weight says."""
+        repeats = self.argument("freq_weights")
+        if repeats is None:
+            return self
+        positions = np.repeat(np.arange(self.n), repeats.floats().astype(np.int64))
+        return Rows(self.source, self.positions(positions))
+
+    def drop_weightless(self, weightless: Mask) -> None:
+        if weightless.any():
+            self.kept = self.positions(np.flatnonzero(~weightless))
+            self.n_zero_weight += self.n - len(self.kept)
+            self.n = len(self.kept)
+            self.computed.clear()
+
+    def where(self, marked: Mask) -> str:
+        """Say which of the used rows are marked, for a message."""
+        at = self.positions(np.flatnonzero(marked))
+        labels = ", ".join(map(repr, self.source.index[at[:3]].tolist()))
+        if len(at) == 1:
+            return f"row {labels}"
+        return f"{len(at):,} rows ({labels}{', ...' * (len(at) > 3)})"
+
+
+#: Runs a function on the rows of each partition, and lists the findings.
+Gather = Callable[[Callable[[Rows], Any]], list[Any]]
+
+
+def complete_rows(source: Source, missing: str = "drop", among: Mask | None = None) -> Rows:
+    """Find the rows, `among` some or all, that have a value in every column and row argument."""
+    floats = {
+        name: column.values
+        for name, column in source.columns.items()
+        if column.dtype == "float" and column.values.ndim == 1
+    }
+    summaries = dict(zip(floats, summarise(list(floats.values())), strict=True))
+    gaps: Mask | None = None
+    holed = []
+    for group in (source.columns, source.arguments):
+        for name, column in group.items():
+            if group is source.columns and name in summaries and not summaries[name].n_missing:
+                continue
+            if (absent := column.missing()) is not None and among is not None:
+                absent = absent & among if (absent & among).any() else None
+            if absent is not None:
+                gaps = absent if gaps is None else gaps | absent
+                holed.append(name)
+    if gaps is not None and missing == "raise":
+        raise DataError(
+            f"Values of {listed(holed)} are missing in {Rows(source).where(gaps)}. "
+            "Fill them in, or pass missing='drop'."
+        )
+    unused = gaps if among is None else ~among if gaps is None else gaps | ~among
+    rows = Rows(source, None if unused is None else np.flatnonzero(~unused))
+    rows.n_missing = 0 if gaps is None else int(np.count_nonzero(gaps))
+    rows.ordinary = {name for name, summary in summaries.items() if _is_ordinary(summary)}
+    return rows
+
+
+def _is_ordinary(summary: ColumnSummary) -> bool:
+    largest = summary.largest
+    return not summary.n_infinite and (_SMALLEST <= largest <= _LARGEST or largest == 0)
+
+
+def check_numbers(name: str, values: Array, rows: Rows, any_size: bool = False) -> None:
+    """Refuse values on the used rows that are not finite, or too large or small to fit with."""
+    if values.dtype.kind != "f":
+        return
+    parts: Iterable[Array] = [values] if values.ndim == 1 else values.T
+    for part, summary in zip(parts, summarise(list(parts)), strict=True):
+        if summary.n_missing or summary.n_infinite:
+            what = "NaN" if summary.n_missing else "infinite"
+            where = rows.where(np.isnan(part) if summary.n_missing else np.isinf(part))
+            raise DataError(
+                f"{name!r} is {what} in {where}, where no value is missing. "
+                "Change the term, or correct or remove those rows."
+            )
+        if not (any_size or _is_ordinary(summary)):
+            raise DataError(
+                f"The largest magnitude in {name!r} is {summary.largest:.3g}, outside the range "
+                f"{_SMALLEST:g} to {_LARGEST:g} that can be fitted. Rescale it."
+            )
+
+
+def numeric_argument(rows: Rows, name: str, given_as: str | None) -> Floats | None:
+    """Return weights, freq_weights, offset or exposure on the used rows, once checked."""
+    column = rows.argument(name)
+    if column is None:
+        return None
+    label = f"{name}={given_as!r}" if given_as else name
+    is_instant = column.dates is not None and column.dates.dtype.kind == "M"
+    if rows.n and (column.dtype in CODED or column.values.ndim > 1 or is_instant):
+        held = f", not labels such as {listed(column.levels[:3])}" if column.levels else ""
+        raise DataError(f"{label} must be one number for each row{held}.")
+    values = np.ascontiguousarray(column.values, dtype=np.float64)
+    check_numbers(given_as or name, values, rows, any_size=name == "offset")
+    if name == "exposure" and (values <= 0).any():
+        raise DataError(
+            f"{label} must be positive, as its log is the offset, but is not in "
+            f"{rows.where(values <= 0)}. Remove those rows."
+        )
+    if name.endswith("weights") and (values < 0).any():
+        raise DataError(
+            f"{label} is negative in {rows.where(values < 0)}. Weights must be zero or more."
+        )
+    if name == "freq_weights" and (fractional := values != np.rint(values)).any():
+        raise DataError(
+            f"{label} counts rows, but is not a whole number in {rows.where(fractional)}. "
+            "For other kinds of weight, pass weights=."
+        )
+    return values

@@ -1,0 +1,153 @@
+"""How the rows were drawn: in clusters, perhaps of several kinds, or by a survey's design."""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Floats, Indices, Mask, RowValues
+from glmnet_bridge.errors import DataError, DataWarning, listed, warn
+from glmnet_bridge.formula.data.rows import Rows, numeric_argument
+from glmnet_bridge.formula.data.tables import Source, Table
+from glmnet_bridge.linalg.grouped import crossed_codes
+
+_OTHER_WAY = "cluster "  # and a number, among the names of the row arguments
+_MOST_WAYS = 6
+
+
+def is_survey(arguments: Collection[str]) -> bool:
+    return "survey_weights" in arguments or "survey_strata" in arguments
+
+
+def is_of_design(argument: str) -> bool:
+    """Say whether a row argument only chooses or groups the training rows."""
+    return argument.startswith("cluster") or argument in ("survey_strata", "subset")
+
+
+def with_ways(given: Mapping[str, RowValues], table: Table) -> dict[str, RowValues]:
+    """Give each of a list of columns in ``cluster=`` a row argument of its own."""
+    names = given.get("cluster")
+    if not (isinstance(names, list | tuple) and names and all(isinstance(n, str) for n in names)):
+        return dict(given)
+    if len(names) == len(table.index) and not all(name in table for name in set(names)):
+        return dict(given)  # a label for each row
+    if len(names) > _MOST_WAYS or len(set(names)) < len(names):
+        raise DataError(
+            f"cluster= takes a label for each of the {len(table.index):,} rows, or the names of up "
+            f"to {_MOST_WAYS} different columns; got {listed(names)}."
+        )
+    others = {f"{_OTHER_WAY}{at}": name for at, name in enumerate(names[1:], 2)}
+    return {**given, "cluster": names[0], **others}
+
+
+def check_design(arguments: Collection[str]) -> None:
+    if not is_survey(arguments):
+        return
+    if others := [f"{name}=" for name in ("weights", "freq_weights") if name in arguments]:
+        raise ValueError(f"A survey's rows have only survey_weights=. Leave {others[0]} out.")
+    if any(name.startswith(_OTHER_WAY) for name in arguments):
+        raise ValueError(
+            "In a survey, cluster= is one column: the first-stage sampling unit. Its variance "
+            "takes in that of any later stages."
+        )
+
+
+def warn_of_other_clusters(arguments: Mapping[str, str | None], what_is: str) -> None:
+    """Say that something can use only the first of several clusterings."""
+    if others := [value for name, value in arguments.items() if name.startswith(_OTHER_WAY)]:
+        warn(
+            f"{what_is} by {arguments['cluster']!r} alone, with no allowance for {listed(others)}, "
+            "so the result may be too sure. Put first in cluster= the one that matters most.",
+            DataWarning,
+        )
+
+
+def in_subset(source: Source) -> Mask | None:
+    """Return which rows ``subset=`` chooses. One whose answer is missing is not among them."""
+    if (column := source.arguments.get("subset")) is None:
+        return None
+    gaps = column.missing()
+    answers = np.asarray(
+        (column if gaps is None else column.take(np.flatnonzero(~gaps))).to_pandas()
+    )
+    if answers.ndim > 1 or not set(pd.unique(answers)) <= {0, 1}:
+        raise DataError("subset= must be True or False for each row, as data['age'] >= 65 is.")
+    chosen = np.zeros(len(source.index), bool)
+    chosen[slice(None) if gaps is None else ~gaps] = answers
+    if not chosen.any():
+        raise DataError("subset= is true in no row, so there is nothing to fit.")
+    return chosen
+
+
+def survey_weights(rows: Rows, given_as: str | None) -> Floats | None:
+    """Return them with a mean of 1, so that a deviance is on the scale of the sample."""
+    weights = numeric_argument(rows, "survey_weights", given_as)
+    return None if weights is None or not rows.n else weights / weights.mean()
+
+
+def cluster_codes(rows: Rows) -> Indices | None:
+    """Number the clusters. A survey's are within strata, and without any are its rows."""
+    codes = _codes(rows, "cluster")
+    if not is_survey(rows.source.arguments):
+        return codes
+    if codes is None:
+        return np.arange(rows.n)
+    strata = _codes(rows, "survey_strata")
+    return codes if strata is None else crossed_codes(strata, codes)
+
+
+def other_cluster_codes(rows: Rows) -> Indices | None:
+    """Return a column for each set of the ways of clustering, crossed, but for the first alone.
+
+    Counting from 2, the bits of a column's number say which ways it has.
+    """
+    names = [name for name in rows.source.arguments if name.startswith("cluster")]
+    sets: list[Indices] = []
+    for name in sorted(names) if len(names) > 1 else ():
+        own = rows.argument(name).group_codes()  # type: ignore[union-attr]
+        sets += [own, *[crossed_codes(each, own) for each in sets]]
+    return np.array(sets[1:]).T if sets else None
+
+
+def survey_strata(rows: Rows) -> Indices | None:
+    """Return each row's stratum, and how many units that has in the whole table.
+
+    Units count whether or not the fit uses their rows, since how many fall in a domain is chance.
+    """
+    source = rows.source
+    if not is_survey(source.arguments):
+        return None
+    columns = (
+        source.arguments.get(name) for name in ("cluster", "survey_strata", "survey_weights")
+    )
+    gaps = [gap for each in columns if each is not None and (gap := each.missing()) is not None]
+    whole = Rows(source, np.flatnonzero(~np.any(gaps, axis=0)) if gaps else None)
+    units, strata = cluster_codes(whole), _codes(whole, "survey_strata")
+    assert units is not None
+    strata = np.zeros(whole.n, np.int64) if strata is None else strata
+    of_units = np.zeros(units.max(initial=-1) + 1, np.int64)
+    of_units[units] = strata
+    table = np.zeros((len(source.index), 2), np.int64)
+    table[whole.positions(np.arange(whole.n))] = np.c_[strata, np.bincount(of_units)[strata]]
+    return table if rows.kept is None else table[rows.kept]
+
+
+def refuse_lonely_units(rows: Rows, strata: Indices | None) -> None:
+    if strata is None or not len(lonely := np.flatnonzero(strata[:, 1] < 2)):
+        return
+    if (column := rows.argument("survey_strata")) is None:
+        raise DataError("cluster= has only one value, and a survey's errors need at least two.")
+    labels = pd.unique(np.asarray(column.take(lonely).to_pandas())).tolist()
+    raise DataError(
+        f"These of survey_strata= have only one sampling unit, so their variance is unknown: "
+        f"{listed(labels)}. Merge each with a similar stratum, which errs on the side of caution. "
+        "If rows were removed to study a subgroup, pass the whole table and subset=."
+    )
+
+
+def _codes(rows: Rows, name: str) -> Indices | None:
+    if (column := rows.argument(name)) is None:
+        return None
+    if column.values.ndim > 1:
+        raise DataError(f"{name}= must be one label for each row.")
+    return column.group_codes()

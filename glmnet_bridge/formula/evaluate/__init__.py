@@ -1,0 +1,1 @@
+"""Running the Python code between a formula's operators."""

@@ -1,0 +1,146 @@
+"""R's natural splines and orthogonal polynomials, as transforms that give R's own columns."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats, Operand, Plain
+from glmnet_bridge.formula.evaluate.extent import Extent
+from glmnet_bridge.formula.evaluate.operands import days_of, numbers_of
+from glmnet_bridge.linalg.bsplines import BSplines
+
+_MOST_DEGREE = 30
+
+
+def _whole(name: str, value: object, most: float = np.inf) -> int:
+    if not (isinstance(value, Integral) and 1 <= int(value) <= most):
+        limit = "at least 1" if most == np.inf else f"from 1 to {most}"
+        raise ValueError(f"{name} must be a whole number, {limit}; got {value!r}")
+    return int(value)
+
+
+def _finite_column(x: Operand) -> Floats:
+    values = numbers_of(x)
+    if values.ndim > 1 or not np.isfinite(values).all():
+        raise ValueError("its argument must be one finite number in every row")
+    return values
+
+
+class NaturalSpline:
+    """``ns(x, df=None, knots=None, intercept=False, boundary_knots=None)``."""
+
+    def extent(
+        self, x: Operand, df: Operand = None, knots: Operand = None, *_: object, **__: object
+    ) -> Extent:
+        return Extent(np.size(x), _whole("df", np.size(knots) if df is None else df), squared=True)
+
+    def observe(
+        self,
+        x: Operand,
+        df: Operand = None,
+        knots: Operand = None,
+        intercept: bool = False,
+        boundary_knots: Operand = None,
+    ) -> tuple[Floats, dict[str, Any]]:
+        if df is not None and knots is not None:
+            raise ValueError("give df or knots, not both")
+        x, count = _finite_column(x), 0 if df is None else _whole("df", df) - 1 - bool(intercept)
+        options = {"count": max(count, 0), "intercept": bool(intercept)}
+        options |= {"knots": days_of(knots), "ends": days_of(boundary_knots)}
+        return (x if count > 0 else np.array([x.min(), x.max()])), options
+
+    def merge(self, findings: list[tuple[Floats, dict[str, Any]]]) -> dict[str, Plain]:
+        x, options = np.concatenate([each for each, _ in findings]), findings[0][1]
+        ends = np.sort((x.min(), x.max()) if options["ends"] is None else options["ends"])
+        if ends.shape != (2,) or not ends[0] < ends[1]:
+            raise ValueError("its argument is constant, or boundary_knots is not two numbers")
+        inner = options["knots"]
+        if inner is None:
+            shares = np.linspace(0, 1, options["count"] + 2)[1:-1]
+            inner = np.quantile(x[(x >= ends[0]) & (x <= ends[1])], shares)
+        elif not ((ends[0] < np.asarray(inner)) & (np.asarray(inner) < ends[1])).all():
+            raise ValueError(f"knots must lie between {ends[0]:g} and {ends[1]:g}")
+        inner = np.sort(np.ravel(inner)).astype(np.float64)
+        # Ties can put a quantile on an end, where it would add nothing to the basis.
+        knots = np.r_[ends[0], inner[(inner > ends[0]) & (inner < ends[1])], ends[1]]
+        splines, first = BSplines(knots), 1 - options["intercept"]
+        curvatures = splines.at(np.array([0.0, 1.0]), 2)[:, first:]
+        columns = np.linalg.qr(curvatures.T, "complete")[0][:, 2:]
+        return {"knots": knots, "columns": np.pad(columns, [(first, 0), (0, 0)])}
+
+    def apply(self, state: dict[str, Plain], x: Operand, *_: object, **__: object) -> Floats:
+        from scipy.interpolate import BSpline
+
+        knots = state["knots"]
+        unit = (numbers_of(x) - knots[0]) / (knots[-1] - knots[0])
+        curve = BSpline(BSplines(knots).sequence, state["columns"].copy(), 3)
+        values, outside = curve(inside := np.clip(unit, 0, 1)), np.flatnonzero(unit != inside)
+        values[outside] += (unit - inside)[outside, None] * curve(inside[outside], 1)
+        return _as_factor(values)
+
+
+class Polynomial:
+    """``poly(x, degree=1, raw=False)``.
+
+    A partition reports the Gaussian quadrature of its values: a few points that have their moments.
+    """
+
+    def extent(self, x: Operand, *others: Operand, **options: Operand) -> Extent:
+        degree = others[0] if others else options.get("degree", 1)
+        if np.ndim(degree):
+            raise ValueError("it takes one variable. For two, write poly(x, 2) * poly(z, 2)")
+        return Extent(np.size(x), _whole("degree", degree, _MOST_DEGREE))
+
+    def observe(self, x: Operand, degree: int = 1, raw: bool = False) -> tuple[Any, ...]:
+        from scipy.linalg import eigh_tridiagonal
+
+        x = _finite_column(x)
+        centre = x.mean()
+        middles, sizes = _recurrence(x - centre, np.ones(len(x)), 0 if raw else degree)
+        points, vectors = eigh_tridiagonal(middles, sizes[1:])
+        return points + centre, len(x) * vectors[0] ** 2, degree, raw
+
+    def merge(self, findings: Sequence[tuple[Any, ...]]) -> dict[str, Plain]:
+        points, weights, (degree, *_), (raw, *_) = zip(*findings, strict=True)
+        if raw:
+            return {"degree": int(degree)}
+        x, counts = np.concatenate(points), np.concatenate(weights)
+        centre = float(np.average(x, weights=counts))
+        middles, sizes = _recurrence(x - centre, counts, degree)
+        if len(sizes) <= degree:
+            raise ValueError("degree must be less than the number of distinct values")
+        return {"middles": middles + centre, "sizes": sizes}
+
+    def apply(self, state: dict[str, Plain], x: Operand, *_: object, **__: object) -> Floats:
+        x = numbers_of(x)
+        if "degree" in state:
+            return _as_factor(x[:, None] ** np.arange(1, state["degree"] + 1))
+        middles, sizes = state["middles"], state["sizes"]
+        rows = [np.zeros(len(x)), np.full(len(x), 1 / sizes[0])]
+        for at in range(len(sizes) - 1):
+            rows.append(((x - middles[at]) * rows[-1] - sizes[at] * rows[-2]) / sizes[at + 1])
+        return _as_factor(np.array(rows[2:]).T)
+
+
+def _recurrence(x: Floats, weights: Floats, degree: int) -> tuple[Floats, Floats]:
+    """Return the terms of the orthonormal polynomials' recurrence, as far as they exist."""
+    rows, sizes, middles = [np.sqrt(weights / weights.sum())], [np.sqrt(weights.sum())], []
+    while True:
+        following = x * rows[-1]
+        middles.append(following @ rows[-1])
+        if len(rows) > degree:
+            break
+        before = np.linalg.norm(following)
+        for row in rows + rows:  # twice, or rounding would undo their orthogonality
+            following -= (following @ row) * row
+        if (size := np.linalg.norm(following)) <= 1e-9 * before:
+            break
+        rows.append(following / size)
+        sizes.append(size)
+    return np.array(middles), np.array(sizes)
+
+
+def _as_factor(columns: Floats) -> Floats:
+    return columns[:, 0] if columns.shape[1] == 1 else np.asfortranarray(columns)

@@ -1,0 +1,1 @@
+"""A formula's text, read before any value is looked at."""

@@ -1,0 +1,398 @@
+"""Where each term's columns go, what they are called, and how they are made from factors."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glmnet_bridge._typing import Array, Indices
+from glmnet_bridge.errors import DataError, listed
+from glmnet_bridge.formula import _patsy
+from glmnet_bridge.formula.data.levels import label
+from glmnet_bridge.formula.data.rows import Rows
+from glmnet_bridge.formula.syntax.operators import Factors
+from glmnet_bridge.formula.syntax.predictors import Part
+from glmnet_bridge.formula.syntax.random_calls import RandomCall
+from glmnet_bridge.formula.terms.blocks import Block, BlockValues
+from glmnet_bridge.formula.terms.contrasts import Coding, Contrast
+from glmnet_bridge.formula.terms.crossing import Crossing
+from glmnet_bridge.formula.terms.factors import Factor
+from glmnet_bridge.formula.terms.smooths import Smooth, SmoothTerm
+from glmnet_bridge.linalg.blocks import CodedBlock
+from glmnet_bridge.linalg.design import Design
+
+_MOST_SLOPES = 12
+_MOST_CROSSED = 10  # choosing the codings takes time exponential in this
+
+
+class Term(NamedTuple):
+    """A term's factors, by name, the positions of its coefficients, and their linear predictor."""
+
+    factors: Factors
+    positions: range
+    part: int = 0
+
+
+class RandomTerm(NamedTuple):
+    """The columns of `slopes` within each of `n_levels`: all the levels of one, then the next."""
+
+    call: RandomCall
+    slopes: "Layout"
+    start: int
+    n_levels: int
+
+    @property
+    def positions(self) -> range:
+        """Matched sets have no columns, since their effects are conditioned away."""
+        n_columns = 0 if self.call.conditional else self.n_levels * len(self.slopes.column_names)
+        return range(self.start, self.start + n_columns)
+
+
+class Layout(NamedTuple):
+    column_names: tuple[str, ...]
+    terms: dict[str, Term]
+    blocks: tuple[Block, ...]
+    written: tuple[Factors, ...] = ()  # the terms as they were given, if that may be another order
+    compact: bool = True  # see `lay_out`
+    smooths: tuple[SmoothTerm, ...] = ()  # whose columns and terms come last
+    grouped: tuple[RandomTerm, ...] = ()  # whose columns come after those, and are in no `terms`
+    parts: tuple[Part, ...] = ()  # whose parametric columns and terms come before the smooths
+
+    @property
+    def owners(self) -> Indices | None:
+        """The linear predictor of each column, if they have their own."""
+        if not self.parts:
+            return None
+        owners = np.zeros(len(self.column_names), np.int64)
+        for term in self.terms.values():
+            owners[term.positions] = term.part
+        return owners
+
+    @property
+    def intercepts(self) -> list[int]:
+        """The position of each linear predictor's intercept, if it has one."""
+        terms = self.terms.values() if self.parts else itertools.islice(self.terms.values(), 1)
+        return [term.positions.start for term in terms if not term.factors]
+
+    @property
+    def random(self) -> tuple[RandomTerm, ...]:
+        return tuple(term for term in self.grouped if not term.call.absorbed)
+
+    @property
+    def absorbed(self) -> tuple[RandomTerm, ...]:
+        """The groupings of ``absorb=``."""
+        return tuple(
+            term for term in self.grouped if term.call.absorbed and not term.call.conditional
+        )
+
+    @property
+    def absorbs_intercept(self) -> bool:
+        """Whether absorbed effects or matched sets hold the first predictor's intercept."""
+        return any(term.call.absorbed and not term.call.beside_intercept for term in self.grouped)
+
+    @property
+    def matched(self) -> RandomTerm | None:
+        """The sets of a conditional logistic regression."""
+        return next((term for term in self.grouped if term.call.conditional), None)
+
+    @property
+    def n_parametric(self) -> int:
+        return self.smooths[0].start if self.smooths else self.n_fixed
+
+    @property
+    def n_fixed(self) -> int:
+        return self.grouped[0].start if self.grouped else len(self.column_names)
+
+    @property
+    def planned_terms(self) -> tuple[Factors, ...]:
+        """The parametric terms as `lay_out` took them, with any absorbed intercept."""
+        own = (term.factors for term in self.parametric_terms.values() if not term.part)
+        return ((), *own) if self.absorbs_intercept else tuple(own)
+
+    @property
+    def parametric_terms(self) -> dict[str, Term]:
+        return dict(itertools.islice(self.terms.items(), len(self.terms) - len(self.smooths)))
+
+
+class _Levels(NamedTuple):
+    labels: tuple[str, ...]
+    contrast: Contrast
+
+
+_Shapes = Mapping[str, int | _Levels]  # a numeric factor's width, or a categorical's levels
+
+
+def lay_out(
+    terms: tuple[Factors, ...],
+    factors: Mapping[str, Factor],
+    max_columns: int,
+    compact: bool = True,
+    smooths: Sequence[Smooth] = (),
+    parts: Sequence[Part] = (),
+) -> Layout:
+    """Order, code and name the terms as patsy does, then any further parts', then any smooths.
+
+    Unless `compact`, interactions keep a code for every cell. The columns are the same, but a saved
+    model knows its training rows by their blocks, so it must be laid out as it was when fitted.
+    """
+    shapes: Any = tuple(
+        (name, f.width if f.levels is None else _Levels(tuple(map(label, f.levels)), f.contrast))
+        for name, f in factors.items()
+    )
+    hashable = all(factor.contrast.kind != "matrix" for factor in factors.values())
+    lay = _lay_out if hashable else _lay_out.__wrapped__
+    layout = lay(terms, shapes, max_columns, compact)
+    for part in parts:
+        layout = _with_part(layout, part, lay(part.terms, shapes, max_columns, compact))
+    for smooth in smooths:
+        layout = _with_smooth(layout, SmoothTerm.of(smooth, len(layout.column_names), factors))
+    if not layout.column_names:
+        raise DataError("The formula leaves nothing to estimate. Add a term or the intercept.")
+    return layout
+
+
+def with_random(
+    layout: Layout,
+    calls: Sequence[RandomCall],
+    factors: Mapping[str, Factor],
+    n_levels: Mapping[str, int],
+) -> Layout:
+    if any(call.absorbed and not call.beside_intercept for call in calls):
+        layout = _without_intercept(layout)
+    for call in calls:
+        own = {name: factors[name] for term in call.terms for name in term}
+        slopes = lay_out(call.terms, own, _MOST_SLOPES**2)
+        if len(slopes.column_names) > _MOST_SLOPES:
+            raise DataError(
+                f"{call.name} has {len(slopes.column_names):,} effects for each group, over the "
+                f"limit of {_MOST_SLOPES}. For a factor f, write (1 | {call.grouping}:f) instead."
+            )
+        term = RandomTerm(call, slopes, len(layout.column_names), n_levels[call.grouping])
+        # They are shown by grouping and level, so they need no names of their own.
+        names = (*layout.column_names, *[call.name] * len(term.positions))
+        layout = layout._replace(column_names=names, grouped=(*layout.grouped, term))
+    return layout
+
+
+def _without_intercept(layout: Layout) -> Layout:
+    """Leave the intercept to the absorbed effects, with factors still coded as if it were there."""
+    terms = {
+        name: term._replace(positions=range(term.positions.start - 1, term.positions.stop - 1))
+        for name, term in layout.terms.items()
+        if term.factors or term.part
+    }
+    blocks = tuple(block._replace(positions=block.positions - 1) for block in layout.blocks[1:])
+    smooths = tuple(replace(term, start=term.start - 1) for term in layout.smooths)
+    names = layout.column_names[1:]
+    return layout._replace(column_names=names, terms=terms, blocks=blocks, smooths=smooths)
+
+
+def grouping_key(name: str) -> str:
+    """Name a grouping's codes among the factors' values."""
+    return f"| {name}"
+
+
+def _with_part(layout: Layout, part: Part, own: Layout) -> Layout:
+    start, names = len(layout.column_names), tuple(map(part.label, own.column_names))
+    if taken := [name for name in names if name in layout.column_names]:
+        raise DataError(f"Several coefficients would be named {listed(taken)}. Rename the column.")
+    terms = {
+        part.label(name): Term(
+            factors, range(start + at.start, start + at.stop), len(layout.parts) + 1
+        )
+        for name, (factors, at, _) in own.terms.items()
+    }
+    blocks = (block._replace(positions=block.positions + start) for block in own.blocks)
+    return layout._replace(
+        column_names=layout.column_names + names,
+        terms=layout.terms | terms,
+        blocks=(*layout.blocks, *blocks),
+        parts=(*layout.parts, part),
+    )
+
+
+def _with_smooth(layout: Layout, term: SmoothTerm) -> Layout:
+    names = [f"{name}[{at}]" for name, own in term.curves.items() for at in range(len(own))]
+    return layout._replace(
+        column_names=(*layout.column_names, *names),
+        terms=layout.terms
+        | {term.call.name: Term(term.call.factors, term.positions, term.call.part)},
+        smooths=(*layout.smooths, term),
+    )
+
+
+@lru_cache(maxsize=32)
+def _lay_out(
+    terms: tuple[Factors, ...],
+    pairs: tuple[tuple[str, int | _Levels], ...],
+    max_columns: int,
+    compact: bool,
+) -> Layout:
+    shapes = dict(pairs)
+    numbers = [(name,) for name, shape in pairs if shape == 1]
+    if terms == ((), *numbers) and len(terms) <= max_columns and "Intercept" not in shapes:
+        return _plain_layout(terms)
+    plain, coded = set(numbers), list(_coded_terms(terms, shapes))
+    widths = [
+        1 if term in plain else sum(_width(part, shapes) for part in parts) for term, parts in coded
+    ]
+    check_widths([term for term, _ in coded], widths, max_columns)
+    names: list[str] = []
+    blocks: list[Block] = []
+    placed = {}
+    for term, parts in coded:
+        start = len(names)
+        if term in plain:
+            blocks.append(Block(start, ((term[0], None),)))
+            names.append(term[0])
+        else:
+            for part in parts:
+                _add_part(part, shapes, names, blocks, compact)
+        placed[":".join(term) or "Intercept"] = Term(term, range(start, len(names)))
+    if len(set(names)) < len(names):
+        repeated = [name for name, count in Counter(names).items() if count > 1]
+        raise DataError(
+            f"Several coefficients would be named {listed(repeated)}. "
+            "Rename the column, or give its levels one type."
+        )
+    return Layout(tuple(names), placed, tuple(blocks), terms, compact)
+
+
+def _plain_layout(terms: tuple[Factors, ...]) -> Layout:
+    """Lay out the intercept and single numeric columns, of which there may be many thousands."""
+    names = ("Intercept", *(name for (name,) in terms[1:]))
+    spans = map(range, itertools.count(), itertools.count(1))
+    slopes = [Block(at, ((name, None),)) for at, name in enumerate(names[1:], 1)]
+    placed = dict(zip(names, map(Term, terms, spans), strict=True))
+    return Layout(names, placed, (Block(0, ()), *slopes))
+
+
+def check_widths(terms: Sequence[Factors], widths: list[int], max_columns: int) -> None:
+    """Refuse terms that have more than `max_columns` between them, and name the widest."""
+    if sum(widths) > max_columns:
+        widest = widths.index(max(widths))
+        raise too_wide(":".join(terms[widest]), widths[widest], sum(widths), max_columns)
+
+
+def too_wide(term: str, width: int, total: int, max_columns: int) -> DataError:
+    cause = (
+        f"{term!r} needs {width:,} of them. If it is a grouping, write (1 | g) for random effects "
+        "or pass absorb= for fixed ones. If it is an identifier, leave it out or pass it as "
+        "cluster=. Otherwise merge rare levels, lower a spline's df, or cross fewer terms."
+        if width > 1
+        else "Use fewer terms."
+    )
+    return DataError(
+        f"The model would have at least {total:,} coefficients, over the limit of "
+        f"{max_columns:,}. {cause}"
+    )
+
+
+def _coded_terms(
+    terms: tuple[Factors, ...], shapes: _Shapes
+) -> Iterator[tuple[Factors, list[dict[str, bool]]]]:
+    """Yield each term with its parts: their factors, and whether each is coded in full."""
+    numeric = {name for name, shape in shapes.items() if isinstance(shape, int)}
+    buckets: dict[frozenset[str], list[Factors]] = {frozenset(): []}
+    for term in terms:
+        buckets.setdefault(frozenset(term) & numeric, []).append(term)
+    for shared, bucket in buckets.items():
+        if len(bucket) == 1 and len(bucket[0]) == len(shared):
+            yield bucket[0], [dict.fromkeys(bucket[0], True)]
+            continue
+        bucket.sort(key=len)
+        if bucket and len(bucket[-1]) - len(shared) > _MOST_CROSSED:
+            raise DataError(
+                f"{':'.join(bucket[-1])!r} crosses more than {_MOST_CROSSED} factors, which is "
+                "the limit. Use lower orders, as in (a + b + c)**2, or join them in one column."
+            )
+        if _has_every_margin(bucket, shared):
+            yield from ((term, [{name: name in shared for name in term}]) for term in bucket)
+            continue
+        spanned: set[object] = set()
+        for term in bucket:
+            parts = [
+                {name: full.get(name, True) for name in term if name in full or name in shared}
+                for full in _patsy.choose_codings(term, numeric, spanned)
+            ]
+            yield term, parts
+
+
+def _has_every_margin(bucket: list[Factors], numeric: frozenset[str]) -> bool:
+    """Whether no factor needs coding in full, which spares patsy's search of every subset."""
+    terms = set(map(frozenset, bucket))
+    return all(term - {name} in terms for term in terms for name in term - numeric)
+
+
+def _width(part: dict[str, bool], shapes: _Shapes) -> int:
+    return math.prod(
+        shape if isinstance(shape, int) else shape.contrast.width(len(shape.labels), part[name])
+        for name, shape in zip(part, map(shapes.__getitem__, part), strict=True)
+    )
+
+
+def _add_part(
+    part: dict[str, bool], shapes: _Shapes, names: list[str], blocks: list[Block], compact: bool
+) -> None:
+    """Add the columns of one part of a term, in which the leftmost factor varies fastest."""
+    if all(shapes[name] == 1 for name in part):
+        blocks.append(Block(len(names), tuple((name, None) for name in part)))
+        names.append(":".join(part) or "Intercept")
+        return
+    pieces: list[list[str]] = []
+    choices: list[Sequence[int | slice]] = []
+    codings: dict[tuple[str, int], Coding] = {}
+    for name, full in part.items():
+        shape = shapes[name]
+        if isinstance(shape, int):
+            pieces.append([name] if shape == 1 else [f"{name}[{at}]" for at in range(shape)])
+            choices.append(range(shape))
+        else:
+            coding = codings[name, len(shape.labels)] = shape.contrast.coding(shape.labels, full)
+            pieces.append([name + suffix for suffix in coding.suffixes])
+            choices.append([slice(None)])
+    start = len(names)
+    names += (":".join(reversed(each)) for each in itertools.product(*reversed(pieces)))
+    if len(names) == start:
+        return
+    grid = np.arange(start, len(names)).reshape([len(each) for each in pieces], order="F")
+    crossing = Crossing.of(codings, len(part) > len(codings), compact) if codings else None
+    for choice in itertools.product(*choices):
+        numeric = tuple(
+            (name, None if shapes[name] == 1 else at)
+            for name, at in zip(part, choice, strict=True)
+            if isinstance(at, int)
+        )
+        at = grid[choice]
+        blocks += crossing.blocks(at, numeric) if crossing else [Block(int(at), numeric)]
+
+
+def _random_blocks(term: RandomTerm, values: Mapping[str, Array], rows: Rows) -> list[CodedBlock]:
+    """Give each slope a block, whose last cell is for unseen levels and has no column."""
+    codes, cells = values[grouping_key(term.call.grouping)], np.arange(term.n_levels)
+    slopes: list[Array | None] = [None]
+    if term.call.terms != ((),):
+        slopes = list(assemble(term.slopes, values, rows, any_size=True).to_dense().T)
+    return [
+        CodedBlock(term.start + at * len(cells) + cells, codes, len(cells) + 1, cells, None, slope)
+        for at, slope in enumerate(slopes)
+    ]
+
+
+def assemble(
+    layout: Layout, values: Mapping[str, Array], rows: Rows, any_size: bool = False
+) -> Design:
+    """Make the design from each factor's numbers or codes."""
+    made = BlockValues(values, rows, any_size)
+    dense = [made.dense(block) for block in layout.blocks if block.coded is None]
+    coded = [made.coded(block) for block in layout.blocks if block.coded is not None]
+    for term in layout.grouped:
+        coded += _random_blocks(term, values, rows) if term.positions else []
+    splines = [term.block(values) for term in layout.smooths]
+    width = len(layout.column_names)
+    return Design(rows.n, width, dense, coded, rows.kept, None, splines, layout.owners)

@@ -1,0 +1,1 @@
+"""The covariance of the estimates, and the degrees of freedom that go with it."""

@@ -1,0 +1,1 @@
+"""Checks of a fit: residuals, influence, overdispersion and calibration."""

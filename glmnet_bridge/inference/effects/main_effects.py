@@ -1,0 +1,210 @@
+"""Averages in closed form, for a variable that only adds a main effect to one linear predictor.
+
+A number's slope is then its coefficient times one that all numbers share. A factor's average is a
+smooth function of its level's coefficient, so a few passes over the rows serve for every level.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats, Indices, Label, Mask
+from glmnet_bridge.fitting.estimate import Estimate
+from glmnet_bridge.formula.scenarios import Scenario
+from glmnet_bridge.inference.effects.gradients import Mixture, in_full
+from glmnet_bridge.inference.effects.sums import Sum, Summer
+from glmnet_bridge.predictors.linear import LinearPredictor
+
+#: Chebyshev nodes in each unit of the linear predictor, which leave errors of 1e-9 at most.
+_NODES = 14
+
+
+class MainEffects:
+    """The averages of one scenario. Each method gives None where it does not apply."""
+
+    def __init__(self, summer: Summer, rows: Scenario, weights: Floats) -> None:
+        self._summer, self._rows, self._weights = summer, rows, weights
+        self._surface, predictor = summer.surface, summer.surface.predictor
+        linear = predictor.linear if isinstance(predictor, Estimate) else predictor
+        applies = self._surface.family.has_variance_function and not summer.terms
+        self._linear = linear if applies and isinstance(linear, LinearPredictor) else None
+
+    @cached_property
+    def level(self) -> Sum:
+        return self._summer(self._rows, self._weights)
+
+    def slope(self, name: str) -> Sum | None:
+        columns = self._columns(name)
+        if columns is None or not self._is_ordinary[columns[0]]:
+            return None
+        coef, (shared, bend) = self._coefs[columns[0]], self._slope_of_mean
+        gradient = None
+        if bend is not None:
+            unit = np.eye(1, len(self._coefs), columns[0])
+            assert self._linear is not None
+            assert self._linear.basis is not None
+            gradient = coef * bend + shared * self._linear.basis.to_working_rows(unit)
+        found = Sum(np.array([coef * shared]), gradient)
+        return found if self.level.estimable else found.undetermined()
+
+    def levels(self, name: str, exact: Callable[[Label], Sum]) -> dict[Label, Sum] | None:
+        """Return the average at each level, asking `exact` only for those that are not ordinary."""
+        if (columns := self._columns(name)) is None:
+            return None
+        reference, *levels = self._rows.variable(name).levels
+        if len(levels) != len(columns) or not (is_ordinary := self._is_ordinary[columns]).any():
+            return None
+        shifts = self._coefs[columns][is_ordinary]
+        nodes = _nodes(shifts, self._surface.family.link.name)
+        if nodes is None or not _is_regular(base := exact(reference)):
+            return None
+        rows = self._rows.with_value(name, reference)
+        at = iter(self._interpolated(rows, base, nodes, np.array(columns)[is_ordinary]))
+        found, limits = {reference: next(at)}, dict[float, Sum]()
+        for level, column, ordinary in zip(levels, columns, is_ordinary, strict=True):
+            found[level] = next(at) if ordinary else self._limit(level, column, exact, limits)
+        return found
+
+    def _limit(
+        self, level: Label, column: int, exact: Callable[[Label], Sum], known: dict[float, Sum]
+    ) -> Sum:
+        """Separated levels that take every row to the same limit share one pass."""
+        separation = self._surface.separation
+        way = 0.0 if separation is None else float(separation.direction[column])
+        if way in known:
+            return known[way]
+        found = exact(level)
+        if way and found.estimable and found.unbounded is not None and found.unbounded.all():
+            known[way] = found
+        return found
+
+    def _interpolated(
+        self, rows: Scenario, base: Sum, nodes: Floats, columns: Indices
+    ) -> list[Sum]:
+        """Return the average of rows at the reference level, and then at some columns' levels."""
+        link = self._surface.family.link
+        design, predictor = rows.design(), self._surface.predictor
+        eta = predictor.linear_predictor(design, rows.offset)
+        values, slopes, shared = [], [], []
+        for node in nodes.ravel():
+            values.append(self._weights @ link.inverse(eta + node))
+            if base.gradient is not None:
+                by_row = self._weights * self._derivative(eta + node)
+                slopes.append(by_row.sum())
+                shared.append(predictor.pull_back(design, by_row))  # type: ignore[attr-defined]
+        weights = _lagrange_weights(nodes, self._coefs[columns])
+        found = [base._replace(value=each) for each in (weights @ values)[:, None]]
+        if base.gradient is None:
+            return [base, *found]
+        assert self._linear is not None
+        assert self._linear.basis is not None
+        matrix, places = np.vstack([*shared, in_full(base.gradient)]), self._linear.basis.kept
+        padded = np.pad(weights, [(0, 0), (0, 1)])
+        own = zip(padded, np.searchsorted(places, columns), weights @ slopes, strict=True)
+        mixtures = [Mixture(matrix, np.eye(len(matrix))[-1]), *(Mixture(matrix, *m) for m in own)]
+        return [s._replace(gradient=m) for s, m in zip([base, *found], mixtures, strict=True)]
+
+    def _derivative(self, eta: Floats) -> Floats:
+        return np.where(np.isinf(eta), 0.0, self._surface.family.link.inverse_derivative(eta))
+
+    def _columns(self, name: str) -> range | None:
+        spec = self._rows.spec
+        has_indicator = name in spec.fills and spec.fills[name].indicator
+        if self._linear is None or self._rows.feeds_offset(name) or has_indicator:
+            return None
+        if len(own := self._readers[name]) > 1 or self._uses[own[0]] > 1:
+            return None
+        factor, term = spec.factors[own[0]], self._terms.get(own[0])
+        is_plain = factor.expression.bare and factor.width == 1
+        return term if is_plain and factor.contrast.kind == "treatment" else None
+
+    @cached_property
+    def _readers(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for key, factor in self._rows.spec.factors.items():
+            for name in factor.expression.columns:
+                found.setdefault(name, []).append(key)
+        return found
+
+    @cached_property
+    def _terms(self) -> dict[str, range]:
+        terms = self._rows.spec.layout.parametric_terms.values()
+        return {term.factors[0]: term.positions for term in terms if len(term.factors) == 1}
+
+    @cached_property
+    def _uses(self) -> Counter[str]:
+        layout = self._rows.spec.layout
+        terms = [term.factors for term in layout.terms.values()]
+        terms += [factors for each in layout.grouped for factors in each.call.terms]
+        return Counter(name for factors in terms for name in factors)
+
+    @cached_property
+    def _coefs(self) -> Floats:
+        assert self._linear is not None
+        basis, params = self._linear.basis, self._linear.params
+        return params if basis is None else basis.to_original(params)
+
+    @cached_property
+    def _is_ordinary(self) -> Mask:
+        """Mark the columns that play no part in any aliasing, near collinearity or separation."""
+        assert self._linear is not None
+        basis, separation = self._linear.basis, self._surface.separation
+        marks = np.ones(len(self._coefs), bool)
+        if basis is not None:
+            marks[basis.aliased] = False
+            marks &= ~basis.recipes.any(axis=0)
+        if self._surface.alias_probe is not None:
+            marks &= self._surface.alias_probe == 0
+        if separation is not None:
+            marks[separation.columns] = False
+            marks &= separation.direction == 0
+        return marks
+
+    @cached_property
+    def _slope_of_mean(self) -> tuple[float, Floats | None]:
+        """The average slope in the linear predictor, and its gradient."""
+        design, predictor = self._rows.design(), self._surface.predictor
+        eta = predictor.linear_predictor(design, self._rows.offset)
+        slopes = self._weights * self._derivative(eta)
+        if self.level.gradient is None:
+            return slopes.sum(), None
+        with np.errstate(invalid="ignore"):
+            bends = np.where(
+                slopes == 0, 0.0, slopes * self._surface.family.link.log_slope_derivative(eta)
+            )
+        has_error = np.isfinite(in_full(self.level.gradient)).all()
+        gradient = predictor.pull_back(design, bends)[None]  # type: ignore[attr-defined]
+        return slopes.sum(), gradient if has_error else gradient * np.nan
+
+
+def _is_regular(found: Sum) -> bool:
+    has_error = found.gradient is None or np.isfinite(in_full(found.gradient)).all()
+    return bool(found.estimable and has_error and np.isfinite(found.value).all())
+
+
+def _nodes(shifts: Floats, link: str) -> Floats | None:
+    """Return a row of nodes for each panel, unless a pass for each level would be no slower."""
+    low, high = shifts.min(), shifts.max()
+    if link in ("inverse", "inverse_squared") or not low < high:  # whose means have a pole
+        return None
+    n_panels = 1 if link in ("identity", "sqrt") else math.ceil(min(high - low, len(shifts)))
+    if n_panels * _NODES >= len(shifts):
+        return None
+    edges = np.linspace(low, high, n_panels + 1)
+    within = (1 - np.cos(np.linspace(0, np.pi, _NODES))) / 2
+    return edges[:-1, None] + np.diff(edges)[:, None] * within
+
+
+def _lagrange_weights(nodes: Floats, points: Floats) -> Floats:
+    """Return the multiples of the values at all the nodes that interpolate each point."""
+    from scipy.interpolate import BarycentricInterpolator
+
+    signs = (-1.0) ** np.arange(_NODES) / np.r_[2, np.ones(_NODES - 2), 2]
+    panels, weights = np.searchsorted(nodes[1:, 0], points), np.zeros((len(points), *nodes.shape))
+    for panel in np.unique(panels):
+        basis = BarycentricInterpolator(nodes[panel], np.eye(_NODES), wi=signs)
+        weights[panels == panel, panel] = basis(points[panels == panel])
+    return weights.reshape(len(points), -1)

@@ -1,0 +1,261 @@
+"""Average effects and effect curves as tables, with their errors and intervals."""
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Floats, Indices, Label
+from glmnet_bridge.errors import DataError, DataWarning, check_count, listed, warn
+from glmnet_bridge.families import Family, Link
+from glmnet_bridge.families.links import PROBABILITY_LINKS
+from glmnet_bridge.formula import DesignSpec, ModelFrame
+from glmnet_bridge.formula.data.sampling import warn_of_other_clusters
+from glmnet_bridge.formula.domains import Domain, learn_domains
+from glmnet_bridge.inference.effects.averages import (
+    Averages,
+    Question,
+    Values,
+    average_effects,
+    average_predictions,
+)
+from glmnet_bridge.inference.effects.gradients import Source
+from glmnet_bridge.inference.effects.surface import Surface, Uncertainty
+from glmnet_bridge.inference.tests.hypotheses import upper_tail
+from glmnet_bridge.inference.tests.imputation import rubin
+from glmnet_bridge.inference.tests.multiplicity import corrected
+from glmnet_bridge.inference.tests.wald import (
+    critical_value,
+    critical_values,
+    exponentiated,
+    wald_frame,
+)
+from glmnet_bridge.linalg.covariance import DenseCovariance
+
+_ROUNDING = 1e-7  # of a standard error, below which a difference of effects is no more than that
+
+
+class Measured(NamedTuple):
+    """Averages, and the independent sources of their errors. Without any, errors are NaN."""
+
+    averages: Averages
+    sources: list[Source]
+    df: Floats | float
+
+    def dfs(self) -> Floats:
+        return np.broadcast_to(self.df, len(self.averages.estimates))
+
+    def errors(self) -> Floats:
+        if not self.sources:
+            return np.full(len(self.averages.estimates), np.nan)
+        return np.sqrt(np.sum([each.variances() for each in self.sources], axis=0))
+
+    def covariance(self, rows: Indices) -> Floats:
+        if not self.sources:
+            return np.full((len(rows), len(rows)), np.nan)
+        return np.sum([each.among(rows) for each in self.sources], axis=0)
+
+
+class Margins(NamedTuple):
+    """A model's averages over the rows of `frame`. Without `domains`, those rows give them.
+
+    Any `imputations` are those of the same model on other completions of the table. `cluster_df`
+    is the degrees of freedom of the clusters that a robust covariance rests on.
+    """
+
+    surface: Surface
+    uncertainty: Uncertainty
+    frame: ModelFrame
+    domains: Mapping[str, Domain] | None
+    imputations: tuple["Margins", ...] = ()
+    cluster_df: float = math.inf
+
+    def averages(self, variables: Sequence[str] | None) -> tuple[Averages, Floats]:
+        """Return the average effects and their standard errors."""
+        found = self.measure(partial(average_effects, variables=variables))
+        return found.averages, found.errors()
+
+    def effects(
+        self,
+        variables: Sequence[str] | None,
+        question: Question,
+        values: Mapping[str, Sequence[Label]],
+        pairwise: bool,
+        correction: str | None,
+        alpha: float,
+    ) -> pd.DataFrame:
+        domains = self.domains or learn_domains(self.frame)
+        measured = self._replace(domains=domains).measure(
+            partial(
+                average_effects,
+                variables=variables,
+                question=question,
+                values=values,
+                pairwise=pairwise,
+            )
+        )
+        found, df = measured.averages, measured.df
+        for message in chord_notes(domains, found.index.get_level_values(-1)):
+            warn(message, DataWarning)
+        warn_if_undetermined(found.index[np.isnan(found.estimates)], question.link)
+        table = wald_frame(found.index, found.estimates, measured.errors(), alpha, df)
+        if correction is not None:
+            table = corrected(table, found.families, correction, alpha, measured.dfs())
+        if question.by is not None:
+            _warn_of_random_slopes(self.frame.spec, variables)
+            warn_of_other_clusters(self.frame.spec.arguments, "Subgroups' own variances are")
+            level = 1 if self.surface.family.outcome_labels else 0
+            replicates = self.uncertainty.replicates
+            rank = len(replicates) - 1 if replicates else self.cluster_df
+            table["pvalue_interaction"] = _equal_in_subgroups(measured, level, rank)
+        return exponentiated(table) if question.gives_ratios else table
+
+    def curve(
+        self,
+        variable: str,
+        values: Values,
+        points: int,
+        question: Question,
+        reference: Label,
+        alpha: float,
+    ) -> pd.DataFrame:
+        points = check_count("points", points, 2, most=1_000_000)
+        critical_value(alpha)  # refuses a bad alpha before the work
+        along = partial(average_predictions, variable=variable, values=values, points=points)
+        measured = self.measure(partial(along, question=question, reference=reference))
+        found, errors = measured.averages, measured.errors()
+        warn_if_undetermined(found.index[np.isnan(found.estimates)], question.link)
+        margins, unit = critical_values(alpha, measured.df) * errors, question.per or 1.0
+        if reference is None:
+            low, high = unit * _band(found.estimates / unit, margins / unit, self.surface.family)
+        else:
+            low, high = found.estimates - margins, found.estimates + margins
+        columns = {"estimate": found.estimates, "std_error": errors}
+        table = pd.DataFrame(columns | {"conf_low": low, "conf_high": high}, index=found.index)
+        return exponentiated(table) if question.gives_ratios else table
+
+    def measure(self, average: Callable[..., Averages]) -> Measured:
+        if self.imputations:
+            domains = self.domains or learn_domains(self.frame)  # for one grid in them all
+            every = (
+                each._replace(domains=domains, imputations=()) for each in (self, *self.imputations)
+            )
+            return _pooled([each.measure(average) for each in every])
+        average = partial(average, self.frame, domains=self.domains)
+        covariance, df, replicates, inflation, _ = self.uncertainty
+        found = average(self.surface, gradients=covariance is not None and not replicates)
+        if not replicates:
+            has_errors = covariance is not None and found.gradients is not None
+            sources = [Source(found.gradients, covariance)] if has_errors else []  # type: ignore[arg-type]
+            return Measured(found, sources, self.uncertainty.dfs_of(found.gradients))
+        # Replicates' parameters are not comparable with each other, so only their averages are.
+        surfaces = (self.surface._replace(predictor=each) for each in replicates)
+        again = np.array([average(each, gradients=False).estimates for each in surfaces])
+        return Measured(found, [_spread(again, inflation)], df)
+
+
+def _spread(estimates: Floats, inflation: float) -> Source:
+    """Return a multiple of the covariance among some rows of estimates."""
+    covariance = DenseCovariance(np.eye(len(estimates)) * inflation / (len(estimates) - 1))
+    return Source(list((estimates - estimates.mean(axis=0)).T), covariance)
+
+
+def _pooled(every: list[Measured]) -> Measured:
+    first, count = every[0].averages, len(every)
+    if not all(each.averages.index.equals(first.index) for each in every):
+        raise DataError(
+            "The imputations differ in their subgroups or in the values to compare. Give those in "
+            "values=, or pass one table to average over as data=."
+        )
+    estimates = np.array([each.averages.estimates for each in every])
+    variances = np.array([each.errors() for each in every]) ** 2
+    found = rubin(estimates, variances, np.mean([each.dfs() for each in every], axis=0))
+    within = (source for each in every for source in each.sources)
+    sources = [each._replace(covariance=each.covariance.scaled(1 / count)) for each in within]
+    sources.append(_spread(estimates, 1 + 1 / count))
+    sampling = np.mean([each.averages.sampling for each in every], axis=0)
+    return Measured(
+        first._replace(estimates=found.estimates, sampling=sampling), sources, found.dfs
+    )
+
+
+def _equal_in_subgroups(measured: Measured, level: int, rank: float) -> Floats:
+    """Give each row the Wald test that its effect is the same in every subgroup.
+
+    Subgroups' averages share the coefficients' errors. With their rows taken as fixed, a chance
+    difference in their other variables would pass for a precisely known interaction. There
+    is no test of more differences than the `rank` of those errors' covariance.
+    """
+    found = measured.averages
+    codes = found.index.droplevel(level).factorize()[0]
+    pvalues = np.full(len(codes), np.nan)
+    for code in np.unique(codes):
+        rows = np.flatnonzero(codes == code)
+        covariance = measured.covariance(rows) + np.diag(found.sampling[rows])
+        steps = np.diff(np.eye(len(rows)), axis=0)
+        if not (len(steps) and np.isfinite(covariance).all()):
+            continue
+        sizes, axes = np.linalg.eigh(steps @ covariance @ steps.T)
+        # A model may allow fewer differences than there are subgroups, or none.
+        is_free = sizes > _ROUNDING**2 * covariance.diagonal().max()
+        count = int(is_free.sum())
+        if count and len(steps) <= rank:
+            df = measured.dfs()[rows].min()
+            gaps = steps @ found.estimates[rows] @ axes[:, is_free]
+            statistic = (gaps**2 / sizes[is_free]).sum() / (1 if df == math.inf else count)
+            pvalues[rows] = upper_tail(statistic, count, df)
+    return pvalues
+
+
+def _warn_of_random_slopes(spec: DesignSpec, variables: Sequence[str] | None) -> None:
+    terms = (term for each in spec.layout.random for term in each.call.terms)
+    sloped = {name for term in terms for f in term for name in spec.factors[f].expression.columns}
+    if names := sorted(sloped if variables is None else sloped.intersection(variables)):
+        warn(
+            f"The effects of {listed(names)} are averages over these very groups, so the test of "
+            "subgroups leaves out the variance of the random slopes. To infer about groups in "
+            "general, use the coefficients, as in tidy() or t_test().",
+            DataWarning,
+        )
+
+
+def chord_notes(domains: Mapping[str, Domain], labels: Collection[str]) -> list[str]:
+    """Point out the effects, among `labels`, that are slopes across a step."""
+    stepped = [
+        name
+        for name, each in domains.items()
+        if each.stepped and not each.is_indicator and name in labels
+    ]
+    note = (
+        f"The mean jumps at some values of {listed(stepped)}, so the effect is a slope that "
+        "spreads each step over a standard deviation, and not the size of a step. For that, "
+        "take effect_curve() at values on either side, or the condition's own coefficient."
+    )
+    return [note] if stepped else []
+
+
+def warn_if_undetermined(lost: pd.Index, link: Link) -> None:
+    if len(lost):
+        ratios = " A ratio also needs averages above zero." * (link.name != "identity")
+        warn(
+            f"The data do not determine {listed(lost)}, so the result is NaN there: it rests on an "
+            "aliased or infinite coefficient, or the variable is not one varying column." + ratios,
+            DataWarning,
+        )
+
+
+def _band(means: Floats, margins: Floats, family: Family) -> Floats:
+    """Return limits, symmetric on a scale that suits the link, cut to the means allowed."""
+    link, allowed = family.link, family.mean_range
+    if link.name in PROBABILITY_LINKS:
+        scale = Link("logit")
+    else:
+        scale = Link("log" if link.name in ("log", "sqrt", "inverse_squared") else "identity")
+    centres = scale(means)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        widths = margins / scale.inverse_derivative(centres)
+        limits = scale.inverse([centres - widths, centres + widths])
+    return np.where(means == np.clip(means, *allowed), np.clip(limits, *allowed), limits)

@@ -1,0 +1,79 @@
+"""Each term's part of a linear predictor, and how sure that is."""
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge.errors import SeparationWarning, warn
+from glmnet_bridge.families import Family
+from glmnet_bridge.fitting.estimate import Estimate
+from glmnet_bridge.formula import DesignSpec, NewRows, Term
+from glmnet_bridge.inference.effects.surface import Surface
+from glmnet_bridge.linalg.covariance import Covariance
+from glmnet_bridge.linalg.directions import drift
+from glmnet_bridge.linalg.observations import add_offset, first_offset
+from glmnet_bridge.predictors.linear import LinearPredictor
+
+
+def term_estimates(
+    estimate: Estimate,
+    covariance: Covariance,
+    columns: Indices,
+    values: Floats,
+    means: Floats | None,
+) -> tuple[Floats, Floats]:
+    """Return rows of `values` times the coefficients of some columns, and their errors.
+
+    Each has a row for each free predictor. Given all the columns' `means`, the errors include that
+    of the overall level. A centred curve's band would otherwise close where the curve is zero, and
+    cover too seldom there (Marra and Wood 2012).
+    """
+    basis, n_sets = estimate.basis, estimate.linear.n_sets
+    rows = np.zeros((len(values), basis.n_columns))
+    rows[:, columns] = values
+    coefs = basis.to_original(estimate.coefs).reshape(n_sets, -1)
+    coefs.flat[estimate.separated] = np.nan
+    lost = np.isnan(coefs[:, columns]) @ (values.T != 0)
+    estimates = np.where(lost, np.nan, np.nan_to_num(coefs) @ rows.T)
+    if means is not None:
+        rows += means
+    sets = (basis.to_working_rows(np.hstack([on * rows for on in unit])) for unit in np.eye(n_sets))
+    return estimates, np.sqrt([covariance.variances(each) for each in sets])
+
+
+def shown_terms(spec: DesignSpec, family: Family) -> dict[str, Term]:
+    """Leave out the family's constants, and an intercept that stands for a threshold."""
+    is_shown = [True, *(part.text is not None for part in spec.layout.parts)]
+    terms = ((name, term) for name, term in spec.terms.items() if is_shown[term.part])
+    return {name: term for name, term in terms if term.factors or not family.has_thresholds}
+
+
+def term_table(
+    spec: DesignSpec, surface: Surface, linear: LinearPredictor, rows: NewRows
+) -> pd.DataFrame:
+    """Return a column for each term and for any offset. They add up to the linear predictor."""
+    coefs = linear.params if linear.basis is None else linear.basis.to_original(linear.params)
+    table, parts = coefs if linear.parted else linear.table(coefs), {}
+    shape = (rows.design.n_rows, *table.shape[:-1])
+    spans = {name: term.positions for name, term in shown_terms(spec, surface.family).items()}
+    for name, positions in (
+        spans | {t.call.name: t.positions for t in spec.layout.grouped}
+    ).items():
+        columns = np.array(positions, np.int64)
+        design = rows.design.select(columns)
+        parts[name] = design.matvec(table[..., columns])
+        if surface.separation is not None and len(columns):
+            parts[name] = parts[name] + drift(design, surface.separation.direction[..., columns])
+    if rows.offset is not None:
+        parts["(offset)"] = add_offset(np.zeros(shape), first_offset(rows.offset))
+    values = np.stack(list(parts.values()), axis=-1) if parts else np.empty((*shape, 0))
+    if ((values == np.inf).any(axis=-1) & (values == -np.inf).any(axis=-1)).any():
+        warn(
+            "Separation makes some terms infinite in opposite directions, so they do not add up. "
+            "If a reference level is separated, choose another, as in C(g, Treatment('b')).",
+            SeparationWarning,
+        )
+    if values.ndim == 2:
+        return rows.in_place(values, parts)
+    names = pd.MultiIndex.from_product([surface.family.predictors, parts], names=[None, "term"])
+    return rows.in_place(values.reshape(len(values), len(names))).set_axis(names, axis=1)

@@ -1,0 +1,1 @@
+"""A model as a tariff: rating factors, relativities and one-way tables."""

@@ -1,0 +1,234 @@
+"""A model's variables as a tariff has them: each with a list of levels, and a base among them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Array, Floats, Indices, Label, Mask
+from glmnet_bridge.errors import DataError, check_choice, listed, suggestion
+from glmnet_bridge.formula.data.columns import Column, read_column
+from glmnet_bridge.formula.data.levels import MISSING, label
+from glmnet_bridge.formula.data.rows import Rows
+from glmnet_bridge.formula.scenarios import Scenario
+from glmnet_bridge.formula.terms.factors import Factor
+from glmnet_bridge.formula.terms.layout import RandomTerm, grouping_key
+
+_MOST_VALUES = 100  # of a number, for each to have its own row
+_QUANTILES = np.linspace(0, 1, 21)
+
+Base: TypeAlias = str | Mapping[str, Label]
+Grids: TypeAlias = Mapping[str, Sequence[Label]] | None
+
+
+class RatingFactor(NamedTuple):
+    """A variable or a grouping.
+
+    `values` has what some of the formula's factors are at each level, and `codes` each row's level.
+    A random grouping's `base` is one past its last level: a group whose effects are zero.
+    """
+
+    name: str
+    levels: list[Label]
+    values: dict[str, Array]
+    codes: Indices
+    base: int = 0
+    grouping: RandomTerm | None = None
+
+    @property
+    def is_random(self) -> bool:
+        return self.grouping is not None and not self.grouping.call.absorbed
+
+
+def rating_factors(rows: Scenario, volumes: Floats, base: Base, at: Grids) -> list[RatingFactor]:
+    """List them in the order of the formula. `volumes` is each row's exposure."""
+    if not isinstance(base, Mapping):
+        check_choice("base", base, ("largest", "reference"))
+    if not isinstance(at, Mapping | None):
+        raise TypeError("at must map numbers to lists of values, as in {'age': [20, 40]}.")
+    chosen, grids = base if isinstance(base, Mapping) else {}, dict(at or {})
+    gaps = {
+        name: marks
+        for name, fill in rows.spec.fills.items()
+        if fill.indicator in rows.spec.factors and (marks := rows.gaps(name)) is not None
+    }
+    known = {name: volumes * ~each for name, each in gaps.items()}
+    found = [
+        _of_variable(rows, name, readers, known.get(name, volumes), grids, chosen.get(name))
+        for name, readers in _readers(rows).items()
+    ]
+    if grids:
+        raise DataError(
+            f"at= is for numbers that the model reads as numbers, and {listed(grids)} is not one."
+            f"{suggestion(next(iter(grids)), {each.name for each in found} - grids.keys())}"
+        )
+    found += _groupings(rows, {each.name for each in found})
+    names = [each.name for each in found if not each.is_random]
+    if unknown := [name for name in chosen if name not in names]:
+        raise DataError(
+            f"base= can choose a level of {listed(names, 20) or 'no variable'}, but not of "
+            f"{unknown[0]!r}.{suggestion(unknown[0], names)}"
+        )
+    based = {
+        f.name: f._replace(base=_base(rows, f, known.get(f.name, volumes), base)) for f in found
+    }
+    for name in gaps.keys() & based.keys():
+        indicator = based.pop(rows.spec.fills[name].indicator).name
+        based[name] = _with_missing(based[name], rows, indicator, gaps[name])
+    return list(based.values())
+
+
+def _with_missing(factor: RatingFactor, rows: Scenario, indicator: str, gaps: Mask) -> RatingFactor:
+    """Make the rows whose number was filled in a level of their own."""
+    count, first = len(factor.levels), [int(gaps.argmax())]
+    values = {k: np.concatenate([each, rows.values[k][first]]) for k, each in factor.values.items()}
+    values[indicator] = 1.0 * (np.arange(count + 1) == count)
+    codes = np.where(gaps, count, factor.codes)
+    return factor._replace(levels=[*factor.levels, MISSING], values=values, codes=codes)
+
+
+def _readers(rows: Scenario) -> dict[str, dict[str, Factor]]:
+    """Gather the factors that read one column under its name. Any other stands for itself."""
+    found: dict[str, dict[str, Factor]] = {}
+    for key, factor in rows.spec.factors.items():
+        columns = factor.expression.columns
+        found.setdefault(columns[0] if len(columns) == 1 else key, {})[key] = factor
+    return found
+
+
+def _of_variable(
+    rows: Scenario,
+    name: str,
+    readers: dict[str, Factor],
+    volumes: Floats,
+    grids: dict[str, Sequence[Label]],
+    base: Label,
+) -> RatingFactor:
+    """Take this variable's entry, if it has one, out of `grids`."""
+    if all(factor.levels is not None for factor in readers.values()):
+        return _of_levels(rows, name, readers)
+    is_raw = name in rows.source.columns
+    column = rows.source.columns[name] if is_raw else Column("float", rows.values[name])
+    if column.values.ndim > 1:
+        raise DataError(
+            f"{name!r} has several columns, so no levels to list. Give them separately."
+        )
+    if is_raw and rows.spec.inputs[name].kind == "categorical":
+        _, holders, codes = np.unique(column.values, return_index=True, return_inverse=True)
+        levels = pd.Index(column.take(holders).to_pandas()).tolist()
+        return RatingFactor(name, levels, {k: rows.values[k][holders] for k in readers}, codes)
+    grid = _grid(name, column, volumes, grids.pop(name, None), base)
+    points = grid.floats()
+    codes = np.searchsorted((points[1:] + points[:-1]) / 2, column.floats())
+    values = _evaluated(rows, name, readers, grid) if is_raw else {name: points}
+    levels = [_whole(each) for each in pd.Index(grid.to_pandas()).tolist()]
+    return RatingFactor(name, levels, values, codes)
+
+
+def _of_levels(rows: Scenario, name: str, readers: dict[str, Factor]) -> RatingFactor:
+    """List a factor's levels or, for several factors of one column, the pairings that occur."""
+    levels = [factor.levels or () for factor in readers.values()]
+    if len(readers) == 1:
+        (key,) = readers
+        values = {key: np.arange(len(levels[0]))}
+        return RatingFactor(name, list(levels[0]), values, rows.values[key].astype(np.int64))
+    table = np.column_stack([rows.values[key] for key in readers])
+    cells, codes = np.unique(table, axis=0, return_inverse=True)
+    names: list[Label] = [
+        " & ".join(label(own[at]) for own, at in zip(levels, cell, strict=True)) for cell in cells
+    ]
+    return RatingFactor(name, names, dict(zip(readers, cells.T.copy(), strict=True)), codes.ravel())
+
+
+def _grid(
+    name: str, column: Column, volumes: Floats, given: Sequence[Label] | None, base: Label
+) -> Column:
+    """Return the values at which to tabulate a number or a date, in rising order."""
+    values = (
+        _default_grid(column, volumes)
+        if given is None
+        else pd.Index(np.ravel(np.asarray(given))).tolist()
+    )
+    grid = read_column(name, [*values, *[base] * (base is not None)])
+    is_alike = grid.dtype in (("date",) if column.dtype == "date" else ("float", "integer"))
+    if not (is_alike and len(grid.values) and np.isfinite(grid.values).all()):
+        kind = "dates" if column.dtype == "date" else "numbers"
+        raise DataError(f"The values of {name!r} in at= and base= must be {kind}, none missing.")
+    return grid.take(np.unique(grid.values, return_index=True)[1])
+
+
+def _default_grid(column: Column, volumes: Floats) -> list[Label]:
+    """Return every value if they are few, or else the ends and round numbers near the quantiles."""
+    _, holders, ranks = np.unique(column.values, return_index=True, return_inverse=True)
+    if len(holders) <= _MOST_VALUES:
+        return pd.Index(column.take(holders).to_pandas()).tolist()
+    running = np.cumsum(np.bincount(ranks, volumes))
+    marks = np.searchsorted(running, _QUANTILES[1:-1] * running[-1])
+    grid = column.take(holders[np.unique([0, *marks, len(holders) - 1])])
+    if grid.dates is not None:
+        return list(grid.dates)
+    points = grid.floats()
+    gaps = np.minimum(np.diff(points)[1:], np.diff(points)[:-1])
+    digits = (-np.floor(np.log10(gaps))).astype(int).tolist()
+    return [points[0], *map(round, points[1:-1].tolist(), digits), points[-1]]
+
+
+def _evaluated(
+    rows: Scenario, name: str, readers: Mapping[str, Factor], column: Column
+) -> dict[str, Array]:
+    """Return the factors that read a variable, at some values of it."""
+    rows.spec.require_row_wise(readers.values())
+    source = rows.source.take(np.zeros(len(column.values), np.int64))
+    columns = source.columns | {name: rows.spec.inputs[name].conform(column)}
+    there = Rows(replace(source, columns=columns))
+    return {key: each.values(there, rows.spec.constants, True) for key, each in readers.items()}
+
+
+def _whole(value: Label) -> Label:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _groupings(rows: Scenario, taken: set[str]) -> list[RatingFactor]:
+    found: dict[str, RatingFactor] = {}
+    for term in rows.spec.layout.grouped:
+        name, key = term.call.grouping, grouping_key(term.call.grouping)
+        index = rows.spec.groupings[name].index
+        levels = [":".join(map(label, each)) for each in index] if index.nlevels > 1 else [*index]
+        shown = term.call.name if taken.issuperset(term.call.groups) else name
+        values = {key: np.arange(term.n_levels + 1)}
+        found.setdefault(key, RatingFactor(shown, levels, values, rows.values[key], 0, term))
+    return list(found.values())
+
+
+def _base(rows: Scenario, factor: RatingFactor, volumes: Floats, base: Base) -> int:
+    count = len(factor.levels)
+    if factor.is_random:
+        return count
+    if isinstance(base, Mapping) and factor.name in base:
+        return _position(rows, factor, base[factor.name])
+    if base != "reference":
+        return int(np.bincount(factor.codes, volumes, count).argmax())
+    key, *others = factor.values
+    own = None if others else rows.spec.factors.get(key)
+    is_treatment = own is not None and own.levels is not None and own.contrast.kind == "treatment"
+    return own.contrast.reference if own is not None and is_treatment else 0
+
+
+def _position(rows: Scenario, factor: RatingFactor, level: Label) -> int:
+    """Find a level by its label or, for bands, by a value in it."""
+    for key in (lambda each: each, label):
+        if key(level) in (keys := [key(each) for each in factor.levels]):
+            return keys.index(key(level))
+    variable = rows.spec.variables.get(factor.name)
+    if variable is not None and variable.kind != "categorical" and not isinstance(level, str):
+        readers = {key: rows.spec.factors[key] for key in factor.values}
+        there = _evaluated(rows, factor.name, readers, read_column(factor.name, [level]))
+        matches = np.all([factor.values[key] == there[key] for key in readers], axis=0)
+        if matches.ndim == 1 and matches.any():
+            return int(matches.argmax())
+    raise DataError(
+        f"{level!r} is not a level of {factor.name!r}, which has {listed(factor.levels)}."
+        f"{suggestion(level, factor.levels)}"
+    )

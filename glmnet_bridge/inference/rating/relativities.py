@@ -1,0 +1,211 @@
+"""A log-linear model as a base rate and tables of multipliers.
+
+A variable's table is the change in the linear predictor from its base level, with every other at
+its own. An interaction's is what remains after the tables of its parts. So they add up to the
+linear predictor, whatever the formula's contrasts, transforms and bases.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations, product
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Floats, Indices, Label, Mask
+from glmnet_bridge.errors import DataError, DataWarning, listed, warn
+from glmnet_bridge.fitting.estimate import Estimate, Variances
+from glmnet_bridge.formula.data.levels import label
+from glmnet_bridge.formula.data.rows import Rows
+from glmnet_bridge.formula.scenarios import Scenario
+from glmnet_bridge.formula.terms.layout import assemble, grouping_key
+from glmnet_bridge.inference.effects.surface import Surface, Uncertainty
+from glmnet_bridge.inference.prediction import linear_variances
+from glmnet_bridge.inference.rating.one_way import totals
+from glmnet_bridge.inference.rating.rating_factors import RatingFactor
+from glmnet_bridge.inference.scored import Scored
+from glmnet_bridge.inference.tests.wald import critical_value
+from glmnet_bridge.linalg.covariance import Covariance, valid_variances
+from glmnet_bridge.linalg.design import Design
+
+BASE = "(base)"
+_MOST_CELLS = 1_000_000
+_DENSE_ENTRIES = 2**22  # of a design, to form at one time
+
+#: Which rating factors a table crosses, by position.
+_Crossing = tuple[int, ...]
+
+
+class Tariff(NamedTuple):
+    """A model of one linear predictor under the log link, and the rows that it is tabulated on."""
+
+    surface: Surface
+    uncertainty: Uncertainty
+    rows: Scenario
+    scored: Scored
+    factors: Sequence[RatingFactor]
+
+    def table(self, alpha: float, variances: Variances | None) -> pd.DataFrame:
+        critical = critical_value(alpha, self.uncertainty.df)
+        parts = {self._name(each): self._part(each, critical) for each in self._crossings()}
+        if not 0 < parts[BASE]["relativity"].iloc[0] < math.inf:
+            raise DataError(
+                "The rate at the base levels is zero or infinite, as when one of them has no "
+                "claims. Choose other levels with base=."
+            )
+        for name, values, spread in self._credibilities(variances):
+            # Near a variance of zero the delta method runs wild, but no group is less certain
+            # than one with no rows.
+            part, widest = parts[name], math.exp(critical * spread)
+            part["conf_low"] = part["conf_low"].clip(lower=part["relativity"] / widest)
+            part["conf_high"] = part["conf_high"].clip(upper=part["relativity"] * widest)
+            part["credibility"] = values
+        _warn_of_lost_levels(parts)
+        table = pd.concat(parts.values(), ignore_index=True).drop(columns="is_lost")
+        return table.set_axis(_index({name: part.index for name, part in parts.items()}))
+
+    def _crossings(self) -> list[_Crossing]:
+        """List the sets of rating factors that share a term, with all their subsets."""
+        layout = self.rows.spec.layout
+        owners = {key: at for at, factor in enumerate(self.factors) for key in factor.values}
+        terms = [term.factors for term in layout.terms.values()]
+        for grouped in layout.grouped:
+            terms += [(*each, grouping_key(grouped.call.grouping)) for each in grouped.call.terms]
+        crossings: set[_Crossing] = {()}
+        for term in terms:
+            own = sorted({owners[key] for key in term})
+            crossings.update(_subsets(tuple(own)))
+        return sorted(crossings, key=lambda each: (len(each), each))
+
+    def _name(self, crossing: _Crossing) -> str:
+        return ":".join(self.factors[at].name for at in crossing) or BASE
+
+    def _part(self, crossing: _Crossing, critical: float) -> pd.DataFrame:
+        factors = [self.factors[at] for at in crossing]
+        shape = tuple(len(each.levels) for each in factors)
+        if (count := math.prod(shape)) > _MOST_CELLS:
+            raise DataError(
+                f"The table of {self._name(crossing)!r} would have {count:,} rows, over the limit "
+                f"of {_MOST_CELLS:,}. List fewer values of its numbers with at=."
+            )
+        cells = dict(zip(crossing, np.indices(shape).reshape(len(shape), count), strict=True))
+        logs, errors, is_lost = self._contrasts(cells, count)
+        codes = np.zeros(len(self.scored.y), np.int64)
+        for factor in factors:
+            codes = codes * len(factor.levels) + factor.codes
+        with np.errstate(over="ignore", invalid="ignore"):
+            figures = np.exp([logs, logs - critical * errors, logs + critical * errors])
+        names = "relativity", "conf_low", "conf_high", "exposure", "observed", "fitted"
+        columns = dict(zip(names, [*figures, *totals(self.scored, codes, count)], strict=True))
+        return pd.DataFrame(columns, _labels(factors)).assign(is_lost=is_lost)
+
+    def _contrasts(self, cells: Mapping[int, Indices], count: int) -> tuple[Floats, Floats, Mask]:
+        """Return each cell's log relativity, its error, and whether the data leave it unknown."""
+        signed = [
+            ((-1) ** (len(cells) - len(kept)), self._design({at: cells[at] for at in kept}, count))
+            for kept in _subsets(tuple(cells))
+        ]
+        linear_predictor = self.surface.predictor.linear_predictor
+        with np.errstate(invalid="ignore"):  # separation makes some infinite
+            logs = np.sum([sign * linear_predictor(each, None) for sign, each in signed], axis=0)
+        is_lost = np.any([self.surface.inestimable(each) for _, each in signed], axis=0)
+        is_lost |= ~np.isfinite(logs)
+        errors = np.full(count, np.nan)
+        if (covariance := self.uncertainty.covariance) is not None and self._has_errors(cells):
+            errors = np.where(is_lost, np.nan, np.sqrt(self._variances(signed, covariance)))
+        is_base = np.zeros(count, bool)
+        for at, levels in cells.items():
+            is_base |= levels == self.factors[at].base
+        logs[is_base], is_lost[is_base] = 0, False
+        if covariance is not None:
+            errors[is_base] = 0
+        return logs, errors, is_lost
+
+    def _has_errors(self, cells: Mapping[int, Indices]) -> bool:
+        """Absorbed effects have no covariance of their own, and they hold the base rate."""
+        if not cells:
+            return not self.rows.spec.layout.absorbs_intercept
+        return all(self.factors[at].grouping is None or self.factors[at].is_random for at in cells)
+
+    def _design(self, cells: Mapping[int, Indices], count: int) -> Design:
+        """Return rows with some factors at these levels, and the others at their bases."""
+        values = {
+            key: each[cells.get(at, np.full(count, factor.base))]
+            for at, factor in enumerate(self.factors)
+            for key, each in factor.values.items()
+        }
+        rows = Rows(self.rows.source.take(np.zeros(count, np.int64)))
+        return assemble(self.rows.spec.layout, values, rows, any_size=True)
+
+    def _variances(self, signed: list[tuple[int, Design]], covariance: Covariance) -> Floats:
+        estimate = self.surface.predictor
+        assert isinstance(estimate, Estimate)
+        working = [(sign, each.rebased(estimate.basis)) for sign, each in signed]
+        count, width = working[0][1].n_rows, working[0][1].n_columns
+        step = max(_DENSE_ENTRIES // max(width, 1), 1)
+        if count > step and len(signed) == 2 and not self.rows.spec.layout.absorbs_intercept:
+            # A factor of many levels, whose rows are never formed: var(x - b) from var(x).
+            base = working[0][1].to_dense(slice(1))[0]
+            with_base = covariance.times(base)
+            own = linear_variances(signed[1][1], estimate, covariance)
+            return valid_variances(own - 2 * working[1][1].matvec(with_base) + base @ with_base)
+        chunks = (slice(start, start + step) for start in range(0, count, step))
+        rows = (np.sum([sign * each.to_dense(at) for sign, each in working], 0) for at in chunks)
+        return np.concatenate(list(map(covariance.variances, rows)))
+
+    def _credibilities(self, variances: Variances | None) -> Iterator[tuple[str, Floats, float]]:
+        """Yield the share of a random intercept's variance that each level's own rows remove.
+
+        Its standard deviation comes with that.
+        """
+        spec = self.rows.spec
+        for factor in self.factors:
+            if variances is None or (term := factor.grouping) is None:
+                continue
+            terms = [t for t in spec.layout.random if t.call.grouping == term.call.grouping]
+            if len(terms) == 1 and term.call.terms == ((),):
+                at = [each.start for each in spec.layout.random].index(term.start)
+                errors = variances.errors.ravel()[np.subtract(term.positions, spec.layout.n_fixed)]
+                prior = float(variances.covariances[at][0, 0])
+                yield (
+                    factor.name,
+                    1 - errors**2 / prior if prior else np.zeros(len(errors)),
+                    math.sqrt(prior),
+                )
+
+
+def _subsets(crossing: _Crossing) -> Iterator[_Crossing]:
+    for size in range(len(crossing) + 1):
+        yield from combinations(crossing, size)
+
+
+def _labels(factors: Sequence[RatingFactor]) -> pd.Index:
+    """True and False become text, since an index of many variables would take them for 1 and 0."""
+    levels: list[Label]
+    if len(factors) == 1:
+        levels = [str(each) if isinstance(each, bool) else each for each in factors[0].levels]
+    else:
+        levels = [":".join(map(label, cell)) for cell in product(*(f.levels for f in factors))]
+    return pd.Index(levels, object, tupleize_cols=False)
+
+
+def _index(levels: Mapping[str, pd.Index]) -> pd.MultiIndex:
+    """Code both parts in the order of the rows, so that they need no sorting to be looked up."""
+    variables = np.repeat(np.arange(len(levels)), [len(each) for each in levels.values()])
+    codes, distinct = pd.factorize(np.concatenate([each.to_numpy() for each in levels.values()]))
+    parts = [pd.Index(list(levels)), pd.Index(distinct, object, tupleize_cols=False)]
+    return pd.MultiIndex(parts, [variables, codes], names=["variable", "level"])
+
+
+def _warn_of_lost_levels(parts: Mapping[str, pd.DataFrame]) -> None:
+    lost = [
+        f"{name}[{each}]" for name, part in parts.items() for each in part.index[part["is_lost"]]
+    ]
+    if lost:
+        warn(
+            f"The data do not settle the relativities of {listed(lost)}, so they have no interval. "
+            "Some level or cell has no claims or no rows, or its terms are aliased. Merge it with "
+            "another before you use the table.",
+            DataWarning,
+        )

@@ -1,0 +1,1 @@
+"""Tests of hypotheses, and the intervals that invert them."""

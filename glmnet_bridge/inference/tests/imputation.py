@@ -1,0 +1,61 @@
+"""Rubin's rules, which pool the estimates from several imputations of one table."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import solve
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.inference.tests.hypotheses import JointTest
+
+
+class Pooled(NamedTuple):
+    """`share` is the part of each variance that is due to the missing values."""
+
+    estimates: Floats
+    errors: Floats
+    dfs: Floats
+    share: Floats
+
+    @property
+    def missing_information(self) -> Floats:
+        return self.share + (1 - self.share) * 2 / (self.dfs + 3)
+
+
+def rubin(estimates: Floats, variances: Floats, complete_df: Floats | float) -> Pooled:
+    """Pool a row of estimates and variances for each imputation, with Barnard and Rubin's df."""
+    count = len(estimates)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        between = (1 + 1 / count) * estimates.var(axis=0, ddof=1)
+        total = variances.mean(axis=0) + between
+        share = np.where(total == 0, 0.0, between / total)
+        dfs = 1 / (share**2 / (count - 1) + _over_observed_df(share, complete_df))
+        return Pooled(estimates.mean(axis=0), np.sqrt(total), dfs, share)
+
+
+def pooled_wald_test(gaps: Floats, within: Floats, complete_df: float) -> JointTest:
+    """Return Li, Raghunathan and Rubin's (1991) test, D1, that some rows of estimates are zero.
+
+    `within` is their average covariance. The denominator's degrees of freedom are limited by the
+    complete data's, in the way that Barnard and Rubin limit those of one estimate.
+    """
+    (count, size), mean = gaps.shape, gaps.mean(axis=0)
+    scale = np.sqrt(within.diagonal())
+    stacked = np.vstack([mean, gaps - mean]) / scale
+    squares = np.sum(
+        stacked.T * solve(within / np.outer(scale, scale), stacked.T, assume_a="pos"), 0
+    )
+    total = size * (count - 1)
+    increase = (1 + 1 / count) * squares[1:].sum() / total
+    share = increase / (1 + increase)
+    with np.errstate(divide="ignore"):
+        if total > 4 and size > 1:
+            df = 4 + (total - 4) * (1 + (1 - 2 / total) / increase) ** 2
+        else:
+            df = total * (1 + 1 / size) / (2 * share**2)
+        df = 1 / (1 / df + _over_observed_df(share, complete_df))
+    return JointTest("Pooled Wald test", squares[0] / (size * (1 + increase)), size, float(df))
+
+
+def _over_observed_df(share: Floats, complete_df: Floats | float) -> Floats:
+    return (1 + 2 / (complete_df + 1)) / (complete_df * (1 - share))

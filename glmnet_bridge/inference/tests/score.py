@@ -1,0 +1,155 @@
+"""Score tests of columns that a GLM or an additive model might gain."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import eigh
+
+from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge.families.base import Family
+from glmnet_bridge.fitting.estimate import Estimate
+from glmnet_bridge.inference.covariance import robust
+from glmnet_bridge.inference.tests.hypotheses import JointTest, rao_scott
+from glmnet_bridge.likelihoods.base import Curvature
+from glmnet_bridge.linalg.blocks import CodedBlock, DenseColumn, SplineBlock
+from glmnet_bridge.linalg.covariance import DenseCovariance, require_dense
+from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.observations import Dataset, Observations
+from glmnet_bridge.linalg.threads import serial_blas
+from glmnet_bridge.predictors.linear import LinearPredictor
+from glmnet_bridge.solvers.objective import Evaluation
+
+_NAME = "Score test"
+_NEGLIGIBLE = 1e-6  # of a column's information, if the model's own columns leave only this
+
+Blocks = Sequence[DenseColumn | CodedBlock | SplineBlock]
+
+
+class NullFit(NamedTuple):
+    """The model under test. `pearson_chi2` is None if its dispersion is known to be 1."""
+
+    data: Dataset
+    family: Family
+    estimate: Estimate
+    cov_type: str
+    nobs: float
+    pearson_chi2: float | None
+
+    @property
+    def df_resid(self) -> float:
+        return self.nobs - self.estimate.edf
+
+    @property
+    def dispersion(self) -> float:
+        return 1.0 if self.pearson_chi2 is None else self.pearson_chi2 / self.df_resid or math.nan
+
+
+def at_fit(part: Observations, estimate: Estimate, design: Design) -> Observations:
+    """Give the rows another design, and the fitted linear predictors as their offset."""
+    return replace(part, design=design, offset=estimate.linear_predictor(part.design, part.offset))
+
+
+def derivatives(part: Observations, family: Family) -> Evaluation:
+    """Return the score and the information of rows from `at_fit`."""
+    linear = LinearPredictor.of(family)
+    zeros = np.zeros(linear.n_params(part.design))
+    return linear.evaluate(part, family.joint_likelihood, zeros, Curvature.EXPECTED)
+
+
+def score_tests(
+    fit: NullFit,
+    blocks_of: Callable[[Design], Blocks],
+    widths: Sequence[int],
+    owners: Indices | int = 0,
+) -> list[JointTest]:
+    """Test each of some runs of new columns, alone. `blocks_of` makes them all for some rows.
+
+    Where linear predictors have their own columns, `owners` says which the new ones enter.
+    A penalty counts as the prior that it is, so a score's variance allows for smoothing bias.
+    """
+    estimate, n_sets, n_new = fit.estimate, fit.estimate.linear.n_sets, sum(widths)
+
+    def padded(own: Floats) -> Floats:
+        return np.pad(own.reshape(n_sets, -1), [(0, 0), (0, n_new)]).ravel()
+
+    rows = fit.data.apply(_with_new_columns, estimate, blocks_of, n_new, owners)
+    penalty = padded(estimate.smoothing.penalty if estimate.smoothing else 0 * estimate.coefs)
+    is_new = padded(np.ones(len(estimate.coefs))) == 0
+    with serial_blas:
+        found = rows.total(derivatives, fit.family)
+        reduced, _ = found.matrix.plus_diagonal(penalty).profiled(is_new)
+        score = reduced.residual(found.score - penalty * padded(estimate.coefs))
+        sizes, spread = np.sqrt(np.abs(found.matrix.diagonal()[is_new])), None
+        if fit.cov_type != "nonrobust":
+            lifted = reduced.lift(np.eye(len(score)))
+            meat = _meat(fit, rows, len(penalty))
+            matrix = meat.covariance.dense() + fit.dispersion * np.diag(penalty)
+            spread = meat._replace(covariance=DenseCovariance(lifted.T @ matrix @ lifted))
+        places = np.arange(len(score)).reshape(n_sets, -1)
+        runs = (each.ravel() for each in np.hsplit(places, np.cumsum(widths)[:-1]))
+        return [_test(fit, score, reduced.matrix, sizes, spread, run) for run in runs]
+
+
+def f_test(name: str, explained: float, total: float, count: int, df: float) -> JointTest:
+    statistic = explained / count * df / (total - explained) if total > explained else math.inf
+    return JointTest(name, statistic, count, df)
+
+
+def _with_new_columns(
+    part: Observations,
+    estimate: Estimate,
+    blocks_of: Callable[[Design], Blocks],
+    n_new: int,
+    owners: Indices | int,
+) -> Observations:
+    design = part.design.rebased(estimate.basis).beside(blocks_of(part.design), n_new, owners)
+    return at_fit(part, estimate, design)
+
+
+def _meat(fit: NullFit, rows: Dataset, size: int) -> robust.Sandwich:
+    """Return the scores' covariance."""
+    require_dense(size)
+    kind = robust.uncorrected(fit.cov_type)
+    scorer = partial(_scores, family=fit.family)
+    return robust.sandwich(rows, scorer, DenseCovariance(np.eye(size)), kind, fit.nobs, 0)
+
+
+def _scores(part: Observations, family: Family) -> robust.Scores:
+    assert part.offset is not None
+    score = family.row_terms(part.y, part.offset, part.weights, Curvature.NONE).score
+    return robust.Scores(part.design, np.atleast_2d(score.T)[family.free_predictors])
+
+
+def _test(
+    fit: NullFit,
+    score: Floats,
+    information: Floats,
+    sizes: Floats,
+    spread: robust.Sandwich | None,
+    run: Indices,
+) -> JointTest:
+    run = run[sizes[run] > 0]
+    among, sizes = np.ix_(run, run), sizes[run]
+    unit = information[among] / sizes / sizes[:, None]
+    if not (len(run) and np.isfinite(unit).all() and fit.df_resid > 0):
+        return JointTest(_NAME, math.nan, 0)
+    shares, axes = eigh(unit)
+    axes = axes[:, shares > _NEGLIGIBLE] / np.sqrt(shares[shares > _NEGLIGIBLE]) / sizes[:, None]
+    whitened, count = score[run] @ axes, axes.shape[1]
+    if not (count and fit.dispersion > 0):
+        return JointTest(_NAME, math.nan, count)
+    if spread is not None:
+        covariance = axes.T @ spread.covariance.block(run) @ axes
+        if not spread.is_sum_of_squares:
+            return rao_scott(_NAME, float(whitened @ whitened), covariance, spread.centred_df)
+        statistic = whitened @ np.linalg.lstsq(covariance, whitened, rcond=None)[0]
+        return JointTest(_NAME, float(statistic), count)
+    if fit.pearson_chi2 is None:
+        return JointTest(_NAME, float(whitened @ whitened), count)
+    if fit.df_resid - count < 1:
+        return JointTest(_NAME, math.nan, count)
+    return f_test(_NAME, float(whitened @ whitened), fit.pearson_chi2, count, fit.df_resid - count)

@@ -1,0 +1,205 @@
+"""What a summary says of each smooth: its degrees of freedom, its test, and whether k sufficed."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import eigh
+
+from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge.families.base import Totals
+from glmnet_bridge.fitting.estimate import Estimate
+from glmnet_bridge.formula.terms.smooths import MOST_SMOOTH_COLUMNS, SmoothTerm
+from glmnet_bridge.inference.covariance import robust
+from glmnet_bridge.inference.tests.hypotheses import rao_scott, upper_tail
+from glmnet_bridge.inference.tests.score import NullFit, at_fit, derivatives, score_tests
+from glmnet_bridge.linalg.blocks import SplineBlock
+from glmnet_bridge.linalg.cholesky import Cholesky
+from glmnet_bridge.linalg.covariance import Covariance
+from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.observations import Observations
+from glmnet_bridge.linalg.threads import serial_blas
+
+_SLOTS_IN_A_PASS = 400
+
+
+class SmoothTest(NamedTuple):
+    """Effective degrees of freedom, and a test on `df` that the function is zero everywhere."""
+
+    edf: float
+    df: float
+    statistic: float
+    pvalue: float
+
+
+class SmoothTests(NamedTuple):
+    """A test of each curve in each linear predictor, and of each term as a whole.
+
+    `finer` has for each term the p-value of a finer basis, which is NaN if none was tried.
+    `design_effects` are the factors by which any clusters raise each term's variance.
+    """
+
+    curves: tuple[SmoothTest, ...]
+    terms: tuple[SmoothTest, ...]
+    finer: tuple[float, ...]
+    design_effects: tuple[float, ...]
+
+
+class Tester:
+    """Tests any of the smooths' columns by Wood's (2013) Wald statistic of fractional rank."""
+
+    def __init__(
+        self, fit: NullFit, terms: Sequence[SmoothTerm], covariance: Covariance, df_denom: float
+    ) -> None:
+        """`covariance` is of the working coefficients."""
+        estimate, basis = fit.estimate, fit.estimate.basis
+        assert estimate.smoothing is not None
+        self._first, self._df_denom = terms[0].start, df_denom
+        own = np.arange(self._first, terms[-1].positions.stop)
+        self._places = np.arange(estimate.linear.n_sets * len(own)).reshape(-1, len(own))
+        at = estimate.positions(own)
+        self._coefs = basis.to_original(estimate.coefs)[at]
+        self._coefs[np.isin(at, estimate.separated)] = np.nan
+        self._covariance = covariance.to_original(basis).block(at)
+        shares = np.zeros((2, len(self._places), basis.n_columns))
+        for out, lost in zip(shares, estimate.smoothing[1:3], strict=True):
+            out[:, basis.kept] = 1 - lost.reshape(len(out), -1)
+        self._edf, self._test_df = shares[..., own].reshape(2, -1)
+        rows = fit.data.apply(_smooth_columns, estimate, own)
+        self._gram = rows.total(derivatives, fit.family).matrix.dense()
+        self._plain, self._n_clusters = None, 0
+        if robust.is_clustered(fit.cov_type):
+            plain = estimate.inverse_information.scaled(fit.dispersion)
+            self._plain = plain.to_original(basis).block(at)
+            self._n_clusters = robust.count_clusters(fit.data)
+
+    def test(self, columns: Sequence[int] | Indices, predictor: int | None = None) -> SmoothTest:
+        """Test some columns, in one of the free linear predictors or else in them all."""
+        at = self._at(columns, predictor)
+        edf, among = float(np.maximum(self._edf[at].sum(), 0)), np.ix_(at, at)
+        parts = self._coefs[at], self._covariance[among], self._gram[among]
+        if not all(np.isfinite(each).all() for each in parts):
+            return SmoothTest(edf, math.nan, math.nan, math.nan)
+        fitted, covariance = _in_orthonormal_columns(*parts)
+        components = _components(fitted, covariance)
+        if not len(components):
+            return SmoothTest(edf, 0.0, math.nan, math.nan)
+        rank = min(max(float(self._test_df[at].sum()), 1.0), len(components))
+        statistics = _fractional_sums(components, rank)
+        statistics /= 1 if self._df_denom == math.inf else rank
+        pvalue = upper_tail(statistics, rank, self._df_denom).mean()
+        found = SmoothTest(edf, rank, float(statistics.mean()), float(pvalue))
+        if self._plain is None:
+            return found
+        # Smoothness takes the rows as independent, so the rank can be more than clusters support.
+        df = min(self._df_denom, max(self._n_clusters - 1, 1))
+        other = rao_scott("", float(fitted @ fitted), covariance, df)
+        statistic = other.statistic * (other.df if self._df_denom == math.inf else 1)  # as chi²
+        safer = SmoothTest(edf, other.df, statistic, other.pvalue)
+        return safer if safer.pvalue > found.pvalue else found
+
+    def design_effect(self, columns: Sequence[int] | Indices) -> float:
+        if self._plain is None:
+            return 1.0
+        among = np.ix_(at := self._at(columns, None), at)
+        own, plain = (np.sum(v[among] * self._gram[among]) for v in (self._covariance, self._plain))
+        return float(own / plain) if plain > 0 else 1.0
+
+    def _at(self, columns: Sequence[int] | Indices, predictor: int | None) -> Indices:
+        sets = slice(None) if predictor is None else predictor
+        return self._places[sets, np.subtract(columns, self._first)].ravel()
+
+    def bend(self, penalised: Indices) -> float:
+        """Return a rough p-value for a smooth's departure from straight lines."""
+        at = self._at(penalised, None)
+        covariance, coefs = self._covariance[np.ix_(at, at)], self._coefs[at]
+        if not (len(at) and (factor := Cholesky(covariance)).positive):
+            return math.nan if len(at) else 1.0
+        return float(upper_tail(coefs @ factor.solve(coefs), max(self._edf[at].sum(), 1.0)))
+
+
+def smooth_tests(
+    fit: NullFit, terms: Sequence[SmoothTerm], covariance: Covariance, df_denom: float
+) -> SmoothTests:
+    with serial_blas:
+        tester = Tester(fit, terms, covariance, df_denom)
+        curves = [columns for term in terms for columns in term.curves.values()]
+        return SmoothTests(
+            tuple(
+                tester.test(each, k) for k in range(fit.estimate.linear.n_sets) for each in curves
+            ),
+            tuple(tester.test(term.positions) for term in terms),
+            tuple(finer_basis_pvalues(fit, terms)),
+            tuple(tester.design_effect(term.positions) for term in terms),
+        )
+
+
+def _smooth_columns(part: Observations, estimate: Estimate, columns: Indices) -> Observations:
+    return at_fit(part, estimate, part.design.select(columns))
+
+
+def _in_orthonormal_columns(
+    coefs: Floats, covariance: Floats, gram: Floats
+) -> tuple[Floats, Floats]:
+    """Return the fitted values' coordinates, and their covariance."""
+    sizes, axes = eigh(gram)
+    root = (axes * np.sqrt(np.maximum(sizes, 0))).T
+    return root @ coefs, root @ covariance @ root.T
+
+
+def _components(fitted: Floats, covariance: Floats) -> Floats:
+    """Return the fitted values' principal components in standard errors, least penalised first."""
+    variances, axes = (each[..., ::-1] for each in eigh(covariance))
+    usable = variances > 1e-14 * abs(variances[0])
+    return fitted @ axes[:, usable] / np.sqrt(variances[usable])
+
+
+def _fractional_sums(components: Floats, rank: float) -> Floats:
+    """Return two sums of squares that have the mean and variance of chi-squared on `rank`.
+
+    They differ in the sign of a product of two components, which is arbitrary.
+    """
+    whole = int(rank)
+    total, part = components[:whole] @ components[:whole], rank - whole
+    if not part:
+        return np.array([total, total])
+    product = math.sqrt(2 * part * (1 - part)) * components[whole - 1] * components[whole]
+    return total + part * components[whole] ** 2 + np.array([product, -product])
+
+
+def finer_basis_pvalues(fit: NullFit, terms: Sequence[SmoothTerm]) -> Floats:
+    """Test each smooth against splines with more knots between its own."""
+    if fit.estimate.basis.n_columns > terms[-1].positions.stop:  # it has random effects
+        return np.full(len(terms), np.nan)
+    pvalues, totals = np.full(len(terms), np.nan), fit.data.total(Totals.of, fit.family)
+    rounding = fit.nobs * fit.family.least_dispersion(totals)
+    if fit.pearson_chi2 is not None and fit.pearson_chi2 <= rounding:
+        return pvalues
+    batches: list[dict[int, int]] = [{}]
+    for at, term in enumerate(terms):
+        width = _refined(term.block(dict.fromkeys(term.call.factors, np.empty(0))), 0).n_slots
+        if term.has_all_knots and width * fit.estimate.linear.n_sets <= MOST_SMOOTH_COLUMNS:
+            if sum(batches[-1].values()) + width > _SLOTS_IN_A_PASS:
+                batches.append({})
+            batches[-1][at] = width
+    for batch in filter(None, batches):
+        widths, owners = list(batch.values()), [terms[at].call.part for at in batch]
+        blocks_of = partial(_refined_blocks, tuple(batch))
+        tests = score_tests(fit, blocks_of, widths, np.repeat(owners, widths))
+        pvalues[list(batch)] = [each.pvalue for each in tests]
+    return pvalues
+
+
+def _refined(block: SplineBlock, first: int) -> SplineBlock:
+    parts = 3 if len(block.bases) == 1 else 2
+    bases = tuple(each.refined(parts) for each in block.bases)
+    return block._replace(bases=bases).as_bsplines(first)
+
+
+def _refined_blocks(chosen: Sequence[int], design: Design) -> list[SplineBlock]:
+    blocks: list[SplineBlock] = []
+    for at in chosen:
+        blocks.append(_refined(design.splines[at], sum(each.n_slots for each in blocks)))
+    return blocks
