@@ -51,9 +51,19 @@ def accepts(now, then):
     return in_place and set(old_keywords) <= {*positional, *keywords}
 
 
+def on_one_class(name, present):
+    """Whatever the results of one kind of fit had, `Results` has."""
+    owner, dot, member = name.partition(".")
+    is_merged = owner.endswith("Results") and owner not in present
+    return f"Results{dot}{member}" if is_merged else name
+
+
 @pytest.mark.parametrize("file", sorted(FOLDER.glob("*.json")), ids=lambda file: file.stem)
 def test_released_names_and_arguments_remain(file):
-    released, present = json.loads(file.read_text()), dict(public_names())
+    present = dict(public_names())
+    released = {
+        on_one_class(name, present): then for name, then in json.loads(file.read_text()).items()
+    }
     assert [name for name in released if name not in present] == []
     assert [name for name, then in released.items() if not accepts(present[name], then)] == []
 

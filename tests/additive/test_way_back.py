@@ -140,7 +140,8 @@ def test_collinear_variables_and_few_clusters_keep_their_bend():
     with pytest.warns((gb.AliasingWarning, gb.DataWarning)):
         back = gaussian("y ~ a + b", data, hidden=4, penalty=1, restarts=1, cluster="site").distil()
     assert back.formula == "y ~ s(a)"
-    assert back._distilled.own < back._distilled.glm / 2
+    held_out = back._others[-1]
+    assert held_out.distilled < held_out.glm / 2
 
 
 def test_distilling_keeps_the_rows_arguments_and_transforms():

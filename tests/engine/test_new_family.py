@@ -160,7 +160,7 @@ def test_it_is_saved_and_asked_for_again(kind, tmp_path):
 
 
 def test_what_needs_a_variance_function_is_refused_by_name():
-    with pytest.raises(ValueError, match=r"get_influence needs .* location-scale"):
+    with pytest.raises(ValueError, match=r"get_influence.* needs .* location-scale"):
         fitted("glm").get_influence()
     with pytest.raises(ValueError, match="firth=True is not available"):
         gb.fit(FORMULA, ROWS, family=FAMILY, firth=True)

@@ -129,7 +129,7 @@ def test_compare_says_when_the_refits_chose_otherwise():
     curved, flat = ({"x": x, "y": size * x**2 + noise} for size in (2, 0))
     network = gb.fit("y ~ x", flat, family="gaussian", hidden=2)
     chosen = gb.fit("y ~ x", curved, family="gaussian", hidden=2)._main.estimate
-    object.__setattr__(network, "_estimate", chosen)  # as if luck had chosen a network
+    object.__setattr__(network._main, "estimate", chosen)  # as if luck had chosen a network
     text = " ".join(str(gb.compare({"glm": network.glm, "net": network}, folds=2)).split())
     assert "'net' chose a network, but 2 of its 2 refits chose the GLM." in text
 
@@ -263,7 +263,7 @@ def test_refusals(options, message):
 
 @pytest.mark.parametrize("name", ["penalties", "layer_weights", "restart_deviances", "bootstrap"])
 def test_what_belongs_to_one_network_is_refused_by_name(name):
-    with pytest.raises(ValueError, match=f"{name} is about a single network"):
+    with pytest.raises(ValueError, match=f"^{name}.* is about a single network"):
         getattr(counts(), name)()
 
 

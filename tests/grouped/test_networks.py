@@ -94,7 +94,7 @@ def test_counts_with_factors_an_exposure_and_slopes():
 
 @pytest.mark.parametrize("name", ["bootstrap", "distil"])
 def test_what_would_ignore_the_groups_is_refused(name):
-    with pytest.raises(ValueError, match=rf"{name} does not allow for \(1 \| g\)"):
+    with pytest.raises(ValueError, match=rf"{name}.* does not allow for \(1 \| g\)"):
         getattr(fitted(5), name)()
 
 

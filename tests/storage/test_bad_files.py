@@ -58,7 +58,7 @@ def test_an_oversized_file_is_refused(file, monkeypatch):
 def test_a_newer_file_asks_for_an_upgrade(file):
     reseal(file, f'"release": "{gb.__version__}"', '"release": "99.0"')
     assert gb.load(file).nobs == 60
-    reseal(file, '"kind": "glm"', '"kind": "survival"')
+    reseal(file, '"kind": "fit"', '"kind": "survival"')
     with pytest.raises(gb.DataError, match=r"Release 99\.0 saved it.*upgrade"):
         gb.load(file)
     reseal(file, '"format": 3', '"format": 4')
