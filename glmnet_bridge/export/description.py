@@ -67,7 +67,8 @@ def describe(
     entered = spec.by_predictor(np.ones(1)) if spec.shares_offset else np.eye(1, eta.width)
     offsets = (times(each, entered) for each in _offsets(spec, variables, arguments))
     eta = graph.total([eta, *offsets], eta.width)
-    mean, determined = _mean(surface, design, eta), list(conditions(spec, surface, design, eta))
+    mean = _mean(surface, design, eta)
+    determined = list(conditions(spec, surface, design, eta))
     classes = tuple(spec.classes or ()) if mean.width > 1 else ()
     inputs = tuple(variables.inputs.values())
     valid = graph.every([*variables.conditions, *determined])
@@ -83,7 +84,8 @@ def describe_images(
     n_softmaxes: int,
 ) -> Description:
     """Describe an image network, whose `standardiser` is each channel's mean and deviation."""
-    shape, (centre, deviation) = network.input_shape, standardiser
+    shape = network.input_shape
+    (centre, deviation) = standardiser
     images = Node("input", width=shape[-1], data=Input("images", "image", shape))
     pixels = by_channel(images, 1 / deviation, -centre / deviation, shape)
     mean = graph.softmax(network_output(network, params, pixels, state), n_softmaxes)

@@ -29,11 +29,14 @@ class SymbolicDesign:
     """Each factor's numbers or codes, and each grouping's codes."""
 
     def __init__(self, spec: DesignSpec, variables: Variables) -> None:
-        self._spec, self._variables = spec, variables
-        self.n_columns, self.owners = len(spec.column_names), spec.layout.owners
+        self._spec = spec
+        self._variables = variables
+        self.n_columns = len(spec.column_names)
+        self.owners = spec.layout.owners
         self._factors: dict[str, Node] = {}
         for name, factor in spec.factors.items():
-            tracer, levels = Tracer(factor, spec, variables), factor.levels
+            tracer = Tracer(factor, spec, variables)
+            levels = factor.levels
             self._factors[name] = tracer.numbers() if levels is None else tracer.codes(levels, True)
         read = {name: each for name, each in spec.groupings.items() if each.parts}
         self._groupings = {name: self._grouping(each) for name, each in read.items()}
@@ -53,7 +56,8 @@ class SymbolicDesign:
         is_large = np.abs(basis.shift[:, None] * original).max(axis=1, initial=0) > _MOST_CANCELLED
         if not is_large.any():
             return self.times(original)
-        shift, recipes = np.where(is_large, basis.shift, 0.0), basis.recipes.copy()
+        shift = np.where(is_large, basis.shift, 0.0)
+        recipes = basis.recipes.copy()
         for recipe in recipes:
             moved = (Fraction(recipe[at]) * Fraction(shift[at]) for at in np.flatnonzero(shift))
             recipe[basis.intercept] = sum(moved, Fraction(recipe[basis.intercept]))
@@ -79,9 +83,11 @@ class SymbolicDesign:
     def _dense(self, blocks: list[Block], coefs: Floats, shift: Floats | None) -> Iterator[Node]:
         """The columns of one factor, such as a spline's, are multiplied together."""
         by_factor: dict[str, Floats] = {}
-        columns, rows = [], []
+        columns = []
+        rows = []
         for block in blocks:
-            row, centre = coefs[block.positions], 0 if shift is None else shift[block.positions]
+            row = coefs[block.positions]
+            centre = 0 if shift is None else shift[block.positions]
             match block.numeric:
                 case [(name, int(at))] if not (block.scores or centre):
                     shape = self._factors[name].width, len(row)
@@ -111,11 +117,13 @@ class SymbolicDesign:
         if len(names) > 1:
             used = np.flatnonzero(table.any(axis=1))
             crossed = np.column_stack(np.unravel_index(used, sizes, order="F"))
-            code, table = graph.cell([self._factors[name] for name in names], crossed), table[used]
+            code = graph.cell([self._factors[name] for name in names], crossed)
+            table = table[used]
         return self._multiplier(block) * _of_level(code, table)
 
     def _smooth(self, term: SmoothTerm, coefs: Floats) -> Node:
-        call, smooth = term.call, term.smooth
+        call = term.call
+        smooth = term.smooth
         margins = []
         for name, knots, period in zip(call.inputs, smooth.knots, call.periods, strict=True):
             x = self._factors[name]
@@ -140,7 +148,8 @@ class SymbolicDesign:
         return codes[0] if len(codes) == 1 else graph.cell(codes, grouping.cells)
 
     def _grouped(self, term: RandomTerm, coefs: Floats) -> Iterator[Node]:
-        count, span = len(term.slopes.column_names), term.positions
+        count = len(term.slopes.column_names)
+        span = term.positions
         for at, effects in enumerate(np.split(coefs[span.start : span.stop], count)):
             if effects.any():
                 slope = self._times(term.slopes, np.eye(count, 1, -at))

@@ -48,7 +48,8 @@ def _leads(separation: Separation, design: SymbolicDesign) -> dict[tuple[int, in
 
 def _at_limit(separation: Separation, design: SymbolicDesign) -> Node:
     """Say whether one outcome rules out all the others."""
-    leads, is_sure = _leads(separation, design), graph.constant(False)
+    leads = _leads(separation, design)
+    is_sure = graph.constant(False)
     for outcome in range(len(by_outcome(separation.direction))):
         own = (lead > LEAST_SHIFT for (leader, _), lead in leads.items() if leader == outcome)
         is_sure |= graph.every(own)
@@ -59,7 +60,8 @@ def _on_one_side(
     separation: Separation, extremes: Floats, design: SymbolicDesign
 ) -> Iterator[Node]:
     """Say that no extreme direction lets a rival overtake the leading outcome, or breaks a tie."""
-    fitted, leads = by_outcome(separation.direction), _leads(separation, design)
+    fitted = by_outcome(separation.direction)
+    leads = _leads(separation, design)
     widened = np.zeros((len(extremes), *fitted.shape))
     widened[:, 1:, separation.design_columns] = extremes
     for (leader, rival), lead in leads.items():

@@ -323,7 +323,8 @@ def take(code: Node, table: ArrayLike) -> Node:
 
 
 def _holding(op: str, args: tuple[Node, ...], width: int, values: Array) -> Node:
-    is_partial, has_nan = not np.isfinite(values).all(), bool(np.isnan(values).any())
+    is_partial = not np.isfinite(values).all()
+    has_nan = bool(np.isnan(values).any())
     return Node(op, args, width, values, values.dtype == bool, is_partial, has_nan)
 
 

@@ -32,7 +32,8 @@ def network_output(
     network: nn.Graph, params: Array, source: Node | FirstLayer, state: Array | None = None
 ) -> Node:
     """Describe the output. An image's width is its number of channels, which come first."""
-    unpacked, steps = network.unpack(np.asarray(params, np.float64)), vertices_of(network)
+    unpacked = network.unpack(np.asarray(params, np.float64))
+    steps = vertices_of(network)
     moments = {name: np.asarray(state)[at] for name, at in state_positions(network).items()}
     values: dict[int, Node] = {0: source} if isinstance(source, Node) else {}
     for at, step in enumerate(steps[1:], 1):
@@ -67,7 +68,8 @@ def by_channel(x: Node, scale: Floats, shift: Floats, shape: Shape) -> Node:
 
 def _layer(step: Vertex, own: dict[str, Floats], sources: list[Node], shape: Shape) -> Node:
     layer: Layer | None = step.layer
-    x, width = sources[0], step.shape[-1]
+    x = sources[0]
+    width = step.shape[-1]
     match layer:
         case nn.Dense():
             weights, bias = _weights_and_bias(step, own)

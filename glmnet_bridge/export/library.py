@@ -103,7 +103,8 @@ def _round(x: Operand, decimals: int = 0) -> Number:
 def _astype(x: Operand, dtype: Operand) -> Operand:
     if isinstance(dtype, str) and dtype == "category":
         return x
-    number, wanted = number_of(x), pd.api.types.pandas_dtype(dtype)
+    number = number_of(x)
+    wanted = pd.api.types.pandas_dtype(dtype)
     if number.timed or wanted.kind not in "bif" or (wanted.kind == "f" and wanted.itemsize < 8):
         raise UntraceableError(f"it converts to {wanted}")
     if wanted.kind == "b":
@@ -175,7 +176,8 @@ def interpolated(x: Node, knots: Floats, table: Floats) -> Node:
 
 
 def _interp(x: Operand, xp: Operand, fp: Operand) -> Number:
-    knots, value = _edges(xp, x), number_of(x).value
+    knots = _edges(xp, x)
+    value = number_of(x).value
     inside = arithmetic.minimum(arithmetic.maximum(value, knots[0]), knots[-1])
     inside = graph.bounded(inside, float(np.abs(knots).max()))
     result = interpolated(inside, knots, np.array(fp, np.float64)[:, None])

@@ -16,7 +16,8 @@ from glmnet_bridge.families.zeros import Hurdle, RateHurdle, TwoPart
 
 _NORMAL_NODES = 10
 _SATURATED = 300.0  # its exponential can be squared without overflow
-_LEAST_MEAN, _LEAST_THETA = 1e-100, 1e-40  # added to divisors, which may have underflowed
+_LEAST_MEAN = 1e-100
+_LEAST_THETA = 1e-40  # added to divisors, which may have underflowed
 
 
 def _exp(x: Node) -> Node:
@@ -41,8 +42,10 @@ def _normal_cdf(eta: Node) -> Node:
 
     The relative error of the smaller tail is about exp(-π times the number of nodes).
     """
-    x, step = minimum(abs(eta), 30.0) / math.sqrt(2), math.sqrt(math.pi / _NORMAL_NODES)
-    square, nodes = apply("pow", x, 2.0), [((k + 0.5) * step) ** 2 for k in range(_NORMAL_NODES)]
+    x = minimum(abs(eta), 30.0) / math.sqrt(2)
+    step = math.sqrt(math.pi / _NORMAL_NODES)
+    square = apply("pow", x, 2.0)
+    nodes = [((k + 0.5) * step) ** 2 for k in range(_NORMAL_NODES)]
     integral = total((math.exp(-each) / (each + square) for each in nodes), eta.width)
     residue = where(x < math.pi / step, _logistic(x * (-2 * math.pi / step)), 0.0)
     tail = step / math.pi * x * _exp(-square) * integral + residue
@@ -98,7 +101,8 @@ def _ordinal(family: Family, eta: Node) -> Node:
 
 
 def _two_part(family: TwoPart, eta: Node) -> Node:
-    mean, odds = INVERSE_LINKS[family.link.name](column(eta, 0)), column(eta, 1)
+    mean = INVERSE_LINKS[family.link.name](column(eta, 0))
+    odds = column(eta, 1)
     if not isinstance(family, Hurdle):
         return _logistic(-odds) * mean
     if family.base == "gamma":

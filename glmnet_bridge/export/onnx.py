@@ -41,7 +41,8 @@ def write_onnx(description: Description, path: Path) -> None:
         raise DataError(
             f"An input may not be named {OUTPUT!r}, as the output is. Rename the column."
         )
-    writer, width = _Writer(description), description.mean.width
+    writer = _Writer(description)
+    width = description.mean.width
     limits = magnitude_limits(description.valid, description.mean)
     has_mean = graph.every(requirements(description.valid, limits)) & graph.finite(description.mean)
     writer.output(graph.where(has_mean, description.mean, math.nan))
@@ -139,7 +140,8 @@ class _Writer:
         return self._emit("Expand", self.value(node), shape)
 
     def _input(self, node: Node) -> str:
-        name, shape = node.data.name, node.data.shape
+        name = node.data.name
+        shape = node.data.shape
         if shape[2:] in ((), (1,)):
             return self._emit("Unsqueeze", name, self._integers([1]))
         return self._emit("Transpose", name, perm=[0, 3, 1, 2])

@@ -52,7 +52,8 @@ def linear_predictors(predictor: object, design: SymbolicDesign) -> Node:
 
 
 def _linear(predictor: LinearPredictor, design: SymbolicDesign) -> Node:
-    basis, owners = predictor.basis, design.owners
+    basis = predictor.basis
+    owners = design.owners
     if basis is None:
         return design.times(np.atleast_2d(predictor.table(predictor.params, owners)).T)
     table = predictor.table(predictor.params, None if owners is None else owners[basis.kept])
@@ -82,5 +83,6 @@ def _on_encoded(design: SymbolicDesign, encoding: Encoding, weights: Floats, bia
     parts = [interpolated(design.column(at), knots, table) for at, knots, table in numbers]
     coefs = np.zeros((design.n_columns, len(bias)))
     for columns, table in zip(encoding.factors, tables[len(parts) :], strict=True):
-        bias, coefs[columns] = bias + table[0], table[1:] - table[0]
+        bias = bias + table[0]
+        coefs[columns] = table[1:] - table[0]
     return graph.total([graph.constant(bias), *parts, design.times(coefs)], len(bias))

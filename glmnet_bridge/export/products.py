@@ -52,7 +52,9 @@ def _folded(x: Node, weights: Floats) -> Node | None:
 
 def _of_stack(parts: tuple[Node, ...], weights: Floats) -> Node:
     """Fold what can be folded, and leave the other parts side by side for one product."""
-    terms, plain, rows = [], [], []
+    terms = []
+    plain = []
+    rows = []
     starts = np.cumsum([part.width for part in parts])[:-1]
     for part, own in zip(parts, np.split(weights, starts), strict=True):
         if not own.any():

@@ -146,7 +146,8 @@ class Number(Symbol):
     def __or__(self, other: Operand) -> Number:
         return Number(_condition(self) | _condition(other))
 
-    __rand__, __ror__ = __and__, __or__
+    __rand__ = __and__
+    __ror__ = __or__
 
 
 @dataclass(frozen=True, eq=False)
@@ -270,7 +271,8 @@ def _in_either_precision(
     """Compute both in float32 and in float64, for the database's types to choose between."""
     undecided = [number.precisions for number in numbers if number.precisions]
     columns = tuple(dict.fromkeys(column for part in undecided for column in part.columns))
-    singles, doubles = [], []
+    singles = []
+    doubles = []
     for number in numbers:
         part = number.precisions
         singles.append(part.single if part else number.value)

@@ -25,7 +25,9 @@ class Tracer:
     """One factor, whose needs are added to `variables`."""
 
     def __init__(self, factor: Factor, spec: DesignSpec, variables: Variables) -> None:
-        self._factor, self._spec, self._variables = factor, spec, variables
+        self._factor = factor
+        self._spec = spec
+        self._variables = variables
 
     def numbers(self) -> Node:
         with self._naming_the_term():
@@ -107,7 +109,8 @@ class Tracer:
     def _step(
         self, names: list[str | None], number: int, /, *arguments: Operand, **options: Operand
     ) -> Operand:
-        name, state = names[number], self._factor.states[number]
+        name = names[number]
+        state = self._factor.states[number]
         if name is None:
             return state["value"]
         if name in self._spec.constants:

@@ -26,8 +26,10 @@ def _polynomial(state: State, x: Node) -> Node:
 
     if "degree" in state:
         return graph.stack([graph.apply("pow", x, k + 1.0) for k in range(state["degree"])])
-    middles, sizes = state["middles"], state["sizes"]
-    centred, columns = x - middles[0], []
+    middles = state["middles"]
+    sizes = state["sizes"]
+    centred = x - middles[0]
+    columns = []
     for degree in range(1, len(sizes)):
         roots = eigvalsh_tridiagonal(middles[:degree] - middles[0], sizes[1:degree])
         factors = ((centred - root) / size for root, size in zip(roots, sizes[1:], strict=False))
@@ -37,11 +39,13 @@ def _polynomial(state: State, x: Node) -> Node:
 
 def _spline(name: str, state: State, x: Node) -> Node:
     """Read a basis's polynomials off its own values, between each pair of knots."""
-    knots, degree = np.unique(state["knots"]), state.get("degree", 3)
+    knots = np.unique(state["knots"])
+    degree = state.get("degree", 3)
     span = knots[-1] - knots[0]
     stretches = [(low, high, degree) for low, high in pairwise(knots)]
     if name in ("ns", "cr"):  # which go on as straight lines, outwards from the end knots
-        below, above = 2 * knots[0] - knots[1], 2 * knots[-1] - knots[-2]
+        below = 2 * knots[0] - knots[1]
+        above = 2 * knots[-1] - knots[-2]
         stretches = [(knots[0], below, 1), *stretches, (knots[-1], above, 1)]
     basis = partial(TRANSFORMS[name].apply, state)
     with probing():
@@ -54,7 +58,8 @@ def _spline(name: str, state: State, x: Node) -> Node:
 def _interpolant(
     basis: Callable[[Floats], Floats], origin: float, end: float, degree: int, padded: int
 ) -> Floats:
-    width, powers = end - origin, np.arange(degree, -1, -1)[:, None]
+    width = end - origin
+    powers = np.arange(degree, -1, -1)[:, None]
     points = origin + width * (np.polynomial.chebyshev.chebpts1(degree + 1) + 1) / 2
     values = np.reshape(basis(points), (len(points), -1))
     coefs = np.linalg.lstsq(np.vander((points - origin) / width), values, rcond=None)[0]

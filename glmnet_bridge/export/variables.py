@@ -20,7 +20,8 @@ class Variables:
     """
 
     def __init__(self, spec: DesignSpec, has_singles: bool) -> None:
-        self._spec, self._has_singles = spec, has_singles
+        self._spec = spec
+        self._has_singles = has_singles
         self._marked = {fill.indicator: name for name, fill in spec.fills.items()}
         self.inputs: dict[str, Node] = {}
         self._conditions: dict[object, Node] = {}
@@ -57,9 +58,11 @@ class Variables:
             holed = self._spec.inputs[self._marked[name]]
             is_given = graph.present(self._input(holed.name, self._kind(holed)))
             return Number(graph.where(is_given, 0.0, 1.0))
-        variable, fill = self._spec.inputs[name], self._spec.fills.get(name)
+        variable = self._spec.inputs[name]
+        fill = self._spec.fills.get(name)
         kind = self._kind(variable)
-        x, timed = self._input(name, kind), kind in ("date", "duration")
+        x = self._input(name, kind)
+        timed = kind in ("date", "duration")
         is_label = fill is not None and (fill.value == MISSING or kind == "text")
         if fill is None:
             self._needed[x] = None

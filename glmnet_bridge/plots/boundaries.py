@@ -143,7 +143,8 @@ def _held_values(
 
 def _side(values: pd.Series, specs: list[DesignSpec], resolution: int) -> Floats:
     """Span a variable, with a margin unless a term such as log(x) or a spline might not reach."""
-    low, high = float(values.min()), float(values.max())
+    low = float(values.min())
+    high = float(values.max())
     readers = [f.expression for spec in specs for f in spec.factors.values()]
     is_plain = all(each.bare for each in readers if values.name in each.columns)
     margin = (high - low) * (0.25 if values[:1000].nunique() <= 2 else 0.05) * is_plain
@@ -186,7 +187,8 @@ def _points(ax: Axes, scene: _Scene, x: str, y: str) -> None:
     from matplotlib.lines import Line2D
 
     across, up = (scene.points[name].to_numpy(np.float64) for name in (x, y))
-    shown, entries = some_rows(across, up), []
+    shown = some_rows(across, up)
+    entries = []
     style = dots(len(shown)) | ({"s": 70, "alpha": 1} if len(shown) <= 16 else {})
     for code, name in enumerate(scene.classes):
         rows = shown[scene.codes[shown] == code]

@@ -120,7 +120,8 @@ def legend(
     if outside or len(entries) > 6:
         place |= {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "frameon": False}
     if (hidden := len(entries) - _MOST_LEGEND_ENTRIES) > 0:
-        entries, place = entries[:-hidden], place | {"title": f"{hidden:,} more are not listed"}
+        entries = entries[:-hidden]
+        place = place | {"title": f"{hidden:,} more are not listed"}
     artists = [artist for artist, _ in entries]
     box = ax.legend(artists, ["-"] * len(entries), fontsize="small", **place)
     box.get_title().set(fontsize="small", **LITERAL)

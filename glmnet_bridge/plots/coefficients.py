@@ -87,7 +87,8 @@ def forest(
     if ratios := check_flag("exponentiate", exponentiate):
         for fit in fits.values():
             CoefficientScale.of(fit.family, fit._spec).require_ratios()
-    tables, groups = {}, list[Group]()
+    tables = {}
+    groups = list[Group]()
     for name, columns in _chosen_columns(fits, terms).items():
         fit = fits[name]
         pairs = list(_entries(fit, columns))
@@ -98,7 +99,8 @@ def forest(
     quantity = "exp(coefficient)" if ratios else "Coefficient"
     if ratios and is_named and (ratio := scales.pop()):
         quantity = quantity_name(ratio, groups)
-    ax, names = draw(ax, tables, (quantity, "Term"), alpha, top, ratios), strongest(everything, top)
+    ax = draw(ax, tables, (quantity, "Term"), alpha, top, ratios)
+    names = strongest(everything, top)
     if ratios:
         _shade_bases(ax, np.flatnonzero(names.isin(everything.index[everything["is_basis"]])))
     if len(tables) == 1:
@@ -112,9 +114,11 @@ def _chosen_columns(
     """List each fit's columns under the names asked for, which some fit must have."""
     if terms is None:
         return dict.fromkeys(fits)
-    terms, known = [terms] if isinstance(terms, str) else list(terms), {}
+    terms = [terms] if isinstance(terms, str) else list(terms)
+    known = {}
     for name, fit in fits.items():
-        spec, parametric = fit._spec, fit._spec.layout.parametric_terms
+        spec = fit._spec
+        parametric = fit._spec.layout.parametric_terms
         if smooths := [term for term in terms if term in spec.terms.keys() - parametric]:
             raise ValueError(f"{smooths[0]} is a curve, not a coefficient. Use gb.plots.terms.")
         own = {
@@ -142,7 +146,8 @@ def _entries(fit: Reportable, columns: list[int] | None) -> Iterator[tuple[Group
     if columns is None:
         yield from ((group, entry) for group in groups for entry in group.entries)
         return
-    owners, chosen = {j: k for k, g in enumerate(groups) for j in g.columns}, set(columns)
+    owners = {j: k for k, g in enumerate(groups) for j in g.columns}
+    chosen = set(columns)
     for at in dict.fromkeys(owners.get(j, -1 - j) for j in columns):
         if at < 0:  # an intercept
             yield None, Entry((), -1 - at)

@@ -10,7 +10,8 @@ from glmnet_bridge.plots.canvas import BLUE, GUIDE, RED, Axes
 from glmnet_bridge.plots.series import rows_to_draw
 from glmnet_bridge.results.results import Results
 
-_USUAL_MOST, _MOST = 60, 1_000
+_USUAL_MOST = 60
+_MOST = 1_000
 
 
 def rootogram(
@@ -46,13 +47,15 @@ def rootogram(
     [4, 1, 2, 1]
     """
     canvas.require(fit, Results, "a GLM, a network or path.at(lam)")
-    family, frame = fit.family, rows_to_draw(fit, data, unseen)
+    family = fit.family
+    frame = rows_to_draw(fit, data, unseen)
     if not family.models_counts or family.estimates_scale:
         raise ValueError(
             f"A rootogram needs a distribution of counts, which the {family.name} family is not. "
             "Fit the Poisson or the negative binomial."
         )
-    y, weights = frame.y, frame.observations.weights_or_ones()
+    y = frame.y
+    weights = frame.observations.weights_or_ones()
     if not ((y >= 0) & (y == np.rint(y))).all():
         raise DataError(f"A rootogram needs {frame.spec.response_name!r} to be whole counts.")
     usual = int(np.clip(np.ceil(np.quantile(y, 0.995)), 1, _USUAL_MOST))
@@ -62,7 +65,8 @@ def rootogram(
     observed = np.sqrt(
         np.bincount(np.minimum(y, len(counts)).astype(np.intp), weights, len(counts))
     )
-    observed, ax = observed[counts], canvas.one_axes(ax)
+    observed = observed[counts]
+    ax = canvas.one_axes(ax)
     bars = ax.bar(counts, observed, 0.85, expected - observed, color=BLUE, alpha=0.55)
     (curve,) = ax.plot(counts, expected, color=RED, marker="o", markersize=4)
     ax.axhline(0, **GUIDE)

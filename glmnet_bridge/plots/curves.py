@@ -79,7 +79,8 @@ def effect_curve(
         for group, (key, curve) in enumerate(_lines(fit._curve(margins[name], *asked)))
     ]
     first = next(iter(fits.values()))
-    ax, entries = canvas.one_axes(ax), []
+    ax = canvas.one_axes(ax)
+    entries = []
     is_factor = any(fit._spec.variables[variable].kind == "categorical" for fit in fits.values())
     is_factor |= any(isinstance(x, str) for *_, curve in series for x in curve.index)  # bands
     levels = pd.Index(dict.fromkeys(x for *_, curve in series for x in curve.index), dtype=object)
@@ -106,7 +107,8 @@ def effect_curve(
     quantity = _mean_name(first) if per is None else _rate_name(first, per)
     title = "Average prediction"
     if scale != "difference":
-        quantity, title = _ratio_name(first, scale), "Against the reference level"
+        quantity = _ratio_name(first, scale)
+        title = "Against the reference level"
         ratio_axis(ax, "y")
     if reference is not None:
         title = f"Against {canvas.short(variable)} = {reference}"
@@ -173,7 +175,8 @@ def _is_duration(curve: pd.DataFrame) -> bool:
 
 
 def _mean_name(fit: Reportable) -> str:
-    response, kind = canvas.short(fit._spec.response_name), fit._spec.response.kind
+    response = canvas.short(fit._spec.response_name)
+    kind = fit._spec.response.kind
     if fit.event is not None:
         return f"Probability that {response} = {fit.event}"
     return f"Mean of {response}" if kind == "numeric" else "Probability"

@@ -92,7 +92,8 @@ def _with_trend(ax: Axes, x: Floats, y: Floats, trend: tuple[Floats, Floats], na
 
 def _normal_residuals(fit: Results, rows: Observations, seed: int) -> tuple[str, Floats]:
     """Return a residual for each observation: a row with a frequency has one for each copy."""
-    at, rng = np.arange(rows.n_rows), np.random.default_rng(seed)
+    at = np.arange(rows.n_rows)
+    rng = np.random.default_rng(seed)
     if (counts := rows.frequencies) is not None:
         if counts.sum() <= _MOST_COPIES:
             at = np.repeat(at, counts.astype(np.int64))
@@ -108,7 +109,8 @@ def _normal_residuals(fit: Results, rows: Observations, seed: int) -> tuple[str,
 def _quantiles(ax: Axes, ordered: Floats, kind: str) -> None:
     from scipy.special import ndtr, ndtri
 
-    count, ranks = len(ordered), np.arange(len(ordered))
+    count = len(ordered)
+    ranks = np.arange(len(ordered))
     if count > MOST_POINTS:  # evenly along the axis, which keeps every row of the tails
         edge = -ndtri(0.5 / count)
         ranks = np.unique((ndtr(np.linspace(-edge, edge, 1000)) * count).astype(np.int64))
@@ -120,11 +122,13 @@ def _quantiles(ax: Axes, ordered: Floats, kind: str) -> None:
 def _leverage(ax: Axes, fit: Results) -> None:
     canvas.label(ax, "Leverage", "Standardised Pearson residual", "Greatest Cook's distances")
     try:
-        influence, index = fit.get_influence(), fit._rows().frame.index
+        influence = fit.get_influence()
+        index = fit._rows().frame.index
     except DataError:  # as on a boundary, where the other panels still hold
         ax.text(0.5, 0.5, "This fit has no standard errors", ha="center", transform=ax.transAxes)
         return
-    x, y = influence.hat_matrix_diag, influence.resid_studentized
+    x = influence.hat_matrix_diag
+    y = influence.resid_studentized
     distances = influence._cooks_distances
     worst = np.argsort(-distances)[:_NAMED_ROWS]
     worst = worst[np.isfinite(distances[worst])]
@@ -140,7 +144,9 @@ def _leverage(ax: Axes, fit: Results) -> None:
 
 
 def _by_class(ax: Axes, fit: Results, weights: Floats, bins: int) -> None:
-    means, gaps, entries = fit.fittedvalues.to_numpy(), fit.resid_response.to_numpy(), []
+    means = fit.fittedvalues.to_numpy()
+    gaps = fit.resid_response.to_numpy()
+    entries = []
     for code, name in enumerate(fit.family.outcome_labels or ()):
         trend = binned_means(means[:, code], gaps[:, code], weights, bins)
         style = canvas.stroke(code) | {"marker": canvas.marker(code), "markersize": 4}

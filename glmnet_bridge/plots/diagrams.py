@@ -87,7 +87,9 @@ def _edges(ax: Axes, wiring: Wiring, places: dict[Unit, tuple[float, float]]) ->
         for column, target in enumerate(block.targets)
         if target in places
     ]
-    is_few, along, lines = len(edges) <= _MOST_LABELLED_EDGES, np.linspace(0, 1, 41)[:, None], {}
+    is_few = len(edges) <= _MOST_LABELLED_EDGES
+    along = np.linspace(0, 1, 41)[:, None]
+    lines = {}
     for start, end, weight in edges:
         kind = "positive" if weight > 0 else "negative" if weight < 0 else "zero or no estimate"
         curve = _curve(np.array(start), np.array(end), along)

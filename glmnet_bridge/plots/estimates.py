@@ -34,7 +34,8 @@ def draw(
     ax.axvline(float(as_ratios), **GUIDE)
     if as_ratios:
         ratio_axis(ax, "x")
-    entries, step = [], 0.7 / len(tables)
+    entries = []
+    step = 0.7 / len(tables)
     for number, (name, table) in enumerate(tables.items()):
         table = table[table.index.isin(names)]
         heights = names.get_indexer(table.index) + step * (number - (len(tables) - 1) / 2)
@@ -65,7 +66,8 @@ def strongest(table: pd.DataFrame, top: int) -> pd.Index:
 
 
 def _series(ax: Axes, table: pd.DataFrame, heights: Floats, number: int, as_ratios: bool) -> Artist:
-    is_reference, colour = (table["gap"] == "reference").to_numpy(), canvas.colour(number)
+    is_reference = (table["gap"] == "reference").to_numpy()
+    colour = canvas.colour(number)
     table, heights, references = table[~is_reference], heights[~is_reference], heights[is_reference]
     values = table[COLUMNS].to_numpy(np.float64)
     beyond = abs(values) > (_LARGEST_LOG if as_ratios else np.finfo(float).max)
@@ -79,7 +81,8 @@ def _series(ax: Axes, table: pd.DataFrame, heights: Floats, number: int, as_rati
         ax.scatter([float(as_ratios)] * len(references), references, 25, zorder=3, **hollow)
     edge = ax.get_yaxis_transform()  # x from 0 to 1 across the axes
     for row in np.flatnonzero(beyond.any(axis=1) | np.isnan(values[:, 0])):
-        estimate, height = values[row, 0], heights[row]
+        estimate = values[row, 0]
+        height = heights[row]
         sides = {int(value > 0) for value in values[row, beyond[row]]}
         for side in sides:
             ax.plot(side, height, "<>"[side], color=colour, transform=edge, clip_on=False)

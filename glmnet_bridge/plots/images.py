@@ -71,7 +71,8 @@ def feature_maps(
     2
     """
     canvas.require(result, ImageResults, _WANTED)
-    image, shape = np.asarray(image), result.graph.input_shape
+    image = np.asarray(image)
+    shape = result.graph.input_shape
     if image.shape not in (shape, shape[:2] if shape[2:] == (1,) else shape):
         raise ValueError(f"Pass one image, of shape {shape}; got an array of {image.shape}.")
     maps = result.feature_maps(image[None], layer)[0]
@@ -109,7 +110,8 @@ def _mosaic(ax: Axes, tiles: Array, columns: int, quantity: str, row_step: int) 
     padded[:count, :height, :width] = tiles
     sheet = padded.reshape(rows, columns, height + 1, width + 1).swapaxes(1, 2)
     sheet = sheet.reshape(rows * (height + 1), -1)[:-1, :-1]
-    reach, is_signed = float(abs(tiles).max()) or 1.0, tiles.min() < 0
+    reach = float(abs(tiles).max()) or 1.0
+    is_signed = tiles.min() < 0
     colours = colormaps["RdBu_r" if is_signed else "viridis"].with_extremes(
         bad="0.2" if is_signed else "white"
     )

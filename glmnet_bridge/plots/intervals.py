@@ -48,7 +48,8 @@ def effects(
     >>> gb.plots.effects(fit).get_xlabel()
     'Average marginal effect (95% interval)'
     """
-    tables, ratios = {}, scale != "difference"
+    tables = {}
+    ratios = scale != "difference"
     named = canvas.named(fits, Reportable, _WANTED)
     for name, fit in named.items():
         table = fit.effects(

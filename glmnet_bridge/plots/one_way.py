@@ -11,7 +11,8 @@ from glmnet_bridge.plots.canvas import GREY, Artist, Axes
 from glmnet_bridge.plots.series import rate_name, rows_name, volume_name
 from glmnet_bridge.results.results import Results
 
-_BARS_SHARE, _HEADROOM = 0.3, 0.15  # of the height: below the rates, and for the legend
+_BARS_SHARE = 0.3
+_HEADROOM = 0.15  # of the height: below the rates, and for the legend
 
 
 def actual_expected(
@@ -48,7 +49,8 @@ def actual_expected(
     peers = list(named.values())
     results = [fit._one_way(variable, data, bins, alpha, unseen, peers) for fit in named.values()]
     tables = [table for table, _ in results]
-    first, shared = tables[0], ["exposure", "actual"]
+    first = tables[0]
+    shared = ["exposure", "actual"]
     alike = (t.index.equals(first.index) and np.allclose(t[shared], first[shared]) for t in tables)
     if not all(alike):
         raise DataError("The models have different rows, responses or exposures. Draw them apart.")

@@ -39,16 +39,21 @@ def path(result: PathResults, *, top: int = 7, ax: Panels = None) -> Axes | Arra
     [0.0, 1.0, 3.0]
     """
     canvas.require(result, PathResults, _WANTED)
-    top, params, spec = check_count("top", top, 0), result.params, result._spec
+    top = check_count("top", top, 0)
+    params = result.params
+    spec = result._spec
     classes = [None] if result.family is not None else list(spec.classes or ())
     if ax is None and len(classes) > _MOST_PANELS:
         raise ValueError(
             f"{len(classes):,} classes are too many for one figure, whose limit is "
             f"{_MOST_PANELS}. Pass ax=."
         )
-    skip, names = int(spec.intercept is not None), pd.Index(spec.column_names)
+    skip = int(spec.intercept is not None)
+    names = pd.Index(spec.column_names)
     if result.family is not None and result.family.has_own_columns:
-        skip, names, params = 0, pd.Index(spec.slope_names), params[list(spec.slope_names)]
+        skip = 0
+        names = pd.Index(spec.slope_names)
+        params = params[list(spec.slope_names)]
     slopes = params.to_numpy().reshape(len(params), len(classes), -1)[..., skip:]
     sizes = abs(slopes).max(axis=1)
     order = np.lexsort((-sizes.max(axis=0), (sizes > 0).argmax(axis=0)))
@@ -83,8 +88,10 @@ def cross_validation(result: PathResults, *, ax: Axes | None = None) -> Axes:
     """
     canvas.require(result, PathResults, _WANTED)
     result._validation("This plot")
-    table, ax = result.table, canvas.one_axes(ax)
-    mean, error = table["cv_deviance"], table["cv_std_error"]
+    table = result.table
+    ax = canvas.one_axes(ax)
+    mean = table["cv_deviance"]
+    error = table["cv_std_error"]
     (line,) = ax.plot(table.index, mean.to_numpy(), ".-", color=BLUE, markersize=4)
     band = ax.fill_between(table.index, mean - error, mean + error, color=BLUE, alpha=0.15, lw=0)
     _lambda_axis(ax, result)

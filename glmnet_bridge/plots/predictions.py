@@ -52,7 +52,8 @@ def calibration(
     bins = check_count("bins", bins, most=1_000_000)
     series = read_series(fits, data, unseen, Results | SigmoidNeuronResults, "a model of the mean")
     as_rates = all(each.exposure is not None and each.link == Link("log") for _, each in series)
-    ax, entries = canvas.one_axes(ax, (5.4, 4.6)), []
+    ax = canvas.one_axes(ax, (5.4, 4.6))
+    entries = []
     for number, (name, each) in enumerate(series):
         style = canvas.stroke(number) | {"marker": canvas.marker(number), "markersize": 5}
         points = _calibration_points(each, bins, as_rates)
@@ -98,7 +99,8 @@ def roc(
     if not all(each.is_chance for _, each in series):
         raise ValueError("An ROC curve needs a binomial or multinomial model. Try calibration().")
     curves = [_roc_points(*each) for each in series]
-    ax, entries = canvas.one_axes(ax, (5.4, 4.8)), []
+    ax = canvas.one_axes(ax, (5.4, 4.8))
+    entries = []
     for number, ((name, each), curve) in enumerate(zip(series, curves, strict=True)):
         area = f"AUC {auc(each, each.weights):.3f}"
         name = f"{canvas.short(name)} ({area})" if name else area
@@ -128,7 +130,8 @@ def _roc_points(name: str, scored: Scored) -> tuple[Floats, Floats]:
     if not (false[-1] and true[-1]):
         subject = f" of {name!r}" if name else ""
         raise DataError(f"The ROC curve{subject} needs rows with the outcome, and rows without.")
-    false, true = false / false[-1], true / true[-1]
+    false = false / false[-1]
+    true = true / true[-1]
     return thinned_curve(false, true)
 
 

@@ -12,7 +12,8 @@ from glmnet_bridge.results.parts.random_effects import RandomEffectsPart
 from glmnet_bridge.results.results import Results
 from glmnet_bridge.supported.features import Feature
 
-_MOST_NAMED, _MOST_DRAWN = 40, 1_000
+_MOST_NAMED = 40
+_MOST_DRAWN = 1_000
 
 
 def caterpillar(
@@ -44,7 +45,8 @@ def caterpillar(
     ['b', 'c', 'a']
     """
     canvas.require_feature(fit, Feature.RANDOM_EFFECTS, "a fit with random effects")
-    critical, tables = critical_value(alpha), fit.random_effects
+    critical = critical_value(alpha)
+    tables = fit.random_effects
     if grouping is not None:
         check_choice("grouping", grouping, tables)
     report = fit._part(RandomEffectsPart).report(fit)

@@ -24,7 +24,8 @@ from glmnet_bridge.plots.series import (
 )
 from glmnet_bridge.results.results import Results
 
-_MOST_BINS, _THRESHOLDS = 1000, 100
+_MOST_BINS = 1000
+_THRESHOLDS = 100
 
 
 def lift(
@@ -59,8 +60,10 @@ def lift(
     >>> gb.plots.lift(fit).lines[0].get_ydata().tolist()
     [0.1, 0.26]
     """
-    bins, series = check_count("bins", bins, most=_MOST_BINS), _read(fits, data, unseen)
-    ax, entries = canvas.one_axes(ax), []
+    bins = check_count("bins", bins, most=_MOST_BINS)
+    series = _read(fits, data, unseen)
+    ax = canvas.one_axes(ax)
+    entries = []
     for number, (name, scored) in enumerate(series):
         middles, actual, predicted = _binned_rates(scored, scored.rate_ranks, bins)
         style = {"color": canvas.colour(number), "marker": canvas.marker(number), "markersize": 5}
@@ -101,7 +104,8 @@ def double_lift(
     >>> gb.plots.double_lift(fits).lines[0].get_ydata().tolist()
     [2.5, 6.5]
     """
-    bins, series = check_count("bins", bins, most=_MOST_BINS), _read(fits, data, unseen)
+    bins = check_count("bins", bins, most=_MOST_BINS)
+    series = _read(fits, data, unseen)
     first, second = _two_of_the_same_rows(series)
     with np.errstate(divide="ignore", invalid="ignore"):  # separation makes a mean zero
         ranks = rounded_ranks(np.log(second.predicted / first.predicted), 1.0)
@@ -146,7 +150,9 @@ def lorenz(
     """
     series = _read(fits, data, unseen)
     curves = [_lorenz_points(scored) for _, scored in series]
-    ax, entries, first = canvas.one_axes(ax, (5.4, 4.8)), [], series[0].scored
+    ax = canvas.one_axes(ax, (5.4, 4.8))
+    entries = []
+    first = series[0].scored
     for number, ((name, scored), curve) in enumerate(zip(series, curves, strict=True)):
         index = f"Gini {gini(scored, scored.weights):.3f}"
         name = f"{canvas.short(name)} ({index})" if name else index
@@ -193,8 +199,10 @@ def decision_curve(
     series = _read(fits, data, unseen)
     if any(scored.outcome is not None for _, scored in series):
         raise ValueError("A decision curve is of one event. Fit it against the other classes.")
-    first, at = series[0].scored, _thresholds(series, thresholds)
-    ax, entries = canvas.one_axes(ax), list[tuple[Artist, str]]()
+    first = series[0].scored
+    at = _thresholds(series, thresholds)
+    ax = canvas.one_axes(ax)
+    entries = list[tuple[Artist, str]]()
     benefits = [_net_benefits(scored, scored.rates, at) for _, scored in series]
     for number, ((name, _), each) in enumerate(zip(series, benefits, strict=True)):
         entries.append((ax.plot(at, each, **canvas.stroke(number))[0], name or "model"))

@@ -102,8 +102,10 @@ def _predicted(fit: Predictive, frame: ModelFrame, ranks: bool) -> list[Scored]:
 
 
 def _held_out(found: Comparison) -> Iterator[Series]:
-    rows, is_chance = found.rows, bool(found.table["auc"].notna().any())
-    observed, shared = rows["observed"], (rows["weight"].to_numpy(), rows["fold"].to_numpy())
+    rows = found.rows
+    is_chance = bool(found.table["auc"].notna().any())
+    observed = rows["observed"]
+    shared = (rows["weight"].to_numpy(), rows["fold"].to_numpy())
     offset, exposure = (rows[k].to_numpy() if k in rows else None for k in ("offset", "exposure"))
     link = None if offset is None else Link(rows.attrs["link"])
     for name, means in found.predictions.items():

@@ -37,7 +37,9 @@ def binned_means(
 ) -> tuple[Floats, Floats]:
     """Average x and y in bins of x, or of `by`, that have about equal weight. Ties share a bin."""
     finite = np.isfinite(x) & np.isfinite(y)
-    x, y, weights = x[finite], y[finite], weights[finite]
+    x = x[finite]
+    y = y[finite]
+    weights = weights[finite]
     if not len(x):
         return x, y
     _, ranks = np.unique(x if by is None else by[finite], return_inverse=True)

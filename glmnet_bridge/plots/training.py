@@ -60,7 +60,8 @@ def convergence(
         raise ValueError("A fit by mini-batches has epochs. Draw it with learning_curves().")
     if any(history.empty for history in histories.values()):
         raise ValueError("The solver took no steps, since every row was separated.")
-    ax, entries = canvas.one_axes(ax), []
+    ax = canvas.one_axes(ax)
+    entries = []
     for number, (name, fit) in enumerate(fits.items()):
         values = histories[name]["gradient_norm"]
         if which == "excess":
@@ -109,7 +110,8 @@ def learning_curves(fit: _Solved | ImageResults | PerceptronResults, *, ax: Pane
     history = fit.history.dropna(axis=1, how="all")
     if not fit.n_iter:
         raise ValueError("This fit took no steps, so it has no learning curve.")
-    loss, step = next(key for key in _LOSSES if key in history), history.index.name.capitalize()
+    loss = next(key for key in _LOSSES if key in history)
+    step = history.index.name.capitalize()
     axes = canvas.panels(ax, 1 + ("held_out_error" in history), size=(4.8, 3.6))
     entries = [(_line(axes[0], history[loss], 0), "training")]
     if "held_out_deviance" in history:

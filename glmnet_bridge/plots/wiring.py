@@ -84,7 +84,8 @@ def _network(model: Results) -> Wiring:
 
 
 def _circuit(circuit: Circuit) -> Wiring:
-    columns, blocks = [_column(circuit.inputs, "inputs")], []
+    columns = [_column(circuit.inputs, "inputs")]
+    blocks = []
     places = dict(zip(circuit.inputs, _units(columns, 0), strict=True))
     for name, unit in circuit._by_output.items():
         spec = unit._spec

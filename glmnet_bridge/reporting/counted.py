@@ -18,7 +18,8 @@ class Counted(NamedTuple):
 
 def what_is_counted(fit: Reportable) -> Counted:
     """Use "N" only where the model takes each thing counted for one independent subject."""
-    first, spec = imputations(fit)[0], fit._spec
+    first = imputations(fit)[0]
+    spec = fit._spec
     has_trials = spec.response.kind == "binomial" and _has_trials(fit)
     if spec.response.counts_classes or (has_trials and Tally.is_possible(fit)):
         return Counted("N", "N counts the trials that the rows of the data stand for.")

@@ -64,10 +64,13 @@ class Group(NamedTuple):
 
 def groups_of(fit: Reportable) -> list[Group]:
     """List the terms but the intercept, in the order written. Those of one curve are joined."""
-    spec, family = fit._spec, fit.family
+    spec = fit._spec
+    family = fit.family
     baselines = baseline_terms(spec, _indicators(fit))
-    bases, found = basis_factors(spec), dict[object, Group]()
-    parametric, order = spec.layout.parametric_terms, {k: j for j, k in enumerate(spec.factors)}
+    bases = basis_factors(spec)
+    found = dict[object, Group]()
+    parametric = spec.layout.parametric_terms
+    order = {k: j for j, k in enumerate(spec.factors)}
     terms = [(name, term) for name, term in shown_terms(spec, family).items() if term.factors]
     terms.sort(key=lambda pair: (pair[1].part, len(pair[1].factors), order[pair[1].factors[0]]))
     if spec.layout.smooths:  # whose factors are listed last, wherever they were written
@@ -118,7 +121,8 @@ def _with_missing_level(groups: list[Group], spec: DesignSpec, column: str) -> l
     for part in {group.part for group in groups}:
         if (part, (name,)) not in places or (part, (indicator,)) not in places:
             continue
-        bands_at, gaps_at = places[part, (name,)], places[part, (indicator,)]
+        bands_at = places[part, (name,)]
+        gaps_at = places[part, (indicator,)]
         bands = groups[bands_at]
         (gaps,) = groups[gaps_at].entries
         band = next(entry for entry in bands.entries if entry.codes == ((name, median),))
@@ -178,7 +182,8 @@ def _entries(spec: DesignSpec, term: Term) -> list[Entry]:
         levels = tuple((name, text) for name, (text, _) in own.items() if text)
         codes = tuple((name, code) for name, (_, code) in own.items() if code is not None)
         entries.append(Entry(levels, column, codes))
-    name, factor = term.factors[0], spec.factors[term.factors[0]]
+    name = term.factors[0]
+    factor = spec.factors[term.factors[0]]
     is_indicated = len(term.factors) == 1 and factor.contrast.kind == "treatment"
     if is_indicated and factor.levels and len(entries) < len(factor.levels):
         at = factor.contrast.reference
@@ -191,7 +196,8 @@ def _pieces(name: str, factor: Factor, marks_gaps: bool) -> dict[str, _Piece]:
         return {name: ("", 1 if marks_gaps else None)} | {
             f"{name}[{k}]": (str(k + 1), None) for k in range(factor.width)
         }
-    labels, found = tuple(map(label, factor.levels)), dict[str, _Piece]()
+    labels = tuple(map(label, factor.levels))
+    found = dict[str, _Piece]()
     for coding in (factor.contrast.coding(labels, full) for full in (False, True)):
         for at, suffix in enumerate(coding.suffixes):
             code = None if coding.cells is None else int(coding.cells[at])

@@ -115,13 +115,16 @@ class Tally:
                 own.groupby([rows.observed_codes(k) for k in factors]).sum() for rows, own in pairs
             ]
             self._by_cell[factors] = pd.concat(sums).groupby(level=[*range(len(factors))]).sum()
-        cells, key = self._by_cell[factors], codes if len(codes) > 1 else codes[0]
+        cells = self._by_cell[factors]
+        key = codes if len(codes) > 1 else codes[0]
         return cells.loc[key] / len(self._frames) if key in cells.index else 0 * self.total()
 
 
 def _amounts(fit: Results, outcome: Label) -> pd.DataFrame:
-    frame, spec = fit._rows().frame, fit._spec
-    people, exposure = np.ones(len(frame.y)) if frame.trials is None else frame.trials, None
+    frame = fit._rows().frame
+    spec = fit._spec
+    people = np.ones(len(frame.y)) if frame.trials is None else frame.trials
+    exposure = None
     if outcome is not None:
         events = 1.0 * (frame.y == (spec.classes or ()).index(outcome))
     elif not counts_events(spec, fit.family):
@@ -129,7 +132,8 @@ def _amounts(fit: Results, outcome: Label) -> pd.DataFrame:
     elif "weights" in spec.arguments and frame.trials is None and (frame.y % 1).any():
         assert frame.weights is not None
         # The weights of proportions are their trials, and those of rates their exposure.
-        events, is_share = frame.y * frame.weights, spec.response.kind == "binomial"
+        events = frame.y * frame.weights
+        is_share = spec.response.kind == "binomial"
         people, exposure = (frame.weights, None) if is_share else (people, frame.weights)
     else:
         events = people * frame.y

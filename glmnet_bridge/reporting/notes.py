@@ -27,12 +27,14 @@ def table_notes(
 
 
 def _outcome(fit: Reportable, labels: Mapping[str, str]) -> str:
-    name, event = fit._spec.response_name, "" if fit.event in (None, 1) else f" = {fit.event}"
+    name = fit._spec.response_name
+    event = "" if fit.event in (None, 1) else f" = {fit.event}"
     return f"Outcome: {labels.get(name, name)}{event}."
 
 
 def _notes(fit: Reportable, crude: bool, labels: Mapping[str, str]) -> Iterator[str]:
-    spec, first = fit._spec, imputations(fit)[0]
+    spec = fit._spec
+    first = imputations(fit)[0]
     groups = groups_of(fit)
     if counted := what_is_counted(fit).note:
         yield counted
@@ -85,7 +87,8 @@ def _missing_value_notes(
 
 
 def _design_notes(fit: Results) -> Iterator[str]:
-    layout, sandwich = fit._spec.layout, fit._linear.sandwich(fit)
+    layout = fit._spec.layout
+    sandwich = fit._linear.sandwich(fit)
     if fit._spec.is_survey:
         yield "Estimates and intervals allow for the survey's design. Counts are unweighted."
     elif sandwich is not None:

@@ -32,7 +32,9 @@ def _of_sum(estimates: Estimates, names: list[str], alpha: float) -> Floats:
     weights = 1.0 * np.isin(np.arange(len(fit._names)), positions)[None]
     if isinstance(fit, Results):
         test = fit.t_test(weights)
-        value, error, df = test.effect, test.sd, test.df_denom
+        value = test.effect
+        error = test.sd
+        df = test.df_denom
     else:
         tests = [imputation.t_test(weights) for imputation in fit.fits]
         values = np.array([test.effect for test in tests])

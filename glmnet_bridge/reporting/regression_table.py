@@ -62,7 +62,8 @@ class RegressionTable:
             raise ImportError(
                 "Excel needs XlsxWriter: pip install 'glmnet_bridge[excel]'."
             ) from error
-        (table,), top = self._summary.body, 2 * bool(self.title)
+        (table,) = self._summary.body
+        top = 2 * bool(self.title)
         grid = [table.headings, *table.rows]
         _refuse_long_cells([self.title, *(text for cells in grid for text in cells)])
         lines = [line for note in self.notes for line in _cell_sized(note)]

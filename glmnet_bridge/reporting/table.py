@@ -97,7 +97,8 @@ def table(
     blocks: list[Block] = []
     hidden: dict[str, None] = {}
     for name, fit in named.items():
-        wording, groups = Wording(fit._spec, labels, levels, units), groups_of(fit)
+        wording = Wording(fit._spec, labels, levels, units)
+        groups = groups_of(fit)
         shown = _chosen(groups, fit, variables, named)
         hidden |= dict.fromkeys(wording.variable(each) for each in groups if each not in shown)
         blocks += _blocks(name, fit, shown, wording, style, check_flag("univariable", univariable))

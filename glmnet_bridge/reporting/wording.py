@@ -25,7 +25,8 @@ class Wording:
     def __init__(
         self, spec: DesignSpec, labels: Labels = None, levels: Levels = None, units: Units = None
     ) -> None:
-        self._spec, self._labels = spec, _checked("labels", labels, str, "'Age in years'")
+        self._spec = spec
+        self._labels = _checked("labels", labels, str, "'Age in years'")
         given = _checked("levels", levels, Mapping, "{'f': 'Female'}")
         self._levels = {
             k: {level_text(a): str(b) for a, b in own.items()} for k, own in given.items()
@@ -69,7 +70,8 @@ class Wording:
         """Each factor's column if that says it all, or else its code, less I() and np."""
         found = {}
         for name, factor in self._spec.factors.items():
-            columns, is_test = factor.expression.columns, factor.levels == (False, True)
+            columns = factor.expression.columns
+            is_test = factor.levels == (False, True)
             if factor.expression.bare or (factor.levels and len(columns) == 1 and not is_test):
                 found[name] = columns[0]
             else:

@@ -28,7 +28,8 @@ def _marks(family: Family) -> dict[str, Plain]:
 
 
 def _restore(saved: dict[str, Plain], functions: Functions) -> Family:
-    name, settings = saved["name"], saved["settings"]
+    name = saved["name"]
+    settings = saved["settings"]
     if name == "own":
         family = functions.get("family")
         if not isinstance(family, Family) or _reduce(family) != saved:

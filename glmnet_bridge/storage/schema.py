@@ -58,8 +58,12 @@ class Leaf(Field):
         return self.name
 
 
-ARRAY, FLAG, TEXT = Leaf("array", np.ndarray), Leaf("flag", bool), Leaf("text", str)
-INTEGER, NUMBER, VALUE = Leaf("integer", int), Leaf("number", Real), Leaf("value", object)
+ARRAY = Leaf("array", np.ndarray)
+FLAG = Leaf("flag", bool)
+TEXT = Leaf("text", str)
+INTEGER = Leaf("integer", int)
+NUMBER = Leaf("number", Real)
+VALUE = Leaf("value", object)
 
 
 @dataclass
@@ -133,7 +137,8 @@ class Record(Field):
     """A dataclass, a named tuple or a dict. A key that an older file lacks takes its default."""
 
     def __init__(self, kind: type, /, **fields: Field) -> None:
-        self.kind, self._fields = kind, fields
+        self.kind = kind
+        self._fields = fields
         declared = getattr(kind, "_fields", ())
         if dataclasses.is_dataclass(kind):
             declared = tuple(each.name for each in dataclasses.fields(kind))

@@ -117,7 +117,8 @@ class Writer:
         return self._limited(getattr(self, f"_{node.op}")(node, at))
 
     def _operands(self, nodes: Sequence[Node], at: int) -> list[str]:
-        texts, size = [], 0
+        texts = []
+        size = 0
         for node in nodes:
             texts.append(self._value(node, at))
             self._check_size(size := size + len(texts[-1]))
@@ -250,7 +251,8 @@ class Writer:
         nodes = graph.operands(node)
         texts = self._operands(nodes, at)
         while len(texts) > 1:  # SQLite limits the number of a function's arguments
-            some, rest = texts[:_MOST_IN_A_CHAIN], texts[_MOST_IN_A_CHAIN:]
+            some = texts[:_MOST_IN_A_CHAIN]
+            rest = texts[_MOST_IN_A_CHAIN:]
             texts = [f"{self.bounds[node.op]}({', '.join(some)})", *rest]
         return self._keeping_nan(texts[0], nodes, at)
 
@@ -287,7 +289,9 @@ class Writer:
         return self._value(node.args[which], at - int(starts[which]))
 
     def _matmul(self, node: Node, at: int) -> str:
-        weights, terms, size = node.data[:, at], [], 0
+        weights = node.data[:, at]
+        terms = []
+        size = 0
         for k in np.flatnonzero(weights).tolist():
             x = self._value(node.args[0], k)
             terms.append(x if weights[k] == 1 else self._weighted(weights[k], x))
@@ -298,14 +302,16 @@ class Writer:
         return f"{self._number(weight)} * {x}"
 
     def _piecewise(self, node: Node, at: int) -> str:
-        x, (edges, origins, coefs) = self._value(node.args[0]), node.data
+        x = self._value(node.args[0])
+        (edges, origins, coefs) = node.data
         self._check_size(len(x) * len(origins))
         pieces = [self._polynomial(x, *each) for each in zip(origins, coefs[..., at], strict=True)]
         return self._by_interval(x, edges, False, pieces)
 
     def _polynomial(self, x: str, origin: float, coefs: Floats) -> str:
         first, *rest = np.trim_zeros(coefs, "f").tolist() or [0.0]
-        text, step = self._number(first), self._step(x, origin, coefs)
+        text = self._number(first)
+        step = self._step(x, origin, coefs)
         for each in rest:
             text = f"({text} * {step} + {self._number(each)})"
         return text
@@ -327,7 +333,8 @@ class Writer:
         return self._chain(_COMPARISONS[node.op], sides)
 
     def _nan_as_null(self, node: Node, at: int) -> str:
-        text, nan = self._value(node, at), self._cast("'NaN'")
+        text = self._value(node, at)
+        nan = self._cast("'NaN'")
         return f"NULLIF({text}, {nan})" if node.may_be_nan else text
 
     def _and(self, node: Node, at: int) -> str:
@@ -358,7 +365,8 @@ class Writer:
 
     def _branches(self, node: Node, at: int = 0) -> tuple[list[str], list[Node]]:
         """Unwind nested choices into the tests of one CASE, and its results with the ELSE last."""
-        tests, choices = [], []
+        tests = []
+        choices = []
         while node.op == "where":
             condition, chosen, node = node.args
             test = self._value(condition, at)

@@ -106,7 +106,8 @@ class Column(NamedTuple):
         if self.dtype in CODED:
             return self
         if self.dtype == "bool":
-            codes, levels = self.values.view(np.int8), _BOOL_LEVELS
+            codes = self.values.view(np.int8)
+            levels = _BOOL_LEVELS
         else:
             codes, levels = _factorise(self.original())
         if self.gaps is not None:
@@ -239,7 +240,8 @@ def _read_numpy(name: str, values: Array) -> Column:
 
 
 def _read_extension(name: str, values: ExtensionArray) -> Column:
-    dtype, kind = values.dtype, values.dtype.kind
+    dtype = values.dtype
+    kind = values.dtype.kind
     if isinstance(dtype, pd.PeriodDtype):
         return _read_dates(values.to_timestamp())._replace(exact=values)
     if isinstance(dtype, pd.SparseDtype) or type(values) is pd.arrays.NumpyExtensionArray:
@@ -293,7 +295,8 @@ def _read_objects(name: str, values: Array | ExtensionArray) -> Column:
 
 
 def _read_reals(name: str, distinct: Array, codes: Array) -> Column:
-    types, padded = set(map(type, distinct)), np.append(distinct, np.nan)
+    types = set(map(type, distinct))
+    padded = np.append(distinct, np.nan)
     if len(types) == 1 and (only := types.pop().__name__) in NARROW:
         return _read_numpy(name, padded.astype(only)[codes])
     floats = padded.astype(np.float64)

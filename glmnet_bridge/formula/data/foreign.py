@@ -65,7 +65,8 @@ def _from_dictionary(values: ColumnLike) -> pd.Categorical:
     chunks = getattr(values, "chunks", [values])
     entries = pyarrow.chunked_array([each.dictionary for each in chunks], values.type.value_type)
     entry_codes, categories = pd.factorize(pd.Series(as_array(entries)))
-    codes, start = [np.empty(0, np.int64)], 0
+    codes = [np.empty(0, np.int64)]
+    start = 0
     for chunk in chunks:
         size = len(chunk.dictionary)
         positions = chunk.indices.cast(pyarrow.int64()).fill_null(size).to_numpy()

@@ -51,14 +51,16 @@ class Table:
         self._frame = data if isinstance(data, pd.DataFrame) else None
         self._added: dict[str, ColumnLike] = {}
         if isinstance(data, pd.DataFrame):
-            labels, self.index = as_list(data.columns), data.index
+            labels = as_list(data.columns)
+            self.index = data.index
             if isinstance(data.columns, pd.MultiIndex):
                 raise DataError("The columns have several levels of names. Flatten them first.")
         else:
             if isinstance(data, np.ndarray) and data.dtype.names:
                 data = {name: data[name] for name in data.dtype.names}
             self._mapping = data if isinstance(data, Mapping) else _foreign_columns(data)
-            labels, self.index = list(self._mapping), _index_of(self._mapping.values())
+            labels = list(self._mapping)
+            self.index = _index_of(self._mapping.values())
         self.names = tuple(map(str, labels))
         self._labels = dict(zip(self.names, labels, strict=True))
         self._read_array = _array_reader(self._frame, self.names)
@@ -179,7 +181,8 @@ def _index_of(columns: Collection[ColumnLike]) -> pd.Index:
 
 
 def _refuse_lazy(data: object, what: str) -> None:
-    library, kind = type(data).__module__.partition(".")[0], type(data).__name__
+    library = type(data).__module__.partition(".")[0]
+    kind = type(data).__name__
     if library in _LAZY_LIBRARIES or kind == "LazyFrame":
         raise DataError(
             f"{what} is a lazy {library} {kind}, which is never collected for you. "

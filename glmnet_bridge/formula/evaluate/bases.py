@@ -46,13 +46,15 @@ class NaturalSpline:
     ) -> tuple[Floats, dict[str, Any]]:
         if df is not None and knots is not None:
             raise ValueError("give df or knots, not both")
-        x, count = _finite_column(x), 0 if df is None else _whole("df", df) - 1 - bool(intercept)
+        x = _finite_column(x)
+        count = 0 if df is None else _whole("df", df) - 1 - bool(intercept)
         options = {"count": max(count, 0), "intercept": bool(intercept)}
         options |= {"knots": days_of(knots), "ends": days_of(boundary_knots)}
         return (x if count > 0 else np.array([x.min(), x.max()])), options
 
     def merge(self, findings: list[tuple[Floats, dict[str, Any]]]) -> dict[str, Plain]:
-        x, options = np.concatenate([each for each, _ in findings]), findings[0][1]
+        x = np.concatenate([each for each, _ in findings])
+        options = findings[0][1]
         ends = np.sort((x.min(), x.max()) if options["ends"] is None else options["ends"])
         if ends.shape != (2,) or not ends[0] < ends[1]:
             raise ValueError("its argument is constant, or boundary_knots is not two numbers")
@@ -65,7 +67,8 @@ class NaturalSpline:
         inner = np.sort(np.ravel(inner)).astype(np.float64)
         # Ties can put a quantile on an end, where it would add nothing to the basis.
         knots = np.r_[ends[0], inner[(inner > ends[0]) & (inner < ends[1])], ends[1]]
-        splines, first = BSplines(knots), 1 - options["intercept"]
+        splines = BSplines(knots)
+        first = 1 - options["intercept"]
         curvatures = splines.at(np.array([0.0, 1.0]), 2)[:, first:]
         columns = np.linalg.qr(curvatures.T, "complete")[0][:, 2:]
         return {"knots": knots, "columns": np.pad(columns, [(first, 0), (0, 0)])}
@@ -76,7 +79,8 @@ class NaturalSpline:
         knots = state["knots"]
         unit = (numbers_of(x) - knots[0]) / (knots[-1] - knots[0])
         curve = BSpline(BSplines(knots).sequence, state["columns"].copy(), 3)
-        values, outside = curve(inside := np.clip(unit, 0, 1)), np.flatnonzero(unit != inside)
+        values = curve(inside := np.clip(unit, 0, 1))
+        outside = np.flatnonzero(unit != inside)
         values[outside] += (unit - inside)[outside, None] * curve(inside[outside], 1)
         return _as_factor(values)
 
@@ -106,7 +110,8 @@ class Polynomial:
         points, weights, (degree, *_), (raw, *_) = zip(*findings, strict=True)
         if raw:
             return {"degree": int(degree)}
-        x, counts = np.concatenate(points), np.concatenate(weights)
+        x = np.concatenate(points)
+        counts = np.concatenate(weights)
         centre = float(np.average(x, weights=counts))
         middles, sizes = _recurrence(x - centre, counts, degree)
         if len(sizes) <= degree:
@@ -117,7 +122,8 @@ class Polynomial:
         x = numbers_of(x)
         if "degree" in state:
             return _as_factor(x[:, None] ** np.arange(1, state["degree"] + 1))
-        middles, sizes = state["middles"], state["sizes"]
+        middles = state["middles"]
+        sizes = state["sizes"]
         rows = [np.zeros(len(x)), np.full(len(x), 1 / sizes[0])]
         for at in range(len(sizes) - 1):
             rows.append(((x - middles[at]) * rows[-1] - sizes[at] * rows[-2]) / sizes[at + 1])
@@ -126,7 +132,9 @@ class Polynomial:
 
 def _recurrence(x: Floats, weights: Floats, degree: int) -> tuple[Floats, Floats]:
     """Return the terms of the orthonormal polynomials' recurrence, as far as they exist."""
-    rows, sizes, middles = [np.sqrt(weights / weights.sum())], [np.sqrt(weights.sum())], []
+    rows = [np.sqrt(weights / weights.sum())]
+    sizes = [np.sqrt(weights.sum())]
+    middles = []
     while True:
         following = x * rows[-1]
         middles.append(following @ rows[-1])

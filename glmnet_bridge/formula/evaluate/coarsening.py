@@ -43,7 +43,9 @@ class Band:
             wanted = check_count("the number of bands", bands, 2, _MOST_BANDS)
             numbers = column.floats()
         else:
-            wanted, numbers, frequencies = 0, _given_edges(bands, column), None
+            wanted = 0
+            numbers = _given_edges(bands, column)
+            frequencies = None
         dtype = getattr(column.dates, "dtype", None)
         return _BandFinding(numbers, frequencies, wanted, check_flag("right", right), dtype)
 
@@ -186,7 +188,8 @@ class Lump:
         return {"levels": kept, "pooled": n_pooled > 0}
 
     def apply(self, state: dict[str, Plain], g: Operand, *_: object, **__: object) -> Operand:
-        coded, kept = read_column("its argument", g).coded(), state["levels"]
+        coded = read_column("its argument", g).coded()
+        kept = state["levels"]
         codes: Array
         codes, unseen = recode(coded, kept)
         labels = [level for level in kept if level != MISSING]
@@ -197,7 +200,8 @@ class Lump:
                 "Convert it with .astype(str)"
             )
         if state["pooled"]:
-            codes, levels = np.where(codes == -2, len(kept), codes), [*kept, OTHER]
+            codes = np.where(codes == -2, len(kept), codes)
+            levels = [*kept, OTHER]
         else:  # nothing was learnt of rare levels, so the unseen stay as they are
             levels = [*kept, *unseen]
             codes = recode(coded, levels)[0]

@@ -65,7 +65,9 @@ class Evaluator:
         max_columns: int | None = None,
     ) -> None:
         self._max_columns = max_columns
-        self.expression, self._constants, self._native = expression, constants, native
+        self.expression = expression
+        self._constants = constants
+        self._native = native
         stateful = frozenset(key for key in constants if _patsy.transform_class(constants[key]))
         is_factor = expression.wrapper == "C"
         self.program = compile_term(expression.code, is_factor, frozenset(constants), stateful)
@@ -119,7 +121,8 @@ class Evaluator:
 
     def compute(self, states: tuple[State, ...], rows: Rows) -> Column:
         """Return what the code gives, gaps and all."""
-        name, result = self.expression.name, self._run(self.program.code, states, rows)
+        name = self.expression.name
+        result = self._run(self.program.code, states, rows)
         if not pd.api.types.is_list_like(result) or len(result) != rows.n:
             raise FormulaError(f"{name} does not give one value for each row.")
         if isinstance(result, pd.Series) and not result.index.equals(pd.RangeIndex(rows.n)):
@@ -129,7 +132,8 @@ class Evaluator:
     def evaluate(self, states: tuple[State, ...], rows: Rows) -> Column:
         key = (self.expression.code, self.expression.wrapper == "C", self._native)
         if key not in rows.computed or rows.computed[key][0] is not states:
-            name, column = self.expression.name, self.compute(states, rows)
+            name = self.expression.name
+            column = self.compute(states, rows)
             if column.dtype not in ("float", "date") and (gaps := column.missing()) is not None:
                 raise DataError(
                     f"{name!r} has no value in {rows.where(gaps)}, where no input is missing. "

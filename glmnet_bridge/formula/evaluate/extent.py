@@ -17,7 +17,8 @@ class Extent(NamedTuple):
     squared: bool = False
 
     def check(self, max_columns: int) -> None:
-        width, way_out = self.n_columns, "Use a lower df, or fewer knots"
+        width = self.n_columns
+        way_out = "Use a lower df, or fewer knots"
         if width > max_columns:
             raise FormulaError(
                 f"it needs {width:,} columns, over the limit of {max_columns:,} coefficients. "

@@ -183,7 +183,8 @@ class Operations:
     def _prepared(self, name: str, smooth: bool, operands: list[Operand]) -> list[Operand]:
         kinds = kinds_in(operands)
         if "decimal" in kinds:  # as the columns that held them were read
-            operands, kinds = times.converted(operands, _without_decimal), kinds | {"number"}
+            operands = times.converted(operands, _without_decimal)
+            kinds = kinds | {"number"}
         if TIMES.isdisjoint(kinds):
             if self._is_timed and name in _MATCHING and kinds >= {"number", "text"}:
                 raise UnknownMeaningError(

@@ -92,7 +92,8 @@ class _Rewriter(ast.NodeTransformer):
     """
 
     def __init__(self, callers: frozenset[str], stateful: frozenset[str], smooth: bool) -> None:
-        self._callers, self._smooth = callers, smooth
+        self._callers = callers
+        self._smooth = smooth
         self._stateful = stateful | (TRANSFORMS.keys() - callers)
         self.steps: list[tuple[str | None, CodeType]] = []
         self.elementwise = True
@@ -175,7 +176,8 @@ class _Rewriter(ast.NodeTransformer):
     def _guarded(self, node: ast.AST, op: ast.AST, left: ast.expr, right: ast.expr) -> ast.AST:
         if type(op) not in _OPERATORS:
             return node
-        name, smooth = ast.Constant(_OPERATORS[type(op)]), ast.Constant(self._smooth)
+        name = ast.Constant(_OPERATORS[type(op)])
+        smooth = ast.Constant(self._smooth)
         return _call("_operator", name, smooth, left, right)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
@@ -200,7 +202,8 @@ class _Rewriter(ast.NodeTransformer):
         return self._guarded_call(node, name)
 
     def _guarded_call(self, node: ast.Call, name: str) -> ast.AST:
-        smooth, keywords = ast.Constant(self._smooth), node.keywords
+        smooth = ast.Constant(self._smooth)
+        keywords = node.keywords
         match node.func:
             case ast.Attribute(owner, method) if method in METHODS and not name:
                 return _call(

@@ -58,7 +58,8 @@ class Spline:
     """``bs``, ``cr`` and ``cc``, with patsy's arguments and knots."""
 
     def __init__(self, kind: str, *parameters: str) -> None:
-        self._kind, self._parameters = kind, parameters
+        self._kind = kind
+        self._parameters = parameters
 
     def extent(self, x: Operand, *positional: Operand, **options: Operand) -> Extent:
         options |= dict(zip(self._parameters, positional, strict=False))
@@ -91,7 +92,8 @@ class Spline:
     def apply(self, state: State, x: Operand, *_: object, **__: object) -> Floats:
         from scipy.interpolate import BSpline
 
-        x, knots = numbers_of(x), state["knots"]
+        x = numbers_of(x)
+        knots = state["knots"]
         if self._kind != "cc" and (outside := np.count_nonzero((x < knots[0]) | (x > knots[-1]))):
             warn(
                 f"{self._kind}() is extrapolating: {outside:,} of {len(x):,} values lie outside "
@@ -134,7 +136,8 @@ class Tensor:
         return len(bases[0]), _patsy.tensor_product(self._matrices(bases)).sum(axis=0)
 
     def merge(self, findings: list[Finding]) -> State:
-        total, given = sum(n for n, _ in findings), findings[0][1]
+        total = sum(n for n, _ in findings)
+        given = findings[0][1]
         if total:
             given = sum(sums for _, sums in findings) / total
         return {"constraints": None if given is None else np.atleast_2d(given).astype(float)}

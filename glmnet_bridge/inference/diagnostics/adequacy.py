@@ -17,7 +17,9 @@ from glmnet_bridge.inference.tests.submodels import FullModel
 from glmnet_bridge.linalg.observations import Observations
 
 _SHORT_NAMES = {"cs": "cox-snell", "mcf": "mcfadden"}
-_SMALL_RATIO, _LARGE_RATIO, _LEVEL = 1.1, 1.2, 0.05  # where the two figures seem to disagree
+_SMALL_RATIO = 1.1
+_LARGE_RATIO = 1.2
+_LEVEL = 0.05  # where the two figures seem to disagree
 
 
 @dataclass(frozen=True, repr=False)
@@ -85,11 +87,13 @@ def overdispersion(fit: FullModel, pearson_chi2: float, df_resid: float) -> Over
 
 def _excess_variance(part: Observations, family: Family, estimate: Estimate) -> Floats:
     """Sum squared residuals beyond their variances, less the part that is linear in the count."""
-    eta, size = estimate.linear_predictor(part.design, part.offset), part.prior_weights()
+    eta = estimate.linear_predictor(part.design, part.offset)
+    size = part.prior_weights()
     gap, variance = (size * each for each in family.residual_and_variance(part.y, eta))
     slope, informative = np.ones((2, part.n_rows))
     if family.response_kind == "binomial":
-        slope, informative = 1 - 2 * family.link.inverse(eta), np.maximum(1 - 1 / size, 0)
+        slope = 1 - 2 * family.link.inverse(eta)
+        informative = np.maximum(1 - 1 / size, 0)
     leverages = glm_scores(part, family, estimate, True).leverages
     assert leverages is not None
     excess = np.where(informative > 0, gap**2 - slope * gap - variance, 0)
@@ -103,7 +107,8 @@ def pseudo_rsquared(
 ) -> float:
     check_choice("kind", kind, (*_SHORT_NAMES, *_SHORT_NAMES.values(), "nagelkerke", "deviance"))
     kind = _SHORT_NAMES.get(kind, kind)
-    discrete, saturates = not family.estimates_scale, family.has_saturated_model
+    discrete = not family.estimates_scale
+    saturates = family.has_saturated_model
     if kind != "deviance" and (math.isnan(sums.llf) or not (discrete or kind == "cox-snell")):
         raise ValueError(
             f"kind={kind!r} needs the likelihood of {'a' if kind == 'cox-snell' else 'a discrete'} "

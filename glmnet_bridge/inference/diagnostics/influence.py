@@ -68,13 +68,15 @@ class Influence:
     @property
     def dfbetas(self) -> Floats:
         """How far each observation moves each coefficient, in standard errors."""
-        rows, estimate = self._rows, self._estimate
+        rows = self._rows
+        estimate = self._estimate
         if rows.n_rows * len(self._names) > _MOST_ENTRIES:
             raise DataError(
                 f"A value for each of {rows.n_rows:,} rows and {len(self._names):,} coefficients "
                 f"is too many: the limit is {_MOST_ENTRIES:,}. Use summary_frame(dfbetas=False)."
             )
-        inverse, design = estimate.inverse_information, rows.design.rebased(estimate.basis)
+        inverse = estimate.inverse_information
+        design = rows.design.rebased(estimate.basis)
         pulls = estimate.basis.to_original(inverse.dense()).T / estimate.errors(inverse)
         pulls = pulls[:, : len(self._names)]  # a smooth's coefficients mean nothing one by one
         weights = score_and_weight(rows, self._family, estimate)[1] / rows.frequencies_or_ones()
@@ -91,7 +93,8 @@ class Influence:
         The columns are a ``dfb_`` for each coefficient (unless `dfbetas` is false), `cooks_d`,
         `standard_resid`, `hat_diag`, `student_resid` and `dffits`.
         """
-        deviance, pearson = self._residuals("deviance"), self._residuals("pearson")
+        deviance = self._residuals("deviance")
+        pearson = self._residuals("pearson")
         student = np.sign(deviance) * np.sqrt(deviance**2 + pearson**2 * (1 / self._rest - 1))
         columns = {
             "cooks_d": self._cooks_distances,
@@ -147,7 +150,8 @@ def inflation_factors(estimate: Estimate, terms: Mapping[str, Term]) -> pd.DataF
 
     It is the determinant of the term's covariance, times that of its information.
     """
-    skip, inverse = int(estimate.basis.intercept is not None), estimate.inverse_information.dense()
+    skip = int(estimate.basis.intercept is not None)
+    inverse = estimate.inverse_information.dense()
     to_params = estimate.basis.to_original(np.eye(len(estimate.coefs)))[skip:, skip:]
     root = np.linalg.cholesky(inverse[skip:, skip:])
     of_covariance = (to_params @ root).T

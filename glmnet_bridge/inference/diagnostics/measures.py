@@ -47,7 +47,8 @@ def gini(scored: Scored, weights: Floats) -> float:
 
 
 def _measures(scored: Scored, family: Family, weights: Floats) -> dict[str, float]:
-    found, is_amount = dict[str, float](), family.mean_range[0] == 0
+    found = dict[str, float]()
+    is_amount = family.mean_range[0] == 0
     if scored.is_chance:
         found |= {"brier": _brier(scored, weights), "auc": auc(scored, weights)}
     if is_amount:
@@ -55,14 +56,16 @@ def _measures(scored: Scored, family: Family, weights: Floats) -> dict[str, floa
     found |= _calibration(scored, _regression_family(family), weights)
     if is_amount:
         with np.errstate(invalid="ignore"):  # an infinite mean in a row that is not drawn
-            observed, expected = float(weights @ scored.y), float(weights @ scored.predicted)
+            observed = float(weights @ scored.y)
+            expected = float(weights @ scored.predicted)
         found["observed_expected"] = observed / expected if expected > 0 else math.nan
     return found
 
 
 def _brier(scored: Scored, weights: Floats) -> float:
     """Score each trial, so that grouped and single outcomes agree."""
-    y, chances = scored.y, scored.predicted
+    y = scored.y
+    chances = scored.predicted
     return float(np.average(y * (1 - chances) ** 2 + (1 - y) * chances**2, weights=weights))
 
 
@@ -86,9 +89,13 @@ def _regression_family(family: Family) -> Family:
 
 def _calibration(scored: Scored, family: Family, weights: Floats) -> dict[str, float]:
     """Regress the response on the linked predictions where they are finite, and with them fixed."""
-    eta, (low, high) = family.link(scored.predicted), family.eta_range
+    eta = family.link(scored.predicted)
+    (low, high) = family.eta_range
     usable = np.flatnonzero((eta > low) & (eta < high) & (weights > 0))
-    y, weights, eta, folds = scored.y[usable], weights[usable], eta[usable], scored.folds[usable]
+    y = scored.y[usable]
+    weights = weights[usable]
+    eta = eta[usable]
+    folds = scored.folds[usable]
     has_offset = scored.offset is not None and scored.link == family.link
     offset = scored.offset[usable] if scored.offset is not None and has_offset else None
     skill = eta if offset is None else eta - offset

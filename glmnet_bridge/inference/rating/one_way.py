@@ -46,7 +46,8 @@ def totals(scored: Scored, codes: Indices, count: int = 0) -> tuple[Floats, Floa
 def column_of(frame: ModelFrame, name: str, data: TableLike | None) -> Column:
     if not isinstance(name, str):
         raise TypeError(f"variable must be the name of a column; got {type(name).__name__}.")
-    factors, table = frame.spec.factors, None if data is None else Table(data)
+    factors = frame.spec.factors
+    table = None if data is None else Table(data)
     if name in factors and factors[name].levels is not None:
         return _factor_column(frame, name, table)
     if name in frame.source.columns:
@@ -68,7 +69,8 @@ def column_of(frame: ModelFrame, name: str, data: TableLike | None) -> Column:
 
 def _factor_column(frame: ModelFrame, name: str, table: Table | None) -> Column:
     """Return a factor's levels. Unseen ones, predicted as the reference, keep their own labels."""
-    factor, codes = frame.spec.factors[name], frame.observed_codes(name)
+    factor = frame.spec.factors[name]
+    codes = frame.observed_codes(name)
     levels = factor.levels or ()
     if table is None:
         return Column("category", codes, levels)
@@ -106,7 +108,8 @@ def classified(column: Column, volumes: Floats, bins: int) -> tuple[Indices, lis
         raise DataError("The variable has several columns. Name one with one value for each row.")
     gaps = column.missing()
     known = np.arange(len(volumes)) if gaps is None else np.flatnonzero(~gaps)
-    own, labels = known, list[Label]()
+    own = known
+    labels = list[Label]()
     if len(known):
         column = column.take(known)
         is_labelled = column.dtype in CATEGORICAL
@@ -166,7 +169,8 @@ def _variances(frame: ModelFrame, residuals: Floats, codes: Indices) -> tuple[Fl
     """Return the sandwich variance of each level's total, and its degrees of freedom."""
     if frame.cluster is None:
         copies = frame.observations.frequencies_or_ones()
-        squares, counts = np.bincount(codes, residuals**2 / copies), np.bincount(codes, copies)
+        squares = np.bincount(codes, residuals**2 / copies)
+        counts = np.bincount(codes, copies)
     else:
         cells = dense_ranks(crossed_codes(codes, frame.cluster))
         levels = np.empty(cells.max() + 1, np.int64)
@@ -187,6 +191,7 @@ def _gamma_limits(actual: Floats, variances: Floats, dfs: Floats, alpha: float) 
     tail = ndtr(stdtrit(dfs, alpha / 2))
     typical = np.nansum(variances) / actual[~np.isnan(variances)].sum()
     low = variances / actual * gammaincinv(actual**2 / variances, tail)
-    mean, variance = actual + typical, variances + typical**2
+    mean = actual + typical
+    variance = variances + typical**2
     high = variance / mean * gammaincinv(mean**2 / variance, 1 - tail)
     return np.array([np.where((variances == 0) | (actual == 0), actual, low), high])

@@ -48,7 +48,8 @@ def rating_factors(rows: Scenario, volumes: Floats, base: Base, at: Grids) -> li
         check_choice("base", base, ("largest", "reference"))
     if not isinstance(at, Mapping | None):
         raise TypeError("at must map numbers to lists of values, as in {'age': [20, 40]}.")
-    chosen, grids = base if isinstance(base, Mapping) else {}, dict(at or {})
+    chosen = base if isinstance(base, Mapping) else {}
+    grids = dict(at or {})
     gaps = {
         name: marks
         for name, fill in rows.spec.fills.items()
@@ -82,7 +83,8 @@ def rating_factors(rows: Scenario, volumes: Floats, base: Base, at: Grids) -> li
 
 def _with_missing(factor: RatingFactor, rows: Scenario, indicator: str, gaps: Mask) -> RatingFactor:
     """Make the rows whose number was filled in a level of their own."""
-    count, first = len(factor.levels), [int(gaps.argmax())]
+    count = len(factor.levels)
+    first = [int(gaps.argmax())]
     values = {k: np.concatenate([each, rows.values[k][first]]) for k, each in factor.values.items()}
     values[indicator] = 1.0 * (np.arange(count + 1) == count)
     codes = np.where(gaps, count, factor.codes)
@@ -193,7 +195,8 @@ def _whole(value: Label) -> Label:
 def _groupings(rows: Scenario, taken: set[str]) -> list[RatingFactor]:
     found: dict[str, RatingFactor] = {}
     for term in rows.spec.layout.grouped:
-        name, key = term.call.grouping, grouping_key(term.call.grouping)
+        name = term.call.grouping
+        key = grouping_key(term.call.grouping)
         index = rows.spec.groupings[name].index
         levels = [":".join(map(label, each)) for each in index] if index.nlevels > 1 else [*index]
         shown = term.call.name if taken.issuperset(term.call.groups) else name
