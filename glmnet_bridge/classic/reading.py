@@ -5,11 +5,13 @@ import pandas as pd
 
 from glmnet_bridge._typing import Floats, Indices, Label, TableLike
 from glmnet_bridge.errors import DataError, FormulaError, listed
+from glmnet_bridge.families import Binomial
 from glmnet_bridge.fitting.training import RowCounts, Training
 from glmnet_bridge.formula import DesignSpec, ModelFrame, build_frame, caller_namespace
 from glmnet_bridge.formula.frame import ResponseKind
 from glmnet_bridge.linalg.design import Design
-from glmnet_bridge.models.reading import refuse_random, refuse_smooths
+from glmnet_bridge.supported.combinations import check_combination
+from glmnet_bridge.supported.features import Feature, features_of, present
 
 NO_ROWS = RowCounts(0, 0, 0, 0)
 _MOST_TRUTH_INPUTS = 16
@@ -23,8 +25,8 @@ def read_rows(
         formula, data, response=kind, event=event, missing=missing, namespace=caller_namespace()
     )
     spec = frame.spec
-    refuse_random(spec, "This model")
-    refuse_smooths(spec, "This model", "Write ns(x, df) for a spline, or use gb.fit")
+    family = Binomial()
+    check_combination(present({Feature.CLASSIC: True}) | features_of(spec, family), family)
     if spec.offsets:
         raise FormulaError(
             f"This model has no use for {spec.offsets[0].expression.name}. Leave it out, or make "

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.families.base import Family
-from glmnet_bridge.families.links import PROBABILITY_LINKS
 from glmnet_bridge.fitting.objective import Deviance
 from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.likelihoods.curvature import as_matrices
@@ -25,16 +24,6 @@ _MAXITER = 300
 
 def firth_applies(family: Family) -> bool:
     return family.has_firth_correction
-
-
-def check_firth(family: Family, control: Control) -> None:
-    if not family.has_firth_correction:
-        raise ValueError(
-            f"firth=True is not available for the {family.name} family with the {family.link.name} "
-            f"link. Use the binomial with {', '.join(PROBABILITY_LINKS)}, or the Poisson with log."
-        )
-    if control.method != "irls":
-        raise ValueError(f"firth=True has its own solver, so leave out method={control.method!r}.")
 
 
 @dataclass(frozen=True)

@@ -1,26 +1,21 @@
 """A network, ready to fit."""
 
 from glmnet_bridge._typing import Label, RowValues, TableLike
-from glmnet_bridge.distributed import is_dask_frame, needs_memory
-from glmnet_bridge.errors import listed
+from glmnet_bridge.errors import FormulaError, listed
 from glmnet_bridge.families import Link
 from glmnet_bridge.families.lookup import FamilyLike, LinkLike, resolve_family
 from glmnet_bridge.fitting.ensemble.member import ARCHITECTURE
 from glmnet_bridge.fitting.network.options import Options
-from glmnet_bridge.inference.covariance.robust import LEVERAGE_POWERS, resolve_cov_type
+from glmnet_bridge.inference.covariance.robust import resolve_cov_type
 from glmnet_bridge.models.arguments import naming_unknown_arguments
 from glmnet_bridge.models.glm.mixed_options import with_mixed_options
-from glmnet_bridge.models.reading import (
-    read_training,
-    refuse_matched,
-    refuse_random,
-    refuse_reference,
-    refuse_smooths,
-    require_intercepts,
-)
+from glmnet_bridge.models.glm.options import covariance_features
+from glmnet_bridge.models.reading import read_training
 from glmnet_bridge.predictors.network import Architecture, Hidden, is_auto
 from glmnet_bridge.results.parts.network.part import fit_network, glm_options
 from glmnet_bridge.results.results import Results
+from glmnet_bridge.supported.combinations import check_combination
+from glmnet_bridge.supported.features import Feature, features_of, present
 
 
 class IteratedGLM:
@@ -84,14 +79,19 @@ class IteratedGLM:
         )
         if self._architecture is None:
             _refuse_with_auto(activation=activation != "tanh", skip=skip is not True)
-            if is_dask_frame(data):
-                raise needs_memory("hidden='auto'")
         resolved = resolve_family(family, link)
-        refuse_reference(resolved, "A network")
+        self._fitter = present(
+            {
+                Feature.NETWORK: True,
+                Feature.ENSEMBLE: self._architecture is None,
+                Feature.NO_DIRECT_PATH: not skip,
+            }
+        )
         self._training, self.family = read_training(
             formula,
             data,
             resolved,
+            fitter=self._fitter,
             weights=weights,
             freq_weights=freq_weights,
             offset=offset,
@@ -106,13 +106,6 @@ class IteratedGLM:
             subset=subset,
         )
         spec = self._training.spec
-        refuse_matched(spec, "A network")
-        refuse_smooths(spec, "A network", "It finds its own curves, so name the variables alone")
-        require_intercepts(spec, "A network")
-        if spec.layout.parts and not skip:
-            raise ValueError(
-                f"The {self.family.name} family needs the direct path. Pass skip=True."
-            )
         n_inputs = spec.layout.n_fixed - (spec.intercept is not None)
         (self._architecture or ARCHITECTURE).check_size(n_inputs, len(self.family.free_predictors))
 
@@ -167,26 +160,18 @@ class IteratedGLM:
             given |= {"maxiter": maxiter, "learning_rate": learning_rate, "batch_size": batch_size}
             chosen = {name: value is not None for name, value in given.items()}
             _refuse_with_auto(**chosen, penalty=not is_auto(penalty))
-        cov_type = resolve_cov_type(cov_type, self._training.spec)
-        if cov_type in LEVERAGE_POWERS:
-            raise ValueError(
-                f"A network does not offer cov_type={cov_type!r}. Pass 'HC0' or 'HC1', or call "
-                ".bootstrap() on the fit."
-            )
+        spec = self._training.spec
+        cov_type = resolve_cov_type(cov_type, spec)
+        features = features_of(spec, self.family) | covariance_features(cov_type, spec)
+        check_combination(self._fitter | features, self.family)
         solving = tol, maxiter, learning_rate, batch_size, progress
         options = Options(method, penalty, seed, restarts, *solving, cov_type)
-        if self._training.spec.layout.random:
-            self._check_random_effects(options)
+        if spec.layout.random:
+            if self.family.has_reference_class:
+                raise FormulaError("A multinomial network has no random effects.")
+            with_mixed_options(glm_options(spec, self.family, options), self._training, None, None)
         fitted = fit_network(self._training, self.family, self._architecture, options)
         return Results._of(self._training, fitted)._emit_warnings()
-
-    def _check_random_effects(self, options: Options) -> None:
-        spec = self._training.spec
-        if self.family.has_reference_class:
-            refuse_random(spec, "A multinomial network")
-        if self._architecture is not None and not self._architecture.skip:
-            raise ValueError("Random effects need the network's direct path. Leave skip= out.")
-        with_mixed_options(glm_options(spec, self.family, options), self._training, None, None)
 
 
 def _refuse_with_auto(**given: bool) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from glmnet_bridge._typing import Floats, Label, RowValues, TableLike
-from glmnet_bridge.distributed import is_dask_frame, needs_memory
+from glmnet_bridge.distributed import is_dask_frame
 from glmnet_bridge.errors import DataError, DataWarning, FormulaError, listed, warn
 from glmnet_bridge.families import Family
 from glmnet_bridge.families.zeros import with_zeros
@@ -17,6 +17,14 @@ from glmnet_bridge.formula import DesignSpec, build_frame, caller_namespace
 from glmnet_bridge.formula.frame import MAX_COLUMNS
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.models.exposure import check_offsets, with_exposed_hurdle
+from glmnet_bridge.supported.combinations import check_combination
+from glmnet_bridge.supported.features import (
+    Feature,
+    Features,
+    argument_features,
+    features_of,
+    present,
+)
 
 
 def read_training(
@@ -24,6 +32,7 @@ def read_training(
     data: TableLike,
     family: Family,
     *,
+    fitter: Features | None = None,
     event: Label = None,
     missing: str = "drop",
     max_columns: int = MAX_COLUMNS,
@@ -36,14 +45,13 @@ def read_training(
 ) -> tuple[Training, Family]:
     """Build the rows, and give the family whatever it takes from their response.
 
+    `fitter` holds the features of the fitter that the rows are for, if that is not the linear one.
     `max_coefficients` is over all of several linear predictors.
     """
     family, further = with_zeros(family, zero, hurdle)
     absorb = [absorb] if isinstance(absorb, str) else [] if absorb is None else list(absorb)
-    if is_dask_frame(data):
-        if missing == "level":
-            raise needs_memory("missing='level'")
-        _check_partitioned(by_row | {"absorb": absorb or None})
+    features = (fitter or {}) | present({Feature.DASK: is_dask_frame(data)})
+    check_combination(features | _given(by_row | {"absorb": absorb or None}, missing), family)
     read_table = partial(_read_table, absorb=absorb, absorb_intercept=not family.has_thresholds)
     read = _read_partitioned if is_dask_frame(data) else read_table
     training = read(
@@ -60,8 +68,9 @@ def read_training(
         **by_row,
     )
     spec = training.spec
+    check_combination(features | features_of(spec, family), family)
     if spec.layout.matched:
-        _check_matched(training, family, spec.layout.matched.call.name)
+        _check_matched(training, spec.layout.matched.call.name)
     family = family.for_response(spec.response_name, spec.classes)
     if family.has_thresholds:
         _check_ordinal(spec)
@@ -78,12 +87,14 @@ def read_training(
     return training, family
 
 
-def _check_partitioned(arguments: dict[str, Any]) -> None:
-    for name in ("absorb", "survey_weights", "survey_strata", "subset"):
-        if arguments.get(name) is not None:
-            raise needs_memory(f"{name}=")
-    if isinstance(arguments.get("cluster"), list | tuple):
-        raise needs_memory("cluster= with a list of columns")
+def _given(arguments: dict[str, Any], missing: str) -> Features:
+    """Return the features that the arguments show before any row is read."""
+    names = [name for name, value in arguments.items() if value is not None]
+    others = {
+        Feature.MISSING_AS_LEVEL: missing == "level",
+        Feature.SEVERAL_CLUSTERINGS: isinstance(arguments.get("cluster"), list | tuple),
+    }
+    return argument_features(names) | present(others)
 
 
 def _read_table(formula: str, data: TableLike, **arguments: Any) -> Training:
@@ -98,62 +109,14 @@ def _read_partitioned(formula: str, data: TableLike, **arguments: Any) -> Traini
     return Training(spec, partitions, RowCounts(nobs, *census[1:]), data)
 
 
-def _check_matched(training: Training, family: Family, name: str) -> None:
+def _check_matched(training: Training, name: str) -> None:
     spec = training.spec
-    if family.given_set_totals() is None:
-        raise FormulaError(
-            f"{name} is for logistic regression of matched sets. For the {family.name} family "
-            f"under the {family.link.name} link, pass the sets as absorb=."
-        )
     if spec.classes is None:
         raise DataError(
             f"{name} needs a row for each person, with a response of two values, which "
             f"{spec.response_name!r} is not. Repeat each row as often as it counts."
         )
-    if not training.in_memory:
-        raise needs_memory(name)
     check_sets(training.frame, name)
-    for given in sorted(spec.arguments.keys() - {"offset", "cluster", "subset"}):
-        shown = "a list in cluster" if given.startswith("cluster") else given
-        raise ValueError(f"{name} cannot be combined with {shown}=. Leave that out.")
-
-
-def refuse_matched(spec: DesignSpec, model: str) -> None:
-    if matched := spec.layout.matched:
-        raise FormulaError(
-            f"{model} cannot condition on {matched.call.name}. Use gb.fit with no hidden=, and "
-            "ns(x, df) for a curve."
-        )
-
-
-def refuse_random(spec: DesignSpec, model: str) -> None:
-    refuse_matched(spec, model)
-    if random := spec.layout.random:
-        raise FormulaError(
-            f"{model} has no random effects, such as {random[0].call.name}. Write the grouping as "
-            f"a factor, C({random[0].call.groups[0]}), or leave it out."
-        )
-
-
-def refuse_smooths(spec: DesignSpec, model: str, way_out: str) -> None:
-    """Refuse the terms whose penalties only a linear predictor's fit can choose."""
-    if smooths := spec.layout.smooths:
-        raise FormulaError(
-            f"{model} has no smooth terms, such as {smooths[0].call.name}. {way_out}."
-        )
-
-
-def refuse_reference(family: Family, model: str) -> None:
-    if family.chosen_reference is not None:
-        raise ValueError(f"{model} treats all classes alike, so would ignore reference=.")
-
-
-def require_intercepts(spec: DesignSpec, model: str) -> None:
-    """Refuse linear predictors with columns of their own, unless each has an intercept."""
-    if (parts := spec.layout.parts) and len(spec.layout.intercepts) <= len(parts):
-        raise FormulaError(
-            f"{model} needs an intercept in the formula and in {parts[0].name}=. Leave out the 0."
-        )
 
 
 def _check_ordinal(spec: DesignSpec) -> None:

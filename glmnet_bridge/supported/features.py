@@ -1,5 +1,6 @@
 """The features of a model that decide what it can be combined with, and what it can be asked."""
 
+from collections.abc import Collection
 from enum import Enum
 from typing import TypeAlias
 
@@ -15,6 +16,9 @@ class Feature(Enum):
     RANDOM_EFFECTS = "random effects"
     ABSORBED_EFFECTS = "absorbed effects"
     MATCHED_SETS = "matched sets"
+    SEVERAL_RANDOM_EFFECTS = "more than one random effect"
+    SEVERAL_PARTS = "zero= or hurdle="
+    PART_WITHOUT_INTERCEPT = "a part without an intercept"
 
     # The predictor
     COEFFICIENTS = "unpenalised coefficients"
@@ -22,6 +26,8 @@ class Feature(Enum):
     NETWORK = "hidden units"
     ENSEMBLE = "hidden='auto'"
     DISTILLED = "a formula from distil()"
+    NO_DIRECT_PATH = "skip=False"
+    CLASSIC = "a classic model"
 
     # The response
     VARIANCE_FUNCTION = "a variance function"
@@ -29,37 +35,99 @@ class Feature(Enum):
     CLASSES = "a multinomial or ordinal response"
     THRESHOLDS = "an ordinal response"
     REFERENCE_CLASS = "a multinomial response"
+    CHOSEN_REFERENCE = "reference="
+    CONDITIONAL_LIKELIHOOD = "the binomial family under the logit link"
+    LEAST_SQUARES = "the Gaussian family under the identity link"
+    FIRTH_CORRECTION = "the binomial or Poisson family"
+    ROW_LEVERAGE = "one leverage for each row"
+    QUASI_LIKELIHOOD = "a quasi-likelihood"
+    DISPERSION_OR_SHAPE = "a dispersion or shape to estimate"
 
     # The rows
     SURVEY = "a survey design"
+    WEIGHTS = "weights="
+    EXPOSURE = "exposure="
+    SUBSET = "subset="
+    SEVERAL_CLUSTERINGS = "cluster= with a list of columns"
+    MISSING_AS_LEVEL = "missing='level'"
+    DASK = "a Dask frame"
+
+    # The options of a fit
+    ROBUST = "robust standard errors"
+    ROW_SANDWICH = "an HC cov_type"
+    LEVERAGES = "cov_type='HC2' or 'HC3'"
+    FIRTH = "firth=True"
+    FIRST_ORDER = "a first-order method"
+    OTHER_METHOD = "a method other than 'irls'"
+    START = "start_params="
+    MIXED_OPTION = "reml= or quadrature="
+    REML = "reml=True"
+    QUADRATURE = "quadrature="
 
 
-#: Each feature that a model has, with a term that shows it, such as "(1 | g)", or else "".
+#: Each feature that a model has, with the term or argument that shows it, such as "(1 | g)".
 Features: TypeAlias = dict[Feature, str]
+
+_OF_ROW_ARGUMENTS = {
+    "survey_strata": Feature.SURVEY,
+    "survey_weights": Feature.SURVEY,
+    "weights": Feature.WEIGHTS,
+    "exposure": Feature.EXPOSURE,
+    "subset": Feature.SUBSET,
+    "absorb": Feature.ABSORBED_EFFECTS,
+}
+
+
+def present(has: dict[Feature, bool]) -> Features:
+    """Return the features that a model has, each shown by its own name."""
+    return {feature: feature.value for feature, is_present in has.items() if is_present}
 
 
 def features_of(spec: DesignSpec, family: Family) -> Features:
     """Return the features that follow from a model's formula, rows and family."""
+    return family_features(family) | argument_features(spec.arguments) | _term_features(spec)
+
+
+def family_features(family: Family) -> Features:
+    return present(
+        {
+            Feature.VARIANCE_FUNCTION: family.has_variance_function,
+            Feature.ROW_VARIANCE: family.has_variance_function or bool(family.zero_part_argument),
+            Feature.CLASSES: bool(family.outcome_labels),
+            Feature.THRESHOLDS: family.has_thresholds,
+            Feature.REFERENCE_CLASS: family.has_reference_class,
+            Feature.CHOSEN_REFERENCE: family.chosen_reference is not None,
+            Feature.CONDITIONAL_LIKELIHOOD: family.given_set_totals() is not None,
+            Feature.LEAST_SQUARES: family.is_least_squares,
+            Feature.FIRTH_CORRECTION: family.has_firth_correction,
+            Feature.ROW_LEVERAGE: len(family.predictors) == 1 and not family.outcome_labels,
+        }
+    )
+
+
+def argument_features(names: Collection[str]) -> Features:
+    """Return the features that follow from the names of the row arguments that were given."""
+    features = {each: f"{name}=" for name, each in _OF_ROW_ARGUMENTS.items() if name in names}
+    # The second and later ways of clustering have numbers after their names.
+    has_several = any(name.startswith("cluster") and name != "cluster" for name in names)
+    return features | present({Feature.SEVERAL_CLUSTERINGS: has_several})
+
+
+def _term_features(spec: DesignSpec) -> Features:
     layout = spec.layout
     features: Features = {}
     if layout.smooths:
         features[Feature.SMOOTHS] = layout.smooths[0].call.name
     if layout.random:
         features[Feature.RANDOM_EFFECTS] = layout.random[0].call.name
+    if sum(len(term.slopes.column_names) for term in layout.random) > 1:
+        features[Feature.SEVERAL_RANDOM_EFFECTS] = layout.random[-1].call.name
     if layout.absorbed:
         features[Feature.ABSORBED_EFFECTS] = layout.absorbed[0].call.name
     if layout.matched:
         features[Feature.MATCHED_SETS] = layout.matched.call.name
-    if family.has_variance_function:
-        features[Feature.VARIANCE_FUNCTION] = ""
-    if family.has_variance_function or family.zero_part_argument:
-        features[Feature.ROW_VARIANCE] = ""
-    if family.outcome_labels:
-        features[Feature.CLASSES] = ""
-    if family.has_thresholds:
-        features[Feature.THRESHOLDS] = ""
-    if family.has_reference_class:
-        features[Feature.REFERENCE_CLASS] = ""
-    if spec.is_survey:
-        features[Feature.SURVEY] = ""
+    if layout.parts:
+        features[Feature.SEVERAL_PARTS] = f"{layout.parts[0].name}="
+        if len(layout.intercepts) <= len(layout.parts):
+            features[Feature.PART_WITHOUT_INTERCEPT] = f"{layout.parts[0].name}="
     return features

@@ -2,11 +2,13 @@
 
 from glmnet_bridge.errors import check_flag
 from glmnet_bridge.families import Family
-from glmnet_bridge.fitting.firth import check_firth
 from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.fitting.training import Training
+from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.inference.covariance.robust import LEVERAGE_POWERS, resolve_cov_type
 from glmnet_bridge.solvers.control import Control
+from glmnet_bridge.supported.combinations import check_combination
+from glmnet_bridge.supported.features import Feature, Features, features_of, present
 
 
 def read_options(
@@ -25,32 +27,27 @@ def read_options(
             f"use_t={use_t} is for robust errors, as from cluster=. Without them, tests use t "
             "just when the dispersion is estimated. Leave it out."
         )
-    if cov_type in LEVERAGE_POWERS and (len(family.predictors) > 1 or family.outcome_labels):
-        raise ValueError(
-            f"cov_type={cov_type!r} needs one leverage for each row, which the {family.name} "
-            "family does not have. Pass 'HC0' or 'HC1'."
-        )
     firth = check_flag("firth", firth)
-    if smooths := training.spec.layout.smooths:
-        _check_with_smooths(smooths[0].call.name, control, firth)
-    if firth:
-        check_firth(family, control)
-        if cov_type != "nonrobust":
-            raise ValueError(
-                "Robust errors come from residuals, which all but vanish in the rows that "
-                "firth=True is for, so would be far too small. Leave out one or the other."
-            )
+    features = features_of(training.spec, family) | covariance_features(cov_type, training.spec)
+    features |= present({Feature.FIRTH: firth})
+    if control.method != "irls":
+        features[Feature.OTHER_METHOD] = f"method={control.method!r}"
+    if not control.second_order:
+        features[Feature.FIRST_ORDER] = f"method={control.method!r}"
+    check_combination(features, family)
     return GLMOptions(family, control, firth, cov_type, use_t=use_t)
 
 
-def _check_with_smooths(name: str, control: Control, firth: bool) -> None:
-    if not control.second_order:
-        raise ValueError(
-            f"The smoothness of {name} is chosen from the information matrix, which "
-            f"method={control.method!r} never forms. Pass 'irls' or 'newton'."
-        )
-    if firth:
-        raise ValueError(
-            f"firth=True cannot be combined with the penalty of {name}. Leave it out, or write "
-            "ns(x, df) for a spline that has none."
-        )
+def covariance_features(cov_type: str, spec: DesignSpec) -> Features:
+    """Return the features of a kind of covariance, as `resolve_cov_type` names it."""
+    if cov_type == "nonrobust":
+        return {}
+    given = [name for name in spec.arguments if name.startswith(("survey", "cluster"))]
+    # The second and later ways of clustering have numbers after their names.
+    arguments = dict.fromkeys("cluster" if "cluster" in name else name for name in given)
+    features = {Feature.ROBUST: " and ".join(f"{name}=" for name in arguments or ["cov_type"])}
+    if cov_type.startswith("HC"):
+        features[Feature.ROW_SANDWICH] = f"cov_type={cov_type!r}"
+    if cov_type in LEVERAGE_POWERS:
+        features[Feature.LEVERAGES] = f"cov_type={cov_type!r}"
+    return features

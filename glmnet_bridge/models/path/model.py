@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from glmnet_bridge._typing import Label, RowValues, TableLike
-from glmnet_bridge.distributed import is_dask_frame, needs_memory
 from glmnet_bridge.errors import DataError, FormulaError, check_count, check_flag
 from glmnet_bridge.families import Family
 from glmnet_bridge.families.lookup import FamilyLike, LinkLike, resolve_family
@@ -26,13 +25,8 @@ from glmnet_bridge.fitting.path.options import (
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.models.arguments import naming_unknown_arguments
 from glmnet_bridge.models.path.results import PathResults
-from glmnet_bridge.models.reading import (
-    read_training,
-    refuse_random,
-    refuse_reference,
-    refuse_smooths,
-    require_intercepts,
-)
+from glmnet_bridge.models.reading import read_training
+from glmnet_bridge.supported.features import Feature
 
 MAX_COLUMNS = 200_000
 _MOST_LAMBDAS = 10_000
@@ -125,7 +119,6 @@ def fit_path(
     {'Intercept': -3.42, 'GPA': 0.82, 'TUCE': 0.0, 'PSI': 0.42}
     """
     resolved = resolve_family(family, link)
-    refuse_reference(resolved, "A path")
     if not 0 <= number("l1_ratio", l1_ratio) <= 1:
         raise ValueError(f"l1_ratio must be from 0 (ridge) to 1 (lasso); got {l1_ratio!r}.")
     sequence = _sequence(lambdas, n_lambdas, lambda_min_ratio)
@@ -188,21 +181,19 @@ def _read(
     rows: dict[str, Any],
 ) -> tuple[Training, Family]:
     """Build the rows. Labels travel as their clusters, and so follow them into any refit."""
-    if is_dask_frame(data):
-        raise needs_memory("fit_path")
+    fitter = {Feature.ELASTIC_NET: "fit_path"}
     try:
         with _collector_paused():
             rows = rows | {"max_columns": MAX_COLUMNS, "max_coefficients": _MOST_COEFFICIENTS}
-            training, family = read_training(formula, data, family, cluster=labels, **rows)
+            training, family = read_training(
+                formula, data, family, fitter=fitter, cluster=labels, **rows
+            )
     except DataError as error:
         if labels is None or not str(error).startswith("cluster"):
             raise
         raise DataError(str(error).replace("cluster", argument, 1)) from None
     if training.frame.other_clusters is not None:
         raise DataError(f"{argument}= takes one column, or one label for each row.")
-    refuse_random(training.spec, "A path")
-    require_intercepts(training.spec, "A path")
-    refuse_smooths(training.spec, "A path", "Write ns(x, df) for a spline, or use gb.fit")
     if labels is not None and not isinstance(labels, str):
         # Only cross-validation uses them, so other rows must not be asked for labels of their own.
         kept = {name: each for name, each in training.spec.arguments.items() if name != "cluster"}

@@ -1,0 +1,263 @@
+"""What cannot be combined in one model, why, and what to write instead.
+
+Each row is about a pair of features. A model's features become known in stages: from its
+arguments, from its formula and rows, and from the options of its fit. Each stage passes all that
+it knows to `check_combination`.
+"""
+
+from typing import NamedTuple
+
+from glmnet_bridge.distributed import IN_ONE_PLACE
+from glmnet_bridge.errors import DataError, FormulaError
+from glmnet_bridge.families import Family
+from glmnet_bridge.families.links import PROBABILITY_LINKS
+from glmnet_bridge.supported.features import Feature, Features, family_features
+
+
+class Conflict(NamedTuple):
+    """A `first` feature that is refused with the `second` or, if that is `needed`, without it.
+
+    In the `reason`, {first} and {second} stand for the features as the user wrote them, and
+    {family} and {link} for the names of those.
+    """
+
+    first: Feature
+    second: Feature
+    needed: bool
+    reason: str
+    error: type[ValueError]
+
+    def applies_to(self, features: Features) -> bool:
+        return self.first in features and (self.second in features) != self.needed
+
+    def message(self, features: Features, family_name: str, link_name: str) -> str:
+        return self.reason.format(
+            first=features[self.first],
+            second=features.get(self.second, ""),
+            family=family_name,
+            link=link_name,
+        )
+
+
+def _never(
+    first: Feature, second: Feature, reason: str, error: type[ValueError] = ValueError
+) -> Conflict:
+    return Conflict(first, second, False, reason, error)
+
+
+def _needs(
+    first: Feature, second: Feature, reason: str, error: type[ValueError] = ValueError
+) -> Conflict:
+    return Conflict(first, second, True, reason, error)
+
+
+def _not_on_dask(*features: Feature) -> list[Conflict]:
+    return [_never(each, Feature.DASK, f"{{first}} {IN_ONE_PLACE}", DataError) for each in features]
+
+
+def _without_penalised_terms(fitter: Feature, subject: str) -> list[Conflict]:
+    """Refuse the terms whose penalties only a marginal likelihood can choose."""
+    of_random_effects = (
+        f"{subject} has no random effects, such as {{second}}. Write the grouping as a factor, "
+        "C(g), or leave it out."
+    )
+    of_smooths = (
+        f"{subject} has no smooth terms, such as {{second}}. Write ns(x, df) for a spline, or use "
+        "gb.fit."
+    )
+    return [
+        _never(fitter, Feature.RANDOM_EFFECTS, of_random_effects, FormulaError),
+        _never(fitter, Feature.SMOOTHS, of_smooths, FormulaError),
+    ]
+
+
+def _of_classes_and_parts(fitter: Feature, subject: str) -> list[Conflict]:
+    """Refuse what a fitter that penalises every class and part alike has no place for."""
+    of_reference = f"{subject} treats all classes alike, so would ignore reference=."
+    of_intercepts = (
+        f"{subject} needs an intercept in the formula and in {{second}}. Leave out the 0."
+    )
+    return [
+        _never(fitter, Feature.CHOSEN_REFERENCE, of_reference),
+        _never(fitter, Feature.PART_WITHOUT_INTERCEPT, of_intercepts, FormulaError),
+    ]
+
+
+_ONE_OR_THE_OTHER = "{first} cannot be combined with {second}. Leave out one or the other."
+_AS_FACTORS = (
+    "{first} cannot be combined with absorb=. Write the groupings in the formula, as C(g)."
+)
+_SETS_AS_CLUSTERS = (
+    "cannot be combined with {second}. Leave it out. For robust errors, pass the sets as cluster=."
+)
+_CANNOT_CONDITION = (
+    "cannot condition on {second}. Use gb.fit with no hidden=, and ns(x, df) for a curve."
+)
+_ONE_EFFECT = "quadrature= needs one random effect, such as (1 | g), and no smooths."
+_OWN_START = "A fit with smooths or groupings finds its own start. Leave start_params= out."
+
+#: The first row that applies gives the message.
+CONFLICTS: tuple[Conflict, ...] = (
+    # Matched sets
+    _needs(
+        Feature.MATCHED_SETS,
+        Feature.CONDITIONAL_LIKELIHOOD,
+        "{first} is for logistic regression of matched sets. For the {family} family under the "
+        "{link} link, pass the sets as absorb=.",
+        FormulaError,
+    ),
+    *(
+        _never(
+            Feature.MATCHED_SETS, each, "{first} cannot be combined with {second}. Leave that out."
+        )
+        for each in (
+            Feature.WEIGHTS,
+            Feature.EXPOSURE,
+            Feature.SEVERAL_CLUSTERINGS,
+        )
+    ),
+    _never(Feature.FIRTH, Feature.MATCHED_SETS, f"firth=True {_SETS_AS_CLUSTERS}"),
+    _never(Feature.ROW_SANDWICH, Feature.MATCHED_SETS, f"cov_type= {_SETS_AS_CLUSTERS}"),
+    # Dask frames
+    *_not_on_dask(
+        Feature.ELASTIC_NET,
+        Feature.ENSEMBLE,
+        Feature.MISSING_AS_LEVEL,
+        Feature.ABSORBED_EFFECTS,
+        Feature.MATCHED_SETS,
+        Feature.RANDOM_EFFECTS,
+        Feature.SURVEY,
+        Feature.SUBSET,
+        Feature.SEVERAL_CLUSTERINGS,
+    ),
+    # Paths
+    _never(Feature.ELASTIC_NET, Feature.MATCHED_SETS, f"A path {_CANNOT_CONDITION}", FormulaError),
+    *_without_penalised_terms(Feature.ELASTIC_NET, "A path"),
+    *_of_classes_and_parts(Feature.ELASTIC_NET, "A path"),
+    # Networks
+    _never(Feature.NETWORK, Feature.MATCHED_SETS, f"A network {_CANNOT_CONDITION}", FormulaError),
+    _never(
+        Feature.NETWORK,
+        Feature.SMOOTHS,
+        "A network has no smooth terms, such as {second}. It finds its own curves, so name the "
+        "variables alone.",
+        FormulaError,
+    ),
+    *_of_classes_and_parts(Feature.NETWORK, "A network"),
+    _never(
+        Feature.NO_DIRECT_PATH,
+        Feature.SEVERAL_PARTS,
+        "The {family} family needs the direct path. Pass skip=True.",
+    ),
+    _never(
+        Feature.NO_DIRECT_PATH,
+        Feature.RANDOM_EFFECTS,
+        "Random effects need the network's direct path. Leave skip= out.",
+    ),
+    _never(
+        Feature.NETWORK,
+        Feature.LEVERAGES,
+        "A network does not offer {second}. Pass 'HC0' or 'HC1', or call .bootstrap() on the fit.",
+    ),
+    # The classic models
+    _never(Feature.CLASSIC, Feature.MATCHED_SETS, f"This model {_CANNOT_CONDITION}", FormulaError),
+    *_without_penalised_terms(Feature.CLASSIC, "This model"),
+    # Standard errors
+    _needs(
+        Feature.LEVERAGES,
+        Feature.ROW_LEVERAGE,
+        "{first} needs one leverage for each row, which the {family} family does not have. Pass "
+        "'HC0' or 'HC1'.",
+    ),
+    _never(Feature.LEVERAGES, Feature.ABSORBED_EFFECTS, _AS_FACTORS),
+    _never(
+        Feature.RANDOM_EFFECTS,
+        Feature.ROBUST,
+        "{first} already models how rows are correlated, and has no robust errors. Leave out "
+        "{second}, or else the random effects.",
+    ),
+    # Solvers
+    _never(
+        Feature.FIRST_ORDER,
+        Feature.SMOOTHS,
+        "The smoothness of {second} is chosen from the information matrix, which {first} never "
+        "forms. Pass 'irls' or 'newton'.",
+    ),
+    _never(Feature.FIRST_ORDER, Feature.RANDOM_EFFECTS, _ONE_OR_THE_OTHER),
+    _never(Feature.FIRST_ORDER, Feature.ABSORBED_EFFECTS, _AS_FACTORS),
+    *(
+        _never(Feature.START, each, _OWN_START)
+        for each in (
+            Feature.SMOOTHS,
+            Feature.RANDOM_EFFECTS,
+            Feature.ABSORBED_EFFECTS,
+            Feature.MATCHED_SETS,
+        )
+    ),
+    _never(
+        Feature.START,
+        Feature.THRESHOLDS,
+        "An ordinal fit finds its own start. Leave start_params= out.",
+    ),
+    # Firth's correction
+    _never(
+        Feature.FIRTH,
+        Feature.SMOOTHS,
+        "firth=True cannot be combined with the penalty of {second}. Leave it out, or write "
+        "ns(x, df) for a spline that has none.",
+    ),
+    _needs(
+        Feature.FIRTH,
+        Feature.FIRTH_CORRECTION,
+        "firth=True is not available for the {family} family with the {link} link. Use the "
+        f"binomial with {', '.join(PROBABILITY_LINKS)}, or the Poisson with log.",
+    ),
+    _never(
+        Feature.FIRTH, Feature.OTHER_METHOD, "firth=True has its own solver, so leave out {second}."
+    ),
+    _never(
+        Feature.FIRTH,
+        Feature.ROBUST,
+        "Robust errors come from residuals, which all but vanish in the rows that firth=True is "
+        "for, so would be far too small. Leave out one or the other.",
+    ),
+    _never(Feature.FIRTH, Feature.RANDOM_EFFECTS, _ONE_OR_THE_OTHER),
+    _never(Feature.FIRTH, Feature.ABSORBED_EFFECTS, _AS_FACTORS),
+    # Random effects
+    _never(
+        Feature.RANDOM_EFFECTS,
+        Feature.QUASI_LIKELIHOOD,
+        "Random effects need a likelihood, which the {family} family lacks. For counts that vary "
+        "more than the Poisson's, use the negative binomial.",
+    ),
+    _needs(
+        Feature.MIXED_OPTION,
+        Feature.RANDOM_EFFECTS,
+        "{first} is for random effects, such as (1 | g). Leave it out.",
+    ),
+    _needs(
+        Feature.REML,
+        Feature.LEAST_SQUARES,
+        "reml=True needs the Gaussian family and the identity link. Leave it out.",
+    ),
+    _never(Feature.QUADRATURE, Feature.SEVERAL_RANDOM_EFFECTS, _ONE_EFFECT),
+    _never(Feature.QUADRATURE, Feature.SMOOTHS, _ONE_EFFECT),
+    _never(
+        Feature.QUADRATURE,
+        Feature.DISPERSION_OR_SHAPE,
+        "quadrature= is for families with no dispersion or shape to estimate, such as the "
+        "binomial and Poisson. Leave it out.",
+    ),
+)
+
+
+def conflict_in(features: Features) -> Conflict | None:
+    """Return the first row of the table that refuses these features, if any does."""
+    return next((row for row in CONFLICTS if row.applies_to(features)), None)
+
+
+def check_combination(features: Features, family: Family) -> None:
+    """Raise the table's error, unless these features go with each other and with the family."""
+    features = family_features(family) | features
+    if conflict := conflict_in(features):
+        raise conflict.error(conflict.message(features, family.name, family.link.name))
