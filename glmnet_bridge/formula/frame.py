@@ -7,9 +7,16 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Array, Floats, Indices, Label, Mask, Plain, RowValues, TableLike
+from glmnet_bridge._typing import Array, Floats, Indices, Label, Mask, RowValues, TableLike
 from glmnet_bridge.errors import DataError, FormulaError, check_choice, listed
 from glmnet_bridge.formula.data import sampling
+from glmnet_bridge.formula.data.arguments import (
+    FREQ_WEIGHTS,
+    WEIGHTS,
+    Role,
+    row_arguments_among,
+    with_role,
+)
 from glmnet_bridge.formula.data.rows import Gather, Rows, complete_rows, numeric_argument
 from glmnet_bridge.formula.data.tables import Source, Table
 from glmnet_bridge.formula.gaps import refuse_unseen_gaps
@@ -37,6 +44,8 @@ MAX_COLUMNS = MOST_DENSE_COLUMNS
 ResponseKind = Literal["numeric", "binomial", "classes"]
 #: Names the linear predictors that are constants, given the classes of the response.
 ConstantParts = Callable[[tuple[Label, ...] | None], tuple[str, ...]] | None
+#: The fields of a model frame that have an entry for each used row.
+_BY_ROW = ("y", "trials", "weights", "freq_weights", "offset", *sampling.SamplingDesign._fields)
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,14 +145,15 @@ class ModelFrame:
     weights: Floats | None
     freq_weights: Floats | None
     offset: Floats | None
-    cluster: Indices | None
     kept: Indices | None
     n_missing: int
     n_zero_weight: int
     source: Source
     _values: dict[str, Array] = field(repr=False)
+    cluster: Indices | None = None
     other_clusters: Indices | None = None
     strata: Indices | None = None
+    sampling_fractions: Floats | None = None
 
     @property
     def index(self) -> pd.Index:
@@ -168,6 +178,7 @@ class ModelFrame:
             other_clusters=self.other_clusters,
             strata=self.strata,
             sets=self.sets,
+            sampling_fractions=self.sampling_fractions,
         )
 
     @property
@@ -207,23 +218,12 @@ class ModelFrame:
             name: each[at if len(each) == len(self.y) else in_source]
             for name, each in self._values.items()
         }
-        vectors: dict[str, Plain] = {
-            name: vector[at]
-            for name in (
-                "y",
-                "trials",
-                "weights",
-                "freq_weights",
-                "offset",
-                "other_clusters",
-                "strata",
-            )
-            if (vector := getattr(self, name)) is not None
-        }
+        columns = {name: getattr(self, name) for name in _BY_ROW}
+        vectors = {name: column[at] for name, column in columns.items() if column is not None}
+        vectors["cluster"] = sampling.cluster_codes(rows)  # numbered afresh, with none left empty
         return replace(
             self,
             design=assemble(self.spec.layout, values, rows, any_size=True),
-            cluster=sampling.cluster_codes(rows),
             kept=None,
             n_missing=0,
             n_zero_weight=0,
@@ -275,14 +275,6 @@ def build_frame(
     *,
     response: ResponseKind,
     event: Label = None,
-    weights: RowValues = None,
-    freq_weights: RowValues = None,
-    offset: RowValues = None,
-    exposure: RowValues = None,
-    cluster: RowValues = None,
-    survey_weights: RowValues = None,
-    survey_strata: RowValues = None,
-    subset: RowValues = None,
     missing: str = "drop",
     namespace: Mapping[str, object],
     max_columns: int = MAX_COLUMNS,
@@ -291,6 +283,7 @@ def build_frame(
     absorb_intercept: bool = True,
     further: Mapping[str, str] | None = None,
     constant_parts: ConstantParts = None,
+    **row_arguments: RowValues,
 ) -> ModelFrame:
     """Learn a formula's levels and transforms from a table, and build its design.
 
@@ -307,11 +300,8 @@ def build_frame(
             "It comes first, and the data second."
         )
     check_choice("missing", missing, ("drop", "raise", "level"))
-    given = {"weights": weights, "freq_weights": freq_weights, "cluster": cluster}
-    given |= {"offset": offset, "exposure": exposure, "subset": subset}
-    given |= {"survey_weights": survey_weights, "survey_strata": survey_strata}
     table = Table(data)
-    given = {k: v for k, v in sampling.with_ways(given, table).items() if v is not None}
+    given = sampling.with_ways(row_arguments_among(row_arguments), table)
     named = {name: value if isinstance(value, str) else None for name, value in given.items()}
     sampling.check_design(named)
     if len(table.index) == 0:
@@ -339,6 +329,7 @@ def build_frame(
     if rows.n_missing:
         refuse_unseen_gaps(spec, lambda find: [find(rows)])
     frame = _build(replace(spec, keeps_missing=missing == "level"), rows)
+    sampling.check_population_sizes(rows, frame.strata, frame.sampling_fractions)
     sampling.refuse_lonely_units(rows, frame.strata)
     return frame
 
@@ -374,8 +365,8 @@ def _recipe_of(spec: DesignSpec) -> Recipe:
 
 def _weighted_rows(source: Source, missing: str, named: Mapping[str, str | None]) -> Rows:
     rows = complete_rows(source, missing, sampling.in_subset(source))
-    for name in ("weights", "freq_weights", "survey_weights"):
-        if (weights := numeric_argument(rows, name, named.get(name))) is not None:
+    for argument in with_role(Role.WEIGHT):
+        if (weights := numeric_argument(rows, argument, named)) is not None:
             rows.drop_weightless(weights == 0)
     return rows
 
@@ -406,23 +397,21 @@ def _require_rows(rows: Rows) -> None:
 def _build(spec: DesignSpec, rows: Rows) -> ModelFrame:
     y, trials = spec.response.values(rows, spec.constants)
     values = spec.factor_values(rows)
-    weights = sampling.survey_weights(rows, spec.arguments.get("survey_weights"))
+    weights = sampling.survey_weights(rows, spec.arguments)
+    if weights is None:
+        weights = numeric_argument(rows, WEIGHTS, spec.arguments)
     return ModelFrame(
-        spec,
-        assemble(spec.layout, values, rows),
-        y,
-        trials,
-        numeric_argument(rows, "weights", spec.arguments.get("weights"))
-        if weights is None
-        else weights,
-        numeric_argument(rows, "freq_weights", spec.arguments.get("freq_weights")),
-        spec.offset_of(rows),
-        sampling.cluster_codes(rows),
-        rows.kept,
-        rows.n_missing,
-        rows.n_zero_weight,
-        rows.source,
-        values,
-        sampling.other_cluster_codes(rows),
-        sampling.survey_strata(rows),
+        spec=spec,
+        design=assemble(spec.layout, values, rows),
+        y=y,
+        trials=trials,
+        weights=weights,
+        freq_weights=numeric_argument(rows, FREQ_WEIGHTS, spec.arguments),
+        offset=spec.offset_of(rows),
+        kept=rows.kept,
+        n_missing=rows.n_missing,
+        n_zero_weight=rows.n_zero_weight,
+        source=rows.source,
+        _values=values,
+        **sampling.sampling_design(rows, spec.arguments)._asdict(),
     )

@@ -8,8 +8,9 @@ import numpy as np
 
 from glmnet_bridge._typing import Array, Floats, Mask, RowValues, TableLike
 from glmnet_bridge.errors import DataError, DataWarning, listed, warn
+from glmnet_bridge.formula.data.arguments import Role, declaration_of
 from glmnet_bridge.formula.data.rows import Rows
-from glmnet_bridge.formula.data.sampling import is_of_design, with_ways
+from glmnet_bridge.formula.data.sampling import with_ways
 from glmnet_bridge.formula.data.tables import Source, Table
 from glmnet_bridge.formula.evaluate.evaluation import probing
 from glmnet_bridge.formula.frame import ModelFrame, frame_under
@@ -55,7 +56,11 @@ def other_rows(
     rows, ``unseen="nan"`` also leaves out the rows of levels that one of those has not seen.
     """
     check_unseen(unseen)
-    named = {name: column for name, column in spec.arguments.items() if not is_of_design(name)}
+    named = {
+        name: column
+        for name, column in spec.arguments.items()
+        if declaration_of(name).role is not Role.SAMPLING
+    }
     for name, column in named.items():
         if column is None:
             raise DataError(

@@ -12,6 +12,7 @@ from pandas.api.extensions import ExtensionArray
 
 from glmnet_bridge._typing import Array, Floats, Indices, Label, Mask, RowValues, TableLike
 from glmnet_bridge.errors import DataError, FormulaError, listed, suggestion
+from glmnet_bridge.formula.data.arguments import EXPOSURE, OFFSET
 from glmnet_bridge.formula.data.columns import CODED
 from glmnet_bridge.formula.data.levels import MISSING
 from glmnet_bridge.formula.data.rows import Rows, complete_rows, numeric_argument
@@ -309,10 +310,10 @@ class DesignSpec:
         for factor in self.offsets:
             values = factor.values(rows, self.constants, any_size=True)
             parts[factor.expression.name] = values if len(values) == rows.n else values[rows.kept]
-        for name in ("offset", "exposure"):
-            given = numeric_argument(rows, name, self.arguments.get(name))
-            if given is not None:
-                parts[f"{name}="] = given if name == "offset" else np.log(given)
+        if (offset := numeric_argument(rows, OFFSET, self.arguments)) is not None:
+            parts["offset="] = offset
+        if (exposure := numeric_argument(rows, EXPOSURE, self.arguments)) is not None:
+            parts["exposure="] = np.log(exposure)
         return parts
 
     def require_row_wise(self, factors: Iterable[Factor]) -> None:

@@ -1,7 +1,7 @@
 """The rows of a fit, and the few things that a fit may ask of them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
@@ -89,10 +89,24 @@ class Dataset(Protocol):
 class Observations:
     """Rows in memory: a dataset of one part.
 
-    `weights` is the product of the prior weights, the `trials` and the `frequencies`. Any of these
-    vectors, and `offset` and `cluster`, may be None. So may `other_clusters`, which has a column
-    for each further way of clustering or crossing of ways, and `strata`, whose two columns are a
-    survey's stratum and how many clusters that has. `sets` is as in `Response`.
+    Attributes
+    ----------
+    design, y
+        The columns, and the response. All that follow have an entry for each row, or are None.
+    weights
+        The product of the prior weights, the `trials` and the `frequencies`.
+    offset
+        Added to the first linear predictor, unless it has a column for each.
+    trials, frequencies
+        A binomial's number of trials, and the number of observations that the row stands for.
+    cluster, other_clusters
+        The row's cluster, and a column for each further way of clustering or crossing of ways.
+    strata
+        Two columns: a survey's stratum, and the number of clusters sampled from it.
+    sampling_fractions
+        That number over the number of clusters in the stratum's population.
+    sets
+        As in `Response`.
     """
 
     design: Design
@@ -105,6 +119,7 @@ class Observations:
     other_clusters: Indices | None = None
     strata: Indices | None = None
     sets: Indices | None = None
+    sampling_fractions: Floats | None = None
 
     @property
     def n_rows(self) -> int:
@@ -147,9 +162,9 @@ class Observations:
         return replace(self, design=self.design.rebased(basis))
 
     def take(self, positions: Indices) -> Self:
-        names = ("y", "weights", "offset", "trials", "frequencies", "cluster", "sets")
-        given = {name: getattr(self, name) for name in (*names, "other_clusters", "strata")}
-        taken = {name: values[positions] for name, values in given.items() if values is not None}
+        columns = {each.name: getattr(self, each.name) for each in fields(Observations)}
+        del columns["design"]
+        taken = {name: values[positions] for name, values in columns.items() if values is not None}
         return replace(self, design=self.design.take(positions), **taken)
 
     def with_frequencies(self, counts: Floats) -> Self:

@@ -11,6 +11,7 @@ from glmnet_bridge.families.links import RATE_LINKS
 from glmnet_bridge.families.zeros import Hurdle, RateHurdle
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.formula.data.arguments import ROW_ARGUMENTS
 from glmnet_bridge.formula.data.rows import Rows, numeric_argument
 from glmnet_bridge.formula.syntax.exposure import divisors, is_logarithm
 
@@ -113,7 +114,7 @@ def _refuse_repeated_offset(offsets: dict[str, Floats]) -> None:
 
 
 def _refuse_exposure_as_weights(offsets: dict[str, Floats], argument: str, rows: Rows) -> None:
-    weights = numeric_argument(rows, argument, None)
+    weights = numeric_argument(rows, ROW_ARGUMENTS[argument], {})
     assert weights is not None
     for name, offset in offsets.items():
         if np.ptp(offset) > 0 and _are_alike(offset, np.log(weights)):

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, ClassVar, NamedTuple, Self, get_args
+from typing import ClassVar, NamedTuple, Self, get_args
 
 import pandas as pd
 
@@ -13,6 +13,7 @@ from glmnet_bridge.distributed import is_dask_frame
 from glmnet_bridge.errors import DataError, check_choice, warn
 from glmnet_bridge.fitting.training import RowCounts, Training, fingerprint
 from glmnet_bridge.formula import DesignSpec, ModelFrame, NewRows
+from glmnet_bridge.formula.data.arguments import row_arguments_among
 from glmnet_bridge.formula.data.rows import Rows
 from glmnet_bridge.formula.domains import Domain, learn_domains
 from glmnet_bridge.formula.other_rows import model_frame
@@ -106,11 +107,9 @@ class FormulaResults(Exportable, ABC):
         >>> fit.with_data(table[::-1]).resid_response.round(3).tolist()
         [0.5, -0.5, 0.5, -0.5]
         """
-        given: dict[str, Any] = {"weights": weights, "freq_weights": freq_weights}
-        given |= {"offset": offset, "exposure": exposure, "cluster": cluster, "subset": subset}
-        given |= {"survey_weights": survey_weights, "survey_strata": survey_strata}
+        given = row_arguments_among(locals())
         for name, column in self._spec.arguments.items():
-            if column is None and given[name] is None:
+            if column is None and name not in given:
                 raise DataError(
                     f"The fit had {name}= as values, not as a column's name. Give them again "
                     f"first: fit.with_data(data, {name}=...)."

@@ -11,6 +11,7 @@ from glmnet_bridge.errors import DataError, DataWarning, warn
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.data import sampling
+from glmnet_bridge.formula.data.arguments import ROW_ARGUMENTS
 from glmnet_bridge.formula.data.rows import Rows
 from glmnet_bridge.formula.data.tables import Table
 from glmnet_bridge.formula.evaluate.evaluation import probing
@@ -75,7 +76,8 @@ def rows_to_score(
 ) -> ModelFrame:
     """Build rows with a response, in the clusters and strata that the fit's columns give them."""
     spec, frame, table = fit._spec, determined_rows(fit, data, unseen, peers), Table(data)
-    design = {key: spec.arguments.get(key) for key in ("cluster", "survey_strata")}
+    grouping = (key for key, argument in ROW_ARGUMENTS.items() if argument.labels_groups)
+    design = {key: spec.arguments.get(key) for key in grouping}
     named = {key: name for key, name in design.items() if name is not None and name in table}
     if "cluster" in spec.arguments and "cluster" not in named:
         warn(
@@ -90,8 +92,7 @@ def rows_to_score(
     for key, name in named.items():
         if (column := rows.argument(key)) and (gaps := column.missing()) is not None:
             raise DataError(f"{key}={name!r} is missing in {rows.where(gaps)}. Fill it in.")
-    strata = sampling.survey_strata(rows)
-    return replace(frame, source=rows.source, cluster=sampling.cluster_codes(rows), strata=strata)
+    return replace(frame, source=rows.source, **sampling.sampling_design(rows, named)._asdict())
 
 
 def warn_of_gaps(fit: FormulaResults, frame: ModelFrame) -> None:

@@ -1,12 +1,13 @@
 """The one mask that says which rows are used, and the checks on the numbers in them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from glmnet_bridge._typing import Array, Floats, Indices, Mask
 from glmnet_bridge.errors import DataError, listed
+from glmnet_bridge.formula.data.arguments import RowArgument
 from glmnet_bridge.formula.data.columns import CODED, Column
 from glmnet_bridge.formula.data.tables import Source
 from glmnet_bridge.linalg.columns import ColumnSummary, summarise
@@ -138,30 +139,26 @@ def check_numbers(name: str, values: Array, rows: Rows, any_size: bool = False) 
             )
 
 
-def numeric_argument(rows: Rows, name: str, given_as: str | None) -> Floats | None:
-    """Return weights, freq_weights, offset or exposure on the used rows, once checked."""
-    column = rows.argument(name)
+def numeric_argument(
+    rows: Rows, argument: RowArgument, columns: Mapping[str, str | None]
+) -> Floats | None:
+    """Return a numeric row argument on the used rows, once checked, or None if it was not given.
+
+    `columns` names the column that each argument came from, for messages.
+    """
+    column = rows.argument(argument.name)
     if column is None:
         return None
-    label = f"{name}={given_as!r}" if given_as else name
+    column_name = columns.get(argument.name)
+    label = f"{argument.name}={column_name!r}" if column_name else argument.name
     is_instant = column.dates is not None and column.dates.dtype.kind == "M"
     if rows.n and (column.dtype in CODED or column.values.ndim > 1 or is_instant):
         held = f", not labels such as {listed(column.levels[:3])}" if column.levels else ""
         raise DataError(f"{label} must be one number for each row{held}.")
     values = np.ascontiguousarray(column.values, dtype=np.float64)
-    check_numbers(given_as or name, values, rows, any_size=name == "offset")
-    if name == "exposure" and (values <= 0).any():
-        raise DataError(
-            f"{label} must be positive, as its log is the offset, but is not in "
-            f"{rows.where(values <= 0)}. Remove those rows."
-        )
-    if name.endswith("weights") and (values < 0).any():
-        raise DataError(
-            f"{label} is negative in {rows.where(values < 0)}. Weights must be zero or more."
-        )
-    if name == "freq_weights" and (fractional := values != np.rint(values)).any():
-        raise DataError(
-            f"{label} counts rows, but is not a whole number in {rows.where(fractional)}. "
-            "For other kinds of weight, pass weights=."
-        )
+    check_numbers(column_name or argument.name, values, rows, argument.any_size)
+    for requirement in argument.requirements:
+        invalid = requirement.is_invalid(values)
+        if invalid.any():
+            raise DataError(requirement.message.format(argument=label, rows=rows.where(invalid)))
     return values

@@ -1,27 +1,55 @@
 """How the rows were drawn: in clusters, perhaps of several kinds, or by a survey's design."""
 
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Floats, Indices, Mask, RowValues
 from glmnet_bridge.errors import DataError, DataWarning, listed, warn
+from glmnet_bridge.formula.data.arguments import (
+    CLUSTER,
+    ROW_ARGUMENTS,
+    SURVEY_FPC,
+    SURVEY_STRATA,
+    SURVEY_WEIGHTS,
+    Role,
+    RowArgument,
+    with_role,
+)
 from glmnet_bridge.formula.data.rows import Rows, numeric_argument
 from glmnet_bridge.formula.data.tables import Source, Table
 from glmnet_bridge.linalg.grouped import crossed_codes
+from glmnet_bridge.linalg.observations import first_rows
 
 _OTHER_WAY = "cluster "  # and a number, among the names of the row arguments
 _MOST_WAYS = 6
+_SURVEY_ARGUMENTS = [name for name, argument in ROW_ARGUMENTS.items() if argument.makes_survey]
+
+
+class SamplingDesign(NamedTuple):
+    """How each of the used rows was drawn. The fields are described in `Observations`."""
+
+    cluster: Indices | None
+    other_clusters: Indices | None
+    strata: Indices | None
+    sampling_fractions: Floats | None
+
+
+def sampling_design(rows: Rows, columns: Mapping[str, str | None]) -> SamplingDesign:
+    """Read it from the row arguments, which came from these `columns`."""
+    strata = _strata_and_sizes(rows)
+    fractions = None
+    population_sizes = numeric_argument(rows, SURVEY_FPC, columns)
+    if population_sizes is not None:
+        assert strata is not None
+        fractions = strata[:, 1] / population_sizes
+    return SamplingDesign(cluster_codes(rows), _other_cluster_codes(rows), strata, fractions)
 
 
 def is_survey(arguments: Collection[str]) -> bool:
-    return "survey_weights" in arguments or "survey_strata" in arguments
-
-
-def is_of_design(argument: str) -> bool:
-    """Say whether a row argument only chooses or groups the training rows."""
-    return argument.startswith("cluster") or argument in ("survey_strata", "subset")
+    return any(name in arguments for name in _SURVEY_ARGUMENTS)
 
 
 def with_ways(given: Mapping[str, RowValues], table: Table) -> dict[str, RowValues]:
@@ -43,8 +71,11 @@ def with_ways(given: Mapping[str, RowValues], table: Table) -> dict[str, RowValu
 def check_design(arguments: Collection[str]) -> None:
     if not is_survey(arguments):
         return
-    if others := [f"{name}=" for name in ("weights", "freq_weights") if name in arguments]:
-        raise ValueError(f"A survey's rows have only survey_weights=. Leave {others[0]} out.")
+    for weight in with_role(Role.WEIGHT):
+        if weight.name in arguments and not weight.makes_survey:
+            raise ValueError(
+                f"A survey's rows have only survey_weights=. Leave {weight.name}= out."
+            )
     if any(name.startswith(_OTHER_WAY) for name in arguments):
         raise ValueError(
             "In a survey, cluster= is one column: the first-stage sampling unit. Its variance "
@@ -79,24 +110,24 @@ def in_subset(source: Source) -> Mask | None:
     return chosen
 
 
-def survey_weights(rows: Rows, given_as: str | None) -> Floats | None:
+def survey_weights(rows: Rows, columns: Mapping[str, str | None]) -> Floats | None:
     """Return them with a mean of 1, so that a deviance is on the scale of the sample."""
-    weights = numeric_argument(rows, "survey_weights", given_as)
+    weights = numeric_argument(rows, SURVEY_WEIGHTS, columns)
     return None if weights is None or not rows.n else weights / weights.mean()
 
 
 def cluster_codes(rows: Rows) -> Indices | None:
     """Number the clusters. A survey's are within strata, and without any are its rows."""
-    codes = _codes(rows, "cluster")
+    codes = _codes(rows, CLUSTER)
     if not is_survey(rows.source.arguments):
         return codes
     if codes is None:
         return np.arange(rows.n)
-    strata = _codes(rows, "survey_strata")
+    strata = _codes(rows, SURVEY_STRATA)
     return codes if strata is None else crossed_codes(strata, codes)
 
 
-def other_cluster_codes(rows: Rows) -> Indices | None:
+def _other_cluster_codes(rows: Rows) -> Indices | None:
     """Return a column for each set of the ways of clustering, crossed, but for the first alone.
 
     Counting from 2, the bits of a column's number say which ways it has.
@@ -109,7 +140,7 @@ def other_cluster_codes(rows: Rows) -> Indices | None:
     return np.array(sets[1:]).T if sets else None
 
 
-def survey_strata(rows: Rows) -> Indices | None:
+def _strata_and_sizes(rows: Rows) -> Indices | None:
     """Return each row's stratum, and how many units that has in the whole table.
 
     Units count whether or not the fit uses their rows, since how many fall in a domain is chance.
@@ -117,37 +148,58 @@ def survey_strata(rows: Rows) -> Indices | None:
     source = rows.source
     if not is_survey(source.arguments):
         return None
-    columns = (
-        source.arguments.get(name) for name in ("cluster", "survey_strata", "survey_weights")
-    )
-    gaps = [gap for each in columns if each is not None and (gap := each.missing()) is not None]
-    whole = Rows(source, np.flatnonzero(~np.any(gaps, axis=0)) if gaps else None)
-    units, strata = cluster_codes(whole), _codes(whole, "survey_strata")
+    in_design = np.ones(len(source.index), bool)
+    for argument in (CLUSTER, SURVEY_STRATA, SURVEY_WEIGHTS):
+        column = source.arguments.get(argument.name)
+        if column is not None and (is_missing := column.missing()) is not None:
+            in_design &= ~is_missing
+    whole = Rows(source, None if in_design.all() else np.flatnonzero(in_design))
+    units = cluster_codes(whole)
     assert units is not None
-    strata = np.zeros(whole.n, np.int64) if strata is None else strata
-    of_units = np.zeros(units.max(initial=-1) + 1, np.int64)
-    of_units[units] = strata
+    strata = _codes(whole, SURVEY_STRATA)
+    if strata is None:
+        strata = np.zeros(whole.n, np.int64)
+    stratum_of_unit = np.zeros(units.max(initial=-1) + 1, np.int64)
+    stratum_of_unit[units] = strata
     table = np.zeros((len(source.index), 2), np.int64)
-    table[whole.positions(np.arange(whole.n))] = np.c_[strata, np.bincount(of_units)[strata]]
+    table[in_design] = np.c_[strata, np.bincount(stratum_of_unit)[strata]]
     return table if rows.kept is None else table[rows.kept]
+
+
+def check_population_sizes(rows: Rows, strata: Indices | None, fractions: Floats | None) -> None:
+    """Refuse population sizes that vary within a stratum, or are less than its sample."""
+    if strata is None or fractions is None:
+        return
+    stratum = strata[:, 0]
+    varies = fractions != fractions[first_rows(stratum)]
+    if varies.any():
+        raise DataError(
+            f"{SURVEY_FPC.name}= is the size of a stratum's population, so must be the same in "
+            f"all its rows, but differs from the first in {rows.where(varies)}."
+        )
+    if (fractions > 1).any():
+        raise DataError(
+            f"{SURVEY_FPC.name}= is less than the number of units sampled from the stratum in "
+            f"{rows.where(fractions > 1)}. Give the number of units in its whole population."
+        )
 
 
 def refuse_lonely_units(rows: Rows, strata: Indices | None) -> None:
     if strata is None or not len(lonely := np.flatnonzero(strata[:, 1] < 2)):
         return
-    if (column := rows.argument("survey_strata")) is None:
+    if (column := rows.argument(SURVEY_STRATA.name)) is None:
         raise DataError("cluster= has only one value, and a survey's errors need at least two.")
     labels = pd.unique(np.asarray(column.take(lonely).to_pandas())).tolist()
     raise DataError(
-        f"These of survey_strata= have only one sampling unit, so their variance is unknown: "
-        f"{listed(labels)}. Merge each with a similar stratum, which errs on the side of caution. "
-        "If rows were removed to study a subgroup, pass the whole table and subset=."
+        f"These of {SURVEY_STRATA.name}= have only one sampling unit, so their variance is "
+        f"unknown: {listed(labels)}. Merge each with a similar stratum, which errs on the side of "
+        "caution. If rows were removed to study a subgroup, pass the whole table and subset=."
     )
 
 
-def _codes(rows: Rows, name: str) -> Indices | None:
-    if (column := rows.argument(name)) is None:
+def _codes(rows: Rows, argument: RowArgument) -> Indices | None:
+    if (column := rows.argument(argument.name)) is None:
         return None
     if column.values.ndim > 1:
-        raise DataError(f"{name}= must be one label for each row.")
+        raise DataError(f"{argument.name}= must be one label for each row.")
     return column.group_codes()
