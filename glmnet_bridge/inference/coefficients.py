@@ -13,30 +13,34 @@ from glmnet_bridge.families import Family
 from glmnet_bridge.families.base import Restated
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula.constraints import Hypothesis, read_constraints
-from glmnet_bridge.inference.covariance.satterthwaite import Satterthwaite
+from glmnet_bridge.inference.covariance.base import Inference
+from glmnet_bridge.inference.covariance.reference import Reference
 from glmnet_bridge.inference.ratios import CoefficientScale
 from glmnet_bridge.inference.tests import hypotheses
-from glmnet_bridge.inference.tests.submodels import Submodel
 from glmnet_bridge.linalg.covariance import Covariance, require_dense, valid_variances
 
 
 @dataclass(frozen=True, eq=False)
 class Coefficients:
-    """`covariance` is of the working coefficients. `df` is that of t, or infinite for z.
+    """The coefficients that users are shown, with the `inference` on the working ones.
 
     The `names` are those of the first `n_parametric` columns in each linear predictor. The others
-    belong to smooths or random effects, and are not shown. With `satterthwaite`, each test has
-    degrees of freedom of its own. If the `family` restates the coefficients, as thresholds, the
-    names are of what it makes of them, and errors are by the delta method.
+    belong to smooths or random effects, and are not shown. If the `family` restates the
+    coefficients, as thresholds, the names are of what it makes of them, and standard errors are by
+    the delta method.
     """
 
     names: tuple[str, ...]
     estimate: Estimate
-    covariance: Covariance
-    df: float
+    inference: Inference
     n_parametric: int
-    satterthwaite: Satterthwaite | None = None
     family: Family | None = None
+
+    @property
+    def covariance(self) -> Covariance:
+        """That of the working coefficients."""
+        assert self.inference.covariance is not None
+        return self.inference.covariance
 
     @cached_property
     def shown(self) -> Indices:
@@ -50,17 +54,19 @@ class Coefficients:
 
     @cached_property
     def dfs(self) -> Floats | float:
-        return self.df if self.satterthwaite is None else self._dfs_of(np.eye(len(self.names)))
+        """Each coefficient's degrees of freedom, or one number if all contrasts share them."""
+        count = len(self.names)
 
-    def joint_df(self, rows: Floats) -> float:
-        if self.satterthwaite is None:
-            return self.df
-        return self.satterthwaite.joint(self._combinations(rows).rows)
+        def unit_contrasts(batch: slice) -> Floats:
+            start, stop, _ = batch.indices(count)
+            return self.working_contrasts(np.eye(stop - start, count, start))
 
-    def _dfs_of(self, rows: Floats) -> Floats | float:
-        if self.satterthwaite is None:
-            return self.df
-        return self.satterthwaite.each(self._combinations(rows).rows)
+        dfs = self.inference.df_of_many(count, unit_contrasts)
+        return np.where(np.isfinite(self.params()), dfs, np.nan) if np.ndim(dfs) else dfs
+
+    def working_contrasts(self, rows: Floats) -> Floats:
+        """Turn contrasts of the coefficients shown into those that the inference takes."""
+        return self.estimate.basis.to_working_rows(self._widened(rows))
 
     def params(self) -> Floats:
         return shown_params(self.estimate, self.shown, self.family)
@@ -78,12 +84,11 @@ class Coefficients:
         functions, void = self._combinations(rows), np.where(self._estimable(rows), 0.0, np.nan)
         labels = (hypotheses.describe(*each, self.names) for each in zip(rows, values, strict=True))
         estimates, errors = functions.estimates() + void, functions.errors() + void
-        return hypotheses.Contrasts(
-            tuple(labels), estimates, errors, values, self._dfs_of(rows), scale
-        )
+        dfs = self.inference.df_of_many(len(rows), lambda batch: functions.rows[batch])
+        return hypotheses.Contrasts(tuple(labels), estimates, errors, values, dfs, scale)
 
     def joint_test(self, hypothesis: Hypothesis, use_f: bool) -> hypotheses.JointTest:
-        if use_f and self.df == math.inf:
+        if use_f and not self.inference.uses_t:
             raise ValueError(
                 "use_f=True needs a family whose dispersion is estimated, or use_t=True."
             )
@@ -94,19 +99,29 @@ class Coefficients:
                 f"There is no finite estimate of {listed(self.names[j] for j in lost)}, so no "
                 "Wald test. Leave that out of the hypothesis, or use a likelihood-ratio test."
             )
-        statistic, df = hypotheses.wald_statistic(self._combinations(rows), values), len(rows)
-        if use_f:
-            return hypotheses.JointTest("Wald test", statistic / df, df, self.joint_df(rows))
-        return hypotheses.JointTest("Wald test", statistic, df)
+        functions = self._combinations(rows)
+        statistic = hypotheses.wald_statistic(functions, values)
+        reference = self.inference.reference(functions.rows) if use_f else Reference(math.inf)
+        return hypotheses.referred("Wald test", statistic, len(rows), reference)
 
-    def submodel(self, columns: Indices) -> Submodel:
-        """In place of a refit of some columns, give the rise in deviance that Wald implies."""
+    def term_test(self, columns: Indices, containing: Indices) -> hypotheses.JointTest:
+        """Test a term's `columns` in the model that lacks those of the terms `containing` it.
+
+        The contrasts are the term's coefficients less their regression on those of the containing
+        terms, which is what they would be without those terms (Fox and Weisberg 2019).
+        """
         require_dense(len(self.names), "Pass test='lr'.")
-        dropped = self.zero_constraints(np.setdiff1d(np.arange(self.n_parametric), columns))
-        rise = np.nan if dropped[:, ~np.isfinite(self.params())].any() else 0.0
-        if len(dropped) and rise == 0:
-            rise = hypotheses.wald_statistic(self._combinations(dropped), np.zeros(len(dropped)))
-        return Submodel(rise, len(columns) * self.estimate.linear.n_sets)
+        own = self.zero_constraints(columns)
+        others = self.zero_constraints(containing)
+        involved = own.any(axis=0) | others.any(axis=0)
+        if not (len(own) and np.isfinite(self.params()[involved]).all()):
+            return hypotheses.JointTest("Wald test", math.nan, len(own), self.inference.default_df)
+        functions = self._combinations(own)
+        if len(others):
+            functions = functions.adjusted_for(self._combinations(others), self.covariance)
+        statistic = hypotheses.wald_statistic(functions, np.zeros(len(own)))
+        reference = self.inference.reference(functions.rows)
+        return hypotheses.referred("Wald test", statistic, len(own), reference)
 
     def zero_constraints(self, columns: Indices) -> Floats:
         """Return the hypothesis that some columns have no part in any linear predictor."""
@@ -147,7 +162,7 @@ class Coefficients:
         return wide
 
     def _combinations(self, rows: Floats) -> hypotheses.Combinations:
-        working = self.estimate.basis.to_working_rows(self._widened(rows))
+        working = self.working_contrasts(rows)
         found = hypotheses.Combinations(working, self.estimate.coefs, self.covariance)
         if self._restated is None:
             return found

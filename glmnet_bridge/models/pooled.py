@@ -261,8 +261,7 @@ class PooledResults(Effects, RefusesTheRest):
 
     def _margins(self, data: TableLike | None, unseen: Unseen = "raise") -> Margins:
         def limited(own: Margins, df_resid: float) -> Margins:
-            df = min(own.uncertainty.df, df_resid)
-            return own._replace(uncertainty=own.uncertainty._replace(df=df))
+            return own._replace(inference=own.inference.with_df_at_most(df_resid))
 
         first, *others = (limited(fit._margins(data, unseen), fit.df_resid) for fit in self.fits)
         return first._replace(imputations=tuple(others))

@@ -110,7 +110,7 @@ def _likelihood_ratios(fits: list[Results], data: TableLike | None) -> pd.DataFr
             np.diff([fit._linear.estimate.test_df for fit in ordered], prepend=np.nan), 1
         )
     if not _has_shape(largest):
-        tests = deviance_tests(df, gain, largest.scale, largest._linear.wald_df(largest))
+        tests = deviance_tests(df, gain, largest.scale, largest._inference.default_df)
         return table.assign(df=df + 0.0, **tests)
     # Each shape has its own saturated model, so deviances cannot be compared.
     llfs, freed = [fit.llf for fit in ordered], np.diff([*map(_has_shape, ordered)], prepend=0.0)

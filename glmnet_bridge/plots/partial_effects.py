@@ -61,7 +61,7 @@ def terms(
     names = known if terms is None else [terms] if isinstance(terms, str) else list(terms)
     for name in names:
         check_choice("term", name, known)
-    critical, fit = critical_value(alpha, fit._coefficients.df), fit._given(data)
+    critical, fit = critical_value(alpha, fit._inference.default_df), fit._given(data)
     grids = [] if len(names) > _MOST_PANELS else TermGrids(fit).of(names)
     panels = [panel for grid in grids for panel in _panels(fit, grid)]
     if not 0 < len(panels) <= _MOST_PANELS:

@@ -168,9 +168,9 @@ class Distiller:
 
     def _pvalues(self, terms: list[Term], fit: Fit) -> Iterator[tuple[tuple[Term, str], float]]:
         """Test each term's whole effect, and each smooth's departure from straight lines."""
-        spec, coefficients = fit._spec, fit._coefficients
+        spec = fit._spec
         if smooths := spec.layout.smooths:
-            tester = Tester(fit._null_fit, smooths, coefficients.covariance, coefficients.df)
+            tester = Tester(fit._null_fit, smooths, fit._inference)
             for term, own in zip((each for each in terms if each.smooth), smooths, strict=True):
                 yield (term, "effect"), np.nan_to_num(tester.test(own.positions).pvalue)
                 yield (term, "bend"), np.nan_to_num(tester.bend(own.penalised), nan=0.0)
@@ -182,7 +182,7 @@ class Distiller:
             if not each.part
         }
         finite = np.asarray(
-            np.isfinite(fit._linear.estimate.params()[coefficients.shown])
+            np.isfinite(fit._linear.estimate.params()[fit._coefficients.shown])
             .reshape(-1, spec.layout.n_parametric)
             .all(axis=0)
         )
@@ -195,8 +195,7 @@ def _wald_pvalue(fit: Fit, columns: Indices, finite: Array) -> float:
     """Test the columns that have finite estimates. If there are none, only separation counts."""
     if not len(tested := columns[finite[columns]]):
         return float(np.isin(columns, fit._linear.estimate.aliased_columns).all())
-    rise, rank = fit._coefficients.submodel(np.setdiff1d(np.arange(len(finite)), tested))
-    return float(np.nan_to_num(upper_tail(rise, len(fit._names) - rank)))
+    return float(np.nan_to_num(fit._coefficients.term_test(tested, tested[:0]).pvalue))
 
 
 def _input(rows: Scenario, name: str) -> Input:

@@ -22,9 +22,10 @@ from glmnet_bridge.fitting.null import deviance_of_offset, null_deviance
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.inference import goodness
+from glmnet_bridge.inference.covariance.base import Inference
 from glmnet_bridge.inference.covariance.weighting import mean_sampling_weight
 from glmnet_bridge.inference.effects.marginal import Margins
-from glmnet_bridge.inference.effects.surface import Surface, Uncertainty
+from glmnet_bridge.inference.effects.surface import Surface
 from glmnet_bridge.inference.goodness import Goodness
 from glmnet_bridge.inference.summary import Table
 from glmnet_bridge.likelihoods.matched import MatchedSets
@@ -144,8 +145,9 @@ class MainPart(Part, ABC):
     def on_boundary(self) -> bool:
         return False
 
-    def uncertainty(self, fit: "FittedModel") -> Uncertainty:
-        return Uncertainty()
+    def inference(self, fit: "FittedModel") -> Inference:
+        """Return the parameters' covariance and degrees of freedom: by default, there are none."""
+        return Inference()
 
     def linear_variances(self, fit: "FittedModel", design: Design) -> Floats:
         """Return the variance of each row's linear predictor, or NaN if it is unknown."""
@@ -153,7 +155,7 @@ class MainPart(Part, ABC):
 
     def margins(self, fit: "FittedModel", frame: ModelFrame) -> Margins:
         """Return what averages the predictions over some rows."""
-        return Margins(fit._surface, fit._uncertainty, frame, fit._domains)
+        return Margins(fit._surface, fit._inference, frame, fit._domains)
 
     def choice(self) -> str | None:
         """Name the kind of model that tuning chose, if it had a choice."""
@@ -348,8 +350,8 @@ class FittedModel(FormulaResults):
         return surface
 
     @cached_property
-    def _uncertainty(self) -> Uncertainty:
-        return self._main.uncertainty(self)
+    def _inference(self) -> Inference:
+        return self._main.inference(self)
 
     @property
     def _predictor(self) -> FittedPredictor:

@@ -1,10 +1,16 @@
-"""Satterthwaite's degrees of freedom for the fixed effects of a Gaussian mixed model."""
+"""Satterthwaite's degrees of freedom for the fixed effects of a Gaussian mixed model.
+
+A contrast c has the estimated variance v = c V cᵀ. Taken as a multiple of chi-squared, v has
+2 v² / Var(v) degrees of freedom, and Var(v) follows by the delta method from the errors of the
+variance parameters (Giesbrecht and Burns 1985).
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from glmnet_bridge._typing import Floats
+from glmnet_bridge._typing import Floats, Mask
+from glmnet_bridge.inference.covariance.reference import Reference
 
 
 class Satterthwaite(NamedTuple):
@@ -12,25 +18,27 @@ class Satterthwaite(NamedTuple):
 
     sensitivities: Floats
 
-    def each(self, rows: Floats) -> Floats:
-        """Return the degrees of freedom of each linear function of the working coefficients."""
-        rows = rows[:, : self.sensitivities.shape[1]]
+    def each(self, contrasts: Floats) -> Floats:
+        """Return each contrast's degrees of freedom, or NaN if random effects enter it."""
+        rows = contrasts[:, : self.sensitivities.shape[1]]
         variances, *changes = ((rows @ each * rows).sum(axis=1) for each in self.sensitivities)
         with np.errstate(divide="ignore", invalid="ignore"):
-            return 2 * variances**2 / np.sum(np.square(changes), axis=0)
+            dfs = 2 * variances**2 / np.sum(np.square(changes), axis=0)
+        return np.where(self._is_fixed(contrasts), dfs, np.nan)
 
-    def if_fixed(self, row: Floats) -> float:
-        """Return those of one function, or NaN if random effects enter it beyond rounding."""
-        fixed, random = np.split(np.abs(row), [self.sensitivities.shape[1]])
-        is_fixed = random.sum() <= 1e-6 * fixed.sum()
-        return float(self.each(row[None])[0]) if is_fixed else np.nan
-
-    def joint(self, rows: Floats) -> float:
+    def joint(self, contrasts: Floats) -> Reference:
         """Return those of an F test, by matching its mean (Fai and Cornelius 1996)."""
-        rows = rows[:, : self.sensitivities.shape[1]]
+        if not self._is_fixed(contrasts).all():
+            return Reference(np.nan)
+        rows = contrasts[:, : self.sensitivities.shape[1]]
         _, axes = np.linalg.eigh(rows @ self.sensitivities[0] @ rows.T)
         dfs = self.each(axes.T @ rows)
         if len(dfs) == 1 or not (dfs > 2).all():
-            return float(dfs.min())
+            return Reference(float(dfs.min()))
         mean = float((dfs / (dfs - 2)).sum())
-        return 2 * mean / (mean - len(dfs))
+        return Reference(2 * mean / (mean - len(dfs)))
+
+    def _is_fixed(self, contrasts: Floats) -> Mask:
+        """Mark the contrasts that random effects enter only by rounding."""
+        fixed, random = np.hsplit(np.abs(contrasts), [self.sensitivities.shape[1]])
+        return random.sum(axis=1) <= 1e-6 * fixed.sum(axis=1)

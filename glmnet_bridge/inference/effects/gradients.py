@@ -68,6 +68,10 @@ class Source(NamedTuple):
         matrix = self._matrix(rows.tolist())
         return matrix @ self.covariance.times(matrix.T)
 
+    def rows(self, batch: slice) -> Floats:
+        """Return some of the gradients in full."""
+        return np.vstack([in_full(gradient) for gradient in self.gradients[batch]])
+
     def _matrix(self, rows: list[int]) -> Floats:
         return np.vstack([in_full(self.gradients[row]) for row in rows])
 

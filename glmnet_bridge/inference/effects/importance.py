@@ -40,7 +40,7 @@ class Variables(NamedTuple):
 def describe_variables(margins: Margins) -> Variables:
     """Return each variable's effects and importance, on as many of the rows as is affordable."""
     n_outcomes = len(margins.surface.family.outcome_labels or [None])
-    frame = _affordable_rows(margins.frame, n_outcomes + len(margins.uncertainty.replicates))
+    frame = _affordable_rows(margins.frame, n_outcomes + len(margins.inference.replicates))
     rise, rows, importance = _shuffler(frame, margins.surface), [], {}
     for name in frame.spec.variables:
         try:

@@ -15,6 +15,7 @@ from glmnet_bridge.families.links import PROBABILITY_LINKS
 from glmnet_bridge.formula import DesignSpec, ModelFrame
 from glmnet_bridge.formula.data.sampling import warn_of_other_clusters
 from glmnet_bridge.formula.domains import Domain, learn_domains
+from glmnet_bridge.inference.covariance.base import Inference
 from glmnet_bridge.inference.effects.averages import (
     Averages,
     Question,
@@ -23,7 +24,7 @@ from glmnet_bridge.inference.effects.averages import (
     average_predictions,
 )
 from glmnet_bridge.inference.effects.gradients import Source
-from glmnet_bridge.inference.effects.surface import Surface, Uncertainty
+from glmnet_bridge.inference.effects.surface import Surface
 from glmnet_bridge.inference.tests.hypotheses import upper_tail
 from glmnet_bridge.inference.tests.imputation import rubin
 from glmnet_bridge.inference.tests.multiplicity import corrected
@@ -62,16 +63,14 @@ class Measured(NamedTuple):
 class Margins(NamedTuple):
     """A model's averages over the rows of `frame`. Without `domains`, those rows give them.
 
-    Any `imputations` are those of the same model on other completions of the table. `cluster_df`
-    is the degrees of freedom of the clusters that a robust covariance rests on.
+    Any `imputations` are those of the same model on other completions of the table.
     """
 
     surface: Surface
-    uncertainty: Uncertainty
+    inference: Inference
     frame: ModelFrame
     domains: Mapping[str, Domain] | None
     imputations: tuple["Margins", ...] = ()
-    cluster_df: float = math.inf
 
     def averages(self, variables: Sequence[str] | None) -> tuple[Averages, Floats]:
         """Return the average effects and their standard errors."""
@@ -108,9 +107,7 @@ class Margins(NamedTuple):
             _warn_of_random_slopes(self.frame.spec, variables)
             warn_of_other_clusters(self.frame.spec.arguments, "Subgroups' own variances are")
             level = 1 if self.surface.family.outcome_labels else 0
-            replicates = self.uncertainty.replicates
-            rank = len(replicates) - 1 if replicates else self.cluster_df
-            table["pvalue_interaction"] = _equal_in_subgroups(measured, level, rank)
+            table["pvalue_interaction"] = _equal_in_subgroups(measured, level, self.inference.rank)
         return exponentiated(table) if question.gives_ratios else table
 
     def curve(
@@ -145,16 +142,20 @@ class Margins(NamedTuple):
             )
             return _pooled([each.measure(average) for each in every])
         average = partial(average, self.frame, domains=self.domains)
-        covariance, df, replicates, inflation, _ = self.uncertainty
-        found = average(self.surface, gradients=covariance is not None and not replicates)
-        if not replicates:
-            has_errors = covariance is not None and found.gradients is not None
-            sources = [Source(found.gradients, covariance)] if has_errors else []  # type: ignore[arg-type]
-            return Measured(found, sources, self.uncertainty.dfs_of(found.gradients))
-        # Replicates' parameters are not comparable with each other, so only their averages are.
-        surfaces = (self.surface._replace(predictor=each) for each in replicates)
-        again = np.array([average(each, gradients=False).estimates for each in surfaces])
-        return Measured(found, [_spread(again, inflation)], df)
+        inference = self.inference
+        if inference.replicates:
+            # Replicates' parameters are not comparable with each other, so only their averages are.
+            averages = average(self.surface, gradients=False)
+            surfaces = (self.surface._replace(predictor=each) for each in inference.replicates)
+            again = np.array([average(each, gradients=False).estimates for each in surfaces])
+            return Measured(averages, [_spread(again, inference.inflation)], inference.default_df)
+        averages = average(self.surface, gradients=inference.covariance is not None)
+        if inference.covariance is None or averages.gradients is None:
+            return Measured(averages, [], inference.default_df)
+        source = Source(averages.gradients, inference.covariance)
+        return Measured(
+            averages, [source], inference.df_of_many(len(source.gradients), source.rows)
+        )
 
 
 def _spread(estimates: Floats, inflation: float) -> Source:

@@ -1,7 +1,5 @@
-"""A fitted model as a function of any rows, and how sure that is."""
+"""A fitted model as a function of any rows."""
 
-import math
-from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +7,6 @@ import numpy as np
 from glmnet_bridge._typing import Floats, Mask
 from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.separation.base import Separation
-from glmnet_bridge.inference.covariance.satterthwaite import Satterthwaite
-from glmnet_bridge.inference.effects.gradients import Gradient, in_full
-from glmnet_bridge.linalg.covariance import Covariance
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.directions import displacement, drift
 from glmnet_bridge.predictors.base import FittedPredictor
@@ -51,29 +46,3 @@ class Surface(NamedTuple):
         if self.alias_probe is None:
             return np.zeros(design.n_rows, bool)
         return drift(design, self.alias_probe) != 0
-
-
-class Uncertainty(NamedTuple):
-    """What gives standard errors: `replicates`, or else a `covariance`, or neither.
-
-    The covariance is of the parameters that the predictor's `pull_back` differentiates in. `df` is
-    that of the t statistics, and infinity makes them z statistics. The replicates' variance is
-    multiplied by `inflation`, as a jackknife needs. With `satterthwaite`, an estimate that involves
-    only fixed effects has degrees of freedom of its own.
-    """
-
-    covariance: Covariance | None = None
-    df: float = math.inf
-    replicates: tuple[FittedPredictor, ...] = ()
-    inflation: float = 1.0
-    satterthwaite: Satterthwaite | None = None
-
-    def dfs_of(self, gradients: Sequence[Gradient] | None) -> Floats | float:
-        if self.satterthwaite is None or gradients is None:
-            return self.df
-        dfs = np.array([self.satterthwaite.if_fixed(in_full(each).ravel()) for each in gradients])
-        return np.where(np.isfinite(dfs), dfs, self.df)
-
-    def among_replicates(self, values: Iterable[Floats]) -> Floats:
-        """Return the variance of an estimate, given what each replicate makes of it."""
-        return self.inflation * np.var(list(values), axis=0, ddof=1)

@@ -20,7 +20,8 @@ from glmnet_bridge.formula.data.levels import label
 from glmnet_bridge.formula.data.rows import Rows
 from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.formula.terms.layout import assemble, grouping_key
-from glmnet_bridge.inference.effects.surface import Surface, Uncertainty
+from glmnet_bridge.inference.covariance.base import Inference
+from glmnet_bridge.inference.effects.surface import Surface
 from glmnet_bridge.inference.prediction import linear_variances
 from glmnet_bridge.inference.rating.one_way import totals
 from glmnet_bridge.inference.rating.rating_factors import RatingFactor
@@ -41,13 +42,13 @@ class Tariff(NamedTuple):
     """A model of one linear predictor under the log link, and the rows that it is tabulated on."""
 
     surface: Surface
-    uncertainty: Uncertainty
+    inference: Inference
     rows: Scenario
     scored: Scored
     factors: Sequence[RatingFactor]
 
     def table(self, alpha: float, variances: Variances | None) -> pd.DataFrame:
-        critical = critical_value(alpha, self.uncertainty.df)
+        critical = critical_value(alpha, self.inference.default_df)
         parts = {self._name(each): self._part(each, critical) for each in self._crossings()}
         if not 0 < parts[BASE]["relativity"].iloc[0] < math.inf:
             raise DataError(
@@ -112,7 +113,7 @@ class Tariff(NamedTuple):
         is_lost = np.any([self.surface.inestimable(each) for _, each in signed], axis=0)
         is_lost |= ~np.isfinite(logs)
         errors = np.full(count, np.nan)
-        if (covariance := self.uncertainty.covariance) is not None and self._has_errors(cells):
+        if (covariance := self.inference.covariance) is not None and self._has_errors(cells):
             errors = np.where(is_lost, np.nan, np.sqrt(self._variances(signed, covariance)))
         is_base = np.zeros(count, bool)
         for at, levels in cells.items():

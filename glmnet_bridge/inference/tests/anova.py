@@ -13,7 +13,7 @@ from scipy.linalg import null_space
 from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.fitting.problem import least_squares, prepare
 from glmnet_bridge.formula import ModelFrame, Term
-from glmnet_bridge.inference.tests.hypotheses import upper_tail
+from glmnet_bridge.inference.tests.hypotheses import JointTest, upper_tail
 from glmnet_bridge.inference.tests.submodels import Submodel
 from glmnet_bridge.linalg.observations import Observations, add_offset
 
@@ -32,6 +32,22 @@ def type_two(terms: Mapping[str, Term], fit_columns: Callable[[Indices], Submode
             big, small = having(tuple(larger)), having(tuple(key for key in larger if key != name))
             rows[name] = big.rank - small.rank, small.deviance - big.deviance
     return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="term"), ["df", "statistic"])
+
+
+def type_two_wald(
+    terms: Mapping[str, Term], test: Callable[[Indices, Indices], JointTest]
+) -> pd.DataFrame:
+    """Tabulate `test` of each term's columns, given the columns of the terms that contain it."""
+    rows = {}
+    for name, term in terms.items():
+        if term.factors:
+            containing = [
+                j for big in terms.values() if _contains(big, term) for j in big.positions
+            ]
+            result = test(np.array(term.positions, np.int64), np.array(containing, np.int64))
+            rows[name] = result.df, result.statistic, result.pvalue, result.df_denom
+    columns = ["df", "statistic", "pvalue", "df_denom"]
+    return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="term"), columns)
 
 
 def outermost_terms(terms: Mapping[str, Term]) -> list[str]:

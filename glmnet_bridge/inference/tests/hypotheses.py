@@ -11,6 +11,7 @@ from scipy.linalg import eigh, qr, solve_triangular
 
 from glmnet_bridge._typing import Array, Floats
 from glmnet_bridge.errors import DataError, FormulaError
+from glmnet_bridge.inference.covariance.reference import Reference
 from glmnet_bridge.inference.ratios import CoefficientScale
 from glmnet_bridge.inference.summary import Summary, format_count, format_number, format_pvalue
 from glmnet_bridge.inference.tests.wald import (
@@ -37,6 +38,20 @@ class Combinations(NamedTuple):
 
     def errors(self) -> Floats:
         return np.sqrt(self.covariance.variances(self.rows))
+
+    def adjusted_for(self, others: "Combinations", covariance: Covariance) -> "Combinations":
+        """Take away these functions' regression on some others, under a given covariance."""
+        scale = np.sqrt(np.abs(covariance.diagonal()))
+        scale[~(scale > 0)] = 1
+        # Raw powers give nearly parallel rows; an orthonormal set spans the same functions.
+        axes, upper = qr((others.rows * scale).T, mode="economic")
+        axes /= scale[:, None]
+        pulled = covariance.times(axes)
+        if not np.isfinite(pulled).all():
+            return self  # there are no standard errors, as the test will report
+        slopes = np.linalg.lstsq(axes.T @ pulled, (self.rows @ pulled).T, rcond=None)[0].T
+        shifts = solve_triangular(upper, np.broadcast_to(others.shift, len(upper)), trans="T")
+        return self._replace(rows=self.rows - slopes @ axes.T, shift=self.shift - slopes @ shifts)
 
 
 def upper_tail(statistic: Array | float, df: Array | float, df_denom: float = math.inf) -> Array:
@@ -79,6 +94,13 @@ class JointTest:
             f"<{self.name}: {self.distribution} = {format_number(self.statistic)} on {df} df, "
             f"p = {format_pvalue(self.pvalue)}>"
         )
+
+
+def referred(name: str, wald: float, count: float, reference: Reference) -> JointTest:
+    """Return the test of a Wald statistic of `count` contrasts."""
+    if reference.df == math.inf:
+        return JointTest(name, wald, count)
+    return JointTest(name, wald * reference.scale / count, count, reference.df)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -13,11 +13,11 @@ from glmnet_bridge.families.base import Totals
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula.terms.smooths import MOST_SMOOTH_COLUMNS, SmoothTerm
 from glmnet_bridge.inference.covariance import robust
+from glmnet_bridge.inference.covariance.base import Inference
 from glmnet_bridge.inference.tests.hypotheses import rao_scott, upper_tail
 from glmnet_bridge.inference.tests.score import NullFit, at_fit, derivatives, score_tests
 from glmnet_bridge.linalg.blocks import SplineBlock
 from glmnet_bridge.linalg.cholesky import Cholesky
-from glmnet_bridge.linalg.covariance import Covariance
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.linalg.threads import serial_blas
@@ -50,10 +50,9 @@ class SmoothTests(NamedTuple):
 class Tester:
     """Tests any of the smooths' columns by Wood's (2013) Wald statistic of fractional rank."""
 
-    def __init__(
-        self, fit: NullFit, terms: Sequence[SmoothTerm], covariance: Covariance, df_denom: float
-    ) -> None:
-        """`covariance` is of the working coefficients."""
+    def __init__(self, fit: NullFit, terms: Sequence[SmoothTerm], inference: Inference) -> None:
+        covariance, df_denom = inference.covariance, inference.default_df
+        assert covariance is not None
         estimate, basis = fit.estimate, fit.estimate.basis
         assert estimate.smoothing is not None
         self._first, self._df_denom = terms[0].start, df_denom
@@ -120,11 +119,9 @@ class Tester:
         return float(upper_tail(coefs @ factor.solve(coefs), max(self._edf[at].sum(), 1.0)))
 
 
-def smooth_tests(
-    fit: NullFit, terms: Sequence[SmoothTerm], covariance: Covariance, df_denom: float
-) -> SmoothTests:
+def smooth_tests(fit: NullFit, terms: Sequence[SmoothTerm], inference: Inference) -> SmoothTests:
     with serial_blas:
-        tester = Tester(fit, terms, covariance, df_denom)
+        tester = Tester(fit, terms, inference)
         curves = [columns for term in terms for columns in term.curves.values()]
         return SmoothTests(
             tuple(

@@ -179,7 +179,7 @@ class AssessmentMembers(PredictionMembers):
         frame, (scored,) = fit._scored_rows(None)
         rows = Scenario.of(frame)
         factors = rating_factors(rows, scored.volumes, base, at)
-        tariff = Tariff(self._surface, fit._uncertainty, rows, scored, factors)
+        tariff = Tariff(self._surface, fit._inference, rows, scored, factors)
         random_effects = self._find(RandomEffectsPart)
         return tariff.table(alpha, random_effects.variances if random_effects else None)
 

@@ -68,7 +68,7 @@ class CoefficientMembers(FittedModel):
         A Gaussian model with random effects does, on Satterthwaite's degrees of freedom.
         """
         self._require("use_t")
-        return self._linear.use_t(self)
+        return self._inference.uses_t
 
     @property
     def classes(self) -> list[Label]:

@@ -138,20 +138,20 @@ class PredictionMembers(FittedModel, Effects):
         variances = self._main.linear_variances(self, rows.design)
         errors = rows.in_place(np.sqrt(variances)).to_numpy()
         family = self.family if which == "mean" else Gaussian()
-        return Prediction(eta.index, eta.to_numpy(), errors, family, self._uncertainty.df)
+        return Prediction(eta.index, eta.to_numpy(), errors, family, self._inference.default_df)
 
     def _prediction_on_log_scale(self, rows: NewRows) -> Prediction:
         """Predict a mean that rests on several linear predictors, with intervals on its log."""
         rows = self._determined(rows, "mean")
         eta = self._linear_predictor(rows, "mean")
-        uncertainty = self._uncertainty
-        assert uncertainty.covariance is not None
+        inference = self._inference
+        assert inference.covariance is not None
         errors = log_mean_errors(
-            rows.design, eta, self.family, self._main.linear_estimate, uncertainty.covariance
+            rows.design, eta, self.family, self._main.linear_estimate, inference.covariance
         )
         log_means = rows.in_place(np.log(self.family.mean(eta))).to_numpy()
         errors = rows.in_place(errors).to_numpy()
-        return Prediction(rows.index, log_means, errors, Poisson(), uncertainty.df)
+        return Prediction(rows.index, log_means, errors, Poisson(), inference.default_df)
 
     def _require_errors_of_absorbed_effects(self) -> None:
         absorbed = self._spec.layout.absorbed

@@ -17,8 +17,8 @@ from glmnet_bridge.formula.other_rows import rows_to_average
 from glmnet_bridge.formula.writing import with_curves
 from glmnet_bridge.inference.effects.surface_interactions import Decomposition
 from glmnet_bridge.inference.tests import nonlinearity, submodels
-from glmnet_bridge.inference.tests.anova import deviance_tests, type_two
-from glmnet_bridge.inference.tests.hypotheses import JointTest, upper_tail
+from glmnet_bridge.inference.tests.anova import deviance_tests, type_two, type_two_wald
+from glmnet_bridge.inference.tests.hypotheses import JointTest
 from glmnet_bridge.inference.tests.interactions import finer_sizes, pair_table, unjoined_pairs
 from glmnet_bridge.inference.tests.parallel import parallel_lines_test
 from glmnet_bridge.inference.tests.score import NullFit
@@ -97,26 +97,21 @@ class TermMembers(CoefficientMembers):
             table = type_two(self._spec.layout.parametric_terms, refit)
         warn_of_failed_refits(table.index[table["statistic"].isna()].tolist())
         rises = table["statistic"].to_numpy(np.float64)
-        return table.assign(**deviance_tests(table["df"], rises, self.scale, linear.wald_df(self)))
+        df_denom = self._inference.default_df
+        return table.assign(**deviance_tests(table["df"], rises, self.scale, df_denom))
 
     def _wald_tests(self) -> pd.DataFrame:
         self._require_converged("Tests of terms")
         self._require_unaliased("Wald tests of terms")
         coefficients = self._coefficients
-        terms = self._spec.layout.parametric_terms
-        table = type_two(terms, coefficients.submodel)
-        statistics = table["statistic"].to_numpy(np.float64)
-        table = table.assign(**deviance_tests(table["df"], statistics, 1.0, coefficients.df))
-        if coefficients.satterthwaite is not None:  # so each F test has a denominator of its own
-            unit_rows = np.eye(len(coefficients.names))
-            dfs = [coefficients.joint_df(unit_rows[terms[name].positions]) for name in table.index]
-            pvalues = list(map(upper_tail, table["statistic"], table["df"], dfs))
-            table = table.assign(pvalue=np.array(pvalues, np.float64), df_denom=dfs)
+        table = type_two_wald(self._spec.layout.parametric_terms, coefficients.term_test)
+        if coefficients.inference.rule is None:  # every test has the same denominator
+            table = table.drop(columns="df_denom")
         if not self._has(Feature.SMOOTHS):
             return table
         of_smooths = smooth_report(self).by_term()
         if "df_denom" in table:
-            of_smooths = of_smooths.assign(df_denom=coefficients.df)
+            of_smooths = of_smooths.assign(df_denom=coefficients.inference.default_df)
         return pd.concat([table.astype(np.float64), of_smooths])
 
     def interactions(self, top: int | None = 10, *, data: TableLike | None = None) -> pd.DataFrame:

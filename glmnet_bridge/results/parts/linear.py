@@ -17,13 +17,12 @@ from glmnet_bridge.fitting.matched import fitted_family
 from glmnet_bridge.fitting.null import null_deviance
 from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.fitting.training import Training
-from glmnet_bridge.formula import DesignSpec, ModelFrame
+from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.inference import goodness
 from glmnet_bridge.inference.coefficients import Coefficients, shown_params
+from glmnet_bridge.inference.covariance.base import Inference
 from glmnet_bridge.inference.covariance.robust import Sandwich
-from glmnet_bridge.inference.covariance.satterthwaite import Satterthwaite
-from glmnet_bridge.inference.effects.marginal import Margins
-from glmnet_bridge.inference.effects.surface import Surface, Uncertainty
+from glmnet_bridge.inference.effects.surface import Surface
 from glmnet_bridge.inference.goodness import Goodness
 from glmnet_bridge.inference.prediction import linear_variances
 from glmnet_bridge.inference.ratios import CoefficientScale
@@ -42,7 +41,11 @@ from glmnet_bridge.results.parts.linear_cautions import (
     estimate_cautions,
     sandwich_cautions,
 )
-from glmnet_bridge.results.parts.linear_sandwich import identifiable_rows, linear_sandwich
+from glmnet_bridge.results.parts.linear_inference import (
+    identifiable_rows,
+    linear_inference,
+    linear_sandwich,
+)
 from glmnet_bridge.results.parts.linear_summary import (
     estimated_shape_notes,
     linear_layout,
@@ -267,61 +270,21 @@ class LinearPart(MainPart):
 
     # Standard errors and tests
 
-    def use_t(self, fit: FittedModel) -> bool:
-        if fit._has(Feature.RANDOM_EFFECTS):
-            return self._satterthwaite(fit) is not None
-        if self.options.use_t is not None:
-            return self.options.use_t
-        return fit.family.estimates_scale or fit._spec.is_survey
-
-    def wald_df(self, fit: FittedModel) -> float:
-        """Return the degrees of freedom of t, which are infinite for z."""
-        if self.options.use_t and self.cov_type.startswith("cluster"):
-            sandwich = self.sandwich(fit)
-            assert sandwich is not None
-            return sandwich.df
-        return self.df_resid(fit) if self.use_t(fit) else math.inf
+    def inference(self, fit: FittedModel) -> Inference:
+        return linear_inference(fit, self.estimate, self.options, self.sandwich(fit))
 
     @once_per_fit
     def wald(self, fit: FittedModel) -> Coefficients:
         """Return the coefficients with their covariance, from which Wald tests follow."""
-        sandwich = self.sandwich(fit)
-        if sandwich is None:
-            covariance = self.estimate.inverse_information.scaled(self.scale(fit))
-        else:
-            covariance = sandwich.covariance
-        return Coefficients(
-            self.coefficient_names(fit),
-            self.estimate,
-            covariance,
-            self.wald_df(fit),
-            fit._spec.layout.n_parametric,
-            satterthwaite=self._satterthwaite(fit),
-            family=fit.family,
-        )
-
-    def _satterthwaite(self, fit: FittedModel) -> Satterthwaite | None:
-        random_effects = fit._find(RandomEffectsPart)
-        if random_effects is None or random_effects.variances.sensitivities is None:
-            return None
-        return Satterthwaite(random_effects.variances.sensitivities)
+        names = self.coefficient_names(fit)
+        n_parametric = fit._spec.layout.n_parametric
+        return Coefficients(names, self.estimate, fit._inference, n_parametric, fit.family)
 
     @once_per_fit
     def sandwich(self, fit: FittedModel) -> Sandwich | None:
         if self.cov_type == "nonrobust":
             return None
         return linear_sandwich(fit, self.estimate, self.cov_type)
-
-    def uncertainty(self, fit: FittedModel) -> Uncertainty:
-        coefficients = self.wald(fit)
-        return Uncertainty(
-            coefficients.covariance, coefficients.df, satterthwaite=coefficients.satterthwaite
-        )
-
-    def margins(self, fit: FittedModel, frame: ModelFrame) -> Margins:
-        margins = super().margins(fit, frame)
-        sandwich = self.sandwich(fit)
-        return margins if sandwich is None else margins._replace(cluster_df=sandwich.df)
 
     def linear_variances(self, fit: FittedModel, design: Design) -> Floats:
         """Return the variance of each row's linear predictor."""
@@ -375,12 +338,12 @@ class LinearPart(MainPart):
 
     def tables(self, fit: FittedModel, alpha: float, exponentiate: bool) -> list[Table]:
         tidy = self.tidy(fit, False, alpha)
-        letter = "t" if self.use_t(fit) else "z"
+        letter = "t" if fit._inference.uses_t else "z"
         tables = coefficient_tables(tidy, fit._spec, fit.family, alpha, letter, exponentiate)
         if fit._has(Feature.RANDOM_EFFECTS):
             tables[0] = replace(tables[0], caption=tables[0].caption or "Fixed effects")
         coefficients = self.wald(fit)
-        if coefficients.satterthwaite is not None:
+        if fit._inference.rule is not None:
             tables[0] = with_df_column(tables[0], coefficients.dfs)
         if fit._has(Feature.SMOOTHS):
             return [table for table in tables if table.rows]
@@ -408,7 +371,7 @@ class LinearPart(MainPart):
             cautions += drift_cautions(limits, fit.family)
         if sandwich := self.sandwich(fit):
             return cautions + sandwich_cautions(sandwich, self.wald(fit))
-        if self.use_t(fit):
+        if fit._inference.uses_t:
             return cautions
         return cautions + weight_cautions(fit._sampling_weight)
 

@@ -116,7 +116,7 @@ def drift_cautions(limits: Mapping[str, float], family: Family) -> list[Caution]
 def sandwich_cautions(sandwich: Sandwich, coefficients: Coefficients) -> list[Caution]:
     """Point out robust standard errors that the clusters or the design cannot support."""
     messages = sandwich.cautions()
-    if sandwich.n_strata is not None and coefficients.df <= 0:
+    if sandwich.n_strata is not None and coefficients.inference.default_df <= 0:
         messages.append(
             f"The design has {sandwich.df} degrees of freedom, too few for "
             f"{coefficients.estimate.edf:.0f} coefficients, so p-values and intervals are NaN. "

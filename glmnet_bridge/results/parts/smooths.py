@@ -29,9 +29,8 @@ class SmoothsPart(Part):
     @once_per_fit
     def smooth_tests(self, fit: FittedModel) -> SmoothTests:
         linear = fit._part(LinearPart)
-        coefficients = linear.wald(fit)
         terms = fit._spec.layout.smooths
-        return smooth_tests(linear.null_fit(fit), terms, coefficients.covariance, coefficients.df)
+        return smooth_tests(linear.null_fit(fit), terms, fit._inference)
 
     def tables(self, fit: FittedModel, alpha: float, exponentiate: bool) -> list[Table]:
         return smooth_report(fit).tables()
@@ -51,4 +50,4 @@ def smooth_report(fit: FittedModel) -> SmoothReport:
     linear = fit._part(LinearPart)
     smooths = fit._find(SmoothsPart)
     tests = SmoothTests((), (), (), ()) if smooths is None else smooths.smooth_tests(fit)
-    return SmoothReport(fit._spec, fit.family, linear.estimate, tests, linear.use_t(fit))
+    return SmoothReport(fit._spec, fit.family, linear.estimate, tests, fit._inference.uses_t)

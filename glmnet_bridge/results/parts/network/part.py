@@ -20,13 +20,14 @@ from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import DesignSpec, ModelFrame
 from glmnet_bridge.inference import prediction
 from glmnet_bridge.inference.covariance import laplace
+from glmnet_bridge.inference.covariance.base import Inference
 from glmnet_bridge.inference.effects.importance import (
     Variables,
     describe_variables,
     without_pooled_labels,
 )
 from glmnet_bridge.inference.effects.marginal import Margins, chord_notes
-from glmnet_bridge.inference.effects.surface import Surface, Uncertainty
+from glmnet_bridge.inference.effects.surface import Surface
 from glmnet_bridge.inference.summary import Table
 from glmnet_bridge.inference.tests.wald import critical_value, wald_frame
 from glmnet_bridge.linalg.design import Design
@@ -271,36 +272,30 @@ class NetworkPart(MainPart):
             return "bootstrap"
         return "laplace" if self.single.sandwich is None else self.options.cov_type
 
-    def uncertainty(self, fit: FittedModel) -> Uncertainty:
-        uncertainty = self._uncertainty_of_weights(fit)
+    def inference(self, fit: FittedModel) -> Inference:
+        inference = self._inference_on_weights(fit)
         if self.groups is None:
-            return uncertainty
-        replicates = self.groups.added_to(uncertainty.replicates, fit._spec)
-        return uncertainty._replace(replicates=replicates)
+            return inference
+        return replace(inference, replicates=self.groups.added_to(inference.replicates, fit._spec))
 
-    def _uncertainty_of_weights(self, fit: FittedModel) -> Uncertainty:
+    def _inference_on_weights(self, fit: FittedModel) -> Inference:
         """Errors that are themselves estimated, from replicates or a dispersion, call for t."""
         estimate = self.estimate
         if isinstance(estimate, EnsembleEstimate):
-            # Each fold's blend leaves out one group of rows, so they are a grouped jackknife.
-            replicates = estimate.predictor.by_fold()
-            count = len(replicates)
-            return Uncertainty(None, count - 1, replicates, inflation=(count - 1) ** 2 / count)
+            return Inference.jackknife(estimate.predictor.by_fold())
         if estimate.replicates:
-            return Uncertainty(None, len(estimate.replicates) - 1, estimate.replicates)
+            return Inference.bootstrap(estimate.replicates)
         df = fit.df_resid if fit.family.estimates_scale else math.inf
         if estimate.inverse_information is None or estimate.on_boundary:
-            return Uncertainty(None, df)
+            return Inference(None, df)
         if estimate.sandwich is None:
-            return Uncertainty(estimate.inverse_information.scaled(fit.scale), df)
+            return Inference(estimate.inverse_information.scaled(fit.scale), df)
         if fit._spec.is_survey:
             df = estimate.sandwich.df
-        return Uncertainty(estimate.sandwich.covariance, df)
+        return Inference.robust(estimate.sandwich, df)
 
     def margins(self, fit: FittedModel, frame: ModelFrame) -> Margins:
         margins = super().margins(fit, frame)
-        if not self.ensemble and self.single.sandwich is not None:
-            margins = margins._replace(cluster_df=self.single.sandwich.df)
         return margins if self.groups is None else MarginsWithGroups(*margins)
 
     def linear_variances(self, fit: FittedModel, design: Design) -> Floats:
@@ -312,17 +307,17 @@ class NetworkPart(MainPart):
         return variances + prediction.linear_variances(design, linear, linear.inverse_information)
 
     def _variances_of_output(self, fit: FittedModel, design: Design) -> Floats:
-        uncertainty = fit._uncertainty
-        if uncertainty.replicates:
-            etas = (network.linear_predictor(design, None) for network in uncertainty.replicates)
-            return uncertainty.among_replicates(etas)
-        if uncertainty.covariance is None:
+        inference = fit._inference
+        if inference.replicates:
+            etas = (network.linear_predictor(design, None) for network in inference.replicates)
+            return inference.among_replicates(etas)
+        if inference.covariance is None:
             return np.full(design.n_rows, np.nan)
         if self.groups is not None:
             design = fixed_part(design, fit._spec)
         network = self.single.network
         restarts = [replace(network, params=params) for params in self.single.restart_params]
-        around_optimum = laplace.linear_variances(network, design, uncertainty.covariance)
+        around_optimum = laplace.linear_variances(network, design, inference.covariance)
         return around_optimum + laplace.disagreement(restarts, design)
 
     # The summary, which shows each variable's average effect where a GLM's shows coefficients
@@ -348,7 +343,7 @@ class NetworkPart(MainPart):
             index = pd.MultiIndex.from_arrays([classes, index], names=["class", None])
         estimates = np.array([row.estimate for row in rows])
         errors = np.array([row.std_error for row in rows])
-        table = wald_frame(index, estimates, errors, alpha, fit._uncertainty.df)
+        table = wald_frame(index, estimates, errors, alpha, fit._inference.default_df)
         return table.rename_axis(columns="average effect on the mean")
 
     def layout(self, fit: FittedModel) -> Layout:
@@ -376,7 +371,7 @@ class NetworkPart(MainPart):
             "This fit" if self.ensemble else "Network": self.deviance,
         }
         tables.append(summary.deviance_table(deviances, fit._goodness.kl, family))
-        critical = critical_value(alpha, fit._uncertainty.df)
+        critical = critical_value(alpha, fit._inference.default_df)
         outcomes = family.outcome_labels or [fit.event]
         tables += summary.effect_tables(self.variables(fit), fit._spec, outcomes, alpha, critical)
         return tables

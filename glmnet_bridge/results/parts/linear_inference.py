@@ -1,21 +1,55 @@
-"""The robust covariance of a linear predictor's coefficients."""
+"""Where a linear predictor's `Inference` is built: its covariance and degrees of freedom."""
 
+import math
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from glmnet_bridge.fitting.estimate import Estimate
+from glmnet_bridge.fitting.estimate import Estimate, Variances
 from glmnet_bridge.fitting.matched import fitted_family, fitted_rows
+from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.inference.covariance import robust
+from glmnet_bridge.inference.covariance.base import Inference
 from glmnet_bridge.inference.covariance.leverage import glm_scores
 from glmnet_bridge.inference.covariance.robust import Sandwich
+from glmnet_bridge.inference.covariance.satterthwaite import Satterthwaite
 from glmnet_bridge.likelihoods.matched import MatchedSets
-from glmnet_bridge.linalg.covariance import DenseCovariance, LowRankCovariance
+from glmnet_bridge.linalg.covariance import Covariance, DenseCovariance, LowRankCovariance
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.observations import Dataset, Observations
 from glmnet_bridge.results.fitted import FittedModel
+from glmnet_bridge.results.parts.random_effects import RandomEffectsPart
 from glmnet_bridge.supported.features import Feature
+
+
+def linear_inference(
+    fit: FittedModel, estimate: Estimate, options: GLMOptions, sandwich: Sandwich | None
+) -> Inference:
+    """Return the inference on the working coefficients, which is robust if given a `sandwich`."""
+    if sandwich is not None:
+        return Inference.robust(sandwich, _robust_df(fit, options, sandwich))
+    covariance = estimate.inverse_information.scaled(fit.scale)
+    if random_effects := fit._find(RandomEffectsPart):
+        return _with_random_effects(fit, covariance, random_effects.variances)
+    return Inference(covariance, fit.df_resid if fit.family.estimates_scale else math.inf)
+
+
+def _with_random_effects(
+    fit: FittedModel, covariance: Covariance, variances: Variances
+) -> Inference:
+    if variances.sensitivities is None:
+        return Inference(covariance)
+    return Inference(covariance, fit.df_resid, Satterthwaite(variances.sensitivities))
+
+
+def _robust_df(fit: FittedModel, options: GLMOptions, sandwich: Sandwich) -> float:
+    if options.use_t is False:
+        return math.inf
+    if options.use_t and options.cov_type.startswith("cluster"):
+        return sandwich.df
+    uses_t = options.use_t or fit.family.estimates_scale or fit._spec.is_survey
+    return fit.df_resid if uses_t else math.inf
 
 
 def identifiable_rows(fit: FittedModel) -> Dataset:
