@@ -18,6 +18,7 @@ from glmnet_bridge._typing import Label, Operand
 from glmnet_bridge.export import arithmetic, graph
 from glmnet_bridge.export.graph import Key, Node
 from glmnet_bridge.formula.data.times import TIMES, in_days, kinds_in
+from glmnet_bridge.formula.data.zones import named_zone
 
 # A part of a term is rounded on its own only if it has so few columns. Each further column of a
 # long sum would otherwise repeat the sum so far.
@@ -220,10 +221,11 @@ def as_days(constants: Operand, zone: str) -> Operand:
 
 
 def time_zone(name: str) -> datetime.tzinfo | None:
-    try:
-        return pd.DatetimeTZDtype(tz=name).tz if name else None
-    except (LookupError, ValueError, TypeError) as error:
-        raise UntraceableError(f"its time zone, {name}, has no standard name") from error
+    if not name:
+        return None
+    if (zone := named_zone(name)) is None:
+        raise UntraceableError(f"its time zone, {name}, has no standard name")
+    return zone
 
 
 def number_of(operand: Operand, timed: bool = False, zone: str = "") -> Number:

@@ -89,7 +89,7 @@ class Variables:
 
     def _number(self, x: Node, variable: Variable, smooth: bool) -> Number:
         if variable.dtype == "date":
-            return Number(x, timed=True, zone=variable.zone)
+            return Number(x, timed=True, zone=variable.zone or "")
         if smooth:
             return Number(x)
         if variable.stored == "float16":

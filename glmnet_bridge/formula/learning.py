@@ -4,7 +4,6 @@ Rows are reached only through `gather`, which runs a function on each partition 
 and returns the findings. Those are merged here.
 """
 
-import datetime
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import NamedTuple
@@ -21,6 +20,7 @@ from glmnet_bridge.formula.data.levels import (
 )
 from glmnet_bridge.formula.data.rows import Gather, Rows
 from glmnet_bridge.formula.data.times import UnknownMeaningError
+from glmnet_bridge.formula.data.zones import zone_name
 from glmnet_bridge.formula.evaluate.evaluation import Evaluator
 from glmnet_bridge.formula.evaluate.transforms import Finding, State
 from glmnet_bridge.formula.syntax.expressions import Expression
@@ -66,21 +66,12 @@ def _describe(name: str, column: Column, coded: Callable[[], Column] | None) -> 
         if coded:
             raise FormulaError(f"{name} must be a single column to be a factor.")
         return Found(column.dtype, column.values.shape[1])
-    zone = _zone_name(column)
+    zone = zone_name(column.dates)
     if coded is None:
         stored = column.stored
         return Found(column.dtype, stored=stored, zone=zone) if stored else _PLAIN[column.dtype]
     declared = column.levels if column.dtype in DECLARED else ()
     return Found(column.dtype, 1, coded().used_levels(), declared, column.stored, zone)
-
-
-def _zone_name(column: Column) -> str:
-    """Name a column's time zone, if it has one: "Europe/Paris", or "UTC+01:00" if it is fixed."""
-    zone = getattr(column.dates, "tz", None)
-    if zone is None:
-        return ""
-    offset = zone.utcoffset(None)
-    return str(zone if offset is None else datetime.timezone(offset))
 
 
 def _survey(plan: Plan, rows: Rows) -> tuple[int, float, dict[str, Found]]:

@@ -12,6 +12,7 @@ from glmnet_bridge.errors import DataError, listed, suggestion
 from glmnet_bridge.formula.data.columns import CODED, DECLARED, Column, read_column, recode
 from glmnet_bridge.formula.data.precision import NARROW, is_long
 from glmnet_bridge.formula.data.rows import Rows, check_numbers
+from glmnet_bridge.formula.data.zones import in_zone
 from glmnet_bridge.formula.evaluate.evaluation import Evaluator
 from glmnet_bridge.formula.evaluate.transforms import State
 from glmnet_bridge.formula.syntax.expressions import Expression
@@ -32,7 +33,7 @@ class Variable(NamedTuple):
     categories: tuple[Label, ...] = ()  # all that a Categorical declared, in its order
     stepwise: bool = False
     stored: str = ""  # as in Column
-    zone: str = ""  # of dates in training. An export reads a term's own dates in it
+    zone: str | None = None  # of dates in training: "" if they had none, None if a file omits it
     withheld: bool = False  # whether a file left out some of its levels
 
     def conform(self, column: Column) -> Column:
@@ -40,8 +41,13 @@ class Variable(NamedTuple):
         if self.stored in NARROW and not column.narrow:
             column = column._replace(narrow=self.stored)
         column = self._of_dtype(column)
-        is_other_time = self.dtype == column.dtype == "date" and column.stored != self.stored
-        return self._of_time_type(column) if is_other_time else column
+        if not self.dtype == column.dtype == "date":
+            return column
+        if column.stored != self.stored:
+            column = self._of_time_type(column)
+        if self.zone is None or not self.stored.startswith("M8") or column.dates.isna().all():
+            return column
+        return column._replace(dates=in_zone(self.name, column.dates, self.zone))
 
     def _no_longer(self, held: str) -> DataError:
         return DataError(f"{self.name!r} held {held} when the model was fitted, but now does not.")

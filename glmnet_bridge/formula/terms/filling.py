@@ -39,12 +39,20 @@ class Fill(NamedTuple):
         if gaps.all():  # so its type says nothing
             return read_column(name, [self.value]).take(np.zeros(len(gaps), np.int64))
         if column.dates is not None:
-            dated = read_column(name, column.dates.fillna(self.value))
+            dated = read_column(name, column.dates.fillna(_like(column, self.value)))
             periods = column.exact
             return dated._replace(exact=periods if periods is None else _periods(dated, periods))
         values = np.where(gaps, np.asarray(self.value, column.narrow or None), column.values)
         dtype = "float" if values.dtype.kind == "f" else column.dtype
         return Column(dtype, values, column.levels, narrow=column.narrow)
+
+
+def _like(column: Column, time: Label) -> Label:
+    """Give a date a column's time zone, which differs only if an old file did not record it."""
+    if not isinstance(time, pd.Timestamp):
+        return time
+    instant = time.tz_localize("UTC") if time.tz is None else time
+    return instant.tz_convert(column.dates.tz)
 
 
 def _periods(column: Column, like: pd.arrays.PeriodArray) -> pd.arrays.PeriodArray:
