@@ -10,10 +10,12 @@ from glmnet_bridge._typing import Floats, Operand
 from glmnet_bridge.export import arithmetic, graph, symbols
 from glmnet_bridge.export.graph import Node, Pieces
 from glmnet_bridge.export.products import outer, times
-from glmnet_bridge.export.symbols import Number, Symbol, number_of
+from glmnet_bridge.export.symbols import Number, Symbol, UntraceableError, number_of
 from glmnet_bridge.formula.evaluate.coarsening import OTHER
 from glmnet_bridge.formula.evaluate.evaluation import probing
 from glmnet_bridge.formula.evaluate.transforms import TRANSFORMS, State, Tensor
+
+_POLYNOMIAL_TOLERANCE = 1e-9
 
 
 def _standardised(state: State, x: Node) -> Node:
@@ -32,9 +34,32 @@ def _polynomial(state: State, x: Node) -> Node:
     columns = []
     for degree in range(1, len(sizes)):
         roots = eigvalsh_tridiagonal(middles[:degree] - middles[0], sizes[1:degree])
+        _check_roots(state, roots)
         factors = ((centred - root) / size for root, size in zip(roots, sizes[1:], strict=False))
         columns.append(graph.product(factors) / sizes[0])
     return graph.stack(columns)
+
+
+def _check_roots(state: State, roots: Floats) -> None:
+    """Refuse a polynomial that the rounding of its roots would change where the data lie.
+
+    The data lie about the nodes of their Gaussian quadrature. There, moving root j by δ changes the
+    polynomial by δ times the product of its other factors.
+    """
+    from scipy.linalg import eigvalsh_tridiagonal
+
+    middles, sizes = state["middles"], state["sizes"]
+    nodes = eigvalsh_tridiagonal(middles - middles[0], sizes[1:])
+    distances = np.abs(nodes[:, None] - roots) / sizes[1 : len(roots) + 1]
+    rounding = np.finfo(float).eps * np.abs(nodes).max() / sizes[1 : len(roots) + 1]
+    values = distances.prod(axis=1)
+    changes = (distances + rounding).prod(axis=1) - values
+    # The polynomial, less its factor 1 / sizes[0], has a root mean square of 1 over the data.
+    if (changes > _POLYNOMIAL_TOLERANCE * np.maximum(values, 1)).any():
+        raise UntraceableError(
+            "a few of its values lie so far from the rest that its polynomial cannot be written "
+            "accurately; take their logarithm, or lower the degree"
+        )
 
 
 def _spline(name: str, state: State, x: Node) -> Node:

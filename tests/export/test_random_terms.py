@@ -109,8 +109,9 @@ def test_engines_agree_with_predict(seed):
         try:
             found = exported(fit, rows, engine)
         except ValueError as refusal:
-            # Only a deep term may be too long or too nested.
-            if "This model's SQL would be" not in str(refusal) or formula.count("(") < 4:
+            is_too_deep = "This model's SQL would be" in str(refusal) and formula.count("(") >= 4
+            is_ill_conditioned = "polynomial cannot be written accurately" in str(refusal)
+            if not (is_too_deep or is_ill_conditioned):
                 raise
             continue
         expected = predicted(fit, rows).to_numpy()
@@ -126,4 +127,9 @@ def test_engines_agree_with_predict(seed):
 def may_overflow(formula, fit, rows):
     """Mark rows with terms so large that an export need give no number."""
     is_huge = ~(predicted(fit, rows, which="linear").abs() < 1e140)
-    return is_huge | ((":" in formula) & (rows.abs() >= 1e30).any(axis=1))
+    if ":" not in formula:
+        return is_huge
+    # A huge factor of an interaction is hidden where the other is tiny, so set that to 1.
+    *_, other = formula.partition(":")
+    is_huge |= ~(predicted(fit, rows.assign(**{other: 1.0}), which="linear").abs() < 1e140)
+    return is_huge | (rows.abs() >= 1e30).any(axis=1)

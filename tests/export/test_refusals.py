@@ -133,3 +133,10 @@ def test_a_term_too_deep_for_sqlites_parser():
     with pytest.raises(ValueError, match=r"nested too deeply for sqlite.*to_onnx"):
         fit.to_sql("sqlite")
     check(fit, engines=["duckdb", "onnx"])
+
+
+def test_a_polynomial_that_rounding_would_change_is_refused():
+    x = np.resize([0.1, 0.3, 1, 2, 16, 50, 180, 1.1e8], 80)
+    fit = gb.fit("y ~ poly(x, 3)", {"x": x, "y": np.sin(np.arange(80))}, family="gaussian")
+    with pytest.raises(ValueError, match=r"poly\(x, 3\).*take their logarithm"):
+        fit.to_sql()
