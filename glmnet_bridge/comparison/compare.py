@@ -10,7 +10,15 @@ import pandas as pd
 from glmnet_bridge._typing import Floats, Indices, Label, RowValues, TableLike
 from glmnet_bridge.comparison import results
 from glmnet_bridge.comparison.rows import frames_of_test, group_codes, labels, shared_frames
-from glmnet_bridge.errors import ConvergenceWarning, DataError, check_count, listed, quoted, warn
+from glmnet_bridge.errors import (
+    ConvergenceWarning,
+    DataError,
+    check_count,
+    described,
+    listed,
+    quoted,
+    warn,
+)
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.data.sampling import warn_of_other_clusters
@@ -164,7 +172,7 @@ def _check_fits(fits: object) -> None:
     for name, fit in fits.items():
         if not isinstance(fit, FormulaResults):
             raise TypeError(
-                f"{name!r} is a {type(fit).__name__}, not the results of a formula. Pass what "
+                f"{name!r} is {described(fit)}, not the results of a formula. Pass what "
                 "gb.fit or a model's .fit() returns, or for a path what its .at() returns."
             )
 
