@@ -1,5 +1,7 @@
 """A prediction that the training rows do not determine is NaN, and is not scored."""
 
+import warnings
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -69,6 +71,25 @@ def test_groupings_that_no_rows_join_cannot_be_mixed(absorb):
     assert found.isna().tolist() == [False, True, False]
 
 
+@pytest.mark.parametrize("kind", ["cohorts", "sparse", "crossed"])
+def test_three_groupings_determine_the_rows_in_the_span_of_their_indicators(kind):
+    rng = np.random.default_rng(1)
+    grid = pd.DataFrame(np.indices((6, 6, 11)).reshape(3, -1).T, columns=["a", "b", "c"])
+    cells = {
+        "cohorts": grid[grid.c == grid.a + grid.b],
+        "sparse": grid.sample(19, random_state=3),
+        "crossed": grid.sample(150, random_state=3),
+    }[kind]
+    rows = pd.concat([cells] * 2).assign(y=rng.normal(size=2 * len(cells)))
+    indicators = pd.get_dummies(grid.astype(str)).astype(float)
+    known = indicators.loc[cells.index].to_numpy()
+    is_spanned = (indicators - indicators.to_numpy() @ np.linalg.pinv(known) @ known).abs() < 1e-8
+    fit = gb.fit("y ~ 1", rows, family="gaussian", absorb=["a", "b", "c"])
+    with warnings.catch_warnings(action="ignore"):
+        found = fit.predict(grid, unseen="nan")
+    assert_array_equal(found.notna(), is_spanned.all(axis=1))
+
+
 def test_an_absorbed_group_of_zeros_needs_no_coefficient(whole):
     rows = whole.assign(count=whole["count"] * (whole.g > 0), size=whole.g + 1.0)
     fit = gb.fit("count ~ x + size", rows, family="poisson", absorb="g")
@@ -95,19 +116,25 @@ def test_the_gaps_between_classes_have_no_prediction():
     assert found.fillna("none").tolist() == ["a", "none", "b", "none", "c"]
 
 
-def test_rows_in_a_plane_are_undetermined_if_a_line_can_pass_either_side():
+@pytest.mark.parametrize(("names", "n_known", "n_new"), [("xz", 15, 60), ("xzuv", 60, 150)])
+def test_rows_are_undetermined_if_a_plane_can_pass_either_side(names, n_known, n_new):
     rng = np.random.default_rng(2)
-    known, new = (pd.DataFrame(rng.normal(size=(n, 2)), columns=["x", "z"]) for n in (15, 60))
+    known, new = (
+        pd.DataFrame(rng.normal(size=(n, len(names))), columns=list(names))
+        for n in (n_known, n_new)
+    )
     sides = np.sign(known.x + known.z).to_numpy()
-    signed = np.c_[np.ones(15), known] * sides[:, None]
+    signed = np.c_[np.ones(n_known), known] * sides[:, None]
 
     def can_be(row, side):
         margins = np.vstack([signed, side * np.r_[1, row]])
-        return linprog(np.zeros(3), -margins, -np.ones(16), bounds=(None, None)).success
+        return linprog(
+            0 * margins[0], -margins, -np.ones(len(margins)), bounds=(None, None)
+        ).success
 
     expected = [can_be(row, 1) and can_be(row, -1) for row in new.to_numpy()]
-    found = gb.fit("y ~ x + z", known.assign(y=sides > 0)).predict(new)
-    assert 0 < sum(expected) < 30
+    found = gb.fit("y ~ " + " + ".join(names), known.assign(y=sides > 0)).predict(new)
+    assert 0 < sum(expected) < n_new / 2
     assert found.isna().tolist() == expected
 
 

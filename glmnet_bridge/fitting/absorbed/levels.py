@@ -18,13 +18,18 @@ from glmnet_bridge._typing import Array, Floats, Indices, Mask
 from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.separation.base import Separation
 from glmnet_bridge.fitting.separation.means import sides_of
-from glmnet_bridge.linalg.absorption import connected_sets
-from glmnet_bridge.linalg.crossed import Levels
+from glmnet_bridge.linalg.absorption import AbsorbedFactor, connected_sets
+from glmnet_bridge.linalg.crossed import Levels, Pattern
+from glmnet_bridge.linalg.directions import LEAST_SHIFT
 from glmnet_bridge.linalg.observations import Observations
 
 # Of a linear predictor, and the probability that it may leave.
 _LEAST_REACH = 40.0
 _TAIL = 1e-12
+
+_PROBE_TOLERANCE = 1e-12
+_PROBE_SIZE = 1e3  # far above LEAST_SHIFT, which rounding must stay below
+_LEAST_DEPENDENCE = 1e-5
 
 
 class LevelLimits(NamedTuple):
@@ -187,7 +192,7 @@ def reference_levels(groupings: Sequence[Levels]) -> Indices:
 
 
 def connection_probe(groupings: Sequence[Levels]) -> Floats:
-    """Return multiples of the levels that add up to zero only in rows within a connected set."""
+    """Return multiples of the levels that add up to zero only where the rows determine the sum."""
     probes = [np.zeros(levels.size) for levels in groupings]
     for count, (one, other) in enumerate(itertools.combinations(range(len(groupings)), 2)):
         sets_of_one, sets_of_other = connected_sets(groupings[one], groupings[other])
@@ -195,4 +200,27 @@ def connection_probe(groupings: Sequence[Levels]) -> Floats:
             weight = 2 + np.sin(count + 1)  # unrelated, so that none cancel
             probes[one] += weight * sets_of_one
             probes[other] -= weight * sets_of_other
-    return np.concatenate(probes)
+    probe = np.concatenate(probes)
+    return probe + _joint_dependence(groupings) if len(groupings) > 2 else probe
+
+
+def _joint_dependence(groupings: Sequence[Levels]) -> Floats:
+    """Return effects that cancel in every row, though the groupings may be connected in pairs.
+
+    Age, period and cohort are the usual case. With A the indicators and r random, any solution x
+    of AᵀAx = AᵀAr leaves r - x in the null space of A, and in no special direction within it.
+    """
+    order = np.argsort(groupings[0].codes, kind="stable")
+    pattern = Pattern([levels._replace(codes=levels.codes[order]) for levels in groupings])
+    has_rows = np.bincount(pattern.slots.ravel(), minlength=pattern.size) > 0
+    random = np.random.default_rng(0).normal(size=pattern.size) * has_rows
+    row_sums = random[pattern.slots].sum(axis=1)
+    level_sums = np.bincount(pattern.slots.ravel(), row_sums.repeat(len(groupings)), pattern.size)
+    factor = AbsorbedFactor(pattern, np.ones(len(order)))
+    solution = factor.solve(np.asarray(level_sums, np.float64), _PROBE_TOLERANCE)
+    dependence = normalised(groupings, random - solution) * has_rows
+    size = np.abs(dependence).max()
+    error = np.abs(dependence[pattern.slots].sum(axis=1)).max()
+    if size <= max(_LEAST_DEPENDENCE, _PROBE_SIZE * error / LEAST_SHIFT):
+        return np.zeros(pattern.size)
+    return _PROBE_SIZE / 2 * dependence / size

@@ -7,9 +7,10 @@ Let a_i·d be the lead that a direction d gives a training row's response over a
 leaves the likelihood at its supremum (Albert and Anderson 1984). These directions form a cone. The
 data determine a new row's limit only if all of them put it on the same side (Geyer 2009).
 
-The cone's edges may be very many, so linear programs find some of them. A row that one of those
-puts on the other side is certainly undetermined. With one numeric predictor and two outcomes the
-cone has two edges, and no undetermined row is missed.
+A cone of few dimensions has few edges. All of them are found, and no undetermined row is missed.
+In more dimensions the edges are very many, and together would give away the training rows, so
+linear programs find some of them. A row that one of those puts on the other side is certainly
+undetermined.
 """
 
 import numpy as np
@@ -23,6 +24,8 @@ from glmnet_bridge.linalg.observations import Dataset, Observations
 _MOST_COEFFICIENTS = 200
 _MOST_ENTRIES = 20_000_000  # beyond which the rows leave next to no room between the sides
 _N_PROGRAMS = 32
+_MOST_DIMENSIONS = 5  # of a cone whose edges are all sought
+_MOST_EDGES = 200
 _ROWS_A_ROUND = 200
 _RANK_TOLERANCE = 1e-10
 
@@ -72,6 +75,10 @@ def _edges(rows: Floats) -> Floats:
     """Return distinct edges of the cone `rows` c ≥ 0, each scaled so that max(`rows` c) = 1."""
     total = rows.sum(axis=0)
     across = null_space(total[None])
+    if 2 < len(total) <= _MOST_DIMENSIONS:
+        every = _all_edges(rows, total, across)
+        if every is not None:
+            return every
     objectives = across.T
     if len(objectives) > 1:
         objectives = np.random.default_rng(0).normal(size=(_N_PROGRAMS // 2, len(across) - 1))
@@ -81,6 +88,27 @@ def _edges(rows: Floats) -> Floats:
         if (edge := _furthest(rows, total, objective)) is not None:
             edges.setdefault((edge.round(8) + 0.0).tobytes(), edge)
     return np.array(list(edges.values()))
+
+
+def _all_edges(rows: Floats, total: Floats, across: Floats) -> Floats | None:
+    """Return the vertices of the slice c = total + `across` u, or None if they are too many.
+
+    The fitted direction is c = total, where every row is 1. So the slice is 1 + `rows` `across` u
+    ≥ 0, and its vertices answer to the facets of the convex hull of -`rows` `across`.
+    """
+    from scipy.spatial import ConvexHull, QhullError
+
+    try:
+        facets = np.unique(ConvexHull(-rows @ across).equations, axis=0)
+    except QhullError:
+        return None
+    normals, distances = facets[:, :-1], -facets[:, -1:]
+    edges = distances * total + normals @ across.T
+    if len(edges) > _MOST_EDGES:
+        return None
+    leads = np.array([(lead.min(), lead.max()) for lead in (rows @ edge for edge in edges)])
+    is_sound = (leads[:, 0] >= -EDGE_TOLERANCE / 10 * leads[:, 1]).all()
+    return edges / leads[:, 1:] if is_sound else None
 
 
 def _furthest(rows: Floats, total: Floats, objective: Floats) -> Floats | None:
