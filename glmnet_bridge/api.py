@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from glmnet_bridge import families
 from glmnet_bridge._typing import Label, RowValues, TableLike
 from glmnet_bridge.errors import listed
-from glmnet_bridge.families import Link
-from glmnet_bridge.families.lookup import FamilyLike, LinkLike
+from glmnet_bridge.families import Family, Link
+from glmnet_bridge.families.lookup import FAMILIES, FamilyLike, LinkLike
 from glmnet_bridge.models.arguments import naming_unknown_arguments, parameters
 from glmnet_bridge.models.glm import GLM, Multinomial
 from glmnet_bridge.models.glm.model import StartParams
@@ -156,73 +155,43 @@ def fit(
     >>> fit.params.round(3).to_dict()
     {'Intercept': -11.602, 'GPA': 3.063, 'PSI': 2.338}
     """
-    model_arguments: dict[str, object] = {
-        "family": family,
-        "link": link,
-        "weights": weights,
-        "freq_weights": freq_weights,
-        "offset": offset,
-        "exposure": exposure,
-        "cluster": cluster,
-        "survey_weights": survey_weights,
-        "survey_strata": survey_strata,
-        "subset": subset,
-        "event": event,
-        "reference": reference,
-        "missing": missing,
-        "absorb": absorb,
-        "zero": zero,
-        "hurdle": hurdle,
-        "hidden": hidden,
-        "activation": activation,
-        "skip": skip,
-    }
-    fit_arguments: dict[str, object] = {
-        "method": method,
-        "cov_type": cov_type,
-        "use_t": use_t,
-        "firth": firth,
-        "reml": reml,
-        "quadrature": quadrature,
-        "penalty": penalty,
-        "seed": seed,
-        "restarts": restarts,
-        "batch_size": batch_size,
-        "tol": tol,
-        "maxiter": maxiter,
-        "learning_rate": learning_rate,
-        "start_params": start_params,
-        "progress": progress,
-    }
-    model: Any = GLM
-    if hidden is not None:  # the networks' code is slow to import, and a GLM needs none of it
+    given = {name: value for name, value in locals().items() if value is not None}
+    model_class = _choose_model(given)
+    of_model = {name: value for name, value in given.items() if name in parameters(model_class)}
+    of_fit = {name: value for name, value in given.items() if name in parameters(model_class.fit)}
+    _refuse_unused(given.keys() - of_model.keys() - of_fit.keys(), model_class)
+    return model_class(**of_model | {"formula": formula, "data": data}).fit(**of_fit)
+
+
+def _choose_model(given: dict[str, Any]) -> Any:
+    """Return the class that the `given` arguments call for, and put them as it takes them."""
+    if "hidden" in given:  # the networks' code is slow to import, and a GLM needs none of it
         from glmnet_bridge.models.network import IteratedGLM
         from glmnet_bridge.predictors.network import hidden_sizes, is_auto
 
-        model_arguments["hidden"] = hidden if is_auto(hidden) else hidden_sizes(hidden) or None
-    if model_arguments["hidden"]:
-        model = IteratedGLM
-    elif isinstance(family, str) and family == "multinomial":
-        model, model_arguments["family"] = Multinomial, None
-    elif isinstance(family, families.Family) and family.has_reference_class:
-        if not (reference is None or family.chosen_reference is None):
+        hidden = given.pop("hidden")
+        if layers := hidden if is_auto(hidden) else hidden_sizes(hidden):
+            given["hidden"] = layers
+            return IteratedGLM
+    family = given.get("family")
+    if isinstance(family, str):
+        family = FAMILIES[family](None) if family in FAMILIES else None
+    if not (isinstance(family, Family) and family.has_reference_class):
+        return GLM
+    del given["family"]
+    if family.chosen_reference is not None:
+        if "reference" in given:
             raise ValueError("Give reference= in one place: to fit(), or to the family.")
-        model, model_arguments["family"] = Multinomial, None
-        model_arguments["reference"] = family.chosen_reference if reference is None else reference
-    model_arguments = _given(model_arguments, model, model)
-    fit_arguments = _given(fit_arguments, model.fit, model)
-    return model(formula, data, **model_arguments).fit(**fit_arguments)
+        given["reference"] = family.chosen_reference
+    return Multinomial
 
 
-def _given(
-    arguments: dict[str, object], taker: Callable[..., object], model: type
-) -> dict[str, object]:
-    """Drop the arguments left at None, and refuse any other that `taker` has no use for."""
-    given = {name: value for name, value in arguments.items() if value is not None}
-    if unused := sorted(given.keys() - parameters(taker)):
-        names = {GLM: "A fit without hidden=", Multinomial: "A multinomial fit"}
-        name = names.get(model, "A fit with hidden=")
-        if model is GLM and "reference" in unused:
-            name, unused = "A fit that is not multinomial", ["reference"]
-        raise ValueError(f"{name} would ignore {listed(unused)}. Leave that out.")
-    return given
+def _refuse_unused(unused: set[str], model_class: type) -> None:
+    if not unused:
+        return
+    subjects = {GLM: "A fit without hidden=", Multinomial: "A multinomial fit"}
+    subject = subjects.get(model_class, "A fit with hidden=")
+    if model_class is GLM and "reference" in unused:
+        subject = "A fit that is not multinomial"
+        unused = {"reference"}
+    raise ValueError(f"{subject} would ignore {listed(sorted(unused))}. Leave that out.")

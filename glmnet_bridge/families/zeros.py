@@ -17,7 +17,7 @@ curvature.
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from itertools import combinations_with_replacement
 from typing import Any, ClassVar, Self
 
@@ -488,20 +488,19 @@ class RateHurdle(Hurdle):
         return Derivatives(value, score, entries)
 
 
-def with_zeros(
-    family: Family, zero: str | None, hurdle: str | None
-) -> tuple[Family, dict[str, str]]:
-    """Return the family that these arguments make of another, and its second formula by name."""
-    if zero is not None and hurdle is not None:
+def with_zeros(family: Family, predictors: Collection[str]) -> Family:
+    """Return what a family becomes when further linear `predictors` have these names."""
+    kinds = [kind for kind in (ZeroInflated, Hurdle) if kind.zero_part_argument in predictors]
+    if len(kinds) > 1:
         raise ValueError("Give zero= for a mixture or hurdle= for two separate parts, not both.")
-    if (text := hurdle if zero is None else zero) is None:
+    if not kinds:
         if isinstance(family, TwoPart):
             raise ValueError(f"Pass family={family.base!r} with {family.zero_part_argument}=.")
-        return family, {}
-    kind = Hurdle if zero is None else ZeroInflated
-    theta = family.constructor_arguments().get("theta")
+        return family
+    kind = kinds[0]
     if isinstance(family, kind):  # as from another fit, whose exposure may differ
-        return kind(family.link, **family.constructor_arguments()), {kind.zero_part_argument: text}
+        return kind(family.link, **family.constructor_arguments())
+    theta = family.constructor_arguments().get("theta")
     if theta == math.inf:
-        return kind(family.link, base="poisson"), {kind.zero_part_argument: text}
-    return kind(family.link, base=family.name, theta=theta), {kind.zero_part_argument: text}
+        return kind(family.link, base="poisson")
+    return kind(family.link, base=family.name, theta=theta)

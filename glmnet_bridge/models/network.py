@@ -8,9 +8,9 @@ from glmnet_bridge.fitting.ensemble.member import ARCHITECTURE
 from glmnet_bridge.fitting.network.options import Options
 from glmnet_bridge.inference.covariance.robust import resolve_cov_type
 from glmnet_bridge.models.arguments import naming_unknown_arguments
+from glmnet_bridge.models.building import Fitter, ModelArguments, build_model
 from glmnet_bridge.models.glm.mixed_options import with_mixed_options
 from glmnet_bridge.models.glm.options import covariance_features
-from glmnet_bridge.models.reading import read_training
 from glmnet_bridge.predictors.network import Architecture, Hidden, is_auto
 from glmnet_bridge.results.parts.network.part import fit_network, glm_options
 from glmnet_bridge.results.results import Results
@@ -74,6 +74,7 @@ class IteratedGLM:
         survey_strata: RowValues = None,
         subset: RowValues = None,
     ) -> None:
+        arguments = ModelArguments.among(locals())
         self._architecture = (
             None if is_auto(hidden) else Architecture.read(hidden, activation, skip)
         )
@@ -87,25 +88,10 @@ class IteratedGLM:
                 Feature.NO_DIRECT_PATH: not skip,
             }
         )
-        self._training, self.family = read_training(
-            formula,
-            data,
-            resolved,
-            fitter=self._fitter,
-            weights=weights,
-            freq_weights=freq_weights,
-            offset=offset,
-            exposure=exposure,
-            cluster=cluster,
-            event=event,
-            missing=missing,
-            zero=zero,
-            hurdle=hurdle,
-            survey_weights=survey_weights,
-            survey_strata=survey_strata,
-            subset=subset,
-        )
-        spec = self._training.spec
+        self._model = build_model(arguments, resolved, Fitter(self._fitter))
+        self.family = self._model.family
+        self._training = self._model.training
+        spec = self._model.spec
         n_inputs = spec.layout.n_fixed - (spec.intercept is not None)
         (self._architecture or ARCHITECTURE).check_size(n_inputs, len(self.family.free_predictors))
 
@@ -160,7 +146,7 @@ class IteratedGLM:
             given |= {"maxiter": maxiter, "learning_rate": learning_rate, "batch_size": batch_size}
             chosen = {name: value is not None for name, value in given.items()}
             _refuse_with_auto(**chosen, penalty=not is_auto(penalty))
-        spec = self._training.spec
+        spec = self._model.spec
         cov_type = resolve_cov_type(cov_type, spec)
         features = features_of(spec, self.family) | covariance_features(cov_type, spec)
         check_combination(self._fitter | features, self.family)
@@ -169,9 +155,9 @@ class IteratedGLM:
         if spec.layout.random:
             if self.family.has_reference_class:
                 raise FormulaError("A multinomial network has no random effects.")
-            with_mixed_options(glm_options(spec, self.family, options), self._training, None, None)
-        fitted = fit_network(self._training, self.family, self._architecture, options)
-        return Results._of(self._training, fitted)._emit_warnings()
+            with_mixed_options(glm_options(spec, self.family, options), self._model, None, None)
+        fitted = fit_network(self._model.training, self.family, self._architecture, options)
+        return Results._of(self._model.training, fitted)._emit_warnings()
 
 
 def _refuse_with_auto(**given: bool) -> None:

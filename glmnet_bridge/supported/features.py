@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.formula.data.arguments import declaration_of
 
 
 class Feature(Enum):
@@ -47,7 +48,7 @@ class Feature(Enum):
     SURVEY = "a survey design"
     WEIGHTS = "weights="
     EXPOSURE = "exposure="
-    SUBSET = "subset="
+    SUBSET = "subset= or a survey design"
     SEVERAL_CLUSTERINGS = "cluster= with a list of columns"
     MISSING_AS_LEVEL = "missing='level'"
     DASK = "a Dask frame"
@@ -69,12 +70,8 @@ class Feature(Enum):
 Features: TypeAlias = dict[Feature, str]
 
 _OF_ROW_ARGUMENTS = {
-    "survey_strata": Feature.SURVEY,
-    "survey_weights": Feature.SURVEY,
     "weights": Feature.WEIGHTS,
     "exposure": Feature.EXPOSURE,
-    "subset": Feature.SUBSET,
-    "absorb": Feature.ABSORBED_EFFECTS,
 }
 
 
@@ -108,6 +105,11 @@ def family_features(family: Family) -> Features:
 def argument_features(names: Collection[str]) -> Features:
     """Return the features that follow from the names of the row arguments that were given."""
     features = {each: f"{name}=" for name, each in _OF_ROW_ARGUMENTS.items() if name in names}
+    for argument in map(declaration_of, names):
+        if argument.makes_survey:
+            features[Feature.SURVEY] = f"{argument.name}="
+        if not argument.works_on_dask:
+            features[Feature.SUBSET] = f"{argument.name}="
     # The second and later ways of clustering have numbers after their names.
     has_several = any(name.startswith("cluster") and name != "cluster" for name in names)
     return features | present({Feature.SEVERAL_CLUSTERINGS: has_several})

@@ -65,6 +65,6 @@ def test_a_multinomial_is_mgcvs():
 
 @pytest.mark.parametrize("term", R["bases"])
 def test_ns_and_poly_give_rs_columns(term):
-    spec = gb.GLM(f"level ~ 0 + {term}", DATA, "gaussian")._training.spec
+    spec = gb.GLM(f"level ~ 0 + {term}", DATA, "gaussian")._model.training.spec
     columns = spec.design_for({"z": [-1, *DATA["z"][:5], 15]}).to_dense()
     assert_allclose(columns, R["bases"][term], atol=1e-8)

@@ -213,7 +213,7 @@ def test_a_factor_of_many_rare_levels_is_shrunk():
 
 
 def test_inputs_are_one_column_for_each_variable():
-    rows = gb.GLM("y ~ g + a + I(b * 0)", SMALL, "poisson")._training.data
+    rows = gb.GLM("y ~ g + a + I(b * 0)", SMALL, "poisson")._model.training.data
     encoding = Encoding.learn(rows, 10, np.arange(5))
     inputs = encoding.inputs(rows.design)
     assert encoding.sizes == (11, 3)

@@ -80,7 +80,7 @@ def two_scores(part):
 def test_several_scores_over_parts_that_split_clusters(kind, cuts):
     data = DATA.assign(x=DATA["x"].mask(DATA.index == 3), id=DATA["id"].where(DATA.index > 5, 99))
     formula = "count ~ C(g, Helmert) * x + C(f):z"
-    whole = gb.GLM(formula, data, "poisson", cluster="id")._training.data
+    whole = gb.GLM(formula, data, "poisson", cluster="id")._model.training.data
     design, values, _ = two_scores(whole)
     scores = np.hstack([design.to_dense() * each[:, None] for each in values])
     factor = 1

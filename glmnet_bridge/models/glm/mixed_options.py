@@ -4,9 +4,10 @@ import math
 from dataclasses import replace
 
 from glmnet_bridge.errors import DataError, check_count, check_flag
-from glmnet_bridge.families import Family, Gaussian
+from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.dispersion import saturated_log_likelihood
 from glmnet_bridge.fitting.marginal.random_effects import n_predictors_with_random_effects
+from glmnet_bridge.fitting.model import Model
 from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.fitting.shape import has_free_shape
 from glmnet_bridge.fitting.training import Training
@@ -18,10 +19,11 @@ _MOST_NODES, _MOST_EFFECTS = 100, 12
 
 
 def with_mixed_options(
-    options: GLMOptions, training: Training, reml: bool | None, quadrature: int | None
+    options: GLMOptions, model: Model, reml: bool | None, quadrature: int | None
 ) -> GLMOptions:
     """Add `reml` and `quadrature`, and refuse what does not go with random effects."""
-    family = options.family
+    family = model.family
+    training = model.training
     features = features_of(training.spec, family)
     if reml is not None or quadrature is not None:
         features[Feature.MIXED_OPTION] = "quadrature=" if reml is None else "reml="
@@ -29,7 +31,7 @@ def with_mixed_options(
         check_combination(features, family)
         return options
 
-    reml = family == Gaussian() if reml is None else check_flag("reml", reml)
+    reml = family.is_least_squares if reml is None else check_flag("reml", reml)
     nodes = 1 if quadrature is None else check_count("quadrature", quadrature, most=_MOST_NODES)
     features |= present(
         {
@@ -40,7 +42,7 @@ def with_mixed_options(
         }
     )
     check_combination(features, family)
-    _check_rows(options, training)
+    _check_rows(model)
     check_identified(training.frame, family)
     return replace(options, reml=reml, quadrature=nodes)
 
@@ -51,8 +53,10 @@ def _lacks_likelihood(family: Family, training: Training) -> bool:
     return math.isnan(saturated_log_likelihood(training.frame.observations, family, 1.0))
 
 
-def _check_rows(options: GLMOptions, training: Training) -> None:
-    family, layout = options.family, training.spec.layout
+def _check_rows(model: Model) -> None:
+    family = model.family
+    training = model.training
+    layout = model.spec.layout
     if not (layout.n_fixed or layout.absorbed or layout.matched):
         raise DataError("A mixed model needs a fixed term. Keep the intercept.")
     for term in layout.random:

@@ -11,21 +11,22 @@ from glmnet_bridge import families
 from glmnet_bridge._typing import Floats, Label, RowValues, TableLike
 from glmnet_bridge.errors import listed
 from glmnet_bridge.families.lookup import FamilyLike, LinkLike, resolve_family
+from glmnet_bridge.fitting.model import Model
 from glmnet_bridge.fitting.options import GLMOptions, default_method
-from glmnet_bridge.fitting.training import Training
-from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.positional import refuse_ambiguous_order
 from glmnet_bridge.models.arguments import naming_unknown_arguments
+from glmnet_bridge.models.building import Fitter, ModelArguments, build_model
 from glmnet_bridge.models.glm.identification import (
     with_extreme_directions,
     with_named_references,
 )
 from glmnet_bridge.models.glm.mixed_options import with_mixed_options
 from glmnet_bridge.models.glm.options import read_options
-from glmnet_bridge.models.reading import read_training
 from glmnet_bridge.results.parts.linear import fit_coefficients
 from glmnet_bridge.results.results import Results
 from glmnet_bridge.solvers.control import Control
+from glmnet_bridge.supported.combinations import check_combination
+from glmnet_bridge.supported.features import Feature, features_of, present
 
 _MOST_LEVELS = 1_000_000
 StartParams: TypeAlias = ArrayLike | Mapping[str, float] | pd.Series | pd.DataFrame | None
@@ -71,28 +72,13 @@ class GLM:
         survey_strata: RowValues = None,
         subset: RowValues = None,
     ) -> None:
+        arguments = ModelArguments.among(locals())
         resolved = resolve_family(family, link)
-        if isinstance(resolved, families.Multinomial):
+        if resolved.has_reference_class:
             raise ValueError("This model has one mean. For classes, use gb.Multinomial or gb.fit.")
-        self._training, self.family = read_training(
-            formula,
-            data,
-            resolved,
-            weights=weights,
-            freq_weights=freq_weights,
-            offset=offset,
-            exposure=exposure,
-            cluster=cluster,
-            event=event,
-            missing=missing,
-            absorb=absorb,
-            zero=zero,
-            hurdle=hurdle,
-            survey_weights=survey_weights,
-            survey_strata=survey_strata,
-            subset=subset,
-            max_levels=_MOST_LEVELS if len(resolved.predictors) == 1 else 0,
-        )
+        fitter = Fitter({}, max_levels=_MOST_LEVELS if len(resolved.predictors) == 1 else 0)
+        self._model = build_model(arguments, resolved, fitter)
+        self.family = self._model.family
 
     @naming_unknown_arguments
     def fit(
@@ -121,14 +107,12 @@ class GLM:
         """
         method = default_method(self.family) if method is None else method
         control = Control(method, tol, maxiter, learning_rate, progress)
-        options = read_options(self._training, self.family, control, firth, cov_type, use_t)
-        _check_start(self._training.spec, start_params)
-        if start_params is not None and isinstance(self.family, families.Ordinal):
-            raise ValueError("An ordinal fit finds its own start. Leave start_params= out.")
-        names = self.family.coefficient_names(self._training.spec.column_names)
+        options = read_options(self._model, control, firth, cov_type, use_t)
+        _check_start(self._model, start_params)
+        names = self.family.coefficient_names(self._model.spec.column_names)
         start = None if start_params is None else read_params(start_params, names)
-        options = with_mixed_options(options, self._training, reml, quadrature)
-        return _results(self._training, options, start, start_params)
+        options = with_mixed_options(options, self._model, reml, quadrature)
+        return _results(self._model, options, start, start_params)
 
 
 class Multinomial:
@@ -168,19 +152,9 @@ class Multinomial:
         survey_strata: RowValues = None,
         subset: RowValues = None,
     ) -> None:
-        self._training, self.family = read_training(
-            formula,
-            data,
-            families.Multinomial(reference=reference),
-            weights=weights,
-            freq_weights=freq_weights,
-            cluster=cluster,
-            missing=missing,
-            absorb=absorb,
-            survey_weights=survey_weights,
-            survey_strata=survey_strata,
-            subset=subset,
-        )
+        arguments = ModelArguments.among(locals())
+        self._model = build_model(arguments, families.Multinomial(reference=reference), Fitter({}))
+        self.family = self._model.family
 
     @naming_unknown_arguments
     def fit(
@@ -206,32 +180,32 @@ class Multinomial:
             Coefficients to start from, laid out as the results' `params`.
         """
         control = Control(method, tol, maxiter, learning_rate, progress)
-        options = read_options(self._training, self.family, control, False, cov_type, use_t)
-        _check_start(self._training.spec, start_params)
-        start = None if start_params is None else _read_by_class(start_params, self)
-        options = with_mixed_options(options, self._training, None, None)
-        return _results(self._training, options, start, start_params)
+        options = read_options(self._model, control, False, cov_type, use_t)
+        _check_start(self._model, start_params)
+        start = None if start_params is None else _read_by_class(start_params, self._model)
+        options = with_mixed_options(options, self._model, None, None)
+        return _results(self._model, options, start, start_params)
 
 
-def _check_start(spec: DesignSpec, start_params: StartParams) -> None:
-    if start_params is not None and (spec.layout.smooths or spec.layout.grouped):
-        raise ValueError(
-            "A fit with smooths or groupings finds its own start. Leave start_params= out."
-        )
+def _check_start(model: Model, start_params: StartParams) -> None:
+    if start_params is not None:
+        features = features_of(model.spec, model.family) | present({Feature.START: True})
+        check_combination(features, model.family)
 
 
 def _results(
-    training: Training, options: GLMOptions, start: Floats | None, start_params: StartParams
+    model: Model, options: GLMOptions, start: Floats | None, start_params: StartParams
 ) -> Results:
     """Fit from `start`, which is what `start_params` was read as, and give any warnings."""
-    results = Results._of(training, fit_coefficients(training, options, start))
+    results = Results._of(model.training, fit_coefficients(model.training, options, start))
     if not results.converged:  # otherwise the start has left no trace
         refuse_ambiguous_order("start_params", start_params, results._spec)
     return with_extreme_directions(with_named_references(results))._emit_warnings()
 
 
-def _read_by_class(given: StartParams, model: Multinomial) -> Floats:
-    names, family = model._training.spec.column_names, model.family
+def _read_by_class(given: StartParams, model: Model) -> Floats:
+    names = model.spec.column_names
+    family = model.family
     others = [family.predictors[code] for code in family.free_predictors]
     shape = len(names), len(others)
     if isinstance(given, pd.DataFrame) and given.shape == shape:

@@ -1,10 +1,10 @@
 """The options of a GLM fit, read from its arguments."""
 
 from glmnet_bridge.errors import check_flag
-from glmnet_bridge.families import Family
+from glmnet_bridge.fitting.model import Model
 from glmnet_bridge.fitting.options import GLMOptions
-from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.formula.data.arguments import declaration_of
 from glmnet_bridge.inference.covariance.robust import LEVERAGE_POWERS, resolve_cov_type
 from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.supported.combinations import check_combination
@@ -12,15 +12,15 @@ from glmnet_bridge.supported.features import Feature, Features, features_of, pre
 
 
 def read_options(
-    training: Training,
-    family: Family,
+    model: Model,
     control: Control,
     firth: bool,
     cov_type: str | None,
     use_t: bool | None = None,
 ) -> GLMOptions:
     """Refuse what does not go together."""
-    cov_type = resolve_cov_type(cov_type, training.spec)
+    family = model.family
+    cov_type = resolve_cov_type(cov_type, model.spec)
     use_t = None if use_t is None else check_flag("use_t", use_t)
     if cov_type == "nonrobust" and use_t not in (None, family.estimates_scale):
         raise ValueError(
@@ -28,7 +28,7 @@ def read_options(
             "just when the dispersion is estimated. Leave it out."
         )
     firth = check_flag("firth", firth)
-    features = features_of(training.spec, family) | covariance_features(cov_type, training.spec)
+    features = features_of(model.spec, family) | covariance_features(cov_type, model.spec)
     features |= present({Feature.FIRTH: firth})
     if control.method != "irls":
         features[Feature.OTHER_METHOD] = f"method={control.method!r}"
@@ -42,9 +42,8 @@ def covariance_features(cov_type: str, spec: DesignSpec) -> Features:
     """Return the features of a kind of covariance, as `resolve_cov_type` names it."""
     if cov_type == "nonrobust":
         return {}
-    given = [name for name in spec.arguments if name.startswith(("survey", "cluster"))]
-    # The second and later ways of clustering have numbers after their names.
-    arguments = dict.fromkeys("cluster" if "cluster" in name else name for name in given)
+    given = dict.fromkeys(map(declaration_of, spec.arguments))
+    arguments = [each.name for each in given if each.labels_groups or each.makes_survey]
     features = {Feature.ROBUST: " and ".join(f"{name}=" for name in arguments or ["cov_type"])}
     if cov_type.startswith("HC"):
         features[Feature.ROW_SANDWICH] = f"cov_type={cov_type!r}"

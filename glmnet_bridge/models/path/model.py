@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Number
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +13,7 @@ from glmnet_bridge._typing import Label, RowValues, TableLike
 from glmnet_bridge.errors import DataError, FormulaError, check_count, check_flag
 from glmnet_bridge.families import Family
 from glmnet_bridge.families.lookup import FamilyLike, LinkLike, resolve_family
+from glmnet_bridge.fitting.model import Model
 from glmnet_bridge.fitting.path.options import (
     ByCoefficient,
     ByName,
@@ -24,13 +24,13 @@ from glmnet_bridge.fitting.path.options import (
 )
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.models.arguments import naming_unknown_arguments
+from glmnet_bridge.models.building import Fitter, ModelArguments, build_model
 from glmnet_bridge.models.path.results import PathResults
-from glmnet_bridge.models.reading import read_training
 from glmnet_bridge.supported.features import Feature
 
 MAX_COLUMNS = 200_000
 _MOST_LAMBDAS = 10_000
-_MOST_COEFFICIENTS = 10_000_000
+_FITTER = Fitter({Feature.ELASTIC_NET: "fit_path"}, MAX_COLUMNS, max_coefficients=10_000_000)
 
 
 @naming_unknown_arguments
@@ -118,6 +118,7 @@ def fit_path(
     >>> path.at(0.15).params.round(2).to_dict()
     {'Intercept': -3.42, 'GPA': 0.82, 'TUCE': 0.0, 'PSI': 0.42}
     """
+    arguments = ModelArguments.among(locals())
     resolved = resolve_family(family, link)
     if not 0 <= number("l1_ratio", l1_ratio) <= 1:
         raise ValueError(f"l1_ratio must be from 0 (ridge) to 1 (lasso); got {l1_ratio!r}.")
@@ -126,15 +127,15 @@ def fit_path(
     if (folds is None or labelled) and (groups is not None or seed is not None):
         unused = "groups" if groups is not None else "seed"
         raise ValueError(f"{unused}= would be ignored: it needs a number of folds, as in folds=10.")
-    rows = {"weights": weights, "freq_weights": freq_weights, "offset": offset}
-    rows |= {"exposure": exposure, "event": event, "missing": missing}
-    rows |= {"zero": zero, "hurdle": hurdle, "subset": subset}
-    labels = ("folds", folds) if labelled else ("groups", groups)
-    training, resolved = _read(formula, data, resolved, *labels, rows)
+    if labelled:
+        model = _build(arguments, resolved, "folds", folds)
+    else:
+        model = _build(arguments, resolved, "groups", groups)
+    training = model.training
     _check_has_path(training)
     spec = training.spec
     options = PathOptions(
-        resolved,
+        model.family,
         float(l1_ratio),
         *sequence,
         ByName.read("penalty_factor", penalty_factor, 1.0, spec).require(
@@ -172,33 +173,26 @@ def _sequence(
     return given, count, None if ratio is None else fraction("lambda_min_ratio", ratio)
 
 
-def _read(
-    formula: str,
-    data: TableLike,
-    family: Family,
-    argument: str,
-    labels: RowValues,
-    rows: dict[str, Any],
-) -> tuple[Training, Family]:
-    """Build the rows. Labels travel as their clusters, and so follow them into any refit."""
-    fitter = {Feature.ELASTIC_NET: "fit_path"}
+def _build(arguments: ModelArguments, family: Family, argument: str, labels: RowValues) -> Model:
+    """Build the model. The `labels` travel as clusters, and so follow their rows into refits."""
+    if labels is not None:
+        arguments = replace(arguments, rows=arguments.rows | {"cluster": labels})
     try:
         with _collector_paused():
-            rows = rows | {"max_columns": MAX_COLUMNS, "max_coefficients": _MOST_COEFFICIENTS}
-            training, family = read_training(
-                formula, data, family, fitter=fitter, cluster=labels, **rows
-            )
+            model = build_model(arguments, family, _FITTER)
     except DataError as error:
         if labels is None or not str(error).startswith("cluster"):
             raise
         raise DataError(str(error).replace("cluster", argument, 1)) from None
-    if training.frame.other_clusters is not None:
+    frame = model.training.frame
+    if frame.other_clusters is not None:
         raise DataError(f"{argument}= takes one column, or one label for each row.")
-    if labels is not None and not isinstance(labels, str):
-        # Only cross-validation uses them, so other rows must not be asked for labels of their own.
-        kept = {name: each for name, each in training.spec.arguments.items() if name != "cluster"}
-        training = Training.of(replace(training.frame, spec=replace(training.spec, arguments=kept)))
-    return training, family
+    if labels is None or isinstance(labels, str):
+        return model
+    # Only cross-validation uses them, so other rows must not be asked for labels of their own.
+    kept = {name: column for name, column in model.spec.arguments.items() if name != "cluster"}
+    frame = replace(frame, spec=replace(model.spec, arguments=kept))
+    return replace(model, training=Training.of(frame))
 
 
 def _check_has_path(training: Training) -> None:

@@ -1,0 +1,29 @@
+"""A model with its rows: all that is settled before a fitter and its options are chosen."""
+
+from dataclasses import dataclass
+
+from glmnet_bridge.families import Family
+from glmnet_bridge.fitting.training import Training
+from glmnet_bridge.formula import DesignSpec
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """What is to be fitted. `models/building.py` makes one from a user's arguments.
+
+    Attributes
+    ----------
+    training : Training
+        The rows. Their spec holds the response, the named linear predictors with their terms and
+        offsets, and the row arguments.
+    family : Family
+        The source of the likelihood. It knows the response's classes, but any shape parameter that
+        the user left open is still to be estimated.
+    """
+
+    training: Training
+    family: Family
+
+    @property
+    def spec(self) -> DesignSpec:
+        return self.training.spec

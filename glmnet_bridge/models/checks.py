@@ -1,0 +1,127 @@
+"""Checks that a model's rows suit its family, made once, before any fit."""
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.errors import DataError, DataWarning, FormulaError, listed, warn
+from glmnet_bridge.families import Family
+from glmnet_bridge.fitting.matched import check_sets
+from glmnet_bridge.fitting.model import Model
+from glmnet_bridge.fitting.training import Training
+from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.linalg.observations import Observations
+
+
+def check_response(training: Training, family: Family) -> None:
+    """Refuse a response that the family cannot describe."""
+    spec = training.spec
+    if spec.layout.matched:
+        _check_matched(training, spec.layout.matched.call.name)
+    if family.has_thresholds:
+        _check_ordinal(spec)
+    if family.response_kind == "numeric":
+        _check_support(training, family)
+    if family.zero_part_argument:
+        _check_zeros(training, family)
+
+
+def warn_of_fractional_counts(model: Model) -> None:
+    """Warn if the variance is taken on trust from a distribution of whole numbers."""
+    spec = model.spec
+    family = model.family
+    trusts_variance = not (family.estimates_scale or spec.is_survey)
+    if spec.classes or not (trusts_variance and family.quasi_counterpart):
+        return
+    if model.training.data.total(_has_fractions):
+        binomial = family.response_kind == "binomial"
+        warn(
+            f"The {'successes' if binomial else 'counts'} in {spec.response_name!r} are "
+            f"not whole numbers, so the {family.name} variance and standard errors may not hold. "
+            f"Pass the {'trials as weights=' if binomial else 'counts with exposure='}, or use "
+            f"family={family.quasi_counterpart!r}.",
+            DataWarning,
+        )
+
+
+def check_size(model: Model, max_coefficients: int) -> None:
+    """Refuse too many coefficients, where each column has one in each of several predictors."""
+    spec = model.spec
+    family = model.family
+    n_predictors = len(family.predictors)
+    if n_predictors == 1 or family.has_own_columns:
+        return
+    n_columns = spec.layout.n_fixed
+    n_coefficients = len(family.free_predictors) * n_columns
+    if n_coefficients <= max_coefficients:
+        return
+    what = f"classes of {spec.response_name!r}" if family.outcome_labels else "linear predictors"
+    rare = "classes" if family.outcome_labels else "levels"
+    raise DataError(
+        f"{n_predictors:,} {what} and {n_columns:,} columns make {n_coefficients:,} coefficients, "
+        f"over the limit of {max_coefficients:,}. Merge rare {rare}, or use fewer terms."
+    )
+
+
+def _check_matched(training: Training, name: str) -> None:
+    spec = training.spec
+    if spec.classes is None:
+        raise DataError(
+            f"{name} needs a row for each person, with a response of two values, which "
+            f"{spec.response_name!r} is not. Repeat each row as often as it counts."
+        )
+    check_sets(training.frame, name)
+
+
+def _check_ordinal(spec: DesignSpec) -> None:
+    if spec.response.unordered:
+        name = spec.response_name
+        raise DataError(
+            f"The classes of {name!r} have no order, and that of {listed(spec.classes or ())} may "
+            f"not be the one you mean. Give it with pd.Categorical(data[{name!r}], [lowest, ..., "
+            "highest], ordered=True), or pass family='multinomial'."
+        )
+    if spec.intercept is None:
+        raise FormulaError(
+            "An ordinal model's thresholds stand in for its intercept, which cannot be removed. "
+            "Leave out the 0 or the - 1."
+        )
+
+
+def _outside(part: Observations, family: Family) -> tuple[int, Floats]:
+    outside = part.y[~family.supports_response(part.y)]
+    return len(outside), outside[:1]
+
+
+def _check_support(training: Training, family: Family) -> None:
+    counts, examples = zip(*training.data.gather(_outside, family), strict=True)
+    if not sum(counts):
+        return
+    example = np.concatenate(examples)[0]
+    way_out = family.family_to_try(example)
+    raise DataError(
+        f"The {family.name} family needs {family.support_text}, but "
+        f"{training.spec.response_name!r} "
+        f"has {sum(counts):,} other value{'s' * (sum(counts) > 1)}, such as {example:g}. "
+        f"Correct or drop those rows, or pass {way_out}."
+    )
+
+
+def _count_zeros(part: Observations) -> int:
+    return int(np.count_nonzero(part.y == 0))
+
+
+def _check_zeros(training: Training, family: Family) -> None:
+    count = training.data.total(_count_zeros)
+    name = training.spec.response_name
+    if not count:
+        raise DataError(f"{name!r} has no zeros, so leave {family.zero_part_argument}= out.")
+    if count == training.counts.n_rows:
+        raise DataError(f"{name!r} is always zero in the rows used, so there is nothing to fit.")
+
+
+def _has_fractions(part: Observations) -> int:
+    """Say whether the counts are fractional, both as given and times their prior weights."""
+    if (part.y == np.rint(part.y)).all():
+        return 0
+    counts = part.y * (part.prior_weights() if part.trials is None else part.trials)
+    return int(not np.allclose(counts, np.rint(counts), rtol=1e-9, atol=0.01))
