@@ -94,8 +94,22 @@ def _require_effects_within_sets(
         )
 
 
+def fitted_frame(frame: ModelFrame) -> ModelFrame:
+    """Return a frame whose rows are those that a fit reads, in the order in which it reads them."""
+    matched = frame.spec.layout.matched
+    if matched is None:
+        return frame
+    return frame.take(_informative_rows(frame.observations, matched.call.name)[0])
+
+
 def informative_sets(rows: Observations, name: str) -> Observations:
-    """Keep the sets that hold both outcomes, and sort the rows by set.
+    """Keep the sets that hold both outcomes, and sort the rows by set."""
+    positions, sets = _informative_rows(rows, name)
+    return replace(rows.take(positions), sets=sets)
+
+
+def _informative_rows(rows: Observations, name: str) -> tuple[Indices, Indices]:
+    """Return the positions of those sets' rows, and new numbers for their sets.
 
     Events come first. Rows are later taken relative to their set's first, so the information then
     loses no digits as an event's chance tends to 1.
@@ -114,4 +128,4 @@ def informative_sets(rows: Observations, name: str) -> Observations:
         )
     is_informative = rarer > 0
     sets = np.repeat(np.arange(is_informative.sum()), sizes[is_informative])
-    return replace(rows.take(order[np.repeat(is_informative, sizes)]), sets=sets)
+    return order[np.repeat(is_informative, sizes)], sets

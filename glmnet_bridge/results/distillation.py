@@ -78,7 +78,8 @@ class Distiller:
         return fit
 
     def _fit(self, terms: Sequence[Term]) -> Fit:
-        return self.fit_frame(self.frame.reformulated(" + ".join(map(self._text, terms)) or "1"))
+        right_side = " + ".join(map(self._text, terms)) or "1"
+        return self.fit_frame(self.frame.reformulated(right_side, grouped=True))
 
     def _text(self, term: Term) -> str:
         inputs = [self.inputs[name] for name in term.names]

@@ -17,6 +17,7 @@ from glmnet_bridge.supported.features import Feature, Features, family_features
 class Conflict(NamedTuple):
     """A `first` feature that is refused with the `second` or, if that is `needed`, without it.
 
+    A row may hold `only_with` a third feature.
     In the `reason`, {first} and {second} stand for the features as the user wrote them, and
     {family} and {link} for the names of those.
     """
@@ -26,8 +27,11 @@ class Conflict(NamedTuple):
     needed: bool
     reason: str
     error: type[ValueError]
+    only_with: Feature | None = None
 
     def applies_to(self, features: Features) -> bool:
+        if self.only_with is not None and self.only_with not in features:
+            return False
         return self.first in features and (self.second in features) != self.needed
 
     def message(self, features: Features, family_name: str, link_name: str) -> str:
@@ -90,9 +94,6 @@ _AS_FACTORS = (
 _SETS_AS_CLUSTERS = (
     "cannot be combined with {second}. Leave it out. For robust errors, pass the sets as cluster=."
 )
-_CANNOT_CONDITION = (
-    "cannot condition on {second}. Use gb.fit with no hidden=, and ns(x, df) for a curve."
-)
 _ONE_EFFECT = "quadrature= needs one random effect, such as (1 | g), and no smooths."
 _OWN_START = "A fit with smooths or groupings finds its own start. Leave start_params= out."
 
@@ -131,11 +132,9 @@ CONFLICTS: tuple[Conflict, ...] = (
         Feature.SEVERAL_CLUSTERINGS,
     ),
     # Paths
-    _never(Feature.ELASTIC_NET, Feature.MATCHED_SETS, f"A path {_CANNOT_CONDITION}", FormulaError),
     *_without_penalised_terms(Feature.ELASTIC_NET, "A path"),
     *_of_classes_and_parts(Feature.ELASTIC_NET, "A path"),
     # Networks
-    _never(Feature.NETWORK, Feature.MATCHED_SETS, f"A network {_CANNOT_CONDITION}", FormulaError),
     _never(
         Feature.NETWORK,
         Feature.SMOOTHS,
@@ -143,6 +142,14 @@ CONFLICTS: tuple[Conflict, ...] = (
         "variables alone.",
         FormulaError,
     ),
+    _never(
+        Feature.RANDOM_EFFECTS,
+        Feature.MATCHED_SETS,
+        "A network is trained on the random effects that each row's neighbours imply, which needs "
+        "independent rows, and those of {second} are not. Leave out {first}, or use s(x) in place "
+        "of hidden=.",
+        FormulaError,
+    )._replace(only_with=Feature.NETWORK),
     *_of_classes_and_parts(Feature.NETWORK, "A network"),
     _never(
         Feature.NO_DIRECT_PATH,
@@ -160,7 +167,12 @@ CONFLICTS: tuple[Conflict, ...] = (
         "A network does not offer {second}. Pass 'HC0' or 'HC1', or call .bootstrap() on the fit.",
     ),
     # The classic models
-    _never(Feature.CLASSIC, Feature.MATCHED_SETS, f"This model {_CANNOT_CONDITION}", FormulaError),
+    _never(
+        Feature.CLASSIC,
+        Feature.MATCHED_SETS,
+        "This model cannot condition on {second}. Use gb.fit.",
+        FormulaError,
+    ),
     *_without_penalised_terms(Feature.CLASSIC, "This model"),
     # Standard errors
     _needs(

@@ -203,7 +203,7 @@ def test_a_curve_beside_random_effects_keeps_its_shape(response, family):
 def test_a_shaped_curve_and_its_variances_maximise_the_restricted_likelihood():
     """At the fit's smoothing parameter, by dense algebra and a general optimiser."""
     fit = gaussian("real ~ x + s(z, shape='decreasing') + (1 | k)", SPARSE)
-    estimate = fit._estimate
+    estimate = fit._main.linear_estimate
     terms = Terms.of(fit._spec)
     columns = fit._rows().frame.design.to_dense()
     x, z = np.hsplit(columns, [terms.n_fixed])

@@ -121,7 +121,6 @@ def test_separation_is_named():
     [
         (FULL, {"family": "poisson"}, "absorb="),
         (FULL, {"link": "probit"}, "absorb="),
-        (FULL, {"hidden": 2}, "cannot condition"),
         (FULL, {"weights": "o"}, "weights="),
         (FULL, {"firth": True}, "firth"),
         (FULL, {"cov_type": "HC1"}, "cluster="),
@@ -129,7 +128,6 @@ def test_separation_is_named():
         (FULL, {"absorb": "g"}, "absorb="),
         (FULL, {"data": dd.from_pandas(DATA, 2)}, "memory|compute"),
         ("o ~ x + strata(set)", {}, "two values"),
-        ("y ~ s(x) + strata(set)", {}, "ns\\(x, df\\)"),
         ("y ~ x * strata(set)", {}, "term of its own"),
         ("y ~ x + strata(set + 1)", {}, "names of columns"),
         ("y ~ strata(set)", {}, "nothing to estimate"),
@@ -147,5 +145,3 @@ def test_risks_are_refused(fit):
             ask()
     with pytest.raises(ValueError, match=r"strata\(set\)"):
         gb.compare({"a": fit, "b": fit})
-    with pytest.raises(ValueError, match="cannot condition"):
-        gb.fit_path(FULL, DATA)

@@ -1,11 +1,12 @@
 """The random effects as a predictor that is fitted beside them, such as a network, should see them.
 
-Row i has the score sᵢ and the weight wᵢ, and its effects zᵢᵀu have the conditional variance hᵢ. One
-step of Newton's method without that observation moves them to
+Row i has the score sᵢ and the curvature Wᵢ, and its effects Zᵢu have the conditional covariance Hᵢ.
+Each has an entry for each of the K linear predictors with effects: one, unless the response is
+multinomial. One step of Newton's method without that observation moves the effects to
 
-    zᵢᵀu - hᵢsᵢ / (1 - hᵢwᵢ),
+    Zᵢu - (I - HᵢWᵢ)⁻¹Hᵢsᵢ,
 
-and their error leaves the row a share 1 - hᵢwᵢ of its information.
+and their error leaves the row a share 1 - tr(HᵢWᵢ) / K of its information.
 
 Reference: Rad and Maleki (2020), A scalable estimate of the out-of-sample prediction error via
 approximate leave-one-out cross-validation.
@@ -32,35 +33,46 @@ _LEAST_SHARE = 0.02
 class LeftOut(NamedTuple):
     """Each row's `effects` as the other observations give them, so that they hide none of its own.
 
-    Their error leaves a row only a share of its information, which is given in all as `weights`.
+    They have a column for each of the linear `predictors` that has effects. Their error leaves a
+    row only a share of its information, which is given in all, for each column, as `weights`.
     """
 
+    predictors: list[int]
     effects: Floats
     shares: Floats
     weights: Floats
 
     @classmethod
     def of(cls, search: LaplaceSearch, n_rows: int) -> "LeftOut":
-        """Return them for the first linear predictor."""
         modes = search.modes
         rows = modes.problem.rows
         predictor = modes.predictor
         factor = modes.information.effects
         assert isinstance(factor, CrossedFactor)
         terms = _expected_terms(modes, rows.weights)
-        first = slice(rows.n_rows)
         groups = predictor.design.groups
-        variances = np.einsum("ij,ij->i", factor.row_products(), predictor.loaded_values)[first]
-        variances /= rows.frequencies_or_ones()
-        weights = terms.curvature.by_row().entry(groups.predictors[0], groups.predictors[0])
-        shares = np.maximum(1 - variances * weights, _LEAST_SHARE)
-        effects = (groups.matrix @ predictor.loaded(modes.effects))[first]
+        predictors = groups.predictors
+        stacked = len(predictors), rows.n_rows, -1
+        products = factor.row_products().reshape(stacked)
+        covariances = np.einsum("jis,kis->ijk", products, predictor.loaded_values.reshape(stacked))
+        covariances /= rows.frequencies_or_ones()[:, None, None]
+        by_row = terms.curvature.by_row()
+        curvatures = np.array([[by_row.entry(j, k) for k in predictors] for j in predictors]).T
+        leverages = _capped(covariances @ curvatures)
+        shares = 1 - np.einsum("ijj->i", leverages) / len(predictors)
+        scores = groups.stacked(terms.score).reshape(len(predictors), -1).T
+        steps = np.linalg.solve(
+            np.eye(len(predictors)) - leverages, covariances @ scores[..., None]
+        )
+        effects = (groups.matrix @ predictor.loaded(modes.effects)).reshape(len(predictors), -1).T
 
-        left_out = cls(np.zeros(n_rows), np.ones(n_rows), np.zeros(n_rows))  # as if fitted exactly
+        # Rows that the search did not use are fitted exactly.
+        size = n_rows, len(predictors)
+        left_out = cls(predictors, np.zeros(size), np.ones(n_rows), np.zeros(size))
         used = slice(None) if search.used is None else search.used
-        left_out.effects[used] = effects - variances * groups.stacked(terms.score)[first] / shares
+        left_out.effects[used] = effects - steps[..., 0]
         left_out.shares[used] = shares
-        left_out.weights[used] = weights * shares
+        left_out.weights[used] = np.einsum("ijj->ij", curvatures) * shares[:, None]
         return left_out
 
 
@@ -106,6 +118,15 @@ class GivenEffects(NamedTuple):
             core=block_diag(whole.low_rank.core, -given),
         )
         return replace(whole, low_rank=low_rank)
+
+
+def _capped(leverages: Floats) -> Floats:
+    """Scale down each HᵢWᵢ that would leave less than the least share, in some direction."""
+    most = 1 - _LEAST_SHARE
+    suspects = np.flatnonzero(np.einsum("ijj->i", leverages) > most)
+    largest = np.linalg.eigvals(leverages[suspects]).real.max(axis=1)
+    leverages[suspects] *= np.minimum(most / largest, 1)[:, None, None]
+    return leverages
 
 
 def _expected_terms(modes: Modes, weights: Floats | None) -> RowTerms[JointCurvature]:

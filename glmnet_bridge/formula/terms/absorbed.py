@@ -47,7 +47,7 @@ def with_strata(plan: Plan) -> Plan:
     name, terms = " + ".join(found), tuple(t for t in plan.terms if found.keys().isdisjoint(t))
     if len(terms) + len(found) != len(plan.terms) or not all((k,) in plan.terms for k in found):
         raise FormulaError(f"{name} must be a term of its own, in the main formula.")
-    if not (any(terms) or plan.smooths):
+    if not (any(terms) or plan.smooths or plan.random):
         raise FormulaError(f"{name} leaves nothing to estimate. Add a term.")
     groups = tuple(dict.fromkeys(column for columns in found.values() for column in columns))
     factors = tuple(each for each in plan.factors if each.name not in found)
@@ -74,12 +74,6 @@ def with_absorbed(plan: Plan, calls: tuple[RandomCall, ...]) -> Plan:
     own = calls[0].name if calls[0].conditional else "absorb="
     if matched := [call.name for call in plan.random if call.conditional]:
         raise FormulaError(f"{matched[0]} cannot be combined with absorb=. Write those as factors.")
-    others = [call.name for call in plan.smooths] + [call.name for call in plan.random]
-    if others and calls[0].conditional:
-        raise FormulaError(
-            f"{own} cannot be combined with {others[0]}. Write the groupings in the "
-            "formula, as factors or as random effects, or use ns(x, df) for a curve."
-        )
     names = dict.fromkeys(name for call in calls for name in call.groups)
     for name in names.keys() & columns_of(plan.response):
         raise FormulaError(f"The response {name!r} is also in {own}.")

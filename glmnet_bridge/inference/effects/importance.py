@@ -14,6 +14,8 @@ from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.inference.effects.marginal import Margins
 from glmnet_bridge.inference.effects.surface import Surface
 from glmnet_bridge.likelihoods.base import Curvature
+from glmnet_bridge.likelihoods.matched import MatchedSets
+from glmnet_bridge.linalg.observations import first_rows
 
 _ROWS_TO_SHUFFLE, _MOST_SHUFFLES = 10_000, 10
 _AFFORDABLE, _FEWEST_ROWS = 2e8, 2_000  # entries of the design, over all of the effects
@@ -81,17 +83,21 @@ def _affordable_rows(frame: ModelFrame, repeats: int) -> ModelFrame:
     most = max(int(_AFFORDABLE / (repeats * len(frame.spec.column_names) ** 2)), _FEWEST_ROWS)
     if n_rows <= most:
         return frame
-    return frame.take(np.sort(np.random.default_rng(0).choice(n_rows, most, replace=False)))
+    chosen = np.sort(np.random.default_rng(0).choice(n_rows, most, replace=False))
+    if frame.sets is not None:  # those that start at a chosen row, whole
+        chosen = np.flatnonzero(np.isin(first_rows(frame.sets), chosen))
+    return frame.take(chosen)
 
 
 def _shuffler(frame: ModelFrame, surface: Surface) -> Callable[[str], float]:
     """Return a function of a variable: the rise in mean deviance when its values are shuffled."""
     part, observed = frame.observations, Scenario.of(frame)
     counts = part.frequencies_or_ones()
+    likelihood = surface.family.joint_likelihood if surface.relative is None else MatchedSets()
 
     def mean_deviance(rows: Scenario) -> float:
         eta = surface.predictor.linear_predictor(rows.design(), part.offset)
-        total = surface.family.row_terms(part.y, eta, part.weights, Curvature.NONE).deviance.sum()
+        total = likelihood.evaluate(eta, part.response, Curvature.NONE).deviance.sum()
         return math.inf if math.isnan(total) else total / counts.sum()
 
     def rise(name: str) -> float:
@@ -102,6 +108,10 @@ def _shuffler(frame: ModelFrame, surface: Surface) -> Callable[[str], float]:
             else rng.choice(part.n_rows, part.n_rows, p=shares)
             for _ in range(min(math.ceil(_ROWS_TO_SHUFFLE / part.n_rows), _MOST_SHUFFLES))
         ]
+        if surface.relative is not None and name in surface.relative.matched:
+            # A set's rows all take one value, so that it stays a property of the set.
+            assert part.sets is not None
+            orders = [order[first_rows(part.sets)] for order in orders]
         return float(np.mean([mean_deviance(observed.shuffled(name, o)) for o in orders])) - fitted
 
     fitted = mean_deviance(observed)

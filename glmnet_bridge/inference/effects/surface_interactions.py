@@ -46,6 +46,8 @@ class Decomposition:
     def pairs(self) -> pd.Series:
         leading = set(self.variables().index[:MOST_VARIABLES])
         pairs = list(itertools.combinations([name for name in self._alone if name in leading], 2))
+        if (relative := self._surface.relative) is not None:  # which says nothing of such pairs
+            pairs = [pair for pair in pairs if not set(pair) <= set(relative.matched)]
         bins, shares = {name: _binned(self._rows, name) for name in leading}, []
         for a, b in pairs:
             second = self._fitted - self._alone[a] - self._alone[b] + self._swapped([a, b])

@@ -17,14 +17,15 @@ from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.estimate import Estimate
+from glmnet_bridge.fitting.matched import fitted_frame
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.inference.covariance import robust
 from glmnet_bridge.inference.goodness import pearson_chi2
 from glmnet_bridge.inference.tests.hypotheses import JointTest
 from glmnet_bridge.inference.tests.score import NullFit, score_tests
-from glmnet_bridge.likelihoods.curvature import as_matrices
 from glmnet_bridge.linalg.blocks import CodedBlock, DenseColumn
+from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.solvers.objective import Status
 
@@ -41,6 +42,7 @@ class PairColumns:
     """The columns that stand for each pair's interaction, on the rows of a fit."""
 
     def __init__(self, fit: NullFit, frame: ModelFrame) -> None:
+        frame = fitted_frame(frame)
         information = _information(fit, frame)
         budget = information.sum() / _INFORMATION_FOR_EACH
         if robust.is_clustered(fit.cov_type):
@@ -86,9 +88,9 @@ def _information(fit: NullFit, frame: ModelFrame) -> Floats:
         with np.errstate(all="ignore"):
             worth = np.nan_to_num(nearest**2 / family.variance(mean) / dispersion)
         return np.minimum(worth * part.weights_or_ones(), counts * (1 + 99 * (dispersion == 1)))
-    if family.outcome_labels is None:
+    if family.outcome_labels is None and not family.joint_likelihood.is_relative:
         return counts
-    curvature = as_matrices(family.row_terms(part.y, eta, part.weights).curvature)
+    curvature = family.joint_likelihood.evaluate(eta, part.response).curvature.by_row()
     entered = range(1 if fit.estimate.linear.parted else len(family.predictors))
     return min((curvature.entry(k, k) for k in entered), key=np.sum)
 
@@ -185,4 +187,16 @@ def _test_batch(fit: NullFit, batch: list[_Product]) -> list[JointTest]:
     blocks = [
         block for each, first in zip(batch, firsts, strict=False) for block in each.blocks(first)
     ]
+    if fit.family.joint_likelihood.is_relative:
+        blocks = _within_sets(fit, blocks, sum(widths))
     return score_tests(fit, lambda design: blocks, widths)
+
+
+def _within_sets(
+    fit: NullFit, blocks: list[DenseColumn | CodedBlock], width: int
+) -> list[DenseColumn | CodedBlock]:
+    """Keep only what varies within sets, so that a product which does not is exactly zero."""
+    rows = cast(Observations, fit.data)
+    design = Design(rows.n_rows, 0, [], []).beside(blocks, width)
+    within = fit.family.joint_likelihood.identifiable(replace(rows, design=design)).design
+    return [*within.dense, *within.coded]

@@ -120,7 +120,7 @@ def _meat(fit: NullFit, rows: Dataset, size: int) -> robust.Sandwich:
 
 def _scores(part: Observations, family: Family) -> robust.Scores:
     assert part.offset is not None
-    score = family.row_terms(part.y, part.offset, part.weights, Curvature.NONE).score
+    score = family.joint_likelihood.unit_scores(part.offset, part.response).scores
     return robust.Scores(part.design, np.atleast_2d(score.T)[family.free_predictors])
 
 

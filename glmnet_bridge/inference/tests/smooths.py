@@ -183,7 +183,7 @@ def finer_basis_pvalues(fit: NullFit, terms: Sequence[SmoothTerm]) -> Floats:
             batches[-1][at] = width
     for batch in filter(None, batches):
         widths, owners = list(batch.values()), [terms[at].call.part for at in batch]
-        blocks_of = partial(_refined_blocks, tuple(batch))
+        blocks_of = partial(_refined_blocks, tuple(terms[at].start for at in batch))
         tests = score_tests(fit, blocks_of, widths, np.repeat(owners, widths))
         pvalues[list(batch)] = [each.pvalue for each in tests]
     return pvalues
@@ -195,8 +195,14 @@ def _refined(block: SplineBlock, first: int) -> SplineBlock:
     return block._replace(bases=bases).as_bsplines(first)
 
 
-def _refined_blocks(chosen: Sequence[int], design: Design) -> list[SplineBlock]:
+def _refined_blocks(starts: Sequence[int], design: Design) -> list[SplineBlock]:
+    """Refine the smooths whose columns begin at `starts`.
+
+    Within matched sets a smooth is the difference of two blocks, which share their columns.
+    """
     blocks: list[SplineBlock] = []
-    for at in chosen:
-        blocks.append(_refined(design.splines[at], sum(each.n_slots for each in blocks)))
+    first = 0
+    for start in starts:
+        blocks += [_refined(each, first) for each in design.splines if each.positions[0] == start]
+        first += blocks[-1].n_slots
     return blocks

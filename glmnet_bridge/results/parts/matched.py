@@ -16,13 +16,14 @@ from glmnet_bridge.formula.terms.layout import RandomTerm
 from glmnet_bridge.formula.terms.unseen import Unseen
 from glmnet_bridge.inference.effects.surface import Relative, Surface
 from glmnet_bridge.likelihoods.matched import Sets
-from glmnet_bridge.linalg.directions import LEAST_SHIFT, displacement
+from glmnet_bridge.linalg.directions import LEAST_SHIFT
 from glmnet_bridge.linalg.observations import first_rows
 from glmnet_bridge.results.caching import once_per_fit
 from glmnet_bridge.results.fitted import FittedModel, Part
 from glmnet_bridge.results.prediction import Which
 from glmnet_bridge.results.summary import Facts
 from glmnet_bridge.storage.schema import INTEGER, TEXT, Many, Schema
+from glmnet_bridge.supported.features import Feature
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,8 +60,10 @@ class MatchedPart(Part):
 
     def amend_surface(self, fit: FittedModel, surface: Surface) -> Surface:
         """Average the log odds. Averaged odds would weight the sets by their unknown constants."""
-        relative = Relative(_unknown_directions(fit), self.matching(fit))
-        return Surface(surface.predictor, Gaussian(), relative=relative)
+        relative = Relative(_unknown_directions(fit, surface), self.matching(fit))
+        return Surface(
+            surface.predictor, Gaussian(), flat_outside=surface.flat_outside, relative=relative
+        )
 
     def predict(
         self,
@@ -105,8 +108,11 @@ def _sets(fit: FittedModel) -> RandomTerm:
     return fit._spec.layout.matched
 
 
-def _unknown_directions(fit: FittedModel) -> Floats:
+def _unknown_directions(fit: FittedModel, surface: Surface) -> Floats:
     """Blend the directions in which the coefficients are aliased or infinite into one probe."""
+    if not fit._has(Feature.COEFFICIENTS):  # a penalty keeps every estimate finite
+        no_direction = np.zeros(len(fit._spec.column_names))
+        return no_direction if surface.alias_probe is None else surface.alias_probe
     estimate = fit._main.linear_estimate
     infinite = estimate.separated
     probe = np.zeros(estimate.basis.n_columns)
@@ -128,7 +134,8 @@ def _chances_of_one_event(fit: FittedModel, new: TableLike, rows: NewRows, eta: 
     is_complete = sets.transform("count") == sets.transform("size")
 
     # The chances are unknown if the rows of a set differ along a direction that was not estimated.
-    shifts = displacement(rows.design, _unknown_directions(fit))
+    assert fit._surface.relative is not None
+    shifts = fit._surface.relative.shifts(rows.design)
     shifts_by_set = pd.Series(rows.in_place(shifts).to_numpy()).groupby(keys)
     is_determined = shifts_by_set.transform("max") - shifts_by_set.transform("min") <= LEAST_SHIFT
     if count := np.count_nonzero(shifts_by_set.max() - shifts_by_set.min() > LEAST_SHIFT):

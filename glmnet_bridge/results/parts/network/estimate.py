@@ -22,6 +22,7 @@ from glmnet_bridge.fitting.shape import has_free_shape, shape_likelihood, with_f
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.inference.covariance.laplace import MOST_PARAMS_FOR_MATRICES, approximate
 from glmnet_bridge.inference.covariance.robust import Sandwich
+from glmnet_bridge.likelihoods.matched import MatchedSets
 from glmnet_bridge.linalg.covariance import Covariance
 from glmnet_bridge.linalg.observations import Dataset
 from glmnet_bridge.linalg.threads import serial_blas
@@ -245,8 +246,16 @@ def _estimate_shape(
     return task, best
 
 
+def _fitted_means(part: ScaledRows, network: Network, family: Family) -> Floats:
+    eta = network.on_rows(part)
+    likelihood = family.joint_likelihood
+    if isinstance(likelihood, MatchedSets):
+        return likelihood.chances(eta, part.response)
+    return family.mean(eta)
+
+
 def _differences(part: ScaledRows, pair: tuple[Network, Network], family: Family) -> Floats:
-    first, second = (np.c_[family.mean(each.on_rows(part))] for each in pair)
+    first, second = (np.c_[_fitted_means(part, each, family)] for each in pair)
     gaps, counts = np.abs(first - second).max(axis=1), part.frequencies_or_ones()
     return np.array([counts @ gaps**2, gaps.max(initial=0)])
 

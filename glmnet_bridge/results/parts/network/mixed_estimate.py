@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.effects import level_codes
 from glmnet_bridge.fitting.ensemble.fit import EnsembleEstimate
 from glmnet_bridge.fitting.estimate import Estimate
@@ -56,12 +57,12 @@ def alternate(training: Training, options: GLMOptions, train: Trainer) -> Altern
         _, search = mixed_model(curved)
     left_out, fixed = LeftOut.of(search, rows.n_rows), fixed_part(rows.design, frame.spec)
     for _ in range(_MOST_ROUNDS):
-        network, before = train(_given_effects(training, left_out)), left_out
+        network, before = train(_given_effects(training, left_out, options.family)), left_out
         eta = network.predictor.linear_predictor(fixed, rows.offset)
         mixed, search = mixed_model(frame, eta)
         dispersion = search.modes.dispersion
         left_out = LeftOut.of(search, rows.n_rows)
-        moved = left_out.weights @ (left_out.effects - before.effects) ** 2
+        moved = np.sum(left_out.weights * (left_out.effects - before.effects) ** 2)
         if moved < _SETTLED * training.counts.nobs * dispersion:
             break
     given = GivenEffects.of(search, mixed.estimate, before)
@@ -95,10 +96,14 @@ def _random_df(groups: Estimate, spec: DesignSpec) -> float:
     return groups.edf - n_fixed * groups.linear.n_sets
 
 
-def _given_effects(training: Training, left_out: LeftOut) -> Training:
+def _given_effects(training: Training, left_out: LeftOut, family: Family) -> Training:
     frame = training.frame
-    offset = np.zeros(len(frame.y)) if frame.offset is None else frame.offset.copy()
-    add_offset(offset.reshape(len(offset), -1), left_out.effects)
+    if family.has_reference_class:  # which has no offset of its own
+        offset = np.zeros((len(frame.y), len(family.predictors)))
+        offset[:, left_out.predictors] = left_out.effects
+    else:
+        offset = np.zeros(len(frame.y)) if frame.offset is None else frame.offset.copy()
+        add_offset(offset.reshape(len(offset), -1), left_out.effects[:, 0])
     frame = replace(
         frame,
         spec=without_groupings(frame.spec),

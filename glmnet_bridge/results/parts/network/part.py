@@ -14,6 +14,7 @@ from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.ensemble.fit import EnsembleEstimate, estimate_ensemble
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.glm import QUIETLY
+from glmnet_bridge.fitting.matched import fitted_family, fitted_observations, fitted_rows
 from glmnet_bridge.fitting.network.options import STOCHASTIC, Options
 from glmnet_bridge.fitting.options import GLMOptions, default_method
 from glmnet_bridge.fitting.training import Training
@@ -67,15 +68,18 @@ def fit_network(
 ) -> Fitted:
     """Train a network, beside any random effects. Without an architecture, train the ensemble."""
 
+    scoring = fitted_family(training.spec, family)
+
     def train(rows: Training) -> tuple[NetworkEstimate | EnsembleEstimate, Family]:
         if architecture is not None:
-            return estimate_network(rows, family, architecture, options)
-        observations = rows.frame.observations
-        return estimate_ensemble(observations, rows.spec, family, options.seed, options.progress)
+            return estimate_network(fitted_rows(rows), scoring, architecture, options)
+        observations = fitted_observations(rows)
+        return estimate_ensemble(observations, rows.spec, scoring, options.seed, options.progress)
 
     if not training.spec.layout.random:
-        estimate, fitted_family = train(training)
-        return Fitted(fitted_family, NetworkPart(estimate, options, family))
+        estimate, with_shape = train(training)
+        shown = family if training.spec.layout.matched else with_shape
+        return Fitted(shown, NetworkPart(estimate, options, family))
     linear_options = glm_options(training.spec, family, options)
     estimate, mixed, shifts = alternate(training, linear_options, lambda rows: train(rows)[0])
     part = NetworkPart(estimate, options, family, GroupEffects(mixed.estimate, shifts))
@@ -215,7 +219,9 @@ class NetworkPart(MainPart):
                 "fit's own errors allow for those."
             )
         options = replace(self.options, progress=progress)
-        replicates = bootstrap_networks(fit._rows(), estimate, fit.family, options, count, seed)
+        rows = fitted_rows(fit._rows())
+        family = fitted_family(fit._spec, fit.family)
+        replicates = bootstrap_networks(rows, estimate, family, options, count, seed)
         return replace(self, estimate=replace(estimate, replicates=replicates))
 
     def choice(self) -> str | None:
@@ -231,6 +237,8 @@ class NetworkPart(MainPart):
         return self.estimate.effective_df
 
     def df_model(self, fit: FittedModel) -> float:
+        if fit._has(Feature.MATCHED_SETS):
+            return self.estimate.effective_df
         has_intercept = fit._spec.intercept is not None or not self.network.architecture.skip
         n_intercepts = len(self.network.gain) if has_intercept else 0
         return self.estimate.effective_df - n_intercepts
@@ -344,7 +352,8 @@ class NetworkPart(MainPart):
         estimates = np.array([row.estimate for row in rows])
         errors = np.array([row.std_error for row in rows])
         table = wald_frame(index, estimates, errors, alpha, fit._inference.default_df)
-        return table.rename_axis(columns="average effect on the mean")
+        scale = "log odds" if fit._has(Feature.MATCHED_SETS) else "mean"
+        return table.rename_axis(columns=f"average effect on the {scale}")
 
     def layout(self, fit: FittedModel) -> Layout:
         return summary.LAYOUT
@@ -370,7 +379,8 @@ class NetworkPart(MainPart):
             "Plain GLM" if self.ensemble else "GLM": self.estimate.glm_deviance,
             "This fit" if self.ensemble else "Network": self.deviance,
         }
-        tables.append(summary.deviance_table(deviances, fit._goodness.kl, family))
+        kl = self.deviance / 2 if fit._has(Feature.MATCHED_SETS) else fit._goodness.kl
+        tables.append(summary.deviance_table(deviances, kl, family))
         critical = critical_value(alpha, fit._inference.default_df)
         outcomes = family.outcome_labels or [fit.event]
         tables += summary.effect_tables(self.variables(fit), fit._spec, outcomes, alpha, critical)
@@ -384,7 +394,9 @@ class NetworkPart(MainPart):
         else:
             notes = [
                 summary.penalty_note(self.single, self.options),
-                *summary.restart_notes(self.single, fit.null_deviance, fit.family),
+                *summary.restart_notes(
+                    self.single, fit.null_deviance, fit._answers("get_prediction()")
+                ),
                 summary.variables_note(self.single, variables.n_rows, n_fitted, bool(self.groups)),
             ]
             if self.single.sandwich is not None:

@@ -13,7 +13,7 @@ from glmnet_bridge.inference.effects.importance import Variables
 from glmnet_bridge.inference.summary import Table, format_number, format_total
 from glmnet_bridge.results.cautions import Caution, aliasing_caution, convergence_caution
 from glmnet_bridge.results.parts.network.estimate import NetworkEstimate
-from glmnet_bridge.results.summary import COVARIANCE, FAMILY, RESPONSE, ROWS, Facts, Layout
+from glmnet_bridge.results.summary import COVARIANCE, FAMILY, RESPONSE, ROWS, SETS, Facts, Layout
 from glmnet_bridge.solvers.objective import Status
 
 LAYOUT = Layout(
@@ -29,7 +29,7 @@ LAYOUT = Layout(
             "Folds",
             "No. Weights",
         ),
-        *("Effective Df", "Df Residuals", "Scale", "Log-Likelihood", *COVARIANCE),
+        *(*SETS, "Effective Df", "Df Residuals", "Scale", "Log-Likelihood", *COVARIANCE),
     ),
 )
 _NOT_AN_INPUT = "is not an input to the network, and its weights are left NaN."
@@ -96,6 +96,7 @@ def effect_tables(
             numbers = value, error, value - critical * error, value + critical * error
             lines.append((label, *map(format_number, numbers), unshown.pop(variable, "")))
         mean = f"the mean of {name}" if outcome is None else f"P({name} = {outcome})"
+        mean = f"the log odds of {name} = {outcome}" if spec.layout.matched else mean
         yield Table(headings, lines, f"Average effects on {mean}")
 
 
@@ -188,7 +189,9 @@ def penalty_note(estimate: NetworkEstimate, options: Options) -> str:
     )
 
 
-def restart_notes(estimate: NetworkEstimate, null_deviance: float, family: Family) -> list[str]:
+def restart_notes(
+    estimate: NetworkEstimate, null_deviance: float, has_intervals: bool
+) -> list[str]:
     deviances, (typical, largest) = estimate.restart_deviances, estimate.restart_spread
     if len(deviances) < 2:
         return []
@@ -203,7 +206,7 @@ def restart_notes(estimate: NetworkEstimate, null_deviance: float, family: Famil
         f"{typical:.2g} (root mean square), and at most by {largest:.2g}. Another seed can move a "
         "prediction as far."
     )
-    if family.has_variance_function:
+    if has_intervals:
         note += " Before relying on one row's, see its interval from .get_prediction()."
     return [note]
 
