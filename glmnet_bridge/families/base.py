@@ -26,7 +26,7 @@ from numpy.typing import ArrayLike
 from glmnet_bridge._core import native
 from glmnet_bridge._typing import Array, Floats, Indices, Mask
 from glmnet_bridge.families.algebra import Algebra, Expression
-from glmnet_bridge.families.capabilities import Capabilities
+from glmnet_bridge.families.capabilities import Capabilities, ResponseKind
 from glmnet_bridge.families.links import Link
 from glmnet_bridge.families.shape import ShapeParameter
 from glmnet_bridge.families.wording import Wording
@@ -35,7 +35,6 @@ from glmnet_bridge.likelihoods.curvature import DenseCurvature, RowCurvature
 from glmnet_bridge.likelihoods.independent import IndependentRows
 from glmnet_bridge.linalg.observations import Observations
 
-ResponseKind = Literal["numeric", "binomial", "classes"]
 _STEP = 1e-6  # of a central difference, relative to the linear predictor
 
 

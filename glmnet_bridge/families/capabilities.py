@@ -1,15 +1,17 @@
 """What a family can do, as plain facts. Code outside this folder asks these, never for its type."""
 
 import math
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
 from glmnet_bridge._typing import Array, Floats
-from glmnet_bridge.families.links import Link
+from glmnet_bridge.families.links import PROBABILITY_LINKS, Link
 
 #: The variance of the noise that, added to η and cut at a threshold, gives each link.
 _LATENT_VARIANCES = {"logit": math.pi**2 / 3, "probit": 1.0, "cloglog": math.pi**2 / 6}
+
+ResponseKind = Literal["numeric", "binomial", "classes"]
 
 #: When glmnet ends a path, by the gain in the share of deviance explained: in one step, in one
 #: step relative to that share, or in four steps relative to it.
@@ -21,6 +23,7 @@ class Capabilities:
 
     link: Link
     estimates_scale: bool
+    response_kind: ClassVar[ResponseKind]
 
     # The response
 
@@ -72,6 +75,16 @@ class Capabilities:
     def has_residual_variance(self) -> bool:
         """Whether a variance is estimated that a random effect for each row would duplicate."""
         return self.estimates_scale
+
+    @property
+    def has_incidental_bias(self) -> bool:
+        """Whether the response is a class, whose coefficients many absorbed effects would bias.
+
+        Under the log and identity links, a binomial's have no bias of the first order.
+        """
+        if self.response_kind == "numeric":
+            return False
+        return self.link.name in PROBABILITY_LINKS or self.has_reference_class
 
     @property
     def has_firth_correction(self) -> bool:

@@ -8,6 +8,8 @@ through the family and its likelihood. A fit has up to two stages:
 2. One search over smoothing parameters, variances and the shape parameter (`marginal/search.py`),
    each step of which fits the coefficients at given penalties.
 
+The bias that absorbed effects cause is then corrected, in families where they cause any.
+
 Both run Newton's method on a `Deviance`. The terms' structure decides how its information is
 solved:
 
@@ -25,6 +27,7 @@ from dataclasses import dataclass, replace
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Family
+from glmnet_bridge.fitting.absorbed.conclusion import Absorption, conclude_absorbed
 from glmnet_bridge.fitting.absorbed.fit import fit_absorbed
 from glmnet_bridge.fitting.estimate import Estimate, Variances
 from glmnet_bridge.fitting.glm import deviance_of, estimate_glm
@@ -54,14 +57,14 @@ class LinearFit:
         The family, with any shape parameter filled in.
     variances : Variances or None
         Set if the model has random effects.
-    rank_is_exact : bool
-        False if the absorbed effects' degrees of freedom may be overcounted.
+    absorption : Absorption or None
+        Set if the model has absorbed effects.
     """
 
     estimate: Estimate
     family: Family
     variances: Variances | None = None
-    rank_is_exact: bool = True
+    absorption: Absorption | None = None
 
 
 def fit_linear(training: Training, options: GLMOptions, start: Floats | None = None) -> LinearFit:
@@ -120,8 +123,9 @@ def _maximum_likelihood(
         return LinearFit(estimate, family)
     assert isinstance(data, Observations)
     with serial_blas:
-        fit = fit_absorbed(data, terms, family, options.control)
-    return LinearFit(fit.estimate, fit.family, rank_is_exact=fit.rank_is_exact)
+        fit = fit_absorbed(data, terms, family, options.control, options.bias_correction)
+        estimate, absorption = conclude_absorbed(data, fit, fit.estimate, fit.family, options)
+    return LinearFit(estimate, fit.family, absorption=absorption)
 
 
 def _penalised(
@@ -132,8 +136,11 @@ def _penalised(
         estimate = replace(estimate, deviance=data.total(deviance_of, family, estimate))
     refuse_far_values(terms.smooths, estimate.status, options.control)
     _refuse_exact_curves(terms, family, estimate)
-    rank_is_exact = base.absorbed is None or base.absorbed.rank_is_exact
-    return LinearFit(estimate, family, variances, rank_is_exact)
+    if base.absorbed is None:
+        return LinearFit(estimate, family, variances)
+    assert isinstance(data, Observations)
+    estimate, absorption = conclude_absorbed(data, base.absorbed, estimate, family, options)
+    return LinearFit(estimate, family, variances, absorption)
 
 
 def _refuse_exact_curves(terms: Terms, family: Family, estimate: Estimate) -> None:

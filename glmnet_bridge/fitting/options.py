@@ -18,6 +18,7 @@ class GLMOptions:
     reml: bool = False
     quadrature: int = 1
     use_t: bool | None = None
+    bias_correction: bool = False
 
 
 def default_method(family: Family) -> str:

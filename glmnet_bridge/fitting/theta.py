@@ -7,7 +7,12 @@ With ψ the digamma function, a count y has the score
 Its terms cancel as θ grows, so it is summed as two parts that do not. One depends only on y, and is
 found once for each distinct count. Newton's method runs in log θ, from the estimate by moments.
 
-Reference: Lawless (1987), Negative binomial and mixed Poisson regression.
+Many fitted effects take up some of the variation, so that θ comes out too large. The adjusted
+profile likelihood subtracts half the log-determinant of their information. With h a row's leverage
+on them, that adds -½ h μ / (θ (θ + μ)) to its score.
+
+References: Lawless (1987), Negative binomial and mixed Poisson regression. Cox and Reid (1987),
+Parameter orthogonality and approximate conditional inference.
 """
 
 import math
@@ -44,24 +49,29 @@ class ThetaLikelihood:
         self._weights = np.concatenate(weights)
 
     def maximise(
-        self, coefs: Floats, start: Family, predictor: AnyLinearPredictor | None = None
+        self,
+        coefs: Floats,
+        start: Family,
+        predictor: AnyLinearPredictor | None = None,
+        leverages: Floats | None = None,
     ) -> tuple[Family, float]:
         """Return the family and θ's standard error. Without overdispersion θ is infinite.
 
-        The means are those of `predictor`, or else of the rows' own design, at `coefs`.
+        The means are those of `predictor`, or else of the rows' own design, at `coefs`. The
+        `leverages` of rows in memory give the adjusted likelihood.
         """
         shape = start.shape_parameter
         assert shape is not None
         rows = self._data.apply(_with_means, self._link, predictor or LinearPredictor(), coefs)
-        theta, error = self._maximise(rows, shape.value)
+        theta, error = self._maximise(rows, shape.value, leverages)
         return shape.at(theta), error
 
-    def _maximise(self, rows: Dataset, start: float) -> tuple[float, float]:
-        excess_variance, squared_means, means = rows.total(_moments)
+    def _maximise(self, rows: Dataset, start: float, leverages: Floats | None) -> tuple[float, float]:
+        excess_variance, squared_means, means = rows.total(_moments, leverages)
         if excess_variance <= 0 and start == math.inf:
             return math.inf, math.nan
         largest = _LARGEST * max(1.0, squared_means / means)
-        score = _ThetaScore(rows, self._counts, self._weights, math.log(largest))
+        score = _ThetaScore(rows, self._counts, self._weights, leverages, math.log(largest))
         first = np.log([squared_means / excess_variance if start == math.inf else start])
         solution = Scoring(score, first, _TOL, 200).descend()
         if solution.params[0] > score.largest:
@@ -77,6 +87,7 @@ class _ThetaScore:
     rows: Dataset
     counts: Floats
     weights: Floats
+    leverages: Floats | None
     largest: float
     curvature: float = math.nan  # in θ itself
 
@@ -85,7 +96,8 @@ class _ThetaScore:
         if params[0] <= self.largest:
             theta = np.exp(params)
             of_counts = digamma_excess(self.counts + theta) - digamma_excess(theta)
-            slope, second = of_counts @ self.weights + self.rows.total(_mean_terms, theta[0])
+            of_means = self.rows.total(_mean_terms, theta[0], self.leverages)
+            slope, second = of_counts @ self.weights + of_means
             self.curvature = -second
             step = slope / (theta[0] * -second) if second < 0 else math.copysign(1.0, slope)
         score = np.clip([step], -_LONGEST_STEP, _LONGEST_STEP)
@@ -103,13 +115,15 @@ def _with_means(
     return Observations(part.design, part.y, part.weights, means)
 
 
-def _moments(part: Observations) -> Floats:
-    """Return the weighted sums of (y - μ)² - y, of μ² and of μ."""
+def _moments(part: Observations, leverages: Floats | None) -> Floats:
+    """Return the weighted sums of (y - μ)² - y, with hμ added for a leverage h, of μ² and of μ."""
     mean = part.offset
     assert mean is not None
     weights = part.weights_or_ones()
-    excess = (part.y - mean) ** 2 - part.y
-    return np.array([weights.dot(excess), weights.dot(mean**2), weights.dot(mean)])
+    excess = weights.dot((part.y - mean) ** 2 - part.y)
+    if leverages is not None:
+        excess += leverages.dot(mean)
+    return np.array([excess, weights.dot(mean**2), weights.dot(mean)])
 
 
 def _count_table(part: Observations) -> tuple[Floats, Floats]:
@@ -118,8 +132,13 @@ def _count_table(part: Observations) -> tuple[Floats, Floats]:
     return counts, np.bincount(codes, part.weights, len(counts)).astype(np.float64)
 
 
-def _mean_terms(part: Observations, theta: float) -> Floats:
+def _mean_terms(part: Observations, theta: float, leverages: Floats | None) -> Floats:
     """Return the part of the score that depends on the means, and its derivative."""
-    assert part.offset is not None
+    mean = part.offset
+    assert mean is not None
     weights = part.weights_or_ones()
-    return np.array([weights.dot(row) for row in theta_residual_terms(part.y, part.offset, theta)])
+    terms = np.array([weights.dot(row) for row in theta_residual_terms(part.y, mean, theta)])
+    if leverages is not None:
+        adjustments = leverages * mean / (2 * theta * (theta + mean))
+        terms += [-adjustments.sum(), adjustments.dot(1 / theta + 1 / (theta + mean))]
+    return terms

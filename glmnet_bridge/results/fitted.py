@@ -16,6 +16,7 @@ import pandas as pd
 
 from glmnet_bridge._typing import Floats, Mask
 from glmnet_bridge.families import Family
+from glmnet_bridge.fitting.absorbed.conclusion import Absorption
 from glmnet_bridge.fitting.estimate import Estimate, Variances
 from glmnet_bridge.fitting.matched import fitted_family, fitted_observations
 from glmnet_bridge.fitting.null import deviance_of_offset, null_deviance
@@ -57,6 +58,11 @@ class Part:
     def features(self) -> tuple[Feature, ...]:
         """Those of its features that the formula and family do not show."""
         return ()
+
+    @property
+    def lost_df(self) -> float:
+        """The residual degrees of freedom that it leaves with nothing to say of the dispersion."""
+        return 0
 
     def statistics(self, fit: "FittedModel") -> Statistics:
         """Return what a saved file needs from the rows."""
@@ -174,13 +180,13 @@ class Fitted(NamedTuple):
     """What a fitter found, from which results are put together.
 
     `family` has any estimated shape filled in. `variances` are those of any random effects.
-    `rank_is_exact` is false if the number of absorbed effects is only an upper bound.
+    `absorption` is set if the model has absorbed effects.
     """
 
     family: Family
     main: MainPart
     variances: Variances | None = None
-    rank_is_exact: bool = True
+    absorption: Absorption | None = None
 
 
 PartT = TypeVar("PartT", bound=Part)
@@ -375,7 +381,7 @@ class FittedModel(FormulaResults):
     @property
     def _df_rows(self) -> float:
         """The residual degrees of freedom of the rows, whatever design they were drawn by."""
-        return self.nobs - self.edf
+        return self.nobs - self.edf - sum(part.lost_df for part in self._others)
 
     @property
     def _n_intercepts(self) -> int:

@@ -187,8 +187,8 @@ class Results(TermMembers, DiagnosticMembers, GroupMembers, TrainingMembers, Ass
             others.append(SmoothsPart())
         if fitted.variances is not None:
             others.append(RandomEffectsPart(fitted.variances))
-        if spec.layout.absorbed:
-            others.append(AbsorbedPart(fitted.rank_is_exact))
+        if fitted.absorption is not None:
+            others.append(AbsorbedPart(*fitted.absorption))
         if spec.layout.matched:
             others.append(MatchedPart())
         return cls(spec, counts, training, fitted.family, fitted.main, tuple(others))

@@ -53,6 +53,7 @@ OPTIONS = Record(
     reml=FLAG,
     quadrature=INTEGER,
     use_t=Maybe(FLAG),
+    bias_correction=FLAG,
 )
 _SMOOTH_TEST = Record(SmoothTest, edf=NUMBER, df=NUMBER, statistic=NUMBER, pvalue=NUMBER)
 SMOOTH_TESTS = Record(

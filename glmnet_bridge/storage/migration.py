@@ -121,6 +121,7 @@ def format_2_as_3(model: Saved) -> Saved:
         parts["random effects"] = {"variances": model.pop("variances")}
     if "rank_is_exact" in model:
         parts["absorbed effects"] = {"rank_is_exact": model.pop("rank_is_exact")}
+        statistics.pop("n_trials", None)
     if kind == "conditional":
         parts["matched sets"] = {}
     if (distilled := model.pop("distilled", None)) is not None:

@@ -153,8 +153,11 @@ class Restatement:
     taken: Floats
 
     def coefs(self, coefs: Floats) -> Floats:
+        return self.normalised(self._in_own_columns(coefs))
+
+    def normalised(self, coefs: Floats) -> Floats:
+        """Move constants between the groupings and the intercept, in place, as users see them."""
         absorbed = self.absorbed
-        coefs = self._in_own_columns(coefs)
         for places in self.levels:
             coefs[places] = normalised(absorbed.groupings, coefs[places])
         if absorbed.limits is not None:

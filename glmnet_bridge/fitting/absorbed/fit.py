@@ -31,6 +31,7 @@ from glmnet_bridge.fitting.absorbed.levels import (
     connection_probe,
     separate_levels,
 )
+from glmnet_bridge.fitting.absorbed.leverage import CountedGrouping, counted_groupings, leverages
 from glmnet_bridge.fitting.absorbed.regressors import at_limit, unfitted_rows
 from glmnet_bridge.fitting.alternation import alternate_with_shape
 from glmnet_bridge.fitting.effects import Effects, Placement, level_codes
@@ -43,6 +44,8 @@ from glmnet_bridge.fitting.shape import (
     with_first_shape,
 )
 from glmnet_bridge.fitting.terms import Terms
+from glmnet_bridge.fitting.theta import ThetaLikelihood
+from glmnet_bridge.fitting.weights import variance_ratios
 from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.absorption import rank_of
 from glmnet_bridge.linalg.basis import Basis
@@ -189,8 +192,13 @@ class AbsorbedFit(NamedTuple):
         return problem.absorbed.identified(WeightedDesign(design, curvature).weights)
 
 
-def fit_absorbed(rows: Observations, terms: Terms, family: Family, control: Control) -> AbsorbedFit:
-    """Fit the unpenalised columns and the absorbed effects, to their limit if separated."""
+def fit_absorbed(
+    rows: Observations, terms: Terms, family: Family, control: Control, adjusts_shape: bool = False
+) -> AbsorbedFit:
+    """Fit the unpenalised columns and the absorbed effects, to their limit if separated.
+
+    With `adjusts_shape`, the estimate of θ allows for the variation that the effects take up.
+    """
     groupings = [Levels(level_codes(rows.design, t.start), t.n_levels, 1) for t in terms.absorbed]
     columns = range(terms.n_fixed, terms.absorbed[-1].positions.stop)
     separated = separate_levels(rows, family, groupings, columns)
@@ -200,11 +208,10 @@ def fit_absorbed(rows: Observations, terms: Terms, family: Family, control: Cont
             "Every row is in an absorbed group whose responses all lie at one limit, such as all "
             "zeros, so nothing is left to fit. Absorb larger groups."
         )
-    fit = _fit_rows(rows, terms, groupings, separated, family, control)
+    fit = _fit_rows(rows, terms, groupings, separated, family, control, adjusts_shape)
     if (rest := unfitted_rows(rows, fit.family, fit.estimate, remaining)) is not None:
-        again = _fit_rows(
-            rows, terms, groupings, separated._replace(informative=rest), family, control
-        )
+        separated = separated._replace(informative=rest)
+        again = _fit_rows(rows, terms, groupings, separated, family, control, adjusts_shape)
         limit = at_limit(rows, fit.family, fit.estimate, again.estimate, remaining, rest)
         if limit is not None:
             fit = again._replace(estimate=limit)
@@ -220,6 +227,7 @@ def _fit_rows(
     separated: SeparatedLevels,
     family: Family,
     control: Control,
+    adjusts_shape: bool,
 ) -> AbsorbedFit:
     free_shape = has_free_shape(family)
     if free_shape:
@@ -236,7 +244,7 @@ def _fit_rows(
         working_rows = replace(sorted_rows, design=working.design)
         problem = AbsorbedProblem(working_rows, used, columns, absorbed, working, template)
         solver = _Solver(problem, unpenalised, family)
-        solution, fitted, shape_error = solver.solve(start, control, free_shape)
+        solution, fitted, shape_error = solver.solve(start, control, free_shape, adjusts_shape)
         information = problem.exact_information(
             fitted, solver.predictor, solution.params, solver.faint
         )
@@ -272,7 +280,9 @@ def _sorted_rows(
     elif separated.separation is not None and separated.separation.direction.ndim > 1:
         offset = separated.separation.limits(rows.design)
     design = rows.design.select(columns)
-    needed = Observations(design, rows.y, rows.weights, offset, rows.trials, rows.frequencies)
+    needed = Observations(
+        design, rows.y, rows.weights, offset, rows.trials, rows.frequencies, strata=rows.strata
+    )
 
     groupings = [levels._replace(codes=levels.codes[used]) for levels in groupings]
     n_levels = sum(levels.size for levels in groupings)
@@ -412,7 +422,7 @@ class _Solver:
         self.faint = self._all_faint[self._is_chosen]
 
     def solve(
-        self, start: _Start, control: Control, free_shape: bool
+        self, start: _Start, control: Control, free_shape: bool, adjusts_shape: bool
     ) -> tuple[Solution, Family, float | None]:
         """Return the solution, the family with any shape filled in, and that shape's error."""
         family = self._family
@@ -438,10 +448,17 @@ class _Solver:
             return solution, family, None
 
         likelihood = shape_likelihood(self._problem.rows, family)
+
+        def likeliest(fit: Solution, family: Family) -> tuple[Family, float]:
+            if not (adjusts_shape and isinstance(likelihood, ThetaLikelihood)):
+                return likelihood.maximise(fit.params, family, self.predictor)
+            taken_up = self._leverages(fit.params, family)
+            return likelihood.maximise(fit.params, family, self.predictor, taken_up)
+
         alternated = alternate_with_shape(
             solution,
             family,
-            likeliest=lambda fit, family: likelihood.maximise(fit.params, family, self.predictor),
+            likeliest=likeliest,
             refit=lambda fit, family: self._go_on(fit, family, control),
             tol=control.tol,
         )
@@ -488,6 +505,21 @@ class _Solver:
         )
         effects = solution.params[len(chosen) :]
         return AbsorbedFit(estimate, family, problem, coefs, effects, self._all_faint)
+
+    def _leverages(self, params: Floats, family: Family) -> Floats:
+        """Return each row's leverage on the effects. A sampling weight gives its score more noise."""
+        rows = self._problem.rows
+        eta = self.predictor.on_working(rows, params)
+        weights = family.joint_likelihood.evaluate(eta, rows.response).curvature.by_row().entry(0, 0)
+        return leverages(self._groupings, weights) * self._variance_ratios
+
+    @cached_property
+    def _groupings(self) -> list[CountedGrouping]:
+        return counted_groupings(self._problem.absorbed)
+
+    @cached_property
+    def _variance_ratios(self) -> Floats:
+        return variance_ratios(self._problem.rows)
 
     def _is_drifting(self, information: ConjugateInformation, start: _Start) -> bool:
         """Say whether the rows that inform some coefficient have all lost their weight."""

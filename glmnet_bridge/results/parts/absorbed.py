@@ -1,31 +1,61 @@
 """Absorbed fixed effects as a part of a fit. They are fitted, but are not among its `params`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge.errors import DataWarning, listed
+from glmnet_bridge.errors import listed
+from glmnet_bridge.fitting.absorbed.bias import BiasCorrection, scaled_in_coefficients
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula import DesignSpec
-from glmnet_bridge.results.caching import once_per_fit
-from glmnet_bridge.results.cautions import Caution
+from glmnet_bridge.inference.effects.marginal import Margins
 from glmnet_bridge.results.fitted import FittedModel, Part
-from glmnet_bridge.storage.schema import FLAG, NUMBER, Schema
+from glmnet_bridge.storage.schema import ARRAY, FLAG, NUMBER, Maybe, Record, Schema
 
-_FEW_OBSERVATIONS = 20  # to a group, below which a binary model's bias passes about 5%
+_CORRECTION = Record(BiasCorrection, coefs=ARRAY, deviance=NUMBER, share=NUMBER)
 
 
 @dataclass(frozen=True, eq=False)
 class AbsorbedPart(Part):
-    """`rank_is_exact` is false if their degrees of freedom are only an upper bound."""
+    """Its fields are those of `Absorption`."""
 
     rank_is_exact: bool
+    exact_df: float = 0.0
+    correction: BiasCorrection | None = None
 
     key = "absorbed effects"
-    schema: ClassVar[Schema] = {"rank_is_exact": FLAG}
-    statistics_schema: ClassVar[Schema] = {"n_trials": NUMBER}
+    schema: ClassVar[Schema] = {
+        "rank_is_exact": FLAG,
+        "exact_df": NUMBER,
+        "correction": Maybe(_CORRECTION),
+    }
+
+    @property
+    def lost_df(self) -> float:
+        return self.exact_df
+
+    def amend_margins(self, fit: FittedModel, margins: Margins) -> Margins:
+        """Average the predictions of maximum likelihood, if the coefficients are corrected.
+
+        The noise in the absorbed effects flattens an average of probabilities by just as much as it
+        inflates the coefficients, so the two biases cancel (Fernández-Val 2009). From the corrected
+        coefficients, an average effect would be too small by the share s of `bias.py`. Those of
+        maximum likelihood vary 1 / (1 - s) times as much as the corrected ones.
+        """
+        if self.correction is None:
+            return margins
+        estimate = fit._main.linear_estimate
+        likeliest = replace(estimate, linear=replace(estimate.linear, params=self.correction.coefs))
+        inference = margins.inference
+        assert inference.covariance is not None
+        factor = (1 - self.correction.share) ** -2
+        covariance = scaled_in_coefficients(inference.covariance, factor)
+        return margins._replace(
+            surface=margins.surface._replace(predictor=likeliest),
+            inference=replace(inference, covariance=covariance),
+        )
 
     def effects(self, fit: FittedModel) -> dict[str, pd.Series | pd.DataFrame]:
         """Return each grouping's effects by level, with a column for each class if it has many."""
@@ -47,26 +77,6 @@ class AbsorbedPart(Part):
         separation = fit._main.linear_estimate.separation
         return 0 if separation is None else separation.n_rows
 
-    @once_per_fit
-    def n_trials(self, fit: FittedModel) -> float:
-        rows = fit._observations
-        trials = 1 if rows.trials is None else rows.trials
-        return float(np.sum(rows.frequencies_or_ones() * trials))
-
-    def cautions(self, fit: FittedModel) -> list[Caution]:
-        if fit.family.response_kind == "numeric":
-            return []
-        finest = max(fit._spec.layout.absorbed, key=lambda term: term.n_levels)
-        size = self.n_trials(fit) / finest.n_levels
-        if size >= _FEW_OBSERVATIONS:
-            return []
-        message = (
-            f"With only {size:.1f} observations for each level of {finest.call.name!r}, the "
-            f"coefficients are biased away from zero, by roughly {1 / max(size - 1, 1):.0%} "
-            f"(the incidental-parameter problem). Consider (1 | {finest.call.name}) instead."
-        )
-        return [Caution(message, DataWarning)]
-
     def notes(self, fit: FittedModel, exponentiate: bool) -> list[str]:
         terms = fit._spec.layout.absorbed
         estimate = fit._main.linear_estimate
@@ -74,7 +84,15 @@ class AbsorbedPart(Part):
         df = (sum(term.n_levels for term in terms) - estimate.redundant) * estimate.linear.n_sets
         bound = "" if self.rank_is_exact else "at most "
         absorbed = f"Absorbed: {groupings}, which take {bound}{df:,} degrees of freedom."
-        return [absorbed, *self._separation_notes(fit, estimate)]
+        return [absorbed, *self._correction_notes(), *self._separation_notes(fit, estimate)]
+
+    def _correction_notes(self) -> list[str]:
+        if self.correction is None:
+            return []
+        return [
+            f"The coefficients are corrected for the bias that comes of fitting an effect to every "
+            f"{1 / self.correction.share:,.1f} observations."
+        ]
 
     def _separation_notes(self, fit: FittedModel, estimate: Estimate) -> list[str]:
         n_rows = self.n_separated(fit)

@@ -35,7 +35,7 @@ from glmnet_bridge.results.caching import once_per_fit
 from glmnet_bridge.results.cautions import Caution, weight_cautions
 from glmnet_bridge.results.coefficient_tables import coefficient_tables
 from glmnet_bridge.results.fitted import Fitted, FittedModel, MainPart
-from glmnet_bridge.results.parts.absorbed import separated_groupings
+from glmnet_bridge.results.parts.absorbed import AbsorbedPart, separated_groupings
 from glmnet_bridge.results.parts.linear_cautions import (
     drift_cautions,
     estimate_cautions,
@@ -68,7 +68,7 @@ def fit_coefficients(
 ) -> Fitted:
     """Run the linear fitter, and put what it found in the form that results hold."""
     fit = fit_linear(training, options, start)
-    return Fitted(fit.family, LinearPart(fit.estimate, options), fit.variances, fit.rank_is_exact)
+    return Fitted(fit.family, LinearPart(fit.estimate, options), fit.variances, fit.absorption)
 
 
 @dataclass(frozen=True, eq=False)
@@ -285,6 +285,11 @@ class LinearPart(MainPart):
         if self.cov_type == "nonrobust":
             return None
         return linear_sandwich(fit, self.estimate, self.cov_type)
+
+    def margins(self, fit: FittedModel, frame: ModelFrame) -> Margins:
+        margins = super().margins(fit, frame)
+        absorbed = fit._find(AbsorbedPart)
+        return margins if absorbed is None else absorbed.amend_margins(fit, margins)
 
     def linear_variances(self, fit: FittedModel, design: Design) -> Floats:
         """Return the variance of each row's linear predictor."""

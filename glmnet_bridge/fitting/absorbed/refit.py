@@ -1,0 +1,113 @@
+"""The absorbed effects of a finished fit, fitted again as its other coefficients are moved."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.families import Family
+from glmnet_bridge.fitting.absorbed.fit import AbsorbedFit
+from glmnet_bridge.fitting.effects import Placement
+from glmnet_bridge.fitting.estimate import Estimate
+from glmnet_bridge.fitting.objective import with_ridge
+from glmnet_bridge.likelihoods.base import Curvature, JointCurvature, RowTerms
+from glmnet_bridge.linalg.bordered import IterativeSolves
+from glmnet_bridge.linalg.covariance import Covariance
+from glmnet_bridge.linalg.observations import Observations
+from glmnet_bridge.predictors.grouped import GroupedPredictor
+from glmnet_bridge.predictors.joint_design import JointDesign, WeightedDesign
+from glmnet_bridge.solvers import newton
+from glmnet_bridge.solvers.control import Control
+
+_SOLVES = IterativeSolves(step_tol=1e-3, slopes_tol=1e-3)
+_CONTROL = Control(tol=1e-6, progress=False)
+
+
+class EffectsRefit:
+    """The `coefs` of an estimate, whose effects stay at their maximum given the others.
+
+    Attributes
+    ----------
+    eta : array
+        The linear predictors at `coefs`, for the rows of the absorbed problem.
+    is_coefficient : array of bool
+        Marks the `coefs` that can be moved: the finite ones that the effects do not determine.
+    """
+
+    def __init__(
+        self, rows: Observations, fit: AbsorbedFit, estimate: Estimate, family: Family
+    ) -> None:
+        self._problem = problem = fit.problem
+        self._faint = fit.faint
+        self._family = family
+        self._linear = estimate.linear
+        self._design = rows.design.take(problem.used)
+        self.coefs = estimate.coefs
+        offset = None if rows.offset is None else rows.offset[problem.used]
+        self.eta = estimate.linear_predictor(self._design, offset)
+        self._first_deviance = self._terms(Curvature.NONE).deviance.sum()
+
+        effects = problem.absorbed.effects
+        no_columns = problem.fixed.among(np.zeros(problem.fixed.size, bool))
+        self._placement = Placement(estimate, np.empty(0, np.int64), effects)
+        self._of_effects = GroupedPredictor(
+            JointDesign(no_columns, effects.columns), solves=replace(_SOLVES)
+        )
+        self._of_all = GroupedPredictor(
+            JointDesign(problem.fixed, effects.columns), solves=replace(_SOLVES)
+        )
+        is_finite = np.isfinite(estimate.params()).reshape(estimate.linear.n_sets, -1)
+        self.is_coefficient = is_finite[:, estimate.basis.kept].ravel()
+        self.is_coefficient[self._placement.levels] = False
+        if problem.absorbed.intercept is not None:
+            self.is_coefficient[problem.absorbed.intercept] = False
+
+    def move(self, step: Floats) -> None:
+        """Add a step to the coefficients, and fit the effects again."""
+        problem = self._problem
+        predictor = self._of_effects
+        moves = np.zeros(len(self.coefs))
+        moves[self.is_coefficient] = step
+        shift = replace(self._linear, params=moves).linear_predictor(self._design, None)
+
+        # Start from the effects that undo most of the shift, which may be large if X is not centred.
+        curvature = self._terms(Curvature.EXPECTED).curvature
+        information = predictor.information(self._family.joint_likelihood, curvature)
+        information = information.plus_diagonal(problem.absorbed.effects.prior)
+        start = -information.solve_effects(predictor.transpose_times(curvature.times(shift)))
+
+        shifted = replace(problem, rows=replace(problem.rows, offset=self.eta + shift))
+        deviance = shifted.deviance(self._family, predictor)
+        objective = with_ridge(deviance, problem.absorbed.effects.prior)
+        assert predictor.solves is not None
+        predictor.solves.negligible = deviance.dispersion(self._first_deviance) * 1e-16
+        changes = newton.minimise(objective, start, _CONTROL).params
+        self.eta = predictor.on_working(shifted.rows, changes)
+        moves += self._placement.placed(changes)
+        self.coefs = problem.restatement.normalised(self.coefs + moves)
+
+    def pull_back(self, by_row: Floats) -> Floats:
+        """Return the design's transpose times a value for each row's linear predictors."""
+        return self._linear.pull_back(self._design, by_row)
+
+    def weights(self) -> Floats:
+        """Return the working weights of the linear predictors that have effects."""
+        curvature = self._terms(Curvature.EXPECTED).curvature
+        return WeightedDesign(self._of_effects.design, curvature).weights
+
+    def inverse_information(self) -> Covariance:
+        """Return it at `coefs`, for a model without penalties."""
+        problem = replace(self._problem, rows=replace(self._problem.rows, offset=self.eta))
+        no_change = np.zeros(problem.fixed.size + problem.absorbed.effects.size)
+        information = problem.exact_information(self._family, self._of_all, no_change, self._faint)
+        inverse = self._problem.restated(no_change, information)[1]
+        assert self._of_all.solves is not None
+        self._of_all.solves.latest = information.solves.latest  # from which the next one starts
+        return inverse
+
+    def added_deviance(self) -> float:
+        """Return how much the moves have raised the deviance."""
+        return float(self._terms(Curvature.NONE).deviance.sum() - self._first_deviance)
+
+    def _terms(self, kind: Curvature) -> RowTerms[JointCurvature]:
+        return self._family.joint_likelihood.evaluate(self.eta, self._problem.rows.response, kind)
