@@ -66,7 +66,9 @@ class ThetaLikelihood:
         theta, error = self._maximise(rows, shape.value, leverages)
         return shape.at(theta), error
 
-    def _maximise(self, rows: Dataset, start: float, leverages: Floats | None) -> tuple[float, float]:
+    def _maximise(
+        self, rows: Dataset, start: float, leverages: Floats | None
+    ) -> tuple[float, float]:
         excess_variance, squared_means, means = rows.total(_moments, leverages)
         if excess_variance <= 0 and start == math.inf:
             return math.inf, math.nan

@@ -60,21 +60,18 @@ def given_weights(part: Observations) -> Floats:
     return weights if part.trials is None else weights / part.trials
 
 
-def _census(part: Observations) -> Floats:
+def _census(part: Observations) -> _Census:
     weights = given_weights(part)
     repeats = part.frequencies_or_ones()
     responses = part.y if part.trials is None else part.y * part.trials
     is_fractional = _any_fraction(responses)
-    # A part of whole responses may belong to a dataset of rates, so its totals are checked too.
     has_totals = part.trials is None and _are_totals_whole(part.y, weights)
-    return np.array(
-        _Census(
-            nobs=repeats.sum(),
-            weight=repeats @ weights,
-            fractional_weights=_any_fraction(weights),
-            fractional_responses=is_fractional,
-            fractional_totals=is_fractional and not has_totals,
-        )
+    return _Census(
+        nobs=float(repeats.sum()),
+        weight=float(repeats.dot(weights)),
+        fractional_weights=int(_any_fraction(weights)),
+        fractional_responses=int(is_fractional),
+        fractional_totals=int(is_fractional and not has_totals),
     )
 
 

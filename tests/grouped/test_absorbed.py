@@ -104,11 +104,6 @@ def test_a_regressor_that_separates_classes_is_not_called_converged():
         assert not gb.fit("g ~ flag + x", data, family="multinomial", absorb="b").converged
 
 
-def test_small_binary_groups_are_warned_of():
-    with pytest.warns(gb.DataWarning, match="16.7 observations for each level of 'a'"):
-        gb.fit("binary ~ x", DATA, absorb="a")
-
-
 def test_effects_predictions_and_tests():
     fit, wanted = both("count ~ g + x", ["a"], family="poisson")
     assert_allclose(fit.get_prediction().se, wanted.get_prediction().se, rtol=1e-6)

@@ -97,7 +97,8 @@ def correct_bias(
             break
         if last_gap is not None:
             change = gap - last_gap
-            damping = np.clip(-damping * (last_gap @ change) / (change @ change), *_DAMPINGS)
+            secant = -damping * (last_gap @ change) / (change @ change)
+            damping = float(np.clip(secant, *_DAMPINGS))
         refit.move(damping * gap * errors)
         last_gap = gap
     if not np.abs(gap).max() <= _TOL:

@@ -507,10 +507,12 @@ class _Solver:
         return AbsorbedFit(estimate, family, problem, coefs, effects, self._all_faint)
 
     def _leverages(self, params: Floats, family: Family) -> Floats:
-        """Return each row's leverage on the effects. A sampling weight gives its score more noise."""
+        """Return each row's leverage on the effects, times any sampling weight."""
         rows = self._problem.rows
         eta = self.predictor.on_working(rows, params)
-        weights = family.joint_likelihood.evaluate(eta, rows.response).curvature.by_row().entry(0, 0)
+        weights = (
+            family.joint_likelihood.evaluate(eta, rows.response).curvature.by_row().entry(0, 0)
+        )
         return leverages(self._groupings, weights) * self._variance_ratios
 
     @cached_property

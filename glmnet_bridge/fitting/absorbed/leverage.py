@@ -47,7 +47,7 @@ class CountedGrouping:
         information = self.sums(weights)
         if len(information) == 1:
             return np.divide(1, information, np.zeros(information.shape), where=information > 0)
-        return np.linalg.pinv(information.T, _SINGULAR, hermitian=True).T
+        return np.asarray(np.linalg.pinv(information.T, _SINGULAR, hermitian=True).T, np.float64)
 
 
 def counted_groupings(absorbed: AbsorbedLevels) -> list[CountedGrouping]:

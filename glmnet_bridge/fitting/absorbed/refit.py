@@ -70,7 +70,7 @@ class EffectsRefit:
         moves[self.is_coefficient] = step
         shift = replace(self._linear, params=moves).linear_predictor(self._design, None)
 
-        # Start from the effects that undo most of the shift, which may be large if X is not centred.
+        # Start from the effects that undo most of the shift, which is large if X is not centred.
         curvature = self._terms(Curvature.EXPECTED).curvature
         information = predictor.information(self._family.joint_likelihood, curvature)
         information = information.plus_diagonal(problem.absorbed.effects.prior)

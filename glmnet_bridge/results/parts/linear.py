@@ -17,11 +17,12 @@ from glmnet_bridge.fitting.matched import fitted_family
 from glmnet_bridge.fitting.null import null_deviance
 from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.fitting.training import Training
-from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.formula import DesignSpec, ModelFrame
 from glmnet_bridge.inference import goodness
 from glmnet_bridge.inference.coefficients import Coefficients, shown_params
 from glmnet_bridge.inference.covariance.base import Inference
 from glmnet_bridge.inference.covariance.robust import Sandwich
+from glmnet_bridge.inference.effects.marginal import Margins
 from glmnet_bridge.inference.effects.surface import Surface
 from glmnet_bridge.inference.goodness import Goodness
 from glmnet_bridge.inference.prediction import linear_variances
