@@ -99,15 +99,20 @@ class IterativeFactor(ABC):
         codes, n_levels, width = self.pattern.groupings[grouping]
         prior = self._prior[self.pattern.spans[grouping][0]].reshape(n_levels, width)
         if width == 1:
-            sizes = np.bincount(codes, self._weights, n_levels)[:, None] + prior
-            axes = np.ones((n_levels, 1, 1))
+            eigenvalues = np.bincount(codes, self._weights, n_levels)[:, None] + prior
+            eigenvectors = np.ones((n_levels, 1, 1))
         else:
             codes = codes[: self._weights.shape[-1]]
+            # Each level has a small block, with a row and a column for each linear predictor.
             sums = [[np.bincount(codes, entry, n_levels) for entry in row] for row in self._weights]
-            sizes, axes = np.linalg.eigh(np.array(sums).T + prior[:, None] * np.eye(width))
-        is_kept = sizes > _SINGULAR * np.abs(sizes[:, -1:])
-        scales = np.divide(1, np.sqrt(np.abs(sizes)), np.zeros(sizes.shape), where=is_kept)
-        return scales[:, :, None] * axes.transpose(0, 2, 1)
+            eigenvalues, eigenvectors = np.linalg.eigh(
+                np.array(sums).T + prior[:, None] * np.eye(width)
+            )
+        is_kept = eigenvalues > _SINGULAR * np.abs(eigenvalues[:, -1:])
+        scales = np.divide(
+            1, np.sqrt(np.abs(eigenvalues)), np.zeros(eigenvalues.shape), where=is_kept
+        )
+        return scales[:, :, None] * eigenvectors.transpose(0, 2, 1)
 
 
 class AbsorbedFactor(IterativeFactor):
@@ -128,7 +133,7 @@ class AbsorbedFactor(IterativeFactor):
         for slots in pattern.rest.T:
             self._rest_diagonal += np.bincount(slots, weights, pattern.n_rest)
         self._rest_inverse = _reciprocals(self._rest_diagonal)[:, None]
-        self.positive = _is_sound(self._first_inverse) and _is_sound(self._rest_inverse)
+        self.positive = _is_nonnegative(self._first_inverse) and _is_nonnegative(self._rest_inverse)
 
     def approximate(self, rhs: Floats, target: Target, start: Floats | None) -> Approximation:
         n_first = self.pattern.n_first
@@ -177,7 +182,7 @@ class StackedFactor(IterativeFactor):
         super().__init__(pattern, weights, prior)
         self._indicators = indicators
         self._diagonal = indicators.T @ diagonal_weights(weights) + self._prior
-        self.positive = _is_sound(self._diagonal)
+        self.positive = _is_nonnegative(self._diagonal)
         if self.positive:
             others = map(self._inverse_roots, range(1, len(pattern.groupings)))
             roots = np.concatenate([self._first_roots, *others])
@@ -244,5 +249,6 @@ def _reciprocals(values: Array) -> Floats:
     return np.divide(1, values, np.zeros(len(values)), where=values != 0)
 
 
-def _is_sound(diagonal: Floats) -> bool:
+def _is_nonnegative(diagonal: Floats) -> bool:
+    """Say whether every entry is finite and at least zero."""
     return bool(np.isfinite(diagonal).all() and (diagonal >= 0).all())

@@ -1,4 +1,12 @@
-"""The working columns that a fit uses in place of a design's own."""
+"""The change of basis from a design's columns X to the working columns Z = XT of a fit.
+
+Coefficients γ of Z give the same linear predictor as coefficients β = Tγ of X. So
+
+    Cov(β) = T Cov(γ) Tᵀ,    and a contrast Lβ is (LT)γ.
+
+T is never formed. A working column is either xⱼ - shiftⱼ, or Xr for a row r of `recipes`.
+`conditioning` chooses which.
+"""
 
 from dataclasses import dataclass
 
@@ -39,8 +47,8 @@ class Basis:
     def shifted(cls, shift: Floats, intercept: int | None) -> "Basis":
         """Return the basis that keeps every column and subtracts `shift`."""
         width = len(shift)
-        nothing = np.empty(0, dtype=np.int64)
-        return cls(width, np.arange(width), intercept, shift, nothing, np.empty((0, width)))
+        none_replaced = np.empty(0, dtype=np.int64)
+        return cls(width, np.arange(width), intercept, shift, none_replaced, np.empty((0, width)))
 
     def embedded(self, columns: Indices, n_columns: int) -> "Basis":
         """Return the basis of a wider X that has these `columns`. Its others stay as they are."""
@@ -54,13 +62,15 @@ class Basis:
     def among(self, columns: Indices) -> "Basis":
         """Return the basis of some of X's `columns`, whose working columns need no others."""
         kept = np.flatnonzero(np.isin(columns, self.kept))
-        intercept = next(iter(np.flatnonzero(columns == self.intercept).tolist()), None)
+        matches = np.flatnonzero(columns == self.intercept)
+        intercept = int(matches[0]) if len(matches) else None
         replaced = np.flatnonzero(np.isin(columns, self.replaced))
         recipes = self.recipes[np.isin(self.replaced, columns)][:, columns]
         return Basis(len(columns), kept, intercept, self.shift[columns], replaced, recipes)
 
     @property
     def aliased(self) -> Indices:
+        """The columns of X that have no working column."""
         if len(self.kept) == self.n_columns:
             return self.kept[:0]
         return np.setdiff1d(np.arange(self.n_columns), self.kept)

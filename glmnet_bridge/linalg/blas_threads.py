@@ -25,12 +25,16 @@ def _threading_layer(library: LibController) -> str | None:
 @cache
 def _libraries() -> _Libraries:
     loaded = ThreadpoolController()
-    found = _Libraries([], [], loaded.select(user_api=[]).limit())
+    libraries = _Libraries(
+        process_wide=[], per_thread=[], empty_limit=loaded.select(user_api=[]).limit()
+    )
     for library in loaded.select(user_api="blas").lib_controllers:
-        kind = library.internal_api, _threading_layer(library)
-        is_local = kind[0] == "mkl" or kind == ("openblas", "openmp")
-        (found.per_thread if is_local else found.process_wide).append(library)
-    return found
+        api = library.internal_api
+        if api == "mkl" or (api == "openblas" and _threading_layer(library) == "openmp"):
+            libraries.per_thread.append(library)
+        else:
+            libraries.process_wide.append(library)
+    return libraries
 
 
 def _is_threaded_by_default(library: LibController) -> bool:
@@ -84,7 +88,7 @@ class _Hold:
         """Return the limits that others have set, as they would be without this hold."""
         with self.lock:
             threaded = filter(_is_threaded_by_default, self._libraries())
-            return [self._lowered_from.get(each) or each.num_threads for each in threaded]
+            return [self._lowered_from.get(library) or library.num_threads for library in threaded]
 
 
 _process_hold = _Hold(lambda: _libraries().process_wide)

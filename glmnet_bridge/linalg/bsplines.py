@@ -1,4 +1,14 @@
-"""Cubic B-splines that go on as straight lines beyond their knots."""
+"""Cubic B-splines that go on as straight lines beyond their knots.
+
+K knots give K + 2 B-splines, of which four are nonzero at any x. Between knots tⱼ and tⱼ₊₁ each is
+a cubic in u = (x - tⱼ) / (tⱼ₊₁ - tⱼ), by Taylor's expansion about tⱼ:
+
+    B(x) = Σₘ B⁽ᵐ⁾(tⱼ) (tⱼ₊₁ - tⱼ)ᵐ uᵐ / m!,    m = 0, …, 3.
+
+Outside the knots the expansion stops at m = 1.
+
+Reference: de Boor (1978), A Practical Guide to Splines.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +25,7 @@ ORDER = 4  # so many are nonzero at any point
 
 @dataclass(frozen=True, eq=False)
 class BSplines:
-    """Those of some increasing `knots`. They add up to one everywhere."""
+    """The cubic B-splines on some increasing `knots`. They add up to one everywhere."""
 
     knots: Floats
 
@@ -44,7 +54,7 @@ class BSplines:
         return BSpline(self.sequence, np.eye(len(self)), ORDER - 1)(unit_points, derivative)
 
     def refined(self, parts: int) -> BSplines:
-        """Return those with each interval cut into equal parts."""
+        """Return the B-splines whose knots cut each of these intervals into equal `parts`."""
         count = len(self.knots)
         places = np.linspace(0, count - 1, parts * (count - 1) + 1)
         return BSplines(np.unique(np.interp(places, np.arange(count), self.knots)))
@@ -56,14 +66,15 @@ class BSplines:
         It holds an origin and a scale for x, then the nonzero B-splines' coefficients of each
         power, from the cube down.
         """
-        unit = self.unit_knots
-        count = len(self.knots)
-        origin = np.r_[0, np.arange(count)]
-        interval = np.minimum(origin, count - 2)
+        unit_knots = self.unit_knots
+        n_knots = len(self.knots)
+        # The stretch below the first knot is expanded about that knot, as is the one above it.
+        origin = np.r_[0, np.arange(n_knots)]
+        interval = np.minimum(origin, n_knots - 2)
         nonzero = origin[:, None], interval[:, None] + np.arange(ORDER)
-        widths = np.diff(unit)[interval, None]
-        powers = [self.at(unit, m)[nonzero] * widths**m / factorial(m) for m in range(ORDER)]
+        widths = np.diff(unit_knots)[interval, None]
+        powers = [self.at(unit_knots, m)[nonzero] * widths**m / factorial(m) for m in range(ORDER)]
         for curved in powers[2:]:
-            curved[[0, -1]] = 0
+            curved[[0, -1]] = 0  # the two outer stretches are straight
         scales = 1 / np.diff(self.knots)[interval]
         return np.column_stack([self.knots[origin], scales, *powers[::-1]])

@@ -1,4 +1,7 @@
-"""Solves with a dense symmetric matrix."""
+"""The Cholesky factorisation H + δ diag(H) = LLᵀ of a dense symmetric matrix.
+
+The damping δ is zero unless H is not positive definite (Marquardt 1963).
+"""
 
 import numpy as np
 

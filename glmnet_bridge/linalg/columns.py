@@ -1,4 +1,4 @@
-"""One fast look at whole numeric columns."""
+"""Counts the missing and infinite values of numeric columns, in one pass over each."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -20,5 +20,6 @@ class ColumnSummary(NamedTuple):
 
 def summarise(arrays: Sequence[Array]) -> list[ColumnSummary]:
     """Summarise each of some numeric arrays."""
-    each = parallel_map if arrays and len(arrays[0]) >= _WORTH_A_THREAD else map
-    return list(map(ColumnSummary._make, each(native.summarise, arrays)))
+    is_long = bool(arrays) and len(arrays[0]) >= _WORTH_A_THREAD
+    mapper = parallel_map if is_long else map
+    return [ColumnSummary(*summary) for summary in mapper(native.summarise, arrays)]

@@ -1,9 +1,17 @@
 """Finds working columns on which the normal equations keep their digits.
 
-A Gram squares the condition of a design. So a column that is nearly a combination of earlier ones
-is replaced by its residual, which the core forms in twice the working precision, and the Gram is
-taken again. Each round gains several digits. A residual that is only rounding marks an aliased
-column. The levels of a factor that the Gram eliminates count as earlier than all the rest.
+The Gram matrix G = XᵀWX has the square of the design's condition number. Collinearity inflates the
+variance of coefficient j by Gⱼⱼ (G⁻¹)ⱼⱼ, and its rounding error by as much. So a *weak* column, one
+that is nearly a combination of the sound columns E before it, is replaced by its residual
+
+    rⱼ = xⱼ - E (EᵀWE)⁻¹ EᵀWxⱼ,
+
+which the core forms in twice the working precision, and G is taken again. This is Gram-Schmidt with
+reorthogonalisation, and each round gains several digits. A residual that is only rounding marks an
+*aliased* column, and its multiples d of the columns are a *dependency*: Xd = 0. The levels of a
+factor that G eliminates count as earlier than all the other columns.
+
+Reference: Björck (1996), Numerical Methods for Least Squares Problems, chapter 2.
 """
 
 from collections.abc import Callable
@@ -59,20 +67,20 @@ def needs_no_change(basis: Basis, gram: Information) -> bool:
 def condition(basis: Basis, gram_of: GramOf, may_drop: bool = True) -> Conditioned:
     """Improve a merely shifted `basis`. Of columns that are aliased, the later are dropped."""
     gram = gram_of(basis)
-    sizes = _column_sizes(basis, gram)
-    empty = basis.kept[:0]
-    if not may_drop:
-        return Conditioned(*_improve(basis, gram, gram_of, None), sizes, empty)
-    if not isinstance(gram, SchurInformation):
-        return Conditioned(*_improve(basis, gram, gram_of, sizes), sizes, empty)
+    sizes = _column_norms(basis, gram)
+    if not (may_drop and isinstance(gram, SchurInformation)):
+        basis, gram, dependencies = _improve(basis, gram, gram_of, sizes if may_drop else None)
+        return Conditioned(basis, gram, dependencies, sizes, empty=basis.kept[:0])
+
     empty = basis.kept[gram.levels[gram.level_diagonal == 0]]
     basis, gram = _without(basis, gram, np.isin(basis.kept, empty))
     # With the levels first, the wrong columns are dropped, but their dependencies are right.
-    found, found_gram, dependencies = _improve(basis, gram, gram_of, sizes, keep_intercept=False)
-    if len(dependencies) or basis.intercept in found.replaced:
-        basis, gram = _without(basis, gram, np.isin(basis.kept, _last_columns(dependencies, sizes)))
-        found, found_gram, _ = _improve(basis, gram, gram_of, None)
-    return Conditioned(found, found_gram, dependencies, sizes, empty)
+    new_basis, new_gram, dependencies = _improve(basis, gram, gram_of, sizes, keep_intercept=False)
+    if len(dependencies) or basis.intercept in new_basis.replaced:
+        is_aliased = np.isin(basis.kept, _last_columns(dependencies, sizes))
+        basis, gram = _without(basis, gram, is_aliased)
+        new_basis, new_gram, _ = _improve(basis, gram, gram_of, sizes=None)
+    return Conditioned(new_basis, new_gram, dependencies, sizes, empty)
 
 
 def _improve(
@@ -82,12 +90,15 @@ def _improve(
     sizes: Floats | None,
     keep_intercept: bool = True,
 ) -> tuple[Basis, Information, Floats]:
-    """Replace weak columns until there are none. Given `sizes`, drop those that vanish."""
+    """Replace weak columns until there are none. Return the basis, its Gram and the dependencies.
+
+    Aliased columns are dropped only if `sizes`, the norms of X's columns, are given.
+    """
     dependencies = [np.empty((0, basis.n_columns))]
     for _ in range(_MOST_ROUNDS):
-        if sizes is not None and (void := _void_columns(basis, gram, sizes)).any():
-            dependencies.append(_cleaned(_recipes_of(basis, void), sizes))
-            basis, gram = _without(basis, gram, void)
+        if sizes is not None and (is_aliased := _aliased_columns(basis, gram, sizes)).any():
+            dependencies.append(_without_rounding(_recipes_of(basis, is_aliased), sizes))
+            basis, gram = _without(basis, gram, is_aliased)
         if is_well_conditioned(gram, gram.inverse()):
             break
         weak, residuals = _weak_columns(gram, keep_intercept and basis.intercept is not None)
@@ -98,7 +109,11 @@ def _improve(
     return basis, gram, np.concatenate(dependencies)
 
 
-def _column_sizes(basis: Basis, gram: Information) -> Floats:
+def _column_norms(basis: Basis, gram: Information) -> Floats:
+    """Return the weighted norm of each column of X, from the Gram of the shifted columns.
+
+    With z = x - s, xᵀWx = zᵀWz + s (2·1ᵀWz + s·1ᵀW1), and the intercept's row of the Gram is 1ᵀWZ.
+    """
     squares = gram.diagonal()
     shift = basis.shift[basis.kept]
     if basis.intercept is not None and len(squares):
@@ -109,7 +124,8 @@ def _column_sizes(basis: Basis, gram: Information) -> Floats:
     return sizes
 
 
-def _void_columns(basis: Basis, gram: Information, sizes: Floats) -> Mask:
+def _aliased_columns(basis: Basis, gram: Information, sizes: Floats) -> Mask:
+    """Mark the working columns that are no larger than the rounding error of forming them."""
     floors = _ALIASED * sizes
     cancelled = np.abs(basis.recipes) @ sizes
     floors[basis.replaced] = np.maximum(floors[basis.replaced], _ROUNDING * cancelled)
@@ -117,12 +133,13 @@ def _void_columns(basis: Basis, gram: Information, sizes: Floats) -> Mask:
 
 
 def _recipes_of(basis: Basis, chosen: Mask) -> Floats:
+    """Return a row for each chosen working column: the multiples of X's columns that make it."""
     units = np.zeros((len(chosen), chosen.sum()))
     units[chosen, np.arange(chosen.sum())] = 1
     return basis.to_original(units).T
 
 
-def _cleaned(dependencies: Floats, sizes: Floats) -> Floats:
+def _without_rounding(dependencies: Floats, sizes: Floats) -> Floats:
     """Zero the multiples that are only rounding, so that the rest name the columns involved."""
     shares = np.abs(dependencies) * sizes
     rounding = shares < _NEGLIGIBLE * shares.max(axis=1, keepdims=True, initial=0)
@@ -149,15 +166,17 @@ def _last_columns(dependencies: Floats, sizes: Floats) -> Indices:
     return ends
 
 
-def _without(basis: Basis, gram: Information, void: Mask) -> tuple[Basis, Information]:
-    stays = ~np.isin(basis.replaced, basis.kept[void])
-    kept = basis.kept[~void]
+def _without(basis: Basis, gram: Information, is_aliased: Mask) -> tuple[Basis, Information]:
+    """Drop some working columns from a basis and from its Gram."""
+    stays = ~np.isin(basis.replaced, basis.kept[is_aliased])
+    kept = basis.kept[~is_aliased]
     replaced = basis.replaced[stays]
     recipes = basis.recipes[stays]
-    return replace(basis, kept=kept, replaced=replaced, recipes=recipes), gram.among(~void)
+    return replace(basis, kept=kept, replaced=replaced, recipes=recipes), gram.among(~is_aliased)
 
 
 def _replacing(basis: Basis, weak: Indices, recipes: Floats) -> Basis:
+    """Return the basis in which the `weak` columns of X are replaced by these `recipes`."""
     stays = ~np.isin(basis.replaced, weak)
     columns = np.concatenate([basis.replaced[stays], weak])
     order = np.argsort(columns)
@@ -171,27 +190,30 @@ def _weak_columns(gram: Information, keep_first: bool) -> tuple[Indices, Floats]
     squares = gram.diagonal()[reduced.rest]
     present = squares > 0
     scale = 1 / np.sqrt(np.where(present, squares, 1.0))
-    unit = reduced.matrix * scale * scale[:, None]
+    correlation = reduced.matrix * scale * scale[:, None]
     replaceable = present & ~(keep_first & (reduced.rest == 0))
-    weak = replaceable & (_damped_factor(unit).diagonal() ** 2 < _SMALL_PIVOT)
+    # A squared pivot is 1 - R² of a column on the earlier ones.
+    weak = replaceable & (_damped_factor(correlation).diagonal() ** 2 < _SMALL_PIVOT)
     # Pivots can all look safe while the inverse grows.
     if (sound := present & ~weak).any():
-        inverse, _ = dtrtri(_damped_factor(unit[np.ix_(sound, sound)]), lower=1)
+        inverse, _ = dtrtri(_damped_factor(correlation[np.ix_(sound, sound)]), lower=1)
         weak[sound] = replaceable[sound] & ((inverse**2).sum(axis=1) > _MOST_INFLATION / 10)
-    residuals = np.zeros((len(unit), weak.sum()))
+    residuals = np.zeros((len(correlation), weak.sum()))
     if (sound := present & ~weak).any():
-        lower = cholesky(unit[np.ix_(sound, sound)], lower=True)
-        half = solve_triangular(lower, unit[np.ix_(sound, weak)], lower=True)
-        half[np.flatnonzero(sound)[:, None] > np.flatnonzero(weak)] = 0
-        residuals[sound] = -solve_triangular(lower, half, lower=True, trans="T")
+        lower = cholesky(correlation[np.ix_(sound, sound)], lower=True)
+        projections = solve_triangular(lower, correlation[np.ix_(sound, weak)], lower=True)
+        # Regress each weak column only on the sound columns that come before it.
+        projections[np.flatnonzero(sound)[:, None] > np.flatnonzero(weak)] = 0
+        residuals[sound] = -solve_triangular(lower, projections, lower=True, trans="T")
     residuals *= scale[:, None] / scale[weak]
     residuals[weak, np.arange(weak.sum())] = 1
     return reduced.rest[weak], reduced.lift(residuals)
 
 
-def _damped_factor(unit: Floats) -> Floats:
+def _damped_factor(correlation: Floats) -> Floats:
+    """Return the lower Cholesky factor, with the least ridge that lets the factoring succeed."""
     for damping in (1e-12, 1e-9, 1e-6):
-        lower, failed = dpotrf(unit + damping * np.eye(len(unit)), lower=1, clean=1)
+        lower, failed = dpotrf(correlation + damping * np.eye(len(correlation)), lower=1, clean=1)
         if not failed:
             break
     return lower

@@ -1,4 +1,13 @@
-"""The covariance of some coefficients: a matrix, or for a factor of many levels a short recipe."""
+"""The covariance V of some coefficients, as a full matrix or in a factored form.
+
+Beside a factor of many levels V is too large to store. Block inversion of the information (see
+`information`) gives it as
+
+    V = L C Lᵀ + RᵀR,
+
+where the loadings L have few columns, the core C is small and dense, and the sparse root R has
+entries only among the levels.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +38,10 @@ def require_dense(size: int, way_out: str = "") -> None:
 
 
 def valid_variances(variances: Floats) -> Floats:
-    """Take a negative one as zero if it is rounding, or else as NaN, as multiway clusters need."""
+    """Return variances with each negative one set to zero if it is rounding, and otherwise to NaN.
+
+    Multiway clustering subtracts one sandwich from others, and can give a truly negative variance.
+    """
     if not (is_negative := variances < 0).any():
         return variances
     is_rounding = variances > -1e-14 * np.nanmax(np.abs(variances))
@@ -44,7 +56,7 @@ class Covariance(ABC):
 
     @abstractmethod
     def times(self, columns: Floats) -> Floats:
-        """Multiply a vector or a matrix."""
+        """Return V times a vector or a matrix."""
 
     @abstractmethod
     def block(self, columns: Indices) -> Floats:
@@ -58,7 +70,7 @@ class Covariance(ABC):
 
     @abstractmethod
     def plus_outer(self, root: Floats) -> Covariance:
-        """Add ``root @ root.T``."""
+        """Return ``V + root @ root.T``."""
 
     @abstractmethod
     def to_original(self, basis: Basis) -> Covariance:
@@ -81,6 +93,8 @@ class Covariance(ABC):
 
 @dataclass(frozen=True, eq=False)
 class DenseCovariance(Covariance):
+    """A covariance that is stored in full."""
+
     matrix: Floats
 
     def diagonal(self) -> Floats:
@@ -129,11 +143,13 @@ class LowRankCovariance(Covariance):
         return variances
 
     def times(self, columns: Floats) -> Floats:
+        """Return L C Lᵀ x + RᵀR x, multiplying from the right so that V is never formed."""
         product = self.loadings @ (self.core @ (self.loadings.T @ columns))
         product[self.levels] += self.root.T @ (self.root @ columns[self.levels])
         return product
 
     def block(self, columns: Indices) -> Floats:
+        """Return the entries of L C Lᵀ + RᵀR among some of the coefficients."""
         require_dense(len(columns), "Ask about fewer of them, as t_test() and bse do.")
         loadings = self.loadings[columns]
         matrix = loadings @ self.core @ loadings.T
@@ -159,19 +175,25 @@ class LowRankCovariance(Covariance):
         levels = predictor * basis.n_columns + basis.kept[place]
         return replace(self, loadings=basis.to_original(self.loadings), levels=levels)
 
-    def around(self, pulled: Floats, level_root: csr_array) -> LowRankCovariance:
-        """Return this inverse information on both sides of a matrix, as in a sandwich.
+    def around(self, meat_loadings: Floats, level_root: csr_array) -> LowRankCovariance:
+        """Return the sandwich V M V, where V is this inverse information and M is the meat.
 
-        `pulled` is that matrix times the loadings, and `level_root` a root of its block of levels.
+        With D = RᵀR, which must be diagonal,
+
+            V M V = L (C LᵀML C) Lᵀ + L C (DML)ᵀ + (DML) C Lᵀ + D M D,
+
+        which has the same form as V, with the loadings [L  DML]. `meat_loadings` is ML, and
+        `level_root` is a root of M's block among the levels.
         """
-        alone = self.root.diagonal() ** 2
-        mixed = np.zeros_like(pulled)
-        mixed[self.levels] = alone[:, None] * pulled[self.levels]
-        lower = np.tril(self.loadings.T @ pulled)  # whose first column keeps the most digits
+        level_variances = self.root.diagonal() ** 2
+        new_loadings = np.zeros_like(meat_loadings)
+        new_loadings[self.levels] = level_variances[:, None] * meat_loadings[self.levels]
+        # LᵀML is symmetric. The lower triangle's first column keeps the most digits.
+        lower = np.tril(self.loadings.T @ meat_loadings)
         inner = self.core @ (lower + np.tril(lower, -1).T) @ self.core
         core = np.block([[(inner + inner.T) / 2, self.core], [self.core, 0 * inner]])
-        root = level_root.multiply(alone).tocsr()
-        return LowRankCovariance(np.hstack([self.loadings, mixed]), core, self.levels, root)
+        root = level_root.multiply(level_variances).tocsr()
+        return LowRankCovariance(np.hstack([self.loadings, new_loadings]), core, self.levels, root)
 
 
 def sparse_diagonal(values: Floats) -> csr_array:
@@ -182,5 +204,9 @@ def sparse_diagonal(values: Floats) -> csr_array:
 
 def undefined_covariance(size: int) -> Covariance:
     """Return a covariance that is NaN throughout, however many coefficients there are."""
-    no_levels = np.empty(0, np.int64), sparse_diagonal(np.empty(0))
-    return LowRankCovariance(np.full((size, 1), np.nan), np.ones((1, 1)), *no_levels)
+    return LowRankCovariance(
+        loadings=np.full((size, 1), np.nan),
+        core=np.ones((1, 1)),
+        levels=np.empty(0, np.int64),
+        root=sparse_diagonal(np.empty(0)),
+    )

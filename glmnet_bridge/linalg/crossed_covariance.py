@@ -1,4 +1,12 @@
-"""The covariance of fixed and random effects together, kept as the factor that gave it."""
+"""The covariance of fixed and random effects together, kept as the factor that gave it.
+
+Block inversion of the information, first in `bordered` and then in `crossed`, gives
+
+    V = L C Lᵀ + RᵀR + φ S K⁻¹ Sᵀ.
+
+The first two terms are a `LowRankCovariance`. The last comes from the groupings after the first:
+the sparse S is `spread`, the dense K⁻¹ is `inner`, and the dispersion φ is `factor`.
+"""
 
 from __future__ import annotations
 
@@ -35,6 +43,7 @@ class CrossedCovariance(Covariance):
         return self._diagonal
 
     def times(self, columns: Floats) -> Floats:
+        """Return V times a vector or a matrix, without forming V."""
         product = self.low_rank.times(columns)
         levels = self.low_rank.levels
         product[levels] += (
@@ -63,19 +72,17 @@ class CrossedCovariance(Covariance):
 
     def of_rows(self, design: Design) -> Floats:
         """Return the variance of each row of a design times the coefficients."""
-        low = self.low_rank
+        low_rank = self.low_rank
         variances = np.empty(design.n_rows)
         for at in row_chunks(design.n_rows, at_most=_CHUNK_ROWS):
-            count = at.stop - at.start
-            part = design.take(np.arange(at.start, at.stop))
-            rows = GroupSums.of(part, np.ones((1, count)), np.arange(count), count).matrix()
-            loadings = rows @ low.loadings
-            of_levels = rows[:, low.levels]
-            variances[at] = np.einsum("ij,ij->i", loadings @ low.core, loadings)
-            variances[at] += (of_levels @ low.root.T).power(2).sum(axis=1)
-            variances[at] += self.factor * sparse_forms(
-                (of_levels @ self.spread).tocsr(), self.inner
-            )
+            chunk = design.take(np.arange(at.start, at.stop))
+            rows = GroupSums.of_rows(chunk).matrix()
+            loadings = rows @ low_rank.loadings
+            of_levels = rows[:, low_rank.levels]
+            variances[at] = np.einsum("ij,ij->i", loadings @ low_rank.core, loadings)
+            variances[at] += (of_levels @ low_rank.root.T).power(2).sum(axis=1)
+            spread_rows = (of_levels @ self.spread).tocsr()
+            variances[at] += self.factor * sparse_forms(spread_rows, self.inner)
         return variances
 
     @cached_property

@@ -1,4 +1,13 @@
-"""A design matrix that is never formed: dense columns, coded factors and splines, read in place."""
+"""A design matrix X that is never formed: dense columns, coded factors and splines, read in place.
+
+The compiled core knows a matrix U with a column for each *slot*: a numeric column, a cell of a
+factor, or a B-spline. Contrasts and constraints are a sparse map S from coefficients to slots, so
+that X = US (see `slots`). Each product is then one pass over the rows, and a small step outside it:
+
+    Xβ = U(Sβ),    Xᵀv = Sᵀ(Uᵀv),    XᵀWX = Sᵀ(UᵀWU)S,    xᵢᵀVxᵢ = uᵢᵀ(SVSᵀ)uᵢ.
+
+A row of U has one nonzero for each factor, so a pass costs no more for many levels than for few.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -60,9 +69,9 @@ class Design:
         self.splines = splines
         self.rows = rows
         self.basis = basis
-        self._given_columns = n_columns
+        self._n_original_columns = n_columns
         self.owners = owners
-        self._owned: dict[tuple[int, ...], Design] = {}
+        self._designs_by_owner: dict[tuple[int, ...], Design] = {}
         n_derived = 0 if basis is None else len(basis.replaced)
         self.slots = SlotMap.of(n_columns, dense, coded, splines, n_derived)
         shift = np.zeros(len(dense) + n_derived)
@@ -79,14 +88,19 @@ class Design:
             n_rows,
             [column.values for column in dense],
             [(block.codes, block.n_cells, block.multiplier) for block in coded],
-            [(_margins(each), each.codes, each.n_cells, each.multiplier) for each in splines],
+            [
+                (_margins(spline), spline.codes, spline.n_cells, spline.multiplier)
+                for spline in splines
+            ],
             rows,
             shift,
             derived,
         )
         # A chunk must be worth the Gram that it fills and adds.
-        work = 8 + len(dense) + sum(ORDER ** len(each.bases) for each in splines) ** 2 // 8
-        self.chunks = row_chunks(n_rows, at_least=self.native.packed_size // work)
+        work_per_row = (
+            8 + len(dense) + sum(ORDER ** len(spline.bases) for spline in splines) ** 2 // 8
+        )
+        self.chunks = row_chunks(n_rows, at_least=self.native.packed_size // work_per_row)
 
     @classmethod
     def from_array(cls, matrix: Array) -> "Design":
@@ -95,14 +109,29 @@ class Design:
         return cls(len(matrix), len(dense), dense, [])
 
     def __reduce__(self) -> tuple[object, ...]:
-        parts = (self.n_rows, self._given_columns, self.dense, self.coded, self.rows, self.basis)
-        return Design, (*parts, self.splines, self.owners)
+        return Design, (
+            self.n_rows,
+            self._n_original_columns,
+            self.dense,
+            self.coded,
+            self.rows,
+            self.basis,
+            self.splines,
+            self.owners,
+        )
 
     def rebased(self, basis: Basis | None) -> "Design":
         """Return the same rows in the working columns of `basis`."""
-        blocks = (self.dense, self.coded)
-        rest = (self.splines, self.owners)
-        return Design(self.n_rows, self._given_columns, *blocks, self.rows, basis, *rest)
+        return Design(
+            self.n_rows,
+            self._n_original_columns,
+            self.dense,
+            self.coded,
+            rows=self.rows,
+            basis=basis,
+            splines=self.splines,
+            owners=self.owners,
+        )
 
     @property
     def working_owners(self) -> Indices:
@@ -113,13 +142,19 @@ class Design:
     def owned_by(self, *predictors: int) -> "Design":
         """Return the working columns that enter some linear predictors, as a plain design."""
         assert self.owners is not None
-        if predictors not in self._owned:
+        if predictors not in self._designs_by_owner:
             columns = np.flatnonzero(np.isin(self.owners, predictors))
-            own = self.select(columns)
-            basis = self.basis and self.basis.among(columns)
-            blocks = own.dense, own.coded, own.rows, basis, own.splines
-            self._owned[predictors] = Design(self.n_rows, len(columns), *blocks)
-        return self._owned[predictors]
+            selected = self.select(columns)
+            self._designs_by_owner[predictors] = Design(
+                self.n_rows,
+                len(columns),
+                selected.dense,
+                selected.coded,
+                rows=selected.rows,
+                basis=self.basis and self.basis.among(columns),
+                splines=selected.splines,
+            )
+        return self._designs_by_owner[predictors]
 
     def beside(
         self,
@@ -128,33 +163,34 @@ class Design:
         owners: Indices | int = 0,
     ) -> "Design":
         """Add `n` columns after the design's own, in blocks whose positions count from zero."""
-        own = self._given_columns
-        dense = []
-        coded = []
-        splines = []
+        n_before = self._n_original_columns
+        dense = list(self.dense)
+        coded = list(self.coded)
+        splines = list(self.splines)
         for block in blocks:
             if isinstance(block, DenseColumn):
-                dense.append(block._replace(position=own + block.position))
+                dense.append(block._replace(position=n_before + block.position))
             elif isinstance(block, CodedBlock):
-                coded.append(block._replace(positions=own + block.positions))
+                coded.append(block._replace(positions=n_before + block.positions))
             else:
-                splines.append(block._replace(positions=own + block.positions))
-        basis = self.basis and self.basis.embedded(np.arange(own), own + n)
-        joined = [*self.dense, *dense], [*self.coded, *coded]
-        every = None if self.owners is None else np.r_[self.owners, np.broadcast_to(owners, n)]
-        splines = [*self.splines, *splines]
-        return Design(self.n_rows, own + n, *joined, self.rows, basis, splines, every)
+                splines.append(block._replace(positions=n_before + block.positions))
+        basis = self.basis and self.basis.embedded(np.arange(n_before), n_before + n)
+        all_owners = None if self.owners is None else np.r_[self.owners, np.broadcast_to(owners, n)]
+        return Design(
+            self.n_rows, n_before + n, dense, coded, self.rows, basis, splines, all_owners
+        )
 
     def take(self, positions: Indices) -> "Design":
         """Return the rows at `positions`. Fewer rows than there were are views, not copies."""
-        through = positions if self.rows is None else self.rows[positions]
+        source_rows = positions if self.rows is None else self.rows[positions]
 
         def narrow(values: Array) -> Array:
+            # The core reads an array through `rows` only if it is longer than the design.
             if self.rows is not None and len(values) == self.n_rows:
                 return values[positions]
-            return values if len(values) > len(positions) else values[through]
+            return values if len(values) > len(positions) else values[source_rows]
 
-        return self._with_arrays(narrow, len(positions), through)
+        return self._with_arrays(narrow, len(positions), source_rows)
 
     def compacted(self) -> "Design":
         """Return the same design, without its hold on rows that it does not use."""
@@ -175,7 +211,7 @@ class Design:
         dense = [*self.dense, *map(DenseColumn, positions.tolist(), columns.T)]
         return Design(
             self.n_rows,
-            self._given_columns,
+            self._n_original_columns,
             dense,
             self.coded,
             self.rows,
@@ -187,6 +223,8 @@ class Design:
     def _with_arrays(
         self, change: Callable[[Array], Array], n_rows: int, rows: Indices | None
     ) -> "Design":
+        """Return the design that has `change` applied to every array with a value for each row."""
+
         def changed(values: Array | None) -> Array | None:
             return None if values is None else change(values)
 
@@ -203,27 +241,33 @@ class Design:
             )
             for block in self.splines
         ]
-        rest = self.basis, splines, self.owners
-        return Design(n_rows, self._given_columns, dense, coded, rows, *rest)
+        n_columns = self._n_original_columns
+        return Design(n_rows, n_columns, dense, coded, rows, self.basis, splines, self.owners)
 
     def select(self, columns: Indices) -> "Design":
         """Return some of the design's own columns, in the order given, with factors still coded."""
-        place = np.full(self._given_columns, -1)
-        place[columns] = np.arange(len(columns))
-        dense = [DenseColumn(int(place[j]), values) for j, values in self.dense if place[j] >= 0]
+        new_position = np.full(self._n_original_columns, -1)
+        new_position[columns] = np.arange(len(columns))
+        dense = [
+            DenseColumn(int(new_position[j]), values)
+            for j, values in self.dense
+            if new_position[j] >= 0
+        ]
         coded = [
             block._replace(
-                positions=place[block.positions[at]],
-                cells=None if block.cells is None else block.cells[at],
-                contrast=None if block.cells is not None else block.contrast[:, at],
+                positions=new_position[block.positions[kept]],
+                cells=None if block.cells is None else block.cells[kept],
+                contrast=None if block.cells is not None else block.contrast[:, kept],
             )
             for block in self.coded
-            if len(at := np.flatnonzero(place[block.positions] >= 0))
+            if len(kept := np.flatnonzero(new_position[block.positions] >= 0))
         ]
         splines = [
-            block._replace(positions=place[block.positions[at]], contrast=block.contrast[:, at])
+            block._replace(
+                positions=new_position[block.positions[kept]], contrast=block.contrast[:, kept]
+            )
             for block in self.splines
-            if len(at := np.flatnonzero(place[block.positions] >= 0))
+            if len(kept := np.flatnonzero(new_position[block.positions] >= 0))
         ]
         owners = None if self.owners is None else self.owners[columns]
         return Design(self.n_rows, len(columns), dense, coded, self.rows, None, splines, owners)
@@ -233,29 +277,29 @@ class Design:
         return values if len(values) == self.n_rows else values[self.rows]
 
     def matvec(self, coefs: Floats) -> Floats:
-        """Return X times a vector, or times each row of a matrix as columns that are contiguous."""
+        """Return Xβ. For a matrix with a β in each row, return a contiguous column for each."""
         slots = self.spread(coefs)
         out = np.empty((*coefs.shape[:-1], self.n_rows))
         for_each(lambda at: self.multiply(at, slots, out[..., at]), self.chunks)
         return out.T
 
     def spread(self, coefs: Floats) -> Floats:
-        """Turn a vector of coefficients, or each row of a matrix, into what the core takes."""
+        """Return Sβ, the coefficient of each slot, for a vector or for each row of a matrix."""
         return np.ascontiguousarray(self.slots.spread(coefs.T).T)
 
     def multiply(self, at: slice, slots: Floats, out: Floats) -> None:
         """Write some rows' products with `spread` coefficients to `out`."""
         if slots.ndim == 1:
             return self.native.matvec(at.start, at.stop, slots, out)
-        for each, products in zip(slots, out, strict=True):
-            if each.any():
-                self.native.matvec(at.start, at.stop, each, products)
+        for slot_coefs, products in zip(slots, out, strict=True):
+            if slot_coefs.any():
+                self.native.matvec(at.start, at.stop, slot_coefs, products)
             else:
                 products[:] = 0
 
     def transpose_matvec(self, values: Floats) -> Floats:
         """Return X' times `values`."""
-        return self.slots.gather(self._sums(values, None))
+        return self.slots.gather(self._accumulate(values, None))
 
     def precise_transpose_matvec(self, values: Floats) -> Floats:
         """Return X' times `values`, correctly rounded however much its terms cancel."""
@@ -265,25 +309,27 @@ class Design:
 
     def sandwich(self, weights: Floats) -> Floats:
         """Return X' diag(`weights`) X, as an array."""
-        return self.dense_gram(self._sums(None, weights))
+        return self.dense_gram(self._accumulate(None, weights))
 
     def gram(self, weights: Floats) -> Information:
         """Return X' diag(`weights`) X, in whichever form suits the design."""
-        return self.unpack_gram(self._sums(None, weights))
+        return self.unpack_gram(self._accumulate(None, weights))
 
     def normal_equations(self, values: Floats, weights: Floats) -> tuple[Floats, Information]:
         """Return `transpose_matvec` and `gram` from one pass."""
-        sums = self._sums(values, weights)
+        sums = self._accumulate(values, weights)
         return self.unpack_vector(sums), self.unpack_gram(sums)
 
-    def _sums(self, values: Floats | None, weights: Floats | None) -> Floats:
+    def _accumulate(self, values: Floats | None, weights: Floats | None) -> Floats:
+        """Return Uᵀv and then the packed UᵀWU, as one vector. Either argument may be None."""
         if any(part is not None and len(part) != self.n_rows for part in (values, weights)):
             raise ValueError("A vector needs one value for each row.")
 
         def add_chunk(at: slice) -> Floats:
             sums = np.zeros(self.sums_size(weights is not None))
-            v, w = (None if part is None else part[at] for part in (values, weights))
-            self.native.accumulate(at.start, at.stop, v, w, sums)
+            chunk_values = None if values is None else values[at]
+            chunk_weights = None if weights is None else weights[at]
+            self.native.accumulate(at.start, at.stop, chunk_values, chunk_weights, sums)
             return sums
 
         return sum_over(add_chunk, self.chunks)
@@ -293,19 +339,23 @@ class Design:
         return self.slots.n_slots + (self.native.packed_size if with_gram else 0)
 
     def unpack_vector(self, sums: Floats) -> Floats:
+        """Return Xᵀv from the core's sums."""
         return self.slots.gather(sums[: self.slots.n_slots])
 
     def dense_gram(self, sums: Floats) -> Floats:
+        """Return XᵀWX as an array, from the core's sums."""
         return self.gram_block(sums, self.slots, self.slots)
 
     def unpack_gram(self, sums: Floats) -> Information:
+        """Return XᵀWX from the core's sums, in blocks if there is a wide factor."""
         if (wide := self.wide_factor) is None:
             return DenseInformation(self.dense_gram(sums))
         rest = self.slots.among(wide.rest)
         squares = np.empty(self.slots.n_slots)
         self.native.unpack_diagonal(sums[len(squares) :], squares)
         levels = SlotMap(len(squares), self.slots.picks[wide.levels])
-        corner, border = (self.gram_block(sums, rows, rest) for rows in (rest, levels))
+        corner = self.gram_block(sums, rest, rest)
+        border = self.gram_block(sums, levels, rest)
         return SchurInformation(wide.rest, wide.levels, corner, border, levels.gather(squares))
 
     def gram_block(self, sums: Floats, down: SlotMap, across: SlotMap) -> Floats:
@@ -319,6 +369,7 @@ class Design:
     @cached_property
     def wide_factor(self) -> WideFactor | None:
         """The factor of most levels, if it has so many that a Gram should eliminate them."""
+        # Only plain indicators have a diagonal Gram, so other blocks count as having no size.
         sizes = [
             len(block.positions) * (block.cells is not None and block.multiplier is None)
             for block in self.coded
@@ -327,28 +378,32 @@ class Design:
             return None
         block = sizes.index(max(sizes))
         picks = self.slots.picks
-        first = self.n_dense_slots + sum(each.n_cells for each in self.coded[:block])
+        first = self.n_dense_slots + sum(earlier.n_cells for earlier in self.coded[:block])
         slots = slice(first, first + self.coded[block].n_cells)
         inside = (picks >= slots.start) & (picks < slots.stop)
         return WideFactor(block, slots, np.flatnonzero(inside), np.flatnonzero(~inside))
 
     def quadratic_forms(self, matrix: Floats) -> Floats:
         """Return x' `matrix` x for each row x. The matrix must be symmetric."""
-        return self._forms(self.slots.spread(self.slots.spread(matrix).T))
+        return self._slot_quadratic_forms(self.slots.spread(self.slots.spread(matrix).T))
 
     def variances(self, covariance: Covariance) -> Floats:
         """Return the variance of each row times the coefficients."""
         if isinstance(covariance, DenseCovariance) or (wide := self.wide_factor) is None:
             return self.quadratic_forms(covariance.dense())
+        # A row has one level, so the covariances between different levels are never needed.
         units = np.zeros((self.n_columns, len(wide.rest)))
         units[wide.rest, np.arange(len(wide.rest))] = 1
         others = self.slots.among(wide.rest).without(wide.slots)
         border = self.slots.spread(others.spread(covariance.times(units).T).T)
         diagonal = np.zeros(self.slots.n_slots)
         diagonal[self.slots.picks[wide.levels]] = covariance.diagonal()[wide.levels]
-        return self._forms(border, wide.block, diagonal[wide.slots])
+        return self._slot_quadratic_forms(border, wide.block, diagonal[wide.slots])
 
-    def _forms(self, matrix: Floats, block: int = -1, diagonal: Floats | None = None) -> Floats:
+    def _slot_quadratic_forms(
+        self, matrix: Floats, block: int = -1, diagonal: Floats | None = None
+    ) -> Floats:
+        """Return uᵀ `matrix` u for each row u of U. One coded `block` may give only its `diagonal`."""
         matrix = np.ascontiguousarray(matrix)
         out = np.empty(self.n_rows)
 
@@ -375,5 +430,6 @@ class Design:
 
 
 def _margins(block: SplineBlock) -> list[tuple[Array, Floats, Floats]]:
+    """Return the values, knots and polynomial pieces of each of a spline's variables."""
     pairs = zip(block.variables, block.bases, strict=True)
     return [(values, basis.knots, basis.pieces) for values, basis in pairs]

@@ -1,9 +1,10 @@
-"""A design within groups of rows, with its factors and splines still coded.
+"""A design less a reference row in each group, with its factors and splines still coded.
 
-Each row's reference is the first of its group.
-The difference of a coded block is two blocks over the same columns: the rows' own, and their
-references' with the opposite sign. Where a row equals its reference both get a multiplier of zero,
-so a column that never differs is exactly zero, and is found to be aliased whatever the rounding.
+A conditional likelihood depends on X only through xᵢ - xᵣ, where the reference r is the first row
+of i's group. The difference of a coded block is two blocks over the same columns: that of the rows,
+and that of their references with the opposite sign. Where a row equals its reference both get a
+multiplier of zero, so a column that never differs is exactly zero, and is found to be aliased
+whatever the rounding.
 """
 
 from typing import Any, TypeVar
@@ -20,7 +21,7 @@ from glmnet_bridge.linalg.observations import first_rows
 _FEW_COLUMNS = 3
 _FEW_ENTRIES = 2**15
 
-Block = TypeVar("Block", CodedBlock, SplineBlock)
+_BlockType = TypeVar("_BlockType", CodedBlock, SplineBlock)
 
 
 def less_first_rows(design: Design, groups: Indices, n_columns: int | None = None) -> Design:
@@ -40,9 +41,8 @@ def less_first_rows(design: Design, groups: Indices, n_columns: int | None = Non
         if (block.positions >= n_columns).all():
             coded.append(block)
         elif len(block.positions) <= max(_FEW_COLUMNS, _FEW_ENTRIES // max(design.n_rows, 1)):
-            columns = map(
-                DenseColumn, block.positions.tolist(), design.select(block.positions).to_dense().T
-            )
+            matrix = design.select(block.positions).to_dense()
+            columns = map(DenseColumn, block.positions.tolist(), matrix.T)
             dense += [_dense_difference(column, references) for column in columns]
         else:
             coded += _coded_difference(block, references)
@@ -66,8 +66,9 @@ def centred_within(design: Design, groups: Indices) -> Design:
 
 def varies_within(design: Design, groups: Indices, counted: Mask | bool = True) -> Mask:
     """Mark the columns that differ within some group, among the rows that are `counted`."""
-    unrelated = counted * (2 + np.cos(np.arange(design.n_rows)))  # so that no differences cancel
-    return less_first_rows(design, groups).transpose_matvec(unrelated) != 0
+    # Irregular weights, so that a column's nonzero differences cannot cancel in their sum.
+    weights = counted * (2 + np.cos(np.arange(design.n_rows)))
+    return less_first_rows(design, groups).transpose_matvec(weights) != 0
 
 
 def _dense_difference(column: DenseColumn, references: Indices) -> DenseColumn:
@@ -78,9 +79,9 @@ def _dense_difference(column: DenseColumn, references: Indices) -> DenseColumn:
 
 
 def _coded_difference(block: CodedBlock, references: Indices) -> list[CodedBlock]:
-    own = block._replace(cells=None, contrast=_contrast(block))
-    reference = own._replace(codes=block.codes[references])
-    return _with_opposite_signs(own, reference, [block.codes], references)
+    original = block._replace(cells=None, contrast=_contrast(block))
+    reference = original._replace(codes=block.codes[references])
+    return _with_opposite_signs(original, reference, [block.codes], references)
 
 
 def _spline_difference(block: SplineBlock, references: Indices) -> list[SplineBlock]:
@@ -92,17 +93,17 @@ def _spline_difference(block: SplineBlock, references: Indices) -> list[SplineBl
 
 
 def _with_opposite_signs(
-    own: Block, reference: Block, arrays: list[Array | None], references: Indices
-) -> list[Block]:
+    block: _BlockType, reference: _BlockType, arrays: list[Array | None], references: Indices
+) -> list[_BlockType]:
     """Give the two blocks their multipliers. `arrays` hold all else that tells rows apart."""
-    multiplier: Floats = np.ones(len(references)) if own.multiplier is None else own.multiplier
+    multiplier: Floats = np.ones(len(references)) if block.multiplier is None else block.multiplier
     differs = multiplier != multiplier[references]
     for values in arrays:
         if values is not None:
             differs |= values != values[references]
     sign = differs.astype(np.float64)
     return [
-        own._replace(multiplier=sign * multiplier),
+        block._replace(multiplier=sign * multiplier),
         reference._replace(multiplier=-sign * multiplier[references]),
     ]
 

@@ -1,4 +1,9 @@
-"""How far a direction among the coefficients moves each row, free of cancellation."""
+"""Xd: how far a direction d among the coefficients moves each row's linear predictor.
+
+Under separation the estimate is β + td as t → ∞, so all that matters is whether xᵢᵀd is zero, and
+its sign. Its terms may be large and cancel. So Xd is formed as a working column of a `Basis`, which
+the core sums in twice the working precision.
+"""
 
 import numpy as np
 
@@ -20,7 +25,7 @@ def along(design: Design, directions: Floats) -> Design:
 def displacement(design: Design, direction: Floats) -> Floats:
     """Return the design times a direction, or as columns times each row of a matrix."""
     if direction.ndim == 2:
-        return np.column_stack([displacement(design, each) for each in direction])
+        return np.column_stack([displacement(design, row) for row in direction])
     return along(design, direction[None]).matvec(np.ones(1))
 
 

@@ -1,4 +1,12 @@
-"""Sums of a design's rows within groups, with its factors still coded."""
+"""Sums of a design's rows within groups, with its factors still coded.
+
+For a multiplier vᵢ of each row, the matrix S has a row for each group g:
+
+    S_g = Σ vᵢxᵢᵀ over the rows i of g.
+
+If v is the score in the linear predictor and the groups are clusters, SᵀS is the meat of the
+clustered sandwich covariance (Liang and Zeger 1986).
+"""
 
 from __future__ import annotations
 
@@ -38,21 +46,24 @@ class GroupSums(NamedTuple):
         """Add up rows times each of `values`, which has shape (width, rows), within groups."""
         from scipy import sparse
 
-        coded = [sparse.csr_array((n_groups, 0))] + [
-            sparse.csr_array(
-                (
-                    each if block.multiplier is None else each * design.used(block.multiplier),
-                    (groups, design.used(block.codes).astype(np.int64)),
-                ),
-                shape=(n_groups, block.n_cells),
-            )
-            for each in values
-            for block in design.coded
-        ]
-        dense = _dense_sums(design, values, groups, n_groups)
-        cells = sparse.hstack(coded, format="csr")
-        owners = None if design.owners is None else design.working_owners
-        return cls(dense, cells, design.slots, len(values), design.n_dense_slots, owners)
+        cell_sums = [sparse.csr_array((n_groups, 0))]
+        for multipliers in values:
+            for block in design.coded:
+                entries = multipliers
+                if block.multiplier is not None:
+                    entries = multipliers * design.used(block.multiplier)
+                cells = design.used(block.codes).astype(np.int64)
+                # SciPy adds up the entries that share a group and a cell.
+                shape = n_groups, block.n_cells
+                cell_sums.append(sparse.csr_array((entries, (groups, cells)), shape=shape))
+        return cls(
+            dense=_dense_sums(design, values, groups, n_groups),
+            coded=sparse.hstack(cell_sums, format="csr"),
+            slots=design.slots,
+            width=len(values),
+            n_before_cells=design.n_dense_slots,
+            owners=None if design.owners is None else design.working_owners,
+        )
 
     @classmethod
     def of_rows(cls, design: Design) -> GroupSums:
@@ -65,7 +76,8 @@ class GroupSums(NamedTuple):
         """Stack some sums, and add up the rows that `groups` gives the same label."""
         from scipy import sparse
 
-        adder = _adder(np.ones(len(groups)), *pd.factorize(groups))
+        codes, labels = pd.factorize(groups)
+        adder = _adder(np.ones(len(groups)), codes, labels)
         return parts[0]._replace(
             dense=adder @ np.concatenate([part.dense for part in parts]),
             coded=adder @ sparse.vstack([part.coded for part in parts], format="csr"),
@@ -80,8 +92,8 @@ class GroupSums(NamedTuple):
         coded = self.coded if weights is None else weights @ self.coded
         mixed = self.coded.T @ dense
         cells = (self.coded.T @ coded).toarray()
-        wide = np.block([[self.dense.T @ dense, mixed.T], [mixed, cells]])
-        return self._to_coefficients(self._to_coefficients(wide).T)
+        by_slot = np.block([[self.dense.T @ dense, mixed.T], [mixed, cells]])
+        return self._to_coefficients(self._to_coefficients(by_slot).T)
 
     def matrix(self) -> csr_array:
         """Return the rows themselves, over one set of coefficients."""
@@ -91,14 +103,19 @@ class GroupSums(NamedTuple):
         by_slot = sparse.hstack([before, self.coded, after], format="csc")
         return sparse.csr_array(self.slots.gather(by_slot.T).T)
 
-    def _to_coefficients(self, wide: Floats) -> Floats:
-        dense, coded = (np.split(x, self.width) for x in np.split(wide, [self.dense.shape[1]]))
+    def _to_coefficients(self, by_slot: Floats) -> Floats:
+        """Turn a row for each column of `dense` and of `coded` into a row for each coefficient."""
+        n_dense = self.dense.shape[1]
+        dense_sets = np.split(by_slot[:n_dense], self.width)
+        coded_sets = np.split(by_slot[n_dense:], self.width)
         cut = self.n_before_cells
-        sets = ([own[:cut], cells, own[cut:]] for own, cells in zip(dense, coded, strict=True))
-        found = np.array([self.slots.gather(np.concatenate(each)) for each in sets])
+        by_predictor = [
+            self.slots.gather(np.concatenate([dense[:cut], cells, dense[cut:]]))
+            for dense, cells in zip(dense_sets, coded_sets, strict=True)
+        ]
         if self.owners is None:
-            return np.concatenate(found)
-        return found[self.owners, np.arange(len(self.owners))]
+            return np.concatenate(by_predictor)
+        return np.array(by_predictor)[self.owners, np.arange(len(self.owners))]
 
 
 def crossed_codes(first: Indices, second: Indices) -> Indices:
@@ -107,6 +124,7 @@ def crossed_codes(first: Indices, second: Indices) -> Indices:
 
 
 def _adder(values: Floats, codes: Indices, labels: Array) -> csc_array:
+    """Return the matrix that multiplies rows by `values` and adds up those with the same code."""
     from scipy import sparse
 
     count = len(codes)
@@ -114,6 +132,7 @@ def _adder(values: Floats, codes: Indices, labels: Array) -> csc_array:
 
 
 def _dense_sums(design: Design, values: Floats, groups: Indices, n_groups: int) -> Floats:
+    """Return the groups' sums over the slots that are not cells: numeric columns and B-splines."""
     n_cells = sum(block.n_cells for block in design.coded)
     n_dense = design.slots.n_slots - n_cells
     position = np.insert(np.arange(n_dense), design.n_dense_slots, np.full(n_cells, -1))
@@ -122,6 +141,6 @@ def _dense_sums(design: Design, values: Floats, groups: Indices, n_groups: int) 
         rows = np.zeros((at.stop - at.start, n_dense))
         design.native.expand(at.start, at.stop, position, rows)
         codes, present = pd.factorize(groups[at])
-        for which, each in enumerate(values):
-            sums[present, which] += _adder(each[at], codes, present) @ rows
+        for predictor, multipliers in enumerate(values):
+            sums[present, predictor] += _adder(multipliers[at], codes, present) @ rows
     return sums.reshape(n_groups, len(values) * n_dense)

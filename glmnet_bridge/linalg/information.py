@@ -1,4 +1,19 @@
-"""Information matrices and Grams: dense, or with the diagonal block of one factor eliminated."""
+"""Information matrices and Grams: dense, or with the diagonal block of one factor eliminated.
+
+A row has one level of a factor, so the block of H = XᵀWX among its levels is a diagonal matrix D.
+With the other columns first,
+
+    H = | C  Bᵀ |,    G = D⁻¹B,    K = C - BᵀG.
+        | B  D  |
+
+C is the corner and B the border. The slopes G are the other columns' weighted means in each level,
+and the Schur complement K is the Gram of what those means leave. Only K needs to be factored:
+
+    log|H| = log|D| + log|K|,    H⁻¹ = | 0  0   | + L K⁻¹ Lᵀ,    L = |  I |
+                                       | 0  D⁻¹ |                    | -G |.
+
+Reference: Golub and Van Loan (2013), Matrix Computations, on block elimination.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +38,7 @@ _INTERCEPT_ALLOWANCE = 1e5
 
 
 class Factorisation(Protocol):
-    """Only one that is `positive` can solve."""
+    """A factored information matrix. Only one that is `positive` (definite) can solve."""
 
     @property
     def positive(self) -> bool: ...
@@ -46,14 +61,14 @@ class Reduced(NamedTuple):
     slopes: Floats
 
     def lift(self, multiples: Floats) -> Floats:
-        """Turn multiples of those columns' residuals into multiples of all the columns."""
+        """Return L times `multiples`: coefficients of all the columns, from those of the `rest`."""
         lifted = np.empty((len(self.rest) + len(self.levels), *multiples.shape[1:]))
         lifted[self.rest] = multiples
         lifted[self.levels] = -self.slopes @ multiples
         return lifted
 
     def residual(self, sums: Floats) -> Floats:
-        """Turn products with all the columns into products with those columns' residuals."""
+        """Return Lᵀ times `sums`: a score of all the columns, with the levels profiled out."""
         return sums[self.rest] - self.slopes.T @ sums[self.levels]
 
 
@@ -62,7 +77,7 @@ class Information(ABC):
 
     @abstractmethod
     def __add__(self, other: Information) -> Information:
-        """Add that of other rows of the same design."""
+        """Return the information of these rows and `other` rows of the same design together."""
 
     @abstractmethod
     def scaled(self, factor: float) -> Information: ...
@@ -72,20 +87,21 @@ class Information(ABC):
 
     @abstractmethod
     def among(self, chosen: Mask) -> Information:
-        """Keep some of the rows and the same columns."""
+        """Return the submatrix among the `chosen` coefficients."""
 
     @abstractmethod
     def diagonal(self) -> Floats: ...
 
     @abstractmethod
     def times(self, columns: Floats) -> Floats:
-        """Multiply a vector or a matrix."""
+        """Return H times a vector or a matrix."""
 
     @abstractmethod
     def dense(self) -> Floats: ...
 
     @abstractmethod
-    def reduced(self) -> Reduced: ...
+    def reduced(self) -> Reduced:
+        """Return the Schur complement K and the slopes G. A dense matrix eliminates nothing."""
 
     @abstractmethod
     def factorise(self, damping: float = 0.0) -> Factorisation:
@@ -125,6 +141,8 @@ class Information(ABC):
 
 
 class DenseInformation(Information):
+    """An information matrix that is stored in full."""
+
     def __init__(self, matrix: Floats) -> None:
         self._matrix = matrix
 
@@ -152,8 +170,8 @@ class DenseInformation(Information):
         return self._matrix
 
     def reduced(self) -> Reduced:
-        every = np.arange(len(self._matrix))
-        return Reduced(every, self._matrix, every[:0], self._matrix[:0])
+        columns = np.arange(len(self._matrix))
+        return Reduced(columns, self._matrix, columns[:0], self._matrix[:0])
 
     def factorise(self, damping: float = 0.0) -> Cholesky:
         return Cholesky(self._matrix, damping)
@@ -178,10 +196,18 @@ class SchurInformation(Information):
 
     def __add__(self, other: Information) -> SchurInformation:
         assert isinstance(other, SchurInformation)
-        return self._with_entries(*map(np.add, self._entries, other._entries))
+        return self._with_entries(
+            corner=self.corner + other.corner,
+            border=self.border + other.border,
+            diagonal=self.level_diagonal + other.level_diagonal,
+        )
 
     def scaled(self, factor: float) -> SchurInformation:
-        return self._with_entries(*(factor * each for each in self._entries))
+        return self._with_entries(
+            corner=factor * self.corner,
+            border=factor * self.border,
+            diagonal=factor * self.level_diagonal,
+        )
 
     def plus_diagonal(self, values: Floats | float) -> SchurInformation:
         values = np.broadcast_to(values, self._size)
@@ -204,6 +230,7 @@ class SchurInformation(Information):
         return self._joined(self.corner.diagonal(), self.level_diagonal)
 
     def times(self, columns: Floats) -> Floats:
+        """Return H times a vector or a matrix, block by block."""
         of_rest = columns[self.rest]
         of_levels = columns[self.levels]
         return self._joined(
@@ -226,7 +253,7 @@ class SchurInformation(Information):
         sizes = np.abs(self.diagonal())
         with np.errstate(all="ignore"):  # the sums of an infeasible trial
             damped = self.plus_diagonal(damping * np.where(sizes == 0, 1, sizes))
-            return _Elimination(damped.reduced(), damped.level_diagonal)
+            return _SchurFactor(damped.reduced(), damped.level_diagonal)
 
     def inflation(self, inverse: Covariance) -> float:
         factors = (self.diagonal() * inverse.diagonal())[self.rest]
@@ -236,21 +263,18 @@ class SchurInformation(Information):
     def _size(self) -> int:
         return len(self.rest) + len(self.levels)
 
-    @property
-    def _entries(self) -> tuple[Floats, Floats, Floats]:
-        return self.corner, self.border, self.level_diagonal
-
     def _with_entries(self, corner: Floats, border: Floats, diagonal: Floats) -> SchurInformation:
         return replace(self, corner=corner, border=border, level_diagonal=diagonal)
 
     def _joined(self, of_rest: Floats, of_levels: Floats) -> Floats:
+        """Interleave values for the rest and for the levels, in the order of the coefficients."""
         joined = np.empty((self._size, *of_rest.shape[1:]))
         joined[self.rest] = of_rest
         joined[self.levels] = of_levels
         return joined
 
 
-class _Elimination:
+class _SchurFactor:
     """Block elimination of the levels, and a Cholesky factor of what that leaves."""
 
     def __init__(self, reduced: Reduced, level_diagonal: Floats) -> None:

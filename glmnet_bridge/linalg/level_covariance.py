@@ -85,12 +85,12 @@ def without_clusters(covariance: LowRankCovariance) -> LevelCovariance:
     of_cluster = component[:n_clusters]
     of_level = component[n_clusters:]
 
-    heights = np.bincount(of_cluster, minlength=n_components).astype(float)
-    widths = np.bincount(of_level, minlength=n_components).astype(float)
+    cluster_counts = np.bincount(of_cluster, minlength=n_components).astype(float)
+    level_counts = np.bincount(of_level, minlength=n_components).astype(float)
     levels_touched = np.diff(scores.indptr).astype(float)
     pairs_touched = np.bincount(of_cluster, levels_touched**2, n_components)
-    size_as_entries = np.minimum(pairs_touched, widths**2) / 2
-    size_as_components = heights * widths
+    size_as_entries = np.minimum(pairs_touched, level_counts**2) / 2
+    size_as_components = cluster_counts * level_counts
     if (size := np.minimum(size_as_entries, size_as_components).sum()) > _MOST_ENTRIES:
         raise DataError(
             f"The clustered covariance of {n_levels:,} levels needs {size:,.0f} numbers in a file, "

@@ -1,4 +1,16 @@
-"""Products with a design whose columns each enter one of several linear predictors."""
+"""Products with a design whose columns each enter one of several linear predictors.
+
+Predictor k has its own columns Xₖ and coefficients βₖ, as the count and the zeros of a two-part
+model do. With a score vₖ and working weights Wⱼₖ, each of which has a value for every row,
+
+    ηₖ = Xₖβₖ,    the gradient's block k is Xₖᵀvₖ,    the information's block (j, k) is XⱼᵀWⱼₖXₖ.
+
+A block has one of three forms. If both predictors are bare intercepts, it is the sum of the
+weights. If one is, it is the other's columns times the weights. If neither is, it is read from the
+Gram of their columns together.
+
+Reference: Yee and Wild (1996), Vector generalized additive models.
+"""
 
 from collections.abc import Callable, Iterator
 from itertools import combinations
@@ -31,8 +43,10 @@ class Parts:
 
     def spread(self, coefs: Floats) -> dict[int, Floats]:
         """Turn coefficients into what `multiply` takes."""
-        own = {k: coefs[at] for k, at in self.places.items()}
-        return own | {k: design.spread(own[k]) for k, design in self.designs.items()}
+        by_predictor = {k: coefs[at] for k, at in self.places.items()}
+        return by_predictor | {
+            k: design.spread(by_predictor[k]) for k, design in self.designs.items()
+        }
 
     def multiply(self, at: slice, slots: dict[int, Floats]) -> Floats:
         """Return some rows' products, with a row for each linear predictor."""
@@ -54,70 +68,79 @@ class Parts:
     def transpose_matvec(self, values: Floats) -> Floats:
         """Return each column's product with its own predictor's row of `values`."""
         sums = sum_over(lambda at: self.sums(at, values[:, at], None), self.chunks)
-        return self.unpack(sums, False)[0]
+        vector, _ = self.unpack(sums, with_gram=False)
+        return vector
 
     def outer_products(self, values: Floats) -> Floats:
         """Add up the outer products of the rows whose sum is `transpose_matvec`."""
 
         def add_chunk(at: slice) -> Floats:
-            here = values[:, at]
-            return self.sums(at, here, lambda j, k: here[j] * here[k])
+            scores = values[:, at]
+            return self.sums(at, scores, lambda j, k: scores[j] * scores[k])
 
-        return self.unpack(sum_over(add_chunk, self.chunks), True)[1]
+        _, gram = self.unpack(sum_over(add_chunk, self.chunks), with_gram=True)
+        return gram
 
     def covariances(self, matrix: Floats) -> dict[tuple[int, int], Floats]:
         """Return each row's covariance of each pair of predictors, doubled if the two differ."""
-        found = {}
-        for j, k, design in self._blocks(True):
+        covariances = {}
+        for j, k, design in self._pairs(with_gram=True):
             block = matrix[np.ix_(self.places[j], self.places[k])] * (1 + (j != k))
             if design is None:
-                found[j, k] = np.broadcast_to(block[0, 0], self.design.n_rows)
+                covariances[j, k] = np.broadcast_to(block[0, 0], self.design.n_rows)
             elif j in self.designs and k in self.designs:
                 owners = self._owners[(self._owners == j) | (self._owners == k)]
                 form = np.zeros((len(owners), len(owners)))
                 form[np.ix_(owners == j, owners == k)] = block
-                found[j, k] = design.quadratic_forms((form + form.T) / 2)
+                covariances[j, k] = design.quadratic_forms((form + form.T) / 2)
             else:
-                found[j, k] = design.matvec(block.ravel())
-        return found
+                covariances[j, k] = design.matvec(block.ravel())
+        return covariances
 
     def sums(self, at: slice, values: Floats, entry: Entry | None) -> Floats:
         """Return some rows' share of `transpose_matvec` and, given `entry`, of a Gram."""
-        found = []
-        for j, k, design in self._blocks(entry is not None):
+        block_sums = []
+        for j, k, design in self._pairs(entry is not None):
             vector = np.ascontiguousarray(values[k]) if j == k else None
             weights = None if entry is None else entry(j, k)
             if design is None:
-                found.append(np.array([v.sum() for v in (vector, weights) if v is not None]))
+                block_sums.append(np.array([v.sum() for v in (vector, weights) if v is not None]))
                 continue
             if not (j in self.designs and k in self.designs):
+                # Against an intercept, the block is Xᵀw: a product with a vector, and no Gram.
                 vector = weights
                 weights = None
-            found.append(np.zeros(design.sums_size(weights is not None)))
-            design.native.accumulate(at.start, at.stop, vector, weights, found[-1])
-        return np.concatenate(found)
+            block_sums.append(np.zeros(design.sums_size(weights is not None)))
+            design.native.accumulate(at.start, at.stop, vector, weights, block_sums[-1])
+        return np.concatenate(block_sums)
 
     def unpack(self, sums: Floats, with_gram: bool) -> tuple[Floats, Floats]:
         """Turn a total of `sums` into the vector and the Gram, which is empty if it has none."""
         size = len(self._owners)
         vector = np.empty(size)
         gram = np.empty((size * with_gram, size))
-        for j, k, design in self._blocks(with_gram):
-            is_square = with_gram and j in self.designs and k in self.designs
-            length = 1 + (with_gram and j == k) if design is None else design.sums_size(is_square)
-            own = sums[:length]
+        for j, k, design in self._pairs(with_gram):
+            has_gram = with_gram and j in self.designs and k in self.designs
+            if design is not None:
+                length = design.sums_size(has_gram)
+            else:
+                length = 2 if with_gram and j == k else 1
+            block_sums = sums[:length]
             sums = sums[length:]
             if j == k:
-                vector[self.places[k]] = own[0] if design is None else design.unpack_vector(own)
+                vector[self.places[k]] = (
+                    block_sums[0] if design is None else design.unpack_vector(block_sums)
+                )
             if with_gram:
-                down = self.places[j]
-                across = self.places[k]
-                block = self._block(j, k, design, own).reshape(len(down), len(across))
-                gram[np.ix_(down, across)] = block
-                gram[np.ix_(across, down)] = block.T
+                rows = self.places[j]
+                columns = self.places[k]
+                block = self._gram_block(j, k, design, block_sums).reshape(len(rows), len(columns))
+                gram[np.ix_(rows, columns)] = block
+                gram[np.ix_(columns, rows)] = block.T
         return vector, gram
 
-    def _block(self, j: int, k: int, design: Design | None, sums: Floats) -> Floats:
+    def _gram_block(self, j: int, k: int, design: Design | None, sums: Floats) -> Floats:
+        """Return XⱼᵀWⱼₖXₖ, from that pair's share of the sums."""
         if design is None:
             return sums[-1:]
         if not (j in self.designs and k in self.designs):
@@ -125,7 +148,7 @@ class Parts:
         owners = self._owners[(self._owners == j) | (self._owners == k)]
         return design.dense_gram(sums)[np.ix_(owners == j, owners == k)]
 
-    def _blocks(self, with_gram: bool) -> Iterator[tuple[int, int, Design | None]]:
+    def _pairs(self, with_gram: bool) -> Iterator[tuple[int, int, Design | None]]:
         """Yield pairs of predictors, each with the design of whichever are not constant."""
         yield from ((k, k, self.designs.get(k)) for k in self.places)
         for pair in combinations(self.places, 2) if with_gram else ():
@@ -136,6 +159,7 @@ class Parts:
         return np.flatnonzero(self._owners == k)
 
     def _is_constant(self, k: int) -> bool:
+        """Say whether predictor `k` has an intercept and no other column."""
         basis = self.design.basis
         first, *others = self.places[k]
         position = first if basis is None else basis.kept[first]

@@ -1,4 +1,9 @@
-"""The map between a design's coefficients and the slots that the core works on."""
+"""The map S between a design's coefficients and the slots that the core works on.
+
+The core sees a matrix U of numeric columns, indicators of cells and B-splines, and the design is
+X = US. For a factor of three levels under treatment coding, U has three indicators, and S picks the
+last two. Under another coding, S holds the contrast matrix.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -34,20 +39,23 @@ class SlotMap:
         splines: Sequence[SplineBlock],
         n_derived: int,
     ) -> "SlotMap":
+        """Number the slots of some blocks, leaving `n_derived` for a basis's replaced columns."""
         picks = np.full(n_columns, -1, dtype=np.int64)
         picks[[column.position for column in dense]] = np.arange(len(dense))
-        first = len(dense) + n_derived
+        next_slot = len(dense) + n_derived
         contrasts: _Contrasts = []
         for block in coded:
             if block.cells is None:
-                contrasts.append((first, block))
+                contrasts.append((next_slot, block))
             else:
-                picks[block.positions] = first + block.cells
-            first += block.n_cells
+                picks[block.positions] = next_slot + block.cells
+            next_slot += block.n_cells
         for spline in splines:
-            contrasts.append((first, spline))
-            first += spline.n_slots
-        return cls(first, picks, _sparse_map(first, picks, contrasts) if contrasts else None)
+            contrasts.append((next_slot, spline))
+            next_slot += spline.n_slots
+        return cls(
+            next_slot, picks, _sparse_map(next_slot, picks, contrasts) if contrasts else None
+        )
 
     def with_derived(self, columns: Indices, first_slot: int, kept: Indices) -> "SlotMap":
         """Point `columns` at consecutive derived slots, then keep only the columns `kept`."""
@@ -76,7 +84,7 @@ class SlotMap:
         return self.picks if self.matrix is None else np.unique(self.matrix.tocoo().row).astype(int)
 
     def combine(self, of_read: Floats) -> Floats:
-        """Do as `gather` does, given only the slots that are `read`."""
+        """Return Sᵀ times a vector or matrix that has rows only for the slots that are `read`."""
         return of_read if self.matrix is None else self._of_read @ of_read
 
     @cached_property
@@ -97,6 +105,7 @@ class SlotMap:
 
 
 def _sparse_map(n_slots: int, picks: Indices, contrasts: _Contrasts) -> Any:
+    """Return S in full: a one for each coefficient that picks a slot, and each block's contrast."""
     from scipy import sparse
 
     picked = np.flatnonzero(picks >= 0)

@@ -1,4 +1,8 @@
-"""The weighted mean and spread of a design's columns, by which every model standardises them."""
+"""The weighted mean and variance of a design's columns, by which every model standardises them.
+
+With shares pᵢ = wᵢ / Σw, the mean is m = Σ pᵢxᵢ and the variance is Σ pᵢ(xᵢ - m)². Partitions k of
+the rows combine by the law of total variance, v = Σ pₖ (vₖ + (mₖ - m)²).
+"""
 
 from typing import NamedTuple
 
@@ -32,9 +36,9 @@ class Standardiser(NamedTuple):
             dense = [column.position for column in design.dense]
             mean[dense], variance[dense] = _dense_moments(design, shares).T
             for block in design.coded:
-                mean[block.positions], variance[block.positions] = _coded_moments(
-                    design, block, shares
-                )
+                block_mean, block_variance = _coded_moments(design, block, shares)
+                mean[block.positions] = block_mean
+                variance[block.positions] = block_variance
         return cls(weight, mean, variance)
 
     @classmethod
@@ -43,6 +47,7 @@ class Standardiser(NamedTuple):
         parts = data.gather(_of_part, basis)
         weights, means, variances = map(np.array, zip(*parts, strict=True))
         shares = weights / weights.sum()
+        # Averaging differences leaves a constant column's mean exact, and so its variance zero.
         origin = means[weights.argmax()]
         mean = origin + shares @ (means - origin)
         return cls(float(weights.sum()), mean, shares @ (variances + (means - mean) ** 2))
@@ -75,6 +80,7 @@ def dense_totals(part: Observations) -> Floats:
 
 
 def _of_part(part: Observations, basis: Basis | None) -> Standardiser:
+    """Return the moments of one partition's working columns."""
     weights = part.weights_or_ones()
     weight, mean, variance = Standardiser.of(part.design.rebased(None), weights)
     if basis is None:
@@ -83,36 +89,40 @@ def _of_part(part: Observations, basis: Basis | None) -> Standardiser:
     working = part.design.rebased(basis)
     for column in basis.replaced:
         residual = DenseColumn(0, working.matvec(1.0 * (basis.kept == column)))
-        found = Standardiser.of(Design(part.n_rows, 1, [residual], []), weights)
-        mean[column] = found.mean[0]
-        variance[column] = found.variance[0]
+        moments = Standardiser.of(Design(part.n_rows, 1, [residual], []), weights)
+        mean[column] = moments.mean[0]
+        variance[column] = moments.variance[0]
     return Standardiser(weight, mean[basis.kept], variance[basis.kept])
 
 
 def _dense_moments(design: Design, weights: Floats) -> Floats:
-    out = np.empty((len(design.dense), 2))
-    step = max(_WORTH_A_THREAD // design.n_rows, 1)
-    for_each(
-        lambda first: native.column_moments(design.native, first, weights, out[first:][:step]),
-        list(range(0, len(out), step)),
-    )
-    return out
+    """Return a row for each dense column: its mean and its variance."""
+    moments = np.empty((len(design.dense), 2))
+    columns_per_task = max(_WORTH_A_THREAD // design.n_rows, 1)
+
+    def measure(first: int) -> None:
+        out = moments[first : first + columns_per_task]
+        native.column_moments(design.native, first, weights, out)
+
+    for_each(measure, list(range(0, len(moments), columns_per_task)))
+    return moments
 
 
 def _coded_moments(design: Design, block: CodedBlock, weights: Floats) -> tuple[Floats, Floats]:
+    """Return the means and the variances of a coded block's columns, from sums within its cells."""
     codes = design.used(block.codes).astype(np.intp)
-    first = second = shares = np.bincount(codes, weights, block.n_cells)
+    sums = sums_of_squares = shares = np.bincount(codes, weights, block.n_cells)
     if block.multiplier is not None:
         values = design.used(block.multiplier)
-        first = np.bincount(codes, weights * values, block.n_cells)
-        second = np.bincount(codes, weights * values * values, block.n_cells)
+        sums = np.bincount(codes, weights * values, block.n_cells)
+        sums_of_squares = np.bincount(codes, weights * values * values, block.n_cells)
     if block.cells is None:
-        first = first @ block.contrast
-        second = second @ (block.contrast * block.contrast)
+        sums = sums @ block.contrast
+        sums_of_squares = sums_of_squares @ (block.contrast * block.contrast)
     else:
-        first = first[block.cells]
-        second = second[block.cells]
-    mean = first / shares.sum()
-    square = second / shares.sum()
-    variance = square - mean**2
-    return mean, np.where(variance > 1e-12 * square, variance, 0.0)
+        sums = sums[block.cells]
+        sums_of_squares = sums_of_squares[block.cells]
+    mean = sums / shares.sum()
+    mean_square = sums_of_squares / shares.sum()
+    variance = mean_square - mean**2
+    return mean, np.where(variance > 1e-12 * mean_square, variance, 0.0)

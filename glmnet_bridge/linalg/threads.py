@@ -80,7 +80,7 @@ def _allowed_threads() -> int:
 
 @lru_cache(maxsize=1)
 def _usable_cpus(second: int) -> int:
-    """Count them once in each `second`: reading the quota takes as long as a pass over a chunk."""
+    """Return the number of CPUs, cached for each `second`, since a quota is slow to read."""
     try:
         from joblib import cpu_count  # slow to import, and small fits never ask
     except RuntimeError:  # it cannot be imported once Python is shutting down, nor a pool used
@@ -89,7 +89,7 @@ def _usable_cpus(second: int) -> int:
 
 
 def _openmp_limit() -> list[int]:
-    """Read the variable itself, since not every BLAS heeds it."""
+    """Return the limit that OMP_NUM_THREADS sets, if any. Not every BLAS heeds it."""
     outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     return [int(outermost)] if outermost.isdecimal() and int(outermost) else []
 
@@ -133,7 +133,9 @@ class _Queue(Generic[T, R]):
         self._size = size
         self._changed = threading.Condition()
         self._results: dict[int, R | _Failure] = {}
-        self._n_taken = self._n_read = self._n_helpers = 0
+        self._n_taken = 0
+        self._n_read = 0
+        self._n_helpers = 0
 
     def next_result(self) -> R:
         while self._n_read not in self._results:
@@ -234,7 +236,7 @@ def sum_over(work: Callable[[T], Any], items: list[T]) -> Any:
 
 
 def sum_of_trial(work: Callable[[T], Floats], items: list[T]) -> Floats:
-    """Do as `sum_over` does at a point that may be infeasible, where sums need not be finite."""
+    """Add up ``work(item)`` at a trial point, which may be infeasible, without overflow warnings."""
     if len(items) == 1:
         return work(items[0])
     with np.errstate(invalid="ignore", over="ignore"):
