@@ -1,7 +1,13 @@
 """Optima at the edge of what a link allows, such as a fitted risk of 1 under the log link.
 
-Halving steps can jam against such an edge, short of the optimum. A logarithmic barrier, lowered by
-stages, follows the interior instead.
+Halving steps can jam against such an edge, short of the optimum. A logarithmic barrier follows the
+interior instead. With gᵢ the gap between ηᵢ and the edge, Newton's method minimises
+
+    D(β) + 2h Σ log(1 + 1/gᵢ)
+
+for a height h that falls by stages, each of which starts from the last one's optimum.
+
+Reference: Nocedal and Wright (2006), Numerical Optimization, chapter 19.
 """
 
 import math
@@ -28,6 +34,7 @@ _CLOSE = 1e-5  # to the edge, relative to the row furthest from it
 
 
 def has_edges(family: Family) -> bool:
+    """Say whether the link allows only a bounded range of linear predictors."""
     return any(map(math.isfinite, family.eta_range))
 
 
@@ -44,12 +51,14 @@ def _extreme_gaps(
 
 
 def _clearance(objective: Deviance, family: Family, coefs: Floats) -> tuple[float, float]:
+    """Return the least and the greatest of the rows' gaps from their nearer edge."""
     extremes = objective.data.gather(_extreme_gaps, family, objective.predictor, coefs)
     least, most = zip(*extremes, strict=True)
     return min(least), max(most)
 
 
 def may_be_jammed(objective: Deviance, family: Family, solution: Solution) -> bool:
+    """Say whether a solution is so near an edge that the solver may have stopped short."""
     least, most = _clearance(objective, family, solution.params)
     return least <= _CLOSE * most or most < 1e-10
 
@@ -65,10 +74,10 @@ class Barrier:
     def row_terms(
         self, y: Array, eta: Floats, weights: Floats | None, kind: int = Curvature.EXPECTED
     ) -> RowTerms[Floats]:
-        deviance, score, plain = self.family.row_terms(y, eta, weights, kind)
+        deviance, score, family_curvature = self.family.row_terms(y, eta, weights, kind)
         if not np.isfinite(deviance).all():
             return RowTerms(np.full(len(y), np.inf), np.zeros(len(y)), np.zeros(len(y)))
-        curvature = as_matrices(plain).entry(0, 0)
+        curvature = as_matrices(family_curvature).entry(0, 0)
         ends = self.family.eta_range
         for edge, gap, sign in zip(ends, _gaps(self.family, eta), (1, -1), strict=True):
             if math.isfinite(edge):
@@ -82,7 +91,7 @@ class Barrier:
 
 
 def closes_in(clearances: list[float]) -> bool:
-    """An interior optimum stays put as the barrier falls; one on the edge keeps closing in."""
+    """Say whether the optimum is on the edge: only then does the gap shrink with the barrier."""
     return clearances[-1] < 0.5 * clearances[-3]
 
 
@@ -93,10 +102,12 @@ def follow_barrier(
     point = start
     clearances = []
     history: list[Iteration] = []
-    unit = objective.dispersion(objective.evaluate(start, Curvature.NONE).deviance)
-    for height in unit * _STAGES:
-        barred = replace(objective, likelihood=IndependentRows(Barrier(family, height)))
-        stage = newton.minimise(Penalised(barred, penalty) if penalty else barred, point, _STAGE)
+    dispersion = objective.dispersion(objective.evaluate(start, Curvature.NONE).deviance)
+    for height in dispersion * _STAGES:
+        with_barrier = replace(objective, likelihood=IndependentRows(Barrier(family, height)))
+        stage = newton.minimise(
+            Penalised(with_barrier, penalty) if penalty else with_barrier, point, _STAGE
+        )
         if math.isfinite(objective.evaluate(stage.params, Curvature.NONE).deviance):
             point = stage.params
         history += stage.history[1:] if history else stage.history

@@ -1,4 +1,14 @@
-"""The part of a likelihood that depends on the dispersion alone, with weights as precisions."""
+"""The dispersion φ by maximum likelihood, with weights as precisions.
+
+The log-likelihood is ℓ(φ) = ℓₛ(φ) - D / 2φ, where ℓₛ is that of the saturated model. So the
+estimate solves
+
+    D / φ = n(φ),    where n(φ) = -2 dℓₛ / d log φ.
+
+For a Gaussian response n(φ) is the number of rows, so it is called the effective count.
+
+Reference: Jørgensen (1997), The Theory of Dispersion Models.
+"""
 
 import math
 from functools import cache
@@ -14,22 +24,24 @@ _FURTHEST = 100.0
 
 
 def saturated_log_likelihood(part: Observations, family: Family, dispersion: float) -> float:
+    """Return ℓₛ(φ): the log-likelihood of the rows if each mean equalled its response."""
     weights = part.prior_weights()
     repeats = part.frequencies_or_ones()
     if family.estimates_scale:
-        each = dispersion / weights
-        return float(repeats @ family.saturated_log_likelihood(part.y, np.ones(part.n_rows), each))
+        row_dispersions = dispersion / weights
+        return float(
+            repeats @ family.saturated_log_likelihood(part.y, np.ones(part.n_rows), row_dispersions)
+        )
     if part.trials is not None:  # weights then repeat whole groups, as in R
-        weights, repeats = part.trials, repeats * weights / part.trials
+        repeats = repeats * weights / part.trials
+        weights = part.trials
     return float(repeats @ family.saturated_log_likelihood(part.y, weights, dispersion))
 
 
 def effective_count(part: Observations, family: Family, dispersion: float) -> float:
-    """Return minus twice its slope in the log of the dispersion: for a Gaussian, the rows."""
-    below, above = (
-        saturated_log_likelihood(part, family, dispersion * math.exp(step))
-        for step in (-_STEP, _STEP)
-    )
+    """Return n(φ) = -2 dℓₛ / d log φ, by a central difference."""
+    below = saturated_log_likelihood(part, family, dispersion * math.exp(-_STEP))
+    above = saturated_log_likelihood(part, family, dispersion * math.exp(_STEP))
     return (below - above) / _STEP
 
 
@@ -38,14 +50,18 @@ def likeliest_dispersion(data: Dataset, family: Family, deviance: float, guess: 
     from scipy.optimize import brentq
 
     @cache
-    def slope(log: float) -> float:
-        return deviance / math.exp(log) - data.total(effective_count, family, math.exp(log))
+    def slope(log_dispersion: float) -> float:
+        return deviance / math.exp(log_dispersion) - data.total(
+            effective_count, family, math.exp(log_dispersion)
+        )
 
-    ends = [math.log(guess)] * 2
-    reach = math.copysign(0.05, slope(math.log(guess)))
-    while slope(ends[1]) * reach > 0 and abs(reach) < _FURTHEST:
-        ends = [ends[1], ends[1] + reach]
-        reach = 3 * reach
-    if not slope(ends[0]) * slope(ends[1]) < 0:
-        return math.exp(ends[1])
-    return math.exp(brentq(slope, *ends, xtol=1e-10))
+    # Walk uphill in growing steps until the root is bracketed.
+    near = far = math.log(guess)
+    step = math.copysign(0.05, slope(near))
+    while slope(far) * step > 0 and abs(step) < _FURTHEST:
+        near = far
+        far += step
+        step *= 3
+    if not slope(near) * slope(far) < 0:
+        return math.exp(far)
+    return math.exp(brentq(slope, near, far, xtol=1e-10))

@@ -139,8 +139,8 @@ class Placement:
         n_aliased = estimate.basis.n_columns - len(kept)  # all of them before the groupings
         self.places = np.concatenate(
             [
-                (each.sets * len(kept) + each.columns - n_aliased).ravel()
-                for each in effects.groupings
+                (grouping.sets * len(kept) + grouping.columns - n_aliased).ravel()
+                for grouping in effects.groupings
             ]
         )
         self.levels = np.sort(self.places)
@@ -172,7 +172,7 @@ class Placement:
         return replace(covariance, low_rank=low_rank, spread=spread)
 
     def reordered(self, covariance: LowRankCovariance) -> LowRankCovariance:
-        """Return the same for absorbed effects alone, which have only to change places."""
+        """Return the covariance of the estimate's coefficients, where all effects are absorbed."""
         from scipy import sparse
 
         root = covariance.root

@@ -148,6 +148,7 @@ class Estimate:
 
     @property
     def separated(self) -> Indices:
+        """The positions in `params()` of the coefficients that have no finite estimate."""
         if self.limits is not None:
             return np.flatnonzero(self.limits != 0)
         return self.aliased_columns[:0] if self.separation is None else self.separation.columns
@@ -156,8 +157,12 @@ class Estimate:
         """Return the coefficients of the design's own columns, for each free predictor in turn."""
         params = self._without_lost(self.basis.to_original(self.coefs))
         if self.separation is not None:
-            way = np.atleast_2d(self.separation.direction)[self.linear.free].ravel()[self.separated]
-            params[self.separated] = np.where(way == 0, np.nan, np.copysign(np.inf, way))
+            direction = np.atleast_2d(self.separation.direction)[self.linear.free].ravel()[
+                self.separated
+            ]
+            params[self.separated] = np.where(
+                direction == 0, np.nan, np.copysign(np.inf, direction)
+            )
         if self.limits is not None:
             params[self.separated] = self.limits[self.separated]
         return params
@@ -176,6 +181,7 @@ class Estimate:
         return self.linear.pull_back(design, cotangent)
 
     def _without_lost(self, values: Floats) -> Floats:
+        """Set the values of aliased and separated coefficients to NaN, in place."""
         if len(self.aliased_columns) or len(self.separated):
             values[self.aliased] = values[self.separated] = np.nan
         return values

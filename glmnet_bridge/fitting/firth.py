@@ -1,7 +1,14 @@
-"""Firth's bias reduction: the root of the score plus half the leverages times the link's turn.
+"""Firth's bias reduction, for a binomial or Poisson response.
 
-Only under a canonical link is that the slope of anything, so steps are judged by the adjusted score
-itself.
+With hᵢ = wᵢxᵢᵀ(XᵀWX)⁻¹xᵢ the leverages, the estimate is the root of the adjusted score
+
+    U(β) + ½ Σ hᵢ xᵢ μ″(ηᵢ) / μ′(ηᵢ).
+
+Only under a canonical link is that the gradient of a penalised likelihood, so steps are judged by
+the adjusted score itself.
+
+References: Firth (1993), Bias reduction of maximum likelihood estimates; Kosmidis and Firth (2009),
+Bias reduction in exponential family nonlinear models.
 """
 
 import math
@@ -34,17 +41,21 @@ class Adjusted:
     family: Family
 
     def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
-        found = self.plain.evaluate(params, Curvature.EXPECTED)
-        if not math.isfinite(found.deviance) or (inverse := found.matrix.inverse()) is None:
-            return replace(found, deviance=math.inf)
+        evaluation = self.plain.evaluate(params, Curvature.EXPECTED)
+        if (
+            not math.isfinite(evaluation.deviance)
+            or (inverse := evaluation.matrix.inverse()) is None
+        ):
+            return replace(evaluation, deviance=math.inf)
         adjustment = self.plain.data.total(_adjustment, self.family, params, inverse)
-        return replace(found, score=found.score + adjustment)
+        return replace(evaluation, score=evaluation.score + adjustment)
 
     def dispersion(self, deviance: float) -> float:
         return self.plain.dispersion(deviance)
 
 
 def _adjustment(part: Observations, family: Family, coefs: Floats, inverse: Covariance) -> Floats:
+    """Return ½ Σ hᵢ xᵢ μ″(ηᵢ) / μ′(ηᵢ) over some rows."""
     eta = part.linear_predictor(coefs)
     weights = as_matrices(family.row_terms(part.y, eta, part.weights).curvature).entry(0, 0)
     leverages = weights * part.design.variances(inverse)

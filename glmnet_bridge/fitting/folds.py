@@ -52,13 +52,13 @@ class Folds(NamedTuple):
     def exactly(cls, rows: Observations, n_folds: int, seed: int) -> "Folds":
         """Refuse more folds than the rows can fill."""
         count = int(rows.frequencies_or_ones().sum())
-        what = "rows"
+        unit_name = "rows"
         if rows.units is not None:
             count = int(rows.units.max()) + 1
-            what = "sets" if rows.cluster is None else "groups"
+            unit_name = "sets" if rows.cluster is None else "groups"
         if count < n_folds:
             raise DataError(
-                f"folds={n_folds} needs at least as many {what}, but there are {count:,}."
+                f"folds={n_folds} needs at least as many {unit_name}, but there are {count:,}."
             )
         return cls.over(rows, n_folds, seed)
 
@@ -72,6 +72,7 @@ class Folds(NamedTuple):
         return self._replace(of_clusters=_deal(strata, self.n_folds, rng))
 
     def split(self, part: Observations) -> Split:
+        """Return the fold of each row, or of each share of a row's copies."""
         rng = np.random.default_rng(self.seed)
         rows = np.arange(part.n_rows)
         if self.of_clusters is not None:
@@ -103,6 +104,7 @@ def hold_out(strata: Indices, share: float, rng: np.random.Generator) -> Mask:
 
 
 def _by_stratum(strata: Array, shuffled: Indices) -> Indices:
+    """Sort some shuffled positions by stratum, keeping their random order within each."""
     return shuffled[np.argsort(strata[shuffled], kind="stable")]
 
 

@@ -95,24 +95,25 @@ def _estimate(
         inverse = undefined_covariance(len(solution.params))
     linear = LinearPredictor.of(family, is_parted(whole.data, family))
     return Estimate(
-        replace(linear, basis=solved.problem.basis, params=solution.params),
-        inverse,
-        solved.deviance,
-        status,
-        solution.history,
-        whole.basis.aliased,
-        whole.alias_probe(),
-        separation,
-        solved.on_boundary,
-        shape_error,
+        linear=replace(linear, basis=solved.problem.basis, params=solution.params),
+        inverse_information=inverse,
+        deviance=solved.deviance,
+        status=status,
+        history=solution.history,
+        aliased_columns=whole.basis.aliased,
+        alias_probe=whole.alias_probe(),
+        separation=separation,
+        on_boundary=solved.on_boundary,
+        shape_error=shape_error,
         limits=solved.limits,
     )
 
 
 def _checked_start(problem: Problem, family: Family, params: Floats) -> Floats:
+    """Return the user's starting values as working coefficients, or refuse infeasible ones."""
     start = given_start(problem, params)
-    there = replace(LinearPredictor.of(family), basis=problem.basis, params=start)
-    if not math.isfinite(problem.data.total(deviance_of, family, there)):
+    predictor = replace(LinearPredictor.of(family), basis=problem.basis, params=start)
+    if not math.isfinite(problem.data.total(deviance_of, family, predictor)):
         raise DataError(
             f"start_params gives some rows a mean that the {family.name} family does not allow. "
             "Leave it out, and a feasible start is found."

@@ -11,6 +11,7 @@ from glmnet_bridge.linalg.observations import Dataset, Observations, add_offset
 
 
 def null_deviance(data: Dataset, family: Family, has_intercept: bool, firth: bool = False) -> float:
+    """Return the null model's deviance, in closed form where the family has one."""
     if not has_intercept:
         return data.total(deviance_of_offset, family)
     if not firth and not data.total(_has_offset):
@@ -19,7 +20,9 @@ def null_deviance(data: Dataset, family: Family, has_intercept: bool, firth: boo
             return deviance
         if family.has_variance_function and _is_safe_mean(family, totals.mean):
             return data.total(_deviance_from, family, totals.mean)
-    return estimate_glm(data.apply(intercept_only), 1, 0, family, firth=firth)[0].deviance
+    rows = data.apply(intercept_only)
+    estimate, _ = estimate_glm(rows, n_columns=1, intercept=0, family=family, firth=firth)
+    return estimate.deviance
 
 
 def intercept_only(part: Observations) -> Observations:

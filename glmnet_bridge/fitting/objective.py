@@ -1,4 +1,8 @@
-"""What a solver minimises: a family's deviance through a predictor, and a penalty."""
+"""What a solver minimises: a family's deviance through a predictor, and a penalty.
+
+An `Evaluation` of the objective D(β) + P(β) holds its value, the score -½ ∂(D + P)/∂β, and if asked
+the information, which is half the second derivative or its expectation.
+"""
 
 import math
 from dataclasses import dataclass
@@ -60,8 +64,8 @@ class Penalised:
     penalty: Penalty
 
     def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
-        found = self.plain.evaluate(params, curvature)
-        return with_penalty(found, self.penalty, params, curvature)
+        evaluation = self.plain.evaluate(params, curvature)
+        return with_penalty(evaluation, self.penalty, params, curvature)
 
     def dispersion(self, deviance: float) -> float:
         return self.plain.dispersion(deviance)
@@ -73,13 +77,14 @@ def with_ridge(objective: Objective, strengths: Floats) -> Objective:
 
 
 def with_penalty(
-    found: Evaluation, penalty: Penalty, params: Floats, curvature: Curvature
+    evaluation: Evaluation, penalty: Penalty, params: Floats, curvature: Curvature
 ) -> Evaluation:
-    information = penalty.added_to(found.matrix) if curvature else None
-    if not math.isfinite(found.deviance):
+    """Return the evaluation of D + P from that of D, which it keeps as `unpenalised`."""
+    information = penalty.added_to(evaluation.matrix) if curvature else None
+    if not math.isfinite(evaluation.deviance):
         return Evaluation(math.inf, np.zeros_like(params), information)
-    score = found.score - penalty.gradient(params)
-    return Evaluation(found.deviance + penalty.value(params), score, information, found)
+    score = evaluation.score - penalty.gradient(params)
+    return Evaluation(evaluation.deviance + penalty.value(params), score, information, evaluation)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,9 +101,9 @@ class Restricted:
         return params
 
     def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
-        found = self.whole.evaluate(self.filled(params), curvature)
-        information = found.matrix.among(self.free) if curvature else None
-        return Evaluation(found.deviance, found.score[self.free], information)
+        evaluation = self.whole.evaluate(self.filled(params), curvature)
+        information = evaluation.matrix.among(self.free) if curvature else None
+        return Evaluation(evaluation.deviance, evaluation.score[self.free], information)
 
     def dispersion(self, deviance: float) -> float:
         return self.whole.dispersion(deviance)

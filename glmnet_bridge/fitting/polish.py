@@ -1,4 +1,12 @@
-"""The last digits of an ill-conditioned solution. A well-conditioned one is left as it is."""
+"""The last digits of an ill-conditioned solution. A well-conditioned one is left as it is.
+
+There are two remedies. The working columns were chosen under the prior weights, and may be nearly
+collinear under the final working weights; they are then chosen again, and the model refitted. And
+an estimate far below its standard error shows the rounding of the score; it then gets one step of
+iterative refinement, β ← β + H⁻¹U, with the score U summed in twice the working precision.
+
+Reference: Björck (1996), Numerical Methods for Least Squares Problems, chapter 2.
+"""
 
 import math
 from dataclasses import replace
@@ -25,7 +33,8 @@ _HARMLESS_INFLATION = 100.0
 
 
 def polish(solved: Solved, family: Family, control: Control, firth: bool) -> Solved:
-    harmless = solved.problem.found is None and _inflation(solved) < _HARMLESS_INFLATION
+    """Return the solution with whichever of the two remedies it needs."""
+    harmless = solved.problem.conditioned is None and _inflation(solved) < _HARMLESS_INFLATION
     if harmless or solved.on_boundary:
         return solved
     if not is_well_conditioned(solved.information, solved.inverse):
@@ -57,11 +66,15 @@ def _recondition(solved: Solved, family: Family, control: Control, firth: bool) 
         return solved  # these are the steps that the user asked for
     weighted = data.apply(_reweighted, family, solved.solution.params)
     shifted = centred(weighted, old.n_columns, old.intercept, old.kept)
-    basis = condition(shifted, lambda basis: weighted.total(prior_gram, basis), False).basis
+    basis = condition(
+        shifted, lambda basis: weighted.total(prior_gram, basis), may_drop=False
+    ).basis
     start = least_squares(weighted.rebased(basis))
     rebased = data.rebased(basis)
-    again = solve(Problem(rebased, basis, rebased.total(prior_gram)), family, control, start, firth)
-    return again.after(solved)
+    refitted = solve(
+        Problem(rebased, basis, rebased.total(prior_gram)), family, control, start, firth
+    )
+    return refitted.after(solved)
 
 
 def _has_tiny_estimate(solved: Solved) -> bool:
@@ -76,9 +89,8 @@ def _has_tiny_estimate(solved: Solved) -> bool:
 
 
 def _precise_score(part: Observations, family: Family, coefs: Floats) -> Floats:
-    scores = family.row_terms(
-        part.y, part.linear_predictor(coefs), part.weights, Curvature.NONE
-    ).score
+    eta = part.linear_predictor(coefs)
+    scores = family.row_terms(part.y, eta, part.weights, Curvature.NONE).score
     return part.design.rebased(None).precise_transpose_matvec(scores)
 
 
@@ -87,9 +99,8 @@ def _refine(solved: Solved, family: Family) -> Solved:
     solution = solved.solution
     problem = solved.problem
     assert solved.inverse is not None
-    score = problem.basis.to_working_rows(
-        problem.data.total(_precise_score, family, solution.params)
-    )
+    original_score = problem.data.total(_precise_score, family, solution.params)
+    score = problem.basis.to_working_rows(original_score)
     step = solved.inverse.times(score)
     if math.sqrt(abs(step.dot(score)) / solved.dispersion) > ROUNDING_FLOOR:
         return solved  # the user's tolerance is the limit, not rounding

@@ -25,7 +25,7 @@ from glmnet_bridge.solvers.objective import Evaluation
 from glmnet_bridge.solvers.scoring import Scoring
 
 _LOGIT = Link("logit")
-_REACH = float(_LOGIT(POWERS[1] - 1))
+_LARGEST_LOGIT = float(_LOGIT(POWERS[1] - 1))
 # In logit(p - 1), and in log φ.
 _STEP = 3e-3
 _TOL = 1e-6
@@ -57,7 +57,7 @@ class PowerLikelihood:
         first = _LOGIT(start.shape_parameter.value - 1)
         solution = Scoring(score, np.array([first, self._log_dispersion]), _TOL, 100).descend()
         logit, self._log_dispersion = solution.params
-        if abs(logit) > _REACH - _TOL:
+        if abs(logit) > _LARGEST_LOGIT - _TOL:
             return Tweedie(self._link, power=POWERS[bool(logit > 0)]), math.nan
         fitted = start if logit == first else _family_at(self._link, logit)
         slope = float(_LOGIT.inverse_derivative(logit))
@@ -74,31 +74,33 @@ class _PowerScore:
 
     def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
         logit, log_dispersion = params
-        below, middle, above = (self._stencil(logit, log_dispersion, way) for way in (-1, 0, 1))
+        below, middle, above = (self._stencil(logit, log_dispersion, side) for side in (-1, 0, 1))
         gradient = np.array([above[0] - below[0], middle[1] - middle[-1]]) / (2 * _STEP)
         second = np.array([above[0] + below[0], middle[1] + middle[-1]]) - 2 * middle[0]
         cross = (above[1] + below[-1] - 2 * middle[0] - second.sum()) / 2
         information = np.array([[second[0], cross], [cross, second[1]]]) / -(_STEP**2)
 
+        # Absolute eigenvalues keep the step uphill where the likelihood is not concave.
         curvatures, axes = np.linalg.eigh(information)
         inverse = axes / np.abs(curvatures) @ axes.T
         self.variance = inverse[0, 0] if curvatures[0] > 0 else math.nan
         step = inverse @ gradient
-        if abs(logit) > _REACH - _TOL and step[0] * logit > 0:  # so only φ can move
+        if abs(logit) > _LARGEST_LOGIT - _TOL and step[0] * logit > 0:  # so only φ can move
             step = np.array([0, gradient[1] / abs(information[1, 1])])
         step /= max(np.abs(step).max(), 1)
-        step[0] = np.clip(logit + step[0], -_REACH, _REACH) - logit
+        step[0] = np.clip(logit + step[0], -_LARGEST_LOGIT, _LARGEST_LOGIT) - logit
+        # With an identity for its information, the solver takes the score as the step.
         return Evaluation(0.0, step, DenseInformation(np.eye(2)))
 
     def dispersion(self, deviance: float) -> float:
         return 1.0
 
-    def _stencil(self, logit: float, log_dispersion: float, way: int) -> dict[int, float]:
-        """Return ℓ at a step one `way` in the power, by the steps taken in the dispersion."""
-        family = _family_at(self.link, logit + way * _STEP)
+    def _stencil(self, logit: float, log_dispersion: float, side: int) -> dict[int, float]:
+        """Return ℓ with the power moved by `side` steps, keyed by the steps in the dispersion."""
+        family = _family_at(self.link, logit + side * _STEP)
         deviance = self.rows.total(_deviance, family)
         likelihoods = {}
-        for steps in (0, way) if way else (-1, 0, 1):
+        for steps in (0, side) if side else (-1, 0, 1):
             dispersion = math.exp(log_dispersion + steps * _STEP)
             saturated = self.rows.total(saturated_log_likelihood, family, dispersion)
             likelihoods[steps] = saturated - deviance / (2 * dispersion)

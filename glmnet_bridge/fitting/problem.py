@@ -1,4 +1,8 @@
-"""Rows in a basis of full rank that is fit to solve in."""
+"""The rows of a fit, in working columns that are of full rank and well conditioned.
+
+Before any iteration the numeric columns are centred, and the Gram XᵀWX is taken under the prior
+weights. If it shows aliasing or near collinearity, `linalg.conditioning` drops or replaces columns.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -25,15 +29,15 @@ class Problem:
     """A dataset in the working columns of `basis`.
 
     `sample` is a thinned copy of a large dataset, and `gram` is the weighted Gram of the sample if
-    there is one, or else of the whole. `found` is set if the basis is more than a shift. If only
-    some coefficients are `free`, the others are held at zero.
+    there is one, or else of the whole. `conditioned` is set if the basis is more than a shift. If
+    only some coefficients are `free`, the others are held at zero.
     """
 
     data: Dataset
     basis: Basis
     gram: Information
     sample: Dataset | None = None
-    found: Conditioned | None = None
+    conditioned: Conditioned | None = None
     free: Mask | None = None
 
     @property
@@ -41,10 +45,15 @@ class Problem:
         return len(self.basis.kept)
 
     def alias_probe(self) -> Floats | None:
-        """Blend the dependencies into one, scaled so that breaking any gives a large value."""
-        if self.found is None or not (len(self.found.dependencies) or len(self.found.empty)):
+        """Return a vector d with xᵀd = 0 for estimable rows x, or None if every row is estimable.
+
+        It blends the dependencies among the columns, so that a row that breaks any has a large xᵀd.
+        """
+        if self.conditioned is None or not (
+            len(self.conditioned.dependencies) or len(self.conditioned.empty)
+        ):
             return None
-        _, _, dependencies, sizes, empty = self.found
+        _, _, dependencies, sizes, empty = self.conditioned
         typical = np.abs(dependencies) @ sizes / math.sqrt(self.data.n_rows or 1)
         blend = 1e5 * (2 + np.sin(np.arange(len(typical) + len(empty))))  # so that none cancel
         probe = blend[: len(typical)] / np.where(typical > 0, typical, 1.0) @ dependencies
@@ -58,16 +67,16 @@ def prepare(data: Dataset, n_columns: int, intercept: int | None) -> Problem:
     A sample that is of full rank shows that the whole is, so usually only a sample is read.
     """
     sample = sample_of(data, n_columns) or data
-    large = sample is not data
+    is_large = sample is not data
     basis = centred(sample, n_columns, intercept)
     sample = sample.rebased(basis)
     gram = sample.total(prior_gram)
     if needs_no_change(basis, gram):
-        if not large:
+        if not is_large:
             return Problem(sample, basis, gram)
         return Problem(data.rebased(basis), basis, gram, sample)
     problem = identify(data, basis)
-    if not large:
+    if not is_large:
         return problem
     sample = sample.rebased(problem.basis)
     return replace(problem, gram=sample.total(prior_gram), sample=sample)
@@ -83,8 +92,10 @@ def sample_of(data: Dataset, n_columns: int) -> Dataset | None:
 
 def identify(data: Dataset, shifted: Basis) -> Problem:
     """Find which of a shifted basis's columns these rows can estimate."""
-    found = condition(shifted, lambda basis: data.total(prior_gram, basis))
-    return Problem(data.rebased(found.basis), found.basis, found.gram, None, found)
+    conditioned = condition(shifted, lambda basis: data.total(prior_gram, basis))
+    return Problem(
+        data.rebased(conditioned.basis), conditioned.basis, conditioned.gram, None, conditioned
+    )
 
 
 def identified(data: Dataset, like: Basis) -> Problem:
@@ -106,6 +117,7 @@ def centred(
 
 
 def prior_gram(part: Observations, basis: Basis | None = None) -> Information:
+    """Return XᵀWX under the prior weights, in the working columns of `basis` if one is given."""
     design = part.design if basis is None else part.design.rebased(basis)
     gram = design.gram(part.weights_or_ones())
     if design.owners is None:
@@ -126,6 +138,7 @@ def owners_of(data: Dataset) -> Indices | None:
 
 
 def is_parted(data: Dataset, family: Family) -> bool:
+    """Say whether each linear predictor has columns of its own, as in a two-part model."""
     return family.has_own_columns and owners_of(data) is not None
 
 

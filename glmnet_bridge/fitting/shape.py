@@ -1,4 +1,7 @@
-"""A family's shape, where the fit is to estimate it, such as theta or the Tweedie power."""
+"""A family's shape parameter, such as θ or the Tweedie power, where the fit is to estimate it.
+
+A search may move its *root*, an unconstrained transform that `families/shape.py` defines.
+"""
 
 from glmnet_bridge.families.base import Family
 from glmnet_bridge.families.shape import ShapeParameter
@@ -16,7 +19,7 @@ _SPECIALISED: dict[str, type[ThetaLikelihood | PowerLikelihood]] = {
 
 
 def shape_parameter(family: Family) -> ShapeParameter[Family]:
-    """Return that of a family that is known to have one."""
+    """Return the shape parameter of a family that is known to have one."""
     assert family.shape_parameter is not None
     return family.shape_parameter
 
@@ -42,6 +45,7 @@ def shape_name(family: Family) -> str:
 def shape_likelihood(
     data: Dataset, family: Family
 ) -> ThetaLikelihood | PowerLikelihood | RootLikelihood:
+    """Return the object whose `maximise` estimates this family's shape parameter at given means."""
     specialised = _SPECIALISED.get(shape_name(family))
     return RootLikelihood(data) if specialised is None else specialised(data, family.link)
 

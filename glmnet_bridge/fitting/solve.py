@@ -1,4 +1,8 @@
-"""One maximisation of a likelihood whose optimum is finite, by the solver asked for."""
+"""One maximisation of a likelihood whose optimum is finite, by the solver asked for.
+
+It chooses a start (`start.py`), descends, follows a barrier if the descent has jammed against the
+edge of the link's range (`boundary.py`), and inverts the information at the end.
+"""
 
 import math
 from dataclasses import replace
@@ -66,11 +70,10 @@ def solve(
             start, _ = cold_start(problem, family, totals, objective, Curvature.NONE)
         solution = solve_firth(objective, family, start, control)
     else:
-        begun = _begin(problem, family, totals, objective, control, start)
-        solution = _descend(problem, family, objective, control, *begun)
-        cut_short = (
-            solution.status is Status.MAXITER and control.limit < Control(control.method).limit
-        )
+        start, first = _begin(problem, family, totals, objective, control, start)
+        solution = _descend(problem, family, objective, control, start, first)
+        has_low_limit = control.limit < Control(control.method).limit
+        cut_short = solution.status is Status.MAXITER and has_low_limit
         if has_edges(family) and not cut_short and may_be_jammed(objective, family, solution):
             inside, _ = cold_start(problem, family, totals, objective, Curvature.NONE)
             solution, on_boundary = follow_barrier(objective, family, inside)
@@ -96,7 +99,7 @@ def _solve_restricted(
     first = objective.evaluate(start, control.curvature)
     if free.any():
         solution = _descend(problem, family, objective, control, start, first)
-        solved = _with_information(problem, family, objective, control, solution, False)
+        solved = _with_information(problem, family, objective, control, solution, on_boundary=False)
     else:
         solved = _without_coefficients(problem, first.deviance)
     solution = replace(solved.solution, params=objective.filled(solved.solution.params))
@@ -115,17 +118,18 @@ def _begin(
     control: Control,
     start: Floats | None,
 ) -> tuple[Floats, Evaluation]:
-    kind = control.curvature
+    """Return a feasible start and the objective there: the user's, a sample's fit, or a guess."""
+    curvature = control.curvature
     if start is not None:
-        if math.isfinite((first := objective.evaluate(start, kind)).deviance):
+        if math.isfinite((first := objective.evaluate(start, curvature)).deviance):
             return start, first
     elif (
         problem.sample is not None
-        and kind
-        and (warm := warm_start(problem, family, objective, kind))
+        and curvature
+        and (warm := warm_start(problem, family, objective, curvature))
     ):
         return warm
-    return cold_start(problem, family, totals, objective, kind)
+    return cold_start(problem, family, totals, objective, curvature)
 
 
 def _descend(
@@ -136,15 +140,17 @@ def _descend(
     start: Floats,
     first: Evaluation,
 ) -> Solution:
-    large = problem.sample is not None
+    """Run the solver from `start`, where the objective's evaluation is `first`."""
+    is_large = problem.sample is not None
     if not control.second_order:
-        gram = problem.data.total(prior_gram) if large else problem.gram
-        metric = np.resize(
-            1 / gram.diagonal(), len(start if problem.free is None else problem.free)
-        )
-        metric = metric if problem.free is None else metric[problem.free]
+        gram = problem.data.total(prior_gram) if is_large else problem.gram
+        # Scale each coefficient by its column's sum of squares, in every linear predictor.
+        n_coefs = len(start if problem.free is None else problem.free)
+        metric = np.resize(1 / gram.diagonal(), n_coefs)
+        if problem.free is not None:
+            metric = metric[problem.free]
         return first_order.minimise(objective, start, control, metric)
-    solution = newton.minimise(objective, start, control, first, reuse=large)
+    solution = newton.minimise(objective, start, control, first, reuse=is_large)
     if solution.status is Status.STALLED and control.method == "irls":
         # A row far on the wrong side has a vast score, but may have no expected information.
         rescue = newton.minimise(objective, start, replace(control, method="newton"))
@@ -160,18 +166,19 @@ def _with_information(
     solution: Solution,
     on_boundary: bool,
 ) -> Solved:
-    found = solution.evaluation
-    kind = solution.curvature
-    if not (kind == family.information_kind or (kind and family.is_canonical)):
-        found = objective.evaluate(solution.params, family.information_kind)
-    inverse = found.matrix.inverse()
-    dispersion = objective.dispersion(found.deviance)
+    """Return a solution with the information that the family's standard errors use."""
+    evaluation = solution.evaluation
+    curvature = solution.curvature
+    if not (curvature == family.information_kind or (curvature and family.is_canonical)):
+        evaluation = objective.evaluate(solution.params, family.information_kind)
+    inverse = evaluation.matrix.inverse()
+    dispersion = objective.dispersion(evaluation.deviance)
     if solution.converged and not control.second_order and inverse is not None and not on_boundary:
         # A first-order solver can only guess how far it has left; now that can be checked.
-        rest = inverse.times(found.score)
-        distance = math.sqrt(abs(found.score.dot(rest)) / dispersion)
+        newton_step = inverse.times(evaluation.score)
+        distance = math.sqrt(abs(evaluation.score.dot(newton_step)) / dispersion)
         if control.tol < distance <= ROUNDING_FLOOR:  # too short to change the information
-            solution = replace(solution, params=solution.params + rest)
+            solution = replace(solution, params=solution.params + newton_step)
         elif distance > max(1e3 * control.tol, ROUNDING_FLOOR):
             solution = replace(solution, status=Status.STALLED)
-    return Solved(problem, solution, dispersion, found.matrix, inverse, on_boundary)
+    return Solved(problem, solution, dispersion, evaluation.matrix, inverse, on_boundary)

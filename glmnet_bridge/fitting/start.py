@@ -1,4 +1,9 @@
-"""Where a solver starts: somewhere feasible, and for large data near the optimum already."""
+"""Where a solver starts: somewhere feasible, and for large data near the optimum already.
+
+A *cold* start is the better of two points: the intercepts alone, and the least-squares regression
+of g(y) - offset on X. If neither gives every row a mean that the family allows, the linear
+predictors are pulled into the link's range. A *warm* start is a rough fit to a sample of the rows.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -23,7 +28,7 @@ _PRIOR_ROWS = 4  # that hold each factor level near zero in the pilot, where it 
 
 
 def cold_start(
-    problem: Problem, family: Family, totals: Totals, objective: Deviance, kind: Curvature
+    problem: Problem, family: Family, totals: Totals, objective: Deviance, curvature_kind: Curvature
 ) -> tuple[Floats, Evaluation]:
     """Return a feasible point, with the objective there.
 
@@ -31,31 +36,31 @@ def cold_start(
     when means span many orders of magnitude. Proportions gain little from that.
     """
     data = objective.data
-    level = family.starting_eta(totals)[family.free_predictors]
-    flat = np.zeros((len(level), problem.size))
+    null_eta = family.starting_eta(totals)[family.free_predictors]
+    intercepts_only = np.zeros((len(null_eta), problem.size))
     if problem.basis.intercept is not None:
-        flat[:, 0] = level
-        flat[0, 0] -= data.total(_offset_total) / totals.weight
+        intercepts_only[:, 0] = null_eta
+        intercepts_only[0, 0] -= data.total(_offset_total) / totals.weight
     parted = is_parted(data, family)
     mean = None
-    candidates = [] if parted else [flat.ravel()]
-    if family.has_variance_function and kind and family.mean_range[1] > 1:
+    candidates = [] if parted else [intercepts_only.ravel()]
+    if family.has_variance_function and curvature_kind and family.mean_range[1] > 1:
         mean = family.typical_mean(totals)
     if mean is not None or problem.basis.intercept is None or parted:
-        moments = data.total(_linked_moments, family, mean, level)
+        moments = data.total(_linked_moments, family, mean, null_eta)
         gram = problem.gram if problem.sample in (None, data) else data.total(prior_gram)
         candidates.append(gram.least_damped().solve(moments).ravel())
-    tried = [(objective.evaluate(point, kind), point) for point in candidates]
-    evaluation, point = min(tried, key=lambda pair: pair[0].deviance)
+    evaluated = [(objective.evaluate(point, curvature_kind), point) for point in candidates]
+    evaluation, point = min(evaluated, key=lambda pair: pair[0].deviance)
     if math.isfinite(evaluation.deviance):
         return point, evaluation
     if not family.has_variance_function:
         raise DataError(
             f"The deviance of the {family.name} family is not finite at its start, "
-            f"{level.tolist()}. Check the response, correct the family's start(), or pass "
+            f"{null_eta.tolist()}. Check the response, correct the family's start(), or pass "
             "start_params=."
         )
-    return _feasible_start(objective, family, point, float(level[0]), kind)
+    return _feasible_start(objective, family, point, float(null_eta[0]), curvature_kind)
 
 
 def _offset_total(part: Observations) -> float:
@@ -64,9 +69,14 @@ def _offset_total(part: Observations) -> float:
 
 
 def _linked_moments(
-    part: Observations, family: Family, mean: float | None, level: Floats
+    part: Observations, family: Family, mean: float | None, null_eta: Floats
 ) -> Floats:
-    targets = np.repeat(level[:, None], part.n_rows, axis=1)
+    """Return XᵀWz for each linear predictor, where z is the target of the starting regression.
+
+    Given a typical `mean`, z is g(y), or g((y + mean) / 2) where g(y) is out of range. Otherwise it
+    is `null_eta`. The offset is subtracted.
+    """
+    targets = np.repeat(null_eta[:, None], part.n_rows, axis=1)
     if mean is not None:
         low, high = family.eta_range
         for candidate in ((part.y + mean) / 2, part.y):
@@ -75,9 +85,9 @@ def _linked_moments(
     if part.offset is not None:
         add_offset(targets.T, -part.offset)
     if part.design.owners is not None:
-        return Parts(part.design, len(level)).transpose_matvec(part.weights_or_ones() * targets)
+        return Parts(part.design, len(null_eta)).transpose_matvec(part.weights_or_ones() * targets)
     return np.array(
-        [part.design.transpose_matvec(part.weights_or_ones() * each) for each in targets]
+        [part.design.transpose_matvec(part.weights_or_ones() * target) for target in targets]
     )
 
 
@@ -90,28 +100,34 @@ class _Infeasibility:
     compiled = None
 
     def row_terms(
-        self, y: Array, eta: Floats, weights: Floats | None, kind: int = Curvature.EXPECTED
+        self,
+        y: Array,
+        eta: Floats,
+        weights: Floats | None,
+        curvature_kind: int = Curvature.EXPECTED,
     ) -> RowTerms[Floats]:
         gap = np.clip(eta, self.low, self.high) - eta
         return RowTerms(gap**2, gap, (gap != 0) + 1e-6)
 
 
 def _feasible_start(
-    objective: Deviance, family: Family, point: Floats, level: float, kind: Curvature
+    objective: Deviance, family: Family, point: Floats, null_eta: float, curvature_kind: Curvature
 ) -> tuple[Floats, Evaluation]:
-    """Pull the linear predictors into an interval about `level`, widened until they all fit."""
+    """Pull the linear predictors into an interval about `null_eta`, widened until they all fit."""
     low, high = family.eta_range
     for share in 0.1 ** np.arange(0.5, 13, 2):
-        bottom = low + share * (level - low) if low > -np.inf else level - 10 / share**0.2
-        top = high - share * (high - level) if high < np.inf else level + 10 / share**0.2
+        bottom = low + share * (null_eta - low) if low > -np.inf else null_eta - 10 / share**0.2
+        top = high - share * (high - null_eta) if high < np.inf else null_eta + 10 / share**0.2
         if math.isfinite(low) != math.isfinite(high):
-            bottom, top = (bottom, np.inf) if math.isfinite(low) else (-np.inf, top)
+            # A range with one edge needs no pull on its open side.
+            bottom = bottom if math.isfinite(low) else -np.inf
+            top = top if math.isfinite(high) else np.inf
         scale = Dispersion(0, 1e-12 * share**2)
         pull = replace(
             objective, likelihood=IndependentRows(_Infeasibility(bottom, top)), scale=scale
         )
         point = newton.minimise(pull, point, Control(maxiter=30, progress=False)).params
-        evaluation = objective.evaluate(point, kind)
+        evaluation = objective.evaluate(point, curvature_kind)
         if math.isfinite(evaluation.deviance):
             return point, evaluation
     raise DataError(
@@ -121,33 +137,35 @@ def _feasible_start(
 
 
 def warm_start(
-    problem: Problem, family: Family, objective: Deviance, kind: Curvature
+    problem: Problem, family: Family, objective: Deviance, curvature_kind: Curvature
 ) -> tuple[Floats, Evaluation] | None:
     """Fit the sample roughly. Return None if that fit does not carry over to the other rows."""
     sample = problem.sample
     assert sample is not None
     totals = sample.total(Totals.of, family)
     pilot = Deviance.linear(sample, family, totals)
-    point, begun = cold_start(problem, family, totals, pilot, Curvature.EXPECTED)
-    of_a_row = sample.gather(_curvature_of_levels, family, family.starting_eta(totals))[0]
-    ridge = Ridge(of_a_row * (_PRIOR_ROWS * totals.weight / sample.n_rows))
+    point, at_start = cold_start(problem, family, totals, pilot, Curvature.EXPECTED)
+    row_curvatures = sample.gather(_curvature_of_levels, family, family.starting_eta(totals))[0]
+    ridge = Ridge(row_curvatures * (_PRIOR_ROWS * totals.weight / sample.n_rows))
     # The sample's own optimum is sqrt(coefficients) of its standard errors from the whole's.
     control = Control(tol=2 * math.sqrt(len(point)), maxiter=12, progress=False)
-    begun = with_penalty(begun, ridge, point, Curvature.EXPECTED)
-    rough = newton.minimise(Penalised(pilot, ridge), point, control, begun)
-    found = rough.evaluation
-    point = rough.params + found.matrix.least_damped().solve(found.score)
+    at_start = with_penalty(at_start, ridge, point, Curvature.EXPECTED)
+    rough = newton.minimise(Penalised(pilot, ridge), point, control, at_start)
+    on_sample = rough.evaluation
+    point = rough.params + on_sample.matrix.least_damped().solve(on_sample.score)
 
     growth = objective.data.n_rows / sample.n_rows
     # The sample's information will do for one step, unless it may have missed rare levels.
-    borrow = not of_a_row.any() and rough.converged
-    first = objective.evaluate(point, Curvature.NONE if borrow else kind)
-    if not first.deviance <= growth * (found.deviance + 2 * abs(found.deviance)):
+    may_borrow = not row_curvatures.any() and rough.converged
+    on_all_rows = objective.evaluate(point, Curvature.NONE if may_borrow else curvature_kind)
+    if not on_all_rows.deviance <= growth * (on_sample.deviance + 2 * abs(on_sample.deviance)):
         return None
-    return point, replace(first, information=found.matrix.scaled(growth)) if borrow else first
+    return point, replace(
+        on_all_rows, information=on_sample.matrix.scaled(growth)
+    ) if may_borrow else on_all_rows
 
 
-def _curvature_of_levels(part: Observations, family: Family, level: Floats) -> Floats:
+def _curvature_of_levels(part: Observations, family: Family, null_eta: Floats) -> Floats:
     """Return a typical row's curvature for the coefficient of each factor level, and else zero."""
     basis = part.design.basis
     assert basis is not None
@@ -155,7 +173,7 @@ def _curvature_of_levels(part: Observations, family: Family, level: Floats) -> F
     for block in part.design.coded:
         is_level[block.positions] = block.multiplier is None
     is_level[basis.replaced] = 0
-    eta = level if len(level) == 1 else level[None]
+    eta = null_eta if len(null_eta) == 1 else null_eta[None]
     one_row = part.response.take(slice(1))._replace(weights=None)
     curvature = family.joint_likelihood.evaluate(eta, one_row).curvature.by_row()
     sizes = np.ravel([curvature.entry(k, k) for k in family.free_predictors])
@@ -175,11 +193,12 @@ def given_start(problem: Problem, params: Floats) -> Floats:
     if problem.size and (owners := owners_of(problem.data.rebased(None))) is not None:
         return _given_in_parts(problem, params, owners)
     sets = params.reshape(-1, problem.basis.n_columns)
-    rows = (problem.data.apply(_with_predictor_as_response, each) for each in sets)
+    rows = (problem.data.apply(_with_predictor_as_response, coefs) for coefs in sets)
     return np.concatenate(list(map(least_squares, rows)))
 
 
 def _given_in_parts(problem: Problem, params: Floats, owners: Indices) -> Floats:
+    """Return `given_start` for linear predictors that each have their own columns."""
     count = int(owners.max()) + 1
     moments = problem.data.total(_moments_of_parts, params, count)
     return problem.data.total(prior_gram).least_damped().solve(moments)

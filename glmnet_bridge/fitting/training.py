@@ -72,11 +72,13 @@ class Training:
         design = assemble(spec.layout, frame._values, Rows(frame.source, frame.kept))
         return Training.of(replace(frame, spec=spec, design=design))
 
-    def require_same(self, counts: RowCounts, mark: tuple[float, float]) -> None:
-        """Refuse to stand for rows that had other counts, or another `fingerprint`."""
+    def require_same(self, counts: RowCounts, saved_fingerprint: tuple[float, float]) -> None:
+        """Refuse these rows unless they have the `counts` and the fingerprint of a fit's."""
         if self.counts.n_rows != counts.n_rows:
             fault = f"it used {counts.n_rows:,} rows, and these give {self.counts.n_rows:,}"
-        elif math.dist(self.data.total(fingerprint), mark) > 1e-12 * (counts.n_rows + 100):
+        elif math.dist(self.data.total(fingerprint), saved_fingerprint) > 1e-12 * (
+            counts.n_rows + 100
+        ):
             fault = "some of their values differ"
         else:
             return

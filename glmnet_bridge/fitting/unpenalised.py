@@ -31,7 +31,7 @@ from glmnet_bridge.solvers.objective import Status
 
 @dataclass(frozen=True, eq=False)
 class Unpenalised:
-    """That fit, and what it leaves to the penalised one.
+    """The unpenalised fit, and what it leaves to the penalised one.
 
     Attributes
     ----------
@@ -80,7 +80,7 @@ class Unpenalised:
         return self.estimate.working_positions(self.columns[self.basis.kept])
 
     def on_working(self, functions: Floats) -> Floats:
-        """Restate linear functions of the fixed columns' coefficients, for each set of `coefs`."""
+        """Return linear functions of the fixed columns' coefficients as functions of `coefs`."""
         working = functions[:, self.columns]
         if len(self.columns):  # absorbed effects may stand in for them all
             working = self.basis.to_working_rows(working)
@@ -157,17 +157,17 @@ def _without_absorbed_effects(data: Dataset, terms: Terms, family: Family) -> Un
     # A sample cannot show that the other rows' means are feasible.
     sample = None if has_edges(family) else sample_of(data, terms.n_fixed)
     is_large = sample is not None
-    glm, fitted = glm_of(sample or data)
+    glm, fitted_family = glm_of(sample or data)
     if is_large and not _is_regular(glm):
         sample = None
-        glm, fitted = glm_of(data)
+        glm, fitted_family = glm_of(data)
     of_fixed = _embedded(glm, free, terms.n_fixed)
     basis = of_fixed.basis
 
     held = np.zeros(len(of_fixed.coefs))
     if (separation := of_fixed.separation) is not None:
-        leave = without_rivals if separation.direction.ndim > 1 else unseparated
-        data = data.apply(leave, separation.direction)
+        remainder_of = without_rivals if separation.direction.ndim > 1 else unseparated
+        data = data.apply(remainder_of, separation.direction)
         undetermined = 1.0 * (glm.inverse_information.diagonal() == 0)
         held = _widened(undetermined, glm.basis, free, basis)
         if not data.n_rows or undetermined.all():
@@ -182,7 +182,7 @@ def _without_absorbed_effects(data: Dataset, terms: Terms, family: Family) -> Un
         faint = _widened(faint_ridge(free_rows, len(glm.coefs)), glm.basis, free, basis)
     return Unpenalised(
         estimate=_embedded(of_fixed, fixed, terms.n_columns) if terms.random else of_fixed,
-        family=fitted,
+        family=fitted_family,
         rows=data.rebased(basis),
         basis=basis,
         columns=fixed,

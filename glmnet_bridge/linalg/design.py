@@ -403,7 +403,7 @@ class Design:
     def _slot_quadratic_forms(
         self, matrix: Floats, block: int = -1, diagonal: Floats | None = None
     ) -> Floats:
-        """Return uᵀ `matrix` u for each row u of U. One coded `block` may give only its `diagonal`."""
+        """Return uᵀ `matrix` u for each row u of U. One `block` may give only its `diagonal`."""
         matrix = np.ascontiguousarray(matrix)
         out = np.empty(self.n_rows)
 

@@ -236,7 +236,7 @@ def sum_over(work: Callable[[T], Any], items: list[T]) -> Any:
 
 
 def sum_of_trial(work: Callable[[T], Floats], items: list[T]) -> Floats:
-    """Add up ``work(item)`` at a trial point, which may be infeasible, without overflow warnings."""
+    """Add up ``work(item)`` at a trial point, where sums may overflow without a warning."""
     if len(items) == 1:
         return work(items[0])
     with np.errstate(invalid="ignore", over="ignore"):

@@ -1,4 +1,16 @@
-"""A separation as a fit keeps it, and the linear program that settles whether there is one."""
+"""A separation as a fit keeps it, and the linear program that settles whether there is one.
+
+Let each row aᵢ of A say how far some candidate directions move a training row towards its own
+response. The data are separated if some mixture c of them has Ac ≥ 0 and Ac ≠ 0. The program
+
+    maximise Σ sᵢ    subject to    0 ≤ sᵢ ≤ 1  and  sᵢ ≤ aᵢᵀc
+
+finds the c that moves the most rows. Since c may be scaled freely, its optimum is their number.
+
+References: Albert and Anderson (1984), On the existence of maximum likelihood estimates in logistic
+regression models; Konis (2007), Linear programming algorithms for detecting separated data in
+binary logistic regression models.
+"""
 
 from dataclasses import dataclass
 
@@ -15,12 +27,22 @@ EDGE_TOLERANCE = 1e-5
 
 @dataclass(frozen=True, eq=False)
 class Separation:
-    """The `direction` (in the design's columns), the `columns` lost, and how many rows it fits.
+    """A direction in which the likelihood rises for ever, and what it leaves without an estimate.
 
-    With one linear predictor, `probe` is to the rows that are left as `Estimate.alias_probe` is to
-    all of them. Among rival predictors, the direction has a row for each, and there is no probe.
-    `extremes` are other directions that fit the rows as well. Each has a row for every outcome but
-    the first, against which it is measured, and only the `design_columns`.
+    Attributes
+    ----------
+    direction : array
+        The direction d, over the design's columns. A multinomial has a row for each class.
+    columns : array of int
+        The positions of the coefficients that have no finite estimate.
+    n_rows : int
+        How many training rows are fitted exactly in the limit.
+    probe : array or None
+        Multiples of the columns that sum to zero on a row if the unseparated rows can estimate
+        its linear predictor, as in `Estimate.alias_probe`. A multinomial has none.
+    extremes : array or None
+        Other directions that fit the rows as well. Each has a row for every outcome but the first,
+        against which it is measured, and only the `design_columns`.
     """
 
     direction: Floats
@@ -50,11 +72,13 @@ class Separation:
         leads = np.take_along_axis(shifts, leader, axis=1) - shifts
         moving = design.select(self.design_columns)
         for extreme in self.extremes:
-            others = np.column_stack([np.zeros(design.n_rows), displacement(moving, extreme)])
-            gains = np.take_along_axis(others, leader, axis=1) - others
-            is_overtaken = gains < -EDGE_TOLERANCE * leads
-            is_parted = np.abs(gains) > LEAST_SHIFT
-            is_between |= np.where(leads > LEAST_SHIFT, is_overtaken, is_parted).any(axis=1)
+            extreme_shifts = np.column_stack(
+                [np.zeros(design.n_rows), displacement(moving, extreme)]
+            )
+            extreme_leads = np.take_along_axis(extreme_shifts, leader, axis=1) - extreme_shifts
+            is_overtaken = extreme_leads < -EDGE_TOLERANCE * leads
+            is_tie_broken = np.abs(extreme_leads) > LEAST_SHIFT
+            is_between |= np.where(leads > LEAST_SHIFT, is_overtaken, is_tie_broken).any(axis=1)
         return is_between
 
     def limits(self, design: Design) -> Floats:
@@ -67,10 +91,11 @@ class Separation:
         """Return each row's multiple of what is infinite: NaN if it has no limit or estimate."""
         if self.probe is None:
             lost = self.design_columns
-            return design.select(lost).matvec(2 + np.sin(lost))  # unrelated, so that none cancel
+            irregular = 2 + np.sin(lost)  # so that a row's nonzero entries cannot cancel
+            return design.select(lost).matvec(irregular)
         shifts = displacement(design, self.direction)
-        free = drift(design, self.probe) != 0
-        return np.where(np.abs(shifts) > LEAST_SHIFT, shifts, np.where(free, np.nan, 0.0))
+        is_inestimable = drift(design, self.probe) != 0
+        return np.where(np.abs(shifts) > LEAST_SHIFT, shifts, np.where(is_inestimable, np.nan, 0.0))
 
     def spares(self, rows: Floats) -> Mask:
         """Mark the linear functions of the coefficients in which all that is infinite cancels."""
@@ -80,7 +105,7 @@ class Separation:
 
 
 def by_outcome(direction: Floats) -> Floats:
-    """Write the direction of one linear predictor as that of two rivals, the lower at rest."""
+    """Return a direction with a row for each outcome. Of two outcomes, the first's row is zero."""
     return direction if direction.ndim > 1 else np.vstack([np.zeros(len(direction)), direction])
 
 
@@ -91,49 +116,62 @@ def ruled_out(design: Design, directions: Floats) -> Floats:
 
 
 def rising_direction(shifts: Floats, hint: Floats) -> Floats | None:
-    """Return c with `shifts` c >= 0, and >= 1 in as many rows as can be; None if that is no rows.
+    """Return c with Ac ≥ 0, and ≥ 1 in as many rows as can be, or None if that is no rows.
 
-    `hint` is a guess at `shifts` c. If its projection is positive throughout, that settles it.
-    Equal shifts are tried first: they leave out the slopes within a separated level, whose signs
-    would mean nothing.
+    `shifts` is A, and `hint` is a guess at Ac.
     """
-    from scipy import sparse
-    from scipy.linalg import lstsq
-    from scipy.optimize import linprog
-
     if not len(shifts):
         return None
     scale = np.abs(shifts).max(axis=0)
     scale[scale == 0] = 1
     shifts = shifts / scale
-    for guess in lstsq(shifts, np.column_stack([np.ones(len(hint)), hint]))[0].T:
+    mixture = _by_least_squares(shifts, hint)
+    if mixture is None:
+        mixture = _by_linear_program(shifts)
+    if mixture is None:
+        return None
+    moves = shifts @ mixture
+    is_moved = moves > 1e-9 * (np.abs(shifts) @ np.abs(mixture))
+    return mixture / scale / moves[is_moved].min()
+
+
+def _by_least_squares(shifts: Floats, hint: Floats) -> Floats | None:
+    """Return a c with Ac > 0 in every row, if regressing ones or the `hint` on A gives one.
+
+    Equal shifts are tried first: they leave out the slopes within a separated level, whose signs
+    would mean nothing.
+    """
+    from scipy.linalg import lstsq
+
+    targets = np.column_stack([np.ones(len(hint)), hint])
+    for guess in lstsq(shifts, targets)[0].T:
         mixture = np.where(np.abs(guess) > 1e-9 * np.abs(guess).max(), guess, 0.0)
         if (shifts @ mixture > 1e-6 * np.abs(mixture).max()).all():
-            break
-    else:
-        rows = np.unique(shifts / np.abs(shifts).max(axis=1, keepdims=True), axis=0)
-        count, width = rows.shape
-        # Maximise the sum of s, where 0 <= s <= 1 and s <= rows c.
-        # That is feasible and bounded, so a failure is numerical, and another method may work.
-        for method in ("highs", "highs-ipm"):
-            answer = linprog(
-                np.r_[np.zeros(width), -np.ones(count)],
-                A_ub=sparse.hstack([sparse.csr_array(-rows), sparse.eye_array(count)]),
-                b_ub=np.zeros(count),
-                bounds=[(None, None)] * width + [(0, 1)] * count,
-                method=method,
-            )
-            if answer.success:
-                break
-        else:
-            raise DataError(
-                "Some rows are fitted almost exactly, and the linear program that would settle "
-                "whether they are separated has failed. Merge rare levels, rescale columns that "
-                "have extreme values, or drop terms."
-            )
-        if answer.fun > -0.5:
-            return None
-        mixture = answer.x[:width]
-    reach = shifts @ mixture
-    shifted = reach > 1e-9 * (np.abs(shifts) @ np.abs(mixture))
-    return mixture / scale / reach[shifted].min()
+            return mixture
+    return None
+
+
+def _by_linear_program(shifts: Floats) -> Floats | None:
+    """Return the c that solves this module's program, or None if it moves no row."""
+    from scipy import sparse
+    from scipy.optimize import linprog
+
+    rows = np.unique(shifts / np.abs(shifts).max(axis=1, keepdims=True), axis=0)
+    n_rows, n_directions = rows.shape
+    # The program is feasible and bounded, so a failure is numerical, and another method may work.
+    for method in ("highs", "highs-ipm"):
+        answer = linprog(
+            np.r_[np.zeros(n_directions), -np.ones(n_rows)],
+            A_ub=sparse.hstack([sparse.csr_array(-rows), sparse.eye_array(n_rows)]),
+            b_ub=np.zeros(n_rows),
+            bounds=[(None, None)] * n_directions + [(0, 1)] * n_rows,
+            method=method,
+        )
+        if answer.success:
+            n_moved = -answer.fun
+            return None if n_moved < 0.5 else answer.x[:n_directions]
+    raise DataError(
+        "Some rows are fitted almost exactly, and the linear program that would settle "
+        "whether they are separated has failed. Merge rare levels, rescale columns that "
+        "have extreme values, or drop terms."
+    )

@@ -1,8 +1,18 @@
-"""Separation among classes: a direction in which the likelihood rises for ever.
+"""Separation among the classes of a multinomial response.
 
-Along it no row's own class falls behind any other, and some of its rivals are ruled out. What is
-left is a multinomial in which each row chooses among fewer classes. The fit only suggests which
-rivals those may be; a linear program settles it.
+A direction has a vector dₖ for each class k. It gives row i, of class yᵢ, the *lead*
+
+    xᵢᵀ(d_yᵢ - dₖ)
+
+over each *rival* class k. It separates the data if no lead is negative and some are positive. A
+rival with a positive lead is ruled out: its probability tends to zero. What is left is a
+multinomial in which each row chooses among fewer classes, as an offset of -∞ expresses.
+
+The fit only suggests *suspects*: the rivals of very small probability. The candidate directions
+are those that give no lead over any other rival, and the linear program of `base` mixes them.
+
+Reference: Albert and Anderson (1984), On the existence of maximum likelihood estimates in logistic
+regression models.
 """
 
 from dataclasses import replace
@@ -39,7 +49,7 @@ def find_limit(
     data = problem.data
     basis = problem.basis
     linear = LinearPredictor.of(family)
-    direction = _rising(data, family, linear.table(coefs))
+    direction = _separating_direction(data, family, linear.table(coefs))
     if direction is None:
         return None
     directions = basis.to_original(direction.T).T
@@ -49,55 +59,62 @@ def find_limit(
     rest = data.apply(without_rivals, directions)
     n_rows = rest.total(_count_separated)
     free, null = _null_space(rest.total(_remaining_gram, family))
-    separation = Separation(directions, _involved(problem, null), n_rows)
+    separation = Separation(directions, _involved_coefficients(problem, null), n_rows)
     return separation, replace(problem, data=rest, free=np.isin(np.arange(len(coefs)), free))
 
 
-def _rising(data: Dataset, family: Family, table: Floats) -> Floats | None:
-    least = min(data.gather(_least_lead, table))
+def _separating_direction(data: Dataset, family: Family, class_coefs: Floats) -> Floats | None:
+    """Return a direction, with a row for each class, that rules out some suspects, or None."""
+    least = min(data.gather(_least_lead, class_coefs))
     if least > 1:  # the fit itself separates every row
-        return table / least
-    _, null = _null_space(data.total(_unsuspected_gram, family, table))
+        return class_coefs / least
+    _, null = _null_space(data.total(_unsuspected_gram, family, class_coefs))
     if not len(null):
         return None
     directions = np.stack(list(map(LinearPredictor.of(family).table, null)), axis=-1)
-    shifts = data.gather(_distinct_shifts, family, directions, table)
-    mixture = rising_direction(*map(np.concatenate, zip(*shifts, strict=True)))
+    parts = data.gather(_distinct_shifts, family, directions, class_coefs)
+    shifts, fitted_leads = map(np.concatenate, zip(*parts, strict=True))
+    mixture = rising_direction(shifts, hint=fitted_leads)
     return None if mixture is None else directions @ mixture
 
 
-def _least_lead(part: Observations, table: Floats) -> float:
-    eta = part.design.matvec(table)
-    own = _own(part)
-    observed = eta[own]
-    eta[own] = -np.inf
+def _least_lead(part: Observations, class_coefs: Floats) -> float:
+    """Return the least margin by which a row's observed class is ahead of all its rivals."""
+    eta = part.design.matvec(class_coefs)
+    cells = _observed_cells(part)
+    observed = eta[cells]
+    eta[cells] = -np.inf
     return float((observed - eta.max(axis=1)).min(initial=np.inf))
 
 
-def _own(part: Observations) -> tuple[Array, Array]:
+def _observed_cells(part: Observations) -> tuple[Array, Array]:
+    """Return the index of each row's observed class, in an array of rows by classes."""
     return np.arange(part.n_rows), part.y
 
 
 def _suspects(part: Observations, family: Family, eta: Floats) -> Mask:
+    """Mark each row's rivals whose fitted probability is nearly zero."""
     suspects = family.mean(eta) < _UNLIKELY
-    suspects[_own(part)] = False
+    suspects[_observed_cells(part)] = False
     return suspects
 
 
-def _unsuspected_gram(part: Observations, family: Family, table: Floats) -> Floats:
-    return _rivals_gram(part.design, family, ~_suspects(part, family, part.design.matvec(table)))
+def _unsuspected_gram(part: Observations, family: Family, class_coefs: Floats) -> Floats:
+    return _rivals_gram(
+        part.design, family, ~_suspects(part, family, part.design.matvec(class_coefs))
+    )
 
 
 def _remaining_gram(part: Observations, family: Family) -> Floats:
     return _rivals_gram(part.design, family, np.equal(np.asarray(part.offset), 0))
 
 
-def _rivals_gram(design: Design, family: Family, open_to: Mask) -> Floats:
+def _rivals_gram(design: Design, family: Family, is_open: Mask) -> Floats:
     """Return a Gram of the differences between the classes that are open to each row."""
-    n_others = open_to.sum(axis=1) - 1.0
+    n_others = is_open.sum(axis=1) - 1.0
 
     def block(j: int, k: int) -> Floats:
-        return design.sandwich(open_to[:, j] * (n_others if j == k else -1.0 * open_to[:, k]))
+        return design.sandwich(is_open[:, j] * (n_others if j == k else -1.0 * is_open[:, k]))
 
     return block_matrix(family.free_predictors, block)
 
@@ -107,7 +124,8 @@ def _null_space(gram: Floats) -> tuple[Indices, Floats]:
     # What a centred or contrasted column leaves of nothing is rounding, not zero.
     present = gram.diagonal() > 1e-24 * gram.diagonal().max(initial=0)
     scale = 1 / np.sqrt(np.where(present, gram.diagonal(), 1.0))
-    factor, pivots, rank, _ = dpstrf(gram * np.outer(*[scale * present] * 2), tol=_SINGULAR)
+    correlation = gram * np.outer(scale * present, scale * present)
+    factor, pivots, rank, _ = dpstrf(correlation, tol=_SINGULAR)  # Cholesky, with pivoting
     kept, dropped = np.split(pivots.astype(np.int64) - 1, [rank])
     null = np.zeros((len(dropped), len(gram)))
     if rank and len(dropped):
@@ -118,39 +136,42 @@ def _null_space(gram: Floats) -> tuple[Indices, Floats]:
 
 
 def _distinct_shifts(
-    part: Observations, family: Family, directions: Floats, table: Floats
+    part: Observations, family: Family, directions: Floats, class_coefs: Floats
 ) -> tuple[Floats, Floats]:
-    """Return how each direction widens the distinct leads over suspects, and how wide they are."""
-    eta = part.design.matvec(table)
-    n_classes, _, count = directions.shape
+    """Return the distinct leads over suspects: a column for each direction, and then the fit's."""
+    eta = part.design.matvec(class_coefs)
+    n_classes, _, n_directions = directions.shape
     suspects = _suspects(part, family, eta)
-    flat = np.concatenate(list(directions), axis=1)
-    shifts = [np.empty((0, count))]
+    side_by_side = np.concatenate(list(directions), axis=1)
+    shifts = [np.empty((0, n_directions))]
     leads = [np.empty(0)]
-    for at in row_chunks(part.n_rows, at_most=max(16, 2**21 // max(flat.shape))):
+    for at in row_chunks(part.n_rows, at_most=max(16, 2**21 // max(side_by_side.shape))):
         dense = part.design.to_dense(at)
         row, rival = np.nonzero(suspects[at])
-        own = part.y[at][row].astype(np.intp)
-        shape = (len(dense), n_classes, count)
-        gains = (dense @ flat).reshape(shape)
-        sizes = (abs(dense) @ abs(flat)).reshape(shape)
-        block = gains[row, own] - gains[row, rival]
-        block[np.abs(block) <= 1e-9 * (sizes[row, own] + sizes[row, rival])] = 0
+        observed_class = part.y[at][row].astype(np.intp)
+        shape = (len(dense), n_classes, n_directions)
+        gains = (dense @ side_by_side).reshape(shape)
+        magnitudes = (abs(dense) @ abs(side_by_side)).reshape(shape)
+        block = gains[row, observed_class] - gains[row, rival]
+        block[
+            np.abs(block) <= 1e-9 * (magnitudes[row, observed_class] + magnitudes[row, rival])
+        ] = 0
         shifted = block.any(axis=1)
         block, first = np.unique(block[shifted], axis=0, return_index=True)
         shifts.append(block)
-        leads.append((eta[at][row, own] - eta[at][row, rival])[shifted][first])
+        leads.append((eta[at][row, observed_class] - eta[at][row, rival])[shifted][first])
     return np.concatenate(shifts), np.concatenate(leads)
 
 
 def without_rivals(part: Observations, directions: Floats) -> Observations:
+    """Return the rows with an offset of -∞ for each class that the separation rules out."""
     return replace(part, offset=ruled_out(part.design, directions))
 
 
 def _extreme_leads(part: Observations, directions: Floats) -> tuple[float, float]:
     """Return the most that a row's own class falls behind another, and the most that it leads."""
     shifts = displacement(part.design, directions)
-    leads = shifts[_own(part)][:, None] - shifts
+    leads = shifts[_observed_cells(part)][:, None] - shifts
     return -leads.min(initial=0), leads.max(initial=0)
 
 
@@ -159,7 +180,7 @@ def _count_separated(part: Observations) -> int:
     return int(np.isinf(part.offset).any(axis=1).sum())
 
 
-def _involved(problem: Problem, null: Floats) -> Indices:
+def _involved_coefficients(problem: Problem, null: Floats) -> Indices:
     """Return the flat positions of the design's own coefficients that some null vector moves."""
     basis = problem.basis
     raw = Basis.shifted(np.zeros(basis.n_columns), basis.intercept)

@@ -1,7 +1,12 @@
 """Coefficients that grow without bound, in a family whose limits have no simple form.
 
-A faint ridge stops them where their rows are fitted to nine digits, and leaves the others as they
-are. Those that it holds are known by the share of their variance that it accounts for.
+A faint diagonal ridge R stops them where their rows are fitted to nine digits, and leaves the other
+coefficients as they are. With H the information and V = (H + R)⁻¹,
+
+    V = VHV + VRV,    and    dβ / d log(1/R) = VRβ.
+
+A coefficient is *held* by the ridge if VRV is a noticeable share of its variance. It then tends to
+infinity in the direction in which it moves as the ridge fades, or has no limit if it does not move.
 """
 
 from dataclasses import replace
@@ -30,31 +35,32 @@ _THOROUGH = Control("newton", maxiter=300, progress=False)
 
 
 def faint_ridge(data: Dataset, size: int) -> Floats:
-    """Return its strengths, for rows in their working columns."""
+    """Return the diagonal of R, for rows in their working columns."""
     return _FAINT * np.resize(data.total(prior_gram).diagonal(), size)
 
 
 def follow_drift(first: Solved, family: Family, control: Control) -> Solved:
-    """Return the limit of a fit that may be drifting. If it is not, return it or a better one."""
+    """Return the limit of the `first` fit if it drifts, and otherwise that fit or a better one."""
     problem = first.problem
     totals = problem.data.total(Totals.of, family)
     deviance = Deviance.linear(problem.data, family, totals)
     ridge = faint_ridge(problem.data, len(first.solution.params))
     objective = Penalised(deviance, Ridge(ridge))
     # A mixture's likelihood may have several maxima, so where the drift led is only one start.
-    starts = cold_start(problem, family, totals, deviance, Curvature.NONE)[0], first.solution.params
+    fresh, _ = cold_start(problem, family, totals, deviance, Curvature.NONE)
+    starts = [fresh, first.solution.params]
     ends = (newton.minimise(objective, start, _THOROUGH) for start in starts)
     best = min(ends, key=lambda end: (not end.converged, end.evaluation.deviance))
-    found = objective.evaluate(best.params, family.information_kind)
-    if not best.converged or found.unpenalised is None:
+    at_best = objective.evaluate(best.params, family.information_kind)
+    if not best.converged or at_best.unpenalised is None:
         return first
-    if (inverse := found.matrix.inverse()) is None:
+    if (inverse := at_best.matrix.inverse()) is None:
         return first
     limits = limits_of(problem.data, problem.basis, best.params, inverse, ridge)
     if limits is not None and not _settles(deviance, problem, family, best.params, ridge):
-        solution = replace(best, evaluation=found.unpenalised, history=first.solution.history)
-        return Solved(problem, solution, 1.0, found.matrix, inverse, limits=limits)
-    is_best = first.solution.converged and first.deviance < found.deviance + 1e-6
+        solution = replace(best, evaluation=at_best.unpenalised, history=first.solution.history)
+        return Solved(problem, solution, 1.0, at_best.matrix, inverse, limits=limits)
+    is_best = first.solution.converged and first.deviance < at_best.deviance + 1e-6
     if is_best or control.maxiter or not control.second_order:  # the steps that were asked for
         return first
     return solve(problem, family, control, best.params).after(first)
@@ -68,7 +74,8 @@ def _settles(
     A far value swells its column's sum of squares, and so the ridge, but adds no information if
     its row is fitted exactly. A true drift is held by the same share however faint the ridge.
     """
-    objective = Penalised(deviance, Ridge(fainter := _FAINTER * ridge))
+    fainter = _FAINTER * ridge
+    objective = Penalised(deviance, Ridge(fainter))
     end = newton.minimise(objective, params, _THOROUGH)
     inverse = objective.evaluate(end.params, family.information_kind).matrix.inverse()
     if not end.converged or inverse is None:
@@ -83,25 +90,28 @@ def limits_of(
 
     `params` are the optimum under the faint `ridge`. If none drifts, return None.
     """
-    spread = basis.to_original(inverse.dense())
-    variances = np.abs(inverse.to_original(basis).diagonal())  # rounding may turn a vast one over
-    if not (is_held := spread**2 @ ridge > _HELD * variances).any():
+    covariances = basis.to_original(inverse.dense())
+    # Rounding may make a vast variance negative.
+    variances = np.abs(inverse.to_original(basis).diagonal())
+    if not (is_held := covariances**2 @ ridge > _HELD * variances).any():
         return None
-    way = spread @ (ridge * params)
+    velocity = covariances @ (ridge * params)
     rows = data.rebased(None)
-    sizes = np.sqrt(np.resize(rows.total(prior_gram).diagonal(), len(way)) / rows.total(_weight))
-    is_moving = np.abs(way) * sizes > _MOVING / np.sqrt(rows.n_rows)
-    limits = np.where(is_moving, np.copysign(np.inf, way), np.nan)
+    sums_of_squares = np.resize(rows.total(prior_gram).diagonal(), len(velocity))
+    root_mean_squares = np.sqrt(sums_of_squares / rows.total(_total_weight))
+    is_moving = np.abs(velocity) * root_mean_squares > _MOVING / np.sqrt(rows.n_rows)
+    limits = np.where(is_moving, np.copysign(np.inf, velocity), np.nan)
     if (owners := owners_of(rows)) is not None:
         for k, intercept in rows.gather(_intercepts)[0].items():
-            lows, highs = zip(*rows.gather(_reach, way * (owners == k)), strict=True)
-            if min(lows) > _MOVING or max(highs) < -_MOVING:  # so its slopes do not matter
+            lows, highs = zip(*rows.gather(_shift_range, velocity * (owners == k)), strict=True)
+            # If every row moves the same way, the intercept is infinite and the slopes are lost.
+            if min(lows) > _MOVING or max(highs) < -_MOVING:
                 limits[owners == k] = np.nan
                 limits[intercept] = np.copysign(np.inf, lows[0])
     return np.where(is_held, limits, 0.0)
 
 
-def _weight(part: Observations) -> float:
+def _total_weight(part: Observations) -> float:
     return float(part.weights_or_ones().sum())
 
 
@@ -112,6 +122,6 @@ def _intercepts(part: Observations) -> dict[int, int]:
     return {int(owners[position]): position for position, values in dense if values is None}
 
 
-def _reach(part: Observations, direction: Floats) -> tuple[float, float]:
+def _shift_range(part: Observations, direction: Floats) -> tuple[float, float]:
     shifts = part.design.matvec(direction)
     return shifts.min(initial=np.inf), shifts.max(initial=-np.inf)

@@ -29,15 +29,15 @@ def unmask(solved: Solved, family: Family, control: Control) -> Solved:
     data = solved.problem.data
     basis = solved.problem.basis
     coefs = solved.solution.params
-    least = _NOTHING * max(solved.dispersion, 1e-6)
+    least_deviance = _NOTHING * max(solved.dispersion, 1e-6)
     if solved.inverse is not None:
-        leverage = data.total(_leverage, family, coefs, least, solved.inverse)
+        leverage = data.total(_leverage, family, coefs, least_deviance, solved.inverse)
         if abs(leverage) < _LEVERAGE:
             return solved
     points = [(basis, coefs)]
     n_rows = 0
     for _ in range(_ROUNDS):  # a row that a trial does not suit is put back for the next
-        others = data.apply(_informative, family, points, least)
+        others = data.apply(_informative, family, points, least_deviance)
         if others.n_rows == data.n_rows or not others.n_rows:
             return solved
         if others.n_rows == n_rows:
@@ -48,21 +48,30 @@ def unmask(solved: Solved, family: Family, control: Control) -> Solved:
             return solved
         trial = solve(problem, family, Control(progress=False))
         points.append((problem.basis, trial.solution.params))
-    whole = Problem(data.rebased(problem.basis), problem.basis, problem.gram, None, problem.found)
-    again = solve(whole, family, control, trial.solution.params)
-    return again.after(solved) if again.deviance < solved.deviance - least else solved
+    all_rows = Problem(
+        data.rebased(problem.basis), problem.basis, problem.gram, conditioned=problem.conditioned
+    )
+    refitted = solve(all_rows, family, control, trial.solution.params)
+    return (
+        refitted.after(solved) if refitted.deviance < solved.deviance - least_deviance else solved
+    )
 
 
 def _leverage(
-    part: Observations, family: Family, coefs: Floats, least: float, inverse: Covariance
+    part: Observations, family: Family, coefs: Floats, least_deviance: float, inverse: Covariance
 ) -> float:
-    part = part.take(np.flatnonzero(fitted_exactly(part, family, coefs, least)))
+    """Return the total leverage Σ wᵢxᵢᵀVxᵢ of the rows that are fitted exactly."""
+    part = part.take(np.flatnonzero(fitted_exactly(part, family, coefs, least_deviance)))
     weights = working_weights(part, family, coefs)
     return float(weights.dot(part.design.variances(inverse)))
 
 
 def _informative(
-    part: Observations, family: Family, points: list[tuple[Basis, Floats]], least: float
+    part: Observations, family: Family, points: list[tuple[Basis, Floats]], least_deviance: float
 ) -> Observations:
-    exact = [fitted_exactly(part.rebased(basis), family, coefs, least) for basis, coefs in points]
+    """Return the rows that at least one of the fits in `points` does not fit exactly."""
+    exact = [
+        fitted_exactly(part.rebased(basis), family, coefs, least_deviance)
+        for basis, coefs in points
+    ]
     return part.take(np.flatnonzero(~np.all(exact, axis=0)))

@@ -1,4 +1,9 @@
-"""Solves a problem whose optimum may be infinite, by fitting what any separation leaves."""
+"""Solves a problem whose optimum may be infinite, by fitting what any separation leaves.
+
+Most fits are not separated, so the ordinary fit comes first. Only if it converges slowly, or has a
+vast variance, is a separating direction looked for. The likelihood is then maximised again over
+what that direction leaves undecided, which gives the finite coefficients their limits.
+"""
 
 from dataclasses import replace
 
@@ -41,8 +46,12 @@ def solve_to_limit(
         return None, follow_drift(solved, family, control)
     if family.has_variance_function:
         return _resolve_exact_rows(whole, family, control, (separation, solved))
-    found = classes.find_limit(whole, family, _pushed(solved, family, control).solution.params)
-    return (None, solved) if found is None else _at_limit(*found, family, control, solved)
+    coefs = _fully_converged(solved, family, control).solution.params
+    limit = classes.find_limit(whole, family, coefs)
+    if limit is None:
+        return None, solved
+    separation, rest = limit
+    return _at_limit(separation, rest, family, control, solved)
 
 
 def _may_be_separated(solved: Solved, control: Control) -> bool:
@@ -62,15 +71,14 @@ def is_drifting(solved: Solved) -> bool:
     if solved.inverse is None or len(solved.solution.history) <= _SLOW:
         return False
     step = solved.inverse.times(solved.solution.evaluation.score)
-    worth = abs(step.dot(solved.solution.evaluation.score)) / solved.dispersion
+    decrement = abs(step.dot(solved.solution.evaluation.score)) / solved.dispersion
     sizes = np.sqrt(solved.problem.gram.diagonal())
-    steps, params = (
-        np.abs(v.reshape(-1, len(sizes))) * sizes for v in (step, solved.solution.params)
-    )
-    return bool(worth < 1e-10 and np.any(steps.max(axis=1) > 1e-3 * params.max(axis=1)))
+    steps = np.abs(step.reshape(-1, len(sizes))) * sizes
+    params = np.abs(solved.solution.params.reshape(-1, len(sizes))) * sizes
+    return bool(decrement < 1e-10 and np.any(steps.max(axis=1) > 1e-3 * params.max(axis=1)))
 
 
-def _pushed(solved: Solved, family: Family, control: Control) -> Solved:
+def _fully_converged(solved: Solved, family: Family, control: Control) -> Solved:
     """Return where Newton's method ends, which shows best the rows that may be separated."""
     thorough = Control(progress=control.progress)
     return solved if control == thorough else solve(solved.problem, family, thorough)
@@ -79,6 +87,7 @@ def _pushed(solved: Solved, family: Family, control: Control) -> Solved:
 def _at_limit(
     separation: Separation, rest: Problem, family: Family, control: Control, first: Solved
 ) -> Resolved:
+    """Return a separation with the fit of the `rest`, which may borrow the first fit's history."""
     limit = solve(rest, family, control)
     if not limit.solution.history:
         limit = limit._replace(solution=replace(limit.solution, history=first.solution.history))
@@ -89,23 +98,27 @@ def _resolve_exact_rows(
     whole: Problem, family: Family, control: Control, so_far: Resolved
 ) -> Resolved:
     """Meet rows that are fitted exactly: they are separated, or hide the optimum, or neither."""
-    separation, solved = _extend(whole, family, control, so_far)
+    separation, solved = _separate_further(whole, family, control, so_far)
     if not solved.problem.size:
         return separation, solved
     better = unmask(polish(solved, family, control, firth=False), family, control)
-    if separation is so_far[0] and better.problem is not solved.problem:  # that may be hidden too
-        return _extend(whole, family, control, (separation, better))
+    # The rows that hid the optimum may have hidden a separation too.
+    if separation is so_far[0] and better.problem is not solved.problem:
+        return _separate_further(whole, family, control, (separation, better))
     return separation, better
 
 
-def _extend(whole: Problem, family: Family, control: Control, so_far: Resolved) -> Resolved:
+def _separate_further(
+    whole: Problem, family: Family, control: Control, so_far: Resolved
+) -> Resolved:
     """Look for separation among the rows that are left."""
     known, solved = so_far
-    pushed = _pushed(solved, family, control)
-    unit = max(pushed.dispersion, 1e-6)
-    direction = means.find_direction(solved.problem, family, pushed.solution.params, unit)
+    converged = _fully_converged(solved, family, control)
+    dispersion = max(converged.dispersion, 1e-6)
+    direction = means.find_direction(solved.problem, family, converged.solution.params, dispersion)
     if direction is None:
         return so_far
     if known is not None:
         direction = means.combined(whole, known.direction, direction)
-    return _at_limit(*means.limit_along(whole, direction), family, control, solved)
+    separation, rest = means.limit_along(whole, direction)
+    return _at_limit(separation, rest, family, control, solved)
