@@ -45,10 +45,10 @@ def log1p(x: Node) -> Node:
 
 
 def log_to(base: float, x: Node) -> Node:
-    """It is exact at whole powers, which a floor or a comparison may rest on."""
-    rough = bounded(apply("log", x), 745.0) / math.log(base)
-    whole = nearest_whole(rough)
-    exact = where(abs(rough - whole) < _ROUNDING * abs(rough), whole, rough)
+    """Return the logarithm, exact at whole powers, on which a floor or a comparison may rest."""
+    approximate = bounded(apply("log", x), 745.0) / math.log(base)
+    whole = nearest_whole(approximate)
+    exact = where(abs(approximate - whole) < _ROUNDING * abs(approximate), whole, approximate)
     return where(x > 0.0, where(finite(x), exact, inf), where(x.equals(0.0), -inf, nan))
 
 
@@ -57,11 +57,11 @@ def sqrt(x: Node) -> Node:
 
 
 def cbrt(x: Node) -> Node:
-    """It is exact at whole cubes, although 1 / 3 is rounded."""
-    rough = apply("ieee_pow", abs(x), 1 / 3)
-    modest = bounded(rough, 1e103)
+    """Return the cube root, exact at whole cubes although 1 / 3 is rounded."""
+    approximate = apply("ieee_pow", abs(x), 1 / 3)
+    modest = bounded(approximate, 1e103)
     whole = nearest_whole(modest)
-    root = where(finite(x) & (abs(modest - whole) < _ROUNDING * modest), whole, rough)
+    root = where(finite(x) & (abs(modest - whole) < _ROUNDING * modest), whole, approximate)
     return apply("zero_sign", x) * root
 
 
@@ -131,11 +131,11 @@ def single(x: Node, of_singles: bool = False) -> Node:
 
 
 def floor_divide(a: Node, b: Node) -> Node:
-    rough = floor(divide(a, b))
+    approximate = floor(divide(a, b))
     if _is_short(b):
-        return where(finite(a), rough, nan)
+        return where(finite(a), approximate, nan)
     # A negative quotient may have underflowed to zero.
-    extreme = where(rough.equals(0.0) & _signs_differ(a, b), -1.0, rough)
+    extreme = where(approximate.equals(0.0) & _signs_differ(a, b), -1.0, approximate)
     extreme = where(finite(a) | b.equals(0.0), extreme, nan)
     return where(_is_moderate(a) & _is_moderate(b), _divmod(a, b)[0], extreme)
 
@@ -149,7 +149,7 @@ def remainder(a: Node, b: Node) -> Node:
 
 
 def _divmod(a: Node, b: Node) -> tuple[Node, Node]:
-    """Allow for a quotient that was rounded up to a whole number, as 1 / 0.1 is.
+    """Return a // b and a % b, allowing for a quotient that rounds up, as 1 / 0.1 does.
 
     The divisor is split into two short parts, whose products with the quotient are exact.
     """

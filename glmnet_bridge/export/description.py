@@ -64,8 +64,10 @@ def describe(
     variables = Variables(spec, has_singles)
     design = SymbolicDesign(spec, variables)
     eta = linear_predictors(surface.predictor, design)
-    entered = spec.by_predictor(np.ones(1)) if spec.shares_offset else np.eye(1, eta.width)
-    offsets = (times(each, entered) for each in _offsets(spec, variables, arguments))
+    offset_predictors = (
+        spec.by_predictor(np.ones(1)) if spec.shares_offset else np.eye(1, eta.width)
+    )
+    offsets = (times(offset, offset_predictors) for offset in _offsets(spec, variables, arguments))
     eta = graph.total([eta, *offsets], eta.width)
     mean = _mean(surface, design, eta)
     determined = list(conditions(spec, surface, design, eta))
@@ -85,7 +87,7 @@ def describe_images(
 ) -> Description:
     """Describe an image network, whose `standardiser` is each channel's mean and deviation."""
     shape = network.input_shape
-    (centre, deviation) = standardiser
+    centre, deviation = standardiser
     images = Node("input", width=shape[-1], data=Input("images", "image", shape))
     pixels = by_channel(images, 1 / deviation, -centre / deviation, shape)
     mean = graph.softmax(network_output(network, params, pixels, state), n_softmaxes)
@@ -103,6 +105,7 @@ def _offsets(spec: DesignSpec, variables: Variables, columns: Mapping[str, str])
 
 
 def _mean(surface: Surface, design: SymbolicDesign, eta: Node) -> Node:
+    """Describe the mean, which is at its limit in the rows that a separation moves."""
     family = _family(surface)
     if surface.separation is None:
         return mean_of(family, eta)
@@ -112,13 +115,13 @@ def _mean(surface: Surface, design: SymbolicDesign, eta: Node) -> Node:
         low, high = np.where(np.isfinite(limits), limits, math.nan)
         inside = mean_of(family, eta)
         return where(shifts > LEAST_SHIFT, high, where(shifts < -LEAST_SHIFT, low, inside))
-    each = (column(shifts, at) for at in range(shifts.width))
-    is_behind = shifts < reduce(lambda a, b: graph.apply("max", a, b), each) - LEAST_SHIFT
+    class_shifts = (column(shifts, at) for at in range(shifts.width))
+    is_behind = shifts < reduce(lambda a, b: graph.apply("max", a, b), class_shifts) - LEAST_SHIFT
     return where(is_behind, 0.0, mean_of(family, where(is_behind, _RULED_OUT, eta)))
 
 
 def _family(surface: Surface) -> Family:
-    """A blend may average under another link than the family's."""
+    """Return the family whose inverse link gives the mean. A blend may have its own link."""
     blend = surface.predictor
     if isinstance(blend, Blend) and blend.links:
         return surface.family.with_link(blend.links[0])
@@ -126,6 +129,7 @@ def _family(surface: Surface) -> Family:
 
 
 def _bulk(spec: DesignSpec, predictor: object) -> str:
+    """Name the part of the model that has the most coefficients, for a message about size."""
     sizes = {name: len(term.positions) for name, term in spec.terms.items()}
     sizes |= {term.call.name: len(term.positions) for term in spec.layout.grouped}
     match predictor.network if isinstance(predictor, WithGroups) else predictor:

@@ -38,8 +38,12 @@ class SymbolicDesign:
             tracer = Tracer(factor, spec, variables)
             levels = factor.levels
             self._factors[name] = tracer.numbers() if levels is None else tracer.codes(levels, True)
-        read = {name: each for name, each in spec.groupings.items() if each.parts}
-        self._groupings = {name: self._grouping(each) for name, each in read.items()}
+        with_columns = {
+            name: grouping for name, grouping in spec.groupings.items() if grouping.parts
+        }
+        self._groupings = {
+            name: self._grouping(grouping) for name, grouping in with_columns.items()
+        }
         for term in spec.layout.absorbed:
             is_seen = np.arange(term.n_levels + 1) < term.n_levels
             variables.require(term.call, graph.take(self._groupings[term.call.grouping], is_seen))
@@ -51,13 +55,14 @@ class SymbolicDesign:
         return self._times(self._spec.layout, coefs, shift)
 
     def working_times(self, basis: Basis, coefs: Floats) -> Node:
-        """Do so for the working columns of a basis."""
+        """Multiply the working columns of a basis by a matrix with a row for each."""
         original = basis.to_original(coefs)
         is_large = np.abs(basis.shift[:, None] * original).max(axis=1, initial=0) > _MOST_CANCELLED
         if not is_large.any():
             return self.times(original)
         shift = np.where(is_large, basis.shift, 0.0)
         recipes = basis.recipes.copy()
+        # Move the shift into each recipe's intercept in exact arithmetic, since its terms cancel.
         for recipe in recipes:
             moved = (Fraction(recipe[at]) * Fraction(shift[at]) for at in np.flatnonzero(shift))
             recipe[basis.intercept] = sum(moved, Fraction(recipe[basis.intercept]))
@@ -81,7 +86,7 @@ class SymbolicDesign:
         return graph.total(parts, coefs.shape[1])
 
     def _dense(self, blocks: list[Block], coefs: Floats, shift: Floats | None) -> Iterator[Node]:
-        """The columns of one factor, such as a spline's, are multiplied together."""
+        """Yield the numeric blocks' products. The columns of one factor are multiplied at once."""
         by_factor: dict[str, Floats] = {}
         columns = []
         rows = []
@@ -97,20 +102,23 @@ class SymbolicDesign:
                     rows.append(row)
         if columns:
             yield times(graph.stack(columns), np.array(rows))
-        yield from (times(self._factors[name], own) for name, own in by_factor.items())
+        yield from (
+            times(self._factors[name], factor_coefs) for name, factor_coefs in by_factor.items()
+        )
 
     def _multiplier(self, block: Block) -> Node:
         numbers = [column(self._factors[name], at or 0) for name, at in block.numeric]
-        scores = [_of_level(self._factors[each.factor], each.by_level) for each in block.scores]
+        scores = [_of_level(self._factors[score.factor], score.by_level) for score in block.scores]
         return graph.product(numbers + scores)
 
     def _coded(self, block: Block, cells: Cells, coefs: Floats) -> Node:
-        own = coefs[block.positions]
+        """Return a coded block's product, as one look-up in a table of its cells' effects."""
+        block_coefs = coefs[block.positions]
         if cells.indicated is None:
-            table = cells.contrast @ own
+            table = cells.contrast @ block_coefs
         else:
-            table = np.zeros((cells.count, own.shape[1]))
-            table[cells.indicated] = own
+            table = np.zeros((cells.count, block_coefs.shape[1]))
+            table[cells.indicated] = block_coefs
         table = table if cells.pooling is None else table[cells.pooling]
         names, sizes = zip(*cells.factors, strict=True)
         code = self._factors[names[0]]
@@ -130,15 +138,18 @@ class SymbolicDesign:
             x = x if period is None else arithmetic.wrapped(x, 0.0, period)
             margins.append(graph.piecewise(x, _pieces(BSplines(knots))))
         basis = times(reduce(outer, reversed(margins)), smooth.basis.columns)
-        curves = [times(basis, coefs[own]) for own in term.curves.values()]
+        curves = [times(basis, coefs[positions]) for positions in term.curves.values()]
         if call.by is None:
             return curves[0]
         by = self._factors[call.by]
         if term.levels is None:
             return by * curves[0]
-        is_level = (graph.take(by, own) for own in np.eye(len(curves), len(curves) + 1, dtype=bool))
-        nothing = np.zeros(coefs.shape[1])
-        chosen = (graph.where(*each, nothing) for each in zip(is_level, curves, strict=True))
+        indicators = np.eye(len(curves), len(curves) + 1, dtype=bool)
+        zeros = np.zeros(coefs.shape[1])
+        chosen = (
+            graph.where(graph.take(by, is_level), curve, zeros)
+            for is_level, curve in zip(indicators, curves, strict=True)
+        )
         return graph.total(chosen, coefs.shape[1])
 
     def _grouping(self, grouping: Grouping) -> Node:

@@ -51,8 +51,8 @@ def _at_limit(separation: Separation, design: SymbolicDesign) -> Node:
     leads = _leads(separation, design)
     is_sure = graph.constant(False)
     for outcome in range(len(by_outcome(separation.direction))):
-        own = (lead > LEAST_SHIFT for (leader, _), lead in leads.items() if leader == outcome)
-        is_sure |= graph.every(own)
+        is_ahead = (lead > LEAST_SHIFT for (leader, _), lead in leads.items() if leader == outcome)
+        is_sure |= graph.every(is_ahead)
     return is_sure
 
 

@@ -151,10 +151,10 @@ def node(value: Value) -> Node:
 def apply(op: str, *operands: Value) -> Node:
     """Return an elementwise operation, or its result if the operands are constants."""
     args = tuple(map(node, operands))
-    if all(each.op == "constant" for each in args):
+    if all(arg.op == "constant" for arg in args):
         with np.errstate(all="ignore"):
-            return constant((_ELEMENTWISE | _CONDITIONS)[op](*(each.data for each in args)))
-    width = max(each.width for each in args)
+            return constant((_ELEMENTWISE | _CONDITIONS)[op](*(arg.data for arg in args)))
+    width = max(arg.width for arg in args)
     if op in ("and", "or") and width == 1:
         for known, other in (args, args[::-1]):
             if known.op == "constant":
@@ -165,6 +165,7 @@ def apply(op: str, *operands: Value) -> Node:
 
 
 def derived(op: str, args: Sequence[Node], width: int, data: object = None) -> Node:
+    """Return an operation's node, marked by whether it can be infinite or NaN."""
     is_partial = op in ("ieee_exp", "ieee_pow", "single") or any(arg.partial for arg in args)
     may_be_nan = any(arg.may_be_nan for arg in args) or _makes_nan(op, args)
     return Node(op, tuple(args), width, data, partial=is_partial, may_be_nan=may_be_nan)
@@ -185,7 +186,7 @@ def where(condition: Node, chosen: Value, otherwise: Value) -> Node:
     if condition.op == "constant" and condition.width == 1:
         return branches[not condition.data[0]]
     args = condition, *branches
-    width = max(each.width for each in args)
+    width = max(arg.width for arg in args)
     if all(branch.is_condition for branch in branches):
         return Node("where", args, width, is_condition=True)
     return derived("where", args, width)
@@ -259,7 +260,11 @@ def operands(last: Node, *ops: str) -> list[Node]:
 
 
 def every(conditions: Iterable[Node]) -> Node:
-    kept = tuple(each for each in conditions if not (each.op == "constant" and each.data.all()))
+    kept = tuple(
+        condition
+        for condition in conditions
+        if not (condition.op == "constant" and condition.data.all())
+    )
     return Node("and", kept, is_condition=True) if kept else constant(True)
 
 
@@ -269,9 +274,9 @@ def product(factors: Iterable[Node]) -> Node:
 
 def total(parts: Iterable[Node], width: int) -> Node:
     """Add up parts of one width, in whatever order."""
-    flat = [each for part in parts for each in (part.args if part.op == "sum" else [part])]
-    fixed = sum((each.data for each in flat if each.op == "constant"), np.zeros(width))
-    rest = [each for each in flat if each.op != "constant"]
+    flat = [summand for part in parts for summand in (part.args if part.op == "sum" else [part])]
+    fixed = sum((summand.data for summand in flat if summand.op == "constant"), np.zeros(width))
+    rest = [summand for summand in flat if summand.op != "constant"]
     args = [constant(fixed), *rest] if fixed.any() or not rest else rest
     return args[0] if len(args) == 1 else derived("sum", args, width)
 

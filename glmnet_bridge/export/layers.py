@@ -21,7 +21,7 @@ FirstLayer = Callable[[Floats, Floats], Node]
 
 
 class Window(NamedTuple):
-    """Of a convolution or a pooling, down and across."""
+    """The window of a convolution or a pooling. Each pair is down, then across."""
 
     size: tuple[int, int]
     stride: tuple[int, int]
@@ -37,27 +37,33 @@ def network_output(
     moments = {name: np.asarray(state)[at] for name, at in state_positions(network).items()}
     values: dict[int, Node] = {0: source} if isinstance(source, Node) else {}
     for at, step in enumerate(steps[1:], 1):
-        own = unpacked.get(step.name, {})
+        layer_params = unpacked.get(step.name, {})
         if step.name in moments:
-            own = _as_scale_and_shift(own, *np.split(moments[step.name].astype(np.float64), 2))
+            mean, variance = np.split(moments[step.name].astype(np.float64), 2)
+            layer_params = _as_scale_and_shift(layer_params, mean, variance)
         if not isinstance(source, Node) and step.sources == (0,):
-            values[at] = source(*_weights_and_bias(step, own))
+            values[at] = source(*_weights_and_bias(step, layer_params))
         else:
-            sources = [values[each] for each in step.sources]
-            values[at] = _layer(step, own, sources, steps[step.sources[0]].shape)
+            sources = [values[source_number] for source_number in step.sources]
+            values[at] = _layer(step, layer_params, sources, steps[step.sources[0]].shape)
     return values[len(steps) - 1]
 
 
-def _weights_and_bias(step: Vertex, own: dict[str, Floats]) -> tuple[Floats, Floats]:
-    weights = own["weights"] if isinstance(step.layer, nn.Embedding) else own["weights"].T
-    return weights, own.get("bias", np.zeros(step.shape[-1]))
+def _weights_and_bias(step: Vertex, layer_params: dict[str, Floats]) -> tuple[Floats, Floats]:
+    weights = (
+        layer_params["weights"]
+        if isinstance(step.layer, nn.Embedding)
+        else layer_params["weights"].T
+    )
+    return weights, layer_params.get("bias", np.zeros(step.shape[-1]))
 
 
 def _as_scale_and_shift(
-    own: dict[str, Floats], mean: Floats, variance: Floats
+    layer_params: dict[str, Floats], mean: Floats, variance: Floats
 ) -> dict[str, Floats]:
-    scale = own["scale"] / np.sqrt(variance + VARIANCE_FLOOR)
-    return {"scale": scale, "shift": own["shift"] - scale * mean}
+    """Fold a batch normalisation's running moments into its scale and shift."""
+    scale = layer_params["scale"] / np.sqrt(variance + VARIANCE_FLOOR)
+    return {"scale": scale, "shift": layer_params["shift"] - scale * mean}
 
 
 def by_channel(x: Node, scale: Floats, shift: Floats, shape: Shape) -> Node:
@@ -66,16 +72,18 @@ def by_channel(x: Node, scale: Floats, shift: Floats, shape: Shape) -> Node:
     return graph.derived("by_channel", [x], x.width, (scale, shift))
 
 
-def _layer(step: Vertex, own: dict[str, Floats], sources: list[Node], shape: Shape) -> Node:
+def _layer(
+    step: Vertex, layer_params: dict[str, Floats], sources: list[Node], shape: Shape
+) -> Node:
     layer: Layer | None = step.layer
     x = sources[0]
     width = step.shape[-1]
     match layer:
         case nn.Dense():
-            weights, bias = _weights_and_bias(step, own)
+            weights, bias = _weights_and_bias(step, layer_params)
             return graph.total([graph.constant(bias), times(x, weights)], width)
         case nn.Embedding():
-            tables = enumerate(np.split(own["weights"], np.cumsum(layer.sizes)[:-1]))
+            tables = enumerate(np.split(layer_params["weights"], np.cumsum(layer.sizes)[:-1]))
             rows = (
                 interpolated(column(x, at), np.arange(len(t), dtype=float), t) for at, t in tables
             )
@@ -88,12 +96,12 @@ def _layer(step: Vertex, own: dict[str, Floats], sources: list[Node], shape: Sha
             return graph.derived("stack" if len(shape) == 1 else "channels", sources, width)
         case nn.Convolution():
             window = _window(layer)._replace(padding=as_pair("padding", layer.padding, 0))
-            filters = own["weights"], own.get("bias", np.zeros(width)), window
+            filters = layer_params["weights"], layer_params.get("bias", np.zeros(width)), window
             return graph.derived("convolution", [x], width, filters)
         case nn.MaxPool():
             return graph.derived("max_pool", [x], width, _window(layer))
         case nn.BatchNorm():
-            return by_channel(x, own["scale"], own["shift"], shape)
+            return by_channel(x, layer_params["scale"], layer_params["shift"], shape)
         case nn.Flatten():
             return graph.derived("flatten", [x], width)
         case nn.Dropout():

@@ -43,17 +43,19 @@ def _equal(a: Operand, b: Operand) -> Number:
 
 def _ordering(compare: Callable[[Operand, Operand], Operand], a: Operand, b: Operand) -> Number:
     """Compare numbers, or ordered categories with one of them."""
-    labels = next((each for each in (a, b) if isinstance(each, Labels) and each.order), None)
+    labels = next(
+        (operand for operand in (a, b) if isinstance(operand, Labels) and operand.order), None
+    )
     if labels is None:
         return computed(compare, a, b)
     places = np.arange(len(labels.order))
-    sides = (places if each is labels else labels.order.index(each) for each in (a, b))
+    sides = (places if operand is labels else labels.order.index(operand) for operand in (a, b))
     return Number(graph.take(labels.among(labels.order), [*compare(*sides), False]))
 
 
 def _isin(x: Symbol, values: Operand, invert: bool = False) -> Number:
-    found = x.is_in(list(dict.fromkeys(values)))
-    return Number(~found if invert else found)
+    is_member = x.is_in(list(dict.fromkeys(values)))
+    return Number(~is_member if invert else is_member)
 
 
 def _between(x: Symbol, left: Operand, right: Operand, inclusive: str = "both") -> Number:
@@ -95,7 +97,8 @@ def _clip(x: Operand, lower: Operand = None, upper: Operand = None, **named: Ope
 def _round(x: Operand, decimals: int = 0) -> Number:
     if decimals == 0:
         return computed(arithmetic.rint, x, rounds=False)
-    scale, undo = (operator.mul, operator.truediv)[:: -1 if decimals < 0 else 1]
+    scale = operator.truediv if decimals < 0 else operator.mul
+    undo = operator.mul if decimals < 0 else operator.truediv
     whole = _round(computed(scale, x, 10.0 ** abs(decimals)))
     return computed(undo, whole, 10.0 ** abs(decimals))
 
@@ -135,8 +138,8 @@ def _fillna(x: Symbol, value: Label) -> Symbol:
     return _where(Number(graph.present(number_of(x).value)), x, value)
 
 
-def _edges(given: Operand, x: Operand) -> Floats:
-    edges = np.asarray(symbols.as_days(given, number_of(x).zone), np.float64)
+def _edges(bins: Operand, x: Operand) -> Floats:
+    edges = np.asarray(symbols.as_days(bins, number_of(x).zone), np.float64)
     if edges.ndim != 1 or (np.diff(edges) <= 0).any():
         raise UntraceableError("its edges are not a list of rising numbers")
     return edges
@@ -185,11 +188,11 @@ def _interp(x: Operand, xp: Operand, fp: Operand) -> Number:
 
 
 def side_by_side(*columns: Operand) -> Number:
-    return Number(graph.stack([number_of(each).value for each in columns]))
+    return Number(graph.stack([number_of(column).value for column in columns]))
 
 
 def _logical(op: str, *operands: Operand) -> Number:
-    return Number(graph.apply(op, *(number_of(each).truth for each in operands)))
+    return Number(graph.apply(op, *(number_of(operand).truth for operand in operands)))
 
 
 def _same(x: Operand) -> Operand:

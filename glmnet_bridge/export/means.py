@@ -16,8 +16,9 @@ from glmnet_bridge.families.zeros import Hurdle, RateHurdle, TwoPart
 
 _NORMAL_NODES = 10
 _SATURATED = 300.0  # its exponential can be squared without overflow
+# These are added to divisors, which may have underflowed.
 _LEAST_MEAN = 1e-100
-_LEAST_THETA = 1e-40  # added to divisors, which may have underflowed
+_LEAST_THETA = 1e-40
 
 
 def _exp(x: Node) -> Node:
@@ -38,15 +39,23 @@ def _log1p(x: Node) -> Node:
 
 
 def _normal_cdf(eta: Node) -> Node:
-    """No database has it, so take the midpoint rule for erfc's integral, and its pole's residue.
+    """Return Φ(η), which no database has, by the midpoint rule on an integral for erfc.
 
-    The relative error of the smaller tail is about exp(-π times the number of nodes).
+    With x = |η| / √2, a step h and tₖ = (k + ½)h, the smaller tail is
+
+        (h / π) x exp(-x²) Σₖ exp(-tₖ²) / (tₖ² + x²) + 1 / (1 + exp(2πx / h)).
+
+    The last term is the residue of the integrand's pole, and is needed only for x < π / h. The
+    relative error is about exp(-π times the number of nodes).
     """
     x = minimum(abs(eta), 30.0) / math.sqrt(2)
     step = math.sqrt(math.pi / _NORMAL_NODES)
     square = apply("pow", x, 2.0)
-    nodes = [((k + 0.5) * step) ** 2 for k in range(_NORMAL_NODES)]
-    integral = total((math.exp(-each) / (each + square) for each in nodes), eta.width)
+    squared_nodes = [((k + 0.5) * step) ** 2 for k in range(_NORMAL_NODES)]
+    integral = total(
+        (math.exp(-squared_node) / (squared_node + square) for squared_node in squared_nodes),
+        eta.width,
+    )
     residue = where(x < math.pi / step, _logistic(x * (-2 * math.pi / step)), 0.0)
     tail = step / math.pi * x * _exp(-square) * integral + residue
     return abs(where(eta > 0.0, 1.0, 0.0) - tail)
@@ -94,25 +103,30 @@ def mean_of(family: Family, eta: Node) -> Node:
 
 
 def _ordinal(family: Family, eta: Node) -> Node:
+    """Describe each class's probability, as a difference of cumulative probabilities."""
     gaps = (arithmetic.exp(column(eta, at)) for at in range(1, eta.width))
-    ends = accumulate(gaps, initial=constant(0.0))
-    below = [INVERSE_LINKS[family.link.name](end - column(eta, 0)) for end in ends]
-    return stack([high - low for low, high in pairwise([constant(0.0), *below, constant(1.0)])])
+    thresholds = accumulate(gaps, initial=constant(0.0))
+    cumulative = [
+        INVERSE_LINKS[family.link.name](threshold - column(eta, 0)) for threshold in thresholds
+    ]
+    return stack(
+        [high - low for low, high in pairwise([constant(0.0), *cumulative, constant(1.0)])]
+    )
 
 
 def _two_part(family: TwoPart, eta: Node) -> Node:
     mean = INVERSE_LINKS[family.link.name](column(eta, 0))
-    odds = column(eta, 1)
+    zero_eta = column(eta, 1)
     if not isinstance(family, Hurdle):
-        return _logistic(-odds) * mean
+        return _logistic(-zero_eta) * mean
     if family.base == "gamma":
-        return _logistic(odds) * mean
+        return _logistic(zero_eta) * mean
     # ONNX Runtime gives NaN for this sum when the linear predictor is far below zero.
     mean = _exp(maximum(column(eta, 0), -_SATURATED)) + _LEAST_MEAN
-    crossing = _logistic(odds)
+    chance_positive = _logistic(zero_eta)
     if isinstance(family, RateHurdle):
-        crossing = _chance_of_any(family, _exp(odds) + _LEAST_MEAN, eta)
-    return crossing * (mean / _chance_of_any(family, mean, eta))
+        chance_positive = _chance_of_any(family, _exp(zero_eta) + _LEAST_MEAN, eta)
+    return chance_positive * (mean / _chance_of_any(family, mean, eta))
 
 
 def _chance_of_any(family: TwoPart, mean: Node, eta: Node) -> Node:

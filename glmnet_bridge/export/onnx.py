@@ -36,12 +36,12 @@ _FUNCTIONS = {
 
 
 def write_onnx(description: Description, path: Path) -> None:
-    inputs = [each.data for each in description.inputs]
-    if any(each.name in (OUTPUT, "") for each in inputs):
+    inputs = [node.data for node in description.inputs]
+    if any(source.name in (OUTPUT, "") for source in inputs):
         raise DataError(
             f"An input may not be named {OUTPUT!r}, as the output is. Rename the column."
         )
-    writer = _Writer(description)
+    writer = _OnnxWriter(description)
     width = description.mean.width
     limits = magnitude_limits(description.valid, description.mean)
     has_mean = graph.every(requirements(description.valid, limits)) & graph.finite(description.mean)
@@ -52,7 +52,7 @@ def write_onnx(description: Description, path: Path) -> None:
     body = helper.make_graph(writer.nodes, "glmnet_bridge", declared, [output], writer.tensors)
     model = helper.make_model(
         body,
-        opset_imports=[helper.make_opsetid(*each) for each in _OPSETS.items()],
+        opset_imports=[helper.make_opsetid(domain, number) for domain, number in _OPSETS.items()],
         ir_version=_IR_VERSION,
         producer_name="glmnet_bridge",
         producer_version=__version__,
@@ -68,24 +68,24 @@ def _declared(source: Input) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(source.name, element or TensorProto.DOUBLE, ["n", *shape])
 
 
-class _Writer:
+class _OnnxWriter:
     """Collects `nodes` and `tensors`, each once however many parts of a model need it."""
 
     def __init__(self, description: Description) -> None:
-        inputs: list[Input] = [each.data for each in description.inputs]
+        inputs: list[Input] = [node.data for node in description.inputs]
         self.nodes: list[onnx.NodeProto] = []
         self.tensors: list[TensorProto] = []
         self._names: dict[object, str] = {}
-        self._prefix = "_" * max(
-            (len(each.name) for each in inputs if each.name[0] == "_"), default=1
-        )
+        # So long a prefix that no generated name can be an input's.
+        lengths = [len(source.name) for source in inputs if source.name[0] == "_"]
+        self._prefix = "_" * max(lengths, default=1)
         self._first_input = inputs[0].name if inputs else None
         # Runtimes convolve only in single precision, which is how image networks are trained.
         self._dtype = np.dtype(np.float32 if inputs and inputs[0].shape else np.float64)
         self.element_type = helper.np_dtype_to_tensor_dtype(self._dtype)
         nodes = graph.walk(description.valid, description.mean)
         matches = (node for node in nodes if node.op == "match")
-        self._with_blank_level = {each.args[0] for each in matches if "" in each.data}
+        self._with_blank_level = {match.args[0] for match in matches if "" in match.data}
         self.value = cache(self._write)
 
     def output(self, node: Node) -> None:
@@ -217,8 +217,8 @@ class _Writer:
     def _match(self, node: Node, x: Node) -> str:
         """A tensor has no nulls. A missing number is NaN, and missing text is empty."""
         places = {key: at for at, key in enumerate(node.data)}
-        if (gap := places.pop(None, None)) is not None and x not in self._with_blank_level:
-            places["" if graph.is_text(x) else math.nan] = gap
+        if (missing_code := places.pop(None, None)) is not None and x not in self._with_blank_level:
+            places["" if graph.is_text(x) else math.nan] = missing_code
         keys = np.array(list(places), object if graph.is_text(x) else np.float64)
         if lost := [key for key in places if isinstance(key, int) and float(key) != key]:
             name = repr(x.data.name) if x.op == "input" else "A term"
@@ -232,7 +232,9 @@ class _Writer:
         # A code above all those among the cells is capped, or it would carry into the next.
         sizes = cells.max(axis=0) + 2
         strides = np.cumprod(np.r_[1.0, sizes[:-1]])
-        capped = (graph.apply("min", *each) for each in zip(codes, sizes - 1.0, strict=True))
+        capped = (
+            graph.apply("min", code, cap) for code, cap in zip(codes, sizes - 1.0, strict=True)
+        )
         index = graph.total((a * b for a, b in zip(capped, strides, strict=True)), 1)
         return self._encoded(
             self._for_each_row(index), cells @ strides, range(len(cells)), len(cells)
@@ -243,17 +245,19 @@ class _Writer:
             return self._for_each_row(graph.constant(default))
         tables = {"keys_tensor": keys, "values_tensor": np.array(codes, np.int64)}
         tables["default_tensor"] = np.array([default], np.int64)
-        attributes = {key: numpy_helper.from_array(each) for key, each in tables.items()}
+        attributes = {key: numpy_helper.from_array(table) for key, table in tables.items()}
         return self._as_numbers(self._emit("LabelEncoder", name, domain="ai.onnx.ml", **attributes))
 
     def _by_channel(self, node: Node, x: Node) -> str:
-        scale, shift = (self._tensor(each[:, None, None]) for each in node.data)
+        scale, shift = (self._tensor(values[:, None, None]) for values in node.data)
         return self._emit("Add", self._emit("Mul", self.value(x), scale), shift)
 
     def _convolution(self, node: Node, x: Node) -> str:
         weights, bias, window = node.data
-        inputs = self.value(x), self._tensor(weights), self._tensor(bias)
-        return self._emit("Conv", *inputs, **_window_attributes(window))
+        attributes = _window_attributes(window)
+        return self._emit(
+            "Conv", self.value(x), self._tensor(weights), self._tensor(bias), **attributes
+        )
 
     def _max_pool(self, node: Node, x: Node) -> str:
         return self._emit("MaxPool", self.value(x), **_window_attributes(node.data))

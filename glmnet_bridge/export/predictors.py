@@ -30,7 +30,7 @@ class WithGroups(Protocol):
 
 
 def linear_predictors(predictor: object, design: SymbolicDesign) -> Node:
-    """A separation's infinite part is left out."""
+    """Describe a model's linear predictors, without any separation's infinite part."""
     match predictor:
         case Estimate():
             return _linear(predictor.linear, design)

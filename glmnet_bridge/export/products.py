@@ -32,6 +32,7 @@ def outer(slow: Node, fast: Node) -> Node:
 
 
 def _folded(x: Node, weights: Floats) -> Node | None:
+    """Return `x` times the weights with no new product, or None if it cannot absorb them."""
     match x.op:
         case "constant":
             return graph.constant(x.data @ weights)
@@ -56,14 +57,14 @@ def _of_stack(parts: tuple[Node, ...], weights: Floats) -> Node:
     plain = []
     rows = []
     starts = np.cumsum([part.width for part in parts])[:-1]
-    for part, own in zip(parts, np.split(weights, starts), strict=True):
-        if not own.any():
+    for part, part_weights in zip(parts, np.split(weights, starts), strict=True):
+        if not part_weights.any():
             continue
-        if (folded := _folded(part, own)) is not None:
+        if (folded := _folded(part, part_weights)) is not None:
             terms.append(folded)
         else:
             plain.append(part)
-            rows.append(own)
+            rows.append(part_weights)
     width = weights.shape[1]
     if len(plain) == 1:
         terms.insert(0, times(plain[0], rows[0]))

@@ -174,7 +174,7 @@ def matched(x: Node, keys: Sequence[Key | Unmatched]) -> Node:
 def text(x: Node, order: tuple[Label, ...] = ()) -> Labels:
     def find(levels: Sequence[Label]) -> Node:
         return matched(
-            x, [each if isinstance(each, str | None) else Unmatched() for each in levels]
+            x, [level if isinstance(level, str | None) else Unmatched() for level in levels]
         )
 
     return Labels(find, order)
@@ -193,7 +193,7 @@ def coded(code: Node, labels: Sequence[Label], order: Sequence[Label] = ()) -> L
 def replaced(x: Symbol, changes: Mapping[Label, Label], order: Sequence[Label] = ()) -> Labels:
     def find(levels: Sequence[Label]) -> Node:
         before = list(dict.fromkeys([*levels, *changes]))
-        after = [*(changes.get(each, each) for each in before), Unmatched()]
+        after = [*(changes.get(label, label) for label in before), Unmatched()]
         return coded(x.among(before), after).among(levels)
 
     return Labels(find, tuple(order))
@@ -294,9 +294,9 @@ def _in_either_precision(
 
 
 def looked_up(code: Node, values: Sequence[Label], order: Sequence[Label] = ()) -> Symbol:
-    """Return what a code picks from some values, of which any that are None are gaps."""
-    if all(each is None or is_number(each) for each in values):
-        numbers = [math.nan if each is None else as_number(each, False) for each in values]
+    """Return what a code picks from some values, among which None is a missing value."""
+    if all(value is None or is_number(value) for value in values):
+        numbers = [math.nan if value is None else as_number(value, False) for value in values]
         return Number(graph.take(code, np.array(numbers, np.float64)))
     return coded(code, values, order)
 

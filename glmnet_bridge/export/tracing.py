@@ -67,18 +67,18 @@ class Tracer:
         for name in expression.columns:  # a row needs even one that only a statistic reads
             self._variables.symbol(name, smooth=True)
         program = Evaluator(expression, self._spec.constants, self._factor.native).program
-        own = Operations([]).helpers()
+        of_a_fit = Operations([]).helpers()
         traced: dict[str, library.Traced] = {
             **dict.fromkeys(["_counted", "_signed", "_elapsed", "_stacked"], _unchanged),
-            **{each.__name__: each for each in (_function, _method, _widened)},
+            **{helper.__name__: helper for helper in (_function, _method, _widened)},
             "_operator": self._operator,
             "_negated": self._negated,
             "_exact": self._exact,
         }
-        helpers = {name: partial(_either, traced[name], own[name]) for name in own}
+        helpers = {name: partial(_either, traced[name], of_a_fit[name]) for name in of_a_fit}
         helpers |= {"Q": partial(self._column, False), "_smooth": partial(self._column, True)}
         helpers["_step"] = partial(self._step, [name for name, _ in program.steps])
-        spelt = {spelling(name): each for name, each in helpers.items()}
+        spelt = {spelling(name): helper for name, helper in helpers.items()}
         substitutes = {"cbind": library.side_by_side}
         return gate.run(program.code, self._spec.constants, spelt, substitutes)
 
@@ -95,7 +95,7 @@ class Tracer:
         return result
 
     def _exact(self, x: Operand) -> Number:
-        """A double that may have lost its units has no remainder."""
+        """Require that a dividend is below 2⁵³, beyond which a double has no remainder."""
         number = number_of(x)
         self._variables.require((number.node, "is exact"), ~(abs(number.value) >= LONG))
         return number
@@ -115,10 +115,12 @@ class Tracer:
             return state["value"]
         if name in self._spec.constants:
             raise UntraceableError(f"{name} is your own transform")
-        columns = [each for each in (*arguments, *options.values()) if isinstance(each, Symbol)]
+        columns = [
+            argument for argument in (*arguments, *options.values()) if isinstance(argument, Symbol)
+        ]
         if name in transforms.TO_LABELS:
             return transforms.TO_LABELS[name](state, *columns)
-        values = [number_of(each).value for each in columns]
+        values = [number_of(argument).value for argument in columns]
         if name not in transforms.OF_ANY_NUMBER:
             values = list(map(self._variables.finite, values))
         transform = transforms.tensor if name == "te" else transforms.OF_NUMBERS[name]
@@ -126,11 +128,11 @@ class Tracer:
 
 
 def _either(
-    traced: library.Traced, own: library.Traced, /, *arguments: Operand, **options: Operand
+    traced: library.Traced, untraced: library.Traced, /, *arguments: Operand, **options: Operand
 ) -> Operand:
     """What involves no column is computed as it is in a fit."""
     is_traced = _holds_symbol([*arguments, *options.values()])
-    return (traced if is_traced else own)(*arguments, **options)
+    return (traced if is_traced else untraced)(*arguments, **options)
 
 
 def _holds_symbol(value: Operand) -> bool:

@@ -23,7 +23,10 @@ def _standardised(state: State, x: Node) -> Node:
 
 
 def _polynomial(state: State, x: Node) -> Node:
-    """Write each orthogonal one as a product over its roots: in SQL a recurrence would explode."""
+    """Describe each orthogonal polynomial as a product over its roots.
+
+    SQL cannot name a value, so the text of the recurrence would grow exponentially.
+    """
     from scipy.linalg import eigvalsh_tridiagonal
 
     if "degree" in state:
@@ -74,7 +77,12 @@ def _spline(name: str, state: State, x: Node) -> Node:
         stretches = [(knots[0], below, 1), *stretches, (knots[-1], above, 1)]
     basis = partial(TRANSFORMS[name].apply, state)
     with probing():
-        coefs = np.array([_interpolant(basis, *stretch, degree) for stretch in stretches])
+        coefs = np.array(
+            [
+                _interpolant(basis, origin, end, piece_degree, padded=degree)
+                for origin, end, piece_degree in stretches
+            ]
+        )
     origins = np.array([origin for origin, *_ in stretches])
     x = arithmetic.wrapped(x, knots[0], span) if name == "cc" else x
     return graph.piecewise(x, Pieces(origins[1:], origins, coefs))
@@ -83,6 +91,7 @@ def _spline(name: str, state: State, x: Node) -> Node:
 def _interpolant(
     basis: Callable[[Floats], Floats], origin: float, end: float, degree: int, padded: int
 ) -> Floats:
+    """Return a basis's coefficients in powers of x - `origin`, from Chebyshev points to `end`."""
     width = end - origin
     powers = np.arange(degree, -1, -1)[:, None]
     points = origin + width * (np.polynomial.chebyshev.chebpts1(degree + 1) + 1) / 2

@@ -55,9 +55,9 @@ class Variables:
     def symbol(self, name: str, smooth: bool = False) -> Symbol:
         """Stand for a column as a term sees it. Where it is `smooth`, float32 is widened."""
         if name in self._marked:
-            holed = self._spec.inputs[self._marked[name]]
-            is_given = graph.present(self._input(holed.name, self._kind(holed)))
-            return Number(graph.where(is_given, 0.0, 1.0))
+            filled = self._spec.inputs[self._marked[name]]
+            is_present = graph.present(self._input(filled.name, self._kind(filled)))
+            return Number(graph.where(is_present, 0.0, 1.0))
         variable = self._spec.inputs[name]
         fill = self._spec.fills.get(name)
         kind = self._kind(variable)
@@ -68,16 +68,16 @@ class Variables:
             self._needed[x] = None
         elif not is_label:
             x = graph.where(graph.present(x), x, symbols.as_number(fill.value, timed))
-        found = symbols.text(x) if kind == "text" else self._number(x, variable, smooth)
+        symbol = symbols.text(x) if kind == "text" else self._number(x, variable, smooth)
         if fill is not None and is_label:
-            found = symbols.replaced(found, {None: fill.value})
+            symbol = symbols.replaced(symbol, {None: fill.value})
         elif variable.dtype == "bool":
-            self.require((name, "is a flag"), found.is_in([False, True]), x)
+            self.require((name, "is a flag"), symbol.is_in([False, True]), x)
             return Number(x.equals(1.0))
         if variable.dtype != "ordered":
-            return found
-        self.require((name, "has a place"), found.is_in(variable.categories), x)
-        return Labels(found.among, variable.categories)
+            return symbol
+        self.require((name, "has a place"), symbol.is_in(variable.categories), x)
+        return Labels(symbol.among, variable.categories)
 
     def _input(self, name: str, kind: InputKind) -> Node:
         if name not in self.inputs:
@@ -106,7 +106,7 @@ class Variables:
             return "duration" if variable.stored.startswith("m8") else "date"
         if variable.dtype not in CODED:
             return "flag" if variable.dtype == "bool" else "number"
-        kinds = {_kind_of(each) for each in self._labels(variable) if each != MISSING}
+        kinds = {_kind_of(label) for label in self._labels(variable) if label != MISSING}
         if None in kinds or len(kinds) > 1:
             raise UntraceableError(
                 f"the labels of {variable.name!r} are not all text or all numbers"

@@ -75,10 +75,10 @@ def _fill(file: IO[bytes], text: bytes, arrays: list[Array]) -> None:
 
 def _digest(file: IO[bytes], size: int) -> bytes:
     file.seek(0)
-    found = hashlib.sha256()
+    digest = hashlib.sha256()
     for start in range(0, size, _BLOCK):
-        found.update(file.read(min(_BLOCK, size - start)))
-    return found.hexdigest().encode()
+        digest.update(file.read(min(_BLOCK, size - start)))
+    return digest.hexdigest().encode()
 
 
 def read(file: IO[bytes], max_bytes: int) -> tuple[Any, list[Array]]:
@@ -92,8 +92,8 @@ def read(file: IO[bytes], max_bytes: int) -> tuple[Any, list[Array]]:
     _check_seal(file, size)
     with zipfile.ZipFile(file) as archive:
         members = archive.infolist()
-        compressed = any(each.compress_type != zipfile.ZIP_STORED for each in members)
-        if compressed or sum(each.file_size for each in members) > size:
+        compressed = any(member.compress_type != zipfile.ZIP_STORED for member in members)
+        if compressed or sum(member.file_size for member in members) > size:
             raise DataError("It is compressed, as a saved model never is. Use the original file.")
         if archive.getinfo(_DOCUMENT).file_size > MOST_JSON_BYTES:
             raise DataError(f"Its JSON is over the limit of {MOST_JSON_BYTES:,} bytes.")

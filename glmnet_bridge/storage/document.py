@@ -37,8 +37,8 @@ def to_json(value: Plain, arrays: list[Array]) -> Plain:
 
 def from_json(document: Plain, arrays: list[Array], others: Readers) -> Plain:
     """Undo `to_json`. `others` read the further kinds of object that an older format had."""
-    own: Readers = {"array": arrays.__getitem__, "value": encoding.decode}
-    known: Readers = {**own, "tuple": tuple, "dict": dict, **others}
+    built_in: Readers = {"array": arrays.__getitem__, "value": encoding.decode}
+    known: Readers = {**built_in, "tuple": tuple, "dict": dict, **others}
 
     def read(item: Plain) -> Plain:
         if isinstance(item, list):
@@ -47,6 +47,6 @@ def from_json(document: Plain, arrays: list[Array], others: Readers) -> Plain:
             return item
         if "$" in item:
             return known[item["$"]](read(item["value"]))
-        return {key: read(each) for key, each in item.items()}
+        return {key: read(value) for key, value in item.items()}
 
     return read(document)

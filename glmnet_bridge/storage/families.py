@@ -13,13 +13,13 @@ def _reduce(family: Family) -> dict[str, Plain]:
     name = saved_name(family) or "own"
     settings = family.constructor_arguments()
     if name == "custom":
-        settings = {key: each for key, each in settings.items() if key not in _OWN_FUNCTIONS}
+        settings = {key: value for key, value in settings.items() if key not in _OWN_FUNCTIONS}
     elif name == "own":
-        settings = _marks(family)
+        settings = _identifying_settings(family)
     return {"name": name, "link": family.link.name, "settings": settings}
 
 
-def _marks(family: Family) -> dict[str, Plain]:
+def _identifying_settings(family: Family) -> dict[str, Plain]:
     """Return what tells a user's family from another that they might pass in its place."""
     plain = {
         k: v for k, v in family.constructor_arguments().items() if isinstance(v, str | int | float)
@@ -49,4 +49,6 @@ def _restore(saved: dict[str, Plain], functions: Functions) -> Family:
     return SAVED_FAMILIES[name](**settings, link=saved["link"])
 
 
-FAMILY = Converted(Record(dict, name=TEXT, link=TEXT, settings=VALUE), _reduce, _restore, True)
+FAMILY = Converted(
+    Record(dict, name=TEXT, link=TEXT, settings=VALUE), _reduce, _restore, takes_functions=True
+)

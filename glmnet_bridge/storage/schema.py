@@ -17,6 +17,8 @@ from glmnet_bridge._typing import Functions, Plain
 
 
 class Field(ABC):
+    """One entry of a schema: how a value is written to a file, and read back."""
+
     #: Where a record finds the value, if not under its key or under "_" and its key.
     attribute: str | None = None
 
@@ -31,6 +33,7 @@ class Field(ABC):
         """Return the layout that this gives a file."""
 
     def at(self, attribute: str) -> "Field":
+        """Return this field for a value whose `attribute` is not named as its key is."""
         moved = Converted(self, _same, _same)
         moved.attribute = attribute
         return moved
@@ -68,6 +71,8 @@ VALUE = Leaf("value", object)
 
 @dataclass
 class Maybe(Field):
+    """A field, or None."""
+
     field: Field
 
     def write(self, value: object) -> Plain:
@@ -92,7 +97,7 @@ class Many(Field):
     def read(self, saved: Plain, functions: Functions) -> tuple[object, ...]:
         if not isinstance(saved, list | tuple):
             raise TypeError(f"{type(saved).__name__} in place of a list")
-        return tuple(self.field.read(each, functions) for each in saved)
+        return tuple(self.field.read(item, functions) for item in saved)
 
     def describe(self) -> Plain:
         return [self.field.describe()]
@@ -105,10 +110,10 @@ class Keyed(Field):
     field: Field
 
     def write(self, value: dict[str, object]) -> Plain:
-        return {name: self.field.write(each) for name, each in value.items()}
+        return {name: self.field.write(item) for name, item in value.items()}
 
     def read(self, saved: Plain, functions: Functions) -> dict[str, object]:
-        return {name: self.field.read(each, functions) for name, each in saved.items()}
+        return {name: self.field.read(item, functions) for name, item in saved.items()}
 
     def describe(self) -> Plain:
         return {"each name": self.field.describe()}
@@ -127,7 +132,8 @@ class Converted(Field):
         return self.field.write(self.reduce(value))
 
     def read(self, saved: Plain, functions: Functions) -> object:
-        return self.restore(self.field.read(saved, functions), *[functions] * self.takes_functions)
+        reduced = self.field.read(saved, functions)
+        return self.restore(reduced, functions) if self.takes_functions else self.restore(reduced)
 
     def describe(self) -> Plain:
         return self.field.describe()
@@ -141,7 +147,7 @@ class Record(Field):
         self._fields = fields
         declared = getattr(kind, "_fields", ())
         if dataclasses.is_dataclass(kind):
-            declared = tuple(each.name for each in dataclasses.fields(kind))
+            declared = tuple(declared_field.name for declared_field in dataclasses.fields(kind))
         self._attributes = {
             key: field.attribute or (f"_{key}" if f"_{key}" in declared else key)
             for key, field in fields.items()
@@ -149,18 +155,18 @@ class Record(Field):
 
     def write(self, value: object) -> Plain:
         if isinstance(value, dict):
-            return {key: self._fields[key].write(each) for key, each in value.items()}
+            return {key: self._fields[key].write(item) for key, item in value.items()}
         return {
             key: field.write(getattr(value, self._attributes[key]))
             for key, field in self._fields.items()
         }
 
     def read(self, saved: Plain, functions: Functions, **others: object) -> Any:
-        read = {
-            self._attributes[key]: self._fields[key].read(each, functions)
-            for key, each in saved.items()
+        arguments = {
+            self._attributes[key]: self._fields[key].read(item, functions)
+            for key, item in saved.items()
         }
-        return self.kind(**read, **others)
+        return self.kind(**arguments, **others)
 
     def describe(self) -> Plain:
         return {key: field.describe() for key, field in self._fields.items()}
@@ -177,7 +183,7 @@ class OneOf(Field):
         return {"form": form, **self.forms[form].write(value)}
 
     def read(self, saved: Plain, functions: Functions) -> object:
-        rest = {key: each for key, each in saved.items() if key != "form"}
+        rest = {key: item for key, item in saved.items() if key != "form"}
         return self.forms[saved["form"]].read(rest, functions)
 
     def describe(self) -> Plain:

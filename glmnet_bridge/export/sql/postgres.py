@@ -132,7 +132,7 @@ class PostgresWriter(Writer):
     def _product_in_term(self, factors: list[Node], at: int) -> str:
         first, second, *rest = factors
         if first.op == "constant":
-            first, second = second, first
+            second, first, *rest = factors
         text = self._value(first, at)
         following = self._value(second, at)
         log_size = f"{self._log_size(first, at)} + {self._log_size(second, at)}"

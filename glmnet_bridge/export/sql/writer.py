@@ -47,7 +47,8 @@ class Writer:
         self._description = description
         self._limits = magnitude_limits(description.valid, description.mean)
         self._decisive = _decisive_nodes(description)
-        self._element, self._key = cache(self._write), cache(self._write_key)
+        self._element = cache(self._write)
+        self._key = cache(self._write_key)
         self._sources = cache(_sources)
 
     def expression(self) -> str:
@@ -278,9 +279,13 @@ class Writer:
         return self._keeping_nan(f"(1 / (1 + EXP(-{x})))", [*node.args], at)
 
     def _softmax(self, node: Node, at: int) -> str:
-        own, *others = (self._value(node.args[0], (at + k) % node.width) for k in range(node.width))
-        self._check_size(len(own) * len(others))
-        odds = [f"EXP({self._clamped(f'{each} - {own}', *_LOGISTIC_RANGE)})" for each in others]
+        this_class, *others = (
+            self._value(node.args[0], (at + k) % node.width) for k in range(node.width)
+        )
+        self._check_size(len(this_class) * len(others))
+        odds = [
+            f"EXP({self._clamped(f'{other} - {this_class}', *_LOGISTIC_RANGE)})" for other in others
+        ]
         return f"(1 / {self._chain('+', ['1', *odds])})"
 
     def _stack(self, node: Node, at: int) -> str:
@@ -303,17 +308,20 @@ class Writer:
 
     def _piecewise(self, node: Node, at: int) -> str:
         x = self._value(node.args[0])
-        (edges, origins, coefs) = node.data
+        edges, origins, coefs = node.data
         self._check_size(len(x) * len(origins))
-        pieces = [self._polynomial(x, *each) for each in zip(origins, coefs[..., at], strict=True)]
+        pieces = [
+            self._polynomial(x, origin, piece_coefs)
+            for origin, piece_coefs in zip(origins, coefs[..., at], strict=True)
+        ]
         return self._by_interval(x, edges, False, pieces)
 
     def _polynomial(self, x: str, origin: float, coefs: Floats) -> str:
         first, *rest = np.trim_zeros(coefs, "f").tolist() or [0.0]
         text = self._number(first)
         step = self._step(x, origin, coefs)
-        for each in rest:
-            text = f"({text} * {step} + {self._number(each)})"
+        for coef in rest:
+            text = f"({text} * {step} + {self._number(coef)})"
         return text
 
     def _step(self, x: str, origin: float, coefs: Floats) -> str:
@@ -368,12 +376,17 @@ class Writer:
         tests = []
         choices = []
         while node.op == "where":
-            condition, chosen, node = node.args
+            condition, if_true, if_false = node.args
             test = self._value(condition, at)
-            if _is_nested_choice(chosen) and node.op != "where":
-                test, chosen, node = f"{test} IS NOT TRUE", node, chosen
-            tests.append(test)
-            choices.append(chosen)
+            if _is_nested_choice(if_true) and if_false.op != "where":
+                # Negating the test lets the nested choice go on in the same CASE.
+                tests.append(f"{test} IS NOT TRUE")
+                choices.append(if_false)
+                node = if_true
+            else:
+                tests.append(test)
+                choices.append(if_true)
+                node = if_false
         return tests, [*choices, node]
 
     def _by_interval(self, x: str, edges: Floats, right: bool, results: Sequence[str]) -> str:
@@ -381,7 +394,9 @@ class Writer:
         self._check_size(len(x) * len(edges))
         tests = (f"{x} {'<=' if right else '<'} {self._exact_number(edge)}" for edge in edges)
         triples = zip(tests, results, results[1:], strict=False)
-        return _case("", [(test, own) for test, own, after in triples if own != after], results[-1])
+        return _case(
+            "", [(test, result) for test, result, after in triples if result != after], results[-1]
+        )
 
     def _take(self, node: Node, at: int) -> str:
         values = node.data[:, at]
@@ -419,10 +434,10 @@ class Writer:
         for row, text in results.items():
             within[int(cells[row, 0])][row] = text
         inner = {
-            level: self._by_cell(codes[1:], cells[:, 1:], own, default)
+            level: self._by_cell(codes[1:], cells[:, 1:], level_results, default)
             if len(codes) > 1
-            else next(iter(own.values()))
-            for level, own in within.items()
+            else next(iter(level_results.values()))
+            for level, level_results in within.items()
         }
         return self._limited(self._by_code(codes[0], inner, default))
 

@@ -44,8 +44,9 @@ def extreme_directions(data: Dataset, separation: Separation) -> Floats | None:
     sizes[sizes == 0] = 1
     rows /= sizes
     is_ahead = leads > LEAST_SHIFT
-    level = np.linalg.qr(rows[~is_ahead], mode="r")
-    free = null_space(level, _RANK_TOLERANCE) if len(level) else np.eye(n_coefficients)
+    # The cone lies in the null space of the rows where a_i·d must be zero.
+    tied_rows = np.linalg.qr(rows[~is_ahead], mode="r")
+    free = null_space(tied_rows, _RANK_TOLERANCE) if len(tied_rows) else np.eye(n_coefficients)
     if free.shape[1] < 2:
         return None
     # In units of the fitted direction's leads, and in orthonormal coordinates.
@@ -74,15 +75,15 @@ def _leads(part: Observations, separation: Separation, columns: Indices) -> tupl
 def _edges(rows: Floats) -> Floats:
     """Return distinct edges of the cone `rows` c ≥ 0, each scaled so that max(`rows` c) = 1."""
     total = rows.sum(axis=0)
-    across = null_space(total[None])
+    within_slice = null_space(total[None])
     if 2 < len(total) <= _MOST_DIMENSIONS:
-        every = _all_edges(rows, total, across)
+        every = _all_edges(rows, total, within_slice)
         if every is not None:
             return every
-    objectives = across.T
+    objectives = within_slice.T
     if len(objectives) > 1:
-        objectives = np.random.default_rng(0).normal(size=(_N_PROGRAMS // 2, len(across) - 1))
-        objectives = objectives @ across.T
+        objectives = np.random.default_rng(0).normal(size=(_N_PROGRAMS // 2, len(within_slice) - 1))
+        objectives = objectives @ within_slice.T
     edges: dict[bytes, Floats] = {}
     for objective in (*objectives, *-objectives):
         if (edge := _furthest(rows, total, objective)) is not None:

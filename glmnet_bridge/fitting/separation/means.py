@@ -176,7 +176,7 @@ def _least_shift(part: Observations, family: Family, direction: Floats) -> float
 def _distinct_shifts(
     part: Observations, family: Family, candidates: Floats, coefs: Floats
 ) -> tuple[Floats, Floats]:
-    """Return the distinct rows of sᵢ xᵢᵀd, with a column for each candidate d, and their sᵢ xᵢᵀβ."""
+    """Return the distinct rows of sᵢ xᵢᵀd, a column for each candidate d, and their sᵢ xᵢᵀβ."""
     design = along(part.design, candidates)
     sides = sides_of(part, family)
     raw = part.design.rebased(None)

@@ -19,7 +19,8 @@ DECLARED = frozenset(["category", "ordered"])  # whose levels are in an order th
 CATEGORICAL = CODED | {"bool"}
 _BOOL_LEVELS: tuple[Label, ...] = (False, True)
 _FLOAT64 = np.dtype(np.float64)
-_GLANCE = 32_768  # rows that usually show every level
+UNMATCHED = -2  # the code that `recode` gives a value that is none of the levels; -1 is missing
+_FIRST_ROWS = 32_768  # rows that usually show every level
 
 Times: TypeAlias = pd.arrays.DatetimeArray | pd.arrays.TimedeltaArray
 
@@ -44,15 +45,19 @@ class Column(NamedTuple):
     narrow: str = ""
 
     def take(self, positions: Indices) -> "Column":
-        gaps, dates, exact = (
-            None if each is None else each[positions]
-            for each in (self.gaps, self.dates, self.exact)
+        return Column(
+            dtype=self.dtype,
+            values=self.values[positions],
+            levels=self.levels,
+            gaps=None if self.gaps is None else self.gaps[positions],
+            dates=None if self.dates is None else self.dates[positions],
+            exact=None if self.exact is None else self.exact[positions],
+            narrow=self.narrow,
         )
-        values = self.values[positions]
-        return Column(self.dtype, values, self.levels, gaps, dates, exact, self.narrow)
 
     def copy(self) -> "Column":
-        dates, exact = (None if each is None else each.copy() for each in (self.dates, self.exact))
+        dates = None if self.dates is None else self.dates.copy()
+        exact = None if self.exact is None else self.exact.copy()
         return self._replace(values=self.values.copy(), dates=dates, exact=exact)
 
     @property
@@ -94,9 +99,9 @@ class Column(NamedTuple):
             return self.values < 0 if self.values.size and self.values.min() < 0 else None
         if self.dtype in ("integer", "bool"):
             return self.gaps if self.gaps is not None and self.gaps.any() else None
-        gaps = np.isnan(self.values)
-        gaps = gaps if gaps.ndim == 1 else np.asarray(gaps.any(axis=1))
-        return gaps if gaps.any() else None
+        is_missing = np.isnan(self.values)
+        is_missing = is_missing if is_missing.ndim == 1 else np.asarray(is_missing.any(axis=1))
+        return is_missing if is_missing.any() else None
 
     def floats(self) -> Floats:
         return np.asarray(self.values, dtype=np.float64)
@@ -115,12 +120,12 @@ class Column(NamedTuple):
         return Column("text", codes, levels, narrow=self.narrow)
 
     def used_levels(self) -> tuple[Label, ...]:
-        """Return the levels that occur in a coded column without gaps."""
+        """Return the levels that occur in a coded column that has no missing values."""
         size = len(self.levels)
-        counts = np.bincount(self.values[:_GLANCE], minlength=size)
+        counts = np.bincount(self.values[:_FIRST_ROWS], minlength=size)
         if np.count_nonzero(counts) == size:
             return self.levels
-        counts += np.bincount(self.values[_GLANCE:], minlength=size)
+        counts += np.bincount(self.values[_FIRST_ROWS:], minlength=size)
         return tuple(self.levels[at] for at in np.flatnonzero(counts))
 
     def to_pandas(self) -> Array | ExtensionArray:
@@ -141,7 +146,7 @@ def levels_of(distinct: Array | pd.Index) -> tuple[Label, ...]:
 
 
 def as_list(values: Array | pd.Index) -> list[Plain]:
-    """Do as `tolist` does, which for text held by Arrow takes ten times as long."""
+    """Return ``values.tolist()``, ten times as fast for text that Arrow holds."""
     if isinstance(array := getattr(values, "array", None), pd.arrays.ArrowStringArray):
         return array.__arrow_array__().to_pylist()
     return values.tolist()
@@ -160,27 +165,28 @@ def code_type(n_levels: int) -> type:
 
 
 def recode(column: Column, levels: Sequence[Label]) -> tuple[Array, list[Label]]:
-    """Return a coded column's positions among `levels`, matched by value, and the misfits."""
+    """Return a coded column's positions among `levels`, and its values that are none of them."""
     if column.levels == levels:
         return column.values, []
     position = {level: at for at, level in enumerate(levels)}
-    found = [position.get(level, -2) for level in column.levels]
-    if -2 in found:
-        found = _match_rounded(column, levels, found)
-    codes: Array = np.array([*found, -1], dtype=code_type(len(levels)))[column.values]
-    if -2 not in found:
+    new_codes = [position.get(level, UNMATCHED) for level in column.levels]
+    if UNMATCHED in new_codes:
+        new_codes = _match_rounded(column, levels, new_codes)
+    # A missing value has the code -1, and so reads the last entry.
+    codes: Array = np.array([*new_codes, -1], dtype=code_type(len(levels)))[column.values]
+    if UNMATCHED not in new_codes:
         return codes, []
-    return codes, [column.levels[at] for at in np.unique(column.values[codes == -2])]
+    return codes, [column.levels[at] for at in np.unique(column.values[codes == UNMATCHED])]
 
 
-def _match_rounded(column: Column, levels: Sequence[Label], found: list[int]) -> list[int]:
-    """Match what is left to levels that are floats, in the precision of the less precise side."""
+def _match_rounded(column: Column, levels: Sequence[Label], new_codes: list[int]) -> list[int]:
+    """Match the unmatched to levels that are floats, in the precision of the less precise side."""
     rounded: type = np.dtype(column.narrow or np.float64).type
     with np.errstate(over="ignore"):
-        position = {rounded(each): at for at, each in enumerate(levels) if type(each) is float}
+        position = {rounded(level): at for at, level in enumerate(levels) if type(level) is float}
         return [
-            position.get(rounded(level), -2) if at == -2 and _is_real(level) else at
-            for level, at in zip(column.levels, found, strict=True)
+            position.get(rounded(level), code) if code == UNMATCHED and _is_real(level) else code
+            for level, code in zip(column.levels, new_codes, strict=True)
         ]
 
 
@@ -202,7 +208,8 @@ def read_column(name: str, values: ColumnLike) -> Column:
     if isinstance(values, list | tuple | range | np.ma.MaskedArray) and np.ndim(values[:1]) == 1:
         series = pd.Series(values)  # NumPy would turn [1, "a", nan] into text
         if series.dtype == np.float64 and is_long(series.dropna().to_numpy()):
-            series = pd.Series(values, dtype=object)  # a gap makes floats, which merge long labels
+            # A missing value has made floats of long integers, which would merge some.
+            series = pd.Series(values, dtype=object)
         return read_column(name, series)
     return _read_numpy(name, np.asarray(values))
 
@@ -277,19 +284,23 @@ def _read_objects(name: str, values: Array | ExtensionArray) -> Column:
     except (TypeError, NotImplementedError) as error:
         raise DataError(f"{name!r} must hold one number, date or label in each row.") from error
     distinct = np.asarray(distinct, dtype=object)
-    held = pd.api.types.infer_dtype(distinct)
-    if held == "boolean" or (held == "integer" and np.abs(distinct).max() < 2**63):
-        filled = np.append(distinct, 0).astype(bool if held == "boolean" else np.int64)
+    inferred_type = pd.api.types.infer_dtype(distinct)
+    if inferred_type == "boolean" or (
+        inferred_type == "integer" and np.abs(distinct).max() < 2**63
+    ):
+        filled = np.append(distinct, 0).astype(bool if inferred_type == "boolean" else np.int64)
         return _read_numpy(name, filled[codes])._replace(gaps=codes < 0)
-    if held != "string" and all(map(_is_real, distinct)):
+    if inferred_type != "string" and all(map(_is_real, distinct)):
         return _read_reals(name, distinct, codes)
-    if held != "string" and all(isinstance(v, datetime.date | np.datetime64) for v in distinct):
+    if inferred_type != "string" and all(
+        isinstance(v, datetime.date | np.datetime64) for v in distinct
+    ):
         zones = {getattr(value, "tzinfo", None) for value in distinct}
         dates = pd.to_datetime(distinct, utc=len(zones) > 1).array
         return _read_dates(dates.take(codes, allow_fill=True))
-    if held in ("timedelta", "timedelta64"):
+    if inferred_type in ("timedelta", "timedelta64"):
         return _read_dates(pd.to_timedelta(distinct).array.take(codes, allow_fill=True))
-    if held != "string" or isinstance(distinct[0], np.generic):
+    if inferred_type != "string" or isinstance(distinct[0], np.generic):
         distinct = [value.item() if isinstance(value, np.generic) else value for value in distinct]
     return Column("text", codes.astype(code_type(len(distinct))), tuple(distinct))
 
@@ -297,10 +308,10 @@ def _read_objects(name: str, values: Array | ExtensionArray) -> Column:
 def _read_reals(name: str, distinct: Array, codes: Array) -> Column:
     types = set(map(type, distinct))
     padded = np.append(distinct, np.nan)
-    if len(types) == 1 and (only := types.pop().__name__) in NARROW:
-        return _read_numpy(name, padded.astype(only)[codes])
+    if len(types) == 1 and (type_name := types.pop().__name__) in NARROW:
+        return _read_numpy(name, padded.astype(type_name)[codes])
     floats = padded.astype(np.float64)
-    is_rounded = is_long(floats[:-1]) or any(isinstance(each, Decimal) for each in distinct)
+    is_rounded = is_long(floats[:-1]) or any(isinstance(number, Decimal) for number in distinct)
     return Column("float", floats[codes], exact=padded[codes] if is_rounded else None)
 
 

@@ -91,8 +91,10 @@ def _encode_pandas(value: pd.Series | pd.Index | pd.CategoricalDtype | Extension
     if isinstance(value.dtype, pd.ArrowDtype) and value.dtype.kind not in "fiub":
         return encode_typed(as_array(value.__arrow_array__()))
     if value.dtype.kind in "fiub" and getattr(value.dtype, "na_value", None) is pd.NA:
-        held = value.dtype.numpy_dtype
-        return _parts("nullable", value.to_numpy(held, na_value=held.type(0)), value.isna())
+        numpy_dtype = value.dtype.numpy_dtype
+        return _parts(
+            "nullable", value.to_numpy(numpy_dtype, na_value=numpy_dtype.type(0)), value.isna()
+        )
     return _parts("pandas array", np.asarray(value))
 
 
@@ -130,9 +132,9 @@ def _objects(kind: str, shape: list[int], items: list[object]) -> Array:
     return np.fromiter(items, object).astype(dtype).reshape(shape)
 
 
-def _nullable(values: Array, gaps: Array) -> ExtensionArray:
+def _nullable(values: Array, is_missing: Array) -> ExtensionArray:
     array = pd.array(values)
-    array[gaps] = pd.NA
+    array[is_missing] = pd.NA
     return array
 
 

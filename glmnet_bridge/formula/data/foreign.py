@@ -40,9 +40,9 @@ def from_foreign(values: ColumnLike) -> ColumnLike:
 
 def declared_categoricals(table: object) -> set[str]:
     """Name the dictionaries of an Arrow table that were Categoricals, and are in their order."""
-    notes = getattr(getattr(table, "schema", None), "pandas_metadata", None) or {}
-    columns = notes.get("columns", ())
-    return {each["field_name"] for each in columns if each["pandas_type"] == "categorical"}
+    metadata = getattr(getattr(table, "schema", None), "pandas_metadata", None) or {}
+    columns = metadata.get("columns", ())
+    return {column["field_name"] for column in columns if column["pandas_type"] == "categorical"}
 
 
 def _from_arrow(values: ColumnLike) -> ColumnLike:
@@ -59,11 +59,11 @@ def _from_arrow(values: ColumnLike) -> ColumnLike:
 
 
 def _from_dictionary(values: ColumnLike) -> pd.Categorical:
-    """Each chunk has its own dictionary, which may hold nulls and repeats."""
+    """Return one Categorical from chunks whose dictionaries differ, and hold nulls and repeats."""
     import pyarrow
 
     chunks = getattr(values, "chunks", [values])
-    entries = pyarrow.chunked_array([each.dictionary for each in chunks], values.type.value_type)
+    entries = pyarrow.chunked_array([chunk.dictionary for chunk in chunks], values.type.value_type)
     entry_codes, categories = pd.factorize(pd.Series(as_array(entries)))
     codes = [np.empty(0, np.int64)]
     start = 0
@@ -76,7 +76,7 @@ def _from_dictionary(values: ColumnLike) -> pd.Categorical:
 
 
 def _from_polars(values: ColumnLike) -> ColumnLike:
-    """Polars' own to_pandas() would need PyArrow."""
+    """Return a Polars column as an array. Polars' own to_pandas() would need PyArrow."""
     import narwhals
 
     series = narwhals.from_native(values, series_only=True)

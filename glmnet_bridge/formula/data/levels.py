@@ -104,7 +104,8 @@ def _is_placeholder(text: str) -> bool:
     return text.strip().casefold() in _PLACEHOLDERS or text.startswith("#")
 
 
-def _look_of(text: str) -> str:
+def _appearance(text: str) -> str:
+    """Return text without the differences that a reader would not notice."""
     if text.isascii() and text.isalnum():
         return text.lower()
     look = "".join(unicodedata.normalize("NFKC", text).casefold().split())
@@ -115,7 +116,7 @@ def warn_of_lookalikes(name: str, levels: Iterable[Label]) -> None:
     """Point out levels that differ only in case, spaces, a last full stop, encoding or type."""
     groups: dict[str, list[Label]] = {}
     for level in levels:
-        groups.setdefault(_look_of(str(level)), []).append(level)
+        groups.setdefault(_appearance(str(level)), []).append(level)
     alike = [listed(group) for group in groups.values() if len(group) > 1]
     if alike:
         warn(

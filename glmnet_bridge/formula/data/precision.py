@@ -34,5 +34,5 @@ def plain_number(value: Operand) -> float | Decimal:
 
 
 def is_long(values: Array) -> bool:
-    """Whether some of these numbers are beyond those that float64 counts through."""
+    """Say whether any of these numbers is so large that float64 skips whole numbers there."""
     return bool(values.size) and bool(values.max() >= LONG or values.min() <= -LONG)

@@ -13,7 +13,8 @@ from glmnet_bridge.formula.data.tables import Source
 from glmnet_bridge.linalg.columns import ColumnSummary, summarise
 
 # Sums of squares of anything within these bounds neither overflow nor vanish.
-_LARGEST, _SMALLEST = 1e100, 1e-100
+_LARGEST = 1e100
+_SMALLEST = 1e-100
 
 
 class Rows:
@@ -91,25 +92,29 @@ def complete_rows(source: Source, missing: str = "drop", among: Mask | None = No
         if column.dtype == "float" and column.values.ndim == 1
     }
     summaries = dict(zip(floats, summarise(list(floats.values())), strict=True))
-    gaps: Mask | None = None
-    holed = []
+    is_incomplete: Mask | None = None
+    incomplete_names = []
     for group in (source.columns, source.arguments):
         for name, column in group.items():
             if group is source.columns and name in summaries and not summaries[name].n_missing:
                 continue
-            if (absent := column.missing()) is not None and among is not None:
-                absent = absent & among if (absent & among).any() else None
-            if absent is not None:
-                gaps = absent if gaps is None else gaps | absent
-                holed.append(name)
-    if gaps is not None and missing == "raise":
+            is_missing = column.missing()
+            if is_missing is not None and among is not None:
+                is_missing = is_missing & among
+                is_missing = is_missing if is_missing.any() else None
+            if is_missing is not None:
+                is_incomplete = is_missing if is_incomplete is None else is_incomplete | is_missing
+                incomplete_names.append(name)
+    if is_incomplete is not None and missing == "raise":
         raise DataError(
-            f"Values of {listed(holed)} are missing in {Rows(source).where(gaps)}. "
-            "Fill them in, or pass missing='drop'."
+            f"Values of {listed(incomplete_names)} are missing in "
+            f"{Rows(source).where(is_incomplete)}. Fill them in, or pass missing='drop'."
         )
-    unused = gaps if among is None else ~among if gaps is None else gaps | ~among
+    unused = is_incomplete
+    if among is not None:
+        unused = ~among if is_incomplete is None else is_incomplete | ~among
     rows = Rows(source, None if unused is None else np.flatnonzero(~unused))
-    rows.n_missing = 0 if gaps is None else int(np.count_nonzero(gaps))
+    rows.n_missing = 0 if is_incomplete is None else int(np.count_nonzero(is_incomplete))
     rows.ordinary = {name for name, summary in summaries.items() if _is_ordinary(summary)}
     return rows
 

@@ -84,15 +84,15 @@ class Table:
         named = [
             self._named(key, value) for key, value in arguments.items() if isinstance(value, str)
         ]
-        held = {name: self._fetch(name) for name in dict.fromkeys([*names, *named])}
-        columns = _read_columns(held, threaded=len(self.index) >= _MANY_ROWS)
+        raw_columns = {name: self._fetch(name) for name in dict.fromkeys([*names, *named])}
+        columns = _read_columns(raw_columns, threaded=len(self.index) >= _MANY_ROWS)
         guarded = self._frame is not None and (
             _ALWAYS_COPY_ON_WRITE or pd.options.mode.copy_on_write is True
         )
         if lasting:
             for name in self._added.keys() & columns.keys() if guarded else columns:
                 columns[name] = columns[name].copy()
-        given = {
+        argument_columns = {
             key: columns[value]
             if isinstance(value, str)
             else read_column(key, self._aligned(f"{key}=", value)).copy()
@@ -100,8 +100,8 @@ class Table:
         }
         guard = None
         if self._frame is not None and guarded:
-            guard = self._frame.copy(deep=False) if self._read_array else held
-        return Source({name: columns[name] for name in names}, given, self.index, guard)
+            guard = self._frame.copy(deep=False) if self._read_array else raw_columns
+        return Source({name: columns[name] for name in names}, argument_columns, self.index, guard)
 
     def _named(self, argument: str, name: str) -> str:
         if name not in self:
@@ -110,6 +110,7 @@ class Table:
         return name
 
     def _fetch(self, name: str) -> ColumnLike:
+        """Return a column as its own library holds it, aligned with the rows."""
         if name in self._added:
             return self._aligned(repr(name), self._added[name])
         if len(self._labels) + len(self._added) < len(self.names) and self.names.count(name) > 1:
@@ -161,14 +162,20 @@ def _array_reader(
     return lambda name: read(frame, positions[name])
 
 
-def _read_columns(held: dict[str, ColumnLike], threaded: bool) -> dict[str, Column]:
+def _read_columns(raw_columns: dict[str, ColumnLike], threaded: bool) -> dict[str, Column]:
     """Read each column. Text and nullable columns take a pass, so they are worth a thread."""
     read: dict[str, Column] = {}
     if threaded:
-        slow = [name for name in held if not isinstance(getattr(held[name], "dtype", 0), np.dtype)]
-        found = list(parallel_map(lambda name: read_column(name, held[name]), slow))
-        read = dict(zip(slow, found, strict=True))
-    return {name: read.get(name) or read_column(name, values) for name, values in held.items()}
+        slow = [
+            name
+            for name in raw_columns
+            if not isinstance(getattr(raw_columns[name], "dtype", 0), np.dtype)
+        ]
+        slow_columns = list(parallel_map(lambda name: read_column(name, raw_columns[name]), slow))
+        read = dict(zip(slow, slow_columns, strict=True))
+    return {
+        name: read.get(name) or read_column(name, values) for name, values in raw_columns.items()
+    }
 
 
 def _index_of(columns: Collection[ColumnLike]) -> pd.Index:

@@ -43,8 +43,8 @@ class UnknownMeaningError(FormulaError):
 
 
 @lru_cache(maxsize=256)
-def _kind_of_type(held: type) -> str | None:
-    return next((kind for types, kind in _KINDS_OF_TYPE if issubclass(held, types)), None)
+def _kind_of_type(value_type: type) -> str | None:
+    return next((kind for types, kind in _KINDS_OF_TYPE if issubclass(value_type, types)), None)
 
 
 def kinds_in(value: Operand) -> set[str | None]:
@@ -62,15 +62,19 @@ def kinds_in(value: Operand) -> set[str | None]:
         return _kinds_among(value)
     if isinstance(value, dict):
         return _kinds_among([*value, *value.values()])
-    if isinstance(value, float) and np.isnan(value):  # a gap among times, too
+    if isinstance(value, float) and np.isnan(value):  # a missing value, even among times
         return set()
     return kinds_in(as_array(value)) if is_foreign(value) else {_kind_of_type(value.__class__)}
 
 
 def _kinds_among(items: Iterable[Operand]) -> set[str | None]:
     types: set[type] = set(map(type, items))
-    # A container says nothing by its type, and a float among other things may be a gap.
-    unclear = {each for each in types if hasattr(each, "__len__") and not _kind_of_type(each)}
+    # A container says nothing by its type, and a float among other things may be missing.
+    unclear = {
+        item_type
+        for item_type in types
+        if hasattr(item_type, "__len__") and not _kind_of_type(item_type)
+    }
     unclear |= types & {float} if len(types) > 1 else set()
     inner = (kinds_in(item) for item in items if type(item) in unclear) if unclear else ()
     return set(map(_kind_of_type, types - unclear)).union(*inner)
@@ -80,9 +84,9 @@ def converted(value: Operand, convert: _Conversion) -> Operand:
     """Convert each single value and typed array in an operand, however it is nested."""
     value = as_array(value)
     if isinstance(value, _COLLECTIONS):
-        return [converted(each, convert) for each in value]
+        return [converted(item, convert) for item in value]
     if isinstance(value, dict):
-        return {converted(key, convert): converted(each, convert) for key, each in value.items()}
+        return {converted(key, convert): converted(item, convert) for key, item in value.items()}
     if not isinstance(value, _ARRAYS):
         return convert(value)
     if np.ndim(value) == 0:
@@ -109,32 +113,32 @@ def _converted_at(distinct: Operand, codes: Array, convert: _Conversion) -> Exte
     return pd.Series(converted(distinct, convert)).array.take(codes, allow_fill=True)
 
 
-def _pieces(operands: Operand) -> list[Operand]:
-    """List the single values and typed arrays in some operands."""
-    pieces: list[Operand] = []
+def _leaves(operands: Operand) -> list[Operand]:
+    """List the leaves of some nested operands: their single values and typed arrays."""
+    leaves: list[Operand] = []
 
-    def note(piece: Operand) -> Operand:
-        pieces.append(piece)
-        return piece
+    def note(leaf: Operand) -> Operand:
+        leaves.append(leaf)
+        return leaf
 
     converted(operands, note)
-    return pieces
+    return leaves
 
 
-def _kind(piece: Operand) -> str | None:
-    return next(iter(kinds_in(piece)), None)
+def _kind(leaf: Operand) -> str | None:
+    return next(iter(kinds_in(leaf)), None)
 
 
 def in_days(operands: Operand, zone: datetime.tzinfo | None = None) -> Operand:
     """Turn durations into days, and dates and periods into days since 1970."""
 
-    def days(piece: Operand) -> Operand:
-        if _kind(piece) not in TIMES:
-            return np.nan if piece is pd.NaT else piece
-        piece = _as_date(piece, zone) if _kind(piece) == "date" else piece
-        if isinstance(piece, _ARRAYS):
-            return read_column("An operand", piece).values
-        return read_column("An operand", pd.Series([piece])).values[0]
+    def days(leaf: Operand) -> Operand:
+        if _kind(leaf) not in TIMES:
+            return np.nan if leaf is pd.NaT else leaf
+        leaf = _as_date(leaf, zone) if _kind(leaf) == "date" else leaf
+        if isinstance(leaf, _ARRAYS):
+            return read_column("An operand", leaf).values
+        return read_column("An operand", pd.Series([leaf])).values[0]
 
     return converted(operands, days)
 
@@ -144,27 +148,27 @@ def of_one_type(operands: list[Operand], matching: bool) -> list[Operand]:
 
     If they are `matching`, as for ``==``, what could equal nothing is refused.
     """
-    pieces = _pieces(operands)
-    times = [piece for piece in pieces if _kind(piece) in TIMES]
+    leaves = _leaves(operands)
+    times = [leaf for leaf in leaves if _kind(leaf) in TIMES]
     kinds = set(map(_kind, times))
     if matching and "duration" in kinds and len(kinds) > 1:
         raise UnknownMeaningError("a duration cannot equal a date. Subtract a date from the date")
-    _refuse_mixed_orders([piece for piece in pieces if isinstance(piece, str)])
+    _refuse_mixed_orders([leaf for leaf in leaves if isinstance(leaf, str)])
     read = _reader(operands, times, matching)
 
-    def convert(piece: Operand) -> Operand:
-        if isinstance(piece, str):
-            return _parsed(piece, read) if matching or re.search(r"\d", piece) else piece
-        if _kind(piece) == "duration":
-            return _as_duration(piece)
-        return read(piece) if _kind(piece) in TIMES else piece
+    def convert(leaf: Operand) -> Operand:
+        if isinstance(leaf, str):
+            return _parsed(leaf, read) if matching or re.search(r"\d", leaf) else leaf
+        if _kind(leaf) == "duration":
+            return _as_duration(leaf)
+        return read(leaf) if _kind(leaf) in TIMES else leaf
 
     return converted(operands, convert)
 
 
 def _reader(operands: list[Operand], times: list[Operand], matching: bool) -> _Conversion:
     """Choose the type of some times. Periods meet what is not of their calendar as their starts."""
-    by_name = {each.freqstr: each.freq for each in times if _kind(each) == "period"}
+    by_name = {time.freqstr: time.freq for time in times if _kind(time) == "period"}
     frequencies = list(by_name.values())
     has_dates = "date" in map(_kind, times)
     if matching and len(frequencies) > 1:
@@ -188,33 +192,33 @@ def _parsed(text: str, read: _Conversion) -> Operand:
         ) from error
 
 
-def _as_duration(piece: Operand) -> Operand:
-    return piece if isinstance(piece, _ARRAYS) else pd.Timedelta(piece)
+def _as_duration(leaf: Operand) -> Operand:
+    return leaf if isinstance(leaf, _ARRAYS) else pd.Timedelta(leaf)
 
 
-def _as_period(piece: Operand, frequency: pd.DateOffset) -> Operand:
-    return pd.Period(piece, frequency) if isinstance(piece, str) else piece
+def _as_period(leaf: Operand, frequency: pd.DateOffset) -> Operand:
+    return pd.Period(leaf, frequency) if isinstance(leaf, str) else leaf
 
 
-def _as_date(piece: Operand, zone: datetime.tzinfo | None) -> Operand:
-    if _kind(piece) == "period":
-        piece = piece.to_timestamp()
-    elif not isinstance(piece, _ARRAYS):
-        piece = pd.Timestamp(str(piece) if isinstance(piece, str) else piece)
-    if zone is None or piece is pd.NaT:
-        return piece
-    if piece.tz is None:  # where the clocks skip midnight, the day starts an hour later
-        return piece.tz_localize(zone, nonexistent="shift_forward")
-    return piece.tz_convert(zone)
+def _as_date(leaf: Operand, zone: datetime.tzinfo | None) -> Operand:
+    if _kind(leaf) == "period":
+        leaf = leaf.to_timestamp()
+    elif not isinstance(leaf, _ARRAYS):
+        leaf = pd.Timestamp(str(leaf) if isinstance(leaf, str) else leaf)
+    if zone is None or leaf is pd.NaT:
+        return leaf
+    if leaf.tz is None:  # where the clocks skip midnight, the day starts an hour later
+        return leaf.tz_localize(zone, nonexistent="shift_forward")
+    return leaf.tz_convert(zone)
 
 
 def _common_zone(operands: list[Operand], times: list[Operand]) -> datetime.tzinfo | None:
     """Return the time zone of the dates. Constants without one take it; a column cannot."""
-    zones = [getattr(each, "tzinfo", None) or getattr(each, "tz", None) for each in times]
+    zones = [getattr(time, "tzinfo", None) or getattr(time, "tz", None) for time in times]
     zone = next(filter(None, zones), None)
     if zone is None or str(zone) == "UTC":
         return zone
-    for column in (each for each in operands if isinstance(each, pd.Series)):
+    for column in (operand for operand in operands if isinstance(operand, pd.Series)):
         if column.dtype.kind == "M" and column.dt.tz is None:
             raise UnknownMeaningError(
                 f"some dates are in the time zone {zone}, and a column is in none. "
@@ -225,9 +229,9 @@ def _common_zone(operands: list[Operand], times: list[Operand]) -> datetime.tzin
 
 def _require_starts(times: list[Operand], frequency: pd.DateOffset) -> None:
     """A period is read as its start, but a date inside it may be meant to match it too."""
-    for piece in times:
-        if _kind(piece) == "date":
-            dates = pd.DatetimeIndex(piece if isinstance(piece, _ARRAYS) else [piece])
+    for leaf in times:
+        if _kind(leaf) == "date":
+            dates = pd.DatetimeIndex(leaf if isinstance(leaf, _ARRAYS) else [leaf])
             dates = dates.dropna().tz_localize(None)
             if not (dates.to_period(frequency).to_timestamp() == dates).all():
                 raise UnknownMeaningError(
@@ -249,18 +253,19 @@ def _refuse_mixed_orders(texts: list[str]) -> None:
 def for_numpy(operands: Operand) -> Operand:
     """Give single times NumPy's types: beside an array, it would make objects of pandas' own."""
 
-    def convert(piece: Operand) -> Operand:
-        is_single = isinstance(piece, pd.Timestamp | pd.Timedelta)
-        return piece.to_numpy() if is_single and getattr(piece, "tz", None) is None else piece
+    def convert(leaf: Operand) -> Operand:
+        is_single = isinstance(leaf, pd.Timestamp | pd.Timedelta)
+        return leaf.to_numpy() if is_single and getattr(leaf, "tz", None) is None else leaf
 
     return converted(operands, convert)
 
 
 def among(column: Operand, values: Operand) -> Mask:
     """Say which times of a column are among others of their type, whatever the resolutions."""
-    ours, theirs = (pd.Index(each) for each in (column, values))
-    if theirs.dropna().empty:
-        return np.zeros(len(ours), bool)
-    if isinstance(ours, pd.PeriodIndex):
-        return ours.isin(theirs)
-    return np.isin(instants(ours), instants(theirs))
+    column_times = pd.Index(column)
+    wanted_times = pd.Index(values)
+    if wanted_times.dropna().empty:
+        return np.zeros(len(column_times), bool)
+    if isinstance(column_times, pd.PeriodIndex):
+        return column_times.isin(wanted_times)
+    return np.isin(instants(column_times), instants(wanted_times))

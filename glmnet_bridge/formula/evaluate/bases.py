@@ -1,4 +1,18 @@
-"""R's natural splines and orthogonal polynomials, as transforms that give R's own columns."""
+"""R's natural splines and orthogonal polynomials, as transforms that give R's own columns.
+
+A natural spline is a combination Bc of cubic B-splines whose second derivative is zero at both
+boundary knots. With C those two derivatives of each B-spline, the basis is BN, where the columns of
+N span the null space of C, from a QR decomposition of Cᵀ.
+
+Polynomials that are orthonormal over the training rows satisfy the three-term recurrence
+
+    bₖ₊₁ pₖ₊₁(x) = (x - aₖ) pₖ(x) - bₖ pₖ₋₁(x),    p₀ = 1 / b₀.
+
+The state holds the aₖ as "middles" and the bₖ as "sizes", which give the columns of any new rows.
+
+References: Hastie, Tibshirani and Friedman (2009), The Elements of Statistical Learning, chapter 5;
+Golub and Welsch (1969), Calculation of Gauss quadrature rules.
+"""
 
 from collections.abc import Sequence
 from numbers import Integral
@@ -14,7 +28,7 @@ from glmnet_bridge.linalg.bsplines import BSplines
 _MOST_DEGREE = 30
 
 
-def _whole(name: str, value: object, most: float = np.inf) -> int:
+def _whole_number(name: str, value: object, most: float = np.inf) -> int:
     if not (isinstance(value, Integral) and 1 <= int(value) <= most):
         limit = "at least 1" if most == np.inf else f"from 1 to {most}"
         raise ValueError(f"{name} must be a whole number, {limit}; got {value!r}")
@@ -34,7 +48,9 @@ class NaturalSpline:
     def extent(
         self, x: Operand, df: Operand = None, knots: Operand = None, *_: object, **__: object
     ) -> Extent:
-        return Extent(np.size(x), _whole("df", np.size(knots) if df is None else df), squared=True)
+        return Extent(
+            np.size(x), _whole_number("df", np.size(knots) if df is None else df), squared=True
+        )
 
     def observe(
         self,
@@ -47,13 +63,13 @@ class NaturalSpline:
         if df is not None and knots is not None:
             raise ValueError("give df or knots, not both")
         x = _finite_column(x)
-        count = 0 if df is None else _whole("df", df) - 1 - bool(intercept)
-        options = {"count": max(count, 0), "intercept": bool(intercept)}
+        n_inner_knots = 0 if df is None else _whole_number("df", df) - 1 - bool(intercept)
+        options = {"count": max(n_inner_knots, 0), "intercept": bool(intercept)}
         options |= {"knots": days_of(knots), "ends": days_of(boundary_knots)}
-        return (x if count > 0 else np.array([x.min(), x.max()])), options
+        return (x if n_inner_knots > 0 else np.array([x.min(), x.max()])), options
 
     def merge(self, findings: list[tuple[Floats, dict[str, Any]]]) -> dict[str, Plain]:
-        x = np.concatenate([each for each, _ in findings])
+        x = np.concatenate([values for values, _ in findings])
         options = findings[0][1]
         ends = np.sort((x.min(), x.max()) if options["ends"] is None else options["ends"])
         if ends.shape != (2,) or not ends[0] < ends[1]:
@@ -68,10 +84,10 @@ class NaturalSpline:
         # Ties can put a quantile on an end, where it would add nothing to the basis.
         knots = np.r_[ends[0], inner[(inner > ends[0]) & (inner < ends[1])], ends[1]]
         splines = BSplines(knots)
-        first = 1 - options["intercept"]
-        curvatures = splines.at(np.array([0.0, 1.0]), 2)[:, first:]
+        n_dropped = 1 - options["intercept"]
+        curvatures = splines.at(np.array([0.0, 1.0]), 2)[:, n_dropped:]
         columns = np.linalg.qr(curvatures.T, "complete")[0][:, 2:]
-        return {"knots": knots, "columns": np.pad(columns, [(first, 0), (0, 0)])}
+        return {"knots": knots, "columns": np.pad(columns, [(n_dropped, 0), (0, 0)])}
 
     def apply(self, state: dict[str, Plain], x: Operand, *_: object, **__: object) -> Floats:
         from scipy.interpolate import BSpline
@@ -79,10 +95,12 @@ class NaturalSpline:
         knots = state["knots"]
         unit = (numbers_of(x) - knots[0]) / (knots[-1] - knots[0])
         curve = BSpline(BSplines(knots).sequence, state["columns"].copy(), 3)
-        values = curve(inside := np.clip(unit, 0, 1))
+        inside = np.clip(unit, 0, 1)
+        values = curve(inside)
+        # Beyond the boundary knots, follow the tangent.
         outside = np.flatnonzero(unit != inside)
         values[outside] += (unit - inside)[outside, None] * curve(inside[outside], 1)
-        return _as_factor(values)
+        return _as_columns(values)
 
 
 class Polynomial:
@@ -95,7 +113,7 @@ class Polynomial:
         degree = others[0] if others else options.get("degree", 1)
         if np.ndim(degree):
             raise ValueError("it takes one variable. For two, write poly(x, 2) * poly(z, 2)")
-        return Extent(np.size(x), _whole("degree", degree, _MOST_DEGREE))
+        return Extent(np.size(x), _whole_number("degree", degree, _MOST_DEGREE))
 
     def observe(self, x: Operand, degree: int = 1, raw: bool = False) -> tuple[Any, ...]:
         from scipy.linalg import eigh_tridiagonal
@@ -121,17 +139,17 @@ class Polynomial:
     def apply(self, state: dict[str, Plain], x: Operand, *_: object, **__: object) -> Floats:
         x = numbers_of(x)
         if "degree" in state:
-            return _as_factor(x[:, None] ** np.arange(1, state["degree"] + 1))
+            return _as_columns(x[:, None] ** np.arange(1, state["degree"] + 1))
         middles = state["middles"]
         sizes = state["sizes"]
         rows = [np.zeros(len(x)), np.full(len(x), 1 / sizes[0])]
         for at in range(len(sizes) - 1):
             rows.append(((x - middles[at]) * rows[-1] - sizes[at] * rows[-2]) / sizes[at + 1])
-        return _as_factor(np.array(rows[2:]).T)
+        return _as_columns(np.array(rows[2:]).T)
 
 
 def _recurrence(x: Floats, weights: Floats, degree: int) -> tuple[Floats, Floats]:
-    """Return the terms of the orthonormal polynomials' recurrence, as far as they exist."""
+    """Return the recurrence's aₖ and bₖ, as far as the distinct values of `x` allow."""
     rows = [np.sqrt(weights / weights.sum())]
     sizes = [np.sqrt(weights.sum())]
     middles = []
@@ -150,5 +168,6 @@ def _recurrence(x: Floats, weights: Floats, degree: int) -> tuple[Floats, Floats
     return np.array(middles), np.array(sizes)
 
 
-def _as_factor(columns: Floats) -> Floats:
+def _as_columns(columns: Floats) -> Floats:
+    """Return a basis with contiguous columns, or as a vector if it has only one."""
     return columns[:, 0] if columns.shape[1] == 1 else np.asfortranarray(columns)

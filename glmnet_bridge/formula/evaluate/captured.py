@@ -37,18 +37,21 @@ class Attributes(SimpleNamespace):
 
 
 def flattened(name: str, value: object) -> dict[str, object]:
-    """Undo `Attributes.of`."""
+    """Return the values within an `Attributes` by their dotted names."""
     if not isinstance(value, Attributes):
         return {name: value}
-    parts = (flattened(f"{name}.{key}", each) for key, each in vars(value).items())
-    return {key: each for part in parts for key, each in part.items()}
+    by_name: dict[str, object] = {}
+    for attribute, inner in vars(value).items():
+        by_name |= flattened(f"{name}.{attribute}", inner)
+    return by_name
 
 
 def capture(name: str, value: object, expressions: Iterable[Expression]) -> object:
     """Copy a variable. Of an object such as ``settings`` in ``settings.cutoff``, copy that part."""
     if isinstance(value, ModuleType) and value.__name__ in LIBRARIES:
         return Module(value.__name__)
-    paths = [each.split(".") for each in _references(expressions) if each.split(".")[0] == name]
+    all_paths = (reference.split(".") for reference in _references(expressions))
+    paths = [path for path in all_paths if path[0] == name]
     if paths and all(len(path) > 1 for path in paths) and not is_encodable(value):
         try:
             parts = {".".join(path[1:]): reduce(getattr, path[1:], value) for path in paths}
@@ -60,15 +63,17 @@ def capture(name: str, value: object, expressions: Iterable[Expression]) -> obje
 
 def _references(expressions: Iterable[Expression]) -> set[str]:
     """Return each name in the code, with the whole chain of attributes that follows it."""
-    found: set[str] = set()
-    codes = [code for each in expressions for code in (not each.bare and each.code, each.options)]
+    names: set[str] = set()
+    codes: list[str | None] = []
+    for expression in expressions:
+        codes += [None if expression.bare else expression.code, expression.options]
     pending: list[ast.AST] = [ast.parse(code, mode="eval") for code in codes if code]
     while pending:
         if name := dotted_name(node := pending.pop()):
-            found.add(name)
+            names.add(name)
         else:
             pending += ast.iter_child_nodes(node)
-    return found
+    return names
 
 
 def _copied(value: Operand) -> object:

@@ -10,7 +10,14 @@ import pandas as pd
 
 from glmnet_bridge._typing import Array, Floats, Label, Operand, Plain
 from glmnet_bridge.errors import check_count, check_flag, listed
-from glmnet_bridge.formula.data.columns import CODED, DECLARED, Column, read_column, recode
+from glmnet_bridge.formula.data.columns import (
+    CODED,
+    DECLARED,
+    UNMATCHED,
+    Column,
+    read_column,
+    recode,
+)
 from glmnet_bridge.formula.data.levels import MISSING, common_order, in_order
 from glmnet_bridge.formula.data.times import kinds_in, of_one_type
 from glmnet_bridge.formula.evaluate.operands import days_of
@@ -53,7 +60,8 @@ class Band:
         first = findings[0]
         edges = first.numbers
         if first.n_bands:
-            edges = _quantile_edges(*_distinct_values(findings), first.n_bands, first.right)
+            values, counts = _distinct_values(findings)
+            edges = _quantile_edges(values, counts, first.n_bands, first.right)
         labels = _labels(edges, first.right, first.dtype)
         return {"edges": edges, "right": first.right, "labels": labels}
 
@@ -170,17 +178,17 @@ class Lump:
         return by_level, check_count("min_count", min_count), column.dtype in DECLARED
 
     def merge(self, findings: list[Any]) -> dict[str, Plain]:
-        _, least, is_declared = findings[0]
+        _, min_count, is_declared = findings[0]
         counts: dict[Label, int] = {}
-        for found, *_ in findings:
-            counts |= {level: counts.get(level, 0) + count for level, count in found.items()}
+        for level_counts, *_ in findings:
+            counts |= {level: counts.get(level, 0) + count for level, count in level_counts.items()}
         orders = [tuple(by_level) for by_level, *_ in findings]
         levels = common_order("its argument", orders, False) if is_declared else in_order(counts)
-        kept = [level for level in levels if counts[level] >= least and level != OTHER]
+        kept = [level for level in levels if counts[level] >= min_count and level != OTHER]
         if not kept:
-            raise ValueError(f"no level has {least:,} rows, so lower min_count")
+            raise ValueError(f"no level has {min_count:,} rows, so lower min_count")
         n_pooled = sum(counts.values()) - sum(counts[level] for level in kept)
-        if 0 < n_pooled < least:
+        if 0 < n_pooled < min_count:
             # Every new level gets the pool's estimate, so the pool must not be rare itself. It
             # takes in the rarest level left: the last of equals, which spares the reference, and
             # not the missing values, which say little about a new label.
@@ -200,7 +208,7 @@ class Lump:
                 "Convert it with .astype(str)"
             )
         if state["pooled"]:
-            codes = np.where(codes == -2, len(kept), codes)
+            codes = np.where(codes == UNMATCHED, len(kept), codes)
             levels = [*kept, OTHER]
         else:  # nothing was learnt of rare levels, so the unseen stay as they are
             levels = [*kept, *unseen]

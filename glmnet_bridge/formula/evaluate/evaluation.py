@@ -86,8 +86,8 @@ class Evaluator:
         except (MemoryError, Warning):
             raise
         except Exception as error:
-            own = isinstance(error, FormulaError)
-            reason = str(error) if own else f"{error} ({type(error).__name__})"
+            is_formula_error = isinstance(error, FormulaError)
+            reason = str(error) if is_formula_error else f"{error} ({type(error).__name__})"
             if "truth value" in reason:
                 reason = "on columns, use (a) & (b), (a) | (b), np.where, np.maximum or np.minimum"
             raise FormulaError(f"{self.expression.name} cannot be computed: {reason}.") from error
@@ -120,7 +120,7 @@ class Evaluator:
         return self._run(code, (), rows, C=arguments)
 
     def compute(self, states: tuple[State, ...], rows: Rows) -> Column:
-        """Return what the code gives, gaps and all."""
+        """Return the column that the code gives, with any missing values."""
         name = self.expression.name
         result = self._run(self.program.code, states, rows)
         if not pd.api.types.is_list_like(result) or len(result) != rows.n:
@@ -130,13 +130,17 @@ class Evaluator:
         return read_column(name, result)
 
     def evaluate(self, states: tuple[State, ...], rows: Rows) -> Column:
+        """Return the column, cached on the rows. Labels and integers may not be missing."""
         key = (self.expression.code, self.expression.wrapper == "C", self._native)
         if key not in rows.computed or rows.computed[key][0] is not states:
             name = self.expression.name
             column = self.compute(states, rows)
-            if column.dtype not in ("float", "date") and (gaps := column.missing()) is not None:
+            if (
+                column.dtype not in ("float", "date")
+                and (is_missing := column.missing()) is not None
+            ):
                 raise DataError(
-                    f"{name!r} has no value in {rows.where(gaps)}, where no input is missing. "
+                    f"{name!r} has no value in {rows.where(is_missing)}, where no input is missing. "
                     "Make it cover them, or remove those rows."
                 )
             rows.computed[key] = states, column
@@ -146,49 +150,57 @@ class Evaluator:
         """Test whether a row's value is the same whichever other rows come with it."""
         if self.program.elementwise:
             return True
-        whole = self.evaluate(states, rows)
-        first = whole.values.reshape(rows.n, -1)[:, 0]
+        on_all_rows = self.evaluate(states, rows)
+        first = on_all_rows.values.reshape(rows.n, -1)[:, 0]
         scattered = np.arange(rows.n - 1, -1, -max(rows.n // _PROBED_ROWS, 2))
         extremes = np.array([first.argmin(), first.argmax()])
         for sample in (scattered, extremes[:1], extremes[1:], extremes[[0, 0, 1]]):
             try:
                 with probing():
-                    part = self.evaluate(states, Rows(rows.source, rows.positions(sample)))
+                    on_sample = self.evaluate(states, Rows(rows.source, rows.positions(sample)))
             except (FormulaError, DataError):
                 return False
-            if not _agree(whole.take(sample), part):
+            if not _agree(on_all_rows.take(sample), on_sample):
                 return False
         return True
 
     def _run(self, code: Code, states: tuple[State, ...], rows: Rows, **extra: object) -> Operand:
+        """Return the value of compiled code, with its columns, steps and guards in scope."""
+
         def step(number: int, /, *arguments: Operand, **options: Operand) -> Operand:
             return self.transform(number).apply(states[number], *arguments, **options)
 
         columns = {name: rows.column(name) for name in self.expression.columns}
-        plain = code is self.program.code and self.program.elementwise
-        plain = plain and not any(c.dtype in CODED or c.dtype == "date" for c in columns.values())
+        as_arrays = code is self.program.code and self.program.elementwise
+        as_arrays = as_arrays and not any(
+            c.dtype in CODED or c.dtype == "date" for c in columns.values()
+        )
         is_exact = VERSION_1 not in self._native
-        whole = "integer" in self._native or (is_exact and any(map(_has_long, columns.values())))
+        keeps_integers = "integer" in self._native or (
+            is_exact and any(map(_has_long, columns.values()))
+        )
         shown: dict[tuple[str, bool], Operand] = {}
 
         def show(name: str, smooth: bool = False) -> Operand:
             if (key := (str(name), smooth)) not in shown:
-                shown[key] = _protected(key[0], self._shown(columns[key[0]], smooth, whole), plain)
+                shown[key] = _protected(
+                    key[0], self._shown(columns[key[0]], smooth, keeps_integers), as_arrays
+                )
             return shown[key]
 
         dates = [column.dates for column in columns.values() if column.dates is not None]
         helpers = Operations(dates, comparisons_only=not is_exact).helpers()
         helpers |= {"Q": show, "_smooth": partial(show, smooth=True), "_step": step}
-        spelt = {spelling(name): each for name, each in (helpers | extra).items()}
+        spelt = {spelling(name): helper for name, helper in (helpers | extra).items()}
         return self.guarded(gate.run, code, self._constants, spelt)
 
-    def _shown(self, column: Column, smooth: bool, whole: bool) -> Operand:
-        """Return a column as a part of the code sees it, with integers as such if `whole`."""
+    def _shown(self, column: Column, smooth: bool, keeps_integers: bool) -> Operand:
+        """Return a column in the type in which a part of the code is to see it."""
         if column.dtype in CATEGORICAL:
             return column.to_pandas()
         if column.dtype == "date":
             return self._shown_times(column, smooth)
-        if column.dtype == "integer" and whole:
+        if column.dtype == "integer" and keeps_integers:
             fits = column.values.dtype != np.uint64 or column.values.max(initial=0) < 2**63
             return column.values.astype(np.int64 if fits else np.uint64)
         if column.dtype == "float" and VERSION_1 not in self._native:
@@ -214,15 +226,17 @@ def _has_long(column: Column) -> bool:
 
 def _long_numbers(column: Column) -> Array:
     """Return Decimals or Python's integers as integers if they are whole, else as floats."""
-    if not (np.isfinite(column.values).all() and all(each == int(each) for each in column.exact)):
+    if not (
+        np.isfinite(column.values).all() and all(number == int(number) for number in column.exact)
+    ):
         return column.values
-    integers = np.array([int(each) for each in column.exact], object)
+    integers = np.array([int(number) for number in column.exact], object)
     return integers.astype(np.int64) if np.abs(column.values).max() < 2**62 else integers
 
 
-def _protected(name: str, values: Operand, plain: bool) -> Operand:
+def _protected(name: str, values: Operand, as_array_view: bool) -> Operand:
     """Keep the code from writing to the caller's data."""
-    if plain or values.ndim > 1:
+    if as_array_view or values.ndim > 1:
         values = values.view()
         values.flags.writeable = False
         return values

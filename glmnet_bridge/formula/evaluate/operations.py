@@ -1,4 +1,11 @@
-"""What a term's operands pass through, where NumPy or pandas would silently mean something else."""
+"""What a term's operands pass through, where NumPy or pandas would silently mean something else.
+
+`program` rewrites ``a + b`` as a call of `Operations._operator`, and likewise for functions and
+methods. Plain floats go straight through. Other operands are first made to agree, so that flags add
+as counts, integers neither overflow nor lose digits, and times share one type or become days.
+
+The rewritten code calls the helpers by their names, and `smooth` is as in `program._Rewriter`.
+"""
 
 import operator
 from collections.abc import Callable, Iterator, Mapping, Set, ValuesView
@@ -89,13 +96,13 @@ class Operations:
 
     def __init__(self, dates: list[Times], comparisons_only: bool = False) -> None:
         self._is_timed = bool(dates) and not comparisons_only
-        self._zone = next(filter(None, (getattr(each, "tz", None) for each in dates)), None)
+        self._zone = next(filter(None, (getattr(column, "tz", None) for column in dates)), None)
         self._comparisons_only = comparisons_only
 
     def helpers(self) -> dict[str, Callable[..., Operand]]:
         methods = self._operator, self._function, self._method, self._stacked, self._elapsed
         functions = _counted, _exact, _negated, _signed, _widened
-        return {each.__name__: each for each in (*functions, *methods)}
+        return {helper.__name__: helper for helper in (*functions, *methods)}
 
     def _operator(self, name: str, smooth: bool, left: Operand, right: Operand) -> Operand:
         if name == "pow" and type(left) is int:
@@ -144,11 +151,11 @@ class Operations:
         """``column.map(table)``, in which only the keys meet the column."""
         if type(table) is dict or isinstance(table, pd.Series):
             keys = table.index if isinstance(table, pd.Series) else list(table)
-            ours, theirs = self._prepared("map", False, [column, keys])
-            _refuse_wider_values(column, theirs)
-            if theirs is not keys:
-                found = pd.Series(table if isinstance(table, pd.Series) else table.values())
-                return pd.Series(ours).map(found.set_axis(pd.Index(theirs)))
+            prepared_column, prepared_keys = self._prepared("map", False, [column, keys])
+            _refuse_wider_values(column, prepared_keys)
+            if prepared_keys is not keys:
+                values = pd.Series(table if isinstance(table, pd.Series) else table.values())
+                return pd.Series(prepared_column).map(values.set_axis(pd.Index(prepared_keys)))
         return column.map(table, *arguments, **options)
 
     def _apply(
@@ -163,14 +170,15 @@ class Operations:
         """Call a function, having made its operands agree."""
         if not options and name not in _MEMBERSHIPS and all(map(_is_plain, arguments)):
             return function(*arguments)
-        given: dict[int | str, Operand] = dict(enumerate(arguments)) | options
-        places = [at for at in given if _is_operand(name, at, given[at], positions)]
+        by_place: dict[int | str, Operand] = dict(enumerate(arguments)) | options
+        places = [at for at in by_place if _is_operand(name, at, by_place[at], positions)]
 
         def call(*operands: Operand) -> Operand:
-            now = given | dict(zip(places, operands, strict=True))
-            return function(*map(now.get, range(len(arguments))), **{k: now[k] for k in options})
+            replaced = by_place | dict(zip(places, operands, strict=True))
+            positional = [replaced[at] for at in range(len(arguments))]
+            return function(*positional, **{name: replaced[name] for name in options})
 
-        operands = [given[at] for at in places]
+        operands = [by_place[at] for at in places]
         if self._comparisons_only and name not in COMPARISONS:
             return call(*operands)
         if name in _MEMBERSHIPS and len(operands) == 2:
@@ -181,6 +189,7 @@ class Operations:
         return _on_numbers(call, name, operands)
 
     def _prepared(self, name: str, smooth: bool, operands: list[Operand]) -> list[Operand]:
+        """Return the operands of the operation `name` in types that it treats as they are meant."""
         kinds = kinds_in(operands)
         if "decimal" in kinds:  # as the columns that held them were read
             operands = times.converted(operands, _without_decimal)
@@ -218,13 +227,14 @@ class Operations:
         if not _holds_times(column):
             _refuse_wider_values(column, values)
             return call(column, values)
-        found = times.among(column, values) != invert
-        return pd.Series(found, column.index) if isinstance(column, pd.Series) else found
+        is_member = times.among(column, values) != invert
+        return pd.Series(is_member, column.index) if isinstance(column, pd.Series) else is_member
 
     def _on_times(
         self, call: Callable[..., Operand], name: str, operands: list[Operand], is_numpy: bool
     ) -> Operand:
-        kinds = [kinds_in(each) for each in operands]
+        """Call a function of times, or of their days if it takes only numbers."""
+        kinds = [kinds_in(operand) for operand in operands]
         if name in ("sub", "subtract", "rsub") and kinds == [{"period"}] * 2:
             operands = times.converted(operands, lambda periods: periods.to_timestamp())
         try:
@@ -240,7 +250,7 @@ class Operations:
 def is_library_function(function: object) -> bool:
     """Whether a function is one of NumPy's that compute with values, or the like."""
     if isinstance(function, np.ufunc) or any(
-        function is each for each in (pd.cut, round, min, max)
+        function is known for known in (pd.cut, round, min, max)
     ):
         return True
     library = (getattr(function, "__module__", None) or "").partition(".")[0]
@@ -310,7 +320,7 @@ def _as_steps(operand: Operand) -> Operand:
 
 def _scales_safely(name: str, operands: list[Operand]) -> bool:
     """Whether a multiple of a duration can stay a duration without overflowing."""
-    kinds = [kinds_in(each) for each in operands]
+    kinds = [kinds_in(operand) for operand in operands]
     if name.startswith("mul") and {"duration"} in kinds and {"number"} in kinds:
         scale = operator.mul
     elif kinds == [{"duration"}, {"number"}]:
@@ -334,21 +344,23 @@ def _refuse_wider_values(column: Operand, values: Operand) -> None:
 
 def _on_numbers(call: Callable[..., Operand], name: str, operands: list[Operand]) -> Operand:
     """Compute with integers exactly, unless they would overflow or the function needs floats."""
-    dtypes = {"O" if _is_long_integer(each) else _dtype_kind(each) for each in operands}
+    dtypes = {"O" if _is_long_integer(operand) else _dtype_kind(operand) for operand in operands}
     if dtypes.isdisjoint("iuO") or not kinds_in(operands) <= {"number", None}:
         return call(*operands)
     in_floats = partial(map, _as_floats, operands)
     if name in _GROWING:
-        rough = call(*in_floats())
-        integers = [each.dtype for each in operands if _dtype_kind(each) in ("i", "u")]
-        narrowest = f"int{8 * min((each.itemsize for each in integers), default=8)}"
-        if name == "reciprocal" or not np.all(np.abs(rough) < np.iinfo(narrowest).max / 2):
+        in_floating_point = call(*in_floats())
+        integers = [operand.dtype for operand in operands if _dtype_kind(operand) in ("i", "u")]
+        narrowest = f"int{8 * min((operand.itemsize for operand in integers), default=8)}"
+        if name == "reciprocal" or not np.all(
+            np.abs(in_floating_point) < np.iinfo(narrowest).max / 2
+        ):
             is_exact = name in _EXACT and all(map(_is_integer, operands))
-            return call(*map(_as_objects, operands)) if is_exact else rough
+            return call(*map(_as_objects, operands)) if is_exact else in_floating_point
         if "u" in dtypes and name in _SUMS:  # which would wrap round below zero
             return call(*map(_as_objects, operands))
         if name.startswith("pow") and ("O" in dtypes or np.min(operands[-1]) < 0):
-            return rough
+            return in_floating_point
     try:
         return call(*operands)
     except (TypeError, OverflowError):  # NumPy has few functions of Python's integers

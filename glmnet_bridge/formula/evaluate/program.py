@@ -102,7 +102,8 @@ class _Rewriter(ast.NodeTransformer):
         smooth = self._smooth
         if (column := column_of(node)) is not None:
             return _call("_smooth" if smooth else "Q", ast.Constant(column))
-        self._smooth = inside = smooth and self._is_smooth(node)
+        inside = smooth and self._is_smooth(node)
+        self._smooth = inside
         rewritten = super().visit(node)
         self._smooth = smooth
         ends_here = smooth and not inside and isinstance(node, ast.Call | ast.BinOp)
@@ -216,17 +217,18 @@ class _Rewriter(ast.NodeTransformer):
 
 
 def _prepare_ufunc(name: str, function: np.ufunc, call: ast.Call) -> None:
-    count = len(call.args)
-    if count > function.nin:  # NumPy would take the next for a place to write the answer
+    n_arguments = len(call.args)
+    if n_arguments > function.nin:  # NumPy would take the next for a place to write the answer
         advice = "For another base, write I(log(x) / log(base))" * (function is np.log)
         raise FormulaError(
-            f"{name}() takes {function.nin} argument{'s' * (function.nin > 1)}, not {count}. "
+            f"{name}() takes {function.nin} argument{'s' * (function.nin > 1)}, not {n_arguments}. "
             f"{advice or 'Nest the calls, or leave the rest out'}."
         )
     # Of conditions, NumPy's exp() is good to three digits and its add() is an 'or'.
     if function in (np.add, np.subtract) or not function.types[0].startswith("?"):
         call.args = [
-            each if isinstance(each, ast.Starred) else _call("_counted", each) for each in call.args
+            argument if isinstance(argument, ast.Starred) else _call("_counted", argument)
+            for argument in call.args
         ]
 
 

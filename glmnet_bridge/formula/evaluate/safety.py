@@ -44,12 +44,12 @@ _ATTRIBUTES = STATISTICS | {
 
 
 def outside_names(
-    code: str, modules: Mapping[str, str], data: Collection[str], own: Collection[str]
+    code: str, modules: Mapping[str, str], data: Collection[str], user_names: Collection[str]
 ) -> set[str]:
     """Return the names, dotted if need be, that the user must supply. Refuse what is not allowed.
 
     `modules` maps the names that stand for NumPy or pandas to those, and `data` names constants.
-    The names in `own`, and any other that is not a formula function, are the user's.
+    The names in `user_names`, and any other that is not a formula function, are the user's.
     """
     needed: set[str] = set()
 
@@ -69,7 +69,7 @@ def outside_names(
         if root in modules:
             if rest not in _MODULES[modules[root]]:
                 raise refuse(node)
-        elif root in own or (root and root not in data and not _is_ours(root)):
+        elif root in user_names or (root and root not in data and not _is_ours(root)):
             needed.add(name)
         elif isinstance(node, ast.Attribute):
             if node.attr not in _ATTRIBUTES:

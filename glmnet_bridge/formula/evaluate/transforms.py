@@ -34,10 +34,11 @@ class Standardise:
         return len(x), mean, ((x - mean) ** 2).sum(axis=0), (center, rescale, ddof)
 
     def merge(self, findings: list[Finding]) -> State:
+        """Pool the partitions' means, and their sums of squares within and between."""
         center, rescale, ddof = findings[0][3]
         total = sum(n for n, *_ in findings)
-        mean = sum(n / total * part for n, part, *_ in findings)
-        squares = sum(within + n * (part - mean) ** 2 for n, part, within, _ in findings)
+        mean = sum(n / total * part_mean for n, part_mean, *_ in findings)
+        squares = sum(within + n * (part_mean - mean) ** 2 for n, part_mean, within, _ in findings)
         spread = np.sqrt(squares / (total - ddof))
         if rescale and np.any(spread <= 4 * np.finfo(float).eps * np.abs(mean)):
             raise ValueError("its argument is constant")
@@ -137,10 +138,12 @@ class Tensor:
 
     def merge(self, findings: list[Finding]) -> State:
         total = sum(n for n, _ in findings)
-        given = findings[0][1]
+        constraints = findings[0][1]
         if total:
-            given = sum(sums for _, sums in findings) / total
-        return {"constraints": None if given is None else np.atleast_2d(given).astype(float)}
+            constraints = sum(sums for _, sums in findings) / total
+        return {
+            "constraints": None if constraints is None else np.atleast_2d(constraints).astype(float)
+        }
 
     def apply(self, state: State, *bases: Operand, **_: object) -> Floats:
         return _patsy.tensor_basis(self._matrices(bases), state["constraints"])

@@ -1,4 +1,14 @@
-"""One-number checks of a fit: overdispersion, and pseudo R²."""
+"""One-number checks of a fit: overdispersion, and pseudo R².
+
+The score test of overdispersion sums, over counts y with means μ and variances V,
+
+    (y - μ)² - V′(μ)(y - μ) - V,
+
+which has a mean of zero under the model. Fitting shrinks a squared residual by its leverage times
+V, so that is added back. The sum is referred to a chi-squared distribution of matching moments.
+
+Reference: Dean (1992), Testing for overdispersion in Poisson and binomial regression models.
+"""
 
 import math
 from dataclasses import dataclass
@@ -17,9 +27,10 @@ from glmnet_bridge.inference.tests.submodels import FullModel
 from glmnet_bridge.linalg.observations import Observations
 
 _SHORT_NAMES = {"cs": "cox-snell", "mcf": "mcfadden"}
+# Beyond these, the Pearson ratio and the p-value may seem to disagree.
 _SMALL_RATIO = 1.1
 _LARGE_RATIO = 1.2
-_LEVEL = 0.05  # where the two figures seem to disagree
+_LEVEL = 0.05
 
 
 @dataclass(frozen=True, repr=False)
@@ -86,17 +97,19 @@ def overdispersion(fit: FullModel, pearson_chi2: float, df_resid: float) -> Over
 
 
 def _excess_variance(part: Observations, family: Family, estimate: Estimate) -> Floats:
-    """Sum squared residuals beyond their variances, less the part that is linear in the count."""
+    """Return the score's sum, and the mean and half the variance of the chi-squared it matches."""
     eta = estimate.linear_predictor(part.design, part.offset)
     size = part.prior_weights()
-    gap, variance = (size * each for each in family.residual_and_variance(part.y, eta))
-    slope, informative = np.ones((2, part.n_rows))
+    residual, variance = family.residual_and_variance(part.y, eta)
+    residual = size * residual
+    variance = size * variance
+    variance_slope, informative = np.ones((2, part.n_rows))
     if family.response_kind == "binomial":
-        slope = 1 - 2 * family.link.inverse(eta)
+        variance_slope = 1 - 2 * family.link.inverse(eta)
         informative = np.maximum(1 - 1 / size, 0)
     leverages = glm_scores(part, family, estimate, True).leverages
     assert leverages is not None
-    excess = np.where(informative > 0, gap**2 - slope * gap - variance, 0)
+    excess = np.where(informative > 0, residual**2 - variance_slope * residual - variance, 0)
     expected = variance * informative
     terms = [excess + leverages * expected, expected * (1 - leverages)]
     return np.array([*terms, terms[1] * variance]) @ part.frequencies_or_ones()
@@ -123,5 +136,7 @@ def pseudo_rsquared(
     if kind == "mcfadden":
         return 1 - sums.llf / sums.llnull
     with np.errstate(over="ignore"):
-        explained, most = -np.expm1(2 / nobs * np.array([sums.llnull - sums.llf, sums.llnull]))
-    return float(explained / most if kind == "nagelkerke" else explained)
+        cox_snell, largest_possible = -np.expm1(
+            2 / nobs * np.array([sums.llnull - sums.llf, sums.llnull])
+        )
+    return float(cox_snell / largest_possible if kind == "nagelkerke" else cox_snell)

@@ -1,4 +1,13 @@
-"""How far each observation moves a GLM fit, and how much its terms overlap."""
+"""How far each observation moves a GLM fit, and how much its terms overlap.
+
+With hᵢ the leverage, rᵢ and dᵢ the Pearson and deviance residuals, φ the dispersion, p the degrees
+of freedom, and sᵢ² the mean deviance without observation i,
+
+    Cook's distance = rᵢ² hᵢ / (φ p (1 - hᵢ)²),    DFFITS = dᵢ √hᵢ / (sᵢ (1 - hᵢ)).
+
+References: Williams (1987), Generalized linear model diagnostics using the deviance and single case
+deletions; Fox and Monette (1992), Generalized collinearity diagnostics.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -63,7 +72,7 @@ class Influence:
     def resid_studentized(self) -> Floats:
         """Pearson residuals scaled to unit variance."""
         with np.errstate(divide="ignore", invalid="ignore"):
-            return self._residuals("pearson") / np.sqrt(self._scale * self._rest)
+            return self._residuals("pearson") / np.sqrt(self._scale * self._one_less_leverage)
 
     @property
     def dfbetas(self) -> Floats:
@@ -77,14 +86,16 @@ class Influence:
             )
         inverse = estimate.inverse_information
         design = rows.design.rebased(estimate.basis)
-        pulls = estimate.basis.to_original(inverse.dense()).T / estimate.errors(inverse)
-        pulls = pulls[:, : len(self._names)]  # a smooth's coefficients mean nothing one by one
+        sensitivities = estimate.basis.to_original(inverse.dense()).T / estimate.errors(inverse)
+        sensitivities = sensitivities[
+            :, : len(self._names)
+        ]  # a smooth's coefficients mean nothing one by one
         weights = score_and_weight(rows, self._family, estimate)[1] / rows.frequencies_or_ones()
         slopes = np.sign(self._family.link.inverse_derivative(self._eta))
-        sizes = slopes * np.sqrt(weights) * self._deleted
+        sizes = slopes * np.sqrt(weights) * self._deletion_residuals
         out = np.empty((rows.n_rows, len(self._names)))
         for at in row_chunks(rows.n_rows):
-            out[at] = design.to_dense(at) @ pulls * sizes[at, None]
+            out[at] = design.to_dense(at) @ sensitivities * sizes[at, None]
         return out
 
     def summary_frame(self, dfbetas: bool = True) -> pd.DataFrame:
@@ -95,13 +106,15 @@ class Influence:
         """
         deviance = self._residuals("deviance")
         pearson = self._residuals("pearson")
-        student = np.sign(deviance) * np.sqrt(deviance**2 + pearson**2 * (1 / self._rest - 1))
+        student = np.sign(deviance) * np.sqrt(
+            deviance**2 + pearson**2 * (1 / self._one_less_leverage - 1)
+        )
         columns = {
             "cooks_d": self._cooks_distances,
             "standard_resid": self.resid_studentized,
             "hat_diag": self.hat_matrix_diag,
             "student_resid": student / self._sigmas if self._family.estimates_scale else student,
-            "dffits": self._deleted * np.sqrt(self._leverages),
+            "dffits": self._deletion_residuals * np.sqrt(self._leverages),
         }
         if dfbetas:
             names = [f"dfb_{name}" for name in self._names]
@@ -123,23 +136,28 @@ class Influence:
 
     @property
     def _cooks_distances(self) -> Floats:
-        return self.resid_studentized**2 * self._leverages / self._rest / self._estimate.edf
+        return (
+            self.resid_studentized**2
+            * self._leverages
+            / self._one_less_leverage
+            / self._estimate.edf
+        )
 
     @property
-    def _rest(self) -> Floats:
+    def _one_less_leverage(self) -> Floats:
         return np.where(self._leverages > FULL_LEVERAGE, np.nan, 1 - self._leverages)
 
     @cached_property
     def _sigmas(self) -> Floats:
         """The root mean deviance without each observation."""
-        left = self._estimate.deviance - self._residuals("deviance") ** 2 / self._rest
+        left = self._estimate.deviance - self._residuals("deviance") ** 2 / self._one_less_leverage
         return np.sqrt(
             np.where((left > 0) & (self._df_resid > 1), left, np.nan) / (self._df_resid - 1)
         )
 
     @property
-    def _deleted(self) -> Floats:
-        return self._residuals("deviance") / (self._rest * self._sigmas)
+    def _deletion_residuals(self) -> Floats:
+        return self._residuals("deviance") / (self._one_less_leverage * self._sigmas)
 
     def _residuals(self, kind: str) -> Floats:
         return goodness.residuals(self._rows, self._family, self._eta, kind)
@@ -159,10 +177,10 @@ def inflation_factors(estimate: Estimate, terms: Mapping[str, Term]) -> pd.DataF
 
     def factor(positions: range) -> float:
         at = np.array(positions, np.int64) - skip
-        roots = [
-            qr(each[:, at], mode="r")[0].diagonal() for each in (of_covariance, of_information)
-        ]
-        return float(np.prod((roots[0] * roots[1]) ** 2))
+        # The determinant of AᵀA is the squared product of the diagonal of A's QR factor.
+        covariance_pivots = qr(of_covariance[:, at], mode="r")[0].diagonal()
+        information_pivots = qr(of_information[:, at], mode="r")[0].diagonal()
+        return float(np.prod((covariance_pivots * information_pivots) ** 2))
 
     rows = {
         name: (factor(term.positions), len(term.positions))

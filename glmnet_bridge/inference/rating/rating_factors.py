@@ -43,61 +43,69 @@ class RatingFactor(NamedTuple):
 
 
 def rating_factors(rows: Scenario, volumes: Floats, base: Base, at: Grids) -> list[RatingFactor]:
-    """List them in the order of the formula. `volumes` is each row's exposure."""
+    """Return the rating factors in the order of the formula. `volumes` is each row's exposure."""
     if not isinstance(base, Mapping):
         check_choice("base", base, ("largest", "reference"))
     if not isinstance(at, Mapping | None):
         raise TypeError("at must map numbers to lists of values, as in {'age': [20, 40]}.")
     chosen = base if isinstance(base, Mapping) else {}
     grids = dict(at or {})
-    gaps = {
-        name: marks
+    missing_by_name = {
+        name: is_missing
         for name, fill in rows.spec.fills.items()
-        if fill.indicator in rows.spec.factors and (marks := rows.gaps(name)) is not None
+        if fill.indicator in rows.spec.factors and (is_missing := rows.gaps(name)) is not None
     }
-    known = {name: volumes * ~each for name, each in gaps.items()}
-    found = [
-        _of_variable(rows, name, readers, known.get(name, volumes), grids, chosen.get(name))
+    known_volumes = {name: volumes * ~is_missing for name, is_missing in missing_by_name.items()}
+    factors = [
+        _of_variable(rows, name, readers, known_volumes.get(name, volumes), grids, chosen.get(name))
         for name, readers in _readers(rows).items()
     ]
     if grids:
         raise DataError(
             f"at= is for numbers that the model reads as numbers, and {listed(grids)} is not one."
-            f"{suggestion(next(iter(grids)), {each.name for each in found} - grids.keys())}"
+            f"{suggestion(next(iter(grids)), {factor.name for factor in factors} - grids.keys())}"
         )
-    found += _groupings(rows, {each.name for each in found})
-    names = [each.name for each in found if not each.is_random]
+    factors += _groupings(rows, {factor.name for factor in factors})
+    names = [factor.name for factor in factors if not factor.is_random]
     if unknown := [name for name in chosen if name not in names]:
         raise DataError(
             f"base= can choose a level of {listed(names, 20) or 'no variable'}, but not of "
             f"{unknown[0]!r}.{suggestion(unknown[0], names)}"
         )
     based = {
-        f.name: f._replace(base=_base(rows, f, known.get(f.name, volumes), base)) for f in found
+        factor.name: factor._replace(
+            base=_base(rows, factor, known_volumes.get(factor.name, volumes), base)
+        )
+        for factor in factors
     }
-    for name in gaps.keys() & based.keys():
+    for name in missing_by_name.keys() & based.keys():
         indicator = based.pop(rows.spec.fills[name].indicator).name
-        based[name] = _with_missing(based[name], rows, indicator, gaps[name])
+        based[name] = _with_missing(based[name], rows, indicator, missing_by_name[name])
     return list(based.values())
 
 
-def _with_missing(factor: RatingFactor, rows: Scenario, indicator: str, gaps: Mask) -> RatingFactor:
+def _with_missing(
+    factor: RatingFactor, rows: Scenario, indicator: str, is_missing: Mask
+) -> RatingFactor:
     """Make the rows whose number was filled in a level of their own."""
     count = len(factor.levels)
-    first = [int(gaps.argmax())]
-    values = {k: np.concatenate([each, rows.values[k][first]]) for k, each in factor.values.items()}
+    first = [int(is_missing.argmax())]
+    values = {
+        key: np.concatenate([by_level, rows.values[key][first]])
+        for key, by_level in factor.values.items()
+    }
     values[indicator] = 1.0 * (np.arange(count + 1) == count)
-    codes = np.where(gaps, count, factor.codes)
+    codes = np.where(is_missing, count, factor.codes)
     return factor._replace(levels=[*factor.levels, MISSING], values=values, codes=codes)
 
 
 def _readers(rows: Scenario) -> dict[str, dict[str, Factor]]:
     """Gather the factors that read one column under its name. Any other stands for itself."""
-    found: dict[str, dict[str, Factor]] = {}
+    readers: dict[str, dict[str, Factor]] = {}
     for key, factor in rows.spec.factors.items():
         columns = factor.expression.columns
-        found.setdefault(columns[0] if len(columns) == 1 else key, {})[key] = factor
-    return found
+        readers.setdefault(columns[0] if len(columns) == 1 else key, {})[key] = factor
+    return readers
 
 
 def _of_variable(
@@ -118,14 +126,14 @@ def _of_variable(
             f"{name!r} has several columns, so no levels to list. Give them separately."
         )
     if is_raw and rows.spec.inputs[name].kind == "categorical":
-        _, holders, codes = np.unique(column.values, return_index=True, return_inverse=True)
-        levels = pd.Index(column.take(holders).to_pandas()).tolist()
-        return RatingFactor(name, levels, {k: rows.values[k][holders] for k in readers}, codes)
+        _, first_rows, codes = np.unique(column.values, return_index=True, return_inverse=True)
+        levels = pd.Index(column.take(first_rows).to_pandas()).tolist()
+        return RatingFactor(name, levels, {k: rows.values[k][first_rows] for k in readers}, codes)
     grid = _grid(name, column, volumes, grids.pop(name, None), base)
     points = grid.floats()
     codes = np.searchsorted((points[1:] + points[:-1]) / 2, column.floats())
     values = _evaluated(rows, name, readers, grid) if is_raw else {name: points}
-    levels = [_whole(each) for each in pd.Index(grid.to_pandas()).tolist()]
+    levels = [_whole(level) for level in pd.Index(grid.to_pandas()).tolist()]
     return RatingFactor(name, levels, values, codes)
 
 
@@ -139,19 +147,20 @@ def _of_levels(rows: Scenario, name: str, readers: dict[str, Factor]) -> RatingF
     table = np.column_stack([rows.values[key] for key in readers])
     cells, codes = np.unique(table, axis=0, return_inverse=True)
     names: list[Label] = [
-        " & ".join(label(own[at]) for own, at in zip(levels, cell, strict=True)) for cell in cells
+        " & ".join(label(factor_levels[at]) for factor_levels, at in zip(levels, cell, strict=True))
+        for cell in cells
     ]
     return RatingFactor(name, names, dict(zip(readers, cells.T.copy(), strict=True)), codes.ravel())
 
 
 def _grid(
-    name: str, column: Column, volumes: Floats, given: Sequence[Label] | None, base: Label
+    name: str, column: Column, volumes: Floats, requested: Sequence[Label] | None, base: Label
 ) -> Column:
     """Return the values at which to tabulate a number or a date, in rising order."""
     values = (
         _default_grid(column, volumes)
-        if given is None
-        else pd.Index(np.ravel(np.asarray(given))).tolist()
+        if requested is None
+        else pd.Index(np.ravel(np.asarray(requested))).tolist()
     )
     grid = read_column(name, [*values, *[base] * (base is not None)])
     is_alike = grid.dtype in (("date",) if column.dtype == "date" else ("float", "integer"))
@@ -163,12 +172,12 @@ def _grid(
 
 def _default_grid(column: Column, volumes: Floats) -> list[Label]:
     """Return every value if they are few, or else the ends and round numbers near the quantiles."""
-    _, holders, ranks = np.unique(column.values, return_index=True, return_inverse=True)
-    if len(holders) <= _MOST_VALUES:
-        return pd.Index(column.take(holders).to_pandas()).tolist()
+    _, first_rows, ranks = np.unique(column.values, return_index=True, return_inverse=True)
+    if len(first_rows) <= _MOST_VALUES:
+        return pd.Index(column.take(first_rows).to_pandas()).tolist()
     running = np.cumsum(np.bincount(ranks, volumes))
     marks = np.searchsorted(running, _QUANTILES[1:-1] * running[-1])
-    grid = column.take(holders[np.unique([0, *marks, len(holders) - 1])])
+    grid = column.take(first_rows[np.unique([0, *marks, len(first_rows) - 1])])
     if grid.dates is not None:
         return list(grid.dates)
     points = grid.floats()
@@ -184,8 +193,10 @@ def _evaluated(
     rows.spec.require_row_wise(readers.values())
     source = rows.source.take(np.zeros(len(column.values), np.int64))
     columns = source.columns | {name: rows.spec.inputs[name].conform(column)}
-    there = Rows(replace(source, columns=columns))
-    return {key: each.values(there, rows.spec.constants, True) for key, each in readers.items()}
+    at_values = Rows(replace(source, columns=columns))
+    return {
+        key: factor.values(at_values, rows.spec.constants, True) for key, factor in readers.items()
+    }
 
 
 def _whole(value: Label) -> Label:
@@ -193,16 +204,16 @@ def _whole(value: Label) -> Label:
 
 
 def _groupings(rows: Scenario, taken: set[str]) -> list[RatingFactor]:
-    found: dict[str, RatingFactor] = {}
+    by_key: dict[str, RatingFactor] = {}
     for term in rows.spec.layout.grouped:
         name = term.call.grouping
         key = grouping_key(term.call.grouping)
         index = rows.spec.groupings[name].index
-        levels = [":".join(map(label, each)) for each in index] if index.nlevels > 1 else [*index]
+        levels = [":".join(map(label, parts)) for parts in index] if index.nlevels > 1 else [*index]
         shown = term.call.name if taken.issuperset(term.call.groups) else name
         values = {key: np.arange(term.n_levels + 1)}
-        found.setdefault(key, RatingFactor(shown, levels, values, rows.values[key], 0, term))
-    return list(found.values())
+        by_key.setdefault(key, RatingFactor(shown, levels, values, rows.values[key], 0, term))
+    return list(by_key.values())
 
 
 def _base(rows: Scenario, factor: RatingFactor, volumes: Floats, base: Base) -> int:
@@ -214,21 +225,27 @@ def _base(rows: Scenario, factor: RatingFactor, volumes: Floats, base: Base) -> 
     if base != "reference":
         return int(np.bincount(factor.codes, volumes, count).argmax())
     key, *others = factor.values
-    own = None if others else rows.spec.factors.get(key)
-    is_treatment = own is not None and own.levels is not None and own.contrast.kind == "treatment"
-    return own.contrast.reference if own is not None and is_treatment else 0
+    formula_factor = None if others else rows.spec.factors.get(key)
+    is_treatment = (
+        formula_factor is not None
+        and formula_factor.levels is not None
+        and formula_factor.contrast.kind == "treatment"
+    )
+    return formula_factor.contrast.reference if formula_factor is not None and is_treatment else 0
 
 
 def _position(rows: Scenario, factor: RatingFactor, level: Label) -> int:
-    """Find a level by its label or, for bands, by a value in it."""
-    for key in (lambda each: each, label):
-        if key(level) in (keys := [key(each) for each in factor.levels]):
-            return keys.index(key(level))
+    """Find a level by its value, by its label or, for bands, by a value in it."""
+    if level in factor.levels:
+        return factor.levels.index(level)
+    labels = list(map(label, factor.levels))
+    if label(level) in labels:
+        return labels.index(label(level))
     variable = rows.spec.variables.get(factor.name)
     if variable is not None and variable.kind != "categorical" and not isinstance(level, str):
         readers = {key: rows.spec.factors[key] for key in factor.values}
-        there = _evaluated(rows, factor.name, readers, read_column(factor.name, [level]))
-        matches = np.all([factor.values[key] == there[key] for key in readers], axis=0)
+        at_level = _evaluated(rows, factor.name, readers, read_column(factor.name, [level]))
+        matches = np.all([factor.values[key] == at_level[key] for key in readers], axis=0)
         if matches.ndim == 1 and matches.any():
             return int(matches.argmax())
     raise DataError(

@@ -49,7 +49,9 @@ class Tariff(NamedTuple):
 
     def table(self, alpha: float, variances: Variances | None) -> pd.DataFrame:
         critical = critical_value(alpha, self.inference.default_df)
-        parts = {self._name(each): self._part(each, critical) for each in self._crossings()}
+        parts = {
+            self._name(crossing): self._part(crossing, critical) for crossing in self._crossings()
+        }
         if not 0 < parts[BASE]["relativity"].iloc[0] < math.inf:
             raise DataError(
                 "The rate at the base levels is zero or infinite, as when one of them has no "
@@ -58,7 +60,8 @@ class Tariff(NamedTuple):
         for name, values, spread in self._credibilities(variances):
             # Near a variance of zero the delta method runs wild, but no group is less certain
             # than one with no rows.
-            part, widest = parts[name], math.exp(critical * spread)
+            part = parts[name]
+            widest = math.exp(critical * spread)
             part["conf_low"] = part["conf_low"].clip(lower=part["relativity"] / widest)
             part["conf_high"] = part["conf_high"].clip(upper=part["relativity"] * widest)
             part["credibility"] = values
@@ -72,12 +75,12 @@ class Tariff(NamedTuple):
         owners = {key: at for at, factor in enumerate(self.factors) for key in factor.values}
         terms = [term.factors for term in layout.terms.values()]
         for grouped in layout.grouped:
-            terms += [(*each, grouping_key(grouped.call.grouping)) for each in grouped.call.terms]
+            terms += [(*slope, grouping_key(grouped.call.grouping)) for slope in grouped.call.terms]
         crossings: set[_Crossing] = {()}
         for term in terms:
-            own = sorted({owners[key] for key in term})
-            crossings.update(_subsets(tuple(own)))
-        return sorted(crossings, key=lambda each: (len(each), each))
+            positions = sorted({owners[key] for key in term})
+            crossings.update(_subsets(tuple(positions)))
+        return sorted(crossings, key=lambda crossing: (len(crossing), crossing))
 
     def _name(self, crossing: _Crossing) -> str:
         return ":".join(self.factors[at].name for at in crossing) or BASE
@@ -103,14 +106,17 @@ class Tariff(NamedTuple):
 
     def _contrasts(self, cells: Mapping[int, Indices], count: int) -> tuple[Floats, Floats, Mask]:
         """Return each cell's log relativity, its error, and whether the data leave it unknown."""
+        # Inclusion and exclusion over the subsets of the factors leaves their interaction alone.
         signed = [
             ((-1) ** (len(cells) - len(kept)), self._design({at: cells[at] for at in kept}, count))
             for kept in _subsets(tuple(cells))
         ]
         linear_predictor = self.surface.predictor.linear_predictor
         with np.errstate(invalid="ignore"):  # separation makes some infinite
-            logs = np.sum([sign * linear_predictor(each, None) for sign, each in signed], axis=0)
-        is_lost = np.any([self.surface.inestimable(each) for _, each in signed], axis=0)
+            logs = np.sum(
+                [sign * linear_predictor(design, None) for sign, design in signed], axis=0
+            )
+        is_lost = np.any([self.surface.inestimable(design) for _, design in signed], axis=0)
         is_lost |= ~np.isfinite(logs)
         errors = np.full(count, np.nan)
         if (covariance := self.inference.covariance) is not None and self._has_errors(cells):
@@ -118,7 +124,8 @@ class Tariff(NamedTuple):
         is_base = np.zeros(count, bool)
         for at, levels in cells.items():
             is_base |= levels == self.factors[at].base
-        logs[is_base], is_lost[is_base] = 0, False
+        logs[is_base] = 0
+        is_lost[is_base] = False
         if covariance is not None:
             errors[is_base] = 0
         return logs, errors, is_lost
@@ -132,33 +139,40 @@ class Tariff(NamedTuple):
     def _design(self, cells: Mapping[int, Indices], count: int) -> Design:
         """Return rows with some factors at these levels, and the others at their bases."""
         values = {
-            key: each[cells.get(at, np.full(count, factor.base))]
+            key: by_level[cells.get(at, np.full(count, factor.base))]
             for at, factor in enumerate(self.factors)
-            for key, each in factor.values.items()
+            for key, by_level in factor.values.items()
         }
         rows = Rows(self.rows.source.take(np.zeros(count, np.int64)))
         return assemble(self.rows.spec.layout, values, rows, any_size=True)
 
     def _variances(self, signed: list[tuple[int, Design]], covariance: Covariance) -> Floats:
+        """Return the variance of each cell's signed sum of linear predictors."""
         estimate = self.surface.predictor
         assert isinstance(estimate, Estimate)
-        working = [(sign, each.rebased(estimate.basis)) for sign, each in signed]
-        count, width = working[0][1].n_rows, working[0][1].n_columns
+        working = [(sign, design.rebased(estimate.basis)) for sign, design in signed]
+        _, at_base = working[0]
+        count = at_base.n_rows
+        width = at_base.n_columns
         step = max(_DENSE_ENTRIES // max(width, 1), 1)
         if count > step and len(signed) == 2 and not self.rows.spec.layout.absorbs_intercept:
             # A factor of many levels, whose rows are never formed: var(x - b) from var(x).
-            base = working[0][1].to_dense(slice(1))[0]
+            base = at_base.to_dense(slice(1))[0]
             with_base = covariance.times(base)
-            own = linear_variances(signed[1][1], estimate, covariance)
-            return valid_variances(own - 2 * working[1][1].matvec(with_base) + base @ with_base)
+            level_variances = linear_variances(signed[1][1], estimate, covariance)
+            return valid_variances(
+                level_variances - 2 * working[1][1].matvec(with_base) + base @ with_base
+            )
         chunks = (slice(start, start + step) for start in range(0, count, step))
-        rows = (np.sum([sign * each.to_dense(at) for sign, each in working], 0) for at in chunks)
+        rows = (
+            np.sum([sign * design.to_dense(at) for sign, design in working], 0) for at in chunks
+        )
         return np.concatenate(list(map(covariance.variances, rows)))
 
     def _credibilities(self, variances: Variances | None) -> Iterator[tuple[str, Floats, float]]:
-        """Yield the share of a random intercept's variance that each level's own rows remove.
+        """Yield each random intercept's name, credibilities and standard deviation.
 
-        Its standard deviation comes with that.
+        A level's credibility is the share of the prior variance that its own rows remove.
         """
         spec = self.rows.spec
         for factor in self.factors:
@@ -166,7 +180,7 @@ class Tariff(NamedTuple):
                 continue
             terms = [t for t in spec.layout.random if t.call.grouping == term.call.grouping]
             if len(terms) == 1 and term.call.terms == ((),):
-                at = [each.start for each in spec.layout.random].index(term.start)
+                at = [random_term.start for random_term in spec.layout.random].index(term.start)
                 errors = variances.errors.ravel()[np.subtract(term.positions, spec.layout.n_fixed)]
                 prior = float(variances.covariances[at][0, 0])
                 yield (
@@ -185,7 +199,7 @@ def _labels(factors: Sequence[RatingFactor]) -> pd.Index:
     """True and False become text, since an index of many variables would take them for 1 and 0."""
     levels: list[Label]
     if len(factors) == 1:
-        levels = [str(each) if isinstance(each, bool) else each for each in factors[0].levels]
+        levels = [str(level) if isinstance(level, bool) else level for level in factors[0].levels]
     else:
         levels = [":".join(map(label, cell)) for cell in product(*(f.levels for f in factors))]
     return pd.Index(levels, object, tupleize_cols=False)
@@ -193,15 +207,15 @@ def _labels(factors: Sequence[RatingFactor]) -> pd.Index:
 
 def _index(levels: Mapping[str, pd.Index]) -> pd.MultiIndex:
     """Code both parts in the order of the rows, so that they need no sorting to be looked up."""
-    variables = np.repeat(np.arange(len(levels)), [len(each) for each in levels.values()])
-    codes, distinct = pd.factorize(np.concatenate([each.to_numpy() for each in levels.values()]))
+    variables = np.repeat(np.arange(len(levels)), [len(index) for index in levels.values()])
+    codes, distinct = pd.factorize(np.concatenate([index.to_numpy() for index in levels.values()]))
     parts = [pd.Index(list(levels)), pd.Index(distinct, object, tupleize_cols=False)]
     return pd.MultiIndex(parts, [variables, codes], names=["variable", "level"])
 
 
 def _warn_of_lost_levels(parts: Mapping[str, pd.DataFrame]) -> None:
     lost = [
-        f"{name}[{each}]" for name, part in parts.items() for each in part.index[part["is_lost"]]
+        f"{name}[{level}]" for name, part in parts.items() for level in part.index[part["is_lost"]]
     ]
     if lost:
         warn(
