@@ -135,13 +135,11 @@ class Evaluator:
         if key not in rows.computed or rows.computed[key][0] is not states:
             name = self.expression.name
             column = self.compute(states, rows)
-            if (
-                column.dtype not in ("float", "date")
-                and (is_missing := column.missing()) is not None
-            ):
+            is_missing = None if column.dtype in ("float", "date") else column.missing()
+            if is_missing is not None:
                 raise DataError(
-                    f"{name!r} has no value in {rows.where(is_missing)}, where no input is missing. "
-                    "Make it cover them, or remove those rows."
+                    f"{name!r} has no value in {rows.where(is_missing)}, where no input is "
+                    "missing. Make it cover them, or remove those rows."
                 )
             rows.computed[key] = states, column
         return rows.computed[key][1]
