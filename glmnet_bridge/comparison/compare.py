@@ -9,7 +9,7 @@ import pandas as pd
 
 from glmnet_bridge._typing import Floats, Indices, Label, RowValues, TableLike
 from glmnet_bridge.comparison import results
-from glmnet_bridge.comparison.rows import frames_of_test, group_codes, labels, shared_frames
+from glmnet_bridge.comparison.rows import clusterings_of, frames_of_test, labels, shared_frames
 from glmnet_bridge.errors import (
     ConvergenceWarning,
     DataError,
@@ -21,8 +21,8 @@ from glmnet_bridge.errors import (
 )
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import ModelFrame
-from glmnet_bridge.formula.data.sampling import warn_of_other_clusters
 from glmnet_bridge.formula.terms.unseen import Unseen
+from glmnet_bridge.inference.covariance.totals import is_one_cluster
 from glmnet_bridge.inference.diagnostics.measures import fit_measures
 from glmnet_bridge.inference.scored import exposure_of, scored_columns
 from glmnet_bridge.inference.summary import format_count
@@ -94,9 +94,6 @@ def compare(
     _check_fits(fits)
     folds, seed = check_count("folds", folds, 2), check_count("seed", seed, 0)
     critical_value(alpha)  # refuses a bad alpha before the work
-    clustered = [fit._spec.arguments for fit in fits.values() if "cluster" in fit._spec.arguments]
-    if groups is None and clustered:
-        warn_of_other_clusters(clustered[0], "Held-out rows are grouped")
     if test is not None:
         unused = {"data": data is not None, "folds": folds != 5, "seed": seed != 0}
         if given := [name for name, is_given in unused.items() if is_given]:
@@ -109,7 +106,7 @@ def compare(
         )
     frames = shared_frames(fits, data)
     _check_can_be_scored(fits)
-    split = split_rows(list(frames.values()), folds, group_codes(groups, frames, data), seed)
+    split = split_rows(list(frames.values()), folds, clusterings_of(groups, frames, data), seed)
     frames = {name: split.arrange(frame) for name, frame in frames.items()}
     records = cross_validate(fits, frames, split, progress)
     notes = _notes_on_folds(fits, split, records)
@@ -157,8 +154,14 @@ def _on_test_rows(
         notes += _events(name, record)
         if are_training_rows(fit, frames[name]):
             notes.append(f"{quoted(name)} was fitted to these very rows, so its scores flatter it.")
-    rows, units = np.arange(len(frame.y)), group_codes(groups, frames, test)
-    split = SharedSplit(rows, np.zeros_like(rows), frame.freq_weights, units, ())
+    clusterings = clusterings_of(groups, frames, test)
+    if is_one_cluster(clusterings):
+        raise DataError(
+            "The rows of test= lie in one group, or lack the column that a fit had as cluster=, so "
+            "no interval can be given. Pass their groups as groups=."
+        )
+    rows = np.arange(len(frame.y))
+    split = SharedSplit(rows, np.zeros_like(rows), frame.freq_weights, tuple(clusterings), ())
     return _assemble(fits, frame, split, records, alpha, notes)
 
 
@@ -200,12 +203,12 @@ def _assemble(
     scored = np.flatnonzero(split.folds != NEVER)
     frame, folds = frame.take(scored), split.folds[scored]
     rows, index = frame.observations, frame.index
-    groups = None if split.groups is None else split.groups[scored]
+    clusterings = [clusters[scored] for clusters in split.clusterings]
     copies, family = rows.frequencies_or_ones(), family_of(next(iter(fits.values())))
     deviances = {name: record.deviances[scored] for name, record in records.items()}
     baseline = next(iter(deviances.values()))
     table = [
-        _paired(deviances[name], baseline, copies, groups, len(np.unique(folds)), alpha)
+        _paired(deviances[name], baseline, copies, clusterings, len(np.unique(folds)), alpha)
         | _measures(frame, family, record.means[scored], folds)
         | {"fit_time": float(np.mean(record.seconds or math.nan))}
         for name, record in records.items()
@@ -248,7 +251,7 @@ def _paired(
     deviances: Floats,
     baseline: Floats,
     copies: Floats,
-    groups: Indices | None,
+    clusterings: list[Indices],
     n_folds: int,
     alpha: float,
 ) -> dict[str, float]:
@@ -258,7 +261,7 @@ def _paired(
         if np.abs(gaps).sum() <= _TIE * np.abs(baseline).sum():
             gaps[:] = 0
         difference = gaps.sum() / copies.sum()
-        margin = paired_margin(gaps, copies, groups, n_folds, alpha)
+        margin = paired_margin(gaps, copies, clusterings, n_folds, alpha)
     return {
         "cv_deviance": np.where(np.isnan(deviances), np.inf, deviances).sum() / copies.sum(),
         "difference": difference,
@@ -285,8 +288,9 @@ def _facts(
     frame: ModelFrame, split: SharedSplit, nobs: float, n_folds: int
 ) -> tuple[tuple[str, str], ...]:
     dealt = "stratified" if split.copies is None else "at random"
-    if split.groups is not None:
-        dealt = f"by {split.groups.max() + 1:,} groups"
+    if split.clusterings:
+        counts = " and ".join(f"{clusters.max() + 1:,}" for clusters in split.clusterings)
+        dealt = f"by {counts} groups"
     scheme = "Folds", f"{n_folds:,}, {dealt}"
     if n_folds == 1:
         scheme = "Held Out", "test rows" + f", {dealt}" * (split.groups is not None)
@@ -318,6 +322,11 @@ def _notes_on_folds(
         if split.groups is not None:
             held, way_out = "Whole groups are held out from", "An unseen level has no effect."
         notes.append(f"{held} {listed(mixed, quote=quoted)}. {way_out}")
+    if len(split.clusterings) > 1 and split.crossing_folds is None:
+        notes.append(
+            "Only the groups of the first clustering are held out, since a refit needs every group "
+            "of the others. The intervals allow for them all."
+        )
     if split.sole:
         never = split.folds == NEVER
         count = never.sum() if split.copies is None else split.copies[never].sum()

@@ -106,12 +106,18 @@ def labels(frame: ModelFrame) -> Array:
     return np.fromiter(classes, object, len(classes))[frame.y.astype(np.intp)]
 
 
-def group_codes(
+def clusterings_of(
     groups: RowValues, frames: Mapping[Label, ModelFrame], data: TableLike | None
-) -> Indices | None:
-    """Return a code for each row used: from `groups`, or else from a fit's clusters."""
+) -> list[Indices]:
+    """Return the ways in which the used rows are grouped: by `groups`, or else as a fit's are."""
     if groups is None:
-        return next((each.cluster for each in frames.values() if each.cluster is not None), None)
+        return max((frame.observations.clusterings for frame in frames.values()), key=len)
+    return [_group_codes(groups, frames, data)]
+
+
+def _group_codes(
+    groups: RowValues, frames: Mapping[Label, ModelFrame], data: TableLike | None
+) -> Indices:
     frame = next(iter(frames.values()))
     if isinstance(groups, str) and data is None:
         for own in (each for each in frames.values() if groups in each.spec.inputs):

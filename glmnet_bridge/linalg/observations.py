@@ -134,6 +134,16 @@ class Observations:
         """The group in which each row is sampled: its cluster or set, or None if it is alone."""
         return self.sets if self.cluster is None else self.cluster
 
+    @property
+    def clusterings(self) -> list[Indices]:
+        """Each way in which the rows are clustered, without the crossings of those ways."""
+        if self.cluster is None:
+            return []
+        if self.other_clusters is None:
+            return [self.cluster]
+        n_ways = (self.other_clusters.shape[1] + 1).bit_length()
+        return [self.cluster, *(self.other_clusters[:, 2**way - 2] for way in range(1, n_ways))]
+
     def total(self, function: Callable[..., T], *args: object) -> T:
         return function(self, *args)
 

@@ -1,10 +1,11 @@
 """Which rows are held out together."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.errors import DataError, listed
@@ -20,16 +21,44 @@ NEVER = -1
 
 
 class SharedSplit(NamedTuple):
-    """A `Split`, with the rows' `groups` and the variables that had a level in only one fold.
+    """A `Split`, with the rows' clusterings and the variables that had a level in only one fold.
 
-    The rows of such a level are in fold `NEVER`.
+    The rows of such a level are in fold `NEVER`. The `folds` keep the first clustering's groups
+    whole. Any `crossing_folds` do so for another clustering, and then each block of the two
+    divisions is predicted from the rows that share neither of its folds (Chiang and others 2022).
     """
 
     rows: Indices
     folds: Indices
     copies: Floats | None
-    groups: Indices | None
+    clusterings: tuple[Indices, ...]
     sole: tuple[str, ...]
+    crossing_folds: Indices | None = None
+
+    @property
+    def groups(self) -> Indices | None:
+        return self.clusterings[0] if self.clusterings else None
+
+    @property
+    def n_refits(self) -> int:
+        return len(self._blocks())
+
+    def training_and_held_out(self) -> Iterator[tuple[Indices, Indices]]:
+        """Yield the positions of the rows that each refit is fitted to, and of those it scores."""
+        for fold, crossing_fold in self._blocks():
+            is_training = self.folds != fold
+            is_held_out = ~is_training
+            if self.crossing_folds is not None:
+                is_training &= self.crossing_folds != crossing_fold
+                is_training |= self.folds == NEVER
+                is_held_out &= self.crossing_folds == crossing_fold
+            yield np.flatnonzero(is_training), np.flatnonzero(is_held_out)
+
+    def _blocks(self) -> list[tuple[int, int]]:
+        crossing = np.zeros_like(self.folds) if self.crossing_folds is None else self.crossing_folds
+        is_scored = self.folds != NEVER
+        blocks = pd.MultiIndex.from_arrays([self.folds[is_scored], crossing[is_scored]])
+        return sorted(blocks.unique())
 
     def arrange(self, frame: ModelFrame) -> ModelFrame:
         """Return a frame with an entry for each of `rows`."""
@@ -44,9 +73,10 @@ def with_copies(frame: ModelFrame, copies: Floats) -> ModelFrame:
 
 
 def split_rows(
-    frames: list[ModelFrame], n_folds: int, groups: Indices | None, seed: int
+    frames: list[ModelFrame], n_folds: int, clusterings: Sequence[Indices], seed: int
 ) -> SharedSplit:
     """Deal the rows into folds, so that every training set has every level and class."""
+    groups = clusterings[0] if clusterings else None
     rows = replace(frames[0].observations, cluster=groups)
     split = Folds.exactly(rows, n_folds, seed).split(rows)
     folds = split.folds.copy()
@@ -59,7 +89,32 @@ def split_rows(
     copies = np.ones(len(folds)) if split.copies is None else split.copies
     if copies[folds == NEVER].sum() > copies.sum() / 2 or len(set(folds[folds != NEVER])) < 2:
         raise sole_levels_error(frames, list(sole), groups is not None)
-    return SharedSplit(split.rows, folds, split.copies, groups, tuple(sole))
+    shared = SharedSplit(split.rows, folds, split.copies, tuple(clusterings), tuple(sole))
+    return _with_crossing_folds(shared, frames, n_folds, seed)
+
+
+def _with_crossing_folds(
+    split: SharedSplit, frames: list[ModelFrame], n_folds: int, seed: int
+) -> SharedSplit:
+    """Also hold out the groups of the coarsest other clustering that the models can do without.
+
+    Otherwise a model could gain by learning, say, each year's luck from the other firms. A model
+    with a term for each year needs them all, and is scored on new firms in the same years.
+    """
+    needed = [codes for _, codes in categories(frames)]
+    for clusters in sorted(split.clusterings[1:], key=np.max):
+        rows = replace(frames[0].observations, cluster=clusters)
+        crossing_folds = Folds.over(rows, n_folds, seed).split(rows).folds
+        crossed = split._replace(crossing_folds=crossing_folds)
+        trainings = (training for training, _ in crossed.training_and_held_out())
+        if all(_has_every_level(needed, training) for training in trainings):
+            return crossed
+    return split
+
+
+def _has_every_level(needed: list[Array], positions: Indices) -> bool:
+    has_level = (len(pd.unique(codes[positions])) == len(pd.unique(codes)) for codes in needed)
+    return len(positions) > 0 and all(has_level)
 
 
 def sole_levels_error(frames: list[ModelFrame], names: list[str], by_groups: bool) -> DataError:

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from time import perf_counter
@@ -14,10 +14,11 @@ from glmnet_bridge._typing import Floats, Indices, Label, Mask
 from glmnet_bridge.errors import DataError, DataWarning, FormulaError
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import DesignSpec, ModelFrame
+from glmnet_bridge.inference.covariance.totals import variances_of_totals
 from glmnet_bridge.inference.scored import dense_ranks
 from glmnet_bridge.inference.tests.wald import critical_value
 from glmnet_bridge.results.base import FormulaResults
-from glmnet_bridge.results.folds import NEVER, SharedSplit
+from glmnet_bridge.results.folds import SharedSplit
 from glmnet_bridge.results.new_rows import inestimable_rows
 from glmnet_bridge.solvers.progress import Progress
 
@@ -52,10 +53,8 @@ def cross_validate(
 ) -> dict[Label, HeldOut]:
     """Hold out each fold in turn. The `frames` are arranged by the split."""
     records = {name: HeldOut.empty(next(iter(frames.values()))) for name in fits}
-    numbers = np.unique(split.folds[split.folds != NEVER])
-    with Progress(show, "fit", len(numbers) * len(fits)) as progress:
-        for number in numbers:
-            fold = np.flatnonzero(split.folds != number), np.flatnonzero(split.folds == number)
+    with Progress(show, "fit", split.n_refits * len(fits)) as progress:
+        for fold in split.training_and_held_out():
             baseline = None
             for name, fit in fits.items():
                 done = run_fold(
@@ -151,7 +150,7 @@ def score(
 
 
 def paired_margin(
-    gaps: Floats, copies: Floats, groups: Indices | None, n_folds: int, alpha: float
+    gaps: Floats, copies: Floats, clusterings: Sequence[Indices], n_folds: int, alpha: float
 ) -> float:
     """Return half the width of the interval for the mean of `gaps`, each a sum over `copies`.
 
@@ -161,16 +160,11 @@ def paired_margin(
     """
     total = copies.sum()
     centred = gaps - copies * gaps.sum() / total
-    if groups is None:
-        squares, count = centred @ (centred / copies), total
-    else:
-        sums = np.bincount(groups, centred)
-        squares, count = sums @ sums, len(np.unique(groups))
-    if count < 2:
+    (variance,), (df,) = variances_of_totals(centred, copies, copies, clusterings)
+    if math.isnan(variance):
         return math.nan
     overlap = 1 + n_folds / (n_folds - 1) if n_folds > 1 else 1
-    variance = squares / total**2 * count / (count - 1) * overlap
-    return critical_value(alpha, count - 1) * math.sqrt(variance)
+    return critical_value(alpha, df) * math.sqrt(variance * overlap) / total
 
 
 def _learns_only_levels(spec: DesignSpec) -> bool:

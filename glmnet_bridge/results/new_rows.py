@@ -1,17 +1,19 @@
 """Rows that a fit is scored on as it stands, and which of them belong together."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Indices, Mask, TableLike
-from glmnet_bridge.errors import DataError, DataWarning, warn
+from glmnet_bridge.errors import DataError, DataWarning, FormulaError, warn
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.data import sampling
-from glmnet_bridge.formula.data.arguments import ROW_ARGUMENTS
+from glmnet_bridge.formula.data.arguments import CLUSTER, declaration_of
+from glmnet_bridge.formula.data.columns import Column
 from glmnet_bridge.formula.data.rows import Rows
 from glmnet_bridge.formula.data.tables import Table
 from glmnet_bridge.formula.evaluate.evaluation import probing
@@ -75,24 +77,52 @@ def rows_to_score(
     peers: Sequence[FormulaResults] = (),
 ) -> ModelFrame:
     """Build rows with a response, in the clusters and strata that the fit's columns give them."""
-    spec, frame, table = fit._spec, determined_rows(fit, data, unseen, peers), Table(data)
-    grouping = (key for key, argument in ROW_ARGUMENTS.items() if argument.labels_groups)
-    design = {key: spec.arguments.get(key) for key in grouping}
+    frame = in_clusters_of(fit, determined_rows(fit, data, unseen, peers), data)
+    return frame if frame.cluster is not None else replace(frame, cluster=_new_groups(frame))
+
+
+def in_clusters_of(fit: FormulaResults, frame: ModelFrame, data: TableLike) -> ModelFrame:
+    """Give rows that were built from `data` the clusters and strata of a fit's design.
+
+    Rows whose clusters are unknown are put in one. They then give no interval, where independent
+    rows would give one that is too narrow.
+    """
+    table = Table(data)
+    design = {
+        key: column
+        for key, column in fit._spec.arguments.items()
+        if declaration_of(key).labels_groups
+    }
     named = {key: name for key, name in design.items() if name is not None and name in table}
-    if "cluster" in spec.arguments and "cluster" not in named:
-        warn(
-            "The fit had cluster=, but not as a column that these rows have, so the intervals take "
-            "them as independent. Give both tables that column, and pass its name to the fit.",
-            DataWarning,
-        )
-    if not named:
-        return frame if frame.cluster is not None else replace(frame, cluster=_new_groups(frame))
-    arguments = frame.source.arguments | table.snapshot((), named).arguments
-    rows = Rows(replace(frame.source, arguments=arguments), frame.kept)
+    columns = dict(table.snapshot((), named).arguments) if named else {}
+    if unnamed := [key for key in design.keys() - named.keys() if declaration_of(key) is CLUSTER]:
+        if not _is_training_table(fit, data, frame):
+            return in_one_cluster(frame)
+        columns |= {key: fit._rows().frame.source.arguments[key] for key in unnamed}
+    if not columns:
+        return frame
+    rows = Rows(replace(frame.source, arguments=frame.source.arguments | columns), frame.kept)
     for key, name in named.items():
         if (column := rows.argument(key)) and (gaps := column.missing()) is not None:
-            raise DataError(f"{key}={name!r} is missing in {rows.where(gaps)}. Fill it in.")
+            argument = declaration_of(key).name
+            raise DataError(f"{argument}={name!r} is missing in {rows.where(gaps)}. Fill it in.")
     return replace(frame, source=rows.source, **sampling.sampling_design(rows, named)._asdict())
+
+
+def in_one_cluster(frame: ModelFrame) -> ModelFrame:
+    labels = Column("integer", np.zeros(len(frame.source.index), np.int64))
+    source = replace(frame.source, arguments=frame.source.arguments | {CLUSTER.name: labels})
+    return replace(frame, source=source, cluster=np.zeros(len(frame.y), np.int64))
+
+
+def _is_training_table(fit: FormulaResults, data: TableLike, frame: ModelFrame) -> bool:
+    if fit._training is None or not fit._training.in_memory or len(frame.y) != fit._counts.n_rows:
+        return False
+    if not frame.source.index.equals(fit._rows().frame.source.index):
+        return False
+    with suppress(DataError, FormulaError), probing():  # `frame` may have no response
+        return are_training_rows(fit, other_rows(fit._spec, data))
+    return False
 
 
 def warn_of_gaps(fit: FormulaResults, frame: ModelFrame) -> None:

@@ -13,6 +13,7 @@ from glmnet_bridge.formula.data.columns import Column
 from glmnet_bridge.formula.data.rows import Rows
 from glmnet_bridge.formula.spec import columns_read_by
 from glmnet_bridge.formula.terms.layout import grouping_key
+from glmnet_bridge.inference.covariance.totals import partitions
 from glmnet_bridge.inference.scored import dense_ranks
 from glmnet_bridge.linalg.grouped import crossed_codes
 from glmnet_bridge.results.folds import categories, in_one_fold, sole_levels_error, with_copies
@@ -35,16 +36,32 @@ class Resampler:
             sampling.refuse_lonely_units(rows, self.frame.strata)
 
     @classmethod
-    def for_refits(cls, frame: ModelFrame) -> "Resampler":
+    def for_each_partition(cls, frame: ModelFrame) -> list["Resampler"]:
+        """Return one for each clustering, and if there are several, one for their cells."""
+        ways = partitions(frame.observations.clusterings)
+        if len(ways) < 2:
+            return [cls(frame)]
+        return [cls(replace(frame, cluster=clusters)) for clusters in ways]
+
+    @classmethod
+    def for_refits(cls, frame: ModelFrame) -> list["Resampler"]:
         """Take a mixed model's groups as the units, and refuse units that a refit needs."""
         if frame.spec.layout.random:
-            frame = replace(frame, cluster=_outermost_groups(frame))
-        found, copies = cls(frame), frame.observations.frequencies_or_ones()
+            groups = _outermost_groups(frame)
+            if frame.cluster is None:
+                frame = replace(frame, cluster=groups)
+        resamplers = cls.for_each_partition(frame)
+        for resampler in resamplers:
+            resampler._refuse_needed_units()
+        return resamplers
+
+    def _refuse_needed_units(self) -> None:
+        frame = self.frame
+        copies = frame.observations.frequencies_or_ones()
         for name, codes in categories([frame]):
-            alone = in_one_fold(codes, found._units) & (found._copies is None or copies == 1)
+            alone = in_one_fold(codes, self._units) & (self._copies is None or copies == 1)
             if copies[alone].sum() > copies.sum() / 2:
                 raise sole_levels_error([frame], [name], frame.cluster is not None)
-        return found
 
     @property
     def df(self) -> float:

@@ -21,9 +21,10 @@ def measure_share(
 ) -> DistilledPart:
     fits: dict[Label, FormulaResults] = {"The GLM": glm, "The network": network, own.formula: own}
     frames = {name: fit._rows().frame for name, fit in fits.items()}
-    clusters = network._rows().frame.cluster
-    n_folds = min(_FOLDS, int(own.nobs) if clusters is None else int(clusters.max()) + 1)
-    split = split_rows(list(frames.values()), n_folds, clusters, seed)
+    clusterings = network._rows().frame.observations.clusterings
+    n_units = int(clusterings[0].max()) + 1 if clusterings else int(own.nobs)
+    n_folds = min(_FOLDS, n_units)
+    split = split_rows(list(frames.values()), n_folds, clusterings, seed)
     n_used = -(-_AMPLE * n_folds // int(own.nobs))
     used = np.unique(split.folds[split.folds != NEVER])[:n_used]
     split = split._replace(folds=np.where(np.isin(split.folds, used), split.folds, NEVER))
@@ -32,8 +33,9 @@ def measure_share(
     deviances = np.array([record.deviances for record in records.values()])
     scored = np.flatnonzero(np.isfinite(deviances).all(axis=0))
     copies = np.ones(len(scored)) if split.copies is None else split.copies[scored]
-    groups = None if split.groups is None else split.groups[scored]
+    groups = [clusters[scored] for clusters in clusterings]
     gains = deviances[0, scored] - deviances[1, scored]
-    margin, count = paired_margin(gains, copies, groups, n_folds, 0.05), float(copies.sum())
+    margin = paired_margin(gains, copies, groups, n_folds, 0.05)
+    count = float(copies.sum())
     of_glm, of_network, of_own = (deviances[:, scored].sum(axis=1) / count).tolist()
     return DistilledPart(of_glm, of_network, of_own, margin, count)

@@ -1,4 +1,14 @@
-"""A fit's measures on new rows, or on its own less their optimism, with bootstrap intervals."""
+"""A fit's measures on new rows, or on its own less their optimism, with bootstrap intervals.
+
+The optimism of a measure is the mean by which refits do better on their own samples than on all the
+rows (Efron 1983; Harrell, Lee and Mark 1996). A refit stands to all the rows as the fit does to new
+ones, so the spread of the optimism gives the interval.
+
+That analogy fails for a weak model in one respect. With standardised coefficients b = β + e, the
+optimism of the calibration slope is b·e / |b|², and that of a measure of ranking is proportional to
+b·e / |b|. A refit has the noise twice over, so its |b| is too large, and its optimism too small and
+too steady. For the intervals, each refit's optimism is therefore rescaled to the fit's own |b|.
+"""
 
 import math
 from collections import Counter
@@ -11,8 +21,12 @@ from glmnet_bridge._typing import Floats, Mask
 from glmnet_bridge.errors import ConvergenceWarning, DataError, DataWarning, FormulaError, warn
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import ModelFrame
-from glmnet_bridge.formula.data.sampling import warn_of_other_clusters
-from glmnet_bridge.inference.diagnostics.measures import fit_measures
+from glmnet_bridge.inference.covariance.totals import (
+    combined_variance,
+    counting_cells_once,
+    warn_of_one_cluster,
+)
+from glmnet_bridge.inference.diagnostics.measures import fit_measures, signal
 from glmnet_bridge.inference.scored import Scored, scored_columns
 from glmnet_bridge.inference.tests.wald import critical_value
 from glmnet_bridge.results.base import FormulaResults
@@ -24,6 +38,8 @@ from glmnet_bridge.solvers.progress import Progress
 _MOST_FAILURES = 0.1  # of the refits
 _MOST_UNDETERMINED = 0.1  # of the rows, for one refit
 _MOST_OPTIMISM = 0.25  # of the deviance, beyond which the bootstrap finds too little of it
+_POWERS_OF_SIGNAL = {"calibration_slope": 2, "auc": 1, "gini": 1}
+_MOST_SIGNAL_RATIO = 3.0  # a refit beyond this is separated, and no guide to the fit
 _RANGES = {"brier": (0, math.inf), "auc": (0, 1), "gini": (-1, 1)}
 _RANGES |= {"observed_expected": (0, math.inf)}
 
@@ -61,6 +77,9 @@ class _Record(NamedTuple):
         is_flattered = "auc" in table.index and self.columns[0].exposure is not None
         return table.rename_axis(columns=title + "; the auc gains from exposure" * is_flattered)
 
+    def signal(self, measures: pd.Series) -> float:
+        return signal(self.columns, self.family, measures.get("calibration_slope", math.nan))
+
     def measures(self, times: Floats | float = 1.0) -> dict[str, float]:
         if not (count := float(np.sum(times * self.counts))):  # a draw with none of a domain
             return {}
@@ -71,43 +90,56 @@ class _Record(NamedTuple):
 
 def on_new_rows(fit: FormulaResults, frame: ModelFrame, bootstrap: Bootstrap) -> pd.DataFrame:
     """Resample the rows, with the fit held as it is."""
-    events, rng = Counter[str](), np.random.default_rng(bootstrap.seed)
-    record, resampler, draws = _Record.of(fit, frame, (fit, frame), events), Resampler(frame), []
-    warn_of_other_clusters(fit._spec.arguments, "Rows are resampled")
+    events = Counter[str]()
+    record = _Record.of(fit, frame, (fit, frame), events)
+    resamplers = Resampler.for_each_partition(frame)
     warn_of_gaps(fit, frame)
+    if bootstrap.n_samples:
+        warn_of_one_cluster(frame, "intervals")
     if events["impossible"]:
         warn(
             f"The fit gives {events['impossible']:,} of the rows an infinite deviance, as after "
             "separation. Each is scored as if half a training row had allowed its response.",
             DataWarning,
         )
-    with Progress(bootstrap.progress, "sample", bootstrap.n_samples) as progress:
-        for _ in range(bootstrap.n_samples if resampler.df else 0):
-            draws.append(record.measures(resampler.multipliers(resampler.draw(rng))))
-            progress.advance()
     estimates = pd.Series(record.measures())
-    table = _with_limits(estimates, _finite(draws, estimates), resampler.df, bootstrap, fit)
+    df = min(resampler.df for resampler in resamplers)
+    rng = np.random.default_rng(bootstrap.seed)
+    by_partition = []
+    with Progress(bootstrap.progress, "sample", bootstrap.n_samples * len(resamplers)) as progress:
+        for resampler in resamplers:
+            draws = []
+            for _ in range(bootstrap.n_samples if df else 0):
+                draws.append(record.measures(resampler.multipliers(resampler.draw(rng))))
+                progress.advance()
+            by_partition.append(_finite(draws, estimates))
+    margins = _margins(by_partition, df, bootstrap.alpha)
+    table = _with_limits(estimates, estimates, margins, fit)
     is_own = are_training_rows(fit, frame)
     return record.titled(table, "on the training rows" if is_own else "on new rows")
 
 
 def corrected_for_optimism(fit: FormulaResults, bootstrap: Bootstrap) -> pd.DataFrame:
-    """Subtract the mean by which refits do better on their samples than on all the rows.
-
-    A refit stands to all the rows as the fit does to new ones. So the spread of the optimism is
-    that of the corrected measure about the fit's true performance, and gives the interval.
-    """
+    """Subtract the mean by which refits do better on their samples than on all the rows."""
     frame = fit._rows().frame
-    resampler, judge = Resampler.for_refits(frame), (_for_new_groups(fit), frame)
-    warn_of_other_clusters(fit._spec.arguments, "Rows are resampled")
+    resamplers = Resampler.for_refits(frame)
+    judge = _for_new_groups(fit), frame
     record = _Record.of(*judge, judge, Counter())
     apparent = pd.Series(record.measures())
-    draws = _finite(_optimisms(fit, judge, resampler, bootstrap), apparent)
-    optimism = draws.mean()
+    own_signal = record.signal(apparent)
+
+    draws = [_optimisms(fit, judge, resampler, bootstrap) for resampler in resamplers]
+    optimism = _mean([_finite(optimisms, apparent) for optimisms, _ in draws])
     if family_of(fit).has_saturated_model:
         _warn_of_heavy_overfitting(apparent["deviance"], optimism["deviance"])
-    spread = draws * math.sqrt(1 + 1 / len(draws))  # the mean optimism has an error of its own
-    table = _with_limits(apparent - optimism, spread, resampler.df, bootstrap, fit)
+
+    rescaled = [
+        _rescaled(_finite(optimisms, apparent), signals, own_signal) for optimisms, signals in draws
+    ]
+    df = min(resampler.df for resampler in resamplers)
+    # The mean optimism has an error of its own.
+    margins = _margins(rescaled, df, bootstrap.alpha) * math.sqrt(1 + 1 / len(rescaled[0]))
+    table = _with_limits(apparent - optimism, apparent - _mean(rescaled), margins, fit)
     title = "corrected, for new groups" if fit._spec.layout.random else "corrected for optimism"
     return record.titled(table.assign(apparent=apparent, optimism=optimism), title)
 
@@ -117,8 +149,12 @@ def _optimisms(
     judge: tuple[FormulaResults, ModelFrame],
     resampler: Resampler,
     bootstrap: Bootstrap,
-) -> list[pd.Series]:
-    rng, events, draws = np.random.default_rng(bootstrap.seed), Counter[str](), []
+) -> tuple[list[pd.Series], Floats]:
+    """Return each refit's optimism, and its signal."""
+    rng = np.random.default_rng(bootstrap.seed)
+    events = Counter[str]()
+    optimisms = []
+    signals = []
     with Progress(bootstrap.progress, "fit", bootstrap.n_samples) as progress:
         for _ in range(bootstrap.n_samples):
             counts = resampler.draw_with_every_level(rng)
@@ -136,10 +172,35 @@ def _optimisms(
             events["unconverged"] += not getattr(refit, "converged", True)
             record = _Record.of(_for_new_groups(refit), rows, judge, events)
             on_sample = pd.Series(record.measures(resampler.multipliers(counts)))
-            draws.append(on_sample - pd.Series(record.measures(is_determined.astype(np.float64))))
+            on_all_rows = pd.Series(record.measures(is_determined.astype(np.float64)))
+            optimisms.append(on_sample - on_all_rows)
+            signals.append(record.signal(on_sample))
             progress.advance()
     _warn_of_refits(events, bootstrap.n_samples)
-    return draws
+    return optimisms, np.array(signals)
+
+
+def _rescaled(optimisms: pd.DataFrame, signals: Floats, own_signal: float) -> pd.DataFrame:
+    """Return the refits' optimism as it would be at the fit's own signal, |b|."""
+    if not own_signal > 0:
+        return optimisms
+    ratios = np.clip(np.nan_to_num(signals / own_signal, nan=1.0), 0, _MOST_SIGNAL_RATIO)
+    powers = [_POWERS_OF_SIGNAL.get(measure, 0) for measure in optimisms]
+    return optimisms * ratios[:, None] ** powers
+
+
+def _mean(by_partition: list[pd.DataFrame]) -> pd.Series:
+    means = np.array([draws.mean() for draws in by_partition])
+    return pd.Series(counting_cells_once(means), by_partition[0].columns)
+
+
+def _margins(by_partition: list[pd.DataFrame], df: float, alpha: float) -> pd.Series:
+    """Return half the width of each measure's interval, given its draws under each partition."""
+    variances = combined_variance(np.array([draws.var() for draws in by_partition]))
+    # The standard deviation is itself estimated twice: from the units, and from the draws.
+    n_draws = len(by_partition[0])
+    df = 1 / (1 / max(df, 1) + 1 / max(n_draws - 1, 1))
+    return pd.Series(critical_value(alpha, df) * np.sqrt(variances), by_partition[0].columns)
 
 
 def _determined_by(refit: FormulaResults, rows: ModelFrame) -> Mask:
@@ -165,27 +226,26 @@ def _finite(draws: list[pd.Series] | list[dict[str, float]], like: pd.Series) ->
 
 
 def _with_limits(
-    estimates: pd.Series, draws: pd.DataFrame, df: float, bootstrap: Bootstrap, fit: FormulaResults
+    estimates: pd.Series, centres: pd.Series, margins: pd.Series, fit: FormulaResults
 ) -> pd.DataFrame:
-    # The standard deviation is itself estimated twice: from the units, and from the draws.
-    df = 1 / (1 / max(df, 1) + 1 / max(len(draws) - 1, 1))
-    margins = critical_value(bootstrap.alpha, df) * draws.std()
+    """Tabulate estimates with intervals about some `centres`, widened if need be to hold them."""
     ranges = _RANGES | ({"deviance": (0, math.inf)} if family_of(fit).has_saturated_model else {})
-    rows = [
-        _limits(estimates[name], margins[name], *ranges.get(name, (-math.inf, math.inf)))
-        for name in estimates.index
-    ]
+    rows = []
+    for name in estimates.index:
+        bounds = ranges.get(name, (-math.inf, math.inf))
+        estimate = float(np.clip(estimates[name], *bounds))
+        low, high = _limits(centres[name], margins[name], *bounds)
+        rows.append((estimate, np.minimum(low, estimate), np.maximum(high, estimate)))
     columns = ["estimate", "conf_low", "conf_high"]
     return pd.DataFrame(rows, estimates.index.rename("measure"), columns)
 
 
-def _limits(estimate: float, margin: float, low: float, high: float) -> tuple[float, float, float]:
+def _limits(estimate: float, margin: float, low: float, high: float) -> tuple[float, float]:
     """Make an interval symmetric in the log or logit of a measure that has bounds."""
-    estimate = float(np.clip(estimate, low, high))
     if not low < estimate < high:  # at a bound every sample agrees, which is no sign of precision
-        return estimate, math.nan, math.nan
+        return math.nan, math.nan
     if low == -math.inf:
-        return estimate, estimate - margin, estimate + margin
+        return estimate - margin, estimate + margin
     with np.errstate(over="ignore", divide="ignore"):
         slope = 1 / (estimate - low) + 1 / (high - estimate)
         ratios = np.exp(np.array([-margin, margin]) * slope)
@@ -193,7 +253,7 @@ def _limits(estimate: float, margin: float, low: float, high: float) -> tuple[fl
             ends = low + (estimate - low) * ratios
         else:
             ends = low + (high - low) / (1 + (high - estimate) / (estimate - low) / ratios)
-    return estimate, ends[0], ends[1]
+    return ends[0], ends[1]
 
 
 def _warn_of_heavy_overfitting(apparent: float, optimism: float) -> None:

@@ -94,7 +94,8 @@ def test_transforms_are_learnt_inside_each_fold(data):
 
 
 def test_groups_stay_together_however_they_are_given(data):
-    data.loc[0, "x"] = np.nan
+    data["site"] = np.arange(500) % 25  # of one size, for which the simple formula is exact
+    data.loc[:24, "x"] = np.nan
     fits = pair(data)
     named = gb.compare(fits, data=data, groups="site")
     assert (named.rows.fold.groupby(data.site).nunique() == 1).all()
@@ -106,7 +107,7 @@ def test_groups_stay_together_however_they_are_given(data):
         assert same.rows.equals(named.rows)
     used = data.dropna()
     a, b = (-2 * np.log(np.where(used.y, p, 1 - p)) for p in named.predictions.values())
-    mean = sm.OLS(b - a, np.ones(499)).fit(cov_type="cluster", cov_kwds={"groups": used.site})
+    mean = sm.OLS(b - a, np.ones(475)).fit(cov_type="cluster", cov_kwds={"groups": used.site})
     margin = stats.t.ppf(0.975, 24) * 1.5 * mean.bse[0]
     assert named.table.loc["b", "conf_high"] == pytest.approx(mean.params[0] + margin)
 

@@ -61,21 +61,6 @@ def test_a_smooth_that_varies_between_clusters_is_pointed_out():
     assert np.median([fit(seed).smooths["pvalue"].iloc[0] for seed in range(20)]) > 0.1
 
 
-@pytest.mark.parametrize(
-    "call",
-    [
-        lambda fit, rows: gb.compare({"a": fit, "b": fit}, folds=2),
-        lambda fit, rows: gb.compare({"a": fit, "b": fit}, test=draw(1)),
-        lambda fit, rows: fit.actual_expected("arm"),
-        lambda fit, rows: fit.effects("x", by="arm"),
-    ],
-)
-def test_what_uses_only_the_first_clustering_says_so(call):
-    fit = gb.fit("y ~ x + arm", rows := draw(0), **TWO_WAY)
-    with pytest.warns(gb.DataWarning, match="by 'unit' alone, with no allowance for 'period'"):
-        call(fit, rows)
-
-
 def test_effects_of_a_mixed_model_have_satterthwaites_degrees_of_freedom():
     rows = draw(0, count=6)
     fit = gb.fit("amount ~ arm + (1 | unit)", rows, family="gaussian")

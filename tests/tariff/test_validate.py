@@ -46,7 +46,11 @@ def test_optimism_against_a_bootstrap_in_r():
         assert table.apparent[measure] == pytest.approx(wanted["apparent"][measure])
         chance = 3 * spread * np.sqrt(1 / 300 + 1 / 2000)
         assert table.optimism[measure] == pytest.approx(wanted["mean"][measure], abs=chance)
-        assert width(table, measure) == pytest.approx(2 * norm.isf(0.025) * spread, rel=0.15)
+        plain = 2 * norm.isf(0.025) * spread
+        if measure in ("calibration_slope", "auc"):  # whose plain intervals cover too seldom
+            assert width(table, measure) > plain
+        else:
+            assert width(table, measure) == pytest.approx(plain, rel=0.15)
     assert_allclose(table.estimate, table.apparent - table.optimism)
 
 
@@ -106,8 +110,8 @@ def test_new_rows_keep_their_clusters():
     fit = gb.fit(LAPSE, TRAIN.reset_index(), cluster="index")
     copied = pd.concat([TEST] * 3).reset_index()
     assert_allclose(fit.validate(copied, 10), gb.fit(LAPSE, TRAIN).validate(TEST, 10), atol=1e-6)
-    with pytest.warns(gb.DataWarning, match="independent"):
-        fit.validate(TEST, 2)
+    with pytest.warns(gb.DataWarning, match="lack that column"):
+        assert fit.validate(TEST, 2).conf_low.isna().all()
 
 
 def test_frequency_weights_count_as_rows():
@@ -138,7 +142,7 @@ def test_a_mixed_model_is_validated_for_new_groups():
     wanted = gb.families.Poisson().unit_deviance(BOOK.claims, fit.predict(BOOK, random=False))
     assert table.apparent["deviance"] == pytest.approx(wanted.mean())
     assert "new groups" in table.columns.name
-    resampler = Resampler.for_refits(fit._rows().frame)
+    (resampler,) = Resampler.for_refits(fit._rows().frame)
     sample = resampler.sample(resampler.draw(np.random.default_rng(0)))
     assert sample.spec.layout.random[0].n_levels == 14 > sample.cluster.max() + 1
     seen, unseen = (fit.validate(rows, 50) for rows in (BOOK, BOOK.assign(brand=BOOK.brand + "x")))

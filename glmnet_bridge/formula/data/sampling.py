@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Floats, Indices, Mask, RowValues
-from glmnet_bridge.errors import DataError, DataWarning, listed, warn
+from glmnet_bridge.errors import DataError, listed
 from glmnet_bridge.formula.data.arguments import (
     CLUSTER,
     ROW_ARGUMENTS,
@@ -80,16 +80,6 @@ def check_design(arguments: Collection[str]) -> None:
         raise ValueError(
             "In a survey, cluster= is one column: the first-stage sampling unit. Its variance "
             "takes in that of any later stages."
-        )
-
-
-def warn_of_other_clusters(arguments: Mapping[str, str | None], what_is: str) -> None:
-    """Say that something can use only the first of several clusterings."""
-    if others := [value for name, value in arguments.items() if name.startswith(_OTHER_WAY)]:
-        warn(
-            f"{what_is} by {arguments['cluster']!r} alone, with no allowance for {listed(others)}, "
-            "so the result may be too sure. Put first in cluster= the one that matters most.",
-            DataWarning,
         )
 
 

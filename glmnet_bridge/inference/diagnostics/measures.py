@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,6 +31,21 @@ def fit_measures(
     return {"brier": sum(_brier(column, weights) for column in columns)} | found
 
 
+def signal(columns: Sequence[Scored], family: Family, slope: float) -> float:
+    """Return the standard deviation of the linked predictions, times their calibration `slope`.
+
+    It says how well they tell rows apart, whether or not they were shrunk.
+    """
+    family = Binomial() if family.outcome_labels else _regression_family(family)
+    variances = []
+    for column in columns:
+        rows = _Linked.of(column, family, column.weights)
+        if not len(rows.y):
+            return math.nan
+        variances.append(np.cov(rows.skill, aweights=rows.weights, bias=True))
+    return slope * math.sqrt(np.mean(variances))
+
+
 def auc(scored: Scored, weights: Floats) -> float:
     """Return the share of pairs in the right order, among pairs that one refit scored."""
     return _concordance(weights * scored.y, weights * (1 - scored.y), scored.ranks, scored.folds)
@@ -47,8 +63,7 @@ def gini(scored: Scored, weights: Floats) -> float:
 
 
 def _measures(scored: Scored, family: Family, weights: Floats) -> dict[str, float]:
-    found = dict[str, float]()
-    is_amount = family.mean_range[0] == 0
+    found, is_amount = dict[str, float](), family.mean_range[0] == 0
     if scored.is_chance:
         found |= {"brier": _brier(scored, weights), "auc": auc(scored, weights)}
     if is_amount:
@@ -56,16 +71,14 @@ def _measures(scored: Scored, family: Family, weights: Floats) -> dict[str, floa
     found |= _calibration(scored, _regression_family(family), weights)
     if is_amount:
         with np.errstate(invalid="ignore"):  # an infinite mean in a row that is not drawn
-            observed = float(weights @ scored.y)
-            expected = float(weights @ scored.predicted)
+            observed, expected = float(weights @ scored.y), float(weights @ scored.predicted)
         found["observed_expected"] = observed / expected if expected > 0 else math.nan
     return found
 
 
 def _brier(scored: Scored, weights: Floats) -> float:
     """Score each trial, so that grouped and single outcomes agree."""
-    y = scored.y
-    chances = scored.predicted
+    y, chances = scored.y, scored.predicted
     return float(np.average(y * (1 - chances) ** 2 + (1 - y) * chances**2, weights=weights))
 
 
@@ -87,18 +100,35 @@ def _regression_family(family: Family) -> Family:
     return Poisson() if family.mean_range[0] == 0 and family.link.name == "log" else Gaussian()
 
 
+class _Linked(NamedTuple):
+    """The rows whose linked prediction `eta` is finite. `skill` is that without the offset."""
+
+    y: Floats
+    weights: Floats
+    eta: Floats
+    offset: Floats | None
+    folds: Indices
+
+    @classmethod
+    def of(cls, scored: Scored, family: Family, weights: Floats) -> "_Linked":
+        eta = family.link(scored.predicted)
+        low, high = family.eta_range
+        usable = np.flatnonzero((eta > low) & (eta < high) & (weights > 0))
+        offset = None
+        if scored.offset is not None and scored.link == family.link:
+            offset = scored.offset[usable]
+        return cls(scored.y[usable], weights[usable], eta[usable], offset, scored.folds[usable])
+
+    @property
+    def skill(self) -> Floats:
+        return self.eta if self.offset is None else self.eta - self.offset
+
+
 def _calibration(scored: Scored, family: Family, weights: Floats) -> dict[str, float]:
     """Regress the response on the linked predictions where they are finite, and with them fixed."""
-    eta = family.link(scored.predicted)
-    (low, high) = family.eta_range
-    usable = np.flatnonzero((eta > low) & (eta < high) & (weights > 0))
-    y = scored.y[usable]
-    weights = weights[usable]
-    eta = eta[usable]
-    folds = scored.folds[usable]
-    has_offset = scored.offset is not None and scored.link == family.link
-    offset = scored.offset[usable] if scored.offset is not None and has_offset else None
-    skill = eta if offset is None else eta - offset
+    linked = _Linked.of(scored, family, weights)
+    y, weights, eta, offset, folds = linked
+    skill = linked.skill
 
     def last_coefficient(columns: list[Floats | None], fixed: Floats | None) -> float:
         blocks = [DenseColumn(*each) for each in enumerate(columns)]

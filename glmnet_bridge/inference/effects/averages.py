@@ -18,6 +18,7 @@ from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.data.levels import label
 from glmnet_bridge.formula.domains import Domain, learn_domains
 from glmnet_bridge.formula.scenarios import Scenario
+from glmnet_bridge.inference.covariance.totals import variances_of_totals
 from glmnet_bridge.inference.effects.gradients import Gradient, Mixture
 from glmnet_bridge.inference.effects.main_effects import MainEffects
 from glmnet_bridge.inference.effects.sums import Sum, Summer, change, differ_infinitely
@@ -330,12 +331,15 @@ class _Averager:
         frame, shares = self._frame, self._shares / self._shares.sum()
         with np.errstate(invalid="ignore"):
             centred = found.terms - shares[:, None] * found.terms.sum(axis=0)
-        if frame.cluster is not None:
-            variances = [np.sum(np.bincount(frame.cluster, each) ** 2) for each in centred.T]
+        copies = frame.observations.frequencies_or_ones()
+        if clusterings := frame.observations.clusterings:
+            variances = [
+                variances_of_totals(terms, shares, copies, clusterings).values[0]
+                for terms in centred.T
+            ]
             return found._replace(terms=None, sampling=np.array(variances))
-        copies = frame.observations.frequencies_or_ones() * (
-            1 if frame.trials is None else frame.trials
-        )
+        if frame.trials is not None:
+            copies = copies * frame.trials
         return found._replace(terms=None, sampling=1 / copies @ centred**2)
 
     def _at(self, name: str, value: Label) -> Sum:

@@ -13,9 +13,9 @@ from glmnet_bridge.errors import DataError, DataWarning, check_count, listed, wa
 from glmnet_bridge.families import Family, Link
 from glmnet_bridge.families.links import PROBABILITY_LINKS
 from glmnet_bridge.formula import DesignSpec, ModelFrame
-from glmnet_bridge.formula.data.sampling import warn_of_other_clusters
 from glmnet_bridge.formula.domains import Domain, learn_domains
 from glmnet_bridge.inference.covariance.base import Inference
+from glmnet_bridge.inference.covariance.totals import warn_of_one_cluster
 from glmnet_bridge.inference.effects.averages import (
     Averages,
     Question,
@@ -105,7 +105,7 @@ class Margins(NamedTuple):
             table = corrected(table, found.families, correction, alpha, measured.dfs())
         if question.by is not None:
             _warn_of_random_slopes(self.frame.spec, variables)
-            warn_of_other_clusters(self.frame.spec.arguments, "Subgroups' own variances are")
+            warn_of_one_cluster(self.frame, "tests of subgroups")
             level = 1 if self.surface.family.outcome_labels else 0
             table["pvalue_interaction"] = _equal_in_subgroups(measured, level, self.inference.rank)
         return exponentiated(table) if question.gives_ratios else table

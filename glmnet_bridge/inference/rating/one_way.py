@@ -14,9 +14,9 @@ from glmnet_bridge.formula.data.rows import Rows
 from glmnet_bridge.formula.data.tables import Table
 from glmnet_bridge.formula.terms.filling import Fill
 from glmnet_bridge.formula.terms.stacking import ORIGIN
-from glmnet_bridge.inference.scored import Scored, dense_ranks, equal_weight_bins
+from glmnet_bridge.inference.covariance.totals import variances_of_totals
+from glmnet_bridge.inference.scored import Scored, equal_weight_bins
 from glmnet_bridge.inference.tests.wald import critical_value
-from glmnet_bridge.linalg.grouped import crossed_codes
 
 
 def one_way_table(
@@ -46,8 +46,7 @@ def totals(scored: Scored, codes: Indices, count: int = 0) -> tuple[Floats, Floa
 def column_of(frame: ModelFrame, name: str, data: TableLike | None) -> Column:
     if not isinstance(name, str):
         raise TypeError(f"variable must be the name of a column; got {type(name).__name__}.")
-    factors = frame.spec.factors
-    table = None if data is None else Table(data)
+    factors, table = frame.spec.factors, None if data is None else Table(data)
     if name in factors and factors[name].levels is not None:
         return _factor_column(frame, name, table)
     if name in frame.source.columns:
@@ -69,8 +68,7 @@ def column_of(frame: ModelFrame, name: str, data: TableLike | None) -> Column:
 
 def _factor_column(frame: ModelFrame, name: str, table: Table | None) -> Column:
     """Return a factor's levels. Unseen ones, predicted as the reference, keep their own labels."""
-    factor = frame.spec.factors[name]
-    codes = frame.observed_codes(name)
+    factor, codes = frame.spec.factors[name], frame.observed_codes(name)
     levels = factor.levels or ()
     if table is None:
         return Column("category", codes, levels)
@@ -108,8 +106,7 @@ def classified(column: Column, volumes: Floats, bins: int) -> tuple[Indices, lis
         raise DataError("The variable has several columns. Name one with one value for each row.")
     gaps = column.missing()
     known = np.arange(len(volumes)) if gaps is None else np.flatnonzero(~gaps)
-    own = known
-    labels = list[Label]()
+    own, labels = known, list[Label]()
     if len(known):
         column = column.take(known)
         is_labelled = column.dtype in CATEGORICAL
@@ -160,24 +157,15 @@ def _table(frame: ModelFrame, scored: Scored, codes: Indices, alpha: float) -> p
     with np.errstate(divide="ignore", invalid="ignore"):
         ratios = actual / expected
         fitted = np.nan_to_num(ratios, posinf=0)[codes] * scored.predicted
-        variances, dfs = _variances(frame, scored.weights * (scored.y - fitted), codes)
+        variances, dfs = variances_of_totals(
+            residuals=scored.weights * (scored.y - fitted),
+            volumes=scored.weights * scored.predicted,
+            copies=frame.observations.frequencies_or_ones(),
+            clusterings=frame.observations.clusterings,
+            levels=codes,
+        )
         low, high = _gamma_limits(actual, variances, dfs, alpha) / expected
     return table.assign(ratio=ratios, conf_low=low, conf_high=high)
-
-
-def _variances(frame: ModelFrame, residuals: Floats, codes: Indices) -> tuple[Floats, Floats]:
-    """Return the sandwich variance of each level's total, and its degrees of freedom."""
-    if frame.cluster is None:
-        copies = frame.observations.frequencies_or_ones()
-        squares = np.bincount(codes, residuals**2 / copies)
-        counts = np.bincount(codes, copies)
-    else:
-        cells = dense_ranks(crossed_codes(codes, frame.cluster))
-        levels = np.empty(cells.max() + 1, np.int64)
-        levels[cells] = codes
-        squares = np.bincount(levels, np.bincount(cells, residuals) ** 2)
-        counts = np.bincount(levels)
-    return np.where(counts > 1, squares * counts / (counts - 1), np.nan), counts.astype(float) - 1
 
 
 def _gamma_limits(actual: Floats, variances: Floats, dfs: Floats, alpha: float) -> Floats:
@@ -191,7 +179,6 @@ def _gamma_limits(actual: Floats, variances: Floats, dfs: Floats, alpha: float) 
     tail = ndtr(stdtrit(dfs, alpha / 2))
     typical = np.nansum(variances) / actual[~np.isnan(variances)].sum()
     low = variances / actual * gammaincinv(actual**2 / variances, tail)
-    mean = actual + typical
-    variance = variances + typical**2
+    mean, variance = actual + typical, variances + typical**2
     high = variance / mean * gammaincinv(mean**2 / variance, 1 - tail)
     return np.array([np.where((variances == 0) | (actual == 0), actual, low), high])

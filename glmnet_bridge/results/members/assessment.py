@@ -8,9 +8,9 @@ from glmnet_bridge._typing import TableLike
 from glmnet_bridge.errors import DataError, check_count
 from glmnet_bridge.families.links import RATE_LINKS
 from glmnet_bridge.formula import ModelFrame
-from glmnet_bridge.formula.data.sampling import warn_of_other_clusters
 from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.formula.terms.unseen import Unseen, check_unseen
+from glmnet_bridge.inference.covariance.totals import warn_of_one_cluster
 from glmnet_bridge.inference.rating.one_way import one_way_table
 from glmnet_bridge.inference.rating.rating_factors import Base, Grids, rating_factors
 from glmnet_bridge.inference.rating.relativities import Tariff
@@ -210,8 +210,8 @@ class AssessmentMembers(PredictionMembers):
     ) -> tuple[pd.DataFrame, list[Scored]]:
         """Return the table of `actual_expected`, and the predictions that it adds up."""
         bins = check_count("bins", bins)
-        warn_of_other_clusters(self._spec.arguments, "The intervals are clustered")
         frame, scored = self._scored_rows(data, unseen, peers)
+        warn_of_one_cluster(frame, "intervals")
         return one_way_table(frame, scored, variable, data, bins, alpha), scored
 
     def _scored_rows(

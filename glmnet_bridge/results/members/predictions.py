@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Array, Floats, RowValues, TableLike
-from glmnet_bridge.errors import check_choice, check_flag, public_call, warn
+from glmnet_bridge.errors import DataError, check_choice, check_flag, public_call, warn
 from glmnet_bridge.families import Gaussian
 from glmnet_bridge.families.discrete import Poisson
 from glmnet_bridge.families.links import RATE_LINKS, Link
@@ -26,6 +26,7 @@ from glmnet_bridge.results import undetermined
 from glmnet_bridge.results.cautions import limit_cautions
 from glmnet_bridge.results.effects import Asked, Effects, Scale
 from glmnet_bridge.results.fitted import FittedModel
+from glmnet_bridge.results.new_rows import in_clusters_of, in_one_cluster
 from glmnet_bridge.results.parts.linear import LinearPart
 from glmnet_bridge.results.parts.matched import MatchedPart
 from glmnet_bridge.results.parts.random_effects import without_random_effects
@@ -259,7 +260,13 @@ class PredictionMembers(FittedModel, Effects):
 
     def _margins(self, data: TableLike | None, unseen: Unseen = "raise") -> Margins:
         check_unseen(unseen)
-        frame = self._rows().frame if data is None else rows_to_average(self._spec, data, unseen)
+        if data is None:
+            return self._main.margins(self, self._rows().frame)
+        frame = rows_to_average(self._spec, data, unseen)
+        try:
+            frame = in_clusters_of(self, frame, data)
+        except DataError:  # some labels are missing, and only the test of subgroups needs them
+            frame = in_one_cluster(frame)
         return self._main.margins(self, frame)
 
     def _link_for(self, scale: Scale) -> Link:
