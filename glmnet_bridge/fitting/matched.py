@@ -34,7 +34,7 @@ def fitted_rows(training: Training) -> Training:
 
 
 def fitted_observations(training: Training) -> Observations:
-    """Return the same, for a fitter that needs them in memory."""
+    """Return the rows of `fitted_rows` in memory, for a fitter that needs them there."""
     rows = training.frame.observations
     matched = training.spec.layout.matched
     return rows if matched is None else informative_sets(rows, matched.call.name)

@@ -165,16 +165,19 @@ class Observations:
         return weights if self.frequencies is None else weights / self.frequencies
 
     def linear_predictor(self, coefs: Floats) -> Floats:
-        """Return it for a vector of coefficients, or as columns for each row of a matrix."""
+        """Return η = Xβ + offset. For a matrix with a β in each row, return a column for each."""
         return add_offset(self.design.matvec(coefs), self.offset)
 
     def rebased(self, basis: Basis | None) -> "Observations":
         return replace(self, design=self.design.rebased(basis))
 
     def take(self, positions: Indices) -> Self:
-        columns = {each.name: getattr(self, each.name) for each in fields(Observations)}
-        del columns["design"]
-        taken = {name: values[positions] for name, values in columns.items() if values is not None}
+        """Return the rows at `positions`."""
+        taken = {
+            name: values[positions]
+            for name in _ROW_ARRAYS
+            if (values := getattr(self, name)) is not None
+        }
         return replace(self, design=self.design.take(positions), **taken)
 
     def with_frequencies(self, counts: Floats) -> Self:
@@ -199,9 +202,13 @@ class Observations:
         starts = np.arange(0, self.n_rows, TILE_ROWS * factor)
         positions = (starts[:, None] + np.arange(TILE_ROWS)).ravel()
         positions = positions[positions < self.n_rows]
-        if self.sets is not None:  # those that start in the tiles, so that size is no advantage
+        if self.sets is not None:
+            # Keep the sets that start in the tiles, so that a large set is no likelier to be kept.
             positions = np.flatnonzero(np.isin(first_rows(self.sets), positions))
         return self.take(positions)
+
+
+_ROW_ARRAYS = tuple(field.name for field in fields(Observations) if field.name != "design")
 
 
 def select_columns(part: Observations, columns: Indices) -> Observations:

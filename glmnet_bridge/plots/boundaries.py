@@ -74,7 +74,7 @@ def decision_boundary(
         raise ValueError("Only a model of classes has a decision boundary. Try effect_curve().")
     if check_count("resolution", resolution, 2) > _MOST_RESOLUTION:
         raise ValueError(f"resolution may be up to {_MOST_RESOLUTION:,}; got {resolution:,}.")
-    variables = {name: each for spec in specs for name, each in spec.variables.items()}
+    variables = {name: variable for spec in specs for name, variable in spec.variables.items()}
     variables = {name: variables[name] for name in getattr(fit, "inputs", variables)}
     x, y = _plane(variables, x, y)
     scene = _scene(fit, data, unseen)
@@ -146,7 +146,7 @@ def _side(values: pd.Series, specs: list[DesignSpec], resolution: int) -> Floats
     low = float(values.min())
     high = float(values.max())
     readers = [f.expression for spec in specs for f in spec.factors.values()]
-    is_plain = all(each.bare for each in readers if values.name in each.columns)
+    is_plain = all(expression.bare for expression in readers if values.name in expression.columns)
     margin = (high - low) * (0.25 if values[:1000].nunique() <= 2 else 0.05) * is_plain
     if low == high:
         raise DataError(f"{values.name!r} is always {low:g} in these rows, so it spans no axis.")
@@ -175,18 +175,21 @@ def _scores(fit: _Classifier, grid: pd.DataFrame, offset: float | None) -> Float
 
 
 def _regions(ax: Axes, sides: list[Floats], scores: Floats) -> None:
+    """Shade where each class wins, and outline the boundaries between the classes."""
+    across, up = sides
     for code in np.unique(scores.argmax(axis=-1)):
         lead = scores[..., code] - np.delete(scores, code, axis=-1).max(axis=-1)
         bounds = [-np.finfo(float).tiny, np.inf]
-        ax.contourf(*sides, lead, bounds, colors=[canvas.colour(code)], alpha=0.15)
+        ax.contourf(across, up, lead, bounds, colors=[canvas.colour(code)], alpha=0.15)
         if code and np.nanmin(lead) < 0 < np.nanmax(lead):  # the others outline class 0
-            ax.contour(*sides, lead, [0], colors="black", linewidths=1.2, zorder=3)
+            ax.contour(across, up, lead, [0], colors="black", linewidths=1.2, zorder=3)
 
 
 def _points(ax: Axes, scene: _Scene, x: str, y: str) -> None:
     from matplotlib.lines import Line2D
 
-    across, up = (scene.points[name].to_numpy(np.float64) for name in (x, y))
+    across = scene.points[x].to_numpy(np.float64)
+    up = scene.points[y].to_numpy(np.float64)
     shown = some_rows(across, up)
     entries = []
     style = dots(len(shown)) | ({"s": 70, "alpha": 1} if len(shown) <= 16 else {})

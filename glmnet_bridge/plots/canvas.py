@@ -65,20 +65,20 @@ def panels(
     except ImportError as error:
         raise ImportError("Plots need matplotlib: pip install 'glmnet_bridge[plot]'.") from error
     if ax is not None:
-        given = np.ravel(np.array(ax, dtype=object))
-        if len(given) != count or not all(isinstance(each, axes.Axes) for each in given):
+        supplied = np.ravel(np.array(ax, dtype=object))
+        if len(supplied) != count or not all(isinstance(panel, axes.Axes) for panel in supplied):
             wanted = "one matplotlib Axes" if count == 1 else f"a sequence of {count} Axes"
             raise ValueError(f"This plot needs ax= to be {wanted}.")
-        return given
+        return supplied
     from matplotlib import pyplot
 
     columns = min(columns, count)
     rows = -(-count // columns)
     figure = pyplot.figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
-    made = [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
-    for each in made:
-        each.spines[["top", "right"]].set_visible(False)
-    return np.array(made, dtype=object)
+    new_axes = [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
+    for panel in new_axes:
+        panel.spines[["top", "right"]].set_visible(False)
+    return np.array(new_axes, dtype=object)
 
 
 def short(text: object, most: int = _LONGEST_LABEL) -> str:
@@ -98,7 +98,7 @@ def label(ax: Axes, x: str, y: str, title: str = "") -> Axes:
 def name_levels(ax: Axes, levels: Sequence[object], most: int = 40) -> None:
     """Label the positions 0, 1, ... along the bottom: at `most` so many of them."""
     at = np.arange(0, len(levels), -(-len(levels) // most))
-    names = [short(levels[each], 24) for each in at.tolist()]
+    names = [short(levels[position], 24) for position in at.tolist()]
     crowded = len(names) * max(map(len, names)) > 1.25 * most
     ax.set_xticks(at, names, rotation=90 * crowded, **LITERAL)
     ax.set_xlim(-0.5, len(levels) - 0.5)

@@ -121,22 +121,30 @@ def _chosen_columns(
         parametric = fit._spec.layout.parametric_terms
         if smooths := [term for term in terms if term in spec.terms.keys() - parametric]:
             raise ValueError(f"{smooths[0]} is a curve, not a coefficient. Use gb.plots.terms.")
-        own = {
+        columns_by_name = {
             k: list(t.positions)
             for k, t in shown_terms(spec, fit.family).items()
             if k in parametric
         }
-        singles = {spec.column_names[j]: [j] for columns in own.values() for j in columns}
+        singles = {
+            spec.column_names[j]: [j] for columns in columns_by_name.values() for j in columns
+        }
         variables: dict[str, list[int]] = {}
-        for group in (each for each in groups_of(fit) if len(each.factors) == 1):
+        for group in (candidate for candidate in groups_of(fit) if len(candidate.factors) == 1):
             for column in spec.factors[group.factors[0]].expression.columns:
                 variables.setdefault(column, []).extend(group.columns)
-        known[name] = variables | singles | own
+        known[name] = variables | singles | columns_by_name
     for term in terms:
-        check_choice("term", term, {key: None for own in known.values() for key in own})
+        check_choice(
+            "term",
+            term,
+            {key: None for columns_by_name in known.values() for key in columns_by_name},
+        )
     return {
-        name: list(dict.fromkeys(column for term in terms for column in own.get(term, ())))
-        for name, own in known.items()
+        name: list(
+            dict.fromkeys(column for term in terms for column in columns_by_name.get(term, ()))
+        )
+        for name, columns_by_name in known.items()
     }
 
 
@@ -174,17 +182,19 @@ def _rows(
         for (group, entry), name in zip(pairs, names, strict=True)
     ]
     units = np.array([wording.unit(group) if group else 1.0 for group, _ in pairs])
-    gaps = np.where(names.isin(getattr(imputations(fit)[0], "aliased", ())), "aliased", "separated")
+    reasons = np.where(
+        names.isin(getattr(imputations(fit)[0], "aliased", ())), "aliased", "separated"
+    )
     tables = []
-    for own in estimates_of(fit, alpha):
-        values = entry_numbers(own, [entry for _, entry in pairs], alpha)[:, :3]
+    for estimates in estimates_of(fit, alpha):
+        values = entry_numbers(estimates, [entry for _, entry in pairs], alpha)[:, :3]
         if method == "profile":
             values[names.notna(), 1:] = fit.conf_int(alpha, names.dropna(), method="profile")
         values[names.isna(), 0] = 0
-        index = pd.Index([canvas.joined(own.outcome, each) for each in texts], object)
+        index = pd.Index([canvas.joined(estimates.outcome, text) for text in texts], object)
         table = pd.DataFrame(values * units[:, None], index, COLUMNS)
         tables.append(
-            table.assign(gap=np.where(names.isna(), "reference", gaps), is_basis=is_basis)
+            table.assign(gap=np.where(names.isna(), "reference", reasons), is_basis=is_basis)
         )
     check_distinct(texts)
     return pd.concat(tables)

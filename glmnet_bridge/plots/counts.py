@@ -61,7 +61,7 @@ def rootogram(
     usual = int(np.clip(np.ceil(np.quantile(y, 0.995)), 1, _USUAL_MOST))
     counts = np.arange(1 + (usual if most is None else check_count("most", most, most=_MOST)))
     eta = fit._predictor.linear_predictor(frame.design, frame.offset)
-    expected = np.sqrt([weights @ each for each in family.count_chances(eta, len(counts))])
+    expected = np.sqrt([weights @ chances for chances in family.count_chances(eta, len(counts))])
     observed = np.sqrt(
         np.bincount(np.minimum(y, len(counts)).astype(np.intp), weights, len(counts))
     )

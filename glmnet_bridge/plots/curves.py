@@ -65,19 +65,19 @@ def effect_curve(
         fits = {"network": network, "GLM": fitted.glm}
     margins = {name: fit._margins(data, unseen) for name, fit in fits.items()}
     has_network = any(has_feature(fit, Feature.NETWORK) for fit in fits.values())
-    is_long = any(len(each.frame.y) > _MOST_NETWORK_ROWS for each in margins.values())
+    is_long = any(len(of_fit.frame.y) > _MOST_NETWORK_ROWS for of_fit in margins.values())
     if sampled := has_network and is_long and by is None:
-        margins = {name: _on_sample(each) for name, each in margins.items()}
+        margins = {name: _on_sample(of_fit) for name, of_fit in margins.items()}
     if data is not None:  # so that a subgroup's curve spans only its own rows
-        margins = {name: each._replace(domains=None) for name, each in margins.items()}
+        margins = {name: of_fit._replace(domains=None) for name, of_fit in margins.items()}
     if values is None:
         values = _shared_numbers(list(margins.values()), variable, points)
-    asked = variable, values, points, reference, Asked(at, scale, by, per, data), alpha
-    series = [
-        (position, group, canvas.joined(name, key), curve)
-        for position, (name, fit) in enumerate(fits.items())
-        for group, (key, curve) in enumerate(_lines(fit._curve(margins[name], *asked)))
-    ]
+    asked = Asked(at, scale, by, per, data)
+    series = []
+    for position, (name, fit) in enumerate(fits.items()):
+        table = fit._curve(margins[name], variable, values, points, reference, asked, alpha)
+        for group, (key, curve) in enumerate(_lines(table)):
+            series.append((position, group, canvas.joined(name, key), curve))
     first = next(iter(fits.values()))
     ax = canvas.one_axes(ax)
     entries = []
@@ -123,7 +123,7 @@ def effect_curve(
 
 def _shared_numbers(margins: list[Margins], variable: str, points: int) -> list[Label] | None:
     """Return values at which to draw a number that the models band differently, or only some do."""
-    scenarios = [Scenario.of(each.frame) for each in margins]
+    scenarios = [Scenario.of(of_fit.frame) for of_fit in margins]
     if len({rows.levels(variable) for rows in scenarios}) == 1:
         return None
     if any(rows.variable(variable).kind == "categorical" for rows in scenarios):

@@ -87,7 +87,8 @@ def _title(title: str, eta: Floats) -> str:
 def _with_trend(ax: Axes, x: Floats, y: Floats, trend: tuple[Floats, Floats], name: str) -> None:
     shown = some_rows(x, y)
     ax.scatter(x[shown], y[shown], color=BLUE, **dots(len(shown)))
-    canvas.legend(ax, [(ax.plot(*trend, color=RED, marker=".")[0], name)])
+    (line,) = ax.plot(*trend, color=RED, marker=".")
+    canvas.legend(ax, [(line, name)])
 
 
 def _normal_residuals(fit: Results, rows: Observations, seed: int) -> tuple[str, Floats]:
@@ -145,10 +146,10 @@ def _leverage(ax: Axes, fit: Results) -> None:
 
 def _by_class(ax: Axes, fit: Results, weights: Floats, bins: int) -> None:
     means = fit.fittedvalues.to_numpy()
-    gaps = fit.resid_response.to_numpy()
+    response_residuals = fit.resid_response.to_numpy()
     entries = []
     for code, name in enumerate(fit.family.outcome_labels or ()):
-        trend = binned_means(means[:, code], gaps[:, code], weights, bins)
+        trend = binned_means(means[:, code], response_residuals[:, code], weights, bins)
         style = canvas.stroke(code) | {"marker": canvas.marker(code), "markersize": 4}
         entries.append((ax.plot(*trend, **style)[0], name))
     ax.axhline(0, **GUIDE)

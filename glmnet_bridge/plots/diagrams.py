@@ -59,16 +59,17 @@ def _units(ax: Axes, wiring: Wiring) -> dict[Unit, tuple[float, float]]:
     """Draw the units, and return the places of those that there is room for."""
     places: dict[Unit, tuple[float, float]] = {}
     last = len(wiring.columns) - 1
+    # Inputs are named to their left, outputs to their right, and other units above.
+    label_places = {0: ((-13, 0), "right"), last: ((13, 0), "left")}
     for depth, (names, _) in enumerate(wiring.columns):
         slots = min(len(names), _MOST_UNITS)
         shown = slots if len(names) == slots else slots - 1
         heights = (np.arange(slots) + 0.5) / slots
         ax.scatter([depth] * shown, heights[:shown], 260, "white", edgecolors="black", zorder=3)
         for place, name in enumerate(names[:shown]):
-            places[depth, place] = point = depth, float(heights[place])
-            shift, side = {0: ((-13, 0), "right"), last: ((13, 0), "left")}.get(
-                depth, ((0, 23), "center")
-            )
+            point = depth, float(heights[place])
+            places[depth, place] = point
+            shift, side = label_places.get(depth, ((0, 23), "center"))
             style = {"textcoords": "offset points", "ha": side, "va": "center", "bbox": _BACKING}
             if name:
                 ax.annotate(canvas.short(name, 28), point, shift, **style, **LITERAL)

@@ -66,16 +66,19 @@ def strongest(table: pd.DataFrame, top: int) -> pd.Index:
 
 
 def _series(ax: Axes, table: pd.DataFrame, heights: Floats, number: int, as_ratios: bool) -> Artist:
+    """Draw one model's estimates and intervals, with arrows or words for those off the axis."""
     is_reference = (table["gap"] == "reference").to_numpy()
     colour = canvas.colour(number)
-    table, heights, references = table[~is_reference], heights[~is_reference], heights[is_reference]
+    references = heights[is_reference]
+    table = table[~is_reference]
+    heights = heights[~is_reference]
     values = table[COLUMNS].to_numpy(np.float64)
     beyond = abs(values) > (_LARGEST_LOG if as_ratios else np.finfo(float).max)
     shown = np.where(beyond, np.nan, values)
     shown = np.exp(shown) if as_ratios else shown
     (points,) = ax.plot(shown[:, 0], heights, canvas.marker(number), color=colour, markersize=5)
-    whole = np.isfinite(shown[:, 1:]).all(axis=1)
-    ax.hlines(heights[whole], *shown[whole, 1:].T, color=colour)
+    has_both_limits = np.isfinite(shown[:, 1:]).all(axis=1)
+    ax.hlines(heights[has_both_limits], *shown[has_both_limits, 1:].T, color=colour)
     if len(references):
         hollow = {"edgecolors": colour, "facecolors": "white", "marker": canvas.marker(number)}
         ax.scatter([float(as_ratios)] * len(references), references, 25, zorder=3, **hollow)

@@ -41,8 +41,8 @@ def filters(result: ImageResults, layer: str | None = None, *, ax: Axes | None =
     ax = canvas.one_axes(ax, (7.0, height))
     _mosaic(ax, tiles, columns, "Weight", row_step=1 if channels > 1 else columns)
     is_wrapped = channels == 1 and count > columns
-    words = _wrapped_labels("Filter") if is_wrapped else ("Filter", "Input channel")
-    return canvas.label(ax, *words, f"Filters of {layer or result._convolutions()[0]}")
+    x_label, y_label = _wrapped_labels("Filter") if is_wrapped else ("Filter", "Input channel")
+    return canvas.label(ax, x_label, y_label, f"Filters of {layer or result._convolutions()[0]}")
 
 
 def feature_maps(

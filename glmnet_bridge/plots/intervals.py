@@ -89,15 +89,15 @@ def comparison(result: Comparison, *, ax: Axes | None = None) -> Axes:
     table = table.set_axis(range(len(table)))
     ax = canvas.one_axes(ax, (6.4, 1.8 + 0.55 * len(table)))
     labels = "Change in held-out deviance per row", "Model"
-    draw(ax, {None: table}, labels, result.alpha, len(table), False)
+    draw(ax, {None: table}, labels, result.alpha, len(table), as_ratios=False)
     ax.locator_params(axis="x", nbins=5)  # small differences have long labels
     ax.set_yticks(range(len(names)), names, **LITERAL)
     if result._fold_deviances is not None:  # which a file may have left out
         folds = result.fold_deviances.to_numpy()
         with np.errstate(invalid="ignore"):
-            gaps = folds[:, 1:] - folds[:, :1]
-        heights = np.broadcast_to(np.arange(len(table)) + 0.2, gaps.shape)
-        marks = ax.scatter(gaps.ravel(), heights.ravel(), marker="|", color=GREY)
+            differences = folds[:, 1:] - folds[:, :1]
+        heights = np.broadcast_to(np.arange(len(table)) + 0.2, differences.shape)
+        marks = ax.scatter(differences.ravel(), heights.ravel(), marker="|", color=GREY)
         canvas.legend(ax, [(marks, "one fold")], outside=True)
     title = f"Against {canvas.short(result.baseline)}: lower is better"
     return canvas.label(ax, ax.get_xlabel(), "Model", title)

@@ -11,8 +11,9 @@ from glmnet_bridge.plots.canvas import GREY, Artist, Axes
 from glmnet_bridge.plots.series import rate_name, rows_name, volume_name
 from glmnet_bridge.results.results import Results
 
-_BARS_SHARE = 0.3
-_HEADROOM = 0.15  # of the height: below the rates, and for the legend
+# As shares of the height.
+_BARS_SHARE = 0.3  # below the rates
+_HEADROOM = 0.15  # for the legend
 
 
 def actual_expected(
@@ -72,8 +73,9 @@ def actual_expected(
 def _draw_actual(ax: Axes, table: pd.DataFrame) -> Artist:
     points = ax.plot(table["actual_rate"].to_numpy(), "o", color="black", markersize=5, zorder=3)
     if "ratio" in table:
-        ends = (table[end] * table["expected_rate"] for end in ("conf_low", "conf_high"))
-        ax.vlines(np.arange(len(table)), *ends, color="black", linewidth=0.8)
+        low = table["conf_low"] * table["expected_rate"]
+        high = table["conf_high"] * table["expected_rate"]
+        ax.vlines(np.arange(len(table)), low, high, color="black", linewidth=0.8)
     return points[0]
 
 

@@ -60,10 +60,10 @@ def path(result: PathResults, *, top: int = 7, ax: Panels = None) -> Axes | Arra
     order = order[sizes.any(axis=0)[order]]
     size = (7.0, 4.4) if len(classes) == 1 else (4.2, 3.4)
     axes = canvas.panels(ax, len(classes), 3, size)
-    for code, (each, name) in enumerate(zip(axes, classes, strict=True)):
-        lines = _coefficients(each, result.lambdas, slopes[:, code], order, top)
-        _lambda_axis(each, result)
-        canvas.label(each, "Lambda", "Coefficient" if name is None else f"Coefficient for {name}")
+    for code, (panel, name) in enumerate(zip(axes, classes, strict=True)):
+        lines = _coefficients(panel, result.lambdas, slopes[:, code], order, top)
+        _lambda_axis(panel, result)
+        canvas.label(panel, "Lambda", "Coefficient" if name is None else f"Coefficient for {name}")
     entries = [*zip(lines, names[skip:][order[:top]], strict=True), *_choices(axes, result)]
     canvas.legend(axes[min(len(axes), 3) - 1], entries, outside=True)
     return axes[0] if result.family is not None else axes

@@ -51,12 +51,14 @@ def calibration(
     """
     bins = check_count("bins", bins, most=1_000_000)
     series = read_series(fits, data, unseen, Results | SigmoidNeuronResults, "a model of the mean")
-    as_rates = all(each.exposure is not None and each.link == Link("log") for _, each in series)
+    as_rates = all(
+        scored.exposure is not None and scored.link == Link("log") for _, scored in series
+    )
     ax = canvas.one_axes(ax, (5.4, 4.6))
     entries = []
-    for number, (name, each) in enumerate(series):
+    for number, (name, scored) in enumerate(series):
         style = canvas.stroke(number) | {"marker": canvas.marker(number), "markersize": 5}
-        points = _calibration_points(each, bins, as_rates)
+        points = _calibration_points(scored, bins, as_rates)
         entries.append((ax.plot(*points, **style)[0], name))
     corner = float(np.mean(ax.get_xlim()))
     ax.axline((corner, corner), slope=1, **GUIDE)
@@ -96,13 +98,13 @@ def roc(
     'AUC 0.750'
     """
     series = read_series(fits, data, unseen, Predictive, "a classifier", ranks=True)
-    if not all(each.is_chance for _, each in series):
+    if not all(scored.is_chance for _, scored in series):
         raise ValueError("An ROC curve needs a binomial or multinomial model. Try calibration().")
-    curves = [_roc_points(*each) for each in series]
+    curves = [_roc_points(name, scored) for name, scored in series]
     ax = canvas.one_axes(ax, (5.4, 4.8))
     entries = []
-    for number, ((name, each), curve) in enumerate(zip(series, curves, strict=True)):
-        area = f"AUC {auc(each, each.weights):.3f}"
+    for number, ((name, scored), curve) in enumerate(zip(series, curves, strict=True)):
+        area = f"AUC {auc(scored, scored.weights):.3f}"
         name = f"{canvas.short(name)} ({area})" if name else area
         entries.append((ax.plot(*curve, **canvas.stroke(number))[0], name))
     ax.plot([0, 1], [0, 1], **GUIDE)
@@ -117,22 +119,21 @@ def _calibration_points(scored: Scored, bins: int, as_rates: bool) -> tuple[Floa
         return binned_means(scored.predicted, scored.y, scored.weights, bins)
     skill = scored.ranks_without(scored.offset).astype(np.float64)
     exposure = scored.exposure if as_rates and scored.exposure is not None else 1.0
-    rates = scored.predicted / exposure, scored.y / exposure
-    return binned_means(*rates, scored.weights * exposure, bins, by=skill)
+    predicted = scored.predicted / exposure
+    observed = scored.y / exposure
+    return binned_means(predicted, observed, scored.weights * exposure, bins, by=skill)
 
 
 def _roc_points(name: str, scored: Scored) -> tuple[Floats, Floats]:
     _, ranks = np.unique(-scored.predicted, return_inverse=True)
-    false, true = (
-        np.append(0, np.cumsum(np.bincount(ranks, scored.weights * share)))
-        for share in (1 - scored.y, scored.y)
-    )
-    if not (false[-1] and true[-1]):
+    false_positives = np.append(0, np.cumsum(np.bincount(ranks, scored.weights * (1 - scored.y))))
+    true_positives = np.append(0, np.cumsum(np.bincount(ranks, scored.weights * scored.y)))
+    if not (false_positives[-1] and true_positives[-1]):
         subject = f" of {name!r}" if name else ""
         raise DataError(f"The ROC curve{subject} needs rows with the outcome, and rows without.")
-    false = false / false[-1]
-    true = true / true[-1]
-    return thinned_curve(false, true)
+    false_positives = false_positives / false_positives[-1]
+    true_positives = true_positives / true_positives[-1]
+    return thinned_curve(false_positives, true_positives)
 
 
 def thinned_curve(x: Floats, y: Floats) -> tuple[Floats, Floats]:

@@ -59,11 +59,11 @@ def caterpillar(
     ]
     most = max(min(len(table), _MOST_NAMED) for *_, table in panels)
     axes = canvas.panels(ax, len(panels), 3, (4.0, max(3.2, 1.2 + 0.16 * most)))
-    for each, (name, slope, table) in zip(axes, panels, strict=True):
-        _draw(each, table.sort_values("estimate"), critical)
+    for panel, (name, slope, table) in zip(axes, panels, strict=True):
+        _draw(panel, table.sort_values("estimate"), critical)
         quantity = f"Random effect ({100 * (1 - alpha):g}% interval)"
         side = name if len(table) <= _MOST_NAMED else f"Rank among {len(table):,} levels"
-        canvas.label(each, quantity, canvas.short(side), canvas.short(f"{name}: {slope}"))
+        canvas.label(panel, quantity, canvas.short(side), canvas.short(f"{name}: {slope}"))
     return axes
 
 
@@ -71,13 +71,15 @@ def _draw(ax: Axes, table: pd.DataFrame, critical: float) -> None:
     ranks = np.unique(np.linspace(0, len(table) - 1, _MOST_DRAWN).astype(np.int64))
     estimates, errors = table[["estimate", "std_error"]].to_numpy()[ranks].T
     is_named = len(table) <= _MOST_NAMED
-    limits = estimates - critical * errors, estimates + critical * errors
-    ax.hlines(ranks + 1, *limits, color=BLUE, linewidth=1 if is_named else 0.4, alpha=0.6)
+    low = estimates - critical * errors
+    high = estimates + critical * errors
+    ax.hlines(ranks + 1, low, high, color=BLUE, linewidth=1 if is_named else 0.4, alpha=0.6)
     ax.plot(estimates, ranks + 1, "o", color=BLUE, markersize=4 if is_named else 1.5)
     ax.axvline(0, **GUIDE)
     if is_named:
         names = (
-            ":".join(map(str, each)) if isinstance(each, tuple) else each for each in table.index
+            ":".join(map(str, level)) if isinstance(level, tuple) else level
+            for level in table.index
         )
         ax.set_yticks(
             ranks + 1, [canvas.short(name, 24) for name in names], fontsize="small", **LITERAL

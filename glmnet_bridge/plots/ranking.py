@@ -204,8 +204,8 @@ def decision_curve(
     ax = canvas.one_axes(ax)
     entries = list[tuple[Artist, str]]()
     benefits = [_net_benefits(scored, scored.rates, at) for _, scored in series]
-    for number, ((name, _), each) in enumerate(zip(series, benefits, strict=True)):
-        entries.append((ax.plot(at, each, **canvas.stroke(number))[0], name or "model"))
+    for number, ((name, _), net_benefits) in enumerate(zip(series, benefits, strict=True)):
+        entries.append((ax.plot(at, net_benefits, **canvas.stroke(number))[0], name or "model"))
     of_all = _net_benefits(first, np.full(len(first.y), np.inf), at)
     entries.append((ax.plot(at, of_all, color=GREY, linewidth=0.9)[0], "act on all"))
     entries.append((ax.axhline(0, **GUIDE), "act on none"))
@@ -261,25 +261,30 @@ def _lorenz_points(scored: Scored) -> tuple[Floats, Floats]:
             "A Lorenz curve needs a response that is never negative, and not always zero. Try "
             "lift()."
         )
-    x, y = (np.append(0, np.cumsum(each)) for each in totals(scored, scored.rate_ranks)[:2])
+    exposure, actual, _ = totals(scored, scored.rate_ranks)
+    x = np.append(0, np.cumsum(exposure))
+    y = np.append(0, np.cumsum(actual))
     return thinned_curve(x / x[-1], y / y[-1])
 
 
-def _thresholds(series: list[Series], given: Sequence[float] | Floats | None) -> Floats:
+def _thresholds(series: list[Series], requested: Sequence[float] | Floats | None) -> Floats:
     most = 1.0 if series[0].scored.is_binary else np.inf
-    if given is None:
+    if requested is None:
         top = max(np.quantile(scored.rates, 0.99, method="lower") for _, scored in series)
         return np.linspace(0, min(top, 0.99 * most), _THRESHOLDS)
-    at = np.sort(np.ravel(given))
+    at = np.sort(np.ravel(requested))
     if not (at.dtype.kind in "fiu" and len(at) and at[0] >= 0 and at[-1] < most):
         wanted = "probabilities below 1" if most == 1 else "rates of zero or more"
-        raise ValueError(f"thresholds must be {wanted}; got {given!r}.")
+        raise ValueError(f"thresholds must be {wanted}; got {requested!r}.")
     return at.astype(np.float64)
 
 
 def _net_benefits(scored: Scored, rates: Floats, thresholds: Floats) -> Floats:
-    reached = np.searchsorted(thresholds, rates, side="right")
-    sums = totals(scored, reached, len(thresholds) + 1)
-    exposure, actual = (np.cumsum(each[::-1])[::-1][1:] for each in sums[:2])
+    """Return the net benefit of acting on the rows whose rate reaches each threshold."""
+    n_reached = np.searchsorted(thresholds, rates, side="right")
+    exposure, actual, _ = totals(scored, n_reached, len(thresholds) + 1)
+    # Add up from the top: a row counts for every threshold that it reaches.
+    exposure = np.cumsum(exposure[::-1])[::-1][1:]
+    actual = np.cumsum(actual[::-1])[::-1][1:]
     benefits = (actual - thresholds * exposure) / scored.volumes.sum()
     return benefits / (1 - thresholds) if scored.is_binary else benefits

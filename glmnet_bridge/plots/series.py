@@ -39,7 +39,10 @@ def read_series(
     wanted: str,
     ranks: bool = False,
 ) -> list[Series]:
-    """With `ranks`, a classifier that has no mean gives its linear predictor."""
+    """Return each model's predictions of each response, with the outcomes.
+
+    With `ranks`, a classifier that has no mean gives its linear predictor.
+    """
     if isinstance(fits, Comparison):
         if data is not None or unseen != "raise":
             raise ValueError("A comparison has its own held-out rows. Leave out data= and unseen=.")
@@ -49,7 +52,7 @@ def read_series(
     frames = {name: rows_to_draw(fit, data, unseen, peers) for name, fit in named.items()}
     first, *others = frames.values()
     if data is not None and not all(
-        first.index.unique().equals(each.index.unique()) for each in others
+        first.index.unique().equals(other.index.unique()) for other in others
     ):
         warn(
             "The models lack values in different rows, so each is drawn on its own rows. To "
@@ -57,9 +60,9 @@ def read_series(
             DataWarning,
         )
     return [
-        Series(canvas.joined(name, each.outcome), each)
+        Series(canvas.joined(name, scored.outcome), scored)
         for name, fit in named.items()
-        for each in _predicted(fit, frames[name], ranks)
+        for scored in _predicted(fit, frames[name], ranks)
     ]
 
 
@@ -101,19 +104,30 @@ def _predicted(fit: Predictive, frame: ModelFrame, ranks: bool) -> list[Scored]:
     return scored_columns(frame, fit._score(frame)[0], fit.family.link)
 
 
-def _held_out(found: Comparison) -> Iterator[Series]:
-    rows = found.rows
-    is_chance = bool(found.table["auc"].notna().any())
+def _held_out(comparison: Comparison) -> Iterator[Series]:
+    """Yield the held-out predictions of each model of a comparison, and of each class."""
+    rows = comparison.rows
     observed = rows["observed"]
-    shared = (rows["weight"].to_numpy(), rows["fold"].to_numpy())
-    offset, exposure = (rows[k].to_numpy() if k in rows else None for k in ("offset", "exposure"))
-    link = None if offset is None else Link(rows.attrs["link"])
-    for name, means in found.predictions.items():
+    weights = rows["weight"].to_numpy()
+    folds = rows["fold"].to_numpy()
+    is_chance = bool(comparison.table["auc"].notna().any())
+    offset = rows["offset"].to_numpy() if "offset" in rows else None
+    for name, means in comparison.predictions.items():
         if means.ndim == 1:
-            pair = observed.to_numpy(), means.to_numpy()
-            facts = *pair, *shared, is_chance, offset, link, exposure
-            yield Series(str(name), Scored(*facts, response=rows.attrs["response"]))
+            scored = Scored(
+                y=observed.to_numpy(),
+                predicted=means.to_numpy(),
+                weights=weights,
+                folds=folds,
+                is_chance=is_chance,
+                offset=offset,
+                link=None if offset is None else Link(rows.attrs["link"]),
+                exposure=rows["exposure"].to_numpy() if "exposure" in rows else None,
+                response=rows.attrs["response"],
+            )
+            yield Series(str(name), scored)
             continue
-        for each, column in means.items():
-            pair = (observed == each).to_numpy(np.float64), column.to_numpy()
-            yield Series(canvas.joined(name, each), Scored(*pair, *shared, True, outcome=each))
+        for outcome, chances in means.items():
+            y = (observed == outcome).to_numpy(np.float64)
+            scored = Scored(y, chances.to_numpy(), weights, folds, is_chance=True, outcome=outcome)
+            yield Series(canvas.joined(name, outcome), scored)

@@ -45,6 +45,8 @@ def binned_means(
     _, ranks = np.unique(x if by is None else by[finite], return_inverse=True)
     mass = np.bincount(ranks, weights)
     codes = ((np.cumsum(mass) - mass / 2) / mass.sum() * bins).astype(np.int64)[ranks]
-    totals, x_sums, y_sums = (np.bincount(codes, weights * each) for each in (1.0, x, y))
+    totals = np.bincount(codes, weights)
+    x_sums = np.bincount(codes, weights * x)
+    y_sums = np.bincount(codes, weights * y)
     used = totals > 0
     return x_sums[used] / totals[used], y_sums[used] / totals[used]

@@ -121,7 +121,7 @@ def learning_curves(fit: _Solved | ImageResults | PerceptronResults, *, ax: Pane
         axes[1].set_ylim(bottom=0)
         canvas.label(axes[1], step, "Share of held-out labels wrong")
     if isinstance(fit, ImageResults) and fit.held_out is not None:
-        marks = [each.axvline(fit.best_epoch, **GUIDE) for each in axes]
+        marks = [panel.axvline(fit.best_epoch, **GUIDE) for panel in axes]
         entries.append((marks[0], "epoch kept"))
     canvas.legend(axes[0], entries if len(entries) > 1 else [])
     per_row = loss == "deviance" and step == "Epoch"
@@ -129,8 +129,8 @@ def learning_curves(fit: _Solved | ImageResults | PerceptronResults, *, ax: Pane
     canvas.label(axes[0], step, _LOSSES[loss] + " per row" * per_row + " plus penalty" * penalised)
     if loss == "errors":
         axes[0].locator_params(axis="y", integer=True)
-    for each in axes:
-        each.locator_params(axis="x", integer=True)
+    for panel in axes:
+        panel.locator_params(axis="x", integer=True)
     return axes
 
 

@@ -32,36 +32,38 @@ class Block(NamedTuple):
 
 
 def assembled(blocks: list[Block], style: Style, title: str, notes: list[str]) -> RegressionTable:
+    """Return the table of some models: their shared counts, then each one's own columns."""
     by_variable: dict[str, dict[str, None]] = {}
     for block in blocks:
         for variable, level in list(block.numbers.values())[-1]:
             by_variable.setdefault(variable, {"": None})[level] = None
-    keys = [(variable, level) for variable, own in by_variable.items() for level in own]
+    keys = [(variable, level) for variable, levels in by_variable.items() for level in levels]
     index = pd.MultiIndex.from_tuples([*keys, TOTAL], names=["variable", "level"])
     counts = [
         pd.DataFrame(list(b.counts.values()), pd.MultiIndex.from_tuples(b.counts)).reindex(index)
         for b in blocks
     ]
     shared = _shared(counts)
-    columns = {name: _count_texts(each) for name, each in shared.items()}
+    columns = {name: _count_texts(shared_counts) for name, shared_counts in shared.items()}
     tidy = {}
-    for block, own in zip(blocks, counts, strict=True):
+    for block, block_counts in zip(blocks, counts, strict=True):
         prefix = f"{block.name}: " * bool(block.name)
-        columns |= {prefix + k: _count_texts(own[k]) for k in own if k not in shared}
+        columns |= {
+            prefix + k: _count_texts(block_counts[k]) for k in block_counts if k not in shared
+        }
         for kind, numbers in block.numbers.items():
-            tidy[block.name, kind.lower()] = found = _numbers(numbers, keys, style.ratios)
+            table = _numbers(numbers, keys, style.ratios)
+            tidy[block.name, kind.lower()] = table
             quantity = block.quantities[kind]
             if kind:
                 quantity = f"{kind} {quantity[0].lower()}{quantity[1:]}"
-            has_limits = found["conf_low"].notna().any()
+            has_limits = table["conf_low"].notna().any()
             heading = prefix + quantity + f" ({100 * (1 - style.alpha):g}% CI)" * bool(has_limits)
             words = [numbers.get(key) for key in keys]
-            columns[heading] = [*map(_cell, words, found.to_numpy(), [style] * len(keys)), ""]
-            if found["pvalue"].notna().any():
-                columns[f"{prefix}{kind} p".replace("  ", " ").lstrip()] = [
-                    *map(pvalue_text, found["pvalue"]),
-                    "",
-                ]
+            columns[heading] = [*map(_cell, words, table.to_numpy(), [style] * len(keys)), ""]
+            if table["pvalue"].notna().any():
+                p_heading = f"{prefix}{kind} p".replace("  ", " ").lstrip()
+                columns[p_heading] = [*map(pvalue_text, table["pvalue"]), ""]
     total = "All observations" if "Total" in by_variable else "Total"
     estimates = pd.concat(tidy, names=["model", "kind"]).dropna(how="all")
     unused = [k for k in ("model", "kind") if estimates.index.unique(k).tolist() in ([""], [])]
@@ -75,9 +77,11 @@ def assembled(blocks: list[Block], style: Style, title: str, notes: list[str]) -
 
 def _shared(counts: list[pd.DataFrame]) -> dict[str, pd.Series]:
     """Return the counts on which the models agree, wherever two of them have one."""
-    every = pd.concat(counts, axis=1)
-    names = (name for name in counts[0] if all(name in each for each in counts))
-    spans = {name: (every[[name]].min(axis=1), every[[name]].max(axis=1)) for name in names}
+    side_by_side = pd.concat(counts, axis=1)
+    names = (name for name in counts[0] if all(name in table for table in counts))
+    spans = {
+        name: (side_by_side[[name]].min(axis=1), side_by_side[[name]].max(axis=1)) for name in names
+    }
     return {
         k: low for k, (low, high) in spans.items() if np.allclose(low, high, 1e-9, equal_nan=True)
     }
@@ -85,15 +89,15 @@ def _shared(counts: list[pd.DataFrame]) -> dict[str, pd.Series]:
 
 def _count_texts(counts: pd.Series) -> list[str]:
     decimals = int(counts.name == "Exposure" and counts.min() < 100)
-    return ["" if np.isnan(each) else f"{each:,.{decimals}f}" for each in counts]
+    return ["" if np.isnan(count) else f"{count:,.{decimals}f}" for count in counts]
 
 
 def _numbers(numbers: Mapping[Key, Floats | str], keys: list[Key], ratios: bool) -> pd.DataFrame:
     values = np.full((len(keys), len(NUMBERS)), np.nan)
-    for row, found in enumerate(map(numbers.get, keys)):
-        if isinstance(found, np.ndarray):
-            values[row] = found
-        elif found == "reference":
+    for row, entry in enumerate(map(numbers.get, keys)):
+        if isinstance(entry, np.ndarray):
+            values[row] = entry
+        elif entry == "reference":
             values[row, 0] = 0
     index = pd.MultiIndex.from_arrays(
         [[key[k] for key in keys] for k in (0, 1)], names=["variable", "level"]
@@ -102,7 +106,7 @@ def _numbers(numbers: Mapping[Key, Floats | str], keys: list[Key], ratios: bool)
     return exponentiated(table) if ratios else table
 
 
-def _cell(given: Floats | str | None, numbers: Floats, style: Style) -> str:
-    if isinstance(given, str):
-        return given
+def _cell(entry: Floats | str | None, numbers: Floats, style: Style) -> str:
+    if isinstance(entry, str):
+        return entry
     return "" if np.isnan(numbers[0]) else interval_text(numbers[:3], style.digits, style.ratios)

@@ -68,8 +68,8 @@ def estimates_of(fit: Any, alpha: float) -> Iterator[Estimates]:
         return
     width = len(fit._spec.parametric_names)
     for start in range(0, len(table), width):
-        own = table.iloc[start : start + width]
-        yield Estimates(fit, own.index[0][0], own.droplevel(0), start)
+        of_outcome = table.iloc[start : start + width]
+        yield Estimates(fit, of_outcome.index[0][0], of_outcome.droplevel(0), start)
 
 
 def crude_fit(fit: Reportable, group: Group) -> Reportable:
@@ -80,11 +80,13 @@ def crude_fit(fit: Reportable, group: Group) -> Reportable:
         if call.name in group.terms and call.by and spec.factors[call.by].levels:
             terms.append(written(spec.factors[call.by]))  # each level's curve is centred
 
-    def alone(each: Results) -> Any:
-        return each._refit(each._rows().frame.reformulated(" + ".join(terms), grouped=True))
+    def alone(imputation: Results) -> Any:
+        return imputation._refit(
+            imputation._rows().frame.reformulated(" + ".join(terms), grouped=True)
+        )
 
-    found = tuple(map(alone, imputations(fit)))
-    return PooledResults(found) if isinstance(fit, PooledResults) else found[0]
+    refits = tuple(map(alone, imputations(fit)))
+    return PooledResults(refits) if isinstance(fit, PooledResults) else refits[0]
 
 
 class Tally:
@@ -94,16 +96,19 @@ class Tally:
     """
 
     def __init__(self, fit: Reportable, outcome: Label) -> None:
-        self._frames = [each._rows().frame for each in imputations(fit)]
-        self._amounts = [_amounts(each, outcome) for each in imputations(fit)]
+        self._frames = [imputation._rows().frame for imputation in imputations(fit)]
+        self._amounts = [_amounts(imputation, outcome) for imputation in imputations(fit)]
         self._by_cell: dict[tuple[str, ...], pd.DataFrame] = {}
 
     @staticmethod
     def is_possible(fit: Reportable) -> bool:
-        return all(each._training and each._training.in_memory for each in imputations(fit))
+        return all(
+            imputation._training and imputation._training.in_memory
+            for imputation in imputations(fit)
+        )
 
     def total(self) -> pd.Series:
-        return sum(each.sum() for each in self._amounts) / len(self._amounts)
+        return sum(amounts.sum() for amounts in self._amounts) / len(self._amounts)
 
     def of(self, entry: Entry) -> pd.Series | None:
         if not entry.codes:
@@ -112,7 +117,8 @@ class Tally:
         if factors not in self._by_cell:
             pairs = zip(self._frames, self._amounts, strict=True)
             sums = [
-                own.groupby([rows.observed_codes(k) for k in factors]).sum() for rows, own in pairs
+                amounts.groupby([rows.observed_codes(k) for k in factors]).sum()
+                for rows, amounts in pairs
             ]
             self._by_cell[factors] = pd.concat(sums).groupby(level=[*range(len(factors))]).sum()
         cells = self._by_cell[factors]
@@ -121,6 +127,7 @@ class Tally:
 
 
 def _amounts(fit: Results, outcome: Label) -> pd.DataFrame:
+    """Return each row's observations, and its events and exposure where those have a meaning."""
     frame = fit._rows().frame
     spec = fit._spec
     people = np.ones(len(frame.y)) if frame.trials is None else frame.trials

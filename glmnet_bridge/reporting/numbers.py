@@ -15,7 +15,7 @@ from glmnet_bridge.supported.features import Feature
 
 
 def entry_numbers(estimates: Estimates, entries: Sequence[Entry], alpha: float) -> Floats:
-    """Return a row of `NUMBERS` for each entry. That of a reference level is NaN."""
+    """Return a row of `NUMBERS` for each entry. A reference level's row is NaN."""
     names = estimates.fit._spec.column_names
     numbers = estimates.of(["" if e.column is None else names[e.column] for e in entries]).copy()
     for row, entry in enumerate(entries):
@@ -25,6 +25,7 @@ def entry_numbers(estimates: Estimates, entries: Sequence[Entry], alpha: float) 
 
 
 def _of_sum(estimates: Estimates, names: list[str], alpha: float) -> Floats:
+    """Return the `NUMBERS` of the sum of two coefficients."""
     fit = estimates.fit
     if has_feature(fit, Feature.ELASTIC_NET):  # which has no intervals
         return estimates.of(names).sum(axis=0)

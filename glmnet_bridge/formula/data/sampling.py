@@ -38,7 +38,7 @@ class SamplingDesign(NamedTuple):
 
 
 def sampling_design(rows: Rows, columns: Mapping[str, str | None]) -> SamplingDesign:
-    """Read it from the row arguments, which came from these `columns`."""
+    """Return the clusters and strata that the row arguments, read from these `columns`, give."""
     strata = _strata_and_sizes(rows)
     fractions = None
     population_sizes = numeric_argument(rows, SURVEY_FPC, columns)
@@ -52,20 +52,20 @@ def is_survey(arguments: Collection[str]) -> bool:
     return any(name in arguments for name in _SURVEY_ARGUMENTS)
 
 
-def with_ways(given: Mapping[str, RowValues], table: Table) -> dict[str, RowValues]:
+def with_ways(arguments: Mapping[str, RowValues], table: Table) -> dict[str, RowValues]:
     """Give each of a list of columns in ``cluster=`` a row argument of its own."""
-    names = given.get("cluster")
+    names = arguments.get("cluster")
     if not (isinstance(names, list | tuple) and names and all(isinstance(n, str) for n in names)):
-        return dict(given)
+        return dict(arguments)
     if len(names) == len(table.index) and not all(name in table for name in set(names)):
-        return dict(given)  # a label for each row
+        return dict(arguments)  # a label for each row
     if len(names) > _MOST_WAYS or len(set(names)) < len(names):
         raise DataError(
             f"cluster= takes a label for each of the {len(table.index):,} rows, or the names of up "
             f"to {_MOST_WAYS} different columns; got {listed(names)}."
         )
     others = {f"{_OTHER_WAY}{at}": name for at, name in enumerate(names[1:], 2)}
-    return {**given, "cluster": names[0], **others}
+    return {**arguments, "cluster": names[0], **others}
 
 
 def check_design(arguments: Collection[str]) -> None:
@@ -87,21 +87,21 @@ def in_subset(source: Source) -> Mask | None:
     """Return which rows ``subset=`` chooses. One whose answer is missing is not among them."""
     if (column := source.arguments.get("subset")) is None:
         return None
-    gaps = column.missing()
+    is_missing = column.missing()
     answers = np.asarray(
-        (column if gaps is None else column.take(np.flatnonzero(~gaps))).to_pandas()
+        (column if is_missing is None else column.take(np.flatnonzero(~is_missing))).to_pandas()
     )
     if answers.ndim > 1 or not set(pd.unique(answers)) <= {0, 1}:
         raise DataError("subset= must be True or False for each row, as data['age'] >= 65 is.")
     chosen = np.zeros(len(source.index), bool)
-    chosen[slice(None) if gaps is None else ~gaps] = answers
+    chosen[slice(None) if is_missing is None else ~is_missing] = answers
     if not chosen.any():
         raise DataError("subset= is true in no row, so there is nothing to fit.")
     return chosen
 
 
 def survey_weights(rows: Rows, columns: Mapping[str, str | None]) -> Floats | None:
-    """Return them with a mean of 1, so that a deviance is on the scale of the sample."""
+    """Return the survey weights with a mean of 1, so that a deviance is on the sample's scale."""
     weights = numeric_argument(rows, SURVEY_WEIGHTS, columns)
     return None if weights is None or not rows.n else weights / weights.mean()
 
@@ -125,8 +125,8 @@ def _other_cluster_codes(rows: Rows) -> Indices | None:
     names = [name for name in rows.source.arguments if name.startswith("cluster")]
     sets: list[Indices] = []
     for name in sorted(names) if len(names) > 1 else ():
-        own = rows.argument(name).group_codes()  # type: ignore[union-attr]
-        sets += [own, *[crossed_codes(each, own) for each in sets]]
+        codes = rows.argument(name).group_codes()  # type: ignore[union-attr]
+        sets += [codes, *[crossed_codes(earlier, codes) for earlier in sets]]
     return np.array(sets[1:]).T if sets else None
 
 

@@ -1,4 +1,10 @@
-"""What predictions say beside their outcomes: calibration and discrimination."""
+"""What predictions say beside their outcomes: calibration and discrimination.
+
+With η the link of a prediction, the calibration slope is b in the regression g(E y) = a + bη, and
+the calibration intercept is a where b is held at 1. They are 1 and 0 for a calibrated model.
+
+Reference: Cox (1958), Two further applications of a model for binary regression.
+"""
 
 import math
 from collections.abc import Sequence
@@ -25,10 +31,10 @@ def fit_measures(
     weights = columns[0].weights * times
     if not family.outcome_labels:
         return _measures(columns[0], family, weights)
-    each = [_measures(column, Binomial(), weights) for column in columns if weights @ column.y]
+    by_class = [_measures(column, Binomial(), weights) for column in columns if weights @ column.y]
     averaged = ("auc", "gini", "calibration_slope")
-    found = {key: float(np.mean([own[key] for own in each])) for key in averaged}
-    return {"brier": sum(_brier(column, weights) for column in columns)} | found
+    averages = {key: float(np.mean([measures[key] for measures in by_class])) for key in averaged}
+    return {"brier": sum(_brier(column, weights) for column in columns)} | averages
 
 
 def signal(columns: Sequence[Scored], family: Family, slope: float) -> float:
@@ -63,22 +69,25 @@ def gini(scored: Scored, weights: Floats) -> float:
 
 
 def _measures(scored: Scored, family: Family, weights: Floats) -> dict[str, float]:
-    found, is_amount = dict[str, float](), family.mean_range[0] == 0
+    measures = dict[str, float]()
+    is_amount = family.mean_range[0] == 0
     if scored.is_chance:
-        found |= {"brier": _brier(scored, weights), "auc": auc(scored, weights)}
+        measures |= {"brier": _brier(scored, weights), "auc": auc(scored, weights)}
     if is_amount:
-        found["gini"] = gini(scored, weights)
-    found |= _calibration(scored, _regression_family(family), weights)
+        measures["gini"] = gini(scored, weights)
+    measures |= _calibration(scored, _regression_family(family), weights)
     if is_amount:
         with np.errstate(invalid="ignore"):  # an infinite mean in a row that is not drawn
-            observed, expected = float(weights @ scored.y), float(weights @ scored.predicted)
-        found["observed_expected"] = observed / expected if expected > 0 else math.nan
-    return found
+            observed = float(weights @ scored.y)
+            expected = float(weights @ scored.predicted)
+        measures["observed_expected"] = observed / expected if expected > 0 else math.nan
+    return measures
 
 
 def _brier(scored: Scored, weights: Floats) -> float:
     """Score each trial, so that grouped and single outcomes agree."""
-    y, chances = scored.y, scored.predicted
+    y = scored.y
+    chances = scored.predicted
     return float(np.average(y * (1 - chances) ** 2 + (1 - y) * chances**2, weights=weights))
 
 
@@ -87,7 +96,8 @@ def _concordance(upper: Floats, lower: Floats, ranks: Indices, folds: Indices) -
     concordant = pairs = 0.0
     for fold in range(folds.max() + 1):
         at = folds == fold
-        above, below = (np.bincount(ranks[at], each[at]) for each in (upper, lower))
+        above = np.bincount(ranks[at], upper[at])
+        below = np.bincount(ranks[at], lower[at])
         concordant += float(above @ (np.cumsum(below) - below / 2))
         pairs += float(above.sum() * below.sum())
     return concordant / pairs if pairs else math.nan
@@ -125,20 +135,22 @@ class _Linked(NamedTuple):
 
 
 def _calibration(scored: Scored, family: Family, weights: Floats) -> dict[str, float]:
-    """Regress the response on the linked predictions where they are finite, and with them fixed."""
+    """Return the calibration slope and intercept, where the linked prediction is finite."""
     linked = _Linked.of(scored, family, weights)
     y, weights, eta, offset, folds = linked
-    skill = linked.skill
+    covariate = linked.skill
 
     def last_coefficient(columns: list[Floats | None], fixed: Floats | None) -> float:
-        blocks = [DenseColumn(*each) for each in enumerate(columns)]
+        blocks = [DenseColumn(position, values) for position, values in enumerate(columns)]
         rows = Observations(Design(len(y), len(blocks), blocks, []), y, weights, fixed)
         return float(estimate_glm(rows, len(blocks), 0, family)[0].params()[-1])
 
-    some = np.zeros(folds.max(initial=0) + 1)
-    some[folds] = skill
-    is_flat = np.allclose(skill, some[folds], rtol=1e-9, atol=1e-9)  # only folds tell rows apart
+    one_per_fold = np.zeros(folds.max(initial=0) + 1)
+    one_per_fold[folds] = covariate
+    is_flat = np.allclose(
+        covariate, one_per_fold[folds], rtol=1e-9, atol=1e-9
+    )  # only folds tell rows apart
     return {
-        "calibration_slope": math.nan if is_flat else last_coefficient([None, skill], offset),
+        "calibration_slope": math.nan if is_flat else last_coefficient([None, covariate], offset),
         "calibration_intercept": last_coefficient([None], eta) if len(y) else math.nan,
     }

@@ -1,4 +1,10 @@
-"""Actual against expected totals, by the levels or bands of one variable."""
+"""Actual against expected totals, by the levels or bands of one variable.
+
+The interval for a level's ratio A / E treats the actual total A as a gamma variable with the
+sandwich variance v, that is, with shape A² / v and scale v / A.
+
+Reference: Fay and Feuer (1997), Confidence intervals for directly standardized rates.
+"""
 
 from collections.abc import Sequence
 
@@ -8,7 +14,7 @@ import pandas as pd
 from glmnet_bridge._typing import Array, Floats, Indices, Label, TableLike
 from glmnet_bridge.errors import DataError, listed, suggestion
 from glmnet_bridge.formula import ModelFrame
-from glmnet_bridge.formula.data.columns import CATEGORICAL, DECLARED, Column, recode
+from glmnet_bridge.formula.data.columns import CATEGORICAL, DECLARED, UNMATCHED, Column, recode
 from glmnet_bridge.formula.data.levels import MISSING, in_order
 from glmnet_bridge.formula.data.rows import Rows
 from glmnet_bridge.formula.data.tables import Table
@@ -30,31 +36,35 @@ def one_way_table(
     """Tabulate by a column of `data`, or by a variable or factor of the model."""
     codes, labels = classified(column_of(frame, variable, data), columns[0].volumes, bins)
     index = pd.Index(labels, name=variable, tupleize_cols=False)
-    tables = [_table(frame, each, codes, alpha).set_axis(index) for each in columns]
+    tables = [_table(frame, scored, codes, alpha).set_axis(index) for scored in columns]
     if len(tables) == 1:
         return tables[0]
-    return pd.concat(tables, keys=[each.outcome for each in columns], names=["class"])
+    return pd.concat(tables, keys=[scored.outcome for scored in columns], names=["class"])
 
 
 def totals(scored: Scored, codes: Indices, count: int = 0) -> tuple[Floats, Floats, Floats]:
     """Return the exposure, the response and the prediction, each added up by code."""
-    parts = scored.volumes, scored.weights * scored.y, scored.weights * scored.predicted
-    exposure, actual, expected = (np.bincount(codes, each, count).astype(float) for each in parts)
+    exposure = np.bincount(codes, scored.volumes, count).astype(float)
+    actual = np.bincount(codes, scored.weights * scored.y, count).astype(float)
+    expected = np.bincount(codes, scored.weights * scored.predicted, count).astype(float)
     return exposure, actual, expected
 
 
 def column_of(frame: ModelFrame, name: str, data: TableLike | None) -> Column:
     if not isinstance(name, str):
         raise TypeError(f"variable must be the name of a column; got {type(name).__name__}.")
-    factors, table = frame.spec.factors, None if data is None else Table(data)
+    factors = frame.spec.factors
+    table = None if data is None else Table(data)
     if name in factors and factors[name].levels is not None:
         return _factor_column(frame, name, table)
     if name in frame.source.columns:
-        return _with_gaps(Rows(frame.source, frame.kept), name, frame.spec.fills.get(name))
+        return _with_missing_restored(
+            Rows(frame.source, frame.kept), name, frame.spec.fills.get(name)
+        )
     if table is None:
         for argument, column in frame.spec.arguments.items():
-            if column == name and (found := Rows(frame.source, frame.kept).argument(argument)):
-                return found
+            if column == name and (values := Rows(frame.source, frame.kept).argument(argument)):
+                return values
         known = frame.source.columns
         raise DataError(
             f"A fit keeps only the columns that it uses, which are {listed(known, 20)}. For "
@@ -68,7 +78,8 @@ def column_of(frame: ModelFrame, name: str, data: TableLike | None) -> Column:
 
 def _factor_column(frame: ModelFrame, name: str, table: Table | None) -> Column:
     """Return a factor's levels. Unseen ones, predicted as the reference, keep their own labels."""
-    factor, codes = frame.spec.factors[name], frame.observed_codes(name)
+    factor = frame.spec.factors[name]
+    codes = frame.observed_codes(name)
     levels = factor.levels or ()
     if table is None:
         return Column("category", codes, levels)
@@ -78,7 +89,7 @@ def _factor_column(frame: ModelFrame, name: str, table: Table | None) -> Column:
     known, unseen = recode(written.coded(), levels)
     if unseen:
         levels = (*levels, *unseen)
-        codes = np.where(known == -2, recode(written.coded(), levels)[0], codes)
+        codes = np.where(known == UNMATCHED, recode(written.coded(), levels)[0], codes)
     return Column("category", codes, levels)
 
 
@@ -87,33 +98,36 @@ def _from_table(frame: ModelFrame, name: str, table: Table) -> Column:
     return Rows(table.snapshot([name], {}), origins.values if origins else frame.kept).column(name)
 
 
-def _with_gaps(rows: Rows, name: str, fill: Fill | None) -> Column:
+def _with_missing_restored(rows: Rows, name: str, fill: Fill | None) -> Column:
     """Undo the median of missing="level", which would hide those rows in a band."""
     column = rows.column(name)
     if fill is None or not fill.indicator or fill.value == MISSING:
         return column
-    gaps = rows.column(fill.indicator).values == 1
+    is_missing = rows.column(fill.indicator).values == 1
     if column.dtype == "ordered":
-        return column._replace(values=np.where(gaps, -1, column.values))
+        return column._replace(values=np.where(is_missing, -1, column.values))
     if column.dtype in ("integer", "bool"):
-        return column._replace(gaps=gaps)
-    return column._replace(values=np.where(gaps, np.nan, column.values))
+        return column._replace(gaps=is_missing)
+    return column._replace(values=np.where(is_missing, np.nan, column.values))
 
 
 def classified(column: Column, volumes: Floats, bins: int) -> tuple[Indices, list[Label]]:
-    """Return each row's level or band, and their labels. Gaps are a level."""
+    """Return each row's level or band, and their labels. Missing values are a level."""
     if column.values.ndim > 1:
         raise DataError("The variable has several columns. Name one with one value for each row.")
-    gaps = column.missing()
-    known = np.arange(len(volumes)) if gaps is None else np.flatnonzero(~gaps)
-    own, labels = known, list[Label]()
+    is_missing = column.missing()
+    known = np.arange(len(volumes)) if is_missing is None else np.flatnonzero(~is_missing)
+    known_codes = known
+    labels = list[Label]()
     if len(known):
         column = column.take(known)
         is_labelled = column.dtype in CATEGORICAL
-        own, labels = _levels(column) if is_labelled else _bands(column, volumes[known], bins)
+        known_codes, labels = (
+            _levels(column) if is_labelled else _bands(column, volumes[known], bins)
+        )
     codes = np.full(len(volumes), len(labels))
-    codes[known] = own
-    return codes, labels + [MISSING] * (gaps is not None)
+    codes[known] = known_codes
+    return codes, labels + [MISSING] * (is_missing is not None)
 
 
 def _levels(column: Column) -> tuple[Indices, list[Label]]:
@@ -125,13 +139,13 @@ def _levels(column: Column) -> tuple[Indices, list[Label]]:
 
 def _bands(column: Column, volumes: Floats, bins: int) -> tuple[Indices, list[Label]]:
     """Keep few values as they are, and cut many into bands of about equal exposure."""
-    _, holders, ranks = np.unique(column.values, return_index=True, return_inverse=True)
-    if len(holders) <= bins:
-        return ranks, pd.Index(column.take(holders).to_pandas()).tolist()
+    _, first_rows, ranks = np.unique(column.values, return_index=True, return_inverse=True)
+    if len(first_rows) <= bins:
+        return ranks, pd.Index(column.take(first_rows).to_pandas()).tolist()
     codes = equal_weight_bins(ranks, volumes, bins)
-    firsts = np.flatnonzero(np.diff(codes[holders], prepend=-1))
-    lasts = np.append(firsts[1:], len(holders)) - 1
-    texts = _written(column.take(holders[np.concatenate([firsts, lasts])]).to_pandas())
+    firsts = np.flatnonzero(np.diff(codes[first_rows], prepend=-1))
+    lasts = np.append(firsts[1:], len(first_rows)) - 1
+    texts = _written(column.take(first_rows[np.concatenate([firsts, lasts])]).to_pandas())
     ends = zip(texts[: len(firsts)], texts[len(firsts) :], strict=True)
     return codes, [" to ".join(dict.fromkeys(pair)) for pair in ends]
 
@@ -179,6 +193,7 @@ def _gamma_limits(actual: Floats, variances: Floats, dfs: Floats, alpha: float) 
     tail = ndtr(stdtrit(dfs, alpha / 2))
     typical = np.nansum(variances) / actual[~np.isnan(variances)].sum()
     low = variances / actual * gammaincinv(actual**2 / variances, tail)
-    mean, variance = actual + typical, variances + typical**2
+    mean = actual + typical
+    variance = variances + typical**2
     high = variance / mean * gammaincinv(mean**2 / variance, 1 - tail)
     return np.array([np.where((variances == 0) | (actual == 0), actual, low), high])
