@@ -96,9 +96,11 @@ class _Estimator(BaseEstimator):
         # The target takes a name that no formula or option uses, so that none can read it.
         terms = self._terms()
         texts = [terms, *(value for value in options.values() if isinstance(value, str))]
-        taken = {*table, *re.findall(r"\w+", " ".join(texts))}
+        words = set(re.findall(r"\w+", " ".join(texts)))
         name = name if isinstance(name, str) and name.isidentifier() else "y"
-        while name in taken:
+        if name in words - table.keys():  # an error follows, which would suggest a name like it
+            name = "target" if name != "target" else "y"
+        while name in words or name in table:
             name += "_"
 
         with columns_from_data_alone():

@@ -223,3 +223,10 @@ def test_missing_values_and_unseen_levels():
 def test_refusals(model, message):
     with pytest.raises(ValueError, match=message):
         model.fit(X, TRAINING.y, WEIGHTS)
+
+
+def test_the_target_is_not_suggested_as_a_column():
+    rows = pd.DataFrame({"x": [1.0, 2, 3, 4]})
+    with pytest.raises(gb.FormulaError, match="no column 'y'") as refusal:
+        GLMRegressor("x + y", family="gaussian").fit(rows, [1.0, 3, 2, 5])
+    assert "Did you mean" not in str(refusal.value)
