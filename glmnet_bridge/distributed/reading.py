@@ -17,7 +17,7 @@ from glmnet_bridge.formula.data.columns import Column
 from glmnet_bridge.formula.data.levels import in_order
 from glmnet_bridge.formula.data.rows import Rows
 from glmnet_bridge.formula.data.tables import Table
-from glmnet_bridge.formula.frame import MAX_COLUMNS, ConstantParts, Recipe
+from glmnet_bridge.formula.frame import MAX_COLUMNS, ConstantPredictors, Recipe
 from glmnet_bridge.formula.gaps import refuse_unseen_gaps
 from glmnet_bridge.formula.joining import resolve_all
 from glmnet_bridge.formula.other_rows import model_frame
@@ -44,7 +44,7 @@ def read_partitions(
     max_columns: int = MAX_COLUMNS,
     max_levels: int = 0,
     further: Mapping[str, str] | None = None,
-    constant_parts: ConstantParts = None,
+    constant_predictors: ConstantPredictors = None,
     **row_arguments: RowValues,
 ) -> tuple[DesignSpec, Partitions, Census]:
     """Return the spec, the rows and their counts: for a Dask frame, the work of `build_frame`."""
@@ -67,7 +67,7 @@ def read_partitions(
         missing,
         max_columns,
         max_levels,
-        constant_parts,
+        constant_predictors,
     )
     frame, made_known = with_partitions_order(frame, plan.columns)
     sources = needed_columns(frame, [*plan.columns, *named.values()]).to_delayed()

@@ -22,14 +22,14 @@ from glmnet_bridge.formula.data.tables import Source, Table
 from glmnet_bridge.formula.gaps import refuse_unseen_gaps
 from glmnet_bridge.formula.joining import (
     resolve_all,
+    with_further_predictors_of,
     with_groupings_of,
-    with_parts_of,
     with_smooth_options,
 )
 from glmnet_bridge.formula.learning import Learner
 from glmnet_bridge.formula.spec import DesignSpec
 from glmnet_bridge.formula.syntax.plan import Plan, make_plan, response_text
-from glmnet_bridge.formula.syntax.predictors import Part
+from glmnet_bridge.formula.syntax.predictors import FurtherPredictor
 from glmnet_bridge.formula.terms import filling
 from glmnet_bridge.formula.terms.absorbed import absorbed_calls, set_codes, with_absorbed
 from glmnet_bridge.formula.terms.factors import Factor
@@ -43,7 +43,7 @@ from glmnet_bridge.linalg.observations import Observations
 MAX_COLUMNS = MOST_DENSE_COLUMNS
 ResponseKind = Literal["numeric", "binomial", "classes"]
 #: Names the linear predictors that are constants, given the classes of the response.
-ConstantParts = Callable[[tuple[Label, ...] | None], tuple[str, ...]] | None
+ConstantPredictors = Callable[[tuple[Label, ...] | None], tuple[str, ...]] | None
 #: The fields of a model frame that have an entry for each used row.
 _BY_ROW = ("y", "trials", "weights", "freq_weights", "offset", *sampling.SamplingDesign._fields)
 
@@ -60,7 +60,7 @@ class Recipe:
     missing: str
     max_columns: int
     max_levels: int = 0  # of one factor, whose columns then do not count towards the others' limit
-    constant_parts: ConstantParts = None
+    constant_predictors: ConstantPredictors = None
     fills: dict[str, filling.Fill] = field(default_factory=dict)
 
     def rows(self, source: Source) -> Rows:
@@ -107,9 +107,10 @@ class Recipe:
             if offset.width > 1:
                 raise FormulaError(f"{offset.expression.name} must be one number for each row.")
         smooths = learner.smooths(plan.smooths, factors)
-        constant = self.constant_parts(response.classes) if self.constant_parts else ()
-        parts, most = (*plan.parts, *map(Part, constant)), self._most_columns(factors)
-        layout = lay_out(plan.terms, factors, most, smooths=smooths, parts=parts)
+        constant = self.constant_predictors(response.classes) if self.constant_predictors else ()
+        further = (*plan.further, *map(FurtherPredictor, constant))
+        most_columns = self._most_columns(factors)
+        layout = lay_out(plan.terms, factors, most_columns, smooths=smooths, further=further)
         groupings = learner.groupings(plan)
         n_levels = {name: len(each.cells) for name, each in groupings.items()}
         layout = with_random(layout, plan.random, factors, n_levels)
@@ -246,11 +247,11 @@ class ModelFrame:
         """
         spec, rows = self.spec, Rows(self.source, self.kept)
         rows.n_missing, rows.n_zero_weight = self.n_missing, self.n_zero_weight
-        offsets = (each.expression.name for each in spec.offsets)
+        offsets = (each.expression.name for each in spec.mean_offsets)
         formula = " + ".join([f"{response_text(spec.formula)} ~ {right_side}", *offsets])
         plan = make_plan(formula, tuple(self.source.columns), ())
         known = [term.call for term in spec.layout.smooths]
-        plan = with_parts_of(with_smooth_options(plan, spec.constants, known), spec)
+        plan = with_further_predictors_of(with_smooth_options(plan, spec.constants, known), spec)
         recipe = _recipe_of(spec)
         plan = with_groupings_of(plan, recipe.plan) if grouped else plan
         recipe = replace(recipe, plan=filling.with_indicators(plan, spec.fills))
@@ -282,7 +283,7 @@ def build_frame(
     absorb: Sequence[str] = (),
     absorb_intercept: bool = True,
     further: Mapping[str, str] | None = None,
-    constant_parts: ConstantParts = None,
+    constant_predictors: ConstantPredictors = None,
     **row_arguments: RowValues,
 ) -> ModelFrame:
     """Learn a formula's levels and transforms from a table, and build its design.
@@ -317,7 +318,7 @@ def build_frame(
     )
     plan = with_absorbed(plan, absorbed) if absorbed else plan
     limits = max_columns, max_levels
-    recipe = Recipe(plan, constants, named, response, event, missing, *limits, constant_parts)
+    recipe = Recipe(plan, constants, named, response, event, missing, *limits, constant_predictors)
     source = table.snapshot(plan.columns, given)
     if missing == "level":
         recipe = recipe.with_fills(source)
@@ -356,7 +357,7 @@ def _recipe_of(spec: DesignSpec) -> Recipe:
         smooths=tuple(term.call for term in spec.layout.smooths),
         random=tuple(term.call for term in spec.layout.grouped),
         groups=tuple(part.expression for part in spec.design_parts[len(factors) :]),
-        parts=spec.layout.parts,
+        further=spec.layout.further,
     )
     limit = max(MAX_COLUMNS, len(spec.column_names))
     recipe = Recipe(plan, spec.constants, spec.arguments, spec.response.kind, None, "drop", limit)

@@ -12,7 +12,7 @@ from glmnet_bridge.formula.spec import DesignSpec
 from glmnet_bridge.formula.syntax.exposure import reads_exposure
 from glmnet_bridge.formula.syntax.expressions import Expression
 from glmnet_bridge.formula.syntax.plan import Plan, columns_of, response_text
-from glmnet_bridge.formula.syntax.predictors import Part
+from glmnet_bridge.formula.syntax.predictors import FurtherPredictor
 from glmnet_bridge.formula.syntax.smooth_calls import SmoothCall
 from glmnet_bridge.formula.terms.absorbed import with_strata
 
@@ -26,10 +26,11 @@ def resolve_all(
     most_terms: int,
     arguments: Mapping[str, str | None],
 ) -> tuple[Plan, dict[str, object]]:
-    """Do as `resolve` does, and add a part for the right side of each `further` argument."""
+    """Do as `resolve` does, and add a linear predictor for each of the `further` formulas."""
     plan, constants = _resolve_typed(formula, table, reserved, namespace, most_terms)
     plan = plan if "strata" in constants else with_strata(plan)
     reserved += columns_of(plan.offsets + plan.groups)
+    mean_offsets = plan.offsets
     for name, text in further.items():
         if not (isinstance(text, str) and text.lstrip().startswith("~")):
             raise FormulaError(
@@ -38,18 +39,41 @@ def resolve_all(
             )
         try:
             whole = f"{response_text(formula)} {text.strip()}"
-            own, more = _resolve_typed(whole, table, reserved, namespace, most_terms)
+            alone, more = _resolve_typed(whole, table, reserved, namespace, most_terms)
         except FormulaError as error:
             raise FormulaError(f"In {name}=: {error}") from None
-        if refused := [each.name for each in own.offsets] + [call.name for call in own.random]:
-            raise FormulaError(f"{name}= cannot hold {refused[0]}. Only the main formula can.")
-        # A longer exposure makes a zero less likely, unless the user models that with a term.
-        has_offset = name == "hurdle" and not reads_exposure(own.factors, plan.offsets, arguments)
-        part, number = Part(name, own.terms, text.strip(), has_offset), len(plan.parts) + 1
-        smooths = (call._replace(name=part.label(call.name), part=number) for call in own.smooths)
-        plan = _joined(plan, [part], own.factors, smooths)
+        # A longer exposure makes a zero less likely, unless the user's formula models that.
+        has_own_exposure = reads_exposure(alone.factors + alone.offsets, mean_offsets, arguments)
+        predictor = FurtherPredictor(
+            name,
+            alone.terms,
+            text.strip(),
+            shares_offset=name == "hurdle" and not has_own_exposure,
+            n_offsets=len(alone.offsets),
+        )
+        plan = _with_predictor(plan, predictor, alone)
         constants = gate.Constants(constants | more, typed=constants.typed | more.typed)
     return plan, constants
+
+
+def _with_predictor(plan: Plan, predictor: FurtherPredictor, alone: Plan) -> Plan:
+    """Add a further linear predictor, given the plan of its formula `alone`."""
+    number = len(plan.further) + 1
+    smooths = (
+        call._replace(name=predictor.label(call.name), predictor=number) for call in alone.smooths
+    )
+    random = (
+        call._replace(name=predictor.label(call.name), predictor=number) for call in alone.random
+    )
+    return replace(
+        plan,
+        factors=_distinct(plan.factors, alone.factors),
+        offsets=plan.offsets + alone.offsets,
+        smooths=(*plan.smooths, *smooths),
+        random=(*plan.random, *random),
+        groups=_distinct(plan.groups, alone.groups),
+        further=(*plan.further, predictor),
+    )
 
 
 def _resolve_typed(
@@ -88,12 +112,17 @@ def with_smooth_options(
     return replace(plan, smooths=tuple(calls))
 
 
-def with_parts_of(plan: Plan, spec: DesignSpec) -> Plan:
-    """Give another main formula the further linear predictors of a spec."""
-    layout = spec.layout
-    read = (name for term in layout.terms.values() if term.part for name in term.factors)
-    smooths = (term.call for term in layout.smooths if term.call.part)
-    return _joined(plan, layout.parts, (spec.factors[name].expression for name in read), smooths)
+def with_further_predictors_of(plan: Plan, spec: DesignSpec) -> Plan:
+    """Give another main formula the further linear predictors of a spec, less their groupings."""
+    for predictor in list(spec.predictors.values())[1:]:
+        read = (name for term in predictor.terms.values() for name in term.factors)
+        plan = replace(
+            plan,
+            factors=_distinct(plan.factors, (spec.factors[name].expression for name in read)),
+            offsets=(*plan.offsets, *(offset.expression for offset in predictor.offsets)),
+            smooths=(*plan.smooths, *(term.call for term in predictor.smooths)),
+        )
+    return replace(plan, further=spec.layout.further)
 
 
 def with_groupings_of(plan: Plan, other: Plan) -> Plan:
@@ -108,13 +137,5 @@ def with_groupings_of(plan: Plan, other: Plan) -> Plan:
     return replace(plan, random=kept, groups=groups)
 
 
-def _joined(
-    plan: Plan, parts: Iterable[Part], factors: Iterable[Expression], smooths: Iterable[SmoothCall]
-) -> Plan:
-    every = {each.name: each for each in (*plan.factors, *factors)}
-    return replace(
-        plan,
-        factors=tuple(every.values()),
-        smooths=(*plan.smooths, *smooths),
-        parts=(*plan.parts, *parts),
-    )
+def _distinct(first: Iterable[Expression], second: Iterable[Expression]) -> tuple[Expression, ...]:
+    return tuple({expression.name: expression for expression in (*first, *second)}.values())

@@ -36,10 +36,10 @@ def refuse_ambiguous_order(
 def _written_ranks(spec: DesignSpec) -> Indices:
     """Give each coefficient the place of its term, with the terms as the formulas list them."""
     layout = spec.layout
-    formulas = [layout.written or layout.planned_terms, *(part.terms for part in layout.parts)]
-    written = [(part, factors) for part, terms in enumerate(formulas) for factors in terms]
+    formulas = [layout.written or layout.planned_terms, *(each.terms for each in layout.further)]
+    written = [(number, factors) for number, terms in enumerate(formulas) for factors in terms]
     places = {term: place for place, term in enumerate(written)}
     ranks = np.full(len(spec.column_names), len(written))
     for term in layout.terms.values():
-        ranks[term.positions] = places.get((term.part, term.factors), len(written))
+        ranks[term.positions] = places.get((term.predictor, term.factors), len(written))
     return ranks

@@ -25,7 +25,7 @@ def with_references_last(spec: DesignSpec, aliased: Collection[int]) -> DesignSp
         return None
     smooths = [term.smooth for term in layout.smooths]
     width = len(layout.column_names) + 1  # with any intercept that is absorbed
-    fixed = lay_out(layout.planned_terms, factors, width, layout.compact, smooths, layout.parts)
+    fixed = lay_out(layout.planned_terms, factors, width, layout.compact, smooths, layout.further)
     n_levels = {name: len(grouping.cells) for name, grouping in spec.groupings.items()}
     reordered = with_random(fixed, [term.call for term in layout.grouped], factors, n_levels)
     if reordered.column_names == layout.column_names:

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import compress
+from itertools import accumulate, compress, pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,11 +21,13 @@ from glmnet_bridge.formula.data.sampling import is_survey
 from glmnet_bridge.formula.data.tables import Source, Table
 from glmnet_bridge.formula.syntax.exposure import count_summands, divisors, reads_exposure
 from glmnet_bridge.formula.syntax.plan import columns_of
+from glmnet_bridge.formula.syntax.predictors import MEAN
 from glmnet_bridge.formula.terms.factors import Factor, UnseenLevelError, Variable
 from glmnet_bridge.formula.terms.filling import Fill, filled
 from glmnet_bridge.formula.terms.groupings import Grouping
-from glmnet_bridge.formula.terms.layout import Layout, Term, assemble, grouping_key
+from glmnet_bridge.formula.terms.layout import Layout, RandomTerm, Term, assemble, grouping_key
 from glmnet_bridge.formula.terms.response import Response
+from glmnet_bridge.formula.terms.smooths import SmoothTerm
 from glmnet_bridge.formula.terms.unseen import (
     AS_BASE,
     Unseen,
@@ -66,6 +69,23 @@ class NewRows:
         return replace(self, design=self.design.take(rest), offset=offset, kept=kept)
 
 
+class PredictorTerms(NamedTuple):
+    """All that one linear predictor adds up.
+
+    Attributes
+    ----------
+    terms : dict
+        Its parametric terms and its smooths, by name.
+    smooths, grouped, offsets : tuple
+        Its smooths, its random and absorbed effects, and its own offset() terms.
+    """
+
+    terms: dict[str, Term]
+    smooths: tuple[SmoothTerm, ...]
+    grouped: tuple[RandomTerm, ...]
+    offsets: tuple[Factor, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class DesignSpec:
     """A formula with its levels, contrasts and transforms fixed."""
@@ -73,7 +93,7 @@ class DesignSpec:
     formula: str
     response: Response
     factors: dict[str, Factor]
-    offsets: tuple[Factor, ...]
+    offsets: tuple[Factor, ...]  # the offset() terms of every linear predictor, in their order
     layout: Layout
     inputs: dict[str, Variable]  # every raw column, the response's and offsets' included
     arguments: dict[str, str | None]  # the row arguments given: a column, or None for an array
@@ -87,6 +107,32 @@ class DesignSpec:
         """All that the design is made from: the factors, then the groupings' parts."""
         grouped = (part for each in self.groupings.values() for part in each.parts)
         return *self.factors.values(), *grouped
+
+    @property
+    def predictors(self) -> dict[str, PredictorTerms]:
+        """The linear predictors by name: "mean", and then any such as "zero"."""
+        layout = self.layout
+        names = [MEAN, *(predictor.name for predictor in layout.further)]
+        predictors = {}
+        for number, (name, offsets) in enumerate(zip(names, self._offsets_of_each, strict=True)):
+            predictors[name] = PredictorTerms(
+                {key: term for key, term in layout.terms.items() if term.predictor == number},
+                tuple(term for term in layout.smooths if term.call.predictor == number),
+                tuple(term for term in layout.grouped if term.call.predictor == number),
+                offsets,
+            )
+        return predictors
+
+    @property
+    def mean_offsets(self) -> tuple[Factor, ...]:
+        """The offset() terms of the main formula, among which may be an exposure."""
+        return self._offsets_of_each[0]
+
+    @cached_property
+    def _offsets_of_each(self) -> list[tuple[Factor, ...]]:
+        counts = [predictor.n_offsets for predictor in self.layout.further]
+        ends = accumulate(counts, initial=len(self.offsets) - sum(counts))
+        return [self.offsets[start:stop] for start, stop in pairwise([0, *ends])]
 
     @property
     def column_names(self) -> tuple[str, ...]:
@@ -105,7 +151,7 @@ class DesignSpec:
     @property
     def intercept(self) -> int | None:
         first = next(iter(self.layout.terms.values()), None)
-        return None if first is None or first.factors or first.part else 0
+        return None if first is None or first.factors or first.predictor else 0
 
     @property
     def slopes(self) -> Mask:
@@ -195,28 +241,32 @@ class DesignSpec:
 
     @property
     def offset_names(self) -> tuple[str, ...]:
-        """The offset() terms and the arguments that add up to the offset."""
+        """The offset() terms and the arguments that add up to the mean's offset."""
         arguments = (f"{name}=" for name in ("offset", "exposure") if name in self.arguments)
-        return *(factor.expression.name for factor in self.offsets), *arguments
+        return *(factor.expression.name for factor in self.mean_offsets), *arguments
 
     @property
     def shares_offset(self) -> bool:
-        """Whether the offset enters further linear predictors, and so has a column for each."""
-        return any(part.has_offset for part in self.layout.parts)
+        """Whether the mean's offset enters further linear predictors too."""
+        return any(predictor.shares_offset for predictor in self.layout.further)
 
     @property
     def hurdle_reads_exposure(self) -> bool:
-        """Whether a further formula has terms of its own in the exposure."""
-        terms = (term for term in self.layout.terms.values() if term.part)
-        factors = tuple(self.factors[name].expression for term in terms for name in term.factors)
-        offsets = tuple(factor.expression for factor in self.offsets)
-        return reads_exposure(factors, offsets, self.arguments)
+        """Whether a further formula has terms or offsets of its own in the exposure."""
+        read: list[Factor] = []
+        for predictor in list(self.predictors.values())[1:]:
+            read += (
+                self.factors[name] for term in predictor.terms.values() for name in term.factors
+            )
+            read += predictor.offsets
+        offsets = [factor.expression for factor in self.mean_offsets]
+        return reads_exposure([factor.expression for factor in read], offsets, self.arguments)
 
     def by_predictor(self, offset: Floats) -> Floats:
-        """Give an offset a column for each linear predictor, if it enters more than the first."""
+        """Give the mean's offset a column for each linear predictor, if it enters any other."""
         if not self.shares_offset:
             return offset
-        return np.outer(offset, [True, *(part.has_offset for part in self.layout.parts)])
+        return np.outer(offset, [True, *(each.shares_offset for each in self.layout.further)])
 
     @property
     def is_weighted_rate(self) -> bool:
@@ -230,7 +280,7 @@ class DesignSpec:
         """Whether there are several offsets, and nothing says which is the exposure."""
         if "exposure" in self.arguments or self.is_weighted_rate:
             return False
-        count = sum(count_summands(factor.expression) for factor in self.offsets)
+        count = sum(count_summands(factor.expression) for factor in self.mean_offsets)
         return count + ("offset" in self.arguments) > 1
 
     def require_one_exposure(self, asker: str) -> None:
@@ -254,13 +304,14 @@ class DesignSpec:
                 "already a rate."
             )
         dropped = "exposure" if "exposure" in self.arguments else "offset"
-        if dropped not in self.arguments and not self.offsets:
+        if dropped not in self.arguments and not self.mean_offsets:
             raise ValueError(
                 f"{asker} needs a fit with exposure=, or with its log as an offset. Without one, "
                 "the mean is already per row."
             )
         arguments = {name: each for name, each in self.arguments.items() if name != dropped}
-        return replace(self, arguments=arguments, offsets=self.offsets * (dropped == "exposure"))
+        offsets = self.offsets if dropped == "exposure" else self.offsets[len(self.mean_offsets) :]
+        return replace(self, arguments=arguments, offsets=offsets)
 
     def log_exposure(self, rows: Rows) -> Floats:
         """Return the part of the offset that `per_unit` leaves out."""
@@ -301,15 +352,30 @@ class DesignSpec:
         return values
 
     def offset_of(self, rows: Rows) -> Floats | None:
-        """Add up the offset() terms, offset= and the log of exposure=."""
-        parts = self.offset_parts(rows)
-        return self.by_predictor(sum(parts.values(), np.zeros(rows.n))) if parts else None
+        """Add up the offsets: in a column for each linear predictor, unless all are the mean's."""
+        summands = self.offset_parts(rows)
+        if not (summands or self.offsets):
+            return None
+        offset = self.by_predictor(sum(summands.values(), np.zeros(rows.n)))
+        if len(self.mean_offsets) == len(self.offsets):
+            return offset
+        if offset.ndim == 1:
+            offset = np.pad(offset[:, None], [(0, 0), (0, len(self.layout.further))])
+        for number, factors in enumerate(self._offsets_of_each[1:], 1):
+            for factor in factors:
+                offset[:, number] += self._offset_values(factor, rows)
+        return offset
+
+    def _offset_values(self, factor: Factor, rows: Rows) -> Floats:
+        values = factor.values(rows, self.constants, any_size=True)
+        return values if len(values) == rows.n else values[rows.kept]
 
     def offset_parts(self, rows: Rows) -> dict[str, Floats]:
-        parts = {}
-        for factor in self.offsets:
-            values = factor.values(rows, self.constants, any_size=True)
-            parts[factor.expression.name] = values if len(values) == rows.n else values[rows.kept]
+        """Return what adds up to the mean's offset: its offset() terms, offset= and exposure=."""
+        parts = {
+            factor.expression.name: self._offset_values(factor, rows)
+            for factor in self.mean_offsets
+        }
         if (offset := numeric_argument(rows, OFFSET, self.arguments)) is not None:
             parts["offset="] = offset
         if (exposure := numeric_argument(rows, EXPOSURE, self.arguments)) is not None:

@@ -19,7 +19,7 @@ from glmnet_bridge.formula.evaluate.gate import Constants
 from glmnet_bridge.formula.evaluate.safety import LIBRARY_ALIASES, outside_names
 from glmnet_bridge.formula.spec import DesignSpec
 from glmnet_bridge.formula.syntax.expressions import Expression
-from glmnet_bridge.formula.syntax.predictors import Part
+from glmnet_bridge.formula.syntax.predictors import FurtherPredictor
 from glmnet_bridge.formula.syntax.random_calls import RandomCall
 from glmnet_bridge.formula.syntax.smooth_calls import MOST_KNOTS, SmoothCall
 from glmnet_bridge.formula.terms.contrasts import Coding, Contrast
@@ -34,6 +34,7 @@ from glmnet_bridge.penalties.curvature import SmoothBasis
 
 _VERSION = 2
 _MOST_LEVELS = 2**27  # matched sets take no room in a file, which could claim any number of them
+_OLD_FIELDS = {"part": "predictor", "has_offset": "shares_offset"}  # as release 0.2.0 saved them
 _DAMAGE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, SyntaxError)
 
 
@@ -61,7 +62,7 @@ def to_state(spec: DesignSpec) -> dict[str, Plain]:
         "factors": [_factor_state(factor) for factor in spec.factors.values()],
         "offsets": [_factor_state(offset) for offset in spec.offsets],
         "terms": list(map(list, spec.layout.planned_terms)),
-        "parts": [_record(part, part.name) for part in spec.layout.parts],
+        "parts": [_record(predictor, predictor.name) for predictor in spec.layout.further],
         "smooths": [_smooth_state(term.smooth) for term in spec.layout.smooths],
         "random": [_record(term.call, term.call.name) for term in spec.layout.grouped],
         "groupings": {
@@ -139,7 +140,7 @@ def _from_state(state: Plain, functions: Functions) -> DesignSpec:
     names = tuple(state["column_names"])
     compact = bool(state.get("compact"))
     smooths = tuple(map(_read_smooth, state.get("smooths", ())))
-    further = [Part(**_decoded(each)) for each in state.get("parts", ())]
+    further = [FurtherPredictor(**_renamed(_decoded(each))) for each in state.get("parts", ())]
     terms = tuple(map(tuple, state["terms"]))
     layout = lay_out(terms, factors, len(names), compact, smooths, further)
     used = {name for factor in everything for name in factor.expression.columns}
@@ -147,6 +148,9 @@ def _from_state(state: Plain, functions: Functions) -> DesignSpec:
         raise ValueError("its terms do not match its columns")
     layout = layout._replace(column_names=names)  # as they were, however levels are now printed
     calls = [RandomCall(**_decoded(each)) for each in state.get("random", ())]
+    n_offsets = [predictor.n_offsets for predictor in further]
+    if min(n_offsets, default=0) < 0 or sum(n_offsets) > len(offsets):
+        raise ValueError("its linear predictors do not match its offsets")
     n_levels = {name: len(each.cells) for name, each in groupings.items()}
     if max(n_levels.values(), default=0) > _MOST_LEVELS:
         raise ValueError("a grouping has too many levels")
@@ -169,6 +173,10 @@ def _decoded(record: dict[str, Plain], **given: Plain) -> dict[str, Plain]:
     return {key: given[key] if key in given else decode(value) for key, value in record.items()}
 
 
+def _renamed(fields: dict[str, Plain]) -> dict[str, Plain]:
+    return {_OLD_FIELDS.get(name, name): value for name, value in fields.items()}
+
+
 def _read_factor(record: dict[str, Plain], version: int) -> Factor:
     saved = record["contrast"]
     codings = {key: saved[key] and Coding(**_decoded(saved[key])) for key in ("reduced", "full")}
@@ -186,7 +194,8 @@ def _read_factor(record: dict[str, Plain], version: int) -> Factor:
 
 
 def _read_smooth(record: dict[str, Plain]) -> Smooth:
-    call, basis = SmoothCall(**_decoded(record["call"])), SmoothBasis(**_decoded(record["basis"]))
+    call = SmoothCall(**_renamed(_decoded(record["call"])))
+    basis = SmoothBasis(**_decoded(record["basis"]))
     smooth = Smooth(**_decoded(record, call=call, basis=basis))
     n_splines = math.prod(len(BSplines(knots)) for knots in smooth.knots)
     rising = all(1 < len(each) <= MOST_KNOTS and (np.diff(each) > 0).all() for each in smooth.knots)

@@ -30,7 +30,7 @@ def right_side(spec: DesignSpec) -> list[str]:
     """Return the terms, with '.' and every product multiplied out. The first is 1 or 0."""
     parametric = filter(None, spec.layout.planned_terms)
     terms = [":".join(written(spec.factors[name]) for name in term) for term in parametric]
-    smooths = [term.call.name for term in spec.layout.smooths if not term.call.part]
+    smooths = [term.call.name for term in spec.layout.smooths if not term.call.predictor]
     return ["0" if spec.intercept is None else "1", *terms, *smooths]
 
 
@@ -51,11 +51,11 @@ def with_curves(frame: ModelFrame, sizes: Mapping[str, int]) -> ModelFrame:
     `sizes` gives some variables, as written, a curve of so many knots, whatever terms they have.
     """
     spec, rows = frame.spec, Scenario.of(frame)
-    alone = [t.factors[0] for t in spec.terms.values() if len(t.factors) == 1 and not t.part]
+    alone = [t.factors[0] for t in spec.terms.values() if len(t.factors) == 1 and not t.predictor]
     free = [
         name for name in alone if spec.factors[name].expression.bare and spec.factors[name].levels
     ]
-    calls = (term.call for term in spec.layout.smooths if not term.call.part)
+    calls = (term.call for term in spec.layout.smooths if not term.call.predictor)
     free += [call.inputs[0] for call in calls if len(call.factors) == 1]
     settled = [spec.factors[name].expression.columns for name in free]
     settled += [(name,) for name in usable_variables(frame) if quoted(name) in sizes]

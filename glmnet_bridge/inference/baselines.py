@@ -19,7 +19,7 @@ def baseline_terms(spec: DesignSpec, indicators: Collection[str] = ()) -> list[s
         return []
     terms = spec.layout.parametric_terms
     names = [name for name, term in terms.items() if _has_every_cell(spec, term)]
-    if spec.intercept is None and all(terms[name].part for name in names):
+    if spec.intercept is None and all(terms[name].predictor for name in names):
         names += [name for name in indicators if name in terms]
     return names
 

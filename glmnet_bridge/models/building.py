@@ -131,7 +131,7 @@ def _read(arguments: ModelArguments, family: Family, fitter: Fitter) -> Training
         max_columns=fitter.max_columns,
         max_levels=0 if family.has_own_columns else fitter.max_levels,
         further=arguments.further,
-        constant_parts=family.constant_predictors,
+        constant_predictors=family.constant_predictors,
         **arguments.rows,
     )
 

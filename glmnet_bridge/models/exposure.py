@@ -81,7 +81,9 @@ def _check_link(spec: DesignSpec, family: Family) -> None:
             "its log to the linear predictor all the same, pass that as offset=."
         )
     # A log may be meant on the scale of a logit or of a logged response, but not of a reciprocal.
-    logs = [offset.expression.name for offset in spec.offsets if is_logarithm(offset.expression)]
+    logs = [
+        offset.expression.name for offset in spec.mean_offsets if is_logarithm(offset.expression)
+    ]
     if logs and link in ("inverse", "inverse_squared"):
         raise DataError(
             f"Under the {link} link, {logs[0]} would not multiply the mean, as an exposure does. "
@@ -91,7 +93,7 @@ def _check_link(spec: DesignSpec, family: Family) -> None:
 
 def _refuse_rate_as_response(spec: DesignSpec) -> None:
     exposures = {spec.arguments.get("exposure"): "exposure="}
-    for offset in spec.offsets:
+    for offset in spec.mean_offsets:
         if len(offset.expression.columns) == 1 and is_logarithm(offset.expression):
             exposures[offset.expression.columns[0]] = offset.expression.name
     for column in sorted(divisors(spec.response.parts[0].expression)):

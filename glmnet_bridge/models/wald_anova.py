@@ -52,7 +52,9 @@ def _test(small: Results, big: Results, tester: Results | PooledResults) -> Join
 def _require_only_coefficients_differ(small: Results, big: Results) -> None:
     def parts(fit: Results) -> dict[str, set[str]]:
         spec = fit._spec
-        offsets = {each.expression.name for each in spec.offsets}
+        offsets = {each.expression.name for each in spec.mean_offsets}
+        for name, predictor in list(spec.predictors.items())[1:]:
+            offsets |= {f"{name}:{each.expression.name}" for each in predictor.offsets}
         return {
             "smooths": {term.call.name for term in spec.layout.smooths},
             "random or absorbed effects": {term.call.name for term in spec.layout.grouped},

@@ -74,7 +74,10 @@ def terms(
     for each, panel in zip(axes, panels, strict=True):
         coefficient = panel.multiplies and f"Coefficient of {canvas.short(panel.multiplies, 24)}"
         _draw(
-            each, panel, critical, coefficient or ("Part of the log odds" if panel.part else scale)
+            each,
+            panel,
+            critical,
+            coefficient or ("Part of the log odds" if panel.predictor else scale),
         )
     return axes
 
@@ -110,7 +113,9 @@ def _by_level(grid: TermGrid) -> Iterator[TermGrid]:
     for at, level in enumerate(by.levels or ()):
         own = [axis._replace(observed=axis.observed[by.observed == at]) for axis in axes]
         title = f"{grid.title}\n{canvas.short(level, 30)}"
-        yield TermGrid(title, own, grid.estimates[..., at], grid.errors[..., at], part=grid.part)
+        yield TermGrid(
+            title, own, grid.estimates[..., at], grid.errors[..., at], predictor=grid.predictor
+        )
 
 
 def _draw(ax: Axes, grid: TermGrid, critical: float, scale: str) -> None:

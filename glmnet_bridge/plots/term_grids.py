@@ -38,7 +38,7 @@ class TermGrid(NamedTuple):
     errors: Floats = np.empty(0)
     reason: str = ""
     multiplies: str | None = None  # the variable whose coefficient this is
-    part: int = 0  # the linear predictor, if each has its own terms
+    predictor: int = 0  # which linear predictor, if each has its own terms
 
 
 class TermGrids:
@@ -56,7 +56,9 @@ class TermGrids:
         spec, groups = self._fit._spec, dict[tuple[int, frozenset[str]], list[str]]()
         for name, term in spec.layout.parametric_terms.items():
             if term.factors and term.positions:
-                groups.setdefault((term.part, frozenset(self._variables(name))), []).append(name)
+                groups.setdefault((term.predictor, frozenset(self._variables(name))), []).append(
+                    name
+                )
         smooths = (term for term in spec.layout.smooths if term.call.name in names)
         yield from map(self._smooth, smooths)
         yield from (self._parametric(own) for own in groups.values() if set(own) & set(names))
@@ -110,16 +112,19 @@ class TermGrids:
         self, title: str, axes: Sequence[Axis], columns: Indices, rows: Floats, means: Floats | None
     ) -> TermGrid:
         fit, shape = self._fit, [-1, *(len(axis.grid) for axis in axes)]
-        part, owners = 0, fit._spec.layout.owners
+        predictor = 0
+        owners = fit._spec.layout.owners
         if owners is not None:
-            part = int(owners[columns[0]])
-            means = None if means is None else means * (owners == part)
+            predictor = int(owners[columns[0]])
+            means = None if means is None else means * (owners == predictor)
         if fit._spec.layout.matched:  # each set has its own level, which is not estimated
             means = None
         found = term_estimates(
             fit._linear.estimate, fit._coefficients.covariance, columns, rows, means
         )
-        return TermGrid(title, axes, found[0].reshape(shape), found[1].reshape(shape), part=part)
+        return TermGrid(
+            title, axes, found[0].reshape(shape), found[1].reshape(shape), predictor=predictor
+        )
 
     def _factor_axis(self, name: str, period: float | None, count: int) -> Axis:
         factor, values = self._fit._spec.factors[name], self._rows.values[name]

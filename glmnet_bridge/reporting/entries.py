@@ -53,7 +53,7 @@ class Group(NamedTuple):
     factors: tuple[str, ...]
     terms: tuple[str, ...]
     entries: tuple[Entry, ...]
-    part: int = 0
+    predictor: int = 0
     is_curve: bool = False
     baselines: bool = False
 
@@ -72,19 +72,21 @@ def groups_of(fit: Reportable) -> list[Group]:
     parametric = spec.layout.parametric_terms
     order = {k: j for j, k in enumerate(spec.factors)}
     terms = [(name, term) for name, term in shown_terms(spec, family).items() if term.factors]
-    terms.sort(key=lambda pair: (pair[1].part, len(pair[1].factors), order[pair[1].factors[0]]))
+    terms.sort(
+        key=lambda pair: (pair[1].predictor, len(pair[1].factors), order[pair[1].factors[0]])
+    )
     if spec.layout.smooths:  # whose factors are listed last, wherever they were written
         terms.sort(key=lambda pair: _place(pair[1], spec.formula))
     for name, term in terms:
         if name not in parametric:
-            found[name] = Group(term.factors, (name,), (), term.part, True)
+            found[name] = Group(term.factors, (name,), (), term.predictor, True)
             continue
         key = (
-            term.part,
+            term.predictor,
             *(spec.factors[f].expression.columns if f in bases else f for f in term.factors),
         )
         is_curve = not bases.isdisjoint(term.factors)
-        group = found.get(key, Group(term.factors, (), (), term.part, is_curve))
+        group = found.get(key, Group(term.factors, (), (), term.predictor, is_curve))
         entries = (*group.entries, *_entries(spec, term))
         is_whole = name in baselines and not is_curve
         found[key] = group._replace(terms=(*group.terms, name), entries=entries, baselines=is_whole)
@@ -117,12 +119,14 @@ def _with_missing_level(groups: list[Group], spec: DesignSpec, column: str) -> l
     name = factor.expression.name
     median = _code_of_fill(spec, factor, column)
     merged: list[Group | None] = list(groups)
-    places = {(group.part, group.factors): at for at, group in enumerate(groups) if group.entries}
-    for part in {group.part for group in groups}:
-        if (part, (name,)) not in places or (part, (indicator,)) not in places:
+    places = {
+        (group.predictor, group.factors): at for at, group in enumerate(groups) if group.entries
+    }
+    for predictor in {group.predictor for group in groups}:
+        if (predictor, (name,)) not in places or (predictor, (indicator,)) not in places:
             continue
-        bands_at = places[part, (name,)]
-        gaps_at = places[part, (indicator,)]
+        bands_at = places[predictor, (name,)]
+        gaps_at = places[predictor, (indicator,)]
         bands = groups[bands_at]
         (gaps,) = groups[gaps_at].entries
         band = next(entry for entry in bands.entries if entry.codes == ((name, median),))
@@ -151,7 +155,7 @@ def _code_of_fill(spec: DesignSpec, factor: Factor, column: str) -> int:
 
 def _place(term: Term, formula: str) -> tuple[int, int, int]:
     found = re.search(rf"(?<!\w){re.escape(term.factors[0])}(?!\w)", formula)
-    return term.part, len(term.factors), found.start() if found else len(formula)
+    return term.predictor, len(term.factors), found.start() if found else len(formula)
 
 
 def basis_factors(spec: DesignSpec) -> set[str]:
@@ -175,7 +179,7 @@ def _has_polynomial_contrast(factor: Factor) -> bool:
 def _entries(spec: DesignSpec, term: Term) -> list[Entry]:
     indicators = {fill.indicator for fill in spec.fills.values()}
     pieces = {name: _pieces(name, spec.factors[name], name in indicators) for name in term.factors}
-    prefix = spec.layout.parts[term.part - 1].label("") if term.part else ""
+    prefix = spec.layout.further[term.predictor - 1].label("") if term.predictor else ""
     entries = []
     for column in term.positions:
         own = dict(_split(spec.column_names[column].removeprefix(prefix), pieces))

@@ -54,15 +54,15 @@ def _notes(fit: Reportable, crude: bool, labels: Mapping[str, str]) -> Iterator[
             "A variable that is in an interaction has its own estimates at the other's reference "
             "level, or at zero."
         )
-    for part in spec.layout.parts:
-        if part.has_offset:
-            yield f"Rows marked {part.name} model the rate of a first event."
-        elif part.name in _PARTS:
-            yield f"Rows marked {part.name} model the odds of {_PARTS[part.name]}."
+    for predictor in spec.layout.further:
+        if predictor.shares_offset:
+            yield f"Rows marked {predictor.name} model the rate of a first event."
+        elif predictor.name in _PARTS:
+            yield f"Rows marked {predictor.name} model the odds of {_PARTS[predictor.name]}."
     yield from _design_notes(first)
     if crude:
         kept = [term.call.name for term in spec.layout.grouped]
-        kept += [f"{part.name}=" for part in spec.layout.parts if part.text]
+        kept += [f"{predictor.name}=" for predictor in spec.layout.further if predictor.text]
         yield "Crude estimates are of each variable alone, on the same rows" + (
             f", keeping {', '.join(kept)}." if kept else "."
         )

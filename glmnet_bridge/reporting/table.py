@@ -156,7 +156,7 @@ def _blocks(
     alone = [
         g
         for g in groups
-        if crude and not (g.part or g.baselines) and (len(g.factors) == 1 or not g.entries)
+        if crude and not (g.predictor or g.baselines) and (len(g.factors) == 1 or not g.entries)
     ]
     refits = {g: list(estimates_of(crude_fit(fit, g), style.alpha)) for g in alone}
     heading = what_is_counted(fit).heading

@@ -41,7 +41,9 @@ class Wording:
         text = self._labels.get(group.terms[0], text) if len(group.factors) > 1 else text
         if (unit := self.unit(group)) != 1:
             text += f", per {unit:,g}"
-        return f"{self._spec.layout.parts[group.part - 1].name}: {text}" if group.part else text
+        if not group.predictor:
+            return text
+        return f"{self._spec.layout.further[group.predictor - 1].name}: {text}"
 
     def level(self, entry: Entry) -> str:
         texts = (self._levels.get(self._plain[k], {}).get(text, text) for k, text in entry.levels)

@@ -128,8 +128,8 @@ def _term_features(spec: DesignSpec) -> Features:
         features[Feature.ABSORBED_EFFECTS] = layout.absorbed[0].call.name
     if layout.matched:
         features[Feature.MATCHED_SETS] = layout.matched.call.name
-    if layout.parts:
-        features[Feature.SEVERAL_PARTS] = f"{layout.parts[0].name}="
-        if len(layout.intercepts) <= len(layout.parts):
-            features[Feature.PART_WITHOUT_INTERCEPT] = f"{layout.parts[0].name}="
+    if layout.further:
+        features[Feature.SEVERAL_PARTS] = f"{layout.further[0].name}="
+        if len(layout.intercepts) <= len(layout.further):
+            features[Feature.PART_WITHOUT_INTERCEPT] = f"{layout.further[0].name}="
     return features

@@ -5,7 +5,8 @@ the parameters of the search. They have no bounds, and Λ may be singular, so a 
 zero or a correlation ±1. T makes the slopes orthonormal over the rows, so that θ has a natural
 size.
 
-In a multinomial model each slope is repeated for each class, and the repeats are correlated.
+In a multinomial model each slope is repeated for each class, and the repeats are correlated. Terms
+in different formulas, such as the mean's and ``zero=``, are independent.
 
 Reference: Bates, Mächler, Bolker and Walker (2015), Fitting linear mixed-effects models using lme4.
 """
@@ -52,7 +53,7 @@ class RandomEffects:
 
     def __init__(self, terms: Sequence[RandomTerm], design: Design, family: Family) -> None:
         self.terms = terms
-        self._predictors = family.free_predictors[: n_predictors_with_random_effects(family)]
+        self._family = family
         self.components: list[Component] = []
         groupings = []
         for members in _by_grouping(terms):
@@ -87,15 +88,17 @@ class RandomEffects:
 
     def _add_grouping(self, members: list[int], design: Design) -> GroupingEffects:
         """Add the components of one grouping's terms, and return all their columns."""
-        copies = len(self._predictors)
+        copies = n_predictors_with_random_effects(self._family)
         first_slot = sum(len(component.slots) for component in self.components)
         slopes: list[Floats] = []
         whiteners: list[Floats] = []
         columns = []
+        predictors: list[int] = []
         for at in members:
             term = self.terms[at]
             values = slopes_of(term, design)
             width = values.shape[1]
+            predictors += predictors_entered(term, self._family) * width
             columns.append(np.reshape(term.positions, (width, -1)).T)
             for run in [range(width)] if term.call.correlated else np.arange(width)[:, None]:
                 whitener = whitener_of(term, values[:, run])
@@ -109,7 +112,7 @@ class RandomEffects:
             codes=level_codes(design, term.start),
             n_levels=term.n_levels,
             slopes=tuple(None if (slope == 1).all() else slope for slope in slopes),
-            predictors=tuple(self._predictors) * n_slopes,
+            predictors=tuple(predictors),
         )
         return GroupingEffects(
             name=term.call.grouping,
@@ -122,8 +125,15 @@ class RandomEffects:
         )
 
 
+def predictors_entered(term: RandomTerm, family: Family) -> list[int]:
+    """List the linear predictors in which a term has effects: its formula's, or every class's."""
+    if family.held_predictor is None:
+        return [term.call.predictor]
+    return list(family.free_predictors)
+
+
 def n_predictors_with_random_effects(family: Family) -> int:
-    """Count the linear predictors that have effects: the first, or each that rivals a held one."""
+    """Count the linear predictors that each random term enters."""
     return 1 if family.held_predictor is None else len(family.free_predictors)
 
 
@@ -157,6 +167,8 @@ def refuse_spanned(terms: Sequence[RandomTerm], design: Design, absorbed: Absorb
     """
     names = " and ".join(repr(grouping.name) for grouping in absorbed.indicators.groupings)
     for term in terms:
+        if term.call.predictor:  # absorbed effects enter only the first
+            continue
         effects = np.sin(np.arange(term.n_levels) ** 2 + 1.0)[level_codes(design, term.start)]
         slopes = slopes_of(term, design)
         for name, slope in zip(term.slopes.column_names, slopes.T, strict=True):

@@ -22,7 +22,7 @@ from glmnet_bridge.formula.syntax.operators import (
     error_at,
     tokenise,
 )
-from glmnet_bridge.formula.syntax.predictors import Part
+from glmnet_bridge.formula.syntax.predictors import FurtherPredictor
 from glmnet_bridge.formula.syntax.random_calls import Bar, RandomCall, with_bars
 from glmnet_bridge.formula.syntax.smooth_calls import SmoothCall
 
@@ -44,7 +44,7 @@ class Plan:
     smooth_code: tuple[Expression, ...] = ()
     random: tuple[RandomCall, ...] = ()  # whose terms read the factors too
     groups: tuple[Expression, ...] = ()
-    parts: tuple[Part, ...] = ()  # whose terms read the factors too
+    further: tuple[FurtherPredictor, ...] = ()  # whose terms read the factors too
 
     @property
     def expressions(self) -> tuple[Expression, ...]:

@@ -17,6 +17,7 @@ class RandomCall(NamedTuple):
     absorbed: bool = False  # so they are fixed effects, with no variance
     conditional: bool = False  # absorbed effects that are conditioned away, and never estimated
     beside_intercept: bool = False  # absorbed effects that leave the intercept, as thresholds need
+    predictor: int = 0  # the linear predictor that it enters
 
     @property
     def grouping(self) -> str:

@@ -30,7 +30,11 @@ class SmoothCall(NamedTuple):
     sizes: tuple[int, ...] = ()
     periods: tuple[float | None, ...] = ()
     shapes: tuple[str, ...] = ()
-    part: int = 0  # the linear predictor that it enters
+    predictor: int = 0  # the linear predictor that it enters
+
+    @property
+    def part(self) -> int:
+        return self.predictor
 
     @property
     def factors(self) -> tuple[str, ...]:

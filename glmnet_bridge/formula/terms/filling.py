@@ -158,18 +158,22 @@ def with_indicators(plan: Plan, fills: Mapping[str, Fill]) -> Plan:
     """Add each indicator as a term, to every linear predictor that reads its column."""
     by_name = {each.name: each for each in plan.factors}
 
-    def extended(terms: tuple[Factors, ...], part: int) -> tuple[Factors, ...]:
-        read = [*terms, *(call.factors for call in plan.smooths if call.part == part)]
-        read += [term for call in plan.random for term in call.terms if not part]
+    def extended(terms: tuple[Factors, ...], predictor: int) -> tuple[Factors, ...]:
+        read = [*terms, *(call.factors for call in plan.smooths if call.predictor == predictor)]
+        random = (call for call in plan.random if call.predictor == predictor)
+        read += [term for call in random for term in call.terms]
         names = columns_of(tuple(by_name[name] for term in read for name in term))
         added = [fills[name].indicator for name in names if name in fills and fills[name].indicator]
         by_name.update({name: bare_column(name) for name in added})
         return tuple(dict.fromkeys([*terms, *((name,) for name in added)]))
 
     terms = extended(plan.terms, 0)
-    parts = [each._replace(terms=extended(each.terms, k)) for k, each in enumerate(plan.parts, 1)]
+    further = tuple(
+        predictor._replace(terms=extended(predictor.terms, number))
+        for number, predictor in enumerate(plan.further, 1)
+    )
     factors = tuple(by_name.values())
-    return replace(plan, terms=terms, parts=tuple(parts), factors=factors)
+    return replace(plan, terms=terms, further=further, factors=factors)
 
 
 def filling_notes(fills: Mapping[str, Fill], factors: Iterable[Factor]) -> list[str]:

@@ -16,7 +16,7 @@ from glmnet_bridge.formula import _patsy
 from glmnet_bridge.formula.data.levels import label
 from glmnet_bridge.formula.data.rows import Rows
 from glmnet_bridge.formula.syntax.operators import Factors
-from glmnet_bridge.formula.syntax.predictors import Part
+from glmnet_bridge.formula.syntax.predictors import FurtherPredictor
 from glmnet_bridge.formula.syntax.random_calls import RandomCall
 from glmnet_bridge.formula.terms.blocks import Block, BlockValues
 from glmnet_bridge.formula.terms.contrasts import Coding, Contrast
@@ -35,7 +35,11 @@ class Term(NamedTuple):
 
     factors: Factors
     positions: range
-    part: int = 0
+    predictor: int = 0
+
+    @property
+    def part(self) -> int:
+        return self.predictor
 
 
 class RandomTerm(NamedTuple):
@@ -54,29 +58,56 @@ class RandomTerm(NamedTuple):
 
 
 class Layout(NamedTuple):
+    """The columns of every linear predictor, in one design.
+
+    The parametric columns of each predictor come first, then the smooths', then the groupings'. A
+    multinomial has one formula, whose columns enter the linear predictor of every class.
+
+    Attributes
+    ----------
+    terms : dict
+        The parametric terms and the smooths, by name.
+    blocks : tuple
+        How the parametric columns are made from the factors.
+    written : tuple
+        The main formula's terms as they were given, if that may be another order.
+    compact : bool
+        See `lay_out`.
+    grouped : tuple
+        The matched, absorbed and random groupings, in that order.
+    further : tuple
+        The linear predictors after the first that have columns of their own.
+    """
+
     column_names: tuple[str, ...]
     terms: dict[str, Term]
     blocks: tuple[Block, ...]
-    written: tuple[Factors, ...] = ()  # the terms as they were given, if that may be another order
-    compact: bool = True  # see `lay_out`
-    smooths: tuple[SmoothTerm, ...] = ()  # whose columns and terms come last
-    grouped: tuple[RandomTerm, ...] = ()  # whose columns come after those, and are in no `terms`
-    parts: tuple[Part, ...] = ()  # whose parametric columns and terms come before the smooths
+    written: tuple[Factors, ...] = ()
+    compact: bool = True
+    smooths: tuple[SmoothTerm, ...] = ()
+    grouped: tuple[RandomTerm, ...] = ()
+    further: tuple[FurtherPredictor, ...] = ()
+
+    @property
+    def parts(self) -> tuple[FurtherPredictor, ...]:
+        return self.further
 
     @property
     def owners(self) -> Indices | None:
         """The linear predictor of each column, if they have their own."""
-        if not self.parts:
+        if not self.further:
             return None
         owners = np.zeros(len(self.column_names), np.int64)
         for term in self.terms.values():
-            owners[term.positions] = term.part
+            owners[term.positions] = term.predictor
+        for grouped in self.grouped:
+            owners[grouped.start : grouped.positions.stop] = grouped.call.predictor
         return owners
 
     @property
     def intercepts(self) -> list[int]:
         """The position of each linear predictor's intercept, if it has one."""
-        terms = self.terms.values() if self.parts else itertools.islice(self.terms.values(), 1)
+        terms = self.terms.values() if self.further else itertools.islice(self.terms.values(), 1)
         return [term.positions.start for term in terms if not term.factors]
 
     @property
@@ -111,7 +142,7 @@ class Layout(NamedTuple):
     @property
     def planned_terms(self) -> tuple[Factors, ...]:
         """The parametric terms as `lay_out` took them, with any absorbed intercept."""
-        own = (term.factors for term in self.parametric_terms.values() if not term.part)
+        own = (term.factors for term in self.parametric_terms.values() if not term.predictor)
         return ((), *own) if self.absorbs_intercept else tuple(own)
 
     @property
@@ -133,9 +164,9 @@ def lay_out(
     max_columns: int,
     compact: bool = True,
     smooths: Sequence[Smooth] = (),
-    parts: Sequence[Part] = (),
+    further: Sequence[FurtherPredictor] = (),
 ) -> Layout:
-    """Order, code and name the terms as patsy does, then any further parts', then any smooths.
+    """Order, code and name the terms as patsy does, then further predictors', then any smooths.
 
     Unless `compact`, interactions keep a code for every cell. The columns are the same, but a saved
     model knows its training rows by their blocks, so it must be laid out as it was when fitted.
@@ -147,8 +178,9 @@ def lay_out(
     hashable = all(factor.contrast.kind != "matrix" for factor in factors.values())
     lay = _lay_out if hashable else _lay_out.__wrapped__
     layout = lay(terms, shapes, max_columns, compact)
-    for part in parts:
-        layout = _with_part(layout, part, lay(part.terms, shapes, max_columns, compact))
+    for predictor in further:
+        alone = lay(predictor.terms, shapes, max_columns, compact)
+        layout = _with_predictor(layout, predictor, alone)
     for smooth in smooths:
         layout = _with_smooth(layout, SmoothTerm.of(smooth, len(layout.column_names), factors))
     if not layout.column_names:
@@ -172,6 +204,9 @@ def with_random(
                 f"{call.name} has {len(slopes.column_names):,} effects for each group, over the "
                 f"limit of {_MOST_SLOPES}. For a factor f, write (1 | {call.grouping}:f) instead."
             )
+        if call.predictor:
+            labelled = map(layout.further[call.predictor - 1].label, slopes.column_names)
+            slopes = slopes._replace(column_names=tuple(labelled))
         term = RandomTerm(call, slopes, len(layout.column_names), n_levels[call.grouping])
         # They are shown by grouping and level, so they need no names of their own.
         names = (*layout.column_names, *[call.name] * len(term.positions))
@@ -184,7 +219,7 @@ def _without_intercept(layout: Layout) -> Layout:
     terms = {
         name: term._replace(positions=range(term.positions.start - 1, term.positions.stop - 1))
         for name, term in layout.terms.items()
-        if term.factors or term.part
+        if term.factors or term.predictor
     }
     blocks = tuple(block._replace(positions=block.positions - 1) for block in layout.blocks[1:])
     smooths = tuple(replace(term, start=term.start - 1) for term in layout.smooths)
@@ -197,22 +232,23 @@ def grouping_key(name: str) -> str:
     return f"| {name}"
 
 
-def _with_part(layout: Layout, part: Part, own: Layout) -> Layout:
-    start, names = len(layout.column_names), tuple(map(part.label, own.column_names))
+def _with_predictor(layout: Layout, predictor: FurtherPredictor, alone: Layout) -> Layout:
+    """Append a further predictor's parametric columns, given their layout `alone`."""
+    start = len(layout.column_names)
+    number = len(layout.further) + 1
+    names = tuple(map(predictor.label, alone.column_names))
     if taken := [name for name in names if name in layout.column_names]:
         raise DataError(f"Several coefficients would be named {listed(taken)}. Rename the column.")
-    terms = {
-        part.label(name): Term(
-            factors, range(start + at.start, start + at.stop), len(layout.parts) + 1
-        )
-        for name, (factors, at, _) in own.terms.items()
-    }
-    blocks = (block._replace(positions=block.positions + start) for block in own.blocks)
+    terms = {}
+    for name, term in alone.terms.items():
+        positions = range(start + term.positions.start, start + term.positions.stop)
+        terms[predictor.label(name)] = Term(term.factors, positions, number)
+    blocks = (block._replace(positions=block.positions + start) for block in alone.blocks)
     return layout._replace(
         column_names=layout.column_names + names,
         terms=layout.terms | terms,
         blocks=(*layout.blocks, *blocks),
-        parts=(*layout.parts, part),
+        further=(*layout.further, predictor),
     )
 
 
@@ -221,7 +257,7 @@ def _with_smooth(layout: Layout, term: SmoothTerm) -> Layout:
     return layout._replace(
         column_names=(*layout.column_names, *names),
         terms=layout.terms
-        | {term.call.name: Term(term.call.factors, term.positions, term.call.part)},
+        | {term.call.name: Term(term.call.factors, term.positions, term.call.predictor)},
         smooths=(*layout.smooths, term),
     )
 

@@ -43,8 +43,8 @@ def term_estimates(
 
 def shown_terms(spec: DesignSpec, family: Family) -> dict[str, Term]:
     """Leave out the family's constants, and an intercept that stands for a threshold."""
-    is_shown = [True, *(part.text is not None for part in spec.layout.parts)]
-    terms = ((name, term) for name, term in spec.terms.items() if is_shown[term.part])
+    is_shown = [True, *(predictor.text is not None for predictor in spec.layout.further)]
+    terms = ((name, term) for name, term in spec.terms.items() if is_shown[term.predictor])
     return {name: term for name, term in terms if term.factors or not family.has_thresholds}
 
 

@@ -36,7 +36,7 @@ def unjoined_pairs(frame: ModelFrame) -> list[Pair]:
     joined = [
         {column for name in term.factors for column in spec.factors[name].expression.columns}
         for term in spec.terms.values()
-        if not term.part
+        if not term.predictor
     ]
     pairs = itertools.combinations(names, 2)
     return [pair for pair in pairs if not any(each.issuperset(pair) for each in joined)]
@@ -47,7 +47,7 @@ def finer_sizes(fit: NullFit, spec: DesignSpec) -> dict[str, int]:
     if not (terms := spec.layout.smooths):
         return {}
     tested = zip(terms, finer_basis_pvalues(fit, terms), strict=True)
-    calls = ((term.call, pvalue) for term, pvalue in tested if not term.call.part)
+    calls = ((term.call, pvalue) for term, pvalue in tested if not term.call.predictor)
     curves = [(call.sizes[0], call.inputs[0], p) for call, p in calls if not call.factors[1:]]
     finest = {written(spec.factors[name]): (size, pvalue) for size, name, pvalue in sorted(curves)}
     return {

@@ -22,6 +22,7 @@ from scipy.linalg import block_diag, lstsq
 from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.errors import DataError, listed
 from glmnet_bridge.families import Family
+from glmnet_bridge.fitting.effects import level_codes
 from glmnet_bridge.fitting.marginal.random_effects import (
     n_predictors_with_random_effects,
     slopes_of,
@@ -53,27 +54,30 @@ class _Structure(NamedTuple):
 def check_identified(frame: ModelFrame, family: Family) -> None:
     """Refuse, by its name, a random term that has a variance or covariance without an estimate."""
     rows = frame.observations
-    # Random effects are in a hurdle model's first part, which the zeros do not enter.
-    used = ~np.isnan(family.limit_sides(rows.y))
-    if not used.any():
-        return
-    terms = frame.spec.layout.random
-    structures = [_structure(term, frame.design, family, used) for term in terms]
-    is_one_class = np.zeros(used.sum(), bool)
-    if family.outcome_labels or family.response_kind == "binomial":
-        is_one_class = rows.y == np.rint(rows.y)
-    for structure in structures:
-        if is_one_class.all():
-            _require_classes_to_vary(structure, rows.y)
-        _require_more_than_fixed(structure.term, frame)
-    residual = 1 / rows.prior_weights()[used] if family.has_residual_variance else None
-    _require_independent(structures, is_one_class, residual)
-
-
-def level_codes(design: Design, column: int) -> Indices:
-    """Return each row's level of the factor or grouping that has some column."""
-    block = next(each for each in design.coded if column in each.positions)
-    return design.used(block.codes).astype(np.int64)
+    for name, predictor in frame.spec.predictors.items():
+        terms = [term for term in predictor.grouped if not term.call.absorbed]
+        if not terms:
+            continue
+        if name == family.zero_part_argument:  # a binary regression, in every row
+            used = np.ones(rows.n_rows, bool)
+            classes = (rows.y == 0).astype(np.float64)
+            is_one_class = used
+            residual = None
+        else:
+            used = ~np.isnan(family.limit_sides(rows.y))  # not a hurdle model's zeros
+            classes = rows.y
+            is_one_class = np.zeros(used.sum(), bool)
+            if family.outcome_labels or family.response_kind == "binomial":
+                is_one_class = classes == np.rint(classes)
+            residual = 1 / rows.prior_weights()[used] if family.has_residual_variance else None
+        if not used.any():
+            continue
+        structures = [_structure(term, frame.design, family, used) for term in terms]
+        for structure in structures:
+            if is_one_class.all():
+                _require_classes_to_vary(structure, classes)
+            _require_more_than_fixed(structure.term, frame)
+        _require_independent(structures, is_one_class, residual)
 
 
 def _structure(term: RandomTerm, design: Design, family: Family, used: Mask) -> _Structure:
@@ -115,8 +119,9 @@ def _require_classes_to_vary(structure: _Structure, classes: Floats) -> None:
 
 def _require_more_than_fixed(term: RandomTerm, frame: ModelFrame) -> None:
     """Refuse a slope whose value in every group the fixed terms already fit."""
-    design, layout = frame.design, frame.spec.layout
-    fixed = {name: each for name, each in layout.parametric_terms.items() if each.part == 0}
+    design = frame.design
+    parametric = frame.spec.layout.parametric_terms.items()
+    fixed = {name: each for name, each in parametric if each.predictor == term.call.predictor}
     columns = np.array([at for each in fixed.values() for at in each.positions], np.int64)
     if len(columns) < term.n_levels or len(columns) * design.n_rows > _MOST_ENTRIES:
         return
@@ -219,7 +224,7 @@ def _why_unidentified(structure: _Structure) -> str:
     example[codes] = np.arange(len(codes))
     is_constant = (structure.raw_slopes == structure.raw_slopes[example[codes]]).all(axis=0)
     pairs = zip(term.slopes.column_names, is_constant, strict=True)
-    constant = [name for name, flag in pairs if flag and name != "Intercept"]
+    constant = [name for name, flag in pairs if flag and name.split(":")[-1] != "Intercept"]
     cause = "its slopes do not vary enough within groups"
     if constant:
         cause = f"{listed(constant)} does not vary within groups"
