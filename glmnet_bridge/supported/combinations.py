@@ -127,8 +127,7 @@ CONFLICTS: tuple[Conflict, ...] = (
         Feature.ABSORBED_EFFECTS,
         Feature.MATCHED_SETS,
         Feature.RANDOM_EFFECTS,
-        Feature.SURVEY,
-        Feature.SUBSET,
+        Feature.WHOLE_TABLE_ARGUMENT,
         Feature.SEVERAL_CLUSTERINGS,
     ),
     # Paths
@@ -150,6 +149,13 @@ CONFLICTS: tuple[Conflict, ...] = (
         "of hidden=.",
         FormulaError,
     )._replace(only_with=Feature.NETWORK),
+    _never(
+        Feature.NETWORK,
+        Feature.FURTHER_RANDOM_EFFECTS,
+        "A network's random effects belong in its main formula, so it cannot have {second}. Write "
+        "that grouping as a factor, C(g), or leave hidden= out.",
+        FormulaError,
+    ),
     *_of_classes_and_parts(Feature.NETWORK, "A network"),
     _never(
         Feature.NO_DIRECT_PATH,

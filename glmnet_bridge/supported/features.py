@@ -18,6 +18,7 @@ class Feature(Enum):
     ABSORBED_EFFECTS = "absorbed effects"
     MATCHED_SETS = "matched sets"
     SEVERAL_RANDOM_EFFECTS = "more than one random effect"
+    FURTHER_RANDOM_EFFECTS = "random effects in zero= or hurdle="
     SEVERAL_PARTS = "zero= or hurdle="
     PART_WITHOUT_INTERCEPT = "a part without an intercept"
 
@@ -48,7 +49,7 @@ class Feature(Enum):
     SURVEY = "a survey design"
     WEIGHTS = "weights="
     EXPOSURE = "exposure="
-    SUBSET = "subset= or a survey design"
+    WHOLE_TABLE_ARGUMENT = "subset= or a survey design"
     SEVERAL_CLUSTERINGS = "cluster= with a list of columns"
     MISSING_AS_LEVEL = "missing='level'"
     DASK = "a Dask frame"
@@ -109,7 +110,7 @@ def argument_features(names: Collection[str]) -> Features:
         if argument.makes_survey:
             features[Feature.SURVEY] = f"{argument.name}="
         if not argument.works_on_dask:
-            features[Feature.SUBSET] = f"{argument.name}="
+            features[Feature.WHOLE_TABLE_ARGUMENT] = f"{argument.name}="
     # The second and later ways of clustering have numbers after their names.
     has_several = any(name.startswith("cluster") and name != "cluster" for name in names)
     return features | present({Feature.SEVERAL_CLUSTERINGS: has_several})
@@ -124,6 +125,8 @@ def _term_features(spec: DesignSpec) -> Features:
         features[Feature.RANDOM_EFFECTS] = layout.random[0].call.name
     if sum(len(term.slopes.column_names) for term in layout.random) > 1:
         features[Feature.SEVERAL_RANDOM_EFFECTS] = layout.random[-1].call.name
+    if further := [term for term in layout.random if term.call.predictor]:
+        features[Feature.FURTHER_RANDOM_EFFECTS] = further[0].call.name
     if layout.absorbed:
         features[Feature.ABSORBED_EFFECTS] = layout.absorbed[0].call.name
     if layout.matched:

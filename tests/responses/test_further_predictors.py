@@ -31,7 +31,11 @@ CASES = {
         "poisson",
         {"hurdle": "~ z + offset(log(years))", "exposure": "years"},
     ),
-    "hurdle_gamma": ("amount ~ x + (1 | g)", "gamma", {"hurdle": "~ z + (1 | g) + (1 | h)", "link": "log"}),
+    "hurdle_gamma": (
+        "amount ~ x + (1 | g)",
+        "gamma",
+        {"hurdle": "~ z + (1 | g) + (1 | h)", "link": "log"},
+    ),
 }
 
 

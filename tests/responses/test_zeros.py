@@ -201,8 +201,6 @@ def test_the_rootogram_of_a_plain_fit_shows_the_zeros_that_it_misses():
         ("visits ~ x", {"link": "sqrt"}, "log link"),
         ("visits ~ x", {"zero": "z"}, "right side of a formula"),
         ("visits ~ x", {"zero": "~ zz"}, "In zero=.*zz"),
-        ("visits ~ x", {"zero": "~ (1 | unit)"}, "Only the main formula"),
-        ("visits ~ x", {"zero": "~ offset(z)"}, "Only the main formula"),
         ("visits ~ x", {"zero": "~ 0 + z", "hidden": 2}, "needs an intercept"),
     ],
 )
