@@ -138,7 +138,7 @@ class SetOutcomes(JointCurvature):
         self.chances = self._softmax
         if not is_single.all():
             self.chances = self._softmax + response.y * sets.repeat(~is_single)
-        self._batches = [_Batch.of(sets, chosen, eta, response.y) for chosen in _batched(sets)]
+        self._batches = [_SetBatch.of(sets, chosen, eta, response.y) for chosen in _batched(sets)]
         for batch in self._batches:
             self.deviances[batch.sets] = batch.outcomes.deviances
             self.chances[batch.real_rows] = batch.chances_of_events()
@@ -211,7 +211,7 @@ def _batched(sets: Sets) -> Iterator[Indices]:
 
 
 @dataclass(frozen=True, eq=False)
-class _Batch:
+class _SetBatch:
     """Some `sets` of several events, side by side and padded to one length.
 
     `rows` has a column for each set, in which padding is not `is_real`. The recursions count
@@ -226,7 +226,7 @@ class _Batch:
     outcomes: FixedCounts
 
     @classmethod
-    def of(cls, sets: Sets, chosen: Indices, eta: Floats, y: Floats) -> _Batch:
+    def of(cls, sets: Sets, chosen: Indices, eta: Floats, y: Floats) -> _SetBatch:
         sizes = sets.sizes[chosen]
         events = sets.events[chosen]
         places = np.arange(sizes.max())[:, None]

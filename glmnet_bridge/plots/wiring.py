@@ -15,14 +15,14 @@ Unit = tuple[int, int]  # a column, and a place in it
 Wired = Results | ClassifierResults | Circuit
 
 
-class Column(NamedTuple):
+class UnitColumn(NamedTuple):
     """Units side by side, and what each does to its weighted sum."""
 
     names: list[str]
     caption: str
 
 
-class Block(NamedTuple):
+class Connections(NamedTuple):
     """The weights from some units, by row, to others, by column."""
 
     sources: list[Unit]
@@ -31,8 +31,8 @@ class Block(NamedTuple):
 
 
 class Wiring(NamedTuple):
-    columns: list[Column]
-    blocks: list[Block]
+    columns: list[UnitColumn]
+    blocks: list[Connections]
 
 
 def wiring_of(model: Wired) -> Wiring:
@@ -49,14 +49,16 @@ def wiring_of(model: Wired) -> Wiring:
     if weights.ndim == 1:
         weights = weights.to_frame(model._spec.response_name)
     columns = [_column(weights.index, "inputs"), _column(weights.columns, _output_caption(model))]
-    return Wiring(columns, [Block(_units(columns, 0), _units(columns, 1), weights.to_numpy())])
+    return Wiring(
+        columns, [Connections(_units(columns, 0), _units(columns, 1), weights.to_numpy())]
+    )
 
 
-def _column(names: Iterable[object], caption: str) -> Column:
-    return Column(list(map(str, names)), caption)
+def _column(names: Iterable[object], caption: str) -> UnitColumn:
+    return UnitColumn(list(map(str, names)), caption)
 
 
-def _units(columns: list[Column], depth: int) -> list[Unit]:
+def _units(columns: list[UnitColumn], depth: int) -> list[Unit]:
     return [(depth, place) for place in range(len(columns[depth].names))]
 
 
@@ -79,7 +81,7 @@ def _network(model: Results) -> Wiring:
     for depth, table in enumerate(tables):
         direct = _units(columns, 0) if model.skip and table is tables[-1] else []
         sources = direct + _units(columns, depth)
-        blocks.append(Block(sources, _units(columns, depth + 1), table.to_numpy()))
+        blocks.append(Connections(sources, _units(columns, depth + 1), table.to_numpy()))
     return Wiring(columns, blocks)
 
 
@@ -95,9 +97,9 @@ def _circuit(circuit: Circuit) -> Wiring:
             raise ValueError(f"The unit {name!r} transforms its inputs. Draw it on its own.")
         depth = 1 + max(places[wire][0] for wire in wires)
         if depth == len(columns):
-            columns.append(Column([], "threshold"))
+            columns.append(UnitColumn([], "threshold"))
         places[name] = depth, len(columns[depth].names)
         columns[depth].names.append(f"{name}\nbias {unit.params.get('Intercept', 0):g}")
         weights = unit.params.to_numpy()[-len(wires) :, None]
-        blocks.append(Block([places[wire] for wire in wires], [places[name]], weights))
+        blocks.append(Connections([places[wire] for wire in wires], [places[name]], weights))
     return Wiring(columns, blocks)

@@ -31,7 +31,7 @@ _LARGEST_K = 20
 _MOST_CURVES, _MOST_CELLS = 12, 100  # of one interaction, for it to be readable
 
 
-class Input(NamedTuple):
+class FormulaVariable(NamedTuple):
     """A variable as the formula is to read it: a factor of `n_levels`, or else a number."""
 
     text: str
@@ -39,7 +39,7 @@ class Input(NamedTuple):
     may_bend: bool
 
 
-class Term(NamedTuple):
+class CandidateTerm(NamedTuple):
     """One variable or two, as a smooth or else as lines and factors."""
 
     names: tuple[str, ...]
@@ -51,7 +51,7 @@ class Term(NamedTuple):
 class Distiller:
     frame: ModelFrame
     fit_frame: Callable[[ModelFrame], Fit]
-    inputs: dict[str, Input]
+    inputs: dict[str, FormulaVariable]
 
     @classmethod
     def of(
@@ -67,7 +67,7 @@ class Distiller:
 
     def distil(self, network: Decomposition, max_interactions: int) -> Any:
         """Return what `fit_frame` makes of the formula that is found."""
-        terms = [Term((name,), each.may_bend) for name, each in self.inputs.items()]
+        terms = [CandidateTerm((name,), each.may_bend) for name, each in self.inputs.items()]
         terms, fit = self._refined(terms, self._fit(terms))
         shares = network.pairs().iloc[: 4 * max_interactions]
         proposed = [pair for pair in shares.index[shares > _LEAST_SHARE] if self._crossed(pair)]
@@ -77,11 +77,11 @@ class Distiller:
             terms, fit = simpler
         return fit
 
-    def _fit(self, terms: Sequence[Term]) -> Fit:
+    def _fit(self, terms: Sequence[CandidateTerm]) -> Fit:
         right_side = " + ".join(map(self._text, terms)) or "1"
         return self.fit_frame(self.frame.reformulated(right_side, grouped=True))
 
-    def _text(self, term: Term) -> str:
+    def _text(self, term: CandidateTerm) -> str:
         inputs = [self.inputs[name] for name in term.names]
         if not term.smooth:
             return ":".join(each.text for each in inputs)
@@ -95,7 +95,7 @@ class Distiller:
             upper_tail(math.log(max(self.frame.observations.frequencies_or_ones().sum(), 50)), 1)
         )
 
-    def _refined(self, terms: list[Term], fit: Fit) -> tuple[list[Term], Fit]:
+    def _refined(self, terms: list[CandidateTerm], fit: Fit) -> tuple[list[CandidateTerm], Fit]:
         """Give more knots to the smooths that a finer basis would improve."""
         smooths = (term for term in terms if term.smooth)
         finer = smooth_report(fit).tests.finer
@@ -105,7 +105,7 @@ class Distiller:
         terms = [term._replace(k=_LARGEST_K) if term in coarse else term for term in terms]
         return terms, self._fit(terms)
 
-    def _crossed(self, pair: Pair) -> Term | None:
+    def _crossed(self, pair: Pair) -> CandidateTerm | None:
         """Return the most flexible term for a pair that a reader could still take in."""
         if not self.inputs.keys() >= set(pair):
             return None
@@ -113,11 +113,11 @@ class Distiller:
         cells = math.prod(each.n_levels or 1 for each in inputs)
         if cells > _MOST_CELLS:
             return None
-        return Term(pair, any(each.may_bend for each in inputs) and cells <= _MOST_CURVES)
+        return CandidateTerm(pair, any(each.may_bend for each in inputs) and cells <= _MOST_CURVES)
 
     def _with_next_pair(
-        self, terms: list[Term], fit: Fit, proposed: list[Pair]
-    ) -> tuple[list[Term], Fit, list[Pair]]:
+        self, terms: list[CandidateTerm], fit: Fit, proposed: list[Pair]
+    ) -> tuple[list[CandidateTerm], Fit, list[Pair]]:
         """Add the proposed pair of the strongest evidence, if it gains enough."""
         if not (proposed and fit.converged):
             return terms, fit, []
@@ -136,7 +136,9 @@ class Distiller:
             left = left if not is_sound else []
         return terms, fit, []
 
-    def _simpler(self, terms: list[Term], fit: Fit) -> tuple[list[Term], Fit] | None:
+    def _simpler(
+        self, terms: list[CandidateTerm], fit: Fit
+    ) -> tuple[list[CandidateTerm], Fit] | None:
         """Straighten smooths that do not bend or, if all do, drop the term that does least."""
         if not fit.converged or fit.on_boundary:
             return None
@@ -156,18 +158,20 @@ class Distiller:
         return fewer, self._fit(fewer)
 
     def _straightened(
-        self, terms: list[Term], straight: list[Term], fit: Fit
-    ) -> tuple[list[Term], Fit]:
+        self, terms: list[CandidateTerm], straight: list[CandidateTerm], fit: Fit
+    ) -> tuple[list[CandidateTerm], Fit]:
         """Straighten them all or, if correlated variables hid each other's bends, the last."""
         for chosen in (straight, straight[-1:]):
-            lines = [Term(term.names) if term in chosen else term for term in terms]
+            lines = [CandidateTerm(term.names) if term in chosen else term for term in terms]
             smaller = self._fit(lines)
             rise, df = (smaller.deviance - fit.deviance) / fit.scale, fit.edf - smaller.edf
             if len(chosen) == 1 or not upper_tail(max(rise, 0), max(df, 1)) <= self._level:
                 break
         return lines, smaller
 
-    def _pvalues(self, terms: list[Term], fit: Fit) -> Iterator[tuple[tuple[Term, str], float]]:
+    def _pvalues(
+        self, terms: list[CandidateTerm], fit: Fit
+    ) -> Iterator[tuple[tuple[CandidateTerm, str], float]]:
         """Test each term's whole effect, and each smooth's departure from straight lines."""
         spec = fit._spec
         if smooths := spec.layout.smooths:
@@ -199,19 +203,23 @@ def _wald_pvalue(fit: Fit, columns: Indices, finite: Array) -> float:
     return float(np.nan_to_num(fit._coefficients.term_test(tested, tested[:0]).pvalue))
 
 
-def _input(rows: Scenario, name: str) -> Input:
+def _input(rows: Scenario, name: str) -> FormulaVariable:
     """Keep the formula's own reading of a variable, such as its log, if it has just one."""
     readers, variable = list(rows.readers(name).values()), rows.variable(name)
     factor, text = readers[0], quoted(name)
     if rows.source.columns[name].values.ndim > 1:
-        return Input(text, _MOST_CELLS + 1, False)
+        return FormulaVariable(text, _MOST_CELLS + 1, False)
     is_sole = len(readers) == 1 and factor.expression.columns == (name,) and factor.width == 1
     if is_sole and factor.row_wise:
         if factor.levels is not None:
-            return Input(written(factor), len(factor.levels), False)
+            return FormulaVariable(written(factor), len(factor.levels), False)
         values = rows.values[factor.expression.name]
-        return Input(written(factor), 0, count_values(values, _FEWEST_VALUES) == _FEWEST_VALUES)
+        return FormulaVariable(
+            written(factor), 0, count_values(values, _FEWEST_VALUES) == _FEWEST_VALUES
+        )
     if variable.kind == "categorical":
         is_number = variable.dtype in ("integer", "float", "date")
-        return Input(f"C({text})" if is_number else text, len(variable.levels), False)
-    return Input(text, 0, count_values(rows.numbers(name), _FEWEST_VALUES) == _FEWEST_VALUES)
+        return FormulaVariable(f"C({text})" if is_number else text, len(variable.levels), False)
+    return FormulaVariable(
+        text, 0, count_values(rows.numbers(name), _FEWEST_VALUES) == _FEWEST_VALUES
+    )

@@ -24,7 +24,7 @@ class _Forgiving:
             self._stream.flush()
 
 
-class Bar(tqdm):
+class ProgressBar(tqdm):
     """A bar that has already counted `done` steps."""
 
     monitor_interval = 0  # or tqdm would leave a thread running
@@ -42,4 +42,4 @@ class Bar(tqdm):
 
 
 # tqdm's default adds a multiprocessing lock to this one, and making that fixes the start method.
-Bar.set_lock(TqdmDefaultWriteLock.th_lock)
+ProgressBar.set_lock(TqdmDefaultWriteLock.th_lock)

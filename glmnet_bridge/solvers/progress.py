@@ -5,7 +5,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, TextIO
 
 if TYPE_CHECKING:
-    from glmnet_bridge.solvers.bar import Bar
+    from glmnet_bridge.solvers.bar import ProgressBar
 
 _QUIET_SECONDS = 2.0
 
@@ -24,7 +24,7 @@ class Progress:
         self._unit = unit
         self._total = total
         self._done = 0
-        self._bar: Bar | None = None
+        self._bar: ProgressBar | None = None
         self.note = ""
 
     def __enter__(self) -> "Progress":
@@ -50,10 +50,10 @@ class Progress:
         if stream is None or getattr(stream, "closed", False):
             return
         if self._asked or _is_watched(stream):
-            from glmnet_bridge.solvers.bar import Bar
+            from glmnet_bridge.solvers.bar import ProgressBar
 
             # The bar did not time this step, so it must not enter the rate.
-            self._bar = Bar(stream, self._unit, self._total, self._done, self.note)
+            self._bar = ProgressBar(stream, self._unit, self._total, self._done, self.note)
 
 
 def _is_watched(stream: TextIO) -> bool:

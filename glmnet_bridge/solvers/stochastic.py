@@ -30,7 +30,7 @@ from glmnet_bridge.solvers.progress import Progress
 ProximalStep = Callable[[Array, float], None]
 
 
-class HeldOut(NamedTuple):
+class HeldOutLoss(NamedTuple):
     """The mean deviance of the held-out rows and, for classes, the share predicted wrongly."""
 
     deviance: float
@@ -50,7 +50,7 @@ class BatchObjective(Protocol):
         `rows` ascend, and `seed` fixes anything random. The solver overwrites the score.
         """
 
-    def held_out(self, params: Array) -> HeldOut | None:
+    def held_out(self, params: Array) -> HeldOutLoss | None:
         """Score the held-out rows, or return None if there are none."""
 
 
@@ -273,7 +273,7 @@ class _MiniBatchDescent:
                 self._proximal(self.params, rate)
             self._steps_taken += 1
             bar.advance()
-        held_out = self._objective.held_out(self.rule.average) or HeldOut(math.nan)
+        held_out = self._objective.held_out(self.rule.average) or HeldOutLoss(math.nan)
         return Epoch(
             deviance=deviance / n_rows,
             gradient_norm=gradient_norms / self._n_batches,

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from glmnet_bridge.solvers.objective import Evaluation, Status
-from glmnet_bridge.solvers.stochastic import HeldOut, Schedule, epoch_frame, minimise
+from glmnet_bridge.solvers.stochastic import HeldOutLoss, Schedule, epoch_frame, minimise
 
 
 class LeastSquares:
@@ -25,7 +25,7 @@ class LeastSquares:
 
     def held_out(self, params):
         self.checked.append(params.copy())
-        return self.scripted and HeldOut(self.scripted[len(self.checked) - 1])
+        return self.scripted and HeldOutLoss(self.scripted[len(self.checked) - 1])
 
 
 @pytest.mark.parametrize("method", ["sgd", "adam"])

@@ -31,7 +31,7 @@ from glmnet_bridge.predictors.linear import LinearPredictor
 from glmnet_bridge.predictors.network import Architecture, EncodedNetwork
 from glmnet_bridge.solvers import stochastic
 from glmnet_bridge.solvers.objective import Evaluation
-from glmnet_bridge.solvers.stochastic import HeldOut, Schedule, StochasticSolution
+from glmnet_bridge.solvers.stochastic import HeldOutLoss, Schedule, StochasticSolution
 
 ARCHITECTURE = Architecture((64, 32), "silu")
 _EMBEDDINGS = ("hidden_1", "direct")  # the layers that are tables
@@ -210,5 +210,5 @@ class _IncrementObjective:
             self.increments.to_increments(evaluation.score[at].reshape(-1, n_units))
         return evaluation
 
-    def held_out(self, params: Array) -> HeldOut | None:
+    def held_out(self, params: Array) -> HeldOutLoss | None:
         return self.batches.held_out(self.weights(params))

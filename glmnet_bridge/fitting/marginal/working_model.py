@@ -51,7 +51,7 @@ class _PenalisedFit(NamedTuple):
     logdet: float
 
 
-class _Derivatives(NamedTuple):
+class _CriterionDerivatives(NamedTuple):
     value: float
     gradient: Floats
     hessian: Floats
@@ -187,7 +187,7 @@ class WorkingModel:
     def _penalised_deviance(self, fit: _PenalisedFit) -> float:
         return max(self.deviance + self._rise(fit), self.penalties.least_deviance)
 
-    def _derivatives(self, logs: Floats, fit: _PenalisedFit) -> _Derivatives:
+    def _derivatives(self, logs: Floats, fit: _PenalisedFit) -> _CriterionDerivatives:
         """Return the criterion's derivatives in ρ. With gⱼ = λⱼSⱼβ, ∂β/∂ρⱼ = -Vgⱼ, and so
 
         ∂Dₚ/∂ρⱼ = βᵀgⱼ,
@@ -215,7 +215,7 @@ class WorkingModel:
         hessian += through_weights + through_weights.T
 
         bounds = self.penalties.bound_penalty(logs)
-        return _Derivatives(
+        return _CriterionDerivatives(
             value + logdet + float(self.logdet_gradient @ step) + bounds.value,
             gradient + of_logdet + bounds.gradient,
             hessian + np.diag(of_logdet + bounds.curvature),

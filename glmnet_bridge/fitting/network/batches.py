@@ -20,7 +20,7 @@ from glmnet_bridge.predictors.inputs import ScaledRows
 from glmnet_bridge.predictors.layered import LayeredPredictor
 from glmnet_bridge.solvers import stochastic
 from glmnet_bridge.solvers.objective import Evaluation, Status
-from glmnet_bridge.solvers.stochastic import HeldOut
+from glmnet_bridge.solvers.stochastic import HeldOutLoss
 
 _FEWEST_TO_HOLD_OUT = 50
 AMPLE_ROWS = 50_000  # from which the penalty is set by type of term
@@ -60,11 +60,11 @@ class Batches:
                 evaluation.score -= share * self.score_scale * self.penalty.gradient(params)
         return evaluation
 
-    def held_out(self, params: Array) -> HeldOut | None:
+    def held_out(self, params: Array) -> HeldOutLoss | None:
         if self.validation is None:
             return None
         total = self.network.deviance(self.validation, self.family.joint_likelihood, params)
-        return HeldOut(total / self.validation.frequencies_or_ones().sum())
+        return HeldOutLoss(total / self.validation.frequencies_or_ones().sum())
 
 
 def rule_for_batches(task: Task, options: Options) -> Rule:

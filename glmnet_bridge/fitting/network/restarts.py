@@ -14,7 +14,7 @@ from glmnet_bridge.fitting.network.batches import rule_for_batches, train_in_bat
 from glmnet_bridge.fitting.network.descent import NetworkDescent, Rule, Trained
 from glmnet_bridge.fitting.network.options import STOCHASTIC, Options
 from glmnet_bridge.fitting.network.task import Task
-from glmnet_bridge.fitting.network.tuning import Choice, choose, map_fits
+from glmnet_bridge.fitting.network.tuning import PenaltyChoice, choose, map_fits
 from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.solvers.objective import Iteration, Status
 
@@ -28,24 +28,28 @@ def default_method(task: Task) -> str:
     return "irls" if task.gram_cost <= MOST_COST_FOR_IRLS else "lbfgs"
 
 
-def choose_rules(task: Task, options: Options, method: str) -> Choice:
+def choose_rules(task: Task, options: Options, method: str) -> PenaltyChoice:
     """Return how the penalties are to be set: as the user asked, or as the data choose."""
     if not isinstance(options.penalty, str):
-        return Choice((Rule("ridge", options.penalty),))
+        return PenaltyChoice((Rule("ridge", options.penalty),))
     if method in STOCHASTIC:
-        return Choice((rule_for_batches(task, options),))
+        return PenaltyChoice((rule_for_batches(task, options),))
     control = Control("irls" if method == "irls" else default_method(task))
     return choose(task, control, options.seed, with_evidence=method == "irls")
 
 
-def is_screened(task: Task, choice: Choice) -> bool:
+def is_screened(task: Task, choice: PenaltyChoice) -> bool:
     """Return whether rows are so many that only the best start should see them all."""
     by_evidence = any(rule.kind == "evidence" for rule in choice.rules)
     return by_evidence and task.thinning >= _WORTH_SCREENING
 
 
 def train(
-    task: Task, options: Options, method: str, choice: Choice, penalties: Floats | None = None
+    task: Task,
+    options: Options,
+    method: str,
+    choice: PenaltyChoice,
+    penalties: Floats | None = None,
 ) -> tuple[list[Floats], Trained]:
     """Return every restart's weights, and the best network. Given `penalties`, keep to them."""
     if not choice.rules:

@@ -58,7 +58,7 @@ class Candidate(NamedTuple):
     std_error: float
 
 
-class Choice(NamedTuple):
+class PenaltyChoice(NamedTuple):
     """The rules to follow, of which there are none if the GLM is best, and how they were found."""
 
     rules: tuple[Rule, ...]
@@ -75,14 +75,14 @@ def map_fits(task: Task, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     return list((parallel_map if short else map)(work, items))
 
 
-def choose(task: Task, control: Control, seed: int, with_evidence: bool) -> Choice:
+def choose(task: Task, control: Control, seed: int, with_evidence: bool) -> PenaltyChoice:
     """Return the rules to follow. Only with ample rows is the evidence trusted unchecked."""
     folds = _folds(task, seed)
     if (
         with_evidence
         and _count_informative(task, folds) >= _AMPLE_ROWS_FOR_EACH_WEIGHT * task.n_params
     ):
-        return Choice((Rule("evidence", _MULTIPLIER_IF_AMPLE),))
+        return PenaltyChoice((Rule("evidence", _MULTIPLIER_IF_AMPLE),))
     if not isinstance(task.data, ScaledRows):
         warn(
             f"With {task.data.n_rows:,} rows the penalty is chosen by cross-validation, which can "
@@ -115,8 +115,8 @@ def choose(task: Task, control: Control, seed: int, with_evidence: bool) -> Choi
     best = rules[_best_candidate(means, std_errors, to_beat, default)]
     for sequence in sequences:
         if best in sequence:  # the final fit must reach it by the same route
-            return Choice(tuple(sequence[: sequence.index(best) + 1]), n_folds, candidates)
-    return Choice((), n_folds, candidates)
+            return PenaltyChoice(tuple(sequence[: sequence.index(best) + 1]), n_folds, candidates)
+    return PenaltyChoice((), n_folds, candidates)
 
 
 def second_is_better(task: Task, seed: int, fit_both: FoldFits) -> bool:

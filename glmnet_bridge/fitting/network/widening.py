@@ -26,7 +26,7 @@ from glmnet_bridge.fitting.network.restarts import (
     train_as_glm,
 )
 from glmnet_bridge.fitting.network.task import DEEP_WEIGHTS, OUTPUT_WEIGHTS, Task
-from glmnet_bridge.fitting.network.tuning import Choice, is_cheap, second_is_better
+from glmnet_bridge.fitting.network.tuning import PenaltyChoice, is_cheap, second_is_better
 from glmnet_bridge.predictors.network import Network
 
 _MOST_UNITS = 16  # in a pilot whose cross-validation is cheap
@@ -50,7 +50,7 @@ def pilot_of(task: Task, options: Options, method: str) -> Task | None:
 
 
 def grow(
-    pilot: Task, task: Task, options: Options, method: str, choice: Choice
+    pilot: Task, task: Task, options: Options, method: str, choice: PenaltyChoice
 ) -> tuple[list[Floats], Trained]:
     """Return the restarts' weights and the best network, as `train` does, by way of the pilot."""
     if not choice.rules:

@@ -23,7 +23,7 @@ from glmnet_bridge.formula.evaluate.operations import Operations
 from glmnet_bridge.formula.evaluate.program import Code, compile_options, compile_term, spelling
 from glmnet_bridge.formula.evaluate.transforms import (
     TRANSFORMS,
-    Custom,
+    CustomTransform,
     Finding,
     State,
     Statistic,
@@ -76,7 +76,9 @@ class Evaluator:
         name = self.program.steps[step][0]
         if name is None:
             return Statistic()
-        return Custom(self._constants[name]) if name in self._constants else TRANSFORMS[name]
+        return (
+            CustomTransform(self._constants[name]) if name in self._constants else TRANSFORMS[name]
+        )
 
     def guarded(self, work: Callable[..., T], *arguments: object) -> T:
         """Do some of the expression's work, naming it in any error."""

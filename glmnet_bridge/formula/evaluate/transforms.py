@@ -170,7 +170,7 @@ class Statistic:
         return state["value"]
 
 
-class Custom:
+class CustomTransform:
     """The caller's own ``patsy.stateful_transform``."""
 
     def __init__(self, function: object) -> None:
@@ -193,7 +193,15 @@ class Custom:
 
 
 Transform = (
-    Standardise | Spline | NaturalSpline | Polynomial | Tensor | Band | Lump | Statistic | Custom
+    Standardise
+    | Spline
+    | NaturalSpline
+    | Polynomial
+    | Tensor
+    | Band
+    | Lump
+    | Statistic
+    | CustomTransform
 )
 _BOUNDS = ("lower_bound", "upper_bound")
 TRANSFORMS: dict[str, Transform] = {

@@ -22,7 +22,7 @@ from glmnet_bridge.models.images.labels import LabelCoding, as_labels
 from glmnet_bridge.models.images.pixels import PixelScale, as_images
 from glmnet_bridge.nn import Backprop, Graph
 from glmnet_bridge.solvers.objective import Evaluation
-from glmnet_bridge.solvers.stochastic import HeldOut
+from glmnet_bridge.solvers.stochastic import HeldOutLoss
 
 SOFTMAX = Multinomial()  # of each position in a label
 _CALIBRATION_IMAGES = 1024  # from which batch normalisation's moments are measured
@@ -46,7 +46,7 @@ class Sample(NamedTuple):
         return cls(pixels, np.arange(len(pixels)), coding.encode(as_labels(labels, len(pixels))))
 
 
-class Score(NamedTuple):
+class ImageScore(NamedTuple):
     """The summed deviance of a sample, and the shares of labels and of characters read wrongly."""
 
     nobs: int
@@ -72,12 +72,12 @@ def linear_predictors(
     return eta
 
 
-def score_predictors(eta: Array, codes: Indices) -> Score:
+def score_predictors(eta: Array, codes: Indices) -> ImageScore:
     """Return the deviance and error rates of linear predictors, given the labels' codes."""
     eta = eta.reshape(codes.size, -1)
     wrong = eta.argmax(axis=1).reshape(codes.shape) != codes
     deviance, _ = _deviance_and_score(eta, codes)
-    return Score(
+    return ImageScore(
         nobs=len(codes),
         deviance=deviance,
         error=float(wrong.any(axis=1).mean()),
@@ -128,11 +128,11 @@ class ImageObjective:
         deviance, score = self._backprop.run(params, x, loss, seed)
         return Evaluation(deviance, score)
 
-    def held_out(self, params: Array) -> HeldOut | None:
+    def held_out(self, params: Array) -> HeldOutLoss | None:
         if self._held_out is None:
             return None
         score = self.score(params, self.state(params), self._held_out)
-        return HeldOut(score.deviance / score.nobs, score.error)
+        return HeldOutLoss(score.deviance / score.nobs, score.error)
 
     def state(self, params: Array) -> Array:
         """Return batch normalisation's moments, found afresh: running averages lag the weights."""
@@ -141,6 +141,6 @@ class ImageObjective:
         x = self._scale.apply(self._training.images, self._calibration)
         return self._backprop.state(params, x)
 
-    def score(self, params: Array, state: Array, sample: Sample) -> Score:
+    def score(self, params: Array, state: Array, sample: Sample) -> ImageScore:
         eta = linear_predictors(self._graph, params, state, self._scale, sample.images, sample.rows)
         return score_predictors(eta, sample.codes)

@@ -16,8 +16,8 @@ from glmnet_bridge.models.images import summary
 from glmnet_bridge.models.images.labels import LabelCoding
 from glmnet_bridge.models.images.objective import (
     SOFTMAX,
+    ImageScore,
     Sample,
-    Score,
     linear_predictors,
     score_predictors,
 )
@@ -70,8 +70,8 @@ class ImageResults(Savable, RefusesTheRest):
     epochs: tuple[Epoch, ...]
     best_epoch: int
     null_deviance: float
-    training: Score
-    held_out: Score | None
+    training: ImageScore
+    held_out: ImageScore | None
 
     _kind = "images"
     _schema: ClassVar[Schema] = SCHEMA

@@ -1,7 +1,7 @@
 """How a network fitted to images is saved."""
 
 from glmnet_bridge.models.images.labels import LabelCoding
-from glmnet_bridge.models.images.objective import Score
+from glmnet_bridge.models.images.objective import ImageScore
 from glmnet_bridge.models.images.pixels import PixelScale
 from glmnet_bridge.nn import Graph
 from glmnet_bridge.solvers.stochastic import Schedule
@@ -20,7 +20,7 @@ from glmnet_bridge.storage.schema import (
     Schema,
 )
 
-_SCORE = Record(Score, nobs=INTEGER, deviance=NUMBER, error=NUMBER, character_error=NUMBER)
+_SCORE = Record(ImageScore, nobs=INTEGER, deviance=NUMBER, error=NUMBER, character_error=NUMBER)
 SCHEMA: Schema = {
     "network": TEXT,
     "graph": Converted(Leaf("graph", dict), Graph.to_dict, Graph.from_dict),

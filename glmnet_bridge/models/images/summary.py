@@ -4,7 +4,7 @@ from glmnet_bridge import nn
 from glmnet_bridge.errors import listed
 from glmnet_bridge.inference.summary import Table, format_count, format_number
 from glmnet_bridge.models.images.labels import LabelCoding
-from glmnet_bridge.models.images.objective import Score
+from glmnet_bridge.models.images.objective import ImageScore
 from glmnet_bridge.nn.layers import Layer
 from glmnet_bridge.results.summary import Facts, Layout
 from glmnet_bridge.solvers.objective import Status
@@ -67,7 +67,7 @@ def _format_sizes(sizes: object) -> str:
     return "x".join(map(str, sizes)) if isinstance(sizes, tuple) else str(sizes)
 
 
-def scores(coding: LabelCoding, training: Score, held_out: Score | None) -> Table:
+def scores(coding: LabelCoding, training: ImageScore, held_out: ImageScore | None) -> Table:
     errors = ["error"] if coding.length is None else ["string error", "character error"]
     rows = [
         [
@@ -83,7 +83,7 @@ def scores(coding: LabelCoding, training: Score, held_out: Score | None) -> Tabl
     return Table(["", "images", "mean deviance", "mean KL", *errors], rows)
 
 
-def notes(coding: LabelCoding, held_out: Score | None, best_epoch: int) -> list[str]:
+def notes(coding: LabelCoding, held_out: ImageScore | None, best_epoch: int) -> list[str]:
     length = coding.length
     classes = coding.classes
     if length is None:

@@ -16,7 +16,7 @@ from glmnet_bridge.fitting.network.descent import History, NetworkDescent, Train
 from glmnet_bridge.fitting.network.options import STOCHASTIC, Options
 from glmnet_bridge.fitting.network.restarts import choose_rules, default_method, is_screened, train
 from glmnet_bridge.fitting.network.task import Task, make_task
-from glmnet_bridge.fitting.network.tuning import Candidate, Choice, map_fits
+from glmnet_bridge.fitting.network.tuning import Candidate, PenaltyChoice, map_fits
 from glmnet_bridge.fitting.network.widening import grow, pilot_of
 from glmnet_bridge.fitting.shape import has_free_shape, shape_likelihood, with_first_shape
 from glmnet_bridge.fitting.training import Training
@@ -60,7 +60,7 @@ class NetworkEstimate:
 
     network: Network
     penalties: Floats
-    choice: Choice
+    choice: PenaltyChoice
     inverse_information: Covariance | None
     effective_df: float
     deviance: float

@@ -31,7 +31,7 @@ _MOSTLY = 0.5  # of a variable's variance, which lies between groups
 Trainer = Callable[[Training], NetworkEstimate | EnsembleEstimate]
 
 
-class Alternated(NamedTuple):
+class NetworkAndMixedFit(NamedTuple):
     """The `network`, and the mixed model that has it as an offset.
 
     The covariance of that model's estimate is what it adds to the network's, with the dispersion.
@@ -43,7 +43,7 @@ class Alternated(NamedTuple):
     shifts: Floats
 
 
-def alternate(training: Training, options: GLMOptions, train: Trainer) -> Alternated:
+def alternate(training: Training, options: GLMOptions, train: Trainer) -> NetworkAndMixedFit:
     """End on the mixed model, so that a network that finds nothing leaves exactly that model."""
     frame, rows = training.frame, training.frame.observations
 
@@ -78,7 +78,7 @@ def alternate(training: Training, options: GLMOptions, train: Trainer) -> Altern
         glm_deviance=linear.estimate.deviance,
         effective_df=network.effective_df + _random_df(groups, frame.spec),
     )
-    return Alternated(network, replace(mixed, estimate=groups), shifts)
+    return NetworkAndMixedFit(network, replace(mixed, estimate=groups), shifts)
 
 
 def fixed_part(design: Design, spec: DesignSpec) -> Design:

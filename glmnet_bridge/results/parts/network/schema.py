@@ -3,7 +3,7 @@
 from glmnet_bridge.fitting.ensemble.fit import EnsembleEstimate
 from glmnet_bridge.fitting.network.descent import Rule
 from glmnet_bridge.fitting.network.options import Options
-from glmnet_bridge.fitting.network.tuning import Candidate, Choice
+from glmnet_bridge.fitting.network.tuning import Candidate, PenaltyChoice
 from glmnet_bridge.inference.effects.importance import VariableRow, Variables
 from glmnet_bridge.predictors.blend import Blend
 from glmnet_bridge.predictors.encoding import Encoding
@@ -38,7 +38,7 @@ _NETWORK = Record(
     owners=Maybe(ARRAY),
 )
 _CHOICE = Record(
-    Choice,
+    PenaltyChoice,
     rules=Many(Record(Rule, kind=TEXT, strength=NUMBER)),
     n_folds=INTEGER,
     candidates=Many(_CANDIDATE),
