@@ -59,7 +59,7 @@ def _at_limit(separation: Separation, design: SymbolicDesign) -> Node:
 def _on_one_side(
     separation: Separation, extremes: Floats, design: SymbolicDesign
 ) -> Iterator[Node]:
-    """Say that no extreme direction lets a rival overtake the leading outcome, or breaks a tie."""
+    """Yield conditions that no extreme direction changes the leading outcome, or breaks a tie."""
     fitted = by_outcome(separation.direction)
     leads = _leads(separation, design)
     widened = np.zeros((len(extremes), *fitted.shape))

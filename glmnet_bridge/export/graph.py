@@ -193,7 +193,7 @@ def where(condition: Node, chosen: Value, otherwise: Value) -> Node:
 
 
 def present(x: Node) -> Node:
-    """Test that a number or a text is not missing."""
+    """Return the condition that a number or a text is not missing."""
     return Node("present", (x,), x.width, is_condition=True)
 
 
@@ -206,7 +206,7 @@ def is_text(x: Node) -> bool:
 
 
 def is_single(inputs: Sequence[Node]) -> Node:
-    """Test that a database holds some columns in single precision."""
+    """Return the condition that a database holds some columns in single precision."""
     return Node("is_single", tuple(inputs), is_condition=True)
 
 

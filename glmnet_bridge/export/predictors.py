@@ -42,7 +42,7 @@ def linear_predictors(predictor: object, design: SymbolicDesign) -> Node:
             width = len(predictor.shift)
             members = (
                 times(linear_predictors(member, design), weight * np.eye(width))
-                for weight, member in predictor._members()
+                for weight, member in predictor.weighted_members()
             )
             return graph.total([graph.constant(predictor.shift), *members], width)
         case WithGroups():

@@ -95,7 +95,7 @@ class Tracer:
         return result
 
     def _exact(self, x: Operand) -> Number:
-        """Require that a dividend is below 2⁵³, beyond which a double has no remainder."""
+        """Return a dividend, and add the condition that it is below 2⁵³ and so has a remainder."""
         number = number_of(x)
         self._variables.require((number.node, "is exact"), ~(abs(number.value) >= LONG))
         return number

@@ -51,7 +51,8 @@ def _check_roots(state: State, roots: Floats) -> None:
     """
     from scipy.linalg import eigvalsh_tridiagonal
 
-    middles, sizes = state["middles"], state["sizes"]
+    middles = state["middles"]
+    sizes = state["sizes"]
     nodes = eigvalsh_tridiagonal(middles - middles[0], sizes[1:])
     distances = np.abs(nodes[:, None] - roots) / sizes[1 : len(roots) + 1]
     rounding = np.finfo(float).eps * np.abs(nodes).max() / sizes[1 : len(roots) + 1]

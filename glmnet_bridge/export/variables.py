@@ -39,7 +39,7 @@ class Variables:
         self._checked.add(implied)
 
     def finite(self, x: Node) -> Node:
-        """Require that numbers are finite, and return them."""
+        """Return some numbers, and add the condition that they are finite."""
         if x.width > 1:
             return graph.stack([self.finite(column(x, at)) for at in range(x.width)])
         if not x.partial:

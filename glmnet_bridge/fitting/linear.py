@@ -144,7 +144,7 @@ def _penalised(
 
 
 def _refuse_exact_curves(terms: Terms, family: Family, estimate: Estimate) -> None:
-    """Curves that separate the rows lose their penalty, and leave no information to invert."""
+    """Refuse curves that separate the rows: with no penalty left, their information is singular."""
     assert estimate.smoothing is not None
     is_singular = math.isnan(estimate.smoothing.extra_df) and not estimate.on_boundary
     if is_singular and family.separation_kind:

@@ -34,7 +34,7 @@ from glmnet_bridge.formula.terms import filling
 from glmnet_bridge.formula.terms.absorbed import absorbed_calls, set_codes, with_absorbed
 from glmnet_bridge.formula.terms.factors import Factor
 from glmnet_bridge.formula.terms.layout import assemble, grouping_key, lay_out, with_random
-from glmnet_bridge.formula.terms.response import Response, refuse_event
+from glmnet_bridge.formula.terms.response import ResponseSpec, refuse_event
 from glmnet_bridge.formula.terms.stacking import counted_classes, stacked
 from glmnet_bridge.linalg.covariance import MOST_DENSE_COLUMNS
 from glmnet_bridge.linalg.design import LEAST_LEVELS_ELIMINATED, Design
@@ -71,7 +71,7 @@ class Recipe:
         may_be_grouped = len(parts) > 1 or not parts[0].bare or first.values.ndim > 1
         if rows.n and self.response != "numeric" and may_be_grouped:
             learner = self._learner(lambda find: [find(rows)])
-            response = Response(self.response, tuple(map(learner.numbers, parts)))
+            response = ResponseSpec(self.response, tuple(map(learner.numbers, parts)))
             return _as_counted(rows, response, self.constants)
         return rows
 
@@ -90,7 +90,7 @@ class Recipe:
         """Learn a spec from the partitions that `gather` reaches, keeping the classes of `like`."""
         plan, constants = self.plan, self.constants
         learner = self._learner(gather, wary=like is None)
-        response = Response(self.response, tuple(map(learner.numbers, plan.response)))
+        response = ResponseSpec(self.response, tuple(map(learner.numbers, plan.response)))
         if like is not None:
             response = response._replace(classes=like.classes)
         else:
@@ -372,7 +372,7 @@ def _weighted_rows(source: Source, missing: str, named: Mapping[str, str | None]
     return rows
 
 
-def _as_counted(rows: Rows, response: Response, constants: Mapping[str, object]) -> Rows:
+def _as_counted(rows: Rows, response: ResponseSpec, constants: Mapping[str, object]) -> Rows:
     """Drop the groups that count nobody, and give counts by class a row each."""
     if response.counts_classes:
         return stacked(rows, response, constants)

@@ -16,7 +16,7 @@ from glmnet_bridge.formula.evaluate.evaluation import probing
 from glmnet_bridge.formula.frame import ModelFrame, frame_under
 from glmnet_bridge.formula.spec import DesignSpec, columns_read_by
 from glmnet_bridge.formula.terms.factors import UnseenLevelError
-from glmnet_bridge.formula.terms.response import Response
+from glmnet_bridge.formula.terms.response import ResponseSpec
 from glmnet_bridge.formula.terms.unseen import Unseen, apply_policy, check_unseen, with_flags
 from glmnet_bridge.formula.withholding import with_labels_of
 
@@ -120,7 +120,7 @@ def rows_to_average(spec: DesignSpec, data: TableLike, unseen: Unseen = "raise")
     return replace(frame, spec=replace(frame.spec, response=spec.response))
 
 
-class _Unread(Response):
+class _Unread(ResponseSpec):
     """A response that needs no columns."""
 
     @property

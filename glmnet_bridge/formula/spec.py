@@ -26,7 +26,7 @@ from glmnet_bridge.formula.terms.factors import Factor, UnseenLevelError, Variab
 from glmnet_bridge.formula.terms.filling import Fill, filled
 from glmnet_bridge.formula.terms.groupings import Grouping
 from glmnet_bridge.formula.terms.layout import Layout, RandomTerm, Term, assemble, grouping_key
-from glmnet_bridge.formula.terms.response import Response
+from glmnet_bridge.formula.terms.response import ResponseSpec
 from glmnet_bridge.formula.terms.smooths import SmoothTerm
 from glmnet_bridge.formula.terms.unseen import (
     AS_BASE,
@@ -91,7 +91,7 @@ class DesignSpec:
     """A formula with its levels, contrasts and transforms fixed."""
 
     formula: str
-    response: Response
+    response: ResponseSpec
     factors: dict[str, Factor]
     offsets: tuple[Factor, ...]  # the offset() terms of every linear predictor, in their order
     layout: Layout

@@ -27,7 +27,7 @@ from glmnet_bridge.formula.terms.factors import Factor, Variable
 from glmnet_bridge.formula.terms.filling import Fill
 from glmnet_bridge.formula.terms.groupings import Grouping
 from glmnet_bridge.formula.terms.layout import lay_out, with_random
-from glmnet_bridge.formula.terms.response import Response
+from glmnet_bridge.formula.terms.response import ResponseSpec
 from glmnet_bridge.formula.terms.smooths import Smooth
 from glmnet_bridge.linalg.bsplines import BSplines
 from glmnet_bridge.penalties.curvature import SmoothBasis
@@ -156,7 +156,7 @@ def _from_state(state: Plain, functions: Functions) -> DesignSpec:
         raise ValueError("a grouping has too many levels")
     return DesignSpec(
         str(state["formula"]),
-        Response(state["response"]["kind"], parts, decode(state["response"]["classes"])),
+        ResponseSpec(state["response"]["kind"], parts, decode(state["response"]["classes"])),
         factors,
         offsets,
         with_random(layout, calls, factors, n_levels),

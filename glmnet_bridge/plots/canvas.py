@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from types import UnionType
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
-from glmnet_bridge._typing import Array, Label
+from glmnet_bridge._typing import Array, Floats, Label
 from glmnet_bridge.errors import described
 from glmnet_bridge.results.results import has_feature
 from glmnet_bridge.supported.features import Feature
@@ -154,3 +154,21 @@ def named(fits: Fits[Fit], kind: type | UnionType, wanted: str) -> dict[Label, F
 def joined(*parts: object) -> str:
     """Name a series by those of its model and class that it has."""
     return ": ".join(str(part) for part in parts if part is not None)
+
+
+def ratio_axis(ax: Axes, which: Literal["x", "y"]) -> None:
+    """Space ratios by their logs, and label them as plain numbers."""
+    from matplotlib import ticker
+
+    class Ratios(ticker.Locator):
+        def __call__(self) -> Floats:
+            low, high = sorted(self.axis.get_view_interval())
+            if high / low < 5:
+                return ticker.MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(low, high)
+            multiples = (1, 2, 5) if high / low < 500 else (1,)
+            return ticker.LogLocator(subs=multiples, numticks=7).tick_values(low, high)
+
+    ax.set(**{f"{which}scale": "log"})
+    axis = ax.xaxis if which == "x" else ax.yaxis
+    axis.set(major_locator=Ratios(), minor_locator=ticker.NullLocator())
+    axis.set_major_formatter("{x:g}")

@@ -21,8 +21,8 @@ from glmnet_bridge.reporting.ratios import Reportable, imputations, ratio_name, 
 from glmnet_bridge.reporting.wording import (
     Labels,
     Levels,
+    TableWording,
     Units,
-    Wording,
     check_distinct,
     check_words,
     interval_text,
@@ -92,7 +92,9 @@ def forest(
     for name, columns in _chosen_columns(fits, terms).items():
         fit = fits[name]
         pairs = list(_entries(fit, columns))
-        tables[name] = _rows(fit, pairs, Wording(fit._spec, labels, levels, units), alpha, method)
+        tables[name] = _rows(
+            fit, pairs, TableWording(fit._spec, labels, levels, units), alpha, method
+        )
         groups += {id(group): group for group, _ in pairs if group is not None}.values()
     everything = pd.concat(tables.values())
     is_named = len(scales) == 1 and not everything["is_basis"].all()
@@ -149,7 +151,7 @@ def _chosen_columns(
 
 
 def _entries(fit: Reportable, columns: list[int] | None) -> Iterator[tuple[Group | None, Entry]]:
-    """Yield those of some columns, in that order. A whole factor brings its reference level."""
+    """Yield the entries of some columns, in order. A whole factor brings its reference level."""
     groups = groups_of(fit)
     if columns is None:
         yield from ((group, entry) for group in groups for entry in group.entries)
@@ -166,7 +168,11 @@ def _entries(fit: Reportable, columns: list[int] | None) -> Iterator[tuple[Group
 
 
 def _rows(
-    fit: Any, pairs: list[tuple[Group | None, Entry]], wording: Wording, alpha: float, method: str
+    fit: Any,
+    pairs: list[tuple[Group | None, Entry]],
+    wording: TableWording,
+    alpha: float,
+    method: str,
 ) -> pd.DataFrame:
     if method == "profile" and not has_feature(fit, Feature.COEFFICIENTS):
         raise ValueError(f"Only a GLM has profile intervals; got {described(fit)}.")

@@ -12,8 +12,7 @@ from glmnet_bridge.inference.effects.averages import Settings, Values, number_gr
 from glmnet_bridge.inference.effects.marginal import Margins
 from glmnet_bridge.inference.ratios import GEOMETRIC_RATIO
 from glmnet_bridge.plots import canvas
-from glmnet_bridge.plots.canvas import Axes
-from glmnet_bridge.plots.ratios import ratio_axis
+from glmnet_bridge.plots.canvas import Axes, ratio_axis
 from glmnet_bridge.reporting.ratios import Reportable, ratio_name
 from glmnet_bridge.results.effects import Asked, Scale
 from glmnet_bridge.results.results import has_feature

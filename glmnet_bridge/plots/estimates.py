@@ -6,8 +6,7 @@ import pandas as pd
 from glmnet_bridge._typing import Floats, Label
 from glmnet_bridge.errors import check_count
 from glmnet_bridge.plots import canvas
-from glmnet_bridge.plots.canvas import GUIDE, LITERAL, Artist, Axes
-from glmnet_bridge.plots.ratios import ratio_axis
+from glmnet_bridge.plots.canvas import GUIDE, LITERAL, Artist, Axes, ratio_axis
 
 COLUMNS = ["estimate", "conf_low", "conf_high"]
 _LARGEST_LOG = 30.0  # an axis of ratios reaches no further than exp of this

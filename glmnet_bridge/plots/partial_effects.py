@@ -15,7 +15,8 @@ from glmnet_bridge.results.results import Results
 from glmnet_bridge.supported.features import Feature
 
 _MOST_PANELS = 60
-_MOST_BANDS, _MOST_TICKS = 6, 400
+_MOST_BANDS = 6
+_MOST_TICKS = 400
 _NEAR = 0.1  # as a share of the axes: a surface is not drawn farther than this from every row
 _SCALES = {"logit": "log odds", "log": "log of the mean", "identity": "mean"}
 
@@ -61,7 +62,8 @@ def terms(
     names = known if terms is None else [terms] if isinstance(terms, str) else list(terms)
     for name in names:
         check_choice("term", name, known)
-    critical, fit = critical_value(alpha, fit._inference.default_df), fit._given(data)
+    critical = critical_value(alpha, fit._inference.default_df)
+    fit = fit._given(data)
     grids = [] if len(names) > _MOST_PANELS else TermGrids(fit).of(names)
     panels = [panel for grid in grids for panel in _panels(fit, grid)]
     if not 0 < len(panels) <= _MOST_PANELS:
@@ -71,10 +73,10 @@ def terms(
         )
     axes = canvas.panels(ax, len(panels), 2 if len(panels) in (2, 4) else 3, (4.0, 3.2))
     scale = "Part of the " + _SCALES.get(fit.family.link.name, "linear predictor")
-    for each, panel in zip(axes, panels, strict=True):
+    for panel_ax, panel in zip(axes, panels, strict=True):
         coefficient = panel.multiplies and f"Coefficient of {canvas.short(panel.multiplies, 24)}"
         _draw(
-            each,
+            panel_ax,
             panel,
             critical,
             coefficient or ("Part of the log odds" if panel.predictor else scale),
@@ -87,14 +89,12 @@ def _panels(fit: Results, grid: TermGrid) -> Iterator[TermGrid]:
     if grid.reason:
         yield grid
         return
-    free, title = (
-        fit.family.free_predictors[: fit._linear.estimate.linear.n_sets],
-        canvas.short(grid.title, 36),
-    )
+    free = fit.family.free_predictors[: fit._linear.estimate.linear.n_sets]
+    title = canvas.short(grid.title, 36)
     curves = {term.call.name: list(term.curves) for term in fit._spec.layout.smooths}
     for at, k in enumerate(free):
-        own = canvas.joined(fit.family.predictors[k] if len(free) > 1 else None, title)
-        panel = grid._replace(title=own, estimates=grid.estimates[at], errors=grid.errors[at])
+        heading = canvas.joined(fit.family.predictors[k] if len(free) > 1 else None, title)
+        panel = grid._replace(title=heading, estimates=grid.estimates[at], errors=grid.errors[at])
         if len(grid.axes) == 3:
             yield from _by_level(panel)
         elif grid.title in curves:
@@ -103,7 +103,7 @@ def _panels(fit: Results, grid: TermGrid) -> Iterator[TermGrid]:
                 if len(free) == 1
                 else fit.smooths["edf"].unstack(sort=False).iloc[at]
             )
-            yield panel._replace(title=f"{own}, edf {table[curves[grid.title]].sum():.1f}")
+            yield panel._replace(title=f"{heading}, edf {table[curves[grid.title]].sum():.1f}")
         else:
             yield panel
 
@@ -111,10 +111,14 @@ def _panels(fit: Results, grid: TermGrid) -> Iterator[TermGrid]:
 def _by_level(grid: TermGrid) -> Iterator[TermGrid]:
     *axes, by = grid.axes
     for at, level in enumerate(by.levels or ()):
-        own = [axis._replace(observed=axis.observed[by.observed == at]) for axis in axes]
+        level_axes = [axis._replace(observed=axis.observed[by.observed == at]) for axis in axes]
         title = f"{grid.title}\n{canvas.short(level, 30)}"
         yield TermGrid(
-            title, own, grid.estimates[..., at], grid.errors[..., at], predictor=grid.predictor
+            title,
+            level_axes,
+            grid.estimates[..., at],
+            grid.errors[..., at],
+            predictor=grid.predictor,
         )
 
 
@@ -129,7 +133,8 @@ def _draw(ax: Axes, grid: TermGrid, critical: float, scale: str) -> None:
         range(len(grid.axes)), key=lambda j: (bool(grid.axes[j].levels), -len(grid.axes[j].grid))
     )
     across, *others = (grid.axes[j] for j in order)
-    estimates, margins = grid.estimates.transpose(order), critical * grid.errors.transpose(order)
+    estimates = grid.estimates.transpose(order)
+    margins = critical * grid.errors.transpose(order)
     if others and others[0].levels is None:
         _surface(ax, across, others[0], estimates, scale)
         canvas.label(ax, canvas.short(across.name), canvas.short(others[0].name), grid.title)
@@ -141,11 +146,13 @@ def _draw(ax: Axes, grid: TermGrid, critical: float, scale: str) -> None:
 
 
 def _lines(ax: Axes, across: Axis, by: Axis | None, estimates: Floats, margins: Floats) -> None:
-    names, entries = (by and by.levels) or [""], []
-    curves = (each.reshape(len(across.grid), -1).T for each in (estimates, margins))
+    names = (by and by.levels) or [""]
+    entries = []
+    curves = (values.reshape(len(across.grid), -1).T for values in (estimates, margins))
     ax.axhline(0, **GUIDE)
     for at, (name, middle, margin) in enumerate(zip(names, *curves, strict=True)):
-        x, style = _shown(across, across.grid), canvas.stroke(at)
+        x = _shown(across, across.grid)
+        style = canvas.stroke(at)
         if across.levels is not None:
             x = x + 0.6 * (at + 0.5) / len(names) - 0.3
             ax.vlines(x, middle - margin, middle + margin, color=style["color"])
@@ -182,7 +189,8 @@ def _surface(ax: Axes, across: Axis, up: Axis, estimates: Floats, scale: str) ->
     is_far = KDTree(rows).query(np.stack(points, axis=-1))[0] > _NEAR
     shown = np.ma.masked_invalid(np.where(is_far, np.nan, estimates))
     reach = float(np.abs(shown.filled(0)).max()) or 1.0
-    x, y = _shown(across, across.grid), _shown(up, up.grid)
+    x = _shown(across, across.grid)
+    y = _shown(up, up.grid)
     filled = ax.contourf(x, y, shown.T, 14, cmap="RdBu_r", vmin=-reach, vmax=reach)
     dots = (_shown(axis, axis.observed[some]) for axis in (across, up))
     ax.scatter(*dots, s=1.5, color="black", alpha=min(150 / len(some), 0.5) + 0.05, linewidths=0)

@@ -45,15 +45,15 @@ class TermGrids:
     """The terms of a fit that has its rows. Those that read the same variables are added up."""
 
     def __init__(self, fit: Results) -> None:
-        self._fit, self._frame = fit, fit._rows().representative_rows()
-        self._rows, counts = (
-            Scenario.of(self._frame),
-            self._frame.observations.frequencies_or_ones(),
-        )
+        self._fit = fit
+        self._frame = fit._rows().representative_rows()
+        self._rows = Scenario.of(self._frame)
+        counts = self._frame.observations.frequencies_or_ones()
         self._means = self._frame.design.transpose_matvec(counts / counts.sum())
 
     def of(self, names: Sequence[str]) -> Iterator[TermGrid]:
-        spec, groups = self._fit._spec, dict[tuple[int, frozenset[str]], list[str]]()
+        spec = self._fit._spec
+        groups = dict[tuple[int, frozenset[str]], list[str]]()
         for name, term in spec.layout.parametric_terms.items():
             if term.factors and term.positions:
                 groups.setdefault((term.predictor, frozenset(self._variables(name))), []).append(
@@ -61,7 +61,7 @@ class TermGrids:
                 )
         smooths = (term for term in spec.layout.smooths if term.call.name in names)
         yield from map(self._smooth, smooths)
-        yield from (self._parametric(own) for own in groups.values() if set(own) & set(names))
+        yield from (self._parametric(group) for group in groups.values() if set(group) & set(names))
 
     def _variables(self, term: str) -> list[str]:
         spec = self._fit._spec
@@ -69,7 +69,8 @@ class TermGrids:
         return list(dict.fromkeys(name for columns in read for name in columns))
 
     def _smooth(self, term: SmoothTerm) -> TermGrid:
-        call, count = term.call, _POINTS[len(term.call.inputs)]
+        call = term.call
+        count = _POINTS[len(term.call.inputs)]
         axes = list(map(self._factor_axis, call.inputs, call.periods, [count] * 2))
         if term.levels is not None and call.by is not None:
             axes.append(self._factor_axis(call.by, None, count))
@@ -78,17 +79,19 @@ class TermGrids:
         varies = call.by is not None and term.levels is None
         if varies:
             values[str(call.by)] = np.ones(len(grids[0]))
-        rows, columns = self._copies(len(grids[0])).with_factors(values), np.array(term.positions)
+        rows = self._copies(len(grids[0])).with_factors(values)
+        columns = np.array(term.positions)
         matrix = rows.design().select(columns).to_dense()
         means = None if varies else np.where(np.isin(self._all, columns), 0, self._means)
         grid = self._estimated(call.name, axes, columns, matrix, means)
         return grid._replace(multiplies=call.by if varies else None)
 
     def _parametric(self, names: list[str]) -> TermGrid:
-        terms, title = self._fit._spec.terms, " + ".join(names)
+        terms = self._fit._spec.terms
+        title = " + ".join(names)
         variables = self._variables(names[0])
         sources = [self._rows.source.columns[name] for name in variables]
-        if len(variables) > 2 or any(each.values.ndim > 1 for each in sources):
+        if len(variables) > 2 or any(source.values.ndim > 1 for source in sources):
             return TermGrid(title, reason="More than two variables")
         n_numbers = sum(self._rows.variable(name).kind != "categorical" for name in variables)
         axes, options = zip(*(self._variable_axis(n, n_numbers) for n in variables), strict=True)
@@ -111,7 +114,8 @@ class TermGrids:
     def _estimated(
         self, title: str, axes: Sequence[Axis], columns: Indices, rows: Floats, means: Floats | None
     ) -> TermGrid:
-        fit, shape = self._fit, [-1, *(len(axis.grid) for axis in axes)]
+        fit = self._fit
+        shape = [-1, *(len(axis.grid) for axis in axes)]
         predictor = 0
         owners = fit._spec.layout.owners
         if owners is not None:
@@ -119,15 +123,16 @@ class TermGrids:
             means = None if means is None else means * (owners == predictor)
         if fit._spec.layout.matched:  # each set has its own level, which is not estimated
             means = None
-        found = term_estimates(
+        estimates, errors = term_estimates(
             fit._linear.estimate, fit._coefficients.covariance, columns, rows, means
         )
         return TermGrid(
-            title, axes, found[0].reshape(shape), found[1].reshape(shape), predictor=predictor
+            title, axes, estimates.reshape(shape), errors.reshape(shape), predictor=predictor
         )
 
     def _factor_axis(self, name: str, period: float | None, count: int) -> Axis:
-        factor, values = self._fit._spec.factors[name], self._rows.values[name]
+        factor = self._fit._spec.factors[name]
+        values = self._rows.values[name]
         if factor.levels is not None:
             levels = list(map(str, factor.levels))
             return Axis(name, np.arange(len(levels)), values, levels)
@@ -138,17 +143,18 @@ class TermGrids:
 
     def _variable_axis(self, name: str, n_numbers: int) -> tuple[Axis, Column]:
         """Return an axis, and a column that has the variable's value at each point of it."""
-        variable, column = self._rows.variable(name), self._rows.source.columns[name]
+        variable = self._rows.variable(name)
+        column = self._rows.source.columns[name]
         if variable.kind == "categorical":
             coded = column.coded()
             places = pd.Index(variable.levels, tupleize_cols=False).get_indexer(list(coded.levels))
-            present, holders = np.unique(places[coded.values], return_index=True)
+            present, first_rows = np.unique(places[coded.values], return_index=True)
             levels = [str(variable.levels[at]) for at in present]
             observed = np.searchsorted(present, places[coded.values])
-            return Axis(name, np.arange(len(levels)), observed, levels), column.take(holders)
+            return Axis(name, np.arange(len(levels)), observed, levels), column.take(first_rows)
         values = column.floats()
-        grid, holders = np.unique(values, return_index=True)
-        chosen = column.take(holders)
+        grid, first_rows = np.unique(values, return_index=True)
+        chosen = column.take(first_rows)
         if len(grid) > 2:
             grid = np.linspace(grid[0], grid[-1], _POINTS[n_numbers])
             chosen = column.take(np.zeros(len(grid), np.int64)).with_numbers(grid)
@@ -167,4 +173,4 @@ class TermGrids:
 
 
 def _crossed(grids: Sequence[Array]) -> list[Array]:
-    return [each.ravel() for each in np.meshgrid(*grids, indexing="ij")]
+    return [mesh.ravel() for mesh in np.meshgrid(*grids, indexing="ij")]

@@ -39,11 +39,11 @@ class Blend:
     @property
     def n_params(self) -> int:
         """The number of parameters, over the members that have any weight."""
-        return sum(len(member.params) for _, member in self._members())
+        return sum(len(member.params) for _, member in self.weighted_members())
 
     def linear_predictor(self, design: Design, offset: Floats | None) -> Floats:
         eta = np.zeros((design.n_rows, len(self.shift))) + self.shift
-        for weight, member in self._members():
+        for weight, member in self.weighted_members():
             eta += weight * np.c_[member.linear_predictor(design, None)]
         eta = add_offset(eta[:, 0] if len(self.shift) == 1 else eta, offset)
         return eta if self.links is None else Link(self.links[1])(Link(self.links[0]).inverse(eta))
@@ -59,7 +59,8 @@ class Blend:
         alone = replace(self, glms=(glm,), small=self.small[at], encoded=self.encoded[at])
         return replace(alone, weights=np.r_[1.0, self.weights[1:]])
 
-    def _members(self) -> Iterator[tuple[float, Member]]:
+    def weighted_members(self) -> Iterator[tuple[float, Member]]:
+        """Yield each member that has any weight, with its share of the blend."""
         kinds: list[Sequence[Member]] = [self.glms, self.small, self.encoded]
         for weight, members in zip(self.weights, kinds, strict=True):
             yield from ((weight / len(members), member) for member in members if weight)

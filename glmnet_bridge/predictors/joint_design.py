@@ -27,7 +27,7 @@ from glmnet_bridge.linalg.blocks import CodedBlock
 from glmnet_bridge.linalg.bordered import DenseFactor, ExactFactor
 from glmnet_bridge.linalg.crossed import CrossedFactor, CrossedPattern, Levels, Pattern
 from glmnet_bridge.linalg.design import Design
-from glmnet_bridge.linalg.level_sums import LevelSums
+from glmnet_bridge.linalg.grouped import LevelSums
 from glmnet_bridge.linalg.parts import Parts
 from glmnet_bridge.linalg.stacked import weigh
 from glmnet_bridge.linalg.threads import parallel_map

@@ -22,7 +22,7 @@ class Style(NamedTuple):
     ratios: bool
 
 
-class Block(NamedTuple):
+class ModelColumns(NamedTuple):
     """The columns of one model, or of one class of it. Numbers are `NUMBERS`, or a word."""
 
     name: str
@@ -31,7 +31,9 @@ class Block(NamedTuple):
     numbers: dict[str, dict[Key, Floats | str]]  # by "Crude" and "Adjusted", or ""
 
 
-def assembled(blocks: list[Block], style: Style, title: str, notes: list[str]) -> RegressionTable:
+def assembled(
+    blocks: list[ModelColumns], style: Style, title: str, notes: list[str]
+) -> RegressionTable:
     """Return the table of some models: their shared counts, then each one's own columns."""
     by_variable: dict[str, dict[str, None]] = {}
     for block in blocks:

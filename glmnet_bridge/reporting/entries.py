@@ -59,7 +59,7 @@ class Group(NamedTuple):
 
     @property
     def columns(self) -> list[int]:
-        return [each.column for each in self.entries if each.column is not None]
+        return [entry.column for entry in self.entries if entry.column is not None]
 
 
 def groups_of(fit: Reportable) -> list[Group]:
@@ -68,7 +68,7 @@ def groups_of(fit: Reportable) -> list[Group]:
     family = fit.family
     baselines = baseline_terms(spec, _indicators(fit))
     bases = basis_factors(spec)
-    found = dict[object, Group]()
+    by_key = dict[object, Group]()
     parametric = spec.layout.parametric_terms
     order = {k: j for j, k in enumerate(spec.factors)}
     terms = [(name, term) for name, term in shown_terms(spec, family).items() if term.factors]
@@ -79,18 +79,20 @@ def groups_of(fit: Reportable) -> list[Group]:
         terms.sort(key=lambda pair: _place(pair[1], spec.formula))
     for name, term in terms:
         if name not in parametric:
-            found[name] = Group(term.factors, (name,), (), term.predictor, True)
+            by_key[name] = Group(term.factors, (name,), (), term.predictor, True)
             continue
         key = (
             term.predictor,
             *(spec.factors[f].expression.columns if f in bases else f for f in term.factors),
         )
         is_curve = not bases.isdisjoint(term.factors)
-        group = found.get(key, Group(term.factors, (), (), term.predictor, is_curve))
+        group = by_key.get(key, Group(term.factors, (), (), term.predictor, is_curve))
         entries = (*group.entries, *_entries(spec, term))
         is_whole = name in baselines and not is_curve
-        found[key] = group._replace(terms=(*group.terms, name), entries=entries, baselines=is_whole)
-    groups = list(found.values())
+        by_key[key] = group._replace(
+            terms=(*group.terms, name), entries=entries, baselines=is_whole
+        )
+    groups = list(by_key.values())
     for column in spec.fills:
         groups = _with_missing_level(groups, spec, column)
     return groups
@@ -102,8 +104,12 @@ def _indicators(fit: Reportable) -> list[str]:
     if spec.intercept is not None:
         return []
     domains = imputations(fit)[0]._domains or {}
-    of_gaps = {fill.indicator for fill in spec.fills.values()}
-    return [name for name, domain in domains.items() if domain.is_indicator and name not in of_gaps]
+    missing_indicators = {fill.indicator for fill in spec.fills.values()}
+    return [
+        name
+        for name, domain in domains.items()
+        if domain.is_indicator and name not in missing_indicators
+    ]
 
 
 def _with_missing_level(groups: list[Group], spec: DesignSpec, column: str) -> list[Group]:
@@ -126,13 +132,13 @@ def _with_missing_level(groups: list[Group], spec: DesignSpec, column: str) -> l
         if (predictor, (name,)) not in places or (predictor, (indicator,)) not in places:
             continue
         bands_at = places[predictor, (name,)]
-        gaps_at = places[predictor, (indicator,)]
+        indicator_at = places[predictor, (indicator,)]
         bands = groups[bands_at]
-        (gaps,) = groups[gaps_at].entries
+        (indicator_entry,) = groups[indicator_at].entries
         band = next(entry for entry in bands.entries if entry.codes == ((name, median),))
-        missing = gaps._replace(levels=((name, MISSING),), added=band.column)
+        missing = indicator_entry._replace(levels=((name, MISSING),), added=band.column)
         merged[bands_at] = bands._replace(entries=(*bands.entries, missing))
-        merged[gaps_at] = None
+        merged[indicator_at] = None
     return [group for group in merged if group is not None]
 
 
@@ -154,20 +160,23 @@ def _code_of_fill(spec: DesignSpec, factor: Factor, column: str) -> int:
 
 
 def _place(term: Term, formula: str) -> tuple[int, int, int]:
-    found = re.search(rf"(?<!\w){re.escape(term.factors[0])}(?!\w)", formula)
-    return term.predictor, len(term.factors), found.start() if found else len(formula)
+    match = re.search(rf"(?<!\w){re.escape(term.factors[0])}(?!\w)", formula)
+    return term.predictor, len(term.factors), match.start() if match else len(formula)
 
 
 def basis_factors(spec: DesignSpec) -> set[str]:
     """Name the splines and polynomials."""
     read = {name for term in spec.layout.parametric_terms.values() for name in term.factors}
-    factors = {name: each for name, each in spec.factors.items() if name in read}
-    numeric = {name: each for name, each in factors.items() if each.levels is None}
-    shared = Counter(each.expression.columns for each in numeric.values())  # as by x and I(x**2)
-    return {name for name, each in factors.items() if _has_polynomial_contrast(each)} | {
+    factors = {name: factor for name, factor in spec.factors.items() if name in read}
+    numeric = {name: factor for name, factor in factors.items() if factor.levels is None}
+    shared = Counter(
+        factor.expression.columns for factor in numeric.values()
+    )  # as by x and I(x**2)
+    return {name for name, factor in factors.items() if _has_polynomial_contrast(factor)} | {
         name
-        for name, each in numeric.items()
-        if shared[each.expression.columns] > 1 or (each.width > 1 and not each.expression.bare)
+        for name, factor in numeric.items()
+        if shared[factor.expression.columns] > 1
+        or (factor.width > 1 and not factor.expression.bare)
     }
 
 
@@ -182,9 +191,9 @@ def _entries(spec: DesignSpec, term: Term) -> list[Entry]:
     prefix = spec.layout.further[term.predictor - 1].label("") if term.predictor else ""
     entries = []
     for column in term.positions:
-        own = dict(_split(spec.column_names[column].removeprefix(prefix), pieces))
-        levels = tuple((name, text) for name, (text, _) in own.items() if text)
-        codes = tuple((name, code) for name, (_, code) in own.items() if code is not None)
+        by_factor = dict(_split(spec.column_names[column].removeprefix(prefix), pieces))
+        levels = tuple((name, text) for name, (text, _) in by_factor.items() if text)
+        codes = tuple((name, code) for name, (_, code) in by_factor.items() if code is not None)
         entries.append(Entry(levels, column, codes))
     name = term.factors[0]
     factor = spec.factors[term.factors[0]]
@@ -195,19 +204,20 @@ def _entries(spec: DesignSpec, term: Term) -> list[Entry]:
     return entries
 
 
-def _pieces(name: str, factor: Factor, marks_gaps: bool) -> dict[str, _Piece]:
+def _pieces(name: str, factor: Factor, marks_missing: bool) -> dict[str, _Piece]:
+    """Map each way that a factor can appear in a coefficient's name to its text and its code."""
     if factor.levels is None:
-        return {name: ("", 1 if marks_gaps else None)} | {
+        return {name: ("", 1 if marks_missing else None)} | {
             f"{name}[{k}]": (str(k + 1), None) for k in range(factor.width)
         }
     labels = tuple(map(label, factor.levels))
-    found = dict[str, _Piece]()
+    pieces = dict[str, _Piece]()
     for coding in (factor.contrast.coding(labels, full) for full in (False, True)):
         for at, suffix in enumerate(coding.suffixes):
             code = None if coding.cells is None else int(coding.cells[at])
             text = _contrast_text(suffix) if code is None else level_text(factor.levels[code])
-            found[name + suffix] = text, code
-    return found
+            pieces[name + suffix] = text, code
+    return pieces
 
 
 def level_text(level: Label) -> str:

@@ -35,7 +35,7 @@ class Estimates(NamedTuple):
         return self.table.reindex(columns).to_numpy(np.float64)
 
     def joint_pvalue(self, group: Group) -> float:
-        """Test that a group's coefficients are all zero. Aliased ones are so already."""
+        """Return the p-value for all of a group's coefficients, less any aliased, being zero."""
         fit: Any = self.fit
         if has_feature(fit, Feature.ELASTIC_NET):
             return np.nan

@@ -17,12 +17,15 @@ _PARTS = {"zero": "a structural zero", "hurdle": "a positive response"}
 def table_notes(
     fits: Mapping[str, Reportable], crude: bool, hidden: list[str], labels: Mapping[str, str]
 ) -> list[str]:
-    """A note that does not hold for every model names those for which it does."""
-    holders: dict[str, list[str]] = {}
+    """Return the notes. One that does not hold for every model names those for which it does."""
+    models_by_note: dict[str, list[str]] = {}
     for name, fit in fits.items():
         for note in (_outcome(fit, labels), *_notes(fit, crude, labels)):
-            holders.setdefault(note, []).append(name)
-    notes = [f"{', '.join(own)}: " * (len(own) < len(fits)) + note for note, own in holders.items()]
+            models_by_note.setdefault(note, []).append(name)
+    notes = [
+        f"{', '.join(names)}: " * (len(names) < len(fits)) + note
+        for note, names in models_by_note.items()
+    ]
     return [f"Not shown: {'; '.join(hidden)}."] * bool(hidden) + notes
 
 
@@ -39,17 +42,17 @@ def _notes(fit: Reportable, crude: bool, labels: Mapping[str, str]) -> Iterator[
     if counted := what_is_counted(fit).note:
         yield counted
     yield from _missing_value_notes(spec, groups, labels)
-    if any(each.baselines for each in groups):
+    if any(group.baselines for group in groups):
         yield "With no intercept, baselines are each level's own value, and are not comparisons."
     if fit.family.has_thresholds:
         yield "The estimates are for a higher class of the outcome."
     if not has_feature(first, Feature.COEFFICIENTS):
         yield "The penalty shrinks and selects the estimates, so they have no intervals."
         return
-    comparisons = [each for each in groups if not each.baselines]
-    if any(each.is_curve or len(each.columns) > 1 for each in comparisons):
+    comparisons = [group for group in groups if not group.baselines]
+    if any(group.is_curve or len(group.columns) > 1 for group in comparisons):
         yield "A p-value beside a variable's name tests all its levels, or its curve, together."
-    if any(len(each.factors) > 1 and each.entries for each in comparisons):
+    if any(len(group.factors) > 1 and group.entries for group in comparisons):
         yield (
             "A variable that is in an interaction has its own estimates at the other's reference "
             "level, or at zero."
@@ -71,7 +74,7 @@ def _notes(fit: Reportable, crude: bool, labels: Mapping[str, str]) -> Iterator[
         yield from ["The tests of smooths are not pooled."] * bool(spec.layout.smooths)
     if missing := first._counts.n_missing:
         yield f"{missing:,} {'row is' if missing == 1 else 'rows are'} left out for missing values."
-    yield from (each.message for each in fit._cautions())
+    yield from (caution.message for caution in fit._cautions())
 
 
 def _missing_value_notes(

@@ -10,7 +10,7 @@ from glmnet_bridge._typing import Floats, TableLike
 from glmnet_bridge.errors import check_count, check_flag, described, listed
 from glmnet_bridge.inference.ratios import CoefficientScale
 from glmnet_bridge.models.pooled import PooledResults
-from glmnet_bridge.reporting.cells import TOTAL, Block, Key, Style, assembled
+from glmnet_bridge.reporting.cells import TOTAL, Key, ModelColumns, Style, assembled
 from glmnet_bridge.reporting.counted import what_is_counted
 from glmnet_bridge.reporting.entries import Group, groups_of, quantity_name
 from glmnet_bridge.reporting.estimates import (
@@ -26,8 +26,8 @@ from glmnet_bridge.reporting.regression_table import RegressionTable
 from glmnet_bridge.reporting.wording import (
     Labels,
     Levels,
+    TableWording,
     Units,
-    Wording,
     check_distinct,
     check_words,
 )
@@ -94,13 +94,13 @@ def table(
     style = Style(
         alpha, check_count("digits", digits, 0, 12), check_flag("exponentiate", exponentiate)
     )
-    blocks: list[Block] = []
+    blocks: list[ModelColumns] = []
     hidden: dict[str, None] = {}
     for name, fit in named.items():
-        wording = Wording(fit._spec, labels, levels, units)
+        wording = TableWording(fit._spec, labels, levels, units)
         groups = groups_of(fit)
         shown = _chosen(groups, fit, variables, named)
-        hidden |= dict.fromkeys(wording.variable(each) for each in groups if each not in shown)
+        hidden |= dict.fromkeys(wording.variable(group) for group in groups if group not in shown)
         blocks += _blocks(name, fit, shown, wording, style, check_flag("univariable", univariable))
     notes = table_notes(named, univariable, list(hidden), labels or {})
     return assembled(blocks, style, title, notes)
@@ -131,11 +131,11 @@ def _chosen(
 ) -> list[Group]:
     if variables is not None:
         wanted = {variables} if isinstance(variables, str) else set(variables)
-        if unknown := wanted - {name for each in named.values() for name in each._spec.variables}:
+        if unknown := wanted - {name for model in named.values() for name in model._spec.variables}:
             raise ValueError(f"variables= has {listed(sorted(unknown))}, which no model reads.")
-        columns = {name: each.expression.columns for name, each in fit._spec.factors.items()}
+        columns = {name: factor.expression.columns for name, factor in fit._spec.factors.items()}
         groups = [g for g in groups if any(wanted.intersection(columns[k]) for k in g.factors)]
-    if (count := sum(len(each.entries) for each in groups if not each.is_curve)) > _MOST_ROWS:
+    if (count := sum(len(group.entries) for group in groups if not group.is_curve)) > _MOST_ROWS:
         raise ValueError(
             f"The table would have {count:,} rows, over the limit of {_MOST_ROWS:,}. Choose some "
             "with variables=, or use tidy()."
@@ -144,8 +144,13 @@ def _chosen(
 
 
 def _blocks(
-    name: str, fit: Reportable, groups: list[Group], wording: Wording, style: Style, crude: bool
-) -> Iterator[Block]:
+    name: str,
+    fit: Reportable,
+    groups: list[Group],
+    wording: TableWording,
+    style: Style,
+    crude: bool,
+) -> Iterator[ModelColumns]:
     quantity = _brief_ratio_name(fit) if style.ratios else "Coefficient"
     if style.ratios:
         CoefficientScale.of(fit.family, fit._spec).require_ratios()
@@ -160,41 +165,46 @@ def _blocks(
     ]
     refits = {g: list(estimates_of(crude_fit(fit, g), style.alpha)) for g in alone}
     heading = what_is_counted(fit).heading
-    for at, own in enumerate(estimates_of(fit, style.alpha)):
-        rows = [each for g in groups for each in _rows(own, g, wording, style.alpha)]
+    for at, estimates in enumerate(estimates_of(fit, style.alpha)):
+        rows = [row for g in groups for row in _rows(estimates, g, wording, style.alpha)]
         check_distinct(": ".join(filter(None, key)) for key, _ in rows)
         numbers = {"Adjusted" * crude: dict(rows)}
         if crude:
-            found = (_crude_rows(refits[g][at], g, wording, style.alpha) for g in alone)
-            numbers = {"Crude": dict(each for rows in found for each in rows)} | numbers
-        title = ": ".join(filter(None, [name, _outcome_name(own)]))
-        counts = {key: row.rename({"N": heading}) for key, row in _counts(own, groups, wording)}
-        yield Block(title, quantities, counts, numbers)
+            crude_rows = (_crude_rows(refits[g][at], g, wording, style.alpha) for g in alone)
+            numbers = {"Crude": dict(row for rows in crude_rows for row in rows)} | numbers
+        title = ": ".join(filter(None, [name, _outcome_name(estimates)]))
+        counts = {
+            key: row.rename({"N": heading}) for key, row in _counts(estimates, groups, wording)
+        }
+        yield ModelColumns(title, quantities, counts, numbers)
 
 
 def _brief_ratio_name(fit: Reportable) -> str:
-    """The notes and the models' names say the rest."""
+    """Return a short heading for the ratios. The notes and the models' names say the rest."""
     name = ratio_name(fit) or "exp(coefficient)"
     return "Odds ratio" if name.startswith("Odds") else "Ratio" if "," in name else name
 
 
-def _outcome_name(own: Estimates) -> str:
-    if own.outcome is None:
+def _outcome_name(estimates: Estimates) -> str:
+    if estimates.outcome is None:
         return ""
-    reference = getattr(imputations(own.fit)[0], "reference", None)
-    return str(own.outcome) if reference is None else f"{own.outcome} vs {reference}"
+    reference = getattr(imputations(estimates.fit)[0], "reference", None)
+    return str(estimates.outcome) if reference is None else f"{estimates.outcome} vs {reference}"
 
 
 def _rows(
-    own: Estimates, group: Group, wording: Wording, alpha: float
+    estimates: Estimates, group: Group, wording: TableWording, alpha: float
 ) -> Iterator[tuple[Key, Floats | str]]:
     variable = wording.variable(group)
-    if group.is_curve or any(each.levels for each in group.entries):
+    if group.is_curve or any(entry.levels for entry in group.entries):
         is_joint = group.is_curve or (len(group.columns) > 1 and not group.baselines)
-        yield (variable, ""), np.r_[[np.nan] * 3, own.joint_pvalue(group) if is_joint else np.nan]
+        yield (
+            (variable, ""),
+            np.r_[[np.nan] * 3, estimates.joint_pvalue(group) if is_joint else np.nan],
+        )
     if group.is_curve:
         return
-    values = entry_numbers(own, group.entries, alpha) * np.r_[[wording.unit(group)] * 3, 1]
+    values = entry_numbers(estimates, group.entries, alpha) * np.r_[[wording.unit(group)] * 3, 1]
     for entry, row in zip(group.entries, values, strict=True):
         numbers = "reference" if entry.column is None else row
         is_lost = not (isinstance(numbers, str) or np.isfinite(numbers[0]))
@@ -202,23 +212,25 @@ def _rows(
 
 
 def _crude_rows(
-    own: Estimates, group: Group, wording: Wording, alpha: float
+    estimates: Estimates, group: Group, wording: TableWording, alpha: float
 ) -> Iterator[tuple[Key, Floats | str]]:
     """Give a refit's rows the labels that they have in the whole model."""
-    same = next(each for each in groups_of(own.fit) if each.terms[0] in group.terms)
-    for (_, level), numbers in _rows(own, same, wording, alpha):
+    same = next(
+        refitted for refitted in groups_of(estimates.fit) if refitted.terms[0] in group.terms
+    )
+    for (_, level), numbers in _rows(estimates, same, wording, alpha):
         yield (wording.variable(group), level), numbers
 
 
 def _counts(
-    own: Estimates, groups: list[Group], wording: Wording
+    estimates: Estimates, groups: list[Group], wording: TableWording
 ) -> Iterator[tuple[Key, pd.Series]]:
-    if not Tally.is_possible(own.fit):
-        yield TOTAL, pd.Series({"N": imputations(own.fit)[0].nobs})
+    if not Tally.is_possible(estimates.fit):
+        yield TOTAL, pd.Series({"N": imputations(estimates.fit)[0].nobs})
         return
-    tally = Tally(own.fit, own.outcome)
-    for group in (each for each in groups if not each.is_curve):
+    tally = Tally(estimates.fit, estimates.outcome)
+    for group in (group for group in groups if not group.is_curve):
         for entry in group.entries:
-            if (found := tally.of(entry)) is not None:
-                yield (wording.variable(group), wording.level(entry)), found
+            if (counts := tally.of(entry)) is not None:
+                yield (wording.variable(group), wording.level(entry)), counts
     yield TOTAL, tally.total()

@@ -19,7 +19,7 @@ Units: TypeAlias = Mapping[str, float] | None
 _MOST_DECIMALS = 6
 
 
-class Wording:
+class TableWording:
     """Names a spec's factors by their columns, or by what the user calls those."""
 
     def __init__(
@@ -27,16 +27,16 @@ class Wording:
     ) -> None:
         self._spec = spec
         self._labels = _checked("labels", labels, str, "'Age in years'")
-        given = _checked("levels", levels, Mapping, "{'f': 'Female'}")
+        by_column = _checked("levels", levels, Mapping, "{'f': 'Female'}")
         self._levels = {
-            k: {level_text(a): str(b) for a, b in own.items()} for k, own in given.items()
+            k: {level_text(a): str(b) for a, b in names.items()} for k, names in by_column.items()
         }
         self._units = _checked("units", units, object, "10")
 
     def variable(self, group: Group) -> str:
         is_basis = basis_factors(self._spec) if group.is_curve else ()
         is_smooth = group.is_curve and not group.entries
-        names = [self._name(each, is_smooth or each in is_basis) for each in group.factors]
+        names = [self._name(factor, is_smooth or factor in is_basis) for factor in group.factors]
         text = " × ".join(names) + " (curve)" * group.is_curve + " (baselines)" * group.baselines
         text = self._labels.get(group.terms[0], text) if len(group.factors) > 1 else text
         if (unit := self.unit(group)) != 1:
@@ -52,8 +52,8 @@ class Wording:
     def unit(self, group: Group) -> float:
         """Return the change in a number that its estimates are for."""
         factors = (self._spec.factors[name] for name in group.factors if not group.is_curve)
-        numbers = (each.expression for each in factors if each.levels is None)
-        return math.prod(self._units.get(each.columns[0], 1) for each in numbers if each.bare)
+        numbers = (factor.expression for factor in factors if factor.levels is None)
+        return math.prod(self._units.get(number.columns[0], 1) for number in numbers if number.bare)
 
     def _name(self, factor: str, is_curve: bool) -> str:
         expression = self._spec.factors[factor].expression
@@ -65,28 +65,28 @@ class Wording:
         plain = ", ".join(expression.columns) if is_curve else self._plain[factor]
         columns = sorted(expression.columns, key=len, reverse=True)
         words = rf"`?(?<!\w)({'|'.join(map(re.escape, columns))})(?![\w(])`?"
-        return re.sub(words, lambda found: self._labels.get(found[1], found[1]), plain)
+        return re.sub(words, lambda match: self._labels.get(match[1], match[1]), plain)
 
     @cached_property
     def _plain(self) -> dict[str, str]:
         """Each factor's column if that says it all, or else its code, less I() and np."""
-        found = {}
+        texts = {}
         for name, factor in self._spec.factors.items():
             columns = factor.expression.columns
             is_test = factor.levels == (False, True)
             if factor.expression.bare or (factor.levels and len(columns) == 1 and not is_test):
-                found[name] = columns[0]
+                texts[name] = columns[0]
             else:
-                found[name] = re.sub(r"^I\((.*)\)$", r"\1", name).replace("np.", "")
-        counts = Counter(found.values())
-        return {name: text if counts[text] == 1 else name for name, text in found.items()}
+                texts[name] = re.sub(r"^I\((.*)\)$", r"\1", name).replace("np.", "")
+        counts = Counter(texts.values())
+        return {name: text if counts[text] == 1 else name for name, text in texts.items()}
 
 
 def check_words(units: Units, levels: Levels, specs: list[DesignSpec]) -> None:
     """Refuse a unit or a level's name that would change nothing, and so be misread."""
-    factors = [each for spec in specs for each in _tabulated(spec)]
-    numbers = (each.expression for each in factors if each.levels is None)
-    known = {each.columns[0]: None for each in numbers if each.bare}
+    factors = [factor for spec in specs for factor in _tabulated(spec)]
+    numbers = (factor.expression for factor in factors if factor.levels is None)
+    known = {number.columns[0]: None for number in numbers if number.bare}
     for name, unit in _checked("units", units, object, "10").items():
         check_positive(f"units[{name!r}]", unit)
         if name not in known:
@@ -119,7 +119,7 @@ def interval_text(numbers: Floats, digits: int, ratios: bool) -> str:
     """Write "1.42 (1.10 to 1.83)", with more digits if so few would hide the interval."""
     estimate, low, high = numbers.tolist()
     sizes = [(high - low) / 2 if high > low else abs(estimate - ratios), *[low, estimate] * ratios]
-    least = min((each for each in sizes if 0 < each < math.inf), default=1.0)
+    least = min((size for size in sizes if 0 < size < math.inf), default=1.0)
     digits = max(digits, math.ceil(-math.log10(least)))
 
     def written(value: float) -> str:
@@ -137,9 +137,9 @@ def pvalue_text(pvalue: float) -> str:
     return "<0.001" if pvalue < 0.001 else f"{pvalue:.{3 if pvalue < 0.1 else 2}f}"
 
 
-def _checked(argument: str, given: Any, kind: type, example: str) -> Mapping[str, Any]:
-    if given is None:
+def _checked(argument: str, mapping: Any, kind: type, example: str) -> Mapping[str, Any]:
+    if mapping is None:
         return {}
-    if not (isinstance(given, Mapping) and all(isinstance(v, kind) for v in given.values())):
+    if not (isinstance(mapping, Mapping) and all(isinstance(v, kind) for v in mapping.values())):
         raise TypeError(f"{argument} must be a dict by column, as in {{'x': {example}}}.")
-    return given
+    return mapping

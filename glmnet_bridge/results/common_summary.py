@@ -5,7 +5,6 @@ import math
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.data.levels import label
-from glmnet_bridge.inference.diagnostics.offsets import imbalance_notes
 from glmnet_bridge.inference.goodness import ResponseTotals
 from glmnet_bridge.inference.summary import format_total
 from glmnet_bridge.results.fitted import FittedModel
@@ -13,6 +12,7 @@ from glmnet_bridge.results.summary import DEVIANCES, Facts
 
 _MOST_REFERENCES = 30
 _NEED_A_LIKELIHOOD = (*DEVIANCES, "Pearson chi2", "AIC", "BIC")
+_NOTABLE_IMBALANCE = 0.005
 
 
 def common_facts(fit: FittedModel) -> Facts:
@@ -105,3 +105,18 @@ def deviance_notes(fit: FittedModel) -> list[str]:
         f"Deviance = 2 x KL(saturated || fitted){at_unit_scale} = 2 x {format_total(kl)} = "
         f"{format_total(2 * kl)}."
     ]
+
+
+def imbalance_notes(totals: ResponseTotals, family: Family) -> list[str]:
+    """Point out fitted means that do not add up to the response, as users of rates expect."""
+    if totals.observed <= 0 or family.link.name == "identity":
+        return []
+    excess = totals.fitted / totals.observed - 1
+    if not abs(excess) >= _NOTABLE_IMBALANCE:
+        return []
+    note = (
+        f"The fitted total, {format_total(totals.fitted)}, is {abs(excess):.1%} "
+        f"{'above' if excess > 0 else 'below'} the observed total, "
+        f"{format_total(totals.observed)}. They balance under a canonical link with an intercept."
+    )
+    return [f"{note} {family.imbalance_advice}".rstrip()]

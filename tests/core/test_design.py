@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from glmnet_bridge.formula.data.rows import summarise
 from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.blocks import CodedBlock, DenseColumn
 from glmnet_bridge.linalg.cholesky import Cholesky
-from glmnet_bridge.linalg.columns import summarise
 from glmnet_bridge.linalg.design import Design
 
 pytestmark = pytest.mark.usefixtures("each_instruction_set")

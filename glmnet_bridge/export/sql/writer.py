@@ -86,7 +86,7 @@ class Writer:
                 )
 
     def _readable(self, source: Input) -> list[str]:
-        """Test that a column holds its kind of value, where its type does not see to that."""
+        """Return tests that a column holds its kind of value, if its type does not ensure it."""
         return []
 
     def _value(self, node: Node, at: int = 0) -> str:

@@ -103,7 +103,8 @@ def _all_edges(rows: Floats, total: Floats, across: Floats) -> Floats | None:
         facets = np.unique(ConvexHull(-rows @ across).equations, axis=0)
     except QhullError:
         return None
-    normals, distances = facets[:, :-1], -facets[:, -1:]
+    normals = facets[:, :-1]
+    distances = -facets[:, -1:]
     edges = distances * total + normals @ across.T
     if len(edges) > _MOST_EDGES:
         return None

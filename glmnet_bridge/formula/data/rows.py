@@ -1,20 +1,37 @@
 """The one mask that says which rows are used, and the checks on the numbers in them."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from glmnet_bridge._core import native
 from glmnet_bridge._typing import Array, Floats, Indices, Mask
 from glmnet_bridge.errors import DataError, listed
 from glmnet_bridge.formula.data.arguments import RowArgument
 from glmnet_bridge.formula.data.columns import CODED, Column
 from glmnet_bridge.formula.data.tables import Source
-from glmnet_bridge.linalg.columns import ColumnSummary, summarise
+from glmnet_bridge.linalg.threads import parallel_map
 
 # Sums of squares of anything within these bounds neither overflow nor vanish.
 _LARGEST = 1e100
 _SMALLEST = 1e-100
+_WORTH_A_THREAD = 100_000  # rows
+
+
+class ColumnSummary(NamedTuple):
+    """How many values are NaN or infinite, and the largest finite magnitude."""
+
+    n_missing: int
+    n_infinite: int
+    largest: float
+
+
+def summarise(arrays: Sequence[Array]) -> list[ColumnSummary]:
+    """Summarise each of some numeric arrays."""
+    is_long = bool(arrays) and len(arrays[0]) >= _WORTH_A_THREAD
+    mapper = parallel_map if is_long else map
+    return [ColumnSummary(*summary) for summary in mapper(native.summarise, arrays)]
 
 
 class Rows:

@@ -31,20 +31,20 @@ def named_zone(name: str) -> datetime.tzinfo | None:
 
 def in_zone(name: str, dates: Times, trained: str) -> Times:
     """Return the same instants in the `trained` zone. Only UTC may stand for no zone."""
-    given = zone_name(dates)
-    if given == trained:
+    current = zone_name(dates)
+    if current == trained:
         return dates
-    if given == "UTC" and not trained:
+    if current == "UTC" and not trained:
         return dates.tz_convert(None)
-    if trained == "UTC" and not given:
+    if trained == "UTC" and not current:
         return dates.tz_localize("UTC")
     if not trained:
         raise DataError(
-            f"{name!r} had no time zone when the model was fitted, but is now in {given}. Remove "
+            f"{name!r} had no time zone when the model was fitted, but is now in {current}. Remove "
             "the zone with .dt.tz_localize(None) to keep the clock times, or with "
             ".dt.tz_convert(None) if the fit's dates were in UTC."
         )
-    if not given:
+    if not current:
         raise DataError(
             f"{name!r} was in the time zone {trained} when the model was fitted, but now has "
             "none. Say which zone these dates are in, with .dt.tz_localize()."
@@ -52,6 +52,6 @@ def in_zone(name: str, dates: Times, trained: str) -> Times:
     if (zone := named_zone(trained)) is None:
         raise DataError(
             f"{name!r} was in the time zone {trained} when the model was fitted, but is now in "
-            f"{given}. Convert it with .dt.tz_convert()."
+            f"{current}. Convert it with .dt.tz_convert()."
         )
     return dates.tz_convert(zone)

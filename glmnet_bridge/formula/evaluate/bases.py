@@ -21,8 +21,7 @@ from typing import Any
 import numpy as np
 
 from glmnet_bridge._typing import Floats, Operand, Plain
-from glmnet_bridge.formula.evaluate.extent import Extent
-from glmnet_bridge.formula.evaluate.operands import days_of, numbers_of
+from glmnet_bridge.formula.evaluate.operands import Extent, days_of, numbers_of
 from glmnet_bridge.linalg.bsplines import BSplines
 
 _MOST_DEGREE = 30

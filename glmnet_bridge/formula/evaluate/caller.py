@@ -28,7 +28,8 @@ def caller_namespace() -> Mapping[str, object]:
     while frame.f_back and frame.f_code.co_name in _COMPREHENSIONS:
         frame = frame.f_back
         scopes.append(frame.f_locals)
-    return ChainMap(*scopes, frame.f_globals)
+    scopes.append(frame.f_globals)
+    return ChainMap(*scopes)
 
 
 def _is_users(frame: FrameType) -> bool:

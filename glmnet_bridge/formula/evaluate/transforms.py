@@ -15,8 +15,7 @@ from glmnet_bridge.errors import DataWarning, FormulaError, warn
 from glmnet_bridge.formula import _patsy
 from glmnet_bridge.formula.evaluate.bases import NaturalSpline, Polynomial
 from glmnet_bridge.formula.evaluate.coarsening import Band, Lump
-from glmnet_bridge.formula.evaluate.extent import Extent
-from glmnet_bridge.formula.evaluate.operands import days_of, numbers_of
+from glmnet_bridge.formula.evaluate.operands import Extent, days_of, numbers_of
 
 State = dict[str, Plain]
 #: What a transform sees in one partition. Only its own `merge` knows the form.

@@ -74,18 +74,18 @@ def tokenise(formula: str) -> list[Token]:
     return [*tokens, Token("end", "", len(formula), len(formula))]
 
 
-class Terms(NamedTuple):
+class TermList(NamedTuple):
     """Terms in order of appearance, and whether an intercept was asked for, refused or neither."""
 
     terms: dict[frozenset[str], Factors]
     intercept: bool | None = None
 
 
-def _distinct(terms: Iterable[Factors]) -> Terms:
+def _distinct(terms: Iterable[Factors]) -> TermList:
     found: dict[frozenset[str], Factors] = {}
     for term in terms:
         found.setdefault(frozenset(term), tuple(dict.fromkeys(term)))
-    return Terms(found)
+    return TermList(found)
 
 
 def _count_unshared(terms: Collection[frozenset[str]], earlier: set[str]) -> int:
@@ -98,7 +98,7 @@ def _count_unshared(terms: Collection[frozenset[str]], earlier: set[str]) -> int
     return count
 
 
-def _least_terms_in_power(base: Terms, order: int) -> int:
+def _least_terms_in_power(base: TermList, order: int) -> int:
     """Count the choices of up to `order` terms that share no factor, till there are too many."""
     earlier: set[str] = set()
     unshared = sum(_count_unshared([term], earlier) for term in base.terms)
@@ -134,7 +134,7 @@ class Parser:
         removes = any(a.kind == "-" and b.kind != "number" for a, b in pairwise(tokens))
         self._most_terms = MOST_TERMS if removes else most_terms  # '-' may bring it back under
 
-    def parse(self) -> Terms:
+    def parse(self) -> TermList:
         result = self._sum()
         if self._at < len(self._tokens) - 1:
             token = self._tokens[self._at]
@@ -162,7 +162,7 @@ class Parser:
         self._at += 1
         return token
 
-    def _sum(self) -> Terms:
+    def _sum(self) -> TermList:
         terms: dict[frozenset[str], Factors] = {}
         intercept = None
         while True:
@@ -187,14 +187,14 @@ class Parser:
             if sign and len(part.terms) > 1:
                 self._check_count(len(terms), sign)
             if self._tokens[self._at].kind not in ("+", "-"):
-                return Terms(terms, intercept)
+                return TermList(terms, intercept)
 
-    def _product(self) -> Terms:
+    def _product(self) -> TermList:
         token = self._tokens[self._at]
         if token.kind == "code" and self._tokens[self._at + 1].kind == "+":
             self._at += 1  # a short cut, for sums of thousands of columns
             name = self._names[token.text]
-            return Terms({frozenset([name]): (name,)})
+            return TermList({frozenset([name]): (name,)})
         left, rest = self._chain(self._interaction, "*", "/")
         for operator, right in rest:
             if operator.kind == "*":
@@ -207,15 +207,15 @@ class Parser:
             self._check_count(len(left.terms), operator)
         return left
 
-    def _interaction(self) -> Terms:
+    def _interaction(self) -> TermList:
         left, rest = self._chain(self._power, ":")
         for operator, right in rest:
             left = self._cross(left, right, operator)
         return left
 
     def _chain(
-        self, read: Callable[[], Terms], *kinds: str
-    ) -> tuple[Terms, list[tuple[Token, Terms]]]:
+        self, read: Callable[[], TermList], *kinds: str
+    ) -> tuple[TermList, list[tuple[Token, TermList]]]:
         """Read an operand and those that follow it, counting the expansion before it is made."""
         first, rest = read(), []
         count, earlier = len(first.terms), set[str]().union(*first.terms)
@@ -227,7 +227,7 @@ class Parser:
             self._check_count(count, operator)
         return first, rest
 
-    def _cross(self, left: Terms, right: Terms, operator: Token) -> Terms:
+    def _cross(self, left: TermList, right: TermList, operator: Token) -> TermList:
         if left.intercept or right.intercept or not (left.terms and right.terms):
             self._fail(operator, "0 and 1 cannot interact. For arithmetic, wrap the term in I().")
         if len(left.terms) == 1 and left.terms.keys() == right.terms.keys():
@@ -245,9 +245,9 @@ class Parser:
                 if (key := left_key | right_key) not in crossed:
                     crossed[key] = tuple(dict.fromkeys(a + b))
             self._check_count(len(crossed), operator)
-        return Terms(crossed)
+        return TermList(crossed)
 
-    def _power(self) -> Terms:
+    def _power(self) -> TermList:
         is_dot = self._tokens[self._at].kind == "dot"
         base = self._operand()
         while operator := self._accept("**"):
@@ -269,10 +269,10 @@ class Parser:
                 crossed = self._cross(base, crossed, operator)
                 for key, term in crossed.terms.items():
                     terms.setdefault(key, term)
-            base = Terms(terms)
+            base = TermList(terms)
         return base
 
-    def _operand(self) -> Terms:
+    def _operand(self) -> TermList:
         token = self._accept("code", "dot", "number", "(")
         if token is None:
             self._fail(self._tokens[self._at], "A term is missing here.")
@@ -287,7 +287,7 @@ class Parser:
                     "The only numbers that are terms are 0 and 1. Wrap arithmetic in I(), "
                     "and put a column with such a name in `backticks`.",
                 )
-            return Terms({}, token.text == "1")
+            return TermList({}, token.text == "1")
         self._depth += 1
         if self._depth > _DEEPEST:
             self._fail(token, f"Brackets are nested more than {_DEEPEST} deep.")

@@ -17,7 +17,7 @@ from glmnet_bridge.formula.syntax.operators import (
     MOST_TERMS,
     Factors,
     Parser,
-    Terms,
+    TermList,
     Token,
     error_at,
     tokenise,
@@ -135,7 +135,7 @@ class _Factors:
             for groups in right.terms.values()
         ]
 
-    def _side(self, bar: Bar, text: str) -> Terms:
+    def _side(self, bar: Bar, text: str) -> TermList:
         start = self._formula.index(text, bar.token.start)
         shifted = ((t, t.start + start, t.stop + start) for t in tokenise(text))
         tokens = [token._replace(start=first, stop=last) for token, first, last in shifted]

@@ -150,12 +150,12 @@ class Layout(NamedTuple):
         return dict(itertools.islice(self.terms.items(), len(self.terms) - len(self.smooths)))
 
 
-class _Levels(NamedTuple):
+class _CodedLevels(NamedTuple):
     labels: tuple[str, ...]
     contrast: Contrast
 
 
-_Shapes = Mapping[str, int | _Levels]  # a numeric factor's width, or a categorical's levels
+_Shapes = Mapping[str, int | _CodedLevels]  # a numeric factor's width, or a categorical's levels
 
 
 def lay_out(
@@ -172,7 +172,10 @@ def lay_out(
     model knows its training rows by their blocks, so it must be laid out as it was when fitted.
     """
     shapes: Any = tuple(
-        (name, f.width if f.levels is None else _Levels(tuple(map(label, f.levels)), f.contrast))
+        (
+            name,
+            f.width if f.levels is None else _CodedLevels(tuple(map(label, f.levels)), f.contrast),
+        )
         for name, f in factors.items()
     )
     hashable = all(factor.contrast.kind != "matrix" for factor in factors.values())
@@ -265,7 +268,7 @@ def _with_smooth(layout: Layout, term: SmoothTerm) -> Layout:
 @lru_cache(maxsize=32)
 def _lay_out(
     terms: tuple[Factors, ...],
-    pairs: tuple[tuple[str, int | _Levels], ...],
+    pairs: tuple[tuple[str, int | _CodedLevels], ...],
     max_columns: int,
     compact: bool,
 ) -> Layout:

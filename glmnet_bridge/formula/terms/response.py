@@ -30,7 +30,7 @@ class Seen(NamedTuple):
     high: float = np.nan
 
 
-class Response(NamedTuple):
+class ResponseSpec(NamedTuple):
     """How the response is read. Two-valued `classes` are (the other value, the event)."""
 
     kind: str  # "numeric", "binomial" or "classes"
@@ -105,7 +105,7 @@ class Response(NamedTuple):
         check_numbers(self.name, column.values, rows)
         return _observe_numbers(column)
 
-    def learn(self, findings: list[Seen], event: Label) -> "Response":
+    def learn(self, findings: list[Seen], event: Label) -> "ResponseSpec":
         """Settle the classes of a response that is neither grouped nor plain numbers."""
         first = findings[0]
         values = dict.fromkeys(value for seen in findings for value in seen.values)

@@ -13,13 +13,13 @@ from glmnet_bridge.formula.data.rows import Gather, Rows
 from glmnet_bridge.formula.data.sampling import is_survey
 from glmnet_bridge.formula.syntax.expressions import column_of
 from glmnet_bridge.formula.terms.factors import Factor
-from glmnet_bridge.formula.terms.response import CLASS, Response
+from glmnet_bridge.formula.terms.response import CLASS, ResponseSpec
 
 #: The row argument that says which row of the user's table a stacked row came from.
 ORIGIN = "origin"
 
 
-def stacked(rows: Rows, response: Response, constants: Mapping[str, object]) -> Rows:
+def stacked(rows: Rows, response: ResponseSpec, constants: Mapping[str, object]) -> Rows:
     if is_survey(rows.source.arguments):
         raise DataError(f"A survey needs a row for each person, not the counts {response.name!r}.")
     counts = response.table(rows, constants) if rows.n else np.empty((0, 0))
@@ -41,7 +41,7 @@ def stacked(rows: Rows, response: Response, constants: Mapping[str, object]) -> 
     return found
 
 
-def counted_classes(response: Response, gather: Gather) -> tuple[Label, ...]:
+def counted_classes(response: ResponseSpec, gather: Gather) -> tuple[Label, ...]:
     """Name the classes after their columns, and refuse one that is never seen."""
     names = tuple(name for part in response.parts for name in _names(part))
     seen = set().union(*gather(_codes_seen))

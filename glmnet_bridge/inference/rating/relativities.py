@@ -87,7 +87,7 @@ class Tariff(NamedTuple):
 
     def _part(self, crossing: _Crossing, critical: float) -> pd.DataFrame:
         factors = [self.factors[at] for at in crossing]
-        shape = tuple(len(each.levels) for each in factors)
+        shape = tuple(len(factor.levels) for factor in factors)
         if (count := math.prod(shape)) > _MOST_CELLS:
             raise DataError(
                 f"The table of {self._name(crossing)!r} would have {count:,} rows, over the limit "
