@@ -221,7 +221,8 @@ class GLMRegressor(RegressorMixin, _Estimator):
 
     def fit(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to a frame or an array. `sample_weight` is `glmnet_bridge.fit`'s ``weights=``."""
-        if getattr(self.family, "name", self.family) in ("multinomial", "ordinal"):
+        family = self._family()
+        if family is not None and family.response_kind == "classes":
             raise ValueError(f"For the family {self.family!r}, use GLMClassifier.")
         table, response, weights = self._training(X, y, sample_weight)
         self._fit(table, response, getattr(y, "name", None), weights=weights)

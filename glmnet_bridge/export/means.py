@@ -4,21 +4,16 @@ A SQL expression cannot name a value, so these are written to use their argument
 """
 
 import math
-from collections.abc import Callable
-from itertools import accumulate, pairwise
+from collections.abc import Callable, Sequence
 
 from glmnet_bridge.export import arithmetic
 from glmnet_bridge.export.arithmetic import maximum, minimum
 from glmnet_bridge.export.graph import Node, apply, constant, softmax, stack, total, where
 from glmnet_bridge.export.products import column
-from glmnet_bridge.families import Family, Multinomial, Ordinal
-from glmnet_bridge.families.zeros import Hurdle, RateHurdle, TwoPart
+from glmnet_bridge.families import Family
 
 _NORMAL_NODES = 10
 _SATURATED = 300.0  # its exponential can be squared without overflow
-# These are added to divisors, which may have underflowed.
-_LEAST_MEAN = 1e-100
-_LEAST_THETA = 1e-40
 
 
 def _exp(x: Node) -> Node:
@@ -86,54 +81,42 @@ ACTIVATIONS: dict[str, Callable[[Node], Node]] = INVERSE_LINKS | {
 
 
 def mean_of(family: Family, eta: Node) -> Node:
-    """Describe `family.mean`. A subclass that has its own is not taken for its parent."""
-    definition = type(family).mean
-    if definition is Family.mean:
-        return INVERSE_LINKS[family.link.name](column(eta, 0))
-    if definition is Multinomial.mean:
-        return softmax(eta)
-    if definition is Ordinal.mean:
-        return _ordinal(family, eta)
-    if isinstance(family, TwoPart) and definition in (TwoPart.mean, Hurdle.mean):
-        return _two_part(family, eta)
-    raise ValueError(
-        f"The family {family.name!r} computes its mean in Python, so it cannot be exported. "
-        "To use the model elsewhere, save() it."
-    )
+    """Describe `family.mean`, which the family writes out in the operations of `_GraphAlgebra`."""
+    if not family.has_mean_expression:
+        raise ValueError(
+            f"The family {family.name!r} computes its mean in Python, so it cannot be exported. "
+            "To use the model elsewhere, save() it."
+        )
+    return family.mean_expression(_GraphAlgebra(eta))
 
 
-def _ordinal(family: Family, eta: Node) -> Node:
-    """Describe each class's probability, as a difference of cumulative probabilities."""
-    gaps = (arithmetic.exp(column(eta, at)) for at in range(1, eta.width))
-    thresholds = accumulate(gaps, initial=constant(0.0))
-    cumulative = [
-        INVERSE_LINKS[family.link.name](threshold - column(eta, 0)) for threshold in thresholds
-    ]
-    return stack(
-        [high - low for low, high in pairwise([constant(0.0), *cumulative, constant(1.0)])]
-    )
+class _GraphAlgebra:
+    """The `Algebra` of `families/algebra.py`, on the nodes of a graph."""
 
+    def __init__(self, eta: Node) -> None:
+        self._eta = eta
+        self.predictors = [column(eta, at) for at in range(eta.width)]
 
-def _two_part(family: TwoPart, eta: Node) -> Node:
-    mean = INVERSE_LINKS[family.link.name](column(eta, 0))
-    zero_eta = column(eta, 1)
-    if not isinstance(family, Hurdle):
-        return _logistic(-zero_eta) * mean
-    if family.base == "gamma":
-        return _logistic(zero_eta) * mean
-    # ONNX Runtime gives NaN for this sum when the linear predictor is far below zero.
-    mean = _exp(maximum(column(eta, 0), -_SATURATED)) + _LEAST_MEAN
-    chance_positive = _logistic(zero_eta)
-    if isinstance(family, RateHurdle):
-        chance_positive = _chance_of_any(family, _exp(zero_eta) + _LEAST_MEAN, eta)
-    return chance_positive * (mean / _chance_of_any(family, mean, eta))
+    def probabilities(self) -> Node:
+        return softmax(self._eta)
 
+    def inverse_link(self, name: str, eta: Node) -> Node:
+        return INVERSE_LINKS[name](eta)
 
-def _chance_of_any(family: TwoPart, mean: Node, eta: Node) -> Node:
-    """Describe the probability that a count with this mean is positive."""
-    minus_log_zero = mean
-    if family.base == "negative_binomial":
-        theta = _exp(column(eta, 2)) if family.theta is None else constant(family.theta)
-        theta = theta + _LEAST_THETA
-        minus_log_zero = theta * _log1p(mean / theta)
-    return _one_less_exp_of_minus(minus_log_zero)
+    def constant(self, value: float) -> Node:
+        return constant(value)
+
+    def at_least(self, x: Node, bound: float) -> Node:
+        return maximum(x, bound)
+
+    def exp(self, x: Node) -> Node:
+        return arithmetic.exp(x)
+
+    def log1p(self, x: Node) -> Node:
+        return _log1p(x)
+
+    def one_less_exp_of_minus(self, x: Node) -> Node:
+        return _one_less_exp_of_minus(x)
+
+    def side_by_side(self, columns: Sequence[Node]) -> Node:
+        return stack(list(columns))

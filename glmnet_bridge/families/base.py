@@ -278,6 +278,10 @@ class Family(Capabilities, Wording, ABC):
         """Return the family that is to be fitted to a response with these classes."""
         return self
 
+    def with_shared_offset(self, offset_name: str) -> "Family":
+        """Return the family to fit if the mean's offset enters a further linear predictor too."""
+        return self
+
     def supports_response(self, y: Floats) -> Mask:
         """Return which responses the family can produce, as `support_text` says in words."""
         return np.isfinite(y)

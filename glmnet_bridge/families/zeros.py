@@ -24,7 +24,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from glmnet_bridge._typing import Array, Floats, Indices, Mask
-from glmnet_bridge.errors import listed
+from glmnet_bridge.errors import DataError, listed
 from glmnet_bridge.families.algebra import Algebra, Expression
 from glmnet_bridge.families.base import Family, Totals
 from glmnet_bridge.families.laws import (
@@ -356,12 +356,23 @@ class Hurdle(TwoPart):
         return super().mean(eta)
 
     def mean_expression(self, algebra: Algebra) -> Expression:
-        mean = algebra.inverse_link(self.link.name, algebra.predictors[0])
+        eta = algebra.predictors[0]
         if not self.models_counts:
-            return self._crossing_expression(algebra) * mean
-        mean = mean + _LEAST_MEAN
+            return self._crossing_expression(algebra) * algebra.inverse_link(self.link.name, eta)
+        # Without the bound, ONNX Runtime gives NaN for this sum when η is far below zero.
+        mean = algebra.inverse_link("log", algebra.at_least(eta, _LEAST_LOG_MEAN)) + _LEAST_MEAN
         truncated_mean = mean / self._positive_expression(algebra, mean)
         return self._crossing_expression(algebra) * truncated_mean
+
+    def with_shared_offset(self, offset_name: str) -> Family:
+        """Make the chance of crossing the hurdle grow with the exposure."""
+        if not self.models_counts:
+            raise DataError(
+                f"With a hurdle on amounts, {offset_name} does not say whether the exposure "
+                "raises the chance of an amount, its size or both. Make the log of the exposure a "
+                "term of both formulas instead, or pass family='tweedie' without hurdle=."
+            )
+        return RateHurdle(self.link, base=self.base, theta=self.theta)
 
     def _crossing_expression(self, algebra: Algebra) -> Expression:
         """Write out `_crossing_chance`."""

@@ -99,6 +99,11 @@ def fingerprint(part: Observations) -> tuple[float, float]:
     for position, values in [*vectors, *design.dense]:
         if values is not None:
             angles += (2 + math.sin(position)) * np.arcsinh(design.used(values), dtype=np.float64)
+    if part.offset is not None and part.offset.ndim > 1:
+        for predictor, offset in enumerate(part.offset.T[1:], 1):
+            # Zero unless the predictor has an offset of its own, and not just the first one's.
+            turns = np.arcsinh(offset) * np.arcsinh(offset - part.offset[:, 0])
+            angles += (2 + math.cos(predictor)) * turns
     for block in design.coded:
         turns = np.sqrt(design.used(block.codes).astype(np.float64) + 2)
         if block.multiplier is not None:

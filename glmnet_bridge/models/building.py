@@ -15,7 +15,7 @@ from glmnet_bridge.formula import build_frame, caller_namespace
 from glmnet_bridge.formula.data.arguments import row_arguments_among
 from glmnet_bridge.formula.frame import MAX_COLUMNS
 from glmnet_bridge.models.checks import check_response, check_size, warn_of_fractional_counts
-from glmnet_bridge.models.exposure import check_offsets, with_exposed_hurdle
+from glmnet_bridge.models.exposure import check_offsets
 from glmnet_bridge.supported.combinations import check_combination
 from glmnet_bridge.supported.features import (
     Feature,
@@ -51,7 +51,7 @@ class ModelArguments:
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> Self:
-        """Pick them out of an entry point's ``locals()``. It need not take them all."""
+        """Pick these arguments out of an entry point's ``locals()``, which may lack some."""
         absorb = arguments.get("absorb")
         if absorb is None:
             absorb = []
@@ -111,7 +111,9 @@ def build_model(arguments: ModelArguments, family: Family, fitter: Fitter) -> Mo
     family = family.for_response(spec.response_name, spec.classes)
     check_response(training, family)
     check_offsets(training, family)
-    model = Model(training, with_exposed_hurdle(family, spec))
+    if spec.shares_offset:
+        family = family.with_shared_offset(spec.offset_names[-1])
+    model = Model(training, family)
     warn_of_fractional_counts(model)
     check_size(model, fitter.max_coefficients)
     return model

@@ -8,7 +8,6 @@ from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Family
 from glmnet_bridge.families.links import RATE_LINKS
-from glmnet_bridge.families.zeros import Hurdle, RateHurdle
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.data.arguments import ROW_ARGUMENTS
@@ -40,19 +39,6 @@ def check_offsets(training: Training, family: Family) -> None:
     if is_rate_model:
         for name in weights:
             _refuse_exposure_as_weights(offsets, name, rows)
-
-
-def with_exposed_hurdle(family: Family, spec: DesignSpec) -> Family:
-    """Make the chance of crossing a hurdle grow with the exposure, if that enters its predictor."""
-    if not (isinstance(family, Hurdle) and spec.shares_offset):
-        return family
-    if not family.models_counts:
-        raise DataError(
-            f"With a hurdle on amounts, {spec.offset_names[-1]} does not say whether the exposure "
-            "raises the chance of an amount, its size or both. Make the log of the exposure a term "
-            "of both formulas instead, or pass family='tweedie' without hurdle=."
-        )
-    return RateHurdle(family.link, base=family.base, theta=family.theta)
 
 
 def _check_family(spec: DesignSpec, family: Family) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from export_cases import check
 from numpy.testing import assert_allclose
 
 import glmnet_bridge as gb
@@ -58,3 +59,90 @@ def test_estimates_agree_with_glmmtmb(case):
     assert_allclose(fit.predict(DATA[::40]), expected["fitted"], rtol=2e-3)
     if expected["sds"]:
         assert_allclose(fit.variance_components["sd"], expected["sds"], atol=1e-3)
+
+
+def test_each_predictor_holds_its_own_terms():
+    predictors = fit_of("both")._spec.predictors
+    assert list(predictors) == ["mean", "zero"]
+    zero = predictors["zero"]
+    assert list(zero.terms) == ["zero:Intercept", "zero:z"]
+    assert [term.call.name for term in zero.grouped] == ["zero:(1 | g)"]
+    assert [offset.expression.name for offset in zero.offsets] == ["offset(w)"]
+
+
+@pytest.mark.parametrize(
+    "terms", ["s(z) + offset(w)", "s(z) + offset(w) + (1 | g)", "z + (1 | g)", "z + (z || g)"]
+)
+def test_a_hurdle_is_the_logistic_regression_of_its_formula(terms):
+    both = gb.fit("y ~ x", DATA, family="poisson", hurdle=f"~ {terms}")
+    alone = gb.fit(f"I(y > 0) ~ {terms}", DATA)
+    log_odds = both.predict(which="linear")["hurdle"]
+    assert_allclose(log_odds, alone.predict(which="linear"), atol=2e-3)
+
+
+@pytest.mark.parametrize("case", ["offset", "both", "hurdle_exposure"])
+def test_a_saved_fit_predicts_alike_and_knows_its_rows(case, tmp_path):
+    fit = fit_of(case)
+    fit.save(tmp_path / "fit.gb")
+    loaded = gb.load(tmp_path / "fit.gb")
+    assert_allclose(loaded.predict(DATA), fit.predict(), rtol=1e-12)
+    assert_allclose(loaded.with_data(DATA[::-1]).predict()[::-1], fit.predict(), rtol=1e-12)
+    with pytest.raises(gb.DataError, match="not the rows"):
+        loaded.with_data(DATA.assign(w=DATA["w"] + 1, years=DATA["years"] + 1))
+
+
+@pytest.mark.parametrize("case", ["slopes"])
+def test_exports_predict_alike(case):
+    check(fit_of(case), DATA[::20])
+
+
+def test_frequency_weights_repeat_rows():
+    counts = 1 + DATA.index % 2
+    weighted = fit_of("both", freq_weights=counts.to_numpy())
+    repeated = fit_of("both", DATA.loc[DATA.index.repeat(counts)])
+    assert_allclose(weighted.params, repeated.params, atol=1e-4)
+    assert_allclose(weighted.bse, repeated.bse, rtol=1e-3)
+
+
+def test_a_refit_keeps_each_offset_in_its_predictor():
+    fit = fit_of("both_offsets")
+    frame = fit._rows().frame
+    half = fit._refit(frame.refit_on(slice(300)))
+    assert_allclose(half.params, fit_of("both_offsets", DATA[:300]).params, atol=1e-6)
+    crude = fit._refit(frame.reformulated("1"))
+    expected = gb.fit("y ~ 1", DATA, family="poisson", **CASES["both_offsets"][2])
+    assert_allclose(crude.params, expected.params, atol=1e-6)
+
+
+def test_the_rate_drops_only_the_means_offset():
+    fit = gb.fit("y ~ x + offset(log(years))", DATA, family="poisson", zero="~ z + offset(w)")
+    assert_allclose(fit.predict(DATA, which="rate"), fit.predict(DATA.assign(years=1.0)))
+
+
+def test_a_path_and_a_network_keep_each_offset_in_its_predictor():
+    arguments = {"family": "poisson", "zero": "~ z + offset(w)"}
+    expected = fit_of("offset")
+    path = gb.fit_path("y ~ x", DATA, lambdas=[1e-9], **arguments)
+    assert_allclose(path.at(1e-9).predict(DATA), expected.predict(), rtol=1e-4)
+    network = gb.fit("y ~ x", DATA, hidden=2, penalty=1e6, **arguments)
+    assert_allclose(network.predict(DATA), expected.predict(), rtol=2e-2)
+
+
+def test_random_effects_go_beside_absorbed_ones():
+    arguments = {"family": "poisson", "zero": "~ z + (1 | g)", "quadrature": 1}
+    absorbed = gb.fit("y ~ x", DATA, absorb="g", **arguments)
+    dummies = gb.fit("y ~ x + C(g)", DATA, **arguments)
+    assert_allclose(absorbed.params, dummies.params[absorbed.params.index], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"zero": "~ (1 | g)", "hidden": 2}, r"cannot have zero:\(1 \| g\)"),
+        ({"hurdle": "~ (1 | row)"}, "a level for each row"),
+        ({"zero": "~ C(h) + (1 | h)"}, "already a fixed effect for each group"),
+    ],
+)
+def test_refusals(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        gb.fit("y ~ x", DATA.assign(row=DATA.index), family="poisson", **arguments)
