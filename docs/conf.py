@@ -5,6 +5,7 @@ from pathlib import Path
 
 import glmnet_bridge
 from glmnet_bridge.families.members import is_for_engine
+from glmnet_bridge.supported import page
 
 project = "glmnet_bridge"
 author = "the glmnet_bridge developers"
@@ -37,6 +38,11 @@ html_css_files = ["tables.css"]
 # Sphinx reads only from its own folder, and the notebooks live beside it for users to run.
 _here = Path(__file__).parent
 shutil.copytree(_here.parent / "notebooks", _here / "notebooks", dirs_exist_ok=True)
+
+# The tables of supported.md come from those that give the error messages.
+(_here / "generated").mkdir(exist_ok=True)
+for _table in page.TABLES:
+    (_here / "generated" / f"{_table.__name__}.txt").write_text(_table(), encoding="utf-8")
 
 
 def _skip_the_engines_members(app, what, name, member, skip, options):

@@ -9,7 +9,7 @@ from glmnet_bridge._typing import Label, RowValues, TableLike
 from glmnet_bridge.errors import listed
 from glmnet_bridge.families import Family, Link
 from glmnet_bridge.families.lookup import FAMILIES, FamilyLike, LinkLike
-from glmnet_bridge.models.arguments import naming_unknown_arguments, parameters
+from glmnet_bridge.models.arguments import naming_unknown_arguments, parameters, why_not_taken
 from glmnet_bridge.models.glm import GLM, Multinomial
 from glmnet_bridge.models.glm.model import StartParams
 from glmnet_bridge.results.results import Results
@@ -194,4 +194,6 @@ def _refuse_unused(unused: set[str], model_class: type) -> None:
     if model_class is GLM and "reference" in unused:
         subject = "A fit that is not multinomial"
         unused = {"reference"}
-    raise ValueError(f"{subject} would ignore {listed(sorted(unused))}. Leave that out.")
+    reasons = filter(None, (why_not_taken(name, model_class.__name__) for name in sorted(unused)))
+    way_out = next(reasons, "Leave that out.")
+    raise ValueError(f"{subject} would ignore {listed(sorted(unused))}. {way_out}")

@@ -6,6 +6,9 @@ from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
 from glmnet_bridge.errors import listed, suggestion
+from glmnet_bridge.families import Multinomial
+from glmnet_bridge.supported.combinations import conflict_in
+from glmnet_bridge.supported.features import Feature
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -27,6 +30,34 @@ _OTHER_NAMES = {
 }
 _ELSEWHERE = {"cov_kwds": " For clusters, pass cluster= beside the formula and data."}
 
+#: What an argument would give a model, and the fitter that each entry point stands for.
+_FEATURES = {
+    "absorb": Feature.ABSORBED_EFFECTS,
+    "cluster": Feature.ROBUST,
+    "cov_type": Feature.ROBUST,
+    "firth": Feature.FIRTH,
+    "hidden": Feature.NETWORK,
+    "survey_strata": Feature.SURVEY,
+    "survey_weights": Feature.SURVEY,
+}
+_FITTERS = {
+    "fit_path": Feature.ELASTIC_NET,
+    "IteratedGLM": Feature.NETWORK,
+    "Multinomial": Feature.REFERENCE_CLASS,
+}
+
+
+def why_not_taken(name: str, entry_point: str) -> str:
+    """Return the reason, if the table of conflicts has one, why an argument is not offered."""
+    if name not in _FEATURES or entry_point not in _FITTERS:
+        return ""
+    features = {_FITTERS[entry_point]: entry_point, _FEATURES[name]: f"{name}="}
+    conflict = conflict_in(features)
+    if conflict is None:
+        return ""
+    multinomial = Multinomial()  # the one entry point that is tied to a family
+    return conflict.message(features, multinomial.name, multinomial.link.name)
+
 
 @cache
 def parameters(function: Callable[..., Any]) -> frozenset[str]:
@@ -39,10 +70,12 @@ def naming_unknown_arguments(function: Callable[P, R]) -> Callable[P, R]:
     @wraps(function)
     def _checked(*args: P.args, **kwargs: P.kwargs) -> R:
         known = parameters(function)
-        for name in kwargs.keys() - known:
+        for name in sorted(kwargs.keys() - known):
             ours = _OTHER_NAMES.get(name, "")
             hint = f" Use {ours}." if ours.partition("=")[0] in known else suggestion(name, known)
             called = function.__qualname__.removesuffix(".__init__")
+            if reason := why_not_taken(name, called.partition(".")[0]):
+                hint = f" {reason}"
             raise TypeError(
                 f"{called}() got an unknown argument {name!r}.{_ELSEWHERE.get(name, hint)} "
                 f"Its arguments are {listed(sorted(known - {'self'}), most=40)}."

@@ -1,7 +1,7 @@
 """A network, ready to fit."""
 
 from glmnet_bridge._typing import Label, RowValues, TableLike
-from glmnet_bridge.errors import FormulaError, listed
+from glmnet_bridge.errors import listed
 from glmnet_bridge.families import Link
 from glmnet_bridge.families.lookup import FamilyLike, LinkLike, resolve_family
 from glmnet_bridge.fitting.ensemble.member import ARCHITECTURE
@@ -153,8 +153,6 @@ class IteratedGLM:
         solving = tol, maxiter, learning_rate, batch_size, progress
         options = Options(method, penalty, seed, restarts, *solving, cov_type)
         if spec.layout.random:
-            if self.family.has_reference_class:
-                raise FormulaError("A multinomial network has no random effects.")
             with_mixed_options(glm_options(spec, self.family, options), self._model, None, None)
         fitted = fit_network(self._model.training, self.family, self._architecture, options)
         return Results._of(self._model.training, fitted)._emit_warnings()

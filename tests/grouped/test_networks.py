@@ -103,7 +103,6 @@ def test_what_would_ignore_the_groups_is_refused(name):
     [
         ({"skip": False}, "direct path"),
         ({"cluster": "g"}, "has no robust errors"),
-        ({"family": "multinomial"}, "A multinomial network has no random effects"),
         ({"reml": False}, "would ignore 'reml'"),
     ],
 )
@@ -121,3 +120,34 @@ def test_an_ensemble_that_is_the_mixed_model_has_its_errors():
     assert fit.blend["GLM"] == 1
     assert_allclose(fit.effects().iloc[:, :2], fit.glm.effects().iloc[:, :2], rtol=1e-3)
     assert_allclose(fit.get_prediction().se, fit.glm.get_prediction().se, rtol=1e-3)
+
+
+def classes():
+    """Three classes, whose log odds against the first have a curve and each group's effect."""
+    data, rng = rows(40, 60), np.random.default_rng(2)
+    effects = rng.normal(0, 0.8, (40, 2))[data.g]
+    curves = np.c_[2 * np.sin(2 * data.x), data.x**2 - 1.5]
+    utilities = np.c_[np.zeros(len(data)), curves + effects] + rng.gumbel(size=(len(data), 3))
+    return data.assign(y=utilities.argmax(axis=1), first=curves[:, 0], second=curves[:, 1])
+
+
+@each_size
+def test_a_multinomial_network_finds_the_curves_and_the_variances(hidden):
+    """The mixed model that is given the true curves has the variances to aim at."""
+    data = classes()
+    fit = gb.fit("y ~ x + (1 | g)", data, family="multinomial", hidden=hidden)
+    oracle = gb.fit("y ~ first + second + (1 | g)", data, family="multinomial")
+    assert fit.converged
+    assert_allclose(fit.variance_components["sd"], oracle.variance_components["sd"], rtol=0.1)
+    assert np.abs(fit.predict() - oracle.predict()).to_numpy().mean() < 0.04
+    assert np.abs(fit.glm.predict() - oracle.predict()).to_numpy().mean() > 0.1
+
+
+@pytest.mark.parametrize("family", ["multinomial", "poisson"])
+def test_a_network_that_finds_nothing_has_the_mixed_models_effects(family):
+    """Here the groups lower some variances, from those of a fit that takes them as known."""
+    fit = gb.fit("y ~ x + z + (1 | g)", classes(), family=family, hidden=2, penalty=1e9)
+    assert_allclose(fit.predict(), fit.glm.predict(), atol=1e-4)
+    ours, theirs = fit.effects(), fit.glm.effects()
+    assert_allclose(ours["estimate"], theirs["estimate"], atol=1e-4)
+    assert_allclose(ours["std_error"], theirs["std_error"], rtol=0.05)

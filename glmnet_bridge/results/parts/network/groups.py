@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, cast
 
+import numpy as np
+
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula import DesignSpec
@@ -13,6 +15,8 @@ from glmnet_bridge.inference.effects.marginal import Margins, Measured
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.predictors.base import Differentiable, FittedPredictor
 from glmnet_bridge.results.parts.network.mixed_estimate import fixed_part
+
+_GRADIENTS_AT_ONCE = 64
 
 
 class GroupEffects(NamedTuple):
@@ -60,6 +64,15 @@ class NetworkWithGroups:
         return network.pull_back(fixed_part(design, self.spec), cotangent)
 
 
+class _Adjustment(Source):
+    """A difference of two covariances. It may lower a variance, so its own can be negative."""
+
+    def variances(self) -> Floats:
+        rows = np.arange(len(self.gradients))
+        batches = np.split(rows, rows[_GRADIENTS_AT_ONCE::_GRADIENTS_AT_ONCE])
+        return np.concatenate([self.among(batch).diagonal() for batch in batches])
+
+
 class MarginsWithGroups(Margins):
     """The network's standard errors take the random effects as known, so theirs are added."""
 
@@ -70,5 +83,5 @@ class MarginsWithGroups(Margins):
         gradients = average(self.frame, surface, domains=self.domains).gradients
         if not (measured.sources and gradients):
             return measured
-        of_groups = Source(gradients, predictor.groups.inverse_information)
+        of_groups = _Adjustment(gradients, predictor.groups.inverse_information)
         return measured._replace(sources=[*measured.sources, of_groups])
