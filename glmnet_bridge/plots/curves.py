@@ -1,5 +1,7 @@
 """The average prediction as one variable moves."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 
@@ -19,6 +21,15 @@ from glmnet_bridge.results.results import has_feature
 from glmnet_bridge.supported.features import Feature
 
 _MOST_NETWORK_ROWS = 50_000  # each point of a band runs them all forwards and backwards
+
+
+class _Curve(NamedTuple):
+    """One line: the number of its `model`, and of its `group` (a class or subgroup) in that."""
+
+    model: int
+    group: int
+    name: str
+    table: pd.DataFrame
 
 
 def effect_curve(
@@ -76,14 +87,34 @@ def effect_curve(
     for position, (name, fit) in enumerate(fits.items()):
         table = fit._curve(margins[name], variable, values, points, reference, asked, alpha)
         for group, (key, curve) in enumerate(_lines(table)):
-            series.append((position, group, canvas.joined(name, key), curve))
+            series.append(_Curve(position, group, canvas.joined(name, key), curve))
     first = next(iter(fits.values()))
     ax = canvas.one_axes(ax)
-    entries = []
     is_factor = any(fit._spec.variables[variable].kind == "categorical" for fit in fits.values())
+    _draw_curves(ax, series, is_factor, has_groups=len(series) > len(fits))
+    banded = any(curve["conf_low"].notna().any() for *_, curve in series)
+    quantity = _mean_name(first) if per is None else _rate_name(first, per)
+    title = "Average prediction"
+    if scale != "difference":
+        quantity = _ratio_name(first, scale)
+        title = "Against the reference level"
+        ratio_axis(ax, "y")
+    if reference is not None:
+        title = f"Against {canvas.short(variable)} = {reference}"
+        quantity = f"Change in: {quantity}" if scale == "difference" else quantity
+    if reference is not None or scale != "difference":
+        ax.axhline(float(scale != "difference"), **canvas.GUIDE)
+    title += f" over {_MOST_NETWORK_ROWS:,} sampled rows" * sampled
+    title += f", with {100 * (1 - alpha):g}% intervals" * banded
+    unit = " (days)" * _is_duration(series[0].table)
+    return canvas.label(ax, variable + unit, quantity, title)
+
+
+def _draw_curves(ax: Axes, series: list[_Curve], is_factor: bool, has_groups: bool) -> None:
+    """Draw lines with bands, or for levels points with intervals, and a legend."""
     is_factor |= any(isinstance(x, str) for *_, curve in series for x in curve.index)  # bands
     levels = pd.Index(dict.fromkeys(x for *_, curve in series for x in curve.index), dtype=object)
-    has_groups = len(series) > len(fits)
+    entries = []
     for number, (position, group, name, curve) in enumerate(series):
         style = canvas.stroke(position) | {"color": canvas.colour(group if has_groups else number)}
         if is_factor:
@@ -99,25 +130,9 @@ def effect_curve(
         entries.append((ax.plot(x, curve["estimate"].to_numpy(), **style)[0], name))
     if is_factor:
         canvas.name_levels(ax, list(levels))
-    elif isinstance(series[0][-1].index, pd.DatetimeIndex):
+    elif isinstance(series[0].table.index, pd.DatetimeIndex):
         canvas.concise_dates(ax.xaxis)
     canvas.legend(ax, [entry for entry in entries if entry[1]], outside=len(entries) > 4)
-    banded = any(curve["conf_low"].notna().any() for *_, curve in series)
-    quantity = _mean_name(first) if per is None else _rate_name(first, per)
-    title = "Average prediction"
-    if scale != "difference":
-        quantity = _ratio_name(first, scale)
-        title = "Against the reference level"
-        ratio_axis(ax, "y")
-    if reference is not None:
-        title = f"Against {canvas.short(variable)} = {reference}"
-        quantity = f"Change in: {quantity}" if scale == "difference" else quantity
-    if reference is not None or scale != "difference":
-        ax.axhline(float(scale != "difference"), **canvas.GUIDE)
-    title += f" over {_MOST_NETWORK_ROWS:,} sampled rows" * sampled
-    title += f", with {100 * (1 - alpha):g}% intervals" * banded
-    unit = " (days)" * _is_duration(series[0][-1])
-    return canvas.label(ax, variable + unit, quantity, title)
 
 
 def _shared_numbers(margins: list[Margins], variable: str, points: int) -> list[Label] | None:
