@@ -95,7 +95,7 @@ def test_transforms_are_learnt_inside_each_fold(data):
 
 def test_groups_stay_together_however_they_are_given(data):
     data["site"] = np.arange(500) % 25  # of one size, for which the simple formula is exact
-    data.loc[:24, "x"] = np.nan
+    data.loc[data.index[:25], "x"] = np.nan
     fits = pair(data)
     named = gb.compare(fits, data=data, groups="site")
     assert (named.rows.fold.groupby(data.site).nunique() == 1).all()
