@@ -112,6 +112,11 @@ class TwoPart(PartedFamily):
     def has_residual_variance(self) -> bool:
         return not self.models_counts
 
+    @property
+    def has_incidental_bias(self) -> bool:
+        """Absorbed effects take up some of the variation from which a shape is estimated."""
+        return bool(self.constant_predictors(None))
+
     def response_variance(self, eta: Floats) -> Floats:
         """Return the variance of the response, zeros and all."""
         law = self._law(eta)

@@ -331,7 +331,7 @@ def build_frame(
         refuse_unseen_gaps(spec, lambda find: [find(rows)])
     frame = _build(replace(spec, keeps_missing=missing == "level"), rows)
     sampling.check_population_sizes(rows, frame.strata, frame.sampling_fractions)
-    sampling.refuse_lonely_units(rows, frame.strata)
+    sampling.refuse_lonely_units(rows, frame.strata, frame.sampling_fractions)
     return frame
 
 
@@ -398,7 +398,8 @@ def _require_rows(rows: Rows) -> None:
 def _build(spec: DesignSpec, rows: Rows) -> ModelFrame:
     y, trials = spec.response.values(rows, spec.constants)
     values = spec.factor_values(rows)
-    weights = sampling.survey_weights(rows, spec.arguments)
+    drawn = sampling.sampling_design(rows, spec.arguments)
+    weights = sampling.survey_weights(rows, spec.arguments, drawn.sampling_fractions)
     if weights is None:
         weights = numeric_argument(rows, WEIGHTS, spec.arguments)
     return ModelFrame(
@@ -414,5 +415,5 @@ def _build(spec: DesignSpec, rows: Rows) -> ModelFrame:
         n_zero_weight=rows.n_zero_weight,
         source=rows.source,
         _values=values,
-        **sampling.sampling_design(rows, spec.arguments)._asdict(),
+        **drawn._asdict(),
     )

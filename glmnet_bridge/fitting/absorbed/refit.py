@@ -11,11 +11,11 @@ from glmnet_bridge.fitting.effects import Placement
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.objective import with_ridge
 from glmnet_bridge.likelihoods.base import Curvature, JointCurvature, RowTerms
-from glmnet_bridge.linalg.bordered import IterativeSolves
+from glmnet_bridge.linalg.bordered import ConjugateInformation, IterativeSolves
 from glmnet_bridge.linalg.covariance import Covariance
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.predictors.grouped import GroupedPredictor
-from glmnet_bridge.predictors.joint_design import JointDesign, WeightedDesign
+from glmnet_bridge.predictors.joint_design import JointDesign
 from glmnet_bridge.solvers import newton
 from glmnet_bridge.solvers.control import Control
 
@@ -40,7 +40,7 @@ class EffectsRefit:
         self._problem = problem = fit.problem
         self._faint = fit.faint
         self._family = family
-        self._linear = estimate.linear
+        self._estimate = estimate
         self._design = rows.design.take(problem.used)
         self.coefs = estimate.coefs
         offset = None if rows.offset is None else rows.offset[problem.used]
@@ -61,6 +61,8 @@ class EffectsRefit:
         self.is_coefficient[self._placement.levels] = False
         if problem.absorbed.intercept is not None:
             self.is_coefficient[problem.absorbed.intercept] = False
+        self._latest: ConjugateInformation | None = None
+        self._first_diagonal = self._information().elimination.schur.diagonal()
 
     def move(self, step: Floats) -> None:
         """Add a step to the coefficients, and fit the effects again."""
@@ -68,7 +70,7 @@ class EffectsRefit:
         predictor = self._of_effects
         moves = np.zeros(len(self.coefs))
         moves[self.is_coefficient] = step
-        shift = replace(self._linear, params=moves).linear_predictor(self._design, None)
+        shift = replace(self._estimate.linear, params=moves).linear_predictor(self._design, None)
 
         # Start from the effects that undo most of the shift, which is large if X is not centred.
         curvature = self._terms(Curvature.EXPECTED).curvature
@@ -85,29 +87,55 @@ class EffectsRefit:
         self.eta = predictor.on_working(shifted.rows, changes)
         moves += self._placement.placed(changes)
         self.coefs = problem.restatement.normalised(self.coefs + moves)
+        self._latest = None
 
-    def pull_back(self, by_row: Floats) -> Floats:
-        """Return the design's transpose times a value for each row's linear predictors."""
-        return self._linear.pull_back(self._design, by_row)
+    def solve(self, scores: Floats) -> Floats:
+        """Return H⁻¹Xᵀ times some scores of the rows. Only its coefficients' entries are meant.
 
-    def weights(self) -> Floats:
-        """Return the working weights of the linear predictors that have effects."""
-        curvature = self._terms(Curvature.EXPECTED).curvature
-        return WeightedDesign(self._of_effects.design, curvature).weights
+        With penalties, H is the estimate's own, rescaled by how its diagonal has grown since.
+        """
+        if self._estimate.smoothing is None:
+            return self.inverse_information().times(self._estimate.pull_back(self._design, scores))
+        # The estimate's slopes on the effects are out of date, so take out what the effects hold.
+        held = self._information().solve_effects(self._of_effects.transpose_times(scores))
+        curvature = self._terms(self._family.information_kind).curvature
+        scores = scores - curvature.times(self._of_effects.times(held))
+        growth = self._growth()
+        scales = np.full(len(self.coefs), growth.mean() ** -0.5)
+        scales[self._problem.places] = growth**-0.5
+        moments = scales * self._estimate.pull_back(self._design, scores)
+        return scales * self._estimate.inverse_information.times(moments)
 
     def inverse_information(self) -> Covariance:
-        """Return it at `coefs`, for a model without penalties."""
-        problem = replace(self._problem, rows=replace(self._problem.rows, offset=self.eta))
-        no_change = np.zeros(problem.fixed.size + problem.absorbed.effects.size)
-        information = problem.exact_information(self._family, self._of_all, no_change, self._faint)
-        inverse = self._problem.restated(no_change, information)[1]
-        assert self._of_all.solves is not None
-        self._of_all.solves.latest = information.solves.latest  # from which the next one starts
-        return inverse
+        """Return H⁻¹ at `coefs`. With penalties, it errs on the large side."""
+        if self._estimate.smoothing is not None:
+            return self._estimate.inverse_information.scaled(1 / self._growth().min())
+        no_change = np.zeros(self._problem.fixed.size + self._problem.absorbed.effects.size)
+        return self._problem.restated(no_change, self._information())[1]
 
     def added_deviance(self) -> float:
         """Return how much the moves have raised the deviance."""
         return float(self._terms(Curvature.NONE).deviance.sum() - self._first_deviance)
+
+    def _growth(self) -> Floats:
+        """Return the information on each fixed coefficient, over what it was at the estimate."""
+        if not self._problem.fixed.size:
+            return np.ones(1)
+        now = self._information().elimination.schur.diagonal()
+        before = self._first_diagonal
+        return np.divide(now, before, np.ones(len(now)), where=(now > 0) & (before > 0))
+
+    def _information(self) -> ConjugateInformation:
+        """Return that on the fixed columns and the effects, at `coefs` and without penalties."""
+        if self._latest is None:
+            problem = replace(self._problem, rows=replace(self._problem.rows, offset=self.eta))
+            no_change = np.zeros(problem.fixed.size + problem.absorbed.effects.size)
+            self._latest = problem.exact_information(
+                self._family, self._of_all, no_change, self._faint
+            )
+            # The next solve starts from this one's slopes.
+            self._of_all = replace(self._of_all, solves=self._latest.solves)
+        return self._latest
 
     def _terms(self, kind: Curvature) -> RowTerms[JointCurvature]:
         return self._family.joint_likelihood.evaluate(self.eta, self._problem.rows.response, kind)

@@ -100,9 +100,16 @@ def in_subset(source: Source) -> Mask | None:
     return chosen
 
 
-def survey_weights(rows: Rows, columns: Mapping[str, str | None]) -> Floats | None:
-    """Return the survey weights with a mean of 1, so that a deviance is on the sample's scale."""
+def survey_weights(
+    rows: Rows, columns: Mapping[str, str | None], fractions: Floats | None
+) -> Floats | None:
+    """Return the survey weights with a mean of 1, so that a deviance is on the sample's scale.
+
+    If none are given, they are the reciprocals of any sampling `fractions`.
+    """
     weights = numeric_argument(rows, SURVEY_WEIGHTS, columns)
+    if weights is None and fractions is not None:
+        weights = 1 / fractions
     return None if weights is None or not rows.n else weights / weights.mean()
 
 
@@ -174,8 +181,14 @@ def check_population_sizes(rows: Rows, strata: Indices | None, fractions: Floats
         )
 
 
-def refuse_lonely_units(rows: Rows, strata: Indices | None) -> None:
-    if strata is None or not len(lonely := np.flatnonzero(strata[:, 1] < 2)):
+def refuse_lonely_units(
+    rows: Rows, strata: Indices | None, fractions: Floats | None = None
+) -> None:
+    """Refuse a stratum of one unit, unless its sampling fraction shows that it has no other."""
+    if strata is None:
+        return
+    is_sampled = True if fractions is None else fractions < 1
+    if not len(lonely := np.flatnonzero((strata[:, 1] < 2) & is_sampled)):
         return
     if (column := rows.argument(SURVEY_STRATA.name)) is None:
         raise DataError("cluster= has only one value, and a survey's errors need at least two.")

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge.errors import listed
-from glmnet_bridge.fitting.absorbed.bias import BiasCorrection, scaled_in_coefficients
+from glmnet_bridge.fitting.absorbed.bias import BiasCorrection
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.inference.effects.marginal import Margins
 from glmnet_bridge.results.fitted import FittedModel, Part
 from glmnet_bridge.storage.schema import ARRAY, FLAG, NUMBER, Maybe, Record, Schema
 
-_CORRECTION = Record(BiasCorrection, coefs=ARRAY, deviance=NUMBER, share=NUMBER)
+_CORRECTION = Record(BiasCorrection, coefs=ARRAY, deviance=NUMBER, share=NUMBER, inflation=NUMBER)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,17 +41,15 @@ class AbsorbedPart(Part):
 
         The noise in the absorbed effects flattens an average of probabilities by just as much as it
         inflates the coefficients, so the two biases cancel (Fernández-Val 2009). From the corrected
-        coefficients, an average effect would be too small by the share s of `bias.py`. Those of
-        maximum likelihood vary 1 / (1 - s) times as much as the corrected ones.
+        coefficients, an average effect would be too small by one part in T.
         """
-        if self.correction is None:
+        if self.correction is None or self.correction.inflation == 1:
             return margins
         estimate = fit._main.linear_estimate
         likeliest = replace(estimate, linear=replace(estimate.linear, params=self.correction.coefs))
         inference = margins.inference
         assert inference.covariance is not None
-        factor = (1 - self.correction.share) ** -2
-        covariance = scaled_in_coefficients(inference.covariance, factor)
+        covariance = inference.covariance.scaled(self.correction.inflation**2)
         return margins._replace(
             surface=margins.surface._replace(predictor=likeliest),
             inference=replace(inference, covariance=covariance),
