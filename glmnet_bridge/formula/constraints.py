@@ -31,7 +31,7 @@ def read_constraints(given: Hypothesis, names: Sequence[str]) -> tuple[Floats, F
     try:
         if isinstance(given, tuple) and len(given) == 2:
             given = _by_name(given[0], names), given[1]
-        found = _patsy.linear_constraint(*_numbers_apart(_by_name(given, names), names))
+        parsed = _patsy.linear_constraint(*_numbers_apart(_by_name(given, names), names))
     except FormulaError:
         raise
     except (_patsy.PatsyError, ValueError, TypeError, IndexError, ZeroDivisionError) as error:
@@ -39,7 +39,8 @@ def read_constraints(given: Hypothesis, names: Sequence[str]) -> tuple[Floats, F
             f"Cannot read the hypothesis: {error}\nWrite it as in 'a = 0, b = 2 * c', or give a "
             f"matrix with a column for each coefficient. They are {listed(names, 20)}."
         ) from None
-    rows, values = found.coefs, found.constants[:, 0] + 0.0  # without negative zeros
+    rows = parsed.coefs
+    values = parsed.constants[:, 0] + 0.0  # without negative zeros
     if not (np.isfinite(rows).all() and np.isfinite(values).all()):
         raise FormulaError("The numbers in a hypothesis must be finite.")
     if not rows.any(axis=1).all():

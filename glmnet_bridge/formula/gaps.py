@@ -32,7 +32,8 @@ def refuse_unseen_gaps(spec: DesignSpec, gather: Gather) -> None:
 
     The function may fill them on purpose, or by accident, as ``x > 0`` does by being false.
     """
-    factors, constants = (*spec.response.parts, *spec.design_parts, *spec.offsets), spec.constants
+    factors = (*spec.response.parts, *spec.design_parts, *spec.offsets)
+    constants = spec.constants
     handed = [_handed_columns(each, constants) for each in factors]
     # A row that lacks one of these would be dropped whatever the functions did.
     needed = {
@@ -58,9 +59,12 @@ def _handed_columns(factor: Factor, constants: Mapping[str, object]) -> tuple[st
     """Name the columns that go to a function of the user's, or to one that looks for gaps."""
     if factor.expression.bare:
         return ()
-    values = {key: v for name in constants for key, v in flattened(name, constants[name]).items()}
+    values: dict[str, object] = {}
+    for name, constant in constants.items():
+        values |= flattened(name, constant)
 
     def may_see_gaps(node: ast.AST) -> bool:
+        """Say whether a node is code of the user's, or names or maps missing values."""
         value = values.get(dotted_name(node) or "")
         return (
             isinstance(node, ast.Lambda)
@@ -91,7 +95,8 @@ def _count_filled(
     """Count the rows that lack only some of `names`, and for which the term has a value."""
     if not rows.n_missing:
         return 0
-    source, size = rows.source, len(rows.source.index)
+    source = rows.source
+    size = len(rows.source.index)
     others = [*(source.columns[name] for name in needed), *source.arguments.values()]
     lost = _any_missing([source.columns[name] for name in names], size)
     if (chosen := in_subset(source)) is not None:

@@ -39,7 +39,7 @@ _MOST_REPEATS = 10_000_000  # beyond which a transform sees each row once, whate
 _FEW_ROWS = 100  # so few could be mistaken for a summary
 
 
-class Found(NamedTuple):
+class Contents(NamedTuple):
     """What a column holds."""
 
     dtype: str
@@ -58,40 +58,43 @@ class Found(NamedTuple):
         return tuple(level for level in self.declared if level in used)
 
 
-_PLAIN = {dtype: Found(dtype) for dtype in ("float", "integer")}
+_PLAIN = {dtype: Contents(dtype) for dtype in ("float", "integer")}
 
 
-def _describe(name: str, column: Column, coded: Callable[[], Column] | None) -> Found:
+def _describe(name: str, column: Column, coded: Callable[[], Column] | None) -> Contents:
     if column.values.ndim > 1:
         if coded:
             raise FormulaError(f"{name} must be a single column to be a factor.")
-        return Found(column.dtype, column.values.shape[1])
+        return Contents(column.dtype, column.values.shape[1])
     zone = zone_name(column.dates)
     if coded is None:
         stored = column.stored
-        return Found(column.dtype, stored=stored, zone=zone) if stored else _PLAIN[column.dtype]
+        return Contents(column.dtype, stored=stored, zone=zone) if stored else _PLAIN[column.dtype]
     declared = column.levels if column.dtype in DECLARED else ()
-    return Found(column.dtype, 1, coded().used_levels(), declared, column.stored, zone)
+    return Contents(column.dtype, 1, coded().used_levels(), declared, column.stored, zone)
 
 
-def _survey(plan: Plan, rows: Rows) -> tuple[int, float, dict[str, Found]]:
-    found = {}
+def _take_stock(plan: Plan, rows: Rows) -> tuple[int, float, dict[str, Contents]]:
+    """Count one partition's rows and observations, and describe each column that is read."""
+    contents = {}
     for name in plan.columns:
         column = rows.source.columns[name]
         is_factor = column.dtype in CATEGORICAL or name in plan.factor_columns
-        found[name] = _describe(name, column, partial(rows.coded, name) if is_factor else None)
-    return rows.n, rows.nobs, found
+        contents[name] = _describe(name, column, partial(rows.coded, name) if is_factor else None)
+    return rows.n, rows.nobs, contents
 
 
-def _merge(name: str, findings: list[Found]) -> Found:
+def _merge(name: str, findings: list[Contents]) -> Contents:
     first = findings[0]
     if len(findings) == 1:
         return first
-    dtypes = {found.dtype for found in findings}
+    dtypes = {contents.dtype for contents in findings}
     if (len(dtypes) > 1 and dtypes != {"integer", "float"}) or len({f.width for f in findings}) > 1:
         raise DataError(f"{name!r} differs in type between partitions: {listed(sorted(dtypes))}.")
-    used = tuple(dict.fromkeys(level for found in findings for level in found.used or ()))
-    declared = common_order(name, [found.declared for found in findings], first.dtype == "ordered")
+    used = tuple(dict.fromkeys(level for contents in findings for level in contents.used or ()))
+    declared = common_order(
+        name, [contents.declared for contents in findings], first.dtype == "ordered"
+    )
     return first._replace(dtype=min(dtypes), used=first.used and used, declared=declared)
 
 
@@ -116,23 +119,29 @@ class Learner:
         fills: Mapping[str, Fill] | None = None,
     ) -> None:
         self._fills = fills or {}
-        self._constants, self._gather, self._wary = constants, gather, wary
+        self._constants = constants
+        self._gather = gather
+        self._wary = wary
         self._max_columns = max_columns
-        surveys = gather(partial(_survey, plan))
-        if not surveys:
+        partitions = gather(partial(_take_stock, plan))
+        if not partitions:
             raise DataError("There are no rows to fit.")
-        counts, nobs, columns = zip(*surveys, strict=True)
-        self._n_rows, self._repeat = sum(counts), sum(nobs) <= _MOST_REPEATS
+        counts, nobs, columns = zip(*partitions, strict=True)
+        self._n_rows = sum(counts)
+        self._repeat = sum(nobs) <= _MOST_REPEATS  # whether transforms see rows by their frequency
         n_seen = sum(nobs) if self._repeat else self._n_rows
-        self._may_collect = len(surveys) == 1 or n_seen <= _MOST_ROWS_COLLECTED
-        self._stride = 1 if len(surveys) == 1 else -(-self._n_rows // _MOST_ROWS_COLLECTED)
+        self._may_collect = len(partitions) == 1 or n_seen <= _MOST_ROWS_COLLECTED
+        self._stride = 1 if len(partitions) == 1 else -(-self._n_rows // _MOST_ROWS_COLLECTED)
         self._unordered: set[str] = set()
         self._columns = columns[0]
-        if len(surveys) > 1:
+        if len(partitions) > 1:
             self._columns = {
-                name: _merge(name, [found[name] for found in columns]) for name in plan.columns
+                name: _merge(name, [contents[name] for contents in columns])
+                for name in plan.columns
             }
-        n_levels = {name: len(found.used) for name, found in self._columns.items() if found.used}
+        n_levels = {
+            name: len(contents.used) for name, contents in self._columns.items() if contents.used
+        }
         # With nearly a level for each row, a factor is an identifier.
         self._max_levels = max(min(max_levels, int(0.9 * self._n_rows)), max_columns + 1)
         widest = min(_most_levels_alone(plan, n_levels), max_levels) if n_levels else 0
@@ -143,23 +152,30 @@ class Learner:
         return self._compute(expression)[0]
 
     def predictor(self, expression: Expression) -> Factor:
-        factor, found = self._compute(expression)
-        if found.used is None or not (found.dtype in CATEGORICAL or expression.wrapper == "C"):
+        """Learn a factor of the terms, with its levels and contrast if it is categorical."""
+        factor, contents = self._compute(expression)
+        if contents.used is None or not (
+            contents.dtype in CATEGORICAL or expression.wrapper == "C"
+        ):
             return factor
         name = expression.name
-        if self._wary and expression.bare and not expression.wrapper and found.dtype == "text":
-            refuse_false_factor(expression.columns[0], found.used, self._n_rows)
-        if len(found.used) > self._max_levels:
-            raise too_wide(name, len(found.used) - 1, len(found.used) - 1, self._max_levels - 1)
-        levels, contrast, given = self._levels(found, expression.columns), None, None
+        if self._wary and expression.bare and not expression.wrapper and contents.dtype == "text":
+            refuse_false_factor(expression.columns[0], contents.used, self._n_rows)
+        if len(contents.used) > self._max_levels:
+            raise too_wide(
+                name, len(contents.used) - 1, len(contents.used) - 1, self._max_levels - 1
+            )
+        levels = self._levels(contents, expression.columns)
+        contrast = None
+        given = None
         if expression.options:
             evaluator = Evaluator(expression, self._constants, ("integer", "date", "period"))
             contrast, given = self._gather(evaluator.options)[0]
             if given is not None:
-                levels = _given_levels(name, given, found.used, is_implicit(contrast))
-        if found.dtype in CODED and found.dtype != "ordered" and given is None:
+                levels = _given_levels(name, given, contents.used, is_implicit(contrast))
+        if contents.dtype in CODED and contents.dtype != "ordered" and given is None:
             self._unordered.add(name)
-        if self._wary and found.dtype in CODED:
+        if self._wary and contents.dtype in CODED:
             warn_of_lookalikes(name, levels)
         if self._wary and len(levels) == 1:
             warn(
@@ -168,13 +184,13 @@ class Learner:
                 DataWarning,
             )
         contrast = read_contrast(name, contrast, levels)
-        return Factor(expression, levels, contrast, 1, *factor[4:])
+        return factor._replace(levels=levels, contrast=contrast, width=1)
 
-    def _levels(self, found: Found, columns: tuple[str, ...]) -> tuple[Label, ...]:
+    def _levels(self, contents: Contents, columns: tuple[str, ...]) -> tuple[Label, ...]:
         """Put the level of the gaps last, so that it is not the reference."""
         if self._fills.keys().isdisjoint(columns):
-            return found.levels()
-        return tuple(sorted(found.levels(), key=lambda level: level == MISSING))
+            return contents.levels()
+        return tuple(sorted(contents.levels(), key=lambda level: level == MISSING))
 
     def smooths(
         self, calls: Sequence[SmoothCall], factors: Mapping[str, Factor]
@@ -205,11 +221,12 @@ class Learner:
 
     def variables(self, factors: Mapping[str, Factor]) -> dict[str, Variable]:
         """Describe every raw column, in the light of the factors that it feeds."""
-        alone: dict[str, tuple[Label, ...]] = {}
-        stepwise: set[str] = set()
-        computed: set[str] = set()
+        alone: dict[str, tuple[Label, ...]] = {}  # used as a factor: its levels, reference first
+        stepwise: set[str] = set()  # feeds some categorical factor
+        computed: set[str] = set()  # is used as a number, or goes through a function
         for factor in factors.values():
-            expression, levels = factor.expression, factor.levels
+            expression = factor.expression
+            levels = factor.levels
             if levels is not None:
                 stepwise.update(expression.columns)
             if levels is not None and expression.bare:
@@ -222,21 +239,26 @@ class Learner:
             else:
                 computed.update(expression.columns)
         variables = {}
-        for name, found in self._columns.items():
-            if found.dtype in CATEGORICAL or (name in alone and name not in computed):
-                levels = alone.get(name) or self._levels(found, (name,))
-                fields = name, "categorical", found.dtype, levels, found.declared, False
-                variables[name] = Variable(*fields, found.stored, found.zone)
+        for name, contents in self._columns.items():
+            if contents.dtype in CATEGORICAL or (name in alone and name not in computed):
+                variable = Variable(
+                    name,
+                    "categorical",
+                    contents.dtype,
+                    levels=alone.get(name) or self._levels(contents, (name,)),
+                    categories=contents.declared,
+                )
             else:
-                kind, steps = "date" if found.dtype == "date" else "numeric", name in stepwise
-                fields = name, kind, found.dtype, (), (), steps
-                variables[name] = Variable(*fields, found.stored, found.zone)
+                kind = "date" if contents.dtype == "date" else "numeric"
+                variable = Variable(name, kind, contents.dtype, stepwise=name in stepwise)
+            variables[name] = variable._replace(stored=contents.stored, zone=contents.zone)
         return variables
 
-    def _compute(self, expression: Expression) -> tuple[Factor, Found]:
+    def _compute(self, expression: Expression) -> tuple[Factor, Contents]:
+        """Learn an expression in the first form of its inputs that it accepts."""
         if expression.bare:
-            found = self._columns[expression.columns[0]]
-            return Factor(expression, None, TREATMENT, found.width), found
+            contents = self._columns[expression.columns[0]]
+            return Factor(expression, None, TREATMENT, contents.width), contents
         inputs = [self._columns[name] for name in expression.columns]
         dtypes = frozenset("period" if "period" in each.stored else each.dtype for each in inputs)
         failures = []
@@ -254,7 +276,8 @@ class Learner:
             raise DataError(f"{failures[0]} {text[0]!r} holds labels: {held}.") from failures[0]
         raise failures[0]
 
-    def _run(self, evaluator: Evaluator, native: tuple[str, ...]) -> tuple[Factor, Found]:
+    def _run(self, evaluator: Evaluator, native: tuple[str, ...]) -> tuple[Factor, Contents]:
+        """Learn each stateful transform in turn, inner ones first, and describe the result."""
         expression = evaluator.expression
         states: tuple[State, ...] = ()
         for step, (name, _) in enumerate(evaluator.program.steps):
@@ -270,9 +293,9 @@ class Learner:
             raise DataError(
                 f"{expression.name} depends on other rows, so it cannot be partitioned."
             )
-        found = _merge(expression.name, [each for each, _ in findings])
-        factor = Factor(expression, width=found.width, states=states, native=native)
-        return factor._replace(row_wise=row_wise), found
+        contents = _merge(expression.name, [each for each, _ in findings])
+        factor = Factor(expression, width=contents.width, states=states, native=native)
+        return factor._replace(row_wise=row_wise), contents
 
 
 def _observe(
@@ -290,31 +313,32 @@ def _observe(
         rows = rows.repeated()
     elif (freq_weights := rows.argument("freq_weights")) is not None:
         frequencies = freq_weights.floats()
-    found = evaluator.observe(states, rows, frequencies)
-    if not may_collect and rows.n > _FEW_ROWS and _holds_rows(found, rows.n):
+    finding = evaluator.observe(states, rows, frequencies)
+    if not may_collect and rows.n > _FEW_ROWS and _holds_rows(finding, rows.n):
         raise DataError(
             f"{evaluator.expression.name} learns from every value of a column, which over "
             f"partitions is limited to {_MOST_ROWS_COLLECTED:,} rows. Give band() its edges, or "
             "a spline knots= in place of df= and no centring constraint."
         )
-    return found
+    return finding
 
 
-def _holds_rows(found: object, n_rows: int) -> bool:
-    if isinstance(found, tuple):
-        return any(_holds_rows(part, n_rows) for part in found)
-    return getattr(found, "shape", ())[:1] == (n_rows,)
+def _holds_rows(finding: object, n_rows: int) -> bool:
+    if isinstance(finding, tuple):
+        return any(_holds_rows(part, n_rows) for part in finding)
+    return getattr(finding, "shape", ())[:1] == (n_rows,)
 
 
-def _try_out(evaluator: Evaluator, states: tuple[State, ...], rows: Rows) -> tuple[Found, bool]:
-    expression, column = evaluator.expression, evaluator.evaluate(states, rows)
+def _try_out(evaluator: Evaluator, states: tuple[State, ...], rows: Rows) -> tuple[Contents, bool]:
+    expression = evaluator.expression
+    column = evaluator.evaluate(states, rows)
     is_factor = column.dtype in CATEGORICAL or expression.wrapper == "C"
     if is_factor and (gaps := column.missing()) is not None:
         raise DataError(
             f"{expression.name!r} is NaN in {rows.where(gaps)}, where no input is missing."
         )
-    found = _describe(expression.name, column, column.coded if is_factor else None)
-    return found, evaluator.is_row_wise(states, rows)
+    contents = _describe(expression.name, column, column.coded if is_factor else None)
+    return contents, evaluator.is_row_wise(states, rows)
 
 
 @lru_cache(maxsize=1024)

@@ -15,7 +15,8 @@ from glmnet_bridge.formula.terms.layout import lay_out, with_random
 
 def with_references_last(spec: DesignSpec, aliased: Collection[int]) -> DesignSpec | None:
     """Reorder the terms that name a reference and have `aliased` columns. None if none change."""
-    layout, factors = spec.layout, dict(spec.factors)
+    layout = spec.layout
+    factors = dict(spec.factors)
     for term in layout.parametric_terms.values():
         treated = [name for name in term.factors if _has_reference(spec.factors[name])]
         is_named = any(spec.factors[name].expression.options for name in treated)

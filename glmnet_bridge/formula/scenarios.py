@@ -8,6 +8,7 @@ import pandas as pd
 
 from glmnet_bridge._typing import Array, Floats, Indices, Label, Mask
 from glmnet_bridge.errors import DataError, listed, suggestion
+from glmnet_bridge.formula.data.arguments import Role, declaration_of
 from glmnet_bridge.formula.data.columns import Column, read_column
 from glmnet_bridge.formula.data.rows import Rows
 from glmnet_bridge.formula.data.tables import Source
@@ -76,7 +77,8 @@ class Scenario:
         """Return a variable's levels as the summary has them, reference first, if it has any."""
         variable = self.variable(name)
         if (coarse := self.coarse_factor(name)) is not None:
-            levels, reference = coarse.levels or (), _reference_of(coarse)
+            levels = coarse.levels or ()
+            reference = _reference_of(coarse)
         else:
             levels = variable.levels
             readers = self.readers(name).values()
@@ -176,6 +178,7 @@ class Scenario:
         )
 
     def _sharpness(self, factor: Factor, name: str, row: int, low: float, high: float) -> float:
+        """Zoom in on the steepest rise three times, and compare the last two heights."""
         heights = []
         for _ in range(4):
             grid = np.linspace(low, high, _PROBED_POINTS)
@@ -190,6 +193,7 @@ class Scenario:
         return float(heights[-1] / heights[-2]) if min(heights[-2:]) > 1e-6 * heights[0] else 0.0
 
     def readers(self, name: str) -> dict[str, Factor]:
+        """Return the factors that are computed from a variable."""
         factors = self.spec.factors.items()
         return {key: factor for key, factor in factors if name in factor.expression.columns}
 
@@ -198,23 +202,36 @@ class Scenario:
         return bool(self._arguments(name)) or any(name in f.expression.columns for f in offsets)
 
     def _arguments(self, name: str) -> list[str]:
-        """Name the arguments that read a column. One that was given as values has its own name."""
-        given = {k: v or k for k, v in self.spec.arguments.items() if k in ("offset", "exposure")}
-        is_own = name not in self.spec.inputs
-        return [k for k, v in given.items() if v == name and (is_own or self.spec.arguments[k])]
+        """List the offset arguments that a variable's name stands for.
+
+        An argument that was given as values goes by its own name, unless a column has that.
+        """
+        arguments = []
+        for argument, column in self.spec.arguments.items():
+            if declaration_of(argument).role is not Role.OFFSET:
+                continue
+            goes_by_own_name = column is None and name not in self.spec.inputs
+            if column == name or (goes_by_own_name and argument == name):
+                arguments.append(argument)
+        return arguments
 
     def per_unit(self) -> tuple["Scenario", Floats]:
-        """Return these rows with one unit of exposure each, and the exposure that they had."""
-        spec, logs = self.spec.per_unit("per="), self.spec.log_exposure(Rows(self.source))
-        kept = {k: v for k, v in self.source.arguments.items() if k in spec.arguments}
+        """Return the scenario with one unit of exposure in each row, and the actual exposures."""
+        spec = self.spec.per_unit("per=")
+        exposures = np.exp(self.spec.log_exposure(Rows(self.source)))
+        arguments = self.source.arguments.items()
+        kept = {name: column for name, column in arguments if name in spec.arguments}
         source = replace(self.source, arguments=kept)
-        return Scenario(spec, source, self.values, spec.offset_of(Rows(source))), np.exp(logs)
+        return Scenario(spec, source, self.values, spec.offset_of(Rows(source))), exposures
 
     def with_column(self, name: str, column: Column) -> "Scenario":
-        spec, readers = self.spec, self.readers(name)
+        """Replace a variable, and compute again the factors and the offset that read it."""
+        spec = self.spec
+        readers = self.readers(name)
         spec.require_row_wise(readers.values())
         named = dict.fromkeys(self._arguments(name), column)
-        columns, arguments = self.source.columns | {name: column}, self.source.arguments | named
+        columns = self.source.columns | {name: column}
+        arguments = self.source.arguments | named
         rows = Rows(replace(self.source, columns=columns, arguments=arguments))
         changed = {key: each.values(rows, spec.constants, True) for key, each in readers.items()}
         offset = spec.offset_of(rows) if self.feeds_offset(name) else self.offset

@@ -104,7 +104,7 @@ class DesignSpec:
 
     @property
     def design_parts(self) -> tuple[Factor, ...]:
-        """All that the design is made from: the factors, then the groupings' parts."""
+        """The design's inputs: the factors, then the groupings' parts."""
         grouped = (part for each in self.groupings.values() for part in each.parts)
         return *self.factors.values(), *grouped
 
@@ -438,7 +438,8 @@ class DesignSpec:
         arguments: dict[str, RowValues],
         lasting: bool = True,
     ) -> Source:
-        table, marked = Table(data), {fill.indicator: name for name, fill in self.fills.items()}
+        table = Table(data)
+        marked = {fill.indicator: name for name, fill in self.fills.items()}
         names = tuple(dict.fromkeys(marked.get(name, name) for name in names))
         if absent := [name for name in names if name not in table]:
             close = suggestion(absent[0], set(table.names) - self.inputs.keys())

@@ -39,7 +39,9 @@ _DAMAGE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, 
 
 
 def to_state(spec: DesignSpec) -> dict[str, Plain]:
-    modules, data, functions = {}, {}, []
+    modules = {}
+    data = {}
+    functions = []
     for name, value in spec.constants.items():
         if isinstance(value, Module) and value.name in LIBRARIES:
             modules[name] = value.name
@@ -100,7 +102,8 @@ def _record(record: NamedTuple, what: str, **given: Plain) -> dict[str, Plain]:
 
 
 def _factor_state(factor: Factor) -> dict[str, Plain]:
-    name, contrast = factor.expression.name, factor.contrast
+    name = factor.expression.name
+    contrast = factor.contrast
     codings = {key: getattr(contrast, key) for key in ("reduced", "full")}
     codings = {key: coding and _record(coding, name) for key, coding in codings.items()}
     expression = _record(factor.expression, name)
@@ -222,7 +225,8 @@ def _required(
 
 
 def _read_constants(state: Plain, factors: Iterable[Factor], functions: Functions) -> Constants:
-    modules, data = dict(state["modules"]), dict(state["constants"])
+    modules = dict(state["modules"])
+    data = dict(state["constants"])
     if not set(modules.values()) <= set(LIBRARIES):
         raise FormulaError(f"A saved model may not import {listed(modules.values())}.")
     needed = _required(factors, modules, data, list(state["functions"]))

@@ -50,7 +50,8 @@ def with_curves(frame: ModelFrame, sizes: Mapping[str, int]) -> ModelFrame:
 
     `sizes` gives some variables, as written, a curve of so many knots, whatever terms they have.
     """
-    spec, rows = frame.spec, Scenario.of(frame)
+    spec = frame.spec
+    rows = Scenario.of(frame)
     alone = [t.factors[0] for t in spec.terms.values() if len(t.factors) == 1 and not t.predictor]
     free = [
         name for name in alone if spec.factors[name].expression.bare and spec.factors[name].levels

@@ -51,7 +51,7 @@ class ModelArguments:
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> Self:
-        """Pick these arguments out of an entry point's ``locals()``, which may lack some."""
+        """Pick the shared arguments out of an entry point's ``locals()``, which may lack some."""
         absorb = arguments.get("absorb")
         if absorb is None:
             absorb = []

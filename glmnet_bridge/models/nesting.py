@@ -37,7 +37,7 @@ def adds_overdispersion(fits: Sequence[Results]) -> Mask:
 
 
 def boundary_pvalues(statistic: Floats, df: Floats, on_boundary: Mask) -> Floats:
-    """Return those of likelihood ratios. A parameter on its boundary adds nothing half the time."""
+    """Return likelihood ratios' p-values. A parameter on its boundary adds 0 half the time."""
     fewer = np.where(df > 1, upper_tail(statistic, df - 1), statistic < 1e-8)
     pvalues = upper_tail(statistic, np.where(df > 0, df, np.nan))
     return np.where(on_boundary, (pvalues + fewer) / 2, pvalues)
@@ -55,8 +55,12 @@ def label_of(fit: Results) -> str:
 
 def require_nested(small: Results, big: Results) -> None:
     pair = f"{label_of(small)!r} and {label_of(big)!r}"
-    first, second = small._linear.options.family, big._linear.options.family
-    if not (first.same_deviance(second) or frees_shape(first, second)) or first.link != second.link:
+    small_family = small._linear.options.family
+    big_family = big._linear.options.family
+    is_special_case = small_family.same_deviance(big_family) or frees_shape(
+        small_family, big_family
+    )
+    if not is_special_case or small_family.link != big_family.link:
         raise ValueError(f"{pair} differ in family or link, so are not nested. Use compare().")
     sets = [fit._spec.layout.matched for fit in (small, big)]
     if len({each and frozenset(each.call.groups) for each in sets}) > 1:
@@ -98,7 +102,8 @@ def _has_columns_of(big: Results, small: Results) -> bool:
 
 def _fixed_frame(fit: Results) -> ModelFrame:
     """Return the rows without their groupings, but with the intercept that any absorb."""
-    frame, layout = fit._rows().frame, fit._spec.layout
+    frame = fit._rows().frame
+    layout = fit._spec.layout
     design = frame.design.select(np.arange(layout.n_fixed))
     if layout.absorbs_intercept:
         design = design.beside([DenseColumn(0, None)], 1)

@@ -32,7 +32,7 @@ class Expression(NamedTuple):
 
     @property
     def lumps(self) -> bool:
-        """Whether it is lump() of a column, whose values are then labels, even if numbers."""
+        """Whether the expression is lump() of a column, whose values then count as labels."""
         return len(self.columns) == 1 and self.code.startswith("lump(Q(")
 
     @property
@@ -99,7 +99,8 @@ class _FindColumns(ast.NodeTransformer):
     """Spells each column as Q('name'), and notes the other names."""
 
     def __init__(self, tree: ast.AST, columns: Collection[str], uses: Uses) -> None:
-        self._columns, self._uses = columns, uses
+        self._columns = columns
+        self._uses = uses
         self._in_option = False
         self._local = {node.arg for node in ast.walk(tree) if isinstance(node, ast.arg)} | {
             node.id
@@ -113,7 +114,8 @@ class _FindColumns(ast.NodeTransformer):
         return ast.Call(ast.Name("Q", ast.Load()), [ast.Constant(name)], [])
 
     def _option(self, node: Node) -> Node:
-        before, self._in_option = self._in_option, True
+        before = self._in_option
+        self._in_option = True
         visited = self.visit(node)
         self._in_option = before
         return visited
@@ -150,7 +152,8 @@ class _FindColumns(ast.NodeTransformer):
 
     def _lacks_brackets(self, node: ast.Compare) -> bool:
         """Whether '&' or '|' has taken a side of what reads as a comparison of rows."""
-        left, *between, right = node.left, *node.comparators
+        left = node.left
+        *between, right = node.comparators
         if between:
             return any(map(_is_logical, between))
         nearest = [left, right]
@@ -297,7 +300,8 @@ def read_expression(
         case ast.Call(ast.Name("s")) if smooths:
             return _read_smooth(text, tree, finder, uses)
         case ast.Call(ast.Name("offset"), [inner], []):
-            wrapper, tree = "offset", finder.visit(inner)
+            wrapper = "offset"
+            tree = finder.visit(inner)
         case _:
             tree = finder.visit(tree)
     used = columns_in(tree)
@@ -305,6 +309,7 @@ def read_expression(
         case ast.Call(ast.Name("C"), [inner, *rest], keywords) if wrapper is None:
             if rest or keywords:
                 options = ast.unparse(ast.Call(tree.func, [ast.Constant(None), *rest], keywords))
-            wrapper, tree = "C", inner
+            wrapper = "C"
+            tree = inner
     bare = column_of(tree) is not None and len(used) == 1
     return Expression(_spaced_as_patsy(text), ast.unparse(tree), used, bare, wrapper, options)

@@ -1,7 +1,13 @@
 """The formula's own operators: from text to lists of terms.
 
 The grammar is patsy's. Its parser recurses once for each ``+`` and copies the terms each time,
-so it cannot take thousands of them; this one is linear.
+so it cannot take thousands of them; this one is linear. From the loosest operator to the tightest:
+
+    sum          product + product - product    '-' removes terms
+    product      a * b = a + b + a:b,  a / b = a + a:b
+    interaction  a:b
+    power        (a + b + c)**2                 interactions up to that order
+    operand      code, '.', 0, 1 or (sum)
 """
 
 import math
@@ -34,7 +40,8 @@ class Token(NamedTuple):
 
 def error_at(formula: str, start: int, stop: int, message: str) -> FormulaError:
     """Make an error that points at a stretch of the formula."""
-    left, right = max(start - 40, 0), min(stop + 40, start + 120)
+    left = max(start - 40, 0)
+    right = min(stop + 40, start + 120)
     before = ("..." if left else "") + formula[left:start]
     shown = re.sub(r"\s", " ", before + formula[start:right]) + "..." * (right < len(formula))
     carets = "^" * max(min(stop, right) - start, 1)
@@ -44,7 +51,9 @@ def error_at(formula: str, start: int, stop: int, message: str) -> FormulaError:
 def tokenise(formula: str) -> list[Token]:
     """Cut a formula at its operators, leaving the Python code between them whole."""
     tokens: list[Token] = []
-    start, stop, depth = -1, 0, 0
+    start = -1
+    stop = 0
+    depth = 0
 
     def end_code() -> None:
         text = formula[start:stop]
@@ -63,7 +72,8 @@ def tokenise(formula: str) -> list[Token]:
             tokens.append(Token(piece, piece, *match.span()))
             start = -1
             continue
-        start, stop = (match.start() if start < 0 else start), match.end()
+        start = match.start() if start < 0 else start
+        stop = match.end()
         depth += (piece in ("(", "[", "{")) - (piece in (")", "]", "}"))
         if depth < 0:
             raise error_at(formula, *match.span(), "This bracket was never opened.")
@@ -82,10 +92,10 @@ class TermList(NamedTuple):
 
 
 def _distinct(terms: Iterable[Factors]) -> TermList:
-    found: dict[frozenset[str], Factors] = {}
+    by_factors: dict[frozenset[str], Factors] = {}
     for term in terms:
-        found.setdefault(frozenset(term), tuple(dict.fromkeys(term)))
-    return TermList(found)
+        by_factors.setdefault(frozenset(term), tuple(dict.fromkeys(term)))
+    return TermList(by_factors)
 
 
 def _count_unshared(terms: Collection[frozenset[str]], earlier: set[str]) -> int:
@@ -127,8 +137,11 @@ class Parser:
         taken: Set[str] = frozenset(),
         most_terms: int = MOST_TERMS,
     ) -> None:
-        self._formula, self._tokens, self._names = formula, tokens, names
-        self._dot, self._taken = dot, taken
+        self._formula = formula
+        self._tokens = tokens
+        self._names = names
+        self._dot = dot
+        self._taken = taken
         self._at = 0
         self._depth = 0
         removes = any(a.kind == "-" and b.kind != "number" for a, b in pairwise(tokens))
@@ -169,11 +182,12 @@ class Parser:
             sign = None
             negative = False
             while token := self._accept("+", "-"):
-                sign, negative = token, negative != (token.kind == "-")
-            part = self._product()
-            if part.intercept is not None:
-                intercept = part.intercept != negative
-            for key, term in part.terms.items():
+                sign = token
+                negative = negative != (token.kind == "-")
+            summand = self._product()
+            if summand.intercept is not None:
+                intercept = summand.intercept != negative
+            for key, term in summand.terms.items():
                 if not (sign and negative):
                     terms.setdefault(key, term)
                 elif terms.pop(key, None) is None and key.isdisjoint(self._taken):
@@ -184,7 +198,7 @@ class Parser:
                         f"'-' removes a term, and {name!r} is not among the terms before it.{hint} "
                         f"To subtract, write I(... - {name}).",
                     )
-            if sign and len(part.terms) > 1:
+            if sign and len(summand.terms) > 1:
                 self._check_count(len(terms), sign)
             if self._tokens[self._at].kind not in ("+", "-"):
                 return TermList(terms, intercept)
@@ -217,12 +231,15 @@ class Parser:
         self, read: Callable[[], TermList], *kinds: str
     ) -> tuple[TermList, list[tuple[Token, TermList]]]:
         """Read an operand and those that follow it, counting the expansion before it is made."""
-        first, rest = read(), []
-        count, earlier = len(first.terms), set[str]().union(*first.terms)
+        first = read()
+        rest = []
+        count = len(first.terms)  # a lower bound on the terms so far
+        earlier = set[str]().union(*first.terms)
         while operator := self._accept(*kinds):
             rest.append((operator, operand := read()))
             new = _count_unshared(operand.terms, earlier)
-            crossed, kept = count * new, count + new
+            crossed = count * new
+            kept = count + new
             count = {":": crossed, "/": kept, "*": kept + crossed}[operator.kind]
             self._check_count(count, operator)
         return first, rest
@@ -264,7 +281,8 @@ class Parser:
                 self._fail(operator, "'**' needs terms and a positive whole number: (a + b)**2.")
             self._at += 1
             self._check_count(_least_terms_in_power(base, int(exponent.text)), operator)
-            terms, crossed = dict(base.terms), base
+            terms = dict(base.terms)
+            crossed = base
             for _ in range(1, min(int(exponent.text), len(base.terms))):
                 crossed = self._cross(base, crossed, operator)
                 for key, term in crossed.terms.items():

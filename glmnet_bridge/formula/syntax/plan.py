@@ -1,6 +1,7 @@
 """A formula read against the names of a table's columns, before any value is looked at."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
@@ -90,7 +91,9 @@ class _Factors:
     """The distinct factors of a formula. Of two spellings of one factor, the first names it."""
 
     def __init__(self, formula: str, columns: tuple[str, ...], smooths: bool) -> None:
-        self._formula, self._columns, self._smooths = formula, dict.fromkeys(columns), smooths
+        self._formula = formula
+        self._columns = dict.fromkeys(columns)
+        self._smooths = smooths
         self._by_meaning: dict[object, Expression] = {}
         self.by_name: dict[str, Expression] = {}
         self.names: dict[str, str] = {}
@@ -102,8 +105,13 @@ class _Factors:
             raise FormulaError(f"{expression.name!r} is both a column and a term. Rename it.")
         return expression
 
+    def named(self, terms: Iterable[Factors]) -> tuple[Expression, ...]:
+        """Return the distinct factors of some terms, in order of appearance."""
+        return tuple({name: self.by_name[name] for term in terms for name in term}.values())
+
     def read(self, tokens: list[Token]) -> tuple[Expression, ...]:
-        found = []
+        """Add the factor that each piece of code stands for, and return them."""
+        factors = []
         for token in tokens:
             if token.kind == "code" and not token.text.startswith("^"):
                 try:
@@ -115,21 +123,23 @@ class _Factors:
                 except RecursionError:
                     message = "This term is too long. Compute it as a column of the data."
                     raise error_at(self._formula, token.start, token.stop, message) from None
-                found.append(self.add(expression))
-                self.names[token.text] = found[-1].name
+                factors.append(self.add(expression))
+                self.names[token.text] = factors[-1].name
             elif token.kind == "code":
                 message = "Write (a + b)**2 for interactions, or I((a + b)**2) for a power."
                 raise error_at(self._formula, token.start, token.stop, message)
-        return tuple(found)
+        return tuple(factors)
 
     def random_calls(self, bar: Bar) -> list[RandomCall]:
         """Add the factors on each side of a bar, and return a call for each of its groupings."""
-        left, right = self._side(bar, bar.left), self._side(bar, bar.right)
+        left = self._side(bar, bar.left)
+        right = self._side(bar, bar.right)
         terms = (*[()] * (left.intercept is not False), *left.terms.values())
         if not terms or not right.terms or right.intercept is not None:
             message = "A random effect needs terms on the left and a grouping on the right."
             raise error_at(self._formula, bar.token.start, bar.token.stop, message)
-        text, mark = " ".join(bar.left.split()), "|" if bar.correlated else "||"
+        text = " ".join(bar.left.split())
+        mark = "|" if bar.correlated else "||"
         return [
             RandomCall(f"({text} {mark} {':'.join(groups)})", terms, groups, bar.correlated)
             for groups in right.terms.values()
@@ -227,42 +237,55 @@ def _parse(
 ) -> Plan:
     left, right = _sides(formula)
     right, bars = with_bars(formula, right)
-    found = _Factors(formula, columns, smooths)
-    response = found.read(left)
+    known = _Factors(formula, columns, smooths)
+    response = known.read(left)
     _check_response(formula, left, response)
-    Parser(formula, left, found.names).parse()  # for its check of the brackets
-    offsets = tuple(each for each in found.read(right) if each.wrapper == "offset")
-    random = {bar.token.text: found.random_calls(bar) for bar in bars}
-    found.names |= {text: text for text in random}
-    right = [token._replace(kind="code") if token.kind == "random" else token for token in right]
-    every_group = (name for own in random.values() for call in own for name in call.groups)
-    grouped = tuple(map(found.by_name.__getitem__, every_group))
-    dot, taken = [], set()
-    if any(token.kind == "dot" for token in right):
-        taken = {*reserved, *columns_of(response + offsets + grouped)}
-        dot = [found.add(bare_column(name)).name for name in columns if name not in taken]
-    parsed = Parser(formula, right, found.names, dot, taken, most_terms).parse()
+    Parser(formula, left, known.names).parse()  # for its check of the brackets
 
+    # Expand the operators. Offsets, smooths and bars pass through as if they were plain factors.
+    offsets = tuple(factor for factor in known.read(right) if factor.wrapper == "offset")
+    calls_of_bars = {bar.token.text: known.random_calls(bar) for bar in bars}
+    known.names |= {text: text for text in calls_of_bars}
+    right = [token._replace(kind="code") if token.kind == "random" else token for token in right]
+    in_dot = []
+    not_in_dot = set()
+    if any(token.kind == "dot" for token in right):
+        groups = known.named(call.groups for calls in calls_of_bars.values() for call in calls)
+        not_in_dot = {*reserved, *columns_of(response + offsets + groups)}
+        in_dot = [known.add(bare_column(name)).name for name in columns if name not in not_in_dot]
+    parsed = Parser(formula, right, known.names, in_dot, not_in_dot, most_terms).parse()
+
+    # Take each of those kinds out again, which leaves the parametric terms.
     offsets = tuple(
-        each for each in dict.fromkeys(offsets) if frozenset([each.name]) in parsed.terms
+        offset for offset in dict.fromkeys(offsets) if frozenset([offset.name]) in parsed.terms
     )
-    offset_terms = {(each.name,) for each in offsets}
+    offset_terms = {(offset.name,) for offset in offsets}
     terms = [term for term in parsed.terms.values() if term not in offset_terms]
     if parsed.intercept is not False:
         terms.insert(0, ())
-    terms, varying = _without_random(terms, random)
-    _check_terms(terms, found.by_name, response)
-    named = (found.by_name[name] for term in terms for name in term)
-    smooth_code = tuple(each for each in named if each.wrapper == "s")
-    calls = tuple(map(found.take_apart, smooth_code))
-    terms = [term for term in terms if not term or found.by_name[term[0]].wrapper != "s"]
-    read = [*terms, *(call.factors for call in calls), *(t for c in varying for t in c.terms)]
-    groups = tuple({name: found.by_name[name] for c in varying for name in c.groups}.values())
-    _check_terms([(), *(call.groups for call in varying)], found.by_name, response)
-    _check_terms(read, found.by_name, response)
-    factors = tuple({name: found.by_name[name] for term in read for name in term}.values())
-    others = calls, smooth_code, varying, groups
-    return Plan(formula, response, factors, offsets, tuple(terms), found.uses, *others)
+    terms, random = _without_random(terms, calls_of_bars)
+    _check_terms(terms, known.by_name, response)
+    smooth_code = tuple(factor for factor in known.named(terms) if factor.wrapper == "s")
+    smooth_calls = tuple(map(known.take_apart, smooth_code))
+    terms = [term for term in terms if not term or known.by_name[term[0]].wrapper != "s"]
+
+    groupings = [call.groups for call in random]
+    random_slopes = [term for call in random for term in call.terms]
+    every_term = [*terms, *(call.factors for call in smooth_calls), *random_slopes]
+    _check_terms([(), *groupings], known.by_name, response)
+    _check_terms(every_term, known.by_name, response)
+    return Plan(
+        formula,
+        response,
+        factors=known.named(every_term),
+        offsets=offsets,
+        terms=tuple(terms),
+        uses=known.uses,
+        smooths=smooth_calls,
+        smooth_code=smooth_code,
+        random=random,
+        groups=known.named(groupings),
+    )
 
 
 def _without_random(

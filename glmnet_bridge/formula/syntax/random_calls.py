@@ -54,7 +54,8 @@ def _bar(formula: str, start: int, stop: int) -> Bar | None:
     inside = formula[start + 1 : stop - 1]
     if not (spans := list(_outer_bars(inside))):
         return None
-    left, right = inside[: spans[0][0]].strip(), inside[spans[0][1] :].strip()
+    left = inside[: spans[0][0]].strip()
+    right = inside[spans[0][1] :].strip()
     if len(spans) > 1 or not (left and right):
         message = "A random effect has terms, one bar and a grouping, as in (1 + x | g)."
         raise error_at(formula, start, stop, f"{message} For a logical or, write I(a | b).")

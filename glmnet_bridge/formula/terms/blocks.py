@@ -51,7 +51,9 @@ class BlockValues:
     """Computes blocks from each factor's numbers or codes, sharing what they have in common."""
 
     def __init__(self, values: Mapping[str, Array], rows: Rows, any_size: bool) -> None:
-        self._values, self._rows, self._any_size = values, rows, any_size
+        self._values = values
+        self._rows = rows
+        self._any_size = any_size
         self._codes: dict[object, Array] = {}
         self._scores: dict[tuple[str, bytes], Array] = {}
 
@@ -62,8 +64,14 @@ class BlockValues:
     def coded(self, block: Block) -> CodedBlock:
         cells = block.coded
         assert cells is not None
-        coding = self._cell_codes(cells), cells.count, cells.indicated, cells.contrast
-        return CodedBlock(block.positions, *coding, self._product(block))
+        return CodedBlock(
+            block.positions,
+            codes=self._cell_codes(cells),
+            n_cells=cells.count,
+            cells=cells.indicated,
+            contrast=cells.contrast,
+            multiplier=self._product(block),
+        )
 
     def _product(self, block: Block) -> Array | None:
         numbers = self._numbers(block.numeric)

@@ -35,7 +35,10 @@ class Crossing(NamedTuple):
     def of(cls, codings: Codings, with_numbers: bool, compact: bool) -> "Crossing":
         compact = compact and (with_numbers or len(codings) > 1)
         coded = _worth_coding(codings, with_numbers) if compact else codings
-        scores = (None if key in coded else _scores(*key, codings[key]) for key in codings)
+        scores = [
+            None if (name, n_levels) in coded else _scores(name, n_levels, coding)
+            for (name, n_levels), coding in codings.items()
+        ]
         cells = _cells(coded) if coded else None
         return cls(tuple(scores), _pooled(cells) if cells and compact else cells)
 
@@ -65,6 +68,7 @@ def _are_indicators(codings: Codings) -> bool:
 
 
 def _worth_coding(codings: Codings, with_numbers: bool) -> Codings:
+    """Choose the factors to keep as codes. The others are spelt out."""
     if _are_indicators(codings):
         return codings if _width(codings) > (1 if with_numbers else _FEW_INDICATORS) else {}
     # Other contrasts use every cell, so none can be pooled.
@@ -88,9 +92,11 @@ def _cells(codings: Codings) -> Cells:
     """Return the cells that the product of some codings indicates, or else its contrast matrix."""
     if not _are_indicators(codings):
         return Cells(tuple(codings), _count_cells(codings), contrast=_contrast(codings))
-    cells, stride = np.zeros(1, np.int64), 1
+    cells = np.zeros(1, np.int64)
+    stride = 1
     for (_, size), coding in codings.items():
-        cells, stride = (np.c_[coding.cells] * stride + cells).ravel(), stride * size
+        cells = (np.c_[coding.cells] * stride + cells).ravel()
+        stride = stride * size
     return Cells(tuple(codings), stride, cells)
 
 

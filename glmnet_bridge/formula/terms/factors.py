@@ -150,7 +150,8 @@ class Factor(NamedTuple):
 
     def values(self, rows: Rows, constants: Mapping[str, object], any_size: bool = False) -> Array:
         """Return codes or numbers. A bare numeric column keeps its unused rows, to save a copy."""
-        name, first = self.expression.name, self.expression.columns[0]
+        name = self.expression.name
+        first = self.expression.columns[0]
         if rows.n == 0:
             shape = (0,) if self.width == 1 else (0, self.width)
             return np.empty(shape, np.float64 if self.levels is None else np.int8)

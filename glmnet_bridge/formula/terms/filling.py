@@ -141,7 +141,8 @@ def _median(column: Column, counts: np.ndarray) -> Label:
         return column.dates[low]
     if column.dtype == "ordered":
         return column.levels[column.values[low]]
-    first, second = column.values[low].item(), column.values[high].item()
+    first = column.values[low].item()
+    second = column.values[high].item()
     return first if first == second or column.dtype == "bool" else (first + second) / 2
 
 

@@ -36,7 +36,8 @@ def _stated_width(node: ast.expr, constants: Mapping[str, object]) -> int:
     """Return a lower bound on the columns of an expression: 1, if the text does not say."""
     if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Name)):
         return 1
-    name, options = node.func.id, {each.arg: each.value for each in node.keywords}
+    name = node.func.id
+    options = {each.arg: each.value for each in node.keywords}
     if name in constants:  # the caller's own function
         return 1
     if name == "te" and not options:

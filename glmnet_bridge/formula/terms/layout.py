@@ -1,4 +1,10 @@
-"""Where each term's columns go, what they are called, and how they are made from factors."""
+"""Where each term's columns go, what they are called, and how they are made from factors.
+
+As in patsy, a term is split into subterms, so that its columns span no more than earlier terms have
+left. In a subterm each categorical factor is coded either in full, with a column for each level, or
+by its contrast, with one fewer. In ``1 + a:b``, the interaction has two subterms: ``b`` by its
+contrast, and ``a`` by its contrast times ``b`` in full.
+"""
 
 import itertools
 import math
@@ -200,8 +206,8 @@ def with_random(
     if any(call.absorbed and not call.beside_intercept for call in calls):
         layout = _without_intercept(layout)
     for call in calls:
-        own = {name: factors[name] for term in call.terms for name in term}
-        slopes = lay_out(call.terms, own, _MOST_SLOPES**2)
+        slope_factors = {name: factors[name] for term in call.terms for name in term}
+        slopes = lay_out(call.terms, slope_factors, _MOST_SLOPES**2)
         if len(slopes.column_names) > _MOST_SLOPES:
             raise DataError(
                 f"{call.name} has {len(slopes.column_names):,} effects for each group, over the "
@@ -211,7 +217,7 @@ def with_random(
             labelled = map(layout.further[call.predictor - 1].label, slopes.column_names)
             slopes = slopes._replace(column_names=tuple(labelled))
         term = RandomTerm(call, slopes, len(layout.column_names), n_levels[call.grouping])
-        # They are shown by grouping and level, so they need no names of their own.
+        # They are shown by grouping and level, so they need no names of their slope_factors.
         names = (*layout.column_names, *[call.name] * len(term.positions))
         layout = layout._replace(column_names=names, grouped=(*layout.grouped, term))
     return layout
@@ -256,7 +262,7 @@ def _with_predictor(layout: Layout, predictor: FurtherPredictor, alone: Layout) 
 
 
 def _with_smooth(layout: Layout, term: SmoothTerm) -> Layout:
-    names = [f"{name}[{at}]" for name, own in term.curves.items() for at in range(len(own))]
+    names = [f"{name}[{at}]" for name, curve in term.curves.items() for at in range(len(curve))]
     return layout._replace(
         column_names=(*layout.column_names, *names),
         terms=layout.terms
@@ -268,30 +274,32 @@ def _with_smooth(layout: Layout, term: SmoothTerm) -> Layout:
 @lru_cache(maxsize=32)
 def _lay_out(
     terms: tuple[Factors, ...],
-    pairs: tuple[tuple[str, int | _CodedLevels], ...],
+    shape_items: tuple[tuple[str, int | _CodedLevels], ...],
     max_columns: int,
     compact: bool,
 ) -> Layout:
-    shapes = dict(pairs)
-    numbers = [(name,) for name, shape in pairs if shape == 1]
+    shapes = dict(shape_items)
+    numbers = [(name,) for name, shape in shape_items if shape == 1]
     if terms == ((), *numbers) and len(terms) <= max_columns and "Intercept" not in shapes:
         return _plain_layout(terms)
-    plain, coded = set(numbers), list(_coded_terms(terms, shapes))
+    plain = set(numbers)
+    coded = list(_coded_terms(terms, shapes))
     widths = [
-        1 if term in plain else sum(_width(part, shapes) for part in parts) for term, parts in coded
+        1 if term in plain else sum(_width(subterm, shapes) for subterm in subterms)
+        for term, subterms in coded
     ]
     check_widths([term for term, _ in coded], widths, max_columns)
     names: list[str] = []
     blocks: list[Block] = []
     placed = {}
-    for term, parts in coded:
+    for term, subterms in coded:
         start = len(names)
         if term in plain:
             blocks.append(Block(start, ((term[0], None),)))
             names.append(term[0])
         else:
-            for part in parts:
-                _add_part(part, shapes, names, blocks, compact)
+            for subterm in subterms:
+                _add_subterm(subterm, shapes, names, blocks, compact)
         placed[":".join(term) or "Intercept"] = Term(term, range(start, len(names)))
     if len(set(names)) < len(names):
         repeated = [name for name, count in Counter(names).items() if count > 1]
@@ -335,8 +343,9 @@ def too_wide(term: str, width: int, total: int, max_columns: int) -> DataError:
 def _coded_terms(
     terms: tuple[Factors, ...], shapes: _Shapes
 ) -> Iterator[tuple[Factors, list[dict[str, bool]]]]:
-    """Yield each term with its parts: their factors, and whether each is coded in full."""
+    """Yield each term with its subterms: their factors, and whether each is coded in full."""
     numeric = {name for name, shape in shapes.items() if isinstance(shape, int)}
+    # Terms can overlap only if they have the same numeric factors.
     buckets: dict[frozenset[str], list[Factors]] = {frozenset(): []}
     for term in terms:
         buckets.setdefault(frozenset(term) & numeric, []).append(term)
@@ -355,11 +364,11 @@ def _coded_terms(
             continue
         spanned: set[object] = set()
         for term in bucket:
-            parts = [
+            subterms = [
                 {name: full.get(name, True) for name in term if name in full or name in shared}
                 for full in _patsy.choose_codings(term, numeric, spanned)
             ]
-            yield term, parts
+            yield term, subterms
 
 
 def _has_every_margin(bucket: list[Factors], numeric: frozenset[str]) -> bool:
@@ -368,25 +377,25 @@ def _has_every_margin(bucket: list[Factors], numeric: frozenset[str]) -> bool:
     return all(term - {name} in terms for term in terms for name in term - numeric)
 
 
-def _width(part: dict[str, bool], shapes: _Shapes) -> int:
+def _width(subterm: dict[str, bool], shapes: _Shapes) -> int:
     return math.prod(
-        shape if isinstance(shape, int) else shape.contrast.width(len(shape.labels), part[name])
-        for name, shape in zip(part, map(shapes.__getitem__, part), strict=True)
+        shape if isinstance(shape, int) else shape.contrast.width(len(shape.labels), subterm[name])
+        for name, shape in zip(subterm, map(shapes.__getitem__, subterm), strict=True)
     )
 
 
-def _add_part(
-    part: dict[str, bool], shapes: _Shapes, names: list[str], blocks: list[Block], compact: bool
+def _add_subterm(
+    subterm: dict[str, bool], shapes: _Shapes, names: list[str], blocks: list[Block], compact: bool
 ) -> None:
-    """Add the columns of one part of a term, in which the leftmost factor varies fastest."""
-    if all(shapes[name] == 1 for name in part):
-        blocks.append(Block(len(names), tuple((name, None) for name in part)))
-        names.append(":".join(part) or "Intercept")
+    """Add the columns of one subterm of a term, in which the leftmost factor varies fastest."""
+    if all(shapes[name] == 1 for name in subterm):
+        blocks.append(Block(len(names), tuple((name, None) for name in subterm)))
+        names.append(":".join(subterm) or "Intercept")
         return
-    pieces: list[list[str]] = []
-    choices: list[Sequence[int | slice]] = []
+    pieces: list[list[str]] = []  # each factor's share of the columns' names
+    choices: list[Sequence[int | slice]] = []  # a block takes one numeric column, but all levels
     codings: dict[tuple[str, int], Coding] = {}
-    for name, full in part.items():
+    for name, full in subterm.items():
         shape = shapes[name]
         if isinstance(shape, int):
             pieces.append([name] if shape == 1 else [f"{name}[{at}]" for at in range(shape)])
@@ -400,11 +409,11 @@ def _add_part(
     if len(names) == start:
         return
     grid = np.arange(start, len(names)).reshape([len(each) for each in pieces], order="F")
-    crossing = Crossing.of(codings, len(part) > len(codings), compact) if codings else None
+    crossing = Crossing.of(codings, len(subterm) > len(codings), compact) if codings else None
     for choice in itertools.product(*choices):
         numeric = tuple(
             (name, None if shapes[name] == 1 else at)
-            for name, at in zip(part, choice, strict=True)
+            for name, at in zip(subterm, choice, strict=True)
             if isinstance(at, int)
         )
         at = grid[choice]
@@ -413,7 +422,8 @@ def _add_part(
 
 def _random_blocks(term: RandomTerm, values: Mapping[str, Array], rows: Rows) -> list[CodedBlock]:
     """Give each slope a block, whose last cell is for unseen levels and has no column."""
-    codes, cells = values[grouping_key(term.call.grouping)], np.arange(term.n_levels)
+    codes = values[grouping_key(term.call.grouping)]
+    cells = np.arange(term.n_levels)
     slopes: list[Array | None] = [None]
     if term.call.terms != ((),):
         slopes = list(assemble(term.slopes, values, rows, any_size=True).to_dense().T)
@@ -427,9 +437,9 @@ def assemble(
     layout: Layout, values: Mapping[str, Array], rows: Rows, any_size: bool = False
 ) -> Design:
     """Make the design from each factor's numbers or codes."""
-    made = BlockValues(values, rows, any_size)
-    dense = [made.dense(block) for block in layout.blocks if block.coded is None]
-    coded = [made.coded(block) for block in layout.blocks if block.coded is not None]
+    block_values = BlockValues(values, rows, any_size)
+    dense = [block_values.dense(block) for block in layout.blocks if block.coded is None]
+    coded = [block_values.coded(block) for block in layout.blocks if block.coded is not None]
     for term in layout.grouped:
         coded += _random_blocks(term, values, rows) if term.positions else []
     splines = [term.block(values) for term in layout.smooths]

@@ -113,7 +113,8 @@ class ResponseSpec(NamedTuple):
         declared = common_order(self.name, orders, first.dtype == "ordered")
         levels: tuple[Any, ...]
         levels = tuple(v for v in declared if v in values) if declared else in_order(values)
-        low, high = min(seen.low for seen in findings), max(seen.high for seen in findings)
+        low = min(seen.low for seen in findings)
+        high = max(seen.high for seen in findings)
         if self.kind == "classes":
             unordered = first.dtype in CODED - {"ordered"}
             return self._replace(classes=self._classes(levels, first.dtype), unordered=unordered)
@@ -184,7 +185,8 @@ def refuse_event(event: Label, reason: str) -> None:
 
 def _observe_numbers(column: Column) -> Seen:
     values = column.values
-    low, high = values.min(), values.max()
+    low = values.min()
+    high = values.max()
     no_room_between = column.dtype != "float" and int(high) - int(low) <= 1
     if column.exact is not None:
         distinct = pd.unique(column.exact)[: _MOST_CLASSES + 1]
@@ -196,7 +198,8 @@ def _observe_numbers(column: Column) -> Seen:
 
 
 def _numbers(part: Factor, rows: Rows, constants: Mapping[str, object]) -> Floats:
-    name, column = part.expression.name, part.column(rows, constants)
+    name = part.expression.name
+    column = part.column(rows, constants)
     if rows.n and (column.dtype in CODED or part.expression.wrapper == "C"):
         raise DataError(
             f"The response {name!r} must be numbers, but holds labels such as "

@@ -23,7 +23,9 @@ from glmnet_bridge.penalties.curvature import SmoothBasis, constraint_rows, tens
 
 MOST_SMOOTH_COLUMNS = 3_000  # choosing their penalties takes time cubic in this
 _VALUES_ALWAYS_KEPT = 10_000  # of a partition's distinct ones, however many partitions there are
-_SAME_VALUE, _SAME_KNOT = 1e-13, 1e-9  # as shares of the range
+# As shares of the range:
+_SAME_VALUE = 1e-13
+_SAME_KNOT = 1e-9
 
 
 class Smooth(NamedTuple):

@@ -29,7 +29,8 @@ def stacked(rows: Rows, response: ResponseSpec, constants: Mapping[str, object])
             f"{rows.where(odd)}. Multiply shares by their totals."
         )
     used, classes = np.nonzero(counts)
-    origins, repeats = rows.positions(used), counts[used, classes]
+    origins = rows.positions(used)
+    repeats = counts[used, classes]
     source = rows.source.take(origins)
     if "freq_weights" in source.arguments:
         repeats = repeats * source.arguments["freq_weights"].floats()
@@ -68,7 +69,8 @@ def _codes_seen(rows: Rows) -> set[int]:
 
 def by_origin(rows: Rows, values: Floats, add: bool = False) -> Floats:
     """Average values of stacked rows by their frequencies, or `add` them, for each first row."""
-    starts, column = first_rows(rows), rows.argument("freq_weights")
+    starts = first_rows(rows)
+    column = rows.argument("freq_weights")
     assert column is not None
     if add:
         return np.add.reduceat(values, starts)

@@ -22,7 +22,8 @@ def without_unordered(
     source: Source, inputs: Mapping[str, Variable]
 ) -> tuple[Source, dict[str, Mask]]:
     """Give the reference level to labels that have no place in an ordered column, and mark them."""
-    columns, marks = dict(source.columns), {}
+    columns = dict(source.columns)
+    marks = {}
     for name, column in source.columns.items():
         if (variable := inputs.get(name)) is not None and variable.dtype == "ordered":
             codes, unseen = recode(column.coded(), variable.categories)

@@ -112,7 +112,8 @@ class PathResults(FormulaResults, RefusesTheRest):
         `deviance_ratio` (the share of the null deviance explained) and `converged`. With folds
         there are also `cv_deviance` (the held-out mean, per unit of weight) and `cv_std_error`.
         """
-        trace, validation = self._estimate.trace, self._estimate.validation
+        trace = self._estimate.trace
+        validation = self._estimate.validation
         slopes = trace.coefs[..., trace.positions != self._spec.intercept]
         null = trace.null_deviance if self._estimate.family.has_saturated_model else np.nan
         columns = {
@@ -164,7 +165,8 @@ class PathResults(FormulaResults, RefusesTheRest):
         """
         if data is not None:
             return self.with_data(data).at(lam)
-        trace, rule = self._estimate.trace, None
+        trace = self._estimate.trace
+        rule = None
         if isinstance(lam, str):
             rule = lam.removeprefix("lambda_").removeprefix("lambda.")
             check_choice("lam", rule, RULES)
@@ -199,7 +201,8 @@ class PathResults(FormulaResults, RefusesTheRest):
 
     def summary(self) -> Summary:
         """Return a summary that prints as text, and renders in a notebook."""
-        family, table = self._estimate.family, self.table
+        family = self._estimate.family
+        table = self.table
         facts = {
             **family_facts(family),
             "Penalty": penalty_name(self.l1_ratio),
@@ -208,7 +211,8 @@ class PathResults(FormulaResults, RefusesTheRest):
             "Null Deviance": self.null_deviance,
             "Folds": self.n_folds,
         }
-        shown, notes = self._shown(table), shape_notes(self._options.family, family)
+        shown = self._shown(table)
+        notes = shape_notes(self._options.family, family)
         if len(shown.rows) < len(table):
             notes.insert(0, f"{len(shown.rows)} of the lambdas are shown. All are in .table.")
         return self._summarise(_LAYOUT, facts, [shown], notes)
@@ -226,7 +230,8 @@ class PathResults(FormulaResults, RefusesTheRest):
         self._choose_first("predict")
 
     def _shown(self, table: pd.DataFrame) -> Table:
-        validation, marks = self._estimate.validation, dict[int, str]()
+        validation = self._estimate.validation
+        marks = dict[int, str]()
         for rule in RULES if validation else ():
             at = self._validation(rule).choose(rule)
             marks[at] = f"{marks.get(at, '')} ({rule})"
@@ -274,7 +279,8 @@ class PathResults(FormulaResults, RefusesTheRest):
     def _by_lambda(self) -> tuple[Statistics, ...]:
         """What the summary at each lambda needs from the rows."""
         # The path holds the domains once, for all its lambdas.
-        known, found = {"fingerprint": self._fingerprint, "domains": None}, []
+        known = {"fingerprint": self._fingerprint, "domains": None}
+        found = []
 
         def of_lambda(lam: float) -> Statistics:
             return self.at(lam)._with_cached_statistics(known)._statistics()
@@ -286,7 +292,8 @@ class PathResults(FormulaResults, RefusesTheRest):
         return tuple(found)
 
     def _cautions(self) -> list[Caution]:
-        trace, validation = self._estimate.trace, self._estimate.validation
+        trace = self._estimate.trace
+        validation = self._estimate.validation
         in_folds = validation_cautions(validation, trace.lambdas) if validation else []
         return trace_cautions(trace) + in_folds
 
