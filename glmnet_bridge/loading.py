@@ -2,7 +2,7 @@
 
 import os
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from glmnet_bridge._version import __version__
 from glmnet_bridge.comparison import Comparison
 from glmnet_bridge.errors import DataError, FormulaError, check_count, described
 from glmnet_bridge.models import images, path
+from glmnet_bridge.models.pooled import PooledResults
 from glmnet_bridge.results.base import FormulaResults
 from glmnet_bridge.results.results import Results
 from glmnet_bridge.results.savable import Saved
@@ -20,6 +21,7 @@ from glmnet_bridge.storage.files import read_model
 
 MODEL = Saved(
     Results,
+    PooledResults,
     path.PathResults,
     images.ImageResults,
     Comparison,
@@ -38,7 +40,7 @@ _DAMAGE = (
 def load(
     path: str | os.PathLike[str],
     *,
-    data: TableLike | None = None,
+    data: TableLike | Sequence[TableLike] | None = None,
     functions: Functions | None = None,
     max_bytes: int = 2**32,
 ) -> Any:
@@ -49,7 +51,7 @@ def load(
     path : str or path
     data : table, optional
         The training rows, which the file does not hold. Residuals, fitted values and refits need
-        them; predictions and the summary do not.
+        them; predictions and the summary do not. Pooled results take a list of their tables.
     functions : dict, optional
         Your own functions, by the names that the formula calls them. Those of a custom family are
         "family.deviance" and "family.variance", a family of your own class is "family", and a
@@ -94,6 +96,6 @@ def load(
                 f"Cannot load {str(source)!r}. Its contents are not those of a model ({error!r})."
                 + newer * (release != __version__)
             ) from error
-    if data is not None and not isinstance(results, FormulaResults):
+    if data is not None and not isinstance(results, FormulaResults | PooledResults):
         raise ValueError(f"Loading {described(results)} would ignore data=. Leave it out.")
     return results if data is None else results.with_data(data)

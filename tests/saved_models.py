@@ -49,6 +49,7 @@ def path(formula, **arguments):
     return gb.fit_path(formula, ROWS, folds=3, n_lambdas=8, **arguments)
 
 
+IMPUTATIONS = [ROWS, ROWS.assign(x=ROWS.x.where(ROWS.z > 1.5, 0.0))]
 MAKERS = {
     "glm": lambda: gb.fit("yes ~ bs(x, df=4) + C(g, Sum) * scale(z) + np.log(t)", ROWS),
     "glm_clustered": lambda: gb.fit(
@@ -100,6 +101,7 @@ MAKERS = {
     "path": lambda: path("amount ~ x + z + g", family="gamma", link="log", penalty_factor={"z": 2}),
     "penalised": lambda: path("yes ~ x + z + g").at("min"),
     "penalised_multinomial": lambda: path("g ~ x + z", family="multinomial").at(0.01),
+    "pooled": lambda: gb.pool(gb.fit("yes ~ x + g", table) for table in IMPUTATIONS),
     "images": images,
     "comparison": lambda: gb.compare({"x": gb.fit("yes ~ x", ROWS), (2, "z"): fit_of("penalised")}),
     "mcculloch_pitts": lambda: gb.classic.McCullochPitts(
@@ -123,7 +125,7 @@ def fit_of(name):
 
 
 def rows_of(name):
-    return {"glm_separated": SEPARATED, "filled": GAPS}.get(name, ROWS)
+    return {"glm_separated": SEPARATED, "filled": GAPS, "pooled": IMPUTATIONS}.get(name, ROWS)
 
 
 def answers(results):

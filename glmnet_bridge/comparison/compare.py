@@ -1,7 +1,7 @@
 """Several fits scored on the same rows: by cross-validation, or on a test set."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,12 @@ import pandas as pd
 
 from glmnet_bridge._typing import Floats, Indices, Label, RowValues, TableLike
 from glmnet_bridge.comparison import results
+from glmnet_bridge.comparison.pooled import (
+    Comparable,
+    as_predictors,
+    by_imputation,
+    pooled_comparison,
+)
 from glmnet_bridge.comparison.rows import clusterings_of, frames_of_test, labels, shared_frames
 from glmnet_bridge.errors import (
     ConvergenceWarning,
@@ -37,9 +43,9 @@ _TIE = 1e-6  # a relative difference that two solvers of one model might show
 
 
 def compare(
-    fits: Mapping[Any, FormulaResults],
+    fits: Mapping[Any, Comparable],
     *,
-    data: TableLike | None = None,
+    data: TableLike | Sequence[TableLike] | None = None,
     test: TableLike | None = None,
     folds: int = 5,
     groups: RowValues = None,
@@ -56,11 +62,11 @@ def compare(
     Parameters
     ----------
     fits : dict
-        Names and results: GLMs, multinomials, networks or points on a path. The first is the
-        baseline.
+        Names and results: GLMs, multinomials, networks, points on a path or pooled fits. The first
+        is the baseline. Pooled fits are cross-validated in each imputation.
     data : table, optional
         The table that they were fitted to. Needed for models loaded from a file, and for `groups`
-        given by name.
+        given by name. For pooled fits, a list of their tables.
     test : table, optional
         Rows that no model was fitted to. The fits are scored on these as they stand, with no folds
         and no refits, so they may have had different training rows.
@@ -98,12 +104,28 @@ def compare(
         unused = {"data": data is not None, "folds": folds != 5, "seed": seed != 0}
         if given := [name for name, is_given in unused.items() if is_given]:
             raise ValueError(f"With test= nothing is refitted, so leave {given[0]}= out.")
-        return _on_test_rows(fits, test, groups, alpha, unseen)
+        return _on_test_rows(as_predictors(fits), test, groups, alpha, unseen)
     if unseen != "raise":
         raise ValueError(
             "unseen= is about the rows of test=. In cross-validation every refit sees every level, "
             "so leave it out."
         )
+    comparisons = [
+        _by_cross_validation(own, table, folds, groups, seed, alpha, progress)
+        for own, table in by_imputation(fits, data)
+    ]
+    return comparisons[0] if len(comparisons) == 1 else pooled_comparison(comparisons)
+
+
+def _by_cross_validation(
+    fits: Mapping[Label, FormulaResults],
+    data: TableLike | None,
+    folds: int,
+    groups: RowValues,
+    seed: int,
+    alpha: float,
+    progress: bool | None,
+) -> results.Comparison:
     frames = shared_frames(fits, data)
     _check_can_be_scored(fits)
     split = split_rows(list(frames.values()), folds, clusterings_of(groups, frames, data), seed)
@@ -173,7 +195,7 @@ def _check_fits(fits: object) -> None:
             "A comparison needs at least two fits, of which the first is the baseline."
         )
     for name, fit in fits.items():
-        if not isinstance(fit, FormulaResults):
+        if not isinstance(fit, Comparable):
             raise TypeError(
                 f"{name!r} is {described(fit)}, not the results of a formula. Pass what "
                 "gb.fit or a model's .fit() returns, or for a path what its .at() returns."
@@ -213,7 +235,7 @@ def _assemble(
         | {"fit_time": float(np.mean(record.seconds or math.nan))}
         for name, record in records.items()
     ]
-    verdicts = [results.BASELINE, *map(_verdict, table[1:])]
+    verdicts = [results.BASELINE, *map(results.verdict_of, table[1:])]
     names = pd.Index(list(fits), tupleize_cols=False)
     sums = pd.DataFrame(np.column_stack(list(deviances.values())), columns=names).groupby(folds)
     by_fold = sums.sum().div(pd.Series(copies).groupby(folds).sum(), axis=0)
@@ -268,14 +290,6 @@ def _paired(
         "conf_low": difference - margin,
         "conf_high": difference + margin,
     }
-
-
-def _verdict(row: dict[str, float]) -> str:
-    if math.isnan(row["difference"]):
-        return results.UNSCORED
-    if row["conf_high"] < 0:
-        return results.BETTER
-    return results.WORSE if row["conf_low"] > 0 else results.UNDECIDED
 
 
 def _labelled(means: Floats, index: pd.Index, frame: ModelFrame) -> pd.Series | pd.DataFrame:

@@ -1,6 +1,7 @@
 """The outcome of a comparison."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Self, TypeAlias
 
@@ -198,3 +199,11 @@ class Comparison(Savable):
             f"{pair}: {row['verdict']}. Held-out deviance changes by {change} "
             f"({100 * (1 - self.alpha):g}% interval {low} to {high})."
         )
+
+
+def verdict_of(row: Mapping[str, float]) -> str:
+    if math.isnan(row["difference"]):
+        return UNSCORED
+    if row["conf_high"] < 0:
+        return BETTER
+    return WORSE if row["conf_low"] > 0 else UNDECIDED

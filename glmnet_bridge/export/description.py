@@ -1,7 +1,7 @@
 """A fit's whole prediction, from the raw variables to the mean."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -54,14 +54,20 @@ class Description(NamedTuple):
 
 
 def describe(
-    spec: DesignSpec, surface: Surface, arguments: Mapping[str, str], has_singles: bool
+    spec: DesignSpec,
+    surface: Surface,
+    arguments: Mapping[str, str],
+    has_singles: bool,
+    known_inputs: Iterable[Node] = (),
 ) -> Description:
     """Describe a formula's model. `arguments` names the columns of offset= and exposure=.
 
-    An engine that `has_singles` may hold a column of floats in single precision.
+    An engine that `has_singles` may hold a column of floats in single precision. Models that are to
+    be combined must share their `known_inputs`.
     """
     spec.require_row_wise((*spec.design_parts, *spec.offsets))
     variables = Variables(spec, has_singles)
+    variables.inputs.update({node.data.name: node for node in known_inputs})
     design = SymbolicDesign(spec, variables)
     eta = linear_predictors(surface.predictor, design)
     offset_predictors = (
@@ -75,6 +81,14 @@ def describe(
     inputs = tuple(variables.inputs.values())
     valid = graph.every([*variables.conditions, *determined])
     return Description(inputs, valid, mean, classes, _bulk(spec, surface.predictor))
+
+
+def average(descriptions: Sequence[Description]) -> Description:
+    """Describe the average of some means. The last of them must have all their inputs."""
+    last = descriptions[-1]
+    total = graph.total([description.mean for description in descriptions], last.mean.width)
+    valid = graph.every(description.valid for description in descriptions)
+    return last._replace(valid=valid, mean=total / len(descriptions))
 
 
 def describe_images(

@@ -39,6 +39,8 @@ class Domain(NamedTuple):
         How many `values` a file left out.
     consecutive : bool
         Whether those were all the whole numbers from `low` to `high`.
+    mean : float or None
+        Counting frequency weights. Older files lack it.
     """
 
     low: float
@@ -50,6 +52,7 @@ class Domain(NamedTuple):
     bands: tuple[tuple[str, float], ...] = ()
     n_withheld: int = 0
     consecutive: bool = False
+    mean: float | None = None
 
     @property
     def is_indicator(self) -> bool:
@@ -87,7 +90,8 @@ def learn_domains(frame: ModelFrame) -> dict[str, Domain]:
     for name, variable in spec.variables.items():
         if variable.kind == "categorical" or (numbers := rows.numbers(name)).ndim > 1:
             continue
-        domain = Domain(float(numbers.min()), float(numbers.max()), float(numbers.std()))
+        mean = float(np.average(numbers, weights=frame.freq_weights))
+        domain = Domain(float(numbers.min()), float(numbers.max()), float(numbers.std()), mean=mean)
         if name in computed:
             # A term that cannot take other values is refused when its effect is asked for.
             with suppress(DataError, FormulaError), warnings.catch_warnings():

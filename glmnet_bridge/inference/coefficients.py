@@ -111,8 +111,16 @@ class Coefficients:
         terms, which is what they would be without those terms (Fox and Weisberg 2019).
         """
         require_dense(len(self.names), "Pass test='lr'.")
-        own = self.zero_constraints(columns)
-        others = self.zero_constraints(containing)
+        return self._adjusted_test(
+            self.zero_constraints(columns), self.zero_constraints(containing)
+        )
+
+    def slopes_test(self, contrasts: Floats) -> hypotheses.JointTest:
+        """Test that some contrasts of the columns' slopes are zero in every linear predictor."""
+        own = self.in_every_predictor(contrasts)
+        return self._adjusted_test(own, own[:0])
+
+    def _adjusted_test(self, own: Floats, others: Floats) -> hypotheses.JointTest:
         involved = own.any(axis=0) | others.any(axis=0)
         if not (len(own) and np.isfinite(self.params()[involved]).all()):
             return hypotheses.JointTest("Wald test", math.nan, len(own), self.inference.default_df)

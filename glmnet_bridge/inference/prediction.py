@@ -1,15 +1,17 @@
 """Predictions with standard errors and intervals."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Floats
+from glmnet_bridge._typing import Floats, Label
 from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.estimate import Estimate
-from glmnet_bridge.inference.tests.wald import critical_value
+from glmnet_bridge.inference.tests.imputation import rubin
+from glmnet_bridge.inference.tests.wald import critical_values
 from glmnet_bridge.linalg.covariance import Covariance, valid_variances
 from glmnet_bridge.linalg.crossed_covariance import CrossedCovariance
 from glmnet_bridge.linalg.design import Design
@@ -34,7 +36,8 @@ class Prediction:
     """Predicted means and their uncertainty, as `get_prediction` returns them.
 
     Intervals are for the mean, not for a new observation. They are made for the linear predictor
-    and carried through the link, so they stay within the means that the family allows.
+    and carried through the link, so they stay within the means that the family allows. Those of a
+    class's probability are made for its log odds, and its arrays have a column for each class.
 
     Examples
     --------
@@ -49,7 +52,8 @@ class Prediction:
     _eta: Floats
     _errors: Floats
     _family: Family
-    _df: float
+    _df: Floats | float
+    _classes: tuple[Label, ...] = ()
 
     @property
     def predicted_mean(self) -> Floats:
@@ -64,20 +68,47 @@ class Prediction:
     predicted, se = predicted_mean, se_mean
 
     def conf_int(self, alpha: float = 0.05) -> Floats:
-        """Return the lower and upper limit for each row."""
-        link, eta, (low, high) = self._family.link, self._eta[:, None], self._family.eta_range
-        ends = eta + np.outer(self._errors, [-1, 1]) * critical_value(alpha, self._df)
+        """Return the lower and upper limit for each row, along the last axis."""
+        link = self._family.link
+        low, high = self._family.eta_range
+        eta = self._eta[..., None]
+        margins = critical_values(alpha, self._df) * self._errors
+        ends = eta + np.multiply.outer(margins, [-1, 1])
         ends = np.where((eta > low) & (eta < high), np.clip(ends, low, high), ends)
-        limits = np.sort(link.inverse(ends), axis=1)
+        limits = np.sort(link.inverse(ends), axis=-1)
         if link.name == "inverse":  # the mean passes through infinity where the predictor is zero
-            limits[ends[:, 0] * ends[:, 1] < 0] = -math.inf, math.inf
+            limits[ends[..., 0] * ends[..., 1] < 0] = -math.inf, math.inf
         return limits
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return `mean`, `mean_se`, `mean_ci_lower` and `mean_ci_upper` for each row."""
-        values = np.column_stack([self.predicted_mean, self.se_mean, self.conf_int(alpha)])
+        """Return `mean`, `mean_se`, `mean_ci_lower` and `mean_ci_upper` for each row.
+
+        For a response of classes, the index begins with the class.
+        """
+        low, high = np.moveaxis(self.conf_int(alpha), -1, 0)
+        values = np.stack([self.predicted_mean, self.se_mean, low, high], axis=-1)
         columns = ["mean", "mean_se", "mean_ci_lower", "mean_ci_upper"]
-        return pd.DataFrame(values, self._index.view(), columns)
+        if not self._classes:
+            return pd.DataFrame(values, self._index.view(), columns)
+        tables = [pd.DataFrame(own, self._index, columns) for own in values.swapaxes(0, 1)]
+        return pd.concat(tables, keys=self._classes, names=["class"])
 
     def __repr__(self) -> str:
         return f"<Prediction for {len(self._index):,} rows; see summary_frame()>"
+
+
+def pooled_prediction(predictions: Sequence[Prediction], complete_df: Floats) -> Prediction:
+    """Pool the predictions of several imputations by Rubin's rules.
+
+    The means are averaged, so that classes' probabilities still add up to one. The intervals are
+    then made on the scale of the link.
+    """
+    first = predictions[0]
+    means = np.array([prediction.predicted_mean for prediction in predictions])
+    variances = np.array([prediction.se_mean for prediction in predictions]) ** 2
+    pooled = rubin(means, variances, complete_df)
+    link = first._family.link
+    with np.errstate(divide="ignore", invalid="ignore"):
+        eta = link(pooled.estimates)
+        errors = pooled.errors / np.abs(link.inverse_derivative(eta))
+    return replace(first, _eta=eta, _errors=errors, _df=pooled.dfs)

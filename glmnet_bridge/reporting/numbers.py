@@ -3,14 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.inference.tests.imputation import rubin
-from glmnet_bridge.inference.tests.wald import wald_frame
 from glmnet_bridge.reporting.entries import Entry
 from glmnet_bridge.reporting.estimates import NUMBERS, Estimates
-from glmnet_bridge.results.results import Results, has_feature
+from glmnet_bridge.results.results import has_feature
 from glmnet_bridge.supported.features import Feature
 
 
@@ -31,15 +28,4 @@ def _of_sum(estimates: Estimates, names: list[str], alpha: float) -> Floats:
         return estimates.of(names).sum(axis=0)
     positions = estimates.start + estimates.table.index.get_indexer(names)
     weights = 1.0 * np.isin(np.arange(len(fit._names)), positions)[None]
-    if isinstance(fit, Results):
-        test = fit.t_test(weights)
-        value = test.effect
-        error = test.sd
-        df = test.df_denom
-    else:
-        tests = [imputation.t_test(weights) for imputation in fit.fits]
-        values = np.array([test.effect for test in tests])
-        variances = np.array([test.sd**2 for test in tests])
-        complete_df = np.broadcast_to(fit._complete_df, len(fit._names))[positions].min()
-        value, error, df, _ = rubin(values, variances, complete_df)
-    return wald_frame(pd.RangeIndex(1), value, error, alpha, df)[NUMBERS].to_numpy()[0]
+    return fit.t_test(weights).tidy(alpha=alpha)[NUMBERS].to_numpy()[0]

@@ -1,27 +1,30 @@
 """What a fit says of each variable, by averaging its predictions."""
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Indices, Label, TableLike
-from glmnet_bridge.errors import DataError, check_choice, check_positive, listed
+from glmnet_bridge.errors import DataError, check_choice, check_flag, check_positive, listed
 from glmnet_bridge.families import Link
 from glmnet_bridge.formula import DesignSpec, ModelFrame
+from glmnet_bridge.formula.data.levels import label
 from glmnet_bridge.formula.response_scale import response_scale
 from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.formula.terms.unseen import Unseen
 from glmnet_bridge.inference.effects.additive_interaction import additive_interaction
 from glmnet_bridge.inference.effects.averages import Question, Settings, Subgroups, Values
+from glmnet_bridge.inference.effects.caption import Caption, quantity_name
 from glmnet_bridge.inference.effects.marginal import Margins
 from glmnet_bridge.inference.rating.one_way import classified, column_of
 from glmnet_bridge.inference.ratios import GEOMETRIC_RATIO, require_ratio_of_means
-from glmnet_bridge.inference.tests.multiplicity import CORRECTIONS
+from glmnet_bridge.inference.tests.multiplicity import check_correction
+from glmnet_bridge.results.means import Means
 
 Scale: TypeAlias = Literal["difference", "ratio", "odds_ratio"]
 _LINKS = {"difference": "identity", "ratio": "log", "odds_ratio": "logit"}
@@ -38,13 +41,8 @@ class Asked(NamedTuple):
     data: TableLike | None
 
 
-class Effects(ABC):
+class Effects(Means):
     """Effects and curves, from the `_margins` of a model or of several pooled."""
-
-    if TYPE_CHECKING:  # a field of some classes, and a property of others
-
-        @property
-        def _spec(self) -> DesignSpec: ...
 
     def effects(
         self,
@@ -92,9 +90,9 @@ class Effects(ABC):
             The values to compare, as in ``{"age": (50, 60)}``. The first is the reference.
         contrast : {"reference", "pairwise"}
             Compare each level with the reference, or with every other.
-        correction : {"holm", "bonferroni", "fdr_bh"}, optional
-            Correct the p-values for each variable's number of contrasts. The first two also widen
-            the intervals, by Bonferroni's method.
+        correction : {"tukey", "dunnett", "holm", "bonferroni", "fdr_bh"}, optional
+            Correct the p-values for each variable's number of contrasts: Tukey's method is for all
+            pairs, and Dunnett's for the reference. All but the last also widen the intervals.
         per : float, optional
             Give rates for so much exposure, such as 1000 years. Rows then count by their exposure.
         unseen : {"raise", "nan", "base"}
@@ -117,8 +115,7 @@ class Effects(ABC):
         {'PSI': 2.99}
         """
         check_choice("contrast", contrast, ("reference", "pairwise"))
-        if correction is not None:
-            check_choice("correction", correction, CORRECTIONS)
+        check_correction(correction, contrast)
         margins, chosen = self._margins(data, unseen), _checked_values(values)
         question = self._question(Asked(at, scale, by, per, data))
         if variables is None:
@@ -127,7 +124,13 @@ class Effects(ABC):
         if unused := [name for name in chosen if name not in names]:
             raise ValueError(f"values= has {listed(unused)}, which is not among the variables.")
         table = margins.effects(names, question, chosen, contrast == "pairwise", correction, alpha)
-        return self._labelled_effects(table, scale, per, correction)
+        rows = Scenario.of(margins.frame)
+        references = dict.fromkeys(names, "")
+        for name in names:
+            if contrast == "reference" and name not in chosen and (levels := rows.levels(name)):
+                references[name] = label(levels[0])
+        caption = self._caption(Asked(at, scale, by, per, data), alpha, correction, references)
+        return caption.attached_to(self._labelled_effects(table, scale, per, correction))
 
     def effect_curve(
         self,
@@ -143,8 +146,9 @@ class Effects(ABC):
         by: str | None = None,
         per: float | None = None,
         unseen: Unseen = "raise",
+        simultaneous: bool = False,
     ) -> pd.DataFrame:
-        """Return the average prediction as one variable moves, with a pointwise band.
+        """Return the average prediction as one variable moves, with a band.
 
         Parameters
         ----------
@@ -156,6 +160,9 @@ class Effects(ABC):
         reference : optional
             Compare each average with that at this value, where the band then closes. For a ratio,
             a factor's reference level is the default.
+        simultaneous : bool
+            By default the band is pointwise. If true, it holds the whole curve at once, and both
+            it and the standard errors allow for the smoothness of any smooths being estimated.
         at, alpha, data, scale, by, per, unseen
             As for `effects`.
 
@@ -178,7 +185,7 @@ class Effects(ABC):
         """
         asked = Asked(at, scale, by, per, data)
         margins = self._margins(data, unseen)
-        return self._curve(margins, variable, values, points, reference, asked, alpha)
+        return self._curve(margins, variable, values, points, reference, asked, alpha, simultaneous)
 
     def reri(
         self,
@@ -233,6 +240,9 @@ class Effects(ABC):
     def _margins(self, data: TableLike | None, unseen: Unseen = "raise") -> Margins: ...
 
     @abstractmethod
+    def _allowing_for_smoothness(self, margins: Margins) -> Margins: ...
+
+    @abstractmethod
     def _per_unit(self, asker: str) -> DesignSpec: ...
 
     @property
@@ -249,13 +259,16 @@ class Effects(ABC):
         reference: Label,
         asked: Asked,
         alpha: float,
+        simultaneous: bool = False,
     ) -> pd.DataFrame:
         question = self._question(asked)
+        if check_flag("simultaneous", simultaneous):
+            margins = self._allowing_for_smoothness(margins)
         if reference is None and asked.scale != "difference":
             if not (levels := Scenario.of(margins.frame).levels(variable)):
                 raise ValueError(f"A ratio needs reference=: the {variable!r} at which it is 1.")
             reference = levels[0]
-        table = margins.curve(variable, values, points, question, reference, alpha)
+        table = margins.curve(variable, values, points, question, reference, alpha, simultaneous)
         return self._labelled_effects(table, asked.scale, asked.per)
 
     def _question(self, asked: Asked) -> Question:
@@ -279,6 +292,21 @@ class Effects(ABC):
         if scale == "odds_ratio" and self._spec.response.kind == "numeric":
             raise ValueError("Only a probability has odds. For this family, pass scale='ratio'.")
         return Link(_LINKS[scale])
+
+    def _caption(
+        self, asked: Asked, alpha: float, correction: str | None, references: dict[str, str]
+    ) -> Caption:
+        quantity = quantity_name(self._spec, asked.scale, is_rate=asked.per is not None)
+        if asked.scale == "ratio" and response_scale(self._spec).log_base is not None:
+            quantity = GEOMETRIC_RATIO
+        if asked.scale == "difference" and asked.per is not None:
+            quantity += f" per {asked.per:,g}"
+        notes = [", ".join(["Average marginal effects", *self._effect_labels]) + "."]
+        held = [(k, v) for k, v in (asked.at or {}).items() if not pd.api.types.is_list_like(v)]
+        if held:
+            notes.append(f"At {', '.join(f'{name} = {value}' for name, value in held)}.")
+        is_ratio = asked.scale != "difference"
+        return Caption(quantity, alpha, is_ratio, correction, tuple(notes), references)
 
     def _labelled_effects(
         self, table: pd.DataFrame, scale: Scale, per: float | None, correction: str | None = None

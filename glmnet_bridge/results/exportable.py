@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
@@ -22,6 +23,7 @@ from glmnet_bridge.results.savable import Savable
 
 if TYPE_CHECKING:
     from glmnet_bridge.export.description import Description
+    from glmnet_bridge.export.graph import Node
 
 Dialect: TypeAlias = Literal["duckdb", "postgres", "sqlite"]
 Exported: TypeAlias = Literal["mean", "rate"]
@@ -131,6 +133,7 @@ class Exportable(Savable):
         exposure: object,
         random: bool,
         has_singles: bool,
+        known_inputs: Iterable[Node] = (),
     ) -> Description:
         from glmnet_bridge.export.description import describe
 
@@ -140,7 +143,7 @@ class Exportable(Savable):
         columns = spec.row_arguments({"offset": offset, "exposure": exposure})
         if unnamed := [name for name, column in columns.items() if not isinstance(column, str)]:
             raise DataError(f"In {public_call()}(), {unnamed[0]}= must be the name of a column.")
-        description = describe(spec, fit._surface, columns, has_singles)
+        description = describe(spec, fit._surface, columns, has_singles, known_inputs)
         return description if outcome is None else description.of_class(outcome)
 
 

@@ -28,6 +28,7 @@ from glmnet_bridge.inference.covariance.weighting import mean_sampling_weight
 from glmnet_bridge.inference.effects.marginal import Margins
 from glmnet_bridge.inference.effects.surface import Surface
 from glmnet_bridge.inference.goodness import Goodness
+from glmnet_bridge.inference.several_predictors import dfs_along, variances_along
 from glmnet_bridge.inference.summary import Table
 from glmnet_bridge.likelihoods.matched import MatchedSets
 from glmnet_bridge.linalg.design import Design
@@ -158,6 +159,19 @@ class MainPart(Part, ABC):
     def linear_variances(self, fit: "FittedModel", design: Design) -> Floats:
         """Return the variance of each row's linear predictor, or NaN if it is unknown."""
         return np.full(design.n_rows, np.nan)
+
+    def errors_along(
+        self, fit: "FittedModel", design: Design, slopes: Floats
+    ) -> tuple[Floats, Floats | float]:
+        """Return the variances and degrees of freedom of sums of each row's linear predictors.
+
+        `slopes` has their weights, by row, then sum, then linear predictor.
+        """
+        inference = fit._inference
+        assert inference.covariance is not None
+        estimate = self.linear_estimate
+        variances = variances_along(design, slopes, estimate, inference.covariance)
+        return variances, dfs_along(design, slopes, estimate, inference)
 
     def margins(self, fit: "FittedModel", frame: ModelFrame) -> Margins:
         """Return what averages the predictions over some rows."""

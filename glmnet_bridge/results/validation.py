@@ -229,7 +229,7 @@ def _with_limits(
     estimates: pd.Series, centres: pd.Series, margins: pd.Series, fit: FormulaResults
 ) -> pd.DataFrame:
     """Tabulate estimates with intervals about some `centres`, widened if need be to hold them."""
-    ranges = _RANGES | ({"deviance": (0, math.inf)} if family_of(fit).has_saturated_model else {})
+    ranges = measure_ranges(fit)
     rows = []
     for name in estimates.index:
         bounds = ranges.get(name, (-math.inf, math.inf))
@@ -238,6 +238,12 @@ def _with_limits(
         rows.append((estimate, np.minimum(low, estimate), np.maximum(high, estimate)))
     columns = ["estimate", "conf_low", "conf_high"]
     return pd.DataFrame(rows, estimates.index.rename("measure"), columns)
+
+
+def measure_ranges(fit: FormulaResults) -> dict[str, tuple[float, float]]:
+    """Return the least and the greatest value of each measure that has bounds."""
+    of_deviance = {"deviance": (0, math.inf)} if family_of(fit).has_saturated_model else {}
+    return {**_RANGES, **of_deviance}
 
 
 def _limits(estimate: float, margin: float, low: float, high: float) -> tuple[float, float]:

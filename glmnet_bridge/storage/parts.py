@@ -132,6 +132,7 @@ _DOMAIN = Record(
     bands=Many(Many(VALUE)),
     n_withheld=INTEGER,
     consecutive=FLAG,
+    mean=Maybe(NUMBER),
 )
 DOMAINS = Maybe(Keyed(Converted(_DOMAIN, Domain.without_values, _as_read)))
 STATUS = Converted(TEXT, lambda status: status.name, Status.__getitem__)

@@ -212,9 +212,24 @@ REFUSALS: tuple[Refusal, ...] = (
     ),
     _only_with(
         Feature.ROW_VARIANCE,
-        "resid_pearson quantile_residuals() get_prediction()",
+        "resid_pearson quantile_residuals()",
         "That needs a family of one mean with a variance function, which the {family} family is "
-        "not. Use resid_response for residuals, and effect_curve() for intervals.",
+        "not. Use resid_response.",
+    ),
+    # Marginal means
+    _not_with(
+        Feature.REFERENCE_CLASS,
+        "means(which='linear')",
+        "A multinomial has a linear predictor for each class. Leave out which=, for probabilities.",
+    ),
+    *(
+        _not_with(
+            feature,
+            "means(contrast=None)",
+            "The level of every mean is held by {term}. Pass contrast='pairwise', with "
+            "which='linear' for classes or a two-part model, or use effect_curve().",
+        )
+        for feature in (Feature.ABSORBED_EFFECTS, Feature.MATCHED_SETS)
     ),
     # Smooths, groupings and surveys
     *_refits("anova(test='lr')", "Likelihood-ratio tests", "test='wald'"),

@@ -92,8 +92,6 @@ def test_refusals(pooled):
         gb.pool([gb.fit(FORMULA, IMPUTED[0], hidden=2, penalty=1)] * 2)
     with pytest.raises(ValueError, match="test='wald'"):
         gb.anova(pooled, pooled)
-    with pytest.raises(TypeError, match=r"Save each of \.fits"):
-        pooled.save("anywhere")
 
 
 @pytest.mark.parametrize("curve", ["age + I(age**2) + I(age**3)", "poly(age, 3)", "bs(age, 3)"])

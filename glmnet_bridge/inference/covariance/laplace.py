@@ -71,22 +71,30 @@ def approximate(task: Task, network: Network, penalties: Floats, cov_type: str) 
     return Laplace(bread, df, found._replace(covariance=DenseCovariance(covariance)))
 
 
-def linear_variances(network: Network, design: Design, covariance: Covariance) -> Floats:
-    """Return the variance of each row's one linear predictor, by the delta method."""
-    inputs, variances = network.scaling.inputs(design), np.empty(design.n_rows)
+def variances_along(
+    network: Network, design: Design, slopes: Floats, covariance: Covariance
+) -> Floats:
+    """Return the variances of sums of each row's linear predictors, by the delta method.
+
+    `slopes` has their weights, by row, then sum, then linear predictor.
+    """
+    inputs = network.scaling.inputs(design)
+    variances = np.empty(slopes.shape[:2])
     for at in row_chunks(design.n_rows, at_most=_JACOBIAN_ROWS):
-        tape = network.graph.forward(network.params, inputs[at])
-        jacobian = tape.jacobian(network.to_outputs(np.ones_like(tape.output)))
-        variances[at] = covariance.variances(jacobian)
+        tape = network.graph.forward(network.wired(network.params), inputs[at])
+        for column, weights in enumerate(slopes[at].swapaxes(0, 1)):
+            jacobian = network.wired(tape.jacobian(network.to_outputs(weights)))
+            variances[at, column] = covariance.variances(jacobian)
     return variances
 
 
-def disagreement(networks: Sequence[Network], design: Design) -> Floats:
-    """Return the variance of each row's one linear predictor among networks of the same inputs."""
+def disagreement(networks: Sequence[Network], design: Design, slopes: Floats) -> Floats:
+    """Return the variances of those sums among networks of the same inputs."""
     if len(networks) < 2:
-        return np.zeros(design.n_rows)
+        return np.zeros(slopes.shape[:2])
     inputs = networks[0].scaling.inputs(design)
-    return np.var([each.on_inputs(inputs, None) for each in networks], axis=0, ddof=1)
+    etas = [network.on_inputs(inputs, None).reshape(slopes[:, 0].shape) for network in networks]
+    return np.var([np.sum(slopes * eta[:, None], axis=2) for eta in etas], axis=0, ddof=1)
 
 
 def _scores(part: Observations, network: Network, family: Family) -> robust.Scores:

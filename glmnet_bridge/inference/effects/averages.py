@@ -104,7 +104,7 @@ def average_effects(
                 own = rows.effects(name, (values or {}).get(name), pairwise)
                 own = _unless_matched(own, name, surface)
                 found.append({(*key, text): rows.with_sampling(each) for text, each in own})
-    return _collect(found, [*_outer_names(question), "variable"], surface)
+    return collect(found, [*_outer_names(question), "variable"], surface)
 
 
 def average_predictions(
@@ -135,7 +135,7 @@ def average_predictions(
         for key, rows in _averagers(frame, surface, question, gradients, domains):
             curve = _unless_matched(rows.curve(variable, chosen, reference), variable, surface)
             found.append({(*key, value): each._replace(terms=None) for value, each in curve})
-    return _collect(found, [*_outer_names(question), variable], surface)
+    return collect(found, [*_outer_names(question), variable], surface)
 
 
 def _unless_matched(
@@ -238,7 +238,7 @@ def _refuse_set_exposure(rows: Scenario, at: Settings) -> None:
             )
 
 
-def _collect(found: list[dict[_Key, Sum]], names: list[str], surface: Surface) -> Averages:
+def collect(found: list[dict[_Key, Sum]], names: list[str], surface: Surface) -> Averages:
     """Lay the sums out as rows: for classes, one class after another."""
     rows = {key: (each, k) for k, own in enumerate(found) for key, each in own.items()}
     classes, keys = surface.family.outcome_labels, list(rows)
@@ -291,7 +291,7 @@ class _Averager:
     ) -> Iterator[tuple[str, Sum]]:
         variable, domain = self._rows.variable(name), self._domains.get(name)
         if values is not None:
-            chosen = [(_text(value), self._at(name, value)) for value in values]
+            chosen = [(value_text(value), self._at(name, value)) for value in values]
             yield from self._contrasts(name, chosen, pairwise, is_named=True)
         elif levels := self._rows.levels(name):
             _check_count(name, len(levels) * pairwise, _MOST_PAIRED, "pairs")
@@ -397,7 +397,7 @@ class _Averager:
         return np.maximum(here - step, low), np.minimum(here + step, high)
 
 
-def _text(value: Label) -> str:
+def value_text(value: Label) -> str:
     return (
         value if isinstance(value, str) else str(value).removesuffix(".0").removesuffix(" 00:00:00")
     )

@@ -27,7 +27,7 @@ from glmnet_bridge.inference.effects.gradients import Source
 from glmnet_bridge.inference.effects.surface import Surface
 from glmnet_bridge.inference.tests.hypotheses import upper_tail
 from glmnet_bridge.inference.tests.imputation import rubin
-from glmnet_bridge.inference.tests.multiplicity import corrected
+from glmnet_bridge.inference.tests.multiplicity import corrected, simultaneous_margins
 from glmnet_bridge.inference.tests.wald import (
     critical_value,
     critical_values,
@@ -102,7 +102,8 @@ class Margins(NamedTuple):
         warn_if_undetermined(found.index[np.isnan(found.estimates)], question.link)
         table = wald_frame(found.index, found.estimates, measured.errors(), alpha, df)
         if correction is not None:
-            table = corrected(table, found.families, correction, alpha, measured.dfs())
+            dfs = measured.dfs()
+            table = corrected(table, found.families, correction, alpha, dfs, measured.covariance)
         if question.by is not None:
             _warn_of_random_slopes(self.frame.spec, variables)
             warn_of_one_cluster(self.frame, "tests of subgroups")
@@ -118,6 +119,7 @@ class Margins(NamedTuple):
         question: Question,
         reference: Label,
         alpha: float,
+        simultaneous: bool = False,
     ) -> pd.DataFrame:
         points = check_count("points", points, 2, most=1_000_000)
         critical_value(alpha)  # refuses a bad alpha before the work
@@ -125,9 +127,16 @@ class Margins(NamedTuple):
         measured = self.measure(partial(along, question=question, reference=reference))
         found, errors = measured.averages, measured.errors()
         warn_if_undetermined(found.index[np.isnan(found.estimates)], question.link)
-        margins, unit = critical_values(alpha, measured.df) * errors, question.per or 1.0
+        if simultaneous:
+            dfs = measured.dfs()
+            margins = simultaneous_margins(errors, found.families, alpha, dfs, measured.covariance)
+        else:
+            margins = critical_values(alpha, measured.df) * errors
+        unit = question.per or 1.0
         if reference is None:
-            low, high = unit * _band(found.estimates / unit, margins / unit, self.surface.family)
+            low, high = unit * mean_limits(
+                found.estimates / unit, margins / unit, self.surface.family
+            )
         else:
             low, high = found.estimates - margins, found.estimates + margins
         columns = {"estimate": found.estimates, "std_error": errors}
@@ -248,7 +257,7 @@ def warn_if_undetermined(lost: pd.Index, link: Link) -> None:
         )
 
 
-def _band(means: Floats, margins: Floats, family: Family) -> Floats:
+def mean_limits(means: Floats, margins: Floats, family: Family) -> Floats:
     """Return limits, symmetric on a scale that suits the link, cut to the means allowed."""
     link, allowed = family.link, family.mean_range
     if link.name in PROBABILITY_LINKS:

@@ -34,26 +34,29 @@ def type_two(terms: Mapping[str, Term], fit_columns: Callable[[Indices], Submode
     return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="term"), ["df", "statistic"])
 
 
-def type_two_wald(
-    terms: Mapping[str, Term], test: Callable[[Indices, Indices], JointTest]
-) -> pd.DataFrame:
-    """Tabulate `test` of each term's columns, given the columns of the terms that contain it."""
+def wald_tests(terms: Mapping[str, Term], test: Callable[[Term], JointTest]) -> pd.DataFrame:
+    """Tabulate a `test` of each term but the intercepts."""
     rows = {}
     for name, term in terms.items():
         if term.factors:
-            containing = [
-                j for big in terms.values() if _contains(big, term) for j in big.positions
-            ]
-            result = test(np.array(term.positions, np.int64), np.array(containing, np.int64))
+            result = test(term)
             rows[name] = result.df, result.statistic, result.pvalue, result.df_denom
     columns = ["df", "statistic", "pvalue", "df_denom"]
     return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="term"), columns)
 
 
-def outermost_terms(terms: Mapping[str, Term]) -> list[str]:
-    """Name the terms that no other contains, whose tests do not depend on how factors are coded."""
-    own = {name: term for name, term in terms.items() if term.factors and len(term.positions)}
-    return [k for k, term in own.items() if not any(_contains(each, term) for each in own.values())]
+def containing_columns(terms: Mapping[str, Term], term: Term) -> Indices:
+    """Return the columns of the terms that contain a term."""
+    columns = [j for big in terms.values() if _contains(big, term) for j in big.positions]
+    return np.array(columns, np.int64)
+
+
+def check_type(kind: object) -> None:
+    if kind not in (2, 3):
+        raise ValueError(
+            f"type must be 2 or 3; got {kind!r}. To test terms in sequence, pass nested fits to "
+            "gb.anova."
+        )
 
 
 def _contains(term: Term, other: Term) -> bool:

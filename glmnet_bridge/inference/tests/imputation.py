@@ -1,5 +1,6 @@
 """Rubin's rules, which pool the estimates from several imputations of one table."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ from scipy.linalg import solve
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.inference.tests.hypotheses import JointTest
+from glmnet_bridge.inference.tests.wald import critical_value, critical_values
 
 
 class Pooled(NamedTuple):
@@ -59,3 +61,18 @@ def pooled_wald_test(gaps: Floats, within: Floats, complete_df: float) -> JointT
 
 def _over_observed_df(share: Floats, complete_df: Floats | float) -> Floats:
     return (1 + 2 / (complete_df + 1)) / (complete_df * (1 - share))
+
+
+def pooled_limits(centre: Floats, intervals: Floats, alpha: float) -> Floats:
+    """Pool intervals that need not be symmetric, about a `centre`.
+
+    `intervals` is indexed by imputation, quantity, and then the estimate and its two limits. Each
+    side gives a standard error, which already allows for the complete data's degrees of freedom.
+    """
+    estimates = intervals[:, :, 0]
+    limits = []
+    for column, sign in ((1, -1), (2, 1)):
+        errors = (intervals[:, :, column] - estimates) / critical_value(alpha)
+        pooled = rubin(estimates, errors**2, math.inf)
+        limits.append(centre + sign * critical_values(alpha, pooled.dfs) * pooled.errors)
+    return np.column_stack(limits)

@@ -1,7 +1,7 @@
 """A GLM fitted again with some coefficients held fixed, for likelihood-ratio inference."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -18,8 +18,9 @@ from glmnet_bridge.fitting.null import deviance_of_offset
 from glmnet_bridge.fitting.objective import Deviance, Dispersion, Restricted
 from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.covariance import require_dense
+from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.information import DenseInformation, Information
-from glmnet_bridge.linalg.observations import Dataset, select_columns
+from glmnet_bridge.linalg.observations import Dataset, Observations, select_columns
 from glmnet_bridge.linalg.threads import serial_blas
 from glmnet_bridge.solvers import newton
 from glmnet_bridge.solvers.control import Control
@@ -68,6 +69,21 @@ class Submodels:
                 return Submodel(deviance, int(free.sum()))
         return fit_columns(self._fit, columns)
 
+    def constrained(self, columns: Indices, contrasts: Floats) -> Submodel:
+        """Fit under the hypothesis that `contrasts` are zero. They are the identity in `columns`.
+
+        So those coefficients are a function of the others, which is substituted into the design.
+        """
+        kept = np.setdiff1d(np.arange(self._basis.n_columns), columns)
+        if not contrasts[:, kept].any():
+            return self(kept)
+        if self._fit.firth:
+            rows = self._basis.to_working_rows(contrasts)
+            deviance = penalised_deviance(self._fit, rows, -rows @ self._fit.estimate.coefs)
+            return Submodel(deviance, len(kept))
+        data = self._fit.data.apply(_substituted, columns, contrasts)
+        return fit_columns(self._fit._replace(data=data), kept)
+
     def _least_deviance(self, free: Mask) -> float | None:
         """Start where the quadratic model is least, and keep its curvature, which is the cost."""
         whole, information = self._whole
@@ -88,6 +104,19 @@ class Submodels:
         data, family = self._fit.data.rebased(self._basis), self._fit.family
         whole = Deviance.linear(data, family, data.total(Totals.of, family))
         return whole, whole.evaluate(self._fit.estimate.coefs, Curvature.OBSERVED).matrix
+
+
+def _substituted(part: Observations, columns: Indices, contrasts: Floats) -> Observations:
+    """Take from each other column in the `contrasts` its multiples of `columns`."""
+    design = part.design
+    moved = np.setdiff1d(np.flatnonzero(contrasts.any(axis=0)), columns)
+    taken = design.select(columns).to_dense() @ contrasts[:, moved]
+    values = np.asfortranarray(design.select(moved).to_dense() - taken)
+    owners = 0 if design.owners is None else design.owners[moved]
+    widened = design.beside(Design.from_array(values).dense, len(moved), owners)
+    order = np.arange(design.n_columns)
+    order[moved] = design.n_columns + np.arange(len(moved))
+    return replace(part, design=widened.select(order))
 
 
 class _FixedCurvature(NamedTuple):

@@ -1,26 +1,31 @@
 """A fit's predictions, with or without their standard errors, and the averages of them."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Array, Floats, RowValues, TableLike
+from glmnet_bridge._typing import Array, Floats, Label, RowValues, TableLike
 from glmnet_bridge.errors import DataError, check_choice, check_flag, public_call, warn
 from glmnet_bridge.families import Gaussian
-from glmnet_bridge.families.discrete import Poisson
+from glmnet_bridge.families.discrete import Binomial, Poisson
 from glmnet_bridge.families.links import RATE_LINKS, Link
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula import DesignSpec, ModelFrame, NewRows
 from glmnet_bridge.formula.other_rows import rows_to_average
+from glmnet_bridge.formula.reference_grid import one_row
 from glmnet_bridge.formula.terms.unseen import Unseen, check_unseen
+from glmnet_bridge.inference.covariance.smoothness import smoothness_root
 from glmnet_bridge.inference.effects.averages import Question
 from glmnet_bridge.inference.effects.marginal import Margins
 from glmnet_bridge.inference.effects.terms import term_table
 from glmnet_bridge.inference.prediction import Prediction
-from glmnet_bridge.inference.two_part import log_mean_errors
+from glmnet_bridge.inference.several_predictors import linked_means
 from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.directions import drift
+from glmnet_bridge.linalg.threads import row_chunks
 from glmnet_bridge.predictors.linear import LinearPredictor
 from glmnet_bridge.results import undetermined
 from glmnet_bridge.results.cautions import limit_cautions
@@ -33,6 +38,8 @@ from glmnet_bridge.results.parts.random_effects import without_random_effects
 from glmnet_bridge.results.prediction import Which, linear_table
 from glmnet_bridge.supported.features import Feature
 from glmnet_bridge.supported.requests import refusal_of, refuse
+
+_SLOPES_AT_ONCE = 2**22
 
 
 class PredictionMembers(FittedModel, Effects):
@@ -106,6 +113,8 @@ class PredictionMembers(FittedModel, Effects):
     ) -> Prediction:
         """Return predictions with standard errors and intervals, under the fit's `cov_type`.
 
+        For a multinomial or ordinal response, they are of each class's probability.
+
         Parameters
         ----------
         new, offset, exposure, unseen
@@ -125,13 +134,13 @@ class PredictionMembers(FittedModel, Effects):
         rows = self._rows_to_predict(new, offset, exposure, unseen)
         if self.family.has_variance_function:
             return self._prediction_on_link_scale(rows, which)
-        if which == "linear" or not self._has(Feature.COEFFICIENTS):
+        if which == "linear":
             refuse(
-                "get_prediction()",
-                f"The {self.family.name} family has several linear predictors, and no variance "
-                "function. Use predict(), or effect_curve() for intervals.",
+                "get_prediction(which='linear')",
+                f"The {self.family.name} family has several linear predictors. Leave "
+                "out which=, or use predict(which='linear') for the values alone.",
             )
-        return self._prediction_on_log_scale(rows)
+        return self._prediction_from_several_predictors(rows)
 
     def _prediction_on_link_scale(self, rows: NewRows, which: str) -> Prediction:
         rows = self._determined(rows, "mean" if which == "mean" else "linear")
@@ -141,18 +150,24 @@ class PredictionMembers(FittedModel, Effects):
         family = self.family if which == "mean" else Gaussian()
         return Prediction(eta.index, eta.to_numpy(), errors, family, self._inference.default_df)
 
-    def _prediction_on_log_scale(self, rows: NewRows) -> Prediction:
-        """Predict a mean that rests on several linear predictors, with intervals on its log."""
+    def _prediction_from_several_predictors(self, rows: NewRows) -> Prediction:
+        """Predict each class's probability, or a two-part mean, with intervals on a log scale."""
         rows = self._determined(rows, "mean")
         eta = self._linear_predictor(rows, "mean")
-        inference = self._inference
-        assert inference.covariance is not None
-        errors = log_mean_errors(
-            rows.design, eta, self.family, self._main.linear_estimate, inference.covariance
-        )
-        log_means = rows.in_place(np.log(self.family.mean(eta))).to_numpy()
-        errors = rows.in_place(errors).to_numpy()
-        return Prediction(rows.index, log_means, errors, Poisson(), inference.default_df)
+        classes = tuple(self.family.outcome_labels or ())
+        linked, variances, dfs = np.empty((3, len(eta), len(classes) or 1))
+        n_slopes = len(self.family.predictors) * linked.shape[1]
+        for at in row_chunks(len(eta), at_most=_SLOPES_AT_ONCE // n_slopes + 1) if len(eta) else ():
+            design = rows.design.take(np.arange(at.start, at.stop))
+            linked[at], slopes = linked_means(self.family, eta[at])
+            variances[at], dfs[at] = self._main.errors_along(self, design, slopes)
+
+        def in_place(values: Floats) -> Floats:
+            return rows.in_place(values if classes else values[:, 0]).to_numpy()
+
+        errors = in_place(np.sqrt(variances))
+        family = Binomial() if classes else Poisson()
+        return Prediction(rows.index, in_place(linked), errors, family, in_place(dfs), classes)
 
     def _require_errors_of_absorbed_effects(self) -> None:
         absorbed = self._spec.layout.absorbed
@@ -268,6 +283,22 @@ class PredictionMembers(FittedModel, Effects):
         except DataError:  # some labels are missing, and only the test of subgroups needs them
             frame = in_one_cluster(frame)
         return self._main.margins(self, frame)
+
+    def _margins_at(self, values: Mapping[str, Label]) -> Margins:
+        return self._main.margins(self, one_row(self._spec, values))
+
+    def _require_means(self, which: str, cancels_intercept: bool) -> None:
+        self._require(f"means(which={which!r})")
+        if not cancels_intercept:
+            self._require("means(contrast=None)")
+
+    def _allowing_for_smoothness(self, margins: Margins) -> Margins:
+        covariance = margins.inference.covariance
+        if covariance is None or not self._has(Feature.SMOOTHS):
+            return margins
+        root = smoothness_root(self._main.linear_estimate, self._spec.layout.smooths, self.scale)
+        inference = replace(margins.inference, covariance=covariance.plus_outer(root))
+        return margins._replace(inference=inference)
 
     def _link_for(self, scale: Scale) -> Link:
         if scale != "odds_ratio":

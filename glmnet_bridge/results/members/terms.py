@@ -13,15 +13,23 @@ from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.glm import QUIETLY
 from glmnet_bridge.fitting.linear import fit_widened
+from glmnet_bridge.formula import Term
 from glmnet_bridge.formula.other_rows import rows_to_average
 from glmnet_bridge.formula.writing import with_curves
 from glmnet_bridge.inference.effects.surface_interactions import Decomposition
 from glmnet_bridge.inference.tests import nonlinearity, submodels
-from glmnet_bridge.inference.tests.anova import deviance_tests, type_two, type_two_wald
+from glmnet_bridge.inference.tests.anova import (
+    check_type,
+    containing_columns,
+    deviance_tests,
+    type_two,
+    wald_tests,
+)
 from glmnet_bridge.inference.tests.hypotheses import JointTest
 from glmnet_bridge.inference.tests.interactions import finer_sizes, pair_table, unjoined_pairs
 from glmnet_bridge.inference.tests.parallel import parallel_lines_test
 from glmnet_bridge.inference.tests.score import NullFit
+from glmnet_bridge.inference.tests.type_three import type_three, type_three_contrasts
 from glmnet_bridge.linalg.blas_threads import serial_blas
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.results.members.coefficients import CoefficientMembers, warn_of_failed_refits
@@ -50,8 +58,10 @@ class TermMembers(CoefficientMembers):
         self._require("smooths")
         return smooth_report(self).frame()
 
-    def anova(self, test: str | None = None, *, data: TableLike | None = None) -> pd.DataFrame:
-        """Test each term after all the others that do not contain it: type II, as in R's car.
+    def anova(
+        self, test: str | None = None, *, type: int = 2, data: TableLike | None = None
+    ) -> pd.DataFrame:
+        """Test each term of the formula, as R's car does.
 
         Parameters
         ----------
@@ -59,6 +69,11 @@ class TermMembers(CoefficientMembers):
             Likelihood-ratio tests refit the model, and are the default. Wald tests use the fit's
             own covariance, so they are the ones for robust errors. A model with smooths, or with
             random or absorbed effects, or of a survey, has only those.
+        type : {2, 3}
+            Type II tests a term after all the others that do not contain it. Type III tests it
+            averaged, with equal weights, over the levels of the factors that it interacts with,
+            and where any numeric predictor that it interacts with is zero. Neither depends on how
+            factors are coded.
         data : table, optional
             The training rows, for the likelihood-ratio tests of a loaded model.
 
@@ -76,35 +91,49 @@ class TermMembers(CoefficientMembers):
         {'g': {'df': 2, 'statistic': 3.683, 'pvalue': 0.159}}
         """
         self._require("anova()")
+        check_type(type)
         if test is None:
             has_likelihood = self._answers("anova(test='lr')") and not self._spec.is_survey
             test = "lr" if has_likelihood else "wald"
         check_choice("test", test, ("lr", "wald"))
         if test == "lr":
-            return self._likelihood_ratio_tests(data)
+            return self._likelihood_ratio_tests(type, data)
         if data is not None:
             raise ValueError("Wald tests would ignore data=. Leave it out.")
-        return self._wald_tests()
+        return self._wald_tests(type)
 
-    def _likelihood_ratio_tests(self, data: TableLike | None) -> pd.DataFrame:
+    def _likelihood_ratio_tests(self, kind: int, data: TableLike | None) -> pd.DataFrame:
         self._require("anova(test='lr')")
         self._require_likelihood("Likelihood-ratio tests", "test='wald'")
         linear = self._linear
         if linear.options.firth:
             self._require_unaliased("Penalised likelihood-ratio tests")
+        if kind == 3:
+            self._require_unaliased("Type III tests")
         refit = submodels.Submodels(linear.full_model(self._given(data)))
         with serial_blas:
-            table = type_two(self._spec.layout.parametric_terms, refit)
+            if kind == 3:
+                table = type_three(self._spec, refit)
+            else:
+                table = type_two(self._spec.layout.parametric_terms, refit)
         warn_of_failed_refits(table.index[table["statistic"].isna()].tolist())
         rises = table["statistic"].to_numpy(np.float64)
         df_denom = self._inference.default_df
         return table.assign(**deviance_tests(table["df"], rises, self.scale, df_denom))
 
-    def _wald_tests(self) -> pd.DataFrame:
+    def _wald_tests(self, kind: int) -> pd.DataFrame:
         self._require_converged("Tests of terms")
         self._require_unaliased("Wald tests of terms")
         coefficients = self._coefficients
-        table = type_two_wald(self._spec.layout.parametric_terms, coefficients.term_test)
+        terms = self._spec.layout.parametric_terms
+
+        def test(term: Term) -> JointTest:
+            if kind == 3:
+                return coefficients.slopes_test(type_three_contrasts(self._spec, term))
+            columns = np.array(term.positions, np.int64)
+            return coefficients.term_test(columns, containing_columns(terms, term))
+
+        table = wald_tests(terms, test)
         if coefficients.inference.rule is None:  # every test has the same denominator
             table = table.drop(columns="df_denom")
         if not self._has(Feature.SMOOTHS):

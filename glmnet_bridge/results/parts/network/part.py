@@ -29,6 +29,7 @@ from glmnet_bridge.inference.effects.importance import (
 )
 from glmnet_bridge.inference.effects.marginal import Margins, chord_notes
 from glmnet_bridge.inference.effects.surface import Surface
+from glmnet_bridge.inference.several_predictors import along, variances_along
 from glmnet_bridge.inference.summary import Table
 from glmnet_bridge.inference.tests.wald import critical_value, wald_frame
 from glmnet_bridge.linalg.design import Design
@@ -308,25 +309,34 @@ class NetworkPart(MainPart):
 
     def linear_variances(self, fit: FittedModel, design: Design) -> Floats:
         """Return the variance of each row's linear predictor."""
-        variances = self._variances_of_output(fit, design)
+        variances = self._variances_of_output(fit, design, np.ones((design.n_rows, 1, 1)))[:, 0]
         if self.groups is None:
             return variances
         linear = self.groups.linear
         return variances + prediction.linear_variances(design, linear, linear.inverse_information)
 
-    def _variances_of_output(self, fit: FittedModel, design: Design) -> Floats:
+    def errors_along(
+        self, fit: FittedModel, design: Design, slopes: Floats
+    ) -> tuple[Floats, Floats | float]:
+        variances = self._variances_of_output(fit, design, slopes)
+        if self.groups is not None:
+            linear = self.groups.linear
+            variances += variances_along(design, slopes, linear, linear.inverse_information)
+        return variances, fit._inference.default_df
+
+    def _variances_of_output(self, fit: FittedModel, design: Design, slopes: Floats) -> Floats:
         inference = fit._inference
         if inference.replicates:
             etas = (network.linear_predictor(design, None) for network in inference.replicates)
-            return inference.among_replicates(etas)
+            return inference.among_replicates(along(slopes, eta) for eta in etas)
         if inference.covariance is None:
-            return np.full(design.n_rows, np.nan)
+            return np.full(slopes.shape[:2], np.nan)
         if self.groups is not None:
             design = fixed_part(design, fit._spec)
         network = self.single.network
         restarts = [replace(network, params=params) for params in self.single.restart_params]
-        around_optimum = laplace.linear_variances(network, design, inference.covariance)
-        return around_optimum + laplace.disagreement(restarts, design)
+        around_optimum = laplace.variances_along(network, design, slopes, inference.covariance)
+        return around_optimum + laplace.disagreement(restarts, design, slopes)
 
     # The summary, which shows each variable's average effect where a GLM's shows coefficients
 

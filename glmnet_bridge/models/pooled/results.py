@@ -1,36 +1,40 @@
-"""One model fitted to several imputations of a table, and pooled."""
+"""Pooled results: coefficients, tests and effects by Rubin's rules."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Floats, Label, Plain, TableLike
-from glmnet_bridge.errors import DataError, DataWarning, described, listed, warn
+from glmnet_bridge._typing import Floats, Label, Mask, TableLike
+from glmnet_bridge.errors import DataError, described, listed, warn
 from glmnet_bridge.families import Family
-from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.formula import DesignSpec, Term
 from glmnet_bridge.formula.constraints import Hypothesis, read_constraints
+from glmnet_bridge.formula.domains import Domain
 from glmnet_bridge.formula.terms.unseen import Unseen
 from glmnet_bridge.inference.effects.averages import Question
 from glmnet_bridge.inference.effects.marginal import Margins
 from glmnet_bridge.inference.ratios import CoefficientScale
 from glmnet_bridge.inference.summary import Summary, format_count
-from glmnet_bridge.inference.tests.anova import outermost_terms
-from glmnet_bridge.inference.tests.hypotheses import JointTest, independent_constraints
+from glmnet_bridge.inference.tests.anova import check_type, containing_columns
+from glmnet_bridge.inference.tests.hypotheses import Contrasts, JointTest, independent_constraints
 from glmnet_bridge.inference.tests.imputation import Pooled, pooled_wald_test, rubin
+from glmnet_bridge.inference.tests.type_three import type_three_contrasts
 from glmnet_bridge.inference.tests.wald import wald_frame
-from glmnet_bridge.models.nesting import label_of
+from glmnet_bridge.models.pooled.checks import pooling_cautions, require_same_model
+from glmnet_bridge.models.pooled.predictions import PooledPredictions, one_for_each
 from glmnet_bridge.results.cautions import Caution
 from glmnet_bridge.results.coefficient_tables import coefficient_tables
 from glmnet_bridge.results.common_summary import family_facts, reference_notes
 from glmnet_bridge.results.effects import Asked, Effects
 from glmnet_bridge.results.refusing import RefusesTheRest
 from glmnet_bridge.results.results import Results, has_feature
+from glmnet_bridge.results.savable import Saved
 from glmnet_bridge.results.summary import FAMILY, RESPONSE, Layout
+from glmnet_bridge.storage.schema import Many, Schema
 from glmnet_bridge.supported.features import Feature
 
 _LAYOUT = Layout(
@@ -67,15 +71,15 @@ def pool(fits: Iterable[Results]) -> "PooledResults":
     if len(every) < 2:
         raise ValueError(f"Pooling needs the fits of two or more imputations; got {len(every)}.")
     for number, fit in enumerate(every[1:], 2):
-        _require_same_model(every[0], fit, number)
+        require_same_model(every[0], fit, number)
     pooled = PooledResults(every)
-    for caution in pooled._own_cautions():
+    for caution in pooling_cautions(every):
         warn(*caution)
     return pooled
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PooledResults(Effects, RefusesTheRest):
+class PooledResults(PooledPredictions, Effects, RefusesTheRest):
     """Estimates whose errors allow for missing values, as `pool` returns them.
 
     Attributes
@@ -92,9 +96,13 @@ class PooledResults(Effects, RefusesTheRest):
     True
     """
 
-    fits: tuple[Results, ...]
+    _kind = "pooled"
+    _schema: ClassVar[Schema] = {"fits": Many(Saved(Results))}
 
-    _description = "a pooled fit"
+    def with_data(self, data: Sequence[TableLike]) -> Self:
+        """Return these results with their rows, which a file lacks: a table for each imputation."""
+        pairs = zip(self.fits, one_for_each(data, len(self.fits)), strict=True)
+        return replace(self, fits=tuple(fit.with_data(table) for fit, table in pairs))
 
     @property
     def formula(self) -> str:
@@ -117,6 +125,16 @@ class PooledResults(Effects, RefusesTheRest):
         return float(np.mean([fit.nobs for fit in self.fits]))
 
     @property
+    def converged(self) -> bool:
+        """Whether every fit converged."""
+        return all(fit.converged for fit in self.fits)
+
+    @property
+    def cov_type(self) -> str:
+        """The kind of covariance within each imputation."""
+        return self.fits[0].cov_type
+
+    @property
     def params(self) -> pd.Series | pd.DataFrame:
         """The averages of the fits' estimates."""
         return self._labelled(self._pooled.estimates)
@@ -125,6 +143,11 @@ class PooledResults(Effects, RefusesTheRest):
     def bse(self) -> pd.Series | pd.DataFrame:
         """The standard errors, from the variance within and between the imputations."""
         return self._labelled(self._pooled.errors)
+
+    @property
+    def tvalues(self) -> pd.Series | pd.DataFrame:
+        """Each estimate over its standard error."""
+        return self._labelled(self.tidy()["statistic"].to_numpy())
 
     @property
     def pvalues(self) -> pd.Series | pd.DataFrame:
@@ -144,10 +167,8 @@ class PooledResults(Effects, RefusesTheRest):
     def tidy(self, exponentiate: bool = False, alpha: float = 0.05) -> pd.DataFrame:
         """Return the coefficient table as a frame, as a single fit does."""
         estimates, errors, dfs, _ = self._pooled
-        index, scale = (
-            self.fits[0]._linear.index(self.fits[0]),
-            CoefficientScale.of(self.family, self._spec),
-        )
+        index = self.fits[0]._linear.index(self.fits[0])
+        scale = CoefficientScale.of(self.family, self._spec)
         return wald_frame(index, estimates, errors, alpha, dfs, exponentiate, scale)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -159,6 +180,17 @@ class PooledResults(Effects, RefusesTheRest):
         between = np.cov(self._estimates, rowvar=False) * (1 + 1 / len(self.fits))
         return sum(fit.cov_params() for fit in self.fits) / len(self.fits) + between
 
+    def t_test(self, r_matrix: Hypothesis) -> Contrasts:
+        """Estimate linear functions of the coefficients, and test each on its own.
+
+        `r_matrix` is as for a single fit's ``t_test``.
+        """
+        tests = [fit.t_test(r_matrix) for fit in self.fits]
+        estimates = np.array([test.effect for test in tests])
+        variances = np.array([test.sd for test in tests]) ** 2
+        pooled = rubin(estimates, variances, self._complete_df([test.df_denom for test in tests]))
+        return replace(tests[0], effect=pooled.estimates, sd=pooled.errors, df_denom=pooled.dfs)
+
     def wald_test(self, r_matrix: Hypothesis) -> JointTest:
         """Test linear constraints together, by the F test that is known as D1.
 
@@ -166,36 +198,51 @@ class PooledResults(Effects, RefusesTheRest):
         """
         rows, values = independent_constraints(*read_constraints(r_matrix, self._names))
         used = np.count_nonzero(rows, axis=0) > 0
+        self._require_finite(used)
+        references = []
+        for fit in self.fits:
+            coefficients = fit._coefficients
+            # Singular covariances can have an average that is only nearly so, and can be inverted.
+            coefficients.joint_test((rows, values), use_f=False)
+            references.append(fit._inference.reference(coefficients.working_contrasts(rows)))
+        complete_df = float(self._complete_df([reference.df for reference in references]))
+        scale = float(np.mean([reference.scale for reference in references]))
+        rows = rows[:, used]
+        gaps = self._estimates[:, used] @ rows.T - values
+        test = pooled_wald_test(gaps, rows @ self._within[used][:, used] @ rows.T, complete_df)
+        return replace(test, statistic=scale * test.statistic)
+
+    def anova(self, *, type: int = 2) -> pd.DataFrame:
+        """Return `wald_test` of each term but the smooths. `type` is as for a single fit."""
+        check_type(type)
+        terms = self._spec.layout.parametric_terms
+        rows = {}
+        for name, term in terms.items():
+            if term.factors and len(term.positions):
+                test = self.wald_test(self._term_contrasts(term, type))
+                rows[name] = test.df, test.df_denom, test.statistic, test.pvalue
+        columns = ["df", "df_denom", "statistic", "pvalue"]
+        return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="term"), columns)
+
+    def _term_contrasts(self, term: Term, kind: int) -> Floats:
+        coefficients = self.fits[0]._coefficients
+        if kind == 3:
+            return coefficients.in_every_predictor(type_three_contrasts(self._spec, term))
+        rows = coefficients.zero_constraints(np.array(term.positions))
+        containing = containing_columns(self._spec.layout.parametric_terms, term)
+        if len(containing):  # so take away the regression on their coefficients, as one fit does
+            others = coefficients.zero_constraints(containing).any(axis=0)
+            own = rows.any(axis=0)
+            self._require_finite(np.asarray(own | others))
+            within = self._within[others]
+            slopes = np.linalg.lstsq(within[:, others], within[:, own], rcond=None)[0]
+            rows[:, others] = -rows[:, own] @ slopes.T
+        return rows
+
+    def _require_finite(self, used: Mask) -> None:
         if len(lost := np.flatnonzero(used & ~np.isfinite(self._pooled.errors))):
             names = listed(self._names[j] for j in lost)
             raise DataError(f"Some imputation has no finite estimate of {names}, so no Wald test.")
-        for fit in self.fits:
-            # Singular covariances can have an average that is only nearly so, and can be inverted.
-            fit._coefficients.joint_test((rows, values), use_f=False)
-        within = np.mean([fit._coefficients.matrix()[used][:, used] for fit in self.fits], axis=0)
-        rows, df = rows[:, used], float(np.broadcast_to(self._complete_df, len(used))[used].min())
-        gaps = self._estimates[:, used] @ rows.T - values
-        return pooled_wald_test(gaps, rows @ within @ rows.T, df)
-
-    def anova(self) -> pd.DataFrame:
-        """Return `wald_test` of each term that is in no interaction, and of each interaction."""
-        terms, coefficients = self._spec.layout.parametric_terms, self.fits[0]._coefficients
-        tests = {
-            name: self.wald_test(coefficients.zero_constraints(np.array(terms[name].positions)))
-            for name in outermost_terms(terms)
-        }
-        columns = ["df", "df_denom", "statistic", "pvalue"]
-        rows = [[getattr(test, each) for each in columns] for test in tests.values()]
-        return pd.DataFrame(rows, pd.Index(list(tests), name="term"), columns)
-
-    def predict(
-        self, new: TableLike, which: str = "mean", **options: Any
-    ) -> pd.Series | pd.DataFrame:
-        """Return the average of the fits' predictions for some rows. The options are theirs."""
-        if which == "class" or new is None:
-            raise ValueError("Pooled fits predict means or linear predictors, for given rows.")
-        every = [fit.predict(new, which, **options) for fit in self.fits]  # type: ignore[arg-type]
-        return sum(every) / len(every)
 
     def summary(self, alpha: float = 0.05, *, exponentiate: bool = False) -> Summary:
         """Return a summary that prints as text, and renders in a notebook, as a GLM does."""
@@ -222,10 +269,6 @@ class PooledResults(Effects, RefusesTheRest):
         notes += reference_notes(self._spec)
         return _LAYOUT.filled({**family_facts(self.family), **facts}, tables, notes)
 
-    def save(self, *_: object, **__: object) -> NoReturn:
-        """Refuse: save each of the `fits`, and pool them again after loading."""
-        raise TypeError("Pooled results are not saved. Save each of .fits, and pool those again.")
-
     def _instead(self) -> str:
         return "Pooled results have no single set of rows or likelihood. Ask each of their .fits."
 
@@ -237,10 +280,6 @@ class PooledResults(Effects, RefusesTheRest):
         return f"<PooledResults of {self.formula!r}, {len(self.fits)} imputations>"
 
     @property
-    def _spec(self) -> DesignSpec:
-        return self.fits[0]._spec
-
-    @property
     def _names(self) -> tuple[str, ...]:
         return self.fits[0]._names
 
@@ -249,22 +288,48 @@ class PooledResults(Effects, RefusesTheRest):
         return np.array([fit._coefficients.params() for fit in self.fits])
 
     @cached_property
-    def _complete_df(self) -> Floats | float:
-        """What the tests would have without missing values. As in mice, z tests have df_resid."""
-        every = [(fit._coefficients.dfs, fit.df_resid) for fit in self.fits]
-        return np.mean([np.where(own == math.inf, rows, own) for own, rows in every], axis=0)
+    def _within(self) -> Floats:
+        """The average of the fits' covariances."""
+        return np.mean([fit._coefficients.matrix() for fit in self.fits], axis=0)
 
     @cached_property
     def _pooled(self) -> Pooled:
         variances = np.array([fit._coefficients.errors for fit in self.fits]) ** 2
-        return rubin(self._estimates, variances, self._complete_df)
+        complete_df = self._complete_df([fit._coefficients.dfs for fit in self.fits])
+        return rubin(self._estimates, variances, complete_df)
 
     def _margins(self, data: TableLike | None, unseen: Unseen = "raise") -> Margins:
-        def limited(own: Margins, df_resid: float) -> Margins:
-            return own._replace(inference=own.inference.with_df_at_most(df_resid))
+        return self._joined([fit._margins(data, unseen) for fit in self.fits])
 
-        first, *others = (limited(fit._margins(data, unseen), fit.df_resid) for fit in self.fits)
+    def _margins_at(self, values: Mapping[str, Label]) -> Margins:
+        return self._joined([fit._margins_at(values) for fit in self.fits])
+
+    def _allowing_for_smoothness(self, margins: Margins) -> Margins:
+        pairs = zip(self.fits, (margins, *margins.imputations), strict=True)
+        return self._joined([fit._allowing_for_smoothness(own) for fit, own in pairs])
+
+    def _joined(self, margins: Sequence[Margins]) -> Margins:
+        first, *others = (
+            own._replace(inference=own.inference.with_df_at_most(fit.df_resid))
+            for fit, own in zip(self.fits, margins, strict=True)
+        )
         return first._replace(imputations=tuple(others))
+
+    def _require_means(self, which: str, cancels_intercept: bool) -> None:
+        self.fits[0]._require_means(which, cancels_intercept)
+
+    @cached_property
+    def _domains(self) -> dict[str, Domain] | None:
+        """The first fit's, with each variable's mean over all the imputations."""
+        every = [fit._domains for fit in self.fits if fit._domains is not None]
+        if len(every) < len(self.fits):
+            return None
+        domains = {}
+        for name, domain in every[0].items():
+            means = [mean for own in every if (mean := own[name].mean) is not None]
+            is_known = len(means) == len(every)
+            domains[name] = domain._replace(mean=float(np.mean(means)) if is_known else None)
+        return domains
 
     def _per_unit(self, asker: str) -> DesignSpec:
         return self.fits[0]._per_unit(asker)
@@ -281,68 +346,4 @@ class PooledResults(Effects, RefusesTheRest):
         found = ((k, fit._cautions()) for k, fit in enumerate(self.fits, 1))
         number, own = next((each for each in found if each[1]), (0, []))
         own = [each._replace(message=f"Imputation {number}: {each.message}") for each in own]
-        return own + self._own_cautions()
-
-    def _own_cautions(self) -> list[Caution]:
-        messages = []
-        if np.array_equal(self._estimates[1:], self._estimates[:-1], equal_nan=True):
-            messages.append(
-                "Every fit has the same estimates, so nothing that the model reads was imputed. "
-                "Check that each fit had its own table."
-            )
-        counts = [fit.nobs for fit in self.fits]
-        if min(counts) < max(counts) and "subset" not in self._spec.arguments:
-            messages.append(
-                f"The fits have from {format_count(min(counts))} to {format_count(max(counts))} "
-                "observations. If that is not because an imputed value chooses the rows, they are "
-                "not imputations of one table."
-            )
-        if moved := [name for name in self._spec.factors if self._learnt_differently(name)]:
-            messages.append(
-                f"Each imputation gave {listed(moved)} its own knots or scale, so the coefficients "
-                "that are pooled do not quite mean the same. Give fixed values in the formula. "
-                "effects() and effect_curve() are right either way."
-            )
-        return [Caution(message, DataWarning) for message in messages]
-
-    def _learnt_differently(self, name: str) -> bool:
-        first, *others = (fit._spec.factors[name].states for fit in self.fits)
-        return not all(_is_alike(first, each) for each in others)
-
-
-def _is_alike(one: Plain, other: Plain) -> bool:
-    if isinstance(one, Mapping) and isinstance(other, Mapping):
-        return _is_alike(list(one.items()), list(other.items()))
-    if isinstance(one, list | tuple) and isinstance(other, Sequence):
-        return len(one) == len(other) and all(map(_is_alike, one, other))
-    if np.asarray(one).dtype.kind == "f" and np.shape(one) == np.shape(other):
-        return np.allclose(one, other, rtol=1e-9, atol=0)
-    return np.array_equal(one, other)
-
-
-def _require_same_model(first: Results, fit: Results, number: int) -> None:
-    def described(each: Results) -> dict[str, object]:
-        return {
-            "formula": "".join(label_of(each).split()),
-            "family": each.family.name,
-            "link": each.family.link.name,
-            "modelled event": each.event,
-            "cov_type": each.cov_type,
-            "firth": each._linear.options.firth,
-            "arguments": sorted(each._spec.arguments),
-        }
-
-    ours, theirs = described(first), described(fit)
-    for key in (key for key in ours if ours[key] != theirs[key]):
-        raise ValueError(
-            f"Fit {number} differs from the first in its {key}: {theirs[key]!r} against "
-            f"{ours[key]!r}. Pool fits of one model."
-        )
-    if first._names != fit._names:
-        odd = sorted(set(first._names) ^ set(fit._names)) or ["their order"]
-        raise DataError(
-            f"Fit {number} has other coefficients than the first: they differ in {listed(odd)}. "
-            "Merge rare levels, and give band() its edges, so that every imputation has them all."
-        )
-    if (own := reference_notes(fit._spec)) != reference_notes(first._spec):
-        raise DataError(f"Fit {number} is measured from other levels than the first. {own[0]}")
+        return own + pooling_cautions(self.fits)
