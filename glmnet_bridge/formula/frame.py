@@ -50,7 +50,19 @@ _BY_ROW = ("y", "trials", "weights", "freq_weights", "offset", *sampling.Samplin
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    """What was asked for, before anything is learnt. It holds no rows."""
+    """What was asked for, before anything is learnt. It holds no rows.
+
+    Attributes
+    ----------
+    constants : dict
+        The caller's variables and functions that the formula uses.
+    arguments : dict
+        The column of each row argument that was given, or None if it was given as values.
+    response : str
+        The `ResponseKind` that the family reads.
+    fills : dict
+        What stands in for each predictor's missing values, under ``missing="level"``.
+    """
 
     plan: Plan
     constants: dict[str, object]
@@ -78,17 +90,17 @@ class Recipe:
     def with_fills(self, source: Source) -> "Recipe":
         """Learn what stands in for the predictors' gaps, from the rows that lack nothing else."""
         names = filling.fillable(self.plan, source)
-        filled = set(names)
-        rest = {name: each for name, each in source.columns.items() if name not in filled}
-        rows = Rows(
-            source, _weighted_rows(replace(source, columns=rest), "drop", self.arguments).kept
-        )
+        fillable = set(names)
+        others = {name: column for name, column in source.columns.items() if name not in fillable}
+        kept = _weighted_rows(replace(source, columns=others), "drop", self.arguments).kept
+        rows = Rows(source, kept)
         fills = filling.learn_fills(self.plan, names, rows)
         return replace(self, plan=filling.with_indicators(self.plan, fills), fills=fills)
 
     def learn(self, gather: Gather, like: DesignSpec | None = None) -> DesignSpec:
         """Learn a spec from the partitions that `gather` reaches, keeping the classes of `like`."""
-        plan, constants = self.plan, self.constants
+        plan = self.plan
+        constants = self.constants
         learner = self._learner(gather, wary=like is None)
         response = ResponseSpec(self.response, tuple(map(learner.numbers, plan.response)))
         if like is not None:
@@ -204,7 +216,8 @@ class ModelFrame:
 
     def observed_codes(self, name: str) -> Array:
         """Return a factor's codes, but -1 where they are of a number that was filled in."""
-        codes, fills = self.design.used(self._values[name]), self.spec.fills
+        codes = self.design.used(self._values[name])
+        fills = self.spec.fills
         for column in self.spec.factors[name].expression.columns:
             if column in fills and (indicator := fills[column].indicator):
                 is_filled = Rows(self.source, self.kept).column(indicator).values == 1
@@ -245,8 +258,10 @@ class ModelFrame:
 
         If `grouped`, they keep their groupings, and the random slopes that the terms still read.
         """
-        spec, rows = self.spec, Rows(self.source, self.kept)
-        rows.n_missing, rows.n_zero_weight = self.n_missing, self.n_zero_weight
+        spec = self.spec
+        rows = Rows(self.source, self.kept)
+        rows.n_missing = self.n_missing
+        rows.n_zero_weight = self.n_zero_weight
         offsets = (each.expression.name for each in spec.mean_offsets)
         formula = " + ".join([f"{response_text(spec.formula)} ~ {right_side}", *offsets])
         plan = make_plan(formula, tuple(self.source.columns), ())

@@ -1,7 +1,8 @@
 """One plan from the main formula and those of further linear predictors, such as ``zero=``."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 
 from glmnet_bridge.errors import FormulaError
 from glmnet_bridge.formula.data.tables import Table
@@ -16,6 +17,8 @@ from glmnet_bridge.formula.syntax.predictors import FurtherPredictor
 from glmnet_bridge.formula.syntax.smooth_calls import SmoothCall
 from glmnet_bridge.formula.terms.absorbed import with_strata
 
+_Reader = Callable[..., tuple[Plan, gate.Constants]]
+
 
 def resolve_all(
     formula: str,
@@ -27,33 +30,51 @@ def resolve_all(
     arguments: Mapping[str, str | None],
 ) -> tuple[Plan, dict[str, object]]:
     """Do as `resolve` does, and add a linear predictor for each of the `further` formulas."""
-    plan, constants = _resolve_typed(formula, table, reserved, namespace, most_terms)
+    read = partial(_resolve_typed, table=table, namespace=namespace, most_terms=most_terms)
+    plan, constants = read(formula, reserved=reserved)
     plan = plan if "strata" in constants else with_strata(plan)
-    reserved += columns_of(plan.offsets + plan.groups)
     mean_offsets = plan.offsets
-    for name, text in further.items():
-        if not (isinstance(text, str) and text.lstrip().startswith("~")):
-            raise FormulaError(
-                f"{name}= takes the right side of a formula, such as '~ x', or '~ 1' for a "
-                f"constant; got {text!r}."
-            )
-        try:
-            whole = f"{response_text(formula)} {text.strip()}"
-            alone, more = _resolve_typed(whole, table, reserved, namespace, most_terms)
-        except FormulaError as error:
-            raise FormulaError(f"In {name}=: {error}") from None
+
+    # '.' leaves out the offsets and groupings of every formula.
+    not_in_dot = reserved + columns_of(plan.offsets + plan.groups)
+    plans = {
+        name: _read_further(name, text, formula, read, not_in_dot) for name, text in further.items()
+    }
+    of_further = tuple(
+        column for alone, _ in plans.values() for column in columns_of(alone.offsets + alone.groups)
+    )
+    if of_further and "." in formula:
+        plan, constants = read(formula, reserved=reserved + of_further)
+        plan = plan if "strata" in constants else with_strata(plan)
+
+    for name, (alone, more) in plans.items():
         # A longer exposure makes a zero less likely, unless the user's formula models that.
         has_own_exposure = reads_exposure(alone.factors + alone.offsets, mean_offsets, arguments)
         predictor = FurtherPredictor(
             name,
             alone.terms,
-            text.strip(),
+            further[name].strip(),
             shares_offset=name == "hurdle" and not has_own_exposure,
             n_offsets=len(alone.offsets),
         )
         plan = _with_predictor(plan, predictor, alone)
         constants = gate.Constants(constants | more, typed=constants.typed | more.typed)
     return plan, constants
+
+
+def _read_further(
+    name: str, text: str, formula: str, read: _Reader, reserved: tuple[str, ...]
+) -> tuple[Plan, gate.Constants]:
+    """Read the `text` of the argument `name`, under the response of the main `formula`."""
+    if not (isinstance(text, str) and text.lstrip().startswith("~")):
+        raise FormulaError(
+            f"{name}= takes the right side of a formula, such as '~ x', or '~ 1' for a "
+            f"constant; got {text!r}."
+        )
+    try:
+        return read(f"{response_text(formula)} {text.strip()}", reserved=reserved)
+    except FormulaError as error:
+        raise FormulaError(f"In {name}=: {error}") from None
 
 
 def _with_predictor(plan: Plan, predictor: FurtherPredictor, alone: Plan) -> Plan:

@@ -64,8 +64,11 @@ def term_table(
         parts[name] = design.matvec(table[..., columns])
         if surface.separation is not None and len(columns):
             parts[name] = parts[name] + drift(design, surface.separation.direction[..., columns])
-    if rows.offset is not None:
+    if rows.offset is not None and spec.offset_names:
         parts["(offset)"] = add_offset(np.zeros(shape), first_offset(rows.offset))
+    for number, predictor in enumerate(spec.layout.further, 1):
+        if rows.offset is not None and predictor.n_offsets:
+            parts[predictor.label("(offset)")] = rows.offset[:, number]
     values = np.stack(list(parts.values()), axis=-1) if parts else np.empty((*shape, 0))
     if ((values == np.inf).any(axis=-1) & (values == -np.inf).any(axis=-1)).any():
         warn(
