@@ -11,8 +11,9 @@ from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.data.rows import Rows
 from glmnet_bridge.formula.data.tables import Table
 from glmnet_bridge.formula.terms.unseen import Unseen
-from glmnet_bridge.linalg.observations import Observations
+from glmnet_bridge.linalg.observations import Observations, first_rows
 from glmnet_bridge.results.base import FormulaResults
+from glmnet_bridge.results.folds import keeping_sets_whole
 from glmnet_bridge.results.new_rows import rows_to_score
 
 _GAPS = "the rows with a missing value in any variable that either uses."
@@ -82,11 +83,21 @@ def _difference(first: ModelFrame, second: ModelFrame, of_other_rows: str) -> st
     if not _same_response(first, second):
         names = first.spec.response_name, second.spec.response_name
         return f"their responses, {names[0]!r} and {names[1]!r}, have different values."
+    if not _same_sets(first, second):
+        return (
+            "their likelihoods are not conditional on the same sets. Give both the same strata()."
+        )
     ours, theirs = first.observations, second.observations
     for weights in (Observations.weights_or_ones, Observations.frequencies_or_ones):
         if not np.allclose(weights(ours), weights(theirs), rtol=1e-12, atol=0):
             return "their rows have different weights. Give both the same."
     return None
+
+
+def _same_sets(first: ModelFrame, second: ModelFrame) -> bool:
+    if first.sets is None or second.sets is None:
+        return first.sets is None and second.sets is None
+    return np.array_equal(first_rows(first.sets), first_rows(second.sets))
 
 
 def _same_response(first: ModelFrame, second: ModelFrame) -> bool:
@@ -110,9 +121,14 @@ def clusterings_of(
     groups: RowValues, frames: Mapping[Label, ModelFrame], data: TableLike | None
 ) -> list[Indices]:
     """Return the ways in which the used rows are grouped: by `groups`, or else as a fit's are."""
+    first = next(iter(frames.values()))
     if groups is None:
-        return max((frame.observations.clusterings for frame in frames.values()), key=len)
-    return [_group_codes(groups, frames, data)]
+        of_fits = max((frame.observations.clusterings for frame in frames.values()), key=len)
+        return keeping_sets_whole(of_fits, first)
+    codes = _group_codes(groups, frames, data)
+    if first.sets is not None and (codes != codes[first_rows(first.sets)]).any():
+        raise DataError("groups= divides a matched set. Each set must lie within one group.")
+    return [codes]
 
 
 def _group_codes(

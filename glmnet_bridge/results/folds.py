@@ -15,6 +15,7 @@ from glmnet_bridge.formula.data.columns import Column
 from glmnet_bridge.formula.data.rows import Rows
 from glmnet_bridge.formula.evaluate.coarsening import OTHER
 from glmnet_bridge.formula.terms.layout import grouping_key
+from glmnet_bridge.linalg.observations import first_rows
 
 #: The fold of rows that are never held out.
 NEVER = -1
@@ -70,6 +71,16 @@ def with_copies(frame: ModelFrame, copies: Floats) -> ModelFrame:
     """Give other frequency weights to a frame that uses all its rows."""
     arguments = frame.source.arguments | {"freq_weights": Column("float", copies)}
     return replace(frame, freq_weights=copies, source=replace(frame.source, arguments=arguments))
+
+
+def keeping_sets_whole(clusterings: Sequence[Indices], frame: ModelFrame) -> list[Indices]:
+    """Return the clusterings that divide no matched set or, failing those, the sets themselves."""
+    sets = frame.sets
+    if sets is None:
+        return list(clusterings)
+    firsts = first_rows(sets)
+    whole = [clusters for clusters in clusterings if np.array_equal(clusters, clusters[firsts])]
+    return whole or [pd.factorize(sets)[0].astype(np.int64)]
 
 
 def split_rows(

@@ -17,7 +17,10 @@ from glmnet_bridge.formula import DesignSpec, ModelFrame
 from glmnet_bridge.inference.covariance.totals import variances_of_totals
 from glmnet_bridge.inference.scored import dense_ranks
 from glmnet_bridge.inference.tests.wald import critical_value
+from glmnet_bridge.likelihoods.base import Curvature
+from glmnet_bridge.likelihoods.matched import MatchedSets
 from glmnet_bridge.results.base import FormulaResults
+from glmnet_bridge.results.fitted import FittedModel
 from glmnet_bridge.results.folds import SharedSplit
 from glmnet_bridge.results.new_rows import inestimable_rows
 from glmnet_bridge.solvers.progress import Progress
@@ -138,7 +141,7 @@ def score(
 
     The judge comes with the same rows under its own spec. Infinite deviances are eased and counted.
     """
-    means, deviances = fit._score(rows)
+    means, deviances = fit._score(rows) if rows.sets is None else _score_sets(fit, rows)
     means, family = _recoded(means, fit._spec, judge[0]._spec), family_of(judge[0])
     if not family.scores_like(family_of(fit)):
         deviances = _deviances(judge[1], family, means)
@@ -147,6 +150,19 @@ def score(
         deviances = np.where(impossible, eased, deviances)
         events["impossible"] += int(impossible.sum())
     return means, deviances
+
+
+def _score_sets(fit: FormulaResults, rows: ModelFrame) -> tuple[Floats, Floats]:
+    """Return each row's chance, given its set's events, and the conditional deviances.
+
+    A set's deviance stands in one of its rows, so sets must be kept whole in any sum.
+    """
+    assert isinstance(fit, FittedModel)
+    eta = fit._predictor.linear_predictor(rows.design, rows.offset)
+    response = rows.observations.response
+    likelihood = MatchedSets()
+    deviances = likelihood.evaluate(eta, response, Curvature.NONE).deviance
+    return likelihood.chances(eta, response), deviances
 
 
 def paired_margin(

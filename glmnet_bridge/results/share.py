@@ -4,7 +4,7 @@ import numpy as np
 
 from glmnet_bridge._typing import Label
 from glmnet_bridge.results.base import FormulaResults
-from glmnet_bridge.results.folds import NEVER, split_rows
+from glmnet_bridge.results.folds import NEVER, keeping_sets_whole, split_rows
 from glmnet_bridge.results.held_out import cross_validate, paired_margin
 from glmnet_bridge.results.parts.distilled import DistilledPart
 
@@ -21,7 +21,8 @@ def measure_share(
 ) -> DistilledPart:
     fits: dict[Label, FormulaResults] = {"The GLM": glm, "The network": network, own.formula: own}
     frames = {name: fit._rows().frame for name, fit in fits.items()}
-    clusterings = network._rows().frame.observations.clusterings
+    frame = network._rows().frame
+    clusterings = keeping_sets_whole(frame.observations.clusterings, frame)
     n_units = int(clusterings[0].max()) + 1 if clusterings else int(own.nobs)
     n_folds = min(_FOLDS, n_units)
     split = split_rows(list(frames.values()), n_folds, clusterings, seed)

@@ -26,7 +26,7 @@ class Conflict(NamedTuple):
     second: Feature
     needed: bool
     reason: str
-    error: type[ValueError]
+    error: type[Exception]
     only_with: Feature | None = None
 
     def applies_to(self, features: Features) -> bool:
@@ -44,13 +44,13 @@ class Conflict(NamedTuple):
 
 
 def _never(
-    first: Feature, second: Feature, reason: str, error: type[ValueError] = ValueError
+    first: Feature, second: Feature, reason: str, error: type[Exception] = ValueError
 ) -> Conflict:
     return Conflict(first, second, False, reason, error)
 
 
 def _needs(
-    first: Feature, second: Feature, reason: str, error: type[ValueError] = ValueError
+    first: Feature, second: Feature, reason: str, error: type[Exception] = ValueError
 ) -> Conflict:
     return Conflict(first, second, True, reason, error)
 
@@ -94,6 +94,7 @@ _AS_FACTORS = (
 _SETS_AS_CLUSTERS = (
     "cannot be combined with {second}. Leave it out. For robust errors, pass the sets as cluster=."
 )
+_FINITE_ALREADY = "penalty keeps its estimates finite already, so leave firth= out."
 _ONE_EFFECT = "quadrature= needs one random effect, such as (1 | g), and no smooths."
 _OWN_START = "A fit with smooths or groupings finds its own start. Leave start_params= out."
 
@@ -117,6 +118,12 @@ CONFLICTS: tuple[Conflict, ...] = (
             Feature.SEVERAL_CLUSTERINGS,
         )
     ),
+    _never(
+        Feature.MATCHED_SETS,
+        Feature.ABSORBED_EFFECTS,
+        "{first} cannot be combined with absorb=. Write those as factors.",
+        FormulaError,
+    ),
     _never(Feature.FIRTH, Feature.MATCHED_SETS, f"firth=True {_SETS_AS_CLUSTERS}"),
     _never(Feature.ROW_SANDWICH, Feature.MATCHED_SETS, f"cov_type= {_SETS_AS_CLUSTERS}"),
     # Dask frames
@@ -130,10 +137,48 @@ CONFLICTS: tuple[Conflict, ...] = (
         Feature.WHOLE_TABLE_ARGUMENT,
         Feature.SEVERAL_CLUSTERINGS,
     ),
-    # Paths
+    # Paths, for which the TypeErrors are of arguments that fit_path does not have
+    _never(
+        Feature.ELASTIC_NET,
+        Feature.ABSORBED_EFFECTS,
+        "A path absorbs no effects. Write the grouping as C(g), with a penalty_factor of 0.",
+        TypeError,
+    ),
+    _never(
+        Feature.ELASTIC_NET,
+        Feature.SURVEY,
+        "A path has no standard errors for a survey's design to change. Pass the survey's weights "
+        "as weights=, and its sampling units as groups=.",
+        TypeError,
+    ),
+    _never(
+        Feature.ELASTIC_NET,
+        Feature.ROBUST,
+        "A path has no standard errors. To keep clusters whole in its folds, pass groups=.",
+        TypeError,
+    ),
+    _never(Feature.ELASTIC_NET, Feature.FIRTH, f"A path's {_FINITE_ALREADY}", TypeError),
+    _never(
+        Feature.ELASTIC_NET,
+        Feature.NETWORK,
+        "A path is of linear models. A network chooses its own penalty: use gb.fit.",
+        TypeError,
+    ),
     *_without_penalised_terms(Feature.ELASTIC_NET, "A path"),
     *_of_classes_and_parts(Feature.ELASTIC_NET, "A path"),
     # Networks
+    _never(
+        Feature.NETWORK,
+        Feature.ABSORBED_EFFECTS,
+        "A network absorbs no effects. Write the grouping as (1 | g), or as a factor, C(g).",
+    ),
+    _never(Feature.NETWORK, Feature.FIRTH, f"A network's {_FINITE_ALREADY}"),
+    _never(
+        Feature.ENSEMBLE,
+        Feature.SEVERAL_CLUSTERINGS,
+        "hidden='auto' takes its errors from folds, which can keep only one clustering whole. "
+        "Pass one column as cluster=, or give the hidden units, as in hidden=8.",
+    ),
     _never(
         Feature.NETWORK,
         Feature.SMOOTHS,

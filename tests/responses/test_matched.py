@@ -143,5 +143,5 @@ def test_risks_are_refused(fit):
     for ask in (fit.effects, fit.get_prediction, fit.get_influence, fit.validate):
         with pytest.raises(ValueError, match=r"strata\(set\)"):
             ask()
-    with pytest.raises(ValueError, match=r"strata\(set\)"):
-        gb.compare({"a": fit, "b": fit})
+    with pytest.raises(ValueError, match=r"same strata\(\)"):
+        gb.compare({"a": fit, "b": gb.fit("y ~ x", DATA)})

@@ -114,3 +114,48 @@ def test_a_network_finds_a_curve_and_a_modifier_that_was_matched_on(hidden):
     assert fit.interactions().index[0] == ("z", "age")
     assert fit.importance["age"] > 3 * abs(fit.importance["noise"])
     assert fit.deviance == pytest.approx(-2 * np.log(fit.predict()[rows.y]).sum())
+
+
+def test_compare_scores_held_out_sets_by_their_conditional_likelihood():
+    rows = DATA.assign(fold=DATA["set"] % 3)
+    formulas = {"line": "y ~ x + strata(set)", "curve": "y ~ s(x) + z + strata(set)"}
+    fits = {name: gb.fit(formula, rows) for name, formula in formulas.items()}
+    table = gb.compare(fits, data=rows, folds=3, groups="fold").table
+    for name, formula in formulas.items():
+        total = 0.0
+        for fold in range(3):
+            held = rows[rows.fold == fold]
+            chances = gb.fit(formula, rows[rows.fold != fold]).predict(held)
+            total -= 2 * np.log(chances[held.y == 1]).sum()
+        assert table.loc[name, "cv_deviance"] == pytest.approx(total / len(rows))
+    with pytest.raises(ValueError, match="divides a matched set"):
+        gb.compare(fits, data=rows, groups="g")
+
+
+def test_a_comparison_on_test_rows_takes_each_set_as_one_unit():
+    training, test = DATA[DATA["set"] <= 120], DATA[DATA["set"] > 120]
+    fits = {terms: gb.fit(f"y ~ {terms} + strata(set)", training) for terms in ("x", "x + z")}
+    small, large = (-2 * np.log(fit.predict(test)[test.y == 1]) for fit in fits.values())
+    row = gb.compare(fits, test=test).table.loc["x + z"]
+    assert row["difference"] == pytest.approx((large - small).sum() / len(test))
+    standard_error = (large - small).sem() * 120 / len(test)
+    assert row["conf_high"] - row["difference"] == pytest.approx(1.98 * standard_error, rel=0.05)
+
+
+def test_sets_that_say_nothing_add_nothing_to_a_comparison():
+    rows = DATA.assign(y=DATA.y.where(DATA["set"] > 10, DATA["set"] % 2))
+    totals = []
+    for test in (rows, rows[rows["set"] > 10]):
+        fits = {terms: gb.fit(f"y ~ {terms} + strata(set)", DATA) for terms in ("x", "x + z")}
+        totals.append(gb.compare(fits, test=test).table["cv_deviance"] * len(test))
+    assert_allclose(*totals)
+
+
+def test_a_network_distils_to_a_conditional_additive_model():
+    distilled = network(6).distil()
+    assert distilled.n_sets == 600
+    assert "strata(set)" in distilled.formula
+    assert "s(x)" in distilled.formula
+    assert "z:age" in distilled.formula
+    assert "noise" not in distilled.formula
+    assert distilled.share > 0.9

@@ -174,11 +174,6 @@ def _make_folds(rows: Observations, seed: int) -> Folds:
             f"hidden='auto' chooses on held-out sets, so needs at least {FEWEST_OBSERVATIONS} that "
             f"hold both outcomes; there are {n_sets}. Leave hidden= out."
         )
-    if rows.other_clusters is not None:
-        raise ValueError(
-            "hidden='auto' takes its errors from folds, which can keep only one clustering whole. "
-            "Pass one column as cluster=, or give the hidden units, as in hidden=8."
-        )
     return Folds.over(rows, 6 if rows.n_rows < _MANY_ROWS else 5, seed).within_strata(rows)
 
 

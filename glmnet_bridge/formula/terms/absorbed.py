@@ -72,8 +72,6 @@ def _is_strata(factor: Expression) -> bool:
 def with_absorbed(plan: Plan, calls: tuple[RandomCall, ...]) -> Plan:
     """Put absorbed or matched groupings before any random ones."""
     own = calls[0].name if calls[0].conditional else "absorb="
-    if matched := [call.name for call in plan.random if call.conditional]:
-        raise FormulaError(f"{matched[0]} cannot be combined with absorb=. Write those as factors.")
     names = dict.fromkeys(name for call in calls for name in call.groups)
     for name in names.keys() & columns_of(plan.response):
         raise FormulaError(f"The response {name!r} is also in {own}.")

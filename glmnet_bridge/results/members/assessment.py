@@ -75,6 +75,7 @@ class AssessmentMembers(PredictionMembers):
         >>> fit.validate(votes[1::2], bootstrap=50).loc["auc"].round(2).tolist()
         [0.87, 0.83, 0.9]
         """
+        self._require("validate()")
         count = check_count("bootstrap", bootstrap, 2 if data is None else 0)
         plan = Bootstrap(count, check_count("seed", seed, 0), alpha, progress)
         critical_value(alpha)  # refuses a bad alpha before the work
