@@ -20,6 +20,7 @@ from glmnet_bridge.linalg.observations import first_rows
 # with no more columns than that, or of a small table, is cheaper as plain numbers.
 _FEW_COLUMNS = 3
 _FEW_ENTRIES = 2**15
+_ROUNDING = 1e-10
 
 _BlockType = TypeVar("_BlockType", CodedBlock, SplineBlock)
 
@@ -89,7 +90,25 @@ def _spline_difference(block: SplineBlock, references: Indices) -> list[SplineBl
         variables=tuple(values[references] for values in block.variables),
         codes=None if block.codes is None else block.codes[references],
     )
-    return _with_opposite_signs(block, reference, [*block.variables, block.codes], references)
+    parts = _with_opposite_signs(block, reference, [*block.variables, block.codes], references)
+    cancels = _cancelling_columns(parts, len(references))
+    if not cancels.any():
+        return parts
+    return [part._replace(contrast=part.contrast * ~cancels) for part in parts]
+
+
+def _cancelling_columns(parts: list[SplineBlock], n_rows: int) -> Mask:
+    """Mark the columns in which two blocks add up to mere rounding.
+
+    B-splines sum to one, so s(x, by=z) has a column that is z itself, whatever the value of x.
+    """
+    positions = parts[0].positions
+    unrelated = np.cos(np.arange(n_rows) ** 2.0)
+    own, reference = (
+        Design(n_rows, int(positions.max()) + 1, [], [], splines=[part]).transpose_matvec(unrelated)
+        for part in parts
+    )
+    return (np.abs(own + reference) <= _ROUNDING * np.abs(own))[positions]
 
 
 def _with_opposite_signs(

@@ -4,8 +4,8 @@ A term stays if its p-value is below that at which Schwarz's criterion admits on
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,22 +52,36 @@ class Distiller:
     frame: ModelFrame
     fit_frame: Callable[[ModelFrame], Fit]
     inputs: dict[str, FormulaVariable]
+    matching: Collection[str]
 
     @classmethod
     def of(
-        cls, frame: ModelFrame, fit_frame: Callable[[ModelFrame], Fit], aliased: Indices
+        cls,
+        frame: ModelFrame,
+        fit_frame: Callable[[ModelFrame], Fit],
+        aliased: Indices,
+        matching: Collection[str],
     ) -> "Distiller":
-        """Take the variables that the network read, which had some column not `aliased`."""
+        """Take the variables that the network read, which had some column not `aliased`.
+
+        The `matching` variables are constant within matched sets, so enter only as modifiers.
+        """
         spec, rows = frame.spec, Scenario.of(frame)
         terms = (term for term in spec.terms.values() if not term.part)
         terms = (term for term in terms if not np.isin(term.positions, aliased).all())
         read = columns_read_by(spec.factors[name] for term in terms for name in term.factors)
         inputs = {name: _input(rows, name) for name in spec.variables if name in read}
-        return cls(frame, fit_frame, inputs)
+        for name in inputs.keys() & set(matching):
+            inputs[name] = inputs[name]._replace(may_bend=False)
+        return cls(frame, fit_frame, inputs, matching)
 
     def distil(self, network: Decomposition, max_interactions: int) -> Any:
         """Return what `fit_frame` makes of the formula that is found."""
-        terms = [CandidateTerm((name,), each.may_bend) for name, each in self.inputs.items()]
+        terms = [
+            CandidateTerm((name,), each.may_bend)
+            for name, each in self.inputs.items()
+            if name not in self.matching
+        ]
         terms, fit = self._refined(terms, self._fit(terms))
         shares = network.pairs().iloc[: 4 * max_interactions]
         proposed = [pair for pair in shares.index[shares > _LEAST_SHARE] if self._crossed(pair)]
@@ -79,7 +93,11 @@ class Distiller:
 
     def _fit(self, terms: Sequence[CandidateTerm]) -> Fit:
         right_side = " + ".join(map(self._text, terms)) or "1"
-        return self.fit_frame(self.frame.reformulated(right_side, grouped=True))
+        frame = self.frame.reformulated(right_side, grouped=True)
+        if matched := frame.spec.layout.matched:  # so that a user can fit the formula as it stands
+            formula = f"{frame.spec.formula} + {matched.call.name}"
+            frame = replace(frame, spec=replace(frame.spec, formula=formula))
+        return self.fit_frame(frame)
 
     def _text(self, term: CandidateTerm) -> str:
         inputs = [self.inputs[name] for name in term.names]
@@ -155,6 +173,8 @@ class Distiller:
         if least is None or pvalues[least, "effect"] <= self._level:
             return None
         fewer = [term for term in terms if term != least]
+        if not fewer and self.frame.spec.layout.matched:  # which has no intercept to fall back on
+            return None
         return fewer, self._fit(fewer)
 
     def _straightened(
@@ -186,6 +206,8 @@ class Distiller:
             for each in spec.layout.parametric_terms.values()
             if not each.part
         }
+        if not spec.layout.n_parametric:
+            return
         finite = np.asarray(
             np.isfinite(fit._linear.estimate.params()[fit._coefficients.shown])
             .reshape(-1, spec.layout.n_parametric)

@@ -159,7 +159,9 @@ class Results(TermMembers, DiagnosticMembers, GroupMembers, TrainingMembers, Ass
         most = check_count("max_interactions", max_interactions, 0)
         fit = self._given(data)
         frame = fit._rows().frame
-        distiller = Distiller.of(frame, fit.glm._refit, network.estimate.aliased)
+        relative = fit._surface.relative
+        matching = () if relative is None else relative.matched
+        distiller = Distiller.of(frame, fit.glm._refit, network.estimate.aliased, matching)
         additive = distiller.distil(Decomposition(frame, fit._surface), most)
         part = measure_share(fit.glm, fit, additive, network.options.seed, progress)
         return replace(additive, _others=(*additive._others, part))._emit_warnings()

@@ -1,6 +1,7 @@
 """Matched sets with smooths, random effects, penalties and networks. See matched_terms.R."""
 
 import json
+import warnings
 from functools import cache
 from pathlib import Path
 
@@ -151,7 +152,7 @@ def test_sets_that_say_nothing_add_nothing_to_a_comparison():
     assert_allclose(*totals)
 
 
-def test_a_network_distils_to_a_conditional_additive_model():
+def test_a_network_distils_to_a_conditional_additive_model(tmp_path):
     distilled = network(6).distil()
     assert distilled.n_sets == 600
     assert "strata(set)" in distilled.formula
@@ -159,3 +160,17 @@ def test_a_network_distils_to_a_conditional_additive_model():
     assert "z:age" in distilled.formula
     assert "noise" not in distilled.formula
     assert distilled.share > 0.9
+    assert_allclose(gb.fit(distilled.formula, choices()).predict(), distilled.predict(), atol=1e-6)
+    distilled.save(tmp_path / "fit.gb")
+    assert_allclose(gb.load(tmp_path / "fit.gb").predict(choices()), distilled.predict())
+
+
+def test_a_matching_variable_can_modify_a_curve():
+    """With a dummy for each set, the Poisson model has the conditional logit's likelihood."""
+    rows = choices()[:800]
+    terms = "s(x, k=5) + z + s(z, k=4, by=age)"
+    fit = gb.fit(f"y ~ {terms} + strata(set)", rows)
+    with warnings.catch_warnings(action="ignore"):
+        dummies = gb.fit(f"I(1 * y) ~ {terms}", rows, family="poisson", absorb="set")
+    assert fit.converged
+    assert_allclose(fit.predict(), dummies.predict(), atol=5e-3)
