@@ -65,7 +65,7 @@ class Training:
         return cls(frame.spec, frame.observations, counts, frame)
 
     def reordered(self, spec: DesignSpec) -> "Training":
-        """Return these rows under a spec that differs only in the order of its columns."""
+        """Return the same rows under a spec that differs only in the order of its columns."""
         if not isinstance(frame := self.origin, ModelFrame):
             partitions = cast("Partitions", self.data)
             return replace(self, spec=spec, data=partitions.replacing(self.spec, spec))
@@ -73,7 +73,7 @@ class Training:
         return Training.of(replace(frame, spec=spec, design=design))
 
     def require_same(self, counts: RowCounts, saved_fingerprint: tuple[float, float]) -> None:
-        """Refuse these rows unless they have the `counts` and the fingerprint of a fit's."""
+        """Raise a DataError unless the rows have a fit's `counts` and fingerprint."""
         if self.counts.n_rows != counts.n_rows:
             fault = f"it used {counts.n_rows:,} rows, and these give {self.counts.n_rows:,}"
         elif math.dist(self.data.total(fingerprint), saved_fingerprint) > 1e-12 * (

@@ -41,7 +41,7 @@ class Asked(NamedTuple):
     data: TableLike | None
 
 
-class Effects(Means):
+class MarginalEffects(Means):
     """Effects and curves, from the `_margins` of a model or of several pooled."""
 
     def effects(

@@ -51,7 +51,7 @@ class Bootstrap(NamedTuple):
     progress: bool | None
 
 
-class _Record(NamedTuple):
+class _RowPerformance(NamedTuple):
     """How a model did on each row. `counts` is what each row adds to the number of rows."""
 
     columns: list[Scored]
@@ -66,7 +66,7 @@ class _Record(NamedTuple):
         rows: ModelFrame,
         judge: tuple[FormulaResults, ModelFrame],
         events: Counter[str],
-    ) -> "_Record":
+    ) -> "_RowPerformance":
         means, deviances = score(fit, rows, judge, events)
         family, frame = family_of(judge[0]), judge[1]
         own = frame.observations
@@ -91,7 +91,7 @@ class _Record(NamedTuple):
 def on_new_rows(fit: FormulaResults, frame: ModelFrame, bootstrap: Bootstrap) -> pd.DataFrame:
     """Resample the rows, with the fit held as it is."""
     events = Counter[str]()
-    record = _Record.of(fit, frame, (fit, frame), events)
+    record = _RowPerformance.of(fit, frame, (fit, frame), events)
     resamplers = Resampler.for_each_partition(frame)
     warn_of_gaps(fit, frame)
     if bootstrap.n_samples:
@@ -124,7 +124,7 @@ def corrected_for_optimism(fit: FormulaResults, bootstrap: Bootstrap) -> pd.Data
     frame = fit._rows().frame
     resamplers = Resampler.for_refits(frame)
     judge = _for_new_groups(fit), frame
-    record = _Record.of(*judge, judge, Counter())
+    record = _RowPerformance.of(*judge, judge, Counter())
     apparent = pd.Series(record.measures())
     own_signal = record.signal(apparent)
 
@@ -170,7 +170,7 @@ def _optimisms(
                     raise type(error)(message) from error
                 continue
             events["unconverged"] += not getattr(refit, "converged", True)
-            record = _Record.of(_for_new_groups(refit), rows, judge, events)
+            record = _RowPerformance.of(_for_new_groups(refit), rows, judge, events)
             on_sample = pd.Series(record.measures(resampler.multipliers(counts)))
             on_all_rows = pd.Series(record.measures(is_determined.astype(np.float64)))
             optimisms.append(on_sample - on_all_rows)

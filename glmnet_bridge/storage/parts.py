@@ -66,7 +66,7 @@ def _progress(row: tuple[float, ...]) -> Iteration | Epoch:
 
 
 def _as_read(value: object) -> object:
-    """What an older file holds stays whole until it is saved again."""
+    """Return a value unchanged: what an older file holds stays whole until it is saved again."""
     return value
 
 
@@ -75,7 +75,7 @@ def _formula_state(spec: DesignSpec) -> dict[str, Plain]:
 
 
 def _without_scores(sandwich: Sandwich) -> Sandwich:
-    """Only under a wide factor does a sandwich keep a row for each cluster."""
+    """Return a sandwich without the row for each cluster that it keeps under a wide factor."""
     covariance = sandwich.covariance
     if sandwich.n_clusters is None or not isinstance(covariance, LowRankCovariance):
         return sandwich

@@ -29,7 +29,7 @@ from glmnet_bridge.models.pooled.predictions import PooledPredictions, one_for_e
 from glmnet_bridge.results.cautions import Caution
 from glmnet_bridge.results.coefficient_tables import coefficient_tables
 from glmnet_bridge.results.common_summary import family_facts, reference_notes
-from glmnet_bridge.results.effects import Asked, Effects
+from glmnet_bridge.results.effects import Asked, MarginalEffects
 from glmnet_bridge.results.refusing import RefusesTheRest
 from glmnet_bridge.results.results import Results, has_feature
 from glmnet_bridge.results.savable import Saved
@@ -79,7 +79,7 @@ def pool(fits: Iterable[Results]) -> "PooledResults":
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PooledResults(PooledPredictions, Effects, RefusesTheRest):
+class PooledResults(PooledPredictions, MarginalEffects, RefusesTheRest):
     """Estimates whose errors allow for missing values, as `pool` returns them.
 
     Attributes

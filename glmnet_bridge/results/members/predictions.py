@@ -29,7 +29,7 @@ from glmnet_bridge.linalg.threads import row_chunks
 from glmnet_bridge.predictors.linear import LinearPredictor
 from glmnet_bridge.results import undetermined
 from glmnet_bridge.results.cautions import limit_cautions
-from glmnet_bridge.results.effects import Asked, Effects, Scale
+from glmnet_bridge.results.effects import Asked, MarginalEffects, Scale
 from glmnet_bridge.results.fitted import FittedModel
 from glmnet_bridge.results.new_rows import in_clusters_of, in_one_cluster
 from glmnet_bridge.results.parts.linear import LinearPart
@@ -42,7 +42,7 @@ from glmnet_bridge.supported.requests import refusal_of, refuse
 _SLOPES_AT_ONCE = 2**22
 
 
-class PredictionMembers(FittedModel, Effects):
+class PredictionMembers(FittedModel, MarginalEffects):
     """Predictions for any rows, from the fit's `Surface`."""
 
     def predict(
@@ -271,7 +271,7 @@ class PredictionMembers(FittedModel, Effects):
         if refusal := refusal_of("validate()", self._features):
             refuse(f"{public_call()}()", refusal.message(self._features, self.family.name))
 
-    # What `Effects` asks for
+    # What `MarginalEffects` asks for
 
     def _margins(self, data: TableLike | None, unseen: Unseen = "raise") -> Margins:
         check_unseen(unseen)
