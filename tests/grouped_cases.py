@@ -12,3 +12,6 @@ DATA = pd.read_csv(FIXTURES / "mixed.csv")
 DATA["copies"] = 1 + np.arange(len(DATA)) % 3
 DATA["grade"] = np.digitize(DATA["level"], [-1, 0, 1])
 DATA["open"] = DATA["spread"] * (((DATA.index + 1) % 4 > 0) | (DATA["x"] < 1.5))
+
+#: The arguments that give the conventional numbers of a mixed model that is not Gaussian.
+LAPLACE = {"quadrature": 1, "use_t": False}

@@ -45,15 +45,19 @@ def effective_count(part: Observations, family: Family, dispersion: float) -> fl
     return (below - above) / _STEP
 
 
-def likeliest_dispersion(data: Dataset, family: Family, deviance: float, guess: float) -> float:
-    """Return the dispersion that maximises the likelihood of a fit with a positive deviance."""
+def likeliest_dispersion(
+    data: Dataset, family: Family, deviance: float, guess: float, n_flat: int = 0
+) -> float:
+    """Return the dispersion that maximises the likelihood of a fit with a positive deviance.
+
+    `n_flat` coefficients are integrated out of it under a flat prior, as in REML.
+    """
     from scipy.optimize import brentq
 
     @cache
     def slope(log_dispersion: float) -> float:
-        return deviance / math.exp(log_dispersion) - data.total(
-            effective_count, family, math.exp(log_dispersion)
-        )
+        dispersion = math.exp(log_dispersion)
+        return deviance / dispersion - data.total(effective_count, family, dispersion) + n_flat
 
     # Walk uphill in growing steps until the root is bracketed.
     near = far = math.log(guess)

@@ -48,8 +48,14 @@ class Variances(NamedTuple):
     errors, counts : array
         For each random effect, its conditional error, and the observations that its level has.
     sensitivities : array or None
-        For Satterthwaite's method: a Gaussian model's covariance of its working fixed effects, then
-        its change with each independent error of the variances.
+        For Satterthwaite's method: the covariance of the working fixed effects, then its change
+        with each independent error of the variances.
+    n_nodes : int
+        Those of the quadrature that gave the estimates: 1 for Laplace's approximation.
+    by_quadrature : tuple of str
+        The groupings for which `llf` is free of the error of Laplace's approximation.
+    integrated_llf : float or None
+        With smooths, `llf` is at the fitted curves, and this has them integrated out.
     """
 
     covariances: tuple[Floats, ...]
@@ -59,7 +65,10 @@ class Variances(NamedTuple):
     sensitivities: Floats | None
     dispersion: float
     llf: float
-    n_parameters: int
+    n_parameters: float
+    n_nodes: int = 1
+    by_quadrature: tuple[str, ...] = ()
+    integrated_llf: float | None = None
 
 
 @dataclass(frozen=True, eq=False)

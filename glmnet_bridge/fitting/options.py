@@ -16,7 +16,7 @@ class GLMOptions:
     firth: bool = False
     cov_type: str = "nonrobust"
     reml: bool = False
-    quadrature: int = 1
+    quadrature: int | None = None
     use_t: bool | None = None
     bias_correction: bool = False
 

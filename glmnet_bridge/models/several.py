@@ -19,7 +19,7 @@ from glmnet_bridge.inference.summary import (
     format_total,
 )
 from glmnet_bridge.inference.tests.anova import deviance_tests
-from glmnet_bridge.models.mixed_anova import mixed_anova
+from glmnet_bridge.models.mixed_anova import mixed_anova, nominal_size
 from glmnet_bridge.models.nesting import (
     Results,
     adds_overdispersion,
@@ -89,7 +89,7 @@ def _likelihood_ratios(fits: list[Results], data: TableLike | None) -> pd.DataFr
     is_mixed = any(fit._spec.layout.random for fit in fits)
 
     def size(fit: Results) -> float:
-        return fit._linear.n_parameters(fit) if is_mixed else fit._linear.estimate.rank
+        return nominal_size(fit) if is_mixed else fit._linear.estimate.rank
 
     ordered = sorted(
         (fit._given(data) for fit in fits), key=lambda fit: (size(fit), _has_shape(fit))

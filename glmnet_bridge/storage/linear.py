@@ -51,7 +51,7 @@ OPTIONS = Record(
     firth=FLAG,
     cov_type=TEXT,
     reml=FLAG,
-    quadrature=INTEGER,
+    quadrature=Maybe(INTEGER),
     use_t=Maybe(FLAG),
     bias_correction=FLAG,
 )
@@ -72,5 +72,8 @@ VARIANCES = Record(
     sensitivities=Maybe(ARRAY),
     dispersion=NUMBER,
     llf=NUMBER,
-    n_parameters=INTEGER,
+    n_parameters=NUMBER,
+    n_nodes=INTEGER,
+    by_quadrature=Many(TEXT),
+    integrated_llf=Maybe(NUMBER),
 )

@@ -30,15 +30,17 @@ def assert_groups_are_as_if_observed(fit, fixed):
     assert fit.converged
     assert fit.params["Intercept"] == pytest.approx(intercepts.mean(), abs=2e-3)
     assert fit.variance_components["sd"].iloc[0] == pytest.approx(spread, rel=2e-3)
-    assert fit.bse["Intercept"] == pytest.approx(spread / np.sqrt(N_GROUPS), rel=5e-3)
+    df = N_GROUPS - 1 if fit.use_t else N_GROUPS
+    assert fit.bse["Intercept"] == pytest.approx(spread / np.sqrt(df), rel=5e-3)
     assert fit.params["x"] == pytest.approx(fixed.params["x"], abs=1e-5)
 
 
 @pytest.mark.parametrize("scale", [1e6, 1e9, 1e12])
 @pytest.mark.parametrize("nodes", [1, 7])
-def test_a_mixed_model_of_vast_counts_has_the_errors_of_its_limit(rows, scale, nodes):
+@pytest.mark.parametrize("use_t", [None, False])
+def test_a_mixed_model_of_vast_counts_has_the_errors_of_its_limit(rows, scale, nodes, use_t):
     data = rows.assign(count=rows["count"] * scale)
-    fit = gb.fit("count ~ x + (1 | g)", data, family="poisson", quadrature=nodes)
+    fit = gb.fit("count ~ x + (1 | g)", data, family="poisson", quadrature=nodes, use_t=use_t)
     fixed = gb.fit("count ~ 0 + C(g) + x", data, family="poisson")
     assert_groups_are_as_if_observed(fit, fixed)
     assert fit.bse["x"] == pytest.approx(fixed.bse["x"], rel=5e-3)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from additive_cases import gaussian
-from grouped_cases import DATA, R
+from grouped_cases import DATA, LAPLACE, R
 from numpy.testing import assert_allclose
 
 import glmnet_bridge as gb
@@ -41,7 +41,7 @@ def test_a_gaussian_fit_is_lme4s(name):
 @pytest.mark.parametrize("name", R["general"])
 def test_any_other_fit_is_glmmtmbs(name):
     case = R["general"][name]
-    fit = gb.fit(case["formula"], DATA, **case["options"])
+    fit = gb.fit(case["formula"], DATA, **case["options"], **LAPLACE)
     assert_agrees(fit, case, 2e-3)
     assert fit.aic == pytest.approx(case["aic"], abs=1e-3)
     assert_allclose(fit.get_prediction(which="linear").se[:5], case["errors"], rtol=2e-3)
@@ -54,13 +54,14 @@ def test_any_other_fit_is_glmmtmbs(name):
 
 @pytest.mark.parametrize("case", R["quadrature"])
 def test_quadrature_is_glmers(case):
-    assert_agrees(gb.fit("binary ~ g + x + (1 | a)", DATA, quadrature=case["nodes"]), case, 2e-3)
+    fit = gb.fit("binary ~ g + x + (1 | a)", DATA, quadrature=case["nodes"], use_t=False)
+    assert_agrees(fit, case, 2e-3)
 
 
 @pytest.mark.parametrize("name", R["several"])
 def test_ordinal_and_two_part_fits_are_clmms_and_glmmtmbs(name):
     case = R["several"][name]
-    fit = gb.fit(case["formula"], DATA, **case["options"])
+    fit = gb.fit(case["formula"], DATA, **LAPLACE | case["options"])
     assert_agrees(fit, case, 2e-3)
     assert "Random effects" in str(fit.summary())
     assert fit.effects()["std_error"].gt(0).all()

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from additive_cases import DATA as CURVES
 from additive_cases import gaussian
-from grouped_cases import DATA, FIXTURES
+from grouped_cases import DATA, FIXTURES, LAPLACE
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 
@@ -82,7 +82,8 @@ def test_smooths_are_mgcvs(name):
 @pytest.mark.parametrize("name", R["likelihood"])
 def test_random_effects_and_several_predictors_are_rs(name):
     case = R["likelihood"][name]
-    fit = gb.fit(case["formula"], DATA, **case["options"])
+    is_glmm = "sd" in case and "satterthwaite" not in case
+    fit = gb.fit(case["formula"], DATA, **case["options"], **(LAPLACE if is_glmm else {}))
     assert_allclose((fit.params - case["params"]) / fit.bse, 0, atol=1e-3)
     # lme4's standard errors take the variances as known, and ours do not.
     assert_allclose(fit.bse, case["bse"], rtol=0.02 if "satterthwaite" in case else 1e-3)
@@ -132,7 +133,7 @@ def test_sparse_groups_give_the_dummy_variable_fit(formula, options):
         ("binary ~ x + (1 | k)", {"quadrature": 7}),
         ("binary ~ x + s(z, shape='decreasing') + (1 | k)", {}),
         ("count ~ x + flag + (1 | k)", {"family": "poisson"}),
-        ("count ~ x + (1 | k)", {"family": "poisson", "hurdle": "~ z"}),
+        ("count ~ x + (1 | k)", {"family": "poisson", "hurdle": "~ z", "use_t": False}),
         ("kind ~ x + (1 | k)", {"family": "multinomial"}),
     ],
 )

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from grouped_cases import LAPLACE
 from numpy.testing import assert_allclose
 from scipy import special, stats
 from statsmodels.tools.numdiff import approx_fprime, approx_hess
@@ -25,7 +26,8 @@ X = np.c_[np.ones(600), ROWS.x].reshape(20, 30, 2)
 
 @cache
 def classes(formula="c ~ x + (1 | g)", reference=None):
-    return gb.fit(formula, ROWS, family="multinomial", reference=reference)
+    options = LAPLACE if "|" in formula else {}
+    return gb.fit(formula, ROWS, family="multinomial", reference=reference, **options)
 
 
 def laplace(params):
@@ -69,7 +71,8 @@ def test_a_multinomial_maximises_laplaces_approximation():
 
 
 def test_a_location_and_scale_model_maximises_its_exact_likelihood():
-    fit = gb.fit("y ~ x + (1 | g)", ROWS, family=runpy.run_path(str(EXAMPLE))["LocationScale"]())
+    family = runpy.run_path(str(EXAMPLE))["LocationScale"]()
+    fit = gb.fit("y ~ x + (1 | g)", ROWS, family=family, use_t=False)
 
     def exact(params):
         return sum(

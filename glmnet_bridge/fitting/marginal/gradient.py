@@ -42,7 +42,7 @@ from glmnet_bridge.fitting.marginal.logdet import (
     grouped_covariances,
 )
 from glmnet_bridge.fitting.marginal.modes import Modes, products_of
-from glmnet_bridge.fitting.marginal.quadrature import integral_at
+from glmnet_bridge.fitting.marginal.quadrature import Integral, Nodes, Quadrature
 from glmnet_bridge.fitting.shape import shape_parameter
 from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.crossed import CrossedFactor
@@ -51,12 +51,13 @@ from glmnet_bridge.linalg.stacked import diagonal_weights, weigh
 
 
 class LaplaceGradient:
-    """L and its derivatives at some modes."""
+    """L and its derivatives at some modes, with any correction by `quadrature`."""
 
-    def __init__(self, modes: Modes) -> None:
+    def __init__(self, modes: Modes, quadrature: Quadrature | None = None) -> None:
         self.modes = modes
         self._problem = modes.problem
-        self._integral = integral_at(modes)
+        self.nodes = None if quadrature is None else Nodes(quadrature, modes)
+        self._integral = Integral.at(modes) if self.nodes is None else self.nodes.integral()
         self._integrated = modes.integrated
         self._integrated_factor = modes.integrated.factorise()
         self._bounds = self._problem.smooths.bound_penalty(modes.outer.logs)
@@ -67,6 +68,7 @@ class LaplaceGradient:
             through_weights = self._logdet_by_row()
             mode_gradient += modes.predictor.transpose_times(through_weights)
             offset_gradient += through_weights
+        self._mode_gradient = mode_gradient
         self._adjoint = self._solve_within_constraints(mode_gradient)
         self._adjoint_eta = modes.predictor.times(self._adjoint)
         self._offset_gradient = offset_gradient - modes.curvature.times(self._adjoint_eta)
@@ -93,6 +95,16 @@ class LaplaceGradient:
         """Return dL/dα among all the effects, with zeros for the random ones."""
         effects = self._problem.effects
         return effects.columns.pull_back(self._offset_gradient) * ~effects.is_random
+
+    def marginal_gradient(self) -> tuple[Floats, float]:
+        """Return dL/dv for the modes that have no nodes, as those that have follow them.
+
+        Also return how many standard errors they are from the minimum of L.
+        """
+        assert self.nodes is not None
+        following = self.nodes.solve(self._mode_gradient)
+        gradient = self._mode_gradient - self.modes.information.times(following)
+        return gradient, math.sqrt(abs(gradient @ (self._adjoint - following))) / 2
 
     def average_information(self) -> Floats:
         """Return a positive matrix that is near half the Hessian of L.
@@ -127,8 +139,8 @@ class LaplaceGradient:
         factor = self._integrated.effects
         assert isinstance(factor, CrossedFactor)
         products = factor.row_products()
-        if (shares := self._integral.logdet_shares) is not None:
-            products *= shares[factor.pattern.slots]
+        if self._integral.row_products is not None:
+            products += self._integral.row_products
         return products
 
     @cached_property
@@ -207,10 +219,9 @@ class LaplaceGradient:
             [groups.pull_back(self._offset_gradient), groups.pull_back(modes.terms.score)]
         )
         effects = np.column_stack([modes.params[n_fixed:], self._adjoint[n_fixed:]])
-        gradient = self._problem.inner_effects.random_block(
-            groups.pattern.outer_by_level(by_level, effects)
-        )
-        return gradient + self._integral.loading_gradient + self._logdet_factor_gradient()
+        gradient = groups.pattern.outer_by_level(by_level, effects)
+        gradient += self._integral.loading_gradient
+        return self._problem.inner_effects.random_block(gradient) + self._logdet_factor_gradient()
 
     @cached_property
     def _penalties(self) -> Floats:
@@ -251,6 +262,10 @@ class LaplaceGradient:
             terms = family.joint_likelihood.evaluate(modes.eta, rows.response, Curvature.OBSERVED)
             saturated = saturated_log_likelihood(rows, family, modes.dispersion)
             value = terms.deviance.sum() / modes.dispersion - 2 * saturated
+            if self.nodes is not None and move:
+                value += self.nodes.excess(family, terms.deviance)
+            else:
+                value += self._integral.deviance - modes.deviance
             value += self._row_covariances[0, 0] @ terms.curvature.by_row().entry(0, 0)
             values.append(value + self._adjoint_eta @ terms.score)
         slope = (values[2] - values[0]) / (2 * step)
@@ -264,9 +279,9 @@ class LaplaceGradient:
         random = self._problem.random
         columns = random.effects.columns
         # The scores after one more Newton step, for the reason given at the top.
-        score = modes.score if self._problem.force is None else modes.score - self._problem.force
+        score = modes.residual if self.nodes is None else -self._integral.mode_gradient / 2
         last_step = modes.predictor.times(self._solve_within_constraints(score))
-        level_scores = columns.pull_back(modes.terms.score - modes.curvature.times(last_step))
+        level_scores = columns.pull_back(self._integral.score - modes.curvature.times(last_step))
         factor = random.factor(modes.outer.theta)
         moves = []
         for unit in np.eye(len(modes.outer.theta)):

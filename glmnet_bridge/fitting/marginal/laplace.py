@@ -3,26 +3,34 @@
 `modes.py` has the notation, and `gradient.py` the criterion. Absorbed effects α that are outer are
 too many for a dense search. They are profiled out: at each ψ a quasi-Newton search of their own
 minimises L in α, with the modes' information standing in for its Hessian.
+
+Quadrature may correct the approximation for some of the effects. The other inner parameters, such
+as smooths and crossed effects, are then profiled out too. Their joint modes would be shrunk towards
+zero by the very skewness that calls for quadrature.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from glmnet_bridge._typing import Floats
+from glmnet_bridge._typing import Floats, Mask
 from glmnet_bridge.fitting.marginal.gradient import LaplaceGradient
 from glmnet_bridge.fitting.marginal.modes import MixedProblem, Modes, OuterParameters, find_modes
+from glmnet_bridge.fitting.marginal.quadrature import Quadrature
+from glmnet_bridge.fitting.objective import Restricted
 from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.information import DenseInformation, Information
 from glmnet_bridge.solvers.line_search import Point, Step
 from glmnet_bridge.solvers.objective import Evaluation, Objective, Solution, Status
+from glmnet_bridge.solvers.progress import Progress
 from glmnet_bridge.solvers.quasi_newton import QuasiNewton
 
 # In standard errors.
 _COARSEST_TOL = 0.05  # the most that is put down to rounding
 _PROFILE_TOL = 1e-6  # far less than a step of the differences that give the Hessian
 _MOST_PROFILE_STEPS = 100
+_SHORTEST_STEP = 0.1  # as a share of Newton's
 
 
 @dataclass(eq=False)
@@ -30,11 +38,14 @@ class Laplace:
     """L as an objective in ψ, flattened. It keeps its `latest` modes, and starts from them.
 
     `start` and `absorbed_start` are the first v, and the first α if that is outer.
+    `force` is the first f.
     """
 
     problem: MixedProblem
     start: Floats
     absorbed_start: Floats | None = None
+    force: Floats | None = None
+    quadrature: Quadrature | None = None
     latest: Modes | None = None
 
     def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
@@ -51,16 +62,58 @@ class Laplace:
     def dispersion(self, deviance: float) -> float:
         return 1.0
 
+    def evaluate_by(self, quadrature: Quadrature, params: Floats) -> Evaluation:
+        """Evaluate another rule, and leave the latest modes as they are."""
+        return replace(self, quadrature=quadrature).evaluate(params, Curvature.NONE)
+
     def derivatives(
         self, outer: OuterParameters, absorbed: Floats | None
     ) -> LaplaceGradient | None:
         """Find the modes, and keep them as the latest. Return None if there are none."""
+        force = self.force if self.latest is None else self.latest.force
+        derivatives = self._under_force(outer, absorbed, force)
+        if derivatives is None or derivatives.nodes is None:
+            return derivatives
+        if derivatives.nodes.covers_all_modes or self.problem.constraints is not None:
+            return derivatives
+        return self._at_marginal_modes(derivatives)
+
+    def _under_force(
+        self, outer: OuterParameters, absorbed: Floats | None, force: Floats | None
+    ) -> LaplaceGradient | None:
         with np.errstate(over="ignore", invalid="ignore"):  # a line search may try any parameters
-            modes = find_modes(self.problem, outer, absorbed, self.start, self.latest)
+            modes = find_modes(self.problem, outer, absorbed, force, self.start, self.latest)
         if modes is None:
             return None
         self.latest = modes
-        return LaplaceGradient(modes)
+        return LaplaceGradient(modes, self.quadrature)
+
+    def _at_marginal_modes(self, here: LaplaceGradient) -> LaplaceGradient:
+        """Minimise L in the modes that have no nodes.
+
+        Adding half its gradient to the force takes a Newton step, with H for the Hessian. The next
+        step's length makes up for what H misjudged along the last (Barzilai and Borwein 1988).
+        """
+        gradient, distance = here.marginal_gradient()
+        length = 1.0
+        for _ in range(_MOST_PROFILE_STEPS):
+            modes = here.modes
+            if distance <= max(_PROFILE_TOL, modes.rounding) or length < _SHORTEST_STEP:
+                break
+            force = length * gradient / 2 + (0 if modes.force is None else modes.force)
+            there = self._under_force(modes.outer, modes.absorbed, force)
+            if there is None or not there.marginal_gradient()[1] < distance:
+                self.latest = modes
+                length /= 4
+                continue
+            step = there.modes.params - modes.params
+            slope_before = float(step @ gradient)
+            here = there
+            gradient, distance = here.marginal_gradient()
+            slope = float(step @ gradient)
+            if slope_before < min(slope, 0):
+                length = min(max(length * slope_before / (slope_before - slope), 0.5), 2.0)
+        return here
 
 
 class _AbsorbedProfile:
@@ -132,3 +185,29 @@ class LaplaceDescent(QuasiNewton):
     def solution(self, status: Status) -> Solution:
         is_within_rounding = self.distance <= min(4 * self.rounding, _COARSEST_TOL)
         return super().solution(Status.CONVERGED if is_within_rounding else status)
+
+
+def descend(
+    laplace: Laplace,
+    start: Floats,
+    tol: float,
+    limit: int,
+    progress: Progress | None = None,
+    is_free: Mask | None = None,
+) -> Solution | None:
+    """Search over the parameters that are free. Return None if the start has no modes."""
+    at_start = laplace.evaluate(start, Curvature.EXPECTED)
+    if not math.isfinite(at_start.deviance):
+        return None
+    if is_free is None or is_free.all():
+        return LaplaceDescent(laplace, laplace, Point(start, at_start), tol, limit).descend(
+            progress
+        )
+    restricted = Restricted(laplace, start, is_free)
+    information = at_start.matrix.among(is_free)
+    here = Point(
+        start[is_free], Evaluation(at_start.deviance, at_start.score[is_free], information)
+    )
+    solution = LaplaceDescent(laplace, restricted, here, tol, limit).descend(progress)
+    params = restricted.filled(solution.params)
+    return replace(solution, params=params, evaluation=laplace.evaluate(params, Curvature.EXPECTED))

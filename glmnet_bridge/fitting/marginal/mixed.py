@@ -17,8 +17,20 @@ from glmnet_bridge.families.base import Totals
 from glmnet_bridge.fitting.effects import Effects, Placement, level_codes
 from glmnet_bridge.fitting.estimate import Estimate, Smoothing, Variances
 from glmnet_bridge.fitting.glm import deviance_of
-from glmnet_bridge.fitting.marginal.laplace import Laplace, LaplaceDescent
+from glmnet_bridge.fitting.marginal.beside_smooths import df_for_smoothness, likelihood_at_curves
+from glmnet_bridge.fitting.marginal.few_groups import (
+    correct_for_few_groups,
+    has_few_groups,
+    widened,
+)
+from glmnet_bridge.fitting.marginal.laplace import Laplace, descend
 from glmnet_bridge.fitting.marginal.modes import MixedProblem, Modes
+from glmnet_bridge.fitting.marginal.node_choice import (
+    Discrepancy,
+    finer_rules,
+    given_rule,
+    integrable_groupings,
+)
 from glmnet_bridge.fitting.marginal.random_effects import RandomEffects, refuse_spanned
 from glmnet_bridge.fitting.marginal.smoothness import (
     SmoothPenalties,
@@ -30,10 +42,12 @@ from glmnet_bridge.fitting.marginal.uncertainty import (
     Reported,
     conditional_errors,
     joint_covariance,
+    sensitivities_at,
     sensitivity,
 )
-from glmnet_bridge.fitting.objective import Dispersion, Restricted
+from glmnet_bridge.fitting.objective import Dispersion
 from glmnet_bridge.fitting.options import GLMOptions
+from glmnet_bridge.fitting.problem import owners_of
 from glmnet_bridge.fitting.shape import error_from_root, first_root, has_free_shape
 from glmnet_bridge.fitting.terms import Terms
 from glmnet_bridge.fitting.unpenalised import Unpenalised
@@ -42,12 +56,12 @@ from glmnet_bridge.linalg.crossed_covariance import CrossedCovariance
 from glmnet_bridge.linalg.information import DenseInformation
 from glmnet_bridge.linalg.observations import Observations, add_offset
 from glmnet_bridge.predictors.joint_design import FixedColumns
-from glmnet_bridge.solvers.line_search import Point
 from glmnet_bridge.solvers.objective import Solution, Status
 from glmnet_bridge.solvers.progress import Progress
 
 _FINEST_TOL = 1e-4  # standard errors: the gradient is no better than the modes
 _AT_ZERO = 0.003  # standard errors, within which a parameter of a variance is on its boundary
+_FALSE_OPTIMUM = 5  # standard errors from a finer rule's, beyond which a search starts again
 _WIDER = 8  # times the first standard deviations
 _LEAST_INFORMATION = 1e-3  # over all the rows; with less, a smooth's prior outweighs the data
 _MOST_STORED = 2**25  # entries of the smooths' columns, which each step reads once for each
@@ -66,7 +80,7 @@ class LaplaceSearch:
         self._all_rows = all_rows
         self._terms = terms
         self._base = base
-        self._control = options.control
+        self._options = options
         self._is_determined = base.held == 0
         self.used = base.used(all_rows)
         self.laplace, self._start = self._set_up(options)
@@ -74,6 +88,7 @@ class LaplaceSearch:
             base.estimate, base.places[self._is_determined], self.laplace.problem.effects
         )
         self._solution: Solution
+        self._criterion_gap = 0.0  # what a finer rule of quadrature adds to L
 
     @property
     def modes(self) -> Modes:
@@ -87,6 +102,29 @@ class LaplaceSearch:
         return coefs
 
     def minimise(self, progress: Progress) -> None:
+        self._search_from_start(progress)
+        if self._options.quadrature is None:
+            self._refine(progress)
+
+    def _refine(self, progress: Progress) -> None:
+        """Go on with ever more nodes, until more would change nothing that matters."""
+        laplace = self.laplace
+        for finer in finer_rules(self.modes):
+            solution = self._solution
+            fine = laplace.evaluate_by(finer, solution.params)
+            discrepancy = Discrepancy.between(solution.evaluation, fine)
+            if discrepancy.is_negligible(laplace.quadrature):
+                self._criterion_gap = discrepancy.gap
+                return
+            laplace.quadrature = finer
+            if solution.converged and discrepancy.shift < _FALSE_OPTIMUM:
+                self._solution = self._descend_or_refuse(self._off_zero(solution), progress)
+                self._solution = self._solution.after(solution)
+            else:
+                laplace.latest = None
+                self._search_from_start(progress)
+
+    def _search_from_start(self, progress: Progress) -> None:
         """Where effects compete, a variance of zero may be a local optimum, so try larger ones."""
         random = self.laplace.problem.random
         self._solution = self._descend_or_refuse(self._start, progress)
@@ -102,6 +140,15 @@ class LaplaceSearch:
         else:
             self.laplace.latest = first_modes
 
+    def llf_without_variances(self) -> float:
+        """Return the maximum of -L/2 with every variance at zero, or NaN if none is found."""
+        start = self._start.copy()
+        is_free = np.ones(len(start), bool)
+        self.laplace.problem.split(start).theta[:] = 0
+        self.laplace.problem.split(is_free).theta[:] = False
+        solution = self._descend(start, None, is_free)
+        return -solution.evaluation.deviance / 2 if solution and solution.converged else math.nan
+
     def constrain(self, constraints: Floats, progress: Progress) -> None:
         """Search again for the variances, with the modes held within the constraints.
 
@@ -113,19 +160,16 @@ class LaplaceSearch:
         constraints = constraints[:, self._is_determined]
         is_inner = modes.problem.is_inner | constraints.any(axis=0)
         problem = replace(modes.problem, is_inner=is_inner)
-        outer = modes.outer._replace(coefs=modes.coefs[~is_inner])
-        effects = modes.params[modes.predictor.n_fixed :]
-        free_optimum = np.r_[modes.coefs[is_inner], effects]
+        outer, free_optimum, force = modes.held_in(problem)
         objective = problem.objective(outer, modes.absorbed)
         at_free_optimum = objective.evaluate(free_optimum, Curvature.OBSERVED)
-        has_moved = np.r_[~modes.problem.is_inner[is_inner], np.zeros(len(effects), bool)]
 
-        constraints = np.pad(constraints[:, is_inner], [(0, 0), (0, len(effects))])
-        problem = replace(problem, constraints=constraints, force=at_free_optimum.score * has_moved)
+        constraints = np.pad(constraints[:, is_inner], [(0, 0), (0, problem.inner_effects.size)])
+        problem = replace(problem, constraints=constraints)
         start = feasible_start(
             objective, constraints, at_free_optimum.matrix, [free_optimum], modes.family
         )
-        self.laplace = Laplace(problem, start, modes.absorbed)
+        self.laplace = Laplace(problem, start, modes.absorbed, force, self.laplace.quadrature)
         params = np.concatenate(outer)
         is_free = np.ones(len(params), bool)
         problem.split(is_free).logs[:] = False
@@ -148,7 +192,8 @@ class LaplaceSearch:
         here = Reported.at(modes, self.placement)
         changes, is_minimum = sensitivity(laplace, params, at_optimum, varied, self.placement)
         coefs = here.coefs
-        covariance = joint_covariance(modes, self.placement, changes.coefs)
+        added_errors, sensitivities = self._for_t_tests(here, changes, limits)
+        covariance = joint_covariance(modes, self.placement, np.r_[changes.coefs, added_errors])
         random_errors = conditional_errors(self._given_the_rest(covariance), modes.dispersion)
         if self._base.absorbed is not None:
             restatement = self._base.absorbed.problem.restatement
@@ -173,8 +218,11 @@ class LaplaceSearch:
         )
         estimate = replace(estimate, deviance=deviance_of(self._all_rows, modes.family, estimate))
         self._refuse_exact_fit(estimate)
-        llf = -at_optimum.deviance / 2
-        return Optimum(estimate, modes.family, self._variances(here, changes, random_errors, llf))
+        llf = -(at_optimum.deviance + self._criterion_gap) / 2
+        variances = self._variances(here, changes, random_errors, sensitivities, llf)
+        if modes.problem.smooths.is_penalised.any():
+            variances = self._at_fitted_curves(variances, estimate)
+        return Optimum(estimate, modes.family, variances)
 
     # The start
 
@@ -219,13 +267,14 @@ class LaplaceSearch:
             is_inner=is_inner,
             reml=options.reml,
             free_shape=has_free_shape(options.family),
-            n_nodes=options.quadrature,
         )
         first_effects = np.zeros(random.effects.size)
         if absorbed is not None and not problem.has_outer_effects:
             first_effects = effects.joined(first_effects, absorbed)
             absorbed = None
-        laplace = Laplace(problem, np.r_[coefs[is_inner], first_effects], absorbed)
+        first_modes = np.r_[coefs[is_inner], first_effects]
+        quadrature = given_rule(problem, options.quadrature)
+        laplace = Laplace(problem, first_modes, absorbed, quadrature=quadrature)
 
         # Each effect starts with the variance of a few rows' noise, within what suits the link.
         noise = math.sqrt(totals.nobs / information)
@@ -254,26 +303,12 @@ class LaplaceSearch:
     # The search
 
     def _descend(
-        self, start: Floats, progress: Progress, is_free: Mask | None = None
+        self, start: Floats, progress: Progress | None, is_free: Mask | None = None
     ) -> Solution | None:
         """Search over the parameters that are free. Return None if the start has no modes."""
-        laplace = self.laplace
-        restricted = None if is_free is None else Restricted(laplace, start, is_free)
-        objective = restricted or laplace
-        params = start if is_free is None else start[is_free]
-        here = Point(params, objective.evaluate(params, Curvature.EXPECTED))
-        if not math.isfinite(here.evaluation.deviance):
-            return None
-        tol = max(self._control.tol, _FINEST_TOL)
-        solution = LaplaceDescent(laplace, objective, here, tol, self._control.limit).descend(
-            progress
-        )
-        if restricted is None:
-            return solution
-        params = restricted.filled(solution.params)
-        return replace(
-            solution, params=params, evaluation=laplace.evaluate(params, Curvature.EXPECTED)
-        )
+        control = self._options.control
+        tol = max(control.tol, _FINEST_TOL)
+        return descend(self.laplace, start, tol, control.limit, progress, is_free)
 
     def _descend_or_refuse(
         self, start: Floats, progress: Progress, is_free: Mask | None = None
@@ -287,6 +322,10 @@ class LaplaceSearch:
                 "logit."
             )
         return solution
+
+    def _off_zero(self, solution: Solution) -> Floats:
+        """Return ψ with any zero at its first value, since zero is stationary under every rule."""
+        return np.where(self._with_exact_zeros(solution) == 0, self._start, solution.params)
 
     def _with_exact_zeros(self, solution: Solution) -> Floats:
         """Return ψ, with exact zeros for the variances and any shape that came to rest there."""
@@ -326,6 +365,33 @@ class LaplaceSearch:
             is_informed[order[rank:] - 1] = False
         return limits, is_informed
 
+    def _for_t_tests(
+        self, here: Reported, changes: Reported, limits: Floats | None
+    ) -> tuple[Floats, Floats | None]:
+        """Return any further errors of the coefficients, and the `Variances.sensitivities`."""
+        problem = self.modes.problem
+        use_t = self._options.use_t
+        no_errors = changes.coefs[:0]
+        if use_t is False:
+            return no_errors, None
+        if problem.is_gaussian:
+            return no_errors, sensitivities_at(self.modes, here, changes)
+        if not (use_t or has_few_groups(problem)):
+            return no_errors, None
+
+        # Thresholds and a zero part have no random effects, so they cost the variances nothing.
+        owners = owners_of(self._base.rows)
+        integrated = np.ones(len(self._is_determined), bool) if owners is None else owners == 0
+        if limits is not None:
+            integrated &= limits[self._base.columns[self._base.basis.kept]] == 0
+        first_theta = problem.split(self._start).theta
+        correction = correct_for_few_groups(
+            self.laplace, integrated[self._is_determined], first_theta, self.placement
+        )
+        if correction is None:
+            return no_errors, None
+        return correction.changes, widened(correction.sensitivities, self._is_determined)
+
     def _given_the_rest(self, covariance: CrossedCovariance) -> CrossedCovariance:
         """Return a covariance whose part among the levels is that of the random effects alone."""
         if self._base.absorbed is None:
@@ -349,7 +415,8 @@ class LaplaceSearch:
         inverse = DenseInformation(reduced.matrix).least_damped().inverse()
         binding = np.zeros((len(modes.binding), len(problem.is_inner)))
         binding[:, problem.is_inner] = modes.binding[:, : modes.predictor.n_fixed]
-        of_fixed = smoothing_of(modes.whole.ridge, inverse, binding, extra_df=0.0)
+        extra_df = df_for_smoothness(modes) if len(modes.outer.logs) else 0.0
+        of_fixed = smoothing_of(modes.whole.ridge, inverse, binding, extra_df)
         variances = modes.whole.effects.inverse_diagonal() + inverse.variances(reduced.slopes)
         of_effects = variances * problem.effects.is_random
 
@@ -363,23 +430,26 @@ class LaplaceSearch:
             penalty=placed(np.r_[of_fixed.penalty, 0 * of_effects]),
             shrinkage=placed(np.r_[of_fixed.shrinkage, of_effects]) + is_unused,
             test_shrinkage=placed(np.r_[of_fixed.test_shrinkage, of_effects]) + is_unused,
-            extra_df=0.0,
+            extra_df=of_fixed.extra_df,
         )
 
     def _variances(
-        self, here: Reported, changes: Reported, random_errors: Floats, llf: float
+        self,
+        here: Reported,
+        changes: Reported,
+        random_errors: Floats,
+        sensitivities: Floats | None,
+        llf: float,
     ) -> Variances:
         modes = self.modes
         problem = modes.problem
         of_dispersion = math.sqrt(2 / modes.df_resid)  # the error of its log, given the rest
         with np.errstate(divide="ignore", invalid="ignore"):
             relative_errors = np.linalg.norm(changes.variances, axis=0) / here.variances
-        sensitivities = None
-        if problem.is_gaussian:
-            covariance = here.inner_covariance
-            sensitivities = np.concatenate(
-                [[covariance, of_dispersion * covariance], changes.inner_covariance]
-            )
+        quadrature = self.laplace.quadrature
+        by_quadrature = () if quadrature is None else quadrature.nesting.names
+        if self._options.quadrature is None:
+            by_quadrature = integrable_groupings(problem)
         n_random_columns = self._terms.n_columns - self._terms.random[0].start
         n_unpenalised = self._base.estimate.rank - n_random_columns * problem.fixed.linear.n_sets
         n_unpenalised -= int(problem.smooths.is_penalised.sum())
@@ -393,6 +463,21 @@ class LaplaceSearch:
             dispersion=modes.dispersion,
             llf=llf,
             n_parameters=int(n_unpenalised + n_outer + modes.family.estimates_scale),
+            n_nodes=1 if quadrature is None else quadrature.n_nodes,
+            by_quadrature=by_quadrature,
+        )
+
+    def _at_fitted_curves(self, variances: Variances, estimate: Estimate) -> Variances:
+        """Report the likelihood and count the parameters as an additive model does."""
+        modes = self.modes
+        assert estimate.smoothing is not None
+        n_penalised = np.count_nonzero(modes.problem.smooths.is_penalised)
+        lost = estimate.smoothing.shrinkage[self.placement.fixed].sum()
+        of_curves = float(n_penalised - lost + estimate.smoothing.extra_df)
+        return variances._replace(
+            llf=likelihood_at_curves(modes, self.laplace.quadrature) - self._criterion_gap / 2,
+            n_parameters=variances.n_parameters - len(modes.outer.logs) + of_curves,
+            integrated_llf=variances.llf,
         )
 
     def _counts(self) -> Floats:

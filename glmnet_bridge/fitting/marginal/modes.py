@@ -73,9 +73,6 @@ class MixedProblem:
         For each of the coefficients of `fixed`.
     constraints : array or None
         R, where Rv ≥ 0 holds curves to their shapes.
-    force : array or None
-        f, if the modes minimise Dₚ + 2fᵀv. It stands in for the pull of the determinant on
-        coefficients that are inner only because they are constrained.
     """
 
     rows: Observations
@@ -88,9 +85,7 @@ class MixedProblem:
     is_inner: Mask
     reml: bool
     free_shape: bool
-    n_nodes: int
     constraints: Floats | None = None
-    force: Floats | None = None
 
     @cached_property
     def is_gaussian(self) -> bool:
@@ -100,11 +95,11 @@ class MixedProblem:
     @cached_property
     def is_integrated(self) -> Mask:
         """Mark the fixed coefficients that are integrated out."""
-        return self.smooths.is_penalised | self.reml
+        return self.smooths.is_penalised | (self.is_inner & self.reml)
 
     @property
     def inner_effects(self) -> Effects:
-        return self.effects if self.is_gaussian else self.random.effects
+        return self.effects if self.is_gaussian or self.reml else self.random.effects
 
     @property
     def integrated_effects(self) -> Effects:
@@ -151,8 +146,10 @@ class MixedProblem:
         loadings = effects.loadings(self.random.factor(theta))
         return GroupedPredictor(known.design, loadings, constant=known.constant)
 
-    def objective(self, outer: OuterParameters, absorbed: Floats | None) -> ModeObjective:
-        """Return Dₚ as an objective in v. `absorbed` is α, if that is outer."""
+    def objective(
+        self, outer: OuterParameters, absorbed: Floats | None, force: Floats | None = None
+    ) -> ModeObjective:
+        """Return Dₚ + 2fᵀv as an objective in v. `absorbed` is α, if that is outer."""
         rows = self.rows
         if len(outer.coefs) or absorbed is not None:
             offset = add_offset(self.outer_columns.times(outer.coefs), rows.offset)
@@ -166,7 +163,7 @@ class MixedProblem:
             [self.smooths.total(outer.logs)[self.is_inner], self.inner_effects.prior]
         )
         deviance = Deviance(rows, family.joint_likelihood, predictor, self.scale)
-        return ModeObjective(deviance, family, predictor, Ridge(penalty), self.force)
+        return ModeObjective(deviance, family, predictor, Ridge(penalty), force)
 
     @cached_property
     def _predictors(self) -> dict[tuple[bytes, Effects], GroupedPredictor]:
@@ -211,6 +208,9 @@ class Modes:
     ----------
     absorbed : array or None
         α, if that is outer.
+    force : array or None
+        f, if the modes minimise Dₚ + 2fᵀv. It stands in for the pull of the rest of the criterion,
+        and so holds some parameters at their marginal modes, in place of their joint ones.
     deviance, score : float, array
         Dₚ, and minus the gradient of half of it.
     information : CrossedInformation
@@ -226,6 +226,7 @@ class Modes:
     problem: MixedProblem
     outer: OuterParameters
     absorbed: Floats | None
+    force: Floats | None
     family: Family
     predictor: GroupedPredictor
     params: Floats
@@ -257,6 +258,31 @@ class Modes:
         """All the effects, random and absorbed."""
         inner = self.params[self.predictor.n_fixed :]
         return inner if self.absorbed is None else self.problem.effects.joined(inner, self.absorbed)
+
+    @property
+    def residual(self) -> Floats:
+        """What is left of the score, beyond the force."""
+        return self.score if self.force is None else self.score - self.force
+
+    def held_in(self, wider: MixedProblem) -> tuple[OuterParameters, Floats, Floats]:
+        """Return ψ, v and the force f that put a problem with more inner parameters at these modes.
+
+        The force comes from the rows' scores after one more Newton step, since with precise rows
+        the modes' own error would swamp it.
+        """
+        last_step = self.predictor.times(self.information.factorise().solve(self.residual))
+        scores = self.terms.score - self.curvature.times(last_step)
+        predictor = wider.predictor(wider.is_inner, wider.inner_effects, self.outer.theta)
+        force = predictor.transpose_times(scores)
+        effects = self.params[self.predictor.n_fixed :]
+        was_inner = np.ones(len(effects), bool)
+        if wider.inner_effects is not self.problem.inner_effects:
+            effects = self.effects
+            was_inner = wider.effects.is_random
+        was_inner = np.r_[self.problem.is_inner[wider.is_inner], was_inner]
+        force[was_inner] = 0 if self.force is None else self.force
+        outer = self.outer._replace(coefs=self.coefs[~wider.is_inner])
+        return outer, np.r_[self.coefs[wider.is_inner], effects], force
 
     @cached_property
     def integrated(self) -> CrossedInformation:
@@ -303,11 +329,12 @@ def find_modes(
     problem: MixedProblem,
     outer: OuterParameters,
     absorbed: Floats | None,
+    force: Floats | None,
     start: Floats,
     latest: Modes | None,
 ) -> Modes | None:
     """Minimise Dₚ from the `latest` modes, or else from `start`. Return None if it has none."""
-    objective = problem.objective(outer, absorbed)
+    objective = problem.objective(outer, absorbed, force)
     if (begun := _warm_start(problem, objective, start, latest)) is None:
         return None
     params, first = begun
@@ -339,13 +366,14 @@ def find_modes(
         problem=problem,
         outer=outer,
         absorbed=absorbed,
+        force=force,
         family=objective.family,
         predictor=objective.predictor,
         params=params,
         eta=unpenalised.eta,
         terms=unpenalised.terms,
         deviance=deviance,
-        score=evaluation.score if problem.force is None else evaluation.score + problem.force,
+        score=evaluation.score if force is None else evaluation.score + force,
         information=information,
         binding=binding,
         dispersion=dispersion,
@@ -388,7 +416,7 @@ def _dispersion(
     if problem.is_gaussian:
         return deviance / count, count
     guess = deviance / count if latest is None else latest.dispersion
-    dispersion = likeliest_dispersion(problem.rows, family, deviance, guess)
+    dispersion = likeliest_dispersion(problem.rows, family, deviance, guess, problem.n_flat)
     return dispersion, deviance / dispersion
 
 

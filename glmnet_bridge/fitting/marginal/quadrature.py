@@ -1,23 +1,74 @@
-"""What the rows add to the marginal likelihood: at the modes, or over nodes about them.
+"""Adaptive Gauss-Hermite quadrature, as a correction to Laplace's approximation.
 
-For one scalar effect u in each group, with mode û and curvature h, adaptive Gauss-Hermite
-quadrature puts nodes at uₖ = û + zₖ / √h. It replaces the group's penalised deviance at the mode by
+It integrates the effects u of a `Nesting`, with all other parameters at their modes. Let A be the
+information on u, factored from the leaves outwards as A⁻¹ = SSᵀ with S upper triangular. The nodes
+are u = û + Sz, where z is on a grid of nodes for standard normals, with weights w. Minus twice the
+log-likelihood then exceeds Laplace's approximation by
 
-    -2 log Σₖ wₖ exp(zₖ²/2) exp(-Dₚ(uₖ)/2),
+    δ = -2 log Σ w exp(zᵀz/2) exp(-[Dₚ(û + Sz) - Dₚ(û)] / 2).
 
-where zₖ and wₖ are the nodes and weights for a standard normal. With one node that is Laplace's
-approximation. Its derivatives are means under each node's share of the sum.
+A leaf's effects depend only on the entries of z on its own path. So the sum is taken one grouping
+at a time, and with n nodes and d effects on a path each row is evaluated nᵈ times.
 
-Reference: Liu and Pierce (1994), A note on Gauss-Hermite quadrature.
+Derivatives of δ are means E under each node's share of the sum. A moves the nodes: with g the
+penalised score at a node, and T the symmetric matrix whose lower triangle is that of E[z gᵀS],
+
+    dδ = tr(dA STSᵀ).
+
+That has the form of d log|A| = tr(dA A⁻¹), so `gradient.py` adds STSᵀ to the inverse.
+
+References: Liu and Pierce (1994), A note on Gauss-Hermite quadrature. Pinheiro and Chao (2006),
+Efficient Laplacian and adaptive Gaussian quadrature algorithms for multilevel generalized linear
+mixed models.
 """
 
+from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
 
-from glmnet_bridge._typing import Floats
+from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.marginal.modes import Modes
+from glmnet_bridge.fitting.marginal.nesting import Nesting
 from glmnet_bridge.likelihoods.base import Curvature
+from glmnet_bridge.linalg.observations import run_starts
+from glmnet_bridge.linalg.threads import parallel_map
+
+_CHUNK_ENTRIES = 2**15  # of η at all the nodes, which then stay in cache
+
+
+class Quadrature:
+    """The rule of `n_nodes` for each effect: its `grid` of z, with the innermost moving fastest."""
+
+    def __init__(self, nesting: Nesting, n_nodes: int) -> None:
+        self.nesting = nesting
+        self.n_nodes = n_nodes
+        nodes, weights = np.polynomial.hermite_e.hermegauss(n_nodes)
+        self.grid = nodes[_all_choices(n_nodes, nesting.dimension)]
+        logs = np.log(weights / weights.sum()) + nodes**2 / 2
+        self._log_weights = [logs[_all_choices(n_nodes, n)].sum(axis=0) for n in nesting.widths]
+
+    def total(self, logs: Floats, leaves: slice) -> tuple[float, Floats]:
+        """Return δ for some leaves, and each node's share, from -ΔDₚ/2 by node and leaf."""
+        groups = np.arange(logs.shape[1])
+        conditional: list[Floats] = []
+        for owners, log_weights in zip(self.nesting.owners, self._log_weights, strict=True):
+            owners = owners[leaves] - owners[leaves.start]
+            if conditional:
+                logs = np.add.reduceat(logs, groups[run_starts(owners)], axis=1)
+            groups = owners
+            logs = logs.reshape(-1, len(log_weights), logs.shape[1]) + log_weights[:, None]
+            largest = logs.max(axis=1, keepdims=True)
+            largest[np.isneginf(largest)] = 0  # at an outer node where the rows are impossible
+            masses = np.exp(logs - largest)
+            sums = np.maximum(masses.sum(axis=1, keepdims=True), np.finfo(np.float64).tiny)
+            conditional.append((masses / sums).take(groups, axis=2))
+            logs = (largest + np.log(sums))[:, 0]
+        shares = conditional.pop()[0]
+        for inner in reversed(conditional):
+            shares = (shares[:, None] * inner).reshape(-1, len(groups))
+        return -2 * float(logs.sum()), shares
 
 
 class Integral(NamedTuple):
@@ -29,63 +80,194 @@ class Integral(NamedTuple):
         Each row's score, averaged over the nodes.
     mode_gradient : array
         The derivative of `deviance` in each of the modes.
-    loading_gradient : float
-        What the nodes' distances from the modes add to its derivative in Λ.
-    logdet_shares : array or None
-        For each group, the criterion's derivative in log h: 1, and more as h places the nodes.
+    loading_gradient : array or float
+        What the nodes' distances from the modes add to its derivative in Λ, over a row's slots.
+    row_products : array or None
+        STSᵀ times each row of ZΛ, in that row's own slots.
     """
 
     deviance: float
     score: Floats
     mode_gradient: Floats
-    loading_gradient: float = 0.0
-    logdet_shares: Floats | None = None
+    loading_gradient: Floats | float = 0.0
+    row_products: Floats | None = None
+
+    @classmethod
+    def at(cls, modes: Modes) -> "Integral":
+        """Return Laplace's, whose one node is the mode."""
+        return cls(modes.deviance, modes.terms.score, -2 * modes.score)
 
 
-def integral_at(modes: Modes) -> Integral:
-    if modes.problem.n_nodes > 1:
-        return _by_quadrature(modes)
-    return Integral(modes.deviance, modes.terms.score, -2 * modes.score)
+class _Means(NamedTuple):
+    """For some leaves: δ, each row's E[s], and each leaf's E[z], E[zzᵀ] and E[Zᵀs zᵀ]."""
+
+    excess: float
+    score: Floats
+    first: Floats
+    second: Floats
+    cross: Floats
 
 
-def _by_quadrature(modes: Modes) -> Integral:
-    from scipy.special import logsumexp, softmax
+class Nodes:
+    """A rule's nodes about some modes."""
 
-    predictor = modes.predictor
-    groups = predictor.design.groups
-    codes, n_groups, _, _ = groups.blocks[0]
-    likelihood = modes.family.joint_likelihood
-    nodes, masses = np.polynomial.hermite_e.hermegauss(modes.problem.n_nodes)
-    steps = np.outer(nodes, np.sqrt(modes.information.effects.inverse_diagonal()))
+    def __init__(self, quadrature: Quadrature, modes: Modes) -> None:
+        self._quadrature = quadrature
+        self._nesting = nesting = quadrature.nesting
+        self._modes = modes
+        predictor = modes.predictor
+        assert predictor.loadings is not None
+        self._slots = nesting.slots_among(modes.problem.inner_effects)
+        self._loadings = predictor.loadings[np.ix_(self._slots, self._slots)]
+        first_rows = nesting.order[nesting.leaf_starts[:-1]]
+        slots = predictor.design.groups.pattern.slots
+        self._places = predictor.n_fixed + slots[np.ix_(first_rows, self._slots)]
+        self._centres = modes.params[self._places]
+        self._roots = self._inverse_roots()
+        row_entries = len(quadrature.grid.T) * modes.eta[:1].size
+        self._chunks = nesting.chunks(max(_CHUNK_ENTRIES // row_entries, 1))
 
-    terms = [
-        likelihood.evaluate(
-            modes.eta + predictor.times(step), modes.problem.rows.response, Curvature.NONE
+    @property
+    def covers_all_modes(self) -> bool:
+        n_effects = sum(grouping.block.size for grouping in self._nesting.groupings)
+        return n_effects == len(self._modes.params)
+
+    def excess(self, family: Family, deviances: Floats) -> float:
+        """Return δ on these nodes for another family, given its rows' `deviances` at the modes."""
+        return sum(parallel_map(lambda at: self._sum(at, family, deviances)[0], self._chunks))
+
+    def integral(self) -> Integral:
+        modes = self._modes
+        nesting = self._nesting
+        roots = self._roots
+        excesses, *by_chunk = zip(*parallel_map(self._means, self._chunks), strict=True)
+        sorted_score, first, second, cross = map(np.concatenate, by_chunk)
+        score = np.empty_like(modes.terms.score)
+        score[nesting.order] = sorted_score
+
+        mean_steps = np.einsum("ljk,lk->lj", roots, first)
+        mode_score = modes.score + modes.predictor.transpose_times(score - modes.terms.score)
+        mode_score -= self._placed(mean_steps)
+        loading_gradient = np.zeros_like(modes.predictor.loadings)
+        of_path = np.einsum("ljm,lkm->jk", cross, roots)
+        loading_gradient[np.ix_(self._slots, self._slots)] = -2 * of_path
+
+        # E[g zᵀ], where g = ΛᵀZᵀs - u and each leaf has its share of an outer group's prior.
+        of_prior = self._centres[:, :, None] * first[:, None] + roots @ second
+        of_score = self._loadings.T @ cross - nesting.shares[:, :, None] * of_prior
+        moments = roots.transpose(0, 2, 1) @ of_score
+        for j in range(nesting.dimension):
+            moments[:, j, j:] = nesting.pooled(moments[:, j, j:], j)
+            moments[:, j:, j] = moments[:, j, j:]
+        row_products = self._times_rows(roots @ moments @ roots.transpose(0, 2, 1))
+        deviance = modes.deviance + sum(excesses)
+        return Integral(deviance, score, -2 * mode_score, loading_gradient, row_products)
+
+    def solve(self, rhs: Floats) -> Floats:
+        """Return A⁻¹ times the part of a vector over the modes that is among these effects."""
+        nesting = self._nesting
+        whitened = np.einsum("ljk,lj->lk", self._roots, rhs[self._places] * nesting.shares)
+        for j in range(nesting.dimension):
+            whitened[:, j] = nesting.pooled(whitened[:, j], j)
+        return self._placed(np.einsum("ljk,lk->lj", self._roots, whitened))
+
+    def _inverse_roots(self) -> Floats:
+        """Return S on each leaf's path, by Cholesky's method on the leaves' shares of A."""
+        nesting = self._nesting
+        size = nesting.dimension
+        entry = self._modes.curvature.by_row().entry
+        gram = np.empty((len(self._centres), size, size))
+        for j, k in combinations_with_replacement(range(size), 2):
+            weights = entry(*sorted([nesting.predictors[j], nesting.predictors[k]]))[nesting.order]
+            products = self._times_slope(self._times_slope(weights, j), k)
+            gram[:, j, k] = gram[:, k, j] = nesting.leaf_sums(products)
+        remainder = self._loadings.T @ gram @ self._loadings
+        remainder += nesting.shares[:, :, None] * np.eye(size)
+        roots = np.zeros_like(remainder) + np.eye(size)
+        for j in range(size):
+            column = nesting.pooled(remainder[:, j:, j], j)
+            column = column / np.sqrt(column[:, :1])
+            below = column[:, 1:]
+            shared = nesting.shares[:, j, None] * below
+            remainder[:, j + 1 :, j + 1 :] -= shared[:, :, None] * below[:, None]
+            roots[:, :, j] /= column[:, :1]
+            roots[:, :, j + 1 :] -= roots[:, :, j, None] * below[:, None]
+        return roots
+
+    def _sum(
+        self, leaves: slice, family: Family, deviances: Floats
+    ) -> tuple[float, Floats, Floats]:
+        """Return δ for some leaves, the shares by node and leaf, and the scores by node and row."""
+        nesting = self._nesting
+        at, starts, of_rows = self._rows_of(leaves)
+        rows = nesting.order[at]
+        steps = self._roots[leaves].transpose(1, 0, 2) @ self._quadrature.grid
+        steps = np.ascontiguousarray(steps.transpose(0, 2, 1))  # by effect, node and leaf
+        n_nodes = steps.shape[1]
+        at_modes = np.atleast_2d(self._modes.eta[rows].T)
+        eta = np.repeat(at_modes[:, None], n_nodes, axis=1)
+        for slot, moves in enumerate(np.tensordot(self._loadings, steps, 1)):
+            eta[nesting.predictors[slot]] += self._times_slope(moves.take(of_rows, 1), slot, at)
+
+        response = self._modes.problem.rows.response.take(np.tile(rows, n_nodes))
+        table = eta.ravel() if self._modes.eta.ndim == 1 else eta.reshape(len(eta), -1).T
+        with np.errstate(over="ignore", invalid="ignore"):  # a far node may be impossible
+            terms = family.joint_likelihood.evaluate(table, response, Curvature.NONE)
+            rises = terms.deviance.reshape(n_nodes, -1) - deviances[rows]
+        rises = np.add.reduceat(rises, starts, axis=1)
+        of_prior = steps * (2 * self._centres[leaves].T[:, None] + steps)
+        rises += (of_prior * nesting.shares[leaves].T[:, None]).sum(axis=0)
+        excess, shares = self._quadrature.total(np.fmax(-rises / 2, -np.inf), leaves)
+        return excess, shares, terms.score.T.reshape(eta.shape)
+
+    def _means(self, leaves: slice) -> _Means:
+        modes = self._modes
+        grid = self._quadrature.grid
+        at, starts, of_rows = self._rows_of(leaves)
+        excess, shares, scores = self._sum(leaves, modes.family, modes.terms.deviance)
+        row_shares = shares.take(of_rows, 1)
+        weighted = np.where(row_shares > 0, scores, 0.0) * row_shares
+        cross = [
+            np.add.reduceat(self._times_slope(grid @ weighted[k], slot, at), starts, axis=1).T
+            for slot, k in enumerate(self._nesting.predictors)
+        ]
+        score = weighted.sum(axis=1)
+        return _Means(
+            excess,
+            score[0] if modes.eta.ndim == 1 else score.T,
+            first=(grid @ shares).T,
+            second=((grid[:, None] * grid) @ shares).T,
+            cross=np.stack(cross, axis=1),
         )
-        for step in steps
-    ]
-    deviances = np.array([np.bincount(codes, at_node.deviance, n_groups) for at_node in terms])
-    log_masses = np.log(masses / masses.sum()) + nodes**2 / 2
-    logs = log_masses[:, None] - (deviances + (modes.params + steps) ** 2) / 2
 
-    score = np.zeros_like(modes.eta)
-    mode_score = np.zeros(n_groups)
-    spread_score = np.zeros(n_groups)
-    loading_score = 0.0
-    # Subtracting large totals would leave shares that do not quite add up to 1.
-    for shares, step, at_node in zip(softmax(logs, axis=0), steps, terms, strict=True):
-        row_shares = shares[codes]
-        weighted = (np.where(row_shares > 0, at_node.score.T, 0.0) * row_shares).T
-        score += weighted
-        of_groups = groups.pull_back(weighted)
-        penalised = predictor.loaded(of_groups, transposed=True) - shares * (modes.params + step)
-        mode_score += penalised
-        spread_score += penalised * step
-        loading_score += float(of_groups @ step)
-    return Integral(
-        deviance=-2 * float(logsumexp(logs, axis=0).sum()),
-        score=score,
-        mode_gradient=-2 * mode_score,
-        loading_gradient=-2 * loading_score,
-        logdet_shares=1 + spread_score,
-    )
+    def _rows_of(self, leaves: slice) -> tuple[slice, Indices, Indices]:
+        """Return some leaves' sorted rows, where each leaf starts in them, and each row's leaf."""
+        starts = self._nesting.leaf_starts
+        at = slice(starts[leaves.start], starts[leaves.stop])
+        return at, starts[leaves] - at.start, self._nesting.leaves[at] - leaves.start
+
+    def _times_slope(self, values: Floats, slot: int, at: slice = slice(None)) -> Floats:
+        slope = self._nesting.slopes[slot]
+        return values if slope is None else values * slope[at]
+
+    def _times_rows(self, matrices: Floats) -> Floats:
+        """Multiply each stacked row of ZΛ by its leaf's matrix over the path."""
+        nesting = self._nesting
+        values = self._modes.predictor.loaded_values
+        leaves = np.empty_like(nesting.leaves)
+        leaves[nesting.order] = nesting.leaves
+        leaves = np.tile(leaves, len(values) // len(leaves))
+        products = np.zeros_like(values)
+        products[:, self._slots] = np.einsum("ijk,ik->ij", matrices[leaves], values[:, self._slots])
+        return products
+
+    def _placed(self, by_leaf: Floats) -> Floats:
+        """Turn a value for each effect on each path into a vector over the modes."""
+        vector = np.zeros(len(self._modes.params))
+        vector[self._places] = by_leaf
+        return vector
+
+
+def _all_choices(n_nodes: int, dimension: int) -> Indices:
+    """Return a column for each way to choose a node in every dimension, the first the fastest."""
+    return np.indices((n_nodes,) * dimension).reshape(dimension, -1)[::-1]

@@ -26,7 +26,7 @@ from glmnet_bridge.fitting.marginal.mixed import LaplaceSearch
 from glmnet_bridge.fitting.marginal.strategy import Optimum, Strategy
 from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.fitting.terms import Terms
-from glmnet_bridge.fitting.unpenalised import Unpenalised
+from glmnet_bridge.fitting.unpenalised import Unpenalised, fit_unpenalised
 from glmnet_bridge.linalg.observations import Dataset, Observations
 from glmnet_bridge.solvers.objective import Status
 from glmnet_bridge.solvers.progress import Progress
@@ -51,3 +51,13 @@ def search(strategy: Strategy, terms: Terms, base: Unpenalised, options: GLMOpti
         # No penalty stops an unpenalised coefficient, and its separation could not be resolved.
         return optimum._replace(estimate=replace(optimum.estimate, status=Status.DRIFTING))
     return optimum
+
+
+def llf_without_variances(rows: Observations, terms: Terms, options: GLMOptions) -> float:
+    """Return the criterion's likelihood for a mixed model whose variances are all zero.
+
+    That is the additive model's with its smooths integrated out, just as the mixed model's are.
+    """
+    options = replace(options, quadrature=1)
+    base = fit_unpenalised(rows, terms, options.family)
+    return LaplaceSearch(rows, terms, base, options).llf_without_variances()

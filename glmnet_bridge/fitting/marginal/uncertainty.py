@@ -122,6 +122,13 @@ def sensitivity(
     return Sensitivity(changes, bool((curvatures > -0.01).all()))
 
 
+def sensitivities_at(modes: Modes, here: Reported, changes: Reported) -> Floats:
+    """Return the inner coefficients' covariance, then its change with each independent error."""
+    covariance = here.inner_covariance
+    of_dispersion = np.sqrt(2 / modes.df_resid) * covariance
+    return np.concatenate([[covariance, of_dispersion], changes.inner_covariance])
+
+
 def joint_covariance(modes: Modes, placement: Placement, changes: Floats) -> CrossedCovariance:
     """Return the covariance of all the coefficients, divided by φ: H⁻¹ + JΣJᵀ / φ.
 

@@ -1,4 +1,4 @@
-"""Satterthwaite's degrees of freedom for the fixed effects of a Gaussian mixed model.
+"""Satterthwaite's degrees of freedom for the fixed effects of a mixed model.
 
 A contrast c has the estimated variance v = c V cᵀ. Taken as a multiple of chi-squared, v has
 2 v² / Var(v) degrees of freedom, and Var(v) follows by the delta method from the errors of the
@@ -9,36 +9,66 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glmnet_bridge._typing import Floats, Mask
+from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.inference.covariance.reference import Reference
+
+_AS_NORMAL = 1e6  # degrees of freedom, beyond which they are only rounding
 
 
 class Satterthwaite(NamedTuple):
-    """A covariance, then its change with each independent error of the estimated variances."""
+    """A covariance, then its change with each independent error of the estimated variances.
+
+    They are among the fixed coefficients, which have these `places` among all the parameters.
+    """
 
     sensitivities: Floats
+    places: Indices
 
     def each(self, contrasts: Floats) -> Floats:
         """Return each contrast's degrees of freedom, or NaN if random effects enter it."""
-        rows = contrasts[:, : self.sensitivities.shape[1]]
-        variances, *changes = ((rows @ each * rows).sum(axis=1) for each in self.sensitivities)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            dfs = 2 * variances**2 / np.sum(np.square(changes), axis=0)
-        return np.where(self._is_fixed(contrasts), dfs, np.nan)
+        return np.where(self._is_fixed(contrasts), self._of(contrasts[:, self.places]), np.nan)
 
     def joint(self, contrasts: Floats) -> Reference:
         """Return those of an F test, by matching its mean (Fai and Cornelius 1996)."""
         if not self._is_fixed(contrasts).all():
             return Reference(np.nan)
-        rows = contrasts[:, : self.sensitivities.shape[1]]
+        rows = contrasts[:, self.places]
         _, axes = np.linalg.eigh(rows @ self.sensitivities[0] @ rows.T)
-        dfs = self.each(axes.T @ rows)
-        if len(dfs) == 1 or not (dfs > 2).all():
+        dfs = self._of(axes.T @ rows)
+        if len(dfs) == 1 or not (dfs > 2).all() or np.isinf(dfs).all():
             return Reference(float(dfs.min()))
-        mean = float((dfs / (dfs - 2)).sum())
-        return Reference(2 * mean / (mean - len(dfs)))
+        excess = float(np.sum(2 / (dfs - 2)))  # of the statistic's mean, over chi-squared's
+        return Reference(2 + 2 * len(dfs) / excess)
+
+    def n_sharing(self, contrasts: Floats) -> float:
+        """Count the coefficients that draw on the same source of variation as some contrasts.
+
+        Those are the ones whose variances change in step with the contrasts'. For a contrast
+        between groups, they are all the coefficients that only the groups inform.
+        """
+        rows = contrasts[:, self.places]
+        of_all = _relative_changes(self.sensitivities)
+        of_contrasts = _relative_changes(rows @ self.sensitivities @ rows.T) / len(rows)
+        if not of_contrasts.any():
+            return 0.0
+        return max(float(of_all @ of_contrasts / (of_contrasts @ of_contrasts)), 0.0)
+
+    def _of(self, rows: Floats) -> Floats:
+        variances, *changes = ((rows @ each * rows).sum(axis=1) for each in self.sensitivities)
+        squares = np.sum(np.square(changes), axis=0)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            dfs = 2 * variances**2 / squares
+        is_known = (squares == 0) | ((dfs > _AS_NORMAL) & ~self.sensitivities[1].any())
+        return np.where(is_known, np.inf, dfs)
 
     def _is_fixed(self, contrasts: Floats) -> Mask:
         """Mark the contrasts that random effects enter only by rounding."""
-        fixed, random = np.hsplit(np.abs(contrasts), [self.sensitivities.shape[1]])
-        return random.sum(axis=1) <= 1e-6 * fixed.sum(axis=1)
+        sizes = np.abs(contrasts)
+        of_fixed = sizes[:, self.places].sum(axis=1)
+        return sizes.sum(axis=1) - of_fixed <= 1e-6 * of_fixed
+
+
+def _relative_changes(sensitivities: Floats) -> Floats:
+    """Return the change in the log-determinant of a covariance with each independent error."""
+    inverse = np.linalg.pinv(sensitivities[0], hermitian=True)
+    return (inverse * sensitivities[1:]).sum(axis=(1, 2))

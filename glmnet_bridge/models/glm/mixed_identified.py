@@ -34,6 +34,7 @@ from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.threads import row_chunks
 
 _DEPENDENT = 1e-11  # an eigenvalue of the inner products, when each matrix has a norm of 1
+_SPANNED = 1e-8  # the squared norm that such a matrix may have outside a span
 _MOST_ENTRIES = 2**26  # of the fixed columns, for them to be formed in full
 
 
@@ -78,6 +79,22 @@ def check_identified(frame: ModelFrame, family: Family) -> None:
                 _require_classes_to_vary(structure, classes)
             _require_more_than_fixed(structure.term, frame)
         _require_independent(structures, is_one_class, residual)
+
+
+def includes_random_terms(big: ModelFrame, small: ModelFrame, family: Family) -> bool:
+    """Say whether one model's matrices V span another's on the same rows, however written."""
+    used = np.ones(big.design.n_rows, bool)
+    of_big, of_small = (
+        [_structure(term, frame.design, family, used) for term in frame.spec.layout.random]
+        for frame in (big, small)
+    )
+    if not (of_big and of_small):
+        return not of_small
+    gram = _inner_products([*of_big, *of_small], ~used, None)
+    n_big = sum(structure.parameters.shape[1] for structure in of_big)
+    between = gram[:n_big, n_big:]
+    explained = (between * lstsq(gram[:n_big, :n_big], between)[0]).sum(axis=0)
+    return bool((gram.diagonal()[n_big:] - explained < _SPANNED).all())
 
 
 def _structure(term: RandomTerm, design: Design, family: Family, used: Mask) -> _Structure:
@@ -205,7 +222,7 @@ def _inner_products(
 
 def _products_between(one: _Structure, other: _Structure) -> Floats:
     cells = one.codes
-    if one.term.call.grouping != other.term.call.grouping:
+    if not np.array_equal(one.codes, other.codes):
         cells = np.unique(one.codes * other.term.n_levels + other.codes, return_inverse=True)[1]
     sums = np.array([[np.bincount(cells, a * c) for c in other.slopes.T] for a in one.slopes.T])
     by_pair = np.einsum("acg,bdg->abcd", sums, sums, optimize=True)

@@ -32,11 +32,12 @@ def with_mixed_options(
         return options
 
     reml = family.is_least_squares if reml is None else check_flag("reml", reml)
-    nodes = 1 if quadrature is None else check_count("quadrature", quadrature, most=_MOST_NODES)
+    if quadrature is not None:
+        quadrature = check_count("quadrature", quadrature, most=_MOST_NODES)
     features |= present(
         {
             Feature.REML: reml,
-            Feature.QUADRATURE: nodes > 1,
+            Feature.QUADRATURE: quadrature not in (None, 1),
             Feature.DISPERSION_OR_SHAPE: family.estimates_scale or has_free_shape(family),
             Feature.QUASI_LIKELIHOOD: _lacks_likelihood(family, training),
         }
@@ -44,7 +45,7 @@ def with_mixed_options(
     check_combination(features, family)
     _check_rows(model)
     check_identified(training.frame, family)
-    return replace(options, reml=reml, quadrature=nodes)
+    return replace(options, reml=reml, quadrature=quadrature)
 
 
 def _lacks_likelihood(family: Family, training: Training) -> bool:

@@ -167,13 +167,14 @@ class Multinomial:
         learning_rate: float | None = None,
         start_params: StartParams = None,
         progress: bool | None = None,
+        quadrature: int | None = None,
         use_t: bool | None = None,
     ) -> Results:
         """Fit the model.
 
         Parameters
         ----------
-        method, tol, maxiter, learning_rate, progress, use_t
+        method, tol, maxiter, learning_rate, progress, quadrature, use_t
             As for `glmnet_bridge.fit`.
         cov_type : {"nonrobust", "HC0", "HC1"}, default "nonrobust"
         start_params : array or DataFrame, optional
@@ -183,7 +184,7 @@ class Multinomial:
         options = read_options(self._model, control, False, cov_type, use_t)
         _check_start(self._model, start_params)
         start = None if start_params is None else _read_by_class(start_params, self._model)
-        options = with_mixed_options(options, self._model, None, None)
+        options = with_mixed_options(options, self._model, None, quadrature)
         return _results(self._model, options, start, start_params)
 
 

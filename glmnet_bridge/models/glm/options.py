@@ -22,10 +22,11 @@ def read_options(
     family = model.family
     cov_type = resolve_cov_type(cov_type, model.spec)
     use_t = None if use_t is None else check_flag("use_t", use_t)
-    if cov_type == "nonrobust" and use_t not in (None, family.estimates_scale):
+    has_choice = cov_type != "nonrobust" or model.spec.layout.random
+    if not has_choice and use_t not in (None, family.estimates_scale):
         raise ValueError(
-            f"use_t={use_t} is for robust errors, as from cluster=. Without them, tests use t "
-            "just when the dispersion is estimated. Leave it out."
+            f"use_t={use_t} is for robust errors, as from cluster=, and for random effects. "
+            "Without them, tests use t just when the dispersion is estimated. Leave it out."
         )
     firth = check_flag("firth", firth)
     features = features_of(model.spec, family) | covariance_features(cov_type, model.spec)

@@ -52,7 +52,6 @@ from glmnet_bridge.results.parts.linear_summary import (
     linear_layout,
     marginal_likelihood_notes,
     method_name,
-    with_df_column,
 )
 from glmnet_bridge.results.parts.random_effects import RandomEffectsPart
 from glmnet_bridge.results.summary import Facts, Layout
@@ -324,7 +323,7 @@ class LinearPart(MainPart):
         reference = family.predictors[family.held_predictor or 0]
         return {
             "Reference Class": str(reference) if family.has_reference_class else None,
-            "Method": method_name(self.options, fit._features, family),
+            "Method": method_name(self.options, fit._find(RandomEffectsPart), family),
             "Converged": self.converged,
             "No. Iterations": self.n_iter,
             "Covariance Type": self.cov_type,
@@ -345,20 +344,18 @@ class LinearPart(MainPart):
     def tables(self, fit: FittedModel, alpha: float, exponentiate: bool) -> list[Table]:
         tidy = self.tidy(fit, False, alpha)
         letter = "t" if fit._inference.uses_t else "z"
-        tables = coefficient_tables(tidy, fit._spec, fit.family, alpha, letter, exponentiate)
+        dfs = None if fit._inference.rule is None else self.wald(fit).dfs
+        tables = coefficient_tables(tidy, fit._spec, fit.family, alpha, letter, exponentiate, dfs)
         if fit._has(Feature.RANDOM_EFFECTS):
             tables[0] = replace(tables[0], caption=tables[0].caption or "Fixed effects")
-        coefficients = self.wald(fit)
-        if fit._inference.rule is not None:
-            tables[0] = with_df_column(tables[0], coefficients.dfs)
         if fit._has(Feature.SMOOTHS):
             return [table for table in tables if table.rows]
         return tables
 
     def notes(self, fit: FittedModel, exponentiate: bool) -> list[str]:
         notes = fit.family.coefficient_notes(self.shown_values(fit))
-        if fit._has(Feature.RANDOM_EFFECTS):
-            notes += marginal_likelihood_notes(self.options, fit._spec, fit.family, fit.nobs)
+        if random_effects := fit._find(RandomEffectsPart):
+            notes += marginal_likelihood_notes(self.options, random_effects.variances, fit)
         if sandwich := self.sandwich(fit):
             notes += sandwich.notes(not self.options.use_t)
         return notes + estimated_shape_notes(fit.family, self.estimate.shape_error)

@@ -31,16 +31,20 @@ def linear_inference(
         return Inference.robust(sandwich, _robust_df(fit, options, sandwich))
     covariance = estimate.inverse_information.scaled(fit.scale)
     if random_effects := fit._find(RandomEffectsPart):
-        return _with_random_effects(fit, covariance, random_effects.variances)
+        return _with_random_effects(fit, estimate, covariance, random_effects.variances)
     return Inference(covariance, fit.df_resid if fit.family.estimates_scale else math.inf)
 
 
 def _with_random_effects(
-    fit: FittedModel, covariance: Covariance, variances: Variances
+    fit: FittedModel, estimate: Estimate, covariance: Covariance, variances: Variances
 ) -> Inference:
     if variances.sensitivities is None:
         return Inference(covariance)
-    return Inference(covariance, fit.df_resid, Satterthwaite(variances.sensitivities))
+    # The fixed columns come first in each set of coefficients.
+    sets = np.arange(len(estimate.coefs)).reshape(estimate.linear.n_sets, -1)
+    places = sets[:, : variances.sensitivities.shape[1] // len(sets)].ravel()
+    default_df = fit.df_resid if fit.family.estimates_scale else math.inf
+    return Inference(covariance, default_df, Satterthwaite(variances.sensitivities, places))
 
 
 def _robust_df(fit: FittedModel, options: GLMOptions, sandwich: Sandwich) -> float:

@@ -2,13 +2,11 @@
 
 import math
 
-import numpy as np
-
-from glmnet_bridge._typing import Floats
 from glmnet_bridge.families import Family
+from glmnet_bridge.fitting.estimate import Variances
 from glmnet_bridge.fitting.options import GLMOptions
-from glmnet_bridge.formula import DesignSpec
-from glmnet_bridge.inference.summary import Table
+from glmnet_bridge.results.fitted import FittedModel
+from glmnet_bridge.results.parts.random_effects import RandomEffectsPart
 from glmnet_bridge.results.summary import (
     COVARIANCE,
     DEVIANCES,
@@ -58,40 +56,35 @@ def linear_layout(features: Features) -> Layout:
     )
 
 
-def method_name(options: GLMOptions, features: Features, family: Family) -> str:
+def method_name(
+    options: GLMOptions, random_effects: RandomEffectsPart | None, family: Family
+) -> str:
     """Name the solver or, with random effects, the likelihood that it maximised."""
-    if Feature.RANDOM_EFFECTS not in features:
+    if random_effects is None:
         solver = METHOD_NAMES[options.control.method]
         return f"{solver}, Firth" if options.firth else solver
     if family.is_least_squares:
         return "REML" if options.reml else "ML"
-    return "ML, Laplace" if options.quadrature == 1 else f"ML, {options.quadrature} nodes"
-
-
-def with_df_column(table: Table, dfs: Floats | float) -> Table:
-    """Put each coefficient's degrees of freedom after its standard error."""
-    by_row = np.broadcast_to(dfs, len(table.rows))
-    rows = [(*row[:3], f"{df:.1f}", *row[3:]) for row, df in zip(table.rows, by_row, strict=True)]
-    return Table((*table.headings[:3], "df", *table.headings[3:]), rows, table.caption)
+    n_nodes = options.quadrature or random_effects.variances.n_nodes
+    return "ML, Laplace" if n_nodes == 1 else f"ML, {n_nodes} nodes"
 
 
 def marginal_likelihood_notes(
-    options: GLMOptions, spec: DesignSpec, family: Family, nobs: float
+    options: GLMOptions, variances: Variances, fit: FittedModel
 ) -> list[str]:
     """Say how far the likelihood of a model with random effects can be trusted."""
     notes = []
     if options.reml:
         notes.append("REML's likelihood and AIC compare only models with the same fixed effects.")
-    group_size = nobs / max(term.n_levels for term in spec.layout.random)
-    if spec.classes and group_size < _SMALL_GROUPS and options.quadrature == 1:
-        observations = "observations" if spec.event is None else "binary observations"
-        note = (
-            f"With {group_size:.1f} {observations} to a group, Laplace's approximation can "
-            "misjudge the variances."
-        )
-        if not family.has_reference_class:
-            note += " For a single random effect, pass quadrature=15."
-        notes.append(note)
+    if options.quadrature is not None or not fit._spec.classes:
+        return notes
+    for term in fit._spec.layout.random:
+        group_size = fit.nobs / term.n_levels
+        if group_size < _SMALL_GROUPS and term.call.grouping not in variances.by_quadrature:
+            notes.append(
+                f"Quadrature cannot reach {term.call.name}. With {group_size:.1f} observations to "
+                "a group, Laplace's approximation can misjudge its variances."
+            )
     return notes
 
 

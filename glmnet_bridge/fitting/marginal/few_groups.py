@@ -1,0 +1,126 @@
+"""What few groups do to the standard errors of a mixed model that is not Gaussian.
+
+Maximum likelihood takes the fitted coefficients for the true ones. With G groups and p coefficients
+that only they inform, it understates a variance by about (G - p) / G. REML integrates the
+coefficients out, which adds log|K(θ)| to the criterion, where K is their information. Its minimum
+θᵣ gives them the covariance Cᵣ = φK(θᵣ)⁻¹, and its curvature gives Satterthwaite's degrees of
+freedom, just as for a Gaussian model. In a balanced design those are G - p.
+
+The estimates and the likelihood stay those of maximum likelihood, at θ̂. Their covariance gains
+Cᵣ - φK(θ̂)⁻¹, unless the two are so close that the conventional standard errors will do.
+
+Reference: Li and Redden (2015), Comparing denominator degrees of freedom approximations for the
+generalized linear mixed model in analyzing binary outcome in small sample cluster-randomized
+trials.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import eigh
+
+from glmnet_bridge._typing import Floats, Mask
+from glmnet_bridge.fitting.effects import Placement
+from glmnet_bridge.fitting.marginal.laplace import Laplace, descend
+from glmnet_bridge.fitting.marginal.modes import MixedProblem, Modes
+from glmnet_bridge.fitting.marginal.node_choice import is_nearly_normal
+from glmnet_bridge.fitting.marginal.uncertainty import Reported, sensitivities_at, sensitivity
+
+_MANY_GROUPS = 200  # with which t is as good as normal
+_LEAST_INFLATION = 0.06  # of a variance; ignoring less leaves a 5% test under 6%
+_TOL = 0.02  # standard errors
+_MOST_STEPS = 50
+
+
+class FewGroups(NamedTuple):
+    """The correction.
+
+    Attributes
+    ----------
+    changes : array
+        Rows over all the estimate's coefficients, whose outer products add to their covariance.
+    sensitivities : array
+        Cᵣ over the problem's fixed coefficients, then its change with each independent error.
+    """
+
+    changes: Floats
+    sensitivities: Floats
+
+
+def has_few_groups(problem: MixedProblem) -> bool:
+    n_groups = min(term.n_levels for term in problem.random.terms)
+    return n_groups < max(_MANY_GROUPS, problem.fixed.size / _LEAST_INFLATION)
+
+
+def correct_for_few_groups(
+    fitted: Laplace, integrated: Mask, first_theta: Floats, placement: Placement
+) -> FewGroups | None:
+    """Integrate out some coefficients of a search that is at its optimum.
+
+    Return None if they have no proper information. A variance of zero is stationary for REML too,
+    so its search starts from `first_theta` instead.
+    """
+    assert fitted.latest is not None
+    laplace, params = _restricted(fitted, fitted.latest, integrated)
+    problem = laplace.problem
+    at_likeliest = laplace.derivatives(problem.split(params), None)
+    if at_likeliest is None:
+        return None
+    likeliest = at_likeliest.modes
+
+    is_theta = np.arange(len(params)) < len(first_theta)
+    start = params.copy()
+    start[is_theta] = np.where(params[is_theta] == 0, first_theta, params[is_theta])
+    solution = descend(laplace, start, _TOL, _MOST_STEPS, is_free=is_theta)
+    if solution is None:
+        return None
+    changes, _ = sensitivity(laplace, solution.params, solution.evaluation, is_theta, placement)
+    assert laplace.latest is not None
+    here = Reported.at(laplace.latest, placement)
+    sensitivities = widened(sensitivities_at(laplace.latest, here, changes), problem.is_inner)
+    if _are_close(likeliest, laplace.latest):
+        return FewGroups(changes.coefs[:0], sensitivities)
+    return FewGroups(_added_errors(likeliest, here.inner_covariance, placement), sensitivities)
+
+
+def widened(matrices: Floats, chosen: Mask) -> Floats:
+    """Give matrices among some `chosen` coefficients rows and columns of zeros for the others."""
+    places = np.flatnonzero(chosen)
+    wide = np.zeros((len(matrices), len(chosen), len(chosen)))
+    wide[:, places[:, None], places] = matrices
+    return wide
+
+
+def _restricted(fitted: Laplace, modes: Modes, integrated: Mask) -> tuple[Laplace, Floats]:
+    """Return REML's objective and its ψ, with a force that keeps the modes at the estimates."""
+    is_inner = modes.problem.is_inner | integrated
+    problem = replace(modes.problem, is_inner=is_inner, reml=True, constraints=None)
+    outer, start, force = modes.held_in(problem)
+    quadrature = None if fitted.quadrature and is_nearly_normal(modes) else fitted.quadrature
+    return Laplace(problem, start, None, force, quadrature), np.concatenate(outer)
+
+
+def _are_close(likeliest: Modes, restricted: Modes) -> bool:
+    """Say whether REML raises no variance, of any combination of effects, enough to matter."""
+    random = likeliest.problem.random
+    before, after = (random.factor(modes.outer.theta) for modes in (likeliest, restricted))
+    allowed = (1 + _LEAST_INFLATION) * likeliest.dispersion * before @ before.T
+    return bool(np.linalg.eigvalsh(allowed - restricted.dispersion * after @ after.T)[0] >= 0)
+
+
+def _added_errors(likeliest: Modes, restricted: Floats, placement: Placement) -> Floats:
+    """Return a root of the covariance's gain, in which the effects follow the coefficients.
+
+    So a prediction for a well-observed group stays as certain as it was.
+    """
+    problem = likeliest.problem
+    factor = likeliest.information.factorise()
+    information = likeliest.information.reduced().matrix / likeliest.dispersion
+    root = np.linalg.cholesky(information)
+    ratios, axes = eigh(root.T @ restricted @ root)
+    is_kept = ratios > 1
+    of_inner = np.linalg.solve(root.T, axes[:, is_kept] * np.sqrt(ratios[is_kept] - 1))
+    of_fixed = np.eye(len(problem.is_inner))[:, problem.is_inner] @ of_inner
+    loadings = problem.effects.loadings(problem.random.factor(likeliest.outer.theta))
+    return placement.coefs(np.vstack([of_fixed, -factor.slopes @ of_inner]), loadings).T

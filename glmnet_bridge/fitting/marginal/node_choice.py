@@ -1,0 +1,95 @@
+"""How many nodes a mixed model's quadrature needs.
+
+The search starts with Laplace's approximation, which is the rule of one node. At each rule's
+optimum the next finer rule is evaluated once. Its gradient says how far the estimates would move,
+and the search goes on with it only if that matters.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from glmnet_bridge.fitting.marginal.modes import MixedProblem, Modes
+from glmnet_bridge.fitting.marginal.nesting import (
+    MOST_DIMENSIONS,
+    Nesting,
+    allows_quadrature,
+    nested_groupings,
+)
+from glmnet_bridge.fitting.marginal.quadrature import Quadrature
+from glmnet_bridge.linalg.stacked import diagonal_weights
+from glmnet_bridge.solvers.objective import Evaluation
+
+#: The rules to try, for each dimension. The error falls by an order with every three nodes.
+_RULES = {1: (5, 9, 15, 25, 41, 61), 2: (5, 9, 15, 21), 3: (5, 8, 11)}
+# The error that is allowed in the estimates, in standard errors, and in -2 log-likelihood. The
+# likelihood that is reported is the finer rule's, whose error is a small part of the difference.
+_LAPLACE_SHIFT = 0.15
+_SHIFT = 0.05
+_CRITERION_GAP = 2.0
+_NEGLIGIBLE = 0.3  # a sum of posterior variances of η; about a sixth of it is Laplace's error
+
+
+class Discrepancy(NamedTuple):
+    """How a finer rule differs at an optimum: the estimates' `shift`, and the criterion's `gap`."""
+
+    shift: float
+    gap: float
+
+    @classmethod
+    def between(cls, coarse: Evaluation, fine: Evaluation) -> "Discrepancy":
+        factor = coarse.matrix.least_damped()
+        if not (factor.positive and math.isfinite(fine.deviance)):
+            return cls(math.inf, math.inf)
+        change = fine.score - coarse.score
+        return cls(math.sqrt(abs(change @ factor.solve(change))), fine.deviance - coarse.deviance)
+
+    def is_negligible(self, coarse: Quadrature | None) -> bool:
+        allowed = _LAPLACE_SHIFT if coarse is None else _SHIFT
+        return self.shift <= allowed and abs(self.gap) <= _CRITERION_GAP
+
+
+def given_rule(problem: MixedProblem, n_nodes: int | None) -> Quadrature | None:
+    """Return the rule that the search starts with: None for Laplace's approximation."""
+    if n_nodes is None or n_nodes == 1:
+        return None
+    return Quadrature(Nesting(nested_groupings(problem.random)), n_nodes)
+
+
+def integrable_groupings(problem: MixedProblem) -> tuple[str, ...]:
+    """Name the groupings that the default integrates accurately.
+
+    A link with bounds has none, since nodes would cross them and make the criterion jump.
+    """
+    family = problem.family
+    if not allows_quadrature(family) or family.eta_range != (-math.inf, math.inf):
+        return ()
+    groupings = nested_groupings(problem.random)
+    if sum(len(grouping.block.slopes) for grouping in groupings) > MOST_DIMENSIONS:
+        return ()
+    return tuple(grouping.name for grouping in groupings)
+
+
+def finer_rules(modes: Modes) -> list[Quadrature]:
+    """Return the rules that may improve on Laplace's approximation, from the coarsest."""
+    if not integrable_groupings(modes.problem) or is_nearly_normal(modes):
+        return []
+    nesting = Nesting(nested_groupings(modes.problem.random))
+    return [Quadrature(nesting, n_nodes) for n_nodes in _RULES[nesting.dimension]]
+
+
+def is_nearly_normal(modes: Modes) -> bool:
+    """Say whether the rows of each group fix its η so well that no check is needed.
+
+    Its posterior variance is at most the prior's, and at most one over the group's information.
+    """
+    problem = modes.problem
+    if len(problem.random.effects.columns.predictors) > 1:
+        return False
+    leaves = nested_groupings(problem.random)[0].block
+    weights = diagonal_weights(modes.information.products.weights)
+    information = np.abs(np.bincount(leaves.codes, weights, leaves.n_levels))
+    prior_variance = float(np.sum(modes.outer.theta**2))
+    variances = prior_variance / (1 + prior_variance * information)
+    return bool(len(leaves.slopes) * variances.sum() <= _NEGLIGIBLE) and prior_variance > 0
