@@ -53,7 +53,7 @@ def test_an_empty_cell_has_no_prediction(whole, in_cell, tmp_path, formula, opti
             with pytest.warns(gb.DataWarning, match="100 of the new rows break the dependence"):
                 found = each.predict(whole, which)
             pd.testing.assert_frame_equal(pd.DataFrame(found), pd.DataFrame(expected))
-    if hasattr(fit, "get_prediction"):
+    if options.get("family") != "multinomial":
         with pytest.warns(gb.DataWarning, match="are NaN"):
             table = fit.get_prediction(whole).summary_frame()
         assert table[in_cell].isna().all(axis=None)
