@@ -87,7 +87,7 @@ def test_code_outside_families_asks_what_a_family_can_do():
     assert not found
 
 
-@pytest.mark.parametrize("name", ["survey_fpc"])
+@pytest.mark.parametrize("name", ["survey_strata", "survey_fpc"])
 def test_a_row_argument_is_keyed_by_its_name_in_one_place(name):
     found = [
         path.relative_to(PACKAGE).as_posix()

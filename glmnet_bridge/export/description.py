@@ -74,7 +74,7 @@ def describe(
         spec.by_predictor(np.ones(1)) if spec.shares_offset else np.eye(1, eta.width)
     )
     offsets = (times(offset, offset_predictors) for offset in _offsets(spec, variables, arguments))
-    eta = graph.total([eta, *offsets], eta.width)
+    eta = graph.total([eta, *offsets, *_further_offsets(spec, variables, eta.width)], eta.width)
     mean = _mean(surface, design, eta)
     determined = list(conditions(spec, surface, design, eta))
     classes = tuple(spec.classes or ()) if mean.width > 1 else ()
@@ -108,8 +108,15 @@ def describe_images(
     return Description((images,), graph.constant(True), mean, classes, "the network")
 
 
+def _further_offsets(spec: DesignSpec, variables: Variables, width: int) -> Iterator[Node]:
+    """Yield the offsets of the linear predictors after the first, each in its own column."""
+    for number, predictor in list(enumerate(spec.predictors.values()))[1:]:
+        for factor in predictor.offsets:
+            yield times(Tracer(factor, spec, variables).numbers(), np.eye(1, width, number))
+
+
 def _offsets(spec: DesignSpec, variables: Variables, columns: Mapping[str, str]) -> Iterator[Node]:
-    yield from (Tracer(factor, spec, variables).numbers() for factor in spec.offsets)
+    yield from (Tracer(factor, spec, variables).numbers() for factor in spec.mean_offsets)
     if "offset" in columns:
         yield variables.finite(variables.argument(columns["offset"]))
     if "exposure" in columns:

@@ -33,8 +33,6 @@ class SymbolicDesign:
         self._variables = variables
         self.n_columns = len(spec.column_names)
         self.owners = spec.layout.owners
-        if len(spec.offsets) > len(spec.mean_offsets):
-            raise ValueError("An offset() in zero= or hurdle= cannot be exported.")
         self._factors: dict[str, Node] = {}
         for name, factor in spec.factors.items():
             tracer = Tracer(factor, spec, variables)

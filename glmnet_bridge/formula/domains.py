@@ -16,8 +16,11 @@ from glmnet_bridge.formula.frame import ModelFrame
 from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.formula.terms.factors import Factor
 
-_MOST_VALUES, _MOST_BANDS, _MOST_RUNS_NAMED = 256, 31, 3
-_NUDGED_ROWS, _MOST_PROBES = 20_000, 16
+_MOST_VALUES = 256
+_MOST_BANDS = 31
+_MOST_RUNS_NAMED = 3
+_NUDGED_ROWS = 20_000
+_MOST_PROBES = 16
 _NUDGE = 3.7e-5  # of the range; not a round number, so that it lands on no threshold
 
 
@@ -84,7 +87,9 @@ class Domain(NamedTuple):
 
 def learn_domains(frame: ModelFrame) -> dict[str, Domain]:
     """Describe each variable that is one column of numbers or dates."""
-    rows, spec, domains = Scenario.of(frame), frame.spec, {}
+    rows = Scenario.of(frame)
+    spec = frame.spec
+    domains = {}
     expressions = [factor.expression for factor in spec.factors.values()]
     computed = {name for each in expressions if not each.bare for name in each.columns}
     for name, variable in spec.variables.items():
@@ -131,7 +136,8 @@ def _local_shape(domain: Domain, rows: Scenario, name: str, factor: Factor) -> _
         return _Shape(factor.levels is not None, factor.levels is not None)
     numbers = rows.numbers(name)
     at = np.arange(0, len(numbers), -(-len(numbers) // _NUDGED_ROWS))
-    here, size = numbers[at], _NUDGE * (domain.high - domain.low)
+    here = numbers[at]
+    size = _NUDGE * (domain.high - domain.low)
     nudge = np.where(here + 3 * size > domain.high, -size, size)
     try:
         heights = np.stack([rows.probe(factor, name, at, here + k * nudge) for k in range(4)])
@@ -147,7 +153,9 @@ def _bands(rows: Scenario, name: str, readers: list[Factor]) -> tuple[tuple[str,
     """Group the values that every factor treats alike, or give up if the groups are many."""
     distinct, holders, ranks = np.unique(rows.numbers(name), return_index=True, return_inverse=True)
     everyone = np.arange(len(ranks))
-    observed, seen, witness = _outcomes(rows, name, readers, everyone, everyone), [], 0
+    observed = _outcomes(rows, name, readers, everyone, everyone)
+    seen = []
+    witness = 0
     # A step may show only in some rows, as in I((age > 65) & retired). Find them as needed.
     for _ in range(_MOST_PROBES):
         seen.append(_outcomes(rows, name, readers, np.full(len(holders), witness), holders))
@@ -173,7 +181,8 @@ def _outcomes(
     rows: Scenario, name: str, readers: list[Factor], at: Indices, donors: Indices
 ) -> Array:
     """Return the factors on some rows, given the donors' values. Reference levels sort first."""
-    column, found = rows.source.columns[name].take(donors), []
+    column = rows.source.columns[name].take(donors)
+    found = []
     for factor in readers:
         values = rows.evaluate(factor, name, at, column)
         if factor.levels is not None and factor.contrast.kind == "treatment":

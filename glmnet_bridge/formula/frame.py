@@ -82,7 +82,7 @@ class Recipe:
         first = source.columns[parts[0].columns[0]]
         may_be_grouped = len(parts) > 1 or not parts[0].bare or first.values.ndim > 1
         if rows.n and self.response != "numeric" and may_be_grouped:
-            learner = self._learner(lambda find: [find(rows)])
+            learner = self._learner(_gather_from(rows))
             response = ResponseSpec(self.response, tuple(map(learner.numbers, parts)))
             return _as_counted(rows, response, self.constants)
         return rows
@@ -100,19 +100,12 @@ class Recipe:
     def learn(self, gather: Gather, like: DesignSpec | None = None) -> DesignSpec:
         """Learn a spec from the partitions that `gather` reaches, keeping the classes of `like`."""
         plan = self.plan
-        constants = self.constants
         learner = self._learner(gather, wary=like is None)
         response = ResponseSpec(self.response, tuple(map(learner.numbers, plan.response)))
-        if like is not None:
-            response = response._replace(classes=like.classes)
+        if like is None:
+            response = self._with_classes(response, gather)
         else:
-            if response.grouped or response.kind != "binomial":
-                refuse_event(self.event, f"{response.name!r} is not read as two values")
-            if response.counts_classes:
-                response = response._replace(classes=counted_classes(response, gather))
-            if not response.grouped and response.kind != "numeric":
-                observe = response.observe
-                response = response.learn(gather(lambda rows: observe(rows, constants)), self.event)
+            response = response._replace(classes=like.classes)
         factors = {each.name: learner.predictor(each) for each in plan.factors}
         offsets = tuple(map(learner.numbers, plan.offsets))
         for offset in offsets:
@@ -126,17 +119,42 @@ class Recipe:
         groupings = learner.groupings(plan)
         n_levels = {name: len(each.cells) for name, each in groupings.items()}
         layout = with_random(layout, plan.random, factors, n_levels)
-        learnt = response, factors, offsets, layout, learner.variables(factors)
         read = set(plan.columns)
-        fills = {name: each for name, each in self.fills.items() if read & {name, each.indicator}}
-        return DesignSpec(plan.formula, *learnt, self.arguments, constants, groupings, fills)
+        fills = {name: fill for name, fill in self.fills.items() if read & {name, fill.indicator}}
+        return DesignSpec(
+            formula=plan.formula,
+            response=response,
+            factors=factors,
+            offsets=offsets,
+            layout=layout,
+            inputs=learner.variables(factors),
+            arguments=self.arguments,
+            constants=self.constants,
+            groupings=groupings,
+            fills=fills,
+        )
+
+    def _with_classes(self, response: ResponseSpec, gather: Gather) -> ResponseSpec:
+        """Learn the classes of a response that has any, and which of two is the event."""
+        if response.grouped or response.kind != "binomial":
+            refuse_event(self.event, f"{response.name!r} is not read as two values")
+        if response.counts_classes:
+            return response._replace(classes=counted_classes(response, gather))
+        if response.grouped or response.kind == "numeric":
+            return response
+        constants = self.constants  # so that the whole recipe need not travel to each partition
+        return response.learn(gather(lambda rows: response.observe(rows, constants)), self.event)
 
     def _learner(self, gather: Gather, wary: bool = True) -> Learner:
-        limits = self.max_columns, self.max_levels
-        return Learner(self.plan, self.constants, gather, *limits, wary, self.fills)
+        return Learner(
+            self.plan, self.constants, gather, self.max_columns, self.max_levels, wary, self.fills
+        )
 
     def _most_columns(self, factors: Mapping[str, Factor]) -> int:
-        """A fit that eliminates one factor holds its levels times the other columns."""
+        """Return the limit on the columns, which is higher if a large factor can be eliminated.
+
+        The fit then holds that factor's levels times the other columns, and not the square of all.
+        """
         if not self.max_levels:
             return self.max_columns
         alone = (factors[term[0]] for term in self.plan.terms if len(term) == 1)
@@ -254,7 +272,7 @@ class ModelFrame:
         return _build(spec, rows)
 
     def reformulated(self, right_side: str, grouped: bool = False) -> "ModelFrame":
-        """Return these rows under other terms, with the same response and row arguments.
+        """Return the same rows under other terms, with the same response and row arguments.
 
         If `grouped`, they keep their groupings, and the random slopes that the terms still read.
         """
@@ -270,13 +288,13 @@ class ModelFrame:
         recipe = _recipe_of(spec)
         plan = with_groupings_of(plan, recipe.plan) if grouped else plan
         recipe = replace(recipe, plan=filling.with_indicators(plan, spec.fills))
-        learnt = recipe.learn(lambda find: [find(rows)], like=spec)
+        learnt = recipe.learn(_gather_from(rows), like=spec)
         columns = {name: self.source.columns[name] for name in learnt.inputs}
         rows.source = replace(self.source, columns=columns)
         return _build(learnt, rows)
 
     def under(self, spec: DesignSpec) -> "ModelFrame":
-        """Return these rows under the spec of a refit, as for scoring a held-out fold."""
+        """Return the same rows under the spec of a refit, as for scoring a held-out fold."""
         spec.require_row_wise((*spec.design_parts, *spec.offsets, *spec.response.parts))
         return _build(spec, Rows(spec.conformed(self.source), self.kept))
 
@@ -322,6 +340,8 @@ def build_frame(
     sampling.check_design(named)
     if len(table.index) == 0:
         raise DataError("The data are empty: there are no rows to fit.")
+
+    # The columns that '.' leaves out.
     reserved = tuple(filter(None, named.values()))
     absorbed = absorbed_calls(absorb, table.names, beside_intercept=not absorb_intercept)
     reserved += tuple(name for call in absorbed for name in call.groups)
@@ -332,8 +352,18 @@ def build_frame(
         formula, further or {}, table, reserved, namespace, max_columns, named
     )
     plan = with_absorbed(plan, absorbed) if absorbed else plan
-    limits = max_columns, max_levels
-    recipe = Recipe(plan, constants, named, response, event, missing, *limits, constant_predictors)
+    recipe = Recipe(
+        plan,
+        constants,
+        named,
+        response=response,
+        event=event,
+        missing=missing,
+        max_columns=max_columns,
+        max_levels=max_levels,
+        constant_predictors=constant_predictors,
+    )
+
     source = table.snapshot(plan.columns, given)
     if missing == "level":
         recipe = recipe.with_fills(source)
@@ -341,9 +371,9 @@ def build_frame(
         source = filling.filled(source, recipe.fills)
     rows = recipe.rows(source)
     _require_rows(rows)
-    spec = recipe.learn(lambda find: [find(rows)])
+    spec = recipe.learn(_gather_from(rows))
     if rows.n_missing:
-        refuse_unseen_gaps(spec, lambda find: [find(rows)])
+        refuse_unseen_gaps(spec, _gather_from(rows))
     frame = _build(replace(spec, keeps_missing=missing == "level"), rows)
     sampling.check_population_sizes(rows, frame.strata, frame.sampling_fractions)
     sampling.refuse_lonely_units(rows, frame.strata, frame.sampling_fractions)
@@ -379,7 +409,13 @@ def _recipe_of(spec: DesignSpec) -> Recipe:
     return replace(recipe, fills=spec.fills)
 
 
+def _gather_from(rows: Rows) -> Gather:
+    """Treat rows in memory as the only partition."""
+    return lambda find: [find(rows)]
+
+
 def _weighted_rows(source: Source, missing: str, named: Mapping[str, str | None]) -> Rows:
+    """Choose the rows that are complete, in any subset, and of some weight."""
     rows = complete_rows(source, missing, sampling.in_subset(source))
     for argument in with_role(Role.WEIGHT):
         if (weights := numeric_argument(rows, argument, named)) is not None:

@@ -7,6 +7,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from glmnet_bridge.errors import listed, suggestion
 from glmnet_bridge.families import Multinomial
+from glmnet_bridge.formula.data.arguments import ROW_ARGUMENTS
 from glmnet_bridge.supported.combinations import conflict_in
 from glmnet_bridge.supported.features import Feature
 
@@ -37,8 +38,7 @@ _FEATURES = {
     "cov_type": Feature.ROBUST,
     "firth": Feature.FIRTH,
     "hidden": Feature.NETWORK,
-    "survey_strata": Feature.SURVEY,
-    "survey_weights": Feature.SURVEY,
+    **{name: Feature.SURVEY for name, argument in ROW_ARGUMENTS.items() if argument.makes_survey},
 }
 _FITTERS = {
     "fit_path": Feature.ELASTIC_NET,

@@ -90,7 +90,6 @@ class IteratedGLM:
         )
         self._model = build_model(arguments, resolved, Fitter(self._fitter))
         self.family = self._model.family
-        self._training = self._model.training
         spec = self._model.spec
         n_inputs = spec.layout.n_fixed - (spec.intercept is not None)
         (self._architecture or ARCHITECTURE).check_size(n_inputs, len(self.family.free_predictors))
@@ -154,7 +153,7 @@ class IteratedGLM:
         options = Options(method, penalty, seed, restarts, *solving, cov_type)
         if spec.layout.random:
             with_mixed_options(glm_options(spec, self.family, options), self._model, None, None)
-        fitted = fit_network(self._model.training, self.family, self._architecture, options)
+        fitted = fit_network(self._model, self._architecture, options)
         return Results._of(self._model.training, fitted)._emit_warnings()
 
 

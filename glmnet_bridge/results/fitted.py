@@ -400,7 +400,7 @@ class FittedModel(FormulaResults):
     @property
     def _n_intercepts(self) -> int:
         layout = self._spec.layout
-        copies = 1 if layout.parts else len(self.family.free_predictors)
+        copies = 1 if layout.further else len(self.family.free_predictors)
         return len(layout.intercepts) * copies
 
     # What is worked out from the training rows

@@ -23,7 +23,7 @@ QUIET = Progress(False, "step")
 def task_of(family, n=80, **arguments):
     data = bent(n).assign(y=np.arange(n) % 4)
     model = gb.IteratedGLM(FORMULA, data, family, hidden=(3, 2), **arguments)
-    training = model._training
+    training = model._model.training
     glm = fit_baseline(training.data, training.spec, model.family)
     return make_task(training.data, training.spec, model._architecture, glm, QUIET)
 
@@ -75,7 +75,7 @@ def test_folds_hold_out_every_observation_once(counts):
 @pytest.mark.parametrize("family", ["binomial", "multinomial"])
 def test_rows_in_parts_give_the_same_network(family):
     model = gb.IteratedGLM(FORMULA, bent(), family, hidden=2)
-    whole = model._training
+    whole = model._model.training
     pieces = [whole.data.take(at) for at in np.split(np.arange(600), [100, 100, 350])]
     parted = replace(whole, data=Parts(pieces), origin=None)
 

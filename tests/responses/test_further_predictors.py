@@ -91,7 +91,7 @@ def test_a_saved_fit_predicts_alike_and_knows_its_rows(case, tmp_path):
         loaded.with_data(DATA.assign(w=DATA["w"] + 1, years=DATA["years"] + 1))
 
 
-@pytest.mark.parametrize("case", ["slopes"])
+@pytest.mark.parametrize("case", ["offset", "both", "slopes", "hurdle_exposure"])
 def test_exports_predict_alike(case):
     check(fit_of(case), DATA[::20])
 
@@ -146,3 +146,17 @@ def test_random_effects_go_beside_absorbed_ones():
 def test_refusals(arguments, message):
     with pytest.raises(ValueError, match=message):
         gb.fit("y ~ x", DATA.assign(row=DATA.index), family="poisson", **arguments)
+
+
+def test_the_terms_of_each_predictor_add_up_with_its_offset():
+    fit = fit_of("both")
+    terms = fit.predict(DATA, which="terms")
+    linear = fit.predict(DATA, which="linear")
+    assert_allclose(terms.filter(like="zero:").sum(axis=1), linear["zero"], atol=1e-10)
+    assert_allclose(terms.sum(axis=1), linear["count"] + linear["zero"], atol=1e-10)
+
+
+def test_a_dot_leaves_out_the_offsets_and_groupings_of_every_formula():
+    data = DATA[["y", "x", "g", "w"]]
+    fit = gb.fit("y ~ .", data, family="poisson", zero="~ offset(w) + (1 | g)")
+    assert list(fit.params.index) == ["Intercept", "x", "zero:Intercept"]

@@ -10,6 +10,7 @@ from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.glm import estimate_glm
 from glmnet_bridge.fitting.matched import fitted_family, fitted_observations
+from glmnet_bridge.fitting.model import Model
 from glmnet_bridge.fitting.path.columns import packed
 from glmnet_bridge.fitting.path.options import PathOptions
 from glmnet_bridge.fitting.path.trace import Trace, Tracer
@@ -40,13 +41,14 @@ class PathPoint:
     rule: str | None
 
 
-def estimate_path(training: Training, options: PathOptions, show: bool | None) -> PathEstimate:
+def estimate_path(model: Model, options: PathOptions, show: bool | None) -> PathEstimate:
     """Fit a path, with no warnings."""
+    training = model.training
     rows, spec = fitted_observations(training), training.spec
     rows = replace(rows, design=packed(rows.design))
     n_folds = options.n_folds
     folds = None if n_folds is None else split_rows(rows, spec, n_folds, options.seed)
-    family = _with_shape(training, options.family)
+    family = _with_shape(training, model.family)
     scoring = fitted_family(spec, family)
     count = options.n_lambdas if options.lambdas is None else len(options.lambdas)
     with _SharedProgress(show, "lambda", count) as progress:

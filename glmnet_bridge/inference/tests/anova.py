@@ -60,7 +60,7 @@ def check_type(kind: object) -> None:
 
 
 def _contains(term: Term, other: Term) -> bool:
-    return term.part == other.part and set(other.factors) < set(term.factors)
+    return term.predictor == other.predictor and set(other.factors) < set(term.factors)
 
 
 def deviance_tests(
@@ -113,7 +113,7 @@ def is_nested(small: ModelFrame, big: ModelFrame) -> bool:
 
 
 def _part(frame: ModelFrame, k: int) -> ModelFrame:
-    offsets = add_offset(np.zeros((len(frame.y), 1 + len(frame.spec.layout.parts))), frame.offset)
+    offsets = add_offset(np.zeros((len(frame.y), 1 + len(frame.spec.layout.further))), frame.offset)
     return replace(frame, design=frame.design.owned_by(k), offset=offsets[:, k])
 
 

@@ -156,7 +156,7 @@ def fit_path(
     if labelled:
         options = replace(options, n_folds=_count_labels(training))
     _check_something_is_penalised(training, options)
-    return PathResults._fit(training, options, progress)._emit_warnings()
+    return PathResults._fit(model, options, progress)._emit_warnings()
 
 
 def _sequence(

@@ -10,10 +10,10 @@ import pandas as pd
 from glmnet_bridge._typing import Floats, RowValues, TableLike
 from glmnet_bridge.errors import DataError, check_choice, warn
 from glmnet_bridge.families import Family
+from glmnet_bridge.fitting.model import Model
 from glmnet_bridge.fitting.path.fit import PathEstimate, PathPoint, estimate_path, shown_coefs
 from glmnet_bridge.fitting.path.options import PathOptions, number, read_lambdas
 from glmnet_bridge.fitting.path.validation import RULES, Validation
-from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import ModelFrame, NewRows
 from glmnet_bridge.inference.summary import Summary, Table, format_count, format_total
 from glmnet_bridge.linalg.threads import parallel_map
@@ -69,8 +69,9 @@ class PathResults(FormulaResults, RefusesTheRest):
     }
 
     @classmethod
-    def _fit(cls, training: Training, options: PathOptions, show: bool | None) -> "PathResults":
-        estimate = estimate_path(training, options, show)
+    def _fit(cls, model: Model, options: PathOptions, show: bool | None) -> "PathResults":
+        estimate = estimate_path(model, options, show)
+        training = model.training
         return cls(training.spec, training.counts, training, estimate, options)
 
     @property
@@ -265,8 +266,8 @@ class PathResults(FormulaResults, RefusesTheRest):
                 f"{lam:g} is not among the path's lambdas, and a saved path lacks the rows to fit "
                 f"it. Pass data=, or take the nearest: {float(nearest)!r}."
             )
-        options = replace(self._options, family=self._estimate.family, lambdas=(lam,), n_folds=None)
-        trace = estimate_path(self._training, options, False).trace
+        options = replace(self._options, lambdas=(lam,), n_folds=None)
+        trace = estimate_path(Model(self._training, self._estimate.family), options, False).trace
         for caution in trace_cautions(trace):
             warn(*caution)
         return self._fit_of(PathPoint(self._options, trace, None))

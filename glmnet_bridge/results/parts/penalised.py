@@ -8,6 +8,7 @@ import pandas as pd
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import check_flag
+from glmnet_bridge.fitting.model import Model
 from glmnet_bridge.fitting.path.fit import PathPoint, estimate_path, own_coefs, shown_coefs
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.inference.baselines import baseline_notes
@@ -67,7 +68,7 @@ class PenalisedPart(MainPart):
         elif clusters is not None:
             n_clusters = max(int(clusters.max()) + 1, 2)
             options = replace(options, n_folds=min(options.n_folds or 0, n_clusters))
-        path = estimate_path(training, options, False)
+        path = estimate_path(Model(training, options.family), options, False)
         at = 0 if rule is None or path.validation is None else path.validation.choose(rule)
         point = PathPoint(self.point.options, path.trace.only(at), rule)
         return Fitted(path.family, PenalisedPart(point))

@@ -15,10 +15,12 @@ from glmnet_bridge.fitting.ensemble.fit import EnsembleEstimate, estimate_ensemb
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.glm import QUIETLY
 from glmnet_bridge.fitting.matched import fitted_family, fitted_observations, fitted_rows
+from glmnet_bridge.fitting.model import Model
 from glmnet_bridge.fitting.network.options import STOCHASTIC, Options
 from glmnet_bridge.fitting.options import GLMOptions, default_method
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import DesignSpec, ModelFrame
+from glmnet_bridge.formula.data.arguments import SURVEY_FPC, SURVEY_STRATA
 from glmnet_bridge.inference import prediction
 from glmnet_bridge.inference.covariance import laplace
 from glmnet_bridge.inference.covariance.base import Inference
@@ -64,11 +66,10 @@ from glmnet_bridge.storage.schema import ARRAY, Maybe, Record, Schema
 from glmnet_bridge.supported.features import Feature
 
 
-def fit_network(
-    training: Training, family: Family, architecture: Architecture | None, options: Options
-) -> Fitted:
+def fit_network(model: Model, architecture: Architecture | None, options: Options) -> Fitted:
     """Train a network, beside any random effects. Without an architecture, train the ensemble."""
-
+    training = model.training
+    family = model.family
     scoring = fitted_family(training.spec, family)
 
     def train(rows: Training) -> tuple[NetworkEstimate | EnsembleEstimate, Family]:
@@ -203,7 +204,8 @@ class NetworkPart(MainPart):
 
     def refit(self, fit: FittedModel, training: Training) -> Fitted:
         architecture = None if self.ensemble else self.network.architecture
-        return fit_network(training, self.given_family, architecture, self.options.for_refit())
+        model = Model(training, self.given_family)
+        return fit_network(model, architecture, self.options.for_refit())
 
     def fit_glm(self, fit: FittedModel) -> Fitted:
         """Fit the linear model of the same formula and rows."""
@@ -214,10 +216,14 @@ class NetworkPart(MainPart):
         """Return this network with bootstrap replicates, which then give its standard errors."""
         estimate = self.single
         is_multiway = estimate.sandwich is not None and estimate.sandwich.n_ways > 1
-        if is_multiway or "survey_strata" in fit._spec.arguments:
+        ignored = [
+            each.name for each in (SURVEY_STRATA, SURVEY_FPC) if each.name in fit._spec.arguments
+        ]
+        if is_multiway or ignored:
+            name = ignored[0] if ignored else SURVEY_STRATA.name
             raise ValueError(
-                "bootstrap() would ignore survey_strata= and all but the first of cluster=. The "
-                "fit's own errors allow for those."
+                f"bootstrap() would ignore {name}= and all but the first of cluster=. The fit's "
+                "own errors allow for those."
             )
         options = replace(self.options, progress=progress)
         rows = fitted_rows(fit._rows())
