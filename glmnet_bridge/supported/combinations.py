@@ -95,7 +95,6 @@ _SETS_AS_CLUSTERS = (
     "cannot be combined with {second}. Leave it out. For robust errors, pass the sets as cluster=."
 )
 _FINITE_ALREADY = "penalty keeps its estimates finite already, so leave firth= out."
-_ONE_EFFECT = "quadrature= needs one random effect, such as (1 | g), and no smooths."
 _OWN_START = "A fit with smooths or groupings finds its own start. Leave start_params= out."
 
 #: The first row that applies gives the message.
@@ -303,13 +302,16 @@ CONFLICTS: tuple[Conflict, ...] = (
         Feature.LEAST_SQUARES,
         "reml=True needs the Gaussian family and the identity link. Leave it out.",
     ),
-    _never(Feature.QUADRATURE, Feature.SEVERAL_RANDOM_EFFECTS, _ONE_EFFECT),
-    _never(Feature.QUADRATURE, Feature.SMOOTHS, _ONE_EFFECT),
     _never(
         Feature.QUADRATURE,
-        Feature.DISPERSION_OR_SHAPE,
-        "quadrature= is for families with no dispersion or shape to estimate, such as the "
-        "binomial and Poisson. Leave it out.",
+        Feature.MATCHED_SETS,
+        "quadrature= needs rows that are independent within groups, so not {second}. Leave it out.",
+    ),
+    _never(
+        Feature.QUADRATURE,
+        Feature.DISPERSION,
+        "quadrature= is for families with no dispersion to estimate, such as the binomial, "
+        "Poisson and negative binomial. Leave it out.",
     ),
 )
 

@@ -17,7 +17,6 @@ class Feature(Enum):
     RANDOM_EFFECTS = "random effects"
     ABSORBED_EFFECTS = "absorbed effects"
     MATCHED_SETS = "matched sets"
-    SEVERAL_RANDOM_EFFECTS = "more than one random effect"
     FURTHER_RANDOM_EFFECTS = "random effects in zero= or hurdle="
     SEVERAL_PARTS = "zero= or hurdle="
     PART_WITHOUT_INTERCEPT = "a part without an intercept"
@@ -43,7 +42,7 @@ class Feature(Enum):
     FIRTH_CORRECTION = "the binomial or Poisson family"
     ROW_LEVERAGE = "one leverage for each row"
     QUASI_LIKELIHOOD = "a quasi-likelihood"
-    DISPERSION_OR_SHAPE = "a dispersion or shape to estimate"
+    DISPERSION = "a dispersion to estimate"
 
     # The rows
     SURVEY = "a survey design"
@@ -123,8 +122,6 @@ def _term_features(spec: DesignSpec) -> Features:
         features[Feature.SMOOTHS] = layout.smooths[0].call.name
     if layout.random:
         features[Feature.RANDOM_EFFECTS] = layout.random[0].call.name
-    if sum(len(term.slopes.column_names) for term in layout.random) > 1:
-        features[Feature.SEVERAL_RANDOM_EFFECTS] = layout.random[-1].call.name
     if further := [term for term in layout.random if term.call.predictor]:
         features[Feature.FURTHER_RANDOM_EFFECTS] = further[0].call.name
     if layout.absorbed:

@@ -206,7 +206,7 @@ def test_a_bar_inside_a_call_is_pythons():
         ("(1 | a)", {"cluster": "b"}, "no robust errors"),
         ("(1 | a)", {"method": "gd"}, "cannot be combined"),
         ("(1 | a)", {"quadrature": 5}, "no dispersion"),
-        ("(x | a)", {"quadrature": 5}, "one random effect"),
+        ("(x + w | a)", {"family": "poisson", "quadrature": 25}, "15,625 points"),
         ("(1 | a)", {"family": "quasipoisson"}, "a likelihood"),
         ("(1 | a)", {"family": "poisson", "reml": True}, "needs the Gaussian"),
         ("x", {"reml": False}, "is for random effects"),

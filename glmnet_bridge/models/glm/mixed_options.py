@@ -1,6 +1,7 @@
 """What a fit with random effects may be asked to do."""
 
 import math
+from collections import Counter
 from dataclasses import replace
 
 from glmnet_bridge.errors import DataError, check_count, check_flag
@@ -16,6 +17,7 @@ from glmnet_bridge.supported.combinations import check_combination
 from glmnet_bridge.supported.features import Feature, features_of, present
 
 _MOST_NODES, _MOST_EFFECTS = 100, 12
+_MOST_GRID_POINTS = 10_000
 
 
 def with_mixed_options(
@@ -38,12 +40,14 @@ def with_mixed_options(
         {
             Feature.REML: reml,
             Feature.QUADRATURE: quadrature not in (None, 1),
-            Feature.DISPERSION_OR_SHAPE: family.estimates_scale or has_free_shape(family),
+            Feature.DISPERSION: family.estimates_scale,
             Feature.QUASI_LIKELIHOOD: _lacks_likelihood(family, training),
         }
     )
     check_combination(features, family)
     _check_rows(model)
+    if quadrature is not None:
+        _check_nodes(model, quadrature)
     check_identified(training.frame, family)
     return replace(options, reml=reml, quadrature=quadrature)
 
@@ -52,6 +56,22 @@ def _lacks_likelihood(family: Family, training: Training) -> bool:
     if not family.estimates_scale or has_free_shape(family):
         return False
     return math.isnan(saturated_log_likelihood(training.frame.observations, family, 1.0))
+
+
+def _check_nodes(model: Model, n_nodes: int) -> None:
+    """Refuse a grid that would never finish."""
+    copies = n_predictors_with_random_effects(model.family)
+    widths = Counter[str]()
+    for term in model.spec.layout.random:
+        widths[term.call.grouping] += len(term.slopes.column_names) * copies
+    finest = max(model.spec.layout.random, key=lambda term: term.n_levels)
+    width = widths[finest.call.grouping]
+    if n_nodes**width > _MOST_GRID_POINTS:
+        raise ValueError(
+            f"quadrature={n_nodes} for each of the {width} effects of {finest.call.name} needs "
+            f"{n_nodes**width:,} points, and the limit is {_MOST_GRID_POINTS:,}. Ask for fewer, "
+            "or leave it out."
+        )
 
 
 def _check_rows(model: Model) -> None:
