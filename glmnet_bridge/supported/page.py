@@ -55,6 +55,8 @@ _EXAMPLES = {
     Feature.RANDOM_EFFECTS: "(1 | g)",
     Feature.ABSORBED_EFFECTS: "absorb=",
     Feature.MATCHED_SETS: "strata(set)",
+    Feature.ELASTIC_NET: "fit_path",
+    Feature.FURTHER_RANDOM_EFFECTS: "(1 | g) in zero=",
     Feature.PART_WITHOUT_INTERCEPT: "zero=",
 }
 _SHOWN: Features = {feature: _EXAMPLES.get(feature, feature.value) for feature in Feature}
@@ -88,10 +90,10 @@ def structures_by_structures() -> str:
 
 def reasons() -> str:
     rows = [
-        [str(number), _pair(conflict), conflict.message(_SHOWN, _ANY, _ANY)]
+        [str(number), *_pair(conflict), conflict.message(_SHOWN, _ANY, _ANY)]
         for number, conflict in enumerate(CONFLICTS, start=1)
     ]
-    return _table(["", "Refused", "The error says"], rows)
+    return _table(["", "Refused", "When", "The error says"], rows)
 
 
 def refused_requests() -> str:
@@ -111,11 +113,11 @@ def refused_requests() -> str:
 TABLES = (responses_by_structures, structures_by_structures, reasons, refused_requests)
 
 
-def _pair(conflict: Conflict) -> str:
-    pair = (
-        f"{conflict.first.value} {'without' if conflict.needed else 'with'} {conflict.second.value}"
-    )
-    return pair if conflict.only_with is None else f"{pair} and {conflict.only_with.value}"
+def _pair(conflict: Conflict) -> tuple[str, str]:
+    other = f"{'without' if conflict.needed else 'with'} {conflict.second.value}"
+    if conflict.only_with is not None:
+        other += f" and {conflict.only_with.value}"
+    return conflict.first.value, other
 
 
 def _mark(conflict: Conflict | None) -> str:
