@@ -254,11 +254,11 @@ REFUSALS: tuple[Refusal, ...] = (
     ),
     _not_with(
         Feature.MATCHED_SETS,
-        "get_prediction() validate() actual_expected() compare() effects(scale='difference') "
+        "get_prediction() validate() actual_expected() effects(scale='difference') "
         "effects(scale='ratio')",
         "That needs each row's own risk, which a fit of {term} does not have. For odds ratios use "
         "tidy(exponentiate=True), or scale='odds_ratio' in effects() and effect_curve(). To choose "
-        "between fits, use gb.anova or their aic.",
+        "between fits, use compare() or gb.anova.",
     ),
     _not_with(
         Feature.SURVEY,

@@ -34,7 +34,7 @@ from glmnet_bridge.inference.tests.wald import (
     exponentiated,
     wald_frame,
 )
-from glmnet_bridge.linalg.covariance import DenseCovariance
+from glmnet_bridge.linalg.covariance import DenseCovariance, valid_variances
 
 _ROUNDING = 1e-7  # of a standard error, below which a difference of effects is no more than that
 
@@ -52,7 +52,8 @@ class Measured(NamedTuple):
     def errors(self) -> Floats:
         if not self.sources:
             return np.full(len(self.averages.estimates), np.nan)
-        return np.sqrt(np.sum([each.variances() for each in self.sources], axis=0))
+        variances = np.sum([each.variances() for each in self.sources], axis=0)
+        return np.sqrt(valid_variances(variances))
 
     def covariance(self, rows: Indices) -> Floats:
         if not self.sources:
