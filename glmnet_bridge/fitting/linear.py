@@ -36,9 +36,9 @@ from glmnet_bridge.fitting.marginal.mixed import LaplaceSearch
 from glmnet_bridge.fitting.marginal.search import search, strategy_for
 from glmnet_bridge.fitting.marginal.strategy import Strategy
 from glmnet_bridge.fitting.matched import fitted_family, fitted_rows
+from glmnet_bridge.fitting.model import Model
 from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.fitting.terms import Terms
-from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.fitting.unpenalised import Unpenalised, fit_unpenalised
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.linalg.observations import Dataset, Observations
@@ -67,17 +67,19 @@ class LinearFit:
     absorption: Absorption | None = None
 
 
-def fit_linear(training: Training, options: GLMOptions, start: Floats | None = None) -> LinearFit:
-    """Fit the model of some training rows. `start` is for a model of fixed terms alone."""
-    spec = training.spec
+def fit_linear(model: Model, options: GLMOptions, start: Floats | None = None) -> LinearFit:
+    """Fit a model. `start` is for one of fixed terms alone."""
+    training = model.training
+    spec = model.spec
+    options = replace(options, family=model.family)
     terms = Terms.of(spec)
     if spec.layout.matched is None:
         data = training.frame.observations if spec.layout.grouped else training.data
         return fit_terms(data, terms, options, start)
-    family = fitted_family(spec, options.family)
+    family = fitted_family(spec, model.family)
     rows = fitted_rows(training).data.apply(family.joint_likelihood.identifiable, terms.n_fixed)
     fit = fit_terms(rows, terms, replace(options, family=family))
-    return replace(fit, family=options.family)
+    return replace(fit, family=model.family)
 
 
 def fit_widened(data: Dataset, n_columns: int, spec: DesignSpec, options: GLMOptions) -> LinearFit:

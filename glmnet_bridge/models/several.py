@@ -98,7 +98,8 @@ def _likelihood_ratios(fits: list[Results], data: TableLike | None) -> pd.DataFr
         require_nested(small, big)
     if is_mixed:
         return mixed_anova(ordered)
-    largest, index = ordered[-1], pd.Index(list(map(label_of, ordered)), name="model")
+    largest = ordered[-1]
+    index = pd.Index(list(map(label_of, ordered)), name="model")
     table = pd.DataFrame(
         [(f.df_resid, f.deviance) for f in ordered], index, ["df_resid", "deviance"]
     )
@@ -113,7 +114,8 @@ def _likelihood_ratios(fits: list[Results], data: TableLike | None) -> pd.DataFr
         tests = deviance_tests(df, gain, largest.scale, largest._inference.default_df)
         return table.assign(df=df + 0.0, **tests)
     # Each shape has its own saturated model, so deviances cannot be compared.
-    llfs, freed = [fit.llf for fit in ordered], np.diff([*map(_has_shape, ordered)], prepend=0.0)
+    llfs = [fit.llf for fit in ordered]
+    freed = np.diff([*map(_has_shape, ordered)], prepend=0.0)
     freed[0] = 0
     df = df + freed
     statistic = deviance_tests(df, 2 * np.diff(llfs, prepend=np.nan), 1, math.inf)["statistic"]

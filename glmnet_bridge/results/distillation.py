@@ -67,7 +67,7 @@ class Distiller:
         The `matching` variables are constant within matched sets, so enter only as modifiers.
         """
         spec, rows = frame.spec, Scenario.of(frame)
-        terms = (term for term in spec.terms.values() if not term.part)
+        terms = (term for term in spec.terms.values() if not term.predictor)
         terms = (term for term in terms if not np.isin(term.positions, aliased).all())
         read = columns_read_by(spec.factors[name] for term in terms for name in term.factors)
         inputs = {name: _input(rows, name) for name in spec.variables if name in read}
@@ -204,7 +204,7 @@ class Distiller:
                 c for name in each.factors for c in spec.factors[name].expression.columns
             ): each
             for each in spec.layout.parametric_terms.values()
-            if not each.part
+            if not each.predictor
         }
         if not spec.layout.n_parametric:
             return

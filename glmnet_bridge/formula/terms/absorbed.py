@@ -44,7 +44,8 @@ def with_strata(plan: Plan) -> Plan:
     found = {each.name: each.columns for each in plan.factors if _is_strata(each)}
     if not found:
         return plan
-    name, terms = " + ".join(found), tuple(t for t in plan.terms if found.keys().isdisjoint(t))
+    name = " + ".join(found)
+    terms = tuple(t for t in plan.terms if found.keys().isdisjoint(t))
     if len(terms) + len(found) != len(plan.terms) or not all((k,) in plan.terms for k in found):
         raise FormulaError(f"{name} must be a term of its own, in the main formula.")
     if not (any(terms) or plan.smooths or plan.random):

@@ -43,10 +43,6 @@ class Term(NamedTuple):
     positions: range
     predictor: int = 0
 
-    @property
-    def part(self) -> int:
-        return self.predictor
-
 
 class RandomTerm(NamedTuple):
     """The columns of `slopes` within each of `n_levels`: all the levels of one, then the next."""
@@ -93,10 +89,6 @@ class Layout(NamedTuple):
     smooths: tuple[SmoothTerm, ...] = ()
     grouped: tuple[RandomTerm, ...] = ()
     further: tuple[FurtherPredictor, ...] = ()
-
-    @property
-    def parts(self) -> tuple[FurtherPredictor, ...]:
-        return self.further
 
     @property
     def owners(self) -> Indices | None:

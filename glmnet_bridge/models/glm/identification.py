@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from glmnet_bridge._typing import Indices
+from glmnet_bridge.fitting.model import Model
 from glmnet_bridge.fitting.separation.extremes import extreme_directions
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.references import with_references_last
@@ -18,7 +19,8 @@ def with_named_references(results: Results) -> Results:
     if spec is None:
         return results
     training = results._rows().reordered(spec)
-    refit = Results._of(training, fit_coefficients(training, results._linear.options))
+    options = results._linear.options
+    refit = Results._of(training, fit_coefficients(Model(training, options.family), options))
     return results if set(refit.aliased) == set(results.aliased) else refit
 
 

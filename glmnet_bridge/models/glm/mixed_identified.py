@@ -107,7 +107,8 @@ def _structure(term: RandomTerm, design: Design, family: Family, used: Mask) -> 
     elif (
         n_predictors_with_random_effects(family) > 1
     ):  # between two classes, G[a, b] and G[b, a] differ
-        whitener, parameters = whitener_of(term, slopes), np.eye(width**2)
+        whitener = whitener_of(term, slopes)
+        parameters = np.eye(width**2)
     else:
         whitener = whitener_of(term, slopes)
         first, second = np.tril_indices(width)
@@ -118,7 +119,8 @@ def _structure(term: RandomTerm, design: Design, family: Family, used: Mask) -> 
 
 def _require_classes_to_vary(structure: _Structure, classes: Floats) -> None:
     """If no group has two classes, the likelihood is flat in the variance or rises without end."""
-    term, codes = structure.term, structure.codes
+    term = structure.term
+    codes = structure.codes
     if not _determines(codes, classes.astype(np.int64)) or not np.ptp(classes):
         return
     if np.bincount(codes).max() == 1:
@@ -198,7 +200,7 @@ def _require_independent(
 def _inner_products(
     structures: Sequence[_Structure], is_one_class: Mask, residual: Floats | None
 ) -> Floats:
-    """Return those of all the parameters' matrices, and last of any residual's, at norms of 1."""
+    """Return the Gram of the parameters' matrices, and last any residual's, at norms of 1."""
     edges = np.cumsum([0, *(each.parameters.shape[1] for each in structures)])
     gram = np.zeros((edges[-1] + (residual is not None),) * 2)
     for j, k in combinations_with_replacement(range(len(structures)), 2):
@@ -236,7 +238,8 @@ def _diagonals(structure: _Structure, at: slice) -> Floats:
 
 
 def _why_unidentified(structure: _Structure) -> str:
-    term, codes = structure.term, structure.codes
+    term = structure.term
+    codes = structure.codes
     example = np.zeros(term.n_levels, np.int64)  # a row of each group
     example[codes] = np.arange(len(codes))
     is_constant = (structure.raw_slopes == structure.raw_slopes[example[codes]]).all(axis=0)

@@ -198,7 +198,7 @@ def _results(
     model: Model, options: GLMOptions, start: Floats | None, start_params: StartParams
 ) -> Results:
     """Fit from `start`, which is what `start_params` was read as, and give any warnings."""
-    results = Results._of(model.training, fit_coefficients(model.training, options, start))
+    results = Results._of(model.training, fit_coefficients(model, options, start))
     if not results.converged:  # otherwise the start has left no trace
         refuse_ambiguous_order("start_params", start_params, results._spec)
     return with_extreme_directions(with_named_references(results))._emit_warnings()

@@ -14,6 +14,7 @@ from glmnet_bridge.fitting.boundary import has_edges
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.linear import fit_linear
 from glmnet_bridge.fitting.matched import fitted_family
+from glmnet_bridge.fitting.model import Model
 from glmnet_bridge.fitting.null import null_deviance
 from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.fitting.training import Training
@@ -63,11 +64,9 @@ from glmnet_bridge.storage.schema import Maybe, Schema
 from glmnet_bridge.supported.features import Feature
 
 
-def fit_coefficients(
-    training: Training, options: GLMOptions, start: Floats | None = None
-) -> Fitted:
+def fit_coefficients(model: Model, options: GLMOptions, start: Floats | None = None) -> Fitted:
     """Run the linear fitter, and put what it found in the form that results hold."""
-    fit = fit_linear(training, options, start)
+    fit = fit_linear(model, options, start)
     return Fitted(fit.family, LinearPart(fit.estimate, options), fit.variances, fit.absorption)
 
 
@@ -134,7 +133,8 @@ class LinearPart(MainPart):
     def refit(self, fit: FittedModel, training: Training) -> Fitted:
         control = replace(self.options.control, progress=False)
         options = replace(self.options, control=control)
-        return fit_coefficients(training, options, self._warm_start(fit, training.spec))
+        model = Model(training, options.family)
+        return fit_coefficients(model, options, self._warm_start(fit, training.spec))
 
     def _warm_start(self, fit: FittedModel, spec: DesignSpec) -> Floats | None:
         """Return these coefficients as the start of a refit, if its columns are the same."""

@@ -210,7 +210,7 @@ class NetworkPart(MainPart):
     def fit_glm(self, fit: FittedModel) -> Fitted:
         """Fit the linear model of the same formula and rows."""
         options = glm_options(fit._spec, self.given_family, self.options)
-        return fit_coefficients(fit._rows(), options)
+        return fit_coefficients(Model(fit._rows(), self.given_family), options)
 
     def bootstrapped(self, fit: FittedModel, count: int, seed: int, progress: bool | None) -> Self:
         """Return this network with bootstrap replicates, which then give its standard errors."""
