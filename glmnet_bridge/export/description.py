@@ -13,12 +13,12 @@ from glmnet_bridge.errors import listed, suggestion
 from glmnet_bridge.export import graph
 from glmnet_bridge.export.design import SymbolicDesign
 from glmnet_bridge.export.determined import conditions
-from glmnet_bridge.export.graph import Input, Node, where
+from glmnet_bridge.export.graph import OpNode, RawVariable, where
 from glmnet_bridge.export.layers import by_channel, network_output
 from glmnet_bridge.export.means import mean_of
 from glmnet_bridge.export.predictors import WithGroups, linear_predictors
 from glmnet_bridge.export.products import column, times
-from glmnet_bridge.export.tracing import Tracer
+from glmnet_bridge.export.tracing import FactorTracer
 from glmnet_bridge.export.variables import Variables
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import DesignSpec
@@ -36,9 +36,9 @@ class Description(NamedTuple):
     Several means are those of `classes`. `bulk` names the part that has the most coefficients.
     """
 
-    inputs: tuple[Node, ...]
-    valid: Node
-    mean: Node
+    inputs: tuple[OpNode, ...]
+    valid: OpNode
+    mean: OpNode
     classes: tuple[Label, ...]
     bulk: str
 
@@ -58,7 +58,7 @@ def describe(
     surface: Surface,
     arguments: Mapping[str, str],
     has_singles: bool,
-    known_inputs: Iterable[Node] = (),
+    known_inputs: Iterable[OpNode] = (),
 ) -> Description:
     """Describe a formula's model. `arguments` names the columns of offset= and exposure=.
 
@@ -102,21 +102,23 @@ def describe_images(
     """Describe an image network, whose `standardiser` is each channel's mean and deviation."""
     shape = network.input_shape
     centre, deviation = standardiser
-    images = Node("input", width=shape[-1], data=Input("images", "image", shape))
+    images = OpNode("input", width=shape[-1], data=RawVariable("images", "image", shape))
     pixels = by_channel(images, 1 / deviation, -centre / deviation, shape)
     mean = graph.softmax(network_output(network, params, pixels, state), n_softmaxes)
     return Description((images,), graph.constant(True), mean, classes, "the network")
 
 
-def _further_offsets(spec: DesignSpec, variables: Variables, width: int) -> Iterator[Node]:
+def _further_offsets(spec: DesignSpec, variables: Variables, width: int) -> Iterator[OpNode]:
     """Yield the offsets of the linear predictors after the first, each in its own column."""
     for number, predictor in list(enumerate(spec.predictors.values()))[1:]:
         for factor in predictor.offsets:
-            yield times(Tracer(factor, spec, variables).numbers(), np.eye(1, width, number))
+            yield times(FactorTracer(factor, spec, variables).numbers(), np.eye(1, width, number))
 
 
-def _offsets(spec: DesignSpec, variables: Variables, columns: Mapping[str, str]) -> Iterator[Node]:
-    yield from (Tracer(factor, spec, variables).numbers() for factor in spec.mean_offsets)
+def _offsets(
+    spec: DesignSpec, variables: Variables, columns: Mapping[str, str]
+) -> Iterator[OpNode]:
+    yield from (FactorTracer(factor, spec, variables).numbers() for factor in spec.mean_offsets)
     if "offset" in columns:
         yield variables.finite(variables.argument(columns["offset"]))
     if "exposure" in columns:
@@ -125,7 +127,7 @@ def _offsets(spec: DesignSpec, variables: Variables, columns: Mapping[str, str])
         yield graph.apply("log", exposure)
 
 
-def _mean(surface: Surface, design: SymbolicDesign, eta: Node) -> Node:
+def _mean(surface: Surface, design: SymbolicDesign, eta: OpNode) -> OpNode:
     """Describe the mean, which is at its limit in the rows that a separation moves."""
     family = _family(surface)
     if surface.separation is None:

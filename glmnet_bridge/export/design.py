@@ -9,9 +9,9 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.export import arithmetic, graph
-from glmnet_bridge.export.graph import Node, Pieces
+from glmnet_bridge.export.graph import OpNode, Pieces
 from glmnet_bridge.export.products import column, outer, times
-from glmnet_bridge.export.tracing import Tracer
+from glmnet_bridge.export.tracing import FactorTracer
 from glmnet_bridge.export.variables import Variables
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.terms.blocks import Block, Cells
@@ -33,9 +33,9 @@ class SymbolicDesign:
         self._variables = variables
         self.n_columns = len(spec.column_names)
         self.owners = spec.layout.owners
-        self._factors: dict[str, Node] = {}
+        self._factors: dict[str, OpNode] = {}
         for name, factor in spec.factors.items():
-            tracer = Tracer(factor, spec, variables)
+            tracer = FactorTracer(factor, spec, variables)
             levels = factor.levels
             self._factors[name] = tracer.numbers() if levels is None else tracer.codes(levels, True)
         with_columns = {
@@ -47,14 +47,14 @@ class SymbolicDesign:
         for term in spec.layout.absorbed:
             is_seen = np.arange(term.n_levels + 1) < term.n_levels
             variables.require(term.call, graph.take(self._groupings[term.call.grouping], is_seen))
-        self._columns: dict[int, Node] = {}
+        self._columns: dict[int, OpNode] = {}
 
-    def times(self, coefs: Floats, shift: Floats | None = None) -> Node:
+    def times(self, coefs: Floats, shift: Floats | None = None) -> OpNode:
         """Multiply the first columns, less any `shift`, by a matrix with a row for each."""
         coefs = np.pad(coefs, [(0, self.n_columns - len(coefs)), (0, 0)])
         return self._times(self._spec.layout, coefs, shift)
 
-    def working_times(self, basis: Basis, coefs: Floats) -> Node:
+    def working_times(self, basis: Basis, coefs: Floats) -> OpNode:
         """Multiply the working columns of a basis by a matrix with a row for each."""
         original = basis.to_original(coefs)
         is_large = np.abs(basis.shift[:, None] * original).max(axis=1, initial=0) > _MOST_CANCELLED
@@ -69,12 +69,12 @@ class SymbolicDesign:
         rest = replace(basis, shift=basis.shift - shift, recipes=recipes)
         return self.times(rest.to_original(coefs), shift)
 
-    def column(self, at: int) -> Node:
+    def column(self, at: int) -> OpNode:
         if at not in self._columns:
             self._columns[at] = self.times(np.eye(at + 1, 1, -at))
         return self._columns[at]
 
-    def _times(self, layout: Layout, coefs: Floats, shift: Floats | None = None) -> Node:
+    def _times(self, layout: Layout, coefs: Floats, shift: Floats | None = None) -> OpNode:
         used = np.count_nonzero(coefs, axis=1)
         blocks = [block for block in layout.blocks if used[block.positions].any()]
         parts = [
@@ -85,7 +85,7 @@ class SymbolicDesign:
         ]
         return graph.total(parts, coefs.shape[1])
 
-    def _dense(self, blocks: list[Block], coefs: Floats, shift: Floats | None) -> Iterator[Node]:
+    def _dense(self, blocks: list[Block], coefs: Floats, shift: Floats | None) -> Iterator[OpNode]:
         """Yield the numeric blocks' products. The columns of one factor are multiplied at once."""
         by_factor: dict[str, Floats] = {}
         columns = []
@@ -106,12 +106,12 @@ class SymbolicDesign:
             times(self._factors[name], factor_coefs) for name, factor_coefs in by_factor.items()
         )
 
-    def _multiplier(self, block: Block) -> Node:
+    def _multiplier(self, block: Block) -> OpNode:
         numbers = [column(self._factors[name], at or 0) for name, at in block.numeric]
         scores = [_of_level(self._factors[score.factor], score.by_level) for score in block.scores]
         return graph.product(numbers + scores)
 
-    def _coded(self, block: Block, cells: Cells, coefs: Floats) -> Node:
+    def _coded(self, block: Block, cells: Cells, coefs: Floats) -> OpNode:
         """Return a coded block's product, as one look-up in a table of its cells' effects."""
         block_coefs = coefs[block.positions]
         if cells.indicated is None:
@@ -129,7 +129,7 @@ class SymbolicDesign:
             table = table[used]
         return self._multiplier(block) * _of_level(code, table)
 
-    def _smooth(self, term: SmoothTerm, coefs: Floats) -> Node:
+    def _smooth(self, term: SmoothTerm, coefs: Floats) -> OpNode:
         call = term.call
         smooth = term.smooth
         margins = []
@@ -152,13 +152,13 @@ class SymbolicDesign:
         )
         return graph.total(chosen, coefs.shape[1])
 
-    def _grouping(self, grouping: Grouping) -> Node:
-        tracers = (Tracer(part, self._spec, self._variables) for part in grouping.parts)
+    def _grouping(self, grouping: Grouping) -> OpNode:
+        tracers = (FactorTracer(part, self._spec, self._variables) for part in grouping.parts)
         pairs = zip(tracers, grouping.levels, strict=True)
         codes = [tracer.codes(levels, all_seen=False) for tracer, levels in pairs]
         return codes[0] if len(codes) == 1 else graph.cell(codes, grouping.cells)
 
-    def _grouped(self, term: RandomTerm, coefs: Floats) -> Iterator[Node]:
+    def _grouped(self, term: RandomTerm, coefs: Floats) -> Iterator[OpNode]:
         count = len(term.slopes.column_names)
         span = term.positions
         for at, effects in enumerate(np.split(coefs[span.start : span.stop], count)):
@@ -167,7 +167,7 @@ class SymbolicDesign:
                 yield slope * _of_level(self._groupings[term.call.grouping], effects)
 
 
-def _of_level(code: Node, table: Floats) -> Node:
+def _of_level(code: OpNode, table: Floats) -> OpNode:
     """Look up a level's row. One that was not seen has zeros."""
     return graph.take(code, np.concatenate([table, np.zeros((1, *table.shape[1:]))]))
 

@@ -9,7 +9,7 @@ import numpy as np
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.export import graph
 from glmnet_bridge.export.design import SymbolicDesign
-from glmnet_bridge.export.graph import Node
+from glmnet_bridge.export.graph import OpNode
 from glmnet_bridge.fitting.separation.base import EDGE_TOLERANCE, Separation, by_outcome
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.inference.effects.surface import LINK_ROUNDING, Surface
@@ -17,8 +17,8 @@ from glmnet_bridge.linalg.directions import LEAST_SHIFT
 
 
 def conditions(
-    spec: DesignSpec, surface: Surface, design: SymbolicDesign, eta: Node
-) -> Iterator[Node]:
+    spec: DesignSpec, surface: Surface, design: SymbolicDesign, eta: OpNode
+) -> Iterator[OpNode]:
     """Yield what must hold of a row, whose linear predictor is `eta` short of any separation."""
     separation = surface.separation
     at_limit = graph.constant(False) if separation is None else _at_limit(separation, design)
@@ -36,17 +36,17 @@ def conditions(
         yield at_limit | (eta <= high + LINK_ROUNDING)
 
 
-def _shift(design: SymbolicDesign, direction: Floats) -> Node:
+def _shift(design: SymbolicDesign, direction: Floats) -> OpNode:
     return design.times(direction[:, None])
 
 
-def _leads(separation: Separation, design: SymbolicDesign) -> dict[tuple[int, int], Node]:
+def _leads(separation: Separation, design: SymbolicDesign) -> dict[tuple[int, int], OpNode]:
     """Return how far the fitted direction puts each outcome ahead of each other."""
     rows = by_outcome(separation.direction)
     return {(j, k): _shift(design, rows[j] - rows[k]) for j, k in permutations(range(len(rows)), 2)}
 
 
-def _at_limit(separation: Separation, design: SymbolicDesign) -> Node:
+def _at_limit(separation: Separation, design: SymbolicDesign) -> OpNode:
     """Say whether one outcome rules out all the others."""
     leads = _leads(separation, design)
     is_sure = graph.constant(False)
@@ -58,7 +58,7 @@ def _at_limit(separation: Separation, design: SymbolicDesign) -> Node:
 
 def _on_one_side(
     separation: Separation, extremes: Floats, design: SymbolicDesign
-) -> Iterator[Node]:
+) -> Iterator[OpNode]:
     """Yield conditions that no extreme direction changes the leading outcome, or breaks a tie."""
     fitted = by_outcome(separation.direction)
     leads = _leads(separation, design)

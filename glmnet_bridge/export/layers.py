@@ -8,7 +8,7 @@ import numpy as np
 from glmnet_bridge import nn
 from glmnet_bridge._typing import Array, Floats
 from glmnet_bridge.export import graph
-from glmnet_bridge.export.graph import Node
+from glmnet_bridge.export.graph import OpNode
 from glmnet_bridge.export.library import interpolated
 from glmnet_bridge.export.means import ACTIVATIONS
 from glmnet_bridge.export.products import column, times
@@ -17,7 +17,7 @@ from glmnet_bridge.nn.layers import Layer, Shape, as_pair
 from glmnet_bridge.nn.program import VARIANCE_FLOOR, Vertex
 
 #: Gives a layer that reads the input, from its weights (a row an input) and its bias.
-FirstLayer = Callable[[Floats, Floats], Node]
+FirstLayer = Callable[[Floats, Floats], OpNode]
 
 
 class Window(NamedTuple):
@@ -29,19 +29,19 @@ class Window(NamedTuple):
 
 
 def network_output(
-    network: nn.Graph, params: Array, source: Node | FirstLayer, state: Array | None = None
-) -> Node:
+    network: nn.Graph, params: Array, source: OpNode | FirstLayer, state: Array | None = None
+) -> OpNode:
     """Describe the output. An image's width is its number of channels, which come first."""
     unpacked = network.unpack(np.asarray(params, np.float64))
     steps = vertices_of(network)
     moments = {name: np.asarray(state)[at] for name, at in state_positions(network).items()}
-    values: dict[int, Node] = {0: source} if isinstance(source, Node) else {}
+    values: dict[int, OpNode] = {0: source} if isinstance(source, OpNode) else {}
     for at, step in enumerate(steps[1:], 1):
         layer_params = unpacked.get(step.name, {})
         if step.name in moments:
             mean, variance = np.split(moments[step.name].astype(np.float64), 2)
             layer_params = _as_scale_and_shift(layer_params, mean, variance)
-        if not isinstance(source, Node) and step.sources == (0,):
+        if not isinstance(source, OpNode) and step.sources == (0,):
             values[at] = source(*_weights_and_bias(step, layer_params))
         else:
             sources = [values[source_number] for source_number in step.sources]
@@ -66,15 +66,15 @@ def _as_scale_and_shift(
     return {"scale": scale, "shift": layer_params["shift"] - scale * mean}
 
 
-def by_channel(x: Node, scale: Floats, shift: Floats, shape: Shape) -> Node:
+def by_channel(x: OpNode, scale: Floats, shift: Floats, shape: Shape) -> OpNode:
     if len(shape) == 1:
         return x * scale + shift
     return graph.derived("by_channel", [x], x.width, (scale, shift))
 
 
 def _layer(
-    step: Vertex, layer_params: dict[str, Floats], sources: list[Node], shape: Shape
-) -> Node:
+    step: Vertex, layer_params: dict[str, Floats], sources: list[OpNode], shape: Shape
+) -> OpNode:
     layer: Layer | None = step.layer
     x = sources[0]
     width = step.shape[-1]

@@ -10,7 +10,7 @@ import pandas as pd
 
 from glmnet_bridge._typing import Floats, Label, Operand
 from glmnet_bridge.export import arithmetic, graph, symbols
-from glmnet_bridge.export.graph import Node, Pieces
+from glmnet_bridge.export.graph import OpNode, Pieces
 from glmnet_bridge.export.symbols import (
     Labels,
     Number,
@@ -30,7 +30,7 @@ _NEVER_ROUNDING = (
 )
 
 
-def _numeric(function: Callable[..., Node]) -> Traced:
+def _numeric(function: Callable[..., OpNode]) -> Traced:
     return partial(computed, function, rounds=function not in _NEVER_ROUNDING)
 
 
@@ -38,7 +38,7 @@ def _equal(a: Operand, b: Operand) -> Number:
     a, b = (a, b) if isinstance(a, Symbol) else (b, a)
     if isinstance(a, Labels) and isinstance(b, Symbol):
         raise UntraceableError("it compares two columns of labels")
-    return computed(Node.equals, a, b) if isinstance(b, Symbol) else Number(a.is_in([b]))
+    return computed(OpNode.equals, a, b) if isinstance(b, Symbol) else Number(a.is_in([b]))
 
 
 def _ordering(compare: Callable[[Operand, Operand], Operand], a: Operand, b: Operand) -> Number:
@@ -69,7 +69,7 @@ def _where(condition: Operand, chosen: Operand, otherwise: Operand = math.nan) -
 
 
 def _select(condlist: Sequence[Operand], choicelist: Operand, default: Operand = 0) -> Symbol:
-    def first_chosen(*choices: Node) -> Node:
+    def first_chosen(*choices: OpNode) -> OpNode:
         *others, result = choices
         for condition, choice in zip(condlist[::-1], others[::-1], strict=True):
             result = graph.where(number_of(condition).truth, choice, result)
@@ -171,7 +171,7 @@ def _digitize(x: Operand, bins: Operand, right: bool = False) -> Number:
     return Number(graph.take(code, np.arange(len(edges) + 1)))
 
 
-def interpolated(x: Node, knots: Floats, table: Floats) -> Node:
+def interpolated(x: OpNode, knots: Floats, table: Floats) -> OpNode:
     """Join the rows of a table by straight lines, and stay level beyond the knots."""
     slopes = np.pad(np.diff(table, axis=0) / np.diff(knots)[:, None], [(1, 1), (0, 0)])
     starts = np.r_[0, np.arange(len(knots))]
@@ -230,7 +230,7 @@ _UFUNC_OPERATORS = {
     **{"floor_divide": "floordiv", "remainder": "mod", "equal": "eq", "not_equal": "ne"},
     **{"less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge"},
 }
-_OF_NUMBERS: dict[object, Callable[..., Node]] = {
+_OF_NUMBERS: dict[object, Callable[..., OpNode]] = {
     np.log: arithmetic.log,
     np.log2: partial(arithmetic.log_to, 2),
     np.log10: partial(arithmetic.log_to, 10),

@@ -12,16 +12,16 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from glmnet_bridge.export import graph
-from glmnet_bridge.export.graph import Node, Pieces
+from glmnet_bridge.export.graph import OpNode, Pieces
 
 LARGEST = 1e308
 _BOUNDED_FUNCTIONS = ("logistic", "softmax", "tanh", "sin", "cos", "zero_sign")
 
 
-def magnitude_limits(*roots: Node) -> dict[Node, float]:
+def magnitude_limits(*roots: OpNode) -> dict[OpNode, float]:
     """Return a limit for the absolute value of each node, and of each term that is `checked`."""
-    limits: dict[Node, float] = defaultdict(lambda: LARGEST)
-    term_limits: dict[Node, float] = {}
+    limits: dict[OpNode, float] = defaultdict(lambda: LARGEST)
+    term_limits: dict[OpNode, float] = {}
     for node in reversed(list(graph.walk(*roots))):
         if node.op == "checked":
             term_limits[node.data] = min(limits[node], term_limits.get(node.data, LARGEST))
@@ -31,7 +31,7 @@ def magnitude_limits(*roots: Node) -> dict[Node, float]:
     return {**limits, **term_limits}
 
 
-def requirements(valid: Node, limits: Mapping[Node, float]) -> list[Node]:
+def requirements(valid: OpNode, limits: Mapping[OpNode, float]) -> list[OpNode]:
     """List the conditions of a valid row, with each finite term held to its limit."""
     conditions = list(valid.args)
     for at, condition in enumerate(conditions):
@@ -42,7 +42,7 @@ def requirements(valid: Node, limits: Mapping[Node, float]) -> list[Node]:
     return conditions
 
 
-def _argument_limits(node: Node, limit: float) -> Iterator[tuple[Node, float]]:
+def _argument_limits(node: OpNode, limit: float) -> Iterator[tuple[OpNode, float]]:
     """Yield limits on a node's arguments that keep it within its own."""
     args = node.args
     match node.op:
@@ -69,7 +69,7 @@ def _argument_limits(node: Node, limit: float) -> Iterator[tuple[Node, float]]:
     yield from ((arg, shared) for arg in args)
 
 
-def _factor_limits(factors: list[Node], limit: float) -> tuple[tuple[Node, ...], float]:
+def _factor_limits(factors: list[OpNode], limit: float) -> tuple[tuple[OpNode, ...], float]:
     """Share a product's limit equally among the factors whose size is not known."""
     sizes = [_known_size(factor) for factor in factors]
     unknown = tuple(factor for factor, size in zip(factors, sizes, strict=True) if size is None)
@@ -77,7 +77,7 @@ def _factor_limits(factors: list[Node], limit: float) -> tuple[tuple[Node, ...],
     return unknown, (limit / known) ** (1 / max(len(unknown), 1))
 
 
-def _known_size(node: Node) -> float | None:
+def _known_size(node: OpNode) -> float | None:
     if node.op in ("constant", "take", "bounded"):
         return float(np.abs(node.data).max())
     if node.op == "where" and all(arg.op == "constant" for arg in node.args[1:]):

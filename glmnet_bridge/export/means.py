@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from glmnet_bridge.export import arithmetic
 from glmnet_bridge.export.arithmetic import maximum, minimum
-from glmnet_bridge.export.graph import Node, apply, constant, softmax, stack, total, where
+from glmnet_bridge.export.graph import OpNode, apply, constant, softmax, stack, total, where
 from glmnet_bridge.export.products import column
 from glmnet_bridge.families import Family
 
@@ -16,24 +16,24 @@ _NORMAL_NODES = 10
 _SATURATED = 300.0  # its exponential can be squared without overflow
 
 
-def _exp(x: Node) -> Node:
+def _exp(x: OpNode) -> OpNode:
     return apply("exp", x)
 
 
-def _logistic(x: Node) -> Node:
+def _logistic(x: OpNode) -> OpNode:
     return apply("logistic", x)
 
 
-def _one_less_exp_of_minus(x: Node) -> Node:
+def _one_less_exp_of_minus(x: OpNode) -> OpNode:
     """Return 1 - exp(-x) for x > 0, with all its digits however small x is."""
     return 2.0 / (1.0 + 1.0 / apply("tanh", x / 2.0))
 
 
-def _log1p(x: Node) -> Node:
+def _log1p(x: OpNode) -> OpNode:
     return where(x < 1e-5, 1.0 / (1.0 / x + 0.5), apply("log", 1.0 + x))
 
 
-def _normal_cdf(eta: Node) -> Node:
+def _normal_cdf(eta: OpNode) -> OpNode:
     """Return Φ(η), which no database has, by the midpoint rule on an integral for erfc.
 
     With x = |η| / √2, a step h and tₖ = (k + ½)h, the smaller tail is
@@ -56,11 +56,11 @@ def _normal_cdf(eta: Node) -> Node:
     return abs(where(eta > 0.0, 1.0, 0.0) - tail)
 
 
-def _cloglog(eta: Node) -> Node:
+def _cloglog(eta: OpNode) -> OpNode:
     return _one_less_exp_of_minus(_exp(minimum(maximum(eta, -_SATURATED), _SATURATED)))
 
 
-INVERSE_LINKS: dict[str, Callable[[Node], Node]] = {
+INVERSE_LINKS: dict[str, Callable[[OpNode], OpNode]] = {
     "logit": _logistic,
     "probit": _normal_cdf,
     "cloglog": _cloglog,
@@ -71,7 +71,7 @@ INVERSE_LINKS: dict[str, Callable[[Node], Node]] = {
     "inverse_squared": lambda eta: where(eta > 0.0, 1.0 / apply("sqrt", eta), math.nan),
     "sqrt": lambda eta: apply("pow", eta, 2.0),
 }
-ACTIVATIONS: dict[str, Callable[[Node], Node]] = INVERSE_LINKS | {
+ACTIVATIONS: dict[str, Callable[[OpNode], OpNode]] = INVERSE_LINKS | {
     "logistic": _logistic,
     "tanh": lambda x: apply("tanh", x),
     "relu": lambda x: maximum(x, 0.0),
@@ -80,7 +80,7 @@ ACTIVATIONS: dict[str, Callable[[Node], Node]] = INVERSE_LINKS | {
 }
 
 
-def mean_of(family: Family, eta: Node) -> Node:
+def mean_of(family: Family, eta: OpNode) -> OpNode:
     """Describe `family.mean`, which the family writes out in the operations of `_GraphAlgebra`."""
     if not family.has_mean_expression:
         raise ValueError(
@@ -93,30 +93,30 @@ def mean_of(family: Family, eta: Node) -> Node:
 class _GraphAlgebra:
     """The `Algebra` of `families/algebra.py`, on the nodes of a graph."""
 
-    def __init__(self, eta: Node) -> None:
+    def __init__(self, eta: OpNode) -> None:
         self._eta = eta
         self.predictors = [column(eta, at) for at in range(eta.width)]
 
-    def probabilities(self) -> Node:
+    def probabilities(self) -> OpNode:
         return softmax(self._eta)
 
-    def inverse_link(self, name: str, eta: Node) -> Node:
+    def inverse_link(self, name: str, eta: OpNode) -> OpNode:
         return INVERSE_LINKS[name](eta)
 
-    def constant(self, value: float) -> Node:
+    def constant(self, value: float) -> OpNode:
         return constant(value)
 
-    def at_least(self, x: Node, bound: float) -> Node:
+    def at_least(self, x: OpNode, bound: float) -> OpNode:
         return maximum(x, bound)
 
-    def exp(self, x: Node) -> Node:
+    def exp(self, x: OpNode) -> OpNode:
         return arithmetic.exp(x)
 
-    def log1p(self, x: Node) -> Node:
+    def log1p(self, x: OpNode) -> OpNode:
         return _log1p(x)
 
-    def one_less_exp_of_minus(self, x: Node) -> Node:
+    def one_less_exp_of_minus(self, x: OpNode) -> OpNode:
         return _one_less_exp_of_minus(x)
 
-    def side_by_side(self, columns: Sequence[Node]) -> Node:
+    def side_by_side(self, columns: Sequence[OpNode]) -> OpNode:
         return stack(list(columns))

@@ -16,7 +16,7 @@ from glmnet_bridge._version import __version__
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.export import graph
 from glmnet_bridge.export.description import Description
-from glmnet_bridge.export.graph import Input, Node
+from glmnet_bridge.export.graph import OpNode, RawVariable
 from glmnet_bridge.export.layers import Window
 from glmnet_bridge.export.limits import magnitude_limits, requirements
 
@@ -62,7 +62,7 @@ def write_onnx(description: Description, path: Path) -> None:
     path.write_bytes(model.SerializeToString())
 
 
-def _declared(source: Input) -> onnx.ValueInfoProto:
+def _declared(source: RawVariable) -> onnx.ValueInfoProto:
     element = {"text": TensorProto.STRING, "image": TensorProto.FLOAT}.get(source.kind)
     shape = source.shape[:2] if source.shape[2:] == (1,) else source.shape
     return helper.make_tensor_value_info(source.name, element or TensorProto.DOUBLE, ["n", *shape])
@@ -72,7 +72,7 @@ class _OnnxWriter:
     """Collects `nodes` and `tensors`, each once however many parts of a model need it."""
 
     def __init__(self, description: Description) -> None:
-        inputs: list[Input] = [node.data for node in description.inputs]
+        inputs: list[RawVariable] = [node.data for node in description.inputs]
         self.nodes: list[onnx.NodeProto] = []
         self.tensors: list[TensorProto] = []
         self._names: dict[object, str] = {}
@@ -88,7 +88,7 @@ class _OnnxWriter:
         self._with_blank_level = {match.args[0] for match in matches if "" in match.data}
         self.value = cache(self._write)
 
-    def output(self, node: Node) -> None:
+    def output(self, node: OpNode) -> None:
         for part in graph.walk(node):  # in order, so that a deep term needs no deep recursion
             if part.op != "constant":
                 self.value(part)
@@ -96,7 +96,7 @@ class _OnnxWriter:
         inputs = [self._for_each_row(node), self._integers(shape)]
         self.nodes.append(helper.make_node("Reshape", inputs, [OUTPUT]))
 
-    def _write(self, node: Node) -> str:
+    def _write(self, node: OpNode) -> str:
         if node.op in _OPERATORS:
             operator = _OPERATORS[node.op]
             return reduce(lambda a, b: self._emit(operator, a, b), map(self.value, node.args))
@@ -127,10 +127,10 @@ class _OnnxWriter:
     def _as_numbers(self, name: str) -> str:
         return self._emit("Cast", name, to=self.element_type)
 
-    def _as_index(self, code: Node) -> str:
+    def _as_index(self, code: OpNode) -> str:
         return self._emit("Cast", self._for_each_row(code), to=TensorProto.INT64)
 
-    def _for_each_row(self, node: Node) -> str:
+    def _for_each_row(self, node: OpNode) -> str:
         """Give a constant, which elsewhere is broadcast, all its rows."""
         if node.op != "constant":
             return self.value(node)
@@ -139,25 +139,25 @@ class _OnnxWriter:
         shape = self._emit("Concat", count, self._integers([1]), axis=0)
         return self._emit("Expand", self.value(node), shape)
 
-    def _input(self, node: Node) -> str:
+    def _input(self, node: OpNode) -> str:
         name = node.data.name
         shape = node.data.shape
         if shape[2:] in ((), (1,)):
             return self._emit("Unsqueeze", name, self._integers([1]))
         return self._emit("Transpose", name, perm=[0, 3, 1, 2])
 
-    def _constant(self, node: Node) -> str:
+    def _constant(self, node: OpNode) -> str:
         return self._tensor(node.data)
 
-    def _present(self, node: Node, x: Node) -> str:
+    def _present(self, node: OpNode, x: OpNode) -> str:
         if not graph.is_text(x):
             return self._emit("Not", self._emit("IsNaN", self.value(x)))
         return self.value(graph.match(x, [None]).equals(1.0))
 
-    def _finite(self, node: Node, x: Node) -> str:
+    def _finite(self, node: OpNode, x: OpNode) -> str:
         return self.value(abs(x) < math.inf)
 
-    def _max(self, node: Node, *args: Node) -> str:
+    def _max(self, node: OpNode, *args: OpNode) -> str:
         """Runtimes differ in what these make of NaN."""
         result = self._emit(node.op.title(), *map(self.value, args))
         for arg in (arg for arg in args if arg.may_be_nan):
@@ -167,17 +167,17 @@ class _OnnxWriter:
 
     _min = _max
 
-    def _zero_sign(self, node: Node, x: Node) -> str:
+    def _zero_sign(self, node: OpNode, x: OpNode) -> str:
         return self.value(graph.where(x + 1.0 / x < 0.0, -1.0, 1.0))
 
-    def _single(self, node: Node, x: Node) -> str:
+    def _single(self, node: OpNode, x: OpNode) -> str:
         return self._as_numbers(self._emit("Cast", self.value(x), to=TensorProto.FLOAT))
 
-    def _logistic(self, node: Node, x: Node) -> str:
+    def _logistic(self, node: OpNode, x: OpNode) -> str:
         """Sigmoid's smaller tail has few correct digits."""
         return self.value(1.0 / (1.0 + graph.apply("exp", -x)))
 
-    def _atan(self, node: Node, x: Node) -> str:
+    def _atan(self, node: OpNode, x: OpNode) -> str:
         """ONNX Runtime has none for doubles. Halve the angle thrice, and sum Taylor's series."""
         x = graph.apply("min", graph.apply("max", x, -1e18), 1e18)
         for _ in range(3):
@@ -185,36 +185,36 @@ class _OnnxWriter:
         series = reduce(lambda rest, k: 1.0 / k - x * x * rest, range(21, 0, -2), graph.constant(0))
         return self.value(8.0 * x * series)
 
-    def _stack(self, node: Node, *parts: Node) -> str:
+    def _stack(self, node: OpNode, *parts: OpNode) -> str:
         return self._emit("Concat", *map(self._for_each_row, parts), axis=1)
 
     _channels = _stack
 
-    def _matmul(self, node: Node, x: Node) -> str:
+    def _matmul(self, node: OpNode, x: OpNode) -> str:
         return self._emit("MatMul", self.value(x), self._tensor(node.data))
 
-    def _softmax(self, node: Node, x: Node) -> str:
+    def _softmax(self, node: OpNode, x: OpNode) -> str:
         shape = self._integers([-1, node.data, node.width // node.data])
         shares = self._emit("Softmax", self._emit("Reshape", self._for_each_row(x), shape), axis=-1)
         return self._emit("Flatten", shares)
 
-    def _piecewise(self, node: Node, x: Node) -> str:
+    def _piecewise(self, node: OpNode, x: OpNode) -> str:
         edges, origins, coefs = node.data
         code = graph.interval(x, edges)
         step = x - graph.take(code, origins)
         powers = (graph.take(code, table) for table in coefs.transpose(1, 0, 2))
         return self._for_each_row(reduce(lambda high, low: high * step + low, powers))
 
-    def _take(self, node: Node, code: Node) -> str:
+    def _take(self, node: OpNode, code: OpNode) -> str:
         return self._emit("GatherND", self._tensor(node.data), self._as_index(code))
 
-    def _interval(self, node: Node, x: Node) -> str:
+    def _interval(self, node: OpNode, x: OpNode) -> str:
         edges, right = node.data
         is_short_of = graph.apply("le" if right else "lt", x, edges)  # which NaN is of no edge
         passed = self._as_numbers(self.value(~is_short_of))
         return self._emit("ReduceSum", passed, self._integers([1]))
 
-    def _match(self, node: Node, x: Node) -> str:
+    def _match(self, node: OpNode, x: OpNode) -> str:
         """A tensor has no nulls. A missing number is NaN, and missing text is empty."""
         places = {key: at for at, key in enumerate(node.data)}
         if (missing_code := places.pop(None, None)) is not None and x not in self._with_blank_level:
@@ -227,7 +227,7 @@ class _OnnxWriter:
             )
         return self._encoded(self.value(x), keys, list(places.values()), len(node.data))
 
-    def _cell(self, node: Node, *codes: Node) -> str:
+    def _cell(self, node: OpNode, *codes: OpNode) -> str:
         cells = node.data
         # A code above all those among the cells is capped, or it would carry into the next.
         sizes = cells.max(axis=0) + 2
@@ -248,18 +248,18 @@ class _OnnxWriter:
         attributes = {key: numpy_helper.from_array(table) for key, table in tables.items()}
         return self._as_numbers(self._emit("LabelEncoder", name, domain="ai.onnx.ml", **attributes))
 
-    def _by_channel(self, node: Node, x: Node) -> str:
+    def _by_channel(self, node: OpNode, x: OpNode) -> str:
         scale, shift = (self._tensor(values[:, None, None]) for values in node.data)
         return self._emit("Add", self._emit("Mul", self.value(x), scale), shift)
 
-    def _convolution(self, node: Node, x: Node) -> str:
+    def _convolution(self, node: OpNode, x: OpNode) -> str:
         weights, bias, window = node.data
         attributes = _window_attributes(window)
         return self._emit(
             "Conv", self.value(x), self._tensor(weights), self._tensor(bias), **attributes
         )
 
-    def _max_pool(self, node: Node, x: Node) -> str:
+    def _max_pool(self, node: OpNode, x: OpNode) -> str:
         return self._emit("MaxPool", self.value(x), **_window_attributes(node.data))
 
 

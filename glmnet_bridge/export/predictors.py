@@ -8,7 +8,7 @@ import numpy as np
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.export import graph
 from glmnet_bridge.export.design import SymbolicDesign
-from glmnet_bridge.export.graph import Node
+from glmnet_bridge.export.graph import OpNode
 from glmnet_bridge.export.layers import network_output
 from glmnet_bridge.export.library import interpolated
 from glmnet_bridge.export.products import times
@@ -29,7 +29,7 @@ class WithGroups(Protocol):
     groups: Estimate
 
 
-def linear_predictors(predictor: object, design: SymbolicDesign) -> Node:
+def linear_predictors(predictor: object, design: SymbolicDesign) -> OpNode:
     """Describe a model's linear predictors, without any separation's infinite part."""
     match predictor:
         case Estimate():
@@ -51,7 +51,7 @@ def linear_predictors(predictor: object, design: SymbolicDesign) -> Node:
     raise ValueError(f"A model whose predictor is a {type(predictor).__name__} cannot be exported.")
 
 
-def _linear(predictor: LinearPredictor, design: SymbolicDesign) -> Node:
+def _linear(predictor: LinearPredictor, design: SymbolicDesign) -> OpNode:
     basis = predictor.basis
     owners = design.owners
     if basis is None:
@@ -60,7 +60,7 @@ def _linear(predictor: LinearPredictor, design: SymbolicDesign) -> Node:
     return design.working_times(basis, np.atleast_2d(table).T)
 
 
-def _network(network: Network | EncodedNetwork, design: SymbolicDesign) -> Node:
+def _network(network: Network | EncodedNetwork, design: SymbolicDesign) -> OpNode:
     if isinstance(network, Network):
         first_layer = partial(_on_scaled, design, network.scaling)
     else:
@@ -70,14 +70,16 @@ def _network(network: Network | EncodedNetwork, design: SymbolicDesign) -> Node:
     return graph.total([graph.constant(network.level), times(outputs, gain)], gain.shape[1])
 
 
-def _on_scaled(design: SymbolicDesign, scaling: Scaling, weights: Floats, bias: Floats) -> Node:
+def _on_scaled(design: SymbolicDesign, scaling: Scaling, weights: Floats, bias: Floats) -> OpNode:
     slopes = weights / scaling.spread[:, None]
     level = graph.constant(bias - scaling.centre @ slopes)
     slopes = np.pad(slopes, [(int(scaling.basis.intercept is not None), 0), (0, 0)])
     return graph.total([level, design.working_times(scaling.basis, slopes)], len(bias))
 
 
-def _on_encoded(design: SymbolicDesign, encoding: Encoding, weights: Floats, bias: Floats) -> Node:
+def _on_encoded(
+    design: SymbolicDesign, encoding: Encoding, weights: Floats, bias: Floats
+) -> OpNode:
     tables = np.split(weights, np.cumsum(encoding.sizes)[:-1])
     numbers = zip(encoding.numbers, encoding.knots, tables, strict=False)
     parts = [interpolated(design.column(at), knots, table) for at, knots, table in numbers]

@@ -7,10 +7,10 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.export import graph
-from glmnet_bridge.export.graph import Node
+from glmnet_bridge.export.graph import OpNode
 
 
-def times(x: Node, weights: Floats) -> Node:
+def times(x: OpNode, weights: Floats) -> OpNode:
     """Multiply by a matrix that has a row for each of a node's values."""
     width = weights.shape[1]
     if not weights.any():
@@ -22,16 +22,16 @@ def times(x: Node, weights: Floats) -> Node:
     return graph.derived("matmul", [x], width, weights)
 
 
-def column(x: Node, at: int) -> Node:
+def column(x: OpNode, at: int) -> OpNode:
     return x if x.width == 1 else times(x, np.eye(x.width, 1, -at))
 
 
-def outer(slow: Node, fast: Node) -> Node:
+def outer(slow: OpNode, fast: OpNode) -> OpNode:
     """Return the product of each value of one node with each of another's."""
     return graph.stack([column(slow, at) * fast for at in range(slow.width)])
 
 
-def _folded(x: Node, weights: Floats) -> Node | None:
+def _folded(x: OpNode, weights: Floats) -> OpNode | None:
     """Return `x` times the weights with no new product, or None if it cannot absorb them."""
     match x.op:
         case "constant":
@@ -51,7 +51,7 @@ def _folded(x: Node, weights: Floats) -> Node | None:
     return None
 
 
-def _of_stack(parts: tuple[Node, ...], weights: Floats) -> Node:
+def _of_stack(parts: tuple[OpNode, ...], weights: Floats) -> OpNode:
     """Fold what can be folded, and leave the other parts side by side for one product."""
     terms = []
     plain = []

@@ -16,7 +16,7 @@ import pandas as pd
 
 from glmnet_bridge._typing import Label, Operand
 from glmnet_bridge.export import arithmetic, graph
-from glmnet_bridge.export.graph import Key, Node
+from glmnet_bridge.export.graph import Key, OpNode
 from glmnet_bridge.formula.data.times import TIMES, in_days, kinds_in
 from glmnet_bridge.formula.data.zones import named_zone
 
@@ -32,11 +32,11 @@ class UntraceableError(Exception):
 class Symbol:
     __array_ufunc__ = None
 
-    def among(self, levels: Sequence[Label]) -> Node:
+    def among(self, levels: Sequence[Label]) -> OpNode:
         """Return the code of the value among some levels, or else their number."""
         raise NotImplementedError
 
-    def is_in(self, levels: Sequence[Label]) -> Node:
+    def is_in(self, levels: Sequence[Label]) -> OpNode:
         return graph.take(self.among(levels), np.arange(len(levels) + 1) < len(levels))
 
     def __array__(self, *_: object, **__: object) -> NoReturn:
@@ -81,11 +81,11 @@ class Precisions(NamedTuple):
     `predict` compares a float32 column in its own precision, whatever the fit had.
     """
 
-    columns: tuple[Node, ...]
-    single: Node
-    double: Node
+    columns: tuple[OpNode, ...]
+    single: OpNode
+    double: OpNode
 
-    def choose(self, single: Node, double: Node) -> Node:
+    def choose(self, single: OpNode, double: OpNode) -> OpNode:
         if single is double:
             return double
         return graph.where(graph.is_single(self.columns), single, double)
@@ -98,21 +98,21 @@ class Number(Symbol):
     They have `precisions` if that depends on the database. Dates may have a time `zone`.
     """
 
-    node: Node
+    node: OpNode
     narrow: bool = False
     timed: bool = False
     zone: str = ""
     precisions: Precisions | None = None
 
     @property
-    def value(self) -> Node:
+    def value(self) -> OpNode:
         return graph.where(self.node, 1.0, 0.0) if self.node.is_condition else self.node
 
     @property
-    def truth(self) -> Node:
+    def truth(self) -> OpNode:
         return self.node if self.node.is_condition else ~self.node.equals(0.0)
 
-    def among(self, levels: Sequence[Label]) -> Node:
+    def among(self, levels: Sequence[Label]) -> OpNode:
         if self.node.is_condition:
             return coded(graph.where(self.node, 1.0, 0.0), (False, True)).among(levels)
         keys = [self._key(level) for level in levels]
@@ -125,7 +125,7 @@ class Number(Symbol):
             return Unmatched()
         return as_number(level, self.timed, self.zone)
 
-    def in_precision(self, find: Callable[[Node, list], Node], marks: list) -> Node:
+    def in_precision(self, find: Callable[[OpNode, list], OpNode], marks: list) -> OpNode:
         """Find the value among levels or edges, which are first rounded to its precision."""
         with np.errstate(over="ignore"):
             rounded = [float(np.float32(mark)) if is_number(mark) else mark for mark in marks]
@@ -155,10 +155,10 @@ class Number(Symbol):
 class Labels(Symbol):
     """Labels, known by how they are found among any levels. Categories have an `order`."""
 
-    find: Callable[[Sequence[Label]], Node]
+    find: Callable[[Sequence[Label]], OpNode]
     order: tuple[Label, ...] = ()
 
-    def among(self, levels: Sequence[Label]) -> Node:
+    def among(self, levels: Sequence[Label]) -> OpNode:
         return self.find(levels)
 
 
@@ -166,13 +166,13 @@ class Unmatched:
     """Stands for a level of another type than the column, which no row can have."""
 
 
-def matched(x: Node, keys: Sequence[Key | Unmatched]) -> Node:
+def matched(x: OpNode, keys: Sequence[Key | Unmatched]) -> OpNode:
     places = {key: at for at, key in enumerate(keys) if not isinstance(key, Unmatched)}
     return graph.take(graph.match(x, list(places)), [*places.values(), len(keys)])
 
 
-def text(x: Node, order: tuple[Label, ...] = ()) -> Labels:
-    def find(levels: Sequence[Label]) -> Node:
+def text(x: OpNode, order: tuple[Label, ...] = ()) -> Labels:
+    def find(levels: Sequence[Label]) -> OpNode:
         return matched(
             x, [level if isinstance(level, str | None) else Unmatched() for level in levels]
         )
@@ -180,10 +180,10 @@ def text(x: Node, order: tuple[Label, ...] = ()) -> Labels:
     return Labels(find, order)
 
 
-def coded(code: Node, labels: Sequence[Label], order: Sequence[Label] = ()) -> Labels:
+def coded(code: OpNode, labels: Sequence[Label], order: Sequence[Label] = ()) -> Labels:
     """Return the labels that a code picks."""
 
-    def find(levels: Sequence[Label]) -> Node:
+    def find(levels: Sequence[Label]) -> OpNode:
         places = {level: at for at, level in enumerate(levels)}
         return graph.take(code, [places.get(label, len(levels)) for label in labels])
 
@@ -191,7 +191,7 @@ def coded(code: Node, labels: Sequence[Label], order: Sequence[Label] = ()) -> L
 
 
 def replaced(x: Symbol, changes: Mapping[Label, Label], order: Sequence[Label] = ()) -> Labels:
-    def find(levels: Sequence[Label]) -> Node:
+    def find(levels: Sequence[Label]) -> OpNode:
         before = list(dict.fromkeys([*levels, *changes]))
         after = [*(changes.get(label, label) for label in before), Unmatched()]
         return coded(x.among(before), after).among(levels)
@@ -238,7 +238,7 @@ def number_of(operand: Operand, timed: bool = False, zone: str = "") -> Number:
     return Number(graph.constant(float(as_number(operand, timed, zone))))
 
 
-def computed(function: Callable[..., Node], *operands: Operand, rounds: bool = True) -> Number:
+def computed(function: Callable[..., OpNode], *operands: Operand, rounds: bool = True) -> Number:
     """Apply a function of nodes, in the precision that NumPy would.
 
     A function that only picks among its operands, or changes a sign, never `rounds`.
@@ -259,7 +259,7 @@ def computed(function: Callable[..., Node], *operands: Operand, rounds: bool = T
     return replace(result, timed=timed, zone=zone)
 
 
-def _in_single(function: Callable[..., Node], values: list[Node], rounds: bool) -> Node:
+def _in_single(function: Callable[..., OpNode], values: list[OpNode], rounds: bool) -> OpNode:
     singles = tuple(arithmetic.single(x) if x.op == "constant" else x for x in values)
     result = function(*singles)
     if result.is_condition or not rounds:
@@ -268,7 +268,7 @@ def _in_single(function: Callable[..., Node], values: list[Node], rounds: bool) 
 
 
 def _in_either_precision(
-    function: Callable[..., Node], numbers: list[Number], rounds: bool
+    function: Callable[..., OpNode], numbers: list[Number], rounds: bool
 ) -> Number:
     """Compute both in float32 and in float64, for the database's types to choose between."""
     undecided = [number.precisions for number in numbers if number.precisions]
@@ -293,7 +293,7 @@ def _in_either_precision(
     return Number(precisions.choose(single, double), precisions=precisions)
 
 
-def looked_up(code: Node, values: Sequence[Label], order: Sequence[Label] = ()) -> Symbol:
+def looked_up(code: OpNode, values: Sequence[Label], order: Sequence[Label] = ()) -> Symbol:
     """Return what a code picks from some values, among which None is a missing value."""
     if all(value is None or is_number(value) for value in values):
         numbers = [math.nan if value is None else as_number(value, False) for value in values]
@@ -309,7 +309,7 @@ def _is_duration(written: str) -> bool:
     return not written.isdecimal()  # which is a year
 
 
-def _condition(operand: Operand) -> Node:
+def _condition(operand: Operand) -> OpNode:
     if isinstance(operand, bool | np.bool_):
         return graph.constant(operand)
     if not number_of(operand).node.is_condition:

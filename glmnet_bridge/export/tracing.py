@@ -8,7 +8,7 @@ from functools import partial
 from glmnet_bridge._typing import Label, Operand
 from glmnet_bridge.errors import FormulaError
 from glmnet_bridge.export import arithmetic, library, transforms
-from glmnet_bridge.export.graph import MICROSECONDS_A_DAY, Node
+from glmnet_bridge.export.graph import MICROSECONDS_A_DAY, OpNode
 from glmnet_bridge.export.symbols import Attribute, Number, Symbol, UntraceableError, number_of
 from glmnet_bridge.export.variables import Variables
 from glmnet_bridge.formula import DesignSpec
@@ -21,7 +21,7 @@ from glmnet_bridge.formula.evaluate.program import spelling
 from glmnet_bridge.formula.terms.factors import Factor
 
 
-class Tracer:
+class FactorTracer:
     """One factor, whose needs are added to `variables`."""
 
     def __init__(self, factor: Factor, spec: DesignSpec, variables: Variables) -> None:
@@ -29,14 +29,14 @@ class Tracer:
         self._spec = spec
         self._variables = variables
 
-    def numbers(self) -> Node:
+    def numbers(self) -> OpNode:
         with self._naming_the_term():
             value = number_of(self._symbol(smooth=True)).value
             if value.width != self._factor.width:
                 raise UntraceableError("it reads a matrix")
             return self._variables.finite(value)
 
-    def codes(self, levels: Sequence[Label], all_seen: bool) -> Node:
+    def codes(self, levels: Sequence[Label], all_seen: bool) -> OpNode:
         """Return the code among some levels, or else their number, unless rows must have one."""
         with self._naming_the_term():
             symbol = self._symbol(smooth=False)

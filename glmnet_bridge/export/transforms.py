@@ -8,7 +8,7 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats, Operand
 from glmnet_bridge.export import arithmetic, graph, symbols
-from glmnet_bridge.export.graph import Node, Pieces
+from glmnet_bridge.export.graph import OpNode, Pieces
 from glmnet_bridge.export.products import outer, times
 from glmnet_bridge.export.symbols import Number, Symbol, UntraceableError, number_of
 from glmnet_bridge.formula.evaluate.coarsening import OTHER
@@ -18,11 +18,11 @@ from glmnet_bridge.formula.evaluate.transforms import TRANSFORMS, State, Tensor
 _POLYNOMIAL_TOLERANCE = 1e-9
 
 
-def _standardised(state: State, x: Node) -> Node:
+def _standardised(state: State, x: OpNode) -> OpNode:
     return (x - state["shift"]) / state["scale"]
 
 
-def _polynomial(state: State, x: Node) -> Node:
+def _polynomial(state: State, x: OpNode) -> OpNode:
     """Describe each orthogonal polynomial as a product over its roots.
 
     SQL cannot name a value, so the text of the recurrence would grow exponentially.
@@ -66,7 +66,7 @@ def _check_roots(state: State, roots: Floats) -> None:
         )
 
 
-def _spline(name: str, state: State, x: Node) -> Node:
+def _spline(name: str, state: State, x: OpNode) -> OpNode:
     """Read a basis's polynomials off its own values, between each pair of knots."""
     knots = np.unique(state["knots"])
     degree = state.get("degree", 3)
@@ -101,7 +101,7 @@ def _interpolant(
     return np.pad(coefs / width**powers, [(padded - degree, 0), (0, 0)])
 
 
-def tensor(state: State, *bases: Node) -> Node:
+def tensor(state: State, *bases: OpNode) -> OpNode:
     products = reduce(outer, bases)
     return times(products, Tensor().apply(state, np.eye(products.width)))
 
@@ -131,7 +131,7 @@ def _lump(state: State, x: Symbol) -> Symbol:
 #: Those that pass infinity and NaN on, as arithmetic does.
 OF_ANY_NUMBER = ("center", "standardize", "scale")
 #: Those that give numbers. The argument of any other must be finite.
-OF_NUMBERS: dict[str, Callable[[State, Node], Node]] = {
+OF_NUMBERS: dict[str, Callable[[State, OpNode], OpNode]] = {
     **dict.fromkeys(OF_ANY_NUMBER, _standardised),
     **{name: partial(_spline, name) for name in ("bs", "cr", "cc", "ns")},
     "poly": _polynomial,

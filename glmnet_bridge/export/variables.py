@@ -4,7 +4,7 @@ import numpy as np
 
 from glmnet_bridge._typing import Label
 from glmnet_bridge.export import arithmetic, graph, symbols
-from glmnet_bridge.export.graph import Input, InputKind, Node
+from glmnet_bridge.export.graph import InputKind, OpNode, RawVariable
 from glmnet_bridge.export.products import column
 from glmnet_bridge.export.symbols import Labels, Number, Precisions, Symbol, UntraceableError
 from glmnet_bridge.formula import DesignSpec
@@ -23,22 +23,22 @@ class Variables:
         self._spec = spec
         self._has_singles = has_singles
         self._marked = {fill.indicator: name for name, fill in spec.fills.items()}
-        self.inputs: dict[str, Node] = {}
-        self._conditions: dict[object, Node] = {}
-        self._needed: dict[Node, None] = {}
-        self._checked: set[Node | None] = set()
+        self.inputs: dict[str, OpNode] = {}
+        self._conditions: dict[object, OpNode] = {}
+        self._needed: dict[OpNode, None] = {}
+        self._checked: set[OpNode | None] = set()
 
     @property
-    def conditions(self) -> list[Node]:
+    def conditions(self) -> list[OpNode]:
         unchecked = (x for x in self._needed if x not in self._checked)
         return [*map(graph.present, unchecked), *self._conditions.values()]
 
-    def require(self, key: object, condition: Node, implied: Node | None = None) -> None:
+    def require(self, key: object, condition: OpNode, implied: OpNode | None = None) -> None:
         """Add a condition unless one has its key. It may imply that an input is present."""
         self._conditions.setdefault(key, condition)
         self._checked.add(implied)
 
-    def finite(self, x: Node) -> Node:
+    def finite(self, x: OpNode) -> OpNode:
         """Return some numbers, and add the condition that they are finite."""
         if x.width > 1:
             return graph.stack([self.finite(column(x, at)) for at in range(x.width)])
@@ -47,7 +47,7 @@ class Variables:
         self.require(x, graph.finite(x), x)
         return graph.checked(x)
 
-    def argument(self, name: str) -> Node:
+    def argument(self, name: str) -> OpNode:
         """Read a column that is an offset or an exposure, which the formula need not know."""
         variable = self._spec.inputs.get(name)
         return self._input(name, "number" if variable is None else self._kind(variable))
@@ -79,15 +79,17 @@ class Variables:
         self.require((name, "has a place"), symbol.is_in(variable.categories), x)
         return Labels(symbol.among, variable.categories)
 
-    def _input(self, name: str, kind: InputKind) -> Node:
+    def _input(self, name: str, kind: InputKind) -> OpNode:
         if name not in self.inputs:
             labels = self._labels(self._spec.inputs[name]) if kind == "text" else ()
-            source = Input(name, kind, padded=any(str(label).endswith(" ") for label in labels))
+            source = RawVariable(
+                name, kind, padded=any(str(label).endswith(" ") for label in labels)
+            )
             # It is not NaN where it is used: the row is then left out, or the value filled.
-            self.inputs[name] = Node("input", data=source, partial=kind != "text")
+            self.inputs[name] = OpNode("input", data=source, partial=kind != "text")
         return self.inputs[name]
 
-    def _number(self, x: Node, variable: Variable, smooth: bool) -> Number:
+    def _number(self, x: OpNode, variable: Variable, smooth: bool) -> Number:
         if variable.dtype == "date":
             return Number(x, timed=True, zone=variable.zone or "")
         if smooth:

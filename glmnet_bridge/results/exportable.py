@@ -23,7 +23,7 @@ from glmnet_bridge.results.savable import Savable
 
 if TYPE_CHECKING:
     from glmnet_bridge.export.description import Description
-    from glmnet_bridge.export.graph import Node
+    from glmnet_bridge.export.graph import OpNode
 
 Dialect: TypeAlias = Literal["duckdb", "postgres", "sqlite"]
 Exported: TypeAlias = Literal["mean", "rate"]
@@ -133,7 +133,7 @@ class Exportable(Savable):
         exposure: object,
         random: bool,
         has_singles: bool,
-        known_inputs: Iterable[Node] = (),
+        known_inputs: Iterable[OpNode] = (),
     ) -> Description:
         from glmnet_bridge.export.description import describe
 

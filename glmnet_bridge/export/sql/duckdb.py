@@ -2,7 +2,7 @@
 
 import math
 
-from glmnet_bridge.export.graph import Input, Node
+from glmnet_bridge.export.graph import OpNode, RawVariable
 from glmnet_bridge.export.sql.writer import Writer
 
 
@@ -12,11 +12,11 @@ class DuckDBWriter(Writer):
     dialect = "duckdb"
     bytewise_collation = "C"
 
-    def _microseconds(self, source: Input) -> str:
+    def _microseconds(self, source: RawVariable) -> str:
         """EPOCH would give a duration's twelve months of 30 days 365.25."""
         return self._cast(f"EPOCH_US({self._name(source)})")
 
-    def _is_single(self, node: Node, at: int) -> str:
+    def _is_single(self, node: OpNode, at: int) -> str:
         tests = [f"(TYPEOF({self._name(column.data)}) = 'FLOAT')" for column in node.args]
         return self._chain("AND", tests)
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.export import graph
-from glmnet_bridge.export.graph import Input, Key, Node
+from glmnet_bridge.export.graph import Key, OpNode, RawVariable
 from glmnet_bridge.export.sql.writer import SINGLE_OVERFLOW, Writer
 
 _LOG_RANGE = -745.0, 709.78  # of the positive doubles
@@ -35,23 +35,23 @@ class PostgresWriter(Writer):
     def _finite_number(self, digits: str) -> str:
         return f"{digits}::float8"
 
-    def _input(self, node: Node, at: int) -> str:
+    def _input(self, node: OpNode, at: int) -> str:
         if node.data.kind != "flag":
             return super()._input(node, at)
         # A boolean has no cast to a double, and one through an integer would round 0.6 to 1.
         text = self._cast(self._name(node.data), "TEXT")
         return f"CASE {text} WHEN 'true' THEN 1 WHEN 'false' THEN 0 ELSE {self._cast(text)} END"
 
-    def _microseconds(self, source: Input) -> str:
+    def _microseconds(self, source: RawVariable) -> str:
         return self._cast(f"ROUND(EXTRACT(EPOCH FROM {self._name(source)}) * 1000000)")
 
-    def _text(self, source: Input, keys: Sequence[Key]) -> str:
+    def _text(self, source: RawVariable, keys: Sequence[Key]) -> str:
         """A cast strips a char(n) of its padding, which levels that were read from one have."""
         if source.padded or any(str(key).endswith(" ") for key in keys):
             return f"TEXTIN(BPCHAROUT(CAST({self._name(source)} AS BPCHAR)))"
         return super()._text(source, keys)
 
-    def _is_single(self, node: Node, at: int) -> str:
+    def _is_single(self, node: OpNode, at: int) -> str:
         """A CASE takes the column's type, and of the numeric types only REAL rounds 2²⁴ + 1."""
         names = (self._name(column.data) for column in node.args)
         tests = [f"(CASE WHEN FALSE THEN {x} ELSE 16777217 END = 16777216)" for x in names]
@@ -85,10 +85,10 @@ class PostgresWriter(Writer):
         shift = self._number(float(f"1e{math.ceil(math.log10(least)) + 17}"))
         return f"({x} + {shift} - {shift})"
 
-    def _log_size(self, node: Node, at: int) -> str:
+    def _log_size(self, node: OpNode, at: int) -> str:
         return f"LN(ABS(NULLIF({self._value(node, at)}, 0)))"
 
-    def _summands(self, nodes: list[Node], at: int, largest: float) -> list[str]:
+    def _summands(self, nodes: list[OpNode], at: int, largest: float) -> list[str]:
         """A sum overflows only if two of its parts are huge."""
         texts = super()._summands(nodes, at, largest)
         is_modest = [x.op == "constant" and np.abs(x.data).max() < 1e-20 * largest for x in nodes]
@@ -113,14 +113,14 @@ class PostgresWriter(Writer):
         least = max([_LEAST_PRODUCT, *leasts])
         return step if abs(origin) > 1e17 * least else self._flushed(step, least)
 
-    def _mul(self, node: Node, at: int) -> str:
+    def _mul(self, node: OpNode, at: int) -> str:
         if node.partial:
             return self._product_in_term(graph.operands(node), at)
         left, right = node.args
         texts = self._factor_in_model(left, right, at), self._factor_in_model(right, left, at)
         return self._chain("*", texts)
 
-    def _factor_in_model(self, node: Node, other: Node, at: int) -> str:
+    def _factor_in_model(self, node: OpNode, other: OpNode, at: int) -> str:
         text = self._value(node, at)
         least = _least_size(other)
         if _least_size(node) is not None:
@@ -129,7 +129,7 @@ class PostgresWriter(Writer):
             return self._flushed(text, _LEAST_FACTOR)
         return self._before_scaling(text, least)
 
-    def _product_in_term(self, factors: list[Node], at: int) -> str:
+    def _product_in_term(self, factors: list[OpNode], at: int) -> str:
         first, second, *rest = factors
         if first.op == "constant":
             second, first, *rest = factors
@@ -155,7 +155,7 @@ class PostgresWriter(Writer):
             return self._saturated(x, _SMALLEST / scale, None)
         return x
 
-    def _div(self, node: Node, at: int) -> str:
+    def _div(self, node: OpNode, at: int) -> str:
         top, bottom = node.args
         numerator, denominator = self._operands(node.args, at)
         if bottom.op == "constant" and bottom.data.all():
@@ -166,18 +166,18 @@ class PostgresWriter(Writer):
             numerator += f" * {self._saturation(log_size, *_LOG_RANGE)}"
         return f"({numerator} / {denominator})"
 
-    def _pow(self, node: Node, at: int) -> str:
+    def _pow(self, node: OpNode, at: int) -> str:
         x, exponent = self._operands(node.args, at)
         least = _LEAST_PRODUCT ** (1 / float(node.args[1].data[0]))
         return f"POWER({self._saturated(x, least, None)}, {exponent})"
 
-    def _ieee_exp(self, node: Node, at: int) -> str:
+    def _ieee_exp(self, node: OpNode, at: int) -> str:
         x = self._argument(node, at)
         infinity = self._number(math.inf)
         bucket = self._bucket(x, *_LOG_RANGE)
         return f"CASE {bucket} WHEN 0 THEN 0 WHEN 2 THEN {x} * {infinity} ELSE EXP({x}) END"
 
-    def _ieee_pow(self, node: Node, at: int) -> str:
+    def _ieee_pow(self, node: OpNode, at: int) -> str:
         base, exponent = node.args
         x, y = self._operands(node.args, at)
         if exponent.op == "constant" and 0 <= (power := float(exponent.data[0])) < math.inf:
@@ -200,7 +200,7 @@ class PostgresWriter(Writer):
         return self._keeping_nan(text, [exponent], at)
 
 
-def _is_sign(node: Node) -> bool:
+def _is_sign(node: OpNode) -> bool:
     """Say whether every value is 0, 1 or ∞ in size, so that a product with it stays in range."""
     if node.op in ("constant", "take"):
         return bool(np.isin(np.abs(node.data), (0, 1, math.inf)).all())
@@ -209,7 +209,7 @@ def _is_sign(node: Node) -> bool:
     return node.op == "zero_sign"
 
 
-def _least_size(node: Node) -> float | None:
+def _least_size(node: OpNode) -> float | None:
     """Return the smallest size other than zero that a value can have, if that is known."""
     if node.op in ("constant", "take"):
         return float(np.abs(node.data[node.data != 0]).min(initial=1.0))

@@ -8,7 +8,7 @@ from decimal import Decimal
 from sqlglot import exp
 
 from glmnet_bridge.export.arithmetic import SPLITTER
-from glmnet_bridge.export.graph import Input, Node
+from glmnet_bridge.export.graph import OpNode, RawVariable
 from glmnet_bridge.export.sql.writer import Writer
 
 
@@ -29,7 +29,7 @@ class SQLiteWriter(Writer):
                 raise self.too_deep() from error
         return text
 
-    def _readable(self, source: Input) -> list[str]:
+    def _readable(self, source: RawVariable) -> list[str]:
         """A cast makes any text a zero, and 'now', '12:30' and 30 February all pass for dates."""
         name = self._name(source)
         if source.kind == "text":
@@ -40,23 +40,23 @@ class SQLiteWriter(Writer):
         is_date = f"DATE({day}, '+0 days') = {day} AND {self._microseconds(source)} IS NOT NULL"
         return [f"(COALESCE({name}, '') = '' OR {is_date})"]
 
-    def _name(self, source: Input) -> str:
+    def _name(self, source: RawVariable) -> str:
         """SQLite takes an unknown name in double quotes for text, but refuses one in backticks."""
         return exp.column(source.name, quoted=True).sql("mysql")
 
-    def _input(self, node: Node, at: int) -> str:
+    def _input(self, node: OpNode, at: int) -> str:
         if node.data.kind == "duration":
             return self._cast(self._name(node.data))
         return super()._input(node, at)
 
-    def _microseconds(self, source: Input) -> str:
+    def _microseconds(self, source: RawVariable) -> str:
         """The date functions round to milliseconds, so the fraction of a second is read apart."""
         name = self._name(source)
         rest = f"SUBSTR({name}, 20)"
         seconds = f"STRFTIME('%s', SUBSTR({name}, 1, 19) || LTRIM({rest}, '.0123456789'))"
         return f"({seconds} * 1e6 + ROUND(('0' || {rest}) * 1e6))"
 
-    def _long_integer(self, source: Input) -> str:
+    def _long_integer(self, source: RawVariable) -> str:
         return f"CAST({self._name(source)} AS NUMERIC)"
 
     def _number(self, value: float) -> str:
@@ -78,17 +78,17 @@ class SQLiteWriter(Writer):
         exponent = max(math.frexp(value)[1] - 53, -1074)
         return f"({int(math.ldexp(value, -exponent))} * POWER(2, {exponent}))"
 
-    def _neg(self, node: Node, at: int) -> str:
+    def _neg(self, node: OpNode, at: int) -> str:
         """A minus sign would subtract from zero, which never gives a negative zero."""
         return f"({self._argument(node, at)} * -1)"
 
-    def _nan_as_null(self, node: Node, at: int) -> str:
+    def _nan_as_null(self, node: OpNode, at: int) -> str:
         return self._value(node, at)
 
-    def _keeping_nan(self, text: str, args: list[Node], at: int) -> str:
+    def _keeping_nan(self, text: str, args: list[OpNode], at: int) -> str:
         return text
 
-    def _single(self, node: Node, at: int) -> str:
+    def _single(self, node: OpNode, at: int) -> str:
         return self._rounded_to_single(self._argument(node, at))
 
     def _rounded_to_single(self, x: str) -> str:

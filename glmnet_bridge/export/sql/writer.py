@@ -17,7 +17,7 @@ from sqlglot import exp
 from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.export import graph
 from glmnet_bridge.export.description import Description
-from glmnet_bridge.export.graph import MICROSECONDS_A_DAY, Input, Key, Node
+from glmnet_bridge.export.graph import MICROSECONDS_A_DAY, Key, OpNode, RawVariable
 from glmnet_bridge.export.limits import LARGEST, magnitude_limits, requirements
 from glmnet_bridge.formula.data.precision import LONG
 
@@ -54,7 +54,7 @@ class Writer:
     def expression(self) -> str:
         """Write the mean, or NULL for a row that has none."""
         description = self._description
-        inputs: list[Input] = [column.data for column in description.inputs]
+        inputs: list[RawVariable] = [column.data for column in description.inputs]
         if self.ignores_case_of_names:
             self._refuse_names_alike(inputs)
         mean = self._value(description.mean)
@@ -77,7 +77,7 @@ class Writer:
             "fewer hidden layers, or compute the most deeply nested term as a column of the data."
         )
 
-    def _refuse_names_alike(self, inputs: list[Input]) -> None:
+    def _refuse_names_alike(self, inputs: list[RawVariable]) -> None:
         seen: dict[str, str] = {}
         for name in (source.name for source in inputs):
             if (other := seen.setdefault(name.lower(), name)) != name:
@@ -85,15 +85,15 @@ class Writer:
                     f"{self.dialect} takes {other!r} and {name!r} for one column. Rename one."
                 )
 
-    def _readable(self, source: Input) -> list[str]:
+    def _readable(self, source: RawVariable) -> list[str]:
         """Return tests that a column holds its kind of value, if its type does not ensure it."""
         return []
 
-    def _value(self, node: Node, at: int = 0) -> str:
+    def _value(self, node: OpNode, at: int = 0) -> str:
         """Write one of a node's values, in a form that any operator can take."""
         return self._element(node, at if node.width > 1 else 0)
 
-    def _argument(self, node: Node, at: int) -> str:
+    def _argument(self, node: OpNode, at: int) -> str:
         return self._value(node.args[0], at)
 
     _checked = _bounded = _argument
@@ -110,14 +110,14 @@ class Writer:
                 "network's distil() gives a formula, and lump() pools rare levels."
             )
 
-    def _write(self, node: Node, at: int) -> str:
+    def _write(self, node: OpNode, at: int) -> str:
         if node.op in _COMPARISONS:
             return self._comparison(node, at)
         if node.op in _FUNCTIONS:
             return self._limited(f"{_FUNCTIONS[node.op]}({self._argument(node, at)})")
         return self._limited(getattr(self, f"_{node.op}")(node, at))
 
-    def _operands(self, nodes: Sequence[Node], at: int) -> list[str]:
+    def _operands(self, nodes: Sequence[OpNode], at: int) -> list[str]:
         texts = []
         size = 0
         for node in nodes:
@@ -157,12 +157,12 @@ class Writer:
         """Write a number whose last digit may decide a comparison."""
         return self._number(value)
 
-    def _literal(self, node: Node, value: float) -> str:
+    def _literal(self, node: OpNode, value: float) -> str:
         if node.is_condition:
             return "TRUE" if value else "FALSE"
         return self._exact_number(value) if node in self._decisive else self._number(value)
 
-    def _constant(self, node: Node, at: int) -> str:
+    def _constant(self, node: OpNode, at: int) -> str:
         return self._literal(node, node.data[at])
 
     def _write_key(self, key: Key) -> str:
@@ -172,32 +172,32 @@ class Writer:
             return self._exact_number(key)
         return exp.convert(key).sql(self.dialect)
 
-    def _name(self, source: Input) -> str:
+    def _name(self, source: RawVariable) -> str:
         return exp.column(source.name, quoted=True).sql(self.dialect)
 
-    def _input(self, node: Node, at: int) -> str:
+    def _input(self, node: OpNode, at: int) -> str:
         if node.data.kind in ("date", "duration"):
             return f"({self._microseconds(node.data)} / {self._number(MICROSECONDS_A_DAY)})"
         return self._cast(self._name(node.data))
 
-    def _microseconds(self, source: Input) -> str:
+    def _microseconds(self, source: RawVariable) -> str:
         """Write a duration, or the time since 1970 in UTC."""
         raise NotImplementedError
 
-    def _text(self, source: Input, keys: Sequence[Key]) -> str:
+    def _text(self, source: RawVariable, keys: Sequence[Key]) -> str:
         return self._cast(self._name(source), "TEXT")
 
-    def _long_integer(self, source: Input) -> str:
+    def _long_integer(self, source: RawVariable) -> str:
         """Write a column without the cast that would round it."""
         return self._name(source)
 
     # Arithmetic
 
-    def _sum(self, node: Node, at: int) -> str:
+    def _sum(self, node: OpNode, at: int) -> str:
         zero = self._number(0.0)
         return self._chain("+", [text for text in self._operands(node.args, at) if text != zero])
 
-    def _add(self, node: Node, at: int) -> str:
+    def _add(self, node: OpNode, at: int) -> str:
         """Write a run of sums and differences without nesting, and in its own order."""
         _, steps = graph.chained(node, tuple(_SIGNS))
         summands = self._summands(graph.operands(node, *_SIGNS), at, sys.float_info.max)
@@ -205,34 +205,34 @@ class Writer:
 
     _sub = _add
 
-    def _summands(self, nodes: list[Node], at: int, largest: float) -> list[str]:
+    def _summands(self, nodes: list[OpNode], at: int, largest: float) -> list[str]:
         """Write the parts of a sum in a type that holds numbers up to `largest`."""
         return self._operands(nodes, at)
 
-    def _mul(self, node: Node, at: int) -> str:
+    def _mul(self, node: OpNode, at: int) -> str:
         return f"({' * '.join(self._operands(graph.operands(node), at))})"
 
-    def _div(self, node: Node, at: int) -> str:
+    def _div(self, node: OpNode, at: int) -> str:
         return self._chain("/", self._operands(node.args, at))
 
-    def _neg(self, node: Node, at: int) -> str:
+    def _neg(self, node: OpNode, at: int) -> str:
         return f"(-{self._argument(node, at)})"
 
-    def _zero_sign(self, node: Node, at: int) -> str:
+    def _zero_sign(self, node: OpNode, at: int) -> str:
         """Write 1 or -1. Only ATAN2 tells a negative zero from a positive one."""
         return f"SIGN(ATAN2({self._argument(node, at)}, -1))"
 
-    def _ieee_pow(self, node: Node, at: int) -> str:
+    def _ieee_pow(self, node: OpNode, at: int) -> str:
         return f"POWER({', '.join(self._operands(node.args, at))})"
 
     _pow = _ieee_pow
 
-    def _ieee_exp(self, node: Node, at: int) -> str:
+    def _ieee_exp(self, node: OpNode, at: int) -> str:
         return f"EXP({self._argument(node, at)})"
 
-    def _single(self, node: Node, at: int) -> str:
+    def _single(self, node: OpNode, at: int) -> str:
         """A run of sums is added in single precision, so that each part is not written twice."""
-        steps: list[Node] = []
+        steps: list[OpNode] = []
         first = node
         while first.op == "single" and first.data in _SIGNS:
             steps.insert(0, first.args[0])
@@ -248,7 +248,7 @@ class Writer:
     def _rounded_to_single(self, x: str) -> str:
         raise NotImplementedError
 
-    def _max(self, node: Node, at: int) -> str:
+    def _max(self, node: OpNode, at: int) -> str:
         nodes = graph.operands(node)
         texts = self._operands(nodes, at)
         while len(texts) > 1:  # SQLite limits the number of a function's arguments
@@ -259,7 +259,7 @@ class Writer:
 
     _min = _max
 
-    def _keeping_nan(self, text: str, args: list[Node], at: int) -> str:
+    def _keeping_nan(self, text: str, args: list[OpNode], at: int) -> str:
         """GREATEST and LEAST skip NULL, and take NaN for the largest number."""
         tests = [self._is_present(arg, at) for arg in args if arg.may_be_nan]
         return f"CASE WHEN {self._chain('AND', tests)} THEN {text} END" if tests else text
@@ -268,17 +268,17 @@ class Writer:
         raised = f"{self.bounds['max']}({x}, {self._number(low)})"
         return f"{self.bounds['min']}({raised}, {self._number(high)})"
 
-    def _exp(self, node: Node, at: int) -> str:
+    def _exp(self, node: OpNode, at: int) -> str:
         """It is NULL above its limit."""
         ceiling = math.floor(math.log(self._limits.get(node, LARGEST)))
         x = self._clamped(self._argument(node, at), _LEAST_EXPONENT, ceiling)
         return self._keeping_nan(f"EXP(NULLIF({x}, {self._number(ceiling)}))", [*node.args], at)
 
-    def _logistic(self, node: Node, at: int) -> str:
+    def _logistic(self, node: OpNode, at: int) -> str:
         x = self._clamped(self._argument(node, at), *_LOGISTIC_RANGE)
         return self._keeping_nan(f"(1 / (1 + EXP(-{x})))", [*node.args], at)
 
-    def _softmax(self, node: Node, at: int) -> str:
+    def _softmax(self, node: OpNode, at: int) -> str:
         this_class, *others = (
             self._value(node.args[0], (at + k) % node.width) for k in range(node.width)
         )
@@ -288,12 +288,12 @@ class Writer:
         ]
         return f"(1 / {self._chain('+', ['1', *odds])})"
 
-    def _stack(self, node: Node, at: int) -> str:
+    def _stack(self, node: OpNode, at: int) -> str:
         starts = np.cumsum([0, *(part.width for part in node.args)])
         which = int(np.searchsorted(starts, at, "right")) - 1
         return self._value(node.args[which], at - int(starts[which]))
 
-    def _matmul(self, node: Node, at: int) -> str:
+    def _matmul(self, node: OpNode, at: int) -> str:
         weights = node.data[:, at]
         terms = []
         size = 0
@@ -306,7 +306,7 @@ class Writer:
     def _weighted(self, weight: float, x: str) -> str:
         return f"{self._number(weight)} * {x}"
 
-    def _piecewise(self, node: Node, at: int) -> str:
+    def _piecewise(self, node: OpNode, at: int) -> str:
         x = self._value(node.args[0])
         edges, origins, coefs = node.data
         self._check_size(len(x) * len(origins))
@@ -330,7 +330,7 @@ class Writer:
 
     # Conditions, in which NULL counts as false
 
-    def _comparison(self, node: Node, at: int) -> str:
+    def _comparison(self, node: OpNode, at: int) -> str:
         """NaN sorts above every number and equals itself, so it is kept off the greater side."""
         left, right = node.args
         sides = self._operands(node.args, at)
@@ -340,38 +340,38 @@ class Writer:
             sides[0] = self._nan_as_null(left, at)
         return self._chain(_COMPARISONS[node.op], sides)
 
-    def _nan_as_null(self, node: Node, at: int) -> str:
+    def _nan_as_null(self, node: OpNode, at: int) -> str:
         text = self._value(node, at)
         nan = self._cast("'NaN'")
         return f"NULLIF({text}, {nan})" if node.may_be_nan else text
 
-    def _and(self, node: Node, at: int) -> str:
+    def _and(self, node: OpNode, at: int) -> str:
         return self._chain(node.op.upper(), self._operands(graph.operands(node), at))
 
     _or = _and
 
-    def _not(self, node: Node, at: int) -> str:
+    def _not(self, node: OpNode, at: int) -> str:
         return f"({self._argument(node, at)} IS NOT TRUE)"
 
-    def _present(self, node: Node, at: int) -> str:
+    def _present(self, node: OpNode, at: int) -> str:
         return self._is_present(node.args[0], at)
 
-    def _is_present(self, x: Node, at: int = 0) -> str:
+    def _is_present(self, x: OpNode, at: int = 0) -> str:
         if graph.is_text(x):
             return f"({self._name(x.data)} IS NOT NULL)"
         return f"({self._value(x, at)} <= {self._number(math.inf)})"  # NaN sorts above infinity
 
-    def _finite(self, node: Node, at: int) -> str:
+    def _finite(self, node: OpNode, at: int) -> str:
         return f"(ABS({self._argument(node, at)}) < {self._number(math.inf)})"
 
     # Choices
 
-    def _where(self, node: Node, at: int) -> str:
+    def _where(self, node: OpNode, at: int) -> str:
         tests, choices = self._branches(node, at)
         *results, default = self._operands(choices, at)
         return _case("", list(zip(tests, results, strict=True)), default)
 
-    def _branches(self, node: Node, at: int = 0) -> tuple[list[str], list[Node]]:
+    def _branches(self, node: OpNode, at: int = 0) -> tuple[list[str], list[OpNode]]:
         """Unwind nested choices into the tests of one CASE, and its results with the ELSE last."""
         tests = []
         choices = []
@@ -398,14 +398,14 @@ class Writer:
             "", [(test, result) for test, result, after in triples if result != after], results[-1]
         )
 
-    def _take(self, node: Node, at: int) -> str:
+    def _take(self, node: OpNode, at: int) -> str:
         values = node.data[:, at]
         differing = np.flatnonzero(values != values[-1]).tolist()
         self._check_size(len(differing) * (3 if node.is_condition else _SHORTEST_BRANCH))
         results = {k: self._literal(node, values[k]) for k in differing}
         return self._by_code(node.args[0], results, self._literal(node, values[-1]))
 
-    def _by_code(self, code: Node, results: Mapping[int, str], default: str) -> str:
+    def _by_code(self, code: OpNode, results: Mapping[int, str], default: str) -> str:
         """Choose by the values behind a code, which is itself never computed."""
         if not results:
             return default
@@ -428,7 +428,7 @@ class Writer:
         return self._by_key(code.args[0], code.data, *_with_last(results, default, code.data))
 
     def _by_cell(
-        self, codes: Sequence[Node], cells: Indices, results: Mapping[int, str], default: str
+        self, codes: Sequence[OpNode], cells: Indices, results: Mapping[int, str], default: str
     ) -> str:
         within: dict[int, dict[int, str]] = defaultdict(dict)
         for row, text in results.items():
@@ -442,7 +442,7 @@ class Writer:
         return self._limited(self._by_code(codes[0], inner, default))
 
     def _by_key(
-        self, x: Node, keys: Sequence[Key], results: Mapping[int, str], default: str
+        self, x: OpNode, keys: Sequence[Key], results: Mapping[int, str], default: str
     ) -> str:
         by_key = {keys[k]: text for k, text in results.items()}
         if_missing = by_key.pop(None, default)
@@ -457,7 +457,7 @@ class Writer:
             text if if_missing == default else _case("", [(self._is_present(x), text)], if_missing)
         )
 
-    def _subject(self, x: Node, keys: Sequence[Key]) -> str:
+    def _subject(self, x: OpNode, keys: Sequence[Key]) -> str:
         """Write a value so that it equals only the key that it does in Python."""
         if graph.is_text(x):  # whose own collation may ignore case, accents or trailing spaces
             return f"{self._text(x.data, keys)} COLLATE {self.bytewise_collation}"
@@ -467,18 +467,18 @@ class Writer:
         return self._value(x)
 
 
-def _decisive_nodes(description: Description) -> set[Node]:
+def _decisive_nodes(description: Description) -> set[OpNode]:
     """Find the parts of terms that are compared, matched or rounded down."""
     nodes = graph.walk(description.valid, description.mean)
     jumps = [node for node in nodes if node.op in (*_COMPARISONS, "match", "interval", "floor")]
     return set(graph.walk(*jumps, stop_at=("sum", "matmul", "piecewise")))
 
 
-def _is_nested_choice(node: Node) -> bool:
+def _is_nested_choice(node: OpNode) -> bool:
     return node.op == "where" and any(arg.op == "where" for arg in node.args[1:])
 
 
-def _signed_sum(summands: Sequence[str], steps: Sequence[Node]) -> str:
+def _signed_sum(summands: Sequence[str], steps: Sequence[OpNode]) -> str:
     rest = (f" {_SIGNS[step.op]} {text}" for step, text in zip(steps, summands[1:], strict=True))
     return f"({summands[0]}{''.join(rest)})"
 
@@ -500,7 +500,7 @@ def _with_last(
     return {k: text for k, text in every if text != last}, last
 
 
-def _sources(code: Node) -> dict[int, list[int]]:
+def _sources(code: OpNode) -> dict[int, list[int]]:
     """List the rows of a table of codes that hold each code."""
     rows: dict[int, list[int]] = defaultdict(list)
     for row, value in enumerate(code.data[:, 0].astype(np.int64).tolist()):

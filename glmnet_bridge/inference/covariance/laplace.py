@@ -28,7 +28,7 @@ _MOST_PRODUCTS = 1e11
 _JACOBIAN_ROWS = 16_384
 
 
-class Laplace(NamedTuple):
+class LaplaceCovariance(NamedTuple):
     """The inverse of the penalised information, and what follows from it."""
 
     inverse: Covariance | None
@@ -36,9 +36,11 @@ class Laplace(NamedTuple):
     sandwich: robust.Sandwich | None = None
 
 
-def approximate(task: Task, network: Network, penalties: Floats, cov_type: str) -> Laplace:
+def approximate(
+    task: Task, network: Network, penalties: Floats, cov_type: str
+) -> LaplaceCovariance:
     if task.n_params > MOST_PARAMS_FOR_MATRICES:
-        return Laplace(None, math.nan)
+        return LaplaceCovariance(None, math.nan)
     thinning = (
         int(task.data.n_rows * task.gram_cost / _MOST_PRODUCTS)
         if task.gram_cost > MOST_COST_FOR_IRLS
@@ -60,7 +62,7 @@ def approximate(task: Task, network: Network, penalties: Floats, cov_type: str) 
     inverse[np.ix_(live, live)] = factor.inverse().dense() if factor.positive else np.nan
     bread, df = DenseCovariance(inverse), float(np.sum(inverse * information.dense()))
     if cov_type == "nonrobust":
-        return Laplace(bread, df)
+        return LaplaceCovariance(bread, df)
     scorer = partial(_scores, network=network, family=task.family)
     found = robust.sandwich(
         cast(Dataset, _InChunks(task.data)), scorer, bread, cov_type, task.totals.nobs, df
@@ -68,7 +70,7 @@ def approximate(task: Task, network: Network, penalties: Floats, cov_type: str) 
     # Keep the penalty's share of Laplace's covariance, which allows for the bias of shrinking.
     dispersion = task.dispersion * task.relative_dispersion(network.params, df)
     covariance = found.covariance.dense() + dispersion * inverse[:, live] * ridge @ inverse[live]
-    return Laplace(bread, df, found._replace(covariance=DenseCovariance(covariance)))
+    return LaplaceCovariance(bread, df, found._replace(covariance=DenseCovariance(covariance)))
 
 
 def variances_along(

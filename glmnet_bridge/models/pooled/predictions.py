@@ -31,7 +31,6 @@ from glmnet_bridge.results.validation import measure_ranges
 
 if TYPE_CHECKING:
     from glmnet_bridge.export.description import Description
-    from glmnet_bridge.export.graph import Node
 
 _LIMITS = ["conf_low", "conf_high"]
 
