@@ -31,7 +31,7 @@ class VariableRow(NamedTuple):
     std_error: float
 
 
-class Variables(NamedTuple):
+class VariableEffects(NamedTuple):
     """The effects and importances, and how many rows they were averaged over."""
 
     rows: tuple[VariableRow, ...]
@@ -39,7 +39,7 @@ class Variables(NamedTuple):
     n_rows: int
 
 
-def describe_variables(margins: Margins) -> Variables:
+def describe_variables(margins: Margins) -> VariableEffects:
     """Return each variable's effects and importance, on as many of the rows as is affordable."""
     n_outcomes = len(margins.surface.family.outcome_labels or [None])
     frame = _affordable_rows(margins.frame, n_outcomes + len(margins.inference.replicates))
@@ -59,10 +59,10 @@ def describe_variables(margins: Margins) -> Variables:
                 zip(labels, found.estimates, errors, strict=True)
             )
         ]
-    return Variables(tuple(rows), importance, len(frame.y))
+    return VariableEffects(tuple(rows), importance, len(frame.y))
 
 
-def without_pooled_labels(variables: Variables, spec: DesignSpec) -> Variables:
+def without_pooled_labels(variables: VariableEffects, spec: DesignSpec) -> VariableEffects:
     """Merge the rows of the labels that lump() pooled, which format 2 listed one by one."""
     pooled = set()
     for name, variable in spec.variables.items():

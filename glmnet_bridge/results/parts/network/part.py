@@ -25,7 +25,7 @@ from glmnet_bridge.inference import prediction
 from glmnet_bridge.inference.covariance import laplace
 from glmnet_bridge.inference.covariance.base import Inference
 from glmnet_bridge.inference.effects.importance import (
-    Variables,
+    VariableEffects,
     describe_variables,
     without_pooled_labels,
 )
@@ -347,10 +347,10 @@ class NetworkPart(MainPart):
     # The summary, which shows each variable's average effect where a GLM's shows coefficients
 
     @once_per_fit
-    def variables(self, fit: FittedModel) -> Variables:
+    def variables(self, fit: FittedModel) -> VariableEffects:
         """Return each raw variable's effects and importance: none, if the rows are partitioned."""
         if not fit._rows().in_memory:
-            return Variables((), {}, 0)
+            return VariableEffects((), {}, 0)
         return describe_variables(self.margins(fit, fit._rows().frame))
 
     def statistics(self, fit: FittedModel) -> Statistics:

@@ -4,7 +4,7 @@ from glmnet_bridge.fitting.ensemble.fit import EnsembleEstimate
 from glmnet_bridge.fitting.network.descent import Rule
 from glmnet_bridge.fitting.network.options import Options
 from glmnet_bridge.fitting.network.tuning import Candidate, PenaltyChoice
-from glmnet_bridge.inference.effects.importance import VariableRow, Variables
+from glmnet_bridge.inference.effects.importance import VariableEffects, VariableRow
 from glmnet_bridge.predictors.blend import Blend
 from glmnet_bridge.predictors.encoding import Encoding
 from glmnet_bridge.predictors.inputs import Scaling
@@ -113,4 +113,4 @@ NETWORK_OPTIONS = Record(
 _ROW = Record(
     VariableRow, outcome=INTEGER, variable=TEXT, label=TEXT, estimate=NUMBER, std_error=NUMBER
 )
-VARIABLES = Record(Variables, rows=Many(_ROW), importance=Keyed(NUMBER), n_rows=INTEGER)
+VARIABLES = Record(VariableEffects, rows=Many(_ROW), importance=Keyed(NUMBER), n_rows=INTEGER)

@@ -9,7 +9,7 @@ from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.ensemble.fit import EnsembleEstimate
 from glmnet_bridge.fitting.network.options import METHOD_NAMES, STOCHASTIC, Options
 from glmnet_bridge.formula import DesignSpec
-from glmnet_bridge.inference.effects.importance import Variables
+from glmnet_bridge.inference.effects.importance import VariableEffects
 from glmnet_bridge.inference.summary import Table, format_number, format_total
 from glmnet_bridge.results.cautions import Caution, aliasing_caution, convergence_caution
 from glmnet_bridge.results.parts.network.estimate import NetworkEstimate
@@ -83,7 +83,11 @@ def facts(estimate: NetworkEstimate) -> Facts:
 
 
 def effect_tables(
-    variables: Variables, spec: DesignSpec, outcomes: Sequence[Label], alpha: float, critical: float
+    variables: VariableEffects,
+    spec: DesignSpec,
+    outcomes: Sequence[Label],
+    alpha: float,
+    critical: float,
 ) -> Iterator[Table]:
     (rows, importance, n_rows), name = variables, spec.response_name
     if not n_rows:
