@@ -31,6 +31,7 @@ from glmnet_bridge.results.validation import measure_ranges
 
 if TYPE_CHECKING:
     from glmnet_bridge.export.description import Description
+    from glmnet_bridge.export.graph import OpNode
 
 _LIMITS = ["conf_low", "conf_high"]
 
@@ -129,7 +130,7 @@ class PooledPredictions(Exportable):
         exposure: object,
         random: bool,
         has_singles: bool,
-        known_inputs: "Iterable[Node]" = (),
+        known_inputs: "Iterable[OpNode]" = (),
     ) -> "Description":
         from glmnet_bridge.export.description import average
 
