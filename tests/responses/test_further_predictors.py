@@ -43,7 +43,7 @@ CASES = {
 def fit_of(case, data=DATA, **options):
     formula, family, arguments = CASES[case]
     if "|" in f"{formula} {arguments}":
-        options = {"quadrature": 1} | options
+        options = {"quadrature": 1, "use_t": False} | options
     return gb.fit(formula, data, family=family, **arguments, **options)
 
 
@@ -129,7 +129,7 @@ def test_a_path_and_a_network_keep_each_offset_in_its_predictor():
 
 
 def test_random_effects_go_beside_absorbed_ones():
-    arguments = {"family": "poisson", "zero": "~ z + (1 | g)", "quadrature": 1}
+    arguments = {"family": "poisson", "zero": "~ z + (1 | g)", "quadrature": 1, "use_t": False}
     absorbed = gb.fit("y ~ x", DATA, absorb="g", **arguments)
     dummies = gb.fit("y ~ x + C(g)", DATA, **arguments)
     assert_allclose(absorbed.params, dummies.params[absorbed.params.index], atol=1e-3)
