@@ -110,6 +110,8 @@ def format_2_as_3(model: Saved) -> Saved:
         return model
     main, keys = _MAIN_PARTS[kind]
     parts = {main: {key: model.pop(key) for key in keys}}
+    if main == "network":
+        parts[main]["sandwich"] = parts[main]["estimate"].pop("sandwich", None)
     if kind == "mixed network":
         parts[main]["groups"] = {"linear": model.pop("linear"), "shifts": model.pop("shifts")}
     statistics = model["statistics"]

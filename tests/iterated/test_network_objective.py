@@ -10,10 +10,10 @@ from parts import Parts
 import glmnet_bridge as gb
 from glmnet_bridge.fitting.folds import Folds, fold_of
 from glmnet_bridge.fitting.network.baseline import fit_baseline
+from glmnet_bridge.fitting.network.estimate import estimate_network
 from glmnet_bridge.fitting.network.options import Options
 from glmnet_bridge.fitting.network.task import make_task
 from glmnet_bridge.fitting.objective import Penalised
-from glmnet_bridge.results.parts.network.estimate import estimate_network
 from glmnet_bridge.solvers.objective import Curvature
 from glmnet_bridge.solvers.progress import Progress
 

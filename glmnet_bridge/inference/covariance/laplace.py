@@ -1,6 +1,5 @@
 """The covariance of a network's weights: Laplace's approximation, and its sandwich."""
 
-import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
@@ -10,10 +9,10 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.families.base import Family
-from glmnet_bridge.fitting.network.restarts import MOST_COST_FOR_IRLS
+from glmnet_bridge.fitting.network.estimate import NetworkEstimate
+from glmnet_bridge.fitting.network.information import ridge_of
 from glmnet_bridge.fitting.network.task import Task
 from glmnet_bridge.inference.covariance import robust
-from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.covariance import Covariance, DenseCovariance
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.observations import Dataset, Observations
@@ -22,55 +21,29 @@ from glmnet_bridge.predictors.inputs import ScaledRows
 from glmnet_bridge.predictors.network import Network
 
 T = TypeVar("T")
-MOST_PARAMS_FOR_MATRICES = 3_000
-# Beyond the size that IRLS takes, a sample of very many rows gives the information.
-_MOST_PRODUCTS = 1e11
 _JACOBIAN_ROWS = 16_384
 
 
-class LaplaceCovariance(NamedTuple):
-    """The inverse of the penalised information, and what follows from it."""
-
-    inverse: Covariance | None
-    effective_df: float
-    sandwich: robust.Sandwich | None = None
-
-
-def approximate(
-    task: Task, network: Network, penalties: Floats, cov_type: str
-) -> LaplaceCovariance:
-    if task.n_params > MOST_PARAMS_FOR_MATRICES:
-        return LaplaceCovariance(None, math.nan)
-    thinning = (
-        int(task.data.n_rows * task.gram_cost / _MOST_PRODUCTS)
-        if task.gram_cost > MOST_COST_FOR_IRLS
-        else 1
-    )
-    information = (
-        task.unpenalised_objective(min(thinning, task.thinning))
-        .evaluate(network.params, Curvature.EXPECTED)
-        .matrix
-    )
-    ridge = task.penalty(penalties).quadratic
-    live = np.isfinite(ridge)
-    # Without a penalty, the weights have directions that change nothing.
-    ridge = np.where(task.groups < 0, ridge, np.maximum(ridge, 1e-9 * task.information_scale))[live]
-    factor, inverse = (
-        information.among(live).plus_diagonal(ridge).least_damped(),
-        np.zeros((len(live),) * 2),
-    )
-    inverse[np.ix_(live, live)] = factor.inverse().dense() if factor.positive else np.nan
-    bread, df = DenseCovariance(inverse), float(np.sum(inverse * information.dense()))
-    if cov_type == "nonrobust":
-        return LaplaceCovariance(bread, df)
+def network_sandwich(
+    task: Task, estimate: NetworkEstimate, cov_type: str
+) -> robust.Sandwich | None:
+    """Return the weights' robust covariance, if one was asked for and they are few enough."""
+    bread = estimate.inverse_information
+    if cov_type == "nonrobust" or bread is None:
+        return None
+    network = estimate.network
+    df = estimate.effective_df
     scorer = partial(_scores, network=network, family=task.family)
-    found = robust.sandwich(
-        cast(Dataset, _InChunks(task.data)), scorer, bread, cov_type, task.totals.nobs, df
-    )
+    rows = cast(Dataset, _InChunks(task.data))
+    sandwich = robust.sandwich(rows, scorer, bread, cov_type, task.totals.nobs, df)
+
     # Keep the penalty's share of Laplace's covariance, which allows for the bias of shrinking.
+    ridge = ridge_of(task, estimate.penalties)
+    live = np.isfinite(ridge)
+    inverse = bread.dense()
     dispersion = task.dispersion * task.relative_dispersion(network.params, df)
-    covariance = found.covariance.dense() + dispersion * inverse[:, live] * ridge @ inverse[live]
-    return LaplaceCovariance(bread, df, found._replace(covariance=DenseCovariance(covariance)))
+    of_penalty = dispersion * inverse[:, live] * ridge[live] @ inverse[live]
+    return sandwich._replace(covariance=DenseCovariance(sandwich.covariance.dense() + of_penalty))
 
 
 def variances_along(

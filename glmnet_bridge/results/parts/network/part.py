@@ -15,7 +15,18 @@ from glmnet_bridge.fitting.ensemble.fit import EnsembleEstimate, estimate_ensemb
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.glm import QUIETLY
 from glmnet_bridge.fitting.matched import fitted_family, fitted_observations, fitted_rows
+from glmnet_bridge.fitting.mixed_network import (
+    GroupEffects,
+    NetworkWithGroups,
+    alternate,
+    fixed_part,
+)
 from glmnet_bridge.fitting.model import Model
+from glmnet_bridge.fitting.network.estimate import (
+    NetworkEstimate,
+    bootstrap_networks,
+    estimate_network,
+)
 from glmnet_bridge.fitting.network.options import STOCHASTIC, Options
 from glmnet_bridge.fitting.options import GLMOptions, default_method
 from glmnet_bridge.fitting.training import Training
@@ -24,6 +35,7 @@ from glmnet_bridge.formula.data.arguments import SURVEY_FPC, SURVEY_STRATA
 from glmnet_bridge.inference import prediction
 from glmnet_bridge.inference.covariance import laplace
 from glmnet_bridge.inference.covariance.base import Inference
+from glmnet_bridge.inference.covariance.robust import Sandwich
 from glmnet_bridge.inference.effects.importance import (
     VariableEffects,
     describe_variables,
@@ -35,6 +47,7 @@ from glmnet_bridge.inference.several_predictors import along, variances_along
 from glmnet_bridge.inference.summary import Table
 from glmnet_bridge.inference.tests.wald import critical_value, wald_frame
 from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.threads import serial_blas
 from glmnet_bridge.predictors.blend import KINDS
 from glmnet_bridge.predictors.network import Architecture, EncodedNetwork, Network
 from glmnet_bridge.results.base import Statistics
@@ -44,17 +57,7 @@ from glmnet_bridge.results.fitted import Fitted, FittedModel, MainPart
 from glmnet_bridge.results.parts.linear import fit_coefficients
 from glmnet_bridge.results.parts.linear_cautions import estimate_cautions
 from glmnet_bridge.results.parts.network import ensemble_summary, summary
-from glmnet_bridge.results.parts.network.estimate import (
-    NetworkEstimate,
-    bootstrap_networks,
-    estimate_network,
-)
-from glmnet_bridge.results.parts.network.groups import (
-    GroupEffects,
-    MarginsWithGroups,
-    NetworkWithGroups,
-)
-from glmnet_bridge.results.parts.network.mixed_estimate import alternate, fixed_part
+from glmnet_bridge.results.parts.network.margins import MarginsWithGroups
 from glmnet_bridge.results.parts.network.schema import NETWORK_ESTIMATE, NETWORK_OPTIONS, VARIABLES
 from glmnet_bridge.results.parts.network.weights import layer_tables
 from glmnet_bridge.results.summary import Facts, Layout
@@ -62,6 +65,7 @@ from glmnet_bridge.solvers.objective import Status, history_frame
 from glmnet_bridge.solvers.stochastic import epoch_frame
 from glmnet_bridge.storage.families import FAMILY
 from glmnet_bridge.storage.linear import ESTIMATE
+from glmnet_bridge.storage.parts import SANDWICH
 from glmnet_bridge.storage.schema import ARRAY, Maybe, Record, Schema
 from glmnet_bridge.supported.features import Feature
 
@@ -72,18 +76,24 @@ def fit_network(model: Model, architecture: Architecture | None, options: Option
     family = model.family
     scoring = fitted_family(training.spec, family)
 
-    def train(rows: Training) -> tuple[NetworkEstimate | EnsembleEstimate, Family]:
-        if architecture is not None:
-            return estimate_network(fitted_rows(rows), scoring, architecture, options)
-        observations = fitted_observations(rows)
-        return estimate_ensemble(observations, rows.spec, scoring, options.seed, options.progress)
+    def train(rows: Training) -> tuple[NetworkPart, Family]:
+        if architecture is None:
+            blend, with_shape = estimate_ensemble(
+                fitted_observations(rows), rows.spec, scoring, options.seed, options.progress
+            )
+            return NetworkPart(blend, options, family), with_shape
+        single, task = estimate_network(fitted_rows(rows), scoring, architecture, options)
+        with serial_blas:
+            sandwich = laplace.network_sandwich(task, single, options.cov_type)
+        return NetworkPart(single, options, family, sandwich=sandwich), task.family
 
     if not training.spec.layout.random:
-        estimate, with_shape = train(training)
-        shown = family if training.spec.layout.matched else with_shape
-        return Fitted(shown, NetworkPart(estimate, options, family))
+        part, with_shape = train(training)
+        return Fitted(family if training.spec.layout.matched else with_shape, part)
     linear_options = glm_options(training.spec, family, options)
-    estimate, mixed, shifts = alternate(training, linear_options, lambda rows: train(rows)[0])
+    estimate, mixed, shifts = alternate(
+        training, linear_options, lambda rows: train(rows)[0].estimate
+    )
     part = NetworkPart(estimate, options, family, GroupEffects(mixed.estimate, shifts))
     return Fitted(mixed.family, part, mixed.variances)
 
@@ -101,13 +111,15 @@ class NetworkPart(MainPart):
     """What training found, and the options that it had.
 
     `given_family` is the family before any shape was estimated. With random effects, `groups` is
-    the linear predictor that is added to the network's output.
+    the linear predictor that is added to the network's output. `sandwich` is the robust covariance
+    of a single network's weights, if one was asked for.
     """
 
     estimate: NetworkEstimate | EnsembleEstimate
     options: Options
     given_family: Family
     groups: GroupEffects | None = None
+    sandwich: Sandwich | None = None
 
     key = "network"
     schema: ClassVar[Schema] = {
@@ -115,6 +127,7 @@ class NetworkPart(MainPart):
         "options": NETWORK_OPTIONS,
         "given_family": FAMILY,
         "groups": Maybe(Record(GroupEffects, linear=ESTIMATE, shifts=ARRAY)),
+        "sandwich": Maybe(SANDWICH),
     }
     statistics_schema: ClassVar[Schema] = {"variables": VARIABLES}
 
@@ -215,7 +228,7 @@ class NetworkPart(MainPart):
     def bootstrapped(self, fit: FittedModel, count: int, seed: int, progress: bool | None) -> Self:
         """Return this network with bootstrap replicates, which then give its standard errors."""
         estimate = self.single
-        is_multiway = estimate.sandwich is not None and estimate.sandwich.n_ways > 1
+        is_multiway = self.sandwich is not None and self.sandwich.n_ways > 1
         ignored = [
             each.name for each in (SURVEY_STRATA, SURVEY_FPC) if each.name in fit._spec.arguments
         ]
@@ -285,7 +298,7 @@ class NetworkPart(MainPart):
             return "jackknife"
         if self.single.replicates:
             return "bootstrap"
-        return "laplace" if self.single.sandwich is None else self.options.cov_type
+        return "laplace" if self.sandwich is None else self.options.cov_type
 
     def inference(self, fit: FittedModel) -> Inference:
         inference = self._inference_on_weights(fit)
@@ -303,11 +316,11 @@ class NetworkPart(MainPart):
         df = fit.df_resid if fit.family.estimates_scale else math.inf
         if estimate.inverse_information is None or estimate.on_boundary:
             return Inference(None, df)
-        if estimate.sandwich is None:
+        if self.sandwich is None:
             return Inference(estimate.inverse_information.scaled(fit.scale), df)
         if fit._spec.is_survey:
-            df = estimate.sandwich.df
-        return Inference.robust(estimate.sandwich, df)
+            df = self.sandwich.df
+        return Inference.robust(self.sandwich, df)
 
     def margins(self, fit: FittedModel, frame: ModelFrame) -> Margins:
         margins = super().margins(fit, frame)
@@ -385,7 +398,8 @@ class NetworkPart(MainPart):
         }
         if self.ensemble:
             return {**of_training, **ensemble_summary.facts(self.ensemble)}
-        return {**of_training, **summary.facts(self.single)}
+        n_clusters = self.sandwich.n_clusters if self.sandwich else None
+        return {**of_training, **summary.facts(self.single), "No. Clusters": n_clusters}
 
     def tables(self, fit: FittedModel, alpha: float, exponentiate: bool) -> list[Table]:
         family = fit.family
@@ -413,10 +427,12 @@ class NetworkPart(MainPart):
                 *summary.restart_notes(
                     self.single, fit.null_deviance, fit._answers("get_prediction()")
                 ),
-                summary.variables_note(self.single, variables.n_rows, n_fitted, bool(self.groups)),
+                summary.variables_note(
+                    self.single, variables.n_rows, n_fitted, bool(self.groups), bool(self.sandwich)
+                ),
             ]
-            if self.single.sandwich is not None:
-                notes += self.single.sandwich.notes()
+            if self.sandwich is not None:
+                notes += self.sandwich.notes()
         notes += chord_notes(fit._domains or {}, {row.label for row in variables.rows})
         if self.groups is not None:
             notes.append(

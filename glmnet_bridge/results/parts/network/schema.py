@@ -2,6 +2,7 @@
 
 from glmnet_bridge.fitting.ensemble.fit import EnsembleEstimate
 from glmnet_bridge.fitting.network.descent import Rule
+from glmnet_bridge.fitting.network.estimate import NetworkEstimate
 from glmnet_bridge.fitting.network.options import Options
 from glmnet_bridge.fitting.network.tuning import Candidate, PenaltyChoice
 from glmnet_bridge.inference.effects.importance import VariableEffects, VariableRow
@@ -9,9 +10,8 @@ from glmnet_bridge.predictors.blend import Blend
 from glmnet_bridge.predictors.encoding import Encoding
 from glmnet_bridge.predictors.inputs import Scaling
 from glmnet_bridge.predictors.network import Architecture, EncodedNetwork, Network
-from glmnet_bridge.results.parts.network.estimate import NetworkEstimate
 from glmnet_bridge.storage.linear import PREDICTOR
-from glmnet_bridge.storage.parts import BASIS, COVARIANCE, HISTORY, SANDWICH, STATUS
+from glmnet_bridge.storage.parts import BASIS, COVARIANCE, HISTORY, STATUS
 from glmnet_bridge.storage.schema import (
     ARRAY,
     FLAG,
@@ -62,7 +62,6 @@ _SINGLE = Record(
     restart_spread=Many(NUMBER),
     screened=FLAG,
     replicates=Many(_NETWORK),
-    sandwich=Maybe(SANDWICH),
     restart_params=Many(ARRAY),
 )
 _ENCODED = Record(

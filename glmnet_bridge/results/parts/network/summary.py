@@ -7,12 +7,12 @@ from glmnet_bridge._typing import Floats, Label
 from glmnet_bridge.errors import ConvergenceWarning, SeparationWarning
 from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.ensemble.fit import EnsembleEstimate
+from glmnet_bridge.fitting.network.estimate import NetworkEstimate
 from glmnet_bridge.fitting.network.options import METHOD_NAMES, STOCHASTIC, Options
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.inference.effects.importance import VariableEffects
 from glmnet_bridge.inference.summary import Table, format_number, format_total
 from glmnet_bridge.results.cautions import Caution, aliasing_caution, convergence_caution
-from glmnet_bridge.results.parts.network.estimate import NetworkEstimate
 from glmnet_bridge.results.summary import COVARIANCE, FAMILY, RESPONSE, ROWS, SETS, Facts, Layout
 from glmnet_bridge.solvers.objective import Status
 
@@ -78,7 +78,6 @@ def facts(estimate: NetworkEstimate) -> Facts:
         "Method": METHOD_NAMES[estimate.method],
         "Restarts": len(estimate.restart_deviances),
         "No. Weights": len(network.params),
-        "No. Clusters": estimate.sandwich.n_clusters if estimate.sandwich else None,
     }
 
 
@@ -104,7 +103,9 @@ def effect_tables(
         yield Table(headings, lines, f"Average effects on {mean}")
 
 
-def variables_note(estimate: NetworkEstimate, n_rows: int, n_fitted: int, has_groups: bool) -> str:
+def variables_note(
+    estimate: NetworkEstimate, n_rows: int, n_fitted: int, has_groups: bool, is_robust: bool
+) -> str:
     if not n_rows:
         return "The rows are partitioned. For average effects, call effects(data=) on a sample."
     has_covariance = estimate.inverse_information is not None and not estimate.on_boundary
@@ -116,7 +117,7 @@ def variables_note(estimate: NetworkEstimate, n_rows: int, n_fitted: int, has_gr
         source = f"Intervals are from {replicates:,} bootstrap replicates."
     elif not has_covariance:
         source = "Laplace's approximation is not available here; .bootstrap() gives intervals."
-    elif estimate.sandwich is not None:
+    elif is_robust:
         source = "Intervals are from a sandwich covariance, which takes the penalty as known."
     else:
         source = (

@@ -13,6 +13,7 @@ from glmnet_bridge.fitting.boundary import has_edges
 from glmnet_bridge.fitting.network.baseline import fit_baseline
 from glmnet_bridge.fitting.network.batches import AMPLE_ROWS
 from glmnet_bridge.fitting.network.descent import History, NetworkDescent, Trained
+from glmnet_bridge.fitting.network.information import MOST_PARAMS_FOR_MATRICES, inverse_information
 from glmnet_bridge.fitting.network.options import STOCHASTIC, Options
 from glmnet_bridge.fitting.network.restarts import choose_rules, default_method, is_screened, train
 from glmnet_bridge.fitting.network.task import Task, make_task
@@ -20,8 +21,6 @@ from glmnet_bridge.fitting.network.tuning import Candidate, PenaltyChoice, map_f
 from glmnet_bridge.fitting.network.widening import grow, pilot_of
 from glmnet_bridge.fitting.shape import has_free_shape, shape_likelihood, with_first_shape
 from glmnet_bridge.fitting.training import Training
-from glmnet_bridge.inference.covariance.laplace import MOST_PARAMS_FOR_MATRICES, approximate
-from glmnet_bridge.inference.covariance.robust import Sandwich
 from glmnet_bridge.likelihoods.matched import MatchedSets
 from glmnet_bridge.linalg.covariance import Covariance
 from glmnet_bridge.linalg.observations import Dataset
@@ -52,8 +51,6 @@ class NetworkEstimate:
         Whether the restarts were compared part of the way, on a sample of the rows.
     replicates : tuple of Network
         Bootstrap replicates, which if there are any give the standard errors.
-    sandwich : Sandwich or None
-        The robust covariance of the weights, if one was asked for.
     restart_params : tuple of array
         The weights that the first few restarts reached, unless they were screened.
     """
@@ -75,7 +72,6 @@ class NetworkEstimate:
     restart_spread: tuple[float, float]
     screened: bool = False
     replicates: tuple[Network, ...] = ()
-    sandwich: Sandwich | None = None
     restart_params: tuple[Floats, ...] = ()
 
     @property
@@ -93,8 +89,8 @@ class NetworkEstimate:
 
 def estimate_network(
     training: Training, family: Family, architecture: Architecture, options: Options
-) -> tuple[NetworkEstimate, Family]:
-    """Train silently. Return the estimate, and the family with any shape filled in."""
+) -> tuple[NetworkEstimate, Task]:
+    """Train silently. Return the estimate, and its task, whose family has any shape filled in."""
     with serial_blas, Progress(options.progress, "step") as progress:
         glm = fit_baseline(training.data, training.spec, family)
         task = make_task(training.data, training.spec, architecture, glm, progress)
@@ -111,7 +107,7 @@ def estimate_network(
             glm_deviance = fit_baseline(training.data, training.spec, task.family).deviance
         params = _balanced(task, method, best)
         network = replace(task.network, params=params)
-        inverse, df, sandwich = approximate(task, network, best.penalties, options.cov_type)
+        inverse, df = inverse_information(task, params, best.penalties)
         screened = is_screened(pilot or task, choice)
         estimate = NetworkEstimate(
             network,
@@ -130,10 +126,9 @@ def estimate_network(
             np.array([task.deviance(each) for each in restarts]),
             _spread(task, restarts),
             screened,
-            sandwich=sandwich,
             restart_params=() if screened else tuple(restarts[:_RESTARTS_COMPARED]),
         )
-    return estimate, task.family
+    return estimate, task
 
 
 def bootstrap_networks(

@@ -1,8 +1,8 @@
 """A network and random effects, fitted in turn, each with the other as its offset."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.linear import LinearFit, fit_mixed_beside
 from glmnet_bridge.fitting.marginal.left_out import GivenEffects, LeftOut
 from glmnet_bridge.fitting.marginal.mixed import LaplaceSearch
+from glmnet_bridge.fitting.network.estimate import NetworkEstimate
 from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.fitting.terms import Terms
 from glmnet_bridge.fitting.training import Training
@@ -22,7 +23,7 @@ from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.formula.writing import count_values, quoted, right_side, usable_variables
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.observations import add_offset
-from glmnet_bridge.results.parts.network.estimate import NetworkEstimate
+from glmnet_bridge.predictors.base import Differentiable, FittedPredictor
 
 _MOST_ROUNDS = 3
 _SETTLED = 0.01  # the mean square of the effects' last move, as a share of the noise
@@ -79,6 +80,51 @@ def alternate(training: Training, options: GLMOptions, train: Trainer) -> Networ
         effective_df=network.effective_df + _random_df(groups, frame.spec),
     )
     return NetworkAndMixedFit(network, replace(mixed, estimate=groups), shifts)
+
+
+class GroupEffects(NamedTuple):
+    """The mixed model that has the network as an offset.
+
+    Its covariance is what it adds to the network's. An ensemble's folds differ partly in their
+    linear terms, which the mixed model would undo: `shifts` has those coefficients for each fold.
+    """
+
+    linear: Estimate
+    shifts: Floats
+
+    def added_to(
+        self, replicates: Sequence[FittedPredictor], spec: DesignSpec
+    ) -> tuple["NetworkWithGroups", ...]:
+        """Return each fold's network, with the mixed model that would have followed it."""
+        predictor = self.linear.linear
+        sums = []
+        for network, shift in zip(replicates, self.shifts, strict=True):
+            shifted = replace(predictor, params=predictor.params - shift)
+            sums.append(NetworkWithGroups(network, replace(self.linear, linear=shifted), spec))
+        return tuple(sums)
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkWithGroups:
+    """A network of the fixed columns, plus a linear predictor of all the columns.
+
+    Gradients are in the network's weights or, if `in_groups`, in the linear coefficients.
+    """
+
+    network: FittedPredictor
+    groups: Estimate
+    spec: DesignSpec
+    in_groups: bool = False
+
+    def linear_predictor(self, design: Design, offset: Floats | None) -> Floats:
+        of_network = self.network.linear_predictor(fixed_part(design, self.spec), offset)
+        return of_network + self.groups.linear_predictor(design, None)
+
+    def pull_back(self, design: Design, cotangent: Floats) -> Floats:
+        if self.in_groups:
+            return self.groups.pull_back(design, cotangent)
+        network = cast(Differentiable, self.network)
+        return network.pull_back(fixed_part(design, self.spec), cotangent)
 
 
 def fixed_part(design: Design, spec: DesignSpec) -> Design:
