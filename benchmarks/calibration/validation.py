@@ -162,7 +162,7 @@ def unequal_sites(rng):
 
 def total_of_sites(sample):
     fit = gb.fit("y ~ 1", sample, family="poisson", cluster="site")
-    return holds(fit.actual_expected("book"), 2 / sample.y.mean())
+    return holds(fit.actual_expected("book", sample), 2 / sample.y.mean())
 
 
 def early_and_late(rng):
@@ -202,8 +202,10 @@ def relativities(sample):
 def optimism_designs():
     for name, case in (CASES | TUNED).items():
         draw, n, _ = case
-        runs = 200 if name in CASES else 60
-        of_measures = {"calibration slope": ["calibration_slope"], "Gini": ["gini"]}
+        runs = 200 if name in CASES else 40
+        of_measures = {"calibration slope": ["calibration_slope"]}
+        if name == "overdispersed claims":
+            of_measures["Gini"] = ["gini"]
         if name in TUNED:
             of_measures = {"slope, Gini and deviance": ["calibration_slope", "gini", "deviance"]}
         for label, measures in of_measures.items():

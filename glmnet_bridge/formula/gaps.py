@@ -24,6 +24,7 @@ _GAP_NAMES = GAP_FUNCTIONS | {
     *("nan", "NA", "NaT", "isnat", "isfinite", "interpolate", "combine_first", "fmax", "fmin"),
     *("nanmean", "nanmedian", "nansum", "nanmax", "nanmin"),
 }
+_COLLECTIONS = (dict, list, tuple, set)
 _COMPANY = 100  # complete rows, for a function that fills gaps from the others
 
 
@@ -70,7 +71,8 @@ def _handed_columns(factor: Factor, constants: Mapping[str, object]) -> tuple[st
             isinstance(node, ast.Lambda)
             or getattr(node, "attr", None) in _GAP_NAMES
             or (isinstance(node, ast.Dict) and any(map(_is_gap, node.keys)))
-            or (isinstance(value, dict) and pd.Series(list(value), dtype=object).hasnans)
+            or (isinstance(node, ast.List | ast.Tuple | ast.Set) and any(map(_is_gap, node.elts)))
+            or (isinstance(value, _COLLECTIONS) and pd.Series(list(value), dtype=object).hasnans)
             or (callable(value) and not is_library_function(value))
         )
 

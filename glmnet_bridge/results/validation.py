@@ -77,8 +77,9 @@ class _RowPerformance(NamedTuple):
         is_flattered = "auc" in table.index and self.columns[0].exposure is not None
         return table.rename_axis(columns=title + "; the auc gains from exposure" * is_flattered)
 
-    def signal(self, measures: pd.Series) -> float:
-        return signal(self.columns, self.family, measures.get("calibration_slope", math.nan))
+    def signal(self, measures: pd.Series, times: Floats | float = 1.0) -> float:
+        slope = measures.get("calibration_slope", math.nan)
+        return signal(self.columns, self.family, slope, times)
 
     def measures(self, times: Floats | float = 1.0) -> dict[str, float]:
         if not (count := float(np.sum(times * self.counts))):  # a draw with none of a domain
@@ -174,7 +175,7 @@ def _optimisms(
             on_sample = pd.Series(record.measures(resampler.multipliers(counts)))
             on_all_rows = pd.Series(record.measures(is_determined.astype(np.float64)))
             optimisms.append(on_sample - on_all_rows)
-            signals.append(record.signal(on_sample))
+            signals.append(record.signal(on_sample, is_determined.astype(np.float64)))
             progress.advance()
     _warn_of_refits(events, bootstrap.n_samples)
     return optimisms, np.array(signals)

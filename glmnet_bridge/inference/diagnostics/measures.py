@@ -37,7 +37,7 @@ def fit_measures(
     return {"brier": sum(_brier(column, weights) for column in columns)} | averages
 
 
-def signal(columns: Sequence[Scored], family: Family, slope: float) -> float:
+def signal(columns: Sequence[Scored], family: Family, slope: float, times: Floats | float) -> float:
     """Return the standard deviation of the linked predictions, times their calibration `slope`.
 
     It says how well they tell rows apart, whether or not they were shrunk.
@@ -45,7 +45,7 @@ def signal(columns: Sequence[Scored], family: Family, slope: float) -> float:
     family = Binomial() if family.outcome_labels else _regression_family(family)
     variances = []
     for column in columns:
-        rows = _Linked.of(column, family, column.weights)
+        rows = _Linked.of(column, family, column.weights * times)
         if not len(rows.y):
             return math.nan
         variances.append(np.cov(rows.skill, aweights=rows.weights, bias=True))
