@@ -15,13 +15,14 @@ from glmnet_bridge.errors import listed
 from glmnet_bridge.formula.data.columns import Column
 from glmnet_bridge.formula.data.tables import Table as Columns
 from glmnet_bridge.inference.summary import Summary, Table
+from glmnet_bridge.results.refusing import RefusesTheRest
 from glmnet_bridge.results.savable import Savable, Saved
 from glmnet_bridge.results.summary import Layout
 from glmnet_bridge.storage.schema import Many, Schema
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Circuit(Savable):
+class Circuit(Savable, RefusesTheRest):
     """Units that feed one another: a unit's response is an input of any unit that names it.
 
     Parameters
@@ -89,6 +90,9 @@ class Circuit(Savable):
             tables += truth_tables(self.truth_table, len(self.inputs))
         layout = Layout("Circuit of Threshold Units", ["No. Inputs"], ["No. Units"])
         return layout.filled({"No. Inputs": len(self.inputs), "No. Units": len(self.units)}, tables)
+
+    def _instead(self) -> str:
+        return "A circuit is wired by hand, and has no likelihood. Use predict() or summary()."
 
     def __repr__(self) -> str:
         return f"<Circuit from {listed(self.inputs)} to {listed(self._by_output)}>"

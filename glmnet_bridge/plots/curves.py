@@ -1,5 +1,7 @@
 """The average prediction as one variable moves."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +17,10 @@ from glmnet_bridge.inference.effects.marginal import Margins
 from glmnet_bridge.inference.ratios import GEOMETRIC_RATIO
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import Axes, ratio_axis
+from glmnet_bridge.reporting.effects import by_subgroup
+from glmnet_bridge.reporting.entries import level_text
 from glmnet_bridge.reporting.ratios import Reportable, ratio_name
+from glmnet_bridge.reporting.wording import Labels, Levels, Names
 from glmnet_bridge.results.effects import Asked, Scale
 from glmnet_bridge.results.results import has_feature
 from glmnet_bridge.supported.features import Feature
@@ -46,9 +51,12 @@ def effect_curve(
     by: str | None = None,
     per: float | None = None,
     unseen: Unseen = "raise",
+    simultaneous: bool = False,
+    labels: Labels = None,
+    levels: Levels = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw the average prediction as one variable moves, with a pointwise band.
+    """Draw the average prediction as one variable moves, with a band.
 
     Parameters
     ----------
@@ -57,8 +65,10 @@ def effect_curve(
         Put it in a dict to draw it alone.
         Each class, subgroup and value in a list under `at`, has its own line.
         With a network, the average is over a sample of at most 50,000 rows.
-    variable, values, points, at, alpha, data, reference, scale, by, per, unseen
+    variable, values, points, at, alpha, data, reference, scale, by, per, unseen, simultaneous
         As for the results' ``effect_curve()``. Ratios are drawn on a log axis.
+    labels, levels : dict, optional
+        What to call columns, the response included, and their levels, as for `forest`.
     ax : Axes, optional
 
     Examples
@@ -83,34 +93,46 @@ def effect_curve(
     if values is None:
         values = _shared_numbers(list(margins.values()), variable, points)
     asked = Asked(at, scale, by, per, data)
+    names = Names(labels, levels)
     series = []
     for position, (name, fit) in enumerate(fits.items()):
-        table = fit._curve(margins[name], variable, values, points, reference, asked, alpha)
-        for group, (key, curve) in enumerate(_lines(table)):
-            series.append(_Curve(position, group, canvas.joined(name, key), curve))
+        table = fit._curve(
+            margins[name], variable, values, points, reference, asked, alpha, simultaneous
+        )
+        for group, (key, curve) in enumerate(by_subgroup(table, names)):
+            curve = curve.set_axis(curve.index.get_level_values(-1))
+            series.append(_Curve(position, group, canvas.joined(name, key or None), curve))
     first = next(iter(fits.values()))
     ax = canvas.one_axes(ax)
     is_factor = any(fit._spec.variables[variable].kind == "categorical" for fit in fits.values())
-    _draw_curves(ax, series, is_factor, has_groups=len(series) > len(fits))
+    has_groups = len(series) > len(fits)
+    _draw_curves(ax, series, is_factor, has_groups, partial(names.level, variable))
     banded = any(curve["conf_low"].notna().any() for *_, curve in series)
-    quantity = _mean_name(first) if per is None else _rate_name(first, per)
+    quantity = _mean_name(first, names) if per is None else _rate_name(first, per, names)
     title = "Average prediction"
     if scale != "difference":
         quantity = _ratio_name(first, scale)
         title = "Against the reference level"
         ratio_axis(ax, "y")
     if reference is not None:
-        title = f"Against {canvas.short(variable)} = {reference}"
+        title = f"Against {canvas.short(names.variable(variable))} = {reference}"
         quantity = f"Change in: {quantity}" if scale == "difference" else quantity
     if reference is not None or scale != "difference":
         ax.axhline(float(scale != "difference"), **canvas.GUIDE)
     title += f" over {_MOST_NETWORK_ROWS:,} sampled rows" * sampled
-    title += f", with {100 * (1 - alpha):g}% intervals" * banded
+    kind = "simultaneous intervals" if simultaneous else "intervals"
+    title += f", with {100 * (1 - alpha):g}% {kind}" * banded
     unit = " (days)" * _is_duration(series[0].table)
-    return canvas.label(ax, variable + unit, quantity, title)
+    return canvas.label(ax, names.variable(variable) + unit, quantity, title)
 
 
-def _draw_curves(ax: Axes, series: list[_Curve], is_factor: bool, has_groups: bool) -> None:
+def _draw_curves(
+    ax: Axes,
+    series: list[_Curve],
+    is_factor: bool,
+    has_groups: bool,
+    level_name: Callable[[str], str],
+) -> None:
     """Draw lines with bands, or for levels points with intervals, and a legend."""
     is_factor |= any(isinstance(x, str) for *_, curve in series for x in curve.index)  # bands
     levels = pd.Index(dict.fromkeys(x for *_, curve in series for x in curve.index), dtype=object)
@@ -129,7 +151,7 @@ def _draw_curves(ax: Axes, series: list[_Curve], is_factor: bool, has_groups: bo
             style["marker"] = canvas.marker(position) if len(curve) <= 3 else None
         entries.append((ax.plot(x, curve["estimate"].to_numpy(), **style)[0], name))
     if is_factor:
-        canvas.name_levels(ax, list(levels))
+        canvas.name_levels(ax, [level_name(level_text(level)) for level in levels])
     elif isinstance(series[0].table.index, pd.DatetimeIndex):
         canvas.concise_dates(ax.xaxis)
     canvas.legend(ax, [entry for entry in entries if entry[1]], outside=len(entries) > 4)
@@ -151,9 +173,10 @@ def _on_sample(margins: Margins) -> Margins:
     return margins._replace(frame=margins.frame.take(np.sort(chosen)))
 
 
-def _rate_name(fit: Reportable, per: float) -> str:
+def _rate_name(fit: Reportable, per: float, names: Names) -> str:
     unit = fit._spec.arguments.get("exposure") or "units of exposure"
-    return f"{canvas.short(fit._spec.response_name)} per {per:,g} {canvas.short(unit)}"
+    response = canvas.short(names.variable(fit._spec.response_name))
+    return f"{response} per {per:,g} {canvas.short(names.variable(unit))}"
 
 
 def _ratio_name(fit: Reportable, scale: Scale) -> str:
@@ -166,30 +189,12 @@ def _ratio_name(fit: Reportable, scale: Scale) -> str:
     return (fit.family.link.name == "log" and ratio_name(fit)) or "Ratio of means"
 
 
-def _lines(table: pd.DataFrame) -> list[tuple[str | None, pd.DataFrame]]:
-    """Split a table by every level of its index but the last, which is the variable's."""
-    *outer, _ = table.index.names
-    if not outer:
-        return [(None, table)]
-    groups = table.groupby([table.index.get_level_values(j) for j in range(len(outer))], sort=False)
-    return [
-        (
-            ", ".join(
-                str(value) if name == "class" else f"{name} = {value}"
-                for name, value in zip(outer, key, strict=True)
-            ),
-            curve.droplevel(list(range(len(outer)))),
-        )
-        for key, curve in groups
-    ]
-
-
 def _is_duration(curve: pd.DataFrame) -> bool:
     return isinstance(curve.index, pd.TimedeltaIndex)
 
 
-def _mean_name(fit: Reportable) -> str:
-    response = canvas.short(fit._spec.response_name)
+def _mean_name(fit: Reportable, names: Names) -> str:
+    response = canvas.short(names.variable(fit._spec.response_name))
     kind = fit._spec.response.kind
     if fit.event is not None:
         return f"Probability that {response} = {fit.event}"

@@ -8,10 +8,13 @@ import pandas as pd
 from glmnet_bridge._typing import TableLike
 from glmnet_bridge.comparison.results import Comparison
 from glmnet_bridge.formula.terms.unseen import Unseen
+from glmnet_bridge.inference.effects.caption import Caption
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import GREY, LITERAL, Axes
 from glmnet_bridge.plots.estimates import COLUMNS, draw
+from glmnet_bridge.reporting.effects import row_key
 from glmnet_bridge.reporting.ratios import Reportable
+from glmnet_bridge.reporting.wording import Labels, Levels, Names, check_distinct
 from glmnet_bridge.results.effects import Scale
 
 _WANTED = "a GLM, a multinomial, a network or path.at(lam)"
@@ -28,6 +31,8 @@ def effects(
     by: str | None = None,
     per: float | None = None,
     unseen: Unseen = "raise",
+    labels: Labels = None,
+    levels: Levels = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw average marginal effects with their intervals, for GLMs and networks alike.
@@ -37,7 +42,7 @@ def effects(
     fits : results or dict of results
     variables, alpha, data, scale, by, per, unseen
         As for the results' ``effects()``.
-    top : int, default 80
+    top, labels, levels
         As for `forest`.
     ax : Axes, optional
 
@@ -54,9 +59,11 @@ def effects(
     for name, fit in named.items():
         table = fit.effects(
             variables, alpha=alpha, data=data, scale=scale, by=by, per=per, unseen=unseen
-        )[COLUMNS]
+        )
+        row_names = _row_names(table, Names(labels, levels), is_worded=bool(labels or levels))
+        table = table[COLUMNS].set_axis(row_names)
         with np.errstate(divide="ignore"):
-            tables[name] = _flat(np.log(table) if ratios else table).assign(gap="undetermined")
+            tables[name] = (np.log(table) if ratios else table).assign(gap="undetermined")
     quantity = "Average marginal effect" + ("" if per is None else f", per {per:,g}")
     if ratios:
         is_matched = any(fit._spec.layout.matched for fit in named.values())
@@ -103,7 +110,15 @@ def comparison(result: Comparison, *, ax: Axes | None = None) -> Axes:
     return canvas.label(ax, ax.get_xlabel(), "Model", title)
 
 
-def _flat(table: pd.DataFrame) -> pd.DataFrame:
-    if table.index.nlevels == 1:
-        return table
-    return table.set_axis([canvas.joined(*key) for key in table.index])
+def _row_names(table: pd.DataFrame, names: Names, is_worded: bool) -> list[str]:
+    """Name each effect with its class and subgroup: as the frame does, unless it `is_worded`."""
+    caption = Caption.of(table)
+    assert caption is not None
+    *outer, _ = table.index.names
+    texts = []
+    for key in table.index:
+        *subgroup, label = key if outer else (key,)
+        parts = row_key(label, table, caption, names) if is_worded else (label,)
+        texts.append(": ".join(filter(None, [names.subgroup(outer, subgroup), *parts])))
+    check_distinct(texts)
+    return texts

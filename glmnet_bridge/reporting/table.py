@@ -1,7 +1,7 @@
 """A table of one or more fits, as a paper prints it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from glmnet_bridge.inference.ratios import CoefficientScale
 from glmnet_bridge.models.pooled import PooledResults
 from glmnet_bridge.reporting.cells import TOTAL, Key, ModelColumns, Style, assembled
 from glmnet_bridge.reporting.counted import what_is_counted
+from glmnet_bridge.reporting.effects import effects_table
 from glmnet_bridge.reporting.entries import Group, groups_of, quantity_name
 from glmnet_bridge.reporting.estimates import (
     Estimates,
@@ -34,11 +35,12 @@ from glmnet_bridge.reporting.wording import (
 from glmnet_bridge.results.results import Results, has_feature
 from glmnet_bridge.supported.features import Feature
 
+Tabulated: TypeAlias = Reportable | pd.DataFrame
 _MOST_ROWS = 2000
 
 
 def table(
-    fits: Reportable | Sequence[Reportable] | Mapping[str, Reportable],
+    fits: Tabulated | Sequence[Tabulated] | Mapping[str, Tabulated],
     *,
     labels: Labels = None,
     exponentiate: bool | None = None,
@@ -57,7 +59,8 @@ def table(
     ----------
     fits : results, or a list or dict of them
         GLMs, additive and mixed models, pooled fits or points on a path. A dict's keys head the
-        columns. Each class of a multinomial has columns of its own.
+        columns. Each class of a multinomial has columns of its own. In place of fits, pass what
+        their ``effects()`` or ``means()`` return, with `labels`, `levels`, `digits` and `title`.
     labels : dict, optional
         What to call columns or terms, as in ``{"sbp": "Systolic pressure"}``. Others are ignored.
     exponentiate : bool, optional
@@ -86,7 +89,18 @@ def table(
     >>> frame.loc["Smokes", "yes"].to_dict()
     {'N': '40', 'Events': '20', 'Odds ratio (95% CI)': '4.00 (1.58 to 10.13)', 'p': '0.003'}
     """
-    named = _named(fits, data)
+    by_name = _by_name(fits)
+    if any(isinstance(value, pd.DataFrame) for value in by_name.values()):
+        of_fits = {
+            "exponentiate": exponentiate,
+            "univariable": univariable or None,
+            "units": units,
+            "variables": variables,
+            "data": data,
+        }
+        _refuse_options_of_fits(by_name, alpha, of_fits)
+        return effects_table(by_name, labels, levels, check_count("digits", digits, 0, 12), title)
+    named = _checked_fits(by_name, data)
     specs = [fit._spec for fit in named.values()]
     check_words(units, levels, specs)
     if exponentiate is None:
@@ -106,12 +120,32 @@ def table(
     return assembled(blocks, style, title, notes)
 
 
-def _named(fits: Any, data: TableLike | None) -> dict[str, Reportable]:
+def _by_name(fits: Any) -> dict[str, Any]:
     if isinstance(fits, list | tuple):
         fits = {f"Model {k}" * (len(fits) > 1): fit for k, fit in enumerate(fits, 1)}
     named = {str(k): fit for k, fit in fits.items()} if isinstance(fits, Mapping) else {"": fits}
     if not named:
         raise ValueError("There are no fits to tabulate.")
+    return named
+
+
+def _refuse_options_of_fits(
+    frames: Mapping[str, object], alpha: float, options: Mapping[str, object]
+) -> None:
+    """Refuse what a table of effects or means would ignore, since its numbers are given."""
+    if not all(isinstance(frame, pd.DataFrame) for frame in frames.values()):
+        raise TypeError("table() takes either fits, or their effects and means. Make two tables.")
+    given = [name for name, value in options.items() if value is not None]
+    if alpha != 0.05:
+        given.append("alpha")
+    if given:
+        raise ValueError(
+            f"A table of effects or means would ignore {given[0]}=. Ask effects() or means() for "
+            "the numbers that you want."
+        )
+
+
+def _checked_fits(named: Mapping[str, Any], data: TableLike | None) -> dict[str, Reportable]:
     for fit in named.values():
         if not isinstance(fit, Results | PooledResults) or has_feature(fit, Feature.NETWORK):
             raise TypeError(

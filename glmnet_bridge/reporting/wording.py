@@ -3,11 +3,11 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias
 
-from glmnet_bridge._typing import Floats
+from glmnet_bridge._typing import Floats, Label
 from glmnet_bridge.errors import check_positive, listed, suggestion
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.terms.factors import Factor
@@ -19,6 +19,35 @@ Units: TypeAlias = Mapping[str, float] | None
 _MOST_DECIMALS = 6
 
 
+class Names:
+    """What the user calls columns and their levels."""
+
+    def __init__(self, labels: Labels = None, levels: Levels = None) -> None:
+        self.labels = _checked("labels", labels, str, "'Age in years'")
+        by_column = _checked("levels", levels, Mapping, "{'f': 'Female'}")
+        self._levels = {
+            k: {level_text(a): str(b) for a, b in names.items()} for k, names in by_column.items()
+        }
+
+    def variable(self, column: str) -> str:
+        return self.labels.get(column, column)
+
+    def level(self, column: str, text: str) -> str:
+        """Name a level, or each of the two in a contrast such as "b vs a"."""
+        known = self._levels.get(column, {})
+        if text in known:
+            return known[text]
+        return " vs ".join(known.get(part, part) for part in text.split(" vs "))
+
+    def subgroup(self, columns: Sequence[str], key: Sequence[Label]) -> str:
+        """Name the outer levels of an effect's index, as in "sex = f, age = 40"."""
+        texts = []
+        for column, value in zip(columns, key, strict=True):
+            level = self.level(column, level_text(value))
+            texts.append(level if column == "class" else f"{self.variable(column)} = {level}")
+        return ", ".join(texts)
+
+
 class TableWording:
     """Names a spec's factors by their columns, or by what the user calls those."""
 
@@ -26,11 +55,8 @@ class TableWording:
         self, spec: DesignSpec, labels: Labels = None, levels: Levels = None, units: Units = None
     ) -> None:
         self._spec = spec
-        self._labels = _checked("labels", labels, str, "'Age in years'")
-        by_column = _checked("levels", levels, Mapping, "{'f': 'Female'}")
-        self._levels = {
-            k: {level_text(a): str(b) for a, b in names.items()} for k, names in by_column.items()
-        }
+        self._names = Names(labels, levels)
+        self._labels = self._names.labels
         self._units = _checked("units", units, object, "10")
 
     def variable(self, group: Group) -> str:
@@ -46,7 +72,7 @@ class TableWording:
         return f"{self._spec.layout.further[group.predictor - 1].name}: {text}"
 
     def level(self, entry: Entry) -> str:
-        texts = (self._levels.get(self._plain[k], {}).get(text, text) for k, text in entry.levels)
+        texts = (self._names.level(self._plain[k], text) for k, text in entry.levels)
         return " × ".join(texts)
 
     def unit(self, group: Group) -> float:

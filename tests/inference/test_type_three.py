@@ -58,6 +58,14 @@ def test_a_curve_in_an_interaction_is_averaged_over_the_levels():
     assert plain.anova(type=3).loc["poly(x, 2)", "pvalue"] == pytest.approx(wanted.pvalue)
 
 
+def test_a_margin_that_another_term_holds_is_not_tested():
+    def tests(terms):
+        return gb.fit(f"y ~ {terms}", DATA, **GAUSSIAN).anova(type=3)
+
+    assert_allclose(tests("0 + a * b").loc["b"], tests("a * b").loc["b"])
+    assert_allclose(tests("a:x + b:x + a:b:x").iloc[1], tests("x + a:x + b:x + a:b:x").iloc[2])
+
+
 def test_absorbed_effects_are_dummy_variables():
     absorbed = gb.fit("y ~ a * b", DATA, absorb="c", **GAUSSIAN).anova(type=3)
     dummies = gb.fit("y ~ a * b + c", DATA, **GAUSSIAN).anova(type=3)

@@ -11,11 +11,13 @@ The hypothesis is L β = 0. Under sum-to-zero contrasts, L picks out the term's 
 Reference: Searle (1987), Linear Models for Unbalanced Data.
 """
 
+import itertools
 import math
 from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
+from numpy.linalg import matrix_rank
 
 from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.formula import DesignSpec, Term
@@ -40,9 +42,6 @@ def type_three_contrasts(spec: DesignSpec, term: Term) -> Floats:
     own = set(term.factors)
     margins = [other for other in peers if set(other.factors) < own]
     spanned = {frozenset(margin.factors) for margin in margins}
-    has_hidden_intercept = layout.absorbs_intercept and not term.predictor
-    if has_hidden_intercept:
-        spanned.add(frozenset())
 
     # The average of any other term is zero, or is a function of one margin alone.
     contributing = [
@@ -57,8 +56,7 @@ def type_three_contrasts(spec: DesignSpec, term: Term) -> Floats:
     if not contributing:
         return contrasts
     span = np.hstack([_averaged_columns(spec, other, term) for other in (term, *margins)])
-    if has_hidden_intercept:
-        span = np.column_stack([span, np.ones(len(span))])
+    span = _with_unwritten_margins(spec, term, span, spanned)
     for other in contributing:
         weights = np.linalg.lstsq(span, _averaged_columns(spec, other, term), rcond=None)[0]
         contrasts[:, other.positions] = weights[: len(term.positions)]
@@ -75,6 +73,29 @@ def type_three(spec: DesignSpec, refit: Submodels) -> pd.DataFrame:
             small = refit.constrained(columns, type_three_contrasts(spec, term))
             rows[name] = whole.rank - small.rank, small.deviance - whole.deviance
     return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="term"), ["df", "statistic"])
+
+
+def _with_unwritten_margins(
+    spec: DesignSpec, term: Term, span: Floats, written: set[frozenset[str]]
+) -> Floats:
+    """Add the margins that the formula lacks, unless the term's own columns stand in for them.
+
+    Other terms hold those, as the columns of a hold the intercept in ``0 + a * b``.
+    """
+    sizes = {name: _n_settings(spec.factors[name]) for name in term.factors}
+    settings = combinations(sizes)
+    n_own = len(term.positions)
+    for count in range(len(term.factors)):
+        for names in itertools.combinations(term.factors, count):
+            if frozenset(names) in written:
+                continue
+            cells = np.zeros(len(span), np.int64)
+            for name in names:
+                cells = cells * sizes[name] + settings[name]
+            wider = np.hstack([span, np.eye(cells.max() + 1)[cells]])
+            if matrix_rank(wider) == n_own + matrix_rank(wider[:, n_own:]):
+                span = wider
+    return span
 
 
 def _averaged_columns(spec: DesignSpec, other: Term, term: Term) -> Floats:
