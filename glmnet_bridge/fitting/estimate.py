@@ -56,6 +56,8 @@ class Variances(NamedTuple):
         The groupings for which `llf` is free of the error of Laplace's approximation.
     integrated_llf : float or None
         With smooths, `llf` is at the fitted curves, and this has them integrated out.
+    restricted_sds : array or None
+        With few groups, the standard deviations as REML has them. `log_errors` are then theirs.
     """
 
     covariances: tuple[Floats, ...]
@@ -69,6 +71,7 @@ class Variances(NamedTuple):
     n_nodes: int = 1
     by_quadrature: tuple[str, ...] = ()
     integrated_llf: float | None = None
+    restricted_sds: Floats | None = None
 
 
 @dataclass(frozen=True, eq=False)

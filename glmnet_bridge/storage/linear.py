@@ -76,4 +76,5 @@ VARIANCES = Record(
     n_nodes=INTEGER,
     by_quadrature=Many(TEXT),
     integrated_llf=Maybe(NUMBER),
+    restricted_sds=Maybe(ARRAY),
 )

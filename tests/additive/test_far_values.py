@@ -63,8 +63,17 @@ def test_a_shaped_smooth_on_few_rows_is_summarised_or_refused_as_separated(shape
         assert "Smooth terms" in str(shown) or str(shown).startswith(("Separation", "s(x"))
 
 
-@pytest.mark.parametrize("term", ["s(x)"])
+@pytest.mark.parametrize("term", ["s(x)", "x"])
 def test_a_far_row_that_is_fitted_exactly_does_not_separate_an_ordinal_model(term):
     rows = with_far_row(-1e5)
     fit = gb.fit(f"grade ~ {term} + z + (1 | g)", rows, family="ordinal")
     assert np.isfinite(fit.thresholds).all()
+
+
+def test_a_far_row_that_is_fitted_exactly_leaves_a_mixed_models_standard_errors():
+    rows = with_far_row(1e6)
+    rows.loc[0, "grade"] = 2
+    fit, without = (
+        gb.fit("grade ~ x + z + (1 | g)", r, family="ordinal") for r in (rows, rows[1:])
+    )
+    np.testing.assert_allclose([fit.params, fit.bse], [without.params, without.bse], rtol=2e-3)

@@ -25,7 +25,13 @@ from glmnet_bridge.fitting.effects import Placement
 from glmnet_bridge.fitting.marginal.laplace import Laplace, descend
 from glmnet_bridge.fitting.marginal.modes import MixedProblem, Modes
 from glmnet_bridge.fitting.marginal.node_choice import is_nearly_normal
-from glmnet_bridge.fitting.marginal.uncertainty import Reported, sensitivities_at, sensitivity
+from glmnet_bridge.fitting.marginal.uncertainty import (
+    Reported,
+    log_errors_at,
+    sensitivities_at,
+    sensitivity,
+)
+from glmnet_bridge.likelihoods.base import Curvature
 
 _MANY_GROUPS = 200  # with which t is as good as normal
 _LEAST_INFLATION = 0.06  # of a variance; ignoring less leaves a 5% test under 6%
@@ -34,18 +40,24 @@ _MOST_STEPS = 50
 
 
 class FewGroups(NamedTuple):
-    """The correction.
+    """What the tests and intervals of a mixed model need beyond its estimates.
 
     Attributes
     ----------
     changes : array
         Rows over all the estimate's coefficients, whose outer products add to their covariance.
-    sensitivities : array
+    sensitivities : array or None
         Cᵣ over the problem's fixed coefficients, then its change with each independent error.
+    log_errors : array
+        Of each standard deviation.
+    restricted_sds : array or None
+        REML's standard deviations, about which their intervals lie.
     """
 
     changes: Floats
-    sensitivities: Floats
+    sensitivities: Floats | None
+    log_errors: Floats
+    restricted_sds: Floats | None = None
 
 
 def has_few_groups(problem: MixedProblem) -> bool:
@@ -75,13 +87,22 @@ def correct_for_few_groups(
     solution = descend(laplace, start, _TOL, _MOST_STEPS, is_free=is_theta)
     if solution is None:
         return None
-    changes, _ = sensitivity(laplace, solution.params, solution.evaluation, is_theta, placement)
+    params = solution.params
+    at_optimum = solution.evaluation
+    distances = np.abs(params) * np.sqrt(solution.evaluation.matrix.diagonal())
+    if (is_zero := is_theta & (distances < 2 * _TOL)).any():
+        params = np.where(is_zero, 0.0, params)
+        at_optimum = laplace.evaluate(params, Curvature.NONE)
+        at_optimum.information = solution.evaluation.matrix
+    changes, _ = sensitivity(laplace, params, at_optimum, is_theta & ~is_zero, placement)
     assert laplace.latest is not None
     here = Reported.at(laplace.latest, placement)
     sensitivities = widened(sensitivities_at(laplace.latest, here, changes), problem.is_inner)
-    if _are_close(likeliest, laplace.latest):
-        return FewGroups(changes.coefs[:0], sensitivities)
-    return FewGroups(_added_errors(likeliest, here.inner_covariance, placement), sensitivities)
+    added = changes.coefs[:0]
+    if not _are_close(likeliest, laplace.latest):
+        added = _added_errors(likeliest, here.inner_covariance, placement)
+    log_errors = log_errors_at(laplace.latest, here, changes)
+    return FewGroups(added, sensitivities, log_errors, np.sqrt(here.variances))
 
 
 def widened(matrices: Floats, chosen: Mask) -> Floats:
@@ -98,7 +119,11 @@ def _restricted(fitted: Laplace, modes: Modes, integrated: Mask) -> tuple[Laplac
     problem = replace(modes.problem, is_inner=is_inner, reml=True, constraints=None)
     outer, start, force = modes.held_in(problem)
     quadrature = None if fitted.quadrature and is_nearly_normal(modes) else fitted.quadrature
-    return Laplace(problem, start, None, force, quadrature), np.concatenate(outer)
+    # A force on random effects is in the units of their standard deviation, so must follow it.
+    n_with_nodes = 0 if quadrature is None else len(quadrature.nesting.groupings)
+    has_others = n_with_nodes < len(problem.random.effects.groupings)
+    holds_force = modes.absorbed is not None or not has_others
+    return Laplace(problem, start, None, force, quadrature, holds_force), np.concatenate(outer)
 
 
 def _are_close(likeliest: Modes, restricted: Modes) -> bool:

@@ -266,7 +266,8 @@ class LaplaceGradient:
                 value += self.nodes.excess(family, terms.deviance)
             else:
                 value += self._integral.deviance - modes.deviance
-            value += self._row_covariances[0, 0] @ terms.curvature.by_row().entry(0, 0)
+            entry = terms.curvature.by_row().entry
+            value += sum(of_rows @ entry(*pair) for pair, of_rows in self._row_covariances.items())
             values.append(value + self._adjoint_eta @ terms.score)
         slope = (values[2] - values[0]) / (2 * step)
         return np.array([slope]), np.abs(np.diff(values, 2)) / (2 * step**2) + 1e-6

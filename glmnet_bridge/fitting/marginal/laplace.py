@@ -38,7 +38,7 @@ class Laplace:
     """L as an objective in ψ, flattened. It keeps its `latest` modes, and starts from them.
 
     `start` and `absorbed_start` are the first v, and the first α if that is outer.
-    `force` is the first f.
+    `force` is the first f. With `quadrature` it follows the marginal modes, unless `holds_force`.
     """
 
     problem: MixedProblem
@@ -46,6 +46,7 @@ class Laplace:
     absorbed_start: Floats | None = None
     force: Floats | None = None
     quadrature: Quadrature | None = None
+    holds_force: bool = False
     latest: Modes | None = None
 
     def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
@@ -74,7 +75,7 @@ class Laplace:
         derivatives = self._under_force(outer, absorbed, force)
         if derivatives is None or derivatives.nodes is None:
             return derivatives
-        if derivatives.nodes.covers_all_modes or self.problem.constraints is not None:
+        if derivatives.nodes.covers_all_modes or self.holds_force:
             return derivatives
         return self._at_marginal_modes(derivatives)
 

@@ -19,6 +19,7 @@ from glmnet_bridge.fitting.estimate import Estimate, Smoothing, Variances
 from glmnet_bridge.fitting.glm import deviance_of
 from glmnet_bridge.fitting.marginal.beside_smooths import df_for_smoothness, likelihood_at_curves
 from glmnet_bridge.fitting.marginal.few_groups import (
+    FewGroups,
     correct_for_few_groups,
     has_few_groups,
     widened,
@@ -42,6 +43,7 @@ from glmnet_bridge.fitting.marginal.uncertainty import (
     Reported,
     conditional_errors,
     joint_covariance,
+    log_errors_at,
     sensitivities_at,
     sensitivity,
 )
@@ -169,7 +171,8 @@ class LaplaceSearch:
         start = feasible_start(
             objective, constraints, at_free_optimum.matrix, [free_optimum], modes.family
         )
-        self.laplace = Laplace(problem, start, modes.absorbed, force, self.laplace.quadrature)
+        quadrature = self.laplace.quadrature
+        self.laplace = Laplace(problem, start, modes.absorbed, force, quadrature, holds_force=True)
         params = np.concatenate(outer)
         is_free = np.ones(len(params), bool)
         problem.split(is_free).logs[:] = False
@@ -192,8 +195,9 @@ class LaplaceSearch:
         here = Reported.at(modes, self.placement)
         changes, is_minimum = sensitivity(laplace, params, at_optimum, varied, self.placement)
         coefs = here.coefs
-        added_errors, sensitivities = self._for_t_tests(here, changes, limits)
-        covariance = joint_covariance(modes, self.placement, np.r_[changes.coefs, added_errors])
+        few_groups = self._allow_for_few_groups(here, changes, limits)
+        all_changes = np.r_[changes.coefs, few_groups.changes]
+        covariance = joint_covariance(modes, self.placement, all_changes)
         random_errors = conditional_errors(self._given_the_rest(covariance), modes.dispersion)
         if self._base.absorbed is not None:
             restatement = self._base.absorbed.problem.restatement
@@ -219,7 +223,7 @@ class LaplaceSearch:
         estimate = replace(estimate, deviance=deviance_of(self._all_rows, modes.family, estimate))
         self._refuse_exact_fit(estimate)
         llf = -(at_optimum.deviance + self._criterion_gap) / 2
-        variances = self._variances(here, changes, random_errors, sensitivities, llf)
+        variances = self._variances(few_groups, random_errors, llf)
         if modes.problem.smooths.is_penalised.any():
             variances = self._at_fitted_curves(variances, estimate)
         return Optimum(estimate, modes.family, variances)
@@ -365,23 +369,23 @@ class LaplaceSearch:
             is_informed[order[rank:] - 1] = False
         return limits, is_informed
 
-    def _for_t_tests(
+    def _allow_for_few_groups(
         self, here: Reported, changes: Reported, limits: Floats | None
-    ) -> tuple[Floats, Floats | None]:
-        """Return any further errors of the coefficients, and the `Variances.sensitivities`."""
+    ) -> FewGroups:
         problem = self.modes.problem
         use_t = self._options.use_t
-        no_errors = changes.coefs[:0]
+        plain = FewGroups(changes.coefs[:0], None, log_errors_at(self.modes, here, changes))
         if use_t is False:
-            return no_errors, None
+            return plain
         if problem.is_gaussian:
-            return no_errors, sensitivities_at(self.modes, here, changes)
+            return plain._replace(sensitivities=sensitivities_at(self.modes, here, changes))
         if not (use_t or has_few_groups(problem)):
-            return no_errors, None
+            return plain
 
-        # Thresholds and a zero part have no random effects, so they cost the variances nothing.
-        owners = owners_of(self._base.rows)
-        integrated = np.ones(len(self._is_determined), bool) if owners is None else owners == 0
+        # A predictor without random effects, such as a threshold's, costs the variances nothing.
+        integrated = np.ones(len(self._is_determined), bool)
+        if (owners := owners_of(self._base.rows)) is not None:
+            integrated = np.isin(owners, problem.random.effects.columns.predictors)
         if limits is not None:
             integrated &= limits[self._base.columns[self._base.basis.kept]] == 0
         first_theta = problem.split(self._start).theta
@@ -389,8 +393,10 @@ class LaplaceSearch:
             self.laplace, integrated[self._is_determined], first_theta, self.placement
         )
         if correction is None:
-            return no_errors, None
-        return correction.changes, widened(correction.sensitivities, self._is_determined)
+            return plain
+        assert correction.sensitivities is not None
+        sensitivities = widened(correction.sensitivities, self._is_determined)
+        return correction._replace(sensitivities=sensitivities)
 
     def _given_the_rest(self, covariance: CrossedCovariance) -> CrossedCovariance:
         """Return a covariance whose part among the levels is that of the random effects alone."""
@@ -433,19 +439,9 @@ class LaplaceSearch:
             extra_df=of_fixed.extra_df,
         )
 
-    def _variances(
-        self,
-        here: Reported,
-        changes: Reported,
-        random_errors: Floats,
-        sensitivities: Floats | None,
-        llf: float,
-    ) -> Variances:
+    def _variances(self, few_groups: FewGroups, random_errors: Floats, llf: float) -> Variances:
         modes = self.modes
         problem = modes.problem
-        of_dispersion = math.sqrt(2 / modes.df_resid)  # the error of its log, given the rest
-        with np.errstate(divide="ignore", invalid="ignore"):
-            relative_errors = np.linalg.norm(changes.variances, axis=0) / here.variances
         quadrature = self.laplace.quadrature
         by_quadrature = () if quadrature is None else quadrature.nesting.names
         if self._options.quadrature is None:
@@ -456,15 +452,16 @@ class LaplaceSearch:
         n_outer = len(modes.outer.theta) + len(modes.outer.logs) + len(modes.outer.shape)
         return Variances(
             covariances=problem.random.covariances_by_term(modes.outer.theta, modes.dispersion),
-            log_errors=np.hypot(relative_errors, of_dispersion) / 2,
+            log_errors=few_groups.log_errors,
             errors=random_errors,
             counts=self._counts(),
-            sensitivities=sensitivities,
+            sensitivities=few_groups.sensitivities,
             dispersion=modes.dispersion,
             llf=llf,
             n_parameters=int(n_unpenalised + n_outer + modes.family.estimates_scale),
             n_nodes=1 if quadrature is None else quadrature.n_nodes,
             by_quadrature=by_quadrature,
+            restricted_sds=few_groups.restricted_sds,
         )
 
     def _at_fitted_curves(self, variances: Variances, estimate: Estimate) -> Variances:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from glmnet_bridge.fitting.effects import GroupingEffects
 from glmnet_bridge.fitting.marginal.modes import MixedProblem, Modes
 from glmnet_bridge.fitting.marginal.nesting import (
     MOST_DIMENSIONS,
@@ -28,6 +29,7 @@ _RULES = {1: (5, 9, 15, 25, 41, 61), 2: (5, 9, 15, 21), 3: (5, 8, 11)}
 _LAPLACE_SHIFT = 0.15
 _SHIFT = 0.05
 _CRITERION_GAP = 2.0
+_LEAST_ROWS = 15  # for each effect that is left to Laplace's approximation
 _NEGLIGIBLE = 0.3  # a sum of posterior variances of η; about a sixth of it is Laplace's error
 
 
@@ -54,7 +56,27 @@ def given_rule(problem: MixedProblem, n_nodes: int | None) -> Quadrature | None:
     """Return the rule that the search starts with: None for Laplace's approximation."""
     if n_nodes is None or n_nodes == 1:
         return None
-    return Quadrature(Nesting(nested_groupings(problem.random)), n_nodes)
+    groupings = nested_groupings(problem.random)
+    if (small := _small_beside(problem, groupings)) is not None:
+        raise ValueError(
+            f"quadrature= can integrate over {groupings[0].name!r} only if the groups that it "
+            f"leaves to Laplace's approximation are large, and those of {small!r} are not. Leave "
+            "it out."
+        )
+    return Quadrature(Nesting(groupings), n_nodes)
+
+
+def _small_beside(problem: MixedProblem, nested: list[GroupingEffects]) -> str | None:
+    """Name any other grouping whose groups are small.
+
+    Its effects would have no sharp marginal mode, and the search would run to vast variances.
+    """
+    names = {grouping.name for grouping in nested}
+    for grouping in problem.random.effects.groupings:
+        is_small = problem.rows.n_rows < _LEAST_ROWS * grouping.block.size
+        if is_small and grouping.name not in names:
+            return grouping.name
+    return None
 
 
 def integrable_groupings(problem: MixedProblem) -> tuple[str, ...]:
@@ -67,6 +89,8 @@ def integrable_groupings(problem: MixedProblem) -> tuple[str, ...]:
         return ()
     groupings = nested_groupings(problem.random)
     if sum(len(grouping.block.slopes) for grouping in groupings) > MOST_DIMENSIONS:
+        return ()
+    if _small_beside(problem, groupings) is not None:
         return ()
     return tuple(grouping.name for grouping in groupings)
 

@@ -81,11 +81,18 @@ class Sensitivity(NamedTuple):
 def sensitivity(
     laplace: Laplace, params: Floats, at_optimum: Evaluation, varied: Mask, placement: Placement
 ) -> Sensitivity:
-    """Move each of the `varied` parameters in turn, from the optimum that `laplace` is at."""
+    """Move the `varied` parameters from the optimum that `laplace` is at.
+
+    The moves are orthonormal under the approximate information. Between moves of one parameter at a
+    time, strong collinearity would magnify the errors of the differences.
+    """
     optimum = laplace.latest
     assert optimum is not None
     here = Reported.at(optimum, placement)
+    moves = np.zeros((np.count_nonzero(varied), len(params)))
     errors = at_optimum.matrix.diagonal()[varied] ** -0.5
+    approximation = at_optimum.matrix.among(varied).dense() * np.outer(errors, errors)
+    moves[:, varied] = np.linalg.inv(np.linalg.cholesky(approximation)) * errors
 
     def evaluate_at(move: Floats) -> tuple[Floats, Reported]:
         score = laplace.evaluate(params + move, Curvature.NONE).score
@@ -98,28 +105,30 @@ def sensitivity(
     is_central = optimum.rounding > _ROUNDING_FOR_FORWARD
     step = _CENTRAL_STEP if is_central else _FORWARD_STEP
     span = 2 * step if is_central else step
-    hessian = np.empty((len(errors), len(errors)))
-    jacobian = [np.empty((len(errors), *values.shape)) for values in here]
-    for row, (at, error) in enumerate(zip(np.flatnonzero(varied), errors, strict=True)):
-        move = step * error * (np.arange(len(params)) == at)
-        score_above, above = evaluate_at(move)
-        score_below, below = evaluate_at(-move) if is_central else (at_optimum.score, here)
-        hessian[row] = (score_below - score_above)[varied] * errors / span
+    hessian = np.empty((len(moves), len(moves)))
+    jacobian = [np.empty((len(moves), *values.shape)) for values in here]
+    for row, move in enumerate(moves):
+        score_above, above = evaluate_at(step * move)
+        score_below, below = evaluate_at(-step * move) if is_central else (at_optimum.score, here)
+        hessian[row] = moves @ (score_below - score_above) / span
         for slopes, low, high in zip(jacobian, below, above, strict=True):
             slopes[row] = (high - low) / span
 
-    approximation = at_optimum.matrix.among(varied).dense() * np.outer(errors, errors)
-    if (
-        optimum.rounding > _ROUNDING_FOR_CENTRAL
-    ):  # with rows so precise, it is the better of the two
-        hessian = approximation
-    # On the scale of the approximation, since strong collinearity would magnify the differences.
-    whitener = np.linalg.inv(np.linalg.cholesky(approximation))
-    curvatures, axes = np.linalg.eigh(whitener @ (hessian + hessian.T) / 2 @ whitener.T)
+    if optimum.rounding > _ROUNDING_FOR_CENTRAL:
+        hessian = np.eye(len(moves))  # with rows so precise, the approximation is the better
+    curvatures, axes = np.linalg.eigh((hessian + hessian.T) / 2)
     is_curved = curvatures > _FLAT
-    root = (axes[:, is_curved] / np.sqrt(curvatures[is_curved])).T @ whitener
+    root = (axes[:, is_curved] / np.sqrt(curvatures[is_curved])).T
     changes = Reported._make(np.tensordot(root, slopes, 1) for slopes in jacobian)
     return Sensitivity(changes, bool((curvatures > -0.01).all()))
+
+
+def log_errors_at(modes: Modes, here: Reported, changes: Reported) -> Floats:
+    """Return the standard error of the log of each standard deviation: NaN for one of zero."""
+    of_dispersion = np.sqrt(2 / modes.df_resid)  # the error of its log, given the rest
+    with np.errstate(divide="ignore", invalid="ignore"):
+        relative_errors = np.linalg.norm(changes.variances, axis=0) / here.variances
+    return np.hypot(relative_errors, of_dispersion) / 2
 
 
 def sensitivities_at(modes: Modes, here: Reported, changes: Reported) -> Floats:

@@ -40,9 +40,13 @@ class VarianceReport(NamedTuple):
             names, values = [*names, "Residual"], [*values, np.array([self.variances.dispersion])]
         variances = np.concatenate(values)
         sds = np.sqrt(variances)
+        centres = sds
+        if (restricted := self.variances.restricted_sds) is not None:
+            centres = restricted[: len(sds)]
         with np.errstate(over="ignore", invalid="ignore"):
             ratios = np.exp(critical_value(alpha) * self.variances.log_errors[: len(sds)])
-            limits = {"conf_low": np.where(sds > 0, sds / ratios, 0), "conf_high": sds * ratios}
+            lows = np.where(sds > 0, np.minimum(centres / ratios, sds), 0)
+            limits = {"conf_low": lows, "conf_high": centres * ratios}
         return pd.DataFrame(
             {"variance": variances, "sd": sds, **limits}, pd.Index(names, name="effect")
         )
