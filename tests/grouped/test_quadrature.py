@@ -159,3 +159,15 @@ def test_a_likelihood_ratio_leaves_a_grouping_the_same_approximation_in_both_fit
     assert "Quadrature cannot reach (1 | pair)" in str(big.summary())
     with pytest.raises(ValueError, match="those of 'pair' are not"):
         gb.fit(big.formula, rows, quadrature=5)
+
+
+def test_crossed_effects_that_are_hardly_determined_keep_laplaces_approximation():
+    rows = pairs(5, 300, 0, 2)
+    rng = np.random.default_rng(1)
+    rows["rater"] = rng.permutation(600) // 15
+    rows["y"] = rows.latent + 4 * rng.normal(size=40)[rows.rater] > 0
+    fit, laplace = (
+        gb.fit("y ~ x + (1 | pair) + (1 | rater)", rows, quadrature=n) for n in (None, 1)
+    )
+    assert_allclose(fit.params, laplace.params, rtol=1e-6)
+    assert "Quadrature cannot reach (1 | pair)" in str(fit.summary())

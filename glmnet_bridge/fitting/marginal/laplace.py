@@ -30,6 +30,7 @@ from glmnet_bridge.solvers.quasi_newton import QuasiNewton
 _COARSEST_TOL = 0.05  # the most that is put down to rounding
 _PROFILE_TOL = 1e-6  # far less than a step of the differences that give the Hessian
 _MOST_PROFILE_STEPS = 100
+_VAGUE = 1.0  # the mean posterior variance of an effect on η
 _SHORTEST_STEP = 0.1  # as a share of Newton's
 
 
@@ -66,6 +67,29 @@ class Laplace:
     def evaluate_by(self, quadrature: Quadrature, params: Floats) -> Evaluation:
         """Evaluate another rule, and leave the latest modes as they are."""
         return replace(self, quadrature=quadrature).evaluate(params, Curvature.NONE)
+
+    def has_vague_effects(self) -> bool:
+        """Say whether quadrature leaves some random effects that their rows hardly determine.
+
+        Profiling those out would gain from the determinant alone, by making every prediction more
+        extreme, and the variances would run away.
+        """
+        modes = self.latest
+        if self.quadrature is None or self.holds_force or modes is None:
+            return False
+        effects = self.problem.inner_effects
+        names = self.quadrature.nesting.names
+        loadings = modes.predictor.loadings
+        assert loadings is not None
+        for grouping, (columns, slots) in zip(
+            effects.groupings, effects.columns.pattern.spans, strict=True
+        ):
+            if grouping.is_random and grouping.name not in names:
+                variances = modes.information.effects.inverse_diagonal()[columns]
+                by_slot = variances.reshape(grouping.block.n_levels, -1).mean(axis=0)
+                if (by_slot * (loadings[:, slots] ** 2).sum(axis=0)).max() > _VAGUE:
+                    return True
+        return False
 
     def derivatives(
         self, outer: OuterParameters, absorbed: Floats | None
@@ -179,6 +203,8 @@ class LaplaceDescent(QuasiNewton):
 
     def propose(self) -> Step | Status:
         assert self._laplace.latest is not None
+        if self._laplace.has_vague_effects():
+            return Status.STALLED
         # The estimate errs on the high side, and some step soon falls well within the true noise.
         self.rounding = min(self._laplace.latest.rounding / 4, _COARSEST_TOL)
         return super().propose()

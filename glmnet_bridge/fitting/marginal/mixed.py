@@ -90,6 +90,8 @@ class LaplaceSearch:
             base.estimate, base.places[self._is_determined], self.laplace.problem.effects
         )
         self._solution: Solution
+        quadrature = self.laplace.quadrature
+        self._by_quadrature = () if quadrature is None else quadrature.nesting.names
         self._criterion_gap = 0.0  # what a finer rule of quadrature adds to L
 
     @property
@@ -111,6 +113,8 @@ class LaplaceSearch:
     def _refine(self, progress: Progress) -> None:
         """Go on with ever more nodes, until more would change nothing that matters."""
         laplace = self.laplace
+        by_laplace = self._solution, self.modes
+        self._by_quadrature = integrable_groupings(laplace.problem)
         for finer in finer_rules(self.modes):
             solution = self._solution
             fine = laplace.evaluate_by(finer, solution.params)
@@ -125,6 +129,11 @@ class LaplaceSearch:
             else:
                 laplace.latest = None
                 self._search_from_start(progress)
+            if laplace.has_vague_effects():
+                laplace.quadrature = None
+                self._solution, laplace.latest = by_laplace
+                self._by_quadrature = ()
+                return
 
     def _search_from_start(self, progress: Progress) -> None:
         """Where effects compete, a variance of zero may be a local optimum, so try larger ones."""
@@ -443,9 +452,6 @@ class LaplaceSearch:
         modes = self.modes
         problem = modes.problem
         quadrature = self.laplace.quadrature
-        by_quadrature = () if quadrature is None else quadrature.nesting.names
-        if self._options.quadrature is None:
-            by_quadrature = integrable_groupings(problem)
         n_random_columns = self._terms.n_columns - self._terms.random[0].start
         n_unpenalised = self._base.estimate.rank - n_random_columns * problem.fixed.linear.n_sets
         n_unpenalised -= int(problem.smooths.is_penalised.sum())
@@ -460,7 +466,7 @@ class LaplaceSearch:
             llf=llf,
             n_parameters=int(n_unpenalised + n_outer + modes.family.estimates_scale),
             n_nodes=1 if quadrature is None else quadrature.n_nodes,
-            by_quadrature=by_quadrature,
+            by_quadrature=self._by_quadrature,
             restricted_sds=few_groups.restricted_sds,
         )
 
