@@ -59,6 +59,7 @@ MAKERS = {
         link="log",
         weights="w",
         cluster="id",
+        cov_type="HC1",
     ),
     "glm_negative_binomial": lambda: gb.fit(
         "count ~ x + twice + pd.cut(z, [0, 2, 4])", ROWS, family="negative_binomial", exposure="t"
@@ -73,6 +74,7 @@ MAKERS = {
         ROWS,
         family="gaussian",
         cluster="id",
+        cov_type="HC1",
     ),
     "mixed": lambda: gb.fit("level ~ x + (x | g) + (1 | I(z > 2))", ROWS, family="gaussian"),
     "mixed_multinomial": lambda: gb.fit("g ~ x + (1 | I(z > 2))", ROWS, family="multinomial"),
@@ -90,9 +92,13 @@ MAKERS = {
     "counts": lambda: gb.fit("wins + losses + count ~ x", ROWS, family="multinomial"),
     "filled": lambda: gb.fit("yes ~ x + g", GAPS, missing="level"),
     "distilled": lambda: fit_of("network_multinomial").distil(),
-    "multinomial": lambda: gb.fit("g ~ x + z", ROWS, family="multinomial", cluster="id"),
+    "multinomial": lambda: gb.fit(
+        "g ~ x + z", ROWS, family="multinomial", cluster="id", cov_type="HC1"
+    ),
     "network": lambda: gb.fit("level ~ x + z + g", ROWS, family="gaussian", hidden=2),
-    "network_clustered": lambda: gb.fit("yes ~ x + z", ROWS, hidden=2, penalty=1, cluster="id"),
+    "network_clustered": lambda: gb.fit(
+        "yes ~ x + z", ROWS, hidden=2, penalty=1, cluster="id", cov_type="HC1"
+    ),
     "network_bootstrap": lambda: gb.fit(
         "count ~ x + z", ROWS, family="tweedie", hidden=(2, 2), penalty=1, method="adam", maxiter=5
     ).bootstrap(2),

@@ -14,10 +14,14 @@ from glmnet_bridge.families.base import Restated
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula.constraints import Hypothesis, read_constraints
 from glmnet_bridge.inference.covariance.base import Inference
+from glmnet_bridge.inference.covariance.cluster_df import ClusterRule
+from glmnet_bridge.inference.covariance.multiway import candidates
 from glmnet_bridge.inference.covariance.reference import Reference
 from glmnet_bridge.inference.ratios import CoefficientScale
 from glmnet_bridge.inference.tests import hypotheses
 from glmnet_bridge.linalg.covariance import Covariance, require_dense, valid_variances
+
+_LEAST_CAUTIOUS_DF = 1  # with fewer, a loaded fit's joint test could find nothing
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +31,7 @@ class Coefficients:
     The `names` are those of the first `n_parametric` columns in each linear predictor. The others
     belong to smooths or random effects, and are not shown. If the `family` restates the
     coefficients, as thresholds, the names are of what it makes of them, and standard errors are by
-    the delta method.
+    the delta method. A loaded fit with clusters has `saved_dfs`, one for each coefficient.
     """
 
     names: tuple[str, ...]
@@ -35,6 +39,7 @@ class Coefficients:
     inference: Inference
     n_parametric: int
     family: Family | None = None
+    saved_dfs: Floats | None = None
 
     @property
     def covariance(self) -> Covariance:
@@ -55,13 +60,19 @@ class Coefficients:
     @cached_property
     def dfs(self) -> Floats | float:
         """Each coefficient's degrees of freedom, or one number if all contrasts share them."""
+        if self.saved_dfs is not None:
+            return self.saved_dfs
         count = len(self.names)
 
         def unit_contrasts(batch: slice) -> Floats:
             start, stop, _ = batch.indices(count)
             return self.working_contrasts(np.eye(stop - start, count, start))
 
-        dfs = self.inference.df_of_many(count, unit_contrasts)
+        dfs: Floats | float
+        if isinstance(self.inference.rule, ClusterRule):
+            dfs = self.inference.rule.of_products(self._to_shown)
+        else:
+            dfs = self.inference.df_of_many(count, unit_contrasts)
         return np.where(np.isfinite(self.params()), dfs, np.nan) if np.ndim(dfs) else dfs
 
     def working_contrasts(self, rows: Floats) -> Floats:
@@ -72,9 +83,11 @@ class Coefficients:
         return shown_params(self.estimate, self.shown, self.family)
 
     def matrix(self) -> Floats:
-        matrix = self.covariance.to_original(self.estimate.basis).block(self.shown)
-        if self._restated is not None:
-            matrix = self._restated.jacobian @ matrix @ self._restated.jacobian.T
+        matrix, *others = map(self._shown_matrix, candidates(self.covariance))
+        if others:  # under several clusterings, each variance is the largest of theirs
+            np.fill_diagonal(
+                matrix, np.max([each.diagonal() for each in (matrix, *others)], axis=0)
+            )
         lost = ~np.isfinite(self.params())
         matrix[lost] = matrix[:, lost] = np.nan
         return matrix
@@ -85,6 +98,9 @@ class Coefficients:
         labels = (hypotheses.describe(*each, self.names) for each in zip(rows, values, strict=True))
         estimates, errors = functions.estimates() + void, functions.errors() + void
         dfs = self.inference.df_of_many(len(rows), lambda batch: functions.rows[batch])
+        if self.saved_dfs is not None:
+            is_single = np.count_nonzero(rows, axis=1) == 1
+            dfs = np.where(is_single, self.saved_dfs[np.abs(rows).argmax(axis=1)], dfs)
         return hypotheses.Contrasts(tuple(labels), estimates, errors, values, dfs, scale)
 
     def joint_test(self, hypothesis: Hypothesis, use_f: bool) -> hypotheses.JointTest:
@@ -101,7 +117,12 @@ class Coefficients:
             )
         functions = self._combinations(rows)
         statistic = hypotheses.wald_statistic(functions, values)
-        reference = self.inference.reference(functions.rows) if use_f else Reference(math.inf)
+        reference = self._reference(rows, functions) if use_f else Reference(math.inf)
+        if reference.df == 0 and self.inference.rule is not None:
+            raise DataError(
+                "Too few clusters inform these constraints to test them. Test fewer at once, and "
+                "none that rests on a single cluster."
+            )
         return hypotheses.referred("Wald test", statistic, len(rows), reference)
 
     def term_test(self, columns: Indices, containing: Indices) -> hypotheses.JointTest:
@@ -125,11 +146,41 @@ class Coefficients:
         if not (len(own) and np.isfinite(self.params()[involved]).all()):
             return hypotheses.JointTest("Wald test", math.nan, len(own), self.inference.default_df)
         functions = self._combinations(own)
+        is_clustered = isinstance(self.inference.rule, ClusterRule)
         if len(others):
-            functions = functions.adjusted_for(self._combinations(others), self.covariance)
+            # Few clusters would give a noisy regression, and their df are of a fixed contrast.
+            covariance = self.estimate.inverse_information if is_clustered else self.covariance
+            functions = functions.adjusted_for(self._combinations(others), covariance)
+        reference = self._reference(own + others.any(axis=0), functions)
+        if is_clustered and reference.df == 0:
+            return hypotheses.referred("Wald test", math.nan, len(own), reference)
         statistic = hypotheses.wald_statistic(functions, np.zeros(len(own)))
-        reference = self.inference.reference(functions.rows)
         return hypotheses.referred("Wald test", statistic, len(own), reference)
+
+    def _reference(self, rows: Floats, functions: hypotheses.Combinations) -> Reference:
+        """Return that of some `functions`, which involve the coefficients that `rows` has."""
+        if self.saved_dfs is None:
+            return self.inference.reference(functions.rows)
+        if np.count_nonzero(rows) == 1:
+            return Reference(float(self.saved_dfs[np.abs(rows).argmax()]))
+        reference = self.inference.reference(functions.rows)
+        if reference.df < _LEAST_CAUTIOUS_DF:
+            raise DataError(
+                "A saved fit holds nothing by cluster, and this test's degrees of freedom need "
+                "them. Give it the rows first, with fit.with_data(data)."
+            )
+        return reference
+
+    def _to_shown(self, working: Floats) -> Floats:
+        """Carry each column of a matrix from the working coefficients to those shown."""
+        own = self.estimate.basis.to_original(working)[self.shown]
+        return own if self._restated is None else self._restated.jacobian @ own
+
+    def _shown_matrix(self, covariance: Covariance) -> Floats:
+        matrix = covariance.to_original(self.estimate.basis).block(self.shown)
+        if self._restated is None:
+            return matrix
+        return self._restated.jacobian @ matrix @ self._restated.jacobian.T
 
     def zero_constraints(self, columns: Indices) -> Floats:
         """Return the hypothesis that some columns have no part in any linear predictor."""

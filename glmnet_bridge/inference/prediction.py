@@ -10,6 +10,7 @@ import pandas as pd
 from glmnet_bridge._typing import Floats, Label
 from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.estimate import Estimate
+from glmnet_bridge.inference.covariance.multiway import largest_variances
 from glmnet_bridge.inference.tests.imputation import rubin
 from glmnet_bridge.inference.tests.wald import critical_values
 from glmnet_bridge.linalg.covariance import Covariance, valid_variances
@@ -22,10 +23,13 @@ def linear_variances(design: Design, estimate: Estimate, covariance: Covariance)
     if not len(estimate.coefs) or np.isnan(covariance.diagonal()).all():
         return np.full(design.n_rows, np.nan)
     working = design.rebased(estimate.basis)
-    if isinstance(covariance, CrossedCovariance):
-        variances = covariance.of_rows(working)
-    else:
-        variances = working.variances(covariance)
+
+    def under(candidate: Covariance) -> Floats:
+        if isinstance(candidate, CrossedCovariance):
+            return candidate.of_rows(working)
+        return working.variances(candidate)
+
+    variances = largest_variances(covariance, under)
     if estimate.separation is not None:
         variances[estimate.separation.unbounded(design) != 0] = np.nan
     return valid_variances(variances)

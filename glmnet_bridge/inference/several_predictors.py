@@ -17,6 +17,7 @@ from glmnet_bridge.families import Family
 from glmnet_bridge.families.base import mean_slopes
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.inference.covariance.base import Inference
+from glmnet_bridge.inference.covariance.multiway import largest_variances
 from glmnet_bridge.linalg.covariance import Covariance, valid_variances
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.parts import Parts
@@ -45,10 +46,14 @@ def variances_along(
     design: Design, slopes: Floats, estimate: Estimate, covariance: Covariance
 ) -> Floats:
     """Return the variances of `along`, for predictors that are linear in the coefficients."""
-    variances = np.zeros(slopes.shape[:2])
-    for (j, k), pair in _covariances(design, estimate, covariance).items():
-        variances += slopes[:, :, j] * slopes[:, :, k] * pair[:, None]
-    return valid_variances(variances)
+
+    def under(candidate: Covariance) -> Floats:
+        variances = np.zeros(slopes.shape[:2])
+        for (j, k), pair in _covariances(design, estimate, candidate).items():
+            variances += slopes[:, :, j] * slopes[:, :, k] * pair[:, None]
+        return variances
+
+    return valid_variances(largest_variances(covariance, under))
 
 
 def dfs_along(design: Design, slopes: Floats, estimate: Estimate, inference: Inference) -> Floats:
@@ -63,7 +68,7 @@ def dfs_along(design: Design, slopes: Floats, estimate: Estimate, inference: Inf
                 return columns * own[batch][:, working.working_owners]
             return np.hstack([columns * own[batch, k, None] for k in estimate.linear.free])
 
-        dfs[:, quantity] = inference.df_of_many(len(own), gradients)
+        dfs[:, quantity] = inference.for_many_rows().df_of_many(len(own), gradients)
     return dfs
 
 

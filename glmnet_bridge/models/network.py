@@ -146,8 +146,12 @@ class IteratedGLM:
             chosen = {name: value is not None for name, value in given.items()}
             _refuse_with_auto(**chosen, penalty=not is_auto(penalty))
         spec = self._model.spec
-        cov_type = resolve_cov_type(cov_type, spec)
+        cov_type = (
+            resolve_cov_type(cov_type, spec).replace("CR2", "cluster").replace("CR3", "cluster")
+        )
         features = features_of(spec, self.family) | covariance_features(cov_type, spec)
+        if Feature.ROBUST in features:
+            features[Feature.ROBUST_NETWORK] = features[Feature.ROBUST]
         check_combination(self._fitter | features, self.family)
         solving = tol, maxiter, learning_rate, batch_size, progress
         options = Options(method, penalty, seed, restarts, *solving, cov_type)

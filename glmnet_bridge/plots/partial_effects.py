@@ -6,7 +6,7 @@ import numpy as np
 
 from glmnet_bridge._typing import Array, Floats, TableLike
 from glmnet_bridge.errors import check_choice
-from glmnet_bridge.inference.tests.wald import critical_value
+from glmnet_bridge.inference.tests.wald import critical_value, critical_values
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import GREY, GUIDE, LITERAL, Axes, Panels
 from glmnet_bridge.plots.term_grids import Axis, TermGrid, TermGrids
@@ -62,7 +62,7 @@ def terms(
     names = known if terms is None else [terms] if isinstance(terms, str) else list(terms)
     for name in names:
         check_choice("term", name, known)
-    critical = critical_value(alpha, fit._inference.default_df)
+    critical_value(alpha)  # refuses a bad alpha before the work
     fit = fit._given(data)
     grids = [] if len(names) > _MOST_PANELS else TermGrids(fit).of(names)
     panels = [panel for grid in grids for panel in _panels(fit, grid)]
@@ -78,7 +78,7 @@ def terms(
         _draw(
             panel_ax,
             panel,
-            critical,
+            alpha,
             coefficient or ("Part of the log odds" if panel.predictor else scale),
         )
     return axes
@@ -94,7 +94,9 @@ def _panels(fit: Results, grid: TermGrid) -> Iterator[TermGrid]:
     curves = {term.call.name: list(term.curves) for term in fit._spec.layout.smooths}
     for at, k in enumerate(free):
         heading = canvas.joined(fit.family.predictors[k] if len(free) > 1 else None, title)
-        panel = grid._replace(title=heading, estimates=grid.estimates[at], errors=grid.errors[at])
+        panel = grid._replace(
+            title=heading, estimates=grid.estimates[at], errors=grid.errors[at], dfs=grid.dfs[at]
+        )
         if len(grid.axes) == 3:
             yield from _by_level(panel)
         elif grid.title in curves:
@@ -118,11 +120,12 @@ def _by_level(grid: TermGrid) -> Iterator[TermGrid]:
             level_axes,
             grid.estimates[..., at],
             grid.errors[..., at],
+            grid.dfs[..., at],
             predictor=grid.predictor,
         )
 
 
-def _draw(ax: Axes, grid: TermGrid, critical: float, scale: str) -> None:
+def _draw(ax: Axes, grid: TermGrid, alpha: float, scale: str) -> None:
     if grid.reason:
         ax.text(0.5, 0.5, grid.reason, ha="center", color=GREY, transform=ax.transAxes)
         ax.set(xticks=[], yticks=[])
@@ -134,7 +137,7 @@ def _draw(ax: Axes, grid: TermGrid, critical: float, scale: str) -> None:
     )
     across, *others = (grid.axes[j] for j in order)
     estimates = grid.estimates.transpose(order)
-    margins = critical * grid.errors.transpose(order)
+    margins = (critical_values(alpha, grid.dfs) * grid.errors).transpose(order)
     if others and others[0].levels is None:
         _surface(ax, across, others[0], estimates, scale)
         canvas.label(ax, canvas.short(across.name), canvas.short(others[0].name), grid.title)

@@ -30,12 +30,13 @@ class Axis(NamedTuple):
 
 
 class TermGrid(NamedTuple):
-    """Estimates and errors by free predictor and then by axis, or else the `reason` for none."""
+    """Estimates, errors and df by free predictor and then by axis, or the `reason` for none."""
 
     title: str
     axes: Sequence[Axis] = ()
     estimates: Floats = np.empty(0)
     errors: Floats = np.empty(0)
+    dfs: Floats = np.empty(0)
     reason: str = ""
     multiplies: str | None = None  # the variable whose coefficient this is
     predictor: int = 0  # which linear predictor, if each has its own terms
@@ -123,11 +124,16 @@ class TermGrids:
             means = None if means is None else means * (owners == predictor)
         if fit._spec.layout.matched:  # each set has its own level, which is not estimated
             means = None
-        estimates, errors = term_estimates(
-            fit._linear.estimate, fit._coefficients.covariance, columns, rows, means
+        estimates, errors, dfs = term_estimates(
+            fit._linear.estimate, fit._inference, columns, rows, means
         )
         return TermGrid(
-            title, axes, estimates.reshape(shape), errors.reshape(shape), predictor=predictor
+            title,
+            axes,
+            estimates.reshape(shape),
+            errors.reshape(shape),
+            dfs.reshape(shape),
+            predictor=predictor,
         )
 
     def _factor_axis(self, name: str, period: float | None, count: int) -> Axis:

@@ -12,10 +12,12 @@ from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.domains import Domain
 from glmnet_bridge.formula.state import from_state, to_state
 from glmnet_bridge.formula.withholding import without_spare_labels
+from glmnet_bridge.inference.covariance.cluster_df import ClusterDf, ClusterRule, LevelVariances
+from glmnet_bridge.inference.covariance.multiway import MultiwayCovariance
 from glmnet_bridge.inference.covariance.robust import Sandwich
 from glmnet_bridge.inference.goodness import Goodness
 from glmnet_bridge.linalg.basis import Basis
-from glmnet_bridge.linalg.covariance import DenseCovariance, LowRankCovariance
+from glmnet_bridge.linalg.covariance import Covariance, DenseCovariance, LowRankCovariance
 from glmnet_bridge.linalg.crossed_covariance import CrossedCovariance
 from glmnet_bridge.linalg.level_covariance import LevelCovariance, without_clusters
 from glmnet_bridge.solvers.control import Control
@@ -76,12 +78,20 @@ def _formula_state(spec: DesignSpec) -> dict[str, Plain]:
 
 def _without_scores(sandwich: Sandwich) -> Sandwich:
     """Return a sandwich without the row for each cluster that it keeps under a wide factor."""
-    covariance = sandwich.covariance
-    if sandwich.n_clusters is None or not isinstance(covariance, LowRankCovariance):
+    if sandwich.n_clusters is None:
         return sandwich
+    return sandwich._replace(covariance=_without_clusters(sandwich.covariance))
+
+
+def _without_clusters(covariance: Covariance) -> Covariance:
+    if isinstance(covariance, MultiwayCovariance):
+        ways = tuple(map(_without_clusters, covariance.ways))
+        return MultiwayCovariance(_without_clusters(covariance.combined), ways)
+    if not isinstance(covariance, LowRankCovariance):
+        return covariance
     if covariance.root.nnz == 0 or np.isnan(covariance.root.data).all():  # it is undefined
-        return sandwich
-    return sandwich._replace(covariance=without_clusters(covariance))
+        return covariance
+    return without_clusters(covariance)
 
 
 FORMULA = Converted(Leaf("formula", dict), _formula_state, from_state, takes_functions=True)
@@ -111,13 +121,23 @@ COVARIANCE = OneOf(
         ),
     }
 )
+_MULTIWAY = Record(MultiwayCovariance, combined=COVARIANCE, ways=Many(COVARIANCE))
+# The clusters' own spectra are left out.
+_CLUSTER_DF = Record(
+    ClusterDf,
+    whitener=ARRAY,
+    concentration=ARRAY,
+    most_df=NUMBER,
+    levels=Maybe(Record(LevelVariances, variances=ARRAY, dfs=ARRAY)),
+)
 _SANDWICH = Record(
     Sandwich,
-    covariance=COVARIANCE,
+    covariance=OneOf({**COVARIANCE.forms, "multiway": _MULTIWAY}),
     n_clusters=Maybe(INTEGER),
     n_full_leverage=INTEGER,
     n_strata=Maybe(INTEGER),
     n_ways=INTEGER,
+    rule=Maybe(Record(ClusterRule, ways=Many(_CLUSTER_DF))),
 )
 SANDWICH = Converted(_SANDWICH, _without_scores, _as_read)
 GOODNESS = Record(Goodness, null_deviance=NUMBER, llf=NUMBER, llnull=NUMBER, kl=NUMBER)

@@ -95,6 +95,10 @@ _SETS_AS_CLUSTERS = (
     "cannot be combined with {second}. Leave it out. For robust errors, pass the sets as cluster=."
 )
 _FINITE_ALREADY = "penalty keeps its estimates finite already, so leave firth= out."
+_MODELS_CORRELATION = (
+    "{first} already models how rows are correlated, and here has no robust errors. Leave out "
+    "{second}, or else the random effects."
+)
 _OWN_START = "A fit with smooths or groupings finds its own start. Leave start_params= out."
 
 #: The first row that applies gives the message.
@@ -234,10 +238,12 @@ CONFLICTS: tuple[Conflict, ...] = (
     _never(Feature.LEVERAGES, Feature.ABSORBED_EFFECTS, _AS_FACTORS),
     _never(
         Feature.RANDOM_EFFECTS,
-        Feature.ROBUST,
-        "{first} already models how rows are correlated, and has no robust errors. Leave out "
-        "{second}, or else the random effects.",
+        Feature.ROW_SANDWICH,
+        "{first} makes rows dependent, and {second} takes them as independent. For robust errors, "
+        "pass the groups as cluster=.",
     ),
+    _never(Feature.RANDOM_EFFECTS, Feature.SURVEY, _MODELS_CORRELATION),
+    _never(Feature.RANDOM_EFFECTS, Feature.ROBUST_NETWORK, _MODELS_CORRELATION),
     # Solvers
     _never(
         Feature.FIRST_ORDER,

@@ -55,6 +55,7 @@ class Feature(Enum):
 
     # The options of a fit
     ROBUST = "robust standard errors"
+    ROBUST_NETWORK = "a network's robust standard errors"
     ROW_SANDWICH = "an HC cov_type"
     LEVERAGES = "cov_type='HC2' or 'HC3'"
     FIRTH = "firth=True"

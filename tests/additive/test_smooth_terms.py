@@ -222,10 +222,12 @@ def test_a_wide_factor_gives_the_dense_fit(monkeypatch):
     rng = np.random.default_rng(0)
     g, x = np.arange(4000) % 410, rng.random(4000)
     data = {"g": g, "x": x, "site": g % 50, "y": np.sin(6 * x) + g / 200 + rng.normal(size=4000)}
-    fits = [gaussian("y ~ C(g) + s(x)", data, **o) for o in ({}, {"cluster": "site"})]
+    fits = [
+        gaussian("y ~ C(g) + s(x)", data, **o) for o in ({}, {"cluster": "site", "cov_type": "HC1"})
+    ]
     assert fits[0]._observations.design.wide_factor is not None
     monkeypatch.setattr("glmnet_bridge.linalg.design.LEAST_LEVELS_ELIMINATED", 10**6)
-    for fit, options in zip(fits, ({}, {"cluster": "site"}), strict=True):
+    for fit, options in zip(fits, ({}, {"cluster": "site", "cov_type": "HC1"}), strict=True):
         dense = gaussian("y ~ C(g) + s(x)", data, **options)
         assert_same(fit, dense)
         assert_allclose(fit.get_prediction().se, dense.get_prediction().se, rtol=1e-6)

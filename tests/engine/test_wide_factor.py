@@ -57,7 +57,10 @@ CASES = [
     ("amount ~ g + x", GAMMA | {"weights": "none_in_4"}),
     ("amount ~ g + x", {"family": "gaussian"}),
     *(("count ~ g + x + h", POISSON | {"cov_type": kind}) for kind in ("HC0", "HC1", "HC3")),
-    *(("count ~ g + x + h", POISSON | {"cluster": by}) for by in ("id", "region")),
+    *(
+        ("count ~ g + x + h", POISSON | {"cluster": by, "cov_type": "HC1"})
+        for by in ("id", "region")
+    ),
     ("yes ~ g + x + twice", {}),
     ("yes ~ g + x + size", {}),
     ("yes ~ C(region) + g + x", {}),
@@ -65,7 +68,7 @@ CASES = [
     ("one_pure ~ g + x", {}),
     ("first_pure ~ g + x", {}),
     ("h_pure ~ g + h + x", {}),
-    ("some_zero ~ g + x", POISSON | {"cluster": "id"}),
+    ("some_zero ~ g + x", POISSON | {"cluster": "id", "cov_type": "HC1"}),
 ]
 
 
@@ -169,7 +172,9 @@ def test_a_hundred_thousand_levels_agree_with_the_within_estimator():
 
 
 @pytest.mark.parametrize("weight", [1e-3, 1e-6])
-@pytest.mark.parametrize("options", [{"cov_type": "HC0"}, {"cov_type": "HC3"}, {"cluster": "id"}])
+@pytest.mark.parametrize(
+    "options", [{"cov_type": "HC0"}, {"cov_type": "HC3"}, {"cluster": "id", "cov_type": "HC1"}]
+)
 def test_robust_errors_of_a_reference_level_that_says_little(weight, options, eliminating):
     rows = ROWS.assign(w=np.where(ROWS.code == 0, weight, 1))
     expected = gb.fit("amount ~ g + x", rows, family="gaussian", weights="w", **options).bse

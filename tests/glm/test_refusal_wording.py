@@ -10,8 +10,8 @@ import glmnet_bridge as gb
     ("terms", "options", "message"),
     [
         ("x + (1 | a)", {"survey_weights": "copies"}, "Leave out survey_weights=, or"),
-        ("x + (1 | a)", {"cluster": ["a", "b"]}, "Leave out cluster=, or"),
-        ("x + (1 | a)", {"cov_type": "HC1"}, "Leave out cov_type=, or"),
+        ("x + (1 | a)", {"cluster": ["a", "b"]}, "or leave cluster= out"),
+        ("x + (1 | a)", {"cov_type": "HC1"}, "cov_type='HC1' takes them as independent"),
         ("x + strata(a)", {"survey_weights": "copies"}, "A survey samples single rows"),
         ("x", {"hidden": 2, "firth": True}, "A fit with hidden= would ignore 'firth'"),
         ("x", {"seed": 1}, "A fit without hidden= would ignore 'seed'"),

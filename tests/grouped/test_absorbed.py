@@ -35,7 +35,7 @@ def assert_same(fit, wanted):
     ("response", "options"),
     [
         ("level", {"family": "gaussian", "weights": "w"}),
-        ("level", {"family": "gaussian", "cluster": "a"}),
+        ("level", {"family": "gaussian", "cluster": "a", "cov_type": "HC1"}),
         ("count", {"family": "poisson", "exposure": "w", "cov_type": "HC1"}),
         ("count", {"family": "tweedie", "freq_weights": "copies"}),
         ("spread", {"family": "negative_binomial"}),

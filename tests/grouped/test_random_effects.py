@@ -203,7 +203,7 @@ def test_a_bar_inside_a_call_is_pythons():
         ("(1 | level)", {}, "also on the right"),
         ("(x + I(2 * x) | a)", {}, "collinear"),
         ("(C(a) | b)", {}, "over the limit of 12"),
-        ("(1 | a)", {"cluster": "b"}, "no robust errors"),
+        ("(1 | a)", {"cluster": "b"}, "rows in several clusters"),
         ("(1 | a)", {"method": "gd"}, "cannot be combined"),
         ("(1 | a)", {"quadrature": 5}, "no dispersion"),
         ("(x + w | a)", {"family": "poisson", "quadrature": 25}, "15,625 points"),

@@ -130,7 +130,7 @@ def test_too_many_effects_for_a_group_are_refused():
     ("absorb", "options"),
     [
         (["g"], {}),
-        (["h", "g"], {"cluster": "g", "reference": 1}),
+        (["h", "g"], {"cluster": "g", "cov_type": "HC1", "reference": 1}),
         (["small", "h"], {"cov_type": "HC0"}),
         (["small"], {"reference": 2}),
     ],

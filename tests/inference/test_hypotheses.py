@@ -82,7 +82,7 @@ def test_coefficients_without_an_estimate_get_no_test():
 
 def test_more_constraints_than_clusters_are_refused():
     with pytest.warns(gb.DataWarning, match="only 3 clusters"):
-        fit = fit_case("logit", cluster="f")
+        fit = fit_case("logit", cluster="f", cov_type="HC1")
     with pytest.raises(gb.DataError, match="no more clusters"):
         fit.wald_test("x, z, g[T.b]")
 

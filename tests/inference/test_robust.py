@@ -23,10 +23,11 @@ from glmnet_bridge.inference.covariance import robust
 from glmnet_bridge.linalg.covariance import DenseCovariance
 
 TYPES = {name: {"cov_type": name} for name in ("HC0", "HC1", "HC2", "HC3")} | {
-    "cluster": {"cluster": "id"},
+    "cluster": {"cluster": "id", "cov_type": "HC1"},
     "cluster_HC0": {"cluster": "id", "cov_type": "HC0"},
 }
-each_type = pytest.mark.parametrize("kind", TYPES)
+each_type = pytest.mark.parametrize("kind", list(TYPES))
+TYPES["CR2"] = {"cluster": "id"}  # which R's sandwich lacks
 
 
 @each_type
@@ -55,14 +56,14 @@ def test_separated_coefficients_get_no_error_and_the_rest_their_limits(kind):
     assert_allclose(fit.bse.drop("g[T.d]") ** 2, expected, rtol=1e-6)
 
 
-@each_type
+@pytest.mark.parametrize("kind", TYPES)
 def test_no_errors_under_complete_separation_or_on_a_boundary(kind):
     data = BOUNDARY.assign(id=np.arange(10))
     assert quietly("y ~ x", data, link="log", **TYPES[kind]).bse.isna().all()
     assert quietly("I(x > 4) ~ x", data, **TYPES[kind]).pvalues.isna().all()
 
 
-@each_type
+@pytest.mark.parametrize("kind", TYPES)
 def test_raw_powers_keep_their_digits(kind):
     raw, unit = (
         gb.fit(formula, timestamps(), family="poisson", **TYPES[kind])
@@ -107,7 +108,11 @@ def test_a_row_that_fits_itself_leaves_hc3_undefined():
 
 
 def test_the_summary_counts_the_clusters():
-    text = fit_case("logit", cluster=DATA["id"].astype(str).to_numpy()).summary().as_text()
+    text = (
+        fit_case("logit", cluster=DATA["id"].astype(str).to_numpy(), cov_type="HC1")
+        .summary()
+        .as_text()
+    )
     assert "No. Clusters:" in text
     assert "With only 14 clusters" in text
 
@@ -130,5 +135,5 @@ def test_refusals(arguments, message):
 
 def test_a_handful_of_clusters_draws_a_warning():
     with pytest.warns(gb.DataWarning, match="only 3 clusters"):
-        fit = gb.fit("yes ~ x", DATA, cluster="g")
+        fit = gb.fit("yes ~ x", DATA, cluster="g", cov_type="HC1")
     assert str(fit.summary()).count("only 3 clusters") == 1

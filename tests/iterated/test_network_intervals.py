@@ -10,7 +10,7 @@ import glmnet_bridge as gb
 from glmnet_bridge.inference.covariance import laplace
 
 DATA = bent().assign(person=np.arange(600) % 40)
-KINDS = [{}, {"cov_type": "HC0"}, {"cov_type": "HC1"}, {"cluster": "person"}]
+KINDS = [{}, {"cov_type": "HC0"}, {"cov_type": "HC1"}, {"cluster": "person", "cov_type": "HC1"}]
 
 
 @pytest.mark.parametrize("kind", KINDS, ids=str)
@@ -26,7 +26,7 @@ def test_with_its_units_held_off_the_errors_are_the_glms(family, kind):
 
 
 def test_so_are_those_of_a_network_of_classes():
-    options = {"family": "multinomial", "cluster": "person"}
+    options = {"family": "multinomial", "cluster": "person", "cov_type": "HC1"}
     network = gb.fit("site ~ age + noise", DATA, hidden=2, penalty=1e9, **options)
     glm = gb.fit("site ~ age + noise", DATA, **options)
     assert_allclose(network.effects(), glm.effects(), rtol=1e-4)

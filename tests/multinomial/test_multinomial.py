@@ -79,7 +79,9 @@ def test_robust_errors_agree_with_statsmodels():
     sums = pd.DataFrame(model.score_obs(theirs.params.to_numpy())).groupby(data.age).sum()
     bread, count = theirs.cov_params().to_numpy(), len(sums)
     expected = bread @ (sums.T @ sums).to_numpy() @ bread * count / (count - 1) * 943 / 926
-    assert_allclose(fit(formula, data, cluster="age").cov_params(), expected, atol=1e-11)
+    assert_allclose(
+        fit(formula, data, cluster="age", cov_type="HC1").cov_params(), expected, atol=1e-11
+    )
 
 
 def test_two_classes_are_logistic_regression(trips):

@@ -96,7 +96,9 @@ def test_refusals(pooled):
 
 @pytest.mark.parametrize("curve", ["age + I(age**2) + I(age**3)", "poly(age, 3)", "bs(age, 3)"])
 def test_wald_test_between_fits_in_any_basis(curve):
-    small, big = (gb.fit(f, DATA, cluster="unit") for f in ("y ~ age", f"y ~ {curve} + sex"))
+    small, big = (
+        gb.fit(f, DATA, cluster="unit", cov_type="HC1") for f in ("y ~ age", f"y ~ {curve} + sex")
+    )
     found = gb.anova(big, small, test="wald").iloc[1]
     assert found[["df", "statistic"]].tolist() == pytest.approx([3, R["wald"]], rel=1e-5)
 

@@ -109,14 +109,21 @@ def test_a_subset_is_those_rows():
 
 
 def test_multiway_clusters_are_vcovcls(tmp_path):
-    fit = gb.fit("ill ~ g + x", DATA, cluster=["firm", "year"])
+    fit = gb.fit("ill ~ g + x", DATA, cluster=["firm", "year"], cov_type="HC1")
     assert_allclose(fit.bse, R["clusters"]["two"], rtol=1e-6)
     fit.save(tmp_path / "model")
     assert words(gb.load(tmp_path / "model", data=DATA)) == words(fit)
     with pytest.warns(gb.DataWarning, match="'x' a negative variance"):
         three = gb.fit("ill ~ g + x", DATA, cluster=("firm", "year", "stratum"), cov_type="HC0")
     assert_allclose(three.bse, np.array(R["clusters"]["three"], float), rtol=1e-6)
-    absorbed = gb.fit("level ~ x", DATA, family="gaussian", absorb="year", cluster=["firm", "year"])
+    absorbed = gb.fit(
+        "level ~ x",
+        DATA,
+        family="gaussian",
+        absorb="year",
+        cluster=["firm", "year"],
+        cov_type="HC1",
+    )
     assert absorbed.bse["x"] == pytest.approx(R["clusters"]["dummies"][1])
 
 
@@ -130,15 +137,21 @@ def test_a_list_is_one_way_if_it_has_one_name_or_a_label_for_each_row():
 def test_a_negative_variance_is_not_passed_off_as_zero():
     with pytest.warns(gb.DataWarning, match="negative variance"):
         fit = gb.fit(
-            "level ~ C(year) + C(unit)", DATA.dropna(), family="gaussian", cluster=["unit", "year"]
+            "level ~ C(year) + C(unit)",
+            DATA.dropna(),
+            family="gaussian",
+            cluster=["unit", "year"],
+            cov_type="HC1",
         )
     assert_allclose(fit.bse, np.array(R["clusters"]["few"], float), rtol=1e-6)
 
 
 @pytest.mark.parametrize("cluster", ["year", ["firm", "year"]])
 def test_use_t_takes_the_clusters_less_one(cluster):
-    plain, fit = (gb.fit("ill ~ g + x", DATA, cluster=cluster, use_t=t) for t in (None, True))
-    assert "use_t=True for t on 11" in words(plain)
+    plain, fit = (
+        gb.fit("ill ~ g + x", DATA, cluster=cluster, cov_type="HC1", use_t=t) for t in (None, True)
+    )
+    assert "these conventional tests reject too often" in words(plain)
     assert "use_t" not in words(fit)
     assert_allclose(fit.pvalues, 2 * stats.t.sf(abs(plain.tvalues), 11))
     assert fit.wald_test("x = 0").df_denom == 11

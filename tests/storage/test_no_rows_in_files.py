@@ -106,7 +106,9 @@ CLUSTERS = {
 @pytest.mark.parametrize("clusters", CLUSTERS)
 def test_a_clustered_wide_factor_keeps_its_inference_but_not_its_scores(clusters, file):
     rows = PEOPLE.assign(unit=CLUSTERS[clusters])
-    fit = gb.fit("pay ~ x + C(postcode)", rows, family="gamma", link="log", cluster="unit")
+    fit = gb.fit(
+        "pay ~ x + C(postcode)", rows, family="gamma", link="log", cluster="unit", cov_type="HC1"
+    )
     fit.save(file)
     gb.load(file).save(file)
     loaded = gb.load(file)

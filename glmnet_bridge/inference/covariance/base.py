@@ -17,13 +17,16 @@ from typing import Self
 import numpy as np
 
 from glmnet_bridge._typing import Floats
+from glmnet_bridge.inference.covariance.cluster_df import ClusterRule
 from glmnet_bridge.inference.covariance.reference import DegreesOfFreedom, Reference
 from glmnet_bridge.inference.covariance.robust import Sandwich
 from glmnet_bridge.linalg.covariance import Covariance
+from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.threads import row_chunks
 from glmnet_bridge.predictors.base import FittedPredictor
 
 _ENTRIES_AT_ONCE = 2**22
+_AMPLE_DF = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +56,7 @@ class Inference:
 
     @classmethod
     def robust(cls, sandwich: Sandwich, default_df: float) -> Self:
-        return cls(sandwich.covariance, default_df, sandwich=sandwich)
+        return cls(sandwich.covariance, default_df, sandwich.rule, sandwich)
 
     @classmethod
     def bootstrap(cls, replicates: tuple[FittedPredictor, ...]) -> Self:
@@ -100,6 +103,23 @@ class Inference:
             return Reference(self.default_df)
         reference = self.rule.joint(contrasts)
         return Reference(self.default_df) if math.isnan(reference.df) else reference
+
+    def for_many_rows(self) -> Self:
+        """Return the inference for predictions, of which there may be millions.
+
+        Under clustering, a cautious df then stands wherever it widens an interval by about 1%.
+        """
+        if not isinstance(self.rule, ClusterRule):
+            return self
+        return replace(self, rule=self.rule.content_with(_AMPLE_DF))
+
+    def df_of_rows(self, design: Design) -> Floats | float:
+        """Return `df` for each row of a design of working columns."""
+        rule = self.for_many_rows().rule
+        if not isinstance(rule, ClusterRule):
+            return self.df_of_many(design.n_rows, design.to_dense)
+        dfs = rule.of_products(lambda matrix: design.matvec(matrix.T))
+        return np.where(np.isnan(dfs), self.default_df, dfs)
 
     def with_df_at_most(self, limit: float) -> Self:
         """Cap the degrees of freedom of the contrasts that have none of their own."""

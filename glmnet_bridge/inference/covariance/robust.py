@@ -14,6 +14,7 @@ import pandas as pd
 from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.errors import DataError, check_choice
 from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.inference.covariance.cluster_df import ClusterRule
 from glmnet_bridge.likelihoods.curvature import block_matrix
 from glmnet_bridge.linalg.covariance import (
     Covariance,
@@ -28,15 +29,19 @@ from glmnet_bridge.linalg.information import DenseInformation, Information
 from glmnet_bridge.linalg.observations import Dataset, Observations
 from glmnet_bridge.linalg.parts import Parts
 from glmnet_bridge.linalg.threads import row_chunks
+from glmnet_bridge.supported.features import Feature, argument_features
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-COV_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster")
+COV_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3", "CR2", "CR3", "cluster")
+#: The power of (1 - leverage) that divides a cluster's score. See `spectra`.
+CLUSTER_POWERS = {"CR2": 0.5, "CR3": 1.0}
 #: The power of (1 - leverage) that divides a squared score.
 LEVERAGE_POWERS = {"HC2": 1, "HC3": 2}
 FULL_LEVERAGE = 1 - 1e-9
-_FEW_CLUSTERS, _TOO_FEW_CLUSTERS = 30, 10
+_FEW_CLUSTERS = 30
+_TOO_FEW_CLUSTERS = 10
 
 
 class Scores(NamedTuple):
@@ -51,7 +56,7 @@ class Scores(NamedTuple):
     leverages: Floats | None = None
 
 
-Scorer = Callable[[Observations], Scores]
+Scorer = Callable[[Any], Scores]
 #: Gives each row the code of its group, or a column of them for each of several groupings.
 Grouping = Callable[[Observations], Indices]
 
@@ -59,7 +64,8 @@ Grouping = Callable[[Observations], Indices]
 class Sandwich(NamedTuple):
     """A robust covariance, with how many clusters it rests on and how many rows spoilt it.
 
-    Of several ways of clustering, `n_clusters` is the fewest. Only a survey has `n_strata`.
+    Of several ways of clustering, `n_clusters` is the fewest. Only a survey has `n_strata`. CR2
+    and CR3 have a `rule` for the degrees of freedom.
     """
 
     covariance: Covariance
@@ -67,6 +73,7 @@ class Sandwich(NamedTuple):
     n_full_leverage: int = 0
     n_strata: int | None = None
     n_ways: int = 1
+    rule: ClusterRule | None = None
 
     @property
     def df(self) -> float:
@@ -83,49 +90,48 @@ class Sandwich(NamedTuple):
         """A survey's degrees of freedom. A score test of uncentred scores needs none."""
         return math.inf if self.n_strata is None else self.df
 
-    def cautions(self) -> list[str]:
+    def cautions(self, cov_type: str = "cluster") -> list[str]:
         if self.n_full_leverage:
             return [
                 f"A leverage of 1 in {self.n_full_leverage:,} of the rows leaves HC2 and HC3 "
                 "undefined, so standard errors are NaN. Merge levels that have only one row."
             ]
-        if self.n_strata is None and (self.n_clusters or math.inf) < _TOO_FEW_CLUSTERS:
+        is_conventional = self.n_strata is None and cov_type not in CLUSTER_POWERS
+        if is_conventional and (self.n_clusters or math.inf) < _TOO_FEW_CLUSTERS:
             return [
-                f"With only {self.n_clusters} clusters, standard errors can be far too small. "
-                "Check cluster=, or make so few groups a term of the formula instead."
+                f"With only {self.n_clusters} clusters, conventional standard errors can be far "
+                "too small. Leave cov_type= out for ones that allow for that."
             ]
         return []
 
-    def notes(self, offers_t: bool = False) -> list[str]:
-        count, notes = self.n_clusters or math.inf, []
+    def notes(self, cov_type: str = "cluster") -> list[str]:
+        count = self.n_clusters or math.inf
         if self.n_strata is not None:
             strata = f" in {self.n_strata:,} strata" * (self.n_strata > 1)
             return [
                 f"Errors are design-based, from {count:,} sampling units{strata}, taken as drawn "
                 "with replacement. A survey's weighted fit has no likelihood, so no AIC."
             ]
+        notes = []
         if self.n_ways > 1:
+            notes.append(f"Errors are clustered in {self.n_ways} ways. The count is of the fewest.")
+        if cov_type not in CLUSTER_POWERS and _TOO_FEW_CLUSTERS <= count < _FEW_CLUSTERS:
             notes.append(
-                f"Errors are clustered in {self.n_ways} ways. The count is of the fewest; unless "
-                "it is large, Wald tests of several coefficients at once reject too often."
-            )
-        if _TOO_FEW_CLUSTERS <= count < _FEW_CLUSTERS:
-            notes.append(f"With only {count} clusters, standard errors tend to be too small.")
-        if offers_t and count < _FEW_CLUSTERS:
-            notes.append(
-                f"These tests reject too often. Pass use_t=True for t on {self.df} degrees of "
-                "freedom, which does better."
+                f"With only {count} clusters, these conventional tests reject too often. Leave "
+                "cov_type= out for tests that allow for that."
             )
         return notes
 
 
 def is_clustered(cov_type: str) -> bool:
-    return cov_type.startswith("cluster") or cov_type == "survey"
+    return cov_type.startswith("cluster") or cov_type in (*CLUSTER_POWERS, "survey")
 
 
 def uncorrected(cov_type: str) -> str:
     """Return the kind of sandwich that takes no account of how many coefficients there are."""
-    return "cluster-HC0" if cov_type == "cluster" else cov_type if is_clustered(cov_type) else "HC0"
+    if cov_type == "survey":
+        return cov_type
+    return "cluster-HC0" if is_clustered(cov_type) else "HC0"
 
 
 def resolve_cov_type(cov_type: str | None, spec: DesignSpec) -> str:
@@ -136,16 +142,18 @@ def resolve_cov_type(cov_type: str | None, spec: DesignSpec) -> str:
             raise ValueError("A survey's errors follow from its design. Leave cov_type= out.")
         return "survey"
     if cov_type is None:
-        return "cluster" if clustered else "nonrobust"
+        if not clustered:
+            return "nonrobust"
+        return "CR3" if Feature.SEVERAL_CLUSTERINGS in argument_features(spec.arguments) else "CR2"
     check_choice("cov_type", cov_type, COV_TYPES)
-    if not clustered:
-        if cov_type == "cluster":
-            raise ValueError("cov_type='cluster' needs the clusters: pass cluster=.")
+    if is_clustered(cov_type) and not clustered:
+        raise ValueError(f"cov_type={cov_type!r} needs the clusters: pass cluster=.")
+    if is_clustered(cov_type) or not clustered:
         return cov_type
-    if cov_type not in ("cluster", "HC0", "HC1"):
+    if cov_type not in ("HC0", "HC1"):
         raise ValueError(
-            f"cov_type={cov_type!r} would ignore cluster=. Leave cov_type out, or pass 'HC0' or "
-            "'HC1' to choose the clusters' small-sample correction."
+            f"cov_type={cov_type!r} would ignore cluster=. Leave cov_type out, or pass 'CR2', "
+            "'CR3', 'HC0' or 'HC1' to choose the clusters' small-sample correction."
         )
     return "cluster-HC0" if cov_type == "HC0" else "cluster"
 
@@ -164,13 +172,13 @@ def sandwich(
     first = None
     found = Sandwich(bread)
     if is_clustered(cov_type):
-        found = _counted(data, bread, cov_type)
+        found = counted(data, bread, cov_type)
     if np.isnan(bread.diagonal()).any():
         return found
     if found.n_clusters is not None:
         factor = (nobs - 1) * per_residual if cov_type == "cluster" else 1.0
         if found.is_sum_of_squares:
-            meat = _cluster_meat(data, scorer, isinstance(bread, LowRankCovariance))[0]
+            meat = cluster_meat(data, scorer, isinstance(bread, LowRankCovariance))[0]
             factor *= found.n_clusters / found.df
         else:  # a difference of meats has no root
             require_dense(len(bread.diagonal()), "Pass the largest factor as absorb=.")
@@ -186,12 +194,13 @@ def sandwich(
         factor = nobs * per_residual if cov_type == "HC1" else 1
     if n_full or nobs <= rank:  # residuals that are bound to be zero say nothing of the variance
         factor = math.nan
-    covariance = _around(bread, meat, first).scaled(factor)
+    covariance = around(bread, meat, first).scaled(factor)
     return found._replace(covariance=covariance, n_full_leverage=n_full)
 
 
-def _counted(data: Dataset, bread: Covariance, cov_type: str) -> Sandwich:
-    counts = _count_groups(data, _ways)
+def counted(data: Dataset, bread: Covariance, cov_type: str) -> Sandwich:
+    """Return the bread, with the counts of the clusters and of any strata."""
+    counts = _count_groups(data, clusterings)
     if cov_type == "survey":
         return Sandwich(bread, counts[0], n_strata=_count_groups(data, _strata)[0])
     if min(counts) < 2:
@@ -202,14 +211,14 @@ def _counted(data: Dataset, bread: Covariance, cov_type: str) -> Sandwich:
 def _by_ways(data: Dataset, scorer: Scorer, n_ways: int) -> Iterator[Information]:
     """Yield each way's meat, less those of their overlaps (Cameron, Gelbach and Miller 2011)."""
     for ways in range(1, 2**n_ways):
-        meat, count = _cluster_meat(data, scorer, False, partial(_crossing, ways))
+        meat, count = cluster_meat(data, scorer, False, partial(crossing, ways))
         yield meat.scaled(-((-1) ** ways.bit_count()) * count / (count - 1))
 
 
 def _by_design(data: Dataset, scorer: Scorer) -> Iterator[Information]:
     """Yield two parts of the spread of the units' scores about their strata's means."""
-    yield _cluster_meat(data, partial(_for_design, scorer, 1), False)[0]
-    yield _cluster_meat(data, partial(_for_design, scorer, 0), False, _strata)[0].scaled(-1)
+    yield cluster_meat(data, partial(_for_design, scorer, 1), False)[0]
+    yield cluster_meat(data, partial(_for_design, scorer, 0), False, _strata)[0].scaled(-1)
 
 
 def _for_design(scorer: Scorer, power: int, part: Observations) -> Scores:
@@ -219,7 +228,7 @@ def _for_design(scorer: Scorer, power: int, part: Observations) -> Scores:
     return found._replace(values=found.values * np.sqrt(sizes**power / (sizes - 1)))
 
 
-def _around(bread: Covariance, meat: Information | csr_array, first: Floats | None) -> Covariance:
+def around(bread: Covariance, meat: Information | csr_array, first: Floats | None) -> Covariance:
     """Put the bread on both sides of a meat, which may be given by its sparse root.
 
     `first` is the meat times the first loading, as summed over the rows. That loading is the
@@ -260,11 +269,11 @@ def _row_meat(
     return DenseInformation(blocks), None, n_full
 
 
-def _cluster_meat(
+def cluster_meat(
     data: Dataset, scorer: Scorer, as_root: bool, grouping: Grouping | None = None
 ) -> tuple[Any, int]:
     """Only the clusters that span parts have their sums brought together, unless `as_root`."""
-    grouping = grouping or partial(_crossing, 1)
+    grouping = grouping or partial(crossing, 1)
     own = [each[0] for each in data.gather(_labels, grouping)]
     labels, n_parts = own[0], np.ones(len(own[0]), np.int64)
     if len(own) > 1:
@@ -281,7 +290,7 @@ def _cluster_meat(
 
 
 def count_clusters(data: Dataset) -> int:
-    return min(_count_groups(data, _ways))
+    return min(_count_groups(data, clusterings))
 
 
 def _count_groups(data: Dataset, grouping: Grouping) -> list[int]:
@@ -293,12 +302,13 @@ def _labels(part: Observations, grouping: Grouping) -> list[Indices]:
     return [pd.unique(each) for each in np.atleast_2d(grouping(part).T)]
 
 
-def _ways(part: Observations) -> Indices:
+def clusterings(part: Observations) -> Indices:
+    """Return a column of codes for each way of clustering."""
     count = 1 if part.other_clusters is None else (part.other_clusters.shape[1] + 1).bit_length()
-    return np.array([_crossing(2**way, part) for way in range(count)]).T
+    return np.array([crossing(2**way, part) for way in range(count)]).T
 
 
-def _crossing(ways: int, part: Observations) -> Indices:
+def crossing(ways: int, part: Observations) -> Indices:
     """Return the codes of the ways of clustering whose bits are set, crossed."""
     codes = (
         part.cluster

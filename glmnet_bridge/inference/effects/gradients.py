@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge.inference.covariance.multiway import largest_variances
 from glmnet_bridge.linalg.covariance import Covariance, valid_variances
 
 
@@ -61,7 +63,8 @@ class Source(NamedTuple):
             kinds.setdefault(id(each.shared) if isinstance(each, Mixture) else 0, []).append(row)
         found = np.empty(len(self.gradients))
         for kind, rows in kinds.items():
-            found[rows] = self._of_mixtures(rows) if kind else self._of_dense(rows)
+            of_kind = self._of_mixtures if kind else self._of_dense
+            found[rows] = largest_variances(self.covariance, partial(of_kind, rows))
         return found
 
     def among(self, rows: Indices) -> Floats:
@@ -75,16 +78,16 @@ class Source(NamedTuple):
     def _matrix(self, rows: list[int]) -> Floats:
         return np.vstack([in_full(self.gradients[row]) for row in rows])
 
-    def _of_dense(self, rows: list[int]) -> Floats:
-        return self.covariance.variances(self._matrix(rows))
+    def _of_dense(self, rows: list[int], covariance: Covariance) -> Floats:
+        return covariance.variances(self._matrix(rows))
 
-    def _of_mixtures(self, rows: list[int]) -> Floats:
+    def _of_mixtures(self, rows: list[int], covariance: Covariance) -> Floats:
         own = [each for row in rows if isinstance(each := self.gradients[row], Mixture)]
         weights, at = np.array([each.weights for each in own]), [each.at for each in own]
         slopes, pulled = (
             np.array([each.slope for each in own]),
-            self.covariance.times(own[0].shared.T),
+            covariance.times(own[0].shared.T),
         )
         cross = weights @ (own[0].shared @ pulled) + 2 * slopes[:, None] * pulled[at]
-        alone = slopes**2 * self.covariance.diagonal()[at]
+        alone = slopes**2 * covariance.diagonal()[at]
         return valid_variances(np.einsum("ij,ij->i", cross, weights) + alone)

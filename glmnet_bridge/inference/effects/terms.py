@@ -8,8 +8,8 @@ from glmnet_bridge.errors import SeparationWarning, warn
 from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula import DesignSpec, NewRows, Term
+from glmnet_bridge.inference.covariance.base import Inference
 from glmnet_bridge.inference.effects.surface import Surface
-from glmnet_bridge.linalg.covariance import Covariance
 from glmnet_bridge.linalg.directions import drift
 from glmnet_bridge.linalg.observations import add_offset, first_offset
 from glmnet_bridge.predictors.linear import LinearPredictor
@@ -17,12 +17,12 @@ from glmnet_bridge.predictors.linear import LinearPredictor
 
 def term_estimates(
     estimate: Estimate,
-    covariance: Covariance,
+    inference: Inference,
     columns: Indices,
     values: Floats,
     means: Floats | None,
-) -> tuple[Floats, Floats]:
-    """Return rows of `values` times the coefficients of some columns, and their errors.
+) -> tuple[Floats, Floats, Floats]:
+    """Return rows of `values` times the coefficients of some columns, their errors and their df.
 
     Each has a row for each free predictor. Given all the columns' `means`, the errors include that
     of the overall level. A centred curve's band would otherwise close where the curve is zero, and
@@ -37,8 +37,14 @@ def term_estimates(
     estimates = np.where(lost, np.nan, np.nan_to_num(coefs) @ rows.T)
     if means is not None:
         rows += means
-    sets = (basis.to_working_rows(np.hstack([on * rows for on in unit])) for unit in np.eye(n_sets))
-    return estimates, np.sqrt([covariance.variances(each) for each in sets])
+    assert inference.covariance is not None
+    errors = np.empty(estimates.shape)
+    dfs = np.empty(estimates.shape)
+    for k, unit in enumerate(np.eye(n_sets)):
+        contrasts = basis.to_working_rows(np.hstack([on * rows for on in unit]))
+        errors[k] = np.sqrt(inference.covariance.variances(contrasts))
+        dfs[k] = inference.df(contrasts)
+    return estimates, errors, dfs
 
 
 def shown_terms(spec: DesignSpec, family: Family) -> dict[str, Term]:

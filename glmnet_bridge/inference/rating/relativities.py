@@ -7,6 +7,7 @@ linear predictor, whatever the formula's contrasts, transforms and bases.
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import combinations, product
 from typing import NamedTuple
 
@@ -21,12 +22,13 @@ from glmnet_bridge.formula.data.rows import Rows
 from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.formula.terms.layout import assemble, grouping_key
 from glmnet_bridge.inference.covariance.base import Inference
+from glmnet_bridge.inference.covariance.multiway import largest_variances
 from glmnet_bridge.inference.effects.surface import Surface
 from glmnet_bridge.inference.prediction import linear_variances
 from glmnet_bridge.inference.rating.one_way import totals
 from glmnet_bridge.inference.rating.rating_factors import RatingFactor
 from glmnet_bridge.inference.scored import Scored
-from glmnet_bridge.inference.tests.wald import critical_value
+from glmnet_bridge.inference.tests.wald import critical_value, critical_values
 from glmnet_bridge.linalg.covariance import Covariance, valid_variances
 from glmnet_bridge.linalg.design import Design
 
@@ -50,7 +52,7 @@ class Tariff(NamedTuple):
     def table(self, alpha: float, variances: Variances | None) -> pd.DataFrame:
         critical = critical_value(alpha, self.inference.default_df)
         parts = {
-            self._name(crossing): self._part(crossing, critical) for crossing in self._crossings()
+            self._name(crossing): self._part(crossing, alpha) for crossing in self._crossings()
         }
         if not 0 < parts[BASE]["relativity"].iloc[0] < math.inf:
             raise DataError(
@@ -85,7 +87,7 @@ class Tariff(NamedTuple):
     def _name(self, crossing: _Crossing) -> str:
         return ":".join(self.factors[at].name for at in crossing) or BASE
 
-    def _part(self, crossing: _Crossing, critical: float) -> pd.DataFrame:
+    def _part(self, crossing: _Crossing, alpha: float) -> pd.DataFrame:
         factors = [self.factors[at] for at in crossing]
         shape = tuple(len(factor.levels) for factor in factors)
         if (count := math.prod(shape)) > _MOST_CELLS:
@@ -94,18 +96,20 @@ class Tariff(NamedTuple):
                 f"of {_MOST_CELLS:,}. List fewer values of its numbers with at=."
             )
         cells = dict(zip(crossing, np.indices(shape).reshape(len(shape), count), strict=True))
-        logs, errors, is_lost = self._contrasts(cells, count)
+        logs, margins, is_lost = self._contrasts(cells, count, alpha)
         codes = np.zeros(len(self.scored.y), np.int64)
         for factor in factors:
             codes = codes * len(factor.levels) + factor.codes
         with np.errstate(over="ignore", invalid="ignore"):
-            figures = np.exp([logs, logs - critical * errors, logs + critical * errors])
+            figures = np.exp([logs, logs - margins, logs + margins])
         names = "relativity", "conf_low", "conf_high", "exposure", "observed", "fitted"
         columns = dict(zip(names, [*figures, *totals(self.scored, codes, count)], strict=True))
         return pd.DataFrame(columns, _labels(factors)).assign(is_lost=is_lost)
 
-    def _contrasts(self, cells: Mapping[int, Indices], count: int) -> tuple[Floats, Floats, Mask]:
-        """Return each cell's log relativity, its error, and whether the data leave it unknown."""
+    def _contrasts(
+        self, cells: Mapping[int, Indices], count: int, alpha: float
+    ) -> tuple[Floats, Floats, Mask]:
+        """Return each cell's log relativity, its margin of error, and whether it is unknown."""
         # Inclusion and exclusion over the subsets of the factors leaves their interaction alone.
         signed = [
             ((-1) ** (len(cells) - len(kept)), self._design({at: cells[at] for at in kept}, count))
@@ -118,17 +122,18 @@ class Tariff(NamedTuple):
             )
         is_lost = np.any([self.surface.inestimable(design) for _, design in signed], axis=0)
         is_lost |= ~np.isfinite(logs)
-        errors = np.full(count, np.nan)
+        margins = np.full(count, np.nan)
         if (covariance := self.inference.covariance) is not None and self._has_errors(cells):
-            errors = np.where(is_lost, np.nan, np.sqrt(self._variances(signed, covariance)))
+            errors = np.sqrt(largest_variances(covariance, partial(self._variances, signed)))
+            margins = np.where(is_lost, np.nan, critical_values(alpha, self._dfs(signed)) * errors)
         is_base = np.zeros(count, bool)
         for at, levels in cells.items():
             is_base |= levels == self.factors[at].base
         logs[is_base] = 0
         is_lost[is_base] = False
         if covariance is not None:
-            errors[is_base] = 0
-        return logs, errors, is_lost
+            margins[is_base] = 0
+        return logs, margins, is_lost
 
     def _has_errors(self, cells: Mapping[int, Indices]) -> bool:
         """Absorbed effects have no covariance of their own, and they hold the base rate."""
@@ -145,6 +150,17 @@ class Tariff(NamedTuple):
         }
         rows = Rows(self.rows.source.take(np.zeros(count, np.int64)))
         return assemble(self.rows.spec.layout, values, rows, any_size=True)
+
+    def _dfs(self, signed: list[tuple[int, Design]]) -> Floats | float:
+        """Return the degrees of freedom of each cell's signed sum of linear predictors."""
+        estimate = self.surface.predictor
+        assert isinstance(estimate, Estimate)
+        working = [(sign, design.rebased(estimate.basis)) for sign, design in signed]
+
+        def contrasts(batch: slice) -> Floats:
+            return np.sum([sign * design.to_dense(batch) for sign, design in working], axis=0)
+
+        return self.inference.df_of_many(signed[0][1].n_rows, contrasts)
 
     def _variances(self, signed: list[tuple[int, Design]], covariance: Covariance) -> Floats:
         """Return the variance of each cell's signed sum of linear predictors."""

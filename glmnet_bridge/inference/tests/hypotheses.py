@@ -11,14 +11,17 @@ from scipy.linalg import eigh, qr, solve_triangular
 
 from glmnet_bridge._typing import Array, Floats
 from glmnet_bridge.errors import DataError, FormulaError
+from glmnet_bridge.inference.covariance.multiway import candidates
 from glmnet_bridge.inference.covariance.reference import Reference
 from glmnet_bridge.inference.ratios import CoefficientScale
 from glmnet_bridge.inference.summary import Summary, format_count, format_number, format_pvalue
 from glmnet_bridge.inference.tests.wald import (
+    WALD_COLUMNS,
     critical_values,
     two_sided_pvalues,
     wald_frame,
     wald_table,
+    with_df,
 )
 from glmnet_bridge.linalg.covariance import Covariance
 
@@ -100,6 +103,8 @@ def referred(name: str, wald: float, count: float, reference: Reference) -> Join
     """Return the test of a Wald statistic of `count` contrasts."""
     if reference.df == math.inf:
         return JointTest(name, wald, count)
+    if reference.df <= 0:  # too few clusters inform the contrasts
+        return JointTest(name, math.nan, count, reference.df)
     return JointTest(name, wald * reference.scale / count, count, reference.df)
 
 
@@ -113,8 +118,8 @@ class Contrasts:
     effect, sd, value : array
         Each function's estimate, its standard error, and its value under the hypothesis.
     df_denom : float
-        The degrees of freedom of t. Infinity is the normal distribution. A Gaussian mixed model
-        has an array of them.
+        The degrees of freedom of t. Infinity is the normal distribution. Where each function
+        has its own, as under clustering or random effects, this is an array.
 
     Examples
     --------
@@ -155,13 +160,13 @@ class Contrasts:
         table = wald_frame(
             index, self.effect, self.sd, alpha, self.df_denom, exponentiate, self._scale
         )
-        return table.assign(statistic=self.tvalue, pvalue=self.pvalue)
+        return with_df(table.assign(statistic=self.tvalue, pvalue=self.pvalue), self.df_denom)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return a frame with statsmodels' columns."""
         letter = self._letter
         names = ["coef", "std err", letter, f"P>|{letter}|", "Conf. Int. Low", "Conf. Int. Upp."]
-        return self.tidy(alpha=alpha).set_axis(names, axis=1)
+        return self.tidy(alpha=alpha)[WALD_COLUMNS].set_axis(names, axis=1)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Return a table that prints as text, and renders in a notebook."""
@@ -206,7 +211,25 @@ def independent_constraints(rows: Floats, values: Floats) -> tuple[Floats, Float
 
 
 def wald_statistic(functions: Combinations, values: Floats) -> float:
-    """Return the chi-squared statistic of independent constraints."""
+    """Return the chi-squared statistic of independent constraints.
+
+    Under several clusterings it is the least of those that are defined. A clustering that has too
+    few clusters for the constraints leaves no test.
+    """
+    combined, *ways = (
+        _wald_statistic(functions._replace(covariance=covariance), values)
+        for covariance in candidates(functions.covariance)
+    )
+    if any(map(math.isnan, ways or [combined])):
+        raise DataError(
+            "These constraints have a singular covariance, as when there are no more clusters "
+            "than constraints, or few in one of several clusterings. Test fewer at once."
+        )
+    return float(np.nanmin([combined, *ways]))
+
+
+def _wald_statistic(functions: Combinations, values: Floats) -> float:
+    """Return it under one covariance, or NaN unless the constraints' own is positive definite."""
     used = functions.rows.any(axis=0)
     covariance = functions.covariance.block(np.flatnonzero(used))
     if not np.isfinite(covariance).all():
@@ -220,10 +243,7 @@ def wald_statistic(functions: Combinations, values: Floats) -> float:
     )
     variances, turn = eigh(axes.T @ covariance @ axes)
     if variances[0] <= _SINGULAR * variances[-1]:
-        raise DataError(
-            "These constraints have a singular covariance, as when there are no more clusters "
-            "than constraints, or few in one of several clusterings. Test fewer at once."
-        )
+        return math.nan
     return float(((gaps @ turn) ** 2 / variances).sum())
 
 

@@ -99,6 +99,22 @@ def f_test(name: str, explained: float, total: float, count: int, df: float) -> 
     return JointTest(name, statistic, count, df)
 
 
+def clustered_score_test(name: str, score: Floats, meat: Floats, n_clusters: int) -> JointTest:
+    """Test that the clusters' scores have a mean of zero. `meat` has the factor G / (G - 1).
+
+    The usual statistic cannot exceed the number of clusters, G, so chi-squared would have little
+    power. Hotelling's F allows for that. With more scores than G can support, the meat is too near
+    singular to invert, and Rao and Scott's test is used.
+    """
+    count = len(score)
+    squares = meat * (n_clusters - 1) / n_clusters
+    if 2 * count > n_clusters:
+        about_mean = meat - np.outer(score, score) / (n_clusters - 1)
+        return rao_scott(name, float(score @ score), about_mean, n_clusters - 1)
+    explained = float(score @ np.linalg.lstsq(squares, score, rcond=None)[0])
+    return f_test(name, explained, n_clusters, count, n_clusters - count)
+
+
 def _with_new_columns(
     part: Observations,
     estimate: Estimate,
@@ -146,6 +162,8 @@ def _test(
         covariance = axes.T @ spread.covariance.block(run) @ axes
         if not spread.is_sum_of_squares:
             return rao_scott(_NAME, float(whitened @ whitened), covariance, spread.centred_df)
+        if spread.n_clusters is not None:
+            return clustered_score_test(_NAME, whitened, covariance, spread.n_clusters)
         statistic = whitened @ np.linalg.lstsq(covariance, whitened, rcond=None)[0]
         return JointTest(_NAME, float(statistic), count)
     if fit.pearson_chi2 is None:

@@ -14,6 +14,9 @@ from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula.terms.smooths import MOST_SMOOTH_COLUMNS, SmoothTerm
 from glmnet_bridge.inference.covariance import robust
 from glmnet_bridge.inference.covariance.base import Inference
+from glmnet_bridge.inference.covariance.cluster_df import ClusterDf
+from glmnet_bridge.inference.covariance.multiway import candidates
+from glmnet_bridge.inference.tests.clustered_smooths import ClusteredSmooth, few_clusters
 from glmnet_bridge.inference.tests.hypotheses import rao_scott, upper_tail
 from glmnet_bridge.inference.tests.score import NullFit, at_fit, derivatives, score_tests
 from glmnet_bridge.linalg.blocks import SplineBlock
@@ -61,13 +64,17 @@ class Tester:
         at = estimate.positions(own)
         self._coefs = basis.to_original(estimate.coefs)[at]
         self._coefs[np.isin(at, estimate.separated)] = np.nan
-        self._covariance = covariance.to_original(basis).block(at)
+        self._candidates = [each.to_original(basis).block(at) for each in candidates(covariance)]
+        self._covariance = self._candidates[0]
         shares = np.zeros((2, len(self._places), basis.n_columns))
         for out, lost in zip(shares, estimate.smoothing[1:3], strict=True):
             out[:, basis.kept] = 1 - lost.reshape(len(out), -1)
         self._edf, self._test_df = shares[..., own].reshape(2, -1)
         rows = fit.data.apply(_smooth_columns, estimate, own)
         self._gram = rows.total(derivatives, fit.family).matrix.dense()
+        self._fit = fit
+        self._positions = at
+        self._few_clusters = few_clusters(inference)
         self._plain, self._n_clusters = None, 0
         if robust.is_clustered(fit.cov_type):
             plain = estimate.inverse_information.scaled(fit.dispersion)
@@ -81,7 +88,15 @@ class Tester:
         parts = self._coefs[at], self._covariance[among], self._gram[among]
         if not all(np.isfinite(each).all() for each in parts):
             return SmoothTest(edf, math.nan, math.nan, math.nan)
-        fitted, covariance = _in_orthonormal_columns(*parts)
+        if self._few_clusters is not None:
+            return self._test_with_few_clusters(at, edf, self._few_clusters)
+        # Under several clusterings, the most cautious of their tests stands.
+        tests = [self._test_under(matrix[among], at, edf) for matrix in self._candidates]
+        return max(tests, key=lambda test: np.nan_to_num(test.pvalue, nan=-1))
+
+    def _test_under(self, matrix: Floats, at: Indices, edf: float) -> SmoothTest:
+        gram = self._gram[np.ix_(at, at)]
+        fitted, covariance = _in_orthonormal_columns(self._coefs[at], matrix, gram)
         components = _components(fitted, covariance)
         if not len(components):
             return SmoothTest(edf, 0.0, math.nan, math.nan)
@@ -98,6 +113,21 @@ class Tester:
         statistic = other.statistic * (other.df if self._df_denom == math.inf else 1)  # as chi²
         safer = SmoothTest(edf, other.df, statistic, other.pvalue)
         return safer if safer.pvalue > found.pvalue else found
+
+    def _test_with_few_clusters(self, at: Indices, edf: float, rule: ClusterDf) -> SmoothTest:
+        assert self._plain is not None
+        estimate = self._fit.estimate
+        at = at[~np.isin(self._positions[at], estimate.aliased)]
+        sets, columns = np.divmod(self._positions[at], estimate.basis.n_columns)
+        kept = estimate.basis.kept
+        places = sets * len(kept) + np.searchsorted(kept, columns)
+        among = np.ix_(at, at)
+        components = _smoothest_first(self._plain[among], self._gram[among])
+        if not len(components):
+            return SmoothTest(edf, 0.0, math.nan, math.nan)
+        smooth = ClusteredSmooth(estimate, rule, self._fit.dispersion, places, components)
+        best, pvalue = smooth.test()
+        return SmoothTest(edf, best.df, best.statistic, pvalue)
 
     def design_effect(self, columns: Sequence[int] | Indices) -> float:
         if self._plain is None:
@@ -144,6 +174,13 @@ def _in_orthonormal_columns(
     sizes, axes = eigh(gram)
     root = (axes * np.sqrt(np.maximum(sizes, 0))).T
     return root @ coefs, root @ covariance @ root.T
+
+
+def _smoothest_first(covariance: Floats, gram: Floats) -> Floats:
+    """Return contrasts that give the fitted values' principal components, least penalised first."""
+    sizes, axes = eigh(gram)
+    root = (axes * np.sqrt(np.maximum(sizes, 0))).T[sizes > 1e-12 * sizes.max(initial=0)]
+    return eigh(root @ covariance @ root.T)[1].T[::-1] @ root
 
 
 def _components(fitted: Floats, covariance: Floats) -> Floats:

@@ -11,6 +11,8 @@ from glmnet_bridge.errors import check_flag
 from glmnet_bridge.inference.ratios import CoefficientScale
 from glmnet_bridge.inference.summary import Table, format_number, format_pvalue
 
+WALD_COLUMNS = ["estimate", "std_error", "statistic", "pvalue", "conf_low", "conf_high"]
+
 
 def critical_value(alpha: float, df: float = math.inf) -> float:
     """Return the two-sided critical value of t on `df` degrees of freedom; infinity is normal."""
@@ -23,8 +25,10 @@ def critical_value(alpha: float, df: float = math.inf) -> float:
 
 def critical_values(alpha: float, df: Floats | float) -> Floats | float:
     if isinstance(df, np.ndarray):
-        distinct, at = np.unique(df, return_inverse=True)
-        return np.array([critical_value(alpha, each) for each in distinct.tolist()])[at]
+        from scipy.special import stdtrit
+
+        normal = critical_value(alpha)
+        return np.where(np.isinf(df), normal, -stdtrit(df, alpha / 2))
     return critical_value(alpha, df)
 
 
@@ -63,6 +67,11 @@ def wald_frame(
     return exponentiated(pd.DataFrame(columns, index=index))
 
 
+def with_df(table: pd.DataFrame, df: Floats | float) -> pd.DataFrame:
+    """Add the degrees of freedom to a `wald_frame` whose tests use t."""
+    return table if np.isinf(df).all() else table.assign(df=np.asarray(df, np.float64))
+
+
 def exponentiated(table: pd.DataFrame) -> pd.DataFrame:
     """Turn logs into ratios. Standard errors and tests stay those of the logs."""
     with np.errstate(over="ignore"):
@@ -86,6 +95,6 @@ def wald_table(
             format_number(low),
             format_number(high),
         )
-        for name, estimate, error, statistic, pvalue, low, high in frame.itertuples()
+        for name, estimate, error, statistic, pvalue, low, high in frame[WALD_COLUMNS].itertuples()
     ]
     return Table(("", *headings, letter, f"P>|{letter}|", *limits), rows, caption)

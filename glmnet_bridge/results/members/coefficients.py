@@ -121,8 +121,9 @@ class CoefficientMembers(FittedModel):
         Returns
         -------
         DataFrame
-            `estimate`, `std_error`, `statistic`, `pvalue`, `conf_low` and `conf_high`. A network
-            has no coefficients, so its rows are the variables' average effects, as in its summary.
+            `estimate`, `std_error`, `statistic`, `pvalue`, `conf_low` and `conf_high`, and `df`
+            if the tests use t. A network has no coefficients, so its rows are the variables'
+            average effects, as in its summary.
             A point on a path has only the `estimate`. For classes, the index begins with the class.
 
         Examples

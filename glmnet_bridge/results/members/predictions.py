@@ -148,7 +148,16 @@ class PredictionMembers(FittedModel, MarginalEffects):
         variances = self._main.linear_variances(self, rows.design)
         errors = rows.in_place(np.sqrt(variances)).to_numpy()
         family = self.family if which == "mean" else Gaussian()
-        return Prediction(eta.index, eta.to_numpy(), errors, family, self._inference.default_df)
+        return Prediction(eta.index, eta.to_numpy(), errors, family, self._dfs_of(rows))
+
+    def _dfs_of(self, rows: NewRows) -> Floats | float:
+        """Return the degrees of freedom of some rows' linear predictors."""
+        inference = self._inference
+        if inference.rule is None or not rows.design.n_rows:
+            return inference.default_df
+        working = rows.design.rebased(self._main.linear_estimate.basis)
+        dfs = np.broadcast_to(inference.df_of_rows(working), working.n_rows)
+        return rows.in_place(dfs).to_numpy()
 
     def _prediction_from_several_predictors(self, rows: NewRows) -> Prediction:
         """Predict each class's probability, or a two-part mean, with intervals on a log scale."""

@@ -22,6 +22,7 @@ from glmnet_bridge.formula import DesignSpec, ModelFrame
 from glmnet_bridge.inference import goodness
 from glmnet_bridge.inference.coefficients import Coefficients, shown_params
 from glmnet_bridge.inference.covariance.base import Inference
+from glmnet_bridge.inference.covariance.cluster_df import ClusterRule
 from glmnet_bridge.inference.covariance.robust import Sandwich
 from glmnet_bridge.inference.effects.marginal import Margins
 from glmnet_bridge.inference.effects.surface import Surface
@@ -31,7 +32,7 @@ from glmnet_bridge.inference.ratios import CoefficientScale
 from glmnet_bridge.inference.summary import Table, format_count
 from glmnet_bridge.inference.tests import submodels
 from glmnet_bridge.inference.tests.score import NullFit
-from glmnet_bridge.inference.tests.wald import wald_frame
+from glmnet_bridge.inference.tests.wald import wald_frame, with_df
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.results.caching import once_per_fit
 from glmnet_bridge.results.cautions import Caution, weight_cautions
@@ -43,11 +44,8 @@ from glmnet_bridge.results.parts.linear_cautions import (
     estimate_cautions,
     sandwich_cautions,
 )
-from glmnet_bridge.results.parts.linear_inference import (
-    identifiable_rows,
-    linear_inference,
-    linear_sandwich,
-)
+from glmnet_bridge.results.parts.linear_inference import linear_inference
+from glmnet_bridge.results.parts.linear_sandwich import identifiable_rows, linear_sandwich
 from glmnet_bridge.results.parts.linear_summary import (
     estimated_shape_notes,
     linear_layout,
@@ -60,7 +58,7 @@ from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.solvers.objective import Status, history_frame
 from glmnet_bridge.storage.linear import ESTIMATE, OPTIONS
 from glmnet_bridge.storage.parts import SANDWICH
-from glmnet_bridge.storage.schema import Maybe, Schema
+from glmnet_bridge.storage.schema import ARRAY, Maybe, Schema
 from glmnet_bridge.supported.features import Feature
 
 
@@ -79,7 +77,7 @@ class LinearPart(MainPart):
 
     key = "coefficients"
     schema: ClassVar[Schema] = {"estimate": ESTIMATE, "options": OPTIONS}
-    statistics_schema: ClassVar[Schema] = {"sandwich": Maybe(SANDWICH)}
+    statistics_schema: ClassVar[Schema] = {"sandwich": Maybe(SANDWICH), "cluster_dfs": Maybe(ARRAY)}
 
     @property
     def features(self) -> tuple[Feature, ...]:
@@ -180,7 +178,7 @@ class LinearPart(MainPart):
 
     def tidy(self, fit: FittedModel, exponentiate: bool, alpha: float) -> pd.DataFrame:
         coefficients = self.wald(fit)
-        return wald_frame(
+        table = wald_frame(
             self.index(fit),
             coefficients.params(),
             coefficients.errors,
@@ -189,6 +187,7 @@ class LinearPart(MainPart):
             exponentiate,
             CoefficientScale.of(fit.family, fit._spec),
         )
+        return with_df(table, coefficients.dfs)
 
     def aliased(self, fit: FittedModel) -> list[str]:
         names = fit._spec.parametric_names
@@ -278,7 +277,17 @@ class LinearPart(MainPart):
         """Return the coefficients with their covariance, from which Wald tests follow."""
         names = self.coefficient_names(fit)
         n_parametric = fit._spec.layout.n_parametric
-        return Coefficients(names, self.estimate, fit._inference, n_parametric, fit.family)
+        inference = fit._inference
+        is_loaded = isinstance(inference.rule, ClusterRule) and inference.rule.is_cautious
+        saved_dfs = self.cluster_dfs(fit) if is_loaded else None
+        return Coefficients(names, self.estimate, inference, n_parametric, fit.family, saved_dfs)
+
+    @once_per_fit
+    def cluster_dfs(self, fit: FittedModel) -> Floats | None:
+        """Return the coefficients' degrees of freedom, if those need the clusters."""
+        if not isinstance(fit._inference.rule, ClusterRule):
+            return None
+        return np.asarray(self.wald(fit).dfs)
 
     @once_per_fit
     def sandwich(self, fit: FittedModel) -> Sandwich | None:
@@ -357,7 +366,7 @@ class LinearPart(MainPart):
         if random_effects := fit._find(RandomEffectsPart):
             notes += marginal_likelihood_notes(self.options, random_effects.variances, fit)
         if sandwich := self.sandwich(fit):
-            notes += sandwich.notes(not self.options.use_t)
+            notes += sandwich.notes(self.cov_type)
         return notes + estimated_shape_notes(fit.family, self.estimate.shape_error)
 
     def cautions(self, fit: FittedModel) -> list[Caution]:
@@ -373,7 +382,7 @@ class LinearPart(MainPart):
         if limits := self.limits(fit):
             cautions += drift_cautions(limits, fit.family)
         if sandwich := self.sandwich(fit):
-            return cautions + sandwich_cautions(sandwich, self.wald(fit))
+            return cautions + sandwich_cautions(sandwich, self.wald(fit), self.cov_type)
         if fit._inference.uses_t:
             return cautions
         return cautions + weight_cautions(fit._sampling_weight)

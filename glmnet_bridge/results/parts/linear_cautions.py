@@ -11,6 +11,7 @@ from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.firth import firth_applies
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.inference.coefficients import Coefficients
+from glmnet_bridge.inference.covariance.cluster_df import ClusterRule
 from glmnet_bridge.inference.covariance.robust import Sandwich
 from glmnet_bridge.results.cautions import (
     MOST_NAMES,
@@ -113,15 +114,27 @@ def drift_cautions(limits: Mapping[str, float], family: Family) -> list[Caution]
     return cautions
 
 
-def sandwich_cautions(sandwich: Sandwich, coefficients: Coefficients) -> list[Caution]:
+def sandwich_cautions(
+    sandwich: Sandwich, coefficients: Coefficients, cov_type: str
+) -> list[Caution]:
     """Point out robust standard errors that the clusters or the design cannot support."""
-    messages = sandwich.cautions()
+    messages = sandwich.cautions(cov_type)
     if sandwich.n_strata is not None and coefficients.inference.default_df <= 0:
         messages.append(
             f"The design has {sandwich.df} degrees of freedom, too few for "
             f"{coefficients.estimate.edf:.0f} coefficients, so p-values and intervals are NaN. "
             "Use fewer terms."
         )
+    elif isinstance(rule := coefficients.inference.rule, ClusterRule):
+        has_no_test = (
+            np.equal(coefficients.dfs, 0) if rule.may_have_lone_axes else np.empty(0, bool)
+        )
+        if has_no_test.any():
+            names = listed(compress(coefficients.names, has_no_test))
+            messages.append(
+                f"Since one cluster alone informs {names}, there is no p-value or interval there. "
+                "If a factor stands for the clusters, pass it as absorb=."
+            )
     elif sandwich.n_ways > 1 and not np.isnan(sandwich.covariance.diagonal()).any():
         lacks_error = np.isnan(coefficients.errors) & np.isfinite(coefficients.params())
         if lacks_error.any():
@@ -129,6 +142,6 @@ def sandwich_cautions(sandwich: Sandwich, coefficients: Coefficients) -> list[Ca
             messages.append(
                 f"Multiway clustering gives {names} a negative variance, so no standard error. "
                 "That comes of few clusters, or of terms that are constant within them. Cluster "
-                "in one way, or pass such factors as absorb=."
+                "in one way, or leave cov_type= out."
             )
     return [Caution(message, DataWarning) for message in messages]

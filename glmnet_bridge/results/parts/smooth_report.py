@@ -71,8 +71,8 @@ class SmoothReport(NamedTuple):
         if clustered := [term.call.name for term, effect in effects if effect > _CLUSTERED]:
             yield (
                 f"Clusters or weights add much to the variance of {listed(clustered)}. Smoothness "
-                "takes no account of that, so the curve may be too wiggly, its band too narrow and "
-                "its p-value too small. Use a random effect for the clusters, or ns(x, df)."
+                "takes no account of that, so the curve may be too wiggly. A random effect for "
+                "the clusters would give a smoother one."
             )
         aliased = self.estimate.aliased_columns
         if shared := [t.call.name for t in self._terms if np.isin(t.positions, aliased).any()]:

@@ -1,0 +1,115 @@
+"""The test of a smooth that holds with few clusters.
+
+Smoothness is chosen as if the rows were independent. So a curve may follow the clusters' shared
+errors, and a test of the fitted curve would take those for an effect. This test does not use the
+fitted smoothness. It replaces the smooth by its q smoothest components, with no penalty, and tests
+those by HTZ. It does so for a few values of q, and corrects the least p-value by Bonferroni's rule.
+
+Each such model is one step of Newton's method from the fit. In the whitened coefficients of
+`cluster_spectra`, with H the information less the smooth's own penalty and U the score less the
+other penalties' gradient, the step δ maximises Uᵀδ - δᵀHδ / 2 while the other components are zero.
+That takes only each cluster's score and information, and no pass over the rows.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import null_space
+
+from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge.fitting.estimate import Estimate
+from glmnet_bridge.inference.covariance.base import Inference
+from glmnet_bridge.inference.covariance.cluster_df import ClusterDf, ClusterRule
+from glmnet_bridge.inference.covariance.linearised import inverse_root
+from glmnet_bridge.inference.covariance.spectra import Batch, Spectra
+from glmnet_bridge.inference.tests.hypotheses import JointTest, referred
+
+_MOST_CLUSTERS = 500  # with more, the test of the fitted curve holds
+_CLUSTERS_FOR_EACH = 3  # component
+_GROWTH = 3  # of q, from one test to the next
+
+
+def few_clusters(inference: Inference) -> ClusterDf | None:
+    """Return the fit's one clustering, if this is the test for it."""
+    if not isinstance(inference.rule, ClusterRule) or len(inference.rule.ways) > 1:
+        return None
+    [way] = inference.rule.ways
+    has_every_cluster = way.spectra is not None and way.spectra.light is None
+    return way if has_every_cluster and way.most_df < _MOST_CLUSTERS else None
+
+
+@dataclass(frozen=True, eq=False)
+class ClusteredSmooth:
+    """A smooth whose working coefficients are at some `places`.
+
+    Its `components` are contrasts of those, with the smoothest first.
+    """
+
+    estimate: Estimate
+    rule: ClusterDf
+    dispersion: float
+    places: Indices
+    components: Floats
+
+    def test(self) -> tuple[JointTest, float]:
+        """Return the test that has the least p-value, and the corrected p-value."""
+        n_straight = max(int(np.count_nonzero(self._penalty[self.places] == 0)), 1)
+        affordable = max(int(self.rule.most_df + 1) // _CLUSTERS_FOR_EACH, n_straight)
+        most = min(len(self.components), affordable)
+        counts = [min(n_straight, most)]
+        while counts[-1] < most:
+            counts.append(min(_GROWTH * counts[-1], most))
+        tests = [test for test in map(self._test_of, counts) if not math.isnan(test.pvalue)]
+        if not tests:
+            return JointTest("", math.nan, counts[0]), math.nan
+        best = min(tests, key=lambda test: test.pvalue)
+        return best, min(len(tests) * best.pvalue, 1.0)
+
+    @property
+    def _penalty(self) -> Floats:
+        assert self.estimate.smoothing is not None
+        return self.estimate.smoothing.penalty
+
+    def _test_of(self, count: int) -> JointTest:
+        assert self.rule.spectra is not None
+        batches = self.rule.spectra.batches
+        whitener = self.rule.whitener
+        own = whitener[self.places]
+        coefs = self.estimate.coefs[self.places]
+        information = np.eye(own.shape[1]) - (own.T * self._penalty[self.places]) @ own
+        gradient = self._penalty * self.estimate.coefs
+        gradient[self.places] = 0
+        score = sum(batch.scores.sum(axis=0) for batch in batches) - gradient @ whitener
+
+        kept, dropped = np.split(self.components, [count])
+        step, free = _steps_to_zero(dropped @ own, dropped @ coefs)
+        root = free @ inverse_root(free.T @ information @ free)
+        step += root @ (root.T @ (score - information @ step))
+        spectra = Spectra(tuple(_after(batch, step, root) for batch in batches), None)
+
+        # The other penalties' share of the information allows for their bias, as in any sandwich.
+        of_rows = sum(batch.weighted_sum(batch.leverages) for batch in spectra.batches)
+        of_penalties = self.dispersion * (np.eye(root.shape[1]) - of_rows)
+        meat = spectra.meat(self.rule.power, self.dispersion) + of_penalties
+        contrasts = kept @ own @ root
+        estimates = kept @ (coefs + own @ step)
+        wald = estimates @ np.linalg.lstsq(contrasts @ meat @ contrasts.T, estimates, rcond=None)[0]
+        rule = ClusterDf.of(contrasts, spectra, self.rule.power, int(self.rule.most_df + 1))
+        return referred("", float(wald), count, rule.joint(np.eye(count)))
+
+
+def _steps_to_zero(contrasts: Floats, values: Floats) -> tuple[Floats, Floats]:
+    """Return a step that takes some contrasts to zero, and the steps that leave them there."""
+    if not len(contrasts):
+        return np.zeros(contrasts.shape[1]), np.eye(contrasts.shape[1])
+    lengths = np.linalg.norm(contrasts, axis=1)
+    unit_contrasts = contrasts / lengths[:, None]
+    step = np.linalg.lstsq(unit_contrasts, -values / lengths, rcond=None)[0]
+    return step, null_space(unit_contrasts)
+
+
+def _after(batch: Batch, step: Floats, root: Floats) -> Batch:
+    """Return the clusters after a `step`, in the coefficients that `root` whitens."""
+    scores = batch.scores - batch.times(batch.leverages, step)
+    return Batch.of_roots(batch.roots() @ root, scores @ root)

@@ -1,0 +1,102 @@
+"""The robust covariance of a linear predictor's coefficients."""
+
+from functools import partial
+
+import numpy as np
+
+from glmnet_bridge.fitting.estimate import Estimate
+from glmnet_bridge.fitting.matched import fitted_family, fitted_rows
+from glmnet_bridge.inference.covariance import robust
+from glmnet_bridge.inference.covariance.bias_reduced import bias_reduced
+from glmnet_bridge.inference.covariance.leverage import glm_scores
+from glmnet_bridge.inference.covariance.linearised import (
+    Linearised,
+    WithAbsorbedEffects,
+    WithRandomEffects,
+    linearised,
+)
+from glmnet_bridge.inference.covariance.robust import Sandwich
+from glmnet_bridge.inference.covariance.working_rows import WorkingRows, unit_scores
+from glmnet_bridge.likelihoods.base import Curvature
+from glmnet_bridge.linalg.covariance import DenseCovariance
+from glmnet_bridge.linalg.observations import Dataset
+from glmnet_bridge.results.fitted import FittedModel
+from glmnet_bridge.supported.features import Feature
+
+
+def identifiable_rows(fit: FittedModel) -> Dataset:
+    """Return the rows as the fitter read them: of matched sets, only what varies within sets."""
+    training = fit._rows()
+    if not fit._has(Feature.MATCHED_SETS):
+        return training.data
+    likelihood = fitted_family(fit._spec, fit.family).joint_likelihood
+    return fitted_rows(training).data.apply(likelihood.identifiable, fit._spec.layout.n_fixed)
+
+
+def linear_sandwich(fit: FittedModel, estimate: Estimate, cov_type: str) -> Sandwich:
+    bread = estimate.inverse_information
+    if np.isnan(bread.diagonal()).any():
+        is_clustered = robust.is_clustered(cov_type)
+        return (
+            robust.counted(fit._rows().data, bread, cov_type) if is_clustered else Sandwich(bread)
+        )
+    if cov_type in robust.CLUSTER_POWERS:
+        return bias_reduced(linearise(fit, estimate), cov_type)
+    if fit._has(Feature.ABSORBED_EFFECTS) or fit._has(Feature.RANDOM_EFFECTS):
+        return _conventional_beside_effects(fit, estimate, cov_type)
+    return _conventional(fit, estimate, cov_type)
+
+
+def linearise(fit: FittedModel, estimate: Estimate) -> Linearised:
+    layout = fit._spec.layout
+    family = fitted_family(fit._spec, fit.family)
+    # The random effects' covariance is from the observed curvature, which the rows must match.
+    kind = Curvature.OBSERVED if layout.random else Curvature.EXPECTED
+    rows = identifiable_rows(fit).apply(WorkingRows.at_fit, family, estimate, kind)
+    if not (layout.random or layout.absorbed):
+        return linearised(rows, estimate, fit.scale)
+    assert isinstance(rows, WorkingRows)
+    if layout.random:
+        return WithRandomEffects.of(rows, estimate, fit.scale, [*layout.random, *layout.absorbed])
+    return WithAbsorbedEffects.of(rows, estimate, fit.scale, layout.absorbed)
+
+
+def _conventional(fit: FittedModel, estimate: Estimate, cov_type: str) -> Sandwich:
+    rows = identifiable_rows(fit)
+    bread = estimate.inverse_information
+    scorer: robust.Scorer
+    if fit._has(Feature.MATCHED_SETS):
+        nobs: float = rows.n_rows
+        family = fitted_family(fit._spec, fit.family)
+        rows = rows.apply(WorkingRows.at_fit, family, estimate, Curvature.NONE)
+        scorer = unit_scores
+    else:
+        nobs = fit.nobs
+        needs_leverages = cov_type in robust.LEVERAGE_POWERS
+        scorer = partial(
+            glm_scores, family=fit.family, estimate=estimate, with_leverages=needs_leverages
+        )
+    sandwich = robust.sandwich(rows, scorer, bread, cov_type, nobs, estimate.edf)
+    if estimate.smoothing is None:
+        return sandwich
+    # The posterior covariance has a part for the smoothing bias, which the sandwich needs too.
+    penalty = estimate.smoothing.penalty
+    penalised = np.flatnonzero(penalty)
+    bias = bread.columns(penalised) * np.sqrt(fit.scale * penalty[penalised])
+    return sandwich._replace(covariance=sandwich.covariance.plus_outer(bias))
+
+
+def _conventional_beside_effects(fit: FittedModel, estimate: Estimate, cov_type: str) -> Sandwich:
+    model = linearise(fit, estimate)
+    nobs = fit.nobs
+    rank = len(model.bread)
+    if isinstance(model, WithAbsorbedEffects):
+        # A row that is alone in its level is fitted exactly, and is no observation of the rest.
+        n_singletons = model.n_singletons()
+        nobs -= n_singletons
+        rank = estimate.rank - n_singletons * estimate.linear.n_sets
+    clustered = model.clustered(model.data, power=0)
+    bread = DenseCovariance(model.bread)
+    sandwich = robust.sandwich(clustered.rows, unit_scores, bread, cov_type, nobs, rank)
+    core = sandwich.covariance.dense() + model.smoothing_bias()
+    return sandwich._replace(covariance=clustered.covariance(core))
