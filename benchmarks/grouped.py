@@ -1,4 +1,4 @@
-"""Random effects beside GPBoost, absorbed effects beside fixest, and the mixed models' error rates.
+"""Random effects beside GPBoost, absorbed effects beside fixest, and the bias of mixed models.
 
 Run ``python -m benchmarks.grouped [mixed] [large] [absorbed] [bias] [rates] [networks]``.
 """
@@ -15,7 +15,7 @@ import pandas as pd
 import glmnet_bridge as gb
 from benchmarks import workloads
 from benchmarks.additive_error_rates import percent
-from benchmarks.error_rates import RESPONSES, fit, row
+from benchmarks.error_rates import RESPONSES, row
 from benchmarks.measure import machine, measure
 
 
@@ -87,26 +87,6 @@ def bias(repeats=20):
         row(size, *means)
 
 
-def rates(repeats=300):
-    """Rejections at 5% of what is true, and how often the interval holds the sd."""
-    row("response", "groups", "between", "variance", "sd held", "not converged")
-    rng = np.random.default_rng(0)
-    for case, sd in (("gaussian", 1.0), ("binomial", 1.0), ("poisson", 0.5)):
-        for n_groups in (8, 40):
-            flags = []
-            for _ in range(repeats):
-                found = fit("y ~ x + z + (1 | g)", clusters(rng, case, n_groups, 12, 1.0), case)
-                low, high = found.variance_components[["conf_low", "conf_high"]].iloc[0]
-                alike = clusters(rng, case, n_groups, 12, 0.0)
-                pair = [fit(f"y ~ x{more}", alike, case) for more in ("", " + (1 | g)")]
-                is_rejected = gb.anova(*pair)["pvalue"].iloc[1] < 0.05
-                flags.append(
-                    (found.pvalues["z"] < 0.05, is_rejected, low < sd < high, found.converged)
-                )
-            *shares, converged = np.transpose(flags)
-            row(case, n_groups, *map(percent, shares), np.count_nonzero(~converged))
-
-
 def networks(repeats=100):
     """How often a network's 95% intervals hold the truth, with 40 groups of 12 and an sd of 1."""
     row("response", "effect within", "effect between", "predictions", "sd held", "mean sd")
@@ -131,7 +111,7 @@ def networks(repeats=100):
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     print(machine())
-    studies = {each.__name__: each for each in (mixed, large, absorbed, bias, rates, networks)}
+    studies = {each.__name__: each for each in (mixed, large, absorbed, bias, networks)}
     for name in sys.argv[1:] or studies:
         print(f"\n{name}")
         studies[name]()

@@ -112,6 +112,8 @@ def fit(
         With robust errors: take p-values and intervals from t, on G - 1 degrees of freedom if there
         are G clusters. By default that is done only for a survey; an estimated dispersion
         gives t on the residual degrees of freedom.
+        With random effects: False gives z tests, and standard errors that are not corrected for
+        few groups.
     survey_weights, survey_strata : column name, array or Series, optional
         A survey's sampling weights and strata, with `cluster` as its sampling unit within stratum.
         Either selects design-based errors and degrees of freedom, as R's ``svyglm``.
@@ -123,8 +125,8 @@ def fit(
         With random effects: estimate a Gaussian model's variances by REML, which is the default,
         or if false by maximum likelihood.
     quadrature : int, optional
-        With one random effect: integrate it over this many nodes, in place of Laplace's
-        approximation.
+        With random effects: the nodes of adaptive Gauss-Hermite quadrature for each effect. By
+        default there are as many as the estimates need. 1 is Laplace's approximation.
     hidden : int, tuple of int or "auto", optional
         The units in each hidden layer of a network. None, 0 or () is the GLM. "auto" is an ensemble
         of networks with nothing to tune, and predicts best.

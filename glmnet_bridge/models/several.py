@@ -67,7 +67,8 @@ def anova(
 
         With random effects the first two columns are `n_params` and `llf`. Fits by REML are fitted
         again by maximum likelihood, unless they have the same fixed effects. The p-value of an
-        added variance allows for zero being its boundary.
+        added variance allows for zero being its boundary, and that of added fixed terms for the
+        groups being few. Smooths that all the fits share are integrated out of `llf`.
 
     Examples
     --------

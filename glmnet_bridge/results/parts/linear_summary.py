@@ -74,7 +74,7 @@ def marginal_likelihood_notes(
 ) -> list[str]:
     """Say how far the likelihood of a model with random effects can be trusted."""
     notes = []
-    if options.reml:
+    if options.reml and variances.integrated_llf is None:
         notes.append("REML's likelihood and AIC compare only models with the same fixed effects.")
     if options.quadrature is not None or not fit._spec.classes:
         return notes
