@@ -9,7 +9,6 @@ import tempfile
 import time
 import warnings
 from functools import partial
-from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -87,7 +86,12 @@ def survey():
     race("survey, 2,000 units", f"y ~ {TERMS}", data, options, "survey", call)
     call = f"{{f <- glm(y ~ {TERMS}, binomial, rows); vcovCL(f, rows[c('stratum', 'unit')]); f}}"
     race(
-        "two-way clusters", f"y ~ {TERMS}", data, {"cluster": ["stratum", "unit"]}, "sandwich", call
+        "two-way clusters",
+        f"y ~ {TERMS}",
+        data,
+        {"cluster": ["stratum", "unit"], "cov_type": "HC1"},
+        "sandwich",
+        call,
     )
 
 
@@ -185,47 +189,32 @@ def starts(repeats=200):
         row(f"{expit(odds):.0%}", *map(percent, np.transpose(flags)))
 
 
-def few_clusters(repeats=2000):
-    """Rejections at 5% of a useless term that is constant within clusters of 30 binary rows."""
-    row("clusters", "z", "use_t=True")
-    rng = np.random.default_rng(0)
-    for count in (12, 25, 50):
-        unit, flags = np.repeat(np.arange(count), 30), []
-        for _ in range(repeats):
-            z, shared = rng.normal(size=(2, count))[:, unit]
-            data = {"y": rng.logistic(size=len(unit)) < shared / 2, "z": z, "unit": unit}
-            fits = (gb.fit("y ~ z", data, cluster="unit", use_t=each) for each in (False, True))
-            flags.append([fit.pvalues["z"] < 0.05 for fit in fits])
-        row(count, *map(percent, np.transpose(flags)))
-
-
 def _clustered_rows(rng, count, size=20):
     """`level` is constant within units, and useless. The model of x is true."""
     unit = np.repeat(np.arange(count), size)
     x, z, v = rng.normal(size=(3, len(unit)))
     level, shared = rng.normal(size=(2, count))[:, unit]
     latent = x / 2 + shared / 2 + rng.logistic(size=len(unit))
-    design = {"unit": unit, "stratum": unit // 2, "period": np.arange(len(unit)) % size}
+    design = {"unit": unit, "stratum": unit // 2}
     design["weight"] = rng.uniform(0.5, 2, len(unit))
     responses = {"y": latent > 0, "grade": np.digitize(latent, [-1, 0, 1])}
     return {"x": x, "z": z, "v": v, "level": level} | design | responses
 
 
-def clustered_tests(repeats=300):
+def survey_tests(repeats=300):
     """Rejections at 5% of true models, in units of 20 rows."""
     row("errors", "units", "nonlinearity", "proportional odds", "interactions", "s(z)", "s(level)")
     survey = {"cluster": "unit", "survey_weights": "weight", "survey_strata": "stratum"}
-    designs = {"clustered": {"cluster": "unit"}, "two-way": {"cluster": ["unit", "period"]}}
     rng = np.random.default_rng(0)
-    for (name, design), count in product((designs | {"survey": survey}).items(), (30, 100)):
+    for count in (30, 100):
         pvalues = []
         for _ in range(repeats):
-            fit = partial(gb.fit, data=_clustered_rows(rng, count), **design)
+            fit = partial(gb.fit, data=_clustered_rows(rng, count), **survey)
             plain, ordinal = fit("y ~ x + z + v"), fit("grade ~ x + z + v", family="ordinal")
             own = [plain.nonlinearity_test().pvalue, ordinal.proportional_odds_test().pvalue]
             own.append(plain.interactions()["pvalue"].min())
             pvalues.append([*own, *fit("y ~ x + s(z) + s(level)").smooths["pvalue"]])
-        row(name, count, *map(percent, np.transpose(pvalues) < 0.05))
+        row("survey", count, *map(percent, np.transpose(pvalues) < 0.05))
 
 
 STUDIES = (
@@ -239,8 +228,7 @@ STUDIES = (
     powers,
     parallel_lines,
     starts,
-    few_clusters,
-    clustered_tests,
+    survey_tests,
 )
 
 if __name__ == "__main__":

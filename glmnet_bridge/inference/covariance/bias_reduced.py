@@ -38,8 +38,8 @@ def whitened_clusters(rows: Dataset, penalty: Floats, power: float) -> Whitened:
 
 def bias_reduced(model: Linearised, cov_type: str) -> Sandwich:
     """Return the sandwich of a `cov_type` in `CLUSTER_POWERS`."""
-    counted = robust.counted(model.data, model.estimate.inverse_information, cov_type)
-    if not (len(model.bread) and np.isfinite(model.dispersion)):
+    counted = robust.counted(model.data, model.inverse, cov_type)
+    if not (len(model.bread) and np.isfinite(model.dispersion * model.bread).all()):
         return counted._replace(covariance=counted.covariance.scaled(model.dispersion))
     assert counted.n_clusters is not None
     power = CLUSTER_POWERS[cov_type]

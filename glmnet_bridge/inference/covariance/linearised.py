@@ -54,6 +54,10 @@ class Linearised:
 
     Attributes
     ----------
+    inverse : Covariance
+        The inverse information on all the coefficients.
+    ridge : array or None
+        The diagonal of any penalty on them.
     bread : array
         The model's own core, at unit dispersion.
     loadings : array or None
@@ -61,23 +65,23 @@ class Linearised:
     """
 
     data: Dataset
-    estimate: Estimate
+    inverse: Covariance
+    ridge: Floats | None
     dispersion: float
     bread: Floats
     loadings: Floats | None = None
 
     def penalty(self) -> Floats:
         """Return that of any smooths, on the m columns."""
-        if self.estimate.smoothing is None:
+        if self.ridge is None:
             return np.zeros_like(self.bread)
-        diagonal = self._penalty_diagonal()
         if self.loadings is None:
-            return np.diag(diagonal)
-        return (self.loadings.T * diagonal) @ self.loadings
+            return np.diag(self.ridge)
+        return (self.loadings.T * self.ridge) @ self.loadings
 
     def smoothing_bias(self) -> Floats:
         """Return the part of the model's core that allows for the bias of smoothing."""
-        if self.estimate.smoothing is None:
+        if self.ridge is None:
             return np.zeros_like(self.bread)
         return self.dispersion * self.bread @ self.penalty() @ self.bread
 
@@ -90,32 +94,34 @@ class Linearised:
 
     def joined(self, covariances: Sequence[Covariance], signs: Sequence[int]) -> Covariance:
         """Add and subtract the covariances of several clusterings."""
-        require_dense(len(self.estimate.coefs), "Pass the largest factor as absorb=.")
+        require_dense(len(self.inverse.diagonal()), "Pass the largest factor as absorb=.")
         terms = zip(signs, covariances, strict=True)
         return DenseCovariance(np.sum([sign * each.dense() for sign, each in terms], axis=0))
-
-    def _penalty_diagonal(self) -> Floats:
-        assert self.estimate.smoothing is not None
-        return self.estimate.smoothing.penalty
 
 
 def linearised(data: Dataset, estimate: Estimate, dispersion: float) -> Linearised:
     """Linearise a model that has neither absorbed nor random effects."""
     inverse = estimate.inverse_information
     if isinstance(inverse, LowRankCovariance):
-        return WithWideFactor(data, estimate, dispersion, inverse.core, inverse.loadings)
-    return Linearised(data, estimate, dispersion, inverse.dense())
+        return WithWideFactor(
+            data, inverse, _ridge(estimate), dispersion, inverse.core, inverse.loadings
+        )
+    return Linearised(data, inverse, _ridge(estimate), dispersion, inverse.dense())
+
+
+def _ridge(estimate: Estimate) -> Floats | None:
+    return None if estimate.smoothing is None else estimate.smoothing.penalty
 
 
 class WithWideFactor(Linearised):
     """The levels' variances come from their scores too, which are sparse."""
 
     def clustered(self, data: Dataset, power: float) -> Clustered:
-        inverse = self.estimate.inverse_information
+        inverse = self.inverse
         assert isinstance(inverse, LowRankCovariance)
         cells = Cells.of(data, LevelCodes(_wide_levels, len(inverse.levels)))
         data = cells.corrected(data, power, np.ones(1, bool))
-        levels = LevelVariances(*np.zeros((2, len(self.estimate.coefs))))
+        levels = LevelVariances(*np.zeros((2, len(inverse.loadings))))
         levels.variances[inverse.levels] = inverse.root.diagonal() ** 2
         levels.dfs[inverse.levels] = cells.level_dfs()
         rows = data.apply(WorkingRows.formed, self.loadings)
@@ -125,7 +131,7 @@ class WithWideFactor(Linearised):
         from scipy import sparse
 
         scores, _ = robust.cluster_meat(data, unit_scores, True, attrgetter("cluster"))
-        whole = robust.around(self.estimate.inverse_information, scores, None)
+        whole = robust.around(self.inverse, scores, None)
         assert isinstance(whole, LowRankCovariance)
         whole_core = whole.core.copy()
         whole_core[: len(core), : len(core)] = core
@@ -164,7 +170,9 @@ class WithAbsorbedEffects(Linearised):
         inverse = estimate.inverse_information
         assert isinstance(inverse, LowRankCovariance)
         if rows.family.has_thresholds:  # whose first has the overall level among its loadings
-            return cls(rows, estimate, dispersion, inverse.core, inverse.loadings, terms)
+            return cls(
+                rows, inverse, _ridge(estimate), dispersion, inverse.core, inverse.loadings, terms
+            )
         n_sets = estimate.linear.n_sets
         largest = max(terms, key=attrgetter("n_levels"))
         places = estimate.working_positions(np.array(largest.positions)).reshape(n_sets, -1)
@@ -173,11 +181,13 @@ class WithAbsorbedEffects(Linearised):
         root = inverse_root(rows.formed(overall).information())
         bread = block_diag(inverse.core, root @ root.T)
         loadings = np.hstack([inverse.loadings, overall])
-        return cls(rows, estimate, dispersion, bread, loadings, terms, n_sets)
+        return cls(rows, inverse, _ridge(estimate), dispersion, bread, loadings, terms, n_sets)
 
     def clustered(self, data: Dataset, power: float) -> Clustered:
         original = cast(WorkingRows, data)
-        has_effects = np.arange(original.scores.shape[1]) < self.estimate.linear.n_sets
+        has_effects = np.ones(original.scores.shape[1], bool)
+        if original.design.owners is not None:  # only the main formula has them
+            has_effects[1:] = False
         nested_share = 0.0
         for term in self.terms if original.cluster is not None else ():
             cells = Cells.of(data, LevelCodes(partial(_levels_of, term), term.n_levels))
@@ -213,7 +223,7 @@ class WithAbsorbedEffects(Linearised):
         core[overall, overall] -= (
             (1 - nested_share) * self.dispersion * self.bread[overall, overall]
         )
-        model_based = self.estimate.inverse_information.scaled(self.dispersion)
+        model_based = self.inverse.scaled(self.dispersion)
         assert isinstance(model_based, LowRankCovariance)
         assert self.loadings is not None
         return replace(model_based, loadings=self.loadings, core=core)
@@ -251,7 +261,10 @@ class WithRandomEffects(Linearised):
         loadings = units - of_effects.times(pulled)
         formed = rows.formed(units, partners=loadings)
 
-        unfinished = cls(formed, estimate, dispersion, np.eye(len(fixed)), loadings)
+        ridge = _ridge(estimate)
+        if ridge is not None:  # the random effects' own is in the information
+            ridge = ridge * units.any(axis=1)
+        unfinished = cls(formed, inverse, ridge, dispersion, np.eye(len(fixed)), loadings)
         penalty = unfinished.penalty()
         root = inverse_root(formed.information() + penalty)
         bread = root @ root.T
@@ -268,7 +281,7 @@ class WithRandomEffects(Linearised):
         return replace(crossed[0], low_rank=low_rank)
 
     def _covariance(self, core: Floats) -> Covariance:
-        model_based = self.estimate.inverse_information.scaled(self.dispersion)
+        model_based = self.inverse.scaled(self.dispersion)
         assert isinstance(model_based, CrossedCovariance)
         assert self.loadings is not None
         low_rank = model_based.low_rank
@@ -278,13 +291,6 @@ class WithRandomEffects(Linearised):
             fixed = np.setdiff1d(np.arange(len(self.loadings)), low_rank.levels)
             core = core + model_based.block(fixed) - self.dispersion * self.bread
         return replace(model_based, low_rank=replace(low_rank, loadings=self.loadings, core=core))
-
-    def _penalty_diagonal(self) -> Floats:
-        inverse = self.estimate.inverse_information
-        assert isinstance(inverse, CrossedCovariance)
-        diagonal = super()._penalty_diagonal().copy()
-        diagonal[inverse.low_rank.levels] = 0  # the random effects' own is in the information
-        return diagonal
 
 
 def _require_nesting(rows: WorkingRows, terms: Sequence[RandomTerm]) -> None:

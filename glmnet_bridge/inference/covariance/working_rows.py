@@ -133,14 +133,17 @@ class WorkingRows(Observations):
 
     def formed(self, loadings: Floats, partners: Floats | None = None) -> "FormedRows":
         """Return rows whose columns are X times `loadings`. See there for the `partners`."""
-        plain = self.along(loadings)
+        of_partners = None if partners is None else self.along(partners)
+        return self.with_columns(self.along(loadings), of_partners)
+
+    def with_columns(self, plain: Floats, partners: Floats | None = None) -> "FormedRows":
         return FormedRows(
             **row_fields(replace(self, design=Design(self.n_rows, 0, [], []))),
             scores=self.scores,
             family=self.family,
             kind=self.kind,
             plain=plain,
-            partners=None if partners is None else self.along(partners),
+            partners=partners,
         )
 
     def _leverages_from_columns(self, root: Floats) -> Floats:

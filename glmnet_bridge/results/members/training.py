@@ -46,8 +46,9 @@ class TrainingMembers(FittedModel):
     def cov_type(self) -> str:
         """Where the standard errors come from.
 
-        It is "nonrobust", an HC type, "cluster" or "survey". A network has "laplace" in place of
-        the first, or "bootstrap", or under hidden="auto" "jackknife".
+        It is "nonrobust", an HC type, "CR2", "CR3", "survey", or for a conventional clustered
+        sandwich "cluster" or "cluster-HC0". A network has "laplace" in place of the first,
+        or "bootstrap", or under hidden="auto" "jackknife".
         """
         return self._solved("cov_type").cov_type
 
