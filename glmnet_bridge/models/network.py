@@ -115,8 +115,9 @@ class IteratedGLM:
         ----------
         method : {"irls", "lbfgs", "gd", "sgd", "adam"}, optional
             By default damped IRLS up to 800 weights. Beyond, L-BFGS or from 50,000 rows Adam.
-        cov_type : {"nonrobust", "HC0", "HC1"}, default "nonrobust"
-            The HC types give intervals that hold even if the variance function is wrong.
+        cov_type : {"nonrobust", "HC0", "HC1", "CR2", "CR3"}, optional
+            The HC types give intervals that hold even if the variance function is wrong. With
+            `cluster`, the default is "CR3", with t on one less than the number of clusters.
         penalty : float or "auto"
             What multiplies the sum of squared weights, on scaled inputs, before it is added to the
             deviance over the GLM's dispersion. The direct path and the intercept are spared.
@@ -146,9 +147,10 @@ class IteratedGLM:
             chosen = {name: value is not None for name, value in given.items()}
             _refuse_with_auto(**chosen, penalty=not is_auto(penalty))
         spec = self._model.spec
-        cov_type = (
-            resolve_cov_type(cov_type, spec).replace("CR2", "cluster").replace("CR3", "cluster")
-        )
+        is_default = cov_type is None
+        cov_type = resolve_cov_type(cov_type, spec)
+        if is_default and cov_type == "CR2":  # which would need each contrast's own df
+            cov_type = "CR3"
         features = features_of(spec, self.family) | covariance_features(cov_type, spec)
         if Feature.ROBUST in features:
             features[Feature.ROBUST_NETWORK] = features[Feature.ROBUST]

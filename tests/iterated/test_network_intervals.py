@@ -7,7 +7,7 @@ from network_cases import FORMULA, bent
 from numpy.testing import assert_allclose
 
 import glmnet_bridge as gb
-from glmnet_bridge.inference.covariance import laplace
+from glmnet_bridge.inference.covariance import laplace, network_clusters
 
 DATA = bent().assign(person=np.arange(600) % 40)
 KINDS = [{}, {"cov_type": "HC0"}, {"cov_type": "HC1"}, {"cluster": "person", "cov_type": "HC1"}]
@@ -23,6 +23,19 @@ def test_with_its_units_held_off_the_errors_are_the_glms(family, kind):
     for rows, which in ((None, "mean"), (new, "mean"), (new, "linear")):
         ours, theirs = (fit.get_prediction(rows, which).summary_frame() for fit in (network, glm))
         pd.testing.assert_frame_equal(ours, theirs, rtol=1e-4)
+
+
+@pytest.mark.parametrize("cluster", ["person", ["person", "pair"]], ids=str)
+@pytest.mark.parametrize(
+    ("formula", "family"), [(FORMULA, "binomial"), ("site ~ age + noise", "multinomial")]
+)
+def test_so_is_the_cluster_jackknife(formula, family, cluster, monkeypatch):
+    monkeypatch.setattr(network_clusters, "_ENTRIES_AT_ONCE", 5000)
+    data = DATA.assign(pair=np.arange(len(DATA)) % 20)
+    network = gb.fit(formula, data, family=family, hidden=2, penalty=1e9, cluster=cluster)
+    glm = gb.fit(formula, data, family=family, cluster=cluster, cov_type="CR3")
+    assert_allclose(network.effects().std_error, glm.effects().std_error, rtol=1e-4)
+    assert (network.tidy().df == glm._inference.default_df).all()
 
 
 def test_so_are_those_of_a_network_of_classes():
@@ -61,5 +74,5 @@ def test_a_row_far_from_the_data_has_a_wide_interval():
 
 def test_the_summary_and_the_glm_follow_the_covariance():
     network = gb.fit(FORMULA, DATA, hidden=2, penalty=1, cluster="person")
-    assert network.cov_type == network.glm.cov_type == "cluster"
+    assert network.cov_type == network.glm.cov_type == "CR3"
     assert "sandwich" in " ".join(network.summary().notes)

@@ -90,7 +90,7 @@ class Sandwich(NamedTuple):
         """A survey's degrees of freedom. A score test of uncentred scores needs none."""
         return math.inf if self.n_strata is None else self.df
 
-    def cautions(self, cov_type: str = "cluster") -> list[str]:
+    def cautions(self, cov_type: str) -> list[str]:
         if self.n_full_leverage:
             return [
                 f"A leverage of 1 in {self.n_full_leverage:,} of the rows leaves HC2 and HC3 "
@@ -104,7 +104,7 @@ class Sandwich(NamedTuple):
             ]
         return []
 
-    def notes(self, cov_type: str = "cluster") -> list[str]:
+    def notes(self, cov_type: str) -> list[str]:
         count = self.n_clusters or math.inf
         if self.n_strata is not None:
             strata = f" in {self.n_strata:,} strata" * (self.n_strata > 1)

@@ -35,7 +35,8 @@ from glmnet_bridge.formula.data.arguments import SURVEY_FPC, SURVEY_STRATA
 from glmnet_bridge.inference import prediction
 from glmnet_bridge.inference.covariance import laplace
 from glmnet_bridge.inference.covariance.base import Inference
-from glmnet_bridge.inference.covariance.robust import Sandwich
+from glmnet_bridge.inference.covariance.network_clusters import bias_reduced_network
+from glmnet_bridge.inference.covariance.robust import CLUSTER_POWERS, Sandwich
 from glmnet_bridge.inference.effects.importance import (
     VariableEffects,
     describe_variables,
@@ -45,7 +46,7 @@ from glmnet_bridge.inference.effects.marginal import Margins, chord_notes
 from glmnet_bridge.inference.effects.surface import Surface
 from glmnet_bridge.inference.several_predictors import along, variances_along
 from glmnet_bridge.inference.summary import Table
-from glmnet_bridge.inference.tests.wald import critical_value, wald_frame
+from glmnet_bridge.inference.tests.wald import critical_value, wald_frame, with_df
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.threads import serial_blas
 from glmnet_bridge.predictors.blend import KINDS
@@ -84,7 +85,11 @@ def fit_network(model: Model, architecture: Architecture | None, options: Option
             return NetworkPart(blend, options, family), with_shape
         single, task = estimate_network(fitted_rows(rows), scoring, architecture, options)
         with serial_blas:
-            sandwich = laplace.network_sandwich(task, single, options.cov_type)
+            sandwich: Sandwich | None
+            if options.cov_type in CLUSTER_POWERS and single.inverse_information is not None:
+                sandwich = bias_reduced_network(task, single, options.cov_type)
+            else:
+                sandwich = laplace.network_sandwich(task, single, options.cov_type)
         return NetworkPart(single, options, family, sandwich=sandwich), task.family
 
     if not training.spec.layout.random:
@@ -318,7 +323,7 @@ class NetworkPart(MainPart):
             return Inference(None, df)
         if self.sandwich is None:
             return Inference(estimate.inverse_information.scaled(fit.scale), df)
-        if fit._spec.is_survey:
+        if fit._spec.is_survey or self.options.cov_type in CLUSTER_POWERS:
             df = self.sandwich.df
         return Inference.robust(self.sandwich, df)
 
@@ -381,6 +386,7 @@ class NetworkPart(MainPart):
         estimates = np.array([row.estimate for row in rows])
         errors = np.array([row.std_error for row in rows])
         table = wald_frame(index, estimates, errors, alpha, fit._inference.default_df)
+        table = with_df(table, fit._inference.default_df)
         scale = "log odds" if fit._has(Feature.MATCHED_SETS) else "mean"
         return table.rename_axis(columns=f"average effect on the {scale}")
 
@@ -432,7 +438,7 @@ class NetworkPart(MainPart):
                 ),
             ]
             if self.sandwich is not None:
-                notes += self.sandwich.notes()
+                notes += self.sandwich.notes(self.options.cov_type)
         notes += chord_notes(fit._domains or {}, {row.label for row in variables.rows})
         if self.groups is not None:
             notes.append(
