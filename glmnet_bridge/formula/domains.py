@@ -44,6 +44,8 @@ class Domain(NamedTuple):
         Whether those were all the whole numbers from `low` to `high`.
     mean : float or None
         Counting frequency weights. Older files lack it.
+    two_valued : bool
+        Whether `low` and `high` differ, and are its only values.
     """
 
     low: float
@@ -56,6 +58,7 @@ class Domain(NamedTuple):
     n_withheld: int = 0
     consecutive: bool = False
     mean: float | None = None
+    two_valued: bool = False
 
     @property
     def is_indicator(self) -> bool:
@@ -97,6 +100,8 @@ def learn_domains(frame: ModelFrame) -> dict[str, Domain]:
             continue
         mean = float(np.average(numbers, weights=frame.freq_weights))
         domain = Domain(float(numbers.min()), float(numbers.max()), float(numbers.std()), mean=mean)
+        at_ends = (numbers == domain.low) | (numbers == domain.high)
+        domain = domain._replace(two_valued=domain.low < domain.high and bool(at_ends.all()))
         if name in computed:
             # A term that cannot take other values is refused when its effect is asked for.
             with suppress(DataError, FormulaError), warnings.catch_warnings():

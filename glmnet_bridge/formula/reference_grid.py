@@ -93,8 +93,8 @@ def reference_grid(
     for name, value in typical.items():
         if levels := row.levels(name):
             grid[name] = levels
-        elif row.variable(name).kind == "numeric" and len(domains[name].values) == 2:
-            grid[name] = domains[name].values
+        elif row.variable(name).kind == "numeric" and domains[name].two_valued:
+            grid[name] = domains[name].low, domains[name].high
         else:
             grid[name] = [value]
     for name in (*shown, *given):

@@ -92,7 +92,8 @@ def _caption_of(frame: pd.DataFrame) -> Caption:
 def row_key(label: Label, frame: pd.DataFrame, caption: Caption, names: Names) -> Key:
     """Return the variable and the level of a row, in the user's words."""
     if caption.references is None:
-        variable, level = str(frame.index.names[-1]), level_text(label)
+        variable = str(frame.index.names[-1])
+        level = level_text(label)
     else:
         variable, level = _split_label(str(label), caption)
     return names.variable(variable), names.level(variable, level)

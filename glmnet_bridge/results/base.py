@@ -119,6 +119,8 @@ class FormulaResults(Exportable, ABC):
         # An older file lacks some statistics, which are None until its rows are given.
         cached = {key: vars(self).get(f"_{key}") for key in self._statistic_keys()}
         known = {key: value for key, value in cached.items() if value is not None}
+        if any(domain.mean is None for domain in known.get("domains", {}).values()):
+            del known["domains"]
         return replace(self, _spec=training.spec, _training=training)._with_cached_statistics(known)
 
     def predict(

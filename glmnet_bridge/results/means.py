@@ -65,7 +65,7 @@ class Means(ABC):
         """Return the estimated marginal mean of each level of a variable, as R's emmeans does.
 
         Other factors are averaged over with equal weights, and so are numeric variables of two
-        whole values. Other numeric variables are held at their means. Random effects and offsets
+        values. Other numeric variables are held at their means. Random effects and offsets
         are zero, so with an exposure the means are rates.
 
         Parameters

@@ -153,6 +153,7 @@ _DOMAIN = Record(
     n_withheld=INTEGER,
     consecutive=FLAG,
     mean=Maybe(NUMBER),
+    two_valued=FLAG,
 )
 DOMAINS = Maybe(Keyed(Converted(_DOMAIN, Domain.without_values, _as_read)))
 STATUS = Converted(TEXT, lambda status: status.name, Status.__getitem__)

@@ -8,6 +8,7 @@ import pytest
 from means_cases import DATA, R
 from numpy.testing import assert_allclose
 from reporting_cases import IMPUTED
+from saved_models import FOLDER, ROWS
 from scipy import stats
 
 import glmnet_bridge as gb
@@ -104,6 +105,8 @@ def test_the_coding_of_factors_does_not_matter():
     plain = gb.fit("y ~ a * b + C(flag) + x", DATA, **GAUSSIAN).means("a")
     for terms in ("C(a, Sum) * C(b, Helmert) + flag + x", "0 + a:b + I(flag == 1) + scale(x)"):
         assert_allclose(gb.fit(f"y ~ {terms}", DATA, **GAUSSIAN).means("a"), plain)
+    centred = DATA.assign(flag=DATA.flag - 0.5)
+    assert_allclose(gb.fit("y ~ a * b + flag + x", centred, **GAUSSIAN).means("a"), plain)
 
 
 def test_bands_are_levels():
@@ -138,6 +141,14 @@ def test_frequency_weights_are_repeated_rows():
 def test_a_loaded_fit_needs_no_rows(name, tmp_path):
     fit_of(name).save(tmp_path / "fit.gb")
     assert_allclose(means_of(name, gb.load(tmp_path / "fit.gb")), means_of(name))
+
+
+def test_an_older_file_needs_its_rows_or_values():
+    file = FOLDER / "0.2.0" / "glm.gb"
+    with pytest.raises(gb.DataError, match="does not hold the mean"):
+        gb.load(file).means("g")
+    at = {name: ROWS[name].mean() for name in ("x", "z", "t")}
+    assert_allclose(gb.load(file, data=ROWS).means("g"), gb.load(file).means("g", at=at))
 
 
 def test_pooled_means_follow_rubins_rules():

@@ -66,7 +66,8 @@ def require_same_model(first: Results, fit: Results, number: int) -> None:
             "arguments": sorted(each._spec.arguments),
         }
 
-    ours, theirs = described(first), described(fit)
+    ours = described(first)
+    theirs = described(fit)
     for key in (key for key in ours if ours[key] != theirs[key]):
         raise ValueError(
             f"Fit {number} differs from the first in its {key}: {theirs[key]!r} against "
