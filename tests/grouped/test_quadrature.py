@@ -171,3 +171,14 @@ def test_crossed_effects_that_are_hardly_determined_keep_laplaces_approximation(
     )
     assert_allclose(fit.params, laplace.params, rtol=1e-6)
     assert "Quadrature cannot reach (1 | pair)" in str(fit.summary())
+
+
+def test_a_search_passes_where_a_two_part_models_information_is_not_positive():
+    rng = np.random.default_rng(9)
+    g = np.arange(200) // 20
+    z, own, of_zeros = rng.normal(size=(3, 10))[:, g]
+    counts = rng.poisson(np.exp(1.3 * own) * rng.gamma(2, 0.5, 200))
+    rows = pd.DataFrame({"g": g, "z": z, "y": counts * (rng.logistic(size=200) < 1 + of_zeros)})
+    options = {"family": "negative_binomial", "hurdle": "~ z + (1 | g)", "use_t": False}
+    fit, default = (gb.fit("y ~ z + (1 | g)", rows, quadrature=n, **options) for n in (7, None))
+    assert fit.llf == pytest.approx(default.llf, abs=0.02)

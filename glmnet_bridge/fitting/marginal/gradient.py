@@ -45,6 +45,7 @@ from glmnet_bridge.fitting.marginal.modes import Modes, products_of
 from glmnet_bridge.fitting.marginal.quadrature import Integral, Nodes, Quadrature
 from glmnet_bridge.fitting.shape import shape_parameter
 from glmnet_bridge.likelihoods.base import Curvature
+from glmnet_bridge.linalg.cholesky import Cholesky
 from glmnet_bridge.linalg.crossed import CrossedFactor
 from glmnet_bridge.linalg.information import DenseInformation
 from glmnet_bridge.linalg.stacked import diagonal_weights, weigh
@@ -128,7 +129,7 @@ class LaplaceGradient:
         if n_coefs := len(modes.outer.coefs):
             of_fixed = DenseInformation(modes.whole.reduced().matrix)
             of_outer, _ = of_fixed.profiled(~self._problem.is_inner)
-            information[-n_coefs:, -n_coefs:] = of_outer.matrix / modes.dispersion
+            information[-n_coefs:, -n_coefs:] = _made_positive(of_outer.matrix) / modes.dispersion
         return information
 
     # The log-determinant
@@ -331,3 +332,13 @@ class LaplaceGradient:
             positive[among] = axes * (np.abs(curvatures) + floor) @ axes.T
         rows, columns = random.entries
         return positive[rows[:, None], rows] * (columns[:, None] == columns)
+
+
+def _made_positive(matrix: Floats) -> Floats:
+    """Reverse any negative curvature, which a two-part model may have far from its optimum."""
+    if Cholesky(matrix).positive or not np.isfinite(matrix).all():
+        return matrix
+    sizes = np.sqrt(np.abs(matrix.diagonal()))
+    scales = np.outer(sizes, sizes)
+    curvatures, axes = np.linalg.eigh(matrix / np.where(scales > 0, scales, 1))
+    return axes * np.abs(curvatures) @ axes.T * scales

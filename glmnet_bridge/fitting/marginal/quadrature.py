@@ -221,6 +221,7 @@ class Nodes:
         return excess, shares, terms.score.T.reshape(eta.shape)
 
     def _means(self, leaves: slice) -> _Means:
+        """Average over the nodes. One that has no share may have a score that is not finite."""
         modes = self._modes
         grid = self._quadrature.grid
         at, starts, of_rows = self._rows_of(leaves)
