@@ -65,7 +65,7 @@ class CoefficientMembers(FittedModel):
     def use_t(self) -> bool:
         """Whether p-values and intervals use the t distribution.
 
-        A Gaussian model with random effects does, on Satterthwaite's degrees of freedom.
+        A mixed model does, on Satterthwaite's degrees of freedom, if Gaussian or of few groups.
         """
         self._require("use_t")
         return self._inference.uses_t
