@@ -45,6 +45,7 @@ def fit(
     firth: bool | None = None,
     reml: bool | None = None,
     quadrature: int | None = None,
+    bias_correction: bool | None = None,
     hidden: Hidden | None = None,
     activation: str | Link | None = None,
     skip: bool | None = None,
@@ -80,7 +81,8 @@ def fit(
         For ordinal, zero-inflated and hurdle models the default is "newton". Networks also take
         "sgd" and "adam", and not "newton". Their default depends on their size.
     weights : column name, array or Series, optional
-        Prior weights, as in R: a row's variance is divided by its weight. An array is read by
+        Prior weights, as in R: a row's variance is divided by its weight. Sampling or propensity
+        weights, for which that is false, get robust standard errors by default. An array is read by
         position, and a Series by index.
     freq_weights : column name, array or Series, optional
         Each row stands for this many rows.
@@ -127,6 +129,10 @@ def fit(
     quadrature : int, optional
         With random effects: the nodes of adaptive Gauss-Hermite quadrature for each effect. By
         default there are as many as the estimates need. 1 is Laplace's approximation.
+    bias_correction : bool, optional
+        With `absorb`: correct the bias that many effects give a binary, ordinal or multinomial
+        model's coefficients, and a theta, shape or dispersion. That is the default. False gives the
+        fit with dummy variables.
     hidden : int, tuple of int or "auto", optional
         The units in each hidden layer of a network. None, 0 or () is the GLM. "auto" is an ensemble
         of networks with nothing to tune, and predicts best.

@@ -61,6 +61,7 @@ class _Estimator(BaseEstimator):
     firth: bool | None = None
     reml: bool | None = None
     quadrature: int | None = None
+    bias_correction: bool | None = None
     hidden: Hidden | None = None
     activation: str | Link | None = None
     skip: bool | None = None

@@ -50,8 +50,6 @@ class Capabilities:
     has_row_distribution: bool = False
     #: Whether the variance is the Poisson's or the binomial's, which a score test can check.
     has_overdispersion_test: bool = False
-    #: The family to suggest if this one fixes its dispersion and the counts are not whole.
-    quasi_counterpart: str | None = None
 
     # Fitting
 

@@ -52,7 +52,6 @@ class Binomial(CompiledFamily):
     name = "binomial"
     estimates_scale = False
     has_overdispersion_test = True
-    quasi_counterpart = "quasibinomial"
     _kernel = "binomial"
     default_link = _canonical_link = "logit"
     mean_range = (0.0, 1.0)
@@ -141,7 +140,6 @@ class QuasiBinomial(Binomial):
 class _Counts(CompiledFamily):
     estimates_scale = False
     models_counts = True
-    quasi_counterpart = "quasipoisson"
     default_link = "log"
     support_text = "a response of zero or more"
 

@@ -126,7 +126,9 @@ def _maximum_likelihood(
     assert isinstance(data, Observations)
     with serial_blas:
         fit = fit_absorbed(data, terms, family, options.control, options.bias_correction)
-        estimate, absorption = conclude_absorbed(data, fit, fit.estimate, fit.family, options)
+        estimate, absorption = conclude_absorbed(
+            data, terms, fit, fit.estimate, fit.family, options
+        )
     return LinearFit(estimate, fit.family, absorption=absorption)
 
 
@@ -141,7 +143,7 @@ def _penalised(
     if base.absorbed is None:
         return LinearFit(estimate, family, variances)
     assert isinstance(data, Observations)
-    estimate, absorption = conclude_absorbed(data, base.absorbed, estimate, family, options)
+    estimate, absorption = conclude_absorbed(data, terms, base.absorbed, estimate, family, options)
     return LinearFit(estimate, family, variances, absorption)
 
 

@@ -143,7 +143,7 @@ def _are_totals_whole(averages: Floats, weights: Floats) -> bool:
     if averages.max() <= 1:  # rounding would let any amount of money pass for a rate
         for decimals in _DECIMALS:
             if not _any_fraction(averages * 10**decimals):
-                tolerance = np.maximum(tolerance, weights * 10.0**-decimals / 2)
+                tolerance += weights * 10.0**-decimals / 2
                 break
     return bool((np.abs(totals - np.rint(totals)) <= tolerance).all())
 

@@ -14,7 +14,7 @@ from glmnet_bridge.fitting.training import RowCounts, Training
 from glmnet_bridge.formula import build_frame, caller_namespace
 from glmnet_bridge.formula.data.arguments import row_arguments_among
 from glmnet_bridge.formula.frame import MAX_COLUMNS
-from glmnet_bridge.models.checks import check_response, check_size, warn_of_fractional_counts
+from glmnet_bridge.models.checks import check_response, check_size
 from glmnet_bridge.models.exposure import check_offsets
 from glmnet_bridge.supported.combinations import check_combination
 from glmnet_bridge.supported.features import (
@@ -114,7 +114,6 @@ def build_model(arguments: ModelArguments, family: Family, fitter: Fitter) -> Mo
     if spec.shares_offset:
         family = family.with_shared_offset(spec.offset_names[-1])
     model = Model(training, family)
-    warn_of_fractional_counts(model)
     check_size(model, fitter.max_coefficients)
     return model
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.errors import DataError, DataWarning, FormulaError, listed, warn
+from glmnet_bridge.errors import DataError, FormulaError, listed
 from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.matched import check_sets
 from glmnet_bridge.fitting.model import Model
@@ -23,24 +23,6 @@ def check_response(training: Training, family: Family) -> None:
         _check_support(training, family)
     if family.zero_part_argument:
         _check_zeros(training, family)
-
-
-def warn_of_fractional_counts(model: Model) -> None:
-    """Warn if the variance is taken on trust from a distribution of whole numbers."""
-    spec = model.spec
-    family = model.family
-    trusts_variance = not (family.estimates_scale or spec.is_survey)
-    if spec.classes or not (trusts_variance and family.quasi_counterpart):
-        return
-    if model.training.data.total(_has_fractions):
-        binomial = family.response_kind == "binomial"
-        warn(
-            f"The {'successes' if binomial else 'counts'} in {spec.response_name!r} are "
-            f"not whole numbers, so the {family.name} variance and standard errors may not hold. "
-            f"Pass the {'trials as weights=' if binomial else 'counts with exposure='}, or use "
-            f"family={family.quasi_counterpart!r}.",
-            DataWarning,
-        )
 
 
 def check_size(model: Model, max_coefficients: int) -> None:
@@ -117,11 +99,3 @@ def _check_zeros(training: Training, family: Family) -> None:
         raise DataError(f"{name!r} has no zeros, so leave {family.zero_part_argument}= out.")
     if count == training.counts.n_rows:
         raise DataError(f"{name!r} is always zero in the rows used, so there is nothing to fit.")
-
-
-def _has_fractions(part: Observations) -> int:
-    """Say whether the counts are fractional, both as given and times their prior weights."""
-    if (part.y == np.rint(part.y)).all():
-        return 0
-    counts = part.y * (part.prior_weights() if part.trials is None else part.trials)
-    return int(not np.allclose(counts, np.rint(counts), rtol=1e-9, atol=0.01))

@@ -19,6 +19,7 @@ from glmnet_bridge.inference.summary import (
     format_total,
 )
 from glmnet_bridge.inference.tests.anova import deviance_tests
+from glmnet_bridge.models.absorbed_anova import absorbed_gains, likeliest_deviance
 from glmnet_bridge.models.mixed_anova import mixed_anova, nominal_size
 from glmnet_bridge.models.nesting import (
     Results,
@@ -105,6 +106,9 @@ def _likelihood_ratios(fits: list[Results], data: TableLike | None) -> pd.DataFr
         [(f.df_resid, f.deviance) for f in ordered], index, ["df_resid", "deviance"]
     )
     df, gain = -table.diff().to_numpy().T
+    if any(fit._linear.options.bias_correction for fit in ordered):
+        df = np.diff([fit.edf for fit in ordered], prepend=np.nan)  # whatever is fitted exactly
+        gain = absorbed_gains(ordered, [likeliest_deviance(fit) for fit in ordered])
     if any(fit._spec.layout.smooths for fit in ordered):
         # A smooth that shrinks to what the smaller fit has adds almost no degrees of freedom, and
         # on so few a trivial gain would look significant.
@@ -119,7 +123,8 @@ def _likelihood_ratios(fits: list[Results], data: TableLike | None) -> pd.DataFr
     freed = np.diff([*map(_has_shape, ordered)], prepend=0.0)
     freed[0] = 0
     df = df + freed
-    statistic = deviance_tests(df, 2 * np.diff(llfs, prepend=np.nan), 1, math.inf)["statistic"]
+    gain = absorbed_gains(ordered, [-2 * llf for llf in llfs])
+    statistic = deviance_tests(df, gain, 1, math.inf)["statistic"]
     pvalue = boundary_pvalues(statistic, df, adds_overdispersion(ordered))
     table = table.assign(llf=llfs) if freed.any() else table
     return table.assign(df=df, statistic=statistic, pvalue=pvalue)

@@ -54,6 +54,7 @@ OPTIONS = Record(
     quadrature=Maybe(INTEGER),
     use_t=Maybe(FLAG),
     bias_correction=FLAG,
+    robust_cause=Maybe(TEXT),
 )
 _SMOOTH_TEST = Record(SmoothTest, edf=NUMBER, df=NUMBER, statistic=NUMBER, pvalue=NUMBER)
 SMOOTH_TESTS = Record(

@@ -42,7 +42,12 @@ def test_it_maximises_the_likelihood(rows):
 
 @pytest.mark.parametrize(
     ("formula", "options"),
-    [("y ~ x", {}), ("y ~ s(x)", {}), ("y ~ x + (1 | g)", {}), ("y ~ x", {"absorb": "g"})],
+    [
+        ("y ~ x", {}),
+        ("y ~ s(x)", {}),
+        ("y ~ x + (1 | g)", {}),
+        ("y ~ x", {"absorb": "g", "bias_correction": False}),
+    ],
 )
 def test_every_model_agrees_with_the_specialised_search(rows, formula, options):
     general = gb.fit(formula, rows, family=Clumped(), **options)

@@ -57,14 +57,12 @@ def test_no_degrees_of_freedom_for_the_dispersion():
 
 
 @pytest.mark.parametrize("formula", ["share ~ x", "I(wins / 7) + losses ~ x"])
-def test_fractional_successes_are_pointed_out(formula):
-    with pytest.warns(gb.DataWarning, match="whole numbers.*quasibinomial"):
-        gb.fit(formula, ROWS)
+def test_fractional_successes_get_robust_errors(formula):
+    assert gb.fit(formula, ROWS).cov_type == "HC3"
 
 
-def test_fractional_counts_are_pointed_out():
-    with pytest.warns(gb.DataWarning, match="whole numbers.*quasipoisson"):
-        gb.fit("amount ~ x", ROWS, family="poisson")
+def test_fractional_counts_get_robust_errors():
+    assert gb.fit("amount ~ x", ROWS, family="poisson").cov_type == "HC3"
 
 
 def test_rate_times_its_weight_is_a_whole_count():

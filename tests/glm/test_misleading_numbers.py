@@ -42,15 +42,11 @@ def reloaded(fit, folder):
         ("y", {}),
         ("y", {"family": "poisson"}),
         ("g", {"family": "multinomial"}),
-        ("y", {"hidden": 2, "penalty": 1e5, "restarts": 1}),
     ],
 )
-def test_survey_weights_are_pointed_out(response, options, weights, tmp_path):
-    with pytest.warns(gb.DataWarning, match="survey"):
-        fit = gb.fit(f"{response} ~ x", ROWS, weights=weights, **options)
-    assert "survey" in words(reloaded(fit, tmp_path))
-    robust = gb.fit(f"{response} ~ x", ROWS, weights=weights, cov_type="HC1", **options)
-    assert "survey" not in words(robust)
+def test_survey_weights_get_robust_errors(response, options, weights, tmp_path):
+    fit = gb.fit(f"{response} ~ x", ROWS, weights=weights, **options)
+    assert reloaded(fit, tmp_path).cov_type in ("HC1", "HC3")
 
 
 def test_weights_that_are_trials_or_counts_or_rescaled_pass():

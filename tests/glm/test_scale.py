@@ -99,5 +99,6 @@ def test_a_hurdle_of_vast_counts_has_the_fit_of_its_positive_rows(rows, scale):
 
 
 def test_smooths_beside_random_effects_refuse_weights_that_leave_no_information(rows):
+    options = {"family": "poisson", "weights": "w", "cov_type": "nonrobust"}
     with pytest.raises(gb.DataError, match="scale any weights"):
-        gb.fit("count ~ s(z) + (1 | g)", rows.assign(w=1e-9), family="poisson", weights="w")
+        gb.fit("count ~ s(z) + (1 | g)", rows.assign(w=1e-9), **options)

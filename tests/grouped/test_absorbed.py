@@ -4,13 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from additive_cases import gaussian, notes_of
-from grouped_cases import DATA
+from grouped_cases import DATA, uncorrected
 from numpy.testing import assert_allclose
 
 import glmnet_bridge as gb
 from glmnet_bridge.linalg import absorption
-
-pytestmark = pytest.mark.filterwarnings("ignore:.*incidental-parameter")
 
 
 def both(formula, absorb, data=DATA, **options):
@@ -20,7 +18,7 @@ def both(formula, absorb, data=DATA, **options):
         wanted = gb.fit(
             " + ".join([formula.replace("~", f"~ {' + '.join(dummies)} +")]), data, **options
         )
-    return gb.fit(formula, data, absorb=absorb, **options), wanted
+    return gb.fit(formula, data, absorb=absorb, **uncorrected(options)), wanted
 
 
 def assert_same(fit, wanted):

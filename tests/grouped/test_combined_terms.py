@@ -10,15 +10,13 @@ import pandas as pd
 import pytest
 from additive_cases import DATA as CURVES
 from additive_cases import gaussian
-from grouped_cases import DATA, FIXTURES, LAPLACE
+from grouped_cases import DATA, FIXTURES, LAPLACE, uncorrected
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 
 import glmnet_bridge as gb
 from glmnet_bridge.fitting.marginal import additive
 from glmnet_bridge.fitting.terms import Terms
-
-pytestmark = pytest.mark.filterwarnings("ignore:.*incidental-parameter")
 
 R = json.loads((FIXTURES / "combined.json").read_text())
 
@@ -52,7 +50,7 @@ def with_and_without_dummies(formula, absorb=("g", "h"), data=SPARSE, **options)
         warnings.simplefilter("ignore", gb.SeparationWarning)
         warnings.simplefilter("ignore", gb.AliasingWarning)
         wanted = gb.fit(formula.replace("~", f"~ {dummies} +"), data, **options)
-        return gb.fit(formula, data, absorb=list(absorb), **options), wanted
+        return gb.fit(formula, data, absorb=list(absorb), **uncorrected(options)), wanted
 
 
 def assert_same(fit, wanted, tol):
@@ -72,7 +70,7 @@ def assert_same(fit, wanted, tol):
 @pytest.mark.parametrize("name", R["additive"])
 def test_smooths_are_mgcvs(name):
     case = R["additive"][name]
-    fit = gb.fit(case["formula"], CURVES, **case["options"])
+    fit = gb.fit(case["formula"], CURVES, **uncorrected(case["options"]))
     assert_allclose([fit.params["v"], fit.bse["v"]], [case["params"], case["bse"]], rtol=1e-3)
     assert_allclose([fit.edf, fit.deviance], [case["edf"], case["deviance"]], rtol=1e-4)
     assert_allclose(fit.smooths["edf"], case["smooths"], atol=2e-3)
@@ -83,7 +81,9 @@ def test_smooths_are_mgcvs(name):
 def test_random_effects_and_several_predictors_are_rs(name):
     case = R["likelihood"][name]
     is_glmm = "sd" in case and "satterthwaite" not in case
-    fit = gb.fit(case["formula"], DATA, **case["options"], **(LAPLACE if is_glmm else {}))
+    fit = gb.fit(
+        case["formula"], DATA, **uncorrected(case["options"]), **(LAPLACE if is_glmm else {})
+    )
     assert_allclose((fit.params - case["params"]) / fit.bse, 0, atol=1e-3)
     # lme4's standard errors take the variances as known, and ours do not.
     assert_allclose(fit.bse, case["bse"], rtol=0.02 if "satterthwaite" in case else 1e-3)

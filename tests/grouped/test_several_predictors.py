@@ -125,7 +125,7 @@ def test_too_many_effects_for_a_group_are_refused():
         gb.fit("c ~ (x | g)", ROWS.assign(c=np.arange(600) % 8), family="multinomial")
 
 
-@pytest.mark.filterwarnings("ignore:.*incidental-parameter", "ignore:Separation")
+@pytest.mark.filterwarnings("ignore:Separation")
 @pytest.mark.parametrize(
     ("absorb", "options"),
     [
@@ -138,7 +138,9 @@ def test_too_many_effects_for_a_group_are_refused():
 def test_an_absorbed_multinomial_is_the_dummy_variable_fit(absorb, options):
     """Many small groups lack a class, and some have only one."""
     rows = ROWS.assign(h=ROWS.index % 4, small=ROWS.index // 8, z=np.cos(ROWS.index))[:320]
-    fit = gb.fit("c ~ x + z", rows, family="multinomial", absorb=absorb, **options)
+    fit = gb.fit(
+        "c ~ x + z", rows, family="multinomial", absorb=absorb, bias_correction=False, **options
+    )
     dummies = " + ".join(f"C({name})" for name in absorb)
     wanted = gb.fit(f"c ~ 0 + {dummies} + x + z", rows, family="multinomial", **options)
     assert fit.converged

@@ -101,7 +101,7 @@ def test_multinomial_fits():
     ("formula", "data", "arguments", "message"),
     [
         ("yes ~ x", DATA[1:], {}, "different rows"),
-        ("yes ~ x", DATA, {"weights": "w"}, "different rows"),
+        ("yes ~ x", DATA, {"weights": "w", "cov_type": "nonrobust"}, "different rows"),
         ("I(1 - yes) ~ x", DATA, {}, "different rows"),
         ("yes ~ w", DATA, {}, "not nested"),
         ("yes ~ x", DATA.assign(x=DATA["x"] ** 3), {}, "not nested"),

@@ -23,7 +23,7 @@ def fit(formula, data, **options):
     ("case", "formula", "options"),
     [
         ("crossed", "y ~ g * x + z", {}),
-        ("weighted", "y ~ g + x", {"weights": "w"}),
+        ("weighted", "y ~ g + x", {"weights": "w", "cov_type": "nonrobust"}),
         ("no_intercept", "y ~ 0 + x + z", {}),
         ("by_car", "y ~ g + x", {"reference": "car"}),
     ],

@@ -22,7 +22,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glmnet_bridge._typing import Floats
+from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.absorbed.fit import AbsorbedFit
@@ -62,9 +62,18 @@ class BiasCorrection(NamedTuple):
 
 
 def correct_bias(
-    rows: Observations, fit: AbsorbedFit, estimate: Estimate, family: Family
+    rows: Observations,
+    fit: AbsorbedFit,
+    estimate: Estimate,
+    family: Family,
+    shaped: Indices,
+    is_refit: bool,
 ) -> tuple[Estimate, BiasCorrection | None]:
-    """Return `estimate` with β̃ and the effects that go with it. `fit` is its unpenalised stage."""
+    """Return `estimate` with β̃ and the effects that go with it. `fit` is its unpenalised stage.
+
+    The `shaped` coefficients are only rescaled, so that their curves keep their ``shape=``.
+    A panel that is too short is refused, unless it is part of a longer one and so `is_refit`.
+    """
     if estimate.status is not Status.CONVERGED or estimate.on_boundary:
         return estimate, None
     refit = EffectsRefit(rows, fit, estimate, family)
@@ -72,7 +81,7 @@ def correct_bias(
     if not is_free.any():
         return estimate, None
     bias = ScoreBias.of(fit.problem, refit.eta, family)
-    if 1 / bias.share < _fewest_observations(family):
+    if 1 / bias.share < _fewest_observations(family) and not is_refit:
         cause = (
             f"With {1 / bias.share:.1f} observations for each absorbed effect, the estimates have "
             "more bias than can be corrected"
@@ -85,6 +94,7 @@ def correct_bias(
     last_gap = None
     for _ in range(_MOST_ROUNDS):
         target = estimate.coefs - refit.solve(bias.by_row(refit.eta))
+        target[shaped] = _nearest_multiple(estimate.coefs[shaped], target[shaped])
         gap = (target - refit.coefs)[is_free] / errors
         if not np.abs(gap).max() > _TOL:
             break
@@ -107,6 +117,11 @@ def correct_bias(
     if family.response_kind != "numeric":  # whose bias is in the dispersion, and not in the slopes
         inflation = _inflation(estimate.coefs[is_free], refit.coefs[is_free], errors, bias.share)
     return corrected, BiasCorrection(estimate.coefs, estimate.deviance, bias.share, inflation)
+
+
+def _nearest_multiple(coefs: Floats, target: Floats) -> Floats:
+    squares = coefs @ coefs
+    return coefs * max(float(coefs @ target / squares), 0.0) if squares else coefs
 
 
 def _fewest_observations(family: Family) -> float:

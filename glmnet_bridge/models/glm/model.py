@@ -16,6 +16,7 @@ from glmnet_bridge.fitting.options import GLMOptions, default_method
 from glmnet_bridge.formula.positional import refuse_ambiguous_order
 from glmnet_bridge.models.arguments import naming_unknown_arguments
 from glmnet_bridge.models.building import Fitter, ModelArguments, build_model
+from glmnet_bridge.models.default_covariance import with_default_covariance
 from glmnet_bridge.models.glm.identification import (
     with_extreme_directions,
     with_named_references,
@@ -95,6 +96,7 @@ class GLM:
         reml: bool | None = None,
         quadrature: int | None = None,
         use_t: bool | None = None,
+        bias_correction: bool | None = None,
     ) -> Results:
         """Fit the model.
 
@@ -104,15 +106,17 @@ class GLM:
             As for `glmnet_bridge.fit`.
         reml, quadrature
             For random effects, as there.
+        bias_correction
+            For absorbed effects, as there.
         """
         method = default_method(self.family) if method is None else method
         control = Control(method, tol, maxiter, learning_rate, progress)
-        options = read_options(self._model, control, firth, cov_type, use_t)
+        options = read_options(self._model, control, firth, cov_type, use_t, bias_correction)
         _check_start(self._model, start_params)
         names = self.family.coefficient_names(self._model.spec.column_names)
         start = None if start_params is None else read_params(start_params, names)
         options = with_mixed_options(options, self._model, reml, quadrature)
-        return _results(self._model, options, start, start_params)
+        return _results(self._model, options, start, start_params, cov_type is None)
 
 
 class Multinomial:
@@ -169,23 +173,24 @@ class Multinomial:
         progress: bool | None = None,
         quadrature: int | None = None,
         use_t: bool | None = None,
+        bias_correction: bool | None = None,
     ) -> Results:
         """Fit the model.
 
         Parameters
         ----------
-        method, tol, maxiter, learning_rate, progress, quadrature, use_t
+        method, tol, maxiter, learning_rate, progress, quadrature, use_t, bias_correction
             As for `glmnet_bridge.fit`.
-        cov_type : {"nonrobust", "HC0", "HC1"}, default "nonrobust"
+        cov_type : {"nonrobust", "HC0", "HC1"}, optional
         start_params : array or DataFrame, optional
             Coefficients to start from, laid out as the results' `params`.
         """
         control = Control(method, tol, maxiter, learning_rate, progress)
-        options = read_options(self._model, control, False, cov_type, use_t)
+        options = read_options(self._model, control, False, cov_type, use_t, bias_correction)
         _check_start(self._model, start_params)
         start = None if start_params is None else _read_by_class(start_params, self._model)
         options = with_mixed_options(options, self._model, None, quadrature)
-        return _results(self._model, options, start, start_params)
+        return _results(self._model, options, start, start_params, cov_type is None)
 
 
 def _check_start(model: Model, start_params: StartParams) -> None:
@@ -195,13 +200,20 @@ def _check_start(model: Model, start_params: StartParams) -> None:
 
 
 def _results(
-    model: Model, options: GLMOptions, start: Floats | None, start_params: StartParams
+    model: Model,
+    options: GLMOptions,
+    start: Floats | None,
+    start_params: StartParams,
+    chooses_covariance: bool,
 ) -> Results:
     """Fit from `start`, which is what `start_params` was read as, and give any warnings."""
     results = Results._of(model.training, fit_coefficients(model, options, start))
     if not results.converged:  # otherwise the start has left no trace
         refuse_ambiguous_order("start_params", start_params, results._spec)
-    return with_extreme_directions(with_named_references(results))._emit_warnings()
+    results = with_named_references(results)
+    if chooses_covariance:
+        results = with_default_covariance(results, model)
+    return with_extreme_directions(results)._emit_warnings()
 
 
 def _read_by_class(given: StartParams, model: Model) -> Floats:

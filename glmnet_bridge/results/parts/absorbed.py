@@ -23,12 +23,14 @@ class AbsorbedPart(Part):
 
     rank_is_exact: bool
     exact_df: float = 0.0
+    share: float = 0.0
     correction: BiasCorrection | None = None
 
     key = "absorbed effects"
     schema: ClassVar[Schema] = {
         "rank_is_exact": FLAG,
         "exact_df": NUMBER,
+        "share": NUMBER,
         "correction": Maybe(_CORRECTION),
     }
 

@@ -35,7 +35,7 @@ from glmnet_bridge.inference.tests.score import NullFit
 from glmnet_bridge.inference.tests.wald import wald_frame, with_df
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.results.caching import once_per_fit
-from glmnet_bridge.results.cautions import Caution, weight_cautions
+from glmnet_bridge.results.cautions import Caution
 from glmnet_bridge.results.coefficient_tables import coefficient_tables
 from glmnet_bridge.results.fitted import Fitted, FittedModel, MainPart
 from glmnet_bridge.results.parts.absorbed import AbsorbedPart, separated_groupings
@@ -130,7 +130,7 @@ class LinearPart(MainPart):
 
     def refit(self, fit: FittedModel, training: Training) -> Fitted:
         control = replace(self.options.control, progress=False)
-        options = replace(self.options, control=control)
+        options = replace(self.options, control=control, is_refit=True)
         model = Model(training, options.family)
         return fit_coefficients(model, options, self._warm_start(fit, training.spec))
 
@@ -237,7 +237,11 @@ class LinearPart(MainPart):
             return fit._df_rows
         sandwich = self.sandwich(fit)
         assert sandwich is not None
-        return sandwich.df - self.estimate.edf + max(fit._n_intercepts, 1)
+        # Absorbed effects are not tested, and may well be as many as the units.
+        n_absorbed = sum(term.n_levels for term in fit._spec.layout.absorbed)
+        n_absorbed = (n_absorbed - self.estimate.redundant) * self.estimate.linear.n_sets
+        n_intercepts = fit._n_intercepts if n_absorbed else max(fit._n_intercepts, 1)
+        return sandwich.df - (self.estimate.edf - n_absorbed) + n_intercepts
 
     def n_parameters(self, fit: FittedModel) -> float:
         """Count the parameters as an information criterion does."""
@@ -367,6 +371,8 @@ class LinearPart(MainPart):
             notes += marginal_likelihood_notes(self.options, random_effects.variances, fit)
         if sandwich := self.sandwich(fit):
             notes += sandwich.notes(self.cov_type)
+        if cause := self.options.robust_cause:
+            notes.append(f"Standard errors are robust, since {cause}.")
         return notes + estimated_shape_notes(fit.family, self.estimate.shape_error)
 
     def cautions(self, fit: FittedModel) -> list[Caution]:
@@ -383,9 +389,7 @@ class LinearPart(MainPart):
             cautions += drift_cautions(limits, fit.family)
         if sandwich := self.sandwich(fit):
             return cautions + sandwich_cautions(sandwich, self.wald(fit), self.cov_type)
-        if fit._inference.uses_t:
-            return cautions
-        return cautions + weight_cautions(fit._sampling_weight)
+        return cautions
 
 
 @lru_cache(maxsize=16)

@@ -1,0 +1,135 @@
+"""When the default standard errors are robust ones, because the family's variance cannot hold."""
+
+from dataclasses import replace
+
+from glmnet_bridge.errors import DataError
+from glmnet_bridge.fitting.model import Model
+from glmnet_bridge.fitting.weights import (
+    Weights,
+    contradicts_precisions,
+    has_fractional_counts,
+    kind_of_weights,
+    mean_weight,
+)
+from glmnet_bridge.linalg.observations import Observations
+from glmnet_bridge.results.results import Results
+from glmnet_bridge.supported.combinations import conflict_in
+from glmnet_bridge.supported.features import Feature, Features, family_features, features_of
+
+_CONVENTIONAL = "cov_type='nonrobust' gives the conventional fit."
+#: With a standard error this many times too small, a 95% interval covers 93%.
+_MATERIAL = 1.08
+#: Smoothness is chosen as if each row were this many times as precise as it is, at the most.
+_FAR_FROM_ONE = 3.0
+
+
+def doubt_of_variance(model: Model, firth: bool = False) -> str | None:
+    """Say why the values of the weights or the response rule out the family's variance, if they do.
+
+    Refuse a model that robust standard errors would not mend.
+    """
+    cause = _doubt_of_counts(model) or _doubt_of_weights(model)
+    if cause and firth:
+        raise DataError(
+            f"firth=True needs the family's own variance, but {cause}. Leave it out. "
+            f"{_CONVENTIONAL}"
+        )
+    return cause
+
+
+def _doubt_of_counts(model: Model) -> str | None:
+    family = model.family
+    spec = model.spec
+    is_binomial = family.response_kind == "binomial"
+    if family.estimates_scale or spec.classes or not (is_binomial or family.models_counts):
+        return None
+    if not has_fractional_counts(model.training.data):
+        return None
+    counted = "successes" if is_binomial else "counts"
+    cause = f"the {counted} in {spec.response_name!r} are not whole numbers"
+    if spec.layout.random:
+        raise DataError(
+            f"Random effects need the {family.name} family's own variance, but {cause}. Pass "
+            "counts with their exposure= or trials, or a family with a dispersion, such as "
+            f"'gamma' or 'tweedie'. {_CONVENTIONAL}"
+        )
+    return cause
+
+
+def _doubt_of_weights(model: Model) -> str | None:
+    family = model.family
+    data = model.training.data
+    if family.estimates_scale or "weights" not in model.spec.arguments:
+        return None
+    if family.response_kind == "numeric" and not family.models_counts:
+        if not family.zero_part_argument:
+            return None
+        data = data.apply(_whether_positive)
+    if (kind := kind_of_weights(data)) is Weights.COUNTS:
+        return None
+    _check_sampling_weights(model, kind)
+    return "weights= are sampling weights, and not counts"
+
+
+def _whether_positive(part: Observations) -> Observations:
+    """Keep the binary part of a hurdle for amounts, whose weights must count rows."""
+    return replace(part, y=1.0 * (part.y > 0))
+
+
+def _check_sampling_weights(model: Model, kind: Weights) -> None:
+    layout = model.spec.layout
+    mean = mean_weight(model.training.data)
+    if kind is Weights.UNCLEAR:
+        raise DataError(
+            f"weights= average {mean:,.5g}, and could be counts or a survey's, which give very "
+            "different standard errors. Pass counts of observations as freq_weights=, and sampling "
+            f"weights as survey_weights=. {_CONVENTIONAL}"
+        )
+    if layout.random:
+        raise DataError(
+            "weights= are not counts, and random effects do not allow for sampling weights. Leave "
+            f"those terms out, and pass survey_weights= with cluster=. {_CONVENTIONAL}"
+        )
+    if layout.smooths and not 1 / _FAR_FROM_ONE <= mean <= _FAR_FROM_ONE:
+        raise DataError(
+            f"weights= average {mean:,.5g}, so smoothness would be chosen as if each row were that "
+            f"many observations. Pass sampling weights as survey_weights=. {_CONVENTIONAL}"
+        )
+
+
+def robust_cov_type(model: Model) -> str:
+    """Return HC3, which allows for the leverage of heavy rows, or HC1 if the model lacks it."""
+    wanted: Features = {Feature.LEVERAGES: "", Feature.ROW_SANDWICH: "", Feature.ROBUST: ""}
+    features = family_features(model.family) | features_of(model.spec, model.family) | wanted
+    return "HC1" if conflict_in(features) else "HC3"
+
+
+def with_default_covariance(fit: Results, model: Model) -> Results:
+    """Finish the choice of a fit that was given no ``cov_type=``, now that it has residuals."""
+    if fit._linear.options.robust_cause is not None:
+        return _with_finite_leverages(fit)
+    family = fit.family
+    may_be_sampled = "weights" in model.spec.arguments and fit.cov_type == "nonrobust"
+    if not (may_be_sampled and family.estimates_scale and family.has_variance_function):
+        return fit
+    if model.spec.layout.random:
+        return fit
+    if not contradicts_precisions(model.training.data, family, fit._linear.estimate):
+        return fit
+    cause = "the residuals show that weights= are not precisions"
+    robust = _with_finite_leverages(_with_covariance(fit, robust_cov_type(model), cause))
+    is_material = robust._coefficients.errors > _MATERIAL * fit._coefficients.errors
+    return robust if is_material.any() else fit
+
+
+def _with_finite_leverages(fit: Results) -> Results:
+    """Fall back on HC1 if a row is fitted exactly, which leaves HC3 undefined."""
+    sandwich = fit._inference.sandwich
+    if sandwich is None or not sandwich.n_full_leverage:
+        return fit
+    return _with_covariance(fit, "HC1", fit._linear.options.robust_cause)
+
+
+def _with_covariance(fit: Results, cov_type: str, cause: str | None) -> Results:
+    options = replace(fit._linear.options, cov_type=cov_type, robust_cause=cause)
+    return replace(fit, _main=replace(fit._linear, options=options))
