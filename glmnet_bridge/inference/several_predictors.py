@@ -21,10 +21,17 @@ from glmnet_bridge.inference.covariance.multiway import largest_variances
 from glmnet_bridge.linalg.covariance import Covariance, valid_variances
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.parts import Parts
+from glmnet_bridge.supported.requests import refuse
 
 
 def linked_means(family: Family, eta: Floats) -> tuple[Floats, Floats]:
     """Return the quantities that intervals are made for, as columns, and their slopes."""
+    if family.mean_range[0] < 0:  # as for a family of the user's own
+        refuse(
+            "get_prediction()",
+            f"The {family.name} family has no variance function, and its mean may be negative. Use "
+            "effect_curve() for intervals.",
+        )
     means = family.mean(eta)
     with np.errstate(divide="ignore", invalid="ignore"):  # as at the limits of a separation
         slopes = mean_slopes(family, eta)

@@ -210,3 +210,8 @@ def test_separation_is_not_called_convergence():
     rows = ROWS.assign(y=np.where(ROWS.g == "c", 0, np.arange(len(ROWS)) % 3))
     with pytest.warns(gb.ConvergenceWarning, match="separation"):
         assert not gb.fit("y ~ g + x", rows, family=Counts([]), link="log").converged
+
+
+def test_predictions_have_no_intervals_on_a_log_scale():
+    with pytest.raises(ValueError, match="effect_curve"):
+        gb.fit("y ~ z", draw(200), family=FAMILY).get_prediction({"z": [0]})
