@@ -61,12 +61,14 @@ class SymbolicDesign:
         if not is_large.any():
             return self.times(original)
         shift = np.where(is_large, basis.shift, 0.0)
-        recipes = basis.recipes.copy()
+        combinations = basis.combinations.copy()
         # Move the shift into each recipe's intercept in exact arithmetic, since its terms cancel.
-        for recipe in recipes:
-            moved = (Fraction(recipe[at]) * Fraction(shift[at]) for at in np.flatnonzero(shift))
-            recipe[basis.intercept] = sum(moved, Fraction(recipe[basis.intercept]))
-        rest = replace(basis, shift=basis.shift - shift, recipes=recipes)
+        for combination in combinations:
+            moved = (
+                Fraction(combination[at]) * Fraction(shift[at]) for at in np.flatnonzero(shift)
+            )
+            combination[basis.intercept] = sum(moved, Fraction(combination[basis.intercept]))
+        rest = replace(basis, shift=basis.shift - shift, combinations=combinations)
         return self.times(rest.to_original(coefs), shift)
 
     def column(self, at: int) -> OpNode:

@@ -17,7 +17,7 @@ from glmnet_bridge.families.base import Family
 from glmnet_bridge.fitting.alternation import alternate_with_shape
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.polish import polish
-from glmnet_bridge.fitting.problem import Problem, is_parted, prepare
+from glmnet_bridge.fitting.problem import Problem, predictors_have_own_columns, prepare
 from glmnet_bridge.fitting.separation.base import Separation
 from glmnet_bridge.fitting.separation.resolve import is_drifting, solve_to_limit
 from glmnet_bridge.fitting.shape import has_free_shape, shape_likelihood, with_first_shape
@@ -93,7 +93,7 @@ def _estimate(
         status = Status.DRIFTING
     if inverse is None or solved.on_boundary:
         inverse = undefined_covariance(len(solution.params))
-    linear = LinearPredictor.of(family, is_parted(whole.data, family))
+    linear = LinearPredictor.of(family, predictors_have_own_columns(whole.data, family))
     return Estimate(
         linear=replace(linear, basis=solved.problem.basis, params=solution.params),
         inverse_information=inverse,

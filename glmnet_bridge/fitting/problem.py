@@ -137,7 +137,7 @@ def owners_of(data: Dataset) -> Indices | None:
     return data.gather(_owners)[0]
 
 
-def is_parted(data: Dataset, family: Family) -> bool:
+def predictors_have_own_columns(data: Dataset, family: Family) -> bool:
     """Say whether each linear predictor has columns of its own, as in a two-part model."""
     return family.has_own_columns and owners_of(data) is not None
 

@@ -14,7 +14,13 @@ from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families.base import Family, Totals
 from glmnet_bridge.fitting.objective import Deviance, Dispersion, Penalised, with_penalty
-from glmnet_bridge.fitting.problem import Problem, is_parted, least_squares, owners_of, prior_gram
+from glmnet_bridge.fitting.problem import (
+    Problem,
+    least_squares,
+    owners_of,
+    predictors_have_own_columns,
+    prior_gram,
+)
 from glmnet_bridge.likelihoods.base import Curvature, RowTerms
 from glmnet_bridge.likelihoods.independent import IndependentRows
 from glmnet_bridge.linalg.observations import Observations, add_offset, first_offset
@@ -24,7 +30,9 @@ from glmnet_bridge.solvers import newton
 from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.solvers.objective import Evaluation
 
-_PRIOR_ROWS = 4  # that hold each factor level near zero in the pilot, where it may be separated
+# A rare factor level may be separated in the sample. So in the fit to the sample, each level has a
+# ridge with the information of this many typical rows.
+_PRIOR_ROWS = 4
 
 
 def cold_start(
@@ -41,15 +49,16 @@ def cold_start(
     if problem.basis.intercept is not None:
         intercepts_only[:, 0] = null_eta
         intercepts_only[0, 0] -= data.total(_offset_total) / totals.weight
-    parted = is_parted(data, family)
+    has_own_columns = predictors_have_own_columns(data, family)
     mean = None
-    candidates = [] if parted else [intercepts_only.ravel()]
+    candidates = [] if has_own_columns else [intercepts_only.ravel()]
+    # A mean that cannot exceed 1 is a proportion.
     if family.has_variance_function and curvature_kind and family.mean_range[1] > 1:
         mean = family.typical_mean(totals)
-    if mean is not None or problem.basis.intercept is None or parted:
-        moments = data.total(_linked_moments, family, mean, null_eta)
+    if mean is not None or problem.basis.intercept is None or has_own_columns:
+        cross_products = data.total(_starting_cross_products, family, mean, null_eta)
         gram = problem.gram if problem.sample in (None, data) else data.total(prior_gram)
-        candidates.append(gram.least_damped().solve(moments).ravel())
+        candidates.append(gram.least_damped().solve(cross_products).ravel())
     evaluated = [(objective.evaluate(point, curvature_kind), point) for point in candidates]
     evaluation, point = min(evaluated, key=lambda pair: pair[0].deviance)
     if math.isfinite(evaluation.deviance):
@@ -68,7 +77,7 @@ def _offset_total(part: Observations) -> float:
     return 0.0 if offset is None else float(part.weights_or_ones().dot(offset))
 
 
-def _linked_moments(
+def _starting_cross_products(
     part: Observations, family: Family, mean: float | None, null_eta: Floats
 ) -> Floats:
     """Return XᵀWz for each linear predictor, where z is the target of the starting regression.
@@ -106,8 +115,9 @@ class _Infeasibility:
         weights: Floats | None,
         curvature_kind: int = Curvature.EXPECTED,
     ) -> RowTerms[Floats]:
-        gap = np.clip(eta, self.low, self.high) - eta
-        return RowTerms(gap**2, gap, (gap != 0) + 1e-6)
+        shortfall = np.clip(eta, self.low, self.high) - eta
+        # The 1e-6 keeps the information positive definite when few rows are outside the interval.
+        return RowTerms(shortfall**2, shortfall, (shortfall != 0) + 1e-6)
 
 
 def _feasible_start(
@@ -116,12 +126,15 @@ def _feasible_start(
     """Pull the linear predictors into an interval about `null_eta`, widened until they all fit."""
     low, high = family.eta_range
     for share in 0.1 ** np.arange(0.5, 13, 2):
+        # The interval stops `share` of the way short of a finite limit of η. Towards an infinite
+        # limit it grows slowly, from about 13 to about 3,000.
         bottom = low + share * (null_eta - low) if low > -np.inf else null_eta - 10 / share**0.2
         top = high - share * (high - null_eta) if high < np.inf else null_eta + 10 / share**0.2
         if math.isfinite(low) != math.isfinite(high):
             # A range with one edge needs no pull on its open side.
             bottom = bottom if math.isfinite(low) else -np.inf
             top = top if math.isfinite(high) else np.inf
+        # So small a dispersion makes Newton's tolerance far finer than the margin to the limit.
         scale = Dispersion(0, 1e-12 * share**2)
         pull = replace(
             objective, likelihood=IndependentRows(_Infeasibility(bottom, top)), scale=scale
@@ -156,13 +169,17 @@ def warm_start(
 
     growth = objective.data.n_rows / sample.n_rows
     # The sample's information will do for one step, unless it may have missed rare levels.
-    may_borrow = not row_curvatures.any() and rough.converged
-    on_all_rows = objective.evaluate(point, Curvature.NONE if may_borrow else curvature_kind)
+    reuses_information = not row_curvatures.any() and rough.converged
+    on_all_rows = objective.evaluate(
+        point, Curvature.NONE if reuses_information else curvature_kind
+    )
+    # Reject a start whose deviance per row is NaN, or over three times the sample's. The absolute
+    # value allows for a family whose deviance can be negative.
     if not on_all_rows.deviance <= growth * (on_sample.deviance + 2 * abs(on_sample.deviance)):
         return None
-    return point, replace(
-        on_all_rows, information=on_sample.matrix.scaled(growth)
-    ) if may_borrow else on_all_rows
+    if reuses_information:
+        return point, replace(on_all_rows, information=on_sample.matrix.scaled(growth))
+    return point, on_all_rows
 
 
 def _curvature_of_levels(part: Observations, family: Family, null_eta: Floats) -> Floats:
@@ -185,26 +202,26 @@ def _curvature_of_levels(part: Observations, family: Family, null_eta: Floats) -
 def given_start(problem: Problem, params: Floats) -> Floats:
     """Return the working coefficients with the same linear predictors as the user's `params`."""
     basis = problem.basis
-    is_shift = not (len(basis.aliased) or len(basis.replaced) or basis.intercept is None)
-    if is_shift and owners_of(problem.data) is None:
+    is_only_centred = not (len(basis.aliased) or len(basis.replaced) or basis.intercept is None)
+    if is_only_centred and owners_of(problem.data) is None:
         shifted = params.reshape(-1, basis.n_columns).copy()
         shifted[:, basis.intercept] += shifted @ basis.shift
         return shifted.ravel()
     if problem.size and (owners := owners_of(problem.data.rebased(None))) is not None:
         return _given_in_parts(problem, params, owners)
-    sets = params.reshape(-1, problem.basis.n_columns)
-    rows = (problem.data.apply(_with_predictor_as_response, coefs) for coefs in sets)
+    by_predictor = params.reshape(-1, problem.basis.n_columns)
+    rows = (problem.data.apply(_with_predictor_as_response, coefs) for coefs in by_predictor)
     return np.concatenate(list(map(least_squares, rows)))
 
 
 def _given_in_parts(problem: Problem, params: Floats, owners: Indices) -> Floats:
-    """Return `given_start` for linear predictors that each have their own columns."""
+    """Return `given_start` where column j enters only linear predictor number `owners[j]`."""
     count = int(owners.max()) + 1
-    moments = problem.data.total(_moments_of_parts, params, count)
-    return problem.data.total(prior_gram).least_damped().solve(moments)
+    cross_products = problem.data.total(_cross_products_of_parts, params, count)
+    return problem.data.total(prior_gram).least_damped().solve(cross_products)
 
 
-def _moments_of_parts(part: Observations, params: Floats, count: int) -> Floats:
+def _cross_products_of_parts(part: Observations, params: Floats, count: int) -> Floats:
     eta = Parts(part.design.rebased(None), count).matvec(params)
     return Parts(part.design, count).transpose_matvec(part.weights_or_ones() * eta.T)
 

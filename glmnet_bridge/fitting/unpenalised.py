@@ -19,7 +19,7 @@ from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.glm import QUIETLY, estimate_glm
 from glmnet_bridge.fitting.problem import owners_of, sample_of
 from glmnet_bridge.fitting.separation.classes import without_rivals
-from glmnet_bridge.fitting.separation.drift import faint_ridge, limits_of
+from glmnet_bridge.fitting.separation.drift import limits_of, stabilising_ridge_of
 from glmnet_bridge.fitting.separation.means import unseparated
 from glmnet_bridge.fitting.terms import Terms
 from glmnet_bridge.linalg.basis import Basis
@@ -45,8 +45,9 @@ class Unpenalised:
         The working fixed coefficients. The next three have a value for each.
     held : array
         1 for a coefficient that a separation among classes leaves undetermined, otherwise 0.
-    faint : array
-        The ridge that would stop coefficients from drifting, in a family where they may.
+    stabilising_ridge : array
+        The tiny ridge that would keep coefficients finite, in a family where they may drift to
+        infinity (see `separation.drift`).
     may_drift : array of bool
         The coefficients that need that ridge.
     is_large : bool
@@ -64,7 +65,7 @@ class Unpenalised:
     columns: Indices
     coefs: Floats
     held: Floats
-    faint: Floats
+    stabilising_ridge: Floats
     may_drift: Mask
     is_large: bool = False
     sample: Dataset | None = None
@@ -72,7 +73,7 @@ class Unpenalised:
 
     @property
     def drift_ridge(self) -> Floats:
-        return self.faint * self.may_drift
+        return self.stabilising_ridge * self.may_drift
 
     @property
     def places(self) -> Indices:
@@ -120,7 +121,7 @@ def fit_unpenalised(data: Dataset, terms: Terms, family: Family) -> Unpenalised:
         base = _with_absorbed_effects(data, terms, family)
     else:
         base = _without_absorbed_effects(data, terms, family)
-    if base.faint.any():
+    if base.stabilising_ridge.any():
         return replace(base, may_drift=_may_drift(base))
     return base
 
@@ -137,7 +138,7 @@ def _with_absorbed_effects(rows: Observations, terms: Terms, family: Family) -> 
         columns=problem.columns,
         coefs=fit.coefs,
         held=np.zeros(len(fit.coefs)),
-        faint=fit.faint,
+        stabilising_ridge=fit.stabilising_ridge,
         may_drift=np.ones(len(fit.coefs), bool),
         absorbed=fit,
     )
@@ -176,10 +177,12 @@ def _without_absorbed_effects(data: Dataset, terms: Terms, family: Family) -> Un
                 "nothing left to smooth or to vary by group. Drop the terms concerned, or fit a "
                 "GLM with firth=True."
             )
-    faint = np.zeros(len(held))
+    stabilising_ridge = np.zeros(len(held))
     if family.separation_kind == "by drifting":
         free_rows = data.apply(select_columns, free).rebased(glm.basis)
-        faint = _widened(faint_ridge(free_rows, len(glm.coefs)), glm.basis, free, basis)
+        stabilising_ridge = _widened(
+            stabilising_ridge_of(free_rows, len(glm.coefs)), glm.basis, free, basis
+        )
     return Unpenalised(
         estimate=_embedded(of_fixed, fixed, terms.n_columns) if terms.random else of_fixed,
         family=fitted_family,
@@ -188,7 +191,7 @@ def _without_absorbed_effects(data: Dataset, terms: Terms, family: Family) -> Un
         columns=fixed,
         coefs=of_fixed.coefs,
         held=held,
-        faint=faint,
+        stabilising_ridge=stabilising_ridge,
         may_drift=np.ones(len(held), bool),
         is_large=is_large,
         sample=sample and sample.rebased(basis),

@@ -1,4 +1,8 @@
-"""Learning a spec from rows that may lie in several partitions.
+"""Learns what a formula needs from the training data: levels, contrasts and transforms' parameters.
+
+The `Plan` is the parsed formula, and what is learnt goes into the `DesignSpec` that codes new data,
+as R's xlevels and predvars do. As in patsy, a `Factor` is any one variable of a term, such as
+``log(x)``, and need not be categorical.
 
 Rows are reached only through `gather`, which runs a function on each partition that has any
 and returns the findings. Those are merged here.
@@ -36,7 +40,9 @@ from glmnet_bridge.formula.terms.smooths import Smooth, SmoothLearner
 
 _MOST_ROWS_COLLECTED = 1_000_000  # of one column, from partitions, to place a spline's knots
 _MOST_REPEATS = 10_000_000  # beyond which a transform sees each row once, whatever its frequency
-_FEW_ROWS = 100  # so few could be mistaken for a summary
+# A transform is taken to keep every value if it returns an array with one entry for each row. In a
+# partition this small, a summary could have that length by chance.
+_FEW_ROWS = 100
 
 
 class Contents(NamedTuple):
@@ -45,9 +51,9 @@ class Contents(NamedTuple):
     dtype: str
     width: int = 1
     used: tuple[Label, ...] | None = None  # its levels, if it is to be a factor
-    declared: tuple[Label, ...] = ()
-    stored: str = ""
-    zone: str = ""
+    declared: tuple[Label, ...] = ()  # the categories of a Categorical, used or not
+    stored: str = ""  # the precision of its floats or times, as in `Column.stored`
+    zone: str = ""  # its time zone
 
     def levels(self) -> tuple[Label, ...]:
         if self.dtype == "bool":
@@ -74,7 +80,7 @@ def _describe(name: str, column: Column, coded: Callable[[], Column] | None) -> 
     return Contents(column.dtype, 1, coded().used_levels(), declared, column.stored, zone)
 
 
-def _take_stock(plan: Plan, rows: Rows) -> tuple[int, float, dict[str, Contents]]:
+def _describe_partition(plan: Plan, rows: Rows) -> tuple[int, float, dict[str, Contents]]:
     """Count one partition's rows and observations, and describe each column that is read."""
     contents = {}
     for name in plan.columns:
@@ -106,7 +112,11 @@ def _most_levels_alone(plan: Plan, n_levels: Mapping[str, int]) -> int:
 
 
 class Learner:
-    """Learns the factors of a plan. Only a `wary` one questions data that it can fit."""
+    """Learns the factors of a plan.
+
+    If `wary`, it also warns of, or refuses, data that could be fitted but look like a mistake, such
+    as levels that are spelt nearly alike.
+    """
 
     def __init__(
         self,
@@ -123,7 +133,7 @@ class Learner:
         self._gather = gather
         self._wary = wary
         self._max_columns = max_columns
-        partitions = gather(partial(_take_stock, plan))
+        partitions = gather(partial(_describe_partition, plan))
         if not partitions:
             raise DataError("There are no rows to fit.")
         counts, nobs, columns = zip(*partitions, strict=True)
@@ -144,11 +154,11 @@ class Learner:
         }
         # With nearly a level for each row, a factor is an identifier.
         self._max_levels = max(min(max_levels, int(0.9 * self._n_rows)), max_columns + 1)
-        widest = min(_most_levels_alone(plan, n_levels), max_levels) if n_levels else 0
-        check_stated_widths(plan, constants, n_levels, max_columns + widest)
+        levels_eliminated = min(_most_levels_alone(plan, n_levels), max_levels) if n_levels else 0
+        check_stated_widths(plan, constants, n_levels, max_columns + levels_eliminated)
 
     def numbers(self, expression: Expression) -> Factor:
-        """Learn an expression whose levels, if it has any, are not this layer's to code."""
+        """Learn a response, offset or grouping: an expression that is given no contrasts."""
         return self._compute(expression)[0]
 
     def predictor(self, expression: Expression) -> Factor:
@@ -187,7 +197,7 @@ class Learner:
         return factor._replace(levels=levels, contrast=contrast, width=1)
 
     def _levels(self, contents: Contents, columns: tuple[str, ...]) -> tuple[Label, ...]:
-        """Put the level of the gaps last, so that it is not the reference."""
+        """Return the levels, with that of missing values last so that it is not the reference."""
         if self._fills.keys().isdisjoint(columns):
             return contents.levels()
         return tuple(sorted(contents.levels(), key=lambda level: level == MISSING))
@@ -255,7 +265,10 @@ class Learner:
         return variables
 
     def _compute(self, expression: Expression) -> tuple[Factor, Contents]:
-        """Learn an expression in the first form of its inputs that it accepts."""
+        """Learn an expression, trying its inputs in each of their types until it can be evaluated.
+
+        Integers, dates and periods are passed as floats, unless `native` names their type.
+        """
         if expression.bare:
             contents = self._columns[expression.columns[0]]
             return Factor(expression, None, TREATMENT, contents.width), contents
@@ -283,8 +296,10 @@ class Learner:
         for step, (name, _) in enumerate(evaluator.program.steps):
             # Rows that were given the median would crowd the quantiles around it.
             fills = (self._fills.get(each) for each in expression.columns if name == "band")
-            marks = tuple(fill.indicator for fill in fills if fill and fill.indicator)
-            observe = partial(_observe, evaluator, states, self._repeat, self._may_collect, marks)
+            missing_indicators = tuple(fill.indicator for fill in fills if fill and fill.indicator)
+            observe = partial(
+                _observe, evaluator, states, self._repeat, self._may_collect, missing_indicators
+            )
             findings = self._gather(observe)
             states += (evaluator.guarded(evaluator.transform(step).merge, findings),)
         findings = self._gather(partial(_try_out, evaluator, states))
@@ -303,10 +318,11 @@ def _observe(
     states: tuple[State, ...],
     repeat: bool,
     may_collect: bool,
-    unless: tuple[str, ...],
+    missing_indicators: tuple[str, ...],
     rows: Rows,
 ) -> Finding:
-    for indicator in unless:
+    """Return what the next transform learns from one partition, without its imputed rows."""
+    for indicator in missing_indicators:
         rows = Rows(rows.source, rows.positions((rows.column(indicator).values == 0).nonzero()[0]))
     frequencies = None
     if repeat:
@@ -333,9 +349,9 @@ def _try_out(evaluator: Evaluator, states: tuple[State, ...], rows: Rows) -> tup
     expression = evaluator.expression
     column = evaluator.evaluate(states, rows)
     is_factor = column.dtype in CATEGORICAL or expression.wrapper == "C"
-    if is_factor and (gaps := column.missing()) is not None:
+    if is_factor and (is_missing := column.missing()) is not None:
         raise DataError(
-            f"{expression.name!r} is NaN in {rows.where(gaps)}, where no input is missing."
+            f"{expression.name!r} is NaN in {rows.where(is_missing)}, where no input is missing."
         )
     contents = _describe(expression.name, column, column.coded if is_factor else None)
     return contents, evaluator.is_row_wise(states, rows)

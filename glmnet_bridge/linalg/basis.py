@@ -4,7 +4,7 @@ Coefficients γ of Z give the same linear predictor as coefficients β = Tγ of 
 
     Cov(β) = T Cov(γ) Tᵀ,    and a contrast Lβ is (LT)γ.
 
-T is never formed. A working column is either xⱼ - shiftⱼ, or Xr for a row r of `recipes`.
+T is never formed. A working column is either xⱼ - shiftⱼ, or Xr for a row r of `combinations`.
 `conditioning` chooses which.
 """
 
@@ -32,8 +32,8 @@ class Basis:
         shifted, and only when there is an intercept.
     replaced : array of int
         Columns of X, in order, that are nearly combinations of earlier ones.
-    recipes : array
-        A row for each of those: the multiples of X's columns that make its working column.
+    combinations : array
+        A row r for each of those. Its working column Xr is its residual on the earlier columns.
     """
 
     n_columns: int
@@ -41,7 +41,7 @@ class Basis:
     intercept: int | None
     shift: Floats
     replaced: Indices
-    recipes: Floats
+    combinations: Floats
 
     @classmethod
     def shifted(cls, shift: Floats, intercept: int | None) -> "Basis":
@@ -53,11 +53,11 @@ class Basis:
     def embedded(self, columns: Indices, n_columns: int) -> "Basis":
         """Return the basis of a wider X that has these `columns`. Its others stay as they are."""
         shift = np.zeros(n_columns)
-        recipes = np.zeros((len(self.replaced), n_columns))
+        combinations = np.zeros((len(self.replaced), n_columns))
         shift[columns] = self.shift
-        recipes[:, columns] = self.recipes
+        combinations[:, columns] = self.combinations
         kept = np.setdiff1d(np.arange(n_columns), columns[self.aliased])
-        return Basis(n_columns, kept, self.intercept, shift, columns[self.replaced], recipes)
+        return Basis(n_columns, kept, self.intercept, shift, columns[self.replaced], combinations)
 
     def among(self, columns: Indices) -> "Basis":
         """Return the basis of some of X's `columns`, whose working columns need no others."""
@@ -65,8 +65,8 @@ class Basis:
         matches = np.flatnonzero(columns == self.intercept)
         intercept = int(matches[0]) if len(matches) else None
         replaced = np.flatnonzero(np.isin(columns, self.replaced))
-        recipes = self.recipes[np.isin(self.replaced, columns)][:, columns]
-        return Basis(len(columns), kept, intercept, self.shift[columns], replaced, recipes)
+        combinations = self.combinations[np.isin(self.replaced, columns)][:, columns]
+        return Basis(len(columns), kept, intercept, self.shift[columns], replaced, combinations)
 
     @property
     def aliased(self) -> Indices:
@@ -91,7 +91,7 @@ class Basis:
         if self.intercept is not None:
             original[self.intercept] -= self.shift @ original
         if len(self.replaced):
-            original += self.recipes.T @ of_replaced
+            original += self.combinations.T @ of_replaced
         return original
 
     def to_working_rows(self, rows: Floats) -> Floats:
@@ -101,5 +101,5 @@ class Basis:
         working = np.array(sets, dtype=np.float64)
         if self.intercept is not None:
             working -= sets[..., self.intercept, None] * self.shift
-        working[..., self.replaced] = sets @ self.recipes.T
+        working[..., self.replaced] = sets @ self.combinations.T
         return working[..., self.kept].reshape(*rows.shape[:-1], n_sets * len(self.kept))

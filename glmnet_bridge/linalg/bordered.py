@@ -11,8 +11,9 @@ Schur complement K = XᵀWX - BᵀG + S, so that
     log|H| = log|M| + log|K|,    H⁻¹ = | 0  0   | + L K⁻¹ Lᵀ,    L = |  I |
                                        | 0  M⁻¹ |                    | -G |.
 
-`CrossedInformation` factors M, and `ConjugateInformation` solves with it by iteration. Neither X
-nor Z is formed: both read the rows through `BorderedProducts`.
+The effects are random, or are absorbed fixed effects. `CrossedInformation` factors M, and
+`ConjugateInformation` solves with it by conjugate gradients. Neither X nor Z is formed: both read
+the rows through `BorderedProducts`.
 
 Reference: Henderson (1975), Best linear unbiased estimation and prediction under a selection model.
 """
@@ -44,7 +45,11 @@ _MOST_INFLATION = 1e6
 
 
 class ExactFactor(Protocol):
-    """A factor of M, as `CrossedFactor` is. Only one that is `positive` may be used."""
+    """A factor of M, as `CrossedFactor` is. Only one that is `positive` (definite) may be used.
+
+    It gives M⁻¹ = RᵀR + T C Tᵀ, where `inverse_parts` are the sparse R and T, and `corner_inverse`
+    is the dense C. That corner is a Schur complement within M, and is not the K above.
+    """
 
     positive: bool
 
@@ -138,6 +143,7 @@ class BorderedInformation(Information):
         return Elimination(whole.gram[among], whole.slopes[:, self.columns], whole.schur[among])
 
     def __add__(self, other: Information) -> Information:
+        # A level's rows may lie in several partitions, whose eliminations cannot be added.
         raise TypeError("Grouped effects need all their rows in one part.")
 
     def scaled(self, factor: float) -> Information:
@@ -213,14 +219,16 @@ class BorderedInformation(Information):
             product = self.products.times(np.r_[np.arange(n_fixed) == j, -slopes[:, j]])
             of_effects = product[n_fixed:] - self.prior * slopes[:, j]
             schur[:, j] = product[:n_fixed] - slopes.T @ of_effects
-        # Of two entries that should be equal, that from the smaller residual has the less rounding.
-        shares = np.full(n_fixed, np.inf)
+        # Kᵢⱼ and Kⱼᵢ now differ by rounding. Take both from the column whose residual is the
+        # smaller share of it (1 - R² on Z), and prefer any recomputed column to the others.
+        unexplained = np.full(n_fixed, np.inf)
         with np.errstate(divide="ignore", invalid="ignore"):
-            shares[columns] = (schur.diagonal() / elimination.gram.diagonal())[columns]
-        ranks = np.argsort(np.argsort(np.nan_to_num(shares, posinf=np.inf), kind="stable"))
+            unexplained[columns] = (schur.diagonal() / elimination.gram.diagonal())[columns]
+        ranks = np.argsort(np.argsort(np.nan_to_num(unexplained, posinf=np.inf), kind="stable"))
         return elimination._replace(schur=np.where(ranks <= ranks[:, None], schur, schur.T))
 
-    def _with_digits_restored(self, elimination: Elimination) -> Elimination:
+    def _refined_if_inflated(self, elimination: Elimination) -> Elimination:
+        """Recompute the columns of K in which XᵀWX - BᵀG lost too many digits to cancellation."""
         squares = np.abs(elimination.gram.diagonal())
         ridge = np.zeros(len(squares))
         ridge[self.columns] = self.ridge
@@ -242,13 +250,14 @@ class BorderedFactor:
     """Block elimination of the effects, and a Cholesky factor of K."""
 
     def __init__(self, information: BorderedInformation, damping: float) -> None:
-        # No reference to the information, which keeps this: a cycle would hold the rows' arrays.
+        # `information` caches this factor, so refer to a copy of it without that cache. A reference
+        # cycle would keep the rows' arrays in memory until the garbage collector ran.
         self._effects = information.effects
         self._has_corner = self._effects.positive
         if self._has_corner:
-            twin = replace(information)
-            self._solve_effects: Callable[[Floats], Floats] = twin.solve_effects
-            self._with_effects = twin.with_effects
+            uncached = replace(information)
+            self._solve_effects: Callable[[Floats], Floats] = uncached.solve_effects
+            self._with_effects = uncached.with_effects
             _, matrix, _, self.slopes = information.reduced()
             self.corner = Cholesky(matrix, damping)
 
@@ -306,7 +315,7 @@ class CrossedInformation(BorderedInformation):
             return Elimination(gram, border, gram)
         slopes = self.effects.solve(border)
         schur = gram - border.T @ slopes
-        return self._with_digits_restored(Elimination(gram, slopes, (schur + schur.T) / 2))
+        return self._refined_if_inflated(Elimination(gram, slopes, (schur + schur.T) / 2))
 
 
 @dataclass(eq=False)
@@ -373,14 +382,16 @@ class ConjugateInformation(BorderedInformation):
         if not len(gram):
             return Elimination(gram, border, gram)
         squares = gram.diagonal()
-        if latest is not None:  # whose residuals were about the same share of the columns
+        if latest is not None:
+            # The tolerance is relative to the residual sums of squares, which are not known yet.
+            # Estimate them by each column's 1 - R² in the latest elimination.
             before = latest.gram.diagonal()
             squares = squares * latest.schur.diagonal() / np.where(before == 0, 1, before)
         target = Target(solves.slopes_tol, np.abs(squares))
         start = None if latest is None else latest.slopes
         slopes, residual = self.effects.approximate(border, target, start)
         schur = gram - slopes.T @ (border + residual)  # XᵀWX - 2GᵀB + GᵀMG
-        solves.latest = self._with_digits_restored(Elimination(gram, slopes, (schur + schur.T) / 2))
+        solves.latest = self._refined_if_inflated(Elimination(gram, slopes, (schur + schur.T) / 2))
         solves.latest_weights = self.products.weights
         return solves.latest
 

@@ -1,4 +1,7 @@
-"""Finds working columns on which the normal equations keep their digits.
+"""Reparametrises a design so that its normal equations are accurate, and finds aliased columns.
+
+A fit uses *working columns* XT in place of X (see `basis`). At first they are only *shifted*: each
+numeric column has a constant subtracted, and none is replaced or dropped.
 
 The Gram matrix G = XᵀWX has the square of the design's condition number. Collinearity inflates the
 variance of coefficient j by Gⱼⱼ (G⁻¹)ⱼⱼ, and its rounding error by as much. So a *weak* column, one
@@ -6,10 +9,12 @@ that is nearly a combination of the sound columns E before it, is replaced by it
 
     rⱼ = xⱼ - E (EᵀWE)⁻¹ EᵀWxⱼ,
 
-which the core forms in twice the working precision, and G is taken again. This is Gram-Schmidt with
-reorthogonalisation, and each round gains several digits. A residual that is only rounding marks an
-*aliased* column, and its multiples d of the columns are a *dependency*: Xd = 0. The levels of a
-factor that G eliminates count as earlier than all the other columns.
+which compiled code forms in twice the working precision, and G is taken again. This is Gram-Schmidt
+with reorthogonalisation, and each round gains several digits. A residual that is only rounding
+marks an *aliased* column, and its coefficients d are a null vector, or *dependency*: Xd = 0.
+
+A factor of very many levels has a diagonal block of G, which `SchurInformation` eliminates first.
+Its levels therefore count as earlier than all the other columns.
 
 Reference: Björck (1996), Numerical Methods for Least Squares Problems, chapter 2.
 """
@@ -67,37 +72,38 @@ def needs_no_change(basis: Basis, gram: Information) -> bool:
 def condition(basis: Basis, gram_of: GramOf, may_drop: bool = True) -> Conditioned:
     """Improve a merely shifted `basis`. Of columns that are aliased, the later are dropped."""
     gram = gram_of(basis)
-    sizes = _column_norms(basis, gram)
+    norms = _column_norms(basis, gram)
     if not (may_drop and isinstance(gram, SchurInformation)):
-        basis, gram, dependencies = _improve(basis, gram, gram_of, sizes if may_drop else None)
-        return Conditioned(basis, gram, dependencies, sizes, empty=basis.kept[:0])
+        basis, gram, dependencies = _improve(basis, gram, gram_of, norms if may_drop else None)
+        return Conditioned(basis, gram, dependencies, norms, empty=basis.kept[:0])
 
     empty = basis.kept[gram.levels[gram.level_diagonal == 0]]
     basis, gram = _without(basis, gram, np.isin(basis.kept, empty))
-    # With the levels first, the wrong columns are dropped, but their dependencies are right.
-    new_basis, new_gram, dependencies = _improve(basis, gram, gram_of, sizes, keep_intercept=False)
+    # This pass takes the levels first, so it may drop a column that the formula puts before them.
+    # The null space does not depend on the order, so it then tells which columns are really last.
+    new_basis, new_gram, dependencies = _improve(basis, gram, gram_of, norms, keep_intercept=False)
     if len(dependencies) or basis.intercept in new_basis.replaced:
-        is_aliased = np.isin(basis.kept, _last_columns(dependencies, sizes))
+        is_aliased = np.isin(basis.kept, _last_columns(dependencies, norms))
         basis, gram = _without(basis, gram, is_aliased)
-        new_basis, new_gram, _ = _improve(basis, gram, gram_of, sizes=None)
-    return Conditioned(new_basis, new_gram, dependencies, sizes, empty)
+        new_basis, new_gram, _ = _improve(basis, gram, gram_of, norms=None)
+    return Conditioned(new_basis, new_gram, dependencies, norms, empty)
 
 
 def _improve(
     basis: Basis,
     gram: Information,
     gram_of: GramOf,
-    sizes: Floats | None,
+    norms: Floats | None,
     keep_intercept: bool = True,
 ) -> tuple[Basis, Information, Floats]:
     """Replace weak columns until there are none. Return the basis, its Gram and the dependencies.
 
-    Aliased columns are dropped only if `sizes`, the norms of X's columns, are given.
+    Aliased columns are dropped only if the `norms` of X's columns are given.
     """
     dependencies = [np.empty((0, basis.n_columns))]
     for _ in range(_MOST_ROUNDS):
-        if sizes is not None and (is_aliased := _aliased_columns(basis, gram, sizes)).any():
-            dependencies.append(_without_rounding(_recipes_of(basis, is_aliased), sizes))
+        if norms is not None and (is_aliased := _aliased_columns(basis, gram, norms)).any():
+            dependencies.append(_without_rounding(_combinations_of(basis, is_aliased), norms))
             basis, gram = _without(basis, gram, is_aliased)
         if is_well_conditioned(gram, gram.inverse()):
             break
@@ -119,36 +125,36 @@ def _column_norms(basis: Basis, gram: Information) -> Floats:
     if basis.intercept is not None and len(squares):
         totals = gram.times(np.eye(1, len(squares))[0])
         squares = squares + shift * (2 * totals + shift * totals[0])
-    sizes = np.zeros(basis.n_columns)
-    sizes[basis.kept] = np.sqrt(np.abs(squares))
-    return sizes
+    norms = np.zeros(basis.n_columns)
+    norms[basis.kept] = np.sqrt(np.abs(squares))
+    return norms
 
 
-def _aliased_columns(basis: Basis, gram: Information, sizes: Floats) -> Mask:
+def _aliased_columns(basis: Basis, gram: Information, norms: Floats) -> Mask:
     """Mark the working columns that are no larger than the rounding error of forming them."""
-    floors = _ALIASED * sizes
-    cancelled = np.abs(basis.recipes) @ sizes
+    floors = _ALIASED * norms
+    cancelled = np.abs(basis.combinations) @ norms
     floors[basis.replaced] = np.maximum(floors[basis.replaced], _ROUNDING * cancelled)
     return gram.diagonal() <= floors[basis.kept] ** 2
 
 
-def _recipes_of(basis: Basis, chosen: Mask) -> Floats:
+def _combinations_of(basis: Basis, chosen: Mask) -> Floats:
     """Return a row for each chosen working column: the multiples of X's columns that make it."""
     units = np.zeros((len(chosen), chosen.sum()))
     units[chosen, np.arange(chosen.sum())] = 1
     return basis.to_original(units).T
 
 
-def _without_rounding(dependencies: Floats, sizes: Floats) -> Floats:
+def _without_rounding(dependencies: Floats, norms: Floats) -> Floats:
     """Zero the multiples that are only rounding, so that the rest name the columns involved."""
-    shares = np.abs(dependencies) * sizes
+    shares = np.abs(dependencies) * norms
     rounding = shares < _NEGLIGIBLE * shares.max(axis=1, keepdims=True, initial=0)
     return np.where(rounding, 0.0, dependencies)
 
 
-def _last_columns(dependencies: Floats, sizes: Floats) -> Indices:
+def _last_columns(dependencies: Floats, norms: Floats) -> Indices:
     """Return the latest columns that break all the dependencies: pivots of their echelon form."""
-    rows = dependencies * np.where(sizes > 0, sizes, 1)
+    rows = dependencies * np.where(norms > 0, norms, 1)
     rows /= np.abs(rows).max(axis=1, keepdims=True, initial=0)
     ends = np.array([np.flatnonzero(row)[-1] for row in rows], np.int64)
     for _ in range(len(rows)):
@@ -171,17 +177,18 @@ def _without(basis: Basis, gram: Information, is_aliased: Mask) -> tuple[Basis, 
     stays = ~np.isin(basis.replaced, basis.kept[is_aliased])
     kept = basis.kept[~is_aliased]
     replaced = basis.replaced[stays]
-    recipes = basis.recipes[stays]
-    return replace(basis, kept=kept, replaced=replaced, recipes=recipes), gram.among(~is_aliased)
+    combinations = basis.combinations[stays]
+    reduced_basis = replace(basis, kept=kept, replaced=replaced, combinations=combinations)
+    return reduced_basis, gram.among(~is_aliased)
 
 
-def _replacing(basis: Basis, weak: Indices, recipes: Floats) -> Basis:
-    """Return the basis in which the `weak` columns of X are replaced by these `recipes`."""
+def _replacing(basis: Basis, weak: Indices, combinations: Floats) -> Basis:
+    """Return the basis in which the `weak` columns of X are replaced by these `combinations`."""
     stays = ~np.isin(basis.replaced, weak)
     columns = np.concatenate([basis.replaced[stays], weak])
     order = np.argsort(columns)
-    recipes = np.concatenate([basis.recipes[stays], recipes])
-    return replace(basis, replaced=columns[order], recipes=recipes[order])
+    combinations = np.concatenate([basis.combinations[stays], combinations])
+    return replace(basis, replaced=columns[order], combinations=combinations[order])
 
 
 def _weak_columns(gram: Information, keep_first: bool) -> tuple[Indices, Floats]:
@@ -194,7 +201,7 @@ def _weak_columns(gram: Information, keep_first: bool) -> tuple[Indices, Floats]
     replaceable = present & ~(keep_first & (reduced.rest == 0))
     # A squared pivot is 1 - R² of a column on the earlier ones.
     weak = replaceable & (_damped_factor(correlation).diagonal() ** 2 < _SMALL_PIVOT)
-    # Pivots can all look safe while the inverse grows.
+    # A matrix can be nearly singular with no small pivot, so check the rows of L⁻¹ as well.
     if (sound := present & ~weak).any():
         inverse, _ = dtrtri(_damped_factor(correlation[np.ix_(sound, sound)]), lower=1)
         weak[sound] = replaceable[sound] & ((inverse**2).sum(axis=1) > _MOST_INFLATION / 10)

@@ -49,12 +49,15 @@ class Levels(NamedTuple):
 class Pattern:
     """Where Z has its nonzeros. Its columns go by grouping, then by level.
 
+    Every row has equally many nonzeros, its *slots*: `(1 + x | a) + (1 | b)` has three. Z is stored
+    as a table of rows by slots. The columns after the first grouping's are called the *rest*.
+
     Attributes
     ----------
     edges : array of int
         The first column of each grouping, and last the number of columns.
     slots : array of int
-        The columns in which each row has an entry.
+        For each row and slot, the column of Z.
     """
 
     def __init__(self, groupings: Sequence[Levels]) -> None:
@@ -129,8 +132,8 @@ class Pattern:
 class CrossedPattern(Pattern):
     """A pattern that also knows the nonzeros of the border B, in compressed rows.
 
-    A nonzero joins a level of the first grouping, among `owners`, with one of the other `columns`.
-    `pairs` says which nonzero each entry of `rest` adds to.
+    Nonzero e joins level `first_levels[e]` of the first grouping with `columns[e]` of the rest.
+    Row i of the data adds to nonzero `pairs[i, s]` through its slot s among the rest.
     """
 
     def __init__(self, groupings: Sequence[Levels]) -> None:
@@ -138,8 +141,8 @@ class CrossedPattern(Pattern):
         keys = self.first.codes[:, None] * self.n_rest + self.rest
         keys, pairs = np.unique(keys, return_inverse=True)
         self.pairs = pairs.reshape(self.rest.shape)
-        self.owners, self.columns = np.divmod(keys, max(self.n_rest, 1))
-        self.starts = np.searchsorted(self.owners, np.arange(self.first.size + 1))
+        self.first_levels, self.columns = np.divmod(keys, max(self.n_rest, 1))
+        self.starts = np.searchsorted(self.first_levels, np.arange(self.first.size + 1))
 
     def border(self, values: Floats) -> csr_array:
         from scipy import sparse
@@ -189,7 +192,8 @@ class CrossedFactor:
         return np.vstack([first.reshape(pattern.n_first, n_columns), rest]).reshape(rhs.shape)
 
     def row_products(self) -> Floats:
-        """Return M⁻¹z for each row z of Z, in that row's own slots."""
+        """Return M⁻¹z for each row z of Z, but only its entries in that row's slots."""
+        # Subscripts: i is a row, j and k are the first grouping's slots, e and f the other slots.
         pattern = self.pattern
         codes, _, width = pattern.first
         first = self._values[:, :width]
@@ -240,15 +244,15 @@ class CrossedFactor:
         whitener = self._whitener
         if not pattern.n_rest:
             return _times_blocks(whitener.transpose(0, 2, 1), whitener), self._border.T
-        solved = np.empty(self._border.shape)  # FK⁻¹
+        solved = np.empty(self._border.shape)  # FK⁻¹, computed only where F is nonzero
         for entries, out in zip(self._border, solved, strict=True):
             native.sampled_product(
                 pattern.starts, pattern.columns, entries, self.corner_inverse, out
             )
         products = np.einsum("je,ke->ejk", solved, self._border)
-        inner = sums_by_code(pattern.owners, products, len(whitener)) + np.eye(len(solved))
+        inner = sums_by_code(pattern.first_levels, products, len(whitener)) + np.eye(len(solved))
         blocks = whitener.transpose(0, 2, 1) @ inner @ whitener
-        return blocks, -np.einsum("ekj,ke->ej", whitener[pattern.owners], solved)
+        return blocks, -np.einsum("ekj,ke->ej", whitener[pattern.first_levels], solved)
 
 
 def redundant_columns(pattern: CrossedPattern, values: Floats, weighted_values: Floats) -> Mask:
@@ -258,7 +262,8 @@ def redundant_columns(pattern: CrossedPattern, values: Floats, weighted_values: 
     in_first = _dependent_in_blocks(blocks)
     in_rest = np.ones(pattern.n_rest, bool)
     if pattern.n_rest:
-        # Any prior on a redundant column does as much for the others as leaving it out.
+        # A ridge on just the redundant columns of A makes it invertible, and gives the same Schur
+        # complement as dropping them.
         scales = np.maximum(blocks.diagonal(axis1=1, axis2=2), blocks.mean())
         whitener = _inverse_factors(blocks + (in_first * scales)[:, None] * np.eye(len(blocks.T)))
         assert whitener is not None
@@ -279,8 +284,8 @@ def sparse_forms(rows: csr_array, matrix: Floats) -> Floats:
     products = np.empty(rows.nnz)
     starts = rows.indptr.astype(np.int64)
     native.sampled_product(starts, rows.indices.astype(np.int64), rows.data, matrix, products)
-    owners = np.repeat(np.arange(rows.shape[0]), np.diff(starts))
-    return np.bincount(owners, products * rows.data, rows.shape[0]).astype(np.float64)
+    row_of_entry = np.repeat(np.arange(rows.shape[0]), np.diff(starts))
+    return np.bincount(row_of_entry, products * rows.data, rows.shape[0]).astype(np.float64)
 
 
 def sums_by_code(codes: Indices, values: Array, n_codes: int) -> Floats:
@@ -334,8 +339,10 @@ def _whitened_border(
     if not pattern.n_rest:
         return np.empty((width, 0))
     products = values[:, width:, None] * weighted[:, None, :width]
-    border = sums_by_code(pattern.pairs.ravel(), products.reshape(-1, width), len(pattern.owners))
-    return np.einsum("ejk,ek->je", whitener[pattern.owners], border, order="C")
+    border = sums_by_code(
+        pattern.pairs.ravel(), products.reshape(-1, width), len(pattern.first_levels)
+    )
+    return np.einsum("ejk,ek->je", whitener[pattern.first_levels], border, order="C")
 
 
 def _corner(

@@ -79,7 +79,7 @@ class Design:
         if basis is not None:
             shift[: len(dense)] = basis.shift[[column.position for column in dense]]
             if n_derived:
-                derived = np.ascontiguousarray(self.slots.spread(basis.recipes.T).T)
+                derived = np.ascontiguousarray(self.slots.spread(basis.combinations.T).T)
             if n_derived or len(basis.kept) < n_columns:
                 self.slots = self.slots.with_derived(basis.replaced, len(dense), basis.kept)
         self.n_columns = len(self.slots.picks)

@@ -27,29 +27,37 @@ _CACHED_ROWS = 16_384  # whose working vectors stay in cache
 
 
 class Parts:
-    """The columns of each of `count` linear predictors, which `design.owners` tell apart.
+    """The matrices Xₖ of `count` linear predictors. Column j is in Xₖ if `design.owners[j]` is k.
 
     A part that is just an intercept, as a threshold is, has no design: its products are plain sums.
+
+    Attributes
+    ----------
+    positions : dict
+        For each predictor k, where βₖ lies in the vector of all the coefficients.
+    designs : dict
+        Xₖ, for each predictor that is more than an intercept.
     """
 
     def __init__(self, design: Design, count: int) -> None:
         self.design = design
         self.count = count
-        self._owners = design.working_owners
-        self.places = {k: at for k in range(count) if len(at := self._columns_of(k))}
-        self.designs = {k: design.owned_by(k) for k in self.places if not self._is_constant(k)}
+        self._predictor_of_column = design.working_owners
+        self.positions = {k: at for k in range(count) if len(at := self._columns_of(k))}
+        self.designs = {k: design.owned_by(k) for k in self.positions if not self._is_constant(k)}
+        # Each chunk fills a Gram of `packed_size` entries, so a wide design needs longer chunks.
         at_most = max(_CACHED_ROWS, design.native.packed_size // 16)
         self.chunks = row_chunks(design.n_rows, at_most=at_most)
 
     def spread(self, coefs: Floats) -> dict[int, Floats]:
-        """Turn coefficients into what `multiply` takes."""
-        by_predictor = {k: coefs[at] for k, at in self.places.items()}
+        """Return each βₖ with its contrasts expanded (Sβₖ in `design`), for `multiply`."""
+        by_predictor = {k: coefs[at] for k, at in self.positions.items()}
         return by_predictor | {
             k: design.spread(by_predictor[k]) for k, design in self.designs.items()
         }
 
     def multiply(self, at: slice, slots: dict[int, Floats]) -> Floats:
-        """Return some rows' products, with a row for each linear predictor."""
+        """Return ηₖ = Xₖβₖ on the rows `at`, as row k. `slots` is the result of `spread`."""
         out = np.empty((self.count, at.stop - at.start))
         for k, products in enumerate(out):
             if k in self.designs:
@@ -66,13 +74,13 @@ class Parts:
         return out.T
 
     def transpose_matvec(self, values: Floats) -> Floats:
-        """Return each column's product with its own predictor's row of `values`."""
+        """Return the gradient's blocks Xₖᵀvₖ as one vector, where vₖ is row k of `values`."""
         sums = sum_over(lambda at: self.sums(at, values[:, at], None), self.chunks)
         vector, _ = self.unpack(sums, with_gram=False)
         return vector
 
     def outer_products(self, values: Floats) -> Floats:
-        """Add up the outer products of the rows whose sum is `transpose_matvec`."""
+        """Return Σᵢ gᵢgᵢᵀ, where gᵢ is observation i's term of `transpose_matvec`."""
 
         def add_chunk(at: slice) -> Floats:
             scores = values[:, at]
@@ -82,14 +90,19 @@ class Parts:
         return gram
 
     def covariances(self, matrix: Floats) -> dict[tuple[int, int], Floats]:
-        """Return each row's covariance of each pair of predictors, doubled if the two differ."""
+        """Return each row's Cov(ηⱼ, ηₖ) = xⱼᵀVⱼₖxₖ for j ≤ k, where `matrix` is V = Cov(β).
+
+        It is doubled for j < k, so that a sum over these pairs is a sum over all j and k.
+        """
         covariances = {}
         for j, k, design in self._pairs(with_gram=True):
-            block = matrix[np.ix_(self.places[j], self.places[k])] * (1 + (j != k))
+            block = matrix[np.ix_(self.positions[j], self.positions[k])] * (1 + (j != k))
             if design is None:
                 covariances[j, k] = np.broadcast_to(block[0, 0], self.design.n_rows)
             elif j in self.designs and k in self.designs:
-                owners = self._owners[(self._owners == j) | (self._owners == k)]
+                owners = self._predictor_of_column[
+                    (self._predictor_of_column == j) | (self._predictor_of_column == k)
+                ]
                 form = np.zeros((len(owners), len(owners)))
                 form[np.ix_(owners == j, owners == k)] = block
                 covariances[j, k] = design.quadratic_forms((form + form.T) / 2)
@@ -116,7 +129,7 @@ class Parts:
 
     def unpack(self, sums: Floats, with_gram: bool) -> tuple[Floats, Floats]:
         """Turn a total of `sums` into the vector and the Gram, which is empty if it has none."""
-        size = len(self._owners)
+        size = len(self._predictor_of_column)
         vector = np.empty(size)
         gram = np.empty((size * with_gram, size))
         for j, k, design in self._pairs(with_gram):
@@ -128,12 +141,12 @@ class Parts:
             block_sums = sums[:length]
             sums = sums[length:]
             if j == k:
-                vector[self.places[k]] = (
+                vector[self.positions[k]] = (
                     block_sums[0] if design is None else design.unpack_vector(block_sums)
                 )
             if with_gram:
-                rows = self.places[j]
-                columns = self.places[k]
+                rows = self.positions[j]
+                columns = self.positions[k]
                 block = self._gram_block(j, k, design, block_sums).reshape(len(rows), len(columns))
                 gram[np.ix_(rows, columns)] = block
                 gram[np.ix_(columns, rows)] = block.T
@@ -145,23 +158,25 @@ class Parts:
             return sums[-1:]
         if not (j in self.designs and k in self.designs):
             return design.unpack_vector(sums)
-        owners = self._owners[(self._owners == j) | (self._owners == k)]
+        owners = self._predictor_of_column[
+            (self._predictor_of_column == j) | (self._predictor_of_column == k)
+        ]
         return design.dense_gram(sums)[np.ix_(owners == j, owners == k)]
 
     def _pairs(self, with_gram: bool) -> Iterator[tuple[int, int, Design | None]]:
         """Yield pairs of predictors, each with the design of whichever are not constant."""
-        yield from ((k, k, self.designs.get(k)) for k in self.places)
-        for pair in combinations(self.places, 2) if with_gram else ():
+        yield from ((k, k, self.designs.get(k)) for k in self.positions)
+        for pair in combinations(self.positions, 2) if with_gram else ():
             varying = [k for k in pair if k in self.designs]
             yield *pair, self.design.owned_by(*varying) if varying else None
 
     def _columns_of(self, k: int) -> Indices:
-        return np.flatnonzero(self._owners == k)
+        return np.flatnonzero(self._predictor_of_column == k)
 
     def _is_constant(self, k: int) -> bool:
         """Say whether predictor `k` has an intercept and no other column."""
         basis = self.design.basis
-        first, *others = self.places[k]
+        first, *others = self.positions[k]
         position = first if basis is None else basis.kept[first]
         ones = (column.position for column in self.design.dense if column.values is None)
         return not others and position in ones

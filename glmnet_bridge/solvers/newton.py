@@ -4,8 +4,10 @@ In the notation of `descent.py`, the direction is d = I⁻¹ s. With the expecte
 Fisher scoring, or IRLS (McCullagh and Nelder 1989, Generalized Linear Models, section 2.5).
 
 Forming I can cost far more than the score. So, if asked, the method keeps a factorisation for as
-long as it gives fast progress, and corrects it by secants. The *rate* of a step is the distance
-after it over the distance before.
+long as it gives fast progress, and corrects it by L-BFGS updates (`secants.py`).
+
+The *distance* is the Newton decrement √(sᵀ I⁻¹ s / φ): how many standard errors remain to go.
+The *rate* of a step is the distance after it over the distance before.
 """
 
 import math
@@ -48,7 +50,11 @@ def minimise(
 
 
 class Newton(Method):
-    """Newton's method with a line search. `minimise` describes the arguments."""
+    """Newton's method with a line search. `minimise` describes the arguments.
+
+    `Method.descend` calls `propose` for each step, then `learn` if the line search succeeds and
+    `recover` if it fails. The method `is_spent` once it has reached the limit on iterations.
+    """
 
     def __init__(
         self,
@@ -124,9 +130,10 @@ class Newton(Method):
         """Return whether the distance is within the tolerance, or as small as rounding allows."""
         tol = self._tol
         distance = self._distance
-        if tol > ROUNDING_FLOOR:
+        if tol > ROUNDING_FLOOR:  # a rough fit was asked for
             return distance <= tol
-        # With few rows a standard error is a long way, and another step is cheap.
+        # Without `reuse` the problem is small. Its standard errors are then large and its steps
+        # cheap, so aim well within the tolerance, to get more digits of the coefficients.
         tol_now = tol if self._reuse else tol / 10
         tol_after_step = tol / 10 if self._reuse else tol / 1000
         # The final step is added too, which leaves about `rate` of the distance.
@@ -145,6 +152,7 @@ class Newton(Method):
 
     def _refresh(self) -> None:
         """Factor the exact information at this point."""
+        # Before the first step, the information may be the caller's approximation.
         if self.here.evaluation.information is None or len(self.history) == 1:
             self._evaluate(self._curvature)
         self._factor = self._factorise()

@@ -103,7 +103,7 @@ BASIS = Record(
     intercept=Maybe(INTEGER),
     shift=ARRAY,
     replaced=ARRAY,
-    recipes=ARRAY,
+    recipes=ARRAY.at("combinations"),
 )
 _SPARSE = Converted(
     Record(dict, shape=Many(INTEGER), rows=ARRAY, columns=ARRAY, values=ARRAY),

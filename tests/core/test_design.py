@@ -86,7 +86,7 @@ def test_rebased_design_is_the_design_times_the_basis(contrast):
         Basis.shifted(np.r_[np.zeros(10), rng.normal(size=4)], 0),
         kept=np.delete(np.arange(14), [2, 12]),
         replaced=np.array([8, 13]),
-        recipes=rng.normal(size=(2, 14)),
+        combinations=rng.normal(size=(2, 14)),
     )
     change = basis.to_original(np.eye(12))
     assert_acts_like(pickle.loads(pickle.dumps(design.rebased(basis))), matrix @ change)
@@ -95,10 +95,12 @@ def test_rebased_design_is_the_design_times_the_basis(contrast):
 
 def test_derived_column_survives_cancellation():
     x = np.linspace(2000, 2020, 37)
-    matrix, recipe = np.vander(x, 4, increasing=True), np.poly([2003.1, 2010.2, 2017.3])[::-1]
-    basis = replace(Basis.shifted(np.zeros(4), 0), replaced=np.array([3]), recipes=recipe[None])
+    matrix, combination = np.vander(x, 4, increasing=True), np.poly([2003.1, 2010.2, 2017.3])[::-1]
+    basis = replace(
+        Basis.shifted(np.zeros(4), 0), replaced=np.array([3]), combinations=combination[None]
+    )
     exact = [
-        float(sum(Fraction(a) * Fraction(b) for a, b in zip(row, recipe, strict=True)))
+        float(sum(Fraction(a) * Fraction(b) for a, b in zip(row, combination, strict=True)))
         for row in matrix
     ]
     assert_allclose(Design.from_array(matrix).rebased(basis).to_dense()[:, 3], exact, rtol=3e-16)

@@ -37,7 +37,7 @@ from glmnet_bridge.fitting.alternation import alternate_with_shape
 from glmnet_bridge.fitting.effects import Effects, Placement, level_codes
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.objective import Deviance, Dispersion, Penalised
-from glmnet_bridge.fitting.separation.drift import faint_ridge, limits_of
+from glmnet_bridge.fitting.separation.drift import limits_of, stabilising_ridge_of
 from glmnet_bridge.fitting.shape import (
     has_free_shape,
     shape_likelihood,
@@ -152,14 +152,17 @@ class AbsorbedProblem:
             left_out = placement.placed(np.r_[np.zeros(len(placement.fixed)), of_effects])
         return coefs, self.restatement.covariance(placement.reordered(inverse), left_out)
 
-    def limits(self, coefs: Floats, inverse: Covariance, faint: Floats) -> Floats | None:
+    def limits(
+        self, coefs: Floats, inverse: Covariance, stabilising_ridge: Floats
+    ) -> Floats | None:
         """Return the estimate's `limits`, from the working fixed coefficients and their errors."""
         basis = self.rows.design.basis
         assert basis is not None
         limits = np.zeros(self.template.basis.n_columns)
         if (
             len(coefs)
-            and (of_fixed := limits_of(self.rows, basis, coefs, inverse, faint)) is not None
+            and (of_fixed := limits_of(self.rows, basis, coefs, inverse, stabilising_ridge))
+            is not None
         ):
             limits[self.columns] = of_fixed
         if self.absorbed.limits is not None:
@@ -171,8 +174,8 @@ class AbsorbedProblem:
 class AbsorbedFit(NamedTuple):
     """A fit of the unpenalised columns and the effects, and the problem that it solved.
 
-    `coefs` and `effects` are the solver's. The penalised coefficients are zero. `faint` is the
-    ridge that stops coefficients from drifting, in a family where they may.
+    `coefs` and `effects` are the solver's. The penalised coefficients are zero. The
+    `stabilising_ridge` keeps coefficients finite, in a family where they may drift to infinity.
     """
 
     estimate: Estimate
@@ -180,7 +183,7 @@ class AbsorbedFit(NamedTuple):
     problem: AbsorbedProblem
     coefs: Floats
     effects: Floats
-    faint: Floats
+    stabilising_ridge: Floats
     rank_is_exact: bool = True
 
     def identified_effects(self) -> Effects:
@@ -246,7 +249,7 @@ def _fit_rows(
         solver = _Solver(problem, unpenalised, family)
         solution, fitted, shape_error = solver.solve(start, control, free_shape, adjusts_shape)
         information = problem.exact_information(
-            fitted, solver.predictor, solution.params, solver.faint
+            fitted, solver.predictor, solution.params, solver.stabilising_ridge
         )
         if working.is_exact or not _may_be_aliased(information):
             break
@@ -416,10 +419,12 @@ class _Solver:
         fixed = problem.fixed.among(self._is_chosen)
         self.predictor = GroupedPredictor(JointDesign(fixed, problem.absorbed.effects.columns))
         self._may_drift = family.separation_kind == "by drifting"
-        self._all_faint = np.zeros(len(self._is_chosen))
+        self._ridge_of_all_columns = np.zeros(len(self._is_chosen))
         if self._may_drift and len(self._is_chosen):
-            self._all_faint = faint_ridge(problem.rows, len(self._is_chosen)) * self._is_chosen
-        self.faint = self._all_faint[self._is_chosen]
+            self._ridge_of_all_columns = (
+                stabilising_ridge_of(problem.rows, len(self._is_chosen)) * self._is_chosen
+            )
+        self.stabilising_ridge = self._ridge_of_all_columns[self._is_chosen]
 
     def solve(
         self, start: _Start, control: Control, free_shape: bool, adjusts_shape: bool
@@ -485,7 +490,7 @@ class _Solver:
         if self._may_drift:
             if information.factorise().positive:
                 inverse = information.factorise().corner.inverse().embedded(chosen, len(coefs))
-                limits = problem.limits(coefs, inverse, self._all_faint)
+                limits = problem.limits(coefs, inverse, self._ridge_of_all_columns)
             elif solution.converged:
                 status = Status.STALLED
         elif (solution.converged or family.separation_kind) and self._is_drifting(
@@ -504,7 +509,7 @@ class _Solver:
             limits=limits,
         )
         effects = solution.params[len(chosen) :]
-        return AbsorbedFit(estimate, family, problem, coefs, effects, self._all_faint)
+        return AbsorbedFit(estimate, family, problem, coefs, effects, self._ridge_of_all_columns)
 
     def _leverages(self, params: Floats, family: Family) -> Floats:
         """Return each row's leverage on the effects, times any sampling weight."""
@@ -536,7 +541,9 @@ class _Solver:
         deviance = self._problem.deviance(family, self.predictor)
         if not self._may_drift:
             return deviance
-        return Penalised(deviance, Ridge(np.r_[self.faint, self._problem.absorbed.effects.prior]))
+        return Penalised(
+            deviance, Ridge(np.r_[self.stabilising_ridge, self._problem.absorbed.effects.prior])
+        )
 
     def _go_on(self, solution: Solution, family: Family, control: Control) -> Solution:
         return newton.minimise(self._objective(family), solution.params, control).after(solution)

@@ -38,7 +38,7 @@ class EffectsRefit:
         self, rows: Observations, fit: AbsorbedFit, estimate: Estimate, family: Family
     ) -> None:
         self._problem = problem = fit.problem
-        self._faint = fit.faint
+        self._stabilising_ridge = fit.stabilising_ridge
         self._family = family
         self._estimate = estimate
         self._design = rows.design.take(problem.used)
@@ -131,7 +131,7 @@ class EffectsRefit:
             problem = replace(self._problem, rows=replace(self._problem.rows, offset=self.eta))
             no_change = np.zeros(problem.fixed.size + problem.absorbed.effects.size)
             self._latest = problem.exact_information(
-                self._family, self._of_all, no_change, self._faint
+                self._family, self._of_all, no_change, self._stabilising_ridge
             )
             # The next solve starts from this one's slopes.
             self._of_all = replace(self._of_all, solves=self._latest.solves)

@@ -29,7 +29,7 @@ from glmnet_bridge.fitting.folds import Folds
 from glmnet_bridge.fitting.glm import deviance_of, estimate_glm
 from glmnet_bridge.fitting.network.baseline import fit_baseline
 from glmnet_bridge.fitting.network.descent import History
-from glmnet_bridge.fitting.network.tuning import CLEAR_ERRORS, Candidate
+from glmnet_bridge.fitting.network.tuning import CRITICAL_Z, Candidate
 from glmnet_bridge.fitting.null import intercept_only
 from glmnet_bridge.fitting.shape import has_free_shape, shape_likelihood, with_first_shape
 from glmnet_bridge.formula import DesignSpec
@@ -241,7 +241,7 @@ def _stack(
     blend = candidates[-1]
     # The gain must be significant, or else large: one row that the GLM gets wildly wrong makes the
     # standard error as large as the gain.
-    needed = min(_PLAIN_GAIN * abs(blend.deviance), CLEAR_ERRORS * blend.std_error)
+    needed = min(_PLAIN_GAIN * abs(blend.deviance), CRITICAL_Z * blend.std_error)
     # Each fold chose when to stop on these same rows, which is worth about a parameter, as in AIC.
     dispersion = blend.deviance if judge.family.estimates_scale else 1.0
     needed = max(needed, 2 * len(judge.folds) * dispersion / judge.nobs)

@@ -14,7 +14,7 @@ import numpy as np
 from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.families.base import Family, Totals
 from glmnet_bridge.fitting.objective import Deviance, Penalised
-from glmnet_bridge.fitting.problem import Problem, is_parted
+from glmnet_bridge.fitting.problem import Problem, predictors_have_own_columns
 from glmnet_bridge.fitting.start import cold_start
 from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.observations import Observations
@@ -57,7 +57,7 @@ class ShrunkGLM(NamedTuple):
         deviance = Deviance.linear(problem.data, family, totals)
         params, at_start = cold_start(problem, family, totals, deviance, Curvature.EXPECTED)
         information = at_start.matrix.diagonal().reshape(-1, problem.size)
-        linear = LinearPredictor.of(family, is_parted(problem.data, family))
+        linear = LinearPredictor.of(family, predictors_have_own_columns(problem.data, family))
 
         floor = _LIGHT / totals.nobs * information
         if basis.intercept is not None:

@@ -39,8 +39,11 @@ _RATE = 0.008  # Adam's first learning rate
 _WEIGHT_DECAY = 0.02
 _EPOCHS_AVERAGED = 2.0
 _STEPS = 8_000  # over which the learning rate falls to zero, unless that is under 10 epochs
-_FIRST_SPREAD = 5.0  # of the first weights; small ones would leave the units linear for too long
-_RANGE = 2.0  # the length of the vector of ramps that a numeric predictor spans
+# Initial weights are uniform within ± this / √inputs. Smaller ones leave the units linear too long.
+_INITIAL_BOUND = 5.0
+# A numeric predictor is in effect one feature for each bin, which rises linearly across that bin.
+# This is the Euclidean distance between the features of its least value and its greatest.
+_ENCODED_RANGE = 2.0
 
 
 def count_bins(n_rows: int) -> int:
@@ -50,7 +53,8 @@ def count_bins(n_rows: int) -> int:
 
 def _schedule(n_rows: int) -> Schedule:
     """Return Adam's settings. Few rows get small batches, more epochs and more patience."""
-    batch_size = 2 ** round(math.log2(min(max(n_rows / 24, 32), 512)))  # which fills whole tiles
+    # A power of two divides evenly into the blocks of rows on which the compiled code works.
+    batch_size = 2 ** round(math.log2(min(max(n_rows / 24, 32), 512)))
     n_batches = math.ceil(n_rows / batch_size)
     n_steps = min(_STEPS, 200 * max(n_batches, 24))
     return Schedule(
@@ -84,18 +88,24 @@ class Trainer:
         information_scale: float,
     ) -> None:
         level = np.zeros(gain.shape[1])
-        self._owners = rows.design.owners
+        self._predictor_of_column = rows.design.owners  # None if the predictors share all columns
         self._constants = [position for position, values in rows.design.dense if values is None]
-        owners = None if self._owners is None else self._owners[encoding.columns]
+        owners = (
+            None
+            if self._predictor_of_column is None
+            else self._predictor_of_column[encoding.columns]
+        )
         self._template = EncodedNetwork(ARCHITECTURE, encoding, level, gain, np.empty(0), owners)
         self.cancelled = threading.Event()  # which stops members that are on other threads
         self._family = family
+        # Scaling the scores lets one learning rate suit every response.
         self._score_scale = rows.n_rows / information_scale
         # Scale a numeric predictor's increments so that its range has like weight for any knots.
-        scales = [_RANGE / math.sqrt(len(knots) - 1) for knots in encoding.knots]
+        scales = [_ENCODED_RANGE / math.sqrt(len(knots) - 1) for knots in encoding.knots]
         self._increments = native.Increments(
             np.cumsum((0, *encoding.sizes)),
             np.array(scales + [0] * len(encoding.factors), np.float32),
+            # Each table is centred, under the share of the observations at each knot or level.
             encoding.shares(rows.inputs, rows.frequencies_or_ones()).astype(np.float32),
         )
 
@@ -124,7 +134,9 @@ class Trainer:
         objective = _IncrementObjective(batches, self._increments, self._tables, self.cancelled)
         schedule = _schedule(training.n_rows)
         first_layer, n_units = objective.tables[0]
-        # Adam divides each score by its noise in one batch, so restate τ for all the rows.
+        # Adam divides each score by its standard deviation in one batch. On that scale, the
+        # standard error over all n rows is √(batch / n), and an increment's noise has a norm
+        # √n_units times as large. τ is `sparsity` such norms.
         threshold = sparsity * math.sqrt(n_units * min(schedule.batch_size / training.n_rows, 1))
 
         def shrink(params: Array, rate: float) -> None:
@@ -154,7 +166,9 @@ class Trainer:
         encoding = self._template.encoding
         basis = glm.basis
         assert basis is not None
-        owners = None if self._owners is None else self._owners[basis.kept]
+        owners = (
+            None if self._predictor_of_column is None else self._predictor_of_column[basis.kept]
+        )
         coefs = basis.to_original(np.atleast_2d(glm.table(glm.params, owners)).T)
         medians = np.array([np.median(knots) for knots in encoding.knots])
         level = medians @ coefs[encoding.numbers]
@@ -173,7 +187,7 @@ class Trainer:
             if name.startswith("hidden"):
                 weights = layer["weights"]
                 n_inputs = weights.shape[0] if name in _EMBEDDINGS else weights.shape[1]
-                bound = _FIRST_SPREAD / math.sqrt(n_inputs)
+                bound = _INITIAL_BOUND / math.sqrt(n_inputs)
                 weights[...] = rng.uniform(-bound, bound, weights.shape)
         return params
 

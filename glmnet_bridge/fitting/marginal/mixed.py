@@ -67,7 +67,7 @@ _FALSE_OPTIMUM = 5  # standard errors from a finer rule's, beyond which a search
 _WIDER = 8  # times the first standard deviations
 _LEAST_INFORMATION = 1e-3  # over all the rows; with less, a smooth's prior outweighs the data
 _MOST_STORED = 2**25  # entries of the smooths' columns, which each step reads once for each
-_VANISHED = 1e3  # times the faint ridge: the information on a coefficient that has drifted
+_VANISHED = 1e3  # times the stabilising ridge: the information on a drifted coefficient
 
 
 class LaplaceSearch:
@@ -372,7 +372,7 @@ class LaplaceSearch:
         inverse = DenseInformation(gram + np.diag(ridge)).least_damped().inverse()
         limits = base.limits(modes.coefs, inverse)
         if limits is not None and is_outer.any():
-            sizes = np.sqrt(base.faint[is_outer])
+            sizes = np.sqrt(base.stabilising_ridge[is_outer])
             scaled = gram[np.ix_(is_outer, is_outer)] / np.outer(sizes, sizes)
             _, order, rank, _ = dpstrf(scaled, tol=_VANISHED)
             is_informed[order[rank:] - 1] = False

@@ -1,13 +1,14 @@
 """A network of one layer restated as a deep one, with penalties under which it stays an optimum.
 
 The first layer's units h add the signal V h to the outputs. Near a point x₀ the activation is
-nearly straight, a(x₀ + t) ≈ a₀ + a₁ t. So a later layer can carry a small signal u unharmed:
+nearly linear, a(x₀ + t) ≈ a₀ + a₁ t. So a later layer can carry a small signal u unharmed:
 
     a(x₀ + (g / a₁) S u) ≈ a₀ + g S u,
 
 where g is a small gain, and S, with SᵀS = I, copies each output's signal to some of the layer's
 units. Multiplying by Sᵀ and taking off Sᵀ a₀ recovers g u. Each later layer does this in turn, and
-large output weights undo the product of the gains.
+large output weights undo the product of the gains. (`Network.gain` is another thing: it scales the
+outputs, and has a row for each.)
 """
 
 import math
@@ -22,14 +23,17 @@ from glmnet_bridge.predictors.inputs import ScaledRows
 from glmnet_bridge.predictors.network import Network
 
 _GAIN = 0.1  # of each later layer
-_STRAIGHT_WITHIN = 0.15  # how far a unit's signal may stray from x₀
-_LEAST_GAIN_IN_ALL = 1e-4  # or the weights would be too unlike in size
-_LEAST_SIZE = 0.1  # of the output weights
-_NOT_STRAIGHT_AT_ZERO = ("relu", "sqrt")
+_LINEAR_WITHIN = 0.15  # how far a unit's signal may stray from x₀
+_LEAST_PRODUCT_OF_GAINS = 1e-4  # the output weights grow by its reciprocal
+_LEAST_OUTPUT_NORM = 0.1  # of the output weights
+_NOT_LINEAR_AT_ZERO = ("relu", "sqrt")
 
 
 def can_deepen(network: Network) -> bool:
-    """Return whether each output has a unit in every later layer, and an intercept if needed."""
+    """Return whether each output has a unit in every later layer, and an intercept if needed.
+
+    The intercept takes off a₀. An activation with a pole, such as 1/x, is never deepened.
+    """
     architecture = network.architecture
     if architecture.has_pole or min(architecture.hidden[1:]) < len(network.gain):
         return False
@@ -50,17 +54,17 @@ def deepened(shallow: Task, learnt: Floats, penalties: Floats, deep: Task) -> tu
             if (name, key) != ("output", "weights"):
                 new_layers[name][key][...] = values
 
-    # Choose the gain so that the signal, centred if an intercept can undo that, stays straight.
+    # Choose the gain so that the signal, centred if an intercept can undo that, stays near x₀.
     x0, a0, a1 = _tangent(network.architecture.activation)
     later_layers = network.architecture.hidden[1:]
     old_output = old_layers["output"]["weights"]
-    norm = max(float(np.linalg.norm(old_output)), _LEAST_SIZE)
+    norm = max(float(np.linalg.norm(old_output)), _LEAST_OUTPUT_NORM)
     intercept = _intercept_layer(network, params).get("bias")
     low, high = _signal_range(shallow, learnt)
     centre = np.zeros_like(low) if intercept is None else (low + high) / 2
-    reach = max(np.max(high - centre), np.max(centre - low), norm) / norm
-    least_gain = _LEAST_GAIN_IN_ALL ** (1 / len(later_layers))
-    gain = max(min(_GAIN, _STRAIGHT_WITHIN / reach), least_gain)
+    largest_signal = max(np.max(high - centre), np.max(centre - low), norm) / norm
+    least_gain = _LEAST_PRODUCT_OF_GAINS ** (1 / len(later_layers))
+    gain = max(min(_GAIN, _LINEAR_WITHIN / largest_signal), least_gain)
 
     # At every depth, the signal is `centre + scale * (readout @ units - baseline)`.
     readout = old_output / norm
@@ -112,8 +116,8 @@ def _output_range(part: ScaledRows, network: Network) -> tuple[Floats, Floats]:
 
 
 def _tangent(activation: str) -> tuple[float, float, float]:
-    """Return x₀, about which the activation is nearly straight, and its value a₀ and slope a₁."""
-    x0 = 1.0 if activation in _NOT_STRAIGHT_AT_ZERO else 0.0
+    """Return x₀, about which the activation is nearly linear, and its value a₀ and slope a₁."""
+    x0 = 1.0 if activation in _NOT_LINEAR_AT_ZERO else 0.0
     graph = nn.Graph(nn.Activation(activation)(nn.Input(1)))
     inputs = x0 + np.array([[-1e-4], [0], [1e-4]])
     below, a0, above = graph.predict(np.empty(0), inputs).ravel()

@@ -5,7 +5,8 @@ A network's linear predictor is
     η = offset + level + f(x; w) × gain,
 
 where x holds the standardised inputs and f is the graph of layers, with a direct linear path under
-`skip`. `gain` gives outputs of order 1 their natural size. Training minimises
+`skip`. The constant `level` is the starting model's η at the centre of the inputs, and `gain` gives
+outputs of order 1 their natural size. Training minimises
 
     D(w) + φ Σ_g λ_g ‖w_g‖²,
 
@@ -42,9 +43,9 @@ _N_LAYER_GROUPS = 3
 
 _SAMPLE_ROWS = 8_000  # the fewest from which the information is estimated
 _SAMPLE_ROWS_FOR_EACH_WEIGHT = 40
-_LEAST_DISPERSION = 1e-4  # of the GLM's; data without noise would otherwise be chased for ever
+_LEAST_DISPERSION = 1e-4  # of the GLM's; a fit to noiseless data would otherwise never converge
 _SEPARATED_RIDGE = 1 / 2.5**2  # a normal prior of standard deviation 2.5 on each scaled input
-_FAINT_RIDGE = 1e-4
+_STABILISING_RIDGE = 1e-4
 _LINEAR = Architecture(())
 _CONSTANT = Scaling(Basis.shifted(np.zeros(1), None), np.zeros(1), np.ones(1))
 _EXACT_FIT = Control(maxiter=30, progress=False)
@@ -99,7 +100,11 @@ class Task:
 
     @property
     def scale(self) -> Dispersion:
-        """The dispersion by which solvers measure standard errors: the network's, with a floor."""
+        """The dispersion by which solvers measure standard errors: deviance / n, with a floor.
+
+        Where the family fixes φ, the floor is 1, or the mean weight if that is less. A family with
+        no saturated model uses the floor alone, since its deviance says nothing of dispersion.
+        """
         nobs, weight, _ = self.totals
         if self.family.estimates_scale:
             return Dispersion(1 / nobs, _LEAST_DISPERSION * self.dispersion)
@@ -153,7 +158,8 @@ class Task:
         return self.data.total(self.network.deviance, self.family.joint_likelihood, params)
 
     def plain_ridge(self) -> float:
-        """Return, to one digit, the penalty that is a standard normal prior on each weight."""
+        """Return, to one digit, the λ of a standard normal prior: the relative dispersion."""
+        # `wired` leaves out weights from one linear predictor's columns to another predictor.
         n_glm_params = int(self.network.wired(self.groups < 0).sum())
         ratio = self.relative_dispersion(self.network.params, df=n_glm_params)
         return float(f"{ratio:.1g}")
@@ -164,8 +170,8 @@ class Task:
         """Return the dispersion that the rows' scores show, as a multiple of φ.
 
         That is Σ score² / Σ information × n / (n - df) / φ. Unlike the deviance, it also shows
-        overdispersed counts and survey weights, which would otherwise pass for a wealth of
-        evidence.
+        overdispersed counts and survey weights, which would otherwise overstate the
+        information in the data and so weaken the penalties.
         """
         rows = sample or self.data
         network = replace(self.network, params=params)
@@ -256,7 +262,7 @@ def make_task(
     groups = _assign_groups(network, _term_of_columns(spec)[scaling.columns], len(spec.terms))
     fixed_ridge = _fixed_ridge(network, spec)
     if family.joint_likelihood.is_relative:
-        fixed_ridge[_unseen_weights(network, glm)] = 1.0
+        fixed_ridge[_unidentified_weights(network, glm)] = 1.0
     dispersion = glm_dispersion(glm, totals)
     task = Task(
         rows, family, network, totals, dispersion, fixed_ridge, groups, information_scale, progress
@@ -269,24 +275,25 @@ def make_task(
 
 
 def _fixed_ridge(network: Network, spec: DesignSpec) -> Floats:
-    """Return the ridge on the direct path, which only a family of several formulas needs.
+    """Return the ridge on the direct path, if each linear predictor has its own formula.
 
-    A weight that has no effect gets a ridge of 1, which holds it at zero. The linear predictors
-    after the first get a faint one, to stop them from drifting to infinity.
+    A weight that has no effect, such as one from another formula's column (outside the `wiring`),
+    gets a ridge of 1, which holds it at zero. The linear predictors after the first get a tiny one,
+    to stop them from drifting to infinity.
     """
     ridge = np.zeros(len(network.params))
     if network.wiring is not None:
         weights, bias = network.positions["direct"].values()
-        ridge[weights[1:]] = _FAINT_RIDGE
-        ridge[bias[1:]] = _FAINT_RIDGE
+        ridge[weights[1:]] = _STABILISING_RIDGE
+        ridge[bias[1:]] = _STABILISING_RIDGE
         is_constant = ~spec.slopes[network.scaling.columns]
         ridge[weights[:, is_constant]] = 1.0
         ridge[~network.wiring] = 1.0
     return ridge
 
 
-def _unseen_weights(network: Network, glm: Baseline) -> Indices:
-    """Return the unpenalised weights that a relative likelihood does not depend on."""
+def _unidentified_weights(network: Network, glm: Baseline) -> Indices:
+    """Return the unpenalised weights that cancel from a likelihood conditional on matched sets."""
     if not network.architecture.skip:
         return network.positions["output"]["bias"]
     return network.positions["direct"]["weights"][0, np.isin(network.scaling.columns, glm.unseen)]

@@ -8,6 +8,10 @@ held-out deviance dᵢ(a) under candidate a. The candidates are compared in pair
 
 These need only the sums and cross-products of (nᵢ, dᵢ(1), dᵢ(2), ...), the *moments*, which add up
 over folds and Dask partitions. A network is chosen only if it beats the GLM by a one-sided 5% test.
+
+A candidate is a `Rule` for setting the penalties: one fixed ridge, or MacKay's evidence update with
+a multiplier m, where m > 1 penalises more than the marginal likelihood would (see `descent`).
+Costly fits hold out just one fold. With ample rows the evidence is used without cross-validation.
 """
 
 import math
@@ -36,17 +40,18 @@ FoldFits = Callable[[Task, int], list[Network]]
 
 N_FOLDS = 5
 _RIDGE_MULTIPLES = (0.03, 0.3, 1.0, 3.0, 10.0, 30.0)  # of the plain ridge
-_MULTIPLIERS = (1.0, 2.0, 3.0, 5.0)  # of the effective parameters, in MacKay's update
+_MULTIPLIERS = (1.0, 2.0, 3.0, 5.0)  # m
 _AMPLE_ROWS_FOR_EACH_WEIGHT = 50
 _MULTIPLIER_IF_AMPLE = 2.0
-_AFFORDABLE_FOLDS = 3e8  # products in one information matrix
-_SHORT_FIT = 2e9  # the same
-CLEAR_ERRORS = 1.645  # standard errors, for a one-sided test at 5%
+# Two limits on the multiplications in one information matrix.
+_AFFORDABLE_FOLDS = 3e8
+_SHORT_FIT = 2e9
+CRITICAL_Z = 1.645  # for a one-sided test at 5%
 _LEAST_GAIN = 1e-3  # the share of the GLM's deviance that a network must also gain
 # The lowest of many close scores is mostly luck, and would change with the seed. So one rule
 # stands unless another beats it by this many standard errors.
 _DEFAULT_RULE = Rule("evidence", 3.0)
-_ERRORS_TO_UNSEAT = 2.0
+_Z_TO_REPLACE_DEFAULT = 2.0
 
 
 class Candidate(NamedTuple):
@@ -59,7 +64,10 @@ class Candidate(NamedTuple):
 
 
 class PenaltyChoice(NamedTuple):
-    """The rules to follow, of which there are none if the GLM is best, and how they were found."""
+    """The rules to train under in turn, ending with the best, and the comparison that chose it.
+
+    Each fit starts from the one before. There are no rules if the GLM is best.
+    """
 
     rules: tuple[Rule, ...]
     n_folds: int = 0
@@ -145,7 +153,10 @@ def _cross_validate(task: Task, folds: Folds, fit: FoldFits) -> tuple[int, Float
 
 
 def _count_informative(task: Task, folds: Folds) -> float:
-    """Return the number of independent units, or twice that of a rare outcome's events if fewer."""
+    """Return an effective sample size: the number of independent units, or 2 × events if fewer.
+
+    An event is any response but the commonest. So a balanced binary response counts in full.
+    """
     n_units = task.totals.nobs if folds.of_clusters is None else len(folds.of_clusters)
     n_events = task.totals.nobs - task.data.total(_count_commonest_response)
     return min(n_units, 2 * n_events)
@@ -162,7 +173,7 @@ def _moments_of_fold(task: Task, fit: FoldFits, folds: Folds, fold: int) -> Floa
     training = task.data.apply(fold_of, folds, fold, False)
     training_task = task.on(kept_if_small(training, task.network.scaling))
     lows, highs = zip(*training_task.data.gather(_input_range), strict=True)
-    held_out = held_out.apply(_within_reach, np.min(lows, axis=0), np.max(highs, axis=0))
+    held_out = held_out.apply(_near_training_range, np.min(lows, axis=0), np.max(highs, axis=0))
     networks = fit(training_task, fold)
     if folds.of_clusters is None:
         return held_out.total(_moments_of_rows, networks, task.family)
@@ -175,8 +186,11 @@ def _input_range(part: ScaledRows) -> tuple[Floats, Floats]:
     return part.inputs.min(axis=0, initial=np.inf), part.inputs.max(axis=0, initial=-np.inf)
 
 
-def _within_reach(part: ScaledRows, low: Floats, high: Floats) -> ScaledRows:
-    """Return the rows near the training rows' range: one wild guess would drown any comparison."""
+def _near_training_range(part: ScaledRows, low: Floats, high: Floats) -> ScaledRows:
+    """Return the rows whose inputs are at most half the training range outside that range.
+
+    The deviance of a single far extrapolation could otherwise decide the whole comparison.
+    """
     near = np.abs(part.inputs - (low + high) / 2) <= high - low
     return part.take_whole_sets(np.asarray(near.all(axis=1)))
 
@@ -208,7 +222,8 @@ def _cluster_sums(
 def _moments(sizes: Floats, deviances: Floats, copies: Floats) -> Floats:
     """Return the cross-products of the sizes and the deviances, and a last row of their sums.
 
-    Each column sums `copies` independent units, which hold `sizes` observations in all.
+    Each column is the total of `copies` identical units, with `sizes` observations in all. A row of
+    frequency weight f is f such units, and a cluster is one.
     """
     values = np.vstack([sizes, deviances])
     with np.errstate(over="ignore", invalid="ignore"):
@@ -220,7 +235,7 @@ def _means_and_errors(moments: Floats) -> tuple[Floats, Floats]:
     products = moments[:-1]
     nobs = moments[-1, 0]
     totals = moments[-1, 1:]
-    with np.errstate(all="ignore"):  # with no held-out row within reach, NaN leaves the GLM chosen
+    with np.errstate(all="ignore"):  # if no held-out row was kept, NaN leaves the GLM chosen
         means = np.where(np.isnan(totals), np.inf, totals / nobs)
         # Σ e(a) e(b), expanded in the products of sizes and deviances
         cross_terms = np.outer(means, products[0, 1:])
@@ -236,10 +251,10 @@ def _best_candidate(means: Floats, std_errors: Floats, to_beat: float, default: 
 
     If the `default` candidate is among those, only a clearly better one replaces it.
     """
-    margins = CLEAR_ERRORS * std_errors[0] if means[0] < math.inf else 0
+    margins = CRITICAL_Z * std_errors[0] if means[0] < math.inf else 0
     beats_first = means + margins < to_beat
     lowest = int(np.argmin(np.where(beats_first, means, np.inf)))
     if default is None or not beats_first[default]:
         return lowest
-    margin = _ERRORS_TO_UNSEAT * std_errors[default, lowest]
+    margin = _Z_TO_REPLACE_DEFAULT * std_errors[default, lowest]
     return lowest if means[lowest] + margin < means[default] else default

@@ -3,8 +3,15 @@
 The standardised column is zⱼ = (xⱼ - centreⱼ) × scaleⱼ. The matrix Z is never formed: a path needs
 only Z β, Zᵀ r and Zᵀ W Z, for the columns in its working set.
 
-A *position* numbers a column of the whole design, and a *place* numbers it within a selection. The
-core works in *slots*: one for each dense column, and one for each cell (level) of a coded block.
+A *position* numbers a column of the whole design, and a *place* numbers it within a selection. A
+*dense* column is stored as numbers. A *coded block* is a factor or interaction, stored as each
+row's *cell* (level). Compiled code works on a matrix U of *slots*, one for each dense column and
+each cell. With S the contrasts and scales, Z = US, and the methods of a `Selection` are
+
+    spread: Sβ,    combine: U(Sβ),    correlate: Uᵀr,    gather: Sᵀ(Uᵀr).
+
+The *fused pass* finds η, the deviance and Zᵀr together, on one small *tile* of rows at a time, so
+it reads the data from memory only once.
 """
 
 from functools import cached_property
@@ -35,9 +42,9 @@ class Columns:
     a scale of zero, and the intercept of one. Only dense columns are centred, and only beside
     an intercept, which absorbs the difference.
 
-    If each of some `groups` of rows has its own baseline, dense columns are centred within those,
-    and a column that varies within none counts as constant. The scales are still those of the
-    columns as given, as in glmnet's stratified Cox model.
+    `groups` are strata or matched sets, whose own intercepts cancel from the likelihood. Dense
+    columns are centred within them, and a column that varies within none counts as constant. The
+    scales are still those of the columns as given, as in glmnet's stratified Cox model.
     """
 
     def __init__(
@@ -101,12 +108,13 @@ class Selection:
             self._design.native, self._slots, columns.centres[dense], self._blocks
         )
         self._map = self._slot_map()
+        # The rough work for one row, in dense columns: a factor is 4, and the overhead is 8.
         self.row_cost = len(dense) + 4 * len(self._blocks) + 8
         chunk_rows = max(_CACHED_VALUES // self.row_cost, 2048, self._map.n_slots - len(dense))
         self.chunks = row_chunks(self._design.n_rows, at_most=chunk_rows)
 
     @cached_property
-    def suits_one_reading(self) -> bool:
+    def suits_fused_pass(self) -> bool:
         """Whether a tile of rows fits in cache, and the rows repay setting the columns up."""
         most_columns = min(_TILE_COLUMNS, self._design.n_rows // _ROWS_FOR_A_COLUMN)
         return len(self.positions) > 0 and self.row_cost <= most_columns
@@ -158,7 +166,7 @@ class Selection:
         return gram
 
     @cached_property
-    def places(self) -> Indices:
+    def dense_first_index(self) -> Indices:
         """Where each column comes when the dense ones are put before the coded ones."""
         return np.argsort(np.argsort(~self._is_dense, kind="stable"))
 

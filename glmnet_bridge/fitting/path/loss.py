@@ -6,7 +6,8 @@ the deviance D(η), the rows' scores r = -½ ∂D/∂η (here `residuals`) and t
     score = Zᵀ r,    D(β + δ) ≈ D(β) - 2 δᵀ score + δᵀ Zᵀ W Z δ.
 
 Proximal Newton minimises this quadratic model plus the penalty. A *coordinate* is one column's
-coefficient in one linear predictor (an *output*).
+coefficient in one linear predictor (an *output*). Rows are *dependent* if the deviance is not a sum
+over them, as with matched sets. Then the likelihood has no `row_loss`, and W is not diagonal.
 """
 
 import math
@@ -36,8 +37,9 @@ _LARGEST_GRAM = 3000
 
 @dataclass(frozen=True, eq=False)
 class PathRows:
-    """A response with weights that sum to 1, scored by the `family` or by a barrier about it.
+    """A response with weights that sum to 1, and the `family` that gives its deviance.
 
+    A `barrier` replaces that deviance by one with a log barrier at the limits of η (see `edges`).
     Rows held out of a fit have no weight. Arrays over rows have a row for each linear predictor.
     """
 
@@ -66,7 +68,10 @@ class PathRows:
         return len(self.family.predictors)
 
     def linear_predictor(self, selection: Selection, at: slice, spread: Floats) -> Floats:
-        """Return η on the rows `at`: a row for each output, of one fit or of several in turn."""
+        """Return η on the rows `at`, with a row for each output.
+
+        `spread` may stack the coefficients of several fits, whose outputs are then stacked alike.
+        """
         eta = selection.combine(at, spread)
         if self.offset is not None:
             for output, offset in enumerate(np.atleast_2d(self.offset[at].T)):
@@ -158,10 +163,10 @@ class WorkingSet:
         residuals = np.empty((rows.n_outputs, len(rows.y)))
         loss = rows.likelihood.row_loss
         compiled = None if loss is None else loss.compiled
-        if compiled is not None and selection.suits_one_reading:
-            return self._in_one_reading(compiled, params, residuals)
+        if compiled is not None and selection.suits_fused_pass:
+            return self._by_fused_pass(compiled, params, residuals)
         spread = self._spread(params)
-        # One predictor's curvature is nearly free, and its total tells how an old Gram has aged.
+        # One predictor's curvature is nearly free, and its total rescales a reused Gram matrix.
         kind = Curvature.EXPECTED if rows.n_outputs == 1 else Curvature.NONE
 
         def evaluate_chunk(at: slice) -> tuple[float, Floats, float]:
@@ -180,7 +185,7 @@ class WorkingSet:
         scores = selection.gather(sum(sums[1:], sums[0]))
         return self.evaluation(deviance, scores, residuals, sum(curvatures))
 
-    def _in_one_reading(
+    def _by_fused_pass(
         self, compiled: native.Likelihood, params: Floats, residuals: Floats
     ) -> PathEvaluation:
         """Evaluate by the core's fused pass, which reads each value of a column only once."""
@@ -237,7 +242,11 @@ class WorkingSet:
         return growth if 0.5 < growth < 2 else 1.0
 
     def quadratic(self, params: Floats, penalty: Penalty) -> Quadratic:
-        """Return the model in its cheapest form: a matrix over coordinates or rows, or neither."""
+        """Return the quadratic model in its cheapest form.
+
+        That is ZᵀWZ for few coordinates, an n × n kernel for a ridge on few rows, and otherwise no
+        matrix at all: coordinate descent then updates the residuals, as in glmnet's naive method.
+        """
         selection = self.selection
         places = self.places
         if not len(places):
@@ -252,11 +261,12 @@ class WorkingSet:
                 self._columns, selection, self.unit_penalty.l2
             )
             return DualQuadratic(self._kernel, curvature.entry(0, 0))
+        # Each row's W is diag(c) - c sᵀ. The `shares` s are None where it is taken as diagonal.
         row_curvature, shares = curvature.for_coordinates()
         return RowQuadratic(
             dense=selection.native,
             sparse=selection.sparse,
-            columns=selection.places[places],
+            columns=selection.dense_first_index[places],
             outputs=self.outputs,
             scales=selection.scales[places],
             curvature=row_curvature,

@@ -37,7 +37,8 @@ from glmnet_bridge.penalties import ElasticNet
 
 _LEAST_L1_RATIO = 1e-3  # a ridge zeroes nothing, so its sequence starts where this ratio's would
 _FEWEST_LAMBDAS = 5  # before a path may end early
-_LONGEST_STRIDE = 0.6  # between lambdas; longer ones are broken up, to keep the starts warm
+# If the next λ is below this share of the last, values between are solved too, as warm starts.
+_WARM_START_RATIO = 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +96,7 @@ class Tracer:
         response = rows.response._replace(weights=weights / self._total_weight)
         self._rows = PathRows(response, rows.offset, family)
         likelihood = self._rows.likelihood
+        # A relative likelihood, as of matched sets, ignores a constant added to η within a group.
         groups = likelihood.baseline_groups(response) if likelihood.is_relative else None
         self.columns = Columns(rows.design, spec.intercept, self._rows.weights, groups)
         self._unit_penalty = self._make_unit_penalty()
@@ -118,9 +120,9 @@ class Tracer:
                 if lam >= all_zero_from * (1 - 1e-12):
                     path.append(base_fit)
                 else:
-                    while _LONGEST_STRIDE * previous > max(lam, 1e-4 * lambda_max):
-                        descent.solve(_LONGEST_STRIDE * previous, previous)
-                        previous *= _LONGEST_STRIDE
+                    while _WARM_START_RATIO * previous > max(lam, 1e-4 * lambda_max):
+                        descent.solve(_WARM_START_RATIO * previous, previous)
+                        previous *= _WARM_START_RATIO
                     path.append(descent.solve(lam, max(previous, lam)))
                     previous = lam
                 advance()
@@ -130,6 +132,7 @@ class Tracer:
             return self._trace(solved_lambdas, path, null_deviance, base_fit.separated)
 
     def _descent(self, unit_penalty: ElasticNet) -> PathDescent:
+        # A link that bounds η, as the log of a risk does, needs a barrier at that edge.
         descent_class = EdgeDescent if has_edges(self._family) else PathDescent
         return descent_class(
             self.columns, self._rows, unit_penalty, self._options.tol, self._options.maxiter
@@ -164,11 +167,12 @@ class Tracer:
             upper[spec.intercept] = np.inf
         penalty = ElasticNet(*(np.tile(part, (n_outputs, 1)) for part in (l1, l2, lower, upper)))
 
-        owners = spec.layout.owners
-        if owners is not None:  # a slope enters only the linear predictor that owns it
-            is_foreign = is_slope & (owners != np.arange(n_outputs)[:, None])
-            penalty.lower[is_foreign] = 0
-            penalty.upper[is_foreign] = 0
+        # If each linear predictor has its own formula, a slope is zero in all the others.
+        predictor_of_column = spec.layout.owners
+        if predictor_of_column is not None:
+            in_other_formula = is_slope & (predictor_of_column != np.arange(n_outputs)[:, None])
+            penalty.lower[in_other_formula] = 0
+            penalty.upper[in_other_formula] = 0
         # Where only differences between linear predictors matter, as in a multinomial, a column
         # with no penalty or bound is identified by holding its coefficient for one class at zero.
         reference = self._family.held_predictor
@@ -225,7 +229,7 @@ class Tracer:
         min_ratio = options.lambda_min_ratio or (1e-2 if design.n_rows < n_slopes else 1e-4)
         if not (options.lambda_min_ratio or family.has_saturated_model):
             # This family's linear predictors may each be in different units. Their information
-            # says which range of λ takes them all from held back to nearly free.
+            # says which range of λ takes them all from heavily shrunk to nearly unpenalised.
             curvature = self._rows.curvature(descent.working_set.linear_predictor(descent.params))
             n_varying = len(family.free_predictors) - len(
                 family.constant_predictors(self._spec.classes)
@@ -249,7 +253,8 @@ class Tracer:
         explained = [1 - solution.deviance / null_deviance for solution in path[-_FEWEST_LAMBDAS:]]
         if explained[-1] > 0.999:
             return True
-        # A path that is held by its limits has only paused, and may move again.
+        # While coefficients sit at their bounds the deviance can be flat, and then fall again at a
+        # smaller λ. So go on if any bound is zero, or if every active coefficient is at a bound.
         for limits in (self._options.lower_limits, self._options.upper_limits):
             if limits.default == 0 or 0 in limits.named.values():
                 return False
@@ -259,7 +264,7 @@ class Tracer:
             return False
         if self._family.path_stop == "relative":
             return explained[-1] - explained[-2] < 1e-5 * explained[-1]
-        if self._family.path_stop == "relative over four":
+        if self._family.path_stop == "relative over four":  # the gain over the last four steps
             return explained[-1] - explained[0] < 1e-4 * explained[-1]
         return explained[-1] - explained[-2] < 1e-5
 

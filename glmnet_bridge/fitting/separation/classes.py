@@ -9,7 +9,8 @@ rival with a positive lead is ruled out: its probability tends to zero. What is 
 multinomial in which each row chooses among fewer classes, as an offset of -∞ expresses.
 
 The fit only suggests *suspects*: the rivals of very small probability. The candidate directions
-are those that give no lead over any other rival, and the linear program of `base` mixes them.
+are those that give no lead over any other rival. They form a null space, in which
+`base.rising_direction` seeks a combination with no negative lead, if need be by linear programming.
 
 Reference: Albert and Anderson (1984), On the existence of maximum likelihood estimates in logistic
 regression models.
@@ -66,15 +67,15 @@ def find_limit(
 def _separating_direction(data: Dataset, family: Family, class_coefs: Floats) -> Floats | None:
     """Return a direction, with a row for each class, that rules out some suspects, or None."""
     least = min(data.gather(_least_lead, class_coefs))
-    if least > 1:  # the fit itself separates every row
+    if least > 1:  # complete separation, well clear of rounding: the fit is itself a direction
         return class_coefs / least
     _, null = _null_space(data.total(_unsuspected_gram, family, class_coefs))
     if not len(null):
         return None
     directions = np.stack(list(map(LinearPredictor.of(family).table, null)), axis=-1)
-    parts = data.gather(_distinct_shifts, family, directions, class_coefs)
-    shifts, fitted_leads = map(np.concatenate, zip(*parts, strict=True))
-    mixture = rising_direction(shifts, hint=fitted_leads)
+    parts = data.gather(_leads_over_suspects, family, directions, class_coefs)
+    candidate_leads, fitted_leads = map(np.concatenate, zip(*parts, strict=True))
+    mixture = rising_direction(candidate_leads, hint=fitted_leads)
     return None if mixture is None else directions @ mixture
 
 
@@ -110,7 +111,10 @@ def _remaining_gram(part: Observations, family: Family) -> Floats:
 
 
 def _rivals_gram(design: Design, family: Family, is_open: Mask) -> Floats:
-    """Return a Gram of the differences between the classes that are open to each row."""
+    """Return the matrix of the form Σᵢ Σ (xᵢᵀ(dⱼ - dₖ))², over row i's pairs of `is_open` classes.
+
+    Its null vectors are the directions that change no odds among those classes.
+    """
     n_others = is_open.sum(axis=1) - 1.0
 
     def block(j: int, k: int) -> Floats:
@@ -121,7 +125,7 @@ def _rivals_gram(design: Design, family: Family, is_open: Mask) -> Floats:
 
 def _null_space(gram: Floats) -> tuple[Indices, Floats]:
     """Return a largest set of independent columns, and a null vector for each of the others."""
-    # What a centred or contrasted column leaves of nothing is rounding, not zero.
+    # After centring or contrasts, a column that should be zero holds rounding error instead.
     present = gram.diagonal() > 1e-24 * gram.diagonal().max(initial=0)
     scale = 1 / np.sqrt(np.where(present, gram.diagonal(), 1.0))
     correlation = gram * np.outer(scale * present, scale * present)
@@ -135,32 +139,31 @@ def _null_space(gram: Floats) -> tuple[Indices, Floats]:
     return np.sort(kept), null * scale
 
 
-def _distinct_shifts(
+def _leads_over_suspects(
     part: Observations, family: Family, directions: Floats, class_coefs: Floats
 ) -> tuple[Floats, Floats]:
-    """Return the distinct leads over suspects: a column for each direction, and then the fit's."""
+    """Return the distinct leads over suspects, with a column for each direction, and the fit's."""
     eta = part.design.matvec(class_coefs)
     n_classes, _, n_directions = directions.shape
     suspects = _suspects(part, family, eta)
     side_by_side = np.concatenate(list(directions), axis=1)
-    shifts = [np.empty((0, n_directions))]
-    leads = [np.empty(0)]
+    candidate_leads = [np.empty((0, n_directions))]
+    fitted_leads = [np.empty(0)]
     for at in row_chunks(part.n_rows, at_most=max(16, 2**21 // max(side_by_side.shape))):
         dense = part.design.to_dense(at)
         row, rival = np.nonzero(suspects[at])
         observed_class = part.y[at][row].astype(np.intp)
         shape = (len(dense), n_classes, n_directions)
-        gains = (dense @ side_by_side).reshape(shape)
+        class_shifts = (dense @ side_by_side).reshape(shape)
         magnitudes = (abs(dense) @ abs(side_by_side)).reshape(shape)
-        block = gains[row, observed_class] - gains[row, rival]
-        block[
-            np.abs(block) <= 1e-9 * (magnitudes[row, observed_class] + magnitudes[row, rival])
-        ] = 0
+        block = class_shifts[row, observed_class] - class_shifts[row, rival]
+        rounding = 1e-9 * (magnitudes[row, observed_class] + magnitudes[row, rival])
+        block[np.abs(block) <= rounding] = 0
         shifted = block.any(axis=1)
         block, first = np.unique(block[shifted], axis=0, return_index=True)
-        shifts.append(block)
-        leads.append((eta[at][row, observed_class] - eta[at][row, rival])[shifted][first])
-    return np.concatenate(shifts), np.concatenate(leads)
+        candidate_leads.append(block)
+        fitted_leads.append((eta[at][row, observed_class] - eta[at][row, rival])[shifted][first])
+    return np.concatenate(candidate_leads), np.concatenate(fitted_leads)
 
 
 def without_rivals(part: Observations, directions: Floats) -> Observations:
@@ -184,7 +187,7 @@ def _involved_coefficients(problem: Problem, null: Floats) -> Indices:
     """Return the flat positions of the design's own coefficients that some null vector moves."""
     basis = problem.basis
     raw = Basis.shifted(np.zeros(basis.n_columns), basis.intercept)
-    sizes = np.sqrt(problem.data.total(prior_gram, raw).diagonal())
+    sizes = np.sqrt(problem.data.total(prior_gram, raw).diagonal())  # norms, under case weights
     working = null.reshape(-1, problem.size)
     shares = np.abs(basis.to_original(working.T).T * sizes).reshape(len(null), -1)
     return np.flatnonzero((shares > _NEGLIGIBLE * shares.max(axis=1, keepdims=True)).any(axis=0))

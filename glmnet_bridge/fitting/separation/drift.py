@@ -1,6 +1,7 @@
 """Coefficients that grow without bound, in a family whose limits have no simple form.
 
-A faint diagonal ridge R stops them where their rows are fitted to nine digits, and leaves the other
+Such a coefficient *drifts*: its maximum likelihood estimate is infinite. A tiny diagonal
+*stabilising ridge* R stops it where its rows are fitted to nine digits, and leaves the other
 coefficients as they are. With H the information and V = (H + R)⁻¹,
 
     V = VHV + VRV,    and    dβ / d log(1/R) = VRβ.
@@ -27,16 +28,16 @@ from glmnet_bridge.penalties import Ridge
 from glmnet_bridge.solvers import newton
 from glmnet_bridge.solvers.control import Control
 
-_FAINT = 1e-11  # of a column's sum of squares
-_FAINTER = 1e-3
-_HELD = 1e-3  # that share is about 0.04 for a coefficient that drifts, and 1e-9 for the others
+_RIDGE_SHARE = 1e-11  # of a column's sum of squares
+_RIDGE_REDUCTION = 1e-3  # the factor on the ridge in a second fit, which confirms a drift
+_HELD = 1e-3  # VRV / V is about 0.04 for a coefficient that drifts, and 1e-9 for the others
 _MOVING = 0.01  # of a linear predictor, as the ridge shrinks by a factor of e
 _THOROUGH = Control("newton", maxiter=300, progress=False)
 
 
-def faint_ridge(data: Dataset, size: int) -> Floats:
+def stabilising_ridge_of(data: Dataset, size: int) -> Floats:
     """Return the diagonal of R, for rows in their working columns."""
-    return _FAINT * np.resize(data.total(prior_gram).diagonal(), size)
+    return _RIDGE_SHARE * np.resize(data.total(prior_gram).diagonal(), size)
 
 
 def follow_drift(first: Solved, family: Family, control: Control) -> Solved:
@@ -44,9 +45,9 @@ def follow_drift(first: Solved, family: Family, control: Control) -> Solved:
     problem = first.problem
     totals = problem.data.total(Totals.of, family)
     deviance = Deviance.linear(problem.data, family, totals)
-    ridge = faint_ridge(problem.data, len(first.solution.params))
+    ridge = stabilising_ridge_of(problem.data, len(first.solution.params))
     objective = Penalised(deviance, Ridge(ridge))
-    # A mixture's likelihood may have several maxima, so where the drift led is only one start.
+    # A mixture's likelihood may have several maxima, so start afresh as well as from the first fit.
     fresh, _ = cold_start(problem, family, totals, deviance, Curvature.NONE)
     starts = [fresh, first.solution.params]
     ends = (newton.minimise(objective, start, _THOROUGH) for start in starts)
@@ -61,7 +62,8 @@ def follow_drift(first: Solved, family: Family, control: Control) -> Solved:
         solution = replace(best, evaluation=at_best.unpenalised, history=first.solution.history)
         return Solved(problem, solution, 1.0, at_best.matrix, inverse, limits=limits)
     is_best = first.solution.converged and first.deviance < at_best.deviance + 1e-6
-    if is_best or control.maxiter or not control.second_order:  # the steps that were asked for
+    # A user who chose the number of iterations, or a first-order solver, gets just that fit.
+    if is_best or control.maxiter or not control.second_order:
         return first
     return solve(problem, family, control, best.params).after(first)
 
@@ -69,18 +71,19 @@ def follow_drift(first: Solved, family: Family, control: Control) -> Solved:
 def _settles(
     deviance: Deviance, problem: Problem, family: Family, params: Floats, ridge: Floats
 ) -> bool:
-    """Say whether a still fainter ridge holds no coefficient, so that none was drifting.
+    """Say whether a still smaller ridge holds no coefficient, so that none was drifting.
 
-    A far value swells its column's sum of squares, and so the ridge, but adds no information if
-    its row is fitted exactly. A true drift is held by the same share however faint the ridge.
+    An outlier in a predictor inflates that column's sum of squares, and so its ridge, but adds no
+    information if its row is fitted exactly. A finite coefficient can then seem to be held. One
+    that truly drifts keeps about the same VRV / V however small the ridge.
     """
-    fainter = _FAINTER * ridge
-    objective = Penalised(deviance, Ridge(fainter))
+    smaller_ridge = _RIDGE_REDUCTION * ridge
+    objective = Penalised(deviance, Ridge(smaller_ridge))
     end = newton.minimise(objective, params, _THOROUGH)
     inverse = objective.evaluate(end.params, family.information_kind).matrix.inverse()
     if not end.converged or inverse is None:
         return False
-    return limits_of(problem.data, problem.basis, end.params, inverse, fainter) is None
+    return limits_of(problem.data, problem.basis, end.params, inverse, smaller_ridge) is None
 
 
 def limits_of(
@@ -88,7 +91,7 @@ def limits_of(
 ) -> Floats | None:
     """Return what to add to each of the design's own coefficients: 0, an infinity or NaN.
 
-    `params` are the optimum under the faint `ridge`. If none drifts, return None.
+    `params` are the optimum under the stabilising `ridge`. If none drifts, return None.
     """
     covariances = basis.to_original(inverse.dense())
     # Rounding may make a vast variance negative.
@@ -101,12 +104,16 @@ def limits_of(
     root_mean_squares = np.sqrt(sums_of_squares / rows.total(_total_weight))
     is_moving = np.abs(velocity) * root_mean_squares > _MOVING / np.sqrt(rows.n_rows)
     limits = np.where(is_moving, np.copysign(np.inf, velocity), np.nan)
-    if (owners := owners_of(rows)) is not None:
+    # In a model such as a two-part one, each column belongs to just one linear predictor k.
+    if (predictor_of := owners_of(rows)) is not None:
         for k, intercept in rows.gather(_intercepts)[0].items():
-            lows, highs = zip(*rows.gather(_shift_range, velocity * (owners == k)), strict=True)
-            # If every row moves the same way, the intercept is infinite and the slopes are lost.
+            lows, highs = zip(
+                *rows.gather(_shift_range, velocity * (predictor_of == k)), strict=True
+            )
+            # If ηₖ diverges the same way in every row, its intercept is infinite and its slopes are
+            # not identified.
             if min(lows) > _MOVING or max(highs) < -_MOVING:
-                limits[owners == k] = np.nan
+                limits[predictor_of == k] = np.nan
                 limits[intercept] = np.copysign(np.inf, lows[0])
     return np.where(is_held, limits, 0.0)
 
@@ -117,9 +124,9 @@ def _total_weight(part: Observations) -> float:
 
 def _intercepts(part: Observations) -> dict[int, int]:
     """Return the position of each linear predictor's intercept."""
-    owners = part.design.working_owners
+    predictor_of = part.design.working_owners
     dense = part.design.dense
-    return {int(owners[position]): position for position, values in dense if values is None}
+    return {int(predictor_of[position]): position for position, values in dense if values is None}
 
 
 def _shift_range(part: Observations, direction: Floats) -> tuple[float, float]:

@@ -1,16 +1,18 @@
 """Other directions that separate the training rows as well as the fitted one does.
 
-Let a_i·d be the lead that a direction d gives a training row's response over a rival. Every d with
+A *rival* is an outcome other than a training row's own. Let a_i·d be the *lead* that a direction d
+gives the row's outcome over a rival: the change in their log odds. Every d with
 
     a_i·d ≥ 0 where the fit rules the rival out, and a_i·d = 0 elsewhere,
 
 leaves the likelihood at its supremum (Albert and Anderson 1984). These directions form a cone. The
 data determine a new row's limit only if all of them put it on the same side (Geyer 2009).
 
-A cone of few dimensions has few edges. All of them are found, and no undetermined row is missed.
-In more dimensions the edges are very many, and together would give away the training rows, so
-linear programs find some of them. A row that one of those puts on the other side is certainly
-undetermined.
+It is enough to check the cone's extreme rays, or *edges*. They are the vertices of a *slice*: the
+polytope in which the cone meets a hyperplane. In few dimensions all of them are found, and no
+undetermined row is missed. In more they are very many, and a saved model that held them all would
+disclose training rows, so linear programs find only some. A row that one of those puts on the other
+side is certainly undetermined.
 """
 
 import numpy as np
@@ -22,20 +24,20 @@ from glmnet_bridge.linalg.directions import LEAST_SHIFT
 from glmnet_bridge.linalg.observations import Dataset, Observations
 
 _MOST_COEFFICIENTS = 200
-_MOST_ENTRIES = 20_000_000  # beyond which the rows leave next to no room between the sides
+_MOST_ENTRIES = 20_000_000  # in all the a_i; so many rows leave a very narrow cone
 _N_PROGRAMS = 32
 _MOST_DIMENSIONS = 5  # of a cone whose edges are all sought
 _MOST_EDGES = 200
-_ROWS_A_ROUND = 200
+_ROWS_A_ROUND = 200  # the constraints added to a linear program at a time
 _RANK_TOLERANCE = 1e-10
 
 
 def extreme_directions(data: Dataset, separation: Separation) -> Floats | None:
     """Return edges of the cone, as `Separation.extremes` holds them, or None if it has but one."""
     columns = separation.design_columns
-    n_rivals = len(by_outcome(separation.direction)) - 1
-    n_coefficients = n_rivals * len(columns)
-    n_entries = data.n_rows * n_rivals * n_coefficients
+    n_log_odds = len(by_outcome(separation.direction)) - 1
+    n_coefficients = n_log_odds * len(columns)
+    n_entries = data.n_rows * n_log_odds * n_coefficients
     if not 1 < n_coefficients <= _MOST_COEFFICIENTS or n_entries > _MOST_ENTRIES:
         return None
     parts = data.gather(_leads, separation, columns)
@@ -56,7 +58,7 @@ def extreme_directions(data: Dataset, separation: Separation) -> Floats | None:
     if is_kept.sum() < 2 or not len(edges := _edges(left[:, is_kept])):
         return None
     directions = edges / singular[is_kept] @ right[is_kept] @ free.T / sizes
-    return directions.reshape(len(edges), n_rivals, len(columns))
+    return directions.reshape(len(edges), n_log_odds, len(columns))
 
 
 def _leads(part: Observations, separation: Separation, columns: Indices) -> tuple[Floats, Floats]:
@@ -74,10 +76,10 @@ def _leads(part: Observations, separation: Separation, columns: Indices) -> tupl
 
 def _edges(rows: Floats) -> Floats:
     """Return distinct edges of the cone `rows` c ≥ 0, each scaled so that max(`rows` c) = 1."""
-    total = rows.sum(axis=0)
-    within_slice = null_space(total[None])
-    if 2 < len(total) <= _MOST_DIMENSIONS:
-        every = _all_edges(rows, total, within_slice)
+    centre = rows.sum(axis=0)
+    within_slice = null_space(centre[None])
+    if 2 < len(centre) <= _MOST_DIMENSIONS:
+        every = _all_edges(rows, centre, within_slice)
         if every is not None:
             return every
     objectives = within_slice.T
@@ -86,26 +88,27 @@ def _edges(rows: Floats) -> Floats:
         objectives = objectives @ within_slice.T
     edges: dict[bytes, Floats] = {}
     for objective in (*objectives, *-objectives):
-        if (edge := _furthest(rows, total, objective)) is not None:
+        if (edge := _minimising_edge(rows, centre, objective)) is not None:
             edges.setdefault((edge.round(8) + 0.0).tobytes(), edge)
     return np.array(list(edges.values()))
 
 
-def _all_edges(rows: Floats, total: Floats, across: Floats) -> Floats | None:
-    """Return the vertices of the slice c = total + `across` u, or None if they are too many.
+def _all_edges(rows: Floats, centre: Floats, within_slice: Floats) -> Floats | None:
+    """Return the vertices of the slice c = `centre` + Nu, or None if they are too many.
 
-    The fitted direction is c = total, where every row is 1. So the slice is 1 + `rows` `across` u
-    ≥ 0, and its vertices answer to the facets of the convex hull of -`rows` `across`.
+    N is `within_slice`, and A is `rows`. The fitted direction is the centre, where Ac = 1. So the
+    slice is 1 + ANu ≥ 0, and by polar duality its vertices correspond to the facets of the convex
+    hull of the rows of -AN.
     """
     from scipy.spatial import ConvexHull, QhullError
 
     try:
-        facets = np.unique(ConvexHull(-rows @ across).equations, axis=0)
+        facets = np.unique(ConvexHull(-rows @ within_slice).equations, axis=0)
     except QhullError:
         return None
     normals = facets[:, :-1]
     distances = -facets[:, -1:]
-    edges = distances * total + normals @ across.T
+    edges = distances * centre + normals @ within_slice.T
     if len(edges) > _MOST_EDGES:
         return None
     leads = np.array([(lead.min(), lead.max()) for lead in (rows @ edge for edge in edges)])
@@ -113,18 +116,19 @@ def _all_edges(rows: Floats, total: Floats, across: Floats) -> Floats | None:
     return edges / leads[:, 1:] if is_sound else None
 
 
-def _furthest(rows: Floats, total: Floats, objective: Floats) -> Floats | None:
-    """Minimise over the slice total·c = 1 of the cone, taking in rows as they are violated.
+def _minimising_edge(rows: Floats, centre: Floats, objective: Floats) -> Floats | None:
+    """Return the edge that minimises objective·c on the slice centre·c = 1, or None on failure.
 
-    The columns of `rows` are orthonormal, so the slice lies within the unit ball.
+    Constraints are added only as they are violated. The columns of `rows` are orthonormal, so the
+    slice lies within the unit ball.
     """
     from scipy.optimize import linprog
 
     normals = rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-300)
-    active = np.argsort(normals @ total)[:_ROWS_A_ROUND]
+    active = np.argsort(normals @ centre)[:_ROWS_A_ROUND]
     while True:
         answer = linprog(
-            objective, -normals[active], np.zeros(len(active)), total[None], [1], bounds=(-1, 1)
+            objective, -normals[active], np.zeros(len(active)), centre[None], [1], bounds=(-1, 1)
         )
         if not answer.success:
             return None

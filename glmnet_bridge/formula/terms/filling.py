@@ -1,4 +1,8 @@
-"""``missing="level"``: a factor's gaps are a level, and a number's its median and an indicator."""
+"""The missing-indicator method, for ``missing="level"``.
+
+The missing values of a categorical predictor become one more level. Those of a numeric predictor x
+are replaced by its median, and the model gains a 0/1 term ``x_missing`` that marks them.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -22,33 +26,34 @@ from glmnet_bridge.formula.terms.factors import Factor
 
 
 class Fill(NamedTuple):
-    """What stands in for a column's gaps, and the column of 0 and 1 that marks them, if any."""
+    """The value that replaces a column's missing values, and the name of their indicator if any."""
 
     value: Label
     indicator: str = ""
 
     def applied(self, name: str, column: Column) -> Column:
-        if (gaps := column.missing()) is None:
+        if (is_missing := column.missing()) is None:
             return column
         if self.value == MISSING or column.dtype in CODED:
             coded = column.coded()
             levels = tuple(dict.fromkeys((*coded.levels, self.value)))
             known = recode(coded, levels)[0].astype(np.int64)
-            codes = np.where(gaps, levels.index(self.value), known)
+            codes = np.where(is_missing, levels.index(self.value), known)
             return coded._replace(values=codes, levels=levels)
-        if gaps.all():  # so its type says nothing
-            return read_column(name, [self.value]).take(np.zeros(len(gaps), np.int64))
+        if is_missing.all():  # so its type says nothing
+            return read_column(name, [self.value]).take(np.zeros(len(is_missing), np.int64))
         if column.dates is not None:
-            dated = read_column(name, column.dates.fillna(_like(column, self.value)))
-            periods = column.exact
+            dated = read_column(name, column.dates.fillna(_in_zone_of(column, self.value)))
+            periods = column.exact  # set if the dates stand for pandas Periods
             return dated._replace(exact=periods if periods is None else _periods(dated, periods))
-        values = np.where(gaps, np.asarray(self.value, column.narrow or None), column.values)
+        # `narrow` is a type such as float32, to which the median is rounded like the other values.
+        values = np.where(is_missing, np.asarray(self.value, column.narrow or None), column.values)
         dtype = "float" if values.dtype.kind == "f" else column.dtype
         return Column(dtype, values, column.levels, narrow=column.narrow)
 
 
-def _like(column: Column, time: Label) -> Label:
-    """Give a date a column's time zone, which differs only if an old file did not record it."""
+def _in_zone_of(column: Column, time: Label) -> Label:
+    """Return a date in a column's time zone. An older saved model may not have recorded one."""
     if not isinstance(time, pd.Timestamp):
         return time
     instant = time.tz_localize("UTC") if time.tz is None else time
@@ -64,19 +69,22 @@ def indicator_of(name: str) -> str:
 
 
 def filled(source: Source, fills: Mapping[str, Fill]) -> Source:
-    """Fill the gaps of the columns that a source has, and add their indicators."""
+    """Return the source with its missing values filled, and their indicators added."""
     columns = dict(source.columns)
     for name in fills.keys() & columns.keys():
         if indicator := fills[name].indicator:
-            gaps = columns[name].missing()
-            marks = np.zeros(len(source.index), bool) if gaps is None else gaps
+            is_missing = columns[name].missing()
+            marks = np.zeros(len(source.index), bool) if is_missing is None else is_missing
             columns[indicator] = Column("integer", marks.astype(np.int8))
         columns[name] = fills[name].applied(name, columns[name])
     return replace(source, columns=columns)
 
 
 def offer_indicators(table: Table, formulas: str) -> tuple[str, ...]:
-    """Let formulas name indicators, as that of a fit with some does. Return those named."""
+    """Add to the table each ``x_missing`` that the formulas mention, and return the names x.
+
+    A fitted model's formula includes its indicators, so this lets that formula be fitted again.
+    """
     offered = {indicator_of(name): name for name in table.names if indicator_of(name) in formulas}
     offered = {indicator: name for indicator, name in offered.items() if indicator not in table}
     for indicator, name in offered.items():
@@ -88,47 +96,51 @@ def offer_indicators(table: Table, formulas: str) -> tuple[str, ...]:
 
 
 def fillable(plan: Plan, source: Source) -> list[str]:
-    """Name the predictors that have gaps, and that no response, offset or grouping reads."""
+    """Name the predictors with missing values, unless a response, offset or grouping uses them."""
     others = columns_of(plan.response + plan.offsets + plan.groups)
     names = (name for name in columns_of(plan.factors) if name not in others)
     return [name for name in names if source.columns[name].missing() is not None]
 
 
 def learn_fills(plan: Plan, names: list[str], rows: Rows) -> dict[str, Fill]:
-    """Choose what fills those of some columns that have gaps in `rows`."""
+    """Return a `Fill` for each of the named columns that has missing values in `rows`."""
     fills = {}
-    repeats = rows.argument("freq_weights")
-    readers = defaultdict(list)
+    freq_weights = rows.argument("freq_weights")
+    expressions_using = defaultdict(list)
     for factor in plan.factors:
         for name in factor.columns:
-            readers[name].append(factor)
+            expressions_using[name].append(factor)
     for name in names:
         column = rows.column(name)
-        if (gaps := column.missing()) is None:
+        if (is_missing := column.missing()) is None:
             continue
-        if gaps.all() or column.values.ndim > 1:
-            what = "missing in every row" if gaps.all() else "a matrix with gaps"
+        if is_missing.all() or column.values.ndim > 1:
+            what = "missing in every row" if is_missing.all() else "a matrix with gaps"
             raise DataError(f"{name!r} is {what}, so cannot be filled. Leave it out.")
-        if _has_own_levels(plan, readers[name], column):
+        if _has_own_levels(plan, expressions_using[name], column):
             fills[name] = Fill(MISSING)
         elif column.dtype in CODED - {"ordered"}:
             fills[name] = Fill(MISSING, indicator_of(name))
         else:
-            counts = np.ones(rows.n) if repeats is None else repeats.floats()
-            present = np.flatnonzero(~gaps)
+            counts = np.ones(rows.n) if freq_weights is None else freq_weights.floats()
+            present = np.flatnonzero(~is_missing)
             fills[name] = Fill(_median(column.take(present), counts[present]), indicator_of(name))
     return fills
 
 
-def _has_own_levels(plan: Plan, readers: list[Expression], column: Column) -> bool:
-    """Say whether each value of a column is a level of some term, and never a number."""
+def _has_own_levels(plan: Plan, expressions_using: list[Expression], column: Column) -> bool:
+    """Say whether a column's missing values can be a level, with no need of an indicator.
+
+    A column of labels (`CODED`) needs only one term to use it as a factor. Any other column must be
+    a factor in every term, since a level cannot enter arithmetic.
+    """
     smoothed = {each for call in plan.smooths for each in call.inputs}
-    plain = [
+    is_used_as_factor = [
         each.name not in smoothed
         and (each.lumps or (each.bare and (each.wrapper == "C" or column.dtype in CATEGORICAL)))
-        for each in readers
+        for each in expressions_using
     ]
-    return any(plain) if column.dtype in CODED else all(plain)
+    return any(is_used_as_factor) if column.dtype in CODED else all(is_used_as_factor)
 
 
 def _median(column: Column, counts: np.ndarray) -> Label:

@@ -155,7 +155,7 @@ class MainEffects:
         marks = np.ones(len(self._coefs), bool)
         if basis is not None:
             marks[basis.aliased] = False
-            marks &= ~basis.recipes.any(axis=0)
+            marks &= ~basis.combinations.any(axis=0)
         if self._surface.alias_probe is not None:
             marks &= self._surface.alias_probe == 0
         if separation is not None:
