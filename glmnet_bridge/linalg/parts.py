@@ -100,11 +100,9 @@ class Parts:
             if design is None:
                 covariances[j, k] = np.broadcast_to(block[0, 0], self.design.n_rows)
             elif j in self.designs and k in self.designs:
-                owners = self._predictor_of_column[
-                    (self._predictor_of_column == j) | (self._predictor_of_column == k)
-                ]
-                form = np.zeros((len(owners), len(owners)))
-                form[np.ix_(owners == j, owners == k)] = block
+                predictors = self._predictors_in_pair(j, k)
+                form = np.zeros((len(predictors), len(predictors)))
+                form[np.ix_(predictors == j, predictors == k)] = block
                 covariances[j, k] = design.quadratic_forms((form + form.T) / 2)
             else:
                 covariances[j, k] = design.matvec(block.ravel())
@@ -158,10 +156,8 @@ class Parts:
             return sums[-1:]
         if not (j in self.designs and k in self.designs):
             return design.unpack_vector(sums)
-        owners = self._predictor_of_column[
-            (self._predictor_of_column == j) | (self._predictor_of_column == k)
-        ]
-        return design.dense_gram(sums)[np.ix_(owners == j, owners == k)]
+        predictors = self._predictors_in_pair(j, k)
+        return design.dense_gram(sums)[np.ix_(predictors == j, predictors == k)]
 
     def _pairs(self, with_gram: bool) -> Iterator[tuple[int, int, Design | None]]:
         """Yield pairs of predictors, each with the design of whichever are not constant."""
@@ -169,6 +165,11 @@ class Parts:
         for pair in combinations(self.positions, 2) if with_gram else ():
             varying = [k for k in pair if k in self.designs]
             yield *pair, self.design.owned_by(*varying) if varying else None
+
+    def _predictors_in_pair(self, j: int, k: int) -> Indices:
+        """Return the predictor, j or k, of each column in the design of the two together."""
+        predictors = self._predictor_of_column
+        return predictors[(predictors == j) | (predictors == k)]
 
     def _columns_of(self, k: int) -> Indices:
         return np.flatnonzero(self._predictor_of_column == k)

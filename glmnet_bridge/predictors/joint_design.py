@@ -187,7 +187,9 @@ class FixedColumns:
     def by_predictor(self) -> list[PredictorColumns]:
         if self.design.owners is not None:
             parts = self._parts
-            return [PredictorColumns(k, parts.designs.get(k), at) for k, at in parts.places.items()]
+            return [
+                PredictorColumns(k, parts.designs.get(k), at) for k, at in parts.positions.items()
+            ]
         places = np.arange(self.n_coefs).reshape(len(self.linear.free), -1)
         pairs = zip(self.linear.free, places, strict=True)
         return [PredictorColumns(k, self.design, at) for k, at in pairs]

@@ -51,7 +51,7 @@ def difference(after: Gradient, before: Gradient) -> Gradient:
     return in_full(after) - in_full(before)
 
 
-class Source(NamedTuple):
+class ErrorSource(NamedTuple):
     """One source of error: each estimate's gradient in parameters that have this `covariance`."""
 
     gradients: Sequence[Floats | Mixture]

@@ -23,7 +23,7 @@ from glmnet_bridge.inference.effects.averages import (
     average_effects,
     average_predictions,
 )
-from glmnet_bridge.inference.effects.gradients import Source
+from glmnet_bridge.inference.effects.gradients import ErrorSource
 from glmnet_bridge.inference.effects.surface import Surface
 from glmnet_bridge.inference.tests.hypotheses import upper_tail
 from glmnet_bridge.inference.tests.imputation import rubin
@@ -43,7 +43,7 @@ class Measured(NamedTuple):
     """Averages, and the independent sources of their errors. Without any, errors are NaN."""
 
     averages: Averages
-    sources: list[Source]
+    sources: list[ErrorSource]
     df: Floats | float
 
     def dfs(self) -> Floats:
@@ -162,16 +162,16 @@ class Margins(NamedTuple):
         averages = average(self.surface, gradients=inference.covariance is not None)
         if inference.covariance is None or averages.gradients is None:
             return Measured(averages, [], inference.default_df)
-        source = Source(averages.gradients, inference.covariance)
+        source = ErrorSource(averages.gradients, inference.covariance)
         return Measured(
             averages, [source], inference.df_of_many(len(source.gradients), source.rows)
         )
 
 
-def _spread(estimates: Floats, inflation: float) -> Source:
+def _spread(estimates: Floats, inflation: float) -> ErrorSource:
     """Return a multiple of the covariance among some rows of estimates."""
     covariance = DenseCovariance(np.eye(len(estimates)) * inflation / (len(estimates) - 1))
-    return Source(list((estimates - estimates.mean(axis=0)).T), covariance)
+    return ErrorSource(list((estimates - estimates.mean(axis=0)).T), covariance)
 
 
 def _pooled(every: list[Measured]) -> Measured:

@@ -9,13 +9,13 @@ import numpy as np
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.fitting.mixed_network import NetworkWithGroups
 from glmnet_bridge.inference.effects.averages import Averages
-from glmnet_bridge.inference.effects.gradients import Source
+from glmnet_bridge.inference.effects.gradients import ErrorSource
 from glmnet_bridge.inference.effects.marginal import Margins, Measured
 
 _GRADIENTS_AT_ONCE = 64
 
 
-class _Adjustment(Source):
+class _Adjustment(ErrorSource):
     """A difference of two covariances. It may lower a variance, so its own can be negative."""
 
     def variances(self) -> Floats:
