@@ -109,8 +109,8 @@ class Sandwich(NamedTuple):
         if self.n_strata is not None:
             strata = f" in {self.n_strata:,} strata" * (self.n_strata > 1)
             return [
-                f"Errors are design-based, from {count:,} sampling units{strata}, taken as drawn "
-                "with replacement. A survey's weighted fit has no likelihood, so no AIC."
+                f"Errors are design-based, from {count:,} sampling units{strata}. A survey's "
+                "weighted fit has no likelihood, so no AIC."
             ]
         notes = []
         if self.n_ways > 1:
@@ -222,10 +222,16 @@ def _by_design(data: Dataset, scorer: Scorer) -> Iterator[Information]:
 
 
 def _for_design(scorer: Scorer, power: int, part: Observations) -> Scores:
-    """Scale the scores so that their squares gain n to a `power`, over n - 1, with n units."""
+    """Scale the scores so that their squares gain n to a `power`, times (1 - f) / (n - 1).
+
+    A stratum has n units, and f is the fraction of its population that they are.
+    """
     assert part.strata is not None
-    found, sizes = scorer(part), part.strata[:, 1]
-    return found._replace(values=found.values * np.sqrt(sizes**power / (sizes - 1)))
+    scores = scorer(part)
+    sizes = part.strata[:, 1]
+    unsampled = 1.0 if part.sampling_fractions is None else 1 - part.sampling_fractions
+    factors = unsampled * sizes**power / np.maximum(sizes - 1, 1)  # a lone unit has f = 1
+    return scores._replace(values=scores.values * np.sqrt(factors))
 
 
 def around(bread: Covariance, meat: Information | csr_array, first: Floats | None) -> Covariance:

@@ -24,6 +24,7 @@ from glmnet_bridge.inference.coefficients import Coefficients, shown_params
 from glmnet_bridge.inference.covariance.base import Inference
 from glmnet_bridge.inference.covariance.cluster_df import ClusterRule
 from glmnet_bridge.inference.covariance.robust import Sandwich
+from glmnet_bridge.inference.covariance.subgroups import SubgroupDf
 from glmnet_bridge.inference.effects.marginal import Margins
 from glmnet_bridge.inference.effects.surface import Surface
 from glmnet_bridge.inference.goodness import Goodness
@@ -274,7 +275,11 @@ class LinearPart(MainPart):
     # Standard errors and tests
 
     def inference(self, fit: FittedModel) -> Inference:
-        return linear_inference(fit, self.estimate, self.options, self.sandwich(fit))
+        inference = linear_inference(fit, self.estimate, self.options, self.sandwich(fit))
+        if inference.rule is None or inference.sandwich is None or not fit._spec.is_survey:
+            return inference
+        rule = SubgroupDf.of(inference.sandwich, inference.default_df)
+        return replace(inference, rule=None if self.options.use_t else rule)
 
     @once_per_fit
     def wald(self, fit: FittedModel) -> Coefficients:
@@ -282,14 +287,16 @@ class LinearPart(MainPart):
         names = self.coefficient_names(fit)
         n_parametric = fit._spec.layout.n_parametric
         inference = fit._inference
-        is_loaded = isinstance(inference.rule, ClusterRule) and inference.rule.is_cautious
+        is_loaded = (
+            isinstance(inference.rule, ClusterRule | SubgroupDf) and inference.rule.is_cautious
+        )
         saved_dfs = self.cluster_dfs(fit) if is_loaded else None
         return Coefficients(names, self.estimate, inference, n_parametric, fit.family, saved_dfs)
 
     @once_per_fit
     def cluster_dfs(self, fit: FittedModel) -> Floats | None:
         """Return the coefficients' degrees of freedom, if those need the clusters."""
-        if not isinstance(fit._inference.rule, ClusterRule):
+        if not isinstance(fit._inference.rule, ClusterRule | SubgroupDf):
             return None
         return np.asarray(self.wald(fit).dfs)
 

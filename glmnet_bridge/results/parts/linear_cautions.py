@@ -13,6 +13,7 @@ from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.inference.coefficients import Coefficients
 from glmnet_bridge.inference.covariance.cluster_df import ClusterRule
 from glmnet_bridge.inference.covariance.robust import Sandwich
+from glmnet_bridge.inference.covariance.subgroups import SubgroupDf
 from glmnet_bridge.results.cautions import (
     MOST_NAMES,
     Caution,
@@ -125,6 +126,13 @@ def sandwich_cautions(
             f"{coefficients.estimate.edf:.0f} coefficients, so p-values and intervals are NaN. "
             "Use fewer terms."
         )
+    elif isinstance(coefficients.inference.rule, SubgroupDf):
+        if (has_no_test := np.equal(coefficients.dfs, 0)).any():
+            messages.append(
+                f"Since one sampling unit alone informs "
+                f"{listed(compress(coefficients.names, has_no_test))}, there is no p-value or "
+                "interval there. Merge that subgroup with another."
+            )
     elif isinstance(rule := coefficients.inference.rule, ClusterRule):
         has_no_test = (
             np.equal(coefficients.dfs, 0) if rule.may_have_lone_axes else np.empty(0, bool)

@@ -43,8 +43,13 @@ def linear_sandwich(fit: FittedModel, estimate: Estimate, cov_type: str) -> Sand
     if cov_type in robust.CLUSTER_POWERS:
         return bias_reduced(linearise(fit, estimate), cov_type)
     if fit._has(Feature.ABSORBED_EFFECTS) or fit._has(Feature.RANDOM_EFFECTS):
-        return _conventional_beside_effects(fit, estimate, cov_type)
-    return _conventional(fit, estimate, cov_type)
+        sandwich = _conventional_beside_effects(fit, estimate, cov_type)
+    else:
+        sandwich = _conventional(fit, estimate, cov_type)
+    if cov_type != "survey" or sandwich.df <= 0:
+        return sandwich
+    # A subgroup's degrees of freedom start from those that the units would give as clusters.
+    return sandwich._replace(rule=bias_reduced(linearise(fit, estimate), "CR2").rule)
 
 
 def linearise(fit: FittedModel, estimate: Estimate) -> Linearised:
