@@ -11,6 +11,7 @@ from scipy import stats
 
 import glmnet_bridge as gb
 from glmnet_bridge.inference.covariance import cluster_spectra
+from glmnet_bridge.inference.tests.score import clustered_score_test
 from glmnet_bridge.linalg import design
 
 R = json.loads((Path(__file__).parents[1] / "fixtures" / "clusters.json").read_text())
@@ -275,3 +276,30 @@ def test_a_loaded_fit_has_its_coefficients_df_and_is_otherwise_cautious(tmp_path
 def test_they_need_clusters(cov_type):
     with pytest.raises(ValueError, match="needs the clusters"):
         fit("y ~ x", cluster=None, cov_type=cov_type)
+
+
+def test_a_smooth_is_tested_without_its_penalty():
+    """With all four components it is the factor's test, corrected for three tries."""
+    rng = np.random.default_rng(5)
+    g = np.repeat(np.arange(30), 8)
+    level = np.tile(np.arange(5), 6)[g]
+    y = 2 * (level % 2) + rng.normal(size=30)[g] + rng.normal(size=len(g))
+    table = pd.DataFrame({"g": g, "level": level, "y": y})
+    smooth = fit("y ~ s(level, k=5)", table).smooths.iloc[0]
+    factor = fit("y ~ C(level)", table).anova("wald").iloc[0]
+    assert smooth[["df", "statistic"]].tolist() == pytest.approx([4, factor.statistic], rel=1e-6)
+    assert smooth.pvalue == pytest.approx(3 * factor.pvalue, rel=1e-5)
+
+
+def test_a_score_test_is_hotellings_test_of_the_clusters_scores():
+    scores = np.random.default_rng(6).normal(0.5, size=(12, 3))
+    result = clustered_score_test("", scores.sum(axis=0), scores.T @ scores * 12 / 11, 12)
+    mean = scores.mean(axis=0)
+    squared_t = 12 * mean @ np.linalg.solve(np.cov(scores.T), mean)
+    assert result.pvalue == pytest.approx(stats.f.sf(squared_t * 9 / (3 * 11), 3, 9))
+
+
+def test_a_mixed_models_predictions_take_satterthwaites_df_without_their_groups():
+    result = fit("y ~ z + (1 | g)", cluster=None)
+    prediction = result.get_prediction({"z": [2.0]}, random=False)
+    assert_allclose(prediction.conf_int(), result.t_test([[1, 2]]).conf_int())
