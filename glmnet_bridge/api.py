@@ -104,16 +104,17 @@ def fit(
     hurdle : str, optional
         Terms for the log odds of a positive response, which is then a Poisson or negative binomial
         count without its zeros, or a gamma. Their coefficients are named as in ``hurdle:x``.
-    cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3"}, default "nonrobust"
+    cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "CR2", "CR3"}, optional
         The HC types are sandwich covariances, which hold even if the variance function is wrong.
+        With `cluster`, "CR3" is the jackknife, and "HC0" and "HC1" give R's ``vcovCL``.
     cluster : column name, array or Series, optional
-        Labels of groups whose rows may be correlated. It selects cluster-robust errors, as R's
-        ``vcovCL(type="HC1")``; with ``cov_type="HC0"``, as ``type="HC0"``. A list of columns'
-        names, such as ``["firm", "year"]``, clusters in all those ways at once.
+        Labels of groups whose rows may be correlated. It selects CR2 standard errors, with
+        Satterthwaite's degrees of freedom, as R's clubSandwich. A list of columns' names, such as
+        ``["firm", "year"]``, clusters in all those ways at once, by the jackknife.
     use_t : bool, optional
-        With robust errors: take p-values and intervals from t, on G - 1 degrees of freedom if there
-        are G clusters. By default that is done only for a survey; an estimated dispersion
-        gives t on the residual degrees of freedom.
+        With robust errors: take p-values and intervals from t, which is the default for CR2, CR3
+        and surveys. A conventional sandwich of G clusters then has G - 1 degrees of freedom.
+        Otherwise an estimated dispersion gives t on the residual degrees of freedom.
         With random effects: False gives z tests, and standard errors that are not corrected for
         few groups.
     survey_weights, survey_strata : column name, array or Series, optional

@@ -299,7 +299,9 @@ def test_a_score_test_is_hotellings_test_of_the_clusters_scores():
     assert result.pvalue == pytest.approx(stats.f.sf(squared_t * 9 / (3 * 11), 3, 9))
 
 
-def test_a_mixed_models_predictions_take_satterthwaites_df_without_their_groups():
-    result = fit("y ~ z + (1 | g)", cluster=None)
-    prediction = result.get_prediction({"z": [2.0]}, random=False)
-    assert_allclose(prediction.conf_int(), result.t_test([[1, 2]]).conf_int())
+def test_the_df_of_a_mixed_models_rows_are_those_of_their_contrasts():
+    result = fit("y ~ z + (0 + x | g)", DATA.assign(x=DATA.x.clip(lower=0)), cluster=None)
+    rows = result._observations.design.rebased(result._linear.estimate.basis)
+    dfs = result._inference.df_of_rows(rows)
+    assert_allclose(dfs, result._inference.df(rows.to_dense()))
+    assert len(set(dfs)) > 2

@@ -20,6 +20,7 @@ from glmnet_bridge._typing import Floats
 from glmnet_bridge.inference.covariance.cluster_df import ClusterRule
 from glmnet_bridge.inference.covariance.reference import DegreesOfFreedom, Reference
 from glmnet_bridge.inference.covariance.robust import Sandwich
+from glmnet_bridge.inference.covariance.satterthwaite import Satterthwaite
 from glmnet_bridge.linalg.covariance import Covariance
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.threads import row_chunks
@@ -116,9 +117,12 @@ class Inference:
     def df_of_rows(self, design: Design) -> Floats | float:
         """Return `df` for each row of a design of working columns."""
         rule = self.for_many_rows().rule
-        if not isinstance(rule, ClusterRule):
+        if isinstance(rule, ClusterRule):
+            dfs = rule.of_products(lambda matrix: design.matvec(matrix.T))
+        elif isinstance(rule, Satterthwaite):
+            dfs = rule.of_rows(design)
+        else:
             return self.df_of_many(design.n_rows, design.to_dense)
-        dfs = rule.of_products(lambda matrix: design.matvec(matrix.T))
         return np.where(np.isnan(dfs), self.default_df, dfs)
 
     def with_df_at_most(self, limit: float) -> Self:

@@ -11,6 +11,7 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.inference.covariance.reference import Reference
+from glmnet_bridge.linalg.design import Design
 
 _AS_NORMAL = 1e6  # degrees of freedom, beyond which they are only rounding
 
@@ -27,6 +28,18 @@ class Satterthwaite(NamedTuple):
     def each(self, contrasts: Floats) -> Floats:
         """Return each contrast's degrees of freedom, or NaN if random effects enter it."""
         return np.where(self._is_fixed(contrasts), self._of(contrasts[:, self.places]), np.nan)
+
+    def of_rows(self, design: Design) -> Floats:
+        """Return `each` for the rows of a design, without forming its random columns."""
+        units = np.zeros((len(self.places), design.n_columns))
+        units[np.arange(len(self.places)), self.places] = 1
+        # Arbitrary coefficients for the random columns show which rows have any.
+        probe = (2 + np.sin(np.arange(design.n_columns))) * ~units.any(axis=0)
+        is_fixed = design.matvec(probe) == 0
+        dfs = np.full(design.n_rows, np.nan)
+        if is_fixed.any():
+            dfs[is_fixed] = self._of(design.matvec(units)[is_fixed])
+        return dfs
 
     def joint(self, contrasts: Floats) -> Reference:
         """Return those of an F test, by matching its mean (Fai and Cornelius 1996)."""

@@ -23,7 +23,7 @@ from glmnet_bridge.inference.tests.anova import check_type, containing_columns
 from glmnet_bridge.inference.tests.hypotheses import Contrasts, JointTest, independent_constraints
 from glmnet_bridge.inference.tests.imputation import Pooled, pooled_wald_test, rubin
 from glmnet_bridge.inference.tests.type_three import type_three_contrasts
-from glmnet_bridge.inference.tests.wald import wald_frame
+from glmnet_bridge.inference.tests.wald import wald_frame, with_df
 from glmnet_bridge.models.pooled.checks import pooling_cautions, require_same_model
 from glmnet_bridge.models.pooled.predictions import PooledPredictions, one_for_each
 from glmnet_bridge.results.cautions import Caution
@@ -169,7 +169,7 @@ class PooledResults(PooledPredictions, MarginalEffects, RefusesTheRest):
         estimates, errors, dfs, _ = self._pooled
         index = self.fits[0]._linear.index(self.fits[0])
         scale = CoefficientScale.of(self.family, self._spec)
-        return wald_frame(index, estimates, errors, alpha, dfs, exponentiate, scale)
+        return with_df(wald_frame(index, estimates, errors, alpha, dfs, exponentiate, scale), dfs)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return intervals, with the lower limits in column 0 and the upper in column 1."""
