@@ -33,6 +33,7 @@ from glmnet_bridge.inference.tests.wald import (
     critical_values,
     exponentiated,
     wald_frame,
+    with_df,
 )
 from glmnet_bridge.linalg.covariance import DenseCovariance, valid_variances
 
@@ -102,6 +103,7 @@ class Margins(NamedTuple):
             warn(message, DataWarning)
         warn_if_undetermined(found.index[np.isnan(found.estimates)], question.link)
         table = wald_frame(found.index, found.estimates, measured.errors(), alpha, df)
+        table = with_df(table, df)
         if correction is not None:
             dfs = measured.dfs()
             table = corrected(table, found.families, correction, alpha, dfs, measured.covariance)

@@ -69,7 +69,9 @@ def wald_frame(
 
 def with_df(table: pd.DataFrame, df: Floats | float) -> pd.DataFrame:
     """Add the degrees of freedom to a `wald_frame` whose tests use t."""
-    return table if np.isinf(df).all() else table.assign(df=np.asarray(df, np.float64))
+    if np.all(np.isinf(df) | np.isnan(df)):
+        return table
+    return table.assign(df=np.where(table["std_error"].isna(), np.nan, df))
 
 
 def exponentiated(table: pd.DataFrame) -> pd.DataFrame:
