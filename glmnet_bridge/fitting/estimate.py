@@ -36,6 +36,24 @@ class Smoothing(NamedTuple):
     extra_df: float
 
 
+class VarianceChanges(NamedTuple):
+    """How estimates move with each independent error of a mixed model's search, on a first axis.
+
+    Attributes
+    ----------
+    centres : tuple of arrays
+        Each random term's covariance, about which the errors lie: with few groups, as REML has it.
+    covariances : tuple of arrays
+        The change in each of those.
+    coefs : array
+        The change in each set of working coefficients, less the random effects that end it.
+    """
+
+    centres: tuple[Floats, ...]
+    covariances: tuple[Floats, ...]
+    coefs: Floats
+
+
 class Variances(NamedTuple):
     """What a mixed model found beside its coefficients.
 
@@ -58,6 +76,8 @@ class Variances(NamedTuple):
         With smooths, `llf` is at the fitted curves, and this has them integrated out.
     restricted_sds : array or None
         With few groups, the standard deviations as REML has them. `log_errors` are then theirs.
+    changes : VarianceChanges or None
+        What the errors of averages over groups need. A file of format 2 lacks it.
     """
 
     covariances: tuple[Floats, ...]
@@ -72,6 +92,7 @@ class Variances(NamedTuple):
     by_quadrature: tuple[str, ...] = ()
     integrated_llf: float | None = None
     restricted_sds: Floats | None = None
+    changes: VarianceChanges | None = None
 
 
 @dataclass(frozen=True, eq=False)

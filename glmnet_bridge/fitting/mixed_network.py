@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -33,15 +34,11 @@ Trainer = Callable[[Training], NetworkEstimate | EnsembleEstimate]
 
 
 class NetworkAndMixedFit(NamedTuple):
-    """The `network`, and the mixed model that has it as an offset.
-
-    The covariance of that model's estimate is what it adds to the network's, with the dispersion.
-    It would undo the linear part of how each of an ensemble's folds differs, which is its `shifts`.
-    """
+    """The `network`, and the mixed model that has it as an offset: as fitted, and as `groups`."""
 
     network: NetworkEstimate | EnsembleEstimate
     mixed: LinearFit
-    shifts: Floats
+    groups: "GroupEffects"
 
 
 def alternate(training: Training, options: GLMOptions, train: Trainer) -> NetworkAndMixedFit:
@@ -71,7 +68,11 @@ def alternate(training: Training, options: GLMOptions, train: Trainer) -> Networ
     folds = network.predictor.by_fold() if isinstance(network, EnsembleEstimate) else ()
     of_folds = (each.linear_predictor(fixed, rows.offset) - eta for each in folds)
     shifts = np.array(list(map(given.coefficients, of_folds)))
-    covariance = covariance if folds else given.added_covariance()
+    undone = None
+    if isinstance(network, NetworkEstimate) and network.inverse_information is not None:
+        pull_back = partial(cast(Differentiable, network.predictor).pull_back, fixed)
+        slopes = np.array([pull_back(by_row) for by_row in given.projections(rows.n_rows)])
+        undone = Undone(search.placement.fixed, slopes)
     groups = replace(mixed.estimate, inverse_information=covariance.scaled(dispersion))
     network = replace(
         network,
@@ -79,18 +80,40 @@ def alternate(training: Training, options: GLMOptions, train: Trainer) -> Networ
         glm_deviance=linear.estimate.deviance,
         effective_df=network.effective_df + _random_df(groups, frame.spec),
     )
-    return NetworkAndMixedFit(network, replace(mixed, estimate=groups), shifts)
+    return NetworkAndMixedFit(network, mixed, GroupEffects(groups, shifts, undone))
+
+
+class Undone(NamedTuple):
+    """How far the fixed coefficients at `places` would fall, for a unit rise in each weight."""
+
+    places: Indices
+    slopes: Floats
 
 
 class GroupEffects(NamedTuple):
     """The mixed model that has the network as an offset.
 
-    Its covariance is what it adds to the network's. An ensemble's folds differ partly in their
-    linear terms, which the mixed model would undo: `shifts` has those coefficients for each fold.
+    Its covariance includes the dispersion. It would undo the linear part of any error in the
+    network, so only the rest of that error adds to its own. For an ensemble, `shifts` has that part
+    of each fold, as coefficients. For one network, `undone` has it for each weight. In a file of
+    format 2, which lacks it, the covariance has an approximation to that part taken off instead.
     """
 
     linear: Estimate
     shifts: Floats
+    undone: Undone | None = None
+
+    def undone_by_row(self, design: Design, slopes: Floats) -> Floats | float:
+        """Return the part that is undone of each row's gradient of Σⱼ slopesⱼ ηⱼ in the weights."""
+        if self.undone is None:
+            return 0.0
+        predictor = self.linear.linear
+        in_coefs = np.empty((design.n_rows, len(self.undone.places)))
+        for column, place in enumerate(self.undone.places):
+            unit = replace(predictor, params=np.eye(1, len(predictor.params), place)[0])
+            eta = unit.linear_predictor(design, None)
+            in_coefs[:, column] = np.sum(slopes * eta.reshape(slopes.shape), axis=1)
+        return in_coefs @ self.undone.slopes
 
     def added_to(
         self, replicates: Sequence[FittedPredictor], spec: DesignSpec
@@ -114,6 +137,7 @@ class NetworkWithGroups:
     network: FittedPredictor
     groups: Estimate
     spec: DesignSpec
+    undone: Undone | None = None
     in_groups: bool = False
 
     def linear_predictor(self, design: Design, offset: Floats | None) -> Floats:
@@ -124,7 +148,11 @@ class NetworkWithGroups:
         if self.in_groups:
             return self.groups.pull_back(design, cotangent)
         network = cast(Differentiable, self.network)
-        return network.pull_back(fixed_part(design, self.spec), cotangent)
+        gradient = network.pull_back(fixed_part(design, self.spec), cotangent)
+        if self.undone is None:
+            return gradient
+        in_coefs = self.groups.pull_back(design, cotangent)
+        return gradient - in_coefs[self.undone.places] @ self.undone.slopes
 
 
 def fixed_part(design: Design, spec: DesignSpec) -> Design:

@@ -133,6 +133,19 @@ class Design:
             owners=self.owners,
         )
 
+    def with_coded(self, coded: Sequence[CodedBlock]) -> "Design":
+        """Return the same columns, with other values in the coded blocks."""
+        return Design(
+            self.n_rows,
+            self._n_original_columns,
+            self.dense,
+            coded,
+            rows=self.rows,
+            basis=self.basis,
+            splines=self.splines,
+            owners=self.owners,
+        )
+
     @property
     def working_owners(self) -> Indices:
         """The linear predictor of each working column."""

@@ -14,9 +14,11 @@ from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.formula.terms.unseen import Unseen
 from glmnet_bridge.inference.effects.averages import Settings, Values, number_grid
 from glmnet_bridge.inference.effects.marginal import Margins
+from glmnet_bridge.inference.effects.population import Random
 from glmnet_bridge.inference.ratios import GEOMETRIC_RATIO
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import Axes, ratio_axis
+from glmnet_bridge.plots.random_effects import random_for_each, titled_for_groups
 from glmnet_bridge.reporting.effects import by_subgroup
 from glmnet_bridge.reporting.entries import level_text
 from glmnet_bridge.reporting.ratios import Reportable, ratio_name
@@ -52,6 +54,7 @@ def effect_curve(
     per: float | None = None,
     unseen: Unseen = "raise",
     simultaneous: bool = False,
+    random: Random = "average",
     labels: Labels = None,
     levels: Levels = None,
     ax: Axes | None = None,
@@ -67,6 +70,8 @@ def effect_curve(
         With a network, the average is over a sample of at most 50,000 rows.
     variable, values, points, at, alpha, data, reference, scale, by, per, unseen, simultaneous
         As for the results' ``effect_curve()``. Ratios are drawn on a log axis.
+    random : {"average", True, False}
+        As for the results' ``effect_curve()``, in those of the fits that are mixed models.
     labels, levels : dict, optional
         What to call columns, the response included, and their levels, as for `forest`.
     ax : Axes, optional
@@ -83,6 +88,8 @@ def effect_curve(
     if has_feature(network, Feature.NETWORK):
         fitted = network._given(data) if network._training is None else network
         fits = {"network": network, "GLM": fitted.glm}
+    treatments = random_for_each(fits, random)
+    fits = {name: fit._for_effects(treatments[name]) for name, fit in fits.items()}
     margins = {name: fit._margins(data, unseen) for name, fit in fits.items()}
     has_network = any(has_feature(fit, Feature.NETWORK) for fit in fits.values())
     is_long = any(len(of_fit.frame.y) > _MOST_NETWORK_ROWS for of_fit in margins.values())
@@ -123,7 +130,8 @@ def effect_curve(
     kind = "simultaneous intervals" if simultaneous else "intervals"
     title += f", with {100 * (1 - alpha):g}% {kind}" * banded
     unit = " (days)" * _is_duration(series[0].table)
-    return canvas.label(ax, names.variable(variable) + unit, quantity, title)
+    canvas.label(ax, names.variable(variable) + unit, quantity, title)
+    return titled_for_groups(ax, fits, random)
 
 
 def _draw_curves(

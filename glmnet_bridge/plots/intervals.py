@@ -9,9 +9,11 @@ from glmnet_bridge._typing import TableLike
 from glmnet_bridge.comparison.results import Comparison
 from glmnet_bridge.formula.terms.unseen import Unseen
 from glmnet_bridge.inference.effects.caption import Caption
+from glmnet_bridge.inference.effects.population import Random
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import GREY, LITERAL, Axes
 from glmnet_bridge.plots.estimates import COLUMNS, draw
+from glmnet_bridge.plots.random_effects import random_for_each, titled_for_groups
 from glmnet_bridge.reporting.effects import row_key
 from glmnet_bridge.reporting.ratios import Reportable
 from glmnet_bridge.reporting.wording import Labels, Levels, Names, check_distinct
@@ -31,6 +33,7 @@ def effects(
     by: str | None = None,
     per: float | None = None,
     unseen: Unseen = "raise",
+    random: Random = "average",
     labels: Labels = None,
     levels: Levels = None,
     ax: Axes | None = None,
@@ -40,7 +43,7 @@ def effects(
     Parameters
     ----------
     fits : results or dict of results
-    variables, alpha, data, scale, by, per, unseen
+    variables, alpha, data, scale, by, per, unseen, random
         As for the results' ``effects()``.
     top, labels, levels
         As for `forest`.
@@ -56,9 +59,17 @@ def effects(
     tables = {}
     ratios = scale != "difference"
     named = canvas.named(fits, Reportable, _WANTED)
+    treatments = random_for_each(named, random)
     for name, fit in named.items():
         table = fit.effects(
-            variables, alpha=alpha, data=data, scale=scale, by=by, per=per, unseen=unseen
+            variables,
+            alpha=alpha,
+            data=data,
+            scale=scale,
+            by=by,
+            per=per,
+            unseen=unseen,
+            random=treatments[name],
         )
         row_names = _row_names(table, Names(labels, levels), is_worded=bool(labels or levels))
         table = table[COLUMNS].set_axis(row_names)
@@ -68,7 +79,8 @@ def effects(
     if ratios:
         is_matched = any(fit._spec.layout.matched for fit in named.values())
         quantity = ("Marginal " * (not is_matched) + scale.replace("_", " ")).capitalize()
-    return draw(ax, tables, (quantity, "Variable"), alpha, top, ratios)
+    ax = draw(ax, tables, (quantity, "Variable"), alpha, top, ratios)
+    return titled_for_groups(ax, named, random)
 
 
 def comparison(result: Comparison, *, ax: Axes | None = None) -> Axes:

@@ -177,7 +177,7 @@ class FormulaResults(Exportable, ABC):
         eta = self._linear_predictor(rows, which)
         if which == "terms":
             return self._terms(rows)
-        values = on_scale(eta, which, self._output)
+        values = on_scale(eta, which, self._output_for(rows))
         if which == "class":
             return rows.in_place(
                 pd.Index(self._spec.classes, tupleize_cols=False).take(values).array
@@ -310,6 +310,9 @@ class FormulaResults(Exportable, ABC):
         rows = self._rows_to_predict(new, offset, exposure, unseen)
         logs = self._spec.log_exposure(Rows(rows.source, self._rows().frame.kept))
         return replace(rows, offset=rows.offset - spec.by_predictor(logs))  # type: ignore[operator]
+
+    def _output_for(self, rows: NewRows) -> Output:
+        return self._output
 
     def _per_unit(self, asker: str) -> DesignSpec:
         return self._spec.per_unit(asker)

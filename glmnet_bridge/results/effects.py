@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,7 @@ from glmnet_bridge.inference.effects.additive_interaction import additive_intera
 from glmnet_bridge.inference.effects.averages import Question, Settings, Subgroups, Values
 from glmnet_bridge.inference.effects.caption import Caption, quantity_name
 from glmnet_bridge.inference.effects.marginal import Margins
+from glmnet_bridge.inference.effects.population import Random
 from glmnet_bridge.inference.rating.one_way import classified, column_of
 from glmnet_bridge.inference.ratios import GEOMETRIC_RATIO, require_ratio_of_means
 from glmnet_bridge.inference.tests.multiplicity import check_correction
@@ -58,6 +59,7 @@ class MarginalEffects(Means):
         correction: str | None = None,
         per: float | None = None,
         unseen: Unseen = "raise",
+        random: Random = "average",
     ) -> pd.DataFrame:
         """Return the average marginal effect of each raw variable on the mean.
 
@@ -98,6 +100,9 @@ class MarginalEffects(Means):
         unseen : {"raise", "nan", "base"}
             What becomes of rows of `data` with a level that the fit did not have: an error, leaving
             them out, or taking the reference level. The last two warn, and count the rows.
+        random : {"average", True, False}
+            For a mixed model: average over the population of groups, keep each row in its own
+            groups, or set the random effects to zero. Only True needs groupings in `data`.
 
         Returns
         -------
@@ -116,7 +121,8 @@ class MarginalEffects(Means):
         """
         check_choice("contrast", contrast, ("reference", "pairwise"))
         check_correction(correction, contrast)
-        margins, chosen = self._margins(data, unseen), _checked_values(values)
+        fit = self._for_effects(random)
+        margins, chosen = fit._margins(data, unseen), _checked_values(values)
         question = self._question(Asked(at, scale, by, per, data))
         if variables is None:
             variables = list(chosen) or [name for name in self._spec.variables if name != by]
@@ -129,8 +135,8 @@ class MarginalEffects(Means):
         for name in names:
             if contrast == "reference" and name not in chosen and (levels := rows.levels(name)):
                 references[name] = label(levels[0])
-        caption = self._caption(Asked(at, scale, by, per, data), alpha, correction, references)
-        return caption.attached_to(self._labelled_effects(table, scale, per, correction))
+        caption = fit._caption(Asked(at, scale, by, per, data), alpha, correction, references)
+        return caption.attached_to(fit._labelled_effects(table, scale, per, correction))
 
     def effect_curve(
         self,
@@ -147,6 +153,7 @@ class MarginalEffects(Means):
         per: float | None = None,
         unseen: Unseen = "raise",
         simultaneous: bool = False,
+        random: Random = "average",
     ) -> pd.DataFrame:
         """Return the average prediction as one variable moves, with a band.
 
@@ -163,7 +170,7 @@ class MarginalEffects(Means):
         simultaneous : bool
             By default the band is pointwise. If true, it holds the whole curve at once, and both
             it and the standard errors allow for the smoothness of any smooths being estimated.
-        at, alpha, data, scale, by, per, unseen
+        at, alpha, data, scale, by, per, unseen, random
             As for `effects`.
 
         Returns
@@ -184,8 +191,9 @@ class MarginalEffects(Means):
         [1.0, 1.89]
         """
         asked = Asked(at, scale, by, per, data)
-        margins = self._margins(data, unseen)
-        return self._curve(margins, variable, values, points, reference, asked, alpha, simultaneous)
+        fit = self._for_effects(random)
+        margins = fit._margins(data, unseen)
+        return fit._curve(margins, variable, values, points, reference, asked, alpha, simultaneous)
 
     def reri(
         self,
@@ -198,6 +206,7 @@ class MarginalEffects(Means):
         alpha: float = 0.05,
         data: TableLike | None = None,
         unseen: Unseen = "raise",
+        random: Random = "average",
     ) -> pd.DataFrame:
         """Return the relative excess risk due to the interaction of two exposures.
 
@@ -212,7 +221,7 @@ class MarginalEffects(Means):
             The unexposed and the exposed value, as in ``{"age": (40, 60)}``.
         scale : {"ratio", "odds_ratio"}
             Odds ratios stand in for risk ratios in a case-control study of a rare outcome.
-        at, alpha, data, unseen
+        at, alpha, data, unseen, random
             As for `effects`.
 
         Returns
@@ -229,12 +238,17 @@ class MarginalEffects(Means):
         [2.0, 3.0, 8.0, 4.0, 0.5]
         """
         check_choice("scale", scale, ("ratio", "odds_ratio"))
-        margins, chosen = self._margins(data, unseen), _checked_values(values)
+        fit = self._for_effects(random)
+        margins, chosen = fit._margins(data, unseen), _checked_values(values)
         if first == second or chosen.keys() - {first, second}:
             raise ValueError("Name two different variables, and in values= no others.")
         question = self._question(Asked(at, scale, None, None, data))
         table = additive_interaction(margins, (first, second), chosen, question, alpha)
-        return self._labelled_effects(table, "difference", None)
+        return fit._labelled_effects(table, "difference", None)
+
+    @abstractmethod
+    def _for_effects(self, random: Random) -> Self:
+        """Return this fit with any random effects treated as `random` says."""
 
     @abstractmethod
     def _margins(self, data: TableLike | None, unseen: Unseen = "raise") -> Margins: ...

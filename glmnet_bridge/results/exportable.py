@@ -138,6 +138,11 @@ class Exportable(Savable):
         from glmnet_bridge.export.description import describe
 
         check_choice("which", which, get_args(Exported))
+        if isinstance(random, str) and random == "average":
+            raise ValueError(
+                "An average over groups is an integral, and cannot be exported. Pass random=True "
+                "or random=False."
+            )
         fit = _one_model(self, check_flag("random", random))
         spec = fit._spec if which == "mean" else fit._per_unit("which='rate'")
         columns = spec.row_arguments({"offset": offset, "exposure": exposure})

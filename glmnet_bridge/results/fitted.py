@@ -186,6 +186,10 @@ class MainPart(Part, ABC):
         """The coefficients among which are those of any random or absorbed effects."""
         raise NotImplementedError
 
+    def linear_inference(self, fit: "FittedModel") -> Inference:
+        """Return the inference on the coefficients of `linear_estimate`."""
+        return fit._inference
+
     def with_linear_estimate(self, estimate: Estimate) -> Self:
         raise NotImplementedError
 

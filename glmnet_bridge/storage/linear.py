@@ -1,6 +1,6 @@
 """How a linear predictor's estimate, options and variances are saved."""
 
-from glmnet_bridge.fitting.estimate import Estimate, Smoothing, Variances
+from glmnet_bridge.fitting.estimate import Estimate, Smoothing, VarianceChanges, Variances
 from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.fitting.separation.base import Separation
 from glmnet_bridge.inference.tests.smooths import SmoothTest, SmoothTests
@@ -78,4 +78,7 @@ VARIANCES = Record(
     by_quadrature=Many(TEXT),
     integrated_llf=Maybe(NUMBER),
     restricted_sds=Maybe(ARRAY),
+    changes=Maybe(
+        Record(VarianceChanges, centres=Many(ARRAY), covariances=Many(ARRAY), coefs=ARRAY)
+    ),
 )

@@ -30,7 +30,7 @@ def test_a_gaussian_fit_is_lme4s(name):
     assert_allclose(fit.fittedvalues[:5], case["fitted"], atol=1e-4)
     first = fit.random_effects["a"][:5]
     assert_allclose(
-        first[["estimate", "std_error"]].T, [case["effects"], case["errors"]], atol=1e-4
+        first[["estimate", "conditional_sd"]].T, [case["effects"], case["errors"]], atol=1e-4
     )
     assert_allclose(fit.t_test(np.eye(5)).df_denom, case["df"], rtol=0.01)
     wanted = np.array(case["anova"])

@@ -142,7 +142,8 @@ def test_random_effects_give_the_dummy_variable_fit(formula, options):
     assert_same(fit, wanted, tol=1e-3)
     sds = (each.variance_components["sd"] for each in (fit, wanted))
     assert_allclose(*sds, atol=1e-3)
-    assert_allclose(fit.random_effects["k"], wanted.random_effects["k"], atol=1e-3)
+    columns = ["estimate", "conditional_sd", "rows"]
+    assert_allclose(*(each.random_effects["k"][columns] for each in (fit, wanted)), atol=1e-3)
 
 
 @pytest.mark.parametrize("formula", ["real ~ x + s(z)", "binary ~ x + s(z)"])

@@ -122,7 +122,7 @@ def test_predictions_for_seen_and_unseen_levels():
 
 
 def test_effects_say_that_they_are_conditional():
-    table = FIT.effects()
+    table = FIT.effects(random=True)
     assert (table.index.tolist(), table.columns.name) == (
         ["g[q]", "g[r]", "x"],
         "given each group's effect",

@@ -22,6 +22,7 @@ from scipy.linalg import eigh
 
 from glmnet_bridge._typing import Floats, Mask
 from glmnet_bridge.fitting.effects import Placement
+from glmnet_bridge.fitting.estimate import VarianceChanges
 from glmnet_bridge.fitting.marginal.laplace import Laplace, descend
 from glmnet_bridge.fitting.marginal.modes import MixedProblem, Modes
 from glmnet_bridge.fitting.marginal.node_choice import is_nearly_normal
@@ -30,6 +31,7 @@ from glmnet_bridge.fitting.marginal.uncertainty import (
     log_errors_at,
     sensitivities_at,
     sensitivity,
+    variance_changes,
 )
 from glmnet_bridge.likelihoods.base import Curvature
 
@@ -52,12 +54,15 @@ class FewGroups(NamedTuple):
         Of each standard deviation.
     restricted_sds : array or None
         REML's standard deviations, about which their intervals lie.
+    restricted : VarianceChanges or None
+        How the estimates move with REML's errors, if its variances differ enough to matter.
     """
 
     changes: Floats
     sensitivities: Floats | None
     log_errors: Floats
     restricted_sds: Floats | None = None
+    restricted: VarianceChanges | None = None
 
 
 def has_few_groups(problem: MixedProblem) -> bool:
@@ -99,10 +104,12 @@ def correct_for_few_groups(
     here = Reported.at(laplace.latest, placement)
     sensitivities = widened(sensitivities_at(laplace.latest, here, changes), problem.is_inner)
     added = changes.coefs[:0]
+    restricted = None
     if not _are_close(likeliest, laplace.latest):
+        restricted = variance_changes(laplace.latest, here, changes)
         added = _added_errors(likeliest, here.inner_covariance, placement)
     log_errors = log_errors_at(laplace.latest, here, changes)
-    return FewGroups(added, sensitivities, log_errors, np.sqrt(here.variances))
+    return FewGroups(added, sensitivities, log_errors, np.sqrt(here.variances), restricted)
 
 
 def widened(matrices: Floats, chosen: Mask) -> Floats:

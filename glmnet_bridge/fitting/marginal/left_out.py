@@ -12,11 +12,10 @@ Reference: Rad and Maleki (2020), A scalable estimate of the out-of-sample predi
 approximate leave-one-out cross-validation.
 """
 
-from dataclasses import replace
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.fitting.estimate import Estimate
@@ -25,7 +24,6 @@ from glmnet_bridge.fitting.marginal.modes import Modes
 from glmnet_bridge.likelihoods.base import JointCurvature, RowTerms
 from glmnet_bridge.linalg.covariance import Covariance
 from glmnet_bridge.linalg.crossed import CrossedFactor
-from glmnet_bridge.linalg.crossed_covariance import CrossedCovariance
 
 _LEAST_SHARE = 0.02
 
@@ -105,19 +103,15 @@ class GivenEffects(NamedTuple):
         coefs[search.placement.fixed] = self.inverse.times(moments)
         return coefs
 
-    def added_covariance(self) -> CrossedCovariance:
-        """Return what the effects' being unknown adds to the covariance of such a fit."""
-        whole = self.estimate.inverse_information
-        assert isinstance(whole, CrossedCovariance)
-        given = self.inverse.dense()
-        units = np.zeros((len(self.estimate.coefs), len(given)))
-        units[self.search.placement.fixed] = np.eye(len(given))
-        low_rank = replace(
-            whole.low_rank,
-            loadings=np.hstack([whole.low_rank.loadings, units]),
-            core=block_diag(whole.low_rank.core, -given),
-        )
-        return replace(whole, low_rank=low_rank)
+    def projections(self, n_rows: int) -> Iterator[Floats]:
+        """Yield, for each fixed coefficient, its slopes in the change that `coefficients` takes."""
+        search = self.search
+        used = slice(None) if search.used is None else search.used
+        for column in self.inverse.dense():
+            of_used = self.curvature.times(search.modes.problem.fixed.times(column))
+            slopes = np.zeros((n_rows, *of_used.shape[1:]))
+            slopes[used] = of_used
+            yield slopes
 
 
 def _capped(leverages: Floats) -> Floats:

@@ -15,7 +15,7 @@ from glmnet_bridge._typing import Floats, Mask
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families.base import Totals
 from glmnet_bridge.fitting.effects import Effects, Placement, level_codes
-from glmnet_bridge.fitting.estimate import Estimate, Smoothing, Variances
+from glmnet_bridge.fitting.estimate import Estimate, Smoothing, VarianceChanges, Variances
 from glmnet_bridge.fitting.glm import deviance_of
 from glmnet_bridge.fitting.marginal.beside_smooths import df_for_smoothness, likelihood_at_curves
 from glmnet_bridge.fitting.marginal.few_groups import (
@@ -46,6 +46,7 @@ from glmnet_bridge.fitting.marginal.uncertainty import (
     log_errors_at,
     sensitivities_at,
     sensitivity,
+    variance_changes,
 )
 from glmnet_bridge.fitting.objective import Dispersion
 from glmnet_bridge.fitting.options import GLMOptions
@@ -233,6 +234,8 @@ class LaplaceSearch:
         self._refuse_exact_fit(estimate)
         llf = -(at_optimum.deviance + self._criterion_gap) / 2
         variances = self._variances(few_groups, random_errors, llf)
+        moves = few_groups.restricted or variance_changes(modes, here, changes)
+        variances = variances._replace(changes=self._as_estimated(moves, here.coefs))
         if modes.problem.smooths.is_penalised.any():
             variances = self._at_fitted_curves(variances, estimate)
         return Optimum(estimate, modes.family, variances)
@@ -469,6 +472,18 @@ class LaplaceSearch:
             by_quadrature=self._by_quadrature,
             restricted_sds=few_groups.restricted_sds,
         )
+
+    def _as_estimated(self, changes: VarianceChanges, coefs: Floats) -> VarianceChanges:
+        """Restate the changes of `coefs` as the estimate's are, and drop the random effects'."""
+        moves = changes.coefs
+        if self._base.absorbed is not None:
+            restate = self._base.absorbed.problem.restatement.coefs
+            with np.errstate(invalid="ignore"):  # a separated group's effect is infinite
+                moved = np.array([restate(coefs + move) for move in moves])
+                moves = np.nan_to_num(moved - restate(coefs.copy()))
+        n_random = self._terms.n_columns - self._terms.random[0].start
+        by_set = moves.reshape(len(moves), self._base.estimate.linear.n_sets, -1)
+        return changes._replace(coefs=by_set[..., :-n_random].copy())
 
     def _at_fitted_curves(self, variances: Variances, estimate: Estimate) -> Variances:
         """Report the likelihood and count the parameters as an additive model does."""

@@ -14,6 +14,7 @@ hierarchical models.
 """
 
 from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from scipy.linalg import block_diag
 
 from glmnet_bridge._typing import Floats, Mask
 from glmnet_bridge.fitting.effects import Placement
+from glmnet_bridge.fitting.estimate import VarianceChanges
 from glmnet_bridge.fitting.marginal.laplace import Laplace
 from glmnet_bridge.fitting.marginal.modes import Modes
 from glmnet_bridge.likelihoods.base import Curvature
@@ -46,6 +48,8 @@ class Reported(NamedTuple):
         All the coefficients, in the estimate's order.
     variances : array
         Of each random slope, and last the dispersion.
+    covariances : array
+        Of all the random slopes: a block for each term.
     inner_covariance : array
         Of the inner fixed coefficients, given ψ.
     shape : array
@@ -54,6 +58,7 @@ class Reported(NamedTuple):
 
     coefs: Floats
     variances: Floats
+    covariances: Floats
     inner_covariance: Floats
     shape: Floats
 
@@ -66,6 +71,9 @@ class Reported(NamedTuple):
         return cls(
             coefs=placement.coefs(np.concatenate([modes.coefs, modes.effects]), loadings),
             variances=modes.dispersion * np.concatenate([*relative, [1.0]]),
+            covariances=block_diag(
+                *random.covariances_by_term(modes.outer.theta, modes.dispersion)
+            ),
             inner_covariance=modes.dispersion * inverse.matrix,
             shape=modes.outer.shape,
         )
@@ -136,6 +144,25 @@ def sensitivities_at(modes: Modes, here: Reported, changes: Reported) -> Floats:
     covariance = here.inner_covariance
     of_dispersion = np.sqrt(2 / modes.df_resid) * covariance
     return np.concatenate([[covariance, of_dispersion], changes.inner_covariance])
+
+
+def variance_changes(modes: Modes, here: Reported, changes: Reported) -> VarianceChanges:
+    """Return how the covariances and all the coefficients move with the errors of the variances."""
+    of_dispersion = np.sqrt(2 / modes.df_resid) * here.covariances  # which moves no coefficient
+    of_covariances = np.concatenate([changes.covariances, [of_dispersion]])
+    of_coefs = np.vstack([changes.coefs, np.zeros(len(here.coefs))])
+
+    # Each outer coefficient has an error too. A rotation gathers what moves the variances in a few.
+    entries = of_covariances.reshape(len(of_coefs), -1)
+    sizes = np.abs(entries).max(axis=0, initial=np.finfo(float).tiny)
+    axes = np.linalg.svd(entries / sizes, full_matrices=False)[0]
+    rotation = axes.T[: len(modes.outer.theta) + 1]
+    of_covariances = np.tensordot(rotation, of_covariances, 1)
+
+    by_term = modes.problem.random.covariances_by_term(modes.outer.theta, modes.dispersion)
+    edges = pairwise(np.cumsum([0, *map(len, by_term)]))
+    of_terms = tuple(of_covariances[:, start:stop, start:stop] for start, stop in edges)
+    return VarianceChanges(by_term, of_terms, rotation @ of_coefs)
 
 
 def joint_covariance(modes: Modes, placement: Placement, changes: Floats) -> CrossedCovariance:

@@ -47,11 +47,16 @@ def network_sandwich(
 
 
 def variances_along(
-    network: Network, design: Design, slopes: Floats, covariance: Covariance
+    network: Network,
+    design: Design,
+    slopes: Floats,
+    covariance: Covariance,
+    undone: Callable[[slice, Floats], Floats | float] = lambda at, weights: 0.0,
 ) -> Floats:
     """Return the variances of sums of each row's linear predictors, by the delta method.
 
-    `slopes` has their weights, by row, then sum, then linear predictor.
+    `slopes` has their weights, by row, then sum, then linear predictor. Given some rows and their
+    weights, `undone` returns what a later stage of the fit takes off their gradients.
     """
     inputs = network.scaling.inputs(design)
     variances = np.empty(slopes.shape[:2])
@@ -59,7 +64,7 @@ def variances_along(
         tape = network.graph.forward(network.wired(network.params), inputs[at])
         for column, weights in enumerate(slopes[at].swapaxes(0, 1)):
             jacobian = network.wired(tape.jacobian(network.to_outputs(weights)))
-            variances[at, column] = covariance.variances(jacobian)
+            variances[at, column] = covariance.variances(jacobian - undone(at, weights))
     return variances
 
 

@@ -3,14 +3,22 @@
 A contrast c has the estimated variance v = c V cᵀ. Taken as a multiple of chi-squared, v has
 2 v² / Var(v) degrees of freedom, and Var(v) follows by the delta method from the errors of the
 variance parameters (Giesbrecht and Burns 1985).
+
+If random effects enter a contrast, its error is its regression on those of the fixed effects, plus
+an independent remainder. The first has the degrees of freedom above, and the remainder the
+residual's. With few large groups, most of the error in a group's effect is that of the intercept.
 """
 
+import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.inference.covariance.reference import Reference
+from glmnet_bridge.linalg.covariance import Covariance
+from glmnet_bridge.linalg.crossed_covariance import CrossedCovariance
 from glmnet_bridge.linalg.design import Design
 
 _AS_NORMAL = 1e6  # degrees of freedom, beyond which they are only rounding
@@ -20,14 +28,36 @@ class Satterthwaite(NamedTuple):
     """A covariance, then its change with each independent error of the estimated variances.
 
     They are among the fixed coefficients, which have these `places` among all the parameters.
+    `covariance` is that of them all. Without it, contrasts of random effects have NaN.
     """
 
     sensitivities: Floats
     places: Indices
+    covariance: Covariance | None = None
+    residual_df: float = math.inf
 
     def each(self, contrasts: Floats) -> Floats:
-        """Return each contrast's degrees of freedom, or NaN if random effects enter it."""
-        return np.where(self._is_fixed(contrasts), self._of(contrasts[:, self.places]), np.nan)
+        """Return each contrast's degrees of freedom."""
+        is_fixed = self._is_fixed(contrasts)
+        dfs = np.where(is_fixed, self._of(contrasts[:, self.places]), np.nan)
+        if self.covariance is not None and not is_fixed.all():
+            others = contrasts[~is_fixed]
+            dfs[~is_fixed] = self.of_products(others.__matmul__, self.covariance.variances(others))
+        return dfs
+
+    def of_products(self, times: Callable[[Floats], Floats], variances: Floats) -> Floats:
+        """Do as `each` does, for contrasts that are known by their products with any matrix."""
+        assert self.covariance is not None
+        with_fixed = np.nan_to_num(self.covariance.columns(self.places))
+        among_fixed = with_fixed[self.places]
+        sds = np.sqrt(np.where(among_fixed.diagonal() > 0, among_fixed.diagonal(), 1))
+        covariances = times(with_fixed) / sds
+        correlations = among_fixed / np.outer(sds, sds)
+        regression = covariances @ np.linalg.pinv(correlations, hermitian=True)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            shares = np.clip((regression * covariances).sum(axis=1) / variances, 0, 1)
+            of_fixed = shares**2 / self._of(regression / sds)
+            return 1 / (of_fixed + (1 - shares) ** 2 / self.residual_df)
 
     def of_rows(self, design: Design) -> Floats:
         """Return `each` for the rows of a design, without forming its random columns."""
@@ -39,6 +69,10 @@ class Satterthwaite(NamedTuple):
         dfs = np.full(design.n_rows, np.nan)
         if is_fixed.any():
             dfs[is_fixed] = self._of(design.matvec(units)[is_fixed])
+        if isinstance(self.covariance, CrossedCovariance) and not is_fixed.all():
+            variances = self.covariance.of_rows(design)
+            with_effects = self.of_products(lambda matrix: design.matvec(matrix.T), variances)
+            dfs = np.where(is_fixed, dfs, with_effects)
         return dfs
 
     def joint(self, contrasts: Floats) -> Reference:

@@ -7,7 +7,7 @@ smooth function of its level's coefficient, so a few passes over the rows serve 
 import math
 from collections import Counter
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -15,7 +15,10 @@ from glmnet_bridge._typing import Floats, Indices, Label, Mask
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.inference.effects.gradients import Mixture, in_full
+from glmnet_bridge.inference.effects.normal_averages import RowFunction
+from glmnet_bridge.inference.effects.population import gradients_of_totals
 from glmnet_bridge.inference.effects.sums import Sum, Summer
+from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.predictors.linear import LinearPredictor
 
 #: Chebyshev nodes in each unit of the linear predictor, which leave errors of 1e-9 at most.
@@ -46,7 +49,9 @@ class MainEffects:
             unit = np.eye(1, len(self._coefs), columns[0])
             assert self._linear is not None
             assert self._linear.basis is not None
-            gradient = coef * bend + shared * self._linear.basis.to_working_rows(unit)
+            of_coef = self._linear.basis.to_working_rows(unit)
+            gradient = coef * bend
+            gradient[:, : of_coef.shape[1]] += shared * of_coef
         found = Sum(np.array([coef * shared]), gradient)
         return found if self.level.estimable else found.undetermined()
 
@@ -86,15 +91,15 @@ class MainEffects:
     ) -> list[Sum]:
         """Return the average of rows at the reference level, and then at some columns' levels."""
         link = self._surface.family.link
-        design, predictor = rows.design(), self._surface.predictor
-        eta = predictor.linear_predictor(design, rows.offset)
+        design = self._surface.reading(rows.design())
+        eta = self._surface.predictor.linear_predictor(design, rows.offset)
+        derivative = None if base.gradient is None else self._derivative
         values, slopes, shared = [], [], []
         for node in nodes.ravel():
-            values.append(self._weights @ link.inverse(eta + node))
-            if base.gradient is not None:
-                by_row = self._weights * self._derivative(eta + node)
-                slopes.append(by_row.sum())
-                shared.append(predictor.pull_back(design, by_row))  # type: ignore[attr-defined]
+            value, slope, gradient = self._total(link.inverse, derivative, design, eta + node)
+            values.append(value)
+            slopes.append(slope)
+            shared.append(gradient)
         weights = _lagrange_weights(nodes, self._coefs[columns])
         found = [base._replace(value=each) for each in (weights @ values)[:, None]]
         if base.gradient is None:
@@ -107,8 +112,37 @@ class MainEffects:
         mixtures = [Mixture(matrix, np.eye(len(matrix))[-1]), *(Mixture(matrix, *m) for m in own)]
         return [s._replace(gradient=m) for s, m in zip([base, *found], mixtures, strict=True)]
 
+    def _total(
+        self, function: RowFunction, derivative: RowFunction | None, design: Design, eta: Floats
+    ) -> tuple[float, float, Floats]:
+        """Return a function's weighted total, its slope in a shift of every η, and its gradient.
+
+        Without a `derivative`, the last two are void.
+        """
+        weights = self._weights
+        assert self._linear is not None
+        pull_back = partial(self._linear.pull_back, design)
+        if (population := self._surface.population) is not None:
+            averaged = population.average(function, derivative, design, eta)
+            total = float(weights @ averaged.values[:, 0])
+            if derivative is None:
+                return total, math.nan, np.empty(0)
+            gradient = gradients_of_totals(averaged, weights, eta, pull_back)[0]
+            return total, float(weights @ averaged.slopes[:, 0, 0]), gradient
+        total = float(weights @ function(eta))
+        if derivative is None:
+            return total, math.nan, np.empty(0)
+        slopes = weights * derivative(eta)
+        return total, slopes.sum(), pull_back(slopes)
+
     def _derivative(self, eta: Floats) -> Floats:
         return np.where(np.isinf(eta), 0.0, self._surface.family.link.inverse_derivative(eta))
+
+    def _second_derivative(self, eta: Floats) -> Floats:
+        slopes = self._derivative(eta)
+        with np.errstate(invalid="ignore"):
+            ratios = self._surface.family.link.log_slope_derivative(eta)
+            return np.where(slopes == 0, 0.0, slopes * ratios)
 
     def _columns(self, name: str) -> range | None:
         spec = self._rows.spec
@@ -166,18 +200,13 @@ class MainEffects:
     @cached_property
     def _slope_of_mean(self) -> tuple[float, Floats | None]:
         """The average slope in the linear predictor, and its gradient."""
-        design, predictor = self._rows.design(), self._surface.predictor
-        eta = predictor.linear_predictor(design, self._rows.offset)
-        slopes = self._weights * self._derivative(eta)
+        design = self._surface.reading(self._rows.design())
+        eta = self._surface.predictor.linear_predictor(design, self._rows.offset)
         if self.level.gradient is None:
-            return slopes.sum(), None
-        with np.errstate(invalid="ignore"):
-            bends = np.where(
-                slopes == 0, 0.0, slopes * self._surface.family.link.log_slope_derivative(eta)
-            )
+            return self._total(self._derivative, None, design, eta)[0], None
+        slope, _, gradient = self._total(self._derivative, self._second_derivative, design, eta)
         has_error = np.isfinite(in_full(self.level.gradient)).all()
-        gradient = predictor.pull_back(design, bends)[None]  # type: ignore[attr-defined]
-        return slopes.sum(), gradient if has_error else gradient * np.nan
+        return slope, gradient[None] if has_error else gradient[None] * np.nan
 
 
 def _is_regular(found: Sum) -> bool:

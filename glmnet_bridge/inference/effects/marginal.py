@@ -12,7 +12,7 @@ from glmnet_bridge._typing import Floats, Indices, Label
 from glmnet_bridge.errors import DataError, DataWarning, check_count, listed, warn
 from glmnet_bridge.families import Family, Link
 from glmnet_bridge.families.links import PROBABILITY_LINKS
-from glmnet_bridge.formula import DesignSpec, ModelFrame
+from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.domains import Domain, learn_domains
 from glmnet_bridge.inference.covariance.base import Inference
 from glmnet_bridge.inference.covariance.totals import warn_of_one_cluster
@@ -23,8 +23,9 @@ from glmnet_bridge.inference.effects.averages import (
     average_effects,
     average_predictions,
 )
-from glmnet_bridge.inference.effects.gradients import ErrorSource
+from glmnet_bridge.inference.effects.gradients import ErrorSource, Gradient
 from glmnet_bridge.inference.effects.surface import Surface
+from glmnet_bridge.inference.effects.variance_errors import split_off_variances
 from glmnet_bridge.inference.tests.hypotheses import upper_tail
 from glmnet_bridge.inference.tests.imputation import rubin
 from glmnet_bridge.inference.tests.multiplicity import corrected, simultaneous_margins
@@ -65,7 +66,8 @@ class Measured(NamedTuple):
 class Margins(NamedTuple):
     """A model's averages over the rows of `frame`. Without `domains`, those rows give them.
 
-    Any `imputations` are those of the same model on other completions of the table.
+    Any `imputations` are those of the same model on other completions of the table. For a network
+    with random effects, `of_groups` is the inference of the mixed model beside it.
     """
 
     surface: Surface
@@ -73,6 +75,7 @@ class Margins(NamedTuple):
     frame: ModelFrame
     domains: Mapping[str, Domain] | None
     imputations: tuple["Margins", ...] = ()
+    of_groups: Inference | None = None
 
     def averages(self, variables: Sequence[str] | None) -> tuple[Averages, Floats]:
         """Return the average effects and their standard errors."""
@@ -108,7 +111,6 @@ class Margins(NamedTuple):
             dfs = measured.dfs()
             table = corrected(table, found.families, correction, alpha, dfs, measured.covariance)
         if question.by is not None:
-            _warn_of_random_slopes(self.frame.spec, variables)
             warn_of_one_cluster(self.frame, "tests of subgroups")
             level = 1 if self.surface.family.outcome_labels else 0
             table["pvalue_interaction"] = _equal_in_subgroups(measured, level, self.inference.rank)
@@ -164,10 +166,13 @@ class Margins(NamedTuple):
         averages = average(self.surface, gradients=inference.covariance is not None)
         if inference.covariance is None or averages.gradients is None:
             return Measured(averages, [], inference.default_df)
-        source = ErrorSource(averages.gradients, inference.covariance)
-        return Measured(
-            averages, [source], inference.df_of_many(len(source.gradients), source.rows)
-        )
+        in_coefs, of_variances = self._split(averages.gradients)
+        source = ErrorSource(in_coefs, inference.covariance)
+        df = inference.df_of_many(len(in_coefs), source.rows)
+        return Measured(averages, [source, *of_variances], df)
+
+    def _split(self, gradients: list[Gradient]) -> tuple[list[Gradient], list[ErrorSource]]:
+        return split_off_variances(gradients, self.surface.population)
 
 
 def _spread(estimates: Floats, inflation: float) -> ErrorSource:
@@ -221,18 +226,6 @@ def _equal_in_subgroups(measured: Measured, level: int, rank: float) -> Floats:
             statistic = (gaps**2 / sizes[is_free]).sum() / (1 if df == math.inf else count)
             pvalues[rows] = upper_tail(statistic, count, df)
     return pvalues
-
-
-def _warn_of_random_slopes(spec: DesignSpec, variables: Sequence[str] | None) -> None:
-    terms = (term for each in spec.layout.random for term in each.call.terms)
-    sloped = {name for term in terms for f in term for name in spec.factors[f].expression.columns}
-    if names := sorted(sloped if variables is None else sloped.intersection(variables)):
-        warn(
-            f"The effects of {listed(names)} are averages over these very groups, so the test of "
-            "subgroups leaves out the variance of the random slopes. To infer about groups in "
-            "general, use the coefficients, as in tidy() or t_test().",
-            DataWarning,
-        )
 
 
 def chord_notes(domains: Mapping[str, Domain], labels: Collection[str]) -> list[str]:

@@ -10,6 +10,7 @@ from glmnet_bridge.families import Link
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.inference.effects.gradients import Gradient, difference, scaled
+from glmnet_bridge.inference.effects.population import gradients_of_totals
 from glmnet_bridge.inference.effects.surface import Surface
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.directions import LEAST_SHIFT
@@ -102,22 +103,37 @@ class Summer:
             self._unbounded = surface.separation.unbounded(observed.design())
 
     def __call__(self, rows: Scenario, weights: Floats) -> Sum:
-        predictor, family, alias_probe, separation, _, relative = self.surface
-        design = rows.design()
-        eta = predictor.linear_predictor(design, rows.offset)
+        surface = self.surface
+        separation = surface.separation
+        design = surface.reading(rows.design())
+        eta = surface.predictor.linear_predictor(design, rows.offset)
         with np.errstate(invalid="ignore"):  # separation can make a mean infinite
-            gradient = self._gradient(design, eta, weights) if self.gradients else None
-            value = np.atleast_1d(weights @ (means := family.mean(eta)))
+            means, gradient = self._means_and_gradient(design, eta, weights)
+            value = np.atleast_1d(weights @ means)
             terms = weights[:, None] * means.reshape(len(means), -1) if self.terms else None
-        estimable = alias_probe is None or not self.surface.inestimable(design).any()
+        estimable = surface.alias_probe is None or not surface.inestimable(design).any()
         if separation is None:
-            shifts = None if relative is None else relative.shifts(design)
+            shifts = None if surface.relative is None else surface.relative.shifts(design)
             return Sum(value, gradient, estimable, terms=terms, shifts=shifts)
         unbounded = separation.unbounded(design)
         found = Sum(value, gradient, estimable and not np.isnan(unbounded).any(), unbounded, terms)
         # A mean that is at its limit only by extrapolation would seem to be known exactly.
         extrapolated = unbounded[unbounded != self._unbounded].any()
         return found.without_error() if extrapolated or np.isinf(eta).all() else found
+
+    def _means_and_gradient(
+        self, design: Design, eta: Floats, weights: Floats
+    ) -> tuple[Floats, Floats | None]:
+        """Return each row's mean and, if it is wanted, the gradient of their weighted sum."""
+        population = self.surface.population
+        if population is None:
+            gradient = self._gradient(design, eta, weights) if self.gradients else None
+            return self.surface.family.mean(eta), gradient
+        averaged = population.means(design, eta, with_slopes=self.gradients)
+        if not self.gradients:
+            return averaged.values, None
+        pull_back = partial(cast(Differentiable, self.surface.predictor).pull_back, design)
+        return averaged.values, gradients_of_totals(averaged, weights, eta, pull_back)
 
     def _gradient(self, design: Design, eta: Floats, weights: Floats) -> Floats:
         predictor, family = self.surface.predictor, self.surface.family

@@ -7,6 +7,8 @@ import numpy as np
 from glmnet_bridge._typing import Floats, Mask
 from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.separation.base import Separation
+from glmnet_bridge.formula.terms.layout import RandomTerm
+from glmnet_bridge.inference.effects.population import Population, in_no_group
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.directions import displacement, drift
 from glmnet_bridge.predictors.base import FittedPredictor
@@ -31,7 +33,9 @@ class Relative(NamedTuple):
 class Surface(NamedTuple):
     """A mean as a function of the design. `alias_probe` and `separation` are as in `Estimate`.
 
-    If it is `flat_outside` the training range, a slope at either end must be taken inwards.
+    If it is `flat_outside` the training range, a slope at either end must be taken inwards. The
+    effects of the random terms in `left_out` are zero, and the mean is averaged over any
+    `population` of them.
     """
 
     predictor: FittedPredictor
@@ -40,6 +44,12 @@ class Surface(NamedTuple):
     separation: Separation | None = None
     flat_outside: bool = False
     relative: Relative | None = None
+    left_out: tuple[RandomTerm, ...] = ()
+    population: Population | None = None
+
+    def reading(self, design: Design) -> Design:
+        """Return some rows as the predictor is to read them."""
+        return in_no_group(design, self.left_out) if self.left_out else design
 
     def inestimable(self, design: Design) -> Mask:
         """Mark the rows whose prediction depends on which aliased column was dropped."""

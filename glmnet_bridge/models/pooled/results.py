@@ -17,6 +17,7 @@ from glmnet_bridge.formula.domains import Domain
 from glmnet_bridge.formula.terms.unseen import Unseen
 from glmnet_bridge.inference.effects.averages import Question
 from glmnet_bridge.inference.effects.marginal import Margins
+from glmnet_bridge.inference.effects.population import Random
 from glmnet_bridge.inference.ratios import CoefficientScale
 from glmnet_bridge.inference.summary import Summary, format_count
 from glmnet_bridge.inference.tests.anova import check_type, containing_columns
@@ -297,6 +298,9 @@ class PooledResults(PooledPredictions, MarginalEffects, RefusesTheRest):
         variances = np.array([fit._coefficients.errors for fit in self.fits]) ** 2
         complete_df = self._complete_df([fit._coefficients.dfs for fit in self.fits])
         return rubin(self._estimates, variances, complete_df)
+
+    def _for_effects(self, random: Random) -> Self:
+        return replace(self, fits=tuple(fit._for_effects(random) for fit in self.fits))
 
     def _margins(self, data: TableLike | None, unseen: Unseen = "raise") -> Margins:
         return self._joined([fit._margins(data, unseen) for fit in self.fits])

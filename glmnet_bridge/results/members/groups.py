@@ -28,13 +28,14 @@ class GroupMembers(FittedModel):
 
     @property
     def random_effects(self) -> dict[str, pd.DataFrame]:
-        """For each grouping, its levels' `estimate`, `std_error` and number of `rows`.
+        """For each grouping, its levels' `estimate`, `std_error`, `rows` and 95% interval.
 
-        The errors take the other parameters as known. With several slopes, the index begins with
-        the slope.
+        The standard errors allow for the uncertainty of the fixed effects and the variances.
+        `conditional_sd` takes those as known, as lme4 does. With several slopes, the index begins
+        with the slope.
         """
-        report = self._variance_report("random_effects")
-        return report.effects(self._main.linear_estimate.params())
+        self._require("random_effects")
+        return self._part(RandomEffectsPart).effects(self, 0.05)
 
     @property
     def icc(self) -> pd.Series:

@@ -1,6 +1,6 @@
 """A fit's predictions, with or without their standard errors, and the averages of them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Self
 
@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Array, Floats, Label, RowValues, TableLike
-from glmnet_bridge.errors import DataError, check_choice, check_flag, public_call, warn
+from glmnet_bridge.errors import DataError, check_choice, public_call, warn
 from glmnet_bridge.families import Gaussian
-from glmnet_bridge.families.discrete import Binomial, Poisson
+from glmnet_bridge.families.discrete import Binomial, Family, Poisson
 from glmnet_bridge.families.links import RATE_LINKS, Link
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula import DesignSpec, ModelFrame, NewRows
@@ -20,10 +20,13 @@ from glmnet_bridge.formula.terms.unseen import Unseen, check_unseen
 from glmnet_bridge.inference.covariance.smoothness import smoothness_root
 from glmnet_bridge.inference.effects.averages import Question
 from glmnet_bridge.inference.effects.marginal import Margins
+from glmnet_bridge.inference.effects.population import Population, Random
 from glmnet_bridge.inference.effects.terms import term_table
 from glmnet_bridge.inference.prediction import Prediction
 from glmnet_bridge.inference.several_predictors import linked_means
 from glmnet_bridge.likelihoods.base import Curvature
+from glmnet_bridge.linalg.covariance import valid_variances
+from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.directions import drift
 from glmnet_bridge.linalg.threads import row_chunks
 from glmnet_bridge.predictors.linear import LinearPredictor
@@ -31,11 +34,21 @@ from glmnet_bridge.results import undetermined
 from glmnet_bridge.results.cautions import limit_cautions
 from glmnet_bridge.results.effects import Asked, MarginalEffects, Scale
 from glmnet_bridge.results.fitted import FittedModel
+from glmnet_bridge.results.group_predictions import (
+    AveragedOutput,
+    added_by_variances,
+    with_new_groups,
+)
 from glmnet_bridge.results.new_rows import in_clusters_of, in_one_cluster
 from glmnet_bridge.results.parts.linear import LinearPart
 from glmnet_bridge.results.parts.matched import MatchedPart
-from glmnet_bridge.results.parts.random_effects import without_random_effects
-from glmnet_bridge.results.prediction import Which, linear_table
+from glmnet_bridge.results.parts.random_effects import (
+    LABELS,
+    RandomEffectsPart,
+    with_random,
+    without_random_effects,
+)
+from glmnet_bridge.results.prediction import Output, Which, linear_table
 from glmnet_bridge.supported.features import Feature
 from glmnet_bridge.supported.requests import refusal_of, refuse
 
@@ -53,7 +66,7 @@ class PredictionMembers(FittedModel, MarginalEffects):
         offset: RowValues = None,
         exposure: RowValues = None,
         unseen: Unseen = "raise",
-        random: bool = True,
+        random: Random = True,
     ) -> pd.Series | pd.DataFrame:
         """Return a prediction for each row of `new`.
 
@@ -77,9 +90,9 @@ class PredictionMembers(FittedModel, MarginalEffects):
         unseen : {"raise", "nan", "base"}
             What a level that the fit did not have gives: an error, NaN, or the prediction for the
             reference level. The last two warn, and count the rows.
-        random : bool
-            If false, all the random effects are zero, and `new` needs no groupings. That is the
-            mean of a typical group, which under a curved link is not the average over groups.
+        random : {True, False, "average"}
+            For a mixed model: use each row's own groups, set the random effects to zero, or average
+            the mean over the population of groups. Only True needs groupings in `new`.
 
         Returns
         -------
@@ -93,9 +106,14 @@ class PredictionMembers(FittedModel, MarginalEffects):
         >>> fit.predict({"x": [1, 4]}, which="class").tolist()
         ['no', 'yes']
         """
-        if not check_flag("random", random):
-            if not self._has(Feature.RANDOM_EFFECTS):
-                raise ValueError("This model has no random effects, so it would ignore random=.")
+        if (fit := with_random(self, random, default=True)) is not self:
+            if not self._has(Feature.MATCHED_SETS):
+                return fit.predict(new, which, offset=offset, exposure=exposure, unseen=unseen)
+            if random == "average" and which == "mean":
+                raise ValueError(
+                    "A row's chance within its matched set has no average over groups here. Pass "
+                    "random=False, or which='linear' for the log odds."
+                )
             fit = self._without_random_effects()
             return fit.predict(new, which, offset=offset, exposure=exposure, unseen=unseen)
         if matched := self._find(MatchedPart):
@@ -110,14 +128,17 @@ class PredictionMembers(FittedModel, MarginalEffects):
         offset: RowValues = None,
         exposure: RowValues = None,
         unseen: Unseen = "raise",
+        random: Random = True,
     ) -> Prediction:
         """Return predictions with standard errors and intervals, under the fit's `cov_type`.
 
-        For a multinomial or ordinal response, they are of each class's probability.
+        For a multinomial or ordinal response, they are of each class's probability. For a row of a
+        group that a mixed model has not seen, they allow for how much groups differ, so the
+        interval holds the true means of new groups.
 
         Parameters
         ----------
-        new, offset, exposure, unseen
+        new, offset, exposure, unseen, random
             As for `predict`.
         which : {"mean", "linear"}
 
@@ -129,9 +150,13 @@ class PredictionMembers(FittedModel, MarginalEffects):
         [[1.04, 6.01]]
         """
         self._require("get_prediction()")
+        if (fit := with_random(self, random, default=True)) is not self:
+            return fit.get_prediction(new, which, offset=offset, exposure=exposure, unseen=unseen)
         self._require_errors_of_absorbed_effects()
         check_choice("which", which, ("mean", "linear"))
         rows = self._rows_to_predict(new, offset, exposure, unseen)
+        if self._surface.population is not None and which == "mean":
+            return self._prediction_over_groups(rows, self._surface.population)
         if self.family.has_variance_function:
             return self._prediction_on_link_scale(rows, which)
         if which == "linear":
@@ -144,39 +169,91 @@ class PredictionMembers(FittedModel, MarginalEffects):
 
     def _prediction_on_link_scale(self, rows: NewRows, which: str) -> Prediction:
         rows = self._determined(rows, "mean" if which == "mean" else "linear")
-        eta = rows.in_place(self._linear_predictor(rows, "linear"))
-        variances = self._main.linear_variances(self, rows.design)
-        errors = rows.in_place(np.sqrt(variances)).to_numpy()
+        eta = self._linear_predictor(rows, "linear")
+        variances, dfs = self._errors_of_linear_predictor(rows.design)
+        variances, dfs = self._with_new_groups(rows.design, eta, variances, dfs)
         family = self.family if which == "mean" else Gaussian()
-        return Prediction(eta.index, eta.to_numpy(), errors, family, self._dfs_of(rows))
-
-    def _dfs_of(self, rows: NewRows) -> Floats | float:
-        """Return the degrees of freedom of some rows' linear predictors."""
-        inference = self._inference
-        if inference.rule is None or not rows.design.n_rows:
-            return inference.default_df
-        working = rows.design.rebased(self._main.linear_estimate.basis)
-        dfs = np.broadcast_to(inference.df_of_rows(working), working.n_rows)
-        return rows.in_place(dfs).to_numpy()
+        return self._prediction(rows, eta[:, None], variances, dfs, family)
 
     def _prediction_from_several_predictors(self, rows: NewRows) -> Prediction:
         """Predict each class's probability, or a two-part mean, with intervals on a log scale."""
         rows = self._determined(rows, "mean")
         eta = self._linear_predictor(rows, "mean")
-        classes = tuple(self.family.outcome_labels or ())
-        linked, variances, dfs = np.empty((3, len(eta), len(classes) or 1))
-        n_slopes = len(self.family.predictors) * linked.shape[1]
-        for at in row_chunks(len(eta), at_most=_SLOPES_AT_ONCE // n_slopes + 1) if len(eta) else ():
-            design = rows.design.take(np.arange(at.start, at.stop))
+        linked, variances, dfs = np.empty((3, len(eta), self._n_means))
+        for at, design in self._in_chunks(rows.design):
             linked[at], slopes = linked_means(self.family, eta[at])
-            variances[at], dfs[at] = self._main.errors_along(self, design, slopes)
+            errors = self._main.errors_along(self, design, slopes)
+            variances[at], dfs[at] = self._with_new_groups(design, eta[at], *errors)
+        return self._prediction(rows, linked, variances, dfs, self._family_of_intervals)
+
+    def _prediction_over_groups(self, rows: NewRows, population: Population) -> Prediction:
+        """Predict population-averaged means, with intervals on the scale of a link of them."""
+        rows = self._determined(rows, "mean")
+        eta = self._linear_predictor(rows, "mean")
+        linear = self._main.linear_estimate.linear
+        means, variances, dfs = np.empty((3, len(eta), self._n_means))
+        for at, design in self._in_chunks(rows.design):
+            means[at], slopes, changes = population.means(design, eta[at], with_slopes=True)
+            if self.family.has_variance_function:
+                of_eta, dfs[at] = self._errors_of_linear_predictor(design)
+                variances[at] = of_eta * slopes[:, 0] ** 2
+            else:
+                variances[at], dfs[at] = self._main.errors_along(self, design, slopes)
+            variances[at] += added_by_variances(population, linear, design, slopes, changes)
+        family = self._family_of_intervals
+        with np.errstate(divide="ignore", invalid="ignore"):  # as at the limits of a separation
+            linked = family.link(means)
+            variances = valid_variances(variances / family.link.inverse_derivative(linked) ** 2)
+        return self._prediction(rows, linked, variances, dfs, family)
+
+    def _errors_of_linear_predictor(self, design: Design) -> tuple[Floats, Floats | float]:
+        """Return the variances and degrees of freedom of some rows' one η, as columns."""
+        variances = self._main.linear_variances(self, design)
+        inference = self._main.linear_inference(self)
+        if inference.rule is None or not design.n_rows:
+            return variances[:, None], self._inference.default_df
+        working = design.rebased(self._main.linear_estimate.basis)
+        dfs = np.broadcast_to(inference.df_of_rows(working), working.n_rows)
+        return variances[:, None], dfs[:, None]
+
+    def _with_new_groups(
+        self, design: Design, eta: Floats, variances: Floats, dfs: Floats | float
+    ) -> tuple[Floats, Floats | float]:
+        part = self._find(RandomEffectsPart)
+        if part is None or part.random is not True:
+            return variances, dfs
+        population = part.population(self, of_new_groups=True)
+        return with_new_groups(population, design, eta, variances, dfs)
+
+    @property
+    def _n_means(self) -> int:
+        return len(self.family.outcome_labels or [None])
+
+    @property
+    def _family_of_intervals(self) -> Family:
+        """The family whose link gives the scale on which a mean's interval is symmetric."""
+        if self.family.has_variance_function:
+            return self.family
+        return Binomial() if self.family.outcome_labels else Poisson()
+
+    def _in_chunks(self, design: Design) -> Iterator[tuple[slice, Design]]:
+        n_slopes = len(self.family.predictors) * self._n_means
+        for at in row_chunks(design.n_rows, at_most=_SLOPES_AT_ONCE // n_slopes + 1):
+            if at.stop > at.start:
+                yield at, design.take(np.arange(at.start, at.stop))
+
+    def _prediction(
+        self, rows: NewRows, linked: Floats, variances: Floats, dfs: Floats | float, family: Family
+    ) -> Prediction:
+        """Put in place some arrays that have a column for each of a row's means."""
+        classes = tuple(self.family.outcome_labels or ())
 
         def in_place(values: Floats) -> Floats:
             return rows.in_place(values if classes else values[:, 0]).to_numpy()
 
         errors = in_place(np.sqrt(variances))
-        family = Binomial() if classes else Poisson()
-        return Prediction(rows.index, in_place(linked), errors, family, in_place(dfs), classes)
+        dfs = in_place(dfs) if isinstance(dfs, np.ndarray) else dfs
+        return Prediction(rows.index, in_place(linked), errors, family, dfs, classes)
 
     def _require_errors_of_absorbed_effects(self) -> None:
         absorbed = self._spec.layout.absorbed
@@ -195,6 +272,7 @@ class PredictionMembers(FittedModel, MarginalEffects):
 
     def _determined(self, rows: NewRows, which: Which) -> NewRows:
         surface = self._surface
+        rows = replace(rows, design=surface.reading(rows.design))
         origin = None if self._training is None else self._training.origin
         are_new = not (isinstance(origin, ModelFrame) and origin.source is rows.source)
         causes = []
@@ -233,6 +311,10 @@ class PredictionMembers(FittedModel, MarginalEffects):
         predictor = self._predictor
         linear = predictor.linear if isinstance(predictor, Estimate) else predictor
         return linear if isinstance(linear, LinearPredictor) else None
+
+    def _output_for(self, rows: NewRows) -> Output:
+        population = self._surface.population
+        return self._output if population is None else AveragedOutput(population, rows.design)
 
     def _terms(self, rows: NewRows) -> pd.DataFrame:
         assert self._sum_of_terms is not None
@@ -282,6 +364,9 @@ class PredictionMembers(FittedModel, MarginalEffects):
 
     # What `MarginalEffects` asks for
 
+    def _for_effects(self, random: Random) -> Self:
+        return with_random(self, random, default="average")
+
     def _margins(self, data: TableLike | None, unseen: Unseen = "raise") -> Margins:
         check_unseen(unseen)
         if data is None:
@@ -322,4 +407,5 @@ class PredictionMembers(FittedModel, MarginalEffects):
 
     @property
     def _effect_labels(self) -> list[str]:
-        return ["given each group's effect"] if self._has(Feature.RANDOM_EFFECTS) else []
+        part = self._find(RandomEffectsPart)
+        return [] if part is None else [LABELS[part.random]]

@@ -23,11 +23,11 @@ def linear_inference(
         return _robust(fit, estimate, options, sandwich)
     covariance = estimate.inverse_information.scaled(fit.scale)
     if random_effects := fit._find(RandomEffectsPart):
-        return _with_random_effects(fit, estimate, covariance, random_effects.variances)
+        return inference_with_random_effects(fit, estimate, covariance, random_effects.variances)
     return Inference(covariance, fit.df_resid if fit.family.estimates_scale else math.inf)
 
 
-def _with_random_effects(
+def inference_with_random_effects(
     fit: FittedModel, estimate: Estimate, covariance: Covariance, variances: Variances
 ) -> Inference:
     if variances.sensitivities is None:
@@ -36,7 +36,8 @@ def _with_random_effects(
     sets = np.arange(len(estimate.coefs)).reshape(estimate.linear.n_sets, -1)
     places = sets[:, : variances.sensitivities.shape[1] // len(sets)].ravel()
     default_df = fit.df_resid if fit.family.estimates_scale else math.inf
-    return Inference(covariance, default_df, Satterthwaite(variances.sensitivities, places))
+    rule = Satterthwaite(variances.sensitivities, places, covariance, default_df)
+    return Inference(covariance, default_df, rule)
 
 
 def _robust(

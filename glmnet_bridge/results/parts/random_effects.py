@@ -1,10 +1,21 @@
 """Random effects as a part of a fit, beside coefficients or a network."""
 
+import copy
 from dataclasses import dataclass, replace
 from typing import ClassVar, TypeVar
 
-from glmnet_bridge.fitting.estimate import Variances
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.fitting.estimate import VarianceChanges, Variances
+from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.inference.covariance.satterthwaite import Satterthwaite
+from glmnet_bridge.inference.effects.population import Population, Random, TermDistribution
+from glmnet_bridge.inference.effects.surface import Surface
 from glmnet_bridge.inference.summary import Table
+from glmnet_bridge.inference.tests.wald import critical_values
+from glmnet_bridge.linalg.covariance import valid_variances
 from glmnet_bridge.results.fitted import FittedModel, Part
 from glmnet_bridge.results.parts.variance_report import VarianceReport
 from glmnet_bridge.storage.linear import VARIANCES
@@ -13,15 +24,53 @@ from glmnet_bridge.supported.features import Feature
 
 FitT = TypeVar("FitT", bound=FittedModel)
 
+#: What tables and plots of effects say of themselves.
+LABELS: dict[Random, str] = {
+    "average": "averaged over groups",
+    True: "given each group's effect",
+    False: "for a typical group",
+}
+
 
 @dataclass(frozen=True, eq=False)
 class RandomEffectsPart(Part):
-    """The effects' `variances`. The effects themselves are among the main part's coefficients."""
+    """The effects' `variances`. The effects themselves are among the main part's coefficients.
+
+    `random` is how predictions treat them. It is True, except in the views of `with_random`.
+    """
 
     variances: Variances
+    random: Random = True
 
     key = "random effects"
     schema: ClassVar[Schema] = {"variances": VARIANCES}
+
+    def population(self, fit: FittedModel, of_new_groups: bool = False) -> Population:
+        """Return the fitted distribution of the effects.
+
+        Maximum likelihood understates the spread of a few groups, so new ones take REML's.
+        """
+        variances = self.variances
+        estimate = fit._main.linear_estimate
+        changes = variances.changes or _changes_from_log_errors(variances)
+        n_errors = len(changes.covariances[0])
+        n_sets = estimate.linear.n_sets
+        coef_changes = np.zeros((n_errors, n_sets, len(estimate.coefs) // n_sets))
+        coef_changes[..., : changes.coefs.shape[2]] = changes.coefs
+        covariances = changes.centres if of_new_groups else variances.covariances
+        of_terms = zip(fit._spec.layout.random, covariances, changes.covariances, strict=True)
+        distributions = [TermDistribution(*of_term) for of_term in of_terms]
+        return Population(fit.family, distributions, coef_changes.reshape(n_errors, -1))
+
+    def amend_surface(self, fit: FittedModel, surface: Surface) -> Surface:
+        if self.random is True:
+            return surface
+        surface = surface._replace(left_out=fit._spec.layout.random)
+        # The effects of matched sets are on the log odds, which are linear in the random effects.
+        if self.random is False or surface.relative is not None:
+            return surface
+        population = self.population(fit)
+        return surface if population.is_linear else surface._replace(population=population)
 
     def report(self, fit: FittedModel) -> VarianceReport:
         variances = self.variances
@@ -30,14 +79,56 @@ class RandomEffectsPart(Part):
             variances = variances._replace(dispersion=fit.scale)
         return VarianceReport(fit._spec, fit.family, variances)
 
+    def effects(self, fit: FittedModel, alpha: float) -> dict[str, pd.DataFrame]:
+        """Return each grouping's table of effects."""
+        report = self.report(fit)
+        estimate = fit._main.linear_estimate
+        inference = fit._main.linear_inference(fit)
+        assert inference.covariance is not None
+        places = report.random_columns(np.arange(len(estimate.coefs)))
+        estimates = report.random_columns(estimate.params())
+        variances = valid_variances(inference.covariance.diagonal()[places])
+        dfs = np.full(places.shape, inference.default_df)
+        if isinstance(rule := inference.rule, Satterthwaite):
+            dfs = rule.of_products(lambda matrix: matrix[places.ravel()], variances.ravel())
+            dfs = np.nan_to_num(dfs, nan=np.inf, posinf=np.inf).reshape(places.shape)
+        margins = critical_values(alpha, dfs) * np.sqrt(variances)
+        columns = {
+            "estimate": estimates,
+            "std_error": np.sqrt(variances),
+            "rows": self.variances.counts,
+            "conf_low": estimates - margins,
+            "conf_high": estimates + margins,
+            "conditional_sd": self.variances.errors.reshape(places.shape),
+        }
+        return report.effects(columns)
+
     def tables(self, fit: FittedModel, alpha: float, exponentiate: bool) -> list[Table]:
         return self.report(fit).tables(alpha)
 
     def notes(self, fit: FittedModel, exponentiate: bool) -> list[str]:
         return [
             *self.report(fit).notes(),
-            "The deviance, fitted values and effects are conditional on each group's effect.",
+            "The deviance and fitted values are conditional on each group's effect.",
         ]
+
+
+def with_random(fit: FitT, random: Random, default: Random) -> FitT:
+    """Return a view of a fit, whose predictions treat the random effects as `random` says."""
+    if not isinstance(random, str | int | np.bool_) or random not in LABELS:
+        raise ValueError(f"random must be 'average', True or False; got {random!r}.")
+    random = random if isinstance(random, str) else bool(random)
+    part = fit._find(RandomEffectsPart)
+    if part is None and random != default:
+        raise ValueError("This model has no random effects, so it would ignore random=.")
+    if part is None or random is True:
+        return fit
+    # A copy keeps the caches, which hold all that a loaded fit knows of its rows.
+    view = copy.copy(fit)
+    others = (*(other for other in fit._others if other is not part), replace(part, random=random))
+    vars(view).update(_spec=_not_reading_groupings(fit._spec), _others=others)
+    vars(view).pop("_surface", None)
+    return view
 
 
 def without_random_effects(fit: FitT) -> FitT:
@@ -51,8 +142,23 @@ def without_random_effects(fit: FitT) -> FitT:
     coefs = estimate.coefs.reshape(estimate.linear.n_sets, -1).copy()
     coefs[:, -n_random:] = 0
     estimate = replace(estimate, linear=replace(estimate.linear, params=coefs.ravel()))
-    still_read = {term.call.grouping for term in spec.layout.absorbed}
-    unread = {term.call.grouping for term in spec.layout.random} - still_read
     return replace(
-        fit, _spec=spec.not_reading(unread), _main=fit._main.with_linear_estimate(estimate)
+        fit, _spec=_not_reading_groupings(spec), _main=fit._main.with_linear_estimate(estimate)
     )
+
+
+def _not_reading_groupings(spec: DesignSpec) -> DesignSpec:
+    still_read = {term.call.grouping for term in spec.layout.absorbed}
+    return spec.not_reading({term.call.grouping for term in spec.layout.random} - still_read)
+
+
+def _changes_from_log_errors(variances: Variances) -> VarianceChanges:
+    """Give each standard deviation an independent error: all that a file of format 2 holds."""
+    sizes = [len(covariance) for covariance in variances.covariances]
+    log_errors = np.diag(np.nan_to_num(variances.log_errors[: sum(sizes)]))
+    by_term: list[Floats] = np.split(log_errors, np.cumsum(sizes)[:-1], axis=1)
+    changes = tuple(
+        covariance * (errors[:, :, None] + errors[:, None, :])
+        for covariance, errors in zip(variances.covariances, by_term, strict=True)
+    )
+    return VarianceChanges(variances.covariances, changes, np.zeros((sum(sizes), 1, 0)))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Floats
+from glmnet_bridge._typing import Array, Floats
 from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.estimate import Variances
 from glmnet_bridge.fitting.marginal.random_effects import n_predictors_with_random_effects
@@ -63,20 +63,21 @@ class VarianceReport(NamedTuple):
         index = pd.MultiIndex.from_tuples(list(found), names=["grouping", "first", "second"])
         return pd.Series(list(found.values()), index, np.float64, "correlation")
 
-    def effects(self, coefs: Floats) -> dict[str, pd.DataFrame]:
-        """Lay out the random ones among `coefs`, with a row for each level of each slope."""
+    def random_columns(self, values: Array) -> Array:
+        """Pick the random effects' from values for all the working coefficients, by class."""
+        n_random = len(self.spec.column_names) - self._terms[0].start
+        return values.reshape(self._copies, -1)[:, -n_random:]
+
+    def effects(self, columns: dict[str, Floats]) -> dict[str, pd.DataFrame]:
+        """Lay out some `random_columns`, with a row for each level of each slope."""
         tables: dict[str, dict[str, pd.DataFrame]] = {}
-        random = coefs.reshape(-1, len(self.spec.column_names))[
-            : self._copies, self._terms[0].start :
-        ]
-        errors = self.variances.errors.reshape(random.shape)
-        columns = np.stack(np.broadcast_arrays(random, errors, self.variances.counts), axis=-1)
+        stacked = np.stack(np.broadcast_arrays(*columns.values()), axis=-1)
         for term in self._terms:
             index = self.spec.groupings[term.call.grouping].index
-            own = columns[:, np.subtract(term.positions, self._terms[0].start)]
-            own = own.reshape(self._copies, -1, len(index), 3).swapaxes(0, 1)
+            own = stacked[:, np.subtract(term.positions, self._terms[0].start)]
+            own = own.reshape(self._copies, -1, len(index), len(columns)).swapaxes(0, 1)
             for slope, part in zip(self.slopes(term), np.concatenate(own), strict=True):
-                table = pd.DataFrame(part, index, ["estimate", "std_error", "rows"])
+                table = pd.DataFrame(part, index, list(columns))
                 tables.setdefault(term.call.grouping, {})[slope] = table.astype({"rows": np.int64})
         return {
             name: pd.concat(own, names=["slope"]) if len(own) > 1 else next(iter(own.values()))

@@ -18,6 +18,7 @@ from glmnet_bridge.fitting.matched import fitted_family, fitted_observations, fi
 from glmnet_bridge.fitting.mixed_network import (
     GroupEffects,
     NetworkWithGroups,
+    Undone,
     alternate,
     fixed_part,
 )
@@ -44,7 +45,7 @@ from glmnet_bridge.inference.effects.importance import (
 )
 from glmnet_bridge.inference.effects.marginal import Margins, chord_notes
 from glmnet_bridge.inference.effects.surface import Surface
-from glmnet_bridge.inference.several_predictors import along, variances_along
+from glmnet_bridge.inference.several_predictors import along, dfs_along, variances_along
 from glmnet_bridge.inference.summary import Table
 from glmnet_bridge.inference.tests.wald import critical_value, wald_frame, with_df
 from glmnet_bridge.linalg.design import Design
@@ -57,10 +58,12 @@ from glmnet_bridge.results.cautions import Caution, weight_cautions
 from glmnet_bridge.results.fitted import Fitted, FittedModel, MainPart
 from glmnet_bridge.results.parts.linear import fit_coefficients
 from glmnet_bridge.results.parts.linear_cautions import estimate_cautions
+from glmnet_bridge.results.parts.linear_inference import inference_with_random_effects
 from glmnet_bridge.results.parts.network import ensemble_summary, summary
 from glmnet_bridge.results.parts.network.margins import MarginsWithGroups
 from glmnet_bridge.results.parts.network.schema import NETWORK_ESTIMATE, NETWORK_OPTIONS, VARIABLES
 from glmnet_bridge.results.parts.network.weights import layer_tables
+from glmnet_bridge.results.parts.random_effects import RandomEffectsPart, with_random
 from glmnet_bridge.results.summary import Facts, Layout
 from glmnet_bridge.solvers.objective import Status, history_frame
 from glmnet_bridge.solvers.stochastic import epoch_frame
@@ -96,10 +99,10 @@ def fit_network(model: Model, architecture: Architecture | None, options: Option
         part, with_shape = train(training)
         return Fitted(family if training.spec.layout.matched else with_shape, part)
     linear_options = glm_options(training.spec, family, options)
-    estimate, mixed, shifts = alternate(
+    estimate, mixed, groups = alternate(
         training, linear_options, lambda rows: train(rows)[0].estimate
     )
-    part = NetworkPart(estimate, options, family, GroupEffects(mixed.estimate, shifts))
+    part = NetworkPart(estimate, options, family, groups)
     return Fitted(mixed.family, part, mixed.variances)
 
 
@@ -131,7 +134,14 @@ class NetworkPart(MainPart):
         "estimate": NETWORK_ESTIMATE,
         "options": NETWORK_OPTIONS,
         "given_family": FAMILY,
-        "groups": Maybe(Record(GroupEffects, linear=ESTIMATE, shifts=ARRAY)),
+        "groups": Maybe(
+            Record(
+                GroupEffects,
+                linear=ESTIMATE,
+                shifts=ARRAY,
+                undone=Maybe(Record(Undone, places=ARRAY, slopes=ARRAY)),
+            )
+        ),
         "sandwich": Maybe(SANDWICH),
     }
     statistics_schema: ClassVar[Schema] = {"variables": VARIABLES}
@@ -282,6 +292,13 @@ class NetworkPart(MainPart):
         assert self.groups is not None
         return self.groups.linear
 
+    def linear_inference(self, fit: FittedModel) -> Inference:
+        if self.groups is None:
+            return Inference()
+        estimate = self.groups.linear
+        variances = fit._part(RandomEffectsPart).variances
+        return inference_with_random_effects(fit, estimate, estimate.inverse_information, variances)
+
     def with_linear_estimate(self, estimate: Estimate) -> Self:
         assert self.groups is not None
         return replace(self, groups=self.groups._replace(linear=estimate))
@@ -292,7 +309,7 @@ class NetworkPart(MainPart):
         if self.groups is None:
             return Surface(predictor, fit.family, self.estimate.alias_probe, None, flat_outside)
         linear = self.groups.linear
-        both = NetworkWithGroups(predictor, linear, fit._spec)
+        both = NetworkWithGroups(predictor, linear, fit._spec, self.groups.undone)
         return Surface(both, fit.family, linear.alias_probe, linear.separation, flat_outside)
 
     # Standard errors
@@ -329,7 +346,9 @@ class NetworkPart(MainPart):
 
     def margins(self, fit: FittedModel, frame: ModelFrame) -> Margins:
         margins = super().margins(fit, frame)
-        return margins if self.groups is None else MarginsWithGroups(*margins)
+        if self.groups is None:
+            return margins
+        return MarginsWithGroups(*margins)._replace(of_groups=self.linear_inference(fit))
 
     def linear_variances(self, fit: FittedModel, design: Design) -> Floats:
         """Return the variance of each row's linear predictor."""
@@ -343,10 +362,12 @@ class NetworkPart(MainPart):
         self, fit: FittedModel, design: Design, slopes: Floats
     ) -> tuple[Floats, Floats | float]:
         variances = self._variances_of_output(fit, design, slopes)
-        if self.groups is not None:
-            linear = self.groups.linear
-            variances += variances_along(design, slopes, linear, linear.inverse_information)
-        return variances, fit._inference.default_df
+        df = fit._inference.default_df
+        if self.groups is None:
+            return variances, df
+        linear = self.groups.linear
+        variances += variances_along(design, slopes, linear, linear.inverse_information)
+        return variances, np.fmin(df, dfs_along(design, slopes, linear, self.linear_inference(fit)))
 
     def _variances_of_output(self, fit: FittedModel, design: Design, slopes: Floats) -> Floats:
         inference = fit._inference
@@ -355,12 +376,20 @@ class NetworkPart(MainPart):
             return inference.among_replicates(along(slopes, eta) for eta in etas)
         if inference.covariance is None:
             return np.full(slopes.shape[:2], np.nan)
-        if self.groups is not None:
-            design = fixed_part(design, fit._spec)
+        groups = self.groups
+        inputs = design if groups is None else fixed_part(design, fit._spec)
+
+        def undone(at: slice, weights: Floats) -> Floats | float:
+            if groups is None:
+                return 0.0
+            return groups.undone_by_row(design.take(np.arange(at.start, at.stop)), weights)
+
         network = self.single.network
         restarts = [replace(network, params=params) for params in self.single.restart_params]
-        around_optimum = laplace.variances_along(network, design, slopes, inference.covariance)
-        return around_optimum + laplace.disagreement(restarts, design, slopes)
+        around_optimum = laplace.variances_along(
+            network, inputs, slopes, inference.covariance, undone
+        )
+        return around_optimum + laplace.disagreement(restarts, inputs, slopes)
 
     # The summary, which shows each variable's average effect where a GLM's shows coefficients
 
@@ -369,7 +398,8 @@ class NetworkPart(MainPart):
         """Return each raw variable's effects and importance: none, if the rows are partitioned."""
         if not fit._rows().in_memory:
             return VariableEffects((), {}, 0)
-        return describe_variables(self.margins(fit, fit._rows().frame))
+        averaged = with_random(fit, "average", default="average")
+        return describe_variables(self.margins(averaged, fit._rows().frame))
 
     def statistics(self, fit: FittedModel) -> Statistics:
         return {"variables": without_pooled_labels(self.variables(fit), fit._spec)}
