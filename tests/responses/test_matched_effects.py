@@ -67,4 +67,4 @@ def test_the_plot_does_not_call_them_marginal(rows):
 def test_pooled_effects_are_odds_ratios_too(rows):
     tables = (rows.assign(x=rows.x + np.random.default_rng(k).normal(0, 0.3, 800)) for k in (1, 2))
     pooled = gb.pool([gb.fit("y ~ x + e + strata(s)", each) for each in tables])
-    assert_allclose(pooled.effects(**ODDS), pooled.tidy(exponentiate=True).iloc[:, :6], rtol=1e-4)
+    assert_allclose(pooled.effects(**ODDS), pooled.tidy(exponentiate=True), rtol=1e-4)
