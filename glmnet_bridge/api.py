@@ -36,6 +36,7 @@ def fit(
     absorb: str | Sequence[str] | None = None,
     zero: str | None = None,
     hurdle: str | None = None,
+    dispersion: str | None = None,
     cov_type: str | None = None,
     cluster: RowValues = None,
     use_t: bool | None = None,
@@ -72,14 +73,16 @@ def fit(
         A pandas, Polars or PyArrow table, or a dict of columns.
     family : str or family, default "binomial"
         "binomial", "gaussian", "poisson", "gamma", "inverse_gaussian", "negative_binomial",
-        "tweedie", "quasibinomial", "quasipoisson", "multinomial" or "ordinal"; or an object from
-        `glmnet_bridge.families` or ``statsmodels.api.families``.
+        "negative_binomial_1", "tweedie", "beta", "beta_binomial", "student_t", "quasibinomial",
+        "quasipoisson", "multinomial" or "ordinal"; or an object from `glmnet_bridge.families` or
+        ``statsmodels.api.families``.
     link : str, optional
         "logit", "probit", "cloglog", "cauchit", "log", "identity", "inverse", "inverse_squared" or
         "sqrt". The default is the family's, as in R.
     method : {"irls", "newton", "gd", "lbfgs"}, default "irls"
-        For ordinal, zero-inflated and hurdle models the default is "newton". Networks also take
-        "sgd" and "adam", and not "newton". Their default depends on their size.
+        For ordinal and two-part models, and those with dispersion coefficients, the default is
+        "newton". Networks also take "sgd" and "adam", and not "newton". Their default depends on
+        their size.
     weights : column name, array or Series, optional
         Prior weights, as in R: a row's variance is divided by its weight. Sampling or propensity
         weights, for which that is false, get robust standard errors by default. An array is read by
@@ -103,7 +106,12 @@ def fit(
         binomial count. Their coefficients are named as in ``zero:x``.
     hurdle : str, optional
         Terms for the log odds of a positive response, which is then a Poisson or negative binomial
-        count without its zeros, or a gamma. Their coefficients are named as in ``hurdle:x``.
+        count without its zeros, or a gamma, inverse Gaussian or beta. Their coefficients are named
+        as in ``hurdle:x``.
+    dispersion : str, optional
+        Terms for the log of the family's dispersion parameter: the Gaussian's standard deviation,
+        the gamma's shape, the negative binomial's theta, the beta's precision, and so on. Their
+        coefficients are named as in ``dispersion:x``.
     cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "CR2", "CR3"}, optional
         The HC types are sandwich covariances, which hold even if the variance function is wrong.
         With `cluster`, "CR3" is the jackknife, and "HC0" and "HC1" give R's ``vcovCL``.

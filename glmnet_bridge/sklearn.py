@@ -210,6 +210,7 @@ class GLMRegressor(RegressorMixin, _Estimator):
     family: FamilyLike = "gaussian"
     zero: str | None = None
     hurdle: str | None = None
+    dispersion: str | None = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

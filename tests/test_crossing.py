@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from export_cases import run_sql
 from numpy.testing import assert_allclose
+from scipy.special import expit
 
 import glmnet_bridge as gb
 from glmnet_bridge.supported import page
@@ -35,6 +36,11 @@ def _draw():
     rows["size"] = mean * rng.gamma(4, 1 / 4, n_rows)
     rows["cost"] = rng.gamma(2 * rng.poisson(mean), 0.5)
     rows["grade"] = np.digitize(2 * eta + rng.logistic(size=n_rows), [-0.7, 1.2])
+    rows["share"] = rng.beta(8 * expit(eta), 8 * expit(-eta)).clip(1e-4, 1 - 1e-4)
+    rows["wins"] = rng.binomial(12, rows.share)
+    rows["losses"] = 12 - rows.wins
+    rows["wild"] = eta + rng.standard_t(3, n_rows) / 2
+    rows["uneven"] = eta + rng.normal(0, np.exp(rows.z / 3 - 0.5))
     return rows
 
 
@@ -53,6 +59,11 @@ RESPONSES = {
     "Gaussian": ("real", {"family": "gaussian"}),
     "gamma": ("size", {"family": "gamma", "link": "log"}),
     "Tweedie": ("cost", {"family": gb.families.Tweedie(power=1.5)}),
+    "beta": ("share", {"family": "beta"}),
+    "beta-binomial": ("wins + losses", {"family": "beta_binomial"}),
+    "negative binomial 1": ("count", {"family": "negative_binomial_1"}),
+    "Student's t": ("wild", {"family": "student_t"}),
+    "dispersion=": ("uneven", {"family": "gaussian", "dispersion": "~ z"}),
     "zero=": ("sparse", {"family": "poisson", "zero": "~ 1"}),
     "hurdle=": ("sparse", {"family": "poisson", "hurdle": "~ z"}),
     "ordinal": ("grade", {"family": "ordinal"}),

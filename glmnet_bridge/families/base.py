@@ -27,6 +27,7 @@ from glmnet_bridge._core import native
 from glmnet_bridge._typing import Array, Floats, Indices, Mask
 from glmnet_bridge.families.algebra import Algebra, Expression
 from glmnet_bridge.families.capabilities import Capabilities, ResponseKind
+from glmnet_bridge.families.distributions import RowDistribution
 from glmnet_bridge.families.links import Link
 from glmnet_bridge.families.shape import ShapeParameter
 from glmnet_bridge.families.wording import Wording
@@ -257,6 +258,10 @@ class Family(Capabilities, Wording, ABC):
         """The open interval of feasible linear predictors."""
         return -np.inf, np.inf
 
+    def eta_scales(self, eta: Floats) -> Floats | None:
+        """Return a change in each of several linear predictors that matters, unless that is 1."""
+        return None
+
     def natural_units(
         self, curvatures: Callable[[], Floats], weight: float, null_deviance: float
     ) -> tuple[Floats, float]:
@@ -285,6 +290,10 @@ class Family(Capabilities, Wording, ABC):
     def supports_response(self, y: Floats) -> Mask:
         """Return which responses the family can produce, as `support_text` says in words."""
         return np.isfinite(y)
+
+    def objection_to(self, y: Array, sizes: Floats | None) -> str | None:
+        """Complete the sentence "The family ...", if it cannot be fitted to these rows together."""
+        return None
 
     def observed_means(self, y: Array) -> Floats:
         """Return responses in the form of their means."""
@@ -342,6 +351,13 @@ class Family(Capabilities, Wording, ABC):
         following the coefficients ("by drifting").
         """
         return None
+
+    def given_sizes(self, sizes: Floats | None) -> Self:
+        """Return the family for rows that have these `Response.sizes`.
+
+        Most need not know them, since their deviance is in proportion to the weights.
+        """
+        return self
 
     def row_terms(
         self, y: Array, eta: Floats, weights: Floats | None, kind: int = Curvature.EXPECTED
@@ -436,7 +452,11 @@ class Family(Capabilities, Wording, ABC):
     def quantile_residuals(
         self, y: Floats, eta: Floats, precision: Floats, rng: np.random.Generator
     ) -> Floats:
-        """Return the residuals of `quantiles.py`. `precision` is weight over dispersion."""
+        """Return the residuals of `quantiles.py`."""
+        return self.distribution(eta, precision).tails(y).residuals(rng)
+
+    def distribution(self, eta: Floats, precision: Floats) -> RowDistribution:
+        """Return that of each row's response. `precision` is its prior weight over the scale."""
         raise ValueError(
             f"The {self.name} family has no distribution, so no quantile residuals. "
             "Use resid_deviance."

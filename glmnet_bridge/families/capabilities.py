@@ -40,13 +40,20 @@ class Capabilities:
 
     #: Whether each linear predictor has its own columns of the design. Otherwise they share all.
     has_own_columns: bool = False
+    #: The position of the linear predictor that ``dispersion=`` gives terms to, if there is one.
+    dispersion_predictor: int | None = None
+
+    @property
+    def mean_follows_link(self) -> bool:
+        """Whether the mean is the inverse link of the first linear predictor, and of no other."""
+        return self.has_variance_function
 
     # Variances and distributions
 
     #: Whether there is one linear predictor, and the variance is a function of the mean. That
     #: gives working residuals, influence, a Pearson dispersion, and means that can be separated.
     has_variance_function: bool = False
-    #: Whether `pearson_residuals` and `quantile_residuals` are defined without such a function.
+    #: Whether `pearson_residuals` and `distribution` are defined without such a function.
     has_row_distribution: bool = False
     #: Whether the variance is the Poisson's or the binomial's, which a score test can check.
     has_overdispersion_test: bool = False

@@ -17,12 +17,12 @@ from numpy.typing import ArrayLike
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.families.discrete import Poisson
+from glmnet_bridge.families.distributions import CompoundPoisson, Continuous, RowDistribution
 from glmnet_bridge.families.exponential import CompiledFamily
 from glmnet_bridge.families.links import Link
 from glmnet_bridge.families.logs import log_factorial_excess
-from glmnet_bridge.families.quantiles import TailChances
 from glmnet_bridge.families.shape import ShapeParameter
-from glmnet_bridge.families.tweedie_density import log_density_at_mean, tail_chances
+from glmnet_bridge.families.tweedie_density import log_density_at_mean
 
 _USUAL_POWER = 1.5
 #: The range in which a power is estimated. Nearer to 1 the density is a comb of spikes, and nearer
@@ -58,6 +58,11 @@ class Gaussian(CompiledFamily):
     ) -> Floats:
         return (y - self.mean(eta)) * np.sqrt(precision)
 
+    def distribution(self, eta: Floats, precision: Floats) -> RowDistribution:
+        from scipy import stats
+
+        return Continuous(stats.norm(self.mean(eta), precision**-0.5))
+
     def supports_response(self, y: Floats) -> Any:
         return np.isfinite(y)
 
@@ -79,22 +84,18 @@ class _PowerVariance(CompiledFamily):
     def variance(self, mean: ArrayLike) -> Floats:
         return np.asarray(mean, dtype=np.float64) ** self.shape_value
 
-    def quantile_residuals(
-        self, y: Floats, eta: Floats, precision: Floats, rng: np.random.Generator
-    ) -> Floats:
+    def distribution(self, eta: Floats, precision: Floats) -> RowDistribution:
         from scipy import stats
 
         mean = self.mean(eta)
         power = self.shape_value
         if 1 < power < 2:
-            return tail_chances(y, mean, precision, power).residuals(rng)
+            return CompoundPoisson(mean, precision, power)
         if power == 2:
-            distribution = stats.gamma(precision, scale=mean / precision)
-        elif power == 3:
-            distribution = stats.invgauss(mean / precision, scale=precision)
-        else:
-            raise ValueError("Quantile residuals need a var_power above 1 and at most 2, or of 3.")
-        return TailChances.of_amounts(distribution, y).residuals(rng)
+            return Continuous(stats.gamma(precision, scale=mean / precision))
+        if power == 3:
+            return Continuous(stats.invgauss(mean / precision, scale=precision))
+        raise ValueError("Quantile residuals need a var_power above 1 and at most 2, or of 3.")
 
 
 class Gamma(_PowerVariance):

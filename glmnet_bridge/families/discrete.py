@@ -23,10 +23,11 @@ from glmnet_bridge._typing import Array, Floats
 from glmnet_bridge.families.base import Family
 from glmnet_bridge.families.capabilities import PathStop
 from glmnet_bridge.families.conditional import ConditionalBinomial
+from glmnet_bridge.families.distributions import Counted, RowDistribution
 from glmnet_bridge.families.exponential import CompiledFamily, ExponentialFamily
 from glmnet_bridge.families.links import PROBABILITY_LINKS, Link
 from glmnet_bridge.families.logs import log_factorial_excess, x_log_ratio
-from glmnet_bridge.families.quantiles import TailChances, whole_counts
+from glmnet_bridge.families.quantiles import whole_counts
 from glmnet_bridge.families.shape import ShapeParameter
 
 
@@ -74,14 +75,11 @@ class Binomial(CompiledFamily):
         is_logistic = self.link.name == "logit" and not self.estimates_scale
         return ConditionalBinomial() if is_logistic else None
 
-    def quantile_residuals(
-        self, y: Floats, eta: Floats, precision: Floats, rng: np.random.Generator
-    ) -> Floats:
+    def distribution(self, eta: Floats, precision: Floats) -> RowDistribution:
         from scipy import stats
 
-        successes = whole_counts(y * precision)
-        distribution = stats.binom(whole_counts(precision), np.clip(self.mean(eta), 0, 1))
-        return TailChances.of_counts(distribution, successes).residuals(rng)
+        trials = whole_counts(precision)
+        return Counted(stats.binom(trials.astype(np.int64), np.clip(self.mean(eta), 0, 1)), trials)
 
     def residual_and_variance(
         self, y: Floats, eta: Floats, weights: Floats | None = None
@@ -133,7 +131,7 @@ class QuasiBinomial(Binomial):
 
     name = "quasibinomial"
     estimates_scale = True
-    quantile_residuals = Family.quantile_residuals
+    distribution = Family.distribution
     saturated_log_likelihood = ExponentialFamily.saturated_log_likelihood
 
 
@@ -147,12 +145,9 @@ class _Counts(CompiledFamily):
     def _distribution_of_sum(self, mean: Floats, n_counts: Floats | float) -> Any:
         """Return SciPy's distribution of the sum of some independent counts of this mean."""
 
-    def quantile_residuals(
-        self, y: Floats, eta: Floats, precision: Floats, rng: np.random.Generator
-    ) -> Floats:
+    def distribution(self, eta: Floats, precision: Floats) -> RowDistribution:
         """A row of weight w is the mean of w counts."""
-        distribution = self._distribution_of_sum(self.mean(eta), precision)
-        return TailChances.of_counts(distribution, whole_counts(y * precision)).residuals(rng)
+        return Counted(self._distribution_of_sum(self.mean(eta), precision), precision)
 
     def count_chances(self, eta: Floats, n_counts: int) -> Iterator[Floats]:
         """Go by P(k + 1) / P(k) = μ (θ + k) / ((θ + μ) (k + 1)), in logs. The Poisson's θ is ∞."""
@@ -223,7 +218,7 @@ class QuasiPoisson(Poisson):
 
     name = "quasipoisson"
     estimates_scale = True
-    quantile_residuals = Family.quantile_residuals
+    distribution = Family.distribution
     saturated_log_likelihood = ExponentialFamily.saturated_log_likelihood
 
 

@@ -25,8 +25,6 @@ from glmnet_bridge.families.base import Family, Totals
 from glmnet_bridge.families.links import PROBABILITY_LINKS, Link
 from glmnet_bridge.likelihoods.base import Curvature, RowTerms
 
-_LINKS_WITH_UNITS = ("identity", "inverse", "inverse_squared", "sqrt")
-
 
 class ExponentialFamily(Family):
     """A deviance, a variance function and a link."""
@@ -93,7 +91,7 @@ class ExponentialFamily(Family):
     def natural_units(
         self, curvatures: Callable[[], Floats], weight: float, null_deviance: float
     ) -> tuple[Floats, float]:
-        if self.link.name in _LINKS_WITH_UNITS:
+        if self.link.has_units:
             return np.sqrt(null_deviance / curvatures())[None], null_deviance
         return np.ones((1, 1)), weight if self.response_kind == "binomial" else float(
             curvatures()[0]

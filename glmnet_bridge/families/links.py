@@ -63,6 +63,11 @@ class Link:
     def __post_init__(self) -> None:
         check_choice("link", self.name, LINK_NAMES)
 
+    @property
+    def has_units(self) -> bool:
+        """Whether the linear predictor changes its scale with the units of the response."""
+        return self.name != "log" and self.name not in PROBABILITY_LINKS
+
     def __call__(self, mean: ArrayLike) -> Floats:
         """Return the linear predictor of a mean."""
         with np.errstate(divide="ignore", invalid="ignore"):

@@ -6,6 +6,8 @@ from numpy.typing import ArrayLike
 
 from glmnet_bridge.errors import DataError, check_choice
 from glmnet_bridge.families.base import Family
+from glmnet_bridge.families.beta import Beta
+from glmnet_bridge.families.beta_binomial import BetaBinomial
 from glmnet_bridge.families.continuous import Gamma, Gaussian, InverseGaussian, Tweedie
 from glmnet_bridge.families.custom import Custom
 from glmnet_bridge.families.discrete import (
@@ -15,6 +17,7 @@ from glmnet_bridge.families.discrete import (
     QuasiBinomial,
     QuasiPoisson,
 )
+from glmnet_bridge.families.dispersed import WithDispersion
 from glmnet_bridge.families.foreign import (
     family_from_statsmodels,
     is_statsmodels,
@@ -23,7 +26,9 @@ from glmnet_bridge.families.foreign import (
 )
 from glmnet_bridge.families.links import Link
 from glmnet_bridge.families.multinomial import Multinomial
+from glmnet_bridge.families.negative_binomial_1 import NegativeBinomial1
 from glmnet_bridge.families.ordinal import Ordinal
+from glmnet_bridge.families.student_t import StudentT
 from glmnet_bridge.families.zeros import Hurdle, RateHurdle, ZeroInflated
 
 _KINDS: tuple[type[Family], ...] = (
@@ -38,6 +43,10 @@ _KINDS: tuple[type[Family], ...] = (
     QuasiPoisson,
     Multinomial,
     Ordinal,
+    Beta,
+    BetaBinomial,
+    NegativeBinomial1,
+    StudentT,
 )
 FAMILIES = {kind.name: kind for kind in _KINDS}
 #: The name under which a file holds each built-in family. `family=` cannot name the later ones.
@@ -46,6 +55,7 @@ SAVED_FAMILIES = FAMILIES | {
     "zero-inflated": ZeroInflated,
     "hurdle": Hurdle,
     "rate hurdle": RateHurdle,
+    "with dispersion": WithDispersion,
 }
 _BY_CLASS_NAME = {kind.__name__: kind for kind in _KINDS}
 

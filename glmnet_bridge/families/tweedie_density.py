@@ -10,6 +10,8 @@ A likelihood needs it only at μ = y, since the deviance gives the rest. There y
 """
 
 import math
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +24,7 @@ _REACH = 9  # standard deviations of the number of claims, over which the series
 _GRID_STEP = 0.03  # in the log of that number, over 1 + shape, which leaves errors of 1e-9
 _MOST_TERMS = 2**20  # held at once
 _MOST_CLAIMS = 1e6
+_LOG_CLAIMS = (-40.0, 25.0)  # beyond which the log of the series is a straight line
 
 
 def log_density_at_mean(y: Floats, dispersion: Floats, power: float) -> Floats:
@@ -40,6 +43,26 @@ def log_density_at_mean(y: Floats, dispersion: Floats, power: float) -> Floats:
         return _series(log_claims, shape) - logs
     grid = step * np.arange(low, high + 1)
     return CubicSpline(grid, _series(grid, shape))(log_claims) - logs
+
+
+def log_series(log_claims: Floats, power: float) -> Floats:
+    """Return log(y f(y)) at μ = y, and its first two derivatives in log λ, as three rows."""
+    spline = _series_spline(power)
+    within = np.clip(log_claims, *_LOG_CLAIMS)
+    slope = spline(within, 1)
+    return np.array([spline(within) + slope * (log_claims - within), slope, spline(within, 2)])
+
+
+@lru_cache(maxsize=8)
+def _series_spline(power: float) -> Any:
+    """Return a quintic spline, whose third derivative is still smooth enough for a mixed model."""
+    from scipy.interpolate import PPoly, make_interp_spline
+
+    shape = (2 - power) / (power - 1)
+    # The series bends most where there are few claims, and so the knots are closest there.
+    low, high = np.arcsinh(_LOG_CLAIMS)
+    grid = np.sinh(np.linspace(low, high, math.ceil((high - low) * (1 + shape) / _GRID_STEP * 2)))
+    return PPoly.from_spline(make_interp_spline(grid, _series(grid, shape), k=5))
 
 
 def _series(log_claims: Floats, shape: float) -> Floats:

@@ -42,6 +42,11 @@ class Wording:
         """What to try if, with an offset, the fitted total is far from the observed one."""
         return ""
 
+    @property
+    def dispersion_name(self) -> str | None:
+        """What the parameter is called whose log ``dispersion=`` models."""
+        return None
+
     def coefficient_sections(self, response: str, owners: Indices, odds: str) -> list[Section]:
         """Divide a summary's coefficients into tables.
 

@@ -27,25 +27,22 @@ from glmnet_bridge._typing import Array, Floats, Indices, Mask
 from glmnet_bridge.errors import DataError, listed
 from glmnet_bridge.families.algebra import Algebra, Expression
 from glmnet_bridge.families.base import Family, Totals
+from glmnet_bridge.families.distributions import RowDistribution, WithZeros
 from glmnet_bridge.families.laws import (
+    DISPERSION,
+    CountLaw,
     Derivatives,
     Entries,
-    GammaLaw,
     Law,
     NegativeBinomialLaw,
-    PoissonLaw,
+    weighted_terms,
 )
 from glmnet_bridge.families.links import Link
 from glmnet_bridge.families.several import PartedFamily
 from glmnet_bridge.families.wording import Explained, Section
 from glmnet_bridge.likelihoods.base import Curvature, RowTerms
-from glmnet_bridge.likelihoods.curvature import EntryCurvature, RowCurvature
+from glmnet_bridge.likelihoods.curvature import RowCurvature
 
-_LAWS: dict[str, type[Law]] = {
-    "poisson": PoissonLaw,
-    "negative_binomial": NegativeBinomialLaw,
-    "gamma": GammaLaw,
-}
 _LOGIT = Link("logit")
 _LEAST_LOG_MEAN = -300.0
 # An exported mean adds these, so that it never divides by zero.
@@ -56,10 +53,6 @@ _NO_INFLATION = (
     "the inflation goes to zero, since the {} has zeros enough. The count part is that of the fit "
     "without zero=, and the zero part has no estimates. Leave zero= out."
 )
-_NO_OVERDISPERSION = (
-    "the counts show no overdispersion, so theta is infinite and they are Poisson. Pass "
-    "family='poisson'."
-)
 _LOGARITHMIC = (
     "theta goes to zero, and the intercept with it, so the positive counts follow a logarithmic "
     "series. The other coefficients and the fitted means hold."
@@ -69,36 +62,47 @@ _LOGARITHMIC = (
 class TwoPart(PartedFamily):
     """The distribution `base`, beside a logistic regression for its zeros.
 
-    The linear predictors are the base's, the log odds, and the log of any shape that is not given.
+    The linear predictors are the base's, the log odds, and the log of any dispersion parameter
+    that is not given. That is a constant, unless the family `has_dispersion_formula`.
     """
 
     has_row_distribution = True
     zero_part_argument: str
     #: What the first linear predictor describes.
     _first_part: ClassVar[str]
-    _bases: ClassVar[tuple[str, ...]]
+    #: Whether the base may be a distribution of positive amounts, and not only of counts.
+    _takes_amounts: ClassVar[bool] = False
     default_link = "log"
-    mean_range = (0.0, np.inf)
 
     def __init__(
-        self, link: str | Link | None = None, *, base: str, theta: float | None = None
+        self,
+        link: str | Link | None = None,
+        *,
+        base: str,
+        theta: float | None = None,
+        has_dispersion_formula: bool = False,
     ) -> None:
         super().__init__(link)
-        if base not in self._bases:
-            names = listed(self._bases)
+        laws = Law.every()
+        bases = [x.name for x in laws if x.is_count or (x.is_positive and self._takes_amounts)]
+        if base not in bases:
             raise ValueError(
-                f"{self.zero_part_argument}= needs a family among {names}; got {base!r}."
+                f"{self.zero_part_argument}= needs a family among {listed(bases)}; got {base!r}."
             )
-        if base != "gamma" and self.link.name != "log":
+        law = self._law_type = Law.named(base)
+        if law.is_count and self.link.name != "log":
             raise ValueError(
                 f"With {self.zero_part_argument}=, counts need the log link. Leave link= out."
             )
         self.base = base
         self.theta = theta
-        self.models_counts = base != "gamma"
+        self.models_counts = law.is_count
+        self.mean_range = law.mean_range
         self.name = f"{self.name} {base}"
+        self.dispersion_predictor = 2 if has_dispersion_formula else None
         first = "count" if self.models_counts else "amount"
-        self.predictors = (first, self.zero_part_argument, *self.constant_predictors(None))
+        last = (DISPERSION,) if has_dispersion_formula else self.constant_predictors(None)
+        self.predictors = (first, self.zero_part_argument, *last)
 
     def mean(self, eta: Floats) -> Floats:
         """Return the mean of the response, zeros and all."""
@@ -115,7 +119,7 @@ class TwoPart(PartedFamily):
     @property
     def has_incidental_bias(self) -> bool:
         """Absorbed effects take up some of the variation from which a shape is estimated."""
-        return bool(self.constant_predictors(None))
+        return len(self.predictors) > 2
 
     def response_variance(self, eta: Floats) -> Floats:
         """Return the variance of the response, zeros and all."""
@@ -126,19 +130,17 @@ class TwoPart(PartedFamily):
     def pearson_residuals(self, y: Floats, eta: Floats) -> Floats:
         return (y - self.mean(eta)) / np.sqrt(self.response_variance(eta))
 
-    def quantile_residuals(
-        self, y: Floats, eta: Floats, precision: Floats, rng: np.random.Generator
-    ) -> Floats:
+    def distribution(self, eta: Floats, precision: Floats) -> RowDistribution:
         """Weights repeat rows here, so they do not change a row's distribution."""
-        from scipy.special import ndtri
-
         law = self._law(eta)
-        share = self._multiplier(law, eta[:, 1])
-        distribution = law.frozen()
-        above = share * distribution.sf(y)
-        at_positive = share * distribution.pmf(y) if self.models_counts else 0.0
-        at = np.where(y == 0, 1 - above, at_positive)
-        return -ndtri(above + at * (1 - rng.random(len(y))))
+        return WithZeros(law.distribution(), self._multiplier(law, eta[:, 1]))
+
+    def eta_scales(self, eta: Floats) -> Floats | None:
+        if not self.link.has_units:
+            return None
+        scales = np.ones(eta.shape)
+        scales[:, 0] = self._law(eta).eta_scale
+        return scales
 
     def count_chances(self, eta: Floats, n_counts: int) -> Iterator[Floats]:
         law = self._law(eta)
@@ -152,13 +154,21 @@ class TwoPart(PartedFamily):
         ratio = "Rate ratio" if self.models_counts else "Ratio of means"
         return f"{ratio}, or odds ratio" if self.link.name == "log" else None
 
+    @property
+    def dispersion_name(self) -> str | None:
+        return self._law_type.dispersion_name
+
     def coefficient_sections(self, response: str, owners: Indices, odds: str) -> list[Section]:
+        is_dispersion = owners == self.dispersion_predictor
         return [
-            Section(self._first_part, np.flatnonzero(owners != 1)),
+            Section(self._first_part, np.flatnonzero((owners != 1) & ~is_dispersion)),
             Section(self._second_part(odds), np.flatnonzero(owners == 1)),
+            self._law_type.dispersion_section(np.flatnonzero(is_dispersion)),
         ]
 
     def coefficient_notes(self, params: Floats) -> list[str]:
+        if self.dispersion_predictor is not None:
+            return self._law_type.variance_notes()
         if not self.constant_predictors(None) or not 0 < (shape := np.exp(params[-1])) < np.inf:
             return []
         note = "The gamma's variance is mean^2 / shape, with shape"
@@ -167,15 +177,14 @@ class TwoPart(PartedFamily):
         return [f"{note} = {shape:.6g}."]
 
     def explain_limits(self, limits: Mapping[str, float]) -> Explained:
-        reasons = []
-        names = []
+        reasons, names = map(list, self._law_type.explain_limits(limits))
         of_zeros = [name for name in limits if name.startswith("zero:")]
         has_no_slopes = all(math.isnan(limits[name]) for name in of_zeros[1:])
         if limits.get("zero:Intercept") == -math.inf and has_no_slopes:
             reasons.append(_NO_INFLATION.format(self.base))
             names += of_zeros
         if limits.get("log_theta") == math.inf:
-            reasons.append(_NO_OVERDISPERSION)
+            reasons.append(NegativeBinomialLaw.simpler_limit[1])
             names += ["log_theta"]
         if limits.get("log_theta") == -math.inf:
             reasons.append(_LOGARITHMIC)
@@ -183,6 +192,8 @@ class TwoPart(PartedFamily):
         return Explained(reasons, names)
 
     def family_to_try(self, example: float) -> str:
+        if example >= self.mean_range[1]:
+            return "family='quasibinomial' without hurdle=, for shares that reach 1"
         if example > 0:
             return "family='gamma' with hurdle= for amounts"
         return super().family_to_try(example)
@@ -209,21 +220,32 @@ class TwoPart(PartedFamily):
 
     @property
     def support_text(self) -> str:  # type: ignore[override]
-        return (
-            "whole numbers of zero or more" if self.models_counts else "a response of zero or more"
-        )
+        if self.models_counts:
+            return self._law_type.support_text
+        return "a response of zero or more" + ", and below 1" * (self.mean_range[1] == 1)
 
     def constructor_arguments(self) -> dict[str, Any]:
-        return {"base": self.base, "theta": self.theta}
+        settings = {"base": self.base, "theta": self.theta}
+        if self.dispersion_predictor is None:
+            return settings
+        return settings | {"has_dispersion_formula": True}
+
+    def same_deviance(self, other: Family) -> bool:
+        if not (isinstance(other, TwoPart) and type(self) is type(other)):
+            return False
+        return (self.base, self.theta) == (other.base, other.theta)
 
     def with_link(self, link: str | Link) -> Self:
         return type(self)(link, **self.constructor_arguments())
 
     def scores_like(self, other: Family) -> bool:
+        if self.models_counts and other.dispersion_predictor is not None:
+            return other.models_counts
         return isinstance(other, TwoPart) and self.models_counts == other.models_counts
 
     def constant_predictors(self, classes: tuple[Hashable, ...] | None) -> tuple[str, ...]:
-        if self.base == "poisson" or self.theta is not None:
+        is_estimated = self._law_type.dispersion_name is not None and self.theta is None
+        if not is_estimated or self.dispersion_predictor is not None:
             return ()
         return ("log_theta" if self.models_counts else "log_shape",)
 
@@ -232,20 +254,20 @@ class TwoPart(PartedFamily):
     ) -> tuple[Floats, float]:
         gain = np.eye(len(self.predictors))
         information = float(curvatures()[0])
-        if self.link.name == "log":
+        if not self.link.has_units:
             return gain, information
         gain[0, 0] = math.sqrt(weight / information)
         return gain, weight
 
     def supports_response(self, y: Floats) -> Mask:
-        return (y >= 0) & ((y == np.rint(y)) | (not self.models_counts))
+        return (y == 0) | self._law_type.supports(y)
 
     def response_sums(self, y: Array, weights: Floats | None) -> Floats:
         weights = np.ones(len(y)) if weights is None else weights
         return np.array([weights @ y, weights @ (y > 0)])
 
     def starting_eta(self, totals: Totals) -> Floats:
-        """Match the share of zeros and the mean of the rest, at a shape of 1."""
+        """Match the share of zeros and the mean of the rest, at a moderate dispersion."""
         total, positive = totals.sums
         mean = above_zero = total / positive if positive else 1.0
         level = np.zeros((1, len(self.predictors)))
@@ -253,13 +275,15 @@ class TwoPart(PartedFamily):
             level[0, 0] = self.link(mean)
             by_chance = math.exp(self._law(level).at_zero(False).value[0])
             mean = above_zero * (1 - by_chance)
+        if not self.models_counts:
+            level[0, 2] = self._law(level).log_dispersion_for(mean**2)
         level[0, 1] = self._first_odds(1 - positive / totals.weight, by_chance)
         return level[0]
 
     def _law(self, eta: Floats) -> Law:
         given = None if self.theta is None else math.log(self.theta)
         first, _, *shape = np.asarray(eta.T, np.float64, order="C")
-        return _LAWS[self.base](self.link, first, shape[0] if shape else given)
+        return self._law_type(self.link, first, shape[0] if shape else given)
 
     def row_terms(
         self, y: Array, eta: Floats, weights: Floats | None, kind: int = Curvature.EXPECTED
@@ -267,21 +291,9 @@ class TwoPart(PartedFamily):
         with np.errstate(all="ignore"):  # a line search may try any linear predictor
             law = self._law(eta)
             odds = np.asarray(eta[:, 1], np.float64)
-            value, score, entries = self._derivatives(np.asarray(y, np.float64), law, odds, kind)
-            table = np.array([-2 * value, *score, *entries.values()])
-            if not np.isfinite(table.sum()):
-                is_infeasible = ~np.isfinite(table).all(axis=0)
-                table[0, is_infeasible] = np.inf
-                table[1:, is_infeasible] = 0.0
-            if weights is not None:
-                table[0, weights == 0] = 0
-                table *= weights
-        # The linear predictors put the log odds before any shape, and the derivatives after it.
-        places = [*_PLACES[: law.size], 1]
-        pairs = (tuple(sorted((places[j], places[k]))) for j, k in entries)
-        by_pair = dict(zip(pairs, table[1 + len(score) :], strict=True))
-        curvature = EntryCurvature(lambda j, k: by_pair[j, k], len(places))
-        return RowTerms(table[0], table[1 + np.argsort(places)].T, curvature)
+            terms = self._derivatives(np.asarray(y, np.float64), law, odds, kind)
+            # The linear predictors put the log odds before any shape, and the derivatives after it.
+            return weighted_terms(terms, weights, [*_PLACES[: law.n_parameters], 1])
 
 
 class ZeroInflated(TwoPart):
@@ -290,7 +302,6 @@ class ZeroInflated(TwoPart):
     name = "zero-inflated"
     zero_part_argument = "zero"
     _first_part = "Counts, of rows that are not structural zeros"
-    _bases = ("poisson", "negative_binomial")
 
     def mean_expression(self, algebra: Algebra) -> Expression:
         eta, log_odds, *_ = algebra.predictors
@@ -352,7 +363,7 @@ class Hurdle(TwoPart):
     name = "hurdle"
     zero_part_argument = "hurdle"
     _first_part = "Positive responses"
-    _bases: ClassVar[tuple[str, ...]] = ("poisson", "negative_binomial", "gamma")
+    _takes_amounts: ClassVar[bool] = True
 
     def mean(self, eta: Floats) -> Floats:
         """Return the mean of the response, zeros and all."""
@@ -377,7 +388,7 @@ class Hurdle(TwoPart):
                 "raises the chance of an amount, its size or both. Make the log of the exposure a "
                 "term of both formulas instead, or pass family='tweedie' without hurdle=."
             )
-        return RateHurdle(self.link, base=self.base, theta=self.theta)
+        return RateHurdle(self.link, **self.constructor_arguments())
 
     def _crossing_expression(self, algebra: Algebra) -> Expression:
         """Write out `_crossing_chance`."""
@@ -385,13 +396,11 @@ class Hurdle(TwoPart):
 
     def _positive_expression(self, algebra: Algebra, mean: Expression) -> Expression:
         """Write out the base's probability of a positive count, at some mean."""
-        if self.base == "poisson":
-            return algebra.one_less_exp_of_minus(mean)
-        if self.theta is None:
-            theta = algebra.inverse_link("log", algebra.predictors[2]) + _LEAST_THETA
-        else:
-            theta = algebra.constant(self.theta)
-        return algebra.one_less_exp_of_minus(theta * algebra.log1p(mean / theta))
+        assert issubclass(self._law_type, CountLaw)
+        dispersion = None if self.theta is None else algebra.constant(self.theta)
+        if len(self.predictors) > 2:
+            dispersion = algebra.inverse_link("log", algebra.predictors[2]) + _LEAST_THETA
+        return self._law_type.positive_expression(algebra, mean, dispersion)
 
     def limit_sides(self, y: Array) -> Floats:
         """A count of 1 is the least past the hurdle, and a zero says nothing of the counts."""
@@ -413,8 +422,10 @@ class Hurdle(TwoPart):
     def _crossing(self, crossed: Mask, law: Law, odds: Floats, kind: int) -> Derivatives:
         """Return the terms of whether each response is positive, laid out as `_derivatives`."""
         value = _LOGIT.log_mean(np.where(crossed, odds, -odds))
-        score = [*np.zeros((law.size, len(odds))), crossed - _LOGIT.inverse(odds)]
-        return Derivatives(value, score, {(law.size, law.size): _LOGIT.inverse_derivative(odds)})
+        score = [*np.zeros((law.n_parameters, len(odds))), crossed - _LOGIT.inverse(odds)]
+        return Derivatives(
+            value, score, {(law.n_parameters, law.n_parameters): _LOGIT.inverse_derivative(odds)}
+        )
 
     def _derivatives(self, y: Floats, law: Law, odds: Floats, kind: int) -> Derivatives:
         is_observed = kind == Curvature.OBSERVED
@@ -431,12 +442,12 @@ class Hurdle(TwoPart):
 
         value = crossing.value + if_crossed(base.value - np.log(kept))
         score = list(crossing.score)
-        for j in range(law.size):
+        for j in range(law.n_parameters):
             score[j] = score[j] + if_crossed(base.score[j] + added_score[j])
         if not kind:
             return Derivatives(value, score, {})
 
-        pairs = combinations_with_replacement(range(law.size + 1), 2)
+        pairs = combinations_with_replacement(range(law.n_parameters + 1), 2)
         entries = dict.fromkeys(pairs, np.zeros(len(y))) | crossing.curvature
         chance = self._crossing_chance(law, odds)
         for (j, k), entry in (base.curvature if is_observed else law.expected()).items():
@@ -461,7 +472,7 @@ class RateHurdle(Hurdle):
     the model is the base itself, at every exposure.
     """
 
-    _bases = ("poisson", "negative_binomial")
+    _takes_amounts = False
 
     @property
     def ratio_name(self) -> str:
@@ -489,13 +500,13 @@ class RateHurdle(Hurdle):
         slope = np.where(crossed, -odds_of_zero, 1.0)  # of the log-likelihood in l
 
         # The law's mean is here the hurdle's, which comes last. Any shape is shared.
-        places = [law.size, 1][: law.size]
-        score = [np.zeros(len(odds))] * (law.size + 1)
+        places = [law.n_parameters, 1][: law.n_parameters]
+        score = [np.zeros(len(odds))] * (law.n_parameters + 1)
         for place, of_zero in zip(places, zero.score, strict=True):
             score[place] = slope * of_zero
 
         entries = {}
-        for j, k in combinations_with_replacement(range(law.size), 2):
+        for j, k in combinations_with_replacement(range(law.n_parameters), 2):
             information = odds_of_zero * zero.score[j] * zero.score[k]
             if kind == Curvature.OBSERVED:
                 information = np.where(crossed, information / chance, 0.0)
@@ -514,9 +525,10 @@ def with_zeros(family: Family, predictors: Collection[str]) -> Family:
             raise ValueError(f"Pass family={family.base!r} with {family.zero_part_argument}=.")
         return family
     kind = kinds[0]
-    if isinstance(family, kind):  # as from another fit, whose exposure may differ
-        return kind(family.link, **family.constructor_arguments())
+    # A fit's own family may come back, for other rows whose exposure differs.
+    base = family.base if isinstance(family, kind) else family.name
     theta = family.constructor_arguments().get("theta")
     if theta == math.inf:
         return kind(family.link, base="poisson")
-    return kind(family.link, base=family.name, theta=theta)
+    has_formula = family.dispersion_predictor is not None
+    return kind(family.link, base=base, theta=theta, has_dispersion_formula=has_formula)

@@ -71,6 +71,9 @@ class Barrier:
     height: float
     compiled = None
 
+    def given_sizes(self, sizes: Floats | None) -> "Barrier":
+        return self
+
     def row_terms(
         self, y: Array, eta: Floats, weights: Floats | None, kind: int = Curvature.EXPECTED
     ) -> RowTerms[Floats]:

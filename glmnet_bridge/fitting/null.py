@@ -27,7 +27,9 @@ def null_deviance(data: Dataset, family: Family, has_intercept: bool, firth: boo
 
 def intercept_only(part: Observations) -> Observations:
     design = Design(part.n_rows, 1, [DenseColumn(0, None)], [])
-    return Observations(design, part.y, part.weights, part.offset, frequencies=part.frequencies)
+    return Observations(
+        design, part.y, part.weights, part.offset, frequencies=part.frequencies, sizes=part.sizes
+    )
 
 
 def deviance_of_offset(part: Observations, family: Family) -> float:

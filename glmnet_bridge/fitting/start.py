@@ -108,6 +108,9 @@ class _Infeasibility:
     high: float
     compiled = None
 
+    def given_sizes(self, sizes: Floats | None) -> "_Infeasibility":
+        return self
+
     def row_terms(
         self,
         y: Array,

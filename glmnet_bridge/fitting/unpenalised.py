@@ -181,7 +181,7 @@ def _without_absorbed_effects(data: Dataset, terms: Terms, family: Family) -> Un
     if family.separation_kind == "by drifting":
         free_rows = data.apply(select_columns, free).rebased(glm.basis)
         stabilising_ridge = _widened(
-            stabilising_ridge_of(free_rows, len(glm.coefs)), glm.basis, free, basis
+            stabilising_ridge_of(free_rows, family, len(glm.coefs)), glm.basis, free, basis
         )
     return Unpenalised(
         estimate=_embedded(of_fixed, fixed, terms.n_columns) if terms.random else of_fixed,

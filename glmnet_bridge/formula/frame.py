@@ -210,7 +210,15 @@ class ModelFrame:
             strata=self.strata,
             sets=self.sets,
             sampling_fractions=self.sampling_fractions,
+            sizes=self.sizes,
         )
+
+    @property
+    def sizes(self) -> Floats | None:
+        """Each row's trials, or else its prior weight. A survey's weights only repeat rows."""
+        if self.trials is not None or "survey_weights" in self.spec.arguments:
+            return self.trials
+        return self.weights
 
     @property
     def sets(self) -> Indices | None:

@@ -56,7 +56,7 @@ def residuals(part: Observations, family: Family, eta: Floats, kind: str) -> Flo
 
 def kl_terms(part: Observations, family: Family, eta: Floats) -> Floats:
     """Return each row's share of KL(saturated ‖ fitted), at unit dispersion."""
-    return family.kl_by_row(part.y, eta, part.weights_or_ones())
+    return family.given_sizes(part.sizes).kl_by_row(part.y, eta, part.weights_or_ones())
 
 
 def pearson_chi2(part: Observations, family: Family, predictor: FittedPredictor) -> float:

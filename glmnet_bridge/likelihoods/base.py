@@ -54,6 +54,9 @@ class Loss(Protocol):
     def compiled(self) -> native.Likelihood | None:
         """The core's twin of this loss, if it has one."""
 
+    def given_sizes(self, sizes: Floats | None) -> "Loss":
+        """Return the loss of rows that have these `Response.sizes`."""
+
     def row_terms(
         self, y: Array, eta: Floats, weights: Floats | None, kind: int = ...
     ) -> RowTerms[Floats | RowCurvature]:

@@ -20,11 +20,15 @@ class Response(NamedTuple):
     `weights` multiply the rows' deviances. `sets` numbers the groups of rows that depend on one
     another, such as matched sets. These are never cut, thinned or dealt into folds apart. They are
     quickest to evaluate when each set's rows are consecutive.
+
+    `sizes` are the factor of the weights that says how precise each row is: its trials, or else its
+    prior weight. The rest of a weight only repeats the row. Few families tell the two apart.
     """
 
     y: Array
     weights: Floats | None = None
     sets: Indices | None = None
+    sizes: Floats | None = None
 
     def take(self, at: slice | Indices) -> "Response":
         return Response._make(None if column is None else column[at] for column in self)
@@ -105,7 +109,7 @@ class Observations:
         Two columns: a survey's stratum, and the number of clusters sampled from it.
     sampling_fractions
         That number over the number of clusters in the stratum's population.
-    sets
+    sets, sizes
         As in `Response`.
     """
 
@@ -120,6 +124,7 @@ class Observations:
     strata: Indices | None = None
     sets: Indices | None = None
     sampling_fractions: Floats | None = None
+    sizes: Floats | None = None
 
     @property
     def n_rows(self) -> int:
@@ -127,7 +132,7 @@ class Observations:
 
     @property
     def response(self) -> Response:
-        return Response(self.y, self.weights, self.sets)
+        return Response(self.y, self.weights, self.sets, self.sizes)
 
     @property
     def units(self) -> Indices | None:

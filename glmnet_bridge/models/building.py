@@ -1,13 +1,15 @@
 """From a user's arguments to a `Model`. Every GLM, network and path is built here."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Self
 
 from glmnet_bridge._typing import Label, TableLike
 from glmnet_bridge.distributed import is_dask_frame
 from glmnet_bridge.families import Family
+from glmnet_bridge.families.dispersed import with_dispersion
+from glmnet_bridge.families.laws import DISPERSION
 from glmnet_bridge.families.zeros import with_zeros
 from glmnet_bridge.fitting.model import Model
 from glmnet_bridge.fitting.training import RowCounts, Training
@@ -26,7 +28,7 @@ from glmnet_bridge.supported.features import (
 )
 
 #: The arguments that give the formula of a further linear predictor, which takes their name.
-PREDICTOR_ARGUMENTS = ("zero", "hurdle")
+PREDICTOR_ARGUMENTS = ("zero", "hurdle", DISPERSION)
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +75,7 @@ class ModelArguments:
         if self.absorb:
             features[Feature.ABSORBED_EFFECTS] = "absorb="
         others = {
+            Feature.DISPERSION_FORMULA: DISPERSION in self.further,
             Feature.MISSING_AS_LEVEL: self.missing == "level",
             Feature.SEVERAL_CLUSTERINGS: isinstance(self.rows.get("cluster"), list | tuple),
         }
@@ -100,7 +103,9 @@ class Fitter(NamedTuple):
 
 def build_model(arguments: ModelArguments, family: Family, fitter: Fitter) -> Model:
     """Read the rows, give the family what it takes from them, and refuse what cannot be fitted."""
-    family = with_zeros(family, arguments.further)
+    family = with_zeros(with_dispersion(family, arguments.further), arguments.further)
+    if family.dispersion_predictor is not None and DISPERSION not in arguments.further:
+        arguments = replace(arguments, further=arguments.further | {DISPERSION: "~ 1"})
     features = fitter.features | present({Feature.DASK: is_dask_frame(arguments.data)})
     check_combination(features | arguments.features, family)
 

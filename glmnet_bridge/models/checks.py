@@ -23,6 +23,8 @@ def check_response(training: Training, family: Family) -> None:
         _check_support(training, family)
     if family.zero_part_argument:
         _check_zeros(training, family)
+    if objection := next(filter(None, training.data.gather(_objection, family)), None):
+        raise DataError(f"The {family.name} family {objection}.")
 
 
 def check_size(model: Model, max_coefficients: int) -> None:
@@ -67,6 +69,10 @@ def _check_ordinal(spec: DesignSpec) -> None:
             "An ordinal model's thresholds stand in for its intercept, which cannot be removed. "
             "Leave out the 0 or the - 1."
         )
+
+
+def _objection(part: Observations, family: Family) -> str | None:
+    return family.objection_to(part.y, part.sizes)
 
 
 def _outside(part: Observations, family: Family) -> tuple[int, Floats]:

@@ -10,6 +10,7 @@ import pandas as pd
 from glmnet_bridge._typing import Floats, Mask
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Family
+from glmnet_bridge.families.laws import DISPERSION
 from glmnet_bridge.fitting.shape import has_free_shape
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.inference.summary import format_count
@@ -50,7 +51,11 @@ def _is_at_boundary(small: Family, big: Family) -> bool:
 
 def label_of(fit: Results) -> str:
     absorbed = " + ".join(term.call.name for term in fit._spec.layout.absorbed)
-    return f"{fit.formula} | {absorbed}" if absorbed else fit.formula
+    label = f"{fit.formula} | {absorbed}" if absorbed else fit.formula
+    for predictor in fit._spec.layout.further:
+        if predictor.name == DISPERSION and predictor.text != "~ 1":
+            label += f", {DISPERSION} {predictor.text}"
+    return label
 
 
 def require_nested(small: Results, big: Results) -> None:
@@ -60,6 +65,12 @@ def require_nested(small: Results, big: Results) -> None:
     is_special_case = small_family.same_deviance(big_family) or frees_shape(
         small_family, big_family
     )
+    has_formulas = {each.dispersion_predictor is not None for each in (small_family, big_family)}
+    if not is_special_case and small_family.name == big_family.name and len(has_formulas) > 1:
+        raise ValueError(
+            f"Only one of {pair} has dispersion=, so their deviances are on different scales. Fit "
+            "the other with dispersion='~ 1'."
+        )
     if not is_special_case or small_family.link != big_family.link:
         raise ValueError(f"{pair} differ in family or link, so are not nested. Use compare().")
     sets = [fit._spec.layout.matched for fit in (small, big)]

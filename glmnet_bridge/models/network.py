@@ -29,6 +29,9 @@ class IteratedGLM:
         As for `fit`.
     zero, hurdle : str, optional
         As for `fit`. Hidden units serve the main formula, and these terms enter directly.
+    dispersion : str, optional
+        As for `fit`. If it has terms, every second hidden unit serves them, and so predicts the
+        spread.
     cluster : column name, array or Series, optional
         Labels of groups whose rows may be correlated. The standard errors allow for that, and a
         group stays whole in the folds that choose the penalty and in the bootstrap.
@@ -70,6 +73,7 @@ class IteratedGLM:
         missing: str = "drop",
         zero: str | None = None,
         hurdle: str | None = None,
+        dispersion: str | None = None,
         survey_weights: RowValues = None,
         survey_strata: RowValues = None,
         subset: RowValues = None,

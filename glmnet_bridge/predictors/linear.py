@@ -195,6 +195,8 @@ def _terms(
 ) -> RowTerms[Floats | RowCurvature]:
     offset = None if part.offset is None else part.offset[at]
     weights = None if part.weights is None else part.weights[at]
+    if part.sizes is not None:
+        loss = loss.given_sizes(part.sizes[at])
     return loss.row_terms(part.y[at], add_offset(eta.T, offset), weights, kind)
 
 

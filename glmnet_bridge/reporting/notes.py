@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from glmnet_bridge.families.laws import DISPERSION
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.data.levels import MISSING
 from glmnet_bridge.models.pooled import PooledResults
@@ -62,6 +63,8 @@ def _notes(fit: Reportable, crude: bool, labels: Mapping[str, str]) -> Iterator[
             yield f"Rows marked {predictor.name} model the rate of a first event."
         elif predictor.name in _PARTS:
             yield f"Rows marked {predictor.name} model the odds of {_PARTS[predictor.name]}."
+        elif predictor.name == DISPERSION:
+            yield f"Rows marked {DISPERSION} model the {fit.family.dispersion_name}."
     yield from _design_notes(first)
     if crude:
         kept = [term.call.name for term in spec.layout.grouped]

@@ -141,11 +141,12 @@ class FormulaResults(Exportable, ABC):
         ----------
         new : table, optional
             By default, the rows that the fit used. A Dask frame gives a lazy result.
-        which : {"mean", "linear", "class", "rate", "terms"}
+        which : {"mean", "linear", "class", "rate", "terms", "dispersion"}
             "linear" is what the mean is a function of. "class" is the most probable value of a
             response that has classes. "rate" is the mean for one unit of exposure, which `new`
             then need not have. "terms" splits "linear" into a column for each term, the intercept
-            included, and one for any offset.
+            included, and one for any offset. "dispersion" is the parameter whose log
+            ``dispersion=`` models, such as a Gaussian's standard deviation.
         offset, exposure : column name, array or Series, optional
             Needed if the fit had them as values. Named columns are read from `new`.
         unseen : {"raise", "nan", "base"}
@@ -164,7 +165,13 @@ class FormulaResults(Exportable, ABC):
         >>> fit.predict({"x": [1, 4]}, which="class").tolist()
         ['no', 'yes']
         """
-        check_which(which, self._spec.classes is not None, self._sum_of_terms is not None, True)
+        check_which(
+            which,
+            has_classes=self._spec.classes is not None,
+            has_terms=self._sum_of_terms is not None,
+            has_rate=True,
+            has_dispersion="dispersion" in self._spec.predictors,
+        )
         if (lazy := self._dask_frame(new)) is not None:
             from glmnet_bridge.distributed.prediction import predict_lazily
 

@@ -2,6 +2,7 @@
 
 from typing import Literal, Protocol, TypeAlias, get_args
 
+import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Array, Floats, Indices
@@ -9,7 +10,7 @@ from glmnet_bridge.errors import check_choice
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import DesignSpec, NewRows
 
-Which: TypeAlias = Literal["mean", "linear", "class", "rate", "terms"]
+Which: TypeAlias = Literal["mean", "linear", "class", "rate", "terms", "dispersion"]
 
 
 class Output(Protocol):
@@ -21,8 +22,19 @@ class Output(Protocol):
 
 
 def check_which(
-    which: str, has_classes: bool, has_terms: bool = False, has_rate: bool = False
+    which: str,
+    has_classes: bool,
+    has_terms: bool = False,
+    has_rate: bool = False,
+    has_dispersion: bool = False,
 ) -> None:
+    if which == "dispersion":
+        if has_dispersion:
+            return
+        raise ValueError(
+            "which='dispersion' needs a fit with dispersion=. For one that is the same in every "
+            "row, see scale or the summary."
+        )
     if which == "terms" and not has_terms:
         raise ValueError(
             "which='terms' needs a linear predictor that is a sum of terms, as a GLM's or an "
@@ -36,8 +48,9 @@ def check_which(
 def linear_table(
     spec: DesignSpec, family: Family, rows: NewRows, eta: Floats
 ) -> pd.Series | pd.DataFrame:
-    """Label the linear predictors, and leave out the last ones if they are constants."""
+    """Label the linear predictors, and leave out the dispersion's and any last constants."""
     count = len(family.predictors) - len(family.constant_predictors(spec.classes))
+    count = family.dispersion_predictor or count
     if eta.ndim > 1:
         eta = eta[:, :count] if count > 1 else eta[:, 0]
     return rows.in_place(eta, family.predictors[:count])
@@ -47,4 +60,7 @@ def on_scale(eta: Floats, which: Which, output: Output) -> Array:
     """Return the linear predictors themselves, the means, or the codes of the classes."""
     if which == "linear":
         return eta
+    if which == "dispersion":
+        assert isinstance(output, Family)
+        return np.exp(eta[:, output.dispersion_predictor])
     return output.most_likely_class(eta) if which == "class" else output.mean(eta)

@@ -103,6 +103,20 @@ _OWN_START = "A fit with smooths or groupings finds its own start. Leave start_p
 
 #: The first row that applies gives the message.
 CONFLICTS: tuple[Conflict, ...] = (
+    # The spread
+    _needs(
+        Feature.DISPERSION_FORMULA,
+        Feature.DISPERSION_PREDICTOR,
+        "dispersion= needs a likelihood with a dispersion or a shape, which the {family} family "
+        "lacks. For counts pass family='negative_binomial' or 'negative_binomial_1', and for "
+        "proportions 'beta_binomial' or 'beta'.",
+    ),
+    _never(
+        Feature.REML,
+        Feature.DISPERSION_PREDICTOR,
+        "A dispersion with coefficients of its own is estimated by maximum likelihood, and the "
+        "tests allow for that. Leave reml= out.",
+    ),
     # Matched sets
     _needs(
         Feature.MATCHED_SETS,

@@ -17,8 +17,9 @@ class Feature(Enum):
     RANDOM_EFFECTS = "random effects"
     ABSORBED_EFFECTS = "absorbed effects"
     MATCHED_SETS = "matched sets"
-    FURTHER_RANDOM_EFFECTS = "random effects in zero= or hurdle="
-    SEVERAL_PARTS = "zero= or hurdle="
+    FURTHER_RANDOM_EFFECTS = "random effects in zero=, hurdle= or dispersion="
+    SEVERAL_PARTS = "zero=, hurdle= or dispersion="
+    DISPERSION_FORMULA = "dispersion="
     PART_WITHOUT_INTERCEPT = "a part without an intercept"
 
     # The predictor
@@ -42,6 +43,7 @@ class Feature(Enum):
     FIRTH_CORRECTION = "the binomial or Poisson family"
     ROW_LEVERAGE = "one leverage for each row"
     QUASI_LIKELIHOOD = "a quasi-likelihood"
+    DISPERSION_PREDICTOR = "a likelihood with a dispersion or a shape"
     DISPERSION = "a dispersion to estimate"
 
     # The rows
@@ -90,7 +92,8 @@ def family_features(family: Family) -> Features:
     return present(
         {
             Feature.VARIANCE_FUNCTION: family.has_variance_function,
-            Feature.ROW_VARIANCE: family.has_variance_function or bool(family.zero_part_argument),
+            Feature.ROW_VARIANCE: family.has_variance_function or family.has_row_distribution,
+            Feature.DISPERSION_PREDICTOR: family.dispersion_predictor is not None,
             Feature.CLASSES: bool(family.outcome_labels),
             Feature.THRESHOLDS: family.has_thresholds,
             Feature.REFERENCE_CLASS: family.has_reference_class,

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from glmnet_bridge import families
+from glmnet_bridge.families.dispersed import with_dispersion
 from glmnet_bridge.families.zeros import with_zeros
 from glmnet_bridge.supported.combinations import CONFLICTS, Conflict, conflict_in
 from glmnet_bridge.supported.features import Feature, Features, family_features
@@ -28,6 +29,13 @@ RESPONSES = {
     "Gaussian": Response(families.Gaussian()),
     "gamma": Response(families.Gamma()),
     "Tweedie": Response(families.Tweedie()),
+    "beta": Response(families.Beta(), (Feature.SEVERAL_PARTS,)),
+    "beta-binomial": Response(families.BetaBinomial(), (Feature.SEVERAL_PARTS,)),
+    "negative binomial 1": Response(families.NegativeBinomial1(), (Feature.SEVERAL_PARTS,)),
+    "Student's t": Response(families.StudentT(), (Feature.SEVERAL_PARTS,)),
+    "dispersion=": Response(
+        with_dispersion(families.Gaussian(), ["dispersion"]), (Feature.SEVERAL_PARTS,)
+    ),
     "zero=": Response(with_zeros(families.Poisson(), ["zero"]), (Feature.SEVERAL_PARTS,)),
     "hurdle=": Response(with_zeros(families.Poisson(), ["hurdle"]), (Feature.SEVERAL_PARTS,)),
     "ordinal": Response(families.Ordinal().for_response("y", _CLASSES)),

@@ -5,7 +5,7 @@
 
 namespace gb {
 
-enum class Link { logit, probit, cloglog, cauchit, log, identity, inverse, inverse_squared, sqrt };
+enum class Link { logit, probit, cloglog, cauchit, log, identity, inverse, inverse_squared, sqrt, loglog };
 
 enum class LinkQuantity { mean, slope, turn, log_mean, log_rest };
 

@@ -284,7 +284,14 @@ def _sorted_rows(
         offset = separated.separation.limits(rows.design)
     design = rows.design.select(columns)
     needed = Observations(
-        design, rows.y, rows.weights, offset, rows.trials, rows.frequencies, strata=rows.strata
+        design,
+        rows.y,
+        rows.weights,
+        offset,
+        rows.trials,
+        rows.frequencies,
+        strata=rows.strata,
+        sizes=rows.sizes,
     )
 
     groupings = [levels._replace(codes=levels.codes[used]) for levels in groupings]
@@ -422,7 +429,7 @@ class _Solver:
         self._ridge_of_all_columns = np.zeros(len(self._is_chosen))
         if self._may_drift and len(self._is_chosen):
             self._ridge_of_all_columns = (
-                stabilising_ridge_of(problem.rows, len(self._is_chosen)) * self._is_chosen
+                stabilising_ridge_of(problem.rows, family, len(self._is_chosen)) * self._is_chosen
             )
         self.stabilising_ridge = self._ridge_of_all_columns[self._is_chosen]
 

@@ -52,6 +52,7 @@ class ScoreBias(ABC):
         self._informative = absorbed.informative
         self._groupings = counted_groupings(absorbed)
         self._y = rows.y
+        self._row_sizes = rows.sizes
         self._weights = rows.weights_or_ones()
         n_effects = sum(grouping.n_effects for grouping in self._groupings)
         dispersion = _dispersion(rows, eta[absorbed.informative], family, n_effects)
@@ -60,8 +61,8 @@ class ScoreBias(ABC):
 
     @staticmethod
     def of(problem: AbsorbedProblem, eta: Floats, family: Family) -> "ScoreBias":
-        kind = _SampleBias if family.response_kind == "numeric" else _BiasOfClasses
-        return kind(problem, eta, family)
+        has_classes = family.response_kind != "numeric" and family.dispersion_predictor is None
+        return (_BiasOfClasses if has_classes else _SampleBias)(problem, eta, family)
 
     def by_row(self, eta: Floats) -> Floats:
         """Return a for each row, in the shape of η."""
@@ -95,7 +96,9 @@ class ScoreBias(ABC):
         return inverse, covariance
 
     def _observed(self, eta: Floats, y: Floats) -> RowTerms[JointCurvature]:
-        return self._family.joint_likelihood.evaluate(eta, Response(y), Curvature.OBSERVED)
+        """Return the terms for each unit of a row's weight."""
+        response = Response(y, np.ones(len(y)), sizes=self._row_sizes)
+        return self._family.joint_likelihood.evaluate(eta, response, Curvature.OBSERVED)
 
     def _with_effects(self, curvature: JointCurvature, predictors: Iterable[int]) -> Floats:
         """Return W between some linear predictors and those that have effects."""
@@ -145,13 +148,17 @@ class _SampleBias(ScoreBias):
     def _of_one(self, eta: Floats) -> Floats:
         every = range(eta.shape[1])
 
-        def with_first(shift: float) -> Floats:
-            shifted = eta + shift * np.eye(eta.shape[1])[0]
+        scales = self._family.given_sizes(self._row_sizes).eta_scales(eta)
+        step = _STEP * (1.0 if scales is None else scales[:, 0])
+
+        def with_first(shift: Floats | float) -> Floats:
+            shifted = eta.copy()
+            shifted[:, 0] += shift
             return self._with_effects(self._observed(shifted, self._y).curvature, every)[:, 0]
 
         score = self._observed(eta, self._y).score[:, 0]
         observed = with_first(0.0)
-        second_derivative = (with_first(-_STEP) - with_first(_STEP)) / (2 * _STEP)
+        second_derivative = (with_first(-step) - with_first(step)) / (2 * step)
         weights = (self._weights * observed[0])[None, None]
         inverse = self._variances(weights, unbiased=True)[0][0, 0]
         covariance = self._variances(weights, unbiased=False)[1][0, 0]

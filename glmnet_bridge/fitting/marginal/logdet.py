@@ -80,13 +80,18 @@ def by_row_gradient(
 
     def fill(at: slice) -> None:
         here = eta[at]
-        y, weights, *_ = response.take(at)
+        y, weights, _, sizes = response.take(at)
+        row_terms = loss.given_sizes(sizes).row_terms
+        scales = family.eta_scales(here)
         for moved in varying if by_symmetry else family.free_predictors:
             move = np.zeros_like(here)
             steps = move.reshape(len(here), -1)[:, moved]
-            steps[:] = _difference_steps(here.reshape(len(here), -1)[:, moved], family)
-            below = as_matrices(loss.row_terms(y, here - move, weights, kind).curvature)
-            above = as_matrices(loss.row_terms(y, here + move, weights, kind).curvature)
+            if scales is None:
+                steps[:] = _difference_steps(here.reshape(len(here), -1)[:, moved], family)
+            else:
+                steps[:] = _STEP * scales[:, moved]
+            below = as_matrices(row_terms(y, here - move, weights, kind).curvature)
+            above = as_matrices(row_terms(y, here + move, weights, kind).curvature)
             if not by_symmetry:
                 for pair, covariance in covariances.items():
                     gradient[moved, at] += covariance[at] * _change(below, above, *pair)

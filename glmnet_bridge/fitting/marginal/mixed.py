@@ -294,7 +294,10 @@ class LaplaceSearch:
 
         # Each effect starts with the variance of a few rows' noise, within what suits the link.
         noise = math.sqrt(totals.nobs / information)
-        if not family.estimates_scale and family.eta_range == (-math.inf, math.inf):
+        if not (family.estimates_scale or family.link.has_units) and family.eta_range == (
+            -math.inf,
+            math.inf,
+        ):
             noise = float(np.clip(noise, 0.5, 1.2))
         shape = [first_root(family)] if problem.free_shape else []
         theta = noise / 2 * random.is_diagonal
@@ -307,7 +310,8 @@ class LaplaceSearch:
         diagonals = self._base.on_working(self._terms.roughness())[:, self._is_determined]
         sizes = np.ones(fixed.size)
         if len(diagonals):
-            if not family.estimates_scale and information < _LEAST_INFORMATION:
+            has_units = family.estimates_scale or family.dispersion_predictor is not None
+            if not has_units and information < _LEAST_INFORMATION:
                 raise DataError(
                     f"Under the {family.name} family these rows hold far less information than one "
                     "observation, which is too little for smooths beside random effects. Give the "

@@ -83,6 +83,8 @@ class PathRows:
         columns = eta[0] if len(eta) == 1 else eta.T
         loss = self.likelihood.row_loss
         if loss is not None:
+            if self.response.sizes is not None:
+                loss = loss.given_sizes(self.response.sizes[at])
             return loss.row_terms(self.y[at], columns, self.weights[at], kind)
         deviance, score, curvature = self.likelihood.evaluate(columns, self.response.take(at), kind)
         return RowTerms(deviance, score, curvature.by_row().entry(0, 0) if kind else score[:0])

@@ -35,9 +35,17 @@ _MOVING = 0.01  # of a linear predictor, as the ridge shrinks by a factor of e
 _THOROUGH = Control("newton", maxiter=300, progress=False)
 
 
-def stabilising_ridge_of(data: Dataset, size: int) -> Floats:
+def stabilising_ridge_of(data: Dataset, family: Family, size: int) -> Floats:
     """Return the diagonal of R, for rows in their working columns."""
-    return _RIDGE_SHARE * np.resize(data.total(prior_gram).diagonal(), size)
+    ridge = _RIDGE_SHARE * np.resize(data.total(prior_gram).diagonal(), size)
+    if not family.link.has_units:
+        return ridge
+    scales = family.eta_scales(family.starting_eta(data.total(Totals.of, family))[None])
+    if scales is None:
+        return ridge
+    if (owners := owners_of(data)) is None:
+        owners = np.arange(size) * scales.size // size
+    return ridge / scales[0, owners] ** 2
 
 
 def follow_drift(first: Solved, family: Family, control: Control) -> Solved:
@@ -45,7 +53,7 @@ def follow_drift(first: Solved, family: Family, control: Control) -> Solved:
     problem = first.problem
     totals = problem.data.total(Totals.of, family)
     deviance = Deviance.linear(problem.data, family, totals)
-    ridge = stabilising_ridge_of(problem.data, len(first.solution.params))
+    ridge = stabilising_ridge_of(problem.data, family, len(first.solution.params))
     objective = Penalised(deviance, Ridge(ridge))
     # A mixture's likelihood may have several maxima, so start afresh as well as from the first fit.
     fresh, _ = cold_start(problem, family, totals, deviance, Curvature.NONE)

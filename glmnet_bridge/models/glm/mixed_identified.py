@@ -22,6 +22,7 @@ from scipy.linalg import block_diag, lstsq
 from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.errors import DataError, listed
 from glmnet_bridge.families import Family
+from glmnet_bridge.families.laws import DISPERSION
 from glmnet_bridge.fitting.effects import level_codes
 from glmnet_bridge.fitting.marginal.random_effects import (
     n_predictors_with_random_effects,
@@ -63,6 +64,11 @@ def check_identified(frame: ModelFrame, family: Family) -> None:
             used = np.ones(rows.n_rows, bool)
             classes = (rows.y == 0).astype(np.float64)
             is_one_class = used
+            residual = None
+        elif name == DISPERSION:  # whose effects no residual variance can mimic
+            used = ~np.isnan(family.limit_sides(rows.y))
+            classes = rows.y
+            is_one_class = np.zeros(used.sum(), bool)
             residual = None
         else:
             used = ~np.isnan(family.limit_sides(rows.y))  # not a hurdle model's zeros

@@ -30,7 +30,8 @@ def read_options(
     if is_default and cov_type == "nonrobust" and (cause := doubt_of_variance(model, firth=firth)):
         cov_type = robust_cov_type(model)
     use_t = None if use_t is None else check_flag("use_t", use_t)
-    has_choice = cov_type != "nonrobust" or model.spec.layout.random
+    has_dispersion_predictor = family.dispersion_predictor is not None
+    has_choice = cov_type != "nonrobust" or model.spec.layout.random or has_dispersion_predictor
     if not has_choice and use_t not in (None, family.estimates_scale):
         raise ValueError(
             f"use_t={use_t} is for robust errors, as from cluster=, and for random effects. "

@@ -59,6 +59,7 @@ def fit_path(
     missing: str = "drop",
     zero: str | None = None,
     hurdle: str | None = None,
+    dispersion: str | None = None,
     subset: RowValues = None,
     tol: float = 1e-10,
     maxiter: int = 100,
@@ -74,7 +75,7 @@ def fit_path(
     ----------
     formula, data, family, link, weights, freq_weights, offset, exposure, event, missing, subset
         As for `fit`.
-    zero, hurdle : str, optional
+    zero, hurdle, dispersion : str, optional
         As for `fit`. Their terms are penalised too.
     l1_ratio : float, default 1
         1 is the lasso and 0 is ridge regression. glmnet calls it alpha.

@@ -40,7 +40,10 @@ class DiagnosticMembers(CoefficientMembers):
         self._require("resid_pearson")
         if self.family.has_variance_function:
             return self._residuals("pearson")
-        return self._by_row(self.family.pearson_residuals(self._observations.y, self._eta))
+        rows = self._observations
+        return self._by_row(
+            self.family.given_sizes(rows.sizes).pearson_residuals(rows.y, self._eta)
+        )
 
     @property
     def resid_deviance(self) -> pd.Series:

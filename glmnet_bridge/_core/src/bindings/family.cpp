@@ -82,7 +82,8 @@ void bind_family(nb::module_& module) {
         .value("identity", Link::identity)
         .value("inverse", Link::inverse)
         .value("inverse_squared", Link::inverse_squared)
-        .value("sqrt", Link::sqrt);
+        .value("sqrt", Link::sqrt)
+        .value("loglog", Link::loglog);
     nb::enum_<LinkQuantity>(module, "LinkQuantity")
         .value("mean", LinkQuantity::mean)
         .value("slope", LinkQuantity::slope)

@@ -92,6 +92,22 @@ void cloglog(Vec eta, Needs, LinkValues& out) {
     out.feasible = eta == eta;
 }
 
+// The mirror image of cloglog: its mean at eta is the other's rest at -eta.
+void loglog(Vec eta, Needs needs, LinkValues& out) {
+    LinkValues mirror;
+    cloglog(-eta, needs, mirror);
+    out.mean = xsimd::exp(mirror.log_rest);
+    out.slope = mirror.slope;
+    out.turn = -mirror.turn;
+    out.log_mean = mirror.log_rest;
+    out.log_rest = mirror.log_mean;
+    out.rate = mirror.rest_rate;
+    out.rest_rate = mirror.rate;
+    out.mean_curvature = mirror.rest_curvature;
+    out.rest_curvature = mirror.mean_curvature;
+    out.feasible = mirror.feasible;
+}
+
 void log(Vec eta, Needs needs, LinkValues& out) {
     out.slope = out.mean = xsimd::exp(eta);
     out.turn = out.rate = 1.0;
@@ -138,7 +154,7 @@ void sqrt(Vec eta, Needs needs, LinkValues& out) {
 
 InverseLink inverse_of(Link link) {
     static constexpr InverseLink kInOrder[] = {logit,    probit,  cloglog,         cauchit, log,
-                                               identity, inverse, inverse_squared, sqrt};
+                                               identity, inverse, inverse_squared, sqrt,    loglog};
     return kInOrder[static_cast<int>(link)];
 }
 
