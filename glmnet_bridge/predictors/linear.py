@@ -34,24 +34,24 @@ class LinearPredictor:
     """`n_predictors` linear predictors, of which the one `held`, if any, is zero.
 
     `params` has the coefficients of each of the others in turn: of the working columns of `basis`,
-    or without one of the design's own. If it is `parted`, its designs have `owners`, and so each
-    column has just one coefficient.
+    or without one of the design's own. If it `has_own_columns`, as a two-part model does, each
+    column enters only the predictor that `Design.owners` names, and so has just one coefficient.
     """
 
     n_predictors: int = 1
     held: int | None = None
     basis: Basis | None = None
     params: Floats = field(default_factory=lambda: np.empty(0))
-    parted: bool = False
+    has_own_columns: bool = False
 
     @classmethod
-    def of(cls, family: Family, parted: bool = False) -> "LinearPredictor":
-        return cls(len(family.predictors), family.held_predictor, parted=parted)
+    def of(cls, family: Family, has_own_columns: bool = False) -> "LinearPredictor":
+        return cls(len(family.predictors), family.held_predictor, has_own_columns=has_own_columns)
 
     @property
     def n_sets(self) -> int:
         """How many coefficients each column has."""
-        return 1 if self.parted else self.n_predictors - (self.held is not None)
+        return 1 if self.has_own_columns else self.n_predictors - (self.held is not None)
 
     def n_params(self, design: Design) -> int:
         return design.n_columns * (len(self.free) if design.owners is None else 1)

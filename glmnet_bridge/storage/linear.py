@@ -15,7 +15,7 @@ PREDICTOR = Record(
     held=Maybe(INTEGER),
     basis=BASIS,
     coefs=ARRAY.at("params"),
-    parted=FLAG,
+    parted=FLAG.at("has_own_columns"),
 )
 ESTIMATE = Record(
     Estimate,

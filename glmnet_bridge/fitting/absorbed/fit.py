@@ -326,7 +326,7 @@ def _template(
     aliased = columns[working.design.basis.aliased]
     basis = Basis.shifted(np.zeros(terms.n_columns), None)
     basis = replace(basis, kept=np.delete(basis.kept, aliased))
-    linear = LinearPredictor.of(family, parted=rows.design.owners is not None)
+    linear = LinearPredictor.of(family, has_own_columns=rows.design.owners is not None)
     coefs = np.zeros(linear.n_sets * len(basis.kept))
 
     levels = np.arange(terms.n_fixed, terms.n_fixed + absorbed.indicators.size)

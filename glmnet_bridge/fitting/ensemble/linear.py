@@ -62,7 +62,7 @@ class ShrunkGLM(NamedTuple):
         floor = _LIGHT / totals.nobs * information
         if basis.intercept is not None:
             floor[:, 0] = 0
-        if linear.parted:  # a later predictor's intercept needs only to be kept finite
+        if linear.has_own_columns:  # a later predictor's intercept needs only to be kept finite
             floor[:, np.isin(basis.kept, intercepts[1:])] = _LIGHT / totals.nobs
         ceiling = _HEAVY / _LIGHT * floor * totals.nobs
 

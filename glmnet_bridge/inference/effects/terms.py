@@ -59,7 +59,7 @@ def term_table(
 ) -> pd.DataFrame:
     """Return a column for each term and for any offset. They add up to the linear predictor."""
     coefs = linear.params if linear.basis is None else linear.basis.to_original(linear.params)
-    table, parts = coefs if linear.parted else linear.table(coefs), {}
+    table, parts = coefs if linear.has_own_columns else linear.table(coefs), {}
     shape = (rows.design.n_rows, *table.shape[:-1])
     spans = {name: term.positions for name, term in shown_terms(spec, surface.family).items()}
     for name, positions in (

@@ -91,7 +91,7 @@ def _information(fit: NullFit, frame: ModelFrame) -> Floats:
     if family.outcome_labels is None and not family.joint_likelihood.is_relative:
         return counts
     curvature = family.joint_likelihood.evaluate(eta, part.response).curvature.by_row()
-    entered = range(1 if fit.estimate.linear.parted else len(family.predictors))
+    entered = range(1 if fit.estimate.linear.has_own_columns else len(family.predictors))
     return min((curvature.entry(k, k) for k in entered), key=np.sum)
 
 

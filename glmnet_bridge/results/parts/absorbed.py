@@ -66,7 +66,7 @@ class AbsorbedPart(Part):
         for term in fit._spec.layout.absorbed:
             levels = fit._spec.groupings[term.call.name].index
             values = by_predictor[term.positions]
-            if estimate.linear.parted or len(family.predictors) == 1:
+            if estimate.linear.has_own_columns or len(family.predictors) == 1:
                 effects[term.call.name] = pd.Series(values[:, 0], levels, name="effect")
             else:
                 predictors = [family.predictors[k] for k in family.free_predictors]

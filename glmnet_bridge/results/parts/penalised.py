@@ -81,7 +81,9 @@ class PenalisedPart(MainPart):
     def surface(self, fit: FittedModel) -> Surface:
         table = self.coefficient_table(fit)
         coefs = own_coefs(table, fit._spec)
-        predictor = LinearPredictor(len(table), params=coefs, parted=bool(fit._spec.layout.further))
+        predictor = LinearPredictor(
+            len(table), params=coefs, has_own_columns=bool(fit._spec.layout.further)
+        )
         return Surface(predictor, fit.family)
 
     def params(self, fit: FittedModel) -> pd.Series | pd.DataFrame:

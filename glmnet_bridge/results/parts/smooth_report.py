@@ -36,7 +36,7 @@ class SmoothReport(NamedTuple):
 
     def frame(self) -> pd.DataFrame:
         index = pd.Index([name for term in self._terms for name in term.curves], name="smooth")
-        if len(self.family.predictors) > 1 and not self.estimate.linear.parted:
+        if len(self.family.predictors) > 1 and not self.estimate.linear.has_own_columns:
             free = [self.family.predictors[k] for k in self.family.free_predictors]
             outer = "class" if self.family.outcome_labels else "predictor"
             index = pd.MultiIndex.from_product([free, index], names=[outer, "smooth"])
