@@ -42,6 +42,7 @@ def fit(
     use_t: bool | None = None,
     survey_weights: RowValues = None,
     survey_strata: RowValues = None,
+    survey_fpc: RowValues = None,
     subset: RowValues = None,
     firth: bool | None = None,
     reml: bool | None = None,
@@ -114,7 +115,8 @@ def fit(
         coefficients are named as in ``dispersion:x``.
     cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "CR2", "CR3"}, optional
         The HC types are sandwich covariances, which hold even if the variance function is wrong.
-        With `cluster`, "CR3" is the jackknife, and "HC0" and "HC1" give R's ``vcovCL``.
+        With `cluster`, "CR3" is the jackknife, and "HC0" and "HC1" give R's ``vcovCL``. The
+        default is "nonrobust", except for clusters, sampling weights and counts that are not whole.
     cluster : column name, array or Series, optional
         Labels of groups whose rows may be correlated. It selects CR2 standard errors, with
         Satterthwaite's degrees of freedom, as R's clubSandwich. A list of columns' names, such as
@@ -122,12 +124,16 @@ def fit(
     use_t : bool, optional
         With robust errors: take p-values and intervals from t, which is the default for CR2, CR3
         and surveys. A conventional sandwich of G clusters then has G - 1 degrees of freedom.
-        Otherwise an estimated dispersion gives t on the residual degrees of freedom.
+        Otherwise an estimated dispersion gives t on the residual degrees of freedom. In a survey,
+        True gives every subgroup the whole design's degrees of freedom, as ``svyglm`` does.
         With random effects: False gives z tests, and standard errors that are not corrected for
         few groups.
     survey_weights, survey_strata : column name, array or Series, optional
         A survey's sampling weights and strata, with `cluster` as its sampling unit within stratum.
         Either selects design-based errors and degrees of freedom, as R's ``svyglm``.
+    survey_fpc : column name, array or Series, optional
+        How many sampling units the population has in each row's stratum. It gives the finite
+        population correction, and without `survey_weights` the weights too.
     subset : column name, array or Series, optional
         True for the rows to use. A survey keeps its whole design, as a domain's errors need.
     firth : bool, default False

@@ -57,6 +57,7 @@ class _Estimator(BaseEstimator):
     use_t: bool | None = None
     survey_weights: str | None = None
     survey_strata: str | None = None
+    survey_fpc: str | None = None
     subset: str | None = None
     firth: bool | None = None
     reml: bool | None = None

@@ -110,4 +110,10 @@ DESIGNS = [
         )
         for count in (2, 4, 8)
     ),
+    Design(
+        "Survey of half a finite population: its mean",
+        Measure.COVERAGE,
+        half_of_a_population,
+        population_mean,
+    ),
 ]

@@ -9,6 +9,7 @@ from glmnet_bridge.fitting.network.options import Options
 from glmnet_bridge.inference.covariance.robust import resolve_cov_type
 from glmnet_bridge.models.arguments import naming_unknown_arguments
 from glmnet_bridge.models.building import Fitter, ModelArguments, build_model
+from glmnet_bridge.models.default_covariance import doubt_of_variance
 from glmnet_bridge.models.glm.mixed_options import with_mixed_options
 from glmnet_bridge.models.glm.options import covariance_features
 from glmnet_bridge.predictors.network import Architecture, Hidden, is_auto
@@ -25,7 +26,7 @@ class IteratedGLM:
     ----------
     formula, data, family, link, weights, freq_weights, offset, exposure, event, missing
         As for `fit`.
-    survey_weights, survey_strata, subset
+    survey_weights, survey_strata, survey_fpc, subset
         As for `fit`.
     zero, hurdle : str, optional
         As for `fit`. Hidden units serve the main formula, and these terms enter directly.
@@ -76,6 +77,7 @@ class IteratedGLM:
         dispersion: str | None = None,
         survey_weights: RowValues = None,
         survey_strata: RowValues = None,
+        survey_fpc: RowValues = None,
         subset: RowValues = None,
     ) -> None:
         arguments = ModelArguments.among(locals())
@@ -152,7 +154,10 @@ class IteratedGLM:
             _refuse_with_auto(**chosen, penalty=not is_auto(penalty))
         spec = self._model.spec
         is_default = cov_type is None
+        is_default = cov_type is None and self._architecture is not None
         cov_type = resolve_cov_type(cov_type, spec)
+        if is_default and cov_type == "nonrobust" and doubt_of_variance(self._model):
+            cov_type = "HC1"
         if is_default and cov_type == "CR2":  # which would need each contrast's own df
             cov_type = "CR3"
         features = features_of(spec, self.family) | covariance_features(cov_type, spec)

@@ -88,6 +88,7 @@ class FormulaResults(Exportable, ABC):
         cluster: RowValues = None,
         survey_weights: RowValues = None,
         survey_strata: RowValues = None,
+        survey_fpc: RowValues = None,
         subset: RowValues = None,
     ) -> Self:
         """Return this fit with its training rows, which a model loaded from a file lacks.
@@ -96,8 +97,10 @@ class FormulaResults(Exportable, ABC):
         ----------
         data : table
             The rows that were fitted, in any order. Other rows are refused.
-        weights, freq_weights, offset, exposure, cluster, survey_weights, survey_strata, subset
+        weights, freq_weights, offset, exposure, cluster, subset
             Needed if the fit had them as values. Named columns are read from `data`.
+        survey_weights, survey_strata, survey_fpc
+            Likewise.
 
         Examples
         --------

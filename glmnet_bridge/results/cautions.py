@@ -9,7 +9,6 @@ from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import (
     AliasingWarning,
     ConvergenceWarning,
-    DataWarning,
     SeparationWarning,
     listed,
     quoted,
@@ -43,20 +42,6 @@ def convergence_caution(
         f"{solver} {status.value}.",
         ConvergenceWarning,
     )
-
-
-def weight_cautions(mean: float | None) -> list[Caution]:
-    """Point out sampling weights of this mean, for errors that rest on a dispersion of 1."""
-    if mean is None:
-        return []
-    message = (
-        f"weights= average {mean:,.5g}, and the standard errors count each row as that many "
-        f"observations. For survey or sampling weights they are far too "
-        f"{'small' if mean > 1 else 'large'}: pass them as survey_weights=, with any "
-        "survey_strata= and cluster=, or pass cov_type='HC1'. If the weights do count "
-        "observations, pass them as freq_weights=."
-    )
-    return [Caution(message, DataWarning)]
 
 
 def limit_cautions(surface: Surface, eta: Floats, separated: Sequence[str]) -> list[Caution]:

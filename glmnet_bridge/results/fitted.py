@@ -24,7 +24,6 @@ from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.inference import goodness
 from glmnet_bridge.inference.covariance.base import Inference
-from glmnet_bridge.inference.covariance.weighting import mean_sampling_weight
 from glmnet_bridge.inference.effects.marginal import Margins
 from glmnet_bridge.inference.effects.surface import Surface
 from glmnet_bridge.inference.goodness import Goodness
@@ -223,7 +222,6 @@ class FittedModel(FormulaResults):
         "goodness": GOODNESS,
         "pearson_chi2": Maybe(NUMBER),
         "response_totals": Maybe(Many(NUMBER)),
-        "sampling_weight": Maybe(NUMBER),
         "domains": DOMAINS,
     }
 
@@ -455,13 +453,6 @@ class FittedModel(FormulaResults):
             return events, events, 0.0
         sums = self._training.data.total(goodness.response_totals, self.family, self._predictor)
         return tuple(sums.tolist())
-
-    @cached_property
-    def _sampling_weight(self) -> float | None:
-        """The mean of `weights=`, if they look like a survey's."""
-        if "weights" not in self._spec.arguments or self._training is None:
-            return None
-        return mean_sampling_weight(self._training.data)
 
     def _statistic_keys(self) -> list[str]:
         of_parts = [key for part in self._parts for key in part.statistics_schema]

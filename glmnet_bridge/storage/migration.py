@@ -105,6 +105,7 @@ _MAIN_PARTS = {
 
 def format_2_as_3(model: Saved) -> Saved:
     """Gather the keys of a fitted model into its parts."""
+    _drop_sampling_weights(model)
     kind = model["kind"]
     if kind not in _MAIN_PARTS:
         return model
@@ -129,3 +130,12 @@ def format_2_as_3(model: Saved) -> Saved:
     if (distilled := model.pop("distilled", None)) is not None:
         parts["distilled"] = distilled
     return model | {"kind": "fit", "parts": parts}
+
+
+def _drop_sampling_weights(saved: Plain) -> None:
+    """Remove a statistic that served only a warning. A path has one for each of its points."""
+    if isinstance(saved, dict) and "goodness" in saved:
+        saved.pop("sampling_weight", None)
+    elif isinstance(saved, dict | list):
+        for item in saved.values() if isinstance(saved, dict) else saved:
+            _drop_sampling_weights(item)

@@ -42,6 +42,7 @@ def reloaded(fit, folder):
         ("y", {}),
         ("y", {"family": "poisson"}),
         ("g", {"family": "multinomial"}),
+        ("y", {"hidden": 2, "penalty": 1e5, "restarts": 1}),
     ],
 )
 def test_survey_weights_get_robust_errors(response, options, weights, tmp_path):

@@ -114,3 +114,7 @@ def test_partitions_and_saved_files_agree(response, family, tmp_path):
     assert_allclose(gb.fit(f"{response} ~ x", dd.from_pandas(DATA, 3), **options).bse, fit.bse)
     fit.save(tmp_path / "fit.gb")
     assert notes_of(gb.load(tmp_path / "fit.gb")) == notes_of(fit)
+
+
+def test_a_network_has_robust_errors_too():
+    assert gb.fit("ill ~ x", DATA, weights="inverse", hidden=2).cov_type == "HC1"

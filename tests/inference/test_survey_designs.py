@@ -27,6 +27,15 @@ CASES = {
 }
 
 
+@pytest.mark.parametrize("name", CASES)
+def test_a_finite_population_is_svyglms(name):
+    response, data, options = CASES[name]
+    family = "binomial" if response == "ill" else "gaussian"
+    fit = gb.fit(f"{response} ~ g + x", data, family=family, use_t=True, **options)
+    table = np.column_stack([fit.params, fit.bse, fit.tvalues, fit.pvalues])
+    assert_allclose(table, R[name], rtol=1e-6)
+
+
 def remote_survey(n_remote):
     """There are 15 strata of two equal units, of which the first few are remote."""
     rng = np.random.default_rng(0)

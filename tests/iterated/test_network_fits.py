@@ -137,8 +137,7 @@ def test_an_inflated_deviance_is_not_taken_for_evidence(kind):
         fit = gb.fit(FORMULA, data, family="poisson", hidden=4)
     else:
         data["y"] = rng.binomial(1, expit(data.noise))
-        with pytest.warns(gb.DataWarning, match="survey"):
-            fit = gb.fit(FORMULA, data, weights=rng.uniform(500, 1500, 3000), hidden=4)
+        fit = gb.fit(FORMULA, data, weights=rng.uniform(500, 1500, 3000), hidden=4)
     assert fit.tuning.empty
     assert fit.effective_df < 12
 

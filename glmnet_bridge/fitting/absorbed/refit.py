@@ -126,7 +126,7 @@ class EffectsRefit:
         return np.divide(now, before, np.ones(len(now)), where=(now > 0) & (before > 0))
 
     def _information(self) -> ConjugateInformation:
-        """Return that on the fixed columns and the effects, at `coefs` and without penalties."""
+        """Return the unpenalised information on the fixed columns and the effects, at `coefs`."""
         if self._latest is None:
             problem = replace(self._problem, rows=replace(self._problem.rows, offset=self.eta))
             no_change = np.zeros(problem.fixed.size + problem.absorbed.effects.size)

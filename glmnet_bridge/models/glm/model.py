@@ -40,7 +40,7 @@ class GLM:
     ----------
     formula, data, family, link, weights, freq_weights, offset, exposure, cluster, event, missing
         As for `fit`.
-    absorb, zero, hurdle, dispersion, survey_weights, survey_strata, subset
+    absorb, zero, hurdle, dispersion, survey_weights, survey_strata, survey_fpc, subset
         As for `fit`.
 
     Examples
@@ -72,6 +72,7 @@ class GLM:
         dispersion: str | None = None,
         survey_weights: RowValues = None,
         survey_strata: RowValues = None,
+        survey_fpc: RowValues = None,
         subset: RowValues = None,
     ) -> None:
         arguments = ModelArguments.among(locals())
@@ -127,7 +128,7 @@ class Multinomial:
     ----------
     formula, data, weights, freq_weights, cluster, missing, absorb
         As for `fit`. The response holds the classes: text, a Categorical or whole numbers.
-    survey_weights, survey_strata, subset
+    survey_weights, survey_strata, survey_fpc, subset
         As for `fit`.
     reference : optional
         The class against which the others' log odds are modelled. The default is the first.
@@ -155,6 +156,7 @@ class Multinomial:
         absorb: str | Sequence[str] | None = None,
         survey_weights: RowValues = None,
         survey_strata: RowValues = None,
+        survey_fpc: RowValues = None,
         subset: RowValues = None,
     ) -> None:
         arguments = ModelArguments.among(locals())

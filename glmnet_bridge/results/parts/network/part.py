@@ -54,7 +54,7 @@ from glmnet_bridge.predictors.blend import KINDS
 from glmnet_bridge.predictors.network import Architecture, EncodedNetwork, Network
 from glmnet_bridge.results.base import Statistics
 from glmnet_bridge.results.caching import once_per_fit
-from glmnet_bridge.results.cautions import Caution, weight_cautions
+from glmnet_bridge.results.cautions import Caution
 from glmnet_bridge.results.fitted import Fitted, FittedModel, MainPart
 from glmnet_bridge.results.parts.linear import fit_coefficients
 from glmnet_bridge.results.parts.linear_cautions import estimate_cautions
@@ -480,8 +480,6 @@ class NetworkPart(MainPart):
     def cautions(self, fit: FittedModel) -> list[Caution]:
         family = fit.family
         cautions = summary.network_cautions(self.estimate, self.aliased(fit), family, self.n_iter)
-        if self.cov_type == "laplace" and not family.estimates_scale:
-            cautions += weight_cautions(fit._sampling_weight)
         if self.groups is not None:
             cautions += estimate_cautions(
                 self.groups.linear,
