@@ -186,3 +186,12 @@ def test_a_corrected_curve_keeps_its_shape():
     grid = np.linspace(-2.5, 2.5, 50)
     assert np.diff(fit.predict({"x": grid, "z": 0 * grid, "person": [person] * 50})).min() > -1e-9
     assert np.diff(fit.predict({"x": 0 * grid, "z": grid, "person": [person] * 50})).max() < 1e-9
+
+
+def test_a_beta_binomials_precision_is_corrected():
+    rng = np.random.default_rng(1)
+    mean = expit(LARGE["eta"] / 2)
+    wins = rng.binomial(10, rng.beta(5 * mean, 5 * (1 - mean)))
+    table = LARGE.assign(wins=wins, losses=10 - wins)
+    fit = gb.fit("wins + losses ~ x", table, family="beta_binomial", absorb="person")
+    assert np.exp(fit.params.iloc[-1]) == pytest.approx(5, rel=0.1)

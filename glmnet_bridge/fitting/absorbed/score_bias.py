@@ -53,7 +53,11 @@ class ScoreBias(ABC):
         self._groupings = counted_groupings(absorbed)
         self._y = rows.y
         self._row_sizes = rows.sizes
-        self._weights = rows.weights_or_ones()
+        # Where a row's trials are not independent, the whole row is one observation.
+        self._unit = np.ones(rows.n_rows)
+        if rows.sizes is not None and family.given_sizes(rows.sizes) is not family:
+            self._unit = rows.sizes
+        self._weights = rows.weights_or_ones() / self._unit
         n_effects = sum(grouping.n_effects for grouping in self._groupings)
         dispersion = _dispersion(rows, eta[absorbed.informative], family, n_effects)
         self._ratios = dispersion * variance_ratios(rows)
@@ -96,8 +100,8 @@ class ScoreBias(ABC):
         return inverse, covariance
 
     def _observed(self, eta: Floats, y: Floats) -> RowTerms[JointCurvature]:
-        """Return the terms for each unit of a row's weight."""
-        response = Response(y, np.ones(len(y)), sizes=self._row_sizes)
+        """Return the terms of a single observation in each row."""
+        response = Response(y, self._unit, sizes=self._row_sizes)
         return self._family.joint_likelihood.evaluate(eta, response, Curvature.OBSERVED)
 
     def _with_effects(self, curvature: JointCurvature, predictors: Iterable[int]) -> Floats:
