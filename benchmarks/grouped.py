@@ -1,6 +1,6 @@
 """Random effects beside GPBoost, absorbed effects beside fixest, and the bias of mixed models.
 
-Run ``python -m benchmarks.grouped [mixed] [large] [absorbed] [bias] [rates] [networks]``.
+Run ``python -m benchmarks.grouped [mixed] [large] [absorbed] [bias]``.
 """
 
 import subprocess
@@ -14,7 +14,6 @@ import pandas as pd
 
 import glmnet_bridge as gb
 from benchmarks import workloads
-from benchmarks.additive_error_rates import percent
 from benchmarks.error_rates import RESPONSES, row
 from benchmarks.measure import machine, measure
 
@@ -87,31 +86,10 @@ def bias(repeats=20):
         row(size, *means)
 
 
-def networks(repeats=100):
-    """How often a network's 95% intervals hold the truth, with 40 groups of 12 and an sd of 1."""
-    row("response", "effect within", "effect between", "predictions", "sd held", "mean sd")
-    rng, g = np.random.default_rng(0), np.repeat(np.arange(40), 12)
-    for case in ("gaussian", "binomial"):
-        found, link = [], gb.families.Link("identity" if case == "gaussian" else "logit")
-        for _ in range(repeats):
-            x, z = rng.uniform(-2, 2, len(g)), rng.uniform(-2, 2, 40)[g]
-            eta = 1.5 * np.sin(2 * x) + 0.5 * (z + 0.5) ** 2 - 1 + rng.normal(size=40)[g]
-            data = pd.DataFrame({"x": x, "z": z, "g": g, "y": RESPONSES[case](rng, eta)})
-            network = gb.fit("y ~ x + z + (1 | g)", data, family=case, hidden=4)
-            truth = np.array([3 * np.cos(2 * x), z + 0.5]) @ link.inverse_derivative(eta) / len(g)
-            effects, linear = network.effects(), network.get_prediction(which="linear")
-            sd, low, high = network.variance_components.iloc[0, 1:]
-            held = (effects["conf_low"] < truth) & (truth < effects["conf_high"])
-            errors = np.abs(linear.predicted_mean - eta) / linear.se
-            found.append((*held, np.mean(errors < 1.96), low < 1 < high, sd))
-        *shares, sds = np.transpose(found)
-        row(case, *map(percent, shares), f"{sds.mean():.2f}")
-
-
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     print(machine())
-    studies = {each.__name__: each for each in (mixed, large, absorbed, bias, networks)}
+    studies = {each.__name__: each for each in (mixed, large, absorbed, bias)}
     for name in sys.argv[1:] or studies:
         print(f"\n{name}")
         studies[name]()

@@ -42,9 +42,9 @@ def population_means(rows, x):
     return MEANS[rows.attrs["family"]](SLOPE * x[:, None] + sds[:, None] * NODES) @ WEIGHTS
 
 
-def average_effect(rows, random="average", **options):
+def average_effect(rows, random="average"):
     above, below = (population_means(rows, rows.x + step).mean() for step in (1e-4, -1e-4))
-    low, high = fitted(rows, **options).effects(random=random).loc["x", LIMITS]
+    low, high = fitted(rows).effects(random=random).loc["x", LIMITS]
     return covers(low, high, (above - below) / 2e-4)
 
 
@@ -73,6 +73,29 @@ def new_groups(rows, random=True):
     low, high = fitted(rows).get_prediction({"x": [1.0], "g": [-1]}, random=random).conf_int()[0]
     sd = np.hypot(rows.attrs["sd"], rows.attrs["slope_sd"])
     return covers(low, high, MEANS[rows.attrs["family"]](SLOPE + sd * NEW_EFFECTS))
+
+
+def curved_rows(family, rng):
+    """The mean bends in x, which varies within groups, and in z, which varies only between them."""
+    group = np.repeat(np.arange(40), 12)
+    x, z = rng.uniform(-2, 2, len(group)), rng.uniform(-2, 2, 40)[group]
+    fixed = 1.5 * np.sin(2 * x) + 0.5 * (z + 0.5) ** 2 - 1
+    eta = fixed + rng.normal(size=40)[group]
+    y = rng.normal(eta) if family == "gaussian" else rng.binomial(1, special.expit(eta))
+    return pd.DataFrame({"y": y, "x": x, "z": z, "g": group, "fixed": fixed, "eta": eta})
+
+
+def network_effects(family, rows):
+    table = gb.fit("y ~ x + z + (1 | g)", rows, family=family, hidden=4).effects()
+    points = rows.fixed.to_numpy()[:, None] + NODES
+    slopes = (MEANS[family](points + 1e-4) - MEANS[family](points - 1e-4)) @ WEIGHTS / 2e-4
+    truth = np.array([3 * np.cos(2 * rows.x), rows.z + 0.5]) @ slopes / len(rows)
+    return covers(table.conf_low, table.conf_high, truth)
+
+
+def network_predictions(family, rows):
+    fit = gb.fit("y ~ x + z + (1 | g)", rows, family=family, hidden=4)
+    return covers(*fit.get_prediction(which="linear").conf_int().T, rows.eta)
 
 
 QUANTITIES = {
@@ -110,5 +133,16 @@ DESIGNS = [
     design("mean of a new group", "gaussian", 30, 10, 1),
     design("mean of a new group", "gaussian", 8, 10, 0.5),
     design("mean of a new group", "binomial", 12, 30, 1),
-    design("a network's curve", "gaussian", 16, 25, 0.5, runs=100),
+    design("a network's curve", "gaussian", 16, 25, 0.5, runs=200),
+    *(
+        Design(
+            f"A {family} network, 40 groups of 12, curved terms: {name}",
+            Measure.COVERAGE,
+            partial(curved_rows, family),
+            partial(quantity, family),
+            runs=100,
+        )
+        for family in ("gaussian", "binomial")
+        for name, quantity in [("effects", network_effects), ("predictions", network_predictions)]
+    ),
 ]

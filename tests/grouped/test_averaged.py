@@ -258,6 +258,12 @@ def test_the_errors_of_random_effects_are_those_of_a_balanced_design():
     assert_allclose(drawn, table.sort_values("estimate")[["conf_low", "conf_high"]])
 
 
+def test_a_groups_relativity_has_the_interval_of_its_effect():
+    fit = gb.fit("count ~ a + (1 | g) + (1 | h)", DATA, family="poisson")
+    limits = ["conf_low", "conf_high"]
+    assert_allclose(fit.relativities().loc["h", limits], np.exp(fit.random_effects["h"][limits]))
+
+
 def test_an_unseen_group_adds_its_own_terms_variances():
     fit = gb.fit("real ~ x + (x || g) + (1 | h)", DATA, family="gaussian")
     first, slope, crossed, _ = fit.variance_components["variance"]

@@ -28,7 +28,7 @@ from glmnet_bridge.inference.prediction import linear_variances
 from glmnet_bridge.inference.rating.one_way import totals
 from glmnet_bridge.inference.rating.rating_factors import RatingFactor
 from glmnet_bridge.inference.scored import Scored
-from glmnet_bridge.inference.tests.wald import critical_value, critical_values
+from glmnet_bridge.inference.tests.wald import critical_values
 from glmnet_bridge.linalg.covariance import Covariance, valid_variances
 from glmnet_bridge.linalg.design import Design
 
@@ -49,8 +49,10 @@ class Tariff(NamedTuple):
     scored: Scored
     factors: Sequence[RatingFactor]
 
-    def table(self, alpha: float, variances: Variances | None) -> pd.DataFrame:
-        critical = critical_value(alpha, self.inference.default_df)
+    def table(
+        self, alpha: float, variances: Variances | None, effects: Mapping[str, pd.DataFrame]
+    ) -> pd.DataFrame:
+        """Return all the relativities. Random intercepts take their intervals from `effects`."""
         parts = {
             self._name(crossing): self._part(crossing, alpha) for crossing in self._crossings()
         }
@@ -59,14 +61,10 @@ class Tariff(NamedTuple):
                 "The rate at the base levels is zero or infinite, as when one of them has no "
                 "claims. Choose other levels with base=."
             )
-        for name, values, spread in self._credibilities(variances):
-            # Near a variance of zero the delta method runs wild, but no group is less certain
-            # than one with no rows.
-            part = parts[name]
-            widest = math.exp(critical * spread)
-            part["conf_low"] = part["conf_low"].clip(lower=part["relativity"] / widest)
-            part["conf_high"] = part["conf_high"].clip(upper=part["relativity"] * widest)
-            part["credibility"] = values
+        for name, grouping, values in self._credibilities(variances):
+            limits = ["conf_low", "conf_high"]
+            parts[name][limits] = np.exp(effects[grouping][limits].to_numpy())
+            parts[name]["credibility"] = values
         _warn_of_lost_levels(parts)
         table = pd.concat(parts.values(), ignore_index=True).drop(columns="is_lost")
         return table.set_axis(_index({name: part.index for name, part in parts.items()}))
@@ -185,8 +183,8 @@ class Tariff(NamedTuple):
         )
         return np.concatenate(list(map(covariance.variances, rows)))
 
-    def _credibilities(self, variances: Variances | None) -> Iterator[tuple[str, Floats, float]]:
-        """Yield each random intercept's name, credibilities and standard deviation.
+    def _credibilities(self, variances: Variances | None) -> Iterator[tuple[str, str, Floats]]:
+        """Yield each random intercept's name, grouping and credibilities.
 
         A level's credibility is the share of the prior variance that its own rows remove.
         """
@@ -199,11 +197,8 @@ class Tariff(NamedTuple):
                 at = [random_term.start for random_term in spec.layout.random].index(term.start)
                 errors = variances.errors.ravel()[np.subtract(term.positions, spec.layout.n_fixed)]
                 prior = float(variances.covariances[at][0, 0])
-                yield (
-                    factor.name,
-                    1 - errors**2 / prior if prior else np.zeros(len(errors)),
-                    math.sqrt(prior),
-                )
+                credibilities = 1 - errors**2 / prior if prior else np.zeros(len(errors))
+                yield factor.name, term.call.grouping, credibilities
 
 
 def _subsets(crossing: _Crossing) -> Iterator[_Crossing]:

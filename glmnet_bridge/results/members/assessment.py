@@ -181,8 +181,9 @@ class AssessmentMembers(PredictionMembers):
         rows = Scenario.of(frame)
         factors = rating_factors(rows, scored.volumes, base, at)
         tariff = Tariff(self._surface, fit._inference, rows, scored, factors)
-        random_effects = self._find(RandomEffectsPart)
-        return tariff.table(alpha, random_effects.variances if random_effects else None)
+        if (part := self._find(RandomEffectsPart)) is None:
+            return tariff.table(alpha, None, {})
+        return tariff.table(alpha, part.variances, part.effects(fit, alpha))
 
     def _require_multiplicative(self) -> None:
         family, start = self.family, "relativities() needs a mean that is a product of factors"

@@ -24,6 +24,7 @@ from glmnet_bridge.supported.features import Feature
 
 FitT = TypeVar("FitT", bound=FittedModel)
 
+_LEAST_DF = 4.0  # where a variance is barely above zero, its relative error has no bound
 #: What tables and plots of effects say of themselves.
 LABELS: dict[Random, str] = {
     "average": "averaged over groups",
@@ -92,6 +93,8 @@ class RandomEffectsPart(Part):
         if isinstance(rule := inference.rule, Satterthwaite):
             dfs = rule.of_products(lambda matrix: matrix[places.ravel()], variances.ravel())
             dfs = np.nan_to_num(dfs, nan=np.inf, posinf=np.inf).reshape(places.shape)
+        conditional_sds = self.variances.errors.reshape(places.shape)
+        dfs = _allowing_for_shrinkage(report, dfs, conditional_sds**2, variances)
         margins = critical_values(alpha, dfs) * np.sqrt(variances)
         columns = {
             "estimate": estimates,
@@ -99,7 +102,7 @@ class RandomEffectsPart(Part):
             "rows": self.variances.counts,
             "conf_low": estimates - margins,
             "conf_high": estimates + margins,
-            "conditional_sd": self.variances.errors.reshape(places.shape),
+            "conditional_sd": conditional_sds,
         }
         return report.effects(columns)
 
@@ -145,6 +148,22 @@ def without_random_effects(fit: FitT) -> FitT:
     return replace(
         fit, _spec=_not_reading_groupings(spec), _main=fit._main.with_linear_estimate(estimate)
     )
+
+
+def _allowing_for_shrinkage(
+    report: VarianceReport, dfs: Floats, conditional: Floats, variances: Floats
+) -> Floats:
+    """Lower the degrees of freedom of effects whose variances rest on an estimated σ².
+
+    A conditional variance c = 1 / (1 / σ² + information) has dc = (c² / σ²) d log σ². It errs
+    together with the rest, and a variance on ν degrees of freedom has the relative error √(2 / ν).
+    """
+    priors = np.concatenate([covariance.diagonal() for covariance in report.variances.covariances])
+    of_log_priors = 2 * report.by_effect(report.variances.log_errors)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        errors = conditional**2 / report.by_effect(priors) * of_log_priors
+        relative_errors = np.sqrt(2 / dfs) + np.nan_to_num(errors / variances)
+        return np.maximum(2 / relative_errors**2, np.minimum(dfs, _LEAST_DF))
 
 
 def _not_reading_groupings(spec: DesignSpec) -> DesignSpec:

@@ -68,6 +68,17 @@ class VarianceReport(NamedTuple):
         n_random = len(self.spec.column_names) - self._terms[0].start
         return values.reshape(self._copies, -1)[:, -n_random:]
 
+    def by_effect(self, by_slope: Floats) -> Floats:
+        """Repeat a value for each row of `components`, in the shape of `random_columns`."""
+        blocks = []
+        start = 0
+        for term in self._terms:
+            stop = start + len(self.slopes(term))
+            by_class = by_slope[start:stop].reshape(-1, self._copies).T
+            blocks.append(np.repeat(by_class, term.n_levels, axis=1))
+            start = stop
+        return np.hstack(blocks)
+
     def effects(self, columns: dict[str, Floats]) -> dict[str, pd.DataFrame]:
         """Lay out some `random_columns`, with a row for each level of each slope."""
         tables: dict[str, dict[str, pd.DataFrame]] = {}
