@@ -39,13 +39,14 @@ class Laplace:
     """L as an objective in ψ, flattened. It keeps its `latest` modes, and starts from them.
 
     `start` and `absorbed_start` are the first v, and the first α if that is outer.
-    `force` is the first f. With `quadrature` it follows the marginal modes, unless `holds_force`.
+    `linear_term` is the first f. With `quadrature`, f is updated at each ψ to give the marginal
+    modes, unless `holds_force`.
     """
 
     problem: MixedProblem
     start: Floats
     absorbed_start: Floats | None = None
-    force: Floats | None = None
+    linear_term: Floats | None = None
     quadrature: Quadrature | None = None
     holds_force: bool = False
     latest: Modes | None = None
@@ -95,19 +96,19 @@ class Laplace:
         self, outer: OuterParameters, absorbed: Floats | None
     ) -> LaplaceGradient | None:
         """Find the modes, and keep them as the latest. Return None if there are none."""
-        force = self.force if self.latest is None else self.latest.force
-        derivatives = self._under_force(outer, absorbed, force)
+        linear_term = self.linear_term if self.latest is None else self.latest.linear_term
+        derivatives = self._with_linear_term(outer, absorbed, linear_term)
         if derivatives is None or derivatives.nodes is None:
             return derivatives
         if derivatives.nodes.covers_all_modes or self.holds_force:
             return derivatives
         return self._at_marginal_modes(derivatives)
 
-    def _under_force(
-        self, outer: OuterParameters, absorbed: Floats | None, force: Floats | None
+    def _with_linear_term(
+        self, outer: OuterParameters, absorbed: Floats | None, linear_term: Floats | None
     ) -> LaplaceGradient | None:
         with np.errstate(over="ignore", invalid="ignore"):  # a line search may try any parameters
-            modes = find_modes(self.problem, outer, absorbed, force, self.start, self.latest)
+            modes = find_modes(self.problem, outer, absorbed, linear_term, self.start, self.latest)
         if modes is None:
             return None
         self.latest = modes
@@ -116,7 +117,7 @@ class Laplace:
     def _at_marginal_modes(self, here: LaplaceGradient) -> LaplaceGradient:
         """Minimise L in the modes that have no nodes.
 
-        Adding half its gradient to the force takes a Newton step, with H for the Hessian. The next
+        Adding half its gradient to f takes a Newton step, with H for the Hessian. The next
         step's length makes up for what H misjudged along the last (Barzilai and Borwein 1988).
         """
         gradient, distance = here.marginal_gradient()
@@ -125,8 +126,10 @@ class Laplace:
             modes = here.modes
             if distance <= max(_PROFILE_TOL, modes.rounding) or length < _SHORTEST_STEP:
                 break
-            force = length * gradient / 2 + (0 if modes.force is None else modes.force)
-            there = self._under_force(modes.outer, modes.absorbed, force)
+            linear_term = length * gradient / 2 + (
+                0 if modes.linear_term is None else modes.linear_term
+            )
+            there = self._with_linear_term(modes.outer, modes.absorbed, linear_term)
             if there is None or not there.marginal_gradient()[1] < distance:
                 self.latest = modes
                 length /= 4

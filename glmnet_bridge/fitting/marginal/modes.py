@@ -2,8 +2,9 @@
 
 The parameters of a mixed model fall into three kinds:
 
-- ψ, which the outer search moves: the entries θ of Λ, the log smoothing parameters ρ, a root of any
-  shape parameter, and the "outer" fixed coefficients;
+- ψ, which the outer search moves: the entries θ of the relative covariance factor Λ, the log
+  smoothing parameters ρ, any shape parameter of the family on an unconstrained scale (its "root"),
+  and the "outer" fixed coefficients;
 - v = (β, u), the "inner" fixed coefficients and the effects, which minimise the penalised deviance
   Dₚ = D + βᵀSβ + uᵀu at each ψ. These are the modes;
 - φ, the dispersion, which has its own maximum at each ψ.
@@ -12,6 +13,13 @@ Of the inner parameters, those that are "integrated" enter the determinant of La
 approximation: the random effects, the smooths' penalised coefficients, and under REML all the rest.
 A Gaussian model's information does not depend on its coefficients, so they are all inner. In other
 families it does, so the unpenalised ones are outer, and so are any absorbed effects α.
+
+An inner coefficient minimises Dₚ alone, and so ignores the rest of the criterion L: the determinant
+and any correction by quadrature. Where that matters, the rest is linearised, and the modes minimise
+
+    Dₚ + 2fᵀv,    with the "linear term" f = (φ/2) ∂(L - Dₚ/φ)/∂v.
+
+That moves such coefficients from their joint modes to their marginal ones, which minimise L.
 """
 
 from __future__ import annotations
@@ -44,15 +52,27 @@ from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.solvers.newton import Newton
 from glmnet_bridge.solvers.objective import Evaluation
 
-_MODES = Control("newton", tol=2e-5, progress=False)
-_CONSTRAINED_MODES = Control("irls", tol=1e-7, progress=False)
-_ROUGHEST_MODES = 0.1  # standard errors
+_NEWTON_CONTROL = Control("newton", tol=2e-5, progress=False)
+_CONSTRAINED_CONTROL = Control("irls", tol=1e-7, progress=False)
+_LOOSEST_TOL = 0.1  # for the modes, in standard errors, however great the rounding error
 _EPSILON = float(np.finfo(np.float64).eps)
-_CHORD_STEPS = 3  # with the last factor, which cost far less than a new one
+_CHORD_STEPS = 3  # Newton steps that reuse the last Cholesky factor of H, and so are cheap
 
 
 class OuterParameters(NamedTuple):
-    """ψ: the entries θ of Λ, the log smoothing parameters ρ, any root of a shape, and β."""
+    """ψ, in its parts. Any but the first may be empty.
+
+    Attributes
+    ----------
+    theta : array
+        The free entries θ of Λ.
+    logs : array
+        The log smoothing parameters, ρ = log λ.
+    shape : array
+        The family's shape parameter on its unconstrained scale, if it is estimated.
+    coefs : array
+        The outer fixed coefficients.
+    """
 
     theta: Floats
     logs: Floats
@@ -147,7 +167,7 @@ class MixedProblem:
         return GroupedPredictor(known.design, loadings, constant=known.constant)
 
     def objective(
-        self, outer: OuterParameters, absorbed: Floats | None, force: Floats | None = None
+        self, outer: OuterParameters, absorbed: Floats | None, linear_term: Floats | None = None
     ) -> ModeObjective:
         """Return Dₚ + 2fᵀv as an objective in v. `absorbed` is α, if that is outer."""
         rows = self.rows
@@ -163,7 +183,7 @@ class MixedProblem:
             [self.smooths.total(outer.logs)[self.is_inner], self.inner_effects.prior]
         )
         deviance = Deviance(rows, family.joint_likelihood, predictor, self.scale)
-        return ModeObjective(deviance, family, predictor, Ridge(penalty), force)
+        return ModeObjective(deviance, family, predictor, Ridge(penalty), linear_term)
 
     @cached_property
     def _predictors(self) -> dict[tuple[bytes, Effects], GroupedPredictor]:
@@ -183,7 +203,7 @@ class ModeObjective:
     family: Family
     predictor: GroupedPredictor
     penalty: Ridge
-    force: Floats | None
+    linear_term: Floats | None
     _information: Information | None = None
 
     def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
@@ -191,9 +211,9 @@ class ModeObjective:
         evaluation = with_penalty(unpenalised, self.penalty, params, curvature)
         if curvature and self.predictor.constant is not None:
             self._information = evaluation.information = self._information or evaluation.information
-        if self.force is not None and math.isfinite(evaluation.deviance):
-            evaluation.deviance += 2 * float(self.force @ params)
-            evaluation.score -= self.force
+        if self.linear_term is not None and math.isfinite(evaluation.deviance):
+            evaluation.deviance += 2 * float(self.linear_term @ params)
+            evaluation.score -= self.linear_term
         return evaluation
 
     def dispersion(self, deviance: float) -> float:
@@ -208,9 +228,8 @@ class Modes:
     ----------
     absorbed : array or None
         α, if that is outer.
-    force : array or None
-        f, if the modes minimise Dₚ + 2fᵀv. It stands in for the pull of the rest of the criterion,
-        and so holds some parameters at their marginal modes, in place of their joint ones.
+    linear_term : array or None
+        f, if the modes minimise Dₚ + 2fᵀv.
     deviance, score : float, array
         Dₚ, and minus the gradient of half of it.
     information : CrossedInformation
@@ -220,13 +239,14 @@ class Modes:
     df_resid : float
         What Dₚ is divided by, to give the dispersion.
     rounding : float
-        About how many standard errors rounding puts in the criterion's gradient.
+        The rounding error of the gradient of L, roughly, as the step that it would cause in
+        standard errors. No search can be more accurate than this.
     """
 
     problem: MixedProblem
     outer: OuterParameters
     absorbed: Floats | None
-    force: Floats | None
+    linear_term: Floats | None
     family: Family
     predictor: GroupedPredictor
     params: Floats
@@ -261,28 +281,29 @@ class Modes:
 
     @property
     def residual(self) -> Floats:
-        """What is left of the score, beyond the force."""
-        return self.score if self.force is None else self.score - self.force
+        """The score of Dₚ + 2fᵀv, which would be zero if the modes were exact."""
+        return self.score if self.linear_term is None else self.score - self.linear_term
 
     def held_in(self, wider: MixedProblem) -> tuple[OuterParameters, Floats, Floats]:
-        """Return ψ, v and the force f that put a problem with more inner parameters at these modes.
+        """Return this fit as the ψ, v and f of a `wider` problem, which has more inner parameters.
 
-        The force comes from the rows' scores after one more Newton step, since with precise rows
-        the modes' own error would swamp it.
+        A parameter that was outer minimises L, so its score in Dₚ is not zero. Setting its entry of
+        f to that score makes its present value the mode. The scores are taken after one more Newton
+        step, since with large weights the error in the modes would swamp them.
         """
         last_step = self.predictor.times(self.information.factorise().solve(self.residual))
         scores = self.terms.score - self.curvature.times(last_step)
         predictor = wider.predictor(wider.is_inner, wider.inner_effects, self.outer.theta)
-        force = predictor.transpose_times(scores)
+        linear_term = predictor.transpose_times(scores)
         effects = self.params[self.predictor.n_fixed :]
         was_inner = np.ones(len(effects), bool)
         if wider.inner_effects is not self.problem.inner_effects:
             effects = self.effects
             was_inner = wider.effects.is_random
         was_inner = np.r_[self.problem.is_inner[wider.is_inner], was_inner]
-        force[was_inner] = 0 if self.force is None else self.force
+        linear_term[was_inner] = 0 if self.linear_term is None else self.linear_term
         outer = self.outer._replace(coefs=self.coefs[~wider.is_inner])
-        return outer, np.r_[self.coefs[wider.is_inner], effects], force
+        return outer, np.r_[self.coefs[wider.is_inner], effects], linear_term
 
     @cached_property
     def integrated(self) -> CrossedInformation:
@@ -329,12 +350,15 @@ def find_modes(
     problem: MixedProblem,
     outer: OuterParameters,
     absorbed: Floats | None,
-    force: Floats | None,
+    linear_term: Floats | None,
     start: Floats,
     latest: Modes | None,
 ) -> Modes | None:
-    """Minimise Dₚ from the `latest` modes, or else from `start`. Return None if it has none."""
-    objective = problem.objective(outer, absorbed, force)
+    """Minimise Dₚ from the `latest` modes, or else from `start`.
+
+    Return None if the search fails, or ends where H is not positive definite.
+    """
+    objective = problem.objective(outer, absorbed, linear_term)
     if (begun := _warm_start(problem, objective, start, latest)) is None:
         return None
     params, first = begun
@@ -342,12 +366,12 @@ def find_modes(
     solver: Newton | Constrained
     if problem.constraints is None:
         rounding = latest.rounding if latest else _score_rounding(objective, first)
-        tol = min(max(10 * rounding, _MODES.tol), _ROUGHEST_MODES)
+        tol = min(max(10 * rounding, _NEWTON_CONTROL.tol), _LOOSEST_TOL)
         known = first if first.information else None
-        solver = Newton(objective, params, replace(_MODES, tol=tol), known, reuse=False)
+        solver = Newton(objective, params, replace(_NEWTON_CONTROL, tol=tol), known, reuse=False)
         solution = solver.descend()
     else:
-        solver = Constrained(objective, params, problem.constraints, _CONSTRAINED_MODES)
+        solver = Constrained(objective, params, problem.constraints, _CONSTRAINED_CONTROL)
         solution = solver.descend()
         binding = solver.binding
     params, evaluation, _ = solver.here
@@ -366,14 +390,14 @@ def find_modes(
         problem=problem,
         outer=outer,
         absorbed=absorbed,
-        force=force,
+        linear_term=linear_term,
         family=objective.family,
         predictor=objective.predictor,
         params=params,
         eta=unpenalised.eta,
         terms=unpenalised.terms,
         deviance=deviance,
-        score=evaluation.score if force is None else evaluation.score + force,
+        score=evaluation.score if linear_term is None else evaluation.score + linear_term,
         information=information,
         binding=binding,
         dispersion=dispersion,
@@ -408,7 +432,7 @@ def _warm_start(
 def _dispersion(
     problem: MixedProblem, family: Family, deviance: float, latest: Modes | None
 ) -> tuple[float, float]:
-    """Return the likeliest φ, and Dₚ / φ. Under REML the flat priors use up some of the rows."""
+    """Return the φ that minimises L, and Dₚ / φ, which is n - n_flat in a Gaussian model."""
     if not family.estimates_scale:
         return 1.0, math.inf
     deviance = max(deviance, problem.smooths.least_deviance)
