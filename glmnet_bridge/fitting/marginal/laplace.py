@@ -40,7 +40,7 @@ class Laplace:
 
     `start` and `absorbed_start` are the first v, and the first α if that is outer.
     `linear_term` is the first f. With `quadrature`, f is updated at each ψ to give the marginal
-    modes, unless `holds_force`.
+    modes, unless `holds_linear_term`.
     """
 
     problem: MixedProblem
@@ -48,7 +48,7 @@ class Laplace:
     absorbed_start: Floats | None = None
     linear_term: Floats | None = None
     quadrature: Quadrature | None = None
-    holds_force: bool = False
+    holds_linear_term: bool = False
     latest: Modes | None = None
 
     def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
@@ -76,7 +76,7 @@ class Laplace:
         extreme, and the variances would run away.
         """
         modes = self.latest
-        if self.quadrature is None or self.holds_force or modes is None:
+        if self.quadrature is None or self.holds_linear_term or modes is None:
             return False
         effects = self.problem.inner_effects
         names = self.quadrature.nesting.names
@@ -100,7 +100,7 @@ class Laplace:
         derivatives = self._with_linear_term(outer, absorbed, linear_term)
         if derivatives is None or derivatives.nodes is None:
             return derivatives
-        if derivatives.nodes.covers_all_modes or self.holds_force:
+        if derivatives.nodes.covers_all_modes or self.holds_linear_term:
             return derivatives
         return self._at_marginal_modes(derivatives)
 

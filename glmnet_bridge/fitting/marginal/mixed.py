@@ -64,11 +64,15 @@ from glmnet_bridge.solvers.progress import Progress
 
 _FINEST_TOL = 1e-4  # standard errors: the gradient is no better than the modes
 _AT_ZERO = 0.003  # standard errors, within which a parameter of a variance is on its boundary
-_FALSE_OPTIMUM = 5  # standard errors from a finer rule's, beyond which a search starts again
-_WIDER = 8  # times the first standard deviations
+# If more nodes would move the estimates by this many standard errors, the coarse rule's optimum is
+# no guide, and the search starts afresh.
+_FALSE_OPTIMUM = 5
+_RESTART_SCALE = 8  # a second search multiplies the starting standard deviations by this
 _LEAST_INFORMATION = 1e-3  # over all the rows; with less, a smooth's prior outweighs the data
-_MOST_STORED = 2**25  # entries of the smooths' columns, which each step reads once for each
-_VANISHED = 1e3  # times the stabilising ridge: the information on a drifted coefficient
+# Each step reads the smooths' columns many times, so they are stored, up to this many entries.
+_MOST_STORED = 2**25
+# A coefficient whose information is under this multiple of the stabilising ridge has none left.
+_NO_INFORMATION = 1e3
 
 
 class LaplaceSearch:
@@ -109,10 +113,14 @@ class LaplaceSearch:
     def minimise(self, progress: Progress) -> None:
         self._search_from_start(progress)
         if self._options.quadrature is None:
-            self._refine(progress)
+            self._refine_quadrature(progress)
 
-    def _refine(self, progress: Progress) -> None:
-        """Go on with ever more nodes, until more would change nothing that matters."""
+    def _refine_quadrature(self, progress: Progress) -> None:
+        """Refit with ever more quadrature nodes, until more would hardly move the estimates.
+
+        Laplace's fit is restored if a grouping that has no nodes proves too weakly determined to be
+        profiled out (see `Laplace.has_vague_effects`).
+        """
         laplace = self.laplace
         by_laplace = self._solution, self.modes
         self._by_quadrature = integrable_groupings(laplace.problem)
@@ -125,7 +133,9 @@ class LaplaceSearch:
                 return
             laplace.quadrature = finer
             if solution.converged and discrepancy.shift < _FALSE_OPTIMUM:
-                self._solution = self._descend_or_refuse(self._off_zero(solution), progress)
+                self._solution = self._descend_or_refuse(
+                    self._with_zeros_restarted(solution), progress
+                )
                 self._solution = self._solution.after(solution)
             else:
                 laplace.latest = None
@@ -137,14 +147,17 @@ class LaplaceSearch:
                 return
 
     def _search_from_start(self, progress: Progress) -> None:
-        """Where effects compete, a variance of zero may be a local optimum, so try larger ones."""
+        """Minimise L from the starting values, and again from larger ones if a variance is zero.
+
+        When several random effects can explain the same variation, zero may be a local optimum.
+        """
         random = self.laplace.problem.random
         self._solution = self._descend_or_refuse(self._start, progress)
         theta = self.laplace.problem.split(self._with_exact_zeros(self._solution)).theta
         if len(theta) == 1 or theta[random.is_diagonal].all():
             return
         first_modes = self.modes
-        wider = np.r_[_WIDER * self._start[: len(theta)], self._start[len(theta) :]]
+        wider = np.r_[_RESTART_SCALE * self._start[: len(theta)], self._start[len(theta) :]]
         second = self._descend(wider, progress)
         best = self._solution.evaluation.deviance
         if second and second.converged and second.evaluation.deviance < best - 1e-3:
@@ -165,14 +178,15 @@ class LaplaceSearch:
         """Search again for the variances, with the modes held within the constraints.
 
         A constraint joins a curve's straight line to its penalised part, so the line becomes inner.
-        It keeps the pull that the determinant had on it, as a constant force. A constraint that
-        only just binds then changes nothing.
+        An inner coefficient ignores the determinant, so the determinant's gradient at the free
+        optimum is kept as a constant linear term f. The fit is then continuous: a constraint that
+        only just binds changes nothing.
         """
         modes = self.modes
         constraints = constraints[:, self._is_determined]
         is_inner = modes.problem.is_inner | constraints.any(axis=0)
         problem = replace(modes.problem, is_inner=is_inner)
-        outer, free_optimum, force = modes.held_in(problem)
+        outer, free_optimum, linear_term = modes.held_in(problem)
         objective = problem.objective(outer, modes.absorbed)
         at_free_optimum = objective.evaluate(free_optimum, Curvature.OBSERVED)
 
@@ -182,7 +196,9 @@ class LaplaceSearch:
             objective, constraints, at_free_optimum.matrix, [free_optimum], modes.family
         )
         quadrature = self.laplace.quadrature
-        self.laplace = Laplace(problem, start, modes.absorbed, force, quadrature, holds_force=True)
+        self.laplace = Laplace(
+            problem, start, modes.absorbed, linear_term, quadrature, holds_linear_term=True
+        )
         params = np.concatenate(outer)
         is_free = np.ones(len(params), bool)
         problem.split(is_free).logs[:] = False
@@ -197,18 +213,20 @@ class LaplaceSearch:
         modes = self.modes
         outer = modes.outer
 
-        limits, is_informed = self._drift()
+        limits, is_informed = self._infinite_coefficients()
         # A smooth's errors take its smoothness as known, as an additive model's do.
         varied = np.r_[
             outer.theta != 0, np.zeros(len(outer.logs), bool), outer.shape != 0, is_informed
         ]
-        here = Reported.at(modes, self.placement)
+        reported = Reported.at(modes, self.placement)
         changes, is_minimum = sensitivity(laplace, params, at_optimum, varied, self.placement)
-        coefs = here.coefs
-        few_groups = self._allow_for_few_groups(here, changes, limits)
+        coefs = reported.coefs
+        few_groups = self._allow_for_few_groups(reported, changes, limits)
         all_changes = np.r_[changes.coefs, few_groups.changes]
         covariance = joint_covariance(modes, self.placement, all_changes)
-        random_errors = conditional_errors(self._given_the_rest(covariance), modes.dispersion)
+        random_errors = conditional_errors(
+            self._conditional_covariance(covariance), modes.dispersion
+        )
         if self._base.absorbed is not None:
             restatement = self._base.absorbed.problem.restatement
             coefs = restatement.coefs(coefs)
@@ -234,8 +252,8 @@ class LaplaceSearch:
         self._refuse_exact_fit(estimate)
         llf = -(at_optimum.deviance + self._criterion_gap) / 2
         variances = self._variances(few_groups, random_errors, llf)
-        moves = few_groups.restricted or variance_changes(modes, here, changes)
-        variances = variances._replace(changes=self._as_estimated(moves, here.coefs))
+        moves = few_groups.restricted or variance_changes(modes, reported, changes)
+        variances = variances._replace(changes=self._as_estimated(moves, reported.coefs))
         if modes.problem.smooths.is_penalised.any():
             variances = self._at_fitted_curves(variances, estimate)
         return Optimum(estimate, modes.family, variances)
@@ -292,7 +310,9 @@ class LaplaceSearch:
         quadrature = given_rule(problem, options.quadrature)
         laplace = Laplace(problem, first_modes, absorbed, quadrature=quadrature)
 
-        # Each effect starts with the variance of a few rows' noise, within what suits the link.
+        # Each standard deviation starts at half the noise of one observation on the scale of η,
+        # 1/√w for the mean working weight w. Rare events or large counts would make that extreme,
+        # so it is clipped where η has a natural scale, as under the log and logit links.
         noise = math.sqrt(totals.nobs / information)
         if not (family.estimates_scale or family.link.has_units) and family.eta_range == (
             -math.inf,
@@ -343,8 +363,12 @@ class LaplaceSearch:
             )
         return solution
 
-    def _off_zero(self, solution: Solution) -> Floats:
-        """Return ψ with any zero at its first value, since zero is stationary under every rule."""
+    def _with_zeros_restarted(self, solution: Solution) -> Floats:
+        """Return ψ with each zero put back to its starting value.
+
+        L is even in a standard deviation, so its gradient at zero vanishes for any number of nodes,
+        and a search could never leave.
+        """
         return np.where(self._with_exact_zeros(solution) == 0, self._start, solution.params)
 
     def _with_exact_zeros(self, solution: Solution) -> Floats:
@@ -359,10 +383,11 @@ class LaplaceSearch:
 
     # The conclusion
 
-    def _drift(self) -> tuple[Floats | None, Mask]:
-        """Return the estimate's `limits`, and mark the outer coefficients with any information.
+    def _infinite_coefficients(self) -> tuple[Floats | None, Mask]:
+        """Return `Estimate.limits`, and mark the outer coefficients that have any information.
 
-        Holding the others still loses nothing.
+        L is flat in a coefficient that has drifted towards infinity. So it can be left out of the
+        numerical Hessian without changing the other standard errors.
         """
         modes = self.modes
         base = self._base
@@ -381,20 +406,20 @@ class LaplaceSearch:
         if limits is not None and is_outer.any():
             sizes = np.sqrt(base.stabilising_ridge[is_outer])
             scaled = gram[np.ix_(is_outer, is_outer)] / np.outer(sizes, sizes)
-            _, order, rank, _ = dpstrf(scaled, tol=_VANISHED)
+            _, order, rank, _ = dpstrf(scaled, tol=_NO_INFORMATION)
             is_informed[order[rank:] - 1] = False
         return limits, is_informed
 
     def _allow_for_few_groups(
-        self, here: Reported, changes: Reported, limits: Floats | None
+        self, reported: Reported, changes: Reported, limits: Floats | None
     ) -> FewGroups:
         problem = self.modes.problem
         use_t = self._options.use_t
-        plain = FewGroups(changes.coefs[:0], None, log_errors_at(self.modes, here, changes))
+        plain = FewGroups(changes.coefs[:0], None, log_errors_at(self.modes, reported, changes))
         if use_t is False:
             return plain
         if problem.is_gaussian:
-            return plain._replace(sensitivities=sensitivities_at(self.modes, here, changes))
+            return plain._replace(sensitivities=sensitivities_at(self.modes, reported, changes))
         if not (use_t or has_few_groups(problem)):
             return plain
 
@@ -414,8 +439,12 @@ class LaplaceSearch:
         sensitivities = widened(correction.sensitivities, self._is_determined)
         return correction._replace(sensitivities=sensitivities)
 
-    def _given_the_rest(self, covariance: CrossedCovariance) -> CrossedCovariance:
-        """Return a covariance whose part among the levels is that of the random effects alone."""
+    def _conditional_covariance(self, covariance: CrossedCovariance) -> CrossedCovariance:
+        """Return a covariance whose M⁻¹ is that of the random effects, given all other parameters.
+
+        `conditional_errors` reads only M⁻¹. In the joint `covariance`, M includes any absorbed
+        effects, so it is then factored again without them.
+        """
         if self._base.absorbed is None:
             return covariance
         modes = self.modes
@@ -494,11 +523,11 @@ class LaplaceSearch:
         modes = self.modes
         assert estimate.smoothing is not None
         n_penalised = np.count_nonzero(modes.problem.smooths.is_penalised)
-        lost = estimate.smoothing.shrinkage[self.placement.fixed].sum()
-        of_curves = float(n_penalised - lost + estimate.smoothing.extra_df)
+        shrunk_df = estimate.smoothing.shrinkage[self.placement.fixed].sum()
+        effective_df = float(n_penalised - shrunk_df + estimate.smoothing.extra_df)
         return variances._replace(
             llf=likelihood_at_curves(modes, self.laplace.quadrature) - self._criterion_gap / 2,
-            n_parameters=variances.n_parameters - len(modes.outer.logs) + of_curves,
+            n_parameters=variances.n_parameters - len(modes.outer.logs) + effective_df,
             integrated_llf=variances.llf,
         )
 
@@ -513,7 +542,7 @@ class LaplaceSearch:
         return np.concatenate(counts)
 
     def _refuse_exact_fit(self, estimate: Estimate) -> None:
-        """The likelihood then grows without bound as the dispersion shrinks."""
+        """Refuse a fit without residuals, whose likelihood grows without bound as φ shrinks."""
         family = self.modes.family
         if estimate.status is Status.CONVERGED or not family.estimates_scale:
             return
