@@ -36,7 +36,9 @@ from glmnet_bridge.fitting.marginal.uncertainty import (
 from glmnet_bridge.likelihoods.base import Curvature
 
 _MANY_GROUPS = 200  # with which t is as good as normal
-_LEAST_INFLATION = 0.06  # of a variance; ignoring less leaves a 5% test under 6%
+# The least relative increase in a variance that is corrected for. Ignoring a smaller one leaves the
+# size of a 5% test under 6%.
+_LEAST_INFLATION = 0.06
 _TOL = 0.02  # standard errors
 _MOST_STEPS = 50
 
@@ -47,11 +49,12 @@ class FewGroups(NamedTuple):
     Attributes
     ----------
     changes : array
-        Rows over all the estimate's coefficients, whose outer products add to their covariance.
+        A matrix R with a column for each coefficient of the estimate. Their covariance gains RᵀR.
     sensitivities : array or None
-        Cᵣ over the problem's fixed coefficients, then its change with each independent error.
+        Cᵣ over the problem's fixed coefficients, then its derivatives in the whitened variance
+        parameters, for Satterthwaite's degrees of freedom (see `sensitivities_at`).
     log_errors : array
-        Of each standard deviation.
+        The standard error of the log of each standard deviation.
     restricted_sds : array or None
         REML's standard deviations, about which their intervals lie.
     restricted : VarianceChanges or None
@@ -81,10 +84,10 @@ def correct_for_few_groups(
     assert fitted.latest is not None
     laplace, params = _restricted(fitted, fitted.latest, integrated)
     problem = laplace.problem
-    at_likeliest = laplace.derivatives(problem.split(params), None)
-    if at_likeliest is None:
+    at_ml = laplace.derivatives(problem.split(params), None)
+    if at_ml is None:
         return None
-    likeliest = at_likeliest.modes
+    ml_modes = at_ml.modes
 
     is_theta = np.arange(len(params)) < len(first_theta)
     start = params.copy()
@@ -101,15 +104,15 @@ def correct_for_few_groups(
         at_optimum.information = solution.evaluation.matrix
     changes, _ = sensitivity(laplace, params, at_optimum, is_theta & ~is_zero, placement)
     assert laplace.latest is not None
-    here = Reported.at(laplace.latest, placement)
-    sensitivities = widened(sensitivities_at(laplace.latest, here, changes), problem.is_inner)
+    reported = Reported.at(laplace.latest, placement)
+    sensitivities = widened(sensitivities_at(laplace.latest, reported, changes), problem.is_inner)
     added = changes.coefs[:0]
     restricted = None
-    if not _are_close(likeliest, laplace.latest):
-        restricted = variance_changes(laplace.latest, here, changes)
-        added = _added_errors(likeliest, here.inner_covariance, placement)
-    log_errors = log_errors_at(laplace.latest, here, changes)
-    return FewGroups(added, sensitivities, log_errors, np.sqrt(here.variances), restricted)
+    if not _are_close(ml_modes, laplace.latest):
+        restricted = variance_changes(laplace.latest, reported, changes)
+        added = _added_covariance_root(ml_modes, reported.inner_covariance, placement)
+    log_errors = log_errors_at(laplace.latest, reported, changes)
+    return FewGroups(added, sensitivities, log_errors, np.sqrt(reported.variances), restricted)
 
 
 def widened(matrices: Floats, chosen: Mask) -> Floats:
@@ -121,38 +124,46 @@ def widened(matrices: Floats, chosen: Mask) -> Floats:
 
 
 def _restricted(fitted: Laplace, modes: Modes, integrated: Mask) -> tuple[Laplace, Floats]:
-    """Return REML's objective and its ψ, with a force that keeps the modes at the estimates."""
+    """Return REML's objective and its ψ at the maximum likelihood estimates.
+
+    The `integrated` coefficients become inner. A linear term f (see `modes.py`) keeps them at their
+    estimates, from which they would otherwise move to their joint modes.
+    """
     is_inner = modes.problem.is_inner | integrated
     problem = replace(modes.problem, is_inner=is_inner, reml=True, constraints=None)
-    outer, start, force = modes.held_in(problem)
+    outer, start, linear_term = modes.held_in(problem)
     quadrature = None if fitted.quadrature and is_nearly_normal(modes) else fitted.quadrature
-    # A force on random effects is in the units of their standard deviation, so must follow it.
+    # Random effects without nodes have entries in f. These scale with Λ, since the effects are
+    # spherical, so f cannot then be held constant while θ moves.
     n_with_nodes = 0 if quadrature is None else len(quadrature.nesting.groupings)
-    has_others = n_with_nodes < len(problem.random.effects.groupings)
-    holds_force = modes.absorbed is not None or not has_others
-    return Laplace(problem, start, None, force, quadrature, holds_force), np.concatenate(outer)
+    has_effects_without_nodes = n_with_nodes < len(problem.random.effects.groupings)
+    holds_linear_term = modes.absorbed is not None or not has_effects_without_nodes
+    return Laplace(
+        problem, start, None, linear_term, quadrature, holds_linear_term
+    ), np.concatenate(outer)
 
 
-def _are_close(likeliest: Modes, restricted: Modes) -> bool:
+def _are_close(ml_modes: Modes, restricted: Modes) -> bool:
     """Say whether REML raises no variance, of any combination of effects, enough to matter."""
-    random = likeliest.problem.random
-    before, after = (random.factor(modes.outer.theta) for modes in (likeliest, restricted))
-    allowed = (1 + _LEAST_INFLATION) * likeliest.dispersion * before @ before.T
+    random = ml_modes.problem.random
+    before, after = (random.factor(modes.outer.theta) for modes in (ml_modes, restricted))
+    allowed = (1 + _LEAST_INFLATION) * ml_modes.dispersion * before @ before.T
     return bool(np.linalg.eigvalsh(allowed - restricted.dispersion * after @ after.T)[0] >= 0)
 
 
-def _added_errors(likeliest: Modes, restricted: Floats, placement: Placement) -> Floats:
-    """Return a root of the covariance's gain, in which the effects follow the coefficients.
+def _added_covariance_root(ml_modes: Modes, restricted: Floats, placement: Placement) -> Floats:
+    """Return R, where RᵀR is the positive part of Cᵣ - φK(θ̂)⁻¹ and `restricted` is Cᵣ.
 
-    So a prediction for a well-observed group stays as certain as it was.
+    R extends to the effects, whose modes move by -G dβ when the coefficients move by dβ. The two
+    cancel in a prediction for a well-observed group, which so stays as certain as it was.
     """
-    problem = likeliest.problem
-    factor = likeliest.information.factorise()
-    information = likeliest.information.reduced().matrix / likeliest.dispersion
+    problem = ml_modes.problem
+    factor = ml_modes.information.factorise()
+    information = ml_modes.information.reduced().matrix / ml_modes.dispersion
     root = np.linalg.cholesky(information)
     ratios, axes = eigh(root.T @ restricted @ root)
     is_kept = ratios > 1
     of_inner = np.linalg.solve(root.T, axes[:, is_kept] * np.sqrt(ratios[is_kept] - 1))
     of_fixed = np.eye(len(problem.is_inner))[:, problem.is_inner] @ of_inner
-    loadings = problem.effects.loadings(problem.random.factor(likeliest.outer.theta))
+    loadings = problem.effects.loadings(problem.random.factor(ml_modes.outer.theta))
     return placement.coefs(np.vstack([of_fixed, -factor.slopes @ of_inner]), loadings).T

@@ -6,8 +6,9 @@ method, anything q that is reported has the covariance
 
     Cov(q) = Cov(q | ψ) + JΣJᵀ,        J = dq/dψ.
 
-The same evaluations give J, by differences too. The code holds JΣ^½: the change in q with each of
-some independent errors of one unit.
+The same evaluations give J, by differences too. Write ψ = ψ̂ + Σ^½e, where the whitened parameters e
+are independent with variance 1. The code holds dq/de = JΣ^½ under the name `changes`, transposed so
+that its first axis runs over e.
 
 Reference: Kass and Steffey (1989), Approximate Bayesian inference in conditionally independent
 hierarchical models.
@@ -30,13 +31,15 @@ from glmnet_bridge.linalg.crossed import sparse_forms
 from glmnet_bridge.linalg.crossed_covariance import CrossedCovariance
 from glmnet_bridge.solvers.objective import Evaluation
 
-# Of the differences, in standard errors.
+# The steps of the finite differences, in standard errors.
 _FORWARD_STEP = 1e-3
 _CENTRAL_STEP = 0.2
-# The most that each can bear.
+# The largest `Modes.rounding` at which each kind of difference is accurate.
 _ROUNDING_FOR_FORWARD = 1e-8
 _ROUNDING_FOR_CENTRAL = 1e-3
-_FLAT = 1e-6  # an eigenvalue of the Hessian, as a share of its approximation
+# Eigenvalues of the Hessian, relative to the approximate information.
+_FLAT = 1e-6  # below this, a direction is left out of Σ
+_SADDLE = -0.01  # below this, the curvature is truly negative, and L is not at a minimum
 
 
 class Reported(NamedTuple):
@@ -53,7 +56,7 @@ class Reported(NamedTuple):
     inner_covariance : array
         Of the inner fixed coefficients, given ψ.
     shape : array
-        Any root of the family's shape.
+        Any shape parameter of the family, on its unconstrained scale.
     """
 
     coefs: Floats
@@ -80,7 +83,7 @@ class Reported(NamedTuple):
 
 
 class Sensitivity(NamedTuple):
-    """JΣ^½, with a first axis for the independent errors, and whether L is at a minimum."""
+    """dq/de, with a first axis for the whitened parameters e, and whether L is at a minimum."""
 
     changes: Reported
     is_minimum: bool
@@ -89,14 +92,14 @@ class Sensitivity(NamedTuple):
 def sensitivity(
     laplace: Laplace, params: Floats, at_optimum: Evaluation, varied: Mask, placement: Placement
 ) -> Sensitivity:
-    """Move the `varied` parameters from the optimum that `laplace` is at.
+    """Return dq/de, by finite differences in the `varied` parameters about `laplace.latest`.
 
-    The moves are orthonormal under the approximate information. Between moves of one parameter at a
+    The directions are orthonormal under the approximate information. If one parameter moved at a
     time, strong collinearity would magnify the errors of the differences.
     """
     optimum = laplace.latest
     assert optimum is not None
-    here = Reported.at(optimum, placement)
+    at_estimate = Reported.at(optimum, placement)
     moves = np.zeros((np.count_nonzero(varied), len(params)))
     errors = at_optimum.matrix.diagonal()[varied] ** -0.5
     approximation = at_optimum.matrix.among(varied).dense() * np.outer(errors, errors)
@@ -114,10 +117,12 @@ def sensitivity(
     step = _CENTRAL_STEP if is_central else _FORWARD_STEP
     span = 2 * step if is_central else step
     hessian = np.empty((len(moves), len(moves)))
-    jacobian = [np.empty((len(moves), *values.shape)) for values in here]
+    jacobian = [np.empty((len(moves), *values.shape)) for values in at_estimate]
     for row, move in enumerate(moves):
         score_above, above = evaluate_at(step * move)
-        score_below, below = evaluate_at(-step * move) if is_central else (at_optimum.score, here)
+        score_below, below = (
+            evaluate_at(-step * move) if is_central else (at_optimum.score, at_estimate)
+        )
         hessian[row] = moves @ (score_below - score_above) / span
         for slopes, low, high in zip(jacobian, below, above, strict=True):
             slopes[row] = (high - low) / span
@@ -128,29 +133,35 @@ def sensitivity(
     is_curved = curvatures > _FLAT
     root = (axes[:, is_curved] / np.sqrt(curvatures[is_curved])).T
     changes = Reported._make(np.tensordot(root, slopes, 1) for slopes in jacobian)
-    return Sensitivity(changes, bool((curvatures > -0.01).all()))
+    return Sensitivity(changes, bool((curvatures > _SADDLE).all()))
 
 
-def log_errors_at(modes: Modes, here: Reported, changes: Reported) -> Floats:
+def log_errors_at(modes: Modes, at_estimate: Reported, changes: Reported) -> Floats:
     """Return the standard error of the log of each standard deviation: NaN for one of zero."""
     of_dispersion = np.sqrt(2 / modes.df_resid)  # the error of its log, given the rest
     with np.errstate(divide="ignore", invalid="ignore"):
-        relative_errors = np.linalg.norm(changes.variances, axis=0) / here.variances
+        relative_errors = np.linalg.norm(changes.variances, axis=0) / at_estimate.variances
     return np.hypot(relative_errors, of_dispersion) / 2
 
 
-def sensitivities_at(modes: Modes, here: Reported, changes: Reported) -> Floats:
-    """Return the inner coefficients' covariance, then its change with each independent error."""
-    covariance = here.inner_covariance
+def sensitivities_at(modes: Modes, at_estimate: Reported, changes: Reported) -> Floats:
+    """Return the inner coefficients' covariance C, stacked on its derivatives Cₖ = dC/deₖ.
+
+    The first derivative is in the whitened log dispersion. Satterthwaite's degrees of freedom for a
+    contrast l are 2(lᵀCl)² / Σₖ(lᵀCₖl)².
+    """
+    covariance = at_estimate.inner_covariance
     of_dispersion = np.sqrt(2 / modes.df_resid) * covariance
     return np.concatenate([[covariance, of_dispersion], changes.inner_covariance])
 
 
-def variance_changes(modes: Modes, here: Reported, changes: Reported) -> VarianceChanges:
+def variance_changes(modes: Modes, at_estimate: Reported, changes: Reported) -> VarianceChanges:
     """Return how the covariances and all the coefficients move with the errors of the variances."""
-    of_dispersion = np.sqrt(2 / modes.df_resid) * here.covariances  # which moves no coefficient
+    of_dispersion = (
+        np.sqrt(2 / modes.df_resid) * at_estimate.covariances
+    )  # which moves no coefficient
     of_covariances = np.concatenate([changes.covariances, [of_dispersion]])
-    of_coefs = np.vstack([changes.coefs, np.zeros(len(here.coefs))])
+    of_coefs = np.vstack([changes.coefs, np.zeros(len(at_estimate.coefs))])
 
     # Each outer coefficient has an error too. A rotation gathers what moves the variances in a few.
     entries = of_covariances.reshape(len(of_coefs), -1)
@@ -168,7 +179,7 @@ def variance_changes(modes: Modes, here: Reported, changes: Reported) -> Varianc
 def joint_covariance(modes: Modes, placement: Placement, changes: Floats) -> CrossedCovariance:
     """Return the covariance of all the coefficients, divided by φ: H⁻¹ + JΣJᵀ / φ.
 
-    `changes` is JΣ^½ for them, with a row for each independent error.
+    `changes` is JΣ^½ for them, with a row for each whitened parameter.
     """
     problem = modes.problem
     conditional = modes.conditional.factorise().inverse()
@@ -189,6 +200,7 @@ def joint_covariance(modes: Modes, placement: Placement, changes: Floats) -> Cro
 
 def conditional_errors(given_the_rest: CrossedCovariance, dispersion: float) -> Floats:
     """Return each random effect's error with all the other parameters taken as known, as lme4's."""
-    within = given_the_rest.low_rank.root.power(2).sum(axis=0)
-    between = sparse_forms(given_the_rest.spread, given_the_rest.inner)
-    return np.sqrt(dispersion * (within + between))
+    # The diagonals of the two terms of M⁻¹ = RᵀR + SK⁻¹Sᵀ, as in `linalg/crossed.py`.
+    of_first_grouping = given_the_rest.low_rank.root.power(2).sum(axis=0)
+    of_other_groupings = sparse_forms(given_the_rest.spread, given_the_rest.inner)
+    return np.sqrt(dispersion * (of_first_grouping + of_other_groupings))
