@@ -61,7 +61,7 @@ class LaplaceGradient:
         self._integral = Integral.at(modes) if self.nodes is None else self.nodes.integral()
         self._integrated = modes.integrated
         self._integrated_factor = modes.integrated.factorise()
-        self._bounds = self._problem.smooths.bound_penalty(modes.outer.logs)
+        self._bound_penalty = self._problem.smooths.bound_penalty(modes.outer.logs)
 
         mode_gradient = self._integral.mode_gradient / modes.dispersion
         offset_gradient = self._integral.score * (-2 / modes.dispersion)
@@ -82,12 +82,12 @@ class LaplaceGradient:
         constant = 2 * saturated_log_likelihood(self._problem.rows, modes.family, modes.dispersion)
         constant += self._problem.n_flat * math.log(2 * math.pi * modes.dispersion)
         fit = self._integral.deviance / modes.dispersion
-        return float(fit + logdet - constant + self._bounds.value)
+        return float(fit + logdet - constant + self._bound_penalty.value)
 
     def gradient(self) -> Floats:
         """Return dL/dψ."""
         of_theta = self._factor_gradient[self._problem.random.entries]
-        of_logs = self._gradient_log_lambda + self._bounds.gradient
+        of_logs = self._gradient_log_lambda + self._bound_penalty.gradient
         of_shape, _ = self._shape_derivatives
         of_coefs = self._problem.outer_columns.pull_back(self._offset_gradient)
         return np.concatenate([of_theta, of_logs, of_shape, of_coefs])
@@ -98,9 +98,11 @@ class LaplaceGradient:
         return effects.columns.pull_back(self._offset_gradient) * ~effects.is_random
 
     def marginal_gradient(self) -> tuple[Floats, float]:
-        """Return dL/dv for the modes that have no nodes, as those that have follow them.
+        """Return dL/dv for the inner parameters that quadrature does not integrate over.
 
-        Also return how many standard errors they are from the minimum of L.
+        The effects u that it does integrate over stay at their conditional modes. With b = ∂L/∂v,
+        and A the block of H among u, the gradient is b - H A⁻¹bᵤ, which is zero in u itself. Also
+        return the length of the Newton step to the minimum of L, in standard errors.
         """
         assert self.nodes is not None
         following = self.nodes.solve(self._mode_gradient)
@@ -117,16 +119,18 @@ class LaplaceGradient:
         modes = self.modes
         of_variances = self._residual_gram(self._theta_moves() + self._smoothing_moves())
         of_variances /= 2 * modes.dispersion
-        stiffness = self._bounds.curvature + np.abs(self._gradient_log_lambda)
+        # Since λ = exp(ρ), the second derivative in ρ also has the term dL/dρ, here made positive.
+        of_log_lambda = self._bound_penalty.curvature + np.abs(self._gradient_log_lambda)
         _, of_shape = self._shape_derivatives
         n_theta = len(modes.outer.theta)
         n_variances = len(of_variances)
 
-        others = np.concatenate([np.zeros(n_theta), stiffness / 2, of_shape, modes.outer.coefs * 0])
-        information = np.diag(others)
+        n_coefs = len(modes.outer.coefs)
+        diagonal = [np.zeros(n_theta), of_log_lambda / 2, of_shape, np.zeros(n_coefs)]
+        information = np.diag(np.concatenate(diagonal))
         information[:n_variances, :n_variances] += of_variances
         information[:n_theta, :n_theta] += self._factor_curvature()
-        if n_coefs := len(modes.outer.coefs):
+        if n_coefs:
             of_fixed = DenseInformation(modes.whole.reduced().matrix)
             of_outer, _ = of_fixed.profiled(~self._problem.is_inner)
             information[-n_coefs:, -n_coefs:] = _made_positive(of_outer.matrix) / modes.dispersion
@@ -212,7 +216,7 @@ class LaplaceGradient:
 
     @cached_property
     def _factor_gradient(self) -> Floats:
-        """dL/dΛ, over the random slots."""
+        """dL/dΛ, where Λ is the small block with a row and a column for each random slope."""
         modes = self.modes
         groups = modes.predictor.design.groups
         n_fixed = modes.predictor.n_fixed
@@ -247,7 +251,7 @@ class LaplaceGradient:
 
     @cached_property
     def _shape_derivatives(self) -> tuple[Floats, Floats]:
-        """dL in the root of the family's shape, and about half its second derivative.
+        """dL in the family's shape, on its unconstrained scale, and about half of d²L.
 
         At fixed η the shape enters through the likelihood, the weights in log|Hᵢ|, and g.
         """
@@ -280,7 +284,7 @@ class LaplaceGradient:
         modes = self.modes
         random = self._problem.random
         columns = random.effects.columns
-        # The scores after one more Newton step, for the reason given at the top.
+        # Take s after one more Newton step, which cancels the error in the modes to first order.
         score = modes.residual if self.nodes is None else -self._integral.mode_gradient / 2
         last_step = modes.predictor.times(self._solve_within_constraints(score))
         level_scores = columns.pull_back(self._integral.score - modes.curvature.times(last_step))
@@ -300,7 +304,11 @@ class LaplaceGradient:
         return [predictor.design.fixed.times(penalty * coefs) for penalty in self._penalties]
 
     def _residual_gram(self, moves: list[Floats]) -> Floats:
-        """Return mᵀWm - mᵀWC H⁻¹CᵀWm among some moves m of η, from residuals that cannot cancel."""
+        """Return mᵀWm - mᵀWC H⁻¹CᵀWm among some moves m of η, which are overwritten.
+
+        That difference would lose digits. So each m is regressed on C, with slopes b = H⁻¹CᵀWm and
+        residuals e = m - Cb, and the same matrix is found as the sum eᵀWe + bᵀPb.
+        """
         information = self.modes.conditional
         predictor = products_of(information).predictor
         weighted = self.modes.curvature.times
@@ -315,9 +323,11 @@ class LaplaceGradient:
         return np.tril(gram) + np.tril(gram, -1).T
 
     def _factor_curvature(self) -> Floats:
-        """Return the curvature in θ that comes of the covariance being ΛΛᵀ. At Λ = 0 it is all.
+        """Return the term of half the Hessian in θ that arises because Σ = ΛΛᵀ is not linear in θ.
 
-        It is dL/d(ΛΛᵀ), made positive, for each pair of entries in one column of Λ.
+        For the entries (a, k) and (b, k) of one column of Λ it is (dL/dΣ)[a, b], here made positive
+        definite, where dL/dΛ = 2 (dL/dΣ) Λ. At Λ = 0 the average information vanishes, and this is
+        the only curvature.
         """
         random = self._problem.random
         factor = random.factor(self.modes.outer.theta)

@@ -34,7 +34,9 @@ from glmnet_bridge.linalg.threads import for_each, row_chunks
 from glmnet_bridge.predictors.grouped import GroupedPredictor, GroupedProducts
 from glmnet_bridge.predictors.linear import LinearPredictor
 
-_STEP = 1e-4  # of a central difference, of curvatures that may be differences themselves
+# The relative step of the central difference of W. It is long because some families find W itself
+# by differences, whose error a shorter step would magnify.
+_STEP = 1e-4
 _CHUNK_ROWS = 16_384  # whose working vectors stay in cache
 
 #: The entries (j, k) of every Vᵢ with j ≤ k, doubled if j < k. Those that are left out are zero.
@@ -48,7 +50,9 @@ def logdet_gradient(
     likelihood = deviance.likelihood
     if not isinstance(information, BorderedInformation):
         inverse = information.inverse()
-        return deviance.data.total(_of_part, family, likelihood, params, inverse, kind)
+        return deviance.data.total(
+            _ungrouped_logdet_gradient, family, likelihood, params, inverse, kind
+        )
     rows = deviance.data
     predictor = deviance.predictor
     assert isinstance(rows, Observations)
@@ -94,14 +98,16 @@ def by_row_gradient(
             above = as_matrices(row_terms(y, here + move, weights, kind).curvature)
             if not by_symmetry:
                 for pair, covariance in covariances.items():
-                    gradient[moved, at] += covariance[at] * _change(below, above, *pair)
+                    gradient[moved, at] += covariance[at] * _weight_difference(below, above, *pair)
                 gradient[moved, at] /= 2 * steps
                 continue
             for (first, second), covariance in covariances.items():
                 if first == moved:
-                    per_change = covariance[at] / (2 * steps)
+                    covariance_per_step = covariance[at] / (2 * steps)
                     for k in family.free_predictors:
-                        gradient[k, at] += per_change * _change(below, above, second, k)
+                        gradient[k, at] += covariance_per_step * _weight_difference(
+                            below, above, second, k
+                        )
 
     if len(eta):
         for_each(fill, row_chunks(len(eta), at_most=_CHUNK_ROWS))
@@ -141,7 +147,7 @@ def grouped_covariances(information: BorderedInformation, row_products: Floats) 
     return covariances
 
 
-def _of_part(
+def _ungrouped_logdet_gradient(
     part: Observations,
     family: Family,
     likelihood: Likelihood,
@@ -149,6 +155,7 @@ def _of_part(
     inverse: Covariance,
     kind: Curvature,
 ) -> Floats:
+    """Return Cᵀt over one part of the rows, for a model without grouped effects."""
     linear = LinearPredictor.of(family)
     eta = linear.on_working(part, params)
     if likelihood.row_loss is None:
@@ -172,7 +179,7 @@ def _ungrouped_covariances(design: Design, free: list[int], inverse: Covariance)
     return covariances
 
 
-def _change(below: RowCurvature, above: RowCurvature, j: int, k: int) -> Floats:
+def _weight_difference(below: RowCurvature, above: RowCurvature, j: int, k: int) -> Floats:
     return above.entry(j, k) - below.entry(j, k)
 
 
