@@ -30,11 +30,22 @@ _LAPLACE_SHIFT = 0.15
 _SHIFT = 0.05
 _CRITERION_GAP = 2.0
 _LEAST_ROWS = 15  # for each effect that is left to Laplace's approximation
-_NEGLIGIBLE = 0.3  # a sum of posterior variances of η; about a sixth of it is Laplace's error
+# Laplace's error in -2 log-likelihood is about a sixth of the sum, over the groups, of the
+# posterior variance of η. Below this sum, no finer rule is tried.
+_NEGLIGIBLE_VARIANCE = 0.3
 
 
 class Discrepancy(NamedTuple):
-    """How a finer rule differs at an optimum: the estimates' `shift`, and the criterion's `gap`."""
+    """How a finer rule differs from a coarse one, at the coarse one's optimum.
+
+    Attributes
+    ----------
+    shift : float
+        How far the estimates would move, in standard errors: √(dᵀI⁻¹d), where d is the change in
+        the score and I the information.
+    gap : float
+        The change in -2 log-likelihood.
+    """
 
     shift: float
     gap: float
@@ -53,11 +64,11 @@ class Discrepancy(NamedTuple):
 
 
 def given_rule(problem: MixedProblem, n_nodes: int | None) -> Quadrature | None:
-    """Return the rule that the search starts with: None for Laplace's approximation."""
+    """Return the rule that `quadrature=` asks for, or None to start by Laplace's approximation."""
     if n_nodes is None or n_nodes == 1:
         return None
     groupings = nested_groupings(problem.random)
-    if (small := _small_beside(problem, groupings)) is not None:
+    if (small := _small_grouping_without_nodes(problem, groupings)) is not None:
         raise ValueError(
             f"quadrature= can integrate over {groupings[0].name!r} only if the groups that it "
             f"leaves to Laplace's approximation are large, and those of {small!r} are not. Leave "
@@ -66,10 +77,13 @@ def given_rule(problem: MixedProblem, n_nodes: int | None) -> Quadrature | None:
     return Quadrature(Nesting(groupings), n_nodes)
 
 
-def _small_beside(problem: MixedProblem, nested: list[GroupingEffects]) -> str | None:
-    """Name any other grouping whose groups are small.
+def _small_grouping_without_nodes(
+    problem: MixedProblem, nested: list[GroupingEffects]
+) -> str | None:
+    """Name any grouping outside `nested` that has few rows for each of its effects.
 
-    Its effects would have no sharp marginal mode, and the search would run to vast variances.
+    Quadrature maximises the marginal likelihood in the effects that it does not integrate over
+    (see `laplace.py`). With few rows that maximum is poorly defined, and the variances diverge.
     """
     names = {grouping.name for grouping in nested}
     for grouping in problem.random.effects.groupings:
@@ -90,7 +104,7 @@ def integrable_groupings(problem: MixedProblem) -> tuple[str, ...]:
     groupings = nested_groupings(problem.random)
     if sum(len(grouping.block.slopes) for grouping in groupings) > MOST_DIMENSIONS:
         return ()
-    if _small_beside(problem, groupings) is not None:
+    if _small_grouping_without_nodes(problem, groupings) is not None:
         return ()
     return tuple(grouping.name for grouping in groupings)
 
@@ -116,4 +130,4 @@ def is_nearly_normal(modes: Modes) -> bool:
     information = np.abs(np.bincount(leaves.codes, weights, leaves.n_levels))
     prior_variance = float(np.sum(modes.outer.theta**2))
     variances = prior_variance / (1 + prior_variance * information)
-    return bool(len(leaves.slopes) * variances.sum() <= _NEGLIGIBLE) and prior_variance > 0
+    return bool(len(leaves.slopes) * variances.sum() <= _NEGLIGIBLE_VARIANCE) and prior_variance > 0

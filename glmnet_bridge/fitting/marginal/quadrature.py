@@ -1,17 +1,21 @@
 """Adaptive Gauss-Hermite quadrature, as a correction to Laplace's approximation.
 
-It integrates the effects u of a `Nesting`, with all other parameters at their modes. Let A be the
-information on u, factored from the leaves outwards as A⁻¹ = SSᵀ with S upper triangular. The nodes
-are u = û + Sz, where z is on a grid of nodes for standard normals, with weights w. Minus twice the
-log-likelihood then exceeds Laplace's approximation by
+It integrates the effects u of a `Nesting`, with all other parameters at their modes. A "leaf" is a
+group of the innermost grouping, such as a class within a school. Its "path" is its own effects,
+followed by those of each group that contains it.
+
+Let A be the information on u, with the innermost effects first, and A⁻¹ = SSᵀ with S upper
+triangular. The nodes are u = û + Sz, where z is on a grid of nodes for standard normals, with
+weights w. Minus twice the log-likelihood then exceeds Laplace's approximation by the "excess"
 
     δ = -2 log Σ w exp(zᵀz/2) exp(-[Dₚ(û + Sz) - Dₚ(û)] / 2).
 
 A leaf's effects depend only on the entries of z on its own path. So the sum is taken one grouping
 at a time, and with n nodes and d effects on a path each row is evaluated nᵈ times.
 
-Derivatives of δ are means E under each node's share of the sum. A moves the nodes: with g the
-penalised score at a node, and T the symmetric matrix whose lower triangle is that of E[z gᵀS],
+A node's share of the sum is its posterior probability, and derivatives of δ are posterior means E.
+The nodes themselves move with A. With g the penalised score at a node, and T the symmetric matrix
+whose lower triangle is that of E[z gᵀS],
 
     dδ = tr(dA STSᵀ).
 
@@ -46,36 +50,47 @@ class Quadrature:
         self.n_nodes = n_nodes
         nodes, weights = np.polynomial.hermite_e.hermegauss(n_nodes)
         self.grid = nodes[_all_choices(n_nodes, nesting.dimension)]
-        logs = np.log(weights / weights.sum()) + nodes**2 / 2
-        self._log_weights = [logs[_all_choices(n_nodes, n)].sum(axis=0) for n in nesting.widths]
+        log_factors = np.log(weights / weights.sum()) + nodes**2 / 2
+        self._log_weights = [
+            log_factors[_all_choices(n_nodes, n)].sum(axis=0) for n in nesting.widths
+        ]
 
-    def total(self, logs: Floats, leaves: slice) -> tuple[float, Floats]:
-        """Return δ for some leaves, and each node's share, from -ΔDₚ/2 by node and leaf."""
-        groups = np.arange(logs.shape[1])
+    def total(self, log_integrand: Floats, leaves: slice) -> tuple[float, Floats]:
+        """Return δ for some leaves, and the posterior probabilities, by node and leaf.
+
+        `log_integrand` is -ΔDₚ/2, by node and leaf. Each turn of the loop sums out one grouping,
+        from the innermost.
+        """
+        groups = np.arange(log_integrand.shape[1])
         conditional: list[Floats] = []
         for owners, log_weights in zip(self.nesting.owners, self._log_weights, strict=True):
             owners = owners[leaves] - owners[leaves.start]
             if conditional:
-                logs = np.add.reduceat(logs, groups[run_starts(owners)], axis=1)
+                log_integrand = np.add.reduceat(log_integrand, groups[run_starts(owners)], axis=1)
             groups = owners
-            logs = logs.reshape(-1, len(log_weights), logs.shape[1]) + log_weights[:, None]
-            largest = logs.max(axis=1, keepdims=True)
+            log_integrand = (
+                log_integrand.reshape(-1, len(log_weights), log_integrand.shape[1])
+                + log_weights[:, None]
+            )
+            largest = log_integrand.max(axis=1, keepdims=True)
             largest[np.isneginf(largest)] = 0  # at an outer node where the rows are impossible
-            masses = np.exp(logs - largest)
+            masses = np.exp(log_integrand - largest)
             sums = np.maximum(masses.sum(axis=1, keepdims=True), np.finfo(np.float64).tiny)
             conditional.append((masses / sums).take(groups, axis=2))
-            logs = (largest + np.log(sums))[:, 0]
-        shares = conditional.pop()[0]
+            log_integrand = (largest + np.log(sums))[:, 0]
+        posterior = conditional.pop()[0]
         for inner in reversed(conditional):
-            shares = (shares[:, None] * inner).reshape(-1, len(groups))
-        return -2 * float(logs.sum()), shares
+            posterior = (posterior[:, None] * inner).reshape(-1, len(groups))
+        return -2 * float(log_integrand.sum()), posterior
 
 
 class Integral(NamedTuple):
-    """What stands for the penalised `deviance`, and the parts of its gradient.
+    """The term Dₚ + δ of the criterion, and the parts of its gradient.
 
     Attributes
     ----------
+    deviance : float
+        Dₚ + δ, where δ is zero for Laplace's approximation.
     score : array
         Each row's score, averaged over the nodes.
     mode_gradient : array
@@ -103,9 +118,9 @@ class _Means(NamedTuple):
 
     excess: float
     score: Floats
-    first: Floats
-    second: Floats
-    cross: Floats
+    mean_z: Floats
+    mean_zz: Floats
+    mean_score_z: Floats
 
 
 class Nodes:
@@ -141,20 +156,20 @@ class Nodes:
         nesting = self._nesting
         roots = self._roots
         excesses, *by_chunk = zip(*parallel_map(self._means, self._chunks), strict=True)
-        sorted_score, first, second, cross = map(np.concatenate, by_chunk)
+        sorted_score, mean_z, mean_zz, mean_score_z = map(np.concatenate, by_chunk)
         score = np.empty_like(modes.terms.score)
         score[nesting.order] = sorted_score
 
-        mean_steps = np.einsum("ljk,lk->lj", roots, first)
+        mean_steps = np.einsum("ljk,lk->lj", roots, mean_z)
         mode_score = modes.score + modes.predictor.transpose_times(score - modes.terms.score)
         mode_score -= self._placed(mean_steps)
         loading_gradient = np.zeros_like(modes.predictor.loadings)
-        of_path = np.einsum("ljm,lkm->jk", cross, roots)
+        of_path = np.einsum("ljm,lkm->jk", mean_score_z, roots)
         loading_gradient[np.ix_(self._slots, self._slots)] = -2 * of_path
 
         # E[g zᵀ], where g = ΛᵀZᵀs - u and each leaf has its share of an outer group's prior.
-        of_prior = self._centres[:, :, None] * first[:, None] + roots @ second
-        of_score = self._loadings.T @ cross - nesting.shares[:, :, None] * of_prior
+        of_prior = self._centres[:, :, None] * mean_z[:, None] + roots @ mean_zz
+        of_score = self._loadings.T @ mean_score_z - nesting.shares[:, :, None] * of_prior
         moments = roots.transpose(0, 2, 1) @ of_score
         for j in range(nesting.dimension):
             moments[:, j, j:] = nesting.pooled(moments[:, j, j:], j)
@@ -164,7 +179,7 @@ class Nodes:
         return Integral(deviance, score, -2 * mode_score, loading_gradient, row_products)
 
     def solve(self, rhs: Floats) -> Floats:
-        """Return A⁻¹ times the part of a vector over the modes that is among these effects."""
+        """Return A⁻¹bᵤ for a vector b over all the modes, with zeros outside the effects u."""
         nesting = self._nesting
         whitened = np.einsum("ljk,lj->lk", self._roots, rhs[self._places] * nesting.shares)
         for j in range(nesting.dimension):
@@ -197,7 +212,7 @@ class Nodes:
     def _sum(
         self, leaves: slice, family: Family, deviances: Floats
     ) -> tuple[float, Floats, Floats]:
-        """Return δ for some leaves, the shares by node and leaf, and the scores by node and row."""
+        """Return δ for some leaves, the posterior by node and leaf, and scores by node and row."""
         nesting = self._nesting
         at, starts, of_rows = self._rows_of(leaves)
         rows = nesting.order[at]
@@ -213,22 +228,22 @@ class Nodes:
         table = eta.ravel() if self._modes.eta.ndim == 1 else eta.reshape(len(eta), -1).T
         with np.errstate(over="ignore", invalid="ignore"):  # a far node may be impossible
             terms = family.joint_likelihood.evaluate(table, response, Curvature.NONE)
-            rises = terms.deviance.reshape(n_nodes, -1) - deviances[rows]
-        rises = np.add.reduceat(rises, starts, axis=1)
+            deviance_changes = terms.deviance.reshape(n_nodes, -1) - deviances[rows]
+        deviance_changes = np.add.reduceat(deviance_changes, starts, axis=1)
         of_prior = steps * (2 * self._centres[leaves].T[:, None] + steps)
-        rises += (of_prior * nesting.shares[leaves].T[:, None]).sum(axis=0)
-        excess, shares = self._quadrature.total(np.fmax(-rises / 2, -np.inf), leaves)
-        return excess, shares, terms.score.T.reshape(eta.shape)
+        deviance_changes += (of_prior * nesting.shares[leaves].T[:, None]).sum(axis=0)
+        excess, posterior = self._quadrature.total(np.fmax(-deviance_changes / 2, -np.inf), leaves)
+        return excess, posterior, terms.score.T.reshape(eta.shape)
 
     def _means(self, leaves: slice) -> _Means:
-        """Average over the nodes. One that has no share may have a score that is not finite."""
+        """Average over the nodes. One of zero probability may have a score that is not finite."""
         modes = self._modes
         grid = self._quadrature.grid
         at, starts, of_rows = self._rows_of(leaves)
-        excess, shares, scores = self._sum(leaves, modes.family, modes.terms.deviance)
-        row_shares = shares.take(of_rows, 1)
-        weighted = np.where(row_shares > 0, scores, 0.0) * row_shares
-        cross = [
+        excess, posterior, scores = self._sum(leaves, modes.family, modes.terms.deviance)
+        row_posterior = posterior.take(of_rows, 1)
+        weighted = np.where(row_posterior > 0, scores, 0.0) * row_posterior
+        mean_score_z = [
             np.add.reduceat(self._times_slope(grid @ weighted[k], slot, at), starts, axis=1).T
             for slot, k in enumerate(self._nesting.predictors)
         ]
@@ -236,9 +251,9 @@ class Nodes:
         return _Means(
             excess,
             score[0] if modes.eta.ndim == 1 else score.T,
-            first=(grid @ shares).T,
-            second=((grid[:, None] * grid) @ shares).T,
-            cross=np.stack(cross, axis=1),
+            mean_z=(grid @ posterior).T,
+            mean_zz=((grid[:, None] * grid) @ posterior).T,
+            mean_score_z=np.stack(mean_score_z, axis=1),
         )
 
     def _rows_of(self, leaves: slice) -> tuple[slice, Indices, Indices]:
