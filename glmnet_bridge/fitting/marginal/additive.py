@@ -1,9 +1,12 @@
 """The strategy for smooths without random effects: REML by working models.
 
 The parameters are the working fixed coefficients, and then any absorbed effects. The smoothing
-parameters are chosen in turn with the dispersion's degrees of freedom and any shape parameter of
-the family. With many rows they are first chosen on a sample. One last fit at the chosen values
-gives the coefficients and their covariance.
+parameters are searched as ρ = log λ. An unknown dispersion is profiled out as φ = Dₚ / `df_resid`,
+where Dₚ is the penalised deviance. Outside the Gaussian family `df_resid` depends on the fit, so
+the search for ρ alternates with updates of it, and of any shape parameter of the family.
+
+With many rows ρ is first chosen on a sample. One last fit at the chosen values gives the
+coefficients and their covariance.
 """
 
 import math
@@ -61,7 +64,17 @@ _MOST_FOR_EXACT_CRITERION = 2_000
 
 
 class _Precision(NamedTuple):
-    """How well to fit the coefficients, in standard errors; the criterion; and the dispersion."""
+    """The tolerances of a search.
+
+    Attributes
+    ----------
+    coefficients : float
+        For the coefficients at each ρ, in standard errors.
+    criterion : float
+        For the REML criterion.
+    nuisance : float
+        For the relative change in `df_resid`, and for any shape parameter.
+    """
 
     coefficients: float
     criterion: float
@@ -69,9 +82,12 @@ class _Precision(NamedTuple):
 
 
 _EXACT = _Precision(1e-4, 1e-8, 1e-5)
-#: With many rows the deviance is so nearly quadratic that a working model does the rest.
-_AMPLE = _Precision(3.0, 0.02, 1e-3)
-_ROUGH = _Precision(1.0, 1.0, 0.05)
+#: With many rows the deviance is so nearly quadratic that the working model, which is its quadratic
+#: approximation, finds the optimum even from a few standard errors away.
+_MANY_ROWS = _Precision(3.0, 0.02, 1e-3)
+_PILOT = _Precision(1.0, 1.0, 0.05)
+# A Pearson statistic under this multiple of the rounding error is that of an exact fit.
+_EXACT_FIT = 1e6
 
 
 class _Choice(NamedTuple):
@@ -81,7 +97,7 @@ class _Choice(NamedTuple):
     unknown.
     """
 
-    logs: Floats | None
+    log_lambda: Floats | None
     params: Floats
     family: Family
     shape_error: float | None
@@ -101,7 +117,7 @@ class _FinalFit(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _Chooser:
-    """Minimises the criterion of some rows.
+    """Chooses the smoothing parameters by REML, on all the rows or on a pilot sample.
 
     Attributes
     ----------
@@ -131,7 +147,7 @@ class _Chooser:
         return Deviance(self.rows, family.joint_likelihood, self.predictor, scale)
 
     def choose(self, start: _Choice, progress: Progress) -> _Choice:
-        """Descend again until the dispersion's degrees of freedom and any shape have settled."""
+        """Minimise the criterion in ρ repeatedly, until `df_resid` and any shape have settled."""
         totals = self.rows.total(Totals.of, start.family)
         df_resid = None
         if start.family.estimates_scale:
@@ -186,19 +202,19 @@ class _Chooser:
             penalties = last.model.penalties._replace(df_resid=last.df_resid)
         if self.barrier:
             unit = deviance.dispersion(unpenalised.evaluate(last.params, Curvature.NONE).deviance)
-            barred = IndependentRows(Barrier(family, _BARRIER * unit))
-            deviance = replace(deviance, likelihood=barred)
+            with_barrier = IndependentRows(Barrier(family, _BARRIER * unit))
+            deviance = replace(deviance, likelihood=with_barrier)
 
-        logs = penalties.first_logs if last.logs is None else last.logs
-        reml, here = self._criterion(deviance, family, penalties, logs, last.params)
+        log_lambda = penalties.first_logs if last.log_lambda is None else last.log_lambda
+        reml, here = self._criterion(deviance, family, penalties, log_lambda, last.params)
         descent = RemlDescent(reml, here, self.precision.criterion, self.limit)
         solution = descent.descend(progress)
-        logs = descent.logs if solution.converged else solution.params
-        params = descent.model.optimum(logs)
+        log_lambda = descent.logs if solution.converged else solution.params
+        params = descent.model.optimum(log_lambda)
         if has_edges(family) and math.isinf(deviance.evaluate(params, Curvature.NONE).deviance):
             params = reml.start
         return last._replace(
-            logs=logs,
+            log_lambda=log_lambda,
             params=params,
             model=descent.model,
             status=solution.status,
@@ -210,14 +226,14 @@ class _Chooser:
         deviance: Deviance,
         family: Family,
         penalties: SmoothPenalties,
-        logs: Floats,
+        log_lambda: Floats,
         start: Floats,
     ) -> tuple[Reml, Point]:
         """Use the observed information, as Laplace's method does, unless it is indefinite."""
         for method in ("newton", "irls"):
             control = Control(method, self.precision.coefficients, progress=False)
             reml = Reml(deviance, self.ridge, self.sample, family, penalties, control, start)
-            here = Point(logs, reml.evaluate(logs, Curvature.NONE))
+            here = Point(log_lambda, reml.evaluate(log_lambda, Curvature.NONE))
             if math.isfinite(here.evaluation.deviance) and (method == "irls" or reml.is_convex):
                 return reml, here
         raise DataError(
@@ -234,16 +250,16 @@ class _Chooser:
         """
         family = choice.family
         assert choice.model is not None
-        assert choice.logs is not None
+        assert choice.log_lambda is not None
         assert choice.df_resid is not None
-        deviance = choice.model.penalised_deviance(choice.logs)
+        deviance = choice.model.penalised_deviance(choice.log_lambda)
         count = self.rows.total(effective_count, family, deviance / choice.df_resid)
         if not math.isnan(count):
             return max(count - self.n_unpenalised, 1.0)
         if family.has_variance_function:
-            penalty = float(choice.model.penalties.total(choice.logs) @ choice.params**2)
+            penalty = float(choice.model.penalties.total(choice.log_lambda) @ choice.params**2)
             squares = self.rows.total(_pearson, family, self.predictor, choice.params) + penalty
-            if squares > 1e6 * choice.model.penalties.least_deviance:
+            if squares > _EXACT_FIT * choice.model.penalties.least_deviance:
                 return max(nobs - self.n_unpenalised, 1.0) * deviance / squares
         return choice.df_resid
 
@@ -264,7 +280,7 @@ class WorkingModelSearch:
             n_unpenalised=int(np.count_nonzero(~diagonals.any(axis=0))),
             free_shape=has_free_shape(options.family),
             barrier=base.estimate.on_boundary,
-            precision=_AMPLE if base.is_large else _EXACT,
+            precision=_MANY_ROWS if base.is_large else _EXACT,
             limit=options.control.limit,
         )
         self._first_params = base.coefs
@@ -283,7 +299,9 @@ class WorkingModelSearch:
         chooser = self._chooser
         start = self._choice
         if not len(chooser.diagonals):  # every curve has too few values to be more than a line
-            self._choice = start._replace(logs=np.empty(0), history=self._base.estimate.history)
+            self._choice = start._replace(
+                log_lambda=np.empty(0), history=self._base.estimate.history
+            )
             self._final = self._fit_freely()
             return
         if self._base.sample is not None:
@@ -336,13 +354,13 @@ class WorkingModelSearch:
         base = self._base
         choice = self._choice
         solution, on_boundary, binding = self._final
-        assert choice.logs is not None
+        assert choice.log_lambda is not None
         inverse = solution.evaluation.matrix.inverse()
         status = choice.status if solution.converged and not on_boundary else solution.status
         if inverse is None and solution.converged and not on_boundary:
             status = Status.STALLED
-        extra_df = 0.0 if choice.model is None else choice.model.extra_df(choice.logs)
-        penalty = np.exp(choice.logs) @ self._chooser.diagonals
+        extra_df = 0.0 if choice.model is None else choice.model.extra_df(choice.log_lambda)
+        penalty = np.exp(choice.log_lambda) @ self._chooser.diagonals
         limits = None
         if inverse is not None and choice.family.separation_kind == "by drifting":
             of_fixed = (
@@ -391,16 +409,22 @@ class WorkingModelSearch:
         )
 
     def _penalty(self) -> Ridge:
-        assert self._choice.logs is not None
-        return Ridge(np.exp(self._choice.logs) @ self._chooser.diagonals + self._chooser.ridge)
+        assert self._choice.log_lambda is not None
+        return Ridge(
+            np.exp(self._choice.log_lambda) @ self._chooser.diagonals + self._chooser.ridge
+        )
 
     def _pilot(self, start: _Choice, progress: Progress) -> _Choice:
-        """Choose on the sample, where a smoothing parameter means what it does on all the rows."""
+        """Return a start for the search on all the rows, from a rough one on the sample.
+
+        λ is a prior precision, so it carries over unchanged. Its soft bounds are set against the
+        information, so they grow with the number of rows.
+        """
         sample = self._base.sample
         assert sample is not None
-        rough = replace(self._chooser, rows=sample, precision=_ROUGH).choose(start, progress)
+        rough = replace(self._chooser, rows=sample, precision=_PILOT).choose(start, progress)
         assert rough.model is not None
-        assert rough.logs is not None
+        assert rough.log_lambda is not None
         growth = self._base.rows.n_rows / sample.n_rows
         penalties = rough.model.penalties
         penalties = penalties._replace(
@@ -408,9 +432,9 @@ class WorkingModelSearch:
             strong=penalties.strong + math.log(growth),
             least_deviance=penalties.least_deviance * growth,
         )
-        logs = np.minimum(rough.logs, penalties.strong)
+        log_lambda = np.minimum(rough.log_lambda, penalties.strong)
         return rough._replace(
-            logs=logs, model=replace(rough.model, penalties=penalties), history=()
+            log_lambda=log_lambda, model=replace(rough.model, penalties=penalties), history=()
         )
 
     def _fit_freely(self) -> _FinalFit:
@@ -424,7 +448,9 @@ class WorkingModelSearch:
         if has_edges(family) and may_be_jammed(deviance, family, solution):
             solution, on_boundary = follow_barrier(deviance, family, start, objective.penalty)
         kind = solution.curvature
-        if kind != family.information_kind and not (kind and family.is_canonical):
+        # Under a canonical link, the observed and the expected information are the same.
+        either_will_do = kind != Curvature.NONE and family.is_canonical
+        if kind != family.information_kind and not either_will_do:
             evaluation = objective.evaluate(solution.params, family.information_kind)
             solution = replace(solution, evaluation=evaluation)
         return _FinalFit(solution, on_boundary, binding=np.empty((0, len(start))))

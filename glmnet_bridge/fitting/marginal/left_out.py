@@ -1,4 +1,7 @@
-"""The random effects as a predictor that is fitted beside them, such as a network, should see them.
+"""Approximate leave-one-out random effects, as the offset for a network that is fitted beside them.
+
+A row's fitted effect has absorbed part of that row's own residual. As an offset it would hide that
+part from the network, so each row gets the effect that the other observations predict.
 
 Row i has the score sᵢ and the curvature Wᵢ, and its effects Zᵢu have the conditional covariance Hᵢ.
 Each has an entry for each of the K linear predictors with effects: one, unless the response is
@@ -25,14 +28,22 @@ from glmnet_bridge.likelihoods.base import JointCurvature, RowTerms
 from glmnet_bridge.linalg.covariance import Covariance
 from glmnet_bridge.linalg.crossed import CrossedFactor
 
-_LEAST_SHARE = 0.02
+_LEAST_SHARE = 0.02  # the least 1 - leverage, which keeps I - HᵢWᵢ invertible
 
 
 class LeftOut(NamedTuple):
-    """Each row's `effects` as the other observations give them, so that they hide none of its own.
+    """The leave-one-out random effects of every row.
 
-    They have a column for each of the linear `predictors` that has effects. Their error leaves a
-    row only a share of its information, which is given in all, for each column, as `weights`.
+    Attributes
+    ----------
+    predictors : list of int
+        The K linear predictors that have random effects.
+    effects : array
+        Zᵢu without observation i, by row and predictor.
+    shares : array
+        1 - tr(HᵢWᵢ) / K, which multiplies the row's weight in the network's fit.
+    weights : array
+        The information that the row keeps, by row and predictor: its share of the diagonal of Wᵢ.
     """
 
     predictors: list[int]
@@ -56,7 +67,7 @@ class LeftOut(NamedTuple):
         covariances /= rows.frequencies_or_ones()[:, None, None]
         by_row = terms.curvature.by_row()
         curvatures = np.array([[by_row.entry(j, k) for k in predictors] for j in predictors]).T
-        leverages = _capped(covariances @ curvatures)
+        leverages = _capped_leverages(covariances @ curvatures)
         shares = 1 - np.einsum("ijj->i", leverages) / len(predictors)
         scores = groups.stacked(terms.score).reshape(len(predictors), -1).T
         steps = np.linalg.solve(
@@ -75,9 +86,10 @@ class LeftOut(NamedTuple):
 
 
 class GivenEffects(NamedTuple):
-    """A mixed model's fixed part as a fit would see it that took the random effects as known.
+    """The regression on the fixed columns X, with the random effects as a known offset.
 
-    Such a fit has the `curvature` W, and `inverse` is (XᵀWX)⁻¹.
+    The network is fitted in that way, so its uncertainty omits theirs. The `curvature` W includes
+    the rows' `LeftOut.shares`, and `inverse` is (XᵀWX)⁻¹.
     """
 
     search: LaplaceSearch
@@ -95,7 +107,7 @@ class GivenEffects(NamedTuple):
         return cls(search, estimate, curvature, information.least_damped().inverse())
 
     def coefficients(self, change: Floats) -> Floats:
-        """Return the coefficients that best stand for a change in the rows' linear predictors."""
+        """Regress a `change` d in the linear predictors on X, and return (XᵀWX)⁻¹XᵀWd."""
         search = self.search
         change = change if search.used is None else change[search.used]
         moments = search.modes.problem.fixed.pull_back(self.curvature.times(change))
@@ -114,8 +126,8 @@ class GivenEffects(NamedTuple):
             yield slopes
 
 
-def _capped(leverages: Floats) -> Floats:
-    """Scale down each HᵢWᵢ that would leave less than the least share, in some direction."""
+def _capped_leverages(leverages: Floats) -> Floats:
+    """Scale down each HᵢWᵢ, in place, so that no eigenvalue exceeds 1 - `_LEAST_SHARE`."""
     most = 1 - _LEAST_SHARE
     suspects = np.flatnonzero(np.einsum("ijj->i", leverages) > most)
     largest = np.linalg.eigvals(leverages[suspects]).real.max(axis=1)
