@@ -1,11 +1,12 @@
-"""Which fixed columns X the absorbed effects A leave anything to, and working columns for them.
+"""Finds the fixed columns X that are collinear with the absorbed effects' indicators A.
 
 By the theorem of Frisch, Waugh and Lovell, β is estimated from the residuals X - AG of the columns
 on the effects. Their Gram is the Schur complement K of `linalg/bordered.py`. A column whose pivot
 in K is only rounding is aliased.
 
-Numeric columns are centred. A column that the effects all but hold is replaced by its residual,
-since its coefficient and the effects would otherwise cancel in η. The rest stay as they are coded.
+The others become the solver's working columns X - AU. Numeric columns are centred. A column that
+lies almost in the span of A is replaced by its residual, since its coefficient and the effects
+would otherwise cancel in η. The rest stay as they are coded.
 """
 
 from dataclasses import replace
@@ -28,15 +29,16 @@ from glmnet_bridge.predictors.grouped import GroupedPredictor
 from glmnet_bridge.predictors.joint_design import FixedColumns, JointDesign
 from glmnet_bridge.predictors.linear import LinearPredictor
 
-# Of the slopes G.
+# The tolerances of the iterative solve for the slopes G.
 _ROUGH_TOL = 2e-3
 _EXACT_TOL = 1e-12
-# Shares of a column's sum of squares that the effects leave.
+# Thresholds for 1 - R², the share of a column's sum of squares that the effects leave unexplained.
 _DOUBTFUL = 0.01  # with less, a rough solve cannot tell whether it is aliased
 _CANCELLING = 0.5  # with less, its entries of K are formed from its residual
-_NEARLY_HELD = 1e-6
-_HELD = 1e-17
-_ALIASED = 1e-12  # what earlier columns leave of that
+_NEARLY_SPANNED = 1e-6  # with less, it is replaced by its residual
+_SPANNED = 1e-17  # with less, it is aliased with the effects
+# A column is also aliased if the earlier columns leave less than this share of its residual.
+_ALIASED = 1e-12
 
 
 class WorkingColumns(NamedTuple):
@@ -46,8 +48,9 @@ class WorkingColumns(NamedTuple):
     ----------
     design : Design
         Its basis lists the columns that are kept.
-    taken : array
-        U, with a row for each level in the design's order.
+    swept_out : array
+        U, the effects that are subtracted from each column. It has a row for each level, in the
+        design's order.
     dependencies : array
         A row for each aliased column: multiples of X's columns and the levels that add up to zero.
     elimination : Elimination
@@ -55,11 +58,11 @@ class WorkingColumns(NamedTuple):
     is_exact : bool
         If not, an aliased column may have been missed.
     is_unchanged : bool
-        Whether `elimination` is that of the working columns themselves.
+        Whether no column was replaced by its residual, so that the solver can reuse `elimination`.
     """
 
     design: Design
-    taken: Floats
+    swept_out: Floats
     dependencies: Floats
     elimination: Elimination
     is_exact: bool
@@ -79,18 +82,21 @@ def working_columns(
     if not exact and is_doubtful(schur, squares):
         return working_columns(rows, absorbed, unpenalised, weights, exact=True)
 
-    floors = np.maximum(_HELD * squares, _ALIASED * schur.diagonal())
+    floors = np.maximum(_SPANNED * squares, _ALIASED * schur.diagonal())
     is_kept, combinations = _independent(schur, floors)
-    is_replaced = is_kept & (schur.diagonal() < _NEARLY_HELD * squares)
-    taken = np.zeros((len(slopes), n_columns))
-    taken[: absorbed.groupings[0].size] = means
+    is_replaced = is_kept & (schur.diagonal() < _NEARLY_SPANNED * squares)
+    swept_out = np.zeros((len(slopes), n_columns))
+    # Centring a column subtracts its mean from every level of one grouping.
+    swept_out[: absorbed.groupings[0].size] = means
     level_slopes = slopes[absorbed.solver_places]
 
+    # Each aliased column gives a combination c of the centred columns that equals AGc. Scale c so
+    # that its terms have a root mean square of 1, and find the levels' multiples that cancel Xc.
     sizes = np.sqrt(combinations**2 @ squares / weights.sum())
     combinations /= np.where(sizes > 0, sizes, 1)[:, None]
     of_columns = np.zeros((len(combinations), n_columns))
     of_columns[:, unpenalised] = combinations
-    of_levels = -(of_columns @ taken.T + combinations @ level_slopes.T)
+    of_levels = -(of_columns @ swept_out.T + combinations @ level_slopes.T)
 
     design = rows.design
     if is_replaced.any():
@@ -100,7 +106,7 @@ def working_columns(
         ]
         replaced = unpenalised[is_replaced]
         design = _with_columns(design, replaced, residuals)
-        taken[:, replaced] += level_slopes[:, is_replaced]
+        swept_out[:, replaced] += level_slopes[:, is_replaced]
         basis = Basis.shifted(np.where(np.isin(basis.kept, replaced), 0.0, means), None)
     basis = replace(basis, kept=np.setdiff1d(basis.kept, unpenalised[~is_kept]))
     if not is_kept.all():
@@ -108,7 +114,7 @@ def working_columns(
         elimination = Elimination(gram[among], slopes[:, is_kept], schur[among])
     return WorkingColumns(
         design=design.rebased(basis),
-        taken=taken[:, basis.kept],
+        swept_out=swept_out[:, basis.kept],
         dependencies=np.hstack([of_columns, of_levels]),
         elimination=elimination,
         is_exact=exact,
@@ -117,7 +123,7 @@ def working_columns(
 
 
 def is_doubtful(schur: Floats, squares: Floats, share: float = _DOUBTFUL) -> bool:
-    """Say whether some column keeps less than a `share` of its sum of squares."""
+    """Say whether the effects and earlier columns leave some column a 1 - R² under `share`."""
     is_kept, _ = _independent(schur, share * squares)
     return not is_kept.all()
 

@@ -104,7 +104,7 @@ class AbsorbedProblem:
         columns = np.sort(np.concatenate([grouping.columns.ravel() for grouping in groupings]))
         levels = self.template.working_positions(columns).reshape(n_sets, -1)
         fixed = self.places.reshape(n_sets, len(self.places) // n_sets)
-        return Restatement(self.absorbed, fixed, levels, self.working.taken)
+        return Restatement(self.absorbed, fixed, levels, self.working.swept_out)
 
     def deviance(self, family: Family, predictor: GroupedPredictor) -> Deviance:
         """Return the deviance, with steps measured by a row's if that is more than the dispersion.
