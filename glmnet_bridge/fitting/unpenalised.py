@@ -44,7 +44,8 @@ class Unpenalised:
     coefs : array
         The working fixed coefficients. The next three have a value for each.
     held : array
-        1 for a coefficient that a separation among classes leaves undetermined, otherwise 0.
+        1 for a coefficient that a separation among classes leaves undetermined, otherwise 0. It
+        serves as a ridge, which holds those coefficients at zero.
     stabilising_ridge : array
         The tiny ridge that would keep coefficients finite, in a family where they may drift to
         infinity (see `separation.drift`).
@@ -77,19 +78,22 @@ class Unpenalised:
 
     @property
     def places(self) -> Indices:
-        """Where each of `coefs` stands among the estimate's."""
+        """The index of each of `coefs` in `estimate.coefs`, which also has the grouped effects."""
         return self.estimate.working_positions(self.columns[self.basis.kept])
 
     def on_working(self, functions: Floats) -> Floats:
-        """Return linear functions of the fixed columns' coefficients as functions of `coefs`."""
+        """Return rows L over the fixed columns, such as constraints, as rows LT over `coefs`.
+
+        T is the change of `basis`. With several sets of coefficients, each gets a copy of the rows.
+        """
         working = functions[:, self.columns]
-        if len(self.columns):  # absorbed effects may stand in for them all
+        if len(self.columns):  # there are none if the only one was an absorbed intercept
             working = self.basis.to_working_rows(working)
         n_sets = self.estimate.linear.n_sets
         return working if n_sets == 1 else block_diag(*[working] * n_sets)
 
     def used(self, all_rows: Observations) -> Indices | None:
-        """Return the positions of `rows` among all the rows, or None if they are the same."""
+        """Return the indices of `rows` in `all_rows`, or None if separation removes no row."""
         if self.absorbed is not None:
             return self.absorbed.problem.used
         separation = self.estimate.separation
@@ -105,7 +109,11 @@ class Unpenalised:
         return replace(self, rows=rows, coefs=np.zeros(len(self.coefs)))
 
     def limits(self, coefs: Floats, inverse: Covariance) -> Floats | None:
-        """Return the estimate's `limits`, from a penalised fit's `coefs` and their covariance."""
+        """Return `Estimate.limits`, from a penalised fit's `coefs` and their covariance.
+
+        That is 0 for each finite coefficient, and ±∞ or NaN for one that drifts. It is None if all
+        are finite.
+        """
         if self.absorbed is not None:
             return self.absorbed.problem.limits(coefs, inverse, self.drift_ridge)
         limits = limits_of(self.rows, self.basis, coefs, inverse, self.drift_ridge)
@@ -167,6 +175,7 @@ def _without_absorbed_effects(data: Dataset, terms: Terms, family: Family) -> Un
 
     held = np.zeros(len(of_fixed.coefs))
     if (separation := of_fixed.separation) is not None:
+        # Rule out the classes that a separation excludes, or drop the rows that it fits exactly.
         remainder_of = without_rivals if separation.direction.ndim > 1 else unseparated
         data = data.apply(remainder_of, separation.direction)
         undetermined = 1.0 * (glm.inverse_information.diagonal() == 0)
@@ -201,9 +210,10 @@ def _without_absorbed_effects(data: Dataset, terms: Terms, family: Family) -> Un
 def _may_drift(base: Unpenalised) -> Mask:
     """Mark the working coefficients that drift already, or may do beside penalised terms.
 
-    A smooth or a random effect can leave no excess zeros or overdispersion, but it cannot separate
-    the first linear predictor. Yet one far value gives that predictor's intercept and line so vast
-    a variance that they would look as if it had.
+    A smooth or a random effect may explain all the excess zeros or overdispersion, which sends the
+    coefficients of a later linear predictor to infinity. It cannot separate the first linear
+    predictor, whose coefficients are therefore marked only if they drift already. Otherwise one
+    outlying covariate value could give them so vast a variance that they would seem to drift.
     """
     owners = owners_of(base.rows)
     if owners is None:
@@ -214,6 +224,7 @@ def _may_drift(base: Unpenalised) -> Mask:
 
 
 def _is_regular(estimate: Estimate) -> bool:
+    """Say whether a fit converged, with no separation and no aliased column."""
     is_finite = not len(estimate.separated) and estimate.status is Status.CONVERGED
     return is_finite and not len(estimate.aliased_columns)
 

@@ -1,7 +1,7 @@
 """Absorbed effects α: their columns A, and how a solution is restated for users.
 
-The solver works with columns X - AU, from which some of what the effects hold has been taken. So
-the effects of the design's own columns are α - Uβ.
+The solver works with columns X - AU, where U sweeps out means and near collinearity with A (see
+`columns.py`). Since (X - AU)β + Aα = Xβ + A(α - Uβ), the effects that go with X itself are α - Uβ.
 
 A constant can move from one grouping to another. Users see the first grouping hold it, and each
 other grouping measured from its first level in each connected set. An ordinal model keeps its
@@ -30,7 +30,7 @@ from glmnet_bridge.linalg.stacked import diagonal_weights, weigh
 from glmnet_bridge.predictors.joint_design import GroupedBlock
 
 _EXACT = 1e-11  # a relative residual
-_SPANNED = 1e-7  # what the effects leave of a column that they hold, as a share of its size
+_SPANNED = 1e-7  # the relative norm of a residual, below which a column is in the span of A
 
 GroupedCovariance = TypeVar("GroupedCovariance", LowRankCovariance, CrossedCovariance)
 
@@ -38,7 +38,11 @@ GroupedCovariance = TypeVar("GroupedCovariance", LowRankCovariance, CrossedCovar
 def absorbed_effects(
     terms: Sequence[RandomTerm], groupings: Sequence[Levels], predictors: Sequence[int], held: Mask
 ) -> Effects:
-    """Give each level an effect in each of some linear predictors. Levels `held` get a prior."""
+    """Give each level an effect in each of some linear predictors.
+
+    The levels marked `held` have no finite estimate (see `LevelLimits`). An offset stands in for
+    their effects, which a prior of precision 1 keeps at zero.
+    """
     edges = np.cumsum([levels.size for levels in groupings])[:-1]
     width = len(predictors)
     return Effects(
@@ -64,7 +68,7 @@ def predictors_with_absorbed_effects(family: Family) -> list[int]:
 
 @dataclass(frozen=True, eq=False)
 class AbsorbedLevels:
-    """The absorbed groupings on the rows of one fit, which are in order of the largest.
+    """The absorbed groupings on the rows of one fit. The rows are sorted by the largest grouping.
 
     Values for each level are in the design's order, with one grouping after another.
 
@@ -72,8 +76,10 @@ class AbsorbedLevels:
     ----------
     groupings : list of Levels
         On the rows that say anything of the effects, which are those marked `informative`.
-    effects, indicators : Effects
-        In every linear predictor that has effects, and in just one.
+    effects : Effects
+        An effect for each level, in each linear predictor that has effects.
+    indicators : Effects
+        One effect for each level, whose columns are A. With one linear predictor it is `effects`.
     limits : LevelLimits or None
         The levels that are held at a limit while their rows stay in the fit.
     intercept : int or None
@@ -100,7 +106,7 @@ class AbsorbedLevels:
         return bool(sizes[0] <= _SPANNED * sizes[1])
 
     def identified(self, weights: Floats) -> Effects:
-        """Return the effects with a prior on each that is redundant, so that M has a factor.
+        """Return the effects with a prior on each that is redundant, so that AᵀWA + P is regular.
 
         A prior on a redundant effect holds it at zero, and changes neither the fitted values nor
         the determinant of the other effects' information.
@@ -128,10 +134,14 @@ class AbsorbedLevels:
         return cell
 
     def _is_estimable(self, cell: Floats) -> bool:
-        """Say whether effects that give all rows the same values also agree on cᵀα."""
-        effects = np.sin(np.arange(self.indicators.size))
-        twin = self._least_squares(self.indicators.columns.matrix @ effects)
-        return bool(abs(cell @ (effects - twin)[self.solver_places]) < _SPANNED)
+        """Say whether cᵀα is estimable, that is, whether c is orthogonal to the null space of A.
+
+        Arbitrary effects α, less a least squares solution for Aα, are a generic null vector. Sines
+        serve as arbitrary values that need no seed.
+        """
+        arbitrary = np.sin(np.arange(self.indicators.size))
+        null_vector = arbitrary - self._least_squares(self.indicators.columns.matrix @ arbitrary)
+        return bool(abs(cell @ null_vector[self.solver_places]) < _SPANNED)
 
     def _least_squares(self, values: Floats) -> Floats:
         columns = self.indicators.columns
@@ -143,14 +153,14 @@ class AbsorbedLevels:
 class Restatement:
     """Turns a solution, once it is in an estimate's order, into what users are shown.
 
-    `fixed` and `levels` have a row of places for each set of coefficients. `taken` is U, with a row
-    for each level.
+    `fixed` and `levels` are the positions of β and α, with a row for each set of coefficients, such
+    as a multinomial model's for one class. `swept_out` is U, with a row for each level.
     """
 
     absorbed: AbsorbedLevels
     fixed: Indices
     levels: Indices
-    taken: Floats
+    swept_out: Floats
 
     def coefs(self, coefs: Floats) -> Floats:
         return self.normalised(self._in_own_columns(coefs))
@@ -164,7 +174,7 @@ class Restatement:
             places = self.levels[0]
             coefs[places] = absorbed.limits.imposed_on(coefs[places], absorbed.groupings[0].size)
         if absorbed.intercept is not None:
-            coefs += self._to_intercept(len(coefs)) * (absorbed.reference @ coefs[self.levels[0]])
+            coefs += self._intercept_move(len(coefs)) * (absorbed.reference @ coefs[self.levels[0]])
         return coefs
 
     def covariance(
@@ -176,21 +186,22 @@ class Restatement:
 
             V ← V + mvᵀ + vmᵀ + (cᵀv) mmᵀ.
 
-        `left_out` is any part of v that an approximate covariance lacks.
+        An iterative fit's V has the block of M⁻¹ for the largest grouping only. `left_out` is then
+        what the rest of M⁻¹ would add to v.
         """
         low_rank = covariance if isinstance(covariance, LowRankCovariance) else covariance.low_rank
         low_rank = replace(low_rank, loadings=self._in_own_columns(low_rank.loadings))
         if self.absorbed.intercept is not None:
             cell = np.zeros(len(low_rank.loadings))
             cell[self.levels[0]] = self.absorbed.reference
-            with_cell = _with_low_rank(covariance, low_rank).times(cell)
-            with_cell += 0 if left_out is None else left_out
+            cell_covariances = _with_low_rank(covariance, low_rank).times(cell)
+            cell_covariances += 0 if left_out is None else left_out
             low_rank = replace(
                 low_rank,
                 loadings=np.column_stack(
-                    [low_rank.loadings, self._to_intercept(len(cell)), with_cell]
+                    [low_rank.loadings, self._intercept_move(len(cell)), cell_covariances]
                 ),
-                core=block_diag(low_rank.core, [[cell @ with_cell, 1], [1, 0]]),
+                core=block_diag(low_rank.core, [[cell @ cell_covariances, 1], [1, 0]]),
             )
         return _with_low_rank(covariance, low_rank)
 
@@ -198,10 +209,11 @@ class Restatement:
         """Return α - Uβ in place of α, for a vector of coefficients or for each column of them."""
         values = values.copy()
         for fixed, levels in zip(self.fixed, self.levels, strict=True):
-            values[levels] -= self.taken @ values[fixed]
+            values[levels] -= self.swept_out @ values[fixed]
         return values
 
-    def _to_intercept(self, n_coefs: int) -> Floats:
+    def _intercept_move(self, n_coefs: int) -> Floats:
+        """Return m: 1 for the intercept and -1 for the first grouping, which leaves η unchanged."""
         move = np.zeros(n_coefs)
         move[self.absorbed.intercept] = 1
         move[self.levels[0, : self.absorbed.groupings[0].size]] = -1
