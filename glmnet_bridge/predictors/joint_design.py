@@ -4,7 +4,10 @@ X is a `Design`, whose factors and splines stay coded. Z is sparse: each row has
 each grouping. With several linear predictors, each column of Z enters just one of them, and the
 predictors that have any are stacked as in `linalg/stacked.py`.
 
-A "table" here has the shape of the family's η: a vector, or a column for each linear predictor.
+Every row of Z has equally many nonzeros, its "slots": `(1 + x | a) + (1 | b)` has three. A "table"
+here has the shape of the family's η: a vector, or a column for each linear predictor. To "pull
+back" a table is to multiply it by Xᵀ or Zᵀ, which turns a gradient in η into one in the parameters.
+The "border" is ZᵀWX, the off-diagonal block of the information.
 """
 
 from __future__ import annotations
@@ -73,7 +76,7 @@ class GroupedColumns:
 
     @cached_property
     def values(self) -> Floats:
-        """Each stacked row's entries in the slots of the `pattern`."""
+        """The nonzeros of Z, by stacked row and slot. `pattern` says which columns they are in."""
         slopes = [slope for block in self.blocks for slope in block.slopes]
         predictors = [k for block in self.blocks for k in block.predictors]
         values = np.zeros((len(self.predictors), self.n_rows, len(slopes)))
@@ -155,7 +158,8 @@ class FixedColumns:
         is_used = by_predictor.any(axis=0)
         basis = self.design.basis
         columns = np.flatnonzero(is_used) if basis is None else basis.kept[is_used]
-        if basis is not None and np.isin(columns, basis.replaced).any():  # these need the others
+        if basis is not None and np.isin(columns, basis.replaced).any():
+            # A replaced column is a residual on earlier columns, so none of them can be dropped.
             return FixedColumns(self.design, self.linear, marks)
         design = self.design.select(columns).rebased(basis and basis.among(columns))
         return FixedColumns(design, self.linear, by_predictor[:, is_used].ravel())
@@ -215,7 +219,7 @@ class JointDesign:
         return self._level_sums[design, grouping]
 
     @cached_property
-    def numbers(self) -> Floats | None:
+    def dense_fixed(self) -> Floats | None:
         """X as an array, if it is all numeric and Z is the indicators of several groupings.
 
         One pass then gives its sums within all the groupings, where `level_sums` takes one each.
@@ -258,8 +262,8 @@ class WeightedDesign:
         groups = self.design.groups
         if not fixed.size:
             return np.empty((0, 0)), np.empty((groups.size, 0))
-        if self.design.numbers is not None:
-            return indicator_products(groups.pattern, self.design.numbers, self.weights)
+        if self.design.dense_fixed is not None:
+            return indicator_products(groups.pattern, self.design.dense_fixed, self.weights)
         border = np.empty((groups.size, fixed.n_coefs))
         tasks = [
             (part, grouping, slot)
@@ -296,7 +300,11 @@ class WeightedDesign:
     def _fill_border(
         self, border: Floats, part: PredictorColumns, grouping: int, slot: int
     ) -> Floats | None:
-        """Write one slope's products with one predictor's columns. Return XᵀWX if it came too."""
+        """Write the block of ZᵀWX for one slope of a grouping and one predictor's columns.
+
+        With one linear predictor, an intercept's sums within levels also give XᵀWX, which is then
+        returned to save a pass over the rows. Otherwise return None.
+        """
         block = self.design.groups.blocks[grouping]
         slope = block.slopes[slot]
         weights = self.curvature.by_row().entry(*sorted([block.predictors[slot], part.predictor]))

@@ -8,8 +8,8 @@ groupings have in common:
 
     <V[a, b], V[c, d]> = Σ over cells of S[a, c] S[b, d],   S[a, c] = Σ z[i, a] z[i, c].
 
-A residual variance adds a diagonal matrix to the set. A row of one class says nothing of its own
-variance, so its diagonal entry is left out.
+A residual variance adds a diagonal matrix to the set. A single binary or categorical outcome cannot
+show overdispersion, since its mean fixes its distribution. So its diagonal entry is left out.
 """
 
 from collections.abc import Sequence
@@ -42,8 +42,8 @@ _MOST_ENTRIES = 2**26  # of the fixed columns, for them to be formed in full
 class _Structure(NamedTuple):
     """A random term on the rows that inform it.
 
-    `slopes` are whitened. `parameters` has a column for each variance or covariance, which marks
-    its pairs of slopes.
+    `slopes` are the `raw_slopes`, whitened. `parameters` is the duplication matrix that maps the
+    free variances and covariances to vec(G): it has a row for each pair (a, b) of slopes.
     """
 
     term: RandomTerm
@@ -63,28 +63,28 @@ def check_identified(frame: ModelFrame, family: Family) -> None:
         if name == family.zero_part_argument:  # a binary regression, in every row
             used = np.ones(rows.n_rows, bool)
             classes = (rows.y == 0).astype(np.float64)
-            is_one_class = used
+            is_single_outcome = used
             residual = None
         elif name == DISPERSION:  # whose effects no residual variance can mimic
             used = ~np.isnan(family.limit_sides(rows.y))
             classes = rows.y
-            is_one_class = np.zeros(used.sum(), bool)
+            is_single_outcome = np.zeros(used.sum(), bool)
             residual = None
         else:
             used = ~np.isnan(family.limit_sides(rows.y))  # not a hurdle model's zeros
             classes = rows.y
-            is_one_class = np.zeros(used.sum(), bool)
+            is_single_outcome = np.zeros(used.sum(), bool)
             if family.outcome_labels or family.response_kind == "binomial":
-                is_one_class = classes == np.rint(classes)
+                is_single_outcome = classes == np.rint(classes)
             residual = 1 / rows.prior_weights()[used] if family.has_residual_variance else None
         if not used.any():
             continue
         structures = [_structure(term, frame.design, family, used) for term in terms]
         for structure in structures:
-            if is_one_class.all():
+            if is_single_outcome.all():
                 _require_classes_to_vary(structure, classes)
-            _require_more_than_fixed(structure.term, frame)
-        _require_independent(structures, is_one_class, residual)
+            _refuse_if_spanned_by_fixed(structure.term, frame)
+        _require_independent(structures, is_single_outcome, residual)
 
 
 def includes_random_terms(big: ModelFrame, small: ModelFrame, family: Family) -> bool:
@@ -127,14 +127,15 @@ def _require_classes_to_vary(structure: _Structure, classes: Floats) -> None:
     """If no group has two classes, the likelihood is flat in the variance or rises without end."""
     term = structure.term
     codes = structure.codes
-    if not _determines(codes, classes.astype(np.int64)) or not np.ptp(classes):
+    if not _is_constant_within(codes, classes.astype(np.int64)) or not np.ptp(classes):
         return
     if np.bincount(codes).max() == 1:
         raise DataError(
             f"{term.call.name} has a level for each row, and one outcome cannot show how its own "
             "probabilities vary, so there is no variance to estimate. Remove the term."
         )
-    if () in term.call.terms:
+    has_random_intercept = () in term.call.terms
+    if has_random_intercept:
         raise DataError(
             f"The response never varies within a group of {term.call.name}, so the term's "
             "variance has no finite estimate. Fit one row for each group without the term, or "
@@ -142,7 +143,7 @@ def _require_classes_to_vary(structure: _Structure, classes: Floats) -> None:
         )
 
 
-def _require_more_than_fixed(term: RandomTerm, frame: ModelFrame) -> None:
+def _refuse_if_spanned_by_fixed(term: RandomTerm, frame: ModelFrame) -> None:
     """Refuse a slope whose value in every group the fixed terms already fit."""
     design = frame.design
     parametric = frame.spec.layout.parametric_terms.items()
@@ -152,7 +153,8 @@ def _require_more_than_fixed(term: RandomTerm, frame: ModelFrame) -> None:
         return
     dense = design.select(columns).to_dense()
     dense = dense / np.maximum(np.linalg.norm(dense, axis=0), np.finfo(np.float64).tiny)
-    # Columns that span one arbitrary value for each group span them all.
+    # A generic vector of group effects lies in the span of the fixed columns only if every such
+    # vector does. So one regression tests all the groups. Sines are generic and need no seed.
     arbitrary = np.sin(1.0 + level_codes(design, term.start) ** 2)
     effects = slopes_of(term, design) * arbitrary[:, None]
     effects /= np.linalg.norm(effects, axis=0)
@@ -172,10 +174,10 @@ def _require_more_than_fixed(term: RandomTerm, frame: ModelFrame) -> None:
 
 
 def _require_independent(
-    structures: Sequence[_Structure], is_one_class: Mask, residual: Floats | None
+    structures: Sequence[_Structure], is_single_outcome: Mask, residual: Floats | None
 ) -> None:
     """Refuse the fewest terms whose matrices are dependent: one, one and the residual, or more."""
-    gram = _inner_products(structures, is_one_class, residual)
+    gram = _inner_products(structures, is_single_outcome, residual)
     counts = [each.parameters.shape[1] for each in structures]
     owners = np.repeat(np.arange(len(structures) + 1), [*counts, int(residual is not None)])
     is_residual = owners == len(structures)
@@ -204,9 +206,13 @@ def _require_independent(
 
 
 def _inner_products(
-    structures: Sequence[_Structure], is_one_class: Mask, residual: Floats | None
+    structures: Sequence[_Structure], is_single_outcome: Mask, residual: Floats | None
 ) -> Floats:
-    """Return the Gram of the parameters' matrices, and last any residual's, at norms of 1."""
+    """Return the inner products of the parameters' matrices V[a, b], and last any residual's.
+
+    Each matrix is scaled by its norm before any diagonal entries are left out. So one that had
+    nothing but those entries shows as zero.
+    """
     edges = np.cumsum([0, *(each.parameters.shape[1] for each in structures)])
     gram = np.zeros((edges[-1] + (residual is not None),) * 2)
     for j, k in combinations_with_replacement(range(len(structures)), 2):
@@ -215,16 +221,16 @@ def _inner_products(
         gram[edges[k] : edges[k + 1], edges[j] : edges[j + 1]] = block.T
     if residual is not None:
         gram[-1, -1] = residual @ residual
-    norms = np.sqrt(np.maximum(gram.diagonal(), _DEPENDENT * len(is_one_class)))
+    norms = np.sqrt(np.maximum(gram.diagonal(), _DEPENDENT * len(is_single_outcome)))
     if residual is not None:
         norms[-1] = np.linalg.norm(residual)
-    for at in row_chunks(len(is_one_class), at_most=2**15):
+    for at in row_chunks(len(is_single_outcome), at_most=2**15):
         diagonals = np.hstack([_diagonals(each, at) for each in structures])
         if residual is not None:
             gram[-1, :-1] += residual[at] @ diagonals
             gram[:-1, -1] = gram[-1, :-1]
         else:
-            gram -= diagonals[is_one_class[at]].T @ diagonals[is_one_class[at]]
+            gram -= diagonals[is_single_outcome[at]].T @ diagonals[is_single_outcome[at]]
     return gram / np.outer(norms, norms)
 
 
@@ -260,7 +266,7 @@ def _why_unidentified(structure: _Structure) -> str:
     return f"The variances of {term.call.name} cannot all be identified, since {cause}. {way_out}."
 
 
-def _determines(fine: Indices, coarse: Indices) -> bool:
-    table = np.zeros(fine.max() + 1, np.int64)
-    table[fine] = coarse
-    return bool((table[fine] == coarse).all())
+def _is_constant_within(groups: Indices, values: Indices) -> bool:
+    of_group = np.zeros(groups.max() + 1, np.int64)
+    of_group[groups] = values
+    return bool((of_group[groups] == values).all())
