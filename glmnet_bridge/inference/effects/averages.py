@@ -299,7 +299,7 @@ class _Averager:
             averages = ((label(k), known.get(k) or self._at(name, k)) for k in levels)
             yield from self._contrasts(name, averages, pairwise, pairwise)
         elif domain is None:  # a matrix of columns has no one slope
-            yield name, self._closed.level.undetermined()
+            yield name, self._closed.average.undetermined()
         elif variable.kind == "numeric" and domain.is_indicator:
             yield name, change(*(self._at(name, value).linked(self._link) for value in (0, 1)))
         elif domain.bands:
@@ -309,7 +309,7 @@ class _Averager:
         elif (gaps := self._rows.gaps(name)) is None or not gaps.any():
             yield name, self._linked_slope(name, domain)
         elif gaps.all():
-            yield name, self._closed.level.undetermined()
+            yield name, self._closed.average.undetermined()
         else:  # rows that lack a value have no slope, and would each lend the median's
             others = self._among(~gaps)
             yield name, others.with_sampling(others._linked_slope(name, domain))
@@ -322,7 +322,7 @@ class _Averager:
     def _linked_slope(self, name: str, domain: Domain) -> Sum:
         slope = self._closed.slope(name) or self._slope(name, domain)
         is_plain = self._link.name == "identity"
-        return slope if is_plain else slope.linked_slope(self._closed.level, self._link)
+        return slope if is_plain else slope.linked_slope(self._closed.average, self._link)
 
     def with_sampling(self, found: Sum) -> Sum:
         """Replace the rows' terms by their variance, over people or else over clusters."""
@@ -372,7 +372,7 @@ class _Averager:
         sides = [rows.with_numbers(name, each) for each in self._straddle(name, domain)]
         gaps = sides[1].numbers(name) - sides[0].numbers(name)
         if not gaps.all():
-            return self._closed.level.undetermined()
+            return self._closed.average.undetermined()
         below, above = (self._sum(side, self._shares / gaps) for side in sides)
         # An infinite coefficient makes the mean a step, which has no slope.
         found = change(below, above)

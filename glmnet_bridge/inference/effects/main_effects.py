@@ -1,7 +1,14 @@
 """Averages in closed form, for a variable that only adds a main effect to one linear predictor.
 
-A number's slope is then its coefficient times one that all numbers share. A factor's average is a
-smooth function of its level's coefficient, so a few passes over the rows serve for every level.
+With h the inverse link and w the rows' weights, the average marginal effect of a numeric predictor
+is βⱼ Σ wᵢh′(ηᵢ). The sum is the same for every such predictor, so it is found once.
+
+With every row at one level of a factor, the average prediction is m(βₗ) = Σ wᵢh(ηᵢ + βₗ), where η
+is at the reference level. m is smooth, so it is evaluated at a few Chebyshev nodes and interpolated
+to every level's coefficient βₗ. That saves a pass over the rows for each level.
+
+A column is "ordinary" if it plays no part in aliasing, near collinearity or separation. Only those
+take these short cuts.
 """
 
 import math
@@ -36,28 +43,30 @@ class MainEffects:
         self._linear = linear if applies and isinstance(linear, LinearPredictor) else None
 
     @cached_property
-    def level(self) -> Sum:
+    def average(self) -> Sum:
+        """The average prediction, with the rows as they are."""
         return self._summer(self._rows, self._weights)
 
     def slope(self, name: str) -> Sum | None:
-        columns = self._columns(name)
+        columns = self._main_effect_columns(name)
         if columns is None or not self._is_ordinary[columns[0]]:
             return None
-        coef, (shared, bend) = self._coefs[columns[0]], self._slope_of_mean
+        coef = self._coefs[columns[0]]
+        mean_slope, slope_gradient = self._slope_of_mean
         gradient = None
-        if bend is not None:
+        if slope_gradient is not None:
             unit = np.eye(1, len(self._coefs), columns[0])
             assert self._linear is not None
             assert self._linear.basis is not None
             of_coef = self._linear.basis.to_working_rows(unit)
-            gradient = coef * bend
-            gradient[:, : of_coef.shape[1]] += shared * of_coef
-        found = Sum(np.array([coef * shared]), gradient)
-        return found if self.level.estimable else found.undetermined()
+            gradient = coef * slope_gradient
+            gradient[:, : of_coef.shape[1]] += mean_slope * of_coef
+        found = Sum(np.array([coef * mean_slope]), gradient)
+        return found if self.average.estimable else found.undetermined()
 
     def levels(self, name: str, exact: Callable[[Label], Sum]) -> dict[Label, Sum] | None:
         """Return the average at each level, asking `exact` only for those that are not ordinary."""
-        if (columns := self._columns(name)) is None:
+        if (columns := self._main_effect_columns(name)) is None:
             return None
         reference, *levels = self._rows.variable(name).levels
         if len(levels) != len(columns) or not (is_ordinary := self._is_ordinary[columns]).any():
@@ -78,12 +87,12 @@ class MainEffects:
     ) -> Sum:
         """Separated levels that take every row to the same limit share one pass."""
         separation = self._surface.separation
-        way = 0.0 if separation is None else float(separation.direction[column])
-        if way in known:
-            return known[way]
+        direction = 0.0 if separation is None else float(separation.direction[column])
+        if direction in known:
+            return known[direction]
         found = exact(level)
-        if way and found.estimable and found.unbounded is not None and found.unbounded.all():
-            known[way] = found
+        if direction and found.estimable and found.unbounded is not None and found.unbounded.all():
+            known[direction] = found
         return found
 
     def _interpolated(
@@ -94,30 +103,36 @@ class MainEffects:
         design = self._surface.reading(rows.design())
         eta = self._surface.predictor.linear_predictor(design, rows.offset)
         derivative = None if base.gradient is None else self._derivative
-        values, slopes, shared = [], [], []
+        values, slopes, node_gradients = [], [], []
         for node in nodes.ravel():
             value, slope, gradient = self._total(link.inverse, derivative, design, eta + node)
             values.append(value)
             slopes.append(slope)
-            shared.append(gradient)
+            node_gradients.append(gradient)
         weights = _lagrange_weights(nodes, self._coefs[columns])
         found = [base._replace(value=each) for each in (weights @ values)[:, None]]
         if base.gradient is None:
             return [base, *found]
         assert self._linear is not None
         assert self._linear.basis is not None
-        matrix, places = np.vstack([*shared, in_full(base.gradient)]), self._linear.basis.kept
-        padded = np.pad(weights, [(0, 0), (0, 1)])
-        own = zip(padded, np.searchsorted(places, columns), weights @ slopes, strict=True)
-        mixtures = [Mixture(matrix, np.eye(len(matrix))[-1]), *(Mixture(matrix, *m) for m in own)]
-        return [s._replace(gradient=m) for s, m in zip([base, *found], mixtures, strict=True)]
+        # A level's gradient interpolates those at the nodes, plus m′(βₗ) in its own coefficient.
+        # The reference level's is the last row of the same matrix, so that contrasts stay compact.
+        gradients = np.vstack([*node_gradients, in_full(base.gradient)])
+        row_weights = np.pad(weights, [(0, 0), (0, 1)])
+        places = np.searchsorted(self._linear.basis.kept, columns)
+        level_slopes = weights @ slopes
+        averages = [base._replace(gradient=Mixture(gradients, np.eye(len(gradients))[-1]))]
+        for k, average in enumerate(found):
+            mixture = Mixture(gradients, row_weights[k], at=places[k], slope=level_slopes[k])
+            averages.append(average._replace(gradient=mixture))
+        return averages
 
     def _total(
         self, function: RowFunction, derivative: RowFunction | None, design: Design, eta: Floats
     ) -> tuple[float, float, Floats]:
         """Return a function's weighted total, its slope in a shift of every η, and its gradient.
 
-        Without a `derivative`, the last two are void.
+        Without a `derivative`, the slope is NaN and the gradient is empty.
         """
         weights = self._weights
         assert self._linear is not None
@@ -144,19 +159,21 @@ class MainEffects:
             ratios = self._surface.family.link.log_slope_derivative(eta)
             return np.where(slopes == 0, 0.0, slopes * ratios)
 
-    def _columns(self, name: str) -> range | None:
+    def _main_effect_columns(self, name: str) -> range | None:
+        """Return a variable's columns, if it enters only as an untransformed main effect."""
         spec = self._rows.spec
         has_indicator = name in spec.fills and spec.fills[name].indicator
         if self._linear is None or self._rows.feeds_offset(name) or has_indicator:
             return None
-        if len(own := self._readers[name]) > 1 or self._uses[own[0]] > 1:
+        if len(own := self._expressions_of[name]) > 1 or self._term_counts[own[0]] > 1:
             return None
         factor, term = spec.factors[own[0]], self._terms.get(own[0])
         is_plain = factor.expression.bare and factor.width == 1
         return term if is_plain and factor.contrast.kind == "treatment" else None
 
     @cached_property
-    def _readers(self) -> dict[str, list[str]]:
+    def _expressions_of(self) -> dict[str, list[str]]:
+        """For each variable, the formula's expressions that use it, such as `x` and `log(x)`."""
         found: dict[str, list[str]] = {}
         for key, factor in self._rows.spec.factors.items():
             for name in factor.expression.columns:
@@ -169,7 +186,8 @@ class MainEffects:
         return {term.factors[0]: term.positions for term in terms if len(term.factors) == 1}
 
     @cached_property
-    def _uses(self) -> Counter[str]:
+    def _term_counts(self) -> Counter[str]:
+        """For each expression, the number of fixed and random terms that it appears in."""
         layout = self._rows.spec.layout
         terms = [term.factors for term in layout.terms.values()]
         terms += [factors for each in layout.grouped for factors in each.call.terms]
@@ -202,10 +220,10 @@ class MainEffects:
         """The average slope in the linear predictor, and its gradient."""
         design = self._surface.reading(self._rows.design())
         eta = self._surface.predictor.linear_predictor(design, self._rows.offset)
-        if self.level.gradient is None:
+        if self.average.gradient is None:
             return self._total(self._derivative, None, design, eta)[0], None
         slope, _, gradient = self._total(self._derivative, self._second_derivative, design, eta)
-        has_error = np.isfinite(in_full(self.level.gradient)).all()
+        has_error = np.isfinite(in_full(self.average.gradient)).all()
         return slope, gradient[None] if has_error else gradient[None] * np.nan
 
 
