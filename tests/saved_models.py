@@ -85,6 +85,8 @@ MAKERS = {
     "ordinal": lambda: gb.fit("f ~ s(x, k=4) + band(z, 2)", ROWS, family="ordinal"),
     "inflated": lambda: gb.fit("count ~ x", ROWS, family="negative_binomial", zero="~ z"),
     "hurdle": lambda: gb.fit("count ~ lump(g, min_count=19)", ROWS, family="poisson", hurdle="~ x"),
+    "dispersion": lambda: gb.fit("level ~ x", ROWS, family="gaussian", dispersion="~ z"),
+    "beta_binomial": lambda: gb.fit("wins + losses ~ x", ROWS, family="beta_binomial"),
     "tweedie": lambda: gb.fit(
         "I(amount * yes) ~ x", ROWS, family=gb.families.Tweedie(power="auto")
     ),

@@ -208,9 +208,12 @@ def _check_can_be_scored(fits: Mapping[Label, FormulaResults]) -> None:
     if not isinstance(family, Family) or family.has_saturated_model:
         return
     if not all(family.scores_like(family_of(fit)) for fit in others):
+        way_out = "Put one of those first, as the baseline."
+        if family.dispersion_predictor is not None:
+            way_out += " To compare whole distributions, give the others dispersion='~ 1'."
         raise ValueError(
             f"The {family.name} deviance needs more than a mean, so it cannot score models of "
-            "another family. Put one of those first, as the baseline."
+            f"another family. {way_out}"
         )
 
 

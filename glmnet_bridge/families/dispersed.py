@@ -114,6 +114,11 @@ class Dispersed(PartedFamily):
     def supports_response(self, y: Floats) -> Mask:
         return self._law_type.supports(y)
 
+    def objection_to(self, y: Array, sizes: Floats | None) -> str | None:
+        if self.has_residual_variance and len(y) > 1 and not np.ptp(y):
+            return "needs a response that varies, since a constant has no dispersion"
+        return None
+
     def limit_sides(self, y: Array) -> Floats:
         low, high = self.mean_range
         return 1.0 * (y == high) - (y == low)

@@ -24,6 +24,8 @@ solved:
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Family
@@ -43,6 +45,9 @@ from glmnet_bridge.fitting.unpenalised import Unpenalised, fit_unpenalised
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.linalg.observations import Dataset, Observations
 from glmnet_bridge.linalg.threads import serial_blas
+from glmnet_bridge.solvers.objective import Status
+
+_EXACT = 1e-10  # of the largest response: a residual that is only rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +80,9 @@ def fit_linear(model: Model, options: GLMOptions, start: Floats | None = None) -
     terms = Terms.of(spec)
     if spec.layout.matched is None:
         data = training.frame.observations if spec.layout.grouped else training.data
-        return fit_terms(data, terms, options, start)
+        fit = fit_terms(data, terms, options, start)
+        _refuse_vanishing_dispersion(data, fit)
+        return fit
     family = fitted_family(spec, model.family)
     rows = fitted_rows(training).data.apply(family.joint_likelihood.identifiable, terms.n_fixed)
     fit = fit_terms(rows, terms, replace(options, family=family))
@@ -145,6 +152,25 @@ def _penalised(
     assert isinstance(data, Observations)
     estimate, absorption = conclude_absorbed(data, terms, base.absorbed, estimate, family, options)
     return LinearFit(estimate, family, variances, absorption)
+
+
+def _refuse_vanishing_dispersion(data: Dataset, fit: LinearFit) -> None:
+    """Refuse a fit that ran on because the density of some rows can grow without bound."""
+    family = fit.family
+    may_vanish = family.dispersion_predictor is not None and family.has_residual_variance
+    if not may_vanish or fit.estimate.status is Status.CONVERGED:
+        return
+    if n_exact := data.total(_count_exact_rows, family, fit.estimate):
+        raise DataError(
+            f"The mean fits {n_exact:,} of the rows exactly, so their variance goes to zero, and "
+            "the likelihood has no maximum. Merge rare levels, or use fewer terms in dispersion=."
+        )
+
+
+def _count_exact_rows(part: Observations, family: Family, estimate: Estimate) -> int:
+    eta = estimate.linear.linear_predictor(part.design, part.offset)
+    residuals = part.y - family.link.inverse(eta[:, 0])
+    return int(np.sum(np.abs(residuals) <= _EXACT * np.abs(part.y).max(initial=0)))
 
 
 def _refuse_exact_curves(terms: Terms, family: Family, estimate: Estimate) -> None:

@@ -13,6 +13,7 @@ from pandas.api.extensions import ExtensionArray
 
 from glmnet_bridge._typing import Array, Floats, Indices, Label, Mask, RowValues, TableLike
 from glmnet_bridge.errors import DataError, FormulaError, listed, suggestion
+from glmnet_bridge.families.laws import DISPERSION
 from glmnet_bridge.formula.data.arguments import EXPOSURE, OFFSET
 from glmnet_bridge.formula.data.columns import CODED
 from glmnet_bridge.formula.data.levels import MISSING
@@ -186,6 +187,18 @@ class DesignSpec:
     def variables(self) -> dict[str, Variable]:
         """The raw columns that the terms read."""
         return {name: self.inputs[name] for name in columns_read_by(self.factors.values())}
+
+    @property
+    def mean_variables(self) -> list[str]:
+        """The names of the `variables`, less those that only the dispersion's terms read."""
+        predictors = self.predictors
+        if predictors.pop(DISPERSION, None) is None:
+            return list(self.variables)
+        terms = [term.factors for each in predictors.values() for term in each.terms.values()]
+        for predictor in predictors.values():
+            terms += [slope for grouped in predictor.grouped for slope in grouped.call.terms]
+        read = set(columns_read_by(self.factors[name] for term in terms for name in term))
+        return [name for name in self.variables if name in read]
 
     def new_rows(
         self,

@@ -1,7 +1,8 @@
 """Standard errors of means that rest on several linear predictors, by the delta method.
 
-Intervals are made for the log odds of each class's probability, or for the log of a two-part mean.
-With s the slopes of such a quantity in a row's linear predictors η, its variance is that of
+Intervals are made for the log odds of a probability or a share, for the log of any other two-part
+mean, or for the first linear predictor if that alone gives the mean. With s the slopes of such a
+quantity in a row's linear predictors η, its variance is that of
 
     Σⱼ sⱼ ηⱼ.
 
@@ -26,6 +27,8 @@ from glmnet_bridge.supported.requests import refuse
 
 def linked_means(family: Family, eta: Floats) -> tuple[Floats, Floats]:
     """Return the quantities that intervals are made for, as columns, and their slopes."""
+    if family.mean_follows_link:
+        return eta[:, :1], np.broadcast_to(np.eye(1, eta.shape[1]), (len(eta), 1, eta.shape[1]))
     if family.mean_range[0] < 0:  # as for a family of the user's own
         refuse(
             "get_prediction()",
@@ -35,6 +38,9 @@ def linked_means(family: Family, eta: Floats) -> tuple[Floats, Floats]:
     means = family.mean(eta)
     with np.errstate(divide="ignore", invalid="ignore"):  # as at the limits of a separation
         slopes = mean_slopes(family, eta)
+        if means.ndim == 1 and family.mean_range[1] == 1:
+            variances = means * (1 - means)
+            return np.log(means / (1 - means))[:, None], (slopes / variances[:, None])[:, None]
         if means.ndim == 1:
             return np.log(means)[:, None], (slopes / means[:, None])[:, None]
         # The other classes' sum keeps the digits that one less the probability would lose.

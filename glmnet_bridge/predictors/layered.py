@@ -34,14 +34,16 @@ class LayeredPredictor(ABC):
     `level` and `gain` keep the weights near 1 whatever the response's units. There is an output
     for each of the family's free predictors.
 
-    If the inputs have `owners`, each enters only that linear predictor, and only the first has
-    hidden units. The weights that would break this are read as zero.
+    If the inputs have `owners`, each enters only that linear predictor. The hidden units serve the
+    first, except that about every second one serves the `spread_output`, if there is one. The
+    weights that would break this are read as zero.
     """
 
     level: Floats
     gain: Floats
     params: Floats
     owners: Indices | None
+    spread_output: int | None
 
     @property
     @abstractmethod
@@ -64,10 +66,28 @@ class LayeredPredictor(ABC):
         owners = self._owners_of_rows(self.owners)
         layers = self.graph.unpack(wiring)
         self._by_input(layers["direct"])[...] = owners[:, None] == np.arange(len(self.gain))
+        sources = owners
+        for name in (name for name in layers if name.startswith("hidden_")):
+            is_first = name == "hidden_1"
+            weights = self._by_input(layers[name]) if is_first else layers[name]["weights"].T
+            served = self._outputs_served(weights.shape[1], is_first)
+            weights[...] = sources[:, None] == served
+            sources = served
         if "output" in layers:
-            self._by_input(layers["hidden_1"])[owners > 0] = False
-            layers["output"]["weights"][1:] = False
+            layers["output"]["weights"][...] = np.arange(len(self.gain))[:, None] == sources
         return wiring
+
+    def _outputs_served(self, n_units: int, is_first_layer: bool) -> Indices:
+        """Return the output that each unit of a layer serves.
+
+        In later layers the units take the outputs in turn, as they do when a network is deepened.
+        """
+        units = np.arange(n_units)
+        if self.spread_output is None:
+            return np.zeros_like(units)
+        if is_first_layer:
+            return self.spread_output * (units % 2)
+        return self.spread_output * (units % len(self.gain) == self.spread_output)
 
     def _owners_of_rows(self, owners: Indices) -> Indices:
         return owners
@@ -78,7 +98,7 @@ class LayeredPredictor(ABC):
 
     def wired(self, values: Array) -> Array:
         """Zero the weights that do not count, or the slopes in them."""
-        return values if self.wiring is None else values * self.wiring
+        return values if self.wiring is None else np.where(self.wiring, values, 0)
 
     def eta(self, outputs: Floats, offset: Floats | None) -> Floats:
         """Turn the graph's outputs into linear predictors."""

@@ -110,6 +110,7 @@ class Network(LayeredPredictor):
     gain: Floats
     params: Floats
     owners: Indices | None = None
+    spread_output: int | None = None
 
     @cached_property
     def graph(self) -> nn.Graph:
@@ -130,6 +131,7 @@ class EncodedNetwork(LayeredPredictor):
     gain: Floats
     params: Floats
     owners: Indices | None = None
+    spread_output: int | None = None
 
     @cached_property
     def graph(self) -> nn.Graph:

@@ -125,7 +125,8 @@ class MarginalEffects(Means):
         margins, chosen = fit._margins(data, unseen), _checked_values(values)
         question = self._question(Asked(at, scale, by, per, data))
         if variables is None:
-            variables = list(chosen) or [name for name in self._spec.variables if name != by]
+            of_mean = self._spec.mean_variables or self._spec.variables
+            variables = list(chosen) or [name for name in of_mean if name != by]
         names = [variables] if isinstance(variables, str) else list(variables)
         if unused := [name for name in chosen if name not in names]:
             raise ValueError(f"values= has {listed(unused)}, which is not among the variables.")

@@ -13,6 +13,7 @@ from glmnet_bridge.formula.domains import Domain
 from glmnet_bridge.formula.state import from_state, to_state
 from glmnet_bridge.formula.withholding import without_spare_labels
 from glmnet_bridge.inference.covariance.cluster_df import ClusterDf, ClusterRule, LevelVariances
+from glmnet_bridge.inference.covariance.dispersion_df import DispersionRule
 from glmnet_bridge.inference.covariance.multiway import MultiwayCovariance
 from glmnet_bridge.inference.covariance.robust import Sandwich
 from glmnet_bridge.inference.goodness import Goodness
@@ -140,6 +141,7 @@ _SANDWICH = Record(
     rule=Maybe(Record(ClusterRule, ways=Many(_CLUSTER_DF))),
 )
 SANDWICH = Converted(_SANDWICH, _without_scores, _as_read)
+DISPERSION_RULE = Record(DispersionRule, variance=ARRAY, noise=ARRAY, shortfall=ARRAY)
 GOODNESS = Record(Goodness, null_deviance=NUMBER, llf=NUMBER, llnull=NUMBER, kl=NUMBER)
 _DOMAIN = Record(
     Domain,

@@ -17,7 +17,7 @@ from glmnet_bridge.fitting.folds import Folds, fold_of
 from glmnet_bridge.fitting.network.baseline import Baseline
 from glmnet_bridge.fitting.network.descent import NetworkDescent, Rule
 from glmnet_bridge.fitting.network.restarts import MOST_COST_FOR_IRLS
-from glmnet_bridge.fitting.network.task import glm_dispersion, make_task
+from glmnet_bridge.fitting.network.task import glm_dispersion, make_task, spread_output
 from glmnet_bridge.fitting.problem import prepare
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.linalg.observations import Observations
@@ -69,7 +69,14 @@ class FoldFitter:
         gain, information_scale = glm.family.natural_units(
             self._curvatures, totals.weight, glm.null_deviance
         )
-        self.trainer = Trainer(self._rows, glm.family, encoding, gain, information_scale)
+        self.trainer = Trainer(
+            self._rows,
+            glm.family,
+            encoding,
+            gain,
+            information_scale,
+            spread_output(spec, glm.family),
+        )
         refits = (self.glm.refit(self._training_rows(k), glm.family) for k in range(folds.n_folds))
         self.glms = [self._with_held_out(predictor, k) for k, predictor in enumerate(refits)]
 

@@ -86,6 +86,7 @@ class Trainer:
         encoding: Encoding,
         gain: Floats,
         information_scale: float,
+        spread_output: int | None = None,
     ) -> None:
         level = np.zeros(gain.shape[1])
         self._predictor_of_column = rows.design.owners  # None if the predictors share all columns
@@ -95,7 +96,9 @@ class Trainer:
             if self._predictor_of_column is None
             else self._predictor_of_column[encoding.columns]
         )
-        self._template = EncodedNetwork(ARCHITECTURE, encoding, level, gain, np.empty(0), owners)
+        self._template = EncodedNetwork(
+            ARCHITECTURE, encoding, level, gain, np.empty(0), owners, spread_output
+        )
         self.cancelled = threading.Event()  # which stops members that are on other threads
         self._family = family
         # Scaling the scores lets one learning rate suit every response.

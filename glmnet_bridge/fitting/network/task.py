@@ -258,7 +258,9 @@ def make_task(
     network, information_scale = _glm_as_network(rows, scaling, architecture, glm, totals)
     owners = spec.layout.owners
     if owners is not None:
-        network = replace(network, owners=owners[scaling.columns])
+        network = replace(
+            network, owners=owners[scaling.columns], spread_output=spread_output(spec, family)
+        )
     groups = _assign_groups(network, _term_of_columns(spec)[scaling.columns], len(spec.terms))
     fixed_ridge = _fixed_ridge(network, spec)
     if family.joint_likelihood.is_relative:
@@ -272,6 +274,14 @@ def make_task(
     # The GLM is separated, so it has no finite coefficients to start from. A ridge gives it some.
     fixed_ridge[network.positions["direct"]["weights"]] = _SEPARATED_RIDGE
     return replace(task, network=replace(network, params=task.refit_glm_part(network.params)))
+
+
+def spread_output(spec: DesignSpec, family: Family) -> int | None:
+    """Return the dispersion's linear predictor, if it has terms for hidden units to read."""
+    output = family.dispersion_predictor
+    if output is None or not spec.slopes[spec.layout.owners == output].any():
+        return None
+    return output
 
 
 def _fixed_ridge(network: Network, spec: DesignSpec) -> Floats:

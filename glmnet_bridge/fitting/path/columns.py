@@ -38,9 +38,9 @@ _SMALL_BLOCK = 64  # cells
 class Columns:
     """Each column of a design, less its `centres` and times its `scales`.
 
-    A scale is one over the standard deviation under `weights`. Constant columns have
-    a scale of zero, and the intercept of one. Only dense columns are centred, and only beside
-    an intercept, which absorbs the difference.
+    A scale is the `units` of the column's linear predictor over its standard deviation under
+    `weights`. Constant columns have a scale of zero, and the intercept of one. Only dense columns
+    are centred, and only beside an intercept, which absorbs the difference.
 
     `groups` are strata or matched sets, whose own intercepts cancel from the likelihood. Dense
     columns are centred within them, and a column that varies within none counts as constant. The
@@ -48,7 +48,12 @@ class Columns:
     """
 
     def __init__(
-        self, design: Design, intercept: int | None, weights: Floats, groups: Indices | None = None
+        self,
+        design: Design,
+        intercept: int | None,
+        weights: Floats,
+        groups: Indices | None = None,
+        units: Floats | float = 1.0,
     ) -> None:
         self.design = design
         self.intercept = intercept
@@ -60,7 +65,7 @@ class Columns:
         for block_number, block in enumerate(design.coded):
             self.block_of[block.positions] = block_number
         moments = Standardiser.of(design, weights)
-        self.scales = moments.scales
+        self.scales = moments.scales * units
         if groups is not None:
             self.scales *= varies_within(design, groups, weights > 0)
             self.design = centred_within(design, groups)

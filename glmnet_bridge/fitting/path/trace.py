@@ -98,8 +98,18 @@ class Tracer:
         likelihood = self._rows.likelihood
         # A relative likelihood, as of matched sets, ignores a constant added to η within a group.
         groups = likelihood.baseline_groups(response) if likelihood.is_relative else None
-        self.columns = Columns(rows.design, spec.intercept, self._rows.weights, groups)
+        self.columns = Columns(
+            rows.design, spec.intercept, self._rows.weights, groups, self._units()
+        )
         self._unit_penalty = self._make_unit_penalty()
+
+    def _units(self) -> Floats | float:
+        """Return each column's unit, such that a mean and a dispersion can share one penalty."""
+        family = self._family
+        if family.dispersion_predictor is None:
+            return 1.0
+        scales = family.eta_scales(self._rows.starts()[0][None])
+        return 1.0 if scales is None else scales[0, self._spec.layout.owners]
 
     def follow(self, lambdas: Sequence[float] | None, advance: Callable[[], None]) -> Trace:
         """Return the path at `lambdas`, or along the default sequence until the fit levels off.

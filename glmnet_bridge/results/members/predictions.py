@@ -80,11 +80,12 @@ class PredictionMembers(FittedModel, MarginalEffects):
         ----------
         new : table, optional
             By default, the rows that the fit used. A Dask frame gives a lazy result.
-        which : {"mean", "linear", "class", "rate", "terms"}
+        which : {"mean", "linear", "class", "rate", "terms", "dispersion"}
             "linear" is what the mean is a function of. "class" is the most probable value of a
             response that has classes. "rate" is the mean for one unit of exposure, which `new`
             then need not have. "terms" splits "linear" into a column for each term, the intercept
-            included, and one for any offset.
+            included, and one for any offset. "dispersion" is the parameter whose log
+            ``dispersion=`` models, such as a Gaussian's standard deviation.
         offset, exposure : column name, array or Series, optional
             Needed if the fit had them as values. Named columns are read from `new`.
         unseen : {"raise", "nan", "base"}
@@ -159,13 +160,13 @@ class PredictionMembers(FittedModel, MarginalEffects):
             return self._prediction_over_groups(rows, self._surface.population)
         if self.family.has_variance_function:
             return self._prediction_on_link_scale(rows, which)
-        if which == "linear":
+        if which == "linear" and not self.family.mean_follows_link:
             refuse(
                 "get_prediction(which='linear')",
                 f"The {self.family.name} family has several linear predictors. Leave "
                 "out which=, or use predict(which='linear') for the values alone.",
             )
-        return self._prediction_from_several_predictors(rows)
+        return self._prediction_from_several_predictors(rows, which)
 
     def _prediction_on_link_scale(self, rows: NewRows, which: str) -> Prediction:
         rows = self._determined(rows, "mean" if which == "mean" else "linear")
@@ -175,8 +176,8 @@ class PredictionMembers(FittedModel, MarginalEffects):
         family = self.family if which == "mean" else Gaussian()
         return self._prediction(rows, eta[:, None], variances, dfs, family)
 
-    def _prediction_from_several_predictors(self, rows: NewRows) -> Prediction:
-        """Predict each class's probability, or a two-part mean, with intervals on a log scale."""
+    def _prediction_from_several_predictors(self, rows: NewRows, which: str) -> Prediction:
+        """Predict the quantities of `linked_means`, on whose scale the intervals are made."""
         rows = self._determined(rows, "mean")
         eta = self._linear_predictor(rows, "mean")
         linked, variances, dfs = np.empty((3, len(eta), self._n_means))
@@ -184,7 +185,8 @@ class PredictionMembers(FittedModel, MarginalEffects):
             linked[at], slopes = linked_means(self.family, eta[at])
             errors = self._main.errors_along(self, design, slopes)
             variances[at], dfs[at] = self._with_new_groups(design, eta[at], *errors)
-        return self._prediction(rows, linked, variances, dfs, self._family_of_intervals)
+        family = self._family_of_intervals if which == "mean" else Gaussian()
+        return self._prediction(rows, linked, variances, dfs, family)
 
     def _prediction_over_groups(self, rows: NewRows, population: Population) -> Prediction:
         """Predict population-averaged means, with intervals on the scale of a link of them."""
@@ -232,9 +234,10 @@ class PredictionMembers(FittedModel, MarginalEffects):
     @property
     def _family_of_intervals(self) -> Family:
         """The family whose link gives the scale on which a mean's interval is symmetric."""
-        if self.family.has_variance_function:
-            return self.family
-        return Binomial() if self.family.outcome_labels else Poisson()
+        family = self.family
+        if family.mean_follows_link:
+            return family
+        return Binomial() if family.outcome_labels or family.mean_range[1] == 1 else Poisson()
 
     def _in_chunks(self, design: Design) -> Iterator[tuple[slice, Design]]:
         n_slopes = len(self.family.predictors) * self._n_means

@@ -23,6 +23,7 @@ from glmnet_bridge.inference import goodness
 from glmnet_bridge.inference.coefficients import Coefficients, shown_params
 from glmnet_bridge.inference.covariance.base import Inference
 from glmnet_bridge.inference.covariance.cluster_df import ClusterRule
+from glmnet_bridge.inference.covariance.dispersion_df import DispersionRule
 from glmnet_bridge.inference.covariance.robust import Sandwich
 from glmnet_bridge.inference.covariance.subgroups import SubgroupDf
 from glmnet_bridge.inference.effects.marginal import Margins
@@ -58,7 +59,7 @@ from glmnet_bridge.results.summary import Facts, Layout
 from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.solvers.objective import Status, history_frame
 from glmnet_bridge.storage.linear import ESTIMATE, OPTIONS
-from glmnet_bridge.storage.parts import SANDWICH
+from glmnet_bridge.storage.parts import DISPERSION_RULE, SANDWICH
 from glmnet_bridge.storage.schema import ARRAY, Maybe, Schema
 from glmnet_bridge.supported.features import Feature
 
@@ -78,7 +79,11 @@ class LinearPart(MainPart):
 
     key = "coefficients"
     schema: ClassVar[Schema] = {"estimate": ESTIMATE, "options": OPTIONS}
-    statistics_schema: ClassVar[Schema] = {"sandwich": Maybe(SANDWICH), "cluster_dfs": Maybe(ARRAY)}
+    statistics_schema: ClassVar[Schema] = {
+        "sandwich": Maybe(SANDWICH),
+        "cluster_dfs": Maybe(ARRAY),
+        "dispersion_rule": Maybe(DISPERSION_RULE),
+    }
 
     @property
     def features(self) -> tuple[Feature, ...]:
@@ -276,10 +281,24 @@ class LinearPart(MainPart):
 
     def inference(self, fit: FittedModel) -> Inference:
         inference = linear_inference(fit, self.estimate, self.options, self.sandwich(fit))
+        if (of_dispersion := self.dispersion_rule(fit)) is not None:
+            return replace(inference, rule=of_dispersion)
         if inference.rule is None or inference.sandwich is None or not fit._spec.is_survey:
             return inference
         rule = SubgroupDf.of(inference.sandwich, inference.default_df)
         return replace(inference, rule=None if self.options.use_t else rule)
+
+    @once_per_fit
+    def dispersion_rule(self, fit: FittedModel) -> DispersionRule | None:
+        """Return the degrees of freedom that the dispersion's coefficients leave, if they count.
+
+        Clusters and groups are fewer than rows, so their own rules stand where there are any.
+        """
+        if fit.family.dispersion_predictor is None or self.options.use_t is False:
+            return None
+        if self.cov_type != "nonrobust" or fit._spec.layout.grouped:
+            return None
+        return DispersionRule.of(fit._rows().data, fit.family, self.estimate)
 
     @once_per_fit
     def wald(self, fit: FittedModel) -> Coefficients:

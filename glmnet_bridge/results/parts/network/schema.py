@@ -36,6 +36,7 @@ _NETWORK = Record(
     gain=ARRAY,
     params=ARRAY,
     owners=Maybe(ARRAY),
+    spread_output=Maybe(INTEGER),
 )
 _CHOICE = Record(
     PenaltyChoice,
@@ -72,6 +73,7 @@ _ENCODED = Record(
     gain=ARRAY,
     params=ARRAY,
     owners=Maybe(ARRAY),
+    spread_output=Maybe(INTEGER),
 )
 _BLEND = Record(
     Blend,

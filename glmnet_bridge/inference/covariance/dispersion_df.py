@@ -1,0 +1,122 @@
+"""Degrees of freedom for a model whose dispersion has coefficients, fitted by maximum likelihood.
+
+Such a fit's standard errors are uncertain, since the dispersion is estimated, and too small, since
+the residuals are. Let V be the covariance, and Eᵢ row i's expected information on the coefficients.
+The row's leverage tr(V Eᵢ) has a part mᵢ from the mean and a part sᵢ from the dispersion. Row i
+supplies the share
+
+    aᵢ = c V Eᵢ V cᵀ / Σⱼ c V Eⱼ V cᵀ
+
+of the variance v of a contrast c. Averaging over the rows with those shares gives
+
+    1 / d = Σ aᵢ sᵢ / (1 - mᵢ),          v's degrees of freedom, as Satterthwaite's but cautious,
+    b = Σ aᵢ mᵢ / (1 - mᵢ) + bias² / v,   the share by which v falls short of the squared error.
+
+The bias is that of the dispersion's coefficients. The Wald statistic over 1 + b is referred to F on
+d degrees of freedom. For the mean of a Gaussian of constant variance, d = n - p and
+1 + b = n / (n - p), so that test is exact. A single contrast keeps its conventional standard error,
+and gets the t distribution that has the same 95% limits.
+
+Reference: Smyth and Verbyla (1999), Adjusted likelihood methods for modelling dispersion in
+generalized linear models, for the leverages.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.families import Family
+from glmnet_bridge.fitting.estimate import Estimate
+from glmnet_bridge.inference.covariance.reference import Reference
+from glmnet_bridge.likelihoods.curvature import EntryCurvature
+from glmnet_bridge.likelihoods.independent import BlockDiagonal
+from glmnet_bridge.linalg.observations import Dataset, Observations
+from glmnet_bridge.linalg.parts import Parts
+
+_GREATEST_LEVERAGE = 0.9  # beyond which a row's residual says too little for these expansions
+_LEVEL = 0.975
+
+
+class DispersionRule(NamedTuple):
+    """Matrices among the working coefficients, whose quadratic forms are v, v / d and v b."""
+
+    variance: Floats
+    noise: Floats
+    shortfall: Floats
+
+    @classmethod
+    def of(cls, data: Dataset, family: Family, estimate: Estimate) -> "DispersionRule":
+        covariance = estimate.inverse_information.dense()
+        *sums, score_bias = data.total(_weighted_information, family, estimate, covariance)
+        variance, noise, shortfall = (covariance @ each @ covariance for each in sums)
+        bias = covariance @ score_bias
+        return cls(variance, noise, shortfall + np.outer(bias, bias))
+
+    def each(self, contrasts: Floats) -> Floats:
+        """Return each contrast's degrees of freedom, or NaN if it has no variance."""
+        from scipy.special import stdtrit
+
+        variance, noise, shortfall = ((contrasts @ each * contrasts).sum(axis=1) for each in self)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            dfs = np.maximum(variance / np.abs(noise), 1)
+            limits = stdtrit(dfs, _LEVEL) * np.sqrt(1 + np.abs(shortfall) / variance)
+            return 1 / np.interp(np.log(limits), *_reciprocal_dfs_by_log_limit())
+
+    def joint(self, contrasts: Floats) -> Reference:
+        """Average 1 / d and b over independent contrasts that span these."""
+        if len(contrasts) == 1:
+            return Reference(float(self.each(contrasts)[0]))
+        variance, noise, shortfall = (contrasts @ each @ contrasts.T for each in self)
+        if not (np.isfinite(variance).all() and (variance.diagonal() > 0).all()):
+            return Reference(np.nan)
+        sizes = np.sqrt(np.outer(variance.diagonal(), variance.diagonal()))
+        averaging = np.linalg.pinv(variance / sizes, hermitian=True) / sizes / len(contrasts)
+        df = max(1 / float(np.sum(averaging * noise)), 1.0)
+        return Reference(df, 1 / (1 + float(np.sum(averaging * shortfall))))
+
+
+@cache
+def _reciprocal_dfs_by_log_limit() -> tuple[Floats, Floats]:
+    from scipy.special import stdtrit
+
+    reciprocals = np.geomspace(1e-9, 1, 2000)
+    return np.log(stdtrit(1 / reciprocals, _LEVEL)), reciprocals
+
+
+def _weighted_information(
+    part: Observations, family: Family, estimate: Estimate, covariance: Floats
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """Return Σ Eᵢ, that weighted for d and for b, and the bias of the score."""
+    dispersion = family.dispersion_predictor
+    assert dispersion is not None
+    count = len(family.predictors)
+    design = part.design.rebased(estimate.basis)
+    parts = Parts(design, count)
+    eta = estimate.linear.linear_predictor(part.design, part.offset)
+    entry = family.joint_likelihood.evaluate(eta, part.response).curvature.by_row().entry
+    frequencies = part.frequencies_or_ones()
+
+    leverages = np.zeros((count, part.n_rows))
+    for (j, k), of_rows in parts.covariances(covariance).items():
+        half = of_rows * entry(j, k) / (2 * frequencies)
+        leverages[j] += half
+        leverages[k] += half
+    of_mean = np.clip(leverages[0], 0, _GREATEST_LEVERAGE)
+    of_dispersion = np.clip(leverages[dispersion:].sum(axis=0), 0, _GREATEST_LEVERAGE)
+
+    def gram(weights: Floats | float) -> Floats:
+        weighted = EntryCurvature(lambda j, k: weights * entry(j, k), count)
+        return BlockDiagonal(weighted, count, None).gram(design).dense()
+
+    # A squared residual falls short by the row's leverage, and has the variance 2 if it is normal.
+    score_bias = np.zeros((count, part.n_rows))
+    score_errors = np.sqrt(np.abs(entry(dispersion, dispersion)) * frequencies / 2)
+    score_bias[dispersion] = score_errors * (of_mean + of_dispersion)
+    return (
+        gram(1.0),
+        gram(of_dispersion / (1 - of_mean)),
+        gram(of_mean / (1 - of_mean)),
+        parts.transpose_matvec(score_bias),
+    )
