@@ -455,12 +455,21 @@ class Family(Capabilities, Wording, ABC):
         """Return the residuals of `quantiles.py`."""
         return self.distribution(eta, precision).tails(y).residuals(rng)
 
+    @property
+    def has_distribution(self) -> bool:
+        """Whether the family has a whole `distribution`, and not only a mean and a variance."""
+        return type(self).distribution is not Family.distribution
+
     def distribution(self, eta: Floats, precision: Floats) -> RowDistribution:
         """Return that of each row's response. `precision` is its prior weight over the scale."""
         raise ValueError(
             f"The {self.name} family has no distribution, so no quantile residuals. "
             "Use resid_deviance."
         )
+
+    def mean_of_part(self, eta: Floats, which: str) -> Floats:
+        """Return a probability or a mean of one part, if there is a `zero_part_argument`."""
+        raise ValueError(f"The {self.name} family has no part for its zeros.")
 
     def count_chances(self, eta: Floats, n_counts: int) -> Iterator[Floats]:
         """Yield every row's probability of 0, 1 and so on, if it has a distribution of counts."""

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from glmnet_bridge._typing import Array, Floats
 from glmnet_bridge.families.base import Totals
+from glmnet_bridge.families.distributions import Categorical, RowDistribution
 from glmnet_bridge.families.several import SeveralPredictors
 
 
@@ -34,6 +35,10 @@ class Classes(SeveralPredictors):
     @property
     @abstractmethod
     def outcome_labels(self) -> tuple[Hashable, ...]: ...
+
+    def distribution(self, eta: Floats, precision: Floats) -> RowDistribution:
+        """Weights repeat rows here, so they do not change a row's distribution."""
+        return Categorical(self.mean(eta))
 
     def observed_means(self, y: Array) -> Floats:
         return 1.0 * (y[:, None] == np.arange(len(self.outcome_labels)))

@@ -84,6 +84,13 @@ class _PowerVariance(CompiledFamily):
     def variance(self, mean: ArrayLike) -> Floats:
         return np.asarray(mean, dtype=np.float64) ** self.shape_value
 
+    @property
+    def has_distribution(self) -> bool:
+        shape = self.shape_parameter
+        if shape is not None and shape.is_free:
+            return True
+        return 1 < self.shape_value <= 2 or self.shape_value == 3
+
     def distribution(self, eta: Floats, precision: Floats) -> RowDistribution:
         from scipy import stats
 

@@ -357,6 +357,12 @@ class Theta(ShapeParameter[NegativeBinomial]):
     def has_at_boundary(self, other: object) -> bool:
         return not isinstance(other, NegativeBinomial) or other.theta == math.inf
 
+    def interval(self, error: float, critical: float) -> tuple[float, float]:
+        """Take the estimate of 1 / θ to be normal, as that of a variance is."""
+        alpha = 1 / self.value
+        margin = critical * error * alpha**2
+        return 1 / (alpha + margin), 1 / (alpha - margin) if margin < alpha else math.inf
+
     def describe(self, error: float) -> str:
         return (
             f"Variance = mean + mean^2 / theta, with theta estimated as {self.value:.6g} (standard "

@@ -10,16 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from glmnet_bridge._typing import Floats
+from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge.families.inversion import amount_quantiles
+from glmnet_bridge.families.links import Link
 from glmnet_bridge.families.quantiles import TailChances, whole_counts
 from glmnet_bridge.families.tweedie_density import tail_chances
-
-_BISECTIONS = 48
-_LOG_REACH = 60.0  # below its upper bound, within which a Tweedie quantile is sought
 
 
 class RowDistribution(ABC):
     """A distribution for each row."""
+
+    @property
+    def divisor(self) -> Floats | float | None:
+        """What makes a response a whole number when it multiplies it, or None for amounts."""
+        return None
 
     @abstractmethod
     def tails(self, y: Floats) -> TailChances:
@@ -52,10 +56,14 @@ class Continuous(RowDistribution):
 
 @dataclass(frozen=True, eq=False)
 class Counted(RowDistribution):
-    """A count with one of SciPy's discrete distributions, over a `divisor` such as its trials."""
+    """A count with one of SciPy's discrete distributions, over a `size` such as its trials."""
 
     frozen: Any
-    divisor: Floats | float = 1.0
+    size: Floats | float = 1.0
+
+    @property
+    def divisor(self) -> Floats | float:
+        return self.size
 
     def tails(self, y: Floats) -> TailChances:
         return TailChances.of_counts(self.frozen, whole_counts(y * self.divisor))
@@ -79,16 +87,13 @@ class CompoundPoisson(RowDistribution):
         return tail_chances(y, self.mean, self.precision, self.power)
 
     def quantile(self, chance: Floats | float) -> Floats:
-        """Bisect in log y, below the bound that Cantelli's inequality gives."""
-        variance = self.mean**self.power / self.precision
-        high = np.log(self.mean + np.sqrt(variance * chance / (1 - chance)))
-        low = high - _LOG_REACH
-        for _ in range(_BISECTIONS):
-            middle = (low + high) / 2
-            is_below = self.tails(np.exp(middle)).below < chance
-            low = np.where(is_below, middle, low)
-            high = np.where(is_below, high, middle)
-        return np.where(np.exp(-self._claim_rate) >= chance, 0.0, np.exp(high))
+        from scipy.special import ndtri
+
+        def tails(y: Floats, rows: Indices) -> TailChances:
+            return tail_chances(y, self.mean[rows], self.precision[rows], self.power)
+
+        scores = np.broadcast_to(ndtri(chance), len(self.mean))
+        return amount_quantiles(tails, scores, self.mean, Link("log"))
 
     def draw(self, rng: np.random.Generator) -> Floats:
         claim_shape = (2 - self.power) / (self.power - 1)
@@ -110,6 +115,10 @@ class WithZeros(RowDistribution):
     base: RowDistribution
     multiplier: Floats
 
+    @property
+    def divisor(self) -> Floats | float | None:
+        return self.base.divisor
+
     def tails(self, y: Floats) -> TailChances:
         of_base = self.base.tails(y)
         above = self.multiplier * of_base.above
@@ -125,3 +134,26 @@ class WithZeros(RowDistribution):
 
     def draw(self, rng: np.random.Generator) -> Floats:
         return self.quantile(rng.random(len(self.multiplier)))
+
+
+@dataclass(frozen=True, eq=False)
+class Categorical(RowDistribution):
+    """The code of a class, given each row's `probabilities` of them all."""
+
+    probabilities: Floats
+
+    @property
+    def divisor(self) -> float:
+        return 1.0
+
+    def tails(self, y: Floats) -> TailChances:
+        codes = np.arange(self.probabilities.shape[1])
+        sides = (codes < y[:, None], codes == y[:, None], codes > y[:, None])
+        return TailChances._make(np.sum(self.probabilities * side, axis=1) for side in sides)
+
+    def quantile(self, chance: Floats | float) -> Floats:
+        cumulative = np.cumsum(self.probabilities[:, :-1], axis=1)
+        return np.sum(cumulative < np.reshape(chance, (-1, 1)), axis=1, dtype=np.float64)
+
+    def draw(self, rng: np.random.Generator) -> Floats:
+        return self.quantile(rng.random(len(self.probabilities)))

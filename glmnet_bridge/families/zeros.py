@@ -109,6 +109,23 @@ class TwoPart(PartedFamily):
         law = self._law(eta)
         return self._multiplier(law, eta[:, 1]) * law.mean
 
+    def mean_of_part(self, eta: Floats, which: str) -> Floats:
+        """Return one of the quantities that make up the mean, by statsmodels' name for it."""
+        law = self._law(eta)
+        if which == "mean-main":
+            return law.mean
+        if which == "prob-main":
+            return self._chance_of_main(law, eta[:, 1])
+        by_law = -np.expm1(law.at_zero(False).value)  # its probability of a positive response
+        if which == "prob-zero":
+            return 1 - self._multiplier(law, eta[:, 1]) * by_law
+        # As a count's mean falls to zero, any positive count is 1.
+        return np.divide(law.mean, by_law, out=np.ones(len(eta)), where=by_law > 0)
+
+    @abstractmethod
+    def _chance_of_main(self, law: Law, odds: Floats) -> Floats:
+        """Return the probability that a response comes from the first part."""
+
     @abstractmethod
     def mean_expression(self, algebra: Algebra) -> Expression: ...
 
@@ -316,6 +333,9 @@ class ZeroInflated(TwoPart):
     def _multiplier(self, law: Law, odds: Floats) -> Floats:
         return _LOGIT.inverse(-odds)
 
+    def _chance_of_main(self, law: Law, odds: Floats) -> Floats:
+        return self._multiplier(law, odds)
+
     def _first_odds(self, zeros: float, by_chance: float) -> float:
         return float(_LOGIT(np.clip((zeros - by_chance) / (1 - by_chance), 0.1, 0.99)))
 
@@ -367,9 +387,19 @@ class Hurdle(TwoPart):
 
     def mean(self, eta: Floats) -> Floats:
         """Return the mean of the response, zeros and all."""
-        if self.models_counts:  # a truncated mean tends to 1, but is 0 / 0 if the law's underflows
-            eta = np.column_stack([np.maximum(eta[:, 0], _LEAST_LOG_MEAN), eta[:, 1:]])
-        return super().mean(eta)
+        return super().mean(self._above_underflow(eta))
+
+    def mean_of_part(self, eta: Floats, which: str) -> Floats:
+        return super().mean_of_part(self._above_underflow(eta), which)
+
+    def _above_underflow(self, eta: Floats) -> Floats:
+        """A truncated count's mean tends to 1, but is 0 / 0 if the law's underflows."""
+        if not self.models_counts:
+            return eta
+        return np.column_stack([np.maximum(eta[:, 0], _LEAST_LOG_MEAN), eta[:, 1:]])
+
+    def _chance_of_main(self, law: Law, odds: Floats) -> Floats:
+        return self._crossing_chance(law, odds)
 
     def mean_expression(self, algebra: Algebra) -> Expression:
         eta = algebra.predictors[0]

@@ -24,6 +24,16 @@ class GLMOptions:
     #: Whether the rows are a fold or a resample of some that have been accepted already.
     is_refit: bool = False
 
+    @property
+    def has_sampling_weights(self) -> bool:
+        """Whether weights= turned out to say nothing of how precise each row is."""
+        return self.robust_cause is not None and "weights=" in self.robust_cause
+
+    @property
+    def has_fractional_counts(self) -> bool:
+        """Whether a family of counts was fitted to amounts, which is the other `robust_cause`."""
+        return self.robust_cause is not None and not self.has_sampling_weights
+
 
 def default_method(family: Family) -> str:
     """Step on the curvature that gives the family's standard errors."""

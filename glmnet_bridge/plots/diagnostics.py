@@ -12,6 +12,7 @@ from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import BLUE, GUIDE, LITERAL, RED, Axes, Panels
 from glmnet_bridge.plots.thinning import MOST_POINTS, binned_means, dots, some_rows
+from glmnet_bridge.results.predictive.errors import eta_for_residuals
 from glmnet_bridge.results.results import Results
 
 _MOST_COPIES = 1_000_000
@@ -24,17 +25,18 @@ def residuals(
     """Draw residuals against the linear predictor, their normal Q-Q plot, and their spread.
 
     A GLM has a fourth panel, of leverage, which names the rows of greatest Cook's distance. A model
-    of classes has one panel, of each class's mean residual. Lines use every row, while the points
-    of large data are a sample with the extremes.
+    of classes has one panel, of each class's mean residual. With random or absorbed effects, the
+    residuals are about one draw of those, as `quantile_residuals` are. Lines use every row, while
+    the points of large data are a sample with the extremes.
 
     Parameters
     ----------
     fit : results
-        A GLM, a multinomial, a network or a point on a path.
+        Any fit of a formula, or a point on a path.
     data : table, optional
         The training rows, for a model loaded from a file.
     seed : int
-        Decides the quantile residuals of a discrete response.
+        Decides the quantile residuals of a discrete response, and the draw of any groups' effects.
     ax : sequence of Axes, optional
         One for each panel.
 
@@ -57,13 +59,15 @@ def residuals(
         axes = canvas.panels(ax, 1, size=(6.0, 4.2))
         _by_class(axes[0], fit, rows.weights_or_ones(), bins)
         return axes
-    eta = fit._eta if fit._eta.ndim == 1 else fit._eta[:, 0]
-    pearson = fit.resid_pearson.to_numpy() / math.sqrt(fit.scale or math.nan)
+    rng = np.random.default_rng(seed)
+    etas = eta_for_residuals(fit, rng)
+    eta = etas if etas.ndim == 1 else etas[:, 0]
+    pearson = fit._pearson_residuals(etas) / math.sqrt(fit.scale or math.nan)
     has_leverage = fit._answers("get_influence()")
     counts = rows.frequencies_or_ones()
     if not np.isfinite(eta).any():
         raise DataError("Every row is separated, so there are no residuals to draw.")
-    kind, normal = _normal_residuals(fit, rows, seed)
+    kind, normal = _normal_residuals(fit, rows, etas, rng)
     axes = canvas.panels(ax, 3 + has_leverage, 2 if has_leverage else 3)
     _with_trend(axes[0], eta, pearson, binned_means(eta, pearson, counts, bins), "binned mean")
     axes[0].axhline(0, **GUIDE)
@@ -91,10 +95,11 @@ def _with_trend(ax: Axes, x: Floats, y: Floats, trend: tuple[Floats, Floats], na
     canvas.legend(ax, [(line, name)])
 
 
-def _normal_residuals(fit: Results, rows: Observations, seed: int) -> tuple[str, Floats]:
+def _normal_residuals(
+    fit: Results, rows: Observations, eta: Floats, rng: np.random.Generator
+) -> tuple[str, Floats]:
     """Return a residual for each observation: a row with a frequency has one for each copy."""
     at = np.arange(rows.n_rows)
-    rng = np.random.default_rng(seed)
     if (counts := rows.frequencies) is not None:
         if counts.sum() <= _MOST_COPIES:
             at = np.repeat(at, counts.astype(np.int64))
@@ -102,7 +107,7 @@ def _normal_residuals(fit: Results, rows: Observations, seed: int) -> tuple[str,
             at = rng.choice(at, _MOST_COPIES, p=counts / counts.sum())
         rows = replace(rows, weights=rows.prior_weights(), frequencies=None).take(at)
     try:
-        return "Quantile", quantile_residuals(rows, fit.family, fit._eta[at], fit.scale, rng)
+        return "Quantile", quantile_residuals(rows, fit.family, eta[at], fit.scale, rng)
     except ValueError:  # the family has no distribution, or these responses have no place in it
         return "Scaled deviance", fit.resid_deviance.to_numpy()[at] / math.sqrt(fit.scale or 1)
 

@@ -174,6 +174,7 @@ class FormulaResults(Exportable, ABC):
             has_terms=self._sum_of_terms is not None,
             has_rate=True,
             has_dispersion="dispersion" in self._spec.predictors,
+            has_two_parts=bool({"zero", "hurdle"} & self._spec.predictors.keys()),
         )
         if (lazy := self._dask_frame(new)) is not None:
             from glmnet_bridge.distributed.prediction import predict_lazily

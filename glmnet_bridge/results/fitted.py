@@ -21,6 +21,7 @@ from glmnet_bridge.fitting.estimate import Estimate, Variances
 from glmnet_bridge.fitting.matched import fitted_family, fitted_observations
 from glmnet_bridge.fitting.null import deviance_of_offset, null_deviance
 from glmnet_bridge.fitting.training import Training
+from glmnet_bridge.fitting.weights import mean_weight
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.inference import goodness
 from glmnet_bridge.inference.covariance.base import Inference
@@ -222,6 +223,7 @@ class FittedModel(FormulaResults):
         "goodness": GOODNESS,
         "pearson_chi2": Maybe(NUMBER),
         "response_totals": Maybe(Many(NUMBER)),
+        "mean_weight": Maybe(NUMBER),
         "domains": DOMAINS,
     }
 
@@ -453,6 +455,12 @@ class FittedModel(FormulaResults):
             return events, events, 0.0
         sums = self._training.data.total(goodness.response_totals, self.family, self._predictor)
         return tuple(sums.tolist())
+
+    @cached_property
+    def _mean_weight(self) -> float | None:
+        """The mean of `weights=`, which is part of the dispersion if they are not precisions."""
+        is_needed = "weights" in self._spec.arguments and self.family.estimates_scale
+        return mean_weight(self._training.data) if is_needed and self._training else None
 
     def _statistic_keys(self) -> list[str]:
         of_parts = [key for part in self._parts for key in part.statistics_schema]

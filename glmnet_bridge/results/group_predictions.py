@@ -4,11 +4,13 @@
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge.families import Family
 from glmnet_bridge.inference.effects.normal_averages import NormalEffects
 from glmnet_bridge.inference.effects.population import Population
 from glmnet_bridge.inference.several_predictors import along, linked_means
@@ -16,6 +18,13 @@ from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.predictors.linear import LinearPredictor
 
 _LEAST_DF = 2.0  # where a variance is barely above zero, its relative error has no bound
+
+
+def of_part(family: Family, eta: Floats, which: str) -> Floats:
+    """Return each row's dispersion, or a probability or mean of one of two parts."""
+    if which == "dispersion":
+        return np.exp(eta[:, family.dispersion_predictor])
+    return family.mean_of_part(eta, which)
 
 
 class AveragedOutput(NamedTuple):
@@ -29,6 +38,15 @@ class AveragedOutput(NamedTuple):
             return self.population.family.mean(eta)
         means = self.population.means(self.design, eta).values
         return means if self.population.family.outcome_labels else means[:, 0]
+
+    def of_part(self, eta: Floats, which: str) -> Floats:
+        family = self.population.family
+        if not len(eta):
+            return of_part(family, eta, which)
+        if which == "mean-nonzero":  # in which groups count by their positive responses
+            return self.mean(eta) / (1 - self.of_part(eta, "prob-zero"))
+        function = partial(of_part, family, which=which)
+        return self.population.average(function, None, self.design, eta).values[:, 0]
 
     def most_likely_class(self, eta: Floats) -> Indices:
         means = self.mean(eta)

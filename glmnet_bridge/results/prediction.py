@@ -2,15 +2,16 @@
 
 from typing import Literal, Protocol, TypeAlias, get_args
 
-import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.errors import check_choice
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import DesignSpec, NewRows
+from glmnet_bridge.results.group_predictions import AveragedOutput, of_part
 
-Which: TypeAlias = Literal["mean", "linear", "class", "rate", "terms", "dispersion"]
+OfPart: TypeAlias = Literal["prob-zero", "prob-main", "mean-main", "mean-nonzero"]
+Which: TypeAlias = Literal["mean", "linear", "class", "rate", "terms", "dispersion", OfPart]
 
 
 class Output(Protocol):
@@ -27,7 +28,12 @@ def check_which(
     has_terms: bool = False,
     has_rate: bool = False,
     has_dispersion: bool = False,
+    has_two_parts: bool = False,
 ) -> None:
+    if which in get_args(OfPart):
+        if has_two_parts:
+            return
+        raise ValueError(f"which={which!r} needs a fit with zero= or hurdle=. Use which='mean'.")
     if which == "dispersion":
         if has_dispersion:
             return
@@ -40,7 +46,9 @@ def check_which(
             "which='terms' needs a linear predictor that is a sum of terms, as a GLM's or an "
             "additive model's is. For one of those from a network, see distil()."
         )
-    check_choice("which", which, get_args(Which)[: 3 + has_rate + has_terms])
+    choices = get_args(Which)[: 3 + has_rate + has_terms]
+    choices += ("dispersion",) * has_dispersion + get_args(OfPart) * has_two_parts
+    check_choice("which", which, choices)
     if which == "class" and not has_classes:
         raise ValueError("which='class' needs a two-valued response. Use which='mean'.")
 
@@ -60,7 +68,9 @@ def on_scale(eta: Floats, which: Which, output: Output) -> Array:
     """Return the linear predictors themselves, the means, or the codes of the classes."""
     if which == "linear":
         return eta
-    if which == "dispersion":
-        assert isinstance(output, Family)
-        return np.exp(eta[:, output.dispersion_predictor])
+    if which == "dispersion" or which in get_args(OfPart):
+        assert isinstance(output, Family | AveragedOutput)
+        if isinstance(output, AveragedOutput):
+            return output.of_part(eta, which)
+        return of_part(output, eta, which)
     return output.most_likely_class(eta) if which == "class" else output.mean(eta)

@@ -23,6 +23,7 @@ from glmnet_bridge.results.fitted import Fitted, FittedModel, Part
 from glmnet_bridge.results.members.assessment import AssessmentMembers
 from glmnet_bridge.results.members.diagnostics import DiagnosticMembers
 from glmnet_bridge.results.members.groups import GroupMembers
+from glmnet_bridge.results.members.responses import ResponseMembers
 from glmnet_bridge.results.members.terms import TermMembers
 from glmnet_bridge.results.members.training import TrainingMembers
 from glmnet_bridge.results.parts.absorbed import AbsorbedPart
@@ -36,7 +37,14 @@ from glmnet_bridge.supported.features import Feature
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Results(TermMembers, DiagnosticMembers, GroupMembers, TrainingMembers, AssessmentMembers):
+class Results(
+    TermMembers,
+    DiagnosticMembers,
+    GroupMembers,
+    TrainingMembers,
+    AssessmentMembers,
+    ResponseMembers,
+):
     """A fitted model: a GLM, an additive or mixed model, a point on a path, or a network.
 
     Every fit has every attribute and method. One that has no meaning for a fit is refused by name,

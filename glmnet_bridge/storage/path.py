@@ -45,6 +45,6 @@ OPTIONS = Record(
     tol=NUMBER,
     maxiter=INTEGER,
 )
-_VALIDATION = Record(Validation, mean=ARRAY, std_error=ARRAY, converged=ARRAY)
+_VALIDATION = Record(Validation, mean=ARRAY, std_error=ARRAY, converged=ARRAY, weight=NUMBER)
 ESTIMATE = Record(PathEstimate, family=FAMILY, trace=_TRACE, validation=Maybe(_VALIDATION))
-POINT = Record(PathPoint, options=OPTIONS, trace=_TRACE, rule=Maybe(TEXT))
+POINT = Record(PathPoint, options=OPTIONS, trace=_TRACE, rule=Maybe(TEXT), held_out_deviance=NUMBER)

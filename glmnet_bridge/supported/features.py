@@ -34,6 +34,7 @@ class Feature(Enum):
     # The response
     VARIANCE_FUNCTION = "a variance function"
     ROW_VARIANCE = "one mean and one variance for each row"
+    DISTRIBUTION = "a whole distribution for each row"
     CLASSES = "a multinomial or ordinal response"
     THRESHOLDS = "an ordinal response"
     REFERENCE_CLASS = "a multinomial response"
@@ -94,6 +95,7 @@ def family_features(family: Family) -> Features:
             Feature.VARIANCE_FUNCTION: family.has_variance_function,
             Feature.ROW_VARIANCE: family.has_variance_function or family.has_row_distribution,
             Feature.DISPERSION_PREDICTOR: family.dispersion_predictor is not None,
+            Feature.DISTRIBUTION: family.has_distribution,
             Feature.CLASSES: bool(family.outcome_labels),
             Feature.THRESHOLDS: family.has_thresholds,
             Feature.REFERENCE_CLASS: family.has_reference_class,

@@ -212,9 +212,29 @@ REFUSALS: tuple[Refusal, ...] = (
     ),
     _only_with(
         Feature.ROW_VARIANCE,
-        "resid_pearson quantile_residuals()",
+        "resid_pearson",
         "That needs a family of one mean with a variance function, which the {family} family is "
         "not. Use resid_response.",
+    ),
+    # New responses
+    _only_with(
+        Feature.DISTRIBUTION,
+        "predict_interval() simulate() quantile_residuals()",
+        "This {family} family has no distribution for a response. Fit one that has, such as "
+        "'negative_binomial', 'beta_binomial' or 'gamma', or use get_prediction() for the mean and "
+        "resid_response for residuals.",
+    ),
+    _not_with(
+        Feature.REFERENCE_CLASS,
+        "predict_interval()",
+        "A multinomial's classes have no order. Use predict() for their probabilities, or "
+        "simulate().",
+    ),
+    _not_with(
+        Feature.MATCHED_SETS,
+        "predict_interval() simulate()",
+        "That needs each row's own risk, which a fit of {term} does not have. Use predict() for a "
+        "row's chance within its set.",
     ),
     # Marginal means
     _not_with(

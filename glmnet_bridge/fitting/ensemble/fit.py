@@ -27,6 +27,7 @@ from glmnet_bridge.fitting.ensemble.jackknife import with_corrections
 from glmnet_bridge.fitting.ensemble.stacking import Judge, blended
 from glmnet_bridge.fitting.folds import Folds
 from glmnet_bridge.fitting.glm import deviance_of, estimate_glm
+from glmnet_bridge.fitting.held_out import HeldOut
 from glmnet_bridge.fitting.network.baseline import fit_baseline
 from glmnet_bridge.fitting.network.descent import History
 from glmnet_bridge.fitting.network.tuning import CRITICAL_Z, Candidate
@@ -69,6 +70,8 @@ class EnsembleEstimate:
         Half of the deviance, in dispersions, by which the training rows flatter the fit.
     history
         That of the first encoded network.
+    held_out : HeldOut or None
+        Each fold's predictions for the rows that it left out. A file lacks them.
     """
 
     predictor: Blend
@@ -80,6 +83,7 @@ class EnsembleEstimate:
     alias_probe: Floats | None
     status: Status
     history: History
+    held_out: HeldOut | None = None
     method = "adam"
 
 
@@ -117,6 +121,7 @@ def estimate_ensemble(
         nobs = Totals.of(rows, family).nobs
         effective_df = _effective_df(nobs, deviance, held_out_mean, family, glm.basis)
         if working is not requested:
+            etas = [requested.link(working.link.inverse(eta)) for eta in etas]
             blend = replace(blend, links=(working.link.name, requested.link.name))
             family = family.with_link(requested.link)
         if family != glm.family:  # the GLM's deviance must be comparable with the blend's
@@ -133,6 +138,7 @@ def estimate_ensemble(
         alias_probe=glm.alias_probe,
         status=status,
         history=history,
+        held_out=HeldOut.of(fitter.held_out, etas),
     )
     return estimate, family
 

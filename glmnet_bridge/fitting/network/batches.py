@@ -11,6 +11,7 @@ import numpy as np
 from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.families.base import Family
 from glmnet_bridge.fitting.folds import Folds, fold_of
+from glmnet_bridge.fitting.held_out import HeldOut
 from glmnet_bridge.fitting.network.descent import Rule, Trained
 from glmnet_bridge.fitting.network.options import Options
 from glmnet_bridge.fitting.network.task import DEEP_WEIGHTS, Task
@@ -18,6 +19,7 @@ from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.penalties import Ridge
 from glmnet_bridge.predictors.inputs import ScaledRows
 from glmnet_bridge.predictors.layered import LayeredPredictor
+from glmnet_bridge.predictors.network import Network
 from glmnet_bridge.solvers import stochastic
 from glmnet_bridge.solvers.objective import Evaluation, Status
 from glmnet_bridge.solvers.stochastic import HeldOutLoss
@@ -110,7 +112,7 @@ def train_in_batches(
     rows = replace(rows, inputs=np.ascontiguousarray(rows.inputs, np.float32))  # quick to gather
     validation = None
     if rows.n_rows >= _FEWEST_TO_HOLD_OUT:
-        folds = Folds.over(rows, 5 if rows.n_rows < 10_000 else 10, options.seed)
+        folds = _folds(rows, options.seed)
         validation = fold_of(rows, folds, 0, held_out=True)
         rows = fold_of(rows, folds, 0, held_out=False)
     batches = Batches(
@@ -136,6 +138,21 @@ def train_in_batches(
     held_out = batches.held_out(params)
     deviance = task.deviance(params) if held_out is None else held_out.deviance
     return deviance, Trained(params, penalties, status, solution.history)
+
+
+def validation_predictions(task: Task, options: Options, network: Network) -> HeldOut | None:
+    """Return a network's predictions for the rows that `train_in_batches` holds out, if any."""
+    rows = task.data
+    assert isinstance(rows, ScaledRows)
+    if rows.n_rows < _FEWEST_TO_HOLD_OUT:
+        return None
+    validation = fold_of(rows, _folds(rows, options.seed), 0, held_out=True)
+    return HeldOut.of([validation], [network.on_rows(validation)])
+
+
+def _folds(rows: ScaledRows, seed: int) -> Folds:
+    """Return the folds, of which the first is held out."""
+    return Folds.over(rows, 5 if rows.n_rows < 10_000 else 10, seed)
 
 
 def _initialise_output_weights(task: Task, params: Array) -> None:

@@ -10,8 +10,9 @@ from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.boundary import has_edges
+from glmnet_bridge.fitting.held_out import HeldOut
 from glmnet_bridge.fitting.network.baseline import fit_baseline
-from glmnet_bridge.fitting.network.batches import AMPLE_ROWS
+from glmnet_bridge.fitting.network.batches import AMPLE_ROWS, validation_predictions
 from glmnet_bridge.fitting.network.descent import History, NetworkDescent, Trained
 from glmnet_bridge.fitting.network.information import MOST_PARAMS_FOR_MATRICES, inverse_information
 from glmnet_bridge.fitting.network.options import STOCHASTIC, Options
@@ -53,6 +54,8 @@ class NetworkEstimate:
         Bootstrap replicates, which if there are any give the standard errors.
     restart_params : tuple of array
         The weights that the first few restarts reached, unless they were screened.
+    held_out : HeldOut or None
+        Predictions for the rows that tuning or early stopping held out. A file lacks them.
     """
 
     network: Network
@@ -73,6 +76,7 @@ class NetworkEstimate:
     screened: bool = False
     replicates: tuple[Network, ...] = ()
     restart_params: tuple[Floats, ...] = ()
+    held_out: HeldOut | None = None
 
     @property
     def predictor(self) -> Network:
@@ -109,6 +113,9 @@ def estimate_network(
         network = replace(task.network, params=params)
         inverse, df = inverse_information(task, params, best.penalties)
         screened = is_screened(pilot or task, choice)
+        held_out = None if pilot else choice.held_out  # a pilot is a smaller network
+        if method in STOCHASTIC and choice.rules:
+            held_out = validation_predictions(task, options, network)
         estimate = NetworkEstimate(
             network,
             best.penalties,
@@ -127,6 +134,7 @@ def estimate_network(
             _spread(task, restarts),
             screened,
             restart_params=() if screened else tuple(restarts[:_RESTARTS_COMPARED]),
+            held_out=held_out,
         )
     return estimate, task
 

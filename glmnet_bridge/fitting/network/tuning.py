@@ -25,9 +25,11 @@ from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import DataWarning, warn
 from glmnet_bridge.families.base import Family
 from glmnet_bridge.fitting.folds import Folds, fold_of
+from glmnet_bridge.fitting.held_out import HeldOut
 from glmnet_bridge.fitting.network.descent import NetworkDescent, Rule
 from glmnet_bridge.fitting.network.task import Task
 from glmnet_bridge.likelihoods.base import Curvature
+from glmnet_bridge.linalg.observations import Dataset
 from glmnet_bridge.linalg.threads import parallel_map
 from glmnet_bridge.predictors.inputs import ScaledRows, kept_if_small
 from glmnet_bridge.predictors.network import Network
@@ -66,12 +68,22 @@ class Candidate(NamedTuple):
 class PenaltyChoice(NamedTuple):
     """The rules to train under in turn, ending with the best, and the comparison that chose it.
 
-    Each fit starts from the one before. There are no rules if the GLM is best.
+    Each fit starts from the one before. There are no rules if the GLM is best. `held_out` has the
+    best candidate's predictions, unless the rows are partitioned.
     """
 
     rules: tuple[Rule, ...]
     n_folds: int = 0
     candidates: tuple[Candidate, ...] = ()
+    held_out: HeldOut | None = None
+
+
+class _Fold(NamedTuple):
+    """Some held-out `rows`, the `networks` trained without them, and their deviances' `moments`."""
+
+    rows: Dataset
+    networks: list[Network]
+    moments: Floats
 
 
 def map_fits(task: Task, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
@@ -113,7 +125,7 @@ def choose(task: Task, control: Control, seed: int, with_evidence: bool) -> Pena
         return [replace(training_task.network, params=params) for params in fits]
 
     rules = [Rule("none", math.inf), *(rule for sequence in sequences for rule in sequence)]
-    n_folds, means, std_errors = _cross_validate(task, folds, fit_all)
+    tried, means, std_errors = _cross_validate(task, folds, fit_all)
     candidates = tuple(
         Candidate(rule.kind, rule.strength, float(mean), float(std_error))
         for rule, mean, std_error in zip(rules, means, std_errors[0], strict=True)
@@ -121,10 +133,19 @@ def choose(task: Task, control: Control, seed: int, with_evidence: bool) -> Pena
     default = rules.index(_DEFAULT_RULE) if with_evidence else None
     to_beat = task.deviance_to_beat(means[0], _LEAST_GAIN)
     best = rules[_best_candidate(means, std_errors, to_beat, default)]
+    choice = PenaltyChoice((), len(tried), candidates, _held_out(tried, rules.index(best)))
     for sequence in sequences:
         if best in sequence:  # the final fit must reach it by the same route
-            return PenaltyChoice(tuple(sequence[: sequence.index(best) + 1]), n_folds, candidates)
-    return PenaltyChoice((), n_folds, candidates)
+            return choice._replace(rules=tuple(sequence[: sequence.index(best) + 1]))
+    return choice
+
+
+def _held_out(folds: list[_Fold], candidate: int) -> HeldOut | None:
+    parts = [fold.rows for fold in folds if isinstance(fold.rows, ScaledRows)]
+    if not any(part.n_rows for part in parts):
+        return None
+    networks = [fold.networks[candidate] for fold in folds]
+    return HeldOut.of(parts, list(map(Network.on_rows, networks, parts)))
 
 
 def second_is_better(task: Task, seed: int, fit_both: FoldFits) -> bool:
@@ -143,13 +164,13 @@ def _folds(task: Task, seed: int) -> Folds:
     return Folds.over(task.data, min(N_FOLDS, int(task.totals.nobs)), seed)
 
 
-def _cross_validate(task: Task, folds: Folds, fit: FoldFits) -> tuple[int, Floats, Floats]:
-    """Return the number of folds used, the mean deviances, and each difference's standard error."""
+def _cross_validate(task: Task, folds: Folds, fit: FoldFits) -> tuple[list[_Fold], Floats, Floats]:
+    """Return the folds used, the mean deviances, and each difference's standard error."""
     affords_all = is_cheap(task) or task.data.n_rows < 2_000
     n_folds = folds.n_folds if affords_all else 1
-    moments = map_fits(task, lambda fold: _moments_of_fold(task, fit, folds, fold), range(n_folds))
-    means, std_errors = _means_and_errors(np.sum(moments, axis=0))
-    return n_folds, means, std_errors
+    tried = map_fits(task, lambda fold: _try_fold(task, fit, folds, fold), range(n_folds))
+    means, std_errors = _means_and_errors(np.sum([fold.moments for fold in tried], axis=0))
+    return tried, means, std_errors
 
 
 def _count_informative(task: Task, folds: Folds) -> float:
@@ -167,8 +188,8 @@ def _count_commonest_response(part: ScaledRows) -> float:
     return float(np.bincount(codes, part.frequencies).max(initial=0))
 
 
-def _moments_of_fold(task: Task, fit: FoldFits, folds: Folds, fold: int) -> Floats:
-    """Return the moments of the held-out deviances of the networks trained without a fold."""
+def _try_fold(task: Task, fit: FoldFits, folds: Folds, fold: int) -> _Fold:
+    """Train the networks without a fold, and score them on it."""
     held_out = task.data.apply(fold_of, folds, fold, True)
     training = task.data.apply(fold_of, folds, fold, False)
     training_task = task.on(kept_if_small(training, task.network.scaling))
@@ -176,10 +197,11 @@ def _moments_of_fold(task: Task, fit: FoldFits, folds: Folds, fold: int) -> Floa
     held_out = held_out.apply(_near_training_range, np.min(lows, axis=0), np.max(highs, axis=0))
     networks = fit(training_task, fold)
     if folds.of_clusters is None:
-        return held_out.total(_moments_of_rows, networks, task.family)
+        return _Fold(held_out, networks, held_out.total(_moments_of_rows, networks, task.family))
     n_clusters = len(folds.of_clusters)
     sums = held_out.total(_cluster_sums, networks, task.family, n_clusters)
-    return _moments(sizes=sums[0], deviances=sums[1:], copies=np.ones(n_clusters))
+    moments = _moments(sizes=sums[0], deviances=sums[1:], copies=np.ones(n_clusters))
+    return _Fold(held_out, networks, moments)
 
 
 def _input_range(part: ScaledRows) -> tuple[Floats, Floats]:

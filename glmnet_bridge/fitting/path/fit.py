@@ -1,5 +1,6 @@
 """From rows and options to a path, with its cross-validation."""
 
+import math
 import threading
 from dataclasses import dataclass, replace
 
@@ -31,14 +32,24 @@ class PathEstimate:
     trace: Trace
     validation: Validation | None
 
+    def point(self, options: PathOptions, at: int, rule: str | None) -> "PathPoint":
+        """Return the point at one of the lambdas."""
+        validation = self.validation
+        held_out = math.nan if validation is None else validation.mean[at] * validation.weight
+        return PathPoint(options, self.trace.only(at), rule, float(held_out))
+
 
 @dataclass(frozen=True, eq=False)
 class PathPoint:
-    """A `trace` of one lambda. `rule` is "min" or "1se" if cross-validation chose it."""
+    """A `trace` of one lambda. `rule` is "min" or "1se" if cross-validation chose it.
+
+    `held_out_deviance` is the total over the folds, or NaN if there were none.
+    """
 
     options: PathOptions
     trace: Trace
     rule: str | None
+    held_out_deviance: float = math.nan
 
 
 def estimate_path(model: Model, options: PathOptions, show: bool | None) -> PathEstimate:

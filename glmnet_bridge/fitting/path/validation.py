@@ -8,6 +8,7 @@ For the one-standard-error rule see Hastie, Tibshirani and Friedman (2009), The 
 Statistical Learning, section 7.10.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -32,11 +33,15 @@ _WORTH_THREADS = 300_000  # rows times columns
 
 @dataclass(frozen=True, eq=False)
 class Validation:
-    """The mean held-out deviance at each lambda, and its standard error across the folds."""
+    """The mean held-out deviance at each lambda, and its standard error across the folds.
+
+    The mean is over the rows' total `weight`, which a file of format 2 lacks.
+    """
 
     mean: Floats
     std_error: Floats
     converged: Mask
+    weight: float = math.nan
 
     def choose(self, rule: str) -> int:
         """Return the index of the best λ, or for "1se" of the largest within a standard error."""
@@ -98,7 +103,7 @@ def cross_validate(
         )
     with np.errstate(invalid="ignore", over="ignore"):
         std_error = np.sqrt(shares @ (fold_means - mean) ** 2 / (len(sizes) - 1))
-    return Validation(mean, std_error, np.all(converged, axis=0))
+    return Validation(mean, std_error, np.all(converged, axis=0), float(sizes.sum()))
 
 
 def _held_out_deviance(

@@ -179,7 +179,7 @@ class PathResults(FormulaResults, RefusesTheRest):
                 return self._between(lam)
             if (validation := self._estimate.validation) is not None:
                 rule = next((each for each in RULES if validation.choose(each) == at), None)
-        fit = self._fit_of(PathPoint(self._options, trace.only(at), rule))
+        fit = self._fit_of(self._estimate.point(self._options, at, rule))
         if self._training is None:
             fit._with_cached_statistics({**self._by_lambda[at], "domains": self._domains})
         return fit

@@ -26,6 +26,7 @@ from glmnet_bridge.inference.rating.imputed import pooled_one_way_table
 from glmnet_bridge.inference.tests.imputation import pooled_limits
 from glmnet_bridge.results.exportable import Exportable
 from glmnet_bridge.results.held_out import quietly, rows_under
+from glmnet_bridge.results.members.responses import ResponseMembers
 from glmnet_bridge.results.results import Results
 from glmnet_bridge.results.validation import measure_ranges
 
@@ -37,7 +38,7 @@ _LIMITS = ["conf_low", "conf_high"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PooledPredictions(Exportable):
+class PooledPredictions(Exportable, ResponseMembers):
     """What pooled results make of rows: predictions, their assessment, and their export."""
 
     fits: tuple[Results, ...]
@@ -102,6 +103,10 @@ class PooledPredictions(Exportable):
             )
         scored = [fit._scored_rows(None, unseen) for fit in self.fits]
         return pooled_one_way_table(scored, variable, check_count("bins", bins), alpha)
+
+    def _fits_for(self, new: TableLike | None) -> tuple[Results, ...]:
+        _require_rows(new)
+        return self.fits
 
     @property
     def _spec(self) -> DesignSpec:

@@ -5,13 +5,14 @@ import math
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Seed, TableLike
+from glmnet_bridge._typing import Floats, Seed, TableLike
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.inference import goodness
 from glmnet_bridge.inference.diagnostics import adequacy
 from glmnet_bridge.inference.diagnostics.influence import Influence, inflation_factors
 from glmnet_bridge.inference.diagnostics.quantile import quantile_residuals
 from glmnet_bridge.results.members.coefficients import CoefficientMembers
+from glmnet_bridge.results.predictive.errors import eta_for_residuals
 
 
 class DiagnosticMembers(CoefficientMembers):
@@ -37,13 +38,7 @@ class DiagnosticMembers(CoefficientMembers):
     @property
     def resid_pearson(self) -> pd.Series:
         """Response residuals over their standard deviations at unit dispersion."""
-        self._require("resid_pearson")
-        if self.family.has_variance_function:
-            return self._residuals("pearson")
-        rows = self._observations
-        return self._by_row(
-            self.family.given_sizes(rows.sizes).pearson_residuals(rows.y, self._eta)
-        )
+        return self._by_row(self._pearson_residuals(self._eta))
 
     @property
     def resid_deviance(self) -> pd.Series:
@@ -66,7 +61,8 @@ class DiagnosticMembers(CoefficientMembers):
     def quantile_residuals(self, seed: Seed = 0, *, data: TableLike | None = None) -> pd.Series:
         """Return residuals that are standard normal if the model is right, even for counts.
 
-        Those of a discrete response are randomised, by `seed`. A loaded model needs its `data`.
+        Those of a discrete response are randomised, by `seed`. So are a mixed model's, which are
+        taken about one draw of the groups' effects. A loaded model needs its `data`.
 
         Examples
         --------
@@ -77,8 +73,17 @@ class DiagnosticMembers(CoefficientMembers):
         """
         self._require("quantile_residuals()")
         fit = self._given(data)
-        residuals = quantile_residuals(fit._observations, self.family, fit._eta, self.scale, seed)
+        rng = np.random.default_rng(seed)
+        eta = eta_for_residuals(fit, rng)
+        residuals = quantile_residuals(fit._observations, self.family, eta, self.scale, rng)
         return fit._by_row(residuals)
+
+    def _pearson_residuals(self, eta: Floats) -> Floats:
+        self._require("resid_pearson")
+        rows = self._observations
+        if self.family.has_variance_function:
+            return goodness.residuals(rows, self.family, eta, "pearson")
+        return self.family.given_sizes(rows.sizes).pearson_residuals(rows.y, eta)
 
     def _residuals(self, kind: str) -> pd.Series:
         return self._by_row(goodness.residuals(self._observations, self.family, self._eta, kind))

@@ -70,7 +70,7 @@ class PenalisedPart(MainPart):
             options = replace(options, n_folds=min(options.n_folds or 0, n_clusters))
         path = estimate_path(Model(training, options.family), options, False)
         at = 0 if rule is None or path.validation is None else path.validation.choose(rule)
-        point = PathPoint(self.point.options, path.trace.only(at), rule)
+        point = path.point(self.point.options, at, rule)
         return Fitted(path.family, PenalisedPart(point))
 
     @once_per_fit

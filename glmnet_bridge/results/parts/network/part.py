@@ -45,6 +45,7 @@ from glmnet_bridge.inference.effects.importance import (
 )
 from glmnet_bridge.inference.effects.marginal import Margins, chord_notes
 from glmnet_bridge.inference.effects.surface import Surface
+from glmnet_bridge.inference.predictive.calibration import Calibration, calibrate
 from glmnet_bridge.inference.several_predictors import along, dfs_along, variances_along
 from glmnet_bridge.inference.summary import Table
 from glmnet_bridge.inference.tests.wald import critical_value, wald_frame, with_df
@@ -70,7 +71,7 @@ from glmnet_bridge.solvers.stochastic import epoch_frame
 from glmnet_bridge.storage.families import FAMILY
 from glmnet_bridge.storage.linear import ESTIMATE
 from glmnet_bridge.storage.parts import SANDWICH
-from glmnet_bridge.storage.schema import ARRAY, Maybe, Record, Schema
+from glmnet_bridge.storage.schema import ARRAY, NUMBER, Maybe, Record, Schema
 from glmnet_bridge.supported.features import Feature
 
 
@@ -144,7 +145,12 @@ class NetworkPart(MainPart):
         ),
         "sandwich": Maybe(SANDWICH),
     }
-    statistics_schema: ClassVar[Schema] = {"variables": VARIABLES}
+    statistics_schema: ClassVar[Schema] = {
+        "variables": VARIABLES,
+        "calibration": Maybe(
+            Record(Calibration, scale=NUMBER, stretch=NUMBER, reach=NUMBER, outline=Maybe(ARRAY))
+        ),
+    }
 
     @property
     def features(self) -> tuple[Feature, ...]:
@@ -391,6 +397,20 @@ class NetworkPart(MainPart):
         )
         return around_optimum + laplace.disagreement(restarts, inputs, slopes)
 
+    @once_per_fit
+    def calibration(self, fit: FittedModel) -> Calibration | None:
+        """Return what the held-out rows say of prediction intervals, if there are any such rows.
+
+        Beside random effects they were predicted with working weights, so have no distribution.
+        """
+        held_out = self.estimate.held_out
+        if held_out is None or self.groups is not None or not fit._answers("simulate()"):
+            return None
+        if fit._spec.is_survey:  # whose weights say nothing of a row's precision
+            held_out = held_out._replace(weights=np.ones(len(held_out.y)))
+        leverage = np.nan_to_num(fit.edf / fit.nobs)
+        return calibrate(held_out, fit.family, fit._spec.classes is not None, leverage)
+
     # The summary, which shows each variable's average effect where a GLM's shows coefficients
 
     @once_per_fit
@@ -402,7 +422,8 @@ class NetworkPart(MainPart):
         return describe_variables(self.margins(averaged, fit._rows().frame))
 
     def statistics(self, fit: FittedModel) -> Statistics:
-        return {"variables": without_pooled_labels(self.variables(fit), fit._spec)}
+        variables = without_pooled_labels(self.variables(fit), fit._spec)
+        return {"variables": variables, "calibration": self.calibration(fit)}
 
     def tidy(self, fit: FittedModel, exponentiate: bool, alpha: float) -> pd.DataFrame:
         variables = self.variables(fit)

@@ -164,7 +164,7 @@ def _penalty_fact(estimate: NetworkEstimate) -> str:
 
 
 def penalty_note(estimate: NetworkEstimate, options: Options) -> str:
-    rules, n_folds, candidates = estimate.choice
+    rules, n_folds, candidates, _ = estimate.choice
     if options.penalty != "auto":
         return "The penalty was given, not chosen from the data."
     if estimate.method in STOCHASTIC:

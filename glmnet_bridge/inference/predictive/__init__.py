@@ -1,0 +1,1 @@
+"""The distribution of a new response, which allows for what a fit does not know."""

@@ -1,0 +1,1 @@
+"""New responses from a fit: their intervals, and random draws of them."""
