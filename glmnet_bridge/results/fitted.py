@@ -381,6 +381,16 @@ class FittedModel(FormulaResults):
     def _predictor(self) -> FittedPredictor:
         return self._surface.predictor
 
+    def _errors_of_linear_predictor(self, design: Design) -> tuple[Floats, Floats | float]:
+        """Return the variances and degrees of freedom of some rows' one η, as columns."""
+        variances = self._main.linear_variances(self, design)
+        inference = self._main.linear_inference(self)
+        if inference.rule is None or not design.n_rows:
+            return variances[:, None], self._inference.default_df
+        working = design.rebased(self._main.linear_estimate.basis)
+        dfs = np.broadcast_to(inference.df_of_rows(working), working.n_rows)
+        return variances[:, None], dfs[:, None]
+
     def _inestimable(self, design: Design) -> Mask:
         """Mark the rows whose prediction depends on which aliased column was left out."""
         return undetermined.inestimable(self._spec, self._surface, design)

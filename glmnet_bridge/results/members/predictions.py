@@ -208,16 +208,6 @@ class PredictionMembers(FittedModel, MarginalEffects):
             variances = valid_variances(variances / family.link.inverse_derivative(linked) ** 2)
         return self._prediction(rows, linked, variances, dfs, family)
 
-    def _errors_of_linear_predictor(self, design: Design) -> tuple[Floats, Floats | float]:
-        """Return the variances and degrees of freedom of some rows' one η, as columns."""
-        variances = self._main.linear_variances(self, design)
-        inference = self._main.linear_inference(self)
-        if inference.rule is None or not design.n_rows:
-            return variances[:, None], self._inference.default_df
-        working = design.rebased(self._main.linear_estimate.basis)
-        dfs = np.broadcast_to(inference.df_of_rows(working), working.n_rows)
-        return variances[:, None], dfs[:, None]
-
     def _with_new_groups(
         self, design: Design, eta: Floats, variances: Floats, dfs: Floats | float
     ) -> tuple[Floats, Floats | float]:

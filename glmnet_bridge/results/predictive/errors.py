@@ -19,7 +19,6 @@ from glmnet_bridge.linalg.covariance import Covariance
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.normal_draws import Sampler, normal_sampler
 from glmnet_bridge.results.fitted import FittedModel
-from glmnet_bridge.results.members.predictions import PredictionMembers
 from glmnet_bridge.results.parts.linear import LinearPart
 from glmnet_bridge.results.parts.network.part import NetworkPart
 from glmnet_bridge.supported.features import Feature
@@ -61,7 +60,6 @@ def row_covariances(fit: FittedModel, design: Design) -> tuple[Floats, Floats]:
     if not has_errors(fit):
         return covariances, np.full(design.n_rows, math.inf)
     if width == 1:
-        assert isinstance(fit, PredictionMembers)
         variances, dfs = fit._errors_of_linear_predictor(design)
         covariances[:, 0] = variances
     else:
