@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import pkgutil
+import time
 import warnings
 import zlib
 from collections.abc import Callable
@@ -36,27 +37,30 @@ def rate(outcomes: np.ndarray) -> str:
     return f"{np.nanmean(outcomes):.1%}" + (f" ({refused:.0%} refused)" if refused >= 0.005 else "")
 
 
-def row(design: Design, runs: int | None) -> str:
-    runs = runs or design.runs
+def row(design: Design, runs: int | None, seconds: float) -> str:
+    """Simulate a design's samples, or as many as take some `seconds` of processor time."""
     gb.set_num_threads(1)
     rng = np.random.default_rng(zlib.crc32(design.name.encode()))
-    outcomes = np.empty((2, runs))
+    deadline = time.process_time() + seconds
+    pairs = []
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        for run in range(runs):
+        while len(pairs) < (runs or design.runs) and time.process_time() < deadline:
             sample = design.simulate(rng)
-            outcomes[:, run] = outcome(design.default, sample), outcome(design.conventional, sample)
+            pairs.append((outcome(design.default, sample), outcome(design.conventional, sample)))
+        outcomes = np.transpose(pairs)
         meets_goal = design.measure.meets_goal(np.nanmean(outcomes[0]))
     default = rate(outcomes[0]) if meets_goal else f"**{rate(outcomes[0])}**"
     conventional = rate(outcomes[1]) if design.conventional else ""
     name = design.name.replace("|", r"\|")
-    return f"| {name} | {design.measure.value} | {default} | {conventional} | {runs:,} |"
+    return f"| {name} | {design.measure.value} | {default} | {conventional} | {len(pairs):,} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("areas", nargs="*", default=AREAS, metavar="area", help=", ".join(AREAS))
     parser.add_argument("--runs", type=int, help="samples for each design, in place of its own")
+    parser.add_argument("--seconds", type=float, default=np.inf, help="the most for one design")
     parser.add_argument("--match", default="", help="only the designs with this in their names")
     parser.add_argument("--jobs", type=int, default=1, help="designs to run at once")
     options = parser.parse_args()
@@ -66,7 +70,7 @@ def main() -> None:
         title = area.__doc__.splitlines()[0].rstrip(".")
         print(f"| **{title}** | | | | |")
         designs = [design for design in area.DESIGNS if options.match in design.name]
-        jobs = (delayed(row)(design, options.runs) for design in designs)
+        jobs = (delayed(row)(design, options.runs, options.seconds) for design in designs)
         for line in Parallel(options.jobs, return_as="generator")(jobs):
             print(line, flush=True)
 
