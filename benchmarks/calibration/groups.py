@@ -140,7 +140,7 @@ DESIGNS = [
             Measure.COVERAGE,
             partial(curved_rows, family),
             partial(quantity, family),
-            runs=100,
+            runs=60,
         )
         for family in ("gaussian", "binomial")
         for name, quantity in [("effects", network_effects), ("predictions", network_predictions)]

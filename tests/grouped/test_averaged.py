@@ -295,3 +295,10 @@ def test_a_network_is_no_more_certain_than_its_mixed_model_allows(seed):
         assert fit.effects(random=random)["std_error"].between(0.02, 0.3).all()
         assert np.isfinite(fit.get_prediction(random=random).se).all()
     assert_allclose(fit.tidy()["estimate"], fit.effects()["estimate"])
+    assert "averaged over groups" in " ".join(str(fit.summary()).split())
+
+
+def test_a_networks_summary_is_conditional_under_the_inverse_link():
+    fit = gb.fit("amount ~ x + (1 | g)", DATA, family="gamma", link="inverse", hidden=2)
+    assert_allclose(fit.tidy()["estimate"], fit.effects(random=True)["estimate"])
+    assert "given each group's effect" in " ".join(str(fit.summary()).split())

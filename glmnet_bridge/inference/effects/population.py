@@ -37,7 +37,7 @@ Random: TypeAlias = bool | Literal["average"]
 
 _ROWS_AT_ONCE = 2**15
 _POLYNOMIAL_LINKS = ("identity", "sqrt")
-_LINKS_WITH_POLE = ("inverse", "inverse_squared")
+LINKS_WITH_POLE = ("inverse", "inverse_squared")
 _FEW_NODES = 5  # exact for a polynomial, and the farthest is at 2.9 standard deviations
 _SDS_FROM_POLE = 3.5
 
@@ -113,7 +113,7 @@ class Population:
     def _n_nodes(self, effects: NormalEffects, eta: Floats) -> int | None:
         """Fix the number of nodes if η has the response's units, so its spread says nothing."""
         link = self.family.link.name
-        if link in _LINKS_WITH_POLE and 0 in effects.predictors:
+        if link in LINKS_WITH_POLE and 0 in effects.predictors:
             distances = np.abs(eta.reshape(len(eta), -1)[:, 0])
             if (distances < _SDS_FROM_POLE * np.sqrt(effects.covariances[:, 0, 0])).any():
                 raise DataError(

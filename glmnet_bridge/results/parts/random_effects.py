@@ -11,7 +11,12 @@ from glmnet_bridge._typing import Floats
 from glmnet_bridge.fitting.estimate import VarianceChanges, Variances
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.inference.covariance.satterthwaite import Satterthwaite
-from glmnet_bridge.inference.effects.population import Population, Random, TermDistribution
+from glmnet_bridge.inference.effects.population import (
+    LINKS_WITH_POLE,
+    Population,
+    Random,
+    TermDistribution,
+)
 from glmnet_bridge.inference.effects.surface import Surface
 from glmnet_bridge.inference.summary import Table
 from glmnet_bridge.inference.tests.wald import critical_values
@@ -110,10 +115,21 @@ class RandomEffectsPart(Part):
         return self.report(fit).tables(alpha)
 
     def notes(self, fit: FittedModel, exponentiate: bool) -> list[str]:
-        return [
+        notes = [
             *self.report(fit).notes(),
             "The deviance and fitted values are conditional on each group's effect.",
         ]
+        if fit._has(Feature.NETWORK):
+            notes.append(f"The variables' effects are {LABELS[self.in_summary(fit)]}.")
+        return notes
+
+    def in_summary(self, fit: FittedModel) -> Random:
+        """Return how the effects in a network's summary treat the groups.
+
+        Under an inverse link there may be no average, and a file of format 2 holds none.
+        """
+        is_from_format_2 = self.variances.changes is None
+        return True if is_from_format_2 or fit.family.link.name in LINKS_WITH_POLE else "average"
 
 
 def with_random(fit: FitT, random: Random, default: Random) -> FitT:

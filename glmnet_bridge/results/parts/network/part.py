@@ -418,8 +418,9 @@ class NetworkPart(MainPart):
         """Return each raw variable's effects and importance: none, if the rows are partitioned."""
         if not fit._rows().in_memory:
             return VariableEffects((), {}, 0)
-        averaged = with_random(fit, "average", default="average")
-        return describe_variables(self.margins(averaged, fit._rows().frame))
+        if part := fit._find(RandomEffectsPart):
+            fit = with_random(fit, part.in_summary(fit), default=True)
+        return describe_variables(self.margins(fit, fit._rows().frame))
 
     def statistics(self, fit: FittedModel) -> Statistics:
         variables = without_pooled_labels(self.variables(fit), fit._spec)
