@@ -95,6 +95,8 @@ FOR_EVERY_RESPONSE = [
     ("s(x)", "absorb="),
     ("s(x, shape=)", "(1 | g)"),
     ("(1 | g)", "absorb="),
+    ("absorb=", "cluster="),
+    ("absorb=", "survey_weights="),
     ("(1 | g)", "hidden="),
 ]
 NAMES = list(STRUCTURES)
@@ -113,6 +115,8 @@ def fitted(response, names, rows=DATA, **more):
         options = options | each.options
     if {"survey_weights=", "strata()"} <= set(names):  # a survey must sample whole sets
         options = options | {"cluster": "site"}
+    if {"(1 | g)", "cluster="} <= set(names):  # the groups must lie within the clusters
+        options = options | {"cluster": "g"}
     if "fit_path" in names:
         return gb.fit_path(formula, rows, **options, **more).at(0.02)
     return gb.fit(formula, rows, **options, **more)
@@ -153,7 +157,12 @@ def check_saving(fit, names, path):
     loaded = gb.load(path)
     assert str(loaded.summary()) == str(fit.summary())
     assert_allclose(loaded.predict(DATA), fit.predict(DATA), rtol=1e-12)
-    assert_allclose(effects(loaded, names, data=DATA), effects(fit, names), rtol=1e-6)
+    expected = effects(fit, names)
+    without_clusters = effects(loaded, names, data=DATA)
+    if "cluster=" in names:  # a file has none, so its degrees of freedom are cautious
+        assert_allclose(effects(loaded.with_data(DATA), names), expected, rtol=1e-6)
+        without_clusters, expected = without_clusters.iloc[:, :2], expected.iloc[:, :2]
+    assert_allclose(without_clusters, expected, rtol=1e-6)
 
 
 def test_the_manual_shows_these_cells():

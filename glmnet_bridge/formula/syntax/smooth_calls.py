@@ -33,10 +33,6 @@ class SmoothCall(NamedTuple):
     predictor: int = 0  # the linear predictor that it enters
 
     @property
-    def part(self) -> int:
-        return self.predictor
-
-    @property
     def factors(self) -> tuple[str, ...]:
         return self.inputs if self.by is None else (*self.inputs, self.by)
 

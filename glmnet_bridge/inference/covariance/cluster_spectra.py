@@ -54,19 +54,20 @@ def cluster_spectra(data: Dataset, root: Floats, information: Floats, power: flo
     ranks = np.minimum(census.sizes, width)
     work = 10 * ranks**2 * width + _OVERHEAD
     if work.sum() <= _WORK_FOR_ALL:
-        return Spectra(_decomposed(data, root, census.labels), None)
+        return _decomposed(data, root, census.labels)
 
     census = _take_census(data, root)
     is_heavy = _heaviest(census.leverages, work)
-    batches = _decomposed(data, root, census.labels[is_heavy]) if is_heavy.any() else ()
+    chosen = census.labels[is_heavy]
+    heavy = _decomposed(data, root, chosen) if len(chosen) else Spectra((), None, chosen)
     if is_heavy.all():
-        return Spectra(batches, None)
+        return heavy
 
     # Even if a rare cluster beyond the limit on work is not light, its factor stays bounded.
     eigenvalues = np.clip(census.leverages / ranks, 0, 0.5)
     factors = pd.Series(~is_heavy / (1 - eigenvalues) ** power, census.labels)
     meat, _ = robust.cluster_meat(data, _ScaledScores(factors), False, attrgetter("cluster"))
-    of_heavy = sum((batch.weighted_sum(batch.leverages) for batch in batches), np.zeros(()))
+    of_heavy = sum((batch.weighted_sum(batch.leverages) for batch in heavy.batches), np.zeros(()))
     leverages = census.leverages[~is_heavy]
     count = leverages.sum() ** 2 / (leverages @ leverages) if leverages.any() else len(leverages)
     light = LightClusters(
@@ -74,7 +75,7 @@ def cluster_spectra(data: Dataset, root: Floats, information: Floats, power: flo
         information=root.T @ information @ root - of_heavy,
         df=max(count / _KURTOSIS, 1.0),
     )
-    return Spectra(batches, light)
+    return heavy._replace(light=light)
 
 
 def _heaviest(leverages: Floats, work: Floats) -> Mask:
@@ -115,33 +116,38 @@ class _ScaledScores:
         return scores._replace(values=scores.values * of_rows)
 
 
-def _decomposed(data: Dataset, root: Floats, chosen: Indices) -> tuple[Batch, ...]:
+def _decomposed(data: Dataset, root: Floats, chosen: Indices) -> Spectra:
     """Decompose the clusters that have some labels, whichever partitions their rows are in."""
     parts = data.gather(_batches_of_part, root, chosen)
     labelled = [pair for part in parts for pair in part]
     if len(parts) == 1:
-        return _joined([batch for _, batch in labelled])
+        return _joined(labelled)
     pieces: dict[int, list[Batch]] = {}
     for labels, batch in labelled:
         for at, label in enumerate(labels.tolist()):
             pieces.setdefault(label, []).append(Batch._make(each[at : at + 1] for each in batch))
-    return _joined([own[0] if len(own) == 1 else _merged(own) for own in pieces.values()])
+    return _joined([(np.array([label]), _merged(own)) for label, own in pieces.items()])
 
 
 def _merged(pieces: Sequence[Batch]) -> Batch:
     """Return the one cluster that some pieces make up."""
+    if len(pieces) == 1:
+        return pieces[0]
     roots = np.concatenate([piece.roots() for piece in pieces], axis=1)
     return Batch.of_roots(roots, np.sum([piece.scores for piece in pieces], axis=0))
 
 
-def _joined(batches: Sequence[Batch]) -> tuple[Batch, ...]:
+def _joined(labelled: Sequence[tuple[Indices, Batch]]) -> Spectra:
     """Stack the batches whose clusters have equally many eigenvalues."""
-    by_rank: dict[int, list[Batch]] = {}
-    for batch in batches:
-        by_rank.setdefault(batch.axes.shape[1], []).append(batch)
-    return tuple(
-        Batch._make(map(np.concatenate, zip(*alike, strict=True))) for alike in by_rank.values()
-    )
+    by_rank: dict[int, list[tuple[Indices, Batch]]] = {}
+    for labels, batch in labelled:
+        by_rank.setdefault(batch.axes.shape[1], []).append((labels, batch))
+    stacks = []
+    for alike in by_rank.values():
+        fields = zip(*(batch for _, batch in alike), strict=True)
+        stacks.append(Batch._make(map(np.concatenate, fields)))
+    in_order = np.concatenate([labels for alike in by_rank.values() for labels, _ in alike])
+    return Spectra(tuple(stacks), None, in_order)
 
 
 def _batches_of_part(

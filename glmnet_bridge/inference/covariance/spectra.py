@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glmnet_bridge._typing import Floats, Mask
+from glmnet_bridge._typing import Floats, Indices, Mask
 
 _FULL_LEVERAGE = 1 - 1e-7
 
@@ -72,8 +72,12 @@ class Batch(NamedTuple):
         axes = self.axes.reshape(-1, self.axes.shape[2])
         return (axes.T * eigenvalues.ravel()) @ axes
 
+    def adjusted_scores(self, power: float) -> Floats:
+        """Return each t_g."""
+        return self.scores + self.times(self.inflations(power) - 1, self.scores)
+
     def meat(self, power: float, dispersion: float) -> Floats:
-        adjusted = self.scores + self.times(self.inflations(power) - 1, self.scores)
+        adjusted = self.adjusted_scores(power)
         meat = adjusted.T @ adjusted
         return meat + dispersion * self.weighted_sum(self.is_lone) if self.is_lone.any() else meat
 
@@ -87,10 +91,11 @@ class LightClusters(NamedTuple):
 
 
 class Spectra(NamedTuple):
-    """All the clusters of a fit."""
+    """All the clusters of a fit. `labels` has the codes of those in the batches, in order."""
 
     batches: tuple[Batch, ...]
     light: LightClusters | None
+    labels: Indices
 
     def meat(self, power: float, dispersion: float) -> Floats:
         meats = [batch.meat(power, dispersion) for batch in self.batches]

@@ -16,7 +16,7 @@ from glmnet_bridge.inference.covariance import robust
 from glmnet_bridge.inference.covariance.base import Inference
 from glmnet_bridge.inference.covariance.cluster_df import ClusterDf
 from glmnet_bridge.inference.covariance.multiway import candidates
-from glmnet_bridge.inference.tests.clustered_smooths import ClusteredSmooth, few_clusters
+from glmnet_bridge.inference.tests.clustered_smooths import ClusteredSmooth, Strata, few_clusters
 from glmnet_bridge.inference.tests.hypotheses import rao_scott, upper_tail
 from glmnet_bridge.inference.tests.score import NullFit, at_fit, derivatives, score_tests
 from glmnet_bridge.linalg.blocks import SplineBlock
@@ -75,6 +75,10 @@ class Tester:
         self._fit = fit
         self._positions = at
         self._few_clusters = few_clusters(inference)
+        self._strata = None
+        if self._few_clusters is not None and fit.cov_type == "survey":
+            assert self._few_clusters.spectra is not None
+            self._strata = Strata.of(fit.data, self._few_clusters.spectra.labels)
         self._plain, self._n_clusters = None, 0
         if robust.is_clustered(fit.cov_type):
             plain = estimate.inverse_information.scaled(fit.dispersion)
@@ -125,7 +129,8 @@ class Tester:
         components = _smoothest_first(self._plain[among], self._gram[among])
         if not len(components):
             return SmoothTest(edf, 0.0, math.nan, math.nan)
-        smooth = ClusteredSmooth(estimate, rule, self._fit.dispersion, places, components)
+        dispersion = self._fit.dispersion
+        smooth = ClusteredSmooth(estimate, rule, dispersion, places, components, self._strata)
         best, pvalue = smooth.test()
         return SmoothTest(edf, best.df, best.statistic, pvalue)
 
@@ -219,7 +224,8 @@ def finer_basis_pvalues(fit: NullFit, terms: Sequence[SmoothTerm]) -> Floats:
                 batches.append({})
             batches[-1][at] = width
     for batch in filter(None, batches):
-        widths, owners = list(batch.values()), [terms[at].call.part for at in batch]
+        widths = list(batch.values())
+        owners = [terms[at].call.predictor for at in batch]
         blocks_of = partial(_refined_blocks, tuple(terms[at].start for at in batch))
         tests = score_tests(fit, blocks_of, widths, np.repeat(owners, widths))
         pvalues[list(batch)] = [each.pvalue for each in tests]
