@@ -170,9 +170,9 @@ DESIGNS = [
         dispersion="~ z + (1 | g)",
     ),
     *coverage(
-        "40 absorbed groups of 4",
+        "20 absorbed groups of 16",
         "gaussian",
-        GROUPS | {"n_rows": 160, "n_groups": 40},
+        GROUPS | {"n_rows": 320, "n_groups": 20},
         {"mean": OF_MEAN[1:], "dispersion": OF_DISPERSION},
         300,
         absorb="g",

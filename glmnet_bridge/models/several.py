@@ -18,7 +18,7 @@ from glmnet_bridge.inference.summary import (
     format_number,
     format_total,
 )
-from glmnet_bridge.inference.tests.anova import deviance_tests
+from glmnet_bridge.inference.tests.anova import deviance_tests, with_bartlett_correction
 from glmnet_bridge.models.absorbed_anova import absorbed_gains, likeliest_deviance
 from glmnet_bridge.models.mixed_anova import mixed_anova, nominal_size
 from glmnet_bridge.models.nesting import (
@@ -117,7 +117,8 @@ def _likelihood_ratios(fits: list[Results], data: TableLike | None) -> pd.DataFr
         )
     if not _has_shape(largest):
         tests = deviance_tests(df, gain, largest.scale, largest._inference.default_df)
-        return table.assign(df=df + 0.0, **tests)
+        rule = largest._linear.dispersion_rule(largest)
+        return with_bartlett_correction(table.assign(df=df + 0.0, **tests), rule)
     # Each shape has its own saturated model, so deviances cannot be compared.
     llfs = [fit.llf for fit in ordered]
     freed = np.diff([*map(_has_shape, ordered)], prepend=0.0)

@@ -6,7 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from export_cases import check
 from numpy.testing import assert_allclose
+from scipy import optimize, special, stats
 
 import glmnet_bridge as gb
 
@@ -63,3 +65,251 @@ def test_estimates_errors_and_likelihood_are_glmmtmbs(case):
     assert_allclose(fit.predict(DATA[::50]), expected["fitted"], rtol=1e-3, atol=1e-4)
     if expected["sds"]:
         assert_allclose(fit.variance_components["sd"], expected["sds"], rtol=1e-3)
+    is_mixed = "|" in CASES[case][0]
+    if not (is_mixed or case.startswith("gaussian")):  # whose scale glmmTMB has changed
+        dispersions = fit.predict(DATA[::50], which="dispersion")
+        power = -0.5 if "gamma" in case else 1  # glmmTMB shows a coefficient of variation
+        assert_allclose(dispersions**power, expected["dispersion"], rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("family", "formula", "dispersion"),
+    [
+        ("gaussian", "curved ~ s(x)", "~ s(z)"),
+        ("beta", "share ~ s(x)", None),
+        ("student_t", "curved ~ s(x)", None),
+    ],
+)
+def test_smooths_are_mgcvs_within_a_part_of_their_errors(family, formula, dispersion):
+    fit = gb.fit(formula, DATA, family=family, dispersion=dispersion)
+    expected = FIXTURE["smooths"][family]
+    found = fit.predict(DATA[::20], which="linear").to_numpy()
+    if dispersion:
+        found = np.column_stack([found, np.log(fit.predict(DATA[::20], which="dispersion"))])
+    assert np.abs((found - expected["eta"]) / expected["errors"]).max() < 0.5
+
+
+def test_random_dispersions_maximise_the_integrated_likelihood():
+    def minus_log_likelihood(params):
+        nodes, weights = special.roots_hermitenorm(60)
+        mean = params[0] + params[1] * DATA.x.to_numpy()
+        log_sd = params[2] + params[3] * DATA.z.to_numpy() + params[4] * nodes[:, None]
+        by_row = stats.norm.logpdf(DATA["real"].to_numpy(), mean, np.exp(log_sd))
+        by_group = by_row.reshape(len(nodes), DATA.g.nunique(), -1).sum(axis=2)
+        return -special.logsumexp(by_group, axis=0, b=weights[:, None] / weights.sum()).sum()
+
+    best = optimize.minimize(minus_log_likelihood, [0, 0.5, 0, 0, 0.3])
+    fit = gb.fit("real ~ x", DATA, family="gaussian", dispersion="~ z + (1 | g)", quadrature=9)
+    assert_allclose([*fit.params, *fit.variance_components["sd"]], best.x, atol=1e-3)
+    assert fit.llf == pytest.approx(-best.fun, abs=2e-3)
+
+
+def test_the_inverse_gaussian_maximises_scipys_likelihood():
+    def minus_log_likelihood(params):
+        mean = np.exp(params[0] + params[1] * DATA.x)
+        dispersion = np.exp(params[2] + params[3] * DATA.z)
+        return -stats.invgauss.logpdf(DATA["size"], mean * dispersion, scale=1 / dispersion).sum()
+
+    best = optimize.minimize(minus_log_likelihood, [1, 0.5, -1, 0])
+    fit = gb.fit("size ~ x", DATA, family="inverse_gaussian", link="log", dispersion="~ z")
+    assert_allclose(fit.params, best.x, atol=1e-4)
+    assert fit.llf == pytest.approx(-best.fun)
+
+
+def test_a_balanced_gaussian_of_constant_dispersion_has_the_exact_intervals_and_f_test():
+    rows = DATA[:12].assign(x=[0, 1] * 6, z=[0, 0, 1, 1] * 3)
+    plain, modelled = (
+        gb.fit("real ~ x + z", rows, family="gaussian", dispersion=each) for each in (None, "~ 1")
+    )
+    assert_allclose(modelled.conf_int()[:3], plain.conf_int(), rtol=1e-4)
+    both = "x = 0, z = 0"
+    assert modelled.wald_test(both).pvalue == pytest.approx(plain.wald_test(both).pvalue, rel=1e-6)
+    conventional = gb.fit("real ~ x + z", rows, family="gaussian", dispersion="~ 1", use_t=False)
+    assert_allclose(conventional.pvalues, 2 * stats.norm.sf(np.abs(modelled.tvalues)))
+
+
+def test_likelihood_ratios_are_corrected_alike_for_one_fit_and_for_two():
+    small, big = (
+        gb.fit("share ~ x", DATA[:30], family="beta", dispersion=each) for each in (None, "~ z")
+    )
+    test = gb.anova(small, big).iloc[1]
+    assert test["statistic"] == pytest.approx(2 * (big.llf - small.llf))
+    assert test["pvalue"] > stats.chi2.sf(test["statistic"] / 1.1, 1)
+    assert big.anova().loc["dispersion:z", "pvalue"] == pytest.approx(test["pvalue"], rel=1e-5)
+
+
+@pytest.mark.parametrize("structure", ["", " + (1 | g)"])
+@pytest.mark.parametrize(
+    ("family", "slope"),
+    [("gaussian", -0.5), ("student_t", -0.5), ("gamma", 1), ("tweedie", -1), ("beta", 1)],
+)
+def test_a_prior_weight_is_a_precision(family, slope, structure):
+    rows = DATA.assign(shift=slope * np.log(DATA.trials))
+    options = {"family": family, "link": "log" if family == "gamma" else None}
+    formula = f"{RESPONSES[family]} ~ x{structure}"
+    weighted = gb.fit(formula, rows, **options, dispersion="~ z", weights="trials")
+    shifted = gb.fit(formula, rows, **options, dispersion="~ z + offset(shift)")
+    assert_allclose(weighted.params, shifted.params, atol=1e-4)
+    assert_allclose(weighted.conf_int(), shifted.conf_int(), atol=1e-3)
+    assert_allclose(weighted.quantile_residuals(), shifted.quantile_residuals(), atol=1e-3)
+    assert weighted.kl_divergence == pytest.approx(shifted.kl_divergence, rel=1e-4)
+
+
+def test_a_beta_binomial_takes_a_proportion_with_its_trials():
+    counted = gb.fit("wins + losses ~ x", DATA, family="beta_binomial")
+    shares = gb.fit("I(wins / trials) ~ x", DATA, family="beta_binomial", weights="trials")
+    assert_allclose(shares.tidy(), counted.tidy(), rtol=1e-7)
+    assert shares.llnull == pytest.approx(counted.llnull)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ s(x)", "y ~ x + (1 | g)"])
+def test_the_units_of_the_response_change_nothing(formula):
+    fits = {
+        unit: gb.fit(formula, DATA.assign(y=unit * DATA.wild), family="student_t", dispersion="~ z")
+        for unit in (1, 1e7, 1e-6)
+    }
+    for unit, fit in fits.items():
+        assert_allclose(fit.predict() / unit, fits[1].predict(), atol=1e-4)
+        assert_allclose(fit.tvalues["dispersion:z"], fits[1].tvalues["dispersion:z"], rtol=1e-3)
+
+
+def test_a_path_selects_alike_in_any_units():
+    options = {"family": "gaussian", "dispersion": "~ x + z", "lambdas": [0.1]}
+    one, other = (
+        gb.fit_path("y ~ x + z", DATA.assign(y=unit * DATA["real"]), **options).at(0.1)
+        for unit in (1, 1000)
+    )
+    assert one.selected == other.selected == ["x", "dispersion:z"]
+    assert other.params["x"] == pytest.approx(1000 * one.params["x"], rel=1e-3)
+
+
+def divergence(own, fitted):
+    if hasattr(own, "pmf"):
+        counts = np.arange(own.isf(1e-13) + 1)
+        return special.rel_entr(own.pmf(counts), fitted.pmf(counts)).sum()
+    return own.expect(lambda y: own.logpdf(y) - fitted.logpdf(y))
+
+
+@pytest.mark.parametrize(
+    ("family", "at_mean"),
+    [
+        ("beta", lambda mean, phi, row, fit: stats.beta(mean * phi, (1 - mean) * phi)),
+        (
+            "negative_binomial_1",
+            lambda mean, phi, row, fit: stats.nbinom(mean / phi, 1 / (1 + phi)),
+        ),
+        ("student_t", lambda mean, phi, row, fit: stats.t(np.exp(fit.params["log_df"]), mean, phi)),
+        (
+            "beta_binomial",
+            lambda mean, phi, row, fit: stats.betabinom(row.trials, mean * phi, (1 - mean) * phi),
+        ),
+    ],
+)
+def test_the_kl_divergence_is_from_the_distribution_whose_mean_is_the_response(family, at_mean):
+    fit = fitted(f"{family} fixed")
+    means = fit.predict()
+    dispersions = fit.predict(which="dispersion")
+    responses = means + fit.resid_response
+    for row in DATA.query("count > 0 and wins > 0 and losses > 0")[:3].itertuples():
+        own, of_fit = (
+            at_mean(each[row.Index], dispersions[row.Index], row, fit)
+            for each in (responses, means)
+        )
+        assert fit.kl_contributions[row.Index] == pytest.approx(divergence(own, of_fit), rel=1e-4)
+    assert fit.kl_divergence == pytest.approx(fit.kl_contributions.sum(skipna=False))
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if "|" not in CASES[case][0]])
+def test_a_rows_draws_quantiles_and_tails_agree(case):
+    fit = fitted(case)
+    eta = np.repeat(fit._eta[:1], 2000, axis=0)
+    sizes = np.full(len(eta), 9.0 if "beta_binomial" in case else 1.0)
+    distribution = fit.family.distribution(eta, sizes)
+    rng = np.random.default_rng(0)
+    draws = distribution.draw(rng)
+    assert abs(draws.mean() - fit.predict()[0]) < 4 * stats.sem(draws)
+    assert stats.kstest(distribution.tails(draws).residuals(rng), "norm").pvalue > 1e-3
+    of_one = fit.family.distribution(eta[:1], sizes[:1])
+    below, at, _ = of_one.tails(of_one.quantile(0.8))
+    assert below - 1e-8 <= 0.8 <= below + at + 1e-8
+
+
+@pytest.mark.parametrize("case", ["beta fixed", "hurdle", "hurdle_linear", "hurdle_beta"])
+def test_a_fit_is_saved_and_exported(case, tmp_path):
+    fit = fitted(case)
+    fit.save(tmp_path / "fit.gb")
+    loaded = gb.load(tmp_path / "fit.gb")
+    assert str(loaded.summary()) == str(fit.summary())
+    assert_allclose(loaded.predict(DATA, "dispersion"), fit.predict(which="dispersion"))
+    check(fit, DATA)
+
+
+def test_effects_and_intervals_are_of_the_mean():
+    fit = gb.fit("real ~ x", DATA, family="gaussian", dispersion="~ z")
+    effects = fit.effects()
+    assert list(effects.index) == ["x"]
+    assert_allclose(effects.loc["x", ["conf_low", "conf_high"]], fit.conf_int().loc["x"])
+    at_zero = fit.get_prediction({"x": [0], "z": [1]})
+    assert_allclose(at_zero.conf_int()[0], fit.conf_int().loc["Intercept"])
+
+
+@pytest.mark.parametrize("options", [{"hidden": 8, "penalty": 0.1}, {"hidden": "auto"}])
+def test_a_network_learns_a_curved_spread_from_its_own_terms(options, tmp_path):
+    fit = gb.fit("curved ~ x", DATA, family="gaussian", dispersion="~ z", **options)
+    truth = 0.6 * np.cos(2 * DATA.z) - 1
+    assert np.std(np.log(fit.predict(which="dispersion")) - truth) < truth.std() / 2
+    assert_allclose(fit.predict(DATA.assign(z=0)), fit.predict(), atol=1e-5)
+    fit.save(tmp_path / "fit.gb")
+    moved = gb.load(tmp_path / "fit.gb").predict(DATA.assign(x=0), "dispersion")
+    assert_allclose(moved, fit.predict(which="dispersion"), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("response", "family", "simpler"),
+    [
+        ("I(o > 0)", "negative_binomial_1", "poisson"),
+        ("I(trials // 2) + I(trials - trials // 2)", "beta_binomial", "binomial"),
+        ("trials", "student_t", "gaussian"),
+    ],
+)
+def test_a_family_at_its_limit_says_so_and_is_the_simpler_fit(response, family, simpler):
+    with pytest.warns(gb.ConvergenceWarning, match=f"Pass family='{simpler}'"):
+        fit = gb.fit(f"{response} ~ x", DATA, family=family)
+    expected = gb.fit(f"{response} ~ x", DATA, family=simpler)
+    assert_allclose(fit.params[:2], expected.params, atol=1e-6)
+    assert fit.llf == pytest.approx(expected.llf, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "message"),
+    [
+        ("cover ~ x", {"family": "beta"}, "hurdle='~ 1' to model the zeros"),
+        ("I(1 - cover) ~ x", {"family": "beta"}, "quasibinomial', which allows zeros and ones"),
+        ("I(0 * x + 0.5) ~ x", {"family": "beta"}, "a response that varies"),
+        ("I(x > 0) ~ z", {"family": "beta_binomial"}, "several trials in a row"),
+        ("share ~ x", {"family": "beta_binomial", "weights": "trials"}, "whole numbers"),
+        ("count ~ x", {"family": "poisson", "dispersion": "~ z"}, "the poisson family lacks"),
+        ("count ~ x", {"family": "quasipoisson", "dispersion": "~ z"}, "needs a likelihood"),
+        ("count ~ x", {"family": "negative_binomial_1", "link": "sqrt"}, "needs the log link"),
+        ("wild ~ (1 | g)", {"family": "student_t", "reml": True}, "by maximum likelihood"),
+        ("I(2 * x) ~ x", {"family": "gaussian", "dispersion": "~ z"}, "variance goes to zero"),
+        (
+            "count ~ x",
+            {"family": gb.families.NegativeBinomial(theta=2), "dispersion": "~ z"},
+            "models theta",
+        ),
+        (
+            "cost ~ x",
+            {"family": gb.families.Tweedie(power="auto"), "dispersion": "~ z"},
+            "needs a given power",
+        ),
+        (
+            "real ~ x",
+            {"family": "gaussian", "dispersion": "~ z", "absorb": "panel"},
+            "more bias than can be corrected",
+        ),
+    ],
+)
+def test_what_cannot_be_fitted_is_refused_with_a_way_out(formula, options, message):
+    with pytest.raises(ValueError, match=message):
+        gb.fit(formula, DATA.assign(panel=DATA.index // 5), **options)

@@ -37,6 +37,8 @@ from glmnet_bridge.solvers.objective import Status
 _FEWEST = 3.3
 _FEWEST_CAUCHIT = 12.0
 _FEWEST_COUNTS = 6.0
+# With 8, the slopes of a dispersion keep a bias of 6 to 15%, and with 4 of about 30%.
+_FEWEST_WITH_SPREAD = 15.9
 _TOL = 1e-5  # in standard errors
 _MOST_ROUNDS = 50
 _DAMPINGS = (0.05, 1.5)  # the least and the most of the gap to the fixed point that a round closes
@@ -81,7 +83,7 @@ def correct_bias(
     if not is_free.any():
         return estimate, None
     bias = ScoreBias.of(fit.problem, refit.eta, family)
-    if 1 / bias.share < _fewest_observations(family) and not is_refit:
+    if 1 / bias.share < _fewest_observations(family, rows) and not is_refit:
         cause = (
             f"With {1 / bias.share:.1f} observations for each absorbed effect, the estimates have "
             "more bias than can be corrected"
@@ -114,7 +116,8 @@ def correct_bias(
         deviance=estimate.deviance + refit.added_deviance(),
     )
     inflation = 1.0
-    if family.response_kind != "numeric":  # whose bias is in the dispersion, and not in the slopes
+    # The bias of other families is in the dispersion, and not in the slopes.
+    if family.response_kind != "numeric" and family.dispersion_predictor is None:
         inflation = _inflation(estimate.coefs[is_free], refit.coefs[is_free], errors, bias.share)
     return corrected, BiasCorrection(estimate.coefs, estimate.deviance, bias.share, inflation)
 
@@ -124,7 +127,10 @@ def _nearest_multiple(coefs: Floats, target: Floats) -> Floats:
     return coefs * max(float(coefs @ target / squares), 0.0) if squares else coefs
 
 
-def _fewest_observations(family: Family) -> float:
+def _fewest_observations(family: Family, rows: Observations) -> float:
+    first = family.dispersion_predictor
+    if first is not None and np.count_nonzero(rows.design.working_owners >= first) > 1:
+        return _FEWEST_WITH_SPREAD
     if family.models_counts:
         return _FEWEST_COUNTS
     return _FEWEST_CAUCHIT if family.link.name == "cauchit" else _FEWEST
@@ -141,6 +147,8 @@ def _refusal(cause: str, fit: AbsorbedFit, family: Family) -> DataError:
     name = fit.problem.absorbed.effects.groupings[0].name
     if family.given_set_totals() is not None:
         exact = f"Add strata({name}) to the formula in place of absorbing it, which has no bias"
+    elif family.dispersion_predictor is not None:
+        exact = "Fit the mean alone, with cluster= and the Gaussian or Poisson family"
     elif family.response_kind == "numeric":
         exact = "Fit the mean with family='poisson' and cluster=, which has no bias"
     else:

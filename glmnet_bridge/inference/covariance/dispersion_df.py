@@ -7,15 +7,15 @@ supplies the share
 
     aᵢ = c V Eᵢ V cᵀ / Σⱼ c V Eⱼ V cᵀ
 
-of the variance v of a contrast c. Averaging over the rows with those shares gives
+of the variance v of a contrast c. With r = 1 - Σ mᵢ / n, averaging over the rows gives
 
-    1 / d = Σ aᵢ sᵢ / (1 - mᵢ),          v's degrees of freedom, as Satterthwaite's but cautious,
-    b = Σ aᵢ mᵢ / (1 - mᵢ) + bias² / v,   the share by which v falls short of the squared error.
+    1 / d = Σ aᵢ sᵢ / r,          v's degrees of freedom, as Satterthwaite's but cautious,
+    b = Σ aᵢ mᵢ / r + bias² / v,  the share by which v falls short of the squared error.
 
 The bias is that of the dispersion's coefficients. The Wald statistic over 1 + b is referred to F on
-d degrees of freedom. For the mean of a Gaussian of constant variance, d = n - p and
-1 + b = n / (n - p), so that test is exact. A single contrast keeps its conventional standard error,
-and gets the t distribution that has the same 95% limits.
+d degrees of freedom. For the mean of a balanced Gaussian of constant variance, d = n - p and
+1 + b = n / (n - p), so that test is exact. Elsewhere it is cautious. A single contrast keeps its
+conventional standard error, and gets the t distribution that has the same 95% limits.
 
 Reference: Smyth and Verbyla (1999), Adjusted likelihood methods for modelling dispersion in
 generalized linear models, for the leverages.
@@ -37,6 +37,9 @@ from glmnet_bridge.linalg.parts import Parts
 
 _GREATEST_LEVERAGE = 0.9  # beyond which a row's residual says too little for these expansions
 _LEVEL = 0.975
+# The information on a dispersion hardly depends on its estimate, so sᵢ counts for less there. This
+# share is set by simulation.
+_NOISE_BEYOND_MEAN = 0.25
 
 
 class DispersionRule(NamedTuple):
@@ -49,10 +52,12 @@ class DispersionRule(NamedTuple):
     @classmethod
     def of(cls, data: Dataset, family: Family, estimate: Estimate) -> "DispersionRule":
         covariance = estimate.inverse_information.dense()
-        *sums, score_bias = data.total(_weighted_information, family, estimate, covariance)
-        variance, noise, shortfall = (covariance @ each @ covariance for each in sums)
+        sums = data.total(_weighted_information, family, estimate, covariance)
+        *grams, score_bias, (n_fitted, nobs) = sums
+        variance, noise, shortfall = (covariance @ gram @ covariance for gram in grams)
         bias = covariance @ score_bias
-        return cls(variance, noise, shortfall + np.outer(bias, bias))
+        left = 1 - n_fitted / nobs  # r
+        return cls(variance, noise / left, shortfall / left + np.outer(bias, bias))
 
     def each(self, contrasts: Floats) -> Floats:
         """Return each contrast's degrees of freedom, or NaN if it has no variance."""
@@ -65,16 +70,33 @@ class DispersionRule(NamedTuple):
             return 1 / np.interp(np.log(limits), *_reciprocal_dfs_by_log_limit())
 
     def joint(self, contrasts: Floats) -> Reference:
-        """Average 1 / d and b over independent contrasts that span these."""
+        """Return the distribution of the Wald statistic of some independent contrasts."""
         if len(contrasts) == 1:
             return Reference(float(self.each(contrasts)[0]))
-        variance, noise, shortfall = (contrasts @ each @ contrasts.T for each in self)
-        if not (np.isfinite(variance).all() and (variance.diagonal() > 0).all()):
+        reciprocal_df, shortfall = self._averages(contrasts)
+        if not reciprocal_df > 0:
             return Reference(np.nan)
+        return Reference(max(1 / reciprocal_df, 1.0), 1 / (1 + shortfall))
+
+    def bartlett_factor(self) -> float:
+        """Return about how many times too large a likelihood-ratio statistic is.
+
+        For the mean of a Gaussian of constant variance, it is 1 + b + 1 / (2d) to first order.
+        Here b and 1 / d are averages over all the coefficients.
+        """
+        is_informed = self.variance.diagonal() > 0
+        reciprocal_df, shortfall = self._averages(np.eye(len(is_informed))[is_informed])
+        factor = 1 + shortfall + reciprocal_df / 2
+        return 1.0 if np.isnan(factor) else factor
+
+    def _averages(self, contrasts: Floats) -> tuple[float, float]:
+        """Return the means of 1 / d and of b, over independent contrasts that span these."""
+        variance, noise, shortfall = (contrasts @ each @ contrasts.T for each in self)
+        if not (variance.size and np.isfinite(variance).all() and (variance.diagonal() > 0).all()):
+            return np.nan, np.nan
         sizes = np.sqrt(np.outer(variance.diagonal(), variance.diagonal()))
         averaging = np.linalg.pinv(variance / sizes, hermitian=True) / sizes / len(contrasts)
-        df = max(1 / float(np.sum(averaging * noise)), 1.0)
-        return Reference(df, 1 / (1 + float(np.sum(averaging * shortfall))))
+        return float(np.sum(averaging * noise)), float(np.sum(averaging * shortfall))
 
 
 @cache
@@ -87,8 +109,8 @@ def _reciprocal_dfs_by_log_limit() -> tuple[Floats, Floats]:
 
 def _weighted_information(
     part: Observations, family: Family, estimate: Estimate, covariance: Floats
-) -> tuple[Floats, Floats, Floats, Floats]:
-    """Return Σ Eᵢ, that weighted for d and for b, and the bias of the score."""
+) -> tuple[Floats, ...]:
+    """Return Σ Eᵢ, Σ sᵢEᵢ, Σ mᵢEᵢ, the bias of the score, and the pair Σ mᵢ and n."""
     dispersion = family.dispersion_predictor
     assert dispersion is not None
     count = len(family.predictors)
@@ -106,8 +128,9 @@ def _weighted_information(
     of_mean = np.clip(leverages[0], 0, _GREATEST_LEVERAGE)
     of_dispersion = np.clip(leverages[dispersion:].sum(axis=0), 0, _GREATEST_LEVERAGE)
 
-    def gram(weights: Floats | float) -> Floats:
-        weighted = EntryCurvature(lambda j, k: weights * entry(j, k), count)
+    def gram(weights: Floats | float, of_others: float = 1.0) -> Floats:
+        roots = np.sqrt([1.0] + [of_others] * (count - 1))
+        weighted = EntryCurvature(lambda j, k: weights * roots[j] * roots[k] * entry(j, k), count)
         return BlockDiagonal(weighted, count, None).gram(design).dense()
 
     # A squared residual falls short by the row's leverage, and has the variance 2 if it is normal.
@@ -116,7 +139,8 @@ def _weighted_information(
     score_bias[dispersion] = score_errors * (of_mean + of_dispersion)
     return (
         gram(1.0),
-        gram(of_dispersion / (1 - of_mean)),
-        gram(of_mean / (1 - of_mean)),
+        gram(of_dispersion, of_others=_NOISE_BEYOND_MEAN),
+        gram(of_mean),
         parts.transpose_matvec(score_bias),
+        np.array([frequencies @ of_mean, frequencies.sum()]),
     )

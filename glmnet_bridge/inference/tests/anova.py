@@ -13,6 +13,7 @@ from scipy.linalg import null_space
 from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.fitting.problem import least_squares, prepare
 from glmnet_bridge.formula import ModelFrame, Term
+from glmnet_bridge.inference.covariance.dispersion_df import DispersionRule
 from glmnet_bridge.inference.tests.hypotheses import JointTest, upper_tail
 from glmnet_bridge.inference.tests.submodels import Submodel
 from glmnet_bridge.linalg.observations import Observations, add_offset
@@ -72,6 +73,14 @@ def deviance_tests(
     with np.errstate(divide="ignore", invalid="ignore"):
         statistic = np.maximum(gain, 0 * df) / (scale if df_denom == math.inf else scale * df)
     return {"statistic": statistic, "pvalue": upper_tail(statistic, df, df_denom)}
+
+
+def with_bartlett_correction(table: pd.DataFrame, rule: DispersionRule | None) -> pd.DataFrame:
+    """Correct the p-values of likelihood ratios for a dispersion's coefficients, if it has any."""
+    if rule is None:
+        return table
+    corrected = table["statistic"].to_numpy(np.float64) / rule.bartlett_factor()
+    return table.assign(pvalue=deviance_tests(table["df"], corrected, 1.0, np.inf)["pvalue"])
 
 
 def same_rows(one: ModelFrame, other: ModelFrame) -> bool:

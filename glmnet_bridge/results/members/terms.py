@@ -24,6 +24,7 @@ from glmnet_bridge.inference.tests.anova import (
     deviance_tests,
     type_two,
     wald_tests,
+    with_bartlett_correction,
 )
 from glmnet_bridge.inference.tests.hypotheses import JointTest
 from glmnet_bridge.inference.tests.interactions import finer_sizes, pair_table, unjoined_pairs
@@ -119,7 +120,8 @@ class TermMembers(CoefficientMembers):
         warn_of_failed_refits(table.index[table["statistic"].isna()].tolist())
         rises = table["statistic"].to_numpy(np.float64)
         df_denom = self._inference.default_df
-        return table.assign(**deviance_tests(table["df"], rises, self.scale, df_denom))
+        table = table.assign(**deviance_tests(table["df"], rises, self.scale, df_denom))
+        return with_bartlett_correction(table, linear.dispersion_rule(self))
 
     def _wald_tests(self, kind: int) -> pd.DataFrame:
         self._require_converged("Tests of terms")
