@@ -37,6 +37,7 @@ def fit(
     zero: str | None = None,
     hurdle: str | None = None,
     dispersion: str | None = None,
+    correlation: str | None = None,
     cov_type: str | None = None,
     cluster: RowValues = None,
     use_t: bool | None = None,
@@ -113,6 +114,12 @@ def fit(
         Terms for the log of the family's dispersion parameter: the Gaussian's standard deviation,
         the gamma's shape, the negative binomial's theta, the beta's precision, and so on. Their
         coefficients are named as in ``dispersion:x``.
+    correlation : str, optional
+        For repeated measures: ``"exchangeable(id)"``, ``"ar1(visit | id)"`` or
+        ``"unstructured(visit | id)"``. Lags count the distinct values of the visit. A Gaussian
+        model is fitted by REML, with Satterthwaite's degrees of freedom, and if unstructured has a
+        variance for each visit. Any other is fitted by GEE, with CR2 standard errors clustered by
+        subject; ``cov_type="HC0"`` gives those of R's geepack.
     cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "CR2", "CR3"}, optional
         The HC types are sandwich covariances, which hold even if the variance function is wrong.
         With `cluster`, "CR3" is the jackknife, and "HC0" and "HC1" give R's ``vcovCL``. The
@@ -139,8 +146,8 @@ def fit(
     firth : bool, default False
         Reduce bias by Firth's method, whose estimates are finite under separation.
     reml : bool, optional
-        With random effects: estimate a Gaussian model's variances by REML, which is the default,
-        or if false by maximum likelihood.
+        With random effects or `correlation`: estimate a Gaussian model's variances by REML, which
+        is the default, or if false by maximum likelihood.
     quadrature : int, optional
         With random effects: the nodes of adaptive Gauss-Hermite quadrature for each effect. By
         default there are as many as the estimates need. 1 is Laplace's approximation.

@@ -52,6 +52,7 @@ class _Estimator(BaseEstimator):
     missing: str = "raise"
     unseen: Unseen = "raise"
     absorb: str | Sequence[str] | None = None
+    correlation: str | None = None
     cov_type: str | None = None
     cluster: str | Sequence[str] | None = None
     use_t: bool | None = None

@@ -23,6 +23,7 @@ ROWS, NEW_ROWS = (
     for each in (DATA, NEW.assign(x=[-1, 0.5, 1], twice=[-2, 1, 2], z=[1.5, 2, 2.5], f=[1, 2, 3]))
 )
 GAPS = ROWS.assign(x=ROWS.x.where(ROWS.index % 7 > 0), g=ROWS.g.where(ROWS.index % 5 > 0))
+VISITS = ROWS.assign(subject=np.arange(len(ROWS)) // 3, visit=np.arange(len(ROWS)) % 3)
 IMAGES = np.sin(np.arange(4 * 144).reshape(4, 12, 12) ** 1.5)
 
 
@@ -81,6 +82,10 @@ MAKERS = {
     "mixed_network": lambda: gb.fit("yes ~ x + (1 | g)", ROWS, hidden=2, penalty=1),
     "absorbed": lambda: gb.fit("count ~ x", ROWS, family="poisson", absorb="g", cov_type="HC1"),
     "absorbed_multinomial": lambda: gb.fit("g ~ x", ROWS, family="multinomial", absorb="f"),
+    "repeated_measures": lambda: gb.fit(
+        "level ~ x + g", VISITS, family="gaussian", correlation="unstructured(visit | subject)"
+    ),
+    "estimating_equations": lambda: gb.fit("yes ~ x", VISITS, correlation="ar1(visit | subject)"),
     "conditional": lambda: gb.fit("yes ~ x + z + strata(g)", ROWS),
     "ordinal": lambda: gb.fit("f ~ s(x, k=4) + band(z, 2)", ROWS, family="ordinal"),
     "inflated": lambda: gb.fit("count ~ x", ROWS, family="negative_binomial", zero="~ z"),
@@ -133,6 +138,8 @@ def fit_of(name):
 
 
 def rows_of(name):
+    if name in ("repeated_measures", "estimating_equations"):
+        return VISITS
     return {"glm_separated": SEPARATED, "filled": GAPS, "pooled": IMPUTATIONS}.get(name, ROWS)
 
 

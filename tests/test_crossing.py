@@ -19,6 +19,7 @@ def _draw():
     rng = np.random.default_rng(3)
     n_sets, n_rows = 60, 240
     rows = pd.DataFrame({"set": np.arange(n_rows) // 4})
+    rows["turn"] = np.arange(n_rows) % 4
     rows["x"] = rng.permutation(np.linspace(-1, 1, n_rows))
     rows["z"] = rng.normal(size=n_rows).round(2)
     rows["g"] = rng.permutation(n_rows) % 8
@@ -84,6 +85,7 @@ STRUCTURES = {
     "(1 | g)": Structure(term=" + (1 | g)"),
     "absorb=": Structure(options={"absorb": "firm"}),
     "strata()": Structure(term=" + strata(set)"),
+    "correlation=": Structure(options={"correlation": "ar1(turn | set)"}),
     "cluster=": Structure(options={"cluster": "site"}),
     "survey_weights=": Structure(options={"survey_weights": "sampling"}),
     "firth=True": Structure(options={"firth": True}),
@@ -159,7 +161,8 @@ def check_saving(fit, names, path):
     assert_allclose(loaded.predict(DATA), fit.predict(DATA), rtol=1e-12)
     expected = effects(fit, names)
     without_clusters = effects(loaded, names, data=DATA)
-    if "cluster=" in names:  # a file has none, so its degrees of freedom are cautious
+    if {"cluster=", "correlation="} & set(names):
+        # A file has no clusters, so its degrees of freedom are cautious.
         assert_allclose(effects(loaded.with_data(DATA), names), expected, rtol=1e-6)
         without_clusters, expected = without_clusters.iloc[:, :2], expected.iloc[:, :2]
     assert_allclose(without_clusters, expected, rtol=1e-6)
@@ -191,6 +194,6 @@ def test_a_cell_is_refused_by_the_table_or_has_every_follow_up(response, names, 
     check_saving(fit, names, tmp_path / "fit.gb")
     check_export(fit, names)
     assert_same_fit(fit, fitted(response, names, SHUFFLED), names)
-    if "survey_weights=" not in names:  # whose weights count the rows already
+    if not {"survey_weights=", "correlation="} & set(names):  # which take no freq_weights=
         counted = fitted(response, names, freq_weights="copies")
         assert_same_fit(counted, fitted(response, names, REPEATED), names)

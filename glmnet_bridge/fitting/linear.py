@@ -9,6 +9,7 @@ through the family and its likelihood. A fit has up to two stages:
    each step of which fits the coefficients at given penalties.
 
 The bias that absorbed effects cause is then corrected, in families where they cause any.
+Rows that are correlated within subjects go on from the first stage in `correlated/`.
 
 Both run Newton's method on a `Deviance`. The terms' structure decides how its information is
 solved:
@@ -31,6 +32,7 @@ from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.absorbed.conclusion import Absorption, conclude_absorbed
 from glmnet_bridge.fitting.absorbed.fit import fit_absorbed
+from glmnet_bridge.fitting.correlated.fit import Dependence, fit_correlated
 from glmnet_bridge.fitting.estimate import Estimate, Variances
 from glmnet_bridge.fitting.glm import deviance_of, estimate_glm
 from glmnet_bridge.fitting.marginal.far_values import refuse_far_values
@@ -64,12 +66,15 @@ class LinearFit:
         Set if the model has random effects.
     absorption : Absorption or None
         Set if the model has absorbed effects.
+    dependence : Dependence or None
+        Set if the rows are correlated within subjects.
     """
 
     estimate: Estimate
     family: Family
     variances: Variances | None = None
     absorption: Absorption | None = None
+    dependence: Dependence | None = None
 
 
 def fit_linear(model: Model, options: GLMOptions, start: Floats | None = None) -> LinearFit:
@@ -82,7 +87,11 @@ def fit_linear(model: Model, options: GLMOptions, start: Floats | None = None) -
         data = training.frame.observations if spec.layout.grouped else training.data
         fit = fit_terms(data, terms, options, start)
         _refuse_vanishing_dispersion(data, fit)
-        return fit
+        if options.correlation is None:
+            return fit
+        with serial_blas:
+            estimate, dependence = fit_correlated(training.frame, fit.estimate, fit.family, options)
+        return LinearFit(estimate, fit.family, dependence=dependence)
     family = fitted_family(spec, model.family)
     rows = fitted_rows(training).data.apply(family.joint_likelihood.identifiable, terms.n_fixed)
     fit = fit_terms(rows, terms, replace(options, family=family))

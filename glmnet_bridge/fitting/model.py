@@ -19,10 +19,13 @@ class Model:
     family : Family
         The source of the likelihood. It knows the response's classes, but any shape parameter that
         the user left open is still to be estimated.
+    correlation : str or None
+        The name of the structure of the correlation within subjects, if there is one.
     """
 
     training: Training
     family: Family
+    correlation: str | None = None
 
     @property
     def spec(self) -> DesignSpec:

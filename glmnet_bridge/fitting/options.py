@@ -19,6 +19,7 @@ class GLMOptions:
     quadrature: int | None = None
     use_t: bool | None = None
     bias_correction: bool = False
+    correlation: str | None = None  # the name of a structure
     #: Why the covariance is robust, if the user did not ask for that.
     robust_cause: str | None = None
     #: Whether the rows are a fold or a resample of some that have been accepted already.

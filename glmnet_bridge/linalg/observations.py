@@ -23,12 +23,15 @@ class Response(NamedTuple):
 
     `sizes` are the factor of the weights that says how precise each row is: its trials, or else its
     prior weight. The rest of a weight only repeats the row. Few families tell the two apart.
+
+    `visits` numbers the occasions of repeated measures, whose sets are the subjects.
     """
 
     y: Array
     weights: Floats | None = None
     sets: Indices | None = None
     sizes: Floats | None = None
+    visits: Indices | None = None
 
     def take(self, at: slice | Indices) -> "Response":
         return Response._make(None if column is None else column[at] for column in self)
@@ -109,7 +112,7 @@ class Observations:
         Two columns: a survey's stratum, and the number of clusters sampled from it.
     sampling_fractions
         That number over the number of clusters in the stratum's population.
-    sets, sizes
+    sets, sizes, visits
         As in `Response`.
     """
 
@@ -125,6 +128,7 @@ class Observations:
     sets: Indices | None = None
     sampling_fractions: Floats | None = None
     sizes: Floats | None = None
+    visits: Indices | None = None
 
     @property
     def n_rows(self) -> int:
@@ -132,7 +136,7 @@ class Observations:
 
     @property
     def response(self) -> Response:
-        return Response(self.y, self.weights, self.sets, self.sizes)
+        return Response(self.y, self.weights, self.sets, self.sizes, self.visits)
 
     @property
     def units(self) -> Indices | None:

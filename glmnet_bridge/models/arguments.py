@@ -9,7 +9,7 @@ from glmnet_bridge.errors import listed, suggestion
 from glmnet_bridge.families import Multinomial
 from glmnet_bridge.formula.data.arguments import ROW_ARGUMENTS
 from glmnet_bridge.supported.combinations import conflict_in
-from glmnet_bridge.supported.features import Feature
+from glmnet_bridge.supported.features import Feature, present
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -19,6 +19,8 @@ _OTHER_NAMES = {
     "sample_weight": "weights",
     "disp": "progress",
     "groups": "cluster",
+    "corstr": "correlation",
+    "cov_struct": "correlation",
     "solver": "method",
     "alpha": "l1_ratio",
     "nfolds": "folds",
@@ -35,6 +37,7 @@ _ELSEWHERE = {"cov_kwds": " For clusters, pass cluster= beside the formula and d
 _FEATURES = {
     "absorb": Feature.ABSORBED_EFFECTS,
     "cluster": Feature.ROBUST,
+    "correlation": Feature.CORRELATION,
     "cov_type": Feature.ROBUST,
     "firth": Feature.FIRTH,
     "hidden": Feature.NETWORK,
@@ -52,6 +55,8 @@ def why_not_taken(name: str, entry_point: str) -> str:
     if name not in _FEATURES or entry_point not in _FITTERS:
         return ""
     features = {_FITTERS[entry_point]: entry_point, _FEATURES[name]: f"{name}="}
+    if _FITTERS[entry_point] is not Feature.REFERENCE_CLASS:  # the others take any family
+        features |= present({Feature.VARIANCE_FUNCTION: True})
     conflict = conflict_in(features)
     if conflict is None:
         return ""

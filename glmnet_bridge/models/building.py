@@ -15,6 +15,7 @@ from glmnet_bridge.fitting.model import Model
 from glmnet_bridge.fitting.training import RowCounts, Training
 from glmnet_bridge.formula import build_frame, caller_namespace
 from glmnet_bridge.formula.data.arguments import row_arguments_among
+from glmnet_bridge.formula.data.visits import CorrelationCall
 from glmnet_bridge.formula.frame import MAX_COLUMNS
 from glmnet_bridge.models.checks import check_response, check_size
 from glmnet_bridge.models.exposure import check_offsets
@@ -41,6 +42,8 @@ class ModelArguments:
         The formula of each linear predictor after the first, by name.
     rows : dict
         The row arguments that were given, by name.
+    correlation : str or None
+        The name of a structure, whose subjects and visits are among the `rows`.
     """
 
     formula: str
@@ -50,6 +53,7 @@ class ModelArguments:
     absorb: Sequence[str]
     further: dict[str, str]
     rows: dict[str, Any]
+    correlation: str | None = None
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> Self:
@@ -58,6 +62,12 @@ class ModelArguments:
         if absorb is None:
             absorb = []
         further = {name: arguments.get(name) for name in PREDICTOR_ARGUMENTS}
+        rows = row_arguments_among(arguments)
+        structure = None
+        if arguments.get("correlation") is not None:
+            call = CorrelationCall.parse(arguments["correlation"])
+            structure = call.structure
+            rows |= call.row_arguments
         return cls(
             formula=arguments["formula"],
             data=arguments["data"],
@@ -65,7 +75,8 @@ class ModelArguments:
             missing=arguments["missing"],
             absorb=[absorb] if isinstance(absorb, str) else list(absorb),
             further={name: text for name, text in further.items() if text is not None},
-            rows=row_arguments_among(arguments),
+            rows=rows,
+            correlation=structure,
         )
 
     @property
@@ -118,7 +129,7 @@ def build_model(arguments: ModelArguments, family: Family, fitter: Fitter) -> Mo
     check_offsets(training, family)
     if spec.shares_offset:
         family = family.with_shared_offset(spec.offset_names[-1])
-    model = Model(training, family)
+    model = Model(training, family, arguments.correlation)
     check_size(model, fitter.max_coefficients)
     return model
 

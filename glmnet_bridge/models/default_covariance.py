@@ -112,7 +112,7 @@ def with_default_covariance(fit: Results, model: Model) -> Results:
     may_be_sampled = "weights" in model.spec.arguments and fit.cov_type == "nonrobust"
     if not (may_be_sampled and family.estimates_scale and family.has_variance_function):
         return fit
-    if model.spec.layout.random:
+    if model.spec.layout.random or model.correlation:
         return fit
     if not contradicts_precisions(model.training.data, family, fit._linear.estimate):
         return fit

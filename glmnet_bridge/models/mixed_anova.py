@@ -1,4 +1,4 @@
-"""Likelihood-ratio tests among nested models, some of which have random effects.
+"""Likelihood-ratio tests among nested models, some with random effects or a correlation.
 
 Chi-squared is a poor reference for q coefficients that only a few groups inform. In a balanced
 Gaussian model of G groups, with ν degrees of freedom left between them, the statistic is exactly
@@ -25,7 +25,13 @@ from glmnet_bridge.fitting.marginal.search import llf_without_variances
 from glmnet_bridge.fitting.terms import Terms
 from glmnet_bridge.inference.covariance.satterthwaite import Satterthwaite
 from glmnet_bridge.models.glm.mixed_identified import includes_random_terms
-from glmnet_bridge.models.nesting import adds_overdispersion, boundary_pvalues
+from glmnet_bridge.models.nesting import (
+    adds_overdispersion,
+    boundary_pvalues,
+    includes_correlation,
+    label_of,
+)
+from glmnet_bridge.results.parts.correlation import CorrelationPart
 from glmnet_bridge.results.parts.random_effects import RandomEffectsPart
 from glmnet_bridge.results.results import Results
 
@@ -33,6 +39,11 @@ from glmnet_bridge.results.results import Results
 def mixed_anova(fits: Sequence[Results]) -> pd.DataFrame:
     """Test fits, from the smallest, whose fixed parts are known to be nested."""
     for small, big in pairwise(fits):
+        if not includes_correlation(big, small):
+            raise DataError(
+                f"The correlation of {label_of(small)!r} is not a special case of that of "
+                f"{label_of(big)!r}, so the two are not nested. Use their aic, or compare()."
+            )
         if not includes_random_terms(big._rows().frame, small._rows().frame, big.family):
             raise DataError(
                 f"The random effects of {small.formula!r} are not all in {big.formula!r}, so the "
@@ -54,7 +65,7 @@ def mixed_anova(fits: Sequence[Results]) -> pd.DataFrame:
             pvalue[at] = _among_few_groups(small, big, statistic[at], df[at]) or pvalue[at]
     n_params = [fit._linear.n_parameters(fit) for fit in comparable]
     columns = {"n_params": n_params, "llf": llfs, "df": df, "statistic": statistic}
-    table = pd.DataFrame(columns, pd.Index([fit.formula for fit in fits], name="model"))
+    table = pd.DataFrame(columns, pd.Index([_name_of(fit) for fit in fits], name="model"))
     method = "REML" if comparable[-1]._linear.options.reml else "ML"
     return table.assign(pvalue=pvalue).rename_axis(columns=f"by {method}")
 
@@ -65,6 +76,10 @@ def nominal_size(fit: Results) -> int:
     n_random = sum(len(term.positions) for term in spec.layout.random)
     estimate = fit._linear.estimate
     return estimate.rank - n_random * estimate.linear.n_sets + _n_covariances(fit)
+
+
+def _name_of(fit: Results) -> str:
+    return label_of(fit) if fit._find(CorrelationPart) else fit.formula
 
 
 def _n_test_parameters(fit: Results) -> float:
@@ -190,7 +205,9 @@ def _n_variances(fit: Results) -> int:
 
 
 def _n_covariances(fit: Results) -> int:
-    """Count the variances and covariances of the random effects."""
+    """Count the parameters of the random effects or the correlation, beyond one variance."""
+    if part := fit._find(CorrelationPart):
+        return part.structure.n_parameters - 1
     copies = n_predictors_with_random_effects(fit.family)
     count = 0
     for term in fit._spec.layout.random:

@@ -70,6 +70,8 @@ def anova(
         again by maximum likelihood, unless they have the same fixed effects. The p-value of an
         added variance allows for zero being its boundary, and that of added fixed terms for the
         groups being few. Smooths that all the fits share are integrated out of `llf`.
+        Gaussian fits with `correlation` are treated alike. Exchangeable and AR(1) structures are
+        special cases of the unstructured one.
 
     Examples
     --------
@@ -88,7 +90,7 @@ def anova(
 
 
 def _likelihood_ratios(fits: list[Results], data: TableLike | None) -> pd.DataFrame:
-    is_mixed = any(fit._spec.layout.random for fit in fits)
+    is_mixed = any(fit._marginal for fit in fits)
 
     def size(fit: Results) -> float:
         return nominal_size(fit) if is_mixed else fit._linear.estimate.rank
@@ -143,6 +145,8 @@ def _by_maximum_likelihood(fit: Results | PooledResults) -> Results:
             f"anova() tests GLMs and multinomial fits, not {described(fit)}. For networks "
             "and penalised fits the test does not hold: use compare()."
         )
+    if fit._has(Feature.ESTIMATING_EQUATIONS):
+        raise ValueError("GEE has no likelihood. Pass test='wald'.")
     if fit.cov_type != "nonrobust":
         raise ValueError(
             "A likelihood-ratio test would ignore the robust errors. Pass test='wald'."

@@ -107,7 +107,8 @@ def _normal_residuals(
             at = rng.choice(at, _MOST_COPIES, p=counts / counts.sum())
         rows = replace(rows, weights=rows.prior_weights(), frequencies=None).take(at)
     try:
-        return "Quantile", quantile_residuals(rows, fit.family, eta[at], fit.scale, rng)
+        scales = np.broadcast_to(fit.scale / fit._precisions(), len(eta))[at]
+        return "Quantile", quantile_residuals(rows, fit.family, eta[at], scales, rng)
     except ValueError:  # the family has no distribution, or these responses have no place in it
         return "Scaled deviance", fit.resid_deviance.to_numpy()[at] / math.sqrt(fit.scale or 1)
 

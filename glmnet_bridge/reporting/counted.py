@@ -52,5 +52,5 @@ def _has_periods(spec: DesignSpec) -> bool:
 
 def _has_repeats(spec: DesignSpec) -> bool:
     """Whether rows come in groups, as visits do. A survey's units and matched sets hold people."""
-    is_clustered = "cluster" in spec.arguments and not spec.is_survey
+    is_clustered = bool({"cluster", "subject"} & spec.arguments.keys()) and not spec.is_survey
     return is_clustered or any(not term.call.conditional for term in spec.layout.grouped)

@@ -9,14 +9,15 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, NamedTuple, Self, TypeVar
+from typing import ClassVar, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Floats, Mask
+from glmnet_bridge._typing import Floats, Mask, TableLike
 from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.absorbed.conclusion import Absorption
+from glmnet_bridge.fitting.correlated.fit import Dependence
 from glmnet_bridge.fitting.estimate import Estimate, Variances
 from glmnet_bridge.fitting.matched import fitted_family, fitted_observations
 from glmnet_bridge.fitting.null import deviance_of_offset, null_deviance
@@ -32,7 +33,7 @@ from glmnet_bridge.inference.several_predictors import dfs_along, variances_alon
 from glmnet_bridge.inference.summary import Table
 from glmnet_bridge.likelihoods.matched import MatchedSets
 from glmnet_bridge.linalg.design import Design
-from glmnet_bridge.linalg.observations import Observations
+from glmnet_bridge.linalg.observations import Dataset, Observations
 from glmnet_bridge.predictors.base import FittedPredictor
 from glmnet_bridge.results import undetermined
 from glmnet_bridge.results.base import FormulaResults, Statistics
@@ -43,6 +44,19 @@ from glmnet_bridge.storage.parts import DOMAINS, GOODNESS
 from glmnet_bridge.storage.schema import NUMBER, Many, Maybe, Schema
 from glmnet_bridge.supported.features import Feature, Features, features_of
 from glmnet_bridge.supported.requests import refusal_of, require
+
+
+class MarginalFit(Protocol):
+    """What is known of a fit whose variances were estimated by a marginal likelihood."""
+
+    @property
+    def dispersion(self) -> float: ...
+
+    @property
+    def llf(self) -> float: ...
+
+    @property
+    def n_parameters(self) -> float: ...
 
 
 class Part:
@@ -64,6 +78,23 @@ class Part:
     def lost_df(self) -> float:
         """The residual degrees of freedom that it leaves with nothing to say of the dispersion."""
         return 0
+
+    @property
+    def marginal(self) -> MarginalFit | None:
+        """Set if it gives the fit its likelihood, in place of that of independent rows."""
+        return None
+
+    def precisions(self, fit: "FittedModel", new: TableLike | None) -> Floats | float:
+        """Return the factor by which it divides the dispersion of each row, new or fitted."""
+        return 1.0
+
+    def fitted_rows(self, fit: "FittedModel", rows: Dataset) -> Dataset:
+        """Return the training rows as the fitter read them."""
+        return rows
+
+    def fitted_family(self, fit: "FittedModel", family: Family) -> Family:
+        """Return the family by whose `joint_likelihood` the fitter scored those rows."""
+        return family
 
     def statistics(self, fit: "FittedModel") -> Statistics:
         """Return what a saved file needs from the rows."""
@@ -198,13 +229,14 @@ class Fitted(NamedTuple):
     """What a fitter found, from which results are put together.
 
     `family` has any estimated shape filled in. `variances` are those of any random effects.
-    `absorption` is set if the model has absorbed effects.
+    `absorption` is set if the model has absorbed effects, and `dependence` if it has a correlation.
     """
 
     family: Family
     main: MainPart
     variances: Variances | None = None
     absorption: Absorption | None = None
+    dependence: Dependence | None = None
 
 
 PartT = TypeVar("PartT", bound=Part)
@@ -290,7 +322,8 @@ class FittedModel(FormulaResults):
     def scale(self) -> float:
         """The dispersion: 1, or Pearson's statistic over the residual degrees of freedom.
 
-        With random effects it is estimated with their variances.
+        With random effects it is estimated with their variances. For Gaussian repeated measures it
+        is the residual variance, averaged over the visits if they each have their own.
         """
         return self._main.scale(self)
 
@@ -305,7 +338,7 @@ class FittedModel(FormulaResults):
     def llf(self) -> float:
         """The log-likelihood, as R gives it. It is NaN for surveys and families that have none.
 
-        That of a linear model with random effects is the marginal one.
+        That of a linear model with random effects is the marginal one. GEE has none.
         """
         return math.nan if self._spec.is_survey else self._goodness.llf
 
@@ -347,11 +380,29 @@ class FittedModel(FormulaResults):
         assert part is not None
         return part
 
+    @property
+    def _marginal(self) -> MarginalFit | None:
+        return next((part.marginal for part in self._others if part.marginal is not None), None)
+
+    def _precisions(self, new: TableLike | None = None) -> Floats | float:
+        return math.prod(part.precisions(self, new) for part in self._others)
+
+    def _as_fitted(self) -> tuple[Dataset, Family]:
+        """Return the rows and the family as the fitter saw them, for sandwiches and refits."""
+        rows = self._rows().data
+        family = self.family
+        for part in self._others:
+            rows = part.fitted_rows(self, rows)
+            family = part.fitted_family(self, family)
+        return rows, family
+
     @cached_property
     def _features(self) -> Features:
         features = features_of(self._spec, self.family)
         for part in self._parts:
             features.update(dict.fromkeys(part.features, ""))
+        if self._marginal:
+            features[Feature.MARGINAL_LIKELIHOOD] = ""
         return features
 
     def _has(self, feature: Feature) -> bool:

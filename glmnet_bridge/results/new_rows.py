@@ -12,7 +12,7 @@ from glmnet_bridge.errors import DataError, DataWarning, FormulaError, warn
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.data import sampling
-from glmnet_bridge.formula.data.arguments import CLUSTER, declaration_of
+from glmnet_bridge.formula.data.arguments import CLUSTER, SUBJECT, declaration_of
 from glmnet_bridge.formula.data.columns import Column
 from glmnet_bridge.formula.data.rows import Rows
 from glmnet_bridge.formula.data.tables import Table
@@ -95,7 +95,8 @@ def in_clusters_of(fit: FormulaResults, frame: ModelFrame, data: TableLike) -> M
     }
     named = {key: name for key, name in design.items() if name is not None and name in table}
     columns = dict(table.snapshot((), named).arguments) if named else {}
-    if unnamed := [key for key in design.keys() - named.keys() if declaration_of(key) is CLUSTER]:
+    absent = design.keys() - named.keys()
+    if unnamed := [key for key in absent if declaration_of(key) in (CLUSTER, SUBJECT)]:
         if not _is_training_table(fit, data, frame):
             return in_one_cluster(frame)
         columns |= {key: fit._rows().frame.source.arguments[key] for key in unnamed}

@@ -9,6 +9,7 @@ from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.errors import DataError, listed
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.data import sampling
+from glmnet_bridge.formula.data.arguments import SUBJECT
 from glmnet_bridge.formula.data.columns import Column
 from glmnet_bridge.formula.data.rows import Rows
 from glmnet_bridge.formula.spec import columns_read_by
@@ -100,7 +101,7 @@ class Resampler:
             frame = with_copies(self.frame.take(drawn), counts[drawn].astype(np.float64))
             return training_rows(frame, np.arange(len(drawn)), None)
         frame, drawn = self.frame, np.repeat(np.arange(len(counts)), counts)
-        if frame.spec.layout.random:
+        if frame.spec.layout.random or SUBJECT.name in frame.spec.arguments:
             repeats = np.arange(len(drawn)) - (np.cumsum(counts) - counts)[drawn]
             rows = _with_repeats_apart(frame.take(drawn), repeats).refit_on(slice(None))
         else:
@@ -176,9 +177,18 @@ def _label_columns(frame: ModelFrame) -> set[str]:
 
 
 def _with_repeats_apart(frame: ModelFrame, repeats: Indices) -> ModelFrame:
-    """Label each repeat of a group as a new one, which has its own random effect."""
-    columns = dict(frame.source.columns)
-    for name in _label_columns(frame):
-        codes = crossed_codes(columns[name].group_codes(), repeats)
-        columns[name] = Column("text", codes, tuple(map(str, range(codes.max() + 1))))
-    return replace(frame, source=replace(frame.source, columns=columns))
+    """Label each repeat of a group or a subject as a new one, which is independent of the rest."""
+
+    def relabelled(columns: dict[str, Column], names: set[str]) -> dict[str, Column]:
+        columns = dict(columns)
+        for name in names & columns.keys():
+            codes = crossed_codes(columns[name].group_codes(), repeats)
+            columns[name] = Column("text", codes, tuple(map(str, range(codes.max() + 1))))
+        return columns
+
+    source = replace(
+        frame.source,
+        columns=relabelled(frame.source.columns, _label_columns(frame)),
+        arguments=relabelled(frame.source.arguments, {SUBJECT.name}),
+    )
+    return replace(frame, source=source)

@@ -27,6 +27,7 @@ from glmnet_bridge.results.members.responses import ResponseMembers
 from glmnet_bridge.results.members.terms import TermMembers
 from glmnet_bridge.results.members.training import TrainingMembers
 from glmnet_bridge.results.parts.absorbed import AbsorbedPart
+from glmnet_bridge.results.parts.correlation import CorrelationPart
 from glmnet_bridge.results.parts.distilled import DistilledPart
 from glmnet_bridge.results.parts.matched import MatchedPart
 from glmnet_bridge.results.parts.random_effects import RandomEffectsPart
@@ -201,6 +202,8 @@ class Results(
             others.append(AbsorbedPart(*fitted.absorption))
         if spec.layout.matched:
             others.append(MatchedPart())
+        if fitted.dependence is not None:
+            others.append(CorrelationPart(fitted.dependence))
         return cls(spec, counts, training, fitted.family, fitted.main, tuple(others))
 
     def _refit(self, frame: ModelFrame) -> Self:
@@ -252,6 +255,7 @@ _DESCRIPTIONS = {
     Feature.ELASTIC_NET: "a penalised fit",
     Feature.RANDOM_EFFECTS: "a mixed model",
     Feature.MATCHED_SETS: "a fit to matched sets",
+    Feature.CORRELATION: "a fit with correlation=",
     Feature.ABSORBED_EFFECTS: "a fit with absorb=",
     Feature.SMOOTHS: "an additive model",
     Feature.REFERENCE_CLASS: "a multinomial fit",

@@ -1,13 +1,28 @@
 """How a linear predictor's estimate, options and variances are saved."""
 
+import numpy as np
+
+from glmnet_bridge.fitting.correlated.fit import Dependence, GaussianErrors
 from glmnet_bridge.fitting.estimate import Estimate, Smoothing, VarianceChanges, Variances
 from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.fitting.separation.base import Separation
+from glmnet_bridge.formula.data.encoding import decode, encode
 from glmnet_bridge.inference.tests.smooths import SmoothTest, SmoothTests
 from glmnet_bridge.predictors.linear import LinearPredictor
 from glmnet_bridge.storage.families import FAMILY
 from glmnet_bridge.storage.parts import BASIS, CONTROL, COVARIANCE, HISTORY, STATUS
-from glmnet_bridge.storage.schema import ARRAY, FLAG, INTEGER, NUMBER, TEXT, Many, Maybe, Record
+from glmnet_bridge.storage.schema import (
+    ARRAY,
+    FLAG,
+    INTEGER,
+    NUMBER,
+    TEXT,
+    VALUE,
+    Converted,
+    Many,
+    Maybe,
+    Record,
+)
 
 PREDICTOR = Record(
     LinearPredictor,
@@ -54,6 +69,7 @@ OPTIONS = Record(
     quadrature=Maybe(INTEGER),
     use_t=Maybe(FLAG),
     bias_correction=FLAG,
+    correlation=Maybe(TEXT),
     robust_cause=Maybe(TEXT),
 )
 _SMOOTH_TEST = Record(SmoothTest, edf=NUMBER, df=NUMBER, statistic=NUMBER, pvalue=NUMBER)
@@ -63,6 +79,23 @@ SMOOTH_TESTS = Record(
     terms=Many(_SMOOTH_TEST),
     finer=Many(NUMBER),
     design_effects=Many(NUMBER),
+)
+_GAUSSIAN_ERRORS = Record(
+    GaussianErrors,
+    dispersion=NUMBER,
+    dispersion_df=NUMBER,
+    llf=NUMBER,
+    n_parameters=NUMBER,
+    sensitivities=ARRAY,
+)
+DEPENDENCE = Record(
+    Dependence,
+    structure=TEXT,
+    value=Converted(ARRAY, np.atleast_1d, np.squeeze),
+    errors=Maybe(_GAUSSIAN_ERRORS),
+    is_estimated=FLAG,
+    visits=Many(Converted(VALUE, encode, decode)),
+    n_subjects=INTEGER,
 )
 VARIANCES = Record(
     Variances,

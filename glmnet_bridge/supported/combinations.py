@@ -101,6 +101,25 @@ _MODELS_CORRELATION = (
 )
 _OWN_START = "A fit with smooths or groupings finds its own start. Leave start_params= out."
 
+_AS_CLUSTERS = "pass the subjects as cluster= in place of correlation=."
+_BESIDE_CORRELATION = {
+    Feature.SMOOTHS: "the penalty of {second}. Write ns(x, df) for a spline, or else (1 | id).",
+    Feature.RANDOM_EFFECTS: "{second}, which also models how rows are correlated. Keep one. For "
+    "groups that hold the subjects, pass cluster=.",
+    Feature.ABSORBED_EFFECTS: "absorb=. Write the groupings in the formula, as C(g).",
+    Feature.MATCHED_SETS: f"{{second}}. Leave that out, or {_AS_CLUSTERS}",
+    Feature.NETWORK: f"hidden=. Write (1 | id), or {_AS_CLUSTERS}",
+    Feature.SURVEY: f"a survey's design. Leave that out, or {_AS_CLUSTERS}",
+    Feature.SEVERAL_CLUSTERINGS: "several clusterings. Pass one that holds the subjects whole.",
+    Feature.FREQ_WEIGHTS: "freq_weights=. Repeat the rows, and give each copy of a subject a label "
+    "of its own.",
+    Feature.DASK: "a Dask frame, whose partitions may divide a subject. Pass its .compute(), or "
+    f"{_AS_CLUSTERS}",
+    Feature.FIRTH: "firth=True, whose correction is for independent rows. Leave out one of them.",
+    Feature.OTHER_METHOD: "{second}, since it has its own solver. Leave method= out.",
+    Feature.START: "start_params=, since it finds its own start. Leave that out.",
+}
+
 #: The first row that applies gives the message.
 CONFLICTS: tuple[Conflict, ...] = (
     # The spread
@@ -116,6 +135,23 @@ CONFLICTS: tuple[Conflict, ...] = (
         Feature.DISPERSION_PREDICTOR,
         "A dispersion with coefficients of its own is estimated by maximum likelihood, and the "
         "tests allow for that. Leave reml= out.",
+    ),
+    # Repeated measures
+    _needs(
+        Feature.CORRELATION,
+        Feature.VARIANCE_FUNCTION,
+        "correlation= needs a family of one mean with a variance function, which the {family} "
+        "family is not. Pass the subjects as cluster=, or write (1 | id).",
+    ),
+    *(
+        _never(Feature.CORRELATION, each, f"correlation= cannot be combined with {reason}")
+        for each, reason in _BESIDE_CORRELATION.items()
+    ),
+    _never(
+        Feature.ESTIMATING_EQUATIONS,
+        Feature.REML_OPTION,
+        "reml= is for the Gaussian family under the identity link. Any other is fitted by GEE, "
+        "which has no likelihood. Leave it out.",
     ),
     # Matched sets
     _needs(
@@ -172,6 +208,12 @@ CONFLICTS: tuple[Conflict, ...] = (
         Feature.ELASTIC_NET,
         Feature.ROBUST,
         "A path has no standard errors. To keep clusters whole in its folds, pass groups=.",
+        TypeError,
+    ),
+    _never(
+        Feature.ELASTIC_NET,
+        Feature.CORRELATION,
+        "A path takes its rows as independent. To keep subjects whole in its folds, pass groups=.",
         TypeError,
     ),
     _never(Feature.ELASTIC_NET, Feature.FIRTH, f"A path's {_FINITE_ALREADY}", TypeError),

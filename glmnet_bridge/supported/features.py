@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import DesignSpec
-from glmnet_bridge.formula.data.arguments import declaration_of
+from glmnet_bridge.formula.data.arguments import SUBJECT, declaration_of
 
 
 class Feature(Enum):
@@ -43,6 +43,7 @@ class Feature(Enum):
     LEAST_SQUARES = "the Gaussian family under the identity link"
     FIRTH_CORRECTION = "the binomial or Poisson family"
     ROW_LEVERAGE = "one leverage for each row"
+    MARGINAL_LIKELIHOOD = "random effects or Gaussian repeated measures"
     QUASI_LIKELIHOOD = "a quasi-likelihood"
     DISPERSION_PREDICTOR = "a likelihood with a dispersion or a shape"
     DISPERSION = "a dispersion to estimate"
@@ -50,11 +51,17 @@ class Feature(Enum):
     # The rows
     SURVEY = "a survey design"
     WEIGHTS = "weights="
+    FREQ_WEIGHTS = "freq_weights="
     EXPOSURE = "exposure="
     WHOLE_TABLE_ARGUMENT = "subset= or a survey design"
     SEVERAL_CLUSTERINGS = "cluster= with a list of columns"
     MISSING_AS_LEVEL = "missing='level'"
     DASK = "a Dask frame"
+
+    # Repeated measures
+    CORRELATION = "correlation="
+    ESTIMATING_EQUATIONS = "estimating equations (GEE)"
+    VISIT_VARIANCES = "a variance for each visit"
 
     # The options of a fit
     ROBUST = "robust standard errors"
@@ -65,6 +72,7 @@ class Feature(Enum):
     FIRST_ORDER = "a first-order method"
     OTHER_METHOD = "a method other than 'irls'"
     START = "start_params="
+    REML_OPTION = "reml="
     MIXED_OPTION = "reml= or quadrature="
     REML = "reml=True"
     QUADRATURE = "quadrature="
@@ -75,6 +83,7 @@ Features: TypeAlias = dict[Feature, str]
 
 _OF_ROW_ARGUMENTS = {
     "weights": Feature.WEIGHTS,
+    "freq_weights": Feature.FREQ_WEIGHTS,
     "exposure": Feature.EXPOSURE,
 }
 
@@ -118,7 +127,8 @@ def argument_features(names: Collection[str]) -> Features:
             features[Feature.WHOLE_TABLE_ARGUMENT] = f"{argument.name}="
     # The second and later ways of clustering have numbers after their names.
     has_several = any(name.startswith("cluster") and name != "cluster" for name in names)
-    return features | present({Feature.SEVERAL_CLUSTERINGS: has_several})
+    others = {Feature.SEVERAL_CLUSTERINGS: has_several, Feature.CORRELATION: SUBJECT.name in names}
+    return features | present(others)
 
 
 def _term_features(spec: DesignSpec) -> Features:

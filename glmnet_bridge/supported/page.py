@@ -50,6 +50,7 @@ STRUCTURES: dict[str, tuple[Feature, ...]] = {
     "(1 | g)": (Feature.RANDOM_EFFECTS,),
     "absorb=": (Feature.ABSORBED_EFFECTS,),
     "strata()": (Feature.MATCHED_SETS,),
+    "correlation=": (Feature.CORRELATION,),
     "cluster=": (Feature.ROBUST,),
     "survey_weights=": (Feature.SURVEY, Feature.ROBUST),
     "firth=True": (Feature.FIRTH,),

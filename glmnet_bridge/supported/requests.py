@@ -49,12 +49,20 @@ def _not_with_groups(requests: str, subject: str, way_out: str) -> list[Refusal]
     ]
 
 
+def _not_with_correlation(requests: str, subject: str, way_out: str) -> Refusal:
+    reason = f"{subject} do not allow for correlation=. {way_out}."
+    return _not_with(Feature.CORRELATION, requests, reason)
+
+
 def _not_with_groups_or_sets(requests: str, subject: str) -> list[Refusal]:
     """Refuse methods whose formulas hold only for independent rows without group effects."""
     way_out = "Ask a fit without them"
     reason = f"{subject} do not allow for matched sets, such as {{term}}. {way_out}."
     of_sets = _not_with(Feature.MATCHED_SETS, requests, reason)
-    return [*_not_with_groups(requests, subject, way_out), of_sets]
+    of_subjects = _not_with_correlation(
+        requests, subject, "Ask a fit with the subjects as cluster="
+    )
+    return [*_not_with_groups(requests, subject, way_out), of_sets, of_subjects]
 
 
 def _refits(request: str, subject: str, alternative: str) -> list[Refusal]:
@@ -62,7 +70,8 @@ def _refits(request: str, subject: str, alternative: str) -> list[Refusal]:
     way_out = f"Pass {alternative}"
     reason = f"{subject} do not allow for the penalty of {{term}}. {way_out}."
     of_groups = _not_with_groups(request, subject, f"{way_out}, or test two fits with gb.anova")
-    return [*of_groups, _not_with(Feature.SMOOTHS, request, reason)]
+    of_subjects = _not_with_correlation(request, subject, way_out)
+    return [*of_groups, _not_with(Feature.SMOOTHS, request, reason), of_subjects]
 
 
 _OF_WALD_TESTS = "bse tvalues pvalues use_t cov_params() t_test() wald_test()"
@@ -79,8 +88,23 @@ REFUSALS: tuple[Refusal, ...] = (
     # What belongs to one kind of term or predictor
     _only_with(
         Feature.RANDOM_EFFECTS,
-        "variance_components random_correlations random_effects icc singular reml",
+        "variance_components random_correlations random_effects icc singular",
         "Only a fit with random effects has that. Add a term such as (1 | g) to the formula.",
+    ),
+    _only_with(
+        Feature.MARGINAL_LIKELIHOOD,
+        "reml",
+        "Only a fit with random effects, or a Gaussian one with correlation=, has that.",
+    ),
+    _only_with(
+        Feature.CORRELATION,
+        "correlation visit_covariance n_subjects",
+        "Only a fit with correlation= has that. For random effects, see variance_components.",
+    ),
+    _only_with(
+        Feature.VISIT_VARIANCES,
+        "visit_covariance",
+        "Only a Gaussian fit with an unstructured correlation has that. See correlation and scale.",
     ),
     _only_with(
         Feature.ABSORBED_EFFECTS,
@@ -236,6 +260,12 @@ REFUSALS: tuple[Refusal, ...] = (
         "That needs each row's own risk, which a fit of {term} does not have. Use predict() for a "
         "row's chance within its set.",
     ),
+    _not_with(
+        Feature.CORRELATION,
+        "simulate()",
+        "Its draws would not allow for correlation=. Use predict_interval() for single responses, "
+        "or a fit with (1 | id) for a subject's responses together.",
+    ),
     # Marginal means
     _not_with(
         Feature.REFERENCE_CLASS,
@@ -272,6 +302,8 @@ REFUSALS: tuple[Refusal, ...] = (
         "Pseudo R² measures do not allow for random effects, such as {term}. Use compare(), or "
         "the aic.",
     ),
+    _not_with_correlation("power_interval()", "Profile intervals", "Choose the power by compare()"),
+    _not_with_correlation("pseudo_rsquared()", "Pseudo R² measures", "Use compare()"),
     _not_with(
         Feature.MATCHED_SETS,
         "get_prediction() validate() actual_expected() effects(scale='difference') "

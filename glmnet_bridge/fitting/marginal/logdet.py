@@ -84,8 +84,9 @@ def by_row_gradient(
 
     def fill(at: slice) -> None:
         here = eta[at]
-        y, weights, _, sizes = response.take(at)
-        row_terms = loss.given_sizes(sizes).row_terms
+        own = response.take(at)
+        y, weights = own.y, own.weights
+        row_terms = loss.given_sizes(own.sizes).row_terms
         scales = family.eta_scales(here)
         for moved in varying if by_symmetry else family.free_predictors:
             move = np.zeros_like(here)

@@ -94,6 +94,9 @@ SURVEY_STRATA = RowArgument(
 SURVEY_FPC = RowArgument(
     "survey_fpc", Role.SAMPLING, (_POPULATION_SIZE,), makes_survey=True, works_on_dask=False
 )
+# These two are written within correlation=.
+SUBJECT = RowArgument("subject", Role.SAMPLING, labels_groups=True)
+VISIT = RowArgument("visit", Role.SAMPLING)
 
 ROW_ARGUMENTS = {
     argument.name: argument
@@ -107,6 +110,8 @@ ROW_ARGUMENTS = {
         SURVEY_WEIGHTS,
         SURVEY_STRATA,
         SURVEY_FPC,
+        SUBJECT,
+        VISIT,
     )
 }
 

@@ -11,6 +11,7 @@ from glmnet_bridge.errors import DataError, listed
 from glmnet_bridge.formula.data.arguments import (
     CLUSTER,
     ROW_ARGUMENTS,
+    SUBJECT,
     SURVEY_FPC,
     SURVEY_STRATA,
     SURVEY_WEIGHTS,
@@ -114,8 +115,11 @@ def survey_weights(
 
 
 def cluster_codes(rows: Rows) -> Indices | None:
-    """Number the clusters. A survey's are within strata, and without any are its rows."""
-    codes = _codes(rows, CLUSTER)
+    """Number the clusters, which by default are any subjects of repeated measures.
+
+    A survey's are within strata, and without any are its rows.
+    """
+    codes = _codes(rows, CLUSTER if CLUSTER.name in rows.source.arguments else SUBJECT)
     if not is_survey(rows.source.arguments):
         return codes
     if codes is None:

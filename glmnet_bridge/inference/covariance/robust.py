@@ -136,7 +136,10 @@ def uncorrected(cov_type: str) -> str:
 
 def resolve_cov_type(cov_type: str | None, spec: DesignSpec) -> str:
     """Return a name in `COV_TYPES`, "cluster-HC0" or "survey". "cluster" has HC1's correction."""
-    clustered = "cluster" in spec.arguments
+    has_subjects = Feature.CORRELATION in argument_features(spec.arguments)
+    if has_subjects and "cluster" not in spec.arguments and cov_type in (None, "nonrobust"):
+        return "nonrobust"
+    clustered = has_subjects or "cluster" in spec.arguments
     if spec.is_survey:
         if cov_type is not None:
             raise ValueError("A survey's errors follow from its design. Leave cov_type= out.")
@@ -151,8 +154,9 @@ def resolve_cov_type(cov_type: str | None, spec: DesignSpec) -> str:
     if is_clustered(cov_type) or not clustered:
         return cov_type
     if cov_type not in ("HC0", "HC1"):
+        grouping = "cluster=" if "cluster" in spec.arguments else "the subjects of correlation="
         raise ValueError(
-            f"cov_type={cov_type!r} would ignore cluster=. Leave cov_type out, or pass 'CR2', "
+            f"cov_type={cov_type!r} would ignore {grouping}. Leave cov_type out, or pass 'CR2', "
             "'CR3', 'HC0' or 'HC1' to choose the clusters' small-sample correction."
         )
     return "cluster-HC0" if cov_type == "HC0" else "cluster"

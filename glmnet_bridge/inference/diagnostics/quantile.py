@@ -1,7 +1,5 @@
 """Dunn and Smyth's quantile residuals, which are standard normal if the model is right."""
 
-import math
-
 import numpy as np
 
 from glmnet_bridge._typing import Floats, Seed
@@ -10,8 +8,8 @@ from glmnet_bridge.linalg.observations import Observations
 
 
 def quantile_residuals(
-    rows: Observations, family: Family, eta: Floats, scale: float, seed: Seed
+    rows: Observations, family: Family, eta: Floats, scale: Floats | float, seed: Seed
 ) -> Floats:
     """Return a residual for each row. A response that has a chance of its own is spread over it."""
-    precision = rows.prior_weights() / (scale or math.nan)
+    precision = rows.prior_weights() / np.where(scale == 0, np.nan, scale)
     return family.quantile_residuals(rows.y, eta, precision, np.random.default_rng(seed))

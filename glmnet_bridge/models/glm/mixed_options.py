@@ -27,8 +27,13 @@ def with_mixed_options(
     family = model.family
     training = model.training
     features = features_of(training.spec, family)
+    if model.correlation and quadrature is None:
+        is_gee = not family.is_least_squares
+        asked = {Feature.ESTIMATING_EQUATIONS: is_gee, Feature.REML_OPTION: reml is not None}
+        check_combination(features | present(asked), family)
+        return replace(options, reml=not is_gee if reml is None else check_flag("reml", reml))
     if reml is not None or quadrature is not None:
-        features[Feature.MIXED_OPTION] = "quadrature=" if reml is None else "reml="
+        features[Feature.MIXED_OPTION] = "reml=" if quadrature is None else "quadrature="
     if not training.spec.layout.random:
         check_combination(features, family)
         return options

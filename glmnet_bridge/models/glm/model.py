@@ -40,7 +40,7 @@ class GLM:
     ----------
     formula, data, family, link, weights, freq_weights, offset, exposure, cluster, event, missing
         As for `fit`.
-    absorb, zero, hurdle, dispersion, survey_weights, survey_strata, survey_fpc, subset
+    absorb, correlation, zero, hurdle, dispersion, survey_weights, survey_strata, survey_fpc, subset
         As for `fit`.
 
     Examples
@@ -69,6 +69,7 @@ class GLM:
         absorb: str | Sequence[str] | None = None,
         zero: str | None = None,
         hurdle: str | None = None,
+        correlation: str | None = None,
         dispersion: str | None = None,
         survey_weights: RowValues = None,
         survey_strata: RowValues = None,

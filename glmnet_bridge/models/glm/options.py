@@ -25,6 +25,8 @@ def read_options(
     family = model.family
     firth = check_flag("firth", firth)
     is_default = cov_type is None
+    if is_default and model.correlation and not family.is_least_squares:
+        cov_type = "CR2"  # the correlation of GEE is only a working one
     cov_type = resolve_cov_type(cov_type, model.spec)
     cause = None
     if is_default and cov_type == "nonrobust" and (cause := doubt_of_variance(model, firth=firth)):
@@ -32,6 +34,7 @@ def read_options(
     use_t = None if use_t is None else check_flag("use_t", use_t)
     has_dispersion_predictor = family.dispersion_predictor is not None
     has_choice = cov_type != "nonrobust" or model.spec.layout.random or has_dispersion_predictor
+    has_choice = has_choice or model.correlation is not None
     if not has_choice and use_t not in (None, family.estimates_scale):
         raise ValueError(
             f"use_t={use_t} is for robust errors, as from cluster=, and for random effects. "
@@ -52,6 +55,7 @@ def read_options(
         use_t=use_t,
         bias_correction=_read_bias_correction(model, bias_correction),
         robust_cause=cause,
+        correlation=model.correlation,
     )
 
 

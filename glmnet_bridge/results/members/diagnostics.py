@@ -75,7 +75,8 @@ class DiagnosticMembers(CoefficientMembers):
         fit = self._given(data)
         rng = np.random.default_rng(seed)
         eta = eta_for_residuals(fit, rng)
-        residuals = quantile_residuals(fit._observations, self.family, eta, self.scale, rng)
+        scales = self.scale / fit._precisions()
+        residuals = quantile_residuals(fit._observations, self.family, eta, scales, rng)
         return fit._by_row(residuals)
 
     def _pearson_residuals(self, eta: Floats) -> Floats:

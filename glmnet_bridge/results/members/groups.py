@@ -1,9 +1,10 @@
-"""What a fit says of its groupings: random effects, absorbed effects and matched sets."""
+"""What a fit says of its groupings: random effects, absorbed effects, matched sets and subjects."""
 
 import pandas as pd
 
 from glmnet_bridge.results.fitted import FittedModel
 from glmnet_bridge.results.parts.absorbed import AbsorbedPart
+from glmnet_bridge.results.parts.correlation import CorrelationPart
 from glmnet_bridge.results.parts.linear import LinearPart
 from glmnet_bridge.results.parts.matched import MatchedPart
 from glmnet_bridge.results.parts.random_effects import RandomEffectsPart
@@ -89,6 +90,35 @@ class GroupMembers(FittedModel):
         """The number of sets that are all events or have none, and so do not count."""
         self._require("n_uninformative")
         return self._part(MatchedPart).n_uninformative(self)
+
+    @property
+    def correlation(self) -> float | pd.DataFrame:
+        """The correlation within subjects: one number, or if unstructured a matrix by visit.
+
+        Under AR(1) it is that of successive visits. For GEE it is the working correlation.
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> table = {"y": [1.0, 3, 4, 6, 8, 10], "id": list("aabbcc")}
+        >>> fit = gb.fit("y ~ 1", table, family="gaussian", correlation="exchangeable(id)")
+        >>> round(fit.correlation, 2), fit.n_subjects
+        (0.85, 3)
+        """
+        self._require("correlation")
+        return self._part(CorrelationPart).correlation(self)
+
+    @property
+    def visit_covariance(self) -> pd.DataFrame:
+        """The residual covariance of the visits, in a Gaussian fit that leaves it unstructured."""
+        self._require("visit_covariance")
+        return self._part(CorrelationPart).covariance(self)
+
+    @property
+    def n_subjects(self) -> int:
+        """The number of subjects of ``correlation=`` that have a row in the fit."""
+        self._require("n_subjects")
+        return self._part(CorrelationPart).dependence.n_subjects
 
     def _variance_report(self, request: str) -> VarianceReport:
         self._require(request)

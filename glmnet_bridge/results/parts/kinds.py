@@ -2,6 +2,7 @@
 
 from glmnet_bridge.results.fitted import Part
 from glmnet_bridge.results.parts.absorbed import AbsorbedPart
+from glmnet_bridge.results.parts.correlation import CorrelationPart
 from glmnet_bridge.results.parts.distilled import DistilledPart
 from glmnet_bridge.results.parts.linear import LinearPart
 from glmnet_bridge.results.parts.matched import MatchedPart
@@ -18,6 +19,7 @@ _KINDS: tuple[type[Part], ...] = (
     RandomEffectsPart,
     AbsorbedPart,
     MatchedPart,
+    CorrelationPart,
     DistilledPart,
 )
 PARTS = {kind.key: kind for kind in _KINDS}

@@ -13,7 +13,6 @@ from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.boundary import has_edges
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.linear import fit_linear
-from glmnet_bridge.fitting.matched import fitted_family
 from glmnet_bridge.fitting.model import Model
 from glmnet_bridge.fitting.null import null_deviance
 from glmnet_bridge.fitting.options import GLMOptions
@@ -47,7 +46,7 @@ from glmnet_bridge.results.parts.linear_cautions import (
     sandwich_cautions,
 )
 from glmnet_bridge.results.parts.linear_inference import linear_inference
-from glmnet_bridge.results.parts.linear_sandwich import identifiable_rows, linear_sandwich
+from glmnet_bridge.results.parts.linear_sandwich import linear_sandwich
 from glmnet_bridge.results.parts.linear_summary import (
     estimated_shape_notes,
     linear_layout,
@@ -67,7 +66,8 @@ from glmnet_bridge.supported.features import Feature
 def fit_coefficients(model: Model, options: GLMOptions, start: Floats | None = None) -> Fitted:
     """Run the linear fitter, and put what it found in the form that results hold."""
     fit = fit_linear(model, options, start)
-    return Fitted(fit.family, LinearPart(fit.estimate, options), fit.variances, fit.absorption)
+    main = LinearPart(fit.estimate, options)
+    return Fitted(fit.family, main, fit.variances, fit.absorption, fit.dependence)
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,7 +137,7 @@ class LinearPart(MainPart):
     def refit(self, fit: FittedModel, training: Training) -> Fitted:
         control = replace(self.options.control, progress=False)
         options = replace(self.options, control=control, is_refit=True)
-        model = Model(training, options.family)
+        model = Model(training, options.family, options.correlation)
         return fit_coefficients(model, options, self._warm_start(fit, training.spec))
 
     def _warm_start(self, fit: FittedModel, spec: DesignSpec) -> Floats | None:
@@ -251,16 +251,16 @@ class LinearPart(MainPart):
 
     def n_parameters(self, fit: FittedModel) -> float:
         """Count the parameters as an information criterion does."""
-        if random_effects := fit._find(RandomEffectsPart):
-            return random_effects.variances.n_parameters
+        if marginal := fit._marginal:
+            return marginal.n_parameters
         estimate = self.estimate
         for_smoothness = estimate.smoothing.extra_df if estimate.smoothing else 0
         for_shape = estimate.shape_error is not None
         return estimate.edf + for_smoothness + fit.family.estimates_scale + for_shape
 
     def scale(self, fit: FittedModel) -> float:
-        if random_effects := fit._find(RandomEffectsPart):
-            return random_effects.variances.dispersion
+        if marginal := fit._marginal:
+            return marginal.dispersion
         return super().scale(fit)
 
     def null_deviance(self, fit: FittedModel) -> float:
@@ -268,8 +268,10 @@ class LinearPart(MainPart):
         return null_deviance(fit._rows().data, fit.family, has_intercept, self.options.firth)
 
     def amend_goodness(self, fit: FittedModel, measured: Goodness) -> Goodness:
-        if random_effects := fit._find(RandomEffectsPart):
-            return measured._replace(llf=random_effects.variances.llf, llnull=math.nan)
+        if marginal := fit._marginal:
+            return measured._replace(llf=marginal.llf, llnull=math.nan)
+        if fit._has(Feature.ESTIMATING_EQUATIONS):
+            return measured._replace(llf=math.nan, llnull=math.nan)
         if self.estimate.shape_error is None:
             return measured
         llnull = goodness.null_log_likelihood_of_shape(
@@ -337,15 +339,13 @@ class LinearPart(MainPart):
     def null_fit(self, fit: FittedModel) -> NullFit:
         """Return this fit as the null hypothesis of a score test."""
         pearson = fit.pearson_chi2 if fit.family.estimates_scale else None
-        family = fitted_family(fit._spec, fit.family)
-        rows = identifiable_rows(fit)
+        rows, family = fit._as_fitted()
         return NullFit(rows, family, self.estimate, self.cov_type, fit.nobs, pearson)
 
     def full_model(self, fit: FittedModel) -> submodels.FullModel:
         """Return this fit as the one from which submodels are refitted."""
         return submodels.FullModel(
-            identifiable_rows(fit),
-            fitted_family(fit._spec, fit.family),
+            *fit._as_fitted(),
             self.estimate,
             fit._spec.intercept,
             self.options.firth,

@@ -5,7 +5,6 @@ from functools import partial
 import numpy as np
 
 from glmnet_bridge.fitting.estimate import Estimate
-from glmnet_bridge.fitting.matched import fitted_family, fitted_rows
 from glmnet_bridge.inference.covariance import robust
 from glmnet_bridge.inference.covariance.bias_reduced import bias_reduced
 from glmnet_bridge.inference.covariance.leverage import glm_scores
@@ -19,18 +18,8 @@ from glmnet_bridge.inference.covariance.robust import Sandwich
 from glmnet_bridge.inference.covariance.working_rows import WorkingRows, unit_scores
 from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.covariance import DenseCovariance
-from glmnet_bridge.linalg.observations import Dataset
 from glmnet_bridge.results.fitted import FittedModel
 from glmnet_bridge.supported.features import Feature
-
-
-def identifiable_rows(fit: FittedModel) -> Dataset:
-    """Return the rows as the fitter read them: of matched sets, only what varies within sets."""
-    training = fit._rows()
-    if not fit._has(Feature.MATCHED_SETS):
-        return training.data
-    likelihood = fitted_family(fit._spec, fit.family).joint_likelihood
-    return fitted_rows(training).data.apply(likelihood.identifiable, fit._spec.layout.n_fixed)
 
 
 def linear_sandwich(fit: FittedModel, estimate: Estimate, cov_type: str) -> Sandwich:
@@ -54,10 +43,10 @@ def linear_sandwich(fit: FittedModel, estimate: Estimate, cov_type: str) -> Sand
 
 def linearise(fit: FittedModel, estimate: Estimate) -> Linearised:
     layout = fit._spec.layout
-    family = fitted_family(fit._spec, fit.family)
+    data, family = fit._as_fitted()
     # The random effects' covariance is from the observed curvature, which the rows must match.
     kind = Curvature.OBSERVED if layout.random else Curvature.EXPECTED
-    rows = identifiable_rows(fit).apply(WorkingRows.at_fit, family, estimate, kind)
+    rows = data.apply(WorkingRows.at_fit, family, estimate, kind)
     if not (layout.random or layout.absorbed):
         return linearised(rows, estimate, fit.scale)
     assert isinstance(rows, WorkingRows)
@@ -67,12 +56,11 @@ def linearise(fit: FittedModel, estimate: Estimate) -> Linearised:
 
 
 def _conventional(fit: FittedModel, estimate: Estimate, cov_type: str) -> Sandwich:
-    rows = identifiable_rows(fit)
+    rows, family = fit._as_fitted()
     bread = estimate.inverse_information
     scorer: robust.Scorer
-    if fit._has(Feature.MATCHED_SETS):
+    if family.joint_likelihood.row_loss is None:
         nobs: float = rows.n_rows
-        family = fitted_family(fit._spec, fit.family)
         rows = rows.apply(WorkingRows.at_fit, family, estimate, Curvature.NONE)
         scorer = unit_scores
     else:
@@ -82,6 +70,10 @@ def _conventional(fit: FittedModel, estimate: Estimate, cov_type: str) -> Sandwi
             glm_scores, family=fit.family, estimate=estimate, with_leverages=needs_leverages
         )
     sandwich = robust.sandwich(rows, scorer, bread, cov_type, nobs, estimate.edf)
+    if cov_type == "cluster-HC0" and fit._has(Feature.CORRELATION):
+        # Liang and Zeger's sandwich lacks the factor G / (G - 1) of G clusters.
+        factor = sandwich.df / (sandwich.df + 1)
+        return sandwich._replace(covariance=sandwich.covariance.scaled(factor))
     if estimate.smoothing is None:
         return sandwich
     # The posterior covariance has a part for the smoothing bias, which the sandwich needs too.

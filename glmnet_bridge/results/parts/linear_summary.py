@@ -20,6 +20,7 @@ from glmnet_bridge.results.summary import (
 from glmnet_bridge.solvers.control import METHOD_NAMES
 from glmnet_bridge.supported.features import Feature, Features
 
+REML_NOTE = "REML's likelihood and AIC compare only models with the same fixed effects."
 _SOLVER = ("Method", "Converged", "No. Iterations")
 _CRITERIA = ("AIC", "BIC")
 _SMALL_GROUPS = 10  # observations of classes, below which Laplace's approximation is biased
@@ -36,6 +37,18 @@ def linear_layout(features: Features) -> Layout:
             f"Generalized {linear} Mixed Model Results",
             (*model, *ROWS),
             (*SETS, "Effective Df", "Scale", "Log-Likelihood", *_CRITERIA, "Deviance", *DIVERGENCE),
+        )
+    if Feature.ESTIMATING_EQUATIONS in features:
+        return Layout(
+            "Generalized Estimating Equations Results",
+            (*model, *COVARIANCE),
+            (*ROWS, "No. Subjects", "Df Model", "Scale", "Deviance", *DIVERGENCE),
+        )
+    if Feature.CORRELATION in features:
+        return Layout(
+            "Repeated Measures Model Results",
+            (*model, *COVARIANCE),
+            (*ROWS, "No. Subjects", "Df Model", "Log-Likelihood", *_CRITERIA, "Deviance"),
         )
     if Feature.MATCHED_SETS in features:
         return Layout(
@@ -60,10 +73,12 @@ def method_name(
     options: GLMOptions, random_effects: RandomEffectsPart | None, family: Family
 ) -> str:
     """Name the solver or, with random effects, the likelihood that it maximised."""
-    if random_effects is None:
+    if options.correlation and not family.is_least_squares:
+        return "GEE"
+    if random_effects is None and not options.correlation:
         solver = METHOD_NAMES[options.control.method]
         return f"{solver}, Firth" if options.firth else solver
-    if family.is_least_squares:
+    if family.is_least_squares or random_effects is None:
         return "REML" if options.reml else "ML"
     n_nodes = options.quadrature or random_effects.variances.n_nodes
     return "ML, Laplace" if n_nodes == 1 else f"ML, {n_nodes} nodes"
@@ -75,7 +90,7 @@ def marginal_likelihood_notes(
     """Say how far the likelihood of a model with random effects can be trusted."""
     notes = []
     if options.reml and variances.integrated_llf is None:
-        notes.append("REML's likelihood and AIC compare only models with the same fixed effects.")
+        notes.append(REML_NOTE)
     if options.quadrature is not None or not fit._spec.classes:
         return notes
     for term in fit._spec.layout.random:

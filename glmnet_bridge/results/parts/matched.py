@@ -8,8 +8,8 @@ import pandas as pd
 
 from glmnet_bridge._typing import Floats, RowValues, TableLike
 from glmnet_bridge.errors import DataWarning, listed, warn
-from glmnet_bridge.families import Gaussian
-from glmnet_bridge.fitting.matched import fitted_observations
+from glmnet_bridge.families import Family, Gaussian
+from glmnet_bridge.fitting.matched import fitted_family, fitted_observations
 from glmnet_bridge.formula import NewRows
 from glmnet_bridge.formula.data.rows import Rows
 from glmnet_bridge.formula.terms.layout import RandomTerm
@@ -17,7 +17,7 @@ from glmnet_bridge.formula.terms.unseen import Unseen
 from glmnet_bridge.inference.effects.surface import Relative, Surface
 from glmnet_bridge.likelihoods.matched import Sets
 from glmnet_bridge.linalg.directions import LEAST_SHIFT
-from glmnet_bridge.linalg.observations import first_rows
+from glmnet_bridge.linalg.observations import Dataset, first_rows
 from glmnet_bridge.results.caching import once_per_fit
 from glmnet_bridge.results.fitted import FittedModel, Part
 from glmnet_bridge.results.prediction import Which
@@ -57,6 +57,14 @@ class MatchedPart(Part):
         return tuple(
             name for name, values in columns.items() if np.array_equal(values, values[firsts])
         )
+
+    def fitted_rows(self, fit: FittedModel, rows: Dataset) -> Dataset:
+        """Keep the informative sets, and of the columns only what varies within them."""
+        likelihood = self.fitted_family(fit, fit.family).joint_likelihood
+        return likelihood.identifiable(fitted_observations(fit._rows()), fit._spec.layout.n_fixed)
+
+    def fitted_family(self, fit: FittedModel, family: Family) -> Family:
+        return fitted_family(fit._spec, family)
 
     def amend_surface(self, fit: FittedModel, surface: Surface) -> Surface:
         """Average the log odds. Averaged odds would weight the sets by their unknown constants."""

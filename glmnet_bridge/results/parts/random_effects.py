@@ -78,6 +78,10 @@ class RandomEffectsPart(Part):
         population = self.population(fit)
         return surface if population.is_linear else surface._replace(population=population)
 
+    @property
+    def marginal(self) -> Variances:
+        return self.variances
+
     def report(self, fit: FittedModel) -> VarianceReport:
         variances = self.variances
         # Beside a network, the fitter's residual variance did not count the network's weights.

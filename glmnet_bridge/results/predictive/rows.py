@@ -44,6 +44,7 @@ class ResponseRows(NamedTuple):
             raise needs_memory(public_call())
         rows = fit._rows_to_predict(new, options.offset, options.exposure, options.unseen)
         sizes = _sizes(fit, new, options, len(rows.index))
+        sizes = sizes * fit._precisions(new)
         rows = fit._determined(rows, "mean")
         sizes = sizes if rows.kept is None else sizes[rows.kept]
         return cls(rows, sizes).without(~(sizes > 0))

@@ -1,0 +1,1 @@
+"""Rows that are correlated within subjects: repeated measures by REML, and GEE."""

@@ -1,0 +1,129 @@
+"""The correlation within subjects as a part of a fit: repeated measures, or GEE."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Floats, TableLike
+from glmnet_bridge.errors import DataWarning
+from glmnet_bridge.families import Family
+from glmnet_bridge.families.correlated import Correlated
+from glmnet_bridge.fitting.correlated.fit import Dependence, GaussianErrors, unseparated
+from glmnet_bridge.fitting.correlated.rows import by_subject
+from glmnet_bridge.formula.data import tables
+from glmnet_bridge.formula.data.arguments import VISIT
+from glmnet_bridge.formula.data.levels import label
+from glmnet_bridge.formula.data.rows import Rows
+from glmnet_bridge.formula.data.visits import CorrelationCall, match_visits
+from glmnet_bridge.inference.summary import Table, format_number
+from glmnet_bridge.likelihoods.correlations import STRUCTURES, Correlation, Unstructured
+from glmnet_bridge.linalg.observations import Dataset
+from glmnet_bridge.results.cautions import Caution
+from glmnet_bridge.results.fitted import FittedModel, Part
+from glmnet_bridge.results.parts.linear import LinearPart
+from glmnet_bridge.results.parts.linear_summary import REML_NOTE
+from glmnet_bridge.results.summary import Facts
+from glmnet_bridge.storage.linear import DEPENDENCE
+from glmnet_bridge.storage.schema import Schema
+from glmnet_bridge.supported.features import Feature
+
+
+@dataclass(frozen=True, eq=False)
+class CorrelationPart(Part):
+    """The fitted correlation. The coefficients, which are the main part, describe the mean."""
+
+    dependence: Dependence
+
+    key = "correlation"
+    schema: ClassVar[Schema] = {"dependence": DEPENDENCE}
+
+    @property
+    def features(self) -> tuple[Feature, ...]:
+        if self.dependence.errors is None:
+            return (Feature.ESTIMATING_EQUATIONS,)
+        return (Feature.VISIT_VARIANCES,) if self.dependence.visits else ()
+
+    @property
+    def marginal(self) -> GaussianErrors | None:
+        return self.dependence.errors
+
+    @property
+    def structure(self) -> Correlation:
+        return STRUCTURES[self.dependence.structure](self.dependence.value)
+
+    def call(self, fit: FittedModel) -> CorrelationCall:
+        return CorrelationCall.of(self.dependence.structure, fit._spec.arguments)
+
+    def fitted_rows(self, fit: FittedModel, rows: Dataset) -> Dataset:
+        return unseparated(by_subject(fit._rows().frame), fit._main.linear_estimate)
+
+    def fitted_family(self, fit: FittedModel, family: Family) -> Family:
+        return Correlated(family, self.structure)
+
+    def correlation(self, fit: FittedModel) -> float | pd.DataFrame:
+        if not self.dependence.visits:
+            return float(self.dependence.value)
+        return self._by_visit(fit, Unstructured(self.dependence.value).correlations)
+
+    def covariance(self, fit: FittedModel) -> pd.DataFrame:
+        return self._by_visit(fit, fit.scale * self.dependence.value)
+
+    def precisions(self, fit: FittedModel, new: TableLike | None) -> Floats | float:
+        """Return the dispersion over each row's variance: NaN where the visit is missing.
+
+        The rows are those of a table, or else the ones that the fit used.
+        """
+        if not fit._has(Feature.VISIT_VARIANCES):
+            return 1.0
+        name = self.call(fit).visit
+        if new is None:
+            frame = fit._rows().frame
+            rows = Rows(frame.source, frame.kept)
+        else:
+            rows = Rows(tables.Table(new).snapshot((), {VISIT.name: name}))
+        by_visit = np.append(1 / self.dependence.value.diagonal(), np.nan)
+        return by_visit[match_visits(rows, self.dependence.visits)]
+
+    def facts(self, fit: FittedModel) -> Facts:
+        return {"No. Subjects": self.dependence.n_subjects}
+
+    def tables(self, fit: FittedModel, alpha: float, exponentiate: bool) -> list[Table]:
+        dependence = self.dependence
+        has_variances = dependence.errors is not None
+        caption = f"{'Residual' if has_variances else 'Working'} correlation: {self.call(fit)}"
+        if dependence.visits:
+            names = headings = [label(visit) for visit in dependence.visits]
+            correlations = Unstructured(dependence.value).correlations
+            sds = np.sqrt(fit.scale * dependence.value.diagonal())
+        else:
+            names = ["successive visits" if self.call(fit).visit else "any two rows"]
+            headings = ["correlation"]
+            correlations = dependence.value.reshape(1, 1)
+            sds = np.array([math.sqrt(fit.scale)])
+        rows = []
+        for at, name in enumerate(names):
+            lower = [f"{value:z.3f}" for value in correlations[at, : at + 1]]
+            blanks = [""] * (len(names) - at - 1)
+            rows.append((name, *[format_number(sds[at], 4)] * has_variances, *lower, *blanks))
+        return [Table(("", *["std dev"] * has_variances, *headings), rows, caption=caption)]
+
+    def notes(self, fit: FittedModel, exponentiate: bool) -> list[str]:
+        if self.dependence.errors is not None:
+            return [REML_NOTE] if fit._part(LinearPart).options.reml else []
+        return ["The coefficients are population averages. GEE has no likelihood, so no AIC."]
+
+    def cautions(self, fit: FittedModel) -> list[Caution]:
+        if self.dependence.is_estimated:
+            return []
+        message = (
+            f"The residuals give no valid correlation for {self.call(fit)}, so the working "
+            "correlation is zero. The estimates and their robust standard errors remain valid."
+        )
+        return [Caution(message, DataWarning)]
+
+    def _by_visit(self, fit: FittedModel, matrix: Floats) -> pd.DataFrame:
+        visits = pd.Index(self.dependence.visits, name=self.call(fit).visit, tupleize_cols=False)
+        return pd.DataFrame(matrix, visits, visits, copy=True)
