@@ -253,6 +253,15 @@ def test_effects_and_intervals_are_of_the_mean():
     assert_allclose(at_zero.conf_int()[0], fit.conf_int().loc["Intercept"])
 
 
+def test_relativities_are_the_means_even_of_a_factor_that_is_in_both_formulas():
+    rows = DATA.assign(band=np.where(DATA.x > 0, "high", "low"))
+    fit = gb.fit("cost ~ band", rows, family="tweedie", dispersion="~ band + z")
+    table = fit.relativities(base="reference")
+    assert list(table.index.unique(0)) == ["(base)", "band"]
+    expected = fit.tidy(exponentiate=True).loc["band[T.low]", ["estimate", "conf_low", "conf_high"]]
+    assert_allclose(table.loc["band", "low"].iloc[:3], expected)
+
+
 @pytest.mark.parametrize("options", [{"hidden": 8, "penalty": 0.1}, {"hidden": "auto"}])
 def test_a_network_learns_a_curved_spread_from_its_own_terms(options, tmp_path):
     fit = gb.fit("curved ~ x", DATA, family="gaussian", dispersion="~ z", **options)

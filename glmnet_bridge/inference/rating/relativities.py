@@ -20,6 +20,7 @@ from glmnet_bridge.fitting.estimate import Estimate, Variances
 from glmnet_bridge.formula.data.levels import label
 from glmnet_bridge.formula.data.rows import Rows
 from glmnet_bridge.formula.scenarios import Scenario
+from glmnet_bridge.formula.syntax.predictors import MEAN
 from glmnet_bridge.formula.terms.layout import assemble, grouping_key
 from glmnet_bridge.inference.covariance.base import Inference
 from glmnet_bridge.inference.covariance.multiway import largest_variances
@@ -71,10 +72,10 @@ class Tariff(NamedTuple):
 
     def _crossings(self) -> list[_Crossing]:
         """List the sets of rating factors that share a term, with all their subsets."""
-        layout = self.rows.spec.layout
         owners = {key: at for at, factor in enumerate(self.factors) for key in factor.values}
-        terms = [term.factors for term in layout.terms.values()]
-        for grouped in layout.grouped:
+        of_mean = self.rows.spec.predictors[MEAN]
+        terms = [term.factors for term in of_mean.terms.values()]
+        for grouped in of_mean.grouped:
             terms += [(*slope, grouping_key(grouped.call.grouping)) for slope in grouped.call.terms]
         crossings: set[_Crossing] = {()}
         for term in terms:
@@ -113,11 +114,8 @@ class Tariff(NamedTuple):
             ((-1) ** (len(cells) - len(kept)), self._design({at: cells[at] for at in kept}, count))
             for kept in _subsets(tuple(cells))
         ]
-        linear_predictor = self.surface.predictor.linear_predictor
         with np.errstate(invalid="ignore"):  # separation makes some infinite
-            logs = np.sum(
-                [sign * linear_predictor(design, None) for sign, design in signed], axis=0
-            )
+            logs = np.sum([sign * self._log_means(design) for sign, design in signed], axis=0)
         is_lost = np.any([self.surface.inestimable(design) for _, design in signed], axis=0)
         is_lost |= ~np.isfinite(logs)
         margins = np.full(count, np.nan)
@@ -132,6 +130,10 @@ class Tariff(NamedTuple):
         if covariance is not None:
             margins[is_base] = 0
         return logs, margins, is_lost
+
+    def _log_means(self, design: Design) -> Floats:
+        eta = self.surface.predictor.linear_predictor(design, None)
+        return eta if eta.ndim == 1 else eta[:, 0]
 
     def _has_errors(self, cells: Mapping[int, Indices]) -> bool:
         """Absorbed effects have no covariance of their own, and they hold the base rate."""
@@ -156,7 +158,7 @@ class Tariff(NamedTuple):
         working = [(sign, design.rebased(estimate.basis)) for sign, design in signed]
 
         def contrasts(batch: slice) -> Floats:
-            return np.sum([sign * design.to_dense(batch) for sign, design in working], axis=0)
+            return _signed_sum(working, batch)
 
         return self.inference.df_of_many(signed[0][1].n_rows, contrasts)
 
@@ -169,7 +171,8 @@ class Tariff(NamedTuple):
         count = at_base.n_rows
         width = at_base.n_columns
         step = max(_DENSE_ENTRIES // max(width, 1), 1)
-        if count > step and len(signed) == 2 and not self.rows.spec.layout.absorbs_intercept:
+        layout = self.rows.spec.layout
+        if count > step and len(signed) == 2 and not (layout.absorbs_intercept or layout.further):
             # A factor of many levels, whose rows are never formed: var(x - b) from var(x).
             base = at_base.to_dense(slice(1))[0]
             with_base = covariance.times(base)
@@ -178,9 +181,7 @@ class Tariff(NamedTuple):
                 level_variances - 2 * working[1][1].matvec(with_base) + base @ with_base
             )
         chunks = (slice(start, start + step) for start in range(0, count, step))
-        rows = (
-            np.sum([sign * design.to_dense(at) for sign, design in working], 0) for at in chunks
-        )
+        rows = (_signed_sum(working, at) for at in chunks)
         return np.concatenate(list(map(covariance.variances, rows)))
 
     def _credibilities(self, variances: Variances | None) -> Iterator[tuple[str, str, Floats]]:
@@ -192,7 +193,8 @@ class Tariff(NamedTuple):
         for factor in self.factors:
             if variances is None or (term := factor.grouping) is None:
                 continue
-            terms = [t for t in spec.layout.random if t.call.grouping == term.call.grouping]
+            random = [t for t in spec.layout.random if not t.call.predictor]
+            terms = [t for t in random if t.call.grouping == term.call.grouping]
             if len(terms) == 1 and term.call.terms == ((),):
                 at = [random_term.start for random_term in spec.layout.random].index(term.start)
                 errors = variances.errors.ravel()[np.subtract(term.positions, spec.layout.n_fixed)]
@@ -222,6 +224,13 @@ def _index(levels: Mapping[str, pd.Index]) -> pd.MultiIndex:
     codes, distinct = pd.factorize(np.concatenate([index.to_numpy() for index in levels.values()]))
     parts = [pd.Index(list(levels)), pd.Index(distinct, object, tupleize_cols=False)]
     return pd.MultiIndex(parts, [variables, codes], names=["variable", "level"])
+
+
+def _signed_sum(signed: list[tuple[int, Design]], at: slice) -> Floats:
+    """Add up some rows of several designs, in the columns of the mean's linear predictor."""
+    total = np.sum([sign * design.to_dense(at) for sign, design in signed], axis=0)
+    _, design = signed[0]
+    return total if design.owners is None else total * (design.working_owners == 0)
 
 
 def _warn_of_lost_levels(parts: Mapping[str, pd.DataFrame]) -> None:

@@ -187,7 +187,7 @@ class AssessmentMembers(PredictionMembers):
 
     def _require_multiplicative(self) -> None:
         family, start = self.family, "relativities() needs a mean that is a product of factors"
-        if len(family.predictors) > 1 or family.outcome_labels:
+        if (len(family.predictors) > 1 and not family.mean_follows_link) or family.outcome_labels:
             raise ValueError(
                 f"{start}, but that of the {family.name} family rests on several linear "
                 "predictors. See effects(), or fit one mean, as a Poisson or Tweedie model does."
