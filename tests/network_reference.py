@@ -15,6 +15,7 @@ FUNCTIONS = {
     "logit": special.expit,
     "probit": special.ndtr,
     "cloglog": lambda x: -np.expm1(-np.exp(x)),
+    "loglog": lambda x: np.exp(-np.exp(-x)),
     "cauchit": lambda x: 0.5 + np.arctan(x) / np.pi,
     "log": np.exp,
     "inverse": lambda x: 1 / x,

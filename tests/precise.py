@@ -7,6 +7,7 @@ INVERSE_LINKS = {
     "logit": lambda eta: 1 / (1 + mp.exp(-eta)),
     "probit": mp.ncdf,
     "cloglog": lambda eta: 1 - mp.exp(-mp.exp(eta)),
+    "loglog": lambda eta: mp.exp(-mp.exp(-eta)),
     "cauchit": lambda eta: mp.mpf(1) / 2 + mp.atan(eta) / mp.pi,
     "log": mp.exp,
     "identity": lambda eta: eta,

@@ -180,6 +180,7 @@ class Link(Enum):
     inverse = 6
     inverse_squared = 7
     sqrt = 8
+    loglog = 9
 
 class LinkQuantity(Enum):
     mean = 0

@@ -64,6 +64,7 @@ INVERSE_LINKS: dict[str, Callable[[OpNode], OpNode]] = {
     "logit": _logistic,
     "probit": _normal_cdf,
     "cloglog": _cloglog,
+    "loglog": lambda eta: _exp(-_exp(-maximum(eta, -_SATURATED))),
     "cauchit": lambda eta: 0.5 + apply("atan", eta) / math.pi,
     "log": _exp,
     "identity": lambda eta: eta,

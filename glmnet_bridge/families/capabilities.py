@@ -9,7 +9,12 @@ from glmnet_bridge._typing import Array, Floats
 from glmnet_bridge.families.links import PROBABILITY_LINKS, Link
 
 #: The variance of the noise that, added to η and cut at a threshold, gives each link.
-_LATENT_VARIANCES = {"logit": math.pi**2 / 3, "probit": 1.0, "cloglog": math.pi**2 / 6}
+_LATENT_VARIANCES = {
+    "logit": math.pi**2 / 3,
+    "probit": 1.0,
+    "cloglog": math.pi**2 / 6,
+    "loglog": math.pi**2 / 6,
+}
 
 ResponseKind = Literal["numeric", "binomial", "classes"]
 

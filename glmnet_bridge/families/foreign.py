@@ -13,7 +13,9 @@ from glmnet_bridge.families.discrete import NegativeBinomial
 from glmnet_bridge.families.exponential import CompiledFamily
 from glmnet_bridge.families.links import LINK_NAMES, Link
 
-_LINKS = {name: name for name in ("logit", "probit", "cloglog", "log")} | {"cauchy": "cauchit"}
+_LINKS = {name: name for name in ("logit", "probit", "cloglog", "loglog", "log")} | {
+    "cauchy": "cauchit"
+}
 _POWER_LINKS = {1: "identity", -1: "inverse", -2: "inverse_squared", 0.5: "sqrt"}
 _MEANS = np.array([0.001, 0.2, 0.7, 0.999])  # valid under every family and link
 _LINK_METHODS = ("__call__", "inverse", "deriv", "inverse_deriv", "inverse_derivative", "_clean")

@@ -26,6 +26,7 @@ _LINKS: dict[str, Callable[[Floats], Floats]] = {
     "logit": lambda mean: np.log(mean) - np.log1p(-mean),
     "probit": _normal_quantile,
     "cloglog": lambda mean: np.log(-np.log1p(-mean)),
+    "loglog": lambda mean: -np.log(-np.log(mean)),
     "cauchit": _cauchy_quantile,
     "log": np.log,
     "identity": np.positive,
@@ -34,7 +35,7 @@ _LINKS: dict[str, Callable[[Floats], Floats]] = {
     "sqrt": np.sqrt,
 }
 LINK_NAMES = tuple(_LINKS)
-PROBABILITY_LINKS = LINK_NAMES[:4]
+PROBABILITY_LINKS = LINK_NAMES[:5]
 #: The links under which an offset multiplies a rate: a mean, or the hazard of an event.
 RATE_LINKS = ("log", "cloglog")
 #: The links under which the exponential of a coefficient is a ratio, and what it is called.
@@ -48,8 +49,8 @@ class Link:
     Parameters
     ----------
     name : str
-        "logit", "probit", "cloglog", "cauchit", "log", "identity", "inverse", "inverse_squared" or
-        "sqrt".
+        "logit", "probit", "cloglog", "loglog", "cauchit", "log", "identity", "inverse",
+        "inverse_squared" or "sqrt".
 
     Examples
     --------

@@ -42,7 +42,7 @@ class Ordinal(Classes, PartedFamily):
 
     Parameters
     ----------
-    link : {"logit", "probit", "cloglog", "cauchit"}, default "logit"
+    link : {"logit", "probit", "cloglog", "loglog", "cauchit"}, default "logit"
     classes : tuple, optional
         A fit takes them from the response. Responses are coded by their positions here.
 

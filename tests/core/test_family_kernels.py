@@ -15,6 +15,7 @@ INSIDE = {"log": [-30, -2, -1e-9], "identity": [1e-9, 0.4, 0.99], "sqrt": [1e-4,
 CASES = [
     *((families.Binomial(link), [0, 1, 0.25], WIDE) for link in ("logit", "probit", "cloglog")),
     (families.Binomial("logit"), [0, 1], [-400, -60, 60, 400]),
+    (families.Binomial("loglog"), [0, 1, 0.25], [-eta for eta in WIDE]),
     (families.Binomial("cauchit"), [0, 1, 0.25], [-1e9, *WIDE, 1e9]),
     *((families.Binomial(link), [0, 1, 0.25], etas) for link, etas in INSIDE.items()),
     *(
@@ -68,7 +69,7 @@ def test_logs_of_both_tails(name):
     assert_allclose(got, wanted, rtol=1e-12)
 
 
-@pytest.mark.parametrize("name", ["logit", "probit", "cloglog", "cauchit"])
+@pytest.mark.parametrize("name", ["logit", "probit", "cloglog", "loglog", "cauchit"])
 def test_limits_and_gaps(name):
     assert_allclose(families.Link(name).inverse([-np.inf, np.nan, np.inf]), [0, np.nan, 1])
 

@@ -26,7 +26,10 @@ from glmnet_bridge import nn
 @pytest.mark.parametrize(
     ("response", "family", "link"),
     [
-        *(("event", "binomial", link) for link in ("logit", "probit", "cloglog", "cauchit")),
+        *(
+            ("event", "binomial", link)
+            for link in ("logit", "probit", "cloglog", "loglog", "cauchit")
+        ),
         *(("amount", "gamma", link) for link in ("log", "inverse", "sqrt", "identity")),
         ("amount", "inverse_gaussian", None),
     ],

@@ -13,7 +13,7 @@ import glmnet_bridge as gb
         ("binary ~ x", {"family": 3}, ValueError, "Choose from"),
         ("binary ~ x", {"family": gb.families.Poisson}, TypeError, r"Poisson\(\)"),
         ("binary ~ x", {"link": "logistic"}, ValueError, "Did you mean 'logit'"),
-        ("binary ~ x", {"link": sm.families.links.LogLog()}, ValueError, "LogLog.*Choose from"),
+        ("binary ~ x", {"link": sm.families.links.LogC()}, ValueError, "LogC.*Choose from"),
         (
             "binary ~ x",
             {"family": gb.families.Binomial("probit"), "link": "log"},

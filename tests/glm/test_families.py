@@ -105,6 +105,7 @@ def test_deviance_that_contradicts_the_variance_is_refused():
     ("theirs", "ours"),
     [
         (sm.families.Binomial(sm.families.links.Cauchy()), families.Binomial("cauchit")),
+        (sm.families.Binomial(sm.families.links.LogLog()), families.Binomial("loglog")),
         (sm.families.Poisson(sm.families.links.Sqrt()), families.Poisson("sqrt")),
         (sm.families.InverseGaussian(), families.InverseGaussian()),
         (

@@ -322,3 +322,18 @@ def test_a_family_at_its_limit_says_so_and_is_the_simpler_fit(response, family, 
 def test_what_cannot_be_fitted_is_refused_with_a_way_out(formula, options, message):
     with pytest.raises(ValueError, match=message):
         gb.fit(formula, DATA.assign(panel=DATA.index // 5), **options)
+
+
+@pytest.mark.parametrize(
+    ("family", "response", "mirrored"),
+    [
+        ("binomial", "wins + losses", "losses + wins"),
+        ("beta", "share", "I(1 - share)"),
+        ("ordinal", "I(wins // 8)", "I(-(wins // 8))"),
+    ],
+)
+def test_the_loglog_link_mirrors_the_complementary_one(family, response, mirrored):
+    fit = gb.fit(f"{response} ~ x", DATA, family=family, link="loglog")
+    mirror = gb.fit(f"{mirrored} ~ x", DATA, family=family, link="cloglog")
+    assert fit.tvalues["x"] == pytest.approx(-mirror.tvalues["x"])
+    assert fit.llf == pytest.approx(mirror.llf)
