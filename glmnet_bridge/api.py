@@ -79,8 +79,8 @@ def fit(
         "quasipoisson", "multinomial" or "ordinal"; or an object from `glmnet_bridge.families` or
         ``statsmodels.api.families``.
     link : str, optional
-        "logit", "probit", "cloglog", "cauchit", "log", "identity", "inverse", "inverse_squared" or
-        "sqrt". The default is the family's, as in R.
+        "logit", "probit", "cloglog", "loglog", "cauchit", "log", "identity", "inverse",
+        "inverse_squared" or "sqrt". The default is the family's, as in R.
     method : {"irls", "newton", "gd", "lbfgs"}, default "irls"
         For ordinal and two-part models, and those with dispersion coefficients, the default is
         "newton". Networks also take "sgd" and "adam", and not "newton". Their default depends on
@@ -133,6 +133,7 @@ def fit(
         and surveys. A conventional sandwich of G clusters then has G - 1 degrees of freedom.
         Otherwise an estimated dispersion gives t on the residual degrees of freedom. In a survey,
         True gives every subgroup the whole design's degrees of freedom, as ``svyglm`` does.
+        With dispersion coefficients, False gives z tests, as glmmTMB's are.
         With random effects: False gives z tests, and standard errors that are not corrected for
         few groups.
     survey_weights, survey_strata : column name, array or Series, optional

@@ -161,6 +161,14 @@ DESIGNS = [
     ),
     *coverage("12 groups of 10", "beta", GROUPS, BOTH, 200, formula="y ~ x + w + (1 | g)"),
     *coverage(
+        "8 groups of 5",
+        "gaussian",
+        GROUPS | {"n_rows": 40, "n_groups": 8},
+        BOTH,
+        200,
+        formula="y ~ x + w + (1 | g)",
+    ),
+    *coverage(
         "12 groups of 10, with random dispersions",
         "gaussian",
         GROUPS | {"spread_sd": 0.4},

@@ -86,7 +86,7 @@ class BetaBinomialLaw(Law):
         return Derivatives(value, score, curvature)
 
     def expected(self) -> Entries:
-        """Approximate it from the variance, which is exact in the binomial limit."""
+        """Return an approximation from the variance, which is exact in the binomial limit."""
         trials = self._trials
         precision = self.dispersion
         log_variance_slope = precision / ((precision + 1) * (precision + trials))  # over 1 - n

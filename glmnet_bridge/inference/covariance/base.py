@@ -46,6 +46,8 @@ class Inference:
         Set if the covariance is robust. It counts the clusters.
     replicates : tuple of predictors
         Refits whose variance, times `inflation`, stands in for the covariance.
+    most_df : float
+        A limit on what the `rule` gives.
     """
 
     covariance: Covariance | None = None
@@ -54,6 +56,7 @@ class Inference:
     sandwich: Sandwich | None = None
     replicates: tuple[FittedPredictor, ...] = ()
     inflation: float = 1.0
+    most_df: float = math.inf
 
     @classmethod
     def robust(cls, sandwich: Sandwich, default_df: float) -> Self:
@@ -84,8 +87,10 @@ class Inference:
         """Return the degrees of freedom of t for each row of `contrasts`."""
         if self.rule is None:
             return np.full(len(contrasts), self.default_df)
-        dfs = self.rule.each(contrasts)
-        return np.where(np.isnan(dfs), self.default_df, dfs)
+        return self._completed(self.rule.each(contrasts))
+
+    def _completed(self, dfs: Floats) -> Floats:
+        return np.where(np.isnan(dfs), self.default_df, np.minimum(dfs, self.most_df))
 
     def df_of_many(self, count: int, contrasts_at: Callable[[slice], Floats]) -> Floats | float:
         """Return `df` of `count` contrasts, which are formed in batches, and only if they matter.
@@ -103,7 +108,9 @@ class Inference:
         if self.rule is None:
             return Reference(self.default_df)
         reference = self.rule.joint(contrasts)
-        return Reference(self.default_df) if math.isnan(reference.df) else reference
+        if math.isnan(reference.df):
+            return Reference(self.default_df)
+        return reference._replace(df=min(reference.df, self.most_df))
 
     def for_many_rows(self) -> Self:
         """Return the inference for predictions, of which there may be millions.
@@ -123,7 +130,7 @@ class Inference:
             dfs = rule.of_rows(design)
         else:
             return self.df_of_many(design.n_rows, design.to_dense)
-        return np.where(np.isnan(dfs), self.default_df, dfs)
+        return self._completed(dfs)
 
     def with_df_at_most(self, limit: float) -> Self:
         """Cap the degrees of freedom of the contrasts that have none of their own."""

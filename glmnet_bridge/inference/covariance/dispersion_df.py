@@ -37,6 +37,7 @@ from glmnet_bridge.linalg.parts import Parts
 
 _GREATEST_LEVERAGE = 0.9  # beyond which a row's residual says too little for these expansions
 _LEVEL = 0.975
+_TYPICAL_WEIGHTS = np.array([0.7, 1.3])  # of a coefficient of the mean, and of the dispersion
 # The information on a dispersion hardly depends on its estimate, so sᵢ counts for less there. This
 # share is set by simulation.
 _NOISE_BEYOND_MEAN = 0.25
@@ -97,6 +98,15 @@ class DispersionRule(NamedTuple):
         sizes = np.sqrt(np.outer(variance.diagonal(), variance.diagonal()))
         averaging = np.linalg.pinv(variance / sizes, hermitian=True) / sizes / len(contrasts)
         return float(np.sum(averaging * noise)), float(np.sum(averaging * shortfall))
+
+
+def pooled_df(df_resid: float, n_of_mean: int, n_of_dispersion: int) -> float:
+    """Return what `DispersionRule.each` gives a typical contrast, from counts of coefficients.
+
+    To first order, the rule's 1 / df is 1 / d + 2b / (z² + 1), with z the normal quantile. A
+    contrast leans on rows of high leverage, so its averages of sᵢ and mᵢ exceed the plain ones.
+    """
+    return max(df_resid / (_TYPICAL_WEIGHTS @ [n_of_mean, n_of_dispersion]), 1.0)
 
 
 @cache

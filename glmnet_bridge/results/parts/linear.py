@@ -22,7 +22,7 @@ from glmnet_bridge.inference import goodness
 from glmnet_bridge.inference.coefficients import Coefficients, shown_params
 from glmnet_bridge.inference.covariance.base import Inference
 from glmnet_bridge.inference.covariance.cluster_df import ClusterRule
-from glmnet_bridge.inference.covariance.dispersion_df import DispersionRule
+from glmnet_bridge.inference.covariance.dispersion_df import DispersionRule, pooled_df
 from glmnet_bridge.inference.covariance.robust import Sandwich
 from glmnet_bridge.inference.covariance.subgroups import SubgroupDf
 from glmnet_bridge.inference.effects.marginal import Margins
@@ -283,22 +283,28 @@ class LinearPart(MainPart):
 
     def inference(self, fit: FittedModel) -> Inference:
         inference = linear_inference(fit, self.estimate, self.options, self.sandwich(fit))
-        if (of_dispersion := self.dispersion_rule(fit)) is not None:
-            return replace(inference, rule=of_dispersion)
+        if self._allows_for_dispersion(fit):
+            if (of_dispersion := self.dispersion_rule(fit)) is not None:
+                return replace(inference, rule=of_dispersion)
+            owners = fit._spec.layout.owners
+            assert owners is not None
+            counts = np.bincount(owners[: fit._spec.layout.n_parametric], minlength=3)
+            df = pooled_df(fit.df_resid, counts[0], counts[fit.family.dispersion_predictor :].sum())
+            return replace(inference.with_df_at_most(df), most_df=df)
         if inference.rule is None or inference.sandwich is None or not fit._spec.is_survey:
             return inference
         rule = SubgroupDf.of(inference.sandwich, inference.default_df)
         return replace(inference, rule=None if self.options.use_t else rule)
 
+    def _allows_for_dispersion(self, fit: FittedModel) -> bool:
+        """Say whether the tests allow for the error of the dispersion's coefficients."""
+        has_coefficients = fit.family.dispersion_predictor is not None
+        return has_coefficients and self.options.use_t is not False and self.cov_type == "nonrobust"
+
     @once_per_fit
     def dispersion_rule(self, fit: FittedModel) -> DispersionRule | None:
-        """Return the degrees of freedom that the dispersion's coefficients leave, if they count.
-
-        Clusters and groups are fewer than rows, so their own rules stand where there are any.
-        """
-        if fit.family.dispersion_predictor is None or self.options.use_t is False:
-            return None
-        if self.cov_type != "nonrobust" or fit._spec.layout.grouped:
+        """Return the rule for that, unless effects of groups make its matrices too large."""
+        if not self._allows_for_dispersion(fit) or fit._spec.layout.grouped:
             return None
         return DispersionRule.of(fit._rows().data, fit.family, self.estimate)
 
