@@ -52,6 +52,13 @@ def last_means(correlation, rows):
     return covers(means["conf_low"], means["conf_high"], 0)
 
 
+def new_subjects(rows):
+    """Return the chance that a new subject's response at each visit lies within its interval."""
+    new = {"base": 0, "arm": 0, "visit": np.arange(N_VISITS)}
+    limits = gaussian(UNSTRUCTURED, rows).predict_interval(new)
+    return stats.norm.cdf(limits["upper"] / SDS) - stats.norm.cdf(limits["lower"] / SDS)
+
+
 def interaction(correlation, rows):
     return rejects(gaussian(correlation, rows).anova().loc["arm:C(visit)", "pvalue"])
 
@@ -103,6 +110,13 @@ DESIGNS = [
     ]
 ]
 DESIGNS += [
+    Design(
+        "Gaussian, unstructured, 20 subjects: a new subject's responses",
+        Measure.COVERAGE,
+        partial(trial, 20, UNSTRUCTURED),
+        new_subjects,
+        runs=300,
+    ),
     Design(
         "Gaussian, unstructured, 24 subjects: likelihood ratio of arm by visit",
         Measure.SIZE,

@@ -85,6 +85,7 @@ class Criterion:
         return 1.0
 
     def _hessian(self, profiled: Profiled, weights: Floats) -> Floats:
+        """Return f_kl, where `weights` is M."""
         weighted, covariance, combination, _ = profiled
         pulls = weighted.gram_gradient[:, :-1] @ combination
         hessian = weighted.hessian(weights) - 2 * pulls @ covariance @ pulls.T

@@ -37,7 +37,7 @@ class CorrelationCall(NamedTuple):
 
     @classmethod
     def of(cls, structure: str, columns: Mapping[str, str | None]) -> "CorrelationCall":
-        """Recover it from the columns of a spec's row arguments."""
+        """Recover the call from the columns of a spec's row arguments."""
         return cls(structure, str(columns[SUBJECT.name]), columns.get(VISIT.name))
 
     @property
