@@ -61,7 +61,7 @@ def count_quantiles(tails: Tails, scores: Floats, start: Floats) -> Floats:
         proposal = np.where(bisects, np.ceil((low[rows] + ceiling) / 2), proposal)
         counts[rows] = np.clip(proposal, low[rows] + 1, ceiling)
         rows = rows[high[rows] - low[rows] > 1]
-    return high
+    return np.where(high == _LARGEST_COUNT, np.inf, high)
 
 
 def amount_quantiles(

@@ -16,14 +16,13 @@ from typing import Any
 import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.errors import DataError
 from glmnet_bridge.families.logs import log_factorial_excess
 from glmnet_bridge.families.quantiles import TailChances
 
 _REACH = 9  # standard deviations of the number of claims, over which the series is summed
 _GRID_STEP = 0.03  # in the log of that number, over 1 + shape, which leaves errors of 1e-9
 _MOST_TERMS = 2**20  # held at once
-_MOST_CLAIMS = 1e6
+_MOST_CLAIMS = 1000  # for a tail's series, beyond which the saddlepoint has four digits
 _LOG_CLAIMS = (-40.0, 25.0)  # beyond which the log of the series is a straight line
 
 
@@ -98,7 +97,7 @@ def _log_terms(counts: Floats, claims: Floats, log_claims: Floats, shape: float)
 
 def tail_chances(y: Floats, mean: Floats, precision: Floats, power: float) -> TailChances:
     """Sum P(n claims) times the gamma's tails over n, for a power between 1 and 2."""
-    from scipy.special import gammainc, gammaincc, gammaln, xlogy
+    from scipy.special import gammainc, gammaincc, gammaln, ndtr, xlogy
 
     is_positive = y > 0
     rate = precision * mean ** (2 - power) / (2 - power)
@@ -110,10 +109,9 @@ def tail_chances(y: Floats, mean: Floats, precision: Floats, power: float) -> Ta
     suggested = precision * y ** (2 - power) / (2 - power)
     least = np.minimum(rate, suggested)
     most = np.maximum(rate, suggested)
-    if not most.max() < _MOST_CLAIMS:
-        raise DataError("The dispersion is too small for the Tweedie series. Use resid_deviance.")
+    has_many = is_positive & (most > _MOST_CLAIMS)
     claims = np.maximum(np.floor(least - _REACH * np.sqrt(least)), 1)
-    last = np.where(is_positive, most + _REACH * np.sqrt(most) + 12, 0)
+    last = np.where(is_positive & ~has_many, most + _REACH * np.sqrt(most) + 12, 0)
 
     chance_of_none = np.exp(-rate)
     below = np.where(is_positive, chance_of_none, 0.0)
@@ -123,4 +121,23 @@ def tail_chances(y: Floats, mean: Floats, precision: Floats, power: float) -> Ta
         below[at] += chance * gammainc(claims[at] * shape, scaled[at])
         above[at] += chance * gammaincc(claims[at] * shape, scaled[at])
         claims += 1
+    scores = _saddlepoint_scores(y[has_many], mean[has_many], precision[has_many], power)
+    below[has_many] = ndtr(scores)
+    above[has_many] = ndtr(-scores)
     return TailChances(below, np.where(is_positive, 0.0, chance_of_none), above)
+
+
+def _saddlepoint_scores(y: Floats, mean: Floats, precision: Floats, power: float) -> Floats:
+    """Return Barndorff-Nielsen's r + log(u / r) / r, which is very nearly Φ⁻¹(P(Y ≤ y)).
+
+    r is the signed root of the deviance, and u is Wald's statistic in the canonical parameter.
+    """
+    log_ratio = np.log(mean / y)
+    first = np.expm1((1 - power) * log_ratio) / (1 - power)
+    second = np.expm1((2 - power) * log_ratio) / (2 - power)
+    size = np.sqrt(precision * y ** (2 - power))
+    root = -np.sign(log_ratio) * size * np.sqrt(2 * np.maximum(second - first, 0))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        correction = np.log(-size * first / root) / root
+    # At the mean, that tends to a sixth of the skewness.
+    return root + np.where(np.abs(log_ratio) < 1e-5, power / (6 * size), correction)

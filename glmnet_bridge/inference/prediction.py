@@ -13,9 +13,9 @@ from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.inference.covariance.multiway import largest_variances
 from glmnet_bridge.inference.tests.imputation import rubin
 from glmnet_bridge.inference.tests.wald import critical_values
-from glmnet_bridge.linalg.covariance import Covariance, valid_variances
-from glmnet_bridge.linalg.crossed_covariance import CrossedCovariance
-from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.covariance import Covariance, LowRankCovariance, valid_variances
+from glmnet_bridge.linalg.crossed_covariance import CrossedCovariance, sparse_row_variances
+from glmnet_bridge.linalg.design import LEAST_LEVELS_ELIMINATED, Design
 
 
 def linear_variances(design: Design, estimate: Estimate, covariance: Covariance) -> Floats:
@@ -24,9 +24,13 @@ def linear_variances(design: Design, estimate: Estimate, covariance: Covariance)
         return np.full(design.n_rows, np.nan)
     working = design.rebased(estimate.basis)
 
+    n_groupings = sum(len(block.positions) >= LEAST_LEVELS_ELIMINATED for block in design.coded)
+
     def under(candidate: Covariance) -> Floats:
         if isinstance(candidate, CrossedCovariance):
             return candidate.of_rows(working)
+        if isinstance(candidate, LowRankCovariance) and n_groupings > 1:
+            return sparse_row_variances(working, candidate)
         return working.variances(candidate)
 
     variances = largest_variances(covariance, under)

@@ -98,6 +98,10 @@ class Correlation(ABC):
     def solve(self, subjects: Subjects, columns: Floats) -> Floats:
         """Return R⁻¹ times a matrix that has a row for each of the subjects' rows."""
 
+    @abstractmethod
+    def correlate(self, subjects: Subjects, errors: Floats) -> Floats:
+        """Turn independent errors of variance 1 into correlated ones of variance 1."""
+
     @property
     def n_parameters(self) -> int:
         """Count the parameters of a covariance of this structure, with its variances."""
@@ -127,6 +131,12 @@ class Exchangeable(Correlation):
         shares = rho / (1 + (subjects.sizes - 1) * rho)
         shared = np.repeat(shares[:, None] * subjects.sums(columns), subjects.sizes, axis=0)
         return (columns - shared) / (1 - rho)
+
+    def correlate(self, subjects: Subjects, errors: Floats) -> Floats:
+        rho = self.value
+        means = np.repeat(subjects.sums(errors) / subjects.sizes, subjects.sizes)
+        sizes = np.repeat(subjects.sizes, subjects.sizes)
+        return np.sqrt(1 - rho) * (errors - means) + np.sqrt(1 + (sizes - 1) * rho) * means
 
 
 class Autoregressive(Correlation):
@@ -170,6 +180,14 @@ class Autoregressive(Correlation):
         innovations[:-1] -= carried * innovations[1:]
         return innovations
 
+    def correlate(self, subjects: Subjects, errors: Floats) -> Floats:
+        carried = np.where(subjects.lags > 0, self.value**subjects.lags, 0.0)
+        series = np.sqrt(1 - carried**2) * errors
+        for step in range(1, subjects.sizes.max()):
+            rows = subjects.starts[subjects.sizes > step] + step
+            series[rows] += carried[rows] * series[rows - 1]
+        return series
+
 
 class Unstructured(Correlation):
     """Each pair of visits has its own entry. If their variances differ, so does the diagonal."""
@@ -196,6 +214,13 @@ class Unstructured(Correlation):
         for visits, rows in subjects.patterns:
             solved[rows] = np.linalg.inv(self.value[np.ix_(visits, visits)]) @ columns[rows]
         return solved
+
+    def correlate(self, subjects: Subjects, errors: Floats) -> Floats:
+        correlated = np.empty_like(errors)
+        for visits, rows in subjects.patterns:
+            root = np.linalg.cholesky(self.correlations[np.ix_(visits, visits)])
+            correlated[rows] = errors[rows] @ root.T
+        return correlated
 
     @property
     def n_parameters(self) -> int:

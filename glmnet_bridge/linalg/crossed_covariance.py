@@ -72,21 +72,29 @@ class CrossedCovariance(Covariance):
 
     def of_rows(self, design: Design) -> Floats:
         """Return the variance of each row of a design times the coefficients."""
-        low_rank = self.low_rank
-        variances = np.empty(design.n_rows)
-        for at in row_chunks(design.n_rows, at_most=_CHUNK_ROWS):
-            chunk = design.take(np.arange(at.start, at.stop))
-            rows = GroupSums.of_rows(chunk).matrix()
-            loadings = rows @ low_rank.loadings
-            of_levels = rows[:, low_rank.levels]
-            variances[at] = np.einsum("ij,ij->i", loadings @ low_rank.core, loadings)
-            variances[at] += (of_levels @ low_rank.root.T).power(2).sum(axis=1)
-            spread_rows = (of_levels @ self.spread).tocsr()
-            variances[at] += self.factor * sparse_forms(spread_rows, self.inner)
-        return variances
+        return sparse_row_variances(design, self)
 
     @cached_property
     def _diagonal(self) -> Floats:
         variances = self.low_rank.diagonal()
         variances[self.low_rank.levels] += self.factor * sparse_forms(self.spread, self.inner)
         return variances
+
+
+def sparse_row_variances(
+    design: Design, covariance: LowRankCovariance | CrossedCovariance
+) -> Floats:
+    """Return the variance of each row times the coefficients, however many groupings it has."""
+    low_rank = covariance.low_rank if isinstance(covariance, CrossedCovariance) else covariance
+    variances = np.empty(design.n_rows)
+    for at in row_chunks(design.n_rows, at_most=_CHUNK_ROWS):
+        chunk = design.take(np.arange(at.start, at.stop))
+        rows = GroupSums.of_rows(chunk).matrix()
+        loadings = rows @ low_rank.loadings
+        of_levels = rows[:, low_rank.levels]
+        variances[at] = np.einsum("ij,ij->i", loadings @ low_rank.core, loadings)
+        variances[at] += (of_levels @ low_rank.root.T).power(2).sum(axis=1)
+        if isinstance(covariance, CrossedCovariance):
+            spread_rows = (of_levels @ covariance.spread).tocsr()
+            variances[at] += covariance.factor * sparse_forms(spread_rows, covariance.inner)
+    return variances

@@ -261,10 +261,10 @@ REFUSALS: tuple[Refusal, ...] = (
         "row's chance within its set.",
     ),
     _not_with(
-        Feature.CORRELATION,
+        Feature.ESTIMATING_EQUATIONS,
         "simulate()",
-        "Its draws would not allow for correlation=. Use predict_interval() for single responses, "
-        "or a fit with (1 | id) for a subject's responses together.",
+        "GEE has no joint distribution of a subject's responses. Fit with (1 | id) in place of "
+        "correlation=.",
     ),
     # Marginal means
     _not_with(

@@ -119,3 +119,32 @@ def test_quantile_residuals_are_normal_in_groups_of_two(formula, options):
     assert isinstance(residuals, pd.Series)
     assert residuals.std() == pytest.approx(1, abs=0.05)
     assert stats.kstest(residuals, "norm").pvalue > 0.01
+
+
+@pytest.mark.parametrize("structure", ["exchangeable(g)", "ar1(t | g)", "unstructured(t | g)"])
+def test_repeated_measures_are_correlated_within_subjects(structure):
+    rows = responses(900, 300).assign(t=np.arange(900) // 300)
+    rows["y"] *= 1 + rows.t / 2
+    fit = gb.fit("y ~ x", rows, family="gaussian", correlation=structure)
+    lags = np.abs(np.subtract.outer(range(3), range(3)))
+    if structure.startswith("unstructured"):
+        expected = fit.visit_covariance.to_numpy()
+    else:
+        expected = fit.scale * fit.correlation ** (lags if "ar1" in structure else lags > 0)
+    errors = fit.simulate(40, rows.sample(frac=1, random_state=0), seed=0).sort_index()
+    by_visit = errors.sub(fit.fittedvalues, axis=0).to_numpy().reshape(3, -1)
+    assert_allclose(np.cov(by_visit), expected, atol=0.04 * expected.max())
+    assert fit.simulate(2).shape == (900, 2)
+    with pytest.raises(ValueError, match="no joint distribution"):
+        gb.fit("answer ~ x", rows, correlation=structure).simulate()
+
+
+@pytest.mark.parametrize("mean", [2.5e5, 1e7])
+def test_the_tails_of_many_tweedie_claims(mean):
+    rate = 2 * np.sqrt(mean) * 1.01
+    y = mean * (1 + np.array([-3, 0, 0.5, 4]) * np.sqrt(2 / rate))
+    claims = np.arange(1, 3 * rate)[:, None]
+    expected = stats.poisson.pmf(claims, rate) * stats.gamma.cdf(y, claims, scale=mean / rate)
+    family = gb.families.Tweedie(power=1.5)
+    tails = family.distribution(np.full(4, np.log(mean)), np.full(4, 1.01)).tails(y)
+    assert_allclose(tails.below, expected.sum(axis=0), rtol=1e-4)

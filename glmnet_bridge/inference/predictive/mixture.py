@@ -36,7 +36,7 @@ _MOST_HALVINGS = 5
 _REACH = 3.0  # of the trapezoid rule, beyond the score that is sought
 _LARGEST_SCORE = 37.0
 _FAR = 100.0  # stands for an infinite linear predictor
-_MARGIN = 1e-12  # within the range of a linear predictor
+_MARGIN = 1e-100  # within the range of a linear predictor
 
 
 def feasible(family: Family, eta: Floats) -> Floats:
@@ -158,7 +158,7 @@ class UncertainRows:
     def _gradients(self, y: Floats, score: float, centres: Floats) -> Floats:
         """Return the change in the normal score of `y` over one unit of each error."""
         rows = np.arange(len(y))
-        y = np.nan_to_num(y)
+        y = np.nan_to_num(y, posinf=0.0)
         gradients = np.zeros(centres.shape)
         steps = np.eye(centres.shape[1]) / 2
         for axis, step in enumerate(steps[:-1] if self.scale_df == math.inf else steps):

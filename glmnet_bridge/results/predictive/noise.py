@@ -47,7 +47,7 @@ class Noise(NamedTuple):
             shape_error = linear.estimate.shape_error
         elif network := fit._find(NetworkPart):
             calibration = network.calibration(fit)
-        if calibration is None and not has_errors(fit):
+        if calibration is None and not has_errors(fit) and not (linear and math.isnan(scale)):
             calibration = _from_optimism(fit, scale)
         if calibration is not None and not (has_errors(fit) and scale > 0):
             scale = calibration.scale

@@ -45,6 +45,8 @@ class ResponseRows(NamedTuple):
         rows = fit._rows_to_predict(new, options.offset, options.exposure, options.unseen)
         sizes = _sizes(fit, new, options, len(rows.index))
         sizes = sizes * fit._precisions(new)
+        if fit.family.response_kind == "binomial":
+            _require_whole_trials(sizes)
         rows = fit._determined(rows, "mean")
         sizes = sizes if rows.kept is None else sizes[rows.kept]
         return cls(rows, sizes).without(~(sizes > 0))
@@ -122,6 +124,14 @@ def _sizes(fit: FittedModel, new: TableLike | None, options: RowOptions, n_rows:
             "weights= for these rows too: a column, values, or one number such as 1."
         )
     return _read_sizes(table, name, column)
+
+
+def _require_whole_trials(sizes: Floats) -> None:
+    if count := np.count_nonzero(np.abs(sizes - np.rint(sizes)) > 1e-6):
+        raise DataError(
+            f"A binomial response needs a whole number of trials, which {count:,} of the rows lack. "
+            "Pass whole numbers as their trials= or weights=."
+        )
 
 
 def _read_sizes(table: Table, name: str, values: RowValues | float) -> Floats:

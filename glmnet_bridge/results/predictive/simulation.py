@@ -10,6 +10,7 @@ Models, sections 7.2 and 12.8.
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -26,11 +27,13 @@ from glmnet_bridge.inference.predictive.mixture import feasible
 from glmnet_bridge.linalg.grouped import crossed_codes
 from glmnet_bridge.linalg.normal_draws import matrix_root
 from glmnet_bridge.results.fitted import FittedModel
+from glmnet_bridge.results.parts.correlation import CorrelationPart
 from glmnet_bridge.results.parts.random_effects import RandomEffectsPart, with_random
 from glmnet_bridge.results.predictive import errors
 from glmnet_bridge.results.predictive.intervals import LEAST_DF
 from glmnet_bridge.results.predictive.noise import Noise
 from glmnet_bridge.results.predictive.rows import ResponseRows, RowOptions
+from glmnet_bridge.results.predictive.subjects import SubjectErrors
 
 #: The most that a variance is multiplied by under a nonlinear link, where t's tails overflow.
 _MOST_INFLATION = 16.0
@@ -94,10 +97,13 @@ class _Simulator:
         self.new_effects = list(_new_effects(fit, rows, redraws)) if random else []
         if redraws:
             design = in_no_group(rows.design, fit._spec.layout.random)
-            rows = NewRows(design, rows.offset, rows.index, rows.kept, rows.source)
+            rows = replace(rows, design=design)
         eta = fit._linear_predictor(rows, "mean")
         self.eta = eta.reshape(len(eta), len(fit.family.predictors))
         self.draw_errors = errors.error_sampler(fit, rows.design) if len(eta) else None
+        self.subject_errors = None
+        if len(eta) and (correlation := fit._find(CorrelationPart)):
+            self.subject_errors = SubjectErrors.of(fit, correlation, data, self.rows.positions)
         self.most_inflation = math.inf if fit.family.is_least_squares else _MOST_INFLATION
 
     def draw(self, rng: np.random.Generator) -> Floats:
@@ -109,6 +115,8 @@ class _Simulator:
             effects.add_to(eta, rng, self.most_inflation)
         family = noise.family_at(rng.standard_normal())
         precision = self.rows.sizes / (noise.scale * scale_ratio)
+        if self.subject_errors is not None:
+            return eta[:, 0] + self.subject_errors.draw(rng) / np.sqrt(precision)
         return family.distribution(feasible(family, eta), precision).draw(rng)
 
 
