@@ -55,12 +55,12 @@ def residuals(
     fit = fit._given(data)
     rows = fit._rows().frame.observations
     bins = int(np.clip(math.sqrt(rows.n_rows) / 2, 2, 30))
-    if fit.family.outcome_labels:
-        axes = canvas.panels(ax, 1, size=(6.0, 4.2))
-        _by_class(axes[0], fit, rows.weights_or_ones(), bins)
-        return axes
     rng = np.random.default_rng(seed)
     etas = eta_for_residuals(fit, rng)
+    if fit.family.outcome_labels:
+        axes = canvas.panels(ax, 1, size=(6.0, 4.2))
+        _by_class(axes[0], fit, rows, etas, bins)
+        return axes
     eta = etas if etas.ndim == 1 else etas[:, 0]
     pearson = fit._pearson_residuals(etas) / math.sqrt(fit.scale or math.nan)
     has_leverage = fit._answers("get_influence()")
@@ -150,9 +150,10 @@ def _leverage(ax: Axes, fit: Results) -> None:
     ax.locator_params(axis="x", nbins=5)
 
 
-def _by_class(ax: Axes, fit: Results, weights: Floats, bins: int) -> None:
-    means = fit.fittedvalues.to_numpy()
-    response_residuals = fit.resid_response.to_numpy()
+def _by_class(ax: Axes, fit: Results, rows: Observations, eta: Floats, bins: int) -> None:
+    means = fit.family.mean(eta)
+    response_residuals = fit.family.observed_means(rows.y) - means
+    weights = rows.weights_or_ones()
     entries = []
     for code, name in enumerate(fit.family.outcome_labels or ()):
         trend = binned_means(means[:, code], response_residuals[:, code], weights, bins)

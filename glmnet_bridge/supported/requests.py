@@ -262,9 +262,9 @@ REFUSALS: tuple[Refusal, ...] = (
     ),
     _not_with(
         Feature.ESTIMATING_EQUATIONS,
-        "simulate()",
-        "GEE has no joint distribution of a subject's responses. Fit with (1 | id) in place of "
-        "correlation=.",
+        "predict_interval() simulate()",
+        "GEE models the mean, and gives a subject's responses no joint distribution. Use "
+        "get_prediction(), or fit with (1 | id) in place of correlation=.",
     ),
     # Marginal means
     _not_with(

@@ -82,11 +82,12 @@ class PredictionMembers(FittedModel, MarginalEffects):
             By default, the rows that the fit used. A Dask frame gives a lazy result.
         which : {"mean", "linear", "class", "rate", "terms", "dispersion"}
             "linear" is what the mean is a function of. "class" is the most probable value of a
-            response that has classes. "rate" is the mean for one unit of exposure, which `new`
-            then need not have. "terms" splits "linear" into a column for each term, the intercept
+            response that has classes. "rate" is the mean for one unit of exposure, which `new` then
+            need not have. "terms" splits "linear" into a column for each term, the intercept
             included, and one for any offset. With ``zero=`` or ``hurdle=``, there are also
-            "prob-zero", "mean-nonzero", and the first part's "prob-main" and "mean-main". "dispersion" is the parameter whose log
-            ``dispersion=`` models, such as a Gaussian's standard deviation.
+            "prob-zero", "mean-nonzero", and the first part's "prob-main" and "mean-main".
+            "dispersion" is the parameter whose log ``dispersion=`` models, such as a Gaussian's
+            standard deviation.
         offset, exposure : column name, array or Series, optional
             Needed if the fit had them as values. Named columns are read from `new`.
         unseen : {"raise", "nan", "base"}

@@ -83,9 +83,12 @@ class _Model:
             dfs = _add_new_groups(self.population, design, covariances, dfs)
 
         noise = self.noise
-        scale, scale_df = noise.scale, noise.scale_df
+        scale = noise.scale
+        scale_df = noise.scale_df
         if noise.calibration is not None and noise.calibration.outline is not None:
-            scale, scale_df = noise.calibration.scale, math.inf  # the outline has its error
+            # The outline holds the errors of the variances already.
+            scale = noise.calibration.scale
+            scale_df = math.inf
             dfs = np.full(len(dfs), math.inf)
         precision = self.rows.sizes[at] / scale
         roots = matrix_root(covariances)

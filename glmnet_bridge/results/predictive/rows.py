@@ -129,8 +129,8 @@ def _sizes(fit: FittedModel, new: TableLike | None, options: RowOptions, n_rows:
 def _require_whole_trials(sizes: Floats) -> None:
     if count := np.count_nonzero(np.abs(sizes - np.rint(sizes)) > 1e-6):
         raise DataError(
-            f"A binomial response needs a whole number of trials, which {count:,} of the rows lack. "
-            "Pass whole numbers as their trials= or weights=."
+            f"A binomial response needs a whole number of trials, which {count:,} of the rows "
+            "lack. Pass whole numbers as their trials= or weights=."
         )
 
 
