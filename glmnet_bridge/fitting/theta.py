@@ -7,7 +7,7 @@ With ψ the digamma function, a count y has the score
 Its terms cancel as θ grows, so it is summed as two parts that do not. One depends only on y, and is
 found once for each distinct count. Newton's method runs in log θ, from the estimate by moments.
 
-Many fitted effects take up some of the variation, so that θ comes out too large. The adjusted
+Fitted effects and curves take up some of the variation, so that θ comes out too large. The adjusted
 profile likelihood subtracts half the log-determinant of their information. With h a row's leverage
 on them, that adds -½ h μ / (θ (θ + μ)) to its score.
 
@@ -53,12 +53,13 @@ class ThetaLikelihood:
         coefs: Floats,
         start: Family,
         predictor: AnyLinearPredictor | None = None,
-        leverages: Floats | None = None,
+        leverages: Floats | float | None = None,
     ) -> tuple[Family, float]:
         """Return the family and θ's standard error. Without overdispersion θ is infinite.
 
         The means are those of `predictor`, or else of the rows' own design, at `coefs`. The
-        `leverages` of rows in memory give the adjusted likelihood.
+        `leverages` give the adjusted likelihood: those of rows in memory, or one number that is
+        every row's for each unit of its weight.
         """
         shape = start.shape_parameter
         assert shape is not None
@@ -67,7 +68,7 @@ class ThetaLikelihood:
         return shape.at(theta), error
 
     def _maximise(
-        self, rows: Dataset, start: float, leverages: Floats | None
+        self, rows: Dataset, start: float, leverages: Floats | float | None
     ) -> tuple[float, float]:
         excess_variance, squared_means, means = rows.total(_moments, leverages)
         if excess_variance <= 0 and start == math.inf:
@@ -89,7 +90,7 @@ class _ThetaScore:
     rows: Dataset
     counts: Floats
     weights: Floats
-    leverages: Floats | None
+    leverages: Floats | float | None
     largest: float
     curvature: float = math.nan  # in θ itself
 
@@ -117,15 +118,19 @@ def _with_means(
     return Observations(part.design, part.y, part.weights, means)
 
 
-def _moments(part: Observations, leverages: Floats | None) -> Floats:
+def _moments(part: Observations, leverages: Floats | float | None) -> Floats:
     """Return the weighted sums of (y - μ)² - y, with hμ added for a leverage h, of μ² and of μ."""
     mean = part.offset
     assert mean is not None
     weights = part.weights_or_ones()
     excess = weights.dot((part.y - mean) ** 2 - part.y)
     if leverages is not None:
-        excess += leverages.dot(mean)
+        excess += _by_row(leverages, weights).dot(mean)
     return np.array([excess, weights.dot(mean**2), weights.dot(mean)])
+
+
+def _by_row(leverages: Floats | float, weights: Floats) -> Floats:
+    return leverages if isinstance(leverages, np.ndarray) else leverages * weights
 
 
 def _count_table(part: Observations) -> tuple[Floats, Floats]:
@@ -134,13 +139,13 @@ def _count_table(part: Observations) -> tuple[Floats, Floats]:
     return counts, np.bincount(codes, part.weights, len(counts)).astype(np.float64)
 
 
-def _mean_terms(part: Observations, theta: float, leverages: Floats | None) -> Floats:
+def _mean_terms(part: Observations, theta: float, leverages: Floats | float | None) -> Floats:
     """Return the part of the score that depends on the means, and its derivative."""
     mean = part.offset
     assert mean is not None
     weights = part.weights_or_ones()
     terms = np.array([weights.dot(row) for row in theta_residual_terms(part.y, mean, theta)])
     if leverages is not None:
-        adjustments = leverages * mean / (2 * theta * (theta + mean))
+        adjustments = _by_row(leverages, weights) * mean / (2 * theta * (theta + mean))
         terms += [-adjustments.sum(), adjustments.dot(1 / theta + 1 / (theta + mean))]
     return terms

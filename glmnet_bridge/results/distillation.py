@@ -15,6 +15,7 @@ from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.formula.spec import columns_read_by
 from glmnet_bridge.formula.writing import count_values, quoted, written
+from glmnet_bridge.inference.covariance.robust import count_clusters
 from glmnet_bridge.inference.effects.surface_interactions import Decomposition
 from glmnet_bridge.inference.tests.hypotheses import upper_tail
 from glmnet_bridge.inference.tests.interactions import strength
@@ -109,9 +110,10 @@ class Distiller:
 
     @property
     def _level(self) -> float:
-        return float(
-            upper_tail(math.log(max(self.frame.observations.frequencies_or_ones().sum(), 50)), 1)
-        )
+        """The level at which a test of one coefficient agrees with BIC, for so many units."""
+        rows = self.frame.observations
+        n_units = rows.frequencies_or_ones().sum() if rows.cluster is None else count_clusters(rows)
+        return float(upper_tail(math.log(max(n_units, 50)), 1))
 
     def _refined(self, terms: list[CandidateTerm], fit: Fit) -> tuple[list[CandidateTerm], Fit]:
         """Give more knots to the smooths that a finer basis would improve."""

@@ -8,6 +8,7 @@ import pytest
 import statsmodels.api as sm
 from additive_cases import DATA, gaussian, notes_of
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 from scipy.optimize import isotonic_regression, minimize
 
 import glmnet_bridge as gb
@@ -349,3 +350,24 @@ def test_bad_terms_are_refused(terms, message):
 def test_what_has_no_meaning_with_a_smooth_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call("binary ~ s(x)")
+
+
+def test_theta_allows_for_what_the_curves_take_up():
+    """The values of 1 / θ are from mgcv's gam with bs="cr", family=nb() and method="ML"."""
+    rng = np.random.default_rng(0)
+    for expected in (0.352, 0.494, 0.412, 0.436):
+        rows = pd.DataFrame(rng.random((120, 3)), columns=list("abc"))
+        means = np.exp(1 + 0.7 * np.sin(2 * np.pi * rows).sum(axis=1))
+        rows["y"] = rng.poisson(means * rng.gamma(2, 0.5, 120))
+        fit = gb.fit("y ~ s(a) + s(b) + s(c)", rows, family="negative_binomial")
+        assert 1 / fit.family.theta == pytest.approx(expected, rel=0.04)
+
+
+def test_a_surface_pays_for_its_two_smoothing_parameters():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.random((400, 2)), columns=["a", "b"])
+    rows["y"] = rng.poisson(np.exp(0.4 * np.sin(5 * rows.a) * np.sin(5 * rows.b)))
+    _, df, statistic, pvalue = gb.fit("y ~ s(a, b)", rows, family="poisson").smooths.iloc[0]
+    assert df > 4
+    cost = min(df - 3, 2)  # a plane and its twist have no penalty
+    assert np.log(pvalue) == pytest.approx(stats.chi2.logsf(statistic, df + cost), abs=0.3)

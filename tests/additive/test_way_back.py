@@ -154,7 +154,7 @@ def test_distilling_keeps_the_rows_arguments_and_transforms():
     fit = gb.fit("y ~ log(z) + v + offset(log(w))", data, hidden=2, **options)
     back = fit.distil()
     assert back.formula == "y ~ log(z) + offset(log(w))"
-    assert (back.cov_type, back.nobs, back.n_dropped) == ("cluster", fit.nobs, fit.n_dropped)
+    assert (back.cov_type, back.nobs, back.n_dropped) == (fit.cov_type, fit.nobs, fit.n_dropped)
     assert back.params["log(z)"] == pytest.approx(0.5, abs=0.03)
     assert np.isnan(back.share)
     assert "no clear gain" in notes_of(back)

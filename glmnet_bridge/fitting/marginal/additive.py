@@ -10,6 +10,7 @@ coefficients and their covariance.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -39,6 +40,7 @@ from glmnet_bridge.fitting.shape import (
     shape_likelihood,
 )
 from glmnet_bridge.fitting.terms import Terms
+from glmnet_bridge.fitting.theta import ThetaLikelihood
 from glmnet_bridge.fitting.unpenalised import Unpenalised
 from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.likelihoods.independent import IndependentRows
@@ -106,6 +108,12 @@ class _Choice(NamedTuple):
     status: Status = Status.CONVERGED
     history: tuple[Iteration, ...] = ()
 
+    @property
+    def penalised_edf(self) -> float:
+        if self.model is None or self.log_lambda is None:
+            return 0.0
+        return self.model.penalised_edf(self.log_lambda)
+
 
 class _FinalFit(NamedTuple):
     """The coefficients at the chosen smoothing parameters, and the constraints that bind there."""
@@ -168,13 +176,11 @@ class _Chooser:
 
         choice = descend(start, start.family)
         if self.free_shape:
-            likelihood = shape_likelihood(self.rows, start.family)
+            likeliest = self.likeliest_shape(start.family)
             alternated = alternate_with_shape(
                 choice,
                 start.family,
-                likeliest=lambda fit, family: likelihood.maximise(
-                    fit.params, family, self.predictor
-                ),
+                likeliest=lambda fit, family: likeliest(fit.params, family, fit.penalised_edf),
                 refit=descend,
                 tol=self.precision.nuisance,
                 is_settled=is_settled,
@@ -187,6 +193,24 @@ class _Chooser:
                 return choice
             choice = descend(choice, choice.family)
         return choice._replace(status=Status.MAXITER)
+
+    def likeliest_shape(
+        self, family: Family
+    ) -> Callable[[Floats, Family, float], tuple[Family, float]]:
+        """Return what estimates the shape, given the parameters, a start and the curves' edf.
+
+        The curves follow some of the overdispersion, so θ's likelihood is adjusted for them. Their
+        leverage is taken to be spread evenly over the rows.
+        """
+        likelihood = shape_likelihood(self.rows, family)
+        weight = self.rows.total(Totals.of, family).weight
+
+        def likeliest(params: Floats, start: Family, edf: float) -> tuple[Family, float]:
+            if isinstance(likelihood, ThetaLikelihood):
+                return likelihood.maximise(params, start, self.predictor, edf / weight)
+            return likelihood.maximise(params, start, self.predictor)
+
+        return likeliest
 
     def _descend(self, last: _Choice, progress: Progress) -> _Choice:
         family = last.family
@@ -333,13 +357,13 @@ class WorkingModelSearch:
         self._final = fit_within(start, family)
         if not (chooser.free_shape and len(self._final.binding)):
             return
-        likelihood = shape_likelihood(chooser.rows, family)  # since the means have moved
+        # The means have moved, and each binding constraint takes back a degree of freedom at most.
+        likeliest = chooser.likeliest_shape(family)
+        edf = max(self._choice.penalised_edf - len(self._final.binding), 0.0)
         alternated = alternate_with_shape(
             self._final,
             family,
-            likeliest=lambda fit, family: likelihood.maximise(
-                fit.solution.params, family, chooser.predictor
-            ),
+            likeliest=lambda fit, family: likeliest(fit.solution.params, family, edf),
             refit=lambda fit, family: fit_within(fit.solution.params, family),
             tol=chooser.precision.nuisance,
         )

@@ -143,6 +143,11 @@ class WorkingModel:
     def dispersion(self, deviance: float) -> float:
         return 1.0
 
+    def penalised_edf(self, logs: Floats) -> float:
+        """Return tr(VI), the effective degrees of freedom beyond the unpenalised coefficients."""
+        fit = self._fit(logs)
+        return 0.0 if fit is None else float(np.sum(fit.inverse * self.reduced.matrix))
+
     def extra_df(self, logs: Floats) -> float:
         """Return the degrees of freedom that estimating ρ adds to Akaike's criterion.
 

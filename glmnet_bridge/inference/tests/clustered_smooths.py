@@ -113,7 +113,8 @@ class ClusteredSmooth:
         """Return the test that has the least p-value, and the corrected p-value."""
         n_straight = max(int(np.count_nonzero(self._penalty[self.places] == 0)), 1)
         df = self.rule.most_df if self.strata is None else self.strata.df
-        affordable = max(int(df + 1) // _CLUSTERS_FOR_EACH, n_straight)
+        with_one_bend = n_straight + (df > n_straight + 1)  # or a parabola could never be found
+        affordable = max(int(df + 1) // _CLUSTERS_FOR_EACH, with_one_bend)
         most = min(len(self.components), affordable)
         counts = [min(n_straight, most)]
         while counts[-1] < most:

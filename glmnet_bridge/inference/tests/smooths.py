@@ -72,6 +72,7 @@ class Tester:
         self._edf, self._test_df = shares[..., own].reshape(2, -1)
         rows = fit.data.apply(_smooth_columns, estimate, own)
         self._gram = rows.total(derivatives, fit.family).matrix.dense()
+        self._surfaces = [term for term in terms if len(term.call.inputs) > 1]
         self._fit = fit
         self._positions = at
         self._few_clusters = few_clusters(inference)
@@ -106,17 +107,33 @@ class Tester:
             return SmoothTest(edf, 0.0, math.nan, math.nan)
         rank = min(max(float(self._test_df[at].sum()), 1.0), len(components))
         statistics = _fractional_sums(components, rank)
-        statistics /= 1 if self._df_denom == math.inf else rank
-        pvalue = upper_tail(statistics, rank, self._df_denom).mean()
-        found = SmoothTest(edf, rank, float(statistics.mean()), float(pvalue))
+        reference_df = rank + self._cost_of_smoothness(at, rank)
+        is_chi2 = self._df_denom == math.inf
+        referred = statistics if is_chi2 else statistics / reference_df
+        pvalue = upper_tail(referred, reference_df, self._df_denom).mean()
+        statistic = float(statistics.mean()) / (1 if is_chi2 else rank)
+        found = SmoothTest(edf, rank, statistic, float(pvalue))
         if self._plain is None:
             return found
         # Smoothness takes the rows as independent, so the rank can be more than clusters support.
         df = min(self._df_denom, max(self._n_clusters - 1, 1))
         other = rao_scott("", float(fitted @ fitted), covariance, df)
-        statistic = other.statistic * (other.df if self._df_denom == math.inf else 1)  # as chi²
+        statistic = other.statistic * (other.df if is_chi2 else 1)
         safer = SmoothTest(edf, other.df, statistic, other.pvalue)
         return safer if safer.pvalue > found.pvalue else found
+
+    def _cost_of_smoothness(self, at: Indices, rank: float) -> float:
+        """Return what the choice of a surface's smoothness adds to its test's degrees of freedom.
+
+        Wood's test takes the smoothness as known. With a smoothing parameter for each variable,
+        a surface can follow noise enough for that to double the test's size. So each of them
+        counts as one, as far as the fit has left the unpenalised part. A curve needs no such cost.
+        """
+        for term in self._surfaces:
+            if np.isin(at, self._at(term.positions, None)).all():
+                n_unpenalised = np.isin(at, self._at(term.unpenalised, None)).sum()
+                return float(np.clip(rank - n_unpenalised, 0, len(term.call.inputs)))
+        return 0.0
 
     def _test_with_few_clusters(self, at: Indices, edf: float, rule: ClusterDf) -> SmoothTest:
         assert self._plain is not None
@@ -143,7 +160,7 @@ class Tester:
 
     def _at(self, columns: Sequence[int] | Indices, predictor: int | None) -> Indices:
         sets = slice(None) if predictor is None else predictor
-        return self._places[sets, np.subtract(columns, self._first)].ravel()
+        return self._places[sets, np.asarray(columns, int) - self._first].ravel()
 
     def bend(self, penalised: Indices) -> float:
         """Return a rough p-value for a smooth's departure from straight lines."""
