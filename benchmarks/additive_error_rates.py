@@ -1,6 +1,6 @@
 """Error rates of additive models and of interaction tests, by simulation.
 
-Run ``python -m benchmarks.additive_error_rates [bands] [sizes] [pairs]``.
+Run ``python -m benchmarks.additive_error_rates [bands] [pairs]``.
 """
 
 import sys
@@ -10,14 +10,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-import glmnet_bridge as gb
-from benchmarks.error_rates import CLUSTER_SIZE, RESPONSES, fit, row, shared
+from benchmarks.error_rates import RESPONSES, fit, row, shared
 from glmnet_bridge.plots.term_grids import TermGrids
 
 CASES = [
     *[("gaussian", 200), ("binomial", 400), ("binomial, rare", 1000), ("poisson", 200)],
     *[("gamma", 200), ("negative_binomial", 200), ("quasipoisson", 200)],
-    *[("gaussian, HC1", 400), ("binomial, cluster", 1000), ("multinomial", 400)],
+    *[("gaussian, HC1", 400), ("multinomial", 400)],
 ]
 CURVES = {
     "wave": lambda x: np.sin(2 * np.pi * x),
@@ -32,7 +31,7 @@ SCALES = {"gaussian": 1, "binomial": 1, "multinomial": 1}
 def uniforms(rng, n, names):
     """Half of each variable's variance is shared within clusters."""
     columns = {name: ndtr((rng.standard_normal(n) + shared(rng, n)) / 2**0.5) for name in names}
-    return pd.DataFrame(columns).assign(site=np.arange(n) // CLUSTER_SIZE)
+    return pd.DataFrame(columns)
 
 
 def attempts(formula, case, draw, repeats):
@@ -58,7 +57,7 @@ def bands(repeats=200):
             data = uniforms(rng, n, CURVES)
             return data, sum(curve(data[name]) for name, curve in CURVES.items()) - 1
 
-        scale = 0.6 / 2**0.5 if "cluster" in case else SCALES.get(case.split(",")[0], 0.5)
+        scale = SCALES.get(case.split(",")[0], 0.5)
         held, failed = {name: [] for name in CURVES}, []
         terms = formula if case != "multinomial" else formula.replace(", shape='increasing'", "")
         for found, data in attempts(terms, case, draw, repeats):
@@ -68,27 +67,6 @@ def bands(repeats=200):
                 truth = scale * (CURVES[name](points) - CURVES[name](data[name]).mean())
                 held[name].append(np.abs(grid.estimates[0] - truth) <= 1.96 * grid.errors[0])
         row(case, n, *map(percent, held.values()), sum(failed))
-
-
-def sizes(repeats=300):
-    """Rejections at 5% of what is true, and how often a sufficient k is called too small."""
-    row("response", "rows", "s(x)", "cyclic", "shaped", "surface", "factor", "gb.anova", "k note")
-    formula = "y ~ g + s(a) + s(b) + s(c, period=1) + s(d, shape='increasing') + s(a, b)"
-    for case, n in CASES:
-
-        def draw(rng, n=n):
-            data = uniforms(rng, n, "abcde").assign(g=rng.choice(list("pqr"), n))
-            return data, CURVES["wave"](data.a)
-
-        pvalues, nested, coarse = [], [], []
-        for found, data in attempts(formula, case, draw, repeats):
-            pvalues.append(found.anova()["pvalue"].iloc[[2, 3, 4, 5, 0]])
-            coarse.append(any(note.startswith("k looks") for note in found.summary().notes))
-            if found.cov_type == "nonrobust":
-                small, big = (fit(f"y ~ s(a) + {b}", data, case) for b in ("b", "s(b)"))
-                nested.append(gb.anova(small, big)["pvalue"].iloc[-1] < 0.05)
-        rates = map(percent, (np.array(pvalues) < 0.05).T)
-        row(case, n, *rates, percent(nested) if nested else "", percent(coarse))
 
 
 def pairs(repeats=300):
@@ -111,7 +89,7 @@ def pairs(repeats=300):
                 data = pd.DataFrame({"x0": x[0], "x1": 0.6 * x[0] + 0.8 * x[1], "x2": x[2]})
                 data = data.assign(skewed=np.exp(x[3]), flag=rng.binomial(1, 0.3, n))
                 data["g"] = rng.choice(list("abcde"), n, p=[0.4, 0.3, 0.15, 0.1, 0.05])
-                return data.assign(site=np.arange(n) // CLUSTER_SIZE), signal(data)
+                return data, signal(data)
 
             count = repeats // 5 if signal is signals[-1] else repeats
             tables = [found.interactions(None) for found, _ in attempts(formula, case, draw, count)]
@@ -122,7 +100,7 @@ def pairs(repeats=300):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")  # a few of many thousand fits are separated
-    studies = {each.__name__: each for each in (bands, sizes, pairs)}
+    studies = {each.__name__: each for each in (bands, pairs)}
     for name in sys.argv[1:] or studies:
         print(f"\n{name}")
         studies[name]()

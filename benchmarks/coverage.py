@@ -34,7 +34,6 @@ class Case(NamedTuple):
     family: str
     eta: Callable[[pd.DataFrame], pd.Series]
     uneven_variance: bool = False
-    cluster_size: int = 1
 
     def mean(self, rows: pd.DataFrame) -> pd.Series:
         return expit(self.eta(rows)) if self.family == "binomial" else self.eta(rows)
@@ -45,10 +44,6 @@ class Case(NamedTuple):
         rows["group"] = rng.integers(2, size=n)
         if self.family == "binomial":
             return rows.assign(y=rng.binomial(1, self.mean(rows)))
-        if self.cluster_size > 1:  # a person's rows share `slope`, and half their variance
-            rows["person"] = np.arange(n) // self.cluster_size
-            rows["slope"], shared = rng.standard_normal((2, n))[:, rows.person]
-            return rows.assign(y=rng.normal(self.mean(rows) + 0.7 * shared, 0.7))
         spread = np.abs(rows.slope) if self.uneven_variance else 1.0
         return rows.assign(y=rng.normal(self.mean(rows), spread))
 
@@ -70,7 +65,6 @@ CASES = {
     "large": Case(3_000, "binomial", bent),
     "gaussian": Case(500, "gaussian", bent),
     "uneven": Case(500, "gaussian", bent, uneven_variance=True),
-    "clustered": Case(500, "gaussian", bent, cluster_size=5),
 }
 
 
@@ -88,12 +82,8 @@ def one_run(case: Case, seed: int, replicates: int) -> pd.DataFrame:
     fits = {"Laplace": fit()}
     if case.uneven_variance:
         fits["HC1"] = fit(cov_type="HC1")
-    if case.cluster_size > 1:
-        fits["cluster"] = fit(cluster="person")
     if replicates:
-        fits["bootstrap"] = fits.get("cluster", fits["Laplace"]).bootstrap(
-            replicates, progress=False
-        )
+        fits["bootstrap"] = fits["Laplace"].bootstrap(replicates, progress=False)
     fresh = case.draw(10**6 + seed)
     curve = pd.Series({value: case.mean(rows.assign(bend=value)).mean() for value in CURVE})
     found = {

@@ -22,7 +22,6 @@ RESPONSES = {
     "negative_binomial": lambda rng, eta: rng.poisson(rng.gamma(2, np.exp(1 + eta / 2) / 2)),
     "quasipoisson": lambda rng, eta: 3 * rng.poisson(np.exp(eta / 2)),
     "gaussian, HC1": lambda rng, eta: rng.normal(eta, np.exp(eta / 2)),
-    "binomial, cluster": lambda rng, eta: rng.binomial(1, ndtr(0.6 * eta + shared(rng, len(eta)))),
     "multinomial": lambda rng, eta: (
         np.outer(eta, [0, 1, -0.5]) + rng.gumbel(size=(len(eta), 3))
     ).argmax(axis=1),
@@ -31,7 +30,6 @@ OPTIONS = {
     "binomial, probit": {"link": "probit"},
     "gamma": {"link": "log"},
     "gaussian, HC1": {"cov_type": "HC1"},
-    "binomial, cluster": {"link": "probit", "cluster": "site"},
 }
 CLUSTER_SIZE = 5
 
@@ -42,8 +40,7 @@ def shared(rng, n):
 
 
 def normals(rng, n, p):
-    data = pd.DataFrame(rng.standard_normal((n, p)), columns=[f"x{j}" for j in range(p)])
-    return data.assign(site=np.arange(n) // CLUSTER_SIZE)
+    return pd.DataFrame(rng.standard_normal((n, p)), columns=[f"x{j}" for j in range(p)])
 
 
 def fit(formula, data, case, **more):
@@ -139,8 +136,6 @@ def judge(label, case, n, signal, baseline, rival, repeats, **options):
 
     def sample(size):
         data = normals(rng, size, 6)
-        if "cluster" in case:
-            data["x0"], data["x1"] = shared(rng, size), shared(rng, size)
         return data.assign(y=RESPONSES[case](rng, signal(data).to_numpy()))
 
     def fits(data):
@@ -170,7 +165,7 @@ ALL_SIX = "y ~ x0 + x1 + x2 + x3 + x4 + x5"
 def compare(repeats=500):
     row(*HEADINGS)
     tie = lambda data: 0.6 * (data.x0 + data.x1), "y ~ x0", "y ~ x1", repeats
-    for case in ("binomial", "gaussian", "poisson", "gamma", "multinomial", "binomial, cluster"):
+    for case in ("binomial", "gaussian", "poisson", "gamma", "multinomial"):
         judge("as good, with another predictor", case, 300, *tie)
     for n in (100, 1000):
         judge("adds 5 useless terms", "binomial", n, lambda d: d.x0, "y ~ x0", ALL_SIX, repeats)

@@ -8,7 +8,6 @@ import sys
 import tempfile
 import time
 import warnings
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -189,34 +188,6 @@ def starts(repeats=200):
         row(f"{expit(odds):.0%}", *map(percent, np.transpose(flags)))
 
 
-def _clustered_rows(rng, count, size=20):
-    """`level` is constant within units, and useless. The model of x is true."""
-    unit = np.repeat(np.arange(count), size)
-    x, z, v = rng.normal(size=(3, len(unit)))
-    level, shared = rng.normal(size=(2, count))[:, unit]
-    latent = x / 2 + shared / 2 + rng.logistic(size=len(unit))
-    design = {"unit": unit, "stratum": unit // 2}
-    design["weight"] = rng.uniform(0.5, 2, len(unit))
-    responses = {"y": latent > 0, "grade": np.digitize(latent, [-1, 0, 1])}
-    return {"x": x, "z": z, "v": v, "level": level} | design | responses
-
-
-def survey_tests(repeats=300):
-    """Rejections at 5% of true models, in units of 20 rows."""
-    row("errors", "units", "nonlinearity", "proportional odds", "interactions", "s(z)", "s(level)")
-    survey = {"cluster": "unit", "survey_weights": "weight", "survey_strata": "stratum"}
-    rng = np.random.default_rng(0)
-    for count in (30, 100):
-        pvalues = []
-        for _ in range(repeats):
-            fit = partial(gb.fit, data=_clustered_rows(rng, count), **survey)
-            plain, ordinal = fit("y ~ x + z + v"), fit("grade ~ x + z + v", family="ordinal")
-            own = [plain.nonlinearity_test().pvalue, ordinal.proportional_odds_test().pvalue]
-            own.append(plain.interactions()["pvalue"].min())
-            pvalues.append([*own, *fit("y ~ x + s(z) + s(level)").smooths["pvalue"]])
-        row("survey", count, *map(percent, np.transpose(pvalues) < 0.05))
-
-
 STUDIES = (
     ordinal,
     inflated,
@@ -228,7 +199,6 @@ STUDIES = (
     powers,
     parallel_lines,
     starts,
-    survey_tests,
 )
 
 if __name__ == "__main__":

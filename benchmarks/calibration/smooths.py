@@ -13,6 +13,7 @@ import glmnet_bridge as gb
 from benchmarks.calibration import Design, Measure, rejects
 
 CURVES = "s(a) + s(b) + s(c) + s(d)"
+WITH_WAVE = f"s(wave) + {CURVES}"
 SURFACES = "s(a) + s(b) + s(a, b) + s(c) + s(d) + s(c, d)"
 SURVEY = {"survey_weights": "weight", "survey_strata": "stratum", "cluster": "unit"}
 
@@ -34,7 +35,7 @@ def independent(rng, n_rows, family, terms=CURVES, height=1.0):
     return gb.fit(f"y ~ s(wave) + {terms}", rows, family=family)
 
 
-def survey(rng, n_strata, units_in_stratum, unit_size, family, height=1.0):
+def survey(rng, n_strata, units_in_stratum, unit_size, family, height=1.0, terms=WITH_WAVE):
     """Weights vary within and among units. Half of each variable's variance is among them."""
     unit = np.arange(n_strata * units_in_stratum).repeat(unit_size)
 
@@ -49,7 +50,7 @@ def survey(rng, n_strata, units_in_stratum, unit_size, family, height=1.0):
     rows["weight"] = 100 * np.exp(0.6 * half_shared())
     eta = height * np.sin(2 * np.pi * rows.wave.to_numpy()) + 0.5 * shared() * (unit_size > 1)
     rows["y"] = response(rng, eta, family)
-    return gb.fit(f"y ~ s(wave) + {CURVES}", rows, family=family, **SURVEY)
+    return gb.fit(f"y ~ {terms}", rows, family=family, **SURVEY)
 
 
 def of_no_effect(fit):
@@ -60,8 +61,17 @@ def of_surfaces(fit):
     return rejects(fit.anova()["pvalue"][["s(a, b)", "s(c, d)"]])
 
 
+def of_curves(fit):
+    return rejects(fit.anova()["pvalue"][CURVES.split(" + ")])
+
+
 def of_wave(fit):
     return rejects(fit.anova()["pvalue"].iloc[0])
+
+
+def of_scores(fit):
+    """Test the straight lines of a true model for bends and for interactions."""
+    return rejects([fit.nonlinearity_test().pvalue, fit.interactions()["pvalue"].min()])
 
 
 def of_rows(n_rows, family, **options):
@@ -74,7 +84,7 @@ def of_survey(n_strata, units_in_stratum, unit_size, family, **options):
 
 
 def size(name, simulate, test=of_no_effect):
-    return Design(name, Measure.SIZE, simulate, test, runs=400)
+    return Design(name, Measure.SIZE, simulate, test, runs=250)
 
 
 def power(name, simulate):
@@ -92,10 +102,21 @@ DESIGNS = [
         of_rows(200, "negative_binomial", terms=SURFACES),
         of_surfaces,
     ),
+    size("A surface, linear, 200 rows", of_rows(200, "gaussian", terms=SURFACES), of_surfaces),
+    size(
+        "Curves beside two surfaces, negative binomial, 200 rows",
+        of_rows(200, "negative_binomial", terms=SURFACES),
+        of_curves,
+    ),
     power("Linear, 200 rows, a wave of height 0.3", of_rows(200, "gaussian", height=0.3)),
     size("Survey, linear, 15 strata of 2 units", of_survey(15, 2, 20, "gaussian")),
     size("Survey, logistic, 25 strata of 4 units", of_survey(25, 4, 8, "binomial")),
     size("Survey, linear, 300 people in 5 strata", of_survey(5, 60, 1, "gaussian")),
+    size(
+        "Survey, logistic, 25 strata of 2 units: nonlinearity and interactions",
+        of_survey(25, 2, 20, "binomial", height=0, terms="a + b + c"),
+        of_scores,
+    ),
     power(
         "Survey, linear, 15 strata of 2 units, a wave of height 0.4",
         of_survey(15, 2, 20, "gaussian", height=0.4),
