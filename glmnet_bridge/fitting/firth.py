@@ -29,10 +29,6 @@ from glmnet_bridge.solvers.scoring import Scoring
 _MAXITER = 300
 
 
-def firth_applies(family: Family) -> bool:
-    return family.has_firth_correction
-
-
 @dataclass(frozen=True)
 class Adjusted:
     """A deviance with Firth's score. It is infeasible where the information is singular."""

@@ -151,3 +151,15 @@ def test_a_network_that_finds_nothing_has_the_mixed_models_effects(family):
     ours, theirs = fit.effects(), fit.glm.effects()
     assert_allclose(ours["estimate"], theirs["estimate"], atol=1e-4)
     assert_allclose(ours["std_error"], theirs["std_error"], rtol=0.05)
+
+
+def test_a_tweedie_network_that_finds_nothing_has_the_mixed_models_dispersion():
+    rng = np.random.default_rng(2)
+    data = rows(30, 8)
+    data = data.assign(y=rng.gamma(rng.poisson(np.exp(data.b / 2)), np.exp(data.b / 2)))
+    family = gb.families.Tweedie(power=1.5)
+    fit = gb.fit("y ~ x + (1 | g)", data, family=family, hidden=2, penalty=1e9)
+    mixed = gb.fit("y ~ x + (1 | g)", data, family=family)
+    assert fit.scale == pytest.approx(mixed.scale, rel=1e-3)
+    assert_allclose(fit.variance_components, mixed.variance_components, rtol=1e-3)
+    assert_allclose(fit.effects()["std_error"], mixed.effects()["std_error"], rtol=1e-3)

@@ -109,12 +109,12 @@ class Sandwich(NamedTuple):
         if self.n_strata is not None:
             strata = f" in {self.n_strata:,} strata" * (self.n_strata > 1)
             return [
-                f"Errors are design-based, from {count:,} sampling units{strata}. A survey's "
-                "weighted fit has no likelihood, so no AIC."
+                f"Standard errors are design-based, from {count:,} sampling units{strata}. A "
+                "survey's weighted fit has no likelihood, so no AIC."
             ]
         notes = []
         if self.n_ways > 1:
-            notes.append(f"Errors are clustered in {self.n_ways} ways. The count is of the fewest.")
+            notes.append(f"Rows are clustered in {self.n_ways} ways. The count is of the fewest.")
         if cov_type not in CLUSTER_POWERS and _TOO_FEW_CLUSTERS <= count < _FEW_CLUSTERS:
             notes.append(
                 f"With only {count} clusters, these conventional tests reject too often. Leave "

@@ -8,7 +8,6 @@ import numpy as np
 from glmnet_bridge.errors import ConvergenceWarning, DataWarning, SeparationWarning, listed, quoted
 from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.estimate import Estimate
-from glmnet_bridge.fitting.firth import firth_applies
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.inference.coefficients import Coefficients
 from glmnet_bridge.inference.covariance.cluster_df import ClusterRule
@@ -22,6 +21,8 @@ from glmnet_bridge.results.cautions import (
 )
 from glmnet_bridge.solvers.control import METHOD_NAMES
 from glmnet_bridge.solvers.objective import Status
+from glmnet_bridge.supported.combinations import conflict_in
+from glmnet_bridge.supported.features import Feature, features_of
 
 _LEFT_NAN = "cannot be estimated and is left NaN. The other coefficients are those without it."
 
@@ -41,7 +42,7 @@ def estimate_cautions(
     if aliased:
         cautions.append(aliasing_caution(aliased, _LEFT_NAN, _what_aliases(spec)))
     if estimate.separation is not None and (separated or not spec.layout.absorbed):
-        suggests_firth = not spec.layout.grouped and firth_applies(family)
+        suggests_firth = _allows_firth(spec, family)
         n_rows = estimate.separation.n_rows
         cautions.append(_separation_caution(separated, n_rows, family, suggests_firth))
     if estimate.status is not Status.CONVERGED:
@@ -62,6 +63,14 @@ def estimate_cautions(
         )
         cautions.append(Caution(message, DataWarning))
     return cautions
+
+
+def _allows_firth(spec: DesignSpec, family: Family) -> bool:
+    """Say whether the same model could be fitted with ``firth=True``."""
+    features = features_of(spec, family) | {Feature.FIRTH: "firth=True"}
+    if "cluster" in spec.arguments or spec.is_survey:
+        features[Feature.ROBUST] = "cluster="
+    return conflict_in(features) is None
 
 
 def _what_aliases(spec: DesignSpec) -> str:

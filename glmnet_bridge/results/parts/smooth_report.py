@@ -69,21 +69,19 @@ class SmoothReport(NamedTuple):
             yield from _knot_notes(term, pvalue)
         effects = zip(self._terms, self.tests.design_effects, strict=True)
         if clustered := [term.call.name for term, effect in effects if effect > _CLUSTERED]:
-            yield (
+            note = (
                 f"Clusters or weights add much to the variance of {listed(clustered)}. Smoothness "
-                "takes no account of that, so the curve may be too wiggly. A random effect for "
-                "the clusters would give a smoother one."
+                "takes no account of that, so the curve may be too wiggly."
             )
+            could_add_groups = not (self.spec.is_survey or self.spec.layout.grouped)
+            if could_add_groups and self.family.has_distribution:
+                note += " A random effect for the clusters would give a smoother one."
+            yield note
         aliased = self.estimate.aliased_columns
         if shared := [t.call.name for t in self._terms if np.isin(t.positions, aliased).any()]:
             yield (
                 f"Earlier terms hold some of the straight-line part of {listed(shared)}, whose edf "
                 "and test are of what is left."
-            )
-        if shaped := [term.call.name for term in self._terms if term.call.shapes]:
-            yield (
-                f"The errors and tests of {listed(shaped)} take no credit for the shape, so err on "
-                "the side of caution."
             )
 
     @property
@@ -126,8 +124,8 @@ def _separation_cautions(spec: DesignSpec, family: Family, estimate: Estimate) -
     ]
     message = (
         f"Separation: the curve of {listed(names)} runs off towards infinity where the response "
-        "never varies, so its errors and its test mean nothing. Use bands of the variable, or "
-        "ns(x, df) with firth=True."
+        "never varies, so its standard errors and its test mean nothing. Use bands of the "
+        "variable, or a straight line."
     )
     return [Caution(message, SeparationWarning)] if names else []
 

@@ -277,6 +277,20 @@ class NetworkPart(MainPart):
     def edf(self, fit: FittedModel) -> float:
         return self.estimate.effective_df
 
+    def scale(self, fit: FittedModel) -> float:
+        """Beside random effects, return the mixed model's dispersion, with the network's df taken.
+
+        For least squares that is Pearson's. Otherwise Pearson's can be far from it, since the
+        groups' effects follow a skewed response's largest values.
+        """
+        family = fit.family
+        if self.groups is None or family.is_least_squares or not family.estimates_scale:
+            return super().scale(fit)
+        if fit._df_rows <= 0:
+            return math.nan
+        dispersion = fit._part(RandomEffectsPart).variances.dispersion
+        return dispersion * (fit.nobs - self.groups.linear.edf) / fit._df_rows
+
     def df_model(self, fit: FittedModel) -> float:
         if fit._has(Feature.MATCHED_SETS):
             return self.estimate.effective_df
@@ -486,18 +500,16 @@ class NetworkPart(MainPart):
                     self.single, fit.null_deviance, fit._answers("get_prediction()")
                 ),
                 summary.variables_note(
-                    self.single, variables.n_rows, n_fitted, bool(self.groups), bool(self.sandwich)
+                    self.single,
+                    variables.n_rows,
+                    n_fitted,
+                    can_bootstrap=fit._answers("bootstrap()"),
+                    is_robust=self.sandwich is not None,
                 ),
             ]
             if self.sandwich is not None:
                 notes += self.sandwich.notes(self.options.cov_type)
-        notes += chord_notes(fit._domains or {}, {row.label for row in variables.rows})
-        if self.groups is not None:
-            notes.append(
-                "The network was trained and tuned with the effects that the other rows imply. The "
-                "mixed model then estimated every linear term afresh, and shrinks none of those."
-            )
-        return notes
+        return notes + chord_notes(fit._domains or {}, {row.label for row in variables.rows})
 
     def cautions(self, fit: FittedModel) -> list[Caution]:
         family = fit.family

@@ -104,26 +104,21 @@ def effect_tables(
 
 
 def variables_note(
-    estimate: NetworkEstimate, n_rows: int, n_fitted: int, has_groups: bool, is_robust: bool
+    estimate: NetworkEstimate, n_rows: int, n_fitted: int, can_bootstrap: bool, is_robust: bool
 ) -> str:
     if not n_rows:
         return "The rows are partitioned. For average effects, call effects(data=) on a sample."
     has_covariance = estimate.inverse_information is not None and not estimate.on_boundary
-    if has_groups and has_covariance:
-        source = "Intervals are Laplace's approximation, which takes the penalty as right."
-    elif has_groups:
-        source = "Laplace's approximation is not available here, so there are no intervals."
-    elif replicates := len(estimate.replicates):
+    if replicates := len(estimate.replicates):
         source = f"Intervals are from {replicates:,} bootstrap replicates."
-    elif not has_covariance:
+    elif not has_covariance and can_bootstrap:
         source = "Laplace's approximation is not available here; .bootstrap() gives intervals."
+    elif not has_covariance:
+        source = "Laplace's approximation is not available here, so there are no intervals."
     elif is_robust:
         source = "Intervals are from a sandwich covariance, which takes the penalty as known."
     else:
-        source = (
-            "Intervals are Laplace's approximation, which takes the penalty and the family's "
-            "variance as right and can be narrow; see cov_type='HC1' and .bootstrap()."
-        )
+        source = "Intervals are Laplace's approximation, which takes the penalty as known."
     return f"{source} {importance_note(n_rows, n_fitted)}"
 
 
