@@ -39,7 +39,7 @@ _STARS = (0.05, 0.01, 0.001)
 
 def anova(
     *fits: Results | PooledResults,
-    test: Literal["lr", "wald"] = "lr",
+    test: Literal["lr", "wald"] | None = None,
     data: TableLike | None = None,
 ) -> pd.DataFrame:
     """Test nested fits of the same rows against one another.
@@ -48,7 +48,8 @@ def anova(
     ----------
     *fits : results
         Two or more, in any order. Each must be a special case of the next larger.
-    test : {"lr", "wald"}
+    test : {"lr", "wald"}, optional
+        The default is likelihood ratios, unless a fit's weights or response made its errors robust.
         Wald tests use the larger fit's covariance. So they are the ones for robust errors,
         surveys and pooled fits, and give `df_denom` in place of `deviance`.
     data : table, optional
@@ -83,6 +84,8 @@ def anova(
     """
     if len(fits) < 2:
         raise TypeError("Pass two or more fits: anova(small, big). For one, use its .anova().")
+    if test is None:
+        test = "wald" if any(map(_is_robust_by_default, fits)) else "lr"
     check_choice("test", test, ("lr", "wald"))
     if test == "wald":
         return wald_anova(fits, data)
@@ -131,6 +134,10 @@ def _likelihood_ratios(fits: list[Results], data: TableLike | None) -> pd.DataFr
     pvalue = boundary_pvalues(statistic, df, adds_overdispersion(ordered))
     table = table.assign(llf=llfs) if freed.any() else table
     return table.assign(df=df, statistic=statistic, pvalue=pvalue)
+
+
+def _is_robust_by_default(fit: object) -> bool:
+    return has_feature(fit, Feature.COEFFICIENTS) and bool(fit._linear.options.robust_cause)
 
 
 def _has_shape(fit: Results) -> bool:

@@ -19,7 +19,8 @@ def assert_agrees(result, case, names):
 @pytest.mark.parametrize("method", ["irls", "newton", "gd", "lbfgs"])
 @pytest.mark.parametrize("case", ANSWERS["glm"], ids=case_name)
 def test_glm(case, method):
-    result = gb.fit(case["formula"], ROWS, method=method, **case["options"])
+    # The table's weights are not precisions, so by default they would make the errors robust.
+    result = gb.fit(case["formula"], ROWS, method=method, cov_type="nonrobust", **case["options"])
     totals = ["deviance", "null_deviance", "aic", "bic", "llf", "scale", "df_resid"]
     if (
         result.family.name == "tweedie"

@@ -208,7 +208,7 @@ def test_other_rows_are_refused(change, reloaded):
 
 
 def test_weights_given_as_values_are_asked_for_again(reloaded):
-    fit = gb.fit("yes ~ x", ROWS, weights=ROWS["w"])
+    fit = gb.fit("yes ~ x", ROWS, weights=ROWS["w"], cov_type="nonrobust")
     with pytest.raises(gb.DataError, match=r"with_data\(data, weights="):
         reloaded(fit).anova(data=ROWS)
     assert reloaded(fit).with_data(ROWS, weights=ROWS["w"]).anova().equals(fit.anova())

@@ -69,7 +69,8 @@ class TermMembers(CoefficientMembers):
         test : {"lr", "wald"}, optional
             Likelihood-ratio tests refit the model, and are the default. Wald tests use the fit's
             own covariance, so they are the ones for robust errors. A model with smooths, or with
-            random or absorbed effects, or of a survey, has only those.
+            random or absorbed effects, or of a survey, has only those. So does one whose
+            weights or response made robust errors the default.
         type : {2, 3}
             Type II tests a term after all the others that do not contain it. Type III tests it
             averaged, with equal weights, over the levels of the factors that it interacts with,
@@ -95,7 +96,7 @@ class TermMembers(CoefficientMembers):
         check_type(type)
         if test is None:
             has_likelihood = self._answers("anova(test='lr')") and not self._spec.is_survey
-            test = "lr" if has_likelihood else "wald"
+            test = "lr" if has_likelihood and not self._linear.options.robust_cause else "wald"
         check_choice("test", test, ("lr", "wald"))
         if test == "lr":
             return self._likelihood_ratio_tests(type, data)
