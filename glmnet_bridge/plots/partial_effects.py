@@ -72,16 +72,18 @@ def terms(
             "terms. Name some in terms=."
         )
     axes = canvas.panels(ax, len(panels), 2 if len(panels) in (2, 4) else 3, (4.0, 3.2))
-    scale = "Part of the " + _SCALES.get(fit.family.link.name, "linear predictor")
     for panel_ax, panel in zip(axes, panels, strict=True):
         coefficient = panel.multiplies and f"Coefficient of {canvas.short(panel.multiplies, 24)}"
-        _draw(
-            panel_ax,
-            panel,
-            alpha,
-            coefficient or ("Part of the log odds" if panel.predictor else scale),
-        )
+        _draw(panel_ax, panel, alpha, coefficient or f"Part of the {_scale(fit, panel.predictor)}")
     return axes
+
+
+def _scale(fit: Results, predictor: int) -> str:
+    """Say what one of a fit's linear predictors is."""
+    family = fit.family
+    if predictor == family.dispersion_predictor:
+        return f"log {family.dispersion_name}"
+    return "log odds" if predictor else _SCALES.get(family.link.name, "linear predictor")
 
 
 def _panels(fit: Results, grid: TermGrid) -> Iterator[TermGrid]:

@@ -337,3 +337,9 @@ def test_the_loglog_link_mirrors_the_complementary_one(family, response, mirrore
     mirror = gb.fit(f"{mirrored} ~ x", DATA, family=family, link="cloglog")
     assert fit.tvalues["x"] == pytest.approx(-mirror.tvalues["x"])
     assert fit.llf == pytest.approx(mirror.llf)
+
+
+def test_a_plot_of_terms_names_the_scale_of_each():
+    axes = gb.plots.terms(gb.fit("real ~ x", DATA, family="gaussian", dispersion="~ z"))
+    labels = [ax.get_ylabel() for ax in axes]
+    assert labels == ["Part of the mean", "Part of the log standard deviation"]
