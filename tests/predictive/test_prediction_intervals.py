@@ -142,7 +142,9 @@ def skewed(n_rows, seed):
 
 
 @pytest.mark.parametrize(
-    "options", [{"hidden": "auto"}, {"hidden": 8}, {"hidden": 8, "method": "adam"}], ids=str
+    "options",
+    [{"hidden": "auto"}, {"hidden": 8}, {"hidden": 8, "method": "adam"}, {"hidden": 3}],
+    ids=str,
 )
 def test_a_network_s_limits_follow_skewed_noise(options, tmp_path):
     n_rows = 3000 if "method" in options else 800

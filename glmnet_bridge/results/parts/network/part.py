@@ -14,6 +14,7 @@ from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.ensemble.fit import EnsembleEstimate, estimate_ensemble
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.glm import QUIETLY
+from glmnet_bridge.fitting.held_out import HeldOut
 from glmnet_bridge.fitting.matched import fitted_family, fitted_observations, fitted_rows
 from glmnet_bridge.fitting.mixed_network import (
     GroupEffects,
@@ -73,6 +74,8 @@ from glmnet_bridge.storage.linear import ESTIMATE
 from glmnet_bridge.storage.parts import SANDWICH
 from glmnet_bridge.storage.schema import ARRAY, NUMBER, Maybe, Record, Schema
 from glmnet_bridge.supported.features import Feature
+
+_SLIGHT_LEVERAGE = 0.05  # effective degrees of freedom for each observation
 
 
 def fit_network(model: Model, architecture: Architecture | None, options: Options) -> Fitted:
@@ -415,14 +418,21 @@ class NetworkPart(MainPart):
     def calibration(self, fit: FittedModel) -> Calibration | None:
         """Return what the held-out rows say of prediction intervals, if there are any such rows.
 
-        Beside random effects they were predicted with working weights, so have no distribution.
+        Among ample rows none are held out, and the training rows are as good. Beside random
+        effects, rows are held out with working weights, which give them no distribution.
         """
-        held_out = self.estimate.held_out
-        if held_out is None or self.groups is not None or not fit._answers("simulate()"):
+        if self.groups is not None or not fit._answers("simulate()"):
             return None
+        held_out = self.estimate.held_out
+        leverage = float(np.nan_to_num(fit.edf / fit.nobs))
+        if held_out is None:
+            has_rows = fit._training is not None and fit._training.in_memory
+            if not (has_rows and 0 < leverage < _SLIGHT_LEVERAGE):
+                return None
+            held_out = HeldOut.of([fit._observations], [fit._eta])
+            leverage = -leverage  # a row's own fit takes that much from its residual's variance
         if fit._spec.is_survey:  # whose weights say nothing of a row's precision
             held_out = held_out._replace(weights=np.ones(len(held_out.y)))
-        leverage = np.nan_to_num(fit.edf / fit.nobs)
         return calibrate(held_out, fit.family, fit._spec.classes is not None, leverage)
 
     # The summary, which shows each variable's average effect where a GLM's shows coefficients
