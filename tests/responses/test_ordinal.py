@@ -205,3 +205,15 @@ def test_a_point_of_a_path_has_classes_and_thresholds():
     assert point.classes == whole.classes
     assert_allclose(point.thresholds, whole.thresholds, atol=1e-3)
     assert not hasattr(gb.fit_path("x ~ z + g", DATA, family="gaussian").at(0.1), "classes")
+
+
+@pytest.mark.parametrize("far", [-1e7, -1e8])
+def test_one_far_value_that_is_fitted_exactly_is_no_separation(far):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=240)
+    rows = pd.DataFrame({"x": x, "y": np.digitize(0.6 * x + rng.logistic(size=240), [-0.7, 0.8])})
+    without = gb.fit("y ~ x", rows, family="ordinal")
+    rows.loc[240] = far, 0
+    fit = gb.fit("y ~ x", rows, family="ordinal")
+    np.testing.assert_allclose(fit.params, without.params, rtol=1e-6)
+    np.testing.assert_allclose(fit.bse, without.bse, rtol=1e-3)

@@ -27,9 +27,12 @@ from glmnet_bridge.linalg.observations import Dataset, Observations
 from glmnet_bridge.penalties import Ridge
 from glmnet_bridge.solvers import newton
 from glmnet_bridge.solvers.control import Control
+from glmnet_bridge.solvers.objective import Solution
 
 _RIDGE_SHARE = 1e-11  # of a column's sum of squares
 _RIDGE_REDUCTION = 1e-3  # the factor on the ridge in a second fit, which confirms a drift
+_MOST_REDUCTIONS = 6
+_FADED = 1e-4  # a penalty, in units of deviance
 _HELD = 1e-3  # VRV / V is about 0.04 for a coefficient that drifts, and 1e-9 for the others
 _MOVING = 0.01  # of a linear predictor, as the ridge shrinks by a factor of e
 _THOROUGH = Control("newton", maxiter=300, progress=False)
@@ -66,9 +69,14 @@ def follow_drift(first: Solved, family: Family, control: Control) -> Solved:
     if (inverse := at_best.matrix.inverse()) is None:
         return first
     limits = limits_of(problem.data, problem.basis, best.params, inverse, ridge)
-    if limits is not None and not _settles(deviance, problem, family, best.params, ridge):
-        solution = replace(best, evaluation=at_best.unpenalised, history=first.solution.history)
-        return Solved(problem, solution, 1.0, at_best.matrix, inverse, limits=limits)
+    if limits is not None:
+        settled = _settled(deviance, problem, family, best.params, ridge)
+        if settled is None:
+            history = first.solution.history
+            solution = replace(best, evaluation=at_best.unpenalised, history=history)
+            return Solved(problem, solution, 1.0, at_best.matrix, inverse, limits=limits)
+        best = settled
+        at_best = settled.evaluation
     is_best = first.solution.converged and first.deviance < at_best.deviance + 1e-6
     # A user who chose the number of iterations, or a first-order solver, gets just that fit.
     if is_best or control.maxiter or not control.second_order:
@@ -76,22 +84,30 @@ def follow_drift(first: Solved, family: Family, control: Control) -> Solved:
     return solve(problem, family, control, best.params).after(first)
 
 
-def _settles(
+def _settled(
     deviance: Deviance, problem: Problem, family: Family, params: Floats, ridge: Floats
-) -> bool:
-    """Say whether a still smaller ridge holds no coefficient, so that none was drifting.
+) -> Solution | None:
+    """Return the optimum under a smaller ridge that holds no coefficient, or None if some drift.
 
     An outlier in a predictor inflates that column's sum of squares, and so its ridge, but adds no
     information if its row is fitted exactly. A finite coefficient can then seem to be held. One
-    that truly drifts keeps about the same VRV / V however small the ridge.
+    that truly drifts keeps about the same VRV / V however small the ridge, and its penalty βᵀRβ
+    fades with the ridge. The penalty of a finite one grows until the ridge lets go of it.
     """
-    smaller_ridge = _RIDGE_REDUCTION * ridge
-    objective = Penalised(deviance, Ridge(smaller_ridge))
-    end = newton.minimise(objective, params, _THOROUGH)
-    inverse = objective.evaluate(end.params, family.information_kind).matrix.inverse()
-    if not end.converged or inverse is None:
-        return False
-    return limits_of(problem.data, problem.basis, end.params, inverse, smaller_ridge) is None
+    for _ in range(_MOST_REDUCTIONS):
+        last_penalty = ridge @ params**2
+        ridge = _RIDGE_REDUCTION * ridge
+        objective = Penalised(deviance, Ridge(ridge))
+        end = newton.minimise(objective, params, _THOROUGH)
+        params = end.params
+        inverse = objective.evaluate(params, family.information_kind).matrix.inverse()
+        if not end.converged or inverse is None:
+            return None
+        if limits_of(problem.data, problem.basis, params, inverse, ridge) is None:
+            return end
+        if ridge @ params**2 < min(last_penalty, _FADED):
+            return None
+    return None
 
 
 def limits_of(
