@@ -86,6 +86,13 @@ def test_simulated_responses_pass_each_limit_as_often_as_they_should(case):
     assert np.mean(draws <= lower) > 0.038
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_dispersion_from_very_few_rows_gives_finite_limits():
+    for start in range(0, 40, 8):
+        fit = gb.fit("y ~ x", ROWS[start : start + 8], family="gaussian", dispersion="~ x")
+        assert np.isfinite(fit.predict_interval(ROWS[:50])).all(axis=None)
+
+
 def test_successes_are_counted_out_of_each_row_s_trials():
     fit = gb.fit("s + f ~ x", ROWS)
     counts = fit.predict_interval(NEW)

@@ -5,8 +5,8 @@ covariance LLᵀ, because the parameters are estimated and the row's group may b
 
     P(Y ≤ y) = E F(y | θ̂ + L e),
 
-where e is standard normal, or Student's t if L is itself an estimate. For the Gaussian under the
-identity link this is a t distribution. Otherwise it is a sum over nodes.
+where e is standard normal, but for Student's t in the mean if L is itself an estimate. For the
+Gaussian under the identity link this is a t distribution. Otherwise it is a sum over nodes.
 
 Near one y, F depends on e almost wholly through the gradient g of its normal score Φ⁻¹(F). So the
 nodes lie along g, however many linear predictors there are. The steeper the score, the closer they
@@ -49,6 +49,7 @@ def feasible(family: Family, eta: Floats) -> Floats:
     if family.has_own_columns and family.mean_range[0] == 0 and not family.outcome_labels:
         with np.errstate(divide="ignore"):
             low, high = np.sort(family.link(np.array(family.mean_range)))
+    eta[:, 1:] = np.clip(eta[:, 1:], -_FAR, _FAR)  # which are logs, or log odds
     first = eta[:, 0]
     first = first + 2 * (np.clip(first, low, high) - first)
     if family.link.name == "log":
@@ -95,7 +96,7 @@ class UncertainRows:
     roots : array of shape (n, K, K)
         The part L of the covariance of `eta`.
     dfs : array
-        The degrees of freedom of each row's covariance.
+        The degrees of freedom of each row's error in the first linear predictor.
     precision : array
         Each row's prior weight over the dispersion.
     scale_df : float
@@ -145,7 +146,7 @@ class UncertainRows:
         directions = gradients / np.where(slopes > 0, slopes, 1.0)[:, None]
         rows, nodes, weights = _rules(slopes, abs(score) + _REACH)
         errors = directions[rows] * nodes[:, None]
-        errors[:, :-1] *= _heavier_tails(nodes, self.dfs[rows])[:, None]
+        errors[:, 0] *= _heavier_tails(nodes, self.dfs[rows])
         return _Nodes(self.family, self._moved(rows, errors), rows, weights, gradients)
 
     def _moved(self, rows: Indices, errors: Floats) -> Floats:
