@@ -392,6 +392,13 @@ class Hurdle(TwoPart):
     def mean_of_part(self, eta: Floats, which: str) -> Floats:
         return super().mean_of_part(self._above_underflow(eta), which)
 
+    def row_terms(
+        self, y: Array, eta: Floats, weights: Floats | None, kind: int = Curvature.EXPECTED
+    ) -> RowTerms[RowCurvature]:
+        # A count of 1 is then certain, and its terms would only lose their digits further down.
+        eta = np.where((y == 1)[:, None], self._above_underflow(eta), eta)
+        return super().row_terms(y, eta, weights, kind)
+
     def _above_underflow(self, eta: Floats) -> Floats:
         """A truncated count's mean tends to 1, but is 0 / 0 if the law's underflows."""
         if not self.models_counts:

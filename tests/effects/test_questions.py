@@ -134,7 +134,8 @@ def test_any_model_gives_the_ratio_of_its_predictions(formula, options):
         ({"values": {"age": 50}}, "two or more different values"),
         ({"by": "years"}, "pass the table as data="),
         ({"by": "age"}, "over the limit of 100"),
-        ({"correction": "tukey"}, "Unknown correction"),
+        ({"correction": "sidak"}, "Unknown correction"),
+        ({"correction": "tukey"}, "is for contrast='pairwise'"),
     ],
 )
 def test_refusals(fit, options, message):

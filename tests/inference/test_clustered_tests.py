@@ -70,12 +70,11 @@ def test_effects_of_a_mixed_model_have_satterthwaites_degrees_of_freedom():
     assert_allclose(found, [expected.pvalue, *expected.confidence_interval()], rtol=1e-3)
 
 
-def test_a_test_of_subgroups_says_that_it_leaves_out_a_random_slopes_variance():
+def test_subgroups_effects_allow_for_a_random_slopes_variance():
     rows = draw(0).eval("amount = amount + level * x")
     fit = gb.fit("amount ~ x + z + (x | unit)", rows, family="gaussian")
     assert np.allclose(fit.effects("z", by="arm", data=rows)["std_error"], fit.bse["z"])
-    with pytest.warns(gb.DataWarning, match="'x' are averages over these very groups"):
-        fit.effects("x", by="arm", data=rows)
+    assert np.allclose(fit.effects("x", by="arm", data=rows)["std_error"], fit.bse["x"])
 
 
 def test_pooled_effects_of_mixed_models_have_the_pooled_coefficients_limits():

@@ -118,3 +118,12 @@ def test_partitions_and_saved_files_agree(response, family, tmp_path):
 
 def test_a_network_has_robust_errors_too():
     assert gb.fit("ill ~ x", DATA, weights="inverse", hidden=2).cov_type == "HC1"
+
+
+def test_tests_of_terms_follow_errors_that_are_robust_by_default():
+    rng = np.random.default_rng(0)
+    rows = {"y": rng.integers(2, size=200), "x": rng.normal(size=200), "w": rng.uniform(1, 9, 200)}
+    small, big = (gb.fit(formula, rows, weights="w") for formula in ("y ~ 1", "y ~ x"))
+    assert big.cov_type == "HC3"
+    assert_allclose(big.anova().loc["x", "pvalue"], big.pvalues["x"])
+    assert_allclose(gb.anova(small, big).loc["y ~ x", "pvalue"], big.pvalues["x"])

@@ -63,7 +63,7 @@ def test_a_shape_holds_where_the_free_curve_breaks_it():
     [("slopes", "(0 + z | person)"), ("crossed", "(0 + z | person) + (1 | brand)")],
 )
 def test_random_effects_agree_with_a_poisson_model_of_free_set_effects(name, terms):
-    fit = gb.fit(f"y ~ x + z + {terms} + strata(set)", DATA)
+    fit = gb.fit(f"y ~ x + z + {terms} + strata(set)", DATA, quadrature=1, use_t=False)
     assert_allclose(fit.params, R[name]["params"], rtol=1e-2)
     assert_allclose(fit.bse, R[name]["bse"], rtol=1e-2)
     assert_allclose(fit.variance_components["sd"], R[name]["sd"], rtol=2e-2)

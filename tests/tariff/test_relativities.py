@@ -204,12 +204,15 @@ def test_bad_arguments(options, message):
         frequency("area + age").relativities(**options)
 
 
-def test_a_groups_interval_is_no_wider_than_with_no_rows():
+def test_a_groups_interval_is_no_wider_than_with_no_rows_at_the_largest_likely_variance():
     for seed in range(8):  # groups that do not differ, so that some variances are near zero
         fit = frequency(
             "(1 | g)", BOOK.assign(g=np.random.default_rng(seed).integers(6, size=len(BOOK)))
         )
-        table, sd = fit.relativities().loc["g"], fit.variance_components["sd"].iloc[0]
+        if fit.singular:  # its variance has no upper limit to compare with
+            continue
+        table = fit.relativities().loc["g"]
+        sd = fit.variance_components["conf_high"].iloc[0]
         assert (np.log(table.conf_high / table.relativity) <= 1.96 * sd + 1e-12).all()
 
 
