@@ -54,6 +54,13 @@ class VarianceChanges(NamedTuple):
     coefs: Floats
 
 
+class ZeroVariances(NamedTuple):
+    """Standard errors that apply only where a variance is zero (see `marginal/boundary.py`)."""
+
+    of_sds: Floats
+    of_effects: Floats
+
+
 class Variances(NamedTuple):
     """What a mixed model found beside its coefficients.
 
@@ -78,6 +85,8 @@ class Variances(NamedTuple):
         With few groups, the standard deviations as REML has them. `log_errors` are then theirs.
     changes : VarianceChanges or None
         What the errors of averages over groups need. A file of format 2 lacks it.
+    at_zero : ZeroVariances or None
+        Set if a variance is zero. A file of format 2 lacks it.
     """
 
     covariances: tuple[Floats, ...]
@@ -93,6 +102,7 @@ class Variances(NamedTuple):
     integrated_llf: float | None = None
     restricted_sds: Floats | None = None
     changes: VarianceChanges | None = None
+    at_zero: ZeroVariances | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,13 @@
 import numpy as np
 
 from glmnet_bridge.fitting.correlated.fit import Dependence, GaussianErrors
-from glmnet_bridge.fitting.estimate import Estimate, Smoothing, VarianceChanges, Variances
+from glmnet_bridge.fitting.estimate import (
+    Estimate,
+    Smoothing,
+    VarianceChanges,
+    Variances,
+    ZeroVariances,
+)
 from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.fitting.separation.base import Separation
 from glmnet_bridge.formula.data.encoding import decode, encode
@@ -114,4 +120,5 @@ VARIANCES = Record(
     changes=Maybe(
         Record(VarianceChanges, centres=Many(ARRAY), covariances=Many(ARRAY), coefs=ARRAY)
     ),
+    at_zero=Maybe(Record(ZeroVariances, of_sds=ARRAY, of_effects=ARRAY)),
 )

@@ -69,6 +69,23 @@ def test_a_variance_of_zero_is_named_and_leaves_the_glm():
     assert gb.anova(glm, fit)["pvalue"].iloc[1] == pytest.approx(1)
 
 
+def test_a_variance_of_zero_has_an_upper_limit_and_its_effects_have_errors(tmp_path):
+    """With equal group means, REML's criterion is (G - 1) log(1 + mσ² / φ) plus a constant."""
+    y = np.random.default_rng(0).normal(size=(8, 5))
+    y -= y.mean(axis=1, keepdims=True)
+    fit = gaussian("y ~ (1 | g)", {"y": y.ravel(), "g": np.repeat(np.arange(8), 5)})
+    fit.save(tmp_path / "fit.gb")
+    limit = np.sqrt(fit.scale * np.expm1(1.96**2 / 7) / 5)
+    prior = (limit / 1.96) ** 2
+    shrinkage = prior / (prior + fit.scale / 5)
+    error = np.sqrt(prior * (1 - shrinkage + shrinkage / 8))
+    for each in (fit, gb.load(tmp_path / "fit.gb")):
+        assert each.variance_components["conf_high"].iloc[0] == pytest.approx(limit, rel=0.01)
+        assert_allclose(each.random_effects["g"]["std_error"], error, rtol=0.01)
+        unseen = each.get_prediction({"g": [99]}).summary_frame()
+        assert unseen["mean_se"].item() == pytest.approx(np.sqrt(fit.scale / 40 + prior), rel=0.01)
+
+
 @pytest.mark.parametrize("ratio", [1.002, 1.005, 1.01, 1.02])
 def test_a_variance_just_above_zero_is_found(ratio):
     """The search passes close to zero, which is a saddle. `ratio` is that of the mean squares."""

@@ -15,9 +15,16 @@ from glmnet_bridge._typing import Floats, Mask
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families.base import Totals
 from glmnet_bridge.fitting.effects import Effects, Placement, level_codes
-from glmnet_bridge.fitting.estimate import Estimate, Smoothing, VarianceChanges, Variances
+from glmnet_bridge.fitting.estimate import (
+    Estimate,
+    Smoothing,
+    VarianceChanges,
+    Variances,
+    ZeroVariances,
+)
 from glmnet_bridge.fitting.glm import deviance_of
 from glmnet_bridge.fitting.marginal.beside_smooths import df_for_smoothness, likelihood_at_curves
+from glmnet_bridge.fitting.marginal.boundary import zero_variances
 from glmnet_bridge.fitting.marginal.few_groups import (
     FewGroups,
     correct_for_few_groups,
@@ -253,7 +260,10 @@ class LaplaceSearch:
         llf = -(at_optimum.deviance + self._criterion_gap) / 2
         variances = self._variances(few_groups, random_errors, llf)
         moves = few_groups.restricted or variance_changes(modes, reported, changes)
-        variances = variances._replace(changes=self._as_estimated(moves, reported.coefs))
+        variances = variances._replace(
+            changes=self._as_estimated(moves, reported.coefs),
+            at_zero=self._at_zero(params, at_optimum.deviance),
+        )
         if modes.problem.smooths.is_penalised.any():
             variances = self._at_fitted_curves(variances, estimate)
         return Optimum(estimate, modes.family, variances)
@@ -505,6 +515,15 @@ class LaplaceSearch:
             by_quadrature=self._by_quadrature,
             restricted_sds=few_groups.restricted_sds,
         )
+
+    def _at_zero(self, params: Floats, least: float) -> ZeroVariances | None:
+        """Return the errors that go with any variances of zero, less the fixed coefficients'."""
+        errors = zero_variances(self.laplace, params, least, self._start, self.placement)
+        if errors is None:
+            return None
+        n_random = self._terms.n_columns - self._terms.random[0].start
+        by_set = errors.of_effects.reshape(self._base.estimate.linear.n_sets, -1)
+        return errors._replace(of_effects=by_set[:, -n_random:].ravel())
 
     def _as_estimated(self, changes: VarianceChanges, coefs: Floats) -> VarianceChanges:
         """Restate the changes of `coefs` as the estimate's are, and drop the random effects'."""

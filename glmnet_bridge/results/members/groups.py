@@ -18,7 +18,8 @@ class GroupMembers(FittedModel):
     def variance_components(self) -> pd.DataFrame:
         """A row for each random slope, and for any residual: `variance`, `sd` and its 95% interval.
 
-        The interval is symmetric on the log scale. For a variance of zero it has no upper limit.
+        The interval is symmetric on the log scale. For a variance of zero, the upper limit is
+        where the likelihood has fallen far enough, with the other variances held.
         """
         return self._variance_report("variance_components").components(0.05)
 

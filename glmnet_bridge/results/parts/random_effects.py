@@ -63,7 +63,7 @@ class RandomEffectsPart(Part):
         n_sets = estimate.linear.n_sets
         coef_changes = np.zeros((n_errors, n_sets, len(estimate.coefs) // n_sets))
         coef_changes[..., : changes.coefs.shape[2]] = changes.coefs
-        covariances = changes.centres if of_new_groups else variances.covariances
+        covariances = _of_new_groups(variances, changes) if of_new_groups else variances.covariances
         of_terms = zip(fit._spec.layout.random, covariances, changes.covariances, strict=True)
         distributions = [TermDistribution(*of_term) for of_term in of_terms]
         return Population(fit.family, distributions, coef_changes.reshape(n_errors, -1))
@@ -104,9 +104,13 @@ class RandomEffectsPart(Part):
             dfs = np.nan_to_num(dfs, nan=np.inf, posinf=np.inf).reshape(places.shape)
         conditional_sds = self.variances.errors.reshape(places.shape)
         dfs = _allowing_for_shrinkage(report, dfs, conditional_sds**2, variances)
+        if (at_zero := self.variances.at_zero) is not None:
+            is_zero = conditional_sds == 0
+            variances = np.where(is_zero, at_zero.of_effects.reshape(places.shape) ** 2, variances)
+            dfs = np.where(is_zero, _LEAST_DF, dfs)
         margins = critical_values(alpha, dfs) * np.sqrt(variances)
         columns = {
-            "estimate": estimates,
+            "estimate": estimates + 0.0,  # which turns -0 into 0
             "std_error": np.sqrt(variances),
             "rows": self.variances.counts,
             "conf_low": estimates - margins,
@@ -167,6 +171,18 @@ def without_random_effects(fit: FitT) -> FitT:
     estimate = replace(estimate, linear=replace(estimate.linear, params=coefs.ravel()))
     return replace(
         fit, _spec=_not_reading_groupings(spec), _main=fit._main.with_linear_estimate(estimate)
+    )
+
+
+def _of_new_groups(variances: Variances, changes: VarianceChanges) -> tuple[Floats, ...]:
+    """Return each term's covariance as REML has it, with a plausible value for each zero."""
+    if variances.at_zero is None:
+        return changes.centres
+    edges = np.cumsum([len(centre) for centre in changes.centres])
+    by_term = np.split(variances.at_zero.of_sds, edges[:-1])
+    return tuple(
+        centre + np.diag(np.where(centre.diagonal() == 0, errors**2, 0))
+        for centre, errors in zip(changes.centres, by_term, strict=True)
     )
 
 

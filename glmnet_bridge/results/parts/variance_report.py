@@ -17,7 +17,6 @@ from glmnet_bridge.formula.terms.layout import RandomTerm
 from glmnet_bridge.inference.summary import Table, format_count, format_number
 from glmnet_bridge.inference.tests.wald import critical_value
 
-#: The variance of the error of the latent variable that a binary or ordinal response cuts up.
 _SINGULAR = 1e-10
 
 
@@ -46,7 +45,11 @@ class VarianceReport(NamedTuple):
         with np.errstate(over="ignore", invalid="ignore"):
             ratios = np.exp(critical_value(alpha) * self.variances.log_errors[: len(sds)])
             lows = np.where(sds > 0, np.minimum(centres / ratios, sds), 0)
-            limits = {"conf_low": lows, "conf_high": centres * ratios}
+            highs = centres * ratios
+        if (at_zero := self.variances.at_zero) is not None:
+            zeros = np.flatnonzero(centres[: len(at_zero.of_sds)] == 0)
+            highs[zeros] = critical_value(alpha) * at_zero.of_sds[zeros]
+        limits = {"conf_low": lows, "conf_high": highs}
         return pd.DataFrame(
             {"variance": variances, "sd": sds, **limits}, pd.Index(names, name="effect")
         )

@@ -1,0 +1,76 @@
+"""How uncertain a variance is that was estimated at zero, and the random effects with it.
+
+L is even in a standard deviation σ, so at zero the delta method gives everything an error of zero.
+The likelihood still bounds σ: its 95% limit σᵤ has L(σᵤ) - L(0) = 1.96², here with the other
+parameters of the search held. σᵤ / 1.96 then stands for the standard error of σ. An effect b that
+was estimated at zero gets its root mean squared error √E(b² | y), were that the true σ.
+"""
+
+import math
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.fitting.effects import Placement
+from glmnet_bridge.fitting.estimate import ZeroVariances
+from glmnet_bridge.fitting.marginal.laplace import Laplace
+from glmnet_bridge.fitting.marginal.uncertainty import Reported, joint_covariance
+from glmnet_bridge.likelihoods.base import Curvature
+
+_Z = 1.959964
+_WIDENING = math.log(3)  # each step of the search for a bracket, in log θ
+_MOST_WIDENINGS = 12
+_TOL = 0.01  # in log θ
+
+
+def zero_variances(
+    laplace: Laplace, params: Floats, least: float, start: Floats, placement: Placement
+) -> ZeroVariances | None:
+    """Return the errors of any variances of zero, at the optimum `params`, where L is `least`.
+
+    `start` is the first ψ of the search. Return None if there are none, or L does not bound them.
+    """
+    random = laplace.problem.random
+    theta = laplace.problem.split(params).theta
+    components = zip(random.components, random.covariances(theta), strict=True)
+    slots = [slot for each, matrix in components for slot in each.slots[matrix.diagonal() == 0]]
+    positions = np.flatnonzero(random.is_diagonal & np.isin(random.entries[0], slots))
+    if not len(positions):
+        return None
+    plausible = params.copy()
+    for position in positions:
+        plausible[position] = _upper_limit(laplace, params, least, position, start[position]) / _Z
+    there = replace(laplace)
+    if np.isnan(plausible).any() or math.isinf(there.evaluate(plausible, Curvature.NONE).deviance):
+        return None
+    modes = there.latest
+    assert modes is not None
+    reported = Reported.at(modes, placement)
+    covariance = joint_covariance(modes, placement, np.empty((0, len(reported.coefs))))
+    squared_errors = modes.dispersion * covariance.diagonal() + reported.coefs**2
+    return ZeroVariances(np.sqrt(reported.variances[:-1]), np.sqrt(np.abs(squared_errors)))
+
+
+def _upper_limit(
+    laplace: Laplace, params: Floats, least: float, position: int, first: float
+) -> float:
+    """Return the value of one θ at which L has risen by 1.96², or NaN if none is found."""
+    from scipy.optimize import brentq
+
+    @cache
+    def excess(log_theta: float) -> float:
+        moved = params.copy()
+        moved[position] = math.exp(log_theta)
+        rise = replace(laplace).evaluate(moved, Curvature.NONE).deviance - least
+        return math.sqrt(np.clip(rise, 0, 1e6)) - _Z  # the root of the rise is nearly linear
+
+    near = math.log(first)
+    step = -math.copysign(_WIDENING, excess(near))
+    for _ in range(_MOST_WIDENINGS):
+        far = near + step
+        if excess(near) * excess(far) <= 0:
+            return math.exp(brentq(excess, near, far, xtol=_TOL))
+        near = far
+    return math.nan
