@@ -40,7 +40,7 @@ def zero_variances(
     if not len(positions):
         return None
     plausible = params.copy()
-    for position in positions:
+    for position in positions.tolist():
         plausible[position] = _upper_limit(laplace, params, least, position, start[position]) / _Z
     there = replace(laplace)
     if np.isnan(plausible).any() or math.isinf(there.evaluate(plausible, Curvature.NONE).deviance):

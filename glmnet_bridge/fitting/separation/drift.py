@@ -95,7 +95,7 @@ def _settled(
     fades with the ridge. The penalty of a finite one grows until the ridge lets go of it.
     """
     for _ in range(_MOST_REDUCTIONS):
-        last_penalty = ridge @ params**2
+        last_penalty = float(ridge @ params**2)
         ridge = _RIDGE_REDUCTION * ridge
         objective = Penalised(deviance, Ridge(ridge))
         end = newton.minimise(objective, params, _THOROUGH)
@@ -105,7 +105,7 @@ def _settled(
             return None
         if limits_of(problem.data, problem.basis, params, inverse, ridge) is None:
             return end
-        if ridge @ params**2 < min(last_penalty, _FADED):
+        if float(ridge @ params**2) < min(last_penalty, _FADED):
             return None
     return None
 
