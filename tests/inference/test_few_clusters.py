@@ -305,3 +305,17 @@ def test_the_df_of_a_mixed_models_rows_are_those_of_their_contrasts():
     dfs = result._inference.df_of_rows(rows)
     assert_allclose(dfs, result._inference.df(rows.to_dense()))
     assert len(set(dfs)) > 2
+
+
+@pytest.mark.parametrize("n_pairs", [10, 50])
+def test_a_paired_cluster_trial_with_absorbed_pairs_is_the_paired_t_test(n_pairs):
+    rng = np.random.default_rng(0)
+    village = np.repeat(np.arange(2 * n_pairs), 6)
+    y = rng.normal(size=2 * n_pairs)[village] + rng.normal(size=len(village))
+    rows = {"y": y, "village": village, "pair": village // 2, "treated": village % 2}
+    trial = gb.fit("y ~ treated", rows, family="gaussian", absorb="pair", cluster="village")
+    differences = np.diff(y.reshape(n_pairs, 2, 6).mean(axis=2))
+    error = differences.std(ddof=1) / np.sqrt(n_pairs)
+    # The two leverages are multiplied, not added, which costs 1 / (4 pairs) of the error.
+    assert trial.bse.item() == pytest.approx(error, rel=0.3 / n_pairs)
+    assert trial.tidy()["df"].item() == pytest.approx(n_pairs - 1)

@@ -59,7 +59,8 @@ def _one_way(
     core = factor * influence @ spectra.meat(power, model.dispersion) @ influence.T
     core += model.smoothing_bias()
     whitener = influence if model.loadings is None else model.loadings @ influence
-    rule = replace(ClusterDf.of(whitener, spectra, power, n_clusters), levels=clustered.levels)
+    rule = ClusterDf.of(whitener, spectra, power, n_clusters)
+    rule = replace(rule, levels=clustered.levels, most_df=min(rule.most_df, clustered.most_df))
     return clustered.covariance((core + core.T) / 2), rule
 
 

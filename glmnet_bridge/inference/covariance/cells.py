@@ -9,7 +9,8 @@ A level that is nested in a cluster has λ = 1 and a mean residual of zero. It n
 and takes nothing from the other coefficients' variances (Pustejovsky and Tipton 2018).
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -46,6 +47,10 @@ class Cells(NamedTuple):
             return cls(grouping, *parts[0])
         return cls(grouping, *_added_up(*map(np.concatenate, zip(*parts, strict=True))))
 
+    @property
+    def clusters(self) -> Indices:
+        return self.keys // (self.grouping.n_levels + 1)
+
     def shares(self) -> Floats:
         """Return λ, which is zero for the cells that have no effect or no information."""
         totals = _sums(self.levels, self.weights, self.grouping.n_levels + 1)
@@ -65,6 +70,31 @@ class Cells(NamedTuple):
         squares = np.bincount(self.levels, self.shares()[:, 0] ** 2, count + 1)[:count]
         return np.where(squares > _NESTED, 0, np.maximum(_ratios(1.0, squares) - 1, 1))
 
+    def most_df(self) -> float:
+        """Return the degrees of freedom that the levels leave to a comparison of clusters.
+
+        Shared levels link the G clusters into B blocks, such as the pairs of a paired trial. The
+        residuals add up to zero in each, which leaves G - B - 1. One block sets no such limit.
+        """
+        from scipy import sparse
+        from scipy.sparse.csgraph import connected_components
+
+        is_shared = (self.levels < self.grouping.n_levels) & ~self.is_nested()
+        if not is_shared.any():
+            return math.inf
+        codes, labels = pd.factorize(self.clusters)
+        n_clusters = len(labels)
+        clusters = codes[is_shared]
+        levels = self.levels[is_shared]
+        # Linking each cell's cluster to one cluster of its level links them all.
+        hubs = np.zeros(self.grouping.n_levels, np.int64)
+        hubs[levels] = clusters
+        edges = np.ones(len(levels)), (clusters, hubs[levels])
+        links = sparse.coo_array(edges, shape=(n_clusters, n_clusters))
+        sizes = np.bincount(connected_components(links, directed=False)[1])
+        n_blocks = np.count_nonzero(sizes > 1)
+        return max(n_clusters - int(n_blocks) - 1, 1) if n_blocks > 1 else math.inf
+
     def corrected(self, data: Dataset, power: float, has_effects: Mask) -> Dataset:
         """Inflate the cells' mean residuals, in the linear predictors that `has_effects` marks."""
         shares = self.shares() * has_effects
@@ -75,12 +105,25 @@ class Cells(NamedTuple):
         return data.apply(_shifted, self.grouping, self.keys, shifts)
 
 
-def with_cluster_sums_of(original: WorkingRows, rows: WorkingRows) -> WorkingRows:
-    """Shift each cluster's scores in `rows` so that they add up to what the `original` ones do."""
+def less_overall_leverage(
+    original: WorkingRows, rows: WorkingRows, groupings: Sequence[Cells], power: float
+) -> WorkingRows:
+    """Undo the part of the corrections in `rows` that is due to the effects' overall level.
+
+    A cluster with the share λ of all the information has that leverage on the overall level, which
+    each grouping's cells have counted. If it holds a nested level, it gets back the `original` sum.
+    """
     codes, labels = pd.factorize(rows.cluster)
     weights = original.own_weights()
-    gaps = _sums(codes, original.scores - rows.scores, len(labels))
-    shifts = _ratios(gaps, _sums(codes, weights, len(labels)))
+    totals = _sums(codes, weights, len(labels))
+    shares = _ratios(totals, totals.sum(axis=0))
+    sums = _sums(codes, rows.scores, len(labels))
+    original_sums = _sums(codes, original.scores, len(labels))
+    wanted = sums * (1 - shares) ** (power * len(groupings))
+    is_restored = sums == original_sums  # as in a linear predictor that has no effects
+    for cells in groupings:
+        is_restored[np.isin(labels, cells.clusters[cells.is_nested()])] = True
+    shifts = _ratios(np.where(is_restored, original_sums, wanted) - sums, totals)
     return replace(rows, scores=rows.scores + weights * shifts[codes])
 
 

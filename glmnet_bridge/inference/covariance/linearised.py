@@ -9,6 +9,7 @@ These are X L, for `loadings` L that say how all the coefficients move with the 
 and only the m by m core K comes from the scores. Each class here has one kind of effects.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -24,7 +25,7 @@ from glmnet_bridge.fitting.effects import level_codes
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula.terms.layout import RandomTerm
 from glmnet_bridge.inference.covariance import robust
-from glmnet_bridge.inference.covariance.cells import Cells, LevelCodes, with_cluster_sums_of
+from glmnet_bridge.inference.covariance.cells import Cells, LevelCodes, less_overall_leverage
 from glmnet_bridge.inference.covariance.cluster_df import LevelVariances
 from glmnet_bridge.inference.covariance.working_rows import WorkingRows, unit_scores
 from glmnet_bridge.linalg.covariance import (
@@ -41,11 +42,15 @@ _SINGULAR = 1e-13  # an eigenvalue of a matrix that has a unit diagonal
 
 
 class Clustered(NamedTuple):
-    """The m columns' `rows` under one clustering, and what makes the `covariance` from a core."""
+    """The m columns' `rows` under one clustering, and what makes the `covariance` from a core.
+
+    `most_df` is any limit that absorbed effects set on the degrees of freedom.
+    """
 
     rows: Dataset
     covariance: Callable[[Floats], Covariance]
     levels: LevelVariances | None = None
+    most_df: float = math.inf
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,16 +193,19 @@ class WithAbsorbedEffects(Linearised):
         has_effects = np.ones(original.scores.shape[1], bool)
         if original.design.owners is not None:  # only the main formula has them
             has_effects[1:] = False
-        nested_share = 0.0
+        groupings = []
         for term in self.terms if original.cluster is not None else ():
             cells = Cells.of(data, LevelCodes(partial(_levels_of, term), term.n_levels))
-            nested_share = max(nested_share, cells.nested_share())
+            groupings.append(cells)
             data = cells.corrected(data, power, has_effects) if power else data
         rows = cast(WorkingRows, data)
         if rows is not original and self.n_overall:  # whose columns have that part of the leverage
-            rows = with_cluster_sums_of(original, rows)
+            rows = less_overall_leverage(original, rows, groupings, power)
+        nested_share = max((cells.nested_share() for cells in groupings), default=0.0)
+        most_df = min((cells.most_df() for cells in groupings if power), default=math.inf)
         assert self.loadings is not None
-        return Clustered(rows.formed(self.loadings), partial(self._covariance, nested_share))
+        covariance = partial(self._covariance, nested_share)
+        return Clustered(rows.formed(self.loadings), covariance, most_df=most_df)
 
     def joined(self, covariances: Sequence[Covariance], signs: Sequence[int]) -> Covariance:
         return _with_cores_joined(covariances, signs)
