@@ -155,6 +155,39 @@ def test_a_prior_weight_is_a_precision(family, slope, structure):
     assert weighted.kl_divergence == pytest.approx(shifted.kl_divergence, rel=1e-4)
 
 
+def _of_trials(params):
+    mean = special.expit(params[0] + params[1] * DATA.x)
+    shapes = np.exp(params[2]) * np.array([mean, 1 - mean])
+    return stats.betabinom.logpmf(DATA.wins, DATA.wins + DATA.losses, *shapes)
+
+
+def _of_precisions(params):
+    sd = np.exp(params[2] + params[3] * DATA.z) / np.sqrt(1 + DATA.index % 4)
+    return stats.norm.logpdf(DATA.real, params[0] + params[1] * DATA.x, sd)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "log_likelihoods"),
+    [
+        ("wins + losses ~ x", {"family": "beta_binomial"}, _of_trials),
+        ("real ~ x", {"family": "gaussian", "dispersion": "~ z", "weights": "w"}, _of_precisions),
+    ],
+)
+def test_trials_and_precisions_enter_the_sandwich_and_the_scores_of_new_rows(
+    formula, options, log_likelihoods
+):
+    rows = DATA.assign(w=1 + DATA.index % 4)
+    fit = gb.fit(formula, rows, **options)
+    params = fit.params.to_numpy()
+    steps = 1e-5 * np.eye(len(params))
+    scores = np.array([log_likelihoods(params + h) - log_likelihoods(params - h) for h in steps])
+    influences = fit.cov_params().to_numpy() @ scores / 2e-5
+    robust = gb.fit(formula, rows, cov_type="HC0", **options)
+    assert_allclose(robust.cov_params(), influences @ influences.T, rtol=1e-5)
+    deviance = fit.validate(rows[:50]).loc["deviance", "estimate"]
+    assert deviance == pytest.approx(-2 * log_likelihoods(params)[:50].mean())
+
+
 def test_a_beta_binomial_takes_a_proportion_with_its_trials():
     counted = gb.fit("wins + losses ~ x", DATA, family="beta_binomial")
     shares = gb.fit("I(wins / trials) ~ x", DATA, family="beta_binomial", weights="trials")

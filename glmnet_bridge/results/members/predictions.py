@@ -349,7 +349,10 @@ class PredictionMembers(FittedModel, MarginalEffects):
     def _score(self, frame: ModelFrame) -> tuple[Array, Floats]:
         self._require_own_risks()
         eta = self._predictor.linear_predictor(frame.design, frame.offset)
-        terms = self.family.row_terms(frame.y, eta, frame.observations.weights, Curvature.NONE)
+        rows = frame.observations
+        terms = self.family.given_sizes(rows.sizes).row_terms(
+            frame.y, eta, rows.weights, Curvature.NONE
+        )
         return self.family.mean(eta), terms.deviance
 
     def _require_own_risks(self) -> None:
