@@ -1,10 +1,12 @@
 """A model with its rows: all that is settled before a fitter and its options are chosen."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.supported.features import Features, features_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,3 +32,8 @@ class Model:
     @property
     def spec(self) -> DesignSpec:
         return self.training.spec
+
+    @cached_property
+    def features(self) -> Features:
+        """Those of its formula, rows and family."""
+        return features_of(self.spec, self.family)

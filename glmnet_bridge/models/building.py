@@ -24,8 +24,9 @@ from glmnet_bridge.supported.features import (
     Feature,
     Features,
     argument_features,
-    features_of,
+    family_features,
     present,
+    spec_features,
 )
 
 #: The arguments that give the formula of a further linear predictor, which takes their name.
@@ -117,12 +118,13 @@ def build_model(arguments: ModelArguments, family: Family, fitter: Fitter) -> Mo
     family = with_zeros(with_dispersion(family, arguments.further), arguments.further)
     if family.dispersion_predictor is not None and DISPERSION not in arguments.further:
         arguments = replace(arguments, further=arguments.further | {DISPERSION: "~ 1"})
-    features = fitter.features | present({Feature.DASK: is_dask_frame(arguments.data)})
+    features = family_features(family) | fitter.features
+    features |= present({Feature.DASK: is_dask_frame(arguments.data)})
     check_combination(features | arguments.features, family)
 
     training = _read(arguments, family, fitter)
     spec = training.spec
-    check_combination(features | features_of(spec, family), family)
+    check_combination(features | spec_features(spec), family)
 
     family = family.for_response(spec.response_name, spec.classes)
     check_response(training, family)

@@ -14,7 +14,7 @@ from glmnet_bridge.fitting.weights import (
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.results.results import Results
 from glmnet_bridge.supported.combinations import conflict_in
-from glmnet_bridge.supported.features import Feature, Features, family_features, features_of
+from glmnet_bridge.supported.features import Feature, Features
 
 _CONVENTIONAL = "cov_type='nonrobust' gives the conventional fit."
 #: With a standard error this many times too small, a 95% interval covers 93%.
@@ -100,7 +100,7 @@ def _check_sampling_weights(model: Model, kind: Weights) -> None:
 def robust_cov_type(model: Model) -> str:
     """Return HC3, which allows for the leverage of heavy rows, or HC1 if the model lacks it."""
     wanted: Features = {Feature.LEVERAGES: "", Feature.ROW_SANDWICH: "", Feature.ROBUST: ""}
-    features = family_features(model.family) | features_of(model.spec, model.family) | wanted
+    features = model.features | wanted
     return "HC1" if conflict_in(features) else "HC3"
 
 

@@ -16,7 +16,7 @@ from glmnet_bridge.predictors.network import Architecture, Hidden, is_auto
 from glmnet_bridge.results.parts.network.part import fit_network, glm_options
 from glmnet_bridge.results.results import Results
 from glmnet_bridge.supported.combinations import check_combination
-from glmnet_bridge.supported.features import Feature, features_of, present
+from glmnet_bridge.supported.features import Feature, present
 
 
 class IteratedGLM:
@@ -153,14 +153,13 @@ class IteratedGLM:
             chosen = {name: value is not None for name, value in given.items()}
             _refuse_with_auto(**chosen, penalty=not is_auto(penalty))
         spec = self._model.spec
-        is_default = cov_type is None
         is_default = cov_type is None and self._architecture is not None
         cov_type = resolve_cov_type(cov_type, spec)
         if is_default and cov_type == "nonrobust" and doubt_of_variance(self._model):
             cov_type = "HC1"
         if is_default and cov_type == "CR2":  # which would need each contrast's own df
             cov_type = "CR3"
-        features = features_of(spec, self.family) | covariance_features(cov_type, spec)
+        features = self._model.features | covariance_features(cov_type, spec)
         if Feature.ROBUST in features:
             features[Feature.ROBUST_NETWORK] = features[Feature.ROBUST]
         check_combination(self._fitter | features, self.family)

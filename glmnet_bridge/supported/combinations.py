@@ -5,13 +5,15 @@ arguments, from its formula and rows, and from the options of its fit. Each stag
 it knows to `check_combination`.
 """
 
+from collections.abc import Collection
+from functools import lru_cache
 from typing import NamedTuple
 
 from glmnet_bridge.distributed import IN_ONE_PLACE
 from glmnet_bridge.errors import DataError, FormulaError
 from glmnet_bridge.families import Family
 from glmnet_bridge.families.links import PROBABILITY_LINKS
-from glmnet_bridge.supported.features import Feature, Features, family_features
+from glmnet_bridge.supported.features import Feature, Features
 
 
 class Conflict(NamedTuple):
@@ -29,7 +31,7 @@ class Conflict(NamedTuple):
     error: type[Exception]
     only_with: Feature | None = None
 
-    def applies_to(self, features: Features) -> bool:
+    def applies_to(self, features: Collection[Feature]) -> bool:
         if self.only_with is not None and self.only_with not in features:
             return False
         return self.first in features and (self.second in features) != self.needed
@@ -380,11 +382,15 @@ CONFLICTS: tuple[Conflict, ...] = (
 
 def conflict_in(features: Features) -> Conflict | None:
     """Return the first row of the table that refuses these features, if any does."""
+    return _first_conflict(frozenset(features))
+
+
+@lru_cache(maxsize=256)  # a search of the table would add a tenth to the time of a small fit
+def _first_conflict(features: frozenset[Feature]) -> Conflict | None:
     return next((row for row in CONFLICTS if row.applies_to(features)), None)
 
 
 def check_combination(features: Features, family: Family) -> None:
-    """Raise the table's error, unless these features go with each other and with the family."""
-    features = family_features(family) | features
+    """Raise the table's error, unless these features, which include the family's, go together."""
     if conflict := conflict_in(features):
         raise conflict.error(conflict.message(features, family.name, family.link.name))

@@ -1,7 +1,7 @@
 """The features of a model that decide what it can be combined with, and what it can be asked."""
 
 from collections.abc import Collection
-from enum import Enum
+from enum import StrEnum
 from typing import TypeAlias
 
 from glmnet_bridge.families import Family
@@ -9,7 +9,7 @@ from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.data.arguments import SUBJECT, declaration_of
 
 
-class Feature(Enum):
+class Feature(StrEnum):
     """Something that a model has or lacks. Its value names it in the manual."""
 
     # The terms
@@ -90,12 +90,16 @@ _OF_ROW_ARGUMENTS = {
 
 def present(has: dict[Feature, bool]) -> Features:
     """Return the features that a model has, each shown by its own name."""
-    return {feature: feature.value for feature, is_present in has.items() if is_present}
+    return {feature: str(feature) for feature, is_present in has.items() if is_present}
 
 
 def features_of(spec: DesignSpec, family: Family) -> Features:
     """Return the features that follow from a model's formula, rows and family."""
-    return family_features(family) | argument_features(spec.arguments) | _term_features(spec)
+    return family_features(family) | spec_features(spec)
+
+
+def spec_features(spec: DesignSpec) -> Features:
+    return argument_features(spec.arguments) | _term_features(spec)
 
 
 def family_features(family: Family) -> Features:

@@ -14,7 +14,7 @@ from glmnet_bridge.fitting.shape import has_free_shape
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.models.glm.mixed_identified import check_identified
 from glmnet_bridge.supported.combinations import check_combination
-from glmnet_bridge.supported.features import Feature, features_of, present
+from glmnet_bridge.supported.features import Feature, present
 
 _MOST_NODES, _MOST_EFFECTS = 100, 12
 _MOST_GRID_POINTS = 10_000
@@ -26,7 +26,7 @@ def with_mixed_options(
     """Add `reml` and `quadrature`, and refuse what does not go with random effects."""
     family = model.family
     training = model.training
-    features = features_of(training.spec, family)
+    features = dict(model.features)
     if model.correlation and quadrature is None:
         is_gee = not family.is_least_squares
         asked = {Feature.ESTIMATING_EQUATIONS: is_gee, Feature.REML_OPTION: reml is not None}

@@ -27,7 +27,7 @@ from glmnet_bridge.results.parts.linear import fit_coefficients
 from glmnet_bridge.results.results import Results
 from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.supported.combinations import check_combination
-from glmnet_bridge.supported.features import Feature, features_of, present
+from glmnet_bridge.supported.features import Feature, present
 
 _MOST_LEVELS = 1_000_000
 StartParams: TypeAlias = ArrayLike | Mapping[str, float] | pd.Series | pd.DataFrame | None
@@ -199,7 +199,7 @@ class Multinomial:
 
 def _check_start(model: Model, start_params: StartParams) -> None:
     if start_params is not None:
-        features = features_of(model.spec, model.family) | present({Feature.START: True})
+        features = model.features | present({Feature.START: True})
         check_combination(features, model.family)
 
 

@@ -10,7 +10,7 @@ from glmnet_bridge.inference.covariance.robust import LEVERAGE_POWERS, resolve_c
 from glmnet_bridge.models.default_covariance import doubt_of_variance, robust_cov_type
 from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.supported.combinations import check_combination
-from glmnet_bridge.supported.features import Feature, Features, features_of, present
+from glmnet_bridge.supported.features import Feature, Features, present
 
 
 def read_options(
@@ -40,7 +40,7 @@ def read_options(
             f"use_t={use_t} is for robust errors, as from cluster=, and for random effects. "
             "Without them, tests use t just when the dispersion is estimated. Leave it out."
         )
-    features = features_of(model.spec, family) | covariance_features(cov_type, model.spec)
+    features = model.features | covariance_features(cov_type, model.spec)
     features |= present({Feature.FIRTH: firth})
     if control.method != "irls":
         features[Feature.OTHER_METHOD] = f"method={control.method!r}"
