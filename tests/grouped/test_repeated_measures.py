@@ -120,7 +120,7 @@ def test_an_exchangeable_fit_gives_the_split_plot_analysis():
 @each_structure
 @pytest.mark.parametrize("reml", [True, False])
 def test_the_criterion_has_its_derivatives(structure, reml):
-    rows = by_subject(gaussian("ar1")._rows().frame)
+    rows = by_subject(gaussian("ar1")._rows().frame, "ar1")
     columns = np.column_stack([rows.design.to_dense(), stats.zscore(rows.y)])
     products = reduce_rows(structure, Subjects.of(rows.response), columns, 4)
     criterion = Criterion(products, reml)
@@ -248,6 +248,19 @@ def test_visits_of_any_type_keep_their_order(labels, tmp_path):
     fit.save(tmp_path / "fit.gb")
     loaded = gb.load(tmp_path / "fit.gb")
     pd.testing.assert_frame_equal(loaded.visit_covariance, fit.visit_covariance)
+
+
+def test_a_visit_whose_responses_are_all_missing_is_still_a_lag():
+    wide, rows = balanced(40, 4)
+    rows = rows.assign(y=rows.y.mask(rows.week == 1))
+    fit = gaussian("ar1", rows, "y ~ 1", reml=False)
+    seen = [0, 2, 3]
+    covariance = fit.scale * matrix_of(fit, "ar1")[np.ix_(seen, seen)]
+    normal = stats.multivariate_normal(np.full(3, fit.params.iloc[0]), covariance)
+    assert fit.llf == pytest.approx(normal.logpdf(wide[:, seen]).sum())
+    # A subset stands for a table without the other rows.
+    chosen = gaussian("ar1", rows, "y ~ 1", subset=rows.week != 1)
+    assert chosen.llf == pytest.approx(gaussian("ar1", rows.dropna(), "y ~ 1").llf)
 
 
 def test_rows_without_a_response_subject_or_visit_are_dropped():

@@ -65,7 +65,7 @@ def fit_correlated(
 ) -> tuple[Estimate, Dependence]:
     assert options.correlation is not None
     call = CorrelationCall.of(options.correlation, frame.spec.arguments)
-    rows = by_subject(frame)
+    rows = by_subject(frame, call.structure)
     subjects = Subjects.of(rows.response)
     visits = checked_visits(frame, subjects, call)
     require_dense(len(independent.coefs), f"Merge levels, or leave {call} out.")

@@ -16,11 +16,11 @@ from glmnet_bridge.linalg.observations import Observations, first_rows
 _MOST_VISITS = 40  # of an unstructured matrix, which then has 820 parameters
 
 
-def by_subject(frame: ModelFrame) -> Observations:
+def by_subject(frame: ModelFrame, structure: str) -> Observations:
     """Return the rows sorted by subject and visit, with the subjects as their `sets`."""
     rows = Rows(frame.source, frame.kept)
     subjects = _subject_codes(rows)
-    visits = read_visits(rows)
+    visits = read_visits(rows, structure)
     codes = None if visits is None else visits.codes
     keys = subjects if visits is None else subjects * len(visits.labels) + visits.codes
     labelled = replace(frame.observations, sets=subjects, visits=codes)
@@ -45,7 +45,7 @@ def checked_visits(
             f"No subject of {call} has more than one row, so there is no correlation to estimate. "
             f"Check that {call.subject!r} labels the subjects, or leave correlation= out."
         )
-    visits = read_visits(rows)
+    visits = read_visits(rows, call.structure)
     if visits is None:
         return ()
     if np.count_nonzero(subjects.lags) < rows.n - len(subjects.starts):

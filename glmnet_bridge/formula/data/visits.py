@@ -9,8 +9,9 @@ import numpy as np
 from glmnet_bridge._typing import Indices, Label
 from glmnet_bridge.errors import DataError, listed
 from glmnet_bridge.formula.data.arguments import SUBJECT, VISIT
-from glmnet_bridge.formula.data.columns import CODED, DECLARED
+from glmnet_bridge.formula.data.columns import CODED, DECLARED, Column
 from glmnet_bridge.formula.data.rows import Rows
+from glmnet_bridge.formula.data.sampling import in_subset
 
 _CALL = re.compile(r"\s*(\w+)\s*\((?:([^|]+)\|)?([^|]+)\)\s*")
 _NUMBERED = re.compile(r"(\D*?)(\d+(?:\.\d+)?)(\D*)")
@@ -57,13 +58,27 @@ class Visits(NamedTuple):
     is_ordered: bool
 
 
-def read_visits(rows: Rows) -> Visits | None:
-    """Number the distinct visits in order: of numbers, dates, categories or numbers within text."""
-    column = rows.argument(VISIT.name)
+def read_visits(rows: Rows, structure: str) -> Visits | None:
+    """Number the rows' visits. Under AR(1), one whose rows were all dropped is still a step."""
+    column = rows.source.arguments.get(VISIT.name)
     if column is None:
         return None
     if column.values.ndim > 1:
         raise DataError("The visit of correlation= must be one value for each row.")
+    if rows.kept is None:
+        return _in_order(column)
+    if structure != "ar1":
+        return _in_order(column.take(rows.kept))
+    is_counted = column.coded().values >= 0
+    if (is_chosen := in_subset(rows.source)) is not None:
+        is_counted &= is_chosen
+    counted = np.flatnonzero(is_counted)
+    visits = _in_order(column.take(counted))
+    return visits._replace(codes=visits.codes[np.searchsorted(counted, rows.kept)])
+
+
+def _in_order(column: Column) -> Visits:
+    """Number the distinct visits in order: of numbers, dates, categories or numbers within text."""
     coded = column.coded()
     used = np.flatnonzero(np.bincount(coded.values)).tolist()
     is_ordered = True

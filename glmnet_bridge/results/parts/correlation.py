@@ -58,7 +58,8 @@ class CorrelationPart(Part):
         return CorrelationCall.of(self.dependence.structure, fit._spec.arguments)
 
     def fitted_rows(self, fit: FittedModel, rows: Dataset) -> Dataset:
-        return unseparated(by_subject(fit._rows().frame), fit._main.linear_estimate)
+        in_order = by_subject(fit._rows().frame, self.dependence.structure)
+        return unseparated(in_order, fit._main.linear_estimate)
 
     def fitted_family(self, fit: FittedModel, family: Family) -> Family:
         return Correlated(family, self.structure)

@@ -44,7 +44,7 @@ class SubjectErrors(NamedTuple):
         codes = column.group_codes()
 
         visits = np.zeros(rows.n, np.int64)
-        if (read := read_visits(rows)) is not None:
+        if (read := read_visits(rows, call.structure)) is not None:
             refuse_repeated_visits(rows, codes, read, call)
             labels = part.dependence.visits
             visits = match_visits(rows, labels) if labels else read.codes
