@@ -239,6 +239,7 @@ def test_a_visit_without_events_is_separated_and_the_rest_are_fitted(structure):
         lambda week: pd.Timestamp("2020-01-01") + pd.to_timedelta(week, "W"),
         lambda week: pd.Categorical(week.map({1: "b", 2: "d", 4: "a", 8: "c"}), list("bdac")),
         lambda week: week / 10 - 1,
+        lambda week: "2020-0" + week.astype(str) + "-15",
     ],
 )
 def test_visits_of_any_type_keep_their_order(labels, tmp_path):
@@ -248,6 +249,12 @@ def test_visits_of_any_type_keep_their_order(labels, tmp_path):
     fit.save(tmp_path / "fit.gb")
     loaded = gb.load(tmp_path / "fit.gb")
     pd.testing.assert_frame_equal(loaded.visit_covariance, fit.visit_covariance)
+
+
+def test_alphabetical_categories_are_not_taken_for_the_order_of_the_visits():
+    names = TRIAL.week.map({1: "start", 2: "middle", 4: "end", 8: "follow-up"})
+    with pytest.raises(gb.DataError, match="needs the order of the visits"):
+        gaussian("ar1", TRIAL.assign(week=names.astype("category")))
 
 
 def test_a_visit_whose_responses_are_all_missing_is_still_a_lag():

@@ -9,12 +9,13 @@ import numpy as np
 from glmnet_bridge._typing import Indices, Label
 from glmnet_bridge.errors import DataError, listed
 from glmnet_bridge.formula.data.arguments import SUBJECT, VISIT
-from glmnet_bridge.formula.data.columns import CODED, DECLARED, Column
+from glmnet_bridge.formula.data.columns import CODED, Column
 from glmnet_bridge.formula.data.rows import Rows
 from glmnet_bridge.formula.data.sampling import in_subset
 
 _CALL = re.compile(r"\s*(\w+)\s*\((?:([^|]+)\|)?([^|]+)\)\s*")
 _NUMBERED = re.compile(r"(\D*?)(\d+(?:\.\d+)?)(\D*)")
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _TAKES_VISITS = {"exchangeable": False, "ar1": True, "unstructured": True}
 
 
@@ -86,12 +87,21 @@ def _in_order(column: Column) -> Visits:
         used.sort(key=lambda code: coded.levels[code])  # type: ignore[arg-type, return-value]
     elif column.dtype != "ordered" and (numbers := _numbers_in(coded.levels, used)):
         used.sort(key=numbers.__getitem__)
-    elif column.dtype not in DECLARED:
+    elif not _has_chosen_order(column):
         used.sort(key=lambda code: str(coded.levels[code]))
-        is_ordered = len(used) <= 2  # a series read backwards has the same correlations
+        are_dates = all(_ISO_DATE.fullmatch(str(coded.levels[code])) for code in used)
+        # A series of two has the same correlations when read backwards.
+        is_ordered = are_dates or len(used) <= 2
     positions = np.zeros(len(coded.levels), np.int64)
     positions[used] = np.arange(len(used))
     return Visits(positions[coded.values], tuple(coded.levels[code] for code in used), is_ordered)
+
+
+def _has_chosen_order(column: Column) -> bool:
+    """Alphabetical categories are what ``astype("category")`` gives, so they show no choice."""
+    if column.dtype != "category":
+        return column.dtype == "ordered"
+    return list(column.levels) != sorted(map(str, column.levels))
 
 
 def match_visits(rows: Rows, labels: tuple[Label, ...]) -> Indices:
