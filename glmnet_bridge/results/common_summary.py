@@ -9,10 +9,15 @@ from glmnet_bridge.inference.goodness import ResponseTotals
 from glmnet_bridge.inference.summary import format_total
 from glmnet_bridge.results.fitted import FittedModel
 from glmnet_bridge.results.summary import DEVIANCES, Facts
+from glmnet_bridge.supported.features import Feature
 
 _MOST_REFERENCES = 30
 _NEED_A_LIKELIHOOD = (*DEVIANCES, "Pearson chi2", "AIC", "BIC")
 _NOTABLE_IMBALANCE = 0.005
+_KL_AT_FITTED_DISPERSION = (
+    "The KL divergence is not half the deviance. It is taken at the fitted dispersion, so a better "
+    "fit need not lower it. Compare fits by AIC or compare()."
+)
 
 
 def common_facts(fit: FittedModel) -> Facts:
@@ -95,10 +100,16 @@ def deviance_notes(fit: FittedModel) -> list[str]:
     """Work the deviance out from the KL sum, for the reader to hold against the one above."""
     if fit._spec.is_survey:
         return []
-    if not fit.family.has_saturated_model:
-        return ["The deviance is minus twice the log-likelihood, so can be negative."]
     kl = fit._goodness.kl
-    if math.isnan(kl):
+    if not fit.family.has_saturated_model:
+        notes = ["The deviance is minus twice the log-likelihood, so can be negative."]
+        if fit.family.dispersion_predictor is not None and not math.isnan(kl):
+            notes.append(_KL_AT_FITTED_DISPERSION)
+        return notes
+    is_repeated_measures = fit._has(Feature.CORRELATION) and not fit._has(
+        Feature.ESTIMATING_EQUATIONS
+    )
+    if math.isnan(kl) or is_repeated_measures:  # whose summary has no deviance
         return []
     at_unit_scale = " at a scale of 1" if fit.family.estimates_scale else ""
     return [

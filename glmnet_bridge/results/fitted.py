@@ -310,7 +310,11 @@ class FittedModel(FormulaResults):
 
     @property
     def deviance(self) -> float:
-        """Twice the log-likelihood by which the fit falls short of the saturated model's."""
+        """Twice the log-likelihood by which the fit falls short of the saturated model's.
+
+        With ``zero:``, ``hurdle:`` or ``dispersion:`` coefficients it is minus twice the
+        log-likelihood. With ``correlation=`` it is that of independent rows at the fitted means.
+        """
         return self._main.deviance
 
     @property
@@ -352,6 +356,8 @@ class FittedModel(FormulaResults):
         """The sum over rows of KL(saturated ‖ fitted), at the dispersion `scale`.
 
         Where that is estimated, the sum is close to half of `df_resid` however well the model fits.
+        With ``dispersion:`` coefficients, it is at each row's fitted dispersion, and is not half of
+        `deviance`. For a Gaussian GLM it is then exactly half the number of rows.
         """
         return self._goodness.kl / (self.scale or 1.0)
 

@@ -257,6 +257,10 @@ def test_alphabetical_categories_are_not_taken_for_the_order_of_the_visits():
         gaussian("ar1", TRIAL.assign(week=names.astype("category")))
 
 
+def test_the_summary_of_repeated_measures_has_no_deviance_of_independent_rows():
+    assert "Deviance" not in str(gaussian().summary())
+
+
 def test_a_visit_whose_responses_are_all_missing_is_still_a_lag():
     wide, rows = balanced(40, 4)
     rows = rows.assign(y=rows.y.mask(rows.week == 1))

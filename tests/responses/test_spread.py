@@ -372,6 +372,14 @@ def test_the_loglog_link_mirrors_the_complementary_one(family, response, mirrore
     assert fit.llf == pytest.approx(mirror.llf)
 
 
+def test_a_summary_says_that_the_divergence_at_a_fitted_dispersion_measures_no_fit():
+    for formula in ("real ~ 1", "real ~ x"):
+        fit = gb.fit(formula, DATA, family="gaussian", dispersion="~ z")
+        assert fit.kl_divergence == pytest.approx(len(DATA) / 2)
+        assert fit.deviance == pytest.approx(-2 * fit.llf)
+        assert "is not half the deviance" in " ".join(str(fit.summary()).split())
+
+
 def test_a_plot_of_terms_names_the_scale_of_each():
     axes = gb.plots.terms(gb.fit("real ~ x", DATA, family="gaussian", dispersion="~ z"))
     labels = [ax.get_ylabel() for ax in axes]

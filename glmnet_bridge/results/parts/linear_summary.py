@@ -48,7 +48,7 @@ def linear_layout(features: Features) -> Layout:
         return Layout(
             "Repeated Measures Model Results",
             (*model, *COVARIANCE),
-            (*ROWS, "No. Subjects", "Df Model", "Log-Likelihood", *_CRITERIA, "Deviance"),
+            (*ROWS, "No. Subjects", "Df Model", "Log-Likelihood", *_CRITERIA),
         )
     if Feature.MATCHED_SETS in features:
         return Layout(
