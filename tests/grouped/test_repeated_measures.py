@@ -261,6 +261,16 @@ def test_the_summary_of_repeated_measures_has_no_deviance_of_independent_rows():
     assert "Deviance" not in str(gaussian().summary())
 
 
+@pytest.mark.parametrize("options", [{}, {"cluster": "id"}])
+def test_vif_suggests_firths_method_only_where_it_is_allowed(options):
+    rows = TRIAL.assign(event=TRIAL.event * (TRIAL.week > 1), first=TRIAL.week == 1)
+    with pytest.warns(gb.errors.SeparationWarning):
+        fit = gb.fit("event ~ x + first", rows, **options)
+    with pytest.raises(gb.DataError, match="need finite estimates") as refusal:
+        fit.vif()
+    assert ("firth=True" in str(refusal.value)) == (not options)
+
+
 def test_a_visit_whose_responses_are_all_missing_is_still_a_lag():
     wide, rows = balanced(40, 4)
     rows = rows.assign(y=rows.y.mask(rows.week == 1))

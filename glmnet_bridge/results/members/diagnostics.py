@@ -12,6 +12,7 @@ from glmnet_bridge.inference.diagnostics import adequacy
 from glmnet_bridge.inference.diagnostics.influence import Influence, inflation_factors
 from glmnet_bridge.inference.diagnostics.quantile import quantile_residuals
 from glmnet_bridge.results.members.coefficients import CoefficientMembers
+from glmnet_bridge.results.parts.linear_cautions import allows_firth
 from glmnet_bridge.results.predictive.errors import eta_for_residuals
 
 
@@ -193,7 +194,10 @@ class DiagnosticMembers(CoefficientMembers):
         self._require_unaliased("Variance inflation factors")
         estimate = self._linear.estimate
         if estimate.separation is not None:
-            raise DataError("Variance inflation factors need finite estimates. Pass firth=True.")
+            way_out = "Merge or drop the separated terms"
+            if allows_firth(self._spec, self.family):
+                way_out += ", or pass firth=True"
+            raise DataError(f"Variance inflation factors need finite estimates. {way_out}.")
         self._require_standard_errors("Variance inflation factors")
         return inflation_factors(estimate, self._spec.terms)
 

@@ -42,7 +42,7 @@ def estimate_cautions(
     if aliased:
         cautions.append(aliasing_caution(aliased, _LEFT_NAN, _what_aliases(spec)))
     if estimate.separation is not None and (separated or not spec.layout.absorbed):
-        suggests_firth = _allows_firth(spec, family)
+        suggests_firth = allows_firth(spec, family)
         n_rows = estimate.separation.n_rows
         cautions.append(_separation_caution(separated, n_rows, family, suggests_firth))
     if estimate.status is not Status.CONVERGED:
@@ -65,7 +65,7 @@ def estimate_cautions(
     return cautions
 
 
-def _allows_firth(spec: DesignSpec, family: Family) -> bool:
+def allows_firth(spec: DesignSpec, family: Family) -> bool:
     """Say whether the same model could be fitted with ``firth=True``."""
     features = features_of(spec, family) | {Feature.FIRTH: "firth=True"}
     if "cluster" in spec.arguments or spec.is_survey:
