@@ -26,6 +26,7 @@ from glmnet_bridge.errors import (
     warn,
 )
 from glmnet_bridge.families import Family
+from glmnet_bridge.families.dispersed import takes_dispersion
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.terms.unseen import Unseen
 from glmnet_bridge.inference.covariance.totals import is_one_cluster
@@ -209,7 +210,7 @@ def _check_can_be_scored(fits: Mapping[Label, FormulaResults]) -> None:
         return
     if not all(family.scores_like(family_of(fit)) for fit in others):
         way_out = "Put one of those first, as the baseline."
-        if family.dispersion_predictor is not None:
+        if all(takes_dispersion(family_of(fit)) for fit in fits.values()):
             way_out += " To compare whole distributions, give the others dispersion='~ 1'."
         raise ValueError(
             f"The {family.name} deviance needs more than a mean, so it cannot score models of "

@@ -63,7 +63,7 @@ def _notes(fit: Reportable, crude: bool, labels: Mapping[str, str]) -> Iterator[
             yield f"Rows marked {predictor.name} model the rate of a first event."
         elif predictor.name in _PARTS:
             yield f"Rows marked {predictor.name} model the odds of {_PARTS[predictor.name]}."
-        elif predictor.name == DISPERSION:
+        elif predictor.name == DISPERSION and any(group.predictor for group in groups):
             yield f"Rows marked {DISPERSION} model the {fit.family.dispersion_name}."
     yield from _design_notes(first)
     if crude:

@@ -225,20 +225,20 @@ REFUSALS: tuple[Refusal, ...] = (
     _only_with(
         Feature.VARIANCE_FUNCTION,
         "pearson_chi2 resid_deviance resid_working get_influence() overdispersion_test()",
-        "That needs a family of one mean with a variance function, which the {family} family is "
-        "not. Use resid_response, or plots.residuals().",
+        "That needs one linear predictor and a variance function, which this {family} model does "
+        "not have. Use resid_response, or plots.residuals().",
     ),
     _only_with(
         Feature.VARIANCE_FUNCTION,
         "conf_int(method='profile') vif() nonlinearity_test()",
-        "That needs a family of one mean with a variance function, which the {family} family is "
-        "not. Use the Wald intervals of conf_int(), anova() or interactions().",
+        "That needs one linear predictor and a variance function, which this {family} model does "
+        "not have. Use the Wald intervals of conf_int(), anova() or interactions().",
     ),
     _only_with(
         Feature.ROW_VARIANCE,
         "resid_pearson",
-        "That needs a family of one mean with a variance function, which the {family} family is "
-        "not. Use resid_response.",
+        "That needs one linear predictor and a variance function, which this {family} model does "
+        "not have. Use resid_response.",
     ),
     # New responses
     _only_with(

@@ -380,6 +380,17 @@ def test_a_summary_says_that_the_divergence_at_a_fitted_dispersion_measures_no_f
         assert "is not half the deviance" in " ".join(str(fit.summary()).split())
 
 
+def test_notes_and_advice_speak_of_a_dispersion_formula_only_where_there_can_be_one():
+    assert "marked dispersion" not in str(gb.table({"beta": fitted("beta_constant")}))
+    assert "marked dispersion" in str(gb.table({"beta": fitted("beta fixed")}))
+    fits = {
+        family: gb.fit("count ~ x", DATA, family=family)
+        for family in ("negative_binomial_1", "quasipoisson")
+    }
+    with pytest.raises(ValueError, match=r"as the baseline\.$"):
+        gb.compare(fits)
+
+
 def test_a_plot_of_terms_names_the_scale_of_each():
     axes = gb.plots.terms(gb.fit("real ~ x", DATA, family="gaussian", dispersion="~ z"))
     labels = [ax.get_ylabel() for ax in axes]
