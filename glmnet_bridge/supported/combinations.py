@@ -142,8 +142,8 @@ CONFLICTS: tuple[Conflict, ...] = (
     _needs(
         Feature.CORRELATION,
         Feature.VARIANCE_FUNCTION,
-        "correlation= needs a family of one mean with a variance function, which the {family} "
-        "family is not. Pass the subjects as cluster=, or write (1 | id).",
+        "correlation= needs one linear predictor and a variance function, which this {family} "
+        "model does not have. Pass the subjects as cluster=, or write (1 | id).",
     ),
     *(
         _never(Feature.CORRELATION, each, f"correlation= cannot be combined with {reason}")
