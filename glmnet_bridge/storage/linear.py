@@ -101,6 +101,7 @@ DEPENDENCE = Record(
     errors=Maybe(_GAUSSIAN_ERRORS),
     is_estimated=FLAG,
     visits=Many(Converted(VALUE, encode, decode)),
+    schedule=Many(Converted(VALUE, encode, decode)),
     n_subjects=INTEGER,
 )
 VARIANCES = Record(

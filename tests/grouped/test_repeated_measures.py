@@ -271,6 +271,15 @@ def test_vif_suggests_firths_method_only_where_it_is_allowed(options):
     assert ("firth=True" in str(refusal.value)) == (not options)
 
 
+def test_simulated_visits_keep_the_lags_of_the_fit(tmp_path):
+    _, rows = balanced(2000, 4)
+    fit = gaussian("ar1", rows, "y ~ 1")
+    fit.save(tmp_path / "fit.gb")
+    ends = rows[rows.week.isin([0, 3])]
+    draws = gb.load(tmp_path / "fit.gb").simulate(1, ends, seed=0).to_numpy().reshape(-1, 2)
+    assert np.corrcoef(draws.T)[0, 1] == pytest.approx(fit.correlation**3, abs=0.05)
+
+
 def test_a_visit_whose_responses_are_all_missing_is_still_a_lag():
     wide, rows = balanced(40, 4)
     rows = rows.assign(y=rows.y.mask(rows.week == 1))

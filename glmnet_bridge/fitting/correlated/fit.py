@@ -15,7 +15,12 @@ from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.correlated.gee import solve_equations
 from glmnet_bridge.fitting.correlated.reml import fit_gaussian
-from glmnet_bridge.fitting.correlated.rows import by_subject, checked_visits, simpler_structures
+from glmnet_bridge.fitting.correlated.rows import (
+    MOST_VISITS,
+    by_subject,
+    checked_visits,
+    simpler_structures,
+)
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.glm import deviance_of
 from glmnet_bridge.fitting.options import GLMOptions
@@ -46,6 +51,9 @@ class Dependence(NamedTuple):
         The name and the value of the `Correlation`.
     visits : tuple
         The labels of an unstructured matrix's rows.
+    schedule : tuple
+        The visits among which AR(1) counted its lags. It is empty if they are so many that they
+        may be the subjects' own times, which a saved file should not hold.
     errors : GaussianErrors or None
         None for GEE, which has no likelihood.
     is_estimated : bool
@@ -57,6 +65,7 @@ class Dependence(NamedTuple):
     errors: GaussianErrors | None = None
     is_estimated: bool = True
     visits: tuple[Label, ...] = ()
+    schedule: tuple[Label, ...] = ()
     n_subjects: int = 0
 
 
@@ -83,8 +92,11 @@ def fit_correlated(
         deviance=deviance_of(frame.observations, family, estimate),
         shape_error=None if estimate.shape_error is None else math.nan,
     )
-    labels = visits if call.structure == Unstructured.name else ()
-    return estimate, dependence._replace(visits=labels, n_subjects=len(subjects.starts))
+    if call.structure == Unstructured.name:
+        dependence = dependence._replace(visits=visits)
+    elif len(visits) <= MOST_VISITS:
+        dependence = dependence._replace(schedule=visits)
+    return estimate, dependence._replace(n_subjects=len(subjects.starts))
 
 
 def unseparated(rows: Observations, estimate: Estimate) -> Observations:

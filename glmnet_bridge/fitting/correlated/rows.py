@@ -13,7 +13,7 @@ from glmnet_bridge.formula.data.visits import CorrelationCall, read_visits, refu
 from glmnet_bridge.likelihoods.correlations import Autoregressive, Subjects, Unstructured
 from glmnet_bridge.linalg.observations import Observations, first_rows
 
-_MOST_VISITS = 40  # of an unstructured matrix, which then has 820 parameters
+MOST_VISITS = 40  # of an unstructured matrix, which then has 820 parameters
 
 
 def by_subject(frame: ModelFrame, structure: str) -> Observations:
@@ -75,9 +75,9 @@ def _require_every_pair(
     subjects: Subjects, labels: tuple[Label, ...], call: CorrelationCall
 ) -> None:
     n_visits = len(labels)
-    if n_visits > _MOST_VISITS:
+    if n_visits > MOST_VISITS:
         raise DataError(
-            f"{call} has {n_visits:,} distinct visits, and the limit is {_MOST_VISITS}. Give the "
+            f"{call} has {n_visits:,} distinct visits, and the limit is {MOST_VISITS}. Give the "
             f"scheduled visit, not the time at which it took place. {simpler_structures(call)}"
         )
     counts = subjects.pair_sums(np.ones(len(subjects.visits)), n_visits)

@@ -47,6 +47,8 @@ class SubjectErrors(NamedTuple):
         if (read := read_visits(rows, call.structure)) is not None:
             refuse_repeated_visits(rows, codes, read, call)
             labels = part.dependence.visits
+            if set(read.labels) <= set(part.dependence.schedule):
+                labels = part.dependence.schedule
             visits = match_visits(rows, labels) if labels else read.codes
         order = np.lexsort((visits, codes))
         subjects = Subjects.of(Response(np.empty(rows.n), sets=codes[order]))
