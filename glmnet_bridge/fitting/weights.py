@@ -103,14 +103,36 @@ def contradicts_precisions(data: Dataset, family: Family, estimate: Estimate) ->
     return bool(spread > 0 and covariance > _CRITICAL_Z * math.sqrt(spread / count))
 
 
-def _moments(part: Observations, family: Family, estimate: Estimate) -> Floats:
+def understatement(data: Dataset, family: Family, estimate: Estimate) -> float:
+    """Return how many times too small the model's standard error of a weighted mean is.
+
+    Its variance is in proportion to Σwe, which the model takes for Σw times the mean of e.
+    """
+    count, weights, squares, products = data.total(_weighted_moments, family, estimate)
+    return math.sqrt(count * products / (weights * squares))
+
+
+def _squared_residuals(
+    part: Observations, family: Family, estimate: Estimate
+) -> tuple[Floats, Floats, Floats]:
+    """Return e, w and the frequency of each row that is not separated."""
     eta = estimate.linear_predictor(part.design, part.offset)
     is_finite = np.isfinite(eta)
     residuals = family.pearson_residuals(part.y[is_finite], eta[is_finite])
     squares = part.prior_weights()[is_finite] * residuals**2
-    logs = np.log(given_weights(part)[is_finite])
+    return squares, given_weights(part)[is_finite], part.frequencies_or_ones()[is_finite]
+
+
+def _weighted_moments(part: Observations, family: Family, estimate: Estimate) -> Floats:
+    squares, weights, frequencies = _squared_residuals(part, family, estimate)
+    return np.array([np.ones(len(weights)), weights, squares, weights * squares]) @ frequencies
+
+
+def _moments(part: Observations, family: Family, estimate: Estimate) -> Floats:
+    squares, weights, frequencies = _squared_residuals(part, family, estimate)
+    logs = np.log(weights)
     columns = [np.ones(len(logs)), logs, squares, logs**2, logs * squares, squares**2]
-    return np.array(columns) @ part.frequencies_or_ones()[is_finite]
+    return np.array(columns) @ frequencies
 
 
 def _census(part: Observations) -> _Census:

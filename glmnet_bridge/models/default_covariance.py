@@ -10,6 +10,7 @@ from glmnet_bridge.fitting.weights import (
     has_fractional_counts,
     kind_of_weights,
     mean_weight,
+    understatement,
 )
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.results.results import Results
@@ -112,11 +113,18 @@ def with_default_covariance(fit: Results, model: Model) -> Results:
     may_be_sampled = "weights" in model.spec.arguments and fit.cov_type == "nonrobust"
     if not (may_be_sampled and family.estimates_scale and family.has_variance_function):
         return fit
-    if model.spec.layout.random or model.correlation:
+    if model.correlation:
         return fit
     if not contradicts_precisions(model.training.data, family, fit._linear.estimate):
         return fit
     cause = "the residuals show that weights= are not precisions"
+    if model.spec.layout.random:
+        if understatement(model.training.data, family, fit._linear.estimate) <= _MATERIAL:
+            return fit
+        raise DataError(
+            f"The standard errors of this mixed model would be wrong, since {cause}. For sampling "
+            f"or propensity weights, pass the groups as cluster= too. {_CONVENTIONAL}"
+        )
     robust = _with_finite_leverages(_with_covariance(fit, robust_cov_type(model), cause))
     is_material = robust._coefficients.errors > _MATERIAL * fit._coefficients.errors
     return robust if is_material.any() else fit

@@ -147,3 +147,21 @@ def test_a_prediction_at_a_limit_is_pointed_out(family, tmp_path):
         )
     with pytest.warns(gb.SeparationWarning, match="at a limit"):
         fit.predict()
+
+
+def test_a_mixed_model_refuses_sampling_weights_unless_it_is_clustered():
+    rng = np.random.default_rng(0)
+    group = np.repeat(np.arange(40), 10)
+    rows = {"g": group, "x": rng.normal(size=400), "w": rng.lognormal(size=400)}
+    effects = rng.normal(size=40)[group]
+    noise = rng.normal(size=400)
+
+    def fit(y, **arguments):
+        table = rows | {"y": y}
+        return gb.fit("y ~ x + (1 | g)", table, family="gaussian", weights="w", **arguments)
+
+    with pytest.raises(gb.DataError, match="not precisions.*cluster="):
+        fit(effects + noise)
+    assert fit(effects + noise, cluster="g").cov_type == "CR2"
+    assert fit(effects + noise, cov_type="nonrobust").cov_type == "nonrobust"
+    assert fit(effects + noise / np.sqrt(rows["w"])).cov_type == "nonrobust"

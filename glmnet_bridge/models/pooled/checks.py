@@ -69,9 +69,11 @@ def require_same_model(first: Results, fit: Results, number: int) -> None:
     ours = described(first)
     theirs = described(fit)
     for key in (key for key in ours if ours[key] != theirs[key]):
+        # The default cov_type can depend on the residuals, and so on the imputation.
+        way_out = " Pass the same cov_type= to each." if key == "cov_type" else ""
         raise ValueError(
             f"Fit {number} differs from the first in its {key}: {theirs[key]!r} against "
-            f"{ours[key]!r}. Pool fits of one model."
+            f"{ours[key]!r}. Pool fits of one model.{way_out}"
         )
     if first._names != fit._names:
         odd = sorted(set(first._names) ^ set(fit._names)) or ["their order"]
