@@ -293,7 +293,6 @@ CONFLICTS: tuple[Conflict, ...] = (
         "{first} needs one leverage for each row, which the {family} family does not have. Pass "
         "'HC0' or 'HC1'.",
     ),
-    _never(Feature.LEVERAGES, Feature.ABSORBED_EFFECTS, _AS_FACTORS),
     _never(
         Feature.RANDOM_EFFECTS,
         Feature.ROW_SANDWICH,

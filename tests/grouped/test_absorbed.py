@@ -134,7 +134,6 @@ def test_a_saved_model_is_whole(tmp_path):
     [
         ("x", {"absorb": "aa"}, "Did you mean 'a'"),
         ("x", {"absorb": "count"}, "also in absorb"),
-        ("x", {"absorb": "a", "cov_type": "HC3"}, "cannot be combined"),
         ("x", {"absorb": "a", "hidden": 2}, "would ignore 'absorb'"),
         ("x", {"absorb": "zero"}, "nothing is left"),
     ],
@@ -174,3 +173,23 @@ def test_the_effects_themselves_can_be_tested():
     assert_allclose(table := gb.anova(*fits), gb.anova(*dummies), atol=1e-9)
     assert table.index.tolist() == ["level ~ x", "level ~ x | a", "level ~ x | a:c"]
     assert ("Absorbed", "", "a", "a:c") in gb.side_by_side(fits).body[0].rows
+
+
+@pytest.mark.parametrize(
+    ("arguments", "groupings", "rtol"),
+    [
+        ({"family": "gaussian", "weights": "w"}, ["a"], 1e-7),
+        ({"family": "poisson", "cov_type": "HC2", "freq_weights": "copies"}, ["a"], 1e-6),
+        ({"family": "gaussian", "weights": "w"}, ["a", "b"], 0.03),
+    ],
+)
+def test_robust_errors_allow_for_the_leverage_of_the_effects(arguments, groupings, rtol):
+    rng = np.random.default_rng(0)
+    index = np.arange(240)
+    rows = pd.DataFrame({"a": index // 10, "b": index % 10, "x": rng.normal(size=240)})
+    rows = rows.assign(y=rng.poisson(3, 240), w=rng.lognormal(size=240), copies=1 + index % 3)
+    dummies = " + ".join(f"C({name})" for name in groupings)
+    written = gb.fit(f"y ~ x + {dummies}", rows, **arguments)
+    absorbed = gb.fit("y ~ x", rows, absorb=groupings, **arguments)
+    assert absorbed.cov_type == written.cov_type == arguments.get("cov_type", "HC3")
+    assert absorbed.bse["x"] == pytest.approx(written.bse["x"], rel=rtol)

@@ -210,6 +210,29 @@ class WithAbsorbedEffects(Linearised):
     def joined(self, covariances: Sequence[Covariance], signs: Sequence[int]) -> Covariance:
         return _with_cores_joined(covariances, signs)
 
+    def leverages(self) -> Floats:
+        """Return the leverage h of one copy of each row, in a model of one linear predictor.
+
+        With one grouping, h = λ + hₓ: the row's share of its level's information, and its leverage
+        on the other columns. Each further grouping multiplies 1 - h by its own 1 - λ, which is
+        exact for the effects of a balanced panel. A row that is alone in a level has no score, so
+        it is given no leverage.
+        """
+        rows = cast(WorkingRows, self.data)
+        weights = rows.own_weights()[:, 0]
+        of_copy = weights / rows.frequencies_or_ones()
+        of_terms = []
+        for term in self.terms:
+            codes = _levels_of(term, rows)
+            totals = np.bincount(codes, weights)[codes]
+            of_terms.append(of_copy / np.where(totals > 0, totals, np.inf))
+        shares = np.sort(of_terms, axis=0)
+        inverse = cast(LowRankCovariance, self.inverse)
+        columns = rows.along(inverse.loadings)[:, 0]
+        of_columns = of_copy * np.einsum("ij,ij->i", columns @ inverse.core, columns)
+        left = (1 - shares[-1] - of_columns) * np.prod(1 - shares[:-1], axis=0)
+        return np.where(shares[-1] > robust.FULL_LEVERAGE, 0, 1 - left)
+
     def n_singletons(self) -> int:
         """Count the rows that are alone in a level, or would be without other such rows."""
         rows = cast(WorkingRows, self.data)

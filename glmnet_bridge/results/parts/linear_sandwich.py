@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 
+from glmnet_bridge._typing import Floats
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.inference.covariance import robust
 from glmnet_bridge.inference.covariance.bias_reduced import bias_reduced
@@ -87,13 +88,20 @@ def _conventional_beside_effects(fit: FittedModel, estimate: Estimate, cov_type:
     model = linearise(fit, estimate)
     nobs = fit.nobs
     rank = len(model.bread)
+    scorer: robust.Scorer = unit_scores
     if isinstance(model, WithAbsorbedEffects):
         # A row that is alone in its level is fitted exactly, and is no observation of the rest.
         n_singletons = model.n_singletons()
         nobs -= n_singletons
         rank = estimate.rank - n_singletons * estimate.linear.n_sets
+        if cov_type in robust.LEVERAGE_POWERS:
+            scorer = partial(_scores_with_leverages, model.leverages())
     clustered = model.clustered(model.data, power=0)
     bread = DenseCovariance(model.bread)
-    sandwich = robust.sandwich(clustered.rows, unit_scores, bread, cov_type, nobs, rank)
+    sandwich = robust.sandwich(clustered.rows, scorer, bread, cov_type, nobs, rank)
     core = sandwich.covariance.dense() + model.smoothing_bias()
     return sandwich._replace(covariance=clustered.covariance(core))
+
+
+def _scores_with_leverages(leverages: Floats, rows: WorkingRows) -> robust.Scores:
+    return rows.unit_scores()._replace(leverages=leverages)
