@@ -160,7 +160,7 @@ def test_a_mixed_model_refuses_sampling_weights_unless_it_is_clustered():
         table = rows | {"y": y}
         return gb.fit("y ~ x + (1 | g)", table, family="gaussian", weights="w", **arguments)
 
-    with pytest.raises(gb.DataError, match="not precisions.*cluster="):
+    with pytest.raises(gb.DataError, match=r"not precisions.*cluster="):
         fit(effects + noise)
     assert fit(effects + noise, cluster="g").cov_type == "CR2"
     assert fit(effects + noise, cov_type="nonrobust").cov_type == "nonrobust"

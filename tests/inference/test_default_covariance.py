@@ -44,7 +44,7 @@ DATA["precise"] = DATA.x + RNG.normal(size=N) / np.sqrt(DATA.inverse)
         ("level ~ x", {"weights": "inverse", "family": "gaussian"}, "HC3"),
         ("amount ~ x", {"family": "poisson"}, "HC3"),
         ("I(amount / years) ~ x", {"family": "poisson", "weights": "years"}, "HC3"),
-        ("amount ~ x", {"family": "poisson", "absorb": "g"}, "HC1"),
+        ("amount ~ x", {"family": "poisson", "absorb": "g"}, "HC3"),
         ("share ~ x", {}, "HC3"),
     ],
 )
