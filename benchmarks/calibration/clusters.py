@@ -66,6 +66,12 @@ def own_slopes(rng):
     )
 
 
+def paired_trial(rng):
+    """Ten pairs of clusters, of which one in each pair is treated."""
+    rows = clusters(rng, 20, 10)
+    return rows.assign(pair=rows.g // 2, treated=rows.g % 2)
+
+
 def matched_sets(rng):
     """Sets of one case and three controls, in clusters that each have a slope of their own."""
     sets = np.repeat(np.arange(240), 4)
@@ -221,6 +227,14 @@ DESIGNS = [
         "y ~ treated",
         term("treated"),
         **DID,
+    ),
+    size(
+        "Paired trial, 10 absorbed pairs of clusters",
+        paired_trial,
+        "y ~ treated",
+        term("treated"),
+        absorb="pair",
+        **GAUSSIAN,
     ),
     size(
         "Two waves, 40 clusters, each absorbed",
