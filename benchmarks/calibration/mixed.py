@@ -56,7 +56,11 @@ def _design(name, measure, model, judge, runs=400, **layout):
     """`judge` takes a function that fits a formula to the sample."""
 
     def answer(rows, **conventional):
-        return judge(lambda terms: gb.fit(f"y ~ {terms}", rows, **_OPTIONS[model], **conventional))
+        def fit(terms):
+            of_mixed = conventional if "|" in terms else {}
+            return gb.fit(f"y ~ {terms}", rows, **_OPTIONS[model], **of_mixed)
+
+        return judge(fit)
 
     # For a Gaussian model R's usual tests are lmerTest's, and those are the default.
     conventional = None if model == "Gaussian" else partial(answer, **_LAPLACE)
