@@ -76,3 +76,16 @@ def test_a_subgroup_inside_one_unit_has_no_interval(terms):
 def test_effects_absorbed_within_the_units_cost_no_degrees_of_freedom():
     fit = gb.fit("y ~ x", remote_survey(0), family="gaussian", absorb="unit", **DESIGN)
     assert fit.df_resid == 14
+
+
+@pytest.mark.parametrize("spread", [0, 0.3])
+def test_strata_effects_leave_two_units_no_test_of_what_sets_them_apart(spread, tmp_path):
+    table = remote_survey(0)
+    table["treated"] = table["unit"] % 2
+    table["people"] += spread * np.sin(table["unit"])
+    with pytest.warns(gb.DataWarning, match="treated.*no spread"):
+        fit = gb.fit("y ~ treated + x", table, family="gaussian", absorb="stratum", **DESIGN)
+    fit.save(tmp_path / "fit.gb")
+    for each in (fit, gb.load(tmp_path / "fit.gb")):
+        assert each.pvalues.isna().tolist() == [True, False]
+    assert gb.fit("y ~ treated + x", table, family="gaussian", **DESIGN).pvalues.notna().all()

@@ -93,6 +93,16 @@ class ClusterDf:
             concentration += spectra.light.information / spectra.light.df
         return cls(whitener, concentration, n_clusters - 1, spectra=spectra, power=power)
 
+    def with_lone_axes(self, axes: Floats) -> Self:
+        """Treat some orthonormal rows, in terms of a, as axes that one cluster alone informs."""
+        assert self.spectra is not None
+        lone = Batch(axes[None], np.ones((1, len(axes))), np.zeros((1, axes.shape[1])))
+        return replace(
+            self,
+            concentration=self.concentration + axes.T @ axes / _LONE_SHARE,
+            spectra=self.spectra._replace(batches=(*self.spectra.batches, lone)),
+        )
+
     @property
     def may_have_lone_axes(self) -> bool:
         if self.levels is not None and (self.levels.variances[self.levels.dfs == 0] > 0).any():

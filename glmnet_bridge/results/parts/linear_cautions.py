@@ -139,8 +139,9 @@ def sandwich_cautions(
         if (has_no_test := np.equal(coefficients.dfs, 0)).any():
             messages.append(
                 f"Since one sampling unit alone informs "
-                f"{listed(compress(coefficients.names, has_no_test))}, there is no p-value or "
-                "interval there. Merge that subgroup with another."
+                f"{listed(compress(coefficients.names, has_no_test))}, or the strata's own "
+                "effects leave its units no spread, there is no p-value or interval there. Merge "
+                "that subgroup with another, or leave the strata's effects out of the model."
             )
     elif isinstance(rule := coefficients.inference.rule, ClusterRule):
         has_no_test = (

@@ -16,6 +16,7 @@ from glmnet_bridge.inference.covariance.linearised import (
     linearised,
 )
 from glmnet_bridge.inference.covariance.robust import Sandwich
+from glmnet_bridge.inference.covariance.stratified import allowing_for_strata
 from glmnet_bridge.inference.covariance.working_rows import WorkingRows, unit_scores
 from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.covariance import DenseCovariance
@@ -39,7 +40,9 @@ def linear_sandwich(fit: FittedModel, estimate: Estimate, cov_type: str) -> Sand
     if cov_type != "survey" or sandwich.df <= 0:
         return sandwich
     # A subgroup's degrees of freedom start from those that the units would give as clusters.
-    return sandwich._replace(rule=bias_reduced(linearise(fit, estimate), "CR2").rule)
+    model = linearise(fit, estimate)
+    rule = bias_reduced(model, "CR2").rule
+    return sandwich._replace(rule=rule and allowing_for_strata(rule, model, sandwich))
 
 
 def linearise(fit: FittedModel, estimate: Estimate) -> Linearised:
