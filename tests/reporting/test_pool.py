@@ -140,3 +140,9 @@ def test_a_joint_test_that_each_fit_refuses_is_not_pooled():
     for fit in (big, big.fits[0]):
         assert fit.effects("x", by="site")["pvalue_interaction"].isna().all()
     assert big.wald_test("x = 0").pvalue == pytest.approx(big.pvalues["x"])
+
+
+def test_a_pooled_anova_says_that_it_has_no_test_of_a_smooth():
+    with pytest.warns(gb.DataWarning, match=r"no pooled test of .?s\(age\)"):
+        table = pooled_fit("y ~ g + s(age)").anova()
+    assert table["pvalue"].isna().to_dict() == {"g": False, "s(age)": True}

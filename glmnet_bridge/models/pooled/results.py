@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Floats, Label, Mask, TableLike
-from glmnet_bridge.errors import DataError, described, listed, warn
+from glmnet_bridge.errors import DataError, DataWarning, described, listed, warn
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import DesignSpec, Term
 from glmnet_bridge.formula.constraints import Hypothesis, read_constraints
@@ -214,7 +214,7 @@ class PooledResults(PooledPredictions, MarginalEffects, RefusesTheRest):
         return replace(test, statistic=scale * test.statistic)
 
     def anova(self, *, type: int = 2) -> pd.DataFrame:
-        """Return `wald_test` of each term but the smooths. `type` is as for a single fit."""
+        """Return `wald_test` of each term. `type` is as for a single fit. Smooths have NaN."""
         check_type(type)
         terms = self._spec.layout.parametric_terms
         rows = {}
@@ -222,6 +222,13 @@ class PooledResults(PooledPredictions, MarginalEffects, RefusesTheRest):
             if term.factors and len(term.positions):
                 test = self.wald_test(self._term_contrasts(term, type))
                 rows[name] = test.df, test.df_denom, test.statistic, test.pvalue
+        if smooths := [term.call.name for term in self._spec.layout.smooths]:
+            rows |= dict.fromkeys(smooths, (np.nan,) * 4)
+            warn(
+                f"There is no pooled test of {listed(smooths)}, since each imputation chooses its "
+                "own smoothness. For one, use a spline of fixed degrees of freedom.",
+                DataWarning,
+            )
         columns = ["df", "df_denom", "statistic", "pvalue"]
         return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="term"), columns)
 
