@@ -54,8 +54,12 @@ class VarianceChanges(NamedTuple):
     coefs: Floats
 
 
+#: A standard deviation whose log has a larger standard error than this is nearly zero.
+VAGUE_LOG_ERROR = 1.0
+
+
 class ZeroVariances(NamedTuple):
-    """Standard errors that apply only where a variance is zero (see `marginal/boundary.py`)."""
+    """Standard errors for variances of zero, or nearly zero (see `marginal/boundary.py`)."""
 
     of_sds: Floats
     of_effects: Floats
@@ -86,7 +90,7 @@ class Variances(NamedTuple):
     changes : VarianceChanges or None
         What the errors of averages over groups need. A file of format 2 lacks it.
     at_zero : ZeroVariances or None
-        Set if a variance is zero. A file of format 2 lacks it.
+        Set if a variance is zero, or nearly so. A file of format 2 lacks it.
     """
 
     covariances: tuple[Floats, ...]

@@ -294,3 +294,18 @@ def test_a_response_with_no_residual_variance_is_refused(slope):
     data["y"] = rng.normal(size=20)[group] + slope * data["x"]
     with pytest.raises(gb.DataError, match="no residual variance"):
         gaussian("y ~ x + (1 | g)", data)
+
+
+@pytest.mark.parametrize("ratio", [1.005, 1.2])
+def test_a_variance_just_above_zero_has_the_likelihoods_upper_limit(ratio):
+    """REML's criterion is explicit in the ratio of the two expected mean squares."""
+    within, between = np.linspace(-1, 1, 12), np.linspace(-1, 1, 8)
+    y = within / within.std(ddof=1) + np.sqrt(ratio / 12) * between[:, None] / between.std(ddof=1)
+    fit = gaussian("y ~ (1 | g)", {"y": y.ravel(), "g": np.repeat(np.arange(8), 12)})
+
+    def criterion(expected):
+        return 7 * np.log(expected) + 95 * np.log(88 + 7 * ratio / expected)
+
+    most = optimize.brentq(lambda each: criterion(each) - criterion(ratio) - 1.96**2, ratio, 100)
+    limit = np.sqrt((most - 1) / 12)
+    assert fit.variance_components["conf_high"].iloc[0] == pytest.approx(limit, rel=0.03)

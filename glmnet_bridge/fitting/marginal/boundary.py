@@ -4,6 +4,8 @@ L is even in a standard deviation σ, so at zero the delta method gives everythi
 The likelihood still bounds σ: its 95% limit σᵤ has L(σᵤ) - L(0) = 1.96², here with the other
 parameters of the search held. σᵤ / 1.96 then stands for the standard error of σ. An effect b that
 was estimated at zero gets its root mean squared error √E(b² | y), were that the true σ.
+
+Just above zero, the error of log σ has no bound, and nor has Wald's limit. So σᵤ is found there too.
 """
 
 import math
@@ -14,7 +16,7 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.fitting.effects import Placement
-from glmnet_bridge.fitting.estimate import ZeroVariances
+from glmnet_bridge.fitting.estimate import VAGUE_LOG_ERROR, ZeroVariances
 from glmnet_bridge.fitting.marginal.laplace import Laplace
 from glmnet_bridge.fitting.marginal.uncertainty import Reported, joint_covariance
 from glmnet_bridge.likelihoods.base import Curvature
@@ -26,22 +28,31 @@ _TOL = 0.01  # in log θ
 
 
 def zero_variances(
-    laplace: Laplace, params: Floats, least: float, start: Floats, placement: Placement
+    laplace: Laplace,
+    params: Floats,
+    least: float,
+    start: Floats,
+    placement: Placement,
+    log_errors: Floats,
 ) -> ZeroVariances | None:
     """Return the errors of any variances of zero, at the optimum `params`, where L is `least`.
 
     `start` is the first ψ of the search. Return None if there are none, or L does not bound them.
+    Variances count as zero if they have large `log_errors`. The others get an error of NaN.
     """
     random = laplace.problem.random
     theta = laplace.problem.split(params).theta
-    components = zip(random.components, random.covariances(theta), strict=True)
-    slots = [slot for each, matrix in components for slot in each.slots[matrix.diagonal() == 0]]
-    positions = np.flatnonzero(random.is_diagonal & np.isin(random.entries[0], slots))
+    slots = np.concatenate([each.slots for each in random.components])
+    variances = np.concatenate([matrix.diagonal() for matrix in random.covariances(theta)])
+    has_one_theta = np.bincount(random.entries[0])[slots] == 1  # which is then σ itself
+    is_slight = (variances == 0) | (has_one_theta & (log_errors[: len(slots)] > VAGUE_LOG_ERROR))
+    positions = np.flatnonzero(random.is_diagonal & np.isin(random.entries[0], slots[is_slight]))
     if not len(positions):
         return None
     plausible = params.copy()
     for position in positions.tolist():
-        plausible[position] = _upper_limit(laplace, params, least, position, start[position]) / _Z
+        first = max(start[position], abs(params[position]))
+        plausible[position] = _upper_limit(laplace, params, least, position, first) / _Z
     there = replace(laplace)
     if np.isnan(plausible).any() or math.isinf(there.evaluate(plausible, Curvature.NONE).deviance):
         return None
@@ -50,7 +61,8 @@ def zero_variances(
     reported = Reported.at(modes, placement)
     covariance = joint_covariance(modes, placement, np.empty((0, len(reported.coefs))))
     squared_errors = modes.dispersion * covariance.diagonal() + reported.coefs**2
-    return ZeroVariances(np.sqrt(reported.variances[:-1]), np.sqrt(np.abs(squared_errors)))
+    of_sds = np.where(is_slight, np.sqrt(reported.variances[:-1]), np.nan)
+    return ZeroVariances(of_sds, np.sqrt(np.abs(squared_errors)))
 
 
 def _upper_limit(

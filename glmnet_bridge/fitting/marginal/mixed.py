@@ -262,7 +262,7 @@ class LaplaceSearch:
         moves = few_groups.restricted or variance_changes(modes, reported, changes)
         variances = variances._replace(
             changes=self._as_estimated(moves, reported.coefs),
-            at_zero=self._at_zero(params, at_optimum.deviance),
+            at_zero=self._at_zero(params, at_optimum.deviance, variances.log_errors),
         )
         if modes.problem.smooths.is_penalised.any():
             variances = self._at_fitted_curves(variances, estimate)
@@ -516,9 +516,11 @@ class LaplaceSearch:
             restricted_sds=few_groups.restricted_sds,
         )
 
-    def _at_zero(self, params: Floats, least: float) -> ZeroVariances | None:
+    def _at_zero(self, params: Floats, least: float, log_errors: Floats) -> ZeroVariances | None:
         """Return the errors that go with any variances of zero, less the fixed coefficients'."""
-        errors = zero_variances(self.laplace, params, least, self._start, self.placement)
+        errors = zero_variances(
+            self.laplace, params, least, self._start, self.placement, log_errors
+        )
         if errors is None:
             return None
         n_random = self._terms.n_columns - self._terms.random[0].start

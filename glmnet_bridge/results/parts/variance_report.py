@@ -10,7 +10,7 @@ import pandas as pd
 
 from glmnet_bridge._typing import Array, Floats
 from glmnet_bridge.families import Family
-from glmnet_bridge.fitting.estimate import Variances
+from glmnet_bridge.fitting.estimate import VAGUE_LOG_ERROR, Variances
 from glmnet_bridge.fitting.marginal.random_effects import n_predictors_with_random_effects
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.terms.layout import RandomTerm
@@ -47,8 +47,12 @@ class VarianceReport(NamedTuple):
             lows = np.where(sds > 0, np.minimum(centres / ratios, sds), 0)
             highs = centres * ratios
         if (at_zero := self.variances.at_zero) is not None:
-            zeros = np.flatnonzero(centres[: len(at_zero.of_sds)] == 0)
-            highs[zeros] = critical_value(alpha) * at_zero.of_sds[zeros]
+            count = len(at_zero.of_sds)
+            bounds = critical_value(alpha) * at_zero.of_sds
+            is_vague = self.variances.log_errors[:count] > VAGUE_LOG_ERROR
+            is_bounded = (centres[:count] == 0) | (is_vague & (bounds > sds[:count]))
+            at = np.flatnonzero(is_bounded)
+            highs[at] = np.fmin(bounds[at], np.where(centres[at] == 0, np.inf, highs[at]))
         limits = {"conf_low": lows, "conf_high": highs}
         return pd.DataFrame(
             {"variance": variances, "sd": sds, **limits}, pd.Index(names, name="effect")
