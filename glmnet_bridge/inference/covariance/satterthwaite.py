@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from glmnet_bridge._typing import Floats, Indices, Mask
+from glmnet_bridge.inference.covariance.absorbed_df import AbsorbedDf
 from glmnet_bridge.inference.covariance.reference import Reference
 from glmnet_bridge.linalg.covariance import Covariance
 from glmnet_bridge.linalg.crossed_covariance import CrossedCovariance
@@ -29,12 +30,14 @@ class Satterthwaite(NamedTuple):
 
     They are among the fixed coefficients, which have these `places` among all the parameters.
     `covariance` is that of them all. Without it, contrasts of random effects have NaN.
+    `absorbed` is the rule for contrasts of any absorbed effects.
     """
 
     sensitivities: Floats
     places: Indices
     covariance: Covariance | None = None
     residual_df: float = math.inf
+    absorbed: AbsorbedDf | None = None
 
     def each(self, contrasts: Floats) -> Floats:
         """Return each contrast's degrees of freedom."""
@@ -43,6 +46,10 @@ class Satterthwaite(NamedTuple):
         if self.covariance is not None and not is_fixed.all():
             others = contrasts[~is_fixed]
             dfs[~is_fixed] = self.of_products(others.__matmul__, self.covariance.variances(others))
+        if self.absorbed is not None:
+            at = np.flatnonzero(~is_fixed & self.absorbed.applies_to(contrasts))
+            if len(at):
+                dfs[at] = self.absorbed.each(contrasts[at])
         return dfs
 
     def of_products(self, times: Callable[[Floats], Floats], variances: Floats) -> Floats:

@@ -1,17 +1,20 @@
 """Where a linear predictor's `Inference` is built: its covariance and degrees of freedom."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from glmnet_bridge.fitting.correlated.fit import GaussianErrors
 from glmnet_bridge.fitting.estimate import Estimate, Variances
 from glmnet_bridge.fitting.options import GLMOptions
+from glmnet_bridge.inference.covariance.absorbed_df import AbsorbedDf
 from glmnet_bridge.inference.covariance.base import Inference
 from glmnet_bridge.inference.covariance.kenward_roger import KenwardRoger
 from glmnet_bridge.inference.covariance.robust import CLUSTER_POWERS, Sandwich
 from glmnet_bridge.inference.covariance.satterthwaite import Satterthwaite
 from glmnet_bridge.linalg.covariance import Covariance
+from glmnet_bridge.linalg.crossed_covariance import CrossedCovariance
 from glmnet_bridge.results.fitted import FittedModel
 from glmnet_bridge.results.parts.linear_sandwich import linear_sandwich
 from glmnet_bridge.results.parts.random_effects import RandomEffectsPart
@@ -45,8 +48,31 @@ def inference_with_random_effects(
     sets = np.arange(len(estimate.coefs)).reshape(estimate.linear.n_sets, -1)
     places = sets[:, : variances.sensitivities.shape[1] // len(sets)].ravel()
     default_df = fit.df_resid if fit.family.estimates_scale else math.inf
-    rule = Satterthwaite(variances.sensitivities, places, covariance, default_df)
+    layout = fit._spec.layout
+    absorbed = None
+    if layout.absorbed and len(sets) == 1 and variances.changes is not None:
+        of_terms = [
+            estimate.working_positions(np.array(term.positions)).reshape(-1, term.n_levels)
+            for term in layout.random
+        ]
+        priors = variances.covariances
+        given = (
+            _given_variances(covariance, variances) if fit.family.is_least_squares else covariance
+        )
+        absorbed = AbsorbedDf(given, of_terms, priors, variances.changes, default_df)
+    rule = Satterthwaite(variances.sensitivities, places, covariance, default_df, absorbed)
     return Inference(covariance, default_df, rule)
+
+
+def _given_variances(covariance: Covariance, variances: Variances) -> Covariance:
+    """Drop the last loadings of a linear mixed model: those for the errors of its variances."""
+    assert variances.sensitivities is not None
+    if not isinstance(covariance, CrossedCovariance) or variances.restricted_sds is not None:
+        return covariance
+    n_errors = len(variances.sensitivities) - 2  # see `sensitivities_at`
+    core = covariance.low_rank.core.copy()
+    core[len(core) - n_errors :] = 0
+    return replace(covariance, low_rank=replace(covariance.low_rank, core=core))
 
 
 def _robust(
