@@ -5,7 +5,7 @@ The likelihood still bounds σ: its 95% limit σᵤ has L(σᵤ) - L(0) = 1.96²
 parameters of the search held. σᵤ / 1.96 then stands for the standard error of σ. An effect b that
 was estimated at zero gets its root mean squared error √E(b² | y), were that the true σ.
 
-Just above zero, the error of log σ has no bound, and nor has Wald's limit. So σᵤ is found there too.
+Just above zero, the error of log σ and Wald's limit have no bound. So σᵤ is found there too.
 """
 
 import math

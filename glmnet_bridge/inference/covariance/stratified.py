@@ -53,7 +53,7 @@ def allowing_for_strata(rule: ClusterRule, model: Linearised, design: Sandwich) 
     columns = rows.along(way.whitener)[:, 0]
     scores = _Scores(columns, weights, levels)
     factors = sizes / np.maximum(sizes - 1, 1)
-    unstratified = scores.covariance(rows.cluster, 1.0 * (sizes > 1))
+    unstratified = scores.covariance(rows.cluster, (sizes > 1).astype(np.float64))
     stratified = scores.covariance(rows.cluster, factors)
     stratified -= scores.covariance(strata, factors / sizes)
     ridge = _RIDGE * np.eye(columns.shape[1])
