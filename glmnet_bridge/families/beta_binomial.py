@@ -34,6 +34,7 @@ class BetaBinomialLaw(Law):
     support_text = "a response from 0 to 1"
     dispersion_name = "precision"
     variance_text = "the binomial's times (precision + trials) / (precision + 1)"
+    simpler_name = "binomial"
     simpler_limit = (
         np.inf,
         "the successes show no overdispersion, so the precision is infinite and they are "

@@ -182,6 +182,10 @@ class Dispersed(PartedFamily):
     def dispersion_name(self) -> str | None:
         return self._law_type.dispersion_name
 
+    @property
+    def simpler_name(self) -> str | None:
+        return self._law_type.simpler_name
+
     def coefficient_sections(self, response: str, owners: Indices, odds: str) -> list[Section]:
         return [
             Section("Mean", np.flatnonzero(owners == 0)),

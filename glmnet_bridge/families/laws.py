@@ -108,6 +108,8 @@ class Law(ABC):
     variance_text: ClassVar[str | None] = None
     #: The log dispersion at which the law becomes a simpler one, and what to say if a fit is there.
     simpler_limit: ClassVar[tuple[float, str] | None] = None
+    #: The name of the family that the law becomes there.
+    simpler_name: ClassVar[str | None] = None
     third_name: ClassVar[str | None] = None
     first_log_third: ClassVar[float] = 0.0
 
@@ -310,6 +312,7 @@ class NegativeBinomialLaw(CountLaw):
     name = "negative_binomial"
     dispersion_name = "shape theta"
     variance_text = "mean + mean^2 / theta"
+    simpler_name = "poisson"
     simpler_limit: ClassVar[tuple[float, str]] = (
         np.inf,
         "the counts show no overdispersion, so theta is infinite and they are Poisson. Pass "

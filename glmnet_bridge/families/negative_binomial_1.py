@@ -25,6 +25,7 @@ _REACH = 18.0  # in log t, below the integrand's scale
 class NegativeBinomial1Law(CountLaw):
     name = "negative_binomial_1"
     variance_text = "mean (1 + dispersion)"
+    simpler_name = "poisson"
     simpler_limit = (
         -np.inf,
         "the counts show no overdispersion, so the dispersion is zero and they are Poisson. Pass "

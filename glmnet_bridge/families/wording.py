@@ -47,6 +47,11 @@ class Wording:
         """What the parameter is called whose log ``dispersion=`` models."""
         return None
 
+    @property
+    def simpler_name(self) -> str | None:
+        """The name of the family that this one becomes at a limit of that parameter."""
+        return None
+
     def coefficient_sections(self, response: str, owners: Indices, odds: str) -> list[Section]:
         """Divide a summary's coefficients into tables.
 

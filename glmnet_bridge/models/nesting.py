@@ -14,7 +14,7 @@ from glmnet_bridge.families.laws import DISPERSION
 from glmnet_bridge.fitting.shape import has_free_shape
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.inference.summary import format_count
-from glmnet_bridge.inference.tests.anova import is_nested, same_rows
+from glmnet_bridge.inference.tests.anova import is_nested, predictor_frame, same_rows
 from glmnet_bridge.inference.tests.hypotheses import upper_tail
 from glmnet_bridge.likelihoods.correlations import Unstructured
 from glmnet_bridge.linalg.blocks import DenseColumn
@@ -31,8 +31,13 @@ def frees_shape(small: Family, big: Family) -> bool:
     return shape.includes(small)
 
 
+def adds_dispersion(small: Family, big: Family) -> bool:
+    """Say whether a family becomes another at a limit of its dispersion's linear predictor."""
+    return big.simpler_name == small.name and len(small.predictors) == 1
+
+
 def adds_overdispersion(fits: Sequence[Results]) -> Mask:
-    """Mark each negative binomial that follows a Poisson, which is its boundary."""
+    """Mark each fit that follows a Poisson or a binomial which is its family's boundary."""
     pairs = pairwise(fit._linear.options.family for fit in fits)
     return np.array(
         [False, *(_is_at_boundary(small, big) for small, big in pairs)],
@@ -47,6 +52,8 @@ def boundary_pvalues(statistic: Floats, df: Floats, on_boundary: Mask) -> Floats
 
 
 def _is_at_boundary(small: Family, big: Family) -> bool:
+    if adds_dispersion(small, big):
+        return True
     shape = big.shape_parameter
     return shape is not None and frees_shape(small, big) and shape.has_at_boundary(small)
 
@@ -83,6 +90,13 @@ def require_nested(small: Results, big: Results) -> None:
     is_special_case = small_family.same_deviance(big_family) or frees_shape(
         small_family, big_family
     )
+    if is_limit := adds_dispersion(small_family, big_family):
+        if any(each.text != "~ 1" for each in big._spec.layout.further):
+            raise ValueError(
+                f"Without overdispersion the terms of dispersion= mean nothing, so {pair} have no "
+                "likelihood-ratio test. Put a fit with dispersion='~ 1' between them."
+            )
+        is_special_case = True
     has_formulas = {each.dispersion_predictor is not None for each in (small_family, big_family)}
     if not is_special_case and small_family.name == big_family.name and len(has_formulas) > 1:
         raise ValueError(
@@ -108,6 +122,8 @@ def require_nested(small: Results, big: Results) -> None:
             f"({format_count(small.nobs)} and {format_count(big.nobs)} observations). Drop the "
             "rows that have missing values first, and fit both to what is left, in one order."
         )
+    if is_limit:
+        frames = frames[0], predictor_frame(frames[1], 0)
     if not is_nested(*frames):
         raise DataError(
             f"{pair} are not nested: neither is a special case of the other on these rows. "

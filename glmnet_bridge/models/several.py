@@ -63,9 +63,9 @@ def anova(
         fit's dispersion, where that is estimated. Otherwise it is chi-squared. With smooths the
         test is approximate, and its `df` are those of the smooths' own tests, but at least 1.
 
-        A Poisson may be tested against a negative binomial, and a Tweedie of given power against
-        one whose power is estimated. The test is then of the `llf`, and allows for the Poisson
-        being on the boundary.
+        A Poisson may be tested against either negative binomial, a binomial against a
+        beta-binomial, and a Tweedie of given power against one whose power is estimated. The test
+        is then of the `llf`, and allows for the Poisson or the binomial being on the boundary.
 
         With random effects the first two columns are `n_params` and `llf`. Fits by REML are fitted
         again by maximum likelihood, unless they have the same fixed effects. The p-value of an
@@ -120,7 +120,8 @@ def _likelihood_ratios(fits: list[Results], data: TableLike | None) -> pd.DataFr
         df = np.maximum(
             np.diff([fit._linear.estimate.test_df for fit in ordered], prepend=np.nan), 1
         )
-    if not _has_shape(largest):
+    on_boundary = adds_overdispersion(ordered)
+    if not (_has_shape(largest) or on_boundary.any()):
         tests = deviance_tests(df, gain, largest.scale, largest._inference.default_df)
         rule = largest._linear.dispersion_rule(largest)
         return with_bartlett_correction(table.assign(df=df + 0.0, **tests), rule)
@@ -131,8 +132,8 @@ def _likelihood_ratios(fits: list[Results], data: TableLike | None) -> pd.DataFr
     df = df + freed
     gain = absorbed_gains(ordered, [-2 * llf for llf in llfs])
     statistic = deviance_tests(df, gain, 1, math.inf)["statistic"]
-    pvalue = boundary_pvalues(statistic, df, adds_overdispersion(ordered))
-    table = table.assign(llf=llfs) if freed.any() else table
+    pvalue = boundary_pvalues(statistic, df, on_boundary)
+    table = table.assign(llf=llfs) if freed.any() or on_boundary.any() else table
     return table.assign(df=df, statistic=statistic, pvalue=pvalue)
 
 

@@ -10,7 +10,7 @@ from glmnet_bridge._typing import TableLike
 from glmnet_bridge.errors import described
 from glmnet_bridge.inference.tests.anova import nesting_constraints
 from glmnet_bridge.inference.tests.hypotheses import JointTest
-from glmnet_bridge.models.nesting import frees_shape, label_of, require_nested
+from glmnet_bridge.models.nesting import adds_dispersion, frees_shape, label_of, require_nested
 from glmnet_bridge.models.pooled import PooledResults
 from glmnet_bridge.results.results import Results, has_feature
 from glmnet_bridge.supported.features import Feature
@@ -62,9 +62,10 @@ def _require_only_coefficients_differ(small: Results, big: Results) -> None:
         }
 
     differences = [kind for kind, names in parts(big).items() if names != parts(small)[kind]]
-    if differences := differences + ["family"] * frees_shape(
-        small._linear.options.family, big._linear.options.family
-    ):
+    families = small._linear.options.family, big._linear.options.family
+    if frees_shape(*families) or adds_dispersion(*families):
+        differences.append("family")
+    if differences:
         raise ValueError(
             f"{label_of(small)!r} and {label_of(big)!r} differ in their {differences[0]}, and a "
             "Wald test is of coefficients. Pass test='lr', or use the larger fit's .anova()."

@@ -117,11 +117,12 @@ def is_nested(small: ModelFrame, big: ModelFrame) -> bool:
     owners = [frame.design.owners for frame in (small, big)]
     if owners[0] is None or owners[1] is None:
         return _spans(small, big)
-    parts = ([_part(frame, k) for frame in (small, big)] for k in np.unique(owners[0]))
+    parts = ([predictor_frame(frame, k) for frame in (small, big)] for k in np.unique(owners[0]))
     return all(outer.design.n_columns and _spans(inner, outer) for inner, outer in parts)
 
 
-def _part(frame: ModelFrame, k: int) -> ModelFrame:
+def predictor_frame(frame: ModelFrame, k: int) -> ModelFrame:
+    """Return the columns and offset of one linear predictor."""
     offsets = add_offset(np.zeros((len(frame.y), 1 + len(frame.spec.layout.further))), frame.offset)
     return replace(frame, design=frame.design.owned_by(k), offset=offsets[:, k])
 
