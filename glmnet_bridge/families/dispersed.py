@@ -187,10 +187,14 @@ class Dispersed(PartedFamily):
         return self._law_type.simpler_name
 
     def coefficient_sections(self, response: str, owners: Indices, odds: str) -> list[Section]:
-        return [
+        sections = [
             Section("Mean", np.flatnonzero(owners == 0)),
-            self._law_type.dispersion_section(np.flatnonzero(owners > 0)),
+            self._law_type.dispersion_section(np.flatnonzero(owners == 1)),
         ]
+        if len(of_third := np.flatnonzero(owners > 1)):
+            title = f"Log of the {self._law_type.third_name}"
+            sections.append(Section(title, of_third, has_ratios=False))
+        return sections
 
     def coefficient_notes(self, params: Floats) -> list[str]:
         return self._law_type.variance_notes()

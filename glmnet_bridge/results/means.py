@@ -131,7 +131,7 @@ class Means(ABC):
         on_link_scale = which == "linear" or not (
             family.outcome_labels or len(family.predictors) > 1
         )
-        self._require_means(which, contrast is not None and on_link_scale)
+        self._require_means(which, contrast is not None, on_link_scale)
         measured = margins.measure(MarginalMeans(grid, variable, within, contrast, on_link_scale))
         averages = measured.averages
         warn_if_undetermined(averages.index[np.isnan(averages.estimates)], Gaussian().link)
@@ -166,7 +166,7 @@ class Means(ABC):
         """Return what averages predictions, with one row that has these values and no group."""
 
     @abstractmethod
-    def _require_means(self, which: str, cancels_intercept: bool) -> None: ...
+    def _require_means(self, which: str, has_contrast: bool, on_link_scale: bool) -> None: ...
 
     def _log_unit(self, family: Family) -> float:
         """Return what turns the response into a natural logarithm."""

@@ -281,6 +281,15 @@ REFUSALS: tuple[Refusal, ...] = (
         )
         for feature in (Feature.ABSORBED_EFFECTS, Feature.MATCHED_SETS)
     ),
+    *(
+        _not_with(
+            feature,
+            "means(contrast=...)",
+            "The level of every mean is held by {term}, and cancels only from contrasts of the "
+            "linear predictor. Add which='linear', or use effects().",
+        )
+        for feature in (Feature.ABSORBED_EFFECTS, Feature.MATCHED_SETS)
+    ),
     # Smooths, groupings and surveys
     *_refits("anova(test='lr')", "Likelihood-ratio tests", "test='wald'"),
     *_refits("conf_int(method='profile')", "Profile intervals", "method='wald'"),

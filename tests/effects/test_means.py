@@ -225,3 +225,11 @@ def test_the_largest_of_independent_statistics_is_sidaks(count):
     wanted = stats.norm.isf((1 - 0.95 ** (1 / count)) / 2)
     largest = LargestT.of_covariance(np.eye(count))
     assert largest.critical_value(0.05, np.inf) == pytest.approx(wanted, abs=0.01)
+
+
+def test_an_absorbed_ordinal_fit_has_contrasts_only_of_its_linear_predictor():
+    table = DATA.assign(grade=pd.qcut(DATA["y"], 3, labels=False))
+    fit = gb.fit("grade ~ a + x", table, family="ordinal", absorb="c")
+    with pytest.raises(ValueError, match=r"contrast=\.\.\..*Add which='linear'"):
+        fit.means("a", contrast="pairwise")
+    assert len(fit.means("a", contrast="pairwise", which="linear")) == 3

@@ -326,8 +326,8 @@ class PooledResults(PooledPredictions, MarginalEffects, RefusesTheRest):
         )
         return first._replace(imputations=tuple(others))
 
-    def _require_means(self, which: str, cancels_intercept: bool) -> None:
-        self.fits[0]._require_means(which, cancels_intercept)
+    def _require_means(self, which: str, has_contrast: bool, on_link_scale: bool) -> None:
+        self.fits[0]._require_means(which, has_contrast, on_link_scale)
 
     @cached_property
     def _domains(self) -> dict[str, Domain] | None:

@@ -379,10 +379,12 @@ class PredictionMembers(FittedModel, MarginalEffects):
     def _margins_at(self, values: Mapping[str, Label]) -> Margins:
         return self._main.margins(self, one_row(self._spec, values))
 
-    def _require_means(self, which: str, cancels_intercept: bool) -> None:
+    def _require_means(self, which: str, has_contrast: bool, on_link_scale: bool) -> None:
         self._require(f"means(which={which!r})")
-        if not cancels_intercept:
+        if not has_contrast:
             self._require("means(contrast=None)")
+        elif not on_link_scale:
+            self._require("means(contrast=...)")
 
     def _allowing_for_smoothness(self, margins: Margins) -> Margins:
         covariance = margins.inference.covariance
