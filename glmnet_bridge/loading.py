@@ -81,7 +81,8 @@ def load(
     if not isinstance(functions, Mapping | None):
         raise TypeError("functions must map names to functions, as in {'logit': logit}.")
     check_count("max_bytes", max_bytes)
-    source, release = Path(path).expanduser(), __version__
+    source = Path(path).expanduser()
+    release = __version__
     with source.open("rb") as file:
         try:
             document, arrays = archive.read(file, max_bytes)

@@ -92,8 +92,8 @@ class _Estimator(BaseEstimator):
     def _fit(self, table: dict[str, Any], y: Any, name: object, **chosen: Any) -> None:
         """Fit with the options, and with any `chosen` in their place."""
         options = self.get_params(deep=False)
-        for own in ("formula", "unseen", "order"):
-            options.pop(own, None)
+        for reserved in ("formula", "unseen", "order"):
+            options.pop(reserved, None)
         options |= {key: value for key, value in chosen.items() if value is not None}
 
         # The target takes a name that no formula or option uses, so that none can read it.
@@ -129,7 +129,8 @@ class _Estimator(BaseEstimator):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        response, weights = column_or_1d(y, warn=True), self._weights(sample_weight)
+        response = column_or_1d(y, warn=True)
+        weights = self._weights(sample_weight)
         assert_all_finite(response, input_name="y")
         check_consistent_length(next(iter(table.values())), response, weights)
         return table, response, weights
@@ -150,7 +151,7 @@ class _Estimator(BaseEstimator):
         """A frame's columns keep their types. An array's are numbers, named x0, x1 and so on."""
         if nw.dependencies.is_into_dataframe(X):
             validate_data(self, X, reset=reset, skip_check_array=True)
-            columns = [each.to_native() for each in nw.from_native(X).iter_columns()]
+            columns = [series.to_native() for series in nw.from_native(X).iter_columns()]
             columns = [c.array if isinstance(c, pd.Series) else c for c in columns]
             if not columns:
                 raise DataError("X has no columns.")

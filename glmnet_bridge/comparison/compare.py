@@ -99,12 +99,13 @@ def compare(
     'no evidence of a gain'
     """
     _check_fits(fits)
-    folds, seed = check_count("folds", folds, 2), check_count("seed", seed, 0)
+    folds = check_count("folds", folds, 2)
+    seed = check_count("seed", seed, 0)
     critical_value(alpha)  # refuses a bad alpha before the work
     if test is not None:
         unused = {"data": data is not None, "folds": folds != 5, "seed": seed != 0}
-        if given := [name for name, is_given in unused.items() if is_given]:
-            raise ValueError(f"With test= nothing is refitted, so leave {given[0]}= out.")
+        if needless := [name for name, is_given in unused.items() if is_given]:
+            raise ValueError(f"With test= nothing is refitted, so leave {needless[0]}= out.")
         return _on_test_rows(as_predictors(fits), test, groups, alpha, unseen)
     if unseen != "raise":
         raise ValueError(
@@ -112,8 +113,8 @@ def compare(
             "so leave it out."
         )
     comparisons = [
-        _by_cross_validation(own, table, folds, groups, seed, alpha, progress)
-        for own, table in by_imputation(fits, data)
+        _by_cross_validation(completed_fits, table, folds, groups, seed, alpha, progress)
+        for completed_fits, table in by_imputation(fits, data)
     ]
     return comparisons[0] if len(comparisons) == 1 else pooled_comparison(comparisons)
 
@@ -169,8 +170,10 @@ def _on_test_rows(
 ) -> results.Comparison:
     frames = frames_of_test(fits, test, unseen)
     _check_can_be_scored(fits)
-    baseline, frame = next(iter(fits.values())), next(iter(frames.values()))
-    records, notes = {name: HeldOut.empty(frame) for name in fits}, []
+    baseline = next(iter(fits.values()))
+    frame = next(iter(frames.values()))
+    records = {name: HeldOut.empty(frame) for name in fits}
+    notes = []
     for name, fit in fits.items():
         record = records[name]
         record.means, record.deviances = score(fit, frames[name], (baseline, frame), record.events)
@@ -227,10 +230,13 @@ def _assemble(
     notes: list[str],
 ) -> results.Comparison:
     scored = np.flatnonzero(split.folds != NEVER)
-    frame, folds = frame.take(scored), split.folds[scored]
-    rows, index = frame.observations, frame.index
+    frame = frame.take(scored)
+    folds = split.folds[scored]
+    rows = frame.observations
+    index = frame.index
     clusterings = [clusters[scored] for clusters in split.clusterings]
-    copies, family = rows.frequencies_or_ones(), family_of(next(iter(fits.values())))
+    copies = rows.frequencies_or_ones()
+    family = family_of(next(iter(fits.values())))
     deviances = {name: record.deviances[scored] for name, record in records.items()}
     baseline = next(iter(deviances.values()))
     table = [
@@ -243,7 +249,9 @@ def _assemble(
     names = pd.Index(list(fits), tupleize_cols=False)
     sums = pd.DataFrame(np.column_stack(list(deviances.values())), columns=names).groupby(folds)
     by_fold = sums.sum().div(pd.Series(copies).groupby(folds).sum(), axis=0)
-    means = {name: _labelled(each.means[scored], index, frame) for name, each in records.items()}
+    means = {
+        name: _labelled(held_out.means[scored], index, frame) for name, held_out in records.items()
+    }
     return results.Comparison(
         pd.DataFrame(table, names).assign(verdict=verdicts),
         by_fold.rename_axis("fold"),
@@ -256,9 +264,9 @@ def _assemble(
 
 
 def _measures(frame: ModelFrame, family: Family, means: Floats, folds: Indices) -> dict[str, float]:
-    found = fit_measures(scored_columns(frame, means, family.link, folds), family)
+    measures = fit_measures(scored_columns(frame, means, family.link, folds), family)
     names = "calibration_slope", "observed_expected", "auc", "gini"
-    return {name: found.get(name, math.nan) for name in names}
+    return {name: measures.get(name, math.nan) for name in names}
 
 
 def _described(frame: ModelFrame, family: Family, folds: Indices) -> pd.DataFrame:
@@ -267,7 +275,8 @@ def _described(frame: ModelFrame, family: Family, folds: Indices) -> pd.DataFram
     described = pd.DataFrame({"fold": folds, "observed": observed, "weight": weights}, frame.index)
     described.attrs["response"] = frame.spec.response_name
     if frame.offset is not None:
-        described["offset"], described.attrs["link"] = first_offset(frame.offset), family.link.name
+        described["offset"] = first_offset(frame.offset)
+        described.attrs["link"] = family.link.name
     if (exposure := exposure_of(frame, family.link)) is not None:
         described["exposure"] = exposure
     return described
@@ -320,7 +329,8 @@ def _facts(
 
 
 def _notes(fits: Mapping[Label, FormulaResults], of_rows: list[str]) -> list[str]:
-    notes, family = [], family_of(next(iter(fits.values())))
+    notes = []
+    family = family_of(next(iter(fits.values())))
     if others := [name for name, fit in fits.items() if not family.scores_like(family_of(fit))]:
         notes.append(
             f"The means of {listed(others, quote=quoted)} are scored by the baseline's "
@@ -338,7 +348,8 @@ def _notes_on_folds(
         held = "Single rows are held out, so other rows of their groups inform the predictions of"
         way_out = "To predict for new groups, pass groups=."
         if split.groups is not None:
-            held, way_out = "Whole groups are held out from", "An unseen level has no effect."
+            held = "Whole groups are held out from"
+            way_out = "An unseen level has no effect."
         notes.append(f"{held} {listed(mixed, quote=quoted)}. {way_out}")
     if len(split.clusterings) > 1 and split.crossing_folds is None:
         notes.append(
@@ -361,10 +372,11 @@ def _choices(name: Label, fit: FormulaResults, record: HeldOut) -> list[str]:
     """Say whether the folds' tuning chose the kind of model that the fit's own did."""
     if fit._choice is None:
         return []
-    n_folds, same = record.choices.total(), record.choices[fit._choice]
+    n_folds = record.choices.total()
+    same = record.choices[fit._choice]
     if same == n_folds:
         return [f"{quoted(name)} chose {fit._choice}, and so did all {n_folds} of its refits."]
-    other = next(each for each in record.choices if each != fit._choice)
+    other = next(choice for choice in record.choices if choice != fit._choice)
     return [
         f"{quoted(name)} chose {fit._choice}, but {n_folds - same} of its {n_folds} refits chose "
         f"{other}. The choice is close, and the verdict is on the procedure, not on this one fit."
@@ -372,7 +384,9 @@ def _choices(name: Label, fit: FormulaResults, record: HeldOut) -> list[str]:
 
 
 def _events(name: Label, record: HeldOut) -> list[str]:
-    notes, events, n_folds = [], record.events, len(record.seconds)
+    notes = []
+    events = record.events
+    n_folds = len(record.seconds)
     if events["separated"]:
         notes.append(f"{quoted(name)} was separated in {events['separated']} of {n_folds} folds.")
     if events["impossible"]:

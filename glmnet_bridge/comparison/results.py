@@ -24,12 +24,16 @@ from glmnet_bridge.storage.schema import (
     Schema,
 )
 
-BASELINE, BETTER, WORSE = "baseline", "better", "worse"
-UNDECIDED, UNSCORED = "no evidence of a gain", "not scored"
+BASELINE = "baseline"
+BETTER = "better"
+WORSE = "worse"
+UNDECIDED = "no evidence of a gain"
+UNSCORED = "not scored"
 
 Predictions: TypeAlias = dict[Label, pd.Series | pd.DataFrame]
 _LAYOUT = Layout("Model Comparison", ("Dep. Variable", "Folds", "Held Out"), ("Rows Scored",))
-_MOST_SAVED_FOLDS, _FEWEST_ROWS_IN_SAVED_FOLD = 20, 3
+_MOST_SAVED_FOLDS = 20
+_FEWEST_ROWS_IN_SAVED_FOLD = 3
 _MEASURES = {
     "calibration_slope": "calibration slope",
     "observed_expected": "observed / expected",
@@ -157,7 +161,7 @@ class Comparison(Savable):
         ]
         shown = [key for key in _MEASURES if key in self._table and self._table[key].notna().any()]
         measures = [
-            (str(name), *("n/a" if math.isnan(each) else f"{each:.3f}" for each in row))
+            (str(name), *("n/a" if math.isnan(value) else f"{value:.3f}" for value in row))
             for name, *row in self.table[shown].itertuples()
         ]
         caption = "Held-out deviance per row (lower is better)"

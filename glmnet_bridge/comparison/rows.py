@@ -68,9 +68,9 @@ def _holds(table: Table, frame: ModelFrame) -> bool:
     names = [name for part in frame.spec.response.parts for name in part.expression.columns]
     if not (table.index.equals(frame.source.index) and all(name in table for name in names)):
         return False
-    given = frame.spec.conformed(table.snapshot(names, {}, lasting=False)).columns
+    supplied = frame.spec.conformed(table.snapshot(names, {}, lasting=False)).columns
     return all(
-        np.array_equal(given[name].values, frame.source.columns[name].values, equal_nan=True)
+        np.array_equal(supplied[name].values, frame.source.columns[name].values, equal_nan=True)
         for name in names
     )
 
@@ -87,7 +87,8 @@ def _difference(first: ModelFrame, second: ModelFrame, of_other_rows: str) -> st
         return (
             "their likelihoods are not conditional on the same sets. Give both the same strata()."
         )
-    ours, theirs = first.observations, second.observations
+    ours = first.observations
+    theirs = second.observations
     for weights in (Observations.weights_or_ones, Observations.frequencies_or_ones):
         if not np.allclose(weights(ours), weights(theirs), rtol=1e-12, atol=0):
             return "their rows have different weights. Give both the same."
@@ -136,8 +137,10 @@ def _group_codes(
 ) -> Indices:
     frame = next(iter(frames.values()))
     if isinstance(groups, str) and data is None:
-        for own in (each for each in frames.values() if groups in each.spec.inputs):
-            return Rows(own.source, own.kept).column(groups).group_codes()
+        for holder in (
+            candidate for candidate in frames.values() if groups in candidate.spec.inputs
+        ):
+            return Rows(holder.source, holder.kept).column(groups).group_codes()
         raise DataError(
             f"A fit keeps only the columns that it uses, so groups={groups!r} needs data= too."
         )

@@ -461,7 +461,7 @@ class Family(Capabilities, Wording, ABC):
         return type(self).distribution is not Family.distribution
 
     def distribution(self, eta: Floats, precision: Floats) -> RowDistribution:
-        """Return that of each row's response. `precision` is its prior weight over the scale."""
+        """Return each row's distribution. `precision` is its prior weight over the scale."""
         raise ValueError(
             f"The {self.name} family has no distribution, so no quantile residuals. "
             "Use resid_deviance."

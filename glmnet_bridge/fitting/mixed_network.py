@@ -43,7 +43,8 @@ class NetworkAndMixedFit(NamedTuple):
 
 def alternate(training: Training, options: GLMOptions, train: Trainer) -> NetworkAndMixedFit:
     """End on the mixed model, so that a network that finds nothing leaves exactly that model."""
-    frame, rows = training.frame, training.frame.observations
+    frame = training.frame
+    rows = training.frame.observations
 
     def mixed_model(
         frame: ModelFrame, beside: Floats | None = None
@@ -53,9 +54,11 @@ def alternate(training: Training, options: GLMOptions, train: Trainer) -> Networ
     linear, search = mixed_model(frame)
     if (curved := _with_curves_between_groups(frame)) is not frame:
         _, search = mixed_model(curved)
-    left_out, fixed = LeftOut.of(search, rows.n_rows), fixed_part(rows.design, frame.spec)
+    left_out = LeftOut.of(search, rows.n_rows)
+    fixed = fixed_part(rows.design, frame.spec)
     for _ in range(_MOST_ROUNDS):
-        network, before = train(_given_effects(training, left_out, options.family)), left_out
+        network = train(_given_effects(training, left_out, options.family))
+        before = left_out
         eta = network.predictor.linear_predictor(fixed, rows.offset)
         mixed, search = mixed_model(frame, eta)
         dispersion = search.modes.dispersion
@@ -63,15 +66,15 @@ def alternate(training: Training, options: GLMOptions, train: Trainer) -> Networ
         moved = np.sum(left_out.weights * (left_out.effects - before.effects) ** 2)
         if moved < _SETTLED * training.counts.nobs * dispersion:
             break
-    given = GivenEffects.of(search, mixed.estimate, before)
+    given_effects = GivenEffects.of(search, mixed.estimate, before)
     covariance = mixed.estimate.inverse_information
     folds = network.predictor.by_fold() if isinstance(network, EnsembleEstimate) else ()
-    of_folds = (each.linear_predictor(fixed, rows.offset) - eta for each in folds)
-    shifts = np.array(list(map(given.coefficients, of_folds)))
+    of_folds = (fold.linear_predictor(fixed, rows.offset) - eta for fold in folds)
+    shifts = np.array(list(map(given_effects.coefficients, of_folds)))
     undone = None
     if isinstance(network, NetworkEstimate) and network.inverse_information is not None:
         pull_back = partial(cast(Differentiable, network.predictor).pull_back, fixed)
-        slopes = np.array([pull_back(by_row) for by_row in given.projections(rows.n_rows)])
+        slopes = np.array([pull_back(by_row) for by_row in given_effects.projections(rows.n_rows)])
         undone = Undone(search.placement.fixed, slopes)
     groups = replace(mixed.estimate, inverse_information=covariance.scaled(dispersion))
     network = replace(
@@ -190,7 +193,8 @@ def _given_effects(training: Training, left_out: LeftOut, family: Family) -> Tra
 
 def _with_curves_between_groups(frame: ModelFrame) -> ModelFrame:
     """Give a smooth to each number that describes groups, or their effects would hide its bends."""
-    spec, rows = frame.spec, Scenario.of(frame)
+    spec = frame.spec
+    rows = Scenario.of(frame)
     groupings = [level_codes(frame.design, term.start) for term in spec.layout.random]
     curves = [
         f"s({quoted(name)})"

@@ -86,7 +86,7 @@ class Coefficients:
         matrix, *others = map(self._shown_matrix, candidates(self.covariance))
         if others:  # under several clusterings, each variance is the largest of theirs
             np.fill_diagonal(
-                matrix, np.max([each.diagonal() for each in (matrix, *others)], axis=0)
+                matrix, np.max([candidate.diagonal() for candidate in (matrix, *others)], axis=0)
             )
         lost = ~np.isfinite(self.params())
         matrix[lost] = matrix[:, lost] = np.nan
@@ -94,9 +94,14 @@ class Coefficients:
 
     def contrasts(self, hypothesis: Hypothesis, scale: CoefficientScale) -> hypotheses.Contrasts:
         rows, values = read_constraints(hypothesis, self.names)
-        functions, void = self._combinations(rows), np.where(self._estimable(rows), 0.0, np.nan)
-        labels = (hypotheses.describe(*each, self.names) for each in zip(rows, values, strict=True))
-        estimates, errors = functions.estimates() + void, functions.errors() + void
+        functions = self._combinations(rows)
+        void = np.where(self._estimable(rows), 0.0, np.nan)
+        labels = (
+            hypotheses.describe(row, value, self.names)
+            for row, value in zip(rows, values, strict=True)
+        )
+        estimates = functions.estimates() + void
+        errors = functions.errors() + void
         dfs = self.inference.df_of_many(len(rows), lambda batch: functions.rows[batch])
         if self.saved_dfs is not None:
             is_single = np.count_nonzero(rows, axis=1) == 1
@@ -137,28 +142,30 @@ class Coefficients:
         )
 
     def slopes_test(self, contrasts: Floats) -> hypotheses.JointTest:
-        """Test that some contrasts of the columns' slopes are zero in every linear predictor."""
-        own = self.in_every_predictor(contrasts)
-        return self._adjusted_test(own, own[:0])
+        """Test whether some contrasts of the columns' slopes are zero in every linear predictor."""
+        tested = self.in_every_predictor(contrasts)
+        return self._adjusted_test(tested, tested[:0])
 
-    def _adjusted_test(self, own: Floats, others: Floats) -> hypotheses.JointTest:
-        involved = own.any(axis=0) | others.any(axis=0)
-        if not (len(own) and np.isfinite(self.params()[involved]).all()):
-            return hypotheses.JointTest("Wald test", math.nan, len(own), self.inference.default_df)
-        functions = self._combinations(own)
+    def _adjusted_test(self, tested: Floats, others: Floats) -> hypotheses.JointTest:
+        involved = tested.any(axis=0) | others.any(axis=0)
+        if not (len(tested) and np.isfinite(self.params()[involved]).all()):
+            return hypotheses.JointTest(
+                "Wald test", math.nan, len(tested), self.inference.default_df
+            )
+        functions = self._combinations(tested)
         is_clustered = isinstance(self.inference.rule, ClusterRule)
         if len(others):
             # Few clusters would give a noisy regression, and their df are of a fixed contrast.
             covariance = self.estimate.inverse_information if is_clustered else self.covariance
             functions = functions.adjusted_for(self._combinations(others), covariance)
-        reference = self._reference(own + others.any(axis=0), functions)
+        reference = self._reference(tested + others.any(axis=0), functions)
         if is_clustered and reference.df == 0:
-            return hypotheses.referred("Wald test", math.nan, len(own), reference)
-        statistic = hypotheses.wald_statistic(functions, np.zeros(len(own)))
-        return hypotheses.referred("Wald test", statistic, len(own), reference)
+            return hypotheses.referred("Wald test", math.nan, len(tested), reference)
+        statistic = hypotheses.wald_statistic(functions, np.zeros(len(tested)))
+        return hypotheses.referred("Wald test", statistic, len(tested), reference)
 
     def _reference(self, rows: Floats, functions: hypotheses.Combinations) -> Reference:
-        """Return that of some `functions`, which involve the coefficients that `rows` has."""
+        """Return the reference distribution for `functions` of the coefficients in `rows`."""
         if self.saved_dfs is None:
             return self.inference.reference(functions.rows)
         if np.count_nonzero(rows) == 1:
@@ -173,8 +180,8 @@ class Coefficients:
 
     def _to_shown(self, working: Floats) -> Floats:
         """Carry each column of a matrix from the working coefficients to those shown."""
-        own = self.estimate.basis.to_original(working)[self.shown]
-        return own if self._restated is None else self._restated.jacobian @ own
+        original = self.estimate.basis.to_original(working)[self.shown]
+        return original if self._restated is None else self._restated.jacobian @ original
 
     def _shown_matrix(self, covariance: Covariance) -> Floats:
         matrix = covariance.to_original(self.estimate.basis).block(self.shown)
@@ -194,7 +201,8 @@ class Coefficients:
 
     def _estimable(self, rows: Floats) -> Mask:
         """Mark the linear functions of the coefficients that have a finite estimate."""
-        separation, rows = self.estimate.separation, self._widened(rows)
+        separation = self.estimate.separation
+        rows = self._widened(rows)
         unaliased = np.count_nonzero(rows[:, self.estimate.aliased], axis=1) == 0
         if separation is None:
             return unaliased & ~rows[:, self.estimate.separated].any(axis=1)
@@ -222,11 +230,11 @@ class Coefficients:
 
     def _combinations(self, rows: Floats) -> hypotheses.Combinations:
         working = self.working_contrasts(rows)
-        found = hypotheses.Combinations(working, self.estimate.coefs, self.covariance)
+        combinations = hypotheses.Combinations(working, self.estimate.coefs, self.covariance)
         if self._restated is None:
-            return found
+            return combinations
         values, jacobian = self._restated
-        return found._replace(shift=rows @ (values - jacobian @ self._own))
+        return combinations._replace(shift=rows @ (values - jacobian @ self._own))
 
 
 def shown_params(estimate: Estimate, shown: Indices, family: Family | None) -> Floats:

@@ -36,7 +36,8 @@ class ResponseTotals(NamedTuple):
 
 def response_totals(part: Observations, family: Family, predictor: FittedPredictor) -> Floats:
     means = family.mean(predictor.linear_predictor(part.design, part.offset))
-    weights, not_binary = part.weights_or_ones(), (part.y != 0) & (part.y != 1)
+    weights = part.weights_or_ones()
+    not_binary = (part.y != 0) & (part.y != 1)
     return np.array([weights @ part.y, weights @ means, np.count_nonzero(not_binary)])
 
 
@@ -72,7 +73,9 @@ def pearson_chi2(part: Observations, family: Family, predictor: FittedPredictor)
 def measure(
     data: Dataset, family: Family, predictor: FittedPredictor, deviance: float, null: float
 ) -> Goodness:
-    llf, llnull = (log_likelihood(data, family, each) for each in (deviance, null))
+    llf, llnull = (
+        log_likelihood(data, family, model_deviance) for model_deviance in (deviance, null)
+    )
     return Goodness(null, llf, llnull, data.total(_kl, family, predictor))
 
 
@@ -84,8 +87,8 @@ def null_log_likelihood_of_shape(data: Dataset, free: Family, has_intercept: boo
     """Return the log-likelihood of the null model, at a shape of its own."""
     rows = data.apply(intercept_only)
     if has_intercept:
-        found, family = estimate_glm(rows, 1, 0, free)
-        return log_likelihood(data, family, found.deviance)
+        null_estimate, family = estimate_glm(rows, 1, 0, free)
+        return log_likelihood(data, family, null_estimate.deviance)
     family = with_first_shape(free)
     if math.isfinite(data.total(deviance_of_offset, family)):
         family, _ = shape_likelihood(rows, family).maximise(np.zeros(1), family)
@@ -108,7 +111,9 @@ def _dispersion_count(part: Observations, family: Family) -> float:
 
 
 def _saturated(part: Observations, family: Family, dispersion: float) -> float:
-    weights, repeats = part.prior_weights(), part.frequencies_or_ones()
+    weights = part.prior_weights()
+    repeats = part.frequencies_or_ones()
     if part.trials is not None:  # weights then repeat whole groups, as in R
-        weights, repeats = part.trials, repeats * weights / part.trials
+        repeats = repeats * weights / part.trials
+        weights = part.trials
     return float(repeats.dot(family.saturated_log_likelihood(part.y, weights, dispersion)))

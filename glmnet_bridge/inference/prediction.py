@@ -19,7 +19,7 @@ from glmnet_bridge.linalg.design import LEAST_LEVELS_ELIMINATED, Design
 
 
 def linear_variances(design: Design, estimate: Estimate, covariance: Covariance) -> Floats:
-    """Return those of a GLM's linear predictor: NaN where a separation leaves it unbounded."""
+    """Return the variance of each row's linear predictor: NaN if separation leaves it unbounded."""
     if not len(estimate.coefs) or np.isnan(covariance.diagonal()).all():
         return np.full(design.n_rows, np.nan)
     working = design.rebased(estimate.basis)
@@ -73,7 +73,8 @@ class Prediction:
         """Its standard error, by the delta method."""
         return np.abs(self._family.link.inverse_derivative(self._eta)) * self._errors
 
-    predicted, se = predicted_mean, se_mean
+    predicted = predicted_mean
+    se = se_mean
 
     def conf_int(self, alpha: float = 0.05) -> Floats:
         """Return the lower and upper limit for each row, along the last axis."""
@@ -98,7 +99,9 @@ class Prediction:
         columns = ["mean", "mean_se", "mean_ci_lower", "mean_ci_upper"]
         if not self._classes:
             return pd.DataFrame(values, self._index.view(), columns)
-        tables = [pd.DataFrame(own, self._index, columns) for own in values.swapaxes(0, 1)]
+        tables = [
+            pd.DataFrame(of_outcome, self._index, columns) for of_outcome in values.swapaxes(0, 1)
+        ]
         return pd.concat(tables, keys=self._classes, names=["class"])
 
     def __repr__(self) -> str:

@@ -33,7 +33,8 @@ class CoefficientScale(NamedTuple):
         """Refuse to exponentiate coefficients where that gives no ratio."""
         if self.ratio_name is not None:
             return
-        link, response = self.link.name, self.response.name
+        link = self.link.name
+        response = self.response.name
         if self.response.log_base is not None:
             raise ValueError(
                 f"exponentiate=True gives no ratio for {response} under the {link} link: it needs "

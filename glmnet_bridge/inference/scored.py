@@ -43,7 +43,7 @@ class Scored:
 
     @property
     def is_binary(self) -> bool:
-        """Whether these are probabilities, with no exposure to turn them into rates."""
+        """Whether the predictions are probabilities, with no exposure to turn them into rates."""
         return self.is_chance and self.exposure is None
 
     @cached_property
@@ -69,7 +69,8 @@ def scored_columns(
     folds = np.zeros(len(frame.y), np.int64) if folds is None else folds
     shared = frame.observations.weights_or_ones(), folds
     if means.ndim == 1:
-        is_chance, exposure = frame.spec.response.kind == "binomial", exposure_of(frame, link)
+        is_chance = frame.spec.response.kind == "binomial"
+        exposure = exposure_of(frame, link)
         facts = *shared, is_chance, first_offset(frame.offset), link, exposure
         return [Scored(frame.y, means, *facts, response=frame.spec.response_name)]
     return [

@@ -200,7 +200,7 @@ def _text_rows(grid: Sequence[Sequence[str]], width: int, labels: tuple[int, ...
     widths = _widths(grid)
     widths[0] -= 2
     share, rest = divmod(width - sum(widths), len(widths))
-    widths = [each + share for each in widths]
+    widths = [width + share for width in widths]
     widths[0] += rest
 
     def cell(position: int, text: str) -> str:
@@ -208,7 +208,7 @@ def _text_rows(grid: Sequence[Sequence[str]], width: int, labels: tuple[int, ...
             return (("  " if position else "") + _one_line(text)).ljust(widths[position])
         return _one_line(text).rjust(widths[position])
 
-    return ["".join(cell(*each) for each in enumerate(row)).rstrip() for row in grid]
+    return ["".join(cell(*numbered) for numbered in enumerate(row)).rstrip() for row in grid]
 
 
 def _html(text: str) -> str:
@@ -224,7 +224,7 @@ def _html_row(row: Sequence[str], labels: tuple[int, ...], tag: str = "td") -> s
             style += "; padding-left: 1.8em; font-weight: normal"
         return f'<{name} style="{style}">{_html(text)}</{name}>'
 
-    return f"<tr>{''.join(cell(*each) for each in enumerate(row))}</tr>"
+    return f"<tr>{''.join(cell(*numbered) for numbered in enumerate(row))}</tr>"
 
 
 def _html_table(caption: str, rows: list[str]) -> str:
@@ -261,5 +261,6 @@ def _markdown_row(row: Sequence[str]) -> str:
 
 
 def _latex_table(alignment: str, rows: list[str]) -> str:
-    begin, end = rf"\begin{{tabular}}{{{alignment}}}", r"\end{tabular}"
+    begin = rf"\begin{{tabular}}{{{alignment}}}"
+    end = r"\end{tabular}"
     return "\n".join([begin, r"\toprule", *rows, r"\bottomrule", end])

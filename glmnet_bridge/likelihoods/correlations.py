@@ -88,7 +88,7 @@ class Correlation(ABC):
     @classmethod
     @abstractmethod
     def from_residuals(cls, subjects: Subjects, residuals: Floats, n_visits: int) -> Self:
-        """Estimate it from residuals whose mean square is 1. The result need not be valid."""
+        """Estimate R from residuals whose mean square is 1. The result need not be valid."""
 
     @abstractmethod
     def is_valid(self, subjects: Subjects) -> bool:
@@ -118,6 +118,7 @@ class Exchangeable(Correlation):
 
     @classmethod
     def from_residuals(cls, subjects: Subjects, residuals: Floats, n_visits: int) -> Self:
+        """Estimate ρ as the mean of rⱼrₖ over pairs j ≠ k, whose sum is (Σr)² - Σr² by subject."""
         totals = subjects.sums(residuals)
         n_pairs = int(subjects.sizes @ (subjects.sizes - 1))
         return cls(np.array((totals @ totals - residuals @ residuals) / max(n_pairs, 1)))
@@ -150,6 +151,10 @@ class Autoregressive(Correlation):
 
     @classmethod
     def from_residuals(cls, subjects: Subjects, residuals: Floats, n_visits: int) -> Self:
+        """Estimate ρ by least squares: on a grid, and then at the root of the derivative.
+
+        With n pairs at lag g, whose products add up to s, the criterion is Σ (nρ²ᵍ - 2sρᵍ).
+        """
         from scipy.optimize import brentq
 
         lags, counts, sums = _products_by_lag(subjects, residuals, n_visits)
@@ -175,9 +180,9 @@ class Autoregressive(Correlation):
         by_lag[0] = 0  # a subject's first row has no predecessor
         carried = by_lag[subjects.lags[1:], None]
         innovations = columns.copy()
-        innovations[1:] -= carried * columns[:-1]
-        innovations[1:] /= 1 - carried**2
-        innovations[:-1] -= carried * innovations[1:]
+        innovations[1:] -= carried * columns[:-1]  # L
+        innovations[1:] /= 1 - carried**2  # D⁻¹
+        innovations[:-1] -= carried * innovations[1:]  # Lᵀ
         return innovations
 
     def correlate(self, subjects: Subjects, errors: Floats) -> Floats:

@@ -110,14 +110,14 @@ class FormulaResults(Exportable, ABC):
         >>> fit.with_data(table[::-1]).resid_response.round(3).tolist()
         [0.5, -0.5, 0.5, -0.5]
         """
-        given = row_arguments_among(locals())
+        row_arguments = row_arguments_among(locals())
         for name, column in self._spec.arguments.items():
-            if column is None and name not in given:
+            if column is None and name not in row_arguments:
                 raise DataError(
                     f"The fit had {name}= as values, not as a column's name. Give them again "
                     f"first: fit.with_data(data, {name}=...)."
                 )
-        training = Training.of(model_frame(self._spec, data, **given))
+        training = Training.of(model_frame(self._spec, data, **row_arguments))
         training.require_same(self._counts, self._fingerprint)
         # An older file lacks some statistics, which are None until its rows are given.
         cached = {key: vars(self).get(f"_{key}") for key in self._statistic_keys()}
@@ -201,7 +201,7 @@ class FormulaResults(Exportable, ABC):
 
     @abstractmethod
     def _linear_predictor(self, rows: NewRows, which: Which) -> Floats:
-        """Return that of some rows, and warn of any whose predictions are not what they seem."""
+        """Return the rows' linear predictor, and warn of any predictions that may mislead."""
 
     @property
     @abstractmethod

@@ -29,7 +29,9 @@ _LEAST_SHARE = 1e-4  # of the network's variance, for a pair to be proposed
 _LEAST_GAIN = 0.01  # of the deviance that the terms so far explain, for a pair to matter
 _FEWEST_VALUES = 4  # for a number to bend
 _LARGEST_K = 20
-_MOST_CURVES, _MOST_CELLS = 12, 100  # of one interaction, for it to be readable
+# The limits on one interaction, for it to be readable.
+_MOST_CURVES = 12
+_MOST_CELLS = 100
 
 
 class FormulaVariable(NamedTuple):
@@ -67,7 +69,8 @@ class Distiller:
 
         The `matching` variables are constant within matched sets, so enter only as modifiers.
         """
-        spec, rows = frame.spec, Scenario.of(frame)
+        spec = frame.spec
+        rows = Scenario.of(frame)
         terms = (term for term in spec.terms.values() if not term.predictor)
         terms = (term for term in terms if not np.isin(term.positions, aliased).all())
         read = columns_read_by(spec.factors[name] for term in terms for name in term.factors)
@@ -79,8 +82,8 @@ class Distiller:
     def distil(self, network: Decomposition, max_interactions: int) -> Any:
         """Return what `fit_frame` makes of the formula that is found."""
         terms = [
-            CandidateTerm((name,), each.may_bend)
-            for name, each in self.inputs.items()
+            CandidateTerm((name,), variable.may_bend)
+            for name, variable in self.inputs.items()
             if name not in self.matching
         ]
         terms, fit = self._refined(terms, self._fit(terms))
@@ -103,9 +106,9 @@ class Distiller:
     def _text(self, term: CandidateTerm) -> str:
         inputs = [self.inputs[name] for name in term.names]
         if not term.smooth:
-            return ":".join(each.text for each in inputs)
-        arguments = [each.text for each in inputs if each.may_bend]
-        arguments += [f"by={each.text}" for each in inputs if not each.may_bend]
+            return ":".join(variable.text for variable in inputs)
+        arguments = [variable.text for variable in inputs if variable.may_bend]
+        arguments += [f"by={variable.text}" for variable in inputs if not variable.may_bend]
         return f"s({', '.join(arguments + [f'k={term.k}'] * (term.k is not None))})"
 
     @property
@@ -130,10 +133,12 @@ class Distiller:
         if not self.inputs.keys() >= set(pair):
             return None
         inputs = [self.inputs[name] for name in pair]
-        cells = math.prod(each.n_levels or 1 for each in inputs)
+        cells = math.prod(variable.n_levels or 1 for variable in inputs)
         if cells > _MOST_CELLS:
             return None
-        return CandidateTerm(pair, any(each.may_bend for each in inputs) and cells <= _MOST_CURVES)
+        return CandidateTerm(
+            pair, any(variable.may_bend for variable in inputs) and cells <= _MOST_CURVES
+        )
 
     def _with_next_pair(
         self, terms: list[CandidateTerm], fit: Fit, proposed: list[Pair]
@@ -142,11 +147,14 @@ class Distiller:
         if not (proposed and fit.converged):
             return terms, fit, []
         tests = PairColumns(fit._null_fit, self.frame).tests(fit._null_fit, proposed)
-        ranked = sorted(zip(tests, proposed, strict=True), key=lambda each: -strength(each[0]))
+        ranked = sorted(
+            zip(tests, proposed, strict=True), key=lambda tested_pair: -strength(tested_pair[0])
+        )
         left = [pair for test, pair in ranked if test.pvalue < self._level / len(proposed)]
         explained = fit.null_deviance - fit.deviance
         while left:
-            term, left = self._crossed(left[0]), left[1:]
+            term = self._crossed(left[0])
+            left = left[1:]
             assert term is not None
             larger = self._fit([*terms, term])
             is_sound = larger.converged and len(larger.separated) <= len(fit.separated)
@@ -182,11 +190,12 @@ class Distiller:
     def _straightened(
         self, terms: list[CandidateTerm], straight: list[CandidateTerm], fit: Fit
     ) -> tuple[list[CandidateTerm], Fit]:
-        """Straighten them all or, if correlated variables hid each other's bends, the last."""
+        """Make the `straight` terms linear: only the last, if together they worsen the fit."""
         for chosen in (straight, straight[-1:]):
             lines = [CandidateTerm(term.names) if term in chosen else term for term in terms]
             smaller = self._fit(lines)
-            rise, df = (smaller.deviance - fit.deviance) / fit.scale, fit.edf - smaller.edf
+            rise = (smaller.deviance - fit.deviance) / fit.scale
+            df = fit.edf - smaller.edf
             if len(chosen) == 1 or not upper_tail(max(rise, 0), max(df, 1)) <= self._level:
                 break
         return lines, smaller
@@ -198,9 +207,11 @@ class Distiller:
         spec = fit._spec
         if smooths := spec.layout.smooths:
             tester = Tester(fit._null_fit, smooths, fit._inference)
-            for term, own in zip((each for each in terms if each.smooth), smooths, strict=True):
-                yield (term, "effect"), np.nan_to_num(tester.test(own.positions).pvalue)
-                yield (term, "bend"), np.nan_to_num(tester.bend(own.penalised), nan=0.0)
+            for term, smooth_term in zip(
+                (each for each in terms if each.smooth), smooths, strict=True
+            ):
+                yield (term, "effect"), np.nan_to_num(tester.test(smooth_term.positions).pvalue)
+                yield (term, "bend"), np.nan_to_num(tester.bend(smooth_term.penalised), nan=0.0)
         columns = {
             frozenset(
                 c for name in each.factors for c in spec.factors[name].expression.columns
@@ -229,8 +240,10 @@ def _wald_pvalue(fit: Fit, columns: Indices, finite: Array) -> float:
 
 def _input(rows: Scenario, name: str) -> FormulaVariable:
     """Keep the formula's own reading of a variable, such as its log, if it has just one."""
-    readers, variable = list(rows.readers(name).values()), rows.variable(name)
-    factor, text = readers[0], quoted(name)
+    readers = list(rows.readers(name).values())
+    variable = rows.variable(name)
+    factor = readers[0]
+    text = quoted(name)
     if rows.source.columns[name].values.ndim > 1:
         return FormulaVariable(text, _MOST_CELLS + 1, False)
     is_sole = len(readers) == 1 and factor.expression.columns == (name,) and factor.width == 1

@@ -122,7 +122,8 @@ class MarginalEffects(Means):
         check_choice("contrast", contrast, ("reference", "pairwise"))
         check_correction(correction, contrast)
         fit = self._for_effects(random)
-        margins, chosen = fit._margins(data, unseen), _checked_values(values)
+        margins = fit._margins(data, unseen)
+        chosen = _checked_values(values)
         question = self._question(Asked(at, scale, by, per, data))
         if variables is None:
             of_mean = self._spec.mean_variables or self._spec.variables
@@ -240,7 +241,8 @@ class MarginalEffects(Means):
         """
         check_choice("scale", scale, ("ratio", "odds_ratio"))
         fit = self._for_effects(random)
-        margins, chosen = fit._margins(data, unseen), _checked_values(values)
+        margins = fit._margins(data, unseen)
+        chosen = _checked_values(values)
         if first == second or chosen.keys() - {first, second}:
             raise ValueError("Name two different variables, and in values= no others.")
         question = self._question(Asked(at, scale, None, None, data))
@@ -295,7 +297,8 @@ class MarginalEffects(Means):
             if scale == "odds_ratio":
                 raise ValueError("A rate has no odds. With per=, pass scale='ratio'.")
         subgroups = None if by is None else Subgroups(by, partial(_split, name=by, data=data))
-        link, response = self._link_for(scale), response_scale(self._spec)
+        link = self._link_for(scale)
+        response = response_scale(self._spec)
         if scale == "ratio":
             require_ratio_of_means(response)
             if response.log_base is not None:  # a difference of mean logs is the log of a ratio
@@ -338,14 +341,14 @@ def _checked_values(values: Mapping[str, Sequence[Label]] | None) -> dict[str, S
     if values is None:
         return {}
     if not isinstance(values, Mapping) or not all(
-        pd.api.types.is_list_like(each) and len(set(each)) == len(each) > 1
-        for each in values.values()
+        pd.api.types.is_list_like(listed) and len(set(listed)) == len(listed) > 1
+        for listed in values.values()
     ):
         raise ValueError(
             "values must give variables two or more different values, as in {'age': (50, 60)}; "
             f"got {values!r}."
         )
-    return {name: list(each) for name, each in values.items()}
+    return {name: list(listed) for name, listed in values.items()}
 
 
 def _split(frame: ModelFrame, name: str, data: TableLike | None) -> dict[Label, Indices]:
@@ -358,4 +361,4 @@ def _split(frame: ModelFrame, name: str, data: TableLike | None) -> dict[Label, 
             f"by={name!r} has {len(labels):,} values, over the limit of {_MOST_SUBGROUPS}. Cut it "
             "into bands, as a column of the table that you pass as data=."
         )
-    return {each: np.flatnonzero(codes == k) for k, each in enumerate(labels)}
+    return {level: np.flatnonzero(codes == k) for k, level in enumerate(labels)}

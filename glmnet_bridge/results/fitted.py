@@ -101,7 +101,7 @@ class Part:
         return {key: getattr(self, key)(fit) for key in self.statistics_schema}
 
     def facts(self, fit: "FittedModel") -> Facts:
-        """Return its entries in the head of the summary."""
+        """Return this part's entries in the head of the summary."""
         return {}
 
     def tables(self, fit: "FittedModel", alpha: float, exponentiate: bool) -> list[Table]:

@@ -42,9 +42,11 @@ class HeldOut:
 
     @classmethod
     def empty(cls, baseline: ModelFrame) -> "HeldOut":
-        spec, n_rows = baseline.spec, len(baseline.y)
+        spec = baseline.spec
+        n_rows = len(baseline.y)
         width = (len(spec.classes or ()),) if spec.response.kind == "classes" else ()
-        means, deviances = np.full((n_rows, *width), np.nan), np.full(n_rows, np.nan)
+        means = np.full((n_rows, *width), np.nan)
+        deviances = np.full(n_rows, np.nan)
         return cls(means, deviances, np.zeros(n_rows, bool))
 
 
@@ -102,8 +104,8 @@ def run_fold(
     record.choices[refit._choice] += 1
     record.events["separated"] += bool(getattr(refit, "separated", False))
     record.events["unconverged"] += not getattr(refit, "converged", True)
-    found = score(refit, held, baseline or (refit, held), record.events)
-    record.means[test], record.deviances[test] = found
+    scored = score(refit, held, baseline or (refit, held), record.events)
+    record.means[test], record.deviances[test] = scored
     record.undetermined[test] = inestimable_rows(refit, held)
     return refit, held
 
@@ -142,7 +144,8 @@ def score(
     The judge comes with the same rows under its own spec. Infinite deviances are eased and counted.
     """
     means, deviances = fit._score(rows) if rows.sets is None else _score_sets(fit, rows)
-    means, family = _recoded(means, fit._spec, judge[0]._spec), family_of(judge[0])
+    means = _recoded(means, fit._spec, judge[0]._spec)
+    family = family_of(judge[0])
     if not family.scores_like(family_of(fit)):
         deviances = _deviances(judge[1], family, means)
     if (impossible := ~np.isfinite(deviances)).any() and family.has_saturated_model:
@@ -190,14 +193,16 @@ def _learns_only_levels(spec: DesignSpec) -> bool:
     return all(part.row_wise and not part.states for part in parts)
 
 
-def _recoded(means: Floats, own: DesignSpec, wanted: DesignSpec) -> Floats:
+def _recoded(means: Floats, fitted: DesignSpec, wanted: DesignSpec) -> Floats:
     """Give probabilities the classes, or the event, of another spec."""
-    if (own.response.kind, own.classes) == (wanted.response.kind, wanted.classes):
+    if (fitted.response.kind, fitted.classes) == (wanted.response.kind, wanted.classes):
         return means
-    if own.classes is None and wanted.classes is None:
+    if fitted.classes is None and wanted.classes is None:
         return means
     table = means if means.ndim > 1 else np.column_stack([1 - means, means])
-    table = table[:, [(own.classes or (0, 1)).index(each) for each in wanted.classes or (0, 1)]]
+    table = table[
+        :, [(fitted.classes or (0, 1)).index(outcome) for outcome in wanted.classes or (0, 1)]
+    ]
     return table if wanted.response.kind == "classes" else table[:, 1]
 
 

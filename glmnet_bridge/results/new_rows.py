@@ -144,10 +144,13 @@ def are_training_rows(fit: FormulaResults, frame: ModelFrame) -> bool:
 
 def _new_groups(frame: ModelFrame) -> Indices | None:
     """Join the rows of each group that a mixed model has not seen, since they share its error."""
-    spec, rows, n_rows = frame.spec, Rows(frame.source, frame.kept), len(frame.y)
+    spec = frame.spec
+    rows = Rows(frame.source, frame.kept)
+    n_rows = len(frame.y)
     units = np.arange(n_rows)
     for term in sorted(spec.layout.random, key=lambda term: -term.n_levels):  # the coarsest last
-        name, labels = term.call.grouping, np.zeros(n_rows, np.int64)
+        name = term.call.grouping
+        labels = np.zeros(n_rows, np.int64)
         for part in spec.groupings[name].parts:
             labels = crossed_codes(labels, part.column(rows, spec.constants).group_codes())
         is_new = frame._values[grouping_key(name)] == term.n_levels

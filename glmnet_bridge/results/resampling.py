@@ -100,7 +100,8 @@ class Resampler:
             drawn = np.flatnonzero(counts)
             frame = with_copies(self.frame.take(drawn), counts[drawn].astype(np.float64))
             return training_rows(frame, np.arange(len(drawn)), None)
-        frame, drawn = self.frame, np.repeat(np.arange(len(counts)), counts)
+        frame = self.frame
+        drawn = np.repeat(np.arange(len(counts)), counts)
         if frame.spec.layout.random or SUBJECT.name in frame.spec.arguments:
             repeats = np.arange(len(drawn)) - (np.cumsum(counts) - counts)[drawn]
             rows = _with_repeats_apart(frame.take(drawn), repeats).refit_on(slice(None))
@@ -170,7 +171,7 @@ def _outermost_groups(frame: ModelFrame) -> Indices:
 def _label_columns(frame: ModelFrame) -> set[str]:
     """Name the columns that do nothing but label groups."""
     spec = frame.spec
-    parts = [part for each in spec.groupings.values() for part in each.parts]
+    parts = [part for grouping in spec.groupings.values() for part in grouping.parts]
     computed = [part for part in parts if not part.expression.bare]
     others = [*spec.factors.values(), *spec.offsets, *spec.response.parts, *computed]
     return set(columns_read_by(parts)) - set(columns_read_by(others))

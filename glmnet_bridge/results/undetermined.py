@@ -60,7 +60,8 @@ def between_sides(rows: Mask, separated: Sequence[str]) -> Undetermined:
 
 def beyond_link(surface: Surface, rows: NewRows) -> Undetermined:
     """Find the rows whose linear predictor stands for no mean, such as a risk above 1."""
-    family, is_beyond = surface.family, np.zeros(rows.design.n_rows, bool)
+    family = surface.family
+    is_beyond = np.zeros(rows.design.n_rows, bool)
     low, high = family.eta_range
     if math.isfinite(low) or math.isfinite(high):
         eta = surface.predictor.linear_predictor(rows.design, rows.offset)

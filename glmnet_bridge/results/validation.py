@@ -68,9 +68,14 @@ class _RowPerformance(NamedTuple):
         events: Counter[str],
     ) -> "_RowPerformance":
         means, deviances = score(fit, rows, judge, events)
-        family, frame = family_of(judge[0]), judge[1]
-        own = frame.observations
-        counts = own.weights_or_ones() if frame.spec.is_survey else own.frequencies_or_ones()
+        family = family_of(judge[0])
+        frame = judge[1]
+        observations = frame.observations
+        counts = (
+            observations.weights_or_ones()
+            if frame.spec.is_survey
+            else observations.frequencies_or_ones()
+        )
         return cls(scored_columns(frame, means, family.link), family, deviances, counts)
 
     def titled(self, table: pd.DataFrame, title: str) -> pd.DataFrame:
@@ -124,8 +129,9 @@ def corrected_for_optimism(fit: FormulaResults, bootstrap: Bootstrap) -> pd.Data
     """Subtract the mean by which refits do better on their samples than on all the rows."""
     frame = fit._rows().frame
     resamplers = Resampler.for_refits(frame)
-    judge = _for_new_groups(fit), frame
-    record = _RowPerformance.of(*judge, judge, Counter())
+    for_new_groups = _for_new_groups(fit)
+    judge = for_new_groups, frame
+    record = _RowPerformance.of(for_new_groups, frame, judge, Counter())
     apparent = pd.Series(record.measures())
     own_signal = record.signal(apparent)
 

@@ -84,9 +84,10 @@ def by_row_gradient(
 
     def fill(at: slice) -> None:
         here = eta[at]
-        own = response.take(at)
-        y, weights = own.y, own.weights
-        row_terms = loss.given_sizes(own.sizes).row_terms
+        batch_response = response.take(at)
+        y = batch_response.y
+        weights = batch_response.weights
+        row_terms = loss.given_sizes(batch_response.sizes).row_terms
         scales = family.eta_scales(here)
         for moved in varying if by_symmetry else family.free_predictors:
             move = np.zeros_like(here)

@@ -98,7 +98,8 @@ def estimate_network(
     with serial_blas, Progress(options.progress, "step") as progress:
         glm = fit_baseline(training.data, training.spec, family)
         task = make_task(training.data, training.spec, architecture, glm, progress)
-        method, glm_deviance = _method(task, options), glm.deviance
+        method = _method(task, options)
+        glm_deviance = glm.deviance
         options = replace(options, method=method) if method in STOCHASTIC else options
         if pilot := pilot_of(task, options, method):
             choice = choose_rules(pilot, options, "irls")
@@ -130,7 +131,7 @@ def estimate_network(
             method,
             best.status,
             best.history,
-            np.array([task.deviance(each) for each in restarts]),
+            np.array([task.deviance(restart) for restart in restarts]),
             _spread(task, restarts),
             screened,
             restart_params=() if screened else tuple(restarts[:_RESTARTS_COMPARED]),
@@ -148,7 +149,8 @@ def bootstrap_networks(
     seed: int,
 ) -> tuple[Network, ...]:
     """Train afresh on reweighted rows, each from its own start, under the rules already chosen."""
-    asked, options = options, replace(options, method=estimate.method)
+    asked = options
+    options = replace(options, method=estimate.method)
     with serial_blas, Progress(options.progress, "replicate", count) as progress:
         glm = fit_baseline(training.data, training.spec, family)
         whole = make_task(
@@ -184,7 +186,8 @@ def _reweighted(part: ScaledRows, seed: tuple[int, ...]) -> ScaledRows:
 
     No row is ever left out, so a rare level cannot vanish from a replicate.
     """
-    rng, counts = np.random.default_rng(seed), part.frequencies_or_ones()
+    rng = np.random.default_rng(seed)
+    counts = part.frequencies_or_ones()
     if part.units is None:
         draws = rng.gamma(counts) / counts
     else:  # the k-th draw is the same in every partition, however many are made
@@ -225,7 +228,8 @@ def _method(task: Task, options: Options) -> str:
         raise DataError(f"method={options.method!r} needs the rows in memory. Use 'lbfgs'.")
     # Adam takes no tol, and would read maxiter as epochs.
     full_batch = options.tol is not None or options.maxiter is not None
-    method, ample = default_method(task), task.data.n_rows >= AMPLE_ROWS
+    method = default_method(task)
+    ample = task.data.n_rows >= AMPLE_ROWS
     by_adam = method == "lbfgs" and ample and isinstance(task.data, ScaledRows) and not full_batch
     return options.method or ("adam" if by_adam else method)
 
@@ -239,7 +243,8 @@ def _estimate_shape(
     task: Task, options: Options, method: str, best: Trained
 ) -> tuple[Task, Trained]:
     """Alternate between the shape and the weights: the GLM's shape took the curvature for noise."""
-    first, zeros = with_first_shape(task.family), np.zeros(task.network.scaling.basis.n_columns)
+    first = with_first_shape(task.family)
+    zeros = np.zeros(task.network.scaling.basis.n_columns)
     for rounds_left in (2, 1, 0):
         fitted: Dataset = task.data.apply(_at_fit, replace(task.network, params=best.params))
         task = replace(task, family=shape_likelihood(fitted, first).maximise(zeros, first)[0])
@@ -258,8 +263,9 @@ def _fitted_means(part: ScaledRows, network: Network, family: Family) -> Floats:
 
 
 def _differences(part: ScaledRows, pair: tuple[Network, Network], family: Family) -> Floats:
-    first, second = (np.c_[_fitted_means(part, each, family)] for each in pair)
-    gaps, counts = np.abs(first - second).max(axis=1), part.frequencies_or_ones()
+    first, second = (np.c_[_fitted_means(part, network, family)] for network in pair)
+    gaps = np.abs(first - second).max(axis=1)
+    counts = part.frequencies_or_ones()
     return np.array([counts @ gaps**2, gaps.max(initial=0)])
 
 

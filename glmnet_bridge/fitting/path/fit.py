@@ -55,7 +55,8 @@ class PathPoint:
 def estimate_path(model: Model, options: PathOptions, show: bool | None) -> PathEstimate:
     """Fit a path, with no warnings."""
     training = model.training
-    rows, spec = fitted_observations(training), training.spec
+    rows = fitted_observations(training)
+    spec = training.spec
     rows = replace(rows, design=packed(rows.design))
     n_folds = options.n_folds
     folds = None if n_folds is None else split_rows(rows, spec, n_folds, options.seed)
@@ -94,7 +95,8 @@ def _with_shape(training: Training, family: Family) -> Family:
     """Take the shape from the unpenalised fit. One value keeps the path's deviances comparable."""
     if not has_free_shape(family):
         return family
-    spec, width = training.spec, len(training.spec.column_names)
+    spec = training.spec
+    width = len(training.spec.column_names)
     if width > min(training.counts.n_rows / 2, _WIDEST_FOR_SHAPE):
         name = shape_name(family)
         raise DataError(
@@ -109,7 +111,8 @@ class _SharedProgress(Progress):
     """A bar that the folds' threads advance. Once it closes, as on Ctrl-C, it stops them."""
 
     def __enter__(self) -> "_SharedProgress":
-        self._lock, self._closed = threading.Lock(), False
+        self._lock = threading.Lock()
+        self._closed = False
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -24,7 +24,7 @@ from glmnet_bridge.linalg.threads import serial_blas
 
 
 class Whitened(NamedTuple):
-    """The clusters of some rows. A score of the rows' own columns is `to_columns` times theirs."""
+    """The clusters in whitened coordinates. `to_columns` takes a score back to the model's."""
 
     spectra: Spectra
     to_columns: Floats
@@ -53,6 +53,11 @@ def bias_reduced(model: Linearised, cov_type: str) -> Sandwich:
 def _one_way(
     model: Linearised, data: Dataset, power: float, n_clusters: int, factor: float = 1.0
 ) -> tuple[Covariance, ClusterDf]:
+    """Return the covariance under one clustering, and the rule for its degrees of freedom.
+
+    With A the change in the coefficients per unit of whitened score, and M the meat of the adjusted
+    scores, the core is `factor` times A M Aᵀ, plus the allowance for smoothing bias.
+    """
     clustered = model.clustered(data, power)
     spectra, to_columns = whitened_clusters(clustered.rows, model.penalty(), power)
     influence = model.bread @ to_columns
@@ -65,7 +70,10 @@ def _one_way(
 
 
 def _multiway(model: Linearised, counted: Sandwich, power: float) -> Sandwich:
-    """Each set of ways, which the bits of a number mark, is crossed to make one clustering."""
+    """Combine several ways of clustering by inclusion and exclusion.
+
+    The bits of `ways` mark a subset of them, which are crossed to make one clustering.
+    """
     covariances = {}
     rules = {}
     for ways in range(1, 2**counted.n_ways):

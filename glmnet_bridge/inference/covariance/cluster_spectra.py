@@ -65,10 +65,12 @@ def cluster_spectra(data: Dataset, root: Floats, information: Floats, power: flo
 
     # Even if a rare cluster beyond the limit on work is not light, its factor stays bounded.
     eigenvalues = np.clip(census.leverages / ranks, 0, 0.5)
+    # The heavy clusters get a factor of zero, which leaves them out of this meat.
     factors = pd.Series(~is_heavy / (1 - eigenvalues) ** power, census.labels)
     meat, _ = robust.cluster_meat(data, _ScaledScores(factors), False, attrgetter("cluster"))
     of_heavy = sum((batch.weighted_sum(batch.leverages) for batch in heavy.batches), np.zeros(()))
     leverages = census.leverages[~is_heavy]
+    # Kish's effective number of clusters, with their leverages as the weights.
     count = leverages.sum() ** 2 / (leverages @ leverages) if leverages.any() else len(leverages)
     light = LightClusters(
         meat=root.T @ meat.dense() @ root,
@@ -125,8 +127,10 @@ def _decomposed(data: Dataset, root: Floats, chosen: Indices) -> Spectra:
     pieces: dict[int, list[Batch]] = {}
     for labels, batch in labelled:
         for at, label in enumerate(labels.tolist()):
-            pieces.setdefault(label, []).append(Batch._make(each[at : at + 1] for each in batch))
-    return _joined([(np.array([label]), _merged(own)) for label, own in pieces.items()])
+            pieces.setdefault(label, []).append(Batch._make(field[at : at + 1] for field in batch))
+    return _joined(
+        [(np.array([label]), _merged(its_pieces)) for label, its_pieces in pieces.items()]
+    )
 
 
 def _merged(pieces: Sequence[Batch]) -> Batch:
@@ -162,14 +166,14 @@ def _batches_of_part(
     is_large = sizes > _MOST_ROWS_FORMED
     batches = []
     for at in np.flatnonzero(is_chosen & is_large):
-        own = rows.take(order[starts[at] : starts[at] + sizes[at]])
-        batches.append((labels[[at]], _of_large_cluster(own, root)))
+        cluster_rows = rows.take(order[starts[at] : starts[at] + sizes[at]])
+        batches.append((labels[[at]], _of_large_cluster(cluster_rows, root)))
     entries_per_row = rows.scores.shape[1] * root.shape[1]
     for alike in _of_like_size(np.flatnonzero(is_chosen & ~is_large), sizes, entries_per_row):
         places = np.arange(sizes[alike].max())
         is_real = places < sizes[alike, None]
-        own = rows.take(order[(starts[alike, None] + places)[is_real]])
-        batches.append((labels[alike], _of_small_clusters(own, is_real, root)))
+        cluster_rows = rows.take(order[(starts[alike, None] + places)[is_real]])
+        batches.append((labels[alike], _of_small_clusters(cluster_rows, is_real, root)))
     return batches
 
 
@@ -183,6 +187,7 @@ def _of_like_size(clusters: Indices, sizes: Indices, entries_per_row: int) -> It
 
 
 def _of_large_cluster(rows: WorkingRows, root: Floats) -> Batch:
+    """Decompose one cluster from B_g and s_g, without forming its whitened rows."""
     information = root.T @ rows.information() @ root
     return Batch.of_informations(information[None], (rows.pull_back(rows.scores) @ root)[None])
 

@@ -14,7 +14,7 @@ from glmnet_bridge.linalg.observations import Observations
 def score_and_weight(
     part: Observations, family: Family, estimate: Estimate
 ) -> tuple[Floats, Floats]:
-    """Return those of a family of one predictor. Both are zero where a row is separated."""
+    """Return each row's score and weight, for one linear predictor. Separated rows get zeros."""
     eta = estimate.linear_predictor(part.design, part.offset)
     _, score, curvature = family.row_terms(part.y, eta, part.weights)
     weight = as_matrices(curvature).entry(0, 0)

@@ -77,7 +77,7 @@ class Linearised:
     loadings: Floats | None = None
 
     def penalty(self) -> Floats:
-        """Return that of any smooths, on the m columns."""
+        """Return the penalty matrix of any smooths, on the m columns."""
         if self.ridge is None:
             return np.zeros_like(self.bread)
         if self.loadings is None:
@@ -101,7 +101,9 @@ class Linearised:
         """Add and subtract the covariances of several clusterings."""
         require_dense(len(self.inverse.diagonal()), "Pass the largest factor as absorb=.")
         terms = zip(signs, covariances, strict=True)
-        return DenseCovariance(np.sum([sign * each.dense() for sign, each in terms], axis=0))
+        return DenseCovariance(
+            np.sum([sign * covariance.dense() for sign, covariance in terms], axis=0)
+        )
 
 
 def linearised(data: Dataset, estimate: Estimate, dispersion: float) -> Linearised:
@@ -161,7 +163,7 @@ def _wide_levels(rows: WorkingRows) -> Indices:
 class WithAbsorbedEffects(Linearised):
     """The effects keep the model's variances, but for their overall level.
 
-    That is the last `n_overall` of the m columns: a constant in each linear predictor that has
+    The last `n_overall` of the m columns carry that level: a constant in each linear predictor with
     effects. So the band of a curve, which averages over the effects, follows the clusters.
     """
 
@@ -174,7 +176,7 @@ class WithAbsorbedEffects(Linearised):
     ) -> "WithAbsorbedEffects":
         inverse = estimate.inverse_information
         assert isinstance(inverse, LowRankCovariance)
-        if rows.family.has_thresholds:  # whose first has the overall level among its loadings
+        if rows.family.has_thresholds:  # the first threshold already carries the overall level
             return cls(
                 rows, inverse, _ridge(estimate), dispersion, inverse.core, inverse.loadings, terms
             )
@@ -241,10 +243,12 @@ class WithAbsorbedEffects(Linearised):
         is_alone = np.zeros(rows.n_rows, bool)
         while True:
             left = counts * ~is_alone
-            found = np.any([np.bincount(codes, left)[codes] == 1 for codes in groupings], axis=0)
-            if not (found & ~is_alone).any():
+            is_only_row = np.any(
+                [np.bincount(codes, left)[codes] == 1 for codes in groupings], axis=0
+            )
+            if not (is_only_row & ~is_alone).any():
                 return int(is_alone.sum())
-            is_alone |= found
+            is_alone |= is_only_row
 
     def _covariance(self, nested_share: float, core: Floats) -> Covariance:
         # The effects' own variances include the model's for the overall level. The scores replace
@@ -285,9 +289,10 @@ class WithRandomEffects(Linearised):
         units = np.zeros((len(estimate.coefs), len(fixed)))
         units[fixed, np.arange(len(fixed))] = 1
         weighted = rows.columns(units).weighted
-        pulled = np.zeros_like(units)
+        pulled = np.zeros_like(units)  # the information's fixed columns, which include ZᵀWX
         for j in range(len(fixed)):
             pulled[:, j] = rows.pull_back(weighted[:, :, j])
+        # Without its core, the inverse information is C.
         of_effects = replace(inverse, low_rank=replace(low_rank, core=0 * low_rank.core))
         loadings = units - of_effects.times(pulled)
         formed = rows.formed(units, partners=loadings)
@@ -308,7 +313,7 @@ class WithRandomEffects(Linearised):
 
     def joined(self, covariances: Sequence[Covariance], signs: Sequence[int]) -> Covariance:
         crossed = cast(Sequence[CrossedCovariance], covariances)
-        low_rank = _with_cores_joined([each.low_rank for each in crossed], signs)
+        low_rank = _with_cores_joined([covariance.low_rank for covariance in crossed], signs)
         return replace(crossed[0], low_rank=low_rank)
 
     def _covariance(self, core: Floats) -> Covariance:
@@ -340,7 +345,7 @@ def _with_cores_joined(
 ) -> LowRankCovariance:
     """Add and subtract covariances that differ only in their cores. The signs add up to 1."""
     low_ranks = cast(Sequence[LowRankCovariance], covariances)
-    cores = [sign * each.core for sign, each in zip(signs, low_ranks, strict=True)]
+    cores = [sign * low_rank.core for sign, low_rank in zip(signs, low_ranks, strict=True)]
     return replace(low_ranks[0], core=np.sum(cores, axis=0))
 
 

@@ -19,7 +19,7 @@ class DegreesOfFreedom(Protocol):
     """Gives contrasts of the parameters their own degrees of freedom, or NaN where it cannot."""
 
     def each(self, contrasts: Floats) -> Floats:
-        """Return those of t, for each row."""
+        """Return the degrees of freedom of each contrast's t statistic."""
 
     def joint(self, contrasts: Floats) -> Reference:
         """Return the distribution of the Wald statistic of all the rows, which are independent."""

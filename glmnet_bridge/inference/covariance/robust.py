@@ -174,22 +174,25 @@ def sandwich(
     per_residual = 1 / (nobs - rank) if nobs > rank else math.nan
     meat: Information | csr_array
     first = None
-    found = Sandwich(bread)
+    outline = Sandwich(bread)
     if is_clustered(cov_type):
-        found = counted(data, bread, cov_type)
+        outline = counted(data, bread, cov_type)
     if np.isnan(bread.diagonal()).any():
-        return found
-    if found.n_clusters is not None:
+        return outline
+    if outline.n_clusters is not None:
         factor = (nobs - 1) * per_residual if cov_type == "cluster" else 1.0
-        if found.is_sum_of_squares:
+        if outline.is_sum_of_squares:
             meat = cluster_meat(data, scorer, isinstance(bread, LowRankCovariance))[0]
-            factor *= found.n_clusters / found.df
+            factor *= outline.n_clusters / outline.df
         else:  # a difference of meats has no root
             require_dense(len(bread.diagonal()), "Pass the largest factor as absorb=.")
             meats = (
-                _by_design(data, scorer) if found.n_strata else _by_ways(data, scorer, found.n_ways)
+                _by_design(data, scorer)
+                if outline.n_strata
+                else _by_ways(data, scorer, outline.n_ways)
             )
-            meat, bread = reduce(operator.add, meats), DenseCovariance(bread.dense())
+            meat = reduce(operator.add, meats)
+            bread = DenseCovariance(bread.dense())
     else:
         loading = bread.loadings[:, :1] if isinstance(bread, LowRankCovariance) else None
         meat, first, n_full = data.total(
@@ -199,7 +202,7 @@ def sandwich(
     if n_full or nobs <= rank:  # residuals that are bound to be zero say nothing of the variance
         factor = math.nan
     covariance = around(bread, meat, first).scaled(factor)
-    return found._replace(covariance=covariance, n_full_leverage=n_full)
+    return outline._replace(covariance=covariance, n_full_leverage=n_full)
 
 
 def counted(data: Dataset, bread: Covariance, cov_type: str) -> Sandwich:
@@ -252,7 +255,7 @@ def around(bread: Covariance, meat: Information | csr_array, first: Floats | Non
         pulled = np.hstack([first, meat.times(bread.loadings[:, 1:])])
         return bread.around(pulled, sparse_diagonal(np.sqrt(meat.diagonal()[bread.levels])))
     batches = [meat[at] for at in row_chunks(meat.shape[0], at_most=2**22 // len(bread.core) + 1)]
-    products = (each.T @ (each @ bread.loadings) for each in batches)
+    products = (batch.T @ (batch @ bread.loadings) for batch in batches)
     return bread.around(sum(products, np.zeros(bread.loadings.shape)), meat[:, bread.levels])
 
 
@@ -260,7 +263,8 @@ def _row_meat(
     part: Observations, scorer: Scorer, power: int, loading: Floats | None
 ) -> tuple[Information, Floats | None, int]:
     design, values, leverages = scorer(part)
-    weights, n_full = 1 / part.frequencies_or_ones(), 0
+    weights = 1 / part.frequencies_or_ones()
+    n_full = 0
     if power:
         assert leverages is not None
         n_full = int(np.count_nonzero(leverages > FULL_LEVERAGE))
@@ -284,12 +288,15 @@ def cluster_meat(
 ) -> tuple[Any, int]:
     """Only the clusters that span parts have their sums brought together, unless `as_root`."""
     grouping = grouping or partial(crossing, 1)
-    own = [each[0] for each in data.gather(_labels, grouping)]
-    labels, n_parts = own[0], np.ones(len(own[0]), np.int64)
-    if len(own) > 1:
-        labels, n_parts = np.unique(np.concatenate(own), return_counts=True)
-    found = data.gather(_cluster_sums, scorer, grouping, labels if as_root else labels[n_parts > 1])
-    grams, shared, their_labels = zip(*found, strict=True)
+    labels_by_part = [by_way[0] for by_way in data.gather(_labels, grouping)]
+    labels = labels_by_part[0]
+    n_parts = np.ones(len(labels_by_part[0]), np.int64)
+    if len(labels_by_part) > 1:
+        labels, n_parts = np.unique(np.concatenate(labels_by_part), return_counts=True)
+    sums_by_part = data.gather(
+        _cluster_sums, scorer, grouping, labels if as_root else labels[n_parts > 1]
+    )
+    grams, shared, their_labels = zip(*sums_by_part, strict=True)
     meats = [gram for gram in grams if gram is not None]
     if as_root or n_parts.max() > 1:
         merged = GroupSums.merged(shared, np.concatenate(their_labels))
@@ -305,11 +312,11 @@ def count_clusters(data: Dataset) -> int:
 
 def _count_groups(data: Dataset, grouping: Grouping) -> list[int]:
     by_way = zip(*data.gather(_labels, grouping), strict=True)
-    return [len(pd.unique(np.concatenate(each))) for each in by_way]
+    return [len(pd.unique(np.concatenate(labels))) for labels in by_way]
 
 
 def _labels(part: Observations, grouping: Grouping) -> list[Indices]:
-    return [pd.unique(each) for each in np.atleast_2d(grouping(part).T)]
+    return [pd.unique(codes) for codes in np.atleast_2d(grouping(part).T)]
 
 
 def clusterings(part: Observations) -> Indices:
@@ -341,5 +348,9 @@ def _cluster_sums(
     codes, labels = pd.factorize(grouping(part))
     sums = GroupSums.of(design, values, codes, len(labels))
     shared = np.isin(labels, spanning)
-    own = sums.take(np.flatnonzero(~shared)) if shared.any() else sums
-    return None if shared.all() else own.gram(), sums.take(np.flatnonzero(shared)), labels[shared]
+    unshared = sums.take(np.flatnonzero(~shared)) if shared.any() else sums
+    return (
+        None if shared.all() else unshared.gram(),
+        sums.take(np.flatnonzero(shared)),
+        labels[shared],
+    )

@@ -91,7 +91,7 @@ class WorkingRows(Observations):
         else:
             owners = design.working_owners[:, None]
             by_predictor = [directions * (owners == k) for k in range(n_free)]
-        return np.stack([design.matvec(own.T) for own in by_predictor], axis=1)
+        return np.stack([design.matvec(of_predictor.T) for of_predictor in by_predictor], axis=1)
 
     def weigh(self, columns: Floats) -> Floats:
         """Return W times some columns."""
@@ -105,7 +105,12 @@ class WorkingRows(Observations):
     def pull_back(self, values: Floats) -> Floats:
         """Return Xᵀ times some values of the shape of u."""
         design = self.design
-        sums = np.array([design.transpose_matvec(np.ascontiguousarray(own)) for own in values.T])
+        sums = np.array(
+            [
+                design.transpose_matvec(np.ascontiguousarray(of_predictor))
+                for of_predictor in values.T
+            ]
+        )
         if design.owners is None:
             return sums.ravel()
         return sums[design.working_owners, np.arange(design.n_columns)]
@@ -128,7 +133,7 @@ class WorkingRows(Observations):
         return Scores(self.design, np.ascontiguousarray(self.scores.T))
 
     def stepped(self, step: Floats) -> Self:
-        """Return these rows with the scores that they would have after the coefficients' `step`."""
+        """Return the rows, with the scores they would have after the coefficients' `step`."""
         return replace(self, scores=self.scores - self.columns(step[:, None]).weighted[:, :, 0])
 
     def formed(self, loadings: Floats, partners: Floats | None = None) -> "FormedRows":

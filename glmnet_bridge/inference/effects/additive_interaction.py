@@ -73,8 +73,10 @@ def _contrasts(means: Floats, covariance: Floats, link: Link) -> tuple[Floats, F
     logs = link(means[1:]) - link(means[:1])
     rates = 1 / link.inverse_derivative(link(means))
     slopes = np.c_[np.full(3, -rates[0]), np.diag(rates[1:])]
-    ratios, signs = np.exp(logs), np.array([-1, -1, 1])
-    excess, of_excess = signs @ ratios + 1, signs * ratios @ slopes
+    ratios = np.exp(logs)
+    signs = np.array([-1, -1, 1])
+    excess = signs @ ratios + 1
+    of_excess = signs * ratios @ slopes
     slopes = np.vstack([slopes, of_excess, (of_excess - excess * slopes[2]) / ratios[2]])
     # A mean that has no error spoils only what it enters.
     variances = [

@@ -97,14 +97,16 @@ def average_effects(
     `domains` describe the training rows. By default, those of `frame` stand in.
     """
     names = list(frame.spec.variables if variables is None else variables)
-    found: list[dict[_Key, Sum]] = []
+    families: list[dict[_Key, Sum]] = []
     with serial_blas:
         for key, rows in _averagers(frame, surface, question, gradients, domains):
             for name in names:
-                own = rows.effects(name, (values or {}).get(name), pairwise)
-                own = _unless_matched(own, name, surface)
-                found.append({(*key, text): rows.with_sampling(each) for text, each in own})
-    return collect(found, [*_outer_names(question), "variable"], surface)
+                effects = rows.effects(name, (values or {}).get(name), pairwise)
+                effects = _unless_matched(effects, name, surface)
+                families.append(
+                    {(*key, text): rows.with_sampling(effect) for text, effect in effects}
+                )
+    return collect(families, [*_outer_names(question), "variable"], surface)
 
 
 def average_predictions(
@@ -130,30 +132,31 @@ def average_predictions(
     chosen = list(cast(Iterable[Label], values if pd.api.types.is_list_like(values) else [values]))
     if not chosen:
         raise ValueError(f"No values are given for {variable!r}.")
-    found = []
+    curves = []
     with serial_blas:
         for key, rows in _averagers(frame, surface, question, gradients, domains):
             curve = _unless_matched(rows.curve(variable, chosen, reference), variable, surface)
-            found.append({(*key, value): each._replace(terms=None) for value, each in curve})
-    return collect(found, [*_outer_names(question), variable], surface)
+            curves.append({(*key, value): average._replace(terms=None) for value, average in curve})
+    return collect(curves, [*_outer_names(question), variable], surface)
 
 
 def _unless_matched(
-    found: Iterator[tuple[_Text, Sum]], name: str, surface: Surface
+    averages: Iterator[tuple[_Text, Sum]], name: str, surface: Surface
 ) -> Iterator[tuple[_Text, Sum]]:
     if surface.relative is None or name not in surface.relative.matched:
-        return found
-    return ((key, each.undetermined()) for key, each in found)
+        return averages
+    return ((key, average.undetermined()) for key, average in averages)
 
 
 def _with_reference(values: list[Label], reference: Label) -> list[Label]:
-    is_number = all(isinstance(each, int | float) for each in (*values, reference))
+    is_number = all(isinstance(value, int | float) for value in (*values, reference))
     return sorted({*values, reference}) if is_number else values  # type: ignore[type-var]
 
 
 def grid(rows: Scenario, name: str, points: int, domains: Mapping[str, Domain]) -> list[Label]:
     """Return a variable's levels, its values if they are few and whole, or a spread of points."""
-    levels, coarse = rows.levels(name), rows.coarse_factor(name)
+    levels = rows.levels(name)
+    coarse = rows.coarse_factor(name)
     if coarse is not None and coarse.expression.coarsening == "band":
         return list(coarse.levels or ())  # in rising order, whichever is the reference
     return list(levels) or number_grid(rows, name, points, domains)
@@ -168,7 +171,8 @@ def number_grid(
         raise DataError(f"{name!r} has several columns. Give them separately, for their effects.")
     domain = domains[name]
     if variable.kind == "date":
-        dates, days = rows.source.columns[name].dates, rows.numbers(name)
+        dates = rows.source.columns[name].dates
+        days = rows.numbers(name)
         first = dates.min() + pd.to_timedelta(domain.low - days.min(), "D")
         last = dates.max() + pd.to_timedelta(domain.high - days.max(), "D")
         spaced = pd.timedelta_range if dates.dtype.kind == "m" else pd.date_range
@@ -214,12 +218,13 @@ def _averagers(
     gradients: bool,
     domains: Mapping[str, Domain] | None,
 ) -> Iterator[tuple[_Key, "_Averager"]]:
-    """Yield one for each subgroup and setting."""
+    """Yield a key and an averager for each subgroup and each setting of `at`."""
     domains = learn_domains(frame) if domains is None else domains
     groups = question.by.rows(frame).items() if question.by else [(None, None)]
     for group, positions in groups:
         part = frame if positions is None else frame.take(positions)
-        observed, weights = Scenario.of(part), part.observations.weights_or_ones()
+        observed = Scenario.of(part)
+        weights = part.observations.weights_or_ones()
         if question.per is not None:
             _refuse_set_exposure(observed, question.at)
             observed, exposure = observed.per_unit()
@@ -238,23 +243,32 @@ def _refuse_set_exposure(rows: Scenario, at: Settings) -> None:
             )
 
 
-def collect(found: list[dict[_Key, Sum]], names: list[str], surface: Surface) -> Averages:
-    """Lay the sums out as rows: for classes, one class after another."""
-    rows = {key: (each, k) for k, own in enumerate(found) for key, each in own.items()}
-    classes, keys = surface.family.outcome_labels, list(rows)
+def collect(by_family: list[dict[_Key, Sum]], names: list[str], surface: Surface) -> Averages:
+    """Lay the sums out as rows: for classes, one class after another.
+
+    Each dictionary is one family of comparisons. Below, k numbers the families and c the classes.
+    """
+    rows = {
+        key: (average, k) for k, family in enumerate(by_family) for key, average in family.items()
+    }
+    classes = surface.family.outcome_labels
+    keys = list(rows)
     if classes:
-        keys, names = [(each, *key) for each in classes for key in keys], ["class", *names]
+        keys = [(outcome, *key) for outcome in classes for key in keys]
+        names = ["class", *names]
     index = pd.MultiIndex.from_tuples(keys, names=names)
     index = index if len(names) > 1 else index.get_level_values(0)
     entries = [(c, *row) for c in range(len(classes or [0])) for row in rows.values()]
     gradients = [
-        each.gradient if isinstance(each.gradient, Mixture) else each.gradient[c]
-        for c, each, _ in entries
-        if each.gradient is not None
+        average.gradient if isinstance(average.gradient, Mixture) else average.gradient[c]
+        for c, average, _ in entries
+        if average.gradient is not None
     ]
-    estimates = np.array([each.value[c] for c, each, _ in entries], np.float64)
-    families = np.array([c * len(found) + k for c, _, k in entries], np.int64)
-    sampling = [0.0 if each.sampling is None else each.sampling[c] for c, each, _ in entries]
+    estimates = np.array([average.value[c] for c, average, _ in entries], np.float64)
+    families = np.array([c * len(by_family) + k for c, _, k in entries], np.int64)
+    sampling = [
+        0.0 if average.sampling is None else average.sampling[c] for c, average, _ in entries
+    ]
     return Averages(index, estimates, gradients or None, families, np.array(sampling))
 
 
@@ -270,9 +284,14 @@ class _Averager:
         domains: Mapping[str, Domain],
         frame: ModelFrame,
     ) -> None:
-        self._sum, self._rows, self._domains, self._frame = summer, rows, domains, frame
-        self._shares, self._link = shares * (question.per or question.log_unit), question.link
-        self._closed, self._question = MainEffects(summer, rows, self._shares), question
+        self._sum = summer
+        self._rows = rows
+        self._domains = domains
+        self._frame = frame
+        self._shares = shares * (question.per or question.log_unit)
+        self._link = question.link
+        self._closed = MainEffects(summer, rows, self._shares)
+        self._question = question
 
     def curve(
         self, name: str, values: list[Label], reference: Label
@@ -280,16 +299,17 @@ class _Averager:
         known = self._levels(name) if len(values) > _MOST_PAIRED else None
         base = None if reference is None else self._at(name, reference).linked(self._link)
         for value in values:
-            found = (known or {}).get(value) or self._at(name, value)
+            average = (known or {}).get(value) or self._at(name, value)
             if base is not None:
-                yield value, change(base, found.linked(self._link))
+                yield value, change(base, average.linked(self._link))
             else:
-                yield value, found if found.estimable else found.undetermined()
+                yield value, average if average.estimable else average.undetermined()
 
     def effects(
         self, name: str, values: Sequence[Label] | None, pairwise: bool
     ) -> Iterator[tuple[str, Sum]]:
-        variable, domain = self._rows.variable(name), self._domains.get(name)
+        variable = self._rows.variable(name)
+        domain = self._domains.get(name)
         if values is not None:
             chosen = [(value_text(value), self._at(name, value)) for value in values]
             yield from self._contrasts(name, chosen, pairwise, is_named=True)
@@ -304,7 +324,7 @@ class _Averager:
             yield name, change(*(self._at(name, value).linked(self._link) for value in (0, 1)))
         elif domain.bands:
             rows = ((text, self._rows.with_number(name, value)) for text, value in domain.bands)
-            bands = ((text, self._sum(each, self._shares)) for text, each in rows)
+            bands = ((text, self._sum(scenario, self._shares)) for text, scenario in rows)
             yield from self._contrasts(name, bands, pairwise, pairwise)
         elif (gaps := self._rows.gaps(name)) is None or not gaps.any():
             yield name, self._linked_slope(name, domain)
@@ -324,23 +344,24 @@ class _Averager:
         is_plain = self._link.name == "identity"
         return slope if is_plain else slope.linked_slope(self._closed.average, self._link)
 
-    def with_sampling(self, found: Sum) -> Sum:
+    def with_sampling(self, average: Sum) -> Sum:
         """Replace the rows' terms by their variance, over people or else over clusters."""
-        if found.terms is None:
-            return found
-        frame, shares = self._frame, self._shares / self._shares.sum()
+        if average.terms is None:
+            return average
+        frame = self._frame
+        shares = self._shares / self._shares.sum()
         with np.errstate(invalid="ignore"):
-            centred = found.terms - shares[:, None] * found.terms.sum(axis=0)
+            centred = average.terms - shares[:, None] * average.terms.sum(axis=0)
         copies = frame.observations.frequencies_or_ones()
         if clusterings := frame.observations.clusterings:
             variances = [
                 variances_of_totals(terms, shares, copies, clusterings).values[0]
                 for terms in centred.T
             ]
-            return found._replace(terms=None, sampling=np.array(variances))
+            return average._replace(terms=None, sampling=np.array(variances))
         if frame.trials is not None:
             copies = copies * frame.trials
-        return found._replace(terms=None, sampling=1 / copies @ centred**2)
+        return average._replace(terms=None, sampling=1 / copies @ centred**2)
 
     def _at(self, name: str, value: Label) -> Sum:
         return self._sum(self._rows.with_value(name, value), self._shares)
@@ -348,16 +369,16 @@ class _Averager:
     def _levels(self, name: str) -> dict[Label, Sum] | None:
         if not (levels := self._rows.levels(name)):
             return None
-        found = self._closed.levels(name, lambda level: self._at(name, level))
+        by_level = self._closed.levels(name, lambda level: self._at(name, level))
         # Otherwise each level takes a pass over the rows, and a gradient in every coefficient.
-        _check_count(name, 0 if found else len(levels), MOST_DENSE_COLUMNS, "effects")
-        return found
+        _check_count(name, 0 if by_level else len(levels), MOST_DENSE_COLUMNS, "effects")
+        return by_level
 
     def _contrasts(
         self, name: str, settings: Iterable[tuple[str, Sum]], pairwise: bool, is_named: bool
     ) -> Iterator[tuple[str, Sum]]:
         """Yield the change from the first of some labelled averages, or from each, to the later."""
-        linked = ((text, each.linked(self._link)) for text, each in settings)
+        linked = ((text, average.linked(self._link)) for text, average in settings)
         first = next(linked)
         pairs = (
             itertools.combinations([first, *linked], 2)
@@ -369,14 +390,14 @@ class _Averager:
 
     def _slope(self, name: str, domain: Domain) -> Sum:
         rows = self._rows
-        sides = [rows.with_numbers(name, each) for each in self._straddle(name, domain)]
+        sides = [rows.with_numbers(name, numbers) for numbers in self._straddle(name, domain)]
         gaps = sides[1].numbers(name) - sides[0].numbers(name)
         if not gaps.all():
             return self._closed.average.undetermined()
         below, above = (self._sum(side, self._shares / gaps) for side in sides)
         # An infinite coefficient makes the mean a step, which has no slope.
-        found = change(below, above)
-        return found.undetermined() if differ_infinitely(below, above) else found
+        slope = change(below, above)
+        return slope.undetermined() if differ_infinitely(below, above) else slope
 
     def _straddle(self, name: str, domain: Domain) -> tuple[Floats, Floats]:
         """Return values a little below and above each row's."""
@@ -386,7 +407,8 @@ class _Averager:
         if not (self._sum.surface.flat_outside or self._rows.is_computed_with(name)):
             return here - step, here + step
         # Past the observed range, a spline would extrapolate and a root might not exist.
-        low, high = min(domain.low, here.min()), max(domain.high, here.max())
+        low = min(domain.low, here.min())
+        high = max(domain.high, here.max())
         if domain.steep:
             step = _WINDOW * spread
         else:

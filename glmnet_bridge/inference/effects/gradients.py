@@ -59,13 +59,15 @@ class ErrorSource(NamedTuple):
 
     def variances(self) -> Floats:
         kinds: dict[int, list[int]] = {}
-        for row, each in enumerate(self.gradients):
-            kinds.setdefault(id(each.shared) if isinstance(each, Mixture) else 0, []).append(row)
-        found = np.empty(len(self.gradients))
+        for row, gradient in enumerate(self.gradients):
+            kinds.setdefault(
+                id(gradient.shared) if isinstance(gradient, Mixture) else 0, []
+            ).append(row)
+        variances = np.empty(len(self.gradients))
         for kind, rows in kinds.items():
             of_kind = self._of_mixtures if kind else self._of_dense
-            found[rows] = largest_variances(self.covariance, partial(of_kind, rows))
-        return found
+            variances[rows] = largest_variances(self.covariance, partial(of_kind, rows))
+        return variances
 
     def among(self, rows: Indices) -> Floats:
         matrix = self._matrix(rows.tolist())
@@ -82,12 +84,11 @@ class ErrorSource(NamedTuple):
         return covariance.variances(self._matrix(rows))
 
     def _of_mixtures(self, rows: list[int], covariance: Covariance) -> Floats:
-        own = [each for row in rows if isinstance(each := self.gradients[row], Mixture)]
-        weights, at = np.array([each.weights for each in own]), [each.at for each in own]
-        slopes, pulled = (
-            np.array([each.slope for each in own]),
-            covariance.times(own[0].shared.T),
-        )
-        cross = weights @ (own[0].shared @ pulled) + 2 * slopes[:, None] * pulled[at]
+        mixtures = [mixture for row in rows if isinstance(mixture := self.gradients[row], Mixture)]
+        weights = np.array([mixture.weights for mixture in mixtures])
+        at = [mixture.at for mixture in mixtures]
+        slopes = np.array([mixture.slope for mixture in mixtures])
+        pulled = covariance.times(mixtures[0].shared.T)
+        cross = weights @ (mixtures[0].shared @ pulled) + 2 * slopes[:, None] * pulled[at]
         alone = slopes**2 * covariance.diagonal()[at]
         return valid_variances(np.einsum("ij,ij->i", cross, weights) + alone)

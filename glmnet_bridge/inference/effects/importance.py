@@ -17,8 +17,10 @@ from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.likelihoods.matched import MatchedSets
 from glmnet_bridge.linalg.observations import first_rows
 
-_ROWS_TO_SHUFFLE, _MOST_SHUFFLES = 10_000, 10
-_AFFORDABLE, _FEWEST_ROWS = 2e8, 2_000  # entries of the design, over all of the effects
+_ROWS_TO_SHUFFLE = 10_000
+_MOST_SHUFFLES = 10
+_AFFORDABLE = 2e8  # entries of the design, over all of the effects
+_FEWEST_ROWS = 2_000
 
 
 class VariableRow(NamedTuple):
@@ -43,20 +45,22 @@ def describe_variables(margins: Margins) -> VariableEffects:
     """Return each variable's effects and importance, on as many of the rows as is affordable."""
     n_outcomes = len(margins.surface.family.outcome_labels or [None])
     frame = _affordable_rows(margins.frame, n_outcomes + len(margins.inference.replicates))
-    rise, rows, importance = _shuffler(frame, margins.surface), [], {}
+    rise = _shuffler(frame, margins.surface)
+    rows = []
+    importance = {}
     for name in frame.spec.variables:
         try:
-            found, errors = margins._replace(frame=frame).averages([name])
+            averages, errors = margins._replace(frame=frame).averages([name])
             importance[name] = rise(name)
         except (DataError, FormulaError):  # the formula cannot be evaluated at other values
             rows += [VariableRow(k, name, name, math.nan, math.nan) for k in range(n_outcomes)]
             importance[name] = math.nan
             continue
-        labels = found.index.get_level_values(-1)
+        labels = averages.index.get_level_values(-1)
         rows += [
             VariableRow(at * n_outcomes // len(labels), name, label, float(value), float(error))
             for at, (label, value, error) in enumerate(
-                zip(labels, found.estimates, errors, strict=True)
+                zip(labels, averages.estimates, errors, strict=True)
             )
         ]
     return VariableEffects(tuple(rows), importance, len(frame.y))
@@ -91,7 +95,8 @@ def _affordable_rows(frame: ModelFrame, repeats: int) -> ModelFrame:
 
 def _shuffler(frame: ModelFrame, surface: Surface) -> Callable[[str], float]:
     """Return a function of a variable: the rise in mean deviance when its values are shuffled."""
-    part, observed = frame.observations, Scenario.of(frame)
+    part = frame.observations
+    observed = Scenario.of(frame)
     counts = part.frequencies_or_ones()
     likelihood = surface.family.joint_likelihood if surface.relative is None else MatchedSets()
 
@@ -101,7 +106,8 @@ def _shuffler(frame: ModelFrame, surface: Surface) -> Callable[[str], float]:
         return math.inf if math.isnan(total) else total / counts.sum()
 
     def rise(name: str) -> float:
-        rng, shares = np.random.default_rng(0), counts / counts.sum()
+        rng = np.random.default_rng(0)
+        shares = counts / counts.sum()
         orders = [
             rng.permutation(part.n_rows)
             if part.frequencies is None

@@ -36,8 +36,11 @@ class MainEffects:
     """The averages of one scenario. Each method gives None where it does not apply."""
 
     def __init__(self, summer: Summer, rows: Scenario, weights: Floats) -> None:
-        self._summer, self._rows, self._weights = summer, rows, weights
-        self._surface, predictor = summer.surface, summer.surface.predictor
+        self._summer = summer
+        self._rows = rows
+        self._weights = weights
+        self._surface = summer.surface
+        predictor = summer.surface.predictor
         linear = predictor.linear if isinstance(predictor, Estimate) else predictor
         applies = self._surface.family.has_variance_function and not summer.terms
         self._linear = linear if applies and isinstance(linear, LinearPredictor) else None
@@ -61,8 +64,8 @@ class MainEffects:
             of_coef = self._linear.basis.to_working_rows(unit)
             gradient = coef * slope_gradient
             gradient[:, : of_coef.shape[1]] += mean_slope * of_coef
-        found = Sum(np.array([coef * mean_slope]), gradient)
-        return found if self.average.estimable else found.undetermined()
+        slope = Sum(np.array([coef * mean_slope]), gradient)
+        return slope if self.average.estimable else slope.undetermined()
 
     def levels(self, name: str, exact: Callable[[Label], Sum]) -> dict[Label, Sum] | None:
         """Return the average at each level, asking `exact` only for those that are not ordinary."""
@@ -77,10 +80,11 @@ class MainEffects:
             return None
         rows = self._rows.with_value(name, reference)
         at = iter(self._interpolated(rows, base, nodes, np.array(columns)[is_ordinary]))
-        found, limits = {reference: next(at)}, dict[float, Sum]()
+        by_level = {reference: next(at)}
+        limits = dict[float, Sum]()
         for level, column, ordinary in zip(levels, columns, is_ordinary, strict=True):
-            found[level] = next(at) if ordinary else self._limit(level, column, exact, limits)
-        return found
+            by_level[level] = next(at) if ordinary else self._limit(level, column, exact, limits)
+        return by_level
 
     def _limit(
         self, level: Label, column: int, exact: Callable[[Label], Sum], known: dict[float, Sum]
@@ -90,10 +94,15 @@ class MainEffects:
         direction = 0.0 if separation is None else float(separation.direction[column])
         if direction in known:
             return known[direction]
-        found = exact(level)
-        if direction and found.estimable and found.unbounded is not None and found.unbounded.all():
-            known[direction] = found
-        return found
+        average = exact(level)
+        if (
+            direction
+            and average.estimable
+            and average.unbounded is not None
+            and average.unbounded.all()
+        ):
+            known[direction] = average
+        return average
 
     def _interpolated(
         self, rows: Scenario, base: Sum, nodes: Floats, columns: Indices
@@ -103,14 +112,16 @@ class MainEffects:
         design = self._surface.reading(rows.design())
         eta = self._surface.predictor.linear_predictor(design, rows.offset)
         derivative = None if base.gradient is None else self._derivative
-        values, slopes, node_gradients = [], [], []
+        values = []
+        slopes = []
+        node_gradients = []
         for node in nodes.ravel():
             value, slope, gradient = self._total(link.inverse, derivative, design, eta + node)
             values.append(value)
             slopes.append(slope)
             node_gradients.append(gradient)
         weights = _lagrange_weights(nodes, self._coefs[columns])
-        found = [base._replace(value=each) for each in (weights @ values)[:, None]]
+        found = [base._replace(value=interpolated) for interpolated in (weights @ values)[:, None]]
         if base.gradient is None:
             return [base, *found]
         assert self._linear is not None
@@ -165,20 +176,24 @@ class MainEffects:
         has_indicator = name in spec.fills and spec.fills[name].indicator
         if self._linear is None or self._rows.feeds_offset(name) or has_indicator:
             return None
-        if len(own := self._expressions_of[name]) > 1 or self._term_counts[own[0]] > 1:
+        if (
+            len(expressions := self._expressions_of[name]) > 1
+            or self._term_counts[expressions[0]] > 1
+        ):
             return None
-        factor, term = spec.factors[own[0]], self._terms.get(own[0])
+        factor = spec.factors[expressions[0]]
+        term = self._terms.get(expressions[0])
         is_plain = factor.expression.bare and factor.width == 1
         return term if is_plain and factor.contrast.kind == "treatment" else None
 
     @cached_property
     def _expressions_of(self) -> dict[str, list[str]]:
         """For each variable, the formula's expressions that use it, such as `x` and `log(x)`."""
-        found: dict[str, list[str]] = {}
+        by_variable: dict[str, list[str]] = {}
         for key, factor in self._rows.spec.factors.items():
             for name in factor.expression.columns:
-                found.setdefault(name, []).append(key)
-        return found
+                by_variable.setdefault(name, []).append(key)
+        return by_variable
 
     @cached_property
     def _terms(self) -> dict[str, range]:
@@ -190,20 +205,22 @@ class MainEffects:
         """For each expression, the number of fixed and random terms that it appears in."""
         layout = self._rows.spec.layout
         terms = [term.factors for term in layout.terms.values()]
-        terms += [factors for each in layout.grouped for factors in each.call.terms]
+        terms += [factors for random_term in layout.grouped for factors in random_term.call.terms]
         return Counter(name for factors in terms for name in factors)
 
     @cached_property
     def _coefs(self) -> Floats:
         assert self._linear is not None
-        basis, params = self._linear.basis, self._linear.params
+        basis = self._linear.basis
+        params = self._linear.params
         return params if basis is None else basis.to_original(params)
 
     @cached_property
     def _is_ordinary(self) -> Mask:
         """Mark the columns that play no part in any aliasing, near collinearity or separation."""
         assert self._linear is not None
-        basis, separation = self._linear.basis, self._surface.separation
+        basis = self._linear.basis
+        separation = self._surface.separation
         marks = np.ones(len(self._coefs), bool)
         if basis is not None:
             marks[basis.aliased] = False
@@ -227,14 +244,15 @@ class MainEffects:
         return slope, gradient[None] if has_error else gradient[None] * np.nan
 
 
-def _is_regular(found: Sum) -> bool:
-    has_error = found.gradient is None or np.isfinite(in_full(found.gradient)).all()
-    return bool(found.estimable and has_error and np.isfinite(found.value).all())
+def _is_regular(average: Sum) -> bool:
+    has_error = average.gradient is None or np.isfinite(in_full(average.gradient)).all()
+    return bool(average.estimable and has_error and np.isfinite(average.value).all())
 
 
 def _nodes(shifts: Floats, link: str) -> Floats | None:
     """Return a row of nodes for each panel, unless a pass for each level would be no slower."""
-    low, high = shifts.min(), shifts.max()
+    low = shifts.min()
+    high = shifts.max()
     if link in ("inverse", "inverse_squared") or not low < high:  # whose means have a pole
         return None
     n_panels = 1 if link in ("identity", "sqrt") else math.ceil(min(high - low, len(shifts)))
@@ -250,7 +268,8 @@ def _lagrange_weights(nodes: Floats, points: Floats) -> Floats:
     from scipy.interpolate import BarycentricInterpolator
 
     signs = (-1.0) ** np.arange(_NODES) / np.r_[2, np.ones(_NODES - 2), 2]
-    panels, weights = np.searchsorted(nodes[1:, 0], points), np.zeros((len(points), *nodes.shape))
+    panels = np.searchsorted(nodes[1:, 0], points)
+    weights = np.zeros((len(points), *nodes.shape))
     for panel in np.unique(panels):
         basis = BarycentricInterpolator(nodes[panel], np.eye(_NODES), wi=signs)
         weights[panels == panel, panel] = basis(points[panels == panel])

@@ -54,13 +54,13 @@ class Measured(NamedTuple):
     def errors(self) -> Floats:
         if not self.sources:
             return np.full(len(self.averages.estimates), np.nan)
-        variances = np.sum([each.variances() for each in self.sources], axis=0)
+        variances = np.sum([source.variances() for source in self.sources], axis=0)
         return np.sqrt(valid_variances(variances))
 
     def covariance(self, rows: Indices) -> Floats:
         if not self.sources:
             return np.full((len(rows), len(rows)), np.nan)
-        return np.sum([each.among(rows) for each in self.sources], axis=0)
+        return np.sum([source.among(rows) for source in self.sources], axis=0)
 
 
 class Margins(NamedTuple):
@@ -79,8 +79,8 @@ class Margins(NamedTuple):
 
     def averages(self, variables: Sequence[str] | None) -> tuple[Averages, Floats]:
         """Return the average effects and their standard errors."""
-        found = self.measure(partial(average_effects, variables=variables))
-        return found.averages, found.errors()
+        measured = self.measure(partial(average_effects, variables=variables))
+        return measured.averages, measured.errors()
 
     def effects(
         self,
@@ -101,15 +101,16 @@ class Margins(NamedTuple):
                 pairwise=pairwise,
             )
         )
-        found, df = measured.averages, measured.df
-        for message in chord_notes(domains, found.index.get_level_values(-1)):
+        averages = measured.averages
+        df = measured.df
+        for message in chord_notes(domains, averages.index.get_level_values(-1)):
             warn(message, DataWarning)
-        warn_if_undetermined(found.index[np.isnan(found.estimates)], question.link)
-        table = wald_frame(found.index, found.estimates, measured.errors(), alpha, df)
+        warn_if_undetermined(averages.index[np.isnan(averages.estimates)], question.link)
+        table = wald_frame(averages.index, averages.estimates, measured.errors(), alpha, df)
         table = with_df(table, df)
         if correction is not None:
             dfs = measured.dfs()
-            table = corrected(table, found.families, correction, alpha, dfs, measured.covariance)
+            table = corrected(table, averages.families, correction, alpha, dfs, measured.covariance)
         if question.by is not None:
             warn_of_one_cluster(self.frame, "tests of subgroups")
             level = 1 if self.surface.family.outcome_labels else 0
@@ -130,38 +131,47 @@ class Margins(NamedTuple):
         critical_value(alpha)  # refuses a bad alpha before the work
         along = partial(average_predictions, variable=variable, values=values, points=points)
         measured = self.measure(partial(along, question=question, reference=reference))
-        found, errors = measured.averages, measured.errors()
-        warn_if_undetermined(found.index[np.isnan(found.estimates)], question.link)
+        averages = measured.averages
+        errors = measured.errors()
+        warn_if_undetermined(averages.index[np.isnan(averages.estimates)], question.link)
         if simultaneous:
             dfs = measured.dfs()
-            margins = simultaneous_margins(errors, found.families, alpha, dfs, measured.covariance)
+            margins = simultaneous_margins(
+                errors, averages.families, alpha, dfs, measured.covariance
+            )
         else:
             margins = critical_values(alpha, measured.df) * errors
         unit = question.per or 1.0
         if reference is None:
             low, high = unit * mean_limits(
-                found.estimates / unit, margins / unit, self.surface.family
+                averages.estimates / unit, margins / unit, self.surface.family
             )
         else:
-            low, high = found.estimates - margins, found.estimates + margins
-        columns = {"estimate": found.estimates, "std_error": errors}
-        table = pd.DataFrame(columns | {"conf_low": low, "conf_high": high}, index=found.index)
+            low = averages.estimates - margins
+            high = averages.estimates + margins
+        columns = {"estimate": averages.estimates, "std_error": errors}
+        table = pd.DataFrame(columns | {"conf_low": low, "conf_high": high}, index=averages.index)
         return exponentiated(table) if question.gives_ratios else table
 
     def measure(self, average: Callable[..., Averages]) -> Measured:
         if self.imputations:
             domains = self.domains or learn_domains(self.frame)  # for one grid in them all
             every = (
-                each._replace(domains=domains, imputations=()) for each in (self, *self.imputations)
+                imputed._replace(domains=domains, imputations=())
+                for imputed in (self, *self.imputations)
             )
-            return _pooled([each.measure(average) for each in every])
+            return _pooled([imputed.measure(average) for imputed in every])
         average = partial(average, self.frame, domains=self.domains)
         inference = self.inference
         if inference.replicates:
             # Replicates' parameters are not comparable with each other, so only their averages are.
             averages = average(self.surface, gradients=False)
-            surfaces = (self.surface._replace(predictor=each) for each in inference.replicates)
-            again = np.array([average(each, gradients=False).estimates for each in surfaces])
+            surfaces = (
+                self.surface._replace(predictor=replicate) for replicate in inference.replicates
+            )
+            again = np.array(
+                [average(replicated, gradients=False).estimates for replicated in surfaces]
+            )
             return Measured(averages, [_spread(again, inference.inflation)], inference.default_df)
         averages = average(self.surface, gradients=inference.covariance is not None)
         if inference.covariance is None or averages.gradients is None:
@@ -182,21 +192,22 @@ def _spread(estimates: Floats, inflation: float) -> ErrorSource:
 
 
 def _pooled(every: list[Measured]) -> Measured:
-    first, count = every[0].averages, len(every)
-    if not all(each.averages.index.equals(first.index) for each in every):
+    first = every[0].averages
+    count = len(every)
+    if not all(imputed.averages.index.equals(first.index) for imputed in every):
         raise DataError(
             "The imputations differ in their subgroups or in the values to compare. Give those in "
             "values=, or pass one table to average over as data=."
         )
-    estimates = np.array([each.averages.estimates for each in every])
-    variances = np.array([each.errors() for each in every]) ** 2
-    found = rubin(estimates, variances, np.mean([each.dfs() for each in every], axis=0))
-    within = (source for each in every for source in each.sources)
-    sources = [each._replace(covariance=each.covariance.scaled(1 / count)) for each in within]
+    estimates = np.array([imputed.averages.estimates for imputed in every])
+    variances = np.array([imputed.errors() for imputed in every]) ** 2
+    pooled = rubin(estimates, variances, np.mean([imputed.dfs() for imputed in every], axis=0))
+    within = (source for imputed in every for source in imputed.sources)
+    sources = [source._replace(covariance=source.covariance.scaled(1 / count)) for source in within]
     sources.append(_spread(estimates, 1 + 1 / count))
-    sampling = np.mean([each.averages.sampling for each in every], axis=0)
+    sampling = np.mean([imputed.averages.sampling for imputed in every], axis=0)
     return Measured(
-        first._replace(estimates=found.estimates, sampling=sampling), sources, found.dfs
+        first._replace(estimates=pooled.estimates, sampling=sampling), sources, pooled.dfs
     )
 
 
@@ -207,12 +218,12 @@ def _equal_in_subgroups(measured: Measured, level: int, rank: float) -> Floats:
     difference in their other variables would pass for a precisely known interaction. There
     is no test of more differences than the `rank` of those errors' covariance.
     """
-    found = measured.averages
-    codes = found.index.droplevel(level).factorize()[0]
+    averages = measured.averages
+    codes = averages.index.droplevel(level).factorize()[0]
     pvalues = np.full(len(codes), np.nan)
     for code in np.unique(codes):
         rows = np.flatnonzero(codes == code)
-        covariance = measured.covariance(rows) + np.diag(found.sampling[rows])
+        covariance = measured.covariance(rows) + np.diag(averages.sampling[rows])
         steps = np.diff(np.eye(len(rows)), axis=0)
         if not (len(steps) and np.isfinite(covariance).all()):
             continue
@@ -222,7 +233,7 @@ def _equal_in_subgroups(measured: Measured, level: int, rank: float) -> Floats:
         count = int(is_free.sum())
         if count and len(steps) <= rank:
             df = measured.dfs()[rows].min()
-            gaps = steps @ found.estimates[rows] @ axes[:, is_free]
+            gaps = steps @ averages.estimates[rows] @ axes[:, is_free]
             statistic = (gaps**2 / sizes[is_free]).sum() / (1 if df == math.inf else count)
             pvalues[rows] = upper_tail(statistic, count, df)
     return pvalues
@@ -232,8 +243,8 @@ def chord_notes(domains: Mapping[str, Domain], labels: Collection[str]) -> list[
     """Point out the effects, among `labels`, that are slopes across a step."""
     stepped = [
         name
-        for name, each in domains.items()
-        if each.stepped and not each.is_indicator and name in labels
+        for name, domain in domains.items()
+        if domain.stepped and not domain.is_indicator and name in labels
     ]
     note = (
         f"The mean jumps at some values of {listed(stepped)}, so the effect is a slope that "
@@ -255,7 +266,8 @@ def warn_if_undetermined(lost: pd.Index, link: Link) -> None:
 
 def mean_limits(means: Floats, margins: Floats, family: Family) -> Floats:
     """Return limits, symmetric on a scale that suits the link, cut to the means allowed."""
-    link, allowed = family.link, family.mean_range
+    link = family.link
+    allowed = family.mean_range
     if link.name in PROBABILITY_LINKS:
         scale = Link("logit")
     else:

@@ -55,7 +55,7 @@ class MarginalMeans:
         gradients: bool = True,
         domains: Mapping[str, Domain] | None = None,
     ) -> Averages:
-        """Estimate them, from any one `row`, as `Margins.measure` asks."""
+        """Estimate the marginal means, from any one `row`, as `Margins.measure` asks."""
         self._check_size()
         shown = (*self.by, self.variable)
         others = {name: values for name, values in self.grid.items() if name not in shown}
@@ -75,7 +75,7 @@ class MarginalMeans:
                     )
                     for level in self.grid[self.variable]
                 }
-                families.append({(*key, label): each for label, each in self._reported(means)})
+                families.append({(*key, label): mean for label, mean in self._reported(means)})
         if self.on_link_scale:  # which has one value, however many classes there are
             surface = surface._replace(family=Gaussian())
         return collect(families, list(shown), surface)

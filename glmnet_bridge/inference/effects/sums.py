@@ -53,12 +53,12 @@ class Sum(NamedTuple):
             return self
         with np.errstate(divide="ignore", invalid="ignore"):
             factors = 1 / link.inverse_derivative(centre := link(level.value))
-            found = self._with(self.value * factors, factors)
+            linked = self._with(self.value * factors, factors)
             turned = level._with(
-                0 * level.value, found.value * factors * link.log_slope_derivative(centre)
+                0 * level.value, linked.value * factors * link.log_slope_derivative(centre)
             )
-            rest = change(turned, found)
-        return found._replace(gradient=rest.gradient, terms=rest.terms)
+            rest = change(turned, linked)
+        return linked._replace(gradient=rest.gradient, terms=rest.terms)
 
     def _with(self, value: Floats, slopes: Floats) -> "Sum":
         with np.errstate(invalid="ignore"):
@@ -86,10 +86,10 @@ def change(before: Sum, after: Sum) -> Sum:
         if before.gradient is not None and after.gradient is not None:
             gradient = difference(after.gradient, before.gradient)
         terms = None if before.terms is None or after.terms is None else after.terms - before.terms
-        found = Sum(after.value - before.value, gradient, terms=terms)
+        contrast = Sum(after.value - before.value, gradient, terms=terms)
     if not (before.estimable and after.estimable) or _differ_unknowably(before, after):
-        return found.undetermined()
-    return found.without_error() if differ_infinitely(before, after) else found
+        return contrast.undetermined()
+    return contrast.without_error() if differ_infinitely(before, after) else contrast
 
 
 class Summer:
@@ -98,7 +98,9 @@ class Summer:
     def __init__(
         self, surface: Surface, observed: Scenario, gradients: bool, terms: bool = False
     ) -> None:
-        self.surface, self.gradients, self.terms = surface, gradients, terms
+        self.surface = surface
+        self.gradients = gradients
+        self.terms = terms
         if surface.separation is not None:
             self._unbounded = surface.separation.unbounded(observed.design())
 
@@ -116,10 +118,10 @@ class Summer:
             shifts = None if surface.relative is None else surface.relative.shifts(design)
             return Sum(value, gradient, estimable, terms=terms, shifts=shifts)
         unbounded = separation.unbounded(design)
-        found = Sum(value, gradient, estimable and not np.isnan(unbounded).any(), unbounded, terms)
+        summed = Sum(value, gradient, estimable and not np.isnan(unbounded).any(), unbounded, terms)
         # A mean that is at its limit only by extrapolation would seem to be known exactly.
         extrapolated = unbounded[unbounded != self._unbounded].any()
-        return found.without_error() if extrapolated or np.isinf(eta).all() else found
+        return summed.without_error() if extrapolated or np.isinf(eta).all() else summed
 
     def _means_and_gradient(
         self, design: Design, eta: Floats, weights: Floats
@@ -136,7 +138,8 @@ class Summer:
         return averaged.values, gradients_of_totals(averaged, weights, eta, pull_back)
 
     def _gradient(self, design: Design, eta: Floats, weights: Floats) -> Floats:
-        predictor, family = self.surface.predictor, self.surface.family
+        predictor = self.surface.predictor
+        family = self.surface.family
         has_many_classes = family.has_reference_class and design.n_columns < 8 * eta.shape[1]
         if has_many_classes and isinstance(predictor, Estimate):
             working = design.rebased(predictor.basis)

@@ -20,7 +20,8 @@ from glmnet_bridge.formula.writing import usable_variables
 from glmnet_bridge.inference.effects.surface import Surface
 from glmnet_bridge.inference.tests.interactions import pair_index
 
-_ROWS, _BINS = 8_000, 24
+_ROWS = 8_000
+_BINS = 24
 MOST_VARIABLES = 30  # those that matter most: no pair holds more than either of its variables
 
 
@@ -28,7 +29,8 @@ class Decomposition:
     """The linear predictor, without any offset, on a sample of the rows."""
 
     def __init__(self, frame: ModelFrame, surface: Surface) -> None:
-        rng, part = np.random.default_rng(0), frame.observations
+        rng = np.random.default_rng(0)
+        part = frame.observations
         counts = part.frequencies_or_ones() * (1 if part.trials is None else part.trials)
         self._rows = Scenario.of(
             frame.take(rng.choice(part.n_rows, _ROWS, p=counts / counts.sum()))
@@ -40,7 +42,9 @@ class Decomposition:
         self._alone = {name: self._swapped([name]) for name in self._donors}
 
     def variables(self) -> pd.Series:
-        shares = {name: self._share(self._fitted - each) / 2 for name, each in self._alone.items()}
+        shares = {
+            name: self._share(self._fitted - shuffled) / 2 for name, shuffled in self._alone.items()
+        }
         return pd.Series(shares, dtype=np.float64).sort_values(ascending=False, kind="stable")
 
     def pairs(self) -> pd.Series:
@@ -48,13 +52,14 @@ class Decomposition:
         pairs = list(itertools.combinations([name for name in self._alone if name in leading], 2))
         if (relative := self._surface.relative) is not None:  # which says nothing of such pairs
             pairs = [pair for pair in pairs if not set(pair) <= set(relative.matched)]
-        bins, shares = {name: _binned(self._rows, name) for name in leading}, []
+        bins = {name: _binned(self._rows, name) for name in leading}
+        shares = []
         for a, b in pairs:
             second = self._fitted - self._alone[a] - self._alone[b] + self._swapped([a, b])
             variance = _interaction_variance(second.reshape(_ROWS, -1), bins[a], bins[b])
             shares.append(variance / self._variance if self._variance else 0.0)
-        found = pd.Series(shares, pair_index(pairs), np.float64, "strength")
-        return found.sort_values(ascending=False, kind="stable")
+        strengths = pd.Series(shares, pair_index(pairs), np.float64, "strength")
+        return strengths.sort_values(ascending=False, kind="stable")
 
     def _swapped(self, names: Sequence[str]) -> Floats:
         rows = self._rows
@@ -98,7 +103,7 @@ def _interaction_variance(values: Floats, down: Indices, across: Indices) -> flo
         return np.nan
     width = across.max() + 1
     cells, codes, counts = np.unique(down * width + across, return_inverse=True, return_counts=True)
-    means = np.column_stack([np.bincount(codes, each) for each in values.T]) / counts[:, None]
+    means = np.column_stack([np.bincount(codes, column) for column in values.T]) / counts[:, None]
     margins = np.hstack([np.eye(down.max() + 1)[cells // width], np.eye(width)[cells % width]])
     roots = np.sqrt(counts)[:, None]
     effects, _, rank, _ = np.linalg.lstsq(roots * margins, roots * means, rcond=None)

@@ -28,7 +28,8 @@ def term_estimates(
     of the overall level. A centred curve's band would otherwise close where the curve is zero, and
     cover too seldom there (Marra and Wood 2012).
     """
-    basis, n_sets = estimate.basis, estimate.linear.n_sets
+    basis = estimate.basis
+    n_sets = estimate.linear.n_sets
     rows = np.zeros((len(values), basis.n_columns))
     rows[:, columns] = values
     coefs = basis.to_original(estimate.coefs).reshape(n_sets, -1)
@@ -59,7 +60,8 @@ def term_table(
 ) -> pd.DataFrame:
     """Return a column for each term and for any offset. They add up to the linear predictor."""
     coefs = linear.params if linear.basis is None else linear.basis.to_original(linear.params)
-    table, parts = coefs if linear.has_own_columns else linear.table(coefs), {}
+    table = coefs if linear.has_own_columns else linear.table(coefs)
+    parts = {}
     shape = (rows.design.n_rows, *table.shape[:-1])
     spans = {name: term.positions for name, term in shown_terms(spec, surface.family).items()}
     for name, positions in (

@@ -229,7 +229,7 @@ def wald_statistic(functions: Combinations, values: Floats) -> float:
 
 
 def _wald_statistic(functions: Combinations, values: Floats) -> float:
-    """Return it under one covariance, or NaN unless the constraints' own is positive definite."""
+    """Return the Wald statistic, or NaN unless the constraints' covariance is positive definite."""
     used = functions.rows.any(axis=0)
     covariance = functions.covariance.block(np.flatnonzero(used))
     if not np.isfinite(covariance).all():

@@ -41,7 +41,8 @@ def pooled_wald_test(gaps: Floats, within: Floats, complete_df: float) -> JointT
     `within` is their average covariance. The denominator's degrees of freedom are limited by the
     complete data's, in the way that Barnard and Rubin limit those of one estimate.
     """
-    (count, size), mean = gaps.shape, gaps.mean(axis=0)
+    (count, size) = gaps.shape
+    mean = gaps.mean(axis=0)
     scale = np.sqrt(within.diagonal())
     stacked = np.vstack([mean, gaps - mean]) / scale
     squares = np.sum(

@@ -16,8 +16,10 @@ from glmnet_bridge.inference.tests.score import NullFit
 from glmnet_bridge.inference.tests.smooths import finer_basis_pvalues
 
 MOST_PAIRS = 5_000
-_TOO_COARSE, _MOST_KNOTS = 0.02, 100
-_LEVEL, _MOST_ADDED = 0.05, 10
+_TOO_COARSE = 0.02
+_MOST_KNOTS = 100
+_LEVEL = 0.05
+_MOST_ADDED = 10
 _COLUMNS = ["statistic", "df", "pvalue"]
 
 
@@ -27,7 +29,8 @@ def pair_index(pairs: Sequence[Pair]) -> pd.MultiIndex:
 
 def unjoined_pairs(frame: ModelFrame) -> list[Pair]:
     """List the pairs of raw variables that no one term reads."""
-    spec, names = frame.spec, usable_variables(frame)
+    spec = frame.spec
+    names = usable_variables(frame)
     if (count := math.comb(len(names), 2)) > MOST_PAIRS:
         raise DataError(
             f"{len(names):,} variables make {count:,} pairs, over the limit of {MOST_PAIRS:,} for "
@@ -39,7 +42,7 @@ def unjoined_pairs(frame: ModelFrame) -> list[Pair]:
         if not term.predictor
     ]
     pairs = itertools.combinations(names, 2)
-    return [pair for pair in pairs if not any(each.issuperset(pair) for each in joined)]
+    return [pair for pair in pairs if not any(variables.issuperset(pair) for variables in joined)]
 
 
 def finer_sizes(fit: NullFit, spec: DesignSpec) -> dict[str, int]:
@@ -66,18 +69,20 @@ def pair_table(
     strongest is added to the model, and the rest that seemed real are tested again.
     """
     columns = PairColumns(fit, frame)
-    tests, found = dict(zip(pairs, columns.tests(fit, pairs), strict=True)), list[Pair]()
+    tests = dict(zip(pairs, columns.tests(fit, pairs), strict=True))
+    added = list[Pair]()
     while True:
-        rest = sorted((p for p in pairs if p not in found), key=lambda p: -strength(tests[p]))
+        rest = sorted((p for p in pairs if p not in added), key=lambda p: -strength(tests[p]))
         seeming = [pair for pair in rest if tests[pair].pvalue * len(rest) < _LEVEL]
-        if len(seeming) < 2 or len(found) == _MOST_ADDED:
+        if len(seeming) < 2 or len(added) == _MOST_ADDED:
             break
         if (larger := columns.added(fit, seeming[0], refit)) is None:
             break
-        fit, found = larger, [*found, seeming[0]]
+        fit = larger
+        added = [*added, seeming[0]]
         tests.update(zip(seeming[1:], columns.tests(fit, seeming[1:]), strict=True))
-    figures = [(tests[pair].statistic, tests[pair].df, tests[pair].pvalue) for pair in found + rest]
-    table = pd.DataFrame(figures, pair_index(found + rest), _COLUMNS, dtype=np.float64)
+    figures = [(tests[pair].statistic, tests[pair].df, tests[pair].pvalue) for pair in added + rest]
+    table = pd.DataFrame(figures, pair_index(added + rest), _COLUMNS, dtype=np.float64)
     left = table["pvalue"].count() - np.arange(len(table))
     corrected = np.minimum(np.maximum.accumulate(table["pvalue"].to_numpy() * left), 1)
     table = table if (table["df"] % 1).any() else table.astype({"df": np.int64})

@@ -31,9 +31,13 @@ _NAME = "Nonlinearity test"
 _SPREAD = (
     0.6  # the standard deviation of a unit's input: gentle curvature over the bulk of the rows
 )
-_FEWEST_UNITS, _MOST_UNITS = 48, 256
+_FEWEST_UNITS = 48
+_MOST_UNITS = 256
 _MOST_COMPONENTS = 100
-_ROWS_FOR_EACH, _CLUSTERS_FOR_EACH, _INFORMATION_FOR_EACH = 15, 5, 3  # component
+# What each component of the test needs.
+_ROWS_FOR_EACH = 15
+_CLUSTERS_FOR_EACH = 5
+_INFORMATION_FOR_EACH = 3
 _NEGLIGIBLE = 1e-8  # a component's sum of squares, relative to all the units'
 
 
@@ -55,7 +59,8 @@ def nonlinearity_test(
 
     `terms` are the columns that the units may read, of each term but the intercept.
     """
-    data, estimate = fit.data, fit.estimate
+    data = fit.data
+    estimate = fit.estimate
     require_dense(estimate.basis.n_columns)
     if n_units is None:
         n_units = min(max(4 * _second_order(terms), _FEWEST_UNITS), _MOST_UNITS)
@@ -121,7 +126,8 @@ def _unit_sums(
     part: Observations, family: Family, estimate: Estimate, units: _Units
 ) -> tuple[Floats, Information]:
     score, weight = score_and_weight(part, family, estimate)
-    inputs, design = part.design.rebased(units.basis), part.design.rebased(estimate.basis)
+    inputs = part.design.rebased(units.basis)
+    design = part.design.rebased(estimate.basis)
 
     def add_chunk(at: slice) -> Floats:
         outputs = units.outputs(inputs, at)
@@ -169,16 +175,19 @@ def _information(part: Observations, family: Family, estimate: Estimate) -> floa
 
 
 def _robust(fit: NullFit, units: _Units, recipe: Floats, score: Floats) -> JointTest:
-    """Test that the rows' or clusters' scores have a mean of zero: by Hotelling, if it holds."""
-    count, kind = len(score), robust.uncorrected(fit.cov_type)
+    """Test for a zero mean of the rows' or clusters' scores: by Hotelling, if it holds."""
+    count = len(score)
+    kind = robust.uncorrected(fit.cov_type)
     scorer = partial(_scores, family=fit.family, estimate=fit.estimate, units=units, recipe=recipe)
-    found = robust.sandwich(fit.data, scorer, DenseCovariance(np.eye(count)), kind, fit.nobs, 0)
-    n = fit.nobs if found.n_clusters is None else found.df + 1
+    sandwich = robust.sandwich(fit.data, scorer, DenseCovariance(np.eye(count)), kind, fit.nobs, 0)
+    n = fit.nobs if sandwich.n_clusters is None else sandwich.df + 1
     if n <= count + 1:
         raise DataError(f"{n} clusters are too few for {count} components. Lower components=.")
-    if not found.is_sum_of_squares:
-        return rao_scott(_NAME, float(score @ score), found.covariance.dense(), found.centred_df)
-    meat = found.covariance.dense() * ((n - 1) / n if found.n_clusters else 1)
+    if not sandwich.is_sum_of_squares:
+        return rao_scott(
+            _NAME, float(score @ score), sandwich.covariance.dense(), sandwich.centred_df
+        )
+    meat = sandwich.covariance.dense() * ((n - 1) / n if sandwich.n_clusters else 1)
     explained = float(score @ np.linalg.lstsq(meat, score, rcond=None)[0])
     return f_test(_NAME, explained, n, count, n - count)
 
@@ -186,7 +195,8 @@ def _robust(fit: NullFit, units: _Units, recipe: Floats, score: Floats) -> Joint
 def _scores(
     part: Observations, family: Family, estimate: Estimate, units: _Units, recipe: Floats
 ) -> robust.Scores:
-    inputs, design = part.design.rebased(units.basis), part.design.rebased(estimate.basis)
+    inputs = part.design.rebased(units.basis)
+    design = part.design.rebased(estimate.basis)
     of_design, of_units = np.split(recipe, [design.n_columns])
     components = [
         design.to_dense(at) @ of_design + units.outputs(inputs, at) @ of_units

@@ -67,7 +67,8 @@ class PairColumns:
 
     def added(self, fit: NullFit, pair: Pair, refit: Refit) -> NullFit | None:
         """Return the fit with a pair's columns, or None if that fails."""
-        product, part = self._product(pair), cast(Observations, fit.data)
+        product = self._product(pair)
+        part = cast(Observations, fit.data)
         rows = replace(part, design=part.design.beside(list(product.blocks(0)), product.width))
         try:
             estimate, family = refit(rows)
@@ -86,7 +87,8 @@ class PairColumns:
 
 def _information(fit: NullFit, frame: ModelFrame) -> Floats:
     """Return each row's effective sample size: its observations, or its expected events."""
-    part, family = frame.observations, fit.family
+    part = frame.observations
+    family = fit.family
     eta = fit.estimate.linear_predictor(cast(Observations, fit.data).design, part.offset)
     counts = part.frequencies_or_ones()
     if family.has_variance_function:
@@ -181,7 +183,8 @@ def _product(one: _Margin, other: _Margin, row_budgets: Floats) -> _Product:
     """Return a pair's columns, of which there are only as many as the information supports."""
     one, other = sorted((one, other), key=lambda margin: margin.codes is not None)
     if other.codes is None:
-        left, right = one.polynomials(one.size), other.polynomials(other.size)
+        left = one.polynomials(one.size)
+        right = other.polynomials(other.size)
         return _Product([a * b for a in left for b in right])
     if one.codes is None:
         totals = np.bincount(other.codes, row_budgets)
@@ -206,7 +209,10 @@ def _batches(products: Iterator[_Product], n_rows: int) -> Iterator[list[_Produc
     most = min(_COLUMNS_IN_A_PASS, _MOST_ENTRIES // n_rows)
     for product in products:
         batch.append(product)
-        if sum(len(each.polynomials) + each.width // _CODED_PER_DENSE for each in batch) >= most:
+        if (
+            sum(len(member.polynomials) + member.width // _CODED_PER_DENSE for member in batch)
+            >= most
+        ):
             yield batch
             batch = []
     if batch:
@@ -214,10 +220,12 @@ def _batches(products: Iterator[_Product], n_rows: int) -> Iterator[list[_Produc
 
 
 def _test_batch(fit: NullFit, batch: list[_Product]) -> list[JointTest]:
-    widths = [each.width for each in batch]
+    widths = [member.width for member in batch]
     firsts = itertools.accumulate(widths, initial=0)
     blocks = [
-        block for each, first in zip(batch, firsts, strict=False) for block in each.blocks(first)
+        block
+        for member, first in zip(batch, firsts, strict=False)
+        for block in member.blocks(first)
     ]
     if fit.family.joint_likelihood.is_relative:
         blocks = _within_sets(fit, blocks, sum(widths))

@@ -32,8 +32,10 @@ _MOST_DOUBLINGS = 40
 
 def profile_limits(fit: FullModel, columns: Indices, height: float) -> Floats:
     """Return both limits for each column: NaN if it is aliased, or if a refit fails."""
-    estimate, limits = fit.estimate, np.full((len(columns), 2), np.nan)
-    params, finite = estimate.params(), fit
+    estimate = fit.estimate
+    limits = np.full((len(columns), 2), np.nan)
+    params = estimate.params()
+    finite = fit
     if estimate.separation is not None:
         finite = fit._replace(data=fit.data.apply(unseparated, estimate.separation.direction))
     with serial_blas, Progress(None, "coefficient", len(columns)) as progress:
@@ -69,7 +71,8 @@ def _finite_rise(fit: FullModel, j: int, line: Floats) -> Rise:
 
     That point enters as an offset, formed in the working basis, so that no large terms cancel.
     """
-    estimate, basis = fit.estimate, fit.estimate.basis
+    estimate = fit.estimate
+    basis = fit.estimate.basis
     others = basis.kept[basis.kept != j]
     intercept = None if j == basis.intercept else basis.intercept
     if len(others):
@@ -82,10 +85,10 @@ def _finite_rise(fit: FullModel, j: int, line: Floats) -> Rise:
             return fit_columns(moved, others).deviance - estimate.deviance
         held = replace(problem, data=problem.data.apply(_with_offset, basis, point))
         try:
-            found = solve(held, fit.family, FOR_DEVIANCE, np.zeros(held.size)).solution
+            solution = solve(held, fit.family, FOR_DEVIANCE, np.zeros(held.size)).solution
         except DataError:  # no coefficients are feasible
             return math.inf
-        return found.evaluation.deviance - estimate.deviance if found.converged else math.nan
+        return solution.evaluation.deviance - estimate.deviance if solution.converged else math.nan
 
     return rise
 
@@ -99,10 +102,10 @@ def _rise_at(fit: FullModel, j: int, value: float) -> float:
     everything = np.arange(fit.estimate.basis.n_columns)
     held = fit._replace(data=fit.data.apply(_with_offset, None, value * (everything == j)))
     try:
-        found = fit_columns(held, np.setdiff1d(everything, [j, *fit.estimate.aliased]))
+        submodel = fit_columns(held, np.setdiff1d(everything, [j, *fit.estimate.aliased]))
     except DataError:
         return math.inf
-    return found.deviance - fit.estimate.deviance
+    return submodel.deviance - fit.estimate.deviance
 
 
 def _separated_limits(fit: FullModel, j: int, estimate: float, height: float) -> list[float]:
@@ -110,7 +113,8 @@ def _separated_limits(fit: FullModel, j: int, estimate: float, height: float) ->
     rise = cache(partial(_rise_at, fit, j))
     if math.isnan(estimate) or rise(0.0) <= 1e-9 * height:
         return [-math.inf, math.inf]
-    step, inside = math.copysign(1 / _spread(fit, j), estimate), 0.0
+    step = math.copysign(1 / _spread(fit, j), estimate)
+    inside = 0.0
     for _ in range(_MOST_DOUBLINGS):
         if rise(inside) < height:
             break
@@ -138,17 +142,19 @@ def _crossing(rise: Rise, step: float, height: float, from_optimum: bool = True)
 
     @cache
     def excess(steps: float) -> float:
-        found = 0.0 if from_optimum and not steps else rise(steps * step)
-        if math.isnan(found):
+        risen = 0.0 if from_optimum and not steps else rise(steps * step)
+        if math.isnan(risen):
             raise FloatingPointError
-        return math.sqrt(min(max(found / height, 0), 100)) - 1  # nearly straight in the change
+        return math.sqrt(min(max(risen / height, 0), 100)) - 1  # nearly straight in the change
 
-    inside, outside = 0.0, 1.0
+    inside = 0.0
+    outside = 1.0
     try:
         for _ in range(_MOST_DOUBLINGS):
             if excess(outside) >= 0:
                 return step * brentq(excess, inside, outside, xtol=1e-7 * outside)
-            inside, outside = outside, outside * 1.1 / max(1 + excess(outside), 0.5)
+            inside = outside
+            outside = outside * 1.1 / max(1 + excess(outside), 0.5)
     except FloatingPointError:
         return math.nan
     return math.copysign(math.inf, step)

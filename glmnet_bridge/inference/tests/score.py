@@ -71,26 +71,30 @@ def score_tests(
     Where linear predictors have their own columns, `owners` says which the new ones enter.
     A penalty counts as the prior that it is, so a score's variance allows for smoothing bias.
     """
-    estimate, n_sets, n_new = fit.estimate, fit.estimate.linear.n_sets, sum(widths)
+    estimate = fit.estimate
+    n_sets = fit.estimate.linear.n_sets
+    n_new = sum(widths)
 
-    def padded(own: Floats) -> Floats:
-        return np.pad(own.reshape(n_sets, -1), [(0, 0), (0, n_new)]).ravel()
+    def padded(values: Floats) -> Floats:
+        return np.pad(values.reshape(n_sets, -1), [(0, 0), (0, n_new)]).ravel()
 
     rows = fit.data.apply(_with_new_columns, estimate, blocks_of, n_new, owners)
     penalty = padded(estimate.smoothing.penalty if estimate.smoothing else 0 * estimate.coefs)
     is_new = padded(np.ones(len(estimate.coefs))) == 0
     with serial_blas:
-        found = rows.total(derivatives, fit.family)
-        reduced, _ = found.matrix.plus_diagonal(penalty).profiled(is_new)
-        score = reduced.residual(found.score - penalty * padded(estimate.coefs))
-        sizes, spread = np.sqrt(np.abs(found.matrix.diagonal()[is_new])), None
+        at_null = rows.total(derivatives, fit.family)
+        # Adjust the new columns' score and information for the model's own columns.
+        reduced, _ = at_null.matrix.plus_diagonal(penalty).profiled(is_new)
+        score = reduced.residual(at_null.score - penalty * padded(estimate.coefs))
+        sizes = np.sqrt(np.abs(at_null.matrix.diagonal()[is_new]))
+        spread = None
         if fit.cov_type != "nonrobust":
             lifted = reduced.lift(np.eye(len(score)))
             meat = _meat(fit, rows, len(penalty))
             matrix = meat.covariance.dense() + fit.dispersion * np.diag(penalty)
             spread = meat._replace(covariance=DenseCovariance(lifted.T @ matrix @ lifted))
         places = np.arange(len(score)).reshape(n_sets, -1)
-        runs = (each.ravel() for each in np.hsplit(places, np.cumsum(widths)[:-1]))
+        runs = (run_places.ravel() for run_places in np.hsplit(places, np.cumsum(widths)[:-1]))
         return [_test(fit, score, reduced.matrix, sizes, spread, run) for run in runs]
 
 
@@ -100,7 +104,7 @@ def f_test(name: str, explained: float, total: float, count: int, df: float) -> 
 
 
 def clustered_score_test(name: str, score: Floats, meat: Floats, n_clusters: int) -> JointTest:
-    """Test that the clusters' scores have a mean of zero. `meat` has the factor G / (G - 1).
+    """Test for a zero mean of the clusters' scores. `meat` has the factor G / (G - 1).
 
     The usual statistic cannot exceed the number of clusters, G, so chi-squared would have little
     power. Hotelling's F allows for that. With more scores than G can support, the meat is too near
@@ -148,14 +152,22 @@ def _test(
     spread: robust.Sandwich | None,
     run: Indices,
 ) -> JointTest:
+    """Test one `run` of the new columns by UᵀI⁻¹U, or by its robust or F form.
+
+    The `score` U and the `information` I are adjusted for the model's columns. `sizes` are the
+    roots of the information's diagonal before that, and `spread` is any robust covariance of U.
+    """
     run = run[sizes[run] > 0]
-    among, sizes = np.ix_(run, run), sizes[run]
+    among = np.ix_(run, run)
+    sizes = sizes[run]
     unit = information[among] / sizes / sizes[:, None]
     if not (len(run) and np.isfinite(unit).all() and fit.df_resid > 0):
         return JointTest(_NAME, math.nan, 0)
     shares, axes = eigh(unit)
+    # Drop the directions that the model already spans, and scale the rest to unit information.
     axes = axes[:, shares > _NEGLIGIBLE] / np.sqrt(shares[shares > _NEGLIGIBLE]) / sizes[:, None]
-    whitened, count = score[run] @ axes, axes.shape[1]
+    whitened = score[run] @ axes
+    count = axes.shape[1]
     if not (count and fit.dispersion > 0):
         return JointTest(_NAME, math.nan, count)
     if spread is not None:

@@ -54,23 +54,31 @@ class Tester:
     """Tests any of the smooths' columns by Wood's (2013) Wald statistic of fractional rank."""
 
     def __init__(self, fit: NullFit, terms: Sequence[SmoothTerm], inference: Inference) -> None:
-        covariance, df_denom = inference.covariance, inference.default_df
+        covariance = inference.covariance
+        df_denom = inference.default_df
         assert covariance is not None
-        estimate, basis = fit.estimate, fit.estimate.basis
+        estimate = fit.estimate
+        basis = fit.estimate.basis
         assert estimate.smoothing is not None
-        self._first, self._df_denom = terms[0].start, df_denom
-        own = np.arange(self._first, terms[-1].positions.stop)
-        self._places = np.arange(estimate.linear.n_sets * len(own)).reshape(-1, len(own))
-        at = estimate.positions(own)
+        self._first = terms[0].start
+        self._df_denom = df_denom
+        smooth_columns = np.arange(self._first, terms[-1].positions.stop)
+        self._places = np.arange(estimate.linear.n_sets * len(smooth_columns)).reshape(
+            -1, len(smooth_columns)
+        )
+        at = estimate.positions(smooth_columns)
         self._coefs = basis.to_original(estimate.coefs)[at]
         self._coefs[np.isin(at, estimate.separated)] = np.nan
-        self._candidates = [each.to_original(basis).block(at) for each in candidates(covariance)]
+        self._candidates = [
+            candidate.to_original(basis).block(at) for candidate in candidates(covariance)
+        ]
         self._covariance = self._candidates[0]
         shares = np.zeros((2, len(self._places), basis.n_columns))
-        for out, lost in zip(shares, estimate.smoothing[1:3], strict=True):
+        shrinkages = estimate.smoothing.shrinkage, estimate.smoothing.test_shrinkage
+        for out, lost in zip(shares, shrinkages, strict=True):
             out[:, basis.kept] = 1 - lost.reshape(len(out), -1)
-        self._edf, self._test_df = shares[..., own].reshape(2, -1)
-        rows = fit.data.apply(_smooth_columns, estimate, own)
+        self._edf, self._test_df = shares[..., smooth_columns].reshape(2, -1)
+        rows = fit.data.apply(_smooth_columns, estimate, smooth_columns)
         self._gram = rows.total(derivatives, fit.family).matrix.dense()
         self._surfaces = [term for term in terms if len(term.call.inputs) > 1]
         self._fit = fit
@@ -80,7 +88,8 @@ class Tester:
         if self._few_clusters is not None and fit.cov_type == "survey":
             assert self._few_clusters.spectra is not None
             self._strata = Strata.of(fit.data, self._few_clusters.spectra.labels)
-        self._plain, self._n_clusters = None, 0
+        self._plain = None  # the model-based covariance, kept only if there are clusters
+        self._n_clusters = 0
         if robust.is_clustered(fit.cov_type):
             plain = estimate.inverse_information.scaled(fit.dispersion)
             self._plain = plain.to_original(basis).block(at)
@@ -89,9 +98,10 @@ class Tester:
     def test(self, columns: Sequence[int] | Indices, predictor: int | None = None) -> SmoothTest:
         """Test some columns, in one of the free linear predictors or else in them all."""
         at = self._at(columns, predictor)
-        edf, among = float(np.maximum(self._edf[at].sum(), 0)), np.ix_(at, at)
+        edf = float(np.maximum(self._edf[at].sum(), 0))
+        among = np.ix_(at, at)
         parts = self._coefs[at], self._covariance[among], self._gram[among]
-        if not all(np.isfinite(each).all() for each in parts):
+        if not all(np.isfinite(part).all() for part in parts):
             return SmoothTest(edf, math.nan, math.nan, math.nan)
         if self._few_clusters is not None:
             return self._test_with_few_clusters(at, edf, self._few_clusters)
@@ -112,15 +122,15 @@ class Tester:
         referred = statistics if is_chi2 else statistics / reference_df
         pvalue = upper_tail(referred, reference_df, self._df_denom).mean()
         statistic = float(statistics.mean()) / (1 if is_chi2 else rank)
-        found = SmoothTest(edf, rank, statistic, float(pvalue))
+        wood_test = SmoothTest(edf, rank, statistic, float(pvalue))
         if self._plain is None:
-            return found
+            return wood_test
         # Smoothness takes the rows as independent, so the rank can be more than clusters support.
         df = min(self._df_denom, max(self._n_clusters - 1, 1))
         other = rao_scott("", float(fitted @ fitted), covariance, df)
         statistic = other.statistic * (other.df if is_chi2 else 1)
         safer = SmoothTest(edf, other.df, statistic, other.pvalue)
-        return safer if safer.pvalue > found.pvalue else found
+        return safer if safer.pvalue > wood_test.pvalue else wood_test
 
     def _cost_of_smoothness(self, at: Indices, rank: float) -> float:
         """Return what the choice of a surface's smoothness adds to its test's degrees of freedom.
@@ -155,8 +165,10 @@ class Tester:
         if self._plain is None:
             return 1.0
         among = np.ix_(at := self._at(columns, None), at)
-        own, plain = (np.sum(v[among] * self._gram[among]) for v in (self._covariance, self._plain))
-        return float(own / plain) if plain > 0 else 1.0
+        # tr(V XᵀWX) is the total weighted variance of the fitted values.
+        clustered = np.sum(self._covariance[among] * self._gram[among])
+        plain = np.sum(self._plain[among] * self._gram[among])
+        return float(clustered / plain) if plain > 0 else 1.0
 
     def _at(self, columns: Sequence[int] | Indices, predictor: int | None) -> Indices:
         sets = slice(None) if predictor is None else predictor
@@ -165,7 +177,8 @@ class Tester:
     def bend(self, penalised: Indices) -> float:
         """Return a rough p-value for a smooth's departure from straight lines."""
         at = self._at(penalised, None)
-        covariance, coefs = self._covariance[np.ix_(at, at)], self._coefs[at]
+        covariance = self._covariance[np.ix_(at, at)]
+        coefs = self._coefs[at]
         if not (len(at) and (factor := Cholesky(covariance)).positive):
             return math.nan if len(at) else 1.0
         return float(upper_tail(coefs @ factor.solve(coefs), max(self._edf[at].sum(), 1.0)))
@@ -177,7 +190,7 @@ def smooth_tests(fit: NullFit, terms: Sequence[SmoothTerm], inference: Inference
         curves = [columns for term in terms for columns in term.curves.values()]
         return SmoothTests(
             tuple(
-                tester.test(each, k) for k in range(fit.estimate.linear.n_sets) for each in curves
+                tester.test(curve, k) for k in range(fit.estimate.linear.n_sets) for curve in curves
             ),
             tuple(tester.test(term.positions) for term in terms),
             tuple(finer_basis_pvalues(fit, terms)),
@@ -202,12 +215,14 @@ def _smoothest_first(covariance: Floats, gram: Floats) -> Floats:
     """Return contrasts that give the fitted values' principal components, least penalised first."""
     sizes, axes = eigh(gram)
     root = (axes * np.sqrt(np.maximum(sizes, 0))).T[sizes > 1e-12 * sizes.max(initial=0)]
-    return eigh(root @ covariance @ root.T)[1].T[::-1] @ root
+    _, components = eigh(root @ covariance @ root.T)
+    # The variances rise, and the least penalised component has the largest.
+    return components.T[::-1] @ root
 
 
 def _components(fitted: Floats, covariance: Floats) -> Floats:
     """Return the fitted values' principal components in standard errors, least penalised first."""
-    variances, axes = (each[..., ::-1] for each in eigh(covariance))
+    variances, axes = (ascending[..., ::-1] for ascending in eigh(covariance))
     usable = variances > 1e-14 * abs(variances[0])
     return fitted @ axes[:, usable] / np.sqrt(variances[usable])
 
@@ -218,7 +233,8 @@ def _fractional_sums(components: Floats, rank: float) -> Floats:
     They differ in the sign of a product of two components, which is arbitrary.
     """
     whole = int(rank)
-    total, part = components[:whole] @ components[:whole], rank - whole
+    total = components[:whole] @ components[:whole]
+    part = rank - whole
     if not part:
         return np.array([total, total])
     product = math.sqrt(2 * part * (1 - part)) * components[whole - 1] * components[whole]
@@ -229,7 +245,8 @@ def finer_basis_pvalues(fit: NullFit, terms: Sequence[SmoothTerm]) -> Floats:
     """Test each smooth against splines with more knots between its own."""
     if fit.estimate.basis.n_columns > terms[-1].positions.stop:  # it has random effects
         return np.full(len(terms), np.nan)
-    pvalues, totals = np.full(len(terms), np.nan), fit.data.total(Totals.of, fit.family)
+    pvalues = np.full(len(terms), np.nan)
+    totals = fit.data.total(Totals.of, fit.family)
     rounding = fit.nobs * fit.family.least_dispersion(totals)
     if fit.pearson_chi2 is not None and fit.pearson_chi2 <= rounding:
         return pvalues
@@ -245,13 +262,13 @@ def finer_basis_pvalues(fit: NullFit, terms: Sequence[SmoothTerm]) -> Floats:
         owners = [terms[at].call.predictor for at in batch]
         blocks_of = partial(_refined_blocks, tuple(terms[at].start for at in batch))
         tests = score_tests(fit, blocks_of, widths, np.repeat(owners, widths))
-        pvalues[list(batch)] = [each.pvalue for each in tests]
+        pvalues[list(batch)] = [test.pvalue for test in tests]
     return pvalues
 
 
 def _refined(block: SplineBlock, first: int) -> SplineBlock:
     parts = 3 if len(block.bases) == 1 else 2
-    bases = tuple(each.refined(parts) for each in block.bases)
+    bases = tuple(basis.refined(parts) for basis in block.bases)
     return block._replace(bases=bases).as_bsplines(first)
 
 
@@ -263,6 +280,8 @@ def _refined_blocks(starts: Sequence[int], design: Design) -> list[SplineBlock]:
     blocks: list[SplineBlock] = []
     first = 0
     for start in starts:
-        blocks += [_refined(each, first) for each in design.splines if each.positions[0] == start]
+        blocks += [
+            _refined(spline, first) for spline in design.splines if spline.positions[0] == start
+        ]
         first += blocks[-1].n_slots
     return blocks

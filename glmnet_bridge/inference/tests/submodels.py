@@ -30,7 +30,8 @@ from glmnet_bridge.solvers.quasi_newton import QuasiNewton
 
 #: Only the deviance is wanted, and its error is the square of this tolerance.
 FOR_DEVIANCE = Control(tol=1e-5, maxiter=1000, progress=False)
-_MANY_ROWS, _MOST_STEPS = 20_000, 12
+_MANY_ROWS = 20_000
+_MOST_STEPS = 12
 _NEAR_ENOUGH = 3e-4  # standard errors. The quadratic model then gives the rest of the way
 
 
@@ -55,7 +56,8 @@ class Submodels:
     """Fits some of the columns at a time. On many rows, it goes on from the whole fit."""
 
     def __init__(self, fit: FullModel) -> None:
-        self._fit, estimate = fit, fit.estimate
+        self._fit = fit
+        estimate = fit.estimate
         self._basis = basis = estimate.basis
         is_odd = fit.firth or has_edges(fit.family) or len(estimate.separated)
         is_plain = not (is_odd or len(basis.aliased) or len(basis.replaced))
@@ -87,21 +89,25 @@ class Submodels:
     def _least_deviance(self, free: Mask) -> float | None:
         """Start where the quadratic model is least, and keep its curvature, which is the cost."""
         whole, information = self._whole
-        unit, own = whole.dispersion(self._fit.estimate.deviance), information.among(free)
-        factor = own.least_damped()
+        unit = whole.dispersion(self._fit.estimate.deviance)
+        free_information = information.among(free)
+        factor = free_information.least_damped()
         start = factor.solve(information.times(self._fit.estimate.coefs)[free])
-        objective = _FixedCurvature(Restricted(whole, np.zeros(len(free)), free), own, unit)
+        objective = _FixedCurvature(
+            Restricted(whole, np.zeros(len(free)), free), free_information, unit
+        )
         here = Point(start, objective.evaluate(start, Curvature.NONE))
         if not math.isfinite(here.evaluation.deviance):
             return None
         solution = QuasiNewton(objective, here, _NEAR_ENOUGH, _MOST_STEPS).descend()
-        found = solution.evaluation
-        rest = unit * float(found.score @ factor.solve(found.score))
-        return unit * (found.deviance - rest) if solution.converged else None
+        evaluation = solution.evaluation
+        rest = unit * float(evaluation.score @ factor.solve(evaluation.score))
+        return unit * (evaluation.deviance - rest) if solution.converged else None
 
     @cached_property
     def _whole(self) -> tuple[Deviance, Information]:
-        data, family = self._fit.data.rebased(self._basis), self._fit.family
+        data = self._fit.data.rebased(self._basis)
+        family = self._fit.family
         whole = Deviance.linear(data, family, data.total(Totals.of, family))
         return whole, whole.evaluate(self._fit.estimate.coefs, Curvature.OBSERVED).matrix
 
@@ -127,9 +133,10 @@ class _FixedCurvature(NamedTuple):
     unit: float
 
     def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
-        found, per_unit = self.plain.evaluate(params, Curvature.NONE), 1 / self.unit
+        evaluation = self.plain.evaluate(params, Curvature.NONE)
+        per_unit = 1 / self.unit
         information = self.information.scaled(per_unit)
-        return Evaluation(per_unit * found.deviance, per_unit * found.score, information)
+        return Evaluation(per_unit * evaluation.deviance, per_unit * evaluation.score, information)
 
     def dispersion(self, deviance: float) -> float:
         return 1.0
@@ -149,8 +156,10 @@ def fit_columns(fit: FullModel, columns: Indices) -> Submodel:
         return Submodel(fit.data.total(deviance_of_offset, fit.family), 0)
     intercept = fit.intercept if columns[0] == fit.intercept else None
     rows_of = fit.data.apply(select_columns, columns)
-    found, _ = estimate_glm(rows_of, len(columns), intercept, fit.family)
-    return Submodel(found.deviance if found.status is Status.CONVERGED else math.nan, found.rank)
+    estimate, _ = estimate_glm(rows_of, len(columns), intercept, fit.family)
+    return Submodel(
+        estimate.deviance if estimate.status is Status.CONVERGED else math.nan, estimate.rank
+    )
 
 
 @dataclass(frozen=True)
@@ -162,12 +171,15 @@ class _Jeffreys:
     axes: Floats
 
     def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
-        found = self.adjusted.evaluate(self.origin + self.axes @ params, curvature)
-        if not math.isfinite(found.deviance):
+        """Return the penalised deviance, with the score and information along the `axes`."""
+        evaluation = self.adjusted.evaluate(self.origin + self.axes @ params, curvature)
+        if not math.isfinite(evaluation.deviance):
             return Evaluation(math.inf, 0 * params, DenseInformation(np.diag(0 * params)))
-        information = DenseInformation(self.axes.T @ found.matrix.times(self.axes))
+        information = DenseInformation(self.axes.T @ evaluation.matrix.times(self.axes))
         return Evaluation(
-            found.deviance - found.matrix.logdet(), found.score @ self.axes, information
+            evaluation.deviance - evaluation.matrix.logdet(),
+            evaluation.score @ self.axes,
+            information,
         )
 
     def dispersion(self, deviance: float) -> float:
@@ -189,7 +201,8 @@ def penalised_deviance(fit: FullModel, rows: Floats, changes: Floats) -> float:
         estimate.linear,
         Dispersion(0, 1),
     )
-    objective, start = _Jeffreys(Adjusted(plain, fit.family), origin, free), np.zeros(free.shape[1])
+    objective = _Jeffreys(Adjusted(plain, fit.family), origin, free)
+    start = np.zeros(free.shape[1])
     with serial_blas:
         if not len(start):
             return objective.evaluate(start, Curvature.NONE).deviance

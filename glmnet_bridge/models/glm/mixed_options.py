@@ -16,7 +16,8 @@ from glmnet_bridge.models.glm.mixed_identified import check_identified
 from glmnet_bridge.supported.combinations import check_combination
 from glmnet_bridge.supported.features import Feature, present
 
-_MOST_NODES, _MOST_EFFECTS = 100, 12
+_MOST_NODES = 100
+_MOST_EFFECTS = 12
 _MOST_GRID_POINTS = 10_000
 
 

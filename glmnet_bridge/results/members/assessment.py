@@ -186,7 +186,8 @@ class AssessmentMembers(PredictionMembers):
         return tariff.table(alpha, part.variances, part.effects(fit, alpha))
 
     def _require_multiplicative(self) -> None:
-        family, start = self.family, "relativities() needs a mean that is a product of factors"
+        family = self.family
+        start = "relativities() needs a mean that is a product of factors"
         if (len(family.predictors) > 1 and not family.mean_follows_link) or family.outcome_labels:
             raise ValueError(
                 f"{start}, but that of the {family.name} family rests on several linear "

@@ -141,7 +141,7 @@ class LinearPart(MainPart):
         return fit_coefficients(model, options, self._warm_start(fit, training.spec))
 
     def _warm_start(self, fit: FittedModel, spec: DesignSpec) -> Floats | None:
-        """Return these coefficients as the start of a refit, if its columns are the same."""
+        """Return the coefficients as the start of a refit, if its columns are the same."""
         control = self.options.control
         is_finite = self.converged and not (self.on_boundary or len(self.estimate.separated))
         # A rough fit would stop near its start, and so carry the rows held out with it.

@@ -58,5 +58,6 @@ def shape_notes(asked: Family, fitted: Family) -> list[str]:
 
 
 def _some(lambdas: Floats, which: Mask) -> str:
-    largest, count = lambdas[which].max(), np.count_nonzero(which)
+    largest = lambdas[which].max()
+    count = np.count_nonzero(which)
     return f"lambda {largest:.4g}" + (f" and {count - 1:,} below it" if count > 1 else "")

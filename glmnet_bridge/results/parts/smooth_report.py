@@ -50,7 +50,7 @@ class SmoothReport(NamedTuple):
         rows = [
             (
                 ": ".join(map(str, name)) if isinstance(name, tuple) else name,
-                *(f"{each:.2f}" for each in (edf, df)),
+                *(f"{value:.2f}" for value in (edf, df)),
                 format_number(statistic, 3) if statistic > 0.01 else f"{statistic:.3f}",
                 format_pvalue(pvalue),
             )
@@ -90,7 +90,8 @@ class SmoothReport(NamedTuple):
 
 
 def _knot_notes(term: SmoothTerm, pvalue: float) -> Iterator[str]:
-    call, used = term.call, tuple(map(len, term.smooth.knots))
+    call = term.call
+    used = tuple(map(len, term.smooth.knots))
     counts = zip(call.inputs, call.sizes, term.smooth.knots, term.ordered_levels, strict=True)
     for name, asked, knots, n_levels in counts:
         if len(knots) < asked and n_levels is None:
@@ -155,7 +156,8 @@ def _height_cautions(spec: DesignSpec) -> list[Caution]:
     """Point out curves by level that have no term for the levels' own heights."""
     terms = [term.factors for term in spec.layout.parametric_terms.values()]
     read = [
-        {name for each in term for name in spec.factors[each].expression.columns} for term in terms
+        {name for factor in term for name in spec.factors[factor].expression.columns}
+        for term in terms
     ]
     return [
         Caution(
@@ -173,18 +175,20 @@ def _height_cautions(spec: DesignSpec) -> list[Caution]:
 
 def extrapolation_cautions(spec: DesignSpec, design: Design) -> Iterator[Caution]:
     """Point out rows that lie far beyond the values that a smooth was fitted to."""
-    found = {}
+    outside = {}
     for term, block in zip(spec.layout.smooths, design.splines, strict=True):
         inputs = zip(term.call.inputs, block.variables, term.smooth.knots, strict=True)
-        for name, given, knots in inputs:
-            values, low, high = design.used(given), knots[0], knots[-1]
+        for name, input_values, knots in inputs:
+            values = design.used(input_values)
+            low = knots[0]
+            high = knots[-1]
             margin = _FAR_OUTSIDE * (high - low)
             if count := np.count_nonzero((values < low - margin) | (values > high + margin)):
-                ends = " to ".join(_as_written(spec, name, each) for each in (low, high))
-                found[name] = f"{count:,} of the values of {name!r}, whose range was {ends}"
-    if found:
+                ends = " to ".join(_as_written(spec, name, end) for end in (low, high))
+                outside[name] = f"{count:,} of the values of {name!r}, whose range was {ends}"
+    if outside:
         yield Caution(
-            f"Some rows lie far outside the training data: {'; '.join(found.values())}. Beyond "
+            f"Some rows lie far outside the training data: {'; '.join(outside.values())}. Beyond "
             "the data a smooth goes on as a straight line, which nothing supports.",
             DataWarning,
         )

@@ -14,7 +14,9 @@ def facts(estimate: EnsembleEstimate) -> Facts:
     blend = estimate.predictor
     network = blend.encoded[0]
     sizes = (len(network.encoding.sizes), *network.architecture.hidden, len(network.level))
-    sparsity = next(each.strength for each in estimate.candidates if each.kind == KINDS[2])
+    sparsity = next(
+        candidate.strength for candidate in estimate.candidates if candidate.kind == KINDS[2]
+    )
     return {
         "Layers": " - ".join(map(str, sizes)),
         "Activation": network.architecture.activation,
@@ -41,7 +43,8 @@ def notes(estimate: EnsembleEstimate, n_rows: int, n_fitted: int) -> list[str]:
 
 
 def candidates_table(estimate: EnsembleEstimate) -> Table:
-    weights, glm = dict(zip(KINDS, estimate.predictor.weights, strict=True)), estimate.candidates[0]
+    weights = dict(zip(KINDS, estimate.predictor.weights, strict=True))
+    glm = estimate.candidates[0]
     rows = [
         (
             _capitalised(_SHOWN_AS.get(kind, kind)),

@@ -254,7 +254,9 @@ class NetworkPart(MainPart):
         estimate = self.single
         is_multiway = self.sandwich is not None and self.sandwich.n_ways > 1
         ignored = [
-            each.name for each in (SURVEY_STRATA, SURVEY_FPC) if each.name in fit._spec.arguments
+            argument.name
+            for argument in (SURVEY_STRATA, SURVEY_FPC)
+            if argument.name in fit._spec.arguments
         ]
         if is_multiway or ignored:
             name = ignored[0] if ignored else SURVEY_STRATA.name
@@ -352,7 +354,7 @@ class NetworkPart(MainPart):
         return replace(inference, replicates=self.groups.added_to(inference.replicates, fit._spec))
 
     def _inference_on_weights(self, fit: FittedModel) -> Inference:
-        """Errors that are themselves estimated, from replicates or a dispersion, call for t."""
+        """Return the weights' inference: by t, given replicates or an estimated dispersion."""
         estimate = self.estimate
         if isinstance(estimate, EnsembleEstimate):
             return Inference.jackknife(estimate.predictor.by_fold())

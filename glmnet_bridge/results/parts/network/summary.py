@@ -41,7 +41,7 @@ def network_cautions(
     family: Family,
     n_iter: int,
 ) -> list[Caution]:
-    found = [aliasing_caution(aliased, _NOT_AN_INPUT)] if aliased else []
+    cautions = [aliasing_caution(aliased, _NOT_AN_INPUT)] if aliased else []
     if (
         isinstance(estimate, NetworkEstimate)
         and estimate.glm_separated
@@ -51,24 +51,25 @@ def network_cautions(
             "Separation: the GLM fits some rows exactly, so has no finite estimate. The network's "
             "direct path was given a light penalty, which decides the predictions for such rows."
         )
-        found.append(Caution(message, SeparationWarning))
+        cautions.append(Caution(message, SeparationWarning))
     if isinstance(estimate, NetworkEstimate) and estimate.on_boundary:
         message = (
             f"Some fitted means are at the limit of what the {family.link.name} link allows, "
             "where training can stick and standard errors do not hold. The "
             f"{family.default_link} link may avoid this."
         )
-        found.append(Caution(message, ConvergenceWarning))
+        cautions.append(Caution(message, ConvergenceWarning))
     if estimate.status is not Status.CONVERGED:
         step = "epoch" if estimate.method in STOCHASTIC else "iteration"
-        found.append(
+        cautions.append(
             convergence_caution(METHOD_NAMES[estimate.method], estimate.status, n_iter, step)
         )
-    return found
+    return cautions
 
 
 def facts(estimate: NetworkEstimate) -> Facts:
-    network, architecture = estimate.network, estimate.network.architecture
+    network = estimate.network
+    architecture = estimate.network.architecture
     sizes = (len(network.scaling.spread), *architecture.hidden, len(network.level))
     return {
         "Layers": " - ".join(map(str, sizes)),
@@ -88,13 +89,15 @@ def effect_tables(
     alpha: float,
     critical: float,
 ) -> Iterator[Table]:
-    (rows, importance, n_rows), name = variables, spec.response_name
+    (rows, importance, n_rows) = variables
+    name = spec.response_name
     if not n_rows:
         return
     headings = ("", "effect", "std err", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]", "importance")
     for position, outcome in enumerate(outcomes):
         # Importance belongs to a variable, so only its first row shows it.
-        lines, unshown = [], {key: format_number(value) for key, value in importance.items()}
+        lines = []
+        unshown = {key: format_number(value) for key, value in importance.items()}
         for _, variable, label, value, error in (row for row in rows if row.outcome == position):
             numbers = value, error, value - critical * error, value + critical * error
             lines.append((label, *map(format_number, numbers), unshown.pop(variable, "")))
@@ -142,8 +145,8 @@ def deviance_table(deviances: dict[str, float], kl: float, family: Family) -> Ta
     null, glm, _ = deviances.values()
     kls = null / 2, glm / 2, kl
     shown = [
-        (name, format_total(deviance), format_total(each), f"{1 - deviance / null:.1%}")
-        for (name, deviance), each in zip(deviances.items(), kls, strict=True)
+        (name, format_total(deviance), format_total(divergence), f"{1 - deviance / null:.1%}")
+        for (name, deviance), divergence in zip(deviances.items(), kls, strict=True)
     ]
     heading = "KL at a scale of 1" if family.estimates_scale else "KL divergence"
     return Table(("On the training rows", "deviance", heading, "explained"), shown)
@@ -180,7 +183,9 @@ def penalty_note(estimate: NetworkEstimate, options: Options) -> str:
             f"In {how} no network clearly beat {simpler}, so the hidden units are switched off "
             f"and this fit is {simpler}; see .tuning."
         )
-    chosen = next(each for each in candidates if (each.kind, each.strength) == rules[-1])
+    chosen = next(
+        candidate for candidate in candidates if (candidate.kind, candidate.strength) == rules[-1]
+    )
     opening = "The penalty was" if chosen.kind == "ridge" else f"{by_evidence}, under a rule"
     return (
         f"{opening} chosen by {how}: mean held-out deviance {chosen.deviance:.4g}, against "
@@ -192,7 +197,8 @@ def penalty_note(estimate: NetworkEstimate, options: Options) -> str:
 def restart_notes(
     estimate: NetworkEstimate, null_deviance: float, has_intervals: bool
 ) -> list[str]:
-    deviances, (typical, largest) = estimate.restart_deviances, estimate.restart_spread
+    deviances = estimate.restart_deviances
+    (typical, largest) = estimate.restart_spread
     if len(deviances) < 2:
         return []
     if estimate.screened:

@@ -13,22 +13,27 @@ def layer_tables(
     network: Network, columns: tuple[str, ...], outputs: Sequence[Label]
 ) -> dict[str, pd.DataFrame]:
     """Return a table for each layer. `outputs` names the last of the linear predictors."""
-    scaling, layers = network.scaling, network.graph.unpack(network.wired(network.params))
+    scaling = network.scaling
+    layers = network.graph.unpack(network.wired(network.params))
     inputs = list(columns[scaling.basis.intercept is not None :])
-    sources, tables = inputs, {}
+    sources = inputs
+    tables = {}
     for depth, size in enumerate(network.architecture.hidden, 1):
         weights, bias = layers[f"hidden_{depth}"].values()
         slopes, bias = scaling.in_data_units(weights, bias) if depth == 1 else (weights.T, bias)
         units = [f"h{depth}[{number}]" for number in range(1, size + 1)]
         table = pd.DataFrame(np.vstack([bias, slopes]), ["Intercept", *sources], units)
-        tables[f"hidden_{depth}"], sources = table, units
+        tables[f"hidden_{depth}"] = table
+        sources = units
 
-    gain, level = network.gain[:, -len(outputs) :], network.level[-len(outputs) :]
+    gain = network.gain[:, -len(outputs) :]
+    level = network.level[-len(outputs) :]
     biased = layers.get("direct", layers["output"])
     bias = level + biased.get("bias", np.zeros(len(gain))) @ gain
     rows = [bias, layers["output"]["weights"].T @ gain]
     if network.architecture.skip:
         slopes, bias = scaling.in_data_units(gain.T @ layers["direct"]["weights"], bias)
-        rows, sources = [bias, slopes, rows[1]], inputs + sources
+        rows = [bias, slopes, rows[1]]
+        sources = inputs + sources
     tables["output"] = pd.DataFrame(np.vstack(rows), ["Intercept", *sources], outputs)
     return tables
