@@ -14,10 +14,10 @@ from glmnet_bridge.classic.results import ThresholdResults, truth_tables
 from glmnet_bridge.errors import listed
 from glmnet_bridge.formula.data.columns import Column
 from glmnet_bridge.formula.data.tables import Table as Columns
-from glmnet_bridge.inference.summary import Summary, Table
+from glmnet_bridge.inference.summary import Summary, TextTable
 from glmnet_bridge.results.refusing import RefusesTheRest
 from glmnet_bridge.results.savable import Savable, Saved
-from glmnet_bridge.results.summary import Layout
+from glmnet_bridge.results.summary import SummaryHeader
 from glmnet_bridge.storage.schema import Many, Schema
 
 
@@ -84,11 +84,11 @@ class Circuit(Savable, RefusesTheRest):
             (name, ", ".join(unit._spec.variables), ", ".join(f"{w:g}" for w in unit.params))
             for name, unit in self._by_output.items()
         ]
-        tables = [Table(("", "inputs", "bias and weights"), wiring)]
+        tables = [TextTable(("", "inputs", "bias and weights"), wiring)]
         variables = [variable for unit in self.units for variable in unit._spec.variables.values()]
         if all(variable.dtype in ("bool", "integer", "float") for variable in variables):
             tables += truth_tables(self.truth_table, len(self.inputs))
-        layout = Layout("Circuit of Threshold Units", ["No. Inputs"], ["No. Units"])
+        layout = SummaryHeader("Circuit of Threshold Units", ["No. Inputs"], ["No. Units"])
         return layout.filled({"No. Inputs": len(self.inputs), "No. Units": len(self.units)}, tables)
 
     def _instead(self) -> str:

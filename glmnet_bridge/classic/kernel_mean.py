@@ -24,7 +24,7 @@ from glmnet_bridge.errors import FormulaError
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.inference.summary import Summary, format_number
 from glmnet_bridge.linalg.design import Design
-from glmnet_bridge.results.summary import RESPONSE, Layout
+from glmnet_bridge.results.summary import RESPONSE, SummaryHeader
 from glmnet_bridge.solvers.progress import Progress
 from glmnet_bridge.storage.schema import ARRAY, NUMBER, Schema
 
@@ -97,7 +97,7 @@ class KernelMeanResults(ClassifierResults):
             f"A row x is classed as {self.event} where mean k(x, those rows) - mean k(x, the "
             "others) + bias is above zero."
         )
-        layout = Layout(
+        layout = SummaryHeader(
             "Kernel Mean Classifier", (*RESPONSE, *ERRORS), ("Kernel", *settings, "Bias")
         )
         facts = {"Kernel": self.kernel, "Bias": format_number(self.bias), **settings}

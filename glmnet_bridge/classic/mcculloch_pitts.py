@@ -18,9 +18,9 @@ from glmnet_bridge.classic.results import ERRORS, ThresholdResults, truth_tables
 from glmnet_bridge.errors import DataError, FormulaError, check_choice, check_count
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import DesignSpec
-from glmnet_bridge.inference.summary import Summary, Table
+from glmnet_bridge.inference.summary import Summary, TextTable
 from glmnet_bridge.linalg.design import Design
-from glmnet_bridge.results.summary import RESPONSE, Layout
+from glmnet_bridge.results.summary import RESPONSE, SummaryHeader
 from glmnet_bridge.storage.schema import INTEGER, TEXT, Many, Schema
 
 
@@ -63,9 +63,9 @@ class McCullochPittsResults(ThresholdResults):
         )
         are_wires = {name for name, _ in roles} == set(self._spec.variables)
         truth = truth_tables(self.truth_table, len(roles)) if are_wires else []
-        layout = Layout("McCulloch-Pitts Neuron", (*RESPONSE, "Threshold"), ERRORS)
+        layout = SummaryHeader("McCulloch-Pitts Neuron", (*RESPONSE, "Threshold"), ERRORS)
         facts = {"Threshold": str(self.threshold)}
-        return self._summarise(layout, facts, [Table(("", "role"), roles), *truth], [rule])
+        return self._summarise(layout, facts, [TextTable(("", "role"), roles), *truth], [rule])
 
     def _linear(self, design: Design) -> Floats:
         _require_binary(self._spec, design)

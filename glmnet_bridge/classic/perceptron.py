@@ -25,7 +25,7 @@ from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.positional import refuse_ambiguous_order
 from glmnet_bridge.inference.summary import Summary
 from glmnet_bridge.models.glm.model import StartParams, read_params
-from glmnet_bridge.results.summary import RESPONSE, Facts, Layout
+from glmnet_bridge.results.summary import RESPONSE, Facts, SummaryHeader
 from glmnet_bridge.solvers.progress import Progress
 from glmnet_bridge.storage.schema import ARRAY, FLAG, NUMBER, Maybe, Schema
 
@@ -99,7 +99,7 @@ class PerceptronResults(ThresholdResults):
             "Updates": int(self._tallies[:, 0].sum()),
             "Converged": "yes" if self.converged else "no",
         }
-        layout = Layout(
+        layout = SummaryHeader(
             "Perceptron", (*RESPONSE, *ERRORS), list(facts) if self.learning_rate else ()
         )
         notes = self._outcome(), "It fires where the weighted sum is above zero."

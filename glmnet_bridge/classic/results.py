@@ -13,7 +13,7 @@ from glmnet_bridge.classic.reading import every_pattern, input_columns
 from glmnet_bridge.errors import DataError, listed
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import ModelFrame, NewRows
-from glmnet_bridge.inference.summary import Table, format_number
+from glmnet_bridge.inference.summary import TextTable, format_number
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.nn import Dense, Graph, Input
 from glmnet_bridge.results.base import FormulaResults, Statistics
@@ -155,15 +155,15 @@ def unit_normal(params: pd.Series, slopes: Floats) -> pd.Series:
     return params / np.linalg.norm(slopes)
 
 
-def weight_table(weights: pd.DataFrame) -> Table:
+def weight_table(weights: pd.DataFrame) -> TextTable:
     rows = [(name, *map(format_number, row)) for name, *row in weights.itertuples(name=None)]
-    return Table(("", *map(str, weights.columns)), rows)
+    return TextTable(("", *map(str, weights.columns)), rows)
 
 
-def truth_tables(truth_table: Callable[[], pd.DataFrame], n_inputs: int) -> list[Table]:
+def truth_tables(truth_table: Callable[[], pd.DataFrame], n_inputs: int) -> list[TextTable]:
     """Return a unit's or circuit's truth table for its summary, if that is short enough."""
     if n_inputs > _MOST_PRINTED_INPUTS:
         return []
     table = truth_table()
     rows = [("", *map(str, row)) for row in table.itertuples(index=False, name=None)]
-    return [Table(("", *table.columns), rows, "Truth table")]
+    return [TextTable(("", *table.columns), rows, "Truth table")]

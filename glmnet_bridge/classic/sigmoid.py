@@ -31,7 +31,7 @@ from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.nn import Activation, Dense, Graph, Input
 from glmnet_bridge.predictors.linear import LinearPredictor
 from glmnet_bridge.results.cautions import Caution
-from glmnet_bridge.results.summary import RESPONSE, Layout
+from glmnet_bridge.results.summary import RESPONSE, SummaryHeader
 from glmnet_bridge.solvers import first_order
 from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.solvers.objective import Evaluation, Status
@@ -166,7 +166,7 @@ class SigmoidNeuronResults(ClassifierResults):
             "Quadratic Cost": self.cost,
         }
         weights = self.params.to_frame("weight") if self._is_single else self.params
-        layout = Layout("Sigmoid Neuron", (*RESPONSE, *ERRORS), list(facts))
+        layout = SummaryHeader("Sigmoid Neuron", (*RESPONSE, *ERRORS), list(facts))
         return self._summarise(layout, facts, [weight_table(weights)])
 
     @property

@@ -9,9 +9,9 @@ import pandas as pd
 
 from glmnet_bridge._typing import Functions, Label, Plain
 from glmnet_bridge.errors import DataError, quoted
-from glmnet_bridge.inference.summary import Summary, Table, format_number
+from glmnet_bridge.inference.summary import Summary, TextTable, format_number
 from glmnet_bridge.results.savable import Savable
-from glmnet_bridge.results.summary import Layout
+from glmnet_bridge.results.summary import SummaryHeader
 from glmnet_bridge.storage.schema import (
     FLAG,
     NUMBER,
@@ -31,7 +31,9 @@ UNDECIDED = "no evidence of a gain"
 UNSCORED = "not scored"
 
 Predictions: TypeAlias = dict[Label, pd.Series | pd.DataFrame]
-_LAYOUT = Layout("Model Comparison", ("Dep. Variable", "Folds", "Held Out"), ("Rows Scored",))
+_LAYOUT = SummaryHeader(
+    "Model Comparison", ("Dep. Variable", "Folds", "Held Out"), ("Rows Scored",)
+)
 _MOST_SAVED_FOLDS = 20
 _FEWEST_ROWS_IN_SAVED_FOLD = 3
 _MEASURES = {
@@ -166,8 +168,8 @@ class Comparison(Savable):
         ]
         caption = "Held-out deviance per row (lower is better)"
         tables = [
-            Table(("", "deviance", "difference", *limits), scores, caption),
-            Table(("", *(_MEASURES[key] for key in shown)), measures),
+            TextTable(("", "deviance", "difference", *limits), scores, caption),
+            TextTable(("", *(_MEASURES[key] for key in shown)), measures),
         ]
         return _LAYOUT.filled(dict(self._facts), tables, [*self._verdicts(), *self._notes])
 

@@ -67,7 +67,7 @@ def format_pvalue(value: float) -> str:
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     """Text in rows. The first cell of each row is its label, and has a heading like the rest."""
 
     headings: Sequence[str]
@@ -90,7 +90,7 @@ class Summary:
     title: str
     left: Sequence[tuple[str, str]] = ()
     right: Sequence[tuple[str, str]] = ()
-    body: Sequence[Table] = ()
+    body: Sequence[TextTable] = ()
     notes: Sequence[str] = ()
 
     @property
@@ -153,7 +153,7 @@ class Summary:
     def as_markdown(self) -> str:
         """Return the summary as Markdown."""
         parts = [f"**{_markdown(self.title).strip()}**"] * bool(self.title)
-        facts = [Table(("",) * 4, rows)] if (rows := self._fact_rows()) else []
+        facts = [TextTable(("",) * 4, rows)] if (rows := self._fact_rows()) else []
         for table in (*facts, *self.body):
             rule = "| :-- |" + " --: |" * (len(table.headings) - 1)
             heading, *lines = map(_markdown_row, [table.headings, *table.rows])

@@ -13,7 +13,7 @@ from glmnet_bridge.errors import DataError, check_choice, check_count, check_fla
 from glmnet_bridge.fitting.shape import has_free_shape
 from glmnet_bridge.inference.summary import (
     Summary,
-    Table,
+    TextTable,
     format_count,
     format_number,
     format_total,
@@ -31,7 +31,7 @@ from glmnet_bridge.models.nesting import (
 from glmnet_bridge.models.pooled import PooledResults
 from glmnet_bridge.models.wald_anova import wald_anova
 from glmnet_bridge.results.results import has_feature
-from glmnet_bridge.results.summary import Layout
+from glmnet_bridge.results.summary import SummaryHeader
 from glmnet_bridge.supported.features import Feature
 
 _STARS = (0.05, 0.01, 0.001)
@@ -223,7 +223,7 @@ def side_by_side(
         notes.append(", ".join(f"{'*' * k} p < {p}" for k, p in enumerate(_STARS, 1)) + ".")
     notes += [f"{name}: {each.message}" for name, f in named.items() for each in f._cautions()]
     title = "Exponentiated Coefficients" if exponentiate else "Coefficients"
-    return Layout(title).filled({}, [Table(("", *map(str, named)), rows)], notes)
+    return SummaryHeader(title).filled({}, [TextTable(("", *map(str, named)), rows)], notes)
 
 
 def _cells(

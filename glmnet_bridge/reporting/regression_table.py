@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import pandas as pd
 
-from glmnet_bridge.inference.summary import INDENT, Summary, Table
+from glmnet_bridge.inference.summary import INDENT, Summary, TextTable
 
 _Path: TypeAlias = str | PathLike[str]
 _CELL_LIMIT = 32_767  # the most UTF-16 units that a cell of Excel holds
@@ -103,7 +103,7 @@ class RegressionTable:
             for (variable, level), *cells in self.frame.itertuples()
         ]
         headings = ("p" if name.endswith(" p") else name for name in self.frame.columns)
-        return Summary(self.title, body=[Table(("", *headings), rows)], notes=self.notes)
+        return Summary(self.title, body=[TextTable(("", *headings), rows)], notes=self.notes)
 
 
 def _fits_a_cell(text: str) -> bool:

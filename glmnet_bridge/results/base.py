@@ -20,12 +20,12 @@ from glmnet_bridge.formula.other_rows import model_frame
 from glmnet_bridge.formula.terms.filling import filling_notes
 from glmnet_bridge.formula.terms.stacking import by_origin, first_rows
 from glmnet_bridge.formula.terms.unseen import Unseen
-from glmnet_bridge.inference.summary import Summary, Table, format_count
+from glmnet_bridge.inference.summary import Summary, TextTable, format_count
 from glmnet_bridge.predictors.linear import LinearPredictor
 from glmnet_bridge.results.cautions import Caution
 from glmnet_bridge.results.exportable import Exportable
 from glmnet_bridge.results.prediction import Output, Which, check_which, on_scale
-from glmnet_bridge.results.summary import Facts, Layout
+from glmnet_bridge.results.summary import Facts, SummaryHeader
 from glmnet_bridge.storage.parts import COUNTS, FORMULA
 from glmnet_bridge.storage.schema import NUMBER, Many, Record, Schema
 
@@ -350,7 +350,11 @@ class FormulaResults(Exportable, ABC):
         return self
 
     def _summarise(
-        self, layout: Layout, facts: Facts, tables: Iterable[Table], notes: Iterable[str] = ()
+        self,
+        layout: SummaryHeader,
+        facts: Facts,
+        tables: Iterable[TextTable],
+        notes: Iterable[str] = (),
     ) -> Summary:
         cautions = [caution.message for caution in self._cautions()]
         closing = self._closing_notes()

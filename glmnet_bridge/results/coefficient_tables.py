@@ -11,7 +11,7 @@ from glmnet_bridge.families import Family
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.inference.baselines import baseline_notes
 from glmnet_bridge.inference.ratios import CoefficientScale
-from glmnet_bridge.inference.summary import Table
+from glmnet_bridge.inference.summary import TextTable
 from glmnet_bridge.inference.tests.wald import wald_table
 
 
@@ -23,7 +23,7 @@ def coefficient_tables(
     letter: str,
     ratios: bool,
     dfs: Floats | float | None = None,
-) -> list[Table]:
+) -> list[TextTable]:
     """Lay out the coefficients, with a column for their `dfs` if those are given."""
     if check_flag("exponentiate", ratios):
         CoefficientScale.of(family, spec).require_ratios()
@@ -45,7 +45,7 @@ def coefficient_tables(
     return tables
 
 
-def _with_df_column(table: Table, dfs: Floats) -> Table:
+def _with_df_column(table: TextTable, dfs: Floats) -> TextTable:
     """Put each coefficient's degrees of freedom after its standard error."""
     rows = [(*row[:3], f"{df:.1f}", *row[3:]) for row, df in zip(table.rows, dfs, strict=True)]
-    return Table((*table.headings[:3], "df", *table.headings[3:]), rows, table.caption)
+    return TextTable((*table.headings[:3], "df", *table.headings[3:]), rows, table.caption)

@@ -30,7 +30,7 @@ from glmnet_bridge.inference.effects.marginal import Margins
 from glmnet_bridge.inference.effects.surface import Surface
 from glmnet_bridge.inference.goodness import Goodness
 from glmnet_bridge.inference.several_predictors import dfs_along, variances_along
-from glmnet_bridge.inference.summary import Table
+from glmnet_bridge.inference.summary import TextTable
 from glmnet_bridge.likelihoods.matched import MatchedSets
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.observations import Dataset, Observations
@@ -38,7 +38,7 @@ from glmnet_bridge.predictors.base import FittedPredictor
 from glmnet_bridge.results import undetermined
 from glmnet_bridge.results.base import FormulaResults, Statistics
 from glmnet_bridge.results.cautions import Caution
-from glmnet_bridge.results.summary import Facts, Layout
+from glmnet_bridge.results.summary import Facts, SummaryHeader
 from glmnet_bridge.storage.families import FAMILY
 from glmnet_bridge.storage.parts import DOMAINS, GOODNESS
 from glmnet_bridge.storage.schema import NUMBER, Many, Maybe, Schema
@@ -104,7 +104,7 @@ class Part:
         """Return this part's entries in the head of the summary."""
         return {}
 
-    def tables(self, fit: "FittedModel", alpha: float, exponentiate: bool) -> list[Table]:
+    def tables(self, fit: "FittedModel", alpha: float, exponentiate: bool) -> list[TextTable]:
         return []
 
     def notes(self, fit: "FittedModel", exponentiate: bool) -> list[str]:
@@ -153,7 +153,7 @@ class MainPart(Part, ABC):
         """Return the summary's main table as a frame."""
 
     @abstractmethod
-    def layout(self, fit: "FittedModel") -> Layout:
+    def layout(self, fit: "FittedModel") -> SummaryHeader:
         """Return the summary's title, and the facts that its head shows."""
 
     def df_resid(self, fit: "FittedModel") -> float:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import NamedTuple
 
-from glmnet_bridge.inference.summary import Summary, Table, format_count, format_total
+from glmnet_bridge.inference.summary import Summary, TextTable, format_count, format_total
 
 #: A flag shows as yes or no, a whole number as a count, and a float as a total. None is left out.
 Facts = Mapping[str, str | bool | float | None]
@@ -18,14 +18,16 @@ DIVERGENCE = ("KL Divergence", "KL Explained")
 DEVIANCES = ("Scale", "Log-Likelihood", "Deviance", "Null Deviance", *DIVERGENCE)
 
 
-class Layout(NamedTuple):
+class SummaryHeader(NamedTuple):
     """A title, and the labels of the facts in each column."""
 
     title: str
     left: Sequence[str] = ()
     right: Sequence[str] = ()
 
-    def filled(self, facts: Facts, tables: Iterable[Table], notes: Iterable[str] = ()) -> Summary:
+    def filled(
+        self, facts: Facts, tables: Iterable[TextTable], notes: Iterable[str] = ()
+    ) -> Summary:
         left, right = (
             [
                 (label, _text(label, fact))

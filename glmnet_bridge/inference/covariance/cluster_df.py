@@ -86,6 +86,7 @@ class ClusterDf:
         concentration = np.zeros((whitener.shape[1],) * 2)
         for batch in spectra.batches:
             leverages = batch.leverages
+            # The floor keeps Q finite on an axis that one cluster alone informs, where λ = 1.
             concentration += batch.weighted_sum(
                 leverages**2 / np.maximum(1 - leverages, _LONE_SHARE)
             )
@@ -107,7 +108,7 @@ class ClusterDf:
     def may_have_lone_axes(self) -> bool:
         if self.levels is not None and (self.levels.variances[self.levels.dfs == 0] > 0).any():
             return True
-        return self.spectra is None or any(each.is_lone.any() for each in self.spectra.batches)
+        return self.spectra is None or any(batch.is_lone.any() for batch in self.spectra.batches)
 
     def each(self, contrasts: Floats) -> Floats:
         if self.levels is None:
@@ -128,6 +129,7 @@ class ClusterDf:
         return self._dfs(whitened, _Moments(variances, spreads, variances * is_lone))
 
     def joint(self, contrasts: Floats) -> Reference:
+        """Return the HTZ test's η - q + 1 degrees of freedom, and its factor (η - q + 1) / η."""
         count = len(contrasts)
         if count == 1:
             return Reference(float(self.each(contrasts)[0]))
@@ -167,6 +169,7 @@ class ClusterDf:
         return np.where(lone > _LONE_SHARE * mean, 0.0, dfs)
 
     def _moments(self, whitened: Floats) -> _Moments:
+        """Return tr Ω and Σ Ω_gh² for each row a, from its components on the clusters' axes."""
         assert self.spectra is not None
         mean = np.einsum("ij,ij->i", whitened, whitened)
         spread = np.zeros(len(whitened))
@@ -176,9 +179,10 @@ class ClusterDf:
             components = whitened @ batch.axes.transpose(0, 2, 1)
             weights = self._weights(batch)
             by_axis = [weights.own, weights.excess, batch.is_lone]
-            own, excess, alone = (components**2 @ np.stack(by_axis, axis=2)).transpose(2, 0, 1)
+            # Three weighted sums over the axes, each by cluster and contrast. The first is Ω_gg.
+            diagonal, excess, alone = (components**2 @ np.stack(by_axis, axis=2)).transpose(2, 0, 1)
             mean += excess.sum(axis=0)
-            spread += (own**2).sum(axis=0)
+            spread += (diagonal**2).sum(axis=0)
             lone = np.maximum(lone, alone.max(axis=0))
             pulls.append((components * weights.pull[:, None]) @ batch.axes)
         if pulls:
@@ -190,8 +194,8 @@ class ClusterDf:
     def _weights(self, batch: Batch) -> "_Weights":
         leverages = batch.leverages
         inflations = batch.inflations(self.power)
-        own = leverages * (1 - leverages) * inflations**2
-        return _Weights(own, (own - leverages) * ~batch.is_lone, leverages * inflations)
+        diagonal = leverages * (1 - leverages) * inflations**2
+        return _Weights(diagonal, (diagonal - leverages) * ~batch.is_lone, leverages * inflations)
 
     def _standardised(self, contrasts: Floats) -> tuple[Floats, Floats]:
         """Mix the contrasts so that their estimated covariance has the mean I.
@@ -320,5 +324,6 @@ def _jointly_between_clusters(pulls: Floats) -> float:
         return 2 * sum(map(_traces, pairs))
     flat = pulls.reshape(n_clusters, -1)
     products = (flat.T @ flat).reshape(count, width, count, width)
+    # Over all g and h, the first term is Σ tr(Ω_gh²) and the second Σ (tr Ω_gh)². Then drop g = h.
     everything = np.einsum("sitj,tisj->", products, products) + np.sum(products**2)
     return max(float(everything) - _traces(_smaller_gram(pulls)), 0.0)

@@ -83,7 +83,7 @@ class Satterthwaite(NamedTuple):
         return dfs
 
     def joint(self, contrasts: Floats) -> Reference:
-        """Return those of an F test, by matching its mean (Fai and Cornelius 1996)."""
+        """Return the denominator df of an F test, by matching its mean (Fai and Cornelius 1996)."""
         if not self._is_fixed(contrasts).all():
             return Reference(np.nan)
         rows = contrasts[:, self.places]
@@ -108,7 +108,9 @@ class Satterthwaite(NamedTuple):
         return max(float(of_all @ of_contrasts / (of_contrasts @ of_contrasts)), 0.0)
 
     def _of(self, rows: Floats) -> Floats:
-        variances, *changes = ((rows @ each * rows).sum(axis=1) for each in self.sensitivities)
+        variances, *changes = (
+            (rows @ sensitivity * rows).sum(axis=1) for sensitivity in self.sensitivities
+        )
         squares = np.sum(np.square(changes), axis=0)
         with np.errstate(divide="ignore", invalid="ignore"):
             dfs = 2 * variances**2 / squares

@@ -30,7 +30,8 @@ def type_two(terms: Mapping[str, Term], fit_columns: Callable[[Indices], Submode
     for name, term in terms.items():
         if term.factors:
             larger = [key for key, other in terms.items() if not _contains(other, term)]
-            big, small = having(tuple(larger)), having(tuple(key for key in larger if key != name))
+            big = having(tuple(larger))
+            small = having(tuple(key for key in larger if key != name))
             rows[name] = big.rank - small.rank, small.deviance - big.deviance
     return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="term"), ["df", "statistic"])
 
@@ -85,7 +86,8 @@ def with_bartlett_correction(table: pd.DataFrame, rule: DispersionRule | None) -
 
 def same_rows(one: ModelFrame, other: ModelFrame) -> bool:
     """Say whether two frames have the same responses and weights, in the same order."""
-    a, b = one.observations, other.observations
+    a = one.observations
+    b = other.observations
     return (
         np.array_equal(a.y, b.y)
         and np.array_equal(a.weights_or_ones(), b.weights_or_ones())

@@ -9,7 +9,7 @@ import pandas as pd
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import check_flag
 from glmnet_bridge.inference.ratios import CoefficientScale
-from glmnet_bridge.inference.summary import Table, format_number, format_pvalue
+from glmnet_bridge.inference.summary import TextTable, format_number, format_pvalue
 
 WALD_COLUMNS = ["estimate", "std_error", "statistic", "pvalue", "conf_low", "conf_high"]
 
@@ -82,7 +82,7 @@ def exponentiated(table: pd.DataFrame) -> pd.DataFrame:
 
 def wald_table(
     frame: pd.DataFrame, alpha: float, letter: str, caption: str = "", ratios: bool = False
-) -> Table:
+) -> TextTable:
     """Lay out a `wald_frame` for a summary. `letter` names the statistic: z or t."""
     frame = exponentiated(frame) if ratios else frame
     headings = ("exp(coef)", "se(coef)") if ratios else ("coef", "std err")
@@ -99,4 +99,4 @@ def wald_table(
         )
         for name, estimate, error, statistic, pvalue, low, high in frame[WALD_COLUMNS].itertuples()
     ]
-    return Table(("", *headings, letter, f"P>|{letter}|", *limits), rows, caption)
+    return TextTable(("", *headings, letter, f"P>|{letter}|", *limits), rows, caption)

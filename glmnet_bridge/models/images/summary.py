@@ -2,15 +2,15 @@
 
 from glmnet_bridge import nn
 from glmnet_bridge.errors import listed
-from glmnet_bridge.inference.summary import Table, format_count, format_number
+from glmnet_bridge.inference.summary import TextTable, format_count, format_number
 from glmnet_bridge.models.images.labels import LabelCoding
 from glmnet_bridge.models.images.objective import ImageScore
 from glmnet_bridge.nn.layers import Layer
-from glmnet_bridge.results.summary import Facts, Layout
+from glmnet_bridge.results.summary import Facts, SummaryHeader
 from glmnet_bridge.solvers.objective import Status
 from glmnet_bridge.solvers.stochastic import Schedule
 
-LAYOUT = Layout(
+LAYOUT = SummaryHeader(
     "Image Network Results",
     ("Network", "Parameters", "Training images", "Deviance", "Null deviance", "KL divergence"),
     ("Method", "Learning rate", "Batch size", "Epochs run", "Stopped", "Epoch kept"),
@@ -29,7 +29,7 @@ def training_facts(schedule: Schedule, status: Status, n_epochs: int, best_epoch
     }
 
 
-def layers(graph: nn.Graph) -> Table:
+def layers(graph: nn.Graph) -> TextTable:
     table = graph.table()
     by_name = graph.layers
     rows = [
@@ -40,7 +40,7 @@ def layers(graph: nn.Graph) -> Table:
     headings = ["layer", "settings", "output", "parameters"]
     if not is_chain:
         headings.append("from")
-    return Table(headings, [row[: len(headings)] for row in rows])
+    return TextTable(headings, [row[: len(headings)] for row in rows])
 
 
 def _settings(layer: Layer | None) -> str:
@@ -67,7 +67,7 @@ def _format_sizes(sizes: object) -> str:
     return "x".join(map(str, sizes)) if isinstance(sizes, tuple) else str(sizes)
 
 
-def scores(coding: LabelCoding, training: ImageScore, held_out: ImageScore | None) -> Table:
+def scores(coding: LabelCoding, training: ImageScore, held_out: ImageScore | None) -> TextTable:
     errors = ["error"] if coding.length is None else ["string error", "character error"]
     rows = [
         [
@@ -80,7 +80,7 @@ def scores(coding: LabelCoding, training: ImageScore, held_out: ImageScore | Non
         for name, score in [("training", training), ("held out", held_out)]
         if score is not None
     ]
-    return Table(["", "images", "mean deviance", "mean KL", *errors], rows)
+    return TextTable(["", "images", "mean deviance", "mean KL", *errors], rows)
 
 
 def notes(coding: LabelCoding, held_out: ImageScore | None, best_epoch: int) -> list[str]:

@@ -15,7 +15,7 @@ from glmnet_bridge.fitting.path.fit import PathEstimate, PathPoint, estimate_pat
 from glmnet_bridge.fitting.path.options import PathOptions, number, read_lambdas
 from glmnet_bridge.fitting.path.validation import RULES, Validation
 from glmnet_bridge.formula import ModelFrame, NewRows
-from glmnet_bridge.inference.summary import Summary, Table, format_count, format_total
+from glmnet_bridge.inference.summary import Summary, TextTable, format_count, format_total
 from glmnet_bridge.linalg.threads import parallel_map
 from glmnet_bridge.results.base import FormulaResults, Statistics
 from glmnet_bridge.results.cautions import Caution
@@ -31,14 +31,14 @@ from glmnet_bridge.results.parts.penalised import PenalisedPart
 from glmnet_bridge.results.prediction import Which
 from glmnet_bridge.results.refusing import RefusesTheRest
 from glmnet_bridge.results.results import Results
-from glmnet_bridge.results.summary import RESPONSE, ROWS, Layout
+from glmnet_bridge.results.summary import RESPONSE, ROWS, SummaryHeader
 from glmnet_bridge.solvers.progress import Progress
 from glmnet_bridge.storage.parts import DOMAINS
 from glmnet_bridge.storage.path import ESTIMATE, OPTIONS
 from glmnet_bridge.storage.schema import Many, Record, Schema
 
 _ROWS_SHOWN = 15
-_LAYOUT = Layout(
+_LAYOUT = SummaryHeader(
     "Elastic-Net Path",
     (*RESPONSE, "Model Family", "Link Function", "Penalty", "Converged"),
     (*ROWS, "No. Lambdas", "Null Deviance", "Folds"),
@@ -230,7 +230,7 @@ class PathResults(FormulaResults, RefusesTheRest):
         """Refuse: a path is many models. Choose one, as in ``path.at(lam).predict(new)``."""
         self._choose_first("predict")
 
-    def _shown(self, table: pd.DataFrame) -> Table:
+    def _shown(self, table: pd.DataFrame) -> TextTable:
         validation = self._estimate.validation
         marks = dict[int, str]()
         for rule in RULES if validation else ():
@@ -248,7 +248,7 @@ class PathResults(FormulaResults, RefusesTheRest):
             )
             held_out = [f"{row['cv_deviance']:.5g}", f"{row['cv_std_error']:.3g}"] if marks else []
             rows.append([label, format_count(row["df"]), *fit, *held_out])
-        return Table(headings + ["cv deviance", "std err"] * bool(marks), rows)
+        return TextTable(headings + ["cv deviance", "std err"] * bool(marks), rows)
 
     @property
     def _index(self) -> pd.Index:

@@ -34,11 +34,11 @@ from glmnet_bridge.results.effects import Asked, MarginalEffects
 from glmnet_bridge.results.refusing import RefusesTheRest
 from glmnet_bridge.results.results import Results, has_feature
 from glmnet_bridge.results.savable import Saved
-from glmnet_bridge.results.summary import FAMILY, RESPONSE, Layout
+from glmnet_bridge.results.summary import FAMILY, RESPONSE, SummaryHeader
 from glmnet_bridge.storage.schema import Many, Schema
 from glmnet_bridge.supported.features import Feature
 
-_LAYOUT = Layout(
+_LAYOUT = SummaryHeader(
     "Results Pooled over Imputations",
     (*RESPONSE, *FAMILY),
     ("No. Imputations", "No. Observations", "Covariance Type"),
@@ -101,7 +101,7 @@ class PooledResults(PooledPredictions, MarginalEffects, RefusesTheRest):
     _schema: ClassVar[Schema] = {"fits": Many(Saved(Results))}
 
     def with_data(self, data: Sequence[TableLike]) -> Self:
-        """Return these results with their rows, which a file lacks: a table for each imputation."""
+        """Return the results with their rows, which a file lacks: a table for each imputation."""
         pairs = zip(self.fits, one_for_each(data, len(self.fits)), strict=True)
         return replace(self, fits=tuple(fit.with_data(table) for fit, table in pairs))
 
@@ -240,11 +240,11 @@ class PooledResults(PooledPredictions, MarginalEffects, RefusesTheRest):
         containing = containing_columns(self._spec.layout.parametric_terms, term)
         if len(containing):  # so take away the regression on their coefficients, as one fit does
             others = coefficients.zero_constraints(containing).any(axis=0)
-            own = rows.any(axis=0)
-            self._require_finite(np.asarray(own | others))
+            involved = rows.any(axis=0)
+            self._require_finite(np.asarray(involved | others))
             within = self._within[others]
-            slopes = np.linalg.lstsq(within[:, others], within[:, own], rcond=None)[0]
-            rows[:, others] = -rows[:, own] @ slopes.T
+            slopes = np.linalg.lstsq(within[:, others], within[:, involved], rcond=None)[0]
+            rows[:, others] = -rows[:, involved] @ slopes.T
         return rows
 
     def _require_finite(self, used: Mask) -> None:
@@ -254,7 +254,8 @@ class PooledResults(PooledPredictions, MarginalEffects, RefusesTheRest):
 
     def summary(self, alpha: float = 0.05, *, exponentiate: bool = False) -> Summary:
         """Return a summary that prints as text, and renders in a notebook, as a GLM does."""
-        first, missing = self.fits[0], self._pooled.missing_information
+        first = self.fits[0]
+        missing = self._pooled.missing_information
         facts = {
             "Dep. Variable": self._spec.response_name,
             "Modelled Event": None if self.event is None else str(self.event),
@@ -264,7 +265,7 @@ class PooledResults(PooledPredictions, MarginalEffects, RefusesTheRest):
         }
         tidy = self.tidy(alpha=alpha)
         tables = coefficient_tables(tidy, self._spec, self.family, alpha, "t", exponentiate)
-        notes = [each.message for each in self._cautions()]
+        notes = [caution.message for caution in self._cautions()]
         if np.isfinite(missing).any():
             worst = int(np.nanargmax(missing))
             notes.append(
@@ -317,12 +318,14 @@ class PooledResults(PooledPredictions, MarginalEffects, RefusesTheRest):
 
     def _allowing_for_smoothness(self, margins: Margins) -> Margins:
         pairs = zip(self.fits, (margins, *margins.imputations), strict=True)
-        return self._joined([fit._allowing_for_smoothness(own) for fit, own in pairs])
+        return self._joined(
+            [fit._allowing_for_smoothness(its_margins) for fit, its_margins in pairs]
+        )
 
     def _joined(self, margins: Sequence[Margins]) -> Margins:
         first, *others = (
-            own._replace(inference=own.inference.with_df_at_most(fit.df_resid))
-            for fit, own in zip(self.fits, margins, strict=True)
+            its_margins._replace(inference=its_margins.inference.with_df_at_most(fit.df_resid))
+            for fit, its_margins in zip(self.fits, margins, strict=True)
         )
         return first._replace(imputations=tuple(others))
 
@@ -337,7 +340,7 @@ class PooledResults(PooledPredictions, MarginalEffects, RefusesTheRest):
             return None
         domains = {}
         for name, domain in every[0].items():
-            means = [mean for own in every if (mean := own[name].mean) is not None]
+            means = [mean for of_fit in every if (mean := of_fit[name].mean) is not None]
             is_known = len(means) == len(every)
             domains[name] = domain._replace(mean=float(np.mean(means)) if is_known else None)
         return domains
@@ -354,7 +357,9 @@ class PooledResults(PooledPredictions, MarginalEffects, RefusesTheRest):
 
     def _cautions(self) -> list[Caution]:
         """Give the fits' own, which were warned of then, from the first that has any."""
-        found = ((k, fit._cautions()) for k, fit in enumerate(self.fits, 1))
-        number, own = next((each for each in found if each[1]), (0, []))
-        own = [each._replace(message=f"Imputation {number}: {each.message}") for each in own]
-        return own + pooling_cautions(self.fits)
+        numbered = ((k, fit._cautions()) for k, fit in enumerate(self.fits, 1))
+        number, cautions = next((each for each in numbered if each[1]), (0, []))
+        cautions = [
+            each._replace(message=f"Imputation {number}: {each.message}") for each in cautions
+        ]
+        return cautions + pooling_cautions(self.fits)

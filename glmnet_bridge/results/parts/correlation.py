@@ -18,7 +18,7 @@ from glmnet_bridge.formula.data.arguments import VISIT
 from glmnet_bridge.formula.data.levels import label
 from glmnet_bridge.formula.data.rows import Rows
 from glmnet_bridge.formula.data.visits import CorrelationCall, match_visits
-from glmnet_bridge.inference.summary import Table, format_number
+from glmnet_bridge.inference.summary import TextTable, format_number
 from glmnet_bridge.likelihoods.correlations import STRUCTURES, Correlation, Unstructured
 from glmnet_bridge.linalg.observations import Dataset
 from glmnet_bridge.results.cautions import Caution
@@ -91,7 +91,7 @@ class CorrelationPart(Part):
     def facts(self, fit: FittedModel) -> Facts:
         return {"No. Subjects": self.dependence.n_subjects}
 
-    def tables(self, fit: FittedModel, alpha: float, exponentiate: bool) -> list[Table]:
+    def tables(self, fit: FittedModel, alpha: float, exponentiate: bool) -> list[TextTable]:
         dependence = self.dependence
         has_variances = dependence.errors is not None
         caption = f"{'Residual' if has_variances else 'Working'} correlation: {self.call(fit)}"
@@ -109,7 +109,7 @@ class CorrelationPart(Part):
             lower = [f"{value:z.3f}" for value in correlations[at, : at + 1]]
             blanks = [""] * (len(names) - at - 1)
             rows.append((name, *[format_number(sds[at], 4)] * has_variances, *lower, *blanks))
-        return [Table(("", *["std dev"] * has_variances, *headings), rows, caption=caption)]
+        return [TextTable(("", *["std dev"] * has_variances, *headings), rows, caption=caption)]
 
     def notes(self, fit: FittedModel, exponentiate: bool) -> list[str]:
         if self.dependence.errors is not None:

@@ -30,7 +30,7 @@ from glmnet_bridge.inference.effects.surface import Surface
 from glmnet_bridge.inference.goodness import Goodness
 from glmnet_bridge.inference.prediction import linear_variances
 from glmnet_bridge.inference.ratios import CoefficientScale
-from glmnet_bridge.inference.summary import Table, format_count
+from glmnet_bridge.inference.summary import TextTable, format_count
 from glmnet_bridge.inference.tests import submodels
 from glmnet_bridge.inference.tests.score import NullFit
 from glmnet_bridge.inference.tests.wald import wald_frame, with_df
@@ -54,7 +54,7 @@ from glmnet_bridge.results.parts.linear_summary import (
     method_name,
 )
 from glmnet_bridge.results.parts.random_effects import RandomEffectsPart
-from glmnet_bridge.results.summary import Facts, Layout
+from glmnet_bridge.results.summary import Facts, SummaryHeader
 from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.solvers.objective import Status, history_frame
 from glmnet_bridge.storage.linear import ESTIMATE, OPTIONS
@@ -359,7 +359,7 @@ class LinearPart(MainPart):
 
     # The summary
 
-    def layout(self, fit: FittedModel) -> Layout:
+    def layout(self, fit: FittedModel) -> SummaryHeader:
         return linear_layout(fit._features)
 
     def facts(self, fit: FittedModel) -> Facts:
@@ -386,7 +386,7 @@ class LinearPart(MainPart):
         """Return an information criterion that charges `cost` for each parameter."""
         return -2 * fit.llf + cost * self.n_parameters(fit)
 
-    def tables(self, fit: FittedModel, alpha: float, exponentiate: bool) -> list[Table]:
+    def tables(self, fit: FittedModel, alpha: float, exponentiate: bool) -> list[TextTable]:
         tidy = self.tidy(fit, False, alpha)
         letter = "t" if fit._inference.uses_t else "z"
         dfs = None if fit._inference.rule is None else self.wald(fit).dfs

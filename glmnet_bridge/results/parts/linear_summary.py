@@ -15,7 +15,7 @@ from glmnet_bridge.results.summary import (
     RESPONSE,
     ROWS,
     SETS,
-    Layout,
+    SummaryHeader,
 )
 from glmnet_bridge.solvers.control import METHOD_NAMES
 from glmnet_bridge.supported.features import Feature, Features
@@ -26,43 +26,43 @@ _CRITERIA = ("AIC", "BIC")
 _SMALL_GROUPS = 10  # observations of classes, below which Laplace's approximation is biased
 
 
-def linear_layout(features: Features) -> Layout:
+def linear_layout(features: Features) -> SummaryHeader:
     """Name the model as statisticians do, and choose the facts that mean something for it."""
     is_additive = Feature.SMOOTHS in features
     linear = "Additive" if is_additive else "Linear"
     logistic = "Additive" if is_additive else "Logistic"
     model = (*RESPONSE, "Reference Class", *FAMILY, *_SOLVER)
     if Feature.RANDOM_EFFECTS in features:
-        return Layout(
+        return SummaryHeader(
             f"Generalized {linear} Mixed Model Results",
             (*model, *ROWS),
             (*SETS, "Effective Df", "Scale", "Log-Likelihood", *_CRITERIA, "Deviance", *DIVERGENCE),
         )
     if Feature.ESTIMATING_EQUATIONS in features:
-        return Layout(
+        return SummaryHeader(
             "Generalized Estimating Equations Results",
             (*model, *COVARIANCE),
             (*ROWS, "No. Subjects", "Df Model", "Scale", "Deviance", *DIVERGENCE),
         )
     if Feature.CORRELATION in features:
-        return Layout(
+        return SummaryHeader(
             "Repeated Measures Model Results",
             (*model, *COVARIANCE),
             (*ROWS, "No. Subjects", "Df Model", "Log-Likelihood", *_CRITERIA),
         )
     if Feature.MATCHED_SETS in features:
-        return Layout(
+        return SummaryHeader(
             f"Conditional {logistic} Regression Results",
             (*model, *COVARIANCE, *ROWS),
             (*SETS, "Df Model", *DEVIANCES, *_CRITERIA),
         )
     if Feature.REFERENCE_CLASS in features:
-        return Layout(
+        return SummaryHeader(
             f"Multinomial {logistic} Regression Results",
             (*model, *COVARIANCE),
             (*ROWS, "Df Residuals", "Df Model", *DEVIANCES, *_CRITERIA),
         )
-    return Layout(
+    return SummaryHeader(
         f"Generalized {linear} Model Regression Results",
         (*model, *COVARIANCE, *ROWS),
         ("Df Residuals", "Df Model", *DEVIANCES, "Pearson chi2", *_CRITERIA),

@@ -14,19 +14,27 @@ from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.inference.baselines import baseline_notes
 from glmnet_bridge.inference.effects.surface import Surface
 from glmnet_bridge.inference.ratios import CoefficientScale
-from glmnet_bridge.inference.summary import Table, format_count, format_number
+from glmnet_bridge.inference.summary import TextTable, format_count, format_number
 from glmnet_bridge.predictors.linear import LinearPredictor
 from glmnet_bridge.results.caching import once_per_fit
 from glmnet_bridge.results.cautions import Caution
 from glmnet_bridge.results.fitted import Fitted, FittedModel, MainPart
 from glmnet_bridge.results.parts.path_notes import penalty_name, shape_notes, trace_cautions
-from glmnet_bridge.results.summary import DEVIANCES, FAMILY, RESPONSE, ROWS, SETS, Facts, Layout
+from glmnet_bridge.results.summary import (
+    DEVIANCES,
+    FAMILY,
+    RESPONSE,
+    ROWS,
+    SETS,
+    Facts,
+    SummaryHeader,
+)
 from glmnet_bridge.storage.path import POINT
 from glmnet_bridge.storage.schema import Schema
 from glmnet_bridge.supported.features import Feature
 
 _MOST_ZEROS_SHOWN = 30
-_LAYOUT = Layout(
+_LAYOUT = SummaryHeader(
     "Penalised Regression Results",
     (*RESPONSE, *FAMILY, "Penalty", "Lambda", "Chosen By", "Converged"),
     (*ROWS, *SETS, "Selected", *DEVIANCES),
@@ -122,7 +130,7 @@ class PenalisedPart(MainPart):
     def null_deviance(self, fit: FittedModel) -> float:
         return self.point.trace.null_deviance  # the path has fitted that model already
 
-    def layout(self, fit: FittedModel) -> Layout:
+    def layout(self, fit: FittedModel) -> SummaryHeader:
         return _LAYOUT
 
     def facts(self, fit: FittedModel) -> Facts:
@@ -137,7 +145,7 @@ class PenalisedPart(MainPart):
             "Selected": f"{format_count(self.df_model(fit))} of {format_count(n_slopes)}",
         }
 
-    def tables(self, fit: FittedModel, alpha: float, exponentiate: bool) -> list[Table]:
+    def tables(self, fit: FittedModel, alpha: float, exponentiate: bool) -> list[TextTable]:
         names, coefs = self._summary_coefficients(fit)
         headings = ["coef"] if len(coefs) == 1 else list(map(str, fit.family.predictors))
         is_shown = coefs.any(axis=0) | (_count_zeros(coefs) <= _MOST_ZEROS_SHOWN)
@@ -153,7 +161,7 @@ class PenalisedPart(MainPart):
             return str(no_effect) if value == no_effect else format_number(value)
 
         rows = [[names[j], *map(text, coefs[:, j])] for j in np.flatnonzero(is_shown)]
-        return [Table(["", *headings], rows)]
+        return [TextTable(["", *headings], rows)]
 
     def notes(self, fit: FittedModel, exponentiate: bool) -> list[str]:
         _, coefs = self._summary_coefficients(fit)

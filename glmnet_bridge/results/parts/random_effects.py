@@ -18,7 +18,7 @@ from glmnet_bridge.inference.effects.population import (
     TermDistribution,
 )
 from glmnet_bridge.inference.effects.surface import Surface
-from glmnet_bridge.inference.summary import Table
+from glmnet_bridge.inference.summary import TextTable
 from glmnet_bridge.inference.tests.wald import critical_values
 from glmnet_bridge.linalg.covariance import valid_variances
 from glmnet_bridge.results.fitted import FittedModel, Part
@@ -119,7 +119,7 @@ class RandomEffectsPart(Part):
         }
         return report.effects(columns)
 
-    def tables(self, fit: FittedModel, alpha: float, exponentiate: bool) -> list[Table]:
+    def tables(self, fit: FittedModel, alpha: float, exponentiate: bool) -> list[TextTable]:
         return self.report(fit).tables(alpha)
 
     def notes(self, fit: FittedModel, exponentiate: bool) -> list[str]:

@@ -14,7 +14,7 @@ from glmnet_bridge.families.links import PROBABILITY_LINKS, RATIO_LINKS
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.terms.smooths import SmoothTerm
-from glmnet_bridge.inference.summary import Table, format_number, format_pvalue
+from glmnet_bridge.inference.summary import TextTable, format_number, format_pvalue
 from glmnet_bridge.inference.tests.smooths import SmoothTest, SmoothTests
 from glmnet_bridge.linalg.bsplines import BSplines
 from glmnet_bridge.linalg.covariance import Covariance
@@ -46,7 +46,7 @@ class SmoothReport(NamedTuple):
         index = pd.Index([term.call.name for term in self._terms], name="term")
         return pd.DataFrame(list(self.tests.terms), index, SmoothTest._fields).drop(columns="edf")
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[TextTable]:
         rows = [
             (
                 ": ".join(map(str, name)) if isinstance(name, tuple) else name,
@@ -57,7 +57,7 @@ class SmoothReport(NamedTuple):
             for name, edf, df, statistic, pvalue in self.frame().itertuples()
         ]
         headings = "", "edf", "test df", "F" if self.use_f else "chi2", "P-value"
-        return [Table(headings, rows, "Smooth terms")] if rows else []
+        return [TextTable(headings, rows, "Smooth terms")] if rows else []
 
     def notes(self) -> Iterator[str]:
         if self._terms:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from glmnet_bridge.inference.summary import Table
+from glmnet_bridge.inference.summary import TextTable
 from glmnet_bridge.inference.tests.smooths import SmoothTests, smooth_tests
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.results.caching import once_per_fit
@@ -32,7 +32,7 @@ class SmoothsPart(Part):
         terms = fit._spec.layout.smooths
         return smooth_tests(linear.null_fit(fit), terms, fit._inference)
 
-    def tables(self, fit: FittedModel, alpha: float, exponentiate: bool) -> list[Table]:
+    def tables(self, fit: FittedModel, alpha: float, exponentiate: bool) -> list[TextTable]:
         return smooth_report(fit).tables()
 
     def notes(self, fit: FittedModel, exponentiate: bool) -> list[str]:

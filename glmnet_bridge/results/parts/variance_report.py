@@ -14,7 +14,7 @@ from glmnet_bridge.fitting.estimate import VAGUE_LOG_ERROR, Variances
 from glmnet_bridge.fitting.marginal.random_effects import n_predictors_with_random_effects
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.terms.layout import RandomTerm
-from glmnet_bridge.inference.summary import Table, format_count, format_number
+from glmnet_bridge.inference.summary import TextTable, format_count, format_number
 from glmnet_bridge.inference.tests.wald import critical_value
 
 _SINGULAR = 1e-10
@@ -30,13 +30,14 @@ class VarianceReport(NamedTuple):
         if self.family.held_predictor is None:
             return list(term.slopes.column_names)
         classes = [self.family.predictors[k] for k in self.family.free_predictors]
-        return [f"{each}:{slope}" for slope in term.slopes.column_names for each in classes]
+        return [f"{outcome}:{slope}" for slope in term.slopes.column_names for outcome in classes]
 
     def components(self, alpha: float) -> pd.DataFrame:
         names = [_label(term, slope) for term in self._terms for slope in self.slopes(term)]
-        values = [each.diagonal() for each in self.variances.covariances]
+        values = [matrix.diagonal() for matrix in self.variances.covariances]
         if self.family.estimates_scale:
-            names, values = [*names, "Residual"], [*values, np.array([self.variances.dispersion])]
+            names = [*names, "Residual"]
+            values = [*values, np.array([self.variances.dispersion])]
         variances = np.concatenate(values)
         sds = np.sqrt(variances)
         centres = sds
@@ -59,16 +60,17 @@ class VarianceReport(NamedTuple):
         )
 
     def correlations(self) -> pd.Series:
-        found = {}
+        by_grouping = {}
         for term, covariance in zip(self._terms, self.variances.covariances, strict=True):
-            names, sds = self.slopes(term), np.sqrt(covariance.diagonal())
+            names = self.slopes(term)
+            sds = np.sqrt(covariance.diagonal())
             for j, k in itertools.combinations(range(len(names)), 2):
                 if not (term.call.correlated or j // self._copies == k // self._copies):
                     continue
                 value = covariance[j, k] / (sds[j] * sds[k]) if sds[j] * sds[k] else math.nan
-                found[term.call.grouping, names[j], names[k]] = np.clip(value, -1, 1)
-        index = pd.MultiIndex.from_tuples(list(found), names=["grouping", "first", "second"])
-        return pd.Series(list(found.values()), index, np.float64, "correlation")
+                by_grouping[term.call.grouping, names[j], names[k]] = np.clip(value, -1, 1)
+        index = pd.MultiIndex.from_tuples(list(by_grouping), names=["grouping", "first", "second"])
+        return pd.Series(list(by_grouping.values()), index, np.float64, "correlation")
 
     def random_columns(self, values: Array) -> Array:
         """Pick the random effects' from values for all the working coefficients, by class."""
@@ -109,14 +111,19 @@ class VarianceReport(NamedTuple):
         is_weighted = is_linear and "weights" in self.spec.arguments
         if is_weighted or any(term.call.terms != ((),) for term in self._terms):
             noise = math.nan
-        own = pd.Series([float(each[0, 0]) for each in self.variances.covariances])
-        shares = own.groupby([term.call.grouping for term in self._terms], sort=False).sum()
-        return (shares / (own.sum() + noise)).rename("icc").rename_axis("grouping")
+        intercept_variances = pd.Series(
+            [float(matrix[0, 0]) for matrix in self.variances.covariances]
+        )
+        shares = intercept_variances.groupby(
+            [term.call.grouping for term in self._terms], sort=False
+        ).sum()
+        return (shares / (intercept_variances.sum() + noise)).rename("icc").rename_axis("grouping")
 
     def singular(self) -> Iterator[str]:
         """Describe each variance that is zero, and each set of slopes that move as one."""
         for term, covariance in zip(self._terms, self.variances.covariances, strict=True):
-            names, sds = np.array(self.slopes(term)), np.sqrt(covariance.diagonal())
+            names = np.array(self.slopes(term))
+            sds = np.sqrt(covariance.diagonal())
             yield from (f"the variance of {_label(term, name)} is zero" for name in names[sds == 0])
             unit = covariance[np.ix_(sds > 0, sds > 0)] / np.outer(sds[sds > 0], sds[sds > 0])
             if len(unit) == 2 and 1 - abs(unit[0, 1]) < _SINGULAR:
@@ -124,7 +131,7 @@ class VarianceReport(NamedTuple):
             elif len(unit) > 2 and np.linalg.eigvalsh(unit)[0] < _SINGULAR:
                 yield f"one of the slopes in {term.call.name} is a combination of the others"
 
-    def tables(self, alpha: float) -> list[Table]:
+    def tables(self, alpha: float) -> list[TextTable]:
         counts = [format_count(t.n_levels) for t in self._terms for _ in self.slopes(t)]
         rows = [
             (name, count, *map(format_number, figures))
@@ -137,14 +144,14 @@ class VarianceReport(NamedTuple):
             (f"{grouping}: {first} with {second}", f"{value:.3f}")
             for (grouping, first, second), value in self.correlations().items()
         ]
-        tables = [Table(headings, rows, "Random effects, with intervals for sd")]
-        return tables + [Table(("", "correlation"), pairs)] * bool(pairs)
+        tables = [TextTable(headings, rows, "Random effects, with intervals for sd")]
+        return tables + [TextTable(("", "correlation"), pairs)] * bool(pairs)
 
     def notes(self) -> Iterator[str]:
-        if found := list(self.singular()):
+        if singular := list(self.singular()):
             yield (
-                f"Singular fit: {'; '.join(found)}. That is the best estimate, and no failure to "
-                "converge. The data may be too few to show such variation: try a simpler term."
+                f"Singular fit: {'; '.join(singular)}. That is the best estimate, and no failure "
+                "to converge. The data may be too few to show such variation: try a simpler term."
             )
         if (shares := self.intraclass()).notna().all():
             scale = "" if self.family.is_least_squares else ", on the latent scale"

@@ -1,7 +1,7 @@
 """What the summary says of hidden="auto": what was tried, and what was chosen."""
 
 from glmnet_bridge.fitting.ensemble.fit import EnsembleEstimate
-from glmnet_bridge.inference.summary import Table, format_number
+from glmnet_bridge.inference.summary import TextTable, format_number
 from glmnet_bridge.predictors.blend import KINDS, Blend
 from glmnet_bridge.results.parts.network.summary import importance_note
 from glmnet_bridge.results.summary import Facts
@@ -42,7 +42,7 @@ def notes(estimate: EnsembleEstimate, n_rows: int, n_fitted: int) -> list[str]:
     return notes
 
 
-def candidates_table(estimate: EnsembleEstimate) -> Table:
+def candidates_table(estimate: EnsembleEstimate) -> TextTable:
     weights = dict(zip(KINDS, estimate.predictor.weights, strict=True))
     glm = estimate.candidates[0]
     rows = [
@@ -54,7 +54,7 @@ def candidates_table(estimate: EnsembleEstimate) -> Table:
         )
         for kind, _, deviance, error in estimate.candidates
     ]
-    return Table(("On held-out rows", "mean deviance", "difference", "std err", "weight"), rows)
+    return TextTable(("On held-out rows", "mean deviance", "difference", "std err", "weight"), rows)
 
 
 def _capitalised(name: str) -> str:

@@ -48,7 +48,7 @@ from glmnet_bridge.inference.effects.marginal import Margins, chord_notes
 from glmnet_bridge.inference.effects.surface import Surface
 from glmnet_bridge.inference.predictive.calibration import Calibration, calibrate
 from glmnet_bridge.inference.several_predictors import along, dfs_along, variances_along
-from glmnet_bridge.inference.summary import Table
+from glmnet_bridge.inference.summary import TextTable
 from glmnet_bridge.inference.tests.wald import critical_value, wald_frame, with_df
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.threads import serial_blas
@@ -66,7 +66,7 @@ from glmnet_bridge.results.parts.network.margins import MarginsWithGroups
 from glmnet_bridge.results.parts.network.schema import NETWORK_ESTIMATE, NETWORK_OPTIONS, VARIABLES
 from glmnet_bridge.results.parts.network.weights import layer_tables
 from glmnet_bridge.results.parts.random_effects import RandomEffectsPart, with_random
-from glmnet_bridge.results.summary import Facts, Layout
+from glmnet_bridge.results.summary import Facts, SummaryHeader
 from glmnet_bridge.solvers.objective import Status, history_frame
 from glmnet_bridge.solvers.stochastic import epoch_frame
 from glmnet_bridge.storage.families import FAMILY
@@ -468,7 +468,7 @@ class NetworkPart(MainPart):
         scale = "log odds" if fit._has(Feature.MATCHED_SETS) else "mean"
         return table.rename_axis(columns=f"average effect on the {scale}")
 
-    def layout(self, fit: FittedModel) -> Layout:
+    def layout(self, fit: FittedModel) -> SummaryHeader:
         return summary.LAYOUT
 
     def facts(self, fit: FittedModel) -> Facts:
@@ -485,7 +485,7 @@ class NetworkPart(MainPart):
         n_clusters = self.sandwich.n_clusters if self.sandwich else None
         return {**of_training, **summary.facts(self.single), "No. Clusters": n_clusters}
 
-    def tables(self, fit: FittedModel, alpha: float, exponentiate: bool) -> list[Table]:
+    def tables(self, fit: FittedModel, alpha: float, exponentiate: bool) -> list[TextTable]:
         family = fit.family
         tables = [ensemble_summary.candidates_table(self.ensemble)] if self.ensemble else []
         deviances = {

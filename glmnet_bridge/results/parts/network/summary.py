@@ -11,12 +11,20 @@ from glmnet_bridge.fitting.network.estimate import NetworkEstimate
 from glmnet_bridge.fitting.network.options import METHOD_NAMES, STOCHASTIC, Options
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.inference.effects.importance import VariableEffects
-from glmnet_bridge.inference.summary import Table, format_number, format_total
+from glmnet_bridge.inference.summary import TextTable, format_number, format_total
 from glmnet_bridge.results.cautions import Caution, aliasing_caution, convergence_caution
-from glmnet_bridge.results.summary import COVARIANCE, FAMILY, RESPONSE, ROWS, SETS, Facts, Layout
+from glmnet_bridge.results.summary import (
+    COVARIANCE,
+    FAMILY,
+    RESPONSE,
+    ROWS,
+    SETS,
+    Facts,
+    SummaryHeader,
+)
 from glmnet_bridge.solvers.objective import Status
 
-LAYOUT = Layout(
+LAYOUT = SummaryHeader(
     "Iterated GLM Results",
     (*RESPONSE, *FAMILY, "Layers", "Activation", "Direct Path", "Penalty", "Sparsity", *ROWS),
     (
@@ -88,7 +96,7 @@ def effect_tables(
     outcomes: Sequence[Label],
     alpha: float,
     critical: float,
-) -> Iterator[Table]:
+) -> Iterator[TextTable]:
     (rows, importance, n_rows) = variables
     name = spec.response_name
     if not n_rows:
@@ -103,7 +111,7 @@ def effect_tables(
             lines.append((label, *map(format_number, numbers), unshown.pop(variable, "")))
         mean = f"the mean of {name}" if outcome is None else f"P({name} = {outcome})"
         mean = f"the log odds of {name} = {outcome}" if spec.layout.matched else mean
-        yield Table(headings, lines, f"Average effects on {mean}")
+        yield TextTable(headings, lines, f"Average effects on {mean}")
 
 
 def variables_note(
@@ -137,11 +145,11 @@ def tenths(value: float) -> str:
     return "n/a" if math.isnan(value) else f"{value:,.1f}"
 
 
-def deviance_table(deviances: dict[str, float], kl: float, family: Family) -> Table:
+def deviance_table(deviances: dict[str, float], kl: float, family: Family) -> TextTable:
     """Lay out those of the null model, the GLM and the fit, whose KL at a scale of 1 is `kl`."""
     if not family.has_saturated_model:
         rows = [(name, format_total(deviance)) for name, deviance in deviances.items()]
-        return Table(("On the training rows", "deviance"), rows)
+        return TextTable(("On the training rows", "deviance"), rows)
     null, glm, _ = deviances.values()
     kls = null / 2, glm / 2, kl
     shown = [
@@ -149,7 +157,7 @@ def deviance_table(deviances: dict[str, float], kl: float, family: Family) -> Ta
         for (name, deviance), divergence in zip(deviances.items(), kls, strict=True)
     ]
     heading = "KL at a scale of 1" if family.estimates_scale else "KL divergence"
-    return Table(("On the training rows", "deviance", heading, "explained"), shown)
+    return TextTable(("On the training rows", "deviance", heading, "explained"), shown)
 
 
 def _penalty_fact(estimate: NetworkEstimate) -> str:
