@@ -192,8 +192,13 @@ def _rescaled(optimisms: pd.DataFrame, signals: Floats, own_signal: float) -> pd
     if not own_signal > 0:
         return optimisms
     ratios = np.clip(np.nan_to_num(signals / own_signal, nan=1.0), 0, _MOST_SIGNAL_RATIO)
-    powers = [_POWERS_OF_SIGNAL.get(measure, 0) for measure in optimisms]
-    return optimisms * ratios[:, None] ** powers
+    powers = np.array([_POWERS_OF_SIGNAL.get(measure, 0) for measure in optimisms])
+    rescaled = optimisms * ratios[:, None] ** powers
+    # With p coefficients, Var(b·e) is |β|² + 2p. That is estimated by |b|² + p, but among the
+    # refits it is |b|² + 2p. Their mean squared ratio gives p / |b|².
+    noise_share = max(float(np.mean(ratios**2)) - 1, 0)
+    narrowing = np.where(powers > 0, math.sqrt((1 + noise_share) / (1 + 2 * noise_share)), 1)
+    return rescaled.mean() + narrowing * (rescaled - rescaled.mean())
 
 
 def _mean(by_partition: list[pd.DataFrame]) -> pd.Series:
