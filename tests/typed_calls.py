@@ -14,4 +14,4 @@ assert_type(gb.fit("y ~ x", ROWS, hidden=8), gb.Results)
 assert_type(gb.fit("y ~ x", ROWS, hidden=(8, 4), family="gaussian"), gb.Results)
 assert_type(gb.fit("y ~ x", ROWS, hidden=8, family="multinomial"), gb.Results)
 assert_type(gb.fit("y ~ x", ROWS, hidden="auto"), gb.Results)
-gb.fit("y ~ x", ROWS, hiden=8)  # type: ignore[call-overload]
+gb.fit("y ~ x", ROWS, hiden=8)  # type: ignore[call-arg]
