@@ -7,6 +7,7 @@ from scipy import optimize, stats
 
 import glmnet_bridge as gb
 from glmnet_bridge.families.discrete import NegativeBinomial, Theta
+from glmnet_bridge.fitting.marginal.working_model import WorkingModel
 
 
 class Size(Theta):
@@ -49,7 +50,9 @@ def test_it_maximises_the_likelihood(rows):
         ("y ~ x", {"absorb": "g", "bias_correction": False}),
     ],
 )
-def test_every_model_agrees_with_the_specialised_search(rows, formula, options):
+def test_every_model_agrees_with_the_specialised_search(rows, formula, options, monkeypatch):
+    # Only the specialised search adjusts for what curves take up, so both are told of none.
+    monkeypatch.setattr(WorkingModel, "penalised_edf", lambda self, logs: 0.0)
     general = gb.fit(formula, rows, family=Clumped(), **options)
     specialised = gb.fit(formula, rows, family="negative_binomial", **options)
     assert general.family.theta == pytest.approx(specialised.family.theta, rel=1e-5)
