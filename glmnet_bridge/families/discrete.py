@@ -30,6 +30,8 @@ from glmnet_bridge.families.logs import log_factorial_excess, x_log_ratio
 from glmnet_bridge.families.quantiles import whole_counts
 from glmnet_bridge.families.shape import ShapeParameter
 
+_GIVEN_SET_TOTALS = ConditionalBinomial()
+
 
 def _failure_share(y: Floats, weights: Floats | None) -> Floats:
     """Return 1 - y, from a whole number of failures if the weights give one, as the core does."""
@@ -73,7 +75,7 @@ class Binomial(CompiledFamily):
 
     def given_set_totals(self) -> Family | None:
         is_logistic = self.link.name == "logit" and not self.estimates_scale
-        return ConditionalBinomial() if is_logistic else None
+        return _GIVEN_SET_TOTALS if is_logistic else None
 
     def distribution(self, eta: Floats, precision: Floats) -> RowDistribution:
         from scipy import stats

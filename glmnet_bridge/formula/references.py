@@ -15,6 +15,8 @@ from glmnet_bridge.formula.terms.layout import lay_out, with_random
 
 def with_references_last(spec: DesignSpec, aliased: Collection[int]) -> DesignSpec | None:
     """Reorder the terms that name a reference and have `aliased` columns. None if none change."""
+    if not aliased:
+        return None
     layout = spec.layout
     factors = dict(spec.factors)
     for term in layout.parametric_terms.values():
