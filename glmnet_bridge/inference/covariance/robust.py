@@ -321,8 +321,7 @@ def _labels(part: Observations, grouping: Grouping) -> list[Indices]:
 
 def clusterings(part: Observations) -> Indices:
     """Return a column of codes for each way of clustering."""
-    count = 1 if part.other_clusters is None else (part.other_clusters.shape[1] + 1).bit_length()
-    return np.array([crossing(2**way, part) for way in range(count)]).T
+    return np.array(part.clusterings).T
 
 
 def crossing(ways: int, part: Observations) -> Indices:
