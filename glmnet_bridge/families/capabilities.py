@@ -16,7 +16,7 @@ _LATENT_VARIANCES = {
     "loglog": math.pi**2 / 6,
 }
 
-ResponseKind = Literal["numeric", "binomial", "classes"]
+ResponseKind = Literal["numeric", "binomial", "classes", "survival"]
 
 #: When glmnet ends a path, by the gain in the share of deviance explained: in one step, in one
 #: step relative to that share, or in four steps relative to it.
@@ -92,7 +92,7 @@ class Capabilities:
 
         Under the log and identity links, a binomial's have no bias of the first order.
         """
-        if self.response_kind == "numeric":
+        if self.response_kind in ("numeric", "survival"):
             return False
         return self.link.name in PROBABILITY_LINKS or self.has_reference_class
 

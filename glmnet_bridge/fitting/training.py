@@ -111,6 +111,11 @@ def fingerprint(part: Observations) -> tuple[float, float]:
         angles += (2 + math.sin(block.positions[0])) * turns
     if part.sets is not None:
         angles += (2 + math.sin(design.n_columns)) * np.sqrt(part.sets + 2.0)
+    if (follow_up := part.follow_up) is not None:
+        columns = follow_up.stop, follow_up.event, follow_up.start, follow_up.strata
+        for position, values in enumerate(columns, start=-8):
+            if values is not None:
+                angles += (2 + math.sin(position)) * np.arcsinh(values, dtype=np.float64)
     for spline in design.splines:
         for at, values in enumerate([*spline.variables, spline.codes, spline.multiplier]):
             if values is not None:

@@ -30,6 +30,7 @@ from glmnet_bridge.formula.learning import Learner
 from glmnet_bridge.formula.spec import DesignSpec
 from glmnet_bridge.formula.syntax.plan import Plan, make_plan, response_text
 from glmnet_bridge.formula.syntax.predictors import FurtherPredictor
+from glmnet_bridge.formula.syntax.survival_calls import calls_surv, with_follow_up
 from glmnet_bridge.formula.terms import filling
 from glmnet_bridge.formula.terms.absorbed import absorbed_calls, set_codes, with_absorbed
 from glmnet_bridge.formula.terms.factors import Factor
@@ -38,14 +39,18 @@ from glmnet_bridge.formula.terms.response import ResponseSpec, refuse_event
 from glmnet_bridge.formula.terms.stacking import counted_classes, stacked
 from glmnet_bridge.linalg.covariance import MOST_DENSE_COLUMNS
 from glmnet_bridge.linalg.design import LEAST_LEVELS_ELIMINATED, Design
+from glmnet_bridge.linalg.follow_up import FollowUp
 from glmnet_bridge.linalg.observations import Observations
 
 MAX_COLUMNS = MOST_DENSE_COLUMNS
-ResponseKind = Literal["numeric", "binomial", "classes"]
+ResponseKind = Literal["numeric", "binomial", "classes", "survival"]
 #: Names the linear predictors that are constants, given the classes of the response.
 ConstantPredictors = Callable[[tuple[Label, ...] | None], tuple[str, ...]] | None
 #: The fields of a model frame that have an entry for each used row.
-_BY_ROW = ("y", "trials", "weights", "freq_weights", "offset", *sampling.SamplingDesign._fields)
+_BY_ROW = (
+    *("y", "trials", "follow_up", "weights", "freq_weights", "offset"),
+    *sampling.SamplingDesign._fields,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +86,7 @@ class Recipe:
         parts = self.plan.response
         first = source.columns[parts[0].columns[0]]
         may_be_grouped = len(parts) > 1 or not parts[0].bare or first.values.ndim > 1
-        if rows.n and self.response != "numeric" and may_be_grouped:
+        if rows.n and self.response in ("binomial", "classes") and may_be_grouped:
             learner = self._learner(_gather_from(rows))
             response = ResponseSpec(self.response, tuple(map(learner.numbers, parts)))
             return _as_counted(rows, response, self.constants)
@@ -136,7 +141,7 @@ class Recipe:
 
     def _with_classes(self, response: ResponseSpec, gather: Gather) -> ResponseSpec:
         """Learn the classes of a response that has any, and which of two is the event."""
-        if response.grouped or response.kind != "binomial":
+        if response.grouped or response.kind not in ("binomial", "survival"):
             refuse_event(self.event, f"{response.name!r} is not read as two values")
         if response.counts_classes:
             return response._replace(classes=counted_classes(response, gather))
@@ -185,6 +190,7 @@ class ModelFrame:
     other_clusters: Indices | None = None
     strata: Indices | None = None
     sampling_fractions: Floats | None = None
+    follow_up: FollowUp | None = None
 
     @property
     def index(self) -> pd.Index:
@@ -211,6 +217,7 @@ class ModelFrame:
             sets=self.sets,
             sampling_fractions=self.sampling_fractions,
             sizes=self.sizes,
+            follow_up=self.follow_up,
         )
 
     @property
@@ -291,6 +298,7 @@ class ModelFrame:
         offsets = (each.expression.name for each in spec.mean_offsets)
         formula = " + ".join([f"{response_text(spec.formula)} ~ {right_side}", *offsets])
         plan = make_plan(formula, tuple(self.source.columns), ())
+        plan = with_follow_up(plan) if spec.response.is_survival else plan
         known = [term.call for term in spec.layout.smooths]
         plan = with_further_predictors_of(with_smooth_options(plan, spec.constants, known), spec)
         recipe = _recipe_of(spec)
@@ -359,6 +367,13 @@ def build_frame(
     plan, constants = resolve_all(
         formula, further or {}, table, reserved, namespace, max_columns, named
     )
+    if response == "survival":
+        plan = with_follow_up(plan)
+    elif calls_surv(plan) and "Surv" not in constants:
+        raise FormulaError(
+            "Surv() is a time to an event, which this model does not describe. Pass family='cox', "
+            "'weibull' or 'lognormal'."
+        )
     plan = with_absorbed(plan, absorbed) if absorbed else plan
     recipe = Recipe(
         plan,
@@ -455,7 +470,11 @@ def _require_rows(rows: Rows) -> None:
 
 
 def _build(spec: DesignSpec, rows: Rows) -> ModelFrame:
-    y, trials = spec.response.values(rows, spec.constants)
+    follow_up = spec.response.follow_up(rows, spec.constants)
+    if follow_up is None:
+        y, trials = spec.response.values(rows, spec.constants)
+    else:
+        y, trials = (follow_up.event > 0).astype(np.float64), None
     values = spec.factor_values(rows)
     drawn = sampling.sampling_design(rows, spec.arguments)
     weights = sampling.survey_weights(rows, spec.arguments, drawn.sampling_fractions)
@@ -474,5 +493,6 @@ def _build(spec: DesignSpec, rows: Rows) -> ModelFrame:
         n_zero_weight=rows.n_zero_weight,
         source=rows.source,
         _values=values,
+        follow_up=follow_up,
         **drawn._asdict(),
     )

@@ -127,5 +127,8 @@ class _Unread(ResponseSpec):
     def grouped(self) -> bool:
         return False
 
+    def follow_up(self, rows: Rows, constants: Mapping[str, object]) -> None:
+        return None
+
     def values(self, rows: Rows, constants: Mapping[str, object]) -> tuple[Array, Floats | None]:
         return np.full(rows.n, np.nan), None

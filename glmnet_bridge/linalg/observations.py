@@ -9,6 +9,7 @@ import numpy as np
 from glmnet_bridge._typing import Array, Floats, Indices, Mask
 from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.follow_up import FollowUp
 from glmnet_bridge.linalg.threads import TILE_ROWS
 
 T = TypeVar("T")
@@ -25,6 +26,8 @@ class Response(NamedTuple):
     prior weight. The rest of a weight only repeats the row. Few families tell the two apart.
 
     `visits` numbers the occasions of repeated measures, whose sets are the subjects.
+
+    `follow_up` has the times of a ``Surv`` response, whose `y` is 1 for an event of any cause.
     """
 
     y: Array
@@ -32,6 +35,7 @@ class Response(NamedTuple):
     sets: Indices | None = None
     sizes: Floats | None = None
     visits: Indices | None = None
+    follow_up: FollowUp | None = None
 
     def take(self, at: slice | Indices) -> "Response":
         return Response._make(None if column is None else column[at] for column in self)
@@ -112,7 +116,7 @@ class Observations:
         Two columns: a survey's stratum, and the number of clusters sampled from it.
     sampling_fractions
         That number over the number of clusters in the stratum's population.
-    sets, sizes, visits
+    sets, sizes, visits, follow_up
         As in `Response`.
     """
 
@@ -129,6 +133,7 @@ class Observations:
     sampling_fractions: Floats | None = None
     sizes: Floats | None = None
     visits: Indices | None = None
+    follow_up: FollowUp | None = None
 
     @property
     def n_rows(self) -> int:
@@ -136,7 +141,7 @@ class Observations:
 
     @property
     def response(self) -> Response:
-        return Response(self.y, self.weights, self.sets, self.sizes, self.visits)
+        return Response(self.y, self.weights, self.sets, self.sizes, self.visits, self.follow_up)
 
     @property
     def units(self) -> Indices | None:

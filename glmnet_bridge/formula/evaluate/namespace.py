@@ -42,12 +42,17 @@ def _strata(*_: Operand) -> None:
     raise FormulaError("strata() takes the names of columns, and must be a term of its own")
 
 
+def _surv(*_: Operand, **__: Operand) -> None:
+    raise FormulaError("Surv() must be the whole response, on the left of the '~'")
+
+
 ELEMENTWISE: dict[str, object] = {"I": _identity} | {name: getattr(np, name) for name in _MATHS}
 FUNCTIONS: dict[str, object] = (
     ELEMENTWISE
     | {name: getattr(builtins, name) for name in _BUILTINS}
     | _patsy.CONTRASTS
     | {"np": np, "pd": pd, "C": _categorical, "cbind": _side_by_side, "strata": _strata}
+    | {"Surv": _surv}
 )
 
 
@@ -118,7 +123,7 @@ def _means_ours(name: str, value: object, plan: Plan) -> bool:
     if name in plan.uses.called and (name in ("C", "I") or not callable(value)):
         return True
     library = (getattr(value, "__module__", None) or "").partition(".")[0]
-    return value is FUNCTIONS.get(name) or library in ("patsy", "math")
+    return value is FUNCTIONS.get(name) or library in ("patsy", "math", "sksurv")
 
 
 def _captured(name: str, value: object, plan: Plan, table: Table) -> object:

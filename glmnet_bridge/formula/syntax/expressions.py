@@ -4,6 +4,7 @@ import ast
 import keyword
 import re
 from collections.abc import Collection
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from glmnet_bridge.errors import FormulaError, listed, suggestion
@@ -260,15 +261,17 @@ def smooth_arguments(
     smooth: Expression, columns: Collection[str], uses: Uses
 ) -> tuple[list[Expression], Expression | None]:
     """Return the variables of a call of s() and its by=, as factors."""
-
-    def read(node: ast.expr) -> Expression:
-        if (column := column_of(node)) is not None:
-            return bare_column(column)
-        plain = re.sub(r"\bQ\('([^\W\d]\w*)'\)", _unquoted, ast.unparse(node))
-        return read_expression(plain, columns, uses)
-
+    read = partial(read_argument, columns=columns, uses=uses)
     inputs, by, _ = split_call(ast.parse(smooth.code, mode="eval").body)  # type: ignore[arg-type]
     return list(map(read, inputs)), None if by is None else read(by)
+
+
+def read_argument(node: ast.expr, columns: Collection[str], uses: Uses) -> Expression:
+    """Return an argument of a call, whose columns are found already, as a factor of its own."""
+    if (column := column_of(node)) is not None:
+        return bare_column(column)
+    plain = re.sub(r"\bQ\('([^\W\d]\w*)'\)", _unquoted, ast.unparse(node))
+    return read_expression(plain, columns, uses)
 
 
 def _unquoted(column: re.Match[str]) -> str:

@@ -1,4 +1,4 @@
-"""The left of the '~': numbers, two values, proportions, counts of successes, or classes."""
+"""The left of the '~': numbers, two values, proportions, counts, classes, or Surv()."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -14,6 +14,8 @@ from glmnet_bridge.formula.data.precision import as_written
 from glmnet_bridge.formula.data.rows import Rows, check_numbers
 from glmnet_bridge.formula.terms.contrasts import as_level
 from glmnet_bridge.formula.terms.factors import Factor, unseen_levels
+from glmnet_bridge.formula.terms.survival import event_classes, read_follow_up
+from glmnet_bridge.linalg.follow_up import FollowUp
 
 _MOST_CLASSES = 1000
 #: The row argument that holds the class of each row of a response of counts, once it is stacked.
@@ -31,20 +33,34 @@ class Seen(NamedTuple):
 
 
 class ResponseSpec(NamedTuple):
-    """How the response is read. Two-valued `classes` are (the other value, the event)."""
+    """How the response is read. Two-valued `classes` are (the other value, the event).
 
-    kind: str  # "numeric", "binomial" or "classes"
+    The `parts` of a time to an event are the arguments of Surv(), and its `classes` are the value
+    that means censored and then the causes.
+    """
+
+    kind: str  # "numeric", "binomial", "classes" or "survival"
     parts: tuple[Factor, ...]
     classes: tuple[Label, ...] | None = None
     unordered: bool = False  # the classes are labels that were given no order; known only in a fit
 
     @property
     def name(self) -> str:
-        return " + ".join(part.expression.name for part in self.parts)
+        names = [part.expression.name for part in self.parts]
+        return f"Surv({', '.join(names)})" if self.is_survival else " + ".join(names)
+
+    @property
+    def is_survival(self) -> bool:
+        return self.kind == "survival"
+
+    @property
+    def causes(self) -> tuple[Label, ...]:
+        """The ways in which a time to an event can end, other than by censoring."""
+        return self.classes[1:] if self.is_survival and self.classes else ()
 
     @property
     def grouped(self) -> bool:
-        return len(self.parts) > 1 or self.parts[0].width > 1
+        return not self.is_survival and (len(self.parts) > 1 or self.parts[0].width > 1)
 
     @property
     def counts_classes(self) -> bool:
@@ -68,6 +84,13 @@ class ResponseSpec(NamedTuple):
                 f"{rows.where(negative)}."
             )
         return counts[:, 0], counts[:, 0] + counts[:, 1]
+
+    def follow_up(self, rows: Rows, constants: Mapping[str, object]) -> FollowUp | None:
+        """Return the times and events of the used rows, if the response is a time to an event."""
+        if not self.is_survival:
+            return None
+        assert self.classes is not None
+        return read_follow_up(self.parts, self.classes, rows, constants)
 
     def values(self, rows: Rows, constants: Mapping[str, object]) -> tuple[Array, Floats | None]:
         """Return the response on the used rows, and the trials if it is grouped."""
@@ -96,7 +119,9 @@ class ResponseSpec(NamedTuple):
         return codes.astype(np.int64 if self.kind == "classes" else np.float64), None
 
     def observe(self, rows: Rows, constants: Mapping[str, object]) -> Seen:
-        column = self.parts[0].column(rows, constants)
+        column = self.parts[-1].column(rows, constants)
+        if self.is_survival and (column.dtype == "date" or column.values.ndim > 1):
+            raise DataError(f"In {self.name}, the event comes last, and must be a flag or a label.")
         if column.dtype in CODED:
             declared = column.levels if column.dtype in DECLARED else ()
             return Seen(column.dtype, column.used_levels(), declared)
@@ -111,6 +136,9 @@ class ResponseSpec(NamedTuple):
         values = dict.fromkeys(value for seen in findings for value in seen.values)
         orders = [seen.declared for seen in findings]
         declared = common_order(self.name, orders, first.dtype == "ordered")
+        if self.is_survival:
+            name = self.parts[-1].expression.name
+            return self._replace(classes=event_classes(name, list(values), declared, event))
         levels: tuple[Any, ...]
         levels = tuple(v for v in declared if v in values) if declared else in_order(values)
         low = min(seen.low for seen in findings)

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <vector>
 
 #include "bindings/common.hpp"
 
@@ -137,6 +138,48 @@ void sweep(In<Index> starts, In<Index, 2> slots, In<double> weights, In<double> 
     sweep_runs<8>(given, 0);
 }
 
+void check_chains(const In<Index>& times, const In<double>& to_next, const In<double>& to_time, Index n_nodes,
+                  Index n_times) {
+    require(extent(times) == n_nodes && extent(to_next) == n_nodes && extent(to_time) == n_nodes, "wrong length");
+    require(all_below(times.data(), times.data() + n_nodes, n_times), "a time is out of range");
+}
+
+// Runs a sum along the nodes, and adds its value at each to the node's time. See linalg/risk_sets.py.
+void sum_along_chains(In<Index> times, In<double> to_next, In<double> to_time, In<double, 2> by_node,
+                      Out<double, 2> by_time) {
+    const Index n_nodes = extent(by_node), width = extent(by_node, 1);
+    require(extent(by_time, 1) == width, "wrong shape");
+    check_chains(times, to_next, to_time, n_nodes, extent(by_time));
+    nb::gil_scoped_release released;
+    std::vector<double> running(width);
+    for (Index node = 0; node < n_nodes; ++node) {
+        const double *entering = by_node.data() + node * width, carried = to_next(node), share = to_time(node);
+        double* total = by_time.data() + times(node) * width;
+        for (Index j = 0; j < width; ++j) {
+            running[j] = carried * running[j] + entering[j];
+            total[j] += share * running[j];
+        }
+    }
+}
+
+// The transpose of sum_along_chains.
+void spread_along_chains(In<Index> times, In<double> to_next, In<double> to_time, In<double, 2> by_time,
+                         Out<double, 2> by_node) {
+    const Index n_nodes = extent(by_node), width = extent(by_node, 1);
+    require(extent(by_time, 1) == width, "wrong shape");
+    check_chains(times, to_next, to_time, n_nodes, extent(by_time));
+    nb::gil_scoped_release released;
+    std::vector<double> running(width);
+    for (Index node = n_nodes - 1; node >= 0; --node) {
+        const double *own = by_time.data() + times(node) * width, carried = to_next(node), share = to_time(node);
+        double* total = by_node.data() + node * width;
+        for (Index j = 0; j < width; ++j) {
+            total[j] = running[j] + share * own[j];
+            running[j] = carried * total[j];
+        }
+    }
+}
+
 // Gives each node the lowest one that some chain of links joins it to.
 void lowest_connected(In<Index> one, In<Index> other, Out<Index> out) {
     const Index n_links = extent(one), size = extent(out), *from = one.data(), *to = other.data();
@@ -163,6 +206,10 @@ void bind_sparse(nb::module_& module) {
     module.def("add_slot_sums", add_slot_sums, "slots"_a, "columns"_a, "weights"_a, "cross"_a.noconvert());
     module.def("sweep", sweep, "starts"_a, "slots"_a, "weights"_a, "inverses"_a, "others"_a, "first"_a.noconvert(),
                "out"_a.noconvert());
+    module.def("sum_along_chains", sum_along_chains, "times"_a, "to_next"_a, "to_time"_a, "by_node"_a,
+               "by_time"_a.noconvert());
+    module.def("spread_along_chains", spread_along_chains, "times"_a, "to_next"_a, "to_time"_a, "by_time"_a,
+               "by_node"_a.noconvert());
     module.def("lowest_connected", lowest_connected, "one"_a, "other"_a, "out"_a.noconvert());
     module.def("sampled_product", sampled_product, "starts"_a, "columns"_a, "values"_a, "matrix"_a,
                "out"_a.noconvert());

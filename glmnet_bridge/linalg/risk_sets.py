@@ -1,0 +1,273 @@
+"""Sums over the rows that are at risk at each event time, without overflow or cancellation.
+
+Number the distinct event times k = 0, 1, ..., by stratum and then by time. Row i is at risk at a
+run of them, firstᵢ ≤ k < lastᵢ. With weights w and linear predictors η, all that a partial
+likelihood needs are products with one matrix and with its transpose:
+
+    A[k, i] = wᵢ exp(ηᵢ - shiftₖ) if row i is at risk at k, and otherwise 0.
+
+The shift is the largest η at risk, so no entry overflows and no row of A vanishes.
+
+If every run begins at its stratum's first time, Av is a running sum from the last time back. With
+late entry the usual method also subtracts the rows that have not yet entered, and then one large
+exp(η) ruins the sums at all earlier times. Here nothing is subtracted. Each run is cut in two at
+the multiple of the highest power of 2 that it spans. The pieces that end at one cut are nested, so
+they have a running sum of their own, along a *chain* of *nodes* with one node for each time. A time
+lies on at most one chain for each power of 2, and its sum is that of its nodes.
+
+The rows are never sorted: each is added to the node at which its piece begins.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._core import native
+from glmnet_bridge._typing import Floats, Indices, Mask
+
+_ROUNDING = 1e-11  # of the latest time. Times that are closer, such as 0.1 + 0.2 and 0.3, are tied.
+_SAFE_RANGE = 100.0  # of η, within which one shift serves every time
+
+
+class Chains(NamedTuple):
+    """The nodes of all the chains, one chain after another.
+
+    Attributes
+    ----------
+    times : array of int
+        The event time of each node.
+    is_head : array of bool
+        Marks each chain's first node.
+    pieces : list of arrays of int
+        For each row, the node at which a piece of its run begins. It goes on to the chain's end.
+        A row that lacks the piece has the number of nodes in its place.
+    """
+
+    times: Indices
+    is_head: Mask
+    pieces: list[Indices]
+
+
+@dataclass(frozen=True, eq=False)
+class RiskSets:
+    """Who is at risk at each distinct event time.
+
+    Attributes
+    ----------
+    times, strata : array
+        Of each event time, in order of stratum and then of time.
+    first, last : array of int
+        Each row is at risk from its `first` event time, up to but not including its `last`.
+    events : array of int
+        The rows that end in an event.
+    """
+
+    times: Floats
+    strata: Indices
+    first: Indices
+    last: Indices
+    events: Indices
+
+    @classmethod
+    def of(
+        cls, start: Floats | None, stop: Floats, strata: Indices | None, events: Indices
+    ) -> RiskSets:
+        n_rows = len(stop)
+        ranks, distinct = _ranks(stop if start is None else np.concatenate([stop, start]))
+        # A key orders moments by stratum and then by rank. Rank 0 is before every time.
+        n_ranks = len(distinct) + 1
+        origins = np.zeros(n_rows, np.int64) if strata is None else strata * n_ranks
+        stop_keys = origins + ranks[:n_rows]
+        start_keys = origins
+        if start is not None:  # a row keeps its own stop, however short it is
+            start_keys = np.minimum(origins + ranks[n_rows:], stop_keys - 1)
+        event_keys = np.sort(pd.unique(stop_keys[events]))
+        event_strata, event_ranks = np.divmod(event_keys, n_ranks)
+        first = _count_up_to(event_keys, start_keys)
+        last = _count_up_to(event_keys, stop_keys)
+        return cls(distinct[event_ranks - 1], event_strata, first, last, events)
+
+    @cached_property
+    def event_times(self) -> Indices:
+        """The number of each event's time."""
+        return self.last[self.events] - 1
+
+    @cached_property
+    def chains(self) -> Chains:
+        n_times = len(self.times)
+        opens_stratum = np.diff(self.strata, prepend=-1, append=-1) != 0
+        is_at_risk = self.first < self.last
+        from_origin = is_at_risk & opens_stratum[self.first]
+
+        # Each stratum has one chain, from its last time back to its first.
+        times = [np.arange(n_times)[::-1]]
+        is_head = [opens_stratum[:0:-1]]
+        n_nodes = n_times
+        later_pieces = np.where(from_origin, n_times - self.last, -1)
+        late = np.flatnonzero(is_at_risk & ~from_origin)
+        pieces = [later_pieces]
+        if len(late):
+            earlier_pieces = np.full(len(later_pieces), -1)
+            pieces.append(earlier_pieces)
+            firsts = self.first[late]
+            finals = self.last[late] - 1
+            # The highest bit in which its ends differ says where a run is cut.
+            levels = np.maximum(np.frexp(firsts ^ finals)[1] - 1, 0)
+            for level in np.flatnonzero(np.bincount(levels)).tolist():
+                chosen = levels == level
+                found = _chains_in_blocks(2**level, n_times, firsts[chosen], finals[chosen])
+                is_cut = firsts[chosen] < finals[chosen]
+                earlier_pieces[late[chosen]] = np.where(is_cut, n_nodes + found.pieces[0], -1)
+                later_pieces[late[chosen]] = n_nodes + found.pieces[1]
+                times.append(found.times)
+                is_head.append(found.is_head)
+                n_nodes += len(found.times)
+        for nodes in pieces:
+            nodes[nodes < 0] = n_nodes
+        return Chains(np.concatenate(times), np.concatenate(is_head), pieces)
+
+    def weighted(self, eta: Floats, weights: Floats | None = None) -> RiskSums:
+        """Return the matrix A, for finite linear predictors."""
+        return RiskSums(self, eta, weights)
+
+
+def _ranks(moments: Floats) -> tuple[Indices, Floats]:
+    """Number the distinct times in order, from 1. Also return the earliest of each number."""
+    codes, distinct = pd.factorize(moments)
+    order = np.argsort(distinct)
+    rising = distinct[order]
+    is_new = np.diff(rising, prepend=-np.inf) > _ROUNDING * rising.max(initial=0)
+    ranks = np.empty(len(order), np.int64)
+    ranks[order] = np.cumsum(is_new)
+    return ranks[codes], rising[is_new]
+
+
+def _count_up_to(rising: Indices, keys: Indices) -> Indices:
+    """Count the `rising` keys that are no greater than each of some others."""
+    size = keys.max(initial=0) + 1
+    if size > 4 * len(keys):  # a table of every possible key would outgrow the rows
+        return np.searchsorted(rising, keys, side="right")
+    return np.cumsum(np.bincount(rising, minlength=size))[keys]
+
+
+def _chains_in_blocks(size: int, n_times: int, firsts: Indices, finals: Indices) -> Chains:
+    """Return the chains of runs that begin in an even block of `size` times, and end in the next.
+
+    Both blocks run towards the cut between them: the even one forwards and the odd one backwards.
+    """
+    n_blocks = -(-n_times // size)
+    times = np.arange(n_blocks * size).reshape(n_blocks, size)
+    times[1::2] = times[1::2, ::-1].copy()
+    places = times.ravel()  # reversing twice changes nothing, so it also gives each time's place
+    is_used = np.zeros(n_blocks * size, bool)
+    is_used[places[firsts]] = True
+    is_used[places[finals]] = True
+    n_before = np.cumsum(is_used.reshape(n_blocks, size), axis=1).ravel()
+    is_kept = n_before > 0
+    nodes = np.cumsum(is_kept) - 1
+    is_head = is_used & (n_before == 1)
+    pieces = [nodes[places[firsts]], nodes[places[finals]]]
+    return Chains(places[is_kept], is_head[is_kept], pieces)
+
+
+class Bins(NamedTuple):
+    """The bin to which each row is added, and what it is multiplied by."""
+
+    codes: Indices
+    multipliers: Floats
+
+
+class RiskSums:
+    """The matrix A. Its products take a vector, or a matrix with several columns.
+
+    Attributes
+    ----------
+    shifts : array
+        Of each event time.
+    pieces : list of Bins
+        How the rows are added to the nodes. A spare bin after those takes the absent pieces.
+    """
+
+    def __init__(self, sets: RiskSets, eta: Floats, weights: Floats | None) -> None:
+        self.sets = sets
+        self._chains = chains = sets.chains
+        self.n_nodes = len(chains.times)
+        largest = eta.max(initial=-np.inf)
+        if largest - eta.min(initial=np.inf) <= _SAFE_RANGE:
+            node_shifts = np.full(self.n_nodes, largest)
+            risks = [np.exp(eta - largest)] * len(chains.pieces)
+            self.shifts = np.full(len(sets.times), largest)
+        else:
+            node_shifts = _largest_at_nodes(chains, eta)
+            padded = np.append(node_shifts, np.inf)
+            risks = [np.exp(eta - padded[nodes]) for nodes in chains.pieces]
+            self.shifts = np.full(len(sets.times), eta.min())
+            np.maximum.at(self.shifts, chains.times, node_shifts)
+        self.pieces = [
+            Bins(nodes, risk if weights is None else weights * risk)
+            for nodes, risk in zip(chains.pieces, risks, strict=True)
+        ]
+        # What carries a sum on to the next node of its chain, and from a node to its time.
+        steps = -np.diff(node_shifts, prepend=0.0)
+        self._to_next = np.exp(np.where(chains.is_head, -np.inf, steps))
+        self._to_time = np.exp(node_shifts - self.shifts[chains.times])
+
+    def at_risk(self, values: Floats | None = None) -> Floats:
+        """Return Av, which has a row for each event time. By default v is 1."""
+        return self.from_nodes(binned(self.pieces, self.n_nodes, values))
+
+    def over_follow_up(self, by_time: Floats) -> Floats:
+        """Return Aᵀh, which for each row adds up the times at which it is at risk."""
+        return from_bins(self.pieces, self.to_nodes(by_time))
+
+    def from_nodes(self, by_node: Floats) -> Floats:
+        """Finish `at_risk`, from the sums of the rows that begin at each node."""
+        by_time = np.zeros((len(self.shifts), *by_node.shape[1:]))
+        native.sum_along_chains(
+            self._chains.times, self._to_next, self._to_time, _table(by_node), _table(by_time)
+        )
+        return by_time
+
+    def to_nodes(self, by_time: Floats) -> Floats:
+        """Return the transpose of `from_nodes` times some values."""
+        by_node = np.empty((self.n_nodes, *by_time.shape[1:]))
+        native.spread_along_chains(
+            self._chains.times, self._to_next, self._to_time, _table(by_time), _table(by_node)
+        )
+        return by_node
+
+
+def _largest_at_nodes(chains: Chains, eta: Floats) -> Floats:
+    """Return the largest η in the running sum at each node, or the least of all if it is empty."""
+    entering = np.full(len(chains.times) + 1, eta.min())
+    for nodes in chains.pieces:
+        np.maximum.at(entering, nodes, eta)
+    chain_of_node = np.cumsum(chains.is_head)
+    return pd.Series(entering[:-1]).groupby(chain_of_node).cummax().to_numpy()
+
+
+def _table(values: Floats) -> Floats:
+    """View a vector as a matrix of one column."""
+    return np.ascontiguousarray(values[:, None] if values.ndim == 1 else values, np.float64)
+
+
+def binned(layers: Sequence[Bins], n_bins: int, values: Floats | None = None) -> Floats:
+    """Add up the rows' `values`, or ones, in bins. What goes to the spare bin is dropped."""
+    table = np.ones((len(layers[0].codes), 1)) if values is None else _table(values)
+    sums = np.zeros((n_bins + 1, table.shape[1]))
+    for codes, multipliers in layers:
+        native.add_slot_sums(codes[:, None], table, multipliers, sums)
+    return sums[:-1, 0] if values is None or values.ndim == 1 else sums[:-1]
+
+
+def from_bins(layers: Sequence[Bins], by_bin: Floats) -> Floats:
+    """Return the transpose of `binned` times some values."""
+    padded = np.concatenate([by_bin, np.zeros((1, *by_bin.shape[1:]))])
+    first, *others = ((padded[codes].T * multipliers).T for codes, multipliers in layers)
+    return sum(others, first)
