@@ -53,6 +53,13 @@ def column_moments(design: Design, first: int, weights: Floats, out: Floats) -> 
 def descend_gram(
     penalty: Floats, state: Floats, stopping: tuple[float, float, int], gram: Floats
 ) -> bool: ...
+def descend_groups(
+    penalty: Floats,
+    state: Floats,
+    stopping: tuple[float, float, int],
+    gram: Floats,
+    groups: Indices,
+) -> bool: ...
 def descend_rows(
     penalty: Floats,
     state: Floats,

@@ -4,8 +4,9 @@ The factor 2 puts it on the deviance's scale, so that l1ⱼ is the threshold for
 and Hastie (2005), "Regularization and variable selection via the elastic net", JRSS B 67.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -45,10 +46,39 @@ class ElasticNet(Penalty):
     def _has_ridge(self) -> bool:
         return bool(np.count_nonzero(self.l2))
 
-    def scaled(self, lam: float) -> "ElasticNet":
-        """Return `lam` times this penalty, within the same bounds."""
-        return ElasticNet(lam * self.l1, lam * self.l2, self.lower, self.upper)
+    def magnitudes(self, values: Floats) -> Floats:
+        """Return for each coefficient the size of `values` that its lasso weight multiplies."""
+        return np.abs(values)
 
-    def among(self, chosen: Mask) -> "ElasticNet":
+    def entry_lambdas(self, scores: Floats) -> Floats:
+        """Return the multiples of this penalty below which coefficients at zero would leave it."""
+        upward, downward = self._entry_rates
+        return np.maximum(scores * upward, scores * downward)
+
+    @cached_property
+    def _entry_rates(self) -> tuple[Floats, Floats]:
+        """The entry λ of a score of 1, and less that of -1. A bound at zero bars its direction."""
+        rate = 1 / np.maximum(self.l1, 1e-150)
+        return rate * (self.upper > 0), -rate * (self.lower < 0)
+
+    def safe_scores(self) -> Floats:
+        """Return the sizes of score below which each coefficient surely stays at zero."""
+        return np.where(self.lower < self.upper, self.l1, np.inf)
+
+    def completed(self, chosen: Mask) -> Mask:
+        """Return the `chosen` coefficients, with any others that can move only with them."""
+        return chosen
+
+    def scaled(self, lam: float) -> Self:
+        """Return `lam` times this penalty, within the same bounds."""
+        return replace(self, l1=lam * self.l1, l2=lam * self.l2)
+
+    def among(self, chosen: Mask) -> Self:
         """Return the penalty on the `chosen` coefficients alone."""
-        return ElasticNet(self.l1[chosen], self.l2[chosen], self.lower[chosen], self.upper[chosen])
+        return replace(
+            self,
+            l1=self.l1[chosen],
+            l2=self.l2[chosen],
+            lower=self.lower[chosen],
+            upper=self.upper[chosen],
+        )

@@ -113,6 +113,16 @@ class GramQuadratic(_ByCoordinates):
 
 
 @dataclass(eq=False)
+class GroupQuadratic(GramQuadratic):
+    """The same under a group lasso, whose sweeps move each of the `groups` as one."""
+
+    groups: Indices
+
+    def _descend(self, penalty: Floats, state: Floats, stopping: _Stopping) -> bool:
+        return native.descend_groups(penalty, state, stopping, self.gram, self.groups)
+
+
+@dataclass(eq=False)
 class RowQuadratic(_ByCoordinates):
     """A curvature left as a sum over rows, for more coordinates than a matrix should hold.
 

@@ -44,6 +44,7 @@ OPTIONS = Record(
     seed=INTEGER,
     tol=NUMBER,
     maxiter=INTEGER,
+    by_term=FLAG,
 )
 _VALIDATION = Record(Validation, mean=ARRAY, std_error=ARRAY, converged=ARRAY, weight=NUMBER)
 ESTIMATE = Record(PathEstimate, family=FAMILY, trace=_TRACE, validation=Maybe(_VALIDATION))

@@ -26,6 +26,12 @@ struct Subproblem {
     Index max_sweeps;
 };
 
+// Group g has the coordinates members[starts[g]] up to members[starts[g + 1]], and is never empty.
+struct Groups {
+    Index count;
+    const Index *starts, *members;
+};
+
 // H as a sum over rows. Coordinate i is `scales[i]` times column `columns[i]`, in the linear
 // predictor `outputs[i]`. A column past the selection's dense ones is a compressed sparse column.
 // A row's curvature is diag(curvature), less curvature times shares' if there are shares.
@@ -49,6 +55,8 @@ struct CoordinateKernels {
     // Each returns whether it converged. `diagonal` caches H's, and is negative where unknown.
     bool (*descend_gram)(const Subproblem&, const double* gram);
     bool (*descend_rows)(const Subproblem&, const RowCurvature&, double* diagonal);
+    // The same with l1 times each group's norm, and no bounds.
+    bool (*descend_groups)(const Subproblem&, const Groups&, const double* gram);
 };
 
 GB_KERNELS(CoordinateKernels, coordinate_kernels)

@@ -79,6 +79,18 @@ class Columns:
         n_cells = [block.n_cells for block in design.coded]
         self.first_slots = len(dense_positions) + np.cumsum([0, *n_cells])
 
+    @property
+    def plain(self) -> "Columns":
+        """The columns that have one original coefficient each. These do, unlike `TermColumns`."""
+        return self
+
+    def select(self, positions: Indices, rows: Design | None = None) -> "Selection":
+        return Selection(self, positions, rows)
+
+    def sources(self, positions: Indices) -> Indices:
+        """Return `positions`, with those of any other columns that theirs are made from."""
+        return positions
+
     def to_original(self, coefs: Floats, positions: Indices) -> Floats:
         """Return the original coefficients of the columns at `positions`, led by any intercept."""
         original = coefs * self.scales[positions]
@@ -104,6 +116,7 @@ class Selection:
         self._columns = columns
         self._design = rows or columns.design
         self.positions = positions
+        self._read = positions  # the design's columns, which a subclass may combine into others
         self.scales = columns.scales[positions]
         self._is_dense = columns.slot_of[positions] >= 0
         dense = positions[self._is_dense]
@@ -124,13 +137,21 @@ class Selection:
         most_columns = min(_TILE_COLUMNS, self._design.n_rows // _ROWS_FOR_A_COLUMN)
         return len(self.positions) > 0 and self.row_cost <= most_columns
 
+    def unscaled(self, coefs: Floats) -> Floats:
+        """Return the coefficients of the `narrowed` design, from those of Z."""
+        return coefs * self.scales
+
+    def standardised(self, products: Floats) -> Floats:
+        """Return products with Z, from those with the `narrowed` design."""
+        return products * self.scales
+
     def spread(self, coefs: Floats) -> Floats:
         """Return the coefficient of each slot, as `combine` takes them, from those of Z."""
-        return np.ascontiguousarray(self._map.spread((coefs * self.scales).T).T)
+        return np.ascontiguousarray(self._map.spread(self.unscaled(coefs).T).T)
 
     def gather(self, sums: Floats) -> Floats:
         """Return Zᵀ r from the sums for each slot, as `correlate` gives them."""
-        return self._map.gather(sums.T).T * self.scales
+        return self.standardised(self._map.gather(sums.T).T)
 
     def combine(self, at: slice, spread: Floats) -> Floats:
         """Return Z β for the rows `at`, where `spread` is ``self.spread(β)``."""
@@ -149,16 +170,18 @@ class Selection:
         n_pieces = min(len(self._slots) * self._design.n_rows // _WORTH_A_THREAD, 4)
         if len(self.chunks) == 1 and n_pieces > 1 and len(self._blocks) < n_pieces:
             # Wide data have too few rows to share among threads, so share out the columns.
-            split = np.array_split(self.positions, n_pieces)
+            split = np.array_split(self._read, n_pieces)
             parts = [Selection(self._columns, positions, self._design) for positions in split]
-            return np.hstack(list(parallel_map(lambda part: part._products(values), parts)))
-        return self._products(values)
+            pieces = parallel_map(lambda part: part._unscaled_products(values), parts)
+            return self.standardised(np.hstack(list(pieces)))
+        return self.standardised(self._unscaled_products(values))
 
-    def _products(self, values: Floats) -> Floats:
-        return self.gather(sum_over(lambda at: self.correlate(at, values[:, at]), self.chunks))
+    def _unscaled_products(self, values: Floats) -> Floats:
+        sums = sum_over(lambda at: self.correlate(at, values[:, at]), self.chunks)
+        return self._map.gather(sums.T).T
 
     def to_dense(self) -> Floats:
-        return self.narrowed.to_dense() * self.scales
+        return self.standardised(self.narrowed.to_dense())
 
     def gram(self, weights: Floats) -> Floats:
         """Return Z' diag(`weights`) Z."""
@@ -210,7 +233,7 @@ class Selection:
     def narrowed(self) -> Design:
         """These columns as a design: centred, but not scaled."""
         design = self._design
-        positions = self.positions
+        positions = self._read
         places = np.flatnonzero(self._is_dense).tolist()
         dense = [
             DenseColumn(place, design.dense[slot].values)

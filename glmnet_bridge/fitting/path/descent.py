@@ -11,7 +11,8 @@ only while |sⱼ| ≤ λ l1ⱼ, so we call |sⱼ| / l1ⱼ its *entry λ*. Most c
 2. solve in the working set by proximal Newton, starting from the previous solution;
 3. check the KKT conditions outside it, admit whatever violates them, and go back to 2.
 
-The guess in step 1 affects only the speed. See Tibshirani et al. (2012), "Strong rules for
+Under a group lasso, |·| is the norm over a group, whose coordinates share their entry λ. The guess
+in step 1 affects only the speed. See Tibshirani et al. (2012), "Strong rules for
 discarding predictors in lasso-type problems", JRSS B 74.
 """
 
@@ -77,11 +78,7 @@ class PathDescent:
 
         self._movable = unit_penalty.lower < unit_penalty.upper
         self._unpenalised = self._movable & (unit_penalty.l1 == 0) & (unit_penalty.l2 == 0)
-        self._thresholds = np.where(self._movable, unit_penalty.l1, np.inf)
-        # These turn a score into an entry λ. A bound at zero bars entry in that direction.
-        lambda_per_score = 1 / np.maximum(self._thresholds, 1e-150)
-        self._upward_rate = lambda_per_score * (unit_penalty.upper > 0)
-        self._downward_rate = -lambda_per_score * (unit_penalty.lower < 0)
+        self._thresholds = unit_penalty.safe_scores()
         self.scores = np.zeros(unit_penalty.l1.shape)
         self._entry_lambdas = np.zeros(unit_penalty.l1.shape)
 
@@ -143,9 +140,7 @@ class PathDescent:
             self.working_set.selection.positions,
             self.evaluation.column_scores,
         )
-        self._entry_lambdas = np.maximum(
-            self.scores * self._upward_rate, self.scores * self._downward_rate
-        )
+        self._entry_lambdas = self._unit_penalty.entry_lambdas(self.scores)
 
     def _admit(self, threshold: float, certain_above: float) -> bool:
         """Admit coordinates whose entry λ exceeds `threshold`. Return whether there were any.
@@ -189,7 +184,7 @@ class PathDescent:
         strongest = np.argpartition(-priority, min(size, priority.size) - 1)[:size]
         chosen = needed.copy()
         chosen.flat[strongest] = True
-        return chosen & self._movable
+        return self._unit_penalty.completed(chosen) & self._movable
 
     def _proximal_newton(self, lam: float, quadratic: Quadratic | None = None) -> ProximalNewton:
         start = Point(self.params, self.evaluation)

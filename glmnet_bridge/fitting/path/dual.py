@@ -35,14 +35,14 @@ class RidgeKernel:
         self.penalised = unit_l2 > 0
 
         def kernel_of_columns(places: Indices) -> Floats:
-            scaled = Selection(columns, selection.positions[places]).to_dense()
+            scaled = columns.select(selection.positions[places]).to_dense()
             scaled /= np.sqrt(unit_l2[places])
             return scaled @ scaled.T
 
         places = np.flatnonzero(self.penalised)
         groups = np.array_split(places, 1 + len(places) // _COLUMNS_AT_A_TIME)
         self.matrix = sum_over(kernel_of_columns, groups)
-        self.free_columns = Selection(columns, selection.positions[~self.penalised]).to_dense()
+        self.free_columns = columns.select(selection.positions[~self.penalised]).to_dense()
 
 
 @dataclass(eq=False)

@@ -24,10 +24,11 @@ from glmnet_bridge.fitting.path.dual import DualQuadratic, RidgeKernel
 from glmnet_bridge.likelihoods.base import Curvature, Likelihood, Loss, RowTerms
 from glmnet_bridge.likelihoods.curvature import RowCurvature, as_matrices, block_matrix
 from glmnet_bridge.likelihoods.independent import IndependentRows
+from glmnet_bridge.linalg.covariance import require_dense
 from glmnet_bridge.linalg.observations import Response, add_offset
 from glmnet_bridge.linalg.threads import parallel_map, sum_of_trial
-from glmnet_bridge.penalties import ElasticNet, Penalty
-from glmnet_bridge.solvers.coordinate import GramQuadratic, Quadratic, RowQuadratic
+from glmnet_bridge.penalties import ElasticNet, GroupLasso, Penalty
+from glmnet_bridge.solvers.coordinate import GramQuadratic, GroupQuadratic, Quadratic, RowQuadratic
 from glmnet_bridge.solvers.objective import Evaluation
 
 # A Gram matrix may have twice as many coordinates as there are rows, within these two limits.
@@ -141,7 +142,7 @@ class WorkingSet:
         self.rows = rows
         self.chosen = chosen
         self.unit_penalty = unit_penalty.among(chosen)
-        self.selection = Selection(columns, np.flatnonzero(chosen.any(axis=0)))
+        self.selection = columns.select(np.flatnonzero(chosen.any(axis=0)))
         self.outputs, self.places = np.nonzero(chosen[:, self.selection.positions])
         self.positions = self.selection.positions[self.places]
         self._columns = columns
@@ -192,9 +193,8 @@ class WorkingSet:
     ) -> PathEvaluation:
         """Evaluate by the core's fused pass, which reads each value of a column only once."""
         design = self.selection.narrowed
-        scales = self.selection.scales
         rows = self.rows
-        slot_coefs = design.spread(params * scales)
+        slot_coefs = design.spread(self.selection.unscaled(params))
 
         def sum_chunk(at: slice) -> Floats:
             """Return the total curvature, the deviance, and then each slot's score."""
@@ -217,7 +217,7 @@ class WorkingSet:
         total_curvature, deviance = totals[:2]
         if not math.isfinite(deviance):
             return self.evaluation(math.inf, 0 * params[None], residuals, math.nan)
-        scores = design.unpack_vector(totals[2:]) * scales
+        scores = self.selection.standardised(design.unpack_vector(totals[2:]))
         return self.evaluation(deviance, scores[None], residuals, total_curvature)
 
     def evaluation(
@@ -254,7 +254,11 @@ class WorkingSet:
         if not len(places):
             return GramQuadratic(np.zeros((0, 0)))
         eta = self.linear_predictor(params)
-        if len(places) <= min(max(2 * len(self.rows.y), _SMALL_GRAM), _LARGEST_GRAM):
+        suits_gram = len(places) <= min(max(2 * len(self.rows.y), _SMALL_GRAM), _LARGEST_GRAM)
+        if isinstance(penalty, GroupLasso) and (suits_gram or not self._suits_dual(penalty)):
+            require_dense(len(places), "Use larger lambdas, or a larger l1_ratio.")
+            return GroupQuadratic(self._gram(eta), penalty.groups)
+        if suits_gram:
             return GramQuadratic(self._gram(eta))
         # For dependent rows this is a cruder model of the deviance, as the line search allows.
         curvature = self.rows.curvature(eta)

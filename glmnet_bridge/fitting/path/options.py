@@ -93,6 +93,7 @@ class PathOptions:
     seed: int
     tol: float
     maxiter: int
+    by_term: bool = False
 
 
 def number(argument: str, value: object) -> float:

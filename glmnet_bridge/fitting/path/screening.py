@@ -13,7 +13,7 @@ import numpy as np
 from scipy.linalg.blas import dgemv
 
 from glmnet_bridge._typing import Floats, Indices
-from glmnet_bridge.fitting.path.columns import Columns, Selection
+from glmnet_bridge.fitting.path.columns import Columns
 
 _REFERENCES = 4  # m, the number of earlier residuals kept
 _MOST_DOUBTFUL = 0.15  # of the columns; any more, and all are read to make a new reference
@@ -52,7 +52,7 @@ class Screen:
         positions = np.flatnonzero(unknown if makes_reference else doubtful)
         scores[:, known] = known_scores
         if len(positions):
-            scores[:, positions] = Selection(self._columns, positions).products(residuals)
+            scores[:, positions] = self._columns.select(positions).products(residuals)
         if makes_reference:
             self._remember(scaled.ravel(), scores.ravel())
         return scores

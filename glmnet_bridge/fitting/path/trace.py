@@ -13,6 +13,9 @@ falls geometrically from the least λ at which every penalised coefficient is ze
 where sⱼ = -½ ∂D/∂βⱼ at the fit of the unpenalised columns. See Friedman, Hastie and Tibshirani
 (2010), "Regularization paths for generalized linear models via coordinate descent", J. Stat. Softw.
 33.
+
+With `by_term`, j numbers the terms, |·| is the norm over a term's orthonormal columns (`terms.py`),
+and the lasso's part of vⱼ is multiplied by the root of their number.
 """
 
 import math
@@ -30,10 +33,11 @@ from glmnet_bridge.fitting.path.descent import LambdaSolution, PathDescent
 from glmnet_bridge.fitting.path.edges import EdgeDescent
 from glmnet_bridge.fitting.path.loss import PathRows
 from glmnet_bridge.fitting.path.options import PathOptions
+from glmnet_bridge.fitting.path.terms import TermColumns
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.linalg.threads import serial_blas
-from glmnet_bridge.penalties import ElasticNet
+from glmnet_bridge.penalties import ElasticNet, GroupLasso
 
 _LEAST_L1_RATIO = 1e-3  # a ridge zeroes nothing, so its sequence starts where this ratio's would
 _FEWEST_LAMBDAS = 5  # before a path may end early
@@ -98,9 +102,13 @@ class Tracer:
         likelihood = self._rows.likelihood
         # A relative likelihood, as of matched sets, ignores a constant added to η within a group.
         groups = likelihood.baseline_groups(response) if likelihood.is_relative else None
-        self.columns = Columns(
-            rows.design, spec.intercept, self._rows.weights, groups, self._units()
-        )
+        shares = self._rows.weights
+        if options.by_term:
+            excluded = np.isinf(options.penalty_factor.values(spec))
+            columns = TermColumns(rows.design, spec, excluded, shares, groups, self._units())
+            self.columns: Columns = columns
+        else:
+            self.columns = Columns(rows.design, spec.intercept, shares, groups, self._units())
         self._unit_penalty = self._make_unit_penalty()
 
     def _units(self) -> Floats | float:
@@ -151,7 +159,8 @@ class Tracer:
     def _make_unit_penalty(self) -> ElasticNet:
         """Return the penalty on the standardised coefficients at λ = 1.
 
-        Also records which coefficients are `_penalised`, and which columns are `_unidentified`.
+        Also records which coefficients are `_penalised`, their `_lasso_weights` before the
+        `l1_ratio`, and which columns are `_unidentified`.
         """
         options = self._options
         spec = self._spec
@@ -165,7 +174,11 @@ class Tracer:
         factors *= is_slope / factors[is_slope].mean()  # a mean of 1, and 0 for the intercept
         # Without `standardize` the penalty is on the original coefficients, which are β × scales.
         units = np.ones(len(scales)) if options.standardize else scales
-        l1 = options.l1_ratio * factors * units
+        self._lasso_weights = factors * units
+        if isinstance(self.columns, TermColumns):
+            # The norm of a score that is mere noise grows as the root of its length.
+            self._lasso_weights *= np.sqrt(self.columns.ranks)
+        l1 = options.l1_ratio * self._lasso_weights
         l2 = (1 - options.l1_ratio) * factors * units**2 / self._response_scale()
 
         held_at_zero = excluded | (scales == 0)
@@ -192,6 +205,9 @@ class Tracer:
             penalty.lower[reference, self._unidentified] = 0
             penalty.upper[reference, self._unidentified] = 0
         self._penalised = (factors > 0) & (penalty.lower < penalty.upper)
+        if isinstance(self.columns, TermColumns):  # a term is one group across all the classes
+            groups = np.tile(self.columns.term_of, (n_outputs, 1))
+            return GroupLasso(penalty.l1, penalty.l2, penalty.lower, penalty.upper, groups)
         return penalty
 
     def _response_scale(self) -> float:
@@ -213,17 +229,10 @@ class Tracer:
 
     def _largest_lambda(self, scores: Floats) -> float:
         """Return λ_max, from the scores at the fit of the unpenalised columns."""
-        options = self._options
-        l1 = self._unit_penalty.l1
-        l2 = self._unit_penalty.l2
-        # Recover the penalty factors vⱼ, in the units of the scores, from the unit penalty.
-        if options.l1_ratio == 0:
-            units = 1.0 if options.standardize else np.maximum(self.columns.scales, 1e-300)
-            factors = l2 * self._response_scale() / units
-        else:
-            factors = l1 / options.l1_ratio
-        entry_scores = np.abs(scores[self._penalised]) / factors[self._penalised]
-        return float(entry_scores.max(initial=0.0)) / max(options.l1_ratio, _LEAST_L1_RATIO)
+        sizes = self._unit_penalty.magnitudes(scores)[self._penalised]
+        weights = np.broadcast_to(self._lasso_weights, scores.shape)[self._penalised]
+        largest = float(np.max(sizes / weights, initial=0.0))
+        return largest / max(self._options.l1_ratio, _LEAST_L1_RATIO)
 
     def _default_lambdas(self, lambda_max: float, descent: PathDescent) -> list[float]:
         """Return the geometric sequence from `lambda_max`. `descent` is at the path's start."""
@@ -289,7 +298,8 @@ class Tracer:
         used = np.arange(len(self.columns.scales)) == self._spec.intercept
         for solution in path:
             used |= solution.coefs.any(axis=0)
-        positions = np.flatnonzero(used)
+        positions = self.columns.sources(np.flatnonzero(used))
+        used[positions] = True
         unidentified = self._unidentified[used]
         standardised = np.array([solution.coefs[:, used] for solution in path])
         coefs = self.columns.to_original(standardised, positions)

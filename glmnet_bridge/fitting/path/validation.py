@@ -84,7 +84,7 @@ def cross_validate(
         tracer = Tracer(rows, spec, family, options, weights)
         trace = tracer.follow(lambdas.tolist(), advance)
         held_out = rows.with_frequencies(split.counts(split.folds == fold))
-        deviances = _held_out_deviance(tracer.columns, trace, held_out, family)
+        deviances = _held_out_deviance(tracer.columns.plain, trace, held_out, family)
         return held_out.weights_or_ones().sum(), deviances, trace.converged
 
     # On small data the time goes in Python, where threads only get in each other's way.

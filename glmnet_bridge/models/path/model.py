@@ -23,6 +23,7 @@ from glmnet_bridge.fitting.path.options import (
     read_lambdas,
 )
 from glmnet_bridge.fitting.training import Training
+from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.models.arguments import naming_unknown_arguments
 from glmnet_bridge.models.building import Fitter, ModelArguments, build_model
 from glmnet_bridge.models.path.results import PathResults
@@ -30,6 +31,7 @@ from glmnet_bridge.supported.features import Feature
 
 MAX_COLUMNS = 200_000
 _MOST_LAMBDAS = 10_000
+_WIDEST_GROUP = 3000  # making a term orthonormal takes time in the cube of its width
 _FITTER = Fitter({Feature.ELASTIC_NET: "fit_path"}, MAX_COLUMNS, max_coefficients=10_000_000)
 
 
@@ -41,6 +43,7 @@ def fit_path(
     family: FamilyLike = "binomial",
     link: LinkLike = None,
     l1_ratio: float = 1.0,
+    by_term: bool = False,
     lambdas: ArrayLike | None = None,
     n_lambdas: int | None = None,
     lambda_min_ratio: float | None = None,
@@ -79,6 +82,9 @@ def fit_path(
         As for `fit`. Their terms are penalised too.
     l1_ratio : float, default 1
         1 is the lasso and 0 is ridge regression. glmnet calls it alpha.
+    by_term : bool, default False
+        If True, fit the group lasso, in which a factor, a spline or an interaction enters or leaves
+        whole. The fit then does not depend on a term's reference level, contrast or basis.
     lambdas : number or list of numbers, optional
         They are fitted, and reported, from the largest down. By default they fall geometrically
         from where the first coefficient enters, and end early if the fit levels off.
@@ -153,7 +159,10 @@ def fit_path(
         0 if seed is None else check_count("seed", seed, least=0),
         fraction("tol", tol),
         check_count("maxiter", maxiter),
+        check_flag("by_term", by_term),
     )
+    if by_term:
+        _check_suits_groups(spec, options)
     if labelled:
         options = replace(options, n_folds=_count_labels(training))
     _check_something_is_penalised(training, options)
@@ -217,6 +226,33 @@ def _collector_paused() -> Iterator[None]:
     finally:
         if was_running:
             gc.enable()
+
+
+def _check_suits_groups(spec: DesignSpec, options: PathOptions) -> None:
+    """Refuse arguments that speak of single coefficients, since those depend on a term's coding."""
+    limits = np.r_[options.lower_limits.values(spec), options.upper_limits.values(spec)]
+    if np.isfinite(limits).any():
+        raise ValueError(
+            "by_term=True moves a term's coefficients together, so cannot hold each within limits. "
+            "Leave out lower_limits and upper_limits, or else by_term."
+        )
+    if not options.standardize:
+        raise ValueError(
+            "by_term=True penalises a term's effect on the linear predictor, whatever its units, "
+            "so would ignore standardize=False. To weight the terms, pass penalty_factor."
+        )
+    factors = options.penalty_factor.values(spec)
+    for name, term in spec.terms.items():
+        if len(term.positions) > 1 and len(set(factors[term.positions])) > 1:
+            raise ValueError(
+                f"With by_term=True all the coefficients of {name!r} share one penalty_factor. "
+                f"Give it by term, as in {{{name!r}: 2}}."
+            )
+        if len(term.positions) > _WIDEST_GROUP:
+            raise DataError(
+                f"{name!r} has {len(term.positions):,} coefficients, and by_term=True allows a "
+                f"term {_WIDEST_GROUP:,}. Merge rare levels, or leave out by_term."
+            )
 
 
 def _count_labels(training: Training) -> int:

@@ -206,7 +206,7 @@ class PathResults(FormulaResults, RefusesTheRest):
         table = self.table
         facts = {
             **family_facts(family),
-            "Penalty": penalty_name(self.l1_ratio),
+            "Penalty": penalty_name(self._options),
             "Converged": self.converged,
             "No. Lambdas": len(table),
             "Null Deviance": self.null_deviance,

@@ -5,14 +5,17 @@ import numpy as np
 from glmnet_bridge._typing import Floats, Mask
 from glmnet_bridge.errors import ConvergenceWarning, SeparationWarning
 from glmnet_bridge.families import Family
+from glmnet_bridge.fitting.path.options import PathOptions
 from glmnet_bridge.fitting.path.trace import Trace
 from glmnet_bridge.fitting.path.validation import Validation
 from glmnet_bridge.fitting.shape import shape_name, shape_of
 from glmnet_bridge.results.cautions import Caution
 
 
-def penalty_name(l1_ratio: float) -> str:
-    return {0.0: "ridge", 1.0: "lasso"}.get(l1_ratio, f"elastic net ({l1_ratio:g})")
+def penalty_name(options: PathOptions) -> str:
+    l1_ratio = options.l1_ratio
+    name = {0.0: "ridge", 1.0: "lasso"}.get(l1_ratio, f"elastic net ({l1_ratio:g})")
+    return f"group {name}" if options.by_term else name
 
 
 def trace_cautions(trace: Trace) -> list[Caution]:

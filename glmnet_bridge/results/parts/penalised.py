@@ -138,7 +138,7 @@ class PenalisedPart(MainPart):
         rule = self.point.rule
         n_slopes = int(fit._spec.slopes.sum())
         return {
-            "Penalty": penalty_name(options.l1_ratio),
+            "Penalty": penalty_name(options),
             "Lambda": self.lam,
             "Chosen By": f"{options.n_folds}-fold CV, {rule}" if rule else "user",
             "Converged": self.converged,

@@ -4,6 +4,7 @@
 #include <nanobind/stl/tuple.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "bindings/design.hpp"
 
@@ -88,6 +89,22 @@ bool descend_gram(In<double, 2> penalty, Out<double, 2> state, Stopping stopping
     return active_coordinate_kernels().descend_gram(task, gram.data());
 }
 
+bool descend_groups(In<double, 2> penalty, Out<double, 2> state, Stopping stopping, In<double, 2> gram,
+                    In<Index> group_of) {
+    const Subproblem task = subproblem(penalty, state, stopping);
+    require(extent(gram, 0) == task.size && extent(gram, 1) == task.size, "the Gram has the wrong shape");
+    require(extent(group_of) == task.size, "the groups have the wrong shape");
+    std::vector<Index> members(task.size), starts;
+    std::iota(members.begin(), members.end(), 0);
+    std::stable_sort(members.begin(), members.end(), [&](Index j, Index k) { return group_of(j) < group_of(k); });
+    for (Index a = 0; a < task.size; ++a)
+        if (a == 0 || group_of(members[a]) != group_of(members[a - 1])) starts.push_back(a);
+    const Index count = starts.size();
+    starts.push_back(task.size);
+    nb::gil_scoped_release released;
+    return active_coordinate_kernels().descend_groups(task, {count, starts.data(), members.data()}, gram.data());
+}
+
 bool descend_rows(In<double, 2> penalty, Out<double, 2> state, Stopping stopping, const Selection& dense,
                   SparseColumns sparse, In<Index> columns, In<Index> outputs, In<double> scales,
                   In<double, 2> curvature, std::optional<In<double, 2>> shares, Out<double> diagonal) {
@@ -118,6 +135,8 @@ void bind_coordinate(nb::module_& module) {
         .def("correlate", &Selection::correlate, "start"_a, "stop"_a, "values"_a, "out"_a.noconvert());
     module.def("column_moments", column_moments, "design"_a, "first"_a, "weights"_a, "out"_a.noconvert());
     module.def("descend_gram", descend_gram, "penalty"_a, "state"_a.noconvert(), "stopping"_a, "gram"_a);
+    module.def("descend_groups", descend_groups, "penalty"_a, "state"_a.noconvert(), "stopping"_a, "gram"_a,
+               "groups"_a);
     module.def("descend_rows", descend_rows, "penalty"_a, "state"_a.noconvert(), "stopping"_a, "dense"_a, "sparse"_a,
                "columns"_a, "outputs"_a, "scales"_a, "curvature"_a, "shares"_a.none(), "diagonal"_a.noconvert());
 }

@@ -1,10 +1,9 @@
 // Coordinate descent for the elastic net, after Friedman, Hastie and Tibshirani (2010).
+#include "kernels/group_descent.hpp"
 #include "kernels/quadratic_forms.hpp"
 
 namespace gb::GB_ISA {
 namespace {
-
-constexpr Index kCheapToFactor = 96;  // free coordinates
 
 double size_of(double x) { return x < 0 ? -x : x; }
 double clamp(double x, double low, double high) { return x < low ? low : x > high ? high : x; }
@@ -183,8 +182,12 @@ bool descend_rows(const Subproblem& task, const RowCurvature& rows, double* diag
     return converged;
 }
 
+bool descend_groups(const Subproblem& task, const Groups& groups, const double* gram) {
+    return GroupDescent(task, groups, gram).run();
+}
+
 }  // namespace
 
-const CoordinateKernels coordinate_kernels{combine, correlate, moments, descend_gram, descend_rows};
+const CoordinateKernels coordinate_kernels{combine, correlate, moments, descend_gram, descend_rows, descend_groups};
 
 }  // namespace gb::GB_ISA

@@ -7,6 +7,7 @@
 namespace gb::GB_ISA {
 
 constexpr Index kMostConjugateSteps = 100;
+constexpr Index kCheapToFactor = 96;  // free coordinates
 
 inline void subtract_multiple(double times, const double* from, Index n, double* __restrict to) {
     Index i = 0;
