@@ -56,4 +56,4 @@ class GroupLasso(ElasticNet):
         return replace(super().among(chosen), groups=groups)
 
     def _totals(self, values: Floats | Mask) -> Floats:
-        return np.bincount(self.groups.ravel(), values.ravel())
+        return np.asarray(np.bincount(self.groups.ravel(), values.ravel()), np.float64)

@@ -90,9 +90,10 @@ class TermColumns(Columns):
         return self._plain
 
     @property
-    def ranks(self) -> Floats:
+    def ranks(self) -> Indices:
         """For each column, the number of working columns in its term."""
-        return np.bincount(self.term_of, self.scales > 0)[self.term_of]
+        working = self.term_of[self.scales > 0]
+        return np.bincount(working, minlength=self.term_of[-1] + 1)[self.term_of]
 
     def select(self, positions: Indices, rows: Design | None = None) -> Selection:
         return _TermSelection(self, positions, rows)
