@@ -221,6 +221,14 @@ class Family(Capabilities, Wording, ABC):
     # The linear predictors
 
     @property
+    def interval_link(self) -> Link:
+        """The link under which the confidence interval of a mean is symmetric."""
+        if self.mean_follows_link:
+            return self.link
+        is_probability = self.outcome_labels or self.mean_range[1] == 1
+        return Link("logit" if is_probability else "log")
+
+    @property
     def held_predictor(self) -> int | None:
         """The predictor to hold at zero, if adding one number to them all would change nothing."""
         return None

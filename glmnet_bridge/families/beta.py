@@ -31,6 +31,7 @@ class BetaLaw(Law):
     reads_sizes = True
     mean_range = (0.0, 1.0)
     support_text = "a response strictly between 0 and 1"
+    beyond_hurdle = "family='quasibinomial' without hurdle=, for shares that reach 1"
     dispersion_name = "precision"
     variance_text = "mean (1 - mean) / (1 + precision)"
 
@@ -50,7 +51,6 @@ class BetaLaw(Law):
     def observed(self, y: Floats, with_curvature: bool) -> Derivatives:
         from scipy.special import digamma, gammaln
 
-        y = np.where(y > 0, y, 0.5)  # zeros are the hurdle's to score
         a, b = self._shapes
         log_y = np.log(y)
         log_rest = np.log1p(-y)

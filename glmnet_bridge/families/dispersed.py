@@ -3,8 +3,8 @@
 The linear predictors are g(μ), the log of the law's dispersion parameter, and any third parameter
 that is estimated. The deviance is minus twice the log-likelihood.
 
-To add such a family, write its `Law`, subclass `Dispersed` with the same `name`, and list that in
-`lookup.py`. `beta.py` is an example.
+To add such a family, write its `Law`, subclass `Dispersed` with the same `name`, and export that
+from `__init__.py`. `beta.py` is an example.
 
 Reference: Rigby and Stasinopoulos (2005), Generalized additive models for location, scale and
 shape.

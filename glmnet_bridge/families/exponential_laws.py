@@ -57,8 +57,6 @@ class ExponentialLaw(Law):
         return self.sizes * self.dispersion**self._precision_slope
 
     def observed(self, y: Floats, with_curvature: bool) -> Derivatives:
-        if self.is_positive:
-            y = np.where(y > 0, y, self.mean)  # zeros are the hurdle's to score
         deviance, slope, curvature = self._family.row_terms(y, self.eta, None, Curvature.OBSERVED)
         at_mean, at_mean_slope, at_mean_curvature = self._at_mean(y)
         misfit = self._precision * deviance / 2

@@ -103,6 +103,8 @@ class Law(ABC):
     reads_sizes: ClassVar[bool] = False
     mean_range: ClassVar[tuple[float, float]] = (0.0, np.inf)
     support_text: ClassVar[str] = "a positive response"
+    #: What to try if a hurdle's positive response lies outside that.
+    beyond_hurdle: ClassVar[str] = "family='gamma' with hurdle= for amounts"
     #: What the dispersion parameter is called, if there is one, and the variance in terms of it.
     dispersion_name: ClassVar[str | None] = DISPERSION
     variance_text: ClassVar[str | None] = None
@@ -217,6 +219,11 @@ class Law(ABC):
     def check_settings(cls, link: Link, third: float | None) -> None:
         """Refuse a link or a given third parameter for which the law is not written."""
         return
+
+    @classmethod
+    def parameter_name(cls) -> str:
+        """Return the last word of `dispersion_name`, as `variance_text` has it."""
+        return str(cls.dispersion_name).split()[-1]
 
     @classmethod
     def dispersion_section(cls, rows: Indices) -> Section:

@@ -4,19 +4,10 @@ from typing import Protocol, TypeAlias
 
 from numpy.typing import ArrayLike
 
+from glmnet_bridge import families
 from glmnet_bridge.errors import DataError, check_choice
 from glmnet_bridge.families.base import Family
-from glmnet_bridge.families.beta import Beta
-from glmnet_bridge.families.beta_binomial import BetaBinomial
-from glmnet_bridge.families.continuous import Gamma, Gaussian, InverseGaussian, Tweedie
 from glmnet_bridge.families.custom import Custom
-from glmnet_bridge.families.discrete import (
-    Binomial,
-    NegativeBinomial,
-    Poisson,
-    QuasiBinomial,
-    QuasiPoisson,
-)
 from glmnet_bridge.families.dispersed import WithDispersion
 from glmnet_bridge.families.foreign import (
     family_from_statsmodels,
@@ -25,29 +16,15 @@ from glmnet_bridge.families.foreign import (
     refuse_customised,
 )
 from glmnet_bridge.families.links import Link
-from glmnet_bridge.families.multinomial import Multinomial
-from glmnet_bridge.families.negative_binomial_1 import NegativeBinomial1
-from glmnet_bridge.families.ordinal import Ordinal
-from glmnet_bridge.families.student_t import StudentT
 from glmnet_bridge.families.zeros import Hurdle, RateHurdle, ZeroInflated
 
-_KINDS: tuple[type[Family], ...] = (
-    Binomial,
-    Gaussian,
-    Poisson,
-    Gamma,
-    InverseGaussian,
-    NegativeBinomial,
-    Tweedie,
-    QuasiBinomial,
-    QuasiPoisson,
-    Multinomial,
-    Ordinal,
-    Beta,
-    BetaBinomial,
-    NegativeBinomial1,
-    StudentT,
-)
+# To export a family from the package registers it.
+_KINDS: list[type[Family]] = [
+    kind
+    for kind in vars(families).values()
+    if isinstance(kind, type) and issubclass(kind, Family) and kind not in (Family, Custom)
+]
+#: The families that `family=` can name.
 FAMILIES = {kind.name: kind for kind in _KINDS}
 #: The name under which a file holds each built-in family. `family=` cannot name the later ones.
 SAVED_FAMILIES = FAMILIES | {

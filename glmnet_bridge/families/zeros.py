@@ -48,6 +48,7 @@ _LEAST_LOG_MEAN = -300.0
 # An exported mean adds these, so that it never divides by zero.
 _LEAST_MEAN = 1e-100
 _LEAST_THETA = 1e-40
+_STAND_IN = 0.5
 _PLACES = (0, 2)  # of a law's two parameters among the linear predictors
 _NO_INFLATION = (
     "the inflation goes to zero, since the {} has zeros enough. The count part is that of the fit "
@@ -188,10 +189,11 @@ class TwoPart(PartedFamily):
             return self._law_type.variance_notes()
         if not self.constant_predictors(None) or not 0 < (shape := np.exp(params[-1])) < np.inf:
             return []
-        note = "The gamma's variance is mean^2 / shape, with shape"
-        if self.models_counts:
-            note = "The negative binomial's variance is mean + mean^2 / theta, with theta"
-        return [f"{note} = {shape:.6g}."]
+        law = self._law_type
+        return [
+            f"The {law.name.replace('_', ' ')}'s variance is {law.variance_text}, with "
+            f"{law.parameter_name()} = {shape:.6g}."
+        ]
 
     def explain_limits(self, limits: Mapping[str, float]) -> Explained:
         reasons, names = map(list, self._law_type.explain_limits(limits))
@@ -209,10 +211,8 @@ class TwoPart(PartedFamily):
         return Explained(reasons, names)
 
     def family_to_try(self, example: float) -> str:
-        if example >= self.mean_range[1]:
-            return "family='quasibinomial' without hurdle=, for shares that reach 1"
         if example > 0:
-            return "family='gamma' with hurdle= for amounts"
+            return self._law_type.beyond_hurdle
         return super().family_to_try(example)
 
     @abstractmethod
@@ -239,7 +239,8 @@ class TwoPart(PartedFamily):
     def support_text(self) -> str:  # type: ignore[override]
         if self.models_counts:
             return self._law_type.support_text
-        return "a response of zero or more" + ", and below 1" * (self.mean_range[1] == 1)
+        highest = self.mean_range[1]
+        return "a response of zero or more" + f", and below {highest:g}" * (highest < np.inf)
 
     def constructor_arguments(self) -> dict[str, Any]:
         settings = {"base": self.base, "theta": self.theta}
@@ -467,7 +468,8 @@ class Hurdle(TwoPart):
     def _derivatives(self, y: Floats, law: Law, odds: Floats, kind: int) -> Derivatives:
         is_observed = kind == Curvature.OBSERVED
         crossed = y > 0
-        base = law.observed(y, is_observed)
+        # An amount has no density at zero, so any value that it allows stands in for those rows.
+        base = law.observed(y if law.is_count else np.where(crossed, y, _STAND_IN), is_observed)
         zero = law.at_zero(is_observed)
         crossing = self._crossing(crossed, law, odds, kind)
         kept = -np.expm1(zero.value)  # 1 - f(0)

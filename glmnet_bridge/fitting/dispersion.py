@@ -46,7 +46,7 @@ def effective_count(part: Observations, family: Family, dispersion: float) -> fl
 
 
 def likeliest_dispersion(
-    data: Dataset, family: Family, deviance: float, guess: float, n_flat: int = 0
+    data: Dataset, family: Family, deviance: float, guess: float, n_flat: float = 0
 ) -> float:
     """Return the dispersion that maximises the likelihood of a fit with a positive deviance.
 

@@ -2,6 +2,7 @@
 
 The log-likelihood is ℓ(p, φ) = ℓ_saturated(p, φ) - D(p) / 2φ. The saturated part is a series with
 no handy derivatives, so Newton's method takes them by differences, in logit(p - 1) and log φ.
+Beside fitted curves it is adjusted as in `shape_root.py`.
 
 Reference: Dunn and Smyth (2005), Series evaluation of Tweedie exponential dispersion model
 densities.
@@ -16,6 +17,7 @@ from glmnet_bridge._typing import Floats
 from glmnet_bridge.families import Family, Link, Tweedie
 from glmnet_bridge.families.continuous import POWERS
 from glmnet_bridge.fitting.dispersion import saturated_log_likelihood
+from glmnet_bridge.fitting.shape_root import information_taken
 from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.information import DenseInformation
 from glmnet_bridge.linalg.observations import Dataset, Observations
@@ -40,11 +42,16 @@ class PowerLikelihood:
         self._log_dispersion: float | None = None
 
     def maximise(
-        self, coefs: Floats, start: Family, predictor: AnyLinearPredictor | None = None
+        self,
+        coefs: Floats,
+        start: Family,
+        predictor: AnyLinearPredictor | None = None,
+        leverages: Floats | float | None = None,
     ) -> tuple[Family, float]:
         """Return the family, and the power's standard error: NaN at either end of `POWERS`.
 
-        The means are those of `predictor`, or else of the rows' own design, at `coefs`.
+        The means are those of `predictor`, or else of the rows' own design, at `coefs`. The
+        `leverages` are as `information_taken` has them.
         """
         assert start.shape_parameter is not None
         rows = self._data.apply(_with_eta, predictor or LinearPredictor(), coefs)
@@ -53,7 +60,7 @@ class PowerLikelihood:
             if not 0 < guess < math.inf:  # an exact fit says nothing of the power
                 return start, math.nan
             self._log_dispersion = math.log(guess)
-        score = _PowerScore(rows, self._link)
+        score = _PowerScore(rows, self._link, leverages)
         first = _LOGIT(start.shape_parameter.value - 1)
         solution = Scoring(score, np.array([first, self._log_dispersion]), _TOL, 100).descend()
         logit, self._log_dispersion = solution.params
@@ -70,6 +77,7 @@ class _PowerScore:
 
     rows: Dataset
     link: Link
+    leverages: Floats | float | None
     variance: float = math.nan
 
     def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
@@ -99,11 +107,15 @@ class _PowerScore:
         """Return ℓ with the power moved by `side` steps, keyed by the steps in the dispersion."""
         family = _family_at(self.link, logit + side * _STEP)
         deviance = self.rows.total(_deviance, family)
+        logdet = edf = 0.0
+        if self.leverages is not None:
+            logdet, edf = self.rows.total(information_taken, family, self.leverages)
         likelihoods = {}
         for steps in (0, side) if side else (-1, 0, 1):
             dispersion = math.exp(log_dispersion + steps * _STEP)
             saturated = self.rows.total(saturated_log_likelihood, family, dispersion)
-            likelihoods[steps] = saturated - deviance / (2 * dispersion)
+            adjustment = (logdet - edf * math.log(dispersion)) / 2
+            likelihoods[steps] = saturated - deviance / (2 * dispersion) - adjustment
         return likelihoods
 
 

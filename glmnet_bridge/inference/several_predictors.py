@@ -38,11 +38,10 @@ def linked_means(family: Family, eta: Floats) -> tuple[Floats, Floats]:
     means = family.mean(eta)
     with np.errstate(divide="ignore", invalid="ignore"):  # as at the limits of a separation
         slopes = mean_slopes(family, eta)
-        if means.ndim == 1 and family.mean_range[1] == 1:
-            variances = means * (1 - means)
-            return np.log(means / (1 - means))[:, None], (slopes / variances[:, None])[:, None]
         if means.ndim == 1:
-            return np.log(means)[:, None], (slopes / means[:, None])[:, None]
+            link = family.interval_link
+            linked = link(means)[:, None]
+            return linked, (slopes / link.inverse_derivative(linked))[:, None]
         # The other classes' sum keeps the digits that one less the probability would lose.
         others = 1 - np.eye(means.shape[1])
         rest = means @ others

@@ -28,10 +28,8 @@ from glmnet_bridge.models.glm.mixed_identified import includes_random_terms
 from glmnet_bridge.models.nesting import (
     adds_overdispersion,
     boundary_pvalues,
-    includes_correlation,
     label_of,
 )
-from glmnet_bridge.results.parts.correlation import CorrelationPart
 from glmnet_bridge.results.parts.random_effects import RandomEffectsPart
 from glmnet_bridge.results.results import Results
 
@@ -39,7 +37,7 @@ from glmnet_bridge.results.results import Results
 def mixed_anova(fits: Sequence[Results]) -> pd.DataFrame:
     """Test fits, from the smallest, whose fixed parts are known to be nested."""
     for small, big in pairwise(fits):
-        if not includes_correlation(big, small):
+        if not all(part.is_special_case_of(small, big) for part in small._others):
             raise DataError(
                 f"The correlation of {label_of(small)!r} is not a special case of that of "
                 f"{label_of(big)!r}, so the two are not nested. Use their aic, or compare()."
@@ -79,7 +77,7 @@ def nominal_size(fit: Results) -> int:
 
 
 def _name_of(fit: Results) -> str:
-    return label_of(fit) if fit._find(CorrelationPart) else fit.formula
+    return label_of(fit) if any(part.label(fit) for part in fit._others) else fit.formula
 
 
 def _n_test_parameters(fit: Results) -> float:
@@ -206,10 +204,8 @@ def _n_variances(fit: Results) -> int:
 
 def _n_covariances(fit: Results) -> int:
     """Count the parameters of the random effects or the correlation, beyond one variance."""
-    if part := fit._find(CorrelationPart):
-        return part.structure.n_parameters - 1
     copies = n_predictors_with_random_effects(fit.family)
-    count = 0
+    count = sum(part.n_covariances for part in fit._others)
     for term in fit._spec.layout.random:
         width = len(term.slopes.column_names)
         sizes = [width * copies] if term.call.correlated else [copies] * width

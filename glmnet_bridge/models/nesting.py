@@ -16,10 +16,8 @@ from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.inference.summary import format_count
 from glmnet_bridge.inference.tests.anova import is_nested, predictor_frame, same_rows
 from glmnet_bridge.inference.tests.hypotheses import upper_tail
-from glmnet_bridge.likelihoods.correlations import Unstructured
 from glmnet_bridge.linalg.blocks import DenseColumn
 from glmnet_bridge.linalg.observations import select_columns
-from glmnet_bridge.results.parts.correlation import CorrelationPart
 from glmnet_bridge.results.results import Results
 
 
@@ -61,26 +59,12 @@ def _is_at_boundary(small: Family, big: Family) -> bool:
 def label_of(fit: Results) -> str:
     absorbed = " + ".join(term.call.name for term in fit._spec.layout.absorbed)
     label = f"{fit.formula} | {absorbed}" if absorbed else fit.formula
-    if part := fit._find(CorrelationPart):
-        label += f", {part.call(fit)}"
+    for of_part in filter(None, (part.label(fit) for part in fit._others)):
+        label += f", {of_part}"
     for predictor in fit._spec.layout.further:
         if predictor.name == DISPERSION and predictor.text != "~ 1":
             label += f", {DISPERSION} {predictor.text}"
     return label
-
-
-def includes_correlation(big: Results, small: Results) -> bool:
-    """Say whether one fit's correlation within subjects, if any, is a special case of another's."""
-    inner, outer = (fit._find(CorrelationPart) for fit in (small, big))
-    if inner is None:
-        return True
-    if outer is None:
-        return False
-    inner_call = inner.call(small)
-    outer_call = outer.call(big)
-    if outer_call.structure != Unstructured.name or inner_call.subject != outer_call.subject:
-        return inner_call == outer_call
-    return inner_call.visit in (None, outer_call.visit)
 
 
 def require_nested(small: Results, big: Results) -> None:

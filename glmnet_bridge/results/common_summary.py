@@ -9,7 +9,6 @@ from glmnet_bridge.inference.goodness import ResponseTotals
 from glmnet_bridge.inference.summary import format_total
 from glmnet_bridge.results.fitted import FittedModel
 from glmnet_bridge.results.summary import DEVIANCES, Facts
-from glmnet_bridge.supported.features import Feature
 
 _MOST_REFERENCES = 30
 _NEED_A_LIKELIHOOD = (*DEVIANCES, "Pearson chi2", "AIC", "BIC")
@@ -106,10 +105,8 @@ def deviance_notes(fit: FittedModel) -> list[str]:
         if fit.family.dispersion_predictor is not None and not math.isnan(kl):
             notes.append(_KL_AT_FITTED_DISPERSION)
         return notes
-    is_repeated_measures = fit._has(Feature.CORRELATION) and not fit._has(
-        Feature.ESTIMATING_EQUATIONS
-    )
-    if math.isnan(kl) or is_repeated_measures:  # whose summary has no deviance
+    headers = filter(None, (part.header(fit) for part in fit._others))
+    if math.isnan(kl) or any("Deviance" not in header.right for header in headers):
         return []
     at_unit_scale = " at a scale of 1" if fit.family.estimates_scale else ""
     return [

@@ -26,6 +26,7 @@ from glmnet_bridge.fitting.weights import mean_weight
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.inference import goodness
 from glmnet_bridge.inference.covariance.base import Inference
+from glmnet_bridge.inference.covariance.robust import Sandwich
 from glmnet_bridge.inference.effects.marginal import Margins
 from glmnet_bridge.inference.effects.surface import Surface
 from glmnet_bridge.inference.goodness import Goodness
@@ -95,6 +96,39 @@ class Part:
     def fitted_family(self, fit: "FittedModel", family: Family) -> Family:
         """Return the family by whose `joint_likelihood` the fitter scored those rows."""
         return family
+
+    def amend_goodness(self, fit: "FittedModel", measured: Goodness) -> Goodness:
+        """Return the likelihoods, given those of independent rows at their fitted means."""
+        return measured
+
+    def amend_inference(self, fit: "FittedModel", inference: Inference) -> Inference:
+        """Return the coefficients' model-based inference, given that of independent rows."""
+        return inference
+
+    def amend_sandwich(self, sandwich: Sandwich, cov_type: str) -> Sandwich:
+        """Return a conventional sandwich, if this kind of model has a convention of its own."""
+        return sandwich
+
+    def dispersion_df(self) -> float | None:
+        """Return the dispersion's degrees of freedom, if they are not those of the rows."""
+        return None
+
+    @property
+    def n_covariances(self) -> int:
+        """How many parameters it adds to a likelihood-ratio test, beyond any random effects'."""
+        return 0
+
+    def is_special_case_of(self, fit: "FittedModel", larger: "FittedModel") -> bool:
+        """Say whether a larger model can take the form that this part has in `fit`."""
+        return True
+
+    def label(self, fit: "FittedModel") -> str | None:
+        """Return what a table of models must show of it, beside the formula."""
+        return None
+
+    def header(self, fit: "FittedModel") -> SummaryHeader | None:
+        """Return the head of the coefficients' summary, if this part names the kind of model."""
+        return None
 
     def statistics(self, fit: "FittedModel") -> Statistics:
         """Return what a saved file needs from the rows."""
@@ -168,10 +202,6 @@ class MainPart(Part, ABC):
 
     def null_deviance(self, fit: "FittedModel") -> float:
         return null_deviance(fit._rows().data, fit.family, fit._spec.intercept is not None)
-
-    def amend_goodness(self, fit: "FittedModel", measured: Goodness) -> Goodness:
-        """Return the likelihoods, given those of independent rows at their fitted means."""
-        return measured
 
     def aliased(self, fit: "FittedModel") -> list[str]:
         return []
@@ -501,7 +531,9 @@ class FittedModel(FormulaResults):
             measured = goodness.measure(
                 training.data, self.family, self._predictor, self.deviance, null
             )
-        return self._main.amend_goodness(self, measured)
+        for part in self._parts:
+            measured = part.amend_goodness(self, measured)
+        return measured
 
     @cached_property
     def _pearson_chi2(self) -> float | None:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from glmnet_bridge import families
 from glmnet_bridge.families.dispersed import with_dispersion
+from glmnet_bridge.families.lookup import FAMILIES
 from glmnet_bridge.families.zeros import with_zeros
 from glmnet_bridge.supported.combinations import CONFLICTS, Conflict, conflict_in
 from glmnet_bridge.supported.features import Feature, Features, family_features
@@ -29,10 +30,11 @@ RESPONSES = {
     "Gaussian": Response(families.Gaussian()),
     "gamma": Response(families.Gamma()),
     "Tweedie": Response(families.Tweedie()),
-    "beta": Response(families.Beta(), (Feature.SEVERAL_PARTS,)),
-    "beta-binomial": Response(families.BetaBinomial(), (Feature.SEVERAL_PARTS,)),
-    "negative binomial 1": Response(families.NegativeBinomial1(), (Feature.SEVERAL_PARTS,)),
-    "Student's t": Response(families.StudentT(), (Feature.SEVERAL_PARTS,)),
+    **{
+        name: Response(kind(None), (Feature.SEVERAL_PARTS,))
+        for name, kind in FAMILIES.items()
+        if kind.dispersion_predictor is not None
+    },
     "dispersion=": Response(
         with_dispersion(families.Gaussian(), ["dispersion"]), (Feature.SEVERAL_PARTS,)
     ),

@@ -44,7 +44,6 @@ from glmnet_bridge.fitting.shape import (
     with_first_shape,
 )
 from glmnet_bridge.fitting.terms import Terms
-from glmnet_bridge.fitting.theta import ThetaLikelihood
 from glmnet_bridge.fitting.weights import variance_ratios
 from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.absorption import rank_of
@@ -462,9 +461,8 @@ class _Solver:
         likelihood = shape_likelihood(self._problem.rows, family)
 
         def likeliest(fit: Solution, family: Family) -> tuple[Family, float]:
-            if not (adjusts_shape and isinstance(likelihood, ThetaLikelihood)):
-                return likelihood.maximise(fit.params, family, self.predictor)
-            taken_up = self._leverages(fit.params, family)
+            is_adjusted = adjusts_shape and family.models_counts
+            taken_up = self._leverages(fit.params, family) if is_adjusted else None
             return likelihood.maximise(fit.params, family, self.predictor, taken_up)
 
         alternated = alternate_with_shape(

@@ -40,7 +40,6 @@ from glmnet_bridge.fitting.shape import (
     shape_likelihood,
 )
 from glmnet_bridge.fitting.terms import Terms
-from glmnet_bridge.fitting.theta import ThetaLikelihood
 from glmnet_bridge.fitting.unpenalised import Unpenalised
 from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.likelihoods.independent import IndependentRows
@@ -199,16 +198,14 @@ class _Chooser:
     ) -> Callable[[Floats, Family, float], tuple[Family, float]]:
         """Return what estimates the shape, given the parameters, a start and the curves' edf.
 
-        The curves follow some of the overdispersion, so θ's likelihood is adjusted for them. Their
+        The curves follow some of the noise, so the shape's likelihood is adjusted for them. Their
         leverage is taken to be spread evenly over the rows.
         """
         likelihood = shape_likelihood(self.rows, family)
         weight = self.rows.total(Totals.of, family).weight
 
         def likeliest(params: Floats, start: Family, edf: float) -> tuple[Family, float]:
-            if isinstance(likelihood, ThetaLikelihood):
-                return likelihood.maximise(params, start, self.predictor, edf / weight)
-            return likelihood.maximise(params, start, self.predictor)
+            return likelihood.maximise(params, start, self.predictor, edf / weight)
 
         return likeliest
 

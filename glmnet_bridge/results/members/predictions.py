@@ -10,7 +10,7 @@ import pandas as pd
 from glmnet_bridge._typing import Array, Floats, Label, RowValues, TableLike
 from glmnet_bridge.errors import DataError, check_choice, public_call, warn
 from glmnet_bridge.families import Gaussian
-from glmnet_bridge.families.discrete import Binomial, Family, Poisson
+from glmnet_bridge.families.base import Family
 from glmnet_bridge.families.links import RATE_LINKS, Link
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula import DesignSpec, ModelFrame, NewRows
@@ -229,7 +229,7 @@ class PredictionMembers(FittedModel, MarginalEffects):
         family = self.family
         if family.mean_follows_link:
             return family
-        return Binomial() if family.outcome_labels or family.mean_range[1] == 1 else Poisson()
+        return Gaussian(family.interval_link)
 
     def _in_chunks(self, design: Design) -> Iterator[tuple[slice, Design]]:
         n_slopes = len(self.family.predictors) * self._n_means

@@ -1,7 +1,7 @@
 """The correlation within subjects as a part of a fit: repeated measures, or GEE."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -18,14 +18,18 @@ from glmnet_bridge.formula.data.arguments import VISIT
 from glmnet_bridge.formula.data.levels import label
 from glmnet_bridge.formula.data.rows import Rows
 from glmnet_bridge.formula.data.visits import CorrelationCall, match_visits
+from glmnet_bridge.inference.covariance.base import Inference
+from glmnet_bridge.inference.covariance.kenward_roger import KenwardRoger
+from glmnet_bridge.inference.covariance.robust import Sandwich
+from glmnet_bridge.inference.goodness import Goodness
 from glmnet_bridge.inference.summary import TextTable, format_number
 from glmnet_bridge.likelihoods.correlations import STRUCTURES, Correlation, Unstructured
 from glmnet_bridge.linalg.observations import Dataset
 from glmnet_bridge.results.cautions import Caution
 from glmnet_bridge.results.fitted import FittedModel, Part
 from glmnet_bridge.results.parts.linear import LinearPart
-from glmnet_bridge.results.parts.linear_summary import REML_NOTE
-from glmnet_bridge.results.summary import Facts
+from glmnet_bridge.results.parts.linear_summary import MODEL, REML_NOTE
+from glmnet_bridge.results.summary import COVARIANCE, DIVERGENCE, ROWS, Facts, SummaryHeader
 from glmnet_bridge.storage.linear import DEPENDENCE
 from glmnet_bridge.storage.schema import Schema
 from glmnet_bridge.supported.features import Feature
@@ -64,6 +68,44 @@ class CorrelationPart(Part):
     def fitted_family(self, fit: FittedModel, family: Family) -> Family:
         return Correlated(family, self.structure)
 
+    def amend_goodness(self, fit: FittedModel, measured: Goodness) -> Goodness:
+        if self.dependence.errors is not None:
+            return measured
+        return measured._replace(llf=math.nan, llnull=math.nan)
+
+    def amend_inference(self, fit: FittedModel, inference: Inference) -> Inference:
+        errors = self.dependence.errors
+        if errors is None or not inference.uses_t:
+            return inference
+        every_coefficient = np.arange(errors.sensitivities.shape[1])
+        return replace(inference, rule=KenwardRoger(errors.sensitivities, every_coefficient))
+
+    def amend_sandwich(self, sandwich: Sandwich, cov_type: str) -> Sandwich:
+        """Liang and Zeger's sandwich lacks the factor G / (G - 1) of G clusters."""
+        if cov_type != "cluster-HC0":
+            return sandwich
+        factor = sandwich.df / (sandwich.df + 1)
+        return sandwich._replace(covariance=sandwich.covariance.scaled(factor))
+
+    def dispersion_df(self) -> float | None:
+        return None if self.dependence.errors is None else self.dependence.errors.dispersion_df
+
+    @property
+    def n_covariances(self) -> int:
+        return self.structure.n_parameters - 1
+
+    def is_special_case_of(self, fit: FittedModel, larger: FittedModel) -> bool:
+        if (other := larger._find(CorrelationPart)) is None:
+            return False
+        inner = self.call(fit)
+        outer = other.call(larger)
+        if outer.structure != Unstructured.name or inner.subject != outer.subject:
+            return inner == outer
+        return inner.visit in (None, outer.visit)
+
+    def label(self, fit: FittedModel) -> str:
+        return str(self.call(fit))
+
     def correlation(self, fit: FittedModel) -> float | pd.DataFrame:
         if not self.dependence.visits:
             return float(self.dependence.value)
@@ -88,8 +130,21 @@ class CorrelationPart(Part):
         by_visit = np.append(1 / self.dependence.value.diagonal(), np.nan)
         return by_visit[match_visits(rows, self.dependence.visits)]
 
+    def header(self, fit: FittedModel) -> SummaryHeader:
+        model = (*MODEL, *COVARIANCE)
+        sizes = (*ROWS, "No. Subjects", "Df Model")
+        if self.dependence.errors is None:
+            title = "Generalized Estimating Equations Results"
+            return SummaryHeader(title, model, (*sizes, "Scale", "Deviance", *DIVERGENCE))
+        title = "Repeated Measures Model Results"
+        return SummaryHeader(title, model, (*sizes, "Log-Likelihood", "AIC", "BIC"))
+
     def facts(self, fit: FittedModel) -> Facts:
-        return {"No. Subjects": self.dependence.n_subjects}
+        method = "REML" if fit._part(LinearPart).options.reml else "ML"
+        return {
+            "Method": "GEE" if self.dependence.errors is None else method,
+            "No. Subjects": self.dependence.n_subjects,
+        }
 
     def tables(self, fit: FittedModel, alpha: float, exponentiate: bool) -> list[TextTable]:
         dependence = self.dependence

@@ -270,8 +270,6 @@ class LinearPart(MainPart):
     def amend_goodness(self, fit: FittedModel, measured: Goodness) -> Goodness:
         if marginal := fit._marginal:
             return measured._replace(llf=marginal.llf, llnull=math.nan)
-        if fit._has(Feature.ESTIMATING_EQUATIONS):
-            return measured._replace(llf=math.nan, llnull=math.nan)
         if self.estimate.shape_error is None:
             return measured
         llnull = goodness.null_log_likelihood_of_shape(
@@ -360,7 +358,8 @@ class LinearPart(MainPart):
     # The summary
 
     def layout(self, fit: FittedModel) -> SummaryHeader:
-        return linear_layout(fit._features)
+        headers = (part.header(fit) for part in fit._others)
+        return next(filter(None, headers), None) or linear_layout(fit._features)
 
     def facts(self, fit: FittedModel) -> Facts:
         sandwich = self.sandwich(fit)

@@ -5,12 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from glmnet_bridge.fitting.correlated.fit import GaussianErrors
 from glmnet_bridge.fitting.estimate import Estimate, Variances
 from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.inference.covariance.absorbed_df import AbsorbedDf
 from glmnet_bridge.inference.covariance.base import Inference
-from glmnet_bridge.inference.covariance.kenward_roger import KenwardRoger
 from glmnet_bridge.inference.covariance.robust import CLUSTER_POWERS, Sandwich
 from glmnet_bridge.inference.covariance.satterthwaite import Satterthwaite
 from glmnet_bridge.linalg.covariance import Covariance
@@ -18,7 +16,6 @@ from glmnet_bridge.linalg.crossed_covariance import CrossedCovariance
 from glmnet_bridge.results.fitted import FittedModel
 from glmnet_bridge.results.parts.linear_sandwich import linear_sandwich
 from glmnet_bridge.results.parts.random_effects import RandomEffectsPart
-from glmnet_bridge.supported.features import Feature
 
 
 def linear_inference(
@@ -30,13 +27,11 @@ def linear_inference(
     covariance = estimate.inverse_information.scaled(fit.scale)
     if random_effects := fit._find(RandomEffectsPart):
         return inference_with_random_effects(fit, estimate, covariance, random_effects.variances)
-    if fit._has(Feature.CORRELATION) and options.use_t is False:
-        return Inference(covariance)
-    if isinstance(errors := fit._marginal, GaussianErrors):
-        rule = KenwardRoger(errors.sensitivities, np.arange(len(estimate.coefs)))
-        return Inference(covariance, fit.df_resid, rule)
-    uses_t = fit.family.estimates_scale or options.use_t
-    return Inference(covariance, fit.df_resid if uses_t else math.inf)
+    uses_t = fit.family.estimates_scale if options.use_t is None else options.use_t
+    inference = Inference(covariance, fit.df_resid if uses_t else math.inf)
+    for part in fit._others:
+        inference = part.amend_inference(fit, inference)
+    return inference
 
 
 def inference_with_random_effects(

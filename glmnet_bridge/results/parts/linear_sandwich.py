@@ -74,10 +74,8 @@ def _conventional(fit: FittedModel, estimate: Estimate, cov_type: str) -> Sandwi
             glm_scores, family=fit.family, estimate=estimate, with_leverages=needs_leverages
         )
     sandwich = robust.sandwich(rows, scorer, bread, cov_type, nobs, estimate.edf)
-    if cov_type == "cluster-HC0" and fit._has(Feature.CORRELATION):
-        # Liang and Zeger's sandwich lacks the factor G / (G - 1) of G clusters.
-        factor = sandwich.df / (sandwich.df + 1)
-        return sandwich._replace(covariance=sandwich.covariance.scaled(factor))
+    for part in fit._others:
+        sandwich = part.amend_sandwich(sandwich, cov_type)
     if estimate.smoothing is None:
         return sandwich
     # The posterior covariance has a part for the smoothing bias, which the sandwich needs too.

@@ -21,7 +21,8 @@ from glmnet_bridge.solvers.control import METHOD_NAMES
 from glmnet_bridge.supported.features import Feature, Features
 
 REML_NOTE = "REML's likelihood and AIC compare only models with the same fixed effects."
-_SOLVER = ("Method", "Converged", "No. Iterations")
+#: The facts that open the summary of any linear predictor.
+MODEL = (*RESPONSE, "Reference Class", *FAMILY, "Method", "Converged", "No. Iterations")
 _CRITERIA = ("AIC", "BIC")
 _SMALL_GROUPS = 10  # observations of classes, below which Laplace's approximation is biased
 
@@ -31,40 +32,27 @@ def linear_layout(features: Features) -> SummaryHeader:
     is_additive = Feature.SMOOTHS in features
     linear = "Additive" if is_additive else "Linear"
     logistic = "Additive" if is_additive else "Logistic"
-    model = (*RESPONSE, "Reference Class", *FAMILY, *_SOLVER)
     if Feature.RANDOM_EFFECTS in features:
         return SummaryHeader(
             f"Generalized {linear} Mixed Model Results",
-            (*model, *ROWS),
+            (*MODEL, *ROWS),
             (*SETS, "Effective Df", "Scale", "Log-Likelihood", *_CRITERIA, "Deviance", *DIVERGENCE),
-        )
-    if Feature.ESTIMATING_EQUATIONS in features:
-        return SummaryHeader(
-            "Generalized Estimating Equations Results",
-            (*model, *COVARIANCE),
-            (*ROWS, "No. Subjects", "Df Model", "Scale", "Deviance", *DIVERGENCE),
-        )
-    if Feature.CORRELATION in features:
-        return SummaryHeader(
-            "Repeated Measures Model Results",
-            (*model, *COVARIANCE),
-            (*ROWS, "No. Subjects", "Df Model", "Log-Likelihood", *_CRITERIA),
         )
     if Feature.MATCHED_SETS in features:
         return SummaryHeader(
             f"Conditional {logistic} Regression Results",
-            (*model, *COVARIANCE, *ROWS),
+            (*MODEL, *COVARIANCE, *ROWS),
             (*SETS, "Df Model", *DEVIANCES, *_CRITERIA),
         )
     if Feature.REFERENCE_CLASS in features:
         return SummaryHeader(
             f"Multinomial {logistic} Regression Results",
-            (*model, *COVARIANCE),
+            (*MODEL, *COVARIANCE),
             (*ROWS, "Df Residuals", "Df Model", *DEVIANCES, *_CRITERIA),
         )
     return SummaryHeader(
         f"Generalized {linear} Model Regression Results",
-        (*model, *COVARIANCE, *ROWS),
+        (*MODEL, *COVARIANCE, *ROWS),
         ("Df Residuals", "Df Model", *DEVIANCES, "Pearson chi2", *_CRITERIA),
     )
 
@@ -73,12 +61,10 @@ def method_name(
     options: GLMOptions, random_effects: RandomEffectsPart | None, family: Family
 ) -> str:
     """Name the solver or, with random effects, the likelihood that it maximised."""
-    if options.correlation and not family.is_least_squares:
-        return "GEE"
-    if random_effects is None and not options.correlation:
+    if random_effects is None:
         solver = METHOD_NAMES[options.control.method]
         return f"{solver}, Firth" if options.firth else solver
-    if family.is_least_squares or random_effects is None:
+    if family.is_least_squares:
         return "REML" if options.reml else "ML"
     n_nodes = options.quadrature or random_effects.variances.n_nodes
     return "ML, Laplace" if n_nodes == 1 else f"ML, {n_nodes} nodes"

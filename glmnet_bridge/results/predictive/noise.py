@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from glmnet_bridge.errors import public_call
 from glmnet_bridge.families import Family
-from glmnet_bridge.fitting.correlated.fit import GaussianErrors
 from glmnet_bridge.inference.predictive.calibration import Calibration
 from glmnet_bridge.results.fitted import FittedModel
 from glmnet_bridge.results.parts.linear import LinearPart
@@ -60,8 +59,8 @@ class Noise(NamedTuple):
         scale_df = math.inf
         if family.estimates_scale:
             scale_df = fit._df_rows if fit._df_rows > 0 else fit.nobs / 2
-        if isinstance(errors := fit._marginal, GaussianErrors):
-            scale_df = errors.dispersion_df
+        for part in fit._others:
+            scale_df = part.dispersion_df() or scale_df
         return cls(family, scale or 1e-300, scale_df, shape_error, calibration)
 
     def family_at(self, error: float) -> Family:
