@@ -227,6 +227,22 @@ class Likelihood:
         row_scores: Floats | None = None,
     ) -> float: ...
 
+def fit_small(
+    model: Likelihood,
+    curvature: int,
+    design: Design,
+    picks: Indices,
+    y: Floats,
+    weights: Floats | None,
+    offset: Floats | None,
+    start: Floats,
+    weighted_target: Floats | None,
+    dispersion: tuple[float, float],
+    tol: float,
+    limit: int,
+    vectors: Floats,
+    matrices: Floats,
+) -> list[tuple[float, float]]: ...
 def ordinal_terms(
     link: Link, curvature: int, y: Floats, weights: Floats | None, eta: Floats, out: Floats
 ) -> None: ...

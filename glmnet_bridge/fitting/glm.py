@@ -3,7 +3,8 @@
 The columns are first made well conditioned, and the aliased ones dropped (`problem.py`). Newton's
 method then runs (`solve.py`). If its end shows signs of separation, that is settled and the rest of
 the rows are fitted (`separation/`). Last come any shape parameter (`alternation.py`) and the final
-digits of an ill-conditioned solution (`polish.py`).
+digits of an ill-conditioned solution (`polish.py`). A small problem takes the first steps
+in one call of the core (`small.py`).
 
 Reference: McCullagh and Nelder (1989), Generalized Linear Models.
 """
@@ -19,8 +20,9 @@ from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.polish import polish
 from glmnet_bridge.fitting.problem import Problem, predictors_have_own_columns, prepare
 from glmnet_bridge.fitting.separation.base import Separation
-from glmnet_bridge.fitting.separation.resolve import is_drifting, solve_to_limit
+from glmnet_bridge.fitting.separation.resolve import is_drifting, solve_to_limit, to_limit
 from glmnet_bridge.fitting.shape import has_free_shape, shape_likelihood, with_first_shape
+from glmnet_bridge.fitting.small import solve_small
 from glmnet_bridge.fitting.solve import Solved, solve
 from glmnet_bridge.fitting.start import given_start
 from glmnet_bridge.likelihoods.base import Curvature
@@ -46,15 +48,20 @@ def estimate_glm(
 ) -> tuple[Estimate, Family]:
     """Fit a GLM, silently. Return the estimate, and the family with any shape filled in."""
     with serial_blas:
-        whole = prepare(data, n_columns, intercept)
         if free_shape := has_free_shape(family):
             family = with_first_shape(family)
-        start = None if start_params is None else _checked_start(whole, family, start_params)
         separation = shape_error = None
-        if firth:
-            solved = solve(whole, family, control, start, firth)
+        solved = None if firth else solve_small(data, intercept, family, control, start_params)
+        if solved is not None:
+            whole = solved.problem
+            separation, solved = to_limit(whole, family, control, (None, solved))
         else:
-            separation, solved = solve_to_limit(whole, family, control, start)
+            whole = prepare(data, n_columns, intercept)
+            start = None if start_params is None else _checked_start(whole, family, start_params)
+            if firth:
+                solved = solve(whole, family, control, start, firth)
+            else:
+                separation, solved = solve_to_limit(whole, family, control, start)
         if family.checks_fitted_means:
             solved.problem.data.gather(_check_means, family, solved.solution.params)
         if free_shape:

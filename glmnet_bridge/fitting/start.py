@@ -48,13 +48,10 @@ def cold_start(
     intercepts_only = np.zeros((len(null_eta), problem.size))
     if problem.basis.intercept is not None:
         intercepts_only[:, 0] = null_eta
-        intercepts_only[0, 0] -= data.total(_offset_total) / totals.weight
+        intercepts_only[0, 0] -= data.total(offset_total) / totals.weight
     has_own_columns = predictors_have_own_columns(data, family)
-    mean = None
+    mean = mean_for_regression(family, totals) if curvature_kind else None
     candidates = [] if has_own_columns else [intercepts_only.ravel()]
-    # A mean that cannot exceed 1 is a proportion.
-    if family.has_variance_function and curvature_kind and family.mean_range[1] > 1:
-        mean = family.typical_mean(totals)
     if mean is not None or problem.basis.intercept is None or has_own_columns:
         cross_products = data.total(_starting_cross_products, family, mean, null_eta)
         gram = problem.gram if problem.sample in (None, data) else data.total(prior_gram)
@@ -72,15 +69,21 @@ def cold_start(
     return _feasible_start(objective, family, point, float(null_eta[0]), curvature_kind)
 
 
-def _offset_total(part: Observations) -> float:
+def mean_for_regression(family: Family, totals: Totals) -> float | None:
+    """Return a typical mean, if a regression of the linked response is worth trying as a start."""
+    has_wide_range = family.has_variance_function and family.mean_range[1] > 1
+    return family.typical_mean(totals) if has_wide_range else None
+
+
+def offset_total(part: Observations) -> float:
     offset = first_offset(part.offset)
     return 0.0 if offset is None else float(part.weights_or_ones().dot(offset))
 
 
-def _starting_cross_products(
+def starting_targets(
     part: Observations, family: Family, mean: float | None, null_eta: Floats
 ) -> Floats:
-    """Return XᵀWz for each linear predictor, where z is the target of the starting regression.
+    """Return the target z of the starting regression, in a row for each linear predictor.
 
     Given a typical `mean`, z is g(y), or g((y + mean) / 2) where g(y) is out of range. Otherwise it
     is `null_eta`. The offset is subtracted.
@@ -93,6 +96,14 @@ def _starting_cross_products(
             np.copyto(targets[0], linked, where=(linked > low) & (linked < high))
     if part.offset is not None:
         add_offset(targets.T, -part.offset)
+    return targets
+
+
+def _starting_cross_products(
+    part: Observations, family: Family, mean: float | None, null_eta: Floats
+) -> Floats:
+    """Return XᵀWz for each linear predictor's starting target z."""
+    targets = starting_targets(part, family, mean, null_eta)
     if part.design.owners is not None:
         return Parts(part.design, len(null_eta)).transpose_matvec(part.weights_or_ones() * targets)
     return np.array(

@@ -39,8 +39,13 @@ def solve_to_limit(
         separation, problem = means.limit_along(whole, direction)
         if start is not None and problem.size:
             start = given_start(problem, whole.basis.to_original(start))
-    solved = solve(problem, family, control, start)
-    if not (problem.size and _may_be_separated(solved, control) and family.separation_kind):
+    return to_limit(whole, family, control, (separation, solve(problem, family, control, start)))
+
+
+def to_limit(whole: Problem, family: Family, control: Control, so_far: Resolved) -> Resolved:
+    """Go on from an ordinary fit, if it shows signs of a separation that is not yet known."""
+    separation, solved = so_far
+    if not (solved.problem.size and _may_be_separated(solved, control) and family.separation_kind):
         return separation, solved
     if family.separation_kind == "by drifting":
         return None, follow_drift(solved, family, control)

@@ -29,6 +29,7 @@ Index extent(const Array& array, int axis = 0) {
 
 void borrow_blas();
 void bind_dispatch(nb::module_& module);
+void bind_small_fit(nb::module_& module);
 void bind_network(nb::module_& module);
 void bind_stochastic(nb::module_& module);
 void bind_design(nb::module_& module);

@@ -32,16 +32,6 @@ Column plain_column(const AnyColumn& array) {
             array.stride(0) * static_cast<Index>(array.itemsize()), nullptr};
 }
 
-// Where each slot comes among `slots`, or -1.
-std::vector<Index> places_of(const DesignView& view, const In<Index>& slots) {
-    std::vector<Index> place(view.n_slots, -1);
-    for (Index j = 0; j < extent(slots); ++j) {
-        require(0 <= slots(j) && slots(j) < view.n_slots, "a slot is out of range");
-        place[slots(j)] = j;
-    }
-    return place;
-}
-
 void unpack_diagonal(const Design& design, In<double> packed, Out<double> out) {
     const DesignView& view = design.view;
     require(extent(packed) == view.packed_size && extent(out) == view.n_slots, "wrong length");
@@ -59,26 +49,7 @@ void unpack_gram(const Design& design, In<double> packed, In<Index> rows, In<Ind
     const std::vector<Index> row = places_of(view, rows), column = places_of(view, columns);
     nb::gil_scoped_release released;
     std::fill_n(out.data(), extent(rows) * extent(columns), 0.0);
-    const auto put = [&](Index s, Index t, double value) {
-        if (row[s] >= 0 && column[t] >= 0) out(row[s], column[t]) = value;
-        if (row[t] >= 0 && column[s] >= 0) out(row[t], column[s]) = value;
-    };
-    const double* sums = packed.data();
-    const Index origin = view.first_spline_slot, width = view.n_slots - origin;
-    for (Index s = 0; s < view.n_slots; ++s)
-        for (Index t = origin; t < (s < origin ? view.n_slots : s + 1); ++t)
-            put(s, t, sums[view.spline_table + s * width + t - origin]);
-    for (Index s = 0; s < origin; ++s) {
-        for (Index t = 0; t < std::min(s + 1, view.n_dense); ++t) put(s, t, sums[s * view.pitch + t]);
-        if (s >= view.n_dense) put(s, s, sums[view.n_slots * view.pitch + s]);
-    }
-    for (Index a = 0; a < view.n_blocks; ++a)
-        for (Index b = 0; b < a; ++b) {
-            const Block &down = view.blocks[a], &across = view.blocks[b];
-            const double* table = sums + view.cross[a * view.n_blocks + b];
-            for (Index s = 0; s < down.n_cells; ++s)
-                for (Index t = 0; t < across.n_cells; ++t) put(down.first_slot + s, across.first_slot + t, *table++);
-        }
+    unpack_gram_entries(view, packed.data(), row, column, extent(columns), out.data());
 }
 
 void matvec(const Design& design, Index start, Index stop, In<double> coefs, Out<double> out) {
@@ -136,6 +107,38 @@ std::tuple<Index, Index, double> summarise(AnyColumn array) {
 }
 
 }  // namespace
+
+std::vector<Index> places_of(const DesignView& view, const In<Index>& slots) {
+    std::vector<Index> place(view.n_slots, -1);
+    for (Index j = 0; j < extent(slots); ++j) {
+        require(0 <= slots(j) && slots(j) < view.n_slots, "a slot is out of range");
+        place[slots(j)] = j;
+    }
+    return place;
+}
+
+void unpack_gram_entries(const DesignView& view, const double* sums, const std::vector<Index>& row,
+                         const std::vector<Index>& column, Index width, double* out) {
+    const auto put = [&](Index s, Index t, double value) {
+        if (row[s] >= 0 && column[t] >= 0) out[row[s] * width + column[t]] = value;
+        if (row[t] >= 0 && column[s] >= 0) out[row[t] * width + column[s]] = value;
+    };
+    const Index origin = view.first_spline_slot, n_splines = view.n_slots - origin;
+    for (Index s = 0; s < view.n_slots; ++s)
+        for (Index t = origin; t < (s < origin ? view.n_slots : s + 1); ++t)
+            put(s, t, sums[view.spline_table + s * n_splines + t - origin]);
+    for (Index s = 0; s < origin; ++s) {
+        for (Index t = 0; t < std::min(s + 1, view.n_dense); ++t) put(s, t, sums[s * view.pitch + t]);
+        if (s >= view.n_dense) put(s, s, sums[view.n_slots * view.pitch + s]);
+    }
+    for (Index a = 0; a < view.n_blocks; ++a)
+        for (Index b = 0; b < a; ++b) {
+            const Block &down = view.blocks[a], &across = view.blocks[b];
+            const double* table = sums + view.cross[a * view.n_blocks + b];
+            for (Index s = 0; s < down.n_cells; ++s)
+                for (Index t = 0; t < across.n_cells; ++t) put(down.first_slot + s, across.first_slot + t, *table++);
+        }
+}
 
 Design::Design(Index n_rows, std::vector<MaybeColumn> raw, std::vector<BlockSource> blocks,
                std::vector<SplineSource> splines, std::optional<In<Index>> rows, In<double> shift,

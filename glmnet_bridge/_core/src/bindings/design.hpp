@@ -48,6 +48,14 @@ private:
     std::vector<Index> cross_;
 };
 
+// Where each slot comes among `slots`, or -1.
+std::vector<Index> places_of(const DesignView& view, const In<Index>& slots);
+
+// Writes the packed product of slots s and t to out[row[s], column[t]], where both have places.
+// Products that the packing leaves out are zero, and are not written.
+void unpack_gram_entries(const DesignView& view, const double* sums, const std::vector<Index>& row,
+                         const std::vector<Index>& column, Index width, double* out);
+
 // The data of an optional vector that must have a value for each row.
 inline const double* per_row(const std::optional<In<double>>& values, Index n_rows, Index start = 0) {
     if (!values) return nullptr;

@@ -7,6 +7,7 @@ NB_MODULE(_native, module) {
     gb::bind_network(module);
     gb::bind_stochastic(module);
     gb::bind_design(module);
+    gb::bind_small_fit(module);
     gb::bind_coordinate(module);
     gb::bind_cholesky(module);
     gb::bind_sparse(module);

@@ -1,0 +1,141 @@
+// The whole fit of a small and well-behaved GLM, in one call. fitting/small.py describes it.
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/vector.h>
+
+#include "../family.hpp"
+#include "bindings/design.hpp"
+#include "bindings/newton.hpp"
+
+using namespace nb::literals;
+
+namespace gb {
+namespace {
+
+using MaybeVector = std::optional<In<double>>;
+using History = std::vector<std::array<double, 2>>;
+
+// A design whose columns are single slots, and whose dense columns can be centred.
+class Columns {
+public:
+    Columns(const Design& design, const In<Index>& picks)
+        : size(extent(picks)), shift(size), view_(design.view), picks_(picks.data()),
+          places_(places_of(view_, picks)), slot_shift_(view_.n_dense), slots_(view_.n_slots),
+          sums_(view_.n_slots + view_.packed_size) {
+        view_.shift = slot_shift_.data();
+    }
+
+    // Subtracts from each dense column its weighted mean. The first column is the intercept.
+    void centre(const double* weights) {
+        active_design_kernels().accumulate(view_, 0, view_.n_rows, weights, cleared_sums(), nullptr, packed());
+        for (Index j = 1; j < size; ++j)
+            if (picks_[j] < view_.n_dense) slot_shift_[picks_[j]] = shift[j] = sums_[picks_[j]] / sums_[picks_[0]];
+    }
+
+    // Writes X'v, unless v is null, and X' diag(weights) X.
+    void normal_equations(const double* v, const double* weights, double* products, double* gram) {
+        active_design_kernels().accumulate(view_, 0, view_.n_rows, v, cleared_sums(), weights, packed());
+        unpack(products, gram);
+    }
+
+    void evaluate(const Likelihood& model, Curvature kind, const Response& response, Iterate& at) {
+        for (Index j = 0; j < size; ++j) slots_[picks_[j]] = at.params[j];
+        at.deviance = active_family_kernels().fused_pass(model, kind, view_, 0, view_.n_rows, response,
+                                                         slots_.data(), cleared_sums(), packed(), nullptr);
+        unpack(at.score.data(), at.information.data());
+    }
+
+    const Index size;
+    Vector shift;
+
+private:
+    double* cleared_sums() {
+        std::fill(sums_.begin(), sums_.end(), 0.0);
+        return sums_.data();
+    }
+
+    double* packed() { return sums_.data() + view_.n_slots; }
+
+    void unpack(double* products, double* gram) {
+        for (Index j = 0; j < size; ++j) products[j] = sums_[picks_[j]];
+        std::fill_n(gram, size * size, 0.0);
+        unpack_gram_entries(view_, packed(), places_, places_, size, gram);
+    }
+
+    DesignView view_;
+    const Index* picks_;
+    std::vector<Index> places_;
+    Vector slot_shift_, slots_, sums_;
+};
+
+// As needs_no_change in linalg/conditioning.py: no column is constant, or nearly collinear.
+bool needs_no_change(const double* gram, const Cholesky& factor, const Vector& shift) {
+    constexpr double aliased = 1e-12, most_inflation = 1e6;
+    if (!factor.positive) return false;
+    const Index size = factor.size;
+    Vector inverse(size * size);
+    factor.invert(inverse.data());
+    for (Index j = 0; j < size; ++j) {
+        const double square = gram[j * size + j], rounding = aliased * shift[j];
+        if (square <= rounding * rounding * gram[0] || !(square * inverse[j * size + j] < most_inflation)) return false;
+    }
+    return true;
+}
+
+// Descends from the better of `start` and, if `weighted_target` is given, the regression of the
+// target on X. `vectors` takes the shift, the working coefficients and the score. `matrices` takes
+// the Gram, the information and its inverse. Returns the history, or nothing if it has not arrived.
+History fit_small(const Likelihood& model, int curvature, const Design& design, In<Index> picks, In<double> y,
+                  MaybeVector weights, MaybeVector offset, In<double> start, MaybeVector weighted_target,
+                  const std::array<double, 2>& dispersion, double tol, Index limit, Out<double, 2> vectors,
+                  Out<double, 3> matrices) {
+    const Index n_rows = design.view.n_rows, size = extent(picks);
+    require(curvature == 1 || curvature == 2, "Newton's method needs a curvature");
+    require(design.view.n_raw == design.view.n_dense, "the design must not be rebased");
+    require(size > 0 && extent(start) == size, "start needs one value for each column");
+    require(extent(vectors, 0) == 3 && extent(vectors, 1) == size, "wrong shape");
+    require(extent(matrices, 0) == 3 && extent(matrices, 1) == size && extent(matrices, 2) == size, "wrong shape");
+    const Response response{per_row(y, n_rows), per_row(weights, n_rows), per_row(offset, n_rows)};
+    const double* target = per_row(weighted_target, n_rows);
+    Columns columns(design, picks);
+    nb::gil_scoped_release released;
+
+    const Vector ones(weights ? 0 : n_rows, 1.0);
+    const double* prior = weights ? response.weights : ones.data();
+    double* gram = matrices.data();
+    Iterate here(size), regression(size);
+    columns.centre(prior);
+    columns.normal_equations(target, prior, regression.params.data(), gram);
+    const Cholesky factor(gram, size, 0);
+    if (!needs_no_change(gram, factor, columns.shift)) return {};
+
+    const auto evaluate = [&](Iterate& at) { columns.evaluate(model, static_cast<Curvature>(curvature), response, at); };
+    here.params.assign(start.data(), start.data() + size);
+    here.params[0] += dot(here.params, columns.shift);
+    evaluate(here);
+    if (target) {
+        factor.solve(regression.params.data());
+        evaluate(regression);
+        if (regression.deviance < here.deviance) std::swap(here, regression);
+    }
+    if (!std::isfinite(here.deviance)) return {};
+
+    const Descent descent = descend(evaluate, {tol, limit, dispersion[0], dispersion[1]}, here);
+    if (!descent.has_arrived) return {};
+    std::copy_n(columns.shift.data(), size, &vectors(0, 0));
+    std::copy_n(here.params.data(), size, &vectors(1, 0));
+    std::copy_n(here.score.data(), size, &vectors(2, 0));
+    std::copy_n(here.information.data(), size * size, &matrices(1, 0, 0));
+    std::copy_n(descent.inverse.data(), size * size, &matrices(2, 0, 0));
+    return descent.history;
+}
+
+}  // namespace
+
+void bind_small_fit(nb::module_& module) {
+    module.def("fit_small", fit_small, "model"_a, "curvature"_a, "design"_a, "picks"_a, "y"_a, "weights"_a.none(),
+               "offset"_a.none(), "start"_a, "weighted_target"_a.none(), "dispersion"_a, "tol"_a, "limit"_a,
+               "vectors"_a.noconvert(), "matrices"_a.noconvert());
+}
+
+}  // namespace gb

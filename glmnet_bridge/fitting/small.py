@@ -1,0 +1,105 @@
+"""A small GLM in one call of the core, since Python between its short passes would take the time.
+
+The core does just what `problem.py`, `start.py` and `solve.py` do when all goes well. It centres
+the columns, checks that they are well conditioned, chooses a cold start, takes full Newton steps
+and inverts the information. At the first sign of anything else it gives up, and those modules start
+afresh. `tests/engine/test_small_fits.py` holds the two routes to the same iterates.
+"""
+
+import math
+
+import numpy as np
+
+from glmnet_bridge._core import native
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.families.base import Family, Totals
+from glmnet_bridge.fitting.boundary import has_edges
+from glmnet_bridge.fitting.objective import Dispersion
+from glmnet_bridge.fitting.problem import Problem
+from glmnet_bridge.fitting.solve import Solved
+from glmnet_bridge.fitting.start import mean_for_regression, offset_total, starting_targets
+from glmnet_bridge.linalg.basis import Basis
+from glmnet_bridge.linalg.covariance import DenseCovariance
+from glmnet_bridge.linalg.information import DenseInformation
+from glmnet_bridge.linalg.observations import Dataset, Observations
+from glmnet_bridge.solvers.control import Control
+from glmnet_bridge.solvers.descent import ROUNDING_FLOOR
+from glmnet_bridge.solvers.objective import Evaluation, Iteration, Solution, Status
+
+# With more columns the passes outweigh Python, and Ctrl-C should be heard between them.
+_MOST_COLUMNS = 100
+
+
+def solve_small(
+    data: Dataset, intercept: int | None, family: Family, control: Control, start: Floats | None
+) -> Solved | None:
+    """Return what `prepare` and `solve` would, or None unless the problem is small and plain.
+
+    Any `start` has coefficients of the design's own columns.
+    """
+    if not (isinstance(data, Observations) and intercept == 0 and _is_small(data)):
+        return None
+    loss = family.joint_likelihood.row_loss
+    if loss is None or loss.compiled is None or not _takes_plain_steps(family, control):
+        return None
+    size = data.design.n_columns
+    totals = Totals.of(data, family)
+    weighted_target = None
+    if start is None:
+        null_eta = family.starting_eta(totals)
+        start = np.zeros(size)
+        start[0] = null_eta[0] - offset_total(data) / totals.weight
+        if (mean := mean_for_regression(family, totals)) is not None:
+            target = starting_targets(data, family, mean, null_eta)[0]
+            weighted_target = data.weights_or_ones() * target
+
+    dispersion = Dispersion.of(family, totals)
+    vectors = np.empty((3, size))
+    matrices = np.empty((3, size, size))
+    records = native.fit_small(
+        loss.compiled,
+        control.curvature,
+        data.design.native,
+        data.design.slots.picks,
+        data.y,
+        data.weights,
+        data.offset,
+        start,
+        weighted_target,
+        dispersion,
+        control.tol,
+        control.limit,
+        vectors,
+        matrices,
+    )
+    if not records:
+        return None
+
+    shift, params, score = vectors
+    gram, information, inverse = matrices
+    history = (Iteration(*records[0], math.nan), *(Iteration(*each, 1.0) for each in records[1:]))
+    evaluation = Evaluation(history[-1].deviance, score, DenseInformation(information))
+    basis = Basis.shifted(shift, intercept)
+    return Solved(
+        problem=Problem(data.rebased(basis), basis, DenseInformation(gram)),
+        solution=Solution(params, evaluation, Status.CONVERGED, history, control.curvature),
+        dispersion=dispersion.at(evaluation.deviance),
+        information=evaluation.matrix,
+        inverse=DenseCovariance(inverse),
+    )
+
+
+def _is_small(rows: Observations) -> bool:
+    """Say whether the rows are one chunk, of few columns that are each one of the core's slots."""
+    design = rows.design
+    is_plain = design.basis is None and design.owners is None and design.slots.matrix is None
+    is_one_chunk = rows.n_rows > 0 and len(design.chunks) == 1
+    return is_plain and is_one_chunk and design.slots.n_slots <= _MOST_COLUMNS
+
+
+def _takes_plain_steps(family: Family, control: Control) -> bool:
+    """Say whether Newton's method runs unwatched to the end, on the standard errors' curvature."""
+    if not control.second_order or control.progress or control.tol > ROUNDING_FLOOR:
+        return False
+    has_its_curvature = family.is_canonical or control.curvature == family.information_kind
+    return has_its_curvature and not has_edges(family)
