@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from glmnet_bridge._typing import Label, RowValues, TableLike
@@ -52,6 +52,7 @@ def fit(
     hidden: Hidden | None = None,
     activation: str | Link | None = None,
     skip: bool | None = None,
+    monotone: Mapping[str, str] | None = None,
     penalty: float | str | None = None,
     seed: int | None = None,
     restarts: int | None = None,
@@ -161,6 +162,9 @@ def fit(
         of networks with nothing to tune, and predicts best.
     activation, skip
         The shape of a network: see `IteratedGLM`.
+    monotone : dict, optional
+        For a network: variables in which the mean must be "increasing" or "decreasing", for every
+        value of all the variables. Without `hidden`, write ``s(x, shape="increasing")``.
     penalty, seed, restarts, batch_size
         How a network is trained: see `IteratedGLM.fit`.
     tol : float, default 1e-8

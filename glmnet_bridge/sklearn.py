@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
@@ -67,6 +67,7 @@ class _Estimator(BaseEstimator):
     hidden: Hidden | None = None
     activation: str | Link | None = None
     skip: bool | None = None
+    monotone: Mapping[str, str] | None = None
     penalty: float | str | None = None
     seed: int | None = None
     restarts: int | None = None

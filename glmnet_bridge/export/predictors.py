@@ -15,7 +15,7 @@ from glmnet_bridge.export.products import times
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.predictors.base import FittedPredictor
 from glmnet_bridge.predictors.blend import Blend
-from glmnet_bridge.predictors.encoding import Encoding
+from glmnet_bridge.predictors.encoding import Encoding, recipe_of
 from glmnet_bridge.predictors.inputs import Scaling
 from glmnet_bridge.predictors.linear import LinearPredictor
 from glmnet_bridge.predictors.network import EncodedNetwork, Network
@@ -81,8 +81,11 @@ def _on_encoded(
     design: SymbolicDesign, encoding: Encoding, weights: Floats, bias: Floats
 ) -> OpNode:
     tables = np.split(weights, np.cumsum(encoding.sizes)[:-1])
-    numbers = zip(encoding.numbers, encoding.knots, tables, strict=False)
-    parts = [interpolated(design.column(at), knots, table) for at, knots, table in numbers]
+    parts = []
+    for at, knots, table in zip(encoding.numbers, encoding.knots, tables, strict=False):
+        recipe = recipe_of(at, encoding.steps)
+        column = design.column(at) if recipe is None else design.times(recipe[:, None])
+        parts.append(interpolated(column, knots, table))
     coefs = np.zeros((design.n_columns, len(bias)))
     for columns, table in zip(encoding.factors, tables[len(parts) :], strict=True):
         bias = bias + table[0]

@@ -8,10 +8,12 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.effects import level_codes
 from glmnet_bridge.fitting.ensemble.fit import EnsembleEstimate
 from glmnet_bridge.fitting.estimate import Estimate
+from glmnet_bridge.fitting.glm import deviance_of
 from glmnet_bridge.fitting.linear import LinearFit, fit_mixed_beside
 from glmnet_bridge.fitting.marginal.left_out import GivenEffects, LeftOut
 from glmnet_bridge.fitting.marginal.mixed import LaplaceSearch
@@ -20,15 +22,21 @@ from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.fitting.terms import Terms
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import DesignSpec, ModelFrame
+from glmnet_bridge.formula.monotone import Monotone
 from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.formula.writing import count_values, quoted, right_side, usable_variables
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.observations import add_offset
 from glmnet_bridge.predictors.base import Differentiable, FittedPredictor
+from glmnet_bridge.predictors.blend import Blend
+from glmnet_bridge.predictors.linear import LinearPredictor
+from glmnet_bridge.predictors.network import Network
+from glmnet_bridge.solvers.constrained import project
 
 _MOST_ROUNDS = 3
 _SETTLED = 0.01  # the mean square of the effects' last move, as a share of the noise
 _MOSTLY = 0.5  # of a variable's variance, which lies between groups
+_MARGIN = 1e-9  # standard errors by which a constraint is kept, so that rounding cannot break it
 
 Trainer = Callable[[Training], NetworkEstimate | EnsembleEstimate]
 
@@ -41,7 +49,9 @@ class NetworkAndMixedFit(NamedTuple):
     groups: "GroupEffects"
 
 
-def alternate(training: Training, options: GLMOptions, train: Trainer) -> NetworkAndMixedFit:
+def alternate(
+    training: Training, options: GLMOptions, train: Trainer, monotone: Monotone | None = None
+) -> NetworkAndMixedFit:
     """End on the mixed model, so that a network that finds nothing leaves exactly that model."""
     frame = training.frame
     rows = training.frame.observations
@@ -77,6 +87,11 @@ def alternate(training: Training, options: GLMOptions, train: Trainer) -> Networ
         slopes = np.array([pull_back(by_row) for by_row in given_effects.projections(rows.n_rows)])
         undone = Undone(search.placement.fixed, slopes)
     groups = replace(mixed.estimate, inverse_information=covariance.scaled(dispersion))
+    if monotone is not None:
+        coefs = _monotone_coefs(groups, network.predictor, monotone)
+        groups = replace(groups, linear=replace(groups.linear, params=coefs))
+        deviance = deviance_of(replace(rows, offset=eta), mixed.family, groups)
+        groups = replace(groups, deviance=deviance)
     network = replace(
         network,
         deviance=groups.deviance,
@@ -84,6 +99,44 @@ def alternate(training: Training, options: GLMOptions, train: Trainer) -> Networ
         effective_df=network.effective_df + _random_df(groups, frame.spec),
     )
     return NetworkAndMixedFit(network, mixed, GroupEffects(groups, shifts, undone))
+
+
+def _monotone_coefs(groups: Estimate, network: FittedPredictor, monotone: Monotone) -> Floats:
+    """Return the mixed model's nearest coefficients under which its sum with a network is monotone.
+
+    Its slopes may take back those of the network's linear part, and no more. Nearness is in
+    standard errors, so the other coefficients and the groups' effects make up for the change.
+    """
+    basis = groups.basis
+    if np.isin(monotone.columns, np.r_[basis.aliased, groups.separated]).any():
+        raise DataError(
+            "Beside random effects, monotone= needs a finite slope for each of its variables, but "
+            "one is aliased or separates the response. Leave out that variable, or its constraint."
+        )
+    constraints = monotone.rows
+    rows = basis.to_working_rows(constraints)
+    of_network = _linear_part(network)
+    slack = constraints[:, : len(of_network)] @ of_network
+    slack -= _MARGIN * np.sqrt(groups.inverse_information.variances(rows))
+    shift = np.linalg.lstsq(rows, slack, rcond=None)[0]
+    return project(groups.coefs + shift, groups.inverse_information, rows)[0] - shift
+
+
+def _linear_part(predictor: FittedPredictor) -> Floats:
+    """Return coefficients of the design's columns, without which a predictor is still monotone."""
+    match predictor:
+        case LinearPredictor(basis=basis) if basis is not None:
+            return basis.to_original(predictor.params)
+        case Network(scaling=scaling):
+            weights = predictor.graph.unpack(predictor.params)["direct"]["weights"][0]
+            slopes = weights * predictor.gain[0, 0] / scaling.spread
+            n_intercepts = len(scaling.basis.kept) - len(slopes)
+            return scaling.basis.to_original(np.pad(slopes, (n_intercepts, 0)))
+        case Blend(links=None):
+            members = predictor.weighted_members()
+            parts = [weight * _linear_part(member) for weight, member in members]
+            return np.sum([part for part in parts if len(part)] or [np.empty(0)], axis=0)
+    return np.empty(0)  # as for an encoded network, which is flat beyond its knots
 
 
 class Undone(NamedTuple):

@@ -27,6 +27,8 @@ _OTHER_NAMES = {
     "foldid": "folds",
     "cv": "folds",
     "thresh": "tol",
+    "monotone_constraints": "monotone",
+    "monotonic_cst": "monotone",
     "theta": "family=gb.families.NegativeBinomial(theta=...)",
     "power": "family=gb.families.Tweedie(power=...)",
     "var_power": "family=gb.families.Tweedie(var_power=...)",
@@ -41,9 +43,11 @@ _FEATURES = {
     "cov_type": Feature.ROBUST,
     "firth": Feature.FIRTH,
     "hidden": Feature.NETWORK,
+    "monotone": Feature.MONOTONE,
     **{name: Feature.SURVEY for name, argument in ROW_ARGUMENTS.items() if argument.makes_survey},
 }
 _FITTERS = {
+    "GLM": Feature.COEFFICIENTS,
     "fit_path": Feature.ELASTIC_NET,
     "IteratedGLM": Feature.NETWORK,
     "Multinomial": Feature.REFERENCE_CLASS,

@@ -1,11 +1,15 @@
 """A network, ready to fit."""
 
+from collections.abc import Mapping
+
 from glmnet_bridge._typing import Label, RowValues, TableLike
 from glmnet_bridge.errors import listed
 from glmnet_bridge.families import Link
 from glmnet_bridge.families.lookup import FamilyLike, LinkLike, resolve_family
 from glmnet_bridge.fitting.ensemble.member import ARCHITECTURE
+from glmnet_bridge.fitting.network.monotone import NOT_MONOTONE
 from glmnet_bridge.fitting.network.options import Options
+from glmnet_bridge.formula.monotone import Monotone, read_monotone
 from glmnet_bridge.inference.covariance.robust import resolve_cov_type
 from glmnet_bridge.models.arguments import naming_unknown_arguments
 from glmnet_bridge.models.building import Fitter, ModelArguments, build_model
@@ -44,6 +48,9 @@ class IteratedGLM:
         applied.
     skip : bool, default True
         Add a direct linear path from the inputs to the output, so that the network nests the GLM.
+    monotone : dict, optional
+        Variables in which the mean must be "increasing" or "decreasing", as in
+        ``{"debt": "increasing"}``. That then holds for every value of all the variables.
 
     Examples
     --------
@@ -64,6 +71,7 @@ class IteratedGLM:
         hidden: Hidden = 8,
         activation: str | Link = "tanh",
         skip: bool = True,
+        monotone: Mapping[str, str] | None = None,
         link: LinkLike = None,
         weights: RowValues = None,
         freq_weights: RowValues = None,
@@ -86,17 +94,22 @@ class IteratedGLM:
         )
         if self._architecture is None:
             _refuse_with_auto(activation=activation != "tanh", skip=skip is not True)
+        self._monotone = read_monotone(monotone)
+        if self._monotone and self._architecture is not None:
+            _refuse_falling_activation(self._architecture.activation)
         resolved = resolve_family(family, link)
         self._fitter = present(
             {
                 Feature.NETWORK: True,
                 Feature.ENSEMBLE: self._architecture is None,
                 Feature.NO_DIRECT_PATH: not skip,
+                Feature.MONOTONE: bool(self._monotone),
             }
         )
         self._model = build_model(arguments, resolved, Fitter(self._fitter))
         self.family = self._model.family
         spec = self._model.spec
+        Monotone.of(spec, self.family, self._monotone)  # which refuses what it cannot guarantee
         n_inputs = spec.layout.n_fixed - (spec.intercept is not None)
         (self._architecture or ARCHITECTURE).check_size(n_inputs, len(self.family.free_predictors))
 
@@ -164,7 +177,7 @@ class IteratedGLM:
             features[Feature.ROBUST_NETWORK] = features[Feature.ROBUST]
         check_combination(self._fitter | features, self.family)
         solving = tol, maxiter, learning_rate, batch_size, progress
-        options = Options(method, penalty, seed, restarts, *solving, cov_type)
+        options = Options(method, penalty, seed, restarts, *solving, cov_type, self._monotone)
         if spec.layout.random:
             with_mixed_options(glm_options(spec, self.family, options), self._model, None, None)
         fitted = fit_network(self._model, self._architecture, options)
@@ -176,4 +189,12 @@ def _refuse_with_auto(**given: bool) -> None:
         raise ValueError(
             f"hidden='auto' makes its own choices, so would ignore {listed(names)}. Leave that "
             "out, or give the hidden units, as in hidden=8."
+        )
+
+
+def _refuse_falling_activation(activation: str) -> None:
+    if activation in NOT_MONOTONE:
+        raise ValueError(
+            f"monotone= needs an activation that never falls, and {activation!r} does. Pass "
+            "'tanh', 'logistic', 'relu' or 'softplus'."
         )

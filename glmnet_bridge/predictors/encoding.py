@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from glmnet_bridge._typing import Array, Floats, Indices
+from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.observations import Observations
 
@@ -17,23 +18,30 @@ class Encoding:
     """An input for each of the columns `numbers`, then one for each of the `factors`.
 
     A factor is some indicator columns, of which a row has at most one. Position 0 is having none.
+    The columns that the basis `steps` replaces are read as numbers, in their replaced form. They
+    are the steps between the levels of a factor in which the network must be monotone.
     """
 
     numbers: Indices
     knots: tuple[Floats, ...]
     factors: tuple[Indices, ...]
+    steps: Basis | None = None
 
     @classmethod
-    def learn(cls, rows: Observations, n_bins: int, kept: Indices) -> "Encoding":
+    def learn(
+        cls, rows: Observations, n_bins: int, kept: Indices, steps: Basis | None = None
+    ) -> "Encoding":
         """Put the knots at quantiles, of the numbers that vary and are among those `kept`."""
         design = rows.design
         counts = rows.frequencies_or_ones()
         indicated = (b for b in design.coded if b.cells is not None and b.multiplier is None)
         factors = tuple(np.asarray(block.positions, np.int64) for block in indicated)
+        if steps is not None:
+            factors = tuple(each for each in factors if not np.isin(each, steps.replaced).any())
         others = np.setdiff1d(kept, np.concatenate([[], *factors]))
-        knots = {j: _knots(_column(design, j), counts, n_bins) for j in others.tolist()}
+        knots = {j: _knots(_column(design, j, steps), counts, n_bins) for j in others.tolist()}
         varying = {j: values for j, values in knots.items() if len(values) > 1}
-        return cls(np.array(list(varying), np.int64), tuple(varying.values()), factors)
+        return cls(np.array(list(varying), np.int64), tuple(varying.values()), factors, steps)
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -48,7 +56,7 @@ class Encoding:
         """Return each row's positions. A number beyond the knots is at the nearest."""
         inputs = np.empty((design.n_rows, len(self.sizes)), dtype)
         for at, (j, knots) in enumerate(zip(self.numbers, self.knots, strict=True)):
-            inputs[:, at] = np.interp(_column(design, j), knots, np.arange(len(knots)))
+            inputs[:, at] = np.interp(_column(design, j, self.steps), knots, np.arange(len(knots)))
         for at, columns in enumerate(self.factors, len(self.numbers)):
             inputs[:, at] = design.select(columns).matvec(np.arange(1.0, len(columns) + 1))
         return inputs
@@ -70,6 +78,11 @@ class Encoding:
         `coefs` has a row for each of the design's columns. If there are many knots, the
         outermost bins are flat, since they hold any outliers.
         """
+        if self.steps is not None:
+            replaced = self.steps.replaced
+            coefs = coefs.copy()
+            recipes = self.steps.combinations[:, replaced]
+            coefs[replaced] = np.linalg.solve(recipes.T, coefs[replaced])
         inner = (
             np.clip(knots, knots[1], knots[-2]) if len(knots) > 8 else knots for knots in self.knots
         )
@@ -79,7 +92,17 @@ class Encoding:
         return np.concatenate(lines + levels)
 
 
-def _column(design: Design, position: int) -> Floats:
+def recipe_of(position: int, steps: Basis | None) -> Floats | None:
+    """Return the combination of the design's columns that replaces one, if any does."""
+    if steps is None or position not in steps.replaced:
+        return None
+    return steps.combinations[np.searchsorted(steps.replaced, position)]
+
+
+def _column(design: Design, position: int, steps: Basis | None) -> Floats:
+    if (recipe := recipe_of(position, steps)) is not None:
+        used = np.flatnonzero(recipe)
+        return design.select(used).matvec(recipe[used])
     return design.select(np.array([position])).matvec(np.ones(1))
 
 

@@ -65,19 +65,19 @@ class LayeredPredictor(ABC):
         wiring = np.ones(self.graph.n_params, bool)
         owners = self._owners_of_rows(self.owners)
         layers = self.graph.unpack(wiring)
-        self._by_input(layers["direct"])[...] = owners[:, None] == np.arange(len(self.gain))
+        self.by_input(layers["direct"])[...] = owners[:, None] == np.arange(len(self.gain))
         sources = owners
         for name in (name for name in layers if name.startswith("hidden_")):
             is_first = name == "hidden_1"
-            weights = self._by_input(layers[name]) if is_first else layers[name]["weights"].T
-            served = self._outputs_served(weights.shape[1], is_first)
+            weights = self.by_input(layers[name]) if is_first else layers[name]["weights"].T
+            served = self.outputs_served(weights.shape[1], is_first)
             weights[...] = sources[:, None] == served
             sources = served
         if "output" in layers:
             layers["output"]["weights"][...] = np.arange(len(self.gain))[:, None] == sources
         return wiring
 
-    def _outputs_served(self, n_units: int, is_first_layer: bool) -> Indices:
+    def outputs_served(self, n_units: int, is_first_layer: bool) -> Indices:
         """Return the output that each unit of a layer serves.
 
         In later layers the units take the outputs in turn, as they do when a network is deepened.
@@ -92,7 +92,7 @@ class LayeredPredictor(ABC):
     def _owners_of_rows(self, owners: Indices) -> Indices:
         return owners
 
-    def _by_input(self, layer: dict[str, Array]) -> Array:
+    def by_input(self, layer: dict[str, Array]) -> Array:
         """Return a view of a first layer's weights, with the inputs down its rows."""
         return layer["weights"].T
 

@@ -143,5 +143,5 @@ class EncodedNetwork(LayeredPredictor):
     def _owners_of_rows(self, owners: Indices) -> Indices:
         return np.repeat(owners, self.encoding.sizes)
 
-    def _by_input(self, layer: dict[str, Array]) -> Array:
+    def by_input(self, layer: dict[str, Array]) -> Array:
         return layer["weights"]

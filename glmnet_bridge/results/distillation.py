@@ -1,10 +1,14 @@
 """From a network to an additive formula: the network proposes terms, and the data decide.
 
 A term stays if its p-value is below that at which Schwarz's criterion admits one coefficient.
+
+A variable in which the network is monotone keeps that as the shape of its smooth, and enters no
+interaction, which could undo it. If it has too few values for a smooth, it stays only while its
+coefficient has the right sign.
 """
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -14,6 +18,7 @@ from glmnet_bridge._typing import Array, Indices
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.formula.spec import columns_read_by
+from glmnet_bridge.formula.syntax.directions import direction_of
 from glmnet_bridge.formula.writing import count_values, quoted, written
 from glmnet_bridge.inference.covariance.robust import count_clusters
 from glmnet_bridge.inference.effects.surface_interactions import Decomposition
@@ -35,11 +40,15 @@ _MOST_CELLS = 100
 
 
 class FormulaVariable(NamedTuple):
-    """A variable as the formula is to read it: a factor of `n_levels`, or else a number."""
+    """A variable as the formula is to read it: a factor of `n_levels`, or else a number.
+
+    `sign` is 1 or -1 if the linear predictor must rise or fall with `text`.
+    """
 
     text: str
     n_levels: int
     may_bend: bool
+    sign: int = 0
 
 
 class CandidateTerm(NamedTuple):
@@ -64,10 +73,12 @@ class Distiller:
         fit_frame: Callable[[ModelFrame], Fit],
         aliased: Indices,
         matching: Collection[str],
+        signs: Mapping[str, int],
     ) -> "Distiller":
         """Take the variables that the network read, which had some column not `aliased`.
 
         The `matching` variables are constant within matched sets, so enter only as modifiers.
+        `signs` gives the way that the linear predictor must move with some variables.
         """
         spec = frame.spec
         rows = Scenario.of(frame)
@@ -75,6 +86,7 @@ class Distiller:
         terms = (term for term in terms if not np.isin(term.positions, aliased).all())
         read = columns_read_by(spec.factors[name] for term in terms for name in term.factors)
         inputs = {name: _input(rows, name) for name in spec.variables if name in read}
+        inputs |= {name: _monotone_input(rows, name, sign) for name, sign in signs.items()}
         for name in inputs.keys() & set(matching):
             inputs[name] = inputs[name]._replace(may_bend=False)
         return cls(frame, fit_frame, inputs, matching)
@@ -91,7 +103,7 @@ class Distiller:
         proposed = [pair for pair in shares.index[shares > _LEAST_SHARE] if self._crossed(pair)]
         for _ in range(max_interactions):
             terms, fit, proposed = self._with_next_pair(terms, fit, proposed)
-        while (simpler := self._simpler(terms, fit)) is not None:
+        while simpler := self._in_order(terms, fit) or self._simpler(terms, fit):
             terms, fit = simpler
         return fit
 
@@ -109,7 +121,11 @@ class Distiller:
             return ":".join(variable.text for variable in inputs)
         arguments = [variable.text for variable in inputs if variable.may_bend]
         arguments += [f"by={variable.text}" for variable in inputs if not variable.may_bend]
-        return f"s({', '.join(arguments + [f'k={term.k}'] * (term.k is not None))})"
+        if term.k is not None:
+            arguments.append(f"k={term.k}")
+        if sign := inputs[0].sign:
+            arguments.append(f"shape='{'increasing' if sign > 0 else 'decreasing'}'")
+        return f"s({', '.join(arguments)})"
 
     @property
     def _level(self) -> float:
@@ -134,7 +150,7 @@ class Distiller:
             return None
         inputs = [self.inputs[name] for name in pair]
         cells = math.prod(variable.n_levels or 1 for variable in inputs)
-        if cells > _MOST_CELLS:
+        if cells > _MOST_CELLS or any(variable.sign for variable in inputs):
             return None
         return CandidateTerm(
             pair, any(variable.may_bend for variable in inputs) and cells <= _MOST_CURVES
@@ -164,6 +180,23 @@ class Distiller:
             left = left if not is_sound else []
         return terms, fit, []
 
+    def _in_order(
+        self, terms: list[CandidateTerm], fit: Fit
+    ) -> tuple[list[CandidateTerm], Fit] | None:
+        """Drop a term of one column whose coefficient breaks a constraint, if there is one."""
+        columns = {
+            fit._spec.factors[term.factors[0]].expression.columns: term.positions
+            for term in fit._spec.layout.parametric_terms.values()
+            if len(term.factors) == 1 and not term.predictor
+        }
+        coefs = fit._linear.estimate.params()
+        for term in (term for term in terms if not term.smooth):
+            sign = self.inputs[term.names[0]].sign
+            if sign and sign * coefs[columns[term.names][0]] < 0:
+                fewer = [other for other in terms if other != term]
+                return fewer, self._fit(fewer)
+        return None
+
     def _simpler(
         self, terms: list[CandidateTerm], fit: Fit
     ) -> tuple[list[CandidateTerm], Fit] | None:
@@ -172,6 +205,7 @@ class Distiller:
             return None
         pvalues = dict(self._pvalues(terms, fit))
         straight = [term for term in terms if pvalues.get((term, "bend"), 0) > self._level]
+        straight = [term for term in straight if not self.inputs[term.names[0]].sign]
         # A surface leaves to its variables' own smooths what they hold, so it is settled first.
         bent = {name for term in terms if term.smooth and term.names[1:] for name in term.names}
         if straight := [term for term in straight if term.names[1:] or term.names[0] not in bent]:
@@ -260,3 +294,18 @@ def _input(rows: Scenario, name: str) -> FormulaVariable:
     return FormulaVariable(
         text, 0, count_values(rows.numbers(name), _FEWEST_VALUES) == _FEWEST_VALUES
     )
+
+
+def _monotone_input(rows: Scenario, name: str, sign: int) -> FormulaVariable:
+    """Read a variable as a smooth with a shape or, if it has two values, as one column."""
+    readers = list(rows.readers(name).values())
+    factor = readers[0]
+    variable = rows.variable(name)
+    if variable.kind == "categorical":
+        return FormulaVariable(quoted(name), 0, len(variable.levels) > 2, sign)
+    may_bend = count_values(rows.numbers(name), 3) > 2
+    is_sole = len(readers) == 1 and factor.expression.columns == (name,)
+    if not is_sole or factor.levels is not None:
+        return FormulaVariable(quoted(name), 0, may_bend, sign)
+    direction = direction_of(factor.expression, name, rows.spec.constants)
+    return FormulaVariable(written(factor), 0, may_bend, direction.times(sign).value or 0)

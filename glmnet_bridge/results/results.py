@@ -9,6 +9,7 @@ from glmnet_bridge._typing import Functions, Plain, TableLike
 from glmnet_bridge.errors import check_count, check_flag
 from glmnet_bridge.fitting.training import RowCounts, Training
 from glmnet_bridge.formula import DesignSpec, ModelFrame
+from glmnet_bridge.formula.monotone import linear_signs
 from glmnet_bridge.inference.effects.surface_interactions import Decomposition
 from glmnet_bridge.inference.summary import Summary
 from glmnet_bridge.results.common_summary import (
@@ -145,7 +146,8 @@ class Results(
 
         Its `formula` has lines where lines do, smooths where the response bends, the pairs that
         interact, and no variable that does nothing. Its `share` is the part of the network's gain
-        over the GLM that it keeps on held-out rows, for which all three are fitted again.
+        over the GLM that it keeps on held-out rows, for which all three are fitted again. Any
+        ``monotone=`` constraints are kept, as the shapes of smooths.
 
         Parameters
         ----------
@@ -170,7 +172,8 @@ class Results(
         frame = fit._rows().frame
         relative = fit._surface.relative
         matching = () if relative is None else relative.matched
-        distiller = Distiller.of(frame, fit.glm._refit, network.estimate.aliased, matching)
+        signs = linear_signs(fit.family, network.options.monotone)
+        distiller = Distiller.of(frame, fit.glm._refit, network.estimate.aliased, matching, signs)
         additive = distiller.distil(Decomposition(frame, fit._surface), most)
         part = measure_share(fit.glm, fit, additive, network.options.seed, progress)
         return replace(additive, _others=(*additive._others, part))._emit_warnings()

@@ -63,7 +63,7 @@ class GaussNewton(Method):
             status = self._refresh()
             if status is not None:
                 return status
-        return Step(self._secants.direction(self.here.evaluation.score, self._factor.solve))
+        return Step(self._direction(self._factor, self._secants))
 
     def learn(self, before: Point) -> None:
         self._secants.remember(before, self.here)
@@ -75,6 +75,10 @@ class GaussNewton(Method):
     def recover(self) -> Status:
         near = self._promises_at_most(self._factor, self._tol)  # where failure is rounding
         return Status.CONVERGED if near else Status.STALLED
+
+    def _direction(self, factor: Factorisation, secants: Secants) -> Floats:
+        """Return the step to the minimum of the quadratic model."""
+        return secants.direction(self.here.evaluation.score, factor.solve)
 
     def _refresh(self) -> Status | None:
         """Factor the damped information here. Return a status if the descent is over."""
@@ -100,8 +104,7 @@ class GaussNewton(Method):
 
     def _promises_at_most(self, factor: Factorisation, dispersions: float) -> bool:
         """Return whether a step by `factor` promises a decrease of at most so many dispersions."""
-        score = self.here.evaluation.score
-        return (
-            factor.positive
-            and abs(score.dot(factor.solve(score))) <= dispersions * self._dispersion
-        )
+        if not factor.positive:
+            return False
+        decrease = abs(self.here.evaluation.score.dot(self._direction(factor, Secants())))
+        return bool(decrease <= dispersions * self._dispersion)

@@ -4,12 +4,14 @@ Each step δ, with the change y that it caused in the gradient, updates an inver
 
     H ← (1 - δ yᵀ / δᵀy) H (1 - y δᵀ / δᵀy) + δ δᵀ / δᵀy,
 
-with 1 the identity matrix, so that H y = δ. H is never formed. See Nocedal and Wright (2006),
-Numerical Optimization, section 7.2.
+with 1 the identity matrix, so that H y = δ. L-BFGS never forms H. See Nocedal and Wright
+(2006), Numerical Optimization, section 7.2.
 """
 
 from collections import deque
 from collections.abc import Callable
+
+import numpy as np
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.solvers.line_search import Point
@@ -39,3 +41,11 @@ class Secants:
         for (step, change, curvature), alpha in zip(self._pairs, reversed(alphas), strict=True):
             direction += (alpha - change.dot(direction) / curvature) * step
         return direction
+
+    def updated(self, inverse: Floats) -> Floats:
+        """Return H itself, from the matrix that it was before any update."""
+        for step, change, curvature in self._pairs:
+            image = inverse @ change
+            half = (1 + change @ image / curvature) / 2 * step - image
+            inverse = inverse + (np.outer(half, step) + np.outer(step, half)) / curvature
+        return inverse

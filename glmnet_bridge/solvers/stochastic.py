@@ -23,6 +23,7 @@ from glmnet_bridge._core import native
 from glmnet_bridge._typing import Array, Indices, Seed
 from glmnet_bridge.errors import check_choice, check_count
 from glmnet_bridge.linalg.threads import serial_blas
+from glmnet_bridge.solvers.bounds import Bounds
 from glmnet_bridge.solvers.objective import Evaluation, Status
 from glmnet_bridge.solvers.progress import Progress
 
@@ -179,14 +180,15 @@ def minimise(
     progress: bool | None = None,
     proximal: ProximalStep | None = None,
     sets: Indices | None = None,
+    bounds: Bounds | None = None,
 ) -> StochasticSolution:
     """Descend from `start`, in its precision, and keep the epoch of lowest held-out deviance.
 
     With `progress=None` a bar appears once the work has taken two seconds. Ctrl-C is heard
     between batches, and raises KeyboardInterrupt as usual. `sets` numbers groups of rows that must
-    stay in one batch.
+    stay in one batch. The parameters are clipped to any `bounds` after each step.
     """
-    descent = _MiniBatchDescent(objective, start, schedule, seed, proximal, sets)
+    descent = _MiniBatchDescent(objective, start, schedule, seed, proximal, sets, bounds)
     history: list[Epoch] = []
     best = start.copy()
     best_epoch = 0
@@ -228,11 +230,13 @@ class _MiniBatchDescent:
         seed: Seed,
         proximal: ProximalStep | None,
         sets: Indices | None,
+        bounds: Bounds | None,
     ) -> None:
         self.params = start.copy()
         self._objective = objective
         self._schedule = schedule
         self._proximal = proximal
+        self._bounds = None if bounds is None else bounds.astype(start.dtype.type)
         self._rng = np.random.default_rng(seed)
         self._n_batches = math.ceil(objective.n_rows / schedule.batch_size)
         self._sets = None if sets is None else pd.factorize(sets)[0]
@@ -271,8 +275,12 @@ class _MiniBatchDescent:
                 self.rule.step(self.params, score, len(rows), rate)
             if self._proximal is not None:
                 self._proximal(self.params, rate)
+            if self._bounds is not None:
+                self._bounds.clip(self.params, out=self.params)
             self._steps_taken += 1
             bar.advance()
+        if self._bounds is not None:  # the average is of the steps' ends before they were clipped
+            self._bounds.clip(self.rule.average, out=self.rule.average)
         held_out = self._objective.held_out(self.rule.average) or HeldOutLoss(math.nan)
         return Epoch(
             deviance=deviance / n_rows,

@@ -228,6 +228,18 @@ CONFLICTS: tuple[Conflict, ...] = (
     *_without_penalised_terms(Feature.ELASTIC_NET, "A path"),
     *_of_classes_and_parts(Feature.ELASTIC_NET, "A path"),
     # Networks
+    _needs(
+        Feature.MONOTONE,
+        Feature.NETWORK,
+        "monotone= is for networks. Without hidden=, give gb.fit a smooth with a shape, as in "
+        "s(x, shape='increasing').",
+    ),
+    _needs(
+        Feature.MONOTONE,
+        Feature.DIRECTED_MEAN,
+        "monotone= has no clear meaning for the {family} family, which has several linear "
+        "predictors and no one mean to rise or fall. For classes in order, pass family='ordinal'.",
+    ),
     _never(
         Feature.NETWORK,
         Feature.ABSORBED_EFFECTS,

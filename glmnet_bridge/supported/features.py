@@ -29,10 +29,12 @@ class Feature(StrEnum):
     ENSEMBLE = "hidden='auto'"
     DISTILLED = "a formula from distil()"
     NO_DIRECT_PATH = "skip=False"
+    MONOTONE = "monotone="
     CLASSIC = "a classic model"
 
     # The response
     VARIANCE_FUNCTION = "a variance function"
+    DIRECTED_MEAN = "a mean, or ordered classes, that one linear predictor moves"
     ROW_VARIANCE = "one mean and one variance for each row"
     DISTRIBUTION = "a whole distribution for each row"
     CLASSES = "a multinomial or ordinal response"
@@ -106,6 +108,9 @@ def family_features(family: Family) -> Features:
     return present(
         {
             Feature.VARIANCE_FUNCTION: family.has_variance_function,
+            Feature.DIRECTED_MEAN: family.mean_follows_link
+            or family.has_thresholds
+            or family.zero_part_argument is not None,
             Feature.ROW_VARIANCE: family.has_variance_function or family.has_row_distribution,
             Feature.DISPERSION_PREDICTOR: family.dispersion_predictor is not None,
             Feature.DISTRIBUTION: family.has_distribution,

@@ -30,10 +30,12 @@ from glmnet_bridge.fitting.glm import deviance_of, estimate_glm
 from glmnet_bridge.fitting.held_out import HeldOut
 from glmnet_bridge.fitting.network.baseline import fit_baseline
 from glmnet_bridge.fitting.network.descent import History
+from glmnet_bridge.fitting.network.options import Options
 from glmnet_bridge.fitting.network.tuning import CRITICAL_Z, Candidate
 from glmnet_bridge.fitting.null import intercept_only
 from glmnet_bridge.fitting.shape import has_free_shape, shape_likelihood, with_first_shape
 from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.formula.monotone import Monotone
 from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.observations import Observations
@@ -96,15 +98,16 @@ class _FitsByKind(NamedTuple):
 
 
 def estimate_ensemble(
-    rows: Observations, spec: DesignSpec, requested: Family, seed: int, show: bool | None
+    rows: Observations, spec: DesignSpec, requested: Family, options: Options
 ) -> tuple[EnsembleEstimate, Family]:
     """Return the estimate, and the family with any shape parameter estimated. Nothing is warned."""
-    with serial_blas, Progress(show, "network") as progress:
+    with serial_blas, Progress(options.progress, "network") as progress:
         working = _without_edges(requested, rows)
         glm = fit_baseline(rows, spec, working)
         glm.require_something_to_learn(spec)
-        folds = _make_folds(rows, seed)
-        fitter = FoldFitter(rows, spec, glm, folds, progress)
+        folds = _make_folds(rows, options.seed)
+        monotone = Monotone.of(spec, working, options.monotone)
+        fitter = FoldFitter(rows, spec, glm, folds, progress, monotone)
         try:
             sparsity, fits = _race(fitter, glm.family)
         finally:

@@ -18,14 +18,16 @@ from glmnet_bridge.fitting.network.baseline import Baseline
 from glmnet_bridge.fitting.network.descent import NetworkDescent, Rule
 from glmnet_bridge.fitting.network.restarts import MOST_COST_FOR_IRLS
 from glmnet_bridge.fitting.network.task import glm_dispersion, make_task, spread_output
-from glmnet_bridge.fitting.problem import prepare
+from glmnet_bridge.fitting.problem import Problem, prepare, prior_gram
 from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.formula.monotone import Monotone
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.predictors.base import FittedPredictor
 from glmnet_bridge.predictors.encoding import Encoding
 from glmnet_bridge.predictors.inputs import ScaledRows
 from glmnet_bridge.predictors.linear import LinearPredictor
 from glmnet_bridge.predictors.network import Architecture
+from glmnet_bridge.solvers.bounds import Bounds
 from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.solvers.progress import Progress
 from glmnet_bridge.solvers.stochastic import StochasticSolution
@@ -46,12 +48,19 @@ class FoldFitter:
     """Holds what all the folds share. Its methods may be called from several threads."""
 
     def __init__(
-        self, rows: Observations, spec: DesignSpec, glm: Baseline, folds: Folds, progress: Progress
+        self,
+        rows: Observations,
+        spec: DesignSpec,
+        glm: Baseline,
+        folds: Folds,
+        progress: Progress,
+        monotone: Monotone | None,
     ) -> None:
         self._family = glm.family
         self._folds = folds
         self._progress = progress
-        encoding = Encoding.learn(rows, count_bins(rows.n_rows), glm.basis.kept)
+        steps = None if monotone is None else monotone.steps
+        encoding = Encoding.learn(rows, count_bins(rows.n_rows), glm.basis.kept, steps)
         self._rows = ScaledRows(**vars(rows), inputs=encoding.inputs(rows.design, np.float32))
         self.held_out = [fold_of(self._rows, folds, k, held_out=True) for k in range(folds.n_folds)]
 
@@ -59,12 +68,16 @@ class FoldFitter:
         problem = prepare(
             glm.family.joint_likelihood.identifiable(rows), len(spec.column_names), spec.intercept
         )
+        bounds = None
+        if monotone is not None:
+            problem, bounds = _constrained(problem, monotone)
         self.glm = ShrunkGLM.fit(
             problem,
             glm.family,
             encoding.factors,
             spec.layout.intercepts,
             glm_dispersion(glm, totals),
+            bounds,
         )
         gain, information_scale = glm.family.natural_units(
             self._curvatures, totals.weight, glm.null_deviance
@@ -76,6 +89,7 @@ class FoldFitter:
             gain,
             information_scale,
             spread_output(spec, glm.family),
+            None if monotone is None else monotone.signs[encoding.columns],
         )
         refits = (self.glm.refit(self._training_rows(k), glm.family) for k in range(folds.n_folds))
         self.glms = [self._with_held_out(predictor, k) for k, predictor in enumerate(refits)]
@@ -83,7 +97,7 @@ class FoldFitter:
         self._small_task = None
         gram_cost = (problem.size * (SMALL.hidden[0] + len(gain))) ** 2 * len(gain)
         if gram_cost <= MOST_COST_FOR_IRLS and rows.n_rows * problem.size <= _MOST_SMALL_INPUTS:
-            self._small_task = make_task(rows, spec, SMALL, glm, Progress(False, "step"))
+            self._small_task = make_task(rows, spec, SMALL, glm, Progress(False, "step"), monotone)
 
     @property
     def affords_small(self) -> bool:
@@ -126,3 +140,10 @@ class FoldFitter:
         eta = self.glm.predictor.linear_predictor(rows.design, rows.offset)
         curvature = self._family.joint_likelihood.evaluate(eta, rows.response).curvature.by_row()
         return np.array([curvature.entry(k, k).sum() for k in range(len(self._family.predictors))])
+
+
+def _constrained(problem: Problem, monotone: Monotone) -> tuple[Problem, Bounds]:
+    """Return the problem in a basis where the constraints are bounds, and those bounds."""
+    basis = monotone.basis(problem.basis)
+    data = problem.data.rebased(basis)
+    return Problem(data, basis, data.total(prior_gram)), Bounds.of_signs(monotone.signs[basis.kept])

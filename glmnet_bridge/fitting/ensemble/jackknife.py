@@ -26,6 +26,8 @@ from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.penalties import Ridge
 from glmnet_bridge.predictors.blend import Blend
 
+_HOLDING = 1e6  # times a coefficient's information: a ridge that keeps it still
+
 
 def with_corrections(
     blend: Blend, rows: Observations, family: Family, glm: ShrunkGLM, folds: Folds
@@ -51,5 +53,9 @@ def with_corrections(
         return n_folds / (n_folds - 1) * (steps.mean(axis=0) - steps)
 
     wanted = departures(folds._replace(stratify=False), glm.looser)
-    as_fitted = departures(folds, glm.penalty)
+    fitted_penalty = glm.penalty
+    if glm.bounds is not None:  # a coefficient on its bound did not vary, though it may well err
+        holding = _HOLDING * information.diagonal() * glm.bounds.reached(linear.params)
+        fitted_penalty = Ridge(glm.penalty.quadratic + holding)
+    as_fitted = departures(folds, fitted_penalty)
     return replace(blend, corrections=wanted - as_fitted)

@@ -21,7 +21,7 @@ from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.penalties import Ridge
 from glmnet_bridge.penalties.evidence import effective_parameters, mackay_strengths
 from glmnet_bridge.predictors.linear import LinearPredictor
-from glmnet_bridge.solvers import newton
+from glmnet_bridge.solvers.bounds import Bounds, newton_within
 from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.solvers.objective import Solution
 
@@ -37,6 +37,7 @@ class ShrunkGLM(NamedTuple):
     predictor: LinearPredictor
     penalty: Ridge
     looser: Ridge
+    bounds: Bounds | None
 
     @classmethod
     def fit(
@@ -46,11 +47,12 @@ class ShrunkGLM(NamedTuple):
         factors: tuple[Indices, ...],
         intercepts: list[int],
         dispersion: float,
+        bounds: Bounds | None = None,
     ) -> "ShrunkGLM":
         """Return the fit at the penalties that maximise the marginal likelihood.
 
         `factors` holds each factor's columns. Tables of penalties have a row for each linear
-        predictor and a column for each column of the basis.
+        predictor and a column for each column of the basis. `bounds` are on its coefficients.
         """
         basis = problem.basis
         totals = problem.data.total(Totals.of, family)
@@ -69,17 +71,19 @@ class ShrunkGLM(NamedTuple):
         groups = [np.isin(basis.kept, columns) for columns in factors]
         strengths = floor
         penalty = Ridge(strengths.ravel())
-        solution = newton.minimise(Penalised(deviance, penalty), params, _ROUGH_FIT)
+        solution = newton_within(Penalised(deviance, penalty), params, bounds, _ROUGH_FIT)
         for _ in range(_MOST_UPDATES if groups else 0):
             updated = np.clip(_updated(strengths, groups, solution, dispersion), floor, ceiling)
             if np.allclose(updated, strengths, rtol=0.05, atol=0):
                 break
             strengths = updated
             penalty = Ridge(strengths.ravel())
-            solution = newton.minimise(Penalised(deviance, penalty), solution.params, _ROUGH_FIT)
+            solution = newton_within(
+                Penalised(deviance, penalty), solution.params, bounds, _ROUGH_FIT
+            )
 
         looser = _loosened(strengths, groups, per_row=information / totals.nobs)
-        return cls(replace(linear, basis=basis, params=solution.params), penalty, looser)
+        return cls(replace(linear, basis=basis, params=solution.params), penalty, looser, bounds)
 
     def refit(self, rows: Observations, family: Family) -> LinearPredictor:
         """Return the fit of other rows under the same penalty."""
@@ -87,7 +91,9 @@ class ShrunkGLM(NamedTuple):
         start = self.predictor
         rows = family.joint_likelihood.identifiable(rows)
         deviance = Deviance.linear(rows.rebased(start.basis), family, totals)
-        solution = newton.minimise(Penalised(deviance, self.penalty), start.params, _ROUGH_FIT)
+        solution = newton_within(
+            Penalised(deviance, self.penalty), start.params, self.bounds, _ROUGH_FIT
+        )
         return replace(start, params=solution.params)
 
 

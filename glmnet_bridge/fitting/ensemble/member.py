@@ -11,6 +11,9 @@ After each Adam step of size α, a group lasso of strength τ shrinks the first 
     Δₖ ← Δₖ max(0, 1 - α τ / ‖Δₖ‖).
 
 The GLM is an offset throughout, so weight decay shrinks the network towards the GLM.
+
+A network that must be monotone (`network/monotone.py`) has its bounds on the increments, and an
+activation that never falls. Its direct path may take back the GLM's own increments, and no more.
 """
 
 import math
@@ -25,15 +28,19 @@ from glmnet_bridge._core import native
 from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.network.batches import Batches
+from glmnet_bridge.fitting.network.monotone import weight_bounds
 from glmnet_bridge.predictors.encoding import Encoding
 from glmnet_bridge.predictors.inputs import ScaledRows
 from glmnet_bridge.predictors.linear import LinearPredictor
 from glmnet_bridge.predictors.network import Architecture, EncodedNetwork
 from glmnet_bridge.solvers import stochastic
+from glmnet_bridge.solvers.bounds import Bounds
 from glmnet_bridge.solvers.objective import Evaluation
 from glmnet_bridge.solvers.stochastic import HeldOutLoss, Schedule, StochasticSolution
 
 ARCHITECTURE = Architecture((64, 32), "silu")
+_MONOTONE_ARCHITECTURE = replace(ARCHITECTURE, activation="relu")
+_FREE_SHARE = 0.5  # of the units of a monotone network, which read no constrained input
 _EMBEDDINGS = ("hidden_1", "direct")  # the layers that are tables
 _RATE = 0.008  # Adam's first learning rate
 _WEIGHT_DECAY = 0.02
@@ -77,7 +84,7 @@ class Member(NamedTuple):
 
 
 class Trainer:
-    """Trains members on some of `rows`. `gain` and `information_scale` are as for a `Task`."""
+    """Trains members on some of `rows`. The other arguments are as for a `Task`."""
 
     def __init__(
         self,
@@ -87,6 +94,7 @@ class Trainer:
         gain: Floats,
         information_scale: float,
         spread_output: int | None = None,
+        input_signs: Floats | None = None,
     ) -> None:
         level = np.zeros(gain.shape[1])
         self._predictor_of_column = rows.design.owners  # None if the predictors share all columns
@@ -96,8 +104,9 @@ class Trainer:
             if self._predictor_of_column is None
             else self._predictor_of_column[encoding.columns]
         )
+        architecture = ARCHITECTURE if input_signs is None else _MONOTONE_ARCHITECTURE
         self._template = EncodedNetwork(
-            ARCHITECTURE, encoding, level, gain, np.empty(0), owners, spread_output
+            architecture, encoding, level, gain, np.empty(0), owners, spread_output
         )
         self.cancelled = threading.Event()  # which stops members that are on other threads
         self._family = family
@@ -105,6 +114,11 @@ class Trainer:
         self._score_scale = rows.n_rows / information_scale
         # Scale a numeric predictor's increments so that its range has like weight for any knots.
         scales = [_ENCODED_RANGE / math.sqrt(len(knots) - 1) for knots in encoding.knots]
+        self._scales = np.repeat(scales + [1] * len(encoding.factors), encoding.sizes)
+        self._row_signs = None  # for each row of a table, the sign of the increment up to it
+        if input_signs is not None:
+            self._row_signs = np.repeat(input_signs, encoding.sizes)
+            self._row_signs[np.cumsum((0, *encoding.sizes[:-1]))] = 0
         self._increments = native.Increments(
             np.cumsum((0, *encoding.sizes)),
             np.array(scales + [0] * len(encoding.factors), np.float32),
@@ -145,17 +159,43 @@ class Trainer:
         def shrink(params: Array, rate: float) -> None:
             native.shrink_rows(params[first_layer].reshape(-1, n_units), rate * threshold)
 
+        initial = self._random_start(seed)
+        bounds = self._bounds(start)
+        if bounds is not None:
+            initial = bounds.reflected(initial)
         solution = stochastic.minimise(
             objective,
-            self._random_start(seed),
+            initial,
             schedule,
             seed=(*seed, 1),
             progress=False,
             proximal=shrink if sparsity else None,
             sets=training.sets,
+            bounds=bounds,
         )
         params = start.params + objective.weights(solution.params)
+        self._mend_rounding(params)
         return Member(replace(start, params=params), solution)
+
+    def _bounds(self, start: EncodedNetwork) -> Bounds | None:
+        """Return the bounds on what is trained, under which its sum with `start` is monotone."""
+        if self._row_signs is None:
+            return None
+        bounds = weight_bounds(self._template, self._row_signs, _FREE_SHARE)
+        direct = self._template.positions["direct"]["weights"][:, 0]
+        of_glm = np.diff(start.params[direct], prepend=0) / self._scales
+        bounds.lower[direct] -= of_glm
+        bounds.upper[direct] -= of_glm
+        return bounds
+
+    def _mend_rounding(self, params: Floats) -> None:
+        """Make the direct path monotone exactly, where single precision has only nearly done so."""
+        if self._row_signs is None:
+            return
+        table = self._template.graph.unpack(params)["direct"]["weights"][:, 0]
+        for row in np.flatnonzero(self._row_signs):
+            if self._row_signs[row] * (table[row] - table[row - 1]) < 0:
+                table[row] = table[row - 1]
 
     @property
     def _tables(self) -> list[tuple[slice, int]]:

@@ -12,6 +12,7 @@ from glmnet_bridge.fitting.null import deviance_of_offset, intercept_only
 from glmnet_bridge.fitting.problem import prepare
 from glmnet_bridge.fitting.start import given_start
 from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.formula.monotone import Monotone
 from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.observations import Dataset
 
@@ -32,6 +33,15 @@ class Baseline(NamedTuple):
     null_level: Floats
     null_deviance: float
     unseen: Indices = np.empty(0, np.int64)
+
+    def in_basis_of(self, monotone: Monotone) -> "Baseline":
+        """Return the same GLM in a basis where each constraint is the sign of a coefficient."""
+        basis = monotone.basis(self.basis)
+        if self.coefs is None:
+            return self._replace(basis=basis)
+        recipes = basis.to_original(np.eye(len(basis.kept)))[basis.kept]
+        coefs = np.linalg.solve(recipes, self.basis.to_original(self.coefs)[basis.kept])
+        return self._replace(basis=basis, coefs=coefs)
 
     def require_something_to_learn(self, spec: DesignSpec) -> None:
         n_intercepts = 0 if self.basis.intercept is None else 1

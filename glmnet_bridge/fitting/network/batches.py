@@ -125,11 +125,17 @@ def train_in_batches(
     )
 
     initial = start.astype(np.float32)
-    if options.method == "adam":
+    if options.method == "adam" or task.bounds is not None:
         _initialise_output_weights(task, initial)
     schedule = options.schedule(rows.n_rows)
     solution = stochastic.minimise(
-        batches, initial, schedule, options.seed, options.progress, sets=rows.sets
+        batches,
+        initial,
+        schedule,
+        options.seed,
+        options.progress,
+        sets=rows.sets,
+        bounds=task.bounds,
     )
 
     at_start = batches.evaluate_batch(start, np.arange(rows.n_rows), seed=0)
@@ -163,6 +169,9 @@ def _initialise_output_weights(task: Task, params: Array) -> None:
     positions = task.network.positions["output"]["weights"]
     n_units = positions.shape[1]
     params[positions] = 0.3 / n_units**0.5 * (-1.0) ** positions
+    if task.bounds is not None:
+        signs = task.bounds.signs[positions]
+        params[positions] = np.where(signs == 0, params[positions], signs * abs(params[positions]))
 
 
 def _status(solution: stochastic.StochasticSolution, start_deviance: float) -> Status:

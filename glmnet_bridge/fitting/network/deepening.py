@@ -18,6 +18,7 @@ import numpy as np
 
 from glmnet_bridge import nn
 from glmnet_bridge._typing import Floats
+from glmnet_bridge.fitting.network.monotone import polarities
 from glmnet_bridge.fitting.network.task import DEEP_WEIGHTS, OUTPUT_WEIGHTS, Task
 from glmnet_bridge.predictors.inputs import ScaledRows
 from glmnet_bridge.predictors.network import Network
@@ -75,6 +76,8 @@ def deepened(shallow: Task, learnt: Floats, penalties: Floats, deep: Task) -> tu
     for depth, n_units in enumerate(later_layers, 2):
         carries = np.arange(n_units)[:, None] % n_outputs == np.arange(n_outputs)
         copier = carries / np.sqrt(carries.sum(axis=0))  # S
+        if deep.bounds is not None:  # a unit of negative polarity carries the signal's negative
+            copier *= polarities(n_units)[:, None]
         weights, bias = new_layers[f"hidden_{depth}"].values()
         weights[...] = gain / a1 * copier @ readout
         bias[...] = x0 - gain / a1 * copier @ baseline

@@ -26,6 +26,7 @@ from glmnet_bridge.fitting.network.task import HIDDEN_BIASES, OUTPUT_WEIGHTS, Ta
 from glmnet_bridge.fitting.objective import Penalised, Restricted
 from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.penalties.evidence import effective_parameters, mackay_strengths
+from glmnet_bridge.solvers.bounds import BoundedFirstOrder, BoundedGaussNewton, Bounds
 from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.solvers.first_order import FirstOrder
 from glmnet_bridge.solvers.gauss_newton import FIRST_DAMPING, STEPS_A_FACTOR, GaussNewton
@@ -36,6 +37,8 @@ from glmnet_bridge.solvers.stochastic import Epoch
 _SINGLE_PRECISION_SUFFICES = 1e7  # of the whole information, in dispersions
 _ROUGH_TOL = 0.3  # standard errors, while the penalties are still being chosen
 _ROUGH_STEPS = {"irls": 40, "lbfgs": 150, "gd": 500}
+_WARM_STEPS = 40
+_WARM_OUTPUT = 1.0  # the norm of a monotone network's output weights, while it warms up
 _MOST_ROUNDS = 20  # of MacKay's update
 _NEGLIGIBLE_GAIN = 0.04  # a round's gain in dispersions, for each effective weight
 # In dispersions, and multiplied by tol.
@@ -128,6 +131,8 @@ class NetworkDescent:
     def descend(self, tol: float, limit: int) -> float:
         """Take up to `limit` steps, and return the decrease in the objective, in dispersions."""
         objective = self._objective
+        if self._is_at_start and self._task.bounds is not None:
+            self._warm_up(objective, self._task.bounds)
         if self._control.second_order:
             solution = self._gauss_newton(objective, tol, limit)
         else:
@@ -166,11 +171,15 @@ class NetworkDescent:
         return Penalised(self._deviance, self._task.penalty(self.penalties))
 
     def _gauss_newton(self, objective: Penalised, tol: float, limit: int) -> Solution:
-        if self._is_at_start:
+        if self._is_at_start and self._task.bounds is None:
             self._fit_output_layer(objective)
             if len(self._history) > 1:  # that took one of the steps allowed
                 limit -= 1
-        solver = GaussNewton(objective, self.params, tol, limit, self._damping)
+        bounds = self._task.bounds
+        if bounds is None:
+            solver = GaussNewton(objective, self.params, tol, limit, self._damping)
+        else:
+            solver = BoundedGaussNewton(objective, self.params, tol, limit, self._damping, bounds)
         solution = solver.descend(self._task.progress)
         self._damping = solver.damping
         return solution
@@ -186,7 +195,34 @@ class NetworkDescent:
         else:
             metric = np.full(task.n_params, 1 / task.information_scale)
             flat = 0.0
-        return FirstOrder(objective, self.params, control, metric, flat).descend(task.progress)
+        if task.bounds is None:
+            solver = FirstOrder(objective, self.params, control, metric, flat)
+        else:
+            solver = BoundedFirstOrder(objective, self.params, control, metric, flat, task.bounds)
+        return solver.descend(task.progress)
+
+    def _warm_up(self, objective: Penalised, bounds: Bounds) -> None:
+        """Train a monotone network for a while with its output weights held away from zero.
+
+        Otherwise many would stay on their bounds, and their units, which would then feel only the
+        penalty, would be erased before they had turned to where they are of use.
+        """
+        task = self._task
+        output = task.network.positions["output"]["weights"]
+        start = self.params.copy()
+        start[output] = _WARM_OUTPUT * bounds.signs[output] / np.sqrt(output.shape[1])
+        while not np.isfinite(objective.evaluate(start, Curvature.NONE).deviance):
+            if np.abs(start[output]).max() < 1e-3:  # the GLM is at the edge of the valid means
+                return
+            start = start.copy()
+            start[output] /= 2
+        away = Bounds(bounds.lower.copy(), bounds.upper.copy())
+        away.lower[output] += np.maximum(start[output], 0)
+        away.upper[output] += np.minimum(start[output], 0)
+        control = Control("lbfgs", _ROUGH_TOL, _WARM_STEPS)
+        metric = 1 / (task.information_scale + objective.penalty.quadratic)
+        self.params = BoundedFirstOrder(objective, start, control, metric, 0, away).descend().params
+        self._has_learnt = True
 
     def _fit_output_layer(self, full_objective: Penalised) -> None:
         """Take a first, slightly damped Newton step with the hidden units held.
@@ -220,7 +256,7 @@ class NetworkDescent:
             self.settle()
         for _ in range(n_rounds):
             deviance_gain = self.descend(_ROUGH_TOL, STEPS_A_FACTOR)
-            gamma = _effective_parameters(self._objective, self.params)
+            gamma = _effective_parameters(self._objective, self.params, task.bounds)
             effective_df = gamma.sum()
             dispersion = task.relative_dispersion(self.params, effective_df, self._deviance.sample)
 
@@ -246,9 +282,15 @@ def _bounded(penalties: Floats) -> Floats:
     return bounded
 
 
-def _effective_parameters(objective: Penalised, params: Floats) -> Floats:
+def _effective_parameters(objective: Penalised, params: Floats, bounds: Bounds | None) -> Floats:
     """Return each weight's γ: how far the data, not the penalty, determine it, from 0 to 1."""
     information = objective.evaluate(params, Curvature.EXPECTED).matrix
     # A weight with neither information nor penalty would make the matrix singular.
     information = information.plus_diagonal(np.where(information.diagonal() == 0, 1.0, 0.0))
-    return np.clip(effective_parameters(information, objective.penalty.quadratic), 1e-12, 1)
+    ridge = objective.penalty.quadratic
+    if bounds is None:
+        return np.clip(effective_parameters(information, ridge), 1e-12, 1)
+    gamma = np.zeros(len(params))  # the data do not determine a weight that is on its bound
+    is_free = ~bounds.reached(params)
+    gamma[is_free] = effective_parameters(information.among(is_free), ridge[is_free])
+    return np.clip(gamma, 1e-12, 1)

@@ -22,6 +22,7 @@ from glmnet_bridge.fitting.network.tuning import Candidate, PenaltyChoice, map_f
 from glmnet_bridge.fitting.network.widening import grow, pilot_of
 from glmnet_bridge.fitting.shape import has_free_shape, shape_likelihood, with_first_shape
 from glmnet_bridge.fitting.training import Training
+from glmnet_bridge.formula.monotone import Monotone
 from glmnet_bridge.likelihoods.matched import MatchedSets
 from glmnet_bridge.linalg.covariance import Covariance
 from glmnet_bridge.linalg.observations import Dataset
@@ -97,7 +98,8 @@ def estimate_network(
     """Train silently. Return the estimate, and its task, whose family has any shape filled in."""
     with serial_blas, Progress(options.progress, "step") as progress:
         glm = fit_baseline(training.data, training.spec, family)
-        task = make_task(training.data, training.spec, architecture, glm, progress)
+        monotone = Monotone.of(training.spec, family, options.monotone)
+        task = make_task(training.data, training.spec, architecture, glm, progress, monotone)
         method = _method(task, options)
         glm_deviance = glm.deviance
         options = replace(options, method=method) if method in STOCHASTIC else options
@@ -159,6 +161,7 @@ def bootstrap_networks(
             estimate.network.architecture,
             glm,
             Progress(False, "step"),
+            Monotone.of(training.spec, family, options.monotone),
         )
 
         def replicate(number: int) -> Network:

@@ -1,7 +1,7 @@
 """How a network is told to train."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Real
 
 from glmnet_bridge.errors import check_choice, check_count
@@ -24,7 +24,7 @@ _DEFAULT_RATE = {"sgd": 0.05, "adam": 0.01}
 
 @dataclass(frozen=True)
 class Options:
-    """What was asked of `IteratedGLM.fit`. None leaves the choice to the size of the problem."""
+    """What was asked of an `IteratedGLM`. None leaves the choice to the size of the problem."""
 
     method: str | None = None
     penalty: float | str = "auto"
@@ -36,6 +36,7 @@ class Options:
     batch_size: int | None = None
     progress: bool | None = None
     cov_type: str = "nonrobust"
+    monotone: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.method == "newton":

@@ -17,6 +17,7 @@ contains the GLM. See Bishop (2006), Pattern Recognition and Machine Learning, c
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -24,14 +25,16 @@ from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.families.base import Family, Totals
 from glmnet_bridge.fitting.network.baseline import Baseline
 from glmnet_bridge.fitting.network.deviance import NetworkDeviance
+from glmnet_bridge.fitting.network.monotone import weight_bounds
 from glmnet_bridge.fitting.objective import Deviance, Dispersion, Penalised
 from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.formula.monotone import Monotone
 from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.observations import Dataset
 from glmnet_bridge.penalties import Ridge
 from glmnet_bridge.predictors.inputs import ScaledRows, Scaling, kept_if_small
 from glmnet_bridge.predictors.network import Architecture, Network
-from glmnet_bridge.solvers import newton
+from glmnet_bridge.solvers.bounds import Bounds, newton_within
 from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.solvers.progress import Progress
 
@@ -68,6 +71,8 @@ class Task:
         into the first layer, then one each for deeper weights, output weights and hidden biases.
     information_scale : float
         What the deviance is divided by to give a mean loss of like curvature for any response.
+    input_signs : array or None
+        The way that the network must move with each input: 1, -1, or 0 for either.
     """
 
     data: Dataset
@@ -79,6 +84,12 @@ class Task:
     groups: Indices
     information_scale: float
     progress: Progress
+    input_signs: Floats | None = None
+
+    @cached_property
+    def bounds(self) -> Bounds | None:
+        """The bounds on the weights, if the network must be monotone."""
+        return None if self.input_signs is None else weight_bounds(self.network, self.input_signs)
 
     @property
     def n_params(self) -> int:
@@ -202,7 +213,8 @@ class Task:
                 reach = max(self.data.gather(_largest_input)) if depth == 1 else 1.0
                 weights /= reach * np.abs(weights).sum(axis=1, keepdims=True)
                 bias[...] = 2
-        return self.network.wired(params)
+        params = self.network.wired(params)
+        return params if self.bounds is None else self.bounds.reflected(params)
 
     def refit_glm_part(self, params: Floats, slopes: bool = True) -> Floats:
         """Return `params` with the intercept, and with `slopes` the direct path, solved for.
@@ -222,7 +234,8 @@ class Task:
             linear = replace(linear, scaling=_CONSTANT, owners=None)
         deviance = NetworkDeviance(Deviance(data, self.family.joint_likelihood, linear, self.scale))
         objective = Penalised(deviance, Ridge(self.dispersion * self.fixed_ridge[free]))
-        refitted[free] = newton.minimise(objective, params[free], _EXACT_FIT).params
+        bounds = None if self.bounds is None else self.bounds.among(free)
+        refitted[free] = newton_within(objective, params[free], bounds, _EXACT_FIT).params
         return refitted
 
 
@@ -247,10 +260,17 @@ def _score_squares_and_information(part: ScaledRows, network: Network, family: F
 
 
 def make_task(
-    data: Dataset, spec: DesignSpec, architecture: Architecture, glm: Baseline, progress: Progress
+    data: Dataset,
+    spec: DesignSpec,
+    architecture: Architecture,
+    glm: Baseline,
+    progress: Progress,
+    monotone: Monotone | None = None,
 ) -> Task:
     """Return the task of training `architecture` onwards from a fitted GLM."""
     glm.require_something_to_learn(spec)
+    if monotone is not None:
+        glm = glm.in_basis_of(monotone)
     family = glm.family
     scaling = Scaling.learn(data, glm.basis, family.joint_likelihood.is_relative)
     rows = kept_if_small(data.apply(ScaledRows.under, scaling), scaling)
@@ -269,11 +289,20 @@ def make_task(
     task = Task(
         rows, family, network, totals, dispersion, fixed_ridge, groups, information_scale, progress
     )
-    if glm.coefs is not None or not architecture.skip:
+    if monotone is not None:
+        task = replace(task, input_signs=monotone.signs[scaling.columns])
+    if not architecture.skip:
         return task
-    # The GLM is separated, so it has no finite coefficients to start from. A ridge gives it some.
-    fixed_ridge[network.positions["direct"]["weights"]] = _SEPARATED_RIDGE
-    return replace(task, network=replace(network, params=task.refit_glm_part(network.params)))
+    params = network.params.copy()
+    direct = network.positions["direct"]["weights"]
+    if glm.coefs is None:
+        # The GLM is separated, so has no finite coefficients to start from. A ridge gives it some.
+        fixed_ridge[direct] = _SEPARATED_RIDGE
+    elif task.bounds is None or (task.bounds.clip(params) == params).all():
+        return task
+    else:  # the GLM breaks a constraint. With no slopes it does not, and every mean is valid.
+        params[direct[0]] = 0
+    return replace(task, network=replace(network, params=task.refit_glm_part(params)))
 
 
 def spread_output(spec: DesignSpec, family: Family) -> int | None:

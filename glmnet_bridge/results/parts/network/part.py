@@ -34,6 +34,7 @@ from glmnet_bridge.fitting.options import GLMOptions, default_method
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import DesignSpec, ModelFrame
 from glmnet_bridge.formula.data.arguments import SURVEY_FPC, SURVEY_STRATA
+from glmnet_bridge.formula.monotone import Monotone
 from glmnet_bridge.inference import prediction
 from glmnet_bridge.inference.covariance import laplace
 from glmnet_bridge.inference.covariance.base import Inference
@@ -87,7 +88,7 @@ def fit_network(model: Model, architecture: Architecture | None, options: Option
     def train(rows: Training) -> tuple[NetworkPart, Family]:
         if architecture is None:
             blend, with_shape = estimate_ensemble(
-                fitted_observations(rows), rows.spec, scoring, options.seed, options.progress
+                fitted_observations(rows), rows.spec, scoring, options
             )
             return NetworkPart(blend, options, family), with_shape
         single, task = estimate_network(fitted_rows(rows), scoring, architecture, options)
@@ -103,8 +104,9 @@ def fit_network(model: Model, architecture: Architecture | None, options: Option
         part, with_shape = train(training)
         return Fitted(family if training.spec.layout.matched else with_shape, part)
     linear_options = glm_options(training.spec, family, options)
+    monotone = Monotone.of(training.spec, family, options.monotone)
     estimate, mixed, groups = alternate(
-        training, linear_options, lambda rows: train(rows)[0].estimate
+        training, linear_options, lambda rows: train(rows)[0].estimate, monotone
     )
     part = NetworkPart(estimate, options, family, groups)
     return Fitted(mixed.family, part, mixed.variances)
@@ -521,6 +523,7 @@ class NetworkPart(MainPart):
             ]
             if self.sandwich is not None:
                 notes += self.sandwich.notes(self.options.cov_type)
+        notes = summary.monotone_notes(self.options.monotone, fit._spec, fit.family) + notes
         return notes + chord_notes(fit._domains or {}, {row.label for row in variables.rows})
 
     def cautions(self, fit: FittedModel) -> list[Caution]:

@@ -68,7 +68,9 @@ _SINGLE = Record(
 _ENCODED = Record(
     EncodedNetwork,
     architecture=_ARCHITECTURE,
-    encoding=Record(Encoding, numbers=ARRAY, knots=Many(ARRAY), factors=Many(ARRAY)),
+    encoding=Record(
+        Encoding, numbers=ARRAY, knots=Many(ARRAY), factors=Many(ARRAY), steps=Maybe(BASIS)
+    ),
     level=ARRAY,
     gain=ARRAY,
     params=ARRAY,
@@ -110,6 +112,7 @@ NETWORK_OPTIONS = Record(
     batch_size=Maybe(INTEGER),
     progress=VALUE,
     cov_type=TEXT,
+    monotone=Keyed(TEXT),
 )
 _ROW = Record(
     VariableRow, outcome=INTEGER, variable=TEXT, label=TEXT, estimate=NUMBER, std_error=NUMBER

@@ -133,6 +133,25 @@ def variables_note(
     return f"{source} {importance_note(n_rows, n_fitted)}"
 
 
+def monotone_notes(monotone: dict[str, str], spec: DesignSpec, family: Family) -> list[str]:
+    if not monotone:
+        return []
+    subject = "the predicted mean"
+    if family.has_thresholds:
+        subject = "the chance of exceeding any class"
+    elif spec.layout.matched:
+        subject = "the predicted odds ratio"
+    clauses = []
+    for direction in ("increasing", "decreasing"):
+        if names := [name for name in monotone if monotone[name] == direction]:
+            clauses.append(f"{direction} in {', '.join(names)}")
+    return [
+        f"Monotone: {subject} is {', and '.join(clauses)}, or else flat, whatever the other "
+        "variables' values. Any GLM within this fit is held to that too, and .glm is not. "
+        "Intervals take no credit for the constraints, so may reach past zero."
+    ]
+
+
 def importance_note(n_rows: int, n_fitted: int) -> str:
     sample = f" Both are from a sample of {n_rows:,} rows." * (n_rows < n_fitted)
     return (
