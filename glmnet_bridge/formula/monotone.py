@@ -240,7 +240,7 @@ def _steps(factor: Factor, width: int, variable: str, spec: DesignSpec) -> tuple
             f"the contrast of {factor.expression.name} does not give each level an effect of its "
             "own. Leave the contrast out.",
         )
-    return steps, 1.0 * (np.arange(width) < len(order) - 1)
+    return steps, np.where(np.arange(width) < len(order) - 1, 1.0, 0.0)
 
 
 def _levels_in_order(factor: Factor, variable: str, spec: DesignSpec) -> list[int]:
@@ -251,7 +251,7 @@ def _levels_in_order(factor: Factor, variable: str, spec: DesignSpec) -> list[in
         return sorted(known, key=lambda at: categories.index(levels[at]))
     is_banded = factor.expression.code.startswith(("band(", "pd.cut("))
     if not is_banded:
-        return sorted(known, key=levels.__getitem__)
+        return [at for _, at in sorted((levels[at], at) for at in known)]
     if "levels" in (factor.expression.options or ""):
         raise _refusal(
             variable,

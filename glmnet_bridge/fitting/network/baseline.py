@@ -41,7 +41,7 @@ class Baseline(NamedTuple):
             return self._replace(basis=basis)
         recipes = basis.to_original(np.eye(len(basis.kept)))[basis.kept]
         coefs = np.linalg.solve(recipes, self.basis.to_original(self.coefs)[basis.kept])
-        return self._replace(basis=basis, coefs=coefs)
+        return self._replace(basis=basis, coefs=coefs.astype(np.float64))
 
     def require_something_to_learn(self, spec: DesignSpec) -> None:
         n_intercepts = 0 if self.basis.intercept is None else 1

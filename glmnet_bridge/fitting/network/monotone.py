@@ -27,7 +27,7 @@ NOT_MONOTONE = ("silu", "sqrt", "inverse", "inverse_squared")
 
 def polarities(n_units: int) -> Floats:
     """Return 1, -1, -1, 1, 1, ...: both signs occur among the first two, and among every second."""
-    return (-1.0) ** ((np.arange(n_units) + 1) // 2)
+    return np.resize([1.0, -1.0, -1.0, 1.0], n_units)
 
 
 def weight_bounds(network: LayeredPredictor, input_signs: Floats, free_share: float = 0) -> Bounds:
