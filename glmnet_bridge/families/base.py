@@ -391,6 +391,17 @@ class Family(Capabilities, Wording, ABC):
         matrices = table[:, 1 + width :].reshape(n_rows, width, width)
         return RowTerms(table[:, 0], table[:, 1 : 1 + width], DenseCurvature(matrices))
 
+    @property
+    def has_estimating_terms(self) -> bool:
+        """Whether `estimating_terms` is defined, so that the rows may be correlated."""
+        return self.has_variance_function
+
+    def estimating_terms(
+        self, y: Array, eta: Floats, weights: Floats | None, kind: int
+    ) -> RowTerms[Floats | RowCurvature]:
+        """Return the terms of GEE for independent rows. The mean's curvature is the expected."""
+        return self.row_terms(y, eta, weights, Curvature.EXPECTED)
+
     def _checked_terms(self, y: Array, eta: Floats) -> list[Floats]:
         """Call `terms`, which a user may have written, and check the shapes of its results."""
         terms = [np.asarray(term, np.float64) for term in self.terms(y, eta)]

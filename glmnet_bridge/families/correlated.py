@@ -1,4 +1,4 @@
-"""A family of one mean, for rows that are correlated within subjects."""
+"""A family, for rows that are correlated within subjects."""
 
 from typing import NoReturn
 
@@ -18,6 +18,8 @@ class Correlated(Family):
 
     def __init__(self, marginal: Family, correlation: Correlation) -> None:
         super().__init__(marginal.link)
+        self.predictors = marginal.predictors
+        self.has_own_columns = marginal.has_own_columns
         self.marginal = marginal
         self.correlation = correlation
 

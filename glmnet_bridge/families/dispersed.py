@@ -20,7 +20,7 @@ from glmnet_bridge._typing import Array, Floats, Indices, Mask
 from glmnet_bridge.families.base import Family
 from glmnet_bridge.families.distributions import RowDistribution
 from glmnet_bridge.families.exponential import CompiledFamily
-from glmnet_bridge.families.laws import DISPERSION, Law, weighted_terms
+from glmnet_bridge.families.laws import DISPERSION, Derivatives, Law, weighted_terms
 from glmnet_bridge.families.links import Link
 from glmnet_bridge.families.several import PartedFamily
 from glmnet_bridge.families.wording import Explained, Section
@@ -152,9 +152,24 @@ class Dispersed(PartedFamily):
             terms = law.observed(np.ascontiguousarray(y, np.float64), kind == Curvature.OBSERVED)
             if kind != Curvature.OBSERVED:
                 terms = terms._replace(curvature=law.expected() if kind else {})
-            if weights is not None and self._sizes is not None:
-                weights = weights / self._sizes  # the rest only repeat the rows
-            return weighted_terms(terms, weights, range(len(self.predictors)))
+            return self._weighted(terms, weights)
+
+    @property
+    def has_estimating_terms(self) -> bool:
+        is_observed_in_full = self.response_kind in ("numeric", "binomial")
+        return is_observed_in_full and self._law_type.is_fitted_by_equations(self.link)
+
+    def estimating_terms(
+        self, y: Array, eta: Floats, weights: Floats | None, kind: int
+    ) -> RowTerms[RowCurvature]:
+        with np.errstate(all="ignore"):
+            y = np.ascontiguousarray(y, np.float64)
+            return self._weighted(self._law(eta).equations(y, kind == Curvature.OBSERVED), weights)
+
+    def _weighted(self, terms: Derivatives, weights: Floats | None) -> RowTerms[RowCurvature]:
+        if weights is not None and self._sizes is not None:
+            weights = weights / self._sizes  # the rest only repeat the rows
+        return weighted_terms(terms, weights, range(len(self.predictors)))
 
     def kl_by_row(self, y: Array, eta: Floats, weights: Floats) -> Floats:
         with np.errstate(all="ignore"):  # as at the limit of a coefficient that drifts

@@ -107,6 +107,11 @@ class GaussianLaw(ExponentialLaw):
     def _at_mean(self, y: Floats) -> _AtMean:
         return np.log(self._precision / (2 * np.pi)) / 2, 0.5, 0.0
 
+    @classmethod
+    def is_fitted_by_equations(cls, link: Link) -> bool:
+        """Repeated measures are fitted by REML, which unlike GEE allows for dropout at random."""
+        return link.name != "identity"
+
 
 class GammaLaw(ExponentialLaw):
     name = "gamma"

@@ -175,6 +175,31 @@ class Law(ABC):
     def kl(self, y: Floats) -> Floats:
         """Return KL(P ‖ Q), where Q is this law, and P differs from it only in having mean y."""
 
+    def mean_equation(self, y: Floats) -> tuple[Floats, Floats]:
+        """Return the quasi-score in η, which needs only the mean to be right, and its variance."""
+        slope = self.link.inverse_derivative(self.eta)
+        return slope * (y - self.mean) / self.variance, slope**2 / self.variance
+
+    def equations(self, y: Floats, is_observed: bool) -> Derivatives:
+        """Return the `mean_equation`, and the other parameters' scores made orthogonal to η.
+
+        With I the expected information, the score uₖ becomes uₖ - u₀ I₀ₖ / I₀₀. To first order, an
+        error in the mean then leaves its expectation at zero.
+        """
+        value, score, observed = self.observed(y, is_observed)
+        expected = self.expected()
+        curvature = observed if is_observed else expected
+        of_mean, information = self.mean_equation(y)
+        scores = [of_mean]
+        entries = {(0, 0): information}
+        for j in range(1, self.n_parameters):
+            slope = expected[0, j] / expected[0, 0]
+            scores.append(score[j] - slope * score[0])
+            entries[0, j] = np.zeros(len(y))
+            for k in range(j, self.n_parameters):
+                entries[j, k] = curvature[j, k] - slope * curvature[0, k]
+        return Derivatives(value, scores, entries)
+
     def log_dispersion_for(self, variance: float) -> float:
         """Return a log dispersion at which the first row has roughly this variance."""
         return 0.0
@@ -219,6 +244,11 @@ class Law(ABC):
     def check_settings(cls, link: Link, third: float | None) -> None:
         """Refuse a link or a given third parameter for which the law is not written."""
         return
+
+    @classmethod
+    def is_fitted_by_equations(cls, link: Link) -> bool:
+        """Say whether GEE is the model that ``correlation=`` stands for."""
+        return True
 
     @classmethod
     def parameter_name(cls) -> str:

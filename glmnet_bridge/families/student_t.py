@@ -103,6 +103,10 @@ class StudentLaw(Law):
         }
         return self._of_estimated(entries)
 
+    def mean_equation(self, y: Floats) -> tuple[Floats, Floats]:
+        """Keep the likelihood's score, which resists outliers. Any symmetric error suits it."""
+        return self.observed(y, False).score[0], self.expected()[0, 0]
+
     def _of_estimated(self, entries: Entries) -> Entries:
         return {pair: entry for pair, entry in entries.items() if pair[1] < self.n_parameters}
 

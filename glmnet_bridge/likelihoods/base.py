@@ -13,6 +13,7 @@ of a set. It is never formed: a fitter asks only for XᵀWX and for Wv.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 from enum import IntEnum
 from typing import Generic, NamedTuple, Protocol, TypeVar
@@ -77,6 +78,12 @@ class JointCurvature(ABC):
     @abstractmethod
     def by_row(self) -> RowCurvature:
         """Return each row's own block of W. That is all of W only if the rows are independent."""
+
+    def times_columns(self, columns: Floats, predictors: Sequence[int]) -> Floats:
+        """Return W times columns of the shape (rows, K, columns), in K of several `predictors`."""
+        entry = self.by_row().entry
+        matrices = np.array([[entry(j, k) for k in predictors] for j in predictors])
+        return np.moveaxis(matrices, 2, 0) @ columns
 
 
 class UnitScores(NamedTuple):

@@ -98,10 +98,21 @@ def _with_comparable_likelihoods(fits: Sequence[Results]) -> list[Results]:
         )
     names = {_fixed_names(fit) for fit in fits}
     if len(names) > 1 or not all(fit._linear.options.reml for fit in fits):
+        if any(map(_has_only_restricted_likelihood, fits)):
+            raise ValueError(
+                "Curves beside correlation= have only REML's likelihood, which compares structures "
+                "of correlation under one formula. To test terms, pass test='wald'."
+            )
         fits = [_refit(fit, reml=False) if fit._linear.options.reml else fit for fit in fits]
     # A finer or wider term may take the quadrature from a grouping, and leave it Laplace's error.
     largest = fits[-1]
     return [_refit(fit, quadrature=1) if _is_more_exact(fit, largest) else fit for fit in fits]
+
+
+def _has_only_restricted_likelihood(fit: Results) -> bool:
+    """Say whether a fit integrated its curves out, though it has no random effects."""
+    layout = fit._spec.layout
+    return bool(fit._marginal and layout.smooths and not layout.random)
 
 
 def _is_more_exact(small: Results, big: Results) -> bool:
@@ -145,6 +156,8 @@ def _beside_smooths(fits: Sequence[Results], df: Floats) -> tuple[list[float], F
 
 def _integrated_llf(fit: Results, following: Results) -> float:
     """Return the likelihood with the smooths integrated out too, or NaN if it is not known."""
+    if _has_only_restricted_likelihood(fit):
+        return fit.llf
     if fit._spec.layout.random:
         llf = _variances(fit).integrated_llf
         return math.nan if llf is None else llf

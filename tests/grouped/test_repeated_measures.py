@@ -209,14 +209,29 @@ def test_clusters_may_hold_whole_subjects():
         gee(cluster="week")
 
 
-def test_gee_without_a_valid_correlation_works_with_none():
+def test_gee_refuses_a_response_that_is_constant_within_subjects():
     rows = TRIAL.assign(event=(TRIAL.id % 3 == 0).astype(int))
     rows = rows[rows.groupby("id").id.transform("size") == 4]
-    with pytest.warns(gb.errors.DataWarning, match="working correlation is zero"):
-        fit = gb.fit("event ~ arm", rows, correlation="exchangeable(id)")
-    assert_allclose(fit.tidy(), gb.fit("event ~ arm", rows, cluster="id").tidy(), rtol=1e-8)
-    with pytest.raises(gb.DataError, match="no valid correlation"):
-        gb.fit("event ~ arm", rows, correlation="exchangeable(id)", cov_type="nonrobust")
+    with pytest.raises(gb.DataError, match=r"no valid correlation.*cluster='id'"):
+        gb.fit("event ~ arm", rows, correlation="exchangeable(id)")
+
+
+def test_gee_takes_the_gaussian_estimate_where_moments_give_no_correlation():
+    rng = np.random.default_rng(0)
+    subject, visit = np.divmod(np.arange(240), 4)
+    # The last visits vary most, so their mean products exceed the mean square.
+    noise = (1 + visit) * (rng.normal(size=60)[subject] + rng.normal(size=240) / 2)
+    rows = pd.DataFrame({"id": subject, "week": visit, "x": rng.normal(size=240), "y": 40 + noise})
+    independent = gb.fit("y ~ x", rows, family="gamma", link="log")
+    table = independent.resid_pearson.to_numpy().reshape(60, 4)
+    assert np.mean(table[:, 2] * table[:, 3]) > np.mean(table**2)
+
+    fit = gb.fit("y ~ x", rows, family="gamma", link="log", correlation=CALLS["unstructured"])
+    unit_columns = table / np.linalg.norm(table, axis=0)
+    assert_allclose(fit.correlation, unit_columns.T @ unit_columns, rtol=1e-6)
+    residuals = fit.resid_pearson.to_numpy().reshape(60, 4)
+    solved = np.linalg.solve(fit.correlation, residuals.T).T.ravel()
+    assert_allclose([solved.sum(), solved @ rows.x], 0, atol=1e-6)
 
 
 @each_structure

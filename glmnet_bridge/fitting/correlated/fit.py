@@ -1,11 +1,13 @@
 """From the fit of independent rows to that of rows which are correlated within subjects.
 
 The first fit has settled the aliased columns, any separation and any shape parameter. A Gaussian
-response under the identity link then goes to `reml.py`, and any other to `gee.py`.
+response under the identity link then goes to `reml.py`, and any other to `gee.py`. Either
+chooses the smoothness of any curves again, by `smoothness.py`.
 """
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,23 +15,29 @@ import numpy as np
 from glmnet_bridge._typing import Floats, Label
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Family
-from glmnet_bridge.fitting.correlated.gee import solve_equations
-from glmnet_bridge.fitting.correlated.reml import fit_gaussian
+from glmnet_bridge.fitting.correlated.gee import Equations
+from glmnet_bridge.fitting.correlated.reml import GaussianFit, fit_gaussian
 from glmnet_bridge.fitting.correlated.rows import (
     MOST_VISITS,
     by_subject,
     checked_visits,
     simpler_structures,
 )
+from glmnet_bridge.fitting.correlated.smoothness import Smoothness
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.glm import deviance_of
 from glmnet_bridge.fitting.options import GLMOptions
+from glmnet_bridge.fitting.terms import Terms
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.data.visits import CorrelationCall
+from glmnet_bridge.likelihoods.correlated import CorrelatedRows
 from glmnet_bridge.likelihoods.correlations import STRUCTURES, Subjects, Unstructured
 from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.covariance import DenseCovariance, require_dense
 from glmnet_bridge.linalg.observations import Observations
+from glmnet_bridge.solvers.objective import Evaluation
+
+_SETTLED = 1e-9  # a change in the restricted log-likelihood
 
 
 class GaussianErrors(NamedTuple):
@@ -56,8 +64,6 @@ class Dependence(NamedTuple):
         may be the subjects' own times, which a saved file should not hold.
     errors : GaussianErrors or None
         None for GEE, which has no likelihood.
-    is_estimated : bool
-        False if GEE found no valid correlation, and so worked with none.
     """
 
     structure: str
@@ -83,9 +89,11 @@ def fit_correlated(
             f"Some fitted means are at the limit of the {family.link.name} link, where {call} has "
             "no solution. Use the family's default link or, for risk ratios, family='poisson'."
         )
+    terms = Terms.of(frame.spec)
+    _refuse_unsolvable(frame, independent, call, options)
     working = unseparated(rows, independent).rebased(independent.basis)
     fit = _by_likelihood if family.is_least_squares else _by_equations
-    estimate, dependence = fit(working, independent, family, call, len(visits), options)
+    estimate, dependence = fit(working, terms, independent, family, call, len(visits), options)
     # The deviance stays that of the rows' own means, and a shape's error assumed independence.
     estimate = replace(
         estimate,
@@ -97,6 +105,27 @@ def fit_correlated(
     elif len(visits) <= MOST_VISITS:
         dependence = dependence._replace(schedule=visits)
     return estimate, dependence._replace(n_subjects=len(subjects.starts))
+
+
+def _refuse_unsolvable(
+    frame: ModelFrame, independent: Estimate, call: CorrelationCall, options: GLMOptions
+) -> None:
+    layout = frame.spec.layout
+    way_out = f"pass cluster={call.subject!r} in place of correlation=."
+    if shaped := [term.call.name for term in layout.smooths if term.call.shapes]:
+        raise ValueError(f"{call} cannot hold {shaped[0]} to a shape. Leave that out, or {way_out}")
+    if layout.owners is None:
+        return
+    if options.cov_type == "nonrobust":
+        raise ValueError(
+            f"{call} does not say how the dispersion's estimating equations are correlated, so "
+            "the standard errors must be robust. Leave cov_type= out."
+        )
+    if (np.asarray(layout.owners)[independent.separated] == 0).any():
+        raise DataError(
+            f"Separation: some coefficients of the mean have no finite estimate, so {call} has no "
+            f"solution. Merge levels whose responses all lie at one limit, or {way_out}"
+        )
 
 
 def unseparated(rows: Observations, estimate: Estimate) -> Observations:
@@ -114,34 +143,63 @@ def unseparated(rows: Observations, estimate: Estimate) -> Observations:
 
 def _by_likelihood(
     rows: Observations,
+    terms: Terms,
     start: Estimate,
     family: Family,
     call: CorrelationCall,
     n_visits: int,
     options: GLMOptions,
 ) -> tuple[Estimate, Dependence]:
-    fit = fit_gaussian(rows, start.coefs, call.structure, n_visits, options.reml, options.control)
-    if fit is None:
-        raise _unidentified(call, Subjects.of(rows.response))
+    def fit_under(precisions: Floats) -> GaussianFit:
+        settings = call.structure, n_visits, options.reml, options.control
+        fit = fit_gaussian(rows, start.coefs, *settings, precisions)
+        if fit is None:
+            raise _unidentified(call, Subjects.of(rows.response))
+        return fit
+
+    smoothness = Smoothness(terms, start, rows.n_rows)
+    fit = fit_under(_first_precisions(start, rows))
+    while not smoothness.is_held:
+        likelihood = CorrelatedRows(family, fit.correlation)
+        row_terms = likelihood.evaluate(rows.linear_predictor(fit.coefs), rows.response)
+        score = rows.design.transpose_matvec(row_terms.score)
+        information = row_terms.curvature.gram(rows.design)
+        smoothness.update(fit.coefs, Evaluation(row_terms.deviance.sum(), score, information))
+        before = fit
+        fit = fit_under(smoothness.penalty / before.dispersion)
+        if abs(fit.llf - before.llf) < _SETTLED:
+            break
+
+    inverse = DenseCovariance(fit.sensitivities[0] / fit.dispersion)
     estimate = replace(
         start,
         linear=replace(start.linear, params=fit.coefs),
-        inverse_information=DenseCovariance(fit.sensitivities[0] / fit.dispersion),
+        inverse_information=inverse,
         status=fit.solution.status,
         history=fit.solution.history,
+        smoothing=smoothness.smoothing(inverse),
     )
+    n_coefs = start.rank - np.count_nonzero(smoothness.penalty)
     errors = GaussianErrors(
         dispersion=fit.dispersion,
         dispersion_df=fit.dispersion_df,
         llf=fit.llf + options.reml * _logdet_to_original(start.basis),
-        n_parameters=start.rank + fit.correlation.n_parameters,
+        n_parameters=int(n_coefs) + smoothness.n_parameters + fit.correlation.n_parameters,
         sensitivities=fit.sensitivities,
     )
     return estimate, Dependence(call.structure, fit.correlation.value, errors)
 
 
+def _first_precisions(independent: Estimate, rows: Observations) -> Floats:
+    """Return the prior precisions that the fit of independent rows gave any curves."""
+    if independent.smoothing is None or not independent.deviance > 0:
+        return np.zeros(len(independent.coefs))
+    return independent.smoothing.penalty * rows.n_rows / independent.deviance
+
+
 def _by_equations(
     rows: Observations,
+    terms: Terms,
     start: Estimate,
     family: Family,
     call: CorrelationCall,
@@ -149,27 +207,24 @@ def _by_equations(
     options: GLMOptions,
 ) -> tuple[Estimate, Dependence]:
     kind = STRUCTURES[call.structure]
-    fit = solve_equations(rows, family, start.coefs, kind, n_visits, options.control)
-    if fit is not None:
-        estimate = replace(
-            start,
-            linear=replace(start.linear, params=fit.coefs),
-            inverse_information=fit.inverse_information,
-            status=fit.status,
-            history=fit.history,
-        )
-        return estimate, Dependence(call.structure, fit.correlation.value)
-    if options.cov_type == "nonrobust":
+    equations = Equations(rows, family, start, kind, n_visits, options.control)
+    fit = equations.solve(partial(Smoothness, terms, start, rows.n_rows))
+    if fit is None:
         raise DataError(
-            f"The residuals give no valid correlation for {call}, on which cov_type='nonrobust' "
-            "would rest. Leave cov_type= out."
+            f"The residuals give no valid correlation for {call}. That happens with too few "
+            "subjects, or with a response that hardly varies within them. Pass "
+            f"cluster={call.subject!r} in place of correlation=, which is GEE with independence "
+            "as the working correlation."
         )
-    # Robust errors hold under any working correlation, and so under none.
     estimate = replace(
-        start, inverse_information=DenseCovariance(start.inverse_information.dense())
+        start,
+        linear=replace(start.linear, params=fit.coefs),
+        inverse_information=fit.inverse_information,
+        status=fit.status,
+        history=fit.history,
+        smoothing=fit.smoothness.smoothing(fit.inverse_information),
     )
-    none = np.eye(n_visits) if kind is Unstructured else np.zeros(())
-    return estimate, Dependence(call.structure, none, is_estimated=False)
+    return estimate, Dependence(call.structure, fit.correlation.value)
 
 
 def _logdet_to_original(basis: Basis) -> float:

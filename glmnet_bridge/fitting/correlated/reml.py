@@ -12,6 +12,9 @@ Let M = bbᵀ + V, with V padded by zeros, and let subscripts be derivatives in 
 
 Maximum likelihood leaves out -log|V|, p, the V in M, and the last trace. Newton's method minimises
 f. See Jennrich and Schluchter (1986), Biometrics 42.
+
+A curve's penalty is a normal prior of precision P. It adds to G as further rows of variance 1
+would, and adds -log|P|₊ to f. Then p counts only the unpenalised coefficients.
 """
 
 import math
@@ -45,15 +48,17 @@ class Profiled(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Criterion:
-    """f(θ) without its constant, as an objective for the solvers."""
+    """f(θ) without its constant, as an objective for the solvers. `prior` is what P adds to G."""
 
     products: Products
     reml: bool
+    prior: Floats | float = 0.0
 
     def profiled(self, theta: Floats) -> Profiled | None:
         weighted = self.products.at(theta)
         if weighted is None:
             return None
+        weighted = weighted._replace(gram=weighted.gram + self.prior)
         try:
             factor = np.linalg.cholesky(weighted.gram)[:-1, :-1]
         except np.linalg.LinAlgError:
@@ -113,9 +118,18 @@ class GaussianFit(NamedTuple):
 
 
 def fit_gaussian(
-    rows: Observations, start: Floats, structure: str, n_visits: int, reml: bool, control: Control
+    rows: Observations,
+    start: Floats,
+    structure: str,
+    n_visits: int,
+    reml: bool,
+    control: Control,
+    precisions: Floats | None = None,
 ) -> GaussianFit | None:
-    """Fit rows by subject, from their least-squares coefficients. None means θ has no estimate."""
+    """Fit rows by subject, from nearby coefficients. None means θ has no estimate.
+
+    `precisions` is the diagonal of P.
+    """
     subjects = Subjects.of(rows.response)
     roots = np.sqrt(rows.weights_or_ones())
     residuals = roots * (rows.y - rows.linear_predictor(start))
@@ -125,7 +139,9 @@ def fit_gaussian(
     # Standardised residuals stand in for the response, so that its level and units cost no digits.
     columns = np.column_stack([roots[:, None] * rows.design.to_dense(), residuals / unit])
     products = reduce_rows(structure, subjects, columns, n_visits)
-    criterion = Criterion(products, reml)
+    precisions = np.zeros(len(start)) if precisions is None else precisions
+    prior_rows = np.sqrt(precisions)[:, None] * np.column_stack([unit * np.eye(len(start)), -start])
+    criterion = Criterion(products, reml, prior_rows.T @ prior_rows)
     if criterion.profiled(products.start) is None:
         return None
     solution = newton.minimise(criterion, products.start, replace(control, method="newton"))
@@ -142,8 +158,9 @@ def fit_gaussian(
     sensitivities = np.concatenate([covariance[None], np.tensordot(error_root.T, changes, 1)])
 
     log_errors = products.log_variance_errors(solution.params, np.linalg.norm(error_root, axis=1))
-    n_free = rows.n_rows - reml * len(start)
+    n_free = rows.n_rows - reml * np.count_nonzero(precisions == 0)
     constant = n_free * math.log(2 * math.pi * unit**2) - 2 * np.log(roots).sum()
+    constant -= np.log(unit**2 * precisions[precisions > 0]).sum()
     history = tuple(each._replace(deviance=each.deviance + constant) for each in solution.history)
     return GaussianFit(
         coefs=start - unit * profiled.combination[:-1],

@@ -97,10 +97,7 @@ class WorkingRows(Observations):
         """Return W times some columns."""
         if len(self.family.predictors) == 1:
             return self.curvature.times(columns[:, 0])[:, None]
-        entry = self.curvature.by_row().entry
-        free = self.family.free_predictors
-        matrices = np.array([[entry(j, k) for k in free] for j in free])
-        return np.moveaxis(matrices, 2, 0) @ columns
+        return self.curvature.times_columns(columns, self.family.free_predictors)
 
     def pull_back(self, values: Floats) -> Floats:
         """Return Xᵀ times some values of the shape of u."""

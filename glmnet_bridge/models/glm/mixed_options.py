@@ -31,6 +31,7 @@ def with_mixed_options(
     if model.correlation and quadrature is None:
         is_gee = not family.is_least_squares
         asked = {Feature.ESTIMATING_EQUATIONS: is_gee, Feature.REML_OPTION: reml is not None}
+        asked[Feature.REML] = bool(reml) and not is_gee
         check_combination(features | present(asked), family)
         return replace(options, reml=not is_gee if reml is None else check_flag("reml", reml))
     if reml is not None or quadrature is not None:

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Floats, TableLike
-from glmnet_bridge.errors import DataWarning
 from glmnet_bridge.families import Family
 from glmnet_bridge.families.correlated import Correlated
 from glmnet_bridge.fitting.correlated.fit import Dependence, GaussianErrors, unseparated
@@ -25,7 +24,6 @@ from glmnet_bridge.inference.goodness import Goodness
 from glmnet_bridge.inference.summary import TextTable, format_number
 from glmnet_bridge.likelihoods.correlations import STRUCTURES, Correlation, Unstructured
 from glmnet_bridge.linalg.observations import Dataset
-from glmnet_bridge.results.cautions import Caution
 from glmnet_bridge.results.fitted import FittedModel, Part
 from glmnet_bridge.results.parts.linear import LinearPart
 from glmnet_bridge.results.parts.linear_summary import MODEL, REML_NOTE
@@ -170,15 +168,6 @@ class CorrelationPart(Part):
         if self.dependence.errors is not None:
             return [REML_NOTE] if fit._part(LinearPart).options.reml else []
         return ["The coefficients are population averages. GEE has no likelihood, so no AIC."]
-
-    def cautions(self, fit: FittedModel) -> list[Caution]:
-        if self.dependence.is_estimated:
-            return []
-        message = (
-            f"The residuals give no valid correlation for {self.call(fit)}, so the working "
-            "correlation is zero. The estimates and their robust standard errors remain valid."
-        )
-        return [Caution(message, DataWarning)]
 
     def _by_visit(self, fit: FittedModel, matrix: Floats) -> pd.DataFrame:
         visits = pd.Index(self.dependence.visits, name=self.call(fit).visit, tupleize_cols=False)
