@@ -73,9 +73,6 @@ def descend_rows(
     shares: Floats | None,
     diagonal: Floats,
 ) -> bool: ...
-def subtract_sparse_gram(
-    starts: Indices, columns: Indices, values: Floats, out: Floats
-) -> None: ...
 def add_slot_sums(slots: Indices, columns: Floats, weights: Floats, cross: Floats) -> None: ...
 def sweep(
     starts: Indices,
@@ -103,6 +100,55 @@ class Cholesky:
     def solve(self, rhs: Floats) -> None: ...
     def invert(self, out: Floats) -> None: ...
     def logdet(self) -> float: ...
+
+class CrossedStructure:
+    n_sparse: int
+    def __init__(self, slots: Indices, n_levels: Indices, widths: Indices, /) -> None: ...
+    def columns(self) -> Indices: ...
+    def eliminate_singular(
+        self,
+        values: Floats,
+        weighted: Floats,
+        tolerance: float,
+        is_dependent: Array,
+        corner: Floats,
+    ) -> None: ...
+
+class CrossedFactor:
+    positive: bool
+    def __init__(
+        self, structure: CrossedStructure, values: Floats, weighted: Floats, prior: Floats, /
+    ) -> None: ...
+    def logdet(self) -> float: ...
+    def solve(self, rhs: Floats) -> None: ...
+    def row_products(self, values: Floats, out: Floats) -> None: ...
+    def inverse_diagonal(self, out: Floats) -> None: ...
+    def corner_inverse(self, out: Floats) -> None: ...
+    def inverse_parts(
+        self,
+    ) -> tuple[tuple[Floats, Indices, Indices], tuple[Floats, Indices, Indices]]: ...
+
+class LinearMixed:
+    def __init__(
+        self,
+        structure: CrossedStructure,
+        values: Floats,
+        weighted: Floats,
+        border: Floats,
+        gram: Floats,
+        df: float,
+        reml: bool,
+        /,
+    ) -> None: ...
+    def evaluate(
+        self,
+        loadings: Floats,
+        entries: Indices,
+        modes: Floats,
+        inverse: Floats,
+        gradient: Floats,
+        information: Floats,
+    ) -> tuple[float, float]: ...
 
 class OpKind(Enum):
     linear = ...

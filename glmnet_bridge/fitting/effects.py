@@ -104,13 +104,12 @@ class Effects:
 
     def check_factor(self) -> None:
         """Refuse groupings whose exact factor would be too large."""
-        largest = self.groupings[0]
-        if (count := self.size - largest.block.size) > MOST_DENSE_COLUMNS:
+        if (count := self.columns.pattern.n_corner) > MOST_DENSE_COLUMNS:
             kind = "random" if self.is_random.all() else "random and absorbed"
             raise DataError(
-                f"The groupings other than {largest.name!r} have {count:,} {kind} effects between "
-                f"them, over the limit of {MOST_DENSE_COLUMNS:,}. Merge their levels, or drop a "
-                "term."
+                f"The groupings that are crossed with {self.groupings[0].name!r} have {count:,} "
+                f"{kind} effects between them, over the limit of {MOST_DENSE_COLUMNS:,}. Merge "
+                "their levels, or drop a term."
             )
 
     @cached_property

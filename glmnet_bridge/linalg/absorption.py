@@ -24,7 +24,6 @@ from glmnet_bridge._core import native
 from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.linalg.conjugate import ConjugateGradients, Target
 from glmnet_bridge.linalg.crossed import (
-    CrossedPattern,
     Levels,
     Pattern,
     block_diagonal,
@@ -235,7 +234,7 @@ def rank_of(groupings: Sequence[Levels]) -> tuple[int, bool]:
     """
     n_levels = sum(levels.size for levels in groupings)
     if len(groupings) > 2 and n_levels - groupings[0].size <= _MOST_FOR_EXACT_RANK:
-        pattern = CrossedPattern(groupings)
+        pattern = Pattern(groupings)
         ones = np.ones(pattern.slots.shape)
         return n_levels - int(redundant_columns(pattern, ones, ones).sum()), True
     lost = np.zeros(len(groupings), np.int64)

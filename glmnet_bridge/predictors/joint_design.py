@@ -28,7 +28,7 @@ from glmnet_bridge.linalg.absorption import (
 )
 from glmnet_bridge.linalg.blocks import CodedBlock
 from glmnet_bridge.linalg.bordered import DenseFactor, ExactFactor
-from glmnet_bridge.linalg.crossed import CrossedFactor, CrossedPattern, Levels, Pattern
+from glmnet_bridge.linalg.crossed import CrossedFactor, Levels, Pattern
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.grouped import LevelSums
 from glmnet_bridge.linalg.parts import Parts
@@ -69,10 +69,6 @@ class GroupedColumns:
     @cached_property
     def pattern(self) -> Pattern:
         return Pattern(self._levels)
-
-    @cached_property
-    def crossed_pattern(self) -> CrossedPattern:
-        return CrossedPattern(self._levels)
 
     @cached_property
     def values(self) -> Floats:
@@ -288,7 +284,7 @@ class WeightedDesign:
     def exact_factor(self, loadings: Floats | None, values: Floats, prior: Floats) -> ExactFactor:
         """Factor ΛᵀZᵀWZΛ + P, given Λ's block of `loadings` and each row's `values` of ZΛ."""
         groups = self.design.groups
-        return CrossedFactor(groups.crossed_pattern, values, weigh(self.weights, values), prior)
+        return CrossedFactor(groups.pattern, values, weigh(self.weights, values), prior)
 
     def iterative_factor(self, prior: Floats) -> IterativeFactor:
         """Prepare to solve with ZᵀWZ + P, where Z holds only indicators."""

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, stats
 
 import glmnet_bridge as gb
-from glmnet_bridge.linalg.crossed import CrossedFactor, CrossedPattern, Levels
+from glmnet_bridge.linalg.crossed import CrossedFactor, Levels, Pattern
 
 FIT = gb.fit("count ~ g + x + (x | a) + (1 | b)", DATA, family="poisson", exposure="w")
 
@@ -17,9 +17,9 @@ FIT = gb.fit("count ~ g + x + (x | a) + (1 | b)", DATA, family="poisson", exposu
 @pytest.mark.parametrize("widths", [(1,), (3,), (1, 1), (2, 3, 1)])
 def test_the_factor_is_that_of_the_dense_matrix(widths):
     rng = np.random.default_rng(0)
-    pattern = CrossedPattern([Levels(rng.integers(0, 6, 40), 7, width) for width in widths])
+    pattern = Pattern([Levels(rng.integers(0, 6, 40), 7, width) for width in widths])
     values, weights = rng.normal(size=(40, sum(widths))), rng.random(40)
-    factor = CrossedFactor(pattern, values, weights[:, None] * values)
+    factor = CrossedFactor(pattern, values, weights[:, None] * values, np.ones(pattern.size))
     z = pattern.matrix(values).toarray()
     inverse = np.linalg.inv(z.T * weights @ z + np.eye(z.shape[1]))
     root, spread = factor.inverse_parts()

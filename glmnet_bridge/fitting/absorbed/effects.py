@@ -115,10 +115,10 @@ class AbsorbedLevels:
         columns = self.effects.columns
         weights = weights * self.informative
         is_redundant = redundant_columns(
-            columns.crossed_pattern, columns.values, weigh(weights, columns.values)
+            columns.pattern, columns.values, weigh(weights, columns.values)
         )
         prior = is_redundant * np.abs(diagonal_weights(weights)).mean()
-        priors = np.split(prior, columns.crossed_pattern.edges[1:-1])
+        priors = np.split(prior, columns.pattern.edges[1:-1])
         pairs = zip(self.effects.groupings, priors, strict=True)
         return Effects([grouping._replace(prior=prior) for grouping, prior in pairs])
 

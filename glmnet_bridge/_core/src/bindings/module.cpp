@@ -1,4 +1,5 @@
 #include "bindings/common.hpp"
+#include "bindings/crossed.hpp"
 
 NB_MODULE(_native, module) {
     nb::set_leak_warnings(false);  // results that outlive the interpreter are not leaks
@@ -11,5 +12,7 @@ NB_MODULE(_native, module) {
     gb::bind_coordinate(module);
     gb::bind_cholesky(module);
     gb::bind_sparse(module);
+    gb::bind_crossed(module);
+    gb::bind_linear_mixed(module);
     gb::bind_family(module);
 }

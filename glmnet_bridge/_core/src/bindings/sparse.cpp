@@ -24,22 +24,6 @@ void check(const In<Index>& starts, const In<Index>& columns, const In<double>& 
     require(all_below(columns.data(), columns.data() + count, width), "a column is out of range");
 }
 
-// out -= F'F
-void subtract_sparse_gram(In<Index> starts, In<Index> columns, In<double> values, Out<double, 2> out) {
-    const Index width = extent(out, 0);
-    require(extent(out, 1) == width, "the output must be square");
-    check(starts, columns, values, width);
-    nb::gil_scoped_release released;
-    const Index* column = columns.data();
-    const double* value = values.data();
-    for (Index i = 0; i + 1 < extent(starts); ++i)
-        for (Index e = starts(i), first = e, last = starts(i + 1); e < last; ++e) {
-            double* row = out.data() + column[e] * width;
-            const double multiple = value[e];
-            for (Index f = first; f < last; ++f) row[column[f]] -= multiple * value[f];
-        }
-}
-
 // The entries of F times a symmetric matrix, only where F has its own.
 void sampled_product(In<Index> starts, In<Index> columns, In<double> values, In<double, 2> matrix, Out<double> out) {
     const Index width = extent(matrix, 0);
@@ -202,7 +186,6 @@ void lowest_connected(In<Index> one, In<Index> other, Out<Index> out) {
 }  // namespace
 
 void bind_sparse(nb::module_& module) {
-    module.def("subtract_sparse_gram", subtract_sparse_gram, "starts"_a, "columns"_a, "values"_a, "out"_a.noconvert());
     module.def("add_slot_sums", add_slot_sums, "slots"_a, "columns"_a, "weights"_a, "cross"_a.noconvert());
     module.def("sweep", sweep, "starts"_a, "slots"_a, "weights"_a, "inverses"_a, "others"_a, "first"_a.noconvert(),
                "out"_a.noconvert());
