@@ -1,5 +1,6 @@
 """From what a user passes as `family=` and `link=` to a family."""
 
+from functools import cache
 from typing import Protocol, TypeAlias
 
 from numpy.typing import ArrayLike
@@ -62,10 +63,16 @@ def saved_name(family: Family) -> str | None:
     return None
 
 
+@cache
+def _with_default_link(name: str) -> Family:
+    """Return a named family. It never changes, so all fits share it and what it has worked out."""
+    return FAMILIES[name](None)
+
+
 def resolve_family(family: FamilyLike, link: LinkLike = None) -> Family:
     """Return the family that a name, one of our objects or a statsmodels object stands for."""
     if link is None and isinstance(family, str) and family in FAMILIES:
-        return FAMILIES[family](None)
+        return _with_default_link(family)
     if is_statsmodels(link):
         link = link_from_statsmodels(link)
     elif not isinstance(link, Link | None):

@@ -48,7 +48,11 @@ class MainEffects:
     @cached_property
     def average(self) -> Sum:
         """The average prediction, with the rows as they are."""
-        return self._summer(self._rows, self._weights)
+        return self._summer.of_predictors(*self._predictors, self._weights)
+
+    @cached_property
+    def _predictors(self) -> tuple[Design, Floats]:
+        return self._summer.predictors(self._rows)
 
     def slope(self, name: str) -> Sum | None:
         columns = self._main_effect_columns(name)
@@ -109,8 +113,7 @@ class MainEffects:
     ) -> list[Sum]:
         """Return the average of rows at the reference level, and then at some columns' levels."""
         link = self._surface.family.link
-        design = self._surface.reading(rows.design())
-        eta = self._surface.predictor.linear_predictor(design, rows.offset)
+        design, eta = self._summer.predictors(rows)
         derivative = None if base.gradient is None else self._derivative
         values = []
         slopes = []
@@ -235,8 +238,7 @@ class MainEffects:
     @cached_property
     def _slope_of_mean(self) -> tuple[float, Floats | None]:
         """The average slope in the linear predictor, and its gradient."""
-        design = self._surface.reading(self._rows.design())
-        eta = self._surface.predictor.linear_predictor(design, self._rows.offset)
+        design, eta = self._predictors
         if self.average.gradient is None:
             return self._total(self._derivative, None, design, eta)[0], None
         slope, _, gradient = self._total(self._derivative, self._second_derivative, design, eta)

@@ -105,10 +105,16 @@ class Summer:
             self._unbounded = surface.separation.unbounded(observed.design())
 
     def __call__(self, rows: Scenario, weights: Floats) -> Sum:
+        return self.of_predictors(*self.predictors(rows), weights)
+
+    def predictors(self, rows: Scenario) -> tuple[Design, Floats]:
+        """Return a scenario's design, as the surface reads it, and its linear predictors."""
+        design = self.surface.reading(rows.design())
+        return design, self.surface.predictor.linear_predictor(design, rows.offset)
+
+    def of_predictors(self, design: Design, eta: Floats, weights: Floats) -> Sum:
         surface = self.surface
         separation = surface.separation
-        design = surface.reading(rows.design())
-        eta = surface.predictor.linear_predictor(design, rows.offset)
         with np.errstate(invalid="ignore"):  # separation can make a mean infinite
             means, gradient = self._means_and_gradient(design, eta, weights)
             value = np.atleast_1d(weights @ means)
