@@ -78,7 +78,7 @@ def compare(
     seed : int, default 0
         Decides the folds.
     alpha : float, default 0.05
-        The intervals cover 1 - alpha.
+        The intervals together cover 1 - alpha, by Bonferroni's rule.
     progress : bool, optional
         Show a progress bar. By default a terminal or notebook gets one after two seconds.
     unseen : {"raise", "nan", "base"}
@@ -239,8 +239,9 @@ def _assemble(
     family = family_of(next(iter(fits.values())))
     deviances = {name: record.deviances[scored] for name, record in records.items()}
     baseline = next(iter(deviances.values()))
+    each_alpha = results.alpha_of_each(alpha, len(fits))
     table = [
-        _paired(deviances[name], baseline, copies, clusterings, len(np.unique(folds)), alpha)
+        _paired(deviances[name], baseline, copies, clusterings, len(np.unique(folds)), each_alpha)
         | _measures(frame, family, record.means[scored], folds)
         | {"fit_time": float(np.mean(record.seconds or math.nan))}
         for name, record in records.items()
@@ -336,8 +337,7 @@ def _notes(fits: Mapping[Label, FormulaResults], of_rows: list[str]) -> list[str
             f"The means of {listed(others, quote=quoted)} are scored by the baseline's "
             f"{family.name} deviance, not their own."
         )
-    several = ["The intervals make no allowance for comparing several models."]
-    return notes + of_rows + several * (len(fits) > 2)
+    return notes + of_rows
 
 
 def _notes_on_folds(

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pandas as pd
 
 from glmnet_bridge._typing import Label, TableLike
-from glmnet_bridge.comparison.results import BASELINE, Comparison, verdict_of
+from glmnet_bridge.comparison.results import BASELINE, Comparison, alpha_of_each, verdict_of
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.models.pooled import PooledResults
 from glmnet_bridge.models.pooled.predictions import one_for_each, pooled_table
@@ -44,7 +44,7 @@ def by_imputation(
 def pooled_comparison(comparisons: Sequence[Comparison]) -> Comparison:
     first = comparisons[0]
     numbers = [comparison.table.drop(columns="verdict") for comparison in comparisons]
-    table = pooled_table(numbers, "difference", first.alpha)
+    table = pooled_table(numbers, "difference", alpha_of_each(first.alpha, len(first.table)))
     verdicts = [verdict_of(row) for _, row in table.iloc[1:].iterrows()]
     by_fold = pd.concat(comparison.fold_deviances for comparison in comparisons)
     notes = dict.fromkeys(note for comparison in comparisons for note in comparison._notes)

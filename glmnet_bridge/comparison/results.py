@@ -80,7 +80,7 @@ class Comparison(Savable):
     predictions : dict
         Each model's means for those rows: a Series, or for classes a DataFrame.
     alpha : float
-        The intervals cover 1 - alpha.
+        The intervals together cover 1 - alpha.
 
     Examples
     --------
@@ -201,10 +201,16 @@ class Comparison(Savable):
             f"{100 * row[key] / whole:+.1f}%" if self._relative else f"{row[key]:+.3g}"
             for key in ("difference", "conf_low", "conf_high")
         )
+        kind = "simultaneous interval" if len(self._table) > 2 else "interval"
         return (
             f"{pair}: {row['verdict']}. Held-out deviance changes by {change} "
-            f"({100 * (1 - self.alpha):g}% interval {low} to {high})."
+            f"({100 * (1 - self.alpha):g}% {kind} {low} to {high})."
         )
+
+
+def alpha_of_each(alpha: float, n_models: int) -> float:
+    """Share the error rate among the comparisons with the baseline, by Bonferroni's rule."""
+    return alpha / max(n_models - 1, 1)
 
 
 def verdict_of(row: Mapping[str, float]) -> str:

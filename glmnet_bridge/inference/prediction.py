@@ -11,6 +11,7 @@ from glmnet_bridge._typing import Floats, Label
 from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.inference.covariance.multiway import largest_variances
+from glmnet_bridge.inference.covariance.skew import VarianceSkew
 from glmnet_bridge.inference.tests.imputation import rubin
 from glmnet_bridge.inference.tests.wald import critical_values
 from glmnet_bridge.linalg.covariance import Covariance, LowRankCovariance, valid_variances
@@ -62,6 +63,7 @@ class Prediction:
     _family: Family
     _df: Floats | float
     _classes: tuple[Label, ...] = ()
+    _skew: VarianceSkew | None = None  # of means that are averaged over groups
 
     @property
     def predicted_mean(self) -> Floats:
@@ -83,6 +85,9 @@ class Prediction:
         eta = self._eta[..., None]
         margins = critical_values(alpha, self._df) * self._errors
         ends = eta + np.multiply.outer(margins, [-1, 1])
+        if self._skew is not None:
+            below, above = self._skew.log_margins(self._errors, self._df, alpha / 2)
+            ends = eta + np.column_stack([-below, above])
         ends = np.where((eta > low) & (eta < high), np.clip(ends, low, high), ends)
         limits = np.sort(link.inverse(ends), axis=-1)
         if link.name == "inverse":  # the mean passes through infinity where the predictor is zero

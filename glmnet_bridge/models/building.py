@@ -17,7 +17,7 @@ from glmnet_bridge.formula import build_frame, caller_namespace
 from glmnet_bridge.formula.data.arguments import row_arguments_among
 from glmnet_bridge.formula.data.visits import CorrelationCall
 from glmnet_bridge.formula.frame import MAX_COLUMNS
-from glmnet_bridge.models.checks import check_response, check_size
+from glmnet_bridge.models.checks import check_heights, check_response, check_size
 from glmnet_bridge.models.exposure import check_offsets
 from glmnet_bridge.supported.combinations import check_combination
 from glmnet_bridge.supported.features import (
@@ -129,6 +129,7 @@ def build_model(arguments: ModelArguments, family: Family, fitter: Fitter) -> Mo
     family = family.for_response(spec.response_name, spec.classes)
     check_response(training, family)
     check_offsets(training, family)
+    check_heights(spec)
     if spec.shares_offset:
         family = family.with_shared_offset(spec.offset_names[-1])
     model = Model(training, family, arguments.correlation)

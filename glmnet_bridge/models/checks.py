@@ -9,6 +9,7 @@ from glmnet_bridge.fitting.matched import check_sets
 from glmnet_bridge.fitting.model import Model
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.formula.spec import columns_read_by
 from glmnet_bridge.linalg.observations import Observations
 
 
@@ -44,6 +45,27 @@ def check_size(model: Model, max_coefficients: int) -> None:
         f"{n_predictors:,} {what} and {n_columns:,} columns make {n_coefficients:,} coefficients, "
         f"over the limit of {max_coefficients:,}. Merge rare {rare}, or use fewer terms."
     )
+
+
+def check_heights(spec: DesignSpec) -> None:
+    """Refuse curves by level, which are centred, if no other term lets the levels differ."""
+    layout = spec.layout
+    if layout.absorbed or layout.matched:  # whose groups may each lie within one level
+        return
+    terms = [term.factors for term in layout.parametric_terms.values()]
+    terms += [term.call.inputs for term in layout.smooths]
+    read = [set(columns_read_by(spec.factors[name] for name in term)) for term in terms]
+    read += [{term.call.grouping} for term in layout.random]
+    for term in layout.smooths:
+        by = term.call.by
+        if by is None or len(term.levels or ()) < 2:
+            continue
+        columns = set(spec.factors[by].expression.columns)
+        if not any(columns <= others for others in read):
+            raise FormulaError(
+                f"Each curve of {term.call.name} is centred, so nothing in the model lets the "
+                f"levels differ in height. Add {by} to the formula."
+            )
 
 
 def _check_matched(training: Training, name: str) -> None:

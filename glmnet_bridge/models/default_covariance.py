@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.fitting.model import Model
+from glmnet_bridge.fitting.options import RobustCause
 from glmnet_bridge.fitting.weights import (
     Weights,
     contradicts_precisions,
@@ -22,9 +23,13 @@ _CONVENTIONAL = "cov_type='nonrobust' gives the conventional fit."
 _MATERIAL = 1.08
 #: Smoothness is chosen as if each row were this many times as precise as it is, at the most.
 _FAR_FROM_ONE = 3.0
+#: A Poisson deviance of this many times its degrees of freedom is that of amounts, not of counts.
+_GROSS_DISPERSION = 20.0
+#: With fewer degrees of freedom, it may be that of a contingency table which lacks some term.
+_LEAST_DF = 30
 
 
-def doubt_of_variance(model: Model, firth: bool = False) -> str | None:
+def doubt_of_variance(model: Model, firth: bool = False) -> RobustCause | None:
     """Say why the values of the weights or the response rule out the family's variance, if they do.
 
     Refuse a model that robust standard errors would not mend.
@@ -38,7 +43,7 @@ def doubt_of_variance(model: Model, firth: bool = False) -> str | None:
     return cause
 
 
-def _doubt_of_counts(model: Model) -> str | None:
+def _doubt_of_counts(model: Model) -> RobustCause | None:
     family = model.family
     spec = model.spec
     is_binomial = family.response_kind == "binomial"
@@ -46,8 +51,7 @@ def _doubt_of_counts(model: Model) -> str | None:
         return None
     if not has_fractional_counts(model.training.data):
         return None
-    counted = "successes" if is_binomial else "counts"
-    cause = f"the {counted} in {spec.response_name!r} are not whole numbers"
+    cause = RobustCause.FRACTIONAL_COUNTS
     if spec.layout.random:
         raise DataError(
             f"Random effects need the {family.name} family's own variance, but {cause}. Pass "
@@ -57,7 +61,7 @@ def _doubt_of_counts(model: Model) -> str | None:
     return cause
 
 
-def _doubt_of_weights(model: Model) -> str | None:
+def _doubt_of_weights(model: Model) -> RobustCause | None:
     family = model.family
     data = model.training.data
     if family.estimates_scale or "weights" not in model.spec.arguments:
@@ -69,7 +73,7 @@ def _doubt_of_weights(model: Model) -> str | None:
     if (kind := kind_of_weights(data)) is Weights.COUNTS:
         return None
     _check_sampling_weights(model, kind)
-    return "weights= are sampling weights, and not counts"
+    return RobustCause.SAMPLING_WEIGHTS
 
 
 def _whether_positive(part: Observations) -> Observations:
@@ -109,6 +113,8 @@ def with_default_covariance(fit: Results, model: Model) -> Results:
     """Finish the choice of a fit that was given no ``cov_type=``, now that it has residuals."""
     if fit._linear.options.robust_cause is not None:
         return _with_finite_leverages(fit)
+    if _is_grossly_overdispersed(fit, model):
+        return _made_robust(fit, model, RobustCause.OVERDISPERSION)
     family = fit.family
     may_be_sampled = "weights" in model.spec.arguments and fit.cov_type == "nonrobust"
     if not (may_be_sampled and family.estimates_scale and family.has_variance_function):
@@ -117,7 +123,7 @@ def with_default_covariance(fit: Results, model: Model) -> Results:
         return fit
     if not contradicts_precisions(model.training.data, family, fit._linear.estimate):
         return fit
-    cause = "the residuals show that weights= are not precisions"
+    cause = RobustCause.NOT_PRECISIONS
     if model.spec.layout.random:
         if understatement(model.training.data, family, fit._linear.estimate) <= _MATERIAL:
             return fit
@@ -125,9 +131,31 @@ def with_default_covariance(fit: Results, model: Model) -> Results:
             f"The standard errors of this mixed model would be wrong, since {cause}. For sampling "
             f"or propensity weights, pass the groups as cluster= too. {_CONVENTIONAL}"
         )
-    robust = _with_finite_leverages(_with_covariance(fit, robust_cov_type(model), cause))
+    robust = _made_robust(fit, model, cause)
     is_material = robust._coefficients.errors > _MATERIAL * fit._coefficients.errors
     return robust if is_material.any() else fit
+
+
+def _is_grossly_overdispersed(fit: Results, model: Model) -> bool:
+    """Say whether a Poisson fit is of amounts that happen to be whole, such as dollars."""
+    family = fit.family
+    is_poisson = family.models_counts and family.has_overdispersion_test
+    if not is_poisson or fit.cov_type != "nonrobust" or not fit.converged:
+        return False
+    if model.spec.layout.random or fit._linear.options.firth:  # which have no robust errors by row
+        return False
+    return fit.df_resid >= _LEAST_DF and fit.deviance > _GROSS_DISPERSION * fit.df_resid
+
+
+def without_overdispersion(fit: Results) -> Results:
+    """Undo the choice of robust errors for a fit that a larger one shows to lack some term."""
+    if fit._linear.options.robust_cause is not RobustCause.OVERDISPERSION:
+        return fit
+    return _with_covariance(fit, "nonrobust", None)
+
+
+def _made_robust(fit: Results, model: Model, cause: RobustCause) -> Results:
+    return _with_finite_leverages(_with_covariance(fit, robust_cov_type(model), cause))
 
 
 def _with_finite_leverages(fit: Results) -> Results:
@@ -138,6 +166,6 @@ def _with_finite_leverages(fit: Results) -> Results:
     return _with_covariance(fit, "HC1", fit._linear.options.robust_cause)
 
 
-def _with_covariance(fit: Results, cov_type: str, cause: str | None) -> Results:
+def _with_covariance(fit: Results, cov_type: str, cause: RobustCause | None) -> Results:
     options = replace(fit._linear.options, cov_type=cov_type, robust_cause=cause)
     return replace(fit, _main=replace(fit._linear, options=options))

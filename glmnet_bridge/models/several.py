@@ -10,6 +10,7 @@ import pandas as pd
 
 from glmnet_bridge._typing import TableLike
 from glmnet_bridge.errors import DataError, check_choice, check_count, check_flag, described
+from glmnet_bridge.fitting.options import RobustCause
 from glmnet_bridge.fitting.shape import has_free_shape
 from glmnet_bridge.inference.summary import (
     Summary,
@@ -20,6 +21,7 @@ from glmnet_bridge.inference.summary import (
 )
 from glmnet_bridge.inference.tests.anova import deviance_tests, with_bartlett_correction
 from glmnet_bridge.models.absorbed_anova import absorbed_gains, likeliest_deviance
+from glmnet_bridge.models.default_covariance import without_overdispersion
 from glmnet_bridge.models.mixed_anova import mixed_anova, nominal_size
 from glmnet_bridge.models.nesting import (
     Results,
@@ -84,23 +86,25 @@ def anova(
     """
     if len(fits) < 2:
         raise TypeError("Pass two or more fits: anova(small, big). For one, use its .anova().")
+    causes = set(map(_robust_cause, fits))
+    # If some fit is not overdispersed, the others only lack a term, which is what is to be tested.
+    has_likelihood = None in causes and causes <= {None, RobustCause.OVERDISPERSION}
     if test is None:
-        test = "wald" if any(map(_is_robust_by_default, fits)) else "lr"
+        test = "lr" if has_likelihood else "wald"
     check_choice("test", test, ("lr", "wald"))
     if test == "wald":
         return wald_anova(fits, data)
-    return _likelihood_ratios([_by_maximum_likelihood(fit) for fit in fits], data)
+    given = [_by_maximum_likelihood(fit)._given(data) for fit in fits]
+    return _likelihood_ratios([*map(without_overdispersion, given)] if has_likelihood else given)
 
 
-def _likelihood_ratios(fits: list[Results], data: TableLike | None) -> pd.DataFrame:
+def _likelihood_ratios(fits: list[Results]) -> pd.DataFrame:
     is_mixed = any(fit._marginal for fit in fits)
 
     def size(fit: Results) -> float:
         return nominal_size(fit) if is_mixed else fit._linear.estimate.rank
 
-    ordered = sorted(
-        (fit._given(data) for fit in fits), key=lambda fit: (size(fit), _has_shape(fit))
-    )
+    ordered = sorted(fits, key=lambda fit: (size(fit), _has_shape(fit)))
     for small, big in pairwise(ordered):
         require_nested(small, big)
     if is_mixed:
@@ -137,8 +141,8 @@ def _likelihood_ratios(fits: list[Results], data: TableLike | None) -> pd.DataFr
     return table.assign(df=df, statistic=statistic, pvalue=pvalue)
 
 
-def _is_robust_by_default(fit: object) -> bool:
-    return has_feature(fit, Feature.COEFFICIENTS) and bool(fit._linear.options.robust_cause)
+def _robust_cause(fit: object) -> RobustCause | None:
+    return fit._linear.options.robust_cause if has_feature(fit, Feature.COEFFICIENTS) else None
 
 
 def _has_shape(fit: Results) -> bool:

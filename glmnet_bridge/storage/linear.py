@@ -10,7 +10,7 @@ from glmnet_bridge.fitting.estimate import (
     Variances,
     ZeroVariances,
 )
-from glmnet_bridge.fitting.options import GLMOptions
+from glmnet_bridge.fitting.options import GLMOptions, RobustCause
 from glmnet_bridge.fitting.separation.base import Separation
 from glmnet_bridge.formula.data.encoding import decode, encode
 from glmnet_bridge.inference.tests.smooths import SmoothTest, SmoothTests
@@ -76,7 +76,7 @@ OPTIONS = Record(
     use_t=Maybe(FLAG),
     bias_correction=FLAG,
     correlation=Maybe(TEXT),
-    robust_cause=Maybe(TEXT),
+    robust_cause=Maybe(Converted(TEXT, lambda cause: cause.name, lambda name: RobustCause[name])),
 )
 _SMOOTH_TEST = Record(SmoothTest, edf=NUMBER, df=NUMBER, statistic=NUMBER, pvalue=NUMBER)
 SMOOTH_TESTS = Record(

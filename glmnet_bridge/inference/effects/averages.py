@@ -140,6 +140,20 @@ def average_predictions(
     return collect(curves, [*_outer_names(question), variable], surface)
 
 
+def average_levels(
+    frame: ModelFrame,
+    surface: Surface,
+    question: Question,
+    gradients: bool,
+    domains: Mapping[str, Domain] | None,
+) -> Averages:
+    """Return the average mean in each subgroup and setting, with no other variable changed."""
+    with serial_blas:
+        averagers = _averagers(frame, surface, question, gradients, domains)
+        levels = [{(*key, "mean"): rows.level()} for key, rows in averagers]
+    return collect(levels, [*_outer_names(question), "variable"], surface)
+
+
 def _unless_matched(
     averages: Iterator[tuple[_Text, Sum]], name: str, surface: Surface
 ) -> Iterator[tuple[_Text, Sum]]:
@@ -292,6 +306,9 @@ class _Averager:
         self._link = question.link
         self._closed = MainEffects(summer, rows, self._shares)
         self._question = question
+
+    def level(self) -> Sum:
+        return self._sum(self._rows, self._shares)._replace(terms=None)
 
     def curve(
         self, name: str, values: list[Label], reference: Label

@@ -24,8 +24,9 @@ from glmnet_bridge.inference.effects.averages import (
     average_predictions,
 )
 from glmnet_bridge.inference.effects.gradients import ErrorSource, Gradient
+from glmnet_bridge.inference.effects.proportional import product_limits, with_factors
 from glmnet_bridge.inference.effects.surface import Surface
-from glmnet_bridge.inference.effects.variance_errors import split_off_variances
+from glmnet_bridge.inference.effects.variance_errors import VarianceErrors, split_off_variances
 from glmnet_bridge.inference.tests.hypotheses import upper_tail
 from glmnet_bridge.inference.tests.imputation import rubin
 from glmnet_bridge.inference.tests.multiplicity import corrected, simultaneous_margins
@@ -37,8 +38,10 @@ from glmnet_bridge.inference.tests.wald import (
     with_df,
 )
 from glmnet_bridge.linalg.covariance import DenseCovariance, valid_variances
+from glmnet_bridge.linalg.threads import row_chunks
 
 _ROUNDING = 1e-7  # of a standard error, below which a difference of effects is no more than that
+_PAIRS_AT_ONCE = 32
 
 
 class Measured(NamedTuple):
@@ -61,6 +64,39 @@ class Measured(NamedTuple):
         if not self.sources:
             return np.full((len(rows), len(rows)), np.nan)
         return np.sum([source.among(rows) for source in self.sources], axis=0)
+
+    def split(self, count: int) -> list["Measured"]:
+        """Cut the rows into `count` equal runs."""
+        size = len(self.averages.estimates) // count
+        return [self._take(slice(run * size, (run + 1) * size)) for run in range(count)]
+
+    def _take(self, at: slice) -> "Measured":
+        index, estimates, _, families, sampling = self.averages
+        averages = Averages(index[at], estimates[at], None, families[at], sampling[at])
+        sources = [source._replace(gradients=source.gradients[at]) for source in self.sources]
+        return Measured(averages, sources, self.dfs()[at])
+
+
+class Factors(NamedTuple):
+    """The two factors of each of some effects, as in `proportional.py`, and their correlation."""
+
+    relative: Measured
+    levels: Measured
+    correlations: Floats
+
+    @classmethod
+    def of(cls, stacked: Measured) -> "Factors":
+        """Take the last two of the three runs that `with_factors` gives."""
+        _, relative, levels = stacked.split(3)
+        count = len(levels.averages.estimates)
+        covariances = np.empty(count)
+        for batch in row_chunks(count, at_most=_PAIRS_AT_ONCE):
+            rows = np.arange(batch.start, batch.stop)
+            among = stacked.covariance(np.concatenate([count + rows, 2 * count + rows]))
+            covariances[batch] = among.diagonal(len(rows))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            correlations = covariances / (relative.errors() * levels.errors())
+        return cls(relative, levels, np.clip(np.nan_to_num(correlations), -1, 1))
 
 
 class Margins(NamedTuple):
@@ -92,25 +128,24 @@ class Margins(NamedTuple):
         alpha: float,
     ) -> pd.DataFrame:
         domains = self.domains or learn_domains(self.frame)
-        measured = self._replace(domains=domains).measure(
-            partial(
-                average_effects,
-                variables=variables,
-                question=question,
-                values=values,
-                pairwise=pairwise,
-            )
+        average = partial(
+            average_effects,
+            variables=variables,
+            question=question,
+            values=values,
+            pairwise=pairwise,
         )
+        measured, factors = self._replace(domains=domains)._measure_contrasts(average, question)
         averages = measured.averages
-        df = measured.df
         for message in chord_notes(domains, averages.index.get_level_values(-1)):
             warn(message, DataWarning)
         warn_if_undetermined(averages.index[np.isnan(averages.estimates)], question.link)
-        table = wald_frame(averages.index, averages.estimates, measured.errors(), alpha, df)
-        table = with_df(table, df)
-        if correction is not None:
-            dfs = measured.dfs()
-            table = corrected(table, averages.families, correction, alpha, dfs, measured.covariance)
+        table = _tests(measured if factors is None else factors.relative, correction, alpha)
+        if factors is not None:
+            margins = (table["conf_high"] - table["estimate"]).to_numpy()
+            low, high = self._product_limits(factors, margins, alpha)
+            table = table.assign(estimate=averages.estimates, std_error=measured.errors())
+            table = table.assign(conf_low=low, conf_high=high)
         if question.by is not None:
             warn_of_one_cluster(self.frame, "tests of subgroups")
             level = 1 if self.surface.family.outcome_labels else 0
@@ -130,28 +165,70 @@ class Margins(NamedTuple):
         points = check_count("points", points, 2, most=1_000_000)
         critical_value(alpha)  # refuses a bad alpha before the work
         along = partial(average_predictions, variable=variable, values=values, points=points)
-        measured = self.measure(partial(along, question=question, reference=reference))
+        average = partial(along, question=question, reference=reference)
+        if reference is None:
+            measured, factors = self.measure(average), None
+        else:
+            measured, factors = self._measure_contrasts(average, question)
         averages = measured.averages
         errors = measured.errors()
         warn_if_undetermined(averages.index[np.isnan(averages.estimates)], question.link)
-        if simultaneous:
-            dfs = measured.dfs()
-            margins = simultaneous_margins(
-                errors, averages.families, alpha, dfs, measured.covariance
-            )
+        margins = _margins(measured if factors is None else factors.relative, alpha, simultaneous)
+        if factors is not None:
+            low, high = self._product_limits(factors, margins, alpha)
+        elif reference is not None:
+            low = averages.estimates - margins
+            high = averages.estimates + margins
+        elif self._is_exponential:
+            below, above = self._log_margins(measured, _tails(measured, margins, alpha))
+            with np.errstate(over="ignore"):
+                low, high = averages.estimates * np.exp([-below, above])
         else:
-            margins = critical_values(alpha, measured.df) * errors
-        unit = question.per or 1.0
-        if reference is None:
+            unit = question.per or 1.0
             low, high = unit * mean_limits(
                 averages.estimates / unit, margins / unit, self.surface.family
             )
-        else:
-            low = averages.estimates - margins
-            high = averages.estimates + margins
         columns = {"estimate": averages.estimates, "std_error": errors}
         table = pd.DataFrame(columns | {"conf_low": low, "conf_high": high}, index=averages.index)
         return exponentiated(table) if question.gives_ratios else table
+
+    @property
+    def _is_exponential(self) -> bool:
+        population = self.surface.population
+        return population is not None and population.is_exponential
+
+    def _measure_contrasts(
+        self, average: Callable[..., Averages], question: Question
+    ) -> tuple[Measured, Factors | None]:
+        """Measure some differences, and their factors if their intervals need those."""
+        if question.gives_ratios or not self._is_exponential:
+            return self.measure(average), None
+        stacked = self.measure(partial(with_factors, average, question))
+        return stacked.split(3)[0], Factors.of(stacked)
+
+    def _product_limits(
+        self, factors: Factors, margins: Floats, alpha: float
+    ) -> tuple[Floats, Floats]:
+        """Return the limits of effects whose relative sizes have these `margins`."""
+        relative, levels, correlations = factors
+        log_margins = self._log_margins(levels, _tails(relative, margins, alpha))
+        sizes = levels.averages.estimates
+        return product_limits(
+            relative.averages.estimates, margins, sizes, log_margins, correlations
+        )
+
+    def _log_margins(self, means: Measured, tails: Floats) -> tuple[Floats, Floats]:
+        """Return how far the limits of the logs of some means lie below and above them."""
+        population = self.surface.population
+        assert population is not None
+        sizes = means.averages.estimates
+        h = np.zeros((len(sizes), len(population.coef_changes)))
+        # Of several imputations, the first gives the shape of the interval, and all give its size.
+        if sources := [each for each in means.sources if isinstance(each, VarianceErrors)]:
+            h = sources[0].in_variances()
+        with np.errstate(divide="ignore", invalid="ignore"):
+            skew = population.skew(h / sizes[:, None])
+            return skew.log_margins(means.errors() / sizes, means.df, tails)
 
     def measure(self, average: Callable[..., Averages]) -> Measured:
         if self.imputations:
@@ -183,6 +260,32 @@ class Margins(NamedTuple):
 
     def _split(self, gradients: list[Gradient]) -> tuple[list[Gradient], list[ErrorSource]]:
         return split_off_variances(gradients, self.surface.population)
+
+
+def _tests(measured: Measured, correction: str | None, alpha: float) -> pd.DataFrame:
+    averages = measured.averages
+    table = wald_frame(averages.index, averages.estimates, measured.errors(), alpha, measured.df)
+    table = with_df(table, measured.df)
+    if correction is None:
+        return table
+    dfs = measured.dfs()
+    return corrected(table, averages.families, correction, alpha, dfs, measured.covariance)
+
+
+def _margins(measured: Measured, alpha: float, simultaneous: bool) -> Floats:
+    errors = measured.errors()
+    if not simultaneous:
+        return critical_values(alpha, measured.df) * errors
+    families = measured.averages.families
+    return simultaneous_margins(errors, families, alpha, measured.dfs(), measured.covariance)
+
+
+def _tails(measured: Measured, margins: Floats, alpha: float) -> Floats:
+    """Return the probability beyond each margin: less than α / 2 if they hold together."""
+    from scipy.special import stdtr
+
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.fmin(stdtr(measured.dfs(), -margins / measured.errors()), alpha / 2)
 
 
 def _spread(estimates: Floats, inflation: float) -> ErrorSource:

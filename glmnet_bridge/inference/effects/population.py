@@ -28,6 +28,7 @@ from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.effects import level_codes
 from glmnet_bridge.fitting.marginal.random_effects import predictors_entered, slopes_of
 from glmnet_bridge.formula.terms.layout import RandomTerm
+from glmnet_bridge.inference.covariance.skew import VarianceSkew
 from glmnet_bridge.inference.effects.normal_averages import Averaged, NormalEffects, RowFunction
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.threads import row_chunks
@@ -52,16 +53,45 @@ class TermDistribution(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Population:
-    """The distributions of all the random terms. `coef_changes` is J, over the working columns."""
+    """The distributions of all the random terms.
+
+    `coef_changes` is J, over the working columns. `centres` has each term's Σ as REML has it.
+    """
 
     family: Family
     distributions: Sequence[TermDistribution]
     coef_changes: Floats
+    centres: Sequence[Floats]
 
     @property
     def is_linear(self) -> bool:
         """Whether the average over the groups is just the mean of a group with no effects."""
         return self.family.has_variance_function and self.family.link.name == "identity"
+
+    @property
+    def is_exponential(self) -> bool:
+        """Whether the average grows without bound, as the exponential of the variances."""
+        return self.family.link.name == "log" and self.family.mean_range[1] == np.inf
+
+    def skew(self, h: Floats) -> VarianceSkew:
+        """Describe the variances' share of some logs, whose gradients in e are the rows of `h`."""
+        changes = np.hstack(
+            [each.changes.reshape(len(self.coef_changes), -1) for each in self.distributions]
+        )
+        sizes = np.abs(changes).max(axis=0, initial=np.finfo(float).tiny)
+
+        def share_of(covariances: Sequence[Floats]) -> Floats:
+            """Return the change in each log as the Σ go from zero to `covariances`."""
+            entries = np.concatenate([covariance.ravel() for covariance in covariances])
+            scaled = np.divide(entries, sizes, out=np.zeros(len(sizes)), where=changes.any(axis=0))
+            return h @ np.linalg.lstsq((changes / sizes).T, scaled, rcond=None)[0]
+
+        return VarianceSkew(
+            fitted=share_of([each.covariance for each in self.distributions]),
+            restricted=share_of(self.centres),
+            errors=np.linalg.norm(h, axis=-1),
+            n_groups=min(each.term.n_levels for each in self.distributions),
+        )
 
     def means(self, design: Design, eta: Floats, with_slopes: bool = False) -> Averaged:
         """Return the population-averaged means of rows whose `eta` has no random effects."""

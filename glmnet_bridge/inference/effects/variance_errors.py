@@ -25,6 +25,14 @@ class Adjustment(ErrorSource):
         return np.concatenate([self.among(batch).diagonal() for batch in batches])
 
 
+class VarianceErrors(Adjustment):
+    """The addition that the variances make. Each gradient is Jg, followed by h."""
+
+    def in_variances(self) -> Floats:
+        """Return each estimate's h."""
+        return np.hsplit(self.rows(slice(None)), 2)[1]
+
+
 def split_off_variances(
     gradients: Sequence[Gradient], population: Population | None
 ) -> tuple[list[Gradient], list[ErrorSource]]:
@@ -44,4 +52,4 @@ def split_off_variances(
             in_params.append(g)
         in_errors.append(np.concatenate([population.coef_changes @ g, h]))
     form = DenseCovariance(np.kron([[0.0, 1.0], [1.0, 1.0]], np.eye(n_errors)).astype(np.float64))
-    return in_params, [Adjustment(in_errors, form)]
+    return in_params, [VarianceErrors(in_errors, form)]

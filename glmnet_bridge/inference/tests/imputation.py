@@ -60,6 +60,26 @@ def pooled_wald_test(gaps: Floats, within: Floats, complete_df: float) -> JointT
     return JointTest("Pooled Wald test", squares[0] / (size * (1 + increase)), size, float(df))
 
 
+def pooled_pvalues(pvalues: Floats, size: float) -> JointTest:
+    """Pool the imputations' tests, each on about `size` degrees of freedom, by the rule D2.
+
+    It needs no common coefficients, which smooths lack. Each p-value is read as that of a
+    chi-squared statistic d, and the spread of √d estimates the relative increase r in variance.
+
+    Reference: Li, Meng, Raghunathan and Rubin (1991), Significance levels from repeated p-values
+    with multiply-imputed data.
+    """
+    from scipy.special import chdtri
+
+    count = len(pvalues)
+    statistics = chdtri(size, np.maximum(pvalues, np.finfo(float).tiny))
+    increase = (1 + 1 / count) * np.sqrt(statistics).var(ddof=1)
+    excess = statistics.mean() / size - (count + 1) / (count - 1) * increase
+    # Identical imputations have r = 0, and F then has a vast denominator.
+    df = size ** (-3 / count) * (count - 1) * (1 + 1 / max(increase, 1e-6)) ** 2
+    return JointTest("Pooled test", float(np.maximum(excess / (1 + increase), 0)), size, float(df))
+
+
 def _over_observed_df(share: Floats, complete_df: Floats | float) -> Floats:
     return (1 + 2 / (complete_df + 1)) / (complete_df * (1 - share))
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Floats, Label, Mask, TableLike
-from glmnet_bridge.errors import DataError, DataWarning, described, listed, warn
+from glmnet_bridge.errors import DataError, described, listed, warn
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import DesignSpec, Term
 from glmnet_bridge.formula.constraints import Hypothesis, read_constraints
@@ -22,7 +22,7 @@ from glmnet_bridge.inference.ratios import CoefficientScale
 from glmnet_bridge.inference.summary import Summary, format_count
 from glmnet_bridge.inference.tests.anova import check_type, containing_columns
 from glmnet_bridge.inference.tests.hypotheses import Contrasts, JointTest, independent_constraints
-from glmnet_bridge.inference.tests.imputation import Pooled, pooled_wald_test, rubin
+from glmnet_bridge.inference.tests.imputation import Pooled, pooled_pvalues, pooled_wald_test, rubin
 from glmnet_bridge.inference.tests.type_three import type_three_contrasts
 from glmnet_bridge.inference.tests.wald import wald_frame, with_df
 from glmnet_bridge.models.pooled.checks import pooling_cautions, require_same_model
@@ -31,6 +31,7 @@ from glmnet_bridge.results.cautions import Caution
 from glmnet_bridge.results.coefficient_tables import coefficient_tables
 from glmnet_bridge.results.common_summary import family_facts, reference_notes
 from glmnet_bridge.results.effects import Asked, MarginalEffects
+from glmnet_bridge.results.parts.smooths import smooth_report
 from glmnet_bridge.results.refusing import RefusesTheRest
 from glmnet_bridge.results.results import Results, has_feature
 from glmnet_bridge.results.savable import Saved
@@ -214,7 +215,10 @@ class PooledResults(PooledPredictions, MarginalEffects, RefusesTheRest):
         return replace(test, statistic=scale * test.statistic)
 
     def anova(self, *, type: int = 2) -> pd.DataFrame:
-        """Return `wald_test` of each term. `type` is as for a single fit. Smooths have NaN."""
+        """Return `wald_test` of each term, and each smooth's pooled test.
+
+        `type` is as for a single fit.
+        """
         check_type(type)
         terms = self._spec.layout.parametric_terms
         rows = {}
@@ -222,13 +226,11 @@ class PooledResults(PooledPredictions, MarginalEffects, RefusesTheRest):
             if term.factors and len(term.positions):
                 test = self.wald_test(self._term_contrasts(term, type))
                 rows[name] = test.df, test.df_denom, test.statistic, test.pvalue
-        if smooths := [term.call.name for term in self._spec.layout.smooths]:
-            rows |= dict.fromkeys(smooths, (np.nan,) * 4)
-            warn(
-                f"There is no pooled test of {listed(smooths)}, since each imputation chooses its "
-                "own smoothness. For one, use a spline of fixed degrees of freedom.",
-                DataWarning,
-            )
+        for at, smooth in enumerate(self._spec.layout.smooths):
+            own = [smooth_report(fit).tests.terms[at] for fit in self.fits]
+            size = max(float(np.mean([each.df for each in own])), 1.0)
+            test = pooled_pvalues(np.array([each.pvalue for each in own]), size)
+            rows[smooth.call.name] = test.df, test.df_denom, test.statistic, test.pvalue
         columns = ["df", "df_denom", "statistic", "pvalue"]
         return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="term"), columns)
 
@@ -274,7 +276,7 @@ class PooledResults(PooledPredictions, MarginalEffects, RefusesTheRest):
                 f"{self._names[worst]}."
             )
         if self._spec.layout.smooths:
-            notes.append("Smooths are pooled only by effect_curve(). For a test, use ns(x, df).")
+            notes.append("The smooths are drawn by effect_curve(), and tested by anova().")
         notes += reference_notes(self._spec)
         return _LAYOUT.filled({**family_facts(self.family), **facts}, tables, notes)
 

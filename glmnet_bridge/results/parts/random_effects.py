@@ -66,7 +66,8 @@ class RandomEffectsPart(Part):
         covariances = _of_new_groups(variances, changes) if of_new_groups else variances.covariances
         of_terms = zip(fit._spec.layout.random, covariances, changes.covariances, strict=True)
         distributions = [TermDistribution(*of_term) for of_term in of_terms]
-        return Population(fit.family, distributions, coef_changes.reshape(n_errors, -1))
+        by_error = coef_changes.reshape(n_errors, -1)
+        return Population(fit.family, distributions, by_error, changes.centres)
 
     def amend_surface(self, fit: FittedModel, surface: Surface) -> Surface:
         if self.random is True:

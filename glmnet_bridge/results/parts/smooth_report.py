@@ -24,6 +24,7 @@ from glmnet_bridge.results.cautions import Caution
 TOO_COARSE = 0.001  # the p-value of a finer basis below which k is called too small
 _CLUSTERED = 2.0  # a design effect
 _RUNAWAY = 30.0  # a standard error, on the log or logit scale
+_SEPARABLE_LINKS = (*RATIO_LINKS, *PROBABILITY_LINKS)
 _FAR_OUTSIDE = 0.1  # of a variable's training range
 
 
@@ -107,14 +108,9 @@ def _knot_notes(term: SmoothTerm, pvalue: float) -> Iterator[str]:
 
 
 def smooth_cautions(spec: DesignSpec, family: Family, estimate: Estimate) -> list[Caution]:
-    if not spec.layout.smooths:
-        return []
-    return _height_cautions(spec) + _separation_cautions(spec, family, estimate)
-
-
-def _separation_cautions(spec: DesignSpec, family: Family, estimate: Estimate) -> list[Caution]:
     """Point out curves that only their penalty keeps finite, and that only just."""
-    if family.estimates_scale or family.link.name not in (*RATIO_LINKS, *PROBABILITY_LINKS):
+    can_separate = not family.estimates_scale and family.link.name in _SEPARABLE_LINKS
+    if not (spec.layout.smooths and can_separate):
         return []
     covariance = estimate.inverse_information.to_original(estimate.basis)
     names = [
@@ -150,27 +146,6 @@ def _runs_away(term: SmoothTerm, estimate: Estimate, covariance: Covariance) -> 
             if (variances > _RUNAWAY**2).any():
                 return True
     return False
-
-
-def _height_cautions(spec: DesignSpec) -> list[Caution]:
-    """Point out curves by level that have no term for the levels' own heights."""
-    terms = [term.factors for term in spec.layout.parametric_terms.values()]
-    read = [
-        {name for factor in term for name in spec.factors[factor].expression.columns}
-        for term in terms
-    ]
-    return [
-        Caution(
-            f"Each curve of {term.call.name} is centred, so nothing in the model lets the levels "
-            f"differ in height. Add {by} to the formula.",
-            DataWarning,
-        )
-        for term in spec.layout.smooths
-        if (by := term.call.by) is not None
-        and len(term.levels or ()) > 1
-        and set(spec.factors[by].expression.columns) not in read
-        and not any(other.call.inputs == (by,) for other in spec.layout.smooths)
-    ]
 
 
 def extrapolation_cautions(spec: DesignSpec, design: Design) -> Iterator[Caution]:
