@@ -139,7 +139,9 @@ def with_default_covariance(fit: Results, model: Model) -> Results:
 def _is_grossly_overdispersed(fit: Results, model: Model) -> bool:
     """Say whether a Poisson fit is of amounts that happen to be whole, such as dollars."""
     family = fit.family
-    is_poisson = family.models_counts and family.has_overdispersion_test
+    is_poisson = (
+        family.has_overdispersion_test and family.models_counts and not family.estimates_scale
+    )
     if not is_poisson or fit.cov_type != "nonrobust" or not fit.converged:
         return False
     if model.spec.layout.random or fit._linear.options.firth:  # which have no robust errors by row
@@ -147,15 +149,8 @@ def _is_grossly_overdispersed(fit: Results, model: Model) -> bool:
     return fit.df_resid >= _LEAST_DF and fit.deviance > _GROSS_DISPERSION * fit.df_resid
 
 
-def without_overdispersion(fit: Results) -> Results:
-    """Undo the choice of robust errors for a fit that a larger one shows to lack some term."""
-    if fit._linear.options.robust_cause is not RobustCause.OVERDISPERSION:
-        return fit
-    return _with_covariance(fit, "nonrobust", None)
-
-
 def _made_robust(fit: Results, model: Model, cause: RobustCause) -> Results:
-    return _with_finite_leverages(_with_covariance(fit, robust_cov_type(model), cause))
+    return _with_finite_leverages(with_covariance(fit, robust_cov_type(model), cause))
 
 
 def _with_finite_leverages(fit: Results) -> Results:
@@ -163,9 +158,9 @@ def _with_finite_leverages(fit: Results) -> Results:
     sandwich = fit._inference.sandwich
     if sandwich is None or not sandwich.n_full_leverage:
         return fit
-    return _with_covariance(fit, "HC1", fit._linear.options.robust_cause)
+    return with_covariance(fit, "HC1", fit._linear.options.robust_cause)
 
 
-def _with_covariance(fit: Results, cov_type: str, cause: RobustCause | None) -> Results:
+def with_covariance(fit: Results, cov_type: str, cause: RobustCause | None) -> Results:
     options = replace(fit._linear.options, cov_type=cov_type, robust_cause=cause)
     return replace(fit, _main=replace(fit._linear, options=options))

@@ -21,7 +21,7 @@ from glmnet_bridge.inference.summary import (
 )
 from glmnet_bridge.inference.tests.anova import deviance_tests, with_bartlett_correction
 from glmnet_bridge.models.absorbed_anova import absorbed_gains, likeliest_deviance
-from glmnet_bridge.models.default_covariance import without_overdispersion
+from glmnet_bridge.models.default_covariance import with_covariance
 from glmnet_bridge.models.mixed_anova import mixed_anova, nominal_size
 from glmnet_bridge.models.nesting import (
     Results,
@@ -94,8 +94,9 @@ def anova(
     check_choice("test", test, ("lr", "wald"))
     if test == "wald":
         return wald_anova(fits, data)
-    given = [_by_maximum_likelihood(fit)._given(data) for fit in fits]
-    return _likelihood_ratios([*map(without_overdispersion, given)] if has_likelihood else given)
+    if has_likelihood:
+        fits = tuple(_with_own_variance(fit, data) for fit in fits)
+    return _likelihood_ratios([_by_maximum_likelihood(fit)._given(data) for fit in fits])
 
 
 def _likelihood_ratios(fits: list[Results]) -> pd.DataFrame:
@@ -143,6 +144,14 @@ def _likelihood_ratios(fits: list[Results]) -> pd.DataFrame:
 
 def _robust_cause(fit: object) -> RobustCause | None:
     return fit._linear.options.robust_cause if has_feature(fit, Feature.COEFFICIENTS) else None
+
+
+def _with_own_variance(
+    fit: Results | PooledResults, data: TableLike | None
+) -> Results | PooledResults:
+    if isinstance(fit, PooledResults) or _robust_cause(fit) is None:
+        return fit
+    return with_covariance(fit._given(data), "nonrobust", None)
 
 
 def _has_shape(fit: Results) -> bool:

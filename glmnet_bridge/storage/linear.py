@@ -76,7 +76,7 @@ OPTIONS = Record(
     use_t=Maybe(FLAG),
     bias_correction=FLAG,
     correlation=Maybe(TEXT),
-    robust_cause=Maybe(Converted(TEXT, lambda cause: cause.name, lambda name: RobustCause[name])),
+    robust_cause=Maybe(Converted(TEXT, lambda cause: cause.name, RobustCause.__getitem__)),
 )
 _SMOOTH_TEST = Record(SmoothTest, edf=NUMBER, df=NUMBER, statistic=NUMBER, pvalue=NUMBER)
 SMOOTH_TESTS = Record(

@@ -190,8 +190,9 @@ def test_a_surface_beside_its_margins_is_the_interaction_alone():
 
 
 def test_curves_by_level_need_the_levels_heights():
-    with pytest.warns(gb.DataWarning, match="Add g to the formula"):
+    with pytest.raises(gb.FormulaError, match="Add g to the formula"):
         gaussian("grouped ~ s(x, by=g)")
+    assert len(gaussian("grouped ~ s(x, by=g) + (1 | g)").smooths) == 3
     assert gaussian("grouped ~ C(g) + s(x, by=g)").smooths.index[1] == "s(x, by=g)[b]"
 
 

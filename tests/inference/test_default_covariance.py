@@ -26,6 +26,7 @@ DATA["rounded"] = DATA.share.round(3)
 DATA["years"] = RNG.uniform(0.1, 1, N)
 DATA["claims"] = RNG.poisson(DATA.years * np.exp(DATA.x))
 DATA["amount"] = RNG.gamma(2, 50 * np.exp(DATA.x)).round(2)
+DATA["dollars"] = DATA.amount.round()
 DATA["level"] = DATA.x + RNG.normal(size=N)
 DATA["precise"] = DATA.x + RNG.normal(size=N) / np.sqrt(DATA.inverse)
 
@@ -45,6 +46,8 @@ DATA["precise"] = DATA.x + RNG.normal(size=N) / np.sqrt(DATA.inverse)
         ("amount ~ x", {"family": "poisson"}, "HC3"),
         ("I(amount / years) ~ x", {"family": "poisson", "weights": "years"}, "HC3"),
         ("amount ~ x", {"family": "poisson", "absorb": "g"}, "HC3"),
+        ("dollars ~ x", {"family": "poisson"}, "HC3"),
+        ("dollars ~ s(x)", {"family": "poisson", "absorb": "g"}, "HC3"),
         ("share ~ x", {}, "HC3"),
     ],
 )
@@ -77,6 +80,21 @@ def test_counts_and_precisions_keep_the_models_errors(formula, options):
 def test_a_table_of_large_counts_is_not_a_survey():
     cells = DATA.groupby(["g", "ill"], as_index=False)["whole"].sum()
     assert gb.fit("ill ~ g", cells, weights="whole").cov_type == "nonrobust"
+
+
+def test_a_poisson_fit_that_only_lacks_a_term_keeps_its_likelihood_ratio_test(tmp_path):
+    rows = DATA.assign(y=np.random.default_rng(1).poisson(200 * np.exp(DATA.x)))
+    small, big = (gb.fit(formula, rows, family="poisson") for formula in ("y ~ 1", "y ~ x"))
+    assert (small.cov_type, big.cov_type) == ("HC3", "nonrobust")
+    statistic = gb.anova(small, big)["statistic"].iloc[1]
+    assert statistic == pytest.approx(small.deviance - big.deviance)
+    small.save(tmp_path / "small.gb")
+    assert "far more than Poisson counts" in notes_of(gb.load(tmp_path / "small.gb"))
+
+
+def test_a_contingency_table_that_fits_badly_is_still_of_counts():
+    cells = {"n": [900, 100, 200, 800], "a": list("ppqq"), "b": list("rsrs")}
+    assert gb.fit("n ~ a + b", cells, family="poisson").cov_type == "nonrobust"
 
 
 def test_the_errors_are_those_of_weighted_least_squares_with_hc3():

@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 from reporting_cases import DATA, IMPUTED, R
+from scipy.stats import chi2
 
 import glmnet_bridge as gb
+from glmnet_bridge.inference.tests.imputation import pooled_pvalues
 
 FORMULA = "y ~ g + age + smoke"
 
@@ -142,7 +144,11 @@ def test_a_joint_test_that_each_fit_refuses_is_not_pooled():
     assert big.wald_test("x = 0").pvalue == pytest.approx(big.pvalues["x"])
 
 
-def test_a_pooled_anova_says_that_it_has_no_test_of_a_smooth():
-    with pytest.warns(gb.DataWarning, match=r"no pooled test of .?s\(age\)"):
-        table = pooled_fit("y ~ g + s(age)").anova()
-    assert table["pvalue"].isna().to_dict() == {"g": False, "s(age)": True}
+def test_a_smooth_is_tested_by_the_rule_d2():
+    # By hand: the roots are 1, 2 and 3, so r = 4 / 3.
+    test = pooled_pvalues(chi2.sf([1.0, 4.0, 9.0], 1), 1)
+    assert (test.statistic, test.df_denom) == pytest.approx((6 / 7, 49 / 8))
+    assert pooled_pvalues(np.full(5, 0.03), 2.5).pvalue == pytest.approx(0.03)
+    pooled = pooled_fit("y ~ g + s(age)")
+    own = np.array([fit.smooths["pvalue"].item() for fit in pooled.fits])
+    assert own.min() < pooled.anova().loc["s(age)", "pvalue"] < 1
