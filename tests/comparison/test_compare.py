@@ -63,7 +63,8 @@ def test_every_column_against_refits_by_statsmodels(data):
 def test_verdicts(data):
     formulas = {"base": "y ~ x", "right": "y ~ x * z", "idle": "y ~ x + w", "empty": "y ~ 1"}
     fits = {name: gb.fit(formula, data) for name, formula in formulas.items()}
-    found = gb.compare(fits | {"same": gb.fit("y ~ x", data, method="gd", event=0)})
+    fits["same"] = gb.fit("y ~ x", data, method="gd", event=0)
+    found = gb.compare(fits, alpha=4 * 0.05)  # which gives each of the four a 95% interval
     undecided = "no evidence of a gain"
     assert found.table.verdict.tolist() == ["baseline", "better", undecided, "worse", undecided]
     assert found.table.loc["same", "difference"] == 0
@@ -71,6 +72,15 @@ def test_verdicts(data):
     assert found.table.loc["empty", "auc"] == pytest.approx(0.5)
     assert np.isnan(found.table.loc["empty", "calibration_slope"])
     assert "'right' against 'base': better." in found.verdict
+
+
+def test_the_intervals_of_several_models_hold_together(data):
+    fits = {formula: gb.fit(formula, data) for formula in ("y ~ x", "y ~ x * z", "y ~ z")}
+    together = gb.compare(fits)
+    alone = gb.compare({name: fits[name] for name in ("y ~ x", "y ~ z")}, alpha=0.025)
+    limits = ["conf_low", "conf_high"]
+    assert_allclose(together.table[limits].iloc[2], alone.table[limits].iloc[1])
+    assert "95% simultaneous interval" in together.verdict
 
 
 def test_folds_are_stratified_and_follow_the_seed(data):
