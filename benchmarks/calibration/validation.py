@@ -86,12 +86,13 @@ def optimism(case, measures, sample):
 def trained(name):
     draw, n, fitter = CASES[name]
     fit = fitter(draw(np.random.default_rng(1), n))
-    return fit, fit.validate(draw(np.random.default_rng(2), 10 * POPULATION), 0)["estimate"]
+    truth = fit.validate(draw(np.random.default_rng(2), 10 * POPULATION), 0)["estimate"]
+    return fit, truth.drop(["ks", "psi"], errors="ignore")  # which have no interval
 
 
 def on_new_rows(name, sample):
     fit, truth = trained(name)
-    return holds(fit.validate(sample, BOOTSTRAP), truth)
+    return holds(fit.validate(sample, BOOTSTRAP).loc[truth.index], truth)
 
 
 def actual_over_expected(name, sample):

@@ -15,6 +15,7 @@ from glmnet_bridge.plots.predictions import calibration, roc
 from glmnet_bridge.plots.random_effects import caterpillar
 from glmnet_bridge.plots.ranking import decision_curve, double_lift, lift, lorenz
 from glmnet_bridge.plots.training import convergence, learning_curves
+from glmnet_bridge.plots.waterfall import explanation
 
 __all__ = [
     "actual_expected",
@@ -28,6 +29,7 @@ __all__ = [
     "double_lift",
     "effect_curve",
     "effects",
+    "explanation",
     "feature_maps",
     "filters",
     "forest",

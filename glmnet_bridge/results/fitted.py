@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Floats, Mask, TableLike
+from glmnet_bridge.errors import DataError, FormulaError
 from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.absorbed.conclusion import Absorption
 from glmnet_bridge.fitting.correlated.fit import Dependence
@@ -27,9 +28,13 @@ from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.inference import goodness
 from glmnet_bridge.inference.covariance.base import Inference
 from glmnet_bridge.inference.covariance.robust import Sandwich
+from glmnet_bridge.inference.diagnostics.stability import Deciles
 from glmnet_bridge.inference.effects.marginal import Margins
 from glmnet_bridge.inference.effects.surface import Surface
+from glmnet_bridge.inference.explanation.background import Background
+from glmnet_bridge.inference.explanation.components import Components
 from glmnet_bridge.inference.goodness import Goodness
+from glmnet_bridge.inference.scored import scored_columns
 from glmnet_bridge.inference.several_predictors import dfs_along, variances_along
 from glmnet_bridge.inference.summary import TextTable
 from glmnet_bridge.likelihoods.matched import MatchedSets
@@ -40,6 +45,7 @@ from glmnet_bridge.results import undetermined
 from glmnet_bridge.results.base import FormulaResults, Statistics
 from glmnet_bridge.results.cautions import Caution
 from glmnet_bridge.results.summary import Facts, SummaryHeader
+from glmnet_bridge.storage.background import BACKGROUND, DECILES
 from glmnet_bridge.storage.families import FAMILY
 from glmnet_bridge.storage.parts import DOMAINS, GOODNESS
 from glmnet_bridge.storage.schema import NUMBER, Many, Maybe, Schema
@@ -287,6 +293,8 @@ class FittedModel(FormulaResults):
         "response_totals": Maybe(Many(NUMBER)),
         "mean_weight": Maybe(NUMBER),
         "domains": DOMAINS,
+        "background": BACKGROUND,
+        "deciles": DECILES,
     }
 
     # How the fit ended
@@ -560,6 +568,31 @@ class FittedModel(FormulaResults):
         """The mean of `weights=`, which is part of the dispersion if they are not precisions."""
         is_needed = "weights" in self._spec.arguments and self.family.estimates_scale
         return mean_weight(self._training.data) if is_needed and self._training else None
+
+    @cached_property
+    def _components(self) -> Components:
+        return Components.of(self._spec, self._predictor, len(self.family.predictors))
+
+    @cached_property
+    def _background(self) -> Background | None:
+        """What explanations need of the rows. A fit that can give none must still be saved."""
+        try:
+            return self._learn_background()
+        except (DataError, FormulaError):
+            return None
+
+    def _learn_background(self) -> Background:
+        training = self._rows()
+        return Background.learn(self._surface, training.representative_rows(), training.data)
+
+    @cached_property
+    def _deciles(self) -> tuple[Deciles, ...] | None:
+        """Those of the training predictions: of the one mean, or of each class's probability."""
+        if self._training is None or not self._answers("validate()"):
+            return None
+        frame = self._training.representative_rows()
+        means = self.family.mean(self._predictor.linear_predictor(frame.design, frame.offset))
+        return tuple(map(Deciles.of, scored_columns(frame, means, self.family.link)))
 
     def _statistic_keys(self) -> list[str]:
         of_parts = [key for part in self._parts for key in part.statistics_schema]

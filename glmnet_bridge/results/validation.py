@@ -12,12 +12,14 @@ too steady. For the intervals, each refit's optimism is therefore rescaled to th
 
 import math
 from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Floats, Mask
+from glmnet_bridge._typing import Floats, Mask, TableLike
 from glmnet_bridge.errors import ConvergenceWarning, DataError, DataWarning, FormulaError, warn
 from glmnet_bridge.families import Family
 from glmnet_bridge.formula import ModelFrame
@@ -26,8 +28,10 @@ from glmnet_bridge.inference.covariance.totals import (
     counting_cells_once,
     warn_of_one_cluster,
 )
-from glmnet_bridge.inference.diagnostics.measures import fit_measures, signal
-from glmnet_bridge.inference.scored import Scored, scored_columns
+from glmnet_bridge.inference.diagnostics.measures import fit_measures, ks, signal
+from glmnet_bridge.inference.diagnostics.stability import Deciles, stability_index
+from glmnet_bridge.inference.rating.one_way import classified, column_of
+from glmnet_bridge.inference.scored import Scored, dense_ranks, scored_columns
 from glmnet_bridge.inference.tests.wald import critical_value
 from glmnet_bridge.results.base import FormulaResults
 from glmnet_bridge.results.held_out import family_of, quietly, rows_under, score
@@ -42,6 +46,8 @@ _POWERS_OF_SIGNAL = {"calibration_slope": 2, "auc": 1, "gini": 1}
 _MOST_SIGNAL_RATIO = 3.0  # a refit beyond this is separated, and no guide to the fit
 _RANGES = {"brier": (0, math.inf), "auc": (0, 1), "gini": (-1, 1)}
 _RANGES |= {"observed_expected": (0, math.inf)}
+_MOST_PERIODS = 60  # distinct numbers or dates in by=, beyond which they are cut into bands
+_N_BANDS = 10
 
 
 class Bootstrap(NamedTuple):
@@ -93,9 +99,49 @@ class _RowPerformance(NamedTuple):
             deviance = float(np.sum(times * self.deviances)) / count
         return {"deviance": deviance} | fit_measures(self.columns, self.family, times)
 
+    def without_intervals(self, deciles: Sequence[Deciles] | None) -> dict[str, float]:
+        """Return the PSI and the KS statistic, whose bootstrap intervals cover too seldom."""
+        measures = {}
+        first, *other_classes = self.columns
+        if first.is_chance and not other_classes:
+            measures["ks"] = ks(first)
+        if deciles is not None:
+            measures["psi"] = stability_index(self.columns, deciles, len(first.y))
+        return measures
 
-def on_new_rows(fit: FormulaResults, frame: ModelFrame, bootstrap: Bootstrap) -> pd.DataFrame:
-    """Resample the rows, with the fit held as it is."""
+
+def by_segment(
+    fit: FormulaResults,
+    frame: ModelFrame,
+    data: TableLike,
+    by: str,
+    validated: Callable[[ModelFrame], pd.DataFrame],
+) -> pd.DataFrame:
+    """Stack the tables of the rows that share each value, or band of values, of a column."""
+    if not isinstance(by, str):
+        raise TypeError(f"by must be the name of a column; got {type(by).__name__}.")
+    column = column_of(frame, by, data)
+    n_values = len(np.unique(column.values))
+    n_bands = n_values if n_values <= _MOST_PERIODS else _N_BANDS
+    codes, labels = classified(column, frame.observations.weights_or_ones(), n_bands)
+    warn_of_gaps(fit, frame)
+    tables = []
+    for code in range(len(labels)):
+        segment = frame.take(codes == code)
+        if frame.cluster is not None:  # which may be a mixed model's new groups, and no column
+            segment = replace(segment, cluster=dense_ranks(frame.cluster[codes == code]))
+        tables.append(validated(segment))
+    keys = pd.Index(labels, tupleize_cols=False)
+    return pd.concat(tables, keys=keys, names=[by]).rename_axis(columns=tables[0].columns.name)
+
+
+def on_new_rows(
+    fit: FormulaResults,
+    frame: ModelFrame,
+    bootstrap: Bootstrap,
+    deciles: Sequence[Deciles] | None = None,
+) -> pd.DataFrame:
+    """Resample the rows, with the fit held as it is. The training `deciles` give the PSI."""
     events = Counter[str]()
     record = _RowPerformance.of(fit, frame, (fit, frame), events)
     resamplers = Resampler.for_each_partition(frame)
@@ -121,6 +167,8 @@ def on_new_rows(fit: FormulaResults, frame: ModelFrame, bootstrap: Bootstrap) ->
             by_partition.append(_finite(draws, estimates))
     margins = _margins(by_partition, df, bootstrap.alpha)
     table = _with_limits(estimates, estimates, margins, fit)
+    for name, estimate in record.without_intervals(deciles).items():
+        table.loc[name] = estimate, math.nan, math.nan
     is_own = are_training_rows(fit, frame)
     return record.titled(table, "on the training rows" if is_own else "on new rows")
 

@@ -51,7 +51,8 @@ def test_it_draws_on_the_axes_given(plot):
 def test_what_is_not_a_result_is_refused_before_any_figure(plot):
     with pytest.raises(TypeError, match=r"This plot needs .*; got a DataFrame"):
         getattr(gb.plots, plot)(
-            DATA, *["x"] * (plot in ("effect_curve", "feature_maps", "actual_expected"))
+            DATA,
+            *["x"] * (plot in ("effect_curve", "feature_maps", "actual_expected", "explanation")),
         )
     assert not plt.get_fignums()
 

@@ -57,6 +57,15 @@ def auc(scored: Scored, weights: Floats) -> float:
     return _concordance(weights * scored.y, weights * (1 - scored.y), scored.ranks, scored.folds)
 
 
+def ks(scored: Scored) -> float:
+    """Return the widest gap between the events' and the others' distributions of predictions."""
+    events = np.cumsum(np.bincount(scored.ranks, scored.weights * scored.y))
+    others = np.cumsum(np.bincount(scored.ranks, scored.weights * (1 - scored.y)))
+    if not (events[-1] and others[-1]):
+        return math.nan
+    return float(np.abs(events / events[-1] - others / others[-1]).max())
+
+
 def gini(scored: Scored, weights: Floats) -> float:
     """Return twice the area between the Lorenz curve and the diagonal.
 

@@ -15,6 +15,7 @@ from glmnet_bridge.fitting.path.fit import PathEstimate, PathPoint, estimate_pat
 from glmnet_bridge.fitting.path.options import PathOptions, number, read_lambdas
 from glmnet_bridge.fitting.path.validation import RULES, Validation
 from glmnet_bridge.formula import ModelFrame, NewRows
+from glmnet_bridge.inference.explanation.background import Background
 from glmnet_bridge.inference.summary import Summary, TextTable, format_count, format_total
 from glmnet_bridge.linalg.threads import parallel_map
 from glmnet_bridge.results.base import FormulaResults, Statistics
@@ -33,6 +34,7 @@ from glmnet_bridge.results.refusing import RefusesTheRest
 from glmnet_bridge.results.results import Results
 from glmnet_bridge.results.summary import RESPONSE, ROWS, SummaryHeader
 from glmnet_bridge.solvers.progress import Progress
+from glmnet_bridge.storage.background import BACKGROUND
 from glmnet_bridge.storage.parts import DOMAINS
 from glmnet_bridge.storage.path import ESTIMATE, OPTIONS
 from glmnet_bridge.storage.schema import Many, Record, Schema
@@ -65,6 +67,7 @@ class PathResults(FormulaResults, RefusesTheRest):
     _schema: ClassVar[Schema] = FormulaResults._schema | {"estimate": ESTIMATE, "options": OPTIONS}
     _statistics_schema: ClassVar[Schema] = FormulaResults._statistics_schema | {
         "domains": DOMAINS,
+        "background": BACKGROUND,
         "by_lambda": Many(Record(dict, **Results._statistics_schema)),
     }
 
@@ -181,7 +184,8 @@ class PathResults(FormulaResults, RefusesTheRest):
                 rule = next((each for each in RULES if validation.choose(each) == at), None)
         fit = self._fit_of(self._estimate.point(self._options, at, rule))
         if self._training is None:
-            fit._with_cached_statistics({**self._by_lambda[at], "domains": self._domains})
+            shared = {"domains": self._domains, "background": self._background}
+            fit._with_cached_statistics({**self._by_lambda[at], **shared})
         return fit
 
     def tidy(self) -> pd.DataFrame:
@@ -277,10 +281,15 @@ class PathResults(FormulaResults, RefusesTheRest):
         return Results._assembled(self._spec, self._counts, self._training, fitted)
 
     @cached_property
+    def _background(self) -> Background | None:
+        """What explanations need of the rows, which is the same at every lambda."""
+        return None if self._training is None else self.at(self.lambdas[0])._background
+
+    @cached_property
     def _by_lambda(self) -> tuple[Statistics, ...]:
         """What the summary at each lambda needs from the rows."""
-        # The path holds the domains once, for all its lambdas.
-        known = {"fingerprint": self._fingerprint, "domains": None}
+        # The path holds the domains and the background once, for all its lambdas.
+        known = {"fingerprint": self._fingerprint, "domains": None, "background": None}
         found = []
 
         def of_lambda(lam: float) -> Statistics:

@@ -26,7 +26,7 @@ from glmnet_bridge.inference.rating.imputed import pooled_one_way_table
 from glmnet_bridge.inference.tests.imputation import pooled_limits
 from glmnet_bridge.results.exportable import Exportable
 from glmnet_bridge.results.held_out import quietly, rows_under
-from glmnet_bridge.results.members.responses import ResponseMembers
+from glmnet_bridge.results.members.explanations import ExplanationMembers
 from glmnet_bridge.results.results import Results
 from glmnet_bridge.results.validation import measure_ranges
 
@@ -38,7 +38,7 @@ _LIMITS = ["conf_low", "conf_high"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PooledPredictions(Exportable, ResponseMembers):
+class PooledPredictions(Exportable, ExplanationMembers):
     """What pooled results make of rows: predictions, their assessment, and their export."""
 
     fits: tuple[Results, ...]

@@ -1,11 +1,12 @@
 """How well a fit predicts, and its rating table."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import pandas as pd
 
 from glmnet_bridge._typing import TableLike
-from glmnet_bridge.errors import DataError, check_count
+from glmnet_bridge.errors import DataError, DataWarning, check_count, warn
 from glmnet_bridge.families.links import RATE_LINKS
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.scenarios import Scenario
@@ -17,13 +18,19 @@ from glmnet_bridge.inference.rating.relativities import Tariff
 from glmnet_bridge.inference.scored import Scored, scored_columns
 from glmnet_bridge.inference.tests.wald import critical_value
 from glmnet_bridge.results.fitted import FittedModel
+from glmnet_bridge.results.members.explanations import ExplanationMembers
 from glmnet_bridge.results.members.predictions import PredictionMembers
 from glmnet_bridge.results.new_rows import rows_to_score, warn_of_gaps
 from glmnet_bridge.results.parts.random_effects import RandomEffectsPart
-from glmnet_bridge.results.validation import Bootstrap, corrected_for_optimism, on_new_rows
+from glmnet_bridge.results.validation import (
+    Bootstrap,
+    by_segment,
+    corrected_for_optimism,
+    on_new_rows,
+)
 
 
-class AssessmentMembers(PredictionMembers):
+class AssessmentMembers(PredictionMembers, ExplanationMembers):
     """Validation and relativities, for any family and predictor."""
 
     def validate(
@@ -31,6 +38,7 @@ class AssessmentMembers(PredictionMembers):
         data: TableLike | None = None,
         bootstrap: int = 200,
         *,
+        by: str | None = None,
         seed: int = 0,
         alpha: float = 0.05,
         progress: bool | None = None,
@@ -48,6 +56,9 @@ class AssessmentMembers(PredictionMembers):
             use ``fit.with_data(training_rows).validate()``.
         bootstrap : int
             The number of samples. With `data` they only give the intervals, and 0 skips those.
+        by : str, optional
+            A column of `data`, such as a period or a segment, for each of whose values to measure
+            the fit. A number or date of very many values is cut into ten bands.
         seed : int
             Decides the samples.
         alpha : float
@@ -64,7 +75,9 @@ class AssessmentMembers(PredictionMembers):
             `estimate`, `conf_low` and `conf_high` of those measures that suit the family:
             `deviance` per row, `brier`, `auc`, `gini`, `calibration_slope`,
             `calibration_intercept` (with the slope held at 1) and `observed_expected`. Without
-            `data`, the estimate is the `apparent` value less its `optimism`.
+            `data`, the estimate is the `apparent` value less its `optimism`. With `data`, a binary
+            response adds `ks` and `psi`, the stability of the predictions since training. With
+            `by`, the index begins with its values, and every response has `psi`.
 
         Examples
         --------
@@ -80,7 +93,21 @@ class AssessmentMembers(PredictionMembers):
         plan = Bootstrap(count, check_count("seed", seed, 0), alpha, progress)
         critical_value(alpha)  # refuses a bad alpha before the work
         if data is not None:
-            return on_new_rows(self, rows_to_score(self, data, unseen), plan)
+            frame = rows_to_score(self, data, unseen)
+            has_psi = by is not None or self._spec.response.kind == "binomial"
+            deciles = self._deciles if has_psi else None
+            if by is None:
+                return on_new_rows(self, frame, plan, deciles)
+            if deciles is None and self._training is None:
+                warn(
+                    "This model's file lacks the distribution of its training predictions, so "
+                    "there is no psi. Load it with data=, and save it again.",
+                    DataWarning,
+                )
+            validated = partial(on_new_rows, self, bootstrap=plan, deciles=deciles)
+            return by_segment(self, frame, data, by, validated)
+        if by is not None:
+            raise ValueError("by= splits the rows of data=. Pass those rows, or leave it out.")
         if unseen != "raise":
             raise ValueError("unseen= is about new rows. Pass those as data=, or leave it out.")
         if self._training is None:

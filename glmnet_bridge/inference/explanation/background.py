@@ -1,0 +1,161 @@
+"""All that explanations need to know of the training rows, and the explanations themselves.
+
+A term of one variable needs only its mean. A term of a few needs stand-ins for each part of
+its variables. A network, or a term of more, needs stand-ins for them all. See `stand_ins.py`.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple, TypeGuard
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats, Mask
+from glmnet_bridge.errors import DataError
+from glmnet_bridge.fitting.separation.base import Separation
+from glmnet_bridge.formula import ModelFrame
+from glmnet_bridge.inference.effects.surface import Surface
+from glmnet_bridge.inference.explanation import shapley
+from glmnet_bridge.inference.explanation.components import (
+    Component,
+    Components,
+    Network,
+    TermSum,
+)
+from glmnet_bridge.inference.explanation.inputs import Inputs, read_inputs, taken
+from glmnet_bridge.inference.explanation.shapley import StandIns, Walkers
+from glmnet_bridge.inference.explanation.stand_ins import Sample, stand_ins_beside, walkers_for
+from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.directions import drift
+from glmnet_bridge.linalg.observations import Dataset, Observations
+from glmnet_bridge.predictors.linear import LinearPredictor
+
+# The most variables whose sets are all enumerated: in a product, and in any other term.
+_MOST_CROSSED = 6
+_MOST_ENUMERATED = 4
+
+
+class Background(NamedTuple):
+    """A summary of some rows, from which none of them can be recovered.
+
+    Attributes
+    ----------
+    column_means : array
+        Those of the design's fixed columns, which give their terms' means under any coefficients.
+    means : dict
+        The mean of each other component, by its name.
+    stand_ins, walkers : dict
+        Those of the components that have several variables: one or the other for each.
+    """
+
+    column_means: Floats
+    means: dict[str, Floats]
+    stand_ins: dict[str, tuple[StandIns, ...]]
+    walkers: dict[str, Walkers]
+
+    @classmethod
+    def learn(cls, surface: Surface, frame: ModelFrame, data: Dataset) -> "Background":
+        """Summarise `data`, of which `frame` has all the rows or, if they are too many, a sample.
+
+        Rows are weighted as in effects. Those that a separation takes to infinity are left out.
+        """
+        spec = frame.spec
+        totals = data.total(_column_totals, spec.layout.n_fixed, surface.separation)
+        if not totals[0]:
+            raise DataError(
+                "Separation makes every prediction infinite, so there is no average to explain "
+                "them against. Fit with firth=True, or with a penalty."
+            )
+        background = cls(totals[1:] / totals[0], {}, {}, {})
+        predictor = surface.predictor
+        components = Components.of(spec, predictor, len(surface.family.predictors)).parts
+        in_need = [each for each in components if len(each.variables) > 1 or not _is_fixed(each)]
+        if not in_need:
+            return background
+
+        sample = _sample(frame, surface.separation)
+        for component in in_need:
+            if not _is_fixed(component):
+                values = component(sample.inputs, len(sample.weights))
+                background.means[component.name] = sample.weights @ values
+            background._add_stand_ins(component, sample, isinstance(predictor, LinearPredictor))
+        return background
+
+    def _add_stand_ins(self, component: Component, sample: Sample, is_on_path: bool) -> None:
+        """The points of a path share one background, which must therefore suit any coefficients."""
+        variables = component.variables
+        if len(variables) < 2:
+            return
+        most = _MOST_CROSSED if component.is_multilinear else _MOST_ENUMERATED
+        if isinstance(component, Network) or len(variables) > most:
+            component = _by_column(component)
+            self.walkers[component.name] = walkers_for(component, sample, self.mean(component))
+        else:
+            component = _by_column(component) if is_on_path else component
+            subsets = shapley.proper_subsets(variables)
+            found = (stand_ins_beside(component, subset, sample) for subset in subsets)
+            self.stand_ins[component.name] = tuple(found)
+
+    def mean(self, component: Component) -> Floats:
+        if _is_fixed(component):
+            return component.coefs @ self.column_means[component.columns]
+        return self.means[component.name]
+
+    def contributions(
+        self, components: Iterable[Component], rows: Inputs, n_rows: int
+    ) -> dict[str, Floats]:
+        """Return each variable's Shapley values, by row and linear predictor."""
+        totals: dict[str, Floats] = {}
+        for component in components:
+            values = self._shapley_values(component, rows, n_rows)
+            for j, variable in enumerate(component.variables):
+                totals[variable] = totals.get(variable, 0.0) + values[:, j]
+        return totals
+
+    def _shapley_values(self, component: Component, rows: Inputs, n_rows: int) -> Floats:
+        mean = self.mean(component)
+        if not n_rows or (isinstance(component, TermSum) and not component.coefs.any()):
+            return np.zeros((n_rows, len(component.variables), len(mean)))
+        if (walkers := self.walkers.get(component.name)) is None:
+            stand_ins = self.stand_ins.get(component.name, ())
+            return shapley.enumerated(component, rows, n_rows, mean, stand_ins)
+        if _is_fixed(component):
+            walkers = walkers._replace(centres=walkers.centres @ component.coefs.T)
+        return shapley.sampled(component, rows, n_rows, walkers)
+
+
+def _is_fixed(component: Component) -> TypeGuard[TermSum]:
+    return isinstance(component, TermSum) and not component.layout.grouped
+
+
+def _by_column(component: Component) -> Component:
+    """Give a fixed term an output for each of its columns, in place of their weighted sums."""
+    if _is_fixed(component):
+        return replace(component, coefs=np.eye(len(component.columns)))
+    return component
+
+
+def separation_reaches(design: Design, separation: Separation) -> Mask:
+    """Mark the rows that have an infinite linear predictor."""
+    is_infinite = drift(design, separation.direction) != 0
+    return is_infinite if is_infinite.ndim == 1 else is_infinite.any(axis=1)
+
+
+def _finite_weights(design: Design, weights: Floats, separation: Separation | None) -> Floats:
+    if separation is None:
+        return weights
+    return weights * ~separation_reaches(design, separation)
+
+
+def _column_totals(part: Observations, n_fixed: int, separation: Separation | None) -> Floats:
+    """Return the total weight, and then each fixed column's weighted total."""
+    weights = _finite_weights(part.design, part.weights_or_ones(), separation)
+    return np.r_[weights.sum(), part.design.transpose_matvec(weights)[:n_fixed]]
+
+
+def _sample(frame: ModelFrame, separation: Separation | None) -> Sample:
+    inputs = read_inputs(frame.spec, frame.source, frame.kept)
+    weights = _finite_weights(frame.design, frame.observations.weights_or_ones(), separation)
+    if not weights.all():
+        inputs = taken(inputs, inputs, np.flatnonzero(weights))
+    return Sample(inputs, weights[weights > 0] / weights.sum())

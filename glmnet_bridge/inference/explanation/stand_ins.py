@@ -1,0 +1,245 @@
+"""Made-up rows that stand for the training rows in an average, and that a file may hold.
+
+No real row is among them. Each number is a mean over a bin of several rows.
+
+For a term of a few variables, the bins' weights are calibrated, as a survey's are, so that
+the term has the same averages over the stand-ins as over the rows (Deville and Särndal 1992).
+
+A network's stand-ins have each variable's own distribution, and are arranged to have the rows' rank
+correlations (Iman and Conover 1982). They lose any other dependence, but exact Shapley values
+average zero over the background, and centring restores that. The dependence then matters only where
+three or more variables interact.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Array, Floats, Indices
+from glmnet_bridge.inference.explanation.components import Component, TermSum
+from glmnet_bridge.inference.explanation.inputs import Inputs, raw_key, taken
+from glmnet_bridge.inference.explanation.shapley import StandIns, Walkers, crossed, walked
+from glmnet_bridge.inference.scored import dense_ranks
+from glmnet_bridge.linalg.grouped import crossed_codes
+
+LEAST_ROWS = 5  # behind any number or raw label that is kept
+_MOST_BINS = 256
+_PROBES = 24  # values of the other variables, at which a term's averages are matched
+_STEPS_PER_ROW = 2_000  # evaluations of a network, to explain one row
+_LEAST_WALKERS = 32
+_CENTRING_ROWS = 1_024
+
+
+class Sample(NamedTuple):
+    """The real rows, whose `weights` add up to 1."""
+
+    inputs: Inputs
+    weights: Floats
+
+    def scores(self, component: Component, variable: str) -> Array:
+        """Return numbers that put the rows in the order of a variable."""
+        values = self.inputs.get(raw_key(variable))
+        if values is None:
+            values = self.inputs[component.reading.keys[variable][0]]
+        if values.dtype == object:
+            return dense_ranks(values.astype(str))
+        return values if values.ndim == 1 else values[:, 0]
+
+    def in_order(self, scores: Array, count: int) -> Indices:
+        """Return the rows at `count` evenly spaced quantiles of some scores."""
+        order = np.argsort(scores, kind="stable")
+        return order[_evenly(self.weights[order], count)]
+
+
+def stand_ins_beside(component: Component, subset: Sequence[str], sample: Sample) -> StandIns:
+    """Return stand-ins for the variables of a component that are not in `subset`."""
+    rest = [variable for variable in component.variables if variable not in subset]
+    keys = component.keys_of(rest)
+    # Codes stand for themselves, and a mean for a number in which the component is linear.
+    is_linear = component.is_multilinear and len(keys) == 1
+    is_exact = is_linear or not _numeric_keys(sample.inputs, keys)
+    stand_ins, _ = _binned(component, rest, sample, 1 if is_exact else _MOST_BINS)
+
+    has_groups = isinstance(component, TermSum) and bool(component.layout.grouped)
+    has_codes = any(sample.inputs[key].dtype.kind != "f" for key in component.keys_of(subset))
+    if has_groups and not has_codes and len(stand_ins.weights) > _MOST_BINS:
+        # Only the groups' mean slopes matter, and calibration gets those from a few of them.
+        chosen = _evenly(stand_ins.weights, _MOST_BINS)
+        few = taken(stand_ins.inputs, stand_ins.inputs, chosen)
+        stand_ins = StandIns(few, np.full(_MOST_BINS, 1 / _MOST_BINS))
+        is_exact = False
+    return stand_ins if is_exact else _calibrated(component, subset, sample, stand_ins)
+
+
+def walkers_for(component: Component, sample: Sample, mean: Floats) -> Walkers:
+    """Return stand-ins for all the variables of a component, given its `mean` over the rows."""
+    k = len(component.variables)
+    n_walkers = int(np.clip(_STEPS_PER_ROW // (2 * k + 2), _LEAST_WALKERS, _MOST_BINS))
+    rng = np.random.default_rng(0)
+    scores = [sample.scores(component, variable) for variable in component.variables]
+
+    # The few rows that are used for centring keep their ranks, but take their values from evenly
+    # spaced quantiles of all the rows. So a variable that acts alone has almost no sampling error.
+    n_few = n_walkers * math.ceil(_CENTRING_ROWS / n_walkers)
+    few = rng.permutation(sample.in_order(np.argsort(np.lexsort(scores)), n_few))
+    ranks = np.column_stack([_ranks(each[few]) for each in scores])
+    walker_ranks = _ranks_correlated_like(ranks, n_walkers, rng)
+    rows: Inputs = {}
+    made_up: Inputs = {}
+    for j, variable in enumerate(component.variables):
+        keys = component.keys_of([variable])
+        rows |= taken(sample.inputs, keys, sample.in_order(scores[j], n_few)[ranks[:, j]])
+        bins, bin_scores = _binned(component, [variable], sample, n_walkers)
+        quantiles = Sample(*bins).in_order(bin_scores, n_walkers)
+        made_up |= taken(bins.inputs, keys, quantiles[walker_ranks[:, j]])
+
+    walkers = Walkers(made_up, _balanced_turns(n_walkers, k, rng), np.zeros(0))
+    # Each walker is used equally often, so that its own error cancels from a row's values.
+    walks = np.arange(n_few)
+    changes = walked(component, rows, walks, walkers, walks % n_walkers)
+    return walkers._replace(centres=_centres(changes, mean - component(made_up, n_walkers).mean(0)))
+
+
+def _centres(changes: Floats, total: Floats) -> Floats:
+    """Adjust the variables' mean changes to a known total, in proportion to their variances."""
+    means = changes.mean(axis=0)
+    variances = changes.var(axis=0)
+    shares = variances / np.maximum(variances.sum(axis=0), np.finfo(float).tiny)
+    return means + shares * (total - means.sum(axis=0))
+
+
+def _binned(
+    component: Component, variables: Sequence[str], sample: Sample, n_bins: int
+) -> tuple[StandIns, Floats]:
+    """Put the rows in cells by their codes, and split those by the numbers into about `n_bins`.
+
+    Return the bins, and the mean score of the first variable in each.
+    """
+    keys = component.keys_of(variables)
+    inputs = {key: _without_rare_labels(sample.inputs[key]) for key in keys}
+    numeric = _numeric_keys(inputs, keys)
+    cells = np.zeros(len(sample.weights), np.int64)
+    for key in keys:
+        if key not in numeric:
+            values = inputs[key].astype(str) if inputs[key].dtype == object else inputs[key]
+            cells = dense_ranks(crossed_codes(cells, dense_ranks(values)))
+
+    split_by = [each for each in variables if set(component.keys_of([each])) & set(numeric)]
+    n_pieces = n_bins * np.bincount(cells, sample.weights)[cells]
+    for variable in split_by:
+        cells = _split(cells, sample.scores(component, variable), n_pieces ** (1 / len(split_by)))
+
+    weights = np.bincount(cells, sample.weights).astype(np.float64)
+    members = np.unique(cells, return_index=True)[1]
+    is_small = np.bincount(cells) < LEAST_ROWS
+
+    def means(values: Array) -> Floats:
+        if values.ndim > 1:
+            return np.column_stack([means(column) for column in values.T])
+        by_cell = np.bincount(cells, sample.weights * values) / weights
+        return np.where(is_small, sample.weights @ values, by_cell)
+
+    binned = {key: means(inputs[key]) if key in numeric else inputs[key][members] for key in keys}
+    scores = np.bincount(cells, sample.weights * sample.scores(component, variables[0])) / weights
+    return StandIns(binned, weights), scores
+
+
+def _numeric_keys(inputs: Inputs, keys: Sequence[str]) -> list[str]:
+    """List the inputs that can be averaged. A number of two values is a code, as a flag is."""
+
+    def is_numeric(values: Array) -> bool:
+        if values.dtype.kind != "f":
+            return False
+        return values.ndim > 1 or bool(((values > values.min()) & (values < values.max())).any())
+
+    return [key for key in keys if is_numeric(inputs[key])]
+
+
+def _without_rare_labels(values: Array) -> Array:
+    """Replace raw labels that could name a person by the commonest label."""
+    if values.dtype != object:
+        return values
+    codes, labels = pd.factorize(values)
+    counts = np.bincount(codes)
+    return labels[np.where(counts[codes] < LEAST_ROWS, counts.argmax(), codes)]
+
+
+def _split(cells: Indices, scores: Array, n_pieces: Array) -> Indices:
+    """Cut each cell into runs of equally many rows, by their scores. `n_pieces` is given by row."""
+    sizes = np.bincount(cells)
+    places = np.argsort(np.lexsort((scores, cells))) - (np.cumsum(sizes) - sizes)[cells]
+    counts = np.maximum(np.minimum(np.rint(n_pieces), sizes[cells] // LEAST_ROWS), 1)
+    pieces = places * counts.astype(np.int64) // sizes[cells]
+    return dense_ranks(crossed_codes(cells, pieces))
+
+
+def _calibrated(
+    component: Component, subset: Sequence[str], sample: Sample, stand_ins: StandIns
+) -> StandIns:
+    """Change the weights as little as gives the rows' own averages, at some values of `subset`.
+
+    A product, a ratio or a spline surface is a short sum of products g(x) h(z). Matching it at a
+    few x then matches the mean of every h, and so the average at every other x.
+    """
+    own = taken(sample.inputs, component.keys_of(subset), slice(None))
+    probes = _probes(component, subset, sample)
+    rest = taken(sample.inputs, stand_ins.inputs, slice(None))
+    n_rows = len(sample.weights)
+    targets = [
+        sample.weights @ crossed(component, own, at, rest, n_rows)[0] for at in probes[:, None]
+    ]
+
+    n_stand_ins = len(stand_ins.weights)
+    heights = crossed(component, own, probes, stand_ins.inputs, n_stand_ins)
+    heights = heights.transpose(0, 2, 1).reshape(-1, n_stand_ins)
+    means = heights @ stand_ins.weights
+    # With each row of the system centred, the least changes add up to zero.
+    roots = np.sqrt(stand_ins.weights)
+    system = (heights - means[:, None]) * roots
+    if not np.abs(system).max() > 1e-12 * np.abs(heights).max():  # it is constant, but for rounding
+        return stand_ins
+    changes = roots * np.linalg.lstsq(system, np.ravel(targets) - means, rcond=1e-7)[0]
+    weights = stand_ins.weights + changes
+    return stand_ins._replace(weights=weights / weights.sum())
+
+
+def _probes(component: Component, variables: Sequence[str], sample: Sample) -> Indices:
+    """Choose rows that span the distinct values of some variables."""
+    joint = np.zeros(len(sample.weights), np.int64)
+    for variable in variables:
+        ranks = dense_ranks(sample.scores(component, variable))
+        joint = dense_ranks(joint * (ranks.max() + 1) + ranks)
+    holders = np.unique(joint, return_index=True)[1]
+    spaced = np.linspace(0, len(holders) - 1, _PROBES)
+    return holders[np.unique(np.rint(spaced).astype(np.int64))]
+
+
+def _ranks_correlated_like(ranks: Indices, count: int, rng: np.random.Generator) -> Indices:
+    """Return `count` rows of ranks, whose columns have nearly the correlations of `ranks`."""
+    variances, axes = np.linalg.eigh(np.corrcoef(ranks.T))
+    root = (axes * np.sqrt(np.maximum(variances, 0))) @ axes.T
+    noise = rng.uniform(size=(count, len(root)))
+    left, _, right = np.linalg.svd(noise - noise.mean(axis=0), full_matrices=False)
+    uncorrelated = left @ right
+    return np.column_stack([_ranks(column) for column in (uncorrelated @ root).T])
+
+
+def _balanced_turns(count: int, k: int, rng: np.random.Generator) -> Indices:
+    """Return orders in Latin squares, within which each variable takes each turn once."""
+    shifts = np.arange(k)[:, None]
+    squares = [(rng.permutation(k) + shifts) % k for _ in range(math.ceil(count / k))]
+    return np.concatenate(squares)[:count]
+
+
+def _evenly(weights: Floats, count: int) -> Indices:
+    """Return a systematic sample: `count` positions, evenly spaced by weight."""
+    running = np.cumsum(weights)
+    return np.searchsorted(running, running[-1] * (np.arange(count) + 0.5) / count)
+
+
+def _ranks(values: Array) -> Indices:
+    """Number values from the lowest, with ties in the order in which they come."""
+    return np.argsort(np.argsort(values, kind="stable"))

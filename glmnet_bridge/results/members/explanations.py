@@ -1,0 +1,129 @@
+"""Why a row has its prediction."""
+
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from glmnet_bridge._typing import Label, RowValues, TableLike
+from glmnet_bridge.errors import check_choice, check_count, check_flag
+from glmnet_bridge.formula.terms.unseen import Unseen
+from glmnet_bridge.results.explanation import (
+    BASE,
+    explanation,
+    largest,
+    of_one_predictor,
+    own_background,
+    summarised,
+)
+from glmnet_bridge.results.members.responses import ResponseMembers
+from glmnet_bridge.results.parts.random_effects import with_random
+
+
+class ExplanationMembers(ResponseMembers):
+    """The Shapley values of one fit, or their average over the fits of several imputations."""
+
+    def explain(
+        self,
+        rows: TableLike | None = None,
+        *,
+        background: TableLike | None = None,
+        offset: RowValues = None,
+        exposure: RowValues = None,
+        unseen: Unseen = "raise",
+        random: bool = True,
+    ) -> pd.DataFrame:
+        """Split each row's linear predictor into a base and a contribution from each variable.
+
+        The contributions are interventional Shapley values against the training rows. They are
+        exact for terms of one variable and for ordinary interactions, and estimated for a network.
+        A row's values are always the same, whatever rows are beside it.
+
+        Parameters
+        ----------
+        rows : table, optional
+            By default, the rows that the fit used.
+        background : table, optional
+            Rows to compare with in place of the training rows, such as the applicants who were
+            accepted. They need no response.
+        offset, exposure, unseen
+            As for `predict`.
+        random : bool
+            If false, random effects are zero, and their groupings are not read.
+
+        Returns
+        -------
+        DataFrame
+            A column for each raw variable, groupings and offsets included, and `base`, the mean
+            linear predictor of the background. Each row adds up to ``predict(which="linear")``.
+            With several linear predictors, the columns are by predictor and then by variable.
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> table = {"y": [1, 2, 5, 6], "x": [0, 1, 0, 1], "g": list("aabb")}
+        >>> fit = gb.fit("y ~ x + g", table, family="gaussian")
+        >>> fit.explain({"x": [0], "g": ["b"]}).round(2)
+             x    g  base
+        0 -0.5  2.0   3.5
+        """
+        tables = []
+        for fit in self._fits_for(rows):
+            view = with_random(fit, check_flag("random", random), default=True)
+            summary = (
+                own_background(fit) if background is None else summarised(view, background, unseen)
+            )
+            tables.append(explanation(view, summary, rows, offset, exposure, unseen))
+        first, *others = tables
+        return sum(others, first) / len(tables) if others else first
+
+    def reasons(
+        self,
+        rows: TableLike | None = None,
+        top: int = 3,
+        *,
+        direction: Literal["raise", "lower"] = "raise",
+        outcome: Label = None,
+        **options: Any,
+    ) -> pd.DataFrame:
+        """Name the variables that raise each row's prediction most, by `explain`.
+
+        Parameters
+        ----------
+        rows : table, optional
+            By default, the rows that the fit used.
+        top : int
+            How many to name.
+        direction : {"raise", "lower"}
+            Pass "lower" if the modelled event is the good outcome, such as repayment.
+        outcome : optional
+            Which linear predictor, if `explain` gives several.
+        **options
+            Those of `explain`.
+
+        Returns
+        -------
+        DataFrame
+            `reason_1`, `reason_2` and so on, strongest first. A variable that moves the prediction
+            the other way is never a reason, so a row with too few has missing values.
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> table = {"y": [1, 2, 5, 6], "x": [0, 1, 0, 1], "g": list("aabb")}
+        >>> fit = gb.fit("y ~ x + g", table, family="gaussian")
+        >>> fit.reasons({"x": [1], "g": ["b"]}, top=2)
+          reason_1 reason_2
+        0        g        x
+        """
+        count = check_count("top", top)
+        check_choice("direction", direction, ("raise", "lower"))
+        table = of_one_predictor(self.explain(rows, **options), outcome).drop(columns=BASE)
+        is_negated = (direction == "lower") != self._mean_falls_with(outcome, rows)
+        return largest(-table if is_negated else table, count)
+
+    def _mean_falls_with(self, outcome: Label, rows: TableLike | None) -> bool:
+        """Say whether a larger linear predictor gives a smaller mean, as under the inverse link."""
+        family = self._fits_for(rows)[0].family
+        is_of_mean = outcome is None or outcome == family.predictors[0]
+        return is_of_mean and bool(family.link.inverse_derivative(np.ones(1))[0] < 0)
