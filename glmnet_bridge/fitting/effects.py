@@ -13,7 +13,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.errors import DataError
@@ -21,6 +20,7 @@ from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.linalg.covariance import MOST_DENSE_COLUMNS, LowRankCovariance
 from glmnet_bridge.linalg.crossed_covariance import CrossedCovariance
 from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.direct_sum import direct_sum
 from glmnet_bridge.predictors.joint_design import GroupedBlock, GroupedColumns
 
 if TYPE_CHECKING:
@@ -115,7 +115,7 @@ class Effects:
     @cached_property
     def whitener(self) -> Floats:
         """T, over all of a row's slots."""
-        return block_diag(*(grouping.whitener for grouping in self.groupings))
+        return direct_sum([grouping.whitener for grouping in self.groupings])
 
     @cached_property
     def _random_slots(self) -> Mask:

@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 
 # The subtraction that gives K loses the digits of a column's variance inflation. Beyond this, the
 # column's residual is formed row by row instead.
-_MOST_INFLATION = 1e6
+MOST_INFLATION = 1e6
 
 
 class ExactFactor(Protocol):
@@ -234,9 +234,9 @@ class BorderedInformation(Information):
         ridge[self.columns] = self.ridge
         factor = Cholesky(elimination.schur + np.diag(ridge))
         if factor.positive:
-            is_inflated = squares * factor.inverse().diagonal() > _MOST_INFLATION
+            is_inflated = squares * factor.inverse().diagonal() > MOST_INFLATION
         else:
-            is_inflated = squares > _MOST_INFLATION * np.abs(elimination.schur.diagonal())
+            is_inflated = squares > MOST_INFLATION * np.abs(elimination.schur.diagonal())
         if not is_inflated.any():
             return elimination
         return self.refined(elimination, np.flatnonzero(is_inflated))

@@ -129,7 +129,11 @@ class LaplaceGradient:
         diagonal = [np.zeros(n_theta), of_log_lambda / 2, of_shape, np.zeros(n_coefs)]
         information = np.diag(np.concatenate(diagonal))
         information[:n_variances, :n_variances] += of_variances
-        information[:n_theta, :n_theta] += self._factor_curvature()
+        random = self._problem.random
+        weight = float(np.abs(diagonal_weights(modes.information.products.weights)).mean())
+        information[:n_theta, :n_theta] += random.factor_curvature(
+            random.factor(modes.outer.theta), self._factor_gradient, weight
+        )
         if n_coefs:
             of_fixed = DenseInformation(modes.whole.reduced().matrix)
             of_outer, _ = of_fixed.profiled(~self._problem.is_inner)
@@ -321,27 +325,6 @@ class LaplaceGradient:
             products = weighted(residual).T
             gram[j, : j + 1] += [np.vdot(products, earlier.T) for earlier in moves[: j + 1]]
         return np.tril(gram) + np.tril(gram, -1).T
-
-    def _factor_curvature(self) -> Floats:
-        """Return the term of half the Hessian in θ that arises because Σ = ΛΛᵀ is not linear in θ.
-
-        For the entries (a, k) and (b, k) of one column of Λ it is (dL/dΣ)[a, b], here made positive
-        definite, where dL/dΛ = 2 (dL/dΣ) Λ. At Λ = 0 the average information vanishes, and this is
-        the only curvature.
-        """
-        random = self._problem.random
-        factor = random.factor(self.modes.outer.theta)
-        weight = np.abs(diagonal_weights(self.modes.information.products.weights)).mean()
-        positive = np.zeros(factor.shape)
-        for component in random.components:
-            among = component.slots[:, None], component.slots
-            slope = self._factor_gradient[among] @ np.linalg.pinv(factor[among], rcond=1e-10) / 2
-            curvatures, axes = np.linalg.eigh((slope + slope.T) / 2)
-            # The floor is in the units of the factor, which are those of a row's noise.
-            floor = 1e-9 * weight / (1 + weight * np.sum(factor[among] ** 2))
-            positive[among] = axes * (np.abs(curvatures) + floor) @ axes.T
-        rows, columns = random.entries
-        return positive[rows[:, None], rows] * (columns[:, None] == columns)
 
 
 def _made_positive(matrix: Floats) -> Floats:

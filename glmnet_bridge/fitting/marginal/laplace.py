@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from glmnet_bridge._typing import Floats, Mask
+from glmnet_bridge.fitting.marginal.cross_products import CrossProducts
 from glmnet_bridge.fitting.marginal.gradient import LaplaceGradient
 from glmnet_bridge.fitting.marginal.modes import MixedProblem, Modes, OuterParameters, find_modes
 from glmnet_bridge.fitting.marginal.quadrature import Quadrature
@@ -40,7 +41,8 @@ class Laplace:
 
     `start` and `absorbed_start` are the first v, and the first α if that is outer.
     `linear_term` is the first f. With `quadrature`, f is updated at each ψ to give the marginal
-    modes, unless `holds_linear_term`.
+    modes, unless `holds_linear_term`. A linear mixed model has `products`, which give L without
+    reading the rows, for as long as they are accurate.
     """
 
     problem: MixedProblem
@@ -50,8 +52,13 @@ class Laplace:
     quadrature: Quadrature | None = None
     holds_linear_term: bool = False
     latest: Modes | None = None
+    products: CrossProducts | None = None
 
     def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
+        if self.products is not None:
+            evaluation = self.products.evaluate(params, curvature)
+            if self.adopt_modes(params):
+                return evaluation
         outer = self.problem.split(params)
         absorbed = self.absorbed_start if self.latest is None else self.latest.absorbed
         derivatives = self.derivatives(outer, absorbed)
@@ -64,6 +71,24 @@ class Laplace:
 
     def dispersion(self, deviance: float) -> float:
         return 1.0
+
+    def value(self, params: Floats) -> float:
+        """Return L, and leave the latest modes as they are."""
+        return (self.products or replace(self)).evaluate(params, Curvature.NONE).deviance
+
+    def adopt_modes(self, params: Floats) -> bool:
+        """Make the modes that the `products` give the latest, or else give the products up."""
+        assert self.products is not None
+        if self.latest is not None and np.array_equal(self.latest.outer.theta, params):
+            return True
+        if self.products.is_accurate(params):
+            start = self.products.modes(params).params
+            modes = find_modes(self.problem, self.problem.split(params), None, None, start, None)
+            if modes is not None:
+                self.latest = modes
+                return True
+        self.products = None
+        return False
 
     def evaluate_by(self, quadrature: Quadrature, params: Floats) -> Evaluation:
         """Evaluate another rule, and leave the latest modes as they are."""
@@ -226,6 +251,13 @@ def descend(
     is_free: Mask | None = None,
 ) -> Solution | None:
     """Search over the parameters that are free. Return None if the start has no modes."""
+    if laplace.products is not None and is_free is None:
+        here = Point(start, laplace.products.evaluate(start, Curvature.EXPECTED))
+        if math.isfinite(here.evaluation.deviance):
+            solution = QuasiNewton(laplace.products, here, tol, limit).descend(progress)
+            if solution.status is not Status.STALLED and laplace.adopt_modes(solution.params):
+                return solution
+        laplace.products = None
     at_start = laplace.evaluate(start, Curvature.EXPECTED)
     if not math.isfinite(at_start.deviance):
         return None

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag, solve_triangular
+from scipy.linalg import solve_triangular
 
 from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.errors import DataError
@@ -24,6 +24,7 @@ from glmnet_bridge.fitting.absorbed.effects import AbsorbedLevels
 from glmnet_bridge.fitting.effects import Effects, GroupingEffects, level_codes
 from glmnet_bridge.formula.terms.layout import RandomTerm
 from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.direct_sum import direct_sum
 from glmnet_bridge.predictors.joint_design import GroupedBlock
 
 
@@ -60,8 +61,8 @@ class RandomEffects:
             groupings.append(self._add_grouping(members, design))
         self.effects = Effects(groupings)
         self.components.sort(key=lambda component: (component.term, component.first_slope))
-        triangles = [c.slots[np.array(np.tril_indices(len(c.slots)))] for c in self.components]
-        self.entries = tuple(np.hstack(triangles))
+        pairs = [(j, k) for c in self.components for j in c.slots for k in c.slots if k <= j]
+        self.entries = tuple(np.array(pairs).T)
         self.n_slots = sum(len(component.slots) for component in self.components)
 
     @property
@@ -74,6 +75,32 @@ class RandomEffects:
         factor[self.entries] = theta
         return factor
 
+    def factor_curvature(self, factor: Floats, gradient: Floats, weight: float) -> Floats:
+        """Return the term of half the Hessian in θ that arises because Σ = ΛΛᵀ is not linear in θ.
+
+        For the entries (a, k) and (b, k) of one column of Λ it is (dL/dΣ)[a, b], here made positive
+        definite, where the `gradient` is dL/dΛ = 2 (dL/dΣ) Λ. At Λ = 0 the average information
+        vanishes, and this is the only curvature. `weight` is the rows' mean working weight.
+        """
+
+        def floor(squared_size: float) -> float:  # in the units of Λ, which are a row's noise
+            return 1e-9 * weight / (1 + weight * squared_size)
+
+        positive = np.zeros(factor.shape)
+        for component in self.components:
+            among = slice(component.slots[0], component.slots[-1] + 1)
+            block = factor[among, among]
+            if len(block) == 1:  # the same, without the cost of two decompositions
+                sd = block.item()
+                curvature = gradient[among, among].item() / (2 * sd) if sd else 0.0
+                positive[among, among] = abs(curvature) + floor(sd * sd)
+                continue
+            slope = gradient[among, among] @ np.linalg.pinv(block, rcond=1e-10) / 2
+            curvatures, axes = np.linalg.eigh((slope + slope.T) / 2)
+            positive[among, among] = axes * (np.abs(curvatures) + floor(np.sum(block**2))) @ axes.T
+        rows, columns = self.entries
+        return positive[rows[:, None], rows] * (columns[:, None] == columns)
+
     def covariances(self, theta: Floats) -> list[Floats]:
         """Return each component's TΛΛᵀTᵀ: its covariance at a dispersion of 1."""
         factor = self.factor(theta)
@@ -84,7 +111,7 @@ class RandomEffects:
         blocks: list[list[Floats]] = [[] for _ in self.terms]
         for component, covariance in zip(self.components, self.covariances(theta), strict=True):
             blocks[component.term].append(dispersion * covariance)
-        return tuple(block_diag(*of_term) for of_term in blocks)
+        return tuple(direct_sum(of_term) for of_term in blocks)
 
     def _add_grouping(self, members: list[int], design: Design) -> GroupingEffects:
         """Add the components of one grouping's terms, and return all their columns."""
@@ -103,7 +130,7 @@ class RandomEffects:
             for run in [range(width)] if term.call.correlated else np.arange(width)[:, None]:
                 whitener = whitener_of(term, values[:, run])
                 slots = first_slot + len(slopes) + np.arange(len(run) * copies)
-                whiteners.append(np.kron(whitener, np.eye(copies)).astype(np.float64))
+                whiteners.append(whitener if copies == 1 else _for_each_class(whitener, copies))
                 self.components.append(Component(at, run[0], slots, whiteners[-1]))
                 slopes += list(np.repeat((values[:, run] @ whitener).T, copies, axis=0))
         term = self.terms[members[0]]
@@ -119,7 +146,7 @@ class RandomEffects:
             is_random=True,
             block=block,
             prior=np.ones(block.size),
-            whitener=block_diag(*whiteners),
+            whitener=direct_sum(whiteners),
             columns=np.repeat(np.hstack(columns), copies, axis=1),
             sets=np.tile(np.arange(copies), n_slopes),
         )
@@ -182,6 +209,10 @@ def refuse_spanned(terms: Sequence[RandomTerm], design: Design, absorbed: Absorb
                 f"The absorbed effects of {names} already hold the {what} of {term.call.name}, "
                 f"which leaves nothing for their variance to describe. {way_out}."
             )
+
+
+def _for_each_class(whitener: Floats, n_classes: int) -> Floats:
+    return np.kron(whitener, np.eye(n_classes)).astype(np.float64)
 
 
 def _by_grouping(terms: Sequence[RandomTerm]) -> list[list[int]]:

@@ -19,16 +19,16 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from glmnet_bridge._typing import Floats, Mask
 from glmnet_bridge.fitting.effects import Placement
 from glmnet_bridge.fitting.estimate import VarianceChanges
 from glmnet_bridge.fitting.marginal.laplace import Laplace
-from glmnet_bridge.fitting.marginal.modes import Modes
+from glmnet_bridge.fitting.marginal.modes import MixedProblem, Modes, OuterParameters
 from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.crossed import sparse_forms
 from glmnet_bridge.linalg.crossed_covariance import CrossedCovariance
+from glmnet_bridge.linalg.direct_sum import direct_sum
 from glmnet_bridge.solvers.objective import Evaluation
 
 # The steps of the finite differences, in standard errors.
@@ -67,18 +67,30 @@ class Reported(NamedTuple):
 
     @classmethod
     def at(cls, modes: Modes, placement: Placement) -> "Reported":
-        random = modes.problem.random
-        loadings = modes.problem.effects.loadings(random.factor(modes.outer.theta))
-        relative = [matrix.diagonal() for matrix in random.covariances(modes.outer.theta)]
-        inverse = modes.information.factorise().corner.inverse()
+        params = np.concatenate([modes.coefs, modes.effects])
+        inverse = modes.information.factorise().corner.inverse().matrix
+        return cls.of(modes.problem, modes.outer, params, modes.dispersion, inverse, placement)
+
+    @classmethod
+    def of(
+        cls,
+        problem: MixedProblem,
+        outer: OuterParameters,
+        params: Floats,
+        dispersion: float,
+        inverse: Floats,
+        placement: Placement,
+    ) -> "Reported":
+        """`params` are all of (β, u), and `inverse` is H⁻¹ among the inner fixed coefficients."""
+        random = problem.random
+        loadings = problem.effects.loadings(random.factor(outer.theta))
+        covariances = dispersion * direct_sum(random.covariances(outer.theta))
         return cls(
-            coefs=placement.coefs(np.concatenate([modes.coefs, modes.effects]), loadings),
-            variances=modes.dispersion * np.concatenate([*relative, [1.0]]),
-            covariances=block_diag(
-                *random.covariances_by_term(modes.outer.theta, modes.dispersion)
-            ),
-            inner_covariance=modes.dispersion * inverse.matrix,
-            shape=modes.outer.shape,
+            coefs=placement.coefs(params, loadings),
+            variances=np.append(covariances.diagonal(), dispersion),
+            covariances=covariances,
+            inner_covariance=dispersion * inverse,
+            shape=outer.shape,
         )
 
 
@@ -106,6 +118,11 @@ def sensitivity(
     moves[:, varied] = np.linalg.inv(np.linalg.cholesky(approximation)) * errors
 
     def evaluate_at(move: Floats) -> tuple[Floats, Reported]:
+        if laplace.products is not None:
+            evaluation, modes, dispersion, inverse = laplace.products.modes(params + move)
+            outer = laplace.problem.split(params + move)
+            reported = Reported.of(laplace.problem, outer, modes, dispersion, inverse, placement)
+            return evaluation.score, reported
         score = laplace.evaluate(params + move, Curvature.NONE).score
         assert laplace.latest is not None
         reported = Reported.at(laplace.latest, placement)
@@ -193,7 +210,7 @@ def joint_covariance(modes: Modes, placement: Placement, changes: Floats) -> Cro
     low_rank = replace(
         placed.low_rank,
         loadings=np.hstack([placed.low_rank.loadings, changes.T]),
-        core=block_diag(low_rank.core, np.eye(len(changes)) / modes.dispersion),
+        core=direct_sum([low_rank.core, np.eye(len(changes)) / modes.dispersion]),
     )
     return replace(placed, low_rank=low_rank)
 
