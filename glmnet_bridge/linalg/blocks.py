@@ -60,4 +60,6 @@ class SplineBlock(NamedTuple):
         from scipy import sparse
 
         positions = first + np.arange(self.n_slots)
-        return self._replace(positions=positions, contrast=sparse.eye_array(self.n_slots).tocsc())
+        return self._replace(
+            positions=positions, contrast=sparse.eye_array(self.n_slots, format="csc")
+        )

@@ -12,6 +12,7 @@ Reference: de Boor (1978), A Practical Guide to Splines.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from math import factorial
@@ -40,7 +41,7 @@ class BSplines:
     @property
     def sequence(self) -> Floats:
         """The unit knots with the ends repeated, as SciPy takes them."""
-        return np.pad(self.unit_knots, ORDER - 1, "edge")
+        return np.concatenate([np.zeros(ORDER - 1), self.unit_knots, np.ones(ORDER - 1)])
 
     @property
     def line(self) -> Floats:
@@ -49,9 +50,13 @@ class BSplines:
 
     def at(self, unit_points: Floats, derivative: int = 0) -> Floats:
         """Return a row for each point between the ends, and a column for each B-spline."""
+        return self._functions(unit_points, derivative)
+
+    @cached_property
+    def _functions(self) -> Callable[[Floats, int], Floats]:
         from scipy.interpolate import BSpline
 
-        return BSpline(self.sequence, np.eye(len(self)), ORDER - 1)(unit_points, derivative)
+        return BSpline.construct_fast(self.sequence, np.eye(len(self)), ORDER - 1)
 
     def refined(self, parts: int) -> BSplines:
         """Return the B-splines whose knots cut each of these intervals into equal `parts`."""
@@ -69,7 +74,7 @@ class BSplines:
         unit_knots = self.unit_knots
         n_knots = len(self.knots)
         # The stretch below the first knot is expanded about that knot, as is the one above it.
-        origin = np.r_[0, np.arange(n_knots)]
+        origin = np.maximum(np.arange(-1, n_knots), 0)
         interval = np.minimum(origin, n_knots - 2)
         nonzero = origin[:, None], interval[:, None] + np.arange(ORDER)
         widths = np.diff(unit_knots)[interval, None]

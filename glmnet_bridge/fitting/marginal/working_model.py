@@ -19,7 +19,7 @@ of semiparametric generalized linear models.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +35,7 @@ from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.solvers.objective import Evaluation
 
 _SEARCH = Control("newton", tol=2e-5, maxiter=200, progress=False)
+_N_RECENT_FITS = 2
 # Distances in ρ.
 _LONGEST_STEP = 4.0
 _UNEVEN = 10.0
@@ -72,6 +73,7 @@ class WorkingModel:
     score: Floats
     logdet_gradient: Floats
     constant: float
+    _recent_fits: dict[bytes, _PenalisedFit | None] = field(default_factory=dict, init=False)
 
     @classmethod
     def at(
@@ -171,6 +173,15 @@ class WorkingModel:
         )
 
     def _fit(self, logs: Floats) -> _PenalisedFit | None:
+        """Return the optimum at some ρ, which is often where one of the last few calls was."""
+        key = logs.tobytes()
+        if key not in self._recent_fits:
+            if len(self._recent_fits) == _N_RECENT_FITS:
+                del self._recent_fits[next(iter(self._recent_fits))]
+            self._recent_fits[key] = self._new_fit(logs)
+        return self._recent_fits[key]
+
+    def _new_fit(self, logs: Floats) -> _PenalisedFit | None:
         penalised = self.reduced.rest
         penalties = np.exp(logs)[:, None] * self.penalties.diagonals[:, penalised]
         total = penalties.sum(axis=0)
@@ -229,6 +240,6 @@ class WorkingModel:
 
 def _with_bounded_steps(hessian: Floats, gradient: Floats) -> DenseInformation:
     """Make a Hessian positive, and so large that Newton's step is short along each axis."""
-    curvatures, axes = eigh(hessian, check_finite=False)
+    curvatures, axes = np.linalg.eigh(hessian)
     least = np.maximum(np.abs(gradient @ axes) / _LONGEST_STEP, 1e-11)
     return DenseInformation(axes * np.maximum(np.abs(curvatures), least) @ axes.T)

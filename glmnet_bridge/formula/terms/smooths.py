@@ -116,7 +116,10 @@ class SmoothTerm:
     def _contrast(self) -> Matrix:
         from scipy import sparse
 
-        return sparse.kron(sparse.eye_array(self._n_curves), self.smooth.basis.columns, "csc")
+        columns = self.smooth.basis.columns
+        if self._n_curves == 1:
+            return sparse.csc_array(columns)
+        return sparse.kron(sparse.eye_array(self._n_curves), columns, "csc")
 
 
 def _wrapped(values: Array, period: float | None) -> Array:
