@@ -37,10 +37,11 @@ def test_a_smooth_that_is_shrunk_to_a_line_may_still_bend():
     assert (band["std_error"] > 1.1 * pointwise["std_error"]).iloc[[0, 25, -1]].all()
 
 
-def test_bands_hold_a_faint_bend():
+@pytest.mark.parametrize("n_waves", [1, 2])
+def test_bands_hold_a_faint_bend(n_waves):
     rng = np.random.default_rng(0)
     x = np.linspace(0, 1, 200)
-    truth = x + 0.25 * np.sin(2 * np.pi * x)
+    truth = x + 0.25 * np.sin(2 * n_waves * np.pi * x)
     held = []
     for _ in range(40):
         fit = gb.fit("y ~ s(x)", {"y": truth + rng.normal(size=200), "x": x}, family="gaussian")

@@ -1,21 +1,19 @@
-"""What the choice of smoothness adds to the covariance of an additive model's coefficients.
+"""What the bias of smoothing adds to the covariance of an additive model's coefficients.
 
 A curve's penalised coefficients β have the prior N(0, φ S⁻¹) and the posterior N(β̂, φ C), given
 the estimated penalty S. In the coordinates z = Uᵀ S^½ β, where S^½ C S^½ = U diag(a) Uᵀ, the
 coefficients are independent, each with the information h = 1 / a − 1 and the score u = ẑ / a. If
-the prior variance were τ times as large, they would have
+the penalty were divided by τ, they would have
 
-    the variance φ c(τ) = φ / (h + 1 / τ),    the mean u c(τ),
+    the variance φ c = φ / (h + 1 / τ),    the mean u c,    and Σ h c degrees of freedom.
 
-and τ has the log marginal likelihood ½ Σ [u² c(τ) / φ − log(1 + τ h)]. Averaging over τ, under a
-flat prior on its square root, gives the mean square of z − ẑ. Its excess over φ a is carried to
-the other coefficients by their regression on β.
+The posterior allows for bias only on average along the curve. So it fails at a peak, and wherever a
+faint feature was smoothed away. A band for the whole curve therefore takes the τ that gives three
+more degrees of freedom, and the mean square of z − ẑ under that less smoothed posterior. Its excess
+over φ a is carried to the other coefficients by their regression on β.
 
-A correction by the delta method (Wood, Pya and Säfken 2016) vanishes when a curve is shrunk to a
-straight line, which is when it is most needed. This average does not.
-
-Reference for the prior: Gelman (2006), Prior distributions for variance parameters in
-hierarchical models.
+Reference for undersmoothing: Hall (1992), Effect of bias estimation on coverage accuracy of
+bootstrap confidence intervals for a probability density.
 """
 
 import math
@@ -27,8 +25,9 @@ from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula.terms.smooths import SmoothTerm
 
-_N_NODES = 200
-_WIDEST_RATIO = 1e3  # of τ, either way
+_EXTRA_DF = 3.0
+_MOST_RELEASED = 0.9  # of the degrees of freedom that the penalty holds, since some rest on no rows
+_WIDEST_RATIO = 1e18  # of τ
 
 
 def smoothness_root(estimate: Estimate, smooths: Sequence[SmoothTerm], scale: float) -> Floats:
@@ -70,18 +69,19 @@ def _of_curve(estimate: Estimate, positions: Indices, scale: float) -> Floats:
 
 
 def _mean_square(fitted: Floats, shrinkage: Floats) -> Floats:
-    """Return E (z − ẑ)(z − ẑ)ᵀ over τ, at unit dispersion."""
+    """Return E (z − ẑ)(z − ẑ)ᵀ under the less smoothed posterior, at unit dispersion."""
+    from scipy.optimize import brentq
+
     information = 1 / shrinkage - 1
-    score = fitted / shrinkage
-    # For a straight line, the range must reach the τ at which the data begin to count.
-    largest = _WIDEST_RATIO * max(1, 1 / information.max())
-    ratios = np.geomspace(1 / _WIDEST_RATIO, largest, _N_NODES)[:, None]
-    variances = 1 / (information + 1 / ratios)
-    # The likelihood is taken relative to that at τ = 1, or a strong signal would lose its digits.
-    gains = score**2 * variances * shrinkage * (1 - 1 / ratios)
-    log_likelihoods = np.sum(gains - np.log1p(ratios * information), axis=1) / 2
-    log_weights = log_likelihoods + np.log(ratios[:, 0]) / 2
-    weights = np.exp(log_weights - log_weights.max())
-    weights /= weights.sum()
-    moves = score * variances - fitted
-    return np.diag(weights @ variances) + (moves.T * weights) @ moves
+
+    def variances_at(log_ratio: float) -> Floats:
+        return 1 / (information + math.exp(-log_ratio))
+
+    def gained_df(log_ratio: float) -> float:
+        return float(information @ (variances_at(log_ratio) - variances_at(0)))
+
+    widest = math.log(_WIDEST_RATIO)
+    wanted = min(_EXTRA_DF, _MOST_RELEASED * gained_df(widest))
+    variances = variances_at(brentq(lambda log_ratio: gained_df(log_ratio) - wanted, 0, widest))
+    moves = fitted / shrinkage * variances - fitted
+    return np.diag(variances) + np.outer(moves, moves)
