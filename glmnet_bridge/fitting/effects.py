@@ -159,15 +159,17 @@ class Placement:
 
     def covariance(self, covariance: CrossedCovariance, loadings: Floats) -> CrossedCovariance:
         """Return the covariance of the estimate's coefficients, from that of (β, u)."""
-        to_levels = self._to_levels(loadings)
+        to_levels = self._transposed_loadings(loadings)
         low_rank = covariance.low_rank
         low_rank = LowRankCovariance(
             self.coefs(low_rank.loadings, loadings),
             low_rank.core,
             self.levels,
-            (low_rank.root @ to_levels.T).tocsr(),
+            low_rank.root @ to_levels,
         )
-        spread = (to_levels @ covariance.spread).tocsr()
+        spread = covariance.spread
+        if spread.nnz:
+            spread = to_levels.T.tocsr() @ spread
         return replace(covariance, low_rank=low_rank, spread=spread)
 
     def reordered(self, covariance: LowRankCovariance) -> LowRankCovariance:
@@ -181,8 +183,8 @@ class Placement:
             self.placed(covariance.loadings), covariance.core, self.levels, root
         )
 
-    def _to_levels(self, loadings: Floats) -> csr_array:
-        """Return TΛ as a sparse matrix, with its rows in the order of `levels`."""
+    def _transposed_loadings(self, loadings: Floats) -> csr_array:
+        """Return (TΛ)ᵀ as a sparse matrix, with its columns in the order of `levels`."""
         from scipy import sparse
 
         pattern = self._effects.columns.pattern
@@ -190,12 +192,15 @@ class Placement:
         ranks = np.searchsorted(self.levels, self.places)
         entries = []
         for levels, (span, slots) in zip(pattern.groupings, pattern.spans, strict=True):
-            effects = np.arange(span.start, span.stop).reshape(levels.size, levels.width)
-            down, across = np.nonzero(root[slots, slots])
-            values = np.tile(root[slots, slots][down, across], levels.size)
-            entries.append((values, ranks[effects[:, down]].ravel(), effects[:, across].ravel()))
-        values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
-        return sparse.csr_array((values, (rows, columns)), (pattern.size, pattern.size))
+            block = root[slots, slots].T
+            down, across = np.nonzero(block)
+            values = np.tile(block[down, across], levels.size)
+            columns = ranks[span].reshape(levels.size, levels.width)[:, across].ravel()
+            counts = np.tile(np.bincount(down, minlength=levels.width), levels.size)
+            entries.append((values, columns, counts))
+        values, columns, counts = map(np.concatenate, zip(*entries, strict=True))
+        starts = np.concatenate([[0], np.cumsum(counts)])
+        return sparse.csr_array((values, columns, starts), (pattern.size, pattern.size))
 
 
 def level_codes(design: Design, column: int) -> Indices:

@@ -139,7 +139,7 @@ class LowRankCovariance(Covariance):
 
     def diagonal(self) -> Floats:
         variances = np.einsum("ij,ij->i", self.loadings @ self.core, self.loadings)
-        variances[self.levels] += self.root.power(2).sum(axis=0)
+        variances[self.levels] += column_squares(self.root)
         return variances
 
     def times(self, columns: Floats) -> Floats:
@@ -194,6 +194,14 @@ class LowRankCovariance(Covariance):
         core = np.block([[(inner + inner.T) / 2, self.core], [self.core, 0 * inner]])
         root = level_root.multiply(level_variances).tocsr()
         return LowRankCovariance(np.hstack([self.loadings, new_loadings]), core, self.levels, root)
+
+
+def column_squares(matrix: csr_array) -> Floats:
+    """Return the sum of squares of each column."""
+    matrix = matrix.tocsr()
+    matrix.sum_duplicates()
+    squares = np.bincount(matrix.indices, matrix.data**2, matrix.shape[1])
+    return squares.astype(np.float64, copy=False)
 
 
 def sparse_diagonal(values: Floats) -> csr_array:

@@ -115,6 +115,18 @@ class Pattern:
         starts = np.arange(n_rows + 1) * width
         return sparse.csr_array((values.ravel(), self.slots.ravel(), starts), (n_rows, self.size))
 
+    def times(self, values: Floats, effects: Floats) -> Floats:
+        """Return Z times a vector, from each row's `values` of Z."""
+        product = np.empty(len(values))
+        native.slots_times(self.slots, values, effects, product)
+        return product
+
+    def transpose_times(self, values: Floats, vector: Floats) -> Floats:
+        """Return Zᵀ times a vector, from each row's `values` of Z."""
+        sums = np.zeros(self.size)
+        native.slots_transpose_times(self.slots, values, vector, sums)
+        return sums
+
     def by_level(self, matrix: Floats, effects: Floats) -> Floats:
         """Multiply each level's effects by its grouping's block of a matrix over the slots.
 
@@ -212,6 +224,8 @@ def redundant_columns(pattern: Pattern, values: Floats, weighted_values: Floats)
 
 def sparse_forms(rows: csr_array, matrix: Floats) -> Floats:
     """Return xᵀ `matrix` x for each row x. The matrix must be symmetric."""
+    if not rows.nnz:
+        return np.zeros(rows.shape[0])
     products = np.empty(rows.nnz)
     starts = rows.indptr.astype(np.int64)
     native.sampled_product(starts, rows.indices.astype(np.int64), rows.data, matrix, products)

@@ -86,7 +86,7 @@ class GroupedColumns:
 
     def add_to(self, table: Floats, effects: Floats) -> Floats:
         """Add Z times some effects to a table, in place."""
-        stacked = self.matrix @ effects
+        stacked = self.pattern.times(self.values, effects)
         if table.ndim == 1:
             table += stacked
         else:
@@ -96,7 +96,7 @@ class GroupedColumns:
 
     def pull_back(self, table: Floats) -> Floats:
         """Return Zᵀ times a table."""
-        return self._transposed @ self.stacked(table)
+        return self.pattern.transpose_times(self.values, self.stacked(table))
 
     def stacked(self, table: Floats) -> Floats:
         """Return a table's entries in the predictors that have effects, as one long vector."""
@@ -109,10 +109,6 @@ class GroupedColumns:
             for at, slope in enumerate(block.slopes):
                 positions = start + at + len(block.slopes) * levels
                 yield CodedBlock(positions, block.codes, block.n_levels, levels, None, slope)
-
-    @cached_property
-    def _transposed(self) -> csr_array:
-        return self.matrix.T
 
     @property
     def _levels(self) -> list[Levels]:

@@ -77,3 +77,16 @@ def test_a_matrix_without_a_factor_is_not_positive(weight, other):
 def test_slots_outside_their_grouping_are_refused(slots):
     with pytest.raises(ValueError, match=r"out of range|wrong shape"):
         native.CrossedStructure(np.array(slots), np.array([2]), np.array([2]))
+
+
+def test_products_with_the_rows_are_those_of_the_dense_matrix():
+    rng = np.random.default_rng(2)
+    pattern = pattern_of({"class": 2, "rater": 1})
+    values = rng.normal(size=pattern.slots.shape)
+    z = pattern.matrix(values).toarray()
+    effects = rng.normal(size=pattern.size)
+    vector = rng.normal(size=N_ROWS)
+    assert_allclose(pattern.times(values, effects), z @ effects, atol=1e-13)
+    assert_allclose(pattern.transpose_times(values, vector), z.T @ vector, atol=1e-13)
+    with pytest.raises(ValueError, match="out of range"):
+        pattern.times(values, effects[:100])

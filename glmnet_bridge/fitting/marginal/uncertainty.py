@@ -26,6 +26,7 @@ from glmnet_bridge.fitting.estimate import VarianceChanges
 from glmnet_bridge.fitting.marginal.laplace import Laplace
 from glmnet_bridge.fitting.marginal.modes import MixedProblem, Modes, OuterParameters
 from glmnet_bridge.likelihoods.base import Curvature
+from glmnet_bridge.linalg.covariance import column_squares
 from glmnet_bridge.linalg.crossed import sparse_forms
 from glmnet_bridge.linalg.crossed_covariance import CrossedCovariance
 from glmnet_bridge.linalg.direct_sum import direct_sum
@@ -218,6 +219,6 @@ def joint_covariance(modes: Modes, placement: Placement, changes: Floats) -> Cro
 def conditional_errors(given_the_rest: CrossedCovariance, dispersion: float) -> Floats:
     """Return each random effect's error with all the other parameters taken as known, as lme4's."""
     # The diagonals of the two terms of M⁻¹ = RᵀR + SK⁻¹Sᵀ, as in `linalg/crossed.py`.
-    of_first_grouping = given_the_rest.low_rank.root.power(2).sum(axis=0)
-    of_other_groupings = sparse_forms(given_the_rest.spread, given_the_rest.inner)
-    return np.sqrt(dispersion * (of_first_grouping + of_other_groupings))
+    of_sparse = column_squares(given_the_rest.low_rank.root)
+    of_corner = sparse_forms(given_the_rest.spread, given_the_rest.inner)
+    return np.sqrt(dispersion * (of_sparse + of_corner))

@@ -35,8 +35,8 @@ class Grouping(NamedTuple):
         levels = tuple(_levels(part, constants, gather) for part in parts)
         grouping = cls(parts, levels, np.arange(len(levels[0]))[:, None])
         if len(parts) > 1:
-            found = gather(lambda rows: np.unique(grouping._of_parts(rows, constants), axis=0))
-            grouping = grouping._replace(cells=np.unique(np.vstack(found), axis=0))
+            found = gather(lambda rows: _distinct(grouping._of_parts(rows, constants)))
+            grouping = grouping._replace(cells=_distinct(np.vstack(found)))
         if len(grouping.cells) < 2:
             raise DataError(
                 f"The grouping {name!r} has one level in the rows used, so there is nothing to "
@@ -69,8 +69,10 @@ class Grouping(NamedTuple):
         if len(self.parts) == 1:
             codes = found[:, 0]
         else:
-            known, given = (pd.MultiIndex.from_arrays(list(each.T)) for each in (self.cells, found))
-            codes = known.get_indexer(given)
+            # The known cells come first, so they are numbered in their own order.
+            codes = np.minimum(
+                pd.factorize(_keys(np.vstack([self.cells, found])))[0][count:], count
+            )
         return np.where(codes < 0, count, codes)
 
     def _of_parts(self, rows: Rows, constants: Mapping[str, object]) -> Indices:
@@ -85,6 +87,26 @@ class Grouping(NamedTuple):
                 )
             found.append(codes)
         return np.column_stack(found).astype(np.int64)
+
+
+def _keys(cells: Indices) -> Indices:
+    """Return a number for each row of codes, which sorts as the rows do."""
+    keys = np.zeros(len(cells), np.int64)
+    for codes in cells.T:
+        codes = codes - codes.min(initial=0)  # an unseen level's is negative
+        size = int(codes.max(initial=0)) + 1
+        if int(keys.max(initial=0)) * size >= 2**62:
+            keys = np.unique(keys, return_inverse=True)[1]
+        keys = keys * size + codes
+    return keys
+
+
+def _distinct(cells: Indices) -> Indices:
+    """Return the distinct rows of codes, in order."""
+    numbers, keys = pd.factorize(_keys(cells))
+    examples = np.empty(len(keys), np.int64)
+    examples[numbers] = np.arange(len(cells))
+    return cells[examples[np.argsort(keys)]]
 
 
 def _coded(part: Factor, rows: Rows, constants: Mapping[str, object]) -> Column:

@@ -31,12 +31,14 @@ from glmnet_bridge.fitting.marginal.random_effects import (
 )
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.terms.layout import RandomTerm
+from glmnet_bridge.linalg.covariance import MOST_DENSE_COLUMNS
 from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.grouped import crossed_codes
 from glmnet_bridge.linalg.threads import row_chunks
 
 _DEPENDENT = 1e-11  # an eigenvalue of the inner products, when each matrix has a norm of 1
 _SPANNED = 1e-8  # the squared norm that such a matrix may have outside a span
-_MOST_ENTRIES = 2**26  # of the fixed columns, for them to be formed in full
+_REFINEMENTS = 3  # of a regression by its normal equations, which restore the digits that they lose
 
 
 class _Structure(NamedTuple):
@@ -149,17 +151,15 @@ def _refuse_if_spanned_by_fixed(term: RandomTerm, frame: ModelFrame) -> None:
     parametric = frame.spec.layout.parametric_terms.items()
     fixed = {name: each for name, each in parametric if each.predictor == term.call.predictor}
     columns = np.array([at for each in fixed.values() for at in each.positions], np.int64)
-    if len(columns) < term.n_levels or len(columns) * design.n_rows > _MOST_ENTRIES:
+    if len(columns) < term.n_levels or len(columns) > MOST_DENSE_COLUMNS:
         return
-    dense = design.select(columns).to_dense()
-    dense = dense / np.maximum(np.linalg.norm(dense, axis=0), np.finfo(np.float64).tiny)
     # A generic vector of group effects lies in the span of the fixed columns only if every such
     # vector does. So one regression tests all the groups. Sines are generic and need no seed.
     arbitrary = np.sin(1.0 + level_codes(design, term.start) ** 2)
     effects = slopes_of(term, design) * arbitrary[:, None]
     effects /= np.linalg.norm(effects, axis=0)
-    coefs = lstsq(dense, effects, cond=1e-12)[0]
-    for slope in np.flatnonzero(np.linalg.norm(effects - dense @ coefs, axis=0) < 1e-8):
+    coefs, residuals = _regress(design.select(columns), effects)
+    for slope in np.flatnonzero(np.linalg.norm(residuals, axis=0) < 1e-8):
         needed = columns[np.abs(coefs[:, slope]) > 1e-8]
         names = [
             name
@@ -173,11 +173,27 @@ def _refuse_if_spanned_by_fixed(term: RandomTerm, frame: ModelFrame) -> None:
         )
 
 
+def _regress(design: Design, responses: Floats) -> tuple[Floats, Floats]:
+    """Return some responses' coefficients, for columns of norm 1, and their residuals."""
+    gram = design.sandwich(np.ones(design.n_rows))
+    norms = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))[:, None]
+    inverse = np.linalg.pinv(gram / norms / norms.T, rcond=1e-13, hermitian=True)
+    coefs = np.zeros((len(gram), responses.shape[1]))
+    residuals = responses
+    for _ in range(_REFINEMENTS):
+        sums = np.column_stack([design.transpose_matvec(each.copy()) for each in residuals.T])
+        coefs += inverse @ (sums / norms)
+        residuals = responses - design.matvec((coefs / norms).T)
+    return coefs, residuals
+
+
 def _require_independent(
     structures: Sequence[_Structure], is_single_outcome: Mask, residual: Floats | None
 ) -> None:
     """Refuse the fewest terms whose matrices are dependent: one, one and the residual, or more."""
     gram = _inner_products(structures, is_single_outcome, residual)
+    if np.linalg.eigvalsh(gram)[0] >= _DEPENDENT:
+        return
     counts = [each.parameters.shape[1] for each in structures]
     owners = np.repeat(np.arange(len(structures) + 1), [*counts, int(residual is not None)])
     is_residual = owners == len(structures)
@@ -237,9 +253,10 @@ def _inner_products(
 def _products_between(one: _Structure, other: _Structure) -> Floats:
     cells = one.codes
     if not np.array_equal(one.codes, other.codes):
-        cells = np.unique(one.codes * other.term.n_levels + other.codes, return_inverse=True)[1]
+        cells = crossed_codes(one.codes, other.codes)
     sums = np.array([[np.bincount(cells, a * c) for c in other.slopes.T] for a in one.slopes.T])
-    by_pair = np.einsum("acg,bdg->abcd", sums, sums, optimize=True)
+    by_cell = sums.reshape(-1, sums.shape[2])
+    by_pair = (by_cell @ by_cell.T).reshape(sums.shape[:2] * 2).transpose(0, 2, 1, 3)
     return one.parameters.T @ by_pair.reshape(len(one.parameters), -1) @ other.parameters
 
 

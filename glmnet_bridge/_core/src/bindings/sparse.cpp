@@ -41,6 +41,37 @@ void sampled_product(In<Index> starts, In<Index> columns, In<double> values, In<
         }
 }
 
+void check_slots(const In<Index, 2>& slots, const In<double, 2>& values, Index n_rows, Index size) {
+    require(extent(slots) == n_rows && extent(values) == n_rows && extent(values, 1) == extent(slots, 1), "wrong shape");
+    require(all_below(slots.data(), slots.data() + slots.size(), size), "a slot is out of range");
+}
+
+// out = Zx, where row i of Z has `values[i]` in the columns `slots[i]`.
+void slots_times(In<Index, 2> slots, In<double, 2> values, In<double> x, Out<double> out) {
+    check_slots(slots, values, extent(out), extent(x));
+    nb::gil_scoped_release released;
+    const Index n_rows = extent(slots), n_slots = extent(slots, 1), *slot = slots.data();
+    const double *value = values.data(), *effects = x.data();
+    for (Index i = 0; i < n_rows; ++i) {
+        double sum = 0;
+        for (Index e = 0; e < n_slots; ++e) sum += *value++ * effects[*slot++];
+        out.data()[i] = sum;
+    }
+}
+
+// out += Z'x
+void slots_transpose_times(In<Index, 2> slots, In<double, 2> values, In<double> x, Out<double> out) {
+    check_slots(slots, values, extent(x), extent(out));
+    nb::gil_scoped_release released;
+    const Index n_rows = extent(slots), n_slots = extent(slots, 1), *slot = slots.data();
+    const double* value = values.data();
+    double* sums = out.data();
+    for (Index i = 0; i < n_rows; ++i) {
+        const double multiple = x.data()[i];
+        for (Index e = 0; e < n_slots; ++e) sums[*slot++] += *value++ * multiple;
+    }
+}
+
 // Adds each row of `columns`, weighted, to the rows of `cross` that its `slots` name.
 void add_slot_sums(In<Index, 2> slots, In<double, 2> columns, In<double> weights, Out<double, 2> cross) {
     const Index n_rows = extent(slots), n_slots = extent(slots, 1), width = extent(columns, 1);
@@ -186,6 +217,8 @@ void lowest_connected(In<Index> one, In<Index> other, Out<Index> out) {
 }  // namespace
 
 void bind_sparse(nb::module_& module) {
+    module.def("slots_times", slots_times, "slots"_a, "values"_a, "x"_a, "out"_a.noconvert());
+    module.def("slots_transpose_times", slots_transpose_times, "slots"_a, "values"_a, "x"_a, "out"_a.noconvert());
     module.def("add_slot_sums", add_slot_sums, "slots"_a, "columns"_a, "weights"_a, "cross"_a.noconvert());
     module.def("sweep", sweep, "starts"_a, "slots"_a, "weights"_a, "inverses"_a, "others"_a, "first"_a.noconvert(),
                "out"_a.noconvert());
