@@ -75,10 +75,9 @@ def fit(
     data : table
         A pandas, Polars or PyArrow table, or a dict of columns.
     family : str or family, default "binomial"
-        "binomial", "gaussian", "poisson", "gamma", "inverse_gaussian", "negative_binomial",
-        "negative_binomial_1", "tweedie", "beta", "beta_binomial", "student_t", "quasibinomial",
-        "quasipoisson", "multinomial" or "ordinal"; or an object from `glmnet_bridge.families` or
-        ``statsmodels.api.families``.
+        A name such as "gaussian", "poisson", "negative_binomial", "gamma", "beta", "ordinal" or
+        "multinomial"; or an object from `glmnet_bridge.families`, each of which has its `name`, or
+        from ``statsmodels.api.families``.
     link : str, optional
         "logit", "probit", "cloglog", "loglog", "cauchit", "log", "identity", "inverse",
         "inverse_squared" or "sqrt". The default is the family's, as in R.
@@ -109,7 +108,7 @@ def fit(
         binomial count. Their coefficients are named as in ``zero:x``.
     hurdle : str, optional
         Terms for the log odds of a positive response, which is then a Poisson or negative binomial
-        count without its zeros, or a gamma, inverse Gaussian or beta. Their coefficients are named
+        count without its zeros, or a positive amount, such as a gamma. Their coefficients are named
         as in ``hurdle:x``.
     dispersion : str, optional
         Terms for the log of the family's dispersion parameter: the Gaussian's standard deviation,

@@ -202,6 +202,18 @@ CASES = [
         fitted(MIXED, "gaussian", hidden=4),
         15,
     ),
+    (
+        "Mixed network, skewed noise, 30 groups of 10",
+        Truth("skewed", 300, 30, curved=True),
+        fitted(MIXED, "gaussian", hidden=4),
+        15,
+    ),
+    (
+        "Mixed Poisson network, overdispersed counts, 30 groups of 10",
+        Truth("negative_binomial", 300, 30, curved=True),
+        fitted(MIXED, "poisson", hidden=4),
+        15,
+    ),
 ]
 
 DESIGNS = [

@@ -18,6 +18,12 @@ COVARIANCES = {
     "unstructured(visit | id)": (0.3 + 0.7 * 0.5**LAGS) * SDS * SDS[:, None],
 }
 EXCHANGEABLE, AR1, UNSTRUCTURED = COVARIANCES
+MARGINALS = {
+    "beta": stats.beta(3, 5),
+    "beta_binomial": stats.betabinom(10, 2, 3),
+    "negative_binomial_1": stats.nbinom(3, 0.4),
+    "student_t": stats.t(4),
+}
 TRIAL = "y ~ base + arm * C(visit)"
 
 
@@ -90,6 +96,49 @@ def gee_joint(rows, **options):
     return rejects(fit.anova().loc["C(visit)", "pvalue"])
 
 
+def dispersed_outcomes(n_subjects, family, rng):
+    """Responses of a family with dispersion coefficients, on which no predictor has an effect."""
+    rows = visits(n_subjects, 0.3 + 0.7 * 0.5**LAGS, rng)
+    rows["y"] = MARGINALS[family].ppf(stats.norm.cdf(rows.noise))
+    return rows[rng.random(len(rows)) > 0.15]
+
+
+def dispersed_gee(family, rows):
+    response = "y + I(10 - y)" if family == "beta_binomial" else "y"
+    formula = f"{response} ~ arm + base + visit"
+    fit = gb.fit(formula, rows, family=family, dispersion="~ arm", correlation=EXCHANGEABLE)
+    return fit.pvalues
+
+
+def of_mean(family, rows):
+    return rejects(dispersed_gee(family, rows)[["arm", "base", "visit"]])
+
+
+def of_dispersion(family, rows):
+    return rejects(dispersed_gee(family, rows)["dispersion:arm"])
+
+
+def curves(family, rng):
+    """A real curve in x, beside `base` and `idle`, which vary between and within subjects."""
+    rows = visits(40, COVARIANCES[AR1], rng)
+    rows["x"], rows["idle"] = rng.uniform(-2, 2, (2, len(rows)))
+    rows["truth"] = np.sin(1.5 * rows.x)
+    latent = rows.truth + rows.noise
+    return rows.assign(y=latent if family == "gaussian" else latent > 0)
+
+
+def idle_curve(family, name, rows):
+    link = "identity" if family == "gaussian" else "probit"
+    fit = gb.fit(f"y ~ s(x) + s({name})", rows, family=family, link=link, correlation=AR1)
+    return rejects(fit.smooths.loc[f"s({name})", "pvalue"])
+
+
+def curve_band(family, rows):
+    link = "identity" if family == "gaussian" else "probit"
+    fit = gb.fit("y ~ s(x)", rows, family=family, link=link, correlation=AR1)
+    return covers(*np.transpose(fit.get_prediction(rows, "linear").conf_int()), rows.truth)
+
+
 def name_of(correlation):
     return correlation.partition("(")[0]
 
@@ -153,3 +202,29 @@ DESIGNS.append(
         runs=500,
     )
 )
+DESIGNS += [
+    Design(
+        f"GEE with dispersion=, {family}, 30 subjects: {label}",
+        Measure.SIZE,
+        partial(dispersed_outcomes, 30, family),
+        partial(test, family),
+        runs=400,
+    )
+    for family in MARGINALS
+    for label, test in [("the mean", of_mean), ("the dispersion", of_dispersion)]
+]
+DESIGNS += [
+    Design(
+        f"Curves, {family}, ar1, 40 subjects: {label}",
+        measure,
+        partial(curves, family),
+        ask,
+        runs=300,
+    )
+    for family in ("gaussian", "binomial")
+    for label, measure, ask in [
+        ("a curve between subjects", Measure.SIZE, partial(idle_curve, family, "base")),
+        ("a curve within subjects", Measure.SIZE, partial(idle_curve, family, "idle")),
+        ("the curve's band", Measure.COVERAGE, partial(curve_band, family)),
+    ]
+]

@@ -107,6 +107,27 @@ def smooth_of_dispersion(rows):
     return rejects(fit.smooths.loc["dispersion:s(v)", "pvalue"])
 
 
+def without_overdispersion(family, n_rows, n_groups, rng):
+    x = rng.normal(size=n_rows)
+    groups = np.arange(n_rows) % n_groups
+    eta = SLOPE * x + rng.normal(0, 0.5 * (n_groups > 1), n_groups)[groups]
+    is_count = family == "poisson"
+    y = rng.poisson(np.exp(1 + eta)) if is_count else rng.binomial(TRIALS, expit(eta))
+    return pd.DataFrame({"y": y, "failures": TRIALS - y, "x": x, "g": groups})
+
+
+def boundary_test(simpler, wider, rows):
+    formula = "y ~ x" if simpler == "poisson" else "y + failures ~ x"
+    formula += " + (1 | g)" * (rows.g.nunique() > 1)
+    fits = [gb.fit(formula, rows, family=family) for family in (simpler, wider)]
+    return rejects(gb.anova(*fits)["pvalue"].iloc[1])
+
+
+def dispersion_term(family, rows):
+    fits = [fitted(family, rows, "y ~ x + (1 | g)", terms) for terms in ("~ z", "~ z + v")]
+    return rejects(gb.anova(*fits)["pvalue"].iloc[1])
+
+
 def coverage(label, family, sample, names_by_kind, runs, **options):
     return [
         Design(
@@ -185,4 +206,29 @@ DESIGNS = [
         300,
         absorb="g",
     ),
+]
+DESIGNS += [
+    Design(
+        f"gb.anova of {simpler} against {wider}, {label}",
+        Measure.SIZE,
+        partial(without_overdispersion, simpler, n_rows, n_groups),
+        partial(boundary_test, simpler, wider),
+        runs=400,
+    )
+    for simpler, wider in [("poisson", "negative_binomial_1"), ("binomial", "beta_binomial")]
+    for label, n_rows, n_groups in [
+        ("30 rows", 30, 1),
+        ("300 rows", 300, 1),
+        ("12 groups", 120, 12),
+    ]
+]
+DESIGNS += [
+    Design(
+        f"{FAMILIES[family][0]}, {n_groups} groups of {size}: gb.anova of a dispersion term",
+        Measure.SIZE,
+        sample_of(family, n_groups * size, n_groups=n_groups, group_sd=0.5),
+        partial(dispersion_term, family),
+        runs=400,
+    )
+    for family, n_groups, size in [("gaussian", 8, 5), ("beta", 12, 10)]
 ]

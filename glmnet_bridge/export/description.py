@@ -59,11 +59,12 @@ def describe(
     arguments: Mapping[str, str],
     has_singles: bool,
     known_inputs: Iterable[OpNode] = (),
+    part: str | None = None,
 ) -> Description:
     """Describe a formula's model. `arguments` names the columns of offset= and exposure=.
 
     An engine that `has_singles` may hold a column of floats in single precision. Models that are to
-    be combined must share their `known_inputs`.
+    be combined must share their `known_inputs`. A two-part model may give a `part` of its mean.
     """
     spec.require_row_wise((*spec.design_parts, *spec.offsets))
     variables = Variables(spec, has_singles)
@@ -75,7 +76,7 @@ def describe(
     )
     offsets = (times(offset, offset_predictors) for offset in _offsets(spec, variables, arguments))
     eta = graph.total([eta, *offsets, *_further_offsets(spec, variables, eta.width)], eta.width)
-    mean = _mean(surface, design, eta)
+    mean = _mean(surface, design, eta) if part is None else mean_of(surface.family, eta, part)
     determined = list(conditions(spec, surface, design, eta))
     classes = tuple(spec.classes or ()) if mean.width > 1 else ()
     inputs = tuple(variables.inputs.values())

@@ -81,8 +81,10 @@ ACTIVATIONS: dict[str, Callable[[OpNode], OpNode]] = INVERSE_LINKS | {
 }
 
 
-def mean_of(family: Family, eta: OpNode) -> OpNode:
-    """Describe `family.mean`, which the family writes out in the operations of `_GraphAlgebra`."""
+def mean_of(family: Family, eta: OpNode, part: str | None = None) -> OpNode:
+    """Describe `family.mean` or a `part` of it, in the operations of `_GraphAlgebra`."""
+    if part is not None:
+        return family.part_expression(_GraphAlgebra(eta), part)
     if not family.has_mean_expression:
         raise ValueError(
             f"The family {family.name!r} computes its mean in Python, so it cannot be exported. "

@@ -205,6 +205,18 @@ class Family(Capabilities, Wording, ABC):
         return self.same_deviance(other)
 
     @property
+    def likelihood_measure(self) -> str | None:
+        """What its likelihood is of, if that is known. Those of the same thing can be compared."""
+        if not (self.has_variance_function and self.has_distribution):
+            return None
+        if self.response_kind == "binomial":
+            return "successes"
+        if self.models_counts:
+            return "counts"
+        has_zeros = self.mean_range[0] == 0 and self.supports_response(np.zeros(1))[0]
+        return "amounts with zeros" if has_zeros else "measurements"
+
+    @property
     def display_name(self) -> str:
         """The name, with the value of any shape parameter."""
         return self.name
@@ -432,6 +444,10 @@ class Family(Capabilities, Wording, ABC):
         """Write out `mean`. A class that overrides one must override both, or is not exported."""
         return algebra.inverse_link(self.link.name, algebra.predictors[0])
 
+    def part_expression(self, algebra: Algebra, which: str) -> Expression:
+        """Write out `mean_of_part`."""
+        raise ValueError(f"The {self.name} family has no part for its zeros.")
+
     @property
     def has_mean_expression(self) -> bool:
         """Whether `mean_expression` describes this family's own mean, and not a parent's."""
@@ -495,6 +511,13 @@ class Family(Capabilities, Wording, ABC):
         raise ValueError(f"The {self.name} family is not a distribution of counts.")
 
     # The likelihood
+
+    @property
+    def has_divergence_at_dispersion(self) -> bool:
+        """Whether `kl_by_row` is defined at each row's fitted dispersion, though `terms` are not
+        measured from a saturated model. Users are then shown twice its sum as the deviance.
+        """
+        return False
 
     def kl_by_row(self, y: Array, eta: Floats, weights: Floats) -> Floats:
         """Return each row's share of KL(saturated ‖ fitted), at unit dispersion."""

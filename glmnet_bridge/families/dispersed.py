@@ -1,7 +1,7 @@
 """Families whose dispersion has a linear predictor of its own, beside the mean's.
 
 The linear predictors are g(μ), the log of the law's dispersion parameter, and any third parameter
-that is estimated. The deviance is minus twice the log-likelihood.
+that is estimated. The fitters' deviance is minus twice the log-likelihood.
 
 To add such a family, write its `Law`, subclass `Dispersed` with the same `name`, and export that
 from `__init__.py`. `beta.py` is an example.
@@ -57,9 +57,11 @@ class Dispersed(PartedFamily):
         """Probabilities can be set beside probabilities, and densities beside densities."""
         if self.models_counts and other.zero_part_argument:
             return other.models_counts
-        return (
-            isinstance(other, Dispersed) and self._law_type.measure() == other._law_type.measure()
-        )
+        return isinstance(other, Dispersed) and self.likelihood_measure == other.likelihood_measure
+
+    @property
+    def likelihood_measure(self) -> str:
+        return self._law_type.measure()
 
     @property
     def display_name(self) -> str:
@@ -170,6 +172,10 @@ class Dispersed(PartedFamily):
         if weights is not None and self._sizes is not None:
             weights = weights / self._sizes  # the rest only repeat the rows
         return weighted_terms(terms, weights, range(len(self.predictors)))
+
+    @property
+    def has_divergence_at_dispersion(self) -> bool:
+        return True
 
     def kl_by_row(self, y: Array, eta: Floats, weights: Floats) -> Floats:
         with np.errstate(all="ignore"):  # as at the limit of a coefficient that drifts

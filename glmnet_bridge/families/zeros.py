@@ -130,6 +130,38 @@ class TwoPart(PartedFamily):
     @abstractmethod
     def mean_expression(self, algebra: Algebra) -> Expression: ...
 
+    def part_expression(self, algebra: Algebra, which: str) -> Expression:
+        if which == "prob-main":
+            return self._main_expression(algebra)
+        if which == "prob-zero":
+            return 1.0 - self._nonzero_expression(algebra)
+        if which == "mean-main" or not self.models_counts:
+            return algebra.inverse_link(self.link.name, algebra.predictors[0])
+        mean = self._count_expression(algebra)
+        return mean / self._positive_expression(algebra, mean)
+
+    @abstractmethod
+    def _main_expression(self, algebra: Algebra) -> Expression:
+        """Write out `_chance_of_main`."""
+
+    @abstractmethod
+    def _nonzero_expression(self, algebra: Algebra) -> Expression:
+        """Write out the probability of a positive response."""
+
+    def _count_expression(self, algebra: Algebra) -> Expression:
+        """Write out the base's mean count, kept above zero."""
+        # Without the bound, ONNX Runtime gives NaN for this sum when η is far below zero.
+        eta = algebra.at_least(algebra.predictors[0], _LEAST_LOG_MEAN)
+        return algebra.inverse_link("log", eta) + _LEAST_MEAN
+
+    def _positive_expression(self, algebra: Algebra, mean: Expression) -> Expression:
+        """Write out the base's probability of a positive count, at some mean."""
+        assert issubclass(self._law_type, CountLaw)
+        dispersion = None if self.theta is None else algebra.constant(self.theta)
+        if len(self.predictors) > 2:
+            dispersion = algebra.inverse_link("log", algebra.predictors[2]) + _LEAST_THETA
+        return self._law_type.positive_expression(algebra, mean, dispersion)
+
     @property
     def has_residual_variance(self) -> bool:
         return not self.models_counts
@@ -261,6 +293,10 @@ class TwoPart(PartedFamily):
             return other.models_counts
         return isinstance(other, TwoPart) and self.models_counts == other.models_counts
 
+    @property
+    def likelihood_measure(self) -> str:
+        return "counts" if self.models_counts else "amounts with zeros"
+
     def constant_predictors(self, classes: tuple[Hashable, ...] | None) -> tuple[str, ...]:
         is_estimated = self._law_type.dispersion_name is not None and self.theta is None
         if not is_estimated or self.dispersion_predictor is not None:
@@ -322,8 +358,14 @@ class ZeroInflated(TwoPart):
     _first_part = "Counts, of rows that are not structural zeros"
 
     def mean_expression(self, algebra: Algebra) -> Expression:
-        eta, log_odds, *_ = algebra.predictors
-        return algebra.inverse_link("logit", -log_odds) * algebra.inverse_link(self.link.name, eta)
+        return self._main_expression(algebra) * self.part_expression(algebra, "mean-main")
+
+    def _main_expression(self, algebra: Algebra) -> Expression:
+        return algebra.inverse_link("logit", -algebra.predictors[1])
+
+    def _nonzero_expression(self, algebra: Algebra) -> Expression:
+        by_law = self._positive_expression(algebra, self._count_expression(algebra))
+        return self._main_expression(algebra) * by_law
 
     def limit_sides(self, y: Array) -> Floats:
         return -1.0 * (y == 0)
@@ -410,13 +452,24 @@ class Hurdle(TwoPart):
         return self._crossing_chance(law, odds)
 
     def mean_expression(self, algebra: Algebra) -> Expression:
-        eta = algebra.predictors[0]
-        if not self.models_counts:
-            return self._crossing_expression(algebra) * algebra.inverse_link(self.link.name, eta)
-        # Without the bound, ONNX Runtime gives NaN for this sum when η is far below zero.
-        mean = algebra.inverse_link("log", algebra.at_least(eta, _LEAST_LOG_MEAN)) + _LEAST_MEAN
-        truncated_mean = mean / self._positive_expression(algebra, mean)
-        return self._crossing_expression(algebra) * truncated_mean
+        return self._main_expression(algebra) * self.part_expression(algebra, "mean-nonzero")
+
+    def _nonzero_expression(self, algebra: Algebra) -> Expression:
+        return self._main_expression(algebra)
+
+    @property
+    def has_divergence_at_dispersion(self) -> bool:
+        return self.dispersion_predictor is not None and not self.models_counts
+
+    def kl_by_row(self, y: Array, eta: Floats, weights: Floats) -> Floats:
+        """The saturated model is certain whether a row is positive, and then has the mean y."""
+        if not self.has_divergence_at_dispersion:
+            return super().kl_by_row(y, eta, weights)
+        crossed = y > 0
+        of_crossing = -_LOGIT.log_mean(np.where(crossed, eta[:, 1], -eta[:, 1]))
+        with np.errstate(all="ignore"):  # as at the limit of a coefficient that drifts
+            of_amounts = self._law(eta).kl(np.where(crossed, y, _STAND_IN))
+        return weights * (of_crossing + np.where(crossed, of_amounts, 0.0))
 
     def with_shared_offset(self, offset_name: str) -> Family:
         """Make the chance of crossing the hurdle grow with the exposure."""
@@ -428,17 +481,8 @@ class Hurdle(TwoPart):
             )
         return RateHurdle(self.link, **self.constructor_arguments())
 
-    def _crossing_expression(self, algebra: Algebra) -> Expression:
-        """Write out `_crossing_chance`."""
+    def _main_expression(self, algebra: Algebra) -> Expression:
         return algebra.inverse_link("logit", algebra.predictors[1])
-
-    def _positive_expression(self, algebra: Algebra, mean: Expression) -> Expression:
-        """Write out the base's probability of a positive count, at some mean."""
-        assert issubclass(self._law_type, CountLaw)
-        dispersion = None if self.theta is None else algebra.constant(self.theta)
-        if len(self.predictors) > 2:
-            dispersion = algebra.inverse_link("log", algebra.predictors[2]) + _LEAST_THETA
-        return self._law_type.positive_expression(algebra, mean, dispersion)
 
     def limit_sides(self, y: Array) -> Floats:
         """A count of 1 is the least past the hurdle, and a zero says nothing of the counts."""
@@ -520,7 +564,7 @@ class RateHurdle(Hurdle):
     def _second_part(self, odds: str) -> str:
         return "Log rate of a first event, per unit of exposure"
 
-    def _crossing_expression(self, algebra: Algebra) -> Expression:
+    def _main_expression(self, algebra: Algebra) -> Expression:
         rate = algebra.inverse_link("log", algebra.predictors[1]) + _LEAST_MEAN
         return self._positive_expression(algebra, rate)
 

@@ -15,6 +15,7 @@ from functools import cache
 
 import numpy as np
 
+from glmnet_bridge._typing import Floats
 from glmnet_bridge.families import Family
 from glmnet_bridge.linalg.observations import Dataset, Observations
 
@@ -25,17 +26,20 @@ _FURTHEST = 100.0
 
 def saturated_log_likelihood(part: Observations, family: Family, dispersion: float) -> float:
     """Return ℓₛ(φ): the log-likelihood of the rows if each mean equalled its response."""
+    return float(saturated_by_row(part, family, dispersion).sum())
+
+
+def saturated_by_row(part: Observations, family: Family, dispersion: float) -> Floats:
+    """Return each row's share of ℓₛ(φ)."""
     weights = part.prior_weights()
     repeats = part.frequencies_or_ones()
     if family.estimates_scale:
-        row_dispersions = dispersion / weights
-        return float(
-            repeats @ family.saturated_log_likelihood(part.y, np.ones(part.n_rows), row_dispersions)
-        )
+        ones = np.ones(part.n_rows)
+        return repeats * family.saturated_log_likelihood(part.y, ones, dispersion / weights)
     if part.trials is not None:  # weights then repeat whole groups, as in R
         repeats = repeats * weights / part.trials
         weights = part.trials
-    return float(repeats @ family.saturated_log_likelihood(part.y, weights, dispersion))
+    return repeats * family.saturated_log_likelihood(part.y, weights, dispersion)
 
 
 def effective_count(part: Observations, family: Family, dispersion: float) -> float:

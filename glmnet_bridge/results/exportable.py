@@ -19,6 +19,7 @@ from glmnet_bridge.errors import (
     public_call,
 )
 from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.results.prediction import OfPart, check_which
 from glmnet_bridge.results.savable import Savable
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from glmnet_bridge.export.graph import OpNode
 
 Dialect: TypeAlias = Literal["duckdb", "postgres", "sqlite"]
-Exported: TypeAlias = Literal["mean", "rate"]
+Exported: TypeAlias = Literal["mean", "rate", OfPart]
 
 
 class Exportable(Savable):
@@ -50,8 +51,9 @@ class Exportable(Savable):
         Parameters
         ----------
         dialect : {"duckdb", "postgres", "sqlite"}
-        which : {"mean", "rate"}
-            "rate" is the mean for one unit of exposure.
+        which : {"mean", "rate", "prob-zero", "prob-main", "mean-main", "mean-nonzero"}
+            "rate" is the mean for one unit of exposure. The last four are for a fit with ``zero=``
+            or ``hurdle=``, as in `predict`.
         outcome : optional
             The class whose probability is wanted, if the response has several.
         offset, exposure : str, optional
@@ -144,11 +146,14 @@ class Exportable(Savable):
                 "or random=False."
             )
         fit = _one_model(self, check_flag("random", random))
-        spec = fit._spec if which == "mean" else fit._per_unit("which='rate'")
+        part = which if which in get_args(OfPart) else None
+        if part is not None:
+            check_which(part, False, has_two_parts=bool(fit.family.zero_part_argument))
+        spec = fit._per_unit("which='rate'") if which == "rate" else fit._spec
         columns = spec.row_arguments({"offset": offset, "exposure": exposure})
         if unnamed := [name for name, column in columns.items() if not isinstance(column, str)]:
             raise DataError(f"In {public_call()}(), {unnamed[0]}= must be the name of a column.")
-        description = describe(spec, fit._surface, columns, has_singles, known_inputs)
+        description = describe(spec, fit._surface, columns, has_singles, known_inputs, part)
         return description if outcome is None else description.of_class(outcome)
 
 

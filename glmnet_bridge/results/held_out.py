@@ -23,6 +23,7 @@ from glmnet_bridge.results.base import FormulaResults
 from glmnet_bridge.results.fitted import FittedModel
 from glmnet_bridge.results.folds import SharedSplit
 from glmnet_bridge.results.new_rows import inestimable_rows
+from glmnet_bridge.results.whole_likelihood import minus_twice_log_likelihoods
 from glmnet_bridge.solvers.progress import Progress
 
 
@@ -55,6 +56,7 @@ def cross_validate(
     frames: Mapping[Label, ModelFrame],
     split: SharedSplit,
     show: bool | None,
+    by_likelihood: bool = False,
 ) -> dict[Label, HeldOut]:
     """Hold out each fold in turn. The `frames` are arranged by the split."""
     records = {name: HeldOut.empty(next(iter(frames.values()))) for name in fits}
@@ -63,7 +65,14 @@ def cross_validate(
             baseline = None
             for name, fit in fits.items():
                 done = run_fold(
-                    name, fit, frames[name], fold, split.groups, baseline, records[name]
+                    name,
+                    fit,
+                    frames[name],
+                    fold,
+                    split.groups,
+                    baseline,
+                    records[name],
+                    by_likelihood,
                 )
                 baseline = baseline or done
                 progress.advance()
@@ -87,6 +96,7 @@ def run_fold(
     groups: Indices | None,
     baseline: tuple[FormulaResults, ModelFrame] | None,
     record: HeldOut,
+    by_likelihood: bool = False,
 ) -> tuple[FormulaResults, ModelFrame]:
     """Refit on a fold's training rows and score its others. Return the refit and those rows.
 
@@ -104,7 +114,7 @@ def run_fold(
     record.choices[refit._choice] += 1
     record.events["separated"] += bool(getattr(refit, "separated", False))
     record.events["unconverged"] += not getattr(refit, "converged", True)
-    scored = score(refit, held, baseline or (refit, held), record.events)
+    scored = score(refit, held, baseline or (refit, held), record.events, by_likelihood)
     record.means[test], record.deviances[test] = scored
     record.undetermined[test] = inestimable_rows(refit, held)
     return refit, held
@@ -138,13 +148,18 @@ def score(
     rows: ModelFrame,
     judge: tuple[FormulaResults, ModelFrame],
     events: Counter[str],
+    by_likelihood: bool = False,
 ) -> tuple[Floats, Floats]:
     """Return a fit's means and deviances, by the classes and the family of a `judge`.
 
     The judge comes with the same rows under its own spec. Infinite deviances are eased and counted.
+    `by_likelihood` gives instead minus twice the log-likelihood, under the fit's own family.
     """
     means, deviances = fit._score(rows) if rows.sets is None else _score_sets(fit, rows)
     means = _recoded(means, fit._spec, judge[0]._spec)
+    if by_likelihood:
+        assert isinstance(fit, FittedModel)
+        return means, minus_twice_log_likelihoods(fit, rows, deviances)
     family = family_of(judge[0])
     if not family.scores_like(family_of(fit)):
         deviances = _deviances(judge[1], family, means)

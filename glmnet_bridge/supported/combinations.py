@@ -104,8 +104,9 @@ _MODELS_CORRELATION = (
 _OWN_START = "A fit with smooths or groupings finds its own start. Leave start_params= out."
 
 _AS_CLUSTERS = "pass the subjects as cluster= in place of correlation=."
+_OWN_SOLVER = "{second}, since it has its own solver. Leave method= out."
 _BESIDE_CORRELATION = {
-    Feature.SMOOTHS: "the penalty of {second}. Write ns(x, df) for a spline, or else (1 | id).",
+    Feature.SHAPED_SMOOTHS: f"shape=. Leave that out, write (1 | id), or {_AS_CLUSTERS}",
     Feature.RANDOM_EFFECTS: "{second}, which also models how rows are correlated. Keep one. For "
     "groups that hold the subjects, pass cluster=.",
     Feature.ABSORBED_EFFECTS: "absorb=. Write the groupings in the formula, as C(g).",
@@ -118,7 +119,7 @@ _BESIDE_CORRELATION = {
     Feature.DASK: "a Dask frame, whose partitions may divide a subject. Pass its .compute(), or "
     f"{_AS_CLUSTERS}",
     Feature.FIRTH: "firth=True, whose correction is for independent rows. Leave out one of them.",
-    Feature.OTHER_METHOD: "{second}, since it has its own solver. Leave method= out.",
+    Feature.FIRST_ORDER: _OWN_SOLVER,
     Feature.START: "start_params=, since it finds its own start. Leave that out.",
 }
 
@@ -141,20 +142,33 @@ CONFLICTS: tuple[Conflict, ...] = (
     # Repeated measures
     _needs(
         Feature.CORRELATION,
-        Feature.VARIANCE_FUNCTION,
-        "correlation= needs one linear predictor and a variance function, which this {family} "
-        "model does not have. Pass the subjects as cluster=, or write (1 | id).",
+        Feature.MEAN_EQUATION,
+        "correlation= needs one mean and its variance, and for the Gaussian no dispersion=, so it "
+        "is not available for this {family} model. Write (1 | id), or pass the subjects as "
+        "cluster=, which is GEE with independence as the working correlation.",
     ),
     *(
         _never(Feature.CORRELATION, each, f"correlation= cannot be combined with {reason}")
         for each, reason in _BESIDE_CORRELATION.items()
     ),
+    # Newton's method is the default of the families that have no variance function.
+    _never(
+        Feature.CORRELATION,
+        Feature.OTHER_METHOD,
+        f"correlation= cannot be combined with {_OWN_SOLVER}",
+    )._replace(only_with=Feature.VARIANCE_FUNCTION),
     _never(
         Feature.ESTIMATING_EQUATIONS,
         Feature.REML_OPTION,
         "reml= is for the Gaussian family under the identity link. Any other is fitted by GEE, "
         "which has no likelihood. Leave it out.",
     ),
+    _needs(
+        Feature.REML_OPTION,
+        Feature.REML,
+        "With correlation=, the smoothness of curves is chosen by REML together with the "
+        "covariance. Leave reml= out, or write ns(x, df) for a spline.",
+    )._replace(only_with=Feature.SMOOTHS),
     # Matched sets
     _needs(
         Feature.MATCHED_SETS,

@@ -14,6 +14,7 @@ class Feature(StrEnum):
 
     # The terms
     SMOOTHS = "smooths"
+    SHAPED_SMOOTHS = "a smooth with shape="
     RANDOM_EFFECTS = "random effects"
     ABSORBED_EFFECTS = "absorbed effects"
     MATCHED_SETS = "matched sets"
@@ -35,6 +36,7 @@ class Feature(StrEnum):
     # The response
     VARIANCE_FUNCTION = "a variance function"
     DIRECTED_MEAN = "a mean, or ordered classes, that one linear predictor moves"
+    MEAN_EQUATION = "a model for repeated measures in its family"
     ROW_VARIANCE = "one mean and one variance for each row"
     DISTRIBUTION = "a whole distribution for each row"
     CLASSES = "a multinomial or ordinal response"
@@ -111,6 +113,7 @@ def family_features(family: Family) -> Features:
             Feature.DIRECTED_MEAN: family.mean_follows_link
             or family.has_thresholds
             or family.zero_part_argument is not None,
+            Feature.MEAN_EQUATION: family.has_estimating_terms,
             Feature.ROW_VARIANCE: family.has_variance_function or family.has_row_distribution,
             Feature.DISPERSION_PREDICTOR: family.dispersion_predictor is not None,
             Feature.DISTRIBUTION: family.has_distribution,
@@ -145,6 +148,8 @@ def _term_features(spec: DesignSpec) -> Features:
     features: Features = {}
     if layout.smooths:
         features[Feature.SMOOTHS] = layout.smooths[0].call.name
+    if shaped := [term for term in layout.smooths if term.call.shapes]:
+        features[Feature.SHAPED_SMOOTHS] = shaped[0].call.name
     if layout.random:
         features[Feature.RANDOM_EFFECTS] = layout.random[0].call.name
     if further := [term for term in layout.random if term.call.predictor]:

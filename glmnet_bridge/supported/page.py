@@ -48,7 +48,7 @@ RESPONSES = {
 STRUCTURES: dict[str, tuple[Feature, ...]] = {
     "x + z": (),
     "s(x)": (Feature.SMOOTHS,),
-    "s(x, shape=)": (Feature.SMOOTHS,),
+    "s(x, shape=)": (Feature.SMOOTHS, Feature.SHAPED_SMOOTHS),
     "(1 | g)": (Feature.RANDOM_EFFECTS,),
     "absorb=": (Feature.ABSORBED_EFFECTS,),
     "strata()": (Feature.MATCHED_SETS,),

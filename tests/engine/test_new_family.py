@@ -1,5 +1,6 @@
 """One short class, the manual's example, works with every predictor, penalty and report."""
 
+import inspect
 import re
 import runpy
 from functools import cache
@@ -9,10 +10,16 @@ import numpy as np
 import pandas as pd
 import patsy
 import pytest
+from export_cases import check
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import glmnet_bridge as gb
+from glmnet_bridge.families import lookup
+from glmnet_bridge.families.dispersed import Dispersed
+from glmnet_bridge.families.distributions import Continuous
+from glmnet_bridge.families.laws import Derivatives, Law
+from glmnet_bridge.supported import page
 
 EXAMPLE = Path(__file__).parents[2] / "docs" / "location_scale.py"
 FAMILY = runpy.run_path(str(EXAMPLE))["LocationScale"]()
@@ -215,3 +222,99 @@ def test_separation_is_not_called_convergence():
 def test_predictions_have_no_intervals_on_a_log_scale():
     with pytest.raises(ValueError, match="effect_curve"):
         gb.fit("y ~ z", draw(200), family=FAMILY).get_prediction({"z": [0]})
+
+
+# A family that is built in: one file, and its export
+
+
+@pytest.fixture
+def registered(monkeypatch):
+    """Register what a file would hold: a log-normal with the mean exp(η), and its log σ."""
+    monkeypatch.setattr(Law, "_by_name", dict(Law._by_name))
+
+    class SkewedLaw(Law):
+        name = "skewed"
+        is_positive = True
+        dispersion_name = "sigma"
+
+        def observed(self, y, with_curvature):
+            sd = self.dispersion
+            z = (np.log(y) - self.eta) / sd + sd / 2
+            value = stats.norm.logpdf(z) - np.log(sd * y)
+            curvature = self.expected()
+            curvature[0, 1] = 2 * z / sd - 1
+            curvature[1, 1] = (z - sd) ** 2 + z**2
+            return Derivatives(value, [z / sd, z * (z - sd) - 1], curvature)
+
+        def expected(self):
+            ones = np.ones(len(self.eta))
+            variance = self.dispersion**2
+            return {(0, 0): ones / variance, (0, 1): -ones, (1, 1): ones * (2 + variance)}
+
+        @property
+        def variance(self):
+            return self.mean**2 * np.expm1(self.dispersion**2)
+
+        def distribution(self):
+            median = self.mean * np.exp(-(self.dispersion**2) / 2)
+            return Continuous(stats.lognorm(self.dispersion, scale=median))
+
+        def kl(self, y):
+            return (np.log(y) - self.eta) ** 2 / (2 * self.dispersion**2)
+
+    class Skewed(Dispersed):
+        name = "skewed"
+        default_link = "log"
+
+    monkeypatch.setitem(lookup.FAMILIES, "skewed", Skewed)
+    monkeypatch.setitem(lookup.SAVED_FAMILIES, "skewed", Skewed)
+    rng = np.random.default_rng(0)
+    rows = ROWS[:240].assign(id=np.arange(240) // 6)
+    return rows.assign(
+        y=np.exp(rows.x / 2 + rng.normal(size=40)[rows.id] / 2 + rng.normal(size=240))
+    )
+
+
+def test_a_registered_family_maximises_its_likelihood(registered):
+    fit = gb.fit("y ~ x", registered, family="skewed")
+    of_logs = gb.fit("np.log(y) ~ x", registered, family="gaussian")
+    assert fit.params["x"] == pytest.approx(of_logs.params["x"])
+    assert fit.llf == pytest.approx(of_logs.llf - np.log(registered.y).sum())
+    assert fit.kl_divergence > 0
+    assert gb.fit_path("y ~ x + z", registered, family="skewed", lambdas=0.01).at(0.01).converged
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ s(x, k=5)", {"dispersion": "~ z"}),
+        ("y ~ x + (1 | id)", {}),
+        ("y ~ x", {"absorb": "id"}),
+        ("y ~ x", {"correlation": "exchangeable(id)"}),
+        ("I(y * (g != 'a')) ~ x", {"hurdle": "~ z"}),
+        ("y ~ x", {"hidden": 1, "penalty": 3.0, "restarts": 1}),
+    ],
+)
+def test_a_registered_family_joins_every_model(registered, formula, options, tmp_path):
+    fit = gb.fit(formula, registered, family="skewed", **options)
+    assert fit.converged
+    assert "skewed" in str(fit.summary())
+    assert fit.effects().loc["x", "conf_low"] > 0
+    check(fit, registered[:20])
+    fit.save(tmp_path / "model")
+    assert_allclose(gb.load(tmp_path / "model").predict(registered), fit.predict(registered))
+    if "correlation" not in options:
+        limits = fit.predict_interval(registered)
+        y = registered.y * ((registered.g != "a") | ("hurdle" not in options))
+        assert y.between(limits["lower"], limits["upper"]).mean() > 0.9
+
+
+@pytest.mark.parametrize("name", ["Beta", "BetaBinomial", "NegativeBinomial1", "StudentT"])
+def test_only_its_own_file_and_its_export_know_a_family(name):
+    package = Path(gb.__file__).parent
+    kind = getattr(gb.families, name)
+    pattern = re.compile(rf"import .*\b{name}\b|families\.{name}\b|{kind.__module__} import")
+    knowing = {path for path in package.rglob("*.py") if pattern.search(path.read_text("utf-8"))}
+    assert knowing - {Path(inspect.getfile(kind))} == {package / "families" / "__init__.py"}
+    assert lookup.FAMILIES[kind.name] is kind
+    assert kind.name in page.RESPONSES

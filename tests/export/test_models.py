@@ -123,6 +123,23 @@ def test_separated_levels_are_at_their_limit(response, family, value):
     check(fit)
 
 
+@pytest.mark.parametrize(
+    ("response", "options"),
+    [
+        ("count", {"family": "poisson", "zero": "~ z"}),
+        ("count", {"family": "negative_binomial", "hurdle": "~ z"}),
+        ("count", {"family": "poisson", "hurdle": "~ z", "exposure": "years"}),
+        ("I(amount * event)", {"family": "gamma", "link": "log", "hurdle": "~ z"}),
+    ],
+)
+def test_each_part_of_a_two_part_model(response, options):
+    fit = fitted(f"{response} ~ x", **options)
+    for which in ("prob-zero", "prob-main", "mean-main", "mean-nonzero"):
+        check(fit, which=which)
+    with pytest.raises(ValueError, match="needs a fit with zero= or hurdle="):
+        fitted("count ~ x", family="poisson").to_sql(which="prob-zero")
+
+
 def test_rates_named_exposures_and_typical_groups():
     fit = fitted("count ~ x + (1 | firm)", family="poisson", exposure=TRAINING.years)
     check(fit, exposure="z")

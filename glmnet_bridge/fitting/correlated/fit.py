@@ -112,8 +112,6 @@ def _refuse_unsolvable(
 ) -> None:
     layout = frame.spec.layout
     way_out = f"pass cluster={call.subject!r} in place of correlation=."
-    if shaped := [term.call.name for term in layout.smooths if term.call.shapes]:
-        raise ValueError(f"{call} cannot hold {shaped[0]} to a shape. Leave that out, or {way_out}")
     if layout.owners is None:
         return
     if options.cov_type == "nonrobust":

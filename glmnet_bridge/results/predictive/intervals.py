@@ -79,17 +79,17 @@ class _Model:
         if self.fit.family.has_own_columns:
             factors = errors.shrinkages(self.fit, covariances)
             covariances *= factors[:, :, None] * factors[:, None, :]
-        if self.population is not None:
-            dfs = _add_new_groups(self.population, design, covariances, dfs)
 
         noise = self.noise
         scale = noise.scale
         scale_df = noise.scale_df
         if noise.calibration is not None and noise.calibration.outline is not None:
-            # The outline holds the errors of the variances already.
+            # The outline holds the errors of the variances already, but for the groups'.
             scale = noise.calibration.scale
             scale_df = math.inf
             dfs = np.full(len(dfs), math.inf)
+        if self.population is not None:
+            dfs = _add_new_groups(self.population, design, covariances, dfs)
         precision = self.rows.sizes[at] / scale
         roots = matrix_root(covariances)
         rows = UncertainRows(noise.family, self.eta[at], roots, dfs, precision, scale_df)

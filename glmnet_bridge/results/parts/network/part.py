@@ -422,13 +422,22 @@ class NetworkPart(MainPart):
     def calibration(self, fit: FittedModel) -> Calibration | None:
         """Return what the held-out rows say of prediction intervals, if there are any such rows.
 
-        Among ample rows none are held out, and the training rows are as good. Beside random
-        effects, rows are held out with working weights, which give them no distribution.
+        Among ample rows none are held out, and the training rows are as good.
         """
-        if self.groups is not None or not fit._answers("simulate()"):
+        if not fit._answers("simulate()"):
             return None
         held_out = self.estimate.held_out
         leverage = float(np.nan_to_num(fit.edf / fit.nobs))
+        if held_out is not None and self.groups is not None:
+            # Each row has the effects that its group's other rows predict. Its weight is only the
+            # share of its precision that their error leaves.
+            if fit.family.estimates_scale:
+                of_effects = self.groups.linear.edf - fit._spec.layout.n_fixed
+                leverage = max(leverage - of_effects / fit.nobs, 0.0)
+            elif "weights" in fit._spec.arguments or fit._spec.response.grouped:
+                return None  # the share cannot be told from the row's own size
+            else:
+                held_out = held_out._replace(weights=np.ones(len(held_out.y)))
         if held_out is None:
             has_rows = fit._training is not None and fit._training.in_memory
             if not (has_rows and 0 < leverage < _SLIGHT_LEVERAGE):
