@@ -81,7 +81,7 @@ class SlotMap:
     @cached_property
     def read(self) -> Indices:
         """The slots that some coefficient has."""
-        return self.picks if self.matrix is None else np.unique(self.matrix.tocoo().row).astype(int)
+        return self.picks if self.matrix is None else np.unique(self.matrix.indices).astype(int)
 
     def combine(self, of_read: Floats) -> Floats:
         """Return Sᵀ times a vector or matrix that has rows only for the slots that are `read`."""
@@ -111,7 +111,19 @@ def _sparse_map(n_slots: int, picks: Indices, contrasts: _Contrasts) -> Any:
     picked = np.flatnonzero(picks >= 0)
     pieces = [(np.ones(len(picked)), picks[picked], picked)]
     for first, block in contrasts:
-        entries = sparse.coo_array(block.contrast)
-        pieces.append((entries.data, first + entries.row, block.positions[entries.col]))
+        rows, columns, values = _nonzero_entries(block.contrast)
+        pieces.append((values, first + rows, block.positions[columns]))
     values, slots, columns = map(np.concatenate, zip(*pieces, strict=True))
-    return sparse.csc_array((values, (slots, columns)), shape=(n_slots, len(picks)))
+    # SciPy would take longer to compress the columns than a small fit takes to use them.
+    order = np.lexsort((slots, columns))
+    starts = np.searchsorted(columns[order], np.arange(len(picks) + 1))
+    return sparse.csc_array((values[order], slots[order], starts), shape=(n_slots, len(picks)))
+
+
+def _nonzero_entries(matrix: Any) -> tuple[Indices, Indices, Floats]:
+    """Return the row, column and value of each nonzero entry of a dense or sparse matrix."""
+    if isinstance(matrix, np.ndarray):
+        rows, columns = np.nonzero(matrix)
+        return rows, columns, matrix[rows, columns]
+    entries = matrix.tocoo()
+    return entries.row, entries.col, entries.data

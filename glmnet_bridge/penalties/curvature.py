@@ -17,10 +17,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cholesky, qr, svd
+from scipy.linalg import qr, svd
 
 from glmnet_bridge._typing import Array, Floats
-from glmnet_bridge.linalg.bsplines import ORDER, BSplines
+from glmnet_bridge.linalg.bsplines import BSplines
 
 #: The derivative that each value of `shape=` bounds, and its sign.
 SHAPE_CONSTRAINTS = {
@@ -78,20 +78,44 @@ def tensor_product(margins: Sequence[SmoothBasis]) -> SmoothBasis:
 
 
 def _cardinal_splines(splines: BSplines, cyclic: bool) -> tuple[Floats, Floats]:
-    """Return the B-spline coefficients of the spline that is 1 at each knot alone, and R."""
-    from scipy.interpolate import CubicSpline, make_interp_spline
+    """Return the B-spline coefficients of the spline that is 1 at each knot alone, and R.
 
-    knots = splines.unit_knots
-    n_values = len(knots) - 1 if cyclic else len(knots)
-    values = np.eye(n_values)[np.arange(len(knots)) % n_values]
-    curve = CubicSpline(knots, values, bc_type="periodic" if cyclic else "natural")
-    slopes = [[(1, curve(end, 1))] for end in (0.0, 1.0)]
-    coefs = make_interp_spline(knots, values, ORDER - 1, bc_type=slopes).c
-    # f″ is linear between knots, so ∫ f″² = mᵀ M m exactly, for its values m at the knots and a
-    # tridiagonal M. The Cholesky factorisation reads only M's upper triangle.
-    widths = np.diff(knots)
-    mass = np.diag(np.r_[widths, 0] + np.r_[0, widths]) / 3 + np.diag(widths / 6, 1)
-    return coefs, cholesky(mass) @ curve(knots, 2)
+    Let hⱼ be the width of the interval after knot j, and m the values of f″ at the knots. Then f″
+    is linear between knots, so ∫ f″² = mᵀ M m for a tridiagonal M. The slope is continuous where
+    (M m)ⱼ is the change, at knot j, in the slope of the chords through the values v.
+    """
+    widths = np.diff(splines.unit_knots)
+    n_knots = len(widths) + 1
+    n_values = n_knots - 1 if cyclic else n_knots
+    values = np.eye(n_values)[np.arange(n_knots) % n_values]
+    before = np.append(0, widths)
+    after = np.append(widths, 0)
+    mass = np.diag(before + after) / 3 + np.diag(widths / 6, 1) + np.diag(widths / 6, -1)
+    chords = np.diff(values, axis=0) / widths[:, None]
+    changes = np.diff(chords, axis=0, prepend=0, append=0)
+    # A periodic spline's ends share their f″, and a natural spline's have none.
+    free = values if cyclic else values[:, 1:-1]
+    curvatures = free @ np.linalg.solve(free.T @ mass @ free, free.T @ changes)
+    return _bspline_coefs(widths, values, curvatures), np.linalg.cholesky(mass).T @ curvatures
+
+
+def _bspline_coefs(widths: Floats, values: Floats, curvatures: Floats) -> Floats:
+    """Return the coefficients of cubic splines, from columns of f and of f″ at the knots.
+
+    The B-spline centred on knot j has f + (hⱼ - hⱼ₋₁) f′ / 3 - hⱼ₋₁ hⱼ f″ / 6, all at that knot (de
+    Boor and Fix 1973). The first and the last have the values at the ends.
+    """
+    h = widths[:, None]
+    chords = np.diff(values, axis=0) / h
+    at_starts = chords - h * (2 * curvatures[:-1] + curvatures[1:]) / 6
+    at_ends = chords + h * (curvatures[:-1] + 2 * curvatures[1:]) / 6
+    # Either interval gives a knot's slope. The narrower gives it with less cancellation.
+    inner = np.where(h[1:] < h[:-1], at_starts[1:], at_ends[:-1])
+    slopes = np.vstack([at_starts[0], inner, at_ends[-1]])
+    before = np.append(0, widths)[:, None]
+    after = np.append(widths, 0)[:, None]
+    centred = values + (after - before) * slopes / 3 - before * after * curvatures / 6
+    return np.vstack([values[0], centred, values[-1]])
 
 
 def constraint_rows(splines: BSplines, shape: str, n_levels: int | None = None) -> Floats:

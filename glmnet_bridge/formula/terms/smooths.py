@@ -118,7 +118,7 @@ class SmoothTerm:
 
         columns = self.smooth.basis.columns
         if self._n_curves == 1:
-            return sparse.csc_array(columns)
+            return columns
         return sparse.kron(sparse.eye_array(self._n_curves), columns, "csc")
 
 
