@@ -132,6 +132,8 @@ class Estimate:
     limits : array or None
         Set if some coefficients drift without bound: for each of `params()`, 0 if it is finite, or
         else an infinity or NaN. The working coefficients are then large enough to give the limit.
+    iterates : tuple
+        The basis and the working coefficients at each row of the history, if they were asked for.
     """
 
     linear: LinearPredictor
@@ -147,6 +149,7 @@ class Estimate:
     smoothing: Smoothing | None = None
     redundant: int = 0
     limits: Floats | None = None
+    iterates: tuple[tuple[Basis, Floats], ...] = ()
 
     @property
     def basis(self) -> Basis:

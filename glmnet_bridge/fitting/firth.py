@@ -64,4 +64,5 @@ def solve_firth(objective: Deviance, family: Family, start: Floats, control: Con
     adjusted = Adjusted(objective, family)
     method = Scoring(adjusted, start, control.tol / 30, limit, 5, most_increase=2 * len(start))
     with Progress(control.progress, "iteration") as progress:
-        return replace(method.descend(progress), curvature=Curvature.EXPECTED)
+        solution = method.descend(progress, control.keeps_iterates)
+    return replace(solution, curvature=Curvature.EXPECTED)

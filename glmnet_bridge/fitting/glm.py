@@ -113,6 +113,7 @@ def _estimate(
         on_boundary=solved.on_boundary,
         shape_error=shape_error,
         limits=solved.limits,
+        iterates=solved.iterates,
     )
 
 

@@ -101,5 +101,7 @@ def _takes_plain_steps(family: Family, control: Control) -> bool:
     """Say whether Newton's method runs unwatched to the end, on the standard errors' curvature."""
     if not control.second_order or control.progress or control.tol > ROUNDING_FLOOR:
         return False
+    if control.keeps_iterates:
+        return False
     has_its_curvature = family.is_canonical or control.curvature == family.information_kind
     return has_its_curvature and not has_edges(family)

@@ -6,20 +6,25 @@ edge of the link's range (`boundary.py`), and inverts the information at the end
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from glmnet_bridge._typing import Floats
+from glmnet_bridge.distributed import needs_memory
 from glmnet_bridge.families.base import Family, Totals
+from glmnet_bridge.fitting import mini_batches
 from glmnet_bridge.fitting.boundary import follow_barrier, has_edges, may_be_jammed
 from glmnet_bridge.fitting.firth import solve_firth
 from glmnet_bridge.fitting.objective import Deviance, Restricted
 from glmnet_bridge.fitting.problem import Problem, prior_gram
 from glmnet_bridge.fitting.start import cold_start, warm_start
 from glmnet_bridge.likelihoods.base import Curvature
+from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.covariance import Covariance, DenseCovariance
 from glmnet_bridge.linalg.information import DenseInformation, Information
+from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.solvers import first_order, newton
 from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.solvers.descent import ROUNDING_FLOOR
@@ -31,7 +36,7 @@ _POLISH = Control("newton", progress=False)
 class Solved(NamedTuple):
     """A solution, with the dispersion and the information there, and its inverse if any.
 
-    `limits` are as in `Estimate`.
+    `limits` and `iterates` are as in `Estimate`.
     """
 
     problem: Problem
@@ -41,13 +46,15 @@ class Solved(NamedTuple):
     inverse: Covariance | None
     on_boundary: bool = False
     limits: Floats | None = None
+    iterates: tuple[tuple[Basis, Floats], ...] = ()
 
     @property
     def deviance(self) -> float:
         return self.solution.evaluation.deviance
 
     def after(self, earlier: "Solved") -> "Solved":
-        return self._replace(solution=self.solution.after(earlier.solution))
+        iterates = earlier.iterates + self.iterates[1:]
+        return self._replace(solution=self.solution.after(earlier.solution), iterates=iterates)
 
 
 def solve(
@@ -103,6 +110,8 @@ def _solve_restricted(
     else:
         solved = _without_coefficients(problem, first.deviance)
     solution = replace(solved.solution, params=objective.filled(solved.solution.params))
+    iterates = tuple((basis, objective.filled(params)) for basis, params in solved.iterates)
+    solved = solved._replace(iterates=iterates)
     if solved.inverse is None:
         return solved._replace(solution=solution)
     inverse = np.zeros((len(free), len(free)))
@@ -149,6 +158,13 @@ def _descend(
         metric = np.resize(1 / gram.diagonal(), n_coefs)
         if problem.free is not None:
             metric = metric[problem.free]
+        if control.method == "sgd":
+            if not isinstance(problem.data, Observations):
+                raise needs_memory("method='sgd'")
+            if family.has_own_columns:  # whose linear predictors need not have like units
+                metric = 1 / objective.evaluate(start, Curvature.EXPECTED).matrix.diagonal()
+            on_rows = partial(_on_rows, objective)
+            return mini_batches.minimise(on_rows, problem.data, start, control, metric)
         return first_order.minimise(objective, start, control, metric)
     solution = newton.minimise(objective, start, control, first, reuse=is_large)
     if solution.status is Status.STALLED and control.method == "irls":
@@ -156,6 +172,14 @@ def _descend(
         rescue = newton.minimise(objective, start, replace(control, method="newton"))
         return rescue if rescue.converged else solution
     return solution
+
+
+def _on_rows(objective: Objective, rows: Observations) -> Objective:
+    """Return the same deviance, of other rows."""
+    if isinstance(objective, Restricted):
+        return replace(objective, whole=_on_rows(objective.whole, rows))
+    assert isinstance(objective, Deviance)
+    return replace(objective, data=rows)
 
 
 def _with_information(
@@ -181,4 +205,7 @@ def _with_information(
             solution = replace(solution, params=solution.params + newton_step)
         elif distance > max(1e3 * control.tol, ROUNDING_FLOOR):
             solution = replace(solution, status=Status.STALLED)
-    return Solved(problem, solution, dispersion, evaluation.matrix, inverse, on_boundary)
+    iterates = tuple((problem.basis, params) for params in solution.iterates)
+    return Solved(
+        problem, solution, dispersion, evaluation.matrix, inverse, on_boundary, iterates=iterates
+    )

@@ -8,6 +8,7 @@ from glmnet_bridge.plots.diagnostics import residuals
 from glmnet_bridge.plots.diagrams import graph
 from glmnet_bridge.plots.images import feature_maps, filters
 from glmnet_bridge.plots.intervals import comparison, effects
+from glmnet_bridge.plots.iterates import solver_paths
 from glmnet_bridge.plots.one_way import actual_expected
 from glmnet_bridge.plots.partial_effects import terms
 from glmnet_bridge.plots.paths import cross_validation, path
@@ -41,5 +42,6 @@ __all__ = [
     "residuals",
     "roc",
     "rootogram",
+    "solver_paths",
     "terms",
 ]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Array
+from glmnet_bridge._typing import Array, Label
 from glmnet_bridge.classic import PerceptronResults, SigmoidNeuronResults
 from glmnet_bridge.errors import check_choice
 from glmnet_bridge.models.images import ImageResults
@@ -65,13 +65,11 @@ def convergence(
     for number, (name, fit) in enumerate(fits.items()):
         values = histories[name]["gradient_norm"]
         if which == "excess":
-            peers = [key for key, other in fits.items() if _same_problem(fit, other)]
+            peers = [key for key, other in fits.items() if same_problem(fit, other)]
             least = min(histories[key].iloc[:, 0].min() for key in peers)
             losses = histories[name].iloc[:, 0]
             values = (losses - least).clip(lower=np.spacing(max(least, 1e-16 * losses.iloc[0])))
-        method = METHOD_NAMES[getattr(fit, "method", "gd")]
-        steps = f"{fit.n_iter:,} steps" + ", not converged" * (not fit.converged)
-        entries.append((_line(ax, values, number), f"{method if name is None else name} ({steps})"))
+        entries.append((_line(ax, values, number), steps_taken(name, fit)))
     ax.set_yscale("log")
     if max(map(len, histories.values())) > 100:
         ax.set_xscale("symlog", linthresh=1, linscale=0.3)
@@ -134,6 +132,14 @@ def learning_curves(fit: _Solved | ImageResults | PerceptronResults, *, ax: Pane
     return axes
 
 
+def steps_taken(name: Label, fit: _Solved) -> str:
+    """Name a fit, or else its solver, and say how far it got."""
+    method = getattr(fit, "method", "gd")
+    steps = f"{fit.n_iter:,} {'epochs' if method == 'sgd' else 'steps'}"
+    ending = "" if fit.converged else ", not converged"
+    return f"{METHOD_NAMES[method] if name is None else name} ({steps}{ending})"
+
+
 def _line(ax: Axes, values: pd.Series, number: int) -> Artist:
     marks = (
         {"marker": canvas.marker(number), "markersize": 4} if len(values) <= _MOST_MARKED else {}
@@ -141,7 +147,7 @@ def _line(ax: Axes, values: pd.Series, number: int) -> Artist:
     return ax.plot(values.index, values.to_numpy(), **canvas.stroke(number), **marks)[0]
 
 
-def _same_problem(first: Any, second: Any) -> bool:
+def same_problem(first: Any, second: Any) -> bool:
     """Say whether two fits minimise one convex deviance, and so share an optimum."""
     if first is second:
         return True

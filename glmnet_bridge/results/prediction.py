@@ -11,7 +11,9 @@ from glmnet_bridge.formula import DesignSpec, NewRows
 from glmnet_bridge.results.group_predictions import AveragedOutput, of_part
 
 OfPart: TypeAlias = Literal["prob-zero", "prob-main", "mean-main", "mean-nonzero"]
-Which: TypeAlias = Literal["mean", "linear", "class", "rate", "terms", "dispersion", OfPart]
+Which: TypeAlias = Literal[
+    "mean", "linear", "class", "rate", "terms", "dispersion", "hidden", OfPart
+]
 
 
 class Output(Protocol):

@@ -14,6 +14,7 @@ Optimization, chapter 3.
 """
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 
 from glmnet_bridge.solvers.line_search import Point, Step, backtrack
 from glmnet_bridge.solvers.objective import Objective, Solution, Status
@@ -65,20 +66,27 @@ class Method(ABC):
         self.learn(before)
         return True
 
-    def descend(self, progress: Progress | None = None) -> Solution:
+    def descend(self, progress: Progress | None = None, keeps_iterates: bool = False) -> Solution:
         """Return the solution, after stepping until the method stops or runs out of steps."""
-        while True:
-            proposal = self.propose()
-            if not isinstance(proposal, Step):
-                return self.solution(proposal)
-            if self.is_spent:
-                return self.solution(Status.MAXITER)
-            if not self.take(proposal):
-                status = self.recover()
-                if status is not None:
-                    return self.solution(status)
-            elif progress is not None:
-                progress.advance(f"deviance {self.here.evaluation.deviance:.8g}")
+        iterates = [self.here.params]
+        while (status := self._step(progress)) is None:
+            if keeps_iterates and len(iterates) < len(self.history):
+                iterates.append(self.here.params)
+        solution = self.solution(status)
+        return replace(solution, iterates=tuple(iterates)) if keeps_iterates else solution
+
+    def _step(self, progress: Progress | None) -> Status | None:
+        """Try one step. Return the reason to stop, if there is one."""
+        proposal = self.propose()
+        if not isinstance(proposal, Step):
+            return proposal
+        if self.is_spent:
+            return Status.MAXITER
+        if not self.take(proposal):
+            return self.recover()
+        if progress is not None:
+            progress.advance(f"deviance {self.here.evaluation.deviance:.8g}")
+        return None
 
 
 def stalled_at(distance: float) -> Status:

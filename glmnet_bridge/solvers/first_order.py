@@ -37,7 +37,9 @@ def minimise(objective: Objective, start: Floats, control: Control, metric: Floa
         descent on the mean loss, with standardised columns.
     """
     with Progress(control.progress, "iteration") as progress:
-        return FirstOrder(objective, start, control, metric).descend(progress)
+        return FirstOrder(objective, start, control, metric).descend(
+            progress, control.keeps_iterates
+        )
 
 
 class FirstOrder(Method):

@@ -46,7 +46,9 @@ def minimise(
         matrix costs far more than the score. The last one is always exact.
     """
     with Progress(control.progress, "iteration") as progress:
-        return Newton(objective, start, control, first, reuse).descend(progress)
+        return Newton(objective, start, control, first, reuse).descend(
+            progress, control.keeps_iterates
+        )
 
 
 class Newton(Method):

@@ -70,7 +70,8 @@ class Iteration(NamedTuple):
 class Solution:
     """Where a solver stopped, the objective there, and how it got there.
 
-    `curvature` says which exact information `evaluation` holds.
+    `curvature` says which exact information `evaluation` holds. `iterates` has the parameters at
+    each row of the history, if they were asked for.
     """
 
     params: Floats
@@ -78,6 +79,7 @@ class Solution:
     status: Status
     history: tuple[Iteration, ...]
     curvature: Curvature = Curvature.NONE
+    iterates: tuple[Floats, ...] = ()
 
     @property
     def converged(self) -> bool:

@@ -181,12 +181,14 @@ def minimise(
     proximal: ProximalStep | None = None,
     sets: Indices | None = None,
     bounds: Bounds | None = None,
+    after_epoch: Callable[[Array, Epoch], None] | None = None,
 ) -> StochasticSolution:
     """Descend from `start`, in its precision, and keep the epoch of lowest held-out deviance.
 
     With `progress=None` a bar appears once the work has taken two seconds. Ctrl-C is heard
     between batches, and raises KeyboardInterrupt as usual. `sets` numbers groups of rows that must
-    stay in one batch. The parameters are clipped to any `bounds` after each step.
+    stay in one batch. The parameters are clipped to any `bounds` after each step, and shown to
+    `after_epoch` after each epoch.
     """
     descent = _MiniBatchDescent(objective, start, schedule, seed, proximal, sets, bounds)
     history: list[Epoch] = []
@@ -202,6 +204,8 @@ def minimise(
                 status = Status.DIVERGED
                 break
             history.append(epoch)
+            if after_epoch is not None:
+                after_epoch(descent.rule.average, epoch)
             bar.note = _describe(number, epoch)
             if at_start is None or epoch.held_out_deviance < lowest:
                 best = descent.rule.average.copy()

@@ -167,4 +167,6 @@ CONTROL = Record(
     maxiter=Maybe(INTEGER),
     learning_rate=Maybe(NUMBER),
     progress=VALUE,
+    batch_size=Maybe(INTEGER),
+    seed=Maybe(INTEGER),
 )

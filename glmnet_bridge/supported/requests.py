@@ -122,6 +122,11 @@ REFUSALS: tuple[Refusal, ...] = (
         "Only a network has that. To fit one, pass hidden=8 or hidden='auto'.",
     ),
     _only_with(
+        Feature.NETWORK,
+        "predict(which='hidden')",
+        "Only a network has hidden units. To fit one, pass hidden=8.",
+    ),
+    _only_with(
         Feature.ENSEMBLE,
         "blend",
         "Only a fit with hidden='auto' is a blend. For a single network, see tuning.",
@@ -160,7 +165,7 @@ REFUSALS: tuple[Refusal, ...] = (
     # Networks
     _not_with(
         Feature.NETWORK,
-        f"params thresholds {_OF_WALD_TESTS}",
+        f"params params_history thresholds {_OF_WALD_TESTS}",
         "A network has weights, which are not coefficients to read or test one by one. Use tidy() "
         "or effects() for each variable's average effect, and layer_weights for the weights.",
     ),
@@ -187,7 +192,7 @@ REFUSALS: tuple[Refusal, ...] = (
     ),
     _not_with(
         Feature.ENSEMBLE,
-        "penalties restart_deviances layer_weights bootstrap()",
+        "penalties restart_deviances layer_weights bootstrap() predict(which='hidden')",
         "That is about a single network, and hidden='auto' fits a blend of several. See .blend and "
         ".tuning, or give the hidden units, as in hidden=8.",
     ),
@@ -218,7 +223,7 @@ REFUSALS: tuple[Refusal, ...] = (
     ),
     _not_with(
         Feature.ELASTIC_NET,
-        "smooths method n_iter history",
+        "smooths method n_iter history params_history",
         "A point on a path keeps its coefficients alone. See converged, and the path's table.",
     ),
     # Families without a variance function
@@ -291,6 +296,20 @@ REFUSALS: tuple[Refusal, ...] = (
         for feature in (Feature.ABSORBED_EFFECTS, Feature.MATCHED_SETS)
     ),
     # Smooths, groupings and surveys
+    *(
+        _not_with(
+            feature,
+            "params_history",
+            "With {term}, the coefficients are solved for within another search, so follow no one "
+            "solver's path. See history, or ask a fit without it.",
+        )
+        for feature in (
+            Feature.SMOOTHS,
+            Feature.RANDOM_EFFECTS,
+            Feature.ABSORBED_EFFECTS,
+            Feature.CORRELATION,
+        )
+    ),
     *_refits("anova(test='lr')", "Likelihood-ratio tests", "test='wald'"),
     *_refits("conf_int(method='profile')", "Profile intervals", "method='wald'"),
     *_not_with_groups_or_sets("interactions()", "Tests of interactions"),

@@ -39,7 +39,7 @@ from glmnet_bridge.solvers.objective import Evaluation
 from glmnet_bridge.solvers.stochastic import HeldOutLoss, Schedule, StochasticSolution
 
 ARCHITECTURE = Architecture((64, 32), "silu")
-_MONOTONE_ARCHITECTURE = replace(ARCHITECTURE, activation="relu")
+_MONOTONE_ARCHITECTURE = replace(ARCHITECTURE, activation="softplus")
 _FREE_SHARE = 0.5  # of the units of a monotone network, which read no constrained input
 _EMBEDDINGS = ("hidden_1", "direct")  # the layers that are tables
 _RATE = 0.008  # Adam's first learning rate
@@ -48,6 +48,7 @@ _EPOCHS_AVERAGED = 2.0
 _STEPS = 8_000  # over which the learning rate falls to zero, unless that is under 10 epochs
 # Initial weights are uniform within ± this / √inputs. Smaller ones leave the units linear too long.
 _INITIAL_BOUND = 5.0
+_INITIAL_BOUND_OF_SOFTPLUS = 10.0  # which bends half as sharply as SiLU
 # A numeric predictor is in effect one feature for each bin, which rises linearly across that bin.
 # This is the Euclidean distance between the features of its least value and its greatest.
 _ENCODED_RANGE = 2.0
@@ -224,13 +225,14 @@ class Trainer:
     def _random_start(self, seed: tuple[int, ...]) -> Array:
         """Return random hidden layers. The output weights are zero, so the fit is the GLM's."""
         graph = self._template.graph
+        widest = _INITIAL_BOUND if self._row_signs is None else _INITIAL_BOUND_OF_SOFTPLUS
         rng = np.random.default_rng(seed)
         params = np.zeros(graph.n_params, np.float32)
         for name, layer in graph.unpack(params).items():
             if name.startswith("hidden"):
                 weights = layer["weights"]
                 n_inputs = weights.shape[0] if name in _EMBEDDINGS else weights.shape[1]
-                bound = _INITIAL_BOUND / math.sqrt(n_inputs)
+                bound = widest / math.sqrt(n_inputs)
                 weights[...] = rng.uniform(-bound, bound, weights.shape)
         return params
 

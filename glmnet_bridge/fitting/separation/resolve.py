@@ -95,7 +95,8 @@ def _at_limit(
     """Return a separation with the fit of the `rest`, which may borrow the first fit's history."""
     limit = solve(rest, family, control)
     if not limit.solution.history:
-        limit = limit._replace(solution=replace(limit.solution, history=first.solution.history))
+        solution = replace(limit.solution, history=first.solution.history)
+        limit = limit._replace(solution=solution, iterates=first.iterates)
     return separation, limit
 
 

@@ -25,7 +25,7 @@ from glmnet_bridge.models.glm.mixed_options import with_mixed_options
 from glmnet_bridge.models.glm.options import read_options
 from glmnet_bridge.results.parts.linear import fit_coefficients
 from glmnet_bridge.results.results import Results
-from glmnet_bridge.solvers.control import Control
+from glmnet_bridge.solvers.control import Control, tolerance
 from glmnet_bridge.supported.combinations import check_combination
 from glmnet_bridge.supported.features import Feature, present
 
@@ -91,9 +91,11 @@ class GLM:
         *,
         cov_type: str | None = None,
         firth: bool = False,
-        tol: float = Control.tol,
+        tol: float | None = None,
         maxiter: int | None = None,
         learning_rate: float | None = None,
+        batch_size: int | None = None,
+        seed: int | None = None,
         start_params: StartParams = None,
         progress: bool | None = None,
         reml: bool | None = None,
@@ -107,13 +109,16 @@ class GLM:
         ----------
         method, cov_type, firth, tol, maxiter, learning_rate, start_params, progress, use_t
             As for `glmnet_bridge.fit`.
+        batch_size, seed
+            For "sgd", as there.
         reml, quadrature
             For random effects, as there.
         bias_correction
             For absorbed effects, as there.
         """
         method = default_method(self.family) if method is None else method
-        control = Control(method, tol, maxiter, learning_rate, progress)
+        tol = tolerance(method, tol)
+        control = Control(method, tol, maxiter, learning_rate, progress, batch_size, seed)
         options = read_options(self._model, control, firth, cov_type, use_t, bias_correction)
         _check_start(self._model, start_params)
         names = self.family.coefficient_names(self._model.spec.column_names)
@@ -170,9 +175,11 @@ class Multinomial:
         method: str = "irls",
         *,
         cov_type: str | None = None,
-        tol: float = Control.tol,
+        tol: float | None = None,
         maxiter: int | None = None,
         learning_rate: float | None = None,
+        batch_size: int | None = None,
+        seed: int | None = None,
         start_params: StartParams = None,
         progress: bool | None = None,
         quadrature: int | None = None,
@@ -185,11 +192,14 @@ class Multinomial:
         ----------
         method, tol, maxiter, learning_rate, progress, quadrature, use_t, bias_correction
             As for `glmnet_bridge.fit`.
+        batch_size, seed
+            For "sgd", as there.
         cov_type : {"nonrobust", "HC0", "HC1"}, optional
         start_params : array or DataFrame, optional
             Coefficients to start from, laid out as the results' `params`.
         """
-        control = Control(method, tol, maxiter, learning_rate, progress)
+        tol = tolerance(method, tol)
+        control = Control(method, tol, maxiter, learning_rate, progress, batch_size, seed)
         options = read_options(self._model, control, False, cov_type, use_t, bias_correction)
         _check_start(self._model, start_params)
         start = None if start_params is None else _read_by_class(start_params, self._model)

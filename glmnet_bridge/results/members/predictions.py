@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Self
+from functools import partial
+from typing import TYPE_CHECKING, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -52,6 +53,9 @@ from glmnet_bridge.results.prediction import Output, Which, linear_table
 from glmnet_bridge.supported.features import Feature
 from glmnet_bridge.supported.requests import refusal_of, refuse
 
+if TYPE_CHECKING:  # the networks' code is slow to import, and a GLM needs none of it
+    from glmnet_bridge.results.parts.network.part import NetworkPart
+
 _SLOPES_AT_ONCE = 2**22
 
 
@@ -80,14 +84,15 @@ class PredictionMembers(FittedModel, MarginalEffects):
         ----------
         new : table, optional
             By default, the rows that the fit used. A Dask frame gives a lazy result.
-        which : {"mean", "linear", "class", "rate", "terms", "dispersion"}
+        which : {"mean", "linear", "class", "rate", "terms", "dispersion", "hidden"}
             "linear" is what the mean is a function of. "class" is the most probable value of a
             response that has classes. "rate" is the mean for one unit of exposure, which `new` then
             need not have. "terms" splits "linear" into a column for each term, the intercept
             included, and one for any offset. With ``zero=`` or ``hurdle=``, there are also
             "prob-zero", "mean-nonzero", and the first part's "prob-main" and "mean-main".
             "dispersion" is the parameter whose log ``dispersion=`` models, such as a Gaussian's
-            standard deviation.
+            standard deviation. "hidden" has a column for each of a network's hidden units, named
+            as in `layer_weights`.
         offset, exposure : column name, array or Series, optional
             Needed if the fit had them as values. Named columns are read from `new`.
         unseen : {"raise", "nan", "base"}
@@ -109,6 +114,8 @@ class PredictionMembers(FittedModel, MarginalEffects):
         >>> fit.predict({"x": [1, 4]}, which="class").tolist()
         ['no', 'yes']
         """
+        if which == "hidden":
+            return self._hidden_units(new, offset, exposure, unseen)
         if (fit := with_random(self, random, default=True)) is not self:
             if not self._has(Feature.MATCHED_SETS):
                 return fit.predict(new, which, offset=offset, exposure=exposure, unseen=unseen)
@@ -122,6 +129,25 @@ class PredictionMembers(FittedModel, MarginalEffects):
         if matched := self._find(MatchedPart):
             return matched.predict(self, new, which, offset, exposure, unseen)
         return super().predict(new, which, offset=offset, exposure=exposure, unseen=unseen)
+
+    def _hidden_units(
+        self, new: TableLike | None, offset: RowValues, exposure: RowValues, unseen: Unseen
+    ) -> pd.Series | pd.DataFrame:
+        self._require("predict(which='hidden')")
+        from glmnet_bridge.results.parts.network.weights import unit_values
+
+        if (lazy := self._dask_frame(new)) is not None:
+            from glmnet_bridge.distributed.prediction import predict_lazily
+
+            predict = partial(replace(self, _training=None).predict, unseen=unseen)
+            arguments = {"offset": offset, "exposure": exposure}
+            return predict_lazily(predict, self._spec, lazy, "hidden", **arguments)
+        without_groups = replace(self, _spec=self._spec.not_reading(self._spec.groupings))
+        rows = (self if new is None else without_groups)._rows_to_predict(
+            new, offset, exposure, unseen
+        )
+        units = unit_values(cast("NetworkPart", self._main).single.network, rows.design, self._spec)
+        return rows.in_place(units.to_numpy(), units.columns)
 
     def get_prediction(
         self,

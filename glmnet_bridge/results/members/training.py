@@ -23,7 +23,7 @@ class TrainingMembers(FittedModel):
 
     @property
     def method(self) -> str:
-        """The solver: "irls", "newton", "gd" or "lbfgs", or for a network "sgd" or "adam"."""
+        """The solver: "irls", "newton", "gd", "lbfgs" or "sgd", or for a network "adam"."""
         return self._solved("method").method
 
     @property
@@ -37,10 +37,26 @@ class TrainingMembers(FittedModel):
 
         With smooths, the steps are those of the search for their smoothness, and `reml`, the
         criterion that it minimises, stands in place of the deviance. With random effects, the
-        deviance is minus twice the marginal log-likelihood. A network's includes its penalty, and
-        under "sgd" or "adam" the rows are epochs.
+        deviance is minus twice the marginal log-likelihood. A network's includes its penalty.
+        Under "sgd" or "adam" the rows are epochs.
         """
         return self._solved("history").history(self)
+
+    @property
+    def params_history(self) -> pd.DataFrame:
+        """The coefficients at each row of `history`: a row for each iteration, from the start.
+
+        They are found by running the solver again, so a loaded model needs its training rows.
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> fit = gb.fit("y ~ x", {"y": [0, 1, 0, 1, 1], "x": [1, 2, 3, 4, 5]})
+        >>> fit.params_history["x"].round(3).tolist()[:3]
+        [0.0, 0.833, 1.048]
+        """
+        self._require("params_history")
+        return cast(LinearPart, self._main).params_history(self).copy()
 
     @property
     def cov_type(self) -> str:

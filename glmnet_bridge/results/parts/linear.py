@@ -61,24 +61,26 @@ from glmnet_bridge.storage.linear import ESTIMATE, OPTIONS
 from glmnet_bridge.storage.parts import DISPERSION_RULE, SANDWICH
 from glmnet_bridge.storage.schema import ARRAY, Maybe, Schema
 from glmnet_bridge.supported.features import Feature
+from glmnet_bridge.supported.requests import refuse
 
 
 def fit_coefficients(model: Model, options: GLMOptions, start: Floats | None = None) -> Fitted:
     """Run the linear fitter, and put what it found in the form that results hold."""
     fit = fit_linear(model, options, start)
-    main = LinearPart(fit.estimate, options)
+    main = LinearPart(fit.estimate, options, start)
     return Fitted(fit.family, main, fit.variances, fit.absorption, fit.dependence)
 
 
 @dataclass(frozen=True, eq=False)
 class LinearPart(MainPart):
-    """The `estimate` of a linear predictor, and the `options` that it was fitted with."""
+    """The `estimate` of a linear predictor, with the `options` and any `start` of its fit."""
 
     estimate: Estimate
     options: GLMOptions
+    start: Floats | None = None
 
     key = "coefficients"
-    schema: ClassVar[Schema] = {"estimate": ESTIMATE, "options": OPTIONS}
+    schema: ClassVar[Schema] = {"estimate": ESTIMATE, "options": OPTIONS, "start": Maybe(ARRAY)}
     statistics_schema: ClassVar[Schema] = {
         "sandwich": Maybe(SANDWICH),
         "cluster_dfs": Maybe(ARRAY),
@@ -122,6 +124,30 @@ class LinearPart(MainPart):
         if chose_smoothness and not fit._has(Feature.RANDOM_EFFECTS):
             return history.rename(columns={"deviance": "reml"})
         return history
+
+    @once_per_fit
+    def params_history(self, fit: FittedModel) -> pd.DataFrame:
+        """Return each iterate, by running the solver again: to keep them would slow every fit."""
+        control = replace(self.options.control, progress=False, keeps_iterates=True)
+        options = replace(self.options, control=control)
+        again = fit_linear(Model(fit._rows(), options.family), options, self.start).estimate
+        history = self.estimate.history
+        is_whole = len(again.iterates) == len(again.history) > 0 and len(history) > 0
+        if not (is_whole and math.isclose(again.history[0].deviance, history[0].deviance)):
+            refuse(
+                "params_history",
+                "Its steps cannot be retraced, as when a barrier has kept the means valid. See "
+                "history for the deviances.",
+            )
+        shown = self.shown_positions(fit)
+        values = []
+        for basis, coefs in again.iterates:
+            linear = replace(again.linear, basis=basis, params=coefs)
+            iterate = replace(again, linear=linear, limits=None)
+            if len(basis.kept) > len(again.basis.kept):  # from before a separation was found
+                iterate = replace(iterate, separation=None)
+            values.append(shown_params(iterate, shown, fit.family))
+        return pd.DataFrame(values, columns=self.index(fit)).rename_axis("iteration")
 
     def surface(self, fit: FittedModel) -> Surface:
         estimate = self.estimate

@@ -47,7 +47,8 @@ def estimate_cautions(
         cautions.append(_separation_caution(separated, n_rows, family, suggests_firth))
     if estimate.status is not Status.CONVERGED:
         n_iter = len(estimate.history) - 1
-        cautions.append(convergence_caution(METHOD_NAMES[method], estimate.status, n_iter))
+        step = "epoch" if method == "sgd" else "iteration"
+        cautions.append(convergence_caution(METHOD_NAMES[method], estimate.status, n_iter, step))
     if estimate.on_boundary:
         message = (
             f"The optimum lies on the boundary: some fitted means are at the limit of what the "

@@ -1,4 +1,4 @@
-"""A network's weights as labelled tables, in the units of the data."""
+"""A network's weights, in the units of the data, and its units' values, as labelled tables."""
 
 from collections.abc import Sequence
 
@@ -6,6 +6,9 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Label
+from glmnet_bridge.fitting.mixed_network import fixed_part
+from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.predictors.network import Network
 
 
@@ -21,7 +24,7 @@ def layer_tables(
     for depth, size in enumerate(network.architecture.hidden, 1):
         weights, bias = layers[f"hidden_{depth}"].values()
         slopes, bias = scaling.in_data_units(weights, bias) if depth == 1 else (weights.T, bias)
-        units = [f"h{depth}[{number}]" for number in range(1, size + 1)]
+        units = _unit_names(depth, size)
         table = pd.DataFrame(np.vstack([bias, slopes]), ["Intercept", *sources], units)
         tables[f"hidden_{depth}"] = table
         sources = units
@@ -37,3 +40,18 @@ def layer_tables(
         sources = inputs + sources
     tables["output"] = pd.DataFrame(np.vstack(rows), ["Intercept", *sources], outputs)
     return tables
+
+
+def unit_values(network: Network, design: Design, spec: DesignSpec) -> pd.DataFrame:
+    """Return each hidden unit's value, after its activation, in each row."""
+    inputs = network.inputs(fixed_part(design, spec))
+    params = network.wired(network.params)
+    layers = []
+    for depth, size in enumerate(network.architecture.hidden, 1):
+        values = network.graph.values_at(f"units_{depth}", params, inputs)
+        layers.append(pd.DataFrame(values, columns=_unit_names(depth, size)))
+    return pd.concat(layers, axis=1)
+
+
+def _unit_names(depth: int, size: int) -> list[str]:
+    return [f"h{depth}[{number}]" for number in range(1, size + 1)]
