@@ -103,13 +103,14 @@ class Effects:
         )
 
     def check_factor(self) -> None:
-        """Refuse groupings whose exact factor would be too large."""
+        """Refuse absorbed groupings with too many effects to find the redundant ones among."""
+        if self.is_random.any():
+            return
         if (count := self.columns.pattern.n_corner) > MOST_DENSE_COLUMNS:
-            kind = "random" if self.is_random.all() else "random and absorbed"
             raise DataError(
-                f"The groupings that are crossed with {self.groupings[0].name!r} have {count:,} "
-                f"{kind} effects between them, over the limit of {MOST_DENSE_COLUMNS:,}. Merge "
-                "their levels, or drop a term."
+                f"The absorbed groupings that are crossed with {self.groupings[0].name!r} have "
+                f"{count:,} effects between them. Beside a smooth or a random effect, the limit "
+                f"is {MOST_DENSE_COLUMNS:,}. Merge their levels, or make one of them random."
             )
 
     @cached_property

@@ -35,6 +35,7 @@ from glmnet_bridge.linalg.conjugate import Target
 from glmnet_bridge.linalg.covariance import Covariance, LowRankCovariance, require_dense
 from glmnet_bridge.linalg.crossed_covariance import CrossedCovariance
 from glmnet_bridge.linalg.information import DenseInformation, Factorisation, Information, Reduced
+from glmnet_bridge.linalg.iterative_corner import IterativeInverse
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -48,13 +49,13 @@ class ExactFactor(Protocol):
     """A factor of M, as `CrossedFactor` is. Only one that is `positive` (definite) may be used.
 
     It gives M⁻¹ = RᵀR + T C Tᵀ, where `inverse_parts` are the sparse R and T, and `corner_inverse`
-    is the dense C. That corner is a Schur complement within M, and is not the K above.
+    is C. That corner is a Schur complement within M, and is not the K above.
     """
 
     positive: bool
 
     @property
-    def corner_inverse(self) -> Floats: ...
+    def corner_inverse(self) -> Floats | IterativeInverse: ...
 
     def solve(self, rhs: Floats) -> Floats: ...
 

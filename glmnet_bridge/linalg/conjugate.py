@@ -34,6 +34,17 @@ class Target(NamedTuple):
     negligible: float = 0.0
 
 
+class Iteration(NamedTuple):
+    """For each column, the size a of a step, and rᵀQr over its last value. Both are 0 once done."""
+
+    steps: Floats
+    ratios: Floats
+
+
+#: What is told of each iteration, with the residual that it leaves.
+Observer = Callable[[Iteration, Floats], None]
+
+
 class ConjugateGradients(NamedTuple):
     """`multiply` gives M times some directions, and how the solution moves along them.
 
@@ -44,7 +55,14 @@ class ConjugateGradients(NamedTuple):
     precondition: Callable[[Floats], Floats]
     diagonal: Floats
 
-    def improve(self, solution: Floats, residual: Floats, rhs: Floats, target: Target) -> bool:
+    def improve(
+        self,
+        solution: Floats,
+        residual: Floats,
+        rhs: Floats,
+        target: Target,
+        observe: Observer | None = None,
+    ) -> bool:
         """Update a solution and its residual in place, and say whether the target was met."""
         direction = self.precondition(residual)
         errors = _column_products(direction, residual)
@@ -68,6 +86,8 @@ class ConjugateGradients(NamedTuple):
             errors = active * _column_products(preconditioned, residual)
             ratios = np.divide(errors, last_errors, np.zeros(len(errors)), where=active)
             direction = preconditioned + ratios * direction
+            if observe is not None:
+                observe(Iteration(steps, ratios), residual)
         return False
 
 

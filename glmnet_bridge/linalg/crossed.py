@@ -35,6 +35,7 @@ from scipy.linalg.lapack import dpstrf
 
 from glmnet_bridge._core import native
 from glmnet_bridge._typing import Array, Floats, Indices, Mask
+from glmnet_bridge.linalg.iterative_corner import IterativeInverse
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -102,6 +103,11 @@ class Pattern:
         n_levels = np.array([levels.size for levels in self.groupings])
         widths = np.array([levels.width for levels in self.groupings])
         return native.CrossedStructure(self.slots, n_levels, widths)
+
+    @cached_property
+    def of_first(self) -> Pattern:
+        """The pattern of the first grouping alone."""
+        return Pattern([self.first])
 
     @property
     def n_corner(self) -> int:
@@ -222,8 +228,10 @@ def redundant_columns(pattern: Pattern, values: Floats, weighted_values: Floats)
     return is_redundant
 
 
-def sparse_forms(rows: csr_array, matrix: Floats) -> Floats:
+def sparse_forms(rows: csr_array, matrix: Floats | IterativeInverse) -> Floats:
     """Return xᵀ `matrix` x for each row x. The matrix must be symmetric."""
+    if isinstance(matrix, IterativeInverse):
+        return matrix.forms(rows)
     if not rows.nnz:
         return np.zeros(rows.shape[0])
     products = np.empty(rows.nnz)

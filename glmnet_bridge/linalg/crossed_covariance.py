@@ -4,8 +4,9 @@ Block inversion of the information, first in `bordered` and then in `crossed`, g
 
     V = L C Lᵀ + RᵀR + φ S K⁻¹ Sᵀ.
 
-The first two terms are a `LowRankCovariance`. The last comes from the groupings after the first:
-the sparse S is `spread`, the dense K⁻¹ is `inner`, and the dispersion φ is `factor`.
+The first two terms are a `LowRankCovariance`. The last comes from any crossed groupings:
+the sparse S is `spread`, K⁻¹ is `inner`, and the dispersion φ is `factor`. If K was too large to
+factor, products with V are still exact, but its diagonal and the variances of rows are estimates.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ from glmnet_bridge.linalg.covariance import Covariance, LowRankCovariance
 from glmnet_bridge.linalg.crossed import sparse_forms
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.grouped import GroupSums
+from glmnet_bridge.linalg.iterative_corner import IterativeInverse
 from glmnet_bridge.linalg.threads import row_chunks
 
 if TYPE_CHECKING:
@@ -36,7 +38,7 @@ class CrossedCovariance(Covariance):
 
     low_rank: LowRankCovariance
     spread: csr_array
-    inner: Floats
+    inner: Floats | IterativeInverse
     factor: float = 1.0
 
     def diagonal(self) -> Floats:
@@ -55,7 +57,7 @@ class CrossedCovariance(Covariance):
         matrix = self.low_rank.block(columns)
         _, among, places = np.intersect1d(columns, self.low_rank.levels, return_indices=True)
         spread = self.spread[places]
-        matrix[np.ix_(among, among)] += self.factor * (spread @ (spread @ self.inner).T)
+        matrix[np.ix_(among, among)] += self.factor * self._among(spread)
         return matrix
 
     def dense(self) -> Floats:
@@ -73,6 +75,12 @@ class CrossedCovariance(Covariance):
     def of_rows(self, design: Design) -> Floats:
         """Return the variance of each row of a design times the coefficients."""
         return sparse_row_variances(design, self)
+
+    def _among(self, spread: csr_array) -> Floats:
+        """Return S K⁻¹ Sᵀ for some rows of S."""
+        if not isinstance(self.inner, IterativeInverse):
+            return spread @ (spread @ self.inner).T
+        return spread @ (self.inner @ spread.T.toarray())
 
     @cached_property
     def _diagonal(self) -> Floats:

@@ -8,8 +8,9 @@ from collections.abc import Callable
 import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.linalg.covariance import Covariance, LowRankCovariance
+from glmnet_bridge.linalg.covariance import Covariance, DenseCovariance, LowRankCovariance
 from glmnet_bridge.linalg.crossed_covariance import CrossedCovariance
+from glmnet_bridge.linalg.iterative_corner import IterativeInverse
 
 Sampler = Callable[[np.random.Generator], Floats]
 
@@ -54,11 +55,14 @@ def _low_rank_sampler(covariance: LowRankCovariance) -> Sampler:
 
 def _crossed_sampler(covariance: CrossedCovariance) -> Sampler:
     draw_low_rank = _low_rank_sampler(covariance.low_rank)
-    root = matrix_root(covariance.factor * covariance.inner)
+    if isinstance(covariance.inner, IterativeInverse):
+        draw_inner: Sampler = covariance.inner.draw
+    else:
+        draw_inner = normal_sampler(DenseCovariance(covariance.inner))
 
     def draw(rng: np.random.Generator) -> Floats:
         vector = draw_low_rank(rng)
-        inner = root @ rng.standard_normal(len(root))
+        inner = np.sqrt(covariance.factor) * draw_inner(rng)
         vector[covariance.low_rank.levels] += covariance.spread @ inner
         return vector
 

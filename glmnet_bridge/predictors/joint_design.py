@@ -29,6 +29,7 @@ from glmnet_bridge.linalg.absorption import (
 from glmnet_bridge.linalg.blocks import CodedBlock
 from glmnet_bridge.linalg.bordered import DenseFactor, ExactFactor
 from glmnet_bridge.linalg.crossed import CrossedFactor, Levels, Pattern
+from glmnet_bridge.linalg.crossed_iterative import IterativeCrossedFactor, needs_iteration
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.grouped import LevelSums
 from glmnet_bridge.linalg.parts import Parts
@@ -280,7 +281,8 @@ class WeightedDesign:
     def exact_factor(self, loadings: Floats | None, values: Floats, prior: Floats) -> ExactFactor:
         """Factor ΛᵀZᵀWZΛ + P, given Λ's block of `loadings` and each row's `values` of ZΛ."""
         groups = self.design.groups
-        return CrossedFactor(groups.pattern, values, weigh(self.weights, values), prior)
+        factor = IterativeCrossedFactor if needs_iteration(groups.pattern) else CrossedFactor
+        return factor(groups.pattern, values, weigh(self.weights, values), prior)
 
     def iterative_factor(self, prior: Floats) -> IterativeFactor:
         """Prepare to solve with ZᵀWZ + P, where Z holds only indicators."""

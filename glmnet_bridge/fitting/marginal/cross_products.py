@@ -38,6 +38,7 @@ from glmnet_bridge.fitting.dispersion import saturated_log_likelihood
 from glmnet_bridge.fitting.marginal.modes import MixedProblem
 from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.bordered import MOST_INFLATION
+from glmnet_bridge.linalg.crossed_iterative import needs_iteration
 from glmnet_bridge.linalg.information import DenseInformation
 from glmnet_bridge.linalg.observations import add_offset
 from glmnet_bridge.solvers.objective import Evaluation
@@ -91,9 +92,11 @@ class CrossProducts:
 
     @staticmethod
     def can_fit(problem: MixedProblem) -> bool:
-        """Say whether this is a linear mixed model of fixed and random terms alone."""
+        """Say whether this is a linear mixed model of fixed and random terms, with an exact factor."""
         has_other_terms = len(problem.smooths.diagonals) or not problem.effects.is_random.all()
-        return problem.is_gaussian and problem.fixed.size > 0 and not has_other_terms
+        if not problem.is_gaussian or has_other_terms or not problem.fixed.size:
+            return False
+        return not needs_iteration(problem.effects.columns.pattern)
 
     def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
         return self.modes(params, curvature).evaluation

@@ -46,7 +46,7 @@ from glmnet_bridge.fitting.marginal.quadrature import Integral, Nodes, Quadratur
 from glmnet_bridge.fitting.shape import shape_parameter
 from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.cholesky import Cholesky
-from glmnet_bridge.linalg.crossed import CrossedFactor
+from glmnet_bridge.linalg.crossed_iterative import RowFactor
 from glmnet_bridge.linalg.information import DenseInformation
 from glmnet_bridge.linalg.stacked import diagonal_weights, weigh
 
@@ -146,7 +146,7 @@ class LaplaceGradient:
     def _row_products(self) -> Floats:
         """M⁻¹z for each row z of ZΛ, where M is Hᵢ's block among the effects."""
         factor = self._integrated.effects
-        assert isinstance(factor, CrossedFactor)
+        assert isinstance(factor, RowFactor)
         products = factor.row_products()
         if self._integral.row_products is not None:
             products += self._integral.row_products
@@ -191,7 +191,7 @@ class LaplaceGradient:
         products = products_of(information)
         weighted = products.weighted
         groups = products.predictor.design.groups
-        if isinstance(information.effects, CrossedFactor):
+        if isinstance(information.effects, RowFactor):
             gradient = groups.values.T @ weigh(weighted.weights, self._row_products)
         else:
             loaded_inverse = products.predictor.loaded(information.effects.corner_inverse)

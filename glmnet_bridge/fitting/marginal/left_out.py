@@ -26,7 +26,7 @@ from glmnet_bridge.fitting.marginal.mixed import LaplaceSearch
 from glmnet_bridge.fitting.marginal.modes import Modes
 from glmnet_bridge.likelihoods.base import JointCurvature, RowTerms
 from glmnet_bridge.linalg.covariance import Covariance
-from glmnet_bridge.linalg.crossed import CrossedFactor
+from glmnet_bridge.linalg.crossed_iterative import RowFactor
 
 _LEAST_SHARE = 0.02  # the least 1 - leverage, which keeps I - HᵢWᵢ invertible
 
@@ -57,7 +57,7 @@ class LeftOut(NamedTuple):
         rows = modes.problem.rows
         predictor = modes.predictor
         factor = modes.information.effects
-        assert isinstance(factor, CrossedFactor)
+        assert isinstance(factor, RowFactor)
         terms = _expected_terms(modes, rows.weights)
         groups = predictor.design.groups
         predictors = groups.predictors

@@ -24,7 +24,7 @@ from glmnet_bridge.likelihoods.curvature import RowCurvature, as_matrices, pairs
 from glmnet_bridge.linalg.absorption import IterativeFactor
 from glmnet_bridge.linalg.bordered import BorderedInformation
 from glmnet_bridge.linalg.covariance import Covariance
-from glmnet_bridge.linalg.crossed import CrossedFactor
+from glmnet_bridge.linalg.crossed_iterative import RowFactor
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.information import Information
 from glmnet_bridge.linalg.observations import Observations, Response
@@ -58,7 +58,7 @@ def logdet_gradient(
     assert isinstance(rows, Observations)
     assert isinstance(predictor, GroupedPredictor)
     effects = information.effects
-    assert isinstance(effects, CrossedFactor | IterativeFactor)
+    assert isinstance(effects, RowFactor | IterativeFactor)
     covariances = grouped_covariances(information, effects.row_products())
     eta = predictor.on_working(rows, params)
     by_row = by_row_gradient(rows.response, family, likelihood, eta, covariances, kind)

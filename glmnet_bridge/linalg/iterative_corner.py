@@ -1,0 +1,199 @@
+"""The corner K = D - FᵀF of `crossed.py`, when it is too large to store.
+
+Groupings that are crossed at random fill in any factor. But D and F are sparse, so conjugate
+gradients solve with K, to within rounding. Its determinant and entries of its inverse are estimated
+from "probes" z of random signs, for which E zᵀAz = tr A. The signs are the same in every run.
+
+Scale K to a unit diagonal, as K̃ = SKS. Since tr(K̃ - I) = 0,
+
+    log|K| = log|S⁻²| + E zᵀ(log K̃ - K̃ + I)z.
+
+Subtracting K̃ - I removes the error that is of first order in the entries off the diagonal. The
+steps of conjugate gradients give the tridiagonal matrix T of Lanczos's method, and with it
+zᵀf(K̃)z = zᵀz f(T)₁₁. With w = K̃⁻¹z - z, the estimate's derivative in K is, nearly,
+
+    K⁻¹ ≈ S [I + G - diag(GK̃)] S,    G = E (wzᵀ + zwᵀ) / 2,
+
+which is unbiased, and is a diagonal plus a matrix of low rank. With m probes, the error that it
+causes in an estimated variance is at most about 1/√m of that variance's standard error.
+
+References: Ubaru, Chen and Saad (2017), Fast estimation of tr(f(A)) via stochastic Lanczos
+quadrature. Stein, Chen and Anitescu (2013), Stochastic approximation of score functions for
+Gaussian processes.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from scipy.linalg import eigh_tridiagonal
+
+from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge.linalg.conjugate import ConjugateGradients, Iteration, Observer, Target
+from glmnet_bridge.linalg.covariance import column_squares
+from glmnet_bridge.linalg.threads import parallel_map
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+_BATCH = 16  # columns that are solved for together
+_SOLVE_TOL = 1e-11
+# A search differences its gradient, so it needs few probes but smooth answers. Standard errors are
+# found once, and need the opposite.
+_SEARCH_PROBES = 48
+_SEARCH_TOL = 1e-8
+_REPORT_PROBES = 512
+_REPORT_TOL = 1e-3
+
+
+class Probed(NamedTuple):
+    """log|K| and its standard error, and K⁻¹ ≈ diag(d) + (LRᵀ + RLᵀ) / 2 by its d, L and R."""
+
+    logdet: float
+    logdet_error: float
+    diagonal: Floats
+    left: Floats
+    right: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class IterativeInverse:
+    """K⁻¹, where K = D - FᵀF for the sparse `gram` D and `border` F."""
+
+    gram: csr_array
+    border: csr_array
+
+    def __len__(self) -> int:
+        return self.gram.shape[0]
+
+    def __matmul__(self, rhs: Floats) -> Floats:
+        """Solve for a vector, or for each column of a matrix. A failure gives NaN."""
+        scaled = self._scales * rhs.reshape(len(rhs), -1)
+        solution = np.zeros(scaled.shape)
+        nonzero = np.flatnonzero(scaled.any(axis=0))
+
+        def solve_batch(columns: Indices) -> None:
+            solution[:, columns] = self._solve(scaled.take(columns, 1), _SOLVE_TOL)
+
+        list(parallel_map(solve_batch, np.split(nonzero, range(_BATCH, len(nonzero), _BATCH))))
+        return (self._scales * solution).reshape(rhs.shape)
+
+    @cached_property
+    def has_positive_diagonal(self) -> bool:
+        return bool(np.isfinite(self._diagonal).all() and (self._diagonal > 0).all())
+
+    @cached_property
+    def for_search(self) -> Probed:
+        return self._probe(_SEARCH_PROBES, _SEARCH_TOL)
+
+    def forms(self, rows: csr_array) -> Floats:
+        """Estimate xᵀK⁻¹x for each row x."""
+        return probed_forms(rows, self._for_report)
+
+    def draw(self, rng: np.random.Generator) -> Floats:
+        """Return a vector from N(0, K⁻¹), as S K̃^(-½) z for a standard normal z."""
+        z = rng.standard_normal((len(self), 1))
+        iterations: list[Iteration] = []
+        residuals = [z[:, 0]]
+
+        def observe(iteration: Iteration, residual: Floats) -> None:
+            iterations.append(iteration)
+            residuals.append(-residual[:, 0] if len(iterations) % 2 else residual[:, 0].copy())
+
+        self._solve(z, _SEARCH_TOL, observe)
+        values, vectors = _lanczos_spectrum(iterations, 0)
+        basis = np.array(residuals[: len(values)])  # Lanczos's vectors, but for their lengths
+        lengths = np.linalg.norm(basis, axis=1)
+        weights = vectors @ (vectors[0] / np.sqrt(values)) * lengths[0] / lengths
+        return self._scales[:, 0] * (weights @ basis)
+
+    @cached_property
+    def _for_report(self) -> Probed:
+        return self._probe(_REPORT_PROBES, _REPORT_TOL)
+
+    @cached_property
+    def _diagonal(self) -> Floats:
+        return self.gram.diagonal() - column_squares(self.border)
+
+    @cached_property
+    def _scales(self) -> Floats:
+        """The diagonal of S, as a column."""
+        return self._diagonal[:, None] ** -0.5
+
+    @cached_property
+    def _scaled_parts(self) -> tuple[csr_array, csr_array]:
+        gram = self.gram.multiply(self._scales).multiply(self._scales.T)
+        return gram.tocsr(), self.border.multiply(self._scales.T).tocsr()
+
+    def _times(self, columns: Floats) -> Floats:
+        """Return K̃ times a matrix."""
+        gram, border = self._scaled_parts
+        return gram @ columns - border.T @ (border @ columns)
+
+    def _solve(self, rhs: Floats, tol: float, observe: Observer | None = None) -> Floats:
+        """Return K̃⁻¹ times a matrix."""
+        solver = ConjugateGradients(
+            lambda direction: (self._times(direction), direction), np.copy, np.ones(len(self))
+        )
+        solution = np.zeros(rhs.shape)
+        residual = rhs.copy()
+        solver.improve(solution, residual, rhs, Target(tol), observe)
+        # The iteration also stops at a direction of negative curvature, which leaves a residual.
+        is_solved = np.linalg.norm(residual, axis=0) <= 2 * tol * np.linalg.norm(rhs, axis=0)
+        return solution if is_solved.all() else solution * np.nan
+
+    def _probe(self, n_probes: int, tol: float) -> Probed:
+        size = len(self)
+        left = np.empty((size, n_probes))
+        right = np.empty((size, n_probes))
+        logdets = np.full(n_probes, np.nan)
+
+        def probe_batch(first: int) -> Floats:
+            """Fill in some probes' columns, and return their sum for diag(GK̃)."""
+            batch = slice(first, first + _BATCH)
+            z = np.where(np.random.default_rng(first).random((size, _BATCH)) < 0.5, -1.0, 1.0)
+            iterations: list[Iteration] = []
+            w = self._solve(z, tol, lambda iteration, _: iterations.append(iteration)) - z
+            left[:, batch] = self._scales * w / n_probes
+            right[:, batch] = self._scales * z
+            for j in range(_BATCH if np.isfinite(w).all() else 0):
+                values, vectors = _lanczos_spectrum(iterations, j)
+                logdets[first + j] = size * vectors[0] ** 2 @ (np.log(values) - values + 1)
+            products = self._times(z)
+            return (w * products + z * (z - products)).sum(axis=1) / 2
+
+        correction = sum(parallel_map(probe_batch, range(0, n_probes, _BATCH))) / n_probes
+        return Probed(
+            logdet=float(np.log(self._diagonal).sum() + logdets.mean()),
+            logdet_error=float(logdets.std(ddof=1)) / math.sqrt(n_probes),
+            diagonal=(1 - correction) / self._diagonal,
+            left=left,
+            right=right,
+        )
+
+
+def probed_forms(rows: csr_array, probed: Probed) -> Floats:
+    """Return xᵀK⁻¹x for each row x, under one estimate of K⁻¹."""
+    forms = rows.power(2) @ probed.diagonal
+    for first in range(0, probed.left.shape[1], _BATCH):
+        batch = slice(first, first + _BATCH)
+        forms += np.einsum("ij,ij->i", rows @ probed.left[:, batch], rows @ probed.right[:, batch])
+    return np.maximum(forms, 0)
+
+
+def _lanczos_spectrum(iterations: list[Iteration], column: int) -> tuple[Floats, Floats]:
+    """Return the eigenvalues and eigenvectors of T for one column of a solve.
+
+    With the step sizes a and the ratios b of successive errors, T has 1/aₖ + bₖ₋₁/aₖ₋₁ on its
+    diagonal and √bₖ/aₖ beside it.
+    """
+    steps, ratios = np.array(iterations)[:, :, column].T
+    ratios = ratios[steps > 0][:-1]
+    steps = steps[steps > 0]
+    diagonal = 1 / steps
+    diagonal[1:] += ratios / steps[:-1]
+    return eigh_tridiagonal(diagonal, np.sqrt(ratios) / steps[:-1])
