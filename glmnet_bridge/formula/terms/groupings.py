@@ -70,9 +70,8 @@ class Grouping(NamedTuple):
             codes = found[:, 0]
         else:
             # The known cells come first, so they are numbered in their own order.
-            codes = np.minimum(
-                pd.factorize(_keys(np.vstack([self.cells, found])))[0][count:], count
-            )
+            numbers, _ = pd.factorize(_keys(np.vstack([self.cells, found])))
+            codes = np.minimum(numbers[count:], count)
         return np.where(codes < 0, count, codes)
 
     def _of_parts(self, rows: Rows, constants: Mapping[str, object]) -> Indices:
