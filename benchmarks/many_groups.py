@@ -86,8 +86,8 @@ def probes() -> None:
             print(
                 f"{response}, {local:.0%} local: in standard errors, coefficients move by "
                 f"{((probed.params - exact.params) / exact.bse).abs().max():.4f} and sds by "
-                f"{((probed_sds['sd'] - sds['sd']) / sd_errors).abs().max():.3f}; the coefficients' "
-                f"errors by {(probed.bse / exact.bse - 1).abs().max():.2%}, the effects' by "
+                f"{((probed_sds['sd'] - sds['sd']) / sd_errors).abs().max():.3f}; bse "
+                f"by {(probed.bse / exact.bse - 1).abs().max():.2%}, the effects' by "
                 f"{(probed_errors / errors - 1).std():.2%} (rms), and the log-likelihood by "
                 f"{probed.llf - exact.llf:.2f}"
             )

@@ -1,8 +1,8 @@
 """M = ZᵀWZ + P for crossed groupings whose corner is too large to factor.
 
-The notation is that of `crossed.py`, with the first grouping alone in A. That is eliminated exactly,
-and `iterative_corner.py` stands in for the factor of K. So solves are exact, while the determinant
-and the selected inverse are estimates.
+The notation is that of `crossed.py`, with the first grouping alone in A. That is eliminated
+exactly, and `iterative_corner.py` stands in for the factor of K. So solves are exact, while the
+determinant and the selected inverse are estimates.
 """
 
 from __future__ import annotations

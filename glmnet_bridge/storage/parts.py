@@ -20,6 +20,7 @@ from glmnet_bridge.inference.goodness import Goodness
 from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.covariance import Covariance, DenseCovariance, LowRankCovariance
 from glmnet_bridge.linalg.crossed_covariance import CrossedCovariance
+from glmnet_bridge.linalg.iterative_corner import IterativeInverse
 from glmnet_bridge.linalg.level_covariance import LevelCovariance, without_clusters
 from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.solvers.objective import Iteration, Status
@@ -31,6 +32,7 @@ from glmnet_bridge.storage.schema import (
     NUMBER,
     TEXT,
     VALUE,
+    ArrayOr,
     Converted,
     Keyed,
     Leaf,
@@ -112,13 +114,18 @@ _SPARSE = Converted(
     _sparse,
 )
 _LOW_RANK = Record(LowRankCovariance, loadings=ARRAY, core=ARRAY, levels=ARRAY, root=_SPARSE)
+_CORNER = ArrayOr(Record(IterativeInverse, gram=_SPARSE, border=_SPARSE))
 COVARIANCE = OneOf(
     {
         "dense": Record(DenseCovariance, matrix=ARRAY),
         "low rank": _LOW_RANK,
         "levels": Record(LevelCovariance, low_rank=_LOW_RANK, upper=_SPARSE),
         "crossed": Record(
-            CrossedCovariance, low_rank=_LOW_RANK, spread=_SPARSE, inner=ARRAY, factor=NUMBER
+            CrossedCovariance,
+            low_rank=_LOW_RANK,
+            spread=_SPARSE,
+            inner=_CORNER,
+            factor=NUMBER,
         ),
     }
 )

@@ -86,6 +86,22 @@ class Maybe(Field):
 
 
 @dataclass
+class ArrayOr(Field):
+    """An array, or a field that stands in for one."""
+
+    field: Field
+
+    def write(self, value: object) -> Plain:
+        return value if isinstance(value, np.ndarray) else self.field.write(value)
+
+    def read(self, saved: Plain, functions: Functions) -> object:
+        return saved if isinstance(saved, np.ndarray) else self.field.read(saved, functions)
+
+    def describe(self) -> Plain:
+        return {"array or": self.field.describe()}
+
+
+@dataclass
 class Many(Field):
     """A list in the file, and a tuple once read."""
 

@@ -1,4 +1,4 @@
-"""Models with many groups: nested ones stay sparse, and large crossed ones are solved iteratively."""
+"""Many groups: nested ones stay sparse, and large crossed ones are solved iteratively."""
 
 import re
 import tracemalloc

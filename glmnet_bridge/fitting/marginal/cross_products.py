@@ -92,7 +92,7 @@ class CrossProducts:
 
     @staticmethod
     def can_fit(problem: MixedProblem) -> bool:
-        """Say whether this is a linear mixed model of fixed and random terms, with an exact factor."""
+        """Say whether this is Gaussian, of fixed and random terms alone, with an exact factor."""
         has_other_terms = len(problem.smooths.diagonals) or not problem.effects.is_random.all()
         if not problem.is_gaussian or has_other_terms or not problem.fixed.size:
             return False

@@ -45,6 +45,7 @@ from glmnet_bridge.fitting.marginal.modes import Modes, products_of
 from glmnet_bridge.fitting.marginal.quadrature import Integral, Nodes, Quadrature
 from glmnet_bridge.fitting.shape import shape_parameter
 from glmnet_bridge.likelihoods.base import Curvature
+from glmnet_bridge.linalg.bordered import DenseFactor
 from glmnet_bridge.linalg.cholesky import Cholesky
 from glmnet_bridge.linalg.crossed_iterative import RowFactor
 from glmnet_bridge.linalg.information import DenseInformation
@@ -194,6 +195,7 @@ class LaplaceGradient:
         if isinstance(information.effects, RowFactor):
             gradient = groups.values.T @ weigh(weighted.weights, self._row_products)
         else:
+            assert isinstance(information.effects, DenseFactor)
             loaded_inverse = products.predictor.loaded(information.effects.corner_inverse)
             gradient = groups.pattern.outer_by_level(weighted.effects_gram, loaded_inverse.T)
         if len(information.columns):
