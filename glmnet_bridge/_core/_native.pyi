@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 from enum import Enum
-from typing import Any
+from typing import Any, overload
 
 from glmnet_bridge._typing import Array, Floats, Indices
 
@@ -48,6 +48,33 @@ class Selection:
     ) -> None: ...
     def combine(self, start: int, stop: int, coefs: Floats, out: Floats) -> None: ...
     def correlate(self, start: int, stop: int, values: Floats, out: Floats) -> None: ...
+
+_PathSettings = tuple[float, float, float, float, int, int]
+
+class Path:
+    @overload
+    def __init__(self, coordinates: Floats, settings: _PathSettings, gram: Floats) -> None: ...
+    @overload
+    def __init__(
+        self,
+        coordinates: Floats,
+        settings: _PathSettings,
+        design: Design,
+        slots: Indices,
+        columns: Floats,
+        likelihood: Likelihood | None,
+        response: Floats,
+    ) -> None: ...
+    def solve(
+        self,
+        lambdas: Floats,
+        least_gain: float,
+        least_deviance: float,
+        deviances: Floats,
+        counts: Indices,
+        coordinates: Indices,
+        values: Floats,
+    ) -> int: ...
 
 def column_moments(design: Design, first: int, weights: Floats, out: Floats) -> None: ...
 def descend_gram(

@@ -47,6 +47,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.usefixtures("each_descent")
 def test_default_path_matches_glmnet(name):
     (response, arguments), expected = CASES[name], R["paths"][name]
     terms, data = (".", WIDE) if "wide" in name else (DUMMIES if "origin" in name else TERMS, DATA)

@@ -84,8 +84,10 @@ def test_every_family_and_link_is_optimal(response, family):
     assert worst_breach(path, x, data[response], family, data.w, data.o) < 1e-4
 
 
-@pytest.fixture(params=["gram", "rows"])
-def each_form(request, monkeypatch):
+@pytest.fixture(params=["compiled", "gram", "rows"])
+def each_form(request, monkeypatch, use_general_descent):
+    if request.param != "compiled":
+        use_general_descent()
     if request.param == "rows":
         monkeypatch.setattr(loss, "_LARGEST_GRAM", 0)
 
@@ -104,7 +106,7 @@ def test_factors_and_contrasts_are_optimal(terms, response, l1_ratio):
 
 
 @pytest.mark.parametrize("l1_ratio", [0, 0.05, 1])
-@pytest.mark.usefixtures("each_instruction_set")
+@pytest.mark.usefixtures("each_instruction_set", "each_descent")
 def test_more_columns_than_rows(l1_ratio):
     rng = np.random.default_rng(1)
     x = rng.normal(size=(45, 900)) + rng.normal(size=(45, 1))
@@ -146,6 +148,7 @@ def test_wide_ridge_is_the_closed_form(intercept):
         assert_allclose(row, expected.ravel(), atol=1e-8)
 
 
+@pytest.mark.usefixtures("each_descent")
 def test_copied_and_nearly_copied_columns():
     data = table().assign(same=lambda d: d.a, near=lambda d: d.a + 1e-5 * d.d)
     terms = "a + same + near + b + c"

@@ -61,6 +61,8 @@ class PathDescent:
         The deviance and scores at `params`.
     scores : array
         The scores of all coordinates, exact wherever one is near its threshold.
+    floor : float
+        The least objective against which a step's gain is measured.
     """
 
     _working_set_class = WorkingSet
@@ -73,7 +75,7 @@ class PathDescent:
         self.rows = rows
         self._tol = tol
         self._maxiter = maxiter
-        self._unit_penalty = unit_penalty
+        self.unit_penalty = unit_penalty
         self._screen = Screen(columns, rows.weights, rows.n_outputs)
 
         self._movable = unit_penalty.lower < unit_penalty.upper
@@ -87,6 +89,8 @@ class PathDescent:
         self._start()
         self._start_coefs = self.working_set.in_full(self.params)
         self._start_deviance = self.evaluation.deviance
+        # Without a saturated model a deviance has no natural zero to be small against.
+        self.floor = 1e-8 * self._start_deviance if rows.family.has_saturated_model else 1.0
 
     def solve_unpenalised(self) -> LambdaSolution:
         """Return the solution at λ = ∞, to full precision because the sequence of λ hangs on it."""
@@ -126,7 +130,7 @@ class PathDescent:
 
     def _set_working_set(self, chosen: Mask) -> None:
         self.working_set = self._working_set_class(
-            self.columns, self.rows, chosen, self._unit_penalty
+            self.columns, self.rows, chosen, self.unit_penalty
         )
         self._excludes_some = bool(np.any(self._movable & ~chosen))
         self._quadratic = None
@@ -140,7 +144,7 @@ class PathDescent:
             self.working_set.selection.positions,
             self.evaluation.column_scores,
         )
-        self._entry_lambdas = self._unit_penalty.entry_lambdas(self.scores)
+        self._entry_lambdas = self.unit_penalty.entry_lambdas(self.scores)
 
     def _admit(self, threshold: float, certain_above: float) -> bool:
         """Admit coordinates whose entry λ exceeds `threshold`. Return whether there were any.
@@ -184,15 +188,13 @@ class PathDescent:
         strongest = np.argpartition(-priority, min(size, priority.size) - 1)[:size]
         chosen = needed.copy()
         chosen.flat[strongest] = True
-        return self._unit_penalty.completed(chosen) & self._movable
+        return self.unit_penalty.completed(chosen) & self._movable
 
     def _proximal_newton(self, lam: float, quadratic: Quadratic | None = None) -> ProximalNewton:
         start = Point(self.params, self.evaluation)
         penalty = self.working_set.unit_penalty.scaled(lam)
-        # Without a saturated model a deviance has no natural zero to be small against.
-        floor = 1e-8 * self._start_deviance if self.rows.family.has_saturated_model else 1.0
         return ProximalNewton(
-            self.working_set, start, penalty, self._tol, self._maxiter, floor, quadratic
+            self.working_set, start, penalty, self._tol, self._maxiter, self.floor, quadratic
         )
 
     def _move_to(self, method: ProximalNewton) -> None:

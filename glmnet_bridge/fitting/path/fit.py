@@ -13,6 +13,7 @@ from glmnet_bridge.fitting.glm import estimate_glm
 from glmnet_bridge.fitting.matched import fitted_family, fitted_observations
 from glmnet_bridge.fitting.model import Model
 from glmnet_bridge.fitting.path.columns import packed
+from glmnet_bridge.fitting.path.compiled import for_core
 from glmnet_bridge.fitting.path.options import PathOptions
 from glmnet_bridge.fitting.path.trace import Trace, Tracer
 from glmnet_bridge.fitting.path.validation import Validation, cross_validate, split_rows
@@ -57,19 +58,19 @@ def estimate_path(model: Model, options: PathOptions, show: bool | None) -> Path
     training = model.training
     rows = fitted_observations(training)
     spec = training.spec
-    rows = replace(rows, design=packed(rows.design))
     n_folds = options.n_folds
     folds = None if n_folds is None else split_rows(rows, spec, n_folds, options.seed)
     family = _with_shape(training, model.family)
     scoring = fitted_family(spec, family)
+    rows = replace(rows, design=for_core(packed(rows.design), scoring, options))
     count = options.n_lambdas if options.lambdas is None else len(options.lambdas)
     with _SharedProgress(show, "lambda", count) as progress:
-        trace = Tracer(rows, spec, scoring, options).follow(options.lambdas, progress.advance)
+        trace = Tracer(rows, spec, scoring, options).follow(options.lambdas, progress.advance_by)
         progress.expect(len(trace.lambdas) * (1 + (n_folds or 0)))
         if folds is None:
             return PathEstimate(family, trace, None)
         validation = cross_validate(
-            rows, spec, scoring, options, folds, trace.lambdas, progress.advance
+            rows, spec, scoring, options, folds, trace.lambdas, progress.advance_by
         )
     return PathEstimate(family, trace, validation)
 
@@ -124,8 +125,9 @@ class _SharedProgress(Progress):
         if self._bar is not None:
             self._bar.total = total
 
-    def advance(self, note: str | None = None) -> None:
+    def advance_by(self, count: int) -> None:
         with self._lock:
             if self._closed:
                 raise InterruptedError
-            super().advance(note)
+            for _ in range(count):
+                self.advance()

@@ -68,6 +68,10 @@ class ByName:
                 values[at] = self.named.get(name, values[at])
         return values
 
+    @property
+    def is_infinite(self) -> bool:
+        return all(map(math.isinf, (self.default, *self.named.values())))
+
     def require(self, low: float, high: float, message: str) -> "ByName":
         """Return self, after checking that every number lies between `low` and `high`."""
         for value in (self.default, *self.named.values()):

@@ -19,7 +19,7 @@ and the lasso's part of vⱼ is multiplied by the root of their number.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -29,10 +29,12 @@ from glmnet_bridge.errors import DataError
 from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.boundary import has_edges
 from glmnet_bridge.fitting.path.columns import Columns
+from glmnet_bridge.fitting.path.compiled import compiled_stretches, suits_core
 from glmnet_bridge.fitting.path.descent import LambdaSolution, PathDescent
 from glmnet_bridge.fitting.path.edges import EdgeDescent
 from glmnet_bridge.fitting.path.loss import PathRows
 from glmnet_bridge.fitting.path.options import PathOptions
+from glmnet_bridge.fitting.path.stretch import Stretch
 from glmnet_bridge.fitting.path.terms import TermColumns
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.linalg.observations import Observations
@@ -41,6 +43,8 @@ from glmnet_bridge.penalties import ElasticNet, GroupLasso
 
 _LEAST_L1_RATIO = 1e-3  # a ridge zeroes nothing, so its sequence starts where this ratio's would
 _FEWEST_LAMBDAS = 5  # before a path may end early
+_LEAST_GAIN = 1e-5  # in the share of the deviance explained, from one λ to the next
+_MOST_EXPLAINED = 0.999
 # If the next λ is below this share of the last, values between are solved too, as warm starts.
 _WARM_START_RATIO = 0.6
 
@@ -119,10 +123,10 @@ class Tracer:
         scales = family.eta_scales(self._rows.starts()[0][None])
         return 1.0 if scales is None else scales[0, self._spec.layout.owners]
 
-    def follow(self, lambdas: Sequence[float] | None, advance: Callable[[], None]) -> Trace:
+    def follow(self, lambdas: Sequence[float] | None, advance: Callable[[int], None]) -> Trace:
         """Return the path at `lambdas`, or along the default sequence until the fit levels off.
 
-        `advance` is called after each λ, for the progress bar.
+        `advance` is told how many more lambdas have been solved, for the progress bar.
         """
         with serial_blas:
             descent = self._descent(self._unit_penalty)
@@ -130,24 +134,56 @@ class Tracer:
             null_deviance = self._null_deviance(base_fit)
             lambda_max = self._largest_lambda(descent.scores)
             sequence = self._default_lambdas(lambda_max, descent) if lambdas is None else lambdas
-            all_zero_from = lambda_max if self._options.l1_ratio >= _LEAST_L1_RATIO else math.inf
+            may_end_early = lambdas is None and self._family.has_saturated_model
+            level = null_deviance if may_end_early else 0.0
 
-            path: list[LambdaSolution] = []
-            previous = lambda_max
-            for lam in sequence:
-                if lam >= all_zero_from * (1 - 1e-12):
-                    path.append(base_fit)
-                else:
-                    while _WARM_START_RATIO * previous > max(lam, 1e-4 * lambda_max):
-                        descent.solve(_WARM_START_RATIO * previous, previous)
-                        previous *= _WARM_START_RATIO
-                    path.append(descent.solve(lam, max(previous, lam)))
-                    previous = lam
-                advance()
-                if lambdas is None and self._has_levelled_off(path, null_deviance):
+            stretches = []
+            deviances = np.zeros(0)
+            end = None
+            for stretch in self._stretches(descent, base_fit, lambda_max, sequence, level):
+                stretches.append(stretch)
+                deviances = np.concatenate([deviances, stretch.deviance])
+                advance(len(stretch.deviance))
+                if level and (end := self._early_end(stretches, 1 - deviances / level)):
                     break
-            solved_lambdas = np.array(sequence[: len(path)])
+            path = Stretch.joined(stretches).head(end or len(deviances))
+            solved_lambdas = np.array(sequence[: len(path.deviance)])
             return self._trace(solved_lambdas, path, null_deviance, base_fit.separated)
+
+    def _stretches(
+        self,
+        descent: PathDescent,
+        base_fit: LambdaSolution,
+        lambda_max: float,
+        lambdas: Sequence[float],
+        level: float,
+    ) -> Iterator[Stretch]:
+        """Yield the solutions in turn: from the core while it can, and then by the general descent.
+
+        The core pauses wherever the path might end early, judged against the deviance `level`.
+        """
+        options = self._options
+        all_zero_from = lambda_max if options.l1_ratio >= _LEAST_L1_RATIO else math.inf
+        n_solved = sum(lam >= all_zero_from * (1 - 1e-12) for lam in lambdas)
+        yield from [Stretch.of(base_fit)] * n_solved
+
+        starts_well = base_fit.converged and not base_fit.separated and lambda_max > 0
+        if starts_well and suits_core(self.columns.design, self._family, options):
+            least_gain = 2.5 * _LEAST_GAIN * level if level else -math.inf
+            least_deviance = (1 - _MOST_EXPLAINED) * level
+            for stretch in compiled_stretches(
+                descent, options, lambda_max, lambdas[n_solved:], least_gain, least_deviance
+            ):
+                n_solved += len(stretch.deviance)
+                yield stretch
+
+        previous = lambda_max
+        for lam in lambdas[n_solved:]:
+            while _WARM_START_RATIO * previous > max(lam, 1e-4 * lambda_max):
+                descent.solve(_WARM_START_RATIO * previous, previous)
+                previous *= _WARM_START_RATIO
+            yield Stretch.of(descent.solve(lam, max(previous, lam)))
+            previous = lam
 
     def _descent(self, unit_penalty: ElasticNet) -> PathDescent:
         # A link that bounds η, as the log of a risk does, needs a barrier at that edge.
@@ -261,53 +297,64 @@ class Tracer:
             min_ratio *= min(1.0, min(informations) ** power / lambda_max)
         return (lambda_max * min_ratio ** np.linspace(0, 1, options.n_lambdas)).tolist()
 
-    def _has_levelled_off(self, path: list[LambdaSolution], null_deviance: float) -> bool:
-        """Return whether to end the path early, by glmnet's rules on the deviance explained."""
-        if (
-            len(path) < _FEWEST_LAMBDAS
-            or null_deviance == 0
-            or not self._family.has_saturated_model
-        ):
-            return False
-        explained = [1 - solution.deviance / null_deviance for solution in path[-_FEWEST_LAMBDAS:]]
-        if explained[-1] > 0.999:
-            return True
-        # While coefficients sit at their bounds the deviance can be flat, and then fall again at a
-        # smaller λ. So go on if any bound is zero, or if every active coefficient is at a bound.
+    def _early_end(self, stretches: list[Stretch], explained: Floats) -> int | None:
+        """Return how many solutions to keep, if the path has levelled off in its last stretch.
+
+        The rules are glmnet's, on the shares of the null deviance that the solutions explain.
+        """
+        first = max(len(explained) - len(stretches[-1].deviance), _FEWEST_LAMBDAS - 1)
+        at = np.arange(first, len(explained))
+        gains = explained[at] - explained[at - 1]
+        if self._family.path_stop == "relative":
+            is_flat = gains < _LEAST_GAIN * explained[at]
+        elif self._family.path_stop == "relative over four":  # the gain over the last four steps
+            is_flat = explained[at] - explained[at - 4] < 10 * _LEAST_GAIN * explained[at]
+        else:
+            is_flat = gains < _LEAST_GAIN
+        is_complete = explained[at] > _MOST_EXPLAINED
+        for last in at[is_flat | is_complete].tolist():
+            if is_complete[last - first] or not self._may_fall_again(stretches, last - 1):
+                return last + 1
+        return None
+
+    def _may_fall_again(self, stretches: list[Stretch], at: int) -> bool:
+        """Return whether a deviance that is flat after solution `at` may only be pausing.
+
+        It can while coefficients sit at their bounds. So go on if any bound is zero, or if every
+        active coefficient is at a bound.
+        """
         for limits in (self._options.lower_limits, self._options.upper_limits):
             if limits.default == 0 or 0 in limits.named.values():
-                return False
-        coefs = path[-2].coefs
-        within_limits = (self._unit_penalty.lower < coefs) & (coefs < self._unit_penalty.upper)
-        if not np.any((coefs != 0) & within_limits & self._penalised):
-            return False
-        if self._family.path_stop == "relative":
-            return explained[-1] - explained[-2] < 1e-5 * explained[-1]
-        if self._family.path_stop == "relative over four":  # the gain over the last four steps
-            return explained[-1] - explained[0] < 1e-4 * explained[-1]
-        return explained[-1] - explained[-2] < 1e-5
+                return True
+        coordinates, values = Stretch.joined(stretches).nonzero(at)
+        lower = self._unit_penalty.lower.ravel()[coordinates]
+        upper = self._unit_penalty.upper.ravel()[coordinates]
+        is_penalised = self._penalised.ravel()[coordinates]
+        return not np.any((lower < values) & (values < upper) & is_penalised)
 
     def _trace(
-        self,
-        lambdas: Floats,
-        path: list[LambdaSolution],
-        null_deviance: float,
-        separated_at_start: bool,
+        self, lambdas: Floats, path: Stretch, null_deviance: float, separated_at_start: bool
     ) -> Trace:
         """Return the solutions on the original scale, in the columns that ever enter."""
-        used = np.arange(len(self.columns.scales)) == self._spec.intercept
-        for solution in path:
-            used |= solution.coefs.any(axis=0)
+        n_columns = len(self.columns.scales)
+        outputs, columns = np.divmod(path.coordinates, n_columns)
+        used = np.arange(n_columns) == self._spec.intercept
+        used[columns] = True
         positions = self.columns.sources(np.flatnonzero(used))
         used[positions] = True
+        standardised = np.zeros((len(lambdas), self._rows.n_outputs, len(positions)))
+        solutions = np.repeat(np.arange(len(lambdas)), path.counts)
+        places = np.cumsum(used) - 1
+        standardised[solutions, outputs, places[columns]] = path.values
         unidentified = self._unidentified[used]
-        standardised = np.array([solution.coefs[:, used] for solution in path])
         coefs = self.columns.to_original(standardised, positions)
         options = self._options
         for limits, bound in (
             (options.lower_limits, self._unit_penalty.lower),
             (options.upper_limits, self._unit_penalty.upper),
         ):
+            if limits.is_infinite:
+                continue
             # Undoing the scaling rounds, which could carry a coefficient past its limit.
             at_limit = (standardised == bound[:, used]) & (standardised != 0)
             coefs = np.where(at_limit, limits.values(self._spec)[used], coefs)
@@ -317,9 +364,9 @@ class Tracer:
             lambdas=lambdas,
             positions=positions,
             coefs=coefs,
-            deviance=self._total_weight * np.array([solution.deviance for solution in path]),
-            converged=np.array([solution.converged for solution in path]),
-            on_boundary=np.array([solution.on_boundary for solution in path]),
-            separated=np.array([solution.separated for solution in path]) | separated_at_start,
+            deviance=self._total_weight * path.deviance,
+            converged=path.converged,
+            on_boundary=path.on_boundary,
+            separated=path.separated | separated_at_start,
             null_deviance=self._total_weight * null_deviance,
         )

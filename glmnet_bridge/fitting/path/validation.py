@@ -75,7 +75,7 @@ def cross_validate(
     options: PathOptions,
     split: Split,
     lambdas: Floats,
-    advance: Callable[[], None],
+    advance: Callable[[int], None],
 ) -> Validation:
     """Return the held-out deviances, refitting without each fold and standardising afresh."""
 

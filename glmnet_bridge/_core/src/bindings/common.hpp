@@ -37,5 +37,6 @@ void bind_coordinate(nb::module_& module);
 void bind_cholesky(nb::module_& module);
 void bind_sparse(nb::module_& module);
 void bind_family(nb::module_& module);
+void bind_path(nb::module_& module);
 
 }  // namespace gb

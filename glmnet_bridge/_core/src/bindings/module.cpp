@@ -15,4 +15,5 @@ NB_MODULE(_native, module) {
     gb::bind_crossed(module);
     gb::bind_linear_mixed(module);
     gb::bind_family(module);
+    gb::bind_path(module);
 }

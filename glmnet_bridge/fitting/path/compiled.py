@@ -1,0 +1,143 @@
+"""The steps of `descent.py` taken by the core, a stretch of lambdas in each call.
+
+On all but tall tables, a Newton step is too short for Python to keep up. The core has the same
+working set, screening, line search and stopping rule (`_core/src/kernels/path.cpp`), for the
+families that it knows and the multinomial. It holds no lock, so folds can share the threads.
+
+Least squares with no more columns than rows reads the rows only once, for its Gram matrix.
+
+The core may give up, as when too many coefficients are nonzero or a step fails. The general descent
+then goes on from that lambda, and reports any failure.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from glmnet_bridge._core import native
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.families import Family
+from glmnet_bridge.fitting.boundary import has_edges
+from glmnet_bridge.fitting.path.descent import PathDescent
+from glmnet_bridge.fitting.path.options import PathOptions
+from glmnet_bridge.fitting.path.stretch import Stretch
+from glmnet_bridge.linalg.blocks import DenseColumn
+from glmnet_bridge.linalg.design import Design
+
+_MOST_FREE = 2500  # coordinates, whose Cholesky factor the core keeps
+# The core copies its working set and has one thread. With more values than this in that set, the
+# general descent does better, as it reads the rows in place on every thread.
+_MOST_VALUES = 1 << 23
+_MOST_STORED = 1 << 21  # values of factors' columns
+_ROOM = 1 << 16  # nonzero coefficients in a stretch
+
+
+def suits_core(design: Design, family: Family, options: PathOptions) -> bool:
+    """Return whether the core can follow this path, and is likely to be the faster."""
+    if options.by_term or has_edges(family) or family.joint_likelihood.row_loss is None:
+        return False
+    if family.compiled is None and not _is_softmax(family):
+        return False
+    if _suits_gram(design, family, options):
+        return True
+    n_rows = design.n_rows
+    n_coordinates = design.n_columns * len(family.predictors)
+    if options.l1_ratio == 0 and n_coordinates > min(max(2 * n_rows, 256), _MOST_FREE):
+        return False  # a wide ridge is solved in the dual
+    n_coded = design.n_columns - len(design.dense)
+    widest_set = min(design.n_columns, n_rows, 1000)
+    return n_rows * widest_set <= _MOST_VALUES and n_rows * n_coded <= _MOST_STORED
+
+
+def for_core(design: Design, family: Family, options: PathOptions) -> Design:
+    """Return the design with its factors stored as numbers, if the core is to read its rows."""
+    reads_rows = suits_core(design, family, options) and not _suits_gram(design, family, options)
+    if not (reads_rows and design.coded):
+        return design
+    positions = np.concatenate([block.positions for block in design.coded])
+    stored = np.ascontiguousarray(design.select(positions).to_dense().T)
+    dense = [*design.dense, *map(DenseColumn, positions.tolist(), stored)]
+    dense.sort(key=lambda column: column.position)
+    return Design(design.n_rows, design.n_columns, dense, [], design.rows)
+
+
+def compiled_stretches(
+    descent: PathDescent,
+    options: PathOptions,
+    lambda_max: float,
+    lambdas: Sequence[float],
+    least_gain: float,
+    least_deviance: float,
+) -> Iterator[Stretch]:
+    """Yield the solutions at the first of the `lambdas`, as far as the core can go.
+
+    `descent` is at the start of the path. A stretch ends at any mean deviance that is below
+    `least_deviance`, or is lower than the last by less than `least_gain`.
+    """
+    remaining = np.array([lam for lam in lambdas if lam > 0])
+    if not len(remaining):
+        return
+    solver = _solver(descent, options, lambda_max)
+    coordinates = np.empty(_ROOM, np.int64)
+    values = np.empty(_ROOM)
+    while len(remaining):
+        deviances = np.empty(len(remaining))
+        counts = np.empty(len(remaining), np.int64)
+        n_solved = solver.solve(
+            remaining, least_gain, least_deviance, deviances, counts, coordinates, values
+        )
+        if not n_solved:
+            return
+        n_values = counts[:n_solved].sum()
+        converged = np.ones(n_solved, dtype=bool)
+        yield Stretch(
+            counts=counts[:n_solved],
+            coordinates=coordinates[:n_values].copy(),
+            values=values[:n_values].copy(),
+            deviance=deviances[:n_solved],
+            converged=converged,
+            on_boundary=~converged,
+            separated=~converged,
+        )
+        remaining = remaining[n_solved:]
+
+
+def _solver(descent: PathDescent, options: PathOptions, lambda_max: float) -> native.Path:
+    columns = descent.columns
+    design = columns.design
+    rows = descent.rows
+    penalty = descent.unit_penalty
+    start = descent.working_set.in_full(descent.params)
+    tables = np.array([penalty.l1, penalty.l2, penalty.lower, penalty.upper, start, descent.scores])
+    settings = (
+        descent.evaluation.deviance,
+        lambda_max,
+        options.tol,
+        descent.floor,
+        options.maxiter,
+        min(start.size, _MOST_FREE),
+    )
+    if _suits_gram(design, rows.family, options):
+        gram = columns.select(np.arange(design.n_columns)).gram(rows.weights)
+        return native.Path(tables, settings, gram)
+    by_column = np.array([columns.centres, columns.scales, columns.norms])
+    by_row: list[Floats] = [rows.y, rows.weights]
+    if rows.offset is not None:
+        offsets = np.atleast_2d(rows.offset.T)
+        by_row += [*offsets, *np.zeros((rows.n_outputs - len(offsets), design.n_rows))]
+    likelihood = rows.family.compiled
+    response = np.array(by_row, np.float64)
+    return native.Path(
+        tables, settings, design.native, columns.slot_of, by_column, likelihood, response
+    )
+
+
+def _suits_gram(design: Design, family: Family, options: PathOptions) -> bool:
+    """Return whether this is least squares, with enough lambdas to repay a Gram of all columns."""
+    n_lambdas = options.n_lambdas
+    widest = min(design.n_rows, 200 + 20 * n_lambdas, _MOST_FREE)
+    return family.is_least_squares and design.n_columns <= widest
+
+
+def _is_softmax(family: Family) -> bool:
+    return family.has_reference_class and family.is_canonical
