@@ -26,7 +26,6 @@ from glmnet_bridge.errors import (
     warn,
 )
 from glmnet_bridge.families import Family
-from glmnet_bridge.families.dispersed import takes_dispersion
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.terms.unseen import Unseen
 from glmnet_bridge.inference.covariance.totals import is_one_cluster
@@ -39,7 +38,12 @@ from glmnet_bridge.results.base import FormulaResults
 from glmnet_bridge.results.folds import NEVER, SharedSplit, split_rows
 from glmnet_bridge.results.held_out import HeldOut, cross_validate, family_of, paired_margin, score
 from glmnet_bridge.results.new_rows import are_training_rows
+from glmnet_bridge.results.whole_likelihood import needs_whole_likelihood
 
+_BY_LIKELIHOOD = (
+    "Each model is scored by its own distribution: the deviance here is minus twice the held-out "
+    "log-likelihood."
+)
 _TIE = 1e-6  # a relative difference that two solvers of one model might show
 
 
@@ -58,7 +62,8 @@ def compare(
     """Refit models on shared folds, and say whether any predicts better than the first.
 
     Transforms are learnt, and any tuning is done, afresh inside each training set. Every model is
-    scored by the baseline's deviance. Fits to different rows, responses or weights are refused.
+    scored by the baseline's deviance or, if any has ``dispersion:`` coefficients, by minus twice
+    its own log-likelihood. Fits to different rows, responses or weights are refused.
 
     Parameters
     ----------
@@ -129,14 +134,14 @@ def _by_cross_validation(
     progress: bool | None,
 ) -> results.Comparison:
     frames = shared_frames(fits, data)
-    _check_can_be_scored(fits)
+    by_likelihood = _is_by_likelihood(fits)
     split = split_rows(list(frames.values()), folds, clusterings_of(groups, frames, data), seed)
     frames = {name: split.arrange(frame) for name, frame in frames.items()}
-    records = cross_validate(fits, frames, split, progress)
+    records = cross_validate(fits, frames, split, progress, by_likelihood)
     notes = _notes_on_folds(fits, split, records)
     split, of_undetermined = _without_undetermined(split, records)
     notes = of_undetermined + notes
-    return _assemble(fits, next(iter(frames.values())), split, records, alpha, notes)
+    return _assemble(fits, next(iter(frames.values())), split, records, alpha, notes, by_likelihood)
 
 
 def _without_undetermined(
@@ -169,14 +174,16 @@ def _on_test_rows(
     unseen: Unseen,
 ) -> results.Comparison:
     frames = frames_of_test(fits, test, unseen)
-    _check_can_be_scored(fits)
+    by_likelihood = _is_by_likelihood(fits)
     baseline = next(iter(fits.values()))
     frame = next(iter(frames.values()))
     records = {name: HeldOut.empty(frame) for name in fits}
     notes = []
     for name, fit in fits.items():
         record = records[name]
-        record.means, record.deviances = score(fit, frames[name], (baseline, frame), record.events)
+        record.means, record.deviances = score(
+            fit, frames[name], (baseline, frame), record.events, by_likelihood
+        )
         notes += _events(name, record)
         if are_training_rows(fit, frames[name]):
             notes.append(f"{quoted(name)} was fitted to these very rows, so its scores flatter it.")
@@ -188,7 +195,7 @@ def _on_test_rows(
         )
     rows = np.arange(len(frame.y))
     split = SharedSplit(rows, np.zeros_like(rows), frame.freq_weights, tuple(clusterings), ())
-    return _assemble(fits, frame, split, records, alpha, notes)
+    return _assemble(fits, frame, split, records, alpha, notes, by_likelihood)
 
 
 def _check_fits(fits: object) -> None:
@@ -206,19 +213,21 @@ def _check_fits(fits: object) -> None:
             )
 
 
-def _check_can_be_scored(fits: Mapping[Label, FormulaResults]) -> None:
+def _is_by_likelihood(fits: Mapping[Label, FormulaResults]) -> bool:
+    """Say whether to score whole distributions, or refuse fits whose means cannot be scored."""
+    if needs_whole_likelihood(fits.values()):
+        return True
     baseline, *others = fits.values()
     family = getattr(baseline, "family", None)
     if not isinstance(family, Family) or family.has_saturated_model:
-        return
+        return False
     if not all(family.scores_like(family_of(fit)) for fit in others):
-        way_out = "Put one of those first, as the baseline."
-        if all(takes_dispersion(family_of(fit)) for fit in fits.values()):
-            way_out += " To compare whole distributions, give the others dispersion='~ 1'."
         raise ValueError(
             f"The {family.name} deviance needs more than a mean, so it cannot score models of "
-            f"another family. {way_out}"
+            "another family whose likelihood is of another kind, or is unknown. Put one of those "
+            "first, as the baseline."
         )
+    return False
 
 
 def _assemble(
@@ -228,6 +237,7 @@ def _assemble(
     records: dict[Label, HeldOut],
     alpha: float,
     notes: list[str],
+    by_likelihood: bool,
 ) -> results.Comparison:
     scored = np.flatnonzero(split.folds != NEVER)
     frame = frame.take(scored)
@@ -259,8 +269,8 @@ def _assemble(
         (_described(frame, family, folds), means),
         alpha,
         _facts(frame, split, copies.sum(), len(by_fold)),
-        tuple(_notes(fits, notes)),
-        family.has_saturated_model,
+        tuple([_BY_LIKELIHOOD, *notes] if by_likelihood else _notes(fits, notes)),
+        family.has_saturated_model and not by_likelihood,
     )
 
 

@@ -12,7 +12,7 @@ from glmnet_bridge.fitting.glm import estimate_glm
 from glmnet_bridge.fitting.null import deviance_of_offset, intercept_only
 from glmnet_bridge.fitting.shape import shape_likelihood, with_first_shape
 from glmnet_bridge.likelihoods.base import Curvature
-from glmnet_bridge.linalg.observations import Dataset, Observations
+from glmnet_bridge.linalg.observations import Dataset, Observations, add_offset
 from glmnet_bridge.linalg.threads import sum_over
 from glmnet_bridge.predictors.base import FittedPredictor
 
@@ -81,6 +81,26 @@ def measure(
 
 def _kl(part: Observations, family: Family, predictor: FittedPredictor) -> float:
     return float(kl_terms(part, family, predictor.linear_predictor(part.design, part.offset)).sum())
+
+
+def null_kl(
+    data: Dataset, family: Family, predictor: FittedPredictor, has_intercept: bool
+) -> float:
+    """Return the KL divergence of the null model's means, at each row's fitted dispersion."""
+    intercepts = np.zeros(len(family.predictors))
+    if has_intercept:
+        null_estimate, _ = estimate_glm(data.apply(intercept_only), 1, 0, family)
+        intercepts = null_estimate.basis.to_original(null_estimate.coefs)
+    return data.total(_kl_of_intercepts, family, predictor, intercepts)
+
+
+def _kl_of_intercepts(
+    part: Observations, family: Family, predictor: FittedPredictor, intercepts: Floats
+) -> float:
+    eta = add_offset(np.tile(intercepts, (part.n_rows, 1)), part.offset)
+    of_spread = slice(family.dispersion_predictor, None)
+    eta[:, of_spread] = predictor.linear_predictor(part.design, part.offset)[:, of_spread]
+    return float(kl_terms(part, family, eta).sum())
 
 
 def null_log_likelihood_of_shape(data: Dataset, free: Family, has_intercept: bool) -> float:

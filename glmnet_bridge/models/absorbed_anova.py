@@ -17,7 +17,7 @@ def likeliest_deviance(fit: Results) -> float:
     """Return the deviance at the maximum of the likelihood, before any correction."""
     absorbed = fit._find(AbsorbedPart)
     if absorbed is None or absorbed.correction is None:
-        return fit.deviance
+        return fit._main.deviance
     return absorbed.correction.deviance
 
 

@@ -115,7 +115,10 @@ def _likelihood_ratios(fits: list[Results]) -> pd.DataFrame:
     table = pd.DataFrame(
         [(f.df_resid, f.deviance) for f in ordered], index, ["df_resid", "deviance"]
     )
-    df, gain = -table.diff().to_numpy().T
+    df = -table["df_resid"].diff().to_numpy()
+    gain = -np.diff([fit._main.deviance for fit in ordered], prepend=np.nan)
+    if largest.family.has_divergence_at_dispersion:  # whose deviances do not give the test
+        table = table.assign(llf=[fit.llf for fit in ordered])
     if any(fit._linear.options.bias_correction for fit in ordered):
         df = np.diff([fit.edf for fit in ordered], prepend=np.nan)  # whatever is fitted exactly
         gain = absorbed_gains(ordered, [likeliest_deviance(fit) for fit in ordered])

@@ -14,8 +14,8 @@ _MOST_REFERENCES = 30
 _NEED_A_LIKELIHOOD = (*DEVIANCES, "Pearson chi2", "AIC", "BIC")
 _NOTABLE_IMBALANCE = 0.005
 _KL_AT_FITTED_DISPERSION = (
-    "The KL divergence is not half the deviance. It is taken at the fitted dispersion, so a better "
-    "fit need not lower it. Compare fits by AIC or compare()."
+    "The dispersion was fitted to the same rows, so a better fit need not have a lower deviance. "
+    "To weigh fits, use compare()."
 )
 
 
@@ -100,19 +100,20 @@ def deviance_notes(fit: FittedModel) -> list[str]:
     if fit._spec.is_survey:
         return []
     kl = fit._goodness.kl
-    if not fit.family.has_saturated_model:
-        notes = ["The deviance is minus twice the log-likelihood, so can be negative."]
-        if fit.family.dispersion_predictor is not None and not math.isnan(kl):
-            notes.append(_KL_AT_FITTED_DISPERSION)
-        return notes
+    is_at_dispersion = fit.family.has_divergence_at_dispersion
+    if not (fit.family.has_saturated_model or is_at_dispersion):
+        return ["The deviance is minus twice the log-likelihood, so can be negative."]
     headers = filter(None, (part.header(fit) for part in fit._others))
     if math.isnan(kl) or any("Deviance" not in header.right for header in headers):
         return []
-    at_unit_scale = " at a scale of 1" if fit.family.estimates_scale else ""
-    return [
-        f"Deviance = 2 x KL(saturated || fitted){at_unit_scale} = 2 x {format_total(kl)} = "
+    at = " at a scale of 1" if fit.family.estimates_scale else ""
+    if is_at_dispersion:
+        at = " at the fitted dispersion"
+    identity = (
+        f"Deviance = 2 x KL(saturated || fitted){at} = 2 x {format_total(kl)} = "
         f"{format_total(2 * kl)}."
-    ]
+    )
+    return [_KL_AT_FITTED_DISPERSION, identity] if is_at_dispersion else [identity]
 
 
 def imbalance_notes(totals: ResponseTotals, family: Family) -> list[str]:

@@ -167,14 +167,16 @@ class Distiller:
             zip(tests, proposed, strict=True), key=lambda tested_pair: -strength(tested_pair[0])
         )
         left = [pair for test, pair in ranked if test.pvalue < self._level / len(proposed)]
-        explained = fit.null_deviance - fit.deviance
+        explained = fit._goodness.null_deviance - fit._main.deviance
         while left:
             term = self._crossed(left[0])
             left = left[1:]
             assert term is not None
             larger = self._fit([*terms, term])
             is_sound = larger.converged and len(larger.separated) <= len(fit.separated)
-            gain = fit.deviance - larger.deviance - 2 * fit.scale * (larger.edf - fit.edf)
+            gain = (
+                fit._main.deviance - larger._main.deviance - 2 * fit.scale * (larger.edf - fit.edf)
+            )
             if is_sound and gain > _LEAST_GAIN * explained:
                 return [*terms, term], larger, left
             left = left if not is_sound else []
@@ -228,7 +230,7 @@ class Distiller:
         for chosen in (straight, straight[-1:]):
             lines = [CandidateTerm(term.names) if term in chosen else term for term in terms]
             smaller = self._fit(lines)
-            rise = (smaller.deviance - fit.deviance) / fit.scale
+            rise = (smaller._main.deviance - fit._main.deviance) / fit.scale
             df = fit.edf - smaller.edf
             if len(chosen) == 1 or not upper_tail(max(rise, 0), max(df, 1)) <= self._level:
                 break

@@ -289,6 +289,7 @@ class FittedModel(FormulaResults):
     _schema: ClassVar[Schema] = FormulaResults._schema | {"family": FAMILY}
     _statistics_schema: ClassVar[Schema] = FormulaResults._statistics_schema | {
         "goodness": GOODNESS,
+        "null_kl": Maybe(NUMBER),
         "pearson_chi2": Maybe(NUMBER),
         "response_totals": Maybe(Many(NUMBER)),
         "mean_weight": Maybe(NUMBER),
@@ -348,16 +349,26 @@ class FittedModel(FormulaResults):
 
     @property
     def deviance(self) -> float:
-        """Twice the log-likelihood by which the fit falls short of the saturated model's.
+        """Twice the KL divergence of the fit from the saturated model, at a `scale` of 1.
 
-        With ``zero:``, ``hurdle:`` or ``dispersion:`` coefficients it is minus twice the
-        log-likelihood. With ``correlation=`` it is that of independent rows at the fitted means.
+        In a GLM that is twice the log-likelihood by which the fit falls short of that model's.
+        With ``dispersion:`` coefficients it is at each row's fitted dispersion, so compare such
+        fits by `llf` or `aic`. With ``correlation=`` it is that of independent rows at the fitted
+        means. Where `kl_divergence` is undefined, as in two-part models of counts, it is minus
+        twice the log-likelihood.
         """
+        if self.family.has_divergence_at_dispersion:
+            return 2 * self._goodness.kl
         return self._main.deviance
 
     @property
     def null_deviance(self) -> float:
-        """The deviance with only the offset and, if the formula has one, the intercept."""
+        """The deviance with only the offset and, if the formula has one, the intercept.
+
+        With ``dispersion:`` coefficients, each row keeps the dispersion that this fit gave it.
+        """
+        if self.family.has_divergence_at_dispersion:
+            return math.nan if self._null_kl is None else 2 * self._null_kl
         return self._goodness.null_deviance
 
     @property
@@ -394,7 +405,7 @@ class FittedModel(FormulaResults):
         """The sum over rows of KL(saturated ‖ fitted), at the dispersion `scale`.
 
         Where that is estimated, the sum is close to half of `df_resid` however well the model fits.
-        With ``dispersion:`` coefficients, it is at each row's fitted dispersion, and is not half of
+        With ``dispersion:`` coefficients, it is at each row's fitted dispersion, and is half of
         `deviance`. For a Gaussian GLM it is then exactly half the number of rows.
         """
         return self._goodness.kl / (self.scale or 1.0)
@@ -537,11 +548,18 @@ class FittedModel(FormulaResults):
         else:
             null = self._main.null_deviance(self)
             measured = goodness.measure(
-                training.data, self.family, self._predictor, self.deviance, null
+                training.data, self.family, self._predictor, self._main.deviance, null
             )
         for part in self._parts:
             measured = part.amend_goodness(self, measured)
         return measured
+
+    @cached_property
+    def _null_kl(self) -> float | None:
+        if not self.family.has_divergence_at_dispersion:
+            return None
+        has_intercept = self._spec.intercept is not None or bool(self._spec.layout.absorbed)
+        return goodness.null_kl(self._rows().data, self.family, self._predictor, has_intercept)
 
     @cached_property
     def _pearson_chi2(self) -> float | None:

@@ -99,7 +99,6 @@ DEPENDENCE = Record(
     structure=TEXT,
     value=Converted(ARRAY, np.atleast_1d, np.squeeze),
     errors=Maybe(_GAUSSIAN_ERRORS),
-    is_estimated=FLAG,
     visits=Many(Converted(VALUE, encode, decode)),
     schedule=Many(Converted(VALUE, encode, decode)),
     n_subjects=INTEGER,

@@ -376,8 +376,95 @@ def test_a_summary_says_that_the_divergence_at_a_fitted_dispersion_measures_no_f
     for formula in ("real ~ 1", "real ~ x"):
         fit = gb.fit(formula, DATA, family="gaussian", dispersion="~ z")
         assert fit.kl_divergence == pytest.approx(len(DATA) / 2)
-        assert fit.deviance == pytest.approx(-2 * fit.llf)
-        assert "is not half the deviance" in " ".join(str(fit.summary()).split())
+        assert fit.deviance == pytest.approx(len(DATA))
+        assert "need not have a lower deviance" in " ".join(str(fit.summary()).split())
+
+
+def test_the_deviances_are_twice_the_divergences_at_the_fitted_dispersion(tmp_path):
+    fit = gb.fit("count ~ x", DATA, family="negative_binomial", dispersion="~ 1")
+    plain = gb.fit("count ~ x", DATA, family="negative_binomial")
+    fit.save(tmp_path / "fit")
+    for each in (fit, gb.load(tmp_path / "fit")):
+        assert_allclose(
+            [each.deviance, each.null_deviance], [plain.deviance, plain.null_deviance], rtol=1e-6
+        )
+    assert gb.anova(gb.fit("count ~ 1", DATA, family=fit.family, dispersion="~ 1"), fit)[
+        "statistic"
+    ].iloc[1] == pytest.approx(2 * (fit.llf - fit.llnull))
+
+
+def test_a_hurdles_divergence_adds_those_of_its_parts():
+    fit = gb.fit("cover ~ x", DATA, family="beta", hurdle="~ z")
+    crossing = gb.fit("I(cover > 0) ~ z", DATA)
+    amounts = gb.fit("cover ~ x", DATA[DATA.cover > 0], family="beta")
+    for name in ("kl_divergence", "deviance", "null_deviance"):
+        parts = getattr(crossing, name) + getattr(amounts, name)
+        assert getattr(fit, name) == pytest.approx(parts, rel=1e-6)
+
+
+def held_out(fits, test):
+    return gb.compare(dict(enumerate(fits)), test=test).table["cv_deviance"].to_numpy() / -2
+
+
+@pytest.mark.parametrize("order", [slice(None), slice(None, None, -1)])
+def test_compare_scores_each_family_by_its_own_likelihood(order):
+    training, test = DATA[::2], DATA[1::2]
+
+    def check_pair(formula, plain, wider, log_densities):
+        fits = [gb.fit(formula, training, family=family) for family in (plain, wider)]
+        means = [fit.predict(test) for fit in fits]
+        expected = np.mean(log_densities(fits, *means, fits[1].predict(test, "dispersion")), axis=1)
+        assert_allclose(held_out(fits[order], test), expected[order], rtol=1e-9)
+
+    trials = test.wins + test.losses
+    check_pair(
+        "wins + losses ~ x",
+        "binomial",
+        "beta_binomial",
+        lambda _, p, q, phi: [
+            stats.binom.logpmf(test.wins, trials, p),
+            stats.betabinom.logpmf(test.wins, trials, q * phi, (1 - q) * phi),
+        ],
+    )
+    check_pair(
+        "count ~ x",
+        "poisson",
+        "negative_binomial_1",
+        lambda _, m, n, phi: [
+            stats.poisson.logpmf(test["count"], m),
+            stats.nbinom.logpmf(test["count"], n / phi, 1 / (1 + phi)),
+        ],
+    )
+    check_pair(
+        "wild ~ x",
+        "gaussian",
+        "student_t",
+        lambda fits, m, n, scale: [
+            stats.norm.logpdf(test.wild, m, np.sqrt(fits[0].scale)),
+            stats.t.logpdf(test.wild, np.exp(fits[1].params["log_df"]), n, scale),
+        ],
+    )
+
+
+def test_compare_averages_a_likelihood_over_the_effects_of_new_groups():
+    is_new = DATA.g.isin(DATA.g.unique()[:3])
+    test = DATA[is_new]
+    plain, spread = (
+        gb.fit("real ~ x + (1 | g)", DATA[~is_new], family="gaussian", dispersion=terms)
+        for terms in (None, "~ z")
+    )
+    variances = plain.scale, spread.predict(test, "dispersion") ** 2
+    expected = [
+        stats.norm.logpdf(
+            test.real,
+            fit.predict(test, random=False),
+            np.sqrt(variance + fit.variance_components["sd"].iloc[0] ** 2),
+        ).mean()
+        for fit, variance in zip((plain, spread), variances, strict=True)
+    ]
+    assert_allclose(held_out([plain, spread], test), expected, rtol=1e-7)
+    by_folds = gb.compare({"plain": plain, "spread": spread}, folds=2)
+    assert "its own distribution" in " ".join(str(by_folds.summary()).split())
 
 
 def test_notes_and_advice_speak_of_a_dispersion_formula_only_where_there_can_be_one():

@@ -69,7 +69,6 @@ class Dependence(NamedTuple):
     structure: str
     value: Floats
     errors: GaussianErrors | None = None
-    is_estimated: bool = True
     visits: tuple[Label, ...] = ()
     schedule: tuple[Label, ...] = ()
     n_subjects: int = 0

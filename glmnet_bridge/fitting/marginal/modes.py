@@ -378,7 +378,9 @@ def find_modes(
     if solution.curvature != Curvature.OBSERVED:
         evaluation = objective.evaluate(params, Curvature.OBSERVED)
     information = evaluation.matrix
-    if not (solution.converged and information.factorise().positive):
+    # Far out towards a limit, a curvature can overflow where the deviance alone does not.
+    is_finite = math.isfinite(evaluation.deviance)
+    if not (is_finite and solution.converged and information.factorise().positive):
         return None
 
     unpenalised = evaluation.unpenalised

@@ -89,10 +89,10 @@ def _from_optimism(fit: FittedModel, scale: float) -> Calibration:
     family = fit.family
     penalised = fit._find(PenalisedPart)
     held_out = math.nan if penalised is None else penalised.point.held_out_deviance
-    if math.isfinite(held_out) and fit.deviance != 0:
+    if math.isfinite(held_out) and fit._main.deviance != 0:
         if family.estimates_scale:
-            return Calibration(fit.pearson_chi2 / fit.nobs * held_out / fit.deviance)
-        leverage = max(held_out - fit.deviance, 0) / (2 * fit.nobs)
+            return Calibration(fit.pearson_chi2 / fit.nobs * held_out / fit._main.deviance)
+        leverage = max(held_out - fit._main.deviance, 0) / (2 * fit.nobs)
         return Calibration(1.0, math.sqrt(1 + leverage))
     if not fit.edf <= fit.nobs / 2:
         way_out = "Pass folds= to fit_path" if penalised else "Fit with hidden='auto'"

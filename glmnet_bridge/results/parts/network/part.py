@@ -500,7 +500,7 @@ class NetworkPart(MainPart):
         family = fit.family
         tables = [ensemble_summary.candidates_table(self.ensemble)] if self.ensemble else []
         deviances = {
-            "Null model": fit.null_deviance,
+            "Null model": fit._goodness.null_deviance,
             "Plain GLM" if self.ensemble else "GLM": self.estimate.glm_deviance,
             "This fit" if self.ensemble else "Network": self.deviance,
         }
@@ -520,7 +520,7 @@ class NetworkPart(MainPart):
             notes = [
                 summary.penalty_note(self.single, self.options),
                 *summary.restart_notes(
-                    self.single, fit.null_deviance, fit._answers("get_prediction()")
+                    self.single, fit._goodness.null_deviance, fit._answers("get_prediction()")
                 ),
                 summary.variables_note(
                     self.single,

@@ -168,7 +168,8 @@ def deviance_table(deviances: dict[str, float], kl: float, family: Family) -> Te
     """Lay out those of the null model, the GLM and the fit, whose KL at a scale of 1 is `kl`."""
     if not family.has_saturated_model:
         rows = [(name, format_total(deviance)) for name, deviance in deviances.items()]
-        return TextTable(("On the training rows", "deviance"), rows)
+        heading = "-2 log-likelihood" if family.has_divergence_at_dispersion else "deviance"
+        return TextTable(("On the training rows", heading), rows)
     null, glm, _ = deviances.values()
     kls = null / 2, glm / 2, kl
     shown = [
