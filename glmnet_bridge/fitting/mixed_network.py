@@ -17,6 +17,7 @@ from glmnet_bridge.fitting.glm import deviance_of
 from glmnet_bridge.fitting.linear import LinearFit, fit_mixed_beside
 from glmnet_bridge.fitting.marginal.left_out import GivenEffects, LeftOut
 from glmnet_bridge.fitting.marginal.mixed import LaplaceSearch
+from glmnet_bridge.fitting.network.among_groups import error_among_groups
 from glmnet_bridge.fitting.network.estimate import NetworkEstimate
 from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.fitting.terms import Terms
@@ -25,6 +26,7 @@ from glmnet_bridge.formula import DesignSpec, ModelFrame
 from glmnet_bridge.formula.monotone import Monotone
 from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.formula.writing import count_values, quoted, right_side, usable_variables
+from glmnet_bridge.linalg.covariance import Covariance
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.observations import add_offset
 from glmnet_bridge.predictors.base import Differentiable, FittedPredictor
@@ -82,10 +84,14 @@ def alternate(
     of_folds = (fold.linear_predictor(fixed, rows.offset) - eta for fold in folds)
     shifts = np.array(list(map(given_effects.coefficients, of_folds)))
     undone = None
+    weights_error = None
     if isinstance(network, NetworkEstimate) and network.inverse_information is not None:
         pull_back = partial(cast(Differentiable, network.predictor).pull_back, fixed)
         slopes = np.array([pull_back(by_row) for by_row in given_effects.projections(rows.n_rows)])
         undone = Undone(search.placement.fixed, slopes)
+        assert network.ridge is not None
+        used = fixed if search.used is None else fixed.take(search.used)
+        weights_error = error_among_groups(network.network, network.ridge, used, search.modes)
     groups = replace(mixed.estimate, inverse_information=covariance.scaled(dispersion))
     if monotone is not None:
         coefs = _monotone_coefs(groups, network.predictor, monotone)
@@ -98,7 +104,7 @@ def alternate(
         glm_deviance=linear.estimate.deviance,
         effective_df=network.effective_df + _random_df(groups, frame.spec),
     )
-    return NetworkAndMixedFit(network, mixed, GroupEffects(groups, shifts, undone))
+    return NetworkAndMixedFit(network, mixed, GroupEffects(groups, shifts, undone, weights_error))
 
 
 def _monotone_coefs(groups: Estimate, network: FittedPredictor, monotone: Monotone) -> Floats:
@@ -153,11 +159,14 @@ class GroupEffects(NamedTuple):
     network, so only the rest of that error adds to its own. For an ensemble, `shifts` has that part
     of each fold, as coefficients. For one network, `undone` has it for each weight. In a file of
     format 2, which lacks it, the covariance has an approximation to that part taken off instead.
+
+    For effects and curves, `weights_error` replaces the network's inverse information.
     """
 
     linear: Estimate
     shifts: Floats
     undone: Undone | None = None
+    weights_error: Covariance | None = None
 
     def undone_by_row(self, design: Design, slopes: Floats) -> Floats | float:
         """Return the part that is undone of each row's gradient of Σⱼ slopesⱼ ηⱼ in the weights."""

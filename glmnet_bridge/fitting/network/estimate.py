@@ -14,7 +14,11 @@ from glmnet_bridge.fitting.held_out import HeldOut
 from glmnet_bridge.fitting.network.baseline import fit_baseline
 from glmnet_bridge.fitting.network.batches import AMPLE_ROWS, validation_predictions
 from glmnet_bridge.fitting.network.descent import History, NetworkDescent, Trained
-from glmnet_bridge.fitting.network.information import MOST_PARAMS_FOR_MATRICES, inverse_information
+from glmnet_bridge.fitting.network.information import (
+    MOST_PARAMS_FOR_MATRICES,
+    inverse_information,
+    ridge_of,
+)
 from glmnet_bridge.fitting.network.options import STOCHASTIC, Options
 from glmnet_bridge.fitting.network.restarts import choose_rules, default_method, is_screened, train
 from glmnet_bridge.fitting.network.task import Task, make_task
@@ -57,6 +61,8 @@ class NetworkEstimate:
         The weights that the first few restarts reached, unless they were screened.
     held_out : HeldOut or None
         Predictions for the rows that tuning or early stopping held out. A file lacks them.
+    ridge : array or None
+        The penalty on each weight. A file lacks it too.
     """
 
     network: Network
@@ -78,6 +84,7 @@ class NetworkEstimate:
     replicates: tuple[Network, ...] = ()
     restart_params: tuple[Floats, ...] = ()
     held_out: HeldOut | None = None
+    ridge: Floats | None = None
 
     @property
     def predictor(self) -> Network:
@@ -138,6 +145,7 @@ def estimate_network(
             screened,
             restart_params=() if screened else tuple(restarts[:_RESTARTS_COMPARED]),
             held_out=held_out,
+            ridge=ridge_of(task, best.penalties),
         )
     return estimate, task
 
