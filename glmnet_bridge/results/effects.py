@@ -108,6 +108,8 @@ class MarginalEffects(Means):
         -------
         DataFrame
             With the columns of ``tidy()``. For a multinomial, the index begins with the class.
+            Under the log link, a difference that is averaged over groups has a skewed interval, and
+            its `statistic` is that of the difference as a share of the mean.
 
         Examples
         --------
@@ -171,7 +173,7 @@ class MarginalEffects(Means):
             a factor's reference level is the default.
         simultaneous : bool
             By default the band is pointwise. If true, it holds the whole curve at once, and both
-            it and the standard errors allow for the smoothness of any smooths being estimated.
+            it and the standard errors allow for what any smooths may have flattened.
         at, alpha, data, scale, by, per, unseen, random
             As for `effects`.
 

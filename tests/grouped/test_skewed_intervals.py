@@ -66,3 +66,10 @@ def test_intervals_that_hold_together_are_wider(fit):
         assert (wide["conf_low"] <= narrow["conf_low"]).all()
         assert (wide["conf_high"] >= narrow["conf_high"]).all()
     assert (tukey["conf_high"] > pairs["conf_high"]).all()
+
+
+def test_an_averaged_prediction_has_the_interval_of_the_curve(fit):
+    rows = pd.DataFrame({"x": [2, np.nan], "kind": "b"})
+    limits = fit.get_prediction(rows, random="average").conf_int()
+    assert_allclose(limits[0], fit.effect_curve("x", [2], at={"kind": "b"})[LIMITS].iloc[0])
+    assert np.isnan(limits[1]).all()

@@ -14,6 +14,7 @@ generalized linear mixed model in analyzing binary outcome in small sample clust
 trials.
 """
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -39,6 +40,9 @@ _MANY_GROUPS = 200  # with which t is as good as normal
 # The least relative increase in a variance that is corrected for. Ignoring a smaller one leaves the
 # size of a 5% test under 6%.
 _LEAST_INFLATION = 0.06
+# With fewer degrees of freedom between groups, a 5% test that ignores a variance of zero rejects
+# up to 13% of true hypotheses. With more it rejects under 6%, and the conventional test stands.
+_SCANT_DF = 2.5
 _TOL = 0.02  # standard errors
 _MOST_STEPS = 50
 
@@ -105,7 +109,9 @@ def correct_for_few_groups(
     changes, _ = sensitivity(laplace, params, at_optimum, is_theta & ~is_zero, placement)
     assert laplace.latest is not None
     reported = Reported.at(laplace.latest, placement)
-    sensitivities = widened(sensitivities_at(laplace.latest, reported, changes), problem.is_inner)
+    sensitivities = sensitivities_at(laplace.latest, reported, changes)
+    sensitivities = with_zero_variances(sensitivities, laplace, params, first_theta)
+    sensitivities = widened(sensitivities, problem.is_inner)
     added = changes.coefs[:0]
     restricted = None
     if not _are_close(ml_modes, laplace.latest):
@@ -113,6 +119,58 @@ def correct_for_few_groups(
         added = _added_covariance_root(ml_modes, reported.inner_covariance, placement)
     log_errors = log_errors_at(laplace.latest, reported, changes)
     return FewGroups(added, sensitivities, log_errors, np.sqrt(reported.variances), restricted)
+
+
+def with_zero_variances(
+    sensitivities: Floats, laplace: Laplace, params: Floats, first_theta: Floats
+) -> Floats:
+    """Keep the degrees of freedom between a very few groups whose variance is estimated at zero.
+
+    At zero the delta method gives a variance no error, so every contrast would have the degrees of
+    freedom of the rows. The contrasts that rest on the groups are those whose variances grow when
+    θ moves to `first_theta`. On the axes that diagonalise both covariances, each gets the error of
+    a variance on 2 (G - p) degrees of freedom, times the share of it that the groups would then
+    make. G - p would be too cautious, since the bound at zero has raised the variance already.
+    """
+    problem = laplace.problem
+    random = problem.random
+    theta = problem.split(params).theta
+    pairs = zip(random.components, random.covariances(theta), strict=True)
+    at_zero = [component for component, covariance in pairs if not covariance.any()]
+    if not at_zero:
+        return sensitivities
+    fewest = min(at_zero, key=lambda component: random.terms[component.term].n_levels)
+    n_groups = random.terms[fewest.term].n_levels
+    covariance = sensitivities[0]
+    if n_groups - len(covariance) >= _SCANT_DF or not len(covariance):
+        return sensitivities
+
+    moved = params.copy()
+    positions = np.flatnonzero(np.isin(random.entries[0], fewest.slots))
+    moved[positions] = first_theta[positions]
+    there = replace(laplace)
+    if math.isinf(there.evaluate(moved, Curvature.NONE).deviance):
+        return sensitivities
+    assert there.latest is not None
+    assert laplace.latest is not None
+    information = there.latest.information.reduced().matrix / laplace.latest.dispersion
+    root = np.linalg.cholesky(covariance)
+    kept, axes = eigh(root.T @ information @ root)
+    shares = np.maximum(1 - kept, 0)
+    if shares.max() < _LEAST_INFLATION:
+        return sensitivities
+    shares /= shares.max()
+    if n_groups - shares.sum() >= _SCANT_DF:
+        return sensitivities
+
+    df = 2 * max(n_groups - shares.sum(), 1)
+    if not problem.reml:
+        df += shares.sum()  # maximum likelihood counts the coefficients' too
+    of_rows = math.sqrt(2 / laplace.latest.df_resid)  # the relative error that is there already
+    loadings = root @ axes * np.sqrt(shares * max(math.sqrt(2 / df) - of_rows, 0))
+    sensitivities = sensitivities.copy()
+    sensitivities[1] += loadings @ loadings.T
+    return sensitivities
 
 
 def widened(matrices: Floats, chosen: Mask) -> Floats:

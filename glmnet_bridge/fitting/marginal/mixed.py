@@ -31,6 +31,7 @@ from glmnet_bridge.fitting.marginal.few_groups import (
     correct_for_few_groups,
     has_few_groups,
     widened,
+    with_zero_variances,
 )
 from glmnet_bridge.fitting.marginal.laplace import Laplace, descend
 from glmnet_bridge.fitting.marginal.modes import MixedProblem, Modes
@@ -229,7 +230,7 @@ class LaplaceSearch:
         reported = Reported.at(modes, self.placement)
         changes, is_minimum = sensitivity(laplace, params, at_optimum, varied, self.placement)
         coefs = reported.coefs
-        few_groups = self._allow_for_few_groups(reported, changes, limits)
+        few_groups = self._allow_for_few_groups(params, reported, changes, limits)
         all_changes = np.r_[changes.coefs, few_groups.changes]
         covariance = joint_covariance(modes, self.placement, all_changes)
         random_errors = conditional_errors(
@@ -424,15 +425,18 @@ class LaplaceSearch:
         return limits, is_informed
 
     def _allow_for_few_groups(
-        self, reported: Reported, changes: Reported, limits: Floats | None
+        self, params: Floats, reported: Reported, changes: Reported, limits: Floats | None
     ) -> FewGroups:
         problem = self.modes.problem
         use_t = self._options.use_t
         plain = FewGroups(changes.coefs[:0], None, log_errors_at(self.modes, reported, changes))
         if use_t is False:
             return plain
+        first_theta = problem.split(self._start).theta
         if problem.is_gaussian:
-            return plain._replace(sensitivities=sensitivities_at(self.modes, reported, changes))
+            sensitivities = sensitivities_at(self.modes, reported, changes)
+            sensitivities = with_zero_variances(sensitivities, self.laplace, params, first_theta)
+            return plain._replace(sensitivities=sensitivities)
         if not (use_t or has_few_groups(problem)):
             return plain
 
@@ -442,7 +446,6 @@ class LaplaceSearch:
             integrated = np.isin(owners, problem.random.effects.columns.predictors)
         if limits is not None:
             integrated &= limits[self._base.columns[self._base.basis.kept]] == 0
-        first_theta = problem.split(self._start).theta
         correction = correct_for_few_groups(
             self.laplace, integrated[self._is_determined], first_theta, self.placement
         )

@@ -7,7 +7,7 @@ information once those are integrated out is
 
     H = JᵀWJ − BᵀM⁻¹B,    B = ΛᵀZᵀWJ.
 
-The ridge penalty R also flattens the ends of a curve, on which its average slope rests. With R / τ
+The ridge penalty R is chosen from the same rows, and flattens what few groups inform. With R / τ
 in its place, the weights w would have the covariance φC and, by one Newton step, move by d:
 
     C = (H + R / τ)⁻¹,    d = C (R − R / τ) w.

@@ -222,8 +222,10 @@ class PredictionMembers(FittedModel, MarginalEffects):
         eta = self._linear_predictor(rows, "mean")
         linear = self._main.linear_estimate.linear
         means, variances, dfs = np.empty((3, len(eta), self._n_means))
+        in_variances = np.empty((len(eta), len(population.coef_changes)))
         for at, design in self._in_chunks(rows.design):
             means[at], slopes, changes = population.means(design, eta[at], with_slopes=True)
+            in_variances[at] = changes[:, 0]
             if self.family.has_variance_function:
                 of_eta, dfs[at] = self._errors_of_linear_predictor(design)
                 variances[at] = of_eta * slopes[:, 0] ** 2
@@ -234,7 +236,11 @@ class PredictionMembers(FittedModel, MarginalEffects):
         with np.errstate(divide="ignore", invalid="ignore"):  # as at the limits of a separation
             linked = family.link(means)
             variances = valid_variances(variances / family.link.inverse_derivative(linked) ** 2)
-        return self._prediction(rows, linked, variances, dfs, family)
+            of_logs = in_variances / means[:, :1]
+        prediction = self._prediction(rows, linked, variances, dfs, family)
+        if not population.is_exponential:
+            return prediction
+        return replace(prediction, _skew=population.skew(rows.in_place(of_logs).to_numpy()))
 
     def _with_new_groups(
         self, design: Design, eta: Floats, variances: Floats, dfs: Floats | float
