@@ -49,7 +49,7 @@ class Stretch(NamedTuple):
 
     def head(self, n_solutions: int) -> "Stretch":
         n_values = self.counts[:n_solutions].sum()
-        shortened = self._make(field[:n_solutions] for field in self)
+        shortened = Stretch._make(field[:n_solutions] for field in self)
         return shortened._replace(
             coordinates=self.coordinates[:n_values], values=self.values[:n_values]
         )
