@@ -133,6 +133,7 @@ class Cholesky:
 class CrossedStructure:
     n_sparse: int
     def __init__(self, slots: Indices, n_levels: Indices, widths: Indices, /) -> None: ...
+    def is_nested(self) -> bool: ...
     def columns(self) -> Indices: ...
     def eliminate_singular(
         self,
@@ -156,6 +157,32 @@ class CrossedFactor:
     def inverse_parts(
         self,
     ) -> tuple[tuple[Floats, Indices, Indices], tuple[Floats, Indices, Indices]]: ...
+
+class SmallMixed:
+    def __init__(
+        self,
+        model: Likelihood,
+        structure: CrossedStructure,
+        values: Floats,
+        x: Floats,
+        y: Array,
+        weights: Floats,
+        offset: Floats,
+        linear_term: Floats,
+        reml: bool,
+        /,
+    ) -> None: ...
+    def evaluate(
+        self,
+        loadings: Floats,
+        rule: Floats,
+        entries: Indices,
+        modes: Floats,
+        corners: Floats,
+        factor_gradient: Floats,
+        coef_gradient: Floats,
+        information: Floats,
+    ) -> tuple[float, float]: ...
 
 class LinearMixed:
     def __init__(

@@ -104,8 +104,6 @@ class Effects:
 
     def check_factor(self) -> None:
         """Refuse absorbed groupings with too many effects to find the redundant ones among."""
-        if self.is_random.any():
-            return
         if (count := self.columns.pattern.n_corner) > MOST_DENSE_COLUMNS:
             raise DataError(
                 f"The absorbed groupings that are crossed with {self.groupings[0].name!r} have "

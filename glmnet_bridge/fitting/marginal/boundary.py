@@ -75,7 +75,7 @@ def _upper_limit(
     def excess(log_theta: float) -> float:
         moved = params.copy()
         moved[position] = math.exp(log_theta)
-        rise = laplace.value(moved) - least
+        rise = laplace.look_at(moved).deviance - least
         return math.sqrt(np.clip(rise, 0, 1e6)) - _Z  # the root of the rise is nearly linear
 
     near = math.log(first)

@@ -28,13 +28,13 @@ Reference: Bates, Mächler, Bolker and Walker (2015), Fitting linear mixed-effec
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from glmnet_bridge._core import native
-from glmnet_bridge._typing import Floats
+from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.fitting.dispersion import saturated_log_likelihood
+from glmnet_bridge.fitting.marginal.compiled import CompiledCriterion, CompiledModes
 from glmnet_bridge.fitting.marginal.modes import MixedProblem
 from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.bordered import MOST_INFLATION
@@ -44,25 +44,14 @@ from glmnet_bridge.linalg.observations import add_offset
 from glmnet_bridge.solvers.objective import Evaluation
 
 
-class LinearModes(NamedTuple):
-    """L at some θ as an `evaluation`, with the modes (β, u), φ and K⁻¹ there."""
-
-    evaluation: Evaluation
-    params: Floats
-    dispersion: float
-    inverse: Floats
-
-
-class CrossProducts:
+class CrossProducts(CompiledCriterion):
     """L as an objective in θ. y is held as its residual from the coefficients `start`."""
 
     def __init__(self, problem: MixedProblem, start: Floats) -> None:
+        super().__init__(problem)
         rows = problem.rows
-        random = problem.random
         groups = problem.effects.columns
-        self._problem = problem
         self._start = start
-        self._entries = np.column_stack(random.entries)
         self._df = float(rows.frequencies_or_ones().sum() - problem.n_flat)
         self._constant = self._df - problem.n_flat * math.log(2 * math.pi)
         self._constant -= 2 * saturated_log_likelihood(rows, problem.family, 1.0)
@@ -88,59 +77,33 @@ class CrossProducts:
             self._df,
             problem.reml,
         )
-        self._latest: tuple[bytes, LinearModes] | None = None
 
     @staticmethod
     def can_fit(problem: MixedProblem) -> bool:
-        """Say whether this is Gaussian, of fixed and random terms alone, with an exact factor."""
-        has_other_terms = len(problem.smooths.diagonals) or not problem.effects.is_random.all()
-        if not problem.is_gaussian or has_other_terms or not problem.fixed.size:
-            return False
-        return not needs_iteration(problem.effects.columns.pattern)
+        return problem.is_gaussian and not needs_iteration(problem.effects.columns.pattern)
 
-    def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
-        return self.modes(params, curvature).evaluation
-
-    def dispersion(self, deviance: float) -> float:
-        return 1.0
-
-    def modes(self, theta: Floats, curvature: Curvature = Curvature.NONE) -> LinearModes:
-        """Return all that is found at θ. L is infinite if rounding leaves no modes."""
-        if self._latest is not None and not curvature and self._latest[0] == theta.tobytes():
-            return self._latest[1]
-        self._latest = theta.tobytes(), self._solve(theta, curvature)
-        return self._latest[1]
-
-    def is_accurate(self, theta: Floats) -> bool:
-        """Say whether K⁺ keeps enough digits at θ, and the fit is not exact."""
-        modes = self.modes(theta)
-        if not math.isfinite(modes.evaluation.deviance):
-            return False
-        deviance = modes.dispersion * self._df
-        of_fixed = (self._squares[:-1] * modes.inverse.diagonal()).max()
-        inflation = max(of_fixed, self._squares[-1] / deviance)
-        return bool(inflation <= MOST_INFLATION and deviance > self._problem.smooths.least_deviance)
-
-    def _solve(self, theta: Floats, curvature: Curvature) -> LinearModes:
-        random = self._problem.random
+    def _solve(self, params: Floats, entries: Indices) -> CompiledModes:
+        random = self.problem.random
         n_fixed = len(self._start)
-        entries = self._entries if curvature else self._entries[:0]
-        factor = random.factor(theta)
-        params = np.empty(n_fixed + random.effects.size)
+        factor = random.factor(params)
+        modes = np.empty(n_fixed + random.effects.size)
         inverse = np.empty((n_fixed, n_fixed))
         gradient = np.empty(factor.shape)
         information = np.empty((len(entries), len(entries)))
         deviance, logdet = self._native.evaluate(
-            factor, entries, params, inverse, gradient, information
+            factor, entries, modes, inverse, gradient, information
         )
-        dispersion = deviance / self._df
-        if not math.isfinite(dispersion + logdet):
-            return LinearModes(Evaluation(math.inf, 0 * theta), params, dispersion, inverse)
+        if not math.isfinite(deviance + logdet):
+            return CompiledModes.failed(params)
 
-        params[:n_fixed] += self._start
+        modes[:n_fixed] += self._start
+        dispersion = deviance / self._df
         value = self._df * math.log(dispersion) + logdet + self._constant
         evaluation = Evaluation(value, gradient[random.entries] / -2)
-        if curvature:
+        if len(entries):
             information += random.factor_curvature(factor, gradient, self._mean_weight)
             evaluation.information = DenseInformation(information)
-        return LinearModes(evaluation, params, dispersion, inverse)
+        of_fixed = (self._squares[:-1] * inverse.diagonal()).max()
+        inflation = max(of_fixed, self._squares[-1] / deviance)
+        is_accurate = inflation <= MOST_INFLATION and deviance > self.problem.smooths.least_deviance
+        return CompiledModes(evaluation, modes, dispersion, inverse, bool(is_accurate))

@@ -10,15 +10,17 @@ zero by the very skewness that calls for quadrature.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from glmnet_bridge._typing import Floats, Mask
+from glmnet_bridge.fitting.marginal.compiled import CompiledCriterion
 from glmnet_bridge.fitting.marginal.cross_products import CrossProducts
 from glmnet_bridge.fitting.marginal.gradient import LaplaceGradient
 from glmnet_bridge.fitting.marginal.modes import MixedProblem, Modes, OuterParameters, find_modes
 from glmnet_bridge.fitting.marginal.quadrature import Quadrature
+from glmnet_bridge.fitting.marginal.small_mixed import SmallMixed
 from glmnet_bridge.fitting.objective import Restricted
 from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.information import DenseInformation, Information
@@ -41,8 +43,8 @@ class Laplace:
 
     `start` and `absorbed_start` are the first v, and the first α if that is outer.
     `linear_term` is the first f. With `quadrature`, f is updated at each ψ to give the marginal
-    modes, unless `holds_linear_term`. A linear mixed model has `products`, which give L without
-    reading the rows, for as long as they are accurate.
+    modes, unless `holds_linear_term`. `criteria` holds the core's twin of L for each rule, or None
+    where there is none or it has been given up. Copies of the objective share them.
     """
 
     problem: MixedProblem
@@ -52,11 +54,17 @@ class Laplace:
     quadrature: Quadrature | None = None
     holds_linear_term: bool = False
     latest: Modes | None = None
-    products: CrossProducts | None = None
+    criteria: dict[Quadrature | None, CompiledCriterion | None] = field(default_factory=dict)
+
+    @property
+    def compiled(self) -> CompiledCriterion | None:
+        if self.quadrature not in self.criteria:
+            self.criteria[self.quadrature] = self._compile()
+        return self.criteria[self.quadrature]
 
     def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
-        if self.products is not None:
-            evaluation = self.products.evaluate(params, curvature)
+        if (compiled := self.compiled) is not None:
+            evaluation = compiled.evaluate(params, curvature)
             if self.adopt_modes(params):
                 return evaluation
         outer = self.problem.split(params)
@@ -72,27 +80,33 @@ class Laplace:
     def dispersion(self, deviance: float) -> float:
         return 1.0
 
-    def value(self, params: Floats) -> float:
-        """Return L, and leave the latest modes as they are."""
-        return (self.products or replace(self)).evaluate(params, Curvature.NONE).deviance
-
-    def adopt_modes(self, params: Floats) -> bool:
-        """Make the modes that the `products` give the latest, or else give the products up."""
-        assert self.products is not None
-        if self.latest is not None and np.array_equal(self.latest.outer.theta, params):
-            return True
-        if self.products.is_accurate(params):
-            start = self.products.modes(params).params
-            modes = find_modes(self.problem, self.problem.split(params), None, None, start, None)
-            if modes is not None:
-                self.latest = modes
-                return True
-        self.products = None
-        return False
+    def look_at(self, params: Floats) -> Evaluation:
+        """Return L and its gradient, and leave the latest modes as they are."""
+        if (compiled := self.compiled) is not None and compiled.modes(params).is_accurate:
+            return compiled.evaluate(params, Curvature.NONE)
+        return replace(self, criteria={self.quadrature: None}).evaluate(params, Curvature.NONE)
 
     def evaluate_by(self, quadrature: Quadrature, params: Floats) -> Evaluation:
         """Evaluate another rule, and leave the latest modes as they are."""
-        return replace(self, quadrature=quadrature).evaluate(params, Curvature.NONE)
+        return replace(self, quadrature=quadrature).look_at(params)
+
+    def adopt_modes(self, params: Floats) -> bool:
+        """Make the modes that the core finds the latest. If they will not do, give the core up."""
+        assert self.compiled is not None
+        problem = self.problem
+        if self.latest is not None and np.array_equal(np.concatenate(self.latest.outer), params):
+            return True
+        if (found := self.compiled.modes(params)).is_accurate:
+            start = found.params[problem.outer_columns.size :]
+            modes = find_modes(problem, problem.split(params), None, self.linear_term, start, None)
+            if modes is not None:
+                self.latest = modes
+                return True
+        self.give_up_compiled()
+        return False
+
+    def give_up_compiled(self) -> None:
+        self.criteria[self.quadrature] = None
 
     def has_vague_effects(self) -> bool:
         """Say whether quadrature leaves some random effects that their rows hardly determine.
@@ -128,6 +142,18 @@ class Laplace:
         if derivatives.nodes.covers_all_modes or self.holds_linear_term:
             return derivatives
         return self._at_marginal_modes(derivatives)
+
+    def _compile(self) -> CompiledCriterion | None:
+        problem = self.problem
+        has_other_terms = len(problem.smooths.diagonals) or not problem.effects.is_random.all()
+        if has_other_terms or problem.constraints is not None or not problem.fixed.size:
+            return None
+        if CrossProducts.can_fit(problem):
+            return CrossProducts(problem, self.start[: problem.fixed.size])
+        needs_marginal_modes = self.quadrature and problem.reml and not self.holds_linear_term
+        if SmallMixed.can_fit(problem, self.quadrature) and not needs_marginal_modes:
+            return SmallMixed(problem, self.start, self.linear_term, self.quadrature)
+        return None
 
     def _with_linear_term(
         self, outer: OuterParameters, absorbed: Floats | None, linear_term: Floats | None
@@ -251,17 +277,19 @@ def descend(
     is_free: Mask | None = None,
 ) -> Solution | None:
     """Search over the parameters that are free. Return None if the start has no modes."""
-    if laplace.products is not None and is_free is None:
-        here = Point(start, laplace.products.evaluate(start, Curvature.EXPECTED))
+    if is_free is not None and is_free.all():
+        is_free = None
+    if (compiled := laplace.compiled) is not None and is_free is None:
+        here = Point(start, compiled.evaluate(start, Curvature.EXPECTED))
         if math.isfinite(here.evaluation.deviance):
-            solution = QuasiNewton(laplace.products, here, tol, limit).descend(progress)
+            solution = QuasiNewton(compiled, here, tol, limit).descend(progress)
             if solution.status is not Status.STALLED and laplace.adopt_modes(solution.params):
                 return solution
-        laplace.products = None
+        laplace.give_up_compiled()
     at_start = laplace.evaluate(start, Curvature.EXPECTED)
     if not math.isfinite(at_start.deviance):
         return None
-    if is_free is None or is_free.all():
+    if is_free is None:
         return LaplaceDescent(laplace, laplace, Point(start, at_start), tol, limit).descend(
             progress
         )

@@ -25,7 +25,6 @@ from glmnet_bridge.fitting.estimate import (
 from glmnet_bridge.fitting.glm import deviance_of
 from glmnet_bridge.fitting.marginal.beside_smooths import df_for_smoothness, likelihood_at_curves
 from glmnet_bridge.fitting.marginal.boundary import zero_variances
-from glmnet_bridge.fitting.marginal.cross_products import CrossProducts
 from glmnet_bridge.fitting.marginal.few_groups import (
     FewGroups,
     correct_for_few_groups,
@@ -293,7 +292,6 @@ class LaplaceSearch:
             absorbed = base.absorbed.effects
             base.absorbed.problem.absorbed.effects.columns.add_to(eta, absorbed)
             effects = Effects([*effects.groupings, *base.absorbed.identified_effects().groupings])
-        effects.check_factor()
         effects.check_border(fixed.size)
 
         totals = Totals.of(rows, family)
@@ -321,8 +319,6 @@ class LaplaceSearch:
         first_modes = np.r_[coefs[is_inner], first_effects]
         quadrature = given_rule(problem, options.quadrature)
         laplace = Laplace(problem, first_modes, absorbed, quadrature=quadrature)
-        if CrossProducts.can_fit(problem):
-            laplace.products = CrossProducts(problem, coefs)
 
         # Each standard deviation starts at half the noise of one observation on the scale of η,
         # 1/√w for the mean working weight w. Rare events or large counts would make that extreme,

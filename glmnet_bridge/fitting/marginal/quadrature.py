@@ -51,6 +51,7 @@ class Quadrature:
         nodes, weights = np.polynomial.hermite_e.hermegauss(n_nodes)
         self.grid = nodes[_all_choices(n_nodes, nesting.dimension)]
         log_factors = np.log(weights / weights.sum()) + nodes**2 / 2
+        self.rule = np.array([nodes, log_factors])  # of one effect
         self._log_weights = [
             log_factors[_all_choices(n_nodes, n)].sum(axis=0) for n in nesting.widths
         ]

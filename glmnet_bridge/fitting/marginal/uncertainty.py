@@ -119,11 +119,13 @@ def sensitivity(
     moves[:, varied] = np.linalg.inv(np.linalg.cholesky(approximation)) * errors
 
     def evaluate_at(move: Floats) -> tuple[Floats, Reported]:
-        if laplace.products is not None:
-            evaluation, modes, dispersion, inverse = laplace.products.modes(params + move)
-            outer = laplace.problem.split(params + move)
-            reported = Reported.of(laplace.problem, outer, modes, dispersion, inverse, placement)
-            return evaluation.score, reported
+        if (compiled := laplace.compiled) is not None:
+            evaluation, modes, dispersion, inverse, is_accurate = compiled.modes(params + move)
+            if is_accurate:
+                problem = laplace.problem
+                outer = problem.split(params + move)
+                reported = Reported.of(problem, outer, modes, dispersion, inverse, placement)
+                return evaluation.score, reported
         score = laplace.evaluate(params + move, Curvature.NONE).score
         assert laplace.latest is not None
         reported = Reported.at(laplace.latest, placement)

@@ -242,6 +242,7 @@ void bind_crossed(nb::module_& module) {
     nb::class_<CrossedStructure>(module, "CrossedStructure")
         .def(nb::init<In<Index, 2>, In<Index>, In<Index>>())
         .def_ro("n_sparse", &CrossedStructure::n_sparse)
+        .def("is_nested", &CrossedStructure::is_nested)
         .def("columns", [](const CrossedStructure& self) { return as_array(self.columns); })
         .def("eliminate_singular", eliminate_singular, "values"_a, "weighted"_a, "tolerance"_a,
              "is_dependent"_a.noconvert(), "corner"_a.noconvert());

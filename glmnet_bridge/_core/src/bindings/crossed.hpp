@@ -41,6 +41,9 @@ public:
     // begins `offset` entries down that level's first column. An offset of 0 needs t >= s.
     Index entry(Index j, Index s, Index offset, Index t) const { return diagonal(j + s) + offset + t - s; }
 
+    // Whether each grouping is nested in the next, and all are eliminated in their own order.
+    bool is_nested() const;
+
     // Z'WZ, from each row's values of Z and of WZ.
     Triangle gram(const double* values, const double* weighted) const;
 
@@ -109,5 +112,6 @@ private:
 
 void bind_crossed(nb::module_& module);
 void bind_linear_mixed(nb::module_& module);
+void bind_small_mixed(nb::module_& module);
 
 }  // namespace gb

@@ -168,6 +168,20 @@ CrossedStructure::CrossedStructure(In<Index, 2> slots, In<Index> n_levels, In<In
                     static_cast<std::int32_t>(offset_of(row_positions[i * n + a], row_positions[i * n + b])));
 }
 
+bool CrossedStructure::is_nested() const {
+    if (n_corner()) return false;
+    const Index n = static_cast<Index>(groupings.size());
+    for (Index g = 0; g < n; ++g) {
+        const Grouping& grouping = groupings[g];
+        if (grouping.first_position != grouping.first_column) return false;
+        for (Index i = 0; i < n_rows; ++i) {
+            const Index j = row_positions[i * n + g];
+            if (starts[j + 1] - starts[j] != n_slots - grouping.first_slot) return false;
+        }
+    }
+    return true;
+}
+
 Triangle CrossedStructure::gram(const double* values, const double* weighted) const {
     Triangle sums(n_entries());
     for (Index i = 0; i < n_rows; ++i, values += n_slots, weighted += n_slots)

@@ -1,31 +1,11 @@
 // A linear mixed model's criterion and its derivatives, from cross-products that are stored once.
 // `fitting/marginal/cross_products.py` has the notation and the equations. Matrices are row-major.
-#include <algorithm>
-#include <cmath>
-#include <numeric>
-
-#include "../blas.hpp"
-#include "bindings/crossed.hpp"
+#include "bindings/by_level.hpp"
 
 using namespace nb::literals;
 
-namespace gb {
+namespace gb::mixed {
 namespace {
-
-using Matrix = std::vector<double>;
-
-double dot(const double* a, const double* b, Index n) { return std::inner_product(a, a + n, b, 0.0); }
-
-void add_multiple(double* __restrict to, double multiple, const double* __restrict from, Index n) {
-    for (Index k = 0; k < n; ++k) to[k] += multiple * from[k];
-}
-
-// A'B, for matrices of `n_rows` rows, and of `a_width` and `b_width` columns.
-Matrix cross(const Matrix& a, Index a_width, const Matrix& b, Index b_width, Index n_rows) {
-    Matrix out(a_width * b_width);
-    blas::gemm('N', 'T', b_width, a_width, n_rows, 1.0, b.data(), b_width, a.data(), a_width, 0.0, out.data(), b_width);
-    return out;
-}
 
 // The nonzero blocks of G = Z'WZ between the levels of two groupings, or on the diagonal for one.
 struct Blocks {
@@ -38,19 +18,6 @@ struct Blocks {
 
     bool is_diagonal() const { return first.first_slot == second.first_slot; }
     const double* at(std::size_t k) const { return values.data() + k * first.width * second.width; }
-};
-
-// A matrix over a row's slots that is applied to each level, as Lambda is.
-struct BySlot {
-    const double* values;
-    Index n_slots;
-    bool transposed = false;
-
-    double operator()(const Grouping& grouping, Index s, Index t) const {
-        if (transposed) std::swap(s, t);
-        return values[(grouping.first_slot + s) * n_slots + grouping.first_slot + t];
-    }
-    BySlot transpose() const { return {values, n_slots, !transposed}; }
 };
 
 class LinearMixed {
@@ -73,13 +40,10 @@ public:
     nb::tuple evaluate(In<double, 2> loadings, In<Index, 2> entries, Out<double> modes, Out<double, 2> inverse,
                        Out<double, 2> gradient, Out<double, 2> information) const {
         const Index n_slots = structure_.n_slots, n_theta = extent(entries);
-        require(extent(loadings) == n_slots && extent(loadings, 1) == n_slots && extent(gradient) == n_slots &&
-                    extent(gradient, 1) == n_slots && extent(modes) == p_ + q_ && extent(inverse) == p_ &&
-                    extent(inverse, 1) == p_ && extent(entries, 1) == 2 && extent(information) == n_theta &&
-                    extent(information, 1) == n_theta,
+        require(has_shape(loadings, n_slots, n_slots) && has_shape(gradient, n_slots, n_slots) &&
+                    extent(modes) == p_ + q_ && has_shape(inverse, p_, p_) && extent(entries, 1) == 2 &&
+                    has_shape(information, n_theta, n_theta),
                 "wrong shape");
-        for (Index k = 0; k < 2 * n_theta; ++k)
-            require(entries.data()[k] >= 0 && entries.data()[k] < n_slots, "a slot is out of range");
         double deviance = NAN, logdet = NAN;
         {
             nb::gil_scoped_release released;
@@ -114,7 +78,7 @@ private:
     };
 
     bool find_modes(Fit& fit) const {
-        Matrix loaded_border = by_level(fit.lambda.transpose(), border_, r_);
+        Matrix loaded_border = by_level(structure_, fit.lambda.transpose(), border_, r_);
         fit.slopes = loaded_border;
         if (!fit.factor.positive) return false;
         fit.factor.solve(fit.slopes.data(), r_);
@@ -122,24 +86,22 @@ private:
         loaded_border = Matrix();
         for (Index k = 0; k < r_ * r_; ++k) schur[k] = gram_[k] - schur[k];
 
-        Matrix corner(p_ * p_), coefs(p_);
+        Matrix corner(p_ * p_);
         for (Index j = 0; j < p_; ++j) std::copy_n(&schur[j * r_], p_, &corner[j * p_]);
-        if (blas::potrf(p_, corner.data()) != 0) return false;
-        fit.logdet = fit.factor.logdet();
-        for (Index j = 0; reml_ && j < p_; ++j) fit.logdet += 2 * std::log(corner[j * p_ + j]);
-        const double* of_response = &schur[p_ * r_];
-        std::copy_n(of_response, p_, coefs.data());
-        blas::potrs(p_, 1, corner.data(), coefs.data());
+        const double corner_logdet = invert(corner, p_);
+        if (!std::isfinite(corner_logdet)) return false;
+        fit.logdet = fit.factor.logdet() + (reml_ ? corner_logdet : 0);
+        fit.inverse.assign(r_ * r_, 0);
         fit.contrast.assign(r_, 1);
-        for (Index j = 0; j < p_; ++j) fit.contrast[j] = -coefs[j];
+        const double* of_response = &schur[p_ * r_];
+        for (Index j = 0; j < p_; ++j) {
+            std::copy_n(&corner[j * p_], p_, &fit.inverse[j * r_]);
+            fit.contrast[j] = -dot(&corner[j * p_], of_response, p_);
+        }
         fit.deviance = dot(of_response, fit.contrast.data(), r_);
         if (!(fit.deviance > 0)) return false;
 
-        blas::potri(p_, corner.data());
-        fit.inverse.assign(r_ * r_, 0);
-        for (Index j = 0; j < p_; ++j)
-            for (Index i = j; i < p_; ++i) fit.inverse[i * r_ + j] = fit.inverse[j * r_ + i] = corner[j * p_ + i];
-        fit.residuals = gram_times(by_level(fit.lambda, fit.slopes, r_), r_);
+        fit.residuals = gram_times(by_level(structure_, fit.lambda, fit.slopes, r_), r_);
         for (Index k = 0; k < q_ * r_; ++k) fit.residuals[k] = border_[k] - fit.residuals[k];
         for (Index k = 0; k < q_; ++k) {
             fit.effects.push_back(dot(&fit.slopes[k * r_], fit.contrast.data(), r_));
@@ -151,11 +113,9 @@ private:
     void fill_gradient(Fit& fit, double* out) const {
         std::fill_n(out, structure_.n_slots * structure_.n_slots, 0.0);
         add_logdet_gradient(fit, out);
-        add_outer_by_level(-2 * df_ / fit.deviance, fit.scores, fit.effects, 1, out);
+        add_outer_by_level(structure_, -2 * df_ / fit.deviance, fit.scores, fit.effects, 1, out);
         if (!reml_) return;
-        Matrix solved(q_ * r_);
-        blas::gemm('N', 'N', r_, q_, r_, 1.0, fit.inverse.data(), r_, fit.slopes.data(), r_, 0.0, solved.data(), r_);
-        add_outer_by_level(-2, fit.residuals, solved, r_, out);
+        add_outer_by_level(structure_, -2, fit.residuals, times_square(fit.slopes, fit.inverse, r_), r_, out);
     }
 
     // Adds twice the levels' diagonal blocks of G Lambda M^-1, which need M^-1 only where G is nonzero.
@@ -188,20 +148,9 @@ private:
 
     void fill_information(const Fit& fit, const In<Index, 2>& entries, double* out) const {
         const Index n = extent(entries);
-        Matrix moves(q_ * n);  // V
-        for (Index j = 0; j < n; ++j)
-            for (const Grouping& grouping : structure_.groupings) {
-                const Index a = entries(j, 0) - grouping.first_slot, b = entries(j, 1) - grouping.first_slot;
-                if (std::min(a, b) < 0 || std::max(a, b) >= grouping.width) continue;
-                const Index end = grouping.first_column + grouping.size();
-                for (Index level = grouping.first_column; level < end; level += grouping.width)
-                    for (Index s = 0; s < grouping.width; ++s) {
-                        moves[(level + a) * n + j] += fit.lambda(grouping, s, b) * fit.scores[level + s];
-                        moves[(level + s) * n + j] += fit.lambda(grouping, s, b) * fit.scores[level + a];
-                    }
-            }
+        const Matrix moves = covariance_moves(structure_, fit.lambda, entries, fit.scores);  // V
         const Matrix products = gram_times(moves, n);
-        const Matrix loaded = by_level(fit.lambda.transpose(), products, n);
+        const Matrix loaded = by_level(structure_, fit.lambda.transpose(), products, n);
         Matrix solved = loaded;
         fit.factor.solve(solved.data(), n);
         const Matrix with_fixed = cross(fit.residuals, r_, moves, n, q_);
@@ -248,32 +197,6 @@ private:
         return out;
     }
 
-    // Calls visit(grouping, level, s, t) for each pair of effects of each level, which is its first column.
-    template <class Visit>
-    void for_level_pairs(Visit visit) const {
-        for (const Grouping& grouping : structure_.groupings) {
-            const Index end = grouping.first_column + grouping.size();
-            for (Index level = grouping.first_column; level < end; level += grouping.width)
-                for (Index s = 0; s < grouping.width; ++s)
-                    for (Index t = 0; t < grouping.width; ++t) visit(grouping, level, s, t);
-        }
-    }
-
-    Matrix by_level(const BySlot& matrix, const Matrix& x, Index count) const {
-        Matrix out(x.size());
-        for_level_pairs([&](const Grouping& grouping, Index level, Index s, Index t) {
-            add_multiple(&out[(level + s) * count], matrix(grouping, s, t), &x[(level + t) * count], count);
-        });
-        return out;
-    }
-
-    void add_outer_by_level(double multiple, const Matrix& a, const Matrix& b, Index count, double* out) const {
-        for_level_pairs([&](const Grouping& grouping, Index level, Index s, Index t) {
-            out[(grouping.first_slot + s) * structure_.n_slots + grouping.first_slot + t] +=
-                multiple * dot(&a[(level + s) * count], &b[(level + t) * count], count);
-        });
-    }
-
     // Keeps the blocks of G that are not zero, which leaves out the factor's fill and most of its corner.
     void store_blocks(const Triangle& gram) {
         const auto& groupings = structure_.groupings;
@@ -315,13 +238,13 @@ private:
 };
 
 }  // namespace
+}  // namespace gb::mixed
 
-void bind_linear_mixed(nb::module_& module) {
+void gb::bind_linear_mixed(nb::module_& module) {
+    using mixed::LinearMixed;
     nb::class_<LinearMixed>(module, "LinearMixed")
         .def(nb::init<const CrossedStructure&, In<double, 2>, In<double, 2>, In<double, 2>, In<double, 2>, double, bool>(),
              nb::keep_alive<1, 2>())
         .def("evaluate", &LinearMixed::evaluate, "loadings"_a, "entries"_a, "modes"_a.noconvert(),
              "inverse"_a.noconvert(), "gradient"_a.noconvert(), "information"_a.noconvert());
 }
-
-}  // namespace gb

@@ -14,6 +14,7 @@ NB_MODULE(_native, module) {
     gb::bind_sparse(module);
     gb::bind_crossed(module);
     gb::bind_linear_mixed(module);
+    gb::bind_small_mixed(module);
     gb::bind_family(module);
     gb::bind_path(module);
 }

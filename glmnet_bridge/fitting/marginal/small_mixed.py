@@ -1,0 +1,121 @@
+"""The criterion of a small GLMM, from one call of the core (`bindings/small_mixed.cpp`).
+
+The equations are those of `gradient.py` and `quadrature.py`, for a model of fixed and random terms
+whose family is compiled, and has neither a dispersion nor a shape to estimate. The fixed
+coefficients are all outer, or under REML all inner. Quadrature must cover every random effect.
+"""
+
+import math
+
+import numpy as np
+
+from glmnet_bridge._core import native
+from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge.fitting.dispersion import saturated_log_likelihood
+from glmnet_bridge.fitting.marginal.compiled import CompiledCriterion, CompiledModes
+from glmnet_bridge.fitting.marginal.modes import MixedProblem
+from glmnet_bridge.fitting.marginal.quadrature import Quadrature
+from glmnet_bridge.linalg.bordered import MOST_INFLATION
+from glmnet_bridge.linalg.information import DenseInformation
+from glmnet_bridge.solvers.objective import Evaluation
+
+# Beyond these the arithmetic outweighs Python, and the general evaluation does less of it: it keeps
+# factors coded, reuses a Cholesky factor, and shares its nodes among the threads.
+_MOST_PRODUCTS = 2**21  # rows, times the square of the number of entries in each
+_MOST_CORNER = 200
+_MOST_ROW_NODES = 2**20
+
+_LAPLACE_RULE = np.zeros((2, 1))
+
+
+class SmallMixed(CompiledCriterion):
+    """`start` is the first v, and `linear_term` is any f."""
+
+    def __init__(
+        self,
+        problem: MixedProblem,
+        start: Floats,
+        linear_term: Floats | None,
+        quadrature: Quadrature | None,
+    ) -> None:
+        super().__init__(problem)
+        rows = problem.rows
+        fixed = problem.fixed
+        groups = problem.effects.columns
+        model = _compiled_loss(problem)
+        assert model is not None
+        self._n_outer = 0 if problem.reml else fixed.size
+        self._start = np.concatenate([np.zeros(self._n_outer), start])
+        self._warm_start = self._start
+        self._rule = _LAPLACE_RULE if quadrature is None else quadrature.rule
+        self._constant = 2 * saturated_log_likelihood(rows, problem.family, 1.0)
+        self._constant += problem.n_flat * math.log(2 * math.pi)
+        self._native = native.SmallMixed(
+            model,
+            groups.pattern.structure,
+            groups.values,
+            fixed.design.to_dense().take(fixed.chosen, axis=1),
+            rows.y,
+            rows.weights_or_ones(),
+            np.zeros(rows.n_rows) if rows.offset is None else rows.offset,
+            np.zeros(len(self._start)) if linear_term is None else linear_term,
+            problem.reml,
+        )
+
+    @staticmethod
+    def can_fit(problem: MixedProblem, quadrature: Quadrature | None) -> bool:
+        family = problem.family
+        if family.estimates_scale or problem.free_shape or _compiled_loss(problem) is None:
+            return False
+        if family.eta_range != (-math.inf, math.inf) or (problem.is_inner != problem.reml).any():
+            return False
+        pattern = problem.effects.columns.pattern
+        n_rows, n_slots = pattern.slots.shape
+        if n_rows * (problem.fixed.size + n_slots) ** 2 > _MOST_PRODUCTS:
+            return False
+        if quadrature is None:
+            return pattern.n_corner <= _MOST_CORNER
+        names = tuple(grouping.name for grouping in problem.effects.groupings)
+        covers_all = quadrature.nesting.names == names and pattern.structure.is_nested()
+        return covers_all and n_rows * quadrature.n_nodes**n_slots <= _MOST_ROW_NODES
+
+    def _solve(self, params: Floats, entries: Indices) -> CompiledModes:
+        problem = self.problem
+        random = problem.random
+        n_theta = len(self._entries)
+        n_fixed = problem.fixed.size
+        factor = random.factor(params[:n_theta])
+        corners = np.empty((2, n_fixed, n_fixed))
+        of_factor = np.empty(factor.shape)
+        of_coefs = np.empty(n_fixed)
+        of_theta = np.empty((len(entries), len(entries)))
+        for start in (self._warm_start, self._start):
+            modes = start.copy()
+            modes[: self._n_outer] = params[n_theta:]
+            value, weight = self._native.evaluate(
+                factor, self._rule, entries, modes, corners, of_factor, of_coefs, of_theta
+            )
+            if math.isfinite(value):
+                break
+        else:
+            return CompiledModes.failed(params)
+        self._warm_start = modes
+
+        corner, inverse = corners
+        gradient = np.concatenate([of_factor[random.entries], of_coefs[: self._n_outer]])
+        evaluation = Evaluation(value - self._constant, gradient / -2)
+        if len(entries):
+            information = np.zeros((len(params), len(params)))
+            of_theta += random.factor_curvature(factor, of_factor, weight)
+            information[:n_theta, :n_theta] = of_theta
+            information[n_theta:, n_theta:] = corner[: self._n_outer, : self._n_outer]
+            evaluation.information = DenseInformation(information)
+        # No column's inflation exceeds the information that all the rows have on one effect.
+        inflation = weight * problem.rows.n_rows * np.vdot(factor, factor)
+        of_inner = inverse[self._n_outer :, self._n_outer :]
+        return CompiledModes(evaluation, modes, 1.0, of_inner, bool(inflation <= MOST_INFLATION))
+
+
+def _compiled_loss(problem: MixedProblem) -> native.Likelihood | None:
+    loss = problem.family.joint_likelihood.row_loss
+    return None if loss is None else loss.given_sizes(problem.rows.response.sizes).compiled
