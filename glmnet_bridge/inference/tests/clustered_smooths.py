@@ -3,7 +3,7 @@
 Smoothness is chosen as if the rows were independent. So a curve may follow the clusters' shared
 errors, and a test of the fitted curve would take those for an effect. This test does not use the
 fitted smoothness. It replaces the smooth by its q smoothest components, with no penalty, and tests
-those by HTZ. It does so for a few values of q, and corrects the least p-value by Bonferroni's rule.
+those by HTZ. It does so for a few values of q, and combines their p-values by Simes's rule.
 
 Each such model is one step of Newton's method from the fit. In the whitened coefficients of
 `cluster_spectra`, with H the information less the smooth's own penalty and U the score less the
@@ -119,11 +119,15 @@ class ClusteredSmooth:
         counts = [min(n_straight, most)]
         while counts[-1] < most:
             counts.append(min(_GROWTH * counts[-1], most))
+        # A last test that adds few components would cost more power than it gives.
+        if len(counts) > 2 and counts[-1] < 2 * counts[-2]:
+            counts.pop()
         tests = [test for test in map(self._test_of, counts) if not math.isnan(test.pvalue)]
         if not tests:
             return JointTest("", math.nan, counts[0]), math.nan
-        best = min(tests, key=lambda test: test.pvalue)
-        return best, min(len(tests) * best.pvalue, 1.0)
+        tests.sort(key=lambda test: test.pvalue)
+        simes = min(len(tests) * test.pvalue / rank for rank, test in enumerate(tests, 1))
+        return tests[0], simes
 
     @property
     def _penalty(self) -> Floats:

@@ -72,7 +72,7 @@ from glmnet_bridge.solvers.objective import Status, history_frame
 from glmnet_bridge.solvers.stochastic import epoch_frame
 from glmnet_bridge.storage.families import FAMILY
 from glmnet_bridge.storage.linear import ESTIMATE
-from glmnet_bridge.storage.parts import SANDWICH
+from glmnet_bridge.storage.parts import COVARIANCE, SANDWICH
 from glmnet_bridge.storage.schema import ARRAY, NUMBER, Maybe, Record, Schema
 from glmnet_bridge.supported.features import Feature
 
@@ -146,6 +146,7 @@ class NetworkPart(MainPart):
                 linear=ESTIMATE,
                 shifts=ARRAY,
                 undone=Maybe(Record(Undone, places=ARRAY, slopes=ARRAY)),
+                weights_error=Maybe(COVARIANCE),
             )
         ),
         "sandwich": Maybe(SANDWICH),
@@ -375,7 +376,15 @@ class NetworkPart(MainPart):
         margins = super().margins(fit, frame)
         if self.groups is None:
             return margins
+        margins = margins._replace(inference=self._among_groups(fit, margins.inference))
         return MarginsWithGroups(*margins)._replace(of_groups=self.linear_inference(fit))
+
+    def _among_groups(self, fit: FittedModel, inference: Inference) -> Inference:
+        """Allow for the groups' errors in the weights, where no group's own effect offsets them."""
+        error = None if self.groups is None else self.groups.weights_error
+        if error is None or inference.covariance is None or inference.sandwich is not None:
+            return inference
+        return replace(inference, covariance=error.scaled(fit.scale))
 
     def linear_variances(self, fit: FittedModel, design: Design) -> Floats:
         """Return the variance of each row's linear predictor."""
@@ -398,6 +407,8 @@ class NetworkPart(MainPart):
 
     def _variances_of_output(self, fit: FittedModel, design: Design, slopes: Floats) -> Floats:
         inference = fit._inference
+        if fit._surface.left_out:
+            inference = self._among_groups(fit, inference)
         if inference.replicates:
             etas = (network.linear_predictor(design, None) for network in inference.replicates)
             return inference.among_replicates(along(slopes, eta) for eta in etas)
