@@ -23,7 +23,7 @@ def fit(
     formula: str,
     data: TableLike,
     *,
-    family: FamilyLike = "binomial",
+    family: FamilyLike | None = None,
     link: LinkLike = None,
     method: str | None = None,
     weights: RowValues = None,
@@ -31,6 +31,7 @@ def fit(
     offset: RowValues = None,
     exposure: RowValues = None,
     event: Label = None,
+    ties: str | None = None,
     reference: Label = None,
     missing: str = "drop",
     absorb: str | Sequence[str] | None = None,
@@ -71,13 +72,14 @@ def fit(
     ----------
     formula : str
         Such as ``"y ~ x + C(g)"``, with ``s(x)`` for a smooth and ``(1 | g)`` for a random effect.
-        A grouped binomial response is ``successes + failures``.
+        A grouped binomial response is ``successes + failures``. A time to an event is
+        ``Surv(time, event)`` or ``Surv(start, stop, event)``.
     data : table
         A pandas, Polars or PyArrow table, or a dict of columns.
-    family : str or family, default "binomial"
+    family : str or family, optional
         A name such as "gaussian", "poisson", "negative_binomial", "gamma", "beta", "ordinal" or
         "multinomial"; or an object from `glmnet_bridge.families`, each of which has its `name`, or
-        from ``statsmodels.api.families``.
+        from ``statsmodels.api.families``. The default is "binomial", or for ``Surv`` "cox".
     link : str, optional
         "logit", "probit", "cloglog", "loglog", "cauchit", "log", "identity", "inverse",
         "inverse_squared" or "sqrt". The default is the family's, as in R.
@@ -95,6 +97,8 @@ def fit(
         Added to the linear predictor, `exposure` as its log.
     event : optional
         Which of two response values is modelled. The default is the later.
+    ties : {"efron", "breslow"}, default "efron"
+        How a Cox model allows for events at the same time.
     reference : optional
         The multinomial's class against which the others are modelled. The default is the first.
     missing : {"drop", "raise", "level"}, default "drop"

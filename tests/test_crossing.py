@@ -42,6 +42,8 @@ def _draw():
     rows["losses"] = 12 - rows.wins
     rows["wild"] = eta + rng.standard_t(3, n_rows) / 2
     rows["uneven"] = eta + rng.normal(0, np.exp(rows.z / 3 - 0.5))
+    rows["time"] = np.ceil(rng.exponential(8 * np.exp(-eta)))
+    rows["cause"] = pd.Categorical(rng.choice(3, n_rows, p=[0.2, 0.4, 0.4]))
     return rows
 
 
@@ -67,6 +69,8 @@ RESPONSES = {
     "dispersion=": ("uneven", {"family": "gaussian", "dispersion": "~ z"}),
     "zero=": ("sparse", {"family": "poisson", "zero": "~ 1"}),
     "hurdle=": ("sparse", {"family": "poisson", "hurdle": "~ z"}),
+    "Cox": ("Surv(time, cause != 0)", {}),
+    "competing causes": ("Surv(time, cause)", {}),
     "ordinal": ("grade", {"family": "ordinal"}),
     "multinomial": ("grade", {"family": "multinomial"}),
 }
@@ -106,6 +110,11 @@ PAIRS = [(a, b) for at, a in enumerate(NAMES[1:], 2) for b in NAMES[at:]]
 CELLS = [(response, (name,)) for response in RESPONSES for name in NAMES]
 CELLS += [(response, pair) for response in list(RESPONSES)[1:] for pair in FOR_EVERY_RESPONSE]
 CELLS += [("binomial", pair) for pair in PAIRS]
+CELLS += [
+    ("Cox", pair)
+    for pair in PAIRS
+    if pair not in FOR_EVERY_RESPONSE and {"s(x, shape=)", "correlation="}.isdisjoint(pair)
+]
 
 
 def fitted(response, names, rows=DATA, **more):
@@ -113,6 +122,8 @@ def fitted(response, names, rows=DATA, **more):
     structures = [STRUCTURES[name] for name in names]
     curve = max((each.curve for each in structures), key=len)
     formula = f"{column} ~ z + {curve}" + "".join(each.term for each in structures)
+    if column.startswith("Surv"):  # the copies of a row stay in its stratum, though not in its set
+        formula = formula.replace("strata(set)", "strata(firm)")
     for each in structures:
         options = options | each.options
     if {"survey_weights=", "strata()"} <= set(names):  # a survey must sample whole sets
@@ -125,6 +136,8 @@ def fitted(response, names, rows=DATA, **more):
 
 
 def effects(fit, names, **options):
+    if fit.family.has_baseline_hazard:
+        return fit.tidy() if fit.family.causes else fit.effects(scale="ratio", **options)
     return fit.effects(scale="odds_ratio" if "strata()" in names else "difference", **options)
 
 
@@ -144,7 +157,7 @@ def check_table(fit, names):
 
 
 def check_export(fit, names):
-    if "strata()" in names:
+    if "strata()" in names and not fit.family.has_baseline_hazard:
         with pytest.raises(ValueError, match=r"strata\(set\)"):
             fit.to_sql("sqlite")
         return

@@ -275,7 +275,9 @@ def _assemble(
 
 
 def _measures(frame: ModelFrame, family: Family, means: Floats, folds: Indices) -> dict[str, float]:
-    measures = fit_measures(scored_columns(frame, means, family.link, folds), family)
+    measures = {}
+    if not family.has_baseline_hazard:  # whose predictions are not means
+        measures = fit_measures(scored_columns(frame, means, family.link, folds), family)
     names = "calibration_slope", "observed_expected", "auc", "gini"
     return {name: measures.get(name, math.nan) for name in names}
 
@@ -319,7 +321,7 @@ def _paired(
 def _labelled(means: Floats, index: pd.Index, frame: ModelFrame) -> pd.Series | pd.DataFrame:
     if means.ndim == 1:
         return pd.Series(means, index)
-    return pd.DataFrame(means, index, list(frame.spec.classes or ()))
+    return pd.DataFrame(means, index, list(frame.spec.response.causes or frame.spec.classes or ()))
 
 
 def _facts(
@@ -347,6 +349,8 @@ def _notes(fits: Mapping[Label, FormulaResults], of_rows: list[str]) -> list[str
             f"The means of {listed(others, quote=quoted)} are scored by the baseline's "
             f"{family.name} deviance, not their own."
         )
+    if family.has_baseline_hazard:
+        notes.append("The deviance is of the partial likelihood, among the rows held out together.")
     return notes + of_rows
 
 

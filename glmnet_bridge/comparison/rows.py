@@ -11,6 +11,7 @@ from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.data.rows import Rows
 from glmnet_bridge.formula.data.tables import Table
 from glmnet_bridge.formula.terms.unseen import Unseen
+from glmnet_bridge.linalg.follow_up import have_same_times
 from glmnet_bridge.linalg.observations import Observations, first_rows
 from glmnet_bridge.results.base import FormulaResults
 from glmnet_bridge.results.folds import keeping_sets_whole
@@ -87,6 +88,11 @@ def _difference(first: ModelFrame, second: ModelFrame, of_other_rows: str) -> st
         return (
             "their likelihoods are not conditional on the same sets. Give both the same strata()."
         )
+    if not _same_risk_sets(first, second):
+        return (
+            "a partial likelihood can be set only beside another of the same risk sets. Compare "
+            "Cox models that have the same strata(), or see each fit's validate()."
+        )
     ours = first.observations
     theirs = second.observations
     for weights in (Observations.weights_or_ones, Observations.frequencies_or_ones):
@@ -101,7 +107,14 @@ def _same_sets(first: ModelFrame, second: ModelFrame) -> bool:
     return np.array_equal(first_rows(first.sets), first_rows(second.sets))
 
 
+def _same_risk_sets(first: ModelFrame, second: ModelFrame) -> bool:
+    terms = (frame.spec.layout.baselines for frame in (first, second))
+    return len({term and frozenset(term.call.groups) for term in terms}) == 1
+
+
 def _same_response(first: ModelFrame, second: ModelFrame) -> bool:
+    if first.follow_up is not None or second.follow_up is not None:
+        return have_same_times(first.follow_up, second.follow_up)
     kinds = first.spec.classes is None, second.spec.classes is None
     if all(kinds):
         return np.allclose(first.y, second.y, rtol=1e-12, atol=0)

@@ -76,9 +76,12 @@ def describe(
     )
     offsets = (times(offset, offset_predictors) for offset in _offsets(spec, variables, arguments))
     eta = graph.total([eta, *offsets, *_further_offsets(spec, variables, eta.width)], eta.width)
-    mean = _mean(surface, design, eta) if part is None else mean_of(surface.family, eta, part)
+    if part is not None:
+        mean = mean_of(surface.family, eta, part)
+    else:
+        mean = eta if spec.layout.baselines else _mean(surface, design, eta)
     determined = list(conditions(spec, surface, design, eta))
-    classes = tuple(spec.classes or ()) if mean.width > 1 else ()
+    classes = tuple(spec.response.causes or spec.classes or ()) if mean.width > 1 else ()
     inputs = tuple(variables.inputs.values())
     valid = graph.every([*variables.conditions, *determined])
     return Description(inputs, valid, mean, classes, _bulk(spec, surface.predictor))

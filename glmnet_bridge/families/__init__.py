@@ -5,6 +5,7 @@ from glmnet_bridge.families.base import Family
 from glmnet_bridge.families.beta import Beta
 from glmnet_bridge.families.beta_binomial import BetaBinomial
 from glmnet_bridge.families.continuous import Gamma, Gaussian, InverseGaussian, Tweedie
+from glmnet_bridge.families.cox import Cox
 from glmnet_bridge.families.custom import Custom
 from glmnet_bridge.families.discrete import (
     Binomial,
@@ -23,6 +24,7 @@ __all__ = [
     "Beta",
     "BetaBinomial",
     "Binomial",
+    "Cox",
     "Custom",
     "Family",
     "Gamma",

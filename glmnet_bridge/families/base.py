@@ -196,6 +196,10 @@ class Family(Capabilities, Wording, ABC):
         vars(relinked)["link"] = link if isinstance(link, Link) else Link(link)
         return relinked
 
+    def with_ties(self, ties: str) -> Self:
+        """Return the same family with another allowance for tied event times."""
+        raise ValueError(f"ties= is for a Cox model. The {self.name} family would ignore it.")
+
     def same_deviance(self, other: "Family") -> bool:
         """Say whether two families, whatever their links, score a row alike."""
         return type(self) is type(other) and _same_settings(self, other)

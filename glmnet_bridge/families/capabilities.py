@@ -41,6 +41,9 @@ class Capabilities:
     #: The argument that gave the zeros their own linear predictor, on which the mean also depends.
     zero_part_argument: str | None = None
 
+    #: Whether the linear predictors multiply a baseline hazard, which takes the intercept's place.
+    has_baseline_hazard: bool = False
+
     # The linear predictors
 
     #: Whether each linear predictor has its own columns of the design. Otherwise they share all.

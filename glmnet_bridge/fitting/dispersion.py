@@ -26,6 +26,8 @@ _FURTHEST = 100.0
 
 def saturated_log_likelihood(part: Observations, family: Family, dispersion: float) -> float:
     """Return ℓₛ(φ): the log-likelihood of the rows if each mean equalled its response."""
+    if family.joint_likelihood.is_relative:
+        return family.joint_likelihood.saturated(part.response)
     return float(saturated_by_row(part, family, dispersion).sum())
 
 

@@ -83,7 +83,7 @@ def fit_linear(model: Model, options: GLMOptions, start: Floats | None = None) -
     spec = model.spec
     options = replace(options, family=model.family)
     terms = Terms.of(spec)
-    if spec.layout.matched is None:
+    if spec.layout.conditioned is None:
         data = training.frame.observations if spec.layout.grouped else training.data
         fit = fit_terms(data, terms, options, start)
         _refuse_vanishing_dispersion(data, fit)

@@ -154,7 +154,7 @@ def _with_absorbed_effects(rows: Observations, terms: Terms, family: Family) -> 
 
 def _without_absorbed_effects(data: Dataset, terms: Terms, family: Family) -> Unpenalised:
     free = terms.unpenalised_columns()
-    if not len(free):
+    if not (len(free) or family.joint_likelihood.is_relative):
         raise DataError("Every column of this model is penalised. Add the intercept.")
     fixed = np.arange(terms.n_fixed)
     if terms.random:

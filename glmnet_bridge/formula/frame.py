@@ -32,9 +32,20 @@ from glmnet_bridge.formula.syntax.plan import Plan, make_plan, response_text
 from glmnet_bridge.formula.syntax.predictors import FurtherPredictor
 from glmnet_bridge.formula.syntax.survival_calls import calls_surv, with_follow_up
 from glmnet_bridge.formula.terms import filling
-from glmnet_bridge.formula.terms.absorbed import absorbed_calls, set_codes, with_absorbed
+from glmnet_bridge.formula.terms.absorbed import (
+    absorbed_calls,
+    set_codes,
+    with_absorbed,
+    with_baseline_hazards,
+)
 from glmnet_bridge.formula.terms.factors import Factor
-from glmnet_bridge.formula.terms.layout import assemble, grouping_key, lay_out, with_random
+from glmnet_bridge.formula.terms.layout import (
+    RandomTerm,
+    assemble,
+    grouping_key,
+    lay_out,
+    with_random,
+)
 from glmnet_bridge.formula.terms.response import ResponseSpec, refuse_event
 from glmnet_bridge.formula.terms.stacking import counted_classes, stacked
 from glmnet_bridge.linalg.covariance import MOST_DENSE_COLUMNS
@@ -229,14 +240,10 @@ class ModelFrame:
 
     @property
     def sets(self) -> Indices | None:
-        """Each row's matched set. Those that the spec has not seen are numbered after its own."""
+        """Each row's matched set."""
         if (matched := self.spec.layout.matched) is None:
             return None
-        codes = self._values[grouping_key(matched.call.grouping)]
-        if not (is_new := codes == matched.n_levels).any():
-            return codes
-        new_codes = set_codes(matched.call, Rows(self.source, self.kept))
-        return np.where(is_new, matched.n_levels + new_codes, codes)
+        return _conditioned_codes(matched, self._values, Rows(self.source, self.kept))
 
     @property
     def variables(self) -> pd.DataFrame:
@@ -331,6 +338,7 @@ def build_frame(
     max_levels: int = 0,
     absorb: Sequence[str] = (),
     absorb_intercept: bool = True,
+    baseline_hazards: bool = False,
     further: Mapping[str, str] | None = None,
     constant_predictors: ConstantPredictors = None,
     **row_arguments: RowValues,
@@ -374,6 +382,7 @@ def build_frame(
             "Surv() is a time to an event, which this model does not describe. Pass family='cox', "
             "'weibull' or 'lognormal'."
         )
+    plan = with_baseline_hazards(plan) if baseline_hazards else plan
     plan = with_absorbed(plan, absorbed) if absorbed else plan
     recipe = Recipe(
         plan,
@@ -469,6 +478,14 @@ def _require_rows(rows: Rows) -> None:
     )
 
 
+def _conditioned_codes(term: RandomTerm, values: Mapping[str, Array], rows: Rows) -> Indices:
+    """Return each row's set or stratum. Those that are new are numbered after the spec's own."""
+    codes = values[grouping_key(term.call.grouping)]
+    if not (is_new := codes == term.n_levels).any():
+        return codes
+    return np.where(is_new, term.n_levels + set_codes(term.call, rows), codes)
+
+
 def _build(spec: DesignSpec, rows: Rows) -> ModelFrame:
     follow_up = spec.response.follow_up(rows, spec.constants)
     if follow_up is None:
@@ -476,6 +493,8 @@ def _build(spec: DesignSpec, rows: Rows) -> ModelFrame:
     else:
         y, trials = (follow_up.event > 0).astype(np.float64), None
     values = spec.factor_values(rows)
+    if follow_up is not None and (strata := spec.layout.strata) is not None:
+        follow_up = follow_up.stratified(_conditioned_codes(strata, values, rows))
     drawn = sampling.sampling_design(rows, spec.arguments)
     weights = sampling.survey_weights(rows, spec.arguments, drawn.sampling_fractions)
     if weights is None:

@@ -364,6 +364,12 @@ class DesignSpec:
                 )
         return values
 
+    def strata_of(self, rows: Rows) -> Indices:
+        """Return each row's baseline hazard in a Cox model: one past the last, if it is unseen."""
+        if (strata := self.layout.strata) is None:
+            return np.zeros(rows.n, np.int64)
+        return self.groupings[strata.call.grouping].codes(rows, self.constants)
+
     def offset_of(self, rows: Rows) -> Floats | None:
         """Add up the offsets: in a column for each linear predictor, unless all are the mean's."""
         summands = self.offset_parts(rows)

@@ -109,7 +109,7 @@ def with_labels_of(rows: Rows, spec: DesignSpec) -> DesignSpec:
     groupings = {
         name: Grouping.learn(grouping.parts, spec.constants, lambda find: [find(rows)], wary=False)
         for name, grouping in spec.groupings.items()
-        if not grouping.levels and _has_every_set(grouping, rows, spec)
+        if grouping.parts and not grouping.levels and _has_every_set(grouping, rows, spec)
     }
     if not (inputs or groupings):
         return spec

@@ -1,1 +1,1 @@
-"""How the rows of a response join into one likelihood: independently, or in matched sets."""
+"""How the rows of a response join into one likelihood: independently, in sets, or by risk sets."""

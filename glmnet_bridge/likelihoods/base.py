@@ -131,6 +131,10 @@ class Likelihood(ABC):
         """Number the groups of rows that share a baseline, if the likelihood `is_relative`."""
         return np.zeros(len(response.y), np.int64) if response.sets is None else response.sets
 
+    def saturated(self, response: Response) -> float:
+        """Return the log-likelihood at a deviance of zero, if the likelihood `is_relative`."""
+        return 0.0
+
     def identifiable(self, rows: Observations, n_columns: int | None = None) -> Observations:
         """Return rows of the same likelihood, in which a column that it cannot see is zero.
 

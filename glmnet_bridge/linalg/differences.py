@@ -76,7 +76,8 @@ def _dense_difference(column: DenseColumn, references: Indices) -> DenseColumn:
     if column.values is None:
         return column._replace(values=np.zeros(len(references)))
     values = np.asarray(column.values, np.float64)
-    return column._replace(values=values - values[references])
+    differences = values.take(references)
+    return column._replace(values=np.subtract(values, differences, out=differences))
 
 
 def _coded_difference(block: CodedBlock, references: Indices) -> list[CodedBlock]:

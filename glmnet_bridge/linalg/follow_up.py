@@ -1,11 +1,14 @@
 """When each row of a time-to-event response was at risk, and how that ended."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.linalg.risk_sets import RiskSets
+
+_MANY_STRATA = 20
+_SMALL_STRATUM = 50  # rows, on average
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,12 +24,16 @@ class FollowUp:
         None if every row is at risk from the beginning.
     strata : array of int or None
         Rows share a risk set only with those of their own stratum.
+    has_small_strata : bool
+        Whether the strata are so many and small that folds must keep them whole. A fold of single
+        rows would leave few in any risk set.
     """
 
     stop: Floats
     event: Indices
     start: Floats | None = None
     strata: Indices | None = None
+    has_small_strata: bool = False
     _risk_sets: dict[int | None, RiskSets] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
@@ -40,7 +47,13 @@ class FollowUp:
             event=self.event[at],
             start=None if self.start is None else self.start[at],
             strata=None if self.strata is None else self.strata[at],
+            has_small_strata=self.has_small_strata,
         )
+
+    def stratified(self, strata: Indices) -> "FollowUp":
+        n_strata = np.count_nonzero(np.bincount(strata))
+        are_small = n_strata >= _MANY_STRATA and len(strata) < _SMALL_STRATUM * n_strata
+        return replace(self, strata=strata, has_small_strata=bool(are_small))
 
     @property
     def durations(self) -> Floats:
@@ -49,8 +62,18 @@ class FollowUp:
 
     def risk_sets(self, cause: int | None = None) -> RiskSets:
         """Return who is at risk at each time of an event of one `cause`, or of any."""
+        if cause is None and self.event.max(initial=0) <= 1:
+            cause = 1
         if cause not in self._risk_sets:
             is_event = self.event > 0 if cause is None else self.event == cause
             events = np.flatnonzero(is_event)
             self._risk_sets[cause] = RiskSets.of(self.start, self.stop, self.strata, events)
         return self._risk_sets[cause]
+
+
+def have_same_times(one: FollowUp | None, other: FollowUp | None) -> bool:
+    """Say whether two responses have the same times and events, or neither has any."""
+    if one is None or other is None:
+        return one is other
+    pairs = (one.stop, other.stop), (one.durations, other.durations), (one.event, other.event)
+    return all(np.array_equal(*pair) for pair in pairs)

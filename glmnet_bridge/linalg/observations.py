@@ -28,6 +28,7 @@ class Response(NamedTuple):
     `visits` numbers the occasions of repeated measures, whose sets are the subjects.
 
     `follow_up` has the times of a ``Surv`` response, whose `y` is 1 for an event of any cause.
+    `frequencies` are the factor of the weights that counts copies, which Efron's ties need to know.
     """
 
     y: Array
@@ -36,6 +37,7 @@ class Response(NamedTuple):
     sizes: Floats | None = None
     visits: Indices | None = None
     follow_up: FollowUp | None = None
+    frequencies: Floats | None = None
 
     def take(self, at: slice | Indices) -> "Response":
         return Response._make(None if column is None else column[at] for column in self)
@@ -141,12 +143,27 @@ class Observations:
 
     @property
     def response(self) -> Response:
-        return Response(self.y, self.weights, self.sets, self.sizes, self.visits, self.follow_up)
+        return Response(
+            self.y,
+            self.weights,
+            self.sets,
+            self.sizes,
+            self.visits,
+            self.follow_up,
+            self.frequencies,
+        )
 
     @property
     def units(self) -> Indices | None:
         """The group in which each row is sampled: its cluster or set, or None if it is alone."""
-        return self.sets if self.cluster is None else self.cluster
+        return self.whole_groups if self.cluster is None else self.cluster
+
+    @property
+    def whole_groups(self) -> Indices | None:
+        """The groups that a fold must not divide: sets, or a Cox model's small strata."""
+        if self.follow_up is not None and self.follow_up.has_small_strata:
+            return self.follow_up.strata
+        return self.sets
 
     @property
     def clusterings(self) -> list[Indices]:
@@ -216,9 +233,9 @@ class Observations:
         starts = np.arange(0, self.n_rows, TILE_ROWS * factor)
         positions = (starts[:, None] + np.arange(TILE_ROWS)).ravel()
         positions = positions[positions < self.n_rows]
-        if self.sets is not None:
+        if (sets := self.whole_groups) is not None:
             # Keep the sets that start in the tiles, so that a large set is no likelier to be kept.
-            positions = np.flatnonzero(np.isin(first_rows(self.sets), positions))
+            positions = np.flatnonzero(np.isin(first_rows(sets), positions))
         return self.take(positions)
 
 

@@ -20,7 +20,6 @@ The rows are never sorted: each is added to the node at which its piece begins.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -30,6 +29,8 @@ import pandas as pd
 
 from glmnet_bridge._core import native
 from glmnet_bridge._typing import Floats, Indices, Mask
+from glmnet_bridge.linalg.bins import Bins, as_table, binned, from_bins
+from glmnet_bridge.linalg.ties import Steps
 
 _ROUNDING = 1e-11  # of the latest time. Times that are closer, such as 0.1 + 0.2 and 0.3, are tied.
 _SAFE_RANGE = 100.0  # of η, within which one shift serves every time
@@ -46,7 +47,7 @@ class Chains(NamedTuple):
         Marks each chain's first node.
     pieces : list of arrays of int
         For each row, the node at which a piece of its run begins. It goes on to the chain's end.
-        A row that lacks the piece has the number of nodes in its place.
+        A row that lacks the piece has -1.
     """
 
     times: Indices
@@ -99,6 +100,19 @@ class RiskSets:
         return self.last[self.events] - 1
 
     @cached_property
+    def final_times(self) -> Indices:
+        """The last event time up to each row's stop, which for an event is its own. At least 0."""
+        return np.maximum(self.last - 1, 0)
+
+    @cached_property
+    def is_event(self) -> Floats:
+        """1 for the rows that end in an event, and 0 for the others."""
+        flags = np.zeros(len(self.last))
+        flags[self.events] = 1
+        flags.flags.writeable = False
+        return flags
+
+    @cached_property
     def chains(self) -> Chains:
         n_times = len(self.times)
         opens_stratum = np.diff(self.strata, prepend=-1, append=-1) != 0
@@ -128,9 +142,53 @@ class RiskSets:
                 times.append(found.times)
                 is_head.append(found.is_head)
                 n_nodes += len(found.times)
-        for nodes in pieces:
-            nodes[nodes < 0] = n_nodes
         return Chains(np.concatenate(times), np.concatenate(is_head), pieces)
+
+    @cached_property
+    def linked_rows(self) -> Indices:
+        """Number the groups of rows that risk sets join. A row that is in none is a group alone."""
+        n_times = len(self.times)
+        is_at_risk = self.first < self.last
+        # Two neighbouring times are joined if some row is at risk at both.
+        reach = np.zeros(n_times + 1, np.int64)
+        np.maximum.at(reach, self.first, self.last)
+        is_joined = np.maximum.accumulate(reach)[:-1] > np.arange(1, n_times + 1)
+        group_of_time = np.concatenate([[0], np.cumsum(~is_joined)])
+        groups = group_of_time[self.first]
+        groups[~is_at_risk] = group_of_time[-1] + np.arange(np.count_nonzero(~is_at_risk))
+        return groups
+
+    def of_tied(self, by_event: Floats | None = None) -> Floats:
+        """Add up a value of each event, or ones, at each time."""
+        if by_event is None:
+            return self._n_tied
+        return np.bincount(self.event_times, by_event, len(self.times)).astype(np.float64)
+
+    @cached_property
+    def _n_tied(self) -> Floats:
+        counts = np.bincount(self.event_times, minlength=len(self.times)).astype(np.float64)
+        counts.flags.writeable = False
+        return counts
+
+    def steps(self, is_efron: bool, frequencies: Floats | None = None) -> Steps:
+        """Return the steps in which tied events happen. Each copy of a row is one event."""
+        if not is_efron:
+            return Steps.breslow(len(self.times))
+        if frequencies is None:
+            return self._efron_steps
+        return Steps.efron(self.of_tied(frequencies[self.events]))
+
+    @cached_property
+    def _efron_steps(self) -> Steps:
+        return Steps.efron(self.of_tied())
+
+    @cached_property
+    def _bins(self) -> list[Bins]:
+        """The pieces, with any node and a multiplier of zero for those that are absent."""
+        return [
+            Bins(np.maximum(nodes, 0), (nodes >= 0).astype(np.float64))
+            for nodes in self.chains.pieces
+        ]
 
     def weighted(self, eta: Floats, weights: Floats | None = None) -> RiskSums:
         """Return the matrix A, for finite linear predictors."""
@@ -176,13 +234,6 @@ def _chains_in_blocks(size: int, n_times: int, firsts: Indices, finals: Indices)
     return Chains(places[is_kept], is_head[is_kept], pieces)
 
 
-class Bins(NamedTuple):
-    """The bin to which each row is added, and what it is multiplied by."""
-
-    codes: Indices
-    multipliers: Floats
-
-
 class RiskSums:
     """The matrix A. Its products take a vector, or a matrix with several columns.
 
@@ -191,7 +242,9 @@ class RiskSums:
     shifts : array
         Of each event time.
     pieces : list of Bins
-        How the rows are added to the nodes. A spare bin after those takes the absent pieces.
+        How the rows are added to the nodes.
+    events : Bins
+        How the events alone are added to their own times.
     """
 
     def __init__(self, sets: RiskSets, eta: Floats, weights: Floats | None) -> None:
@@ -201,17 +254,22 @@ class RiskSums:
         largest = eta.max(initial=-np.inf)
         if largest - eta.min(initial=np.inf) <= _SAFE_RANGE:
             node_shifts = np.full(self.n_nodes, largest)
-            risks = [np.exp(eta - largest)] * len(chains.pieces)
+            risk = np.exp(eta - largest)
+            risks = [risk * is_present for _, is_present in sets._bins]
             self.shifts = np.full(len(sets.times), largest)
+            of_events = risk * sets.is_event
         else:
             node_shifts = _largest_at_nodes(chains, eta)
-            padded = np.append(node_shifts, np.inf)
+            padded = np.append(node_shifts, np.inf)  # which an absent piece reads
             risks = [np.exp(eta - padded[nodes]) for nodes in chains.pieces]
             self.shifts = np.full(len(sets.times), eta.min())
             np.maximum.at(self.shifts, chains.times, node_shifts)
+            of_events = np.zeros(len(eta))
+            of_events[sets.events] = np.exp(eta[sets.events] - self.shifts[sets.event_times])
+        self.events = Bins(sets.final_times, of_events if weights is None else weights * of_events)
         self.pieces = [
             Bins(nodes, risk if weights is None else weights * risk)
-            for nodes, risk in zip(chains.pieces, risks, strict=True)
+            for (nodes, _), risk in zip(sets._bins, risks, strict=True)
         ]
         # What carries a sum on to the next node of its chain, and from a node to its time.
         steps = -np.diff(node_shifts, prepend=0.0)
@@ -230,7 +288,7 @@ class RiskSums:
         """Finish `at_risk`, from the sums of the rows that begin at each node."""
         by_time = np.zeros((len(self.shifts), *by_node.shape[1:]))
         native.sum_along_chains(
-            self._chains.times, self._to_next, self._to_time, _table(by_node), _table(by_time)
+            self._chains.times, self._to_next, self._to_time, as_table(by_node), as_table(by_time)
         )
         return by_time
 
@@ -238,7 +296,7 @@ class RiskSums:
         """Return the transpose of `from_nodes` times some values."""
         by_node = np.empty((self.n_nodes, *by_time.shape[1:]))
         native.spread_along_chains(
-            self._chains.times, self._to_next, self._to_time, _table(by_time), _table(by_node)
+            self._chains.times, self._to_next, self._to_time, as_table(by_time), as_table(by_node)
         )
         return by_node
 
@@ -250,24 +308,3 @@ def _largest_at_nodes(chains: Chains, eta: Floats) -> Floats:
         np.maximum.at(entering, nodes, eta)
     chain_of_node = np.cumsum(chains.is_head)
     return pd.Series(entering[:-1]).groupby(chain_of_node).cummax().to_numpy()
-
-
-def _table(values: Floats) -> Floats:
-    """View a vector as a matrix of one column."""
-    return np.ascontiguousarray(values[:, None] if values.ndim == 1 else values, np.float64)
-
-
-def binned(layers: Sequence[Bins], n_bins: int, values: Floats | None = None) -> Floats:
-    """Add up the rows' `values`, or ones, in bins. What goes to the spare bin is dropped."""
-    table = np.ones((len(layers[0].codes), 1)) if values is None else _table(values)
-    sums = np.zeros((n_bins + 1, table.shape[1]))
-    for codes, multipliers in layers:
-        native.add_slot_sums(codes[:, None], table, multipliers, sums)
-    return sums[:-1, 0] if values is None or values.ndim == 1 else sums[:-1]
-
-
-def from_bins(layers: Sequence[Bins], by_bin: Floats) -> Floats:
-    """Return the transpose of `binned` times some values."""
-    padded = np.concatenate([by_bin, np.zeros((1, *by_bin.shape[1:]))])
-    first, *others = ((padded[codes].T * multipliers).T for codes, multipliers in layers)
-    return sum(others, first)

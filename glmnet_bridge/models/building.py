@@ -10,6 +10,7 @@ from glmnet_bridge.distributed import is_dask_frame
 from glmnet_bridge.families import Family
 from glmnet_bridge.families.dispersed import with_dispersion
 from glmnet_bridge.families.laws import DISPERSION
+from glmnet_bridge.families.lookup import FamilyLike, LinkLike, resolve_family
 from glmnet_bridge.families.zeros import with_zeros
 from glmnet_bridge.fitting.model import Model
 from glmnet_bridge.fitting.training import RowCounts, Training
@@ -17,6 +18,7 @@ from glmnet_bridge.formula import build_frame, caller_namespace
 from glmnet_bridge.formula.data.arguments import row_arguments_among
 from glmnet_bridge.formula.data.visits import CorrelationCall
 from glmnet_bridge.formula.frame import MAX_COLUMNS
+from glmnet_bridge.formula.syntax.survival_calls import starts_with_surv
 from glmnet_bridge.models.checks import check_heights, check_response, check_size
 from glmnet_bridge.models.exposure import check_offsets
 from glmnet_bridge.supported.combinations import check_combination
@@ -55,6 +57,7 @@ class ModelArguments:
     further: dict[str, str]
     rows: dict[str, Any]
     correlation: str | None = None
+    ties: str | None = None
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> Self:
@@ -78,7 +81,15 @@ class ModelArguments:
             further={name: text for name, text in further.items() if text is not None},
             rows=rows,
             correlation=structure,
+            ties=arguments.get("ties"),
         )
+
+    def family(self, family: FamilyLike | None, link: LinkLike) -> Family:
+        """Return the family that was asked for: by default the binomial, or for Surv() Cox's."""
+        if family is None:
+            family = "cox" if starts_with_surv(self.formula) else "binomial"
+        resolved = resolve_family(family, link)
+        return resolved if self.ties is None else resolved.with_ties(self.ties)
 
     @property
     def features(self) -> Features:
@@ -138,7 +149,12 @@ def build_model(arguments: ModelArguments, family: Family, fitter: Fitter) -> Mo
 
 
 def _read(arguments: ModelArguments, family: Family, fitter: Fitter) -> Training:
-    read = partial(_read_table, absorb=arguments.absorb, absorb_intercept=not family.has_thresholds)
+    read = partial(
+        _read_table,
+        absorb=arguments.absorb,
+        absorb_intercept=not family.has_thresholds,
+        baseline_hazards=family.has_baseline_hazard,
+    )
     if is_dask_frame(arguments.data):
         read = partial(_read_partitions)
     return read(
@@ -149,7 +165,7 @@ def _read(arguments: ModelArguments, family: Family, fitter: Fitter) -> Training
         event=arguments.event,
         missing=arguments.missing,
         max_columns=fitter.max_columns,
-        max_levels=0 if family.has_own_columns else fitter.max_levels,
+        max_levels=0 if family.has_own_columns or family.has_baseline_hazard else fitter.max_levels,
         further=arguments.further,
         constant_predictors=family.constant_predictors,
         **arguments.rows,

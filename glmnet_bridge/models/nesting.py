@@ -89,7 +89,7 @@ def require_nested(small: Results, big: Results) -> None:
         )
     if not is_special_case or small_family.link != big_family.link:
         raise ValueError(f"{pair} differ in family or link, so are not nested. Use compare().")
-    sets = [fit._spec.layout.matched for fit in (small, big)]
+    sets = [fit._spec.layout.conditioned for fit in (small, big)]
     if len({each and frozenset(each.call.groups) for each in sets}) > 1:
         raise ValueError(f"{pair} do not condition on the same sets, so cannot be compared.")
     if not (small._rows().in_memory and big._rows().in_memory) and _has_columns_of(big, small):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from glmnet_bridge._typing import Label, RowValues, TableLike
 from glmnet_bridge.errors import listed
 from glmnet_bridge.families import Link
-from glmnet_bridge.families.lookup import FamilyLike, LinkLike, resolve_family
+from glmnet_bridge.families.lookup import FamilyLike, LinkLike
 from glmnet_bridge.fitting.ensemble.member import ARCHITECTURE
 from glmnet_bridge.fitting.network.monotone import NOT_MONOTONE
 from glmnet_bridge.fitting.network.options import Options
@@ -66,7 +66,7 @@ class IteratedGLM:
         self,
         formula: str,
         data: TableLike,
-        family: FamilyLike = "binomial",
+        family: FamilyLike | None = None,
         *,
         hidden: Hidden = 8,
         activation: str | Link = "tanh",
@@ -79,6 +79,7 @@ class IteratedGLM:
         exposure: RowValues = None,
         cluster: RowValues = None,
         event: Label = None,
+        ties: str | None = None,
         missing: str = "drop",
         zero: str | None = None,
         hurdle: str | None = None,
@@ -97,7 +98,7 @@ class IteratedGLM:
         self._monotone = read_monotone(monotone)
         if self._monotone and self._architecture is not None:
             _refuse_falling_activation(self._architecture.activation)
-        resolved = resolve_family(family, link)
+        resolved = arguments.family(family, link)
         self._fitter = present(
             {
                 Feature.NETWORK: True,

@@ -77,7 +77,7 @@ def effects(
             tables[name] = (np.log(table) if ratios else table).assign(gap="undetermined")
     quantity = "Average marginal effect" + ("" if per is None else f", per {per:,g}")
     if ratios:
-        is_matched = any(fit._spec.layout.matched for fit in named.values())
+        is_matched = any(fit._spec.layout.conditioned for fit in named.values())
         quantity = ("Marginal " * (not is_matched) + scale.replace("_", " ")).capitalize()
     ax = draw(ax, tables, (quantity, "Variable"), alpha, top, ratios)
     return titled_for_groups(ax, named, random)

@@ -122,7 +122,7 @@ class TermGrids:
         if owners is not None:
             predictor = int(owners[columns[0]])
             means = None if means is None else means * (owners == predictor)
-        if fit._spec.layout.matched:  # each set has its own level, which is not estimated
+        if fit._spec.layout.conditioned:  # each set has its own level, which is not estimated
             means = None
         estimates, errors, dfs = term_estimates(
             fit._linear.estimate, fit._inference, columns, rows, means

@@ -90,7 +90,7 @@ def _shared(counts: list[pd.DataFrame]) -> dict[str, pd.Series]:
 
 
 def _count_texts(counts: pd.Series) -> list[str]:
-    decimals = int(counts.name == "Exposure" and counts.min() < 100)
+    decimals = int(counts.name in ("Exposure", "Person-time") and counts.min() < 100)
     return ["" if np.isnan(count) else f"{count:,.{decimals}f}" for count in counts]
 
 

@@ -47,7 +47,8 @@ def _is_count(spec: DesignSpec, family: Family) -> bool:
 
 
 def _has_periods(spec: DesignSpec) -> bool:
-    return "exposure" in spec.arguments
+    has_intervals = spec.response.is_survival and len(spec.response.parts) == 3
+    return has_intervals or "exposure" in spec.arguments
 
 
 def _has_repeats(spec: DesignSpec) -> bool:

@@ -63,10 +63,13 @@ def estimates_of(fit: Any, alpha: float) -> Iterator[Estimates]:
     else:
         estimates = fit.params if fit.params.ndim == 1 else fit.params.unstack()
         table = estimates.to_frame("estimate").reindex(columns=NUMBERS)
+    names = list(fit._spec.parametric_names)
+    if fit._spec.layout.baselines and len(causes := fit._spec.response.causes) > 1:
+        table = table.set_axis(pd.MultiIndex.from_product([causes, names]))
     if table.index.nlevels == 1:
         yield Estimates(fit, None, table, 0)
         return
-    width = len(fit._spec.parametric_names)
+    width = len(names)
     for start in range(0, len(table), width):
         of_outcome = table.iloc[start : start + width]
         yield Estimates(fit, of_outcome.index[0][0], of_outcome.droplevel(0), start)
@@ -130,6 +133,11 @@ def _amounts(fit: Results, outcome: Label) -> pd.DataFrame:
     """Return each row's observations, and its events and exposure where those have a meaning."""
     frame = fit._rows().frame
     spec = fit._spec
+    if frame.follow_up is not None:
+        code = 1 if outcome is None else 1 + spec.response.causes.index(outcome)
+        is_event = frame.follow_up.event == code
+        table = pd.DataFrame({"N": 1, "Events": is_event, "Person-time": frame.follow_up.durations})
+        return table.mul(frame.observations.frequencies_or_ones(), axis=0).astype(np.float64)
     people = np.ones(len(frame.y)) if frame.trials is None else frame.trials
     exposure = None
     if outcome is not None:

@@ -67,7 +67,7 @@ def _notes(fit: Reportable, crude: bool, labels: Mapping[str, str]) -> Iterator[
             yield f"Rows marked {DISPERSION} model the {fit.family.dispersion_name}."
     yield from _design_notes(first)
     if crude:
-        kept = [term.call.name for term in spec.layout.grouped]
+        kept = [term.call.name for term in spec.layout.grouped if term.call.groups]
         kept += [f"{predictor.name}=" for predictor in spec.layout.further if predictor.text]
         yield "Crude estimates are of each variable alone, on the same rows" + (
             f", keeping {', '.join(kept)}." if kept else "."
@@ -102,7 +102,9 @@ def _design_notes(fit: Results) -> Iterator[str]:
         yield f"Intervals are from robust standard errors ({fit.cov_type}{clusters or ''})."
     if fit._linear.options.firth:
         yield "Estimates are bias-reduced, by Firth's method."
-    for term in layout.grouped:
+    if strata := layout.strata:
+        yield f"Stratified by {strata.call.grouping} ({strata.n_levels:,} baseline hazards)."
+    for term in (term for term in layout.grouped if not term.call.baseline):
         kind = "Matched by" if term.call.conditional else "With fixed effects for"
         kind = kind if term.call.absorbed else "Within groups, with random effects for"
         yield f"{kind} {term.call.grouping} ({term.n_levels:,} groups)."

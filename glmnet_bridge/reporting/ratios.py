@@ -35,6 +35,7 @@ def ratio_name(fit: Reportable) -> str | None:
 def _models_a_risk(fit: Results) -> bool:
     if fit._spec.response.kind == "binomial":
         return True
-    if fit._spec.offset_names or fit._response_totals is None:  # events over time are a rate
+    is_rate = fit._spec.offset_names or fit._spec.response.is_survival  # events over time
+    if is_rate or fit._response_totals is None:
         return False
     return not ResponseTotals(*fit._response_totals).n_not_binary

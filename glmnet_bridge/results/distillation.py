@@ -110,8 +110,9 @@ class Distiller:
     def _fit(self, terms: Sequence[CandidateTerm]) -> Fit:
         right_side = " + ".join(map(self._text, terms)) or "1"
         frame = self.frame.reformulated(right_side, grouped=True)
-        if matched := frame.spec.layout.matched:  # so that a user can fit the formula as it stands
-            formula = f"{frame.spec.formula} + {matched.call.name}"
+        if strata := frame.spec.layout.matched or frame.spec.layout.strata:
+            # So that a user can fit the formula as it stands.
+            formula = f"{frame.spec.formula} + {strata.call.name}"
             frame = replace(frame, spec=replace(frame.spec, formula=formula))
         return self.fit_frame(frame)
 
@@ -219,7 +220,7 @@ class Distiller:
         if least is None or pvalues[least, "effect"] <= self._level:
             return None
         fewer = [term for term in terms if term != least]
-        if not fewer and self.frame.spec.layout.matched:  # which has no intercept to fall back on
+        if not fewer and self.frame.spec.layout.conditioned:  # which has no intercept
             return None
         return fewer, self._fit(fewer)
 

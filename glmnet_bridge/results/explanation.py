@@ -26,7 +26,7 @@ BASE = "base"
 
 def summarised(fit: FittedModel, rows: TableLike, unseen: Unseen) -> Background:
     frame = rows_to_average(fit._spec, rows, unseen)
-    return Background.learn(fit._surface, frame, frame.observations)
+    return Background.learn(fit._surface, len(fit.family.predictors), frame, frame.observations)
 
 
 def own_background(fit: FittedModel) -> Background:

@@ -46,7 +46,7 @@ class Exportable(Savable):
         """Return one SQL expression for the mean, from the raw columns. It needs sqlglot.
 
         It is NULL in rows for which `predict` gives no number: those with a missing value or an
-        unseen level, or in which a term is not finite.
+        unseen level, or in which a term is not finite. A Cox model's is its linear predictor.
 
         Parameters
         ----------
@@ -55,7 +55,7 @@ class Exportable(Savable):
             "rate" is the mean for one unit of exposure. The last four are for a fit with ``zero=``
             or ``hurdle=``, as in `predict`.
         outcome : optional
-            The class whose probability is wanted, if the response has several.
+            The class whose probability is wanted, if the response has several, or the cause.
         offset, exposure : str, optional
             The columns that hold them. Needed if the fit had them as values.
         random : bool
@@ -82,7 +82,7 @@ class Exportable(Savable):
         )
         if description.classes:
             raise ValueError(
-                "A SQL expression has one value, and this model has a probability for each of "
+                "A SQL expression has one value, and this model has a prediction for each of "
                 f"{listed(description.classes)}. Choose one with outcome=."
             )
         return to_sql(description, dialect)
@@ -139,6 +139,8 @@ class Exportable(Savable):
     ) -> Description:
         from glmnet_bridge.export.description import describe
 
+        if which == "linear" and getattr(self, "_spec", None) and self._spec.layout.baselines:
+            which = "mean"  # a Cox model's one prediction
         check_choice("which", which, get_args(Exported))
         if isinstance(random, str) and random == "average":
             raise ValueError(
@@ -146,6 +148,7 @@ class Exportable(Savable):
                 "or random=False."
             )
         fit = _one_model(self, check_flag("random", random))
+        fit = fit._without_strata() if fit._spec.layout.strata else fit
         part = which if which in get_args(OfPart) else None
         if part is not None:
             check_which(part, False, has_two_parts=bool(fit.family.zero_part_argument))

@@ -115,6 +115,10 @@ class Part:
         """Return a conventional sandwich, if this kind of model has a convention of its own."""
         return sandwich
 
+    def sample_size(self, fit: "FittedModel") -> float | None:
+        """Return the count whose log the BIC charges, if it is not that of the observations."""
+        return None
+
     def dispersion_df(self) -> float | None:
         """Return the dispersion's degrees of freedom, if they are not those of the rows."""
         return None
@@ -391,7 +395,8 @@ class FittedModel(FormulaResults):
     def llf(self) -> float:
         """The log-likelihood, as R gives it. It is NaN for surveys and families that have none.
 
-        That of a linear model with random effects is the marginal one. GEE has none.
+        That of a linear model with random effects is the marginal one. GEE has none. A Cox model's
+        is the partial log-likelihood.
         """
         return math.nan if self._spec.is_survey else self._goodness.llf
 
@@ -518,6 +523,10 @@ class FittedModel(FormulaResults):
         return self.nobs - self.edf - sum(part.lost_df for part in self._others)
 
     @property
+    def _sample_size(self) -> float:
+        return next(filter(None, (part.sample_size(self) for part in self._others)), self.nobs)
+
+    @property
     def _n_intercepts(self) -> int:
         layout = self._spec.layout
         copies = 1 if layout.further else len(self.family.free_predictors)
@@ -541,10 +550,13 @@ class FittedModel(FormulaResults):
     @cached_property
     def _goodness(self) -> Goodness:
         training = self._rows()
-        if self._has(Feature.MATCHED_SETS):
+        if self._spec.layout.conditioned:
             scoring = fitted_family(self._spec, self.family)
-            null = deviance_of_offset(fitted_observations(training), scoring)
-            measured = Goodness(null, llf=-self.deviance / 2, llnull=-null / 2, kl=math.nan)
+            rows = fitted_observations(training)
+            null = deviance_of_offset(rows, scoring)
+            best = scoring.joint_likelihood.saturated(rows.response)
+            llf = best - self.deviance / 2
+            measured = Goodness(null, llf=llf, llnull=best - null / 2, kl=math.nan)
         else:
             null = self._main.null_deviance(self)
             measured = goodness.measure(
@@ -575,7 +587,7 @@ class FittedModel(FormulaResults):
         """The fields of `ResponseTotals`."""
         if self._training is None or self.family.outcome_labels:
             return None
-        if self._has(Feature.MATCHED_SETS):  # a set's chances add up to its events
+        if self._spec.layout.conditioned:  # a set's chances add up to its events
             events = float(self._observations.weights_or_ones() @ self._observations.y)
             return events, events, 0.0
         sums = self._training.data.total(goodness.response_totals, self.family, self._predictor)
@@ -601,7 +613,8 @@ class FittedModel(FormulaResults):
 
     def _learn_background(self) -> Background:
         training = self._rows()
-        return Background.learn(self._surface, training.representative_rows(), training.data)
+        frame = training.representative_rows()
+        return Background.learn(self._surface, len(self.family.predictors), frame, training.data)
 
     @cached_property
     def _deciles(self) -> tuple[Deciles, ...] | None:

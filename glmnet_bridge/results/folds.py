@@ -75,11 +75,13 @@ def with_copies(frame: ModelFrame, copies: Floats) -> ModelFrame:
 
 def keeping_sets_whole(clusterings: Sequence[Indices], frame: ModelFrame) -> list[Indices]:
     """Return the clusterings that divide no matched set or, failing those, the sets themselves."""
-    sets = frame.sets
+    sets = frame.observations.whole_groups
     if sets is None:
         return list(clusterings)
     firsts = first_rows(sets)
     whole = [clusters for clusters in clusterings if np.array_equal(clusters, clusters[firsts])]
+    if frame.sets is None and clusterings:  # a stratum may be divided, but a subject may not
+        return whole or list(clusterings)
     return whole or [pd.factorize(sets)[0].astype(np.int64)]
 
 
@@ -148,7 +150,9 @@ def sole_levels_error(frames: list[ModelFrame], names: list[str], by_groups: boo
 def categories(frames: list[ModelFrame]) -> Iterable[tuple[str, Array]]:
     """Yield the codes of whatever a refit must see every level of."""
     for frame in frames:
-        if frame.spec.classes is not None:
+        if frame.follow_up is not None:
+            yield frame.spec.response_name, frame.follow_up.event
+        elif frame.spec.classes is not None:
             yield frame.spec.response_name, frame.y.astype(np.intp)
         for name, factor in frame.spec.factors.items():
             if factor.levels is not None:

@@ -46,6 +46,8 @@ class HeldOut:
         spec = baseline.spec
         n_rows = len(baseline.y)
         width = (len(spec.classes or ()),) if spec.response.kind == "classes" else ()
+        if spec.layout.baselines and len(spec.response.causes) > 1:
+            width = (len(spec.response.causes),)
         means = np.full((n_rows, *width), np.nan)
         deviances = np.full(n_rows, np.nan)
         return cls(means, deviances, np.zeros(n_rows, bool))
@@ -155,6 +157,8 @@ def score(
     The judge comes with the same rows under its own spec. Infinite deviances are eased and counted.
     `by_likelihood` gives instead minus twice the log-likelihood, under the fit's own family.
     """
+    if fit._spec.layout.baselines:
+        return _score_risk_sets(fit, rows, family_of(judge[0]))
     means, deviances = fit._score(rows) if rows.sets is None else _score_sets(fit, rows)
     means = _recoded(means, fit._spec, judge[0]._spec)
     if by_likelihood:
@@ -181,6 +185,14 @@ def _score_sets(fit: FormulaResults, rows: ModelFrame) -> tuple[Floats, Floats]:
     likelihood = MatchedSets()
     deviances = likelihood.evaluate(eta, response, Curvature.NONE).deviance
     return likelihood.chances(eta, response), deviances
+
+
+def _score_risk_sets(fit: FormulaResults, rows: ModelFrame, judge: Family) -> tuple[Floats, Floats]:
+    """Return the log relative hazards, and the partial deviances among these rows alone."""
+    assert isinstance(fit, FittedModel)
+    eta = fit._predictor.linear_predictor(rows.design, rows.offset)
+    terms = judge.joint_likelihood.evaluate(eta, rows.observations.response, Curvature.NONE)
+    return eta, terms.deviance
 
 
 def paired_margin(

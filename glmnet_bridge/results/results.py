@@ -32,6 +32,7 @@ from glmnet_bridge.results.parts.correlation import CorrelationPart
 from glmnet_bridge.results.parts.distilled import DistilledPart
 from glmnet_bridge.results.parts.matched import MatchedPart
 from glmnet_bridge.results.parts.random_effects import RandomEffectsPart
+from glmnet_bridge.results.parts.risk_sets import RiskSetsPart
 from glmnet_bridge.results.parts.smooths import SmoothsPart
 from glmnet_bridge.results.share import measure_share
 from glmnet_bridge.storage.schema import Record
@@ -205,6 +206,8 @@ class Results(
             others.append(AbsorbedPart(*fitted.absorption))
         if spec.layout.matched:
             others.append(MatchedPart())
+        if spec.layout.baselines:
+            others.append(RiskSetsPart())
         if fitted.dependence is not None:
             others.append(CorrelationPart(fitted.dependence))
         return cls(spec, counts, training, fitted.family, fitted.main, tuple(others))
@@ -257,6 +260,7 @@ _DESCRIPTIONS = {
     Feature.NETWORK: "a network",
     Feature.ELASTIC_NET: "a penalised fit",
     Feature.RANDOM_EFFECTS: "a mixed model",
+    Feature.RISK_SETS: "a Cox model",
     Feature.MATCHED_SETS: "a fit to matched sets",
     Feature.CORRELATION: "a fit with correlation=",
     Feature.ABSORBED_EFFECTS: "a fit with absorb=",

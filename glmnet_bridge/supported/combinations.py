@@ -123,6 +123,24 @@ _BESIDE_CORRELATION = {
     Feature.START: "start_params=, since it finds its own start. Leave that out.",
 }
 
+_BESIDE_RISK_SETS = {
+    Feature.ABSORBED_EFFECTS: "absorb=. Write strata(g), which gives each level its own baseline "
+    "hazard.",
+    Feature.EXPOSURE: "exposure=, since Surv() gives each row's time at risk. Leave it out.",
+    Feature.DASK: "a Dask frame, since a risk set spans its partitions. Pass its .compute().",
+    Feature.START: "start_params=, since it finds its own start. Leave that out.",
+    Feature.QUADRATURE: "quadrature=, which needs independent rows. Leave it out.",
+    Feature.FIRTH: "firth=True. For finite estimates, merge rare levels, write them as (1 | g), or "
+    "use fit_path.",
+}
+_ONE_CAUSE = "Fit each cause alone, as in Surv(time, {first} == 'a'): the hazards are separate."
+_BESIDE_CAUSES = {
+    Feature.OFFSET: "would each need their own offset, and there is only {second}.",
+    Feature.RANDOM_EFFECTS: "would each need their own frailty, in place of {second}.",
+    Feature.ELASTIC_NET: "would each need their own penalty.",
+    Feature.NETWORK: "would each need their own network.",
+}
+
 #: The first row that applies gives the message.
 CONFLICTS: tuple[Conflict, ...] = (
     # The spread
@@ -327,6 +345,29 @@ CONFLICTS: tuple[Conflict, ...] = (
     ),
     _never(Feature.RANDOM_EFFECTS, Feature.SURVEY, _MODELS_CORRELATION),
     _never(Feature.RANDOM_EFFECTS, Feature.ROBUST_NETWORK, _MODELS_CORRELATION),
+    # Cox models
+    *(
+        _never(Feature.RISK_SETS, each, f"A Cox model cannot be combined with {reason}")
+        for each, reason in _BESIDE_RISK_SETS.items()
+    ),
+    _never(
+        Feature.RANDOM_EFFECTS,
+        Feature.ROBUST,
+        "The frailty {first} already models how rows are correlated, and has no robust errors. "
+        "Leave out {second}, or else the frailty.",
+    )._replace(only_with=Feature.RISK_SETS),
+    _never(
+        Feature.RANDOM_EFFECTS,
+        Feature.NETWORK,
+        "A network is trained on the random effects that each row's neighbours imply, which needs "
+        "independent rows, and those of a Cox model are not. Leave out {first}, or use s(x) in "
+        "place of hidden=.",
+        FormulaError,
+    )._replace(only_with=Feature.RISK_SETS),
+    *(
+        _never(Feature.COMPETING_CAUSES, each, f"Competing causes {reason} {_ONE_CAUSE}")
+        for each, reason in _BESIDE_CAUSES.items()
+    ),
     # Solvers
     _never(
         Feature.FIRST_ORDER,

@@ -37,11 +37,14 @@ class Feature(StrEnum):
     VARIANCE_FUNCTION = "a variance function"
     DIRECTED_MEAN = "a mean, or ordered classes, that one linear predictor moves"
     MEAN_EQUATION = "a model for repeated measures in its family"
+    PROFILE = "a variance function, or a Cox model of one cause"
     ROW_VARIANCE = "one mean and one variance for each row"
     DISTRIBUTION = "a whole distribution for each row"
     CLASSES = "a multinomial or ordinal response"
     THRESHOLDS = "an ordinal response"
     REFERENCE_CLASS = "a multinomial response"
+    RISK_SETS = "a Cox model"
+    COMPETING_CAUSES = "competing causes"
     CHOSEN_REFERENCE = "reference="
     CONDITIONAL_LIKELIHOOD = "the binomial family under the logit link"
     LEAST_SQUARES = "the Gaussian family under the identity link"
@@ -57,6 +60,7 @@ class Feature(StrEnum):
     WEIGHTS = "weights="
     FREQ_WEIGHTS = "freq_weights="
     EXPOSURE = "exposure="
+    OFFSET = "an offset"
     WHOLE_TABLE_ARGUMENT = "subset= or a survey design"
     SEVERAL_CLUSTERINGS = "cluster= with a list of columns"
     MISSING_AS_LEVEL = "missing='level'"
@@ -114,6 +118,8 @@ def family_features(family: Family) -> Features:
             or family.has_thresholds
             or family.zero_part_argument is not None,
             Feature.MEAN_EQUATION: family.has_estimating_terms,
+            Feature.PROFILE: family.has_variance_function
+            or (family.has_baseline_hazard and len(family.predictors) == 1),
             Feature.ROW_VARIANCE: family.has_variance_function or family.has_row_distribution,
             Feature.DISPERSION_PREDICTOR: family.dispersion_predictor is not None,
             Feature.DISTRIBUTION: family.has_distribution,
@@ -122,9 +128,11 @@ def family_features(family: Family) -> Features:
             Feature.REFERENCE_CLASS: family.has_reference_class,
             Feature.CHOSEN_REFERENCE: family.chosen_reference is not None,
             Feature.CONDITIONAL_LIKELIHOOD: family.given_set_totals() is not None,
+            Feature.RISK_SETS: family.has_baseline_hazard,
             Feature.LEAST_SQUARES: family.is_least_squares,
             Feature.FIRTH_CORRECTION: family.has_firth_correction,
-            Feature.ROW_LEVERAGE: len(family.predictors) == 1 and not family.outcome_labels,
+            Feature.ROW_LEVERAGE: len(family.predictors) == 1
+            and not (family.outcome_labels or family.has_baseline_hazard),
         }
     )
 
@@ -158,6 +166,10 @@ def _term_features(spec: DesignSpec) -> Features:
         features[Feature.ABSORBED_EFFECTS] = layout.absorbed[0].call.name
     if layout.matched:
         features[Feature.MATCHED_SETS] = layout.matched.call.name
+    if len(spec.response.causes) > 1:
+        features[Feature.COMPETING_CAUSES] = spec.response.parts[-1].expression.name
+    if spec.offset_names:
+        features[Feature.OFFSET] = spec.offset_names[0]
     if layout.further:
         features[Feature.SEVERAL_PARTS] = f"{layout.further[0].name}="
         if len(layout.intercepts) <= len(layout.further):

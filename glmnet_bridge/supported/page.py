@@ -40,6 +40,8 @@ RESPONSES = {
     ),
     "zero=": Response(with_zeros(families.Poisson(), ["zero"]), (Feature.SEVERAL_PARTS,)),
     "hurdle=": Response(with_zeros(families.Poisson(), ["hurdle"]), (Feature.SEVERAL_PARTS,)),
+    "Cox": Response(families.Cox()),
+    "competing causes": Response(families.Cox(causes=("a", "b")), (Feature.COMPETING_CAUSES,)),
     "ordinal": Response(families.Ordinal().for_response("y", _CLASSES)),
     "multinomial": Response(families.Multinomial().for_response("y", _CLASSES)),
 }
@@ -66,6 +68,7 @@ _EXAMPLES = {
     Feature.RANDOM_EFFECTS: "(1 | g)",
     Feature.ABSORBED_EFFECTS: "absorb=",
     Feature.MATCHED_SETS: "strata(set)",
+    Feature.COMPETING_CAUSES: "cause",
     Feature.ELASTIC_NET: "fit_path",
     Feature.FURTHER_RANDOM_EFFECTS: "(1 | g) in zero=",
     Feature.PART_WITHOUT_INTERCEPT: "zero=",
@@ -78,6 +81,8 @@ def conflict_of(response: str, *structures: str) -> Conflict | None:
     """Return the row that refuses one of the `RESPONSES` with some of the `STRUCTURES`, if any."""
     family, others = RESPONSES[response]
     features = [*others, *(feature for name in structures for feature in STRUCTURES[name])]
+    if family.has_baseline_hazard:  # whose strata are not matched sets
+        features = [feature for feature in features if feature is not Feature.MATCHED_SETS]
     return conflict_in(family_features(family) | dict.fromkeys(features, ""))
 
 

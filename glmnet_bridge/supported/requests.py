@@ -226,6 +226,51 @@ REFUSALS: tuple[Refusal, ...] = (
         "smooths method n_iter history params_history",
         "A point on a path keeps its coefficients alone. See converged, and the path's table.",
     ),
+    # Cox models
+    _not_with(
+        Feature.RISK_SETS,
+        "fittedvalues resid_response resid_pearson resid_working kl_contributions pearson_chi2 "
+        "quantile_residuals() overdispersion_test() get_prediction() actual_expected() validate() "
+        "relativities() predict_interval() simulate() predict(which='class') predict(which='rate')",
+        "That needs each row's mean, and a Cox model has only relative hazards. Use survival() for "
+        "risks, tidy(exponentiate=True) for hazard ratios, and predict() for their logs.",
+    ),
+    _not_with(
+        Feature.COMPETING_CAUSES,
+        "effects(scale='ratio') means()",
+        "Each cause has its own hazard. Use tidy(exponentiate=True) for their ratios, or "
+        "effects(time=...) for risks.",
+    ),
+    _not_with(
+        Feature.RISK_SETS,
+        "effects(scale='difference') effects(scale='odds_ratio')",
+        "A Cox model's risks depend on the time. Pass time= for the risk by then, or scale='ratio' "
+        "for hazard ratios.",
+    ),
+    _not_with(
+        Feature.RISK_SETS,
+        "means(contrast=None)",
+        "The level of every hazard is held by the baseline. Pass contrast='pairwise' for log "
+        "hazard ratios, or use effects(time=...).",
+    ),
+    _not_with(
+        Feature.RISK_SETS,
+        "nonlinearity_test()",
+        "That needs independent rows. Fit with ns(x, 3) in place of x, and test the two fits with "
+        "gb.anova, or write s(x).",
+    ),
+    _not_with(
+        Feature.RISK_SETS,
+        "get_influence() vif() pseudo_rsquared()",
+        "That is not defined here for a partial likelihood. Use validate() for the concordance, "
+        "resid_martingale for single rows, and cov_params() for collinearity.",
+    ),
+    _not_with(
+        Feature.COMPETING_CAUSES,
+        "conf_int(method='profile')",
+        "That is for one hazard. Fit each cause alone, as in Surv(time, {term} == 'a'), which "
+        "gives the same coefficients.",
+    ),
     # Families without a variance function
     _only_with(
         Feature.VARIANCE_FUNCTION,
@@ -234,7 +279,7 @@ REFUSALS: tuple[Refusal, ...] = (
         "not have. Use resid_response, or plots.residuals().",
     ),
     _only_with(
-        Feature.VARIANCE_FUNCTION,
+        Feature.PROFILE,
         "conf_int(method='profile') vif() nonlinearity_test()",
         "That needs one linear predictor and a variance function, which this {family} model does "
         "not have. Use the Wald intervals of conf_int(), anova() or interactions().",

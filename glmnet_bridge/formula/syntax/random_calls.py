@@ -18,6 +18,7 @@ class RandomCall(NamedTuple):
     conditional: bool = False  # absorbed effects that are conditioned away, and never estimated
     beside_intercept: bool = False  # absorbed effects that leave the intercept, as thresholds need
     predictor: int = 0  # the linear predictor that it enters
+    baseline: bool = False  # conditional effects that are baseline hazards; there may be no groups
 
     @property
     def grouping(self) -> str:

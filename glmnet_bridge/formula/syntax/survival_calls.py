@@ -1,6 +1,7 @@
 """The response ``Surv(time, event)`` or ``Surv(start, stop, event)``."""
 
 import ast
+import re
 from dataclasses import replace
 
 from glmnet_bridge.errors import FormulaError
@@ -10,6 +11,11 @@ from glmnet_bridge.formula.syntax.plan import Plan
 USAGE = "Write Surv(time, event) or Surv(start, stop, event) as the whole response"
 #: Each spelling of the arguments' names, R's among them.
 _SIGNATURES = (("time", "event"), ("start", "stop", "event"), ("time", "time2", "event"))
+
+
+def starts_with_surv(formula: object) -> bool:
+    """Say, before a formula is read, whether its response is a time to an event."""
+    return isinstance(formula, str) and re.match(r"[\s(]*Surv\s*\(", formula) is not None
 
 
 def calls_surv(plan: Plan) -> bool:

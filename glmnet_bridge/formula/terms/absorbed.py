@@ -56,8 +56,22 @@ def with_strata(plan: Plan) -> Plan:
     return with_absorbed(replace(plan, terms=terms, factors=factors), (call,))
 
 
+def with_baseline_hazards(plan: Plan) -> Plan:
+    """Put a baseline hazard in the intercept's place: one for each level of any strata()."""
+    if not (any(plan.terms) or plan.smooths or any(not call.absorbed for call in plan.random)):
+        raise FormulaError(
+            "A Cox model has no intercept, so this formula leaves nothing to estimate. Add a term, "
+            "or for a survival curve use gb.kaplan_meier."
+        )
+    if not any(call.conditional for call in plan.random):
+        call = RandomCall("the baseline hazard", ((),), (), absorbed=True, conditional=True)
+        plan = with_absorbed(plan, (call,))
+    calls = tuple(call._replace(baseline=call.conditional) for call in plan.random)
+    return replace(plan, random=calls)
+
+
 def set_codes(call: RandomCall, rows: Rows) -> Indices:
-    """Number the matched sets of any rows, in the order in which they appear."""
+    """Number the matched sets or strata of any rows, in the order in which they appear."""
     return reduce(crossed_codes, (rows.column(name).group_codes() for name in call.groups))
 
 

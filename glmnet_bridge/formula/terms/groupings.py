@@ -29,6 +29,8 @@ class Grouping(NamedTuple):
     def learn(
         cls, parts: tuple[Factor, ...], constants: Mapping[str, object], gather: Gather, wary: bool
     ) -> "Grouping":
+        if not parts:  # as for a Cox model's one baseline hazard
+            return cls((), (), np.empty((1, 0), np.int64))
         name = ":".join(part.expression.name for part in parts)
         if any(part.width > 1 for part in parts):
             raise FormulaError(f"The grouping {name!r} must be one label for each row.")

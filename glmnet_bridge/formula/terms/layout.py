@@ -121,12 +121,30 @@ class Layout(NamedTuple):
 
     @property
     def absorbs_intercept(self) -> bool:
-        """Whether absorbed effects or matched sets hold the first predictor's intercept."""
+        """Whether absorbed effects, matched sets or baseline hazards hold the first intercept."""
         return any(term.call.absorbed and not term.call.beside_intercept for term in self.grouped)
 
     @property
     def matched(self) -> RandomTerm | None:
         """The sets of a conditional logistic regression."""
+        term = self.conditioned
+        return None if term is None or term.call.baseline else term
+
+    @property
+    def baselines(self) -> RandomTerm | None:
+        """The baseline hazards of a Cox model. Without strata() there is one, and no grouping."""
+        term = self.conditioned
+        return term if term is not None and term.call.baseline else None
+
+    @property
+    def strata(self) -> RandomTerm | None:
+        """The `baselines`, if strata() gave them."""
+        term = self.baselines
+        return term if term is not None and term.call.groups else None
+
+    @property
+    def conditioned(self) -> RandomTerm | None:
+        """The matched sets or baseline hazards, whose levels cancel from the likelihood."""
         return next((term for term in self.grouped if term.call.conditional), None)
 
     @property

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from typing import NamedTuple, TypeVar, cast
 
@@ -13,6 +14,9 @@ from glmnet_bridge.fitting.network.estimate import NetworkEstimate
 from glmnet_bridge.fitting.network.information import ridge_of
 from glmnet_bridge.fitting.network.task import Task
 from glmnet_bridge.inference.covariance import robust
+from glmnet_bridge.inference.covariance.risk_set_rows import as_independent
+from glmnet_bridge.inference.covariance.working_rows import WorkingRows
+from glmnet_bridge.likelihoods.base import Curvature, Likelihood
 from glmnet_bridge.linalg.covariance import Covariance, DenseCovariance
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.observations import Dataset, Observations
@@ -34,7 +38,7 @@ def network_sandwich(
     network = estimate.network
     df = estimate.effective_df
     scorer = partial(_scores, network=network, family=task.family)
-    rows = cast(Dataset, _InChunks(task.data))
+    rows = cast(Dataset, _InChunks(task.data, task.family.joint_likelihood))
     sandwich = robust.sandwich(rows, scorer, bread, cov_type, task.totals.nobs, df)
 
     # Keep the penalty's share of Laplace's covariance, which allows for the bias of shrinking.
@@ -81,6 +85,10 @@ def _scores(part: Observations, network: Network, family: Family) -> robust.Scor
     assert isinstance(part, ScaledRows)
     tape = network.graph.forward(network.wired(network.params), part.inputs)
     eta = network.eta(tape.output, part.offset)
+    if family.has_baseline_hazard:
+        columns = network.wired(tape.jacobian(network.to_outputs(np.ones(part.n_rows))))
+        rows = WorkingRows.of(replace(part, offset=eta), family, Curvature.NONE)
+        return as_independent(rows.with_columns(columns[:, None].astype(np.float64))).unit_scores()
     score = family.joint_likelihood.unit_scores(eta, part.response).scores
     jacobian = network.wired(tape.jacobian(network.to_outputs(score)))
     return robust.Scores(Design.from_array(jacobian), np.ones((1, part.n_rows)))
@@ -90,18 +98,23 @@ class _InChunks(NamedTuple):
     """Rows in parts that are small enough to form their Jacobian, with few clusters cut."""
 
     data: Dataset
+    likelihood: Likelihood
 
     def gather(self, function: Callable[..., T], *args: object) -> list[T]:
-        return [each for part in self.data.gather(_on_chunks, function, args) for each in part]
+        parts = self.data.gather(_on_chunks, self.likelihood, function, args)
+        return [each for part in parts for each in part]
 
     def total(self, function: Callable[..., tuple[T, ...]], *args: object) -> tuple[T | None, ...]:
         columns = zip(*self.gather(function, *args), strict=True)
         return tuple(None if each[0] is None else reduce(operator.add, each) for each in columns)
 
 
-def _on_chunks(part: ScaledRows, function: Callable[..., T], args: tuple[object, ...]) -> list[T]:
+def _on_chunks(
+    part: ScaledRows, likelihood: Likelihood, function: Callable[..., T], args: tuple[object, ...]
+) -> list[T]:
     order = (
         np.arange(part.n_rows) if part.cluster is None else np.argsort(part.cluster, kind="stable")
     )
-    chunks = part.response.take(order).whole_sets(row_chunks(part.n_rows, at_most=_JACOBIAN_ROWS))
+    wanted = row_chunks(part.n_rows, at_most=_JACOBIAN_ROWS)
+    chunks = likelihood.chunks(part.response.take(order), wanted)
     return [function(part.take(order[at]), *args) for at in chunks]

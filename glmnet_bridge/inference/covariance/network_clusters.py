@@ -15,6 +15,7 @@ from glmnet_bridge.fitting.network.information import ridge_of
 from glmnet_bridge.fitting.network.task import Task
 from glmnet_bridge.inference.covariance.bias_reduced import bias_reduced
 from glmnet_bridge.inference.covariance.linearised import Linearised
+from glmnet_bridge.inference.covariance.risk_set_rows import as_independent
 from glmnet_bridge.inference.covariance.robust import Sandwich
 from glmnet_bridge.inference.covariance.working_rows import WorkingRows
 from glmnet_bridge.likelihoods.base import Curvature
@@ -72,7 +73,7 @@ class _JacobianRows(NamedTuple):
             jacobian = tape.jacobian(network.to_outputs(unit.reshape(eta.shape)))
             jacobians.append(network.wired(jacobian) * self.is_live)
         rows = WorkingRows.of(replace(part, offset=eta), self.family, Curvature.EXPECTED)
-        rows = rows.with_columns(np.stack(jacobians, axis=1).astype(np.float64))
+        rows = as_independent(rows.with_columns(np.stack(jacobians, axis=1).astype(np.float64)))
         for function, args in self.steps:
             rows = function(rows, *args)
         return rows
@@ -85,5 +86,5 @@ def _on_chunks(
     order = np.argsort(part.cluster, kind="stable")  # so that few clusters are cut
     width = len(recipe.is_live) * len(recipe.family.predictors)
     wanted = row_chunks(part.n_rows, at_most=_ENTRIES_AT_ONCE // width + 1)
-    chunks = part.response.take(order).whole_sets(wanted)
+    chunks = recipe.family.joint_likelihood.chunks(part.response.take(order), wanted)
     return [function(recipe.formed(part.take(order[at])), *args) for at in chunks]

@@ -90,6 +90,10 @@ class Sandwich(NamedTuple):
         """A survey's degrees of freedom. A score test of uncentred scores needs none."""
         return math.inf if self.n_strata is None else self.df
 
+    def without_cluster_factor(self) -> Sandwich:
+        """Return a conventional sandwich of G clusters, less its factor G / (G - 1)."""
+        return self._replace(covariance=self.covariance.scaled(self.df / (self.df + 1)))
+
     def cautions(self, cov_type: str) -> list[str]:
         if self.n_full_leverage:
             return [

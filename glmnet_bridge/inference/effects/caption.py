@@ -12,6 +12,7 @@ _NAMES = {
     "rate": ("Rate", "Rate difference", "Rate ratio"),
     "numeric": ("Mean", "Mean difference", "Ratio of means"),
     "binomial": ("Risk", "Risk difference", "Risk ratio"),
+    "survival": ("Log hazard", "Log hazard ratio", "Hazard ratio"),
     "classes": ("Probability", "Difference in probability", "Ratio of probabilities"),
 }
 

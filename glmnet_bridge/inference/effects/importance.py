@@ -14,7 +14,6 @@ from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.inference.effects.marginal import Margins
 from glmnet_bridge.inference.effects.surface import Surface
 from glmnet_bridge.likelihoods.base import Curvature
-from glmnet_bridge.likelihoods.matched import MatchedSets
 from glmnet_bridge.linalg.observations import first_rows
 
 _ROWS_TO_SHUFFLE = 10_000
@@ -98,7 +97,9 @@ def _shuffler(frame: ModelFrame, surface: Surface) -> Callable[[str], float]:
     part = frame.observations
     observed = Scenario.of(frame)
     counts = part.frequencies_or_ones()
-    likelihood = surface.family.joint_likelihood if surface.relative is None else MatchedSets()
+    likelihood = (
+        surface.family.joint_likelihood if surface.relative is None else surface.relative.likelihood
+    )
 
     def mean_deviance(rows: Scenario) -> float:
         eta = surface.predictor.linear_predictor(rows.design(), part.offset)
@@ -114,9 +115,8 @@ def _shuffler(frame: ModelFrame, surface: Surface) -> Callable[[str], float]:
             else rng.choice(part.n_rows, part.n_rows, p=shares)
             for _ in range(min(math.ceil(_ROWS_TO_SHUFFLE / part.n_rows), _MOST_SHUFFLES))
         ]
-        if surface.relative is not None and name in surface.relative.matched:
+        if part.sets is not None and surface.relative and name in surface.relative.matched:
             # A set's rows all take one value, so that it stays a property of the set.
-            assert part.sets is not None
             orders = [order[first_rows(part.sets)] for order in orders]
         return float(np.mean([mean_deviance(observed.shuffled(name, o)) for o in orders])) - fitted
 

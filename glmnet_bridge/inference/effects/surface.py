@@ -9,6 +9,7 @@ from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.separation.base import Separation
 from glmnet_bridge.formula.terms.layout import RandomTerm
 from glmnet_bridge.inference.effects.population import Population, in_no_group
+from glmnet_bridge.likelihoods.base import Likelihood
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.directions import displacement, drift
 from glmnet_bridge.predictors.base import FittedPredictor
@@ -21,10 +22,12 @@ class Relative(NamedTuple):
     """Marks a surface that is known only up to a constant for each set of rows.
 
     A change is then unknown if it moves a row along the `probe`, or is of a variable in `matched`.
+    The `likelihood` is the one by which its linear predictor is scored.
     """
 
     probe: Floats
     matched: tuple[str, ...]
+    likelihood: Likelihood
 
     def shifts(self, design: Design) -> Floats:
         return displacement(design.select(np.arange(len(self.probe))), self.probe)

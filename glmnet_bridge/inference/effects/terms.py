@@ -65,7 +65,7 @@ def term_table(
     shape = (rows.design.n_rows, *table.shape[:-1])
     spans = {name: term.positions for name, term in shown_terms(spec, surface.family).items()}
     for name, positions in (
-        spans | {t.call.name: t.positions for t in spec.layout.grouped}
+        spans | {t.call.name: t.positions for t in spec.layout.grouped if t.positions}
     ).items():
         columns = np.array(positions, np.int64)
         design = rows.design.select(columns)

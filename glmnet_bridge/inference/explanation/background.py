@@ -54,7 +54,9 @@ class Background(NamedTuple):
     walkers: dict[str, Walkers]
 
     @classmethod
-    def learn(cls, surface: Surface, frame: ModelFrame, data: Dataset) -> "Background":
+    def learn(
+        cls, surface: Surface, n_predictors: int, frame: ModelFrame, data: Dataset
+    ) -> "Background":
         """Summarise `data`, of which `frame` has all the rows or, if they are too many, a sample.
 
         Rows are weighted as in effects. Those that a separation takes to infinity are left out.
@@ -68,7 +70,7 @@ class Background(NamedTuple):
             )
         background = cls(totals[1:] / totals[0], {}, {}, {})
         predictor = surface.predictor
-        components = Components.of(spec, predictor, len(surface.family.predictors)).parts
+        components = Components.of(spec, predictor, n_predictors).parts
         in_need = [each for each in components if len(each.variables) > 1 or not _is_fixed(each)]
         if not in_need:
             return background

@@ -16,6 +16,7 @@ from glmnet_bridge.formula import ModelFrame, Term
 from glmnet_bridge.inference.covariance.dispersion_df import DispersionRule
 from glmnet_bridge.inference.tests.hypotheses import JointTest, upper_tail
 from glmnet_bridge.inference.tests.submodels import Submodel
+from glmnet_bridge.linalg.follow_up import have_same_times
 from glmnet_bridge.linalg.observations import Observations, add_offset
 
 
@@ -90,6 +91,7 @@ def same_rows(one: ModelFrame, other: ModelFrame) -> bool:
     b = other.observations
     return (
         np.array_equal(a.y, b.y)
+        and have_same_times(a.follow_up, b.follow_up)
         and np.array_equal(a.weights_or_ones(), b.weights_or_ones())
         and np.array_equal(a.frequencies_or_ones(), b.frequencies_or_ones())
     )

@@ -13,6 +13,8 @@ from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.families.base import Family
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.inference.covariance import robust
+from glmnet_bridge.inference.covariance.risk_set_rows import as_independent
+from glmnet_bridge.inference.covariance.working_rows import WorkingRows
 from glmnet_bridge.inference.tests.hypotheses import JointTest, rao_scott
 from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.blocks import CodedBlock, DenseColumn, SplineBlock
@@ -140,6 +142,8 @@ def _meat(fit: NullFit, rows: Dataset, size: int) -> robust.Sandwich:
 
 def _scores(part: Observations, family: Family) -> robust.Scores:
     assert part.offset is not None
+    if family.has_baseline_hazard:
+        return as_independent(WorkingRows.of(part, family, Curvature.NONE)).unit_scores()
     score = family.joint_likelihood.unit_scores(part.offset, part.response).scores
     return robust.Scores(part.design, np.atleast_2d(score.T)[family.free_predictors])
 

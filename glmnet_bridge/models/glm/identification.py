@@ -27,7 +27,7 @@ def with_named_references(results: Results) -> Results:
 def with_extreme_directions(results: Results) -> Results:
     """Record how else a separation could run, which tells the new rows that it leaves open."""
     separation = results._linear.estimate.separation
-    if separation is None or results._spec.layout.matched:
+    if separation is None or results._spec.layout.conditioned:
         return results
     if _is_among_levels(results._spec, separation.design_columns):
         return results

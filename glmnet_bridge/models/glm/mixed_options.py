@@ -85,7 +85,7 @@ def _check_rows(model: Model) -> None:
     family = model.family
     training = model.training
     layout = model.spec.layout
-    if not (layout.n_fixed or layout.absorbed or layout.matched):
+    if not (layout.n_fixed or layout.absorbed or layout.conditioned):
         raise DataError("A mixed model needs a fixed term. Keep the intercept.")
     for term in layout.random:
         if (

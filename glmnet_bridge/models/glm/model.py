@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from glmnet_bridge import families
 from glmnet_bridge._typing import Floats, Label, RowValues, TableLike
 from glmnet_bridge.errors import listed
-from glmnet_bridge.families.lookup import FamilyLike, LinkLike, resolve_family
+from glmnet_bridge.families.lookup import FamilyLike, LinkLike
 from glmnet_bridge.fitting.model import Model
 from glmnet_bridge.fitting.options import GLMOptions, default_method
 from glmnet_bridge.formula.positional import refuse_ambiguous_order
@@ -42,6 +42,8 @@ class GLM:
         As for `fit`.
     absorb, correlation, zero, hurdle, dispersion, survey_weights, survey_strata, survey_fpc, subset
         As for `fit`.
+    ties
+        As for `fit`.
 
     Examples
     --------
@@ -56,7 +58,7 @@ class GLM:
         self,
         formula: str,
         data: TableLike,
-        family: FamilyLike = "binomial",
+        family: FamilyLike | None = None,
         *,
         link: LinkLike = None,
         weights: RowValues = None,
@@ -65,6 +67,7 @@ class GLM:
         exposure: RowValues = None,
         cluster: RowValues = None,
         event: Label = None,
+        ties: str | None = None,
         missing: str = "drop",
         absorb: str | Sequence[str] | None = None,
         zero: str | None = None,
@@ -77,7 +80,7 @@ class GLM:
         subset: RowValues = None,
     ) -> None:
         arguments = ModelArguments.among(locals())
-        resolved = resolve_family(family, link)
+        resolved = arguments.family(family, link)
         if resolved.has_reference_class:
             raise ValueError("This model has one mean. For classes, use gb.Multinomial or gb.fit.")
         fitter = Fitter({}, max_levels=_MOST_LEVELS if len(resolved.predictors) == 1 else 0)

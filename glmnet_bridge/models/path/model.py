@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from glmnet_bridge._typing import Label, RowValues, TableLike
 from glmnet_bridge.errors import DataError, FormulaError, check_count, check_flag
 from glmnet_bridge.families import Family
-from glmnet_bridge.families.lookup import FamilyLike, LinkLike, resolve_family
+from glmnet_bridge.families.lookup import FamilyLike, LinkLike
 from glmnet_bridge.fitting.model import Model
 from glmnet_bridge.fitting.path.options import (
     ByCoefficient,
@@ -40,7 +40,7 @@ def fit_path(
     formula: str,
     data: TableLike,
     *,
-    family: FamilyLike = "binomial",
+    family: FamilyLike | None = None,
     link: LinkLike = None,
     l1_ratio: float = 1.0,
     by_term: bool = False,
@@ -59,6 +59,7 @@ def fit_path(
     offset: RowValues = None,
     exposure: RowValues = None,
     event: Label = None,
+    ties: str | None = None,
     missing: str = "drop",
     zero: str | None = None,
     hurdle: str | None = None,
@@ -80,6 +81,8 @@ def fit_path(
         As for `fit`.
     zero, hurdle, dispersion : str, optional
         As for `fit`. Their terms are penalised too.
+    ties : str, optional
+        As for `fit`.
     l1_ratio : float, default 1
         1 is the lasso and 0 is ridge regression. glmnet calls it alpha.
     by_term : bool, default False
@@ -126,7 +129,7 @@ def fit_path(
     {'Intercept': -3.42, 'GPA': 0.82, 'TUCE': 0.0, 'PSI': 0.42}
     """
     arguments = ModelArguments.among(locals())
-    resolved = resolve_family(family, link)
+    resolved = arguments.family(family, link)
     if not 0 <= number("l1_ratio", l1_ratio) <= 1:
         raise ValueError(f"l1_ratio must be from 0 (ridge) to 1 (lasso); got {l1_ratio!r}.")
     sequence = _sequence(lambdas, n_lambdas, lambda_min_ratio)

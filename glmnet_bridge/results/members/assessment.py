@@ -202,6 +202,7 @@ class AssessmentMembers(PredictionMembers, ExplanationMembers):
         >>> fit.relativities()["relativity"].round(3).to_dict()
         {('(base)', ''): 0.083, ('area', 'a'): 3.12, ('area', 'b'): 1.0}
         """
+        self._require("relativities()")
         self._require_multiplicative()
         fit = self._given(data)
         frame, (scored,) = fit._scored_rows(None)

@@ -24,6 +24,7 @@ class DiagnosticMembers(CoefficientMembers):
     @property
     def fittedvalues(self) -> pd.Series | pd.DataFrame:
         """The fitted mean of each row used: for several classes, the probability of each."""
+        self._require("fittedvalues")
         if self._dask_frame(None) is not None:
             return self.predict()
         return self._by_row(self.family.mean(self._eta))
@@ -31,6 +32,7 @@ class DiagnosticMembers(CoefficientMembers):
     @property
     def resid_response(self) -> pd.Series | pd.DataFrame:
         """The response, or the indicator of each class, less its fitted mean."""
+        self._require("resid_response")
         if self.family.has_variance_function:
             return self._residuals("response")
         observed = self.family.observed_means(self._observations.y)
@@ -56,6 +58,7 @@ class DiagnosticMembers(CoefficientMembers):
     @property
     def kl_contributions(self) -> pd.Series:
         """Each row's term of `kl_divergence`."""
+        self._require("kl_contributions")
         terms = goodness.kl_terms(self._observations, self.family, self._eta)
         return self._by_row(terms / (self.scale or 1.0), add=True)
 
@@ -104,9 +107,9 @@ class DiagnosticMembers(CoefficientMembers):
 
     @property
     def bic(self) -> float:
-        """Schwarz's criterion, from the log-likelihood."""
+        """Schwarz's criterion, from the log-likelihood. A Cox model's counts events, not rows."""
         self._require("bic")
-        return self._linear.criterion(self, math.log(self.nobs))
+        return self._linear.criterion(self, math.log(self._sample_size))
 
     def pseudo_rsquared(self, kind: str = "cs") -> float:
         """Return a pseudo R².

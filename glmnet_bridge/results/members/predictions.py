@@ -80,6 +80,9 @@ class PredictionMembers(FittedModel, MarginalEffects):
         With ``strata()``, the mean is a row's chance of being an event among the rows of its set.
         Each new set is taken to have one event, and "linear" is short of a constant for each set.
 
+        A Cox model predicts the log of the relative hazard, which is its linear predictor. Only its
+        differences between rows of one stratum mean anything. For risks, see `survival`.
+
         Parameters
         ----------
         new : table, optional
@@ -128,7 +131,13 @@ class PredictionMembers(FittedModel, MarginalEffects):
             return fit.predict(new, which, offset=offset, exposure=exposure, unseen=unseen)
         if matched := self._find(MatchedPart):
             return matched.predict(self, new, which, offset, exposure, unseen)
-        return super().predict(new, which, offset=offset, exposure=exposure, unseen=unseen)
+        if self._has(Feature.RISK_SETS):
+            self._require(f"predict(which={which!r})")
+            which = "linear" if which == "mean" else which
+            fit = self._without_strata()
+        return super(PredictionMembers, fit).predict(
+            new, which, offset=offset, exposure=exposure, unseen=unseen
+        )
 
     def _hidden_units(
         self, new: TableLike | None, offset: RowValues, exposure: RowValues, unseen: Unseen
@@ -295,6 +304,17 @@ class PredictionMembers(FittedModel, MarginalEffects):
     def _without_random_effects(self) -> Self:
         return without_random_effects(self)
 
+    def _without_strata(self) -> Self:
+        """Return a Cox fit whose new rows need no strata, which its linear predictor lacks."""
+        layout = self._spec.layout
+        unread = {term.call.grouping for term in layout.grouped if term.call.baseline}
+        unread -= {term.call.grouping for term in layout.random}
+        if layout.strata is None or not unread:
+            return self
+        fit = replace(self, _spec=self._spec.not_reading(unread))
+        vars(fit)["_surface"] = self._surface  # which a loaded fit could not make again
+        return fit
+
     # What `FormulaResults.predict` asks for
 
     def _determined(self, rows: NewRows, which: Which) -> NewRows:
@@ -389,7 +409,7 @@ class PredictionMembers(FittedModel, MarginalEffects):
 
     def _require_own_risks(self) -> None:
         """Refuse the user's call, which needs each row's mean, if the means are only relative."""
-        if refusal := refusal_of("validate()", self._features):
+        if refusal := refusal_of("actual_expected()", self._features):
             refuse(f"{public_call()}()", refusal.message(self._features, self.family.name))
 
     # What `MarginalEffects` asks for
@@ -412,6 +432,7 @@ class PredictionMembers(FittedModel, MarginalEffects):
         return self._main.margins(self, one_row(self._spec, values))
 
     def _require_means(self, which: str, has_contrast: bool, on_link_scale: bool) -> None:
+        self._require("means()")
         self._require(f"means(which={which!r})")
         if not has_contrast:
             self._require("means(contrast=None)")
@@ -427,9 +448,11 @@ class PredictionMembers(FittedModel, MarginalEffects):
         return margins._replace(inference=inference)
 
     def _link_for(self, scale: Scale) -> Link:
-        if scale != "odds_ratio":
+        if self._has(Feature.RISK_SETS):
+            self._require(f"effects(scale={scale!r})")
+        elif scale != "odds_ratio":
             self._require_own_risks()
-        if self._surface.relative is not None:  # whose mean is the log odds already
+        if self._surface.relative is not None:  # whose mean is the log odds or log hazard already
             return Link("identity")
         return super()._link_for(scale)
 

@@ -80,10 +80,7 @@ class CorrelationPart(Part):
 
     def amend_sandwich(self, sandwich: Sandwich, cov_type: str) -> Sandwich:
         """Liang and Zeger's sandwich lacks the factor G / (G - 1) of G clusters."""
-        if cov_type != "cluster-HC0":
-            return sandwich
-        factor = sandwich.df / (sandwich.df + 1)
-        return sandwich._replace(covariance=sandwich.covariance.scaled(factor))
+        return sandwich.without_cluster_factor() if cov_type == "cluster-HC0" else sandwich
 
     def dispersion_df(self) -> float | None:
         return None if self.dependence.errors is None else self.dependence.errors.dispersion_df

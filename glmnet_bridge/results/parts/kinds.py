@@ -9,6 +9,7 @@ from glmnet_bridge.results.parts.matched import MatchedPart
 from glmnet_bridge.results.parts.network.part import NetworkPart
 from glmnet_bridge.results.parts.penalised import PenalisedPart
 from glmnet_bridge.results.parts.random_effects import RandomEffectsPart
+from glmnet_bridge.results.parts.risk_sets import RiskSetsPart
 from glmnet_bridge.results.parts.smooths import SmoothsPart
 
 _KINDS: tuple[type[Part], ...] = (
@@ -19,6 +20,7 @@ _KINDS: tuple[type[Part], ...] = (
     RandomEffectsPart,
     AbsorbedPart,
     MatchedPart,
+    RiskSetsPart,
     CorrelationPart,
     DistilledPart,
 )

@@ -261,7 +261,9 @@ class LinearPart(MainPart):
         return self.estimate.edf
 
     def df_model(self, fit: FittedModel) -> float:
-        n_absorbed = self.estimate.linear.n_sets if fit._spec.layout.absorbs_intercept else 0
+        layout = fit._spec.layout
+        has_level = layout.absorbs_intercept and not layout.conditioned
+        n_absorbed = self.estimate.linear.n_sets * has_level
         return self.estimate.edf - fit._n_intercepts - n_absorbed
 
     def df_resid(self, fit: FittedModel) -> float:
@@ -404,7 +406,7 @@ class LinearPart(MainPart):
             "Effective Df": f"{fit.edf:,.1f}",
             "Pearson chi2": fit._pearson_chi2,
             "AIC": self.criterion(fit, 2),
-            "BIC": self.criterion(fit, math.log(fit.nobs)),
+            "BIC": self.criterion(fit, math.log(fit._sample_size)),
         }
 
     def criterion(self, fit: FittedModel, cost: float) -> float:
@@ -418,7 +420,7 @@ class LinearPart(MainPart):
         tables = coefficient_tables(tidy, fit._spec, fit.family, alpha, letter, exponentiate, dfs)
         if fit._has(Feature.RANDOM_EFFECTS):
             tables[0] = replace(tables[0], caption=tables[0].caption or "Fixed effects")
-        if fit._has(Feature.SMOOTHS):
+        if fit._has(Feature.SMOOTHS) or fit._spec.layout.conditioned:
             return [table for table in tables if table.rows]
         return tables
 

@@ -80,6 +80,8 @@ def _what_aliases(spec: DesignSpec) -> str:
         return "the absorbed effects and earlier columns"
     if spec.layout.matched:
         return "the matching and earlier columns"
+    if spec.layout.baselines:
+        return "the baseline hazard and earlier columns"
     return "earlier columns"
 
 

@@ -1,6 +1,7 @@
 """The robust covariance of a linear predictor's coefficients."""
 
 from functools import partial
+from typing import cast
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from glmnet_bridge.inference.covariance.linearised import (
     WithRandomEffects,
     linearised,
 )
+from glmnet_bridge.inference.covariance.risk_set_rows import WithBaselineHazards, as_independent
 from glmnet_bridge.inference.covariance.robust import Sandwich
 from glmnet_bridge.inference.covariance.stratified import allowing_for_strata
 from glmnet_bridge.inference.covariance.working_rows import WorkingRows, unit_scores
@@ -51,6 +53,8 @@ def linearise(fit: FittedModel, estimate: Estimate) -> Linearised:
     # The random effects' covariance is from the observed curvature, which the rows must match.
     kind = Curvature.OBSERVED if layout.random else Curvature.EXPECTED
     rows = data.apply(WorkingRows.at_fit, family, estimate, kind)
+    if layout.baselines:
+        return WithBaselineHazards.of(cast(WorkingRows, rows), estimate)
     if not (layout.random or layout.absorbed):
         return linearised(rows, estimate, fit.scale)
     assert isinstance(rows, WorkingRows)
@@ -64,8 +68,9 @@ def _conventional(fit: FittedModel, estimate: Estimate, cov_type: str) -> Sandwi
     bread = estimate.inverse_information
     scorer: robust.Scorer
     if family.joint_likelihood.row_loss is None:
-        nobs: float = rows.n_rows
+        nobs = fit.nobs if family.has_baseline_hazard else rows.n_rows
         rows = rows.apply(WorkingRows.at_fit, family, estimate, Curvature.NONE)
+        rows = rows.apply(as_independent)
         scorer = unit_scores
     else:
         nobs = fit.nobs

@@ -86,7 +86,7 @@ def marginal_likelihood_notes(
             "The crossed groupings are too large for an exact determinant, so the log-likelihood "
             f"is an estimate, with a standard error of {error:.2g}."
         )
-    if options.quadrature is not None or not fit._spec.classes:
+    if options.quadrature is not None or not fit._spec.classes or fit._spec.layout.baselines:
         return notes
     for term in fit._spec.layout.random:
         group_size = fit.nobs / term.n_levels

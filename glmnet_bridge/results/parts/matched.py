@@ -8,26 +8,23 @@ import pandas as pd
 
 from glmnet_bridge._typing import Floats, RowValues, TableLike
 from glmnet_bridge.errors import DataWarning, listed, warn
-from glmnet_bridge.families import Family, Gaussian
-from glmnet_bridge.fitting.matched import fitted_family, fitted_observations
+from glmnet_bridge.fitting.matched import fitted_observations
 from glmnet_bridge.formula import NewRows
 from glmnet_bridge.formula.data.rows import Rows
 from glmnet_bridge.formula.terms.layout import RandomTerm
 from glmnet_bridge.formula.terms.unseen import Unseen
-from glmnet_bridge.inference.effects.surface import Relative, Surface
 from glmnet_bridge.likelihoods.matched import Sets
 from glmnet_bridge.linalg.directions import LEAST_SHIFT
-from glmnet_bridge.linalg.observations import Dataset, first_rows
 from glmnet_bridge.results.caching import once_per_fit
-from glmnet_bridge.results.fitted import FittedModel, Part
+from glmnet_bridge.results.fitted import FittedModel
+from glmnet_bridge.results.parts.relative import RelativePart, constant_within
 from glmnet_bridge.results.prediction import Which
 from glmnet_bridge.results.summary import Facts
 from glmnet_bridge.storage.schema import INTEGER, TEXT, Many, Schema
-from glmnet_bridge.supported.features import Feature
 
 
 @dataclass(frozen=True, eq=False)
-class MatchedPart(Part):
+class MatchedPart(RelativePart):
     """What follows from conditioning on the number of events in each set."""
 
     key = "matched sets"
@@ -49,29 +46,12 @@ class MatchedPart(Part):
     @once_per_fit
     def matching(self, fit: FittedModel) -> tuple[str, ...]:
         """Name the variables that are constant within every set."""
-        frame = fit._rows().frame
-        rows = Rows(frame.source, frame.kept)
-        assert frame.sets is not None
-        firsts = first_rows(frame.sets)
-        columns = {name: rows.column(name).values for name in fit._spec.variables}
-        return tuple(
-            name for name, values in columns.items() if np.array_equal(values, values[firsts])
-        )
+        sets = fit._rows().frame.sets
+        assert sets is not None
+        return constant_within(fit, sets)
 
-    def fitted_rows(self, fit: FittedModel, rows: Dataset) -> Dataset:
-        """Keep the informative sets, and of the columns only what varies within them."""
-        likelihood = self.fitted_family(fit, fit.family).joint_likelihood
-        return likelihood.identifiable(fitted_observations(fit._rows()), fit._spec.layout.n_fixed)
-
-    def fitted_family(self, fit: FittedModel, family: Family) -> Family:
-        return fitted_family(fit._spec, family)
-
-    def amend_surface(self, fit: FittedModel, surface: Surface) -> Surface:
-        """Average the log odds. Averaged odds would weight the sets by their unknown constants."""
-        relative = Relative(_unknown_directions(fit, surface), self.matching(fit))
-        return Surface(
-            surface.predictor, Gaussian(), flat_outside=surface.flat_outside, relative=relative
-        )
+    def constant_variables(self, fit: FittedModel) -> tuple[str, ...]:
+        return self.matching(fit)
 
     def predict(
         self,
@@ -114,18 +94,6 @@ class MatchedPart(Part):
 def _sets(fit: FittedModel) -> RandomTerm:
     assert fit._spec.layout.matched is not None
     return fit._spec.layout.matched
-
-
-def _unknown_directions(fit: FittedModel, surface: Surface) -> Floats:
-    """Blend the directions in which the coefficients are aliased or infinite into one probe."""
-    if not fit._has(Feature.COEFFICIENTS):  # a penalty keeps every estimate finite
-        no_direction = np.zeros(len(fit._spec.column_names))
-        return no_direction if surface.alias_probe is None else surface.alias_probe
-    estimate = fit._main.linear_estimate
-    infinite = estimate.separated
-    probe = np.zeros(estimate.basis.n_columns)
-    probe[infinite] = 1e5 * (2 + np.cos(infinite))  # unrelated, so that none cancel
-    return probe if estimate.alias_probe is None else probe + estimate.alias_probe
 
 
 def _chances_of_one_event(fit: FittedModel, new: TableLike, rows: NewRows, eta: Floats) -> Floats:

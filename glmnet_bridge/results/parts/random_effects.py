@@ -124,10 +124,10 @@ class RandomEffectsPart(Part):
         return self.report(fit).tables(alpha)
 
     def notes(self, fit: FittedModel, exponentiate: bool) -> list[str]:
-        notes = [
-            *self.report(fit).notes(),
-            "The deviance and fitted values are conditional on each group's effect.",
-        ]
+        conditional = "The deviance and fitted values are conditional on each group's effect."
+        if fit._has(Feature.RISK_SETS):
+            conditional = "Hazard ratios compare rows of the same frailty, which is log-normal."
+        notes = [*self.report(fit).notes(), conditional]
         if fit._has(Feature.NETWORK):
             notes.append(f"The variables' effects are {LABELS[self.in_summary(fit)]}.")
         return notes

@@ -1,0 +1,113 @@
+"""A Cox fit as a linear model of independent rows, from which its robust covariances are made.
+
+The notation is that of `likelihoods/cox.py`. Let mᵢ be the mean of x̄ over row i's follow-up,
+weighted by its hazard, and let x̄ᵢ be x̄ at its own event. Its score residual (Lin and Wei 1989) is
+
+    uᵢ (xᵢ - mᵢ) + wᵢδᵢ (mᵢ - x̄ᵢ).
+
+So each cause gives a row two *working predictors*, with those columns and those scores. Under the
+weights eᵢ and wᵢδᵢ, their information is nearly the row's share of XᵀWX. That approximation enters
+only the clusters' leverages, and so the small-sample corrections and degrees of freedom.
+
+The baseline hazards have leverage too. Each stratum's is counted as that of one absorbed effect.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self, cast
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge.fitting.estimate import Estimate
+from glmnet_bridge.inference.covariance.cells import Cells, LevelCodes, less_overall_leverage
+from glmnet_bridge.inference.covariance.linearised import Clustered, Linearised
+from glmnet_bridge.inference.covariance.working_rows import FormedRows, WorkingRows, row_fields
+from glmnet_bridge.likelihoods.cox import PartialLikelihood
+from glmnet_bridge.linalg.covariance import Covariance, DenseCovariance
+from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.observations import Dataset
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RiskSetRows(FormedRows):
+    """Rows of two working predictors for each cause, which have the `working_weights`."""
+
+    working_weights: Floats
+
+    @classmethod
+    def from_rows(cls, rows: WorkingRows, with_levels: bool = False) -> Self:
+        """If `with_levels`, add a last column for the overall level of each cause's hazard."""
+        assert rows.offset is not None
+        likelihood = cast(PartialLikelihood, rows.family.joint_likelihood)
+        causes = likelihood.by_cause(rows.offset, rows.response)
+        columns = rows.plain[:, 0] if isinstance(rows, FormedRows) else rows.design.to_dense()
+        n_rows, width = columns.shape
+        n_coefs = len(causes) * width
+        plain = np.zeros((n_rows, 2 * len(causes), n_coefs + with_levels * len(causes)))
+        for k, terms in enumerate(causes):
+            own = slice(k * width, (k + 1) * width)
+            means = terms.summed_means(columns)
+            means /= np.where(terms.expected > 0, terms.expected, np.inf)[:, None]
+            np.subtract(columns, means, out=plain[:, 2 * k, own])
+            sets = terms.sums.sets
+            own_means = terms.risk_means(columns)[sets.event_times]
+            plain[sets.events, 2 * k + 1, own] = means[sets.events] - own_means
+            if with_levels:
+                plain[:, 2 * k, n_coefs + k] = 1
+        scores = [each for terms in causes for each in (terms.score, terms.observed)]
+        weights = [each for terms in causes for each in (terms.expected, terms.observed)]
+        return cls(
+            **row_fields(replace(rows, design=Design(n_rows, 0, [], []))),
+            scores=np.column_stack(scores),
+            family=rows.family,
+            kind=rows.kind,
+            plain=plain,
+            partners=None,
+            working_weights=np.column_stack(weights),
+        )
+
+    def take(self, positions: Indices) -> Self:
+        return replace(super().take(positions), working_weights=self.working_weights[positions])
+
+    def own_weights(self) -> Floats:
+        return self.working_weights
+
+    def weigh(self, columns: Floats) -> Floats:
+        return self.working_weights[:, :, None] * columns
+
+
+def as_independent(rows: WorkingRows) -> WorkingRows:
+    """Return rows whose scores can be summed in any clusters: a Cox model's must be recast."""
+    return RiskSetRows.from_rows(rows) if rows.family.has_baseline_hazard else rows
+
+
+class WithBaselineHazards(Linearised):
+    """The m columns are the coefficients' own, and then each cause's overall level of hazard."""
+
+    @classmethod
+    def of(cls, rows: WorkingRows, estimate: Estimate) -> Self:
+        formed = RiskSetRows.from_rows(rows, with_levels=True)
+        inverse = estimate.inverse_information
+        n_events = formed.working_weights[:, 1::2].sum(axis=0)
+        bread = block_diag(inverse.dense(), np.diag(1 / n_events))
+        loadings = np.eye(len(estimate.coefs), len(bread))
+        ridge = None if estimate.smoothing is None else estimate.smoothing.penalty
+        return cls(formed, inverse, ridge, 1.0, bread, loadings)
+
+    def clustered(self, data: Dataset, power: float) -> Clustered:
+        original = cast(RiskSetRows, data)
+        assert original.follow_up is not None
+        strata = original.follow_up.strata
+        if strata is None or not power:
+            return Clustered(data, self._covariance)
+        cells = Cells.of(data, LevelCodes(lambda _: strata, int(strata.max()) + 1))
+        has_levels = np.arange(original.scores.shape[1]) % 2 == 0
+        rows = cast(WorkingRows, cells.corrected(data, power, has_levels))
+        if rows is not original:
+            rows = less_overall_leverage(original, rows, [cells], power)
+        return Clustered(rows, self._covariance, most_df=cells.most_df())
+
+    def _covariance(self, core: Floats) -> Covariance:
+        assert self.loadings is not None
+        return DenseCovariance(self.loadings @ core @ self.loadings.T)

@@ -1,0 +1,80 @@
+"""How events that share a time are taken out of their risk set.
+
+Efron (1977) lets d tied events happen in d *steps*. At step l = 0, ..., d - 1, the fraction l / d
+of each tied row has left the risk set already. Breslow (1974) takes them all in one step.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats, Indices
+
+# Frequency weights can tie millions of events. While many remain, neighbouring steps are so alike
+# that a run of them is replaced by its middle one. A run is at most this share of those that
+# remain, so a sum over it has a relative error of about 1e-7.
+_LONGEST_RUN = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    """The steps of every event time, in order.
+
+    Attributes
+    ----------
+    counts : array of int
+        How many steps each time has.
+    fractions : array
+        Of the tied rows, that have left at each step.
+    shares : array
+        Of its time's events, that each step stands for.
+    """
+
+    counts: Indices
+    fractions: Floats
+    shares: Floats
+
+    @classmethod
+    def breslow(cls, n_times: int) -> "Steps":
+        return cls(np.ones(n_times, np.int64), np.zeros(n_times), np.ones(n_times))
+
+    @classmethod
+    def efron(cls, n_tied: Floats) -> "Steps":
+        """Return the steps of times that have these numbers of events."""
+        edges = _edges_of_runs(n_tied.max(initial=1))
+        counts = np.maximum(np.searchsorted(edges, n_tied), 1)
+        run = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+        totals = np.repeat(n_tied, counts)
+        # A run holds the steps at which more than `low`, and at most `high`, events remain.
+        low = edges.take(run)
+        high = np.minimum(edges[1:].take(run), totals)
+        remaining = np.minimum((low + 1 + high) / 2, totals)
+        return cls(counts, 1 - remaining / totals, (high - low) / totals)
+
+    @property
+    def are_single(self) -> bool:
+        """Whether every time has one step, so that ties need no allowance."""
+        return len(self.counts) == len(self.fractions)
+
+    @cached_property
+    def mean_log_remaining(self) -> Floats:
+        """The mean, over each time's events, of the log of the fraction that have not left."""
+        return self.means(np.log1p(-self.fractions))
+
+    def repeat(self, by_time: Floats) -> Floats:
+        """Give each step its time's value."""
+        return by_time if self.are_single else np.repeat(by_time, self.counts)
+
+    def means(self, by_step: Floats) -> Floats:
+        """Average some values over each time's events."""
+        if self.are_single:
+            return by_step
+        return np.add.reduceat(self.shares * by_step, np.cumsum(self.counts) - self.counts)
+
+
+def _edges_of_runs(most: float) -> Floats:
+    edges = [0]
+    while edges[-1] < most:
+        edges.append(edges[-1] + max(int(_LONGEST_RUN * edges[-1]), 1))
+    return np.array(edges, np.float64)
