@@ -106,8 +106,7 @@ def _resolve_typed(
 ) -> tuple[Plan, gate.Constants]:
     """Read a formula that the caller passed as an argument, and whose code may therefore run."""
     plan, values = resolve(formula, table, reserved, namespace, most_terms)
-    texts = (text for each in plan.expressions for text in (each.code, each.options) if text)
-    constants = gate.Constants(values, typed=texts)
+    constants = gate.Constants(values, typed=plan.codes)
     return with_smooth_options(plan, constants), constants
 
 

@@ -10,6 +10,7 @@ and returns the findings. Those are merged here.
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
+from itertools import filterfalse, repeat
 from typing import NamedTuple
 
 from glmnet_bridge._typing import Label
@@ -24,6 +25,7 @@ from glmnet_bridge.formula.data.levels import (
 )
 from glmnet_bridge.formula.data.rows import Gather, Rows
 from glmnet_bridge.formula.data.times import UnknownMeaningError
+from glmnet_bridge.formula.data.wide import records
 from glmnet_bridge.formula.data.zones import zone_name
 from glmnet_bridge.formula.evaluate.evaluation import Evaluator
 from glmnet_bridge.formula.evaluate.transforms import Finding, State
@@ -82,8 +84,9 @@ def _describe(name: str, column: Column, coded: Callable[[], Column] | None) -> 
 
 def _describe_partition(plan: Plan, rows: Rows) -> tuple[int, float, dict[str, Contents]]:
     """Count one partition's rows and observations, and describe each column that is read."""
-    contents = {}
-    for name in plan.columns:
+    contents = dict.fromkeys(plan.columns, _PLAIN["float"])
+    numbers = rows.plain - plan.factor_columns if plan.factor_columns else rows.plain
+    for name in filterfalse(numbers.__contains__, plan.columns):
         column = rows.source.columns[name]
         is_factor = column.dtype in CATEGORICAL or name in plan.factor_columns
         contents[name] = _describe(name, column, partial(rows.coded, name) if is_factor else None)
@@ -149,8 +152,15 @@ class Learner:
                 name: _merge(name, [contents[name] for contents in columns])
                 for name in plan.columns
             }
+        # All that is to be learnt of a float column that no function reads is in the plan.
+        self._plan = plan
+        self._others = {
+            name: contents
+            for name, contents in self._columns.items()
+            if contents is not _PLAIN["float"]
+        }
         n_levels = {
-            name: len(contents.used) for name, contents in self._columns.items() if contents.used
+            name: len(contents.used) for name, contents in self._others.items() if contents.used
         }
         # With nearly a level for each row, a factor is an identifier.
         self._max_levels = max(min(max_levels, int(0.9 * self._n_rows)), max_columns + 1)
@@ -160,6 +170,15 @@ class Learner:
     def numbers(self, expression: Expression) -> Factor:
         """Learn a response, offset or grouping: an expression that is given no contrasts."""
         return self._compute(expression)[0]
+
+    def predictors(self) -> dict[str, Factor]:
+        """Learn the factors of the terms."""
+        factors = _as_numbers(self._plan)[0].copy()
+        computed = {expression.name for expression in self._plan.computed_factors}
+        for expression in self._plan.factors:
+            if expression.name in self._others or expression.name in computed:
+                factors[expression.name] = self.predictor(expression)
+        return factors
 
     def predictor(self, expression: Expression) -> Factor:
         """Learn a factor of the terms, with its levels and contrast if it is categorical."""
@@ -235,6 +254,8 @@ class Learner:
         stepwise: set[str] = set()  # feeds some categorical factor
         computed: set[str] = set()  # is used as a number, or goes through a function
         for factor in factors.values():
+            if factor.levels is None and factor.expression.bare and not self._plan.factor_columns:
+                continue  # it could matter only to a column that is also a factor
             expression = factor.expression
             levels = factor.levels
             if levels is not None:
@@ -248,8 +269,9 @@ class Learner:
                 alone.setdefault(expression.columns[0], ())
             else:
                 computed.update(expression.columns)
-        variables = {}
-        for name, contents in self._columns.items():
+        variables = _as_numbers(self._plan)[1].copy()
+        for name in {*self._others, *alone, *stepwise}:
+            contents = self._columns[name]
             if contents.dtype in CATEGORICAL or (name in alone and name not in computed):
                 variable = Variable(
                     name,
@@ -257,11 +279,19 @@ class Learner:
                     contents.dtype,
                     levels=alone.get(name) or self._levels(contents, (name,)),
                     categories=contents.declared,
+                    stored=contents.stored,
+                    zone=contents.zone,
                 )
             else:
-                kind = "date" if contents.dtype == "date" else "numeric"
-                variable = Variable(name, kind, contents.dtype, stepwise=name in stepwise)
-            variables[name] = variable._replace(stored=contents.stored, zone=contents.zone)
+                variable = Variable(
+                    name,
+                    "date" if contents.dtype == "date" else "numeric",
+                    contents.dtype,
+                    stepwise=name in stepwise,
+                    stored=contents.stored,
+                    zone=contents.zone,
+                )
+            variables[name] = variable
         return variables
 
     def _compute(self, expression: Expression) -> tuple[Factor, Contents]:
@@ -311,6 +341,18 @@ class Learner:
         contents = _merge(expression.name, [each for each, _ in findings])
         factor = Factor(expression, width=contents.width, states=states, native=native)
         return factor._replace(row_wise=row_wise), contents
+
+
+@lru_cache(maxsize=8)
+def _as_numbers(plan: Plan) -> tuple[dict[str, Factor], dict[str, Variable]]:
+    """Return the factors and the variables as they are if each is just a column of floats."""
+    factors = records(Factor, plan.factors, *map(repeat, Factor._field_defaults.values()))
+    like = Variable("", "numeric", "float", zone="")
+    variables = records(Variable, plan.columns, *map(repeat, like[1:]))
+    return (
+        dict(zip([expression.name for expression in plan.factors], factors, strict=True)),
+        dict(zip(plan.columns, variables, strict=True)),
+    )
 
 
 def _observe(

@@ -73,11 +73,12 @@ class Design:
         self.owners = owners
         self._designs_by_owner: dict[tuple[int, ...], Design] = {}
         n_derived = 0 if basis is None else len(basis.replaced)
-        self.slots = SlotMap.of(n_columns, dense, coded, splines, n_derived)
+        self.dense_positions = np.array([column.position for column in dense], dtype=np.int64)
+        self.slots = SlotMap.of(n_columns, self.dense_positions, coded, splines, n_derived)
         shift = np.zeros(len(dense) + n_derived)
         derived = None
         if basis is not None:
-            shift[: len(dense)] = basis.shift[[column.position for column in dense]]
+            shift[: len(dense)] = basis.shift[self.dense_positions]
             if n_derived:
                 derived = np.ascontiguousarray(self.slots.spread(basis.combinations.T).T)
             if n_derived or len(basis.kept) < n_columns:

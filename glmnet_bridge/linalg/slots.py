@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from glmnet_bridge._typing import Floats, Indices
-from glmnet_bridge.linalg.blocks import CodedBlock, DenseColumn, SplineBlock
+from glmnet_bridge.linalg.blocks import CodedBlock, SplineBlock
 
 _Contrasts = list[tuple[int, CodedBlock | SplineBlock]]  # each with its first slot
 
@@ -34,15 +34,15 @@ class SlotMap:
     def of(
         cls,
         n_columns: int,
-        dense: Sequence[DenseColumn],
+        dense_positions: Indices,
         coded: Sequence[CodedBlock],
         splines: Sequence[SplineBlock],
         n_derived: int,
     ) -> "SlotMap":
         """Number the slots of some blocks, leaving `n_derived` for a basis's replaced columns."""
         picks = np.full(n_columns, -1, dtype=np.int64)
-        picks[[column.position for column in dense]] = np.arange(len(dense))
-        next_slot = len(dense) + n_derived
+        picks[dense_positions] = np.arange(len(dense_positions))
+        next_slot = len(dense_positions) + n_derived
         contrasts: _Contrasts = []
         for block in coded:
             if block.cells is None:

@@ -33,7 +33,7 @@ class Standardiser(NamedTuple):
         mean, variance = np.zeros((2, design.n_columns))
         if weight:
             shares = weights / weight
-            dense = [column.position for column in design.dense]
+            dense = design.dense_positions
             mean[dense], variance[dense] = _dense_moments(design, shares).T
             for block in design.coded:
                 block_mean, block_variance = _coded_moments(design, block, shares)

@@ -50,6 +50,8 @@ def check_size(model: Model, max_coefficients: int) -> None:
 def check_heights(spec: DesignSpec) -> None:
     """Refuse curves by level, which are centred, if no other term lets the levels differ."""
     layout = spec.layout
+    if not layout.smooths:
+        return
     if layout.absorbed or layout.matched:  # whose groups may each lie within one level
         return
     terms = [term.factors for term in layout.parametric_terms.values()]

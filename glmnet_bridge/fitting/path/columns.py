@@ -57,7 +57,7 @@ class Columns:
     ) -> None:
         self.design = design
         self.intercept = intercept
-        dense_positions = np.array([column.position for column in design.dense], dtype=np.int64)
+        dense_positions = design.dense_positions
         #: For each column, its slot if it is dense or its block if it is coded, and otherwise -1.
         self.slot_of = np.full(design.n_columns, -1)
         self.block_of = np.full(design.n_columns, -1)

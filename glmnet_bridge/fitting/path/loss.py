@@ -69,15 +69,26 @@ class PathRows:
         return len(self.family.predictors)
 
     def linear_predictor(self, selection: Selection, at: slice, spread: Floats) -> Floats:
-        """Return η on the rows `at`, with a row for each output.
+        """Return η on the rows `at`, with a row for each output."""
+        return self._with_offset(at, selection.combine(at, spread))
 
-        `spread` may stack the coefficients of several fits, whose outputs are then stacked alike.
-        """
-        eta = selection.combine(at, spread)
+    def _with_offset(self, at: slice, eta: Floats) -> Floats:
         if self.offset is not None:
             for output, offset in enumerate(np.atleast_2d(self.offset[at].T)):
-                eta[output :: self.n_outputs] += offset
+                eta[..., output, :] += offset
         return eta
+
+    def deviances(self, at: slice, etas: Floats) -> Floats:
+        """Return each fit's deviance on the rows `at`, from Z β by fit, output and row."""
+        etas = self._with_offset(at, etas)
+        if self.likelihood.row_loss is None:
+            return np.array([self.terms(at, eta, Curvature.NONE).deviance.sum() for eta in etas])
+        # Independent rows can be repeated, so that one evaluation serves all the fits.
+        n_fits = len(etas)
+        response = self.response.take(np.tile(np.arange(at.start, at.stop), n_fits))
+        eta = etas.transpose(1, 0, 2).reshape(self.n_outputs, -1)
+        terms = PathRows(response, None, self.family).terms(slice(None), eta, Curvature.NONE)
+        return terms.deviance.reshape(n_fits, -1).sum(axis=1)
 
     def terms(self, at: slice, eta: Floats, kind: Curvature) -> RowTerms[Floats | RowCurvature]:
         """Return each row's deviance, score and curvature: for dependent rows, W's diagonal."""

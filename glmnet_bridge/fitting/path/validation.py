@@ -10,25 +10,28 @@ Statistical Learning, section 7.10.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from glmnet_bridge._core import native
 from glmnet_bridge._typing import Floats, Mask
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families.base import Family
 from glmnet_bridge.fitting.folds import Folds, Split
 from glmnet_bridge.fitting.path.columns import Columns, Selection
+from glmnet_bridge.fitting.path.compiled import suits_core
 from glmnet_bridge.fitting.path.loss import PathRows
 from glmnet_bridge.fitting.path.options import PathOptions
 from glmnet_bridge.fitting.path.trace import Trace, Tracer
 from glmnet_bridge.formula import DesignSpec
-from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.linalg.threads import parallel_map, row_chunks
 
 RULES = ("min", "1se")
-_WORTH_THREADS = 300_000  # rows times columns
+_WORTH_THREADS = 300_000  # rows times columns, for the general descent
+_WORTH_THREADS_IN_CORE = 10_000
+_VALUES_AT_A_TIME = 1 << 17  # of held-out linear predictors
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,12 +86,13 @@ def cross_validate(
         weights = rows.prior_weights() * split.counts(split.folds != fold)
         tracer = Tracer(rows, spec, family, options, weights)
         trace = tracer.follow(lambdas.tolist(), advance)
-        held_out = rows.with_frequencies(split.counts(split.folds == fold))
-        deviances = _held_out_deviance(tracer.columns.plain, trace, held_out, family)
-        return held_out.weights_or_ones().sum(), deviances, trace.converged
+        counts = split.counts(split.folds == fold)
+        weight, deviances = _held_out_deviance(tracer.columns.plain, trace, rows, counts, family)
+        return weight, deviances, trace.converged
 
-    # On small data the time goes in Python, where threads only get in each other's way.
-    map_folds = parallel_map if rows.n_rows * rows.design.n_columns > _WORTH_THREADS else map
+    # Where the time goes in Python, threads only get in each other's way.
+    least = _WORTH_THREADS_IN_CORE if suits_core(rows.design, family, options) else _WORTH_THREADS
+    map_folds = parallel_map if rows.n_rows * rows.design.n_columns > least else map
     by_fold = list(map_folds(validate_fold, np.unique(split.folds).tolist()))
     sizes = np.array([size for size, _, _ in by_fold])
     totals = np.array([deviances for _, deviances, _ in by_fold])
@@ -107,17 +111,28 @@ def cross_validate(
 
 
 def _held_out_deviance(
-    columns: Columns, trace: Trace, held_out: Observations, family: Family
-) -> Floats:
-    """Return the held-out rows' total deviance at each λ, from one reading of those rows."""
-    rows = PathRows(
-        held_out.response._replace(weights=held_out.weights_or_ones()), held_out.offset, family
+    columns: Columns, trace: Trace, rows: Observations, counts: Floats, family: Family
+) -> tuple[float, Floats]:
+    """Return the weight of the rows that have `counts`, and their total deviance at each λ."""
+    selection = Selection(columns, trace.positions, rows.design)
+    held_out = replace(rows, design=selection.narrowed).with_frequencies(counts)
+    design = held_out.design
+    weights = held_out.weights_or_ones()
+    path_rows = PathRows(held_out.response._replace(weights=weights), held_out.offset, family)
+    coefs = selection.unscaled(columns.from_original(trace.coefs, trace.positions))
+    n_lambdas, n_outputs, n_columns = coefs.shape
+    spread = design.spread(coefs.reshape(n_lambdas * n_outputs, n_columns))
+    # One reading of the rows serves every λ.
+    every_column = native.Selection(
+        design.native,
+        np.arange(len(design.dense)),
+        columns.centres[trace.positions][design.dense_positions],
+        np.arange(len(design.coded)),
     )
-    selection = Selection(columns, trace.positions, held_out.design)
-    coefs = columns.from_original(trace.coefs, trace.positions)
-    spread = selection.spread(coefs.reshape(len(coefs) * rows.n_outputs, coefs.shape[-1]))
-    totals = np.zeros(len(coefs))
-    for at in rows.likelihood.chunks(rows.response, row_chunks(held_out.n_rows, at_most=4096)):
-        etas = rows.linear_predictor(selection, at, spread).reshape(len(coefs), rows.n_outputs, -1)
-        totals += [rows.terms(at, eta, Curvature.NONE).deviance.sum() for eta in etas]
-    return totals
+    totals = np.zeros(n_lambdas)
+    chunks = row_chunks(held_out.n_rows, at_most=max(_VALUES_AT_A_TIME // len(spread), 256))
+    for at in path_rows.likelihood.chunks(path_rows.response, chunks):
+        etas = np.zeros((len(spread), at.stop - at.start))
+        every_column.combine(at.start, at.stop, spread, etas)
+        totals += path_rows.deviances(at, etas.reshape(n_lambdas, n_outputs, -1))
+    return float(weights.sum()), totals

@@ -1,6 +1,7 @@
 """The one mask that says which rows are used, and the checks on the numbers in them."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,11 +12,9 @@ from glmnet_bridge.errors import DataError, listed
 from glmnet_bridge.formula.data.arguments import RowArgument
 from glmnet_bridge.formula.data.columns import CODED, Column
 from glmnet_bridge.formula.data.tables import Source
+from glmnet_bridge.formula.data.wide import LARGEST, SMALLEST, plain_names
 from glmnet_bridge.linalg.threads import parallel_map
 
-# Sums of squares of anything within these bounds neither overflow nor vanish.
-_LARGEST = 1e100
-_SMALLEST = 1e-100
 _WORTH_A_THREAD = 100_000  # rows
 
 
@@ -43,7 +42,8 @@ class Rows:
         self.n = len(source.index) if kept is None else len(kept)
         self.n_missing = 0
         self.n_zero_weight = 0
-        self.ordinary: set[str] = set()  # columns known to be finite and of a workable size
+        self.plain = plain_names(source.columns)  # floats that were checked as a block
+        self.ordinary: set[str] = set()  # other columns known to be finite and of a workable size
         self.computed: dict[object, Any] = {}  # shared by learning and building
         #: If levels that a factor has not seen are to pass as its reference, where each had them.
         self.unseen: dict[str, Mask] | None = None
@@ -103,17 +103,20 @@ Gather = Callable[[Callable[[Rows], Any]], list[Any]]
 
 def complete_rows(source: Source, missing: str = "drop", among: Mask | None = None) -> Rows:
     """Find the rows, `among` some or all, that have a value in every column and row argument."""
+    unchecked = source.columns
+    if plain := plain_names(unchecked):
+        unchecked = {name: unchecked[name] for name in filterfalse(plain.__contains__, unchecked)}
     floats = {
         name: column.values
-        for name, column in source.columns.items()
+        for name, column in unchecked.items()
         if column.dtype == "float" and column.values.ndim == 1
     }
     summaries = dict(zip(floats, summarise(list(floats.values())), strict=True))
     is_incomplete: Mask | None = None
     incomplete_names = []
-    for group in (source.columns, source.arguments):
+    for group in (unchecked, source.arguments):
         for name, column in group.items():
-            if group is source.columns and name in summaries and not summaries[name].n_missing:
+            if group is unchecked and name in summaries and not summaries[name].n_missing:
                 continue
             is_missing = column.missing()
             if is_missing is not None and among is not None:
@@ -138,7 +141,7 @@ def complete_rows(source: Source, missing: str = "drop", among: Mask | None = No
 
 def _is_ordinary(summary: ColumnSummary) -> bool:
     largest = summary.largest
-    return not summary.n_infinite and (_SMALLEST <= largest <= _LARGEST or largest == 0)
+    return not summary.n_infinite and (SMALLEST <= largest <= LARGEST or largest == 0)
 
 
 def check_numbers(name: str, values: Array, rows: Rows, any_size: bool = False) -> None:
@@ -157,7 +160,7 @@ def check_numbers(name: str, values: Array, rows: Rows, any_size: bool = False) 
         if not (any_size or _is_ordinary(summary)):
             raise DataError(
                 f"The largest magnitude in {name!r} is {summary.largest:.3g}, outside the range "
-                f"{_SMALLEST:g} to {_LARGEST:g} that can be fitted. Rescale it."
+                f"{SMALLEST:g} to {LARGEST:g} that can be fitted. Rescale it."
             )
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
-from itertools import count
+from functools import partial
+from itertools import count, filterfalse
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from glmnet_bridge.formula.data.foreign import (
     from_foreign,
     is_foreign,
 )
+from glmnet_bridge.formula.data.wide import SHORTEST_RUN, WideColumns, plain_columns
 from glmnet_bridge.linalg.threads import parallel_map
 
 _ALWAYS_COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
@@ -62,11 +64,12 @@ class Table:
             labels = list(self._mapping)
             self.index = _index_of(self._mapping.values())
         self.names = tuple(map(str, labels))
-        self._labels = dict(zip(self.names, labels, strict=True))
-        self._read_array = _array_reader(self._frame, self.names)
+        self._labels = labels
+        self._positions = dict(zip(self.names, count()))
+        self._read_array = _array_reader(self._frame)
 
     def __contains__(self, name: str) -> bool:
-        return name in self._labels or name in self._added
+        return name in self._positions or name in self._added
 
     def index_advice(self, name: str) -> str:
         """Return the way out if a name that is not a column belongs to the index."""
@@ -84,8 +87,11 @@ class Table:
         named = [
             self._named(key, value) for key, value in arguments.items() if isinstance(value, str)
         ]
-        raw_columns = {name: self._fetch(name) for name in dict.fromkeys([*names, *named])}
-        columns = _read_columns(raw_columns, threaded=len(self.index) >= _MANY_ROWS)
+        names = tuple(names)
+        plain = self._plain_columns(names)
+        others = dict.fromkeys([*filterfalse(plain.__contains__, names), *named])
+        raw_columns = {name: self._fetch(name) for name in others}
+        columns = plain | _read_columns(raw_columns, threaded=len(self.index) >= _MANY_ROWS)
         guarded = self._frame is not None and (
             _ALWAYS_COPY_ON_WRITE or pd.options.mode.copy_on_write is True
         )
@@ -100,8 +106,17 @@ class Table:
         }
         guard = None
         if self._frame is not None and guarded:
-            guard = self._frame.copy(deep=False) if self._read_array else raw_columns
-        return Source({name: columns[name] for name in names}, argument_columns, self.index, guard)
+            guard = self._frame.copy(deep=False) if self._read_array or plain else raw_columns
+        used = WideColumns(zip(names, map(columns.__getitem__, names), strict=True))
+        used.plain = frozenset(plain)
+        return Source(used, argument_columns, self.index, guard)
+
+    def _plain_columns(self, names: tuple[str, ...]) -> dict[str, Column]:
+        """Return those of a wide frame's columns that can be read in blocks."""
+        is_irregular = bool(self._added) or len(self._positions) < len(self.names)
+        if self._frame is None or len(names) < SHORTEST_RUN or is_irregular:
+            return {}
+        return plain_columns(self._frame, self.names, map(self._positions.__getitem__, names))
 
     def _named(self, argument: str, name: str) -> str:
         if name not in self:
@@ -113,13 +128,14 @@ class Table:
         """Return a column as its own library holds it, aligned with the rows."""
         if name in self._added:
             return self._aligned(repr(name), self._added[name])
-        if len(self._labels) + len(self._added) < len(self.names) and self.names.count(name) > 1:
+        if len(self._positions) + len(self._added) < len(self.names) and self.names.count(name) > 1:
             raise DataError(f"The data have more than one column named {name!r}. Rename one.")
+        position = self._positions[name]
         if self._read_array:
-            return self._read_array(name)
+            return self._read_array(position)
         if self._frame is not None:
-            return self._frame[self._labels[name]]
-        return self._aligned(f"Column {name!r}", self._mapping[self._labels[name]])
+            return self._frame[self._labels[position]]
+        return self._aligned(f"Column {name!r}", self._mapping[self._labels[position]])
 
     def _aligned(self, what: str, values: ColumnLike) -> ColumnLike:
         """Match a Series to the rows by its index, and anything else by position."""
@@ -149,17 +165,14 @@ class Table:
         return from_foreign(values) if is_foreign(values) else values
 
 
-def _array_reader(
-    frame: pd.DataFrame | None, names: tuple[str, ...]
-) -> Callable[[str], ColumnLike] | None:
+def _array_reader(frame: pd.DataFrame | None) -> Callable[[int], ColumnLike] | None:
     """Return a quick way to the arrays of a short frame, if this version of pandas has one."""
     # The method is private. The public frame[name] makes a Series of each column, which measured
-    # 23% more time for a fit of 1,000 rows by 10 columns, and 22% for a path of 200 by 5,000.
+    # 23% more time for a fit of 1,000 rows by 10 columns.
     read = getattr(type(frame), "_get_column_array", None)
     if frame is None or read is None or len(frame) >= _MANY_ROWS:
         return None
-    positions = dict(zip(names, count()))
-    return lambda name: read(frame, positions[name])
+    return partial(read, frame)
 
 
 def _read_columns(raw_columns: dict[str, ColumnLike], threaded: bool) -> dict[str, Column]:

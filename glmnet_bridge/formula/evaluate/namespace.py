@@ -100,9 +100,8 @@ def resolve(
         elif name not in FUNCTIONS and name not in TRANSFORMS:
             error = plan.error_at(name, _unknown(name, plan, table))
             raise idioms.explain_syntax(formula, table.names) or error
-    for part in plan.expressions:
-        if not part.columns:
-            raise plan.error_at(part.name, _without_columns(part.code, table))
+    for part in plan.without_columns:
+        raise plan.error_at(part.name, _without_columns(part.code, table))
     return plan, constants
 
 

@@ -56,9 +56,25 @@ class Plan:
         return columns_of(self.expressions)
 
     @cached_property
+    def computed_factors(self) -> tuple[Expression, ...]:
+        """The factors that are more than the name of a column."""
+        return tuple(f for f in self.factors if not f.bare or f.wrapper or f.name != f.columns[0])
+
+    @cached_property
+    def codes(self) -> frozenset[str]:
+        """Every piece of code in the formula."""
+        return frozenset(
+            text for each in self.expressions for text in (each.code, each.options) if text
+        )
+
+    @cached_property
+    def without_columns(self) -> tuple[Expression, ...]:
+        return tuple(each for each in self.expressions if not each.columns)
+
+    @cached_property
     def factor_columns(self) -> frozenset[str]:
         """The columns that stand alone inside C() or lump()."""
-        coded = (f for f in self.factors if f.lumps or (f.bare and f.wrapper == "C"))
+        coded = (f for f in self.computed_factors if f.lumps or (f.bare and f.wrapper == "C"))
         return frozenset(f.columns[0] for f in coded)
 
     def error_at(self, name: str, message: str) -> FormulaError:

@@ -18,7 +18,7 @@ def check_stated_widths(
     """Count the columns that each ``df`` promises, crossed with the levels of plain factors."""
     widths = {
         each.name: _stated_width(ast.parse(each.code, mode="eval").body, constants)
-        for each in plan.factors
+        for each in plan.computed_factors
         if each.wrapper is None and each.code.startswith(_OPENINGS)
     }
     if not widths:
