@@ -482,3 +482,12 @@ def test_a_plot_of_terms_names_the_scale_of_each():
     axes = gb.plots.terms(gb.fit("real ~ x", DATA, family="gaussian", dispersion="~ z"))
     labels = [ax.get_ylabel() for ax in axes]
     assert labels == ["Part of the mean", "Part of the log standard deviation"]
+
+
+def test_a_mixed_fit_survives_a_dispersion_that_runs_to_its_limit():
+    rng = np.random.default_rng(5)
+    rows = pd.DataFrame({"x": rng.normal(size=120), "g": np.arange(120) % 12})
+    rows["y"] = rng.poisson(np.exp(1 + 0.4 * rows.x + rng.normal(0, 0.5, 12)[rows.g]))
+    with pytest.warns(gb.ConvergenceWarning, match="no overdispersion"):
+        fit = gb.fit("y ~ x + (1 | g)", rows, family="negative_binomial_1")
+    assert fit.llf == pytest.approx(gb.fit(fit.formula, rows, family="poisson").llf, abs=1e-3)

@@ -475,7 +475,10 @@ class LaplaceSearch:
         modes = self.modes
         problem = modes.problem
         reduced = modes.whole.reduced()
-        inverse = DenseInformation(reduced.matrix).least_damped().inverse()
+        information = DenseInformation(reduced.matrix)
+        if not information.least_damped().positive:  # a coefficient has drifted, and has none left
+            information = information.plus_diagonal(self._base.drift_ridge[self._is_determined])
+        inverse = information.least_damped().inverse()
         binding = np.zeros((len(modes.binding), len(problem.is_inner)))
         binding[:, problem.is_inner] = modes.binding[:, : modes.predictor.n_fixed]
         extra_df = df_for_smoothness(modes) if len(modes.outer.logs) else 0.0
