@@ -17,7 +17,9 @@ from glmnet_bridge.supported.features import Feature
 _N_RADII = 30
 _N_ANGLES = 73
 _N_CONTOURS = 9
-_MOST_MARKED = 60  # of a path's first iterates
+_MOST_BOLD = 60  # iterates. A longer path would hide the others.
+_BOLD: canvas.Style = {"linewidth": 1.4, "markersize": 4, "zorder": 3}
+_FAINT: canvas.Style = {"linewidth": 0.7, "markersize": 1.5, "zorder": 2}
 
 
 def solver_paths(
@@ -62,8 +64,8 @@ def solver_paths(
     entries = []
     for number, (name, fit) in enumerate(fits.items()):
         path = paths[name][pair].to_numpy()
-        marks = {"marker": canvas.marker(number), "markevery": slice(_MOST_MARKED), "markersize": 4}
-        [line] = ax.plot(*path.T, linewidth=1.2, **canvas.stroke(number), **marks)
+        style = _FAINT if len(path) > _MOST_BOLD else _BOLD
+        [line] = ax.plot(*path.T, marker=canvas.marker(number), **canvas.stroke(number), **style)
         entries.append((line, steps_taken(name, fit)))
     columns = [first._spec.column_names.index(name) for name in pair]
     [star] = ax.plot(*optimum.params()[columns], "*", color="black", markersize=11, zorder=5)

@@ -4,7 +4,10 @@ A parameter is *held* if it lies on a bound and its score points outwards. The o
 every other score is zero. Each method here proposes a step that ends within the bounds, so the line
 search, which only shortens steps, never leaves them.
 
-- Gauss-Newton minimises its quadratic model within the bounds, by `constrained.project`.
+- Gauss-Newton minimises its quadratic model on the parameters that are not held. Any that this
+  would carry past a bound stop there, and the rest are solved for again. See Bertsekas (1982),
+  "Projected Newton methods for optimization problems with simple constraints", SIAM J. Control
+  Optim. 20.
 - First-order methods step in the parameters that are not held, and clip the end of the step. See
   Birgin, Martínez and Raydan (2000), "Nonmonotone spectral projected gradient methods on convex
   sets", SIAM J. Optim. 10.
@@ -17,10 +20,9 @@ import numpy as np
 
 from glmnet_bridge._typing import Array, Floats, Mask
 from glmnet_bridge.likelihoods.base import Curvature
-from glmnet_bridge.linalg.covariance import DenseCovariance
-from glmnet_bridge.linalg.information import Factorisation
+from glmnet_bridge.linalg.information import DenseInformation, Factorisation, Information
 from glmnet_bridge.solvers import newton
-from glmnet_bridge.solvers.constrained import Constrained, project
+from glmnet_bridge.solvers.constrained import Constrained
 from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.solvers.first_order import FirstOrder
 from glmnet_bridge.solvers.gauss_newton import GaussNewton
@@ -29,7 +31,8 @@ from glmnet_bridge.solvers.objective import Evaluation, Objective, Solution, Sta
 from glmnet_bridge.solvers.secants import Secants
 
 _ONE_SIGNED = 0.3  # what multiplies a random start that is given a sign
-_ROUNDING = 1e-9  # of a parameter's step: an end that is this near to a bound is on it
+_MOST_SOLVES = 8  # in one step. The next step goes on from wherever they end.
+_ROUNDING = 1e-9  # standard errors: an end that is this near to a bound is on it
 
 
 class Bounds(NamedTuple):
@@ -77,10 +80,6 @@ class Bounds(NamedTuple):
     def held(self, params: Floats, score: Floats) -> Mask:
         return ((params <= self.lower) & (score <= 0)) | ((params >= self.upper) & (score >= 0))
 
-    def settled(self, end: Floats, sizes: Floats) -> Floats:
-        """Return the end of a projection, without the rounding that leaves it beside a bound."""
-        is_on_bound = (self.signs != 0) & (self.signs * end <= _ROUNDING * sizes)
-        return np.where(is_on_bound, 0.0, end)
 
 
 def newton_within(
@@ -93,12 +92,13 @@ def newton_within(
     # The coefficients may have any units, so what is rounding is judged in standard errors.
     curvatures = solution.evaluation.matrix.diagonal()
     dispersion = objective.dispersion(solution.evaluation.deviance)
-    sizes = np.sqrt(dispersion / np.maximum(curvatures, 1e-300))
-    return replace(solution, params=bounds.settled(solution.params, sizes))
+    errors = np.sqrt(dispersion / np.maximum(curvatures, 1e-300))
+    is_on_bound = (bounds.signs != 0) & (bounds.signs * solution.params <= _ROUNDING * errors)
+    return replace(solution, params=np.where(is_on_bound, 0.0, solution.params))
 
 
 class BoundedGaussNewton(GaussNewton):
-    """Gauss-Newton, with each step to the minimum of the quadratic model within `bounds`."""
+    """Gauss-Newton, with each step down the quadratic model as far as `bounds` allow."""
 
     def __init__(
         self,
@@ -112,11 +112,36 @@ class BoundedGaussNewton(GaussNewton):
         super().__init__(objective, start, tol, limit, damping)
         self._bounds = bounds
 
-    def _direction(self, factor: Factorisation, secants: Secants) -> Floats:
-        inverse = secants.updated(factor.inverse().dense())
-        step = inverse @ self.here.evaluation.score
-        end, _ = project(self.here.params + step, DenseCovariance(inverse), self._bounds.rows)
-        return self._bounds.settled(end, np.abs(step)) - self.here.params
+    def _direction(
+        self, information: Information, factor: Factorisation, secants: Secants
+    ) -> Floats:
+        params = self.here.params
+        matrix = secants.updated(information.dense())
+        score = self.here.evaluation.score
+        end = params
+        is_free = ~self._bounds.held(params, score)
+        for _ in range(_MOST_SOLVES):
+            on_free = DenseInformation(matrix).among(is_free).least_damped()
+            if not on_free.positive:
+                break
+            slope = score - matrix @ (end - params)
+            step = np.zeros(len(params))
+            step[is_free] = on_free.solve(slope[is_free])
+            if (self._bounds.clip(end + step) == end + step).all():
+                return end + step - params
+            end = self._best_clipped(end, step, slope, matrix)
+            is_free &= ~self._bounds.held(end, step)
+        return end - params
+
+    def _best_clipped(self, start: Floats, step: Floats, slope: Floats, matrix: Floats) -> Floats:
+        """Return the lowest point of the quadratic model, among clipped fractions of a step."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            room = np.where(step > 0, self._bounds.upper - start, self._bounds.lower - start) / step
+        first_bound = room[step != 0].min()
+        sizes = np.r_[0.5 ** np.arange(8), first_bound * (1 + 1e-12)]
+        ends = self._bounds.clip(start + sizes[:, None] * step)
+        moves = ends - start
+        return ends[np.argmax(2 * moves @ slope - np.sum(moves @ matrix * moves, axis=1))]
 
 
 class BoundedFirstOrder(FirstOrder):

@@ -17,7 +17,7 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.likelihoods.base import Curvature
-from glmnet_bridge.linalg.information import Factorisation
+from glmnet_bridge.linalg.information import Factorisation, Information
 from glmnet_bridge.solvers.descent import Method
 from glmnet_bridge.solvers.line_search import Point, Step
 from glmnet_bridge.solvers.objective import Objective, Status
@@ -39,6 +39,7 @@ class GaussNewton(Method):
     the parameters should be on like scales. A later descent may go on from where it ends.
     """
 
+    _damped: Information
     _factor: Factorisation
 
     def __init__(
@@ -63,7 +64,7 @@ class GaussNewton(Method):
             status = self._refresh()
             if status is not None:
                 return status
-        return Step(self._direction(self._factor, self._secants))
+        return Step(self._direction(self._damped, self._factor, self._secants))
 
     def learn(self, before: Point) -> None:
         self._secants.remember(before, self.here)
@@ -73,11 +74,11 @@ class GaussNewton(Method):
         self._steps_left = 0 if size < 0.5 else self._steps_left - 1
 
     def recover(self) -> Status:
-        near = self._promises_at_most(self._factor, self._tol)  # where failure is rounding
+        near = self._promises_at_most(self._damped, self._factor, self._tol)  # where failure is rounding
         return Status.CONVERGED if near else Status.STALLED
 
-    def _direction(self, factor: Factorisation, secants: Secants) -> Floats:
-        """Return the step to the minimum of the quadratic model."""
+    def _direction(self, information: Information, factor: Factorisation, secants: Secants) -> Floats:
+        """Return the step to the minimum of the quadratic model. `factor` is the information's."""
         return secants.direction(self.here.evaluation.score, factor.solve)
 
     def _refresh(self) -> Status | None:
@@ -85,7 +86,8 @@ class GaussNewton(Method):
         evaluation = self.objective.evaluate(self.here.params, Curvature.EXPECTED)
         information = evaluation.matrix
         median_curvature = float(np.median(information.diagonal()))
-        self._factor = information.plus_diagonal(self.damping * median_curvature).least_damped()
+        self._damped = information.plus_diagonal(self.damping * median_curvature)
+        self._factor = self._damped.least_damped()
         self._dispersion = self.objective.dispersion(evaluation.deviance)
         self._steps_left = STEPS_A_FACTOR
         self._secants = Secants()
@@ -93,8 +95,8 @@ class GaussNewton(Method):
             return Status.STALLED
 
         # Damping understates the distance, so confirm without it before stopping.
-        seems_near = self._promises_at_most(self._factor, self._tol**2)
-        if seems_near and self._promises_at_most(information.least_damped(), self._tol**2):
+        seems_near = self._promises_at_most(self._damped, self._factor, self._tol**2)
+        if seems_near and self._promises_at_most(information, information.least_damped(), self._tol**2):
             return Status.CONVERGED
         if len(self.history) <= _FLAT_STEPS:
             return None
@@ -102,9 +104,10 @@ class GaussNewton(Method):
         is_flat = decrease <= _FLAT_DECREASE * self._tol * self._dispersion
         return Status.CONVERGED if is_flat else None
 
-    def _promises_at_most(self, factor: Factorisation, dispersions: float) -> bool:
+    def _promises_at_most(self, information: Information, factor: Factorisation, dispersions: float) -> bool:
         """Return whether a step by `factor` promises a decrease of at most so many dispersions."""
         if not factor.positive:
             return False
-        decrease = abs(self.here.evaluation.score.dot(self._direction(factor, Secants())))
+        direction = self._direction(information, factor, Secants())
+        decrease = abs(self.here.evaluation.score.dot(direction))
         return bool(decrease <= dispersions * self._dispersion)

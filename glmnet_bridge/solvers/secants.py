@@ -42,10 +42,12 @@ class Secants:
             direction += (alpha - change.dot(direction) / curvature) * step
         return direction
 
-    def updated(self, inverse: Floats) -> Floats:
-        """Return H itself, from the matrix that it was before any update."""
+    def updated(self, curvature_matrix: Floats) -> Floats:
+        """Return H⁻¹ as a matrix, from what it was before any update."""
+        matrix = curvature_matrix
         for step, change, curvature in self._pairs:
-            image = inverse @ change
-            half = (1 + change @ image / curvature) / 2 * step - image
-            inverse = inverse + (np.outer(half, step) + np.outer(step, half)) / curvature
-        return inverse
+            image = matrix @ step
+            if (before := step @ image) > 0:
+                vectors = np.array([change, image])
+                matrix = matrix + vectors.T / [curvature, -before] @ vectors
+        return matrix
