@@ -81,7 +81,6 @@ class Bounds(NamedTuple):
         return ((params <= self.lower) & (score <= 0)) | ((params >= self.upper) & (score >= 0))
 
 
-
 def newton_within(
     objective: Objective, start: Floats, bounds: Bounds | None, control: Control
 ) -> Solution:

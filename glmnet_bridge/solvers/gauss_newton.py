@@ -74,11 +74,15 @@ class GaussNewton(Method):
         self._steps_left = 0 if size < 0.5 else self._steps_left - 1
 
     def recover(self) -> Status:
-        near = self._promises_at_most(self._damped, self._factor, self._tol)  # where failure is rounding
+        near = self._promises_at_most(
+            self._damped, self._factor, self._tol
+        )  # where failure is rounding
         return Status.CONVERGED if near else Status.STALLED
 
-    def _direction(self, information: Information, factor: Factorisation, secants: Secants) -> Floats:
-        """Return the step to the minimum of the quadratic model. `factor` is the information's."""
+    def _direction(
+        self, information: Information, factor: Factorisation, secants: Secants
+    ) -> Floats:
+        """Return the step to the minimum of the quadratic model, whose matrix has this `factor`."""
         return secants.direction(self.here.evaluation.score, factor.solve)
 
     def _refresh(self) -> Status | None:
@@ -96,7 +100,9 @@ class GaussNewton(Method):
 
         # Damping understates the distance, so confirm without it before stopping.
         seems_near = self._promises_at_most(self._damped, self._factor, self._tol**2)
-        if seems_near and self._promises_at_most(information, information.least_damped(), self._tol**2):
+        if seems_near and self._promises_at_most(
+            information, information.least_damped(), self._tol**2
+        ):
             return Status.CONVERGED
         if len(self.history) <= _FLAT_STEPS:
             return None
@@ -104,7 +110,9 @@ class GaussNewton(Method):
         is_flat = decrease <= _FLAT_DECREASE * self._tol * self._dispersion
         return Status.CONVERGED if is_flat else None
 
-    def _promises_at_most(self, information: Information, factor: Factorisation, dispersions: float) -> bool:
+    def _promises_at_most(
+        self, information: Information, factor: Factorisation, dispersions: float
+    ) -> bool:
         """Return whether a step by `factor` promises a decrease of at most so many dispersions."""
         if not factor.positive:
             return False

@@ -44,10 +44,10 @@ class Secants:
 
     def updated(self, curvature_matrix: Floats) -> Floats:
         """Return H⁻¹ as a matrix, from what it was before any update."""
-        matrix = curvature_matrix
+        matrix: Floats = curvature_matrix
         for step, change, curvature in self._pairs:
             image = matrix @ step
             if (before := step @ image) > 0:
                 vectors = np.array([change, image])
-                matrix = matrix + vectors.T / [curvature, -before] @ vectors
+                matrix = matrix + vectors.T / np.array([curvature, -before]) @ vectors
         return matrix

@@ -97,7 +97,8 @@ class _Reader:
             case _ if name in _RISING_IN_FIRST and call.args:
                 first, *others = arguments
             case ast.Attribute(receiver, method) if method in _RISING_METHODS:
-                first, others = receiver, arguments
+                first = receiver
+                others = arguments
             case ast.Attribute(receiver, method) if method in _STATISTICS and column_of(receiver):
                 return Direction.CONSTANT
             case _:
@@ -115,7 +116,8 @@ class _Reader:
             case ast.UnaryOp(ast.USub(), operand) if (value := self._number(operand)) is not None:
                 return -value
             case ast.BinOp(left, ast.Div(), right):
-                above, below = self._number(left), self._number(right)
+                above = self._number(left)
+                below = self._number(right)
                 return above / below if above is not None and below else None
         return None
 
