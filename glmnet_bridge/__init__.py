@@ -20,6 +20,7 @@ from glmnet_bridge.models.glm import GLM, Multinomial
 from glmnet_bridge.models.pooled import PooledResults, pool
 from glmnet_bridge.models.several import anova, side_by_side
 from glmnet_bridge.results.results import Results
+from glmnet_bridge.results.scorecard import Scorecard
 
 if TYPE_CHECKING:
     from glmnet_bridge import classic, nn, plots
@@ -48,6 +49,7 @@ __all__ = [
     "PooledResults",
     "RegressionTable",
     "Results",
+    "Scorecard",
     "SeparationWarning",
     "Summary",
     "anova",

@@ -68,7 +68,7 @@ class Tariff(NamedTuple):
             parts[name]["credibility"] = values
         _warn_of_lost_levels(parts)
         table = pd.concat(parts.values(), ignore_index=True).drop(columns="is_lost")
-        return table.set_axis(_index({name: part.index for name, part in parts.items()}))
+        return table.set_axis(index_by_variable({name: part.index for name, part in parts.items()}))
 
     def _crossings(self) -> list[_Crossing]:
         """List the sets of rating factors that share a term, with all their subsets."""
@@ -209,16 +209,20 @@ def _subsets(crossing: _Crossing) -> Iterator[_Crossing]:
 
 
 def _labels(factors: Sequence[RatingFactor]) -> pd.Index:
-    """True and False become text, since an index of many variables would take them for 1 and 0."""
-    levels: list[Label]
     if len(factors) == 1:
-        levels = [str(level) if isinstance(level, bool) else level for level in factors[0].levels]
-    else:
-        levels = [":".join(map(label, cell)) for cell in product(*(f.levels for f in factors))]
-    return pd.Index(levels, object, tupleize_cols=False)
+        return level_index(factors[0].levels)
+    return level_index(
+        [":".join(map(label, cell)) for cell in product(*(f.levels for f in factors))]
+    )
 
 
-def _index(levels: Mapping[str, pd.Index]) -> pd.MultiIndex:
+def level_index(levels: Sequence[Label]) -> pd.Index:
+    """True and False become text, since an index of many variables would take them for 1 and 0."""
+    labels = [str(level) if isinstance(level, bool) else level for level in levels]
+    return pd.Index(labels, object, tupleize_cols=False)
+
+
+def index_by_variable(levels: Mapping[str, pd.Index]) -> pd.MultiIndex:
     """Code both parts in the order of the rows, so that they need no sorting to be looked up."""
     variables = np.repeat(np.arange(len(levels)), [len(index) for index in levels.values()])
     codes, distinct = pd.factorize(np.concatenate([index.to_numpy() for index in levels.values()]))

@@ -1,18 +1,21 @@
-"""How well a fit predicts, and its rating table."""
+"""How well a fit predicts, and its rating table or scorecard."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
+from numbers import Real
 
 import pandas as pd
 
 from glmnet_bridge._typing import TableLike
-from glmnet_bridge.errors import DataError, DataWarning, check_count, warn
+from glmnet_bridge.errors import DataError, DataWarning, check_count, check_positive, warn
 from glmnet_bridge.families.links import RATE_LINKS
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.formula.terms.unseen import Unseen, check_unseen
 from glmnet_bridge.inference.covariance.totals import warn_of_one_cluster
 from glmnet_bridge.inference.rating.one_way import one_way_table
+from glmnet_bridge.inference.rating.points import Scaling
 from glmnet_bridge.inference.rating.rating_factors import Base, Grids, rating_factors
 from glmnet_bridge.inference.rating.relativities import Tariff
 from glmnet_bridge.inference.scored import Scored, scored_columns
@@ -22,6 +25,7 @@ from glmnet_bridge.results.members.explanations import ExplanationMembers
 from glmnet_bridge.results.members.predictions import PredictionMembers
 from glmnet_bridge.results.new_rows import rows_to_score, warn_of_gaps
 from glmnet_bridge.results.parts.random_effects import RandomEffectsPart
+from glmnet_bridge.results.scorecard import Scorecard
 from glmnet_bridge.results.validation import (
     Bootstrap,
     by_segment,
@@ -31,7 +35,7 @@ from glmnet_bridge.results.validation import (
 
 
 class AssessmentMembers(PredictionMembers, ExplanationMembers):
-    """Validation and relativities, for any family and predictor."""
+    """Validation, relativities and scorecards, for any family and predictor."""
 
     def validate(
         self,
@@ -212,6 +216,34 @@ class AssessmentMembers(PredictionMembers, ExplanationMembers):
         if (part := self._find(RandomEffectsPart)) is None:
             return tariff.table(alpha, None, {})
         return tariff.table(alpha, part.variances, part.effects(fit, alpha))
+
+    def scorecard(self, points: float = 600, odds: float = 50, pdo: float = 20) -> Scorecard:
+        """Return a logistic model as whole points for each level of each variable.
+
+        The model may have bands, factors, lines and smooths, but no interactions. A line or smooth
+        is cut into bands wherever its points change, and is flat beyond the training range.
+
+        Parameters
+        ----------
+        points, odds : float
+            A score of `points` means odds of `odds` to 1 against the modelled event.
+        pdo : float
+            The points that double those odds.
+
+        Examples
+        --------
+        >>> import glmnet_bridge as gb
+        >>> loans = {"bad": [1, 0, 1, 0], "home": list("rroo"), "n": [2, 50, 1, 50]}
+        >>> card = gb.fit("bad ~ home", loans, freq_weights="n").scorecard(600, odds=50, pdo=20)
+        >>> card.score({"home": ["o", "r"]}).tolist()
+        [600, 580]
+        """
+        self._require("scorecard()")
+        if not (isinstance(points, Real) and math.isfinite(points)):
+            raise ValueError(f"points must be a number; got {points!r}.")
+        check_positive("odds", odds)
+        check_positive("pdo", pdo)
+        return Scorecard._of(self, Scaling(points, odds, pdo))
 
     def _require_multiplicative(self) -> None:
         family = self.family

@@ -1,0 +1,30 @@
+import numpy as np
+import pytest
+from explaining_cases import people
+from numpy.testing import assert_allclose
+
+import glmnet_bridge as gb
+
+ROWS = people(200).rename(columns={"d": "$d$_"})
+FIT = gb.fit("bad ~ a + b + c + `$d$_` + g", ROWS)
+
+
+def test_the_bars_lead_from_the_base_to_the_prediction():
+    ax = gb.plots.explanation(FIT, ROWS.iloc[3], top=2)
+    ax.figure.draw_without_rendering()
+    parts = FIT.explain(ROWS[3:4]).iloc[0]
+    starts, widths = np.transpose([(bar.get_x(), bar.get_width()) for bar in ax.patches])
+    largest = parts.drop("base").sort_values(key=abs, ascending=False)
+    assert_allclose(widths, [*largest[:2], largest[2:].sum()])
+    assert_allclose(starts, [parts["base"], *(starts + widths)[:-1]])
+    assert starts[-1] + widths[-1] == pytest.approx(FIT.predict(ROWS[3:4], "linear").item())
+    names = [name.get_text() for name in ax.get_yticklabels()]
+    assert names[1].startswith(f"{largest.index[0]} = ")
+    assert names[3] == "3 other variables"
+
+
+def test_it_needs_one_row_with_a_prediction():
+    with pytest.raises(ValueError, match="one row; got 2"):
+        gb.plots.explanation(FIT, ROWS[:2])
+    with pytest.raises(gb.DataError, match="no prediction"):
+        gb.plots.explanation(FIT, ROWS[:1].assign(a=np.nan))
