@@ -106,7 +106,7 @@ class _RowPerformance(NamedTuple):
         if first.is_chance and not other_classes:
             measures["ks"] = ks(first)
         if deciles is not None:
-            measures["psi"] = stability_index(self.columns, deciles, len(first.y))
+            measures["psi"] = stability_index(self.columns, deciles)
         return measures
 
 

@@ -39,7 +39,7 @@ EXACT = {
     "y ~ g * h * a * b": GAUSSIAN,
     "y ~ a:b:c:d:years": GAUSSIAN,
     "y ~ poly(a, 3) * np.log(c)": GAUSSIAN,
-    "y ~ s(a, b) + s(c, by=g)": GAUSSIAN,
+    "y ~ s(a, b) + g + s(c, by=g)": GAUSSIAN,
     "y ~ I((a + b) / c)": GAUSSIAN,
     "y ~ I((g == 'p') * a) + I(day.dt.month * b)": GAUSSIAN,
     "y ~ a + (a | site)": GAUSSIAN,
@@ -71,7 +71,7 @@ def test_a_term_that_is_no_product_is_close():
         ("bad ~ a + b + (1 | site)", {"hidden": 2, "penalty": 0.1}),
         ("claims ~ a + b", {"hidden": 2, "family": "poisson", "exposure": "years"}),
         ("g ~ a + b + I(c / years)", {"hidden": 2, "family": "multinomial"}),
-        ("c ~ a + b + offset(years)", {"hidden": "auto", "family": "gamma", "link": "identity"}),
+        ("c ~ a + b", {"hidden": "auto", "family": "gamma", "link": "identity"}),
     ],
 )
 def test_networks_are_within_the_stated_error(formula, options):

@@ -31,7 +31,7 @@ class Deciles(NamedTuple):
         """Keep ties together. Each edge is midway across a gap, and so is no row's prediction."""
         rates = _finite(scored.rates)
         ranks = rounded_ranks(np.arcsinh(rates / (np.median(np.abs(rates)) or 1.0)), 1.0)
-        n_bands = int(np.clip(len(rates) // _LEAST_ROWS, 1, _N_BANDS))
+        n_bands = int(np.clip(_count(scored) // _LEAST_ROWS, 1, _N_BANDS))
         bands = equal_weight_bins(ranks, scored.weights, n_bands)
         edges = [
             float(rates[bands == band].max() / 2 + rates[bands == band + 1].min() / 2)
@@ -41,17 +41,22 @@ class Deciles(NamedTuple):
         return cls(tuple(edges), tuple(shares.tolist()))
 
 
-def stability_index(columns: Sequence[Scored], training: Sequence[Deciles], n_rows: float) -> float:
-    """Return the PSI of `n_rows` new rows: for a response of classes, its mean over them."""
+def stability_index(columns: Sequence[Scored], training: Sequence[Deciles]) -> float:
+    """Return the PSI of some new rows: for a response of classes, its mean over them."""
     indices = []
     for scored, deciles in zip(columns, training, strict=True):
         expected = np.array(deciles.shares)
         bands = np.searchsorted(deciles.edges, _finite(scored.rates))
         actual = np.bincount(bands, scored.weights, len(expected)) / scored.weights.sum()
         # An empty band would make the index infinite, so it is given half a row.
-        actual = np.where(actual > 0, actual, np.minimum(0.5 / n_rows, expected))
+        actual = np.where(actual > 0, actual, np.minimum(0.5 / _count(scored), expected))
         indices.append((actual - expected) @ np.log(actual / expected))
     return float(np.mean(indices))
+
+
+def _count(scored: Scored) -> float:
+    """Count the rows, or the observations if the rows are groups of them."""
+    return max(len(scored.weights), float(scored.weights.sum()))
 
 
 def _finite(rates: Floats) -> Floats:

@@ -121,10 +121,9 @@ class Offset(Component):
 
 @dataclass(frozen=True, eq=False)
 class Network(Component):
-    """A predictor that is no sum of terms, with any `offsets` that it does not merely add."""
+    """A predictor that is no sum of terms."""
 
     predictor: FittedPredictor
-    offsets: tuple[Offset, ...]
 
     @property
     def is_multilinear(self) -> bool:
@@ -134,11 +133,7 @@ class Network(Component):
         layout = self.spec.layout
         fixed = layout._replace(column_names=layout.column_names[: layout.n_fixed], grouped=())
         design = assemble(fixed, inputs, rows_of({}, n_rows), any_size=True)
-        offset = None
-        if self.offsets:
-            offset = np.sum([each(inputs, n_rows) for each in self.offsets], axis=0)
-            offset = offset[:, 0] if offset.shape[1] == 1 else offset
-        eta = self.predictor.linear_predictor(design, offset)
+        eta = self.predictor.linear_predictor(design, None)
         return eta[:, None] if eta.ndim == 1 else eta
 
 
@@ -161,8 +156,6 @@ class Components(NamedTuple):
                 members = (predictor.weights[0] * _coefs(spec, glm) for glm in predictor.glms)
                 coefs = np.mean(list(members), axis=0)
                 constant += predictor.shift
-            case Blend(links=(_, _)):  # whose offset is added before the change of link
-                return cls([_network(spec, predictor, offsets)], constant)
             case NetworkWithGroups():
                 components.append(_network(spec, predictor.network))
                 coefs = _coefs(spec, predictor.groups)
@@ -187,13 +180,9 @@ def _reading(spec: DesignSpec, factors: Iterable[str]) -> Reading:
     return Reading.of(spec, {name: spec.factors[name] for name in factors})
 
 
-def _network(
-    spec: DesignSpec, predictor: FittedPredictor, offsets: tuple[Offset, ...] = ()
-) -> Network:
+def _network(spec: DesignSpec, predictor: FittedPredictor) -> Network:
     reading = _reading(spec, (name for term in spec.terms.values() for name in term.factors))
-    for offset in offsets:
-        reading = reading.joined(offset.reading)
-    return Network("(network)", spec, reading, predictor, offsets)
+    return Network("(network)", spec, reading, predictor)
 
 
 def _fixed_terms(spec: DesignSpec, coefs: Floats) -> Iterator[TermSum]:

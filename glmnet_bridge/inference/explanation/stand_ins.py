@@ -30,6 +30,7 @@ _MOST_BINS = 256
 _PROBES = 24  # values of the other variables, at which a term's averages are matched
 _STEPS_PER_ROW = 2_000  # evaluations of a network, to explain one row
 _LEAST_WALKERS = 32
+_CENTRING_STEPS = 65_000  # evaluations, unless they would take in fewer rows than the next
 _CENTRING_ROWS = 1_024
 
 
@@ -77,13 +78,15 @@ def stand_ins_beside(component: Component, subset: Sequence[str], sample: Sample
 def walkers_for(component: Component, sample: Sample, mean: Floats) -> Walkers:
     """Return stand-ins for all the variables of a component, given its `mean` over the rows."""
     k = len(component.variables)
-    n_walkers = int(np.clip(_STEPS_PER_ROW // (2 * k + 2), _LEAST_WALKERS, _MOST_BINS))
+    steps_per_walker = 2 * (k + 1)
+    n_walkers = int(np.clip(_STEPS_PER_ROW // steps_per_walker, _LEAST_WALKERS, _MOST_BINS))
     rng = np.random.default_rng(0)
     scores = [sample.scores(component, variable) for variable in component.variables]
 
     # The few rows that are used for centring keep their ranks, but take their values from evenly
     # spaced quantiles of all the rows. So a variable that acts alone has almost no sampling error.
-    n_few = n_walkers * math.ceil(_CENTRING_ROWS / n_walkers)
+    n_few = max(_CENTRING_STEPS // steps_per_walker, _CENTRING_ROWS)
+    n_few = n_walkers * math.ceil(n_few / n_walkers)
     few = rng.permutation(sample.in_order(np.argsort(np.lexsort(scores)), n_few))
     ranks = np.column_stack([_ranks(each[few]) for each in scores])
     walker_ranks = _ranks_correlated_like(ranks, n_walkers, rng)
