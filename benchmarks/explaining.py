@@ -1,6 +1,7 @@
 """The error and the time of a network's explanations: ``python -m benchmarks.explaining``.
 
-Exact Shapley values come from enumerating every set of variables against every training row.
+Exact Shapley values come from enumerating every set of variables against every training row. For
+20 variables that is out of reach, and each training row walks in one random order and its reverse.
 """
 
 import math
@@ -21,11 +22,11 @@ N_EXPLAINED = 10
 
 
 def simulated(n, k):
-    """Return variables that are correlated at 0.5, with curves, and two- and three-way products."""
+    """Return variables that are correlated at 0.5, with steps, and two- and three-way products."""
     rng = np.random.default_rng(0)
     x = (rng.normal(size=(n, k)) + rng.normal(size=(n, 1))) / math.sqrt(2)
     a, b, c, d = x.T[:4]
-    eta = np.sin(2 * a) + b * c + a * b * d / 2 + x[:, 4:].sum(axis=1) / 4 - 1
+    eta = np.sign(np.sin(3 * a)) + b * c + a * b * d / 2 + x[:, 4:].sum(axis=1) / 4 - 1
     table = pd.DataFrame(x).add_prefix("x")
     return f"y ~ {' + '.join(table)}", table.assign(y=rng.binomial(1, expit(eta)))
 
@@ -46,14 +47,28 @@ def exact(fit, rows, training, variables):
     return values
 
 
-def accuracy(name, formula, training, **options):
-    fit = gb.fit(formula, training, **options)
+def by_walking(fit, rows, training, variables):
+    rng = np.random.default_rng(0)
+    n, k = len(training), len(variables)
+    values = pd.DataFrame(0.0, rows.index, variables)
+    for label, own in rows[variables].iterrows():
+        forwards = rng.permuted(np.tile(np.arange(k), (n, 1)), axis=1)
+        for turns in (forwards, k - 1 - forwards):
+            mixed = (training[variables].mask(turns < step, own, axis=1) for step in range(k + 1))
+            heights = np.column_stack([fit.predict(each, which="linear") for each in mixed])
+            values.loc[label] += np.take_along_axis(np.diff(heights), turns, 1).mean(axis=0) / 2
+    return values
+
+
+def accuracy(name, formula, training, hidden, reference=exact):
+    fit = gb.fit(formula, training, hidden=hidden)
     rows = training.sample(N_EXPLAINED, random_state=0)
     found = fit.explain(rows).drop(columns="base")
-    wanted = exact(fit, rows, training, list(found))
+    wanted = reference(fit, rows, training, list(found))
     errors = (found - wanted).to_numpy()
     relative = np.sqrt(np.mean(errors**2) / np.mean(wanted.to_numpy() ** 2))
-    row(name, options["hidden"], f"{relative:.1%}", f"{np.abs(errors).max():.3f}")
+    row(name, hidden, f"{relative:.1%}", f"{np.abs(errors).max():.3f}")
+    return fit
 
 
 def milliseconds(call, repeats=1):
@@ -63,11 +78,9 @@ def milliseconds(call, repeats=1):
     return 1000 * (time.process_time() - start) / repeats
 
 
-def speed():
-    formula, table = simulated(5_000, 20)
-    fit = gb.fit(formula, table, hidden="auto")
+def speed(fit, table):
     row('hidden="auto", 20 variables', "processor milliseconds")
-    row("the first call", f"{milliseconds(lambda: fit.explain(table[:1])):.0f}")
+    row("summarising the training rows, once", f"{milliseconds(fit._learn_background):.0f}")
     row("one row", f"{milliseconds(lambda: fit.explain(table[:1]), 20):.1f}")
     row("each of 100 rows", f"{milliseconds(lambda: fit.explain(table[:100])) / 100:.1f}")
 
@@ -79,7 +92,10 @@ def main():
     for hidden in (8, "auto"):
         accuracy("credit, 6 variables", applicant, credit, hidden=hidden)
         accuracy("simulated, 6 variables", *simulated(1_500, 6), hidden=hidden)
-    speed()
+    formula, table = simulated(5_000, 20)
+    fit = accuracy("simulated, 20 variables", formula, table, "auto", by_walking)
+    print(fit.blend)
+    speed(fit, table)
 
 
 if __name__ == "__main__":

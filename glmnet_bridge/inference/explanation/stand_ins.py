@@ -80,6 +80,8 @@ def walkers_for(component: Component, sample: Sample, mean: Floats) -> Walkers:
     k = len(component.variables)
     steps_per_walker = 2 * (k + 1)
     n_walkers = int(np.clip(_STEPS_PER_ROW // steps_per_walker, _LEAST_WALKERS, _MOST_BINS))
+    if n_walkers > k:
+        n_walkers -= n_walkers % k  # so that their orders are whole Latin squares
     rng = np.random.default_rng(0)
     scores = [sample.scores(component, variable) for variable in component.variables]
 
