@@ -13,7 +13,7 @@ three or more variables interact.
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -34,25 +34,26 @@ _CENTRING_STEPS = 65_000  # evaluations, unless they would take in fewer rows th
 _CENTRING_ROWS = 1_024
 
 
-class Sample(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Sample:
     """The real rows, whose `weights` add up to 1."""
 
     inputs: Inputs
     weights: Floats
+    _ranks: dict[str, Indices] = field(default_factory=dict)
 
-    def scores(self, component: Component, variable: str) -> Array:
-        """Return numbers that put the rows in the order of a variable."""
-        values = self.inputs.get(raw_key(variable))
-        if values is None:
-            values = self.inputs[component.reading.keys[variable][0]]
-        if values.dtype == object:
-            return dense_ranks(values.astype(str))
-        return values if values.ndim == 1 else values[:, 0]
+    def ranks(self, key: str) -> Indices:
+        """Number an input's distinct values from the lowest: a matrix by its first column."""
+        if key not in self._ranks:
+            values = self.inputs[key]
+            values = values.astype(str) if values.dtype == object else values
+            self._ranks[key] = dense_ranks(values if values.ndim == 1 else values[:, 0])
+        return self._ranks[key]
 
-    def in_order(self, scores: Array, count: int) -> Indices:
-        """Return the rows at `count` evenly spaced quantiles of some scores."""
-        order = np.argsort(scores, kind="stable")
-        return order[_evenly(self.weights[order], count)]
+    def scores(self, component: Component, variable: str) -> Indices:
+        """Return the ranks of a variable's raw values or, if it has none here, of its codes."""
+        key = raw_key(variable)
+        return self.ranks(key if key in self.inputs else component.reading.keys[variable][0])
 
 
 def stand_ins_beside(component: Component, subset: Sequence[str], sample: Sample) -> StandIns:
@@ -89,16 +90,16 @@ def walkers_for(component: Component, sample: Sample, mean: Floats) -> Walkers:
     # spaced quantiles of all the rows. So a variable that acts alone has almost no sampling error.
     n_few = max(_CENTRING_STEPS // steps_per_walker, _CENTRING_ROWS)
     n_few = n_walkers * math.ceil(n_few / n_walkers)
-    few = rng.permutation(sample.in_order(np.argsort(np.lexsort(scores)), n_few))
+    few = rng.permutation(_quantiles(np.argsort(np.lexsort(scores)), sample.weights, n_few))
     ranks = np.column_stack([_ranks(each[few]) for each in scores])
     walker_ranks = _ranks_correlated_like(ranks, n_walkers, rng)
     rows: Inputs = {}
     made_up: Inputs = {}
     for j, variable in enumerate(component.variables):
         keys = component.keys_of([variable])
-        rows |= taken(sample.inputs, keys, sample.in_order(scores[j], n_few)[ranks[:, j]])
+        rows |= taken(sample.inputs, keys, _quantiles(scores[j], sample.weights, n_few)[ranks[:, j]])
         bins, bin_scores = _binned(component, [variable], sample, n_walkers)
-        quantiles = Sample(*bins).in_order(bin_scores, n_walkers)
+        quantiles = _quantiles(bin_scores, bins.weights, n_walkers)
         made_up |= taken(bins.inputs, keys, quantiles[walker_ranks[:, j]])
 
     walkers = Walkers(made_up, _balanced_turns(n_walkers, k, rng), np.zeros(0))
@@ -129,16 +130,16 @@ def _binned(
     cells = np.zeros(len(sample.weights), np.int64)
     for key in keys:
         if key not in numeric:
-            values = inputs[key].astype(str) if inputs[key].dtype == object else inputs[key]
-            cells = dense_ranks(crossed_codes(cells, dense_ranks(values)))
+            cells = crossed_codes(cells, sample.ranks(key))
 
     split_by = [each for each in variables if set(component.keys_of([each])) & set(numeric)]
     n_pieces = n_bins * np.bincount(cells, sample.weights)[cells]
-    for variable in split_by:
+    for variable in split_by if n_bins > 1 else ():
         cells = _split(cells, sample.scores(component, variable), n_pieces ** (1 / len(split_by)))
 
     weights = np.bincount(cells, sample.weights).astype(np.float64)
-    members = np.unique(cells, return_index=True)[1]
+    members = np.empty(len(weights), np.int64)
+    members[cells] = np.arange(len(cells))
     is_small = np.bincount(cells) < LEAST_ROWS
 
     def means(values: Array) -> Floats:
@@ -172,13 +173,13 @@ def _without_rare_labels(values: Array) -> Array:
     return labels[np.where(counts[codes] < LEAST_ROWS, counts.argmax(), codes)]
 
 
-def _split(cells: Indices, scores: Array, n_pieces: Array) -> Indices:
+def _split(cells: Indices, scores: Indices, n_pieces: Array) -> Indices:
     """Cut each cell into runs of equally many rows, by their scores. `n_pieces` is given by row."""
     sizes = np.bincount(cells)
-    places = np.argsort(np.lexsort((scores, cells))) - (np.cumsum(sizes) - sizes)[cells]
+    places = _ranks(cells * len(cells) + scores) - (np.cumsum(sizes) - sizes)[cells]
     counts = np.maximum(np.minimum(np.rint(n_pieces), sizes[cells] // LEAST_ROWS), 1)
     pieces = places * counts.astype(np.int64) // sizes[cells]
-    return dense_ranks(crossed_codes(cells, pieces))
+    return crossed_codes(cells, pieces)
 
 
 def _calibrated(
@@ -215,10 +216,14 @@ def _probes(component: Component, variables: Sequence[str], sample: Sample) -> I
     """Choose rows that span the distinct values of some variables."""
     joint = np.zeros(len(sample.weights), np.int64)
     for variable in variables:
-        ranks = dense_ranks(sample.scores(component, variable))
-        joint = dense_ranks(joint * (ranks.max() + 1) + ranks)
-    holders = np.unique(joint, return_index=True)[1]
-    spaced = np.linspace(0, len(holders) - 1, _PROBES)
+        joint = crossed_codes(joint, sample.scores(component, variable))
+    holders = np.empty(joint.max() + 1, np.int64)
+    holders[joint] = np.arange(len(joint))
+    holders = holders[np.argsort(sample.scores(component, variables[0])[holders], kind="stable")]
+    count = _PROBES
+    if isinstance(component, TermSum) and component.is_multilinear:
+        count = min(count, 3 * len(component.columns))  # each column is one product
+    spaced = np.linspace(0, len(holders) - 1, count)
     return holders[np.unique(np.rint(spaced).astype(np.int64))]
 
 
@@ -239,6 +244,12 @@ def _balanced_turns(count: int, k: int, rng: np.random.Generator) -> Indices:
     return np.concatenate(squares)[:count]
 
 
+def _quantiles(scores: Array, weights: Floats, count: int) -> Indices:
+    """Return the positions of `count` evenly spaced quantiles of some scores."""
+    order = np.argsort(scores, kind="stable")
+    return order[_evenly(weights[order], count)]
+
+
 def _evenly(weights: Floats, count: int) -> Indices:
     """Return a systematic sample: `count` positions, evenly spaced by weight."""
     running = np.cumsum(weights)
@@ -247,4 +258,6 @@ def _evenly(weights: Floats, count: int) -> Indices:
 
 def _ranks(values: Array) -> Indices:
     """Number values from the lowest, with ties in the order in which they come."""
-    return np.argsort(np.argsort(values, kind="stable"))
+    ranks = np.empty(len(values), np.int64)
+    ranks[np.argsort(values, kind="stable")] = np.arange(len(values))
+    return ranks
