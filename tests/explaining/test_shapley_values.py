@@ -165,6 +165,9 @@ def test_refusals(tmp_path):
     with pytest.raises(gb.DataError, match="no value for some of those mixtures"):
         fit.explain()
     fit.save(tmp_path / "fit.gb")
+    named = TRAIN.assign(name=TRAIN.index.astype(str))
+    with pytest.raises(gb.DataError, match="too rare"):
+        gaussian("y ~ I(name.str.endswith('7') * a)", named).explain()
     with pytest.raises(gb.DataError, match="Rename"):
         gaussian("y ~ base", TRAIN.assign(base=TRAIN.a)).explain()
     with pytest.raises(ValueError, match="random"):
@@ -223,14 +226,14 @@ def test_an_old_file_needs_rows(release):
 @pytest.mark.parametrize(
     ("formula", "options"),
     [
-        ("y ~ a * b * c + s(a, d) + I((name == 'x') * d) + (a | site)", {}),
+        ("y ~ a * b * c + s(a, d) + I((name == 'u') * d) + (a | site)", {}),
         ("y ~ a + b + c + d", {"hidden": 2, "penalty": 1}),
     ],
 )
 @pytest.mark.filterwarnings("ignore")
 def test_a_file_holds_no_value_of_any_row(formula, options, tmp_path):
     rows = TRAIN.assign(site=TRAIN.index // 4 + 100 * (TRAIN.index < 1))
-    rows["name"] = np.where(rows.index < 150, "x", "person " + rows.index.astype(str))
+    rows["name"] = np.where(rows.index < 195, rows.h, "person " + rows.index.astype(str))
     gaussian(formula, rows, **options).save(tmp_path / "fit.gb")
     with (tmp_path / "fit.gb").open("rb") as opened:
         document, arrays = archive.read(opened, 10**8)

@@ -19,13 +19,15 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Array, Floats, Indices
+from glmnet_bridge.errors import DataError
 from glmnet_bridge.inference.explanation.components import Component, TermSum
 from glmnet_bridge.inference.explanation.inputs import Inputs, raw_key, taken
 from glmnet_bridge.inference.explanation.shapley import StandIns, Walkers, crossed, walked
 from glmnet_bridge.inference.scored import dense_ranks
 from glmnet_bridge.linalg.grouped import crossed_codes
 
-LEAST_ROWS = 5  # behind any number or raw label that is kept
+_LEAST_ROWS = 5  # behind any number or raw label that is kept
+_MOST_RARE = 0.05  # of the rows, whose raw labels may be replaced
 _MOST_BINS = 256
 _PROBES = 24  # values of the other variables, at which a term's averages are matched
 _STEPS_PER_ROW = 2_000  # evaluations of a network, to explain one row
@@ -45,7 +47,7 @@ class Sample:
     def ranks(self, key: str) -> Indices:
         """Number an input's distinct values from the lowest: a matrix by its first column."""
         if key not in self._ranks:
-            values = self.inputs[key]
+            values = _without_rare_labels(key, self.inputs[key])
             values = values.astype(str) if values.dtype == object else values
             self._ranks[key] = dense_ranks(values if values.ndim == 1 else values[:, 0])
         return self._ranks[key]
@@ -125,7 +127,7 @@ def _binned(
     Return the bins, and the mean score of the first variable in each.
     """
     keys = component.keys_of(variables)
-    inputs = {key: _without_rare_labels(sample.inputs[key]) for key in keys}
+    inputs = {key: _without_rare_labels(key, sample.inputs[key]) for key in keys}
     numeric = _numeric_keys(inputs, keys)
     cells = np.zeros(len(sample.weights), np.int64)
     for key in keys:
@@ -140,7 +142,7 @@ def _binned(
     weights = np.bincount(cells, sample.weights).astype(np.float64)
     members = np.empty(len(weights), np.int64)
     members[cells] = np.arange(len(cells))
-    is_small = np.bincount(cells) < LEAST_ROWS
+    is_small = np.bincount(cells) < _LEAST_ROWS
 
     def means(values: Array) -> Floats:
         if values.ndim > 1:
@@ -164,20 +166,27 @@ def _numeric_keys(inputs: Inputs, keys: Sequence[str]) -> list[str]:
     return [key for key in keys if is_numeric(inputs[key])]
 
 
-def _without_rare_labels(values: Array) -> Array:
+def _without_rare_labels(key: str, values: Array) -> Array:
     """Replace raw labels that could name a person by the commonest label."""
     if values.dtype != object:
         return values
     codes, labels = pd.factorize(values)
     counts = np.bincount(codes)
-    return labels[np.where(counts[codes] < LEAST_ROWS, counts.argmax(), codes)]
+    is_rare = counts[codes] < _LEAST_ROWS
+    if is_rare.mean() > _MOST_RARE:
+        raise DataError(
+            f"A term computes with {key.removeprefix(raw_key(''))!r} and another variable, but its "
+            "labels are too rare to summarise. Compute what the term needs of them as a column of "
+            "the data, and fit again."
+        )
+    return labels[np.where(is_rare, counts.argmax(), codes)]
 
 
 def _split(cells: Indices, scores: Indices, n_pieces: Array) -> Indices:
     """Cut each cell into runs of equally many rows, by their scores. `n_pieces` is given by row."""
     sizes = np.bincount(cells)
     places = _ranks(cells * len(cells) + scores) - (np.cumsum(sizes) - sizes)[cells]
-    counts = np.maximum(np.minimum(np.rint(n_pieces), sizes[cells] // LEAST_ROWS), 1)
+    counts = np.maximum(np.minimum(np.rint(n_pieces), sizes[cells] // _LEAST_ROWS), 1)
     pieces = places * counts.astype(np.int64) // sizes[cells]
     return crossed_codes(cells, pieces)
 
