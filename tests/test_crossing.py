@@ -167,9 +167,15 @@ def check_export(fit, names):
     assert_allclose(exported, predicted[2] if outcome else predicted, rtol=1e-8)
 
 
+def check_explanation(fit, eta):
+    parts = fit.explain(DATA[:3]).to_numpy().reshape(*eta.shape, -1)
+    assert_allclose(parts.sum(axis=-1), eta, atol=1e-8)
+
+
 def check_saving(fit, names, path):
     fit.save(path)
     loaded = gb.load(path)
+    check_explanation(loaded, fit.predict(DATA[:3], which="linear"))
     assert str(loaded.summary()) == str(fit.summary())
     assert_allclose(loaded.predict(DATA), fit.predict(DATA), rtol=1e-12)
     expected = effects(fit, names)

@@ -50,9 +50,10 @@ def explanation(
     unseen: Unseen,
 ) -> pd.DataFrame:
     """Return the base and each variable's Shapley values, for each linear predictor shown."""
-    spec = fit._spec
-    if (matched := spec.layout.matched) is not None:
-        spec = spec.not_reading([matched.call.grouping])
+    grouped = fit._spec.layout.grouped
+    with_effects = {term.call.grouping for term in grouped if term.positions}
+    # Matched sets and a Cox model's strata are no part of the linear predictor.
+    spec = fit._spec.not_reading({term.call.grouping for term in grouped} - with_effects)
     if new is None:
         rows = fit._rows_to_predict(None, offset, exposure, unseen)
         kept = None if spec.response.counts_classes else fit._rows().frame.kept

@@ -23,8 +23,8 @@ from glmnet_bridge.results.distillation import Distiller
 from glmnet_bridge.results.fitted import Fitted, FittedModel, Part
 from glmnet_bridge.results.members.assessment import AssessmentMembers
 from glmnet_bridge.results.members.diagnostics import DiagnosticMembers
+from glmnet_bridge.results.members.explanations import ExplanationMembers
 from glmnet_bridge.results.members.groups import GroupMembers
-from glmnet_bridge.results.members.responses import ResponseMembers
 from glmnet_bridge.results.members.terms import TermMembers
 from glmnet_bridge.results.members.training import TrainingMembers
 from glmnet_bridge.results.parts.absorbed import AbsorbedPart
@@ -46,7 +46,7 @@ class Results(
     GroupMembers,
     TrainingMembers,
     AssessmentMembers,
-    ResponseMembers,
+    ExplanationMembers,
 ):
     """A fitted model: a GLM, an additive or mixed model, a point on a path, or a network.
 

@@ -48,6 +48,8 @@ _RANGES = {"brier": (0, math.inf), "auc": (0, 1), "gini": (-1, 1)}
 _RANGES |= {"observed_expected": (0, math.inf)}
 _MOST_PERIODS = 60  # distinct numbers or dates in by=, beyond which they are cut into bands
 _N_BANDS = 10
+_ON_OWN_ROWS = "on the training rows"
+_ON_NEW_ROWS = "on new rows"
 
 
 class Bootstrap(NamedTuple):
@@ -132,7 +134,10 @@ def by_segment(
             segment = replace(segment, cluster=dense_ranks(frame.cluster[codes == code]))
         tables.append(validated(segment))
     keys = pd.Index(labels, tupleize_cols=False)
-    return pd.concat(tables, keys=keys, names=[by]).rename_axis(columns=tables[0].columns.name)
+    title = str(tables[0].columns.name)
+    if are_training_rows(fit, frame):
+        title = title.replace(_ON_NEW_ROWS, _ON_OWN_ROWS)
+    return pd.concat(tables, keys=keys, names=[by]).rename_axis(columns=title)
 
 
 def on_new_rows(
@@ -170,7 +175,7 @@ def on_new_rows(
     for name, estimate in record.without_intervals(deciles).items():
         table.loc[name] = estimate, math.nan, math.nan
     is_own = are_training_rows(fit, frame)
-    return record.titled(table, "on the training rows" if is_own else "on new rows")
+    return record.titled(table, _ON_OWN_ROWS if is_own else _ON_NEW_ROWS)
 
 
 def corrected_for_optimism(fit: FormulaResults, bootstrap: Bootstrap) -> pd.DataFrame:

@@ -316,6 +316,27 @@ REFUSALS: tuple[Refusal, ...] = (
         "GEE models the mean, and gives a subject's responses no joint distribution. Use "
         "get_prediction(), or fit with (1 | id) in place of correlation=.",
     ),
+    # Scorecards
+    _only_with(
+        Feature.CONDITIONAL_LIKELIHOOD,
+        "scorecard()",
+        "Points are log odds, so they need family='binomial' under the logit link. See explain(), "
+        "or relativities() under the log link.",
+    ),
+    _not_with(
+        Feature.NETWORK,
+        "scorecard()",
+        "A network is no sum of points. Use explain(), or the scorecard of its "
+        "distil(max_interactions=0).",
+    ),
+    *(
+        _not_with(
+            feature,
+            "scorecard()",
+            "A scorecard has no points for {term}. Make the grouping a factor, pooled by lump().",
+        )
+        for feature in (Feature.RANDOM_EFFECTS, Feature.ABSORBED_EFFECTS, Feature.MATCHED_SETS)
+    ),
     # Marginal means
     _not_with(
         Feature.REFERENCE_CLASS,

@@ -64,7 +64,9 @@ def test_rates_and_classes():
     assert found["psi"] == pytest.approx(psi(*(fit.predict(e, "rate") for e in (TRAIN, longer))))
     fit = gb.fit("g ~ d", TRAIN, family="multinomial")
     wanted = np.mean([psi(fit.predict()[k], fit.predict(LATER)[k]) for k in "pqr"])
-    assert fit.validate(longer, 0, by="book").loc[("all", "psi"), "estimate"] == pytest.approx(wanted)
+    assert fit.validate(longer, 0, by="book").loc[("all", "psi"), "estimate"] == pytest.approx(
+        wanted
+    )
 
 
 def test_loaded_models(tmp_path):

@@ -47,6 +47,8 @@ EXACT = {
     "bad ~ a * b + strata(site)": {},
     "claims ~ a * b + offset(np.log(c))": {"family": "poisson", "exposure": "years", "zero": "~ d"},
     "claims ~ a + offset(d / years / 9)": {"family": "poisson"},
+    "Surv(years, bad) ~ a * b + s(d) + strata(h)": {},
+    "Surv(years, bad) ~ a + a:h + strata(h) + (1 | site)": {},
     "y ~ a * b": {"dispersion": "~ d", **GAUSSIAN},
     "g ~ a * b": {"family": "multinomial"},
     "I(site // 4) ~ a * h": {"family": "ordinal"},

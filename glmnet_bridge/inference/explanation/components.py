@@ -76,7 +76,7 @@ class Component(ABC):
 
     @property
     def is_multilinear(self) -> bool:
-        """Whether it is linear in each variable's numbers, when the other variables are fixed."""
+        """Whether the component is linear in each variable's numbers, with the others fixed."""
         return not self.reading.shared
 
     def __call__(self, inputs: Inputs, n_rows: int) -> Floats:

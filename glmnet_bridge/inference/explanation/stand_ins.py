@@ -99,7 +99,9 @@ def walkers_for(component: Component, sample: Sample, mean: Floats) -> Walkers:
     made_up: Inputs = {}
     for j, variable in enumerate(component.variables):
         keys = component.keys_of([variable])
-        rows |= taken(sample.inputs, keys, _quantiles(scores[j], sample.weights, n_few)[ranks[:, j]])
+        rows |= taken(
+            sample.inputs, keys, _quantiles(scores[j], sample.weights, n_few)[ranks[:, j]]
+        )
         bins, bin_scores = _binned(component, [variable], sample, n_walkers)
         quantiles = _quantiles(bin_scores, bins.weights, n_walkers)
         made_up |= taken(bins.inputs, keys, quantiles[walker_ranks[:, j]])

@@ -168,7 +168,8 @@ def _grid(spec: DesignSpec, key: str, domains: Mapping[str, Domain]) -> Floats:
             "bands with band(), or compute it as a column of the data."
         )
     domain = domains[name].without_values()  # so that a loaded fit has the same grid
-    low, high = domain.low, domain.high
+    low = domain.low
+    high = domain.high
     if low == high or len(domain.values) == 2 or domain.two_valued:
         return np.array([low, high])
     digits = -math.floor(math.log10((high - low) / _LEAST_STEPS))

@@ -21,7 +21,6 @@ from glmnet_bridge.inference.rating.relativities import Tariff
 from glmnet_bridge.inference.scored import Scored, scored_columns
 from glmnet_bridge.inference.tests.wald import critical_value
 from glmnet_bridge.results.fitted import FittedModel
-from glmnet_bridge.results.members.explanations import ExplanationMembers
 from glmnet_bridge.results.members.predictions import PredictionMembers
 from glmnet_bridge.results.new_rows import rows_to_score, warn_of_gaps
 from glmnet_bridge.results.parts.random_effects import RandomEffectsPart
@@ -34,7 +33,7 @@ from glmnet_bridge.results.validation import (
 )
 
 
-class AssessmentMembers(PredictionMembers, ExplanationMembers):
+class AssessmentMembers(PredictionMembers):
     """Validation, relativities and scorecards, for any family and predictor."""
 
     def validate(
