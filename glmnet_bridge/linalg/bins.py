@@ -69,22 +69,17 @@ def binned_design(layers: Sequence[Bins], n_bins: int, design: Design) -> Table:
             for codes, multipliers in layers
         )
         return sum(others, first).tocsc()
-    n_slots = design.slots.n_slots
-    positions = np.arange(n_slots)
-    tile_rows = max(_TILE_ENTRIES // max(n_slots, 1), 256)
+    tile_rows = max(_TILE_ENTRIES // max(design.slots.n_slots, 1), 256)
 
     def add_chunk(chunk: slice) -> Floats:
-        sums = np.zeros((n_bins, n_slots))
+        sums = np.zeros((n_bins, design.n_columns))
         for start in range(chunk.start, chunk.stop, tile_rows):
             at = slice(start, min(start + tile_rows, chunk.stop))
-            tile = np.zeros((at.stop - at.start, n_slots))
-            design.native.expand(at.start, at.stop, positions, tile)
-            _add(layers, at, tile, sums)
+            _add(layers, at, design.to_dense(at), sums)
         return sums
 
     # Each chunk fills a table over all the bins, so it should have more rows than that.
-    by_slot = sum_over(add_chunk, row_chunks(design.n_rows, at_least=4 * n_bins))
-    return design.slots.gather(by_slot.T).T
+    return sum_over(add_chunk, row_chunks(design.n_rows, at_least=4 * n_bins))
 
 
 def columns_of(table: Table, at: slice) -> Floats:

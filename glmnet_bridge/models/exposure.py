@@ -13,6 +13,7 @@ from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.data.arguments import ROW_ARGUMENTS
 from glmnet_bridge.formula.data.rows import Rows, numeric_argument
 from glmnet_bridge.formula.syntax.exposure import divisors, is_logarithm
+from glmnet_bridge.models.follow_up_time import refuse_exposure_ended_by_event
 
 _ROUNDING = 0.01  # of an offset's range, since a column of logs may have been rounded
 _LOG_UNITS = np.log([np.e, 2, 10])  # turn a logarithm of each usual base into a natural one
@@ -28,6 +29,8 @@ def check_offsets(training: Training, family: Family) -> None:
     is_rate_model = family.link.name in RATE_LINKS
     if is_rate_model:
         _refuse_rate_as_response(spec)
+    if family.link.name == "cloglog" and spec.event is not None:
+        refuse_exposure_ended_by_event(training, family)
 
     weights = [name for name in ("weights", "freq_weights") if name in spec.arguments]
     if len(spec.offset_names) == 1 and not weights:

@@ -131,8 +131,7 @@ def family_features(family: Family) -> Features:
             Feature.RISK_SETS: family.has_baseline_hazard,
             Feature.LEAST_SQUARES: family.is_least_squares,
             Feature.FIRTH_CORRECTION: family.has_firth_correction,
-            Feature.ROW_LEVERAGE: len(family.predictors) == 1
-            and not (family.outcome_labels or family.has_baseline_hazard),
+            Feature.ROW_LEVERAGE: len(family.predictors) == 1 and not family.outcome_labels,
         }
     )
 

@@ -196,6 +196,32 @@ def test_cr3_is_near_the_jackknife():
     assert_allclose(fit.bse, np.sqrt(np.sum(np.square(changes), axis=0)), rtol=0.05)
 
 
+def test_sampling_weights_get_errors_near_the_jackknifes():
+    rows = DATA[:60].assign(w=DATA.w**2)
+    fit = gb.fit("Surv(t, e) ~ x", rows, weights="w")
+    refits = (gb.fit(fit.formula, rows.drop(at), weights="w", cov_type="HC0") for at in rows.index)
+    jackknife = np.sqrt(sum((refit.params - fit.params) ** 2 for refit in refits))
+    assert fit.cov_type == "HC3"
+    assert_allclose(fit.bse, jackknife, rtol=0.05)
+
+
+@pytest.mark.parametrize("options", [{"exposure": "t"}, {}])
+def test_cloglog_refuses_an_exposure_that_ends_at_the_event(options):
+    formula = "e ~ g + x" + " + offset(log(t))" * (not options)
+    with pytest.raises(DataError, match=r"Surv\(time, event\)"):
+        gb.fit(formula, DATA, link="cloglog", **options)
+    assert gb.fit("e ~ g + x", DATA, link="cloglog", offset=np.log(DATA.t)).converged
+
+
+def test_cloglog_takes_periods_fixed_in_advance_though_the_riskiest_have_the_shortest():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": rng.normal(size=2000)})
+    rows["period"] = np.exp(rng.normal(-rows.x / 2, 0.3))
+    rows["e"] = rng.exponential(np.exp(-rows.x)) < rows.period
+    fit = gb.fit("e ~ x", rows, link="cloglog", exposure="period")
+    assert fit.params["x"] == pytest.approx(1, abs=0.1)
+
+
 def test_the_summary_and_the_table_count_events_and_time():
     fit = gb.fit(LATE, DATA, freq_weights="copies")
     events = DATA.e @ DATA.copies
@@ -245,12 +271,12 @@ def test_fits_of_other_risk_sets_are_not_compared():
 
 def test_networks_find_a_curve_and_distil_it():
     rng = np.random.default_rng(1)
-    rows = pd.DataFrame(rng.normal(size=(600, 2)), columns=["a", "b"])
+    rows = pd.DataFrame(rng.normal(size=(400, 2)), columns=["a", "b"])
     truth = 1.2 * np.sin(2 * rows.a)
     rows["t"] = rng.exponential(np.exp(-truth))
-    rows["e"] = rng.random(600) < 0.8
-    for hidden in ("auto", 3):
-        network = gb.fit("Surv(t, e) ~ a + b", rows, hidden=hidden)
+    rows["e"] = rng.random(400) < 0.8
+    for options in ({"hidden": "auto"}, {"hidden": 3, "penalty": 0.3, "restarts": 1}):
+        network = gb.fit("Surv(t, e) ~ a + b", rows, **options)
         assert np.std(network.predict() - truth) < 0.4 * truth.std()
     assert network.distil().formula == "Surv(t, e) ~ s(a)"
 
@@ -270,7 +296,7 @@ def test_imputations_are_pooled_by_rubins_rules():
         ("e ~ x", {"ties": "efron"}, "ties= is for a Cox model"),
         (RIGHT, {"link": "logit"}, "only the log link"),
         (RIGHT, {"exposure": "w"}, "time at risk"),
-        (RIGHT, {"cov_type": "HC3"}, "leverage"),
+        (CAUSES, {"cov_type": "HC3"}, "leverage"),
         (RIGHT, {"dispersion": "~ x"}, "dispersion"),
         (RIGHT, {"zero": "~ x"}, "zero="),
         (CAUSES, {"offset": "o"}, "Fit each cause alone"),

@@ -21,7 +21,8 @@ from scipy.linalg import block_diag
 from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.inference.covariance.cells import Cells, LevelCodes, less_overall_leverage
-from glmnet_bridge.inference.covariance.linearised import Clustered, Linearised
+from glmnet_bridge.inference.covariance.linearised import Clustered, Linearised, inverse_root
+from glmnet_bridge.inference.covariance.robust import FULL_LEVERAGE
 from glmnet_bridge.inference.covariance.working_rows import FormedRows, WorkingRows, row_fields
 from glmnet_bridge.likelihoods.cox import PartialLikelihood
 from glmnet_bridge.linalg.covariance import Covariance, DenseCovariance
@@ -72,6 +73,18 @@ class RiskSetRows(FormedRows):
 
     def own_weights(self) -> Floats:
         return self.working_weights
+
+    def copy_leverages(self, bread: Floats) -> Floats:
+        """Return the leverage of one copy of each row: on the coefficients, and on its baseline."""
+        assert self.follow_up is not None
+        strata = self.follow_up.strata
+        strata = np.zeros(self.n_rows, np.int64) if strata is None else strata
+        expected = self.working_weights[:, 0]
+        totals = np.bincount(strata, expected)[strata]
+        shares = expected / np.where(totals > 0, totals, np.inf)
+        shares[shares > FULL_LEVERAGE] = 0  # a row that is alone at risk has no score
+        on_coefs = self.leverages(bread @ inverse_root(bread))
+        return (shares + (1 - shares) * on_coefs) / self.frequencies_or_ones()
 
     def weigh(self, columns: Floats) -> Floats:
         return self.working_weights[:, :, None] * columns

@@ -16,7 +16,11 @@ from glmnet_bridge.inference.covariance.linearised import (
     WithRandomEffects,
     linearised,
 )
-from glmnet_bridge.inference.covariance.risk_set_rows import WithBaselineHazards, as_independent
+from glmnet_bridge.inference.covariance.risk_set_rows import (
+    RiskSetRows,
+    WithBaselineHazards,
+    as_independent,
+)
 from glmnet_bridge.inference.covariance.robust import Sandwich
 from glmnet_bridge.inference.covariance.stratified import allowing_for_strata
 from glmnet_bridge.inference.covariance.working_rows import WorkingRows, unit_scores
@@ -72,6 +76,9 @@ def _conventional(fit: FittedModel, estimate: Estimate, cov_type: str) -> Sandwi
         rows = rows.apply(WorkingRows.at_fit, family, estimate, Curvature.NONE)
         rows = rows.apply(as_independent)
         scorer = unit_scores
+        if cov_type in robust.LEVERAGE_POWERS:
+            leverages = cast(RiskSetRows, rows).copy_leverages(bread.dense())
+            scorer = partial(_scores_with_leverages, leverages)
     else:
         nobs = fit.nobs
         needs_leverages = cov_type in robust.LEVERAGE_POWERS

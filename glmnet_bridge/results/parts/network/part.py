@@ -300,7 +300,7 @@ class NetworkPart(MainPart):
         return dispersion * (fit.nobs - self.groups.linear.edf) / fit._df_rows
 
     def df_model(self, fit: FittedModel) -> float:
-        if fit._has(Feature.MATCHED_SETS):
+        if fit._spec.layout.conditioned:
             return self.estimate.effective_df
         has_intercept = fit._spec.intercept is not None or not self.network.architecture.skip
         n_intercepts = len(self.network.gain) if has_intercept else 0
@@ -488,6 +488,7 @@ class NetworkPart(MainPart):
         table = wald_frame(index, estimates, errors, alpha, fit._inference.default_df)
         table = with_df(table, fit._inference.default_df)
         scale = "log odds" if fit._has(Feature.MATCHED_SETS) else "mean"
+        scale = "log hazard" if fit._has(Feature.RISK_SETS) else scale
         return table.rename_axis(columns=f"average effect on the {scale}")
 
     def layout(self, fit: FittedModel) -> SummaryHeader:
@@ -515,7 +516,7 @@ class NetworkPart(MainPart):
             "Plain GLM" if self.ensemble else "GLM": self.estimate.glm_deviance,
             "This fit" if self.ensemble else "Network": self.deviance,
         }
-        kl = self.deviance / 2 if fit._has(Feature.MATCHED_SETS) else fit._goodness.kl
+        kl = self.deviance / 2 if fit._spec.layout.conditioned else fit._goodness.kl
         tables.append(summary.deviance_table(deviances, kl, family))
         critical = critical_value(alpha, fit._inference.default_df)
         outcomes = family.outcome_labels or [fit.event]

@@ -111,6 +111,7 @@ def effect_tables(
             lines.append((label, *map(format_number, numbers), unshown.pop(variable, "")))
         mean = f"the mean of {name}" if outcome is None else f"P({name} = {outcome})"
         mean = f"the log odds of {name} = {outcome}" if spec.layout.matched else mean
+        mean = "the log hazard" if spec.layout.baselines else mean
         yield TextTable(headings, lines, f"Average effects on {mean}")
 
 
