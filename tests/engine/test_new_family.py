@@ -227,10 +227,16 @@ def test_predictions_have_no_intervals_on_a_log_scale():
 # A family that is built in: one file, and its export
 
 
-@pytest.fixture
-def registered(monkeypatch):
+@pytest.fixture(scope="module")
+def registry_patch():
+    with pytest.MonkeyPatch.context() as patch:
+        yield patch
+
+
+@pytest.fixture(scope="module")
+def registered(registry_patch):
     """Register what a file would hold: a log-normal with the mean exp(η), and its log σ."""
-    monkeypatch.setattr(Law, "_by_name", dict(Law._by_name))
+    registry_patch.setattr(Law, "_by_name", dict(Law._by_name))
 
     class SkewedLaw(Law):
         name = "skewed"
@@ -266,8 +272,8 @@ def registered(monkeypatch):
         name = "skewed"
         default_link = "log"
 
-    monkeypatch.setitem(lookup.FAMILIES, "skewed", Skewed)
-    monkeypatch.setitem(lookup.SAVED_FAMILIES, "skewed", Skewed)
+    registry_patch.setitem(lookup.FAMILIES, "skewed", Skewed)
+    registry_patch.setitem(lookup.SAVED_FAMILIES, "skewed", Skewed)
     rng = np.random.default_rng(0)
     rows = ROWS[:240].assign(id=np.arange(240) // 6)
     return rows.assign(
