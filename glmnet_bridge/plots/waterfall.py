@@ -22,7 +22,8 @@ from glmnet_bridge.plots.canvas import (
     short,
 )
 from glmnet_bridge.results.explanation import BASE, of_one_predictor
-from glmnet_bridge.results.results import Results
+from glmnet_bridge.results.results import Results, has_feature
+from glmnet_bridge.supported.features import Feature
 
 
 def explanation(
@@ -128,6 +129,8 @@ def _digits(largest: float) -> int:
 
 def _scale_name(fit: Results | PooledResults, outcome: Label) -> str:
     response = fit._spec.response_name
+    if has_feature(fit, Feature.RISK_SETS):
+        return "Log relative hazard" + ("" if outcome is None else f" of {outcome}")
     if outcome is not None:
         return f"Linear predictor of {response}: {outcome}"
     if fit._spec.response.kind == "binomial" and fit.family.link.name == "logit":

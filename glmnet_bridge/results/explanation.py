@@ -162,7 +162,8 @@ def largest(contributions: pd.DataFrame, top: int) -> pd.DataFrame:
     # A variable at its average contributes only a rounding error, of either sign.
     rounding = 1e-12 * np.maximum(np.abs(values).max(axis=1, initial=0, keepdims=True), 1)
     is_reason = np.take_along_axis(values, order, axis=1) > rounding
-    names = np.full((len(values), top), None)
-    names[:, : order.shape[1]] = np.where(is_reason, contributions.columns.to_numpy()[order], None)
+    names = np.full((len(values), top), np.nan, object)
+    ranked = contributions.columns.to_numpy(object)[order]
+    names[:, : order.shape[1]] = np.where(is_reason, ranked, np.nan)
     columns = [f"reason_{rank}" for rank in range(1, top + 1)]
-    return pd.DataFrame(names, contributions.index, columns)
+    return pd.DataFrame(names, contributions.index, columns, dtype=object)

@@ -95,7 +95,8 @@ class ExplanationMembers(ResponseMembers):
         top : int
             How many to name.
         direction : {"raise", "lower"}
-            Pass "lower" if the modelled event is the good outcome, such as repayment.
+            Pass "lower" if the modelled event is the good outcome, such as repayment, or if the
+            prediction is of the time that a row survives.
         outcome : optional
             Which linear predictor, if `explain` gives several.
         **options
