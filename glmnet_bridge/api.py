@@ -83,10 +83,10 @@ def fit(
     link : str, optional
         "logit", "probit", "cloglog", "loglog", "cauchit", "log", "identity", "inverse",
         "inverse_squared" or "sqrt". The default is the family's, as in R.
-    method : {"irls", "newton", "gd", "lbfgs"}, default "irls"
+    method : {"irls", "newton", "gd", "lbfgs", "sgd"}, default "irls"
         For ordinal and two-part models, and those with dispersion coefficients, the default is
-        "newton". Networks also take "sgd" and "adam", and not "newton". Their default depends on
-        their size.
+        "newton". "sgd" is mini-batch gradient descent. Networks also take "adam", and not
+        "newton". Their default depends on their size.
     weights : column name, array or Series, optional
         Prior weights, as in R: a row's variance is divided by its weight. Sampling or propensity
         weights, for which that is false, get robust standard errors by default. An array is read by
@@ -168,14 +168,20 @@ def fit(
     monotone : dict, optional
         For a network: variables in which the mean must be "increasing" or "decreasing", for every
         value of all the variables. Without `hidden`, write ``s(x, shape="increasing")``.
-    penalty, seed, restarts, batch_size
+    penalty, restarts
         How a network is trained: see `IteratedGLM.fit`.
+    seed : int, default 0
+        Fixes the batches of "sgd", and a network's random starts and folds.
+    batch_size : int, optional
+        The rows in each step of "sgd" or "adam". For a GLM the default is a twentieth of them.
     tol : float, default 1e-8
-        The distance left to the optimum, in standard errors. For networks the default is 0.1.
+        The distance left to the optimum, in standard errors. For "sgd" and networks it is 0.1.
     maxiter : int, optional
-        By default 100 for IRLS and Newton, 2,000 for L-BFGS and 20,000 for gradient descent.
+        By default 100 for IRLS and Newton, 2,000 for L-BFGS and 20,000 for gradient descent. For
+        "sgd" it is the number of epochs, by default 200 for a GLM.
     learning_rate : float, optional
-        A fixed step for gradient descent, on the mean loss with standardised columns.
+        A fixed step for gradient descent, on the mean loss with standardised columns. For "sgd"
+        it is the first step, from which the later ones fall to zero.
     start_params : array or Series, optional
         Coefficients to start from, by name or in the order of the results' `params`.
     progress : bool, optional
